@@ -1,0 +1,414 @@
+"""Symbolic integers and their arithmetic."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+import secrets
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache, reduce
+from typing import Any, SupportsIndex
+
+import numpy as np
+import sympy
+
+from ..errors import ShapeError, UsageError
+from . import _printing, _terms
+from ._atoms import INF, Atom, Bound, Broadcast, FloorDiv, Function, Max, Min, Origin, Symbol
+from ._terms import Terms
+
+# Past these a result is an unknown dim, which is always sound.
+MAX_SIZE = 256
+MAX_DEPTH = 12
+MAX_DEGREE = 12
+_MAX_MAGNITUDE = 2**128
+
+CACHE_SIZE = 8192
+# The random start keeps symbols that were pickled in another process distinct from ours.
+_serials = itertools.count(secrets.randbits(62))
+
+
+class Dim:
+    """An integer, or a formula of symbols. Make one with `dim`, `symbol` or `interval`.
+
+    `==` compares normal forms: True means equal at all sizes, but False does not mean different.
+    """
+
+    __slots__ = ("_clamped", "_depth", "_expr", "_hash", "_lower", "_size", "_symbols", "_terms", "_upper", "value")
+    value: int | None
+    """The integer, if the dim is static."""
+    _expr: Any
+    _terms: Terms
+    _symbols: frozenset[Symbol]
+    _lower: Bound
+    _upper: Bound
+    _clamped: bool  # holds a min, max or broadcast, which later facts may settle
+    _depth: int
+    _size: int
+    _hash: int
+
+    @property
+    def is_static(self) -> bool:
+        """Whether this is a plain integer."""
+        return self.value is not None
+
+    @property
+    def is_known(self) -> bool:
+        """Whether this is an integer or a formula of named symbols, rather than `?` or an interval."""
+        return all(s.origin is not Origin.UNKNOWN for s in self._symbols)
+
+    @property
+    def bounds(self) -> tuple[int | None, int | None]:
+        """Least and greatest value; None where there is no bound."""
+        return (None if self._lower == -INF else int(self._lower), None if self._upper == INF else int(self._upper))
+
+    @property
+    def symbols(self) -> frozenset[str]:
+        """Names of the symbols in the formula."""
+        return frozenset(s.name for s in self._symbols if s.origin is not Origin.UNKNOWN)
+
+    def evaluate(self, sizes: Mapping[str, int]) -> int | None:
+        """The value at these sizes, or None if a symbol is missing."""
+        values = values_of(self._symbols, sizes)
+        return int(compute(self, values)) if len(values) == len(self._symbols) else None
+
+    def substitute(self, sizes: Mapping[str, Dim | int]) -> Dim:
+        """The dim with the named symbols replaced."""
+        return replace(self, {s: wrap(size) for s, size in values_of(self._symbols, sizes).items()})
+
+    def to_sympy(self) -> Any:
+        """A sympy expression over plain `sympy.Symbol`s, with the standard `floor`, `Min` and `Max`."""
+        return _printing.to_sympy(self)
+
+    def _sympy(self) -> Any:
+        return self._expr if self.value is None else sympy.Integer(self.value)
+
+    def _order(self) -> list[Any]:
+        """Sorts operands the same way in every process: symbols first, integers last."""
+        ranked = sorted((_terms.term_order(atoms), c) for atoms, c in self._terms.items())
+        return [self.value is not None, self._size, ranked]
+
+    def _atom(self) -> Atom | None:
+        return self._expr if isinstance(self._expr, Atom) else None
+
+    def __add__(self, other: Dim | int) -> Dim:
+        return _binary(operator.add, _add, self, other)
+
+    __radd__ = __add__
+
+    def __sub__(self, other: Dim | int) -> Dim:
+        return _binary(operator.sub, _subtract, self, other)
+
+    def __rsub__(self, other: int) -> Dim:
+        return _binary(operator.sub, _subtract, other, self)
+
+    def __mul__(self, other: Dim | int) -> Dim:
+        return _binary(operator.mul, _multiply, self, other)
+
+    __rmul__ = __mul__
+
+    def __floordiv__(self, other: Dim | int) -> Dim:
+        if other == 0:
+            raise ShapeError(f"cannot divide {self} by 0")
+        return _binary(operator.floordiv, _floor_divide, self, other)
+
+    def __rfloordiv__(self, other: int) -> Dim:
+        return wrap(other) // self
+
+    def __mod__(self, other: Dim | int) -> Dim:
+        return self - self // other * other
+
+    def __rmod__(self, other: int) -> Dim:
+        return wrap(other) % self
+
+    def __neg__(self) -> Dim:
+        return self * -1
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Dim):
+            return self is other or (self._hash == other._hash and self._terms == other._terms)
+        return self.value is not None and isinstance(other, int | np.integer) and bool(self.value == other)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __index__(self) -> int:
+        if self.value is None:
+            raise _NotStaticError(f"{self} is not a static dim")
+        return self.value
+
+    def __bool__(self) -> bool:
+        return self.value != 0
+
+    def __lt__(self, other: Dim | int) -> bool:
+        return int(self) < int(other)
+
+    def __le__(self, other: Dim | int) -> bool:
+        return int(self) <= int(other)
+
+    def __gt__(self, other: Dim | int) -> bool:
+        return int(self) > int(other)
+
+    def __ge__(self, other: Dim | int) -> bool:
+        return int(self) >= int(other)
+
+    def __repr__(self) -> str:
+        return str(self.value) if self.value is not None else _printing.dim_text(self)
+
+    def _repr_latex_(self) -> str:
+        return f"${_printing.dim_latex(self)}$"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return from_terms, (self._terms,)
+
+
+class _NotStaticError(ShapeError, TypeError):
+    """Also a TypeError, which is what numpy and others expect of a failed `__index__`."""
+
+
+@lru_cache(CACHE_SIZE)
+def static(value: int) -> Dim:
+    dim = Dim()
+    dim.value = dim._lower = dim._upper = value
+    dim._terms = {(): value} if value else {}
+    dim._expr, dim._symbols, dim._clamped, dim._depth, dim._size = None, frozenset(), False, 0, 1
+    dim._hash = hash(value)
+    return dim
+
+
+ZERO, ONE = static(0), static(1)
+
+
+def wrap(value: Dim | SupportsIndex) -> Dim:
+    return value if type(value) is Dim else static(operator.index(value))
+
+
+def _own_bounds(atom: Atom) -> tuple[Bound, Bound]:
+    return atom.lower, atom.upper
+
+
+def from_terms(terms: Terms) -> Dim:
+    if len(terms) == (() in terms):
+        return static(terms.get((), 0))
+    return _from_items(frozenset(terms.items()))
+
+
+@lru_cache(CACHE_SIZE)
+def _from_items(items: frozenset[tuple[_terms.Monomial, int]]) -> Dim:
+    dim = Dim()
+    dim.value = None
+    dim._terms = dict(sorted(items, key=lambda item: _terms.term_order(item[0])))
+    atoms = [atom for factors in dim._terms for atom in factors]
+    if any(abs(c) > _MAX_MAGNITUDE for c in dim._terms.values()):
+        return _too_complex(-INF, INF)
+    dim._lower, dim._upper = _terms.interval(dim._terms, _own_bounds)
+    dim._depth = max(atom.depth for atom in atoms)
+    dim._size = sum(atom.size for atom in atoms) + sum(c != 1 or not factors for factors, c in items)
+    if dim._size > MAX_SIZE or dim._depth > MAX_DEPTH or max(map(len, dim._terms)) > MAX_DEGREE:
+        return _too_complex(dim._lower, dim._upper)
+    dim._symbols = frozenset().union(*(atom.symbols for atom in atoms))
+    dim._clamped = any(
+        isinstance(atom, Min | Max | Broadcast) or any(operand._clamped for operand in atom.operands) for atom in atoms
+    )
+    dim._expr = sympy.Add(*(sympy.Mul(*factors) if c == 1 else sympy.Mul(c, *factors) for factors, c in items))
+    dim._hash = hash(items)
+    return dim
+
+
+def _too_complex(lower: Bound, upper: Bound) -> Dim:
+    return fresh("?", 0 if lower >= 0 else -INF, 0 if upper <= 0 else INF, reason="the formula grew past the limit")
+
+
+def of_atom(atom: Atom) -> Dim:
+    return from_terms({(atom,): 1})
+
+
+def _checked_bounds(lower: int, upper: int | None) -> tuple[Bound, Bound]:
+    if lower < 0 or (upper is not None and upper < lower):
+        raise UsageError(f"bounds must satisfy 0 <= lower <= upper, found {lower}..{upper}")
+    return lower, INF if upper is None else upper
+
+
+def symbol(name: str, lower: int = 0, upper: int | None = None) -> Dim:
+    """A named size. One name is one value throughout a graph; the bounds are assumptions."""
+    return of_atom(Symbol(name, *_checked_bounds(lower, upper)))
+
+
+def interval(lower: int = 0, upper: int | None = None) -> Dim:
+    """An anonymous size within bounds, as nGraph's `1..8`. With no bounds it is `?`."""
+    return fresh("?", *_checked_bounds(lower, upper), reason="it is declared without a name")
+
+
+def fresh(name: str, lower: Bound, upper: Bound, origin: Origin = Origin.UNKNOWN, reason: str = "") -> Dim:
+    if lower == upper:
+        return static(int(lower))
+    return of_atom(Symbol(name, lower, upper, origin, next(_serials), reason))
+
+
+def _binary(plain: Callable[[int, int], int], general: Callable[[Dim, Dim], Dim], a: Any, b: Any) -> Dim:
+    try:
+        a, b = wrap(a), wrap(b)
+    except TypeError:
+        return NotImplemented  # type: ignore[no-any-return]
+    if a.value is None or b.value is None:
+        return general(a, b)
+    result = plain(a.value, b.value)
+    return static(result) if abs(result) <= _MAX_MAGNITUDE else _too_complex(result, result)
+
+
+@lru_cache(CACHE_SIZE)
+def _add(a: Dim, b: Dim) -> Dim:
+    return from_terms(_terms.combine(a._terms, 1, b._terms, 1))
+
+
+@lru_cache(CACHE_SIZE)
+def _subtract(a: Dim, b: Dim) -> Dim:
+    return from_terms(_terms.combine(a._terms, 1, b._terms, -1))
+
+
+@lru_cache(CACHE_SIZE)
+def _multiply(a: Dim, b: Dim) -> Dim:
+    return from_terms(_terms.multiply(a._terms, b._terms))
+
+
+@lru_cache(CACHE_SIZE)
+def _floor_divide(a: Dim, b: Dim) -> Dim:
+    if b.value is not None:
+        return _divide_by_constant(a._terms, b.value)
+    top, bottom = a._terms, b._terms
+    if (quotient := _terms.divide_exactly(top, bottom)) is not None:
+        return from_terms(quotient)
+    if (shared := _terms.common_atom(top, bottom)) is not None:
+        return from_terms(_terms.split(top, shared)[0]) // from_terms(_terms.split(bottom, shared)[0])
+    gcd = math.gcd(*top.values(), *bottom.values())
+    return of_atom(FloorDiv(*(from_terms({atoms: c // gcd for atoms, c in t.items()}) for t in (top, bottom))))
+
+
+def _divide_by_constant(terms: Terms, divisor: int) -> Dim:
+    if divisor < 0:
+        return _divide_by_constant(_terms.negate(terms), -divisor)
+    whole = {atoms: c // divisor for atoms, c in terms.items() if not atoms or c % divisor == 0}
+    rest = _terms.combine(terms, 1, whole, -divisor)
+    outside = from_terms({atoms: c for atoms, c in whole.items() if c})
+    low, high = _terms.interval(rest, _own_bounds)
+    if low > -INF and high < INF and low // divisor == high // divisor:
+        return outside + int(low // divisor)
+    if _terms.leading(rest) < 0:
+        return outside - _divide_by_constant(_terms.combine(rest, -1, {(): divisor - 1}, 1), divisor)
+    if (gcd := math.gcd(_terms.content(rest), divisor)) > 1:
+        return outside + _divide_by_constant({atoms: c // gcd for atoms, c in rest.items()}, divisor // gcd)
+    nested = [(atom, len(atoms), c) for atoms, c in rest.items() for atom in atoms if isinstance(atom, FloorDiv)]
+    if len(nested) == 1 and nested[0][1:] == (1, 1) and (inner := nested[0][0].operands[1].value):
+        # (x//a + y)//b == (x + a*y)//(a*b)
+        del rest[nested[0][0],]
+        merged = _terms.combine(nested[0][0].operands[0]._terms, 1, rest, inner)
+        return outside + _divide_by_constant(merged, inner * divisor)
+    return outside + of_atom(FloorDiv(from_terms(rest), static(divisor)))
+
+
+def _flatten(kind: type[Function], operands: Iterable[Dim | int]) -> list[Dim]:
+    flat: dict[Dim, None] = {}
+    for operand in map(wrap, operands):
+        atom = operand._atom()
+        flat.update(dict.fromkeys(atom.operands if isinstance(atom, kind) else [operand]))
+    return list(flat)
+
+
+def _node(kind: type[Function], operands: list[Dim]) -> Dim:
+    return operands[0] if len(operands) == 1 else of_atom(kind(*sorted(operands, key=Dim._order)))
+
+
+def extreme(kind: type[Function], operands: Iterable[Dim | int], never_less: Callable[[Dim, Dim], bool]) -> Dim:
+    """A min or max without the operands that `never_less` shows cannot win."""
+    kept: list[Dim] = []
+    loses = never_less if kind is Min else lambda a, b: never_less(b, a)
+    for operand in sorted(_flatten(kind, operands), key=lambda d: d._size):
+        if not any(loses(operand, other) for other in kept):
+            kept = [other for other in kept if not loses(other, operand)] + [operand]
+    return _node(kind, kept)
+
+
+def _never_less(a: Dim, b: Dim) -> bool:
+    return a._lower >= b._upper or _terms.interval(_terms.combine(a._terms, 1, b._terms, -1), _own_bounds)[0] >= 0
+
+
+def minimum(*operands: Dim | int) -> Dim:
+    """The least of some dims."""
+    return extreme(Min, operands, _never_less)
+
+
+def maximum(*operands: Dim | int) -> Dim:
+    """The greatest of some dims."""
+    return extreme(Max, operands, _never_less)
+
+
+def broadcast(*operands: Dim | int) -> Dim:
+    """The size that these broadcast to, given that they do."""
+    flat = [operand for operand in _flatten(Broadcast, operands) if operand != 1] or [ONE]
+    decided = [operand for operand in flat if operand._lower > 1 or operand._upper < 1]
+    return min(decided, key=lambda d: (d.value is None, d._size)) if decided else _node(Broadcast, flat)
+
+
+def product(dims: Iterable[Dim | int]) -> Dim:
+    constant, result = 1, ONE
+    for dim in map(wrap, dims):
+        if dim.value is None:
+            result = result * dim
+        else:
+            constant *= dim.value
+    return result * constant
+
+
+def total(dims: Iterable[Dim | int]) -> Dim:
+    return reduce(operator.add, dims, ZERO)
+
+
+BUILDERS: dict[type, Callable[..., Dim]] = {
+    FloorDiv: lambda a, b: a // b if b else ZERO,
+    Min: minimum,
+    Max: maximum,
+    Broadcast: broadcast,
+}
+
+
+def map_atoms(dim: Dim, change: Callable[[Atom], Dim]) -> Dim:
+    return total(product(map(change, atoms)) * c for atoms, c in dim._terms.items())
+
+
+def replace(dim: Dim, replacements: Mapping[Symbol, Dim]) -> Dim:
+    if dim._symbols.isdisjoint(replacements):
+        return dim
+
+    def change(atom: Atom) -> Dim:
+        if isinstance(atom, Symbol):
+            return replacements.get(atom, of_atom(atom))
+        return BUILDERS[type(atom)](*(replace(operand, replacements) for operand in atom.operands))
+
+    return map_atoms(dim, change)
+
+
+def values_of(symbols: Iterable[Symbol], sizes: Mapping[str, Any]) -> dict[Symbol, Any]:
+    return {s: sizes[s.name] for s in symbols if s.name in sizes and s.origin is not Origin.UNKNOWN}
+
+
+def compute(dim: Dim, values: Mapping[Symbol, Any]) -> Any:
+    """The dim at integers, or at arrays of them. Division by 0 gives 0: a condition guards each real one."""
+    result: Any = 0
+    for atoms, c in dim._terms.items():
+        term: Any = c
+        for atom in atoms:
+            term = term * (values[atom] if isinstance(atom, Symbol) else _compute_function(atom, values))
+        result = result + term
+    return result
+
+
+def _compute_function(atom: Atom, values: Mapping[Symbol, Any]) -> Any:
+    # Only operators, so that Python's unbounded integers never become int64.
+    a, *others = (compute(operand, values) for operand in atom.operands)
+    for b in others:
+        if isinstance(atom, FloorDiv):
+            a = a // b if atom.operands[1].value else a // (b + (b == 0)) * (b != 0)
+        else:
+            a = a + (b - a) * (b < a if isinstance(atom, Min) else b > a if isinstance(atom, Max) else a == 1)
+    return a

@@ -1,0 +1,231 @@
+"""What is known about symbols at some point of a graph, and what follows from it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from typing import Any
+
+from . import _terms
+from ._atoms import INF, Atom, Broadcast, Function, Max, Min, Symbol
+from ._conditions import FALSE, TRUE, Condition, Kind, all_of, any_of, at_least, conjuncts, connect, equal
+from ._dim import BUILDERS, CACHE_SIZE, Dim, broadcast, extreme, map_atoms, of_atom
+from ._prover import Prover
+from ._solver import SizeSet, solve
+from ._terms import Interval, Terms
+
+# Forgetting is always sound, and keeps each step's cost bounded.
+_MAX_RELATIONS = 24
+_MAX_SETS = 64
+
+
+class Facts:
+    """An immutable set of conditions taken as true: exact sets for single symbols, and other relations."""
+
+    __slots__ = ("_known", "relations", "sets")
+
+    def __init__(self, sets: Iterable[tuple[Symbol, SizeSet]], relations: tuple[Condition, ...]) -> None:
+        self.sets, self.relations = dict(sets), relations
+        self._known: list[Terms] = [r._dim._terms for r in relations if r._kind in (Kind.GE, Kind.EQ)]
+        self._known += [_terms.negate(r._dim._terms) for r in relations if r._kind is Kind.EQ]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _facts, (self.sets, self.relations)
+
+    def sizes(self, symbol: Symbol) -> SizeSet:
+        return self.sets.get(symbol) or SizeSet(int(max(symbol.lower, 0)), symbol.upper)
+
+    def atom_bounds(self, atom: Atom) -> Interval:
+        if isinstance(atom, Function):
+            return _function_bounds(self, atom)
+        known = self.sets.get(atom)  # type: ignore[call-overload]
+        return (known.lower, known.upper) if known else (atom.lower, atom.upper)
+
+    def bounds(self, dim: Dim) -> Interval:
+        return _terms.interval(dim._terms, self.atom_bounds)
+
+    def decide(self, condition: Condition) -> bool | None:
+        """True or False where that is provable, otherwise None."""
+        return True if condition is TRUE else False if condition is FALSE else _decide(self, condition)
+
+    def reduce(self, condition: Condition) -> Condition:
+        """An equivalent condition, without the parts that these facts settle."""
+        answer = self.decide(condition)
+        if answer is not None:
+            return TRUE if answer else FALSE
+        if not condition._parts:
+            return _with_dim(condition, self.simplify(condition._dim))
+        return (all_of if condition._kind is Kind.ALL else any_of)(map(self.reduce, condition._parts))
+
+    def learn(self, condition: Condition) -> Facts:
+        return self if self.decide(condition) is not None else _learn(self, condition)
+
+    def merge(self, other: Facts) -> Facts:
+        if other is self or other is NO_FACTS:
+            return self
+        return other if self is NO_FACTS else _merge(self, other)
+
+    def simplify(self, dim: Dim) -> Dim:
+        """The dim without any min, max or broadcast that these facts settle."""
+        return _simplify(self, dim) if dim._clamped else dim
+
+    def minimum(self, *operands: Dim | int) -> Dim:
+        return extreme(Min, operands, self._never_less)
+
+    def maximum(self, *operands: Dim | int) -> Dim:
+        return extreme(Max, operands, self._never_less)
+
+    def broadcast(self, *operands: Dim) -> Dim:
+        kept: list[Dim] = []
+
+        def absorbs(a: Dim, b: Dim) -> bool:
+            return bool(self.decide(~equal(a, 1) | equal(b, 1)) or self.decide(equal(a, b)))
+
+        for operand in sorted(operands, key=lambda d: (d.value is None, d._size)):
+            if not any(absorbs(other, operand) for other in kept):
+                kept = [other for other in kept if not absorbs(operand, other)] + [operand]
+        return broadcast(*kept)
+
+    def _never_less(self, a: Dim, b: Dim) -> bool:
+        return bool(self.decide(at_least(a, b)))
+
+    def _non_negative(self, terms: Terms, offset: int = 0, sign: int = 1) -> bool:
+        return Prover(self._known, self.atom_bounds).non_negative(_terms.combine(terms, sign, {(): offset}, 1))
+
+
+@lru_cache(2048)
+def _intern(sets: frozenset[tuple[Symbol, SizeSet]], relations: frozenset[Condition]) -> Facts:
+    return Facts(sorted(sets, key=lambda item: item[0].order), tuple(sorted(relations, key=str)))
+
+
+NO_FACTS = Facts((), ())
+
+
+def _facts(sets: dict[Symbol, SizeSet], relations: Iterable[Condition]) -> Facts:
+    relations = list(dict.fromkeys(relations))[-_MAX_RELATIONS:]
+    if not sets and not relations:
+        return NO_FACTS
+    return _intern(frozenset(list(sets.items())[-_MAX_SETS:]), frozenset(relations))
+
+
+def _with_dim(condition: Condition, dim: Dim) -> Condition:
+    if dim is condition._dim:
+        return condition
+    if condition._kind is Kind.GE:
+        return at_least(dim, 0)
+    return equal(dim, 0) if condition._kind is Kind.EQ else ~equal(dim, 0)
+
+
+@lru_cache(CACHE_SIZE)
+def _function_bounds(facts: Facts, atom: Function) -> Interval:
+    return atom.interval([facts.bounds(operand) for operand in atom.operands])
+
+
+def _narrowed(facts: Facts, condition: Condition) -> SizeSet | None:
+    """The sizes still open to the condition's only symbol if it holds."""
+    if len(condition._symbols) != 1 or (sizes := solve(condition)) is None:
+        return None
+    return sizes.intersect(facts.sizes(*condition._symbols))
+
+
+@lru_cache(4 * CACHE_SIZE)
+def _decide(facts: Facts, condition: Condition) -> bool | None:
+    kind, terms = condition._kind, condition._dim._terms
+    if kind is Kind.NE:
+        answer = facts.decide(~condition)
+        return None if answer is None else not answer
+    if not condition._parts:
+        low, high = facts.bounds(condition._dim)
+        if high < 0 or (low > 0 and kind is Kind.EQ):
+            return False
+        if low >= 0 and (kind is Kind.GE or high == 0):
+            return True
+    if condition in facts.relations:
+        return True
+    if (sizes := _narrowed(facts, condition)) is not None:
+        if sizes.is_empty:
+            return False
+        if _same(sizes, facts.sizes(*condition._symbols)):
+            return True
+        if all(condition._symbols.isdisjoint(relation._symbols) for relation in facts.relations):
+            return None
+    if condition._parts:
+        return connect(kind, map(facts.decide, condition._parts))
+    if facts._non_negative(terms):
+        if kind is Kind.GE or facts._non_negative(terms, sign=-1):
+            return True
+        if facts._non_negative(terms, -1):
+            return False
+    elif facts._non_negative(terms, -1, sign=-1):
+        return False
+    return False if facts.relations and ~condition in facts.relations else None
+
+
+def _same(part: SizeSet, whole: SizeSet) -> bool:
+    """Whether an intersection lost nothing."""
+    if part[:2] != whole[:2]:
+        return False
+    length = int(min(part.upper - part.lower + 1, max(part.start, whole.start) + 2 * max(part.period, whole.period)))
+    return part.window(part.lower, length) == whole.window(part.lower, length)
+
+
+@lru_cache(CACHE_SIZE)
+def _learn(facts: Facts, condition: Condition) -> Facts:
+    before = facts
+    for part in conjuncts(facts.reduce(condition)):
+        sizes = _narrowed(facts, part)
+        terms = part._dim._terms
+        if sizes is None and part._kind is Kind.GE and len(part._symbols) == 1:
+            # A signed symbol gets its set once it is known not to be negative.
+            (symbol,) = part._symbols
+            if terms.keys() <= {(symbol,), ()} and terms[symbol,] > 0 and terms.get((), 0) <= 0:
+                lower = max(-terms.get((), 0), facts.sizes(symbol).lower)
+                sizes = SizeSet(lower, INF)
+        if sizes is not None and not sizes.is_empty:
+            facts = _facts({**facts.sets, next(iter(part._symbols)): sizes}, facts.relations)
+        elif part._symbols:
+            facts = _facts(facts.sets, (*facts.relations, part))
+    return _revisit(facts) if facts.sets != before.sets else facts
+
+
+def _revisit(facts: Facts) -> Facts:
+    """Narrower sets may settle a relation, or leave just one of its alternatives."""
+    if not facts.relations:
+        return facts
+    plain = _facts(facts.sets, ())
+    reduced = [(relation, plain.reduce(relation)) for relation in facts.relations]
+    facts = _facts(facts.sets, [old for old, new in reduced if new == old])
+    for old, new in reduced:
+        if new != old:
+            facts = facts.learn(new)
+    return facts
+
+
+@lru_cache(CACHE_SIZE)
+def _merge(a: Facts, b: Facts) -> Facts:
+    sets = dict(a.sets)
+    for symbol, sizes in b.sets.items():
+        known = sets.setdefault(symbol, sizes)
+        if known != sizes and (both := known.intersect(sizes)) is not None and not both.is_empty:
+            sets[symbol] = known if _same(both, known) else sizes if _same(both, sizes) else both
+    return _revisit(_facts(sets, a.relations + b.relations))
+
+
+@lru_cache(CACHE_SIZE)
+def _simplify(facts: Facts, dim: Dim) -> Dim:
+    builders: dict[type, Callable[..., Dim]]
+    builders = {**BUILDERS, Min: facts.minimum, Max: facts.maximum, Broadcast: facts.broadcast}
+
+    def change(atom: Atom) -> Dim:
+        return builders[type(atom)](*map(facts.simplify, atom.operands)) if atom.operands else of_atom(atom)
+
+    simplified = map_atoms(dim, change)
+    return dim if simplified == dim else simplified
+
+
+def prove(condition: Condition, given: Iterable[Condition] = ()) -> bool | None:
+    """True if the condition holds at all sizes that satisfy `given`, False if at none, None if that is unknown."""
+    facts = NO_FACTS
+    for known in given:
+        facts = facts.learn(known)
+    return facts.decide(condition)

@@ -1,0 +1,96 @@
+"""Dims as Python expressions, as LaTeX and as standard sympy."""
+
+from __future__ import annotations
+
+import keyword
+import re
+from functools import lru_cache, reduce
+from typing import TYPE_CHECKING, Any
+
+import sympy
+
+from . import _terms
+from ._atoms import INF, Atom, Broadcast, FloorDiv, Function, Min, Origin, Symbol
+from ._terms import Terms
+
+if TYPE_CHECKING:
+    from ._dim import Dim
+
+
+def is_identifier(name: str) -> bool:
+    return name.isidentifier() and not keyword.iskeyword(name)
+
+
+@lru_cache(8192)
+def dim_text(dim: Dim) -> str:
+    if not dim.is_known:
+        low = max(dim._lower, 0)
+        return "?" if low == 0 and dim._upper == INF else f"{low}..{'' if dim._upper == INF else dim._upper}"
+    atom = dim._atom()
+    return atom.name if isinstance(atom, Symbol) else terms_text(dim._terms)
+
+
+def terms_text(terms: Terms) -> str:
+    if len(terms) == 2 and () in terms:
+        # (H + 1)//2 - 1 reads better as (H - 1)//2.
+        ((atoms, c),) = (item for item in terms.items() if item[0])
+        if c == 1 and len(atoms) == 1 and isinstance(atoms[0], FloorDiv):
+            top, bottom = atoms[0].operands
+            if () in top._terms and bottom.value:
+                return _division_text(_terms.combine(top._terms, 1, {(): terms[()]}, bottom.value), bottom)
+    text = ""
+    for atoms, c in sorted(terms.items(), key=lambda item: (item[1] < 0, _terms.term_order(item[0]))):
+        alone = len(atoms) == 1 and (c == 1 or (c == -1 and bool(text)))
+        factors = [f"({_atom_text(a)})" if isinstance(a, FloorDiv) and not alone else _atom_text(a) for a in atoms]
+        body = "*".join(([str(abs(c))] if abs(c) != 1 or not atoms else []) + factors)
+        text += (" - " if c < 0 else " + ") + body if text else "-" * (c < 0) + body
+    return text or "0"
+
+
+def _division_text(top: Terms, bottom: Dim) -> str:
+    left, right = terms_text(top), terms_text(bottom._terms)
+    simple = bottom.value is not None or isinstance(bottom._atom(), Symbol)
+    return f"{left if len(top) == 1 else f'({left})'}//{right if simple else f'({right})'}"
+
+
+def _atom_text(atom: Atom) -> str:
+    if isinstance(atom, Symbol):
+        # Quoted, a name such as `batch size` or `a-b` cannot be read as part of the formula around it.
+        return atom.name if is_identifier(atom.name) or atom.origin is Origin.UNKNOWN else repr(atom.name)
+    assert isinstance(atom, Function)
+    if isinstance(atom, FloorDiv):
+        return _division_text(atom.operands[0]._terms, atom.operands[1])
+    operands = [terms_text(operand._terms) for operand in atom.operands]
+    if isinstance(atom, Broadcast):
+        return reduce(lambda a, b: f"broadcast({a}, {b})", operands)
+    return f"{atom.label}({', '.join(operands)})"
+
+
+def to_sympy(dim: Dim) -> Any:
+    return sympy.Add(*(sympy.Mul(c, *map(_standard, atoms)) for atoms, c in dim._terms.items()))
+
+
+@lru_cache(8192)
+def _standard(atom: Atom) -> Any:
+    if isinstance(atom, Symbol):
+        return sympy.Dummy("unknown") if atom.origin is Origin.UNKNOWN else sympy.Symbol(atom.name)
+    operands = [to_sympy(operand) for operand in atom.operands]
+    if isinstance(atom, FloorDiv):
+        return sympy.floor(operands[0] / operands[1])
+    if isinstance(atom, Broadcast):
+        return reduce(lambda a, b: sympy.Piecewise((b, sympy.Eq(a, 1)), (a, True)), operands)
+    return (sympy.Min if isinstance(atom, Min) else sympy.Max)(*operands)
+
+
+def latex(expression: Any) -> str:
+    """LaTeX in which a symbol's name stays text."""
+
+    def name(text: str) -> str:
+        escaped = re.sub(r"[^\w .]", "?", text).replace("_", r"\_").replace(" ", r"\ ")
+        return escaped if len(escaped) == 1 else rf"\mathit{{{escaped}}}"
+
+    return str(sympy.latex(expression, symbol_names={s: name(s.name) for s in expression.free_symbols}))
+
+
+def dim_latex(dim: Dim) -> str:
+    return latex(to_sympy(dim)) if dim.is_known else str(dim)

@@ -1,0 +1,149 @@
+"""The algebra, the prover and the solver against plain integers."""
+
+import itertools
+import operator
+import pickle
+import random
+
+import pytest
+import sympy
+
+from opgraph.dims import at_least, dim, divisible, equal, interval, maximum, minimum, prove, symbol
+from opgraph.dims._conditions import indicator
+from opgraph.dims._facts import NO_FACTS
+from opgraph.dims._solver import solve
+
+H, W = symbol("H"), symbol("W")
+GRID = [{"H": h, "W": w} for h, w in itertools.product([0, 1, 2, 3, 4, 5, 7, 8, 12, 16, 33], repeat=2)]
+
+
+def formula(rng, depth, names="HW"):
+    """A random dim, and the same calculation on integers."""
+    if depth == 0:
+        if rng.random() < 0.65:
+            name = rng.choice(names)
+            return symbol(name), lambda sizes: sizes[name]
+        number = rng.randint(0, 9)
+        return dim(number), lambda sizes: number
+    a, f = formula(rng, depth - 1, names)
+    if rng.random() < 0.45:
+        op, k = rng.choice([operator.floordiv, operator.floordiv, operator.mod, operator.mul]), rng.choice([2, 3, 4, -2])
+        return op(a, k), lambda sizes: op(f(sizes), k)
+    b, g = formula(rng, rng.randrange(depth), names)
+    ours, plain = rng.choice(
+        [(operator.add,) * 2, (operator.sub,) * 2, (operator.mul,) * 2, (minimum, min), (maximum, max)]
+        + [(lambda x, y: x // (maximum(y, 0) + 1), lambda x, y: x // (max(y, 0) + 1))]
+    )
+    return ours(a, b), lambda sizes: plain(f(sizes), g(sizes))
+
+
+def statement(rng, names="HW", depth=1):
+    if depth and rng.random() < 0.3:
+        (c, f), (d, g) = statement(rng, names, 0), statement(rng, names, 0)
+        return rng.choice([(c | d, lambda s: f(s) or g(s)), (c & ~d, lambda s: f(s) and not g(s))])
+    (a, f), (b, g) = formula(rng, rng.randint(0, 3), names), formula(rng, rng.randint(0, 2), names)
+    return rng.choice(
+        [
+            (at_least(a, b), lambda s: f(s) >= g(s)),
+            (equal(a, b), lambda s: f(s) == g(s)),
+            (divisible(a, 4), lambda s: f(s) % 4 == 0),
+        ]
+    )
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_arithmetic_bounds_and_text_agree_with_integers(seed):
+    rng = random.Random(seed)
+    for _ in range(150):
+        ours, plain = formula(rng, 4)
+        low, high = ours.bounds
+        assert ours.is_static or dim(str(ours)) == ours
+        assert pickle.loads(pickle.dumps(ours)) == ours
+        for sizes in GRID[::3]:
+            expected = plain(sizes)
+            assert ours.evaluate(sizes) == eval(str(ours), dict(sizes)) == expected
+            assert (low is None or low <= expected) and (high is None or expected <= high)
+        assert ours.substitute(GRID[40]) == plain(GRID[40])
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_prover_is_never_wrong(seed):
+    rng, decided = random.Random(seed), 0
+    for _ in range(250):
+        given = [statement(rng) for _ in range(rng.randint(0, 3))]
+        (claim, truth), (size, plain) = statement(rng), formula(rng, 3)
+        facts = NO_FACTS
+        for condition, _ in given:
+            facts = facts.merge(NO_FACTS.learn(condition)) if seed % 2 else facts.learn(condition)
+        answer, reduced, simplified = facts.decide(claim), facts.reduce(claim), facts.simplify(size)
+        decided += answer is not None
+        for sizes in GRID:
+            assert claim.evaluate(sizes) == truth(sizes)
+            if all(holds(sizes) for _, holds in given):
+                assert answer in (None, truth(sizes)), (claim, given, sizes)
+                assert reduced.evaluate(sizes) == truth(sizes)
+                assert simplified.evaluate(sizes) == plain(sizes)
+        assert indicator(claim).evaluate(GRID[30]) in (None, truth(GRID[30]))
+    assert decided > 60
+
+
+def test_the_solver_finds_exactly_the_sizes_that_hold():
+    rng, solved = random.Random(0), 0
+    for _ in range(600):
+        (a, f), (b, g) = statement(rng, "H"), statement(rng, "H")
+        if a.symbols and b.symbols and solve(a) and solve(b):
+            solved += 1
+            sizes = solve(a).intersect(solve(b))
+            expected = [h for h in range(300) if f({"H": h}) and g({"H": h})]
+            assert [h for h in range(300) if sizes.has(h)] == expected
+            assert sizes.at_or_below(150) == max((h for h in expected if h <= 150), default=None)
+    assert solved > 100
+
+
+def test_strided_stages_merge():
+    size = H
+    for _ in range(5):
+        size = (size - 1) // 2 + 1
+    assert str(size) == "(H + 31)//32"
+    assert str(H + (4 - H % 4) % 4) == "4*((H + 3)//4)"
+    assert str((H - 3) // 2 + 1) == "(H - 1)//2"
+
+
+@pytest.mark.parametrize(
+    ("claim", "given", "answer"),
+    [
+        (equal(H // 2 + (H + 1) // 2, H), [], True),
+        (at_least(H * W, W), [at_least(H, 1)], True),
+        (at_least(H * W, W), [], None),
+        (equal(16 * (H // 16), H), [divisible(H, 32)], True),
+        (at_least(H + W, minimum(H, 5) + W // 2), [], True),
+        (at_least(W // 2, H // 2), [at_least(W, H)], True),
+        (equal(2 * H + 1, 2 * W), [], False),
+    ],
+)
+def test_proofs(claim, given, answer):
+    assert prove(claim, given) is answer
+
+
+def test_a_static_dim_is_its_integer():
+    assert dim(3) == 3 and hash(dim(3)) == hash(3) and "abcd"[dim(3)] == "d"
+    with pytest.raises(TypeError):
+        int(H)
+
+
+def test_sympy_in_and_out():
+    h = sympy.Symbol("H")
+    assert dim(sympy.floor((h + 1) / 2)) == dim(sympy.ceiling(h / 2)) == (H + 1) // 2
+    assert dim(sympy.Max(h, 3) * h**2) == maximum(H, 3) * H * H
+    assert ((H + 1) // 2).to_sympy() == sympy.floor((h + 1) / 2)
+
+
+@pytest.mark.parametrize("text", ["batch size", "a.b", "9**9**9", "__import__('os').getpid()", "N", "E", "lambda"])
+def test_other_text_is_one_symbol(text):
+    assert dim(text).symbols == {text} and str(dim(text)) == text
+    assert dim(str(dim(text) + 1)) == dim(text) + 1
+
+
+def test_intervals():
+    assert [str(d) for d in (dim("1..8") * 2, dim("?") + 2, dim(None), interval(4, 4))] == ["2..16", "2..", "?", "4"]
+    assert dim("?") != dim("?")
