@@ -1,0 +1,198 @@
+"""What a shape rule works with."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from ..dims import Condition, Dim, at_least, equal
+from ..dims._atoms import INF, Bound, Origin
+from ..dims._conditions import FALSE, TRUE, all_of
+from ..dims._dim import ONE, fresh, wrap
+from ..dims._facts import Facts
+from ..errors import InputTypeError, ShapeError
+from ..types import ElementType, TensorType
+from ..types._shape import MAX_RANK, UnknownRankError, aligned, dims_text
+
+_loose_numbers = itertools.count()
+
+
+class Requirement(NamedTuple):
+    """Something that a node needs in order to run. If `lenient`, the spec needs it but a runtime may not."""
+
+    condition: Condition
+    reason: str
+    lenient: bool = False
+
+
+class Namer:
+    """Names the data-dependent symbols of one inference run, the same way each time."""
+
+    def __init__(self, taken: Iterable[str] = (), preferred: dict[str, str] | None = None) -> None:
+        self._taken, self._preferred = set(taken), preferred or {}
+        self._counts: dict[str, int] = {}
+
+    def name(self, stem: str) -> str:
+        while True:
+            number = self._counts[stem] = self._counts.get(stem, -1) + 1
+            if (name := f"{stem}_{number}") not in self._taken:
+                return self._preferred.get(name, name)
+
+
+class Context:
+    """Passed to `Op.infer`: records what the node needs, and answers from all that is known upstream of it."""
+
+    def __init__(self, facts: Facts, output_count: int, namer: Namer | None, depth: int = 0) -> None:
+        self.output_count = output_count
+        """How many outputs the node has."""
+        self._facts, self._namer, self._depth = facts, namer, depth
+        self._requirements: list[Requirement] = []
+        self._reusable = True  # False once the result holds a symbol of this node's own
+        self._hints: Sequence[object] = ()
+
+    def decide(self, condition: Condition) -> bool | None:
+        """True or False where that is provable here, otherwise None."""
+        return self._facts.decide(condition)
+
+    def require(self, condition: Condition | bool, reason: str) -> None:
+        """Record what the node needs in order to run. An error if that is provably false."""
+        if condition is True or condition is TRUE:
+            return
+        condition = FALSE if condition is False else self._facts.reduce(condition)
+        if condition is FALSE:
+            raise ShapeError(reason)
+        if condition is not TRUE:
+            self._requirements.append(Requirement(condition, reason))
+            self._facts = self._facts.learn(condition)
+
+    def _expect(self, condition: Condition, reason: str) -> None:
+        """Record a lenient requirement. Nothing downstream relies on it."""
+        if (condition := self._facts.reduce(condition)) is not TRUE:
+            self._requirements.append(Requirement(condition, reason, lenient=True))
+
+    def same(self, a: Dim | int, b: Dim | int, what: str) -> Dim:
+        """Require two dims to be equal, and return the simpler."""
+        a, b = wrap(a), wrap(b)
+        if a != b:
+            self.require(equal(a, b), f"{what} must be equal, found {a} and {b}")
+        return min(a, b, key=simplicity)
+
+    def same_dims(self, a: Sequence[Dim | int], b: Sequence[Dim | int], what: str) -> tuple[Dim, ...]:
+        """Require two shapes to be equal, and return the simpler dims."""
+        if len(a) != len(b):
+            raise ShapeError(f"{what} must have one rank, found {dims_text(a)} and {dims_text(b)}")
+        return tuple(self.same(x, y, f"{what} on axis {axis}") for axis, (x, y) in enumerate(zip(a, b)))
+
+    def broadcast(self, *shapes: Sequence[Dim]) -> tuple[Dim, ...]:
+        """Require shapes to broadcast by numpy's rules, and return the result."""
+        result, *others = aligned([tuple(shape) for shape in shapes])
+        for other in others:
+            result = tuple([self._broadcast(a, b) for a, b in zip(result, other)])
+        return result
+
+    def _broadcast(self, a: Dim, b: Dim) -> Dim:
+        if a is b or b.value == 1 or a == b:
+            return a
+        if a.value == 1:
+            return b
+        merged = self._facts.broadcast(a, b)
+        if not (merged._clamped and merged in (a, b) and _absorbs(merged, b if merged == a else a)):
+            self.require(equal(a, b) | equal(a, ONE) | equal(b, ONE), f"sizes {a} and {b} must be equal, or one be 1")
+        return self._facts.broadcast(self._facts.simplify(a), self._facts.simplify(b))
+
+    def broadcast_to(self, dims: Sequence[Dim], target: Sequence[Dim], what: str) -> None:
+        """Require a shape to broadcast to `target` without changing it."""
+        if len(dims) > len(target):
+            raise ShapeError(f"{what} must broadcast to {dims_text(target)}, found {dims_text(dims)}")
+        for size, goal in zip(reversed(dims), reversed(target)):
+            if size != goal:
+                self.require(equal(size, goal) | equal(size, ONE), f"{what} must have size {goal} or 1, found {size}")
+
+    def minimum(self, *dims: Dim | int) -> Dim:
+        """The least of some dims, leaving out those that are known not to be."""
+        return self._facts.minimum(*dims)
+
+    def maximum(self, *dims: Dim | int) -> Dim:
+        """The greatest of some dims, leaving out those that are known not to be."""
+        return self._facts.maximum(*dims)
+
+    def unknown(self, reason: str) -> Dim:
+        """A dim of which nothing is known. `opgraph explain` shows the reason."""
+        self._reusable = False
+        return fresh("?", 0, INF, Origin.UNKNOWN, reason)
+
+    def data_size(self, stem: str, upper: Dim | int | None = None, lower: Dim | int = 0) -> Dim:
+        """A fresh symbol for a size that depends on the data, named after `stem`."""
+        lower, most = wrap(lower), None if upper is None else wrap(upper)
+        if lower == most:
+            return lower
+        size = self._symbol(stem, max(lower._lower, 0), INF if most is None else most._upper, Origin.DATA)
+        self._facts = self._facts.learn(at_least(size, lower) & (TRUE if most is None else at_least(most, size)))
+        return size
+
+    def _symbol(self, stem: str, lower: Bound, upper: Bound, origin: Origin) -> Dim:
+        self._reusable = False
+        stem = re.sub(r"\W+|^(?=\d)", "_", stem)
+        name = self._namer.name(stem) if self._namer else f"{stem}_n{next(_loose_numbers)}"
+        return fresh(name, lower, upper, origin, "it depends on the values in a tensor")
+
+    def dims(self, x: TensorType, rank: int, what: str = "the input") -> tuple[Dim, ...]:
+        """Require a rank and return the dims, which are unknown ones if the rank was unknown."""
+        if x._dims is None:
+            return tuple(self.unknown(f"{what} has unknown rank") for _ in range(rank))
+        if len(x._dims) != rank:
+            raise ShapeError(f"{what} must have rank {rank}, found rank {len(x._dims)}")
+        return x._dims
+
+    def axis(self, axis: int, rank: int) -> int:
+        """Check an axis, and count it from the front."""
+        if not -rank <= axis < rank:
+            raise ShapeError(f"axis {axis} is out of range for rank {rank}")
+        return axis % rank
+
+    def axes(self, axes: Iterable[int], rank: int) -> list[int]:
+        """Check distinct axes, and count them from the front."""
+        found = [self.axis(axis, rank) for axis in axes]
+        if len(set(found)) != len(found):
+            raise ShapeError(f"axes must be distinct, found {found}")
+        return found
+
+    def integers(self, x: TensorType) -> list[Dim | None]:
+        """The elements of an integer tensor such as a shape; None for each that is unknown."""
+        if not (x.dtype.is_integer or x.dtype is ElementType.DYNAMIC):
+            raise InputTypeError(f"expected a tensor of integers, found {x.dtype}")
+        if x._contents is not None:
+            return [None if item is None else wrap(item) for item in x._contents]
+        count = x.size.value
+        if count is None or count > 2 * MAX_RANK:
+            raise UnknownRankError("the number of elements is unknown")
+        return [None] * count
+
+    def sizes(self, x: TensorType, what: str) -> list[Dim]:
+        """The elements of a tensor of sizes, which are required not to be negative."""
+        sizes = [self.unknown(f"{what} is not known") if size is None else size for size in self.integers(x)]
+        self.require(all_of(at_least(size, 0) for size in sizes), f"{what} must not be negative")
+        return sizes
+
+    def same_dtype(self, *tensors: TensorType | None) -> ElementType:
+        """Require one element type, and return it."""
+        found = ElementType.DYNAMIC
+        for x in tensors:
+            if x is not None and x.dtype is not found and x.dtype is not ElementType.DYNAMIC:
+                if found is not ElementType.DYNAMIC:
+                    raise InputTypeError(f"element types must be equal, found {found} and {x.dtype}")
+                found = x.dtype
+        return found
+
+
+def _absorbs(merged: Dim, part: Dim) -> bool:
+    """Whether `merged` is a broadcast of `part` and others, whose condition an earlier node recorded."""
+    atom = merged._atom()
+    return getattr(atom, "label", "") == "broadcast" and atom is not None and part in atom.operands
+
+
+def simplicity(dim: Dim) -> tuple[bool, bool, bool, int]:
+    """Sorts the dim that reads best first."""
+    return dim.value is None, not dim.is_known, any(s.origin is not Origin.INPUT for s in dim._symbols), dim._size

@@ -1,0 +1,142 @@
+"""Evaluates a graph on the host."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..dims import Dim
+from ..dims._atoms import Symbol
+from ..errors import EvaluationError, no_such
+from ..types import ElementType, OptionalType, SequenceType, TensorType, ValueType
+from ..types._element import element_type_of
+from . import _kernels
+from ._graph import Graph
+from ._leaves import Constant, Parameter
+from ._node import Node, Value
+
+
+def evaluate(graph: Graph, inputs: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """Run the graph on arrays given by input name. Returns the outputs by name, in order."""
+    inputs = dict(inputs or {})
+    names = [value.name for value in graph.inputs]
+    for name in inputs.keys() - set(names):
+        raise no_such("input", name, names)
+    checker = _InputChecker()
+    arrays = []
+    for value in graph.inputs:
+        op = value.node.op
+        assert isinstance(op, Parameter)
+        if value.name in inputs:
+            arrays.append(checker.admit(value.name, op.type, inputs[value.name]))
+        elif op.default is not None or isinstance(op.type, OptionalType):
+            arrays.append(op.default and op.default.numpy())
+        else:
+            raise EvaluationError(f"input {value.name!r} is missing; expected {op.type}")
+    checker.check_formulas()
+    with np.errstate(all="ignore"):
+        results = run_graph(graph, arrays)
+    return {value.name: _detached(result, arrays) for value, result in zip(graph.outputs, results)}
+
+
+def _detached(result: Any, inputs: list[Any]) -> Any:
+    """The caller may write to a result without touching a weight or an input."""
+    if isinstance(result, np.ndarray) and (
+        not result.flags.writeable or any(isinstance(x, np.ndarray) and np.may_share_memory(result, x) for x in inputs)
+    ):
+        return result.copy()
+    return result
+
+
+def last_uses(graph: Graph) -> dict[Node, list[Value]]:
+    """For each node, the values that nothing needs once it has run."""
+    last: dict[Value, Node] = {}
+    for node in graph.nodes:
+        for value in (*node._inputs, *node.outputs):
+            if value is not None:
+                last[value] = node
+    for value in graph.outputs:
+        last.pop(value, None)
+    freed: dict[Node, list[Value]] = {node: [] for node in graph.nodes}
+    for value, node in last.items():
+        freed[node].append(value)
+    return freed
+
+
+def run_graph(
+    graph: Graph, inputs: Sequence[Any], watch: Callable[[Node, Mapping[Any, Any]], None] | None = None
+) -> list[Any]:
+    """Outputs from unchecked inputs and captures. `watch` sees all that is held after each node."""
+    held: dict[Value | None, Any] = {None: None, **dict(zip(graph._leaves(), inputs, strict=True))}
+    for node, freed in graph._cached("last uses", last_uses).items():
+        op = node._op
+        if type(op) is Constant:
+            held[node.outputs[0]] = op.value.numpy()
+        else:
+            held.update(zip(node.outputs, _kernels.run(node, [held[value] for value in node._inputs])))
+        if watch:
+            watch(node, held)
+        for value in freed:
+            held.pop(value, None)
+    return [held[value] for value in graph.outputs]
+
+
+class _InputChecker:
+    def __init__(self) -> None:
+        self._sizes: dict[str, int] = {}
+        self._bound_by: dict[str, str] = {}
+        self._formulas: list[tuple[str, Dim, int]] = []
+
+    def admit(self, name: str, kind: ValueType, data: Any) -> Any:
+        if isinstance(kind, OptionalType):
+            return None if data is None else self.admit(name, kind.element, data)
+        if isinstance(kind, SequenceType):
+            if not isinstance(data, list | tuple):
+                raise EvaluationError(f"input {name!r} must be a list of arrays, found {type(data).__name__}")
+            return [self.admit(name, kind.element, item) for item in data]
+        array = self._array(name, kind, data)
+        if kind._dims is not None:
+            problem = f"input {name!r} must have shape {kind.shape}, found {list(array.shape)}"
+            if array.ndim != len(kind._dims):
+                raise EvaluationError(problem)
+            for dim, size in zip(kind._dims, array.shape):
+                self._match(name, dim, size, problem)
+        return array
+
+    @staticmethod
+    def _array(name: str, kind: TensorType, data: Any) -> Any:
+        try:
+            array = np.asarray(data)
+        except ValueError as error:
+            raise EvaluationError(f"input {name!r} is not an array: {error}") from None
+        found = element_type_of(array.dtype)
+        # Python numbers have no width of their own.
+        loose = not hasattr(data, "dtype") and (
+            not array.size or (kind.dtype.is_float and found.is_float) or (found.is_integer and kind.dtype != "bool")
+        )
+        if kind.dtype not in (found, ElementType.DYNAMIC) and not loose:
+            raise EvaluationError(f"input {name!r} must have element type {kind.dtype}, found {found}")
+        return array.astype((found if kind.dtype is ElementType.DYNAMIC else kind.dtype).numpy, copy=False)
+
+    def _match(self, name: str, dim: Dim, size: int, problem: str) -> None:
+        if not dim._lower <= size <= dim._upper:
+            limits = f": {dim} is from {dim._lower} to {dim._upper}" if dim.symbols else ""
+            raise EvaluationError(problem + limits)
+        symbol = dim._atom()
+        if isinstance(symbol, Symbol) and dim.is_known:
+            self._bound_by.setdefault(symbol.name, name)
+            if (earlier := self._sizes.setdefault(symbol.name, size)) != size:
+                raise EvaluationError(f"{problem}: {dim} is {earlier} in input {self._bound_by[symbol.name]!r}")
+        else:
+            self._formulas.append((problem, dim, size))
+
+    def check_formulas(self) -> None:
+        seen: dict[Dim, int] = {}
+        for problem, dim, size in self._formulas:
+            expected = dim.evaluate(self._sizes)
+            if expected is None and dim.is_known:
+                expected = seen.setdefault(dim, size)
+            if expected not in (None, size):
+                raise EvaluationError(f"{problem}: {dim} is {expected}")

@@ -1,0 +1,141 @@
+"""Runs shape rules over nodes: all of a graph, what one value needs, or what one edit changed.
+
+Facts flow along edges as types do. So a rule relies only on nodes upstream of it, what is learnt inside a branch
+stays there, and an edit's effects end where neither types nor facts change.
+"""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ..dims._facts import NO_FACTS, Facts
+from ..errors import OpgraphError, ShapeError
+from ..types import ValueType
+from ._context import Context, Namer, Requirement
+from ._leaves import Constant, Result
+from ._order import ancestors
+from ._rules import apply_rule, memo
+
+if TYPE_CHECKING:
+    from ._graph import Graph
+    from ._node import Node
+
+_orders = itertools.count(1)
+
+
+def infer_node(node: Node, namer: Namer | None = None, depth: int = 0) -> None:
+    """Infer a node whose inputs have their types."""
+    op = node._op
+    if type(op) is Constant:
+        node.outputs[0]._type = op.value.type
+        return
+    facts = NO_FACTS
+    types: list[Any] = []
+    for value in node._inputs:
+        if value is None:
+            types.append(None)
+        else:
+            types.append(value._type)
+            if value._facts is not facts and value._facts is not NO_FACTS:
+                facts = facts.merge(value._facts)
+    outputs = node.outputs
+    inferred = memo.get((op, facts, len(outputs), *types)) if op._memoised else None
+    if inferred is None:
+        ctx = Context(facts, len(outputs), namer, depth)
+        ctx._hints = [value._hint for value in outputs]
+        try:
+            inferred = apply_rule(op, types, ctx)
+        except OpgraphError as error:
+            if isinstance(error, ShapeError) and error.node is None:
+                error.args = (f"{error.args[0]} (inputs: {', '.join(str(t) for t in types[:6] if t is not None)})",)
+            raise node._blame(error) from None
+    kinds, facts, node._requirements = inferred
+    for value, kind in zip(outputs, kinds):
+        value._type, value._facts = kind, facts
+
+
+def infer_nodes(nodes: Iterable[Node], namer: Namer | None = None, depth: int = 0) -> None:
+    remaining = iter(nodes)
+    for node in remaining:
+        node._order = next(_orders)
+        try:
+            infer_node(node, namer, depth)
+        except OpgraphError:
+            forget([node, *remaining])
+            raise
+
+
+def forget(nodes: Iterable[Node]) -> None:
+    for node in nodes:
+        node._requirements = ()
+        for value in node.outputs:
+            value._type = None
+
+
+def infer_ancestors(node: Node) -> None:
+    """Infer whatever has not been, up to and including this node."""
+    if node.outputs and node.outputs[0]._type is not None:
+        return
+    for pending in ancestors([node], lambda value: value._type is None):
+        pending._check_arity()
+        infer_nodes([pending])
+
+
+def propagate(changed: Iterable[Node]) -> OpgraphError | None:
+    """Infer these nodes again, then each node whose inputs changed. Returns the first fault.
+
+    A faulty node and those after it are left uninferred, so that reading a type there raises the fault.
+    """
+    queued = set(changed)
+    heap = [(node._order, id(node), node) for node in queued]
+    heapq.heapify(heap)
+    faults: dict[Node, OpgraphError] = {}
+    first = set(queued)
+    while heap:
+        node = heapq.heappop(heap)[2]
+        queued.remove(node)
+        faults.pop(node, None)
+        before = [(value._type, value._facts) for value in node.outputs]
+        inputs = [value for value in node._inputs if value is not None]
+        moved = any(value.node._order >= node._order for value in inputs)
+        try:
+            if node in first:
+                first.remove(node)
+                forget([node])
+                if moved:
+                    ancestors([node])  # an edit may have closed a cycle
+                order = node._order
+                infer_ancestors(node)
+                moved = any(value.node._order >= order for value in inputs)
+                node._order = order
+            elif any(value._type is None for value in inputs):
+                forget([node])
+            else:
+                infer_node(node)
+        except OpgraphError as error:
+            forget([node])
+            faults[node] = error
+        failed = any(value._type is None for value in node.outputs)
+        if moved:
+            node._order = next(_orders)
+        for value, old in zip(node.outputs, before):
+            if (moved and not failed) or (value._type, value._facts) != old:
+                for user in value._uses:
+                    if user not in queued and type(user._op) is not Result:
+                        queued.add(user)
+                        heapq.heappush(heap, (user._order, id(user), user))
+    return next(iter(faults.values()), None)
+
+
+def infer_subgraph(
+    graph: Graph, inputs: Sequence[ValueType], ctx: Context, facts: Facts
+) -> tuple[list[ValueType], list[Requirement]]:
+    """The output types and requirements of a subgraph, given the types of its inputs and then its captures."""
+    for value, kind in zip(graph._leaves(), inputs, strict=True):
+        value._type, value._facts = kind, facts
+    nodes = graph.nodes
+    infer_nodes(nodes, ctx._namer, ctx._depth + 1)
+    return [value._type for value in graph.outputs], [found for node in nodes for found in node._requirements]

@@ -1,0 +1,54 @@
+"""The ops at a graph's edges."""
+
+from typing import Any
+
+from ..types import Array, Tensor, ValueType
+from ._context import Context
+from ._op import Op
+
+
+class Parameter(Op):
+    """An input. With a `default` it is an initializer that a caller may override."""
+
+    _memoised = False
+    type: ValueType
+    default: Tensor | None = None
+
+    def infer(self, ctx: Context) -> ValueType:
+        return self.type
+
+
+class Constant(Op):
+    """A fixed tensor."""
+
+    _memoised = False
+    value: Tensor
+
+    def infer(self, ctx: Context) -> ValueType:
+        return self.value.type
+
+    def compute(self) -> Array:
+        return self.value.numpy()
+
+
+def constant_op(tensor: Tensor) -> Constant:
+    """Skips the checks of `Op.__init__`: half the nodes of an exported model are constants."""
+    op = Constant.__new__(Constant)
+    op.__dict__.update(value=tensor, _subgraphs=())
+    return op
+
+
+class Identity(Op):
+    """Its input."""
+
+    _any_kind = _is_view = True
+
+    def infer(self, ctx: Context, x: ValueType) -> ValueType:
+        return x
+
+    def compute(self, x: Any) -> Any:
+        return x
+
+
+class Result(Op):
+    """Holds a graph's outputs, which makes them uses like any other."""

@@ -1,0 +1,101 @@
+"""Element types."""
+
+from __future__ import annotations
+
+import enum
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from ..errors import UsageError
+
+
+class ElementType(enum.StrEnum):
+    """The type of a tensor's elements. `ElementType(x)` takes a name, nGraph's short name or a numpy dtype."""
+
+    DYNAMIC = "dynamic"
+    BOOL = "bool"
+    STRING = "string"
+    INT2 = "int2"
+    INT4 = "int4"
+    INT8 = "int8"
+    INT16 = "int16"
+    INT32 = "int32"
+    INT64 = "int64"
+    UINT2 = "uint2"
+    UINT4 = "uint4"
+    UINT8 = "uint8"
+    UINT16 = "uint16"
+    UINT32 = "uint32"
+    UINT64 = "uint64"
+    FLOAT16 = "float16"
+    BFLOAT16 = "bfloat16"
+    FLOAT32 = "float32"
+    FLOAT64 = "float64"
+    FLOAT8_E4M3FN = "float8_e4m3fn"
+    FLOAT8_E4M3FNUZ = "float8_e4m3fnuz"
+    FLOAT8_E5M2 = "float8_e5m2"
+    FLOAT8_E5M2FNUZ = "float8_e5m2fnuz"
+    FLOAT8_E8M0FNU = "float8_e8m0fnu"
+    FLOAT6_E2M3FN = "float6_e2m3fn"
+    FLOAT6_E3M2FN = "float6_e3m2fn"
+    FLOAT4_E2M1FN = "float4_e2m1fn"
+    COMPLEX64 = "complex64"
+    COMPLEX128 = "complex128"
+
+    @classmethod
+    def _missing_(cls, value: object) -> ElementType:
+        if isinstance(value, str):
+            if (found := _BY_NAME.get(value.lower())) is not None:
+                return found
+        elif isinstance(value, np.dtype | type):
+            return element_type_of(np.dtype(value))
+        raise UsageError(f"unknown element type {value!r}; expected one such as 'float32' or 'int64'")
+
+    @property
+    def numpy(self) -> np.dtype[Any]:
+        """The numpy dtype; `object` for strings."""
+        return _DTYPES[self]
+
+    @property
+    def bits(self) -> int:
+        """Width of one element in a file."""
+        if self.is_integer:
+            return int(ml_dtypes.iinfo(self.numpy).bits)
+        return int(ml_dtypes.finfo(self.numpy).bits) if self.is_float else 8 * self.numpy.itemsize
+
+    @property
+    def is_integer(self) -> bool:
+        """Whether this is a signed or unsigned integer type."""
+        return self.startswith(("int", "uint"))
+
+    @property
+    def is_float(self) -> bool:
+        """Whether this is a real floating-point type."""
+        return "float" in self
+
+
+_DTYPES = {
+    member: np.dtype(object if member in ("dynamic", "string") else getattr(ml_dtypes, member, member.value))
+    for member in ElementType
+}
+_BY_DTYPE = {dtype: member for member, dtype in _DTYPES.items()}
+SHORT_NAMES = {
+    member: member.replace("uint", "u").replace("int", "i").replace("float", "f").replace("bool", "boolean")
+    for member in ElementType
+} | {
+    ElementType.FLOAT8_E4M3FN: "f8e4m3",
+    ElementType.FLOAT8_E5M2: "f8e5m2",
+    ElementType.FLOAT8_E8M0FNU: "f8e8m0",
+    ElementType.FLOAT4_E2M1FN: "f4e2m1",
+}
+_BY_NAME = {member.value: member for member in ElementType} | {name: member for member, name in SHORT_NAMES.items()}
+
+
+def element_type_of(dtype: np.dtype[Any]) -> ElementType:
+    if (found := _BY_DTYPE.get(dtype)) is not None:
+        return found
+    if dtype.kind in "SUT":
+        return ElementType.STRING
+    return ElementType(dtype.name)

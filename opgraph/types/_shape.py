@@ -1,0 +1,204 @@
+"""Shapes of which any part may be unknown."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, overload
+
+from ..dims import Dim, at_least, broadcast, dim, equal, interval, prove
+from ..dims._dim import ONE
+from ..dims._parsing import MAX_TEXT, parse_formula
+from ..dims._printing import dim_latex
+from ..errors import LimitError, ShapeError, UsageError
+
+MAX_RANK = 64  # numpy's limit
+_TOP_LEVEL_COMMA = re.compile(r"[(),]")
+_TYPED_DIM = r"(?:-?\d+|\?|\d*\.\.\d*|[A-Z])"
+_TIMES_FORM = re.compile(rf"{_TYPED_DIM}(?:\s*[x\u00d7]\s*{_TYPED_DIM})+")
+
+
+class UnknownRankError(ShapeError):
+    """The dims of a shape of unknown rank were asked for. In a shape rule, this gives outputs of unknown rank."""
+
+
+class PartialShape:
+    """A list of dims, or unknown rank.
+
+    Takes dims in any form that `dim` does, text such as `"[N, 3, ?, 1..8]"`, or None for unknown rank.
+    """
+
+    __slots__ = ("_dims",)
+    _dims: tuple[Dim, ...] | None
+
+    def __init__(self, dims: PartialShape | Iterable[Any] | str | None = None) -> None:
+        if isinstance(dims, str):
+            dims = _parse(dims)
+        if isinstance(dims, PartialShape):
+            self._dims = dims._dims
+        elif dims is None or isinstance(dims, Iterable):
+            self._dims = None if dims is None else tuple(map(dim, dims))
+        else:
+            raise UsageError(f"expected a list of dims for a shape, found {dims!r}")
+        if self._dims and len(self._dims) > MAX_RANK:
+            raise LimitError(f"rank {len(self._dims)} is past the limit of {MAX_RANK}")
+
+    @classmethod
+    def _of(cls, dims: tuple[Dim, ...] | None) -> PartialShape:
+        shape = cls.__new__(cls)
+        shape._dims = dims
+        return shape
+
+    @property
+    def rank(self) -> int | None:
+        """The number of dims, or None if that is unknown."""
+        return None if self._dims is None else len(self._dims)
+
+    @property
+    def dims(self) -> tuple[Dim, ...]:
+        """The dims. An error if the rank is unknown."""
+        if self._dims is None:
+            raise UnknownRankError("the rank is unknown")
+        return self._dims
+
+    @property
+    def is_static(self) -> bool:
+        """Whether the rank is known and every dim is an integer."""
+        return self._dims is not None and all(d.value is not None for d in self._dims)
+
+    def evaluate(self, sizes: Mapping[str, int]) -> tuple[int | None, ...]:
+        """The dims at these sizes; None for one that needs a missing symbol."""
+        return tuple(d.evaluate(sizes) for d in self.dims)
+
+    def compatible(self, other: Any) -> bool:
+        """Whether one tensor could have both shapes, as far as can be proved dim by dim."""
+        other = PartialShape(other)
+        if self._dims is None or other._dims is None:
+            return True
+        return self.rank == other.rank and all(prove(equal(a, b)) is not False for a, b in zip(self, other))
+
+    def merge(self, other: Any) -> PartialShape:
+        """All that is known of a tensor that has both shapes. An error if they are not compatible."""
+        other = PartialShape(other)
+        if not self.compatible(other):
+            raise ShapeError(f"shapes {self} and {other} are not compatible")
+        if self._dims is None or other._dims is None:
+            return other if self._dims is None else self
+        return self._of(tuple(map(_merge, self, other)))
+
+    def refines(self, other: Any) -> bool:
+        """Whether every tensor of this shape provably has the other shape too."""
+        other = PartialShape(other)
+        if self._dims is None or other._dims is None:
+            return other._dims is None
+        return self.rank == other.rank and all(map(_refines, self, other))
+
+    def relaxes(self, other: Any) -> bool:
+        """Whether the other shape refines this one."""
+        return PartialShape(other).refines(self)
+
+    def broadcast_merge(self, other: Any) -> PartialShape:
+        """The shape that the two broadcast to, by numpy's rules. An error if they provably do not."""
+        other = PartialShape(other)
+        if self._dims is None or other._dims is None:
+            return PartialShape()
+        pairs = list(zip(*aligned([self._dims, other._dims])))
+        if any(prove(equal(a, b) | equal(a, 1) | equal(b, 1)) is False for a, b in pairs):
+            raise ShapeError(f"shapes {self} and {other} do not broadcast")
+        return self._of(tuple(broadcast(a, b) for a, b in pairs))
+
+    def __len__(self) -> int:
+        return len(self.dims)
+
+    def __iter__(self) -> Iterator[Dim]:
+        return iter(self.dims)
+
+    def __bool__(self) -> bool:
+        return bool(self._dims)
+
+    @overload
+    def __getitem__(self, index: int) -> Dim: ...
+    @overload
+    def __getitem__(self, index: slice) -> PartialShape: ...
+    def __getitem__(self, index: int | slice) -> Dim | PartialShape:
+        return self._of(self.dims[index]) if isinstance(index, slice) else self.dims[index]
+
+    def _key(self) -> tuple[Any, ...] | None:
+        # As in nGraph, anonymous dims compare by their intervals.
+        return None if self._dims is None else tuple(d if d.is_known else str(d) for d in self._dims)
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, list | tuple):
+            try:
+                other = PartialShape(other)
+            except UsageError:
+                return False
+        return isinstance(other, PartialShape) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def __repr__(self) -> str:
+        return "[...]" if self._dims is None else dims_text(self._dims)
+
+    def _repr_latex_(self) -> str:
+        inside = r"\ldots" if self._dims is None else r",\ ".join(map(dim_latex, self._dims))
+        return rf"$\left[{inside}\right]$"
+
+
+def dims_text(dims: Iterable[object]) -> str:
+    return f"[{', '.join(map(str, dims))}]"
+
+
+def aligned(shapes: list[tuple[Dim, ...]]) -> list[tuple[Dim, ...]]:
+    """The shapes with leading ones added, up to one rank."""
+    rank = max(map(len, shapes))
+    return [(ONE,) * (rank - len(dims)) + dims for dims in shapes]
+
+
+def _merge(a: Dim, b: Dim) -> Dim:
+    if a.is_known or b.is_known:
+        return min(a, b, key=lambda d: (not d.is_known, not d.is_static))
+    uppers = [upper for upper in (a.bounds[1], b.bounds[1]) if upper is not None]
+    return interval(max(a.bounds[0] or 0, b.bounds[0] or 0, 0), min(uppers, default=None))
+
+
+def _refines(a: Dim, b: Dim) -> bool:
+    if b.is_known:
+        return bool(prove(equal(a, b)))
+    lower, upper = b.bounds
+    above = not lower or lower < 0 or prove(at_least(a, lower))
+    return bool(above and (upper is None or prove(at_least(upper, a))))
+
+
+def _parse(text: str) -> list[str] | None:
+    if len(text) > MAX_RANK * MAX_TEXT:
+        raise LimitError(f"a shape of {len(text)} characters is past the limit of {MAX_RANK * MAX_TEXT}")
+    inside = text.strip()
+    if inside[:1] + inside[-1:] in ("[]", "{}") or (inside[:1] + inside[-1:] == "()" and _split(inside) == [inside]):
+        inside = inside[1:-1].strip()
+    if inside == "...":
+        return None
+    if _TIMES_FORM.fullmatch(inside):
+        return [part.strip() for part in re.split(r"[x\u00d7]", inside)]
+    parts = _split(inside.removesuffix(",")) if inside else []
+    for part in parts:
+        # A typing slip must not pass for the name of a symbol.
+        is_name = re.fullmatch(r"[^\W\d][\w .:/]*", part) and not re.search(r"x\d+x|\s\d", part)
+        if not (is_name or re.fullmatch(r"\?|[0-9]{0,19}\s*\.\.\s*[0-9]{0,19}", part) or _is_formula(part)):
+            raise UsageError(f"cannot read {part!r} in the shape {text!r}; expected one such as N,3,224,224")
+    return ["?" if part == "None" else part for part in parts]
+
+
+def _is_formula(text: str) -> bool:
+    return not text.isidentifier() and parse_formula(text) is not None
+
+
+def _split(text: str) -> list[str]:
+    parts, start, depth = [], 0, 0
+    for match in _TOP_LEVEL_COMMA.finditer(text):
+        depth += {"(": 1, ")": -1, ",": 0}[match[0]]
+        if match[0] == "," and not depth:
+            parts.append(text[start : match.start()].strip())
+            start = match.end()
+    return [*parts, text[start:].strip()]

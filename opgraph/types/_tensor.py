@@ -1,0 +1,112 @@
+"""Constant data, which may stay in its file until it is needed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import UsageError
+from ._element import ElementType, element_type_of
+from ._value_types import TensorType, tensor_type, tracks_contents, type_of_array
+
+# The union tells mypy that numpy's many functions which return Any give arrays.
+Array: TypeAlias = NDArray[Any] | Any
+
+
+class Tensor:
+    """An immutable array."""
+
+    __slots__ = ("_array", "_load", "_source", "_type", "dtype", "shape")
+    dtype: ElementType
+    shape: tuple[int, ...]
+    _array: Array | None
+    _load: Callable[[], Array] | None
+    _type: TensorType | None
+    _source: Any  # how a file stored it, so that it can be written back without being decoded
+
+    def __init__(self, data: Any, dtype: Any = None) -> None:
+        try:
+            array = np.array(data, None if dtype is None else ElementType(dtype).numpy, order="C")
+        except (TypeError, ValueError, OverflowError) as error:
+            raise UsageError(f"cannot make a tensor of {type(data).__name__}: {error}") from None
+        if array.dtype.kind == "O" and not all(isinstance(x, str | bytes) for x in array.flat):
+            raise UsageError(f"cannot make a tensor of {type(data).__name__}: expected numbers or strings")
+        self._hold(array)
+
+    def _hold(self, array: Array) -> Tensor:
+        self.dtype, self.shape = element_type_of(array.dtype), array.shape
+        self._array = array.astype(self.dtype.numpy, copy=False).view()
+        self._array.flags.writeable = False
+        self._load = self._source = self._type = None
+        return self
+
+    @classmethod
+    def _sharing(cls, array: Array) -> Tensor:
+        """Without a copy, for an array that nothing else will change."""
+        return cls.__new__(cls)._hold(np.asarray(array))
+
+    @classmethod
+    def _lazy(cls, dtype: ElementType, shape: tuple[int, ...], load: Callable[[], Array], source: Any = None) -> Tensor:
+        tensor = cls.__new__(cls)
+        tensor.dtype, tensor.shape, tensor._load, tensor._source = dtype, shape, load, source
+        tensor._array = tensor._type = None
+        return tensor
+
+    def numpy(self) -> Array:
+        """The data, read-only."""
+        if self._array is None:
+            array = self._read()
+            array.flags.writeable = False
+            self._array = array
+        return self._array
+
+    def _read(self) -> Array:
+        """The data, not kept: a pass over huge weights then holds one tensor at a time."""
+        return self._load() if self._array is None and self._load else self._array
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        """Bytes that the elements take in a file."""
+        return -(-self.size * self.dtype.bits // 8)
+
+    @property
+    def type(self) -> TensorType:
+        """Element type and shape."""
+        if self._type is None:
+            small = tracks_contents(self.dtype, self.size)
+            self._type = type_of_array(self.numpy()) if small else tensor_type(self.dtype, self.shape)
+        return self._type
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.numpy(), dtype, copy=copy)
+
+    def __eq__(self, other: object) -> bool:
+        """Bit for bit, so -0.0 is not 0.0 and a NaN equals itself."""
+        if self is other or not isinstance(other, Tensor) or (self.dtype, self.shape) != (other.dtype, other.shape):
+            return self is other
+        if self.dtype is ElementType.STRING:
+            return bool(np.array_equal(self._read(), other._read()))
+        a, b = (np.ascontiguousarray(t._read()).reshape(-1).view(np.uint8) for t in (self, other))
+        step = 1 << 20
+        return all(np.array_equal(a[at : at + step], b[at : at + step]) for at in range(0, a.size, step))
+
+    def __hash__(self) -> int:
+        return hash(self.type)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tensor._sharing, (np.asarray(self._read()),)
+
+    def __deepcopy__(self, memo: Any) -> Tensor:
+        return self
+
+    def __repr__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}" + (f" {self.numpy().tolist()}" if self.size <= 8 else "")

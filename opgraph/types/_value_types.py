@@ -1,0 +1,211 @@
+"""The types of graph values: tensors, sequences and optionals."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import attrs
+import numpy as np
+
+from ..dims import Dim, interval
+from ..dims._dim import product, static, wrap
+from ..errors import LimitError
+from ._element import ElementType, element_type_of
+from ._shape import MAX_RANK, PartialShape, UnknownRankError
+
+MAX_CONTENTS = 64
+_MAX_FLOAT_CONTENTS = 10  # enough for Resize's scales and region, while most weights stay unread
+_TRACKED_FLOATS = frozenset([ElementType.FLOAT16, ElementType.FLOAT32, ElementType.FLOAT64])
+_TRACKED = _TRACKED_FLOATS | {ElementType.BOOL} | {t for t in ElementType if t.is_integer and t.numpy.kind in "iu"}
+_PLAIN = frozenset([int, bool, float])
+
+Span = tuple[Dim, Dim]
+
+
+def tracks_contents(dtype: ElementType, size: int) -> bool:
+    return size <= (_MAX_FLOAT_CONTENTS if dtype in _TRACKED_FLOATS else MAX_CONTENTS) and dtype in _TRACKED
+
+
+class TensorType:
+    """An element type and a shape, and for small tensors what is known of the elements."""
+
+    __slots__ = ("_contents", "_dims", "_hash", "_is_constant", "_key", "_spans", "_static", "dtype")
+    dtype: ElementType
+    _dims: tuple[Dim, ...] | None
+    _static: tuple[int, ...] | None
+    # Flat. Each is a Python number; a Dim, Condition or Ratio for an integer, bool or float; or None if unknown.
+    _contents: tuple[Any, ...] | None
+    # Least and greatest element of a non-empty integer tensor, both attained: one pair, or one per last-axis column.
+    _spans: tuple[Span, ...] | None
+
+    def __init__(self, dtype: Any = ElementType.DYNAMIC, shape: Any = None) -> None:
+        self._fill(ElementType(dtype), PartialShape(shape)._dims, None, None)
+
+    def _fill(
+        self,
+        dtype: ElementType,
+        dims: tuple[Dim, ...] | None,
+        contents: tuple[Any, ...] | None,
+        spans: tuple[Span, ...] | None,
+    ) -> TensorType:
+        self.dtype, self._dims, self._contents, self._spans = dtype, dims, contents, spans
+        sizes: Any = None if dims is None else tuple([d.value for d in dims])
+        if sizes and len(sizes) > MAX_RANK:
+            raise LimitError(f"rank {len(sizes)} is past the limit of {MAX_RANK}")
+        self._static = None if sizes is None or None in sizes else sizes
+        self._is_constant = contents is not None and _PLAIN.issuperset(map(type, contents))
+        if contents and dtype in _TRACKED_FLOATS:  # -0.0 == 0.0, and nan != nan
+            contents = tuple([x.hex() if type(x) is float else x for x in contents])
+        self._key = (dtype, self._static or dims, contents, spans)
+        self._hash = hash(self._key)
+        return self
+
+    @property
+    def shape(self) -> PartialShape:
+        """The shape, whose rank may be unknown."""
+        return PartialShape._of(self._dims)
+
+    @property
+    def dims(self) -> tuple[Dim, ...]:
+        """The dims. If the rank is unknown, a shape rule that asks ends with outputs of unknown rank."""
+        if self._dims is None:
+            raise UnknownRankError("the rank is unknown")
+        return self._dims
+
+    @property
+    def rank(self) -> int:
+        """The number of dims; see `dims`."""
+        return len(self.dims)
+
+    @property
+    def size(self) -> Dim:
+        """The number of elements; see `dims`."""
+        return product(self.dims)
+
+    @property
+    def values(self) -> tuple[Any, ...] | None:
+        """The elements, flat, if the tensor is small and they are all known numbers."""
+        return self._contents if self._is_constant else None
+
+    def like(self, dims: Iterable[Dim | int] | None = ..., dtype: Any = None) -> TensorType:  # type: ignore[assignment]
+        """A type with this element type and shape unless others are given, and no known elements."""
+        if dims is ... and dtype is None and self._contents is None and self._spans is None:
+            return self
+        return tensor_type(
+            self.dtype if dtype is None else ElementType(dtype),
+            self._dims if dims is ... else dims,  # type: ignore[comparison-overlap]
+        )
+
+    def _with(self, contents: tuple[Any, ...] | None = None, spans: tuple[Span, ...] | None = None) -> TensorType:
+        return _new(TensorType)._fill(self.dtype, self._dims, contents, spans)
+
+    def _array(self) -> Any:
+        """The elements: a real array if all are known numbers, else an object array."""
+        assert self._static is not None
+        if self._is_constant:
+            return np.array(self._contents, self.dtype.numpy).reshape(self._static)
+        return self._objects()
+
+    def _objects(self) -> Any:
+        assert self._static is not None
+        size = math.prod(self._static)
+        return np.fromiter(self._contents or [None] * size, object, size).reshape(self._static)
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, TensorType) and self._key == other._key)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tensor_type, (self.dtype, self._dims, self._contents, self._spans)
+
+    def __repr__(self) -> str:
+        return f"{self.dtype}{self.shape}"
+
+
+_new = object.__new__
+
+
+def tensor_type(
+    dtype: ElementType,
+    dims: Iterable[Dim | int] | None,
+    contents: tuple[Any, ...] | None = None,
+    spans: tuple[Span, ...] | None = None,
+) -> TensorType:
+    return _new(TensorType)._fill(dtype, None if dims is None else tuple(map(wrap, dims)), contents, spans)
+
+
+def type_of_array(array: Any) -> TensorType:
+    dtype = element_type_of(array.dtype)
+    contents = tuple(array.ravel().tolist()) if tracks_contents(dtype, array.size) else None
+    return _new(TensorType)._fill(dtype, tuple(map(static, array.shape)), contents, None)
+
+
+UNKNOWN_TYPE = tensor_type(ElementType.DYNAMIC, None)
+
+
+@attrs.frozen(repr=False)
+class SequenceType:
+    """A list of tensors. `items` has each one's type where that is known.
+
+    An anonymous dim in `element` may differ from item to item; any other is the same in all.
+    """
+
+    element: TensorType
+    length: Dim = attrs.field(factory=interval)
+    items: tuple[TensorType, ...] | None = None
+
+    def __repr__(self) -> str:
+        return f"sequence({self.element}, {self.length})"
+
+
+@attrs.frozen(repr=False)
+class OptionalType:
+    """A tensor or a sequence that may be absent."""
+
+    element: TensorType | SequenceType
+
+    def __repr__(self) -> str:
+        return f"optional({self.element})"
+
+
+ValueType = TensorType | SequenceType | OptionalType
+
+
+def tensor_inside(kind: ValueType) -> TensorType:
+    while not isinstance(kind, TensorType):
+        kind = kind.element
+    return kind
+
+
+def dims_in(kind: ValueType) -> Iterator[Dim]:
+    """Every size that the type speaks of."""
+    if isinstance(kind, TensorType):
+        yield from kind._dims or ()
+    else:
+        if isinstance(kind, SequenceType):
+            yield kind.length
+        yield from dims_in(kind.element)
+
+
+def map_dims(kind: Any, change: Callable[[Dim], Dim]) -> Any:
+    """The type with each size changed, and without known elements."""
+    if isinstance(kind, TensorType):
+        return kind.like(None if kind._dims is None else map(change, kind._dims))
+    if isinstance(kind, OptionalType):
+        return OptionalType(map_dims(kind.element, change))
+    items = kind.items and tuple(map_dims(item, change) for item in kind.items)
+    return SequenceType(map_dims(kind.element, change), change(kind.length), items)
+
+
+def type_of(data: Any) -> ValueType:
+    """The type of something that the evaluator holds."""
+    if data is None:
+        return OptionalType(UNKNOWN_TYPE)
+    if isinstance(data, list):
+        items = tuple(map(type_of_array, data))
+        return SequenceType(items[0].like(None) if items else UNKNOWN_TYPE, static(len(items)), items)
+    return type_of_array(data)
