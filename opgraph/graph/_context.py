@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ..dims import Condition, Dim, at_least, equal
-from ..dims._atoms import INF, Bound, Origin
+from ..dims._atoms import INF, Bound, Origin, Symbol
 from ..dims._conditions import FALSE, TRUE, all_of
 from ..dims._dim import ONE, fresh, wrap
 from ..dims._facts import Facts
@@ -30,8 +30,11 @@ class Requirement(NamedTuple):
 class Namer:
     """Names the data-dependent symbols of one inference run, the same way each time."""
 
-    def __init__(self, taken: Iterable[str] = (), preferred: dict[str, str] | None = None) -> None:
-        self._taken, self._preferred = set(taken), preferred or {}
+    def __init__(
+        self, taken: Iterable[str] = (), symbols: dict[str, Symbol] | None = None, preferred: dict[str, str] | None = None
+    ) -> None:
+        self.symbols, self._preferred = symbols or {}, preferred or {}
+        self._taken = {*taken, *self.symbols, *self._preferred.values()}
         self._counts: dict[str, int] = {}
 
     def name(self, stem: str) -> str:

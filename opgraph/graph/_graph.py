@@ -175,9 +175,9 @@ class Graph(Subgraph):
 
     def _infer_all(self) -> None:
         nodes = [value.node for value in self._leaves()] + list(self.nodes)
-        _inference.infer_nodes(nodes, Namer(self._symbols()))
+        _inference.infer_nodes(nodes, Namer((), self._symbols()))
         if preferred := _declarations.authors_names(self):
-            _inference.infer_nodes(nodes, Namer([*self._symbols(), *preferred.values()], preferred))
+            _inference.infer_nodes(nodes, Namer((), self._symbols(), preferred))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _copying.restore, (type(self), _copying.flatten(self))

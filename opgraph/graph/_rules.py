@@ -108,11 +108,11 @@ def _elements(array: Any, facts: Facts) -> tuple[Any, ...] | None:
         return tuple(array.ravel().tolist())
     else:
         items = array.ravel().tolist()
-    elements = tuple([_element(item, facts) for item in items])
+    elements = tuple([settle_element(item, facts) for item in items])
     return None if elements and all(item is None for item in elements) else elements
 
 
-def _element(item: Any, facts: Facts) -> Any:
+def settle_element(item: Any, facts: Facts) -> Any:
     if type(item) is Dim:
         item = facts.simplify(item)
         if item.value is not None:

@@ -1,0 +1,166 @@
+"""Activation functions."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..dims import Dim
+from ..graph import Context, Op
+from ..types import Array, TensorType
+from ._checks import check_choice
+from ._elementwise import Unary
+from ._numeric import erf, like, sigmoid, softmax, wide
+
+
+class Relu(Unary):
+    """`max(x, 0)`."""
+
+    def _apply(self, x: Array) -> Array:
+        return np.maximum(x, 0)
+
+    def _on_dims(self, ctx: Context, x: Dim) -> Dim:
+        return ctx.maximum(x, 0)
+
+
+class Sigmoid(Unary):
+    """`1/(1 + e**-x)`."""
+
+    _function = sigmoid
+
+
+class LeakyRelu(Unary):
+    """`alpha*x` below zero, `x` above."""
+
+    alpha: float = 0.01
+
+    def _apply(self, x: Array) -> Array:
+        return np.where(x < 0, x * self.alpha, x)
+
+
+class ThresholdedRelu(Unary):
+    """`x` above `alpha`, 0 elsewhere."""
+
+    alpha: float = 1.0
+
+    def _apply(self, x: Array) -> Array:
+        return np.where(x > self.alpha, x, 0)
+
+
+class Elu(Unary):
+    """`alpha*(e**x - 1)` below zero, `x` above."""
+
+    alpha: float = 1.0
+
+    def _apply(self, x: Array) -> Array:
+        return np.where(x < 0, self.alpha * np.expm1(x), x)
+
+
+class Selu(Unary):
+    """`gamma` times Elu."""
+
+    alpha: float = 1.67326319217681884765625
+    gamma: float = 1.05070102214813232421875
+
+    def _apply(self, x: Array) -> Array:
+        return self.gamma * np.where(x < 0, self.alpha * np.expm1(x), x)
+
+
+class HardSigmoid(Unary):
+    """`alpha*x + beta`, clipped to [0, 1]."""
+
+    alpha: float = 0.2
+    beta: float = 0.5
+
+    def _apply(self, x: Array) -> Array:
+        return np.clip(self.alpha * x + self.beta, 0, 1)
+
+
+class HardSwish(Unary):
+    """`x` times `x/6 + 1/2` clipped to [0, 1]."""
+
+    def _apply(self, x: Array) -> Array:
+        return x * np.clip(x / 6 + 0.5, 0, 1)
+
+
+class Softplus(Unary):
+    """`log(1 + e**x)`."""
+
+    def _apply(self, x: Array) -> Array:
+        return np.logaddexp(x, 0)
+
+
+class Softsign(Unary):
+    """`x/(1 + |x|)`."""
+
+    def _apply(self, x: Array) -> Array:
+        return x / (1 + np.abs(x))
+
+
+class Gelu(Unary):
+    """`x` times the normal distribution function, or its `"tanh"` approximation."""
+
+    approximate: str = "none"
+
+    def validate(self) -> None:
+        check_choice(self, "approximate", "none", "tanh")
+
+    def _apply(self, x: Array) -> Array:
+        if self.approximate == "tanh":
+            return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+        return 0.5 * x * (1 + erf(x * math.sqrt(0.5)))
+
+
+class PRelu(Op):
+    """`slope*x` below zero, `x` above."""
+
+    def infer(self, ctx: Context, x: TensorType, slope: TensorType) -> TensorType:
+        return x.like(ctx.broadcast(x.dims, slope.dims), ctx.same_dtype(x, slope))
+
+    def compute(self, x: Array, slope: Array) -> Array:
+        return np.where(x < 0, x * slope, x)
+
+
+class AlongAxis(Op):
+    """`flatten` treats all axes from `axis` on as one, as ONNX did before opset 13."""
+
+    axis: int = -1
+    flatten: bool = False
+
+    def infer(self, ctx: Context, x: TensorType) -> TensorType:
+        ctx.axis(self.axis, x.rank)
+        return x.like()
+
+    def _apply(self, x: Array, axis: int) -> Any:
+        raise NotImplementedError
+
+    def compute(self, x: Array) -> Array:
+        if not x.size:
+            return x
+        if self.flatten:
+            return like(self._apply(wide(x).reshape(*x.shape[: self.axis], -1), -1), x).reshape(x.shape)
+        return like(self._apply(wide(x), self.axis), x)
+
+
+class Softmax(AlongAxis):
+    """Exponentials that sum to 1 along an axis."""
+
+    def _apply(self, x: Array, axis: int) -> Array:
+        return softmax(x, axis)
+
+
+class LogSoftmax(AlongAxis):
+    """The logarithm of Softmax."""
+
+    def _apply(self, x: Array, axis: int) -> Array:
+        shifted = x - x.max(axis, keepdims=True)
+        return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+
+
+class Hardmax(AlongAxis):
+    """1 at the first maximum along an axis, 0 elsewhere."""
+
+    def _apply(self, x: Array, axis: int) -> Array:
+        result = np.zeros_like(x)
+        np.put_along_axis(result, x.argmax(axis, keepdims=True), 1, axis)
+        return result

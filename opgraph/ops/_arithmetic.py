@@ -1,0 +1,216 @@
+"""Arithmetic with broadcasting."""
+
+from typing import Any
+
+import numpy as np
+
+from ..dims import Dim, at_least
+from ..dims._conditions import indicator
+from ..dims._dim import product, total
+from ..dims._ratio import Ratio, scaled
+from ..graph import Context
+from ..types import Array, ElementType, TensorType
+from ..types._value_types import Span
+from ._elementwise import Binary, Elementwise, Variadic
+from ._numeric import like, wide
+from ._spans import span_of, with_span
+
+
+class _Monotonic(Binary):
+    """Keeps track of the range of index tensors."""
+
+    def _span(self, ctx: Context, a: Span, b: Span) -> Span | None:
+        raise NotImplementedError
+
+    def infer(self, ctx: Context, a: TensorType, b: TensorType) -> TensorType:
+        result = super().infer(ctx, a, b)
+        if (a._spans or b._spans) and (left := span_of(a)) and (right := span_of(b)):
+            # The extremes meet only if the operands vary along different axes.
+            apart = all(x == 1 or y == 1 for x, y in zip(reversed(a.dims), reversed(b.dims)))
+            return with_span(result, self._span(ctx, left, right) if apart else None)
+        return result
+
+
+class Add(_Monotonic):
+    """`a + b`."""
+
+    _function = np.add
+
+    def _on_dims(self, ctx: Context, a: Dim, b: Dim) -> Dim:
+        return a + b
+
+    def _on_ratios(self, ctx: Context, a: Ratio, b: Ratio) -> Ratio | None:
+        return a.plus(b)
+
+    def _span(self, ctx: Context, a: Span, b: Span) -> Span:
+        return a[0] + b[0], a[1] + b[1]
+
+
+class Sub(_Monotonic):
+    """`a - b`."""
+
+    _function = np.subtract
+
+    def _on_dims(self, ctx: Context, a: Dim, b: Dim) -> Dim:
+        return a - b
+
+    def _on_ratios(self, ctx: Context, a: Ratio, b: Ratio) -> Ratio | None:
+        return a.plus(b.negated())
+
+    def _span(self, ctx: Context, a: Span, b: Span) -> Span:
+        return a[0] - b[1], a[1] - b[0]
+
+
+class Mul(_Monotonic):
+    """`a * b`."""
+
+    _function = np.multiply
+
+    def _on_dims(self, ctx: Context, a: Dim, b: Dim) -> Dim:
+        return a * b
+
+    def _on_floats(self, ctx: Context, dtype: ElementType, items: tuple[Any, ...]) -> Any:
+        size, factor = sorted(items, key=lambda item: isinstance(item, float))
+        if isinstance(factor, float) and size.bottom == 1 and not size.rounded:
+            return scaled(size.top, factor, dtype.numpy)
+        return super()._on_floats(ctx, dtype, items)
+
+    def _on_ratios(self, ctx: Context, a: Ratio, b: Ratio) -> Ratio | None:
+        return a.times(b)
+
+    def _span(self, ctx: Context, a: Span, b: Span) -> Span | None:
+        return (a[0] * b[0], a[1] * b[1]) if ctx.decide(at_least(a[0], 0) & at_least(b[0], 0)) else None
+
+
+def truncated(ctx: Context, a: Dim, b: Dim) -> Dim | None:
+    """`a / b` rounded toward zero. None unless the sign of `b` is known."""
+    if ctx.decide(at_least(b, 0)):
+        negative = ctx._facts.reduce(at_least(-1, a))
+        if ctx.decide(negative) is None and not ctx.decide(at_least(0, a)):
+            return ctx.maximum(a, 0) // b - ctx.maximum(-a, 0) // b
+        return a // b if ctx.decide(negative) is False else -(-a // b)
+    return truncated(ctx, -a, -b) if ctx.decide(at_least(0, b)) else None
+
+
+def _require_divisor(ctx: Context, b: Dim) -> None:
+    ctx.require(at_least(b, 1) | at_least(-1, b), f"the divisor {b} must not be 0")
+
+
+class Div(Binary):
+    """`a / b`. Integers round toward zero."""
+
+    def compute(self, a: Array, b: Array) -> Array:
+        return (a - np.fmod(a, b)) // b if a.dtype.kind in "iu" else a / b
+
+    def _on_dims(self, ctx: Context, a: Dim, b: Dim) -> Dim | None:
+        _require_divisor(ctx, b)
+        return truncated(ctx, a, b)
+
+    def _on_ratios(self, ctx: Context, a: Ratio, b: Ratio) -> Ratio | None:
+        if ctx.decide(at_least(b.top, 1)):
+            return a.over(b)
+        return a.negated().over(b.negated()) if ctx.decide(at_least(-1, b.top)) else None
+
+
+class Mod(Binary):
+    """The remainder, with the divisor's sign; under `fmod`, with the dividend's."""
+
+    fmod: bool = False
+
+    def compute(self, a: Array, b: Array) -> Array:
+        return like((np.fmod if self.fmod else np.mod)(wide(a), wide(b)), a)
+
+    def _on_dims(self, ctx: Context, a: Dim, b: Dim) -> Dim | None:
+        _require_divisor(ctx, b)
+        quotient = truncated(ctx, a, b) if self.fmod else a // b
+        return None if quotient is None else a - quotient * b
+
+
+class Pow(Elementwise):
+    """`a ** b`, in the element type of `a`."""
+
+    def infer(self, ctx: Context, a: TensorType, b: TensorType) -> TensorType:
+        return a.like(ctx.broadcast(a.dims, b.dims))
+
+    def compute(self, a: Array, b: Array) -> Array:
+        if b.size == 1 and b.ndim <= a.ndim and b.item() == 2:
+            return a * a
+        if a.dtype.kind in "iu" and (b.dtype.kind not in "iu" or np.any(b < 0)):
+            return like(np.power(a.astype(np.float64), wide(b)), a)
+        return like(np.power(wide(a), b.astype(a.dtype) if a.dtype.kind in "iu" else wide(b)), a)
+
+    def _on_dims(self, ctx: Context, a: Dim, b: Dim) -> Dim | None:
+        return product([a] * b.value) if b.value is not None and 0 <= b.value <= 4 else None
+
+
+class Sum(Variadic):
+    """The sum of any number of tensors."""
+
+    _function = np.add
+
+    def _on_dims(self, ctx: Context, *dims: Dim) -> Dim:
+        return total(dims)
+
+
+class Mean(Variadic):
+    """The mean of any number of tensors."""
+
+    _function = np.add
+
+    def compute(self, *inputs: Array) -> Array:
+        return like(super().compute(*map(wide, inputs)) / len(inputs), inputs[0])
+
+
+class _Extreme(Variadic):
+    def _on_ratios(self, ctx: Context, *ratios: Ratio) -> Ratio | None:
+        bottom = product({ratio.bottom for ratio in ratios})
+        tops = (ratio.top * (bottom // ratio.bottom) for ratio in ratios)
+        return Ratio(self._on_dims(ctx, *tops), bottom, any(ratio.rounded for ratio in ratios))
+
+
+class Max(_Extreme):
+    """The greatest of any number of tensors."""
+
+    _function = np.maximum
+
+    def _on_dims(self, ctx: Context, *dims: Dim) -> Dim:
+        return ctx.maximum(*dims)
+
+
+class Min(_Extreme):
+    """The least of any number of tensors."""
+
+    _function = np.minimum
+
+    def _on_dims(self, ctx: Context, *dims: Dim) -> Dim:
+        return ctx.minimum(*dims)
+
+
+class Clip(Elementwise):
+    """`x` limited to `[low, high]`. Either bound may be left out."""
+
+    def infer(
+        self, ctx: Context, x: TensorType, low: TensorType | None = None, high: TensorType | None = None
+    ) -> TensorType:
+        return x.like()
+
+    def compute(self, x: Array, low: Array | None = None, high: Array | None = None) -> Array:
+        result = x if low is None else np.maximum(x, like(low, x).reshape(()))
+        return result if high is None else np.minimum(result, like(high, x).reshape(()))
+
+    def _trace(self, ctx: Context, *inputs: TensorType) -> Any:
+        x, *bounds = inputs
+        for op, bound in zip((Max(), Min()), bounds):
+            if bound is not None:
+                if (elements := op._trace(ctx, x, bound)) is None:
+                    return None
+                x = x._with(tuple(elements.flat))
+        return x._objects()
+
+
+def select(ctx: Context, condition: Any, a: Dim, b: Dim) -> Dim:
+    """`a` where the condition holds and `b` elsewhere, as one formula."""
+    for chosen, other, case in (a, b, ~condition), (b, a, condition):
+        if ctx._facts.learn(case).decide(at_least(chosen, other) & at_least(other, chosen)):
+            return chosen
+    return b + (a - b) * indicator(condition)

@@ -1,0 +1,145 @@
+"""Attention and rotary position embedding."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..dims import Dim, at_least, divisible
+from ..dims._dim import wrap
+from ..errors import InvalidAttributeError
+from ..graph import Context, Op
+from ..types import Array, ElementType, TensorType
+from ._checks import check_choice, check_positive
+from ._numeric import like, softmax, wide
+from ._spans import require_within, span_of
+
+_Maybe = TensorType | None
+
+
+def head_dims(ctx: Context, x: TensorType, heads: int | None) -> tuple[Any, ...]:
+    """`[batch, heads, steps, size]`, from that or from `[batch, steps, heads*size]`."""
+    if x.rank != 3:
+        return ctx.dims(x, 4)
+    if not heads:
+        raise InvalidAttributeError("an input of rank 3 needs the number of heads")
+    batch, steps, width = x.dims
+    ctx.require(divisible(width, heads), f"cannot split {width} features into {heads} heads")
+    return batch, wrap(heads), steps, width // heads
+
+
+def _split_heads(x: Array, heads: Any) -> Array:
+    return x.reshape(*x.shape[:2], heads, x.shape[2] // heads).swapaxes(1, 2) if x.ndim == 3 else x
+
+
+def _join_heads(x: Array, rank: int) -> Array:
+    batch, heads, steps, size = x.shape
+    return x.swapaxes(1, 2).reshape(batch, steps, heads * size) if rank == 3 else x
+
+
+class Attention(Op):
+    """Scaled dot-product attention. Also gives the keys and values after the past ones, and the scores."""
+
+    outputs = (1, 4)
+    output_dtypes = (0, 0, 2, 0)
+    q_num_heads: int | None = None
+    kv_num_heads: int | None = None
+    scale: float | None = None
+    softcap: float = 0.0
+    is_causal: bool = False
+    left_window_size: int = -1
+    right_window_size: int = -1
+    qk_matmul_output_mode: int = 0
+    softmax_precision: ElementType | None = None
+
+    def validate(self) -> None:
+        check_positive(self, "q_num_heads", "kv_num_heads")
+        check_choice(self, "qk_matmul_output_mode", 0, 1, 2, 3)
+
+    def infer(
+        self,
+        ctx: Context,
+        q: TensorType,
+        k: TensorType,
+        v: TensorType,
+        mask: _Maybe = None,
+        past_key: _Maybe = None,
+        past_value: _Maybe = None,
+        lengths: _Maybe = None,
+    ) -> list[TensorType]:
+        batch, heads, steps, size = head_dims(ctx, q, self.q_num_heads)
+        keys, values = head_dims(ctx, k, self.kv_num_heads), head_dims(ctx, v, self.kv_num_heads)
+        _, groups, total = ctx.same_dims(keys[:3], values[:3], "keys and values")
+        batch, size = ctx.same_dims([batch, size], [keys[0], keys[3]], "batch and head size of queries and keys")
+        ctx.require(at_least(groups, 1), "there must be a key head")
+        ctx.require(divisible(heads, groups), f"{heads} query heads cannot share {groups} key heads")
+        if past_key is not None and past_value is not None:
+            past = ctx.same_dims(ctx.dims(past_key, 4)[:3], ctx.dims(past_value, 4)[:3], "past keys and values")
+            ctx.same_dims(past[:2], [batch, groups], "past and new keys")
+            total += past[2]
+        if mask is not None and mask._dims:
+            ctx.broadcast_to(mask.dims[:-1], [batch, heads, steps], "the mask")
+            ctx.require(at_least(total, mask.dims[-1]), f"the mask is longer than the {total} keys")
+        return [
+            q.like([batch, steps, heads * values[3]] if q.rank == 3 else [batch, heads, steps, values[3]]),
+            k.like([batch, groups, total, size]),
+            v.like([batch, groups, total, values[3]]),
+            q.like([batch, heads, steps, total]),
+        ]
+
+    def _bias(self, steps: int, total: int, mask: Array | None, past: int | None, lengths: Array | None) -> Array:
+        key = np.arange(total)
+        allowed = np.ones(total, bool) if lengths is None else key < lengths.reshape(-1, 1, 1, 1)
+        offset = (past or 0) if lengths is None else lengths.reshape(-1, 1, 1, 1) - steps
+        behind = np.arange(steps)[:, None] + offset - key
+        if self.is_causal or self.right_window_size >= 0:
+            allowed = allowed & (-behind <= (0 if self.is_causal else self.right_window_size))
+        if self.left_window_size >= 0:
+            allowed = allowed & (behind <= self.left_window_size)
+        added: Any = 0
+        if mask is not None:
+            added = np.where(mask, 0.0, -np.inf) if mask.dtype == bool else mask.astype(np.float64)
+            added = np.pad(added, [(0, 0)] * (mask.ndim - 1) + [(0, total - mask.shape[-1])], constant_values=-np.inf)
+        return np.where(allowed, added, -np.inf)
+
+    def compute(self, q: Array, k: Array, v: Array, *optional: Array | None) -> tuple[Array, ...]:
+        mask, past_key, past_value, lengths = (*optional, *[None] * 4)[:4]
+        queries, k, v = wide(_split_heads(q, self.q_num_heads)), *(_split_heads(x, self.kv_num_heads) for x in (k, v))
+        if past_key is not None:
+            k, v = np.concatenate([past_key, k], 2), np.concatenate([past_value, v], 2)
+        keys, values = (wide(x).repeat(queries.shape[1] // x.shape[1], 1) for x in (k, v))
+        scores = queries @ keys.swapaxes(2, 3) * (queries.shape[3] ** -0.5 if self.scale is None else self.scale)
+        capped = np.tanh(scores / self.softcap) * self.softcap if self.softcap > 0 else scores
+        past = None if past_key is None else past_key.shape[2]
+        bias = like(self._bias(queries.shape[2], k.shape[2], mask, past, lengths), scores)
+        masked = np.isneginf(bias).all(-1, keepdims=True)
+        weights = np.where(masked, 0, softmax(capped + bias, -1))
+        shown = (scores, capped, capped + bias, weights)[self.qk_matmul_output_mode]
+        return like(_join_heads(weights @ values, q.ndim), q), k, v, like(shown, q)
+
+    def macs(self, inputs: Sequence[Any], outputs: Sequence[TensorType]) -> Dim:
+        past = inputs[4].dims[2] if len(inputs) > 4 and inputs[4] else 0
+        return (inputs[0].size + outputs[0].size) * (inputs[1].dims[-2] + past)  # type: ignore[no-any-return]
+
+
+class RotaryEmbedding(Op):
+    """Rotates pairs of features by angles that depend on the position."""
+
+    interleaved: bool = False
+    num_heads: int | None = None
+    rotary_embedding_dim: int = 0
+
+    def infer(self, ctx: Context, x: TensorType, cos: TensorType, sin: TensorType, positions: _Maybe = None) -> Any:
+        head_dims(ctx, x, self.num_heads)
+        if positions is not None and positions._dims is not None:
+            require_within(ctx, positions, span_of(positions), ctx.dims(cos, 2, "the cosine table")[0])
+        return x.like()
+
+    def compute(self, x: Array, cos: Array, sin: Array, positions: Array | None = None) -> Array:
+        result = wide(_split_heads(x, self.num_heads)).copy()
+        half = (self.rotary_embedding_dim or result.shape[3]) // 2
+        cos, sin = (wide(t if positions is None else t[positions])[:, None, :, :half] for t in (cos, sin))
+        pairs = (slice(0, 2 * half, 2), slice(1, 2 * half, 2)) if self.interleaved else (slice(half), slice(half, 2 * half))
+        a, b = (result[..., part] for part in pairs)
+        a[...], b[...] = a * cos - b * sin, a * sin + b * cos
+        return like(_join_heads(result, x.ndim), x)

@@ -1,0 +1,105 @@
+"""If."""
+
+from typing import Any
+
+from ..dims import Condition, Dim, equal
+from ..dims._atoms import Origin
+from ..errors import ArityError, InputTypeError, ShapeError
+from ..graph import Context, Graph, Op
+from ..graph._evaluator import run_graph
+from ..graph._inference import infer_subgraph
+from ..graph._rules import settle_element
+from ..types import Array, TensorType, ValueType
+from ..types._value_types import UNKNOWN_TYPE
+from ._arithmetic import select
+from ._elementwise import ONE_OR_MORE, as_condition
+from ._merging import either
+
+
+def blank(graph: Graph) -> None:
+    """Give a subgraph that never runs types that claim nothing."""
+    for inner in graph._walk():
+        for node in (*(value.node for value in inner._leaves()), *inner.nodes):
+            node._requirements = ()
+            for value in node.outputs:
+                value._type = UNKNOWN_TYPE
+
+
+def pass_on(ctx: Context, requirements: list[Any], unless: Condition) -> None:
+    """Record a subgraph's requirements for its node, to hold except where it does not run."""
+    for condition, reason, lenient in requirements:
+        (ctx._expect if lenient else ctx.require)(unless | condition, reason)
+
+
+def flag_of(ctx: Context, x: ValueType) -> Condition:
+    """A boolean scalar as a condition, on a symbol of its own if it depends on data."""
+    if isinstance(x, TensorType) and x._contents and x._contents[0] is not None:
+        return ctx._facts.reduce(as_condition(x._contents[0]))
+    return equal(ctx._symbol("taken", 0, 1, Origin.VALUE), 1)
+
+
+class If(Op):
+    """The outputs of one of two graphs without inputs."""
+
+    outputs = ONE_OR_MORE
+    _any_kind = True
+    then_branch: Graph
+    else_branch: Graph
+
+    def validate(self) -> None:
+        if self.then_branch.inputs or self.else_branch.inputs:
+            raise ArityError("a branch must have no inputs; it captures what it needs")
+        if len(self.then_branch.outputs) != len(self.else_branch.outputs):
+            raise ArityError("the branches must have the same number of outputs")
+
+    def _default_output_count(self) -> int:
+        return len(self.then_branch.outputs)
+
+    def _shares(self, captured: tuple[Any, ...]) -> tuple[Any, Any]:
+        cut = len(self.then_branch._placeholders)
+        return captured[:cut], captured[cut:]
+
+    def infer(self, ctx: Context, condition: ValueType, *captured: ValueType) -> list[ValueType]:
+        taken = flag_of(ctx, condition)
+        results, faults, needs = [], [], []
+        for graph, case, types in zip((self.then_branch, self.else_branch), (taken, ~taken), self._shares(captured)):
+            if ctx.decide(case) is False:
+                blank(graph)
+                continue
+            try:
+                outputs, requirements = infer_subgraph(graph, types, ctx, ctx._facts.learn(case))
+            except (ShapeError, InputTypeError) as error:
+                # A branch that cannot run only means that it must not be taken.
+                blank(graph)
+                faults.append((error, ~case))
+            else:
+                results.append(outputs)
+                needs.append((requirements, ~case))
+        if not results:
+            raise faults[0][0]
+        for fault, avoided in faults:
+            ctx.require(avoided, f"a branch would fail: {fault}")
+        for requirements, unless in needs:
+            pass_on(ctx, requirements, unless)
+        if len(results) == 1:
+            return results[0]
+        by_size = all(symbol.origin is not Origin.VALUE for symbol in taken._symbols)
+        merged: dict[tuple[Dim, Dim], Dim] = {}
+
+        def differ(a: Dim, b: Dim) -> Dim:
+            if (a, b) not in merged:
+                merged[a, b] = select(ctx, taken, a, b) if by_size else ctx.data_size("branch", ctx.maximum(a, b))
+            return merged[a, b]
+
+        types = [either(ctx, a, b, differ, contents=by_size) for a, b in zip(*results)]
+        return [_settled(ctx, kind) for kind in types]
+
+    def compute(self, condition: Array, *captured: Any) -> tuple[Any, ...]:
+        taken = bool(condition.item())
+        return tuple(run_graph(self.then_branch if taken else self.else_branch, self._shares(captured)[not taken]))
+
+
+def _settled(ctx: Context, kind: Any) -> Any:
+    if isinstance(kind, TensorType) and kind._contents:
+        return kind._with(tuple(settle_element(item, ctx._facts) for item in kind._contents))
+    return kind

@@ -1,0 +1,116 @@
+"""Changes of element type."""
+
+from typing import Any
+
+import numpy as np
+
+from ..dims import Condition, Dim, equal
+from ..dims._atoms import Origin
+from ..dims._conditions import indicator
+from ..dims._ratio import Ratio
+from ..graph import Context, Op
+from ..graph._rules import apply_rule
+from ..types import Array, ElementType, TensorType
+from ._arithmetic import truncated
+from ._checks import check_choice
+from ._elementwise import map_elements
+from ._numeric import finite_range, wide
+
+_HOLD_SIZES = (ElementType.INT64, ElementType.INT32)
+_HOLD_RATIOS = (ElementType.FLOAT32, ElementType.FLOAT64)
+
+
+def cast(x: Array, to: ElementType, saturate: bool = True, round_mode: str = "up") -> Array:
+    if x.dtype == to.numpy:
+        return x
+    if to is ElementType.STRING:
+        return (x.astype(np.uint8) if x.dtype == bool else wide(x)).astype(str).astype(object)
+    if x.dtype == object:
+        x = x.astype(np.int64 if to.is_integer and not any("." in text for text in x.flat) else np.float64)
+    if x.dtype.kind not in "biuc" and x.dtype.itemsize < 4:  # the narrow types do not all convert to each other
+        x = x.astype(np.float32)
+    if to is ElementType.FLOAT8_E8M0FNU:
+        return _to_power_of_two(x, saturate, round_mode)
+    if to.is_integer and to.bits < 8:
+        return x.astype(np.int64).astype(to.numpy)
+    if to.is_float and to.bits == 8 and saturate:
+        x = np.clip(x, *map(float, finite_range(to.numpy)))
+    return x.astype(to.numpy)
+
+
+def _to_power_of_two(x: Array, saturate: bool, round_mode: str) -> Array:
+    fraction, exponent = np.frexp(np.abs(x.astype(np.float64)))
+    up = {"up": fraction > 0.5, "nearest": fraction >= 0.75, "down": False}[round_mode]
+    code = np.where(np.isinf(x), 255, np.where(x == 0, -1, exponent + 126 + up))
+    code = np.clip(code, 0, 254) if saturate else np.where((code < 0) | (code > 254), 255, code)
+    return np.where(np.isnan(x), 255, code).astype(np.uint8).view(ElementType.FLOAT8_E8M0FNU.numpy)
+
+
+def _cast_element(ctx: Context, item: Any, source: ElementType, to: ElementType) -> Any:
+    if isinstance(item, Condition):
+        item = indicator(item)
+    if isinstance(item, Ratio):
+        if to in _HOLD_RATIOS:
+            return item
+        if not to.is_integer:
+            return None
+        item = truncated(ctx, item.top, item.bottom)
+    if not isinstance(item, Dim):
+        return None if item is None else cast(np.array(item, source.numpy), to).item()
+    if to is ElementType.BOOL:
+        return ~equal(item, 0)
+    if any(symbol.origin is Origin.VALUE for symbol in item._symbols):  # of any magnitude, unlike a size
+        return None
+    return item if to in _HOLD_SIZES else Ratio(item) if to in _HOLD_RATIOS else None
+
+
+class _Conversion(Op):
+    saturate: bool = True
+    round_mode: str = "up"
+
+    def validate(self) -> None:
+        check_choice(self, "round_mode", "up", "down", "nearest")
+
+    def _converted(self, ctx: Context, x: TensorType, to: ElementType) -> TensorType:
+        if x.dtype is to:
+            return x
+        return x.like(dtype=to)._with(spans=x._spans if to in _HOLD_SIZES else None)
+
+
+class Cast(_Conversion):
+    """Converts to the element type `to`."""
+
+    to: ElementType
+
+    def infer(self, ctx: Context, x: TensorType) -> TensorType:
+        return self._converted(ctx, x, self.to)
+
+    def compute(self, x: Array) -> Array:
+        return cast(x, self.to, self.saturate, self.round_mode)
+
+    def _trace(self, ctx: Context, x: TensorType) -> Array:  # type: ignore[override]
+        return map_elements(lambda item: _cast_element(ctx, item, x.dtype, self.to), x)
+
+
+class CastLike(_Conversion):
+    """Converts to the element type of a second tensor."""
+
+    def infer(self, ctx: Context, x: TensorType, target: TensorType) -> Any:
+        from_cast = Cast(to=target.dtype, saturate=self.saturate, round_mode=self.round_mode)
+        return apply_rule(from_cast, [x], ctx).types[0]
+
+    def compute(self, x: Array, target: Array) -> Array:
+        return cast(x, ElementType(target.dtype), self.saturate, self.round_mode)
+
+
+class BitCast(Op):
+    """Reads the same bits as another element type of equal width."""
+
+    to: ElementType
+
+    def infer(self, ctx: Context, x: TensorType) -> TensorType:
+        ctx.require(x.dtype is ElementType.DYNAMIC or x.dtype.bits == self.to.bits, "the widths must be equal")
+        return x.like(dtype=self.to)
+
+    def compute(self, x: Array) -> Array:
+        return x.view(self.to.numpy)

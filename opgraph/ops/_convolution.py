@@ -1,0 +1,140 @@
+"""Convolutions, as matrix products that go through BLAS."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..dims import Dim, at_least, divisible
+from ..dims._dim import product
+from ..errors import InvalidAttributeError
+from ..graph import Context
+from ..types import Array, TensorType
+from ._checks import check_positive, dims_from_rank, unknown_dims
+from ._numeric import along, like, wide
+from .pooling._window import Axis, PadType, Window, Windowed
+
+
+def _positions(axes: Sequence[Axis]) -> Iterator[tuple[Any, ...]]:
+    """For each kernel position: its index, the outputs that it serves, and the inputs that they read."""
+    for choice in itertools.product(*(axis.slices() for axis in axes)):
+        yield tuple(zip(*choice))
+
+
+class Convolution(Windowed):
+    """The kernel's size comes from the weights; `kernel`, if given, must agree."""
+
+    kernel: tuple[int, ...] = ()
+    group: int = 1
+
+    def validate(self) -> None:
+        check_positive(self, "group")
+        if rank := len(self.kernel or self.strides or self.dilations or self.pads_begin):
+            self._window(self.kernel or (1,) * rank)
+
+    def _operands(self, ctx: Context, x: TensorType, w: TensorType) -> tuple[Any, Any, Window | None]:
+        rank = len(self.kernel) + 2 if self.kernel else len(dims_from_rank(x if w._dims is None else w, 3))
+        dims, weights = ctx.dims(x, rank), ctx.dims(w, rank, "the weights")
+        if self.kernel:
+            ctx.same_dims(self.kernel, weights[2:], "kernel and the weights")
+        kernel: Any = self.kernel or [size.value for size in weights[2:]]
+        return dims, weights, None if None in kernel else self._window(kernel)
+
+    def _output(self, ctx: Context, x: TensorType, w: TensorType, bias: TensorType | None) -> list[Dim]:
+        dims, weights, window = self._operands(ctx, x, w)
+        ctx.same(dims[1], weights[1] * self.group, "the channels of the input and of the weights")
+        ctx.require(divisible(weights[0], self.group), "the filters must divide into the groups")
+        if bias is not None:
+            ctx.same(weights[0], ctx.dims(bias, 1, "the bias")[0], "the numbers of filters and of biases")
+        if window is None:
+            return [dims[0], weights[0], *unknown_dims(ctx, len(dims) - 2, "the kernel's size is not static")]
+        return [dims[0], weights[0], *window._fit(ctx, dims[2:])]
+
+    def _convolve(self, x: Array, w: Array, bias: Array | None = None) -> Array:
+        axes = self._window(w.shape[2:])._axes(x.shape[2:])
+        sizes = [axis.outputs for axis in axes]
+        filters = w.reshape(self.group, len(w) // self.group, math.prod(w.shape[1:]))
+        result = np.empty((len(x), self.group, filters.shape[1], math.prod(sizes)), x.dtype)
+        pointwise = all(axis[2:] == (1, 1, axis.dilation, 0, 0) for axis in axes)
+        if not pointwise:
+            patches = np.zeros((x.shape[1], *w.shape[2:], *sizes), x.dtype)
+            positions = list(_positions(axes))
+        for sample, out in zip(x, result):
+            if not pointwise:
+                for tap, outputs, inputs in positions:
+                    patches[:, *tap, *outputs] = sample[:, *inputs]
+            columns = (sample if pointwise else patches).reshape(self.group, filters.shape[2], out.shape[2])
+            np.matmul(filters, columns, out=out)
+        result = result.reshape(len(x), len(w), *sizes)
+        if bias is not None:
+            result += along(bias, 1, x.ndim)
+        return result
+
+    def macs(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
+        return outputs[0].size * product(inputs[1].dims[1:])
+
+
+class Conv(Convolution):
+    """Convolves `[batch, channels, *spatial]` with weights `[filters, channels/group, *kernel]`."""
+
+    def infer(self, ctx: Context, x: TensorType, w: TensorType, bias: TensorType | None = None) -> TensorType:
+        return x.like(self._output(ctx, x, w, bias), ctx.same_dtype(x, w, bias))
+
+    def compute(self, x: Array, w: Array, bias: Array | None = None) -> Array:
+        return like(self._convolve(wide(x), wide(w), None if bias is None else wide(bias)), x)
+
+
+class ConvTranspose(Convolution):
+    """The transpose of Conv, with weights `[channels, filters/group, *kernel]`."""
+
+    output_padding: tuple[int, ...] = ()
+    output_shape: tuple[int, ...] = ()
+
+    def _geometry(self, window: Window, sizes: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+        """The output sizes, and how much is cut from the beginning of each axis."""
+        extra = self.output_padding or (0,) * window.rank
+        if len(extra) != window.rank or 0 < len(self.output_shape) < window.rank or min(extra) < 0:
+            raise InvalidAttributeError(f"output_padding and output_shape must have {window.rank} sizes")
+        spread = [k + more - stride for k, more, stride in zip(window.extents, extra, window.strides)]
+        full = [size * stride + more for size, stride, more in zip(sizes, window.strides, spread)]
+        if self.output_shape:
+            outputs = list(self.output_shape[-window.rank :])
+        elif window._is_same:  # as in ONNX Runtime, auto-pad never makes the output longer
+            outputs = [size - max(more, 0) for size, more in zip(full, spread)]
+        else:
+            cut = zip(full, window.pads_begin, window.pads_end)
+            return [size - before - after for size, before, after in cut], list(window.pads_begin)
+        odd_first = window.auto_pad is not PadType.SAME_UPPER
+        return outputs, [(size - wanted + odd_first) // 2 for size, wanted in zip(full, outputs)]
+
+    def infer(self, ctx: Context, x: TensorType, w: TensorType, bias: TensorType | None = None) -> TensorType:
+        dims, weights, window = self._operands(ctx, x, w)
+        ctx.same(dims[1], weights[0], "the channels of the input and of the weights")
+        if window is None:
+            sizes = unknown_dims(ctx, len(dims) - 2, "the kernel's size is not static")
+        else:
+            sizes = self._geometry(window, dims[2:])[0]
+        for size, output in zip(dims[2:], sizes):
+            ctx.require(at_least(size, 1) & at_least(output, 1), f"size {size} gives an output size of {output}")
+        return x.like([dims[0], weights[1] * self.group, *sizes], ctx.same_dtype(x, w, bias))
+
+    def compute(self, x: Array, w: Array, bias: Array | None = None) -> Array:
+        window = self._window(w.shape[2:])
+        sizes, cuts = self._geometry(window, x.shape[2:])
+        before = [max(cut, 0) for cut in cuts]
+        axes = list(map(Axis, sizes, x.shape[2:], window.kernel, window.strides, window.dilations, before, before))
+        depth, count = len(w) // self.group, w.shape[1] * self.group
+        filters = wide(w).reshape(self.group, depth, math.prod(w.shape[1:])).swapaxes(1, 2)
+        patches = filters @ wide(x).reshape(len(x), self.group, depth, math.prod(x.shape[2:]))
+        patches = patches.reshape(len(x), count, *window.kernel, *x.shape[2:])
+        result = np.zeros((len(x), count, *sizes), patches.dtype)
+        for tap, sources, targets in _positions(axes):
+            result[:, :, *targets] += patches[:, :, *tap, *sources]
+        if bias is not None:
+            result += along(wide(bias), 1, x.ndim)
+        return like(result, x)
+
+    def macs(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
+        return inputs[0].size * product(inputs[1].dims[1:])

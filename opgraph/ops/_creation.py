@@ -1,0 +1,121 @@
+"""Ops that make tensors from shapes and numbers."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..dims import Dim, at_least
+from ..dims._dim import wrap
+from ..graph import Context, Op
+from ..types import Array, ElementType, Tensor, TensorType
+from ..types._value_types import tensor_type
+from ._elementwise import as_ratio
+from ._numeric import like, wide
+from ._spans import with_span
+
+
+def _held(dims: Any) -> tuple[Any, ...]:
+    return tuple(dim if dim.value is None else dim.value for dim in dims)
+
+
+class Shape(Op):
+    """The dims from `start` to `end`."""
+
+    start: int = 0
+    end: int | None = None
+
+    def infer(self, ctx: Context, x: TensorType) -> TensorType:
+        if x._dims is None:
+            return tensor_type(ElementType.INT64, [ctx.unknown("the input has unknown rank")])
+        dims = x.dims[self.start : self.end]
+        return tensor_type(ElementType.INT64, [len(dims)], _held(map(ctx._facts.simplify, dims)))
+
+    def compute(self, x: Array) -> Array:
+        return np.array(x.shape[self.start : self.end], np.int64)
+
+
+class Size(Op):
+    """The number of elements."""
+
+    def infer(self, ctx: Context, x: TensorType) -> TensorType:
+        known = x._dims is not None and (x.size.value or 0) < 2**63
+        return tensor_type(ElementType.INT64, [], _held([x.size]) if known else None)
+
+    def compute(self, x: Array) -> Array:
+        return np.array(x.size, np.int64)
+
+
+class ConstantOfShape(Op):
+    """A tensor filled with one value; by default, float32 zero."""
+
+    value: Tensor | None = None
+
+    def infer(self, ctx: Context, shape: TensorType) -> TensorType:
+        ctx.require(self.value is None or self.value.size == 1, "value must have one element")
+        dtype = self.value.dtype if self.value else ElementType.FLOAT32
+        return tensor_type(dtype, None if shape._static is None else ctx.sizes(shape, "the shape"))
+
+    def compute(self, shape: Array) -> Array:
+        return np.full(shape.ravel().tolist(), self.value.numpy().reshape(()) if self.value else np.float32(0))
+
+
+class Range(Op):
+    """From `start` up to `limit`, in steps of `delta`."""
+
+    stash_type: ElementType = ElementType.FLOAT32
+
+    def infer(self, ctx: Context, start: TensorType, limit: TensorType, delta: TensorType) -> TensorType:
+        dtype = ctx.same_dtype(start, limit, delta)
+        items = [x._contents[0] if x._contents else None for x in (start, limit, delta)]
+        ctx.require(items[2] != 0, "delta must not be 0")
+        if dtype.is_float and all(type(item) is float and math.isfinite(item) for item in items):
+            return tensor_type(dtype, [_count(*items)])
+        dims = [_whole(item, dtype) for item in items]
+        first, end, step = dims
+        if first is None or end is None or step is None:
+            return tensor_type(dtype, [ctx.data_size("range")])
+        if ctx.decide(at_least(step, 1)):
+            count = ctx.maximum((end - first + step - 1) // step, 0)
+            span = first, first + (count - 1) * step
+        elif ctx.decide(at_least(-1, step)):
+            count = ctx.maximum((first - end - step - 1) // -step, 0)
+            span = first + (count - 1) * step, first
+        else:
+            return tensor_type(dtype, [ctx.data_size("range")])
+        return with_span(tensor_type(dtype, [count]), span if dtype.is_integer else None)
+
+    def compute(self, start: Array, limit: Array, delta: Array) -> Array:
+        first, end, step = (wide(x).reshape(()) for x in (start, limit, delta))
+        return like(first + np.arange(_count(first.item(), end.item(), step.item()), dtype=first.dtype) * step, start)
+
+    def _trace(self, ctx: Context, *inputs: TensorType) -> Any:
+        first, step = (x._contents[0] if x._contents else None for x in inputs[::2])
+        if first is None or step is None or not inputs[0].dtype.is_integer:
+            return None
+        count = int(self.infer(ctx, *inputs).size)
+        return np.fromiter((first + at * step for at in range(count)), object, count)
+
+
+def _count(first: Any, end: Any, step: Any) -> int:
+    return max(-((first - end) // step) if isinstance(step, int) else math.ceil((end - first) / step), 0)
+
+
+def _whole(item: Any, dtype: ElementType) -> Dim | None:
+    if item is None or not dtype.is_float:
+        return None if item is None else wrap(item)
+    ratio = as_ratio(item)
+    return ratio.top if ratio is not None and ratio.bottom == 1 and not ratio.rounded else None
+
+
+class EyeLike(Op):
+    """Ones on diagonal `k` of a matrix shaped as the input."""
+
+    dtype: ElementType | None = None
+    k: int = 0
+
+    def infer(self, ctx: Context, x: TensorType) -> TensorType:
+        return x.like(ctx.dims(x, 2), self.dtype)
+
+    def compute(self, x: Array) -> Array:
+        return np.eye(x.shape[0], x.shape[1], self.k, self.dtype.numpy if self.dtype else x.dtype)

@@ -1,0 +1,101 @@
+"""What unary and broadcasting ops have in common."""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ..dims import Condition
+from ..dims._conditions import FALSE, TRUE
+from ..dims._dim import wrap
+from ..dims._ratio import Ratio, exact_ratio
+from ..graph import Context, Op
+from ..graph._op import MANY
+from ..types import Array, ElementType, TensorType
+from ._numeric import like, wide
+
+
+def as_ratio(x: Any) -> Ratio | None:
+    return x if isinstance(x, Ratio) else exact_ratio(x)
+
+
+def as_condition(x: Any) -> Condition:
+    return x if isinstance(x, Condition) else TRUE if x else FALSE
+
+
+class Elementwise(Op):
+    """An op that works element by element. The `_on_*` methods say what it does to symbolic elements."""
+
+    _function: ClassVar[Callable[..., Any]]
+
+    def _on_dims(self, ctx: Context, *dims: Any, **_: Any) -> Any:
+        return None
+
+    def _on_ratios(self, ctx: Context, *ratios: Any, **_: Any) -> Any:
+        return None
+
+    def _on_conditions(self, *conditions: Any, **_: Any) -> Any:
+        return None
+
+    def _on_floats(self, ctx: Context, dtype: ElementType, items: tuple[Any, ...]) -> Any:
+        ratios = list(map(as_ratio, items))
+        return None if None in ratios else self._on_ratios(ctx, *ratios)
+
+    def _trace(self, ctx: Context, *inputs: TensorType) -> Any:
+        def element(*items: Any) -> Any:
+            if any(item is None for item in items):
+                return None
+            if all(type(item) in (int, bool, float) for item in items):
+                with np.errstate(all="ignore"):
+                    return np.asarray(self.compute(*(np.array(i, x.dtype.numpy) for i, x in zip(items, inputs)))).item()
+            if dtype is ElementType.BOOL:
+                return self._on_conditions(*map(as_condition, items))
+            if dtype in (ElementType.INT64, ElementType.INT32):
+                return self._on_dims(ctx, *map(wrap, items))
+            return self._on_floats(ctx, dtype, items) if dtype.is_float else None
+
+        if any(x is None or x.dtype is not inputs[0].dtype for x in inputs):
+            return None
+        dtype = inputs[0].dtype
+        return map_elements(element, *inputs)
+
+
+def map_elements(function: Callable[..., Any], *inputs: TensorType) -> Array:
+    arrays = np.broadcast_arrays(*(x._objects() for x in inputs))
+    results = map(function, *(array.flat for array in arrays))
+    return np.fromiter(results, object, arrays[0].size).reshape(arrays[0].shape)
+
+
+class Unary(Elementwise):
+    def infer(self, ctx: Context, x: TensorType) -> TensorType:
+        return x.like(dtype=self.output_dtypes[0] or None)
+
+    def _apply(self, x: Array) -> Array:
+        return type(self)._function(x)
+
+    def compute(self, x: Array) -> Array:
+        result = self._apply(wide(x))
+        return result if self.output_dtypes[0] else like(result, x)
+
+
+class Binary(Elementwise):
+    def infer(self, ctx: Context, a: TensorType, b: TensorType) -> TensorType:
+        dtype = ctx.same_dtype(a, b)
+        return a.like(ctx.broadcast(a.dims, b.dims), self.output_dtypes[0] or dtype)
+
+    def compute(self, a: Array, b: Array) -> Array:
+        return type(self)._function(a, b)
+
+
+class Variadic(Elementwise):
+    def infer(self, ctx: Context, first: TensorType, *others: TensorType) -> TensorType:
+        if not others:
+            return first
+        return first.like(ctx.broadcast(first.dims, *(x.dims for x in others)), ctx.same_dtype(first, *others))
+
+    def compute(self, *inputs: Array) -> Array:
+        return reduce(type(self)._function, inputs)
+
+
+ONE_OR_MORE = (1, MANY)

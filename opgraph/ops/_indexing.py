@@ -1,0 +1,205 @@
+"""Gathers and scatters."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..dims import at_least
+from ..dims._dim import product
+from ..errors import ShapeError
+from ..graph import Context, Op
+from ..types import Array, TensorType
+from ..types._shape import UnknownRankError
+from ._checks import check_choice, dims_from_rank
+from ._numeric import along
+from ._spans import require_within, span_of
+
+_REDUCTIONS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+
+
+class Gather(Op):
+    """numpy's `take`."""
+
+    _moved_inputs = slice(1)
+    axis: int = 0
+
+    def infer(self, ctx: Context, x: TensorType, indices: TensorType) -> TensorType:
+        axis = ctx.axis(self.axis, x.rank)
+        require_within(ctx, indices, span_of(indices), x.dims[axis])
+        return x.like([*x.dims[:axis], *indices.dims, *x.dims[axis + 1 :]])
+
+    def compute(self, x: Array, indices: Array) -> Array:
+        return np.take(x, indices, self.axis)
+
+
+def _check_elements(ctx: Context, x: TensorType, indices: TensorType, axis: int) -> None:
+    if x._dims is not None:
+        axis = ctx.axis(axis, x.rank)
+        for at, (size, used) in enumerate(zip(x.dims, ctx.dims(indices, x.rank, "the indices"))):
+            if at != axis:
+                ctx.require(at_least(size, used), f"on axis {at} the indices have size {used}, the data only {size}")
+        require_within(ctx, indices, span_of(indices), x.dims[axis])
+
+
+def _element_index(indices: Array, axis: int) -> tuple[Array, ...]:
+    rank = indices.ndim
+    return tuple(indices if at == axis % rank else along(np.arange(n), at, rank) for at, n in enumerate(indices.shape))
+
+
+class GatherElements(Op):
+    """numpy's `take_along_axis`, without broadcasting."""
+
+    _moved_inputs = slice(1)
+    axis: int = 0
+
+    def infer(self, ctx: Context, x: TensorType, indices: TensorType) -> TensorType:
+        _check_elements(ctx, x, indices, self.axis)
+        return x.like(indices.dims)
+
+    def compute(self, x: Array, indices: Array) -> Array:
+        return x[_element_index(indices, self.axis)]
+
+
+def _addressed_dims(ctx: Context, x: TensorType, indices: TensorType, skipped: int) -> list[Any]:
+    """The shape of what rows of indices pick from `x`, after its first `skipped` axes."""
+    *rows, width = dims_from_rank(indices, max(skipped, 0) + 1, "the indices")
+    if width.value is None:
+        raise UnknownRankError("the length of an index is not static")
+    if skipped < 0 or skipped + width.value > x.rank:
+        raise ShapeError(f"indices of length {width} do not fit rank {x.rank}")
+    spans = indices._spans if indices._spans and len(indices._spans) == width else [None] * width.value
+    for span, size in zip(spans, x.dims[skipped:]):
+        require_within(ctx, indices, span, size)
+    return [*rows, *x.dims[skipped + width.value :]]
+
+
+class GatherND(Op):
+    """Picks slices by rows of indices."""
+
+    _moved_inputs = slice(1)
+    batch_dims: int = 0
+
+    def infer(self, ctx: Context, x: TensorType, indices: TensorType) -> TensorType:
+        return x.like(_addressed_dims(ctx, x, indices, self.batch_dims))
+
+    def compute(self, x: Array, indices: Array) -> Array:
+        rank = indices.ndim - 1
+        batch = [along(np.arange(size), at, rank) for at, size in enumerate(x.shape[: self.batch_dims])]
+        return x[(*batch, *np.moveaxis(indices, -1, 0))]
+
+
+class _Scatter(Op):
+    reduction: str = "none"
+
+    def validate(self) -> None:
+        check_choice(self, "reduction", "none", *_REDUCTIONS)
+
+    def _scatter(self, x: Array, index: tuple[Array, ...], updates: Array) -> Array:
+        result = x.copy()
+        if self.reduction == "none":
+            result[index] = updates
+        else:
+            _REDUCTIONS[self.reduction].at(result, index, updates)
+        return result
+
+
+class ScatterElements(_Scatter):
+    """Writes where GatherElements reads."""
+
+    axis: int = 0
+
+    def infer(self, ctx: Context, x: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
+        if indices._dims is not None and updates._dims is not None:
+            _check_elements(ctx, x, indices, self.axis)
+            ctx.same_dims(indices.dims, updates.dims, "indices and updates")
+        return x.like()
+
+    def compute(self, x: Array, indices: Array, updates: Array) -> Array:
+        return self._scatter(x, _element_index(indices, self.axis), updates)
+
+    def _trace(self, ctx: Context, *inputs: TensorType) -> Any:
+        return _scatter_elements(self, *inputs)
+
+
+class ScatterND(_Scatter):
+    """Writes where GatherND reads."""
+
+    def infer(self, ctx: Context, x: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
+        if indices._dims and indices.dims[-1].is_static and updates._dims is not None:
+            ctx.same_dims(_addressed_dims(ctx, x, indices, 0), updates.dims, "the addressed slices and the updates")
+        return x.like()
+
+    def compute(self, x: Array, indices: Array, updates: Array) -> Array:
+        return self._scatter(x, tuple(np.moveaxis(indices, -1, 0)), updates)
+
+    def _trace(self, ctx: Context, *inputs: TensorType) -> Any:
+        return _scatter_elements(self, *inputs)
+
+
+def _scatter_elements(op: _Scatter, x: TensorType, indices: TensorType, updates: TensorType) -> Any:
+    if op.reduction != "none" or indices.values is None or not indices.rank > isinstance(op, ScatterND):
+        return None
+    return op.compute(x._objects(), indices._array(), updates._objects())
+
+
+class OneHot(Op):
+    """`values[1]` at each index along a new axis of size `depth`, `values[0]` elsewhere."""
+
+    output_dtypes = (2,)
+    axis: int = -1
+
+    def infer(self, ctx: Context, indices: TensorType, depth: TensorType, values: TensorType) -> TensorType:
+        axis = ctx.axis(self.axis, indices.rank + 1)
+        if depth.values and math.isfinite(depth.values[0]):
+            size = product([int(depth.values[0])])
+        else:
+            known = depth.dtype.is_integer and depth._contents
+            size = ctx.sizes(depth, "the depth")[0] if known else ctx.data_size("depth")
+        ctx.require(at_least(size, 1), "the depth must be positive")
+        return values.like([*indices.dims[:axis], size, *indices.dims[axis:]])
+
+    def compute(self, indices: Array, depth: Array, values: Array) -> Array:
+        size = int(depth.item())
+        hot = np.expand_dims(indices.astype(np.int64), self.axis)
+        return np.where(hot + size * (hot < 0) == along(np.arange(size), self.axis, hot.ndim), values[1:], values[:1])
+
+
+class ReverseSequence(Op):
+    """Reverses the first `lengths[b]` steps of each batch entry."""
+
+    batch_axis: int = 1
+    time_axis: int = 0
+
+    def infer(self, ctx: Context, x: TensorType, lengths: TensorType) -> TensorType:
+        batch, _ = ctx.axes([self.batch_axis, self.time_axis], x.rank)
+        ctx.same(x.dims[batch], ctx.dims(lengths, 1, "the lengths")[0], "the batch sizes")
+        return x.like()
+
+    def compute(self, x: Array, lengths: Array) -> Array:
+        time = along(np.arange(x.shape[self.time_axis]), self.time_axis, x.ndim)
+        ends = along(lengths, self.batch_axis, x.ndim)
+        index = np.where(time < ends, ends - 1 - time, time)
+        return np.take_along_axis(x, np.broadcast_to(index, x.shape), self.time_axis)
+
+
+class TensorScatter(Op):
+    """Writes `update` into a cache along `axis`, from each batch entry's own position."""
+
+    axis: int = -2
+    mode: str = "linear"
+
+    def infer(self, ctx: Context, cache: TensorType, update: TensorType, at: TensorType | None = None) -> TensorType:
+        axis = ctx.axis(self.axis, cache.rank)
+        added = ctx.dims(update, cache.rank, "the update")[axis]
+        ctx.require(at_least(cache.dims[axis], added), "the update must fit the cache")
+        return cache.like()
+
+    def compute(self, cache: Array, update: Array, at: Array | None = None) -> Array:
+        index = along(np.arange(update.shape[self.axis]), self.axis, cache.ndim)
+        index = index + (0 if at is None else along(at, 0, cache.ndim))
+        if self.mode == "circular":
+            index %= cache.shape[self.axis]
+        result = cache.copy()
+        np.put_along_axis(result, np.broadcast_to(index, update.shape), update, self.axis)
+        return result

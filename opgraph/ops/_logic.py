@@ -1,0 +1,179 @@
+"""Comparisons, boolean and bitwise ops, and selection."""
+
+from typing import Any
+
+import numpy as np
+
+from ..dims import Condition, Dim, at_least, equal
+from ..dims._dim import wrap
+from ..dims._ratio import Ratio
+from ..graph import Context, Op
+from ..types import Array, ElementType, TensorType
+from ._arithmetic import select
+from ._checks import check_choice
+from ._elementwise import Binary, Unary, map_elements
+
+
+class _Comparison(Binary):
+    output_dtypes = (ElementType.BOOL,)
+
+    def _on_ratios(self, ctx: Context, a: Ratio, b: Ratio) -> Any:
+        return None if a.rounded or b.rounded else self._on_dims(ctx, a.top * b.bottom, b.top * a.bottom)
+
+
+class Equal(_Comparison):
+    """`a == b`."""
+
+    _function = np.equal
+
+    def _on_dims(self, ctx: Context, a: Dim, b: Dim) -> Condition:
+        return equal(a, b)
+
+
+class Less(_Comparison):
+    """`a < b`."""
+
+    _function = np.less
+
+    def _on_dims(self, ctx: Context, a: Dim, b: Dim) -> Condition:
+        return at_least(b, a + 1)
+
+
+class LessOrEqual(_Comparison):
+    """`a <= b`."""
+
+    _function = np.less_equal
+
+    def _on_dims(self, ctx: Context, a: Dim, b: Dim) -> Condition:
+        return at_least(b, a)
+
+
+class Greater(_Comparison):
+    """`a > b`."""
+
+    _function = np.greater
+
+    def _on_dims(self, ctx: Context, a: Dim, b: Dim) -> Condition:
+        return at_least(a, b + 1)
+
+
+class GreaterOrEqual(_Comparison):
+    """`a >= b`."""
+
+    _function = np.greater_equal
+
+    def _on_dims(self, ctx: Context, a: Dim, b: Dim) -> Condition:
+        return at_least(a, b)
+
+
+class And(Binary):
+    """Logical and."""
+
+    _function = np.logical_and
+
+    def _on_conditions(self, a: Condition, b: Condition) -> Condition:
+        return a & b
+
+
+class Or(Binary):
+    """Logical or."""
+
+    _function = np.logical_or
+
+    def _on_conditions(self, a: Condition, b: Condition) -> Condition:
+        return a | b
+
+
+class Xor(Binary):
+    """Logical exclusive or."""
+
+    _function = np.logical_xor
+
+    def _on_conditions(self, a: Condition, b: Condition) -> Condition:
+        return (a & ~b) | (~a & b)
+
+
+class Not(Unary):
+    """Logical not."""
+
+    _function = np.logical_not
+
+    def _on_conditions(self, x: Condition) -> Condition:
+        return ~x
+
+
+class IsNaN(Unary):
+    """Whether each element is NaN."""
+
+    output_dtypes = (ElementType.BOOL,)
+    _function = np.isnan
+
+
+class IsInf(Unary):
+    """Whether each element is infinite."""
+
+    output_dtypes = (ElementType.BOOL,)
+    detect_negative: bool = True
+    detect_positive: bool = True
+
+    def _apply(self, x: Array) -> Array:
+        return ((x == np.inf) & self.detect_positive) | ((x == -np.inf) & self.detect_negative)
+
+
+class BitwiseAnd(Binary):
+    """`a & b`."""
+
+    _function = np.bitwise_and
+
+
+class BitwiseOr(Binary):
+    """`a | b`."""
+
+    _function = np.bitwise_or
+
+
+class BitwiseXor(Binary):
+    """`a ^ b`."""
+
+    _function = np.bitwise_xor
+
+
+class BitwiseNot(Unary):
+    """`~x`."""
+
+    _function = np.invert
+
+
+class BitShift(Binary):
+    """`a << b` or `a >> b`, as `direction` is `"LEFT"` or `"RIGHT"`."""
+
+    direction: str
+
+    def validate(self) -> None:
+        check_choice(self, "direction", "LEFT", "RIGHT")
+
+    def compute(self, a: Array, b: Array) -> Array:
+        return a << b if self.direction == "LEFT" else a >> b
+
+
+class Where(Op):
+    """`a` where the condition holds, `b` elsewhere."""
+
+    output_dtypes = (1,)
+
+    def infer(self, ctx: Context, condition: TensorType, a: TensorType, b: TensorType) -> TensorType:
+        return a.like(ctx.broadcast(condition.dims, a.dims, b.dims), ctx.same_dtype(a, b))
+
+    def compute(self, condition: Array, a: Array, b: Array) -> Array:
+        return np.where(condition, a, b)
+
+    def _trace(self, ctx: Context, *inputs: TensorType) -> Array:
+        def element(condition: Any, a: Any, b: Any) -> Any:
+            answer = ctx.decide(condition) if isinstance(condition, Condition) else condition
+            if answer is not None:
+                return a if answer else b
+            if condition is None or a is None or b is None or not inputs[1].dtype.is_integer:
+                return None
+            return select(ctx, condition, wrap(a), wrap(b))
+
+        return map_elements(element, *inputs)

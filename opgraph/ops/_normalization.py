@@ -1,0 +1,189 @@
+"""Normalisations."""
+
+import numpy as np
+
+from ..dims import divisible
+from ..graph import Context, Op
+from ..types import Array, ElementType, TensorType
+from ._checks import check_choice, check_positive, dims_from_rank
+from ._numeric import along, like, wide
+
+
+def _check_channels(ctx: Context, x: TensorType, *vectors: TensorType) -> None:
+    channels = dims_from_rank(x, 2)[1]
+    for vector in vectors:
+        if vector._dims:
+            ctx.same(channels, vector.dims[0], "the channels of the input and of its parameters")
+
+
+def _per_channel(vector: Array, x: Array) -> Array:
+    # Before opset 9, BatchNormalization could have a parameter for each position too.
+    return along(wide(vector), 1, x.ndim) if vector.ndim == 1 and x.ndim > 1 else wide(vector)
+
+
+def _mean(x: Array, axes: tuple[int, ...]) -> Array:
+    sums = x.sum(axes, keepdims=True)
+    return sums / (x.size // max(sums.size, 1))
+
+
+def standardise(x: Array, axes: tuple[int, ...], epsilon: float) -> tuple[Array, Array, Array]:
+    """`x` with zero mean and unit variance over some axes, the mean, and the inverse of the deviation."""
+    mean = _mean(x, axes)
+    centred = x - mean
+    inverse = 1 / np.sqrt(_mean(centred * centred, axes) + epsilon)
+    centred *= inverse
+    return centred, mean, inverse
+
+
+class BatchNormalization(Op):
+    """Normalises each channel by given statistics; in `training_mode`, by the batch's own, and updates them."""
+
+    outputs = (1, 5)
+    output_dtypes = (0, 3)
+    epsilon: float = 1e-5
+    momentum: float = 0.9
+    training_mode: bool = False
+
+    def infer(
+        self, ctx: Context, x: TensorType, scale: TensorType, bias: TensorType, mean: TensorType, variance: TensorType
+    ) -> list[TensorType]:
+        if x.rank > 1:
+            _check_channels(ctx, x, scale, bias, mean, variance)
+        return [x.like(), *[mean.like()] * 4]
+
+    def compute(self, x: Array, scale: Array, bias: Array, mean: Array, variance: Array) -> tuple[Array, ...]:
+        data, updated = wide(x), ()
+        if self.training_mode:
+            axes = (0, *range(2, x.ndim))
+            batch = data.mean(axes), data.var(axes)
+            running = (old * self.momentum + new * (1 - self.momentum) for old, new in zip((mean, variance), batch))
+            updated = tuple(like(part, mean) for part in (*running, *batch))  # type: ignore[assignment]
+            mean, variance = batch
+        factor = _per_channel(scale, x) / np.sqrt(_per_channel(variance, x) + self.epsilon)
+        result = data * factor
+        result += _per_channel(bias, x) - _per_channel(mean, x) * factor
+        return like(result, x), *updated
+
+
+class InstanceNormalization(Op):
+    """Normalises each channel of each sample."""
+
+    epsilon: float = 1e-5
+
+    def infer(self, ctx: Context, x: TensorType, scale: TensorType, bias: TensorType) -> TensorType:
+        _check_channels(ctx, x, scale, bias)
+        return x.like()
+
+    def compute(self, x: Array, scale: Array, bias: Array) -> Array:
+        result = standardise(wide(x), tuple(range(2, x.ndim)), self.epsilon)[0]
+        return like(result * _per_channel(scale, x) + _per_channel(bias, x), x)
+
+
+class GroupNormalization(Op):
+    """Normalises groups of channels. Scale and bias are per channel or, as in opset 18, per group."""
+
+    num_groups: int
+    epsilon: float = 1e-5
+    stash_type: ElementType = ElementType.FLOAT32
+
+    def validate(self) -> None:
+        check_positive(self, "num_groups")
+
+    def infer(self, ctx: Context, x: TensorType, scale: TensorType, bias: TensorType) -> TensorType:
+        channels = dims_from_rank(x, 2)[1]
+        ctx.require(divisible(channels, self.num_groups), f"cannot split {channels} channels into {self.num_groups}")
+        return x.like()
+
+    def compute(self, x: Array, scale: Array, bias: Array) -> Array:
+        groups = wide(x).reshape(x.shape[0], self.num_groups, x.shape[1] // self.num_groups, *x.shape[2:])
+        result = standardise(groups, tuple(range(2, groups.ndim)), self.epsilon)[0].reshape(x.shape)
+        scale, bias = (_per_channel(np.repeat(vector, x.shape[1] // vector.size), x) for vector in (scale, bias))
+        return like(result * scale + bias, x)
+
+
+class _OverLastAxes(Op):
+    axis: int = -1
+    epsilon: float = 1e-5
+    stash_type: ElementType = ElementType.FLOAT32
+
+    def _check(self, ctx: Context, x: TensorType, *parameters: TensorType | None) -> int:
+        for parameter in parameters:
+            if parameter is not None and parameter._dims is not None:
+                ctx.broadcast_to(parameter.dims, x.dims, "the scale and bias")
+        return ctx.axis(self.axis, x.rank)
+
+    def _axes(self, x: Array) -> tuple[int, ...]:
+        return tuple(range(x.ndim))[self.axis :]
+
+
+class LayerNormalization(_OverLastAxes):
+    """Normalises over the axes from `axis` on. Also gives the mean and the inverse of the deviation."""
+
+    outputs = (1, 3)
+
+    def infer(self, ctx: Context, x: TensorType, scale: TensorType, bias: TensorType | None = None) -> list[TensorType]:
+        dims = None
+        if x._dims is not None:
+            axis = self._check(ctx, x, scale, bias)
+            dims = [dim if at < axis else 1 for at, dim in enumerate(x.dims)]
+        return [x.like(), *[x.like(dims, self.stash_type)] * 2]
+
+    def compute(self, x: Array, scale: Array, bias: Array | None = None) -> tuple[Array, ...]:
+        result, *statistics = standardise(wide(x), self._axes(x), self.epsilon)
+        result *= wide(scale)
+        if bias is not None:
+            result += wide(bias)
+        return like(result, x), *(part.astype(self.stash_type.numpy) for part in statistics)
+
+
+class RMSNormalization(_OverLastAxes):
+    """Divides by the root mean square over the axes from `axis` on."""
+
+    output_dtypes = (1,)
+
+    def infer(self, ctx: Context, x: TensorType, scale: TensorType) -> TensorType:
+        self._check(ctx, x, scale)
+        return x.like(dtype=scale.dtype)
+
+    def compute(self, x: Array, scale: Array) -> Array:
+        data = wide(x)
+        return like(data / np.sqrt(_mean(data * data, self._axes(x)) + self.epsilon) * wide(scale), scale)
+
+
+class LpNormalization(Op):
+    """Divides by the 1-norm or 2-norm along an axis."""
+
+    axis: int = -1
+    p: int = 2
+
+    def validate(self) -> None:
+        check_choice(self, "p", 1, 2)
+
+    def infer(self, ctx: Context, x: TensorType) -> TensorType:
+        ctx.axis(self.axis, x.rank)
+        return x.like()
+
+    def compute(self, x: Array) -> Array:
+        norm = np.linalg.norm(wide(x), self.p, self.axis, keepdims=True)
+        return like(np.where(norm == 0, 0, wide(x) / norm), x)
+
+
+class LRN(Op):
+    """Divides by a power of the sum of squares over `size` neighbouring channels."""
+
+    size: int
+    alpha: float = 1e-4
+    beta: float = 0.75
+    bias: float = 1.0
+
+    def validate(self) -> None:
+        check_positive(self, "size")
+
+    def infer(self, ctx: Context, x: TensorType) -> TensorType:
+        return x.like(dims_from_rank(x, 2))
+
+    def compute(self, x: Array) -> Array:
+        pads = [(0, 0), ((self.size - 1) // 2, self.size // 2), *[(0, 0)] * (x.ndim - 2)]
+        squares = np.pad(np.square(wide(x)), pads)
+        sums = sum(squares[:, at : at + x.shape[1]] for at in range(self.size))
+        return like(wide(x) / (self.bias + self.alpha / self.size * sums) ** self.beta, x)

@@ -1,0 +1,129 @@
+"""Matrix products."""
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..dims import Dim
+from ..dims._dim import product
+from ..errors import InvalidAttributeError, ShapeError
+from ..graph import Context, Op
+from ..types import Array, TensorType
+from ._checks import dims_from_rank
+from ._numeric import like, wide
+
+
+def matmul_dims(ctx: Context, a: Sequence[Dim], b: Sequence[Dim]) -> tuple[Dim, ...]:
+    if not a or not b:
+        raise ShapeError("the operands must have rank 1 or more, found a scalar")
+    ctx.same(a[-1], b[-min(len(b), 2)], "the inner sizes")
+    return (*ctx.broadcast(a[:-2], b[:-2]), *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
+
+
+def matmul(a: Array, b: Array) -> Array:
+    if a.ndim > 2 and b.ndim == 2 and a.size:  # one BLAS call, not one per batch entry
+        return (a.reshape(-1, a.shape[-1]) @ b).reshape(*a.shape[:-1], b.shape[1])
+    return a @ b
+
+
+class MatMul(Op):
+    """numpy's `matmul`."""
+
+    def infer(self, ctx: Context, a: TensorType, b: TensorType) -> TensorType:
+        return a.like(matmul_dims(ctx, a.dims, b.dims), ctx.same_dtype(a, b))
+
+    def compute(self, a: Array, b: Array) -> Array:
+        return like(matmul(wide(a), wide(b)), a)
+
+    def macs(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
+        return outputs[0].size * inputs[0].dims[-1]
+
+
+class Gemm(Op):
+    """`alpha * a @ b + beta * c` on matrices, each of which may be transposed first."""
+
+    alpha: float = 1.0
+    beta: float = 1.0
+    trans_a: bool = False
+    trans_b: bool = False
+
+    def infer(self, ctx: Context, a: TensorType, b: TensorType, c: TensorType | None = None) -> TensorType:
+        left = ctx.dims(a, 2, "A")[:: -1 if self.trans_a else 1]
+        right = ctx.dims(b, 2, "B")[:: -1 if self.trans_b else 1]
+        dims = matmul_dims(ctx, left, right)
+        if c is not None and c._dims is not None:
+            ctx.broadcast_to(c.dims, dims, "C")
+        return a.like(dims, ctx.same_dtype(a, b, c))
+
+    def compute(self, a: Array, b: Array, c: Array | None = None) -> Array:
+        result = wide(a.T if self.trans_a else a) @ wide(b.T if self.trans_b else b)
+        if self.alpha != 1:
+            result = result * self.alpha
+        if c is not None and self.beta != 0:
+            result = result + (wide(c) if self.beta == 1 else wide(c) * self.beta)
+        return like(result, a)
+
+    def macs(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
+        return outputs[0].size * inputs[0].dims[not self.trans_a]
+
+
+class Einsum(Op):
+    """numpy's `einsum`."""
+
+    equation: str
+
+    @cached_property
+    def _sides(self) -> tuple[list[str], str]:
+        """The input terms and the output term, with `.` for an ellipsis."""
+        term = r"[a-zA-Z]*(?:\.\.\.[a-zA-Z]*)?"
+        text = self.equation.replace(" ", "")
+        if not re.fullmatch(rf"{term}(?:,{term})*(?:->{term})?", text):
+            raise InvalidAttributeError(f"cannot read the equation {self.equation!r}")
+        left, arrow, right = text.replace("...", ".").partition("->")
+        if not arrow:
+            right = "." + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1))
+        if len(set(right)) != len(right) or not set(right) <= {*left, "."}:
+            raise InvalidAttributeError(f"the output of {self.equation!r} must have distinct letters from its inputs")
+        return left.split(","), right
+
+    def _sizes(self, ctx: Context | None, inputs: Sequence[TensorType]) -> dict[str, tuple[Dim, ...]]:
+        terms = self._sides[0]
+        if len(terms) != len(inputs):
+            raise ShapeError(f"the equation has {len(terms)} operands, found {len(inputs)}")
+        sizes: dict[str, tuple[Dim, ...]] = {".": ()}
+        for term, x in zip(terms, inputs):
+            spare = x.rank - len(term.replace(".", ""))
+            if spare < 0 or (spare and "." not in term):
+                raise ShapeError(f"the term {term.replace('.', '...')!r} does not fit rank {x.rank}")
+            at = 0
+            for letter in term:
+                dims = x.dims[at : (at := at + (spare if letter == "." else 1))]
+                known = sizes.get(letter, dims)
+                sizes[letter] = ctx.broadcast(known, dims) if ctx else max(known, dims, key=lambda d: product(d) != 1)
+        return sizes
+
+    def infer(self, ctx: Context, first: TensorType, *others: TensorType) -> TensorType:
+        sizes = self._sizes(ctx, [first, *others])
+        return first.like([d for letter in self._sides[1] for d in sizes[letter]], ctx.same_dtype(first, *others))
+
+    def compute(self, *inputs: Array) -> Array:
+        equation = self.equation.replace(" ", "")
+        return like(np.einsum(equation, *map(wide, inputs), optimize=len(inputs) > 1), inputs[0])
+
+    def macs(self, inputs: Sequence[TensorType], outputs: Sequence[Any]) -> Dim | None:
+        return product(map(product, self._sizes(None, inputs).values())) if len(inputs) == 2 else None
+
+
+class Det(Op):
+    """Determinants of the matrices in the last two axes."""
+
+    def infer(self, ctx: Context, x: TensorType) -> TensorType:
+        *batch, rows, columns = dims_from_rank(x, 2)
+        ctx.same(rows, columns, "rows and columns")
+        return x.like(batch)
+
+    def compute(self, x: Array) -> Array:
+        return like(np.linalg.det(wide(x)), x)

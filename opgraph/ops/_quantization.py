@@ -1,0 +1,173 @@
+"""Quantisation, and products of quantised tensors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..dims import Dim
+from ..dims._dim import product
+from ..graph import Context, Op
+from ..types import Array, ElementType, TensorType
+from ._casts import cast
+from ._convolution import Convolution
+from ._numeric import along, finite_range, wide
+from ._products import MatMul, matmul, matmul_dims
+
+_Maybe = TensorType | None
+
+
+def _rounded(x: Array, zero: Array | int, dtype: Any) -> Array:
+    shifted = np.rint(x).astype(np.float64) + np.asarray(zero).astype(np.float64)
+    return np.clip(shifted, *finite_range(dtype)).astype(np.int64).astype(dtype)
+
+
+class _Linear(Op):
+    axis: int = 1
+    block_size: int = 0
+    output_dtype: ElementType | None = None
+
+    def _spread(self, parameter: Array, x: Array) -> Array:
+        """A scale or zero point, per tensor, per axis or per block, shaped to broadcast against `x`."""
+        if parameter.size == 1:
+            return parameter.reshape(())
+        if not self.block_size:
+            return along(parameter, self.axis, x.ndim)
+        return parameter.take(np.arange(x.shape[self.axis]) // self.block_size, self.axis)
+
+
+class QuantizeLinear(_Linear):
+    """`round(x / scale) + zero_point`, saturated to the zero point's type."""
+
+    saturate: bool = True
+    precision: ElementType | None = None
+
+    def infer(self, ctx: Context, x: TensorType, scale: TensorType, zero_point: _Maybe = None) -> TensorType:
+        return x.like(dtype=zero_point.dtype if zero_point else self.output_dtype or ElementType.UINT8)
+
+    def compute(self, x: Array, scale: Array, zero_point: Array | None = None) -> Array:
+        to = (self.output_dtype or ElementType.UINT8) if zero_point is None else ElementType(zero_point.dtype)
+        working = self.precision.numpy if self.precision else np.float32 if scale.itemsize < 2 else scale.dtype
+        scaled = wide(x.astype(working) / self._spread(scale, x).astype(working))
+        zero = 0 if zero_point is None else self._spread(zero_point, x).astype(np.float32)
+        if to.is_integer:
+            return _rounded(scaled, zero, to.numpy)
+        return cast(np.asarray(scaled + zero if np.any(zero) else scaled), to, self.saturate)
+
+
+class DequantizeLinear(_Linear):
+    """`(x - zero_point) * scale`."""
+
+    def infer(self, ctx: Context, x: TensorType, scale: TensorType, zero_point: _Maybe = None) -> TensorType:
+        return x.like(dtype=self.output_dtype or scale.dtype)
+
+    def compute(self, x: Array, scale: Array, zero_point: Array | None = None) -> Array:
+        centred = x.astype(np.float32)
+        if zero_point is not None:
+            centred = centred - self._spread(zero_point, x).astype(np.float32)
+        result = centred * self._spread(wide(scale), x)
+        return result.astype(self.output_dtype.numpy if self.output_dtype else scale.dtype)
+
+
+class DynamicQuantizeLinear(Op):
+    """Quantises to uint8 over the data's own range, widened to hold 0. Also gives the scale and zero point."""
+
+    outputs = (3, 3)
+
+    def infer(self, ctx: Context, x: TensorType) -> list[TensorType]:
+        return [x.like(dtype=ElementType.UINT8), x.like([]), x.like([], ElementType.UINT8)]
+
+    def compute(self, x: Array) -> tuple[Array, ...]:
+        low, high = x.min(initial=0), x.max(initial=0)
+        scale = (high - low) / np.float32(255) if high > low else np.float32(1)
+        zero = _rounded(-low / scale, 0, np.uint8)
+        return _rounded(x / scale, zero, np.uint8), scale, zero
+
+
+def _centred(x: Array, zero: Array | None, axis: int) -> Array:
+    """In float64, whose sums of such products are exact and go through BLAS."""
+    return x.astype(np.float64) - (0 if zero is None else _on_axis(zero, axis, x.ndim).astype(np.float64))
+
+
+def _on_axis(parameter: Array, axis: int, rank: int) -> Array:
+    return parameter.reshape(()) if parameter.size == 1 else along(parameter, axis, rank) if parameter.ndim == 1 else parameter
+
+
+class MatMulInteger(Op):
+    """The int32 product of 8-bit matrices, less their zero points."""
+
+    output_dtypes = (ElementType.INT32,)
+    macs = MatMul.macs
+
+    def infer(self, ctx: Context, a: TensorType, b: TensorType, a_zero: _Maybe = None, b_zero: _Maybe = None) -> Any:
+        return a.like(matmul_dims(ctx, a.dims, b.dims), ElementType.INT32)
+
+    def compute(self, a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None) -> Array:
+        return matmul(_centred(a, a_zero, -2), _centred(b, b_zero, -1)).astype(np.int32)
+
+
+class QLinearMatMul(Op):
+    """MatMul on quantised tensors. Takes each operand with its scale and zero point, then the output's."""
+
+    output_dtypes = (7,)
+    macs = MatMul.macs
+
+    def infer(
+        self,
+        ctx: Context,
+        a: TensorType,
+        a_scale: TensorType,
+        a_zero: TensorType,
+        b: TensorType,
+        b_scale: TensorType,
+        b_zero: TensorType,
+        scale: TensorType,
+        zero: TensorType,
+    ) -> TensorType:
+        return zero.like(matmul_dims(ctx, a.dims, b.dims))
+
+    def compute(self, *inputs: Array) -> Array:
+        a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = inputs
+        factor = _on_axis(wide(a_scale), -2, a.ndim) * _on_axis(wide(b_scale), -1, b.ndim) / wide(scale)
+        return _rounded(matmul(_centred(a, a_zero, -2), _centred(b, b_zero, -1)) * factor, zero, zero.dtype)
+
+
+class ConvInteger(Convolution):
+    """The int32 convolution of 8-bit tensors, less their zero points."""
+
+    output_dtypes = (ElementType.INT32,)
+
+    def infer(self, ctx: Context, x: TensorType, w: TensorType, x_zero: _Maybe = None, w_zero: _Maybe = None) -> Any:
+        return x.like(self._output(ctx, x, w, None), ElementType.INT32)
+
+    def compute(self, x: Array, w: Array, x_zero: Array | None = None, w_zero: Array | None = None) -> Array:
+        return self._convolve(_centred(x, x_zero, 1), _centred(w, w_zero, 0)).astype(np.int32)
+
+
+class QLinearConv(Convolution):
+    """Conv on quantised tensors. Takes each operand with its scale and zero point, the output's, then a bias."""
+
+    output_dtypes = (7,)
+
+    def infer(
+        self,
+        ctx: Context,
+        x: TensorType,
+        x_scale: TensorType,
+        x_zero: TensorType,
+        w: TensorType,
+        w_scale: TensorType,
+        w_zero: TensorType,
+        scale: TensorType,
+        zero: TensorType,
+        bias: _Maybe = None,
+    ) -> TensorType:
+        return zero.like(self._output(ctx, x, w, bias))
+
+    def compute(self, *inputs: Array) -> Array:
+        x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, *bias = inputs
+        sums = self._convolve(_centred(x, x_zero, 1), _centred(w, w_zero, 0), *bias)
+        return _rounded(sums * (x_scale * _on_axis(w_scale, 1, x.ndim) / scale), zero, zero.dtype)
+
+    def macs(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
+        return outputs[0].size * product(inputs[3].dims[1:])

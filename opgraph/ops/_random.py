@@ -1,0 +1,117 @@
+"""Ops whose results are random. No pass folds or merges them."""
+
+from typing import Any
+
+import numpy as np
+
+from ..errors import InvalidAttributeError
+from ..graph import Context, Op
+from ..types import Array, ElementType, TensorType
+from ..types._value_types import tensor_type
+from ._numeric import like
+
+
+def _generator(seed: float | None) -> np.random.RandomState:
+    return np.random.RandomState(None if seed is None else int(seed) % 2**32)
+
+
+class _Random(Op):
+    deterministic = False
+    seed: float | None = None
+    dtype: ElementType | None = None
+
+    def _draw(self, shape: Any) -> Array:
+        raise NotImplementedError
+
+
+class _Normal(_Random):
+    mean: float = 0.0
+    scale: float = 1.0
+
+    def _draw(self, shape: Any) -> Array:
+        return np.asarray(_generator(self.seed).normal(self.mean, self.scale, shape))
+
+
+class _Uniform(_Random):
+    low: float = 0.0
+    high: float = 1.0
+
+    def _draw(self, shape: Any) -> Array:
+        return np.asarray(_generator(self.seed).uniform(self.low, self.high, shape))
+
+
+class _OfShape(_Random):
+    shape: tuple[int, ...]
+
+    def validate(self) -> None:
+        if min(self.shape, default=0) < 0:
+            raise InvalidAttributeError(f"shape must not be negative, found {list(self.shape)}")
+
+    def infer(self, ctx: Context) -> TensorType:
+        return tensor_type(self.dtype or ElementType.FLOAT32, self.shape)
+
+    def compute(self) -> Array:
+        return self._draw(self.shape).astype((self.dtype or ElementType.FLOAT32).numpy)
+
+
+class _Like(_Random):
+    def infer(self, ctx: Context, x: TensorType) -> TensorType:
+        return x.like(dtype=self.dtype)
+
+    def compute(self, x: Array) -> Array:
+        return self._draw(x.shape).astype(self.dtype.numpy if self.dtype else x.dtype)
+
+
+class RandomNormal(_OfShape, _Normal):
+    """Normal samples of a given shape."""
+
+    shape: tuple[int, ...]
+
+
+class RandomUniform(_OfShape, _Uniform):
+    """Uniform samples of a given shape."""
+
+    shape: tuple[int, ...]
+
+
+class RandomNormalLike(_Normal, _Like):
+    """Normal samples shaped as the input."""
+
+
+class RandomUniformLike(_Uniform, _Like):
+    """Uniform samples shaped as the input."""
+
+
+class Multinomial(_Random):
+    """Class indices drawn from rows of log-probabilities."""
+
+    sample_size: int = 1
+
+    def infer(self, ctx: Context, x: TensorType) -> TensorType:
+        ctx.require(self.sample_size > 0, "sample_size must be positive")
+        return x.like([ctx.dims(x, 2)[0], self.sample_size], self.dtype or ElementType.INT32)
+
+    def compute(self, x: Array) -> Array:
+        noise = _generator(self.seed).gumbel(size=(x.shape[0], self.sample_size, x.shape[1]))
+        return (x[:, None] + noise).argmax(-1).astype((self.dtype or ElementType.INT32).numpy)
+
+
+class Dropout(Op):
+    """Its input and a mask of ones, unless `training` is given and true."""
+
+    outputs = (1, 2)
+    deterministic = False
+    seed: int | None = None
+    typed_mask: bool = False  # before opset 10 the mask has the input's element type
+
+    def infer(
+        self, ctx: Context, x: TensorType, ratio: TensorType | None = None, training: TensorType | None = None
+    ) -> list[TensorType]:
+        return [x.like(), x.like(dtype=None if self.typed_mask else ElementType.BOOL)]
+
+    def compute(self, x: Array, ratio: Array | None = None, training: Array | None = None) -> tuple[Array, Array]:
+        if training is None or not training.item():
+            return x, np.broadcast_to(np.ones((), x.dtype if self.typed_mask else bool), x.shape)
+        rate = 0.5 if ratio is None else ratio.item()
+        mask = np.asarray(_generator(self.seed).uniform(size=x.shape) >= rate)
+        return like(x * mask / (1 - rate), x), mask

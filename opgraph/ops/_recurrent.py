@@ -1,0 +1,185 @@
+"""Recurrent layers."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ..dims import Dim
+from ..errors import InvalidAttributeError
+from ..graph import Context, Op
+from ..types import Array, TensorType
+from . import _activations as activations
+from ._checks import check_choice
+from ._elementwise import Unary
+from ._numeric import like, wide
+from ._unary import Tanh
+
+_Maybe = TensorType | None
+_Activation = Callable[[Array], Array]
+
+
+class _Affine(Unary):
+    alpha: float = 1.0
+    beta: float = 0.0
+
+    def _apply(self, x: Array) -> Array:
+        return self.alpha * x + self.beta
+
+
+class _ScaledTanh(_Affine):
+    def _apply(self, x: Array) -> Array:
+        return self.alpha * np.tanh(self.beta * x)
+
+
+_NAMED = ("Relu", "Sigmoid", "LeakyRelu", "ThresholdedRelu", "HardSigmoid", "Elu", "Softsign", "Softplus")
+_ACTIVATIONS: dict[str, type[Unary]] = {name.lower(): getattr(activations, name) for name in _NAMED}
+_ACTIVATIONS |= {"tanh": Tanh, "affine": _Affine, "scaledtanh": _ScaledTanh}
+
+
+class _Recurrent(Op):
+    """Gives every step's hidden state, then the last states. `layout` puts the batch axis first."""
+
+    outputs = (0, 2)
+    _gates: ClassVar[int]
+    _default_activations: ClassVar[tuple[str, ...]]
+    hidden_size: int | None = None
+    direction: str = "forward"
+    layout: bool = False
+    clip: float | None = None
+    activations: tuple[str, ...] = ()
+    activation_alpha: tuple[float, ...] = ()
+    activation_beta: tuple[float, ...] = ()
+
+    def validate(self) -> None:
+        check_choice(self, "direction", "forward", "reverse", "bidirectional")
+        if unknown := [name for name in self.activations if name.lower() not in _ACTIVATIONS]:
+            raise InvalidAttributeError(f"unknown activation {unknown[0]!r}")
+
+    def _default_output_count(self) -> int:
+        return self.outputs[1]
+
+    def infer(
+        self,
+        ctx: Context,
+        x: TensorType,
+        w: TensorType,
+        r: TensorType,
+        bias: _Maybe = None,
+        lengths: _Maybe = None,
+        initial: _Maybe = None,
+    ) -> list[TensorType]:
+        return self._types(ctx, x, w, r, [initial])
+
+    def _types(self, ctx: Context, x: TensorType, w: TensorType, r: TensorType, initial: list[_Maybe]) -> Any:
+        steps, batch, features = ctx.dims(x, 3)
+        if self.layout:
+            steps, batch = batch, steps
+        ways, hidden = 1 + (self.direction == "bidirectional"), ctx.dims(r, 3, "R")[2]
+        if self.hidden_size is not None:
+            hidden = ctx.same(hidden, self.hidden_size, "hidden_size and the last size of R")
+        ctx.same_dims(ctx.dims(w, 3, "W"), [ways, hidden * self._gates, features], "W and what the input calls for")
+        state: Any = [batch, ways, hidden] if self.layout else [ways, batch, hidden]
+        for given in filter(None, initial):
+            state = ctx.same_dims(state, ctx.dims(given, 3, "an initial state"), "the state and its initial value")
+        every = [state[0], steps, *state[1:]] if self.layout else [steps, *state]
+        return [x.like(every), x.like(state), x.like(state)]
+
+    def _functions(self) -> list[_Activation]:
+        remaining = {"alpha": list(self.activation_alpha), "beta": list(self.activation_beta)}
+        functions: list[_Activation] = []
+        for name in self.activations or self._default_activations * 2:
+            kind = _ACTIVATIONS[name.lower()]
+            taken = {a.name: remaining[a.name].pop(0) for a in kind.declared_attributes() if remaining[a.name]}
+            functions.append(kind(**taken)._apply)
+        return functions
+
+    def _clipped(self, x: Array) -> Array:
+        return x if self.clip is None else np.clip(x, -self.clip, self.clip)
+
+    def _step(self, fed: Array, states: list[Array], r: Array, bias: Array, extra: Any, functions: Any) -> list[Array]:
+        raise NotImplementedError
+
+    def compute(self, x: Array, w: Array, r: Array, *optional: Array | None) -> tuple[Array, ...]:
+        bias, lengths, *initial, peepholes = (*optional, *[None] * 5)[:5]
+        data, w, r = wide(x.swapaxes(0, 1) if self.layout else x), wide(w), wide(r)
+        (steps, batch, _), (ways, width, hidden) = data.shape, r.shape
+        biases = np.zeros((ways, 2 * width), data.dtype) if bias is None else wide(bias)
+        last = [
+            np.zeros((ways, batch, hidden), data.dtype) if s is None else wide(s.swapaxes(0, 1) if self.layout else s).copy()
+            for s in initial[: self.outputs[1] - 1]
+        ]
+        every = np.zeros((steps, ways, batch, hidden), data.dtype)
+        functions = self._functions()
+        for way in range(ways):
+            fed = data @ w[way].T + biases[way, :width]
+            mine = functions[way * len(self._default_activations) :]
+            extra = None if peepholes is None else wide(peepholes[way])
+            for step in range(steps)[:: -1 if way or self.direction == "reverse" else 1]:
+                live = slice(None) if lengths is None else step < lengths
+                states = self._step(fed[step], [s[way] for s in last], r[way], biases[way, width:], extra, mine)
+                for kept, new in zip(last, states):
+                    kept[way, live] = new[live]
+                every[step, way, live] = states[0][live]
+        if self.layout:
+            every, last = every.transpose(2, 0, 1, 3), [state.swapaxes(0, 1) for state in last]
+        return tuple(like(part, x) for part in (every, *last))
+
+    def macs(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
+        return inputs[0].dims[0] * inputs[0].dims[1] * (inputs[1].size + inputs[2].size)
+
+
+class RNN(_Recurrent):
+    """A plain recurrent layer."""
+
+    _gates, _default_activations = 1, ("tanh",)
+
+    def _step(self, fed: Array, states: list[Array], r: Array, bias: Array, extra: Any, functions: Any) -> list[Array]:
+        return [functions[0](self._clipped(fed + states[0] @ r.T + bias))]
+
+
+class GRU(_Recurrent):
+    """A gated recurrent layer, with gates in the order update, reset, hidden."""
+
+    _gates, _default_activations = 3, ("sigmoid", "tanh")
+    linear_before_reset: bool = False
+
+    def _step(self, fed: Array, states: list[Array], r: Array, bias: Array, extra: Any, functions: Any) -> list[Array]:
+        (h,), cut = states, 2 * r.shape[1]
+        update, reset = np.split(functions[0](self._clipped(fed[:, :cut] + h @ r[:cut].T + bias[:cut])), 2, 1)
+        if self.linear_before_reset:
+            recurrent = reset * (h @ r[cut:].T + bias[cut:])
+        else:
+            recurrent = (reset * h) @ r[cut:].T + bias[cut:]
+        return [(1 - update) * functions[1](self._clipped(fed[:, cut:] + recurrent)) + update * h]
+
+
+class LSTM(_Recurrent):
+    """A long short-term memory layer, with gates in the order input, output, forget, cell."""
+
+    outputs = (0, 3)
+    _gates, _default_activations = 4, ("sigmoid", "tanh", "tanh")
+    input_forget: bool = False
+
+    def infer(
+        self,
+        ctx: Context,
+        x: TensorType,
+        w: TensorType,
+        r: TensorType,
+        bias: _Maybe = None,
+        lengths: _Maybe = None,
+        initial: _Maybe = None,
+        initial_cell: _Maybe = None,
+        peepholes: _Maybe = None,
+    ) -> Any:
+        return self._types(ctx, x, w, r, [initial, initial_cell])
+
+    def _step(self, fed: Array, states: list[Array], r: Array, bias: Array, extra: Any, functions: Any) -> list[Array]:
+        (h, cell), (gate, squash, emit) = states, functions[:3]
+        i, o, f, c = np.split(fed + h @ r.T + bias, 4, 1)
+        peep_i, peep_o, peep_f = (0, 0, 0) if extra is None else np.split(extra, 3)
+        let_in = gate(self._clipped(i + peep_i * cell))
+        keep = 1 - let_in if self.input_forget else gate(self._clipped(f + peep_f * cell))
+        cell = keep * cell + let_in * squash(self._clipped(c))
+        return [gate(self._clipped(o + peep_o * cell)) * emit(cell), cell]

@@ -1,0 +1,203 @@
+"""Reductions and scans along axes."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ..dims import Dim, at_least
+from ..dims._dim import ONE, product, total, wrap
+from ..graph import Context, Op
+from ..types import Array, ElementType, TensorType
+from ._checks import known_axes, scalar, unknown_dims
+from ._numeric import full_range, like, wide
+
+
+def _reduced(dims: Sequence[Dim], axes: Sequence[int], keep: bool) -> list[Dim]:
+    return [ONE if axis in axes else dim for axis, dim in enumerate(dims) if keep or axis not in axes]
+
+
+class Reduction(Op):
+    """Reduces the given axes, or all of them."""
+
+    keepdims: bool = True
+    noop_with_empty_axes: bool = False
+
+    def infer(self, ctx: Context, x: TensorType, axes: TensorType | None = None) -> TensorType:
+        if axes is not None and axes.values is None and axes.size != 0:
+            rank = x.rank if self.keepdims else x.rank - len(ctx.integers(axes))
+            return x.like(unknown_dims(ctx, rank, "the axes are not known"))
+        given = (axes and known_axes(ctx, axes, x.rank)) or []
+        if not given and not self.noop_with_empty_axes:
+            return x.like([1] * x.rank if self.keepdims else [])
+        return x.like(_reduced(x.dims, given, self.keepdims))
+
+    def _axes(self, axes: Array | None) -> tuple[int, ...] | None:
+        given = () if axes is None else tuple(axes.ravel().tolist())
+        return given if given or self.noop_with_empty_axes else None
+
+    def _reduce(self, x: Array, **where: Any) -> Array:
+        raise NotImplementedError
+
+    def compute(self, x: Array, axes: Array | None = None) -> Array:
+        return like(self._reduce(wide(x), axis=self._axes(axes), keepdims=self.keepdims), x)
+
+    def _on_dims(self, ctx: Context, dims: list[Dim]) -> Dim | None:
+        return None
+
+    def _trace(self, ctx: Context, *inputs: TensorType) -> Any:
+        x, axes = (*inputs, None)[:2]
+        if x is None or x.rank != 1 or not x._contents or None in x._contents or x.dtype is not ElementType.INT64:
+            return None
+        if (axes is not None and axes.values is None) or self._axes(axes and axes._array()) == ():
+            return None
+        return self._on_dims(ctx, list(map(wrap, x._contents)))
+
+
+class ReduceSum(Reduction):
+    """Sums."""
+
+    def _reduce(self, x: Array, **where: Any) -> Array:
+        return x.sum(**where)
+
+    def _on_dims(self, ctx: Context, dims: list[Dim]) -> Dim:
+        return total(dims)
+
+
+class ReduceProd(Reduction):
+    """Products."""
+
+    def _reduce(self, x: Array, **where: Any) -> Array:
+        return x.prod(**where)
+
+    def _on_dims(self, ctx: Context, dims: list[Dim]) -> Dim:
+        return product(dims)
+
+
+class ReduceMax(Reduction):
+    """Maxima."""
+
+    def _reduce(self, x: Array, **where: Any) -> Array:
+        return x.max(**where, initial=full_range(x.dtype)[0])
+
+    def _on_dims(self, ctx: Context, dims: list[Dim]) -> Dim:
+        return ctx.maximum(*dims)
+
+
+class ReduceMin(Reduction):
+    """Minima."""
+
+    def _reduce(self, x: Array, **where: Any) -> Array:
+        return x.min(**where, initial=full_range(x.dtype)[1])
+
+    def _on_dims(self, ctx: Context, dims: list[Dim]) -> Dim:
+        return ctx.minimum(*dims)
+
+
+class ReduceMean(Reduction):
+    """Means. That of no elements is 0, as in ONNX Runtime."""
+
+    def _reduce(self, x: Array, **where: Any) -> Array:
+        sums = x.sum(**where)
+        return sums / (x.size // sums.size) if x.size else sums
+
+
+class ReduceSumSquare(Reduction):
+    """Sums of squares."""
+
+    def _reduce(self, x: Array, **where: Any) -> Array:
+        return np.square(x).sum(**where)
+
+
+class ReduceL1(Reduction):
+    """Sums of absolute values."""
+
+    def _reduce(self, x: Array, **where: Any) -> Array:
+        return np.abs(x).sum(**where)
+
+
+class ReduceL2(Reduction):
+    """Euclidean norms."""
+
+    def _reduce(self, x: Array, **where: Any) -> Array:
+        return np.sqrt(np.square(x).sum(**where))
+
+
+class ReduceLogSum(Reduction):
+    """Logarithms of sums."""
+
+    def _reduce(self, x: Array, **where: Any) -> Array:
+        return np.log(x.sum(**where))
+
+
+class ReduceLogSumExp(Reduction):
+    """Logarithms of sums of exponentials."""
+
+    def _reduce(self, x: Array, **where: Any) -> Array:
+        peak = x.max(where["axis"], keepdims=True, initial=full_range(x.dtype)[0])
+        peak = np.where(np.isfinite(peak), peak, 0)
+        sums = np.exp(x - peak).sum(**where)
+        return np.log(sums) + peak.reshape(np.shape(sums))
+
+
+class _ArgExtreme(Op):
+    output_dtypes = (ElementType.INT64,)
+    _method: ClassVar[str]
+    axis: int = 0
+    keepdims: bool = True
+    select_last_index: bool = False
+
+    def infer(self, ctx: Context, x: TensorType) -> TensorType:
+        axis = ctx.axis(self.axis, x.rank)
+        dims = _reduced(x.dims, [axis], self.keepdims)
+        ctx.require(at_least(x.dims[axis], 1) | at_least(0, product(dims)), "the reduced axis must not be empty")
+        return x.like(dims, ElementType.INT64)
+
+    def compute(self, x: Array) -> Array:
+        if not x.size:
+            return x.sum(self.axis, keepdims=self.keepdims).astype(np.int64)
+        source = wide(np.flip(x, self.axis) if self.select_last_index else x)
+        found = getattr(source, self._method)(self.axis, keepdims=self.keepdims).astype(np.int64)
+        return x.shape[self.axis] - 1 - found if self.select_last_index else found
+
+
+class ArgMax(_ArgExtreme):
+    """Positions of maxima."""
+
+    _method = "argmax"
+
+
+class ArgMin(_ArgExtreme):
+    """Positions of minima."""
+
+    _method = "argmin"
+
+
+class _Cumulative(Op):
+    _function: ClassVar[np.ufunc]
+    exclusive: bool = False
+    reverse: bool = False
+
+    def infer(self, ctx: Context, x: TensorType, axis: TensorType) -> TensorType:
+        if (at := scalar(ctx, axis, "the axis")) is not None and at.value is not None:
+            ctx.axis(at.value, x.rank)
+        return x.like()
+
+    def compute(self, x: Array, axis: Array) -> Array:
+        order = slice(None, None, -1 if self.reverse else 1)
+        result = self._function.accumulate(np.moveaxis(wide(x), axis.item(), 0)[order], 0)
+        if self.exclusive:
+            result = np.concatenate([np.full_like(result[:1], self._function.identity), result[:-1]])
+        return like(np.moveaxis(result[order], 0, axis.item()), x)
+
+
+class CumSum(_Cumulative):
+    """Running sums."""
+
+    _function = np.add
+
+
+class CumProd(_Cumulative):
+    """Running products."""
+
+    _function = np.multiply

@@ -1,0 +1,225 @@
+"""Ops that give the same elements another shape."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..dims import Dim, at_least, divisible, equal
+from ..dims._conditions import all_of
+from ..dims._dim import ONE, product
+from ..errors import ShapeError
+from ..graph import Context, Op
+from ..types import Array, TensorType
+from ..types._shape import UnknownRankError, dims_text
+from ._checks import check_choice, check_positive, known_axes, unknown_dims
+from ._spans import rearranged
+
+
+class Rearrangement(Op):
+    _moved_inputs = slice(1)
+
+
+class View(Rearrangement):
+    """Keeps the elements in their order."""
+
+    _is_view = True
+
+
+class Reshape(View):
+    """In `shape`, -1 takes what is left, and 0 copies the input's dim unless `allowzero` is set."""
+
+    allowzero: bool = False
+
+    def infer(self, ctx: Context, x: TensorType, shape: TensorType) -> TensorType:
+        wanted = ctx.integers(shape)
+        if wanted.count(-1) > 1:  # type: ignore[arg-type]
+            raise ShapeError(f"at most one size may be -1, found {dims_text(wanted)}")
+        has_rest = -1 in wanted
+        dims = [None if size == -1 else self._size(ctx, x, at, size, has_rest) for at, size in enumerate(wanted)]
+        given = [dim for dim in dims if dim is not None]
+        if x._dims is None:
+            return x.like([ctx.unknown("the input has unknown rank") if dim is None else dim for dim in dims])
+        problem = f"cannot reshape {x.shape} to {dims_text('?' if size is None else size for size in wanted)}"
+        shared, have, want = _cancel(x.dims, given)
+        empty = ~all_of(at_least(dim, 1) for dim in shared)
+        if not has_rest:
+            ctx.require(equal(have, want) | empty, problem)
+            return rearranged(x, given)
+        filled = all_of(at_least(dim, 1) for dim in given)
+        if self.allowzero and want != 0:
+            ctx._expect(filled, f"{problem} when another size is 0")  # ONNX Runtime finds an answer
+        else:
+            ctx.require(filled, f"{problem}: -1 is ambiguous when another size is 0")
+        ctx.require(divisible(have, want) | empty, problem)
+        return rearranged(x, [have // want if dim is None else dim for dim in dims])
+
+    def _size(self, ctx: Context, x: TensorType, axis: int, size: Dim | None, has_rest: bool) -> Dim:
+        if size is not None and (has_rest or size.is_static):
+            ctx.require(at_least(size, 0), f"a size must be -1 or more, found {size}")
+        if size is None or not ctx.decide(at_least(size, 0)):
+            return ctx.unknown("the target shape is not known")
+        if self.allowzero or ctx.decide(at_least(size, 1)):
+            return size
+        if x._dims is None:
+            return ctx.unknown("a 0 copies a dim of an input of unknown rank")
+        if axis >= x.rank:
+            ctx.require(at_least(size, 1), f"size {axis} must not be 0, as the input has no such dim to copy")
+            return size
+        copied = x.dims[axis]
+        if size == 0:
+            return copied
+        if ctx._facts.learn(equal(size, 0)).decide(equal(copied, 0)):
+            return size
+        return ctx.maximum(size, copied * (1 - size))  # `copied` if the size is 0, and otherwise the size
+
+    def compute(self, x: Array, shape: Array) -> Array:
+        sizes = shape.ravel().tolist()
+        if not self.allowzero:
+            sizes = [size or x.shape[axis] for axis, size in enumerate(sizes)]
+        if min(sizes, default=0) < -1:
+            raise ValueError(f"a size must be -1 or more, found {sizes}")
+        return x.reshape(sizes)
+
+
+def _cancel(left: tuple[Dim, ...], right: list[Dim]) -> tuple[list[Dim], Dim, Dim]:
+    """The dims on both sides, and the product of the rest of each. This spares multiplying out and dividing back."""
+    shared, others = [], list(left)
+    unmatched = []
+    for dim in right:
+        if dim in others:
+            others.remove(dim)
+            shared.append(dim)
+        else:
+            unmatched.append(dim)
+    return shared, product(others), product(unmatched)
+
+
+class Flatten(View):
+    """A matrix: the axes before `axis` make its rows, the rest its columns."""
+
+    axis: int = 1
+
+    def infer(self, ctx: Context, x: TensorType) -> TensorType:
+        if x._dims is None:
+            return x.like(unknown_dims(ctx, 2, "the input has unknown rank"))
+        axis = self.axis if self.axis == x.rank else ctx.axis(self.axis, x.rank)
+        return rearranged(x, [product(x.dims[:axis]), product(x.dims[axis:])])
+
+    def compute(self, x: Array) -> Array:
+        return x.reshape(math.prod(x.shape[: self.axis]), math.prod(x.shape[self.axis :]))
+
+
+class Squeeze(View):
+    """Drops the given axes, which must have size 1; with none given, every axis of size 1."""
+
+    def infer(self, ctx: Context, x: TensorType, axes: TensorType | None = None) -> TensorType:
+        if axes is None or axes.size == 0:
+            ones = [ctx.decide(equal(dim, 1)) for dim in x.dims]
+            if None in ones:
+                raise UnknownRankError("it depends on which dims are 1")
+            return rearranged(x, [dim for dim, one in zip(x.dims, ones) if not one])
+        dropped = known_axes(ctx, axes, x.rank)
+        if dropped is None:
+            return x.like(unknown_dims(ctx, x.rank - len(ctx.integers(axes)), "the axes are not known"))
+        for axis in dropped:
+            ctx.require(equal(x.dims[axis], 1), f"axis {axis} must have size 1, found {x.dims[axis]}")
+        return rearranged(x, [dim for axis, dim in enumerate(x.dims) if axis not in dropped])
+
+    def compute(self, x: Array, axes: Array | None = None) -> Array:
+        return x.squeeze(tuple(axes.ravel().tolist()) if axes is not None and axes.size else None)
+
+
+class Unsqueeze(View):
+    """Adds axes of size 1 at the given places in the output."""
+
+    def infer(self, ctx: Context, x: TensorType, axes: TensorType) -> TensorType:
+        rank = x.rank + len(ctx.integers(axes))
+        added = known_axes(ctx, axes, rank)
+        if added is None:
+            return x.like(unknown_dims(ctx, rank, "the axes are not known"))
+        rest = iter(x.dims)
+        return rearranged(x, [ONE if axis in added else next(rest) for axis in range(rank)])
+
+    def compute(self, x: Array, axes: Array) -> Array:
+        return np.expand_dims(x, tuple(axes.ravel().tolist()))
+
+
+class Transpose(Rearrangement):
+    """Permutes the axes; by default, reverses them."""
+
+    perm: tuple[int, ...] | None = None
+
+    def infer(self, ctx: Context, x: TensorType) -> TensorType:
+        if self.perm is None:
+            return rearranged(x, x.dims[::-1])
+        dims = ctx.dims(x, len(self.perm))
+        return rearranged(x, [dims[axis] for axis in ctx.axes(self.perm, len(dims))])
+
+    def compute(self, x: Array) -> Array:
+        return x.transpose(self.perm).copy()
+
+
+class Expand(Rearrangement):
+    """Broadcasts against a shape."""
+
+    def infer(self, ctx: Context, x: TensorType, shape: TensorType) -> TensorType:
+        return rearranged(x, ctx.broadcast(x.dims, ctx.sizes(shape, "the target shape")))
+
+    def compute(self, x: Array, shape: Array) -> Array:
+        return np.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(shape.ravel().tolist()))).copy()
+
+
+class Tile(Rearrangement):
+    """Repeats the tensor along each axis."""
+
+    def infer(self, ctx: Context, x: TensorType, repeats: TensorType) -> TensorType:
+        if repeats._static is None:
+            return x.like(unknown_dims(ctx, x.rank, "the repeats are not known"))
+        counts = ctx.sizes(repeats, "the repeats")
+        return rearranged(x, [dim * count for dim, count in zip(ctx.dims(x, len(counts)), counts)])
+
+    def compute(self, x: Array, repeats: Array) -> Array:
+        return np.tile(x, repeats.tolist())
+
+
+class _Blocks(Op):
+    blocksize: int
+    mode: str = "DCR"
+
+    def validate(self) -> None:
+        check_positive(self, "blocksize")
+        check_choice(self, "mode", "DCR", "CRD")
+
+    def _divided(self, ctx: Context, size: Dim, by: int, what: str) -> Any:
+        ctx.require(divisible(size, by), f"the {what} must be a multiple of {by}, found {size}")
+        return size // by
+
+
+class DepthToSpace(_Blocks):
+    """Moves channels into square blocks of pixels."""
+
+    def infer(self, ctx: Context, x: TensorType) -> TensorType:
+        (n, c, h, w), b = ctx.dims(x, 4), self.blocksize
+        return x.like([n, self._divided(ctx, c, b * b, "channels"), h * b, w * b])
+
+    def compute(self, x: Array) -> Array:
+        (n, c, h, w), b = x.shape, self.blocksize
+        if self.mode == "DCR":
+            blocks = x.reshape(n, b, b, c // b**2, h, w).transpose(0, 3, 4, 1, 5, 2)
+        else:
+            blocks = x.reshape(n, c // b**2, b, b, h, w).transpose(0, 1, 4, 2, 5, 3)
+        return blocks.reshape(n, c // b**2, h * b, w * b)
+
+
+class SpaceToDepth(_Blocks):
+    """Moves square blocks of pixels into channels."""
+
+    def infer(self, ctx: Context, x: TensorType) -> TensorType:
+        (n, c, h, w), b = ctx.dims(x, 4), self.blocksize
+        return x.like([n, c * b * b, self._divided(ctx, h, b, "height"), self._divided(ctx, w, b, "width")])
+
+    def compute(self, x: Array) -> Array:
+        (n, c, h, w), b = x.shape, self.blocksize
+        order = (0, 3, 5, 1, 2, 4) if self.mode == "DCR" else (0, 1, 3, 5, 2, 4)
+        return x.reshape(n, c, h // b, b, w // b, b).transpose(order).reshape(n, c * b * b, h // b, w // b)

@@ -1,0 +1,152 @@
+"""Resizing by interpolation."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..dims import Dim, at_least
+from ..dims._ratio import Ratio, scaled
+from ..errors import ShapeError
+from ..graph import Context, Op
+from ..types import Array, TensorType
+from ._checks import check_choice, unknown_dims
+from ._numeric import along, finite_range, like, wide
+
+_COORDINATES = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric")
+_CROP = "tf_crop_and_resize"
+
+
+def cubic_weights(distance: Array, a: float) -> Array:
+    d = np.abs(distance)
+    return np.where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, np.where(d < 2, a * (((d - 5) * d + 8) * d - 4), 0))
+
+
+class Resize(Op):
+    """Resizes by `scales` or to `sizes`. `nearest_mode="simple"` is the rule of ONNX's opset 10 and before."""
+
+    mode: str = "nearest"
+    coordinate_transformation_mode: str = "half_pixel"
+    nearest_mode: str = "round_prefer_floor"
+    cubic_coeff_a: float = -0.75
+    exclude_outside: bool = False
+    extrapolation_value: float = 0.0
+    antialias: bool = False
+    axes: tuple[int, ...] | None = None
+    keep_aspect_ratio_policy: str = "stretch"
+
+    def validate(self) -> None:
+        check_choice(self, "mode", "nearest", "linear", "cubic")
+        check_choice(self, "coordinate_transformation_mode", *_COORDINATES, "tf_half_pixel_for_nn", _CROP)
+        check_choice(self, "nearest_mode", "round_prefer_floor", "round_prefer_ceil", "floor", "ceil", "simple")
+        check_choice(self, "keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
+
+    def infer(
+        self,
+        ctx: Context,
+        x: TensorType,
+        roi: TensorType | None = None,
+        scales: TensorType | None = None,
+        sizes: TensorType | None = None,
+    ) -> TensorType:
+        given = [y for y in (sizes, scales) if y is not None and (y._dims is None or y.size != 0)]
+        if not given:
+            raise ShapeError("either scales or sizes must be given")
+        dims = list(x.dims)
+        axes = ctx.axes(self.axes or range(x.rank), x.rank)
+        old, new = [dims[axis] for axis in axes], None
+        if given[0]._static is not None:
+            ctx.same(given[0].size, len(axes), "the number of scales or sizes and of axes")
+            if given[0] is sizes:
+                new = ctx.sizes(given[0], "a size")
+                if self.keep_aspect_ratio_policy != "stretch":
+                    static = all(size.value for size in (*old, *new))
+                    new = self._fitted(list(map(int, old)), list(map(int, new)))[0] if static else None
+            elif given[0]._contents and self.coordinate_transformation_mode != _CROP:  # runtimes differ on a crop
+                new = [_scaled(ctx, size, scale) for size, scale in zip(old, given[0]._contents)]
+        for axis, size in zip(axes, new or unknown_dims(ctx, len(axes), "the scales or sizes are not known")):
+            ctx.require(at_least(dims[axis], 1) | at_least(0, size), f"axis {axis} is empty, and cannot be enlarged")
+            dims[axis] = size
+        return x.like(dims)
+
+    def _fitted(self, old: list[int], wanted: list[int]) -> tuple[list[Any], list[Any]]:
+        scales = [np.float32(new) / np.float32(size) if size else np.float32(1) for size, new in zip(old, wanted)]
+        if self.keep_aspect_ratio_policy == "stretch":
+            return wanted, scales
+        scale = min(scales) if self.keep_aspect_ratio_policy == "not_larger" else max(scales)
+        return [math.floor(scale * np.float32(size) + 0.5) for size in old], [scale] * len(old)
+
+    def compute(
+        self, x: Array, roi: Array | None = None, scales: Array | None = None, sizes: Array | None = None
+    ) -> Array:
+        axes = self.axes or range(x.ndim)
+        old = [x.shape[axis] for axis in axes]
+        if sizes is not None and sizes.size:
+            new, factors = self._fitted(old, sizes.tolist())
+        else:
+            factors = list(np.asarray(scales, np.float32))
+            new = [int(factor * np.float32(size)) for factor, size in zip(factors, old, strict=True)]
+        cropping = self.coordinate_transformation_mode == _CROP
+        spans = wide(roi).reshape(2, -1).T if cropping and roi is not None else [(0, 1)] * len(old)
+        interpolates = self.mode != "nearest"
+        result = x.astype(np.float32) if interpolates and x.dtype.kind in "iu" else wide(x)
+        outside: Any = False
+        for axis, size, length, scale, span in zip(axes, old, new, factors, spans):
+            if scale == 1 and size == length and tuple(span) == (0, 1):
+                continue
+            at = self._coordinates(size, length, scale, span)
+            if cropping:
+                outside = outside | along((at < 0) | (at > size - 1), axis, x.ndim)
+            if interpolates and length:
+                result = self._interpolate(result, axis, at, scale)
+            else:
+                result = result.take(np.clip(self._nearest(at, scale), 0, size - 1).astype(np.intp), axis)
+        if cropping:
+            result = np.where(outside, self.extrapolation_value, result)
+        return like(np.clip(np.rint(result), *finite_range(x.dtype)) if interpolates and x.dtype.kind in "iu" else result, x)
+
+    def _coordinates(self, size: int, length: int, scale: Any, span: Any) -> Array:
+        """Where each output lies in the input. In float32, since which neighbour is nearest can turn on rounding."""
+        at = np.arange(length, dtype=np.float32)
+        match self.coordinate_transformation_mode:
+            case "asymmetric":
+                return at / scale
+            case "align_corners":
+                return at * (size - 1) / max(length - 1, 1)
+            case "tf_half_pixel_for_nn":
+                return (at + 0.5) / scale
+            case "pytorch_half_pixel" if length == 1:
+                return at
+            case "half_pixel_symmetric":
+                return size / 2 * (1 - length / (scale * size)) + (at + 0.5) / scale - 0.5
+            case "tf_crop_and_resize":
+                start, end = span
+                return start * (size - 1) + (at if length > 1 else at + 0.5) * (end - start) * (size - 1) / max(length - 1, 1)
+        return (at + 0.5) / scale - 0.5
+
+    def _nearest(self, at: Array, scale: Any) -> Array:
+        if self.nearest_mode.startswith("round"):
+            return np.ceil(at - 0.5) if self.nearest_mode == "round_prefer_floor" else np.floor(at + 0.5)
+        return np.ceil(at) if self.nearest_mode == "ceil" or (self.nearest_mode == "simple" and scale < 1) else np.floor(at)
+
+    def _interpolate(self, x: Array, axis: int, at: Array, scale: Any) -> Array:
+        size = x.shape[axis]
+        shrink = min(float(scale), 1) if self.antialias else 1
+        reach = math.ceil((2 if self.mode == "cubic" else 1) / shrink)
+        taps = np.floor(at) + np.arange(1 - reach, reach + 1)[:, None]
+        distance = (taps - at) * shrink
+        weights = cubic_weights(distance, self.cubic_coeff_a) if self.mode == "cubic" else np.maximum(1 - abs(distance), 0)
+        if self.exclude_outside:
+            weights *= (taps >= 0) & (taps < size)
+        weights = (weights / weights.sum(0)).astype(x.dtype)
+        sources = np.clip(taps, 0, size - 1).astype(np.intp)
+        return sum(x.take(source, axis) * along(weight, axis, x.ndim) for source, weight in zip(sources, weights))
+
+
+def _scaled(ctx: Context, size: Dim, scale: Any) -> Any:
+    if isinstance(scale, float):
+        ctx.require(0 < scale < math.inf, f"a scale must be positive, found {scale}")
+        if size.value is not None:
+            return int(np.float32(scale) * np.float32(size.value))
+    ratio = scaled(size, scale, np.float32) if isinstance(scale, float) else scale and Ratio(size).times(scale)
+    return ratio.floor() if ratio else ctx.unknown("the rounding of size times scale has no simple formula")

@@ -1,0 +1,107 @@
+"""Ops that read an image at computed positions."""
+
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+
+from ..graph import Context, Op
+from ..types import Array, TensorType
+from ._checks import check_choice, check_positive, dims_from_rank
+from ._numeric import like, wide
+from ._resize import cubic_weights
+
+
+class GridSample(Op):
+    """Samples `[batch, channels, *spatial]` at a grid of positions in [-1, 1], given last axis first."""
+
+    mode: str = "linear"
+    padding_mode: str = "zeros"
+    align_corners: bool = False
+
+    def validate(self) -> None:
+        check_choice(self, "mode", "linear", "nearest", "cubic")
+        check_choice(self, "padding_mode", "zeros", "border", "reflection")
+
+    def infer(self, ctx: Context, x: TensorType, grid: TensorType) -> TensorType:
+        batch, *sizes, axes = dims_from_rank(grid, 3, "the grid")
+        dims = ctx.dims(x, grid.rank)
+        ctx.same(axes, len(sizes), "the grid's last size and the number of spatial axes")
+        return x.like([ctx.same(dims[0], batch, "the batch sizes"), dims[1], *sizes])
+
+    def _inside(self, at: Array, size: int) -> Array:
+        if self.padding_mode == "reflection":
+            low, length = (0, size - 1) if self.align_corners else (-0.5, size)
+            at = low + length - np.abs((at - low) % max(2 * length, 1) - length)
+        return np.clip(at, 0, size - 1)
+
+    def _neighbours(self, position: Array, size: int) -> list[tuple[Array, Array]]:
+        at = (position + 1) / 2 * (size - 1) if self.align_corners else ((position + 1) * size - 1) / 2
+        if self.padding_mode != "zeros" and self.mode != "cubic":
+            at = self._inside(at, size)
+        if self.mode == "nearest":
+            found = [(np.rint(at), np.ones_like(at))]
+        elif self.mode == "linear":
+            found = [(tap, 1 - np.abs(tap - at)) for tap in (np.floor(at), np.floor(at) + 1)]
+        else:
+            found = [(tap := np.floor(at) + offset, cubic_weights(tap - at, -0.75)) for offset in range(-1, 3)]
+        if self.padding_mode == "zeros":
+            found = [(tap, weight * ((tap >= 0) & (tap < size))) for tap, weight in found]
+        return [(np.nan_to_num(self._inside(tap, size)).astype(np.intp), weight) for tap, weight in found]
+
+    def compute(self, x: Array, grid: Array) -> Array:
+        axes = map(self._neighbours, np.moveaxis(wide(grid), -1, 0)[::-1], x.shape[2:])
+        batch = np.arange(len(x)).reshape(-1, *[1] * (grid.ndim - 2))
+        result: Any = 0
+        for corner in itertools.product(*axes):
+            taps, weights = zip(*corner)
+            result = result + wide(x[batch, :, *taps]) * math.prod(weights)[..., None]
+        return like(np.moveaxis(result, -1, 1), x)
+
+
+class RoiAlign(Op):
+    """Pools each region `[x1, y1, x2, y2]` to a fixed size, from bilinear samples."""
+
+    output_height: int = 1
+    output_width: int = 1
+    sampling_ratio: int = 0
+    spatial_scale: float = 1.0
+    mode: str = "avg"
+    coordinate_transformation_mode: str = "half_pixel"
+
+    def validate(self) -> None:
+        check_positive(self, "output_height", "output_width")
+        check_choice(self, "mode", "avg", "max")
+        check_choice(self, "coordinate_transformation_mode", "half_pixel", "output_half_pixel")
+
+    def infer(self, ctx: Context, x: TensorType, regions: TensorType, batch_indices: TensorType) -> TensorType:
+        wanted = [*ctx.dims(batch_indices, 1, "the batch indices"), 4]
+        count = ctx.same_dims(ctx.dims(regions, 2, "the regions"), wanted, "the regions and [count, 4]")[0]
+        return x.like([count, ctx.dims(x, 4)[1], self.output_height, self.output_width])
+
+    def _samples(self, start: Any, end: Any, bins: int, size: int) -> list[tuple[Array, Array]]:
+        """The two neighbours of each sample, `[bins, samples]`, with their weights."""
+        centred = self.coordinate_transformation_mode == "half_pixel"
+        width = (end - start if centred else max(end - start, 1)) / bins
+        count = self.sampling_ratio if self.sampling_ratio > 0 else max(math.ceil(width), 0)
+        at = start - 0.5 * centred + width * (np.arange(bins)[:, None] + (np.arange(count) + 0.5) / max(count, 1))
+        near = (at >= -1) & (at <= size)
+        at = np.clip(at, 0, size - 1)
+        low = at.astype(np.intp)
+        return [(low, (1 - at + low) * near), (np.minimum(low + 1, size - 1), (at - low) * near)]
+
+    def compute(self, x: Array, regions: Array, batch_indices: Array) -> Array:
+        result = np.zeros((len(regions), x.shape[1], self.output_height, self.output_width), x.dtype)
+        for out, (left, top, right, bottom), batch in zip(result, wide(regions) * self.spatial_scale, batch_indices):
+            rows = self._samples(top, bottom, self.output_height, x.shape[2])
+            columns = self._samples(left, right, self.output_width, x.shape[3])
+            corners = np.stack(
+                [
+                    wide(x[batch][:, row[..., None, None], column]) * np.multiply.outer(down, across)
+                    for (row, down), (column, across) in itertools.product(rows, columns)
+                ]
+            )
+            if corners.size:
+                out[...] = corners.sum(0).mean((2, 4)) if self.mode == "avg" else corners.max((0, 3, 5))
+        return result

@@ -1,0 +1,134 @@
+"""Ops that pick elements by their values, most of them giving a data-dependent size."""
+
+from typing import Any
+
+import numpy as np
+
+from ..dims import at_least
+from ..graph import Context, Op
+from ..types import Array, ElementType, TensorType
+from ._checks import scalar
+from ._numeric import wide
+
+_INT64 = ElementType.INT64
+
+
+class NonZero(Op):
+    """The coordinates of the elements that are not zero, one row per axis."""
+
+    def infer(self, ctx: Context, x: TensorType) -> TensorType:
+        if x._dims is None:
+            return x.like([ctx.unknown("the input has unknown rank"), ctx.data_size("nonzero")], _INT64)
+        count = ctx.data_size("nonzero", x.size) if x.values is None else np.count_nonzero(x.values)
+        # For a scalar ONNX says no rows, and ONNX Runtime gives one.
+        return x.like([x.rank or ctx.unknown("runtimes differ on a scalar"), count], _INT64)  # type: ignore[list-item]
+
+    def compute(self, x: Array) -> Array:
+        return np.array(np.nonzero(np.atleast_1d(x)), np.int64)
+
+
+class Compress(Op):
+    """The slices along `axis`, or the flat elements, for which a condition is true."""
+
+    axis: int | None = None
+
+    def infer(self, ctx: Context, x: TensorType, condition: TensorType) -> TensorType:
+        (length,) = ctx.dims(condition, 1, "the condition")
+        if self.axis is None:
+            return x.like([ctx.data_size("compress", length)])
+        axis = ctx.axis(self.axis, x.rank)
+        return x.like([*x.dims[:axis], ctx.data_size("compress", length), *x.dims[axis + 1 :]])
+
+    def compute(self, x: Array, condition: Array) -> Array:
+        return np.compress(condition, x, self.axis)
+
+
+class Unique(Op):
+    """Distinct elements or slices, where each first occurs, the inverse map, and the counts."""
+
+    outputs = (1, 4)
+    output_dtypes = (0, _INT64)
+    axis: int | None = None
+    sorted: bool = True
+
+    def infer(self, ctx: Context, x: TensorType) -> list[TensorType]:
+        dims, axis = ([x.size], 0) if self.axis is None else (list(x.dims), ctx.axis(self.axis, x.rank))
+        size = dims[axis]
+        dims[axis] = count = ctx.data_size("unique", size)
+        return [x.like(dims), *(x.like([length], _INT64) for length in (count, size, count))]
+
+    def compute(self, x: Array) -> tuple[Array, ...]:
+        _, first, inverse, counts = np.unique(wide(x), True, True, True, self.axis)
+        inverse = inverse.ravel()
+        if not self.sorted:
+            order = np.argsort(first)
+            first, inverse, counts = first[order], np.argsort(order)[inverse], counts[order]
+        return np.take(x, first, self.axis), *(part.astype(np.int64) for part in (first, inverse, counts))
+
+
+class TopK(Op):
+    """The `k` greatest or least elements along an axis, and their positions. Ties go to the first."""
+
+    outputs = (2, 2)
+    output_dtypes = (0, _INT64)
+    axis: int = -1
+    largest: bool = True
+    sorted: bool = True
+
+    def infer(self, ctx: Context, x: TensorType, k: TensorType) -> list[TensorType]:
+        axis, dims = ctx.axis(self.axis, x.rank), list(x.dims)
+        count = scalar(ctx, k, "k")
+        if count is None:
+            count = ctx.data_size("k", dims[axis])
+        ctx.require(at_least(count, 0) & at_least(dims[axis], count), f"cannot take {count} of {dims[axis]} elements")
+        dims[axis] = count
+        return [x.like(dims), x.like(dims, _INT64)]
+
+    def compute(self, x: Array, k: Array) -> tuple[Array, Array]:
+        keys: Any = wide(x)
+        if self.largest:
+            keys = ~keys if keys.dtype.kind in "iu" else -keys
+        order = np.argsort(keys, self.axis, "stable").take(np.arange(k.item()), self.axis).astype(np.int64)
+        return np.take_along_axis(x, order, self.axis), order
+
+
+class NonMaxSuppression(Op):
+    """Rows of `[batch, class, box]` for the boxes that no better box overlaps too much."""
+
+    center_point_box: bool = False
+
+    def infer(
+        self,
+        ctx: Context,
+        boxes: TensorType,
+        scores: TensorType,
+        limit: TensorType | None = None,
+        iou_threshold: TensorType | None = None,
+        score_threshold: TensorType | None = None,
+    ) -> TensorType:
+        batch, classes, count = ctx.dims(scores, 3, "the scores")
+        ctx.same_dims(ctx.dims(boxes, 3, "the boxes"), [batch, count, 4], "the boxes and [batch, boxes, 4]")
+        if limit is not None and limit.values:
+            count = ctx.minimum(count, max(limit.values[0], 0))
+        return boxes.like([ctx.data_size("boxes", batch * classes * count), 3], _INT64)
+
+    def compute(self, boxes: Array, scores: Array, *settings: Array | None) -> Array:
+        given = [None if x is None or not x.size else x.ravel()[0] for x in (*settings, None, None, None)]
+        limit, overlap, least = given[0] or 0, given[1] or 0, given[2]
+        a, b = boxes[..., :2], boxes[..., 2:]
+        low, high = (a - b / 2, a + b / 2) if self.center_point_box else (np.minimum(a, b), np.maximum(a, b))
+        areas = (high - low).prod(-1)
+        chosen = []
+        for batch, kind in np.ndindex(scores.shape[:2]):
+            left = np.argsort(-scores[batch, kind], kind="stable")
+            if least is not None:
+                left = left[scores[batch, kind, left] > least]
+            for _ in range(min(limit, left.size)):
+                if not left.size:
+                    break
+                best, left = left[0], left[1:]
+                chosen.append((batch, kind, best))
+                sides = np.minimum(high[batch, left], high[batch, best]) - np.maximum(low[batch, left], low[batch, best])
+                common = np.maximum(sides, 0).prod(-1)
+                left = left[~(common / (areas[batch, left] + areas[batch, best] - common) > overlap)]
+        return np.array(chosen, np.int64).reshape(-1, 3)

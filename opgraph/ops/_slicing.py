@@ -1,0 +1,223 @@
+"""Ops that cut, join and pad along axes."""
+
+from typing import Any
+
+import numpy as np
+
+from ..dims import Dim, at_least, divisible
+from ..dims._conditions import indicator
+from ..dims._dim import ZERO, total
+from ..errors import ShapeError
+from ..graph import Context, Op
+from ..types import Array, TensorType
+from ._checks import check_choice, check_positive, dims_from_rank, known_axes, unknown_dims
+from ._elementwise import ONE_OR_MORE
+from ._spans import span_of
+
+# Exporters write these for "to the end". Symbolic sizes are taken to be smaller.
+_FAR = 2**31 - 1
+_SENTINELS = (_FAR, 2**63 - 1)
+
+
+class Slice(Op):
+    """`x[starts:ends:steps]` on the given axes."""
+
+    _moved_inputs = slice(1)
+
+    def infer(
+        self,
+        ctx: Context,
+        x: TensorType,
+        starts: TensorType,
+        ends: TensorType,
+        axes: TensorType | None = None,
+        steps: TensorType | None = None,
+    ) -> TensorType:
+        dims = list(x.dims)
+        if starts._static is None or ends._static is None or (axes and axes.values is None):
+            cut = ctx.axes(axes.values, x.rank) if axes and axes.values is not None else range(x.rank)
+            return x.like(ctx.data_size("slice", dim) if axis in cut else dim for axis, dim in enumerate(dims))
+        firsts, lasts = ctx.integers(starts), ctx.integers(ends)
+        cut = ctx.axes(axes.values if axes and axes.values is not None else range(len(firsts)), x.rank)
+        strides: Any = ctx.integers(steps) if steps else [1] * len(firsts)
+        if not len(firsts) == len(lasts) == len(cut) == len(strides):
+            raise ShapeError("starts, ends, axes and steps must have one length")
+        for axis, start, end, step in zip(cut, firsts, lasts, strides):
+            ctx.require(step != 0, "a step must not be 0")
+            if start is None or end is None or step is None or getattr(step, "value", step) is None:
+                dims[axis] = ctx.data_size("slice", dims[axis])
+            else:
+                dims[axis] = _length(ctx, dims[axis], start, end, int(step))
+        return x.like(dims)._with(spans=x._spans if tuple(dims) == x.dims and span_of(x) else None)
+
+    def compute(
+        self, x: Array, starts: Array, ends: Array, axes: Array | None = None, steps: Array | None = None
+    ) -> Array:
+        index = [slice(None)] * x.ndim
+        for at, (start, end) in enumerate(zip(starts.ravel().tolist(), ends.ravel().tolist(), strict=True)):
+            axis, step = at if axes is None else axes.item(at), 1 if steps is None else steps.item(at)
+            index[axis] = _python_slice(x.shape[axis], start, end, step)
+        return x[*index, ...].copy()
+
+
+def _python_slice(size: int, start: int, end: int, step: int) -> slice:
+    if step > 0:
+        return slice(start, end, step)
+    # Going backward, ONNX clamps the start into the axis, and ONNX Runtime reads the greatest integer as "to the end".
+    return slice(max(start, -size), None if end in _SENTINELS else end, step)
+
+
+def _length(ctx: Context, size: Dim, start: Dim, end: Dim, step: int) -> Dim:
+    if size.value is not None and start.value is not None and end.value is not None:
+        return ZERO + len(range(size.value)[_python_slice(size.value, start.value, end.value, step)])
+
+    def position(index: Dim) -> Dim:
+        if index.value is not None and abs(index.value) >= _FAR and size.value is None:
+            return size if index.value > 0 else ZERO - 1
+        return index + size * indicator(ctx._facts.reduce(at_least(-1, index)))
+
+    first, last = position(start), position(end)
+    if step > 0:
+        reach = ctx.minimum(last - first, last, size - first, size)
+    else:
+        reach = ctx.minimum(ctx.maximum(first, 0), size - 1) - (-1 if end in _SENTINELS else ctx.maximum(last, -1))
+    return ctx.maximum((reach + abs(step) - 1) // abs(step), 0)
+
+
+class Concat(Op):
+    """Joins tensors along an axis."""
+
+    _moved_inputs = slice(None)
+    axis: int
+
+    def infer(self, ctx: Context, first: TensorType, *others: TensorType) -> TensorType:
+        if not others and first._dims is not None:
+            ctx.axis(self.axis, first.rank)
+            return first
+        parts = (first, *others)
+        dtype = ctx.same_dtype(*parts)
+        rank = next((x for x in parts if x._dims is not None), first).rank
+        axis = ctx.axis(self.axis, rank)
+        shapes = [ctx.dims(x, rank, "each input") for x in parts]
+        dims = list(shapes[0])
+        for shape in shapes[1:]:
+            for at, size in enumerate(shape):
+                if at != axis and size is not dims[at]:
+                    dims[at] = ctx.same(dims[at], size, f"the sizes on axis {at}")
+        dims[axis] = total(shape[axis] for shape in shapes)
+        result = first.like(dims, dtype)
+        if first._spans and axis == rank - 1 and all(shape[axis] == 1 for shape in shapes):
+            columns: Any = tuple(map(span_of, parts))
+            return result._with(spans=None if None in columns else columns)
+        return result
+
+    def compute(self, *inputs: Array) -> Array:
+        return np.concatenate(inputs, self.axis)
+
+
+class Split(Op):
+    """Cuts an axis into the given sizes, or into `num_outputs` parts of which the last may be smaller.
+
+    With `even`, as in ONNX before opset 18, the parts must all be equal.
+    """
+
+    outputs = ONE_OR_MORE
+    _moved_inputs = slice(1)
+    axis: int = 0
+    num_outputs: int | None = None
+    even: bool = False
+
+    def validate(self) -> None:
+        check_positive(self, "num_outputs")
+
+    def _default_output_count(self) -> int:
+        return self.num_outputs or 1
+
+    def infer(self, ctx: Context, x: TensorType, split: TensorType | None = None) -> list[TensorType]:
+        axis, count = ctx.axis(self.axis, x.rank), ctx.output_count
+        size = x.dims[axis]
+        if split is not None:
+            known = split._static is not None and (count <= 64 or split._contents)
+            sizes = ctx.sizes(split, "a part's size") if known else unknown_dims(ctx, count, "the sizes are not known")
+            ctx.require(len(sizes) == count, f"expected {count} sizes, one for each output, found {len(sizes)}")
+            ctx.same(total(sizes), size, "the sum of the parts and the axis")
+        else:
+            ctx.require(self.num_outputs == count, f"num_outputs must be {count} when no sizes are given")
+            part = size // count if self.even else (size + count - 1) // count
+            sizes = [part] * (count - 1) + [part if self.even else size - part * (count - 1)]
+            fits = divisible(size, count) if self.even else at_least(sizes[-1], 1)
+            ctx.require(fits, f"cannot split {size} into {count} parts")
+        return [x.like([*x.dims[:axis], part, *x.dims[axis + 1 :]]) for part in sizes]
+
+    def compute(self, x: Array, split: Array | None = None) -> tuple[Array, ...]:
+        size, count = x.shape[self.axis], self.num_outputs or 1
+        if (split is not None and split.sum() != size) or (split is None and self.even and size % count):
+            raise ValueError("the parts do not add up to the axis")
+        cuts = np.cumsum(split)[:-1] if split is not None else -(-size // count) * np.arange(1, count)
+        return tuple(part.copy() for part in np.split(x, cuts, self.axis))
+
+
+class Pad(Op):
+    """Pads, or with negative amounts crops. `pads` lists all the begins, then all the ends."""
+
+    _moved_inputs = slice(0, 3, 2)
+    mode: str = "constant"
+
+    def validate(self) -> None:
+        check_choice(self, "mode", "constant", "reflect", "edge", "wrap")
+
+    def infer(
+        self,
+        ctx: Context,
+        x: TensorType,
+        pads: TensorType,
+        value: TensorType | None = None,
+        axes: TensorType | None = None,
+    ) -> TensorType:
+        padded = known_axes(ctx, axes, x.rank) if axes else range(x.rank)
+        if padded is None or pads._static is None:
+            return x.like(unknown_dims(ctx, x.rank, "the pads are not known"))
+        amounts, dims = ctx.integers(pads), list(x.dims)
+        ctx.require(len(amounts) == 2 * len(padded), f"expected {2 * len(padded)} pads, found {len(amounts)}")
+        for axis, before, after in zip(padded, amounts, amounts[len(padded) :]):
+            if before is None or after is None:
+                dims[axis] = ctx.unknown("the pads are not known")
+            elif before != 0 or after != 0:
+                kept = dims[axis] + ctx.minimum(before, 0) + ctx.minimum(after, 0)
+                dims[axis] += before + after
+                ctx.require(at_least(dims[axis], 0), f"axis {axis} is cropped to less than nothing")
+                if self.mode != "constant":
+                    most = ctx.maximum(before, after)
+                    enough = at_least(kept, most + 1 if self.mode == "reflect" else 1) | at_least(0, most)
+                    ctx.require(enough, f"axis {axis} of size {kept} is too small for a {self.mode} pad of {most}")
+        return x.like(dims)
+
+    def compute(self, x: Array, pads: Array, value: Array | None = None, axes: Array | None = None) -> Array:
+        amounts = np.zeros((x.ndim, 2), np.int64)
+        amounts[slice(None) if axes is None else axes] = pads.reshape(2, -1).T
+        if not x.ndim:
+            return x
+        if self.mode != "constant":
+            mode: Any = self.mode
+            return np.pad(_cropped(x, amounts), np.maximum(amounts, 0), mode)
+        fill = value.reshape(()) if value is not None and value.size else np.zeros((), x.dtype)
+        grown = np.maximum(amounts, 0)
+        result = np.full(x.shape + grown.sum(1), fill, x.dtype)
+        result[tuple(slice(before, before + size) for before, size in zip(grown[:, 0], x.shape))] = x
+        return _cropped(result, amounts)
+
+
+def _cropped(x: Array, amounts: Array) -> Array:
+    return x[tuple(slice(max(-before, 0), size + min(after, 0)) for (before, after), size in zip(amounts, x.shape))]
+
+
+class Trilu(Op):
+    """The upper or lower triangle of each matrix, from diagonal `k` on."""
+
+    upper: bool = True
+
+    def infer(self, ctx: Context, x: TensorType, k: TensorType | None = None) -> TensorType:
+        return x.like(dims_from_rank(x, 2))
+
+    def compute(self, x: Array, k: Array | None = None) -> Array:
+        return (np.triu if self.upper else np.tril)(x, 0 if k is None else k.item())

@@ -1,0 +1,42 @@
+"""The least and greatest element of index tensors, from which Gather learns a table's limit."""
+
+from typing import Any
+
+from ..dims import Dim, at_least, equal
+from ..dims._atoms import Origin
+from ..dims._dim import wrap
+from ..graph import Context
+from ..types import TensorType
+from ..types._value_types import Span
+
+
+def span_of(x: TensorType) -> Span | None:
+    if x._spans is not None:
+        return x._spans[0] if len(x._spans) == 1 else None
+    items: Any = x._contents
+    if not items or not x.dtype.is_integer:
+        return None
+    if x._is_constant:
+        return wrap(min(items)), wrap(max(items))
+    only = items[0]
+    if len(items) == 1 and isinstance(only, Dim) and all(s.origin is not Origin.VALUE for s in only._symbols):
+        return only, only
+    return None
+
+
+def with_span(result: TensorType, span: Span | None) -> TensorType:
+    return result if span is None else result._with(spans=(span,))
+
+
+def rearranged(x: TensorType, dims: Any) -> TensorType:
+    """The type of a tensor that has each of the elements of `x`, and no others."""
+    return with_span(x.like(dims), span_of(x) if x._spans else None)
+
+
+def require_within(ctx: Context, indices: TensorType, span: Span | None, size: Dim) -> None:
+    if span is not None:
+        inside = at_least(span[0], -size) & at_least(size - 1, span[1])
+        reason = f"indices from {span[0]} to {span[1]} must fit an axis of size {size}"
+    else:
+        inside, reason = at_least(size, 1), "an empty axis cannot be indexed"
+    ctx.require(inside if ctx.decide(inside) else inside | equal(indices.size, 0), reason)

@@ -1,0 +1,174 @@
+"""Functions of one number."""
+
+import numpy as np
+
+from ..dims import Dim
+from ..dims._ratio import Ratio
+from ..graph import Context
+from ._elementwise import Unary
+from ._numeric import erf
+
+
+class Acos(Unary):
+    """Inverse cosine."""
+
+    _function = np.arccos
+
+
+class Acosh(Unary):
+    """Inverse hyperbolic cosine."""
+
+    _function = np.arccosh
+
+
+class Asin(Unary):
+    """Inverse sine."""
+
+    _function = np.arcsin
+
+
+class Asinh(Unary):
+    """Inverse hyperbolic sine."""
+
+    _function = np.arcsinh
+
+
+class Atan(Unary):
+    """Inverse tangent."""
+
+    _function = np.arctan
+
+
+class Atanh(Unary):
+    """Inverse hyperbolic tangent."""
+
+    _function = np.arctanh
+
+
+class Cos(Unary):
+    """Cosine."""
+
+    _function = np.cos
+
+
+class Cosh(Unary):
+    """Hyperbolic cosine."""
+
+    _function = np.cosh
+
+
+class Sin(Unary):
+    """Sine."""
+
+    _function = np.sin
+
+
+class Sinh(Unary):
+    """Hyperbolic sine."""
+
+    _function = np.sinh
+
+
+class Tan(Unary):
+    """Tangent."""
+
+    _function = np.tan
+
+
+class Tanh(Unary):
+    """Hyperbolic tangent."""
+
+    _function = np.tanh
+
+
+class Exp(Unary):
+    """`e**x`."""
+
+    _function = np.exp
+
+
+class Expm1(Unary):
+    """`e**x - 1`."""
+
+    _function = np.expm1
+
+
+class Log(Unary):
+    """Natural logarithm."""
+
+    _function = np.log
+
+
+class Log1p(Unary):
+    """`log(1 + x)`."""
+
+    _function = np.log1p
+
+
+class Sqrt(Unary):
+    """Square root."""
+
+    _function = np.sqrt
+
+
+class Reciprocal(Unary):
+    """`1/x`."""
+
+    _function = np.reciprocal
+
+
+class Round(Unary):
+    """Rounds halves to even."""
+
+    _function = np.rint
+
+
+class Sign(Unary):
+    """-1, 0 or 1."""
+
+    _function = np.sign
+
+
+class Erf(Unary):
+    """The error function."""
+
+    _function = erf
+
+
+class Abs(Unary):
+    """Absolute value."""
+
+    _function = np.abs
+
+    def _on_dims(self, ctx: Context, x: Dim) -> Dim:
+        return ctx.maximum(x, -x)
+
+
+class Neg(Unary):
+    """`-x`."""
+
+    _function = np.negative
+
+    def _on_dims(self, ctx: Context, x: Dim) -> Dim:
+        return -x
+
+    def _on_ratios(self, ctx: Context, x: Ratio) -> Ratio:
+        return x.negated()
+
+
+class Floor(Unary):
+    """Rounds down."""
+
+    _function = np.floor
+
+    def _on_ratios(self, ctx: Context, x: Ratio) -> Ratio:
+        return Ratio(x.floor())
+
+
+class Ceil(Unary):
+    """Rounds up."""
+
+    _function = np.ceil
+
+    def _on_ratios(self, ctx: Context, x: Ratio) -> Ratio:
+        return Ratio(x.ceil())

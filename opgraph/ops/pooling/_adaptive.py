@@ -1,0 +1,105 @@
+"""Pooling to a given output size."""
+
+from typing import Any
+
+import numpy as np
+
+from ...dims import at_least
+from ...dims._conditions import all_of
+from ...errors import InvalidAttributeError
+from ...graph import Context, Op
+from ...types import Array, ElementType, TensorType
+from .._checks import check_positive, dims_from_rank
+from .._numeric import like, wide
+from . import _kernels
+from ._window import Taps
+
+
+def _pooled(ctx: Context, x: TensorType, dims: Any, sizes: Any) -> TensorType:
+    ctx.require(all_of(at_least(size, 1) for size in dims[2:]), "the spatial axes must not be empty")
+    return x.like([*dims[:2], *sizes])
+
+
+class _Global(Op):
+    def infer(self, ctx: Context, x: TensorType) -> TensorType:
+        return _pooled(ctx, x, dims_from_rank(x, 2), [1] * (x.rank - 2))
+
+    def _reduce(self, planes: Array) -> Array:
+        raise NotImplementedError
+
+    def compute(self, x: Array) -> Array:
+        return like(self._reduce(_kernels.rows(wide(x))), x).reshape(*x.shape[:2], *[1] * (x.ndim - 2))
+
+
+class GlobalAveragePool(_Global):
+    """The mean of each channel."""
+
+    def _reduce(self, planes: Array) -> Array:
+        return _kernels.row_sums(planes) / planes.shape[1]
+
+
+class GlobalMaxPool(_Global):
+    """The greatest element of each channel."""
+
+    def _reduce(self, planes: Array) -> Array:
+        return planes.max(1)
+
+
+class GlobalLpPool(_Global):
+    """The `p`-norm of each channel."""
+
+    p: int = 2
+
+    def validate(self) -> None:
+        check_positive(self, "p")
+
+    def _reduce(self, planes: Array) -> Array:
+        return np.linalg.norm(planes, self.p, 1)
+
+
+class AdaptivePool(Op):
+    """Output `i` of `m` covers the inputs from `floor(i*n/m)` up to `ceil((i + 1)*n/m)`. A size of -1 keeps `n`."""
+
+    output_size: tuple[int, ...]
+
+    def validate(self) -> None:
+        if not self.output_size or any(size < 1 and size != -1 for size in self.output_size):
+            raise InvalidAttributeError(f"output_size must be positive or -1, found {list(self.output_size)}")
+
+    def _sizes(self, sizes: Any) -> list[Any]:
+        return [size if wanted == -1 else wanted for size, wanted in zip(sizes, self.output_size, strict=True)]
+
+    def infer(self, ctx: Context, x: TensorType) -> Any:
+        dims = ctx.dims(x, len(self.output_size) + 2, f"the input of a {len(self.output_size)}-D pooling")
+        return _pooled(ctx, x, dims, self._sizes(dims[2:]))
+
+    def _taps(self, x: Array) -> list[Taps]:
+        edges = [(np.arange(m + 1) * n, m) for n, m in zip(x.shape[2:], self._sizes(x.shape[2:]))]
+        return [Taps(edge[:-1] // m, -(-edge[1:] // m) - edge[:-1] // m) for edge, m in edges]
+
+
+class AdaptiveAvgPool(AdaptivePool):
+    """The mean of each of `output_size` bins."""
+
+    def compute(self, x: Array) -> Array:
+        return _kernels.means(x, self._taps(x))
+
+
+class AdaptiveMaxPool(AdaptivePool):
+    """The greatest element of each of `output_size` bins and, `with_indices`, its position in the channel."""
+
+    outputs = (1, 2)
+    with_indices: bool = False
+    index_element_type: ElementType = ElementType.INT64
+
+    def _default_output_count(self) -> int:
+        return 1 + self.with_indices
+
+    def infer(self, ctx: Context, x: TensorType) -> list[TensorType]:
+        values = super().infer(ctx, x)
+        return [values, values.like(dtype=self.index_element_type)][: 1 + self.with_indices]
+
+    def compute(self, x: Array) -> Any:
+        if not self.with_indices:
+            return _kernels.maxima(x, self._taps(x))
+        return _kernels.maxima_with_indices(x, self._taps(x), self.index_element_type, 2)

@@ -1,0 +1,1 @@
+def suits(x): return False

@@ -1,0 +1,288 @@
+"""nGraph's pooling nodes: its constructors, getters and setters over our own ops."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from ...errors import InvalidAttributeError
+from ...graph import Node
+from ...types import ElementType
+from ._ops import AvgPool, MaxPool, Pool
+from ._window import PadType, RoundingType
+
+_WINDOW = ("strides", "pads_begin", "pads_end", "kernel", "rounding_type", "auto_pad")
+_Sizes = Sequence[int]
+
+
+class Versioned(Pool):
+    """A pooling that shows only the attributes of one of nGraph's versions."""
+
+    @property
+    def name(self) -> str:
+        return "MaxPool" if isinstance(self, MaxPool) else "AvgPool"
+
+    def validate(self) -> None:
+        super().validate()
+        if self.rounding_type is RoundingType.CEIL_TORCH and self.version < 14:
+            raise InvalidAttributeError(f"rounding type ceil_torch needs version 14, found version {self.version}")
+
+
+class _MaxPool1(MaxPool, Versioned):
+    _exposed = _WINDOW
+
+
+class _MaxPool8(MaxPool, Versioned):
+    version = 8
+    _exposed = (*_WINDOW, "dilations", "index_element_type", "axis")
+    with_indices: bool = True
+
+
+class _MaxPool14(_MaxPool8):
+    version = 14
+
+
+class _AvgPool1(AvgPool, Versioned):
+    _exposed: ClassVar[tuple[str, ...]] = (*_WINDOW, "exclude_pad")
+
+
+class _AvgPool14(_AvgPool1):
+    version = 14
+
+
+class _AvgPool16(_AvgPool1):
+    version = 16
+    _exposed = (*_AvgPool1._exposed, "dilations")
+
+
+class PoolNode(Node):
+    """Built without `arg`, a node waits to be filled by a visitor and given its input by `set_arguments`."""
+
+    __slots__ = ()
+    _op_class: ClassVar[type[Pool]]
+    _op: Any
+
+    def _build(self, arg: Any, name: str, **attributes: Any) -> None:
+        op = self._op_class(**attributes)
+        if arg is None:
+            self._link(op, [], op._default_output_count(), name)
+        else:
+            super().__init__(op, [arg], name=name)
+
+    def _set(self, **changes: Any) -> None:
+        self.op = self._op.evolve(**changes)
+
+    def _pads(self, side: int) -> list[Any]:
+        op = self._op
+        if op.auto_pad is PadType.EXPLICIT or not self.inputs or self.inputs[0].shape.rank is None:
+            return list((op.pads_begin, op.pads_end)[side])
+        return [pad if pad.value is None else pad.value for pad in op.window.pads(self.inputs[0].shape[2:])[side]]
+
+    def get_kernel(self) -> list[int]:
+        """The window's size."""
+        return list(self._op.kernel)
+
+    def set_kernel(self, kernel: _Sizes) -> None:
+        """Set the window's size."""
+        self._set(kernel=kernel)
+
+    def get_strides(self) -> list[int]:
+        """The steps between windows."""
+        return list(self._op.strides)
+
+    def set_strides(self, strides: _Sizes) -> None:
+        """Set the steps between windows."""
+        self._set(strides=strides)
+
+    def get_pads_begin(self) -> list[Any]:
+        """The pads before each axis. Under auto-pad they are resolved, to formulas if they depend on a symbol."""
+        return self._pads(0)
+
+    def set_pads_begin(self, pads_begin: _Sizes) -> None:
+        """Set the pads before each axis."""
+        self._set(pads_begin=pads_begin)
+
+    def get_pads_end(self) -> list[Any]:
+        """The pads after each axis, resolved as in `get_pads_begin`."""
+        return self._pads(1)
+
+    def set_pads_end(self, pads_end: _Sizes) -> None:
+        """Set the pads after each axis."""
+        self._set(pads_end=pads_end)
+
+    set_adding_above = set_pads_end
+
+    def get_auto_pad(self) -> PadType:
+        """How the pads are chosen."""
+        return PadType(self._op.auto_pad)
+
+    def set_auto_pad(self, auto_pad: PadType | str) -> None:
+        """Set how the pads are chosen."""
+        self._set(auto_pad=auto_pad)
+
+    def get_rounding_type(self) -> RoundingType:
+        """How the output size is rounded."""
+        return RoundingType(self._op.rounding_type)
+
+    def set_rounding_type(self, rounding_type: RoundingType | str) -> None:
+        """Set how the output size is rounded."""
+        self._set(rounding_type=rounding_type)
+
+
+class _Dilated(PoolNode):
+    __slots__ = ()
+
+    def get_dilations(self) -> list[int]:
+        """The steps within a window."""
+        return list(self._op.dilations or (1,) * len(self._op.kernel))
+
+    def set_dilations(self, dilations: _Sizes) -> None:
+        """Set the steps within a window."""
+        self._set(dilations=dilations)
+
+
+def _window(strides: _Sizes, begin: _Sizes, end: _Sizes, kernel: _Sizes, rounding: Any, auto_pad: Any) -> Any:
+    return dict(zip(_WINDOW, (strides, begin, end, kernel, rounding, auto_pad)))
+
+
+class MaxPoolV1(PoolNode):
+    """Max pooling."""
+
+    __slots__ = ()
+    _op_class = _MaxPool1
+
+    def __init__(
+        self,
+        arg: Any = None,
+        strides: _Sizes = (),
+        pads_begin: _Sizes = (),
+        pads_end: _Sizes = (),
+        kernel: _Sizes = (),
+        rounding_mode: RoundingType | str = RoundingType.FLOOR,
+        auto_pad: PadType | str = PadType.EXPLICIT,
+        *,
+        name: str = "",
+    ) -> None:
+        self._build(arg, name, **_window(strides, pads_begin, pads_end, kernel, rounding_mode, auto_pad))
+
+
+class MaxPoolV8(_Dilated):
+    """Max pooling with dilations. A second output has each maximum's position in the input flattened from `axis`."""
+
+    __slots__ = ()
+    _op_class = _MaxPool8
+
+    def __init__(
+        self,
+        arg: Any = None,
+        strides: _Sizes = (),
+        dilations: _Sizes = (),
+        pads_begin: _Sizes = (),
+        pads_end: _Sizes = (),
+        kernel: _Sizes = (),
+        rounding_mode: RoundingType | str = RoundingType.FLOOR,
+        auto_pad: PadType | str = PadType.EXPLICIT,
+        index_element_type: Any = ElementType.INT64,
+        axis: int = 0,
+        *,
+        name: str = "",
+    ) -> None:
+        window = _window(strides, pads_begin, pads_end, kernel, rounding_mode, auto_pad)
+        self._build(arg, name, **window, dilations=dilations, index_element_type=index_element_type, axis=axis)
+
+    def get_index_element_type(self) -> ElementType:
+        """The element type of the indices."""
+        return ElementType(self._op.index_element_type)
+
+    def set_index_element_type(self, index_element_type: Any) -> None:
+        """Set the element type of the indices: int32 or int64."""
+        self._set(index_element_type=index_element_type)
+
+    def get_axis(self) -> int:
+        """The first axis that the indices count through."""
+        return int(self._op.axis)
+
+    def set_axis(self, axis: int) -> None:
+        """Set the first axis that the indices count through."""
+        self._set(axis=axis)
+
+
+class MaxPoolV14(MaxPoolV8):
+    """As version 8, with `CEIL_TORCH` rounding."""
+
+    __slots__ = ()
+    _op_class = _MaxPool14
+
+
+class _Averaging(PoolNode):
+    __slots__ = ()
+
+    def get_exclude_pad(self) -> bool:
+        """Whether pads are left out of the mean."""
+        return bool(self._op.exclude_pad)
+
+    def set_exclude_pad(self, exclude_pad: bool) -> None:
+        """Set whether pads are left out of the mean."""
+        self._set(exclude_pad=exclude_pad)
+
+
+class AvgPoolV1(_Averaging):
+    """Average pooling."""
+
+    __slots__ = ()
+    _op_class = _AvgPool1
+
+    def __init__(
+        self,
+        arg: Any = None,
+        strides: _Sizes = (),
+        pads_begin: _Sizes = (),
+        pads_end: _Sizes = (),
+        kernel: _Sizes = (),
+        exclude_pad: bool = True,
+        rounding_mode: RoundingType | str = RoundingType.FLOOR,
+        auto_pad: PadType | str = PadType.EXPLICIT,
+        *,
+        name: str = "",
+    ) -> None:
+        window = _window(strides, pads_begin, pads_end, kernel, rounding_mode, auto_pad)
+        self._build(arg, name, **window, exclude_pad=exclude_pad)
+
+
+class AvgPoolV14(AvgPoolV1):
+    """As version 1, with `CEIL_TORCH` rounding."""
+
+    __slots__ = ()
+    _op_class = _AvgPool14
+
+
+class AvgPoolV16(_Averaging, _Dilated):
+    """As version 14, with dilations."""
+
+    __slots__ = ()
+    _op_class = _AvgPool16
+
+    def __init__(
+        self,
+        arg: Any = None,
+        strides: _Sizes = (),
+        dilations: _Sizes = (),
+        pads_begin: _Sizes = (),
+        pads_end: _Sizes = (),
+        kernel: _Sizes = (),
+        exclude_pad: bool = True,
+        rounding_mode: RoundingType | str = RoundingType.FLOOR,
+        auto_pad: PadType | str = PadType.EXPLICIT,
+        *,
+        name: str = "",
+    ) -> None:
+        window = _window(strides, pads_begin, pads_end, kernel, rounding_mode, auto_pad)
+        self._build(arg, name, **window, exclude_pad=exclude_pad, dilations=dilations)
+
+
+NODES: dict[tuple[str, int], type[PoolNode]] = {
+    ("MaxPool", 1): MaxPoolV1,
+    ("MaxPool", 8): MaxPoolV8,
+    ("MaxPool", 14): MaxPoolV14,
+    ("AvgPool", 1): AvgPoolV1,
+    ("AvgPool", 14): AvgPoolV14,
+    ("AvgPool", 16): AvgPoolV16,
+}

@@ -1,0 +1,84 @@
+"""Pooling over a sliding window."""
+
+from functools import cached_property
+from typing import Any
+
+from ...errors import InvalidAttributeError
+from ...graph import Context
+from ...types import Array, ElementType, TensorType
+from .._checks import check_choice, check_positive
+from . import _kernels
+from ._window import RoundingType, Window, Windowed
+
+
+class Pool(Windowed):
+    """Input and output are `[batch, channels, *spatial]`."""
+
+    kernel: tuple[int, ...]
+    rounding_type: RoundingType = RoundingType.FLOOR
+
+    @cached_property
+    def window(self) -> Window:
+        """The sliding window."""
+        return self._window(self.kernel, self.rounding_type)
+
+    def validate(self) -> None:
+        self.window  # noqa: B018 - checks itself
+
+    def infer(self, ctx: Context, x: TensorType) -> Any:
+        dims = ctx.dims(x, len(self.kernel) + 2, f"the input of a {len(self.kernel)}-D pooling")
+        return x.like([*dims[:2], *self.window._fit(ctx, dims[2:])])
+
+
+class MaxPool(Pool):
+    """The greatest element of each window and, `with_indices`, the position of the first such element.
+
+    A position counts through the input flattened from `axis` on; the spatial axes go in reverse if `column_major`.
+    """
+
+    outputs = (1, 2)
+    with_indices: bool = False
+    index_element_type: ElementType = ElementType.INT64
+    axis: int = 0
+    column_major: bool = False
+
+    def validate(self) -> None:
+        super().validate()
+        check_choice(self, "index_element_type", "int32", "int64")
+        if not -(rank := len(self.kernel) + 2) <= self.axis < rank:
+            raise InvalidAttributeError(f"axis {self.axis} is out of range for rank {rank}")
+
+    def _default_output_count(self) -> int:
+        return 1 + self.with_indices
+
+    def infer(self, ctx: Context, x: TensorType) -> list[TensorType]:
+        values = super().infer(ctx, x)
+        return [values, values.like(dtype=self.index_element_type)][: 1 + self.with_indices]
+
+    def compute(self, x: Array) -> Any:
+        axes = self.window._axes(x.shape[2:])
+        if not self.with_indices:
+            return _kernels.maxima(x, axes)
+        return _kernels.maxima_with_indices(x, axes, self.index_element_type, self.axis, self.column_major)
+
+
+class AvgPool(Pool):
+    """The mean of each window. Unless `exclude_pad`, pads count as zeros; what ceil adds beyond them never counts."""
+
+    exclude_pad: bool = True
+
+    def compute(self, x: Array) -> Array:
+        return _kernels.means(x, self.window._axes(x.shape[2:]), not self.exclude_pad)
+
+
+class LpPool(Pool):
+    """The `p`-norm of each window."""
+
+    p: float = 2.0
+
+    def validate(self) -> None:
+        super().validate()
+        check_positive(self, "p")
+
+    def compute(self, x: Array) -> Array:
+        return _kernels.norms(x, self.window._axes(x.shape[2:]), self.p)

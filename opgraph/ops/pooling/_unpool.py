@@ -1,0 +1,53 @@
+"""The inverse of max pooling."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ...dims import at_least
+from ...graph import Context, Op
+from ...types import Array, TensorType
+from .._checks import check_choice, unknown_dims
+from ._window import Window
+
+
+class MaxUnpool(Op):
+    """Zeros, with each value put at its index. Indices count through the output flattened from `axis` (0 or 2) on."""
+
+    kernel: tuple[int, ...]
+    strides: tuple[int, ...] = ()
+    pads_begin: tuple[int, ...] = ()
+    pads_end: tuple[int, ...] = ()
+    axis: int = 0
+
+    def validate(self) -> None:
+        check_choice(self, "axis", 0, 2)
+        self._sizes([])
+
+    def _sizes(self, sizes: Any) -> list[Any]:
+        window = Window(self.kernel, self.strides, (), self.pads_begin, self.pads_end)
+        axes = zip(sizes, window.strides, window.kernel, window.pads_begin, window.pads_end)
+        return [(size - 1) * stride + kernel - before - after for size, stride, kernel, before, after in axes]
+
+    def infer(self, ctx: Context, x: TensorType, indices: TensorType, shape: TensorType | None = None) -> TensorType:
+        rank = len(self.kernel) + 2
+        dims = ctx.same_dims(ctx.dims(x, rank), ctx.dims(indices, rank, "the indices"), "values and indices")
+        if shape is not None:
+            sizes = ctx.sizes(shape, "the output shape") if shape._static else unknown_dims(ctx, rank, "no shape")
+            ctx.require(len(sizes) == rank, f"the output shape must have {rank} sizes, found {len(sizes)}")
+            return x.like([*ctx.same_dims(sizes[:2], dims[:2], "batch and channels"), *sizes[2:]])
+        sizes = self._sizes(dims[2:])
+        for size in sizes:
+            ctx.require(at_least(size, 1), f"the output size {size} must be positive")
+        return x.like([*dims[:2], *sizes])
+
+    def compute(self, x: Array, indices: Array, shape: Array | None = None) -> Array:
+        sizes = [*x.shape[:2], *self._sizes(x.shape[2:])] if shape is None else shape.tolist()
+        result = np.zeros(sizes, x.dtype)
+        if indices.min(initial=0) < 0:
+            raise IndexError("an index is negative")
+        rows = math.prod(sizes[: self.axis])
+        if x.size:
+            np.put_along_axis(result.reshape(rows, -1), indices.reshape(rows, -1), x.reshape(rows, -1), 1)
+        return result

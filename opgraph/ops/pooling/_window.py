@@ -1,0 +1,195 @@
+"""The sliding window behind every pooling and convolution."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import attrs
+import numpy as np
+
+from ...dims import Dim, at_least, dim, maximum
+from ...errors import InvalidAttributeError
+from ...graph import Context, Op
+from ...graph._attributes import to_enum
+from ...types import Array
+
+
+class PadType(enum.Enum):
+    """How pads are chosen. The `SAME_*` types put an odd pad at the end (upper) or the beginning (lower)."""
+
+    EXPLICIT = 0
+    SAME_LOWER = 1
+    SAME_UPPER = 2
+    VALID = 3
+    NOTSET = 0
+    AUTO = 2
+
+
+class RoundingType(enum.Enum):
+    """What becomes of a last, partial window. `CEIL_TORCH` drops it if it starts in the end padding."""
+
+    FLOOR = 0
+    CEIL = 1
+    CEIL_TORCH = 2
+
+
+class Taps(NamedTuple):
+    """Along one axis, output `i` reads `counts[i]` inputs from `starts[i]` on, `step` apart."""
+
+    starts: Array
+    counts: Array
+    step: int = 1
+
+
+class Axis(NamedTuple):
+    """A window along one axis of known size, with its pads resolved."""
+
+    size: int
+    outputs: int
+    kernel: int
+    stride: int
+    dilation: int
+    before: int
+    after: int
+
+    def taps(self, with_pads: bool = False) -> Taps:
+        low, high = (-self.before, self.size + self.after) if with_pads else (0, self.size)
+        origins = np.arange(self.outputs) * self.stride - self.before
+        first = np.maximum(-((origins - low) // self.dilation), 0)
+        last = np.minimum(-((origins - high) // self.dilation), self.kernel)
+        return Taps(origins + first * self.dilation, np.maximum(last - first, 0), self.dilation)
+
+    def slices(self) -> Iterator[tuple[int, slice, slice]]:
+        """For each kernel position: the outputs for which it is inside the input, and the inputs that they read."""
+        for tap in range(self.kernel):
+            offset = tap * self.dilation - self.before
+            first, last = max(-(offset // self.stride), 0), min(-((offset - self.size) // self.stride), self.outputs)
+            if first < last:
+                start = first * self.stride + offset
+                yield tap, slice(first, last), slice(start, start + (last - first - 1) * self.stride + 1, self.stride)
+
+
+@attrs.frozen(init=False)
+class Window:
+    """Kernel, strides, dilations, pads and rounding. A list that is left out is all ones, or all zeros for pads."""
+
+    _picture: ClassVar[Callable[[Window, int, int], str]]  # set by the package, as drawing lives in a higher layer
+    kernel: tuple[int, ...]
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    pads_begin: tuple[int, ...]
+    pads_end: tuple[int, ...]
+    auto_pad: PadType
+    rounding_type: RoundingType
+
+    def __init__(
+        self,
+        kernel: Sequence[int],
+        strides: Sequence[int] = (),
+        dilations: Sequence[int] = (),
+        pads_begin: Sequence[int] = (),
+        pads_end: Sequence[int] = (),
+        auto_pad: PadType | str = PadType.EXPLICIT,
+        rounding_type: RoundingType | str = RoundingType.FLOOR,
+    ) -> None:
+        rank = len(kernel)
+        if not rank:
+            raise InvalidAttributeError("kernel must have at least one axis")
+        try:
+            modes = to_enum(PadType, auto_pad), to_enum(RoundingType, rounding_type)
+        except ValueError as error:
+            raise InvalidAttributeError(str(error)) from None
+        if modes[0] is not PadType.EXPLICIT:
+            pads_begin = pads_end = ()
+        lists = []
+        for field, values, least in zip(
+            attrs.fields(Window), (kernel, strides, dilations, pads_begin, pads_end), (1, 1, 1, 0, 0)
+        ):
+            lists.append(tuple(values) or (least,) * rank)
+            if len(lists[-1]) != rank:
+                raise InvalidAttributeError(f"{field.name} must have {rank} values as kernel has, found {list(values)}")
+            if min(lists[-1]) < least:
+                raise InvalidAttributeError(f"{field.name} must be at least {least}, found {list(values)}")
+        self.__attrs_init__(*lists, *modes)  # type: ignore[attr-defined]
+
+    @property
+    def rank(self) -> int:
+        """The number of spatial axes."""
+        return len(self.kernel)
+
+    @property
+    def extents(self) -> tuple[int, ...]:
+        """The distance that the dilated kernel covers along each axis."""
+        return tuple((size - 1) * dilation + 1 for size, dilation in zip(self.kernel, self.dilations))
+
+    @property
+    def _is_same(self) -> bool:
+        return self.auto_pad in (PadType.SAME_UPPER, PadType.SAME_LOWER)
+
+    def _overhangs(self) -> list[int]:
+        """The end padding to add so that floor rounding gives this window's output size."""
+        if self.rounding_type is RoundingType.FLOOR or self._is_same:
+            return [0] * self.rank
+        if self.rounding_type is RoundingType.CEIL:
+            return [stride - 1 for stride in self.strides]
+        return [max(min(s - 1, k - 1 - pad), -1) for s, k, pad in zip(self.strides, self.extents, self.pads_end)]
+
+    def output_sizes(self, sizes: Sequence[Any]) -> list[Dim]:
+        """The number of windows along each axis, for static or symbolic input sizes."""
+        return self._output_sizes([dim(size) for size in sizes])
+
+    def _output_sizes(self, sizes: Sequence[Any]) -> list[Any]:
+        if self._is_same:
+            return [(size + (stride - 1)) // stride for size, stride in zip(sizes, self.strides)]
+        slack = map(sum, zip(self.pads_begin, self.pads_end, self._overhangs(), self.strides))
+        return [(size + (more - k)) // s for size, more, k, s in zip(sizes, slack, self.extents, self.strides)]
+
+    def pads(self, sizes: Sequence[Any]) -> tuple[list[Dim], list[Dim]]:
+        """The pads at the beginning and the end of each axis, with auto-pad resolved for these input sizes."""
+        if not self._is_same:
+            return list(map(dim, self.pads_begin)), list(map(dim, self.pads_end))
+        dims = [dim(size) for size in sizes]
+        covered = ((n - 1) * s + k for n, s, k in zip(self._output_sizes(dims), self.strides, self.extents))
+        return self._halves([maximum(reach - size, 0) for reach, size in zip(covered, dims)])
+
+    def _halves(self, totals: Sequence[Dim]) -> tuple[list[Dim], list[Dim]]:
+        small, large = [total // 2 for total in totals], [(total + 1) // 2 for total in totals]
+        return (small, large) if self.auto_pad is PadType.SAME_UPPER else (large, small)
+
+    def _fit(self, ctx: Context, sizes: Sequence[Dim]) -> list[Dim]:
+        """The output sizes, which are required to be at least 1."""
+        outputs = self._output_sizes(sizes)
+        for axis, (size, count, extent) in enumerate(zip(sizes, outputs, self.extents)):
+            fits = at_least(count, 1) & at_least(size, 1)
+            if not ctx.decide(fits):
+                ctx.require(fits, f"a window of {extent} does not fit size {size} on spatial axis {axis}")
+        return outputs
+
+    def _axes(self, sizes: Sequence[int]) -> list[Axis]:
+        outputs = self._output_sizes(sizes)
+        if len(sizes) != self.rank or min(*outputs, *sizes) < 1:
+            raise ValueError(f"the window does not fit {list(sizes)}")
+        before, after = ([int(pad) for pad in side] for side in self.pads(sizes))
+        return list(map(Axis, sizes, outputs, self.kernel, self.strides, self.dilations, before, after))
+
+    def draw(self, size: int, axis: int = 0) -> str:
+        """An SVG picture of the inputs and pads that each output covers along one axis of this size."""
+        return Window._picture(self, size, axis)
+
+    def _repr_svg_(self) -> str:
+        return self.draw(min(self.extents[0] + 2 * self.strides[0] + 1, 64))
+
+
+class Windowed(Op):
+    """The attributes that poolings and convolutions share."""
+
+    strides: tuple[int, ...] = ()
+    dilations: tuple[int, ...] = ()
+    pads_begin: tuple[int, ...] = ()
+    pads_end: tuple[int, ...] = ()
+    auto_pad: PadType = PadType.EXPLICIT
+
+    def _window(self, kernel: Sequence[int], rounding: RoundingType = RoundingType.FLOOR) -> Window:
+        return Window(kernel, self.strides, self.dilations, self.pads_begin, self.pads_end, self.auto_pad, rounding)

@@ -1,0 +1,9 @@
+"""The poolings of nGraph's opset 16."""
+
+from .pooling import PadType, RoundingType
+from .pooling._ngraph import AvgPoolV16, MaxPoolV14
+
+__all__ = ["AvgPool", "MaxPool", "PadType", "RoundingType"]
+
+AvgPool = AvgPoolV16
+MaxPool = MaxPoolV14

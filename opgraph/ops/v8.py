@@ -1,0 +1,9 @@
+"""The poolings of nGraph's opset 8."""
+
+from .pooling import PadType, RoundingType
+from .pooling._ngraph import AvgPoolV1, MaxPoolV8
+
+__all__ = ["AvgPool", "MaxPool", "PadType", "RoundingType"]
+
+AvgPool = AvgPoolV1
+MaxPool = MaxPoolV8
