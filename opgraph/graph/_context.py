@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import itertools
 import re
 from collections.abc import Iterable, Sequence
@@ -19,12 +20,20 @@ from ..types._shape import MAX_RANK, UnknownRankError, aligned, dims_text
 _loose_numbers = itertools.count()
 
 
+class Strength(enum.Enum):
+    """What follows when a requirement is broken."""
+
+    ALWAYS = enum.auto()  # the node fails
+    SPEC = enum.auto()  # the spec forbids it, but a runtime may find an answer
+    MAYBE = enum.auto()  # the node may fail
+
+
 class Requirement(NamedTuple):
-    """Something that a node needs in order to run. If `lenient`, the spec needs it but a runtime may not."""
+    """Something that a node needs in order to run."""
 
     condition: Condition
     reason: str
-    lenient: bool = False
+    strength: Strength = Strength.ALWAYS
 
 
 class Namer:
@@ -70,10 +79,12 @@ class Context:
             self._requirements.append(Requirement(condition, reason))
             self._facts = self._facts.learn(condition)
 
-    def _expect(self, condition: Condition, reason: str) -> None:
-        """Record a lenient requirement. Nothing downstream relies on it."""
-        if (condition := self._facts.reduce(condition)) is not TRUE:
-            self._requirements.append(Requirement(condition, reason, lenient=True))
+    def _expect(self, condition: Condition, reason: str, strength: Strength) -> None:
+        """Record a requirement of any strength. No rule relies on a weak one."""
+        if strength is Strength.ALWAYS:
+            self.require(condition, reason)
+        elif (condition := self._facts.reduce(condition)) is not TRUE:
+            self._requirements.append(Requirement(condition, reason, strength))
 
     def same(self, a: Dim | int, b: Dim | int, what: str) -> Dim:
         """Require two dims to be equal, and return the simpler."""

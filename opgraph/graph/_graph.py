@@ -178,6 +178,7 @@ class Graph(Subgraph):
         _inference.infer_nodes(nodes, Namer((), self._symbols()))
         if preferred := _declarations.authors_names(self):
             _inference.infer_nodes(nodes, Namer((), self._symbols(), preferred))
+        _inference.refine(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _copying.restore, (type(self), _copying.flatten(self))

@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any
 from ..dims._facts import NO_FACTS, Facts
 from ..errors import OpgraphError, ShapeError
 from ..types import ValueType
-from ._context import Context, Namer, Requirement
+from ..types._value_types import dims_in, map_dims
+from ._context import Context, Namer, Requirement, Strength
 from ._leaves import Constant, Result
 from ._order import ancestors
 from ._rules import apply_rule, memo
@@ -73,6 +74,8 @@ def forget(nodes: Iterable[Node]) -> None:
         node._requirements = ()
         for value in node.outputs:
             value._type = None
+            if value._refined:
+                value._refined.clear()
 
 
 def infer_ancestors(node: Node) -> None:
@@ -139,3 +142,24 @@ def infer_subgraph(
     nodes = graph.nodes
     infer_nodes(nodes, ctx._namer, ctx._depth + 1)
     return [value._type for value in graph.outputs], [found for node in nodes for found in node._requirements]
+
+
+def refine(graph: Graph) -> None:
+    """Clear each min, max and broadcast that the model as a whole settles, such as `min(seq, 64)` before a check.
+
+    The results hold whenever the model runs. They are kept beside the types, so no rule or rewrite builds on them.
+    """
+    values = [value for node in graph.nodes for value in node.outputs]
+    clamped = {kind for kind in {value._type for value in values} if any(dim._clamped for dim in dims_in(kind))}
+    if not clamped:
+        return
+    facts = NO_FACTS
+    for value in graph.outputs:
+        facts = facts.merge(value._facts)
+    for requirement in dict.fromkeys(found for node in graph.nodes for found in node._requirements):
+        if requirement.strength is Strength.SPEC:
+            facts = facts.learn(requirement.condition)
+    simpler = {kind: map_dims(kind, facts.simplify) for kind in clamped}
+    refined = {value: simpler[value._type] for value in values if value._type in simpler}
+    for value in (*graph.inputs, *values):
+        value._refined = refined

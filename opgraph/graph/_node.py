@@ -37,7 +37,7 @@ class Edits:
 class Value:
     """One output of a node. Supports `+ - * / @`."""
 
-    __slots__ = ("_facts", "_hint", "_name", "_source", "_type", "_uses", "index", "node")
+    __slots__ = ("_facts", "_hint", "_name", "_refined", "_source", "_type", "_uses", "index", "node")
     __array_ufunc__ = None  # so that `array + value` comes to us
     _operators: ClassVar[dict[str, Op]] = {}  # filled by the ops layer
 
@@ -46,6 +46,7 @@ class Value:
         self._name = ""
         self._type: Any = None  # None until inferred
         self._facts = NO_FACTS
+        self._refined: dict[Value, ValueType] | None = None  # shared by the graph, and emptied by any edit to it
         self._uses: dict[Node, None] = {}
         self._hint: ValueType | None = None  # what a file declared, which may be stale
         self._source: Any = None  # what else the file said of it
@@ -65,7 +66,7 @@ class Value:
         """The type, inferred now if it has not been yet."""
         if self._type is None:
             _inference.infer_ancestors(self.node)
-        return self._type  # type: ignore[no-any-return]
+        return self._refined.get(self, self._type) if self._refined else self._type  # type: ignore[no-any-return]
 
     @property
     def shape(self) -> PartialShape:
@@ -178,6 +179,8 @@ class Node:
         self._removed = True
         for value in self._inputs:
             if value is not None:
+                if value._refined and self in value._uses:
+                    value._refined.clear()
                 value._uses.pop(self, None)
 
     def _rewire(self, inputs: Sequence[Value | None]) -> None:

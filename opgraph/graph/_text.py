@@ -31,7 +31,7 @@ def _lines(graph: Graph, title: str, outer: dict[Value, str]) -> Iterator[str]:
         return "_" if value is None else outer.get(value) or f"%{printable(value.name)}"
 
     def typed(value: Value) -> str:
-        return name(value) + ("" if value._type is None else f": {printable(str(value._type))}")
+        return name(value) + ("" if value._type is None else f": {printable(str(value.type))}")
 
     yield f"{title}({', '.join(map(typed, graph.inputs))}) {{"
     for node in graph.nodes:

@@ -154,7 +154,10 @@ class LogSoftmax(AlongAxis):
 
     def _apply(self, x: Array, axis: int) -> Array:
         shifted = x - x.max(axis, keepdims=True)
-        return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+        # Leaving out the maximum's own 1 keeps log-probabilities near zero accurate.
+        others = np.exp(shifted)
+        np.put_along_axis(others, x.argmax(axis, keepdims=True), 0, axis)
+        return shifted - np.log1p(others.sum(axis, keepdims=True))
 
 
 class Hardmax(AlongAxis):

@@ -27,8 +27,8 @@ def blank(graph: Graph) -> None:
 
 def pass_on(ctx: Context, requirements: list[Any], unless: Condition) -> None:
     """Record a subgraph's requirements for its node, to hold except where it does not run."""
-    for condition, reason, lenient in requirements:
-        (ctx._expect if lenient else ctx.require)(unless | condition, reason)
+    for condition, reason, strength in requirements:
+        ctx._expect(unless | condition, reason, strength)
 
 
 def flag_of(ctx: Context, x: ValueType) -> Condition:

@@ -93,12 +93,17 @@ class _Scatter(Op):
     reduction: str = "none"
 
     def validate(self) -> None:
-        check_choice(self, "reduction", "none", *_REDUCTIONS)
+        check_choice(self, "reduction", "none", "mean", *_REDUCTIONS)
 
     def _scatter(self, x: Array, index: tuple[Array, ...], updates: Array) -> Array:
         result = x.copy()
         if self.reduction == "none":
             result[index] = updates
+        elif self.reduction == "mean":
+            sums, counts = x.astype(np.float64), np.ones(x.shape)
+            np.add.at(sums, index, updates)
+            np.add.at(counts, index, 1)
+            return (sums / counts).astype(x.dtype)
         else:
             _REDUCTIONS[self.reduction].at(result, index, updates)
         return result

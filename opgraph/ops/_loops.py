@@ -12,7 +12,7 @@ from ..dims._conditions import FALSE, Kind, conjuncts, substitute
 from ..dims._dim import ZERO, replace
 from ..errors import ArityError, InputTypeError, ShapeError
 from ..graph import Context, Graph, Op
-from ..graph._context import Requirement
+from ..graph._context import Requirement, Strength
 from ..graph._evaluator import run_graph
 from ..graph._inference import infer_subgraph
 from ..graph._op import MANY
@@ -103,11 +103,11 @@ class _Iteration:
 
     def pass_on(self, trips: Dim, counter: Dim | None = None) -> None:
         requirements = []
-        for condition, reason, lenient in self.requirements:
+        for condition, reason, strength in self.requirements:
             for part in conjuncts(condition):
                 if counter is not None and _is_linear(part, symbol := next(iter(counter._symbols))):
                     part = substitute(part, {symbol: ZERO}) & substitute(part, {symbol: trips - 1})
-                requirements.append(Requirement(part, reason, lenient or not part._symbols <= self.outer))
+                requirements.append(Requirement(part, reason, strength if part._symbols <= self.outer else Strength.MAYBE))
         pass_on(self.ctx, requirements, equal(trips, 0))
 
 
@@ -166,7 +166,7 @@ class Loop(Op):
             if most is not None and ctx.decide(starts & at_least(most, 1)):
                 raise
             blank(self.body)
-            ctx._expect(~starts if most is None else ~starts | equal(most, 0), f"the body would fail: {error}")
+            ctx._expect(~starts if most is None else ~starts | equal(most, 0), f"the body would fail: {error}", Strength.MAYBE)
             return [UNKNOWN_TYPE] * ctx.output_count
         runs_on = ctx.decide(starts) and tensor_inside(outputs[0]).values == (True,)
         trips = most if most is not None and runs_on else ctx.data_size("trips", most)

@@ -80,8 +80,8 @@ class DynamicQuantizeLinear(Op):
     def compute(self, x: Array) -> tuple[Array, ...]:
         low, high = x.min(initial=0), x.max(initial=0)
         scale = (high - low) / np.float32(255) if high > low else np.float32(1)
-        zero = _rounded(-low / scale, 0, np.uint8)
-        return _rounded(x / scale, zero, np.uint8), scale, zero
+        zero = _rounded(-low / scale, 0, np.dtype(np.uint8))
+        return _rounded(x / scale, zero, np.dtype(np.uint8)), scale, zero
 
 
 def _centred(x: Array, zero: Array | None, axis: int) -> Array:

@@ -10,6 +10,7 @@ from ..dims._conditions import all_of
 from ..dims._dim import ONE, product
 from ..errors import ShapeError
 from ..graph import Context, Op
+from ..graph._context import Strength
 from ..types import Array, TensorType
 from ..types._shape import UnknownRankError, dims_text
 from ._checks import check_choice, check_positive, known_axes, unknown_dims
@@ -48,7 +49,7 @@ class Reshape(View):
             return rearranged(x, given)
         filled = all_of(at_least(dim, 1) for dim in given)
         if self.allowzero and want != 0:
-            ctx._expect(filled, f"{problem} when another size is 0")  # ONNX Runtime finds an answer
+            ctx._expect(filled, f"{problem} when another size is 0", Strength.SPEC)
         else:
             ctx.require(filled, f"{problem}: -1 is ambiguous when another size is 0")
         ctx.require(divisible(have, want) | empty, problem)

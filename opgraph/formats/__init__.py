@@ -1,0 +1,71 @@
+"""Model files. Each format's library is imported only when a file needs it."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from ..errors import FormatError, UsageError
+from ..graph import Graph
+from ._drawing import draw, to_dot
+from ._files import about
+
+__all__ = ["draw", "load", "save", "to_dot", "to_onnx"]
+
+_ONNX_FORMS = {".onnx": "protobuf", ".onnxtxt": "onnxtxt", ".textproto": "textproto", ".json": "json"}
+
+
+def load(source: Any) -> Graph:
+    """Read a file or an `onnx.ModelProto`, without inferring shapes.
+
+    `.xml` is OpenVINO IR; `.onnxtxt`, `.textproto` and `.json` are ONNX's text forms; any other file is binary ONNX.
+    The graph borrows a ModelProto's weights, so leave that unchanged while the graph is in use.
+    """
+    if not isinstance(source, str | os.PathLike):
+        from .onnx._reader import ModelProto, read_model
+
+        if not isinstance(source, ModelProto):
+            raise UsageError(f"expected a path or a ModelProto, found {type(source).__name__}")
+        return read_model(source)
+    path = Path(source)
+    with about(path):
+        with path.open("rb") as file:
+            start = file.read(64)
+        if not start:
+            raise FormatError("the file is empty")
+        if start.startswith(b"version https://git-lfs"):
+            raise FormatError("this is a Git LFS pointer, not a model; fetch the model with `git lfs pull`")
+        if path.suffix.lower() == ".xml":
+            from .openvino._reader import read_ir
+
+            return read_ir(path)
+        from .onnx._storage import load_file
+
+        return load_file(path, _ONNX_FORMS.get(path.suffix.lower(), "protobuf"))
+
+
+def save(graph: Graph, path: str | os.PathLike[str], *, external_data: bool | None = None) -> None:
+    """Write a file in the format that its extension names. A failed save leaves the old file whole.
+
+    ONNX weights go to `<path>.data` if `external_data` is true; by default, if they came from such a file or the
+    model would pass 2 GB.
+    """
+    path = Path(path)
+    suffix = path.suffix.lower()
+    if suffix not in (*_ONNX_FORMS, ".xml"):
+        raise UsageError(f"{path}: the name must end in one of {', '.join(_ONNX_FORMS)} or .xml")
+    with about(path):
+        if suffix == ".xml":
+            from .openvino._writer import write_ir
+
+            write_ir(graph, path)
+        else:
+            from .onnx._storage import save_file
+
+            save_file(graph, path, _ONNX_FORMS[suffix], external_data)
+
+
+def to_onnx(graph: Graph) -> Any:
+    """The graph as an `onnx.ModelProto` that holds all its weights. One read from ONNX keeps its opset."""
+    from .onnx._writer import write_model
+
+    return write_model(graph)

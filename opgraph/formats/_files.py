@@ -1,0 +1,138 @@
+"""Side files that are read lazily, and saves that cannot leave a model half written."""
+
+import contextlib
+import math
+import os
+import secrets
+import shutil
+import weakref
+from collections.abc import Callable, Iterator
+from pathlib import Path, PureWindowsPath
+from typing import BinaryIO
+
+import numpy as np
+
+from .._progress import track
+from ..errors import FormatError, OpgraphError
+from ..types import Array, ElementType, Tensor
+
+_ALIGNMENT = 64
+_CHUNK = 1 << 24
+
+
+class SideFile:
+    """A file of weights. It stays open, so its tensors survive a save over it."""
+
+    def __init__(self, model: Path, location: str) -> None:
+        folder = model.parent.resolve()
+        if "\0" in location or not location or PureWindowsPath(location).anchor or ".." in Path(location).parts:
+            raise FormatError(f"the data file {location!r} must be a path inside the model's folder")
+        path = Path(os.path.realpath(folder / location))
+        # In a Hugging Face cache, the model and its data are both links into one other folder.
+        if not (path.is_relative_to(folder) or path.parent == model.resolve().parent):
+            raise FormatError(f"the data file {location!r} leads outside the model's folder")
+        if not path.is_file():
+            raise FormatError(f"the data file {location!r} is missing from the model's folder")
+        self._name, self._file = location, path.open("rb")
+        weakref.finalize(self, self._file.close)
+        self.size = os.fstat(self._file.fileno()).st_size
+
+    def region(self, offset: int, length: int) -> Callable[[], Array]:
+        """A function that maps these bytes into memory. They leave it again when the array is dropped."""
+        if offset < 0 or offset + length > self.size:
+            raise FormatError(f"the data file {self._name!r} has {self.size} bytes, but {offset + length} are needed")
+        return lambda: np.asarray(np.memmap(self._file, np.uint8, "r", offset, (length,))) if length else np.zeros(0, np.uint8)
+
+
+def from_bytes(data: Array, dtype: ElementType, shape: tuple[int, ...]) -> Array:
+    """Elements from little-endian bytes, in which narrow types are packed from the low bits up."""
+    if dtype.numpy.itemsize == 1 and (bits := dtype.bits) < 8:
+        stream = np.unpackbits(data, count=math.prod(shape) * bits, bitorder="little").reshape(-1, bits)
+        data = np.packbits(stream, 1, bitorder="little")
+    return data.view(dtype.numpy).reshape(shape)
+
+
+def to_bytes(tensor: Tensor) -> Array:
+    data = np.ascontiguousarray(tensor._read()).reshape(-1).view(np.uint8)
+    if (bits := tensor.dtype.bits) < 8:
+        return np.packbits(np.unpackbits(data[:, None], 1, bits, bitorder="little"), bitorder="little")
+    return data
+
+
+class Layout:
+    """Where each tensor will lie in a side file."""
+
+    def __init__(self) -> None:
+        self._placed: dict[int, tuple[int, Tensor]] = {}
+        self.size = 0
+
+    def place(self, tensor: Tensor) -> int:
+        if id(tensor) not in self._placed:
+            self._placed[id(tensor)] = _aligned(self.size), tensor
+            self.size = _aligned(self.size) + tensor.nbytes
+        return self._placed[id(tensor)][0]
+
+    def write(self, file: BinaryIO, start: int) -> None:
+        for offset, tensor in track(list(self._placed.values()), "Writing weights"):
+            file.seek(start + offset)
+            file.write(to_bytes(tensor).data)
+        file.truncate(start + self.size)
+
+
+def _aligned(offset: int) -> int:
+    return -(-offset // _ALIGNMENT) * _ALIGNMENT
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` only once it is complete and on disk."""
+    temporary = path.with_name(f".{secrets.token_hex(8)}.part")
+    try:
+        with temporary.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        if path.exists():
+            shutil.copymode(path, temporary)
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def save_pair(path: Path, side: Path, layout: Layout, render: Callable[[int], bytes]) -> None:
+    """Save a model and its side file. `render(start)` is the model for weights that begin at `start`.
+
+    Two files cannot be swapped at once. So when both exist, each step leaves a side file that suits the models
+    both before and after it: the new weights first go behind the old, and only then move to the front.
+    """
+
+    def write(start: int, old: bool = False, also: int = 0) -> None:
+        with replacing(path) as model:
+            model.write(render(start))
+            model.flush()
+            with replacing(side) as data:
+                if old:
+                    with side.open("rb") as previous:
+                        shutil.copyfileobj(previous, data, _CHUNK)
+                layout.write(data, start)
+                if also:
+                    layout.write(data, also)
+
+    if not (path.exists() and side.exists()):
+        return write(0)
+    behind = _aligned(max(side.stat().st_size, layout.size))
+    write(behind, old=True)
+    with contextlib.suppress(OSError):  # the new model is saved; what follows only frees space
+        write(0, also=behind)
+        os.truncate(side, layout.size)
+
+
+@contextlib.contextmanager
+def about(path: object) -> Iterator[None]:
+    """Name the file in any error."""
+    try:
+        yield
+    except OSError as error:
+        raise FormatError(f"{path}: {error.strerror or error}") from error
+    except OpgraphError as error:
+        raise error._at(path) from None

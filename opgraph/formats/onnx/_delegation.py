@@ -1,0 +1,66 @@
+"""The one adapter to the `onnx` package's own inference and reference evaluator, for rare standard ops."""
+
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, TypeProto, checker, helper, numpy_helper, shape_inference
+
+from ...dims import Dim, symbol
+from ...errors import EvaluationError, ShapeError
+from ...graph import Context
+from ...ops._foreign import Foreign
+from ...types import ElementType, TensorType, ValueType
+from ...types._value_types import UNKNOWN_TYPE, map_dims, tensor_inside
+from ._functions import Definition
+from ._types import read_type, write_type
+
+
+class Delegated(Foreign):
+    """A standard op that has no rule or kernel of ours."""
+
+    payload: Definition
+
+    def infer(self, ctx: Context, *inputs: Any) -> list[ValueType]:
+        self._infer_graphs(ctx, inputs)
+        node = self.payload.node
+        given = {name: kind for name, kind in zip(node.input, inputs) if name}
+        if self.graphs or any(tensor_inside(kind).dtype is ElementType.DYNAMIC for kind in given.values()):
+            return [UNKNOWN_TYPE] * ctx.output_count
+        # Formulas travel as plain names, and come back wherever `onnx` copies a dim.
+        names: dict[Dim, Dim] = {}
+
+        def outward(dim: Dim) -> Dim:
+            return dim if dim.is_static else names.setdefault(dim, symbol(f"d{len(names)}"))
+
+        types = {name: write_type(map_dims(kind, outward)) for name, kind in given.items()}
+        data: dict[str, TensorProto] = {
+            name: numpy_helper.from_array(x._array())
+            for name, x in given.items()
+            if isinstance(x, TensorType) and x.values is not None
+        }
+        imports = [helper.make_opsetid(*entry) for entry in self.payload.opsets.items()]
+        try:
+            found = shape_inference.infer_node_outputs(self.payload.schema, node, types, data, None, imports)
+        except (shape_inference.InferenceError, checker.ValidationError, ValueError, RuntimeError) as error:
+            raise ShapeError(str(error).strip().splitlines()[0]) from None
+        back = {name: dim for dim, name in names.items()}
+
+        def inward(dim: Dim) -> Dim:
+            return dim if dim.is_static else back[dim] if dim in back else ctx.unknown("onnx's own rule gives no formula")
+
+        return [map_dims(read_type(found.get(name, TypeProto())), inward) for name in node.output]
+
+    def compute(self, *inputs: Any) -> tuple[Any, ...]:
+        from onnx.reference import ReferenceEvaluator  # slow to import
+
+        node = self.payload.node
+        feed = {name: x for name, x in zip(node.input, inputs) if name}
+        wanted = [name for name in node.output if name]
+        declared = ([helper.make_empty_tensor_value_info(name) for name in names] for names in (feed, wanted))
+        try:
+            evaluator = ReferenceEvaluator(helper.make_graph([node], "node", *declared), self.payload.opsets)
+            results = dict(zip(wanted, evaluator.run(None, feed)))
+        except Exception as error:  # it raises many kinds
+            raise EvaluationError(f"onnx's reference evaluator failed: {error}") from error
+        arrays = (results.get(name) for name in node.output)
+        return tuple(x.astype(object) if isinstance(x, np.ndarray) and x.dtype.kind == "U" else x for x in arrays)

@@ -1,0 +1,214 @@
+"""Ops that are defined by a function body: a model's own functions, and standard ops that ONNX defines so."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import attrs
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto, helper
+
+from ...dims import interval
+from ...errors import ArityError, FormatError, LimitError
+from ...graph import Graph
+from ...graph._graph import MAX_NESTING
+from ...ops._foreign import Call
+from ...types import ElementType, TensorType
+from ...types._value_types import map_dims, tensor_inside
+from ._specs import find_spec
+from ._tensors import TensorReader
+from ._types import write_type
+
+MAX_EXPANDED_NODES = 2_000_000
+_RANDOM = ("Bernoulli",)
+
+
+@attrs.frozen
+class Definition:
+    """A node that has no op class of ours: its attributes as they were, and what is needed to look it up."""
+
+    node_bytes: bytes
+    opset: int
+    opsets: dict[str, int] = attrs.field(eq=False)
+    functions: Functions = attrs.field(repr=False)
+
+    @classmethod
+    def of(cls, node: NodeProto, opset: int, opsets: dict[str, int], functions: Functions) -> Definition:
+        bare = NodeProto(op_type=node.op_type, domain=node.domain, overload=node.overload or None, attribute=node.attribute)
+        bare.input.extend(f"in{at}" if name else "" for at, name in enumerate(node.input))
+        bare.output.extend(f"out{at}" if name else "" for at, name in enumerate(node.output))
+        return cls(bare.SerializeToString(), opset, opsets, functions)
+
+    @property
+    def node(self) -> NodeProto:
+        return NodeProto.FromString(self.node_bytes)
+
+    @property
+    def schema(self) -> Any:
+        node = self.node
+        spec = find_spec(node.op_type, self.opset, "" if node.domain == "ai.onnx" else node.domain)
+        return spec and spec._schema
+
+    @property
+    def has_body(self) -> bool:
+        return bool(self.schema.has_function or self.schema.has_context_dependent_function)
+
+    @property
+    def values(self) -> dict[str, Any]:
+        return {attribute.name: helper.get_attribute_value(attribute) for attribute in self.node.attribute}
+
+
+class Functions:
+    """A model's functions, and the bodies that have been made from them."""
+
+    def __init__(self, protos: Iterable[FunctionProto], read: Callable[[GraphProto, Any], Graph] | None = None) -> None:
+        self.protos = {(proto.domain, proto.name, proto.overload): proto for proto in protos}
+        self._read = read
+        self._bodies: dict[Any, tuple[Graph, int, int]] = {}
+        self._open: list[str] = []
+        self._lock = threading.RLock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Functions, (list(self.protos.values()),)
+
+    def find(self, node: NodeProto) -> FunctionProto | None:
+        return self.protos.get((node.domain, node.op_type, node.overload)) if self.protos else None
+
+    def body(self, call: Definition, key: Any, make: Callable[[], tuple[FunctionProto, GraphProto]]) -> Graph:
+        with self._lock:
+            if key not in self._bodies:
+                function, proto = make()
+                if function.name in self._open[:-1] and len(self._open) > MAX_NESTING:
+                    raise LimitError(f"the function {function.name!r} calls itself")
+                if len(self._open) > MAX_NESTING:
+                    raise LimitError(f"functions are nested deeper than the limit of {MAX_NESTING}")
+                self._open.append(function.name)
+                try:
+                    self._bodies[key] = self._measured(self._graph(call, proto, function.opset_import))
+                except LimitError as error:
+                    error._places = ()  # thirty levels of callers would hide the message
+                    raise
+                finally:
+                    self._open.pop()
+            return self._bodies[key][0]
+
+    def _graph(self, call: Definition, proto: GraphProto, imports: Any) -> Graph:
+        if self._read is not None:
+            return self._read(proto, imports)
+        from ._reader import Reader, opsets_of  # after unpickling; the reader depends on this module
+
+        return Reader(call.opsets | opsets_of(imports), self, TensorReader(None)).graph(proto)
+
+    def _measured(self, graph: Graph) -> tuple[Graph, int, int]:
+        """A body with its size and depth once every call in it is expanded."""
+        size = depth = 0
+        stack = [(graph, 1)]
+        while stack:
+            inner, level = stack.pop()
+            for node in inner.nodes:
+                stack += [(subgraph, level + 1) for subgraph in node.subgraphs]
+                _, nodes, below = self._bodies.get(getattr(node.op, "payload", None), (None, 1, 0))
+                size, depth = size + nodes, max(depth, level + below)
+        if depth > MAX_NESTING:
+            raise LimitError(f"functions and subgraphs are nested deeper than the limit of {MAX_NESTING}")
+        if size > MAX_EXPANDED_NODES or len(self._bodies) > MAX_EXPANDED_NODES // 200:
+            raise LimitError(f"a function expands to more than the limit of {MAX_EXPANDED_NODES} nodes")
+        return graph, size, depth
+
+
+def _instantiate(function: FunctionProto, call: NodeProto, defaults: Iterable[AttributeProto], captured: list[str]) -> GraphProto:
+    """The function's nodes as a graph, with the call's attributes filled in."""
+    if len(call.input) > len(function.input) or len(call.output) > len(function.output):
+        raise ArityError(f"the function takes {len(function.input)} inputs and gives {len(function.output)} outputs")
+    given = {attribute.name: attribute for attribute in (*defaults, *function.attribute_proto, *call.attribute)}
+    present = [name for name, actual in zip(function.input, call.input) if actual]
+    absent = set(function.input) - set(present)
+    graph = GraphProto(name=function.name, node=function.node)
+    stack = [graph]
+    while stack:
+        for node in stack.pop().node:
+            node.input[:] = ["" if name in absent else name for name in node.input]
+            for attribute in list(node.attribute):
+                if reference := attribute.ref_attr_name:
+                    if reference not in given:
+                        node.attribute.remove(attribute)
+                        continue
+                    name = attribute.name
+                    attribute.CopyFrom(given[reference])
+                    attribute.name = name
+                elif attribute.type == AttributeProto.GRAPH:
+                    stack.append(attribute.g)
+    made = {name for node in function.node for name in node.output} | set(present)
+    for name in (*present, *captured):
+        graph.input.add().name = name
+    for name, actual in zip(function.output, call.output):
+        if not actual and name not in made:
+            graph.node.append(helper.make_node("Constant", [], [name := f"{name} (absent)"], value=helper.make_tensor("", 1, [0], [])))
+        graph.output.add().name = name
+    return graph
+
+
+class FunctionCall(Call):
+    """A node that goes through its function's body."""
+
+    payload: Definition
+
+    @property
+    def deterministic(self) -> bool:  # type: ignore[override]
+        if not self._is_local:
+            return self.op_type not in _RANDOM and not self.graphs
+        body = self._body([None if not name else TensorType() for name in self.payload.node.input])
+        assert body is not None
+        return body._cached("deterministic", lambda g: all(n.op.deterministic for inner in g._walk() for n in inner.nodes))
+
+    @property
+    def _is_local(self) -> bool:
+        return self.payload.functions.find(self.payload.node) is not None
+
+    def _body(self, inputs: Sequence[Any]) -> Graph | None:
+        call, node = self.payload, self.payload.node
+        captured = list(dict.fromkeys(value.name for graph in self.graphs for value in graph._placeholders))
+        if len(captured) != len(inputs) - len(self._own(inputs)):
+            captured = [f"{v.name}{' ' * at}" for at, graph in enumerate(self.graphs) for v in graph._placeholders]
+        if (local := call.functions.find(node)) is not None:
+            return call.functions.body(call, call, lambda: (local, _instantiate(local, node, (), captured)))
+        schema = call.schema
+        # A body may depend on element types, ranks and static sizes.
+        types = [write_type(_coarse(kind)) if kind else TypeProto() for kind in self._own(inputs)]
+        dependent = schema.has_context_dependent_function
+        if dependent and any(x and tensor_inside(x).dtype is ElementType.DYNAMIC for x in self._own(inputs)):
+            return None
+        encoded = tuple(kind.SerializeToString() for kind in types) if dependent else ()
+
+        def make() -> tuple[FunctionProto, GraphProto]:
+            known = schema.context_dependent_function_opset_versions if dependent else schema.function_opset_versions
+            version = max((v for v in known if v <= call.opset), default=min(known))
+            try:
+                if dependent:
+                    data = schema.get_context_dependent_function_with_opset_version(version, call.node_bytes, list(encoded))
+                else:
+                    data = schema.get_function_with_opset_version(version)
+            except (ValueError, RuntimeError, IndexError) as error:
+                raise FormatError(f"ONNX cannot define it for these inputs: {error}") from None
+            function = FunctionProto.FromString(data)
+            if not function.node:
+                raise _NoBodyError
+            defaults = [a.default_value for a in schema.attributes.values() if a.default_value.name]
+            return function, _instantiate(function, node, defaults, captured)
+
+        try:
+            return call.functions.body(call, (call, encoded), make)
+        except _NoBodyError:
+            return None
+
+
+class _NoBodyError(Exception):
+    pass
+
+
+def _coarse(kind: Any) -> Any:
+    return map_dims(kind, lambda dim: dim if dim.is_static else _ANY)
+
+
+_ANY = interval()

@@ -1,0 +1,175 @@
+"""One node to protobuf, at a given opset."""
+
+import enum
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, SparseTensorProto, helper
+
+from ... import ops
+from ...errors import FormatError
+from ...graph import AttributeKind, Graph, Node, Op, Value
+from ...graph._attributes import collect
+from ...ops._foreign import Foreign
+from ...types import ElementType, Tensor, ValueType
+from ._functions import Definition
+from ._sources import NodeSource
+from ._specs import OpSpec, find_spec, op_spec, plain
+from ._tensors import CODES, TensorWriter
+from ._types import write_type
+from ._versions import NAMES, class_of, lacks_roi, moved_attributes, to_attributes
+
+_LIST_KINDS = {
+    AttributeKind.INTS: AttributeProto.INTS,
+    AttributeKind.FLOATS: AttributeProto.FLOATS,
+    AttributeKind.STRINGS: AttributeProto.STRINGS,
+}
+
+
+def onnx_name(op: Op, opset: int) -> str:
+    name = NAMES.get(type(op))
+    if name is None:
+        raise FormatError("it has no ONNX form; an op of your own needs a `domain`")
+    if name == "Scan" and class_of(name, opset) is not type(op):
+        raise FormatError(f"this form of Scan does not exist at opset {opset}")
+    if name == "Resize" and opset < 10:
+        return "Upsample"
+    return "Scatter" if name == "ScatterElements" and opset < 11 else name
+
+
+def spell(node: Node, opset: int) -> tuple[OpSpec, dict[str, Any], list[Value | None]]:
+    """A standard node's spec, attributes and inputs at an opset. An error if it has no such form."""
+    op, inputs = node.op, list(node.inputs)
+    spec = op_spec(onnx_name(op, opset), opset)
+    fields = {attribute.name: value for attribute, value in collect(node)}
+    if isinstance(op, ops.Constant):
+        return spec, fields, []
+    attributes = to_attributes(op, fields, spec, opset, sum(x is not None for x in inputs), len(node.outputs))
+    if lacks_roi(spec.name, opset):
+        del inputs[1:2]
+    if moved := moved_attributes(spec):
+        for name, value in zip(moved, inputs[1:]):
+            if value is not None:
+                if (array := value.constant) is None:
+                    raise FormatError(f"{name} must be a constant at opset {opset}")
+                is_list = spec._kinds[name] in _LIST_KINDS.values()
+                attributes[name] = tuple(array.ravel().tolist()) if is_list else array.item()
+                if spec._kinds[name] == AttributeProto.FLOAT:
+                    attributes[name] = float(attributes[name])
+        inputs[1 : 1 + len(moved)] = [None] * len(moved)
+    while len(inputs) > spec.inputs[1] and inputs[-1] is None:
+        inputs.pop()
+    if not (spec.inputs[0] <= len(inputs) <= spec.inputs[1] and spec.outputs[0] <= len(node.outputs) <= spec.outputs[1]):
+        raise FormatError(f"it cannot have {len(inputs)} inputs and {len(node.outputs)} outputs at opset {opset}")
+    return spec, attributes, inputs
+
+
+class NodeWriter:
+    def __init__(self, opset: int, tensors: TensorWriter) -> None:
+        self._opset, self._tensors = opset, tensors
+        self.domains: dict[str, int] = {}
+        self.functions: dict[Any, FunctionProto] = {}
+
+    def only_feeds_attributes(self, value: Value) -> bool:
+        def is_attribute(node: Node) -> bool:
+            spec = find_spec(onnx_name(node.op, self._opset), self._opset) if type(node.op) in NAMES else None
+            return bool(moved_attributes(spec)) and node._inputs[0] is not value
+
+        return all(map(is_attribute, value._uses))
+
+    def write(
+        self, node: Node, graph: GraphProto, names: dict[Any, str], write_subgraph: Callable[[Graph, GraphProto], bool]
+    ) -> bool:
+        """Append the node, and say whether it is just as it was read."""
+        op, source = node._op, node._source if type(node._source) is NodeSource else None
+        outputs = [names[value] for value in node.outputs]
+        same_op = source is not None and source.op is op and source.opset == self._opset
+        if source is not None and "" in source.names[1]:
+            outputs = [name if old or v._uses else "" for name, old, v in zip(outputs, source.names[1], node.outputs)]
+        if source is not None and same_op and not op._subgraphs and not isinstance(op, Foreign) and self._inline(op):
+            inputs = [names[value] for value in node._inputs]
+            if (inputs, outputs, node.name) == source.names:
+                graph.node.append(source.proto)
+                return True
+        proto = graph.node.add()
+        values: Any = node.inputs
+        if source is not None:
+            proto.CopyFrom(source.proto)
+            for field in "input", "output", "attribute":
+                proto.ClearField(field)
+        untouched = [same_op]
+
+        def subgraph(inner: Graph, target: GraphProto) -> None:
+            untouched.append(write_subgraph(inner, target))
+
+        if isinstance(op, Foreign):
+            self._foreign(op, proto, subgraph)
+        else:
+            if op.domain:
+                self.domains.setdefault(op.domain, op.version)
+                proto.op_type, proto.domain = op.name, op.domain
+                attributes = {a.name: value for a, value in collect(node) if value is not None}
+                kinds: Any = {a.name: _LIST_KINDS.get(a.kind) for a in op.declared_attributes()}
+            else:
+                spec, attributes, values = spell(node, self._opset)
+                proto.op_type, kinds = spec.name, spec._kinds
+            # The file's own attributes keep their order and their spelled-out defaults.
+            for old in source.proto.attribute if source and same_op else ():
+                moved = not op.domain and old.name in moved_attributes(spec)
+                if isinstance(op, ops.Constant) and old.name != "value":
+                    attributes.clear()
+                value = attributes.pop(old.name, None)
+                if isinstance(value, Graph | Tensor) or (moved and value is not None and repr(value) != repr(plain(old))):
+                    self._attribute(proto, old.name, value, old.type, subgraph)
+                elif value is not None or not moved:
+                    proto.attribute.append(old)
+            for name, value in attributes.items():
+                self._attribute(proto, name, value, kinds.get(name), subgraph)
+        proto.input.extend(names[value] for value in values)
+        proto.output.extend(outputs)
+        if node.name or proto.name:
+            proto.name = node.name
+        return all(untouched) and source is not None and (proto.input[:], outputs, node.name) == source.names
+
+    def _inline(self, op: Op) -> bool:
+        """Whether the node's tensor, if any, stays inside the model."""
+        tensor = op.__dict__.get("value")
+        return not isinstance(tensor, Tensor) or tensor._source is None or not self._tensors.moves(tensor)
+
+    def _foreign(self, op: Foreign, proto: NodeProto, subgraph: Callable[[Graph, GraphProto], None]) -> None:
+        if not isinstance(op.payload, Definition):
+            raise FormatError(f"the op {op.op_type} is unknown, so it cannot be converted to ONNX")
+        bare, graphs = op.payload.node, iter(op.graphs)
+        self.domains.setdefault(op.op_domain, op.payload.opset)
+        self.functions.update(op.payload.functions.protos)
+        for function in op.payload.functions.protos.values():
+            for entry in function.opset_import:
+                self.domains.setdefault(entry.domain, entry.version)
+        for field in "input", "output":
+            bare.ClearField(field)
+        if not bare.domain:
+            bare.ClearField("domain")
+        proto.MergeFrom(bare)
+        for attribute in proto.attribute:
+            for target in [attribute.g] if attribute.type == AttributeProto.GRAPH else attribute.graphs:
+                target.Clear()
+                subgraph(next(graphs), target)
+
+    def _attribute(self, proto: NodeProto, name: str, value: Any, kind: Any, subgraph: Any) -> None:
+        if isinstance(value, Graph):
+            subgraph(value, proto.attribute.add(name=name, type=AttributeProto.GRAPH).g)
+        elif isinstance(value, Tensor) and isinstance(value._source, SparseTensorProto):
+            proto.attribute.append(helper.make_attribute("sparse_value", value._source))
+        elif isinstance(value, Tensor):
+            self._tensors.write(value, proto.attribute.add(name=name, type=AttributeProto.TENSOR).t)
+        else:
+            if isinstance(value, enum.Enum):
+                value = CODES[value] if isinstance(value, ElementType) else value.name
+            elif isinstance(value, ValueType):
+                value = write_type(value)
+            try:
+                with np.errstate(over="ignore"):
+                    proto.attribute.append(helper.make_attribute(name, value, attr_type=kind))
+            except (TypeError, ValueError) as error:
+                raise FormatError(f"attribute {name!r} cannot be written: {error}") from None

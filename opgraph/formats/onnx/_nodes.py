@@ -1,0 +1,79 @@
+"""One ONNX node as a checked op."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from onnx import AttributeProto, NodeProto
+
+from ... import ops
+from ...errors import FormatError, InvalidAttributeError, UnexpectedAttributeError
+from ...graph import Attribute, AttributeVisitor, Graph, Op
+from ...graph._leaves import constant_op
+from ...types import ElementType, Tensor
+from ._specs import OpSpec, plain
+from ._tensors import TensorReader, dtype_of
+from ._types import read_type
+from ._versions import moved_attributes, to_fields
+
+_LITERALS = {"value_float": "float32", "value_int": "int64", "value_string": "string"}
+
+
+class Recipe(NamedTuple):
+    """How to build a node: its op, and constants for the attributes that are inputs here."""
+
+    op: Op
+    moved: tuple[Tensor | None, ...] = ()
+
+
+class _Supplier(AttributeVisitor):
+    def __init__(self, values: dict[str, Any]) -> None:
+        self.values = values
+
+    def visit(self, attribute: Attribute, value: Any) -> Any:
+        found = self.values.pop(attribute.name, None)
+        if attribute.type is ElementType and isinstance(found, int):
+            return dtype_of(found) if found else None
+        return found
+
+
+def attribute_values(node: NodeProto, tensors: TensorReader, read_graph: Callable[[Any], Graph]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for attribute in node.attribute:
+        if attribute.ref_attr_name or attribute.name in values or not attribute.type:
+            raise InvalidAttributeError(f"attribute {attribute.name!r} is repeated, or has no value")
+        match attribute.type:
+            case AttributeProto.TENSOR:
+                values[attribute.name] = tensors.read(attribute.t)
+            case AttributeProto.SPARSE_TENSOR:
+                values[attribute.name] = tensors.read_sparse(attribute.sparse_tensor)
+            case AttributeProto.GRAPH:
+                values[attribute.name] = read_graph(attribute.g)
+            case AttributeProto.TYPE_PROTO:
+                values[attribute.name] = read_type(attribute.tp)
+            case _:
+                values[attribute.name] = plain(attribute)
+    return values
+
+
+def recipe(kind: type[Op], node: NodeProto, values: dict[str, Any], spec: OpSpec | None, opset: int) -> Recipe:
+    if kind is ops.Constant:
+        if len(values) != 1:
+            raise FormatError(f"expected one attribute, found {len(values)}")
+        ((name, value),) = values.items()
+        return Recipe(constant_op(value if isinstance(value, Tensor) else Tensor(value, _LITERALS[name.removesuffix("s")])))
+    moved = [values.pop(name, None) for name in moved_attributes(spec)]
+    while moved and moved[-1] is None:
+        moved.pop()
+    inputs = sum(map(bool, node.input)) + len(moved)
+    supplier = _Supplier(to_fields(kind, values, opset, inputs, len(node.output)))
+    op = kind.from_visitor(supplier)
+    if supplier.values:
+        raise UnexpectedAttributeError(f"unexpected attribute {min(supplier.values)!r}")
+    op.validate()
+    return Recipe(op, tuple(None if value is None else _tensor(value) for value in moved))
+
+
+def _tensor(value: Any) -> Tensor:
+    array = np.array([value] if isinstance(value, int) else value)
+    return Tensor(array, "float32" if array.dtype.kind == "f" and array.size else "int64")

@@ -1,0 +1,149 @@
+"""Tensors to and from protobuf."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from ...errors import FormatError
+from ...types import Array, ElementType, Tensor
+from ...types._shape import MAX_RANK
+from .._files import Layout, SideFile, from_bytes, to_bytes
+
+DTYPES: dict[int, ElementType] = {0: ElementType.DYNAMIC} | {
+    code: ElementType(helper.tensor_dtype_to_np_dtype(code)) for code in helper.get_all_tensor_dtypes()
+}
+CODES = {dtype: code for code, dtype in DTYPES.items()}
+_BITS = {code: dtype.bits for code, dtype in DTYPES.items()}
+_SMALLEST_EXTERNAL = 1024
+
+
+def dtype_of(code: Any) -> ElementType:
+    if not isinstance(code, int) or code not in DTYPES:
+        raise FormatError(f"unknown element type {code!r}")
+    return DTYPES[code]
+
+
+class TensorReader:
+    def __init__(self, model: Path | None) -> None:
+        self._model = model
+        self._files: dict[str, SideFile] = {}
+
+    def read(self, proto: TensorProto) -> Tensor:
+        code, shape = proto.data_type, tuple(proto.dims)
+        dtype = dtype_of(code or None)
+        size = math.prod(shape) if len(shape) <= MAX_RANK else -1
+        if size < 0 or (shape and min(shape) < 0) or math.prod(filter(None, shape)) >= 2**58:
+            raise FormatError(f"tensor {proto.name!r} has the impossible shape {list(shape[:MAX_RANK])}")
+        needed = -(-size * _BITS[code] // 8)
+        if proto.data_location == TensorProto.EXTERNAL:
+            return self._external(proto, dtype, shape, needed)
+        if proto.HasField("raw_data") and dtype is not ElementType.STRING:
+            if (found := len(proto.raw_data)) != needed:
+                raise FormatError(f"tensor {proto.name!r} of type {dtype}{list(shape)} needs {needed} bytes, found {found}")
+            return Tensor._lazy(dtype, shape, lambda: from_bytes(np.frombuffer(proto.raw_data, np.uint8), dtype, shape), proto)
+        found = len(getattr(proto, helper.tensor_dtype_to_field(code)))
+        if found != (2 * size if "complex" in dtype else needed if _BITS[code] < 6 else size):
+            raise FormatError(f"tensor {proto.name!r} of type {dtype}{list(shape)} cannot be made of {found} values")
+        return Tensor._lazy(dtype, shape, lambda: _decode(proto), proto)
+
+    def _external(self, proto: TensorProto, dtype: ElementType, shape: tuple[int, ...], needed: int) -> Tensor:
+        entries = {entry.key: entry.value for entry in proto.external_data}
+        location = str(entries.get("location", ""))
+        if self._model is None:
+
+            def unavailable() -> Array:
+                raise FormatError(f"tensor {proto.name!r} is in {location!r}; load the model by its path to read that")
+
+            return Tensor._lazy(dtype, shape, unavailable, Unresolved(proto))
+        try:
+            offset, length = int(entries.get("offset", 0)), int(entries.get("length", needed))
+        except ValueError:
+            raise FormatError(f"tensor {proto.name!r} has a malformed offset or length") from None
+        if length != needed or dtype is ElementType.STRING:
+            raise FormatError(f"tensor {proto.name!r} of type {dtype}{list(shape)} needs {needed} bytes, found {length}")
+        if location not in self._files:
+            self._files[location] = SideFile(self._model, location)
+        region = self._files[location].region(offset, length)
+        return Tensor._lazy(dtype, shape, lambda: from_bytes(region(), dtype, shape), proto)
+
+    def read_sparse(self, proto: onnx.SparseTensorProto) -> Tensor:
+        values, indices, shape = self.read(proto.values), self.read(proto.indices), tuple(proto.dims)
+        if min(shape, default=0) < 0:
+            raise FormatError(f"tensor {proto.values.name!r} has the impossible shape {list(shape)}")
+
+        def densify() -> Array:
+            try:
+                dense, where = np.zeros(shape, values.dtype.numpy), indices.numpy()
+                (dense.reshape(-1) if where.ndim == 1 else dense)[tuple(np.atleast_2d(where.T))] = values.numpy()
+            except (IndexError, ValueError, MemoryError) as error:
+                raise FormatError(f"sparse tensor {proto.values.name!r} is malformed: {error}") from None
+            return dense
+
+        return Tensor._lazy(values.dtype, shape, densify, proto)
+
+
+class Unresolved:
+    """A reference to external data in a model whose folder is not known. It is written back as it is."""
+
+    def __init__(self, proto: TensorProto) -> None:
+        self.proto = proto
+
+
+def _decode(proto: TensorProto) -> Array:
+    try:
+        return numpy_helper.to_array(proto).astype(DTYPES[proto.data_type].numpy, copy=False)
+    except (ValueError, TypeError) as error:
+        raise FormatError(f"tensor {proto.name!r} is malformed: {error}") from None
+
+
+def is_external(tensor: Tensor) -> bool:
+    return isinstance(tensor._source, TensorProto) and tensor._source.data_location == TensorProto.EXTERNAL
+
+
+class TensorWriter:
+    """With a `location`, puts the data that is or should be external in `layout` and not in the model."""
+
+    def __init__(self, location: str = "", everything: bool = False) -> None:
+        self._location, self._everything = location, everything
+        self.layout = Layout()
+        self._offsets: list[tuple[Any, int]] = []
+
+    def moves(self, tensor: Tensor) -> bool:
+        """Whether the tensor cannot be written as the model held it."""
+        return is_external(tensor) or self._is_large(tensor)
+
+    def _is_large(self, tensor: Tensor) -> bool:
+        return self._everything and tensor.nbytes >= _SMALLEST_EXTERNAL and tensor.dtype is not ElementType.STRING
+
+    def write(self, tensor: Tensor, proto: TensorProto) -> None:
+        source = tensor._source
+        if isinstance(source, Unresolved):
+            return proto.CopyFrom(source.proto)
+        is_proto = isinstance(source, TensorProto)
+        external = self._location and self.moves(tensor)
+        if is_proto and not self.moves(tensor):
+            return proto.CopyFrom(source)
+        if tensor.dtype is ElementType.STRING:
+            return proto.CopyFrom(numpy_helper.from_array(tensor.numpy()))
+        proto.data_type = CODES[tensor.dtype]
+        proto.dims.extend(tensor.shape)
+        if is_proto:
+            proto.metadata_props.extend(source.metadata_props)
+            if source.doc_string:
+                proto.doc_string = source.doc_string
+        if not external:
+            proto.raw_data = to_bytes(tensor).tobytes()
+            return None
+        proto.data_location = TensorProto.EXTERNAL
+        proto.external_data.add(key="location", value=self._location)
+        self._offsets.append((proto.external_data.add(key="offset"), self.layout.place(tensor)))
+        proto.external_data.add(key="length", value=str(tensor.nbytes))
+        return None
+
+    def start_at(self, start: int) -> None:
+        for entry, offset in self._offsets:
+            entry.value = str(start + offset)

@@ -1,0 +1,60 @@
+"""Types to and from protobuf."""
+
+from functools import lru_cache
+from typing import Any
+
+from onnx import TypeProto
+
+from ...dims import Dim, dim, interval, symbol
+from ...dims._dim import static
+from ...errors import UsageError
+from ...types import OptionalType, SequenceType, TensorType, ValueType
+from ...types._value_types import UNKNOWN_TYPE, map_dims, tensor_type
+from ._tensors import CODES, dtype_of
+
+
+def _read_dim(proto: Any) -> Dim:
+    if proto.HasField("dim_value"):
+        return static(proto.dim_value) if proto.dim_value >= 0 else interval()
+    text = str(proto.dim_param)
+    try:
+        return dim(None if text == "None" else text)
+    except UsageError:
+        return symbol(text)
+
+
+def read_type(proto: TypeProto) -> ValueType:
+    match proto.WhichOneof("value"):
+        case "tensor_type" | "sparse_tensor_type" as field:
+            tensor = getattr(proto, field)
+            dims = map(_read_dim, tensor.shape.dim) if tensor.HasField("shape") else None
+            return tensor_type(dtype_of(tensor.elem_type), dims)
+        case "sequence_type" if isinstance(item := read_type(proto.sequence_type.elem_type), TensorType):
+            # Exporters give a name to a size that differs from item to item.
+            return SequenceType(map_dims(item, lambda size: size if size.is_static else interval()))
+        case "optional_type" if not isinstance(inner := read_type(proto.optional_type.elem_type), OptionalType):
+            return OptionalType(inner)
+    return UNKNOWN_TYPE  # maps, and sequences of them
+
+
+@lru_cache(2048)
+def write_type(kind: ValueType) -> TypeProto:
+    """Shared between callers, which copy it."""
+    proto = TypeProto()
+    if isinstance(kind, SequenceType):
+        proto.sequence_type.elem_type.CopyFrom(write_type(kind.element))
+    elif isinstance(kind, OptionalType):
+        proto.optional_type.elem_type.CopyFrom(write_type(kind.element))
+    else:
+        proto.tensor_type.elem_type = CODES[kind.dtype]
+        if kind._dims is not None:
+            shape = proto.tensor_type.shape
+            shape.SetInParent()
+            for size in kind._dims:
+                if size.value is not None and size.value < 2**63:
+                    shape.dim.add().dim_value = size.value
+                elif size.is_known:
+                    shape.dim.add().dim_param = str(size)
+                else:
+                    shape.dim.add()
+    return proto

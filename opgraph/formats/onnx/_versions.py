@@ -1,0 +1,140 @@
+"""How our ops are spelled at each ONNX opset. Ops themselves never see an opset number.
+
+A field has its attribute's name and meaning unless a table here says otherwise.
+"""
+
+from typing import Any
+
+from ... import ops
+from ...errors import FormatError, InvalidAttributeError
+from ...graph import Op
+from ...ops._activations import AlongAxis
+from ...ops._loops import BatchedScan
+from ...ops.pooling import PadType, RoundingType
+from ._specs import OpSpec
+
+_NOT_ONNX = {"Parameter", "Opaque", "AdaptiveAvgPool", "AdaptiveMaxPool", "AvgPool"}
+OPS: dict[str, type[Op]] = {
+    name: kind
+    for name in ops.__all__
+    if isinstance(kind := getattr(ops, name), type) and issubclass(kind, Op) and name not in _NOT_ONNX
+}
+OPS["AveragePool"] = ops.AvgPool
+NAMES = {kind: name for name, kind in OPS.items()} | {BatchedScan: "Scan"}
+OPS |= {"Scatter": ops.ScatterElements, "Upsample": ops.Resize}
+
+_FIELDS = {"kernel_shape": "kernel", "transA": "trans_a", "transB": "trans_b", "storage_order": "column_major"}
+_ATTRIBUTES = {field: name for name, field in _FIELDS.items()}
+_AUTO_PADS = ("NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID")
+_GRID_MODES = {"bilinear": "linear", "bicubic": "cubic"}
+_OLD_RESIZE = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "simple"}
+
+# Attributes that later became inputs: for each op, in the order of those inputs, which follow the first.
+_MOVED: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys((name for name in OPS if name.startswith("Reduce")), ("axes",)),
+    "Squeeze": ("axes",),
+    "Unsqueeze": ("axes",),
+    "Split": ("split",),
+    "Slice": ("starts", "ends", "axes"),
+    "Pad": ("pads", "value"),
+    "Clip": ("min", "max"),
+    "TopK": ("k",),
+    "Dropout": ("ratio",),
+    "Upsample": ("scales",),
+}
+
+
+def moved_attributes(spec: OpSpec | None) -> tuple[str, ...]:
+    """The attributes of this version that are inputs of our op."""
+    names = _MOVED.get(spec.name, ()) if spec else ()
+    return names if spec and names and names[0] in spec.defaults else ()
+
+
+def lacks_roi(op_type: str, opset: int) -> bool:
+    return op_type == "Upsample" or (op_type == "Resize" and opset < 11)
+
+
+def class_of(op_type: str, opset: int) -> type[Op] | None:
+    return BatchedScan if op_type == "Scan" and opset < 9 else OPS.get(op_type)
+
+
+def _implied(kind: type[Op], opset: int, inputs: int, outputs: int) -> dict[str, Any]:
+    """Fields that an old opset, or the node's form, fixes without an attribute."""
+    if issubclass(kind, AlongAxis):
+        return {"flatten": opset < 13}
+    if issubclass(kind, ops.MaxPool):
+        return {"with_indices": outputs > 1}
+    if issubclass(kind, ops.Split) and opset < 18:
+        return {"num_outputs": outputs, "even": True} if inputs < 2 else {"num_outputs": None}
+    if issubclass(kind, ops.Resize) and opset < 11:
+        return _OLD_RESIZE
+    if issubclass(kind, ops.RoiAlign) and opset < 16:
+        return {"coordinate_transformation_mode": "output_half_pixel"}
+    if issubclass(kind, ops.BatchNormalization) and opset < 14:
+        return {"training_mode": outputs > 1}
+    if issubclass(kind, ops.Dropout):
+        return {"typed_mask": opset < 10}
+    return {}
+
+
+def to_fields(kind: type[Op], given: dict[str, Any], opset: int, inputs: int, outputs: int) -> dict[str, Any]:
+    fields = {_FIELDS.get(name, name): value for name, value in given.items()}
+    if kind.domain:
+        return given
+    if "pads" in fields:
+        pads = fields.pop("pads")
+        if len(pads) % 2 or len(pads) != 2 * len(fields.get("kernel", pads[::2])):
+            raise InvalidAttributeError(f"pads must have two values for each spatial axis, found {list(pads)}")
+        fields["pads_begin"], fields["pads_end"] = pads[: len(pads) // 2], pads[len(pads) // 2 :]
+    if "auto_pad" in fields:
+        fields["auto_pad"] = fields["auto_pad"] or "NOTSET"
+        if fields["auto_pad"] not in _AUTO_PADS:
+            raise InvalidAttributeError(f"auto_pad must be one of {', '.join(_AUTO_PADS)}, found {fields['auto_pad']!r}")
+    if fields.pop("ceil_mode", 0):
+        fields["rounding_type"] = RoundingType.CEIL_TORCH
+    if "count_include_pad" in fields:
+        fields["exclude_pad"] = not fields.pop("count_include_pad")
+    if issubclass(kind, AlongAxis) and opset < 13:
+        fields.setdefault("axis", 1)
+    if issubclass(kind, ops.GridSample | ops.Resize) and "mode" in fields:
+        fields["mode"] = _GRID_MODES.get(fields["mode"], fields["mode"])
+    if "directions" in fields:
+        fields["scan_input_directions"] = fields.pop("directions")
+    fields.pop("spatial", None)  # the shapes of the parameters say the same
+    return fields | _implied(kind, opset, inputs, outputs)
+
+
+def to_attributes(op: Op, fields: dict[str, Any], spec: OpSpec, opset: int, inputs: int, outputs: int) -> dict[str, Any]:
+    """The attributes that differ from the spec's defaults. An error if this opset cannot say what the op does."""
+    defaults = {attribute.name: attribute.default for attribute in op.declared_attributes()}
+    for name, value in _implied(type(op), opset, inputs, outputs).items():
+        matters = not (name == "typed_mask" and outputs < 2) and not (name == "num_outputs" and value is None)
+        if fields.pop(name) != value and matters and not (name == "nearest_mode" and fields["mode"] != "nearest"):
+            raise FormatError(f"{name}={getattr(op, name)!r} cannot be written at opset {opset}")
+    if fields.get("nearest_mode") == "simple":
+        raise FormatError(f"nearest_mode='simple' cannot be written at opset {opset}")
+    changed = {name: value for name, value in fields.items() if value != defaults[name]}
+    if "pads_begin" in changed or "pads_end" in changed:
+        begin, end = changed.pop("pads_begin", ()), changed.pop("pads_end", ())
+        if "auto_pad" not in changed:
+            changed["pads"] = (begin or (0,) * len(end)) + (end or (0,) * len(begin))
+    if "auto_pad" in changed:
+        changed["auto_pad"] = PadType(changed["auto_pad"]).name
+    if changed.pop("rounding_type", None):
+        changed["ceil_mode"] = 1
+    if "exclude_pad" in changed:
+        changed["count_include_pad"] = not changed.pop("exclude_pad")
+    if set(changed.get("dilations", ())) == {1}:
+        del changed["dilations"]
+    if isinstance(op, AlongAxis):
+        changed["axis"] = op.axis
+    if isinstance(op, ops.GridSample) and opset < 20 and changed.get("mode") == "cubic":
+        changed["mode"] = "bicubic"
+    if isinstance(op, BatchedScan) and "scan_input_directions" in changed:
+        changed["directions"] = changed.pop("scan_input_directions")
+    if isinstance(op, ops.LpPool) and "p" in changed:
+        changed["p"] = int(op.p)
+    attributes = {_ATTRIBUTES.get(name, name): value for name, value in changed.items()}
+    for name in attributes.keys() - spec.defaults.keys():
+        raise FormatError(f"{name}={attributes[name]!r} cannot be written at opset {opset}")
+    return attributes

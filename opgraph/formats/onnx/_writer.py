@@ -1,0 +1,135 @@
+"""Graph to ModelProto."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any
+
+from onnx import GraphProto, ModelProto, SparseTensorProto, helper
+
+from ... import __version__
+from ...errors import FormatError, OpgraphError
+from ...graph import Graph, Node, Value
+from ...graph._context import Namer
+from ...graph._leaves import Constant, Parameter
+from ...types import Tensor
+from ._declarations import declare
+from ._node_writer import NodeWriter
+from ._preparation import prepared
+from ._sources import MOVED, GraphSource, InitializerSource, NodeSource
+from ._tensors import TensorWriter
+
+_REBUILT = {"graph", "node", "initializer", "sparse_initializer", "input", "output", "value_info"}
+
+
+def _copy_other_fields(source: Any, target: Any) -> None:
+    for field, value in source.ListFields():
+        if field.name not in _REBUILT:
+            if isinstance(value, str | int | bytes):
+                setattr(target, field.name, value)
+            else:
+                getattr(target, field.name).MergeFrom(value)
+
+
+def write_model(graph: Graph, tensors: TensorWriter | None = None) -> ModelProto:
+    if graph._placeholders:
+        raise FormatError("a subgraph that captures values cannot be saved by itself")
+    graph, opset = prepared(graph)
+    model = ModelProto()
+    source = graph._source.model if isinstance(graph._source, GraphSource) else None
+    if source is not None:
+        _copy_other_fields(source, model)
+    else:
+        model.producer_name, model.producer_version = "opgraph", __version__
+        model.opset_import.add(domain="", version=opset)
+        model.ir_version = max(helper.find_min_ir_version_for(model.opset_import), 4)
+    writer = _GraphWriter(graph, opset, model.ir_version, tensors or TensorWriter())
+    writer.write(graph, model.graph, {}, set())
+    imported = {"" if entry.domain == "ai.onnx" else entry.domain for entry in model.opset_import}
+    for domain, version in writer.nodes.domains.items():
+        if domain not in imported:
+            model.opset_import.add(domain=domain, version=version)
+    present = {(function.domain, function.name, function.overload) for function in model.functions}
+    model.functions.extend(function for key, function in writer.nodes.functions.items() if key not in present)
+    return model
+
+
+class _GraphWriter:
+    def __init__(self, top: Graph, opset: int, ir_version: int, tensors: TensorWriter) -> None:
+        self._top, self._ir_version, self._tensors = top, ir_version, tensors
+        self.nodes = NodeWriter(opset, tensors)
+
+    def write(self, graph: Graph, proto: GraphProto, outer: dict[Any, str], visible: set[str]) -> bool:
+        """Fill `proto`, and say whether the graph is just as it was read."""
+        source = graph._source if isinstance(graph._source, GraphSource) else None
+        if source is not None:
+            _copy_other_fields(source.proto, proto)
+        if source is None or graph.name != source.proto.name:
+            proto.name = graph.name or "graph"
+        names, taken = self._names(graph, outer, visible)
+        untouched = source is not None and source.size == len(graph.nodes) and not graph._redeclared
+        stored = [value.node for value in graph.inputs if getattr(value.node._op, "default", None) is not None]
+        for node in graph.nodes:
+            origin = node._source
+            if type(node._op) is Constant:
+                if type(origin) is not NodeSource and (self._ir_version >= 4 or graph is self._top):
+                    untouched &= origin is not None
+                    if origin != MOVED or not self.nodes.only_feeds_attributes(node.outputs[0]):
+                        stored.append(node)
+                    continue
+            elif node._op._subgraphs:
+                visible = taken
+
+            def write_subgraph(inner: Graph, target: GraphProto) -> bool:
+                return self.write(inner, target, names, visible)  # noqa: B023 - called within this pass of the loop
+
+            try:
+                untouched &= self.nodes.write(node, proto, names, write_subgraph)
+            except OpgraphError as error:
+                raise node._blame(error) from None
+        stored.sort(key=_position)
+        for node in stored:
+            op: Any = node._op
+            self._initializer(op.default if type(op) is Parameter else op.value, names[node.outputs[0]], proto)
+        outputs = [names[value] for value in graph.outputs]
+        for at, value in enumerate(graph.outputs):
+            if value in graph._placeholders:  # runtimes want a subgraph to make its own outputs
+                outputs[at] = Namer([*taken, *outputs]).name(names[value])
+                proto.node.append(helper.make_node("Identity", [names[value]], [outputs[at]]))
+        if self._top._annotated or not untouched:
+            with contextlib.nullcontext() if self._top._annotated or not source else contextlib.suppress(OpgraphError):
+                self._top._infer()
+        listed = [node.outputs[0] for node in stored if type(node._op) is Constant] if self._ir_version < 4 else []
+        declare(graph, proto, names, outputs, listed, annotate=self._top._annotated, untouched=untouched)
+        return untouched
+
+    @staticmethod
+    def _names(graph: Graph, outer: dict[Any, str], visible: set[str]) -> tuple[dict[Any, str], set[str]]:
+        """A name for each value that no other value in scope has. Inputs and outputs choose first."""
+        names: dict[Value | None, str] = {None: ""}
+        names.update((inner, outer[value]) for inner, value in zip(graph._placeholders, graph._captured))
+        taken = set(visible)
+        clashing = {}
+        for value in (*graph.inputs, *graph.outputs, *(value for node in graph.nodes for value in node.outputs)):
+            if value not in names:
+                names[value] = name = value._name
+                if name in taken:
+                    clashing[value] = name
+                taken.add(name)
+        if clashing:
+            namer = Namer(taken)
+            names.update((value, namer.name(name)) for value, name in clashing.items())
+            taken.update(names.values())
+        return names, taken
+
+    def _initializer(self, tensor: Tensor, name: str, proto: GraphProto) -> None:
+        if isinstance(tensor._source, SparseTensorProto) and not tensor._source.values.external_data:
+            proto.sparse_initializer.append(tensor._source)
+            proto.sparse_initializer[-1].values.name = name
+        else:
+            self._tensors.write(tensor, target := proto.initializer.add())
+            target.name = name
+
+
+def _position(node: Node) -> float:
+    return node._source.position if type(node._source) is InitializerSource else float("inf")

@@ -1,0 +1,132 @@
+"""Builds the nodes that compute given formulas at run time."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import ops
+from ..dims import Dim, at_least
+from ..dims._atoms import Atom, Broadcast, FloorDiv, Max, Min
+from ..dims._dim import from_terms, of_atom, wrap
+from ..dims._facts import NO_FACTS
+from ..dims._terms import combine
+from ..graph import Op, Value, constant
+
+
+class UnavailableError(Exception):
+    """No tensor at hand has a size that the formula needs."""
+
+
+def ints(values: Any) -> Value:
+    return constant(np.array(values, np.int64))
+
+
+class FormulaBuilder:
+    """Makes int64 vectors from formulas, sharing every part between them.
+
+    `apply` makes a node. Sizes are read from the tensors that were `offer`ed, the earliest first.
+    """
+
+    def __init__(self, opset: int, apply: Callable[..., Any] = Op.__call__) -> None:
+        self._opset, self._apply = opset, apply
+        self._places: dict[Dim, list[Value]] = {}
+        self._seen: set[tuple[Dim, ...]] = set()
+        self._vectors: dict[tuple[Dim, ...], Value] = {}
+        self._scalars: dict[Dim, Value] = {}
+
+    def offer(self, tensor: Value) -> None:
+        dims = getattr(tensor._type, "_dims", None)
+        if dims and tensor._type._static is None and dims not in self._seen:
+            self._seen.add(dims)
+            for dim in set(dims):
+                if dim.value is None and len(places := self._places.setdefault(dim, [])) < 16:
+                    places.append(tensor)
+
+    def tensor(self, dims: Sequence[Dim | int], shape: tuple[int, ...]) -> Value:
+        items = tuple(map(wrap, dims))
+        if len(shape) == 1:
+            return self.vector(items)
+        if shape:
+            return self._apply(ops.Reshape(), self.vector(items), ints(shape))  # type: ignore[no-any-return]
+        (dim,) = items
+        if dim not in self._scalars:
+            self._scalars[dim] = self._apply(ops.Squeeze(), self.vector(items), ints([0]))
+        return self._scalars[dim]
+
+    def vector(self, dims: Sequence[Dim | int]) -> Value:
+        items = tuple(map(wrap, dims))
+        if all(dim.value is not None for dim in items):
+            return ints([dim.value for dim in items])
+        if items not in self._vectors:
+            self._vectors[items] = self._build(items)
+        return self._vectors[items]
+
+    def _build(self, items: tuple[Dim, ...]) -> Value:
+        if (read := self._read(items)) is not None:
+            return read
+        if len(items) == 1:
+            return self._polynomial(items[0])
+        parts = []
+        for static, run in itertools.groupby(items, lambda dim: dim.value is not None):
+            group = tuple(run)
+            missing = {dim for dim in group if (dim,) not in self._vectors}
+            whole = static or group in self._vectors or (len(missing) > 1 and self._find(group))
+            parts += [self.vector(group)] if whole else [self.vector([dim]) for dim in group]
+        return self._apply(ops.Concat(axis=0), *parts)  # type: ignore[no-any-return]
+
+    def _find(self, items: tuple[Dim, ...]) -> tuple[Value, int] | None:
+        """A tensor that has these dims side by side, and the first one's axis."""
+        for tensor in self._places.get(next(dim for dim in items if dim.value is None), ()):
+            dims = tensor._type._dims
+            for start in range(len(dims) - len(items) + 1):
+                if dims[start : start + len(items)] == items:
+                    return tensor, start
+        return None
+
+    def _read(self, items: tuple[Dim, ...]) -> Any:
+        if (found := self._find(items)) is None:
+            return None
+        tensor, start = found
+        dims = tensor._type._dims
+        if items == dims:
+            return self._apply(ops.Shape(), tensor)
+        if self._opset >= 15:
+            return self._apply(ops.Shape(start=start, end=start + len(items)), tensor)
+        return self._apply(ops.Gather(), self.vector(dims), ints(range(start, start + len(items))))
+
+    def _polynomial(self, dim: Dim) -> Any:
+        # A size that differs by a constant from one at hand is one node away.
+        for known in itertools.chain((items[0] for items in self._vectors if len(items) == 1), self._places):
+            if known._terms.keys() - {()} == dim._terms.keys() - {()} and (gap := (dim - known).value):
+                return self._binary(ops.Add(), known, wrap(gap))
+        atoms, c = max(reversed(dim._terms.items()), key=lambda item: (not item[0], item[1] < 0))
+        if len(dim._terms) > 1:
+            rest = from_terms(combine(dim._terms, 1, {atoms: c}, -1))
+            return self._binary(ops.Add() if c > 0 else ops.Sub(), rest, from_terms({atoms: abs(c)}))
+        if c != 1:
+            return self._binary(ops.Mul(), from_terms({atoms: 1}), wrap(c))
+        if len(atoms) > 1:
+            return self._binary(ops.Mul(), from_terms({atoms[:-1]: 1}), of_atom(atoms[-1]))
+        return self._atom(atoms[0])
+
+    def _binary(self, op: Op, a: Dim, b: Dim) -> Any:
+        return self._apply(op, self.vector([a]), self.vector([b]))
+
+    def _atom(self, atom: Atom) -> Any:
+        if isinstance(atom, FloorDiv):
+            top, bottom = atom.operands
+            if NO_FACTS.decide(at_least(top, 0) & at_least(bottom, 0)):
+                return self._binary(ops.Div(), top, bottom)
+            if self._opset >= 10:  # Div rounds toward zero, so take the remainder off first
+                exact = self._apply(ops.Sub(), self.vector([top]), self._binary(ops.Mod(), top, bottom))
+                return self._apply(ops.Div(), exact, self.vector([bottom]))
+        elif isinstance(atom, Min | Max) and self._opset >= 12:
+            return self._apply(ops.Min() if isinstance(atom, Min) else ops.Max(), *(self.vector([d]) for d in atom.operands))
+        elif isinstance(atom, Broadcast) and self._opset >= 9:
+            result, *others = (self.vector([dim]) for dim in atom.operands)
+            for other in others:
+                result = self._apply(ops.Where(), self._apply(ops.Equal(), result, ints([1])), other, result)
+            return result
+        raise UnavailableError

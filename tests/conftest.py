@@ -1,0 +1,4 @@
+import os
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # tests run in parallel processes
