@@ -4,5 +4,4 @@ from .graph import *
 from .types import *
 from .errors import *
 from .formats import load, save, to_onnx
-def infer_shapes(g):
-    g._infer(); g._annotated=True
+from .passes import *

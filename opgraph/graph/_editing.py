@@ -40,6 +40,11 @@ def keeps_its_name(value: Value) -> bool:
     return type(value.node._op) is Parameter or is_output(value)
 
 
+def can_merge(old: Value, new: Value) -> bool:
+    """False where both names must stay, so that the replacement would only be an Identity."""
+    return old is not new and not (is_output(old) and keeps_its_name(new))
+
+
 def redirect(graph: Graph, old: Value, new: Value, spare: Collection[Node] = ()) -> list[Node]:
     """Move the uses of `old` to `new` without touching types. Returns the nodes that changed."""
     sink = graph._sink

@@ -31,7 +31,7 @@ def cast(x: Array, to: ElementType, saturate: bool = True, round_mode: str = "up
         x = x.astype(np.float32)
     if to is ElementType.FLOAT8_E8M0FNU:
         return _to_power_of_two(x, saturate, round_mode)
-    if to.is_integer and to.bits < 8:
+    if to.is_integer and to.bits < 8 and x.dtype.kind != "f":
         return x.astype(np.int64).astype(to.numpy)
     if to.is_float and to.bits == 8 and saturate:
         x = np.clip(x, *map(float, finite_range(to.numpy)))

@@ -77,6 +77,11 @@ class Opaque(Foreign):
 class Call(Foreign):
     """An op that is computed by a graph of other ops."""
 
+    @property
+    def _is_local(self) -> bool:
+        """Whether the model defines it, rather than a standard."""
+        return False
+
     def _body(self, inputs: Sequence[ValueType | None]) -> Graph | None:
         """The graph for inputs of these types. It takes those that are present, then any captures."""
         raise NotImplementedError

@@ -103,7 +103,7 @@ class _Scatter(Op):
             sums, counts = x.astype(np.float64), np.ones(x.shape)
             np.add.at(sums, index, updates)
             np.add.at(counts, index, 1)
-            return (sums / counts).astype(x.dtype)
+            return (sums // counts if x.dtype.kind in "iu" else sums / counts).astype(x.dtype)
         else:
             _REDUCTIONS[self.reduction].at(result, index, updates)
         return result

@@ -43,7 +43,7 @@ class MatMul(Op):
 
 
 class Gemm(Op):
-    """`alpha * a @ b + beta * c` on matrices, each of which may be transposed first."""
+    """`alpha * a @ b + beta * c` where `b` is a matrix. Either operand's last two axes may be swapped first."""
 
     alpha: float = 1.0
     beta: float = 1.0
@@ -51,7 +51,7 @@ class Gemm(Op):
     trans_b: bool = False
 
     def infer(self, ctx: Context, a: TensorType, b: TensorType, c: TensorType | None = None) -> TensorType:
-        left = ctx.dims(a, 2, "A")[:: -1 if self.trans_a else 1]
+        left = (*a.dims[:-2], *a.dims[:-3:-1]) if self.trans_a else a.dims
         right = ctx.dims(b, 2, "B")[:: -1 if self.trans_b else 1]
         dims = matmul_dims(ctx, left, right)
         if c is not None and c._dims is not None:
@@ -59,7 +59,7 @@ class Gemm(Op):
         return a.like(dims, ctx.same_dtype(a, b, c))
 
     def compute(self, a: Array, b: Array, c: Array | None = None) -> Array:
-        result = wide(a.T if self.trans_a else a) @ wide(b.T if self.trans_b else b)
+        result = matmul(wide(a.mT if self.trans_a and a.ndim > 1 else a), wide(b.T if self.trans_b else b))
         if self.alpha != 1:
             result = result * self.alpha
         if c is not None and self.beta != 0:
@@ -67,7 +67,7 @@ class Gemm(Op):
         return like(result, a)
 
     def macs(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
-        return outputs[0].size * inputs[0].dims[not self.trans_a]
+        return outputs[0].size * inputs[1].dims[self.trans_b]
 
 
 class Einsum(Op):

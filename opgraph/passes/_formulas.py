@@ -44,8 +44,19 @@ class FormulaBuilder:
                 if dim.value is None and len(places := self._places.setdefault(dim, [])) < 16:
                     places.append(tensor)
 
+    def cost(self, items: tuple[Dim, ...]) -> int:
+        """Roughly how many more nodes a vector would take."""
+        symbolic = {dim for dim in items if dim.value is None}
+        if not symbolic or items in self._vectors:
+            return len(symbolic) and 1
+        if self._find(items):
+            return 2
+        return 2 + sum(0 if (dim,) in self._vectors else 1 if dim in self._places else 1 + dim._size for dim in symbolic)
+
     def tensor(self, dims: Sequence[Dim | int], shape: tuple[int, ...]) -> Value:
         items = tuple(map(wrap, dims))
+        if all(dim.value is not None for dim in items):
+            return ints(np.reshape([int(dim) for dim in items], shape))
         if len(shape) == 1:
             return self.vector(items)
         if shape:

@@ -46,6 +46,8 @@ def spell(node: Node, opset: int) -> tuple[OpSpec, dict[str, Any], list[Value | 
     if isinstance(op, ops.Constant):
         return spec, fields, []
     attributes = to_attributes(op, fields, spec, opset, sum(x is not None for x in inputs), len(node.outputs))
+    if isinstance(op, ops.Gemm) and opset < 29 and inputs[0]._type and inputs[0].shape.rank not in (2, None):
+        raise FormatError(f"A must be a matrix at opset {opset}")
     if lacks_roi(spec.name, opset):
         del inputs[1:2]
     if moved := moved_attributes(spec):

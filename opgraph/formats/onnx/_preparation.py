@@ -15,6 +15,7 @@ from ...ops.pooling._adaptive import AdaptivePool
 from ...ops.pooling._ngraph import Versioned
 from ...ops.pooling._ops import Pool
 from ...passes import _lowering
+from ...passes._support import DEFAULT_OPSET
 from ...types import ElementType
 from ...types._value_types import tensor_inside
 from ._functions import Definition
@@ -23,8 +24,6 @@ from ._sources import GraphSource, NodeSource
 from ._specs import NEWEST_OPSET, OLDEST_OPSET
 from ._tensors import CODES
 from ._versions import NAMES
-
-DEFAULT_OPSET = 21
 
 
 def prepared(graph: Graph) -> tuple[Graph, int]:
