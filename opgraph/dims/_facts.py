@@ -145,7 +145,7 @@ def _decide(facts: Facts, condition: Condition) -> bool | None:
     if (sizes := _narrowed(facts, condition)) is not None:
         if sizes.is_empty:
             return False
-        if _same(sizes, facts.sizes(*condition._symbols)):
+        if sizes.equals(facts.sizes(*condition._symbols)):
             return True
         if all(condition._symbols.isdisjoint(relation._symbols) for relation in facts.relations):
             return None
@@ -159,14 +159,6 @@ def _decide(facts: Facts, condition: Condition) -> bool | None:
     elif facts._non_negative(terms, -1, sign=-1):
         return False
     return False if facts.relations and ~condition in facts.relations else None
-
-
-def _same(part: SizeSet, whole: SizeSet) -> bool:
-    """Whether an intersection lost nothing."""
-    if part[:2] != whole[:2]:
-        return False
-    length = int(min(part.upper - part.lower + 1, max(part.start, whole.start) + 2 * max(part.period, whole.period)))
-    return part.window(part.lower, length) == whole.window(part.lower, length)
 
 
 @lru_cache(CACHE_SIZE)
@@ -207,7 +199,7 @@ def _merge(a: Facts, b: Facts) -> Facts:
     for symbol, sizes in b.sets.items():
         known = sets.setdefault(symbol, sizes)
         if known != sizes and (both := known.intersect(sizes)) is not None and not both.is_empty:
-            sets[symbol] = known if _same(both, known) else sizes if _same(both, sizes) else both
+            sets[symbol] = known if both.equals(known) else sizes if both.equals(sizes) else both
     return _revisit(_facts(sets, a.relations + b.relations))
 
 

@@ -71,6 +71,13 @@ class SizeSet(NamedTuple):
         bits = self.window(0, start + period) & other.window(0, start + period)
         return SizeSet(max(self.lower, other.lower), min(self.upper, other.upper), start, period, bits).tightened()
 
+    def equals(self, other: SizeSet) -> bool:
+        """Whether two tightened sets have the same members."""
+        if self[:2] != other[:2] or self.is_empty:
+            return self[:2] == other[:2]
+        length = int(min(self.upper - self.lower + 1, max(self.start, other.start) + self.period + other.period))
+        return self.window(self.lower, length) == other.window(self.lower, length)
+
     def tightened(self) -> SizeSet:
         """The same set, with `lower` and `upper` among its members."""
         lower = self.at_or_above(0)

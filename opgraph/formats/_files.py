@@ -136,3 +136,9 @@ def about(path: object) -> Iterator[None]:
         raise FormatError(f"{path}: {error.strerror or error}") from error
     except OpgraphError as error:
         raise error._at(path) from None
+
+
+def stored_bytes(path: Path) -> int:
+    """The size of a model with the side file that goes by its name."""
+    side = path.with_suffix(".bin") if path.suffix.lower() == ".xml" else path.with_name(f"{path.name}.data")
+    return sum(file.stat().st_size for file in (path, side) if file.is_file())

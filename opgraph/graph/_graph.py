@@ -125,7 +125,8 @@ class Graph(Subgraph):
         for graph in self._walk():
             for value in (*graph._inputs, *graph.outputs, *(v for node in graph.nodes for v in node.outputs)):
                 named.setdefault(value._name, value)
-        return named
+        aliases = {alias: value for value in named.values() for alias in getattr(value._source, "names", ())}
+        return aliases | named
 
     def value(self, name: str) -> Value:
         """The value of that name, here or in a subgraph."""

@@ -34,6 +34,7 @@ def lowered(graph: Graph, choose: Callable[[Node], Lowering | None]) -> Graph:
             values = (made,) if isinstance(made, Value) else made
             values[0].node.name = values[0].node.name or node.name
             for old, new in zip(node.outputs, values):
+                new._source = new._source or old._source
                 redirect(inner, old, new)
             discard([node])
         if not work:

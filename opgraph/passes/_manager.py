@@ -65,16 +65,12 @@ class PassManager:
     def run(self, graph: Graph) -> PassReport:
         """Apply the passes to the graph."""
         runs: list[PassRun] = []
-        quiet = 0
         for number in range(1, self.max_rounds + 1):
             for step in track(self.passes, f"Round {number}"):
                 start = time.perf_counter()
                 changed = bool(step.run(graph))
                 runs.append(PassRun(step.name, changed, time.perf_counter() - start))
-                quiet = 0 if changed else quiet + 1
-                if quiet == len(self.passes):
-                    break
-            if not self.fixed_point or quiet == len(self.passes):
+            if not self.fixed_point or not any(run.changed for run in runs[-len(self.passes) :]):
                 return PassReport(tuple(runs))
         busy = dict.fromkeys(run.name for run in runs[-len(self.passes) :] if run.changed)
         raise LimitError(f"no fixed point after {self.max_rounds} rounds; still changing the graph: {', '.join(busy)}")

@@ -1,0 +1,223 @@
+"""What running a graph costs."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import Any
+
+import attrs
+import sympy
+
+from ..dims import Dim
+from ..dims._atoms import INF
+from ..dims._dim import ONE, ZERO
+from ..dims._printing import latex
+from ..errors import ShapeError, UsageError, no_such
+from ..graph import Graph, Node, Value
+from ..graph._evaluator import last_uses
+from ..graph._inference import infer_node
+from ..graph._leaves import Constant
+from ..ops._foreign import Call
+from ..types import ElementType, SequenceType, Tensor
+from ..types._shape import UnknownRankError
+from ..types._value_types import tensor_inside
+from ._sizes import ValidSizes, with_named_inputs
+
+_Sum = Counter[Dim]  # a total as multiples of sizes, which no limit on the length of one dim cuts short
+
+
+def _add(total: _Sum, dim: Dim, times: int = 1) -> None:
+    key, times = (ONE, times * dim.value) if dim.value is not None else (dim, times)
+    total[key] += times
+    if not total[key]:
+        del total[key]
+
+
+def _formula(total: Mapping[Dim, int]) -> Any:
+    return sympy.Add(*(dim.to_sympy() * times for dim, times in total.items()))
+
+
+def _number(total: Mapping[Dim, int], sizes: Mapping[str, int]) -> int | None:
+    values = [(dim.evaluate(sizes), times) for dim, times in total.items()]
+    return None if any(value is None for value, _ in values) else sum((value or 0) * times for value, times in values)
+
+
+@attrs.frozen
+class NodeCost:
+    """One node's share. `macs` is None where the op is not counted, and `activation_bytes` where a size is unknown."""
+
+    node: Node
+    parameters: int
+    _macs: Dim | None
+    _bytes: Dim | None
+
+    @property
+    def macs(self) -> Any:
+        """Multiply-accumulates, as a sympy expression."""
+        return None if self._macs is None else self._macs.to_sympy()
+
+    @property
+    def activation_bytes(self) -> Any:
+        """Bytes of the node's outputs, as a sympy expression."""
+        return None if self._bytes is None else self._bytes.to_sympy()
+
+
+def _bytes_of(value: Value) -> Dim | None:
+    kind = value.type
+    item = tensor_inside(kind)
+    if item._dims is None or item.dtype is ElementType.DYNAMIC:
+        return None
+    size = item.size * item.dtype.numpy.itemsize * (kind.length if isinstance(kind, SequenceType) else 1)
+    return size if size.is_known else None
+
+
+def _weight(value: Value | None) -> Tensor | None:
+    op = value and value.node.op
+    tensor = getattr(op, "default", None) or (op.value if isinstance(op, Constant) else None)
+    return tensor if tensor and tensor.shape and tensor.dtype not in (ElementType.INT64, ElementType.BOOL) else None
+
+
+def _macs(node: Node) -> Dim | None:
+    inputs = [value and value.type for value in node._inputs]
+    if isinstance(node.op, Call) and (body := node.op._body(inputs)):
+        infer_node(node)
+        counts = [count for inner in body.nodes if (count := _macs(inner)) is not None]
+        return sum(counts[1:], counts[0]) if counts else None
+    try:
+        count = node.op.macs(inputs, [value.type for value in node.outputs])
+    except UnknownRankError:
+        return None
+    return count if count is None or count.is_known else None
+
+
+class Cost:
+    """The answer of `cost`. Totals are sympy expressions of the input symbols; `at` gives numbers.
+
+    Multiply-accumulates are those of convolutions, matrix products, recurrent layers and attention. Parameters are
+    the constant arrays other than int64 and bool. Peak memory is the most that the evaluator holds between nodes:
+    the inputs and the live activations, without weights or a kernel's scratch space.
+    """
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph = with_named_inputs(graph)
+        graph._infer()
+        weights: dict[Value, Tensor] = {}
+        self._macs, self._bytes = _Sum(), _Sum()
+        rows = []
+        for node in graph.nodes:
+            if type(node.op) is not Constant:
+                nested = (inner for sub in node.subgraphs for each in sub._walk() for inner in each.nodes)
+                used = (*node._inputs, *(value for inner in nested for value in inner.outputs))
+                new = {v: tensor for v in used if v and v not in weights and (tensor := _weight(v))}
+                weights |= new
+                sizes = [_bytes_of(value) for value in node.outputs]
+                known = [size for size in sizes if size is not None]
+                made = sum(known, ZERO) if len(known) == len(sizes) else None
+                rows.append(row := NodeCost(node, sum(tensor.size for tensor in new.values()), _macs(node), made))
+                for total, dim in (self._macs, row._macs), (self._bytes, made):
+                    _add(total, dim or ZERO)
+        self.nodes: tuple[NodeCost, ...] = tuple(rows)
+        """Each node but the constants, in the order in which they run."""
+        self.parameters: int = sum(tensor.size for tensor in weights.values())
+        self.parameter_bytes: int = sum(tensor.nbytes for tensor in weights.values())
+        self.uncounted: tuple[str, ...] = tuple(sorted({row.node.op.name for row in rows if row._macs is None}))
+        """The ops whose arithmetic is not in `macs`."""
+        self.unsized: tuple[Node, ...] = tuple(row.node for row in rows if row._bytes is None)
+        """The nodes whose outputs are of unknown size, and so not in the totals of bytes."""
+
+    @property
+    def macs(self) -> Any:
+        """Multiply-accumulates in total."""
+        return _formula(self._macs)
+
+    @property
+    def activation_bytes(self) -> Any:
+        """Bytes of all the nodes' outputs."""
+        return _formula(self._bytes)
+
+    @property
+    def peak_bytes(self) -> Any:
+        """The most bytes that are held at once."""
+        return sympy.Max(*map(_formula, self._peaks), evaluate=False)
+
+    @cached_property
+    def _peaks(self) -> list[_Sum]:
+        """What is held after each node, without the moments that another one clearly exceeds."""
+        graph, live = self._graph, _Sum()
+        owners: dict[Value, Value] = {}  # a reshaped tensor is its source's memory
+        holders = Counter[Value]()
+        for value in graph.inputs:
+            if not _weight(value):
+                _add(live, _bytes_of(value) or ZERO)
+        peaks = [live.copy()]
+        for node, freed in last_uses(graph).items():
+            for value in node.outputs if type(node.op) is not Constant else ():
+                owner = owners.get(node.inputs[0]) if node.op._is_view else value
+                if owner is not None:
+                    owners[value] = owner
+                    holders[owner] += 1
+                    if owner is value:
+                        _add(live, _bytes_of(value) or ZERO)
+            if not any(live <= peak for peak in peaks[-16:]):
+                peaks[-16:] = [*(peak for peak in peaks[-16:] if not peak <= live), live.copy()]
+            for owner in (owners[value] for value in freed if value in owners):
+                holders[owner] -= 1
+                if not holders[owner]:
+                    _add(live, _bytes_of(owner) or ZERO, -1)
+        return peaks
+
+    def _check(self, sizes: Iterable[str]) -> None:
+        known = {*self._graph.symbols, *(name for dim in self._bytes for name in dim.symbols)}
+        for name in set(sizes) - known:
+            raise no_such("symbol", name, sorted(known))
+
+    def at(self, sizes: Mapping[str, int]) -> dict[str, int | None]:
+        """`parameters`, `parameter_bytes`, `macs`, `activation_bytes` and `peak_bytes`; None where a symbol is missing."""
+        self._check(sizes)
+        peaks = [_number(peak, sizes) for peak in self._peaks]
+        return {
+            "parameters": self.parameters,
+            "parameter_bytes": self.parameter_bytes,
+            "macs": _number(self._macs, sizes),
+            "activation_bytes": _number(self._bytes, sizes),
+            "peak_bytes": None if None in peaks else max(peak or 0 for peak in peaks),
+        }
+
+    def fit(self, limit: int, sizes: Mapping[str, int] | None = None) -> dict[str, int] | None:
+        """The largest valid value of the one symbol not in `sizes` at which weights and peak take at most `limit` bytes."""
+        given = dict(sizes or {})
+        self._check(given)
+        free = [name for name in self._graph.symbols if name not in given]
+        if len(free) != 1:
+            raise UsageError(f"exactly one symbol must be left free, found {', '.join(free) or 'none'}")
+        (name,) = free
+        if self.unsized or self.at(given | {name: 1})["peak_bytes"] is None:
+            raise ShapeError("some sizes are unknown or depend on the data, so the memory needed is not known")
+        valid = ValidSizes(self._graph)
+
+        def fits(size: int) -> bool:
+            return self.parameter_bytes + (self.at(given | {name: size})["peak_bytes"] or 0) <= limit
+
+        allowed = valid._set(name)
+        low, high = allowed.lower, 2**62 if allowed.upper == INF else int(allowed.upper)
+        while low < high:
+            middle = (low + high + 1) // 2
+            low, high = (middle, high) if fits(middle) else (low, middle - 1)
+        best = valid.neighbours(given | {name: low + 1}, name)[0]
+        return {name: best} if best and fits(best) and valid.accepts(given | {name: best}) is not False else None
+
+    def _rows(self) -> list[tuple[str, Any]]:
+        totals = self.parameters, self.macs, self.activation_bytes, self.peak_bytes
+        return list(zip(("parameters", "multiply-accumulates", "activation bytes", "peak bytes"), totals))
+
+    def __repr__(self) -> str:
+        return "\n".join(f"{name}: {total}" for name, total in self._rows())
+
+    def _repr_latex_(self) -> str:
+        rows = (rf"\text{{{name}}} & {latex(total if hasattr(total, 'args') else sympy.Integer(total))}" for name, total in self._rows())
+        return r"$$\begin{array}{ll}" + r" \\ ".join(rows) + r"\end{array}$$"
+
+
+def cost(graph: Graph) -> Cost:
+    """Parameters, multiply-accumulates and memory, as formulas of the input sizes."""
+    return Cost(graph)

@@ -1,0 +1,121 @@
+"""Why a tensor has its shape."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import attrs
+
+from ..dims import Dim
+from ..dims._atoms import Origin
+from ..graph import Graph, Node, Value
+from ..graph._leaves import Parameter
+from ..graph._text import printable
+from ..ops import Opaque
+from ..types._value_types import dims_in, tensor_inside
+from ._sizes import with_named_inputs
+
+
+@attrs.frozen
+class Step:
+    """A node that made a size from others. `note` says why, where the node is an input or lost knowledge."""
+
+    node: Node
+    before: tuple[Dim, ...]
+    after: Dim | None
+    note: str = ""
+
+    def __str__(self) -> str:
+        change = f"{', '.join(map(str, self.before))} -> " * bool(self.before) + ("unknown rank" if self.after is None else str(self.after))
+        subject = f"input {self.node.outputs[0].name!r}" if isinstance(self.node.op, Parameter) else str(self.node)
+        return printable(f"{subject}: {change}" + f" ({self.note})" * bool(self.note))
+
+
+@attrs.frozen
+class Explanation:
+    """For each dim of a value, the steps that led to it, from the inputs on. An unknown rank has one such list."""
+
+    value: Value
+    steps: tuple[tuple[Step, ...], ...]
+
+    def __str__(self) -> str:
+        lines = [printable(f"{self.value.name}: {self.value.type}")]
+        dims = self.value.shape._dims
+        for axis, steps in enumerate(self.steps):
+            lines.append("  rank" if dims is None else printable(f"  axis {axis} = {dims[axis]}"))
+            lines += [f"    {step}" for step in steps]
+        return "\n".join(lines)
+
+
+def _sizes_in(value: Value) -> list[Dim]:
+    """The value's dims, and the sizes that it holds as elements."""
+    held = (getattr(item, "top", item) for item in getattr(value._type, "_contents", None) or ())
+    return [*dims_in(value._type), *(item for item in held if isinstance(item, Dim))]
+
+
+def _reason(node: Node, default: str) -> str:
+    return f"the op {node.op.name} is unknown" if isinstance(node.op, Opaque) else default
+
+
+def _trace(value: Value, dim: Dim, outer: dict[Value, Value]) -> Iterator[Step]:
+    pending, seen = [(value, dim)], set()
+    while pending:
+        value, dim = state = pending.pop()
+        if state in seen:
+            continue
+        seen.add(state)
+        node, sizes = value.node, tuple(dims_in(value._type))
+        inputs = [x for x in ([outer[value]] if value in outer else node._inputs) if x is not None and x._type is not None]
+        if not inputs:
+            yield Step(node, (), dim, f"axis {sizes.index(dim)}" if dim in sizes else "")
+            continue
+        # A number can be equal by chance, so it is followed only through a tensor of the same size there.
+        same = [x for x in inputs if dim in (_sizes_in(x) if dim.value is None else _aligned(x, value, dim))]
+        if same:
+            pending.append((same[0], dim))
+            continue
+        sources: dict[Dim, Value] = {}
+        for x in inputs:
+            for size in _sizes_in(x) if dim.value is None else _counterparts(x, value, dim) if x is inputs[0] else ():
+                if size._symbols <= dim._symbols and (size._symbols or dim.value is not None):
+                    sources.setdefault(size, x)
+        own = [s for s in dim._symbols if s.origin is not Origin.INPUT and not any(s in size._symbols for size in sources)]
+        yield Step(node, tuple(sources), dim, _reason(node, own[0].reason) if own else "")
+        pending += [(x, size) for size, x in sources.items()]
+        if own and (vague := next((x for x in inputs if tensor_inside(x._type)._dims is None), None)):
+            yield _lost_rank(vague, outer)
+
+
+def _aligned(x: Value, result: Value, dim: Dim) -> list[Dim]:
+    have, made = (list(dims_in(value._type)) for value in (x, result))
+    moved = result.node.op._moved_inputs is not None and x is result.node._inputs[0]
+    return have if moved else [a for a, b in (*zip(have, made), *zip(have[::-1], made[::-1])) if a == b == dim and x.constant is None]
+
+
+def _counterparts(x: Value, result: Value, dim: Dim) -> list[Dim]:
+    """What a static size was on the same axis before this node."""
+    have, made = (list(dims_in(value._type)) for value in (x, result))
+    sets_channels = len(result.node.inputs) > 1 and dim in (made[1:2] + made[-1:] * (len(made) < 4))
+    return [have[made.index(dim)]] if len(have) == len(made) and dim in made and not sets_channels else []
+
+
+def _lost_rank(value: Value, outer: dict[Value, Value]) -> Step:
+    while True:
+        inputs = [outer[value]] if value in outer else value.node._inputs
+        earlier = next((x for x in inputs if x and x._type and tensor_inside(x._type)._dims is None), None)
+        if earlier is None:
+            default = "the rank depends on sizes or values that are not known" if inputs else "no shape is declared"
+            return Step(value.node, (), None, _reason(value.node, default))
+        value = earlier
+
+
+def explain(graph: Graph, name: str) -> Explanation:
+    """Follow each dim of a named value back to the inputs, through only the nodes that changed it."""
+    graph = with_named_inputs(graph)
+    graph._infer()
+    value = graph.value(name)
+    outer: Any = {inner: x for sub in graph._walk() for inner, x in zip(sub._placeholders, sub._captured)}
+    dims = tensor_inside(value._type)._dims
+    if dims is None:
+        return Explanation(value, ((_lost_rank(value, outer),),))
+    traces = (dict.fromkeys(_trace(value, dim, outer)) for dim in dims)
+    return Explanation(value, tuple(tuple(sorted(steps, key=lambda step: step.node._order)) for steps in traces))

@@ -1,0 +1,127 @@
+"""Reduces conditions to the shortest statement for each symbol."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import attrs
+
+from ..dims import Condition
+from ..dims._atoms import INF, Symbol
+from ..dims._conditions import FALSE, conjuncts
+from ..dims._facts import Facts
+from ..dims._solver import EMPTY, SizeSet, solve
+from ..graph import Node
+
+_MAX_PRUNED = 48
+
+
+@attrs.frozen
+class Constraint:
+    """A condition on the input sizes, the node that needs it, and why."""
+
+    condition: Condition
+    node: Node
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.node} needs {self.condition}"
+
+
+@attrs.frozen
+class SizeRule:
+    """All that is asked of one symbol, or one condition that ties several; and the constraints behind it."""
+
+    text: str
+    symbols: tuple[str, ...]
+    constraints: tuple[Constraint, ...]
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class Reduction:
+    """The exact set of each symbol, and the conditions that no such set captures."""
+
+    def __init__(self, symbols: Iterable[Symbol], constraints: Sequence[Constraint], least: int = 0) -> None:
+        self._start = {s: SizeSet(max(int(s.lower), min(least, int(min(s.upper, 1)))), s.upper) for s in symbols}
+        self.sets = dict(self._start)
+        self._causes: dict[Symbol, list[tuple[SizeSet, Constraint]]] = {symbol: [] for symbol in self.sets}
+        self.ties = [(constraint.condition, constraint) for constraint in constraints]
+        while self._narrow():
+            pass
+        if len(self.ties) <= _MAX_PRUNED:
+            for tie in reversed(self.ties):
+                others = [other for other in self.ties if other is not tie]
+                if Facts(self.sets.items(), tuple(condition for condition, _ in others)).decide(tie[0]):
+                    self.ties = others
+
+    @property
+    def is_empty(self) -> bool:
+        return any(sizes.is_empty for sizes in self.sets.values()) or any(tie is FALSE for tie, _ in self.ties)
+
+    def _narrow(self) -> bool:
+        before, pending = dict(self.sets), self.ties
+        facts = Facts(before.items(), ())
+        ties: dict[Condition, Constraint] = {}
+        for condition, constraint in pending:
+            alone = len(condition._symbols) == 1 and solve(condition) is not None
+            for part in [condition] if alone else conjuncts(facts.reduce(condition)):
+                symbol = next(iter(part._symbols), None)
+                wanted = solve(part) if len(part._symbols) == 1 and symbol in self.sets else None
+                if symbol is None or wanted is None or (both := self.sets[symbol].intersect(wanted)) is None:
+                    ties.setdefault(part, constraint)
+                elif not both.equals(self.sets[symbol]):
+                    self.sets[symbol] = both
+                    self._causes[symbol].append((wanted, constraint))
+        self.ties = list(ties.items())
+        return self.sets != before and not self.is_empty
+
+    def _needed(self, symbol: Symbol) -> tuple[Constraint, ...]:
+        """The constraints that give the set, without those that the others make redundant."""
+        causes = self._causes[symbol][-_MAX_PRUNED:]
+        for cause in list(causes):
+            sizes = self._start[symbol]
+            for wanted, _ in (other for other in causes if other is not cause):
+                sizes = sizes.intersect(wanted) or EMPTY
+            if sizes.equals(self.sets[symbol]):
+                causes.remove(cause)
+        return tuple(dict.fromkeys(constraint for _, constraint in causes))
+
+    def rules(self) -> list[SizeRule]:
+        found = [
+            SizeRule(describe(symbol.name, sizes), (symbol.name,), self._needed(symbol))
+            for symbol, sizes in self.sets.items()
+            if self._causes[symbol] or not sizes.equals(self._start[symbol]) or sizes.lower > 1 or sizes.upper < INF
+        ]
+        return found + [SizeRule(str(tie), tuple(sorted(tie.symbols)), (constraint,)) for tie, constraint in self.ties]
+
+
+def _listing(numbers: Iterable[int]) -> str:
+    runs = [[n for _, n in run] for _, run in itertools.groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
+    texts = [f"{run[0]}..{run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs]
+    return "{" + ", ".join(texts) + "}"
+
+
+def describe(name: str, sizes: SizeSet) -> str:
+    if sizes.is_empty:
+        return f"no value of {name} works"
+    if sizes.lower == sizes.upper:
+        return f"{name} == {sizes.lower} (declared dynamic, but only {sizes.lower} works)"
+    if sizes.upper < sizes.start + sizes.period and sizes.bits != 1:
+        return f"{name} in {_listing(n for n in range(sizes.lower, int(sizes.upper) + 1) if sizes.has(n))}"
+    first, full = -(-sizes.start // sizes.period) * sizes.period, sizes.period
+    cycle: Any = f"{sizes.window(first, full):0{full}b}"[::-1]
+    period = next(p for p in range(1, full + 1) if full % p == 0 and cycle == cycle[:p] * (full // p))
+    residues = [r for r in range(period) if cycle[r] == "1"]
+    regular = next((n + 1 for n in reversed(range(sizes.lower, sizes.start)) if sizes.has(n) != (cycle[n % period] == "1")), 0)
+    lower = sizes.at_or_above(regular)
+    parts = []
+    if period > 1:
+        parts.append(f"{name} % {period} " + (f"== {residues[0]}" if len(residues) == 1 else f"in {_listing(residues)}"))
+    if sizes.upper < INF:
+        parts.append(f"{name} <= {sizes.upper}")
+    if lower != residues[0] or not parts:
+        parts.append(f"{name} >= {lower}")
+    early = [n for n in range(sizes.lower, regular) if sizes.has(n)]
+    return ", ".join(parts) + (f"; or {name} in {_listing(early)}" if early else "")

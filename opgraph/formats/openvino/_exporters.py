@@ -1,0 +1,276 @@
+"""Our ops as OpenVINO layers: first the rewrites into ops that have a layer, then each such op's layer."""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ... import ops
+from ...errors import FormatError
+from ...graph import Node, Value, constant
+from ...ops._activations import AlongAxis
+from ...ops._elementwise import Binary, Variadic
+from ...ops._reductions import Reduction
+from ...ops.pooling import PadType, RoundingType
+from ...ops.pooling._adaptive import AdaptivePool
+from ...ops.pooling._ngraph import NODES, Versioned
+from ...ops.pooling._ops import Pool
+from ...passes import _lowering
+from ...passes._formulas import ints
+from ...types import ElementType
+from ._table import BY_OP, REDUCTIONS, WINDOW, ToXml, pool_names
+
+
+class Spec(NamedTuple):
+    type: str
+    opset: int
+    inputs: list[Value]
+    data: dict[str, Any] = {}
+
+
+def _channels(vector: Value, x: Value) -> Any:
+    return ops.Reshape()(vector, ints([1, -1, *[1] * (len(x.shape) - 2)]))
+
+
+def _gemm(op: ops.Gemm, a: Value, b: Value, c: Value | None = None) -> Any:
+    product = op.evolve(alpha=1.0, beta=1.0)(a, b)
+    product = product if op.alpha == 1 else product * op.alpha
+    return product if c is None or not op.beta else product + (c if op.beta == 1 else c * op.beta)
+
+
+def _standardised(x: Value, axes: Any, epsilon: float) -> Any:
+    centred = x - ops.ReduceMean()(x, ints(axes))
+    return centred / ops.Sqrt()(ops.ReduceMean()(centred * centred, ints(axes)) + epsilon)
+
+
+def _layer_norm(op: ops.LayerNormalization, x: Value, scale: Value, bias: Value | None = None) -> Any:
+    scaled = _standardised(x, range(len(x.shape))[op.axis :], op.epsilon) * scale
+    return scaled if bias is None else scaled + bias
+
+
+def _flatten(op: ops.Flatten, x: Value) -> Any:
+    if op.axis == 1 and x.shape[1:].is_static:
+        return ops.Reshape()(x, ints([0, int(np.prod([int(size) for size in x.shape[1:]]))]))
+    halves = ops.Shape(end=op.axis)(x), ops.Shape(start=op.axis)(x)
+    return ops.Reshape(allowzero=True)(x, ops.Concat(axis=0)(*map(ops.ReduceProd(), halves)))
+
+
+def _clip(op: ops.Clip, x: Value, low: Value | None = None, high: Value | None = None) -> Any:
+    x = x if low is None else ops.Max()(x, low)
+    return ops.Identity()(x) if high is None else ops.Min()(x, high)
+
+
+def _shape_part(op: ops.Shape, x: Value) -> Any:
+    axes = range(len(x.shape))[op.start : op.end]
+    return ops.Gather()(ops.Shape()(x), ints(axes)) if axes else ints([])
+
+
+def _versioned_pool(node: Node) -> Any:
+    op: Any = node.op
+    window, is_max = op.window, isinstance(op, ops.MaxPool)
+    if is_max and op.column_major:
+        raise FormatError(f"{node}: OpenVINO has no column-major indices")
+    rounding = RoundingType.FLOOR if window._is_same else window.rounding_type
+    padded = window._is_same or any((*window.pads_begin, *window.pads_end))
+    if not is_max and not op.exclude_pad and padded and rounding is not RoundingType.FLOOR:
+        return _lowering.padded_pool(node)  # OpenVINO's plugin would count the overhang in the divisor
+    name, dilated, torch = "MaxPool" if is_max else "AvgPool", max(window.dilations) > 1, rounding is RoundingType.CEIL_TORCH
+    version = (14 if torch else 8 if dilated or op.with_indices else 1) if is_max else 16 if dilated else 14 if torch else 1
+    kind = NODES[name, version]._op_class
+    fields = {a.name: getattr(op, a.name) for a in kind.declared_attributes()} | {"rounding_type": rounding}
+    return kind(**fields | ({} if is_max or padded else {"exclude_pad": True}))(*node.inputs)
+
+
+def _spatial(x: Value) -> Value:
+    return ints(range(2, len(x.shape)))
+
+
+def _norm(op: Any, x: Value) -> Any:
+    sums = ops.ReduceSum()(ops.Pow()(ops.Abs()(x), constant(op.p, x.dtype)), _spatial(x))
+    return ops.Pow()(sums, constant(1 / op.p, x.dtype))
+
+
+_REWRITES: dict[type, Callable[..., Any]] = {
+    ops.CastLike: lambda op, x, target: ops.Cast(to=target.dtype)(x),
+    ops.Clip: _clip,
+    ops.ConstantOfShape: lambda op, shape: ops.Expand()(op.value.numpy().reshape(()) if op.value else np.float32(0), shape),
+    ops.Flatten: _flatten,
+    ops.GlobalAveragePool: lambda op, x: ops.ReduceMean()(x, _spatial(x)),
+    ops.GlobalMaxPool: lambda op, x: ops.ReduceMax()(x, _spatial(x)),
+    ops.GlobalLpPool: _norm,
+    ops.HardSigmoid: lambda op, x: _clip(op, x * op.alpha + op.beta, constant(0, x.dtype), constant(1, x.dtype)),
+    ops.InstanceNormalization: lambda op, x, scale, bias: _standardised(x, range(2, len(x.shape)), op.epsilon) * _channels(scale, x) + _channels(bias, x),
+    ops.LeakyRelu: lambda op, x: ops.PRelu()(x, constant([op.alpha], x.dtype)),
+    ops.Mean: lambda op, *inputs: reduce(ops.Add(), inputs) / len(inputs),
+    ops.Reciprocal: lambda op, x: 1 / x,
+    ops.Size: lambda op, x: ops.ReduceProd(keepdims=False)(ops.Shape()(x)),
+    ops.Sum: lambda op, *inputs: reduce(ops.Add(), inputs) if len(inputs) > 1 else ops.Identity()(*inputs),
+}
+
+
+def lowering_for(node: Node) -> Any:
+    op, inputs = node.op, node.inputs
+    how: Any = _REWRITES.get(type(op))
+    only_first = not any(value._uses for value in node.outputs[1:])
+    if isinstance(op, ops.LpPool):
+        return _lowering.lp_pool
+    if type(op) in (ops.MaxPool, ops.AvgPool):
+        return _versioned_pool
+    if isinstance(op, AdaptivePool) and -1 in op.output_size:
+        return _lowering.adaptive_pool
+    if isinstance(op, ops.MaxUnpool):
+        return _lowering.unpool
+    if isinstance(op, AlongAxis) and op.flatten:
+        return _lowering.flattened_axes
+    if isinstance(op, ops.Conv | ops.ConvTranspose) and len(inputs) > 2 and inputs[2] is not None:
+        return lambda node: (y := op(*inputs[:2])) + _channels(inputs[2], y)
+    if isinstance(op, ops.Gemm) and (op.alpha != 1 or any(inputs[2:])):
+        how = _gemm
+    elif isinstance(op, ops.LayerNormalization) and only_first:
+        how = _layer_norm
+    elif isinstance(op, ops.Shape) and op != ops.Shape():
+        how = _shape_part
+    elif isinstance(op, ops.Max | ops.Min) and len(inputs) != 2:
+        return lambda node: reduce(op, inputs[1:], ops.Identity()(inputs[0]))
+    elif isinstance(op, ops.Pow) and inputs[0].dtype is not inputs[1].dtype:
+        return lambda node: op(inputs[0], ops.Cast(to=inputs[0].dtype)(inputs[1]))
+    elif isinstance(op, ops.Dropout) and only_first and not (inputs[2:] and inputs[2] and inputs[2].type.values != (False,)):
+        return lambda node: ops.Identity()(inputs[0])
+    return how and (lambda node: how(op, *node.inputs))
+
+
+def _visited(node: Node, names: dict[str, str], also: tuple[str, ...] = ()) -> dict[str, Any]:
+    visitor = ToXml(names)
+    node.visit_attributes(visitor)
+    if unspoken := [name for name in visitor.unspoken if name not in also]:
+        raise FormatError(f"OpenVINO has no counterpart of its attribute {unspoken[0]!r}")
+    return visitor.data
+
+
+def _filled(data: dict[str, Any], rank: int) -> dict[str, Any]:
+    """OpenVINO wants every list of a window at full length."""
+    return {name: value if value != () else (int("pad" not in name),) * rank for name, value in data.items()}
+
+
+def _convolution(node: Node) -> Spec:
+    op: Any = node.op
+    x, w = node.inputs[:2]
+    data = _filled(_visited(node, WINDOW | {"output_padding": "output_padding"}, ("kernel", "group")), len(w.shape) - 2)
+    backward = isinstance(op, ops.ConvTranspose)
+    if backward and op.auto_pad in (PadType.SAME_UPPER, PadType.SAME_LOWER):
+        raise FormatError("OpenVINO gives SAME padding another meaning here")
+    if op.group > 1:
+        w = ops.Reshape()(w, ints([op.group, -1, *map(int, w.shape[1:])]))
+    return Spec("Group" * (op.group > 1) + "Convolution" + "BackpropData" * backward, 1, [x, w], data)
+
+
+def _split(node: Node) -> Spec:
+    op: Any = node.op
+    x, sizes = (*node.inputs, None)[:2]
+    if sizes is None and not op.even:
+        count = len(node.outputs)
+        part = (ops.Gather()(ops.Shape()(x), ints([op.axis])) + (count - 1)) / count
+        sizes = ops.Concat(axis=0)(*[part] * (count - 1), ints([-1]))
+    if sizes is None:
+        return Spec("Split", 1, [x, ints(op.axis)], {"num_splits": len(node.outputs)})
+    return Spec("VariadicSplit", 1, [x, ints(op.axis), sizes])
+
+
+def _pad(node: Node) -> Spec:
+    op: Any = node.op
+    x, pads, value, axes = (*node.inputs, None, None)[:4]
+    rank = len(x.shape)
+    if op.mode == "wrap":
+        raise FormatError("OpenVINO has no wrap padding")
+    sides = ops.Split(num_outputs=2, even=True)(pads)
+    if axes is not None:
+        sides = [ops.ScatterElements()(ints([0] * rank), ops.Mod()(axes, constant(rank, axes.dtype)), side) for side in sides]
+    fill = [] if value is None else [ops.Cast(to=x.dtype)(ops.Reshape()(value, ints([])))]
+    return Spec("Pad", 12, [x, *sides, *fill], {"pad_mode": op.mode})
+
+
+def _resize(node: Node) -> Spec:
+    op: Any = node.op
+    x, _, scales, sizes = (*node.inputs, None, None)[:4]
+    names = {"coordinate_transformation_mode": "coordinate_transformation_mode", "nearest_mode": "nearest_mode", "cubic_coeff_a": "cube_coeff"}
+    data = _visited(node, names, ("mode", "axes"))
+    if op.coordinate_transformation_mode in ("tf_crop_and_resize", "half_pixel_symmetric"):
+        raise FormatError(f"OpenVINO has no {op.coordinate_transformation_mode}")
+    by_sizes = sizes is not None and sizes.type.size != 0
+    data |= {"mode": op.mode.replace("linear", "linear_onnx"), "shape_calculation_mode": "sizes" if by_sizes else "scales"}
+    data |= {"antialias": False, "pads_begin": (0,) * len(x.shape), "pads_end": (0,) * len(x.shape)}
+    return Spec("Interpolate", 11, [x, sizes if by_sizes else scales, *([ints(op.axes)] if op.axes else [])], data)
+
+
+def _slice(node: Node) -> Spec:
+    x, starts, ends, axes, steps = (*node.inputs, None, None)[:5]
+    steps = steps or constant([1] * int(starts.type.size), starts.dtype)
+    return Spec("Slice", 8, [x, starts, ends, steps, *([axes] if axes else [])])
+
+
+def _reduction(op: Reduction, x: Value, axes: Value | None = None) -> Spec:
+    if axes is None or axes.type.size == 0:  # type: ignore[union-attr]
+        axes = ints([] if op.noop_with_empty_axes else range(len(x.shape)))
+    return Spec(op.name, 4 if op.name in ("ReduceL1", "ReduceL2") else 1, [x, axes], {"keep_dims": op.keepdims})
+
+
+def _prelu(op: ops.PRelu, x: Value, slope: Value) -> Spec:
+    along_last = len(slope.shape) == 1 and slope.shape[0] != 1 and len(x.shape) > 2  # OpenVINO would try the channels
+    return Spec("PReLU", 1, [x, ops.Unsqueeze()(slope, ints([0])) if along_last else slope])
+
+
+def _blocks(op: Any, x: Value) -> Spec:
+    return Spec(op.name, 1, [x], {"block_size": op.blocksize, "mode": "blocks_first" if op.mode == "DCR" else "depth_first"})
+
+
+def _scalars(*values: Value) -> list[Value]:
+    return [value if value.shape.rank == 0 else ops.Reshape()(value, ints([])) for value in values]
+
+
+_BY_NODE: dict[type, Callable[[Node], Spec]] = {
+    ops.Conv: _convolution, ops.ConvTranspose: _convolution, ops.Split: _split, ops.Pad: _pad, ops.Resize: _resize, ops.Slice: _slice,
+}  # fmt: skip
+_BY_INPUTS: dict[type, Callable[..., Spec]] = {
+    **dict.fromkeys(REDUCTIONS.values(), _reduction),
+    ops.AdaptiveAvgPool: lambda op, x: Spec(op.name, 8, [x, ints(op.output_size)]),
+    ops.AdaptiveMaxPool: lambda op, x: Spec(op.name, 8, [x, ints(op.output_size)], {"index_element_type": op.index_element_type}),
+    ops.BatchNormalization: lambda op, *inputs: Spec("BatchNormInference", 5, list(inputs), {"epsilon": op.epsilon}),
+    ops.DepthToSpace: _blocks,
+    ops.SpaceToDepth: _blocks,
+    ops.Div: lambda op, a, b: Spec("Divide", 1, [a, b], {"auto_broadcast": "numpy", "m_pythondiv": False}),
+    ops.Expand: lambda op, x, shape: Spec("Broadcast", 3, [x, shape], {"mode": "bidirectional"}),
+    ops.Gather: lambda op, x, indices: Spec("Gather", 8, [x, indices, ints(op.axis)], {"batch_dims": 0}),
+    ops.Gelu: lambda op, x: Spec("Gelu", 7, [x], {"approximation_mode": "TANH" if op.approximate == "tanh" else "ERF"}),
+    ops.Gemm: lambda op, a, b, *_: Spec("MatMul", 1, [a, b], {"transpose_a": op.trans_a, "transpose_b": op.trans_b}),
+    ops.LRN: lambda op, x: Spec("LRN", 1, [x, ints([1])], op._fields()),
+    ops.MatMul: lambda op, a, b: Spec("MatMul", 1, [a, b], {"transpose_a": False, "transpose_b": False}),
+    ops.Mod: lambda op, a, b: Spec("Mod" if op.fmod else "FloorMod", 1, [a, b], {"auto_broadcast": "numpy"}),
+    ops.PRelu: _prelu,
+    ops.Range: lambda op, *inputs: Spec("Range", 4, _scalars(*inputs), {"output_type": inputs[0].dtype}),
+    ops.Reshape: lambda op, x, shape: Spec("Reshape", 1, [x, shape], {"special_zero": not op.allowzero}),
+    ops.Round: lambda op, x: Spec("Round", 5, [x], {"mode": "half_to_even"}),
+    ops.Shape: lambda op, x: Spec("ShapeOf", 3, [x], {"output_type": ElementType.INT64}),
+    ops.Squeeze: lambda op, *inputs: Spec("Squeeze", 1, [value for value in inputs if value is not None]),
+    ops.Tile: lambda op, x, repeats: Spec("Tile", 1, [x, repeats]),
+    ops.Transpose: lambda op, x: Spec("Transpose", 1, [x, ints(op.perm or range(len(x.shape))[::-1])]),
+    ops.Unsqueeze: lambda op, x, axes: Spec("Unsqueeze", 1, [x, axes]),
+}
+
+
+def spec_of(node: Node) -> Spec:
+    op, inputs = node.op, list(node.inputs)
+    if isinstance(op, Pool) and isinstance(op, Versioned):
+        return Spec(op.name, op.version, inputs, _filled(_visited(node, pool_names(type(op))), len(op.kernel)))
+    if isinstance(op, ops.ScatterElements) and op.reduction == "none":
+        return Spec("ScatterElementsUpdate", 12, [*inputs, ints(op.axis)], {"reduction": "none", "use_init_val": True})
+    if isinstance(op, ops.BatchNormalization) and op.training_mode:
+        raise FormatError("OpenVINO has no training mode")
+    if type(op) in _BY_NODE:
+        return _BY_NODE[type(op)](node)
+    if type(op) in _BY_INPUTS:
+        return _BY_INPUTS[type(op)](op, *inputs)
+    if (entry := BY_OP.get(type(op))) is None:
+        raise FormatError(f"the op {op.name} cannot be converted to OpenVINO IR")
+    broadcasts = isinstance(op, Binary | Variadic | ops.Pow | ops.Where)
+    return Spec(entry.layer, entry.opset, inputs, _visited(node, entry.names) | ({"auto_broadcast": "numpy"} if broadcasts else {}))

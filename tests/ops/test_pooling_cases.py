@@ -1,0 +1,93 @@
+"""The recorded results of ONNX Runtime, OpenVINO and Paddle, each through its own front door."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper
+
+import opgraph as og
+from opgraph import nn, ops
+from tests.support import SHARED, assert_same, needs_shared, run_openvino, run_ort
+
+pytestmark = needs_shared
+
+
+def cases(name):
+    for line in (SHARED / f"pooling/{name}.jsonl").read_text().splitlines():
+        case = json.loads(line)
+        for side in "inputs", "outputs":
+            case[side] = [np.array(x["data"], x["dtype"]).reshape(x["shape"]) for x in case[side]]
+        yield case
+
+
+def build(door, case, shapes):
+    if door == "onnx":
+        names = ["y", "indices"][: len(case["outputs"])]
+        x = helper.make_tensor_value_info("x0", onnx.TensorProto.FLOAT, shapes[0])
+        node = helper.make_node(case["op"], ["x0"], names, **case["attrs"])
+        body = helper.make_graph([node], "g", [x], [onnx.ValueInfoProto(name=name) for name in names])
+        return og.load(helper.make_model(body, opset_imports=[helper.make_opsetid("", case["opset"])], ir_version=10))
+    inputs = [og.parameter(f"x{at}", x.dtype, shape) for at, (x, shape) in enumerate(zip(case["inputs"], shapes))]
+    if door == "openvino":
+        return og.Graph(inputs, getattr(getattr(ops, f"v{case['opset']}"), case["op"])(*inputs, **case["attrs"]).outputs)
+    made = getattr(nn, case["op"])(**case["attrs"])(*inputs)
+    return og.Graph(inputs, made if isinstance(made, tuple) else [made])
+
+
+def feed(case):
+    return {f"x{at}": x for at, x in enumerate(case["inputs"])}
+
+
+def variants(door, case):
+    """The case's graph with static and with symbolic sizes, and the symbols' values."""
+    sizes = {f"d{axis}": size for axis, size in enumerate(case["inputs"][0].shape)}
+    return [build(door, case, [shape] * 2) for shape in (list(sizes.values()), list(sizes))], sizes
+
+
+def dense(door):
+    return [case for case in cases(door) if not case["op"].startswith("sparse")]
+
+
+@pytest.mark.parametrize("door", ["onnx", "openvino", "paddle"])
+def test_values_shapes_and_saving_to_onnx(door):
+    for case in dense(door):
+        graphs, sizes = variants(door, case)
+        for graph in graphs:
+            assert [v.shape.evaluate(sizes) for v in graph.outputs] == [y.shape for y in case["outputs"]], case
+            assert [v.dtype for v in graph.outputs] == [y.dtype.name for y in case["outputs"]]
+            assert_same(og.evaluate(graph, feed(case)), case["outputs"], 1e-5)
+            assert_same(run_ort(graph, feed(case)), case["outputs"], 1e-4)
+            if door != "onnx":
+                onnx.checker.check_model(og.to_onnx(graph), full_check=True)
+        graph.replace(graph.inputs[0], og.constant(case["inputs"][0]))
+        if len(graph.inputs) == 1:
+            og.fold_constants(graph)
+            assert_same([value.constant for value in graph.outputs], case["outputs"], 1e-5)
+
+
+def test_paddle_layers_compute_at_once_on_arrays():
+    for case in cases("paddle"):
+        if case["op"].startswith("sparse"):
+            made = nn.sparse.MaxPool3D(**case["attrs"])(nn.SparseCooTensor.from_dense(*case["inputs"])).to_dense()
+        else:
+            made = getattr(nn, case["op"])(**case["attrs"])(*case["inputs"])
+        assert_same(made if isinstance(made, tuple) else [made], case["outputs"], 1e-5)
+
+
+def test_openvino_cases_survive_a_trip_through_ir(tmp_path):
+    for case in cases("openvino"):
+        graph = variants("openvino", case)[0][0]
+        og.save(graph, tmp_path / "pool.xml")
+        (before,), (after,) = graph.nodes, (loaded := og.load(tmp_path / "pool.xml")).nodes
+        assert (type(after), after.type_info, after.attributes) == (type(before), before.type_info, before.attributes)
+        assert_same(og.evaluate(loaded, feed(case)), case["outputs"], 1e-5)
+
+
+@pytest.mark.parametrize("door", ["onnx", "openvino", "paddle"])
+def test_saved_ir_runs_in_openvino(door, tmp_path):
+    for case in dense(door)[::3]:
+        if not case["attrs"].get("storage_order"):
+            og.save(variants(door, case)[0][0], tmp_path / "pool.xml")
+            assert_same(run_openvino(tmp_path / "pool.xml", feed(case)), case["outputs"], 1e-4)

@@ -1,0 +1,104 @@
+"""Real architectures: shapes, evaluation, valid sizes, simplification and OpenVINO IR."""
+
+import json
+
+import onnx
+import pytest
+
+import opgraph as og
+from tests.support import MODELS, SHARED, assert_same, corpus, corpus_tool, feeds, needs_shared, rebuilt, run_openvino, run_ort, session
+
+pytestmark = needs_shared
+every_model = pytest.mark.parametrize("name", MODELS)
+CONVERTED = [f"{name}_trace" for name in ("resnet", "mobilenet", "unet", "unet_padded", "yolo", "c3d", "bert", "vit", "swin")]
+
+
+@every_model
+def test_every_shape_is_exact_and_evaluation_agrees(name):
+    model, truth = corpus(name)
+    graph = og.load(model)
+    assert og.to_onnx(graph) == model
+    og.infer_shapes(graph)
+    assert set(corpus_tool().judge(og.to_onnx(graph), truth).values()) <= {"exact", "data"}
+    texts = " ".join(str(value.shape) for node in graph.nodes for value in node.outputs)
+    assert not any(word in texts for word in ("min(", "max(", "broadcast("))
+    original, copy = session(model), session(rebuilt(graph))
+    for feed in feeds(truth):
+        expected = original.run(None, feed)
+        assert_same(og.evaluate(graph, feed), expected, atol=1e-4)
+        assert_same(copy.run(None, feed), expected)
+
+
+@every_model
+def test_valid_sizes(name):
+    model, truth = corpus(name)
+    valid, runner = og.valid_sizes(og.load(model)), session(model)
+    assert all(valid.accepts(sizes) is (None if truth["data_dependent"] else True) for sizes in truth["bindings"])
+    tried = valid.examples()
+    if sweep := truth.get("valid"):
+        for key, answer in ("accepted", True), ("rejected", False):
+            assert all(valid.accepts(sweep["others"] | {sweep["symbol"]: size}) is answer for size in sweep[key])
+        tried += [valid.nearest(sweep["others"] | {sweep["symbol"]: size}) for size in sweep["rejected"][::9]]
+    assert tried
+    for sizes in tried:
+        runner.run(None, corpus_tool().make_inputs(truth["inputs"], sizes))
+
+
+@pytest.mark.parametrize(
+    ("name", "rule"),
+    [
+        *((f"unet_{form}", "H % 16 == 0, H >= 16") for form in ("trace", "dynamo")),
+        *((f"yolo_{form}", "H % 32 in {0, 25..31}, H >= 25") for form in ("trace", "dynamo")),
+        *((f"bert_{form}", "seq <= 64, seq >= 1") for form in ("trace", "dynamo")),
+        *((f"llama_kv_{form}", "total >= past + seq") for form in ("trace", "dynamo")),
+    ],
+)
+def test_rules_fit_on_a_line(name, rule):
+    assert rule in map(str, og.valid_sizes(og.load(corpus(name)[0])).rules)
+
+
+@every_model
+def test_simplify_beats_the_peers_and_changes_nothing(name):
+    model, truth = corpus(name)
+    graph = og.load(model)
+    og.simplify(graph)
+    result = og.to_onnx(graph)
+    onnx.checker.check_model(result, full_check=True)
+    peers = json.loads((SHARED / "peers.json").read_text())[name].values()
+    assert corpus_tool().count_nodes(result.graph) <= min(p["nodes"] for p in peers if isinstance(p, dict) and p.get("same"))
+    assert (result.graph.input, result.graph.output) == (model.graph.input, model.graph.output)
+    before, after = session(model), session(result)
+    for feed in feeds(truth):
+        assert_same(after.run(None, feed), before.run(None, feed))
+    assert not og.simplify(graph)
+    assert not og.simplify(og.load(result))
+
+
+@pytest.mark.parametrize("name", CONVERTED)
+def test_ir_made_by_openvino(name, tmp_path):
+    import openvino
+
+    model, truth = corpus(name)
+    openvino.save_model(openvino.convert_model(SHARED / f"models/{name}.onnx"), tmp_path / "theirs.xml")
+    graph = og.load(tmp_path / "theirs.xml")
+    og.save(graph, tmp_path / "again.xml")
+    converted = session(graph)
+    graph.reshape({key: spec["shape"] for key, spec in truth["inputs"].items()})
+    for sizes, feed in zip(truth["bindings"], feeds(truth)):
+        expected, held = run_openvino(tmp_path / "theirs.xml", feed), {}
+        assert_same(og.evaluate(graph, feed), expected, atol=1e-4)
+        assert_same(converted.run(None, feed), expected, atol=1e-4)
+        values = [value for node in graph.nodes for value in node.outputs]
+        held = og.evaluate(og.Graph(graph.inputs, values), feed)
+        assert all(value.shape.evaluate(sizes) == held[value.name].shape for value in values)
+    assert_same(run_openvino(tmp_path / "again.xml", feed), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", [*CONVERTED, "yolo_dynamo", "bert_dynamo", "t5_trace", "wav2vec2_trace"])
+def test_our_ir_runs_in_openvino(name, tmp_path):
+    model, truth = corpus(name)
+    og.save(og.load(model), tmp_path / "ours.xml")
+    for feed in feeds(truth):
+        expected = run_ort(model, feed)
+        assert_same(run_openvino(tmp_path / "ours.xml", feed), expected, atol=1e-4)
+    assert_same(og.evaluate(og.load(tmp_path / "ours.xml"), feed), expected, atol=1e-4)
