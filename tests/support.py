@@ -136,3 +136,18 @@ def rebuilt(graph, outer=None):
         for old, new in zip(node.outputs, made.outputs):
             values[old], new.name = new, old.name
     return og.Graph([values[v] for v in graph.inputs], [values[v] for v in graph.outputs], captures=captures)
+
+
+def light_model(name, random_weights=False):
+    """One of the `onnx` package's classic networks, whose weights are ConstantOfShape nodes unless made random."""
+    model = onnx.load(LIGHT / f"light_{name}.onnx")
+    graph, rng = model.graph, np.random.default_rng(0)
+    shapes = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    for node in [node for node in graph.node if node.op_type == "ConstantOfShape" and random_weights]:
+        shape = shapes[node.input[0]]
+        weights = rng.random(shape, "f") + np.float32(0.5 if len(shape) == 1 else -0.5)
+        scale = 0.5 if len(shape) == 1 else 3 / np.sqrt(np.prod(shape[1:]))
+        graph.initializer.append(onnx.numpy_helper.from_array(weights * np.float32(scale), node.output[0]))
+        graph.input.append(onnx.helper.make_tensor_value_info(node.output[0], onnx.TensorProto.FLOAT, shape.tolist()))
+        graph.node.remove(node)
+    return model

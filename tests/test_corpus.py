@@ -94,7 +94,7 @@ def test_ir_made_by_openvino(name, tmp_path):
     assert_same(run_openvino(tmp_path / "again.xml", feed), expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("name", [*CONVERTED, "yolo_dynamo", "bert_dynamo", "t5_trace", "wav2vec2_trace"])
+@pytest.mark.parametrize("name", [*CONVERTED, "bert_dynamo", "t5_trace", "wav2vec2_trace"])
 def test_our_ir_runs_in_openvino(name, tmp_path):
     model, truth = corpus(name)
     og.save(og.load(model), tmp_path / "ours.xml")

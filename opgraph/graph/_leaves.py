@@ -6,6 +6,9 @@ from ..types import Array, Tensor, ValueType
 from ._context import Context
 from ._op import Op
 
+# The source of a constant that its file holds as an attribute of the node that uses it.
+IN_ATTRIBUTE = "in an attribute"
+
 
 class Parameter(Op):
     """An input. With a `default` it is an initializer that a caller may override."""

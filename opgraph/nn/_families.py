@@ -51,6 +51,8 @@ class AvgPool(Sliding):
 
     def _apply(self, x: Value) -> Any:
         window = self._window()
+        if not self.exclusive and (window.get("auto_pad") == "same_upper" or window.get("pads_begin") != window.get("pads_end")):
+            window["counted_end"] = "pads_begin"
         mean = self._channels_first(ops.AvgPool(**window, exclude_pad=self.exclusive), x)
         if self.divisor_override is None:
             return mean

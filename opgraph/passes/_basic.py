@@ -10,7 +10,7 @@ import numpy as np
 from ..dims._ratio import Ratio
 from ..graph import Graph, Node, Value
 from ..graph._editing import can_merge, discard, redirect
-from ..graph._leaves import Constant
+from ..graph._leaves import IN_ATTRIBUTE, Constant
 from ..graph._order import ancestors
 from ..ops import Add, And, ConvTranspose, Equal, Mul, Or, PadType, QLinearConv
 from ..ops._convolution import Convolution
@@ -69,7 +69,9 @@ class MergeDuplicates(ScopedPass):
         for first, *others in _equal_constants([node for node in nodes if type(node._op) is Constant]):
             for node in others:
                 if can_merge(node.outputs[0], first.outputs[0]):
+                    before = scope.changed
                     scope.replace(node.outputs[0], first.outputs[0])
+                    scope.changed = before or IN_ATTRIBUTE not in (node._source, first._source)  # no file would differ
         seen: dict[Any, Node] = {}
         holders: dict[TensorType, Value] = {}
         for node in nodes:

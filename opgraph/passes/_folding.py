@@ -70,6 +70,8 @@ class FoldConstants(ScopedPass):
         op = node._op
         if (type(op) is ops.DequantizeLinear and not self.dequantize) or not any(v._uses for v in node.outputs):
             return None
+        if type(op) is ops.AvgPool and op.counted_end == "window":  # runtimes differ, so the choice stays theirs
+            return None
         types = [value._type for value in node.outputs]
         if any(type(kind) is not TensorType for kind in types):
             return None

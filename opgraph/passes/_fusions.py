@@ -179,7 +179,7 @@ def pad_into_window(m: Match) -> Any:
         if op.rounding_type is not RoundingType.FLOOR or np.any(total >= op.kernel) or max(op.window.dilations) > 1:
             return None
         if isinstance(op, ops.AvgPool):
-            if op.exclude_pad and np.any(own):
+            if (op.exclude_pad and np.any(own)) or op.counted_end != "pads_end":
                 return None
             changes["exclude_pad"] = False
     if isinstance(op, ops.MaxPool):

@@ -130,7 +130,9 @@ def padded_pool(node: Node) -> Any:
         means = _bare(op)(pad(x, before, beyond))
         if op.exclude_pad:
             return means / _cast(coverage(spatial, before, beyond), x.dtype)
-        share = coverage([n + a + b for n, a, b in zip(spatial, before, after)], [0] * window.rank, window._overhangs())
+        counted = list(map(op._counted, before, after, window.strides))
+        rest = [end - pad for end, pad in zip(beyond, counted)]
+        share = coverage([n + a + b for n, a, b in zip(spatial, before, counted)], [0] * window.rank, rest)
         return means / _cast(ops.Max()(share, constant(np.float32(0.5 / math.prod(op.kernel)))), x.dtype)
     made = _bare(op, with_indices=op.with_indices)(pad(x, before, beyond, full_range(x.dtype.numpy)[0]))
     values, places = made if op.with_indices else (made, None)

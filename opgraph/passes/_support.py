@@ -14,7 +14,7 @@ from ..types import Tensor, TensorType
 from ..types._value_types import UNKNOWN_TYPE
 from ._manager import Pass
 
-DEFAULT_OPSET = 21
+DEFAULT_OPSET = 22  # the first at which `onnx`'s own inference agrees with runtimes on `ceil_mode`
 
 
 @contextlib.contextmanager

@@ -15,10 +15,10 @@ from ...ops._foreign import Foreign
 from ...types import ElementType, Tensor, ValueType
 from ._functions import Definition
 from ._sources import NodeSource
-from ._specs import OpSpec, find_spec, op_spec, plain
+from ._specs import OpSpec, op_spec, plain
 from ._tensors import CODES, TensorWriter
 from ._types import write_type
-from ._versions import NAMES, class_of, lacks_roi, moved_attributes, to_attributes
+from ._versions import NAMES, class_of, classes_with_moved_attributes, lacks_roi, moved_attributes, to_attributes
 
 _LIST_KINDS = {
     AttributeKind.INTS: AttributeProto.INTS,
@@ -70,15 +70,15 @@ def spell(node: Node, opset: int) -> tuple[OpSpec, dict[str, Any], list[Value | 
 class NodeWriter:
     def __init__(self, opset: int, tensors: TensorWriter) -> None:
         self._opset, self._tensors = opset, tensors
+        self._with_moved = classes_with_moved_attributes(opset)
         self.domains: dict[str, int] = {}
         self.functions: dict[Any, FunctionProto] = {}
 
     def only_feeds_attributes(self, value: Value) -> bool:
-        def is_attribute(node: Node) -> bool:
-            spec = find_spec(onnx_name(node.op, self._opset), self._opset) if type(node.op) in NAMES else None
-            return bool(moved_attributes(spec)) and node._inputs[0] is not value
-
-        return all(map(is_attribute, value._uses))
+        for node in value._uses:
+            if type(node._op) not in self._with_moved or node._inputs[0] is value:
+                return False
+        return bool(value._uses)
 
     def write(
         self, node: Node, graph: GraphProto, names: dict[Any, str], write_subgraph: Callable[[Graph, GraphProto], bool]

@@ -80,6 +80,8 @@ def _pool_lowering(node: Node, op: Pool) -> Any:
     wide_pads = any(pad >= k for pads in (window.pads_begin, window.pads_end) for pad, k in zip(pads, window.kernel))
     if op.rounding_type is not RoundingType.FLOOR and op.auto_pad in (PadType.SAME_UPPER, PadType.SAME_LOWER):
         return lambda node: op.evolve(rounding_type="floor")(*node.inputs)
+    if isinstance(op, ops.AvgPool) and op.counted_end != "pads_end":
+        return _lowering.padded_pool
     if op.rounding_type is RoundingType.CEIL:
         return _lowering.torch_ceil if _lowering.ceils_agree(node) else _lowering.padded_pool
     return _lowering.padded_pool if odd_same or wide_pads else None

@@ -15,7 +15,7 @@ from ...graph import Graph, Node, Op, Value
 from ...graph._declarations import named_dim
 from ...graph._editing import placeholder
 from ...graph._graph import MAX_NESTING, raw_graph
-from ...graph._leaves import Constant, Parameter, constant_op
+from ...graph._leaves import IN_ATTRIBUTE, Constant, Parameter, constant_op
 from ...graph._node import raw_node
 from ...types import Tensor, TensorType, ValueType
 from ...types._value_types import dims_in
@@ -23,7 +23,7 @@ from . import _microsoft
 from ._delegation import Delegated
 from ._functions import Definition, FunctionCall, Functions
 from ._nodes import Recipe, attribute_values, recipe
-from ._sources import MOVED, GraphSource, InitializerSource, NodeSource
+from ._sources import GraphSource, InitializerSource, NodeSource
 from ._specs import NEWEST_OPSET, OLDEST_OPSET, OpSpec, find_spec, op_spec
 from ._tensors import TensorReader
 from ._types import read_type
@@ -224,7 +224,7 @@ def _graphs_in(attribute: AttributeProto) -> Sequence[GraphProto]:
 
 def _moved(tensor: Tensor) -> Value:
     node = raw_node(constant_op(tensor), [])
-    node._source = MOVED
+    node._source = IN_ATTRIBUTE
     return node.outputs[0]
 
 

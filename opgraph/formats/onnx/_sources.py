@@ -28,6 +28,3 @@ class GraphSource(NamedTuple):
     @property
     def opset(self) -> int:
         return self.opsets.get("", 1)
-
-
-MOVED = "an attribute in the file"

@@ -3,6 +3,7 @@
 A field has its attribute's name and meaning unless a table here says otherwise.
 """
 
+from functools import cache
 from typing import Any
 
 from ... import ops
@@ -11,7 +12,7 @@ from ...graph import Op
 from ...ops._activations import AlongAxis
 from ...ops._loops import BatchedScan
 from ...ops.pooling import PadType, RoundingType
-from ._specs import OpSpec
+from ._specs import OpSpec, find_spec
 
 _NOT_ONNX = {"Parameter", "Opaque", "AdaptiveAvgPool", "AdaptiveMaxPool", "AvgPool"}
 OPS: dict[str, type[Op]] = {
@@ -50,6 +51,11 @@ def moved_attributes(spec: OpSpec | None) -> tuple[str, ...]:
     return names if spec and names and names[0] in spec.defaults else ()
 
 
+@cache
+def classes_with_moved_attributes(opset: int) -> frozenset[type[Op]]:
+    return frozenset(OPS[name] for name in _MOVED if moved_attributes(find_spec(name, opset)))
+
+
 def lacks_roi(op_type: str, opset: int) -> bool:
     return op_type == "Upsample" or (op_type == "Resize" and opset < 11)
 
@@ -77,6 +83,12 @@ def _implied(kind: type[Op], opset: int, inputs: int, outputs: int) -> dict[str,
     return {}
 
 
+def _counts_overhang(attributes: dict[str, Any]) -> bool:
+    """For a dilated average without `pads`, ONNX's conformance suite counts what ceil adds; ONNX Runtime does not."""
+    plain = not attributes.keys().isdisjoint(["pads", "auto_pad"]) or max(attributes.get("dilations") or [1]) == 1
+    return bool(attributes.get("ceil_mode") and attributes.get("count_include_pad") and not plain)
+
+
 def to_fields(kind: type[Op], given: dict[str, Any], opset: int, inputs: int, outputs: int) -> dict[str, Any]:
     fields = {_FIELDS.get(name, name): value for name, value in given.items()}
     if kind.domain:
@@ -94,6 +106,8 @@ def to_fields(kind: type[Op], given: dict[str, Any], opset: int, inputs: int, ou
         fields["rounding_type"] = RoundingType.CEIL_TORCH
     if "count_include_pad" in fields:
         fields["exclude_pad"] = not fields.pop("count_include_pad")
+    if kind is ops.AvgPool and _counts_overhang(given):
+        fields["counted_end"] = "window"
     if issubclass(kind, AlongAxis) and opset < 13:
         fields.setdefault("axis", 1)
     if issubclass(kind, ops.GridSample | ops.Resize) and "mode" in fields:
@@ -126,6 +140,8 @@ def to_attributes(op: Op, fields: dict[str, Any], spec: OpSpec, opset: int, inpu
         changed["count_include_pad"] = not changed.pop("exclude_pad")
     if set(changed.get("dilations", ())) == {1}:
         del changed["dilations"]
+    if _counts_overhang(changed):
+        changed["pads"] = (0, 0) * len(changed["kernel"])
     if isinstance(op, AlongAxis):
         changed["axis"] = op.axis
     if isinstance(op, ops.GridSample) and opset < 20 and changed.get("mode") == "cubic":

@@ -16,7 +16,7 @@ from ...types import Tensor
 from ._declarations import declare
 from ._node_writer import NodeWriter
 from ._preparation import prepared
-from ._sources import MOVED, GraphSource, InitializerSource, NodeSource
+from ._sources import GraphSource, InitializerSource, NodeSource
 from ._tensors import TensorWriter
 
 _REBUILT = {"graph", "node", "initializer", "sparse_initializer", "input", "output", "value_info"}
@@ -72,10 +72,11 @@ class _GraphWriter:
         for node in graph.nodes:
             origin = node._source
             if type(node._op) is Constant:
+                untouched &= origin is not None
+                if self.nodes.only_feeds_attributes(node.outputs[0]):
+                    continue
                 if type(origin) is not NodeSource and (self._ir_version >= 4 or graph is self._top):
-                    untouched &= origin is not None
-                    if origin != MOVED or not self.nodes.only_feeds_attributes(node.outputs[0]):
-                        stored.append(node)
+                    stored.append(node)
                     continue
             elif node._op._subgraphs:
                 visible = taken

@@ -73,7 +73,7 @@ def _versioned_pool(node: Node) -> Any:
         raise FormatError(f"{node}: OpenVINO has no column-major indices")
     rounding = RoundingType.FLOOR if window._is_same else window.rounding_type
     padded = window._is_same or any((*window.pads_begin, *window.pads_end))
-    if not is_max and not op.exclude_pad and padded and rounding is not RoundingType.FLOOR:
+    if not is_max and not op.exclude_pad and (op.counted_end != "pads_end" or (padded and rounding is not RoundingType.FLOOR)):
         return _lowering.padded_pool(node)  # OpenVINO's plugin would count the overhang in the divisor
     name, dilated, torch = "MaxPool" if is_max else "AvgPool", max(window.dilations) > 1, rounding is RoundingType.CEIL_TORCH
     version = (14 if torch else 8 if dilated or op.with_indices else 1) if is_max else 16 if dilated else 14 if torch else 1

@@ -1,1 +1,90 @@
-def suits(x): return False
+"""Hands large poolings to numba, where the `fast` extra is installed."""
+
+import importlib.util
+import math
+import os
+import sys
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+
+from ...types import Array
+from ._window import Axis, Taps
+
+# Loading numba takes about as long as numpy needs for this many elements, so it waits until they have been pooled.
+_ELEMENTS_TO_LOAD = 1 << 28
+_SMALLEST = 1 << 15
+_SMALLEST_SHARE = 1 << 17  # for a thread
+_pooled = 0
+
+
+@cache
+def _installed() -> bool:
+    return importlib.util.find_spec("numba") is not None
+
+
+def suits(x: Array) -> bool:
+    """`OPGRAPH_FAST=1` skips the wait, and `OPGRAPH_FAST=0` keeps to numpy."""
+    global _pooled
+    setting = os.environ.get("OPGRAPH_FAST")
+    if setting == "0" or x.dtype not in (np.float32, np.float64) or not 3 <= x.ndim <= 5 or not x.size or not _installed():
+        return False
+    _pooled += x.size
+    return setting == "1" or (x.size >= _SMALLEST and (_pooled >= _ELEMENTS_TO_LOAD or "numba" in sys.modules))
+
+
+def _threads() -> int:
+    available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    wanted = os.environ.get("OPGRAPH_NUM_THREADS", "")
+    return max(int(wanted), 1) if wanted.isdecimal() else available
+
+
+@lru_cache(1)
+def _workers(process: int) -> ThreadPoolExecutor:
+    """Keyed by the process, as threads do not survive a fork."""
+    return ThreadPoolExecutor(thread_name_prefix="opgraph")
+
+
+def _run(name: str, x: Array, axes: Sequence[Axis | Taps], extra: Any) -> tuple[Array, Any]:
+    """Run a kernel over shares of the planes. `extra` is the divisors, a dtype for positions, or None."""
+    from . import _compiled
+
+    taps = [axis.taps() if isinstance(axis, Axis) else axis for axis in axes]
+    spare = 3 - len(taps)
+    tables = [np.array([[0], [1], [1]], np.int64)] * spare
+    tables += [np.stack([t.starts, t.counts, np.full_like(t.starts, t.step)]).astype(np.int64) for t in taps]
+    planes = np.ascontiguousarray(x).reshape(-1, *[1] * spare, *x.shape[2:]).view()
+    planes.flags.writeable = False  # one compiled form serves constants and activations
+    sizes = [table.shape[1] for table in tables]
+    result = np.empty((len(planes), *sizes), x.dtype)
+    last = axes[-1]
+    regular = (last.kernel, last.stride, last.dilation, last.before) if isinstance(last, Axis) else (0, 0, 0, 0)
+    per_plane = name == "argmax"
+    other = np.empty(result.shape, extra) if per_plane else np.ones(0, x.dtype) if extra is None else extra.ravel()
+    count = max(min(_threads(), len(planes), x.size // _SMALLEST_SHARE), 1)
+    step = math.ceil(len(planes) / count)
+
+    def work(start: int) -> None:
+        share = slice(start, start + step)
+        getattr(_compiled, name)(planes[share], result[share], other[share] if per_plane else other, *tables, *regular)
+
+    pending = [_workers(os.getpid()).submit(work, start) for start in range(step, len(planes), step)]
+    work(0)
+    for job in pending:
+        job.result()
+    return result.reshape(*x.shape[:2], *sizes[spare:]), other
+
+
+def maxima(x: Array, axes: Sequence[Axis | Taps]) -> Array:
+    return _run("maxima", x, axes, None)[0]
+
+
+def sums(x: Array, axes: Sequence[Axis | Taps], divisors: Array | None) -> Array:
+    return _run("sums", x, axes, divisors)[0]
+
+
+def maxima_with_places(x: Array, axes: Sequence[Axis | Taps]) -> tuple[Array, Array]:
+    return _run("argmax", x, axes, np.int64)

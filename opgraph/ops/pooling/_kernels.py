@@ -102,10 +102,11 @@ def _sums(x: Array, axes: Axes, divisors: Array | None = None) -> Array:
     return result
 
 
-def means(x: Array, axes: Axes, with_pads: bool = False) -> Array:
-    whole = x.dtype.kind in "biu"
+def means(x: Array, axes: Axes, counted: Sequence[Axis] | None = None) -> Array:
+    """Divides by the inputs in each window or, given `counted`, by its inputs and those pads."""
+    with_pads, whole = counted is not None, x.dtype.kind in "biu"
     data = x.astype(np.float64) if whole else wide(x)
-    counts = _counts(_taps(axes, with_pads))
+    counts = _counts(_taps(counted or axes, with_pads))
     result = _sums(data, axes, np.maximum(counts, with_pads or whole).astype(data.dtype))
     return like(np.rint(result) if whole else result, x)
 

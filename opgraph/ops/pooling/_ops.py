@@ -63,12 +63,26 @@ class MaxPool(Pool):
 
 
 class AvgPool(Pool):
-    """The mean of each window. Unless `exclude_pad`, pads count as zeros; what ceil adds beyond them never counts."""
+    """The mean of each window. Unless `exclude_pad`, pads count as zeros.
+
+    `counted_end` then says how far past the input that goes: as far as `"pads_end"`; as far as `"pads_begin"`, as in
+    Paddle; or to the end of the `"window"`, however far ceil rounding takes it.
+    """
 
     exclude_pad: bool = True
+    counted_end: str = "pads_end"
+
+    def validate(self) -> None:
+        super().validate()
+        check_choice(self, "counted_end", "pads_end", "pads_begin", "window")
+
+    def _counted(self, before: Any, after: Any, stride: int) -> Any:
+        return {"pads_end": after, "pads_begin": before, "window": after + stride}[self.counted_end]
 
     def compute(self, x: Array) -> Array:
-        return _kernels.means(x, self.window._axes(x.shape[2:]), not self.exclude_pad)
+        axes = self.window._axes(x.shape[2:])
+        counted = [axis._replace(after=self._counted(axis.before, axis.after, axis.stride)) for axis in axes]
+        return _kernels.means(x, axes, None if self.exclude_pad else counted)
 
 
 class LpPool(Pool):

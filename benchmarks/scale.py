@@ -1,0 +1,110 @@
+"""Time and memory as graphs grow, re-inference, import time, and a model of 6 GB."""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import opgraph as og
+from benchmarks.harness import best, in_new_process, peak_megabytes, seconds, table
+from opgraph import ops
+
+
+def chain(x, count):
+    for at in range(count):
+        x = (ops.Relu() if at % 2 else ops.Tanh())(x)
+    return [x]
+
+
+def fan_out(x, count):
+    return [ops.Sum()(*(ops.LeakyRelu(alpha=at % 50)(x) for at in range(count)))]
+
+
+def transformer(x, count):
+    weight, scale = og.constant(np.ones((8, 8), "f")), og.constant(np.ones(8, "f"))
+    for _ in range(count // 20):
+        heads = ops.Concat(axis=0)(ops.Shape(end=2)(x), np.array([2, 4]))
+        orders = (0, 2, 1, 3), (0, 2, 3, 1), (0, 2, 1, 3)
+        q, k, v = (ops.Transpose(perm=order)(ops.Reshape()(x @ weight, heads)) for order in orders)
+        mixed = ops.Transpose(perm=orders[0])(ops.Softmax()(q @ k) @ v)
+        x = ops.LayerNormalization()(x + ops.Reshape()(mixed, ops.Shape()(x)), scale)
+    return [x]
+
+
+def build_and_save(kind, count):
+    x = og.parameter("x", "float32", ["batch", "seq", 8])
+    graph = og.Graph([x], kind(x, count))
+    og.infer_shapes(graph)
+    og.fold_constants(graph)
+    with tempfile.TemporaryDirectory() as folder:
+        og.save(graph, Path(folder, "model.onnx"))
+
+
+def growth():
+    rows = []
+    for kind in chain, fan_out, transformer:
+        small, large = ([*map(min, zip(*(in_new_process(__spec__.name, kind.__name__, n) for _ in range(2))))] for n in (10_000, 100_000))
+        rows.append([kind.__name__, small[0], large[0], large[0] / small[0], large[1] / small[1], large[1] * 1024 / 100_000])
+    table("Build, infer, fold and save", ["graph", "10,000 nodes, s", "100,000 nodes, s", "time ratio", "memory ratio", "KB a node"], rows)
+
+
+def reinference():
+    rows = []
+    for downstream in 10, 1000:
+        x = og.parameter("x", "float32", ["N", 3, "H", "W"])
+        pool = ops.v1.MaxPool(*chain(x, 100_000 - downstream), [1, 1], [0, 0], [0, 0], [2, 2])
+        graph = og.Graph([x], chain(pool.outputs[0], downstream))
+        full = seconds(lambda graph=graph: og.infer_shapes(graph))
+        edit = seconds(lambda pool=pool, graph=graph: (pool.set_strides([2, 2]), og.infer_shapes(graph)))
+        assert str(graph.outputs[0].shape) == "[N, 3, H//2, W//2]"
+        rows.append([downstream, full * 1e3, edit * 1e3, edit / full])
+    table("One setter in 100,000 nodes", ["nodes downstream", "full inference, ms", "setter and inference, ms", "ratio"], rows)
+
+
+def import_time():
+    ours, base = (best(lambda n=names: subprocess.run([sys.executable, "-c", f"import {n}"], check=True)) for names in ("opgraph", "numpy, sympy"))
+    table("Import", ["opgraph, s", "numpy and sympy, s", "ratio"], [[ours, base, ours / base]])
+
+
+def large_model(layers=96, width=4096):
+    """Each weight is transposed and scaled, so that simplifying has to rewrite all of them."""
+    from onnx import TensorProto, helper, save
+
+    with tempfile.TemporaryDirectory() as folder:
+        weights, nodes, size = [helper.make_tensor("half", TensorProto.FLOAT, [], [0.5])], [], 4 * width * width
+        with Path(folder, "big.onnx.data").open("wb") as file:
+            for at in range(layers):
+                np.full(width * width, at + 1, "f").tofile(file)
+                place = {"location": "big.onnx.data", "offset": at * size, "length": size}
+                entries = [{"key": key, "value": str(value)} for key, value in place.items()]
+                weights.append(TensorProto(name=f"w{at}", dims=[width, width], data_type=1, data_location=1, external_data=entries))
+                steps = ("Transpose", [f"w{at}"], f"t{at}"), ("MatMul", [f"x{at}", f"t{at}"], f"p{at}"), ("Mul", [f"p{at}", "half"], f"x{at + 1}")
+                nodes += [helper.make_node(op, inputs, [output]) for op, inputs, output in steps]
+        ends = ([helper.make_tensor_value_info(f"x{at}", 1, ["N", width])] for at in (0, layers))
+        save(helper.make_model(helper.make_graph(nodes, "big", *ends, weights)), Path(folder, "big.onnx"))
+        commands = ["shapes", f"{folder}/big.onnx"], ["simplify", f"{folder}/big.onnx", f"{folder}/small.onnx"]
+        rows = [[command[0], *in_new_process(__spec__.name, *command)] for command in commands]
+        assert og.load(f"{folder}/small.onnx").nodes[-1].inputs[1].constant[0, 0] == layers / 2
+    table(f"{layers * size / 2**30:.0f} GB of external weights, the largest {size >> 20} MB", ["command", "s", "peak MB"], rows)
+
+
+def main():
+    growth()
+    reinference()
+    import_time()
+    large_model()
+
+
+if __name__ == "__main__":
+    if len(sys.argv) == 1:
+        main()
+    elif sys.argv[1] in ("shapes", "simplify"):
+        from opgraph.cli import main as command_line
+
+        print(seconds(lambda: command_line(sys.argv[1:])), peak_megabytes())
+    else:
+        build_and_save(globals()[sys.argv[1]], 40)
+        before = peak_megabytes()
+        print(seconds(lambda: build_and_save(globals()[sys.argv[1]], int(sys.argv[2]))), peak_megabytes() - before)

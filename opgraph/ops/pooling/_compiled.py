@@ -1,0 +1,161 @@
+"""Pooling in numba. Each output row comes from one combined input row, which stays in the first-level cache.
+
+Planes are `[depth, height, width]`. A table holds each output's first input, number of inputs, and step.
+Inner loops use unsigned offsets into flat arrays, which is what lets LLVM vectorise them.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numba
+import numpy as np
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+
+def _kernel(function: _F) -> _F:
+    return numba.njit(cache=True, nogil=True, error_model="numpy")(function)  # type: ignore[no-any-return]
+
+
+def _inline(function: _F) -> _F:
+    return numba.njit(inline="always", error_model="numpy")(function)  # type: ignore[no-any-return]
+
+
+_U = np.uint64  # unsigned indices spare numba its check for negative ones
+
+
+@_inline
+def _combine(a: Any, b: Any, is_max: bool) -> Any:
+    if is_max:
+        return a if (a > b) | (a != a) else b
+    return a + b
+
+
+@_inline
+def _merge_rows(flat: Any, offsets: Any, count: int, row: Any, left: Any, width: Any, is_max: bool) -> None:
+    """Combine `count` input rows into `row`, up to three in each sweep."""
+    a, b, c = offsets[0], offsets[min(1, count - 1)], offsets[min(2, count - 1)]
+    if count == 1:
+        for at in range(width):
+            row[left + at] = flat[a + at]
+    elif count == 2:
+        for at in range(width):
+            row[left + at] = _combine(flat[a + at], flat[b + at], is_max)
+    else:
+        for at in range(width):
+            row[left + at] = _combine(_combine(flat[a + at], flat[b + at], is_max), flat[c + at], is_max)
+    for done in range(3, count - 1, 2):
+        a, b = offsets[done], offsets[done + 1]
+        for at in range(width):
+            row[left + at] = _combine(row[left + at], _combine(flat[a + at], flat[b + at], is_max), is_max)
+    if count > 3 and count % 2 == 0:
+        a = offsets[count - 1]
+        for at in range(width):
+            row[left + at] = _combine(row[left + at], flat[a + at], is_max)
+
+
+@_inline
+def _slide(row: Any, out: Any, to: Any, length: Any, kernel: int, stride: Any, dilation: int, is_max: bool) -> None:
+    one, two = _U(dilation), _U(2 * dilation)
+    if kernel == 1:
+        for at in range(length):
+            out[to + at] = row[at * stride]
+    elif kernel == 2:
+        for at in range(length):
+            out[to + at] = _combine(row[at * stride], row[at * stride + one], is_max)
+    else:
+        for at in range(length):
+            first = at * stride
+            out[to + at] = _combine(_combine(row[first], row[first + one], is_max), row[first + two], is_max)
+    for tap in range(3, kernel):
+        shift = _U(tap * dilation)
+        for at in range(length):
+            out[to + at] = _combine(out[to + at], row[at * stride + shift], is_max)
+
+
+@_inline
+def _row_offsets(offsets: Any, shape: Any, plane: int, depths: Any, z: int, heights: Any, y: int) -> int:
+    count = 0
+    for i in range(depths[1, z]):
+        layer = plane * shape[1] + depths[0, z] + i * depths[2, z]
+        for j in range(heights[1, y]):
+            offsets[count] = (layer * shape[2] + heights[0, y] + j * heights[2, y]) * shape[3]
+            count += 1
+    return count
+
+
+@_inline
+def _pool(x: Any, result: Any, divisors: Any, tables: Any, regular: Any, is_max: bool) -> None:
+    (depths, heights, widths), (kernel, stride, dilation, before) = tables, regular
+    flat, out = x.reshape(-1), result.reshape(-1)
+    width, length = x.shape[3], result.shape[3]
+    identity = x.dtype.type(-np.inf if is_max else 0)
+    row = np.full(before + width + length * stride + kernel * dilation, identity)
+    offsets = np.empty(depths[1].max() * heights[1].max() + 1, np.uint64)
+    to = _U(0)
+    for plane in range(x.shape[0]):
+        start = to
+        for z in range(result.shape[1]):
+            for y in range(result.shape[2]):
+                count = _row_offsets(offsets, x.shape, plane, depths, z, heights, y)
+                if count:
+                    _merge_rows(flat, offsets, count, row, _U(before), _U(width), is_max)
+                else:
+                    row[:] = identity
+                if stride == 1:  # a constant stride compiles to far better code
+                    _slide(row, out, to, _U(length), kernel, _U(1), dilation, is_max)
+                elif stride == 2 and dilation == 1:
+                    _slide(row, out, to, _U(length), kernel, _U(2), 1, is_max)
+                elif stride:
+                    _slide(row, out, to, _U(length), kernel, _U(stride), dilation, is_max)
+                else:
+                    for at in range(length):
+                        first = _U(widths[0, at])
+                        total = row[first]
+                        for tap in range(_U(1), _U(widths[1, at])):
+                            total = _combine(total, row[first + tap], is_max)
+                        out[to + _U(at)] = total
+                to += _U(length)
+        for at in range(_U(divisors.size)):
+            out[start + at] /= divisors[at]
+
+
+@_kernel
+def maxima(x: Any, result: Any, unused: Any, depths: Any, heights: Any, widths: Any, *regular: int) -> None:
+    _pool(x, result, unused, (depths, heights, widths), regular, True)
+
+
+@_kernel
+def sums(x: Any, result: Any, divisors: Any, depths: Any, heights: Any, widths: Any, *regular: int) -> None:
+    _pool(x, result, divisors, (depths, heights, widths), regular, False)
+
+
+@_kernel
+def argmax(x: Any, result: Any, places: Any, depths: Any, heights: Any, widths: Any, *regular: int) -> None:
+    """Each column's best row first, then the best column; ties go to the least position, and NaN beats all."""
+    flat, out, found = x.reshape(-1), result.reshape(-1), places.reshape(-1)
+    width, area = _U(x.shape[3]), x[0].size
+    row, rows = np.zeros(x.shape[3], x.dtype), np.zeros(x.shape[3], np.int64)
+    offsets = np.empty(depths[1].max() * heights[1].max() + 1, np.uint64)
+    to = _U(0)
+    for plane in range(x.shape[0]):
+        for z in range(result.shape[1]):
+            for y in range(result.shape[2]):
+                for done in range(_row_offsets(offsets, x.shape, plane, depths, z, heights, y)):
+                    offset = offsets[done]
+                    place = np.int64(offset) - plane * area
+                    for at in range(width):
+                        new, old = flat[offset + at], row[at]
+                        wins = (done == 0) | (new > old) | ((new != new) & (old == old))
+                        row[at], rows[at] = (new if wins else old), (place + np.int64(at) if wins else rows[at])
+                for column in range(result.shape[3]):
+                    at, step = _U(widths[0, column] if widths[1, column] else 0), _U(widths[2, column])
+                    best, where = row[at], rows[at]
+                    for _ in range(1, widths[1, column]):
+                        at += step
+                        new, place = row[at], rows[at]
+                        is_nan, was_nan = new != new, best != best
+                        wins = (new > best) | (is_nan > was_nan) | (((new == best) | (is_nan & was_nan)) & (place < where))
+                        best, where = (new if wins else best), where + (place - where) * wins
+                    out[to], found[to] = best, where
+                    to += _U(1)
