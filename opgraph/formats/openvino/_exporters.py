@@ -117,8 +117,8 @@ def lowering_for(node: Node) -> Any:
         return _lowering.lp_pool
     if type(op) in (ops.MaxPool, ops.AvgPool):
         return _versioned_pool
-    if isinstance(op, AdaptivePool) and -1 in op.output_size:
-        return _lowering.adaptive_pool
+    if isinstance(op, AdaptivePool) and -1 in op.output_size and inputs[0].shape[2:].is_static:
+        return lambda node: op.evolve(output_size=op._sizes(inputs[0].shape[2:]))(*inputs)
     if isinstance(op, ops.MaxUnpool):
         return _lowering.unpool
     if isinstance(op, AlongAxis) and op.flatten:
@@ -224,6 +224,13 @@ def _blocks(op: Any, x: Value) -> Spec:
     return Spec(op.name, 1, [x], {"block_size": op.blocksize, "mode": "blocks_first" if op.mode == "DCR" else "depth_first"})
 
 
+def _bins(op: AdaptivePool, x: Value) -> Any:
+    sizes = np.array(op.output_size)
+    if -1 not in sizes:
+        return ints(sizes)
+    return ops.Where()(sizes == -1, ops.Gather()(ops.Shape()(x), _spatial(x)), sizes)
+
+
 def _scalars(*values: Value) -> list[Value]:
     return [value if value.shape.rank == 0 else ops.Reshape()(value, ints([])) for value in values]
 
@@ -233,8 +240,8 @@ _BY_NODE: dict[type, Callable[[Node], Spec]] = {
 }  # fmt: skip
 _BY_INPUTS: dict[type, Callable[..., Spec]] = {
     **dict.fromkeys(REDUCTIONS.values(), _reduction),
-    ops.AdaptiveAvgPool: lambda op, x: Spec(op.name, 8, [x, ints(op.output_size)]),
-    ops.AdaptiveMaxPool: lambda op, x: Spec(op.name, 8, [x, ints(op.output_size)], {"index_element_type": op.index_element_type}),
+    ops.AdaptiveAvgPool: lambda op, x: Spec(op.name, 8, [x, _bins(op, x)]),
+    ops.AdaptiveMaxPool: lambda op, x: Spec(op.name, 8, [x, _bins(op, x)], {"index_element_type": op.index_element_type}),
     ops.BatchNormalization: lambda op, *inputs: Spec("BatchNormInference", 5, list(inputs), {"epsilon": op.epsilon}),
     ops.DepthToSpace: _blocks,
     ops.SpaceToDepth: _blocks,

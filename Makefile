@@ -1,0 +1,50 @@
+PYTHON ?= python3
+export ORT_DISABLE_TELEMETRY = 1
+
+.PHONY: demo test lint package oldest fuzz real-models bench docs
+
+demo: .venv/.base
+	.venv/bin/python examples/demo.py
+
+test: .venv/.test
+	.venv/bin/pytest -q -n auto
+
+lint: .venv/.test
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+
+# Installs a wheel, and the last commit through git, into fresh environments and runs the demo there.
+package: .venv/.test
+	.venv/bin/python -m tests.packaging wheel git
+
+# The tests, with each dependency at its lower bound.
+oldest: .venv/.test
+	.venv/bin/python -m tests.packaging oldest
+
+fuzz: .venv/.test
+	OPGRAPH_FUZZ=$(or $(SEEDS),20000) .venv/bin/pytest -q -n auto tests/test_random_graphs.py tests/test_mutations.py
+
+# Rewrites the generated parts of docs/.
+docs: .venv/.test
+	OPGRAPH_UPDATE_DOCS=1 .venv/bin/pytest -q tests/test_generated_docs.py
+
+real-models: .venv/.bench
+	.venv/bin/pytest -q -s -n 0 tests/real_models/check_*.py
+
+bench: .venv/.bench
+	.venv/bin/python -m benchmarks $(ONLY)
+
+.venv/.base: pyproject.toml
+	$(PYTHON) -m venv .venv
+	.venv/bin/pip install -q -e .
+	touch $@
+
+.venv/.test: .venv/.base
+	.venv/bin/pip install -q -e '.[test]'
+	.venv/bin/pip uninstall -q -y openvino-telemetry
+	touch $@
+
+.venv/.bench: .venv/.test
+	.venv/bin/pip install -q -e '.[bench]'
+	touch $@

@@ -1,0 +1,48 @@
+"""Full-size models from Hugging Face. Run by `make real-models`."""
+
+import numpy as np
+import onnx
+import pytest
+from huggingface_hub import hf_hub_download
+
+import opgraph as og
+from tests.support import assert_same, run_ort, runtime_shapes, score
+
+
+def assert_nothing_wrong(graph, shapes, sizes):
+    wrong, inexact = score(graph, shapes, sizes)
+    print(f"\n{len(shapes)} tensors, {len(inexact)} not exact, {len(wrong)} wrong")
+    assert not wrong
+    assert not [name for name in shapes if graph.value(name).shape.rank is None]
+    return inexact
+
+
+@pytest.mark.parametrize("file", ["model", "model_quantized"])
+def test_minilm(file):
+    path = hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{file}.onnx")
+    model, graph = onnx.load(path), og.load(path)
+    og.infer_shapes(graph)
+    for batch, length in (1, 1), (3, 17):
+        ids = np.random.default_rng(0).integers(1000, 9000, (batch, length))
+        feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+        assert not assert_nothing_wrong(graph, runtime_shapes(model, feed), {"batch_size": batch, "sequence_length": length})
+        (ours,), (theirs,) = og.evaluate(graph, feed).values(), run_ort(model, feed)
+        if file == "model":
+            assert_same([ours], [theirs], atol=1e-4)
+        else:  # one rounding that falls the other way moves all that follows by a quantisation step
+            assert np.corrcoef(ours.ravel(), theirs.ravel())[0, 1] > 0.99
+
+
+def test_piper_voice():
+    path = hf_hub_download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
+    graph = og.load(path)
+    og.infer_shapes(graph)
+    for length in 3, 21:
+        feed = {"input": np.arange(1, length + 1)[None], "input_lengths": np.array([length]), "scales": np.array([0.6, 1, 0.8], "f")}
+        shapes, sizes = runtime_shapes(onnx.load(path), feed), {"batch_size": 1, "phonemes": length}
+        # A data-dependent symbol takes its value from the first tensor that has it, and must then fit all the others.
+        for name, actual in shapes.items():
+            for dim, size in zip(graph.value(name).shape._dims or (), actual):
+                if dim.symbols == {str(dim)}:
+                    sizes.setdefault(str(dim), size)
+        assert_nothing_wrong(graph, shapes, sizes)
