@@ -1,0 +1,80 @@
+"""ONNX's backend node tests."""
+
+import pickle
+import re
+
+import numpy as np
+import onnx
+import pytest
+
+import opgraph as og
+from opgraph.formats.onnx import backend
+from opgraph.formats.onnx._delegation import Delegated
+from tests.support import arrays, assert_same, node_cases, rebuilt
+
+FAILING = {
+    r"bernoulli": "the expected values are one particular random draw",
+    r"attention_4d_causal_fp16_expanded": "the expected values carry the rounding of a softmax computed in float16",
+}
+# Built node by node, a branch is inferred before its If is known not to take it.
+NOT_REBUILT = r"affine_grid.*expanded"
+SHARES = 4
+
+
+def share(number):
+    return list(node_cases().values())[number::SHARES]
+
+
+def assert_consistent(graph, outputs):
+    for value, array in zip(graph.outputs, outputs):
+        if isinstance(array, np.ndarray | np.generic):
+            assert value.shape.compatible(array.shape) and value.dtype in ("dynamic", og.ElementType(array.dtype))
+
+
+def check(case):
+    inputs, outputs = map(arrays, case.data_sets[0])
+    graph = og.load(case.model)
+    assert og.to_onnx(graph) == case.model
+    assert_consistent(graph, outputs)
+    unranked, fixed = og.load(case.model), og.load(case.model)
+    unranked.reshape({value.name: None for value in unranked.inputs if isinstance(value.type, og.TensorType)})
+    assert_consistent(unranked, outputs)
+    for value, array in list(zip(fixed.inputs, inputs))[1:]:
+        if isinstance(value.type, og.TensorType):
+            fixed.replace(value, og.constant(array))
+    assert_consistent(fixed, outputs)
+    if not any(re.search(pattern, case.name) for pattern in FAILING):
+        models = [case.model, pickle.loads(pickle.dumps(graph))]
+        if not re.search(NOT_REBUILT, case.name):
+            models.append(rebuilt(graph))
+        og.simplify(fixed)
+        for model in (*models, fixed):
+            assert_same(backend.run_model(og.to_onnx(model) if isinstance(model, og.Graph) else model, inputs), outputs, case.rtol, case.atol)
+
+
+@pytest.mark.parametrize("number", range(SHARES))
+def test_node_cases(number):
+    failures = {}
+    for case in share(number):
+        try:
+            check(case)
+        except Exception as error:
+            failures[case.name] = repr(error)[:300]
+    assert not failures
+
+
+def test_few_cases_are_delegated():
+    passing = [case for name, case in node_cases().items() if not any(re.search(pattern, name) for pattern in FAILING)]
+    own = [case for case in passing if not any(isinstance(node.op, Delegated) for node in og.load(case.model).nodes)]
+    print(len(passing), len(own))
+    assert len(passing) >= 2170 and len(own) >= 1950
+
+
+def test_the_backend_serves_onnx_own_runner():
+    import onnx.backend.test
+
+    assert issubclass(backend, onnx.backend.base.Backend)
+    cases = onnx.backend.test.BackendTest(backend, __name__).test_cases["OnnxBackendNodeModelTest"]
+    for name in (name for name in node_cases() if "pool" in name):
+        getattr(cases(), f"{name}_cpu")()
+    assert backend.run_node(onnx.helper.make_node("Neg", ["x"], ["y"]), [np.int64([2])])[0] == -2

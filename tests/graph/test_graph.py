@@ -1,0 +1,143 @@
+import copy
+import gc
+import pickle
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import opgraph as og
+from opgraph import errors, ops
+from tests.support import assert_same, run_ort
+
+ROW = np.float32([[1, -2, 3]])
+
+
+def small():
+    x = og.parameter("x", "float32", ["N", 3])
+    hidden = ops.Relu()(x * 2 - 1)
+    hidden.name, (y := hidden @ np.ones((3, 2), "f") / 2).name = "hidden", "y"
+    return og.Graph([x], [y])
+
+
+def test_operators_and_text():
+    graph = small()
+    assert og.evaluate(graph, {"x": ROW})["y"].tolist() == [[3, 3]]
+    assert "%hidden: float32[N, 3] = Relu(%sub_0)" in str(graph)
+    with pytest.raises(errors.InputTypeError):
+        og.parameter("n", "int64", [1]) * 0.5
+
+
+def test_broadcasting_does_not_guess():
+    y = og.parameter("a", "float32", ["N"]) + og.parameter("b", "float32", ["M"])
+    assert [y.shape.evaluate({"N": n, "M": m}) for n, m in ((1, 5), (5, 1), (1, 0))] == [(5,), (5,), (0,)]
+    assert y.node.conditions[0].evaluate({"N": 2, "M": 3}) is False
+
+
+def test_replace_clone_and_extract():
+    graph = small()
+    twin, hidden = graph.clone(), graph.value("hidden")
+    graph.replace(hidden, ops.Concat(axis=0)(hidden, hidden))
+    assert graph.outputs[0].shape == ["2*N", 2] and twin.outputs[0].shape == ["N", 2]
+    graph.replace(graph.outputs[0].node, ops.Neg()(hidden).node)
+    assert og.evaluate(graph, {"x": ROW})["y"].tolist() == [[-1, 0, -5]]
+    assert [node.op.name for node, _ in hidden.uses] == ["Neg"]
+    part = twin.extract(["hidden"], ["y"])
+    assert part.inputs[0].shape == ["N", 3] and og.evaluate(part, {"hidden": ROW})["y"].tolist() == [[1, 1]]
+    with pytest.raises(errors.GraphError, match="also need 'x'"):
+        twin.extract([], ["y"])
+
+
+def test_captures_are_uses():
+    x, flag = og.parameter("x", "float32", ["N", 3]), og.parameter("flag", "bool", [])
+    doubled = x * 2
+    branches = og.Graph([], [doubled + 1], captures=[doubled]), og.Graph([], [-x], captures=[x])
+    y = ops.If(then_branch=branches[0], else_branch=branches[1])(flag)
+    graph = og.Graph([x, flag], [y])
+    assert doubled.uses == [(y.node, 1)] and y.shape == ["N", 3]
+    graph.replace(doubled, x * 3)
+    for each in graph, graph.clone(), pickle.loads(pickle.dumps(graph)):
+        feed = {"x": ROW, "flag": np.array(True)}
+        assert_same(og.evaluate(each, feed), [ROW * 3 + 1])
+        assert_same(run_ort(each, feed), [ROW * 3 + 1])
+    with pytest.raises(errors.GraphError, match="needs 'x'"):
+        og.Graph([], [x + 1])
+
+
+def test_a_visitor_reads_and_writes_by_kind():
+    class Doubler(og.AttributeVisitor):
+        def __init__(self):
+            self.others = []
+
+        def on_ints(self, name, value):
+            return [2 * item for item in value]
+
+        def on_attribute(self, name, value):
+            self.others.append(name)
+
+    y, visitor = ops.AvgPool(kernel=[1], strides=[2])(og.parameter("x", "float32", [1, 1, 16])), Doubler()
+    y.node.visit_attributes(visitor)
+    assert y.node.op == ops.AvgPool(kernel=(2,), strides=(4,)) and y.shape == [1, 1, 4] and "exclude_pad" in visitor.others
+    with pytest.raises(AttributeError):
+        y.node.op.kernel = (3,)
+
+
+@pytest.mark.parametrize(
+    ("feed", "message"),
+    [
+        ({"a": ROW}, "'b' is missing"),
+        ({"a": ROW, "b": ROW[0]}, "N is 1 in input 'a'"),
+        ({"a": ROW[0], "b": ROW[0]}, r"must have shape \[N, 3\]"),
+        ({"a": ROW.astype("d"), "b": [1.0]}, "float32, found float64"),
+        ({"aa": ROW}, "did you mean 'a'"),
+    ],
+)
+def test_the_evaluator_checks_its_inputs(feed, message):
+    inputs = og.parameter("a", "float32", ["N", 3]), og.parameter("b", "float32", ["N"])
+    with pytest.raises(og.OpgraphError, match=message):
+        og.evaluate(og.Graph(inputs, inputs), feed)
+
+
+def test_100000_nodes_pickle_and_copy():
+    y = x = og.parameter("x", "float32", ["N"])
+    for op in [ops.Neg()] * 100_000:
+        y = op(y)
+    graph = copy.deepcopy(pickle.loads(pickle.dumps(og.Graph([x], [y]))))
+    assert len(graph.nodes) == 100_000 and graph.outputs[0].shape == ["N"]
+
+
+def work(number):
+    x = og.parameter("x", "float32", [1, 1, f"L{number}"])
+    graph = og.load(og.to_onnx(og.Graph([x], [ops.Identity()(ops.MaxPool(kernel=[number + 1], strides=[2])(x))])))
+    og.simplify(graph)
+    return str(og.valid_sizes(graph))
+
+
+def test_separate_graphs_work_from_separate_threads():
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(work, range(200))) == [f"L{n} >= {n + 1}" for n in range(200)]
+
+
+def test_caches_stay_bounded():
+    def objects_after(numbers):
+        for number in numbers:
+            ops.MaxPool(kernel=[3], strides=[2])(og.parameter("x", "float32", [1, 1, f"S{number}"]))
+        gc.collect()
+        return len(gc.get_objects())
+
+    full = objects_after(range(9000))
+    assert objects_after(range(9000, 9000 + 8192)) < 1.1 * full
+
+
+def test_peak_memory_is_what_the_evaluator_holds():
+    x = og.parameter("x", "float32", ["N", 256])
+    y = kept = ops.Tanh()(x)
+    for _ in range(20):
+        y = ops.Reshape()(ops.Neg()(y), [-1, 256])
+    graph = og.Graph([x], [ops.ReduceSum()(ops.Concat(axis=1)(y, kept))])
+    tracemalloc.start()
+    og.evaluate(graph, {"x": np.ones((4096, 256), "f")})
+    measured = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert og.cost(graph).at({"N": 4096})["peak_bytes"] == 5 * 2**22 == pytest.approx(measured, rel=0.02)

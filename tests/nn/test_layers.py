@@ -1,0 +1,36 @@
+import math
+
+import numpy as np
+import pytest
+
+import opgraph as og
+from opgraph import nn
+
+X = np.random.default_rng(0).standard_normal((2, 3, 6, 7), "f")
+
+
+def test_padding_forms_and_layouts_agree():
+    expected = nn.MaxPool2D(3, 2, [1, 0, 2, 1])(X)
+    assert np.array_equal(nn.MaxPool2D(3, 2, [[0, 0], [0, 0], [1, 0], [2, 1]]).forward(X), expected)
+    last = nn.MaxPool2D(3, 2, [[0, 0], [1, 0], [2, 1], [0, 0]], data_format="NHWC")
+    assert np.array_equal(last(X.transpose(0, 2, 3, 1)).transpose(0, 3, 1, 2), expected)
+    assert str(last(og.parameter("x", "float32", ["N", "H", 7, 3])).shape) == "[N, H//2, 4, 3]"
+
+
+def test_unpool_restores_the_maxima():
+    values, mask = nn.MaxPool2D(2, return_mask=True)(X)
+    restored = nn.MaxUnPool2D(2, output_size=X.shape)(values, indices=mask)
+    assert np.count_nonzero(restored) == values.size and np.all((restored == X) | (restored == 0))
+
+
+def test_attributes_and_repr():
+    layer = nn.LPPool1D(math.inf, 2)
+    assert repr(layer) == "LPPool1D(norm_type=inf, kernel_size=2, stride=None, padding=0)"
+    layer.stride = 1
+    assert layer(np.float32([[[1, -5, 2]]])).tolist() == [[[1, 2]]]
+
+
+@pytest.mark.parametrize("settings", [{"padding": "FULL"}, {"padding": [1, 1, 1]}, {"padding": [[1, 0]] * 4}, {"stride": [1]}, {"data_format": "NCL"}, {"padding": "VALID", "ceil_mode": True}])
+def test_bad_arguments(settings):
+    with pytest.raises(og.errors.InvalidAttributeError, match=next(iter(settings))):
+        nn.AvgPool2D(2, **settings)(X)

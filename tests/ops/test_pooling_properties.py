@@ -1,0 +1,123 @@
+"""Pooling against a slow, obvious loop, in the corners that the recorded cases leave out."""
+
+import itertools
+import math
+import random
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import opgraph as og
+from opgraph import nn, ops
+from tests.support import assert_same, run_ort
+
+
+def windows(size, kernel, stride, dilation, before, after, auto_pad, rounding):
+    """For each output: its input positions, and how many of its taps lie in the padded input."""
+    extent = (kernel - 1) * dilation + 1
+    if auto_pad.startswith("same"):
+        count = math.ceil(size / stride)
+        total = max((count - 1) * stride + extent - size, 0)
+        before = total // 2 if auto_pad == "same_upper" else total - total // 2
+        after = total - before
+    else:
+        before, after = (0, 0) if auto_pad == "valid" else (before, after)
+        count = (math.floor if rounding == "floor" else math.ceil)((size + before + after - extent) / stride) + 1
+        count -= rounding == "ceil_torch" and (count - 1) * stride >= size + before
+    taps = [[at * stride - before + tap * dilation for tap in range(kernel)] for at in range(count)]
+    return [([p for p in row if 0 <= p < size], sum(p < size + after for p in row)) for row in taps]
+
+
+def slow_pool(x, axes, kind, exclude_pad=True, p=2):
+    shape = (*x.shape[:2], *map(len, axes))
+    values, indices, floats = np.zeros(shape, x.dtype), np.zeros(shape, np.int64), x.dtype.kind == "f"
+    for at in np.ndindex(shape):
+        spans = [axis[i] for axis, i in zip(axes, at[2:])]
+        places = [(*at[:2], *place) for place in itertools.product(*(inside for inside, _ in spans))]
+        items = np.array([x[place] for place in places], np.float64)
+        count = len(items) if exclude_pad else math.prod(padded for _, padded in spans)
+        if kind == "max" and places:
+            values[at], indices[at] = items.max(), np.ravel_multi_index(places[items.argmax()], x.shape)
+        elif kind == "max":
+            values[at] = (np.finfo if floats else np.iinfo)(x.dtype).min
+        elif kind == "lp":
+            values[at] = np.linalg.norm(items, p) if places else 0
+        elif count:
+            values[at] = items.sum() / count if floats else round(items.sum() / count)
+        else:
+            values[at] = np.nan if exclude_pad and floats else 0
+    return [values, indices] if kind == "max" else [values]
+
+
+def random_case(rng):
+    rank, kind = rng.choice([1, 1, 2, 2, 3]), rng.choice(["max", "avg", "lp"])
+    lists = {name: rng.choices(choices, k=rank) for name, choices in (("kernel", [1, 2, 3, 5]), ("strides", rng.choice([[1], [1, 2, 3]])), ("dilations", [1, 1, 2]), ("pads_begin", [0, 1, 3]), ("pads_end", [0, 1, 3]))}
+    modes = {"auto_pad": rng.choice(["explicit"] * 3 + ["same_upper", "same_lower", "valid"]), "rounding_type": rng.choice(["floor", "ceil", "ceil_torch"])}
+    dtype = rng.choice(["float32", "float32", "float16", "float64"] + ["int8", "uint8", "int32"] * (kind != "lp"))
+    shape = [rng.choice([0, 1, 2, 2]), 2, *rng.choices(range(1, 7 if rank > 1 else 30), k=rank)]
+    pool = [0, 1, 2, 3, 7] + [-1, -5] * (dtype != "uint8") + [np.nan, np.inf, -np.inf] * (dtype[0] == "f" and rng.random() < 0.4)
+    x = np.array(rng.choices(pool, k=math.prod(shape)), dtype).reshape(shape)
+    more = {"max": {}, "avg": {"exclude_pad": rng.random() < 0.5}, "lp": {"p": rng.choice([1, 2, 2.5, math.inf])}}[kind]
+    op = {"max": ops.MaxPool, "avg": ops.AvgPool, "lp": ops.LpPool}[kind](**lists, **modes, **more)
+    axes = [windows(*column, *modes.values()) for column in zip(shape[2:], *lists.values())]
+    with np.errstate(all="ignore"):
+        return op, x, slow_pool(x, axes, kind, **more) if all(axes) else None
+
+
+@pytest.mark.parametrize("fast", ["0", "1"], ids=["numpy", "numba"])
+def test_kernels_and_formulas_match_a_slow_loop(fast, monkeypatch):
+    monkeypatch.setenv("OPGRAPH_FAST", fast)
+    rng = random.Random(0)
+    for _ in range(700):
+        op, x, expected = random_case(rng)
+        sizes = dict(zip("NCXYZ", x.shape))
+        image = og.parameter("x", x.dtype, list(sizes))
+        if expected is None:
+            assert og.valid_sizes(og.Graph([image], [op(image)])).accepts(sizes) is False
+            with pytest.raises(og.errors.ShapeError, match="does not fit"):
+                op(x)
+            continue
+        outputs = [op(image), *(op.evolve(with_indices=True)(image) if len(expected) > 1 else ())]
+        assert outputs[0].shape.evaluate(sizes) == expected[0].shape
+        assert_same(og.evaluate(og.Graph([image], outputs), {"x": x}), expected[:1] * (len(outputs) > 1) + expected, 2e-3)
+
+
+def test_corners_save_to_onnx():
+    rng, compared = random.Random(1), 0
+    for _ in range(700):
+        op, x, expected = random_case(rng)
+        if expected is not None and x.dtype == np.float32 and x.size and np.isfinite(x).all():
+            image = og.parameter("x", x.dtype, rng.choice([x.shape, list("NCXYZ")[: x.ndim]]))
+            outputs = og.Node(op.evolve(with_indices=True) if len(expected) > 1 else op, [image]).outputs
+            assert_same(run_ort(og.Graph([image], outputs), {"x": x}), expected)
+            compared += 1
+    assert compared > 60
+
+
+def test_large_inputs_give_the_same_on_threads(monkeypatch):
+    x = np.random.default_rng(0).standard_normal((3, 37, 70, 61), "f")
+    x[0, 0, 5, 5] = np.nan
+    for layer in nn.MaxPool2D(3, 2, 1, return_mask=True), nn.MaxPool2D(13, 1, 6), nn.AvgPool2D(3, 1, 1), nn.AdaptiveAvgPool2D(9):
+        results = []
+        for fast in "01":
+            monkeypatch.setenv("OPGRAPH_FAST", fast)
+            results.append(made if isinstance(made := layer(x), tuple) else (made,))
+        assert_same(*results)
+
+
+def test_sparse_pooling_never_densifies():
+    sites = np.random.default_rng(0).integers(0, 2000, (3, 100_000))
+    x = nn.SparseCooTensor(np.vstack([sites[:1] * 0, sites]), -np.ones((100_000, 4), "f"), (1, 2000, 2000, 2000, 4))
+    tracemalloc.start()
+    y = nn.sparse.MaxPool3D(3, 1, 1)(x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2**30 and y.shape == x.shape and (y.values == -1).all() and 2_600_000 < len(y.values) <= 2_700_000
+
+
+def test_sparse_pooling_in_a_graph():
+    parts = og.parameter("at", "int64", [4, "sites"]), og.parameter("values", "float32", ["sites", 1])
+    y = nn.sparse.MaxPool3D(2)(nn.SparseCooTensor(*parts, (1, 4, 4, 4, 1)))
+    results = og.evaluate(og.Graph(parts, [y.values, y.shape]), {"at": [[0, 0], [0, 1], [0, 1], [0, 1]], "values": [[-3], [-2]]})
+    assert [x.tolist() for x in results.values()] == [[[-2]], [1, 2, 2, 2, 1]]

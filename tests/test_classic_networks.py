@@ -1,0 +1,48 @@
+"""The nine networks that ship with the `onnx` package."""
+
+import numpy as np
+import onnx
+import pytest
+
+import opgraph as og
+from opgraph.cli import main
+from tests.support import LIGHT, assert_same, light_model, run_ort, runtime_shapes, score
+
+NAMES = ["bvlc_alexnet", "densenet121", "inception_v1", "inception_v2", "resnet50", "shufflenet", "squeezenet", "vgg19", "zfnet512"]
+IMAGE = (np.arange(3 * 224 * 224) / (3 * 224 * 224)).astype("f").reshape(1, 3, 224, 224)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_infer_fold_and_run(name, tmp_path):
+    path, out = str(LIGHT / f"light_{name}.onnx"), str(tmp_path / "out.onnx")
+    feed = {og.load(path).inputs[0].name: IMAGE}
+    expected = [onnx.numpy_helper.to_array(onnx.load_tensor(LIGHT / f"light_{name}_output_0.pb"))]
+    assert main(["infer", path, out]) == 0
+    inferred = onnx.load(out).graph
+    declared = {v.name: tuple(d.dim_value for d in v.type.tensor_type.shape.dim) for v in (*inferred.value_info, *inferred.output)}
+    assert declared == runtime_shapes(onnx.load(path), feed)
+    assert main(["fold", path, out]) == 0
+    onnx.checker.check_model(out, full_check=True)
+    assert_same(run_ort(onnx.load(out), feed), expected)
+    np.savez(tmp_path / "in.npz", **feed)
+    assert main(["run", path, "--inputs", str(tmp_path / "in.npz"), "--output", str(tmp_path / "out.npz")]) == 0
+    assert_same(dict(np.load(tmp_path / "out.npz")), expected)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_random_weights(name):
+    model = light_model(name, random_weights=True)
+    if model.graph.node[-1].op_type == "Softmax":  # which would hide differences in all but the top class
+        model.graph.node[-1].op_type = "Identity"
+    graph = og.load(model)
+    feed = {graph.inputs[0].name: np.random.default_rng(0).standard_normal(IMAGE.shape, "f")}
+    expected = run_ort(model, feed)
+    assert_same(og.evaluate(graph, feed), expected, atol=1e-4 * np.abs(expected[0]).max())
+
+
+def test_squeezenet_with_symbolic_sizes():
+    graph = og.load(LIGHT / "light_squeezenet.onnx")
+    graph.reshape({"data_0": ["N", 3, "H", "W"]})
+    for n, h, w in (1, 224, 224), (2, 67, 45), (3, 31, 101):
+        shapes = runtime_shapes(og.to_onnx(graph), {"data_0": np.zeros((n, 3, h, w), "f")})
+        assert score(graph, shapes, {"N": n, "H": h, "W": w}) == ([], [])

@@ -1,0 +1,96 @@
+"""Mutated text and models raise nothing but OpgraphError. `make fuzz` runs more."""
+
+import contextlib
+import os
+import random
+from xml.etree import ElementTree
+
+import onnx
+import pytest
+
+import opgraph as og
+from tests.random_graphs import Generator
+
+ROUNDS = int(os.environ.get("OPGRAPH_FUZZ", 400))
+PIECES = ["H", "1", "0", "-", "+", "*", "//", "%", "**", "(", ")", ",", "..", "?", " ", "min(", "x", "'", "[", "]", "9" * 30, "\0", "é", "²", "\n", "\\"]
+NUMBERS = [0, 1, -1, 2, 7, -9, 2**31, -(2**63), 2**63 - 1]
+
+
+def exercise(source, folder):
+    with contextlib.suppress(og.OpgraphError):
+        graph = og.load(source)
+        steps = str, og.formats.to_dot, og.to_onnx, lambda g: og.save(g, folder / "out.xml"), lambda g: str(og.valid_sizes(g)), og.cost, og.simplify, og.to_onnx
+        for step in steps:
+            with contextlib.suppress(og.OpgraphError):
+                step(graph)
+
+
+def test_text():
+    rng, read = random.Random(0), 0
+    for _ in range(20 * ROUNDS):
+        text = "".join(rng.choices(PIECES, k=rng.randint(1, 8)))
+        for parser in og.dim, og.PartialShape:
+            with contextlib.suppress(og.OpgraphError):
+                read += bool(str(parser(text)))
+    assert read > ROUNDS
+
+
+def mutate(model, rng):
+    nodes = model.graph.node
+    node, other = rng.choice(nodes), rng.choice(nodes)
+    match rng.randrange(8):
+        case 0:
+            node.op_type = rng.choice([other.op_type, rng.choice(onnx.defs.get_all_schemas()).name])
+        case 1:
+            node.input.insert(rng.randint(0, len(node.input)), rng.choice(["", other.output[0]]))
+        case 2 if node.input:
+            node.input[rng.randrange(len(node.input))] = rng.choice(["", "x0", other.output[0]])
+        case 3 if node.input:
+            node.input.pop()
+        case 4 if node.attribute:
+            attribute = rng.choice(node.attribute)
+            attribute.i, attribute.ints[:1] = rng.choice(NUMBERS), rng.choices(NUMBERS, k=rng.randrange(3))
+        case 5 if node.op_type == "Constant":
+            shape = rng.choice([[], [0], [1], [2], [1, 1]])
+            node.attribute[0].t.CopyFrom(onnx.helper.make_tensor("", rng.choice([7, 7, 1, 9]), shape, rng.choices(NUMBERS, k=sum(shape[:1]) if shape else 1)))
+        case 6:
+            model.opset_import[0].version = rng.randint(1, 29)
+        case _:
+            data = bytearray(model.SerializeToString())
+            data[rng.randrange(len(data))] = rng.randrange(256)
+            return bytes(data)
+    return model.SerializeToString()
+
+
+def sources(first):
+    models = (Generator(seed).model() for seed in range(first, first + 20))
+    return [model for model in models if model.graph.node]
+
+
+@pytest.mark.parametrize("first", range(0, ROUNDS, 200))
+def test_onnx(first, tmp_path):
+    rng, models = random.Random(first), sources(first)
+    for _ in range(600):
+        model = onnx.ModelProto.FromString(rng.choice(models).SerializeToString())
+        (tmp_path / "m.onnx").write_bytes(mutate(model, rng))
+        exercise(tmp_path / "m.onnx", tmp_path)
+    assert (tmp_path / "out.xml").exists()
+
+
+@pytest.mark.parametrize("first", range(0, ROUNDS, 200))
+def test_ir(first, tmp_path):
+    rng = random.Random(first)
+    for model in sources(first):
+        with contextlib.suppress(og.OpgraphError):
+            og.save(og.load(model), tmp_path / "m.xml")
+            for _ in range(25):
+                tree = ElementTree.parse(tmp_path / "m.xml")
+                element, other = rng.choices([each for each in tree.iter() if each.attrib], k=2)
+                key = rng.choice(list(element.attrib))
+                element.set(key, rng.choice([str(rng.choice(NUMBERS)), rng.choice(PIECES[:20]), "", other.get(key, "1, 2")]))
+                if rng.random() < 0.3:
+                    element.remove(rng.choice(element)) if len(element) else element.attrib.pop(key)
+                tree.write(tmp_path / "n.xml")
+                (tmp_path / "n.bin").write_bytes((tmp_path / "m.bin").read_bytes())
+                exercise(tmp_path / "n.xml", tmp_path)
+    assert (tmp_path / "out.xml").exists()

@@ -1,0 +1,41 @@
+import ml_dtypes
+import numpy as np
+import pytest
+
+import opgraph as og
+from opgraph import ElementType, PartialShape
+
+
+def test_ngraph_verbs():
+    loose, tight = PartialShape("[1..8, ?, N]"), PartialShape([4, 3, "N"])
+    assert (loose.rank, loose.is_static, PartialShape().rank, PartialShape([]).is_static) == (3, False, None, True)
+    assert loose.compatible(tight) and not loose.compatible([9, 3, 1]) and not loose.compatible([1, 1])
+    assert tight.refines(loose) and loose.relaxes(tight) and not loose.refines(tight) and loose.refines(None)
+    assert loose.merge("[5..20, 3, ?]") == PartialShape("[5..8, 3, N]")
+    assert str(PartialShape(["N", 1, 3]).broadcast_merge(["M", "K", "L"])) == "[broadcast(M, N), K, 3]"
+    for verb in PartialShape([2]).merge, PartialShape([2]).broadcast_merge:
+        with pytest.raises(og.errors.ShapeError):
+            verb([3])
+
+
+@pytest.mark.parametrize("text", ["1,3,224,224", "1x3x224x224", "[1, 3, 224, 224]", " (1,3,224,224,) ", "{1,3,224,224}"])
+def test_shapes_as_people_type_them(text):
+    assert PartialShape(text) == [1, 3, 224, 224]
+
+
+def test_dynamic_dims_as_people_type_them():
+    assert str(PartialShape("-1, ?, None, 1..8, batch size, max(H, 2), (W + 1)//2")) == "[?, ?, ?, 1..8, batch size, max(H, 2), (W + 1)//2]"
+    assert PartialShape("Nx3xHxW") == ["N", 3, "H", "W"]
+
+
+@pytest.mark.parametrize("text", ["1,,3", "1 3 224", "1.5,3", "-2,3", "8..1", "[1,3", "1;3", "batchx3x224x224"])
+def test_slips_are_not_taken_for_symbols(text):
+    with pytest.raises(og.errors.UsageError):
+        PartialShape(text)
+
+
+def test_element_types():
+    assert ElementType("bf16").numpy == ml_dtypes.bfloat16 and ElementType(np.int64) == "int64"
+    assert [ElementType(name).bits for name in ("int4", "float8_e5m2", "float4_e2m1fn", "bool")] == [4, 8, 4, 8]
+    assert og.Tensor([1, 2, 3], "uint4").nbytes == 2
+    assert og.Tensor([0.0]) != og.Tensor([-0.0]) and og.Tensor([np.nan]) == og.Tensor([np.nan])
