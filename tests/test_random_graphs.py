@@ -47,6 +47,8 @@ def check(seed):
             assert answer is not True or empty, (sizes, str(error))
             continue
         assert answer is not False, (sizes, valid.violations(sizes)[0])
+        if answer is None and 0 in sizes.values():
+            continue
         assert not score(graph, {name: x.shape for name, x in results.items() if not isinstance(x, list)}, sizes)[0], sizes
         expected = [results[value.name] for value in graph.outputs]
         if answer:

@@ -1,5 +1,6 @@
 """What running a graph costs."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import cached_property
@@ -10,7 +11,7 @@ import sympy
 
 from ..dims import Dim
 from ..dims._atoms import INF
-from ..dims._dim import ONE, ZERO
+from ..dims._dim import ZERO
 from ..dims._printing import latex
 from ..errors import ShapeError, UsageError, no_such
 from ..graph import Graph, Node, Value
@@ -27,7 +28,8 @@ _Sum = Counter[Dim]  # a total as multiples of sizes, which no limit on the leng
 
 
 def _add(total: _Sum, dim: Dim, times: int = 1) -> None:
-    key, times = (ONE, times * dim.value) if dim.value is not None else (dim, times)
+    factor = math.gcd(*dim._terms.values()) or 1  # so that multiples of one size can be compared
+    key, times = dim // factor, times * factor * bool(dim)
     total[key] += times
     if not total[key]:
         del total[key]

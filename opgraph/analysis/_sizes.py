@@ -247,7 +247,8 @@ def _unknowns(graph: Graph) -> Iterator[str]:
         for value in node.outputs:
             if value._type is None or getattr(value._type, "_static", None) is not None:
                 continue
-            causes: set[Any] = {s for dim in dims_in(value._type) for s in dim._symbols if s.origin is not Origin.INPUT}
+            kinds = getattr(value._type, "items", None) or [value._type]
+            causes: set[Any] = {s for kind in kinds for dim in dims_in(kind) for s in dim._symbols if s.origin is not Origin.INPUT}
             if tensor_inside(value._type)._dims is None and getattr(value._type, "length", None) != 0:
                 causes.add("rank")
             if causes - lost and not isinstance(node.op, Foreign):

@@ -81,7 +81,7 @@ def sizes(model: Model, inputs: Inputs = None, sets: Sets = None, as_json: Json 
             report |= {"accepts": answer, "failure": next(iter(failures), None), "nearest": valid.nearest(given), "neighbours": around}
         print_json(report)
     elif given:
-        say(f"{_text(given)}: {'yes' if answer else 'no' if answer is False else 'unspecified' if broken else 'no objection found'}")
+        say(f"{_text(given)}: {'yes' if answer else 'no' if answer is False else 'not guaranteed' if broken else 'no objection found'}")
         for constraint in broken:
             say(f"  {constraint}", f"  its inputs would be {', '.join(valid._shapes_at(constraint.node, given)) or 'none'}")
         for name, (below, above) in around.items():

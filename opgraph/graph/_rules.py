@@ -14,7 +14,7 @@ from ..dims._facts import Facts
 from ..errors import ArityError, InputTypeError, OpgraphError, ShapeError
 from ..types import ElementType, TensorType, ValueType
 from ..types._shape import UnknownRankError
-from ..types._value_types import MAX_CONTENTS, tensor_inside, tensor_type, tracks_contents
+from ..types._value_types import MAX_CONTENTS, UNKNOWN_TYPE, tensor_inside, tensor_type, tracks_contents
 from ._context import Context, Requirement
 from ._op import Op
 
@@ -62,7 +62,8 @@ def apply_rule(op: Op, inputs: list[Any], ctx: Context) -> Inferred:
 
 def _unknown_ranks(op: Op, inputs: list[Any], count: int) -> list[TensorType]:
     sources = [op.output_dtypes[min(at, len(op.output_dtypes) - 1)] for at in range(count)]
-    return [tensor_type(tensor_inside(inputs[s]).dtype if isinstance(s, int) else s, None) for s in sources]
+    dtypes = (tensor_inside(inputs[s] or UNKNOWN_TYPE).dtype if isinstance(s, int) else s for s in sources)
+    return [tensor_type(dtype, None) for dtype in dtypes]
 
 
 def _simplified(kind: TensorType, facts: Facts) -> TensorType:

@@ -19,16 +19,21 @@ from ._spans import span_of, with_span
 class _Monotonic(Binary):
     """Keeps track of the range of index tensors."""
 
-    def _span(self, ctx: Context, a: Span, b: Span) -> Span | None:
+    def _span(self, ctx: Context, a: Span, b: Span) -> tuple[Dim, Dim] | None:
         raise NotImplementedError
 
     def infer(self, ctx: Context, a: TensorType, b: TensorType) -> TensorType:
         result = super().infer(ctx, a, b)
-        if (a._spans or b._spans) and (left := span_of(a)) and (right := span_of(b)):
-            # The extremes meet only if the operands vary along different axes.
-            apart = all(x == 1 or y == 1 for x, y in zip(reversed(a.dims), reversed(b.dims)))
-            return with_span(result, self._span(ctx, left, right) if apart else None)
-        return result
+        if not (a._spans or b._spans):
+            return result
+        left, right = span_of(a), span_of(b)
+        if not (left and right):
+            counted = left or right  # positions that are counted along a mask are then multiplied by it
+            return with_span(result, counted if counted and not counted.exact and isinstance(self, Mul) else None)
+        # The extremes meet only if the operands vary along different axes.
+        apart = all(x == 1 or y == 1 for x, y in zip(reversed(a.dims), reversed(b.dims)))
+        ends = self._span(ctx, left, right) if apart else None
+        return with_span(result, ends and Span(*ends, left.exact and right.exact))
 
 
 class Add(_Monotonic):
@@ -42,7 +47,7 @@ class Add(_Monotonic):
     def _on_ratios(self, ctx: Context, a: Ratio, b: Ratio) -> Ratio | None:
         return a.plus(b)
 
-    def _span(self, ctx: Context, a: Span, b: Span) -> Span:
+    def _span(self, ctx: Context, a: Span, b: Span) -> tuple[Dim, Dim]:
         return a[0] + b[0], a[1] + b[1]
 
 
@@ -57,7 +62,7 @@ class Sub(_Monotonic):
     def _on_ratios(self, ctx: Context, a: Ratio, b: Ratio) -> Ratio | None:
         return a.plus(b.negated())
 
-    def _span(self, ctx: Context, a: Span, b: Span) -> Span:
+    def _span(self, ctx: Context, a: Span, b: Span) -> tuple[Dim, Dim]:
         return a[0] - b[1], a[1] - b[0]
 
 
@@ -78,7 +83,7 @@ class Mul(_Monotonic):
     def _on_ratios(self, ctx: Context, a: Ratio, b: Ratio) -> Ratio | None:
         return a.times(b)
 
-    def _span(self, ctx: Context, a: Span, b: Span) -> Span | None:
+    def _span(self, ctx: Context, a: Span, b: Span) -> tuple[Dim, Dim] | None:
         return (a[0] * b[0], a[1] * b[1]) if ctx.decide(at_least(a[0], 0) & at_least(b[0], 0)) else None
 
 

@@ -13,7 +13,7 @@ from ..errors import InvalidAttributeError
 from ..graph import Context
 from ..types import Array, TensorType
 from ._checks import check_positive, dims_from_rank, unknown_dims
-from ._numeric import along, like, wide
+from ._numeric import along, like, product_of, wide
 from .pooling._window import Axis, PadType, Window, Windowed
 
 
@@ -66,7 +66,7 @@ class Convolution(Windowed):
                 for tap, outputs, inputs in positions:
                     patches[:, *tap, *outputs] = sample[:, *inputs]
             columns = (sample if pointwise else patches).reshape(self.group, filters.shape[2], out.shape[2])
-            np.matmul(filters, columns, out=out)
+            product_of(filters, columns, out)
         result = result.reshape(len(x), len(w), *sizes)
         if bias is not None:
             result += along(bias, 1, x.ndim)

@@ -9,7 +9,7 @@ from ..dims import Dim, at_least
 from ..dims._dim import wrap
 from ..graph import Context, Op
 from ..types import Array, ElementType, Tensor, TensorType
-from ..types._value_types import tensor_type
+from ..types._value_types import Span, tensor_type
 from ._elementwise import as_ratio
 from ._numeric import like, wide
 from ._spans import with_span
@@ -77,10 +77,10 @@ class Range(Op):
             return tensor_type(dtype, [ctx.data_size("range")])
         if ctx.decide(at_least(step, 1)):
             count = ctx.maximum((end - first + step - 1) // step, 0)
-            span = first, first + (count - 1) * step
+            span = Span(first, first + (count - 1) * step)
         elif ctx.decide(at_least(-1, step)):
             count = ctx.maximum((first - end - step - 1) // -step, 0)
-            span = first + (count - 1) * step, first
+            span = Span(first + (count - 1) * step, first)
         else:
             return tensor_type(dtype, [ctx.data_size("range")])
         return with_span(tensor_type(dtype, [count]), span if dtype.is_integer else None)

@@ -13,7 +13,7 @@ from ..errors import InvalidAttributeError, ShapeError
 from ..graph import Context, Op
 from ..types import Array, TensorType
 from ._checks import dims_from_rank
-from ._numeric import like, wide
+from ._numeric import like, product_of, wide
 
 
 def matmul_dims(ctx: Context, a: Sequence[Dim], b: Sequence[Dim]) -> tuple[Dim, ...]:
@@ -25,8 +25,8 @@ def matmul_dims(ctx: Context, a: Sequence[Dim], b: Sequence[Dim]) -> tuple[Dim, 
 
 def matmul(a: Array, b: Array) -> Array:
     if a.ndim > 2 and b.ndim == 2 and a.size:  # one BLAS call, not one per batch entry
-        return (a.reshape(-1, a.shape[-1]) @ b).reshape(*a.shape[:-1], b.shape[1])
-    return a @ b
+        return product_of(a.reshape(-1, a.shape[-1]), b).reshape(*a.shape[:-1], b.shape[1])
+    return product_of(a, b)
 
 
 class MatMul(Op):

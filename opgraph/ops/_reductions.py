@@ -9,8 +9,10 @@ from ..dims import Dim, at_least
 from ..dims._dim import ONE, product, total, wrap
 from ..graph import Context, Op
 from ..types import Array, ElementType, TensorType
+from ..types._value_types import Span
 from ._checks import known_axes, scalar, unknown_dims
 from ._numeric import full_range, like, wide
+from ._spans import with_span
 
 
 def _reduced(dims: Sequence[Dim], axes: Sequence[int], keep: bool) -> list[Dim]:
@@ -195,6 +197,11 @@ class CumSum(_Cumulative):
     """Running sums."""
 
     _function = np.add
+
+    def infer(self, ctx: Context, x: TensorType, axis: TensorType) -> TensorType:
+        result = super().infer(ctx, x, axis)
+        # Used as indices, running sums are nearly always positions that are counted along a mask.
+        return with_span(result, Span(ONE, x.dims[axis.values[0]], exact=False) if axis.values else None)
 
 
 class CumProd(_Cumulative):

@@ -1,11 +1,13 @@
 """Ops that give the same elements another shape."""
 
+import itertools
 import math
 from typing import Any
 
 import numpy as np
 
 from ..dims import Dim, at_least, divisible, equal
+from ..dims._atoms import Origin
 from ..dims._conditions import all_of
 from ..dims._dim import ONE, product
 from ..errors import ShapeError
@@ -13,6 +15,7 @@ from ..graph import Context, Op
 from ..graph._context import Strength
 from ..types import Array, TensorType
 from ..types._shape import UnknownRankError, dims_text
+from ._arithmetic import select
 from ._checks import check_choice, check_positive, known_axes, unknown_dims
 from ._spans import rearranged
 
@@ -37,7 +40,12 @@ class Reshape(View):
         if wanted.count(-1) > 1:  # type: ignore[arg-type]
             raise ShapeError(f"at most one size may be -1, found {dims_text(wanted)}")
         has_rest = -1 in wanted
+        signed = [size for size in wanted if size is not None and size._lower < 0 and size != -1]
+        for a, b in itertools.combinations(signed, 2):
+            ctx.require(at_least(a, 0) | at_least(b, 0), "at most one size may be -1")
         dims = [None if size == -1 else self._size(ctx, x, at, size, has_rest) for at, size in enumerate(wanted)]
+        if not has_rest and x._dims is not None:
+            self._settle_sign(ctx, x, wanted, dims)
         given = [dim for dim in dims if dim is not None]
         if x._dims is None:
             return x.like([ctx.unknown("the input has unknown rank") if dim is None else dim for dim in dims])
@@ -54,6 +62,19 @@ class Reshape(View):
             ctx.require(filled, f"{problem}: -1 is ambiguous when another size is 0")
         ctx.require(divisible(have, want) | empty, problem)
         return rearranged(x, [have // want if dim is None else dim for dim in dims])
+
+    def _settle_sign(self, ctx: Context, x: TensorType, wanted: list[Dim | None], dims: list[Any]) -> None:
+        """Give a formula to the one computed size that may turn out to be -1."""
+        vague = [at for at, dim in enumerate(dims) if not dim.is_known]
+        size = wanted[vague[0]] if len(vague) == 1 else None
+        if size is not None and all(symbol.origin is Origin.INPUT for symbol in size._symbols):
+            ctx.require(at_least(size, -1), f"a size must be -1 or more, found {size}")
+            others = product(dim for at, dim in enumerate(dims) if at != vague[0])
+            ctx.require(at_least(size, 0) | at_least(others, 1), "-1 is ambiguous when another size is 0")
+            literal = self._size(ctx, x, vague[0], ctx.maximum(size, 0), False) if self.allowzero or vague[0] < x.rank else size
+            dims[vague[0]] = select(ctx, at_least(size, 0), literal, x.size // ctx.maximum(others, 1))
+            if literal is size:
+                ctx.require(~equal(size, 0), "a size must not be 0 where the input has no such dim to copy")
 
     def _size(self, ctx: Context, x: TensorType, axis: int, size: Dim | None, has_rest: bool) -> Dim:
         if size is not None and (has_rest or size.is_static):

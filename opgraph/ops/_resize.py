@@ -146,7 +146,9 @@ class Resize(Op):
 def _scaled(ctx: Context, size: Dim, scale: Any) -> Any:
     if isinstance(scale, float):
         ctx.require(0 < scale < math.inf, f"a scale must be positive, found {scale}")
-        if size.value is not None:
+        if size.value is not None and size.value * scale < 2**63:
             return int(np.float32(scale) * np.float32(size.value))
-    ratio = scaled(size, scale, np.float32) if isinstance(scale, float) else scale and Ratio(size).times(scale)
+        ratio = scaled(size, scale, np.float32)
+    else:
+        ratio = Ratio(size).times(scale) if isinstance(scale, Ratio) else None
     return ratio.floor() if ratio else ctx.unknown("the rounding of size times scale has no simple formula")

@@ -9,10 +9,11 @@ from ..dims._conditions import indicator
 from ..dims._dim import ZERO, total
 from ..errors import ShapeError
 from ..graph import Context, Op
+from ..graph._context import Strength
 from ..types import Array, TensorType
 from ._checks import check_choice, check_positive, dims_from_rank, known_axes, unknown_dims
 from ._elementwise import ONE_OR_MORE
-from ._spans import span_of
+from ._spans import span_of, with_span
 
 # Exporters write these for "to the end". Symbolic sizes are taken to be smaller.
 _FAR = 2**31 - 1
@@ -48,7 +49,8 @@ class Slice(Op):
                 dims[axis] = ctx.data_size("slice", dims[axis])
             else:
                 dims[axis] = _length(ctx, dims[axis], start, end, int(step))
-        return x.like(dims)._with(spans=x._spans if tuple(dims) == x.dims and span_of(x) else None)
+        span = span_of(x) if x._spans else None
+        return with_span(x.like(dims), span if span and (tuple(dims) == x.dims or not span.exact) else None)
 
     def compute(
         self, x: Array, starts: Array, ends: Array, axes: Array | None = None, steps: Array | None = None
@@ -145,8 +147,10 @@ class Split(Op):
             ctx.require(self.num_outputs == count, f"num_outputs must be {count} when no sizes are given")
             part = size // count if self.even else (size + count - 1) // count
             sizes = [part] * (count - 1) + [part if self.even else size - part * (count - 1)]
-            fits = divisible(size, count) if self.even else at_least(sizes[-1], 1)
+            fits = divisible(size, count) if self.even else at_least(sizes[-1], 0)
             ctx.require(fits, f"cannot split {size} into {count} parts")
+            if not self.even:
+                ctx._expect(at_least(size, count), f"cannot split {size} into {count} parts", Strength.MAYBE)
         return [x.like([*x.dims[:axis], part, *x.dims[axis + 1 :]]) for part in sizes]
 
     def compute(self, x: Array, split: Array | None = None) -> tuple[Array, ...]:

@@ -6,6 +6,7 @@ from ..dims import Dim, at_least, equal
 from ..dims._atoms import Origin
 from ..dims._dim import wrap
 from ..graph import Context
+from ..graph._context import Strength
 from ..types import TensorType
 from ..types._value_types import Span
 
@@ -17,10 +18,10 @@ def span_of(x: TensorType) -> Span | None:
     if not items or not x.dtype.is_integer:
         return None
     if x._is_constant:
-        return wrap(min(items)), wrap(max(items))
+        return Span(wrap(min(items)), wrap(max(items)))
     only = items[0]
     if len(items) == 1 and isinstance(only, Dim) and all(s.origin is not Origin.VALUE for s in only._symbols):
-        return only, only
+        return Span(only, only)
     return None
 
 
@@ -34,9 +35,8 @@ def rearranged(x: TensorType, dims: Any) -> TensorType:
 
 
 def require_within(ctx: Context, indices: TensorType, span: Span | None, size: Dim) -> None:
-    if span is not None:
-        inside = at_least(span[0], -size) & at_least(size - 1, span[1])
-        reason = f"indices from {span[0]} to {span[1]} must fit an axis of size {size}"
-    else:
-        inside, reason = at_least(size, 1), "an empty axis cannot be indexed"
-    ctx.require(inside if ctx.decide(inside) else inside | equal(indices.size, 0), reason)
+    if not ctx.decide(at_least(size, 1)):
+        ctx.require(at_least(size, 1) | equal(indices.size, 0), "an empty axis cannot be indexed")
+    if span is not None and not ctx.decide(inside := at_least(span.low, -size) & at_least(size - 1, span.high)):
+        reason = f"indices from {span.low} to {span.high} must fit an axis of size {size}"
+        ctx._expect(inside | equal(indices.size, 0), reason, Strength.ALWAYS if span.exact else Strength.MAYBE)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 import numpy as np
@@ -21,7 +21,13 @@ _TRACKED_FLOATS = frozenset([ElementType.FLOAT16, ElementType.FLOAT32, ElementTy
 _TRACKED = _TRACKED_FLOATS | {ElementType.BOOL} | {t for t in ElementType if t.is_integer and t.numpy.kind in "iu"}
 _PLAIN = frozenset([int, bool, float])
 
-Span = tuple[Dim, Dim]
+
+class Span(NamedTuple):
+    """The least and greatest element of a non-empty tensor. Unless `exact`, the data only tends to reach them."""
+
+    low: Dim
+    high: Dim
+    exact: bool = True
 
 
 def tracks_contents(dtype: ElementType, size: int) -> bool:
@@ -37,8 +43,7 @@ class TensorType:
     _static: tuple[int, ...] | None
     # Flat. Each is a Python number; a Dim, Condition or Ratio for an integer, bool or float; or None if unknown.
     _contents: tuple[Any, ...] | None
-    # Least and greatest element of a non-empty integer tensor, both attained: one pair, or one per last-axis column.
-    _spans: tuple[Span, ...] | None
+    _spans: tuple[Span, ...] | None  # one for the tensor, or one for each column of its last axis
 
     def __init__(self, dtype: Any = ElementType.DYNAMIC, shape: Any = None) -> None:
         self._fill(ElementType(dtype), PartialShape(shape)._dims, None, None)

@@ -19,7 +19,7 @@ def sizes_of(body, inputs="float[A, B] x", constants=""):
         ('y = Pad<mode="reflect">(x, p)', "float[B] x", ", int64[2] p = {3, 0}", "B >= 4"),
         ("y = DepthToSpace<blocksize=3>(x)", "float[1, C, 2, 2] x", "", "C % 9 == 0"),
         ("y = Add(x, w)", "float[B] x", ", float[3] w = {1, 2, 3}", "B in {1, 3}"),
-        ("y = MatMul(x, z)", "float[2, total] x, float[past + seq, 2] z, float[past] p", "", "total == past + seq"),
+        ("z = Concat<axis=0>(p, s) y = MatMul(x, z)", "float[total] x, float[past] p, float[seq] s", "", "total == past + seq"),
         ("y = Reshape(x, s)", "float[A, B] x", ", int64[1] s = {12}", "A*B == 12"),
     ],
 )
@@ -39,12 +39,11 @@ def test_declared_bounds_are_checked():
     assert [valid.accepts({"N": n}) for n in (1, 2, 9)] == [False, True, False] and valid.nearest({"N": 20, "x_1": 0}) == {"N": 8, "x_1": 1}
 
 
-@pytest.mark.parametrize(("test", "answers"), [("n = Size(x) c = Greater(n, four)", [True, False, True]), ("m = ReduceSum<keepdims=0>(x) c = Cast<to=9>(m)", [None, None, True])])
+@pytest.mark.parametrize(("test", "answers"), [("n = Size(x) c = Greater(n, four)", [True, False, True]), ("m = ReduceSum<keepdims=0>(x) c = Cast<to=9>(m)", [None] * 3)])
 def test_a_branch_restricts_only_when_taken(test, answers):
-    branches = "then_branch = t () => (p) { p = Reshape(x, s) }, else_branch = e () => (q) { q = Unsqueeze(x, one) }"
-    valid = sizes_of(f"{test} y = If(c) <{branches}>", "float[B] x", ", int64 four = {4}, int64[2] s = {-1, 2}")
-    found = [valid.accepts({"B": size}) for size in (3, 5, 6)]
-    assert found == answers or (answers[0] is None and found == [None] * 3)
+    branches = "then_branch = t () => (p) { p = Reshape(x, s) }, else_branch = e () => (q) { q = Reshape(x, r) }"
+    valid = sizes_of(f"{test} y = If(c) <{branches}>", "float[B] x", ", int64 four = {4}, int64[2] s = {-1, 2}, int64[2] r = {-1, 1}")
+    assert [valid.accepts({"B": size}) for size in (3, 5, 6)] == answers
 
 
 def test_explain_shows_only_what_changed_a_dim():
@@ -65,3 +64,9 @@ def test_cost():
     assert (cost.parameters, cost.macs, cost.uncounted) == (108 + 1440, (144 * 27 + 1440) * n, ("Flatten", "Relu"))
     assert cost.peak_bytes == 4 * (192 + 2 * 144) * n and "array" in cost._repr_latex_()
     assert cost.fit(4 * 1548 + 1920 * 7 + 5) == {"N": 7} and cost.fit(100) is None
+
+
+def test_positions_counted_along_a_mask_are_not_vouched_for():
+    body = "c = CumSum(mask, zero) p = Mul(c, mask) y = Gather(table, p)"
+    valid = sizes_of(body, "int64[seq] mask, float[9] table", ", int64 zero = {0}")
+    assert (str(valid), valid.accepts({"seq": 8}), valid.accepts({"seq": 9})) == ("seq <= 8", True, None)

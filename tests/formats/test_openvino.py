@@ -12,14 +12,14 @@ LAYERS = {
     "prelu": lambda x: theirs.prelu(x, np.float32([1, 2, 3, 4])),
     "strided_slice": lambda x: theirs.strided_slice(x, [0, 1, 5], [1, 3, 0], [1, 1, -2], [1, 0, 0], [1, 0, 1]),
     "variadic_split": lambda x: theirs.variadic_split(x, 2, [1, -1]).output(1),
-    "floor_division": lambda x: theirs.divide(theirs.convert(x * np.float32(9), "i64"), np.int64(-4)),
+    "floor_division": lambda x: theirs.divide(theirs.convert(theirs.multiply(x, np.float32(9)), "i64"), np.int64(-4)),
     "lrn": lambda x: theirs.lrn(x, [1], 0.1, 0.75, 1.0, 3),
     "depth_to_space": lambda x: theirs.depth_to_space(x, "depth_first", 2),
     "hsigmoid": theirs.hsigmoid,
     "mvn": lambda x: theirs.mvn(x, [2, 3], True, 0.1, "outside_sqrt"),
     "pad": lambda x: theirs.pad(x, [0, 0, 1, 2], [0, 0, 2, 0], "reflect"),
     "grouped_transpose": lambda x: theirs.group_convolution_backprop_data(x, X.reshape(2, 2, 8, 3, 3), [2, 2]),
-    "adaptive": lambda x: theirs.adaptive_max_pool(x, [4, 5]).output(1),
+    "adaptive": lambda x: theirs.adaptive_max_pool(x, [4, 5]).output(0),
     "interpolate": lambda x: theirs.interpolate(x, [9, 4], "linear_onnx", "sizes", axes=[2, 3]),
 }
 
@@ -30,7 +30,7 @@ def saved(path, make, shape=X.shape):
     made = make(x)
     model = openvino.Model([made if isinstance(made, openvino.Output) else made.output(0)], [x])
     model.set_rt_info("kept", ["notes", "author"])
-    x.get_rt_info()["layout_hint"] = "also kept"
+    x.set_layout(openvino.Layout("NCHW"))
     openvino.save_model(model, path, compress_to_fp16=False)
     return path
 
@@ -52,7 +52,7 @@ def test_an_unknown_layer_survives_with_names_intervals_and_rt_info(tmp_path):
     og.save(graph, path)
     assert_same(run_openvino(path, {"x": X}), expected)
     model = openvino.Core().read_model(path)
-    assert model.get_rt_info(["notes", "author"]).astype(str) == "kept" and "also kept" in path.read_text()
+    assert model.get_rt_info(["notes", "author"]).astype(str) == "kept" and str(model.get_parameters()[0].get_layout()) == "[N,C,H,W]"
     assert model.input().names == {"x", "alias,with comma"} and str(model.input().partial_shape) == "[1..8,4,?,6]"
     with pytest.raises(og.errors.FormatError, match="Roll 'spin'"):
         og.to_onnx(graph)

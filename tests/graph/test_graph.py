@@ -122,7 +122,7 @@ def test_separate_graphs_work_from_separate_threads():
 def test_caches_stay_bounded():
     def objects_after(numbers):
         for number in numbers:
-            ops.MaxPool(kernel=[3], strides=[2])(og.parameter("x", "float32", [1, 1, f"S{number}"]))
+            ops.Flatten()(og.parameter("x", "float32", [1, 2, f"S{number}"]))
         gc.collect()
         return len(gc.get_objects())
 

@@ -107,7 +107,7 @@ def test_large_inputs_give_the_same_on_threads(monkeypatch):
 
 
 def test_sparse_pooling_never_densifies():
-    sites = np.random.default_rng(0).integers(0, 2000, (3, 100_000))
+    sites = np.array(np.unravel_index(np.random.default_rng(0).choice(2000**3, 100_000, replace=False), [2000] * 3))
     x = nn.SparseCooTensor(np.vstack([sites[:1] * 0, sites]), -np.ones((100_000, 4), "f"), (1, 2000, 2000, 2000, 4))
     tracemalloc.start()
     y = nn.sparse.MaxPool3D(3, 1, 1)(x)

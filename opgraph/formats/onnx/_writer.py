@@ -19,13 +19,16 @@ from ._preparation import prepared
 from ._sources import GraphSource, InitializerSource, NodeSource
 from ._tensors import TensorWriter
 
+_NEWER_TYPES = {"float4": 11, "float8_e8": 12, "int2": 13, "uint2": 13, "float6_": 14}  # and the IR version of each
 _REBUILT = {"graph", "node", "initializer", "sparse_initializer", "input", "output", "value_info"}
 
 
 def _copy_other_fields(source: Any, target: Any) -> None:
     for field, value in source.ListFields():
         if field.name not in _REBUILT:
-            if isinstance(value, str | int | bytes):
+            if isinstance(value, bytes):  # how protobuf gives a string that is not valid UTF-8
+                setattr(target, field.name, value.decode(errors="replace"))
+            elif isinstance(value, str | int):
                 setattr(target, field.name, value)
             else:
                 getattr(target, field.name).MergeFrom(value)
@@ -42,7 +45,9 @@ def write_model(graph: Graph, tensors: TensorWriter | None = None) -> ModelProto
     else:
         model.producer_name, model.producer_version = "opgraph", __version__
         model.opset_import.add(domain="", version=opset)
-        model.ir_version = max(helper.find_min_ir_version_for(model.opset_import), 4)
+        dtypes = {getattr(v._type, "dtype", "") for inner in graph._walk() for node in inner.nodes for v in node.outputs}
+        needed = (version for dtype in dtypes for prefix, version in _NEWER_TYPES.items() if dtype.startswith(prefix))
+        model.ir_version = max(helper.find_min_ir_version_for(model.opset_import), 4, *needed)
     writer = _GraphWriter(graph, opset, model.ir_version, tensors or TensorWriter())
     writer.write(graph, model.graph, {}, set())
     imported = {"" if entry.domain == "ai.onnx" else entry.domain for entry in model.opset_import}

@@ -21,8 +21,8 @@ def rows(x: Array) -> Array:
 
 
 def row_sums(planes: Array) -> Array:
-    # BLAS is much faster on short rows; on long ones numpy's pairwise sum is more accurate.
-    return planes @ np.ones(planes.shape[1], planes.dtype) if planes.shape[1] <= 4096 else planes.sum(1)
+    # einsum is much faster on short rows; on long ones numpy's pairwise sum is more accurate.
+    return np.einsum("ij->i", planes) if planes.shape[1] <= 4096 else planes.sum(1)
 
 
 def _taps(axes: Axes, with_pads: bool = False) -> list[Taps]:

@@ -63,7 +63,9 @@ class Axis(NamedTuple):
 
     def slices(self) -> Iterator[tuple[int, slice, slice]]:
         """For each kernel position: the outputs for which it is inside the input, and the inputs that they read."""
-        for tap in range(self.kernel):
+        # Only positions that some window has inside the input, however large the kernel.
+        nearest = (self.before - (self.outputs - 1) * self.stride) // self.dilation
+        for tap in range(max(nearest, 0), min(self.kernel, (self.before + self.size) // self.dilation + 1)):
             offset = tap * self.dilation - self.before
             first, last = max(-(offset // self.stride), 0), min(-((offset - self.size) // self.stride), self.outputs)
             if first < last:
