@@ -1,19 +1,21 @@
 """Shape inference and simplification against the peers, ModelProto to ModelProto.
 
-Each tool warms up on one small model. Each timing is then made in a fork, so it is a first call on its model.
+Each tool warms up on one small model. Caches are emptied before each timing, so none is a memoised repeat.
 """
 
 import contextlib
+import copy
 import gc
 import logging
-import multiprocessing
 import sys
 import time
 
-from benchmarks.harness import geometric_mean, table
-from tests.support import MODELS, SHARED, assert_same, corpus, corpus_tool, feeds, parse, run_ort
+import sympy
 
 import opgraph as og
+from benchmarks.harness import geometric_mean, table
+from opgraph.graph._rules import memo
+from tests.support import MODELS, SHARED, assert_same, corpus, corpus_tool, feeds, parse, run_ort
 
 WARM_UP = """(float[n, 2, 9] x, float[2, 2, 2] w) => (float[?, ?] y) {
     c = Conv(x, w)  s = Shape(c)  r = Reshape(c, s)  y = Flatten(r) }"""
@@ -29,30 +31,30 @@ def ours(step):
     return run
 
 
+def forget():
+    """Empty sympy's cache, which the peers use too, and every cache of ours that holds a dim or a type."""
+    sympy.core.cache.clear_cache()
+    memo.clear()
+    for name, module in list(sys.modules.items()):
+        if name.startswith(("opgraph.dims", "opgraph.ops", "opgraph.formats.onnx._types")):
+            for cached in vars(module).values():
+                getattr(cached, "cache_clear", int)()
+    gc.collect()
+
+
 def first_call(tool, model):
-    """The least of some first calls, and the result; None if the tool raises."""
-    context, times = multiprocessing.get_context("fork"), []
-
-    def child(pipe):
-        with contextlib.suppress(Exception):
-            tool(parse(WARM_UP))  # again, to take the page faults that follow a fork
+    """The least time of some calls on a fresh copy with empty caches, and the result; None if the tool raises."""
+    times = []
+    while len(times) < 3 and sum(times) < 0.3:
+        fresh = copy.deepcopy(model)
+        forget()
+        start = time.perf_counter()
         try:
-            start = time.perf_counter()
-            result = tool(model)
-            pipe.send((time.perf_counter() - start, result))
+            result = tool(fresh)
         except Exception:
-            pipe.send(None)
-
-    while len(times) < 3 and sum(times) < 0.1:
-        receiver, sender = context.Pipe(False)
-        process = context.Process(target=child, args=(sender,))
-        process.start()
-        answer = receiver.recv()
-        process.join()
-        if answer is None:
             return None
-        times.append(answer[0])
-    return min(times) * 1e3, answer[1]
+        times.append(time.perf_counter() - start)
+    return min(times) * 1e3, result
 
 
 def compare(tools):
@@ -73,10 +75,16 @@ def inference(peers):
         assert "wrong" not in verdicts
         exact, total = exact + verdicts.count("exact"), total + len(verdicts) - verdicts.count("data")
         mine, builtin, *others = (result and result[0] for result in results)
-        rows.append([name, mine, builtin, *(t or "raises" for t in others), min(filter(None, others)) / mine, mine / builtin])
+        rows.append(
+            [name, mine, builtin, *(t or "raises" for t in others), min(filter(None, others)) / mine, mine / builtin]
+        )
     means = [geometric_mean(row[at] for row in rows) for at in (-2, -1)]
     headers = ["model", "opgraph", "onnx (C++)", "ONNX Runtime", "onnx-shape-inference", "speed-up", "opgraph / onnx"]
-    table(f"Shape inference, ms ({exact} of {total} tensors exact)", headers, [*rows, ["geometric mean", *[""] * 4, *means]])
+    table(
+        f"Shape inference, ms ({exact} of {total} tensors exact)",
+        headers,
+        [*rows, ["geometric mean", *[""] * 4, *means]],
+    )
 
 
 def simplification(peers):
@@ -91,7 +99,9 @@ def simplification(peers):
                 if not counts:
                     raise
         times = [result and result[0] for result in results]
-        rows.append([name, *(t or "raises" for t in times), counts[0], min(counts[1:]), min(filter(None, times[1:])) / times[0]])
+        rows.append(
+            [name, *(t or "raises" for t in times), counts[0], min(counts[1:]), min(filter(None, times[1:])) / times[0]]
+        )
     totals = [sum(row[at] for row in rows) for at in (-3, -2)] + [geometric_mean(row[-1] for row in rows)]
     headers = ["model", "opgraph", "onnxsim", "onnxslim", "onnxscript", "our nodes", "best peer's nodes", "speed-up"]
     table("Simplification, ms", headers, [*rows, ["total, geometric mean", *[""] * 4, *totals]])

@@ -27,11 +27,24 @@ def measure(model, feed):
         assert_same(og.evaluate(each, feed), session.run(None, feed), atol=1e-4)
     ours, simplified = (best(lambda each=each: og.evaluate(each, feed)) for each in (graph, simple))
     slow = seconds(lambda: reference.run(None, feed))
-    return [round(t * 1e3) for t in (ours, simplified, theirs, slow)] + [ours / theirs, simplified / theirs, ours / slow]
+    return [round(t * 1e3) for t in (ours, simplified, theirs, slow)] + [
+        ours / theirs,
+        simplified / theirs,
+        ours / slow,
+    ]
 
 
 def main():
-    headers = ["model", "opgraph", "after simplify", "ONNX Runtime", "onnx.reference", "/ ONNX Runtime", "after simplify", "/ reference"]
+    headers = [
+        "model",
+        "opgraph",
+        "after simplify",
+        "ONNX Runtime",
+        "onnx.reference",
+        "/ ONNX Runtime",
+        "after simplify",
+        "/ reference",
+    ]
     table("Evaluation, ms", headers, [[name, *measure(model, feed)] for name, model, feed in models()])
 
 

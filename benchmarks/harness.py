@@ -36,7 +36,10 @@ def table(title, headers, rows):
 def in_new_process(module, *arguments):
     """The last line that a module prints, as numbers."""
     command = [sys.executable, "-m", module, *map(str, arguments)]
-    return [float(x) for x in subprocess.run(command, check=True, capture_output=True, text=True).stdout.splitlines()[-1].split()]
+    return [
+        float(x)
+        for x in subprocess.run(command, check=True, capture_output=True, text=True).stdout.splitlines()[-1].split()
+    ]
 
 
 def peak_megabytes():

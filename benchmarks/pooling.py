@@ -30,7 +30,11 @@ CASES = [
 ] + [
     ("global avg (8, 1024, 14, 14)", (8, 1024, 14, 14), ops.GlobalAveragePool()),
     ("adaptive avg (8, 256, 38, 38) to 7", (8, 256, 38, 38), ops.AdaptiveAvgPool(output_size=(7, 7))),
-    ("max with indices (8, 64, 112, 112) k3 s2 p1", (8, 64, 112, 112), window(ops.MaxPool, 2, 3, 2, 1, with_indices=True)),
+    (
+        "max with indices (8, 64, 112, 112) k3 s2 p1",
+        (8, 64, 112, 112),
+        window(ops.MaxPool, 2, 3, 2, 1, with_indices=True),
+    ),
 ]
 
 
@@ -71,7 +75,11 @@ def main():
             rows.append([name, t["copy"], t["ort"], t["openvino"], t["fast"], t["numpy"], *ratios])
         means = [geometric_mean(row[at] for row in rows) for at in (-2, -1)]
         headers = ["case", "copy", "ONNX Runtime", "OpenVINO", "fast", "numpy", "fast / best", "numpy / ONNX Runtime"]
-        table(f"Pooling on {threads} thread{'s' * (threads > 1)}, ms", headers, [*rows, ["geometric mean", *[""] * 5, *means]])
+        table(
+            f"Pooling on {threads} thread{'s' * (threads > 1)}, ms",
+            headers,
+            [*rows, ["geometric mean", *[""] * 5, *means]],
+        )
     del os.environ["OPGRAPH_FAST"], os.environ["OPGRAPH_NUM_THREADS"]
 
 

@@ -45,9 +45,18 @@ def build_and_save(kind, count):
 def growth():
     rows = []
     for kind in chain, fan_out, transformer:
-        small, large = ([*map(min, zip(*(in_new_process(__spec__.name, kind.__name__, n) for _ in range(2))))] for n in (10_000, 100_000))
-        rows.append([kind.__name__, small[0], large[0], large[0] / small[0], large[1] / small[1], large[1] * 1024 / 100_000])
-    table("Build, infer, fold and save", ["graph", "10,000 nodes, s", "100,000 nodes, s", "time ratio", "memory ratio", "KB a node"], rows)
+        small, large = (
+            [*map(min, zip(*(in_new_process(__spec__.name, kind.__name__, n) for _ in range(2))))]
+            for n in (10_000, 100_000)
+        )
+        rows.append(
+            [kind.__name__, small[0], large[0], large[0] / small[0], large[1] / small[1], large[1] * 1024 / 100_000]
+        )
+    table(
+        "Build, infer, fold and save",
+        ["graph", "10,000 nodes, s", "100,000 nodes, s", "time ratio", "memory ratio", "KB a node"],
+        rows,
+    )
 
 
 def reinference():
@@ -60,11 +69,18 @@ def reinference():
         edit = seconds(lambda pool=pool, graph=graph: (pool.set_strides([2, 2]), og.infer_shapes(graph)))
         assert str(graph.outputs[0].shape) == "[N, 3, H//2, W//2]"
         rows.append([downstream, full * 1e3, edit * 1e3, edit / full])
-    table("One setter in 100,000 nodes", ["nodes downstream", "full inference, ms", "setter and inference, ms", "ratio"], rows)
+    table(
+        "One setter in 100,000 nodes",
+        ["nodes downstream", "full inference, ms", "setter and inference, ms", "ratio"],
+        rows,
+    )
 
 
 def import_time():
-    ours, base = (best(lambda n=names: subprocess.run([sys.executable, "-c", f"import {n}"], check=True)) for names in ("opgraph", "numpy, sympy"))
+    ours, base = (
+        best(lambda n=names: subprocess.run([sys.executable, "-c", f"import {n}"], check=True))
+        for names in ("opgraph", "numpy, sympy")
+    )
     table("Import", ["opgraph, s", "numpy and sympy, s", "ratio"], [[ours, base, ours / base]])
 
 
@@ -79,15 +95,25 @@ def large_model(layers=96, width=4096):
                 np.full(width * width, at + 1, "f").tofile(file)
                 place = {"location": "big.onnx.data", "offset": at * size, "length": size}
                 entries = [{"key": key, "value": str(value)} for key, value in place.items()]
-                weights.append(TensorProto(name=f"w{at}", dims=[width, width], data_type=1, data_location=1, external_data=entries))
-                steps = ("Transpose", [f"w{at}"], f"t{at}"), ("MatMul", [f"x{at}", f"t{at}"], f"p{at}"), ("Mul", [f"p{at}", "half"], f"x{at + 1}")
+                weights.append(
+                    TensorProto(name=f"w{at}", dims=[width, width], data_type=1, data_location=1, external_data=entries)
+                )
+                steps = (
+                    ("Transpose", [f"w{at}"], f"t{at}"),
+                    ("MatMul", [f"x{at}", f"t{at}"], f"p{at}"),
+                    ("Mul", [f"p{at}", "half"], f"x{at + 1}"),
+                )
                 nodes += [helper.make_node(op, inputs, [output]) for op, inputs, output in steps]
         ends = ([helper.make_tensor_value_info(f"x{at}", 1, ["N", width])] for at in (0, layers))
         save(helper.make_model(helper.make_graph(nodes, "big", *ends, weights)), Path(folder, "big.onnx"))
         commands = ["shapes", f"{folder}/big.onnx"], ["simplify", f"{folder}/big.onnx", f"{folder}/small.onnx"]
         rows = [[command[0], *in_new_process(__spec__.name, *command)] for command in commands]
         assert og.load(f"{folder}/small.onnx").nodes[-1].inputs[1].constant[0, 0] == layers / 2
-    table(f"{layers * size / 2**30:.0f} GB of external weights, the largest {size >> 20} MB", ["command", "s", "peak MB"], rows)
+    table(
+        f"{layers * size / 2**30:.0f} GB of external weights, the largest {size >> 20} MB",
+        ["command", "s", "peak MB"],
+        rows,
+    )
 
 
 def main():

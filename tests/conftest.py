@@ -1,4 +1,5 @@
 import os
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["OPGRAPH_FAST"] = "0"  # the tests of the numba kernels turn it on
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # tests run in parallel processes

@@ -18,7 +18,9 @@ def check(how, folder):
     python, pip = folder / "env/bin/python", [folder / "env/bin/pip", "install", "-q"]
     if how == "oldest":
         project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-        pins = [wanted.replace(">=", "==") for wanted in project["dependencies"] + project["optional-dependencies"]["fast"]]
+        pins = [
+            wanted.replace(">=", "==") for wanted in project["dependencies"] + project["optional-dependencies"]["fast"]
+        ]
         run(*pip, *pins, "onnxruntime", "openvino", "pillow", "pytest", "pytest-xdist")
         run(pip[0], "uninstall", "-q", "-y", "openvino-telemetry")
         run(*pip, "--no-deps", ROOT)

@@ -73,24 +73,39 @@ class Generator:
         a, b = self.size(depth - 1), self.size(0) if rng.random() < 0.3 else [rng.choice([1, 2, 3, -2])]
         match rng.randrange(5):
             case 0:
-                scaled = self.add(rng.choice(["Mul", "Div", "Sub"]), self.add("Cast", a, to=1), rng.choice([0.5, 3.0, 0.7, 1 / 3]))
+                scaled = self.add(
+                    rng.choice(["Mul", "Div", "Sub"]), self.add("Cast", a, to=1), rng.choice([0.5, 3.0, 0.7, 1 / 3])
+                )
                 return self.add("Cast", self.add(rng.choice(["Floor", "Ceil", "Identity"]), scaled), to=7)
             case 1:
                 return self.add("Where", self.add(rng.choice(["Equal", "Less", "Greater"]), a, b), self.size(0), a)
             case 2:
-                return self.add(rng.choice(["Div", "Mod"]), self.add("Sub", a, [rng.randrange(4)]), [rng.choice([2, 3, -2])])
+                return self.add(
+                    rng.choice(["Div", "Mod"]), self.add("Sub", a, [rng.randrange(4)]), [rng.choice([2, 3, -2])]
+                )
         return self.add(rng.choice(["Add", "Sub", "Mul", "Min", "Max"]), a, b)
 
     def vector(self, length, literals):
-        return self.add("Concat", *(self.size() if self.rng.random() < 0.5 else [self.rng.choice(literals)] for _ in range(length)), axis=0)
+        return self.add(
+            "Concat",
+            *(self.size() if self.rng.random() < 0.5 else [self.rng.choice(literals)] for _ in range(length)),
+            axis=0,
+        )
 
     def window(self, rank, dilate=True):
         rng = self.rng
         kernel = rng.choices([1, 2, 3], k=rank)
         found = {"kernel_shape": kernel, "strides": rng.choices([1, 2], k=rank)}
         if rng.random() < 0.25:
-            return found | {"auto_pad": rng.choice(["SAME_UPPER", "SAME_LOWER"]), "strides": list(map(min, kernel, found["strides"]))}
-        return found | {"pads": [rng.randrange(k) for k in kernel * 2]} | ({"dilations": rng.choices([1, 2], k=rank)} if dilate else {})
+            return found | {
+                "auto_pad": rng.choice(["SAME_UPPER", "SAME_LOWER"]),
+                "strides": list(map(min, kernel, found["strides"])),
+            }
+        return (
+            found
+            | {"pads": [rng.randrange(k) for k in kernel * 2]}
+            | ({"dilations": rng.choices([1, 2], k=rank)} if dilate else {})
+        )
 
     def step_unary(self, x, rank):
         return self.add(self.rng.choice(["Relu", "Neg", "Identity", "Dropout", "Softmax", "Tanh"]), x)
@@ -101,13 +116,18 @@ class Generator:
 
     def step_reshape(self, x, rank):
         rng, shape = self.rng, self.add("Shape", x)
-        parts = [rng.choice([[0], self.add("Gather", shape, [axis]), self.add("Gather", shape, [axis])]) for axis in range(rank)]
+        parts = [
+            rng.choice([[0], self.add("Gather", shape, [axis]), self.add("Gather", shape, [axis])])
+            for axis in range(rank)
+        ]
         rng.choice([rng.shuffle, list.pop, list, lambda p: p.append([rng.choice([1, 2])])])(parts)
         parts[rng.randrange(len(parts))] = rng.choice([[-1], [-1], self.size(), parts[0]])
         return self.add("Reshape", x, self.add("Concat", *parts, axis=0))
 
     def step_restore(self, x, rank):
-        return self.add("Reshape", self.add("Relu", self.add("Flatten", x, axis=self.rng.randint(0, rank))), self.add("Shape", x))
+        return self.add(
+            "Reshape", self.add("Relu", self.add("Flatten", x, axis=self.rng.randint(0, rank))), self.add("Shape", x)
+        )
 
     def step_view(self, x, rank):
         if self.rng.random() < 0.4:
@@ -123,9 +143,13 @@ class Generator:
 
     def step_split(self, x, rank):
         if self.rng.random() < 0.3:
-            return self.add("SequenceAt", self.add("SplitToSequence", x, 2, axis=self.axis(rank)), self.rng.choice([0, -1]))
+            return self.add(
+                "SequenceAt", self.add("SplitToSequence", x, 2, axis=self.axis(rank)), self.rng.choice([0, -1])
+            )
         count = self.rng.choice([2, 3])
-        return self.add("Split", x, outputs=count, axis=self.axis(rank), **({"num_outputs": count} if self.opset >= 18 else {}))
+        return self.add(
+            "Split", x, outputs=count, axis=self.axis(rank), **({"num_outputs": count} if self.opset >= 18 else {})
+        )
 
     def step_expand(self, x, rank):
         return self.add("Expand", x, self.vector(self.rng.randint(1, rank + 1), [1, 1, 2]))
@@ -141,7 +165,9 @@ class Generator:
 
     def step_gather(self, x, rank):
         count = self.add("Squeeze", self.size(), [0])
-        indices = self.rng.choice([self.add("Add", self.add("Range", 0, count, 1), self.rng.choice([0, 1])), 1, [0, -2]])
+        indices = self.rng.choice(
+            [self.add("Add", self.add("Range", 0, count, 1), self.rng.choice([0, 1])), 1, [0, -2]]
+        )
         return self.add("Gather", x, indices, axis=self.axis(rank))
 
     def step_reduce(self, x, rank):
@@ -161,8 +187,17 @@ class Generator:
 
     def step_conv(self, x, rank):
         window, channels = self.window(rank - 2), self.shapes[x][1]
-        y = self.add(self.rng.choice(["Conv", "ConvTranspose"]), x, self.weights(channels, channels, *window["kernel_shape"]), **window)
-        return self.add("BatchNormalization", y, *(abs(self.weights(channels)) + n for n in range(4))) if self.rng.random() < 0.5 else y
+        y = self.add(
+            self.rng.choice(["Conv", "ConvTranspose"]),
+            x,
+            self.weights(channels, channels, *window["kernel_shape"]),
+            **window,
+        )
+        return (
+            self.add("BatchNormalization", y, *(abs(self.weights(channels)) + n for n in range(4)))
+            if self.rng.random() < 0.5
+            else y
+        )
 
     def step_resize(self, x, rank):
         scales = [1.0] * (rank - 1) + [self.rng.choice([2.0, 0.5, 1.5, 0.6, 1 / 3])]
@@ -191,5 +226,7 @@ class Generator:
         names = [f"{name}{self.count}" for name in ("trip", "going", "carried")]
         inputs = list(map(helper.make_tensor_value_info, names, [7, 9, 1], [[], [], None]))
         other, axis = self.rng.choice([x, names[2]]), self.axis(rank)
-        body = self.subgraph(inputs, lambda: [self.add("Identity", names[1]), self.add("Concat", names[2], other, axis=axis)])
+        body = self.subgraph(
+            inputs, lambda: [self.add("Identity", names[1]), self.add("Concat", names[2], other, axis=axis)]
+        )
         return self.add("Loop", self.add("Squeeze", self.add("Min", self.size(), [4]), [0]), True, x, body=body)

@@ -53,7 +53,13 @@ FILES = [
     ("a.onnx", text("{ y = Neg(nowhere) }"), "'nowhere' is needed"),
     ("a.onnx", text("{ y = Neg(x) y = Abs(x) }"), "two tensors are named 'y'"),
     ("a.onnx", short_tensor(), "needs 8 bytes, found 4"),
-    ("a.onnx", text('{ y = my.F(x) } <domain: "my", opset_import: ["my": 1]> F (a) => (b) { b = my.F(a) }', domains=', "my": 1'), "calls itself"),
+    (
+        "a.onnx",
+        text(
+            '{ y = my.F(x) } <domain: "my", opset_import: ["my": 1]> F (a) => (b) { b = my.F(a) }', domains=', "my": 1'
+        ),
+        "calls itself",
+    ),
     ("a.xml", b"<html/>", "not OpenVINO IR"),
     ("a.xml", b'<net version="11"><layers>', "truncated"),
     ("a.xml", b'<net version="7"><layers/></net>', "version 10 or 11"),
@@ -147,16 +153,24 @@ def test_a_save_that_stops_at_any_step_leaves_a_whole_model(name, side, tmp_path
 def test_weights_go_external_past_the_limit(tmp_path, monkeypatch):
     monkeypatch.setattr("opgraph.formats.onnx._storage.MAX_INLINE_BYTES", 2000)
     og.save(weighted(2), tmp_path / "m.onnx")
-    assert (tmp_path / "m.onnx").stat().st_size < 1000 and len(onnx.load(tmp_path / "m.onnx").graph.initializer[0].raw_data) == 2400
+    assert (tmp_path / "m.onnx").stat().st_size < 1000 and len(
+        onnx.load(tmp_path / "m.onnx").graph.initializer[0].raw_data
+    ) == 2400
 
 
 def chained(step):
     lines = " ".join(step.format(old=f"v{at}", new=f"v{at + 1}", at=at) for at in range(200))
-    return parse(f"(float[A] x, float[B] z) => (y) <int64[1] k = {{3}}> {{ v0 = Shape(x) b = Shape(z) {lines} y = ConstantOfShape(v200) }}")
+    return parse(
+        f"(float[A] x, float[B] z) => (y) <int64[1] k = {{3}}> {{ v0 = Shape(x) b = Shape(z) {lines} y = "
+        f"ConstantOfShape(v200) }}"
+    )
 
 
 def doubling_functions(depth):
-    functions = [f'<domain: "my", opset_import: ["my": 1]> F{at} (a) => (c) {{ b = my.F{at + 1}(a) c = my.F{at + 1}(b) }}' for at in range(depth)]
+    functions = [
+        f'<domain: "my", opset_import: ["my": 1]> F{at} (a) => (c) {{ b = my.F{at + 1}(a) c = my.F{at + 1}(b) }}'
+        for at in range(depth)
+    ]
     last = f'<domain: "my", opset_import: ["": 18]> F{depth} (a) => (c) {{ c = Neg(a) }}'
     return parse(f"(float[2] x) => (y) {{ y = my.F0(x) }} {' '.join(functions)} {last}", domains=', "my": 1')
 
@@ -164,7 +178,8 @@ def doubling_functions(depth):
 def nested_loops(depth):
     body = f"y{depth} = Concat<axis=0>(c{depth}, c{depth})"
     for at in reversed(range(depth)):
-        body = f"y{at} = Loop(n, , c{at}) <body = b (int64 i{at}, bool g{at}, c{at + 1}) => (g{at}, y{at + 1}) {{ {body} }}>"
+        signature = f"(int64 i{at}, bool g{at}, c{at + 1}) => (g{at}, y{at + 1})"
+        body = f"y{at} = Loop(n, , c{at}) <body = b {signature} {{ {body} }}>"
     return parse(f"(float[A] c0, int64 n) => (y0) {{ {body} }}")
 
 
@@ -175,14 +190,29 @@ def huge_dim_param():
 
 
 HOSTILE = {
-    "10**12 elements": (parse("() => (y) <int64[2] s = {1000000, 1000000}> { a = ConstantOfShape(s) y = ReduceSum(a) }"), 0),
-    "10**9 trips": (parse("() => (y) <int64 n = {1000000000}, float z = {0}> { y = Loop(n, , z) <body = b (int64 i, bool g, float c) => (g, d) { d = Cos(c) }> }"), 0),
+    "10**12 elements": (
+        parse("() => (y) <int64[2] s = {1000000, 1000000}> { a = ConstantOfShape(s) y = ReduceSum(a) }"),
+        0,
+    ),
+    "10**9 trips": (
+        parse(
+            "() => (y) <int64 n = {1000000000}, float z = {0}> { y = Loop(n, , z) <body = b (int64 i, bool g, "
+            "float c) => (g, d) { d = Cos(c) }> }"
+        ),
+        0,
+    ),
     "9**9**9": (huge_dim_param(), 0),
     "squares": (chained("s{at} = Add({old}, b) {new} = Mul(s{at}, s{at})"), 0),
     "quotients": (chained("s{at} = Div({old}, k) t{at} = Max({old}, b) {new} = Add(s{at}, t{at})"), 0),
     "doublings": (chained("{new} = Add({old}, {old})"), 0),
     "a long period": (parse("(float[A] x) => (y) <int64[2] s = {-1, 1000000007}> { y = Reshape(x, s) }"), 0),
-    "a huge kernel": (parse("() => (y) <float[1, 1, 1] c = {1}> { y = MaxPool<kernel_shape=[2000000001], pads=[1000000000, 1000000000]>(c) }"), 0),
+    "a huge kernel": (
+        parse(
+            "() => (y) <float[1, 1, 1] c = {1}> { y = MaxPool<kernel_shape=[2000000001], pads=[1000000000, "
+            "1000000000]>(c) }"
+        ),
+        0,
+    ),
     "doubling functions": (doubling_functions(28), 1),
     "nested functions": (doubling_functions(200), 1),
     "nested loops": (nested_loops(25), 0),

@@ -8,7 +8,17 @@ import opgraph as og
 from opgraph.cli import main
 from tests.support import LIGHT, assert_same, light_model, run_ort, runtime_shapes, score
 
-NAMES = ["bvlc_alexnet", "densenet121", "inception_v1", "inception_v2", "resnet50", "shufflenet", "squeezenet", "vgg19", "zfnet512"]
+NAMES = [
+    "bvlc_alexnet",
+    "densenet121",
+    "inception_v1",
+    "inception_v2",
+    "resnet50",
+    "shufflenet",
+    "squeezenet",
+    "vgg19",
+    "zfnet512",
+]
 IMAGE = (np.arange(3 * 224 * 224) / (3 * 224 * 224)).astype("f").reshape(1, 3, 224, 224)
 
 
@@ -19,7 +29,10 @@ def test_infer_fold_and_run(name, tmp_path):
     expected = [onnx.numpy_helper.to_array(onnx.load_tensor(LIGHT / f"light_{name}_output_0.pb"))]
     assert main(["infer", path, out]) == 0
     inferred = onnx.load(out).graph
-    declared = {v.name: tuple(d.dim_value for d in v.type.tensor_type.shape.dim) for v in (*inferred.value_info, *inferred.output)}
+    declared = {
+        v.name: tuple(d.dim_value for d in v.type.tensor_type.shape.dim)
+        for v in (*inferred.value_info, *inferred.output)
+    }
     assert declared == runtime_shapes(onnx.load(path), feed)
     assert main(["fold", path, out]) == 0
     onnx.checker.check_model(out, full_check=True)

@@ -6,11 +6,25 @@ import onnx
 import pytest
 
 import opgraph as og
-from tests.support import MODELS, SHARED, assert_same, corpus, corpus_tool, feeds, needs_shared, rebuilt, run_openvino, run_ort, session
+from tests.support import (
+    MODELS,
+    SHARED,
+    assert_same,
+    corpus,
+    corpus_tool,
+    feeds,
+    needs_shared,
+    rebuilt,
+    run_openvino,
+    run_ort,
+    session,
+)
 
 pytestmark = needs_shared
 every_model = pytest.mark.parametrize("name", MODELS)
-CONVERTED = [f"{name}_trace" for name in ("resnet", "mobilenet", "unet", "unet_padded", "yolo", "c3d", "bert", "vit", "swin")]
+CONVERTED = [
+    f"{name}_trace" for name in ("resnet", "mobilenet", "unet", "unet_padded", "yolo", "c3d", "bert", "vit", "swin")
+]
 
 
 @every_model
@@ -65,7 +79,9 @@ def test_simplify_beats_the_peers_and_changes_nothing(name):
     result = og.to_onnx(graph)
     onnx.checker.check_model(result, full_check=True)
     peers = json.loads((SHARED / "peers.json").read_text())[name].values()
-    assert corpus_tool().count_nodes(result.graph) <= min(p["nodes"] for p in peers if isinstance(p, dict) and p.get("same"))
+    assert corpus_tool().count_nodes(result.graph) <= min(
+        p["nodes"] for p in peers if isinstance(p, dict) and p.get("same")
+    )
     assert (result.graph.input, result.graph.output) == (model.graph.input, model.graph.output)
     before, after = session(model), session(result)
     for feed in feeds(truth):
@@ -78,7 +94,7 @@ def test_simplify_beats_the_peers_and_changes_nothing(name):
 def test_ir_made_by_openvino(name, tmp_path):
     import openvino
 
-    model, truth = corpus(name)
+    _model, truth = corpus(name)
     openvino.save_model(openvino.convert_model(SHARED / f"models/{name}.onnx"), tmp_path / "theirs.xml")
     graph = og.load(tmp_path / "theirs.xml")
     og.save(graph, tmp_path / "again.xml")

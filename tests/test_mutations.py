@@ -12,14 +12,50 @@ import opgraph as og
 from tests.random_graphs import Generator
 
 ROUNDS = int(os.environ.get("OPGRAPH_FUZZ", 400))
-PIECES = ["H", "1", "0", "-", "+", "*", "//", "%", "**", "(", ")", ",", "..", "?", " ", "min(", "x", "'", "[", "]", "9" * 30, "\0", "é", "²", "\n", "\\"]
+PIECES = [
+    "H",
+    "1",
+    "0",
+    "-",
+    "+",
+    "*",
+    "//",
+    "%",
+    "**",
+    "(",
+    ")",
+    ",",
+    "..",
+    "?",
+    " ",
+    "min(",
+    "x",
+    "'",
+    "[",
+    "]",
+    "9" * 30,
+    "\0",
+    "é",
+    "²",
+    "\n",
+    "\\",
+]
 NUMBERS = [0, 1, -1, 2, 7, -9, 2**31, -(2**63), 2**63 - 1]
 
 
 def exercise(source, folder):
     with contextlib.suppress(og.OpgraphError):
         graph = og.load(source)
-        steps = str, og.formats.to_dot, og.to_onnx, lambda g: og.save(g, folder / "out.xml"), lambda g: str(og.valid_sizes(g)), og.cost, og.simplify, og.to_onnx
+        steps = (
+            str,
+            og.formats.to_dot,
+            og.to_onnx,
+            lambda g: og.save(g, folder / "out.xml"),
+            lambda g: str(og.valid_sizes(g)),
+            og.cost,
+            og.simplify,
+            og.to_onnx,
+        )
         for step in steps:
             with contextlib.suppress(og.OpgraphError):
                 step(graph)
@@ -52,7 +88,11 @@ def mutate(model, rng):
             attribute.i, attribute.ints[:1] = rng.choice(NUMBERS), rng.choices(NUMBERS, k=rng.randrange(3))
         case 5 if node.op_type == "Constant":
             shape = rng.choice([[], [0], [1], [2], [1, 1]])
-            node.attribute[0].t.CopyFrom(onnx.helper.make_tensor("", rng.choice([7, 7, 1, 9]), shape, rng.choices(NUMBERS, k=sum(shape[:1]) if shape else 1)))
+            node.attribute[0].t.CopyFrom(
+                onnx.helper.make_tensor(
+                    "", rng.choice([7, 7, 1, 9]), shape, rng.choices(NUMBERS, k=sum(shape[:1]) if shape else 1)
+                )
+            )
         case 6:
             model.opset_import[0].version = rng.randint(1, 29)
         case _:
@@ -87,7 +127,9 @@ def test_ir(first, tmp_path):
                 tree = ElementTree.parse(tmp_path / "m.xml")
                 element, other = rng.choices([each for each in tree.iter() if each.attrib], k=2)
                 key = rng.choice(list(element.attrib))
-                element.set(key, rng.choice([str(rng.choice(NUMBERS)), rng.choice(PIECES[:20]), "", other.get(key, "1, 2")]))
+                element.set(
+                    key, rng.choice([str(rng.choice(NUMBERS)), rng.choice(PIECES[:20]), "", other.get(key, "1, 2")])
+                )
                 if rng.random() < 0.3:
                     element.remove(rng.choice(element)) if len(element) else element.attrib.pop(key)
                 tree.write(tmp_path / "n.xml")

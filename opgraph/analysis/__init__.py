@@ -5,4 +5,15 @@ from ._explain import Explanation, Step, explain
 from ._rules import Constraint, SizeRule
 from ._sizes import ValidSizes, valid_sizes
 
-__all__ = ["Constraint", "Cost", "Explanation", "NodeCost", "SizeRule", "Step", "ValidSizes", "cost", "explain", "valid_sizes"]
+__all__ = [
+    "Constraint",
+    "Cost",
+    "Explanation",
+    "NodeCost",
+    "SizeRule",
+    "Step",
+    "ValidSizes",
+    "cost",
+    "explain",
+    "valid_sizes",
+]

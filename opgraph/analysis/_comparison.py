@@ -24,7 +24,9 @@ def _random(kind: Any, sizes: dict[str, int], rng: np.random.Generator, name: st
     if kind.dtype is ElementType.STRING:
         return rng.integers(0, 9, shape).astype(str).astype(object)
     # 0 and 1 are valid as token ids, masks and segment ids alike.
-    return np.asarray(rng.standard_normal(shape) if kind.dtype.is_float else rng.integers(0, 2, shape)).astype(kind.dtype.numpy)
+    return np.asarray(rng.standard_normal(shape) if kind.dtype.is_float else rng.integers(0, 2, shape)).astype(
+        kind.dtype.numpy
+    )
 
 
 def _differ(a: Any, b: Any) -> bool:
@@ -43,7 +45,9 @@ def _differ(a: Any, b: Any) -> bool:
 def check_same(old: Graph, new: Graph, count: int = 3) -> list[dict[str, int]]:
     """The valid sizes at which the two were compared. An error if they differ, or cannot be compared."""
     old = with_named_inputs(old)
-    if varying := [n for inner in old._walk() for n in inner.nodes if not n.op.deterministic and n.op.name != "Dropout"]:
+    if varying := [
+        n for inner in old._walk() for n in inner.nodes if not n.op.deterministic and n.op.name != "Dropout"
+    ]:
         raise EvaluationError(f"cannot check a model with a random or unknown op, such as {varying[0]}")
     rng, examples = np.random.default_rng(0), ValidSizes(old).examples(count)
     if not examples:

@@ -80,7 +80,7 @@ def _weight(value: Value | None) -> Tensor | None:
 
 
 def _macs(node: Node) -> Dim | None:
-    inputs = [value and value.type for value in node._inputs]
+    inputs: list[Any] = [value and value.type for value in node._inputs]
     if isinstance(node.op, Call) and (body := node.op._body(inputs)):
         infer_node(node)
         counts = [count for inner in body.nodes if (count := _macs(inner)) is not None]
@@ -174,7 +174,7 @@ class Cost:
             raise no_such("symbol", name, sorted(known))
 
     def at(self, sizes: Mapping[str, int]) -> dict[str, int | None]:
-        """`parameters`, `parameter_bytes`, `macs`, `activation_bytes` and `peak_bytes`; None where a symbol is missing."""
+        """Each total by its attribute's name, as a number; None where that needs a symbol that is missing."""
         self._check(sizes)
         peaks = [_number(peak, sizes) for peak in self._peaks]
         return {
@@ -186,7 +186,7 @@ class Cost:
         }
 
     def fit(self, limit: int, sizes: Mapping[str, int] | None = None) -> dict[str, int] | None:
-        """The largest valid value of the one symbol not in `sizes` at which weights and peak take at most `limit` bytes."""
+        """The largest valid value of the one symbol not in `sizes` for which weights plus peak fit `limit` bytes."""
         given = dict(sizes or {})
         self._check(given)
         free = [name for name in self._graph.symbols if name not in given]
@@ -216,7 +216,10 @@ class Cost:
         return "\n".join(f"{name}: {total}" for name, total in self._rows())
 
     def _repr_latex_(self) -> str:
-        rows = (rf"\text{{{name}}} & {latex(total if hasattr(total, 'args') else sympy.Integer(total))}" for name, total in self._rows())
+        rows = (
+            rf"\text{{{name}}} & {latex(total if hasattr(total, 'args') else sympy.Integer(total))}"
+            for name, total in self._rows()
+        )
         return r"$$\begin{array}{ll}" + r" \\ ".join(rows) + r"\end{array}$$"
 
 

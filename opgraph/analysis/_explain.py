@@ -25,7 +25,9 @@ class Step:
     note: str = ""
 
     def __str__(self) -> str:
-        change = f"{', '.join(map(str, self.before))} -> " * bool(self.before) + ("unknown rank" if self.after is None else str(self.after))
+        change = f"{', '.join(map(str, self.before))} -> " * bool(self.before) + (
+            "unknown rank" if self.after is None else str(self.after)
+        )
         subject = f"input {self.node.outputs[0].name!r}" if isinstance(self.node.op, Parameter) else str(self.node)
         return printable(f"{subject}: {change}" + f" ({self.note})" * bool(self.note))
 
@@ -64,7 +66,9 @@ def _trace(value: Value, dim: Dim, outer: dict[Value, Value]) -> Iterator[Step]:
             continue
         seen.add(state)
         node, sizes = value.node, tuple(dims_in(value._type))
-        inputs = [x for x in ([outer[value]] if value in outer else node._inputs) if x is not None and x._type is not None]
+        inputs = [
+            x for x in ([outer[value]] if value in outer else node._inputs) if x is not None and x._type is not None
+        ]
         if not inputs:
             yield Step(node, (), dim, f"axis {sizes.index(dim)}" if dim in sizes else "")
             continue
@@ -78,7 +82,9 @@ def _trace(value: Value, dim: Dim, outer: dict[Value, Value]) -> Iterator[Step]:
             for size in _sizes_in(x) if dim.value is None else _counterparts(x, value, dim) if x is inputs[0] else ():
                 if size._symbols <= dim._symbols and (size._symbols or dim.value is not None):
                     sources.setdefault(size, x)
-        own = [s for s in dim._symbols if s.origin is not Origin.INPUT and not any(s in size._symbols for size in sources)]
+        own = [
+            s for s in dim._symbols if s.origin is not Origin.INPUT and not any(s in size._symbols for size in sources)
+        ]
         yield Step(node, tuple(sources), dim, _reason(node, own[0].reason) if own else "")
         pending += [(x, size) for size, x in sources.items()]
         if own and (vague := next((x for x in inputs if tensor_inside(x._type)._dims is None), None)):
@@ -88,7 +94,11 @@ def _trace(value: Value, dim: Dim, outer: dict[Value, Value]) -> Iterator[Step]:
 def _aligned(x: Value, result: Value, dim: Dim) -> list[Dim]:
     have, made = (list(dims_in(value._type)) for value in (x, result))
     moved = result.node.op._moved_inputs is not None and x is result.node._inputs[0]
-    return have if moved else [a for a, b in (*zip(have, made), *zip(have[::-1], made[::-1])) if a == b == dim and x.constant is None]
+    return (
+        have
+        if moved
+        else [a for a, b in (*zip(have, made), *zip(have[::-1], made[::-1])) if a == b == dim and x.constant is None]
+    )
 
 
 def _counterparts(x: Value, result: Value, dim: Dim) -> list[Dim]:

@@ -114,11 +114,15 @@ def describe(name: str, sizes: SizeSet) -> str:
     cycle: Any = f"{sizes.window(first, full):0{full}b}"[::-1]
     period = next(p for p in range(1, full + 1) if full % p == 0 and cycle == cycle[:p] * (full // p))
     residues = [r for r in range(period) if cycle[r] == "1"]
-    regular = next((n + 1 for n in reversed(range(sizes.lower, sizes.start)) if sizes.has(n) != (cycle[n % period] == "1")), 0)
+    regular = next(
+        (n + 1 for n in reversed(range(sizes.lower, sizes.start)) if sizes.has(n) != (cycle[n % period] == "1")), 0
+    )
     lower = sizes.at_or_above(regular)
     parts = []
     if period > 1:
-        parts.append(f"{name} % {period} " + (f"== {residues[0]}" if len(residues) == 1 else f"in {_listing(residues)}"))
+        parts.append(
+            f"{name} % {period} " + (f"== {residues[0]}" if len(residues) == 1 else f"in {_listing(residues)}")
+        )
     if sizes.upper < INF:
         parts.append(f"{name} <= {sizes.upper}")
     if lower != residues[0] or not parts:

@@ -9,7 +9,8 @@ from typing import Any
 import attrs
 import numpy as np
 
-from ..dims import at_least, symbol as unbounded
+from ..dims import at_least
+from ..dims import symbol as unbounded
 from ..dims._atoms import INF, Origin
 from ..dims._conditions import holds, substitute
 from ..dims._dim import values_of, wrap
@@ -132,7 +133,9 @@ class ValidSizes:
             if result is None:
                 answer = None
         if complete is None:
-            narrowed = [attrs.evolve(c, condition=_at(c.condition, given)) for c in self._checkable if c not in self._weak]
+            narrowed = [
+                attrs.evolve(c, condition=_at(c.condition, given)) for c in self._checkable if c not in self._weak
+            ]
             return False if Reduction(self._symbols.values(), narrowed).is_empty else None
         return answer
 
@@ -143,7 +146,7 @@ class ValidSizes:
         return None if found is None else {name: found[name] for name in given}
 
     def neighbours(self, sizes: Mapping[str, int], symbol: str) -> tuple[int | None, int | None]:
-        """The nearest valid values of one symbol below and above its own, with the other sizes as near as they can be."""
+        """The nearest valid values of one symbol below and above its own, given the other sizes."""
         given = self._checked(sizes)
         if symbol not in given:
             raise no_such("symbol", symbol, given)
@@ -151,14 +154,19 @@ class ValidSizes:
         values = np.array(self._around(symbol, given[symbol], _CANDIDATES[1]), np.int64)
         tied = [c for c in self._checkable if symbol in c.condition.symbols and c.condition.symbols <= given.keys()]
         values = values[self._passing(tied, base | {symbol: values}, values.shape)].tolist()
-        return max((v for v in values if v < given[symbol]), default=None), min((v for v in values if v > given[symbol]), default=None)
+        return max((v for v in values if v < given[symbol]), default=None), min(
+            (v for v in values if v > given[symbol]), default=None
+        )
 
     def examples(self, count: int = 3) -> list[dict[str, int]]:
         """Up to `count` different sets of sizes that break no rule, small ones first."""
         found: list[dict[str, int]] = []
         for scale in itertools.islice(itertools.count(1), 2 * count + 4):
             # The symbols differ, so that mixing two of them up shows.
-            wanted = {name: max(self._set(name).lower, 1) * scale + at % 3 * (scale - 1) for at, name in enumerate(self._symbols)}
+            wanted = {
+                name: max(self._set(name).lower, 1) * scale + at % 3 * (scale - 1)
+                for at, name in enumerate(self._symbols)
+            }
             if (sizes := self._search(wanted, fixed=set())) is not None and sizes not in found:
                 found.append(sizes)
             if len(found) == count:
@@ -208,12 +216,18 @@ class ValidSizes:
         for count, width in _CANDIDATES.items():
             options = []
             for names in itertools.islice(itertools.combinations(movable, count), 12):
-                grids = np.meshgrid(*(np.array(self._around(n, sizes[n], width), np.int64) for n in names), indexing="ij")
+                grids = np.meshgrid(
+                    *(np.array(self._around(n, sizes[n], width), np.int64) for n in names), indexing="ij"
+                )
                 passing = self._passing(constraints, sizes | dict(zip(names, grids)), grids[0].shape)
                 if passing.any():
-                    costs = sum(abs(g - sizes[n]) * (1 if n in given else 1e-6) + 1e12 * (g == 0) for n, g in zip(names, grids))
+                    costs = sum(
+                        abs(g - sizes[n]) * (1 if n in given else 1e-6) + 1e12 * (g == 0) for n, g in zip(names, grids)
+                    )
                     best = np.where(passing, costs, np.inf).argmin()
-                    options.append((np.ravel(costs)[best], {name: int(grid.flat[best]) for name, grid in zip(names, grids)}))
+                    options.append(
+                        (np.ravel(costs)[best], {name: int(grid.flat[best]) for name, grid in zip(names, grids)})
+                    )
             if options:
                 return min(options, key=lambda option: option[0])[1]
         return None
@@ -237,9 +251,11 @@ def _at(condition: Any, sizes: dict[str, int]) -> Any:
 def _unknowns(graph: Graph) -> Iterator[str]:
     for node in (node for inner in graph._walk() for node in inner.nodes):
         op = node.op
-        body = op._body([value and value._type for value in node._inputs]) if isinstance(op, Call) else None
+        body = op._body(node._input_types()) if isinstance(op, Call) else None
         if body is not None:
-            yield from body._cached("unknown ops", lambda g: list(dict.fromkeys(text for text in _unknowns(g) if text.startswith("the op"))))
+            yield from body._cached(
+                "unknown ops", lambda g: list(dict.fromkeys(text for text in _unknowns(g) if text.startswith("the op")))
+            )
         elif isinstance(op, Foreign):
             yield f"the op {op.name} is not checked"
     lost: set[Any] = set()
@@ -248,7 +264,9 @@ def _unknowns(graph: Graph) -> Iterator[str]:
             if value._type is None or getattr(value._type, "_static", None) is not None:
                 continue
             kinds = getattr(value._type, "items", None) or [value._type]
-            causes: set[Any] = {s for kind in kinds for dim in dims_in(kind) for s in dim._symbols if s.origin is not Origin.INPUT}
+            causes: set[Any] = {
+                s for kind in kinds for dim in dims_in(kind) for s in dim._symbols if s.origin is not Origin.INPUT
+            }
             if tensor_inside(value._type)._dims is None and getattr(value._type, "length", None) != 0:
                 causes.add("rank")
             if causes - lost and not isinstance(node.op, Foreign):

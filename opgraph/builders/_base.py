@@ -78,7 +78,9 @@ class LayerBuilder:
         layer, (least, most) = self._layer, self._inputs
         try:
             if not least <= len(inputs) <= most:
-                raise ArityError(f"expected {least if least == most else f'at least {least}'} inputs, found {len(inputs)}")
+                raise ArityError(
+                    f"expected {least if least == most else f'at least {least}'} inputs, found {len(inputs)}"
+                )
             for at, (port, value) in enumerate(zip(layer.input_ports, inputs)):
                 _check_port(f"input port {at}", port, value)
             result: Value = self._build(*inputs)

@@ -46,7 +46,9 @@ class Network:
     def build(self) -> Graph:
         """The graph, with every declared port checked against the inferred shapes."""
         try:
-            order = list(graphlib.TopologicalSorter({at: s.values() for at, s in enumerate(self._sources)}).static_order())
+            order = list(
+                graphlib.TopologicalSorter({at: s.values() for at, s in enumerate(self._sources)}).static_order()
+            )
         except graphlib.CycleError as error:
             raise GraphError(f"{self._layers[error.args[1][0]]} is part of a cycle") from None
         values: dict[int, Value] = {}
@@ -54,10 +56,14 @@ class Network:
             layer, sources = self._layers[at], self._sources[at]
             if gaps := set(range(len(sources))) - sources.keys():
                 raise GraphError(f"{layer}: input port {min(gaps)} is not connected")
-            values[at] = BUILDERS[layer.type.lower()](layer)._checked([values[sources[port]] for port in sorted(sources)])
+            values[at] = BUILDERS[layer.type.lower()](layer)._checked(
+                [values[sources[port]] for port in sorted(sources)]
+            )
             values[at].name = layer.name
-        ends = ([values[at] for at, x in enumerate(self._layers) if x.type.lower() == kind] for kind in ("input", "output"))
-        graph = Graph(*ends, name=self.name)  # type: ignore[misc]
+        inputs, outputs = (
+            [values[at] for at, x in enumerate(self._layers) if x.type.lower() == kind] for kind in ("input", "output")
+        )
+        graph = Graph(inputs, outputs, self.name)
         if not graph.outputs:
             raise GraphError("the network has no output layer")
         return graph

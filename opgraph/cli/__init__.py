@@ -17,7 +17,14 @@ __all__ = ["main"]
 _app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for _command in (
     *(_reports.shapes, _reports.sizes, _reports.explain, _reports.cost),
-    *(_transforms.infer, _transforms.fold, _transforms.simplify, _transforms.convert, _transforms.run, _transforms.draw),
+    *(
+        _transforms.infer,
+        _transforms.fold,
+        _transforms.simplify,
+        _transforms.convert,
+        _transforms.run,
+        _transforms.draw,
+    ),
 ):
     _app.command()(_command)
 
@@ -30,7 +37,9 @@ def _print_version(wanted: bool) -> None:
 
 @_app.callback(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 def _options(
-    version: Annotated[bool, typer.Option("--version", is_eager=True, callback=_print_version, help="Print the version.")] = False,
+    version: Annotated[
+        bool, typer.Option("--version", is_eager=True, callback=_print_version, help="Print the version.")
+    ] = False,
 ) -> None:
     """Exact symbolic shapes, valid input sizes and simplification for ONNX and OpenVINO models.
 

@@ -19,9 +19,13 @@ Source = Annotated[Path, typer.Argument(metavar="IN", help="An ONNX or OpenVINO 
 Target = Annotated[Path, typer.Argument(metavar="OUT", help="The file to write; its extension gives the format.")]
 Inputs = Annotated[
     list[str] | None,
-    typer.Option("--input", metavar="NAME=N,3,H,W", help="Declare an input's shape. With one input, NAME= may be left out."),
+    typer.Option(
+        "--input", metavar="NAME=N,3,H,W", help="Declare an input's shape. With one input, NAME= may be left out."
+    ),
 ]
-Sets = Annotated[list[str] | None, typer.Option("--set", metavar="H=224", help="Give a symbol a value, or bounds such as 1..8.")]
+Sets = Annotated[
+    list[str] | None, typer.Option("--set", metavar="H=224", help="Give a symbol a value, or bounds such as 1..8.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 MaxGrowth = Annotated[str, typer.Option(metavar="BYTES", help="Leave nodes whose result would grow the file by more.")]
 Dequantize = Annotated[bool, typer.Option("--dequantize", help="Also fold DequantizeLinear on weights.")]
@@ -48,7 +52,7 @@ def _shapes(graph: Graph, texts: list[str]) -> dict[str, PartialShape]:
 
 def _assignments(graph: Graph, texts: list[str]) -> dict[str, Dim]:
     found = {}
-    for text in (part for text in texts for part in re.split(r",(?=[^=,()]+=)", text)):
+    for text in (part for group in texts for part in re.split(r",(?=[^=,()]+=)", group)):
         name, separator, size = (part.strip() for part in text.rpartition("="))
         if not separator or not size:
             raise UsageError(f"--set {text}: expected SYMBOL=VALUE, such as H=224")

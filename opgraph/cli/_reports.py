@@ -34,13 +34,17 @@ def shapes(model: Model, inputs: Inputs = None, sets: Sets = None, as_json: Json
                 "node": value.node.name,
                 "op": op,
                 "dtype": str(value.dtype),
-                "shape": None if value.shape.rank is None else [str(d) if d.value is None else d.value for d in value.shape],
+                "shape": None
+                if value.shape.rank is None
+                else [str(d) if d.value is None else d.value for d in value.shape],
                 "type": str(value.type),
             }
             for value, op in rows
         ]
         return print_json({"tensors": tensors, "unknown_ops": unknown})
-    cells = [(v.node.name, op, v.name, v.dtype, v.shape if isinstance(v.type, TensorType) else v.type) for v, op in rows]
+    cells = [
+        (v.node.name, op, v.name, v.dtype, v.shape if isinstance(v.type, TensorType) else v.type) for v, op in rows
+    ]
     # Exporters name a tensor after its node, or leave nodes unnamed; then one column says it all.
     if all(name.startswith(node) for node, _, name, *_ in cells):
         return print_table(["tensor", "op", "type", "shape"], [(name, op, *rest) for _, op, name, *rest in cells])
@@ -71,21 +75,37 @@ def sizes(model: Model, inputs: Inputs = None, sets: Sets = None, as_json: Json 
     if as_json:
         report: dict[str, Any] = {
             "symbols": valid.symbols,
-            "rules": [{"rule": r.text, "symbols": r.symbols, "nodes": [_node(c.node) for c in r.constraints]} for r in valid.rules],
+            "rules": [
+                {"rule": r.text, "symbols": r.symbols, "nodes": [_node(c.node) for c in r.constraints]}
+                for r in valid.rules
+            ],
             "assumes_nonempty": valid.assumes_nonempty,
             "unknowns": valid.unknowns,
             "examples": examples,
         }
         if given:
-            failures = [_node(c.node) | {"condition": str(c.condition), "shapes": valid._shapes_at(c.node, given)} for c in broken]
-            report |= {"accepts": answer, "failure": next(iter(failures), None), "nearest": valid.nearest(given), "neighbours": around}
+            failures = [
+                _node(c.node) | {"condition": str(c.condition), "shapes": valid._shapes_at(c.node, given)}
+                for c in broken
+            ]
+            report |= {
+                "accepts": answer,
+                "failure": next(iter(failures), None),
+                "nearest": valid.nearest(given),
+                "neighbours": around,
+            }
         print_json(report)
     elif given:
-        say(f"{_text(given)}: {'yes' if answer else 'no' if answer is False else 'not guaranteed' if broken else 'no objection found'}")
+        verdict = {True: "yes", False: "no", None: "not guaranteed" if broken else "no objection found"}[answer]
+        say(f"{_text(given)}: {verdict}")
         for constraint in broken:
-            say(f"  {constraint}", f"  its inputs would be {', '.join(valid._shapes_at(constraint.node, given)) or 'none'}")
-        for name, (below, above) in around.items():
-            say(f"  nearest valid {name}: {'none' if below is None else below} below, {'none' if above is None else above} above")
+            say(
+                f"  {constraint}",
+                f"  its inputs would be {', '.join(valid._shapes_at(constraint.node, given)) or 'none'}",
+            )
+        for name, sides in around.items():
+            below, above = ("none" if size is None else size for size in sides)
+            say(f"  nearest valid {name}: {below} below, {above} above")
     else:
         _print_rules(valid, examples)
     if not as_json and answer is None:
@@ -124,7 +144,15 @@ def explain(
         found = analysis.explain(graph, tensor)
     if as_json:
         axes = [
-            [_node(s.node) | {"before": list(map(str, s.before)), "after": s.after if s.after is None else str(s.after), "note": s.note} for s in steps]
+            [
+                _node(s.node)
+                | {
+                    "before": list(map(str, s.before)),
+                    "after": s.after if s.after is None else str(s.after),
+                    "note": s.note,
+                }
+                for s in steps
+            ]
             for steps in found.steps
         ]
         print_json({"tensor": tensor, "type": str(found.value.type), "axes": axes})
@@ -136,7 +164,9 @@ def cost(
     model: Model,
     inputs: Inputs = None,
     sets: Sets = None,
-    fit: Annotated[str | None, typer.Option(metavar="2GiB", help="Find the largest value of the one free symbol that fits.")] = None,
+    fit: Annotated[
+        str | None, typer.Option(metavar="2GiB", help="Find the largest value of the one free symbol that fits.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Print parameters, multiply-accumulates and memory, as formulas or, with --set, as numbers.
@@ -150,21 +180,48 @@ def cost(
         best = None if limit is None else found.fit(limit)
 
     def shown(amount: Any) -> Any:
-        return amount if amount is None else int(amount) if getattr(amount, "is_Integer", False) or getattr(amount, "is_static", False) else str(amount)
+        return (
+            amount
+            if amount is None
+            else int(amount)
+            if getattr(amount, "is_Integer", False) or getattr(amount, "is_static", False)
+            else str(amount)
+        )
 
     numbers = found.at({})
     totals = {name: shown(getattr(found, name)) if number is None else number for name, number in numbers.items()}
-    rows = [_node(r.node) | {"parameters": r.parameters, "macs": shown(r._macs), "activation_bytes": shown(r._bytes)} for r in found.nodes]
+    rows = [
+        _node(r.node) | {"parameters": r.parameters, "macs": shown(r._macs), "activation_bytes": shown(r._bytes)}
+        for r in found.nodes
+    ]
     if as_json:
-        print_json({**totals, "nodes": rows, "uncounted": found.uncounted, "unsized": list(map(_node, found.unsized)), "fit": best})
+        print_json(
+            {
+                **totals,
+                "nodes": rows,
+                "uncounted": found.uncounted,
+                "unsized": list(map(_node, found.unsized)),
+                "fit": best,
+            }
+        )
     else:
         cells = ([("" if x is None else x) for x in row.values()] for row in rows)
         print_table(["node", "op", "parameters", "multiply-accumulates", "activation bytes"], cells, ["parameters"])
-        say("", *(f"{name.replace('macs', 'multiply-accumulates').replace('_', ' ')}: {total}" for name, total in totals.items()), "")
-        say("Counted: convolutions, matrix products, recurrent layers and attention. The peak is inputs and live activations.")
+        say(
+            "",
+            *(
+                f"{name.replace('macs', 'multiply-accumulates').replace('_', ' ')}: {total}"
+                for name, total in totals.items()
+            ),
+            "",
+        )
+        say(
+            "Counted: convolutions, matrix products, recurrent layers and attention.",
+            "The peak holds the inputs and the live activations.",
+        )
         say(f"Not counted: {', '.join(found.uncounted) or 'nothing'}")
         if found.unsized:
-            say(f"Left out of the bytes, as their sizes are unknown: {len(found.unsized)} nodes, from {found.unsized[0]} on")
+            say(f"Of unknown size, so left out: {len(found.unsized)} nodes, from {found.unsized[0]} on")
         if fit is not None:
             say(f"With the weights, {fit} fits " + (f"up to {_text(best)}" if best else "no valid size"))
     if fit is not None and best is None:

@@ -17,7 +17,20 @@ from ..formats._files import about, replacing, stored_bytes
 from ..graph import Graph, evaluate
 from ..ops import Constant
 from ..types import ElementType
-from ._options import Dequantize, Freeze, Inputs, Json, MaxGrowth, Model, Sets, Source, Target, load_model, load_symbolic, parse_bytes
+from ._options import (
+    Dequantize,
+    Freeze,
+    Inputs,
+    Json,
+    MaxGrowth,
+    Model,
+    Sets,
+    Source,
+    Target,
+    load_model,
+    load_symbolic,
+    parse_bytes,
+)
 from ._output import print_json, print_table, report_unknown_ops, say, warn
 
 
@@ -37,13 +50,17 @@ def _op_counts(graph: Graph) -> Counter[str]:
     return Counter(node.op.name for inner in graph._walk() for node in inner.nodes if not isinstance(node.op, Constant))
 
 
-def _save_and_compare(graph: Graph, before: Counter[str], source: Path, target: Path, as_json: bool, **more: Any) -> None:
+def _save_and_compare(
+    graph: Graph, before: Counter[str], source: Path, target: Path, as_json: bool, **more: Any
+) -> None:
     old_size = stored_bytes(source)
     formats.save(graph, target)
     after, new_size = _op_counts(graph), stored_bytes(target)
     if as_json:
         sides = {"before": (before, old_size), "after": (after, new_size)}
-        return print_json({k: {"ops": ops, "nodes": ops.total(), "bytes": size} for k, (ops, size) in sides.items()} | more)
+        return print_json(
+            {k: {"ops": ops, "nodes": ops.total(), "bytes": size} for k, (ops, size) in sides.items()} | more
+        )
     rows = [(name, before[name], after[name]) for name in sorted(before | after)]
     rows += [("all nodes", before.total(), after.total()), ("file bytes", old_size, new_size)]
     return print_table(["op", "before", "after"], rows, numbers=["before", "after"])
@@ -82,9 +99,13 @@ def simplify(
     target: Target,
     inputs: Inputs = None,
     sets: Sets = None,
-    check: Annotated[bool, typer.Option("--check", help="Compare old and new on random inputs; write nothing if they differ.")] = False,
+    check: Annotated[
+        bool, typer.Option("--check", help="Compare old and new on random inputs; write nothing if they differ.")
+    ] = False,
     skip: Annotated[list[str] | None, typer.Option(metavar="PASS", help="Leave out a pass.")] = None,
-    list_passes: Annotated[bool, typer.Option("--list-passes", is_eager=True, callback=_list_passes, help="Name the passes.")] = False,
+    list_passes: Annotated[
+        bool, typer.Option("--list-passes", is_eager=True, callback=_list_passes, help="Name the passes.")
+    ] = False,
     max_growth: MaxGrowth = "1MiB",
     dequantize: Dequantize = False,
     freeze_defaults: Freeze = False,
@@ -138,7 +159,7 @@ def run(
     feed = {} if arrays is None else _read_arrays(arrays)
     with about(model):
         results = evaluate(graph, feed)
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, result in results.items():
         flat |= {f"{name}.{at}": x for at, x in enumerate(result)} if isinstance(result, list) else {name: result}
     flat = {name: array for name, array in flat.items() if array is not None}
@@ -159,7 +180,11 @@ def _portable(array: Any) -> Any:
     """In a type that numpy reads back by itself."""
     if array.dtype == object:
         return array.astype(str)
-    return array if array.dtype.isbuiltin == 1 else array.astype(np.int8 if ElementType(array.dtype).is_integer else np.float32)
+    return (
+        array
+        if array.dtype.isbuiltin == 1
+        else array.astype(np.int8 if ElementType(array.dtype).is_integer else np.float32)
+    )
 
 
 def draw(
@@ -167,7 +192,9 @@ def draw(
     target: Annotated[Path, typer.Argument(metavar="OUT", help="A .dot, .svg or .png file.")],
     around: Annotated[str | None, typer.Option(metavar="TENSOR", help="Draw only the nodes near this tensor.")] = None,
     depth: Annotated[int, typer.Option(min=0, metavar="K", help="How many steps from it.")] = 3,
-    hide_shapes: Annotated[bool, typer.Option("--hide-shape-ops", help="Leave out shape arithmetic, which is otherwise dimmed.")] = False,
+    hide_shapes: Annotated[
+        bool, typer.Option("--hide-shape-ops", help="Leave out shape arithmetic, which is otherwise dimmed.")
+    ] = False,
     inputs: Inputs = None,
     sets: Sets = None,
 ) -> None:
@@ -178,7 +205,9 @@ def draw(
     graph, given = load_symbolic(model, inputs, sets)
     failing = None
     try:
-        failing = next((constraint.node for constraint in valid_sizes(graph).violations(given)), None) if given else None
+        failing = (
+            next((constraint.node for constraint in valid_sizes(graph).violations(given)), None) if given else None
+        )
         graph._infer()
     except OpgraphError as error:
         failing = error.node

@@ -41,6 +41,7 @@ class Atom:
     symbols: frozenset[Symbol]
     depth: int
     size: int
+    clamped = False  # holds a min, max or broadcast, which later facts may settle
     order: tuple[int, str, int]
 
 
@@ -90,6 +91,7 @@ class Function(Atom, sympy.Expr):  # type: ignore[misc]
             if self is None:
                 self = sympy.Expr.__new__(cls, *(operand._sympy() for operand in operands))
                 self.operands = operands
+                self.clamped = cls is not FloorDiv or any(operand._clamped for operand in operands)
                 self.symbols = frozenset().union(*(operand._symbols for operand in operands))
                 self.depth = 1 + max(operand._depth for operand in operands)
                 self.size = 1 + sum(operand._size for operand in operands)

@@ -43,7 +43,7 @@ class Dim:
     _symbols: frozenset[Symbol]
     _lower: Bound
     _upper: Bound
-    _clamped: bool  # holds a min, max or broadcast, which later facts may settle
+    _clamped: bool
     _depth: int
     _size: int
     _hash: int
@@ -82,7 +82,11 @@ class Dim:
         return _printing.to_sympy(self)
 
     def _sympy(self) -> Any:
-        return self._expr if self.value is None else sympy.Integer(self.value)
+        """The polynomial over our own nodes. Its terms are collected already, so sympy is spared doing that again."""
+        if self._expr is None:
+            factors = ([sympy.Integer(c)] * (c != 1 or not atoms) + list(atoms) for atoms, c in self._terms.items())
+            self._expr = sympy.Add(*(sympy.Mul(*term, evaluate=False) for term in factors), evaluate=False)
+        return self._expr
 
     def _order(self) -> list[Any]:
         """Sorts operands the same way in every process: symbols first, integers last."""
@@ -90,7 +94,11 @@ class Dim:
         return [self.value is not None, self._size, ranked]
 
     def _atom(self) -> Atom | None:
-        return self._expr if isinstance(self._expr, Atom) else None
+        """The symbol or function node, if the dim is nothing more."""
+        if len(self._terms) != 1:
+            return None
+        ((atoms, c),) = self._terms.items()
+        return atoms[0] if c == 1 and len(atoms) == 1 else None
 
     def __add__(self, other: Dim | int) -> Dim:
         return _binary(operator.add, _add, self, other)
@@ -126,6 +134,8 @@ class Dim:
         return self * -1
 
     def __eq__(self, other: object) -> bool:
+        if type(other) is int:
+            return self.value == other
         if isinstance(other, Dim):
             return self is other or (self._hash == other._hash and self._terms == other._terms)
         return self.value is not None and isinstance(other, int | np.integer) and bool(self.value == other)
@@ -197,22 +207,22 @@ def from_terms(terms: Terms) -> Dim:
 @lru_cache(CACHE_SIZE)
 def _from_items(items: frozenset[tuple[_terms.Monomial, int]]) -> Dim:
     dim = Dim()
-    dim.value = None
-    dim._terms = dict(sorted(items, key=lambda item: _terms.term_order(item[0])))
-    atoms = [atom for factors in dim._terms for atom in factors]
-    if any(abs(c) > _MAX_MAGNITUDE for c in dim._terms.values()):
-        return _too_complex(-INF, INF)
+    dim.value = dim._expr = None
+    dim._terms = dict(sorted(items, key=lambda item: _terms.term_order(item[0])) if len(items) > 1 else items)
+    symbols: frozenset[Symbol] = frozenset()
+    depth = size = 0
+    clamped = False
+    for atoms, c in items:
+        if abs(c) > _MAX_MAGNITUDE:
+            return _too_complex(-INF, INF)
+        size += (c != 1 or not atoms) + MAX_SIZE * (len(atoms) > MAX_DEGREE)
+        for atom in atoms:
+            symbols, depth = symbols | atom.symbols if symbols else atom.symbols, max(depth, atom.depth)
+            size, clamped = size + atom.size, clamped or atom.clamped
     dim._lower, dim._upper = _terms.interval(dim._terms, _own_bounds)
-    dim._depth = max(atom.depth for atom in atoms)
-    dim._size = sum(atom.size for atom in atoms) + sum(c != 1 or not factors for factors, c in items)
-    if dim._size > MAX_SIZE or dim._depth > MAX_DEPTH or max(map(len, dim._terms)) > MAX_DEGREE:
+    if size > MAX_SIZE or depth > MAX_DEPTH:
         return _too_complex(dim._lower, dim._upper)
-    dim._symbols = frozenset().union(*(atom.symbols for atom in atoms))
-    dim._clamped = any(
-        isinstance(atom, Min | Max | Broadcast) or any(operand._clamped for operand in atom.operands) for atom in atoms
-    )
-    dim._expr = sympy.Add(*(sympy.Mul(*factors) if c == 1 else sympy.Mul(c, *factors) for factors, c in items))
-    dim._hash = hash(items)
+    dim._symbols, dim._depth, dim._size, dim._clamped, dim._hash = symbols, depth, size, clamped, hash(items)
     return dim
 
 
@@ -247,10 +257,11 @@ def fresh(name: str, lower: Bound, upper: Bound, origin: Origin = Origin.UNKNOWN
 
 
 def _binary(plain: Callable[[int, int], int], general: Callable[[Dim, Dim], Dim], a: Any, b: Any) -> Dim:
-    try:
-        a, b = wrap(a), wrap(b)
-    except TypeError:
-        return NotImplemented  # type: ignore[no-any-return]
+    if type(a) is not Dim or type(b) is not Dim:
+        try:
+            a, b = wrap(a), wrap(b)
+        except TypeError:
+            return NotImplemented  # type: ignore[no-any-return]
     if a.value is None or b.value is None:
         return general(a, b)
     result = plain(a.value, b.value)
@@ -269,6 +280,8 @@ def _subtract(a: Dim, b: Dim) -> Dim:
 
 @lru_cache(CACHE_SIZE)
 def _multiply(a: Dim, b: Dim) -> Dim:
+    if a.value == 1 or b.value == 1:
+        return b if a.value == 1 else a
     return from_terms(_terms.multiply(a._terms, b._terms))
 
 
@@ -354,10 +367,10 @@ def product(dims: Iterable[Dim | int]) -> Dim:
     constant, result = 1, ONE
     for dim in map(wrap, dims):
         if dim.value is None:
-            result = result * dim
+            result = dim if result is ONE else result * dim
         else:
             constant *= dim.value
-    return result * constant
+    return result if constant == 1 else result * constant
 
 
 def total(dims: Iterable[Dim | int]) -> Dim:

@@ -8,8 +8,8 @@ from typing import Any
 
 from . import _terms
 from ._atoms import INF, Atom, Broadcast, Function, Max, Min, Symbol
-from ._conditions import FALSE, TRUE, Condition, Kind, all_of, any_of, at_least, conjuncts, connect, equal
-from ._dim import BUILDERS, CACHE_SIZE, Dim, broadcast, extreme, map_atoms, of_atom
+from ._conditions import FALSE, TRUE, Condition, Kind, all_of, any_of, at_least, conjuncts, connect, equal, holds
+from ._dim import BUILDERS, CACHE_SIZE, Dim, broadcast, compute, extreme, map_atoms, of_atom
 from ._prover import Prover
 from ._solver import SizeSet, solve
 from ._terms import Interval, Terms
@@ -92,6 +92,21 @@ class Facts:
     def _non_negative(self, terms: Terms, offset: int = 0, sign: int = 1) -> bool:
         return Prover(self._known, self.atom_bounds).non_negative(_terms.combine(terms, sign, {(): offset}, 1))
 
+    def _samples(self, dim: Dim) -> list[int]:
+        """The dim at a few sizes that fit these facts. A counterexample spares the search for a proof."""
+        symbols = sorted(dim._symbols.union(*(r._symbols for r in self.relations)), key=_terms.atom_order)
+        if any(symbol.lower < 0 for symbol in symbols):
+            return []
+        sets = [self.sizes(symbol) for symbol in symbols]
+        points = (
+            {
+                s: (sizes.at_or_above(far * (at + 1)) if sizes.upper == INF else None) or sizes.lower
+                for at, (s, sizes) in enumerate(zip(symbols, sets))
+            }
+            for far in (0, 97)
+        )
+        return [compute(dim, point) for point in points if all(holds(relation, point) for relation in self.relations)]
+
 
 @lru_cache(2048)
 def _intern(sets: frozenset[tuple[Symbol, SizeSet]], relations: frozenset[Condition]) -> Facts:
@@ -151,12 +166,14 @@ def _decide(facts: Facts, condition: Condition) -> bool | None:
             return None
     if condition._parts:
         return connect(kind, map(facts.decide, condition._parts))
-    if facts._non_negative(terms):
-        if kind is Kind.GE or facts._non_negative(terms, sign=-1):
+    samples = facts._samples(condition._dim)
+    least, most = min(samples, default=INF), max(samples, default=-INF)
+    if least >= 0 and facts._non_negative(terms):
+        if kind is Kind.GE or (most <= 0 and facts._non_negative(terms, sign=-1)):
             return True
-        if facts._non_negative(terms, -1):
+        if least > 0 and facts._non_negative(terms, -1):
             return False
-    elif facts._non_negative(terms, -1, sign=-1):
+    elif most < 0 and facts._non_negative(terms, -1, sign=-1):
         return False
     return False if facts.relations and ~condition in facts.relations else None
 

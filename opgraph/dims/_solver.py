@@ -98,9 +98,9 @@ EMPTY = SizeSet(1, 0)
 class _Trend(NamedTuple):
     """From `start` on, a dim is `slope*x` plus something that has this `period` and lies in `[low, high]`."""
 
-    slope: Fraction | int
-    low: Fraction | int
-    high: Fraction | int
+    slope: Any  # these three are fractions or integers
+    low: Any
+    high: Any
     start: int = 0
     period: int = 1
 
@@ -131,7 +131,7 @@ def _settles(trend: _Trend) -> int:
     """The size from which the dim's sign is constant, or periodic."""
     if not trend.slope:
         return trend.start
-    return max(trend.start, (-trend.low if trend.slope > 0 else trend.high) // abs(trend.slope) + 1)
+    return max(trend.start, int((-trend.low if trend.slope > 0 else trend.high) // abs(trend.slope)) + 1)
 
 
 @lru_cache(4096)

@@ -102,9 +102,12 @@ def interval(terms: Terms, bounds: Callable[[Atom], Interval]) -> Interval:
         low: Bound = c
         high: Bound = c
         for atom in atoms:
-            ends = bounds(atom)
-            corners = [x * y if x and y else 0 for x in (low, high) for y in ends]
-            low, high = min(corners), max(corners)
+            least, most = bounds(atom)
+            if least >= 0 and most and (low > 0 or high < 0):  # the usual case, without 0 times infinity
+                low, high = (low * least, high * most) if low > 0 else (low * most, high * least)
+            else:
+                corners = [x * y if x and y else 0 for x in (low, high) for y in (least, most)]
+                low, high = min(corners), max(corners)
         lowest += low
         highest += high
     return lowest, highest

@@ -25,7 +25,7 @@ _EDGE = {"fillcolor": "#ffffff", "color": "#444444", "shape": "oval", "style": "
 _DIMMED = {"fillcolor": "#fafafa", "color": "#cccccc", "fontcolor": "#999999"}
 _RESTRICTS = {"fillcolor": "#fff1cc", "color": "#d99a00", "penwidth": "2"}
 _FAILS = {"fillcolor": "#ffd9d9", "color": "red", "penwidth": "3"}
-_INSTALL = "graphviz's `dot` program is missing; install it (`apt install graphviz`, `brew install graphviz`), or write a .dot file"
+_INSTALL = "`dot` is missing; install it with `apt install graphviz` or `brew install graphviz`, or write a .dot file"
 
 
 def _label(*lines: str) -> Any:
@@ -47,21 +47,34 @@ def _is_shape_op(node: Node) -> bool:
 def _details(node: Node) -> Iterator[str]:
     for attribute, value in collect(node):
         trivial = attribute.kind is AttributeKind.INTS and set(value or ()) <= {int("pads" not in attribute.name)}
-        if not (trivial and attribute.name != "kernel" and attribute.name != "perm") and attribute.kind is not AttributeKind.GRAPH:
-            yield from (text[:60] for text in node.op._settings() if text.startswith(f"{attribute.name}=") and "epsilon" not in text)
+        if (
+            not (trivial and attribute.name != "kernel" and attribute.name != "perm")
+            and attribute.kind is not AttributeKind.GRAPH
+        ):
+            yield from (
+                text[:60]
+                for text in node.op._settings()
+                if text.startswith(f"{attribute.name}=") and "epsilon" not in text
+            )
     for value in node.inputs:
         if value is not None and _is_weight(value):
             op: Any = value.node.op
             tensor = op.value if type(op) is Constant else op.default
             small = tensor.size == 1 or (tensor.size <= 8 and tensor.dtype.is_integer)
-            yield re.sub(r"(\.\d{4})\d+", r"\1", str(tensor.numpy().tolist()))[:60] if small else f"{tensor.dtype}{list(tensor.shape)}"
+            yield (
+                re.sub(r"(\.\d{4})\d+", r"\1", str(tensor.numpy().tolist()))[:60]
+                if small
+                else f"{tensor.dtype}{list(tensor.shape)}"
+            )
 
 
 def _near(graph: Graph, name: str, depth: int, shown: set[Node]) -> set[Node]:
     found = frontier = {graph.value(name).node}
     for _ in range(depth):
         before = {value.node for node in frontier for value in node._inputs if value is not None}
-        frontier = (before | {user for node in frontier for value in node.outputs for user in value._uses}) & shown - found
+        frontier = (
+            before | {user for node in frontier for value in node.outputs for user in value._uses}
+        ) & shown - found
         if not frontier:
             break
         found = found | frontier
@@ -89,13 +102,19 @@ def to_dot(
     except OpgraphError as error:
         failing = failing or error.node
     given = dict(sizes or {})
-    broken = (node for node in graph.nodes if any(need.condition.evaluate(given) is False for need in node._requirements))
+    broken = (
+        node for node in graph.nodes if any(need.condition.evaluate(given) is False for need in node._requirements)
+    )
     failing = failing or next(broken, None)
     nonempty = NO_FACTS
     for symbol in graph._symbols().values():
         nonempty = nonempty.learn(at_least(of_atom(symbol), 1))
     everything = (node for inner in graph._walk() for node in (*(v.node for v in inner.inputs), *inner.nodes))
-    ids = {n: f"n{at}" for at, n in enumerate(everything) if not (n.outputs and _is_weight(n.outputs[0])) and (shape_ops or not _is_shape_op(n))}
+    ids = {
+        n: f"n{at}"
+        for at, n in enumerate(everything)
+        if not (n.outputs and _is_weight(n.outputs[0])) and (shape_ops or not _is_shape_op(n))
+    }
     shown = set(ids) if around is None else _near(graph, around, depth, set(ids))
     outer = {inner: value for sub in graph._walk() for inner, value in zip(sub._placeholders, sub._captured)}
     font = {"fontname": "Helvetica", "fontsize": "10"}
@@ -118,13 +137,22 @@ def to_dot(
     def add(inner: Graph, canvas: Any) -> None:
         for node in (*(value.node for value in inner.inputs), *inner.nodes):
             if node in shown and node in ids:
-                needs = [] if node is not failing and not node._requirements else [n.condition for n in node._requirements]
+                needs = (
+                    [] if node is not failing and not node._requirements else [n.condition for n in node._requirements]
+                )
                 needs = [need for need in needs if not nonempty.decide(need)]
-                style = _FAILS if node is failing else _RESTRICTS if needs else _DIMMED if _is_shape_op(node) else _PLAIN
+                style = (
+                    _FAILS if node is failing else _RESTRICTS if needs else _DIMMED if _is_shape_op(node) else _PLAIN
+                )
                 if isinstance(node.op, Parameter):
                     canvas.node(ids[node], _label(node.outputs[0].name), **_EDGE)
                     continue
-                lines = [node.op.name, node.name, *list(_details(node))[:_MAX_LINES], *(f"needs {need}"[:70] for need in needs[:3])]
+                lines = [
+                    node.op.name,
+                    node.name,
+                    *list(_details(node))[:_MAX_LINES],
+                    *(f"needs {need}"[:70] for need in needs[:3]),
+                ]
                 canvas.node(ids[node], _label(*lines), tooltip=_label(*(value.name for value in node.outputs)), **style)
                 for value in dict.fromkeys((*node.inputs, *(v for sub in node.subgraphs for v in sub.outputs))):
                     edge(value, ids[node])

@@ -41,7 +41,9 @@ class SideFile:
         """A function that maps these bytes into memory. They leave it again when the array is dropped."""
         if offset < 0 or offset + length > self.size:
             raise FormatError(f"the data file {self._name!r} has {self.size} bytes, but {offset + length} are needed")
-        return lambda: np.asarray(np.memmap(self._file, np.uint8, "r", offset, (length,))) if length else np.zeros(0, np.uint8)
+        return lambda: (
+            np.asarray(np.memmap(self._file, np.uint8, "r", offset, (length,))) if length else np.zeros(0, np.uint8)
+        )
 
 
 def from_bytes(data: Array, dtype: ElementType, shape: tuple[int, ...]) -> Array:

@@ -11,7 +11,8 @@ _INPUT, _PAD, _BEYOND = "#7ea6e0", "#ffd98a", "#f3a6a6"
 def window_picture(window: Window, size: int, axis: int) -> str:
     """The top row is the padded input; each row below shows what one output covers."""
     fields = (window.kernel, window.strides, window.dilations, window.pads_begin, window.pads_end)
-    alone = Window(*([values[axis]] for values in fields), window.auto_pad, window.rounding_type)  # type: ignore[call-arg]
+    kernel, strides, dilations, begin, end = ([values[axis]] for values in fields)
+    alone = Window(kernel, strides, dilations, begin, end, window.auto_pad, window.rounding_type)
     if size < 1 or alone._output_sizes([size])[0] < 1:
         raise ShapeError(f"a window of {alone.extents[0]} does not fit size {size}")
     (along,) = alone._axes([size])
@@ -28,9 +29,12 @@ def window_picture(window: Window, size: int, axis: int) -> str:
     parts = [cell(at, 0, at if 0 <= at < size else "pad") for at in range(-along.before, size + along.after)]
     for output in range(along.outputs):
         parts.append(f'<text x="4" y="{(output + 1) * _CELL + 24}">out {output}</text>')
-        parts += [cell(output * along.stride - along.before + tap * along.dilation, output + 1) for tap in range(along.kernel)]
+        parts += [
+            cell(output * along.stride - along.before + tap * along.dilation, output + 1) for tap in range(along.kernel)
+        ]
     width, height = (reach + 2) * _CELL + 2, (along.outputs + 1) * _CELL + 10
     return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" font-family="sans-serif" font-size="11">'
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
+        'font-family="sans-serif" font-size="11">'
         f'<rect width="{width}" height="{height}" fill="white"/>{"".join(parts)}</svg>\n'
     )

@@ -64,8 +64,8 @@ class Attribute:
 
     def convert(self, value: Any) -> Any:
         """The value as the attribute's own type: lists become tuples, and names become enum members."""
-        if value is None and self.optional:
-            return None
+        if (value is None and self.optional) or type(value) is self.type:
+            return value
         try:
             return _convert(self.kind, self.type, value)
         except (TypeError, ValueError, KeyError, OverflowError):
@@ -90,6 +90,8 @@ def _convert(kind: AttributeKind, declared: Any, value: Any) -> Any:
         case AttributeKind.ENUM:
             return to_enum(declared, value)
         case AttributeKind.INTS | AttributeKind.FLOATS | AttributeKind.STRINGS if not isinstance(value, str):
+            if kind is AttributeKind.INTS:
+                return tuple(map(operator.index, value))
             item = AttributeKind(kind[:-1])
             return tuple([_convert(item, None, x) for x in value])
         case AttributeKind.TENSOR:

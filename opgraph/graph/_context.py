@@ -40,7 +40,10 @@ class Namer:
     """Names the data-dependent symbols of one inference run, the same way each time."""
 
     def __init__(
-        self, taken: Iterable[str] = (), symbols: dict[str, Symbol] | None = None, preferred: dict[str, str] | None = None
+        self,
+        taken: Iterable[str] = (),
+        symbols: dict[str, Symbol] | None = None,
+        preferred: dict[str, str] | None = None,
     ) -> None:
         self.symbols, self._preferred = symbols or {}, preferred or {}
         self._taken = {*taken, *self.symbols, *self._preferred.values()}
@@ -89,8 +92,9 @@ class Context:
     def same(self, a: Dim | int, b: Dim | int, what: str) -> Dim:
         """Require two dims to be equal, and return the simpler."""
         a, b = wrap(a), wrap(b)
-        if a != b:
-            self.require(equal(a, b), f"{what} must be equal, found {a} and {b}")
+        if a is b or a == b:
+            return a
+        self.require(equal(a, b), f"{what} must be equal, found {a} and {b}")
         return min(a, b, key=simplicity)
 
     def same_dims(self, a: Sequence[Dim | int], b: Sequence[Dim | int], what: str) -> tuple[Dim, ...]:

@@ -58,7 +58,7 @@ class Graph(Subgraph):
         entry = self._cache.get(key)
         if entry is None or entry[0] != stamp:
             entry = self._cache[key] = (stamp, make(self))
-        return entry[1]  # type: ignore[no-any-return]
+        return entry[1]
 
     @property
     def inputs(self) -> tuple[Value, ...]:

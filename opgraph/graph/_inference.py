@@ -46,7 +46,8 @@ def infer_node(node: Node, namer: Namer | None = None, depth: int = 0) -> None:
     inferred = memo.get((op, facts, len(outputs), *types)) if op._memoised else None
     if inferred is None:
         ctx = Context(facts, len(outputs), namer, depth)
-        ctx._hints = [value._hint for value in outputs]
+        if not op._memoised:
+            ctx._hints = [value._hint for value in outputs]
         try:
             inferred = apply_rule(op, types, ctx)
         except OpgraphError as error:

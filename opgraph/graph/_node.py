@@ -66,7 +66,7 @@ class Value:
         """The type, inferred now if it has not been yet."""
         if self._type is None:
             _inference.infer_ancestors(self.node)
-        return self._refined.get(self, self._type) if self._refined else self._type  # type: ignore[no-any-return]
+        return self._refined.get(self, self._type) if self._refined else self._type
 
     @property
     def shape(self) -> PartialShape:
@@ -200,6 +200,14 @@ class Node:
         """Change the op and its own inputs, leaving types as they are."""
         self._op, self._arity = op, len(inputs)
         self._rewire([*inputs, *(value for graph in op._subgraphs for value in graph._captured)])
+
+    def _padded_inputs(self, count: int) -> tuple[Any, ...]:
+        """The first inputs, with None for those that are left out."""
+        return (*self.inputs, *[None] * count)[:count]
+
+    def _input_types(self) -> list[Any]:
+        """The types that rules saw, captures included."""
+        return [None if value is None else value._type for value in self._inputs]
 
     def _check_arity(self) -> None:
         try:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import enum
 import inspect
 from collections.abc import Callable, Sequence
-from functools import cache, cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, dataclass_transform
+from functools import cache
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 
 import attrs
 
@@ -19,7 +19,13 @@ if TYPE_CHECKING:
     from ._context import Context
     from ._graph import Graph
 
+_T = TypeVar("_T")
 MANY = 1 << 31
+_FLOATS = frozenset([AttributeKind.FLOAT, AttributeKind.FLOATS])
+
+
+def _per_class(function: Callable[[Any], _T]) -> Callable[[Any], _T]:
+    return cache(function)
 
 
 class TypeInfo(NamedTuple):
@@ -29,7 +35,6 @@ class TypeInfo(NamedTuple):
     version: int
 
 
-@dataclass_transform(frozen_default=True, eq_default=False, kw_only_default=True, field_specifiers=(attrs.field,))
 class Op:
     """An operation: annotated fields are its attributes, `infer` is its shape rule and `compute` its kernel.
 
@@ -47,6 +52,7 @@ class Op:
     deterministic: ClassVar[bool] = True
     """False keeps the op from being folded or merged."""
 
+    _subgraphs: ClassVar[tuple[Any, ...]] = ()  # each instance has its own
     _any_kind: ClassVar[bool] = False  # takes sequences and optionals too
     _moved_inputs: ClassVar[slice | None] = None  # inputs whose elements the kernel only moves, so symbols may pass
     _is_view: ClassVar[bool] = False  # the output is the first input's memory
@@ -61,14 +67,18 @@ class Op:
             Op._custom[cls.domain, cls.__name__] = cls
 
     def __init__(self, **attributes: Any) -> None:
-        declared = _declared(type(self))
+        declared, fields = _declared(type(self)), self.__dict__
+        graphs = []
         for name, attribute in declared.items():
             if name in attributes:
-                self.__dict__[name] = attribute.convert(attributes.pop(name))
+                fields[name] = value = attribute.convert(attributes.pop(name))
+                if attribute.kind is AttributeKind.GRAPH and value is not None:
+                    graphs.append(value)
             elif attribute.required:
                 raise MissingAttributeError(f"{type(self).__name__} needs the attribute {name!r}")
             else:
-                self.__dict__[name] = attribute.default
+                fields[name] = attribute.default
+        fields["_subgraphs"] = tuple(graphs)
         if attributes:
             known = ", ".join(declared) or "none"
             raise UnexpectedAttributeError(f"{self.name} has no attribute {next(iter(attributes))!r}; it has {known}")
@@ -122,8 +132,7 @@ class Op:
     @classmethod
     def declared_attributes(cls) -> tuple[Attribute, ...]:
         """Name, kind and default of each attribute."""
-        declared = _declared(cls)
-        return tuple(declared.values() if cls._exposed is None else (declared[name] for name in cls._exposed))
+        return _exposed(cls)
 
     @classmethod
     def from_visitor(cls, visitor: AttributeVisitor) -> Self:
@@ -142,11 +151,6 @@ class Op:
     def _fields(self) -> dict[str, Any]:
         return {name: self.__dict__[name] for name in _declared(type(self))}
 
-    @cached_property
-    def _subgraphs(self) -> tuple[Graph, ...]:
-        graphs = (self.__dict__[a.name] for a in _declared(type(self)).values() if a.kind is AttributeKind.GRAPH)
-        return tuple(graph for graph in graphs if graph is not None)
-
     def _map_subgraphs(self, change: Callable[[Graph], Graph]) -> Self:
         fields = self._fields()
         return self.evolve(**{name: change(x) for name, x in fields.items() if any(x is g for g in self._subgraphs)})
@@ -158,23 +162,21 @@ class Op:
         values = Node(self, inputs, name=name, outputs=outputs).outputs
         return values[0] if len(values) == 1 else values
 
-    @cached_property
-    def _key(self) -> tuple[Any, ...]:
-        floats = (AttributeKind.FLOAT, AttributeKind.FLOATS)  # by text, so that -0.0 is not 0.0 and nan is nan
-        return type(self), *(repr(value) if a.kind in floats else value for a, value in collect(self))
-
-    @cached_property
-    def _hash(self) -> int:
-        return hash(self._key)
+    def _identity(self) -> tuple[int, tuple[Any, ...]]:
+        """A hash and a key, made once. Floats go by their text, so that -0.0 is not 0.0, and nan is nan."""
+        if "_key" not in self.__dict__:
+            key = (type(self), *[repr(value) if a.kind in _FLOATS else value for a, value in collect(self)])
+            self.__dict__["_key"] = hash(key), key
+        return self.__dict__["_key"]  # type: ignore[no-any-return]
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, Op) and self._key == other._key)
+        return self is other or (isinstance(other, Op) and self._identity() == other._identity())
 
     def __hash__(self) -> int:
-        return self._hash
+        return (self.__dict__.get("_key") or self._identity())[0]
 
     def __getstate__(self) -> dict[str, Any]:
-        return self._fields()
+        return self._fields() | {"_subgraphs": self._subgraphs}
 
     def _settings(self) -> list[str]:
         """`name=value` for each attribute that is not at its default."""
@@ -188,13 +190,19 @@ class Op:
         return f"{self.name}({', '.join(self._settings())})"
 
 
-@cache
-def _declared(cls: type[Op]) -> dict[str, Attribute]:
+@_per_class
+def _declared(cls: Any) -> dict[str, Attribute]:
     return {attribute.name: attribute for attribute in declare(cls)} if attrs.has(cls) else {}
 
 
-@cache
-def _input_range(cls: type[Op]) -> tuple[int, int]:
+@_per_class
+def _input_range(cls: Any) -> tuple[int, int]:
     code = cls.infer.__code__
     named = code.co_argcount - 2
     return named - len(cls.infer.__defaults__ or ()), MANY if code.co_flags & inspect.CO_VARARGS else named
+
+
+@_per_class
+def _exposed(cls: Any) -> tuple[Attribute, ...]:
+    declared = _declared(cls)
+    return tuple(declared.values() if cls._exposed is None else (declared[name] for name in cls._exposed))

@@ -49,9 +49,10 @@ def apply_rule(op: Op, inputs: list[Any], ctx: Context) -> Inferred:
     for at, kind in enumerate(types):
         if type(kind) is TensorType and kind._static is None and kind._dims is not None:
             types[at] = _simplified(kind, ctx._facts)
-    if not op._subgraphs and op._memoised:
-        types = _with_contents(op, inputs, types, ctx)
-    types = [with_value_symbols(kind, op.name.lower(), ctx) for kind in types]
+    if any(map(_is_small, types)):
+        if not op._subgraphs and op._memoised:
+            types = _with_contents(op, inputs, types, ctx)
+        types = [with_value_symbols(kind, op.name.lower(), ctx) for kind in types]
     inferred = Inferred(tuple(types), ctx._facts, tuple(ctx._requirements))
     if ctx._reusable and op._memoised and not op._subgraphs:
         if len(memo) >= _MAX_MEMO:
@@ -138,5 +139,3 @@ def with_value_symbols(kind: Any, stem: str, ctx: Context) -> Any:
         return kind
     items = kind._contents or [None] * size
     return kind._with(tuple(ctx._symbol(stem, -INF, INF, Origin.VALUE) if x is None else x for x in items))
-
-

@@ -42,6 +42,8 @@ def pad_attributes(padding: Any, rank: int, channels_last: bool, ceil_mode: bool
             raise InvalidAttributeError(f"padding must be 0 on the batch and channel axes, found {padding!r}")
         items = [pad for pair in pairs for pad in pair]
     if len(items) not in (rank, 2 * rank):
-        raise InvalidAttributeError(f"padding must have {rank} or {2 * rank} numbers, or {rank + 2} pairs; found {padding!r}")
+        raise InvalidAttributeError(
+            f"padding must have {rank} or {2 * rank} numbers, or {rank + 2} pairs; found {padding!r}"
+        )
     pads = per_axis("padding", items, len(items))
     return {"pads_begin": pads[:: len(pads) // rank], "pads_end": pads[len(pads) // rank - 1 :: len(pads) // rank]}

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from ._layer import Layer
 
 
 class Sliding(Layer):
-    _shown: Any = ("kernel_size", "stride", "padding")
+    _shown: ClassVar[tuple[str, ...]] = ("kernel_size", "stride", "padding")
     kernel_size: Size
     stride: Size | None
     padding: Padding
@@ -51,7 +51,9 @@ class AvgPool(Sliding):
 
     def _apply(self, x: Value) -> Any:
         window = self._window()
-        if not self.exclusive and (window.get("auto_pad") == "same_upper" or window.get("pads_begin") != window.get("pads_end")):
+        if not self.exclusive and (
+            window.get("auto_pad") == "same_upper" or window.get("pads_begin") != window.get("pads_end")
+        ):
             window["counted_end"] = "pads_begin"
         mean = self._channels_first(ops.AvgPool(**window, exclude_pad=self.exclusive), x)
         if self.divisor_override is None:
@@ -67,12 +69,16 @@ class LPPool(Sliding):
 
     def _apply(self, x: Value) -> Any:
         # At infinity Paddle takes the plain maximum, not that of the absolute values.
-        op = ops.MaxPool(**self._window()) if self.norm_type == math.inf else ops.LpPool(**self._window(), p=self.norm_type)
+        op = (
+            ops.MaxPool(**self._window())
+            if self.norm_type == math.inf
+            else ops.LpPool(**self._window(), p=self.norm_type)
+        )
         return self._channels_first(op, x)
 
 
 class AdaptiveAvgPool(Layer):
-    _shown: Any = ("output_size",)
+    _shown: ClassVar[tuple[str, ...]] = ("output_size",)
     output_size: int | Sequence[int | None] | None
 
     def _sizes(self) -> tuple[int, ...]:
@@ -87,7 +93,9 @@ class AdaptiveMaxPool(AdaptiveAvgPool):
     return_mask: bool
 
     def _apply(self, x: Value) -> Any:
-        op = ops.AdaptiveMaxPool(output_size=self._sizes(), with_indices=self.return_mask, index_element_type=ElementType.INT32)
+        op = ops.AdaptiveMaxPool(
+            output_size=self._sizes(), with_indices=self.return_mask, index_element_type=ElementType.INT32
+        )
         return self._channels_first(op, x)
 
 

@@ -38,7 +38,10 @@ class Layer:
         data_format, rank = getattr(self, "data_format", None), self._rank
         if data_format is None or not is_channels_last(data_format, rank):
             return op(*inputs, *extra, name=self.name or "")
-        inward, outward = ops.Transpose(perm=(0, rank + 1, *range(1, rank + 1))), ops.Transpose(perm=(0, *range(2, rank + 2), 1))
+        inward, outward = (
+            ops.Transpose(perm=(0, rank + 1, *range(1, rank + 1))),
+            ops.Transpose(perm=(0, *range(2, rank + 2), 1)),
+        )
         made = op(*map(inward, inputs), *extra, name=self.name or "")
         return tuple(map(outward, made)) if isinstance(made, tuple) else outward(made)
 

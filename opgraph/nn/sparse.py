@@ -17,7 +17,7 @@ __all__ = ["MaxPool3D", "SparseCooTensor"]
 
 
 class SparseCooTensor:
-    """Active sites and their channel values: `indices [1 + rank, sites]`, `values [sites, channels]`, and a dense shape.
+    """Active sites and their values: `indices [1 + rank, sites]`, `values [sites, channels]`, and a dense shape.
 
     The three are arrays, or all `Value`s of a graph. Each site must appear once.
     """
@@ -26,12 +26,16 @@ class SparseCooTensor:
         self.indices, self.values, self.shape = indices, values, shape
         if isinstance(shape, Value) or isinstance(values, Value):
             return
-        self.indices, self.values, self.shape = np.asarray(indices, np.int64), np.asarray(values), tuple(map(int, shape))
+        self.indices, self.values, self.shape = (
+            np.asarray(indices, np.int64),
+            np.asarray(values),
+            tuple(map(int, shape)),
+        )
         *grid, channels = self.shape
         if self.values.shape[1:] != (channels,) or self.indices.shape != (len(grid), len(self.values)):
             found = f"{list(self.indices.shape)} and {list(self.values.shape)}"
             raise ShapeError(f"indices must be [{len(grid)}, sites] and values [sites, {channels}], found {found}")
-        if np.any(self.indices < 0) or np.any(self.indices.T >= grid):
+        if np.any(self.indices < 0) or np.any(grid <= self.indices.T):
             raise ShapeError(f"a site lies outside the shape {list(self.shape)}")
         if len(np.unique(np.ravel_multi_index(tuple(self.indices), grid))) < len(self.values):
             raise ShapeError("a site appears more than once")

@@ -139,7 +139,9 @@ class RotaryEmbedding(Op):
         result = wide(_split_heads(x, self.num_heads)).copy()
         half = (self.rotary_embedding_dim or result.shape[3]) // 2
         cos, sin = (wide(t if positions is None else t[positions])[:, None, :, :half] for t in (cos, sin))
-        pairs = (slice(0, 2 * half, 2), slice(1, 2 * half, 2)) if self.interleaved else (slice(half), slice(half, 2 * half))
+        pairs = (
+            (slice(0, 2 * half, 2), slice(1, 2 * half, 2)) if self.interleaved else (slice(half), slice(half, 2 * half))
+        )
         a, b = (result[..., part] for part in pairs)
         a[...], b[...] = a * cos - b * sin, a * sin + b * cos
         return like(_join_heads(result, x.ndim), x)

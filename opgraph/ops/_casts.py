@@ -11,6 +11,7 @@ from ..dims._ratio import Ratio
 from ..graph import Context, Op
 from ..graph._rules import apply_rule
 from ..types import Array, ElementType, TensorType
+from ..types._element import element_type_of
 from ._arithmetic import truncated
 from ._checks import check_choice
 from ._elementwise import map_elements
@@ -34,7 +35,8 @@ def cast(x: Array, to: ElementType, saturate: bool = True, round_mode: str = "up
     if to.is_integer and to.bits < 8 and x.dtype.kind != "f":
         return x.astype(np.int64).astype(to.numpy)
     if to.is_float and to.bits == 8 and saturate:
-        x = np.clip(x, *map(float, finite_range(to.numpy)))
+        low, high = finite_range(to.numpy)
+        x = np.clip(x, float(low), float(high))
     return x.astype(to.numpy)
 
 
@@ -88,7 +90,7 @@ class Cast(_Conversion):
     def compute(self, x: Array) -> Array:
         return cast(x, self.to, self.saturate, self.round_mode)
 
-    def _trace(self, ctx: Context, x: TensorType) -> Array:  # type: ignore[override]
+    def _trace(self, ctx: Context, x: TensorType) -> Array:
         return map_elements(lambda item: _cast_element(ctx, item, x.dtype, self.to), x)
 
 
@@ -100,7 +102,7 @@ class CastLike(_Conversion):
         return apply_rule(from_cast, [x], ctx).types[0]
 
     def compute(self, x: Array, target: Array) -> Array:
-        return cast(x, ElementType(target.dtype), self.saturate, self.round_mode)
+        return cast(x, element_type_of(target.dtype), self.saturate, self.round_mode)
 
 
 class BitCast(Op):

@@ -30,7 +30,7 @@ class Foreign(Op):
         return self.op_type
 
     @property
-    def _subgraphs(self) -> tuple[Graph, ...]:
+    def _subgraphs(self) -> tuple[Graph, ...]:  # type: ignore[override]
         return self.graphs
 
     def _map_subgraphs(self, change: Any) -> Any:

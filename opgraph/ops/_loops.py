@@ -107,7 +107,9 @@ class _Iteration:
             for part in conjuncts(condition):
                 if counter is not None and _is_linear(part, symbol := next(iter(counter._symbols))):
                     part = substitute(part, {symbol: ZERO}) & substitute(part, {symbol: trips - 1})
-                requirements.append(Requirement(part, reason, strength if part._symbols <= self.outer else Strength.MAYBE))
+                requirements.append(
+                    Requirement(part, reason, strength if part._symbols <= self.outer else Strength.MAYBE)
+                )
         pass_on(self.ctx, requirements, equal(trips, 0))
 
 
@@ -158,7 +160,10 @@ class Loop(Op):
         ranks = [tensor_inside(value.node.op.type)._dims or () for value in self.body.inputs[:2]]  # type: ignore[attr-defined]
         ones = [[1] * len(dims) for dims in ranks]
         going = (True,) if condition is not None else None
-        leading: Any = [tensor_type(ElementType.INT64, ones[0], (counter,)), tensor_type(ElementType.BOOL, ones[1], going)]
+        leading: Any = [
+            tensor_type(ElementType.INT64, ones[0], (counter,)),
+            tensor_type(ElementType.BOOL, ones[1], going),
+        ]
         iteration = _Iteration(ctx, self.body, rest[:count], [limit, *rest])
         try:
             outputs = iteration.solve(leading, rest[count:], ~FALSE if most is None else at_least(most - 1, counter), 1)
@@ -166,7 +171,9 @@ class Loop(Op):
             if most is not None and ctx.decide(starts & at_least(most, 1)):
                 raise
             blank(self.body)
-            ctx._expect(~starts if most is None else ~starts | equal(most, 0), f"the body would fail: {error}", Strength.MAYBE)
+            ctx._expect(
+                ~starts if most is None else ~starts | equal(most, 0), f"the body would fail: {error}", Strength.MAYBE
+            )
             return [UNKNOWN_TYPE] * ctx.output_count
         runs_on = ctx.decide(starts) and tensor_inside(outputs[0]).values == (True,)
         trips = most if most is not None and runs_on else ctx.data_size("trips", most)
@@ -241,7 +248,8 @@ class Scan(Op):
                 stack.append(item)
         ways = zip(stacks, _padded(self.scan_output_axes), _padded(self.scan_output_directions))
         return *states, *(
-            _stack(stack[:: -1 if back else 1], self.body, count + at, axis) for at, (stack, axis, back) in enumerate(ways)
+            _stack(stack[:: -1 if back else 1], self.body, count + at, axis)
+            for at, (stack, axis, back) in enumerate(ways)
         )
 
 

@@ -22,7 +22,8 @@ def either(ctx: Context, a: Any, b: Any, differ: Differ, contents: bool = False)
     if a == b:
         return a
     if isinstance(a, OptionalType) or isinstance(b, OptionalType):
-        return OptionalType(either(ctx, *(x.element if isinstance(x, OptionalType) else x for x in (a, b)), differ))
+        a, b = (x.element if isinstance(x, OptionalType) else x for x in (a, b))
+        return OptionalType(either(ctx, a, b, differ))
     if UNKNOWN_TYPE in (a, b):
         return UNKNOWN_TYPE
     if type(a) is not type(b):

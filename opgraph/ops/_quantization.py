@@ -9,6 +9,7 @@ from ..dims import Dim
 from ..dims._dim import product
 from ..graph import Context, Op
 from ..types import Array, ElementType, TensorType
+from ..types._element import element_type_of
 from ._casts import cast
 from ._convolution import Convolution
 from ._numeric import along, finite_range, wide
@@ -46,7 +47,7 @@ class QuantizeLinear(_Linear):
         return x.like(dtype=zero_point.dtype if zero_point else self.output_dtype or ElementType.UINT8)
 
     def compute(self, x: Array, scale: Array, zero_point: Array | None = None) -> Array:
-        to = (self.output_dtype or ElementType.UINT8) if zero_point is None else ElementType(zero_point.dtype)
+        to = (self.output_dtype or ElementType.UINT8) if zero_point is None else element_type_of(zero_point.dtype)
         working = self.precision.numpy if self.precision else np.float32 if scale.itemsize < 2 else scale.dtype
         scaled = wide(x.astype(working) / self._spread(scale, x).astype(working))
         zero = 0 if zero_point is None else self._spread(zero_point, x).astype(np.float32)
@@ -90,7 +91,13 @@ def _centred(x: Array, zero: Array | None, axis: int) -> Array:
 
 
 def _on_axis(parameter: Array, axis: int, rank: int) -> Array:
-    return parameter.reshape(()) if parameter.size == 1 else along(parameter, axis, rank) if parameter.ndim == 1 else parameter
+    return (
+        parameter.reshape(())
+        if parameter.size == 1
+        else along(parameter, axis, rank)
+        if parameter.ndim == 1
+        else parameter
+    )
 
 
 class MatMulInteger(Op):

@@ -71,7 +71,9 @@ class _Recurrent(Op):
     ) -> list[TensorType]:
         return self._types(ctx, x, w, r, [initial])
 
-    def _types(self, ctx: Context, x: TensorType, w: TensorType, r: TensorType, initial: list[_Maybe]) -> Any:
+    def _types(
+        self, ctx: Context, x: TensorType, w: TensorType, r: TensorType, initial: list[_Maybe]
+    ) -> list[TensorType]:
         steps, batch, features = ctx.dims(x, 3)
         if self.layout:
             steps, batch = batch, steps
@@ -106,7 +108,9 @@ class _Recurrent(Op):
         (steps, batch, _), (ways, width, hidden) = data.shape, r.shape
         biases = np.zeros((ways, 2 * width), data.dtype) if bias is None else wide(bias)
         last = [
-            np.zeros((ways, batch, hidden), data.dtype) if s is None else wide(s.swapaxes(0, 1) if self.layout else s).copy()
+            np.zeros((ways, batch, hidden), data.dtype)
+            if s is None
+            else wide(s.swapaxes(0, 1) if self.layout else s).copy()
             for s in initial[: self.outputs[1] - 1]
         ]
         every = np.zeros((steps, ways, batch, hidden), data.dtype)

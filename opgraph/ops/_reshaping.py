@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ..dims import Dim, at_least, divisible, equal
+from ..dims import Condition, Dim, at_least, divisible, equal
 from ..dims._atoms import Origin
-from ..dims._conditions import all_of
+from ..dims._conditions import TRUE, all_of, any_of
 from ..dims._dim import ONE, product
 from ..errors import ShapeError
 from ..graph import Context, Op
@@ -49,18 +49,22 @@ class Reshape(View):
         given = [dim for dim in dims if dim is not None]
         if x._dims is None:
             return x.like([ctx.unknown("the input has unknown rank") if dim is None else dim for dim in dims])
-        problem = f"cannot reshape {x.shape} to {dims_text('?' if size is None else size for size in wanted)}"
+        problem = f"cannot reshape to {dims_text('?' if size is None else size for size in wanted)}"
         shared, have, want = _cancel(x.dims, given)
-        empty = ~all_of(at_least(dim, 1) for dim in shared)
+
+        def require_unless_empty(condition: Condition) -> None:
+            if condition is not TRUE:
+                ctx.require(any_of([condition, *(at_least(0, dim) for dim in shared)]), problem)
+
         if not has_rest:
-            ctx.require(equal(have, want) | empty, problem)
+            require_unless_empty(equal(have, want))
             return rearranged(x, given)
         filled = all_of(at_least(dim, 1) for dim in given)
         if self.allowzero and want != 0:
             ctx._expect(filled, f"{problem} when another size is 0", Strength.SPEC)
         else:
             ctx.require(filled, f"{problem}: -1 is ambiguous when another size is 0")
-        ctx.require(divisible(have, want) | empty, problem)
+        require_unless_empty(divisible(have, want))
         return rearranged(x, [have // want if dim is None else dim for dim in dims])
 
     def _settle_sign(self, ctx: Context, x: TensorType, wanted: list[Dim | None], dims: list[Any]) -> None:
@@ -71,12 +75,18 @@ class Reshape(View):
             ctx.require(at_least(size, -1), f"a size must be -1 or more, found {size}")
             others = product(dim for at, dim in enumerate(dims) if at != vague[0])
             ctx.require(at_least(size, 0) | at_least(others, 1), "-1 is ambiguous when another size is 0")
-            literal = self._size(ctx, x, vague[0], ctx.maximum(size, 0), False) if self.allowzero or vague[0] < x.rank else size
+            literal = (
+                self._size(ctx, x, vague[0], ctx.maximum(size, 0), False)
+                if self.allowzero or vague[0] < x.rank
+                else size
+            )
             dims[vague[0]] = select(ctx, at_least(size, 0), literal, x.size // ctx.maximum(others, 1))
             if literal is size:
                 ctx.require(~equal(size, 0), "a size must not be 0 where the input has no such dim to copy")
 
     def _size(self, ctx: Context, x: TensorType, axis: int, size: Dim | None, has_rest: bool) -> Dim:
+        if size is not None and size._lower > 0:
+            return size
         if size is not None and (has_rest or size.is_static):
             ctx.require(at_least(size, 0), f"a size must be -1 or more, found {size}")
         if size is None or not ctx.decide(at_least(size, 0)):

@@ -103,7 +103,9 @@ class Resize(Op):
                 result = result.take(np.clip(self._nearest(at, scale), 0, size - 1).astype(np.intp), axis)
         if cropping:
             result = np.where(outside, self.extrapolation_value, result)
-        return like(np.clip(np.rint(result), *finite_range(x.dtype)) if interpolates and x.dtype.kind in "iu" else result, x)
+        return like(
+            np.clip(np.rint(result), *finite_range(x.dtype)) if interpolates and x.dtype.kind in "iu" else result, x
+        )
 
     def _coordinates(self, size: int, length: int, scale: Any, span: Any) -> Array:
         """Where each output lies in the input. In float32, since which neighbour is nearest can turn on rounding."""
@@ -121,13 +123,19 @@ class Resize(Op):
                 return size / 2 * (1 - length / (scale * size)) + (at + 0.5) / scale - 0.5
             case "tf_crop_and_resize":
                 start, end = span
-                return start * (size - 1) + (at if length > 1 else at + 0.5) * (end - start) * (size - 1) / max(length - 1, 1)
+                return start * (size - 1) + (at if length > 1 else at + 0.5) * (end - start) * (size - 1) / max(
+                    length - 1, 1
+                )
         return (at + 0.5) / scale - 0.5
 
     def _nearest(self, at: Array, scale: Any) -> Array:
         if self.nearest_mode.startswith("round"):
             return np.ceil(at - 0.5) if self.nearest_mode == "round_prefer_floor" else np.floor(at + 0.5)
-        return np.ceil(at) if self.nearest_mode == "ceil" or (self.nearest_mode == "simple" and scale < 1) else np.floor(at)
+        return (
+            np.ceil(at)
+            if self.nearest_mode == "ceil" or (self.nearest_mode == "simple" and scale < 1)
+            else np.floor(at)
+        )
 
     def _interpolate(self, x: Array, axis: int, at: Array, scale: Any) -> Array:
         size = x.shape[axis]
@@ -135,7 +143,9 @@ class Resize(Op):
         reach = math.ceil((2 if self.mode == "cubic" else 1) / shrink)
         taps = np.floor(at) + np.arange(1 - reach, reach + 1)[:, None]
         distance = (taps - at) * shrink
-        weights = cubic_weights(distance, self.cubic_coeff_a) if self.mode == "cubic" else np.maximum(1 - abs(distance), 0)
+        weights = (
+            cubic_weights(distance, self.cubic_coeff_a) if self.mode == "cubic" else np.maximum(1 - abs(distance), 0)
+        )
         if self.exclude_outside:
             weights *= (taps >= 0) & (taps < size)
         weights = (weights / weights.sum(0)).astype(x.dtype)

@@ -56,7 +56,8 @@ class GridSample(Op):
         result: Any = 0
         for corner in itertools.product(*axes):
             taps, weights = zip(*corner)
-            result = result + wide(x[batch, :, *taps]) * math.prod(weights)[..., None]
+            index: Any = (batch, slice(None), *taps)
+            result = result + wide(x[index]) * np.prod(weights, 0)[..., None]
         return like(np.moveaxis(result, -1, 1), x)
 
 
@@ -76,7 +77,7 @@ class RoiAlign(Op):
         check_choice(self, "coordinate_transformation_mode", "half_pixel", "output_half_pixel")
 
     def infer(self, ctx: Context, x: TensorType, regions: TensorType, batch_indices: TensorType) -> TensorType:
-        wanted = [*ctx.dims(batch_indices, 1, "the batch indices"), 4]
+        wanted: Any = [*ctx.dims(batch_indices, 1, "the batch indices"), 4]
         count = ctx.same_dims(ctx.dims(regions, 2, "the regions"), wanted, "the regions and [count, 4]")[0]
         return x.like([count, ctx.dims(x, 4)[1], self.output_height, self.output_width])
 

@@ -128,7 +128,9 @@ class NonMaxSuppression(Op):
                     break
                 best, left = left[0], left[1:]
                 chosen.append((batch, kind, best))
-                sides = np.minimum(high[batch, left], high[batch, best]) - np.maximum(low[batch, left], low[batch, best])
+                sides = np.minimum(high[batch, left], high[batch, best]) - np.maximum(
+                    low[batch, left], low[batch, best]
+                )
                 common = np.maximum(sides, 0).prod(-1)
                 left = left[~(common / (areas[batch, left] + areas[batch, best] - common) > overlap)]
         return np.array(chosen, np.int64).reshape(-1, 3)

@@ -55,11 +55,11 @@ class Slice(Op):
     def compute(
         self, x: Array, starts: Array, ends: Array, axes: Array | None = None, steps: Array | None = None
     ) -> Array:
-        index = [slice(None)] * x.ndim
+        index: Any = [slice(None)] * x.ndim
         for at, (start, end) in enumerate(zip(starts.ravel().tolist(), ends.ravel().tolist(), strict=True)):
             axis, step = at if axes is None else axes.item(at), 1 if steps is None else steps.item(at)
             index[axis] = _python_slice(x.shape[axis], start, end, step)
-        return x[*index, ...].copy()
+        return x[tuple(index)].copy()
 
 
 def _python_slice(size: int, start: int, end: int, step: int) -> slice:

@@ -110,7 +110,7 @@ def _digest(tensor: Tensor, limit: int | None = None) -> Any:
     data = tensor._read().reshape(-1)[:limit]
     if tensor.dtype is ElementType.STRING:
         return tuple(data)
-    return hashlib.blake2b(np.ascontiguousarray(data).view(np.uint8)).digest()
+    return hashlib.blake2b(np.ascontiguousarray(data).view(np.uint8).data).digest()
 
 
 def _equal_constants(nodes: list[Node]) -> Iterable[list[Node]]:
@@ -129,7 +129,11 @@ class MakePadsExplicit(ScopedPass):
     def _run(self, scope: Scope) -> None:
         for node in scope.graph.nodes:
             op = node._op
-            if not isinstance(op, Pool | Convolution) or op.auto_pad is PadType.EXPLICIT or isinstance(op, ConvTranspose):
+            if (
+                not isinstance(op, Pool | Convolution)
+                or op.auto_pad is PadType.EXPLICIT
+                or isinstance(op, ConvTranspose)
+            ):
                 continue
             dims = dims_of(node.inputs[0])
             if isinstance(op, Pool):

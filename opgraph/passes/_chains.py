@@ -77,7 +77,9 @@ def chain_of_views(m: Match) -> Any:
     sizes = shape._type._contents
     # A target without zeros to copy means the same whatever shape its input has.
     facts = m._scope.facts
-    absolute = m.op.allowzero or (sizes is not None and all(x is not None and facts.decide(equal(x, 0)) is False for x in sizes))
+    absolute = m.op.allowzero or (
+        sizes is not None and all(x is not None and facts.decide(equal(x, 0)) is False for x in sizes)
+    )
     return m.op(sources[-1], shape) if absolute and len(sources) > 1 else None
 
 
@@ -92,8 +94,8 @@ def two_transposes(m: Match) -> Any:
 
 def _cuts(value: Value) -> dict[int, tuple[int, int, int]] | None:
     """A constant Slice as `{axis: (start, end, step)}`."""
-    x, *given = (*value.node.inputs, None, None)[:5]
-    starts, ends, axes, steps = (v and v._type.values for v in given)
+    x, *given = value.node._padded_inputs(5)
+    starts, ends, axes, steps = (v._type.values if v else () for v in given)
     if dims_of(x) is None or any(v is not None and not v._type.values for v in given):
         return None
     columns = zip(axes or range(len(starts)), starts, ends, steps or [1] * len(starts))
@@ -153,7 +155,9 @@ def items_of_a_split(m: Match) -> Any:
     if not items or not all(type(user._op) is ops.SequenceAt and user.inputs[1]._type.values for user in users):
         return None
     sizes = [item.dims[split.axis].value for item in items]  # type: ignore[attr-defined]
-    readers = [[u.outputs[0] for u in users if u.inputs[1]._type.values[0] % len(items) == at] for at in range(len(items))]
+    readers = [
+        [u.outputs[0] for u in users if u.inputs[1]._type.values[0] % len(items) == at] for at in range(len(items))
+    ]
     return None if None in sizes else _split(m, split.axis, sizes, readers)  # type: ignore[attr-defined]
 
 

@@ -17,7 +17,10 @@ _FLOATS = (ElementType.FLOAT32, ElementType.FLOAT16)
 
 def _near(m: Match, **numbers: float) -> bool:
     found = ((uniform(m[name]), wanted) for name, wanted in numbers.items())
-    return all(x is not None and math.isclose(x, wanted, rel_tol=1e-6 if m["x"].dtype == "float32" else 1e-3) for x, wanted in found)
+    return all(
+        x is not None and math.isclose(x, wanted, rel_tol=1e-6 if m["x"].dtype == "float32" else 1e-3)
+        for x, wanted in found
+    )
 
 
 def _last_axes(mean: Value) -> int | None:
@@ -60,7 +63,11 @@ def _rms_norm(m: Match) -> Any:
     return ops.RMSNormalization(axis=axis, epsilon=uniform(m["epsilon"]))(m["x"], scale)
 
 
-@rule(Pattern((ops.Mul, ops.Add), Pattern((ops.LayerNormalization, ops.RMSNormalization), "x", "scale", bind="y"), Const("c")))
+@rule(
+    Pattern(
+        (ops.Mul, ops.Add), Pattern((ops.LayerNormalization, ops.RMSNormalization), "x", "scale", bind="y"), Const("c")
+    )
+)
 def affine_into_norm(m: Match) -> Any:
     node = m["y"].node
     if len(node.inputs) > 2 or dims_of(m["c"]) != dims_of(m["scale"]) or m["c"].dtype is not m["scale"].dtype:
@@ -98,7 +105,12 @@ def _gelu_patterns() -> list[Pattern]:
 @rule(Pattern(ops.Mul, "x", Pattern(ops.HardSigmoid, "x", bind="gate")))
 def hard_swish(m: Match) -> Any:
     gate = m["gate"].node.attributes
-    fits = m.opset >= 14 and m["x"].dtype in _FLOATS and math.isclose(gate["alpha"], 1 / 6, rel_tol=1e-6) and gate["beta"] == 0.5
+    fits = (
+        m.opset >= 14
+        and m["x"].dtype in _FLOATS
+        and math.isclose(gate["alpha"], 1 / 6, rel_tol=1e-6)
+        and gate["beta"] == 0.5
+    )
     return ops.HardSwish()(m["x"]) if fits else None
 
 

@@ -80,12 +80,14 @@ class FoldConstants(ScopedPass):
             for tensor, kind in zip(tensors, types):
                 tensor._type = kind
             return tensors
-        inputs = [value and self._tensor(value) for value in node._inputs]
+        inputs = [self._tensor(value) for value in node._inputs]
         if any(x is None and value is not None for x, value in zip(inputs, node._inputs)):
             return None
         if type(op) is ops.Identity and can_merge(node.outputs[0], node.inputs[0]):
             return [node.inputs[0]]
-        freed = sum(x.nbytes for value, x in dict(zip(node._inputs, inputs)).items() if x and value and len(value._uses) == 1)
+        freed = sum(
+            x.nbytes for value, x in dict(zip(node._inputs, inputs)).items() if x and value and len(value._uses) == 1
+        )
         size = sum(map(_most_bytes, types))
         exact = all(kind._static is not None for kind in types)
         if (exact and size - freed > self.max_growth) or not op.has_kernel or _steps(node) > MAX_STEPS:
@@ -93,7 +95,9 @@ class FoldConstants(ScopedPass):
         depth = max((x._source.depth for x in inputs if x and type(x._source) is Deferred), default=0)
         unread = any(x and x._array is None and x.nbytes >= _LARGE for x in inputs)
         if unread and exact and size >= _LARGE and len(types) == 1 and depth < _MAX_DEFERRALS and not op._subgraphs:
-            return [Tensor._lazy(types[0].dtype, types[0]._static, lambda: _compute(node, inputs)[0], Deferred(depth + 1))]
+            return [
+                Tensor._lazy(types[0].dtype, types[0]._static, lambda: _compute(node, inputs)[0], Deferred(depth + 1))
+            ]
         if size > MAX_ALLOCATION:
             return None
         try:
@@ -122,7 +126,7 @@ def _steps(node: Node) -> float:
         return math.inf
     bodies = list(op._subgraphs)
     if isinstance(op, Call):
-        bodies = [body] if (body := op._body([value and value._type for value in node._inputs])) else []
+        bodies = [body] if (body := op._body(node._input_types())) else []
         infer_node(node)  # calls share a body, which must hold this one's types
     trips: float = 1
     if isinstance(op, ops.Loop):
@@ -151,7 +155,7 @@ def inline(scope: Scope, node: Node, body: Graph, arguments: list[Value]) -> Non
 
 
 class InlineFunctions(ScopedPass):
-    """Replaces calls of a model's own functions by their bodies; with `only_foldable`, just where that helps folding."""
+    """Replaces calls of a model's own functions by their bodies; with `only_foldable`, where that helps folding."""
 
     def __init__(self, *, only_foldable: bool = False) -> None:
         self.only_foldable = only_foldable
@@ -160,9 +164,13 @@ class InlineFunctions(ScopedPass):
         for node in scope.graph.nodes:
             op = node._op
             if isinstance(op, Call) and op._is_local and not op.graphs and not node._removed:
-                body = op._body([value and value._type for value in node._inputs])
+                body = op._body(node._input_types())
                 infer_node(node)
-                if body and any(v._uses for v in node.outputs) and (not self.only_foldable or _has_foldable(node, body)):
+                if (
+                    body
+                    and any(v._uses for v in node.outputs)
+                    and (not self.only_foldable or _has_foldable(node, body))
+                ):
                     inline(scope, node, body, [value for value in node._inputs if value is not None])
 
 

@@ -51,7 +51,9 @@ class FormulaBuilder:
             return len(symbolic) and 1
         if self._find(items):
             return 2
-        return 2 + sum(0 if (dim,) in self._vectors else 1 if dim in self._places else 1 + dim._size for dim in symbolic)
+        return 2 + sum(
+            0 if (dim,) in self._vectors else 1 if dim in self._places else 1 + dim._size for dim in symbolic
+        )
 
     def tensor(self, dims: Sequence[Dim | int], shape: tuple[int, ...]) -> Value:
         items = tuple(map(wrap, dims))
@@ -74,7 +76,7 @@ class FormulaBuilder:
             self._vectors[items] = self._build(items)
         return self._vectors[items]
 
-    def _build(self, items: tuple[Dim, ...]) -> Value:
+    def _build(self, items: tuple[Dim, ...]) -> Any:
         if (read := self._read(items)) is not None:
             return read
         if len(items) == 1:
@@ -85,7 +87,7 @@ class FormulaBuilder:
             missing = {dim for dim in group if (dim,) not in self._vectors}
             whole = static or group in self._vectors or (len(missing) > 1 and self._find(group))
             parts += [self.vector(group)] if whole else [self.vector([dim]) for dim in group]
-        return self._apply(ops.Concat(axis=0), *parts)  # type: ignore[no-any-return]
+        return self._apply(ops.Concat(axis=0), *parts)
 
     def _find(self, items: tuple[Dim, ...]) -> tuple[Value, int] | None:
         """A tensor that has these dims side by side, and the first one's axis."""
@@ -134,7 +136,9 @@ class FormulaBuilder:
                 exact = self._apply(ops.Sub(), self.vector([top]), self._binary(ops.Mod(), top, bottom))
                 return self._apply(ops.Div(), exact, self.vector([bottom]))
         elif isinstance(atom, Min | Max) and self._opset >= 12:
-            return self._apply(ops.Min() if isinstance(atom, Min) else ops.Max(), *(self.vector([d]) for d in atom.operands))
+            return self._apply(
+                ops.Min() if isinstance(atom, Min) else ops.Max(), *(self.vector([d]) for d in atom.operands)
+            )
         elif isinstance(atom, Broadcast) and self._opset >= 9:
             result, *others = (self.vector([dim]) for dim in atom.operands)
             for other in others:

@@ -33,7 +33,7 @@ def _affine(m: Match, scale: Any, shift: Any) -> Any:
     """The matched Conv or Gemm, with `scale*y + shift` per channel folded in."""
     node, w = m["y"].node, m["w"]
     op: Any = node._op
-    bias, shape = (*node.inputs, None)[2], w._type._static
+    bias, shape = node._padded_inputs(3)[2], w._type._static
     if not _may_scale(w) or (bias is not None and bias.constant is None) or not np.isfinite(scale).all():
         return None
     if type(op) is ops.Gemm:
@@ -64,7 +64,9 @@ def _per_channel(m: Match, value: Value) -> Any:
 
 @rule(Pattern(ops.BatchNormalization, _LINEAR, Const("scale"), Const("bias"), Const("mean"), Const("variance")))
 def batch_norm_into_weights(m: Match) -> Any:
-    scale, bias, mean, variance = (np.asarray(m[name].constant, np.float64) for name in ("scale", "bias", "mean", "variance"))
+    scale, bias, mean, variance = (
+        np.asarray(m[name].constant, np.float64) for name in ("scale", "bias", "mean", "variance")
+    )
     if m.op.training_mode or scale.ndim != 1 or not dims_of(m["y"]) or np.any(variance + m.op.epsilon <= 0):
         return None
     factor = scale / np.sqrt(variance + m.op.epsilon)
@@ -80,10 +82,19 @@ def arithmetic_into_weights(m: Match) -> Any:
     return _affine(m, np.ones_like(c), c if type(m.op) is ops.Add else -c)
 
 
-@rule(Pattern((ops.Mul, ops.Add), Pattern(ops.BatchNormalization, "x", Const("scale"), Const("bias"), bind="y"), Const("c")))
+@rule(
+    Pattern(
+        (ops.Mul, ops.Add), Pattern(ops.BatchNormalization, "x", Const("scale"), Const("bias"), bind="y"), Const("c")
+    )
+)
 def arithmetic_into_batch_norm(m: Match) -> Any:
-    node, scale, bias = m["y"].node, m["scale"].constant, m["bias"].constant
-    if m["y"].dtype not in _WIDE or np.ndim(scale) != 1 or (c := _per_channel(m, m["c"])) is None or not np.isfinite(c).all():
+    node, scale, bias = m["y"].node, *(np.asarray(m[name].constant) for name in ("scale", "bias"))
+    if (
+        m["y"].dtype not in _WIDE
+        or np.ndim(scale) != 1
+        or (c := _per_channel(m, m["c"])) is None
+        or not np.isfinite(c).all()
+    ):
         return None
     changed = (scale * c, bias * c) if type(m.op) is ops.Mul else (scale, bias + c)
     made = (constant(part, m["scale"].dtype) for part in changed)
@@ -162,17 +173,25 @@ def scalar_before_matmul(m: Match) -> Any:
 @rule(Pattern((ops.Conv, ops.AvgPool, ops.MaxPool, ops.LpPool), Pattern(ops.Pad, "x", Const("pads"), bind="padded")))
 def pad_into_window(m: Match) -> Any:
     op, pad, dims = m.op, m["padded"].node, dims_of(m["x"])
-    _, _, filler, axes = (*pad.inputs, None, None)[:4]
+    _, _, filler, axes = pad._padded_inputs(4)
     if not dims or pad._op != ops.Pad() or op.auto_pad not in (PadType.EXPLICIT, PadType.VALID):
         return None
     if axes is not None and not axes._type.values:
         return None
     amounts = np.zeros((2, len(dims)), np.int64)
-    amounts[:, list(axes._type.values) if axes else slice(None)] = np.reshape(m["pads"].constant, (2, -1))
-    own = [side or (0,) * (len(dims) - 2) for side in (op.pads_begin, op.pads_end)] if op.auto_pad is PadType.EXPLICIT else 0
+    amounts[:, list(axes._type.values) if axes else slice(None)] = np.asarray(m["pads"].constant).reshape(2, -1)
+    own = (
+        [side or (0,) * (len(dims) - 2) for side in (op.pads_begin, op.pads_end)]
+        if op.auto_pad is PadType.EXPLICIT
+        else 0
+    )
     total, value = amounts[:, 2:] + own, 0 if filler is None else uniform(filler)
     # A window may lie over padding alone, but the axis itself must not be empty.
-    if amounts.min() < 0 or amounts[:, :2].any() or not all(m._scope.facts.decide(at_least(size, 1)) for size in dims[2:]):
+    if (
+        amounts.min() < 0
+        or amounts[:, :2].any()
+        or not all(m._scope.facts.decide(at_least(size, 1)) for size in dims[2:])
+    ):
         return None
     changes: dict[str, Any] = {"pads_begin": total[0], "pads_end": total[1], "auto_pad": "explicit"}
     if type(op) is not ops.Conv:

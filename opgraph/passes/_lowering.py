@@ -47,7 +47,9 @@ class _Sizes:
 
     def __init__(self, x: Value, rank: int) -> None:
         known = x.shape._dims or [None] * rank
-        self.dims = [d if d is not None and d.is_static else symbol(f"d{axis}", int(axis > 1)) for axis, d in enumerate(known)]
+        self.dims = [
+            d if d is not None and d.is_static else symbol(f"d{axis}", int(axis > 1)) for axis, d in enumerate(known)
+        ]
         view = raw_node(ops.Identity(), [x]).outputs[0]
         view._type = x._type.like(self.dims)
         view.node._unlink()

@@ -46,7 +46,7 @@ def identity(m: Match) -> Value:
 
 @rule(Pattern(ops.Dropout, "x"))
 def dropout_in_inference(m: Match) -> Value | None:
-    training = (*m.node.inputs, None, None)[2]
+    training = m.node._padded_inputs(3)[2]
     return m["x"] if training is None or uniform(training) is False else None
 
 
@@ -57,7 +57,7 @@ def same_shape(m: Match) -> Value | None:
 
 @rule(Pattern(ops.Slice, "x"))
 def whole_slice(m: Match) -> Value | None:
-    steps = (*m.node.inputs, None, None)[4]
+    steps = m.node._padded_inputs(5)[4]
     forward = steps is None or min(steps._type.values or [-1]) > 0
     return m["x"] if forward and keeps_shape(m, m["x"]) else None
 

@@ -26,7 +26,9 @@ def fold_constants(
     Left alone unless asked: nodes that add more than `max_growth` bytes, DequantizeLinear, and inputs with defaults.
     """
     folding = FoldConstants(max_growth=max_growth, dequantize=dequantize)
-    return _run(graph, [RemoveDeadNodes(), InlineFunctions(only_foldable=True), TakeKnownBranches(), folding], freeze_defaults)
+    return _run(
+        graph, [RemoveDeadNodes(), InlineFunctions(only_foldable=True), TakeKnownBranches(), folding], freeze_defaults
+    )
 
 
 def simplify_passes(*, max_growth: int = MAX_GROWTH, dequantize: bool = False) -> list[Pass]:

@@ -31,7 +31,11 @@ class Pattern:
     """
 
     def __init__(
-        self, op: type[Op] | tuple[type[Op], ...], *inputs: "Pattern | Const | str", bind: str = "", shared: bool = False
+        self,
+        op: type[Op] | tuple[type[Op], ...],
+        *inputs: "Pattern | Const | str",
+        bind: str = "",
+        shared: bool = False,
     ) -> None:
         self._op, self._inputs, self._bind, self._shared = op, inputs, bind, shared
 

@@ -24,7 +24,9 @@ def reshape_targets(scope: Scope, have: Sequence[Dim], want: Sequence[Dim]) -> I
     """Targets, each with its `allowzero`, that provably turn one shape into the other."""
     positive = [bool(scope.facts.decide(at_least(dim, 1))) for dim in want]
     copied = [
-        at < len(have) and not (dim.is_static and dim != 0) and (have[at] == dim or bool(scope.facts.decide(equal(have[at], dim))))
+        at < len(have)
+        and not (dim.is_static and dim != 0)
+        and (have[at] == dim or bool(scope.facts.decide(equal(have[at], dim))))
         for at, dim in enumerate(want)
     ]
     computed = [at for at, dim in enumerate(want) if not dim.is_static and not copied[at]]
@@ -67,7 +69,7 @@ def _options(scope: Scope, node: Node, at: int, items: tuple[Dim, ...]) -> list[
         padded = [None] * (len(items) - len(have)) + have[-len(items) :]
         options.append(_Option(tuple(ONE if item == dim else item for item, dim in zip(items, padded)), op))
     elif type(op) is ops.Slice and at == 2:
-        axes, steps = (x and x._type.values for x in (*node.inputs, None, None)[3:5])
+        axes, steps = (x and x._type.values for x in node._padded_inputs(5)[3:])
         if len(node.inputs) > 3 and axes and min(steps or [1 if len(node.inputs) < 5 else -1]) > 0:
             ends = (_END if scope.facts.decide(at_least(end, have[axis])) else end for end, axis in zip(items, axes))
             options.append(_Option(tuple(ends), op))
@@ -96,9 +98,9 @@ class _Plan:
         for value in graph._leaves():
             builder.offer(value)
         for node in (node for node in (*graph.nodes, graph._sink) if node in needed):
-            for at, value in enumerate(node._inputs):
-                if value in known:
-                    self._choose(node, at, _options(scope, node, at, known[value]), constants_only)
+            for at, source in enumerate(node._inputs):
+                if source in known:
+                    self._choose(node, at, _options(scope, node, at, known[source]), constants_only)
             for value in node.outputs:
                 builder.offer(value)
 
@@ -126,7 +128,9 @@ class _Plan:
         while stack:
             node = stack.pop()
             if node not in remaining:
-                remaining[node] = sum(user._inputs.count(v) for v in node.outputs for user in v._uses if user not in unused)
+                remaining[node] = sum(
+                    user._inputs.count(v) for v in node.outputs for user in v._uses if user not in unused
+                )
             remaining[node] -= 1
             if not remaining[node] and node._inputs:
                 gain += 1

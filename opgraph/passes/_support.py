@@ -21,7 +21,12 @@ DEFAULT_OPSET = 22  # the first at which `onnx`'s own inference agrees with runt
 def distrusting_hints(graph: Graph) -> Iterator[None]:
     """Hide the shapes that a file declares behind unknown ops: they may be stale, and a rewrite must not use them."""
     nodes = [node for inner in graph._walk() for node in inner.nodes if isinstance(node._op, Opaque)]
-    hints = {v: v._hint for node in nodes for v in node.outputs if isinstance(v._hint, TensorType) and v._hint._dims is not None}
+    hints = {
+        v: v._hint
+        for node in nodes
+        for v in node.outputs
+        if isinstance(v._hint, TensorType) and v._hint._dims is not None
+    }
 
     def declare(hidden: bool) -> None:
         for value, hint in hints.items():

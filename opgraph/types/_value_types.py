@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from types import EllipsisType
 from typing import Any, NamedTuple
 
 import attrs
@@ -94,13 +95,13 @@ class TensorType:
         """The elements, flat, if the tensor is small and they are all known numbers."""
         return self._contents if self._is_constant else None
 
-    def like(self, dims: Iterable[Dim | int] | None = ..., dtype: Any = None) -> TensorType:  # type: ignore[assignment]
+    def like(self, dims: Iterable[Dim | int] | EllipsisType | None = ..., dtype: Any = None) -> TensorType:
         """A type with this element type and shape unless others are given, and no known elements."""
         if dims is ... and dtype is None and self._contents is None and self._spans is None:
             return self
         return tensor_type(
             self.dtype if dtype is None else ElementType(dtype),
-            self._dims if dims is ... else dims,  # type: ignore[comparison-overlap]
+            self._dims if dims is ... else dims,
         )
 
     def _with(self, contents: tuple[Any, ...] | None = None, spans: tuple[Span, ...] | None = None) -> TensorType:

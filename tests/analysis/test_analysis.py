@@ -19,7 +19,12 @@ def sizes_of(body, inputs="float[A, B] x", constants=""):
         ('y = Pad<mode="reflect">(x, p)', "float[B] x", ", int64[2] p = {3, 0}", "B >= 4"),
         ("y = DepthToSpace<blocksize=3>(x)", "float[1, C, 2, 2] x", "", "C % 9 == 0"),
         ("y = Add(x, w)", "float[B] x", ", float[3] w = {1, 2, 3}", "B in {1, 3}"),
-        ("z = Concat<axis=0>(p, s) y = MatMul(x, z)", "float[total] x, float[past] p, float[seq] s", "", "total == past + seq"),
+        (
+            "z = Concat<axis=0>(p, s) y = MatMul(x, z)",
+            "float[total] x, float[past] p, float[seq] s",
+            "",
+            "total == past + seq",
+        ),
         ("y = Reshape(x, s)", "float[A, B] x", ", int64[1] s = {12}", "A*B == 12"),
     ],
 )
@@ -29,20 +34,38 @@ def test_rules(body, inputs, constants, rules):
 
 def test_ties_are_checked_and_mended():
     valid = sizes_of("y = Reshape(x, s)", constants=", int64[1] s = {12}")
-    assert [valid.accepts(sizes) for sizes in ({"A": 3, "B": 4}, {"A": 5, "B": 4}, {"A": 6}, {"A": 5})] == [True, False, True, False]
-    assert valid.nearest({"A": 5, "B": 4}) == {"A": 3, "B": 4} and valid.violations({"A": 5, "B": 4})[0].node.op.name == "Reshape"
+    assert [valid.accepts(sizes) for sizes in ({"A": 3, "B": 4}, {"A": 5, "B": 4}, {"A": 6}, {"A": 5})] == [
+        True,
+        False,
+        True,
+        False,
+    ]
+    assert (
+        valid.nearest({"A": 5, "B": 4}) == {"A": 3, "B": 4}
+        and valid.violations({"A": 5, "B": 4})[0].node.op.name == "Reshape"
+    )
 
 
 def test_declared_bounds_are_checked():
     x = og.parameter("x", "float32", [og.symbol("N", 2, 8), "1..3"])
     valid = og.valid_sizes(og.Graph([x], [x + 1]))
-    assert [valid.accepts({"N": n}) for n in (1, 2, 9)] == [False, True, False] and valid.nearest({"N": 20, "x_1": 0}) == {"N": 8, "x_1": 1}
+    assert [valid.accepts({"N": n}) for n in (1, 2, 9)] == [False, True, False] and valid.nearest(
+        {"N": 20, "x_1": 0}
+    ) == {"N": 8, "x_1": 1}
 
 
-@pytest.mark.parametrize(("test", "answers"), [("n = Size(x) c = Greater(n, four)", [True, False, True]), ("m = ReduceSum<keepdims=0>(x) c = Cast<to=9>(m)", [None] * 3)])
+@pytest.mark.parametrize(
+    ("test", "answers"),
+    [
+        ("n = Size(x) c = Greater(n, four)", [True, False, True]),
+        ("m = ReduceSum<keepdims=0>(x) c = Cast<to=9>(m)", [None] * 3),
+    ],
+)
 def test_a_branch_restricts_only_when_taken(test, answers):
     branches = "then_branch = t () => (p) { p = Reshape(x, s) }, else_branch = e () => (q) { q = Reshape(x, r) }"
-    valid = sizes_of(f"{test} y = If(c) <{branches}>", "float[B] x", ", int64 four = {4}, int64[2] s = {-1, 2}, int64[2] r = {-1, 1}")
+    valid = sizes_of(
+        f"{test} y = If(c) <{branches}>", "float[B] x", ", int64 four = {4}, int64[2] s = {-1, 2}, int64[2] r = {-1, 1}"
+    )
     assert [valid.accepts({"B": size}) for size in (3, 5, 6)] == answers
 
 
@@ -52,7 +75,10 @@ def test_explain_shows_only_what_changed_a_dim():
     lost = ops.Transpose()(ops.NonZero()(y, name="find"))
     y.name, lost.name, (vague := -ops.Squeeze()(x, name="drop")).name = "y", "lost", "vague"
     graph = og.Graph([x], [lost, vague])
-    assert [str(step) for step in og.explain(graph, "y").steps[2]] == ["input 'x': H (axis 2)", "MaxPool 'halve': H -> H//2"]
+    assert [str(step) for step in og.explain(graph, "y").steps[2]] == [
+        "input 'x': H (axis 2)",
+        "MaxPool 'halve': H -> H//2",
+    ]
     assert "NonZero 'find': nonzero_0 (it depends on the values" in str(og.explain(graph, "lost"))
     assert "Squeeze 'drop': unknown rank" in str(og.explain(graph, "vague"))
 

@@ -7,7 +7,13 @@ from tests.support import assert_same, run_openvino
 
 
 def pooling():
-    return b.PoolingLayer("pool").set_kernel([2, 2]).set_strides([2, 2]).set_pooling_type(b.PoolingType.AVG).set_exclude_pad(True)
+    return (
+        b.PoolingLayer("pool")
+        .set_kernel([2, 2])
+        .set_strides([2, 2])
+        .set_pooling_type(b.PoolingType.AVG)
+        .set_exclude_pad(True)
+    )
 
 
 def test_to_a_generic_layer_and_back():
@@ -23,7 +29,9 @@ def test_to_a_generic_layer_and_back():
 def test_validate():
     good = pooling().set_input_port(b.Port([1, 3, 5, 5])).set_output_port(b.Port([1, 3, 3, 3]))
     b.PoolingLayer.validate(good.to_layer())
-    with pytest.raises(og.errors.ShapeError, match=r"'pool'.*declares the shape \[1, 3, 3, 3\], but it is \[1, 3, 2, 2\]"):
+    with pytest.raises(
+        og.errors.ShapeError, match=r"'pool'.*declares the shape \[1, 3, 3, 3\], but it is \[1, 3, 2, 2\]"
+    ):
         b.PoolingLayer.validate(good.set_rounding_type("floor"))
     with pytest.raises(og.errors.InvalidAttributeError, match="kernel"):
         b.PoolingLayer.validate(b.PoolingLayer())
@@ -31,9 +39,17 @@ def test_validate():
 
 def test_a_network_runs_here_and_in_openvino(tmp_path):
     network = b.Network()
-    out, x = network.add_layer(b.OutputLayer("y")), network.add_layer(b.InputLayer("x").set_port(b.Port([1, 1, 2, "W"])))
+    out, x = (
+        network.add_layer(b.OutputLayer("y")),
+        network.add_layer(b.InputLayer("x").set_port(b.Port([1, 1, 2, "W"]))),
+    )
     pool = network.add_layer(pooling(), [x])
-    network.connect(network.add_layer(b.ConcatLayer(), [pool, network.add_layer(b.EltwiseLayer().set_eltwise_type("mul"), [pool, pool])]), out)
+    network.connect(
+        network.add_layer(
+            b.ConcatLayer(), [pool, network.add_layer(b.EltwiseLayer().set_eltwise_type("mul"), [pool, pool])]
+        ),
+        out,
+    )
     feed, expected = {"x": np.float32([[[[1, 3, 5], [1, 3, 7]]]])}, [np.float32([[[[2, 6]], [[4, 36]]]])]
     assert_same(og.evaluate(network.build(), feed), expected)
     og.save(network.build(), tmp_path / "net.xml")

@@ -34,7 +34,9 @@ def test_shapes_are_aligned_in_a_pipe(run):
     assert run("shapes unet.onnx --json --set H=32,W=64 --set N=1")["tensors"][-1]["shape"] == [1, 4, 32, 64]
 
 
-@pytest.mark.parametrize("shape", ["1,3,32,32", "image=1x3x32x32", "[1, 3, ?, ?]", "-1,3,32,32", "1..8,3,32,32", "image:1,3,32,32"])
+@pytest.mark.parametrize(
+    "shape", ["1,3,32,32", "image=1x3x32x32", "[1, 3, ?, ?]", "-1,3,32,32", "1..8,3,32,32", "image:1,3,32,32"]
+)
 def test_shapes_as_typed(run, shape):
     assert run("shapes unet.onnx --json --input", shape)["tensors"][-1]["shape"][1] == 4
 
@@ -69,9 +71,17 @@ def test_every_command_takes_ir(run):
     np.savez("in.npz", image=np.ones((1, 3, 16, 16), "f"))
     for words in "shapes", "sizes", "cost", "run --inputs in.npz --output out.npz":
         assert run(f"{words} unet.xml --json")
-    for words in "explain unet.xml mask", "infer unet.xml a.xml", "fold unet.xml b.xml", "simplify unet.xml c.onnx --check", "draw unet.xml d.dot":
+    for words in (
+        "explain unet.xml mask",
+        "infer unet.xml a.xml",
+        "fold unet.xml b.xml",
+        "simplify unet.xml c.onnx --check",
+        "draw unet.xml d.dot",
+    ):
         run(words)
-    np.testing.assert_allclose(np.load("out.npz")["mask"], og.evaluate(og.load("unet.onnx"), dict(np.load("in.npz")))["mask"], 1e-5)
+    np.testing.assert_allclose(
+        np.load("out.npz")["mask"], og.evaluate(og.load("unet.onnx"), dict(np.load("in.npz")))["mask"], 1e-5
+    )
 
 
 def test_fit_finds_a_valid_size(run):
@@ -81,7 +91,9 @@ def test_fit_finds_a_valid_size(run):
 
 
 def test_check_writes_nothing_if_outputs_differ(run, monkeypatch, tmp_path):
-    monkeypatch.setattr(og.passes, "simplify", lambda graph, **_: graph.replace(graph.outputs[0], graph.outputs[0] * 1.01))
+    monkeypatch.setattr(
+        og.passes, "simplify", lambda graph, **_: graph.replace(graph.outputs[0], graph.outputs[0] * 1.01)
+    )
     assert "'mask' differs" in run("simplify unet.onnx out.onnx --check", status=1)
     assert not (tmp_path / "out.onnx").exists()
 
@@ -109,7 +121,11 @@ def test_a_closed_pipe_or_ctrl_c_ends_quietly(run, how):
     for _ in range(3000):
         y = -y
     og.save(og.Graph([x], [y]), "long.onnx")
-    with subprocess.Popen([sys.executable, "-m", "opgraph", "shapes", "long.onnx", "--json"], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as child:
+    with subprocess.Popen(
+        [sys.executable, "-m", "opgraph", "shapes", "long.onnx", "--json"],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+    ) as child:
         child.stdout.readline()
         child.stdout.close() if how == "pipe" else child.send_signal(signal.SIGINT)
         assert not (child.stderr.read() if how == "pipe" else child.communicate()[1]).strip()

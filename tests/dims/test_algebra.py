@@ -27,12 +27,21 @@ def formula(rng, depth, names="HW"):
         return dim(number), lambda sizes: number
     a, f = formula(rng, depth - 1, names)
     if rng.random() < 0.45:
-        op, k = rng.choice([operator.floordiv, operator.floordiv, operator.mod, operator.mul]), rng.choice([2, 3, 4, -2])
+        op, k = (
+            rng.choice([operator.floordiv, operator.floordiv, operator.mod, operator.mul]),
+            rng.choice([2, 3, 4, -2]),
+        )
         return op(a, k), lambda sizes: op(f(sizes), k)
     b, g = formula(rng, rng.randrange(depth), names)
     ours, plain = rng.choice(
-        [(operator.add,) * 2, (operator.sub,) * 2, (operator.mul,) * 2, (minimum, min), (maximum, max)]
-        + [(lambda x, y: x // (maximum(y, 0) + 1), lambda x, y: x // (max(y, 0) + 1))]
+        [
+            (operator.add,) * 2,
+            (operator.sub,) * 2,
+            (operator.mul,) * 2,
+            (minimum, min),
+            (maximum, max),
+            (lambda x, y: x // (maximum(y, 0) + 1), lambda x, y: x // (max(y, 0) + 1)),
+        ]
     )
     return ours(a, b), lambda sizes: plain(f(sizes), g(sizes))
 

@@ -26,7 +26,9 @@ def quantise(source, target, truth):
         def get_next(self):
             return next(self.remaining, None)
 
-    quantization.quantize_static(source, target, Samples(), quantization.QuantFormat.QOperator, activation_type=quantization.QuantType.QUInt8)
+    quantization.quantize_static(
+        source, target, Samples(), quantization.QuantFormat.QOperator, activation_type=quantization.QuantType.QUInt8
+    )
 
 
 def quantise_dynamically(source, target, truth):
@@ -54,7 +56,12 @@ TOKENS, CACHE = ("f", "B", "S", 16), ("f", "B", 2, "P", 8)
 CASES = [
     ("Attention", [TOKENS, ("f", 16, 48), ("f", 48), None, ("f", 2, "B", 2, "P", 8)], 2, {"num_heads": 2}),
     ("MultiHeadAttention", [TOKENS, TOKENS, TOKENS, None, None, None, CACHE, CACHE], 3, {"num_heads": 2}),
-    ("GroupQueryAttention", [("f", "B", "S", 32), TOKENS, TOKENS, CACHE, CACHE, np.int32([7]), np.int32(8)], 3, {"num_heads": 4, "kv_num_heads": 2}),
+    (
+        "GroupQueryAttention",
+        [("f", "B", "S", 32), TOKENS, TOKENS, CACHE, CACHE, np.int32([7]), np.int32(8)],
+        3,
+        {"num_heads": 4, "kv_num_heads": 2},
+    ),
     ("RotaryEmbedding", [TOKENS, ("q", "B", "S"), ("f", 9, 4), ("f", 9, 4)], 1, {}),
     ("MatMulNBits", [TOKENS, ("B", 5, 1, 8), ("f", 5)], 1, {"K": 16, "N": 5, "bits": 4, "block_size": 16}),
     ("SkipSimplifiedLayerNormalization", [TOKENS, TOKENS, ("f", 16)], 1, {}),
@@ -68,12 +75,18 @@ def test_single_ops(op, inputs, outputs, attributes):
     sizes, feed, infos, constants = {"B": 1, "S": 3, "P": 5}, {}, [], []
     for at, spec in enumerate(inputs):
         if isinstance(spec, tuple):
-            feed[f"x{at}"] = array = np.zeros([sizes.get(d, d) for d in spec[1:]], np.int64 if spec[0] == "q" else spec[0])
-            infos.append(helper.make_tensor_value_info(f"x{at}", helper.np_dtype_to_tensor_dtype(array.dtype), spec[1:]))
+            feed[f"x{at}"] = array = np.zeros(
+                [sizes.get(d, d) for d in spec[1:]], np.int64 if spec[0] == "q" else spec[0]
+            )
+            infos.append(
+                helper.make_tensor_value_info(f"x{at}", helper.np_dtype_to_tensor_dtype(array.dtype), spec[1:])
+            )
         elif spec is not None:
             constants.append(onnx.numpy_helper.from_array(np.asarray(spec), f"x{at}"))
     names = ["" if spec is None else f"x{at}" for at, spec in enumerate(inputs)]
     node = helper.make_node(op, names, [f"y{at}" for at in range(outputs)], domain="com.microsoft", **attributes)
     body = helper.make_graph([node], "g", infos, [onnx.ValueInfoProto(name="y0")], constants)
-    model = helper.make_model(body, opset_imports=[helper.make_opsetid("", 18), helper.make_opsetid("com.microsoft", 1)], ir_version=10)
+    model = helper.make_model(
+        body, opset_imports=[helper.make_opsetid("", 18), helper.make_opsetid("com.microsoft", 1)], ir_version=10
+    )
     assert score(og.load(model), runtime_shapes(model, feed), sizes) == ([], [])

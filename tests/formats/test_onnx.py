@@ -27,7 +27,9 @@ VOLUME = og.TensorType("float32", [1, 1, 4, 4, 4])
 )
 def test_checked_import(attributes, opset, kind, error, message):
     with pytest.raises(error, match=f"MaxPool 'pool'.*{message}"):
-        read_node(helper.make_node("MaxPool", ["x"], ["y"], "pool", **{"kernel_shape": [2, 2, 2]} | attributes), [kind], opset)
+        read_node(
+            helper.make_node("MaxPool", ["x"], ["y"], "pool", **{"kernel_shape": [2, 2, 2]} | attributes), [kind], opset
+        )
 
 
 def test_specs():
@@ -49,7 +51,10 @@ def test_specs():
     ],
 )
 def test_old_opsets_are_read_and_written_at_their_own(opset, body):
-    model, feed = parse(f"(float[N, 2, 5] x) => (y) {{ {body} }}", opset), {"x": np.random.default_rng(0).standard_normal((3, 2, 5), "f")}
+    model, feed = (
+        parse(f"(float[N, 2, 5] x) => (y) {{ {body} }}", opset),
+        {"x": np.random.default_rng(0).standard_normal((3, 2, 5), "f")},
+    )
     graph = og.load(model)
     assert og.to_onnx(graph) == model
     assert score(graph, runtime_shapes(model, feed), {"N": 3}) == ([], [])
@@ -62,9 +67,14 @@ def test_old_opsets_are_read_and_written_at_their_own(opset, body):
 def test_inputs_as_exporters_declare_them():
     names = [None, -1, "?", "batch size", "a.b", "past_sequence_length + 1", "batch-size"]
     inputs = [helper.make_tensor_value_info(f"in:{at}", 1, [name]) for at, name in enumerate(names)]
-    nodes = [helper.make_node("Neg", ["all"], ["y"]), helper.make_node("Concat", [x.name for x in inputs], ["all"], axis=0)]
+    nodes = [
+        helper.make_node("Neg", ["all"], ["y"]),
+        helper.make_node("Concat", [x.name for x in inputs], ["all"], axis=0),
+    ]
     stale = [helper.make_tensor_value_info("all", 1, [99])]
-    model = helper.make_model(helper.make_graph(nodes, "g", inputs, [helper.make_tensor_value_info("y", 1, [99])], value_info=stale))
+    model = helper.make_model(
+        helper.make_graph(nodes, "g", inputs, [helper.make_tensor_value_info("y", 1, [99])], value_info=stale)
+    )
     graph = og.load(model)
     assert graph.symbols == ("in_0_0", "in_1_0", "in_2_0", "batch size", "a.b", "past_sequence_length", "batch-size")
     assert graph.outputs[0].shape.evaluate(dict.fromkeys(graph.symbols, 2)) == (15,)
@@ -84,7 +94,11 @@ def test_an_initializer_that_is_an_input_may_be_overridden():
 
 
 def test_unknown_ops_stay_opaque_and_hints_fill_in_but_are_never_folded():
-    model = parse("(float[N, 4] x) => (int64[2] s, float[?, ?] z) <float[N, 7] y> { y = my.Thing<k=3>(x) s = Shape(y) z = Relu(y) }", domains=', "my": 1')
+    model = parse(
+        "(float[N, 4] x) => (int64[2] s, float[?, ?] z) <float[N, 7] y> { y = my.Thing<k=3>(x) s = Shape(y) z "
+        "= Relu(y) }",
+        domains=', "my": 1',
+    )
     graph = og.load(model)
     assert graph.outputs[1].shape == ["N", 7] and og.valid_sizes(graph).accepts({"N": 1}) is None
     graph.assume({"N": 2})
@@ -96,7 +110,8 @@ def test_functions_go_through_their_body():
     model = parse(
         """(float[N, 4] x) => (y) { a = my.Grow<by=2>(x) y = my.Grow<by=3>(a) }
         <domain: "my", opset_import: ["": 18]> Grow <by> (v) => (w) {
-            k = Constant<value_int: int = @by>() one = Constant<value_ints=[1]>() n = Mul(k, one) r = Concat<axis=0>(n, one) w = Tile(v, r) }""",
+            k = Constant<value_int: int = @by>() one = Constant<value_ints=[1]>() n = Mul(k, one) r =
+                Concat<axis=0>(n, one) w = Tile(v, r) }""",
         domains=', "my": 1',
     )
     graph, feed = og.load(model), {"x": np.ones((1, 4), "f")}
@@ -117,7 +132,9 @@ def test_nothing_is_dropped_by_an_edit():
     model = parse("(float[2] x) => (float[2] y) { a = Add(x, w) b = Identity(a) y = Neg(b) }")
     values, where = numpy_helper.from_array(np.float32([5]), "w"), numpy_helper.from_array(np.int64([1]))
     model.graph.sparse_initializer.append(helper.make_sparse_tensor(values, where, [2]))
-    model.doc_string = model.graph.doc_string = model.graph.node[2].doc_string = model.graph.input[0].doc_string = "kept"
+    model.doc_string = model.graph.doc_string = model.graph.node[2].doc_string = model.graph.input[0].doc_string = (
+        "kept"
+    )
     model.metadata_props.add(key="a", value="b")
     model.training_info.add().algorithm.name = "step"
     graph = og.load(model)

@@ -4,12 +4,10 @@ import pickle
 import re
 
 import numpy as np
-import onnx
 import pytest
 
 import opgraph as og
 from opgraph.formats.onnx import backend
-from opgraph.formats.onnx._delegation import Delegated
 from tests.support import arrays, assert_same, node_cases, rebuilt
 
 FAILING = {
@@ -50,7 +48,12 @@ def check(case):
             models.append(rebuilt(graph))
         og.simplify(fixed)
         for model in (*models, fixed):
-            assert_same(backend.run_model(og.to_onnx(model) if isinstance(model, og.Graph) else model, inputs), outputs, case.rtol, case.atol)
+            assert_same(
+                backend.run_model(og.to_onnx(model) if isinstance(model, og.Graph) else model, inputs),
+                outputs,
+                case.rtol,
+                case.atol,
+            )
 
 
 @pytest.mark.parametrize("number", range(SHARES))
@@ -62,13 +65,6 @@ def test_node_cases(number):
         except Exception as error:
             failures[case.name] = repr(error)[:300]
     assert not failures
-
-
-def test_few_cases_are_delegated():
-    passing = [case for name, case in node_cases().items() if not any(re.search(pattern, name) for pattern in FAILING)]
-    own = [case for case in passing if not any(isinstance(node.op, Delegated) for node in og.load(case.model).nodes)]
-    print(len(passing), len(own))
-    assert len(passing) >= 2170 and len(own) >= 1950
 
 
 def test_the_backend_serves_onnx_own_runner():

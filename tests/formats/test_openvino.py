@@ -47,12 +47,18 @@ def test_layers_in_and_out(name, tmp_path):
 def test_an_unknown_layer_survives_with_names_intervals_and_rt_info(tmp_path):
     path = saved(tmp_path / "a.xml", lambda x: theirs.relu(theirs.roll(x, [1], [2], name="spin")), "[1..8,4,?,6]")
     graph = og.load(path)
-    assert str(graph.value("alias,with comma").shape) == "[1..8, 4, ?, 6]" and str(graph.outputs[0].shape) == "[?, 4, ?, 6]"
+    assert (
+        str(graph.value("alias,with comma").shape) == "[1..8, 4, ?, 6]"
+        and str(graph.outputs[0].shape) == "[?, 4, ?, 6]"
+    )
     expected = run_openvino(path, {"x": X})
     og.save(graph, path)
     assert_same(run_openvino(path, {"x": X}), expected)
     model = openvino.Core().read_model(path)
-    assert model.get_rt_info(["notes", "author"]).astype(str) == "kept" and str(model.get_parameters()[0].get_layout()) == "[N,C,H,W]"
+    assert (
+        model.get_rt_info(["notes", "author"]).astype(str) == "kept"
+        and str(model.get_parameters()[0].get_layout()) == "[N,C,H,W]"
+    )
     assert model.input().names == {"x", "alias,with comma"} and str(model.input().partial_shape) == "[1..8,4,?,6]"
     with pytest.raises(og.errors.FormatError, match="Roll 'spin'"):
         og.to_onnx(graph)
@@ -60,7 +66,12 @@ def test_an_unknown_layer_survives_with_names_intervals_and_rt_info(tmp_path):
 
 def test_version_10(tmp_path):
     path = saved(tmp_path / "a.xml", lambda x: theirs.relu(x, name="out"))
-    path.write_text(path.read_text().replace('version="11"', 'version="10"').replace(" names=", " unused=").replace("output_names", "unused"))
+    path.write_text(
+        path.read_text()
+        .replace('version="11"', 'version="10"')
+        .replace(" names=", " unused=")
+        .replace("output_names", "unused")
+    )
     assert_same([og.evaluate(og.load(path), {"x": X})["out"]], [np.maximum(X, 0)])
 
 

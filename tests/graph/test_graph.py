@@ -78,7 +78,9 @@ def test_a_visitor_reads_and_writes_by_kind():
 
     y, visitor = ops.AvgPool(kernel=[1], strides=[2])(og.parameter("x", "float32", [1, 1, 16])), Doubler()
     y.node.visit_attributes(visitor)
-    assert y.node.op == ops.AvgPool(kernel=(2,), strides=(4,)) and y.shape == [1, 1, 4] and "exclude_pad" in visitor.others
+    assert (
+        y.node.op == ops.AvgPool(kernel=(2,), strides=(4,)) and y.shape == [1, 1, 4] and "exclude_pad" in visitor.others
+    )
     with pytest.raises(AttributeError):
         y.node.op.kernel = (3,)
 

@@ -30,7 +30,17 @@ def test_attributes_and_repr():
     assert layer(np.float32([[[1, -5, 2]]])).tolist() == [[[1, 2]]]
 
 
-@pytest.mark.parametrize("settings", [{"padding": "FULL"}, {"padding": [1, 1, 1]}, {"padding": [[1, 0]] * 4}, {"stride": [1]}, {"data_format": "NCL"}, {"padding": "VALID", "ceil_mode": True}])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"padding": "FULL"},
+        {"padding": [1, 1, 1]},
+        {"padding": [[1, 0]] * 4},
+        {"stride": [1]},
+        {"data_format": "NCL"},
+        {"padding": "VALID", "ceil_mode": True},
+    ],
+)
 def test_bad_arguments(settings):
     with pytest.raises(og.errors.InvalidAttributeError, match=next(iter(settings))):
         nn.AvgPool2D(2, **settings)(X)

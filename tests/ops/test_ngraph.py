@@ -53,7 +53,11 @@ def test_auto_pad_getters_give_resolved_pads():
     assert pool.get_pads_begin()[0] == 0 and pool.get_pads_end()[0] == 1
     assert [pool.get_pads_begin()[1].evaluate({"W": w}) for w in (7, 8)] == [1, 0]
     pool.set_auto_pad("Same_Lower")
-    assert (pool.get_pads_begin()[0], pool.get_auto_pad(), v1.PadType.NOTSET) == (1, v1.PadType.SAME_LOWER, v1.PadType.EXPLICIT)
+    assert (pool.get_pads_begin()[0], pool.get_auto_pad(), v1.PadType.NOTSET) == (
+        1,
+        v1.PadType.SAME_LOWER,
+        v1.PadType.EXPLICIT,
+    )
 
 
 @pytest.mark.parametrize("kind", [v1.MaxPool, v1.AvgPool, v8.MaxPool, v14.AvgPool, v16.AvgPool])
@@ -92,7 +96,12 @@ def test_intervals_come_out_as_intervals():
     ("shape", "settings", "error", "message"),
     [
         ((3, 8, 8), {}, errors.ShapeError, "must have rank 4, found rank 3"),
-        ((1, 3, 8, 8), {"strides": (0, 1)}, errors.InvalidAttributeError, r"strides must be at least 1, found \[0, 1\]"),
+        (
+            (1, 3, 8, 8),
+            {"strides": (0, 1)},
+            errors.InvalidAttributeError,
+            r"strides must be at least 1, found \[0, 1\]",
+        ),
         ((1, 3, 2, 8), {}, errors.ShapeError, "a window of 3 does not fit size 2"),
     ],
 )

@@ -31,7 +31,9 @@ def build(door, case, shapes):
         return og.load(helper.make_model(body, opset_imports=[helper.make_opsetid("", case["opset"])], ir_version=10))
     inputs = [og.parameter(f"x{at}", x.dtype, shape) for at, (x, shape) in enumerate(zip(case["inputs"], shapes))]
     if door == "openvino":
-        return og.Graph(inputs, getattr(getattr(ops, f"v{case['opset']}"), case["op"])(*inputs, **case["attrs"]).outputs)
+        return og.Graph(
+            inputs, getattr(getattr(ops, f"v{case['opset']}"), case["op"])(*inputs, **case["attrs"]).outputs
+        )
     made = getattr(nn, case["op"])(**case["attrs"])(*inputs)
     return og.Graph(inputs, made if isinstance(made, tuple) else [made])
 

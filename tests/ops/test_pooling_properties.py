@@ -52,11 +52,27 @@ def slow_pool(x, axes, kind, exclude_pad=True, p=2):
 
 def random_case(rng):
     rank, kind = rng.choice([1, 1, 2, 2, 3]), rng.choice(["max", "avg", "lp"])
-    lists = {name: rng.choices(choices, k=rank) for name, choices in (("kernel", [1, 2, 3, 5]), ("strides", rng.choice([[1], [1, 2, 3]])), ("dilations", [1, 1, 2]), ("pads_begin", [0, 1, 3]), ("pads_end", [0, 1, 3]))}
-    modes = {"auto_pad": rng.choice(["explicit"] * 3 + ["same_upper", "same_lower", "valid"]), "rounding_type": rng.choice(["floor", "ceil", "ceil_torch"])}
+    lists = {
+        name: rng.choices(choices, k=rank)
+        for name, choices in (
+            ("kernel", [1, 2, 3, 5]),
+            ("strides", rng.choice([[1], [1, 2, 3]])),
+            ("dilations", [1, 1, 2]),
+            ("pads_begin", [0, 1, 3]),
+            ("pads_end", [0, 1, 3]),
+        )
+    }
+    modes = {
+        "auto_pad": rng.choice(["explicit"] * 3 + ["same_upper", "same_lower", "valid"]),
+        "rounding_type": rng.choice(["floor", "ceil", "ceil_torch"]),
+    }
     dtype = rng.choice(["float32", "float32", "float16", "float64"] + ["int8", "uint8", "int32"] * (kind != "lp"))
     shape = [rng.choice([0, 1, 2, 2]), 2, *rng.choices(range(1, 7 if rank > 1 else 30), k=rank)]
-    pool = [0, 1, 2, 3, 7] + [-1, -5] * (dtype != "uint8") + [np.nan, np.inf, -np.inf] * (dtype[0] == "f" and rng.random() < 0.4)
+    pool = (
+        [0, 1, 2, 3, 7]
+        + [-1, -5] * (dtype != "uint8")
+        + [np.nan, np.inf, -np.inf] * (dtype[0] == "f" and rng.random() < 0.4)
+    )
     x = np.array(rng.choices(pool, k=math.prod(shape)), dtype).reshape(shape)
     more = {"max": {}, "avg": {"exclude_pad": rng.random() < 0.5}, "lp": {"p": rng.choice([1, 2, 2.5, math.inf])}}[kind]
     op = {"max": ops.MaxPool, "avg": ops.AvgPool, "lp": ops.LpPool}[kind](**lists, **modes, **more)
@@ -80,7 +96,9 @@ def test_kernels_and_formulas_match_a_slow_loop(fast, monkeypatch):
             continue
         outputs = [op(image), *(op.evolve(with_indices=True)(image) if len(expected) > 1 else ())]
         assert outputs[0].shape.evaluate(sizes) == expected[0].shape
-        assert_same(og.evaluate(og.Graph([image], outputs), {"x": x}), expected[:1] * (len(outputs) > 1) + expected, 2e-3)
+        assert_same(
+            og.evaluate(og.Graph([image], outputs), {"x": x}), expected[:1] * (len(outputs) > 1) + expected, 2e-3
+        )
 
 
 def test_corners_save_to_onnx():
@@ -98,7 +116,12 @@ def test_corners_save_to_onnx():
 def test_large_inputs_give_the_same_on_threads(monkeypatch):
     x = np.random.default_rng(0).standard_normal((3, 37, 70, 61), "f")
     x[0, 0, 5, 5] = np.nan
-    for layer in nn.MaxPool2D(3, 2, 1, return_mask=True), nn.MaxPool2D(13, 1, 6), nn.AvgPool2D(3, 1, 1), nn.AdaptiveAvgPool2D(9):
+    for layer in (
+        nn.MaxPool2D(3, 2, 1, return_mask=True),
+        nn.MaxPool2D(13, 1, 6),
+        nn.AvgPool2D(3, 1, 1),
+        nn.AdaptiveAvgPool2D(9),
+    ):
         results = []
         for fast in "01":
             monkeypatch.setenv("OPGRAPH_FAST", fast)
@@ -119,5 +142,7 @@ def test_sparse_pooling_never_densifies():
 def test_sparse_pooling_in_a_graph():
     parts = og.parameter("at", "int64", [4, "sites"]), og.parameter("values", "float32", ["sites", 1])
     y = nn.sparse.MaxPool3D(2)(nn.SparseCooTensor(*parts, (1, 4, 4, 4, 1)))
-    results = og.evaluate(og.Graph(parts, [y.values, y.shape]), {"at": [[0, 0], [0, 1], [0, 1], [0, 1]], "values": [[-3], [-2]]})
+    results = og.evaluate(
+        og.Graph(parts, [y.values, y.shape]), {"at": [[0, 0], [0, 1], [0, 1], [0, 1]], "values": [[-3], [-2]]}
+    )
     assert [x.tolist() for x in results.values()] == [[[-2]], [1, 2, 2, 2, 1]]

@@ -7,8 +7,10 @@ from opgraph import ops, passes
 from opgraph.passes import Pattern, Rewriter, rule
 from tests.support import assert_same, parse, run_ort
 
-CONSTANTS = """<float half = {0.5}, float one = {1}, float two = {2}, float root = {1.4142135}, float tiny = {0.00001}, float zero = {0},
-    float[2] gain = {2, -3}, float[2] spread = {0.5, 2}, float[2, 1] column = {3, 4}, float[2, 2, 2] w = {1, 2, 3, 4, 5, 6, 7, -8},
+CONSTANTS = """<float half = {0.5}, float one = {1}, float two = {2}, float root = {1.4142135}, float tiny =
+    {0.00001}, float zero = {0},
+    float[2] gain = {2, -3}, float[2] spread = {0.5, 2}, float[2, 1] column = {3, 4}, float[2, 2, 2] w = {1,
+        2, 3, 4, 5, 6, 7, -8},
     float[4] g = {1, 2, 3, 4}, float[4, 2] m = {1, 2, 3, 4, 5, 6, 7, 8}, int64[6] pads = {0, 0, 1, 0, 0, 1},
     int64[1] i0 = {0}, int64[1] i1 = {1}, int64[1] i2 = {2}, int64[1] i4 = {4}, int64[1] last = {-1}, bool yes = {1}>"""
 GELU = "a = Div(x, root) b = Erf(a) c = Add(b, one) d = Mul(x, c) y = Mul(d, half)"
@@ -26,7 +28,11 @@ NORM = """a = ReduceMean(x, last) b = Sub(x, a) c = Pow(b, two) d = ReduceMean(c
         ("a = Unsqueeze(x, i0) b = Unsqueeze(a, last) y = Squeeze(b, i0)", 18, "Unsqueeze"),
         ("a = Slice(x, i1, i4, i2) b = Slice(a, i1, i2, i2) y = Slice(b, i0, i1, i1)", 18, "Slice"),
         ("s = Shape<end=1>(x) t = Concat<axis=0>(s, i4, i2) y = Reshape(x, t)", 18, "Reshape"),
-        ("a = Conv(x, w) b = BatchNormalization(a, gain, gain, gain, spread) c = Mul(b, column) y = Add(c, column)", 18, "Conv"),
+        (
+            "a = Conv(x, w) b = BatchNormalization(a, gain, gain, gain, spread) c = Mul(b, column) y = Add(c, column)",
+            18,
+            "Conv",
+        ),
         ("a = ConvTranspose<group=2>(x, w) y = Mul(a, half)", 18, "ConvTranspose"),
         ("a = Conv(x, w) y = Add(a, a)", 18, "Conv Add"),
         ("a = ReduceSum<keepdims=0>(x, i1) b = MatMul(a, m) c = Add(b, gain) y = Mul(c, gain)", 18, "ReduceSum Gemm"),
@@ -53,7 +59,10 @@ def test_rewrites(body, opset, expected):
 
 
 def test_a_reshape_that_took_an_empty_batch_still_does():
-    model = parse("(float[N, M, 4] x) => (y) <int64[1] k = {4}> { n = Shape<end=1>(x) m = Shape<start=1, end=2>(x) p = Mul(m, k) t = Concat<axis=0>(n, p) y = Reshape(x, t) }")
+    model = parse(
+        "(float[N, M, 4] x) => (y) <int64[1] k = {4}> { n = Shape<end=1>(x) m = Shape<start=1, end=2>(x) p = "
+        "Mul(m, k) t = Concat<axis=0>(n, p) y = Reshape(x, t) }"
+    )
     graph = og.load(model)
     og.simplify(graph)
     assert run_ort(graph, {"x": np.zeros((0, 3, 4), "f")})[0].shape == (0, 12)
@@ -65,14 +74,21 @@ def op_names(graph):
 
 def test_what_folding_leaves_alone():
     weights = ops.DequantizeLinear()(np.int8([1, 2]), np.float32(0.5))
-    graph = og.Graph([], [ops.RandomUniformLike()(weights), ops.RandomUniformLike()(weights), ops.ConstantOfShape()([1024, 1024])])
+    graph = og.Graph(
+        [], [ops.RandomUniformLike()(weights), ops.RandomUniformLike()(weights), ops.ConstantOfShape()([1024, 1024])]
+    )
     assert not og.simplify(graph)
     assert og.fold_constants(graph, max_growth=2**22, dequantize=True) and op_names(graph) == ["RandomUniformLike"] * 2
 
 
 def test_folding_reaches_into_subgraphs():
     branch = "() => (float[N] {0}) {{ {0}1 = Neg(w) {0} = Add(x, {0}1) }}"
-    graph = og.load(parse(f"(float[N] x, bool c) => (float[N] y) <float w = {{2}}> {{ y = If(c) <then_branch = t {branch.format('p')}, else_branch = e {branch.format('q')}> }}"))
+    graph = og.load(
+        parse(
+            f"(float[N] x, bool c) => (float[N] y) <float w = {{2}}> {{ y = If(c) <then_branch = t "
+            f"{branch.format('p')}, else_branch = e {branch.format('q')}> }}"
+        )
+    )
     og.fold_constants(graph)
     assert [op_names(inner) for inner in graph.nodes[-1].subgraphs] == [["Add"], ["Add"]]
     onnx.checker.check_model(og.to_onnx(graph), full_check=True)
@@ -83,7 +99,10 @@ def test_explicit_pads_where_sizes_allow():
     x = og.parameter("x", "float32", [1, 1, 8, "W"])
     outputs = [ops.MaxPool(kernel=[3, 3], strides=strides, auto_pad="same_upper")(x) for strides in ([2, 1], [2, 2])]
     assert passes.MakePadsExplicit().run(og.Graph([x], outputs))
-    assert [(y.node.op.auto_pad.name, y.node.op.pads_begin, y.node.op.pads_end) for y in outputs] == [("EXPLICIT", (0, 1), (1, 1)), ("SAME_UPPER", (), ())]
+    assert [(y.node.op.auto_pad.name, y.node.op.pads_begin, y.node.op.pads_end) for y in outputs] == [
+        ("EXPLICIT", (0, 1), (1, 1)),
+        ("SAME_UPPER", (), ()),
+    ]
 
 
 def test_the_manager_reports_and_finds_a_fixed_point():
@@ -92,8 +111,15 @@ def test_the_manager_reports_and_finds_a_fixed_point():
         return ops.Abs()(m["x"])
 
     x = og.parameter("x", "float32", [2])
-    report = og.PassManager([passes.RemoveDeadNodes(), Rewriter([abs_of_neg], "mine")], fixed_point=True).run(graph := og.Graph([x], [ops.Abs()(-(-x))]))
-    assert [run[:2] for run in report.runs] == [("remove-dead-nodes", False), ("mine", True), ("remove-dead-nodes", False), ("mine", False)]
+    report = og.PassManager([passes.RemoveDeadNodes(), Rewriter([abs_of_neg], "mine")], fixed_point=True).run(
+        graph := og.Graph([x], [ops.Abs()(ops.Neg()(-x))])
+    )
+    assert [run[:2] for run in report.runs] == [
+        ("remove-dead-nodes", False),
+        ("mine", True),
+        ("remove-dead-nodes", False),
+        ("mine", False),
+    ]
     assert op_names(graph) == ["Abs"] and report.seconds["mine"] > 0
     restless = Rewriter([rule(Pattern(ops.Abs, "x"))(lambda m: ops.Abs()(m["x"]))], "restless")
     with pytest.raises(og.errors.LimitError, match="restless"):

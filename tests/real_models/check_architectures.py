@@ -12,7 +12,14 @@ from torch.utils.flop_counter import FlopCounterMode
 import opgraph as og
 from tests.support import assert_same, run_ort, runtime_shapes, score
 
-TEXT = {"vocab_size": 50, "hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32, "max_position_embeddings": 64}
+TEXT = {
+    "vocab_size": 50,
+    "hidden_size": 16,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+    "intermediate_size": 32,
+    "max_position_embeddings": 64,
+}
 DECODER = TEXT | {"num_key_value_heads": 1, "use_cache": False, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
 IDS = {"input_ids": ("batch", "seq"), "attention_mask": ("batch", "seq")}
 IMAGE = {"pixel_values": ("N", 3, "H", "W")}
@@ -22,7 +29,10 @@ STAGES = {"hidden_sizes": [8, 16], "depths": [1, 1]}
 class Named(nn.Module):
     def __init__(self, kind, names, **settings):
         super().__init__()
-        self.inner, self.names = transformers.AutoModel.from_config(transformers.AutoConfig.for_model(kind, **settings)), list(names)
+        self.inner, self.names = (
+            transformers.AutoModel.from_config(transformers.AutoConfig.for_model(kind, **settings)),
+            list(names),
+        )
 
     def forward(self, *inputs):
         return self.inner(**dict(zip(self.names, inputs)))[0]
@@ -33,7 +43,11 @@ class Pyramid(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.first, self.second, self.norm = nn.Conv2d(3, 8, 3, padding=1, padding_mode="reflect"), nn.Conv2d(8, 8, 3, 2, 1), nn.GroupNorm(2, 8)
+        self.first, self.second, self.norm = (
+            nn.Conv2d(3, 8, 3, padding=1, padding_mode="reflect"),
+            nn.Conv2d(8, 8, 3, 2, 1),
+            nn.GroupNorm(2, 8),
+        )
 
     def forward(self, x):
         a = self.norm(self.first(x))
@@ -46,7 +60,10 @@ class Pyramid(nn.Module):
 class Recurrent(nn.Module):
     def __init__(self):
         super().__init__()
-        self.gru, self.mix = nn.GRU(4, 4, batch_first=True, bidirectional=True), nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+        self.gru, self.mix = (
+            nn.GRU(4, 4, batch_first=True, bidirectional=True),
+            nn.TransformerEncoderLayer(8, 2, 16, batch_first=True),
+        )
 
     def forward(self, x):
         y = self.mix(self.gru(x)[0])
@@ -64,9 +81,30 @@ CASES = {
     "opt": named("opt", IDS, **DECODER, ffn_dim=32, word_embed_proj_dim=16),
     "convnext": named("convnext", IMAGE, **STAGES, num_stages=2),
     "regnet": named("regnet", IMAGE, **STAGES, embedding_size=8, groups_width=4),
-    "segformer": named("segformer", IMAGE, **STAGES, num_encoder_blocks=2, sr_ratios=[2, 1], patch_sizes=[7, 3], strides=[4, 2], num_attention_heads=[1, 2], mlp_ratios=[2, 2]),
-    "dinov2": named("dinov2", IMAGE, hidden_size=16, num_hidden_layers=1, num_attention_heads=2, patch_size=8, image_size=32),
-    "wavlm": named("wavlm", {"input_values": ("batch", "samples")}, **TEXT, conv_dim=[8, 8], conv_stride=[5, 2], conv_kernel=[10, 3], num_conv_pos_embeddings=4, num_conv_pos_embedding_groups=2),
+    "segformer": named(
+        "segformer",
+        IMAGE,
+        **STAGES,
+        num_encoder_blocks=2,
+        sr_ratios=[2, 1],
+        patch_sizes=[7, 3],
+        strides=[4, 2],
+        num_attention_heads=[1, 2],
+        mlp_ratios=[2, 2],
+    ),
+    "dinov2": named(
+        "dinov2", IMAGE, hidden_size=16, num_hidden_layers=1, num_attention_heads=2, patch_size=8, image_size=32
+    ),
+    "wavlm": named(
+        "wavlm",
+        {"input_values": ("batch", "samples")},
+        **TEXT,
+        conv_dim=[8, 8],
+        conv_stride=[5, 2],
+        conv_kernel=[10, 3],
+        num_conv_pos_embeddings=4,
+        num_conv_pos_embedding_groups=2,
+    ),
     "pyramid": (Pyramid, IMAGE),
     "recurrent": (Recurrent, {"x": ("batch", "seq", 4)}),
 }
@@ -81,7 +119,13 @@ def make_feed(inputs, sizes):
     rng, feed = np.random.default_rng(0), {}
     for name, dims in inputs.items():
         shape = [sizes.get(dim, dim) for dim in dims]
-        feed[name] = rng.integers(3, 50, shape) if "ids" in name else np.ones(shape, np.int64) if "mask" in name else rng.standard_normal(shape, "f")
+        feed[name] = (
+            rng.integers(3, 50, shape)
+            if "ids" in name
+            else np.ones(shape, np.int64)
+            if "mask" in name
+            else rng.standard_normal(shape, "f")
+        )
     return feed
 
 
@@ -91,9 +135,22 @@ def export(name, dynamo, path):
     module, example = make().eval(), tuple(map(torch.from_numpy, make_feed(inputs, BINDINGS[0]).values()))
     axes = {key: {axis: dim for axis, dim in enumerate(dims) if isinstance(dim, str)} for key, dims in inputs.items()}
     shapes = tuple(axes.values())
-    options = {"dynamic_shapes": (shapes,) if isinstance(module, Named) else shapes, "optimize": False} if dynamo else {"dynamic_axes": axes}
+    options = (
+        {"dynamic_shapes": (shapes,) if isinstance(module, Named) else shapes, "optimize": False}
+        if dynamo
+        else {"dynamic_axes": axes}
+    )
     try:
-        torch.onnx.export(module, example, path, input_names=list(inputs), dynamo=dynamo, opset_version=20 if dynamo else 17, verbose=False, **options)
+        torch.onnx.export(
+            module,
+            example,
+            path,
+            input_names=list(inputs),
+            dynamo=dynamo,
+            opset_version=20 if dynamo else 17,
+            verbose=False,
+            **options,
+        )
     except Exception as error:
         pytest.skip(f"PyTorch cannot export it: {type(error).__name__}")
     return module, example
@@ -106,7 +163,12 @@ def test_architecture(name, dynamo, tmp_path):
     model, inputs = onnx.load(tmp_path / "model.onnx"), CASES[name][1]
     del model.graph.value_info[:]
     graph, simple = og.load(model), og.load(model)
-    graph.reshape({value.name: [d if d.is_static else n for d, n in zip(value.shape, inputs[value.name])] for value in graph.inputs})
+    graph.reshape(
+        {
+            value.name: [d if d.is_static else n for d, n in zip(value.shape, inputs[value.name])]
+            for value in graph.inputs
+        }
+    )
     og.simplify(simple)
     valid = og.valid_sizes(graph)
     for binding in BINDINGS:

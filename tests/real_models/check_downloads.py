@@ -25,7 +25,9 @@ def test_minilm(file):
     for batch, length in (1, 1), (3, 17):
         ids = np.random.default_rng(0).integers(1000, 9000, (batch, length))
         feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
-        assert not assert_nothing_wrong(graph, runtime_shapes(model, feed), {"batch_size": batch, "sequence_length": length})
+        assert not assert_nothing_wrong(
+            graph, runtime_shapes(model, feed), {"batch_size": batch, "sequence_length": length}
+        )
         (ours,), (theirs,) = og.evaluate(graph, feed).values(), run_ort(model, feed)
         if file == "model":
             assert_same([ours], [theirs], atol=1e-4)
@@ -38,7 +40,11 @@ def test_piper_voice():
     graph = og.load(path)
     og.infer_shapes(graph)
     for length in 3, 21:
-        feed = {"input": np.arange(1, length + 1)[None], "input_lengths": np.array([length]), "scales": np.array([0.6, 1, 0.8], "f")}
+        feed = {
+            "input": np.arange(1, length + 1)[None],
+            "input_lengths": np.array([length]),
+            "scales": np.array([0.6, 1, 0.8], "f"),
+        }
         shapes, sizes = runtime_shapes(onnx.load(path), feed), {"batch_size": 1, "phonemes": length}
         # A data-dependent symbol takes its value from the first tensor that has it, and must then fit all the others.
         for name, actual in shapes.items():

@@ -18,13 +18,18 @@ def test_ngraph_verbs():
             verb([3])
 
 
-@pytest.mark.parametrize("text", ["1,3,224,224", "1x3x224x224", "[1, 3, 224, 224]", " (1,3,224,224,) ", "{1,3,224,224}"])
+@pytest.mark.parametrize(
+    "text", ["1,3,224,224", "1x3x224x224", "[1, 3, 224, 224]", " (1,3,224,224,) ", "{1,3,224,224}"]
+)
 def test_shapes_as_people_type_them(text):
     assert PartialShape(text) == [1, 3, 224, 224]
 
 
 def test_dynamic_dims_as_people_type_them():
-    assert str(PartialShape("-1, ?, None, 1..8, batch size, max(H, 2), (W + 1)//2")) == "[?, ?, ?, 1..8, batch size, max(H, 2), (W + 1)//2]"
+    assert (
+        str(PartialShape("-1, ?, None, 1..8, batch size, max(H, 2), (W + 1)//2"))
+        == "[?, ?, ?, 1..8, batch size, max(H, 2), (W + 1)//2]"
+    )
     assert PartialShape("Nx3xHxW") == ["N", 3, "H", "W"]
 
 

@@ -23,10 +23,12 @@ class BackendRep(base.BackendRep):
         if not isinstance(inputs, Mapping):
             given = [inputs] if isinstance(inputs, np.ndarray) else list(inputs)
             wanted = [value for value in self.graph.inputs if getattr(value.node.op, "default", None) is None]
-            inputs = {value.name: x for value, x in zip(wanted if len(given) <= len(wanted) else self.graph.inputs, given)}
+            inputs = {
+                value.name: x for value, x in zip(wanted if len(given) <= len(wanted) else self.graph.inputs, given)
+            }
         results = evaluate(self.graph, inputs)
         names = [value.name for value in self.graph.outputs]
-        return base.namedtupledict("Outputs", names)(*(results[name] for name in names))  # type: ignore[no-any-return]
+        return base.namedtupledict("Outputs", names)(*(results[name] for name in names))
 
 
 class Backend(base.Backend):
@@ -38,11 +40,17 @@ class Backend(base.Backend):
         return BackendRep(read_model(model))
 
     @classmethod
-    def run_node(cls, node: NodeProto, inputs: Any, device: str = "CPU", outputs_info: Any = None, **kwargs: Any) -> Any:
+    def run_node(
+        cls, node: NodeProto, inputs: Any, device: str = "CPU", outputs_info: Any = None, **kwargs: Any
+    ) -> Any:
         """Run one node, at `opset_version` or the newest opset."""
-        ends = ([helper.make_empty_tensor_value_info(n) for n in names if n] for names in (node.input, node.output))
+        sources, results = (
+            [helper.make_empty_tensor_value_info(n) for n in names if n] for names in (node.input, node.output)
+        )
         imports = [helper.make_opsetid("", kwargs.get("opset_version", NEWEST_OPSET))]
-        return cls.prepare(helper.make_model(helper.make_graph([node], "node", *ends), opset_imports=imports)).run(inputs)
+        return cls.prepare(
+            helper.make_model(helper.make_graph([node], "node", sources, results), opset_imports=imports)
+        ).run(inputs)
 
     @classmethod
     def supports_device(cls, device: str) -> bool:

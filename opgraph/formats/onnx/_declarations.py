@@ -11,7 +11,7 @@ from ...graph._leaves import Constant
 from ...ops import Opaque
 from ...types import ElementType, TensorType
 from ...types._value_types import tensor_inside
-from ._sources import GraphSource, InitializerSource
+from ._sources import GraphSource, InitializerSource, NodeSource
 from ._types import write_type
 
 
@@ -26,7 +26,9 @@ def declare(
 ) -> None:
     """`listed` are constants that must be inputs too. A file's own declarations stay unless they are outdated."""
     source = graph._source.proto if isinstance(graph._source, GraphSource) else GraphProto()
-    inputs, outputs, infos = ({info.name: info for info in group} for group in (source.input, source.output, source.value_info))
+    inputs, outputs, infos = (
+        {info.name: info for info in group} for group in (source.input, source.output, source.value_info)
+    )
     order = {name: at for at, name in enumerate(inputs)}
     leaves = [*graph.inputs, *listed]
     for value in sorted(leaves, key=lambda v: order.get(names[v], len(order))) if listed else leaves:
@@ -43,19 +45,26 @@ def declare(
         proto.value_info.extend(source.value_info)
         return
     done = set(graph.outputs)
-    add = proto.value_info.add
+    add, templates = proto.value_info.add, dict[Any, Any]()
     for node in graph.nodes:
         if (annotate and type(node._op) is not Constant) or type(node._op) is Opaque:
-            omitted = node._source.names[1] if hasattr(node._source, "names") else ()
             for value in node.outputs:
-                kind = value._type and value.type
-                if kind is None or value in done or (not value._uses and "" in omitted[value.index : value.index + 1]):
+                kind, name = value._type and value.type, names[value]
+                if kind is None or value in done or (not value._uses and _was_omitted(value)):
                     continue
-                if tensor_inside(kind).dtype is not ElementType.DYNAMIC:
-                    if names[value] in infos:
-                        _add(proto.value_info, names[value], infos[names[value]], kind)
+                if kind not in templates:
+                    typed = tensor_inside(kind).dtype is not ElementType.DYNAMIC
+                    templates[kind] = write_type(kind) if typed else None
+                if (written := templates[kind]) is not None:
+                    if name in infos:
+                        _add(proto.value_info, name, infos[name], kind)
                     else:
-                        add(name=names[value]).type.CopyFrom(write_type(kind))
+                        add(name=name, type=written)
+
+
+def _was_omitted(value: Value) -> bool:
+    source = value.node._source
+    return type(source) is NodeSource and "" in source.names[1][value.index : value.index + 1]
 
 
 def _unnamed(info: ValueInfoProto | None) -> bool:
@@ -81,7 +90,9 @@ def _contradicts(value: Value) -> bool:
         return True
     if declared._dims is None or found._dims is None:
         return False
-    return declared.rank != found.rank or any(a.is_static and b.is_static and a != b for a, b in zip(declared.dims, found.dims))
+    return declared.rank != found.rank or any(
+        a.is_static and b.is_static and a != b for a, b in zip(declared.dims, found.dims)
+    )
 
 
 def _output_type(graph: Graph, value: Value) -> Any:

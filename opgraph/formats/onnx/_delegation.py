@@ -46,7 +46,9 @@ class Delegated(Foreign):
         back = {name: dim for dim, name in names.items()}
 
         def inward(dim: Dim) -> Dim:
-            return dim if dim.is_static else back[dim] if dim in back else ctx.unknown("onnx's own rule gives no formula")
+            return (
+                dim if dim.is_static else back[dim] if dim in back else ctx.unknown("onnx's own rule gives no formula")
+            )
 
         return [map_dims(read_type(found.get(name, TypeProto())), inward) for name in node.output]
 
@@ -56,11 +58,11 @@ class Delegated(Foreign):
         node = self.payload.node
         feed = {name: x for name, x in zip(node.input, inputs) if name}
         wanted = [name for name in node.output if name]
-        declared = ([helper.make_empty_tensor_value_info(name) for name in names] for names in (feed, wanted))
+        sources, results = ([helper.make_empty_tensor_value_info(name) for name in names] for names in (feed, wanted))
         try:
-            evaluator = ReferenceEvaluator(helper.make_graph([node], "node", *declared), self.payload.opsets)
-            results = dict(zip(wanted, evaluator.run(None, feed)))
+            evaluator = ReferenceEvaluator(helper.make_graph([node], "node", sources, results), self.payload.opsets)
+            found = dict(zip(wanted, evaluator.run(None, feed)))
         except Exception as error:  # it raises many kinds
             raise EvaluationError(f"onnx's reference evaluator failed: {error}") from error
-        arrays = (results.get(name) for name in node.output)
+        arrays = (found.get(name) for name in node.output)
         return tuple(x.astype(object) if isinstance(x, np.ndarray) and x.dtype.kind == "U" else x for x in arrays)

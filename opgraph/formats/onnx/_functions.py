@@ -35,7 +35,9 @@ class Definition:
 
     @classmethod
     def of(cls, node: NodeProto, opset: int, opsets: dict[str, int], functions: Functions) -> Definition:
-        bare = NodeProto(op_type=node.op_type, domain=node.domain, overload=node.overload or None, attribute=node.attribute)
+        bare = NodeProto(
+            op_type=node.op_type, domain=node.domain, overload=node.overload or None, attribute=node.attribute
+        )
         bare.input.extend(f"in{at}" if name else "" for at, name in enumerate(node.input))
         bare.output.extend(f"out{at}" if name else "" for at, name in enumerate(node.output))
         return cls(bare.SerializeToString(), opset, opsets, functions)
@@ -117,7 +119,9 @@ class Functions:
         return graph, size, depth
 
 
-def _instantiate(function: FunctionProto, call: NodeProto, defaults: Iterable[AttributeProto], captured: list[str]) -> GraphProto:
+def _instantiate(
+    function: FunctionProto, call: NodeProto, defaults: Iterable[AttributeProto], captured: list[str]
+) -> GraphProto:
     """The function's nodes as a graph, with the call's attributes filled in."""
     if len(call.input) > len(function.input) or len(call.output) > len(function.output):
         raise ArityError(f"the function takes {len(function.input)} inputs and gives {len(function.output)} outputs")
@@ -144,7 +148,9 @@ def _instantiate(function: FunctionProto, call: NodeProto, defaults: Iterable[At
         graph.input.add().name = name
     for name, actual in zip(function.output, call.output):
         if not actual and name not in made:
-            graph.node.append(helper.make_node("Constant", [], [name := f"{name} (absent)"], value=helper.make_tensor("", 1, [0], [])))
+            graph.node.append(
+                helper.make_node("Constant", [], [name := f"{name} (absent)"], value=helper.make_tensor("", 1, [0], []))
+            )
         graph.output.add().name = name
     return graph
 
@@ -160,7 +166,9 @@ class FunctionCall(Call):
             return self.op_type not in _RANDOM and not self.graphs
         body = self._body([None if not name else TensorType() for name in self.payload.node.input])
         assert body is not None
-        return body._cached("deterministic", lambda g: all(n.op.deterministic for inner in g._walk() for n in inner.nodes))
+        return body._cached(
+            "deterministic", lambda g: all(n.op.deterministic for inner in g._walk() for n in inner.nodes)
+        )
 
     @property
     def _is_local(self) -> bool:
@@ -186,7 +194,9 @@ class FunctionCall(Call):
             version = max((v for v in known if v <= call.opset), default=min(known))
             try:
                 if dependent:
-                    data = schema.get_context_dependent_function_with_opset_version(version, call.node_bytes, list(encoded))
+                    data = schema.get_context_dependent_function_with_opset_version(
+                        version, call.node_bytes, list(encoded)
+                    )
                 else:
                     data = schema.get_function_with_opset_version(version)
             except (ValueError, RuntimeError, IndexError) as error:

@@ -99,7 +99,9 @@ def _skip_norm(ctx: Context, a: _Attributes, x: TensorType, skip: TensorType, *_
 
 
 @_rule("EmbedLayerNormalization", "QEmbedLayerNormalization")
-def _embed_norm(ctx: Context, a: _Attributes, ids: TensorType, _: Any, words: TensorType, places: TensorType, *rest: Any) -> Any:
+def _embed_norm(
+    ctx: Context, a: _Attributes, ids: TensorType, _: Any, words: TensorType, places: TensorType, *rest: Any
+) -> Any:
     batch, steps = ctx.dims(ids, 2, "the token ids")
     if rest[4] is None or not words.dtype.is_float:
         ctx.require(at_least(places.dims[0], steps), f"there are only {places.dims[0]} position embeddings")
@@ -137,7 +139,9 @@ def _multi_head(ctx: Context, a: _Attributes, q: TensorType, k: Any, v: Any, *re
 
 
 @_rule("GroupQueryAttention")
-def _group_query(ctx: Context, a: _Attributes, q: TensorType, k: Any, v: Any, past_k: Any, past_v: Any, *rest: Any) -> Any:
+def _group_query(
+    ctx: Context, a: _Attributes, q: TensorType, k: Any, v: Any, past_k: Any, past_v: Any, *rest: Any
+) -> Any:
     heads, groups = a["num_heads"], a["kv_num_heads"]
     batch, steps, width = ctx.dims(q, 3, "the query")
     size = width // (heads if k is not None else heads + 2 * groups)
@@ -146,7 +150,9 @@ def _group_query(ctx: Context, a: _Attributes, q: TensorType, k: Any, v: Any, pa
     if a.get("sliding_window_cache"):
         total = ctx.unknown("the cache slides")
     caches = [
-        q.like([batch, groups, total, size]) if past is None else past.like([batch, groups, ctx.maximum(past.dims[2], total), past.dims[3]])
+        q.like([batch, groups, total, size])
+        if past is None
+        else past.like([batch, groups, ctx.maximum(past.dims[2], total), past.dims[3]])
         for past in (past_k, past_v)
     ]
     return [q.like([batch, steps, heads * size]), *caches]

@@ -62,7 +62,9 @@ def spell(node: Node, opset: int) -> tuple[OpSpec, dict[str, Any], list[Value | 
         inputs[1 : 1 + len(moved)] = [None] * len(moved)
     while len(inputs) > spec.inputs[1] and inputs[-1] is None:
         inputs.pop()
-    if not (spec.inputs[0] <= len(inputs) <= spec.inputs[1] and spec.outputs[0] <= len(node.outputs) <= spec.outputs[1]):
+    if not (
+        spec.inputs[0] <= len(inputs) <= spec.inputs[1] and spec.outputs[0] <= len(node.outputs) <= spec.outputs[1]
+    ):
         raise FormatError(f"it cannot have {len(inputs)} inputs and {len(node.outputs)} outputs at opset {opset}")
     return spec, attributes, inputs
 
@@ -122,7 +124,9 @@ class NodeWriter:
                 if isinstance(op, ops.Constant) and old.name != "value":
                     attributes.clear()
                 value = attributes.pop(old.name, None)
-                if isinstance(value, Graph | Tensor) or (moved and value is not None and repr(value) != repr(plain(old))):
+                if isinstance(value, Graph | Tensor) or (
+                    moved and value is not None and repr(value) != repr(plain(old))
+                ):
                     self._attribute(proto, old.name, value, old.type, subgraph)
                 elif value is not None or not moved:
                     proto.attribute.append(old)
@@ -137,7 +141,7 @@ class NodeWriter:
     def _inline(self, op: Op) -> bool:
         """Whether the node's tensor, if any, stays inside the model."""
         tensor = op.__dict__.get("value")
-        return not isinstance(tensor, Tensor) or tensor._source is None or not self._tensors.moves(tensor)
+        return tensor is None or type(tensor) is not Tensor or tensor._source is None or not self._tensors.moves(tensor)
 
     def _foreign(self, op: Foreign, proto: NodeProto, subgraph: Callable[[Graph, GraphProto], None]) -> None:
         if not isinstance(op.payload, Definition):

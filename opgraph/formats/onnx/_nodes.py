@@ -39,7 +39,7 @@ class _Supplier(AttributeVisitor):
 
 def attribute_values(node: NodeProto, tensors: TensorReader, read_graph: Callable[[Any], Graph]) -> dict[str, Any]:
     values: dict[str, Any] = {}
-    for attribute in node.attribute:
+    for attribute in node.attribute[:]:
         if attribute.ref_attr_name or attribute.name in values or not attribute.type:
             raise InvalidAttributeError(f"attribute {attribute.name!r} is repeated, or has no value")
         match attribute.type:
@@ -61,7 +61,9 @@ def recipe(kind: type[Op], node: NodeProto, values: dict[str, Any], spec: OpSpec
         if len(values) != 1:
             raise FormatError(f"expected one attribute, found {len(values)}")
         ((name, value),) = values.items()
-        return Recipe(constant_op(value if isinstance(value, Tensor) else Tensor(value, _LITERALS[name.removesuffix("s")])))
+        return Recipe(
+            constant_op(value if isinstance(value, Tensor) else Tensor(value, _LITERALS[name.removesuffix("s")]))
+        )
     moved = [values.pop(name, None) for name in moved_attributes(spec)]
     while moved and moved[-1] is None:
         moved.pop()

@@ -29,7 +29,7 @@ from ._versions import NAMES
 def prepared(graph: Graph) -> tuple[Graph, int]:
     """The graph, or a copy of it with only ONNX's ops, and the opset to write it at."""
     source = graph._source
-    fixed = source.opset if isinstance(source, GraphSource) and source.model is not None else None
+    fixed: int | None = source.opset if isinstance(source, GraphSource) and source.model is not None else None
 
     def lower(node: Node) -> Any:
         source = node._source
@@ -73,10 +73,16 @@ def _pool_lowering(node: Node, op: Pool) -> Any:
         return _lowering.pool_in_floats
     if isinstance(op, ops.MaxPool) and op.with_indices and (op.axis or op.index_element_type is not ElementType.INT64):
         return _lowering.pool_indices
-    if isinstance(op, ops.MaxPool) and not op.with_indices and (op.axis or op.index_element_type is not ElementType.INT64):
+    if (
+        isinstance(op, ops.MaxPool)
+        and not op.with_indices
+        and (op.axis or op.index_element_type is not ElementType.INT64)
+    ):
         return _lowering.unversioned
     # ONNX Runtime refuses pads as large as the kernel, and has ideas of its own on SAME with dilations or gaps.
-    odd_same = window._is_same and (max(window.dilations) > 1 or any(s > k for s, k in zip(window.strides, window.kernel)))
+    odd_same = window._is_same and (
+        max(window.dilations) > 1 or any(s > k for s, k in zip(window.strides, window.kernel))
+    )
     wide_pads = any(pad >= k for pads in (window.pads_begin, window.pads_end) for pad, k in zip(pads, window.kernel))
     if op.rounding_type is not RoundingType.FLOOR and op.auto_pad in (PadType.SAME_UPPER, PadType.SAME_LOWER):
         return lambda node: op.evolve(rounding_type="floor")(*node.inputs)
@@ -90,15 +96,19 @@ def _pool_lowering(node: Node, op: Pool) -> Any:
 def _choose_opset(graph: Graph) -> int:
     """The opset nearest the default, preferring newer ones, at which every node can be written."""
     nodes = [node for inner in graph._walk() for node in inner.nodes]
-    pinned = [n.op.payload.opset for n in nodes if isinstance(n.op, Foreign) and isinstance(n.op.payload, Definition) and not n.op.op_domain]
+    pinned = [
+        n.op.payload.opset
+        for n in nodes
+        if isinstance(n.op, Foreign) and isinstance(n.op.payload, Definition) and not n.op.op_domain
+    ]
     standard = list({_form(node): node for node in nodes if type(node.op) in NAMES}.values())
-    first = max(pinned, default=DEFAULT_OPSET)
-    failures = []
+    first: int = max(pinned, default=DEFAULT_OPSET)
+    failures: list[Exception] = []
     for check_types in True, False:
         for opset in (*range(first, NEWEST_OPSET + 1), *range(first - 1, OLDEST_OPSET - 1, -1)):
             failure = next(filter(None, (_objection(node, opset, check_types) for node in standard)), None)
             if failure is None:
-                return opset
+                return int(opset)
             failures.append(failure)
     raise failures[0]
 

@@ -16,7 +16,7 @@ from ...graph._declarations import named_dim
 from ...graph._editing import placeholder
 from ...graph._graph import MAX_NESTING, raw_graph
 from ...graph._leaves import IN_ATTRIBUTE, Constant, Parameter, constant_op
-from ...graph._node import raw_node
+from ...graph._node import Edits, raw_node
 from ...types import Tensor, TensorType, ValueType
 from ...types._value_types import dims_in
 from . import _microsoft
@@ -52,7 +52,15 @@ def read_model(model: ModelProto, path: Path | None = None) -> Graph:
     functions = Functions(model.functions, read_function)
     graph = Reader(opsets, functions, tensors, model.ir_version).graph(model.graph, top=True)
     graph._source = graph._source._replace(model=model)
+    flat = not any(node._op._subgraphs for node in graph.nodes)
+    if flat and model.ir_version >= 4 and not tensors.has_files and _in_order(graph):
+        graph._cache["as read"] = (Edits.stamp, graph.name)
     return graph
+
+
+def _in_order(graph: Graph) -> bool:
+    stored = (node._source.proto for node in graph.nodes if type(node._source) is NodeSource)
+    return bool(list(stored) == graph._source.proto.node[:])
 
 
 class _Scope:
@@ -79,7 +87,9 @@ class _Scope:
 
 
 class Reader:
-    def __init__(self, opsets: dict[str, int], functions: Functions, tensors: TensorReader, ir_version: int = 4) -> None:
+    def __init__(
+        self, opsets: dict[str, int], functions: Functions, tensors: TensorReader, ir_version: int = 4
+    ) -> None:
         self._opsets, self._functions, self._tensors, self._ir_version = opsets, functions, tensors, ir_version
         self._recipes: dict[tuple[Any, ...], Recipe] = {}
 
@@ -89,13 +99,16 @@ class Reader:
             raise LimitError(f"subgraphs are nested deeper than the limit of {MAX_NESTING}")
         inputs, nodes = self._leaves(proto, scope, top)
         # Every output gets its value first, since a file's nodes may be out of order.
-        pending = []
+        pending, defined = [], scope.values
         for source in proto.node:
             outputs = source.output[:]
             node = raw_node(_PENDING, [], len(outputs), source.name)
             for value, name in zip(node.outputs, outputs):
-                if name:
-                    scope.define(name, value)
+                if name in defined or type(name) is not str:
+                    if name:
+                        scope.define(name, value)
+                else:
+                    defined[name], value._name = value, name
             pending.append((node, source, outputs))
         opset = self._opsets.get("", 1)
         for node, source, outputs in pending:
@@ -105,14 +118,16 @@ class Reader:
             except OpgraphError as error:
                 named = repr(source.name) if source.name else f"-> {next(iter(outputs), '')!r}"
                 raise error._at(f"{source.op_type} {named}") from None
-            node._source = NodeSource(source, node._op, opset, (names, outputs, node.name))
+            node._source = tuple.__new__(NodeSource, (source, node._op, opset, (names, outputs, node.name)))
             nodes.append(node)
         results = [scope.find(info.name) for info in proto.output]
         if None in results:
             raise GraphError("an output has no name")
-        for info in (*proto.value_info, *proto.output):
-            if (value := scope.values.get(info.name)) is not None and (value in results or not value.node._op._memoised):
-                value._hint = read_type(info.type)
+        opaque = {value for node in nodes if isinstance(node._op, ops.Opaque) for value in node.outputs}
+        hinted = opaque.union(results)
+        for info in (*(proto.value_info if opaque else ()), *proto.output):
+            if scope.values.get(info.name) in hinted:
+                scope.values[info.name]._hint = read_type(info.type)
         graph = raw_graph(inputs, results, str(proto.name), nodes)
         graph._captured, graph._placeholders = list(scope.captured), list(scope.captured.values())
         graph._source = GraphSource(proto, len(graph.nodes), None, self._opsets)
@@ -146,8 +161,9 @@ class Reader:
 
     def _fill(self, node: Node, source: NodeProto, names: list[str], scope: _Scope) -> None:
         op_type = source.op_type
-        attributes = [] if op_type in _HOLD_GRAPHS else [a.SerializeToString() for a in source.attribute]
-        key = (op_type, source.domain, source.overload, len(node.outputs), *attributes, *map(bool, names))
+        attributes = [] if op_type in _HOLD_GRAPHS else [*map(_serialise, source.attribute[:])]
+        present = tuple(map(bool, names)) if "" in names else len(names)
+        key = (op_type, source.domain, source.overload, len(node.outputs), present, *attributes)
         found = self._recipes.get(key)
         if found is None:
             found = self.recipe(source, scope)
@@ -190,7 +206,7 @@ class Reader:
         if kind is not None and (function is None or domain):
             values = attribute_values(node, self._tensors, lambda graph: self.graph(graph, scope))
             found = recipe(kind, node, values, spec, opset)
-            if not found.op._subgraphs:
+            if not found.op._subgraphs and kind is not Constant:
                 given = [name or None for name in node.input] + [True] * len(found.moved)
                 found.op._check_arity(given[:1] * lacks_roi(op_type, opset) + given, len(node.output))
             return found
@@ -210,6 +226,7 @@ class Reader:
 
 
 _PENDING = Op()
+_serialise = AttributeProto.SerializeToString
 _HOLD_GRAPHS = frozenset(["If", "Loop", "Scan"])
 
 
@@ -247,9 +264,9 @@ def _named(infos: list[ValueInfoProto], types: list[ValueType]) -> list[ValueTyp
 
 
 def read_node(node: NodeProto, inputs: Sequence[ValueType | None], opset: int = NEWEST_OPSET) -> Node:
-    """One standard node, checked against an opset and against the types of its inputs. `node.op` is its configuration."""
+    """One standard node, checked against an opset and its inputs' types. `node.op` is its configuration."""
     body = GraphProto(node=[node], input=[ValueInfoProto(name=name) for name in dict.fromkeys(node.input) if name])
-    graph = read_model(ModelProto(graph=body, ir_version=4, opset_import=[{"version": opset}]))  # type: ignore[list-item]
+    graph = read_model(ModelProto(graph=body, ir_version=4, opset_import=[{"version": opset}]))
     for name, kind in zip(node.input, inputs):
         if name and kind is not None:
             graph.value(name).node._op = Parameter(type=kind)

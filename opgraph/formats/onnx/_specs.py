@@ -42,16 +42,21 @@ class OpSpec:
         return first, min(later, default=NEWEST_OPSET + 1) - 1
 
     def _check(self, node: NodeProto, opset: int) -> None:
-        for what, found, (low, high) in ("inputs", len(node.input), self.inputs), ("outputs", len(node.output), self.outputs):
+        for what, found, (low, high) in (
+            ("inputs", len(node.input), self.inputs),
+            ("outputs", len(node.output), self.outputs),
+        ):
             if not low <= found <= high:
                 expected = low if low == high else f"at least {low}" if high > 1000 else f"{low} to {high}"
                 raise ArityError(f"expected {expected} {what} at opset {opset}, found {found}")
-        for attribute in node.attribute:
+        for attribute in node.attribute[:]:
             name = attribute.name
             if name not in self._kinds:
                 raise self._unknown(name, opset)
             if attribute.type != self._kinds[name]:
-                expected, kind = (AttributeProto.AttributeType.Name(t).lower() for t in (self._kinds[name], attribute.type))
+                expected, kind = (
+                    AttributeProto.AttributeType.Name(t).lower() for t in (self._kinds[name], attribute.type)
+                )
                 raise InvalidAttributeError(f"attribute {name!r} must be of type {expected}, found {kind}")
         if self.required and (missing := self.required.difference(attribute.name for attribute in node.attribute)):
             raise MissingAttributeError(f"the attribute {min(missing)!r} is required")
@@ -60,7 +65,9 @@ class OpSpec:
         domain = self._schema.domain
         having = [v for v in versions(self.name, domain) if name in defs.get_schema(self.name, v, domain).attributes]
         if not having:
-            return UnexpectedAttributeError(f"unexpected attribute {name!r}; it has {', '.join(sorted(self._kinds)) or 'none'}")
+            return UnexpectedAttributeError(
+                f"unexpected attribute {name!r}; it has {', '.join(sorted(self._kinds)) or 'none'}"
+            )
         if having[-1] > opset:
             since = min(version for version in having if version > opset)
             return AttributeVersionError(f"attribute {name!r} needs opset {since}, but the model has opset {opset}")
@@ -80,6 +87,8 @@ def versions(op_type: str, domain: str = "") -> list[int]:
 
 
 def plain(attribute: AttributeProto) -> Any:
+    if attribute.type == AttributeProto.INTS:  # by far the commonest, so spared the general route
+        return tuple(attribute.ints[:])
     value = helper.get_attribute_value(attribute)
     if isinstance(value, list):
         return tuple(item.decode(errors="replace") if isinstance(item, bytes) else item for item in value)
@@ -90,7 +99,7 @@ def plain(attribute: AttributeProto) -> Any:
 def find_spec(op_type: str, opset: int, domain: str = "") -> OpSpec | None:
     if not 0 < opset < 2**31 or not defs.has(op_type, opset, domain):
         return None
-    schema = defs.get_schema(op_type, opset, domain)
+    schema: Any = defs.get_schema(op_type, opset, domain)
     attributes = schema.attributes
     return OpSpec(
         op_type,

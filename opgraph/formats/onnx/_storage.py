@@ -32,7 +32,9 @@ def load_file(path: Path, form: str) -> Graph:
     except UnicodeDecodeError:
         raise FormatError("expected text in UTF-8") from None
     except (*_PARSE_ERRORS, RecursionError, ValueError, IndexError, RuntimeError, TypeError, AttributeError) as error:
-        detail = error.args[0].decode(errors="replace") if error.args and isinstance(error.args[0], bytes) else str(error)
+        detail = (
+            error.args[0].decode(errors="replace") if error.args and isinstance(error.args[0], bytes) else str(error)
+        )
         raise FormatError(f"not an ONNX model, or a truncated one ({' '.join(detail.split())[:300]})") from None
     del data
     return read_model(model, path)

@@ -10,11 +10,12 @@ from onnx import TensorProto, helper, numpy_helper
 
 from ...errors import FormatError
 from ...types import Array, ElementType, Tensor
+from ...types._element import element_type_of
 from ...types._shape import MAX_RANK
 from .._files import Layout, SideFile, from_bytes, to_bytes
 
 DTYPES: dict[int, ElementType] = {0: ElementType.DYNAMIC} | {
-    code: ElementType(helper.tensor_dtype_to_np_dtype(code)) for code in helper.get_all_tensor_dtypes()
+    code: element_type_of(helper.tensor_dtype_to_np_dtype(code)) for code in helper.get_all_tensor_dtypes()
 }
 CODES = {dtype: code for code, dtype in DTYPES.items()}
 _BITS = {code: dtype.bits for code, dtype in DTYPES.items()}
@@ -32,8 +33,12 @@ class TensorReader:
         self._model = model
         self._files: dict[str, SideFile] = {}
 
+    @property
+    def has_files(self) -> bool:
+        return bool(self._files)
+
     def read(self, proto: TensorProto) -> Tensor:
-        code, shape = proto.data_type, tuple(proto.dims)
+        code, shape = proto.data_type, tuple(proto.dims[:])
         dtype = dtype_of(code or None)
         size = math.prod(shape) if len(shape) <= MAX_RANK else -1
         if size < 0 or (shape and min(shape) < 0) or math.prod(filter(None, shape)) >= 2**58:
@@ -43,8 +48,12 @@ class TensorReader:
             return self._external(proto, dtype, shape, needed)
         if proto.HasField("raw_data") and dtype is not ElementType.STRING:
             if (found := len(proto.raw_data)) != needed:
-                raise FormatError(f"tensor {proto.name!r} of type {dtype}{list(shape)} needs {needed} bytes, found {found}")
-            return Tensor._lazy(dtype, shape, lambda: from_bytes(np.frombuffer(proto.raw_data, np.uint8), dtype, shape), proto)
+                raise FormatError(
+                    f"tensor {proto.name!r} of type {dtype}{list(shape)} needs {needed} bytes, found {found}"
+                )
+            return Tensor._lazy(
+                dtype, shape, lambda: from_bytes(np.frombuffer(proto.raw_data, np.uint8), dtype, shape), proto
+            )
         found = len(getattr(proto, helper.tensor_dtype_to_field(code)))
         if found != (2 * size if "complex" in dtype else needed if _BITS[code] < 6 else size):
             raise FormatError(f"tensor {proto.name!r} of type {dtype}{list(shape)} cannot be made of {found} values")
@@ -64,7 +73,9 @@ class TensorReader:
         except ValueError:
             raise FormatError(f"tensor {proto.name!r} has a malformed offset or length") from None
         if length != needed or dtype is ElementType.STRING:
-            raise FormatError(f"tensor {proto.name!r} of type {dtype}{list(shape)} needs {needed} bytes, found {length}")
+            raise FormatError(
+                f"tensor {proto.name!r} of type {dtype}{list(shape)} needs {needed} bytes, found {length}"
+            )
         if location not in self._files:
             self._files[location] = SideFile(self._model, location)
         region = self._files[location].region(offset, length)

@@ -101,7 +101,9 @@ def to_fields(kind: type[Op], given: dict[str, Any], opset: int, inputs: int, ou
     if "auto_pad" in fields:
         fields["auto_pad"] = fields["auto_pad"] or "NOTSET"
         if fields["auto_pad"] not in _AUTO_PADS:
-            raise InvalidAttributeError(f"auto_pad must be one of {', '.join(_AUTO_PADS)}, found {fields['auto_pad']!r}")
+            raise InvalidAttributeError(
+                f"auto_pad must be one of {', '.join(_AUTO_PADS)}, found {fields['auto_pad']!r}"
+            )
     if fields.pop("ceil_mode", 0):
         fields["rounding_type"] = RoundingType.CEIL_TORCH
     if "count_include_pad" in fields:
@@ -118,7 +120,9 @@ def to_fields(kind: type[Op], given: dict[str, Any], opset: int, inputs: int, ou
     return fields | _implied(kind, opset, inputs, outputs)
 
 
-def to_attributes(op: Op, fields: dict[str, Any], spec: OpSpec, opset: int, inputs: int, outputs: int) -> dict[str, Any]:
+def to_attributes(
+    op: Op, fields: dict[str, Any], spec: OpSpec, opset: int, inputs: int, outputs: int
+) -> dict[str, Any]:
     """The attributes that differ from the spec's defaults. An error if this opset cannot say what the op does."""
     defaults = {attribute.name: attribute.default for attribute in op.declared_attributes()}
     for name, value in _implied(type(op), opset, inputs, outputs).items():

@@ -11,7 +11,8 @@ from ... import __version__
 from ...errors import FormatError, OpgraphError
 from ...graph import Graph, Node, Value
 from ...graph._context import Namer
-from ...graph._leaves import Constant, Parameter
+from ...graph._leaves import Constant
+from ...graph._node import Edits
 from ...types import Tensor
 from ._declarations import declare
 from ._node_writer import NodeWriter
@@ -34,18 +35,45 @@ def _copy_other_fields(source: Any, target: Any) -> None:
                 getattr(target, field.name).MergeFrom(value)
 
 
+def _is_as_read(graph: Graph) -> bool:
+    """Whether one copy of the source will do, as nothing has been edited, renamed or reordered since it was read."""
+    source = graph._source
+    return (
+        isinstance(source, GraphSource)
+        and graph._cache.get("as read") == (Edits.stamp, graph.name)
+        and all(value.node._op is value.node._source.op for value in graph.inputs)
+        and all(getattr(node._source, "op", node._op) is node._op and _keeps_name(node) for node in graph.nodes)
+    )
+
+
+def _keeps_name(node: Node) -> bool:
+    return type(node._source) is not NodeSource or node._source.names[2] == node.name
+
+
 def write_model(graph: Graph, tensors: TensorWriter | None = None) -> ModelProto:
     if graph._placeholders:
         raise FormatError("a subgraph that captures values cannot be saved by itself")
-    graph, opset = prepared(graph)
     model = ModelProto()
+    if tensors is None and _is_as_read(graph):
+        model.CopyFrom(graph._source.model)
+        if graph._annotated:
+            graph._infer()
+            for field in "input", "output", "value_info":
+                model.graph.ClearField(field)
+            names = {value: value._name for node in graph.nodes for value in node.outputs}
+            names |= {value: value._name for value in graph.inputs}
+            declare(graph, model.graph, names, [value._name for value in graph.outputs], [], True, True)
+        return model
+    graph, opset = prepared(graph)
     source = graph._source.model if isinstance(graph._source, GraphSource) else None
     if source is not None:
         _copy_other_fields(source, model)
     else:
         model.producer_name, model.producer_version = "opgraph", __version__
         model.opset_import.add(domain="", version=opset)
-        dtypes = {getattr(v._type, "dtype", "") for inner in graph._walk() for node in inner.nodes for v in node.outputs}
+        dtypes = {
+            getattr(v._type, "dtype", "") for inner in graph._walk() for node in inner.nodes for v in node.outputs
+        }
         needed = (version for dtype in dtypes for prefix, version in _NEWER_TYPES.items() if dtype.startswith(prefix))
         model.ir_version = max(helper.find_min_ir_version_for(model.opset_import), 4, *needed)
     writer = _GraphWriter(graph, opset, model.ir_version, tensors or TensorWriter())
@@ -95,8 +123,8 @@ class _GraphWriter:
                 raise node._blame(error) from None
         stored.sort(key=_position)
         for node in stored:
-            op: Any = node._op
-            self._initializer(op.default if type(op) is Parameter else op.value, names[node.outputs[0]], proto)
+            fields = node._op._fields()
+            self._initializer(fields.get("default") or fields["value"], names[node.outputs[0]], proto)
         outputs = [names[value] for value in graph.outputs]
         for at, value in enumerate(graph.outputs):
             if value in graph._placeholders:  # runtimes want a subgraph to make its own outputs

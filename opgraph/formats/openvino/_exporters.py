@@ -73,10 +73,20 @@ def _versioned_pool(node: Node) -> Any:
         raise FormatError(f"{node}: OpenVINO has no column-major indices")
     rounding = RoundingType.FLOOR if window._is_same else window.rounding_type
     padded = window._is_same or any((*window.pads_begin, *window.pads_end))
-    if not is_max and not op.exclude_pad and (op.counted_end != "pads_end" or (padded and rounding is not RoundingType.FLOOR)):
+    if (
+        not is_max
+        and not op.exclude_pad
+        and (op.counted_end != "pads_end" or (padded and rounding is not RoundingType.FLOOR))
+    ):
         return _lowering.padded_pool(node)  # OpenVINO's plugin would count the overhang in the divisor
-    name, dilated, torch = "MaxPool" if is_max else "AvgPool", max(window.dilations) > 1, rounding is RoundingType.CEIL_TORCH
-    version = (14 if torch else 8 if dilated or op.with_indices else 1) if is_max else 16 if dilated else 14 if torch else 1
+    name, dilated, torch = (
+        "MaxPool" if is_max else "AvgPool",
+        max(window.dilations) > 1,
+        rounding is RoundingType.CEIL_TORCH,
+    )
+    version = (
+        (14 if torch else 8 if dilated or op.with_indices else 1) if is_max else 16 if dilated else 14 if torch else 1
+    )
     kind = NODES[name, version]._op_class
     fields = {a.name: getattr(op, a.name) for a in kind.declared_attributes()} | {"rounding_type": rounding}
     return kind(**fields | ({} if is_max or padded else {"exclude_pad": True}))(*node.inputs)
@@ -94,13 +104,17 @@ def _norm(op: Any, x: Value) -> Any:
 _REWRITES: dict[type, Callable[..., Any]] = {
     ops.CastLike: lambda op, x, target: ops.Cast(to=target.dtype)(x),
     ops.Clip: _clip,
-    ops.ConstantOfShape: lambda op, shape: ops.Expand()(op.value.numpy().reshape(()) if op.value else np.float32(0), shape),
+    ops.ConstantOfShape: lambda op, shape: ops.Expand()(
+        op.value.numpy().reshape(()) if op.value else np.float32(0), shape
+    ),
     ops.Flatten: _flatten,
     ops.GlobalAveragePool: lambda op, x: ops.ReduceMean()(x, _spatial(x)),
     ops.GlobalMaxPool: lambda op, x: ops.ReduceMax()(x, _spatial(x)),
     ops.GlobalLpPool: _norm,
     ops.HardSigmoid: lambda op, x: _clip(op, x * op.alpha + op.beta, constant(0, x.dtype), constant(1, x.dtype)),
-    ops.InstanceNormalization: lambda op, x, scale, bias: _standardised(x, range(2, len(x.shape)), op.epsilon) * _channels(scale, x) + _channels(bias, x),
+    ops.InstanceNormalization: lambda op, x, scale, bias: (
+        _standardised(x, range(2, len(x.shape)), op.epsilon) * _channels(scale, x) + _channels(bias, x)
+    ),
     ops.LeakyRelu: lambda op, x: ops.PRelu()(x, constant([op.alpha], x.dtype)),
     ops.Mean: lambda op, *inputs: reduce(ops.Add(), inputs) / len(inputs),
     ops.Reciprocal: lambda op, x: 1 / x,
@@ -135,7 +149,11 @@ def lowering_for(node: Node) -> Any:
         return lambda node: reduce(op, inputs[1:], ops.Identity()(inputs[0]))
     elif isinstance(op, ops.Pow) and inputs[0].dtype is not inputs[1].dtype:
         return lambda node: op(inputs[0], ops.Cast(to=inputs[0].dtype)(inputs[1]))
-    elif isinstance(op, ops.Dropout) and only_first and not (inputs[2:] and inputs[2] and inputs[2].type.values != (False,)):
+    elif (
+        isinstance(op, ops.Dropout)
+        and only_first
+        and not (inputs[2:] and inputs[2] and inputs[2].type.values != (False,))
+    ):
         return lambda node: ops.Identity()(inputs[0])
     return how and (lambda node: how(op, *node.inputs))
 
@@ -167,7 +185,7 @@ def _convolution(node: Node) -> Spec:
 
 def _split(node: Node) -> Spec:
     op: Any = node.op
-    x, sizes = (*node.inputs, None)[:2]
+    x, sizes = node._padded_inputs(2)
     if sizes is None and not op.even:
         count = len(node.outputs)
         part = (ops.Gather()(ops.Shape()(x), ints([op.axis])) + (count - 1)) / count
@@ -179,32 +197,41 @@ def _split(node: Node) -> Spec:
 
 def _pad(node: Node) -> Spec:
     op: Any = node.op
-    x, pads, value, axes = (*node.inputs, None, None)[:4]
+    x, pads, value, axes = node._padded_inputs(4)
     rank = len(x.shape)
     if op.mode == "wrap":
         raise FormatError("OpenVINO has no wrap padding")
     sides = ops.Split(num_outputs=2, even=True)(pads)
     if axes is not None:
-        sides = [ops.ScatterElements()(ints([0] * rank), ops.Mod()(axes, constant(rank, axes.dtype)), side) for side in sides]
+        sides = [
+            ops.ScatterElements()(ints([0] * rank), ops.Mod()(axes, constant(rank, axes.dtype)), side) for side in sides
+        ]
     fill = [] if value is None else [ops.Cast(to=x.dtype)(ops.Reshape()(value, ints([])))]
     return Spec("Pad", 12, [x, *sides, *fill], {"pad_mode": op.mode})
 
 
 def _resize(node: Node) -> Spec:
     op: Any = node.op
-    x, _, scales, sizes = (*node.inputs, None, None)[:4]
-    names = {"coordinate_transformation_mode": "coordinate_transformation_mode", "nearest_mode": "nearest_mode", "cubic_coeff_a": "cube_coeff"}
+    x, _, scales, sizes = node._padded_inputs(4)
+    names = {
+        "coordinate_transformation_mode": "coordinate_transformation_mode",
+        "nearest_mode": "nearest_mode",
+        "cubic_coeff_a": "cube_coeff",
+    }
     data = _visited(node, names, ("mode", "axes"))
     if op.coordinate_transformation_mode in ("tf_crop_and_resize", "half_pixel_symmetric"):
         raise FormatError(f"OpenVINO has no {op.coordinate_transformation_mode}")
     by_sizes = sizes is not None and sizes.type.size != 0
-    data |= {"mode": op.mode.replace("linear", "linear_onnx"), "shape_calculation_mode": "sizes" if by_sizes else "scales"}
+    data |= {
+        "mode": op.mode.replace("linear", "linear_onnx"),
+        "shape_calculation_mode": "sizes" if by_sizes else "scales",
+    }
     data |= {"antialias": False, "pads_begin": (0,) * len(x.shape), "pads_end": (0,) * len(x.shape)}
     return Spec("Interpolate", 11, [x, sizes if by_sizes else scales, *([ints(op.axes)] if op.axes else [])], data)
 
 
 def _slice(node: Node) -> Spec:
-    x, starts, ends, axes, steps = (*node.inputs, None, None)[:5]
+    x, starts, ends, axes, steps = node._padded_inputs(5)
     steps = steps or constant([1] * int(starts.type.size), starts.dtype)
     return Spec("Slice", 8, [x, starts, ends, steps, *([axes] if axes else [])])
 
@@ -221,7 +248,9 @@ def _prelu(op: ops.PRelu, x: Value, slope: Value) -> Spec:
 
 
 def _blocks(op: Any, x: Value) -> Spec:
-    return Spec(op.name, 1, [x], {"block_size": op.blocksize, "mode": "blocks_first" if op.mode == "DCR" else "depth_first"})
+    return Spec(
+        op.name, 1, [x], {"block_size": op.blocksize, "mode": "blocks_first" if op.mode == "DCR" else "depth_first"}
+    )
 
 
 def _bins(op: AdaptivePool, x: Value) -> Any:
@@ -236,12 +265,18 @@ def _scalars(*values: Value) -> list[Value]:
 
 
 _BY_NODE: dict[type, Callable[[Node], Spec]] = {
-    ops.Conv: _convolution, ops.ConvTranspose: _convolution, ops.Split: _split, ops.Pad: _pad, ops.Resize: _resize, ops.Slice: _slice,
-}  # fmt: skip
-_BY_INPUTS: dict[type, Callable[..., Spec]] = {
-    **dict.fromkeys(REDUCTIONS.values(), _reduction),
+    ops.Conv: _convolution,
+    ops.ConvTranspose: _convolution,
+    ops.Split: _split,
+    ops.Pad: _pad,
+    ops.Resize: _resize,
+    ops.Slice: _slice,
+}
+_BY_INPUTS: dict[type, Any] = {
     ops.AdaptiveAvgPool: lambda op, x: Spec(op.name, 8, [x, _bins(op, x)]),
-    ops.AdaptiveMaxPool: lambda op, x: Spec(op.name, 8, [x, _bins(op, x)], {"index_element_type": op.index_element_type}),
+    ops.AdaptiveMaxPool: lambda op, x: Spec(
+        op.name, 8, [x, _bins(op, x)], {"index_element_type": op.index_element_type}
+    ),
     ops.BatchNormalization: lambda op, *inputs: Spec("BatchNormInference", 5, list(inputs), {"epsilon": op.epsilon}),
     ops.DepthToSpace: _blocks,
     ops.SpaceToDepth: _blocks,
@@ -263,6 +298,7 @@ _BY_INPUTS: dict[type, Callable[..., Spec]] = {
     ops.Transpose: lambda op, x: Spec("Transpose", 1, [x, ints(op.perm or range(len(x.shape))[::-1])]),
     ops.Unsqueeze: lambda op, x, axes: Spec("Unsqueeze", 1, [x, axes]),
 }
+_BY_INPUTS.update(dict.fromkeys(REDUCTIONS.values(), _reduction))
 
 
 def spec_of(node: Node) -> Spec:
@@ -276,8 +312,13 @@ def spec_of(node: Node) -> Spec:
     if type(op) in _BY_NODE:
         return _BY_NODE[type(op)](node)
     if type(op) in _BY_INPUTS:
-        return _BY_INPUTS[type(op)](op, *inputs)
+        return Spec(*_BY_INPUTS[type(op)](op, *inputs))
     if (entry := BY_OP.get(type(op))) is None:
         raise FormatError(f"the op {op.name} cannot be converted to OpenVINO IR")
     broadcasts = isinstance(op, Binary | Variadic | ops.Pow | ops.Where)
-    return Spec(entry.layer, entry.opset, inputs, _visited(node, entry.names) | ({"auto_broadcast": "numpy"} if broadcasts else {}))
+    return Spec(
+        entry.layer,
+        entry.opset,
+        inputs,
+        _visited(node, entry.names) | ({"auto_broadcast": "numpy"} if broadcasts else {}),
+    )

@@ -102,7 +102,9 @@ def _adaptive_pool(layer: Layer) -> Any:
     sizes = tuple(layer.numbers(1))
     if "avg" in layer.type.lower():
         return make(ops.AdaptiveAvgPool(output_size=sizes), layer.inputs[0])
-    op = ops.AdaptiveMaxPool(output_size=sizes, with_indices=True, index_element_type=layer.get("index_element_type", default="i64"))
+    op = ops.AdaptiveMaxPool(
+        output_size=sizes, with_indices=True, index_element_type=layer.get("index_element_type", default="i64")
+    )
     return make(op, layer.inputs[0], outputs=2)
 
 
@@ -110,7 +112,9 @@ def _adaptive_pool(layer: Layer) -> Any:
 def _convolution(layer: Layer) -> Any:
     _need(len(layer.inputs) == 2)
     (x, w), backward = layer.inputs, "backprop" in layer.type.lower()
-    op = (ops.ConvTranspose if backward else ops.Conv).from_visitor(FromXml(layer.data, WINDOW | {"output_padding": "output_padding"}))
+    op = (ops.ConvTranspose if backward else ops.Conv).from_visitor(
+        FromXml(layer.data, WINDOW | {"output_padding": "output_padding"})
+    )
     if backward and op.auto_pad is not ops.PadType.EXPLICIT:  # without an output shape, OpenVINO then pads nothing
         op = op.evolve(auto_pad="valid")
     if layer.type.lower().startswith("group"):
@@ -127,7 +131,9 @@ def _matmul(layer: Layer) -> Any:
         return make(ops.Gemm(trans_a=flags[0], trans_b=flags[1]), *layer.inputs)
     _need(not any(flag and not port.rank for flag, port in zip(flags, layer.ports)))
     operands = [
-        make(ops.Transpose(perm=(*range(port.rank - 2), port.rank - 1, port.rank - 2)), x) if flag and port.rank > 1 else x
+        make(ops.Transpose(perm=(*range(port.rank - 2), port.rank - 1, port.rank - 2)), x)
+        if flag and port.rank > 1
+        else x
         for x, port, flag in zip(layer.inputs, layer.ports, flags)
     ]
     return make(ops.MatMul(), *operands)
@@ -220,15 +226,24 @@ def _batch_norm(layer: Layer) -> Any:
 @_imports("LRN")
 def _lrn(layer: Layer) -> Any:
     _need(layer.numbers(1) == [1] and layer.get("size", "int") % 2)
-    return make(ops.LRN.from_visitor(FromXml(layer.data, {n: n for n in ("size", "alpha", "beta", "bias")})), layer.inputs[0])
+    return make(
+        ops.LRN.from_visitor(FromXml(layer.data, {n: n for n in ("size", "alpha", "beta", "bias")})), layer.inputs[0]
+    )
 
 
 @_imports("ScaledDotProductAttention")
 def _attention(layer: Layer) -> Any:
     (q, k, v, *rest), rank = layer.inputs, layer.ports[1].rank
-    _need(not layer.get("causal", "bool") and len(rest) < 3 and rank > 1 and (len(rest) == 2 or layer.ports[0].dims[-1].value))
+    _need(
+        not layer.get("causal", "bool")
+        and len(rest) < 3
+        and rank > 1
+        and (len(rest) == 2 or layer.ports[0].dims[-1].value)
+    )
     scale = rest[1] if len(rest) == 2 else layer.scalar(int(layer.ports[0].dims[-1]) ** -0.5)
-    scores = make(ops.MatMul(), make(ops.Mul(), q, scale), make(ops.Transpose(perm=(*range(rank - 2), rank - 1, rank - 2)), k))
+    scores = make(
+        ops.MatMul(), make(ops.Mul(), q, scale), make(ops.Transpose(perm=(*range(rank - 2), rank - 1, rank - 2)), k)
+    )
     if rest and layer.ports[3].dtype is ElementType.BOOL:
         scores = make(ops.Where(), rest[0], scores, layer.scalar(-np.inf))
     elif rest:
@@ -239,7 +254,11 @@ def _attention(layer: Layer) -> Any:
 @_imports(*REDUCTIONS)
 def _reduction(layer: Layer) -> Any:
     kind = next(op for name, op in REDUCTIONS.items() if name.lower() == layer.type.lower())
-    return make(kind(keepdims=layer.get("keep_dims", "bool", False), noop_with_empty_axes=True), layer.inputs[0], layer.vector(1))
+    return make(
+        kind(keepdims=layer.get("keep_dims", "bool", False), noop_with_empty_axes=True),
+        layer.inputs[0],
+        layer.vector(1),
+    )
 
 
 @_imports("ShapeOf")
@@ -255,11 +274,15 @@ def _reshape(layer: Layer) -> Any:
 
 @_imports("Squeeze", "Unsqueeze", "Tile", "Broadcast")
 def _with_vector(layer: Layer) -> Any:
-    kind = {"squeeze": ops.Squeeze, "unsqueeze": ops.Unsqueeze, "tile": ops.Tile, "broadcast": ops.Expand}[layer.type.lower()]
+    kind = {"squeeze": ops.Squeeze, "unsqueeze": ops.Unsqueeze, "tile": ops.Tile, "broadcast": ops.Expand}[
+        layer.type.lower()
+    ]
     _need(layer.get("mode", default="numpy") in ("numpy", "bidirectional"))
     _need(kind is not ops.Tile or layer.ports[1].size == layer.ports[0].rank)
     if kind is ops.Squeeze and len(layer.inputs) > 1 and layer.inputs[1].constant is not None:
-        _need(all(layer.ports[0].dims[axis].value in (1, None) for axis in layer.numbers(1)))  # OpenVINO skips the others
+        _need(
+            all(layer.ports[0].dims[axis].value in (1, None) for axis in layer.numbers(1))
+        )  # OpenVINO skips the others
     return make(kind(), layer.inputs[0], *[layer.vector(1) for _ in layer.inputs[1:2]])
 
 

@@ -76,8 +76,14 @@ class _Reader:
         layers = {layer.get("id"): layer for layer in net.iterfind("layers/layer")}
         if len(layers) != len(net.findall("layers/layer")):
             raise GraphError("two layers have the same id")
-        edges = {(e.get("to-layer"), e.get("to-port")): (e.get("from-layer"), e.get("from-port")) for e in net.iterfind("edges/edge")}
-        feeds = {at: [edges.get((at, port.get("id")), (None, None)) for port in x.iterfind("input/port")] for at, x in layers.items()}
+        edges = {
+            (e.get("to-layer"), e.get("to-port")): (e.get("from-layer"), e.get("from-port"))
+            for e in net.iterfind("edges/edge")
+        }
+        feeds = {
+            at: [edges.get((at, port.get("id")), (None, None)) for port in x.iterfind("input/port")]
+            for at, x in layers.items()
+        }
         try:
             order = list(graphlib.TopologicalSorter({at: [s for s, _ in feeds[at]] for at in layers}).static_order())
         except graphlib.CycleError as error:
@@ -92,7 +98,9 @@ class _Reader:
                 made[at] = self._layer(layer, [ports[feed] for feed in feeds[at]])
                 for port, value in zip(layer.iterfind("output/port"), made[at]):
                     kind = _port_type(port)
-                    known = getattr(getattr(value.node.op, "value", None) or getattr(value.node.op, "type", None), "dtype", None)
+                    known = getattr(
+                        getattr(value.node.op, "value", None) or getattr(value.node.op, "type", None), "dtype", None
+                    )
                     ports[at, port.get("id")] = value, kind.like(dtype=known if not value.node.inputs else None)
             except OpgraphError as error:
                 raise error._at(f"{layer.get('type')} {layer.get('name')!r}") from None
@@ -108,10 +116,14 @@ class _Reader:
             if value in outputs or (value in inputs and wanted and value.name not in wanted):
                 value = make(ops.Identity(), value)
             if value not in inputs:
-                value._name = next((name for name in wanted if name not in results), value.name or layer.get("name", ""))
+                value._name = next(
+                    (name for name in wanted if name not in results), value.name or layer.get("name", "")
+                )
             outputs.append(value)
             results[value.name] = layer.get("name", ""), _xml(layer.find("rt_info"))
-        nodes = [values[0].node for layer, values in layers if values and layer.get("type") not in ("Parameter", "Result")]
+        nodes = [
+            values[0].node for layer, values in layers if values and layer.get("type") not in ("Parameter", "Result")
+        ]
         taken: dict[str, Value] = {}
         values = [*inputs, *outputs, *(value for node in nodes for value in node.outputs)]
         namer = Namer(value.name for value in values)
@@ -127,7 +139,9 @@ class _Reader:
         kind, name, outputs = element.get("type", ""), element.get("name", ""), element.findall("output/port")
         data = dict(found.attrib) if (found := element.find("data")) is not None else {}
         version = re.fullmatch(r"opset([0-9]{1,3})", element.get("version", ""))
-        layer = Layer(kind, int(version[1]) if version else 0, data, [v for v, _ in feeds], [t for _, t in feeds], len(outputs))
+        layer = Layer(
+            kind, int(version[1]) if version else 0, data, [v for v, _ in feeds], [t for _, t in feeds], len(outputs)
+        )
         if kind == "Result":
             if len(feeds) != 1:
                 raise ArityError(f"expected 1 input, found {len(feeds)}")
@@ -136,8 +150,12 @@ class _Reader:
             made = self._known(layer)
         except UnsupportedError:
             bodies = (inner.find("data") for inner in element.iterfind(".//layer[@type='Const']"))
-            payload = UnknownLayer(_xml(element), tuple(self._tensor(body.attrib) for body in bodies if body is not None))
-            made = raw_node(ops.Opaque(op_type=kind, op_domain="openvino", payload=payload), list(layer.inputs), len(outputs)).outputs
+            payload = UnknownLayer(
+                _xml(element), tuple(self._tensor(body.attrib) for body in bodies if body is not None)
+            )
+            made = raw_node(
+                ops.Opaque(op_type=kind, op_domain="openvino", payload=payload), list(layer.inputs), len(outputs)
+            ).outputs
             for value, port in zip(made, outputs):
                 value._hint = _port_type(port)
         except (IndexError, ValueError, TypeError, OverflowError) as error:
@@ -167,7 +185,11 @@ class _Reader:
     def _tensor(self, data: dict[str, str]) -> Tensor:
         described = Layer("Const", 1, data, [], [], 1)
         kind = TensorType(described.get("element_type"), _shape(described.get("shape")))
-        if kind._static is None or kind.dtype.numpy == object or math.prod(filter(None, kind._static)) >= 2**58:
+        if (
+            kind._static is None
+            or kind.dtype in ("string", "dynamic")
+            or math.prod(filter(None, kind._static)) >= 2**58
+        ):
             raise FormatError(f"a constant of type {kind} is not supported")
         shape, size, needed = kind._static, described.get("size", "int"), -(-int(kind.size) * kind.dtype.bits // 8)
         if needed and size != needed:

@@ -47,10 +47,15 @@ ENTRIES = [
 ]
 BY_LAYER = {entry.layer.lower(): entry for entry in ENTRIES}
 BY_OP = {entry.op: entry for entry in ENTRIES}
-REDUCTIONS = {name: getattr(ops, name) for name in ("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceL1", "ReduceL2")}
+REDUCTIONS = {
+    name: getattr(ops, name)
+    for name in ("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceL1", "ReduceL2")
+}
 WINDOW = {name: name for name in ("strides", "dilations", "pads_begin", "pads_end", "auto_pad")}
 
-_PRECISIONS = {dtype: name.upper().replace("F", "FP", name[:2] in ("f1", "f3", "f6")) for dtype, name in SHORT_NAMES.items()}
+_PRECISIONS = {
+    dtype: name.upper().replace("F", "FP", name[:2] in ("f1", "f3", "f6")) for dtype, name in SHORT_NAMES.items()
+}
 PRECISIONS = _PRECISIONS | {ElementType.BOOL: "BOOL", ElementType.DYNAMIC: "UNSPECIFIED"}
 BY_PRECISION = {name: dtype for dtype, name in PRECISIONS.items()}
 

@@ -94,7 +94,9 @@ class _Writer:
             shape = "..." if dims is None else ",".join(map(_interval, dims))
             layer = self._layer(name, Spec("Parameter", 1, [], {"shape": shape, "element_type": first.dtype}), rt_info)
         elif isinstance(op, ops.Constant):
-            layer = self._layer(name, Spec("Const", 1, [], {"element_type": op.value.dtype, "shape": op.value.shape}), rt_info)
+            layer = self._layer(
+                name, Spec("Const", 1, [], {"element_type": op.value.dtype, "shape": op.value.shape}), rt_info
+            )
             self._store(layer[0], op.value)
         elif isinstance(op, ops.Opaque) and isinstance(op.payload, UnknownLayer):
             return self._unknown(node, op.payload)
@@ -154,14 +156,18 @@ class _Writer:
             self._name_port(value)
 
     def _store(self, data: Element, tensor: Tensor) -> None:
-        if tensor.dtype.numpy == object:
+        if tensor.dtype == "string":
             raise FormatError("constants of strings cannot be converted to OpenVINO IR")
         data.attrib.update(offset="0", size=str(tensor.nbytes))
         self.offsets.append((data, self.layout.place(tensor)))
 
     def _connect(self, value: Value, layer: Element, port: Element) -> None:
         ends = (*self._ports[value], layer, port)
-        SubElement(self._edges, "edge", {k: end.attrib["id"] for k, end in zip(("from-layer", "from-port", "to-layer", "to-port"), ends)})
+        SubElement(
+            self._edges,
+            "edge",
+            {k: end.attrib["id"] for k, end in zip(("from-layer", "from-port", "to-layer", "to-port"), ends)},
+        )
 
     @staticmethod
     def _tensor_type(value: Value) -> Any:
@@ -180,6 +186,12 @@ class _Writer:
         known = value._source.names if isinstance(value._source, PortSource) else None
         # A name that the reader made up from the layer's is no tensor name.
         own = [value.name] if known is None or known or self._tensor_names.get(value.name) is value else []
-        names = [name for name in dict.fromkeys([*own, *(known or ())]) if name and self._tensor_names.setdefault(name, value) is value]
+        names = [
+            name
+            for name in dict.fromkeys([*own, *(known or ())])
+            if name and self._tensor_names.setdefault(name, value) is value
+        ]
         if names:
-            port.set("names", ",".join([*filter(None, [port.get("names")]), *(name.replace(",", "\\,") for name in names)]))
+            port.set(
+                "names", ",".join([*filter(None, [port.get("names")]), *(name.replace(",", "\\,") for name in names)])
+            )

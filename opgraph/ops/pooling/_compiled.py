@@ -1,4 +1,4 @@
-"""Pooling in numba. Each output row comes from one combined input row, which stays in the first-level cache.
+"""Pooling in numba. One axis at a time, on bands of rows that stay in the first-level cache.
 
 Planes are `[depth, height, width]`. A table holds each output's first input, number of inputs, and step.
 Inner loops use unsigned offsets into flat arrays, which is what lets LLVM vectorise them.
@@ -21,7 +21,8 @@ def _inline(function: _F) -> _F:
     return numba.njit(inline="always", error_model="numpy")(function)  # type: ignore[no-any-return]
 
 
-_U = np.uint64  # unsigned indices spare numba its check for negative ones
+_BAND = 2048  # elements
+_U: Any = np.uint64  # unsigned indices spare numba its check for negative ones
 
 
 @_inline
@@ -55,22 +56,27 @@ def _merge_rows(flat: Any, offsets: Any, count: int, row: Any, left: Any, width:
 
 
 @_inline
-def _slide(row: Any, out: Any, to: Any, length: Any, kernel: int, stride: Any, dilation: int, is_max: bool) -> None:
+def _slide(row: Any, out: Any, length: Any, kernel: int, stride: Any, dilation: int, is_max: bool) -> None:
     one, two = _U(dilation), _U(2 * dilation)
     if kernel == 1:
         for at in range(length):
-            out[to + at] = row[at * stride]
+            out[at] = row[at * stride]
     elif kernel == 2:
         for at in range(length):
-            out[to + at] = _combine(row[at * stride], row[at * stride + one], is_max)
+            out[at] = _combine(row[at * stride], row[at * stride + one], is_max)
     else:
         for at in range(length):
             first = at * stride
-            out[to + at] = _combine(_combine(row[first], row[first + one], is_max), row[first + two], is_max)
-    for tap in range(3, kernel):
+            out[at] = _combine(_combine(row[first], row[first + one], is_max), row[first + two], is_max)
+    for tap in range(3, kernel - 1, 2):
         shift = _U(tap * dilation)
         for at in range(length):
-            out[to + at] = _combine(out[to + at], row[at * stride + shift], is_max)
+            first = at * stride + shift
+            out[at] = _combine(out[at], _combine(row[first], row[first + one], is_max), is_max)
+    if kernel > 3 and kernel % 2 == 0:
+        shift = _U((kernel - 1) * dilation)
+        for at in range(length):
+            out[at] = _combine(out[at], row[at * stride + shift], is_max)
 
 
 @_inline
@@ -88,36 +94,109 @@ def _row_offsets(offsets: Any, shape: Any, plane: int, depths: Any, z: int, heig
 def _pool(x: Any, result: Any, divisors: Any, tables: Any, regular: Any, is_max: bool) -> None:
     (depths, heights, widths), (kernel, stride, dilation, before) = tables, regular
     flat, out = x.reshape(-1), result.reshape(-1)
-    width, length = x.shape[3], result.shape[3]
+    (_, depth, height, width), (_, _, rows, length) = x.shape, result.shape
     identity = x.dtype.type(-np.inf if is_max else 0)
-    row = np.full(before + width + length * stride + kernel * dilation, identity)
-    offsets = np.empty(depths[1].max() * heights[1].max() + 1, np.uint64)
+    # A row's pitch is a multiple of the stride, so that one long sweep slides the window along a band of rows.
+    step = max(stride, 1)
+    pitch = -(-max(before + width, length * stride + (kernel - 1) * dilation) // step) * step
+    band = max(min(_BAND // pitch, rows), 1)
+    merged = np.full((band + 1) * pitch + kernel * dilation, identity)
+    slid, layer = np.empty(band * pitch, x.dtype), np.empty(height * width if depth > 1 else 0, x.dtype)
+    offsets = np.empty(max(depths[1].max(), heights[1].max()) + 1, np.uint64)
     to = _U(0)
     for plane in range(x.shape[0]):
         start = to
         for z in range(result.shape[1]):
-            for y in range(result.shape[2]):
-                count = _row_offsets(offsets, x.shape, plane, depths, z, heights, y)
-                if count:
-                    _merge_rows(flat, offsets, count, row, _U(before), _U(width), is_max)
-                else:
-                    row[:] = identity
+            layers, origin = depths[1, z], (plane * depth + depths[0, z]) * height * width
+            if layers > 1:
+                for i in range(layers):
+                    offsets[i] = origin + i * depths[2, z] * height * width
+                _merge_rows(flat, offsets, layers, layer, _U(0), _U(height * width), is_max)
+            for first in range(0, rows, band):
+                count = min(band, rows - first)
+                for y in range(count):
+                    taps, left = heights[1, first + y] * (layers > 0), _U(y * pitch + before)
+                    for j in range(taps):
+                        offsets[j] = origin * (layers == 1) + (heights[0, first + y] + j * heights[2, 0]) * width
+                    if not taps:
+                        merged[left : left + _U(width)] = identity
+                    elif layers > 1:
+                        _merge_rows(layer, offsets, taps, merged, left, _U(width), is_max)
+                    else:
+                        _merge_rows(flat, offsets, taps, merged, left, _U(width), is_max)
                 if stride == 1:  # a constant stride compiles to far better code
-                    _slide(row, out, to, _U(length), kernel, _U(1), dilation, is_max)
+                    _slide(merged, slid, _U(count * pitch), kernel, _U(1), dilation, is_max)
                 elif stride == 2 and dilation == 1:
-                    _slide(row, out, to, _U(length), kernel, _U(2), 1, is_max)
+                    _slide(merged, slid, _U(count * pitch // 2), kernel, _U(2), 1, is_max)
                 elif stride:
-                    _slide(row, out, to, _U(length), kernel, _U(stride), dilation, is_max)
-                else:
-                    for at in range(length):
-                        first = _U(widths[0, at])
-                        total = row[first]
-                        for tap in range(_U(1), _U(widths[1, at])):
-                            total = _combine(total, row[first + tap], is_max)
-                        out[to + _U(at)] = total
-                to += _U(length)
+                    _slide(merged, slid, _U(count * pitch // stride), kernel, _U(stride), dilation, is_max)
+                for y in range(count):
+                    source = _U(y * (pitch // step))
+                    if stride:
+                        for at in range(_U(length)):
+                            out[to + at] = slid[source + at]
+                    else:
+                        _bins(merged, source, out, to, widths, is_max)
+                    to += _U(length)
         for at in range(_U(divisors.size)):
             out[start + at] /= divisors[at]
+
+
+@_inline
+def _bins(row: Any, source: Any, out: Any, to: Any, widths: Any, is_max: bool) -> None:
+    for at in range(widths.shape[1]):
+        first = source + _U(widths[0, at])
+        total = row[first]
+        for tap in range(_U(1), _U(widths[1, at])):
+            total = _combine(total, row[first + tap], is_max)
+        out[to + _U(at)] = total
+
+
+@_inline
+def _pool_densely(x: Any, result: Any, divisors: Any, heights: Any, widths: Any, is_max: bool) -> None:
+    """For small planes and stride 1: both passes are single sweeps over a padded copy of the plane."""
+    flat, out = x.reshape(-1), result.reshape(-1)
+    (_, _, height, width), (_, _, rows, length) = x.shape, result.shape
+    (tall, down, top), (wide, across, left) = heights, widths
+    pitch = max(left + width, length + (wide - 1) * across)
+    size = (max(top + height, rows + (tall - 1) * down) + 2) * pitch
+    padded = np.full(size, x.dtype.type(-np.inf if is_max else 0))
+    first, second = padded.copy(), padded.copy()
+    source, to = _U(0), _U(0)
+    for _ in range(x.shape[0]):
+        start = to
+        for y in range(height):
+            target = _U((top + y) * pitch + left)
+            for at in range(_U(width)):
+                padded[target + at] = flat[source + at]
+            source += _U(width)
+        slid, free, spare = padded, first, second
+        for kernel, step in (tall, down * pitch), (wide, across):
+            # Maxima may overlap, so each sweep triples the span that they cover.
+            covered = 1
+            while covered < kernel:
+                taps = 3 if 3 * covered <= kernel else 2
+                taps, gap = (taps, min(covered, kernel - covered)) if is_max else (kernel, 1)
+                covered += (taps - 1) * gap
+                _slide(slid, free, _U(rows * pitch + (kernel - covered) * step), taps, _U(1), gap * step, is_max)
+                slid, free, spare = free, spare, free
+        for y in range(rows):
+            row = _U(y * pitch)
+            for at in range(_U(length)):
+                out[to + at] = slid[row + at]
+            to += _U(length)
+        for at in range(_U(divisors.size)):
+            out[start + at] /= divisors[at]
+
+
+@_kernel
+def dense_maxima(x: Any, result: Any, unused: Any, heights: Any, widths: Any) -> None:
+    _pool_densely(x, result, unused, heights, widths, True)
+
+
+@_kernel
+def dense_sums(x: Any, result: Any, divisors: Any, heights: Any, widths: Any) -> None:
+    _pool_densely(x, result, divisors, heights, widths, False)
 
 
 @_kernel
@@ -155,7 +234,9 @@ def argmax(x: Any, result: Any, places: Any, depths: Any, heights: Any, widths: 
                         at += step
                         new, place = row[at], rows[at]
                         is_nan, was_nan = new != new, best != best
-                        wins = (new > best) | (is_nan > was_nan) | (((new == best) | (is_nan & was_nan)) & (place < where))
+                        wins = (
+                            (new > best) | (is_nan > was_nan) | (((new == best) | (is_nan & was_nan)) & (place < where))
+                        )
                         best, where = (new if wins else best), where + (place - where) * wins
                     out[to], found[to] = best, where
                     to += _U(1)

@@ -1,11 +1,11 @@
 """Hands large poolings to numba, where the `fast` extra is installed."""
 
 import importlib.util
-import math
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from functools import cache, lru_cache
 from typing import Any
 
@@ -14,10 +14,12 @@ import numpy as np
 from ...types import Array
 from ._window import Axis, Taps
 
-# Loading numba takes about as long as numpy needs for this many elements, so it waits until they have been pooled.
-_ELEMENTS_TO_LOAD = 1 << 28
+# Loading numba takes half a second, which one small job does not repay. It waits for this many pooled elements.
+_ELEMENTS_TO_LOAD = 1 << 22
 _SMALLEST = 1 << 15
 _SMALLEST_SHARE = 1 << 17  # for a thread
+_SMALL_PLANE = 4096
+_LARGEST_REACH = 1 << 12  # the kernels keep padded rows
 _pooled = 0
 
 
@@ -26,11 +28,21 @@ def _installed() -> bool:
     return importlib.util.find_spec("numba") is not None
 
 
-def suits(x: Array) -> bool:
+def suits(x: Array, axes: Sequence[Axis | Taps]) -> bool:
     """`OPGRAPH_FAST=1` skips the wait, and `OPGRAPH_FAST=0` keeps to numpy."""
     global _pooled
     setting = os.environ.get("OPGRAPH_FAST")
-    if setting == "0" or x.dtype not in (np.float32, np.float64) or not 3 <= x.ndim <= 5 or not x.size or not _installed():
+    if (
+        setting == "0"
+        or x.dtype not in (np.float32, np.float64)
+        or not 3 <= x.ndim <= 5
+        or not x.size
+        or not _installed()
+    ):
+        return False
+    if any(
+        isinstance(a, Axis) and max(a.kernel * a.dilation, a.stride, a.before, a.after) > _LARGEST_REACH for a in axes
+    ):
         return False
     _pooled += x.size
     return setting == "1" or (x.size >= _SMALLEST and (_pooled >= _ELEMENTS_TO_LOAD or "numba" in sys.modules))
@@ -46,6 +58,17 @@ def _threads() -> int:
 def _workers(process: int) -> ThreadPoolExecutor:
     """Keyed by the process, as threads do not survive a fork."""
     return ThreadPoolExecutor(thread_name_prefix="opgraph")
+
+
+def in_shares(work: Callable[[slice], None], planes: Array) -> None:
+    """Split the planes over threads. Both numba's kernels and numpy's release the interpreter."""
+    count = max(min(_threads(), len(planes), planes.size // _SMALLEST_SHARE), 1)
+    first, *others = (slice(len(planes) * at // count, len(planes) * (at + 1) // count) for at in range(count))
+    # The caller's context holds numpy's error settings.
+    pending = [_workers(os.getpid()).submit(copy_context().run, work, share) for share in others]
+    work(first)
+    for job in pending:
+        job.result()
 
 
 def _run(name: str, x: Array, axes: Sequence[Axis | Taps], extra: Any) -> tuple[Array, Any]:
@@ -64,17 +87,15 @@ def _run(name: str, x: Array, axes: Sequence[Axis | Taps], extra: Any) -> tuple[
     regular = (last.kernel, last.stride, last.dilation, last.before) if isinstance(last, Axis) else (0, 0, 0, 0)
     per_plane = name == "argmax"
     other = np.empty(result.shape, extra) if per_plane else np.ones(0, x.dtype) if extra is None else extra.ravel()
-    count = max(min(_threads(), len(planes), x.size // _SMALLEST_SHARE), 1)
-    step = math.ceil(len(planes) / count)
+    geometry: list[Any] = [*tables, *regular]
+    unit = [(axis.kernel, axis.dilation, axis.before) for axis in axes if isinstance(axis, Axis) and axis.stride == 1]
+    if len(unit) == len(axes) == 2 and not per_plane and max(planes[0].size, result[0].size) <= _SMALL_PLANE:
+        name, geometry = f"dense_{name}", unit
 
-    def work(start: int) -> None:
-        share = slice(start, start + step)
-        getattr(_compiled, name)(planes[share], result[share], other[share] if per_plane else other, *tables, *regular)
+    def work(share: slice) -> None:
+        getattr(_compiled, name)(planes[share], result[share], other[share] if per_plane else other, *geometry)
 
-    pending = [_workers(os.getpid()).submit(work, start) for start in range(step, len(planes), step)]
-    work(0)
-    for job in pending:
-        job.result()
+    in_shares(work, planes)
     return result.reshape(*x.shape[:2], *sizes[spare:]), other
 
 

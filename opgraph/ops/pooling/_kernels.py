@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,19 +39,27 @@ def _reads(axis: Axis | Taps) -> Iterator[tuple[Any, Any]]:
         yield outputs, axis.starts[outputs] + tap
 
 
-def _blocks(planes: Array) -> Iterator[slice]:
+def _in_blocks(work: Callable[[slice], None], planes: Array) -> None:
     step = max(_BLOCK_BYTES // max(planes[:1].nbytes, 1), 1)
-    return (slice(start, start + step) for start in range(0, len(planes), step))
+
+    def share_of(share: slice) -> None:
+        for start in range(share.start, share.stop, step):
+            work(slice(start, min(start + step, share.stop)))
+
+    _fast.in_shares(share_of, planes)
 
 
 def _reduce_axis(x: Array, at: int, size: int, reads: list[Any], combine: np.ufunc, identity: Any) -> Array:
     lead = (slice(None),) * at
-    whole = [x[*lead, source] for target, source in reads[:2] if isinstance(target, slice) and target == slice(0, size)]
+    # Reads that serve every output can start the result without a fill.
+    whole = [read for read in reads if isinstance(read[0], slice) and read[0] == slice(0, size)][:2]
     if len(whole) == 2:
-        result = combine(*whole)
+        result = combine(*(x[*lead, source] for _, source in whole))
+    elif whole:
+        result = x[*lead, whole[0][1]].copy()
     else:
-        result = whole[0].copy() if whole else np.full((*x.shape[:at], size, *x.shape[at + 1 :]), identity, x.dtype)
-    for target, source in reads[len(whole) :]:
+        result = np.full((*x.shape[:at], size, *x.shape[at + 1 :]), identity, x.dtype)
+    for target, source in (read for read in reads if not any(read is first for first in whole)):
         if isinstance(target, slice):
             part = result[*lead, target]
             combine(part, x[*lead, source], out=part)
@@ -60,20 +68,36 @@ def _reduce_axis(x: Array, at: int, size: int, reads: list[Any], combine: np.ufu
     return result
 
 
+def _reduce_short_rows(x: Array, axis: Axis, combine: np.ufunc, identity: Any) -> Array:
+    """At stride 1 padded rows can be swept as one, which spares numpy a call for each."""
+    pitch = max(axis.before + axis.size, axis.outputs + (axis.kernel - 1) * axis.dilation)
+    count = x.size // axis.size * pitch
+    padded = np.full(count + pitch, identity, x.dtype)
+    padded[:count].reshape(*x.shape[:-1], pitch)[..., axis.before : axis.before + axis.size] = x
+    first, second, *rest = (padded[tap * axis.dilation :][:count] for tap in range(axis.kernel))
+    result = combine(first, second)
+    for shifted in rest:
+        combine(result, shifted, out=result)
+    return result.reshape(*x.shape[:-1], pitch)[..., : axis.outputs]
+
+
 def _reduce(x: Array, axes: Axes, combine: np.ufunc, identity: Any) -> Array:
     sizes = [axis.outputs if isinstance(axis, Axis) else len(axis.starts) for axis in axes]
-    # Reads that serve every output go first: they can start the result without a fill.
-    reads = [
-        sorted(_reads(axis), key=lambda read, n=n: not (isinstance(read[0], slice) and read[0] == slice(0, n)))  # type: ignore[misc]
-        for axis, n in zip(axes, sizes)
-    ]
+    reads, last = [list(_reads(axis)) for axis in axes], axes[-1]
+    short = isinstance(last, Axis) and last.stride == 1 and 1 < last.kernel * last.dilation <= last.size <= 256
     planes = x.reshape(x.shape[0] * x.shape[1], *x.shape[2:])
     result = np.empty((len(planes), *sizes), x.dtype)
-    for block in _blocks(planes):
+
+    def work(block: slice) -> None:
         part = planes[block]
-        for at, size in enumerate(sizes):
-            part = _reduce_axis(part, at + 1, size, reads[at], combine, identity)
+        for at, size in enumerate(sizes, 1):
+            if at == len(sizes) and short and isinstance(last, Axis) and last.kernel > 1:
+                part = _reduce_short_rows(part, last, combine, identity)
+            else:
+                part = _reduce_axis(part, at, size, reads[at - 1], combine, identity)
         result[block] = part
+
+    _in_blocks(work, planes)
     return result.reshape(*x.shape[:2], *sizes)
 
 
@@ -89,12 +113,14 @@ def _fill_empty_windows(result: Array, taps: list[Taps], value: Any) -> Array:
 
 def maxima(x: Array, axes: Axes) -> Array:
     taps, data = _taps(axes), wide(x)
-    result = _fast.maxima(data, axes) if _fast.suits(data) else _reduce(data, axes, np.maximum, full_range(x.dtype)[0])
+    result = (
+        _fast.maxima(data, axes) if _fast.suits(data, axes) else _reduce(data, axes, np.maximum, full_range(x.dtype)[0])
+    )
     return _fill_empty_windows(like(result, x), taps, finite_range(x.dtype)[0])
 
 
 def _sums(x: Array, axes: Axes, divisors: Array | None = None) -> Array:
-    if _fast.suits(x):
+    if _fast.suits(x, axes):
         return _fast.sums(x, axes, divisors)
     result = _reduce(x, axes, np.add, 0)
     if divisors is not None:
@@ -119,7 +145,9 @@ def norms(x: Array, axes: Axes, p: float) -> Array:
 def _argmax(planes: Array, axes: Axes, sizes: list[int]) -> tuple[Array, Array]:
     """Maxima, and their flat positions in the plane. The last axis goes first, so ties go to the first position."""
     values = planes
-    places = np.broadcast_to(np.arange(planes[0].size, dtype=np.min_scalar_type(-planes[0].size)), rows(planes[None]).shape)
+    places = np.broadcast_to(
+        np.arange(planes[0].size, dtype=np.min_scalar_type(-planes[0].size)), rows(planes[None]).shape
+    )
     places = places.reshape(planes.shape)
     for at in reversed(range(len(axes))):
         lead = (slice(None),) * (at + 1)
@@ -144,13 +172,16 @@ def maxima_with_indices(
 ) -> tuple[Array, Array]:
     taps, data = _taps(axes), wide(x)
     sizes = [len(tap.starts) for tap in taps]
-    if _fast.suits(data):
+    if _fast.suits(data, axes):
         values, places = _fast.maxima_with_places(data, axes)
     else:
         planes = data.reshape(x.shape[0] * x.shape[1], *x.shape[2:])
         values, places = (np.empty((len(planes), *sizes), kind) for kind in (data.dtype, np.int64))
-        for block in _blocks(planes):
+
+        def work(block: slice) -> None:
             values[block], places[block] = _argmax(planes[block], axes, sizes)
+
+        _in_blocks(work, planes)
     values, places = (part.reshape(*x.shape[:2], *sizes) for part in (values, places))
     if column_major and places.size:
         places = np.ravel_multi_index(np.unravel_index(places, x.shape[2:]), x.shape[2:], order="F")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any, ClassVar, NamedTuple
 
 import attrs
@@ -106,15 +107,18 @@ class Window:
         if modes[0] is not PadType.EXPLICIT:
             pads_begin = pads_end = ()
         lists = []
-        for field, values, least in zip(
-            attrs.fields(Window), (kernel, strides, dilations, pads_begin, pads_end), (1, 1, 1, 0, 0)
+        for name, values, least in zip(
+            ("kernel", "strides", "dilations", "pads_begin", "pads_end"),
+            (kernel, strides, dilations, pads_begin, pads_end),
+            (1, 1, 1, 0, 0),
         ):
             lists.append(tuple(values) or (least,) * rank)
             if len(lists[-1]) != rank:
-                raise InvalidAttributeError(f"{field.name} must have {rank} values as kernel has, found {list(values)}")
+                raise InvalidAttributeError(f"{name} must have {rank} values as kernel has, found {list(values)}")
             if min(lists[-1]) < least:
-                raise InvalidAttributeError(f"{field.name} must be at least {least}, found {list(values)}")
-        self.__attrs_init__(*lists, *modes)  # type: ignore[attr-defined]
+                raise InvalidAttributeError(f"{name} must be at least {least}, found {list(values)}")
+        fields: list[Any] = [*lists, *modes]
+        self.__attrs_init__(*fields)
 
     @property
     def rank(self) -> int:
@@ -146,7 +150,8 @@ class Window:
         if self._is_same:
             return [(size + (stride - 1)) // stride for size, stride in zip(sizes, self.strides)]
         slack = map(sum, zip(self.pads_begin, self.pads_end, self._overhangs(), self.strides))
-        return [(size + (more - k)) // s for size, more, k, s in zip(sizes, slack, self.extents, self.strides)]
+        reaches = [size if more == k else size + (more - k) for size, more, k in zip(sizes, slack, self.extents)]
+        return [reach if stride == 1 else reach // stride for reach, stride in zip(reaches, self.strides)]
 
     def pads(self, sizes: Sequence[Any]) -> tuple[list[Dim], list[Dim]]:
         """The pads at the beginning and the end of each axis, with auto-pad resolved for these input sizes."""
@@ -162,12 +167,13 @@ class Window:
 
     def _fit(self, ctx: Context, sizes: Sequence[Dim]) -> list[Dim]:
         """The output sizes, which are required to be at least 1."""
-        outputs = self._output_sizes(sizes)
-        for axis, (size, count, extent) in enumerate(zip(sizes, outputs, self.extents)):
-            fits = at_least(count, 1) & at_least(size, 1)
+        slack = self.extents if self._is_same else map(sum, zip(self.pads_begin, self.pads_end, self._overhangs()))
+        for axis, (size, extent, spare) in enumerate(zip(sizes, self.extents, slack)):
+            smallest = extent - spare
+            fits = at_least(size, max(smallest, 1))
             if not ctx.decide(fits):
                 ctx.require(fits, f"a window of {extent} does not fit size {size} on spatial axis {axis}")
-        return outputs
+        return self._output_sizes(sizes)
 
     def _axes(self, sizes: Sequence[int]) -> list[Axis]:
         outputs = self._output_sizes(sizes)
@@ -184,6 +190,9 @@ class Window:
         return self.draw(min(self.extents[0] + 2 * self.strides[0] + 1, 64))
 
 
+_shared = lru_cache(1024)(Window)
+
+
 class Windowed(Op):
     """The attributes that poolings and convolutions share."""
 
@@ -194,4 +203,6 @@ class Windowed(Op):
     auto_pad: PadType = PadType.EXPLICIT
 
     def _window(self, kernel: Sequence[int], rounding: RoundingType = RoundingType.FLOOR) -> Window:
-        return Window(kernel, self.strides, self.dilations, self.pads_begin, self.pads_end, self.auto_pad, rounding)
+        return _shared(
+            tuple(kernel), self.strides, self.dilations, self.pads_begin, self.pads_end, self.auto_pad, rounding
+        )

@@ -1,0 +1,150 @@
+"""The generated parts of the manual, and the public surface, are current. `make docs` rewrites them."""
+
+import enum
+import importlib
+import inspect
+import os
+import re
+
+import numpy as np
+import onnx
+import pytest
+
+import opgraph as og
+from opgraph import builders, nn, ops
+from opgraph.formats.onnx._delegation import Delegated
+from opgraph.formats.onnx._microsoft import _RULES
+from opgraph.formats.onnx._versions import OPS
+from tests.formats.test_onnx_conformance import FAILING
+from tests.support import ROOT, node_cases, parse
+
+UPDATING = bool(os.environ.get("OPGRAPH_UPDATE_DOCS"))
+same_onnx = pytest.mark.skipif(
+    not UPDATING and f"`onnx` {onnx.__version__}" not in (ROOT / "docs/onnx-ops.md").read_text(),
+    reason="the tables were generated with another version of onnx",
+)
+MODULES = "analysis builders cli dims errors formats formats.onnx graph nn nn.sparse ops ops.v1 ops.v8 ops.v14 ops.v16 passes types"
+
+
+def assert_current(name, text):
+    path = ROOT / name
+    if path.suffix == ".md":
+        before, rest = path.read_text().split("<!-- generated -->\n")
+        text = f"{before}<!-- generated -->\n{text}\n{rest[rest.index('<!-- end -->') :]}"
+    if UPDATING:
+        path.write_text(text)
+    assert path.read_text() == text
+
+
+def table(*rows):
+    return "\n".join(f"| {' | '.join(row)} |" for row in (rows[0], ["---"] * len(rows[0]), *rows[1:]))
+
+
+@same_onnx
+def test_op_table():
+    groups = {"Our own rule and kernel": [], "Function body": [], "Delegated": []}
+    for schema in onnx.defs.get_all_schemas():
+        own, body = (
+            schema.name in OPS and not schema.domain,
+            schema.has_function or schema.has_context_dependent_function,
+        )
+        list(groups.values())[0 if own else 1 if body else 2].append(f"{schema.domain}.{schema.name}".lstrip("."))
+    groups["Shape rule only (ONNX Runtime's own ops)"] = list(_RULES)
+    rows = ([kind, ", ".join(sorted(names))] for kind, names in groups.items())
+    assert_current("docs/onnx-ops.md", table(["Handling", f"Ops, with `onnx` {onnx.__version__}"], *rows))
+
+
+@same_onnx
+def test_conformance_table():
+    failing = {pattern: [name for name in node_cases() if re.search(pattern, name)] for pattern in FAILING}
+    passing = [case for name, case in node_cases().items() if not any(name in names for names in failing.values())]
+    own = sum(not any(isinstance(node.op, Delegated) for node in og.load(case.model).nodes) for case in passing)
+    assert len(passing) >= 2170 and own >= 1950
+    rows = ([f"`{pattern}`", str(len(names)), FAILING[pattern]] for pattern, names in failing.items())
+    summary = f"{len(passing):,} of {len(node_cases()):,} pass, {own:,} of them without delegation. Inference contradicts none."
+    assert_current("docs/formats.md", f"{summary}\n\n" + table(["Failing", "Cases", "Because"], *rows))
+
+
+def test_pooling_examples():
+    x = np.float32([[[6, 12, 18, 24, 30]]])
+
+    def in_onnx(op, kernel, pad, more=""):
+        node = f"{op}<kernel_shape=[{kernel}], strides=[2], pads=[{pad}, {pad}], ceil_mode=1{more}>(x)"
+        return og.evaluate(og.load(parse(f"(float[1, 1, 5] x) => (y) {{ y = {node} }}", 22)), {"x": x})["y"]
+
+    def in_openvino(kind, kernel, pad, rounding, **more):
+        return kind(
+            x, strides=[2], pads_begin=[pad], pads_end=[pad], kernel=[kernel], rounding_mode=rounding, **more
+        ).evaluate([x])[0]
+
+    def in_builders(kernel, pad, kind, exclude):
+        layer = (
+            builders.PoolingLayer()
+            .set_kernel([kernel])
+            .set_strides([2])
+            .set_paddings_begin([pad])
+            .set_paddings_end([pad])
+        )
+        return layer.set_pooling_type(kind).set_exclude_pad(exclude)._build(og.constant(x)).node.evaluate([x])[0]
+
+    rows = [["Stride 2, ceil", "ONNX", "OpenVINO `ceil`", "`ceil_torch`, PyTorch", "Inference Engine", "Paddle"]]
+    for kind, kernel, pad, exclude in (
+        ("max", 2, 0, True),
+        ("max", 2, 1, True),
+        ("avg", 2, 1, True),
+        ("avg", 2, 1, False),
+        ("avg", 4, 1, False),
+    ):
+        more = {} if kind == "max" else {"exclude_pad": exclude}
+        results = [
+            in_onnx("AveragePool" if more else "MaxPool", kernel, pad, ", count_include_pad=1" * (not exclude)),
+            *(
+                in_openvino(ops.v14.AvgPool if more else ops.v14.MaxPool, kernel, pad, r, **more)
+                for r in ("ceil", "ceil_torch")
+            ),
+            in_builders(kernel, pad, kind, exclude),
+            (nn.AvgPool1D(kernel, 2, pad, exclude, True) if more else nn.MaxPool1D(kernel, 2, pad, ceil_mode=True))(x),
+        ]
+        title = f"{kind}, kernel {kernel}, pads {pad}" + (" excluded" if exclude else " counted") * bool(more)
+        rows.append([title, *(", ".join("lowest" if v < -1e30 else f"{v:g}" for v in y.flat) for y in results)])
+    assert_current("docs/pooling.md", table(*rows))
+    for rounding in "ceil", "ceil_torch":
+        assert_current(
+            f"docs/images/{rounding}.svg", ops.Window([2], [2], (), [1], [1], rounding_type=rounding).draw(5)
+        )
+
+
+def signature(function):
+    bare = [p.replace(annotation=p.empty) for p in inspect.signature(function).parameters.values()]
+    return re.sub(r"<(\w+\.\w+): [^>]*>", r"\1", str(inspect.Signature(bare)))
+
+
+def describe(name, thing):
+    if inspect.ismodule(thing) or not callable(thing):
+        return [name]
+    assert thing.__doc__, f"{name} has no docstring"
+    if not inspect.isclass(thing):
+        return [name + signature(thing)]
+    if issubclass(thing, enum.Enum):
+        return [f"{name}: {' '.join(thing.__members__)}"]
+    if issubclass(thing, og.Op) and thing is not og.Op:
+        return [
+            f"{name}({', '.join(a.name + f'={a.default}' * (not a.required) for a in thing.declared_attributes())})"
+        ]
+    lines = [name + (signature(thing.__init__) if inspect.isfunction(thing.__init__) else "")]
+    for owner in thing.__mro__:
+        if owner.__module__.startswith("opgraph") and (owner is thing or owner is not og.Node):
+            members = ((key, getattr(thing, key)) for key in vars(owner) if not key.startswith("_"))
+            lines += [f"    .{key}{signature(m) if inspect.isroutine(m) else ''}" for key, m in members]
+    return [lines[0], *sorted(set(lines[1:]))]
+
+
+def test_public_surface():
+    """A released line may gain optional arguments, but must not otherwise change or go."""
+    lines, seen = [], {}
+    for module in ("opgraph", *(f"opgraph.{name}" for name in MODULES.split())):
+        for key in sorted(importlib.import_module(module).__all__):
+            name, thing = f"{module}.{key}", getattr(importlib.import_module(module), key)
+            first = seen.setdefault(id(thing), name)
+            lines += describe(name, thing) if first == name else [f"{name} = {first}"]
+    assert_current("tests/public_surface.txt", "\n".join(lines) + "\n")
