@@ -23,7 +23,8 @@ same_onnx = pytest.mark.skipif(
     not UPDATING and f"`onnx` {onnx.__version__}" not in (ROOT / "docs/onnx-ops.md").read_text(),
     reason="the tables were generated with another version of onnx",
 )
-MODULES = "analysis builders cli dims errors formats formats.onnx graph nn nn.sparse ops ops.v1 ops.v8 ops.v14 ops.v16 passes types"
+MODULES = "analysis builders cli dims errors formats formats.onnx graph nn nn.sparse ops passes types"
+MODULES += " ops.v1 ops.v8 ops.v14 ops.v16"
 
 
 def assert_current(name, text):
@@ -61,7 +62,7 @@ def test_conformance_table():
     own = sum(not any(isinstance(node.op, Delegated) for node in og.load(case.model).nodes) for case in passing)
     assert len(passing) >= 2170 and own >= 1950
     rows = ([f"`{pattern}`", str(len(names)), FAILING[pattern]] for pattern, names in failing.items())
-    summary = f"{len(passing):,} of {len(node_cases()):,} pass, {own:,} of them without delegation. Inference contradicts none."
+    summary = f"{len(passing):,} of {len(node_cases()):,} pass, {own:,} of them without delegation."
     assert_current("docs/formats.md", f"{summary}\n\n" + table(["Failing", "Cases", "Because"], *rows))
 
 

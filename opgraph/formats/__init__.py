@@ -1,5 +1,6 @@
 """Model files. Each format's library is imported only when a file needs it."""
 
+import importlib
 import os
 from pathlib import Path
 from typing import Any
@@ -74,3 +75,9 @@ def to_onnx(graph: Graph) -> Any:
     from .onnx._writer import write_model
 
     return write_model(graph)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "onnx":
+        return importlib.import_module(f"{__name__}.onnx")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -57,11 +57,11 @@ def redirect(graph: Graph, old: Value, new: Value, spare: Collection[Node] = ())
         if type(old.node._op) is not Parameter:
             result._name, result._hint, result._source = old._name, old._hint, old._source
             old._name, old._source = "", None
-        sink._rewire([result if value is old else value for value in sink._inputs])
+        sink._swap(old, result)
     elif not new._name and type(old.node._op) is not Parameter and not spare:
         new._name, old._name = old._name, ""
     for node in users:
-        node._rewire([new if value is old else value for value in node._inputs])
+        node._swap(old, new)
     return users
 
 

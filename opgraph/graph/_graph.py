@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, ClassVar, TypeVar
 
 from ..dims._atoms import Origin, Symbol
-from ..errors import GraphError, LimitError, no_such
+from ..errors import GraphError, no_such
 from ..types import ValueType
 from ..types._value_types import UNKNOWN_TYPE, dims_in
 from . import _copying, _declarations, _editing, _inference, _text
@@ -16,7 +16,6 @@ from ._leaves import Parameter, Result
 from ._node import Edits, Node, Value, as_value, raw_node
 from ._order import ancestors
 
-MAX_NESTING = 30
 _T = TypeVar("_T")
 
 
@@ -113,8 +112,7 @@ class Graph(Subgraph):
 
     def _walk(self, depth: int = 0) -> Iterator[Graph]:
         """This graph, then every subgraph in it, outer ones first."""
-        if depth > MAX_NESTING:
-            raise LimitError(f"subgraphs are nested deeper than the limit of {MAX_NESTING}")
+        _inference.check_nesting(depth)
         yield self
         for node in self.nodes:
             for graph in node._op._subgraphs:

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..dims._facts import NO_FACTS, Facts
-from ..errors import OpgraphError, ShapeError
+from ..errors import LimitError, OpgraphError, ShapeError
 from ..types import ValueType
 from ..types._value_types import dims_in, map_dims
 from ._context import Context, Namer, Requirement, Strength
@@ -24,7 +24,13 @@ if TYPE_CHECKING:
     from ._graph import Graph
     from ._node import Node
 
+MAX_NESTING = 30
 _orders = itertools.count(1)
+
+
+def check_nesting(depth: int) -> None:
+    if depth > MAX_NESTING:
+        raise LimitError(f"subgraphs and functions are nested deeper than the limit of {MAX_NESTING}")
 
 
 def infer_node(node: Node, namer: Namer | None = None, depth: int = 0) -> None:
@@ -138,6 +144,7 @@ def infer_subgraph(
     graph: Graph, inputs: Sequence[ValueType], ctx: Context, facts: Facts
 ) -> tuple[list[ValueType], list[Requirement]]:
     """The output types and requirements of a subgraph, given the types of its inputs and then its captures."""
+    check_nesting(ctx._depth + 1)
     for value, kind in zip(graph._leaves(), inputs, strict=True):
         value._type, value._facts = kind, facts
     nodes = graph.nodes

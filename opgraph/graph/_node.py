@@ -23,6 +23,9 @@ if TYPE_CHECKING:
     from ._graph import Graph
 
 
+_WIDE = 32
+
+
 class Edits:
     """A stamp that changes with any edit to any graph. Graphs keep their order and types while it stands."""
 
@@ -142,13 +145,25 @@ class Value:
 class Node:
     """An op applied to values. Its output types are inferred at once, so a mistake raises where it is made."""
 
-    __slots__ = ("_arity", "_inputs", "_op", "_order", "_removed", "_requirements", "_source", "name", "outputs")
+    __slots__ = (
+        "_arity",
+        "_inputs",
+        "_op",
+        "_order",
+        "_places",
+        "_removed",
+        "_requirements",
+        "_source",
+        "name",
+        "outputs",
+    )
     name: str
     outputs: tuple[Value, ...]
     _op: Op
     _inputs: list[Value | None]  # the op's own `_arity` inputs, then what its subgraphs capture
     _arity: int
     _order: int  # greater than that of every node upstream
+    _places: dict[Value | None, list[int]] | None  # where each input stands, kept only for a wide node
     _removed: bool
     _requirements: tuple[Requirement, ...]
     _source: Any  # what a file said of it beyond op and inputs
@@ -166,7 +181,8 @@ class Node:
     def _link(self, op: Op, inputs: list[Value | None], outputs: int, name: str = "") -> Self:
         """Fill the node in without checking or inferring it."""
         self._op, self.name, self._arity, self._inputs = op, name, len(inputs), inputs
-        self._order, self._removed, self._requirements, self._source = 0, False, (), None
+        self._order, self._removed, self._requirements = 0, False, ()
+        self._source = self._places = None
         self.outputs = (Value(self, 0),) if outputs == 1 else tuple([Value(self, at) for at in range(outputs)])
         for graph in op._subgraphs:
             inputs += graph._captured
@@ -186,7 +202,7 @@ class Node:
     def _rewire(self, inputs: Sequence[Value | None]) -> None:
         """Change the inputs, captures included, leaving types as they are."""
         self._unlink()
-        self._inputs, self._removed = list(inputs), False
+        self._inputs, self._removed, self._places = list(inputs), False, None
         for value in inputs:
             if value is not None:
                 value._uses[self] = None
@@ -195,6 +211,23 @@ class Node:
             graph._captured = [value for value in inputs[at : at + len(graph._captured)] if value is not None]
             at += len(graph._captured)
         Edits.note()
+
+    def _swap(self, old: Value, new: Value) -> None:
+        """Use `new` wherever `old` was used, in time that does not grow with the number of inputs."""
+        if len(self._inputs) < _WIDE or self._op._subgraphs:
+            return self._rewire([new if value is old else value for value in self._inputs])
+        if self._places is None:
+            self._places = {}
+            for at, value in enumerate(self._inputs):
+                self._places.setdefault(value, []).append(at)
+        for at in self._places.pop(old):
+            self._inputs[at] = new
+            self._places.setdefault(new, []).append(at)
+        if old._refined:
+            old._refined.clear()
+        del old._uses[self]
+        new._uses[self] = None
+        return Edits.note()
 
     def _relink(self, op: Op, inputs: Sequence[Value | None]) -> None:
         """Change the op and its own inputs, leaving types as they are."""

@@ -1,5 +1,6 @@
 """Rules for nodes that provably do nothing, or less than they seem to."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -81,9 +82,9 @@ def single_operand(m: Match) -> Value | None:
 
 @rule(Pattern(ops.Concat))
 def concat_of_empty_or_nested(m: Match) -> Any:
-    parts = []
+    parts, counts = [], Counter(m.node.inputs)
     for part in m.node.inputs:
-        if part.node._op == m.op and len(part._uses) == 1 and m.node.inputs.count(part) == 1 and part.node._arity < 64:
+        if part.node._op == m.op and len(part._uses) == 1 and counts[part] == 1 and part.node._arity < 64:
             parts += part.node.inputs
         elif not dims_of(part) or dims_of(part)[m.op.axis] != 0:
             parts.append(part)
@@ -169,7 +170,7 @@ def reduce_then_reshape(m: Match) -> Any:
 @rule(Pattern((Binary, ops.Where, ops.Max, ops.Min, ops.Sum, ops.Expand)))
 def expand_that_broadcasting_does(m: Match) -> Any:
     inputs, result = list(m.node.inputs), dims_of(m.node.outputs[0])
-    for at, value in enumerate(inputs):
+    for at, value in enumerate(inputs[:8]):
         if type(value.node._op) is ops.Expand and result is not None and (type(m.op) is not ops.Expand or not at):
             trial = [*inputs[:at], value.node.inputs[0], *inputs[at + 1 :]]
             shapes = [dims_of(x) for x in trial]

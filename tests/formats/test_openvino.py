@@ -19,7 +19,7 @@ LAYERS = {
     "mvn": lambda x: theirs.mvn(x, [2, 3], True, 0.1, "outside_sqrt"),
     "pad": lambda x: theirs.pad(x, [0, 0, 1, 2], [0, 0, 2, 0], "reflect"),
     "grouped_transpose": lambda x: theirs.group_convolution_backprop_data(x, X.reshape(2, 2, 8, 3, 3), [2, 2]),
-    "adaptive": lambda x: theirs.adaptive_max_pool(x, [4, 5]).output(0),
+    "adaptive": lambda x: theirs.adaptive_avg_pool(x, np.int32([4, 5])),
     "interpolate": lambda x: theirs.interpolate(x, [9, 4], "linear_onnx", "sizes", axes=[2, 3]),
 }
 

@@ -143,3 +143,19 @@ def test_peak_memory_is_what_the_evaluator_holds():
     measured = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert og.cost(graph).at({"N": 4096})["peak_bytes"] == 5 * 2**22 == pytest.approx(measured, rel=0.02)
+
+
+def test_a_wide_node_has_each_input_replaced():
+    x = og.parameter("x", "float32", [1])
+    graph = og.Graph([x], [ops.Concat(axis=0)(*(-x if at % 2 else -og.constant([float(at)]) for at in range(20_000)))])
+    og.simplify(graph)
+    (result,) = og.evaluate(graph, {"x": [7]}).values()
+    assert result.tolist() == [-7 if at % 2 else -at for at in range(20_000)]
+
+
+def test_nesting_is_limited():
+    flag = y = og.parameter("flag", "bool", [])
+    with pytest.raises(errors.LimitError, match="limit of 30"):
+        for _ in range(40):
+            branches = (og.Graph([], [value], captures=[flag]) for value in (y, ops.Not()(flag)))
+            y = ops.If(then_branch=next(branches), else_branch=next(branches))(flag)

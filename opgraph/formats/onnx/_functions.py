@@ -12,7 +12,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto
 from ...dims import interval
 from ...errors import ArityError, FormatError, LimitError
 from ...graph import Graph
-from ...graph._graph import MAX_NESTING
+from ...graph._inference import MAX_NESTING, check_nesting
 from ...ops._foreign import Call
 from ...types import ElementType, TensorType
 from ...types._value_types import map_dims, tensor_inside
@@ -83,8 +83,7 @@ class Functions:
                 function, proto = make()
                 if function.name in self._open[:-1] and len(self._open) > MAX_NESTING:
                     raise LimitError(f"the function {function.name!r} calls itself")
-                if len(self._open) > MAX_NESTING:
-                    raise LimitError(f"functions are nested deeper than the limit of {MAX_NESTING}")
+                check_nesting(len(self._open))
                 self._open.append(function.name)
                 try:
                     self._bodies[key] = self._measured(self._graph(call, proto, function.opset_import))
@@ -112,8 +111,7 @@ class Functions:
                 stack += [(subgraph, level + 1) for subgraph in node.subgraphs]
                 _, nodes, below = self._bodies.get(getattr(node.op, "payload", None), (None, 1, 0))
                 size, depth = size + nodes, max(depth, level + below)
-        if depth > MAX_NESTING:
-            raise LimitError(f"functions and subgraphs are nested deeper than the limit of {MAX_NESTING}")
+        check_nesting(depth)
         if size > MAX_EXPANDED_NODES or len(self._bodies) > MAX_EXPANDED_NODES // 200:
             raise LimitError(f"a function expands to more than the limit of {MAX_EXPANDED_NODES} nodes")
         return graph, size, depth

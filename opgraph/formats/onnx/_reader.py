@@ -10,11 +10,12 @@ from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, ValueInfoPro
 
 from ... import ops
 from ...dims import symbol
-from ...errors import FormatError, GraphError, LimitError, OpgraphError
+from ...errors import FormatError, GraphError, OpgraphError
 from ...graph import Graph, Node, Op, Value
 from ...graph._declarations import named_dim
 from ...graph._editing import placeholder
-from ...graph._graph import MAX_NESTING, raw_graph
+from ...graph._graph import raw_graph
+from ...graph._inference import check_nesting
 from ...graph._leaves import IN_ATTRIBUTE, Constant, Parameter, constant_op
 from ...graph._node import Edits, raw_node
 from ...types import Tensor, TensorType, ValueType
@@ -95,8 +96,7 @@ class Reader:
 
     def graph(self, proto: GraphProto, outer: _Scope | None = None, top: bool = False) -> Graph:
         scope = _Scope(outer)
-        if scope.depth > MAX_NESTING:
-            raise LimitError(f"subgraphs are nested deeper than the limit of {MAX_NESTING}")
+        check_nesting(scope.depth)
         inputs, nodes = self._leaves(proto, scope, top)
         # Every output gets its value first, since a file's nodes may be out of order.
         pending, defined = [], scope.values

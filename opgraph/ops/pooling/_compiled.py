@@ -18,7 +18,7 @@ def _kernel(function: _F) -> _F:
 
 
 def _inline(function: _F) -> _F:
-    return numba.njit(inline="always", error_model="numpy")(function)  # type: ignore[no-any-return]
+    return numba.njit(forceinline=True, error_model="numpy")(function)  # type: ignore[no-any-return]
 
 
 _BAND = 2048  # elements
