@@ -118,3 +118,8 @@ def test_our_ir_runs_in_openvino(name, tmp_path):
         expected = run_ort(model, feed)
         assert_same(run_openvino(tmp_path / "ours.xml", feed), expected, atol=1e-4)
     assert_same(og.evaluate(og.load(tmp_path / "ours.xml"), feed), expected, atol=1e-4)
+
+
+def test_a_tie_that_the_rules_imply_is_not_shown():
+    rules = og.valid_sizes(og.load(corpus("swin_trace")[0])).rules
+    assert list(map(str, rules)) == ["N >= 1", "H % 8 in {0..3}, H >= 8", "W % 8 in {0..3}, W >= 8"]

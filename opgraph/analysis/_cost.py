@@ -12,7 +12,8 @@ import sympy
 from ..dims import Dim
 from ..dims._atoms import INF
 from ..dims._dim import ZERO
-from ..dims._printing import latex
+from ..dims._printing import latex, terms_text
+from ..dims._terms import Terms, combine
 from ..errors import ShapeError, UsageError, no_such
 from ..graph import Graph, Node, Value
 from ..graph._evaluator import last_uses
@@ -37,6 +38,13 @@ def _add(total: _Sum, dim: Dim, times: int = 1) -> None:
 
 def _formula(total: Mapping[Dim, int]) -> Any:
     return sympy.Add(*(dim.to_sympy() * times for dim, times in total.items()))
+
+
+def _text(total: Mapping[Dim, int]) -> str:
+    terms: Terms = {}
+    for dim, times in total.items():
+        terms = combine(terms, 1, dim._terms, times)
+    return terms_text(terms)
 
 
 def _number(total: Mapping[Dim, int], sizes: Mapping[str, int]) -> int | None:
@@ -207,6 +215,12 @@ class Cost:
             low, high = (middle, high) if fits(middle) else (low, middle - 1)
         best = valid.neighbours(given | {name: low + 1}, name)[0]
         return {name: best} if best and fits(best) and valid.accepts(given | {name: best}) is not False else None
+
+    def _texts(self) -> dict[str, str]:
+        """The totals that may be formulas, written as dims are."""
+        peaks = list(map(_text, self._peaks))
+        peak = peaks[0] if len(peaks) == 1 else f"max({', '.join(peaks)})"
+        return {"macs": _text(self._macs), "activation_bytes": _text(self._bytes), "peak_bytes": peak}
 
     def _rows(self) -> list[tuple[str, Any]]:
         totals = self.parameters, self.macs, self.activation_bytes, self.peak_bytes

@@ -6,9 +6,10 @@ from typing import Any
 
 import attrs
 
-from ..dims import Condition
-from ..dims._atoms import INF, Symbol
-from ..dims._conditions import FALSE, conjuncts
+from ..dims import Condition, Dim, equal
+from ..dims._atoms import INF, Atom, Symbol
+from ..dims._conditions import FALSE, Kind, conjuncts
+from ..dims._dim import map_atoms, of_atom
 from ..dims._facts import Facts
 from ..dims._solver import EMPTY, SizeSet, solve
 from ..graph import Node
@@ -66,7 +67,7 @@ class Reduction:
         ties: dict[Condition, Constraint] = {}
         for condition, constraint in pending:
             alone = len(condition._symbols) == 1 and solve(condition) is not None
-            for part in [condition] if alone else conjuncts(facts.reduce(condition)):
+            for part in [condition] if alone else conjuncts(facts.reduce(_unified(facts, condition))):
                 symbol = next(iter(part._symbols), None)
                 wanted = solve(part) if len(part._symbols) == 1 and symbol in self.sets else None
                 if symbol is None or wanted is None or (both := self.sets[symbol].intersect(wanted)) is None:
@@ -95,6 +96,21 @@ class Reduction:
             if self._causes[symbol] or not sizes.equals(self._start[symbol]) or sizes.lower > 1 or sizes.upper < INF
         ]
         return found + [SizeRule(str(tie), tuple(sorted(tie.symbols)), (constraint,)) for tie, constraint in self.ties]
+
+
+def _unified(facts: Facts, condition: Condition) -> Condition:
+    """An equation in which parts that the symbols' sets make equal, such as `H//8` and `(H + 4)//8`, are one."""
+    if condition._kind is not Kind.EQ:
+        return condition
+    kept: list[Dim] = []
+
+    def first_equal(atom: Atom) -> Dim:
+        part = of_atom(atom)
+        same = (x for x in kept if x._symbols == part._symbols and facts.decide(equal(x, part)))
+        kept.append(next(same, part))
+        return kept[-1]
+
+    return equal(map_atoms(condition._dim, first_equal), 0)
 
 
 def _listing(numbers: Iterable[int]) -> str:

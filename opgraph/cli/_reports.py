@@ -180,16 +180,10 @@ def cost(
         best = None if limit is None else found.fit(limit)
 
     def shown(amount: Any) -> Any:
-        return (
-            amount
-            if amount is None
-            else int(amount)
-            if getattr(amount, "is_Integer", False) or getattr(amount, "is_static", False)
-            else str(amount)
-        )
+        return amount if amount is None else int(amount) if amount.is_static else str(amount)
 
     numbers = found.at({})
-    totals = {name: shown(getattr(found, name)) if number is None else number for name, number in numbers.items()}
+    totals = {name: found._texts()[name] if number is None else number for name, number in numbers.items()}
     rows = [
         _node(r.node) | {"parameters": r.parameters, "macs": shown(r._macs), "activation_bytes": shown(r._bytes)}
         for r in found.nodes

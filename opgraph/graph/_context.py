@@ -16,6 +16,7 @@ from ..dims._facts import Facts
 from ..errors import InputTypeError, ShapeError
 from ..types import ElementType, TensorType
 from ..types._shape import MAX_RANK, UnknownRankError, aligned, dims_text
+from ._numbering import Numbering
 
 _loose_numbers = itertools.count()
 
@@ -48,6 +49,7 @@ class Namer:
         self.symbols, self._preferred = symbols or {}, preferred or {}
         self._taken = {*taken, *self.symbols, *self._preferred.values()}
         self._counts: dict[str, int] = {}
+        self.numbering = Numbering()
 
     def name(self, stem: str) -> str:
         while True:

@@ -18,7 +18,7 @@ from ..types._value_types import dims_in, map_dims
 from ._context import Context, Namer, Requirement, Strength
 from ._leaves import Constant, Result
 from ._order import ancestors
-from ._rules import apply_rule, memo
+from ._rules import Inferred, apply_rule, memo
 
 if TYPE_CHECKING:
     from ._graph import Graph
@@ -60,6 +60,15 @@ def infer_node(node: Node, namer: Namer | None = None, depth: int = 0) -> None:
             if isinstance(error, ShapeError) and error.node is None:
                 error.args = (f"{error.args[0]} (inputs: {', '.join(str(t) for t in types[:6] if t is not None)})",)
             raise node._blame(error) from None
+        # Only at the top: a body's nodes run many times, on other data.
+        if (
+            namer
+            and outputs
+            and not depth
+            and not ctx._reusable
+            and (twin := namer.numbering.first_like(node)) is not node
+        ):
+            inferred = Inferred(tuple(v._type for v in twin.outputs), facts.merge(twin.outputs[0]._facts), ())
     kinds, facts, node._requirements = inferred
     for value, kind in zip(outputs, kinds):
         value._type, value._facts = kind, facts

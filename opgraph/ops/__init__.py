@@ -27,6 +27,7 @@ from ._casts import BitCast, Cast, CastLike
 from ._convolution import Conv, ConvTranspose
 from ._creation import ConstantOfShape, EyeLike, Range, Shape, Size
 from ._foreign import Opaque
+from ._fourier import DFT, STFT
 from ._indexing import (
     Gather,
     GatherElements,
@@ -155,10 +156,12 @@ from .pooling import (
 )
 
 __all__ = [
+    "DFT",
     "GRU",
     "LRN",
     "LSTM",
     "RNN",
+    "STFT",
     "Abs",
     "Acos",
     "Acosh",

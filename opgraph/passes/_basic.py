@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from ..dims._ratio import Ratio
 from ..graph import Graph, Node, Value
 from ..graph._editing import can_merge, discard, redirect
 from ..graph._leaves import IN_ATTRIBUTE, Constant
@@ -86,15 +85,10 @@ class MergeDuplicates(ScopedPass):
                         redirect(scope.graph, old, new)
                     discard([node])
                     scope.changed = True
-            elif len(node.outputs) == 1 and _fully_known((value := node.outputs[0])._type):
+            elif len(node.outputs) == 1 and getattr((value := node.outputs[0])._type, "_is_known", False):
                 holder = holders.setdefault(value._type, value)
                 if can_merge(value, holder) and not holder.node._removed:
                     scope.replace(value, holder)
-
-
-def _fully_known(kind: Any) -> bool:
-    items = getattr(kind, "_contents", None)
-    return bool(items) and not any(x is None or (type(x) is Ratio and x.rounded) for x in items or ())
 
 
 def _groups(nodes: Iterable[Node], key: Callable[[Tensor], Any]) -> list[list[Node]]:

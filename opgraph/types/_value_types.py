@@ -95,6 +95,12 @@ class TensorType:
         """The elements, flat, if the tensor is small and they are all known numbers."""
         return self._contents if self._is_constant else None
 
+    @property
+    def _is_known(self) -> bool:
+        """Whether the elements are known so exactly that two tensors of this type are equal."""
+        items = self._contents
+        return items is not None and not any(x is None or getattr(x, "rounded", False) for x in items)
+
     def like(self, dims: Iterable[Dim | int] | EllipsisType | None = ..., dtype: Any = None) -> TensorType:
         """A type with this element type and shape unless others are given, and no known elements."""
         if dims is ... and dtype is None and self._contents is None and self._spans is None:

@@ -159,3 +159,20 @@ def test_tensors_are_packed_as_onnx_does(dtype):
     model = og.to_onnx(og.Graph([], [og.constant(data)]))
     assert_same([numpy_helper.to_array(model.graph.initializer[0]), og.load(model).outputs[0].constant], [data, data])
     onnx.checker.check_model(model)
+
+
+def test_equal_computations_share_their_data_dependent_size():
+    body = "a = Relu(x) b = Relu(x) c = Neg(x) i = NonZero(a) j = NonZero(b) k = NonZero(c) y = Add(i, j)"
+    graph = og.load(parse(f"(float[N] x) => (y, k) {{ {body} }}"))
+    og.infer_shapes(graph)
+    assert graph.value("i").shape == graph.value("y").shape != graph.value("k").shape
+
+
+def test_a_real_signal_of_rank_2_as_runtimes_take_it():
+    model = parse("(float[N, T] x, float[16] w) => (y) <int64 hop = {4}> { y = STFT(x, hop, w) }")
+    feed = {"x": np.random.default_rng(0).standard_normal((2, 41), "f"), "w": np.hanning(16).astype("f")}
+    model.graph.input[0].type.tensor_type.ClearField("shape")  # or the runtime's own inference refuses it
+    graph = og.load(model)
+    graph.reshape({"x": ["N", "T"]})
+    assert str(graph.outputs[0].shape) == "[N, T//4 - 3, 9, 2]"
+    assert_same(og.evaluate(graph, feed), run_ort(model, feed), atol=1e-4)

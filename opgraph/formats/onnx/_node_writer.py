@@ -31,8 +31,8 @@ def onnx_name(op: Op, opset: int) -> str:
     name = NAMES.get(type(op))
     if name is None:
         raise FormatError("it has no ONNX form; an op of your own needs a `domain`")
-    if name == "Scan" and class_of(name, opset) is not type(op):
-        raise FormatError(f"this form of Scan does not exist at opset {opset}")
+    if name in ("Scan", "DFT") and class_of(name, opset) is not type(op):
+        raise FormatError(f"this form of {name} does not exist at opset {opset}")
     if name == "Resize" and opset < 10:
         return "Upsample"
     return "Scatter" if name == "ScatterElements" and opset < 11 else name

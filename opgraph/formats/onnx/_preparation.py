@@ -10,6 +10,7 @@ from ...errors import FormatError
 from ...graph import Graph, Node
 from ...ops._activations import AlongAxis
 from ...ops._foreign import Foreign
+from ...ops._fourier import FixedAxisDFT
 from ...ops.pooling import PadType, RoundingType
 from ...ops.pooling._adaptive import AdaptivePool
 from ...ops.pooling._ngraph import Versioned
@@ -53,6 +54,8 @@ def _lowering_for(node: Node, opset: int) -> Any:
         return _lowering.unpool
     if isinstance(op, AlongAxis) and op.flatten and opset >= 13:
         return _lowering.flattened_axes
+    if isinstance(op, FixedAxisDFT) and opset >= 20:
+        return lambda node: ops.DFT(inverse=op.inverse, onesided=op.onesided)(*node._padded_inputs(2), op.axis)
     if isinstance(op, ops.Split) and opset >= 18 and op.even:
         return lambda node: op.evolve(even=False)(*node.inputs)
     if isinstance(op, ops.Resize) and op.nearest_mode == "simple" and opset >= 11:

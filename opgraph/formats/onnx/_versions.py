@@ -10,6 +10,7 @@ from ... import ops
 from ...errors import FormatError, InvalidAttributeError
 from ...graph import Op
 from ...ops._activations import AlongAxis
+from ...ops._fourier import FixedAxisDFT
 from ...ops._loops import BatchedScan
 from ...ops.pooling import PadType, RoundingType
 from ._specs import OpSpec, find_spec
@@ -21,7 +22,7 @@ OPS: dict[str, type[Op]] = {
     if isinstance(kind := getattr(ops, name), type) and issubclass(kind, Op) and name not in _NOT_ONNX
 }
 OPS["AveragePool"] = ops.AvgPool
-NAMES = {kind: name for name, kind in OPS.items()} | {BatchedScan: "Scan"}
+NAMES = {kind: name for name, kind in OPS.items()} | {BatchedScan: "Scan", FixedAxisDFT: "DFT"}
 OPS |= {"Scatter": ops.ScatterElements, "Upsample": ops.Resize}
 
 _FIELDS = {"kernel_shape": "kernel", "transA": "trans_a", "transB": "trans_b", "storage_order": "column_major"}
@@ -61,6 +62,8 @@ def lacks_roi(op_type: str, opset: int) -> bool:
 
 
 def class_of(op_type: str, opset: int) -> type[Op] | None:
+    if op_type == "DFT" and opset < 20:
+        return FixedAxisDFT
     return BatchedScan if op_type == "Scan" and opset < 9 else OPS.get(op_type)
 
 
