@@ -1,5 +1,6 @@
 """Time and memory as graphs grow, re-inference, import time, and a model of 6 GB."""
 
+import compileall
 import subprocess
 import sys
 import tempfile
@@ -77,11 +78,10 @@ def reinference():
 
 
 def import_time():
-    ours, base = (
-        best(lambda n=names: subprocess.run([sys.executable, "-c", f"import {n}"], check=True))
-        for names in ("opgraph", "numpy, sympy")
-    )
-    table("Import", ["opgraph, s", "numpy and sympy, s", "ratio"], [[ours, base, ours / base]])
+    compileall.compile_dir(og.__path__[0], quiet=1)  # as installing does
+    lines = "import numpy, sympy", "import opgraph", "import opgraph.ops", "import opgraph.ops, opgraph.passes"
+    times = [best(lambda line=line: subprocess.run([sys.executable, "-c", line], check=True)) for line in lines]
+    table("Import", ["statement", "s", "ratio"], [[f"`{line}`", t, t / times[0]] for line, t in zip(lines, times)])
 
 
 def large_model(layers=96, width=4096):

@@ -2,14 +2,21 @@
 
 __version__ = "0.1.0"
 
-from . import analysis, builders, dims, errors, formats, nn, ops, passes
-from .analysis import cost, explain, valid_sizes
+import functools as _functools
+import importlib as _importlib
+import typing as _typing
+
+from . import dims, errors
 from .dims import Condition, Dim, dim, interval, symbol
 from .errors import OpgraphError
-from .formats import draw, load, save, to_onnx
 from .graph import AttributeVisitor, Context, Graph, Node, Op, Value, constant, evaluate, parameter
-from .passes import Pass, PassManager, fold_constants, infer_shapes, simplify
 from .types import Array, ElementType, OptionalType, PartialShape, SequenceType, Tensor, TensorType
+
+if _typing.TYPE_CHECKING:
+    from . import analysis, builders, formats, nn, ops, passes
+    from .analysis import cost, explain, valid_sizes
+    from .formats import draw, load, save, to_onnx
+    from .passes import Pass, PassManager, fold_constants, infer_shapes, simplify
 
 __all__ = [
     "Array",
@@ -55,3 +62,30 @@ __all__ = [
     "to_onnx",
     "valid_sizes",
 ]
+
+
+# The upper layers are imported when they are first used.
+_DEFERRED = {
+    "analysis": ("cost", "explain", "valid_sizes"),
+    "builders": (),
+    "formats": ("draw", "load", "save", "to_onnx"),
+    "nn": (),
+    "ops": (),
+    "passes": ("Pass", "PassManager", "fold_constants", "infer_shapes", "simplify"),
+}
+
+
+def __getattr__(name: str) -> _typing.Any:
+    for layer, names in _DEFERRED.items():
+        if name == layer or name in names:
+            module = _importlib.import_module(f"{__name__}.{layer}")
+            return globals().setdefault(name, module if name == layer else getattr(module, name))
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
+Value._operator = _functools.cache(lambda name: getattr(__getattr__("ops"), name)())
+Graph._picture = lambda graph: __getattr__("formats")._drawing.notebook_picture(graph)

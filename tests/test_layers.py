@@ -38,5 +38,5 @@ def test_imports_go_downward():
 
 
 def test_import_is_light():
-    script = "import sys, opgraph; print(*{'onnx', 'numba', 'rich', 'typer', 'graphviz'} & sys.modules.keys())"
+    script = "import sys; from opgraph import *; print(*{'onnx', 'numba', 'ml_dtypes', 'rich', 'typer', 'graphviz'} & sys.modules.keys())"
     assert not subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout.strip()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-import secrets
+import os
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache, reduce
 from typing import Any, SupportsIndex
@@ -26,7 +26,7 @@ _MAX_MAGNITUDE = 2**128
 
 CACHE_SIZE = 8192
 # The random start keeps symbols that were pickled in another process distinct from ours.
-_serials = itertools.count(secrets.randbits(62))
+_serials = itertools.count(int.from_bytes(os.urandom(7)))
 
 
 class Dim:

@@ -7,15 +7,10 @@ from typing import Any
 
 from ..errors import FormatError, UsageError
 from ..graph import Graph
-from ..ops import Window
-from ._drawing import draw, notebook_picture, to_dot
+from ._drawing import draw, to_dot
 from ._files import about
-from ._window_picture import window_picture
 
 __all__ = ["draw", "load", "save", "to_dot", "to_onnx"]
-
-Graph._picture = notebook_picture
-Window._picture = window_picture
 
 _ONNX_FORMS = {".onnx": "protobuf", ".onnxtxt": "onnxtxt", ".textproto": "textproto", ".json": "json"}
 

@@ -3,7 +3,6 @@
 import contextlib
 import math
 import os
-import secrets
 import shutil
 import weakref
 from collections.abc import Callable, Iterator
@@ -88,7 +87,7 @@ def _aligned(offset: int) -> int:
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only once it is complete and on disk."""
-    temporary = path.with_name(f".{secrets.token_hex(8)}.part")
+    temporary = path.with_name(f".{os.urandom(8).hex()}.part")
     try:
         with temporary.open("xb") as file:
             yield file

@@ -37,7 +37,7 @@ class Constant(Op):
 def constant_op(tensor: Tensor) -> Constant:
     """Skips the checks of `Op.__init__`: half the nodes of an exported model are constants."""
     op = Constant.__new__(Constant)
-    op.__dict__.update(value=tensor, _subgraphs=())
+    object.__setattr__(op, "value", tensor)
     return op
 
 

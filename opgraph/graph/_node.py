@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -42,7 +42,7 @@ class Value:
 
     __slots__ = ("_facts", "_hint", "_name", "_refined", "_source", "_type", "_uses", "index", "node")
     __array_ufunc__ = None  # so that `array + value` comes to us
-    _operators: ClassVar[dict[str, Op]] = {}  # filled by the ops layer
+    _operator: ClassVar[Callable[[str], Op]]  # set by the package, as ops live in a higher layer
 
     def __init__(self, node: Node, index: int) -> None:
         self.node, self.index = node, index
@@ -93,7 +93,7 @@ class Value:
         op = self.node._op
         return op.value.numpy() if type(op) is Constant else None
 
-    def _apply(self, symbol: str, a: Any, b: Any) -> Value:
+    def _apply(self, name: str, a: Any, b: Any) -> Value:
         dtype = self.dtype
 
         def operand(x: Any) -> Value:
@@ -103,40 +103,40 @@ class Value:
                 raise InputTypeError(f"{x!r} cannot be held by {dtype}, the element type of the other operand")
             return constant(x, dtype)
 
-        return Node(self._operators[symbol], [operand(a), operand(b)]).outputs[0]
+        return Node(Value._operator(name), [operand(a), operand(b)]).outputs[0]
 
     def __add__(self, other: Any) -> Value:
-        return self._apply("+", self, other)
+        return self._apply("Add", self, other)
 
     def __radd__(self, other: Any) -> Value:
-        return self._apply("+", other, self)
+        return self._apply("Add", other, self)
 
     def __sub__(self, other: Any) -> Value:
-        return self._apply("-", self, other)
+        return self._apply("Sub", self, other)
 
     def __rsub__(self, other: Any) -> Value:
-        return self._apply("-", other, self)
+        return self._apply("Sub", other, self)
 
     def __mul__(self, other: Any) -> Value:
-        return self._apply("*", self, other)
+        return self._apply("Mul", self, other)
 
     def __rmul__(self, other: Any) -> Value:
-        return self._apply("*", other, self)
+        return self._apply("Mul", other, self)
 
     def __truediv__(self, other: Any) -> Value:
-        return self._apply("/", self, other)
+        return self._apply("Div", self, other)
 
     def __rtruediv__(self, other: Any) -> Value:
-        return self._apply("/", other, self)
+        return self._apply("Div", other, self)
 
     def __matmul__(self, other: Any) -> Value:
-        return self._apply("@", self, other)
+        return self._apply("MatMul", self, other)
 
     def __rmatmul__(self, other: Any) -> Value:
-        return self._apply("@", other, self)
+        return self._apply("MatMul", other, self)
 
     def __neg__(self) -> Value:
-        return Node(self._operators["neg"], [self]).outputs[0]
+        return Node(Value._operator("Neg"), [self]).outputs[0]
 
     def __repr__(self) -> str:
         return f"<Value {self._name or self.node._op.name}{'' if self._type is None else f': {self._type}'}>"

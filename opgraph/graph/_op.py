@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import inspect
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 
 import attrs
@@ -21,7 +21,14 @@ if TYPE_CHECKING:
 
 _T = TypeVar("_T")
 MANY = 1 << 31
+_HEAVY = frozenset([AttributeKind.TENSOR, AttributeKind.GRAPH, AttributeKind.OBJECT])
 _FLOATS = frozenset([AttributeKind.FLOAT, AttributeKind.FLOATS])
+
+
+@lru_cache(4096)
+def _shared_identity(key: tuple[Any, ...]) -> tuple[int, tuple[Any, ...]]:
+    """One copy for all equal ops, which saves memory and makes comparing them quick."""
+    return hash(key), key
 
 
 def _per_class(function: Callable[[Any], _T]) -> Callable[[Any], _T]:
@@ -52,7 +59,7 @@ class Op:
     deterministic: ClassVar[bool] = True
     """False keeps the op from being folded or merged."""
 
-    _subgraphs: ClassVar[tuple[Any, ...]] = ()  # each instance has its own
+    _subgraphs: ClassVar[tuple[Any, ...]] = ()  # an instance that has any holds its own
     _any_kind: ClassVar[bool] = False  # takes sequences and optionals too
     _moved_inputs: ClassVar[slice | None] = None  # inputs whose elements the kernel only moves, so symbols may pass
     _is_view: ClassVar[bool] = False  # the output is the first input's memory
@@ -78,7 +85,8 @@ class Op:
                 raise MissingAttributeError(f"{type(self).__name__} needs the attribute {name!r}")
             else:
                 fields[name] = attribute.default
-        fields["_subgraphs"] = tuple(graphs)
+        if graphs:
+            fields["_subgraphs"] = tuple(graphs)
         if attributes:
             known = ", ".join(declared) or "none"
             raise UnexpectedAttributeError(f"{self.name} has no attribute {next(iter(attributes))!r}; it has {known}")
@@ -166,7 +174,8 @@ class Op:
         """A hash and a key, made once. Floats go by their text, so that -0.0 is not 0.0, and nan is nan."""
         if "_key" not in self.__dict__:
             key = (type(self), *[repr(value) if a.kind in _FLOATS else value for a, value in collect(self)])
-            self.__dict__["_key"] = hash(key), key
+            heavy = any(a.kind in _HEAVY for a in self.declared_attributes())
+            self.__dict__["_key"] = (hash(key), key) if heavy else _shared_identity(key)
         return self.__dict__["_key"]  # type: ignore[no-any-return]
 
     def __eq__(self, other: object) -> bool:

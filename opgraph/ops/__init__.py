@@ -1,6 +1,5 @@
 """The ops. They take ONNX's meaning; `v1`, `v8`, `v14` and `v16` spell the poolings as nGraph does."""
 
-from ..graph import Value as _Value
 from ..graph._leaves import Constant, Identity, Parameter
 from . import v1, v8, v14, v16
 from ._activations import (
@@ -344,5 +343,3 @@ __all__ = [
     "v14",
     "v16",
 ]
-
-_Value._operators.update({"+": Add(), "-": Sub(), "*": Mul(), "/": Div(), "@": MatMul(), "neg": Neg()})

@@ -1,9 +1,9 @@
 """Array helpers that several kernels share."""
 
+import importlib
 import math
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ..types import Array
@@ -27,7 +27,8 @@ def like(result: Array, x: Array) -> Array:
 def finite_range(dtype: Any) -> tuple[Any, Any]:
     if dtype == np.bool_:
         return False, True
-    info: Any = ml_dtypes.iinfo(dtype) if element_type_of(dtype).is_integer else ml_dtypes.finfo(dtype)
+    library = np if dtype.isbuiltin == 1 else importlib.import_module("ml_dtypes")
+    info = library.iinfo(dtype) if element_type_of(dtype).is_integer else library.finfo(dtype)
     return info.min, info.max
 
 

@@ -11,7 +11,7 @@ from ..types._value_types import tensor_type
 from ._numeric import like
 
 
-def _generator(seed: float | None) -> np.random.RandomState:
+def _generator(seed: float | None) -> Any:
     return np.random.RandomState(None if seed is None else int(seed) % 2**32)
 
 

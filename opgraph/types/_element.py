@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import enum
+import importlib
+import re
+from functools import cached_property
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ..errors import UsageError
@@ -53,17 +55,19 @@ class ElementType(enum.StrEnum):
             return element_type_of(np.dtype(value))
         raise UsageError(f"unknown element type {value!r}; expected one such as 'float32' or 'int64'")
 
-    @property
+    @cached_property
     def numpy(self) -> np.dtype[Any]:
         """The numpy dtype; `object` for strings."""
-        return _DTYPES[self]
+        if self in ("dynamic", "string"):
+            return np.dtype(object)
+        # ml_dtypes takes longer to import than numpy and sympy together, so it waits for a type that needs it.
+        return np.dtype(getattr(np if hasattr(np, self) else importlib.import_module("ml_dtypes"), self))
 
-    @property
+    @cached_property
     def bits(self) -> int:
         """Width of one element in a file."""
-        if self.is_integer:
-            return int(ml_dtypes.iinfo(self.numpy).bits)
-        return int(ml_dtypes.finfo(self.numpy).bits) if self.is_float else 8 * self.numpy.itemsize
+        width = re.search(r"\d+", self)
+        return int(width[0]) if width else 8 * self.numpy.itemsize
 
     @property
     def is_integer(self) -> bool:
@@ -76,11 +80,7 @@ class ElementType(enum.StrEnum):
         return "float" in self
 
 
-_DTYPES = {
-    member: np.dtype(object if member in ("dynamic", "string") else getattr(ml_dtypes, member, member.value))
-    for member in ElementType
-}
-_BY_DTYPE = {dtype: member for member, dtype in _DTYPES.items()}
+_BY_DTYPE = {member.numpy: member for member in ElementType if member == "string" or hasattr(np, member)}
 SHORT_NAMES = {
     member: member.replace("uint", "u").replace("int", "i").replace("float", "f").replace("bool", "boolean")
     for member in ElementType

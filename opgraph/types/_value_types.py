@@ -19,7 +19,7 @@ from ._shape import MAX_RANK, PartialShape, UnknownRankError
 MAX_CONTENTS = 64
 _MAX_FLOAT_CONTENTS = 10  # enough for Resize's scales and region, while most weights stay unread
 _TRACKED_FLOATS = frozenset([ElementType.FLOAT16, ElementType.FLOAT32, ElementType.FLOAT64])
-_TRACKED = _TRACKED_FLOATS | {ElementType.BOOL} | {t for t in ElementType if t.is_integer and t.numpy.kind in "iu"}
+_TRACKED = _TRACKED_FLOATS | {ElementType.BOOL} | {t for t in ElementType if t.is_integer and t.bits >= 8}
 _PLAIN = frozenset([int, bool, float])
 
 

@@ -1,10 +1,10 @@
 """Hands large poolings to numba, where the `fast` extra is installed."""
 
+import concurrent.futures
 import importlib.util
 import os
 import sys
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from functools import cache, lru_cache
 from typing import Any
@@ -55,9 +55,9 @@ def _threads() -> int:
 
 
 @lru_cache(1)
-def _workers(process: int) -> ThreadPoolExecutor:
+def _workers(process: int) -> concurrent.futures.Executor:
     """Keyed by the process, as threads do not survive a fork."""
-    return ThreadPoolExecutor(thread_name_prefix="opgraph")
+    return concurrent.futures.ThreadPoolExecutor(thread_name_prefix="opgraph")
 
 
 def in_shares(work: Callable[[slice], None], planes: Array) -> None:

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import attrs
 import numpy as np
 
 from ...dims import Dim, at_least, dim, maximum
-from ...errors import InvalidAttributeError
+from ...errors import InvalidAttributeError, ShapeError
 from ...graph import Context, Op
 from ...graph._attributes import to_enum
 from ...types import Array
+from ._picture import window_picture
 
 
 class PadType(enum.Enum):
@@ -78,7 +79,6 @@ class Axis(NamedTuple):
 class Window:
     """Kernel, strides, dilations, pads and rounding. A list that is left out is all ones, or all zeros for pads."""
 
-    _picture: ClassVar[Callable[[Window, int, int], str]]  # set by the package, as drawing lives in a higher layer
     kernel: tuple[int, ...]
     strides: tuple[int, ...]
     dilations: tuple[int, ...]
@@ -178,13 +178,16 @@ class Window:
     def _axes(self, sizes: Sequence[int]) -> list[Axis]:
         outputs = self._output_sizes(sizes)
         if len(sizes) != self.rank or min(*outputs, *sizes) < 1:
-            raise ValueError(f"the window does not fit {list(sizes)}")
+            raise ShapeError(f"the window does not fit {list(sizes)}")
         before, after = ([int(pad) for pad in side] for side in self.pads(sizes))
         return list(map(Axis, sizes, outputs, self.kernel, self.strides, self.dilations, before, after))
 
     def draw(self, size: int, axis: int = 0) -> str:
         """An SVG picture of the inputs and pads that each output covers along one axis of this size."""
-        return Window._picture(self, size, axis)
+        lists = self.kernel, self.strides, self.dilations, self.pads_begin, self.pads_end
+        kernel, strides, dilations, begin, end = ([values[axis]] for values in lists)
+        alone = Window(kernel, strides, dilations, begin, end, self.auto_pad, self.rounding_type)
+        return window_picture(*alone._axes([size]))
 
     def _repr_svg_(self) -> str:
         return self.draw(min(self.extents[0] + 2 * self.strides[0] + 1, 64))

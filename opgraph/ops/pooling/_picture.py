@@ -1,22 +1,21 @@
 """A window along one axis, as SVG."""
 
-from ..errors import LimitError, ShapeError
-from ..ops import Window
+from typing import TYPE_CHECKING
+
+from ...errors import LimitError
+
+if TYPE_CHECKING:
+    from ._window import Axis
 
 _CELL = 26
 _MAX_CELLS = 256
 _INPUT, _PAD, _BEYOND = "#7ea6e0", "#ffd98a", "#f3a6a6"
 
 
-def window_picture(window: Window, size: int, axis: int) -> str:
+def window_picture(along: "Axis") -> str:
     """The top row is the padded input; each row below shows what one output covers."""
-    fields = (window.kernel, window.strides, window.dilations, window.pads_begin, window.pads_end)
-    kernel, strides, dilations, begin, end = ([values[axis]] for values in fields)
-    alone = Window(kernel, strides, dilations, begin, end, window.auto_pad, window.rounding_type)
-    if size < 1 or alone._output_sizes([size])[0] < 1:
-        raise ShapeError(f"a window of {alone.extents[0]} does not fit size {size}")
-    (along,) = alone._axes([size])
-    reach = max(along.before + size + along.after, (along.outputs - 1) * along.stride + alone.extents[0])
+    size, extent = along.size, (along.kernel - 1) * along.dilation + 1
+    reach = max(along.before + size + along.after, (along.outputs - 1) * along.stride + extent)
     if reach > _MAX_CELLS:
         raise LimitError(f"cannot draw more than {_MAX_CELLS} cells")
 
