@@ -38,5 +38,6 @@ def test_imports_go_downward():
 
 
 def test_import_is_light():
-    script = "import sys; from opgraph import *; print(*{'onnx', 'numba', 'ml_dtypes', 'rich', 'typer', 'graphviz'} & sys.modules.keys())"
+    heavy = {"onnx", "numba", "ml_dtypes", "rich", "typer", "graphviz"}
+    script = f"import sys; from opgraph import *; print(*{heavy} & sys.modules.keys())"
     assert not subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout.strip()

@@ -173,7 +173,7 @@ class Op:
     def _identity(self) -> tuple[int, tuple[Any, ...]]:
         """A hash and a key, made once. Floats go by their text, so that -0.0 is not 0.0, and nan is nan."""
         if "_key" not in self.__dict__:
-            key = (type(self), *[repr(value) if a.kind in _FLOATS else value for a, value in collect(self)])
+            key: Any = (type(self), *[repr(value) if a.kind in _FLOATS else value for a, value in collect(self)])
             heavy = any(a.kind in _HEAVY for a in self.declared_attributes())
             self.__dict__["_key"] = (hash(key), key) if heavy else _shared_identity(key)
         return self.__dict__["_key"]  # type: ignore[no-any-return]

@@ -23,7 +23,7 @@ from ._arithmetic import Add, Clip, Div, Max, Mean, Min, Mod, Mul, Pow, Sub, Sum
 from ._attention import Attention, RotaryEmbedding
 from ._branching import If
 from ._casts import BitCast, Cast, CastLike
-from ._convolution import Conv, ConvTranspose
+from ._convolution import Col2Im, Conv, ConvTranspose
 from ._creation import ConstantOfShape, EyeLike, Range, Shape, Size
 from ._foreign import Opaque
 from ._fourier import DFT, STFT
@@ -96,7 +96,7 @@ from ._reductions import (
 )
 from ._reshaping import DepthToSpace, Expand, Flatten, Reshape, SpaceToDepth, Squeeze, Tile, Transpose, Unsqueeze
 from ._resize import Resize
-from ._sampling import GridSample, RoiAlign
+from ._sampling import AffineGrid, GridSample, RoiAlign
 from ._selection import Compress, NonMaxSuppression, NonZero, TopK, Unique
 from ._sequences import (
     ConcatFromSequence,
@@ -167,6 +167,7 @@ __all__ = [
     "AdaptiveAvgPool",
     "AdaptiveMaxPool",
     "Add",
+    "AffineGrid",
     "And",
     "ArgMax",
     "ArgMin",
@@ -187,6 +188,7 @@ __all__ = [
     "CastLike",
     "Ceil",
     "Clip",
+    "Col2Im",
     "Compress",
     "Concat",
     "ConcatFromSequence",

@@ -23,6 +23,14 @@ def _positions(axes: Sequence[Axis]) -> Iterator[tuple[Any, ...]]:
         yield tuple(zip(*choice))
 
 
+def _overlap_add(patches: Array, axes: Sequence[Axis]) -> Array:
+    """The image of `[batch, channels, *kernel, *positions]`."""
+    result = np.zeros((*patches.shape[:2], *(axis.size for axis in axes)), patches.dtype)
+    for tap, sources, targets in _positions(axes):
+        result[:, :, *targets] += patches[:, :, *tap, *sources]
+    return result
+
+
 class Convolution(Windowed):
     """The kernel's size comes from the weights; `kernel`, if given, must agree."""
 
@@ -129,12 +137,30 @@ class ConvTranspose(Convolution):
         filters = wide(w).reshape(self.group, depth, math.prod(w.shape[1:])).swapaxes(1, 2)
         patches = filters @ wide(x).reshape(len(x), self.group, depth, math.prod(x.shape[2:]))
         patches = patches.reshape(len(x), count, *window.kernel, *x.shape[2:])
-        result = np.zeros((len(x), count, *sizes), patches.dtype)
-        for tap, sources, targets in _positions(axes):
-            result[:, :, *targets] += patches[:, :, *tap, *sources]
+        result = _overlap_add(patches, axes)
         if bias is not None:
             result += along(wide(bias), 1, x.ndim)
         return like(result, x)
 
     def macs(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
         return inputs[0].size * product(inputs[1].dims[1:])
+
+
+class Col2Im(Windowed):
+    """Adds up the columns of `[batch, channels*block, positions]` as overlapping blocks of an image."""
+
+    def infer(self, ctx: Context, x: TensorType, image: TensorType, block: TensorType) -> TensorType:
+        (batch, rows, columns), sizes = ctx.dims(x, 3), ctx.sizes(image, "the image's shape")
+        area = product(ctx.sizes(block, "the block's shape"))
+        ctx.require(at_least(area, 1), "the block must not be empty")
+        ctx.require(divisible(rows, area), f"cannot split {rows} rows into blocks of {area}")
+        if block.values:
+            ctx.require(len(block.values) == len(sizes), "the image and the block must have one rank")
+            ctx.same(columns, product(self._window(block.values)._fit(ctx, sizes)), "the columns and the positions")
+        return x.like([batch, rows // area, *sizes])
+
+    def compute(self, x: Array, image: Array, block: Array) -> Array:
+        axes = self._window(block.tolist())._axes(image.tolist())
+        leading = len(x), x.shape[1] // block.prod()
+        patches = wide(x).reshape(*leading, *block, *(axis.outputs for axis in axes))
+        return like(_overlap_add(patches, axes), x)

@@ -159,10 +159,9 @@ class Loop(Op):
         # A runtime gives these two the rank that the body declares.
         ranks = [tensor_inside(value.node.op.type)._dims or () for value in self.body.inputs[:2]]  # type: ignore[attr-defined]
         ones = [[1] * len(dims) for dims in ranks]
-        going = (True,) if condition is not None else None
         leading: Any = [
             tensor_type(ElementType.INT64, ones[0], (counter,)),
-            tensor_type(ElementType.BOOL, ones[1], going),
+            tensor_type(ElementType.BOOL, ones[1], (True,)),
         ]
         iteration = _Iteration(ctx, self.body, rest[:count], [limit, *rest])
         try:

@@ -61,6 +61,27 @@ class GridSample(Op):
         return like(np.moveaxis(result, -1, 1), x)
 
 
+class AffineGrid(Op):
+    """The grid for GridSample that applies affine maps to an image of shape `size`."""
+
+    align_corners: bool = False
+
+    def infer(self, ctx: Context, theta: TensorType, size: TensorType) -> TensorType:
+        sizes = ctx.sizes(size, "a size")
+        ctx.require(len(sizes) in (4, 5), f"size must have 4 or 5 elements, found {len(sizes)}")
+        rank = len(sizes) - 2
+        wanted: Any = [sizes[0], rank, rank + 1]
+        return theta.like(
+            [ctx.same_dims(ctx.dims(theta, 3), wanted, "theta and what size calls for")[0], *sizes[2:], rank]
+        )
+
+    def compute(self, theta: Array, size: Array) -> Array:
+        sizes = size.tolist()[2:]
+        steps = (np.linspace(-1, 1, n) * (1 if self.align_corners else 1 - 1 / max(n, 1)) for n in sizes)
+        points = np.stack([*np.meshgrid(*steps, indexing="ij")[::-1], np.ones(sizes)], -1)
+        return like(np.einsum("...j,nij->n...i", points, wide(theta)), theta)
+
+
 class RoiAlign(Op):
     """Pools each region `[x1, y1, x2, y2]` to a fixed size, from bilinear samples."""
 

@@ -93,9 +93,9 @@ def torch_ceil(node: Node) -> Any:
 
 def pool_in_floats(node: Node) -> Any:
     (x,) = node.inputs
-    made = node.op(_cast(x, ElementType.FLOAT32))
+    made = node.op(_cast(x, ElementType.FLOAT32 if x.dtype.bits < 16 else ElementType.FLOAT64))
     values, *rest = (made,) if isinstance(made, Value) else made
-    if x.dtype.bits > 16:
+    if x.dtype.bits > 32:
         raise FormatError(f"{node}: pooling of {x.dtype} cannot be written exactly")
     if isinstance(node.op, ops.MaxPool):
         values = ops.Max()(values, _scalar(finite_range(x.dtype.numpy)[0], values))

@@ -61,7 +61,8 @@ class ElementType(enum.StrEnum):
         if self in ("dynamic", "string"):
             return np.dtype(object)
         # ml_dtypes takes longer to import than numpy and sympy together, so it waits for a type that needs it.
-        return np.dtype(getattr(np if hasattr(np, self) else importlib.import_module("ml_dtypes"), self))
+        scalar: type = getattr(np if hasattr(np, self) else importlib.import_module("ml_dtypes"), self)
+        return np.dtype(scalar)
 
     @cached_property
     def bits(self) -> int:

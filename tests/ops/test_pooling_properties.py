@@ -146,3 +146,9 @@ def test_sparse_pooling_in_a_graph():
         og.Graph(parts, [y.values, y.shape]), {"at": [[0, 0], [0, 1], [0, 1], [0, 1]], "values": [[-3], [-2]]}
     )
     assert [x.tolist() for x in results.values()] == [[[-2]], [1, 2, 2, 2, 1]]
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16", "int32"])
+def test_integer_maxima_save_to_onnx(dtype):
+    x, data = og.parameter("x", dtype, [1, 1, 4]), np.array([[[1, np.iinfo(dtype).max, -3, -4]]], dtype)
+    assert_same(run_ort(og.Graph([x], [nn.MaxPool1D(2)(x)]), {"x": data}), [data[..., 1:3]])

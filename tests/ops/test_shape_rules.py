@@ -1,0 +1,49 @@
+"""Formulas for single ops and control flow, checked as text and against ONNX Runtime."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import opgraph as og
+from tests.support import assert_same, parse, session
+
+CONSTANTS = """<int64 zero = {0}, int64[1] one = {1}, int64[1] last = {-1}, int64[1] back = {-3},
+    int64[1] end = {9223372036854775807}, int64[2] block = {2, 2}, float[2] thirds = {1, 0.6},
+    float[2] halves = {1, 2}>"""
+GROW = """n = Size(x) y = Loop(n, , x) <body = b (int64 i, bool c, float[?, ?] p) => (d, q) {
+    d = Identity(c) q = Concat<axis=0>(p, x) }>"""
+STACK = """s = Shape(x) n = Gather(s, zero) y = Loop(n, "") <body = b (int64 i, bool c) => (d, q) {
+    d = Identity(c) q = Gather(x, i) }>"""
+BRANCH = """n = Shape<end=1>(x) c = Greater(n, one)
+    y = If(c) <then_branch = t () => (p) { p = Slice(x, one, end) }, else_branch = e () => (q) { q = Neg(x) }>"""
+SCAN = """z = ReduceSum<keepdims=0>(x, one) a, y = Scan<num_scan_inputs=1, scan_input_axes=[1],
+    body = b (float[?] p, float[?] q) => (r, w) { r = Add(p, q) w = Neg(r) }>(z, x)"""
+THROUGH_FLOATS = "s = Shape(x) f = Cast<to=1>(s) d = Div(f, halves) e = Ceil(d) i = Cast<to=7>(e) y = Resize(x, , , i)"
+
+
+@pytest.mark.parametrize(
+    ("body", "shape"),
+    [
+        ("y = Slice(x, back, end)", "[min(A, 3), B]"),
+        ("y = Slice(x, one, last, one)", "[A, max(B - 2, 0)]"),
+        ("y = Resize(x, , thirds)", None),
+        (THROUGH_FLOATS, "[A, (B + 1)//2]"),
+        (GROW, "[A*A*B + A, B]"),
+        (STACK, "[A, B]"),
+        (BRANCH, "[A - min(max(A - 1, 0), 1), B]"),
+        (SCAN, "[B, A]"),
+        ("y = Mish(x)", "[A, B]"),
+        ('y = Einsum<equation="ab,cb">(x, x)', "[A, A]"),
+    ],
+)
+def test_formulas(body, shape):
+    model = parse(f"(float[A, B] x) => (y) {CONSTANTS} {{ {body} }}")
+    graph, runner = og.load(model), session(model)
+    assert shape is None or str(graph.outputs[0].shape) == shape
+    for a, b in itertools.product([1, 2, 5], [2, 5, 15]):
+        feed = {"x": np.random.default_rng(0).standard_normal((a, b), "f")}
+        (expected,) = runner.run(None, feed)
+        claim = graph.outputs[0].shape.evaluate({"A": a, "B": b})
+        assert claim == expected.shape or (shape is None and claim == (a, None))
+        assert_same(og.evaluate(graph, feed), [expected])
