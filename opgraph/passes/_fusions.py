@@ -15,7 +15,7 @@ from ..ops.pooling import PadType, RoundingType
 from ..types import ElementType
 from ._chains import permutation
 from ._no_ops import keeps_shape, uniform
-from ._rewriter import Const, Match, Pattern, rule
+from ._rewriter import Const, Match, Pattern, Rule, rule
 from ._support import dims_of, tensor_of, used_once
 
 # In narrower floats, moving a factor changes the result by more than rounding noise.
@@ -153,6 +153,22 @@ def scalar_into_weights(m: Match) -> Any:
     return _scaled(m["x"], number if type(m.op) is ops.Mul else 1 / number)
 
 
+_PRODUCT = Pattern(ops.MatMul, "x", Const("w"))
+
+
+def _column_scale_into_matmul(m: Match) -> Any:
+    weights, scale = m["w"]._type._static, m["c"]._type._static
+    if (
+        len(weights) != 2
+        or scale != weights[1:]
+        or not _may_scale(m["w"])
+        or not np.isfinite(np.asarray(m["c"].constant)).all()
+    ):
+        return None
+    product = m["x"] @ (m["w"] * m["c"])
+    return product + m["bias"] * m["c"] if "bias" in m._bound else product
+
+
 def _from_product(value: Value) -> bool:
     for _ in range(7):
         op = value.node._op
@@ -216,5 +232,7 @@ RULES = [
     transpose_into_gemm,
     scalar_into_weights,
     scalar_before_matmul,
+    Rule(Pattern(ops.Mul, _PRODUCT, Const("c")), _column_scale_into_matmul),
+    Rule(Pattern(ops.Mul, Pattern(ops.Add, _PRODUCT, Const("bias")), Const("c")), _column_scale_into_matmul),
     pad_into_window,
 ]

@@ -120,6 +120,8 @@ def neutral_operand(m: Match) -> Value | None:
     number = uniform(m["other"])
     if number != _NEUTRAL[type(m.op)] or not keeps_shape(m, m["x"]):
         return None
+    if isinstance(m["x"].node._op, ops.MatMul | ops.Gemm | ops.Conv | ops.ConvTranspose):
+        return m["x"]  # the sign of a zero sum depends on the runtime's order of summing anyway
     # Adding 0.0 turns -0.0 into 0.0; adding -0.0 changes nothing.
     changes_sign = isinstance(number, float) and not number and np.signbit(number) != (type(m.op) is ops.Add)
     return None if changes_sign else m["x"]

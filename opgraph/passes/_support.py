@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..dims._facts import NO_FACTS, Facts
-from ..graph import Graph, Node, Value
+from ..graph import Graph, Value
 from ..graph._editing import discard, redirect
 from ..graph._leaves import Constant
 from ..graph._node import Edits
@@ -106,7 +106,3 @@ def dims_of(value: Value) -> Any:
 
 def used_once(value: Value) -> bool:
     return len(value._uses) == 1
-
-
-def unused_beyond_first(node: Node) -> bool:
-    return not any(value._uses for value in node.outputs[1:])

@@ -11,10 +11,10 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto
 
 from ...dims import interval
 from ...errors import ArityError, FormatError, LimitError
-from ...graph import Graph
+from ...graph import Context, Graph
 from ...graph._inference import MAX_NESTING, check_nesting
 from ...ops._foreign import Call
-from ...types import ElementType, TensorType
+from ...types import ElementType, TensorType, ValueType
 from ...types._value_types import map_dims, tensor_inside
 from ._specs import find_spec
 from ._tensors import TensorReader
@@ -171,6 +171,10 @@ class FunctionCall(Call):
     @property
     def _is_local(self) -> bool:
         return self.payload.functions.find(self.payload.node) is not None
+
+    def infer(self, ctx: Context, *inputs: Any) -> list[ValueType]:
+        with self.payload.functions._lock:  # copies of a graph share their bodies, whose types this sets
+            return super().infer(ctx, *inputs)
 
     def _body(self, inputs: Sequence[Any]) -> Graph | None:
         call, node = self.payload, self.payload.node
