@@ -4,12 +4,13 @@ import compileall
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 import opgraph as og
-from benchmarks.harness import best, in_new_process, peak_megabytes, seconds, table
+from benchmarks.harness import in_new_process, peak_megabytes, seconds, table
 from opgraph import ops
 
 
@@ -80,7 +81,8 @@ def reinference():
 def import_time():
     compileall.compile_dir(og.__path__[0], quiet=1)  # as installing does
     lines = "import numpy, sympy", "import opgraph", "import opgraph.ops", "import opgraph.ops, opgraph.passes"
-    times = [best(lambda line=line: subprocess.run([sys.executable, "-c", line], check=True)) for line in lines]
+    rounds = [[seconds(partial(subprocess.run, [sys.executable, "-c", line])) for line in lines] for _ in range(9)]
+    times = [min(column) for column in zip(*rounds)]
     table("Import", ["statement", "s", "ratio"], [[f"`{line}`", t, t / times[0]] for line, t in zip(lines, times)])
 
 
