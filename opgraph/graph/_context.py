@@ -184,7 +184,7 @@ class Context:
         if not (x.dtype.is_integer or x.dtype is ElementType.DYNAMIC):
             raise InputTypeError(f"expected a tensor of integers, found {x.dtype}")
         if x._contents is not None:
-            return [None if item is None else wrap(item) for item in x._contents]
+            return [None if item is None else self._facts.simplify(wrap(item)) for item in x._contents]
         count = x.size.value
         if count is None or count > 2 * MAX_RANK:
             raise UnknownRankError("the number of elements is unknown")

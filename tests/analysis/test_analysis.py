@@ -96,3 +96,11 @@ def test_positions_counted_along_a_mask_are_not_vouched_for():
     body = "c = CumSum(mask, zero) p = Mul(c, mask) y = Gather(table, p)"
     valid = sizes_of(body, "int64[seq] mask, float[9] table", ", int64 zero = {0}")
     assert (str(valid), valid.accepts({"seq": 8}), valid.accepts({"seq": 9})) == ("seq <= 8", True, None)
+
+
+def test_a_size_computed_beside_a_pooling_is_settled_by_it():
+    x = og.parameter("x", "float32", [1, 1, "L"])
+    pooled = ops.MaxPool(kernel=[5], strides=[2])(x)
+    length = (ops.Shape(start=2)(x) - 5) / 2 + 1  # Div rounds toward zero, so alone this has no simple form
+    y = ops.Reshape()(pooled, length)
+    assert y.shape == ["(L - 3)//2"] and str(og.valid_sizes(og.Graph([x], [y]))) == "L >= 5"
