@@ -12,7 +12,7 @@ from tests.support import arrays, assert_same, node_cases, rebuilt
 
 FAILING = {
     r"bernoulli": "the expected values are one particular random draw",
-    r"logsoftmax_small_log_probability.*expanded": "they expect log(1 + x) for an x that vanishes in that sum",
+    r"logsoftmax_small_log_probability.*expanded(_ver18)?$": "they expect log(1 + x) for an x that the sum loses",
     r"attention_4d_causal_fp16_expanded": "the expected values carry the rounding of a softmax computed in float16",
 }
 # Built node by node, a branch is inferred before its If is known not to take it.
