@@ -53,7 +53,7 @@ def check_same(old: Graph, new: Graph, count: int = 3) -> list[dict[str, int]]:
     if not examples:
         raise EvaluationError("cannot check the model: no valid input sizes were found")
     for sizes in examples:
-        needed = (value for value in old.inputs if getattr(value.node.op, "default", None) is None)
+        needed = old._required_inputs()
         feed = {value.name: _random(declared_type(value), sizes, rng, value.name) for value in needed}
         expected, found = evaluate(old, feed), evaluate(new, feed)
         for name in expected:

@@ -24,7 +24,7 @@ def shapes(model: Model, inputs: Inputs = None, sets: Sets = None, as_json: Json
     with about(model):
         graph._infer()
     unknown = report_unknown_ops(graph)
-    needed = [value for value in graph.inputs if getattr(value.node.op, "default", None) is None]
+    needed = graph._required_inputs()
     values = [*needed, *(v for node in graph.nodes if not isinstance(node.op, Constant) for v in node.outputs)]
     rows = [(v, "input" if isinstance(v.node.op, Parameter) else v.node.op.name) for v in values]
     if as_json:

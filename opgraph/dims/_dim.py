@@ -194,6 +194,11 @@ def wrap(value: Dim | SupportsIndex) -> Dim:
     return value if type(value) is Dim else static(operator.index(value))
 
 
+def unwrap(dims: Iterable[Dim]) -> tuple[Dim | int, ...]:
+    """Static dims as plain integers, and the others as they are."""
+    return tuple(dim if dim.value is None else dim.value for dim in dims)
+
+
 def _own_bounds(atom: Atom) -> tuple[Bound, Bound]:
     return atom.lower, atom.upper
 

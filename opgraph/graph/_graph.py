@@ -79,6 +79,10 @@ class Graph(Subgraph):
         """Every node but the parameters, producers first. Subgraphs have their own."""
         return self._cached("nodes", Graph._sort)
 
+    def _required_inputs(self) -> list[Value]:
+        """The inputs that have no default."""
+        return [value for value in self._inputs if getattr(value.node.op, "default", None) is None]
+
     def _leaves(self) -> list[Value]:
         return self._inputs + self._placeholders
 

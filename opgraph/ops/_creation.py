@@ -6,17 +6,13 @@ from typing import Any
 import numpy as np
 
 from ..dims import Dim, at_least
-from ..dims._dim import wrap
+from ..dims._dim import unwrap, wrap
 from ..graph import Context, Op
 from ..types import Array, ElementType, Tensor, TensorType
 from ..types._value_types import Span, tensor_type
 from ._elementwise import as_ratio
 from ._numeric import like, wide
 from ._spans import with_span
-
-
-def _held(dims: Any) -> tuple[Any, ...]:
-    return tuple(dim if dim.value is None else dim.value for dim in dims)
 
 
 class Shape(Op):
@@ -29,7 +25,7 @@ class Shape(Op):
         if x._dims is None:
             return tensor_type(ElementType.INT64, [ctx.unknown("the input has unknown rank")])
         dims = x.dims[self.start : self.end]
-        return tensor_type(ElementType.INT64, [len(dims)], _held(map(ctx._facts.simplify, dims)))
+        return tensor_type(ElementType.INT64, [len(dims)], unwrap(map(ctx._facts.simplify, dims)))
 
     def compute(self, x: Array) -> Array:
         return np.array(x.shape[self.start : self.end], np.int64)
@@ -40,7 +36,7 @@ class Size(Op):
 
     def infer(self, ctx: Context, x: TensorType) -> TensorType:
         known = x._dims is not None and (x.size.value or 0) < 2**63
-        return tensor_type(ElementType.INT64, [], _held([x.size]) if known else None)
+        return tensor_type(ElementType.INT64, [], unwrap([x.size]) if known else None)
 
     def compute(self, x: Array) -> Array:
         return np.array(x.size, np.int64)

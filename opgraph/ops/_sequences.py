@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..dims import at_least
-from ..dims._dim import ONE, ZERO, product, static, total
+from ..dims._dim import ONE, ZERO, product, static, total, unwrap
 from ..errors import InputTypeError
 from ..graph import Context, Op
 from ..types import Array, ElementType, OptionalType, SequenceType, TensorType, ValueType
@@ -128,7 +128,7 @@ class SequenceLength(_OnAnyKind):
 
     def infer(self, ctx: Context, items: ValueType) -> TensorType:
         length = _sequence(ctx, items).length
-        return tensor_type(ElementType.INT64, [], (length if length.value is None else length.value,))
+        return tensor_type(ElementType.INT64, [], unwrap([length]))
 
     def compute(self, items: list[Array]) -> Array:
         return np.array(len(items), np.int64)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+from ...dims._dim import unwrap
 from ...errors import InvalidAttributeError
 from ...graph import Node
 from ...types import ElementType
@@ -74,7 +75,7 @@ class PoolNode(Node):
         op = self._op
         if op.auto_pad is PadType.EXPLICIT or not self.inputs or self.inputs[0].shape.rank is None:
             return list((op.pads_begin, op.pads_end)[side])
-        return [pad if pad.value is None else pad.value for pad in op.window.pads(self.inputs[0].shape[2:])[side]]
+        return list(unwrap(op.window.pads(self.inputs[0].shape[2:])[side]))
 
     def get_kernel(self) -> list[int]:
         """The window's size."""

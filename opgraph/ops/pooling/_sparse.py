@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 from ...dims import Dim
-from ...dims._dim import product
+from ...dims._dim import product, unwrap
 from ...graph import Context
 from ...types import Array, ElementType, TensorType
 from ...types._value_types import tensor_type
@@ -28,11 +28,10 @@ class SparseMaxPool(Pool):
         sizes = ctx.sizes(shape.like([rank + 2]) if shape._static is None else shape, "the dense shape")
         dense: list[Dim] = [sizes[0], *self.window._fit(ctx, sizes[1:-1]), channels]
         active = ctx.data_size("sites", sites * product(self.kernel))
-        held = tuple(size if size.value is None else size.value for size in dense)
         return [
             indices.like([rank + 1, active]),
             values.like([active, channels]),
-            tensor_type(ElementType.INT64, [rank + 2], held),
+            tensor_type(ElementType.INT64, [rank + 2], unwrap(dense)),
         ]
 
     def compute(self, indices: Array, values: Array, shape: Array) -> tuple[Array, ...]:
