@@ -27,7 +27,7 @@ class OpgraphError(Exception):
     node: Any = None
     _places: tuple[str, ...] = ()
 
-    def _at(self, place: object) -> "OpgraphError":
+    def at(self, place: object) -> "OpgraphError":
         """Prefix the message with a file or node, outermost first."""
         self._places = (str(place), *self._places)
         return self

@@ -22,6 +22,12 @@ NAMES = [
 IMAGE = (np.arange(3 * 224 * 224) / (3 * 224 * 224)).astype("f").reshape(1, 3, 224, 224)
 
 
+def without_softmax(model):
+    if model.graph.node[-1].op_type == "Softmax":
+        model.graph.node[-1].op_type = "Identity"
+    return model
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_infer_fold_and_run(name, tmp_path):
     path, out = str(LIGHT / f"light_{name}.onnx"), str(tmp_path / "out.onnx")
@@ -38,15 +44,15 @@ def test_infer_fold_and_run(name, tmp_path):
     onnx.checker.check_model(out, full_check=True)
     assert_same(run_ort(onnx.load(out), feed), expected)
     np.savez(tmp_path / "in.npz", **feed)
-    assert main(["run", path, "--inputs", str(tmp_path / "in.npz"), "--output", str(tmp_path / "out.npz")]) == 0
-    assert_same(dict(np.load(tmp_path / "out.npz")), expected)
+    # Equal weights give equal, huge scores, whose last bits would decide a Softmax.
+    onnx.save(scores := without_softmax(onnx.load(path)), out)
+    assert main(["run", out, "--inputs", str(tmp_path / "in.npz"), "--output", str(tmp_path / "out.npz")]) == 0
+    assert_same(dict(np.load(tmp_path / "out.npz")), run_ort(scores, feed))
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_random_weights(name):
-    model = light_model(name, random_weights=True)
-    if model.graph.node[-1].op_type == "Softmax":  # which would hide differences in all but the top class
-        model.graph.node[-1].op_type = "Identity"
+    model = without_softmax(light_model(name, random_weights=True))  # which would hide all but the top class
     graph = og.load(model)
     feed = {graph.inputs[0].name: np.random.default_rng(0).standard_normal(IMAGE.shape, "f")}
     expected = run_ort(model, feed)

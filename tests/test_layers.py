@@ -8,7 +8,7 @@ import sys
 from tests.support import ROOT
 
 LAYERS = [
-    "errors _progress",
+    "errors progress",
     "dims",
     "types",
     "graph",

@@ -5,6 +5,11 @@ from ._explain import Explanation, Step, explain
 from ._rules import Constraint, SizeRule
 from ._sizes import ValidSizes, valid_sizes
 
+# Not public: what the layers above need of this one.
+# isort: off
+from ._comparison import check_same as check_same
+# isort: on
+
 __all__ = [
     "Constraint",
     "Cost",

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import EvaluationError
-from ..graph import Graph, evaluate
-from ..graph._graph import declared_type
+from ..graph import Graph, declared_type, evaluate
 from ..types import ElementType, OptionalType, SequenceType
 from ._sizes import ValidSizes, with_named_inputs
 
@@ -18,7 +17,7 @@ def _random(kind: Any, sizes: dict[str, int], rng: np.random.Generator, name: st
     if isinstance(kind, OptionalType | SequenceType):
         item = _random(kind.element, sizes, rng, name)
         return [item, item] if isinstance(kind, SequenceType) else item
-    if kind._dims is None or kind.dtype is ElementType.DYNAMIC:
+    if kind.known_dims is None or kind.dtype is ElementType.DYNAMIC:
         raise EvaluationError(f"cannot make up input {name!r} of type {kind}; declare its shape")
     shape = [2 if size is None else size for size in kind.shape.evaluate(sizes)]
     if kind.dtype is ElementType.STRING:

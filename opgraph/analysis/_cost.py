@@ -9,27 +9,18 @@ from typing import Any
 import attrs
 import sympy
 
-from ..dims import Dim
-from ..dims._atoms import INF
-from ..dims._dim import ZERO
-from ..dims._printing import latex, terms_text
-from ..dims._terms import Terms, combine
+from ..dims import INF, ZERO, Dim, Terms, combine, latex, terms_text
 from ..errors import ShapeError, UsageError, no_such
-from ..graph import Graph, Node, Value
-from ..graph._evaluator import last_uses
-from ..graph._inference import infer_node
-from ..graph._leaves import Constant
-from ..ops._foreign import Call
-from ..types import ElementType, SequenceType, Tensor
-from ..types._shape import UnknownRankError
-from ..types._value_types import tensor_inside
+from ..graph import Constant, Graph, Node, Value, infer_node, last_uses
+from ..ops import Call
+from ..types import ElementType, SequenceType, Tensor, UnknownRankError, tensor_inside
 from ._sizes import ValidSizes, with_named_inputs
 
 _Sum = Counter[Dim]  # a total as multiples of sizes, which no limit on the length of one dim cuts short
 
 
 def _add(total: _Sum, dim: Dim, times: int = 1) -> None:
-    factor = math.gcd(*dim._terms.values()) or 1  # so that multiples of one size can be compared
+    factor = math.gcd(*dim.terms.values()) or 1  # so that multiples of one size can be compared
     key, times = dim // factor, times * factor * bool(dim)
     total[key] += times
     if not total[key]:
@@ -43,7 +34,7 @@ def _formula(total: Mapping[Dim, int]) -> Any:
 def _text(total: Mapping[Dim, int]) -> str:
     terms: Terms = {}
     for dim, times in total.items():
-        terms = combine(terms, 1, dim._terms, times)
+        terms = combine(terms, 1, dim.terms, times)
     return terms_text(terms)
 
 
@@ -75,7 +66,7 @@ class NodeCost:
 def _bytes_of(value: Value) -> Dim | None:
     kind = value.type
     item = tensor_inside(kind)
-    if item._dims is None or item.dtype is ElementType.DYNAMIC:
+    if item.known_dims is None or item.dtype is ElementType.DYNAMIC:
         return None
     size = item.size * item.dtype.numpy.itemsize * (kind.length if isinstance(kind, SequenceType) else 1)
     return size if size.is_known else None
@@ -89,7 +80,7 @@ def _weight(value: Value | None) -> Tensor | None:
 
 def _macs(node: Node) -> Dim | None:
     inputs: list[Any] = [value and value.type for value in node._inputs]
-    if isinstance(node.op, Call) and (body := node.op._body(inputs)):
+    if isinstance(node.op, Call) and (body := node.op.body(inputs)):
         infer_node(node)
         counts = [count for inner in body.nodes if (count := _macs(inner)) is not None]
         return sum(counts[1:], counts[0]) if counts else None
@@ -162,7 +153,7 @@ class Cost:
         peaks = [live.copy()]
         for node, freed in last_uses(graph).items():
             for value in node.outputs if type(node.op) is not Constant else ():
-                owner = owners.get(node.inputs[0]) if node.op._is_view else value
+                owner = owners.get(node.inputs[0]) if node.op.is_view else value
                 if owner is not None:
                     owners[value] = owner
                     holders[owner] += 1
@@ -216,7 +207,7 @@ class Cost:
         best = valid.neighbours(given | {name: low + 1}, name)[0]
         return {name: best} if best and fits(best) and valid.accepts(given | {name: best}) is not False else None
 
-    def _texts(self) -> dict[str, str]:
+    def texts(self) -> dict[str, str]:
         """The totals that may be formulas, written as dims are."""
         peaks = list(map(_text, self._peaks))
         peak = peaks[0] if len(peaks) == 1 else f"max({', '.join(peaks)})"

@@ -5,13 +5,10 @@ from typing import Any
 
 import attrs
 
-from ..dims import Dim
-from ..dims._atoms import Origin
-from ..graph import Graph, Node, Value
-from ..graph._leaves import Parameter
-from ..graph._text import printable
+from ..dims import Dim, Origin
+from ..graph import Graph, Node, Parameter, Value, printable
 from ..ops import Opaque
-from ..types._value_types import dims_in, tensor_inside
+from ..types import dims_in, tensor_inside
 from ._sizes import with_named_inputs
 
 
@@ -41,7 +38,7 @@ class Explanation:
 
     def __str__(self) -> str:
         lines = [printable(f"{self.value.name}: {self.value.type}")]
-        dims = self.value.shape._dims
+        dims = self.value.shape.known_dims
         for axis, steps in enumerate(self.steps):
             lines.append("  rank" if dims is None else printable(f"  axis {axis} = {dims[axis]}"))
             lines += [f"    {step}" for step in steps]
@@ -50,7 +47,7 @@ class Explanation:
 
 def _sizes_in(value: Value) -> list[Dim]:
     """The value's dims, and the sizes that it holds as elements."""
-    held = (getattr(item, "top", item) for item in getattr(value._type, "_contents", None) or ())
+    held = (getattr(item, "top", item) for item in getattr(value._type, "elements", None) or ())
     return [*dims_in(value._type), *(item for item in held if isinstance(item, Dim))]
 
 
@@ -80,20 +77,22 @@ def _trace(value: Value, dim: Dim, outer: dict[Value, Value]) -> Iterator[Step]:
         sources: dict[Dim, Value] = {}
         for x in inputs:
             for size in _sizes_in(x) if dim.value is None else _counterparts(x, value, dim) if x is inputs[0] else ():
-                if size._symbols <= dim._symbols and (size._symbols or dim.value is not None):
+                if size.variables <= dim.variables and (size.variables or dim.value is not None):
                     sources.setdefault(size, x)
         own = [
-            s for s in dim._symbols if s.origin is not Origin.INPUT and not any(s in size._symbols for size in sources)
+            s
+            for s in dim.variables
+            if s.origin is not Origin.INPUT and not any(s in size.variables for size in sources)
         ]
         yield Step(node, tuple(sources), dim, _reason(node, own[0].reason) if own else "")
         pending += [(x, size) for size, x in sources.items()]
-        if own and (vague := next((x for x in inputs if tensor_inside(x._type)._dims is None), None)):
+        if own and (vague := next((x for x in inputs if tensor_inside(x._type).known_dims is None), None)):
             yield _lost_rank(vague, outer)
 
 
 def _aligned(x: Value, result: Value, dim: Dim) -> list[Dim]:
     have, made = (list(dims_in(value._type)) for value in (x, result))
-    moved = result.node.op._moved_inputs is not None and x is result.node._inputs[0]
+    moved = result.node.op.moved_inputs is not None and x is result.node._inputs[0]
     return (
         have
         if moved
@@ -111,7 +110,7 @@ def _counterparts(x: Value, result: Value, dim: Dim) -> list[Dim]:
 def _lost_rank(value: Value, outer: dict[Value, Value]) -> Step:
     while True:
         inputs = [outer[value]] if value in outer else value.node._inputs
-        earlier = next((x for x in inputs if x and x._type and tensor_inside(x._type)._dims is None), None)
+        earlier = next((x for x in inputs if x and x._type and tensor_inside(x._type).known_dims is None), None)
         if earlier is None:
             default = "the rank depends on sizes or values that are not known" if inputs else "no shape is declared"
             return Step(value.node, (), None, _reason(value.node, default))
@@ -124,7 +123,7 @@ def explain(graph: Graph, name: str) -> Explanation:
     graph._infer()
     value = graph.value(name)
     outer: Any = {inner: x for sub in graph._walk() for inner, x in zip(sub._placeholders, sub._captured)}
-    dims = tensor_inside(value._type)._dims
+    dims = tensor_inside(value._type).known_dims
     if dims is None:
         return Explanation(value, ((_lost_rank(value, outer),),))
     traces = (dict.fromkeys(_trace(value, dim, outer)) for dim in dims)

@@ -6,12 +6,23 @@ from typing import Any
 
 import attrs
 
-from ..dims import Condition, Dim, equal
-from ..dims._atoms import INF, Atom, Symbol
-from ..dims._conditions import FALSE, Kind, conjuncts
-from ..dims._dim import map_atoms, of_atom
-from ..dims._facts import Facts
-from ..dims._solver import EMPTY, SizeSet, solve
+from ..dims import (
+    EMPTY,
+    FALSE,
+    INF,
+    Atom,
+    Condition,
+    Dim,
+    Facts,
+    Kind,
+    SizeSet,
+    Symbol,
+    conjuncts,
+    equal,
+    map_atoms,
+    of_atom,
+    solve,
+)
 from ..graph import Node
 
 _MAX_PRUNED = 48
@@ -66,10 +77,10 @@ class Reduction:
         facts = Facts(before.items(), ())
         ties: dict[Condition, Constraint] = {}
         for condition, constraint in pending:
-            alone = len(condition._symbols) == 1 and solve(condition) is not None
+            alone = len(condition.variables) == 1 and solve(condition) is not None
             for part in [condition] if alone else conjuncts(facts.reduce(_unified(facts, condition))):
-                symbol = next(iter(part._symbols), None)
-                wanted = solve(part) if len(part._symbols) == 1 and symbol in self.sets else None
+                symbol = next(iter(part.variables), None)
+                wanted = solve(part) if len(part.variables) == 1 and symbol in self.sets else None
                 if symbol is None or wanted is None or (both := self.sets[symbol].intersect(wanted)) is None:
                     ties.setdefault(part, constraint)
                 elif not both.equals(self.sets[symbol]):
@@ -100,17 +111,17 @@ class Reduction:
 
 def _unified(facts: Facts, condition: Condition) -> Condition:
     """An equation in which parts that the symbols' sets make equal, such as `H//8` and `(H + 4)//8`, are one."""
-    if condition._kind is not Kind.EQ:
+    if condition.kind is not Kind.EQ:
         return condition
     kept: list[Dim] = []
 
     def first_equal(atom: Atom) -> Dim:
         part = of_atom(atom)
-        same = (x for x in kept if x._symbols == part._symbols and facts.decide(equal(x, part)))
+        same = (x for x in kept if x.variables == part.variables and facts.decide(equal(x, part)))
         kept.append(next(same, part))
         return kept[-1]
 
-    return equal(map_atoms(condition._dim, first_equal), 0)
+    return equal(map_atoms(condition.dim, first_equal), 0)
 
 
 def _listing(numbers: Iterable[int]) -> str:

@@ -9,21 +9,12 @@ from typing import Any
 import attrs
 import numpy as np
 
-from ..dims import at_least
-from ..dims import symbol as unbounded
-from ..dims._atoms import INF, Origin
-from ..dims._conditions import holds, substitute
-from ..dims._dim import values_of, wrap
-from ..dims._solver import SizeSet
+from ..dims import INF, Origin, SizeSet, at_least, holds, substitute, symbol as unbounded, values_of, wrap
 from ..errors import UsageError, no_such
-from ..graph import Graph, Node
-from ..graph._context import Strength
-from ..graph._declarations import name_anonymous_dims
-from ..graph._graph import declared_type
-from ..ops._foreign import Call, Foreign
-from ..passes._support import distrusting_hints
-from ..types import TensorType
-from ..types._value_types import dims_in, tensor_inside
+from ..graph import Graph, Node, Strength, declared_type, name_anonymous_dims
+from ..ops import Call, Foreign
+from ..passes import distrusting_hints
+from ..types import TensorType, dims_in, tensor_inside
 from ._rules import Constraint, Reduction, SizeRule
 
 # How many values near the given ones are tried to satisfy a tie, by the number of symbols changed at once.
@@ -53,7 +44,7 @@ class ValidSizes:
             graph._infer()
             for value in graph.inputs:
                 for dim in dims_in(declared_type(value)):
-                    if dim._lower < 0:
+                    if dim.lower < 0:
                         found[dim] = Constraint(at_least(dim, 0), value.node, "a size must not be negative")
             for node in graph.nodes:
                 for condition, reason, strength in node._requirements:
@@ -65,7 +56,7 @@ class ValidSizes:
             self.unknowns: tuple[str, ...] = tuple(dict.fromkeys(_unknowns(graph)))
             """Why sizes that break no rule may still fail."""
         for symbol in self._symbols.values():
-            user = next(v.node for v in graph.inputs if any(symbol in d._symbols for d in dims_in(declared_type(v))))
+            user = next(v.node for v in graph.inputs if any(symbol in d.variables for d in dims_in(declared_type(v))))
             if symbol.lower or symbol.upper < INF:
                 free = unbounded(symbol.name)
                 declared = at_least(free, int(symbol.lower)) & at_least(int(min(symbol.upper, 2**63)), free)
@@ -81,7 +72,7 @@ class ValidSizes:
     @cached_property
     def _checkable(self) -> list[Constraint]:
         known = set(self._symbols.values())
-        return [c for c in self.constraints if c.condition._symbols <= known]
+        return [c for c in self.constraints if c.condition.variables <= known]
 
     @cached_property
     def _exact(self) -> Reduction:
@@ -232,7 +223,7 @@ class ValidSizes:
                 return min(options, key=lambda option: option[0])[1]
         return None
 
-    def _shapes_at(self, node: Node, sizes: Mapping[str, int]) -> list[str]:
+    def shapes_at(self, node: Node, sizes: Mapping[str, int]) -> list[str]:
         """A constrained node's input shapes at these sizes."""
         shapes = (tensor_inside(kind).shape for kind in self._types.get(node, ()) if kind is not None)
         return [str(shape if shape.rank is None else [dim.substitute(sizes) for dim in shape]) for shape in shapes]
@@ -245,13 +236,13 @@ class ValidSizes:
 
 
 def _at(condition: Any, sizes: dict[str, int]) -> Any:
-    return substitute(condition, {s: wrap(size) for s, size in values_of(condition._symbols, sizes).items()})
+    return substitute(condition, {s: wrap(size) for s, size in values_of(condition.variables, sizes).items()})
 
 
 def _unknowns(graph: Graph) -> Iterator[str]:
     for node in (node for inner in graph._walk() for node in inner.nodes):
         op = node.op
-        body = op._body(node._input_types()) if isinstance(op, Call) else None
+        body = op.body(node._input_types()) if isinstance(op, Call) else None
         if body is not None:
             yield from body._cached(
                 "unknown ops", lambda g: list(dict.fromkeys(text for text in _unknowns(g) if text.startswith("the op")))
@@ -261,13 +252,13 @@ def _unknowns(graph: Graph) -> Iterator[str]:
     lost: set[Any] = set()
     for node in (*(value.node for value in graph.inputs), *graph.nodes):
         for value in node.outputs:
-            if value._type is None or getattr(value._type, "_static", None) is not None:
+            if value._type is None or getattr(value._type, "static_shape", None) is not None:
                 continue
             kinds = getattr(value._type, "items", None) or [value._type]
             causes: set[Any] = {
-                s for kind in kinds for dim in dims_in(kind) for s in dim._symbols if s.origin is not Origin.INPUT
+                s for kind in kinds for dim in dims_in(kind) for s in dim.variables if s.origin is not Origin.INPUT
             }
-            if tensor_inside(value._type)._dims is None and getattr(value._type, "length", None) != 0:
+            if tensor_inside(value._type).known_dims is None and getattr(value._type, "length", None) != 0:
                 causes.add("rank")
             if causes - lost and not isinstance(node.op, Foreign):
                 depends = any(getattr(cause, "origin", None) in (Origin.DATA, Origin.VALUE) for cause in causes - lost)

@@ -6,9 +6,7 @@ from typing import Any, Self
 
 from .. import ops
 from ..errors import InvalidAttributeError, MissingAttributeError
-from ..graph import Value, constant, parameter
-from ..graph._attributes import to_enum
-from ..graph._op import MANY
+from ..graph import MANY, Value, constant, parameter, to_enum
 from ..types import ElementType
 from ._base import LayerBuilder, Port, WindowedBuilder
 

@@ -10,8 +10,7 @@ import typer
 from ..dims import Dim
 from ..errors import UsageError, no_such
 from ..formats import load
-from ..graph import Graph
-from ..graph._declarations import name_anonymous_dims
+from ..graph import Graph, name_anonymous_dims
 from ..types import PartialShape
 
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX or OpenVINO IR file.", readable=False)]

@@ -13,10 +13,9 @@ from rich.progress import Progress
 from rich.table import Column, Table
 from rich.text import Text
 
-from .._progress import tracker
-from ..graph import Graph
-from ..graph._text import printable
+from ..graph import Graph, printable
 from ..ops import Opaque
+from ..progress import tracker
 
 _PATIENCE = 1.0  # seconds before work counts as long
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from .. import analysis
-from ..formats._files import about
+from ..formats import about
 from ..graph import Node
 from ..ops import Constant, Parameter
 from ..types import TensorType
@@ -85,7 +85,7 @@ def sizes(model: Model, inputs: Inputs = None, sets: Sets = None, as_json: Json 
         }
         if given:
             failures = [
-                _node(c.node) | {"condition": str(c.condition), "shapes": valid._shapes_at(c.node, given)}
+                _node(c.node) | {"condition": str(c.condition), "shapes": valid.shapes_at(c.node, given)}
                 for c in broken
             ]
             report |= {
@@ -101,7 +101,7 @@ def sizes(model: Model, inputs: Inputs = None, sets: Sets = None, as_json: Json 
         for constraint in broken:
             say(
                 f"  {constraint}",
-                f"  its inputs would be {', '.join(valid._shapes_at(constraint.node, given)) or 'none'}",
+                f"  its inputs would be {', '.join(valid.shapes_at(constraint.node, given)) or 'none'}",
             )
         for name, sides in around.items():
             below, above = ("none" if size is None else size for size in sides)
@@ -183,7 +183,7 @@ def cost(
         return amount if amount is None else int(amount) if amount.is_static else str(amount)
 
     numbers = found.at({})
-    totals = {name: found._texts()[name] if number is None else number for name, number in numbers.items()}
+    totals = {name: found.texts()[name] if number is None else number for name, number in numbers.items()}
     rows = [
         _node(r.node) | {"parameters": r.parameters, "macs": shown(r._macs), "activation_bytes": shown(r._bytes)}
         for r in found.nodes

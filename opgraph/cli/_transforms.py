@@ -10,10 +10,9 @@ import numpy as np
 import typer
 
 from .. import formats, passes
-from ..analysis import valid_sizes
-from ..analysis._comparison import check_same
+from ..analysis import check_same, valid_sizes
 from ..errors import FormatError, OpgraphError
-from ..formats._files import about, replacing, stored_bytes
+from ..formats import about, replacing, stored_bytes
 from ..graph import Graph, evaluate
 from ..ops import Constant
 from ..types import ElementType

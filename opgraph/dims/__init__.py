@@ -5,6 +5,54 @@ from ._dim import Dim, broadcast, interval, maximum, minimum, symbol
 from ._facts import prove
 from ._parsing import dim
 
+# Not public: what the layers above need of this one.
+# isort: off
+from ._atoms import (
+    Atom as Atom,
+    Bound as Bound,
+    Broadcast as Broadcast,
+    FloorDiv as FloorDiv,
+    INF as INF,
+    Max as Max,
+    Min as Min,
+    Origin as Origin,
+    Symbol as Symbol,
+)
+from ._conditions import (
+    FALSE as FALSE,
+    Kind as Kind,
+    MAX_PARTS as MAX_PARTS,
+    TRUE as TRUE,
+    all_of as all_of,
+    any_of as any_of,
+    conjuncts as conjuncts,
+    holds as holds,
+    indicator as indicator,
+    substitute as substitute,
+)
+from ._dim import (
+    ONE as ONE,
+    ZERO as ZERO,
+    fresh as fresh,
+    from_terms as from_terms,
+    map_atoms as map_atoms,
+    of_atom as of_atom,
+    product as product,
+    replace as replace,
+    static as static,
+    total as total,
+    unwrap as unwrap,
+    values_of as values_of,
+    wrap as wrap,
+)
+from ._facts import Facts as Facts, NO_FACTS as NO_FACTS
+from ._parsing import MAX_TEXT as MAX_TEXT, parse_formula as parse_formula
+from ._printing import dim_latex as dim_latex, latex as latex, terms_text as terms_text
+from ._ratio import Ratio as Ratio, exact_ratio as exact_ratio, scaled as scaled
+from ._solver import EMPTY as EMPTY, SizeSet as SizeSet, solve as solve
+from ._terms import Terms as Terms, combine as combine
+# isort: on
+
 __all__ = [
     "Condition",
     "Dim",

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 Bound = int | float  # a float only for infinity
 INF = float("inf")
 
-_interned: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
+_interned: weakref.WeakValueDictionary[tuple[object, ...], Any] = weakref.WeakValueDictionary()
 _lock = threading.RLock()
 _F = TypeVar("_F", bound="Function")
 
@@ -69,10 +69,10 @@ class Symbol(Atom, sympy.Symbol):  # type: ignore[misc]
                 _interned[key] = self
         return self
 
-    def _hashable_content(self) -> tuple[Any, ...]:
+    def _hashable_content(self) -> tuple[object, ...]:
         return (self.name, self.serial, self.lower, self.upper)
 
-    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+    def __reduce_ex__(self, protocol: object) -> tuple[object, ...]:
         return Symbol, (self.name, self.lower, self.upper, self.origin, self.serial, self.reason)
 
 
@@ -89,15 +89,15 @@ class Function(Atom, sympy.Expr):  # type: ignore[misc]
         with _lock:
             self: _F | None = _interned.get((cls, operands))
             if self is None:
-                self = sympy.Expr.__new__(cls, *(operand._sympy() for operand in operands))
+                self = sympy.Expr.__new__(cls, *(operand._polynomial() for operand in operands))
                 self.operands = operands
-                self.clamped = cls is not FloorDiv or any(operand._clamped for operand in operands)
-                self.symbols = frozenset().union(*(operand._symbols for operand in operands))
+                self.clamped = cls is not FloorDiv or any(operand.is_clamped for operand in operands)
+                self.symbols = frozenset().union(*(operand.variables for operand in operands))
                 self.depth = 1 + max(operand._depth for operand in operands)
-                self.size = 1 + sum(operand._size for operand in operands)
-                self.lower, self.upper = cls.interval([(operand._lower, operand._upper) for operand in operands])
+                self.size = 1 + sum(operand.complexity for operand in operands)
+                self.lower, self.upper = cls.interval([(operand.lower, operand.upper) for operand in operands])
                 names = " ".join(sorted(symbol.name for symbol in self.symbols))
-                self.order = (1, f"{names} {cls.label}{[operand._order() for operand in operands]}", 0)
+                self.order = (1, f"{names} {cls.label}{[list(operand._order()) for operand in operands]}", 0)
                 _interned[cls, operands] = self
         return self
 
@@ -106,7 +106,7 @@ class Function(Atom, sympy.Expr):  # type: ignore[misc]
         """Bounds of the result, from bounds of the operands."""
         raise NotImplementedError
 
-    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+    def __reduce_ex__(self, protocol: object) -> tuple[object, ...]:
         return type(self), self.operands
 
 

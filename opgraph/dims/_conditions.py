@@ -6,12 +6,28 @@ import enum
 import operator
 from collections.abc import Iterable, Mapping
 from functools import lru_cache, reduce
-from typing import Any
 
-from . import _terms
+import sympy
+
+from . import _algebra, _terms
 from ._atoms import FloorDiv, Max, Min, Symbol
-from ._dim import CACHE_SIZE, ONE, ZERO, Dim, compute, from_terms, maximum, minimum, of_atom, product, replace, wrap
-from ._dim import values_of as _values_of
+from ._dim import (
+    CACHE_SIZE,
+    ONE,
+    ZERO,
+    Dim,
+    Numbers,
+    compute,
+    difference,
+    from_terms,
+    maximum,
+    minimum,
+    of_atom,
+    product,
+    replace,
+    values_of as _values_of,
+    wrap,
+)
 from ._printing import terms_text
 from ._terms import Terms
 
@@ -29,25 +45,35 @@ class Kind(enum.Enum):
 class Condition:
     """A statement about sizes. Make one with `equal`, `at_least` or `divisible`; combine with `&`, `|` and `~`."""
 
-    __slots__ = ("_dim", "_hash", "_kind", "_parts", "_size", "_symbols")
+    __slots__ = ("_hash", "complexity", "dim", "kind", "parts", "variables")
 
     def __init__(self, _kind: Kind, _dim: Dim = ZERO, _parts: tuple[Condition, ...] = ()) -> None:
-        self._kind, self._dim, self._parts = _kind, _dim, _parts  # a comparison is `_dim _kind 0`
-        self._symbols: frozenset[Symbol] = _dim._symbols.union(*(part._symbols for part in _parts))
-        self._size: int = 1 + sum(part._size for part in _parts)
+        self.kind, self.dim, self.parts = _kind, _dim, _parts  # a comparison is `dim kind 0`
+        self.variables: frozenset[Symbol] = _dim.variables.union(*(part.variables for part in _parts))
+        self.complexity: int = 1 + sum(part.complexity for part in _parts)
         self._hash = hash((_kind.value, _dim, _parts))
 
     @property
     def symbols(self) -> frozenset[str]:
         """Names of the symbols that it speaks of."""
-        return self._dim.symbols.union(*(part.symbols for part in self._parts))
+        return self.dim.symbols.union(*(part.symbols for part in self.parts))
 
     def evaluate(self, sizes: Mapping[str, int]) -> bool | None:
         """Whether it holds at these sizes; None if that depends on a missing symbol."""
-        if self._kind in (Kind.ALL, Kind.ANY):
-            return connect(self._kind, (part.evaluate(sizes) for part in self._parts))
-        values = _values_of(self._symbols, sizes)
-        return bool(holds(self, values)) if len(values) == len(self._symbols) else None
+        if self.kind in (Kind.ALL, Kind.ANY):
+            return connect(self.kind, (part.evaluate(sizes) for part in self.parts))
+        values = _values_of(self.variables, sizes)
+        return bool(holds(self, values)) if len(values) == len(self.variables) else None
+
+    def to_sympy(self) -> sympy.logic.boolalg.Boolean:
+        """A sympy relation, or an `And` or `Or` of them, over the symbols of `Dim.to_sympy`."""
+        if self.kind in (Kind.ALL, Kind.ANY):
+            join = sympy.And if self.kind is Kind.ALL else sympy.Or
+            return join(*(part.to_sympy() for part in self.parts))
+        left, right = _sides(self.dim.terms)
+        return sympy.Rel(from_terms(left).to_sympy(), from_terms(right).to_sympy(), self.kind.value)
+
+    _sympy_ = to_sympy
 
     def __and__(self, other: Condition) -> Condition:
         return all_of([self, other])
@@ -56,29 +82,29 @@ class Condition:
         return any_of([self, other])
 
     def __invert__(self) -> Condition:
-        if self._kind is Kind.GE:
-            return at_least(-1, self._dim)
-        if self._kind in (Kind.EQ, Kind.NE):
-            return Condition(Kind.NE if self._kind is Kind.EQ else Kind.EQ, self._dim)
-        return (any_of if self._kind is Kind.ALL else all_of)(~part for part in self._parts)
+        if self.kind is Kind.GE:
+            return at_least(-1, self.dim)
+        if self.kind in (Kind.EQ, Kind.NE):
+            return Condition(Kind.NE if self.kind is Kind.EQ else Kind.EQ, self.dim)
+        return (any_of if self.kind is Kind.ALL else all_of)(~part for part in self.parts)
 
     def __eq__(self, other: object) -> bool:
         return self is other or (
             isinstance(other, Condition)
-            and (self._hash, self._kind, self._dim, self._parts) == (other._hash, other._kind, other._dim, other._parts)
+            and (self._hash, self.kind, self.dim, self.parts) == (other._hash, other.kind, other.dim, other.parts)
         )
 
     def __hash__(self) -> int:
         return self._hash
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (self._kind, self._dim, self._parts)
+    def __reduce__(self) -> tuple[object, ...]:
+        return _restore, (self.kind, self.dim, self.parts)
 
     def __repr__(self) -> str:
-        if self._kind in (Kind.ALL, Kind.ANY):
-            texts = [f"({part})" if part._parts else str(part) for part in self._parts]
-            return f" {self._kind.value} ".join(texts) or str(self._kind is Kind.ALL)
-        return _comparison_text(self._kind, self._dim._terms)
+        if self.kind in (Kind.ALL, Kind.ANY):
+            texts = [f"({part})" if part.parts else str(part) for part in self.parts]
+            return f" {self.kind.value} ".join(texts) or str(self.kind is Kind.ALL)
+        return _comparison_text(self.kind, self.dim.terms)
 
 
 TRUE, FALSE = Condition(Kind.ALL), Condition(Kind.ANY)
@@ -88,15 +114,21 @@ def _restore(kind: Kind, dim: Dim, parts: tuple[Condition, ...]) -> Condition:
     return _join(kind, parts) if kind in (Kind.ALL, Kind.ANY) else Condition(kind, dim)
 
 
+def _sides(terms: Terms) -> tuple[Terms, Terms]:
+    """`(left, right)` with `terms == left - right`, and no negative multiple of a symbol in either."""
+    left = {atoms: c for atoms, c in terms.items() if c > 0 and atoms}
+    return left, _terms.combine(left, 1, terms, -1)
+
+
 def _comparison_text(kind: Kind, terms: Terms) -> str:
     if kind is not Kind.GE:
         for atoms, c in terms.items():
             if atoms and isinstance(atoms[0], FloorDiv) and len(atoms) == 1:
                 top, bottom = atoms[0].operands
-                remainder = _terms.combine(top._terms, 1, _terms.multiply(bottom._terms, {atoms: 1}), -1)
+                remainder = _terms.combine(top.terms, 1, _terms.multiply(bottom.terms, {atoms: 1}), -1)
                 if bottom.value and remainder == (terms if c < 0 else _terms.negate(terms)):
-                    text = terms_text(top._terms)
-                    return f"{text if top._atom() else f'({text})'} % {bottom} {kind.value} 0"
+                    text = terms_text(top.terms)
+                    return f"{text if top.as_atom() else f'({text})'} % {bottom} {kind.value} 0"
     left = {atoms: c for atoms, c in terms.items() if c > 0 and atoms}
     right = {atoms: -c for atoms, c in terms.items() if c < 0 and atoms}
     sign, constant = kind.value, terms.get((), 0)
@@ -117,13 +149,13 @@ def connect(kind: Kind, answers: Iterable[bool | None]) -> bool | None:
     return result
 
 
-def holds(condition: Condition, values: Mapping[Symbol, Any]) -> Any:
+def holds(condition: Condition, values: Mapping[Symbol, Numbers]) -> Numbers:
     """The condition at integers, or at arrays of them."""
-    if condition._kind in (Kind.ALL, Kind.ANY):
-        every = condition._kind is Kind.ALL
-        return reduce(operator.and_ if every else operator.or_, (holds(p, values) for p in condition._parts), every)
-    value = compute(condition._dim, values)
-    return value >= 0 if condition._kind is Kind.GE else value == 0 if condition._kind is Kind.EQ else value != 0
+    if condition.kind in (Kind.ALL, Kind.ANY):
+        every = condition.kind is Kind.ALL
+        return reduce(operator.and_ if every else operator.or_, (holds(p, values) for p in condition.parts), every)
+    value = compute(condition.dim, values)
+    return value >= 0 if condition.kind is Kind.GE else value == 0 if condition.kind is Kind.EQ else value != 0
 
 
 def _join(kind: Kind, conditions: Iterable[Condition]) -> Condition:
@@ -132,7 +164,7 @@ def _join(kind: Kind, conditions: Iterable[Condition]) -> Condition:
     for condition in conditions:
         if condition is decisive:
             return decisive
-        parts.update(dict.fromkeys(condition._parts if condition._kind is kind else [condition]))
+        parts.update(dict.fromkeys(condition.parts if condition.kind is kind else [condition]))
     return Condition(kind, ZERO, tuple(parts)) if len(parts) > 1 else next(iter(parts), neutral)
 
 
@@ -145,20 +177,20 @@ def any_of(conditions: Iterable[Condition]) -> Condition:
 
 
 def conjuncts(condition: Condition) -> tuple[Condition, ...]:
-    return condition._parts if condition._kind is Kind.ALL else (condition,)
+    return condition.parts if condition.kind is Kind.ALL else (condition,)
 
 
 def at_least(a: Dim | int, b: Dim | int) -> Condition:
     """`a >= b`."""
     a, b = wrap(a), wrap(b)
-    if a._lower >= b._upper:
+    if a.lower >= b.upper:
         return TRUE
-    return FALSE if a._upper < b._lower else _at_least(a, b)
+    return FALSE if a.upper < b.lower else _at_least(a, b)
 
 
 @lru_cache(CACHE_SIZE)
 def _at_least(a: Dim, b: Dim) -> Condition:
-    terms = _terms.combine(a._terms, 1, b._terms, -1)
+    terms = difference(a, b)
     gcd = _terms.content(terms) or 1
     terms = {atoms: c // gcd for atoms, c in terms.items() if c // gcd}
     constant = terms.get((), 0)
@@ -176,7 +208,7 @@ def _at_least(a: Dim, b: Dim) -> Condition:
             positive = all_of(at_least(of_atom(atom), 1) for atom in atoms)
             return positive if sign > 0 else ~positive
     dim = from_terms(terms)
-    return TRUE if dim._lower >= 0 else FALSE if dim._upper < 0 else Condition(Kind.GE, dim)
+    return TRUE if dim.lower >= 0 else FALSE if dim.upper < 0 else Condition(Kind.GE, dim)
 
 
 def equal(a: Dim | int, b: Dim | int) -> Condition:
@@ -184,22 +216,23 @@ def equal(a: Dim | int, b: Dim | int) -> Condition:
     a, b = wrap(a), wrap(b)
     if a == b:
         return TRUE
-    return FALSE if a._upper < b._lower or b._upper < a._lower else _equal(a, b)
+    return FALSE if a.upper < b.lower or b.upper < a.lower else _equal(a, b)
 
 
 @lru_cache(CACHE_SIZE)
 def _equal(a: Dim, b: Dim) -> Condition:
-    terms = _terms.combine(a._terms, 1, b._terms, -1)
+    terms = difference(a, b)
+    return any_of(map(_is_zero, _algebra.factors(terms))) if terms else TRUE
+
+
+def _is_zero(terms: Terms) -> Condition:
     gcd = _terms.content(terms)
     if not gcd or terms.get((), 0) % gcd:
         return FALSE
     gcd *= 1 if _terms.leading(terms) > 0 else -1
     terms = {atoms: c // gcd for atoms, c in terms.items()}
-    shared = _terms.common_atom(terms)
-    if shared is not None and terms != {(shared,): 1}:
-        return equal(of_atom(shared), 0) | equal(from_terms(_terms.split(terms, shared)[0]), 0)
     dim = from_terms(terms)
-    return FALSE if dim._lower > 0 or dim._upper < 0 else Condition(Kind.EQ, dim)
+    return FALSE if dim.lower > 0 or dim.upper < 0 else Condition(Kind.EQ, dim)
 
 
 def divisible(a: Dim | int, b: Dim | int) -> Condition:
@@ -208,21 +241,21 @@ def divisible(a: Dim | int, b: Dim | int) -> Condition:
 
 
 def substitute(condition: Condition, replacements: Mapping[Symbol, Dim]) -> Condition:
-    if condition._symbols.isdisjoint(replacements):
+    if condition.variables.isdisjoint(replacements):
         return condition
-    if condition._parts:
-        return _join(condition._kind, (substitute(part, replacements) for part in condition._parts))
-    dim = replace(condition._dim, replacements)
-    if condition._kind is Kind.GE:
+    if condition.parts:
+        return _join(condition.kind, (substitute(part, replacements) for part in condition.parts))
+    dim = replace(condition.dim, replacements)
+    if condition.kind is Kind.GE:
         return at_least(dim, 0)
-    return equal(dim, 0) if condition._kind is Kind.EQ else ~equal(dim, 0)
+    return equal(dim, 0) if condition.kind is Kind.EQ else ~equal(dim, 0)
 
 
 def indicator(condition: Condition) -> Dim:
     """1 where the condition holds, 0 elsewhere."""
-    if condition._kind is Kind.ALL:
-        return product(map(indicator, condition._parts))
-    if condition._kind in (Kind.ANY, Kind.EQ):
+    if condition.kind is Kind.ALL:
+        return product(map(indicator, condition.parts))
+    if condition.kind in (Kind.ANY, Kind.EQ):
         return ONE - indicator(~condition)
-    dim = condition._dim
-    return minimum(maximum(dim + 1, 0) if condition._kind is Kind.GE else maximum(dim, -dim), 1)
+    dim = condition.dim
+    return minimum(maximum(dim + 1, 0) if condition.kind is Kind.GE else maximum(dim, -dim), 1)

@@ -8,13 +8,13 @@ import operator
 import os
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache, reduce
-from typing import Any, SupportsIndex
+from typing import Any, SupportsIndex, TypeAlias, TypeVar
 
 import numpy as np
 import sympy
 
 from ..errors import ShapeError, UsageError
-from . import _printing, _terms
+from . import _algebra, _printing, _terms
 from ._atoms import INF, Atom, Bound, Broadcast, FloorDiv, Function, Max, Min, Origin, Symbol
 from ._terms import Terms
 
@@ -23,6 +23,9 @@ MAX_SIZE = 256
 MAX_DEPTH = 12
 MAX_DEGREE = 12
 _MAX_MAGNITUDE = 2**128
+
+_T = TypeVar("_T")
+Numbers: TypeAlias = int | Any  # an integer, or an array of them
 
 CACHE_SIZE = 8192
 # The random start keeps symbols that were pickled in another process distinct from ours.
@@ -35,17 +38,34 @@ class Dim:
     `==` compares normal forms: True means equal at all sizes, but False does not mean different.
     """
 
-    __slots__ = ("_clamped", "_depth", "_expr", "_hash", "_lower", "_size", "_symbols", "_terms", "_upper", "value")
+    __slots__ = (
+        "_depth",
+        "_expr",
+        "_hash",
+        "complexity",
+        "is_clamped",
+        "lower",
+        "terms",
+        "upper",
+        "value",
+        "variables",
+    )
     value: int | None
     """The integer, if the dim is static."""
-    _expr: Any
-    _terms: Terms
-    _symbols: frozenset[Symbol]
-    _lower: Bound
-    _upper: Bound
-    _clamped: bool
+    _expr: sympy.Expr | None
+    terms: Terms
+    """The polynomial: a coefficient for each product of symbols and function nodes. Not to be changed."""
+    variables: frozenset[Symbol]
+    """The symbols themselves, anonymous ones too."""
+    lower: Bound
+    """The least value, or minus infinity."""
+    upper: Bound
+    """The greatest value, or infinity."""
+    is_clamped: bool
+    """Whether it holds a min, max or broadcast, which later facts may settle."""
+    complexity: int
+    """The number of parts in the formula."""
     _depth: int
-    _size: int
     _hash: int
 
     @property
@@ -56,48 +76,50 @@ class Dim:
     @property
     def is_known(self) -> bool:
         """Whether this is an integer or a formula of named symbols, rather than `?` or an interval."""
-        return all(s.origin is not Origin.UNKNOWN for s in self._symbols)
+        return all(s.origin is not Origin.UNKNOWN for s in self.variables)
 
     @property
     def bounds(self) -> tuple[int | None, int | None]:
         """Least and greatest value; None where there is no bound."""
-        return (None if self._lower == -INF else int(self._lower), None if self._upper == INF else int(self._upper))
+        return (None if self.lower == -INF else int(self.lower), None if self.upper == INF else int(self.upper))
 
     @property
     def symbols(self) -> frozenset[str]:
         """Names of the symbols in the formula."""
-        return frozenset(s.name for s in self._symbols if s.origin is not Origin.UNKNOWN)
+        return frozenset(s.name for s in self.variables if s.origin is not Origin.UNKNOWN)
 
     def evaluate(self, sizes: Mapping[str, int]) -> int | None:
         """The value at these sizes, or None if a symbol is missing."""
-        values = values_of(self._symbols, sizes)
-        return int(compute(self, values)) if len(values) == len(self._symbols) else None
+        values = values_of(self.variables, sizes)
+        return int(compute(self, values)) if len(values) == len(self.variables) else None
 
     def substitute(self, sizes: Mapping[str, Dim | int]) -> Dim:
         """The dim with the named symbols replaced."""
-        return replace(self, {s: wrap(size) for s, size in values_of(self._symbols, sizes).items()})
+        return replace(self, {s: wrap(size) for s, size in values_of(self.variables, sizes).items()})
 
-    def to_sympy(self) -> Any:
+    def to_sympy(self) -> sympy.Expr:
         """A sympy expression over plain `sympy.Symbol`s, with the standard `floor`, `Min` and `Max`."""
         return _printing.to_sympy(self)
 
-    def _sympy(self) -> Any:
+    _sympy_ = to_sympy  # what `sympy.sympify` and sympy's operators ask for
+
+    def _polynomial(self) -> sympy.Expr:
         """The polynomial over our own nodes. Its terms are collected already, so sympy is spared doing that again."""
         if self._expr is None:
-            factors = ([sympy.Integer(c)] * (c != 1 or not atoms) + list(atoms) for atoms, c in self._terms.items())
+            factors = (atoms if c == 1 and atoms else (sympy.Integer(c), *atoms) for atoms, c in self.terms.items())
             self._expr = sympy.Add(*(sympy.Mul(*term, evaluate=False) for term in factors), evaluate=False)
         return self._expr
 
-    def _order(self) -> list[Any]:
+    def _order(self) -> tuple[bool, int, list[tuple[_terms.TermOrder, int]]]:
         """Sorts operands the same way in every process: symbols first, integers last."""
-        ranked = sorted((_terms.term_order(atoms), c) for atoms, c in self._terms.items())
-        return [self.value is not None, self._size, ranked]
+        ranked = sorted((_terms.term_order(atoms), c) for atoms, c in self.terms.items())
+        return self.value is not None, self.complexity, ranked
 
-    def _atom(self) -> Atom | None:
+    def as_atom(self) -> Atom | None:
         """The symbol or function node, if the dim is nothing more."""
-        if len(self._terms) != 1:
+        if len(self.terms) != 1:
             return None
-        ((atoms, c),) = self._terms.items()
+        ((atoms, c),) = self.terms.items()
         return atoms[0] if c == 1 and len(atoms) == 1 else None
 
     def __add__(self, other: Dim | int) -> Dim:
@@ -137,7 +159,7 @@ class Dim:
         if type(other) is int:
             return self.value == other
         if isinstance(other, Dim):
-            return self is other or (self._hash == other._hash and self._terms == other._terms)
+            return self is other or (self._hash == other._hash and self.terms == other.terms)
         return self.value is not None and isinstance(other, int | np.integer) and bool(self.value == other)
 
     def __hash__(self) -> int:
@@ -169,8 +191,8 @@ class Dim:
     def _repr_latex_(self) -> str:
         return f"${_printing.dim_latex(self)}$"
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return from_terms, (self._terms,)
+    def __reduce__(self) -> tuple[object, ...]:
+        return from_terms, (self.terms,)
 
 
 class _NotStaticError(ShapeError, TypeError):
@@ -180,9 +202,9 @@ class _NotStaticError(ShapeError, TypeError):
 @lru_cache(CACHE_SIZE)
 def static(value: int) -> Dim:
     dim = Dim()
-    dim.value = dim._lower = dim._upper = value
-    dim._terms = {(): value} if value else {}
-    dim._expr, dim._symbols, dim._clamped, dim._depth, dim._size = None, frozenset(), False, 0, 1
+    dim.value = dim.lower = dim.upper = value
+    dim.terms = {(): value} if value else {}
+    dim._expr, dim.variables, dim.is_clamped, dim._depth, dim.complexity = None, frozenset(), False, 0, 1
     dim._hash = hash(value)
     return dim
 
@@ -204,7 +226,7 @@ def _own_bounds(atom: Atom) -> tuple[Bound, Bound]:
 
 
 def from_terms(terms: Terms) -> Dim:
-    if len(terms) == (() in terms):
+    if not terms or (len(terms) == 1 and () in terms):
         return static(terms.get((), 0))
     return _from_items(frozenset(terms.items()))
 
@@ -213,21 +235,23 @@ def from_terms(terms: Terms) -> Dim:
 def _from_items(items: frozenset[tuple[_terms.Monomial, int]]) -> Dim:
     dim = Dim()
     dim.value = dim._expr = None
-    dim._terms = dict(sorted(items, key=lambda item: _terms.term_order(item[0])) if len(items) > 1 else items)
+    dim.terms = dict(sorted(items, key=lambda item: _terms.term_order(item[0])) if len(items) > 1 else items)
     symbols: frozenset[Symbol] = frozenset()
-    depth = size = 0
+    depth = size = degree = 0
     clamped = False
     for atoms, c in items:
         if abs(c) > _MAX_MAGNITUDE:
             return _too_complex(-INF, INF)
-        size += (c != 1 or not atoms) + MAX_SIZE * (len(atoms) > MAX_DEGREE)
+        if c != 1 or not atoms:
+            size += 1
+        degree = max(degree, len(atoms))
         for atom in atoms:
             symbols, depth = symbols | atom.symbols if symbols else atom.symbols, max(depth, atom.depth)
             size, clamped = size + atom.size, clamped or atom.clamped
-    dim._lower, dim._upper = _terms.interval(dim._terms, _own_bounds)
-    if size > MAX_SIZE or depth > MAX_DEPTH:
-        return _too_complex(dim._lower, dim._upper)
-    dim._symbols, dim._depth, dim._size, dim._clamped, dim._hash = symbols, depth, size, clamped, hash(items)
+    dim.lower, dim.upper = _terms.interval(dim.terms, _own_bounds)
+    if size > MAX_SIZE or depth > MAX_DEPTH or degree > MAX_DEGREE:
+        return _too_complex(dim.lower, dim.upper)
+    dim.variables, dim._depth, dim.complexity, dim.is_clamped, dim._hash = symbols, depth, size, clamped, hash(items)
     return dim
 
 
@@ -261,7 +285,7 @@ def fresh(name: str, lower: Bound, upper: Bound, origin: Origin = Origin.UNKNOWN
     return of_atom(Symbol(name, lower, upper, origin, next(_serials), reason))
 
 
-def _binary(plain: Callable[[int, int], int], general: Callable[[Dim, Dim], Dim], a: Any, b: Any) -> Dim:
+def _binary(plain: Callable[[int, int], int], general: Callable[[Dim, Dim], Dim], a: Dim | int, b: Dim | int) -> Dim:
     if type(a) is not Dim or type(b) is not Dim:
         try:
             a, b = wrap(a), wrap(b)
@@ -273,34 +297,69 @@ def _binary(plain: Callable[[int, int], int], general: Callable[[Dim, Dim], Dim]
     return static(result) if abs(result) <= _MAX_MAGNITUDE else _too_complex(result, result)
 
 
+def namesakes(symbols: Iterable[Symbol]) -> dict[Symbol, Dim]:
+    """One name is one size: for each symbol that is declared with several bounds, the one that has them all."""
+    by_name: dict[str, set[Symbol]] = {}
+    for each in symbols:
+        if each.origin is Origin.INPUT:
+            by_name.setdefault(each.name, set()).add(each)
+    merged = {}
+    for name, group in by_name.items():
+        if len(group) > 1:
+            lower, upper = max(each.lower for each in group), min(each.upper for each in group)
+            if lower > upper:
+                raise ShapeError(f"{name} is declared to be at least {lower}, and also at most {upper}")
+            merged.update(dict.fromkeys(group, of_atom(Symbol(name, lower, upper))))
+    return merged
+
+
+def _reconciled(*dims: Dim) -> tuple[Dim, ...]:
+    symbols = frozenset[Symbol]().union(*(dim.variables for dim in dims))
+    if len({each.name for each in symbols}) == len(symbols):
+        return dims
+    try:
+        merged = namesakes(symbols)
+    except ShapeError:
+        return dims  # no graph can hold both, so they come from different ones
+    return tuple(replace(dim, merged) for dim in dims)
+
+
+def difference(a: Dim, b: Dim) -> Terms:
+    """`a - b`, however many terms that has."""
+    a, b = _reconciled(a, b)
+    return _terms.combine(a.terms, 1, b.terms, -1)
+
+
 @lru_cache(CACHE_SIZE)
 def _add(a: Dim, b: Dim) -> Dim:
-    return from_terms(_terms.combine(a._terms, 1, b._terms, 1))
+    a, b = _reconciled(a, b)
+    return from_terms(_terms.combine(a.terms, 1, b.terms, 1))
 
 
 @lru_cache(CACHE_SIZE)
 def _subtract(a: Dim, b: Dim) -> Dim:
-    return from_terms(_terms.combine(a._terms, 1, b._terms, -1))
+    return from_terms(difference(a, b))
 
 
 @lru_cache(CACHE_SIZE)
 def _multiply(a: Dim, b: Dim) -> Dim:
     if a.value == 1 or b.value == 1:
         return b if a.value == 1 else a
-    return from_terms(_terms.multiply(a._terms, b._terms))
+    a, b = _reconciled(a, b)
+    return from_terms(_terms.multiply(a.terms, b.terms))
 
 
 @lru_cache(CACHE_SIZE)
 def _floor_divide(a: Dim, b: Dim) -> Dim:
     if b.value is not None:
-        return _divide_by_constant(a._terms, b.value)
-    top, bottom = a._terms, b._terms
-    if (quotient := _terms.divide_exactly(top, bottom)) is not None:
-        return from_terms(quotient)
-    if (shared := _terms.common_atom(top, bottom)) is not None:
-        return from_terms(_terms.split(top, shared)[0]) // from_terms(_terms.split(bottom, shared)[0])
-    gcd = math.gcd(*top.values(), *bottom.values())
-    return of_atom(FloorDiv(*(from_terms({atoms: c // gcd for atoms, c in t.items()}) for t in (top, bottom))))
+        return _divide_by_constant(a.terms, b.value)
+    if not a.terms:
+        return ZERO
+    a, b = _reconciled(a, b)
+    top, bottom = map(from_terms, _algebra.cancel(a.terms, b.terms))
+    if bottom.value is not None:
+        return _divide_by_constant(top.terms, bottom.value)
+    return of_atom(FloorDiv(top, bottom))
 
 
 def _divide_by_constant(terms: Terms, divisor: int) -> Dim:
@@ -320,15 +379,15 @@ def _divide_by_constant(terms: Terms, divisor: int) -> Dim:
     if len(nested) == 1 and nested[0][1:] == (1, 1) and (inner := nested[0][0].operands[1].value):
         # (x//a + y)//b == (x + a*y)//(a*b)
         del rest[nested[0][0],]
-        merged = _terms.combine(nested[0][0].operands[0]._terms, 1, rest, inner)
+        merged = _terms.combine(nested[0][0].operands[0].terms, 1, rest, inner)
         return outside + _divide_by_constant(merged, inner * divisor)
     return outside + of_atom(FloorDiv(from_terms(rest), static(divisor)))
 
 
 def _flatten(kind: type[Function], operands: Iterable[Dim | int]) -> list[Dim]:
     flat: dict[Dim, None] = {}
-    for operand in map(wrap, operands):
-        atom = operand._atom()
+    for operand in _reconciled(*map(wrap, operands)):
+        atom = operand.as_atom()
         flat.update(dict.fromkeys(atom.operands if isinstance(atom, kind) else [operand]))
     return list(flat)
 
@@ -341,14 +400,14 @@ def extreme(kind: type[Function], operands: Iterable[Dim | int], never_less: Cal
     """A min or max without the operands that `never_less` shows cannot win."""
     kept: list[Dim] = []
     loses = never_less if kind is Min else lambda a, b: never_less(b, a)
-    for operand in sorted(_flatten(kind, operands), key=lambda d: d._size):
+    for operand in sorted(_flatten(kind, operands), key=lambda d: d.complexity):
         if not any(loses(operand, other) for other in kept):
             kept = [other for other in kept if not loses(other, operand)] + [operand]
     return _node(kind, kept)
 
 
 def _never_less(a: Dim, b: Dim) -> bool:
-    return a._lower >= b._upper or _terms.interval(_terms.combine(a._terms, 1, b._terms, -1), _own_bounds)[0] >= 0
+    return a.lower >= b.upper or _terms.interval(_terms.combine(a.terms, 1, b.terms, -1), _own_bounds)[0] >= 0
 
 
 def minimum(*operands: Dim | int) -> Dim:
@@ -364,8 +423,8 @@ def maximum(*operands: Dim | int) -> Dim:
 def broadcast(*operands: Dim | int) -> Dim:
     """The size that these broadcast to, given that they do."""
     flat = [operand for operand in _flatten(Broadcast, operands) if operand != 1] or [ONE]
-    decided = [operand for operand in flat if operand._lower > 1 or operand._upper < 1]
-    return min(decided, key=lambda d: (d.value is None, d._size)) if decided else _node(Broadcast, flat)
+    decided = [operand for operand in flat if operand.lower > 1 or operand.upper < 1]
+    return min(decided, key=lambda d: (d.value is None, d.complexity)) if decided else _node(Broadcast, flat)
 
 
 def product(dims: Iterable[Dim | int]) -> Dim:
@@ -391,11 +450,11 @@ BUILDERS: dict[type, Callable[..., Dim]] = {
 
 
 def map_atoms(dim: Dim, change: Callable[[Atom], Dim]) -> Dim:
-    return total(product(map(change, atoms)) * c for atoms, c in dim._terms.items())
+    return total(product(map(change, atoms)) * c for atoms, c in dim.terms.items())
 
 
 def replace(dim: Dim, replacements: Mapping[Symbol, Dim]) -> Dim:
-    if dim._symbols.isdisjoint(replacements):
+    if dim.variables.isdisjoint(replacements):
         return dim
 
     def change(atom: Atom) -> Dim:
@@ -406,27 +465,28 @@ def replace(dim: Dim, replacements: Mapping[Symbol, Dim]) -> Dim:
     return map_atoms(dim, change)
 
 
-def values_of(symbols: Iterable[Symbol], sizes: Mapping[str, Any]) -> dict[Symbol, Any]:
+def values_of(symbols: Iterable[Symbol], sizes: Mapping[str, _T]) -> dict[Symbol, _T]:
     return {s: sizes[s.name] for s in symbols if s.name in sizes and s.origin is not Origin.UNKNOWN}
 
 
-def compute(dim: Dim, values: Mapping[Symbol, Any]) -> Any:
+def compute(dim: Dim, values: Mapping[Symbol, Numbers]) -> Numbers:
     """The dim at integers, or at arrays of them. Division by 0 gives 0: a condition guards each real one."""
-    result: Any = 0
-    for atoms, c in dim._terms.items():
-        term: Any = c
+    result: Numbers = 0
+    for atoms, c in dim.terms.items():
+        term: Numbers = c
         for atom in atoms:
             term = term * (values[atom] if isinstance(atom, Symbol) else _compute_function(atom, values))
         result = result + term
     return result
 
 
-def _compute_function(atom: Atom, values: Mapping[Symbol, Any]) -> Any:
-    # Only operators, so that Python's unbounded integers never become int64.
+def _compute_function(atom: Atom, values: Mapping[Symbol, Numbers]) -> Numbers:
+    # Masks in place of branches serve arrays too, and Python's unbounded integers never become int64.
     a, *others = (compute(operand, values) for operand in atom.operands)
     for b in others:
         if isinstance(atom, FloorDiv):
             a = a // b if atom.operands[1].value else a // (b + (b == 0)) * (b != 0)
         else:
-            a = a + (b - a) * (b < a if isinstance(atom, Min) else b > a if isinstance(atom, Max) else a == 1)
+            takes_b = b < a if isinstance(atom, Min) else b > a if isinstance(atom, Max) else a == 1
+            a = a + (b - a) * takes_b
     return a

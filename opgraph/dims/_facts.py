@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from functools import lru_cache
-from typing import Any
 
-from . import _terms
+from . import _algebra, _terms
 from ._atoms import INF, Atom, Broadcast, Function, Max, Min, Symbol
 from ._conditions import FALSE, TRUE, Condition, Kind, all_of, any_of, at_least, conjuncts, connect, equal, holds
 from ._dim import BUILDERS, CACHE_SIZE, Dim, broadcast, compute, extreme, map_atoms, of_atom
@@ -26,10 +25,10 @@ class Facts:
 
     def __init__(self, sets: Iterable[tuple[Symbol, SizeSet]], relations: tuple[Condition, ...]) -> None:
         self.sets, self.relations = dict(sets), relations
-        self._known: list[Terms] = [r._dim._terms for r in relations if r._kind in (Kind.GE, Kind.EQ)]
-        self._known += [_terms.negate(r._dim._terms) for r in relations if r._kind is Kind.EQ]
+        self._known: list[Terms] = [r.dim.terms for r in relations if r.kind in (Kind.GE, Kind.EQ)]
+        self._known += [_terms.negate(r.dim.terms) for r in relations if r.kind is Kind.EQ]
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return _facts, (self.sets, self.relations)
 
     def sizes(self, symbol: Symbol) -> SizeSet:
@@ -38,11 +37,11 @@ class Facts:
     def atom_bounds(self, atom: Atom) -> Interval:
         if isinstance(atom, Function):
             return _function_bounds(self, atom)
-        known = self.sets.get(atom)  # type: ignore[call-overload]
+        known = self.sets.get(atom) if isinstance(atom, Symbol) else None
         return (known.lower, known.upper) if known else (atom.lower, atom.upper)
 
     def bounds(self, dim: Dim) -> Interval:
-        return _terms.interval(dim._terms, self.atom_bounds)
+        return _terms.interval(dim.terms, self.atom_bounds)
 
     def decide(self, condition: Condition) -> bool | None:
         """True or False where that is provable, otherwise None."""
@@ -53,9 +52,9 @@ class Facts:
         answer = self.decide(condition)
         if answer is not None:
             return TRUE if answer else FALSE
-        if not condition._parts:
-            return _with_dim(condition, self.simplify(condition._dim))
-        return (all_of if condition._kind is Kind.ALL else any_of)(map(self.reduce, condition._parts))
+        if not condition.parts:
+            return _with_dim(condition, self.simplify(condition.dim))
+        return (all_of if condition.kind is Kind.ALL else any_of)(map(self.reduce, condition.parts))
 
     def learn(self, condition: Condition) -> Facts:
         return self if self.decide(condition) is not None else _learn(self, condition)
@@ -67,7 +66,7 @@ class Facts:
 
     def simplify(self, dim: Dim) -> Dim:
         """The dim without any min, max or broadcast that these facts settle."""
-        return _simplify(self, dim) if dim._clamped else dim
+        return _simplify(self, dim) if dim.is_clamped else dim
 
     def minimum(self, *operands: Dim | int) -> Dim:
         return extreme(Min, operands, self._never_less)
@@ -81,7 +80,7 @@ class Facts:
         def absorbs(a: Dim, b: Dim) -> bool:
             return bool(self.decide(~equal(a, 1) | equal(b, 1)) or self.decide(equal(a, b)))
 
-        for operand in sorted(operands, key=lambda d: (d.value is None, d._size)):
+        for operand in sorted(operands, key=lambda d: (d.value is None, d.complexity)):
             if not any(absorbs(other, operand) for other in kept):
                 kept = [other for other in kept if not absorbs(operand, other)] + [operand]
         return broadcast(*kept)
@@ -92,9 +91,16 @@ class Facts:
     def _non_negative(self, terms: Terms, offset: int = 0, sign: int = 1) -> bool:
         return Prover(self._known, self.atom_bounds).non_negative(_terms.combine(terms, sign, {(): offset}, 1))
 
+    def _vanishes(self, terms: Terms) -> bool:
+        """Whether a product is 0 once the linear equations are solved. The prover sees to sums."""
+        if _algebra.degree(terms) < 2:
+            return False
+        equations = [r.dim.terms for r in self.relations if r.kind is Kind.EQ and _algebra.degree(r.dim.terms) == 1]
+        return bool(equations) and _algebra.vanishes(terms, equations)
+
     def _samples(self, dim: Dim) -> list[int]:
         """The dim at a few sizes that fit these facts. A counterexample spares the search for a proof."""
-        symbols = sorted(dim._symbols.union(*(r._symbols for r in self.relations)), key=_terms.atom_order)
+        symbols = sorted(dim.variables.union(*(r.variables for r in self.relations)), key=_terms.atom_order)
         if any(symbol.lower < 0 for symbol in symbols):
             return []
         sets = [self.sizes(symbol) for symbol in symbols]
@@ -124,11 +130,11 @@ def _facts(sets: dict[Symbol, SizeSet], relations: Iterable[Condition]) -> Facts
 
 
 def _with_dim(condition: Condition, dim: Dim) -> Condition:
-    if dim is condition._dim:
+    if dim is condition.dim:
         return condition
-    if condition._kind is Kind.GE:
+    if condition.kind is Kind.GE:
         return at_least(dim, 0)
-    return equal(dim, 0) if condition._kind is Kind.EQ else ~equal(dim, 0)
+    return equal(dim, 0) if condition.kind is Kind.EQ else ~equal(dim, 0)
 
 
 @lru_cache(CACHE_SIZE)
@@ -138,19 +144,19 @@ def _function_bounds(facts: Facts, atom: Function) -> Interval:
 
 def _narrowed(facts: Facts, condition: Condition) -> SizeSet | None:
     """The sizes still open to the condition's only symbol if it holds."""
-    if len(condition._symbols) != 1 or (sizes := solve(condition)) is None:
+    if len(condition.variables) != 1 or (sizes := solve(condition)) is None:
         return None
-    return sizes.intersect(facts.sizes(*condition._symbols))
+    return sizes.intersect(facts.sizes(*condition.variables))
 
 
 @lru_cache(4 * CACHE_SIZE)
 def _decide(facts: Facts, condition: Condition) -> bool | None:
-    kind, terms = condition._kind, condition._dim._terms
+    kind, terms = condition.kind, condition.dim.terms
     if kind is Kind.NE:
         answer = facts.decide(~condition)
         return None if answer is None else not answer
-    if not condition._parts:
-        low, high = facts.bounds(condition._dim)
+    if not condition.parts:
+        low, high = facts.bounds(condition.dim)
         if high < 0 or (low > 0 and kind is Kind.EQ):
             return False
         if low >= 0 and (kind is Kind.GE or high == 0):
@@ -160,14 +166,16 @@ def _decide(facts: Facts, condition: Condition) -> bool | None:
     if (sizes := _narrowed(facts, condition)) is not None:
         if sizes.is_empty:
             return False
-        if sizes.equals(facts.sizes(*condition._symbols)):
+        if sizes.equals(facts.sizes(*condition.variables)):
             return True
-        if all(condition._symbols.isdisjoint(relation._symbols) for relation in facts.relations):
+        if all(condition.variables.isdisjoint(relation.variables) for relation in facts.relations):
             return None
-    if condition._parts:
-        return connect(kind, map(facts.decide, condition._parts))
-    samples = facts._samples(condition._dim)
+    if condition.parts:
+        return connect(kind, map(facts.decide, condition.parts))
+    samples = facts._samples(condition.dim)
     least, most = min(samples, default=INF), max(samples, default=-INF)
+    if least >= 0 >= most and facts._vanishes(terms):
+        return True
     if least >= 0 and facts._non_negative(terms):
         if kind is Kind.GE or (most <= 0 and facts._non_negative(terms, sign=-1)):
             return True
@@ -183,16 +191,16 @@ def _learn(facts: Facts, condition: Condition) -> Facts:
     before = facts
     for part in conjuncts(facts.reduce(condition)):
         sizes = _narrowed(facts, part)
-        terms = part._dim._terms
-        if sizes is None and part._kind is Kind.GE and len(part._symbols) == 1:
+        terms = part.dim.terms
+        if sizes is None and part.kind is Kind.GE and len(part.variables) == 1:
             # A signed symbol gets its set once it is known not to be negative.
-            (symbol,) = part._symbols
+            (symbol,) = part.variables
             if terms.keys() <= {(symbol,), ()} and terms[symbol,] > 0 and terms.get((), 0) <= 0:
                 lower = max(-terms.get((), 0), facts.sizes(symbol).lower)
                 sizes = SizeSet(lower, INF)
         if sizes is not None and not sizes.is_empty:
-            facts = _facts({**facts.sets, next(iter(part._symbols)): sizes}, facts.relations)
-        elif part._symbols:
+            facts = _facts({**facts.sets, next(iter(part.variables)): sizes}, facts.relations)
+        elif part.variables:
             facts = _facts(facts.sets, (*facts.relations, part))
     return _revisit(facts) if facts.sets != before.sets else facts
 

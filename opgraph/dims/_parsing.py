@@ -5,14 +5,16 @@ import math
 import operator
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import SupportsIndex, TypeAlias
 
 import sympy
 
 from ..errors import OpgraphError, UsageError
 from ._dim import CACHE_SIZE, MAX_DEGREE, ONE, Dim, broadcast, interval, maximum, minimum, product, symbol, total, wrap
+
+DimLike: TypeAlias = Dim | SupportsIndex | str | Sequence[int | None] | sympy.Expr | None
 
 MAX_TEXT = 2000
 _MAX_NESTING = 64
@@ -27,7 +29,7 @@ _OPERATORS: dict[type, Callable[[Dim, Dim], Dim]] = {
 _FUNCTIONS: dict[str, Callable[..., Dim]] = {"min": minimum, "max": maximum, "broadcast": broadcast}
 
 
-def dim(value: Any) -> Dim:
+def dim(value: DimLike) -> Dim:
     """A dim from an integer, a name, a formula, `"1..8"`, a `(lower, upper)` pair or a sympy expression.
 
     None, -1 and `"?"` give an unknown dim. Text that is no formula, such as `batch size`, is one symbol.
@@ -43,8 +45,8 @@ def dim(value: Any) -> Dim:
     try:
         if isinstance(value, tuple | list) and len(value) == 2:
             lower, upper = value
-            return interval(operator.index(lower), None if upper in (None, -1) else operator.index(upper))
-        number = operator.index(value)
+            return interval(operator.index(lower), None if upper is None or upper == -1 else operator.index(upper))  # type: ignore[arg-type]
+        number = operator.index(value)  # type: ignore[arg-type]
     except TypeError:
         raise UsageError(f"expected an integer, a name or a formula for a dim, found {value!r}") from None
     if not -1 <= number < 2**63:
@@ -95,19 +97,19 @@ def _from_ast(node: ast.expr, depth: int) -> Dim:
     raise ValueError("not in the whitelist")
 
 
-def _from_sympy(expression: Any) -> Dim:
+def _from_sympy(expression: sympy.Expr) -> Dim:
     top, bottom = _fraction(expression)
     if bottom != 1:
         raise UsageError(f"{expression} is not always an integer; wrap it in floor() or ceiling()")
     return top
 
 
-def _fraction(expression: Any) -> tuple[Dim, Dim]:
+def _fraction(expression: sympy.Expr) -> tuple[Dim, Dim]:
     """Numerator and denominator."""
     if expression.is_Rational:
         return wrap(expression.p), wrap(expression.q)
     if expression.is_Symbol:
-        return symbol(expression.name, int(bool(expression.is_positive))), ONE
+        return symbol(expression.name, 1 if expression.is_positive else 0), ONE
     parts = [_fraction(arg) for arg in expression.args if isinstance(arg, sympy.Expr)]
     if expression.is_Mul:
         return product(top for top, _ in parts), product(bottom for _, bottom in parts)

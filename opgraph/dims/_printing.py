@@ -5,7 +5,7 @@ from __future__ import annotations
 import keyword
 import re
 from functools import lru_cache, reduce
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import sympy
 
@@ -24,10 +24,10 @@ def is_identifier(name: str) -> bool:
 @lru_cache(8192)
 def dim_text(dim: Dim) -> str:
     if not dim.is_known:
-        low = max(dim._lower, 0)
-        return "?" if low == 0 and dim._upper == INF else f"{low}..{'' if dim._upper == INF else dim._upper}"
-    atom = dim._atom()
-    return atom.name if isinstance(atom, Symbol) else terms_text(dim._terms)
+        low = max(dim.lower, 0)
+        return "?" if low == 0 and dim.upper == INF else f"{low}..{'' if dim.upper == INF else dim.upper}"
+    atom = dim.as_atom()
+    return atom.name if isinstance(atom, Symbol) else terms_text(dim.terms)
 
 
 def terms_text(terms: Terms) -> str:
@@ -36,20 +36,25 @@ def terms_text(terms: Terms) -> str:
         ((atoms, c),) = (item for item in terms.items() if item[0])
         if c == 1 and len(atoms) == 1 and isinstance(atoms[0], FloorDiv):
             top, bottom = atoms[0].operands
-            if () in top._terms and bottom.value:
-                return _division_text(_terms.combine(top._terms, 1, {(): terms[()]}, bottom.value), bottom)
+            if () in top.terms and bottom.value:
+                return _division_text(_terms.combine(top.terms, 1, {(): terms[()]}, bottom.value), bottom)
     text = ""
     for atoms, c in sorted(terms.items(), key=lambda item: (item[1] < 0, _terms.term_order(item[0]))):
         alone = len(atoms) == 1 and (c == 1 or (c == -1 and bool(text)))
         factors = [f"({_atom_text(a)})" if isinstance(a, FloorDiv) and not alone else _atom_text(a) for a in atoms]
-        body = "*".join(([str(abs(c))] if abs(c) != 1 or not atoms else []) + factors)
-        text += (" - " if c < 0 else " + ") + body if text else "-" * (c < 0) + body
+        if abs(c) != 1 or not atoms:
+            factors.insert(0, str(abs(c)))
+        if text:
+            text += " - " if c < 0 else " + "
+        elif c < 0:
+            text = "-"
+        text += "*".join(factors)
     return text or "0"
 
 
 def _division_text(top: Terms, bottom: Dim) -> str:
-    left, right = terms_text(top), terms_text(bottom._terms)
-    simple = bottom.value is not None or isinstance(bottom._atom(), Symbol)
+    left, right = terms_text(top), terms_text(bottom.terms)
+    simple = bottom.value is not None or isinstance(bottom.as_atom(), Symbol)
     return f"{left if len(top) == 1 else f'({left})'}//{right if simple else f'({right})'}"
 
 
@@ -59,19 +64,19 @@ def _atom_text(atom: Atom) -> str:
         return atom.name if is_identifier(atom.name) or atom.origin is Origin.UNKNOWN else repr(atom.name)
     assert isinstance(atom, Function)
     if isinstance(atom, FloorDiv):
-        return _division_text(atom.operands[0]._terms, atom.operands[1])
-    operands = [terms_text(operand._terms) for operand in atom.operands]
+        return _division_text(atom.operands[0].terms, atom.operands[1])
+    operands = [terms_text(operand.terms) for operand in atom.operands]
     if isinstance(atom, Broadcast):
         return reduce(lambda a, b: f"broadcast({a}, {b})", operands)
     return f"{atom.label}({', '.join(operands)})"
 
 
-def to_sympy(dim: Dim) -> Any:
-    return sympy.Add(*(sympy.Mul(c, *map(_standard, atoms)) for atoms, c in dim._terms.items()))
+def to_sympy(dim: Dim) -> sympy.Expr:
+    return sympy.Add(*(sympy.Mul(c, *map(_standard, atoms)) for atoms, c in dim.terms.items()))
 
 
 @lru_cache(8192)
-def _standard(atom: Atom) -> Any:
+def _standard(atom: Atom) -> sympy.Expr:
     if isinstance(atom, Symbol):
         return sympy.Dummy("unknown") if atom.origin is Origin.UNKNOWN else sympy.Symbol(atom.name)
     operands = [to_sympy(operand) for operand in atom.operands]
@@ -82,7 +87,7 @@ def _standard(atom: Atom) -> Any:
     return (sympy.Min if isinstance(atom, Min) else sympy.Max)(*operands)
 
 
-def latex(expression: Any) -> str:
+def latex(expression: sympy.Expr) -> str:
     """LaTeX in which a symbol's name stays text."""
 
     def name(text: str) -> str:

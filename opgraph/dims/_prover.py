@@ -56,17 +56,18 @@ class Prover:
 
     def _replacements(self, atom: Atom, lower: bool) -> Iterator[tuple[list[Terms], int]]:
         """Lists of `scale` times a lower (or upper) bound of the atom. At least one in each list is such a bound."""
-        operands = [operand._terms for operand in atom.operands]
+        operands = [operand.terms for operand in atom.operands]
         if isinstance(atom, FloorDiv):
             if by := atom.operands[1].value:
-                yield [_terms.combine(operands[0], 1, {(): by - 1}, -lower)], by
+                yield [_terms.combine(operands[0], 1, {(): by - 1}, -1 if lower else 0)], by
             elif not lower and min(_terms.interval(terms, self._bounds)[0] for terms in operands) >= 0:
                 yield operands[:1], 1
         elif isinstance(atom, Max if lower else Min):
             yield from (([operand], 1) for operand in operands)
         elif isinstance(atom, Min | Max | Broadcast):
             yield operands, 1
-        edge = self._bounds(atom)[not lower]
+        least, most = self._bounds(atom)
+        edge = least if lower else most
         if abs(edge) != INF:
             yield [{(): int(edge)}], 1
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from fractions import Fraction
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ._dim import ONE, Dim, wrap
 
@@ -58,7 +59,7 @@ def exact_ratio(number: float) -> Ratio | None:
     return Ratio(wrap(top), wrap(bottom)) if bottom == 1 or max(abs(top), bottom) <= _MAX_DENOMINATOR else None
 
 
-def scaled(size: Dim, scale: float, dtype: Any) -> Ratio | None:
+def scaled(size: Dim, scale: float, dtype: DTypeLike) -> Ratio | None:
     """`size * scale` as `dtype` computes it."""
     if (ratio := exact_ratio(scale)) is not None:
         return Ratio(size).times(ratio)
@@ -67,7 +68,7 @@ def scaled(size: Dim, scale: float, dtype: Any) -> Ratio | None:
 
 
 @lru_cache(256)
-def _equivalent_fraction(scale: float, dtype: Any) -> Fraction | None:
+def _equivalent_fraction(scale: float, dtype: np.dtype[np.floating]) -> Fraction | None:
     """The simple fraction behind a float such as 1/3, if every product rounds to the same integers as it does."""
     if not 0 < scale < _MAX_DENOMINATOR:
         return None

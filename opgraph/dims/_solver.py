@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from fractions import Fraction
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -83,9 +83,9 @@ class SizeSet(NamedTuple):
         lower = self.at_or_above(0)
         if lower is None:
             return EMPTY
-        upper: Any = self.upper if self.bits >> self.start else min(self.upper, self.start)
+        upper: Bound = self.upper if self.bits >> self.start else min(self.upper, self.start)
         if upper != INF:
-            upper = self.at_or_below(upper)
+            upper = self.at_or_below(int(upper)) or 0
         length = int(min(upper - lower + 1, self.start + self.period))
         if self.window(lower, length) == (1 << length) - 1:
             return SizeSet(lower, upper)
@@ -98,9 +98,9 @@ EMPTY = SizeSet(1, 0)
 class _Trend(NamedTuple):
     """From `start` on, a dim is `slope*x` plus something that has this `period` and lies in `[low, high]`."""
 
-    slope: Any  # these three are fractions or integers
-    low: Any
-    high: Any
+    slope: Fraction | int
+    low: Fraction | int
+    high: Fraction | int
     start: int = 0
     period: int = 1
 
@@ -111,11 +111,11 @@ class _UnsolvableError(Exception):
 
 def _trend(dim: Dim) -> _Trend:
     result = _Trend(0, 0, 0)
-    for atoms, c in dim._terms.items():
+    for atoms, c in dim.terms.items():
         if len(atoms) > 1 or abs(c) > _MAX_COEFFICIENT:
             raise _UnsolvableError
         result = _add(result, _atom_trend(atoms[0]) if atoms else _Trend(0, 1, 1), c)
-    if max(abs(result.slope), abs(result.low), abs(result.high)) > _MAX_COEFFICIENT:
+    if not all(-_MAX_COEFFICIENT <= part <= _MAX_COEFFICIENT for part in (result.slope, result.low, result.high)):
         raise _UnsolvableError
     return result
 
@@ -131,7 +131,7 @@ def _settles(trend: _Trend) -> int:
     """The size from which the dim's sign is constant, or periodic."""
     if not trend.slope:
         return trend.start
-    return max(trend.start, int((-trend.low if trend.slope > 0 else trend.high) // abs(trend.slope)) + 1)
+    return max(trend.start, (-trend.low // trend.slope if trend.slope > 0 else trend.high // -trend.slope) + 1)
 
 
 @lru_cache(4096)
@@ -159,23 +159,23 @@ def _atom_trend(atom: Atom) -> _Trend:
 
 
 def _pattern(condition: Condition) -> tuple[int, int]:
-    if condition._parts:
-        starts, periods = zip(*map(_pattern, condition._parts))
+    if condition.parts:
+        starts, periods = zip(*map(_pattern, condition.parts))
         return max(starts), math.lcm(*periods)
-    trend = _trend(condition._dim)
+    trend = _trend(condition.dim)
     return _settles(trend), 1 if trend.slope else trend.period
 
 
 @lru_cache(2048)
 def solve(condition: Condition) -> SizeSet | None:
     """The sizes that satisfy a condition in one non-negative symbol; None if it is beyond this method."""
-    (symbol,) = condition._symbols
+    (symbol,) = condition.variables
     if symbol.lower < 0:
         return None
-    terms = condition._dim._terms
-    if condition._kind in (Kind.GE, Kind.EQ) and terms.keys() <= {(symbol,), ()}:
+    terms = condition.dim.terms
+    if condition.kind in (Kind.GE, Kind.EQ) and terms.keys() <= {(symbol,), ()}:
         edge = -terms.get((), 0) * terms[symbol,]
-        lower, upper = (edge, edge) if condition._kind is Kind.EQ else (edge, INF) if terms[symbol,] > 0 else (0, edge)
+        lower, upper = (edge, edge) if condition.kind is Kind.EQ else (edge, INF) if terms[symbol,] > 0 else (0, edge)
         return SizeSet(max(lower, 0), upper)
     try:
         start, period = _pattern(condition)

@@ -1,4 +1,4 @@
-"""A dim's polynomial as a table of coefficients, for division and proofs, where sympy's routines take milliseconds."""
+"""A polynomial as a table of coefficients, for sums and products, which are too frequent to hand to sympy."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -9,6 +9,7 @@ from ._atoms import Atom, Bound
 Monomial = tuple[Atom, ...]  # sorted; a power repeats its atom; () is the constant term
 Terms = dict[Monomial, int]
 Interval = tuple[Bound, Bound]
+TermOrder = tuple[int, list[tuple[int, str, int]]]
 
 atom_order = attrgetter("order")
 
@@ -17,7 +18,7 @@ def monomial(atoms: Iterable[Atom]) -> Monomial:
     return tuple(sorted(atoms, key=atom_order))
 
 
-def term_order(atoms: Monomial) -> tuple[int, list[tuple[int, str, int]]]:
+def term_order(atoms: Monomial) -> TermOrder:
     """Graded order: highest degree first, the constant last."""
     return -len(atoms), [atom.order for atom in atoms]
 
@@ -43,16 +44,6 @@ def multiply(a: Terms, b: Terms) -> Terms:
     return {atoms: c for atoms, c in total.items() if c}
 
 
-def without(atoms: Monomial, factors: Iterable[Atom]) -> Monomial | None:
-    """The quotient of two monomials, if there is one."""
-    rest = list(atoms)
-    for factor in factors:
-        if factor not in rest:
-            return None
-        rest.remove(factor)
-    return tuple(rest)
-
-
 def split(terms: Terms, atom: Atom) -> tuple[Terms, Terms]:
     """`(a, b)` with `terms == a*atom + b`."""
     factor: Terms = {}
@@ -66,12 +57,6 @@ def split(terms: Terms, atom: Atom) -> tuple[Terms, Terms]:
     return factor, rest
 
 
-def common_atom(*polynomials: Terms) -> Atom | None:
-    """An atom that is a factor of every term."""
-    first, *others = [atoms for terms in polynomials for atoms in terms]
-    return next((atom for atom in first if all(atom in atoms for atoms in others)), None)
-
-
 def content(terms: Terms) -> int:
     """The gcd of the coefficients, the constant term aside."""
     return math.gcd(*(c for atoms, c in terms.items() if atoms))
@@ -79,20 +64,6 @@ def content(terms: Terms) -> int:
 
 def leading(terms: Terms) -> int:
     return terms[min(terms, key=term_order)]
-
-
-def divide_exactly(a: Terms, b: Terms) -> Terms | None:
-    """`a / b` by long division, if it leaves no remainder."""
-    head = min(b, key=term_order)
-    quotient: Terms = {}
-    while a:
-        top = min(a, key=term_order)
-        atoms = without(top, head)
-        if atoms is None or a[top] % b[head]:
-            return None
-        quotient[atoms] = a[top] // b[head]
-        a = combine(a, 1, multiply({atoms: quotient[atoms]}, b), -1)
-    return quotient
 
 
 def interval(terms: Terms, bounds: Callable[[Atom], Interval]) -> Interval:

@@ -8,7 +8,13 @@ from typing import Any
 from ..errors import FormatError, UsageError
 from ..graph import Graph
 from ._drawing import draw, to_dot
-from ._files import about
+from ._files import about as about
+
+# Not public: what the layers above need of this one.
+# isort: off
+from ._drawing import notebook_picture as notebook_picture
+from ._files import replacing as replacing, stored_bytes as stored_bytes
+# isort: on
 
 __all__ = ["draw", "load", "save", "to_dot", "to_onnx"]
 

@@ -7,14 +7,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from ..dims import at_least
-from ..dims._dim import of_atom
-from ..dims._facts import NO_FACTS
+from ..dims import NO_FACTS, at_least, of_atom
 from ..errors import FormatError, OpgraphError, UsageError
-from ..graph import AttributeKind, Graph, Node, Value
-from ..graph._attributes import collect
-from ..graph._leaves import Constant, Parameter
-from ..graph._text import printable
+from ..graph import AttributeKind, Constant, Graph, Node, Parameter, Value, collect, printable
 from ..types import TensorType
 from ._files import about, replacing
 
@@ -41,7 +36,7 @@ def _is_weight(value: Value | None) -> bool:
 
 
 def _is_shape_op(node: Node) -> bool:
-    return bool(node._inputs) and all(getattr(value._type, "_contents", None) is not None for value in node.outputs)
+    return bool(node._inputs) and all(getattr(value._type, "elements", None) is not None for value in node.outputs)
 
 
 def _details(node: Node) -> Iterator[str]:
@@ -53,7 +48,7 @@ def _details(node: Node) -> Iterator[str]:
         ):
             yield from (
                 text[:60]
-                for text in node.op._settings()
+                for text in node.op.settings_text()
                 if text.startswith(f"{attribute.name}=") and "epsilon" not in text
             )
     for value in node.inputs:
@@ -130,7 +125,7 @@ def to_dot(
         if value is not None and value.node in shown and value.node in ids:
             kind = value._type and value.type
             if isinstance(kind, TensorType):
-                kind = kind.shape if kind._dims is None else [dim.substitute(given) for dim in kind.dims]
+                kind = kind.shape if kind.known_dims is None else [dim.substitute(given) for dim in kind.dims]
             faint = {"color": "#cccccc", "fontcolor": "#999999"} if _is_shape_op(value.node) else {}
             dot.edge(ids[value.node], target, _label("" if kind is None else f" {kind}"), **faint)
 

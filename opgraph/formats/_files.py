@@ -11,8 +11,8 @@ from typing import BinaryIO
 
 import numpy as np
 
-from .._progress import track
 from ..errors import FormatError, OpgraphError
+from ..progress import track
 from ..types import Array, ElementType, Tensor
 
 _ALIGNMENT = 64
@@ -54,7 +54,7 @@ def from_bytes(data: Array, dtype: ElementType, shape: tuple[int, ...]) -> Array
 
 
 def to_bytes(tensor: Tensor) -> Array:
-    data = np.ascontiguousarray(tensor._read()).reshape(-1).view(np.uint8)
+    data = np.ascontiguousarray(tensor.read()).reshape(-1).view(np.uint8)
     if (bits := tensor.dtype.bits) < 8:
         return np.packbits(np.unpackbits(data[:, None], 1, bits, bitorder="little"), bitorder="little")
     return data
@@ -136,7 +136,7 @@ def about(path: object) -> Iterator[None]:
     except OSError as error:
         raise FormatError(f"{path}: {error.strerror or error}") from error
     except OpgraphError as error:
-        raise error._at(path) from None
+        raise error.at(path) from None
 
 
 def stored_bytes(path: Path) -> int:

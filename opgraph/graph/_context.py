@@ -8,14 +8,25 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ..dims import Condition, Dim, at_least, equal
-from ..dims._atoms import INF, Bound, Origin, Symbol
-from ..dims._conditions import FALSE, TRUE, all_of
-from ..dims._dim import ONE, fresh, wrap
-from ..dims._facts import Facts
+from ..dims import (
+    FALSE,
+    INF,
+    ONE,
+    TRUE,
+    Bound,
+    Condition,
+    Dim,
+    Facts,
+    Origin,
+    Symbol,
+    all_of,
+    at_least,
+    equal,
+    fresh,
+    wrap,
+)
 from ..errors import InputTypeError, ShapeError
-from ..types import ElementType, TensorType
-from ..types._shape import MAX_RANK, UnknownRankError, aligned, dims_text
+from ..types import MAX_RANK, ElementType, TensorType, UnknownRankError, aligned, dims_text
 from ._numbering import Numbering
 
 _loose_numbers = itertools.count()
@@ -64,31 +75,31 @@ class Context:
     def __init__(self, facts: Facts, output_count: int, namer: Namer | None, depth: int = 0) -> None:
         self.output_count = output_count
         """How many outputs the node has."""
-        self._facts, self._namer, self._depth = facts, namer, depth
+        self.facts, self._namer, self.depth = facts, namer, depth
         self._requirements: list[Requirement] = []
         self._reusable = True  # False once the result holds a symbol of this node's own
-        self._hints: Sequence[object] = ()
+        self.hints: Sequence[object] = ()
 
     def decide(self, condition: Condition) -> bool | None:
         """True or False where that is provable here, otherwise None."""
-        return self._facts.decide(condition)
+        return self.facts.decide(condition)
 
     def require(self, condition: Condition | bool, reason: str) -> None:
         """Record what the node needs in order to run. An error if that is provably false."""
         if condition is True or condition is TRUE:
             return
-        condition = FALSE if condition is False else self._facts.reduce(condition)
+        condition = FALSE if condition is False else self.facts.reduce(condition)
         if condition is FALSE:
             raise ShapeError(reason)
         if condition is not TRUE:
             self._requirements.append(Requirement(condition, reason))
-            self._facts = self._facts.learn(condition)
+            self.facts = self.facts.learn(condition)
 
-    def _expect(self, condition: Condition, reason: str, strength: Strength) -> None:
+    def expect(self, condition: Condition, reason: str, strength: Strength) -> None:
         """Record a requirement of any strength. No rule relies on a weak one."""
         if strength is Strength.ALWAYS:
             self.require(condition, reason)
-        elif (condition := self._facts.reduce(condition)) is not TRUE:
+        elif (condition := self.facts.reduce(condition)) is not TRUE:
             self._requirements.append(Requirement(condition, reason, strength))
 
     def same(self, a: Dim | int, b: Dim | int, what: str) -> Dim:
@@ -117,10 +128,10 @@ class Context:
             return a
         if a.value == 1:
             return b
-        merged = self._facts.broadcast(a, b)
-        if not (merged._clamped and merged in (a, b) and _absorbs(merged, b if merged == a else a)):
+        merged = self.facts.broadcast(a, b)
+        if not (merged.is_clamped and merged in (a, b) and _absorbs(merged, b if merged == a else a)):
             self.require(equal(a, b) | equal(a, ONE) | equal(b, ONE), f"sizes {a} and {b} must be equal, or one be 1")
-        return self._facts.broadcast(self._facts.simplify(a), self._facts.simplify(b))
+        return self.facts.broadcast(self.facts.simplify(a), self.facts.simplify(b))
 
     def broadcast_to(self, dims: Sequence[Dim], target: Sequence[Dim], what: str) -> None:
         """Require a shape to broadcast to `target` without changing it."""
@@ -132,11 +143,11 @@ class Context:
 
     def minimum(self, *dims: Dim | int) -> Dim:
         """The least of some dims, leaving out those that are known not to be."""
-        return self._facts.minimum(*dims)
+        return self.facts.minimum(*dims)
 
     def maximum(self, *dims: Dim | int) -> Dim:
         """The greatest of some dims, leaving out those that are known not to be."""
-        return self._facts.maximum(*dims)
+        return self.facts.maximum(*dims)
 
     def unknown(self, reason: str) -> Dim:
         """A dim of which nothing is known. `opgraph explain` shows the reason."""
@@ -148,11 +159,11 @@ class Context:
         lower, most = wrap(lower), None if upper is None else wrap(upper)
         if lower == most:
             return lower
-        size = self._symbol(stem, max(lower._lower, 0), INF if most is None else most._upper, Origin.DATA)
-        self._facts = self._facts.learn(at_least(size, lower) & (TRUE if most is None else at_least(most, size)))
+        size = self.symbol(stem, max(lower.lower, 0), INF if most is None else most.upper, Origin.DATA)
+        self.facts = self.facts.learn(at_least(size, lower) & (TRUE if most is None else at_least(most, size)))
         return size
 
-    def _symbol(self, stem: str, lower: Bound, upper: Bound, origin: Origin) -> Dim:
+    def symbol(self, stem: str, lower: Bound, upper: Bound, origin: Origin) -> Dim:
         self._reusable = False
         stem = re.sub(r"\W+|^(?=\d)", "_", stem)
         name = self._namer.name(stem) if self._namer else f"{stem}_n{next(_loose_numbers)}"
@@ -160,11 +171,11 @@ class Context:
 
     def dims(self, x: TensorType, rank: int, what: str = "the input") -> tuple[Dim, ...]:
         """Require a rank and return the dims, which are unknown ones if the rank was unknown."""
-        if x._dims is None:
+        if x.known_dims is None:
             return tuple(self.unknown(f"{what} has unknown rank") for _ in range(rank))
-        if len(x._dims) != rank:
-            raise ShapeError(f"{what} must have rank {rank}, found rank {len(x._dims)}")
-        return x._dims
+        if len(x.known_dims) != rank:
+            raise ShapeError(f"{what} must have rank {rank}, found rank {len(x.known_dims)}")
+        return x.known_dims
 
     def axis(self, axis: int, rank: int) -> int:
         """Check an axis, and count it from the front."""
@@ -183,8 +194,8 @@ class Context:
         """The elements of an integer tensor such as a shape; None for each that is unknown."""
         if not (x.dtype.is_integer or x.dtype is ElementType.DYNAMIC):
             raise InputTypeError(f"expected a tensor of integers, found {x.dtype}")
-        if x._contents is not None:
-            return [None if item is None else self._facts.simplify(wrap(item)) for item in x._contents]
+        if x.elements is not None:
+            return [None if item is None else self.facts.simplify(wrap(item)) for item in x.elements]
         count = x.size.value
         if count is None or count > 2 * MAX_RANK:
             raise UnknownRankError("the number of elements is unknown")
@@ -209,10 +220,10 @@ class Context:
 
 def _absorbs(merged: Dim, part: Dim) -> bool:
     """Whether `merged` is a broadcast of `part` and others, whose condition an earlier node recorded."""
-    atom = merged._atom()
+    atom = merged.as_atom()
     return getattr(atom, "label", "") == "broadcast" and atom is not None and part in atom.operands
 
 
 def simplicity(dim: Dim) -> tuple[bool, bool, bool, int]:
     """Sorts the dim that reads best first."""
-    return dim.value is None, not dim.is_known, any(s.origin is not Origin.INPUT for s in dim._symbols), dim._size
+    return dim.value is None, not dim.is_known, any(s.origin is not Origin.INPUT for s in dim.variables), dim.complexity

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..errors import GraphError
-from ..types._value_types import map_dims
+from ..types import map_dims
 from ._leaves import Parameter
 from ._node import Node, Value, raw_node
 from ._order import ancestors
@@ -27,11 +27,11 @@ def _record(node: Node, numbers: dict[Value, int]) -> tuple[Any, ...]:
 
 def _build(record: tuple[Any, ...], values: list[Value], copy_subgraphs: bool) -> Node:
     kind, op, name, source, arity, numbers, outputs = record
-    if op._subgraphs and copy_subgraphs:
-        op = op._map_subgraphs(clone)
+    if op.subgraphs and copy_subgraphs:
+        op = op.map_subgraphs(clone)
     inputs = [None if number is None else values[number] for number in numbers]
     at = arity
-    for graph in op._subgraphs:
+    for graph in op.subgraphs:
         graph._captured = inputs[at : at + len(graph._placeholders)]
         at += len(graph._placeholders)
     node = raw_node(op, inputs[:arity], len(outputs), name, kind)

@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from ..dims import Dim, dim, symbol
-from ..dims._atoms import Origin, Symbol
+from ..dims import Dim, Origin, Symbol, dim, symbol
 from ..errors import UsageError, no_such
-from ..types import PartialShape, TensorType
-from ..types._value_types import dims_in, map_dims, tensor_inside
+from ..types import PartialShape, TensorType, dims_in, map_dims, tensor_inside
 from . import _inference
 from ._leaves import Parameter, constant_op
 from ._node import Edits, Value
@@ -49,7 +47,7 @@ def reshape(graph: Graph, shapes: Mapping[str, Any]) -> None:
         kind = _parameter(inputs[name]).type
         if not isinstance(kind, TensorType):
             raise UsageError(f"input {name!r} is a {kind}, and only a tensor can be reshaped")
-        types[inputs[name]] = kind.like(PartialShape(shape)._dims)
+        types[inputs[name]] = kind.like(PartialShape(shape).known_dims)
     # Sizes that the file declared were for the old inputs. Only an author's name for a data-dependent size holds.
     old = set(graph.symbols)
     _redeclare(graph, types)
@@ -73,7 +71,7 @@ def assume(graph: Graph, sizes: Mapping[str, Any]) -> None:
 
     types = {value: map_dims(_parameter(value).type, change) for value in graph.inputs}
     for value, kind in types.items():
-        if any(d._upper < 0 for d in dims_in(kind)):
+        if any(d.upper < 0 for d in dims_in(kind)):
             raise UsageError(f"input {value.name!r} would have a negative size: {kind}")
     _redeclare(graph, types)
     _change_hints(graph, change)
@@ -114,9 +112,9 @@ def authors_names(graph: Graph) -> dict[str, str]:
     """For each data-dependent symbol that an output has under a name of its own, that name."""
     preferred: dict[str, str] = {}
     for value in graph.outputs:
-        found, declared = (tensor_inside(t)._dims or () if t else () for t in (value._type, value._hint))
+        found, declared = (tensor_inside(t).known_dims or () if t else () for t in (value._type, value._hint))
         for ours, theirs in zip(found, declared) if len(found) == len(declared) else ():
-            a, b = ours._atom(), theirs._atom()
+            a, b = ours.as_atom(), theirs.as_atom()
             if (
                 isinstance(a, Symbol)
                 and isinstance(b, Symbol)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING
 
 from ..errors import GraphError
-from ..types._value_types import UNKNOWN_TYPE
+from ..types import UNKNOWN_TYPE
 from . import _inference
 from ._leaves import Identity, Parameter, Result
 from ._node import Edits, Node, Value, raw_node

@@ -7,11 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..dims import Dim
-from ..dims._atoms import Symbol
+from ..dims import Dim, Symbol
 from ..errors import EvaluationError, no_such
-from ..types import ElementType, OptionalType, SequenceType, TensorType, ValueType
-from ..types._element import element_type_of
+from ..types import ElementType, OptionalType, SequenceType, TensorType, ValueType, element_type_of
 from . import _kernels
 from ._graph import Graph
 from ._leaves import Constant, Parameter
@@ -97,11 +95,11 @@ class _InputChecker:
                 raise EvaluationError(f"input {name!r} must be a list of arrays, found {type(data).__name__}")
             return [self.admit(name, kind.element, item) for item in data]
         array = self._array(name, kind, data)
-        if kind._dims is not None:
+        if kind.known_dims is not None:
             problem = f"input {name!r} must have shape {kind.shape}, found {list(array.shape)}"
-            if array.ndim != len(kind._dims):
+            if array.ndim != len(kind.known_dims):
                 raise EvaluationError(problem)
-            for dim, size in zip(kind._dims, array.shape):
+            for dim, size in zip(kind.known_dims, array.shape):
                 self._match(name, dim, size, problem)
         return array
 
@@ -121,10 +119,10 @@ class _InputChecker:
         return array.astype((found if kind.dtype is ElementType.DYNAMIC else kind.dtype).numpy, copy=False)
 
     def _match(self, name: str, dim: Dim, size: int, problem: str) -> None:
-        if not dim._lower <= size <= dim._upper:
-            limits = f": {dim} is from {dim._lower} to {dim._upper}" if dim.symbols else ""
+        if not dim.lower <= size <= dim.upper:
+            limits = f": {dim} is from {dim.lower} to {dim.upper}" if dim.symbols else ""
             raise EvaluationError(problem + limits)
-        symbol = dim._atom()
+        symbol = dim.as_atom()
         if isinstance(symbol, Symbol) and dim.is_known:
             self._bound_by.setdefault(symbol.name, name)
             if (earlier := self._sizes.setdefault(symbol.name, size)) != size:

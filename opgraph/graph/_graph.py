@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, ClassVar, TypeVar
 
-from ..dims._atoms import Origin, Symbol
+from ..dims import Origin, Symbol
 from ..errors import GraphError, no_such
-from ..types import ValueType
-from ..types._value_types import UNKNOWN_TYPE, dims_in
+from ..types import UNKNOWN_TYPE, ValueType, dims_in
 from . import _copying, _declarations, _editing, _inference, _text
 from ._attributes import Subgraph
 from ._context import Namer
@@ -119,7 +118,7 @@ class Graph(Subgraph):
         _inference.check_nesting(depth)
         yield self
         for node in self.nodes:
-            for graph in node._op._subgraphs:
+            for graph in node._op.subgraphs:
                 yield from graph._walk(depth + 1)
 
     def _by_name(self) -> dict[str, Value]:
@@ -144,7 +143,7 @@ class Graph(Subgraph):
 
     def _symbols(self) -> dict[str, Symbol]:
         dims = (dim for value in self._inputs for dim in dims_in(declared_type(value)))
-        found = (s for dim in dims for s in sorted(dim._symbols, key=lambda s: s.name))
+        found = (s for dim in dims for s in sorted(dim.variables, key=lambda s: s.name))
         return {s.name: s for s in found if s.origin is not Origin.UNKNOWN}
 
     def reshape(self, shapes: Mapping[str, Any]) -> None:

@@ -11,10 +11,9 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ..dims._facts import NO_FACTS, Facts
+from ..dims import NO_FACTS, Facts
 from ..errors import LimitError, OpgraphError, ShapeError
-from ..types import ValueType
-from ..types._value_types import dims_in, map_dims
+from ..types import ValueType, dims_in, map_dims
 from ._context import Context, Namer, Requirement, Strength
 from ._leaves import Constant, Result
 from ._order import ancestors
@@ -53,13 +52,13 @@ def infer_node(node: Node, namer: Namer | None = None, depth: int = 0) -> None:
     if inferred is None:
         ctx = Context(facts, len(outputs), namer, depth)
         if not op._memoised:
-            ctx._hints = [value._hint for value in outputs]
+            ctx.hints = [value._hint for value in outputs]
         try:
             inferred = apply_rule(op, types, ctx)
         except OpgraphError as error:
             if isinstance(error, ShapeError) and error.node is None:
                 error.args = (f"{error.args[0]} (inputs: {', '.join(str(t) for t in types[:6] if t is not None)})",)
-            raise node._blame(error) from None
+            raise node.blame(error) from None
         # Only at the top: a body's nodes run many times, on other data.
         if (
             namer
@@ -153,11 +152,11 @@ def infer_subgraph(
     graph: Graph, inputs: Sequence[ValueType], ctx: Context, facts: Facts
 ) -> tuple[list[ValueType], list[Requirement]]:
     """The output types and requirements of a subgraph, given the types of its inputs and then its captures."""
-    check_nesting(ctx._depth + 1)
+    check_nesting(ctx.depth + 1)
     for value, kind in zip(graph._leaves(), inputs, strict=True):
         value._type, value._facts = kind, facts
     nodes = graph.nodes
-    infer_nodes(nodes, ctx._namer, ctx._depth + 1)
+    infer_nodes(nodes, ctx._namer, ctx.depth + 1)
     return [value._type for value in graph.outputs], [found for node in nodes for found in node._requirements]
 
 
@@ -167,7 +166,7 @@ def refine(graph: Graph) -> None:
     The results hold whenever the model runs. They are kept beside the types, so no rule or rewrite builds on them.
     """
     values = [value for node in graph.nodes for value in node.outputs]
-    clamped = {kind for kind in {value._type for value in values} if any(dim._clamped for dim in dims_in(kind))}
+    clamped = {kind for kind in {value._type for value in values} if any(dim.is_clamped for dim in dims_in(kind))}
     if not clamped:
         return
     facts = NO_FACTS

@@ -44,7 +44,7 @@ def constant_op(tensor: Tensor) -> Constant:
 class Identity(Op):
     """Its input."""
 
-    _any_kind = _is_view = True
+    takes_any_kind = is_view = True
 
     def infer(self, ctx: Context, x: ValueType) -> ValueType:
         return x

@@ -8,11 +8,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from ..dims import Condition
-from ..dims._facts import NO_FACTS
+from ..dims import NO_FACTS, Condition
 from ..errors import InputTypeError, OpgraphError, UsageError
-from ..types import Array, ElementType, PartialShape, Tensor, TensorType, ValueType
-from ..types._value_types import tensor_inside
+from ..types import Array, ElementType, PartialShape, Tensor, TensorType, ValueType, tensor_inside
 from . import _inference, _kernels
 from ._attributes import AttributeVisitor, collect
 from ._context import Requirement
@@ -170,7 +168,7 @@ class Node:
 
     def __init__(self, op: Op, inputs: Iterable[Any] = (), *, name: str = "", outputs: int | None = None) -> None:
         values = [None if x is None else as_value(x) for x in inputs]
-        self._link(op, values, op._default_output_count() if outputs is None else outputs, name)
+        self._link(op, values, op.default_output_count() if outputs is None else outputs, name)
         try:
             self._check_arity()
             _inference.infer_ancestors(self)
@@ -184,7 +182,7 @@ class Node:
         self._order, self._removed, self._requirements = 0, False, ()
         self._source = self._places = None
         self.outputs = (Value(self, 0),) if outputs == 1 else tuple([Value(self, at) for at in range(outputs)])
-        for graph in op._subgraphs:
+        for graph in op.subgraphs:
             inputs += graph._captured
         for value in inputs:
             if value is not None:
@@ -207,14 +205,14 @@ class Node:
             if value is not None:
                 value._uses[self] = None
         at = self._arity
-        for graph in self._op._subgraphs:
+        for graph in self._op.subgraphs:
             graph._captured = [value for value in inputs[at : at + len(graph._captured)] if value is not None]
             at += len(graph._captured)
         Edits.note()
 
     def _swap(self, old: Value, new: Value) -> None:
         """Use `new` wherever `old` was used, in time that does not grow with the number of inputs."""
-        if len(self._inputs) < _WIDE or self._op._subgraphs:
+        if len(self._inputs) < _WIDE or self._op.subgraphs:
             return self._rewire([new if value is old else value for value in self._inputs])
         if self._places is None:
             self._places = {}
@@ -232,7 +230,7 @@ class Node:
     def _relink(self, op: Op, inputs: Sequence[Value | None]) -> None:
         """Change the op and its own inputs, leaving types as they are."""
         self._op, self._arity = op, len(inputs)
-        self._rewire([*inputs, *(value for graph in op._subgraphs for value in graph._captured)])
+        self._rewire([*inputs, *(value for graph in op.subgraphs for value in graph._captured)])
 
     def _padded_inputs(self, count: int) -> tuple[Any, ...]:
         """The first inputs, with None for those that are left out."""
@@ -244,13 +242,13 @@ class Node:
 
     def _check_arity(self) -> None:
         try:
-            self._op._check_arity(self._inputs[: self._arity], len(self.outputs))
+            self._op.check_arity(self._inputs[: self._arity], len(self.outputs))
         except OpgraphError as error:
-            raise self._blame(error) from None
+            raise self.blame(error) from None
 
-    def _blame(self, error: OpgraphError) -> OpgraphError:
+    def blame(self, error: OpgraphError) -> OpgraphError:
         error.node = error.node or self
-        return error._at(self)
+        return error.at(self)
 
     @property
     def op(self) -> Op:
@@ -259,7 +257,7 @@ class Node:
 
     @op.setter
     def op(self, op: Op) -> None:
-        if op._subgraphs or self._op._subgraphs:
+        if op.subgraphs or self._op.subgraphs:
             self._relink(op, self.inputs)
         self._op = op
         self._refresh()
@@ -278,7 +276,7 @@ class Node:
     @property
     def subgraphs(self) -> tuple[Graph, ...]:
         """The graphs among the attributes."""
-        return self._op._subgraphs
+        return self._op.subgraphs
 
     @property
     def attributes(self) -> dict[str, Any]:
@@ -326,7 +324,7 @@ class Node:
 
     def clone_with_new_inputs(self, inputs: Iterable[Any]) -> Self:
         """A node with the same op on other inputs."""
-        op = self._op._map_subgraphs(lambda graph: graph.clone()) if self.subgraphs else self._op
+        op = self._op.map_subgraphs(lambda graph: graph.clone()) if self.subgraphs else self._op
         clone = type(self).__new__(type(self))
         Node.__init__(clone, op, inputs, outputs=len(self.outputs))
         return clone
@@ -337,8 +335,8 @@ class Node:
 
     def evaluate(self, inputs: Iterable[Any]) -> list[Any]:
         """The outputs for these input arrays, followed by those for any captured values."""
-        arrays = [x if x is None or self._op._any_kind else np.asarray(x) for x in inputs]
-        self._op._check_arity([None if x is None else True for x in arrays], len(self.outputs))
+        arrays = [x if x is None or self._op.takes_any_kind else np.asarray(x) for x in inputs]
+        self._op.check_arity([None if x is None else True for x in arrays], len(self.outputs))
         _kernels.check(self, arrays)
         with np.errstate(all="ignore"):
             return list(_kernels.run(self, arrays))
@@ -346,9 +344,9 @@ class Node:
     def get_default_value(self) -> Value | None:
         """A constant of zeros with the first output's type, as in nGraph; None unless that type is static."""
         kind = self.outputs[0].type
-        if not isinstance(kind, TensorType) or kind._static is None or kind.dtype is ElementType.DYNAMIC:
+        if not isinstance(kind, TensorType) or kind.static_shape is None or kind.dtype is ElementType.DYNAMIC:
             return None
-        return constant_of(Tensor._sharing(np.broadcast_to(np.zeros((), kind.dtype.numpy), kind._static)))
+        return constant_of(Tensor.sharing(np.broadcast_to(np.zeros((), kind.dtype.numpy), kind.static_shape)))
 
     def __str__(self) -> str:
         if self.name:

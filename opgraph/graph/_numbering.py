@@ -23,10 +23,10 @@ class Numbering:
             if (
                 pending is not node
                 and len(pending.outputs) == 1
-                and getattr(pending.outputs[0]._type, "_is_known", False)
+                and getattr(pending.outputs[0]._type, "is_exact", False)
             ):
                 key = pending.outputs[0]._type
-            elif pending._inputs and op.deterministic and not op._subgraphs:
+            elif pending._inputs and op.deterministic and not op.subgraphs:
                 key = (op, len(pending.outputs), *(x and (self._first[x.node], x.index) for x in pending._inputs))
             self._first[pending] = self._by_key.setdefault(key, pending)
         return self._first[node]

@@ -59,12 +59,12 @@ class Op:
     deterministic: ClassVar[bool] = True
     """False keeps the op from being folded or merged."""
 
-    _subgraphs: ClassVar[tuple[Any, ...]] = ()  # an instance that has any holds its own
-    _any_kind: ClassVar[bool] = False  # takes sequences and optionals too
-    _moved_inputs: ClassVar[slice | None] = None  # inputs whose elements the kernel only moves, so symbols may pass
-    _is_view: ClassVar[bool] = False  # the output is the first input's memory
+    subgraphs: ClassVar[tuple[Any, ...]] = ()  # an instance that has any holds its own
+    takes_any_kind: ClassVar[bool] = False  # takes sequences and optionals too
+    moved_inputs: ClassVar[slice | None] = None  # inputs whose elements the kernel only moves, so symbols may pass
+    is_view: ClassVar[bool] = False  # the output is the first input's memory
     _memoised: ClassVar[bool] = True
-    _exposed: ClassVar[tuple[str, ...] | None] = None  # the fields that visitors see, if not all
+    exposed_attributes: ClassVar[tuple[str, ...] | None] = None  # the fields that visitors see, if not all
     _custom: ClassVar[dict[tuple[str, str], type[Op]]] = {}
 
     def __init_subclass__(cls) -> None:
@@ -86,7 +86,7 @@ class Op:
             else:
                 fields[name] = attribute.default
         if graphs:
-            fields["_subgraphs"] = tuple(graphs)
+            fields["subgraphs"] = tuple(graphs)
         if attributes:
             known = ", ".join(declared) or "none"
             raise UnexpectedAttributeError(f"{self.name} has no attribute {next(iter(attributes))!r}; it has {known}")
@@ -106,25 +106,25 @@ class Op:
         """Multiply-accumulates, from the input and output types. None leaves the op uncounted."""
         return None
 
-    def _trace(self, ctx: Context, *inputs: Any) -> Any:
+    def trace_elements(self, ctx: Context, *inputs: Any) -> Any:
         """The output's symbolic elements as an object array, from small inputs of which some are known."""
-        if self._moved_inputs is None:
+        if self.moved_inputs is None:
             return None
-        moved = range(len(inputs))[self._moved_inputs]
-        if not all(at in moved or x is None or x._is_constant for at, x in enumerate(inputs)):
+        moved = range(len(inputs))[self.moved_inputs]
+        if not all(at in moved or x is None or x.is_constant for at, x in enumerate(inputs)):
             return None
-        return self.compute(*(x and (x._objects() if at in moved else x._array()) for at, x in enumerate(inputs)))
+        return self.compute(*(x and (x.to_objects() if at in moved else x.to_array()) for at, x in enumerate(inputs)))
 
-    def _default_output_count(self) -> int:
+    def default_output_count(self) -> int:
         return max(self.outputs[0], 1)
 
-    def _check_arity(self, inputs: Sequence[Any], outputs: int) -> None:
+    def check_arity(self, inputs: Sequence[Any], outputs: int) -> None:
         least, most = _input_range(type(self))
         for what, found, low, high in ("in", len(inputs), least, most), ("out", outputs, *self.outputs):
             if not low <= found <= high:
                 expected = low if low == high else f"at least {low}" if high == MANY else f"{low} to {high}"
                 raise ArityError(f"expected {expected} {what}put{'s' * (expected != 1)}, found {found}")
-        if None in inputs and (at := inputs.index(None)) < (least if self._any_kind or most < MANY else MANY):
+        if None in inputs and (at := inputs.index(None)) < (least if self.takes_any_kind or most < MANY else MANY):
             raise ArityError(f"input {at} is required, but is absent")
 
     @property
@@ -154,14 +154,14 @@ class Op:
 
     def evolve(self, **changes: Any) -> Self:
         """A copy with some attributes changed."""
-        return type(self)(**(self._fields() | changes))
+        return type(self)(**(self.field_values() | changes))
 
-    def _fields(self) -> dict[str, Any]:
+    def field_values(self) -> dict[str, Any]:
         return {name: self.__dict__[name] for name in _declared(type(self))}
 
-    def _map_subgraphs(self, change: Callable[[Graph], Graph]) -> Self:
-        fields = self._fields()
-        return self.evolve(**{name: change(x) for name, x in fields.items() if any(x is g for g in self._subgraphs)})
+    def map_subgraphs(self, change: Callable[[Graph], Graph]) -> Self:
+        fields = self.field_values()
+        return self.evolve(**{name: change(x) for name, x in fields.items() if any(x is g for g in self.subgraphs)})
 
     def __call__(self, *inputs: Any, name: str = "", outputs: int | None = None) -> Any:
         """Apply the op. Gives a `Value`, or a tuple of them if there are several `outputs`."""
@@ -185,9 +185,9 @@ class Op:
         return (self.__dict__.get("_key") or self._identity())[0]
 
     def __getstate__(self) -> dict[str, Any]:
-        return self._fields() | {"_subgraphs": self._subgraphs}
+        return self.field_values() | {"subgraphs": self.subgraphs}
 
-    def _settings(self) -> list[str]:
+    def settings_text(self) -> list[str]:
         """`name=value` for each attribute that is not at its default."""
         return [
             f"{a.name}={value.name.lower() if isinstance(value, enum.Enum) else repr(value)}"
@@ -196,7 +196,7 @@ class Op:
         ]
 
     def __repr__(self) -> str:
-        return f"{self.name}({', '.join(self._settings())})"
+        return f"{self.name}({', '.join(self.settings_text())})"
 
 
 @_per_class
@@ -214,4 +214,6 @@ def _input_range(cls: Any) -> tuple[int, int]:
 @_per_class
 def _exposed(cls: Any) -> tuple[Attribute, ...]:
     declared = _declared(cls)
-    return tuple(declared.values() if cls._exposed is None else (declared[name] for name in cls._exposed))
+    return tuple(
+        declared.values() if cls.exposed_attributes is None else (declared[name] for name in cls.exposed_attributes)
+    )

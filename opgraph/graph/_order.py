@@ -32,7 +32,7 @@ def ancestors(roots: Iterable[Node], enter: Callable[[Value], bool] | None = Non
             for value in path[stack[-1]]:
                 if value is not None and value.node not in done and (enter is None or enter(value)):
                     if value.node in path:
-                        raise value.node._blame(GraphError("it is part of a cycle"))
+                        raise value.node.blame(GraphError("it is part of a cycle"))
                     path[value.node] = iter(value.node._inputs)
                     stack.append(value.node)
                     break

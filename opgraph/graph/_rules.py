@@ -7,14 +7,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..dims import Condition, Dim
-from ..dims._atoms import INF, Origin
-from ..dims._conditions import MAX_PARTS
-from ..dims._facts import Facts
+from ..dims import INF, MAX_PARTS, Condition, Dim, Facts, Origin
 from ..errors import ArityError, InputTypeError, OpgraphError, ShapeError
-from ..types import ElementType, TensorType, ValueType
-from ..types._shape import UnknownRankError
-from ..types._value_types import MAX_CONTENTS, UNKNOWN_TYPE, tensor_inside, tensor_type, tracks_contents
+from ..types import (
+    MAX_CONTENTS,
+    UNKNOWN_TYPE,
+    ElementType,
+    TensorType,
+    UnknownRankError,
+    ValueType,
+    tensor_inside,
+    tensor_type,
+    tracks_contents,
+)
 from ._context import Context, Requirement
 from ._op import Op
 
@@ -33,9 +38,9 @@ memo: dict[tuple[Any, ...], Inferred] = {}
 
 
 def apply_rule(op: Op, inputs: list[Any], ctx: Context) -> Inferred:
-    key = (op, ctx._facts, ctx.output_count, *inputs)
+    key = (op, ctx.facts, ctx.output_count, *inputs)
     op.validate()
-    if not op._any_kind:
+    if not op.takes_any_kind:
         for at, kind in enumerate(inputs):
             if kind is not None and type(kind) is not TensorType:
                 raise InputTypeError(f"input {at} must be a tensor, found {kind}")
@@ -47,14 +52,14 @@ def apply_rule(op: Op, inputs: list[Any], ctx: Context) -> Inferred:
     if len(types) < ctx.output_count:
         raise ArityError(f"expected {len(types)} outputs, found {ctx.output_count}")
     for at, kind in enumerate(types):
-        if type(kind) is TensorType and kind._static is None and kind._dims is not None:
-            types[at] = _simplified(kind, ctx._facts)
+        if type(kind) is TensorType and kind.static_shape is None and kind.known_dims is not None:
+            types[at] = _simplified(kind, ctx.facts)
     if any(map(_is_small, types)):
-        if not op._subgraphs and op._memoised:
+        if not op.subgraphs and op._memoised:
             types = _with_contents(op, inputs, types, ctx)
         types = [with_value_symbols(kind, op.name.lower(), ctx) for kind in types]
-    inferred = Inferred(tuple(types), ctx._facts, tuple(ctx._requirements))
-    if ctx._reusable and op._memoised and not op._subgraphs:
+    inferred = Inferred(tuple(types), ctx.facts, tuple(ctx._requirements))
+    if ctx._reusable and op._memoised and not op.subgraphs:
         if len(memo) >= _MAX_MEMO:
             memo.clear()
         memo[key] = inferred
@@ -68,31 +73,31 @@ def _unknown_ranks(op: Op, inputs: list[Any], count: int) -> list[TensorType]:
 
 
 def _simplified(kind: TensorType, facts: Facts) -> TensorType:
-    if not any(d._clamped for d in kind.dims):
+    if not any(d.is_clamped for d in kind.dims):
         return kind
-    return tensor_type(kind.dtype, map(facts.simplify, kind.dims), None, kind._spans)
+    return tensor_type(kind.dtype, map(facts.simplify, kind.dims), None, kind.spans)
 
 
 def _is_small(kind: Any) -> bool:
-    return type(kind) is TensorType and kind._static is not None and math.prod(kind._static) <= MAX_CONTENTS
+    return type(kind) is TensorType and kind.static_shape is not None and math.prod(kind.static_shape) <= MAX_CONTENTS
 
 
 def _with_contents(op: Op, inputs: list[Any], types: list[Any], ctx: Context) -> list[Any]:
     given = [x for x in inputs if x is not None]
     if not (
-        all(_is_small(y) and y._contents is None and tracks_contents(y.dtype, math.prod(y._static)) for y in types)
+        all(_is_small(y) and y.elements is None and tracks_contents(y.dtype, math.prod(y.static_shape)) for y in types)
         and all(map(_is_small, given))
-        and any(x._contents is not None for x in given)
+        and any(x.elements is not None for x in given)
         and op.deterministic
         and op.has_kernel
     ):
         return types
     try:
-        if all(x._is_constant for x in given):
+        if all(x.is_constant for x in given):
             with np.errstate(all="ignore"):
-                result = op.compute(*(x and x._array() for x in inputs))
+                result = op.compute(*(x and x.to_array() for x in inputs))
         else:
-            result = op._trace(ctx, *inputs)
+            result = op.trace_elements(ctx, *inputs)
     except OpgraphError:
         raise
     except (ValueError, IndexError, ArithmeticError, TypeError) as error:
@@ -100,7 +105,7 @@ def _with_contents(op: Op, inputs: list[Any], types: list[Any], ctx: Context) ->
     if result is None:
         return types
     arrays = result if type(result) is tuple else (result,)
-    return [y._with(_elements(array, ctx._facts)) for y, array in zip(types, arrays)]
+    return [y.with_elements(_elements(array, ctx.facts)) for y, array in zip(types, arrays)]
 
 
 def _elements(array: Any, facts: Facts) -> tuple[Any, ...] | None:
@@ -119,10 +124,10 @@ def settle_element(item: Any, facts: Facts) -> Any:
         item = facts.simplify(item)
         if item.value is not None:
             return item.value if -(2**63) <= item.value < 2**63 else None
-        return item if all(abs(c) < _MAX_TERM for c in item._terms.values()) else None
+        return item if all(abs(c) < _MAX_TERM for c in item.terms.values()) else None
     if type(item) is Condition:
         answer = facts.decide(item)
-        return answer if answer is not None else item if item._size <= MAX_PARTS else None
+        return answer if answer is not None else item if item.complexity <= MAX_PARTS else None
     return item
 
 
@@ -131,11 +136,11 @@ def with_value_symbols(kind: Any, stem: str, ctx: Context) -> Any:
     if (
         type(kind) is not TensorType
         or kind.dtype is not ElementType.INT64
-        or kind._static is None
-        or len(kind._static) > 1
-        or (size := math.prod(kind._static)) > _MAX_SYMBOLIC_VALUES
-        or (kind._contents is not None and all(item is not None for item in kind._contents))
+        or kind.static_shape is None
+        or len(kind.static_shape) > 1
+        or (size := math.prod(kind.static_shape)) > _MAX_SYMBOLIC_VALUES
+        or (kind.elements is not None and all(item is not None for item in kind.elements))
     ):
         return kind
-    items = kind._contents or [None] * size
-    return kind._with(tuple(ctx._symbol(stem, -INF, INF, Origin.VALUE) if x is None else x for x in items))
+    items = kind.elements or [None] * size
+    return kind.with_elements(tuple(ctx.symbol(stem, -INF, INF, Origin.VALUE) if x is None else x for x in items))

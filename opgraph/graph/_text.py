@@ -40,7 +40,7 @@ def _lines(graph: Graph, title: str, outer: dict[Value, str]) -> Iterator[str]:
             yield f"  {name(node.outputs[0])} = Constant {op.value}"
             continue
         graphs = {id(value): a.name for a, value in collect(op) if a.kind is AttributeKind.GRAPH}
-        settings = [text for text in op._settings() if text.partition("=")[0] not in graphs.values()]
+        settings = [text for text in op.settings_text() if text.partition("=")[0] not in graphs.values()]
         arguments = ", ".join([*map(name, node.inputs), *settings])
         yield f"  {', '.join(map(typed, node.outputs))} = {printable(op.name)}({arguments})"
         for inner in node.subgraphs:

@@ -5,8 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from .. import ops
-from ..graph import Graph, Node, Op, Value, evaluate, parameter
-from ..graph._node import as_value
+from ..graph import Graph, Node, Op, Value, as_value, evaluate, parameter
 from ._arguments import is_channels_last
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..errors import InputTypeError, InvalidAttributeError, ShapeError
 from ..graph import Value
-from ..ops.pooling._sparse import SparseMaxPool
+from ..ops import SparseMaxPool
 from ..types import Array
 from ._arguments import Padding, Size
 from ._families import Sliding

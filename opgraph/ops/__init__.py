@@ -1,6 +1,6 @@
 """The ops. They take ONNX's meaning; `v1`, `v8`, `v14` and `v16` spell the poolings as nGraph does."""
 
-from ..graph._leaves import Constant, Identity, Parameter
+from ..graph import Constant, Identity, Parameter
 from . import v1, v8, v14, v16
 from ._activations import (
     Elu,
@@ -153,6 +153,26 @@ from .pooling import (
     RoundingType,
     Window,
 )
+
+# Not public: what the layers above need of this one.
+# isort: off
+from ._activations import AlongAxis as AlongAxis
+from ._attention import head_dims as head_dims
+from ._convolution import Convolution as Convolution
+from ._elementwise import Binary as Binary, Variadic as Variadic
+from ._foreign import Call as Call, Foreign as Foreign
+from ._fourier import FixedAxisDFT as FixedAxisDFT
+from ._loops import BatchedScan as BatchedScan
+from ._numeric import finite_range as finite_range, full_range as full_range
+from ._products import matmul_dims as matmul_dims
+from ._reductions import Reduction as Reduction
+from ._reshaping import View as View
+from ._spans import require_within as require_within, span_of as span_of
+from .pooling._adaptive import AdaptivePool as AdaptivePool
+from .pooling._ngraph import NODES as NODES, Versioned as Versioned
+from .pooling._ops import Pool as Pool
+from .pooling._sparse import SparseMaxPool as SparseMaxPool
+# isort: on
 
 __all__ = [
     "DFT",

@@ -4,13 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from ..dims import Dim, at_least
-from ..dims._conditions import indicator
-from ..dims._dim import product, total
-from ..dims._ratio import Ratio, scaled
+from ..dims import Dim, Ratio, at_least, indicator, product, scaled, total
 from ..graph import Context
-from ..types import Array, ElementType, TensorType
-from ..types._value_types import Span
+from ..types import Array, ElementType, Span, TensorType
 from ._elementwise import Binary, Elementwise, Variadic
 from ._numeric import like, wide
 from ._spans import span_of, with_span
@@ -24,7 +20,7 @@ class _Monotonic(Binary):
 
     def infer(self, ctx: Context, a: TensorType, b: TensorType) -> TensorType:
         result = super().infer(ctx, a, b)
-        if not (a._spans or b._spans):
+        if not (a.spans or b.spans):
             return result
         left, right = span_of(a), span_of(b)
         if not (left and right):
@@ -90,7 +86,7 @@ class Mul(_Monotonic):
 def truncated(ctx: Context, a: Dim, b: Dim) -> Dim | None:
     """`a / b` rounded toward zero. None unless the sign of `b` is known."""
     if ctx.decide(at_least(b, 0)):
-        negative = ctx._facts.reduce(at_least(-1, a))
+        negative = ctx.facts.reduce(at_least(-1, a))
         if ctx.decide(negative) is None and not ctx.decide(at_least(0, a)):
             return ctx.maximum(a, 0) // b - ctx.maximum(-a, 0) // b
         return a // b if ctx.decide(negative) is False else -(-a // b)
@@ -203,19 +199,19 @@ class Clip(Elementwise):
         result = x if low is None else np.maximum(x, like(low, x).reshape(()))
         return result if high is None else np.minimum(result, like(high, x).reshape(()))
 
-    def _trace(self, ctx: Context, *inputs: TensorType) -> Any:
+    def trace_elements(self, ctx: Context, *inputs: TensorType) -> Any:
         x, *bounds = inputs
         for op, bound in zip((Max(), Min()), bounds):
             if bound is not None:
-                if (elements := op._trace(ctx, x, bound)) is None:
+                if (elements := op.trace_elements(ctx, x, bound)) is None:
                     return None
-                x = x._with(tuple(elements.flat))
-        return x._objects()
+                x = x.with_elements(tuple(elements.flat))
+        return x.to_objects()
 
 
 def select(ctx: Context, condition: Any, a: Dim, b: Dim) -> Dim:
     """`a` where the condition holds and `b` elsewhere, as one formula."""
     for chosen, other, case in (a, b, ~condition), (b, a, condition):
-        if ctx._facts.learn(case).decide(at_least(chosen, other) & at_least(other, chosen)):
+        if ctx.facts.learn(case).decide(at_least(chosen, other) & at_least(other, chosen)):
             return chosen
     return b + (a - b) * indicator(condition)

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..dims import Dim, at_least, divisible
-from ..dims._dim import wrap
+from ..dims import Dim, at_least, divisible, wrap
 from ..errors import InvalidAttributeError
 from ..graph import Context, Op
 from ..types import Array, ElementType, TensorType
@@ -77,7 +76,7 @@ class Attention(Op):
             past = ctx.same_dims(ctx.dims(past_key, 4)[:3], ctx.dims(past_value, 4)[:3], "past keys and values")
             ctx.same_dims(past[:2], [batch, groups], "past and new keys")
             total += past[2]
-        if mask is not None and mask._dims:
+        if mask is not None and mask.known_dims:
             ctx.broadcast_to(mask.dims[:-1], [batch, heads, steps], "the mask")
             ctx.require(at_least(total, mask.dims[-1]), f"the mask is longer than the {total} keys")
         return [
@@ -131,7 +130,7 @@ class RotaryEmbedding(Op):
 
     def infer(self, ctx: Context, x: TensorType, cos: TensorType, sin: TensorType, positions: _Maybe = None) -> Any:
         head_dims(ctx, x, self.num_heads)
-        if positions is not None and positions._dims is not None:
+        if positions is not None and positions.known_dims is not None:
             require_within(ctx, positions, span_of(positions), ctx.dims(cos, 2, "the cosine table")[0])
         return x.like()
 

@@ -2,15 +2,10 @@
 
 from typing import Any
 
-from ..dims import Condition, Dim, equal
-from ..dims._atoms import Origin
+from ..dims import Condition, Dim, Origin, equal
 from ..errors import ArityError, InputTypeError, ShapeError
-from ..graph import Context, Graph, Op
-from ..graph._evaluator import run_graph
-from ..graph._inference import infer_subgraph
-from ..graph._rules import settle_element
-from ..types import Array, TensorType, ValueType
-from ..types._value_types import UNKNOWN_TYPE
+from ..graph import Context, Graph, Op, infer_subgraph, run_graph, settle_element
+from ..types import UNKNOWN_TYPE, Array, TensorType, ValueType
 from ._arithmetic import select
 from ._elementwise import ONE_OR_MORE, as_condition
 from ._merging import either
@@ -28,21 +23,21 @@ def blank(graph: Graph) -> None:
 def pass_on(ctx: Context, requirements: list[Any], unless: Condition) -> None:
     """Record a subgraph's requirements for its node, to hold except where it does not run."""
     for condition, reason, strength in requirements:
-        ctx._expect(unless | condition, reason, strength)
+        ctx.expect(unless | condition, reason, strength)
 
 
 def flag_of(ctx: Context, x: ValueType) -> Condition:
     """A boolean scalar as a condition, on a symbol of its own if it depends on data."""
-    if isinstance(x, TensorType) and x._contents and x._contents[0] is not None:
-        return ctx._facts.reduce(as_condition(x._contents[0]))
-    return equal(ctx._symbol("taken", 0, 1, Origin.VALUE), 1)
+    if isinstance(x, TensorType) and x.elements and x.elements[0] is not None:
+        return ctx.facts.reduce(as_condition(x.elements[0]))
+    return equal(ctx.symbol("taken", 0, 1, Origin.VALUE), 1)
 
 
 class If(Op):
     """The outputs of one of two graphs without inputs."""
 
     outputs = ONE_OR_MORE
-    _any_kind = True
+    takes_any_kind = True
     then_branch: Graph
     else_branch: Graph
 
@@ -52,7 +47,7 @@ class If(Op):
         if len(self.then_branch.outputs) != len(self.else_branch.outputs):
             raise ArityError("the branches must have the same number of outputs")
 
-    def _default_output_count(self) -> int:
+    def default_output_count(self) -> int:
         return len(self.then_branch.outputs)
 
     def _shares(self, captured: tuple[Any, ...]) -> tuple[Any, Any]:
@@ -67,7 +62,7 @@ class If(Op):
                 blank(graph)
                 continue
             try:
-                outputs, requirements = infer_subgraph(graph, types, ctx, ctx._facts.learn(case))
+                outputs, requirements = infer_subgraph(graph, types, ctx, ctx.facts.learn(case))
             except (ShapeError, InputTypeError) as error:
                 # A branch that cannot run only means that it must not be taken.
                 blank(graph)
@@ -83,7 +78,7 @@ class If(Op):
             pass_on(ctx, requirements, unless)
         if len(results) == 1:
             return results[0]
-        by_size = all(symbol.origin is not Origin.VALUE for symbol in taken._symbols)
+        by_size = all(symbol.origin is not Origin.VALUE for symbol in taken.variables)
         merged: dict[tuple[Dim, Dim], Dim] = {}
 
         def differ(a: Dim, b: Dim) -> Dim:
@@ -100,6 +95,6 @@ class If(Op):
 
 
 def _settled(ctx: Context, kind: Any) -> Any:
-    if isinstance(kind, TensorType) and kind._contents:
-        return kind._with(tuple(settle_element(item, ctx._facts) for item in kind._contents))
+    if isinstance(kind, TensorType) and kind.elements:
+        return kind.with_elements(tuple(settle_element(item, ctx.facts) for item in kind.elements))
     return kind

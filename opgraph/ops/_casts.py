@@ -4,14 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from ..dims import Condition, Dim, equal
-from ..dims._atoms import Origin
-from ..dims._conditions import indicator
-from ..dims._ratio import Ratio
-from ..graph import Context, Op
-from ..graph._rules import apply_rule
-from ..types import Array, ElementType, TensorType
-from ..types._element import element_type_of
+from ..dims import Condition, Dim, Origin, Ratio, equal, indicator
+from ..graph import Context, Op, apply_rule
+from ..types import Array, ElementType, TensorType, element_type_of
 from ._arithmetic import truncated
 from ._checks import check_choice
 from ._elementwise import map_elements
@@ -61,7 +56,7 @@ def _cast_element(ctx: Context, item: Any, source: ElementType, to: ElementType)
         return None if item is None else cast(np.array(item, source.numpy), to).item()
     if to is ElementType.BOOL:
         return ~equal(item, 0)
-    if any(symbol.origin is Origin.VALUE for symbol in item._symbols):  # of any magnitude, unlike a size
+    if any(symbol.origin is Origin.VALUE for symbol in item.variables):  # of any magnitude, unlike a size
         return None
     return item if to in _HOLD_SIZES else Ratio(item) if to in _HOLD_RATIOS else None
 
@@ -76,7 +71,7 @@ class _Conversion(Op):
     def _converted(self, ctx: Context, x: TensorType, to: ElementType) -> TensorType:
         if x.dtype is to:
             return x
-        return x.like(dtype=to)._with(spans=x._spans if to in _HOLD_SIZES else None)
+        return x.like(dtype=to).with_elements(spans=x.spans if to in _HOLD_SIZES else None)
 
 
 class Cast(_Conversion):
@@ -90,7 +85,7 @@ class Cast(_Conversion):
     def compute(self, x: Array) -> Array:
         return cast(x, self.to, self.saturate, self.round_mode)
 
-    def _trace(self, ctx: Context, x: TensorType) -> Array:
+    def trace_elements(self, ctx: Context, x: TensorType) -> Array:
         return map_elements(lambda item: _cast_element(ctx, item, x.dtype, self.to), x)
 
 

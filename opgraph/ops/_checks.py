@@ -25,9 +25,9 @@ def dims_from_rank(x: TensorType, least: int, what: str = "the input") -> tuple[
 
 def scalar(ctx: Context, x: TensorType, what: str) -> Dim | None:
     """The only element of an integer tensor, if it is known."""
-    if x._dims is not None:
+    if x.known_dims is not None:
         ctx.same(x.size, 1, f"the number of elements in {what} and 1")
-    return ctx.integers(x)[0] if x._contents else None
+    return ctx.integers(x)[0] if x.elements else None
 
 
 def unknown_dims(ctx: Context, rank: int, reason: str) -> list[Dim]:

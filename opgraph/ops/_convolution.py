@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ..dims import Dim, at_least, divisible
-from ..dims._dim import product
+from ..dims import Dim, at_least, divisible, product
 from ..errors import InvalidAttributeError
-from ..graph import Context
+from ..graph import Axis, Context, PadType, Window
 from ..types import Array, TensorType
 from ._checks import check_positive, dims_from_rank, unknown_dims
-from ._numeric import along, like, product_of, wide
-from .pooling._window import Axis, PadType, Window, Windowed
+from ._numeric import along, like, wide
+from ._windowed import Windowed
 
 
 def _positions(axes: Sequence[Axis]) -> Iterator[tuple[Any, ...]]:
@@ -40,15 +39,15 @@ class Convolution(Windowed):
     def validate(self) -> None:
         check_positive(self, "group")
         if rank := len(self.kernel or self.strides or self.dilations or self.pads_begin):
-            self._window(self.kernel or (1,) * rank)
+            self.window_for(self.kernel or (1,) * rank)
 
     def _operands(self, ctx: Context, x: TensorType, w: TensorType) -> tuple[Any, Any, Window | None]:
-        rank = len(self.kernel) + 2 if self.kernel else len(dims_from_rank(x if w._dims is None else w, 3))
+        rank = len(self.kernel) + 2 if self.kernel else len(dims_from_rank(x if w.known_dims is None else w, 3))
         dims, weights = ctx.dims(x, rank), ctx.dims(w, rank, "the weights")
         if self.kernel:
             ctx.same_dims(self.kernel, weights[2:], "kernel and the weights")
         kernel: Any = self.kernel or [size.value for size in weights[2:]]
-        return dims, weights, None if None in kernel else self._window(kernel)
+        return dims, weights, None if None in kernel else self.window_for(kernel)
 
     def _output(self, ctx: Context, x: TensorType, w: TensorType, bias: TensorType | None) -> list[Dim]:
         dims, weights, window = self._operands(ctx, x, w)
@@ -58,10 +57,10 @@ class Convolution(Windowed):
             ctx.same(weights[0], ctx.dims(bias, 1, "the bias")[0], "the numbers of filters and of biases")
         if window is None:
             return [dims[0], weights[0], *unknown_dims(ctx, len(dims) - 2, "the kernel's size is not static")]
-        return [dims[0], weights[0], *window._fit(ctx, dims[2:])]
+        return [dims[0], weights[0], *window.fit(ctx, dims[2:])]
 
     def _convolve(self, x: Array, w: Array, bias: Array | None = None) -> Array:
-        axes = self._window(w.shape[2:])._axes(x.shape[2:])
+        axes = self.window_for(w.shape[2:]).axes(x.shape[2:])
         sizes = [axis.outputs for axis in axes]
         filters = w.reshape(self.group, len(w) // self.group, math.prod(w.shape[1:]))
         result = np.empty((len(x), self.group, filters.shape[1], math.prod(sizes)), x.dtype)
@@ -74,7 +73,7 @@ class Convolution(Windowed):
                 for tap, outputs, inputs in positions:
                     patches[:, *tap, *outputs] = sample[:, *inputs]
             columns = (sample if pointwise else patches).reshape(self.group, filters.shape[2], out.shape[2])
-            product_of(filters, columns, out)
+            np.matmul(filters, columns, out=out)
         result = result.reshape(len(x), len(w), *sizes)
         if bias is not None:
             result += along(bias, 1, x.ndim)
@@ -109,7 +108,7 @@ class ConvTranspose(Convolution):
         full = [size * stride + more for size, stride, more in zip(sizes, window.strides, spread)]
         if self.output_shape:
             outputs = list(self.output_shape[-window.rank :])
-        elif window._is_same:  # as in ONNX Runtime, auto-pad never makes the output longer
+        elif window.is_same:  # as in ONNX Runtime, auto-pad never makes the output longer
             outputs = [size - max(more, 0) for size, more in zip(full, spread)]
         else:
             cut = zip(full, window.pads_begin, window.pads_end)
@@ -129,7 +128,7 @@ class ConvTranspose(Convolution):
         return x.like([dims[0], weights[1] * self.group, *sizes], ctx.same_dtype(x, w, bias))
 
     def compute(self, x: Array, w: Array, bias: Array | None = None) -> Array:
-        window = self._window(w.shape[2:])
+        window = self.window_for(w.shape[2:])
         sizes, cuts = self._geometry(window, x.shape[2:])
         before = [max(cut, 0) for cut in cuts]
         axes = list(map(Axis, sizes, x.shape[2:], window.kernel, window.strides, window.dilations, before, before))
@@ -156,11 +155,11 @@ class Col2Im(Windowed):
         ctx.require(divisible(rows, area), f"cannot split {rows} rows into blocks of {area}")
         if block.values:
             ctx.require(len(block.values) == len(sizes), "the image and the block must have one rank")
-            ctx.same(columns, product(self._window(block.values)._fit(ctx, sizes)), "the columns and the positions")
+            ctx.same(columns, product(self.window_for(block.values).fit(ctx, sizes)), "the columns and the positions")
         return x.like([batch, rows // area, *sizes])
 
     def compute(self, x: Array, image: Array, block: Array) -> Array:
-        axes = self._window(block.tolist())._axes(image.tolist())
+        axes = self.window_for(block.tolist()).axes(image.tolist())
         leading = len(x), x.shape[1] // block.prod()
         patches = wide(x).reshape(*leading, *block, *(axis.outputs for axis in axes))
         return like(_overlap_add(patches, axes), x)

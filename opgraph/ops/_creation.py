@@ -5,11 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..dims import Dim, at_least
-from ..dims._dim import unwrap, wrap
+from ..dims import Dim, at_least, unwrap, wrap
 from ..graph import Context, Op
-from ..types import Array, ElementType, Tensor, TensorType
-from ..types._value_types import Span, tensor_type
+from ..types import Array, ElementType, Span, Tensor, TensorType, tensor_type
 from ._elementwise import as_ratio
 from ._numeric import like, wide
 from ._spans import with_span
@@ -22,10 +20,10 @@ class Shape(Op):
     end: int | None = None
 
     def infer(self, ctx: Context, x: TensorType) -> TensorType:
-        if x._dims is None:
+        if x.known_dims is None:
             return tensor_type(ElementType.INT64, [ctx.unknown("the input has unknown rank")])
         dims = x.dims[self.start : self.end]
-        return tensor_type(ElementType.INT64, [len(dims)], unwrap(map(ctx._facts.simplify, dims)))
+        return tensor_type(ElementType.INT64, [len(dims)], unwrap(map(ctx.facts.simplify, dims)))
 
     def compute(self, x: Array) -> Array:
         return np.array(x.shape[self.start : self.end], np.int64)
@@ -35,7 +33,7 @@ class Size(Op):
     """The number of elements."""
 
     def infer(self, ctx: Context, x: TensorType) -> TensorType:
-        known = x._dims is not None and (x.size.value or 0) < 2**63
+        known = x.known_dims is not None and (x.size.value or 0) < 2**63
         return tensor_type(ElementType.INT64, [], unwrap([x.size]) if known else None)
 
     def compute(self, x: Array) -> Array:
@@ -50,7 +48,7 @@ class ConstantOfShape(Op):
     def infer(self, ctx: Context, shape: TensorType) -> TensorType:
         ctx.require(self.value is None or self.value.size == 1, "value must have one element")
         dtype = self.value.dtype if self.value else ElementType.FLOAT32
-        return tensor_type(dtype, None if shape._static is None else ctx.sizes(shape, "the shape"))
+        return tensor_type(dtype, None if shape.static_shape is None else ctx.sizes(shape, "the shape"))
 
     def compute(self, shape: Array) -> Array:
         return np.full(shape.ravel().tolist(), self.value.numpy().reshape(()) if self.value else np.float32(0))
@@ -63,7 +61,7 @@ class Range(Op):
 
     def infer(self, ctx: Context, start: TensorType, limit: TensorType, delta: TensorType) -> TensorType:
         dtype = ctx.same_dtype(start, limit, delta)
-        items = [x._contents[0] if x._contents else None for x in (start, limit, delta)]
+        items = [x.elements[0] if x.elements else None for x in (start, limit, delta)]
         ctx.require(items[2] != 0, "delta must not be 0")
         if dtype.is_float and all(type(item) is float and math.isfinite(item) for item in items):
             return tensor_type(dtype, [_count(*items)])
@@ -85,8 +83,8 @@ class Range(Op):
         first, end, step = (wide(x).reshape(()) for x in (start, limit, delta))
         return like(first + np.arange(_count(first.item(), end.item(), step.item()), dtype=first.dtype) * step, start)
 
-    def _trace(self, ctx: Context, *inputs: TensorType) -> Any:
-        first, step = (x._contents[0] if x._contents else None for x in inputs[::2])
+    def trace_elements(self, ctx: Context, *inputs: TensorType) -> Any:
+        first, step = (x.elements[0] if x.elements else None for x in inputs[::2])
         if first is None or step is None or not inputs[0].dtype.is_integer:
             return None
         count = int(self.infer(ctx, *inputs).size)

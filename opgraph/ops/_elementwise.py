@@ -6,12 +6,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ..dims import Condition
-from ..dims._conditions import FALSE, TRUE
-from ..dims._dim import wrap
-from ..dims._ratio import Ratio, exact_ratio
-from ..graph import Context, Op
-from ..graph._op import MANY
+from ..dims import FALSE, TRUE, Condition, Ratio, exact_ratio, wrap
+from ..graph import MANY, Context, Op
 from ..types import Array, ElementType, TensorType
 from ._numeric import like, wide
 
@@ -42,7 +38,7 @@ class Elementwise(Op):
         ratios = list(map(as_ratio, items))
         return None if None in ratios else self._on_ratios(ctx, *ratios)
 
-    def _trace(self, ctx: Context, *inputs: TensorType) -> Any:
+    def trace_elements(self, ctx: Context, *inputs: TensorType) -> Any:
         def element(*items: Any) -> Any:
             if any(item is None for item in items):
                 return None
@@ -62,7 +58,7 @@ class Elementwise(Op):
 
 
 def map_elements(function: Callable[..., Any], *inputs: TensorType) -> Array:
-    arrays = np.broadcast_arrays(*(x._objects() for x in inputs))
+    arrays = np.broadcast_arrays(*(x.to_objects() for x in inputs))
     results = map(function, *(array.flat for array in arrays))
     return np.fromiter(results, object, arrays[0].size).reshape(arrays[0].shape)
 

@@ -5,12 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ..dims import at_least
-from ..dims._dim import product
+from ..dims import at_least, product
 from ..errors import ShapeError
 from ..graph import Context, Op
-from ..types import Array, TensorType
-from ..types._shape import UnknownRankError
+from ..types import Array, TensorType, UnknownRankError
 from ._checks import check_choice, dims_from_rank
 from ._numeric import along
 from ._spans import require_within, span_of
@@ -21,7 +19,7 @@ _REDUCTIONS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np
 class Gather(Op):
     """numpy's `take`."""
 
-    _moved_inputs = slice(1)
+    moved_inputs = slice(1)
     axis: int = 0
 
     def infer(self, ctx: Context, x: TensorType, indices: TensorType) -> TensorType:
@@ -34,7 +32,7 @@ class Gather(Op):
 
 
 def _check_elements(ctx: Context, x: TensorType, indices: TensorType, axis: int) -> None:
-    if x._dims is not None:
+    if x.known_dims is not None:
         axis = ctx.axis(axis, x.rank)
         for at, (size, used) in enumerate(zip(x.dims, ctx.dims(indices, x.rank, "the indices"))):
             if at != axis:
@@ -50,7 +48,7 @@ def _element_index(indices: Array, axis: int) -> tuple[Array, ...]:
 class GatherElements(Op):
     """numpy's `take_along_axis`, without broadcasting."""
 
-    _moved_inputs = slice(1)
+    moved_inputs = slice(1)
     axis: int = 0
 
     def infer(self, ctx: Context, x: TensorType, indices: TensorType) -> TensorType:
@@ -68,7 +66,7 @@ def _addressed_dims(ctx: Context, x: TensorType, indices: TensorType, skipped: i
         raise UnknownRankError("the length of an index is not static")
     if skipped < 0 or skipped + width.value > x.rank:
         raise ShapeError(f"indices of length {width} do not fit rank {x.rank}")
-    spans = indices._spans if indices._spans and len(indices._spans) == width else [None] * width.value
+    spans = indices.spans if indices.spans and len(indices.spans) == width else [None] * width.value
     for span, size in zip(spans, x.dims[skipped:]):
         require_within(ctx, indices, span, size)
     return [*rows, *x.dims[skipped + width.value :]]
@@ -77,7 +75,7 @@ def _addressed_dims(ctx: Context, x: TensorType, indices: TensorType, skipped: i
 class GatherND(Op):
     """Picks slices by rows of indices."""
 
-    _moved_inputs = slice(1)
+    moved_inputs = slice(1)
     batch_dims: int = 0
 
     def infer(self, ctx: Context, x: TensorType, indices: TensorType) -> TensorType:
@@ -115,7 +113,7 @@ class ScatterElements(_Scatter):
     axis: int = 0
 
     def infer(self, ctx: Context, x: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
-        if indices._dims is not None and updates._dims is not None:
+        if indices.known_dims is not None and updates.known_dims is not None:
             _check_elements(ctx, x, indices, self.axis)
             ctx.same_dims(indices.dims, updates.dims, "indices and updates")
         return x.like()
@@ -123,7 +121,7 @@ class ScatterElements(_Scatter):
     def compute(self, x: Array, indices: Array, updates: Array) -> Array:
         return self._scatter(x, _element_index(indices, self.axis), updates)
 
-    def _trace(self, ctx: Context, *inputs: TensorType) -> Any:
+    def trace_elements(self, ctx: Context, *inputs: TensorType) -> Any:
         return _scatter_elements(self, *inputs)
 
 
@@ -131,21 +129,21 @@ class ScatterND(_Scatter):
     """Writes where GatherND reads."""
 
     def infer(self, ctx: Context, x: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
-        if indices._dims and indices.dims[-1].is_static and updates._dims is not None:
+        if indices.known_dims and indices.dims[-1].is_static and updates.known_dims is not None:
             ctx.same_dims(_addressed_dims(ctx, x, indices, 0), updates.dims, "the addressed slices and the updates")
         return x.like()
 
     def compute(self, x: Array, indices: Array, updates: Array) -> Array:
         return self._scatter(x, tuple(np.moveaxis(indices, -1, 0)), updates)
 
-    def _trace(self, ctx: Context, *inputs: TensorType) -> Any:
+    def trace_elements(self, ctx: Context, *inputs: TensorType) -> Any:
         return _scatter_elements(self, *inputs)
 
 
 def _scatter_elements(op: _Scatter, x: TensorType, indices: TensorType, updates: TensorType) -> Any:
     if op.reduction != "none" or indices.values is None or not indices.rank > isinstance(op, ScatterND):
         return None
-    return op.compute(x._objects(), indices._array(), updates._objects())
+    return op.compute(x.to_objects(), indices.to_array(), updates.to_objects())
 
 
 class OneHot(Op):
@@ -159,7 +157,7 @@ class OneHot(Op):
         if depth.values and math.isfinite(depth.values[0]):
             size = product([int(depth.values[0])])
         else:
-            known = depth.dtype.is_integer and depth._contents
+            known = depth.dtype.is_integer and depth.elements
             size = ctx.sizes(depth, "the depth")[0] if known else ctx.data_size("depth")
         ctx.require(at_least(size, 1), "the depth must be positive")
         return values.like([*indices.dims[:axis], size, *indices.dims[axis:]])

@@ -4,9 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..dims import Condition, Dim, at_least, equal
-from ..dims._dim import wrap
-from ..dims._ratio import Ratio
+from ..dims import Condition, Dim, Ratio, at_least, equal, wrap
 from ..graph import Context, Op
 from ..types import Array, ElementType, TensorType
 from ._arithmetic import select
@@ -167,7 +165,7 @@ class Where(Op):
     def compute(self, condition: Array, a: Array, b: Array) -> Array:
         return np.where(condition, a, b)
 
-    def _trace(self, ctx: Context, *inputs: TensorType) -> Array:
+    def trace_elements(self, ctx: Context, *inputs: TensorType) -> Array:
         def element(condition: Any, a: Any, b: Any) -> Any:
             answer = ctx.decide(condition) if isinstance(condition, Condition) else condition
             if answer is not None:

@@ -6,18 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from ..dims import Condition, Dim, at_least, equal
-from ..dims._atoms import Symbol
-from ..dims._conditions import FALSE, Kind, conjuncts, substitute
-from ..dims._dim import ZERO, replace
+from ..dims import FALSE, ZERO, Condition, Dim, Kind, Symbol, at_least, conjuncts, equal, replace, substitute
 from ..errors import ArityError, InputTypeError, ShapeError
-from ..graph import Context, Graph, Op
-from ..graph._context import Requirement, Strength
-from ..graph._evaluator import run_graph
-from ..graph._inference import infer_subgraph
-from ..graph._op import MANY
-from ..types import Array, ElementType, SequenceType, TensorType, ValueType
-from ..types._value_types import UNKNOWN_TYPE, dims_in, map_dims, tensor_inside, tensor_type
+from ..graph import MANY, Context, Graph, Op, Requirement, Strength, infer_subgraph, run_graph
+from ..types import (
+    UNKNOWN_TYPE,
+    Array,
+    ElementType,
+    SequenceType,
+    TensorType,
+    ValueType,
+    dims_in,
+    map_dims,
+    tensor_inside,
+    tensor_type,
+)
 from ._branching import blank, flag_of, pass_on
 from ._checks import scalar
 from ._elementwise import ONE_OR_MORE
@@ -34,19 +37,19 @@ class _Iteration:
         self.ctx, self.body, self.initial = ctx, body, initial
         self.carried: list[Any] = [map_dims(kind, lambda dim: dim) for kind in initial]
         # Symbols that mean the same in every trip. All others are born in the body.
-        elements = [item for x in given if isinstance(x, TensorType) for item in x._contents or ()]
+        elements = [item for x in given if isinstance(x, TensorType) for item in x.elements or ()]
         sizes = [dim for x in given if x is not None for dim in dims_in(x)]
-        self.outer = {symbol for x in (*sizes, *elements) for symbol in getattr(x, "_symbols", ())}
+        self.outer = {symbol for x in (*sizes, *elements) for symbol in getattr(x, "variables", ())}
         self.varying: dict[Dim, Dim] = {}  # each carried size that changes, with its first value
 
     def solve(self, before: list[ValueType], after: Sequence[ValueType], known: Condition, skip: int) -> list[Any]:
         """The body's output types. Its carried outputs come after `skip` others."""
         ctx = self.ctx
-        for attempt in itertools.count(_MAX_ROUNDS if ctx._depth >= _MAX_EXACT_DEPTH else 0):
+        for attempt in itertools.count(_MAX_ROUNDS if ctx.depth >= _MAX_EXACT_DEPTH else 0):
             if attempt == _MAX_ROUNDS:
                 self.carried = [self._widest(kind) for kind in self.carried]
             inputs = [*before, *self.carried, *after]
-            outputs, self.requirements = infer_subgraph(self.body, inputs, ctx, ctx._facts.learn(known))
+            outputs, self.requirements = infer_subgraph(self.body, inputs, ctx, ctx.facts.learn(known))
             self.updated = outputs[skip : skip + len(self.carried)]
             widened = [self._widen(old, new) for old, new in zip(self.carried, self.updated)]
             if attempt == _MAX_ROUNDS or widened == self.carried:
@@ -77,16 +80,16 @@ class _Iteration:
         return either(self.ctx, old, new, self._vary)
 
     def invariant(self, kind: Any) -> Any:
-        return map_dims(kind, lambda d: d if d._symbols <= self.outer else self.ctx.unknown("it changes in a loop"))
+        return map_dims(kind, lambda d: d if d.variables <= self.outer else self.ctx.unknown("it changes in a loop"))
 
     def final(self, trips: Dim) -> list[Any]:
         results: dict[Dim, Dim] = {}
         for old, new in zip(self.carried, self.updated):
             pairs = list(zip(dims_in(old), dims_in(new)))
             for size, updated in pairs if type(old) is type(new) else ():
-                if size in self.varying and (updated - size)._symbols <= self.outer:
+                if size in self.varying and (updated - size).variables <= self.outer:
                     results[size] = self.varying[size] + (updated - size) * trips
-                elif size in self.varying and updated._symbols <= self.outer and self.ctx.decide(at_least(trips, 1)):
+                elif size in self.varying and updated.variables <= self.outer and self.ctx.decide(at_least(trips, 1)):
                     results[size] = updated
 
         def after(size: Dim) -> Dim:
@@ -96,7 +99,7 @@ class _Iteration:
 
     def stacked(self, kind: ValueType, trips: Dim, axis: int = 0) -> TensorType:
         item = tensor_inside(self.invariant(kind))
-        if item._dims is None:
+        if item.known_dims is None:
             return item
         axis = self.ctx.axis(axis, item.rank + 1)
         return item.like([*item.dims[:axis], trips, *item.dims[axis:]])
@@ -105,26 +108,26 @@ class _Iteration:
         requirements = []
         for condition, reason, strength in self.requirements:
             for part in conjuncts(condition):
-                if counter is not None and _is_linear(part, symbol := next(iter(counter._symbols))):
+                if counter is not None and _is_linear(part, symbol := next(iter(counter.variables))):
                     part = substitute(part, {symbol: ZERO}) & substitute(part, {symbol: trips - 1})
                 requirements.append(
-                    Requirement(part, reason, strength if part._symbols <= self.outer else Strength.MAYBE)
+                    Requirement(part, reason, strength if part.variables <= self.outer else Strength.MAYBE)
                 )
         pass_on(self.ctx, requirements, equal(trips, 0))
 
 
 def _is_linear(condition: Condition, symbol: Symbol) -> bool:
     """Whether an inequality holds for a range of `symbol` as soon as it holds at both ends."""
-    dim = condition._dim
+    dim = condition.dim
     rest = dim - replace(dim, {symbol: ZERO})
-    return condition._kind is Kind.GE and rest._terms.keys() == {(symbol,)}
+    return condition.kind is Kind.GE and rest.terms.keys() == {(symbol,)}
 
 
 def _stack(items: list[Array], body: Graph, at: int, axis: int = 0) -> Array:
     if items:
         return np.stack(items, axis)
     kind = tensor_inside(body.outputs[at]._hint or body.outputs[at].type)
-    empty = np.zeros([0, *(dim.value or 0 for dim in kind._dims or ())], kind.dtype.numpy)
+    empty = np.zeros([0, *(dim.value or 0 for dim in kind.known_dims or ())], kind.dtype.numpy)
     return np.moveaxis(empty, 0, axis)
 
 
@@ -135,13 +138,13 @@ class Loop(Op):
     """
 
     outputs = ONE_OR_MORE
-    _any_kind = True
+    takes_any_kind = True
     body: Graph
 
-    def _default_output_count(self) -> int:
+    def default_output_count(self) -> int:
         return len(self.body.outputs) - 1
 
-    def _check_arity(self, inputs: Sequence[Any], outputs: int) -> None:
+    def check_arity(self, inputs: Sequence[Any], outputs: int) -> None:
         if not max(len(inputs), 2) == len(self.body.inputs) <= len(self.body.outputs) + 1 or None in inputs[2:]:
             raise ArityError(f"the body takes {len(self.body.inputs)} inputs, but the loop has {len(inputs)}")
         if len(inputs) < 2 and self.body._placeholders:
@@ -157,7 +160,7 @@ class Loop(Op):
             return [*rest[:count], *[UNKNOWN_TYPE] * (ctx.output_count - count)]
         counter = ctx.data_size("trip")
         # A runtime gives these two the rank that the body declares.
-        ranks = [tensor_inside(value.node.op.type)._dims or () for value in self.body.inputs[:2]]  # type: ignore[attr-defined]
+        ranks = [tensor_inside(value.node.op.type).known_dims or () for value in self.body.inputs[:2]]  # type: ignore[attr-defined]
         ones = [[1] * len(dims) for dims in ranks]
         leading: Any = [
             tensor_type(ElementType.INT64, ones[0], (counter,)),
@@ -170,7 +173,7 @@ class Loop(Op):
             if most is not None and ctx.decide(starts & at_least(most, 1)):
                 raise
             blank(self.body)
-            ctx._expect(
+            ctx.expect(
                 ~starts if most is None else ~starts | equal(most, 0), f"the body would fail: {error}", Strength.MAYBE
             )
             return [UNKNOWN_TYPE] * ctx.output_count
@@ -182,7 +185,7 @@ class Loop(Op):
     def compute(self, limit: Array | None = None, condition: Array | None = None, *rest: Any) -> tuple[Any, ...]:
         count = len(self.body.inputs) - 2
         carried, captured = rest[:count], rest[count:]
-        shapes = [[1] * len(tensor_inside(v.node.op.type)._dims or ()) for v in self.body.inputs[:2]]  # type: ignore[attr-defined]
+        shapes = [[1] * len(tensor_inside(v.node.op.type).known_dims or ()) for v in self.body.inputs[:2]]  # type: ignore[attr-defined]
         going = np.full(shapes[1], True if condition is None else condition.item())
         stacks: list[list[Array]] = [[] for _ in self.body.outputs[1 + count :]]
         for trip in itertools.count() if limit is None else range(limit.item()):
@@ -199,7 +202,7 @@ class Scan(Op):
     """Runs `body(*states, *slices)` along the last `num_scan_inputs` inputs; it gives new states, and more to stack."""
 
     outputs = (1, MANY)
-    _any_kind = True
+    takes_any_kind = True
     body: Graph
     num_scan_inputs: int
     scan_input_axes: tuple[int, ...] = ()
@@ -207,10 +210,10 @@ class Scan(Op):
     scan_output_axes: tuple[int, ...] = ()
     scan_output_directions: tuple[int, ...] = ()
 
-    def _default_output_count(self) -> int:
+    def default_output_count(self) -> int:
         return len(self.body.outputs)
 
-    def _check_arity(self, inputs: Sequence[Any], outputs: int) -> None:
+    def check_arity(self, inputs: Sequence[Any], outputs: int) -> None:
         states = len(inputs) - self.num_scan_inputs
         if len(inputs) != len(self.body.inputs) or None in inputs or not 0 <= states < len(inputs):
             raise ArityError(f"the body takes {len(self.body.inputs)} inputs, but the scan has {len(inputs)}")
@@ -225,10 +228,10 @@ class Scan(Op):
         states, scanned, captured = self._parts(inputs)
         trips, slices = ctx.unknown("the scanned inputs have unknown rank"), []
         for x, axis in zip(map(tensor_inside, scanned), _padded(self.scan_input_axes)):
-            if x._dims is not None:
+            if x.known_dims is not None:
                 axis = ctx.axis(axis, x.rank)
                 trips = ctx.same(trips, x.dims[axis], "the scanned lengths") if trips.is_known else x.dims[axis]
-            slices.append(x.like(None if x._dims is None else x.dims[:axis] + x.dims[axis + 1 :]))
+            slices.append(x.like(None if x.known_dims is None else x.dims[:axis] + x.dims[axis + 1 :]))
         iteration = _Iteration(ctx, self.body, states, inputs)
         outputs = iteration.solve([], [*slices, *captured], ~FALSE, 0)[len(states) :]
         iteration.pass_on(trips)
@@ -259,14 +262,14 @@ def _padded(values: tuple[int, ...]) -> Any:
 class BatchedScan(Scan):
     """Scan as in ONNX's opset 8: an absent first input, and a batch axis in front of every other."""
 
-    def _check_arity(self, inputs: Sequence[Any], outputs: int) -> None:
-        super()._check_arity(inputs[1:], outputs)
+    def check_arity(self, inputs: Sequence[Any], outputs: int) -> None:
+        super().check_arity(inputs[1:], outputs)
 
     def infer(self, ctx: Context, *inputs: Any) -> list[Any]:
         own, captured = inputs[1 : 1 + len(self.body.inputs)], inputs[1 + len(self.body.inputs) :]
         batch = own[0].dims[:1]
         outputs = super().infer(ctx, *(x.like(x.dims[1:]) for x in own), *captured)
-        return [x if x._dims is None else x.like(batch + x.dims) for x in outputs]
+        return [x if x.known_dims is None else x.like(batch + x.dims) for x in outputs]
 
     def compute(self, *inputs: Any) -> tuple[Any, ...]:
         own, captured = inputs[1 : 1 + len(self.body.inputs)], inputs[1 + len(self.body.inputs) :]

@@ -3,12 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from ..dims import Dim
-from ..dims._dim import wrap
+from ..dims import Dim, wrap
 from ..errors import InputTypeError
 from ..graph import Context
-from ..types import ElementType, OptionalType, SequenceType, TensorType
-from ..types._value_types import UNKNOWN_TYPE, tensor_type
+from ..types import UNKNOWN_TYPE, ElementType, OptionalType, SequenceType, TensorType, tensor_type
 
 Differ = Callable[[Dim, Dim], Dim]
 
@@ -32,11 +30,11 @@ def either(ctx: Context, a: Any, b: Any, differ: Differ, contents: bool = False)
         filled = [x.element for x in (a, b) if x.length != 0]
         return SequenceType(common_item(ctx, filled or [a.element]), size(a.length, b.length))
     dtype = ctx.same_dtype(a, b) if ElementType.DYNAMIC not in (a.dtype, b.dtype) else ElementType.DYNAMIC
-    if a._dims is None or b._dims is None or a.rank != b.rank:
+    if a.known_dims is None or b.known_dims is None or a.rank != b.rank:
         return tensor_type(dtype, None)
     items = None
-    if contents and dtype.is_integer and a._contents and b._contents and a._static == b._static:
-        pairs = zip(a._contents, b._contents)
+    if contents and dtype.is_integer and a.elements and b.elements and a.static_shape == b.static_shape:
+        pairs = zip(a.elements, b.elements)
         items = tuple(x if x == y else None if x is None or y is None else differ(wrap(x), wrap(y)) for x, y in pairs)
     return tensor_type(dtype, map(size, a.dims, b.dims), items)
 

@@ -12,7 +12,7 @@ from ._numeric import along, like, wide
 def _check_channels(ctx: Context, x: TensorType, *vectors: TensorType) -> None:
     channels = dims_from_rank(x, 2)[1]
     for vector in vectors:
-        if vector._dims:
+        if vector.known_dims:
             ctx.same(channels, vector.dims[0], "the channels of the input and of its parameters")
 
 
@@ -108,7 +108,7 @@ class _OverLastAxes(Op):
 
     def _check(self, ctx: Context, x: TensorType, *parameters: TensorType | None) -> int:
         for parameter in parameters:
-            if parameter is not None and parameter._dims is not None:
+            if parameter is not None and parameter.known_dims is not None:
                 ctx.broadcast_to(parameter.dims, x.dims, "the scale and bias")
         return ctx.axis(self.axis, x.rank)
 
@@ -123,7 +123,7 @@ class LayerNormalization(_OverLastAxes):
 
     def infer(self, ctx: Context, x: TensorType, scale: TensorType, bias: TensorType | None = None) -> list[TensorType]:
         dims = None
-        if x._dims is not None:
+        if x.known_dims is not None:
             axis = self._check(ctx, x, scale, bias)
             dims = [dim if at < axis else 1 for at, dim in enumerate(x.dims)]
         return [x.like(), *[x.like(dims, self.stash_type)] * 2]

@@ -6,12 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ..types import Array
-from ..types._element import element_type_of
+from ..types import Array, element_type_of
 
 # erf(x) = tanh(x * P(x*x)) to within 8e-8: a minimax fit on [0, 4], beyond which both sides round to 1.
 _ERF = (1.511886467e-07, -5.83738684e-06, 8.870090917e-05, -6.226418754e-04, -1.886271732e-04, 0.1027678522, 1.12837933)
-_COARSE = 2**13
 _BLOCK = 1 << 15  # elements that stay in cache through a chain of ufuncs
 
 
@@ -40,17 +38,6 @@ def full_range(dtype: Any) -> tuple[Any, Any]:
 def along(vector: Array, axis: int, rank: int) -> Array:
     """A vector shaped to broadcast along one axis."""
     return np.reshape(vector, (-1,) + (1,) * (rank - 1 - axis % rank))
-
-
-def product_of(a: Array, b: Array, out: Array | None = None) -> Array:
-    """`a @ b`. BLAS sums different rows in different orders, so equal rows can differ in their last bit.
-
-    Where that bit is worth more than 1e-3, a softmax after it would show it, so the sums are redone in float64.
-    """
-    result = np.asarray(np.matmul(a, b, out=out))
-    if result.dtype == np.float32 and result.size and np.abs(result.flat[:: result.size // 16 + 1]).min() > _COARSE:
-        result[...] = np.matmul(a, b, dtype=np.float64)
-    return result
 
 
 def erf(x: Array) -> Array:

@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ..dims import Dim
-from ..dims._dim import product
+from ..dims import Dim, product
 from ..errors import InvalidAttributeError, ShapeError
 from ..graph import Context, Op
 from ..types import Array, TensorType
 from ._checks import dims_from_rank
-from ._numeric import like, product_of, wide
+from ._numeric import like, wide
 
 
 def matmul_dims(ctx: Context, a: Sequence[Dim], b: Sequence[Dim]) -> tuple[Dim, ...]:
@@ -25,8 +24,8 @@ def matmul_dims(ctx: Context, a: Sequence[Dim], b: Sequence[Dim]) -> tuple[Dim, 
 
 def matmul(a: Array, b: Array) -> Array:
     if a.ndim > 2 and b.ndim == 2 and a.size:  # one BLAS call, not one per batch entry
-        return product_of(a.reshape(-1, a.shape[-1]), b).reshape(*a.shape[:-1], b.shape[1])
-    return product_of(a, b)
+        return (a.reshape(-1, a.shape[-1]) @ b).reshape(*a.shape[:-1], b.shape[1])
+    return np.asarray(a @ b)
 
 
 class MatMul(Op):
@@ -54,7 +53,7 @@ class Gemm(Op):
         left = (*a.dims[:-2], *a.dims[:-3:-1]) if self.trans_a else a.dims
         right = ctx.dims(b, 2, "B")[:: -1 if self.trans_b else 1]
         dims = matmul_dims(ctx, left, right)
-        if c is not None and c._dims is not None:
+        if c is not None and c.known_dims is not None:
             ctx.broadcast_to(c.dims, dims, "C")
         return a.like(dims, ctx.same_dtype(a, b, c))
 

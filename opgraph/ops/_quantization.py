@@ -5,11 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..dims import Dim
-from ..dims._dim import product
+from ..dims import Dim, product
 from ..graph import Context, Op
-from ..types import Array, ElementType, TensorType
-from ..types._element import element_type_of
+from ..types import Array, ElementType, TensorType, element_type_of
 from ._casts import cast
 from ._convolution import Convolution
 from ._numeric import along, finite_range, wide

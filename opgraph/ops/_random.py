@@ -6,8 +6,7 @@ import numpy as np
 
 from ..errors import InvalidAttributeError
 from ..graph import Context, Op
-from ..types import Array, ElementType, TensorType
-from ..types._value_types import tensor_type
+from ..types import Array, ElementType, TensorType, tensor_type
 from ._numeric import like
 
 

@@ -56,7 +56,7 @@ class _Recurrent(Op):
         if unknown := [name for name in self.activations if name.lower() not in _ACTIVATIONS]:
             raise InvalidAttributeError(f"unknown activation {unknown[0]!r}")
 
-    def _default_output_count(self) -> int:
+    def default_output_count(self) -> int:
         return self.outputs[1]
 
     def infer(

@@ -5,11 +5,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ..dims import Dim, at_least
-from ..dims._dim import ONE, product, total, wrap
+from ..dims import ONE, Dim, at_least, product, total, wrap
 from ..graph import Context, Op
-from ..types import Array, ElementType, TensorType
-from ..types._value_types import Span
+from ..types import Array, ElementType, Span, TensorType
 from ._checks import known_axes, scalar, unknown_dims
 from ._numeric import full_range, like, wide
 from ._spans import with_span
@@ -47,13 +45,13 @@ class Reduction(Op):
     def _on_dims(self, ctx: Context, dims: list[Dim]) -> Dim | None:
         return None
 
-    def _trace(self, ctx: Context, *inputs: TensorType) -> Any:
+    def trace_elements(self, ctx: Context, *inputs: TensorType) -> Any:
         x, axes = (*inputs, None)[:2]
-        if x is None or x.rank != 1 or not x._contents or None in x._contents or x.dtype is not ElementType.INT64:
+        if x is None or x.rank != 1 or not x.elements or None in x.elements or x.dtype is not ElementType.INT64:
             return None
-        if (axes is not None and axes.values is None) or self._axes(axes and axes._array()) == ():
+        if (axes is not None and axes.values is None) or self._axes(axes and axes.to_array()) == ():
             return None
-        return self._on_dims(ctx, list(map(wrap, x._contents)))
+        return self._on_dims(ctx, list(map(wrap, x.elements)))
 
 
 class ReduceSum(Reduction):

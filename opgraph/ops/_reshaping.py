@@ -6,28 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from ..dims import Condition, Dim, at_least, divisible, equal
-from ..dims._atoms import Origin
-from ..dims._conditions import TRUE, all_of, any_of
-from ..dims._dim import ONE, product
+from ..dims import ONE, TRUE, Condition, Dim, Origin, all_of, any_of, at_least, divisible, equal, product
 from ..errors import ShapeError
-from ..graph import Context, Op
-from ..graph._context import Strength
-from ..types import Array, TensorType
-from ..types._shape import UnknownRankError, dims_text
+from ..graph import Context, Op, Strength
+from ..types import Array, TensorType, UnknownRankError, dims_text
 from ._arithmetic import select
 from ._checks import check_choice, check_positive, known_axes, unknown_dims
 from ._spans import rearranged
 
 
 class Rearrangement(Op):
-    _moved_inputs = slice(1)
+    moved_inputs = slice(1)
 
 
 class View(Rearrangement):
     """Keeps the elements in their order."""
 
-    _is_view = True
+    is_view = True
 
 
 class Reshape(View):
@@ -40,14 +35,14 @@ class Reshape(View):
         if wanted.count(-1) > 1:  # type: ignore[arg-type]
             raise ShapeError(f"at most one size may be -1, found {dims_text(wanted)}")
         has_rest = -1 in wanted
-        signed = [size for size in wanted if size is not None and size._lower < 0 and size != -1]
+        signed = [size for size in wanted if size is not None and size.lower < 0 and size != -1]
         for a, b in itertools.combinations(signed, 2):
             ctx.require(at_least(a, 0) | at_least(b, 0), "at most one size may be -1")
         dims = [None if size == -1 else self._size(ctx, x, at, size, has_rest) for at, size in enumerate(wanted)]
-        if not has_rest and x._dims is not None:
+        if not has_rest and x.known_dims is not None:
             self._settle_sign(ctx, x, wanted, dims)
         given = [dim for dim in dims if dim is not None]
-        if x._dims is None:
+        if x.known_dims is None:
             return x.like([ctx.unknown("the input has unknown rank") if dim is None else dim for dim in dims])
         problem = f"cannot reshape to {dims_text('?' if size is None else size for size in wanted)}"
         shared, have, want = _cancel(x.dims, given)
@@ -61,7 +56,7 @@ class Reshape(View):
             return rearranged(x, given)
         filled = all_of(at_least(dim, 1) for dim in given)
         if self.allowzero and want != 0:
-            ctx._expect(filled, f"{problem} when another size is 0", Strength.SPEC)
+            ctx.expect(filled, f"{problem} when another size is 0", Strength.SPEC)
         else:
             ctx.require(filled, f"{problem}: -1 is ambiguous when another size is 0")
         require_unless_empty(divisible(have, want))
@@ -71,7 +66,7 @@ class Reshape(View):
         """Give a formula to the one computed size that may turn out to be -1."""
         vague = [at for at, dim in enumerate(dims) if not dim.is_known]
         size = wanted[vague[0]] if len(vague) == 1 else None
-        if size is not None and all(symbol.origin is Origin.INPUT for symbol in size._symbols):
+        if size is not None and all(symbol.origin is Origin.INPUT for symbol in size.variables):
             ctx.require(at_least(size, -1), f"a size must be -1 or more, found {size}")
             others = product(dim for at, dim in enumerate(dims) if at != vague[0])
             ctx.require(at_least(size, 0) | at_least(others, 1), "-1 is ambiguous when another size is 0")
@@ -85,7 +80,7 @@ class Reshape(View):
                 ctx.require(~equal(size, 0), "a size must not be 0 where the input has no such dim to copy")
 
     def _size(self, ctx: Context, x: TensorType, axis: int, size: Dim | None, has_rest: bool) -> Dim:
-        if size is not None and size._lower > 0:
+        if size is not None and size.lower > 0:
             return size
         if size is not None and (has_rest or size.is_static):
             ctx.require(at_least(size, 0), f"a size must be -1 or more, found {size}")
@@ -93,7 +88,7 @@ class Reshape(View):
             return ctx.unknown("the target shape is not known")
         if self.allowzero or ctx.decide(at_least(size, 1)):
             return size
-        if x._dims is None:
+        if x.known_dims is None:
             return ctx.unknown("a 0 copies a dim of an input of unknown rank")
         if axis >= x.rank:
             ctx.require(at_least(size, 1), f"size {axis} must not be 0, as the input has no such dim to copy")
@@ -101,7 +96,7 @@ class Reshape(View):
         copied = x.dims[axis]
         if size == 0:
             return copied
-        if ctx._facts.learn(equal(size, 0)).decide(equal(copied, 0)):
+        if ctx.facts.learn(equal(size, 0)).decide(equal(copied, 0)):
             return size
         return ctx.maximum(size, copied * (1 - size))  # `copied` if the size is 0, and otherwise the size
 
@@ -133,7 +128,7 @@ class Flatten(View):
     axis: int = 1
 
     def infer(self, ctx: Context, x: TensorType) -> TensorType:
-        if x._dims is None:
+        if x.known_dims is None:
             return x.like(unknown_dims(ctx, 2, "the input has unknown rank"))
         axis = self.axis if self.axis == x.rank else ctx.axis(self.axis, x.rank)
         return rearranged(x, [product(x.dims[:axis]), product(x.dims[axis:])])
@@ -206,7 +201,7 @@ class Tile(Rearrangement):
     """Repeats the tensor along each axis."""
 
     def infer(self, ctx: Context, x: TensorType, repeats: TensorType) -> TensorType:
-        if repeats._static is None:
+        if repeats.static_shape is None:
             return x.like(unknown_dims(ctx, x.rank, "the repeats are not known"))
         counts = ctx.sizes(repeats, "the repeats")
         return rearranged(x, [dim * count for dim, count in zip(ctx.dims(x, len(counts)), counts)])

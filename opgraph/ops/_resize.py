@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..dims import Dim, at_least
-from ..dims._ratio import Ratio, scaled
+from ..dims import Dim, Ratio, at_least, scaled
 from ..errors import ShapeError
 from ..graph import Context, Op
 from ..types import Array, TensorType
@@ -49,21 +48,21 @@ class Resize(Op):
         scales: TensorType | None = None,
         sizes: TensorType | None = None,
     ) -> TensorType:
-        given = [y for y in (sizes, scales) if y is not None and (y._dims is None or y.size != 0)]
+        given = [y for y in (sizes, scales) if y is not None and (y.known_dims is None or y.size != 0)]
         if not given:
             raise ShapeError("either scales or sizes must be given")
         dims = list(x.dims)
         axes = ctx.axes(self.axes or range(x.rank), x.rank)
         old, new = [dims[axis] for axis in axes], None
-        if given[0]._static is not None:
+        if given[0].static_shape is not None:
             ctx.same(given[0].size, len(axes), "the number of scales or sizes and of axes")
             if given[0] is sizes:
                 new = ctx.sizes(given[0], "a size")
                 if self.keep_aspect_ratio_policy != "stretch":
                     static = all(size.value for size in (*old, *new))
                     new = self._fitted(list(map(int, old)), list(map(int, new)))[0] if static else None
-            elif given[0]._contents and self.coordinate_transformation_mode != _CROP:  # runtimes differ on a crop
-                new = [_scaled(ctx, size, scale) for size, scale in zip(old, given[0]._contents)]
+            elif given[0].elements and self.coordinate_transformation_mode != _CROP:  # runtimes differ on a crop
+                new = [_scaled(ctx, size, scale) for size, scale in zip(old, given[0].elements)]
         for axis, size in zip(axes, new or unknown_dims(ctx, len(axes), "the scales or sizes are not known")):
             ctx.require(at_least(dims[axis], 1) | at_least(0, size), f"axis {axis} is empty, and cannot be enlarged")
             dims[axis] = size

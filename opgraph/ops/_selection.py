@@ -17,7 +17,7 @@ class NonZero(Op):
     """The coordinates of the elements that are not zero, one row per axis."""
 
     def infer(self, ctx: Context, x: TensorType) -> TensorType:
-        if x._dims is None:
+        if x.known_dims is None:
             return x.like([ctx.unknown("the input has unknown rank"), ctx.data_size("nonzero")], _INT64)
         count = ctx.data_size("nonzero", x.size) if x.values is None else np.count_nonzero(x.values)
         # For a scalar ONNX says no rows, and ONNX Runtime gives one.

@@ -4,12 +4,20 @@ from typing import Any
 
 import numpy as np
 
-from ..dims import at_least
-from ..dims._dim import ONE, ZERO, product, static, total, unwrap
+from ..dims import ONE, ZERO, at_least, product, static, total, unwrap
 from ..errors import InputTypeError
 from ..graph import Context, Op
-from ..types import Array, ElementType, OptionalType, SequenceType, TensorType, ValueType
-from ..types._value_types import MAX_CONTENTS, UNKNOWN_TYPE, tensor_type
+from ..types import (
+    MAX_CONTENTS,
+    UNKNOWN_TYPE,
+    Array,
+    ElementType,
+    OptionalType,
+    SequenceType,
+    TensorType,
+    ValueType,
+    tensor_type,
+)
 from ._checks import scalar
 from ._merging import common_item
 from ._slicing import Concat
@@ -18,7 +26,7 @@ _Maybe = TensorType | None
 
 
 class _OnAnyKind(Op):
-    _any_kind = True
+    takes_any_kind = True
 
 
 def _sequence(ctx: Context, kind: ValueType) -> SequenceType:
@@ -42,7 +50,7 @@ def _listed(ctx: Context, items: list[TensorType], empty: TensorType) -> Sequenc
 
 def any_item(ctx: Context, sequence: SequenceType) -> TensorType:
     """The type of one item, with dims of its own where the items may differ."""
-    dims = sequence.element._dims
+    dims = sequence.element.known_dims
     return sequence.element.like(dims and [d if d.is_known else ctx.unknown("the items may differ") for d in dims])
 
 
@@ -141,7 +149,7 @@ class SplitToSequence(Op):
     keepdims: bool = True
 
     def infer(self, ctx: Context, x: TensorType, split: _Maybe = None) -> SequenceType:
-        if x._dims is None or (split is not None and split._static is None):
+        if x.known_dims is None or (split is not None and split.static_shape is None):
             return SequenceType(x.like(None), ctx.unknown("the parts are not known"))
         axis = ctx.axis(self.axis, x.rank)
         size = x.dims[axis]

@@ -4,12 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from ..dims import Dim, at_least, divisible
-from ..dims._conditions import indicator
-from ..dims._dim import ZERO, total
+from ..dims import ZERO, Dim, at_least, divisible, indicator, total
 from ..errors import ShapeError
-from ..graph import Context, Op
-from ..graph._context import Strength
+from ..graph import Context, Op, Strength
 from ..types import Array, TensorType
 from ._checks import check_choice, check_positive, dims_from_rank, known_axes, unknown_dims
 from ._elementwise import ONE_OR_MORE
@@ -23,7 +20,7 @@ _SENTINELS = (_FAR, 2**63 - 1)
 class Slice(Op):
     """`x[starts:ends:steps]` on the given axes."""
 
-    _moved_inputs = slice(1)
+    moved_inputs = slice(1)
 
     def infer(
         self,
@@ -35,7 +32,7 @@ class Slice(Op):
         steps: TensorType | None = None,
     ) -> TensorType:
         dims = list(x.dims)
-        if starts._static is None or ends._static is None or (axes and axes.values is None):
+        if starts.static_shape is None or ends.static_shape is None or (axes and axes.values is None):
             cut = ctx.axes(axes.values, x.rank) if axes and axes.values is not None else range(x.rank)
             return x.like(ctx.data_size("slice", dim) if axis in cut else dim for axis, dim in enumerate(dims))
         firsts, lasts = ctx.integers(starts), ctx.integers(ends)
@@ -49,7 +46,7 @@ class Slice(Op):
                 dims[axis] = ctx.data_size("slice", dims[axis])
             else:
                 dims[axis] = _length(ctx, dims[axis], start, end, int(step))
-        span = span_of(x) if x._spans else None
+        span = span_of(x) if x.spans else None
         return with_span(x.like(dims), span if span and (tuple(dims) == x.dims or not span.exact) else None)
 
     def compute(
@@ -76,7 +73,7 @@ def _length(ctx: Context, size: Dim, start: Dim, end: Dim, step: int) -> Dim:
     def position(index: Dim) -> Dim:
         if index.value is not None and abs(index.value) >= _FAR and size.value is None:
             return size if index.value > 0 else ZERO - 1
-        return index + size * indicator(ctx._facts.reduce(at_least(-1, index)))
+        return index + size * indicator(ctx.facts.reduce(at_least(-1, index)))
 
     first, last = position(start), position(end)
     if step > 0:
@@ -89,16 +86,16 @@ def _length(ctx: Context, size: Dim, start: Dim, end: Dim, step: int) -> Dim:
 class Concat(Op):
     """Joins tensors along an axis."""
 
-    _moved_inputs = slice(None)
+    moved_inputs = slice(None)
     axis: int
 
     def infer(self, ctx: Context, first: TensorType, *others: TensorType) -> TensorType:
-        if not others and first._dims is not None:
+        if not others and first.known_dims is not None:
             ctx.axis(self.axis, first.rank)
             return first
         parts = (first, *others)
         dtype = ctx.same_dtype(*parts)
-        rank = next((x for x in parts if x._dims is not None), first).rank
+        rank = next((x for x in parts if x.known_dims is not None), first).rank
         axis = ctx.axis(self.axis, rank)
         shapes = [ctx.dims(x, rank, "each input") for x in parts]
         dims = list(shapes[0])
@@ -108,9 +105,9 @@ class Concat(Op):
                     dims[at] = ctx.same(dims[at], size, f"the sizes on axis {at}")
         dims[axis] = total(shape[axis] for shape in shapes)
         result = first.like(dims, dtype)
-        if first._spans and axis == rank - 1 and all(shape[axis] == 1 for shape in shapes):
+        if first.spans and axis == rank - 1 and all(shape[axis] == 1 for shape in shapes):
             columns: Any = tuple(map(span_of, parts))
-            return result._with(spans=None if None in columns else columns)
+            return result.with_elements(spans=None if None in columns else columns)
         return result
 
     def compute(self, *inputs: Array) -> Array:
@@ -124,7 +121,7 @@ class Split(Op):
     """
 
     outputs = ONE_OR_MORE
-    _moved_inputs = slice(1)
+    moved_inputs = slice(1)
     axis: int = 0
     num_outputs: int | None = None
     even: bool = False
@@ -132,14 +129,14 @@ class Split(Op):
     def validate(self) -> None:
         check_positive(self, "num_outputs")
 
-    def _default_output_count(self) -> int:
+    def default_output_count(self) -> int:
         return self.num_outputs or 1
 
     def infer(self, ctx: Context, x: TensorType, split: TensorType | None = None) -> list[TensorType]:
         axis, count = ctx.axis(self.axis, x.rank), ctx.output_count
         size = x.dims[axis]
         if split is not None:
-            known = split._static is not None and (count <= 64 or split._contents)
+            known = split.static_shape is not None and (count <= 64 or split.elements)
             sizes = ctx.sizes(split, "a part's size") if known else unknown_dims(ctx, count, "the sizes are not known")
             ctx.require(len(sizes) == count, f"expected {count} sizes, one for each output, found {len(sizes)}")
             ctx.same(total(sizes), size, "the sum of the parts and the axis")
@@ -150,7 +147,7 @@ class Split(Op):
             fits = divisible(size, count) if self.even else at_least(sizes[-1], 0)
             ctx.require(fits, f"cannot split {size} into {count} parts")
             if not self.even:
-                ctx._expect(at_least(size, count), f"cannot split {size} into {count} parts", Strength.MAYBE)
+                ctx.expect(at_least(size, count), f"cannot split {size} into {count} parts", Strength.MAYBE)
         return [x.like([*x.dims[:axis], part, *x.dims[axis + 1 :]]) for part in sizes]
 
     def compute(self, x: Array, split: Array | None = None) -> tuple[Array, ...]:
@@ -164,7 +161,7 @@ class Split(Op):
 class Pad(Op):
     """Pads, or with negative amounts crops. `pads` lists all the begins, then all the ends."""
 
-    _moved_inputs = slice(0, 3, 2)
+    moved_inputs = slice(0, 3, 2)
     mode: str = "constant"
 
     def validate(self) -> None:
@@ -179,7 +176,7 @@ class Pad(Op):
         axes: TensorType | None = None,
     ) -> TensorType:
         padded = known_axes(ctx, axes, x.rank) if axes else range(x.rank)
-        if padded is None or pads._static is None:
+        if padded is None or pads.static_shape is None:
             return x.like(unknown_dims(ctx, x.rank, "the pads are not known"))
         amounts, dims = ctx.integers(pads), list(x.dims)
         ctx.require(len(amounts) == 2 * len(padded), f"expected {2 * len(padded)} pads, found {len(amounts)}")

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from ..dims import Dim
-from ..dims._ratio import Ratio
+from ..dims import Dim, Ratio
 from ..graph import Context
 from ._elementwise import Unary
 from ._numeric import erf

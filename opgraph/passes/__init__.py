@@ -7,6 +7,13 @@ from ._pipelines import fold_constants, infer_shapes, simplify, simplify_passes
 from ._rewriter import Const, Match, Pattern, Rewriter, Rule, rule
 from ._shape_arithmetic import RebuildShapes
 
+# Not public: what the layers above need of this one.
+# isort: off
+from ._formulas import ints as ints
+from ._lowering import lowered as lowered
+from ._support import DEFAULT_OPSET as DEFAULT_OPSET, distrusting_hints as distrusting_hints
+# isort: on
+
 __all__ = [
     "Const",
     "FoldConstants",

@@ -7,13 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..graph import Graph, Node, Value
-from ..graph._editing import can_merge, discard, redirect
-from ..graph._leaves import IN_ATTRIBUTE, Constant
-from ..graph._order import ancestors
-from ..ops import Add, And, ConvTranspose, Equal, Mul, Or, PadType, QLinearConv
-from ..ops._convolution import Convolution
-from ..ops.pooling._ops import Pool
+from ..graph import IN_ATTRIBUTE, Constant, Graph, Node, Value, ancestors, can_merge, discard, redirect
+from ..ops import Add, And, Convolution, ConvTranspose, Equal, Mul, Or, PadType, Pool, QLinearConv
 from ..types import ElementType, Tensor, TensorType
 from ._folding import Deferred
 from ._manager import Pass
@@ -38,7 +33,7 @@ class RemoveDeadNodes(Pass):
         changed = False
         for inner in reversed(list(graph._walk())):
             for node in inner.nodes:
-                if node._op._subgraphs and not hasattr(node._op, "graphs"):
+                if node._op.subgraphs and not hasattr(node._op, "graphs"):
                     changed |= _drop_unused_captures(node)
             live = set(ancestors([inner._sink]))
             if dead := [node for node in inner.nodes if node not in live]:
@@ -75,7 +70,7 @@ class MergeDuplicates(ScopedPass):
         holders: dict[TensorType, Value] = {}
         for node in nodes:
             op = node._op
-            if node._removed or type(op) is Constant or op._subgraphs or not op.deterministic:
+            if node._removed or type(op) is Constant or op.subgraphs or not op.deterministic:
                 continue
             key = (op, len(node.outputs), frozenset(node._inputs) if type(op) in COMMUTATIVE else tuple(node._inputs))
             twin = seen.setdefault(key, node)
@@ -85,7 +80,7 @@ class MergeDuplicates(ScopedPass):
                         redirect(scope.graph, old, new)
                     discard([node])
                     scope.changed = True
-            elif len(node.outputs) == 1 and getattr((value := node.outputs[0])._type, "_is_known", False):
+            elif len(node.outputs) == 1 and getattr((value := node.outputs[0])._type, "is_exact", False):
                 holder = holders.setdefault(value._type, value)
                 if can_merge(value, holder) and not holder.node._removed:
                     scope.replace(value, holder)
@@ -99,9 +94,9 @@ def _groups(nodes: Iterable[Node], key: Callable[[Tensor], Any]) -> list[list[No
 
 
 def _digest(tensor: Tensor, limit: int | None = None) -> Any:
-    if tensor._array is None and type(tensor._source) is Deferred:
+    if tensor._array is None and type(tensor.source) is Deferred:
         return id(tensor)  # comparing would mean computing it
-    data = tensor._read().reshape(-1)[:limit]
+    data = tensor.read().reshape(-1)[:limit]
     if tensor.dtype is ElementType.STRING:
         return tuple(data)
     return hashlib.blake2b(np.ascontiguousarray(data).view(np.uint8).data).digest()
@@ -110,7 +105,7 @@ def _digest(tensor: Tensor, limit: int | None = None) -> Any:
 def _equal_constants(nodes: list[Node]) -> Iterable[list[Node]]:
     """Reads a large tensor whole only if another has the same shape and beginning."""
     for alike in _groups(nodes, lambda tensor: tensor.type):
-        if alike[0].outputs[0]._type._is_constant:
+        if alike[0].outputs[0]._type.is_constant:
             yield alike
         else:
             for similar in _groups(alike, lambda tensor: _digest(tensor, 64)):
@@ -133,12 +128,12 @@ class MakePadsExplicit(ScopedPass):
             if isinstance(op, Pool):
                 window = op.window
             else:
-                weights = node.inputs[3 if isinstance(op, QLinearConv) else 1]._type._static
-                window = op._window(op.kernel or weights[2:]) if op.kernel or weights else None  # type: ignore[assignment]
+                weights = node.inputs[3 if isinstance(op, QLinearConv) else 1]._type.static_shape
+                window = op.window_for(op.kernel or weights[2:]) if op.kernel or weights else None  # type: ignore[assignment]
             if window is None or dims is None or len(dims) != window.rank + 2:
                 continue
             begin, end = ([scope.facts.simplify(pad).value for pad in side] for side in window.pads(dims[2:]))
             if None not in (*begin, *end):
-                rounding = {"rounding_type": "floor"} if isinstance(op, Pool) and window._is_same else {}
+                rounding = {"rounding_type": "floor"} if isinstance(op, Pool) and window.is_same else {}
                 node._relink(op.evolve(auto_pad="explicit", pads_begin=begin, pads_end=end, **rounding), node.inputs)
                 scope.changed = True

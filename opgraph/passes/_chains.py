@@ -5,7 +5,7 @@ from typing import Any
 from .. import ops
 from ..dims import equal
 from ..graph import Node, Value
-from ..ops._reshaping import View
+from ..ops import View
 from ._formulas import ints
 from ._no_ops import same_dims
 from ._rewriter import Const, Match, Pattern, rule
@@ -72,9 +72,9 @@ def chain_of_views(m: Match) -> Any:
     if type(m.op) is not ops.Reshape:
         return None
     shape = m.node.inputs[1]
-    if not shape._type._is_constant and (made := _one_view(m, m["x"])) is not None:
+    if not shape._type.is_constant and (made := _one_view(m, m["x"])) is not None:
         return made
-    sizes = shape._type._contents
+    sizes = shape._type.elements
     # A target without zeros to copy means the same whatever shape its input has.
     facts = m._scope.facts
     absolute = m.op.allowzero or (

@@ -7,16 +7,21 @@ import numpy as np
 
 from .. import ops
 from ..errors import EvaluationError
-from ..graph import Graph, Node, Value
-from ..graph._copying import copy_nodes
-from ..graph._editing import can_merge, discard
-from ..graph._inference import infer_ancestors, infer_node
-from ..graph._kernels import run
-from ..graph._leaves import Constant
-from ..graph._node import constant_of
-from ..ops._foreign import Call
-from ..types import ElementType, Tensor, TensorType
-from ..types._value_types import UNKNOWN_TYPE, dims_in, tensor_inside
+from ..graph import (
+    Constant,
+    Graph,
+    Node,
+    Value,
+    can_merge,
+    constant_of,
+    copy_nodes,
+    discard,
+    infer_ancestors,
+    infer_node,
+    run,
+)
+from ..ops import Call
+from ..types import UNKNOWN_TYPE, ElementType, Tensor, TensorType, dims_in, tensor_inside
 from ._support import Scope, ScopedPass, tensor_of
 
 MAX_GROWTH = 1 << 20
@@ -70,13 +75,11 @@ class FoldConstants(ScopedPass):
         op = node._op
         if (type(op) is ops.DequantizeLinear and not self.dequantize) or not any(v._uses for v in node.outputs):
             return None
-        if type(op) is ops.AvgPool and op.counted_end == "window":  # runtimes differ, so the choice stays theirs
-            return None
         types = [value._type for value in node.outputs]
         if any(type(kind) is not TensorType for kind in types):
             return None
-        if all(kind._is_constant for kind in types):
-            tensors = [Tensor._sharing(kind._array()) for kind in types]
+        if all(kind.is_constant for kind in types):
+            tensors = [Tensor.sharing(kind.to_array()) for kind in types]
             for tensor, kind in zip(tensors, types):
                 tensor._type = kind
             return tensors
@@ -89,19 +92,21 @@ class FoldConstants(ScopedPass):
             x.nbytes for value, x in dict(zip(node._inputs, inputs)).items() if x and value and len(value._uses) == 1
         )
         size = sum(map(_most_bytes, types))
-        exact = all(kind._static is not None for kind in types)
+        exact = all(kind.static_shape is not None for kind in types)
         if (exact and size - freed > self.max_growth) or not op.has_kernel or _steps(node) > MAX_STEPS:
             return None
-        depth = max((x._source.depth for x in inputs if x and type(x._source) is Deferred), default=0)
+        depth = max((x.source.depth for x in inputs if x and type(x.source) is Deferred), default=0)
         unread = any(x and x._array is None and x.nbytes >= _LARGE for x in inputs)
-        if unread and exact and size >= _LARGE and len(types) == 1 and depth < _MAX_DEFERRALS and not op._subgraphs:
+        if unread and exact and size >= _LARGE and len(types) == 1 and depth < _MAX_DEFERRALS and not op.subgraphs:
             return [
-                Tensor._lazy(types[0].dtype, types[0]._static, lambda: _compute(node, inputs)[0], Deferred(depth + 1))
+                Tensor.lazy(
+                    types[0].dtype, types[0].static_shape, lambda: _compute(node, inputs)[0], Deferred(depth + 1)
+                )
             ]
         if size > MAX_ALLOCATION:
             return None
         try:
-            tensors = [Tensor._sharing(array) for array in _compute(node, inputs)]
+            tensors = [Tensor.sharing(array) for array in _compute(node, inputs)]
         except EvaluationError:
             return None  # it may lie in a branch that is never taken
         return tensors if sum(tensor.nbytes for tensor in tensors) - freed <= self.max_growth else None
@@ -109,14 +114,14 @@ class FoldConstants(ScopedPass):
 
 def _compute(node: Node, inputs: list[Any]) -> tuple[Any, ...]:
     with np.errstate(all="ignore"):
-        return run(node, [x and x._read() for x in inputs])
+        return run(node, [x and x.read() for x in inputs])
 
 
 def _most_bytes(kind: Any) -> float:
     item = tensor_inside(kind)
-    if item._dims is None or item.dtype is ElementType.DYNAMIC:
+    if item.known_dims is None or item.dtype is ElementType.DYNAMIC:
         return math.inf
-    return math.prod(max(min(dim._upper, 2**64), 0) for dim in dims_in(kind)) * item.dtype.bits / 8
+    return math.prod(max(min(dim.upper, 2**64), 0) for dim in dims_in(kind)) * item.dtype.bits / 8
 
 
 def _steps(node: Node) -> float:
@@ -124,16 +129,16 @@ def _steps(node: Node) -> float:
     op = node._op
     if not op.deterministic:
         return math.inf
-    bodies = list(op._subgraphs)
+    bodies = list(op.subgraphs)
     if isinstance(op, Call):
-        bodies = [body] if (body := op._body(node._input_types())) else []
+        bodies = [body] if (body := op.body(node._input_types())) else []
         infer_node(node)  # calls share a body, which must hold this one's types
     trips: float = 1
     if isinstance(op, ops.Loop):
         limit = node.inputs[0] and node.inputs[0]._type.values
         trips = max(limit[0], 1) if limit else math.inf
     elif isinstance(op, ops.Scan):
-        trips = max(node.inputs[-1]._type.size._upper, 1)
+        trips = max(node.inputs[-1]._type.size.upper, 1)
     total: float = 1
     for inner in (inner for body in bodies for inner in body.nodes if type(inner._op) is not Constant):
         kinds = [value._type for value in inner.outputs if value._type is not UNKNOWN_TYPE]
@@ -163,8 +168,8 @@ class InlineFunctions(ScopedPass):
     def _run(self, scope: Scope) -> None:
         for node in scope.graph.nodes:
             op = node._op
-            if isinstance(op, Call) and op._is_local and not op.graphs and not node._removed:
-                body = op._body(node._input_types())
+            if isinstance(op, Call) and op.is_local and not op.graphs and not node._removed:
+                body = op.body(node._input_types())
                 infer_node(node)
                 if (
                     body
@@ -180,7 +185,7 @@ def _has_foldable(call: Node, body: Graph) -> bool:
         isinstance(node._op, Call)
         or node.subgraphs
         or all(value is None or value in fixed or tensor_of(value) for value in node._inputs)
-        or all(getattr(value._type, "_is_constant", False) for value in node.outputs)
+        or all(getattr(value._type, "is_constant", False) for value in node.outputs)
         for node in body.nodes
         if type(node._op) is not Constant and node._op.deterministic
     )

@@ -7,11 +7,7 @@ from typing import Any
 import numpy as np
 
 from .. import ops
-from ..dims import Dim, at_least
-from ..dims._atoms import Atom, Broadcast, FloorDiv, Max, Min
-from ..dims._dim import from_terms, of_atom, wrap
-from ..dims._facts import NO_FACTS
-from ..dims._terms import combine
+from ..dims import NO_FACTS, Atom, Broadcast, Dim, FloorDiv, Max, Min, at_least, combine, from_terms, of_atom, wrap
 from ..graph import Op, Value, constant
 
 
@@ -37,8 +33,8 @@ class FormulaBuilder:
         self._scalars: dict[Dim, Value] = {}
 
     def offer(self, tensor: Value) -> None:
-        dims = getattr(tensor._type, "_dims", None)
-        if dims and tensor._type._static is None and dims not in self._seen:
+        dims = getattr(tensor._type, "known_dims", None)
+        if dims and tensor._type.static_shape is None and dims not in self._seen:
             self._seen.add(dims)
             for dim in set(dims):
                 if dim.value is None and len(places := self._places.setdefault(dim, [])) < 16:
@@ -52,7 +48,7 @@ class FormulaBuilder:
         if self._find(items):
             return 2
         return 2 + sum(
-            0 if (dim,) in self._vectors else 1 if dim in self._places else 1 + dim._size for dim in symbolic
+            0 if (dim,) in self._vectors else 1 if dim in self._places else 1 + dim.complexity for dim in symbolic
         )
 
     def tensor(self, dims: Sequence[Dim | int], shape: tuple[int, ...]) -> Value:
@@ -92,7 +88,7 @@ class FormulaBuilder:
     def _find(self, items: tuple[Dim, ...]) -> tuple[Value, int] | None:
         """A tensor that has these dims side by side, and the first one's axis."""
         for tensor in self._places.get(next(dim for dim in items if dim.value is None), ()):
-            dims = tensor._type._dims
+            dims = tensor._type.known_dims
             for start in range(len(dims) - len(items) + 1):
                 if dims[start : start + len(items)] == items:
                     return tensor, start
@@ -102,7 +98,7 @@ class FormulaBuilder:
         if (found := self._find(items)) is None:
             return None
         tensor, start = found
-        dims = tensor._type._dims
+        dims = tensor._type.known_dims
         if items == dims:
             return self._apply(ops.Shape(), tensor)
         if self._opset >= 15:
@@ -112,11 +108,11 @@ class FormulaBuilder:
     def _polynomial(self, dim: Dim) -> Any:
         # A size that differs by a constant from one at hand is one node away.
         for known in itertools.chain((items[0] for items in self._vectors if len(items) == 1), self._places):
-            if known._terms.keys() - {()} == dim._terms.keys() - {()} and (gap := (dim - known).value):
+            if known.terms.keys() - {()} == dim.terms.keys() - {()} and (gap := (dim - known).value):
                 return self._binary(ops.Add(), known, wrap(gap))
-        atoms, c = max(reversed(dim._terms.items()), key=lambda item: (not item[0], item[1] < 0))
-        if len(dim._terms) > 1:
-            rest = from_terms(combine(dim._terms, 1, {atoms: c}, -1))
+        atoms, c = max(reversed(dim.terms.items()), key=lambda item: (not item[0], item[1] < 0))
+        if len(dim.terms) > 1:
+            rest = from_terms(combine(dim.terms, 1, {atoms: c}, -1))
             return self._binary(ops.Add() if c > 0 else ops.Sub(), rest, from_terms({atoms: abs(c)}))
         if c != 1:
             return self._binary(ops.Mul(), from_terms({atoms: 1}), wrap(c))

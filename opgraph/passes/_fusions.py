@@ -10,8 +10,7 @@ import numpy as np
 from .. import ops
 from ..dims import at_least
 from ..graph import Value, constant
-from ..ops._reshaping import View
-from ..ops.pooling import PadType, RoundingType
+from ..ops import PadType, RoundingType, View
 from ..types import ElementType
 from ._chains import permutation
 from ._no_ops import keeps_shape, uniform
@@ -33,7 +32,7 @@ def _affine(m: Match, scale: Any, shift: Any) -> Any:
     """The matched Conv or Gemm, with `scale*y + shift` per channel folded in."""
     node, w = m["y"].node, m["w"]
     op: Any = node._op
-    bias, shape = node._padded_inputs(3)[2], w._type._static
+    bias, shape = node._padded_inputs(3)[2], w._type.static_shape
     if not _may_scale(w) or (bias is not None and bias.constant is None) or not np.isfinite(scale).all():
         return None
     if type(op) is ops.Gemm:
@@ -53,7 +52,7 @@ def _affine(m: Match, scale: Any, shift: Any) -> Any:
 
 def _per_channel(m: Match, value: Value) -> Any:
     """A constant as one float64 for each channel of `y`, if it varies along no other axis."""
-    dims, shape = dims_of(m["y"]), value._type._static
+    dims, shape = dims_of(m["y"]), value._type.static_shape
     if not dims or len(dims) < 2 or len(shape) > len(dims) or not dims[1].is_static:
         return None
     shape = (1,) * (len(dims) - len(shape)) + shape
@@ -157,7 +156,7 @@ _PRODUCT = Pattern(ops.MatMul, "x", Const("w"))
 
 
 def _column_scale_into_matmul(m: Match) -> Any:
-    weights, scale = m["w"]._type._static, m["c"]._type._static
+    weights, scale = m["w"]._type.static_shape, m["c"]._type.static_shape
     if (
         len(weights) != 2
         or scale != weights[1:]
@@ -181,7 +180,7 @@ def _from_product(value: Value) -> bool:
 @rule(Pattern(ops.MatMul, Pattern(ops.Mul, "x", Const("c")), Const("w")))
 def scalar_before_matmul(m: Match) -> Any:
     number = uniform(m["c"])
-    if number is None or not 2**-10 <= abs(number) <= 2**10 or m["c"]._type._static not in ((), (1,)):
+    if number is None or not 2**-10 <= abs(number) <= 2**10 or m["c"]._type.static_shape not in ((), (1,)):
         return None
     return m["x"] @ (m["w"] * number) if _may_scale(m["w"]) and dims_of(m["x"]) else None
 

@@ -7,13 +7,10 @@ from typing import Any
 import numpy as np
 
 from .. import ops
-from ..dims import at_least, equal, symbol
-from ..dims._dim import product
+from ..dims import at_least, equal, product, symbol
 from ..errors import FormatError
-from ..graph import Graph, Node, Value, constant
-from ..graph._editing import discard, redirect
-from ..graph._node import raw_node
-from ..ops._numeric import finite_range, full_range
+from ..graph import Graph, Node, Value, constant, discard, raw_node, redirect
+from ..ops import finite_range, full_range
 from ..types import ElementType
 from ._formulas import FormulaBuilder, ints
 
@@ -39,14 +36,14 @@ def lowered(graph: Graph, choose: Callable[[Node], Lowering | None]) -> Graph:
             discard([node])
         if not work:
             return graph
-    raise work[0][1]._blame(FormatError("it cannot be expressed in this format"))
+    raise work[0][1].blame(FormatError("it cannot be expressed in this format"))
 
 
 class _Sizes:
     """Formulas of one tensor's dims, computed from its own shape whatever is known of them."""
 
     def __init__(self, x: Value, rank: int) -> None:
-        known = x.shape._dims or [None] * rank
+        known = x.shape.known_dims or [None] * rank
         self.dims = [
             d if d is not None and d.is_static else symbol(f"d{axis}", int(axis > 1)) for axis, d in enumerate(known)
         ]
@@ -71,7 +68,7 @@ def _cast(x: Value, dtype: ElementType) -> Any:
 
 def unversioned(node: Node) -> Any:
     op: Any = node.op
-    fields = op._fields()
+    fields = op.field_values()
     if isinstance(op, ops.MaxPool) and not (op.with_indices and node.outputs[1]._uses):
         fields |= {"with_indices": False, "axis": 0, "index_element_type": "int64"}
     return (ops.MaxPool if isinstance(op, ops.MaxPool) else ops.AvgPool)(**fields)(*node.inputs)
@@ -80,10 +77,10 @@ def unversioned(node: Node) -> Any:
 def ceils_agree(node: Node) -> bool:
     """Whether no window starts in the end padding, at this input's sizes."""
     op: Any = node.op
-    torch, dims = op.evolve(rounding_type="ceil_torch").window, node.inputs[0].shape._dims
+    torch, dims = op.evolve(rounding_type="ceil_torch").window, node.inputs[0].shape.known_dims
     if dims is None:
-        return bool(torch._overhangs() == op.window._overhangs())
-    pairs = zip(torch._output_sizes(dims[2:]), op.window._output_sizes(dims[2:]))
+        return bool(torch.overhangs() == op.window.overhangs())
+    pairs = zip(torch.counts(dims[2:]), op.window.counts(dims[2:]))
     return all(node.inputs[0]._facts.decide(equal(a, b)) for a, b in pairs)
 
 
@@ -116,7 +113,7 @@ def padded_pool(node: Node) -> Any:
     sizes = _Sizes(x, window.rank + 2)
     spatial = sizes.dims[2:]
     before, after = window.pads(spatial)
-    beyond = [pad + more for pad, more in zip(after, window._overhangs())]
+    beyond = [pad + more for pad, more in zip(after, window.overhangs())]
 
     def pad(tensor: Value, first: Any, last: Any, value: Any = 0) -> Any:
         return ops.Pad()(tensor, sizes.vector([0, 0, *first, 0, 0, *last]), _scalar(value, tensor))
@@ -132,7 +129,7 @@ def padded_pool(node: Node) -> Any:
         means = _bare(op)(pad(x, before, beyond))
         if op.exclude_pad:
             return means / _cast(coverage(spatial, before, beyond), x.dtype)
-        counted = list(map(op._counted, before, after, window.strides))
+        counted = list(map(op.counted_pad, before, after, window.strides))
         rest = [end - pad for end, pad in zip(beyond, counted)]
         share = coverage([n + a + b for n, a, b in zip(spatial, before, counted)], [0] * window.rank, rest)
         return means / _cast(ops.Max()(share, constant(np.float32(0.5 / math.prod(op.kernel)))), x.dtype)
@@ -165,13 +162,13 @@ def pool_indices(node: Node) -> Any:
 
 def lp_pool(node: Node) -> Any:
     op: Any = node.op
-    fields = {name: value for name, value in op._fields().items() if name != "p"}
+    fields = {name: value for name, value in op.field_values().items() if name != "p"}
     sizes = ops.Abs()(*node.inputs)
     if op.p == math.inf:
         return ops.Relu()(ops.MaxPool(**fields)(sizes))
     powers, window = ops.Pow()(sizes, _scalar(op.p, sizes)), op.window
-    if not window._is_same:  # as pads of its own, an overhang counts in the divisor
-        beyond = [pad + more for pad, more in zip(window.pads_end, window._overhangs())]
+    if not window.is_same:  # as pads of its own, an overhang counts in the divisor
+        beyond = [pad + more for pad, more in zip(window.pads_end, window.overhangs())]
         fields |= {"pads_begin": window.pads_begin, "pads_end": beyond, "auto_pad": "explicit"}
     means = ops.AvgPool(**fields | {"rounding_type": "floor"}, exclude_pad=False)(powers)
     return ops.Pow()(means * math.prod(op.kernel), _scalar(1 / op.p, sizes))
@@ -214,7 +211,7 @@ def unpool(node: Node) -> Any:
     op: Any = node.op
     x, indices, *shape = (value for value in node.inputs if value is not None)
     sizes = _Sizes(x, len(op.kernel) + 2)
-    target = shape[0] if shape else sizes.vector([*sizes.dims[:2], *op._sizes(sizes.dims[2:])])
+    target = shape[0] if shape else sizes.vector([*sizes.dims[:2], *op.output_sizes(sizes.dims[2:])])
     zeros = ops.ConstantOfShape(value=np.zeros(1, x.dtype.numpy))(target)
     flat = map(ops.Flatten(axis=op.axis), (zeros, indices, x))
     return ops.Reshape()(ops.ScatterElements(axis=1)(*flat), target)

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import attrs
 
-from .._progress import track
 from ..errors import LimitError
 from ..graph import Graph
+from ..progress import track
 
 
 class Pass:

@@ -6,14 +6,10 @@ from typing import Any
 import numpy as np
 
 from .. import ops
-from ..dims import equal
-from ..dims._dim import wrap
+from ..dims import equal, wrap
 from ..graph import Value
-from ..ops._elementwise import Binary, Variadic
-from ..ops._reductions import Reduction
-from ..ops._reshaping import View
-from ..types import ElementType
-from ..types._shape import aligned
+from ..ops import Binary, Reduction, Variadic, View
+from ..types import ElementType, aligned
 from ._rewriter import Const, Match, Pattern, rule
 from ._support import dims_of, tensor_of
 
@@ -65,7 +61,7 @@ def whole_slice(m: Match) -> Value | None:
 
 @rule(Pattern(ops.Pad, "x", "pads"))
 def empty_pad(m: Match) -> Value | None:
-    amounts = m["pads"]._type._contents
+    amounts = m["pads"]._type.elements
     nothing = amounts is not None and all(x is not None and m._scope.facts.decide(equal(x, 0)) for x in amounts)
     return m["x"] if nothing else None
 
@@ -154,8 +150,13 @@ def relu_before_clip(m: Match) -> Any:
 def gather_one_then_squeeze(m: Match) -> Any:
     gather: Any = m["picked"].node._op
     dims, axes, index = dims_of(m["x"]), m["axes"]._type.values, m["index"]._type
-    if dims and axes and index._static == (1,) and [axis % len(dims) for axis in axes] == [gather.axis % len(dims)]:
-        return gather(m["x"], index._array().reshape(()))
+    if (
+        dims
+        and axes
+        and index.static_shape == (1,)
+        and [axis % len(dims) for axis in axes] == [gather.axis % len(dims)]
+    ):
+        return gather(m["x"], index.to_array().reshape(()))
     return None
 
 
@@ -177,7 +178,7 @@ def expand_that_broadcasting_does(m: Match) -> Any:
             trial = [*inputs[:at], value.node.inputs[0], *inputs[at + 1 :]]
             shapes = [dims_of(x) for x in trial]
             if type(m.op) is ops.Expand:
-                target = inputs[1]._type._contents
+                target = inputs[1]._type.elements
                 shapes[1] = None if target is None or None in target else tuple(map(wrap, target))
             if None not in shapes and len((columns := aligned(shapes))[0]) == len(result):
                 pairs = zip(result, zip(*columns))

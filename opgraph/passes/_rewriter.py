@@ -6,8 +6,7 @@ from typing import Any
 
 import attrs
 
-from ..graph import Node, Op, Value
-from ..graph._editing import can_merge, discard
+from ..graph import Node, Op, Value, can_merge, discard
 from ..ops import Identity
 from ._basic import COMMUTATIVE
 from ._support import Scope, ScopedPass, tensor_of

@@ -4,15 +4,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from .. import ops
-from ..dims import Dim, at_least, equal
-from ..dims._atoms import Origin
-from ..dims._dim import ONE, ZERO, wrap
-from ..graph import Node, Op, Value
-from ..graph._editing import discard
-from ..graph._inference import infer_ancestors
-from ..graph._leaves import Constant
-from ..graph._node import raw_node
-from ..graph._order import ancestors
+from ..dims import ONE, ZERO, Dim, Origin, at_least, equal, wrap
+from ..graph import Constant, Node, Op, Value, ancestors, discard, infer_ancestors, raw_node
 from ..types import ElementType
 from ._formulas import FormulaBuilder, UnavailableError
 from ._support import Scope, ScopedPass, dims_of
@@ -50,11 +43,11 @@ class _Option(NamedTuple):
 def _formulas(scope: Scope, value: Value | None) -> tuple[Dim, ...] | None:
     """The contents of a computed int64 tensor, if they are all formulas of sizes."""
     kind = value and value._type
-    items = getattr(kind, "_contents", None)
+    items = getattr(kind, "elements", None)
     if not items or kind.dtype is not ElementType.INT64 or None in items or type(value.node._op) is Constant:  # type: ignore[union-attr]
         return None
     dims = tuple(scope.facts.simplify(wrap(item)) for item in items)
-    return None if any(s.origin is Origin.VALUE for dim in dims for s in dim._symbols) else dims
+    return None if any(s.origin is Origin.VALUE for dim in dims for s in dim.variables) else dims
 
 
 def _options(scope: Scope, node: Node, at: int, items: tuple[Dim, ...]) -> list[_Option]:
@@ -114,7 +107,7 @@ class _Plan:
             if constants_only and not all(item.is_static for item in items):
                 return
             try:
-                return self._edits.append((node, at, self._builder.tensor(items, old._type._static), op))
+                return self._edits.append((node, at, self._builder.tensor(items, old._type.static_shape), op))
             except UnavailableError:
                 continue
 

@@ -4,14 +4,10 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from ..dims._facts import NO_FACTS, Facts
-from ..graph import Graph, Value
-from ..graph._editing import discard, redirect
-from ..graph._leaves import Constant
-from ..graph._node import Edits
+from ..dims import NO_FACTS, Facts
+from ..graph import Constant, Edits, Graph, Value, discard, redirect
 from ..ops import Opaque
-from ..types import Tensor, TensorType
-from ..types._value_types import UNKNOWN_TYPE
+from ..types import UNKNOWN_TYPE, Tensor, TensorType
 from ._manager import Pass
 
 DEFAULT_OPSET = 22  # the first at which `onnx`'s own inference agrees with runtimes on `ceil_mode`
@@ -25,7 +21,7 @@ def distrusting_hints(graph: Graph) -> Iterator[None]:
         v: v._hint
         for node in nodes
         for v in node.outputs
-        if isinstance(v._hint, TensorType) and v._hint._dims is not None
+        if isinstance(v._hint, TensorType) and v._hint.known_dims is not None
     }
 
     def declare(hidden: bool) -> None:
@@ -81,7 +77,7 @@ class ScopedPass(Pass):
             self._run(scope)
             changed |= scope.changed
             for node in inner.nodes:
-                for subgraph in node._op._subgraphs:
+                for subgraph in node._op.subgraphs:
                     if not hasattr(node._op, "graphs") and not _never_runs(subgraph):
                         pending.append((subgraph, scope.facts))
         return changed
@@ -101,7 +97,7 @@ def tensor_of(value: Value | None) -> Tensor | None:
 
 def dims_of(value: Value) -> Any:
     """The dims that rewrites may rely on; None for unknown rank, or for what is no tensor."""
-    return getattr(value._type, "_dims", None)
+    return getattr(value._type, "known_dims", None)
 
 
 def used_once(value: Value) -> bool:

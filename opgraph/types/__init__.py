@@ -5,4 +5,26 @@ from ._shape import PartialShape
 from ._tensor import Array, Tensor
 from ._value_types import OptionalType, SequenceType, TensorType, ValueType
 
+# Not public: what the layers above need of this one.
+# isort: off
+from ._element import SHORT_NAMES as SHORT_NAMES, element_type_of as element_type_of
+from ._shape import (
+    MAX_RANK as MAX_RANK,
+    UnknownRankError as UnknownRankError,
+    aligned as aligned,
+    dims_text as dims_text,
+)
+from ._value_types import (
+    MAX_CONTENTS as MAX_CONTENTS,
+    Span as Span,
+    UNKNOWN_TYPE as UNKNOWN_TYPE,
+    dims_in as dims_in,
+    map_dims as map_dims,
+    tensor_inside as tensor_inside,
+    tensor_type as tensor_type,
+    tracks_contents as tracks_contents,
+    type_of as type_of,
+)
+# isort: on
+
 __all__ = ["Array", "ElementType", "OptionalType", "PartialShape", "SequenceType", "Tensor", "TensorType", "ValueType"]

@@ -6,10 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, overload
 
-from ..dims import Dim, at_least, broadcast, dim, equal, interval, prove
-from ..dims._dim import ONE
-from ..dims._parsing import MAX_TEXT, parse_formula
-from ..dims._printing import dim_latex
+from ..dims import MAX_TEXT, ONE, Dim, at_least, broadcast, dim, dim_latex, equal, interval, parse_formula, prove
 from ..errors import LimitError, ShapeError, UsageError
 
 MAX_RANK = 64  # numpy's limit
@@ -28,43 +25,43 @@ class PartialShape:
     Takes dims in any form that `dim` does, text such as `"[N, 3, ?, 1..8]"`, or None for unknown rank.
     """
 
-    __slots__ = ("_dims",)
-    _dims: tuple[Dim, ...] | None
+    __slots__ = ("known_dims",)
+    known_dims: tuple[Dim, ...] | None
 
     def __init__(self, dims: PartialShape | Iterable[Any] | str | None = None) -> None:
         if isinstance(dims, str):
             dims = _parse(dims)
         if isinstance(dims, PartialShape):
-            self._dims = dims._dims
+            self.known_dims = dims.known_dims
         elif dims is None or isinstance(dims, Iterable):
-            self._dims = None if dims is None else tuple(map(dim, dims))
+            self.known_dims = None if dims is None else tuple(map(dim, dims))
         else:
             raise UsageError(f"expected a list of dims for a shape, found {dims!r}")
-        if self._dims and len(self._dims) > MAX_RANK:
-            raise LimitError(f"rank {len(self._dims)} is past the limit of {MAX_RANK}")
+        if self.known_dims and len(self.known_dims) > MAX_RANK:
+            raise LimitError(f"rank {len(self.known_dims)} is past the limit of {MAX_RANK}")
 
     @classmethod
     def _of(cls, dims: tuple[Dim, ...] | None) -> PartialShape:
         shape = cls.__new__(cls)
-        shape._dims = dims
+        shape.known_dims = dims
         return shape
 
     @property
     def rank(self) -> int | None:
         """The number of dims, or None if that is unknown."""
-        return None if self._dims is None else len(self._dims)
+        return None if self.known_dims is None else len(self.known_dims)
 
     @property
     def dims(self) -> tuple[Dim, ...]:
         """The dims. An error if the rank is unknown."""
-        if self._dims is None:
+        if self.known_dims is None:
             raise UnknownRankError("the rank is unknown")
-        return self._dims
+        return self.known_dims
 
     @property
     def is_static(self) -> bool:
         """Whether the rank is known and every dim is an integer."""
-        return self._dims is not None and all(d.value is not None for d in self._dims)
+        return self.known_dims is not None and all(d.value is not None for d in self.known_dims)
 
     def evaluate(self, sizes: Mapping[str, int]) -> tuple[int | None, ...]:
         """The dims at these sizes; None for one that needs a missing symbol."""
@@ -73,7 +70,7 @@ class PartialShape:
     def compatible(self, other: Any) -> bool:
         """Whether one tensor could have both shapes, as far as can be proved dim by dim."""
         other = PartialShape(other)
-        if self._dims is None or other._dims is None:
+        if self.known_dims is None or other.known_dims is None:
             return True
         return self.rank == other.rank and all(prove(equal(a, b)) is not False for a, b in zip(self, other))
 
@@ -82,15 +79,15 @@ class PartialShape:
         other = PartialShape(other)
         if not self.compatible(other):
             raise ShapeError(f"shapes {self} and {other} are not compatible")
-        if self._dims is None or other._dims is None:
-            return other if self._dims is None else self
+        if self.known_dims is None or other.known_dims is None:
+            return other if self.known_dims is None else self
         return self._of(tuple(map(_merge, self, other)))
 
     def refines(self, other: Any) -> bool:
         """Whether every tensor of this shape provably has the other shape too."""
         other = PartialShape(other)
-        if self._dims is None or other._dims is None:
-            return other._dims is None
+        if self.known_dims is None or other.known_dims is None:
+            return other.known_dims is None
         return self.rank == other.rank and all(map(_refines, self, other))
 
     def relaxes(self, other: Any) -> bool:
@@ -100,9 +97,9 @@ class PartialShape:
     def broadcast_merge(self, other: Any) -> PartialShape:
         """The shape that the two broadcast to, by numpy's rules. An error if they provably do not."""
         other = PartialShape(other)
-        if self._dims is None or other._dims is None:
+        if self.known_dims is None or other.known_dims is None:
             return PartialShape()
-        pairs = list(zip(*aligned([self._dims, other._dims])))
+        pairs = list(zip(*aligned([self.known_dims, other.known_dims])))
         if any(prove(equal(a, b) | equal(a, 1) | equal(b, 1)) is False for a, b in pairs):
             raise ShapeError(f"shapes {self} and {other} do not broadcast")
         return self._of(tuple(broadcast(a, b) for a, b in pairs))
@@ -114,7 +111,7 @@ class PartialShape:
         return iter(self.dims)
 
     def __bool__(self) -> bool:
-        return bool(self._dims)
+        return bool(self.known_dims)
 
     @overload
     def __getitem__(self, index: int) -> Dim: ...
@@ -125,7 +122,7 @@ class PartialShape:
 
     def _key(self) -> tuple[Any, ...] | None:
         # As in nGraph, anonymous dims compare by their intervals.
-        return None if self._dims is None else tuple(d if d.is_known else str(d) for d in self._dims)
+        return None if self.known_dims is None else tuple(d if d.is_known else str(d) for d in self.known_dims)
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, list | tuple):
@@ -139,10 +136,10 @@ class PartialShape:
         return hash(self._key())
 
     def __repr__(self) -> str:
-        return "[...]" if self._dims is None else dims_text(self._dims)
+        return "[...]" if self.known_dims is None else dims_text(self.known_dims)
 
     def _repr_latex_(self) -> str:
-        inside = r"\ldots" if self._dims is None else r",\ ".join(map(dim_latex, self._dims))
+        inside = r"\ldots" if self.known_dims is None else r",\ ".join(map(dim_latex, self.known_dims))
         return rf"$\left[{inside}\right]$"
 
 

@@ -20,13 +20,13 @@ Array: TypeAlias = NDArray[Any] | Any
 class Tensor:
     """An immutable array."""
 
-    __slots__ = ("_array", "_load", "_source", "_type", "dtype", "shape")
+    __slots__ = ("_array", "_load", "_type", "dtype", "shape", "source")
     dtype: ElementType
     shape: tuple[int, ...]
     _array: Array | None
     _load: Callable[[], Array] | None
     _type: TensorType | None
-    _source: Any  # how a file stored it, so that it can be written back without being decoded
+    source: Any  # how a file stored it, so that it can be written back without being decoded
 
     def __init__(self, data: Any, dtype: Any = None) -> None:
         try:
@@ -41,30 +41,30 @@ class Tensor:
         self.dtype, self.shape = element_type_of(array.dtype), array.shape
         self._array = array.astype(self.dtype.numpy, copy=False).view()
         self._array.flags.writeable = False
-        self._load = self._source = self._type = None
+        self._load = self.source = self._type = None
         return self
 
     @classmethod
-    def _sharing(cls, array: Array) -> Tensor:
+    def sharing(cls, array: Array) -> Tensor:
         """Without a copy, for an array that nothing else will change."""
         return cls.__new__(cls)._hold(np.asarray(array))
 
     @classmethod
-    def _lazy(cls, dtype: ElementType, shape: tuple[int, ...], load: Callable[[], Array], source: Any = None) -> Tensor:
+    def lazy(cls, dtype: ElementType, shape: tuple[int, ...], load: Callable[[], Array], source: Any = None) -> Tensor:
         tensor = cls.__new__(cls)
-        tensor.dtype, tensor.shape, tensor._load, tensor._source = dtype, shape, load, source
+        tensor.dtype, tensor.shape, tensor._load, tensor.source = dtype, shape, load, source
         tensor._array = tensor._type = None
         return tensor
 
     def numpy(self) -> Array:
         """The data, read-only."""
         if self._array is None:
-            array = self._read()
+            array = self.read()
             array.flags.writeable = False
             self._array = array
         return self._array
 
-    def _read(self) -> Array:
+    def read(self) -> Array:
         """The data, not kept: a pass over huge weights then holds one tensor at a time."""
         return self._load() if self._array is None and self._load else self._array
 
@@ -94,8 +94,8 @@ class Tensor:
         if self is other or not isinstance(other, Tensor) or (self.dtype, self.shape) != (other.dtype, other.shape):
             return self is other
         if self.dtype is ElementType.STRING:
-            return bool(np.array_equal(self._read(), other._read()))
-        a, b = (np.ascontiguousarray(t._read()).reshape(-1).view(np.uint8) for t in (self, other))
+            return bool(np.array_equal(self.read(), other.read()))
+        a, b = (np.ascontiguousarray(t.read()).reshape(-1).view(np.uint8) for t in (self, other))
         step = 1 << 20
         return all(np.array_equal(a[at : at + step], b[at : at + step]) for at in range(0, a.size, step))
 
@@ -103,7 +103,7 @@ class Tensor:
         return hash(self.type)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Tensor._sharing, (np.asarray(self._read()),)
+        return Tensor.sharing, (np.asarray(self.read()),)
 
     def __deepcopy__(self, memo: Any) -> Tensor:
         return self

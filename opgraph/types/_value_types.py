@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 import attrs
 import numpy as np
 
-from ..dims import Dim, interval
-from ..dims._dim import product, static, wrap
+from ..dims import Dim, interval, product, static, wrap
 from ..errors import LimitError
 from ._element import ElementType, element_type_of
 from ._shape import MAX_RANK, PartialShape, UnknownRankError
@@ -38,16 +37,16 @@ def tracks_contents(dtype: ElementType, size: int) -> bool:
 class TensorType:
     """An element type and a shape, and for small tensors what is known of the elements."""
 
-    __slots__ = ("_contents", "_dims", "_hash", "_is_constant", "_key", "_spans", "_static", "dtype")
+    __slots__ = ("_hash", "_key", "dtype", "elements", "is_constant", "known_dims", "spans", "static_shape")
     dtype: ElementType
-    _dims: tuple[Dim, ...] | None
-    _static: tuple[int, ...] | None
+    known_dims: tuple[Dim, ...] | None
+    static_shape: tuple[int, ...] | None
     # Flat. Each is a Python number; a Dim, Condition or Ratio for an integer, bool or float; or None if unknown.
-    _contents: tuple[Any, ...] | None
-    _spans: tuple[Span, ...] | None  # one for the tensor, or one for each column of its last axis
+    elements: tuple[Any, ...] | None
+    spans: tuple[Span, ...] | None  # one for the tensor, or one for each column of its last axis
 
     def __init__(self, dtype: Any = ElementType.DYNAMIC, shape: Any = None) -> None:
-        self._fill(ElementType(dtype), PartialShape(shape)._dims, None, None)
+        self._fill(ElementType(dtype), PartialShape(shape).known_dims, None, None)
 
     def _fill(
         self,
@@ -56,29 +55,29 @@ class TensorType:
         contents: tuple[Any, ...] | None,
         spans: tuple[Span, ...] | None,
     ) -> TensorType:
-        self.dtype, self._dims, self._contents, self._spans = dtype, dims, contents, spans
+        self.dtype, self.known_dims, self.elements, self.spans = dtype, dims, contents, spans
         sizes: Any = None if dims is None else tuple([d.value for d in dims])
         if sizes and len(sizes) > MAX_RANK:
             raise LimitError(f"rank {len(sizes)} is past the limit of {MAX_RANK}")
-        self._static = None if sizes is None or None in sizes else sizes
-        self._is_constant = contents is not None and _PLAIN.issuperset(map(type, contents))
+        self.static_shape = None if sizes is None or None in sizes else sizes
+        self.is_constant = contents is not None and _PLAIN.issuperset(map(type, contents))
         if contents and dtype in _TRACKED_FLOATS:  # -0.0 == 0.0, and nan != nan
             contents = tuple([x.hex() if type(x) is float else x for x in contents])
-        self._key = (dtype, self._static or dims, contents, spans)
+        self._key = (dtype, self.static_shape or dims, contents, spans)
         self._hash = hash(self._key)
         return self
 
     @property
     def shape(self) -> PartialShape:
         """The shape, whose rank may be unknown."""
-        return PartialShape._of(self._dims)
+        return PartialShape._of(self.known_dims)
 
     @property
     def dims(self) -> tuple[Dim, ...]:
         """The dims. If the rank is unknown, a shape rule that asks ends with outputs of unknown rank."""
-        if self._dims is None:
+        if self.known_dims is None:
             raise UnknownRankError("the rank is unknown")
-        return self._dims
+        return self.known_dims
 
     @property
     def rank(self) -> int:
@@ -93,37 +92,39 @@ class TensorType:
     @property
     def values(self) -> tuple[Any, ...] | None:
         """The elements, flat, if the tensor is small and they are all known numbers."""
-        return self._contents if self._is_constant else None
+        return self.elements if self.is_constant else None
 
     @property
-    def _is_known(self) -> bool:
+    def is_exact(self) -> bool:
         """Whether the elements are known so exactly that two tensors of this type are equal."""
-        items = self._contents
+        items = self.elements
         return items is not None and not any(x is None or getattr(x, "rounded", False) for x in items)
 
     def like(self, dims: Iterable[Dim | int] | EllipsisType | None = ..., dtype: Any = None) -> TensorType:
         """A type with this element type and shape unless others are given, and no known elements."""
-        if dims is ... and dtype is None and self._contents is None and self._spans is None:
+        if dims is ... and dtype is None and self.elements is None and self.spans is None:
             return self
         return tensor_type(
             self.dtype if dtype is None else ElementType(dtype),
-            self._dims if dims is ... else dims,
+            self.known_dims if dims is ... else dims,
         )
 
-    def _with(self, contents: tuple[Any, ...] | None = None, spans: tuple[Span, ...] | None = None) -> TensorType:
-        return _new(TensorType)._fill(self.dtype, self._dims, contents, spans)
+    def with_elements(
+        self, contents: tuple[Any, ...] | None = None, spans: tuple[Span, ...] | None = None
+    ) -> TensorType:
+        return _new(TensorType)._fill(self.dtype, self.known_dims, contents, spans)
 
-    def _array(self) -> Any:
+    def to_array(self) -> Any:
         """The elements: a real array if all are known numbers, else an object array."""
-        assert self._static is not None
-        if self._is_constant:
-            return np.array(self._contents, self.dtype.numpy).reshape(self._static)
-        return self._objects()
+        assert self.static_shape is not None
+        if self.is_constant:
+            return np.array(self.elements, self.dtype.numpy).reshape(self.static_shape)
+        return self.to_objects()
 
-    def _objects(self) -> Any:
-        assert self._static is not None
-        size = math.prod(self._static)
-        return np.fromiter(self._contents or [None] * size, object, size).reshape(self._static)
+    def to_objects(self) -> Any:
+        assert self.static_shape is not None
+        size = math.prod(self.static_shape)
+        return np.fromiter(self.elements or [None] * size, object, size).reshape(self.static_shape)
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, TensorType) and self._key == other._key)
@@ -132,7 +133,7 @@ class TensorType:
         return self._hash
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return tensor_type, (self.dtype, self._dims, self._contents, self._spans)
+        return tensor_type, (self.dtype, self.known_dims, self.elements, self.spans)
 
     def __repr__(self) -> str:
         return f"{self.dtype}{self.shape}"
@@ -196,7 +197,7 @@ def tensor_inside(kind: ValueType) -> TensorType:
 def dims_in(kind: ValueType) -> Iterator[Dim]:
     """Every size that the type speaks of."""
     if isinstance(kind, TensorType):
-        yield from kind._dims or ()
+        yield from kind.known_dims or ()
     else:
         if isinstance(kind, SequenceType):
             yield kind.length
@@ -206,7 +207,7 @@ def dims_in(kind: ValueType) -> Iterator[Dim]:
 def map_dims(kind: Any, change: Callable[[Dim], Dim]) -> Any:
     """The type with each size changed, and without known elements."""
     if isinstance(kind, TensorType):
-        return kind.like(None if kind._dims is None else map(change, kind._dims))
+        return kind.like(None if kind.known_dims is None else map(change, kind.known_dims))
     if isinstance(kind, OptionalType):
         return OptionalType(map_dims(kind.element, change))
     items = kind.items and tuple(map_dims(item, change) for item in kind.items)

@@ -14,14 +14,16 @@ FAILING = {
     r"bernoulli": "the expected values are one particular random draw",
     r"logsoftmax_small_log_probability.*expanded(_ver18)?$": "they expect log(1 + x) for an x that the sum loses",
     r"attention_4d_causal_fp16_expanded": "the expected values carry the rounding of a softmax computed in float16",
+    r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
+        "it counts what ceil mode adds past the pads; ONNX Runtime does not"
+    ),
 }
 # Built node by node, a branch is inferred before its If is known not to take it.
 NOT_REBUILT = r"affine_grid.*expanded"
-SHARES = 4
 
 
-def share(number):
-    return list(node_cases().values())[number::SHARES]
+def is_failing(name):
+    return any(re.search(pattern, name) for pattern in FAILING)
 
 
 def assert_consistent(graph, outputs):
@@ -30,7 +32,9 @@ def assert_consistent(graph, outputs):
             assert value.shape.compatible(array.shape) and value.dtype in ("dynamic", og.ElementType(array.dtype))
 
 
-def check(case):
+@pytest.mark.parametrize("name", node_cases())
+def test_node_case(name):
+    case = node_cases()[name]
     inputs, outputs = map(arrays, case.data_sets[0])
     graph = og.load(case.model)
     assert og.to_onnx(graph) == case.model
@@ -42,7 +46,7 @@ def check(case):
         if isinstance(value.type, og.TensorType):
             fixed.replace(value, og.constant(array))
     assert_consistent(fixed, outputs)
-    if not any(re.search(pattern, case.name) for pattern in FAILING):
+    if not is_failing(case.name):
         models = [case.model, pickle.loads(pickle.dumps(graph))]
         if not re.search(NOT_REBUILT, case.name):
             models.append(rebuilt(graph))
@@ -56,22 +60,11 @@ def check(case):
             )
 
 
-@pytest.mark.parametrize("number", range(SHARES))
-def test_node_cases(number):
-    failures = {}
-    for case in share(number):
-        try:
-            check(case)
-        except Exception as error:
-            failures[case.name] = repr(error)[:300]
-    assert not failures
-
-
 def test_the_backend_serves_onnx_own_runner():
     import onnx.backend.test
 
     assert issubclass(backend, onnx.backend.base.Backend)
     cases = onnx.backend.test.BackendTest(backend, __name__).test_cases["OnnxBackendNodeModelTest"]
-    for name in (name for name in node_cases() if "pool" in name):
+    for name in (name for name in node_cases() if "pool" in name and not is_failing(name)):
         getattr(cases(), f"{name}_cpu")()
     assert backend.run_node(onnx.helper.make_node("Neg", ["x"], ["y"]), [np.int64([2])])[0] == -2

@@ -10,7 +10,8 @@ import pytest
 
 import opgraph as og
 from opgraph import nn, ops
-from tests.support import assert_same, run_ort
+from opgraph.ops.pooling import _fast
+from tests.support import assert_same, parse, run_ort
 
 
 def windows(size, kernel, stride, dilation, before, after, auto_pad, rounding):
@@ -152,3 +153,27 @@ def test_sparse_pooling_in_a_graph():
 def test_integer_maxima_save_to_onnx(dtype):
     x, data = og.parameter("x", dtype, [1, 1, 4]), np.array([[[1, np.iinfo(dtype).max, -3, -4]]], dtype)
     assert_same(run_ort(og.Graph([x], [nn.MaxPool1D(2)(x)]), {"x": data}), [data[..., 1:3]])
+
+
+def test_the_choice_of_numba_does_not_depend_on_earlier_calls(monkeypatch):
+    monkeypatch.delenv("OPGRAPH_FAST")
+    small, large = np.zeros((1, 64, 112, 112), "f"), np.zeros((8, 64, 112, 112), "f")
+    assert [_fast.suits(x, []) for x in [small, large] * 10] == [False, True] * 10
+
+
+def test_a_terminal_is_told_of_a_compilation(monkeypatch, capsys):
+    from opgraph.ops.pooling import _compiled
+
+    monkeypatch.setattr(_compiled, "_KERNELS", {(double := lambda x: 2 * x)})
+    for at_terminal in False, True:
+        monkeypatch.setattr("sys.stderr.isatty", lambda answer=at_terminal: answer)
+        assert _compiled.numba.njit(double)(2) == 4
+        assert ("compiling" in capsys.readouterr().err) is at_terminal
+
+
+def test_a_dilated_average_counts_the_same_with_and_without_pads():
+    feed = {"x": np.arange(6, dtype="f").reshape(1, 1, 6)}
+    for pads in "", ", pads=[0, 0]":
+        node = f"AveragePool<kernel_shape=[2], strides=[2], dilations=[2], ceil_mode=1, count_include_pad=1{pads}>(x)"
+        model = parse(f"(float[1, 1, 6] x) => (y) {{ y = {node} }}", 22)
+        assert_same(og.evaluate(og.load(model), feed), run_ort(model, feed))

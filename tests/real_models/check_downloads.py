@@ -48,7 +48,7 @@ def test_piper_voice():
         shapes, sizes = runtime_shapes(onnx.load(path), feed), {"batch_size": 1, "phonemes": length}
         # A data-dependent symbol takes its value from the first tensor that has it, and must then fit all the others.
         for name, actual in shapes.items():
-            for dim, size in zip(graph.value(name).shape._dims or (), actual):
+            for dim, size in zip(graph.value(name).shape.known_dims or (), actual):
                 if dim.symbols == {str(dim)}:
                     sizes.setdefault(str(dim), size)
         assert_nothing_wrong(graph, shapes, sizes)

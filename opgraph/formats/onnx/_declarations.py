@@ -5,12 +5,9 @@ from typing import Any
 from onnx import GraphProto, ValueInfoProto
 
 from ...dims import Dim, interval
-from ...graph import Graph, Value
-from ...graph._graph import declared_type
-from ...graph._leaves import Constant
+from ...graph import Constant, Graph, Value, declared_type
 from ...ops import Opaque
-from ...types import ElementType, TensorType
-from ...types._value_types import tensor_inside
+from ...types import ElementType, TensorType, tensor_inside
 from ._sources import GraphSource, InitializerSource, NodeSource
 from ._types import write_type
 
@@ -35,7 +32,7 @@ def declare(
         node, old = value.node, inputs.get(names[value])
         as_read = type(node._source) is InitializerSource and node._source.op is node._op and old is not None
         kind = node._op.value.type if type(node._op) is Constant else declared_type(value)
-        renamed = annotate and isinstance(kind, TensorType) and kind._static is None and _unnamed(old)
+        renamed = annotate and isinstance(kind, TensorType) and kind.static_shape is None and _unnamed(old)
         _add(proto.input, names[value], old, None if as_read and not renamed else kind)
     for value, name in zip(graph.outputs, output_names):
         old = outputs.get(name)
@@ -88,7 +85,7 @@ def _contradicts(value: Value) -> bool:
         return False
     if found.dtype not in (declared.dtype, ElementType.DYNAMIC):
         return True
-    if declared._dims is None or found._dims is None:
+    if declared.known_dims is None or found.known_dims is None:
         return False
     return declared.rank != found.rank or any(
         a.is_static and b.is_static and a != b for a, b in zip(declared.dims, found.dims)
@@ -98,12 +95,12 @@ def _contradicts(value: Value) -> bool:
 def _output_type(graph: Graph, value: Value) -> Any:
     """The inferred type, with the declared rank and the author's names where nothing else is known."""
     declared, found = value._hint, value._type and value.type
-    if not isinstance(declared, TensorType) or not isinstance(found, TensorType) or declared._dims is None:
+    if not isinstance(declared, TensorType) or not isinstance(found, TensorType) or declared.known_dims is None:
         return found or declared
 
     def size(ours: Dim, theirs: Dim) -> Dim:
         return theirs if not ours.is_known and theirs.symbols and theirs.symbols.isdisjoint(graph.symbols) else ours
 
-    dims = found._dims if found._dims is not None else [interval() for _ in declared.dims]
+    dims = found.known_dims if found.known_dims is not None else [interval() for _ in declared.dims]
     dtype = declared.dtype if found.dtype is ElementType.DYNAMIC else found.dtype
     return found.like(map(size, dims, declared.dims) if len(dims) == declared.rank else dims, dtype)

@@ -8,9 +8,8 @@ from onnx import TensorProto, TypeProto, checker, helper, numpy_helper, shape_in
 from ...dims import Dim, symbol
 from ...errors import EvaluationError, ShapeError
 from ...graph import Context
-from ...ops._foreign import Foreign
-from ...types import ElementType, TensorType, ValueType
-from ...types._value_types import UNKNOWN_TYPE, map_dims, tensor_inside
+from ...ops import Foreign
+from ...types import UNKNOWN_TYPE, ElementType, TensorType, ValueType, map_dims, tensor_inside
 from ._functions import Definition
 from ._types import read_type, write_type
 
@@ -34,7 +33,7 @@ class Delegated(Foreign):
 
         types = {name: write_type(map_dims(kind, outward)) for name, kind in given.items()}
         data: dict[str, TensorProto] = {
-            name: numpy_helper.from_array(x._array())
+            name: numpy_helper.from_array(x.to_array())
             for name, x in given.items()
             if isinstance(x, TensorType) and x.values is not None
         }

@@ -11,11 +11,9 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto
 
 from ...dims import interval
 from ...errors import ArityError, FormatError, LimitError
-from ...graph import Context, Graph
-from ...graph._inference import MAX_NESTING, check_nesting
-from ...ops._foreign import Call
-from ...types import ElementType, TensorType, ValueType
-from ...types._value_types import map_dims, tensor_inside
+from ...graph import MAX_NESTING, Context, Graph, check_nesting
+from ...ops import Call
+from ...types import ElementType, TensorType, ValueType, map_dims, tensor_inside
 from ._specs import find_spec
 from ._tensors import TensorReader
 from ._types import write_type
@@ -160,23 +158,23 @@ class FunctionCall(Call):
 
     @property
     def deterministic(self) -> bool:  # type: ignore[override]
-        if not self._is_local:
+        if not self.is_local:
             return self.op_type not in _RANDOM and not self.graphs
-        body = self._body([None if not name else TensorType() for name in self.payload.node.input])
+        body = self.body([None if not name else TensorType() for name in self.payload.node.input])
         assert body is not None
         return body._cached(
             "deterministic", lambda g: all(n.op.deterministic for inner in g._walk() for n in inner.nodes)
         )
 
     @property
-    def _is_local(self) -> bool:
+    def is_local(self) -> bool:
         return self.payload.functions.find(self.payload.node) is not None
 
     def infer(self, ctx: Context, *inputs: Any) -> list[ValueType]:
         with self.payload.functions._lock:  # copies of a graph share their bodies, whose types this sets
             return super().infer(ctx, *inputs)
 
-    def _body(self, inputs: Sequence[Any]) -> Graph | None:
+    def body(self, inputs: Sequence[Any]) -> Graph | None:
         call, node = self.payload, self.payload.node
         captured = list(dict.fromkeys(value.name for graph in self.graphs for value in graph._placeholders))
         if len(captured) != len(inputs) - len(self._own(inputs)):

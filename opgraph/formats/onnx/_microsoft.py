@@ -12,12 +12,8 @@ from ... import ops
 from ...dims import at_least
 from ...errors import ArityError, InvalidAttributeError
 from ...graph import Context, Op
-from ...ops._attention import head_dims
-from ...ops._foreign import Opaque
-from ...ops._products import matmul_dims
-from ...ops._spans import require_within, span_of
-from ...types import ElementType, Tensor, TensorType
-from ...types._shape import UnknownRankError
+from ...ops import Opaque, head_dims, matmul_dims, require_within, span_of
+from ...types import ElementType, Tensor, TensorType, UnknownRankError
 from ._functions import Definition
 from ._nodes import recipe
 from ._specs import NEWEST_OPSET, plain
@@ -81,7 +77,7 @@ def _same(ctx: Context, a: _Attributes, x: TensorType, *_: Any) -> Any:
 
 @_rule("RotaryEmbedding")
 def _rotary(ctx: Context, a: _Attributes, x: TensorType, positions: TensorType, cos: TensorType, *_: Any) -> Any:
-    if cos._dims and positions._dims is not None:
+    if cos.known_dims and positions.known_dims is not None:
         require_within(ctx, positions, span_of(positions), cos.dims[0])
     return x.like()
 
@@ -146,7 +142,7 @@ def _group_query(
     batch, steps, width = ctx.dims(q, 3, "the query")
     size = width // (heads if k is not None else heads + 2 * groups)
     # The cache may be a buffer longer than the sequence so far.
-    (total,) = ctx.sizes(rest[1], "the total length") if rest[1]._contents else [ctx.data_size("total")]
+    (total,) = ctx.sizes(rest[1], "the total length") if rest[1].elements else [ctx.data_size("total")]
     if a.get("sliding_window_cache"):
         total = ctx.unknown("the cache slides")
     caches = [

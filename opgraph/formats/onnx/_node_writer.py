@@ -9,9 +9,8 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, SparseTen
 
 from ... import ops
 from ...errors import FormatError
-from ...graph import AttributeKind, Graph, Node, Op, Value
-from ...graph._attributes import collect
-from ...ops._foreign import Foreign
+from ...graph import AttributeKind, Graph, Node, Op, Value, collect
+from ...ops import Foreign
 from ...types import ElementType, Tensor, ValueType
 from ._functions import Definition
 from ._sources import NodeSource
@@ -91,7 +90,7 @@ class NodeWriter:
         same_op = source is not None and source.op is op and source.opset == self._opset
         if source is not None and "" in source.names[1]:
             outputs = [name if old or v._uses else "" for name, old, v in zip(outputs, source.names[1], node.outputs)]
-        if source is not None and same_op and not op._subgraphs and not isinstance(op, Foreign) and self._inline(op):
+        if source is not None and same_op and not op.subgraphs and not isinstance(op, Foreign) and self._inline(op):
             inputs = [names[value] for value in node._inputs]
             if (inputs, outputs, node.name) == source.names:
                 graph.node.append(source.proto)
@@ -141,7 +140,7 @@ class NodeWriter:
     def _inline(self, op: Op) -> bool:
         """Whether the node's tensor, if any, stays inside the model."""
         tensor = op.__dict__.get("value")
-        return tensor is None or type(tensor) is not Tensor or tensor._source is None or not self._tensors.moves(tensor)
+        return tensor is None or type(tensor) is not Tensor or tensor.source is None or not self._tensors.moves(tensor)
 
     def _foreign(self, op: Foreign, proto: NodeProto, subgraph: Callable[[Graph, GraphProto], None]) -> None:
         if not isinstance(op.payload, Definition):
@@ -165,8 +164,8 @@ class NodeWriter:
     def _attribute(self, proto: NodeProto, name: str, value: Any, kind: Any, subgraph: Any) -> None:
         if isinstance(value, Graph):
             subgraph(value, proto.attribute.add(name=name, type=AttributeProto.GRAPH).g)
-        elif isinstance(value, Tensor) and isinstance(value._source, SparseTensorProto):
-            proto.attribute.append(helper.make_attribute("sparse_value", value._source))
+        elif isinstance(value, Tensor) and isinstance(value.source, SparseTensorProto):
+            proto.attribute.append(helper.make_attribute("sparse_value", value.source))
         elif isinstance(value, Tensor):
             self._tensors.write(value, proto.attribute.add(name=name, type=AttributeProto.TENSOR).t)
         else:

@@ -8,8 +8,7 @@ from onnx import AttributeProto, NodeProto
 
 from ... import ops
 from ...errors import FormatError, InvalidAttributeError, UnexpectedAttributeError
-from ...graph import Attribute, AttributeVisitor, Graph, Op
-from ...graph._leaves import constant_op
+from ...graph import Attribute, AttributeVisitor, Graph, Op, constant_op
 from ...types import ElementType, Tensor
 from ._specs import OpSpec, plain
 from ._tensors import TensorReader, dtype_of

@@ -8,17 +8,9 @@ from onnx import TensorProto
 from ... import ops
 from ...errors import FormatError
 from ...graph import Graph, Node
-from ...ops._activations import AlongAxis
-from ...ops._foreign import Foreign
-from ...ops._fourier import FixedAxisDFT
-from ...ops.pooling import PadType, RoundingType
-from ...ops.pooling._adaptive import AdaptivePool
-from ...ops.pooling._ngraph import Versioned
-from ...ops.pooling._ops import Pool
-from ...passes import _lowering
-from ...passes._support import DEFAULT_OPSET
-from ...types import ElementType
-from ...types._value_types import tensor_inside
+from ...ops import AdaptivePool, AlongAxis, FixedAxisDFT, Foreign, PadType, Pool, RoundingType, Versioned
+from ...passes import DEFAULT_OPSET, _lowering
+from ...types import ElementType, tensor_inside
 from ._functions import Definition
 from ._node_writer import spell
 from ._sources import GraphSource, NodeSource
@@ -83,7 +75,7 @@ def _pool_lowering(node: Node, op: Pool) -> Any:
     ):
         return _lowering.unversioned
     # ONNX Runtime refuses pads as large as the kernel, and has ideas of its own on SAME with dilations or gaps.
-    odd_same = window._is_same and (
+    odd_same = window.is_same and (
         max(window.dilations) > 1 or any(s > k for s, k in zip(window.strides, window.kernel))
     )
     wide_pads = any(pad >= k for pads in (window.pads_begin, window.pads_end) for pad, k in zip(pads, window.kernel))
@@ -125,12 +117,12 @@ def _objection(node: Node, opset: int, check_types: bool) -> Any:
     try:
         spec, _, inputs = spell(node, opset)
     except FormatError as error:
-        return node._blame(error)
+        return node.blame(error)
     schema = spec._schema
     for formals, values in ((schema.inputs, inputs), (schema.outputs, node.outputs)) if check_types else ():
         for formal, value in zip(formals, values):
             if value is not None and value._type is not None and value.dtype is not ElementType.DYNAMIC:
                 name = TensorProto.DataType.Name(CODES[value.dtype]).lower()
                 if not any(f"tensor({name})" in allowed for allowed in formal.types):
-                    return node._blame(FormatError(f"it cannot take {value.dtype} at opset {opset}"))
+                    return node.blame(FormatError(f"it cannot take {value.dtype} at opset {opset}"))
     return None

@@ -11,15 +11,23 @@ from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, ValueInfoPro
 from ... import ops
 from ...dims import symbol
 from ...errors import FormatError, GraphError, OpgraphError
-from ...graph import Graph, Node, Op, Value
-from ...graph._declarations import named_dim
-from ...graph._editing import placeholder
-from ...graph._graph import raw_graph
-from ...graph._inference import check_nesting
-from ...graph._leaves import IN_ATTRIBUTE, Constant, Parameter, constant_op
-from ...graph._node import Edits, raw_node
-from ...types import Tensor, TensorType, ValueType
-from ...types._value_types import dims_in
+from ...graph import (
+    IN_ATTRIBUTE,
+    Constant,
+    Edits,
+    Graph,
+    Node,
+    Op,
+    Parameter,
+    Value,
+    check_nesting,
+    constant_op,
+    named_dim,
+    placeholder,
+    raw_graph,
+    raw_node,
+)
+from ...types import Tensor, TensorType, ValueType, dims_in
 from . import _microsoft
 from ._delegation import Delegated
 from ._functions import Definition, FunctionCall, Functions
@@ -53,7 +61,7 @@ def read_model(model: ModelProto, path: Path | None = None) -> Graph:
     functions = Functions(model.functions, read_function)
     graph = Reader(opsets, functions, tensors, model.ir_version).graph(model.graph, top=True)
     graph._source = graph._source._replace(model=model)
-    flat = not any(node._op._subgraphs for node in graph.nodes)
+    flat = not any(node._op.subgraphs for node in graph.nodes)
     if flat and model.ir_version >= 4 and not tensors.has_files and _in_order(graph):
         graph._cache["as read"] = (Edits.stamp, graph.name)
     return graph
@@ -117,7 +125,7 @@ class Reader:
                 self._fill(node, source, names, scope)
             except OpgraphError as error:
                 named = repr(source.name) if source.name else f"-> {next(iter(outputs), '')!r}"
-                raise error._at(f"{source.op_type} {named}") from None
+                raise error.at(f"{source.op_type} {named}") from None
             node._source = tuple.__new__(NodeSource, (source, node._op, opset, (names, outputs, node.name)))
             nodes.append(node)
         results = [scope.find(info.name) for info in proto.output]
@@ -147,7 +155,7 @@ class Reader:
         inputs, nodes = [], []
         for info, kind in zip(listed, _named(listed, types) if top else types):
             default = tensors.pop(info.name, None)
-            if default is not None and isinstance(kind, TensorType) and kind._dims is None:
+            if default is not None and isinstance(kind, TensorType) and kind.known_dims is None:
                 kind = default.type.like()
             node = raw_node(Parameter(type=kind, default=default), [])
             node._source = InitializerSource(node._op, positions.get(info.name, -1))
@@ -167,7 +175,7 @@ class Reader:
         found = self._recipes.get(key)
         if found is None:
             found = self.recipe(source, scope)
-            if not found.op._subgraphs and sum(map(len, attributes)) <= _SMALL and op_type not in _HOLD_GRAPHS:
+            if not found.op.subgraphs and sum(map(len, attributes)) <= _SMALL and op_type not in _HOLD_GRAPHS:
                 self._recipes[key] = found
         op = node._op = found.op
         if type(op) is Constant:
@@ -179,14 +187,14 @@ class Reader:
         if type(op) is ops.Resize and lacks_roi(op_type, self._opsets[""]):
             inputs.insert(1, None)
         node._arity = len(inputs)
-        for graph in op._subgraphs:
+        for graph in op.subgraphs:
             inputs += graph._captured
         node._inputs = inputs
         for value in inputs:
             if value is not None:
                 value._uses[node] = None
-        if op._subgraphs:
-            op._check_arity(inputs[: node._arity], len(node.outputs))
+        if op.subgraphs:
+            op.check_arity(inputs[: node._arity], len(node.outputs))
 
     def recipe(self, node: NodeProto, scope: _Scope) -> Recipe:
         op_type, domain = node.op_type, "" if node.domain == "ai.onnx" else node.domain
@@ -206,9 +214,9 @@ class Reader:
         if kind is not None and (function is None or domain):
             values = attribute_values(node, self._tensors, lambda graph: self.graph(graph, scope))
             found = recipe(kind, node, values, spec, opset)
-            if not found.op._subgraphs and kind is not Constant:
+            if not found.op.subgraphs and kind is not Constant:
                 given = [name or None for name in node.input] + [True] * len(found.moved)
-                found.op._check_arity(given[:1] * lacks_roi(op_type, opset) + given, len(node.output))
+                found.op.check_arity(given[:1] * lacks_roi(op_type, opset) + given, len(node.output))
             return found
         graphs = tuple(self.graph(graph, scope) for a in node.attribute for graph in _graphs_in(a))
         definition = Definition.of(node, opset, self._opsets, self._functions)
@@ -221,7 +229,7 @@ class Reader:
             foreign = _microsoft.ContribOp
         op = foreign(op_type=op_type, op_domain=domain, payload=definition, graphs=graphs)
         if function is not None:
-            op._body([TensorType() if name else None for name in node.input])
+            op.body([TensorType() if name else None for name in node.input])
         return Recipe(op)
 
 
@@ -247,16 +255,16 @@ def _moved(tensor: Tensor) -> Value:
 
 def _named(infos: list[ValueInfoProto], types: list[ValueType]) -> list[ValueType]:
     """Input types in which every dim is a number or has a name."""
-    bare = {name for kind in types for dim in dims_in(kind) if dim._atom() for name in dim.symbols}
+    bare = {name for kind in types for dim in dims_in(kind) if dim.as_atom() for name in dim.symbols}
     taken = {name for kind in types for dim in dims_in(kind) for name in dim.symbols}
     named: list[ValueType] = []
     for info, kind in zip(infos, types):
-        if isinstance(kind, TensorType) and kind._dims and kind._static is None:
-            dims = list(kind._dims)
+        if isinstance(kind, TensorType) and kind.known_dims and kind.static_shape is None:
+            dims = list(kind.known_dims)
             for axis, dim in enumerate(dims):
                 if not dim.is_known:
                     dims[axis] = named_dim(str(info.name), axis, dim, taken)
-                elif dim._lower < -(2**31) and not dim.symbols <= bare:  # `batch-size` is a name, not a difference
+                elif dim.lower < -(2**31) and not dim.symbols <= bare:  # `batch-size` is a name, not a difference
                     dims[axis] = symbol(info.type.tensor_type.shape.dim[axis].dim_param)
             kind = kind.like(dims)
         named.append(kind)

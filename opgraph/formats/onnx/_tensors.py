@@ -9,9 +9,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from ...errors import FormatError
-from ...types import Array, ElementType, Tensor
-from ...types._element import element_type_of
-from ...types._shape import MAX_RANK
+from ...types import MAX_RANK, Array, ElementType, Tensor, element_type_of
 from .._files import Layout, SideFile, from_bytes, to_bytes
 
 DTYPES: dict[int, ElementType] = {0: ElementType.DYNAMIC} | {
@@ -51,13 +49,13 @@ class TensorReader:
                 raise FormatError(
                     f"tensor {proto.name!r} of type {dtype}{list(shape)} needs {needed} bytes, found {found}"
                 )
-            return Tensor._lazy(
+            return Tensor.lazy(
                 dtype, shape, lambda: from_bytes(np.frombuffer(proto.raw_data, np.uint8), dtype, shape), proto
             )
         found = len(getattr(proto, helper.tensor_dtype_to_field(code)))
         if found != (2 * size if "complex" in dtype else needed if _BITS[code] < 6 else size):
             raise FormatError(f"tensor {proto.name!r} of type {dtype}{list(shape)} cannot be made of {found} values")
-        return Tensor._lazy(dtype, shape, lambda: _decode(proto), proto)
+        return Tensor.lazy(dtype, shape, lambda: _decode(proto), proto)
 
     def _external(self, proto: TensorProto, dtype: ElementType, shape: tuple[int, ...], needed: int) -> Tensor:
         entries = {entry.key: entry.value for entry in proto.external_data}
@@ -67,7 +65,7 @@ class TensorReader:
             def unavailable() -> Array:
                 raise FormatError(f"tensor {proto.name!r} is in {location!r}; load the model by its path to read that")
 
-            return Tensor._lazy(dtype, shape, unavailable, Unresolved(proto))
+            return Tensor.lazy(dtype, shape, unavailable, Unresolved(proto))
         try:
             offset, length = int(entries.get("offset", 0)), int(entries.get("length", needed))
         except ValueError:
@@ -79,7 +77,7 @@ class TensorReader:
         if location not in self._files:
             self._files[location] = SideFile(self._model, location)
         region = self._files[location].region(offset, length)
-        return Tensor._lazy(dtype, shape, lambda: from_bytes(region(), dtype, shape), proto)
+        return Tensor.lazy(dtype, shape, lambda: from_bytes(region(), dtype, shape), proto)
 
     def read_sparse(self, proto: onnx.SparseTensorProto) -> Tensor:
         values, indices, shape = self.read(proto.values), self.read(proto.indices), tuple(proto.dims)
@@ -94,7 +92,7 @@ class TensorReader:
                 raise FormatError(f"sparse tensor {proto.values.name!r} is malformed: {error}") from None
             return dense
 
-        return Tensor._lazy(values.dtype, shape, densify, proto)
+        return Tensor.lazy(values.dtype, shape, densify, proto)
 
 
 class Unresolved:
@@ -112,7 +110,7 @@ def _decode(proto: TensorProto) -> Array:
 
 
 def is_external(tensor: Tensor) -> bool:
-    return isinstance(tensor._source, TensorProto) and tensor._source.data_location == TensorProto.EXTERNAL
+    return isinstance(tensor.source, TensorProto) and tensor.source.data_location == TensorProto.EXTERNAL
 
 
 class TensorWriter:
@@ -131,7 +129,7 @@ class TensorWriter:
         return self._everything and tensor.nbytes >= _SMALLEST_EXTERNAL and tensor.dtype is not ElementType.STRING
 
     def write(self, tensor: Tensor, proto: TensorProto) -> None:
-        source = tensor._source
+        source = tensor.source
         if isinstance(source, Unresolved):
             return proto.CopyFrom(source.proto)
         is_proto = isinstance(source, TensorProto)

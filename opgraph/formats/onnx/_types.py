@@ -5,11 +5,9 @@ from typing import Any
 
 from onnx import TypeProto
 
-from ...dims import Dim, dim, interval, symbol
-from ...dims._dim import static
+from ...dims import Dim, dim, interval, static, symbol
 from ...errors import UsageError
-from ...types import OptionalType, SequenceType, TensorType, ValueType
-from ...types._value_types import UNKNOWN_TYPE, map_dims, tensor_type
+from ...types import UNKNOWN_TYPE, OptionalType, SequenceType, TensorType, ValueType, map_dims, tensor_type
 from ._tensors import CODES, dtype_of
 
 
@@ -47,10 +45,10 @@ def write_type(kind: ValueType) -> TypeProto:
         proto.optional_type.elem_type.CopyFrom(write_type(kind.element))
     else:
         proto.tensor_type.elem_type = CODES[kind.dtype]
-        if kind._dims is not None:
+        if kind.known_dims is not None:
             shape = proto.tensor_type.shape
             shape.SetInParent()
-            for size in kind._dims:
+            for size in kind.known_dims:
                 if size.value is not None and size.value < 2**63:
                     shape.dim.add().dim_value = size.value
                 elif size.is_known:

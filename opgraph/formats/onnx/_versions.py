@@ -9,10 +9,7 @@ from typing import Any
 from ... import ops
 from ...errors import FormatError, InvalidAttributeError
 from ...graph import Op
-from ...ops._activations import AlongAxis
-from ...ops._fourier import FixedAxisDFT
-from ...ops._loops import BatchedScan
-from ...ops.pooling import PadType, RoundingType
+from ...ops import AlongAxis, BatchedScan, FixedAxisDFT, PadType, RoundingType
 from ._specs import OpSpec, find_spec
 
 _NOT_ONNX = {"Parameter", "Opaque", "AdaptiveAvgPool", "AdaptiveMaxPool", "AvgPool"}
@@ -86,12 +83,6 @@ def _implied(kind: type[Op], opset: int, inputs: int, outputs: int) -> dict[str,
     return {}
 
 
-def _counts_overhang(attributes: dict[str, Any]) -> bool:
-    """For a dilated average without `pads`, ONNX's conformance suite counts what ceil adds; ONNX Runtime does not."""
-    plain = not attributes.keys().isdisjoint(["pads", "auto_pad"]) or max(attributes.get("dilations") or [1]) == 1
-    return bool(attributes.get("ceil_mode") and attributes.get("count_include_pad") and not plain)
-
-
 def to_fields(kind: type[Op], given: dict[str, Any], opset: int, inputs: int, outputs: int) -> dict[str, Any]:
     fields = {_FIELDS.get(name, name): value for name, value in given.items()}
     if kind.domain:
@@ -111,8 +102,6 @@ def to_fields(kind: type[Op], given: dict[str, Any], opset: int, inputs: int, ou
         fields["rounding_type"] = RoundingType.CEIL_TORCH
     if "count_include_pad" in fields:
         fields["exclude_pad"] = not fields.pop("count_include_pad")
-    if kind is ops.AvgPool and _counts_overhang(given):
-        fields["counted_end"] = "window"
     if issubclass(kind, AlongAxis) and opset < 13:
         fields.setdefault("axis", 1)
     if issubclass(kind, ops.GridSample | ops.Resize) and "mode" in fields:
@@ -147,8 +136,6 @@ def to_attributes(
         changed["count_include_pad"] = not changed.pop("exclude_pad")
     if set(changed.get("dilations", ())) == {1}:
         del changed["dilations"]
-    if _counts_overhang(changed):
-        changed["pads"] = (0, 0) * len(changed["kernel"])
     if isinstance(op, AlongAxis):
         changed["axis"] = op.axis
     if isinstance(op, ops.GridSample) and opset < 20 and changed.get("mode") == "cubic":

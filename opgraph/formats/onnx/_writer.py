@@ -9,10 +9,7 @@ from onnx import GraphProto, ModelProto, SparseTensorProto, helper
 
 from ... import __version__
 from ...errors import FormatError, OpgraphError
-from ...graph import Graph, Node, Value
-from ...graph._context import Namer
-from ...graph._leaves import Constant
-from ...graph._node import Edits
+from ...graph import Constant, Edits, Graph, Namer, Node, Value
 from ...types import Tensor
 from ._declarations import declare
 from ._node_writer import NodeWriter
@@ -111,7 +108,7 @@ class _GraphWriter:
                 if type(origin) is not NodeSource and (self._ir_version >= 4 or graph is self._top):
                     stored.append(node)
                     continue
-            elif node._op._subgraphs:
+            elif node._op.subgraphs:
                 visible = taken
 
             def write_subgraph(inner: Graph, target: GraphProto) -> bool:
@@ -120,10 +117,10 @@ class _GraphWriter:
             try:
                 untouched &= self.nodes.write(node, proto, names, write_subgraph)
             except OpgraphError as error:
-                raise node._blame(error) from None
+                raise node.blame(error) from None
         stored.sort(key=_position)
         for node in stored:
-            fields = node._op._fields()
+            fields = node._op.field_values()
             self._initializer(fields.get("default") or fields["value"], names[node.outputs[0]], proto)
         outputs = [names[value] for value in graph.outputs]
         for at, value in enumerate(graph.outputs):
@@ -157,8 +154,8 @@ class _GraphWriter:
         return names, taken
 
     def _initializer(self, tensor: Tensor, name: str, proto: GraphProto) -> None:
-        if isinstance(tensor._source, SparseTensorProto) and not tensor._source.values.external_data:
-            proto.sparse_initializer.append(tensor._source)
+        if isinstance(tensor.source, SparseTensorProto) and not tensor.source.values.external_data:
+            proto.sparse_initializer.append(tensor.source)
             proto.sparse_initializer[-1].values.name = name
         else:
             self._tensors.write(tensor, target := proto.initializer.add())

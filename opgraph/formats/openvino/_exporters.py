@@ -9,15 +9,8 @@ import numpy as np
 from ... import ops
 from ...errors import FormatError
 from ...graph import Node, Value, constant
-from ...ops._activations import AlongAxis
-from ...ops._elementwise import Binary, Variadic
-from ...ops._reductions import Reduction
-from ...ops.pooling import PadType, RoundingType
-from ...ops.pooling._adaptive import AdaptivePool
-from ...ops.pooling._ngraph import NODES, Versioned
-from ...ops.pooling._ops import Pool
-from ...passes import _lowering
-from ...passes._formulas import ints
+from ...ops import NODES, AdaptivePool, AlongAxis, Binary, PadType, Pool, Reduction, RoundingType, Variadic, Versioned
+from ...passes import _lowering, ints
 from ...types import ElementType
 from ._table import BY_OP, REDUCTIONS, WINDOW, ToXml, pool_names
 
@@ -71,8 +64,8 @@ def _versioned_pool(node: Node) -> Any:
     window, is_max = op.window, isinstance(op, ops.MaxPool)
     if is_max and op.column_major:
         raise FormatError(f"{node}: OpenVINO has no column-major indices")
-    rounding = RoundingType.FLOOR if window._is_same else window.rounding_type
-    padded = window._is_same or any((*window.pads_begin, *window.pads_end))
+    rounding = RoundingType.FLOOR if window.is_same else window.rounding_type
+    padded = window.is_same or any((*window.pads_begin, *window.pads_end))
     if (
         not is_max
         and not op.exclude_pad
@@ -87,7 +80,7 @@ def _versioned_pool(node: Node) -> Any:
     version = (
         (14 if torch else 8 if dilated or op.with_indices else 1) if is_max else 16 if dilated else 14 if torch else 1
     )
-    kind = NODES[name, version]._op_class
+    kind = NODES[name, version].op_class
     fields = {a.name: getattr(op, a.name) for a in kind.declared_attributes()} | {"rounding_type": rounding}
     return kind(**fields | ({} if is_max or padded else {"exclude_pad": True}))(*node.inputs)
 
@@ -132,7 +125,7 @@ def lowering_for(node: Node) -> Any:
     if type(op) in (ops.MaxPool, ops.AvgPool):
         return _versioned_pool
     if isinstance(op, AdaptivePool) and -1 in op.output_size and inputs[0].shape[2:].is_static:
-        return lambda node: op.evolve(output_size=op._sizes(inputs[0].shape[2:]))(*inputs)
+        return lambda node: op.evolve(output_size=op.output_sizes(inputs[0].shape[2:]))(*inputs)
     if isinstance(op, ops.MaxUnpool):
         return _lowering.unpool
     if isinstance(op, AlongAxis) and op.flatten:
@@ -285,7 +278,7 @@ _BY_INPUTS: dict[type, Any] = {
     ops.Gather: lambda op, x, indices: Spec("Gather", 8, [x, indices, ints(op.axis)], {"batch_dims": 0}),
     ops.Gelu: lambda op, x: Spec("Gelu", 7, [x], {"approximation_mode": "TANH" if op.approximate == "tanh" else "ERF"}),
     ops.Gemm: lambda op, a, b, *_: Spec("MatMul", 1, [a, b], {"transpose_a": op.trans_a, "transpose_b": op.trans_b}),
-    ops.LRN: lambda op, x: Spec("LRN", 1, [x, ints([1])], op._fields()),
+    ops.LRN: lambda op, x: Spec("LRN", 1, [x, ints([1])], op.field_values()),
     ops.MatMul: lambda op, a, b: Spec("MatMul", 1, [a, b], {"transpose_a": False, "transpose_b": False}),
     ops.Mod: lambda op, a, b: Spec("Mod" if op.fmod else "FloorMod", 1, [a, b], {"auto_broadcast": "numpy"}),
     ops.PRelu: _prelu,

@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ... import ops
-from ...dims._ratio import exact_ratio
+from ...dims import exact_ratio
 from ...errors import MissingAttributeError
-from ...graph import AttributeKind, Node, Op, Value, constant
-from ...graph._node import raw_node
-from ...ops.pooling._ngraph import NODES
-from ...passes._formulas import ints
+from ...graph import AttributeKind, Node, Op, Value, constant, raw_node
+from ...ops import NODES
+from ...passes import ints
 from ...types import ElementType, TensorType
 from ._table import BY_LAYER, REDUCTIONS, WINDOW, FromXml, parse, pool_names
 
@@ -93,8 +92,8 @@ def import_layer(layer: Layer) -> Any:
 def _pool(layer: Layer) -> Any:
     name = "MaxPool" if layer.type.lower() == "maxpool" else "AvgPool"
     node = NODES[name, max(version for kind, version in NODES if kind == name and version <= layer.opset)]
-    op = node._op_class.from_visitor(FromXml(layer.data, pool_names(node._op_class)))
-    return make(op, *layer.inputs, outputs=op._default_output_count(), kind=node)
+    op = node.op_class.from_visitor(FromXml(layer.data, pool_names(node.op_class)))
+    return make(op, *layer.inputs, outputs=op.default_output_count(), kind=node)
 
 
 @_imports("AdaptiveAvgPool", "AdaptiveMaxPool")
@@ -118,7 +117,7 @@ def _convolution(layer: Layer) -> Any:
     if backward and op.auto_pad is not ops.PadType.EXPLICIT:  # without an output shape, OpenVINO then pads nothing
         op = op.evolve(auto_pad="valid")
     if layer.type.lower().startswith("group"):
-        shape: Any = layer.ports[1]._static
+        shape: Any = layer.ports[1].static_shape
         _need(shape)
         op, w = op.evolve(group=shape[0]), make(ops.Reshape(), w, ints([shape[0] * shape[1], *shape[2:]]))
     return make(op, x, w)

@@ -11,11 +11,7 @@ from defusedxml import DefusedXmlException, ElementTree
 
 from ... import ops
 from ...errors import ArityError, FormatError, GraphError, LimitError, OpgraphError, UsageError
-from ...graph import Graph, Node, Value
-from ...graph._context import Namer
-from ...graph._graph import raw_graph
-from ...graph._leaves import constant_op
-from ...graph._node import raw_node
+from ...graph import Graph, Namer, Node, Value, constant_op, raw_graph, raw_node
 from ...types import ElementType, PartialShape, Tensor, TensorType
 from .._files import SideFile, from_bytes
 from ._importers import Layer, UnsupportedError, import_layer, make
@@ -103,7 +99,7 @@ class _Reader:
                     )
                     ports[at, port.get("id")] = value, kind.like(dtype=known if not value.node.inputs else None)
             except OpgraphError as error:
-                raise error._at(f"{layer.get('type')} {layer.get('name')!r}") from None
+                raise error.at(f"{layer.get('type')} {layer.get('name')!r}") from None
         return self._assemble(net, [(layer, made[at]) for at, layer in layers.items()])
 
     @staticmethod
@@ -186,16 +182,16 @@ class _Reader:
         described = Layer("Const", 1, data, [], [], 1)
         kind = TensorType(described.get("element_type"), _shape(described.get("shape")))
         if (
-            kind._static is None
+            kind.static_shape is None
             or kind.dtype in ("string", "dynamic")
-            or math.prod(filter(None, kind._static)) >= 2**58
+            or math.prod(filter(None, kind.static_shape)) >= 2**58
         ):
             raise FormatError(f"a constant of type {kind} is not supported")
-        shape, size, needed = kind._static, described.get("size", "int"), -(-int(kind.size) * kind.dtype.bits // 8)
+        shape, size, needed = kind.static_shape, described.get("size", "int"), -(-int(kind.size) * kind.dtype.bits // 8)
         if needed and size != needed:
             raise FormatError(f"a constant of type {kind} needs {needed} bytes, found {size}")
         if self._weights is None:
             names = [self._path.with_suffix(suffix) for suffix in (".bin", ".BIN")]
             self._weights = SideFile(self._path, next((name for name in names if name.exists()), names[0]).name)
         region = self._weights.region(described.get("offset", "int"), needed)
-        return Tensor._lazy(kind.dtype, shape, lambda: from_bytes(region(), kind.dtype, shape))
+        return Tensor.lazy(kind.dtype, shape, lambda: from_bytes(region(), kind.dtype, shape))

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 from ... import ops
 from ...errors import InvalidAttributeError
 from ...graph import Attribute, AttributeKind, AttributeVisitor, Op
-from ...types import ElementType
-from ...types._element import SHORT_NAMES
+from ...types import SHORT_NAMES, ElementType
 
 
 class Entry(NamedTuple):

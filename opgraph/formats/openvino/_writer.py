@@ -10,11 +10,8 @@ from defusedxml.ElementTree import fromstring
 from ... import ops
 from ...dims import Dim
 from ...errors import FormatError, OpgraphError
-from ...graph import Graph, Node, Value
-from ...graph._context import Namer
-from ...graph._order import ancestors
-from ...passes import RemoveDeadNodes
-from ...passes._lowering import lowered
+from ...graph import Graph, Namer, Node, Value, ancestors
+from ...passes import RemoveDeadNodes, lowered
 from ...types import Tensor, TensorType
 from .._files import Layout, save_pair
 from ._exporters import Spec, lowering_for, spec_of
@@ -70,7 +67,7 @@ class _Writer:
             try:
                 self._node(node)
             except OpgraphError as error:
-                raise (error if error.node else node._blame(error)) from None
+                raise (error if error.node else node.blame(error)) from None
         for value in graph.outputs:
             name, rt_info = source.results.get(value.name, (f"{value.name}/sink_port_0", b""))
             layer = self._layer(name, Spec("Result", 1, [value]), rt_info)
@@ -90,7 +87,7 @@ class _Writer:
             self._ports[first] = self._ports[node.inputs[0]]
             return self._name_port(first)
         if isinstance(op, ops.Parameter):
-            dims = self._tensor_type(first)._dims
+            dims = self._tensor_type(first).known_dims
             shape = "..." if dims is None else ",".join(map(_interval, dims))
             layer = self._layer(name, Spec("Parameter", 1, [], {"shape": shape, "element_type": first.dtype}), rt_info)
         elif isinstance(op, ops.Constant):
@@ -177,7 +174,7 @@ class _Writer:
 
     def _port(self, group: Element, number: int, value: Value) -> Element:
         port = SubElement(group, "port", id=str(number), precision=PRECISIONS[value.dtype])
-        for dim in self._tensor_type(value)._dims or ():
+        for dim in self._tensor_type(value).known_dims or ():
             SubElement(port, "dim").text = str(-1 if dim.value is None else dim.value)
         return port
 

@@ -1,9 +1,9 @@
 """Pooling ops, and the window that they share with convolutions."""
 
+from ...graph import PadType, RoundingType, Window
 from ._adaptive import AdaptiveAvgPool, AdaptiveMaxPool, GlobalAveragePool, GlobalLpPool, GlobalMaxPool
 from ._ops import AvgPool, LpPool, MaxPool
 from ._unpool import MaxUnpool
-from ._window import PadType, RoundingType, Window
 
 __all__ = [
     "AdaptiveAvgPool",

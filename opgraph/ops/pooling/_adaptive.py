@@ -4,15 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from ...dims import at_least
-from ...dims._conditions import all_of
+from ...dims import all_of, at_least
 from ...errors import InvalidAttributeError
-from ...graph import Context, Op
+from ...graph import Context, Op, Taps
 from ...types import Array, ElementType, TensorType
 from .._checks import check_positive, dims_from_rank
 from .._numeric import like, wide
 from . import _kernels
-from ._window import Taps
 
 
 def _pooled(ctx: Context, x: TensorType, dims: Any, sizes: Any) -> TensorType:
@@ -66,15 +64,15 @@ class AdaptivePool(Op):
         if not self.output_size or any(size < 1 and size != -1 for size in self.output_size):
             raise InvalidAttributeError(f"output_size must be positive or -1, found {list(self.output_size)}")
 
-    def _sizes(self, sizes: Any) -> list[Any]:
+    def output_sizes(self, sizes: Any) -> list[Any]:
         return [size if wanted == -1 else wanted for size, wanted in zip(sizes, self.output_size, strict=True)]
 
     def infer(self, ctx: Context, x: TensorType) -> Any:
         dims = ctx.dims(x, len(self.output_size) + 2, f"the input of a {len(self.output_size)}-D pooling")
-        return _pooled(ctx, x, dims, self._sizes(dims[2:]))
+        return _pooled(ctx, x, dims, self.output_sizes(dims[2:]))
 
     def _taps(self, x: Array) -> list[Taps]:
-        edges = [(np.arange(m + 1) * n, m) for n, m in zip(x.shape[2:], self._sizes(x.shape[2:]))]
+        edges = [(np.arange(m + 1) * n, m) for n, m in zip(x.shape[2:], self.output_sizes(x.shape[2:]))]
         return [Taps(edge[:-1] // m, -(-edge[1:] // m) - edge[:-1] // m) for edge, m in edges]
 
 
@@ -92,7 +90,7 @@ class AdaptiveMaxPool(AdaptivePool):
     with_indices: bool = False
     index_element_type: ElementType = ElementType.INT64
 
-    def _default_output_count(self) -> int:
+    def default_output_count(self) -> int:
         return 1 + self.with_indices
 
     def infer(self, ctx: Context, x: TensorType) -> list[TensorType]:

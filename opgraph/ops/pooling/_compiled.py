@@ -4,16 +4,38 @@ Planes are `[depth, height, width]`. A table holds each output's first input, nu
 Inner loops use unsigned offsets into flat arrays, which is what lets LLVM vectorise them.
 """
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, TypeVar
 
 import numba
 import numpy as np
+from numba.core import event
 
-_F = TypeVar("_F", bound=Callable[..., Any])
+from ...types import Array
+
+_F = TypeVar("_F", bound=Callable[..., object])
+
+
+_KERNELS: set[object] = set()
+
+
+class _Notice(event.Listener):  # type: ignore[misc]
+    """Explains the wait to someone at a terminal. numba says nothing to us when its cache has the kernel."""
+
+    def on_start(self, started: event.Event) -> None:
+        if started.data["dispatcher"].py_func in _KERNELS and sys.stderr is not None and sys.stderr.isatty():
+            print("opgraph: compiling a pooling kernel, once; OPGRAPH_FAST=0 avoids that", file=sys.stderr)
+
+    def on_end(self, ended: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _Notice())
 
 
 def _kernel(function: _F) -> _F:
+    _KERNELS.add(function)
     return numba.njit(cache=True, nogil=True, error_model="numpy")(function)  # type: ignore[no-any-return]
 
 
@@ -22,18 +44,19 @@ def _inline(function: _F) -> _F:
 
 
 _BAND = 2048  # elements
+_Index: TypeAlias = np.uint64 | Any
 _U: Any = np.uint64  # unsigned indices spare numba its check for negative ones
 
 
 @_inline
-def _combine(a: Any, b: Any, is_max: bool) -> Any:
+def _combine(a: float, b: float, is_max: bool) -> float:
     if is_max:
         return a if (a > b) | (a != a) else b
     return a + b
 
 
 @_inline
-def _merge_rows(flat: Any, offsets: Any, count: int, row: Any, left: Any, width: Any, is_max: bool) -> None:
+def _merge_rows(flat: Array, offsets: Array, count: int, row: Array, left: _Index, width: _Index, is_max: bool) -> None:
     """Combine `count` input rows into `row`, up to three in each sweep."""
     a, b, c = offsets[0], offsets[min(1, count - 1)], offsets[min(2, count - 1)]
     if count == 1:
@@ -56,7 +79,7 @@ def _merge_rows(flat: Any, offsets: Any, count: int, row: Any, left: Any, width:
 
 
 @_inline
-def _slide(row: Any, out: Any, length: Any, kernel: int, stride: Any, dilation: int, is_max: bool) -> None:
+def _slide(row: Array, out: Array, length: _Index, kernel: int, stride: _Index, dilation: int, is_max: bool) -> None:
     one, two = _U(dilation), _U(2 * dilation)
     if kernel == 1:
         for at in range(length):
@@ -80,7 +103,9 @@ def _slide(row: Any, out: Any, length: Any, kernel: int, stride: Any, dilation: 
 
 
 @_inline
-def _row_offsets(offsets: Any, shape: Any, plane: int, depths: Any, z: int, heights: Any, y: int) -> int:
+def _row_offsets(
+    offsets: Array, shape: Sequence[int], plane: int, depths: Array, z: int, heights: Array, y: int
+) -> int:
     count = 0
     for i in range(depths[1, z]):
         layer = plane * shape[1] + depths[0, z] + i * depths[2, z]
@@ -91,7 +116,9 @@ def _row_offsets(offsets: Any, shape: Any, plane: int, depths: Any, z: int, heig
 
 
 @_inline
-def _pool(x: Any, result: Any, divisors: Any, tables: Any, regular: Any, is_max: bool) -> None:
+def _pool(
+    x: Array, result: Array, divisors: Array, tables: Sequence[Array], regular: Sequence[int], is_max: bool
+) -> None:
     (depths, heights, widths), (kernel, stride, dilation, before) = tables, regular
     flat, out = x.reshape(-1), result.reshape(-1)
     (_, depth, height, width), (_, _, rows, length) = x.shape, result.shape
@@ -143,7 +170,7 @@ def _pool(x: Any, result: Any, divisors: Any, tables: Any, regular: Any, is_max:
 
 
 @_inline
-def _bins(row: Any, source: Any, out: Any, to: Any, widths: Any, is_max: bool) -> None:
+def _bins(row: Array, source: _Index, out: Array, to: _Index, widths: Array, is_max: bool) -> None:
     for at in range(widths.shape[1]):
         first = source + _U(widths[0, at])
         total = row[first]
@@ -153,7 +180,7 @@ def _bins(row: Any, source: Any, out: Any, to: Any, widths: Any, is_max: bool) -
 
 
 @_inline
-def _pool_densely(x: Any, result: Any, divisors: Any, heights: Any, widths: Any, is_max: bool) -> None:
+def _pool_densely(x: Array, result: Array, divisors: Array, heights: Array, widths: Array, is_max: bool) -> None:
     """For small planes and stride 1: both passes are single sweeps over a padded copy of the plane."""
     flat, out = x.reshape(-1), result.reshape(-1)
     (_, _, height, width), (_, _, rows, length) = x.shape, result.shape
@@ -190,27 +217,27 @@ def _pool_densely(x: Any, result: Any, divisors: Any, heights: Any, widths: Any,
 
 
 @_kernel
-def dense_maxima(x: Any, result: Any, unused: Any, heights: Any, widths: Any) -> None:
+def dense_maxima(x: Array, result: Array, unused: Array, heights: Array, widths: Array) -> None:
     _pool_densely(x, result, unused, heights, widths, True)
 
 
 @_kernel
-def dense_sums(x: Any, result: Any, divisors: Any, heights: Any, widths: Any) -> None:
+def dense_sums(x: Array, result: Array, divisors: Array, heights: Array, widths: Array) -> None:
     _pool_densely(x, result, divisors, heights, widths, False)
 
 
 @_kernel
-def maxima(x: Any, result: Any, unused: Any, depths: Any, heights: Any, widths: Any, *regular: int) -> None:
+def maxima(x: Array, result: Array, unused: Array, depths: Array, heights: Array, widths: Array, *regular: int) -> None:
     _pool(x, result, unused, (depths, heights, widths), regular, True)
 
 
 @_kernel
-def sums(x: Any, result: Any, divisors: Any, depths: Any, heights: Any, widths: Any, *regular: int) -> None:
+def sums(x: Array, result: Array, divisors: Array, depths: Array, heights: Array, widths: Array, *regular: int) -> None:
     _pool(x, result, divisors, (depths, heights, widths), regular, False)
 
 
 @_kernel
-def argmax(x: Any, result: Any, places: Any, depths: Any, heights: Any, widths: Any, *regular: int) -> None:
+def argmax(x: Array, result: Array, places: Array, depths: Array, heights: Array, widths: Array, *regular: int) -> None:
     """Each column's best row first, then the best column; ties go to the least position, and NaN beats all."""
     flat, out, found = x.reshape(-1), result.reshape(-1), places.reshape(-1)
     width, area = _U(x.shape[3]), x[0].size

@@ -3,24 +3,20 @@
 import concurrent.futures
 import importlib.util
 import os
-import sys
 from collections.abc import Callable, Sequence
 from contextvars import copy_context
 from functools import cache, lru_cache
-from typing import Any
 
 import numpy as np
 
+from ...graph import Axis, Taps
 from ...types import Array
-from ._window import Axis, Taps
 
-# Loading numba takes half a second, which one small job does not repay. It waits for this many pooled elements.
-_ELEMENTS_TO_LOAD = 1 << 22
-_SMALLEST = 1 << 15
+# Loading numba takes half a second and compiling several more, which only a large job repays.
+_SMALLEST = 1 << 22
 _SMALLEST_SHARE = 1 << 17  # for a thread
 _SMALL_PLANE = 4096
 _LARGEST_REACH = 1 << 12  # the kernels keep padded rows
-_pooled = 0
 
 
 @cache
@@ -29,23 +25,14 @@ def _installed() -> bool:
 
 
 def suits(x: Array, axes: Sequence[Axis | Taps]) -> bool:
-    """`OPGRAPH_FAST=1` skips the wait, and `OPGRAPH_FAST=0` keeps to numpy."""
-    global _pooled
+    """By the call and the settings alone: `OPGRAPH_FAST=1` takes numba at any size, and `OPGRAPH_FAST=0` never."""
     setting = os.environ.get("OPGRAPH_FAST")
-    if (
-        setting == "0"
-        or x.dtype not in (np.float32, np.float64)
-        or not 3 <= x.ndim <= 5
-        or not x.size
-        or not _installed()
-    ):
+    if setting == "0" or x.size < (1 if setting == "1" else _SMALLEST):
         return False
-    if any(
-        isinstance(a, Axis) and max(a.kernel * a.dilation, a.stride, a.before, a.after) > _LARGEST_REACH for a in axes
-    ):
+    if x.dtype not in (np.float32, np.float64) or not 3 <= x.ndim <= 5:
         return False
-    _pooled += x.size
-    return setting == "1" or (x.size >= _SMALLEST and (_pooled >= _ELEMENTS_TO_LOAD or "numba" in sys.modules))
+    reaches = (max(a.kernel * a.dilation, a.stride, a.before, a.after) for a in axes if isinstance(a, Axis))
+    return max(reaches, default=0) <= _LARGEST_REACH and _installed()
 
 
 def _threads() -> int:
@@ -71,8 +58,8 @@ def in_shares(work: Callable[[slice], None], planes: Array) -> None:
         job.result()
 
 
-def _run(name: str, x: Array, axes: Sequence[Axis | Taps], extra: Any) -> tuple[Array, Any]:
-    """Run a kernel over shares of the planes. `extra` is the divisors, a dtype for positions, or None."""
+def _run(name: str, x: Array, axes: Sequence[Axis | Taps], extra: Array | None) -> tuple[Array, Array]:
+    """Run a kernel over shares of the planes. `extra` is the divisors, if any. Also gives the positions, if any."""
     from . import _compiled
 
     taps = [axis.taps() if isinstance(axis, Axis) else axis for axis in axes]
@@ -86,8 +73,9 @@ def _run(name: str, x: Array, axes: Sequence[Axis | Taps], extra: Any) -> tuple[
     last = axes[-1]
     regular = (last.kernel, last.stride, last.dilation, last.before) if isinstance(last, Axis) else (0, 0, 0, 0)
     per_plane = name == "argmax"
-    other = np.empty(result.shape, extra) if per_plane else np.ones(0, x.dtype) if extra is None else extra.ravel()
-    geometry: list[Any] = [*tables, *regular]
+    divisors = np.ones(0, x.dtype) if extra is None else extra.ravel()
+    other = np.empty(result.shape, np.int64) if per_plane else divisors
+    geometry: Sequence[object] = [*tables, *regular]
     unit = [(axis.kernel, axis.dilation, axis.before) for axis in axes if isinstance(axis, Axis) and axis.stride == 1]
     if len(unit) == len(axes) == 2 and not per_plane and max(planes[0].size, result[0].size) <= _SMALL_PLANE:
         name, geometry = f"dense_{name}", unit
@@ -108,4 +96,4 @@ def sums(x: Array, axes: Sequence[Axis | Taps], divisors: Array | None) -> Array
 
 
 def maxima_with_places(x: Array, axes: Sequence[Axis | Taps]) -> tuple[Array, Array]:
-    return _run("argmax", x, axes, np.int64)
+    return _run("argmax", x, axes, None)

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from ...graph import Axis, Taps
 from ...types import Array, ElementType
 from .._numeric import along, finite_range, full_range, like, wide
 from . import _fast
-from ._window import Axis, Taps
 
 _BLOCK_BYTES = 1 << 19
 Axes = Sequence[Axis | Taps]

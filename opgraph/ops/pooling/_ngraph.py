@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from ...dims._dim import unwrap
+from ...dims import unwrap
 from ...errors import InvalidAttributeError
-from ...graph import Node
+from ...graph import Node, PadType, RoundingType
 from ...types import ElementType
 from ._ops import AvgPool, MaxPool, Pool
-from ._window import PadType, RoundingType
 
 _WINDOW = ("strides", "pads_begin", "pads_end", "kernel", "rounding_type", "auto_pad")
 _Sizes = Sequence[int]
@@ -28,12 +27,12 @@ class Versioned(Pool):
 
 
 class _MaxPool1(MaxPool, Versioned):
-    _exposed = _WINDOW
+    exposed_attributes = _WINDOW
 
 
 class _MaxPool8(MaxPool, Versioned):
     version = 8
-    _exposed = (*_WINDOW, "dilations", "index_element_type", "axis")
+    exposed_attributes = (*_WINDOW, "dilations", "index_element_type", "axis")
     with_indices: bool = True
 
 
@@ -42,7 +41,7 @@ class _MaxPool14(_MaxPool8):
 
 
 class _AvgPool1(AvgPool, Versioned):
-    _exposed: ClassVar[tuple[str, ...]] = (*_WINDOW, "exclude_pad")
+    exposed_attributes: ClassVar[tuple[str, ...]] = (*_WINDOW, "exclude_pad")
 
 
 class _AvgPool14(_AvgPool1):
@@ -51,20 +50,20 @@ class _AvgPool14(_AvgPool1):
 
 class _AvgPool16(_AvgPool1):
     version = 16
-    _exposed = (*_AvgPool1._exposed, "dilations")
+    exposed_attributes = (*_AvgPool1.exposed_attributes, "dilations")
 
 
 class PoolNode(Node):
     """Built without `arg`, a node waits to be filled by a visitor and given its input by `set_arguments`."""
 
     __slots__ = ()
-    _op_class: ClassVar[type[Pool]]
+    op_class: ClassVar[type[Pool]]
     _op: Any
 
     def _build(self, arg: Any, name: str, **attributes: Any) -> None:
-        op = self._op_class(**attributes)
+        op = self.op_class(**attributes)
         if arg is None:
-            self._link(op, [], op._default_output_count(), name)
+            self._link(op, [], op.default_output_count(), name)
         else:
             super().__init__(op, [arg], name=name)
 
@@ -148,7 +147,7 @@ class MaxPoolV1(PoolNode):
     """Max pooling."""
 
     __slots__ = ()
-    _op_class = _MaxPool1
+    op_class = _MaxPool1
 
     def __init__(
         self,
@@ -169,7 +168,7 @@ class MaxPoolV8(_Dilated):
     """Max pooling with dilations. A second output has each maximum's position in the input flattened from `axis`."""
 
     __slots__ = ()
-    _op_class = _MaxPool8
+    op_class = _MaxPool8
 
     def __init__(
         self,
@@ -210,7 +209,7 @@ class MaxPoolV14(MaxPoolV8):
     """As version 8, with `CEIL_TORCH` rounding."""
 
     __slots__ = ()
-    _op_class = _MaxPool14
+    op_class = _MaxPool14
 
 
 class _Averaging(PoolNode):
@@ -229,7 +228,7 @@ class AvgPoolV1(_Averaging):
     """Average pooling."""
 
     __slots__ = ()
-    _op_class = _AvgPool1
+    op_class = _AvgPool1
 
     def __init__(
         self,
@@ -252,14 +251,14 @@ class AvgPoolV14(AvgPoolV1):
     """As version 1, with `CEIL_TORCH` rounding."""
 
     __slots__ = ()
-    _op_class = _AvgPool14
+    op_class = _AvgPool14
 
 
 class AvgPoolV16(_Averaging, _Dilated):
     """As version 14, with dilations."""
 
     __slots__ = ()
-    _op_class = _AvgPool16
+    op_class = _AvgPool16
 
     def __init__(
         self,

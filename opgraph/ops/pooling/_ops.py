@@ -4,11 +4,11 @@ from functools import cached_property
 from typing import Any
 
 from ...errors import InvalidAttributeError
-from ...graph import Context
+from ...graph import Context, RoundingType, Window
 from ...types import Array, ElementType, TensorType
 from .._checks import check_choice, check_positive
+from .._windowed import Windowed
 from . import _kernels
-from ._window import RoundingType, Window, Windowed
 
 
 class Pool(Windowed):
@@ -20,14 +20,14 @@ class Pool(Windowed):
     @cached_property
     def window(self) -> Window:
         """The sliding window."""
-        return self._window(self.kernel, self.rounding_type)
+        return self.window_for(self.kernel, self.rounding_type)
 
     def validate(self) -> None:
         self.window  # noqa: B018 - checks itself
 
     def infer(self, ctx: Context, x: TensorType) -> Any:
         dims = ctx.dims(x, len(self.kernel) + 2, f"the input of a {len(self.kernel)}-D pooling")
-        return x.like([*dims[:2], *self.window._fit(ctx, dims[2:])])
+        return x.like([*dims[:2], *self.window.fit(ctx, dims[2:])])
 
 
 class MaxPool(Pool):
@@ -48,7 +48,7 @@ class MaxPool(Pool):
         if not -(rank := len(self.kernel) + 2) <= self.axis < rank:
             raise InvalidAttributeError(f"axis {self.axis} is out of range for rank {rank}")
 
-    def _default_output_count(self) -> int:
+    def default_output_count(self) -> int:
         return 1 + self.with_indices
 
     def infer(self, ctx: Context, x: TensorType) -> list[TensorType]:
@@ -56,7 +56,7 @@ class MaxPool(Pool):
         return [values, values.like(dtype=self.index_element_type)][: 1 + self.with_indices]
 
     def compute(self, x: Array) -> Any:
-        axes = self.window._axes(x.shape[2:])
+        axes = self.window.axes(x.shape[2:])
         if not self.with_indices:
             return _kernels.maxima(x, axes)
         return _kernels.maxima_with_indices(x, axes, self.index_element_type, self.axis, self.column_major)
@@ -76,12 +76,12 @@ class AvgPool(Pool):
         super().validate()
         check_choice(self, "counted_end", "pads_end", "pads_begin", "window")
 
-    def _counted(self, before: Any, after: Any, stride: int) -> Any:
+    def counted_pad(self, before: Any, after: Any, stride: int) -> Any:
         return {"pads_end": after, "pads_begin": before, "window": after + stride}[self.counted_end]
 
     def compute(self, x: Array) -> Array:
-        axes = self.window._axes(x.shape[2:])
-        counted = [axis._replace(after=self._counted(axis.before, axis.after, axis.stride)) for axis in axes]
+        axes = self.window.axes(x.shape[2:])
+        counted = [axis._replace(after=self.counted_pad(axis.before, axis.after, axis.stride)) for axis in axes]
         return _kernels.means(x, axes, None if self.exclude_pad else counted)
 
 
@@ -95,4 +95,4 @@ class LpPool(Pool):
         check_positive(self, "p")
 
     def compute(self, x: Array) -> Array:
-        return _kernels.norms(x, self.window._axes(x.shape[2:]), self.p)
+        return _kernels.norms(x, self.window.axes(x.shape[2:]), self.p)

@@ -4,11 +4,9 @@ import itertools
 
 import numpy as np
 
-from ...dims import Dim
-from ...dims._dim import product, unwrap
+from ...dims import Dim, product, unwrap
 from ...graph import Context
-from ...types import Array, ElementType, TensorType
-from ...types._value_types import tensor_type
+from ...types import Array, ElementType, TensorType, tensor_type
 from ._ops import Pool
 
 
@@ -25,8 +23,8 @@ class SparseMaxPool(Pool):
         rank = len(self.kernel)
         ctx.same_dims(ctx.dims(indices, 2, "the indices"), [rank + 1, sites], "the indices and [1 + rank, sites]")
         ctx.same_dims(ctx.dims(shape, 1, "the shape"), [rank + 2], "the shape's length and rank + 2")
-        sizes = ctx.sizes(shape.like([rank + 2]) if shape._static is None else shape, "the dense shape")
-        dense: list[Dim] = [sizes[0], *self.window._fit(ctx, sizes[1:-1]), channels]
+        sizes = ctx.sizes(shape.like([rank + 2]) if shape.static_shape is None else shape, "the dense shape")
+        dense: list[Dim] = [sizes[0], *self.window.fit(ctx, sizes[1:-1]), channels]
         active = ctx.data_size("sites", sites * product(self.kernel))
         return [
             indices.like([rank + 1, active]),
@@ -35,7 +33,7 @@ class SparseMaxPool(Pool):
         ]
 
     def compute(self, indices: Array, values: Array, shape: Array) -> tuple[Array, ...]:
-        axes = self.window._axes(shape[1:-1].tolist())
+        axes = self.window.axes(shape[1:-1].tolist())
         dense = np.array([shape[0], *(axis.outputs for axis in axes), shape[-1]], np.int64)
         reached = []  # per axis and kernel position: the output that each site falls in, or -1
         for axis, where in zip(axes, indices[1:].astype(np.int64)):

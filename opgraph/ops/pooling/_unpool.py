@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from ...dims import at_least
-from ...graph import Context, Op
+from ...graph import Context, Op, Window
 from ...types import Array, TensorType
 from .._checks import check_choice, unknown_dims
-from ._window import Window
 
 
 class MaxUnpool(Op):
@@ -23,9 +22,9 @@ class MaxUnpool(Op):
 
     def validate(self) -> None:
         check_choice(self, "axis", 0, 2)
-        self._sizes([])
+        self.output_sizes([])
 
-    def _sizes(self, sizes: Any) -> list[Any]:
+    def output_sizes(self, sizes: Any) -> list[Any]:
         window = Window(self.kernel, self.strides, (), self.pads_begin, self.pads_end)
         axes = zip(sizes, window.strides, window.kernel, window.pads_begin, window.pads_end)
         return [(size - 1) * stride + kernel - before - after for size, stride, kernel, before, after in axes]
@@ -34,16 +33,16 @@ class MaxUnpool(Op):
         rank = len(self.kernel) + 2
         dims = ctx.same_dims(ctx.dims(x, rank), ctx.dims(indices, rank, "the indices"), "values and indices")
         if shape is not None:
-            sizes = ctx.sizes(shape, "the output shape") if shape._static else unknown_dims(ctx, rank, "no shape")
+            sizes = ctx.sizes(shape, "the output shape") if shape.static_shape else unknown_dims(ctx, rank, "no shape")
             ctx.require(len(sizes) == rank, f"the output shape must have {rank} sizes, found {len(sizes)}")
             return x.like([*ctx.same_dims(sizes[:2], dims[:2], "batch and channels"), *sizes[2:]])
-        sizes = self._sizes(dims[2:])
+        sizes = self.output_sizes(dims[2:])
         for size in sizes:
             ctx.require(at_least(size, 1), f"the output size {size} must be positive")
         return x.like([*dims[:2], *sizes])
 
     def compute(self, x: Array, indices: Array, shape: Array | None = None) -> Array:
-        sizes = [*x.shape[:2], *self._sizes(x.shape[2:])] if shape is None else shape.tolist()
+        sizes = [*x.shape[:2], *self.output_sizes(x.shape[2:])] if shape is None else shape.tolist()
         result = np.zeros(sizes, x.dtype)
         if indices.min(initial=0) < 0:
             raise IndexError("an index is negative")

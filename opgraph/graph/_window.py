@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import attrs
 import numpy as np
 
-from ...dims import Dim, at_least, dim, maximum
-from ...errors import InvalidAttributeError, ShapeError
-from ...graph import Context, Op
-from ...graph._attributes import to_enum
-from ...types import Array
-from ._picture import window_picture
+from ..dims import Dim, at_least, dim, maximum
+from ..errors import InvalidAttributeError, ShapeError
+from ..types import Array
+from ._attributes import to_enum
+from ._context import Context
+from ._window_picture import window_picture
 
 
 class PadType(enum.Enum):
@@ -131,12 +130,12 @@ class Window:
         return tuple((size - 1) * dilation + 1 for size, dilation in zip(self.kernel, self.dilations))
 
     @property
-    def _is_same(self) -> bool:
+    def is_same(self) -> bool:
         return self.auto_pad in (PadType.SAME_UPPER, PadType.SAME_LOWER)
 
-    def _overhangs(self) -> list[int]:
+    def overhangs(self) -> list[int]:
         """The end padding to add so that floor rounding gives this window's output size."""
-        if self.rounding_type is RoundingType.FLOOR or self._is_same:
+        if self.rounding_type is RoundingType.FLOOR or self.is_same:
             return [0] * self.rank
         if self.rounding_type is RoundingType.CEIL:
             return [stride - 1 for stride in self.strides]
@@ -144,39 +143,39 @@ class Window:
 
     def output_sizes(self, sizes: Sequence[Any]) -> list[Dim]:
         """The number of windows along each axis, for static or symbolic input sizes."""
-        return self._output_sizes([dim(size) for size in sizes])
+        return self.counts([dim(size) for size in sizes])
 
-    def _output_sizes(self, sizes: Sequence[Any]) -> list[Any]:
-        if self._is_same:
+    def counts(self, sizes: Sequence[Any]) -> list[Any]:
+        if self.is_same:
             return [(size + (stride - 1)) // stride for size, stride in zip(sizes, self.strides)]
-        slack = map(sum, zip(self.pads_begin, self.pads_end, self._overhangs(), self.strides))
+        slack = map(sum, zip(self.pads_begin, self.pads_end, self.overhangs(), self.strides))
         reaches = [size if more == k else size + (more - k) for size, more, k in zip(sizes, slack, self.extents)]
         return [reach if stride == 1 else reach // stride for reach, stride in zip(reaches, self.strides)]
 
     def pads(self, sizes: Sequence[Any]) -> tuple[list[Dim], list[Dim]]:
         """The pads at the beginning and the end of each axis, with auto-pad resolved for these input sizes."""
-        if not self._is_same:
+        if not self.is_same:
             return list(map(dim, self.pads_begin)), list(map(dim, self.pads_end))
         dims = [dim(size) for size in sizes]
-        covered = ((n - 1) * s + k for n, s, k in zip(self._output_sizes(dims), self.strides, self.extents))
+        covered = ((n - 1) * s + k for n, s, k in zip(self.counts(dims), self.strides, self.extents))
         return self._halves([maximum(reach - size, 0) for reach, size in zip(covered, dims)])
 
     def _halves(self, totals: Sequence[Dim]) -> tuple[list[Dim], list[Dim]]:
         small, large = [total // 2 for total in totals], [(total + 1) // 2 for total in totals]
         return (small, large) if self.auto_pad is PadType.SAME_UPPER else (large, small)
 
-    def _fit(self, ctx: Context, sizes: Sequence[Dim]) -> list[Dim]:
+    def fit(self, ctx: Context, sizes: Sequence[Dim]) -> list[Dim]:
         """The output sizes, which are required to be at least 1."""
-        slack = self.extents if self._is_same else map(sum, zip(self.pads_begin, self.pads_end, self._overhangs()))
+        slack = self.extents if self.is_same else map(sum, zip(self.pads_begin, self.pads_end, self.overhangs()))
         for axis, (size, extent, spare) in enumerate(zip(sizes, self.extents, slack)):
             smallest = extent - spare
             fits = at_least(size, max(smallest, 1))
             if not ctx.decide(fits):
                 ctx.require(fits, f"a window of {extent} does not fit size {size} on spatial axis {axis}")
-        return self._output_sizes(sizes)
+        return self.counts(sizes)
 
-    def _axes(self, sizes: Sequence[int]) -> list[Axis]:
-        outputs = self._output_sizes(sizes)
+    def axes(self, sizes: Sequence[int]) -> list[Axis]:
+        outputs = self.counts(sizes)
         if len(sizes) != self.rank or min(*outputs, *sizes) < 1:
             raise ShapeError(f"the window does not fit {list(sizes)}")
         before, after = ([int(pad) for pad in side] for side in self.pads(sizes))
@@ -187,25 +186,8 @@ class Window:
         lists = self.kernel, self.strides, self.dilations, self.pads_begin, self.pads_end
         kernel, strides, dilations, begin, end = ([values[axis]] for values in lists)
         alone = Window(kernel, strides, dilations, begin, end, self.auto_pad, self.rounding_type)
-        return window_picture(*alone._axes([size]))
+        (along,) = alone.axes([size])
+        return window_picture(*along)
 
     def _repr_svg_(self) -> str:
         return self.draw(min(self.extents[0] + 2 * self.strides[0] + 1, 64))
-
-
-_shared = lru_cache(1024)(Window)
-
-
-class Windowed(Op):
-    """The attributes that poolings and convolutions share."""
-
-    strides: tuple[int, ...] = ()
-    dilations: tuple[int, ...] = ()
-    pads_begin: tuple[int, ...] = ()
-    pads_end: tuple[int, ...] = ()
-    auto_pad: PadType = PadType.EXPLICIT
-
-    def _window(self, kernel: Sequence[int], rounding: RoundingType = RoundingType.FLOOR) -> Window:
-        return _shared(
-            tuple(kernel), self.strides, self.dilations, self.pads_begin, self.pads_end, self.auto_pad, rounding
-        )

@@ -1,0 +1,117 @@
+"""Division, gcd, factoring and linear systems, which `sympy.polys` does for us.
+
+Atoms are numbered before a call, so that all polynomials of one form share a memoised answer.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache
+
+import sympy
+from sympy.polys.polyerrors import HeuristicGCDFailed
+from sympy.polys.rings import PolyElement, PolyRing
+from sympy.polys.solvers import solve_lin_sys
+
+from ._atoms import Atom
+from ._terms import Terms, monomial
+
+# The time for a general gcd or factoring grows steeply. Past these, only divisors and monomials are found.
+_MAX_ATOMS = 6
+_MAX_TERMS = 16
+_MAX_DEGREE = 6
+
+_Form = frozenset[tuple[tuple[int, ...], int]]  # each term's exponents and coefficient
+
+
+def cancel(top: Terms, bottom: Terms) -> tuple[Terms, Terms]:
+    """Two polynomials, each divided by their greatest common divisor."""
+    atoms = _atoms(top, bottom)
+    left, right = _cancel(len(atoms), _form(top, atoms), _form(bottom, atoms))
+    return _terms(left, atoms), _terms(right, atoms)
+
+
+def factors(terms: Terms) -> list[Terms]:
+    """The distinct factors that are not numbers. The polynomial is 0 exactly where one of them is."""
+    if degree(terms) < 2:
+        return [terms]
+    atoms = _atoms(terms)
+    return [_terms(factor, atoms) for factor in _factors(len(atoms), _form(terms, atoms))]
+
+
+def vanishes(terms: Terms, equations: Sequence[Terms]) -> bool:
+    """Whether the polynomial is 0 at every solution of some linear equations, each of which says `... == 0`."""
+    atoms = _atoms(terms, *equations)
+    if len(atoms) > 2 * _MAX_ATOMS or not _is_small(_form(terms, atoms)):
+        return False
+    return _vanishes(len(atoms), _form(terms, atoms), tuple(_form(each, atoms) for each in equations))
+
+
+def degree(terms: Terms) -> int:
+    return max(map(len, terms), default=0)
+
+
+def _atoms(*polynomials: Terms) -> tuple[Atom, ...]:
+    return monomial({atom for terms in polynomials for atoms in terms for atom in atoms})
+
+
+def _form(terms: Terms, atoms: tuple[Atom, ...]) -> _Form:
+    powers = ((Counter(factors), c) for factors, c in terms.items())
+    return frozenset((tuple(power[atom] for atom in atoms), c) for power, c in powers)
+
+
+def _terms(polynomial: PolyElement, atoms: tuple[Atom, ...]) -> Terms:
+    return {
+        tuple(atom for atom, power in zip(atoms, powers) for _ in range(power)): int(c)
+        for powers, c in polynomial.items()
+    }
+
+
+def _is_small(form: _Form) -> bool:
+    return len(form) <= _MAX_TERMS and all(sum(powers) <= _MAX_DEGREE for powers, _ in form)
+
+
+@lru_cache(64)
+def _ring(count: int, domain: sympy.polys.domains.Domain = sympy.ZZ) -> PolyRing:
+    return PolyRing([sympy.Symbol(f"x{at}") for at in range(count)], domain)
+
+
+@lru_cache(4096)
+def _cancel(count: int, top: _Form, bottom: _Form) -> tuple[PolyElement, PolyElement]:
+    ring = _ring(count)
+    a, b = ring(dict(top)), ring(dict(bottom))
+    quotient, remainder = a.div(b)
+    if not remainder:
+        return quotient, ring.one
+    if count <= _MAX_ATOMS and _is_small(top) and _is_small(bottom):
+        try:
+            _, left, right = a.cofactors(b)
+        except HeuristicGCDFailed:
+            return a, b
+        return left, right
+    shared = _monomial_factor(a).gcd(b)
+    return a.exquo(shared), b.exquo(shared)
+
+
+def _monomial_factor(polynomial: PolyElement) -> PolyElement:
+    return polynomial.leading_term().gcd(polynomial)
+
+
+@lru_cache(4096)
+def _factors(count: int, form: _Form) -> list[PolyElement]:
+    ring = _ring(count)
+    polynomial = ring(dict(form))
+    shared = _monomial_factor(polynomial)
+    found = [atom for atom, power in zip(ring.gens, shared.degrees()) if power]
+    rest = polynomial.exquo(shared)
+    if rest.is_ground:
+        return found
+    if rest.is_linear or count > _MAX_ATOMS or not _is_small(form):
+        return [*found, rest]
+    return found + [factor for factor, _ in rest.factor_list()[1]]
+
+
+@lru_cache(4096)
+def _vanishes(count: int, form: _Form, equations: tuple[_Form, ...]) -> bool:
+    ring = _ring(count, sympy.QQ)
+    solution = solve_lin_sys([ring(dict(equation)) for equation in equations], ring)
+    return bool(solution) and not ring(dict(form)).compose(list(solution.items()))
