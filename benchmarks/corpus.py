@@ -14,7 +14,6 @@ import sympy
 
 import opgraph as og
 from benchmarks.harness import geometric_mean, table
-from opgraph.graph._rules import memo
 from tests.support import MODELS, SHARED, assert_same, corpus, corpus_tool, feeds, parse, run_ort
 
 WARM_UP = """(float[n, 2, 9] x, float[2, 2, 2] w) => (float[?, ?] y) {
@@ -34,7 +33,6 @@ def ours(step):
 def forget():
     """Empty sympy's cache, which the peers use too, and every cache of ours that holds a dim or a type."""
     sympy.core.cache.clear_cache()
-    memo.clear()
     for name, module in list(sys.modules.items()):
         if name.startswith(("opgraph.dims", "opgraph.ops", "opgraph.formats.onnx._types")):
             for cached in vars(module).values():

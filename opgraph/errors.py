@@ -32,6 +32,11 @@ class OpgraphError(Exception):
         self._places = (str(place), *self._places)
         return self
 
+    def without_places(self) -> "OpgraphError":
+        """Drop the prefixes that `at` has added."""
+        self._places = ()
+        return self
+
     def __str__(self) -> str:
         return ": ".join([*self._places, super().__str__()])
 

@@ -127,7 +127,7 @@ def rebuilt(graph, outer=None):
     for value in graph.inputs:
         values[value] = og.parameter(value.name, value.node.op.type)
     captures = [outer[value] for value in graph.captures]
-    values |= zip(graph._placeholders, captures)
+    values |= zip(graph.placeholders, captures)
     for node in graph.nodes:
         attributes = {k: rebuilt(v, values) if isinstance(v, og.Graph) else v for k, v in node.attributes.items()}
         if node.subgraphs and "graphs" in attributes:

@@ -13,7 +13,7 @@ import pytest
 import opgraph as og
 from opgraph import builders, nn, ops
 from opgraph.formats.onnx._delegation import Delegated
-from opgraph.formats.onnx._microsoft import _RULES
+from opgraph.formats.onnx._microsoft import RULES
 from opgraph.formats.onnx._versions import OPS
 from tests.formats.test_onnx_conformance import FAILING
 from tests.support import ROOT, node_cases, parse
@@ -50,7 +50,7 @@ def test_op_table():
             schema.has_function or schema.has_context_dependent_function,
         )
         list(groups.values())[0 if own else 1 if body else 2].append(f"{schema.domain}.{schema.name}".lstrip("."))
-    groups["Shape rule only (ONNX Runtime's own ops)"] = list(_RULES)
+    groups["Shape rule only (ONNX Runtime's own ops)"] = list(RULES)
     rows = ([kind, ", ".join(sorted(names))] for kind, names in groups.items())
     assert_current("docs/onnx-ops.md", table(["Handling", f"Ops, with `onnx` {onnx.__version__}"], *rows))
 

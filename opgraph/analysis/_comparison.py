@@ -1,19 +1,17 @@
 """Checks on random inputs that two graphs compute the same."""
 
-from typing import Any
-
 import numpy as np
 
 from ..errors import EvaluationError
-from ..graph import Graph, declared_type, evaluate
-from ..types import ElementType, OptionalType, SequenceType
+from ..graph import Graph, declaration, evaluate
+from ..types import Datum, ElementType, OptionalType, SequenceType, ValueType, element_type_of
 from ._sizes import ValidSizes, with_named_inputs
 
 _RELATIVE = 1e-3
 _ABSOLUTE = 1e-5  # of an output's largest element
 
 
-def _random(kind: Any, sizes: dict[str, int], rng: np.random.Generator, name: str) -> Any:
+def _random(kind: ValueType, sizes: dict[str, int], rng: np.random.Generator, name: str) -> Datum:
     if isinstance(kind, OptionalType | SequenceType):
         item = _random(kind.element, sizes, rng, name)
         return [item, item] if isinstance(kind, SequenceType) else item
@@ -28,12 +26,12 @@ def _random(kind: Any, sizes: dict[str, int], rng: np.random.Generator, name: st
     )
 
 
-def _differ(a: Any, b: Any) -> bool:
+def _differ(a: Datum, b: Datum) -> bool:
     if isinstance(a, list) and isinstance(b, list):
         return len(a) != len(b) or any(map(_differ, a, b))
     if not isinstance(a, np.ndarray) or not isinstance(b, np.ndarray):
         return a is not b
-    if a.shape != b.shape or a.dtype != b.dtype or not ElementType(a.dtype).is_float:
+    if a.shape != b.shape or a.dtype != b.dtype or not element_type_of(a.dtype).is_float:
         return a.dtype != b.dtype or not np.array_equal(a, b)
     slack = 1 if a.itemsize > 2 else 100
     a, b = a.astype(np.float64), b.astype(np.float64)
@@ -44,18 +42,17 @@ def _differ(a: Any, b: Any) -> bool:
 def check_same(old: Graph, new: Graph, count: int = 3) -> list[dict[str, int]]:
     """The valid sizes at which the two were compared. An error if they differ, or cannot be compared."""
     old = with_named_inputs(old)
-    if varying := [
-        n for inner in old._walk() for n in inner.nodes if not n.op.deterministic and n.op.name != "Dropout"
-    ]:
+    if varying := [n for inner in old.walk() for n in inner.nodes if not n.op.deterministic and n.op.name != "Dropout"]:
         raise EvaluationError(f"cannot check a model with a random or unknown op, such as {varying[0]}")
     rng, examples = np.random.default_rng(0), ValidSizes(old).examples(count)
     if not examples:
         raise EvaluationError("cannot check the model: no valid input sizes were found")
     for sizes in examples:
-        needed = old._required_inputs()
-        feed = {value.name: _random(declared_type(value), sizes, rng, value.name) for value in needed}
+        needed = old.required_inputs
+        feed = {value.name: _random(declaration(value).type, sizes, rng, value.name) for value in needed}
         expected, found = evaluate(old, feed), evaluate(new, feed)
         for name in expected:
             if _differ(expected[name], found.get(name)):
-                raise EvaluationError(f"output {name!r} differs after the change" + f" at {sizes}" * bool(sizes))
+                where = f" at {sizes}" if sizes else ""
+                raise EvaluationError(f"output {name!r} differs after the change{where}")
     return examples

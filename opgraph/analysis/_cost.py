@@ -2,18 +2,17 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 import attrs
 import sympy
 
 from ..dims import INF, ZERO, Dim, Terms, combine, latex, terms_text
 from ..errors import ShapeError, UsageError, no_such
-from ..graph import Constant, Graph, Node, Value, infer_node, last_uses
-from ..ops import Call
-from ..types import ElementType, SequenceType, Tensor, UnknownRankError, tensor_inside
+from ..graph import Constant, Graph, Inference, Node, Parameter, Value, last_uses
+from ..types import ElementType, SequenceType, Tensor, UnknownRankError, ValueType, tensor_inside
 from ._sizes import ValidSizes, with_named_inputs
 
 _Sum = Counter[Dim]  # a total as multiples of sizes, which no limit on the length of one dim cuts short
@@ -21,13 +20,13 @@ _Sum = Counter[Dim]  # a total as multiples of sizes, which no limit on the leng
 
 def _add(total: _Sum, dim: Dim, times: int = 1) -> None:
     factor = math.gcd(*dim.terms.values()) or 1  # so that multiples of one size can be compared
-    key, times = dim // factor, times * factor * bool(dim)
-    total[key] += times
+    key = dim // factor
+    total[key] += times * factor if dim else 0
     if not total[key]:
         del total[key]
 
 
-def _formula(total: Mapping[Dim, int]) -> Any:
+def _formula(total: Mapping[Dim, int]) -> sympy.Expr:
     return sympy.Add(*(dim.to_sympy() * times for dim, times in total.items()))
 
 
@@ -49,18 +48,20 @@ class NodeCost:
 
     node: Node
     parameters: int
-    _macs: Dim | None
-    _bytes: Dim | None
+    macs_dim: Dim | None = attrs.field(alias="macs")
+    """`macs` as a dim."""
+    bytes_dim: Dim | None = attrs.field(alias="bytes")
+    """`activation_bytes` as a dim."""
 
     @property
-    def macs(self) -> Any:
+    def macs(self) -> sympy.Expr:
         """Multiply-accumulates, as a sympy expression."""
-        return None if self._macs is None else self._macs.to_sympy()
+        return None if self.macs_dim is None else self.macs_dim.to_sympy()
 
     @property
-    def activation_bytes(self) -> Any:
+    def activation_bytes(self) -> sympy.Expr:
         """Bytes of the node's outputs, as a sympy expression."""
-        return None if self._bytes is None else self._bytes.to_sympy()
+        return None if self.bytes_dim is None else self.bytes_dim.to_sympy()
 
 
 def _bytes_of(value: Value) -> Dim | None:
@@ -72,23 +73,64 @@ def _bytes_of(value: Value) -> Dim | None:
     return size if size.is_known else None
 
 
-def _weight(value: Value | None) -> Tensor | None:
-    op = value and value.node.op
-    tensor = getattr(op, "default", None) or (op.value if isinstance(op, Constant) else None)
+def _weight(value: Value) -> Tensor | None:
+    parameter = value.made_by(Parameter)
+    tensor = value.tensor if parameter is None else parameter.default
     return tensor if tensor and tensor.shape and tensor.dtype not in (ElementType.INT64, ElementType.BOOL) else None
 
 
-def _macs(node: Node) -> Dim | None:
-    inputs: list[Any] = [value and value.type for value in node._inputs]
-    if isinstance(node.op, Call) and (body := node.op.body(inputs)):
-        infer_node(node)
-        counts = [count for inner in body.nodes if (count := _macs(inner)) is not None]
-        return sum(counts[1:], counts[0]) if counts else None
-    try:
-        count = node.op.macs(inputs, [value.type for value in node.outputs])
-    except UnknownRankError:
-        return None
-    return count if count is None or count.is_known else None
+class _Counter:
+    """Counts multiply-accumulates. Each call of a function counts at its own sizes."""
+
+    def __init__(self, types: Inference) -> None:
+        self._types = types
+        self._totals: dict[Inference, Dim | None] = {}
+
+    def macs(self, node: Node) -> Dim | None:
+        return self._count(self._types, node, lambda value: value.type)
+
+    def _count(self, types: Inference, node: Node, type_of: Callable[[Value], ValueType]) -> Dim | None:
+        if (body := types.called(node)) is not None:
+            if body not in self._totals:
+                counts = [self._count(body, inner, body.type) for inner in body.graph.nodes]
+                known = [count for count in counts if count is not None]
+                self._totals[body] = sum(known, ZERO) if known else None
+            return self._totals[body]
+        try:
+            count = node.op.macs(
+                [value and type_of(value) for value in node.operands], list(map(type_of, node.outputs))
+            )
+        except UnknownRankError:
+            return None
+        return count if count is None or count.is_known else None
+
+
+class _Change(NamedTuple):
+    """The sizes of what one node allocates, and of what is freed once it has run."""
+
+    made: list[Dim]
+    freed: list[Dim]
+
+
+def _memory_changes(graph: Graph) -> list[_Change]:
+    """What the evaluator holds: first the inputs, then node by node."""
+    owners: dict[Value, Value] = {}  # a reshaped tensor is its source's memory
+    holders = Counter[Value]()
+    changes = [_Change([_bytes_of(value) or ZERO for value in graph.inputs if not _weight(value)], [])]
+    for node, unneeded in last_uses(graph).items():
+        changes.append(change := _Change([], []))
+        for value in (value for value in node.outputs if value.tensor is None):
+            owner = owners.get(node.inputs[0]) if node.op.is_view else value
+            if owner is not None:
+                owners[value] = owner
+                holders[owner] += 1
+                if owner is value:
+                    change.made.append(_bytes_of(value) or ZERO)
+        for owner in (owners[value] for value in unneeded if value in owners):
+            holders[owner] -= 1
+            if not holders[owner]:
+                change.freed.append(_bytes_of(owner) or ZERO)
+    return changes
 
 
 class Cost:
@@ -100,75 +142,66 @@ class Cost:
     """
 
     def __init__(self, graph: Graph) -> None:
-        self._graph = graph = with_named_inputs(graph)
-        graph._infer()
+        graph = with_named_inputs(graph)
+        counter = _Counter(graph.infer())
+        self._symbols, self._valid = graph.symbols, ValidSizes(graph)
         weights: dict[Value, Tensor] = {}
         self._macs, self._bytes = _Sum(), _Sum()
         rows = []
         for node in graph.nodes:
-            if type(node.op) is not Constant:
-                nested = (inner for sub in node.subgraphs for each in sub._walk() for inner in each.nodes)
-                used = (*node._inputs, *(value for inner in nested for value in inner.outputs))
+            if not node.op.is_a(Constant):
+                nested = (inner for sub in node.subgraphs for each in sub.walk() for inner in each.nodes)
+                used = (*node.operands, *(value for inner in nested for value in inner.outputs))
                 new = {v: tensor for v in used if v and v not in weights and (tensor := _weight(v))}
                 weights |= new
                 sizes = [_bytes_of(value) for value in node.outputs]
                 known = [size for size in sizes if size is not None]
                 made = sum(known, ZERO) if len(known) == len(sizes) else None
-                rows.append(row := NodeCost(node, sum(tensor.size for tensor in new.values()), _macs(node), made))
-                for total, dim in (self._macs, row._macs), (self._bytes, made):
+                rows.append(
+                    row := NodeCost(node, sum(tensor.size for tensor in new.values()), counter.macs(node), made)
+                )
+                for total, dim in (self._macs, row.macs_dim), (self._bytes, made):
                     _add(total, dim or ZERO)
         self.nodes: tuple[NodeCost, ...] = tuple(rows)
         """Each node but the constants, in the order in which they run."""
+        self._changes = _memory_changes(graph)
         self.parameters: int = sum(tensor.size for tensor in weights.values())
         self.parameter_bytes: int = sum(tensor.nbytes for tensor in weights.values())
-        self.uncounted: tuple[str, ...] = tuple(sorted({row.node.op.name for row in rows if row._macs is None}))
+        self.uncounted: tuple[str, ...] = tuple(sorted({row.node.op.name for row in rows if row.macs_dim is None}))
         """The ops whose arithmetic is not in `macs`."""
-        self.unsized: tuple[Node, ...] = tuple(row.node for row in rows if row._bytes is None)
+        self.unsized: tuple[Node, ...] = tuple(row.node for row in rows if row.bytes_dim is None)
         """The nodes whose outputs are of unknown size, and so not in the totals of bytes."""
 
     @property
-    def macs(self) -> Any:
+    def macs(self) -> sympy.Expr:
         """Multiply-accumulates in total."""
         return _formula(self._macs)
 
     @property
-    def activation_bytes(self) -> Any:
+    def activation_bytes(self) -> sympy.Expr:
         """Bytes of all the nodes' outputs."""
         return _formula(self._bytes)
 
     @property
-    def peak_bytes(self) -> Any:
+    def peak_bytes(self) -> sympy.Expr:
         """The most bytes that are held at once."""
         return sympy.Max(*map(_formula, self._peaks), evaluate=False)
 
     @cached_property
     def _peaks(self) -> list[_Sum]:
         """What is held after each node, without the moments that another one clearly exceeds."""
-        graph, live = self._graph, _Sum()
-        owners: dict[Value, Value] = {}  # a reshaped tensor is its source's memory
-        holders = Counter[Value]()
-        for value in graph.inputs:
-            if not _weight(value):
-                _add(live, _bytes_of(value) or ZERO)
-        peaks = [live.copy()]
-        for node, freed in last_uses(graph).items():
-            for value in node.outputs if type(node.op) is not Constant else ():
-                owner = owners.get(node.inputs[0]) if node.op.is_view else value
-                if owner is not None:
-                    owners[value] = owner
-                    holders[owner] += 1
-                    if owner is value:
-                        _add(live, _bytes_of(value) or ZERO)
+        live, peaks = _Sum(), list[_Sum]()
+        for made, freed in self._changes:
+            for size in made:
+                _add(live, size)
             if not any(live <= peak for peak in peaks[-16:]):
                 peaks[-16:] = [*(peak for peak in peaks[-16:] if not peak <= live), live.copy()]
-            for owner in (owners[value] for value in freed if value in owners):
-                holders[owner] -= 1
-                if not holders[owner]:
-                    _add(live, _bytes_of(owner) or ZERO, -1)
+            for size in freed:
+                _add(live, size, -1)
         return peaks
 
     def _check(self, sizes: Iterable[str]) -> None:
-        known = {*self._graph.symbols, *(name for dim in self._bytes for name in dim.symbols)}
+        known = {*self._symbols, *(name for dim in self._bytes for name in dim.symbols)}
         for name in set(sizes) - known:
             raise no_such("symbol", name, sorted(known))
 
@@ -188,13 +221,13 @@ class Cost:
         """The largest valid value of the one symbol not in `sizes` for which weights plus peak fit `limit` bytes."""
         given = dict(sizes or {})
         self._check(given)
-        free = [name for name in self._graph.symbols if name not in given]
+        free = [name for name in self._symbols if name not in given]
         if len(free) != 1:
             raise UsageError(f"exactly one symbol must be left free, found {', '.join(free) or 'none'}")
         (name,) = free
         if self.unsized or self.at(given | {name: 1})["peak_bytes"] is None:
             raise ShapeError("some sizes are unknown or depend on the data, so the memory needed is not known")
-        valid = ValidSizes(self._graph)
+        valid = self._valid
 
         def fits(size: int) -> bool:
             return self.parameter_bytes + (self.at(given | {name: size})["peak_bytes"] or 0) <= limit
@@ -213,7 +246,7 @@ class Cost:
         peak = peaks[0] if len(peaks) == 1 else f"max({', '.join(peaks)})"
         return {"macs": _text(self._macs), "activation_bytes": _text(self._bytes), "peak_bytes": peak}
 
-    def _rows(self) -> list[tuple[str, Any]]:
+    def _rows(self) -> list[tuple[str, sympy.Expr | int]]:
         totals = self.parameters, self.macs, self.activation_bytes, self.peak_bytes
         return list(zip(("parameters", "multiply-accumulates", "activation bytes", "peak bytes"), totals))
 
@@ -222,7 +255,7 @@ class Cost:
 
     def _repr_latex_(self) -> str:
         rows = (
-            rf"\text{{{name}}} & {latex(total if hasattr(total, 'args') else sympy.Integer(total))}"
+            rf"\text{{{name}}} & {latex(sympy.Integer(total) if isinstance(total, int) else total)}"
             for name, total in self._rows()
         )
         return r"$$\begin{array}{ll}" + r" \\ ".join(rows) + r"\end{array}$$"

@@ -1,13 +1,11 @@
 """Why a tensor has its shape."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import attrs
 
 from ..dims import Dim, Origin
 from ..graph import Graph, Node, Parameter, Value, printable
-from ..ops import Opaque
 from ..types import dims_in, tensor_inside
 from ._sizes import with_named_inputs
 
@@ -22,11 +20,13 @@ class Step:
     note: str = ""
 
     def __str__(self) -> str:
-        change = f"{', '.join(map(str, self.before))} -> " * bool(self.before) + (
-            "unknown rank" if self.after is None else str(self.after)
-        )
-        subject = f"input {self.node.outputs[0].name!r}" if isinstance(self.node.op, Parameter) else str(self.node)
-        return printable(f"{subject}: {change}" + f" ({self.note})" * bool(self.note))
+        change = "unknown rank" if self.after is None else str(self.after)
+        if self.before:
+            change = f"{', '.join(map(str, self.before))} -> {change}"
+        if self.note:
+            change += f" ({self.note})"
+        subject = f"input {self.node.outputs[0].name!r}" if self.node.op.is_a(Parameter) else str(self.node)
+        return printable(f"{subject}: {change}")
 
 
 @attrs.frozen
@@ -47,12 +47,12 @@ class Explanation:
 
 def _sizes_in(value: Value) -> list[Dim]:
     """The value's dims, and the sizes that it holds as elements."""
-    held = (getattr(item, "top", item) for item in getattr(value._type, "elements", None) or ())
-    return [*dims_in(value._type), *(item for item in held if isinstance(item, Dim))]
+    held = (getattr(item, "top", item) for item in value.tensor_type.elements or ())
+    return [*dims_in(value.local_type), *(item for item in held if isinstance(item, Dim))]
 
 
 def _reason(node: Node, default: str) -> str:
-    return f"the op {node.op.name} is unknown" if isinstance(node.op, Opaque) else default
+    return f"the op {node.op.name} is unknown" if node.op.reads_hints else default
 
 
 def _trace(value: Value, dim: Dim, outer: dict[Value, Value]) -> Iterator[Step]:
@@ -62,10 +62,8 @@ def _trace(value: Value, dim: Dim, outer: dict[Value, Value]) -> Iterator[Step]:
         if state in seen:
             continue
         seen.add(state)
-        node, sizes = value.node, tuple(dims_in(value._type))
-        inputs = [
-            x for x in ([outer[value]] if value in outer else node._inputs) if x is not None and x._type is not None
-        ]
+        node, sizes = value.node, tuple(dims_in(value.local_type))
+        inputs = [x for x in ([outer[value]] if value in outer else node.operands) if x is not None]
         if not inputs:
             yield Step(node, (), dim, f"axis {sizes.index(dim)}" if dim in sizes else "")
             continue
@@ -86,13 +84,13 @@ def _trace(value: Value, dim: Dim, outer: dict[Value, Value]) -> Iterator[Step]:
         ]
         yield Step(node, tuple(sources), dim, _reason(node, own[0].reason) if own else "")
         pending += [(x, size) for size, x in sources.items()]
-        if own and (vague := next((x for x in inputs if tensor_inside(x._type).known_dims is None), None)):
+        if own and (vague := next((x for x in inputs if tensor_inside(x.local_type).known_dims is None), None)):
             yield _lost_rank(vague, outer)
 
 
 def _aligned(x: Value, result: Value, dim: Dim) -> list[Dim]:
-    have, made = (list(dims_in(value._type)) for value in (x, result))
-    moved = result.node.op.moved_inputs is not None and x is result.node._inputs[0]
+    have, made = (list(dims_in(value.local_type)) for value in (x, result))
+    moved = result.node.op.moved_inputs is not None and x is result.node.operands[0]
     return (
         have
         if moved
@@ -102,29 +100,39 @@ def _aligned(x: Value, result: Value, dim: Dim) -> list[Dim]:
 
 def _counterparts(x: Value, result: Value, dim: Dim) -> list[Dim]:
     """What a static size was on the same axis before this node."""
-    have, made = (list(dims_in(value._type)) for value in (x, result))
-    sets_channels = len(result.node.inputs) > 1 and dim in (made[1:2] + made[-1:] * (len(made) < 4))
+    have, made = (list(dims_in(value.local_type)) for value in (x, result))
+    sets_channels = len(result.node.inputs) > 1 and dim in (made[1:2] + (made[-1:] if len(made) < 4 else []))
     return [have[made.index(dim)]] if len(have) == len(made) and dim in made and not sets_channels else []
 
 
 def _lost_rank(value: Value, outer: dict[Value, Value]) -> Step:
     while True:
-        inputs = [outer[value]] if value in outer else value.node._inputs
-        earlier = next((x for x in inputs if x and x._type and tensor_inside(x._type).known_dims is None), None)
+        inputs = [outer[value]] if value in outer else value.node.operands
+        earlier = next((x for x in inputs if x and tensor_inside(x.local_type).known_dims is None), None)
         if earlier is None:
             default = "the rank depends on sizes or values that are not known" if inputs else "no shape is declared"
             return Step(value.node, (), None, _reason(value.node, default))
         value = earlier
 
 
+def _in_running_order(graph: Graph) -> Iterator[Node]:
+    yield from (value.node for value in graph.leaves)
+    for node in graph.nodes:
+        yield node
+        for inner in node.subgraphs:
+            yield from _in_running_order(inner)
+
+
 def explain(graph: Graph, name: str) -> Explanation:
     """Follow each dim of a named value back to the inputs, through only the nodes that changed it."""
     graph = with_named_inputs(graph)
-    graph._infer()
+    graph.infer()
     value = graph.value(name)
-    outer: Any = {inner: x for sub in graph._walk() for inner, x in zip(sub._placeholders, sub._captured)}
-    dims = tensor_inside(value._type).known_dims
+    subgraphs = list(graph.walk())[1:]
+    outer = {inner: x for sub in subgraphs for inner, x in zip(sub.placeholders, sub.captures)}
+    dims = tensor_inside(value.local_type).known_dims
     if dims is None:
         return Explanation(value, ((_lost_rank(value, outer),),))
     traces = (dict.fromkeys(_trace(value, dim, outer)) for dim in dims)
-    return Explanation(value, tuple(tuple(sorted(steps, key=lambda step: step.node._order)) for steps in traces))
+    order = {node: at for at, node in enumerate(_in_running_order(graph))}
+    return Explanation(value, tuple(tuple(sorted(steps, key=lambda step: order[step.node])) for steps in traces))

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import attrs
 
@@ -138,7 +137,7 @@ def describe(name: str, sizes: SizeSet) -> str:
     if sizes.upper < sizes.start + sizes.period and sizes.bits != 1:
         return f"{name} in {_listing(n for n in range(sizes.lower, int(sizes.upper) + 1) if sizes.has(n))}"
     first, full = -(-sizes.start // sizes.period) * sizes.period, sizes.period
-    cycle: Any = f"{sizes.window(first, full):0{full}b}"[::-1]
+    cycle = f"{sizes.window(first, full):0{full}b}"[::-1]
     period = next(p for p in range(1, full + 1) if full % p == 0 and cycle == cycle[:p] * (full // p))
     residues = [r for r in range(period) if cycle[r] == "1"]
     regular = next(

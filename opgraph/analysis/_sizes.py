@@ -2,19 +2,28 @@
 
 import itertools
 import operator
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from functools import cached_property
-from typing import Any
 
 import attrs
 import numpy as np
 
-from ..dims import INF, Origin, SizeSet, at_least, holds, substitute, symbol as unbounded, values_of, wrap
+from ..dims import (
+    INF,
+    Condition,
+    Origin,
+    SizeSet,
+    Symbol,
+    at_least,
+    holds,
+    substitute,
+    symbol as unbounded,
+    values_of,
+    wrap,
+)
 from ..errors import UsageError, no_such
-from ..graph import Graph, Node, Strength, declared_type, name_anonymous_dims
-from ..ops import Call, Foreign
-from ..passes import distrusting_hints
-from ..types import TensorType, dims_in, tensor_inside
+from ..graph import Graph, Inference, Node, Strength, declaration, depends_on_data, input_symbols, name_anonymous_dims
+from ..types import Array, SequenceType, TensorType, ValueType, dims_in, tensor_inside
 from ._rules import Constraint, Reduction, SizeRule
 
 # How many values near the given ones are tried to satisfy a tie, by the number of symbols changed at once.
@@ -23,7 +32,7 @@ _CANDIDATES = {1: 8192, 2: 400, 3: 48}
 
 def with_named_inputs(graph: Graph) -> Graph:
     """The graph, or a copy in which anonymous input dims have names."""
-    types = map(declared_type, graph.inputs)
+    types = (declaration(value).type for value in graph.inputs)
     if all(dim.is_known for kind in types if isinstance(kind, TensorType) for dim in dims_in(kind)):
         return graph
     graph = graph.clone()
@@ -36,28 +45,26 @@ class ValidSizes:
 
     def __init__(self, graph: Graph) -> None:
         graph = with_named_inputs(graph)
-        self._symbols = graph._symbols()
+        types = graph.infer(hints=False)
+        self._symbols = input_symbols(graph)
         self._weak: set[Constraint] = set()
-        self._types: dict[Node, list[Any]] = {}
-        found: dict[Any, Constraint] = {}
-        with distrusting_hints(graph):
-            graph._infer()
-            for value in graph.inputs:
-                for dim in dims_in(declared_type(value)):
-                    if dim.lower < 0:
-                        found[dim] = Constraint(at_least(dim, 0), value.node, "a size must not be negative")
-            for node in graph.nodes:
-                for condition, reason, strength in node._requirements:
-                    if (condition, strength) not in found:
-                        found[condition, strength] = constraint = Constraint(condition, node, reason)
-                        self._types[node] = [value and value._type for value in node.inputs]
-                        if strength is not Strength.ALWAYS:
-                            self._weak.add(constraint)
-            self.unknowns: tuple[str, ...] = tuple(dict.fromkeys(_unknowns(graph)))
-            """Why sizes that break no rule may still fail."""
+        self._types: dict[Node, list[ValueType]] = {}
+        found: dict[Hashable, Constraint] = {}
+        for value in graph.inputs:
+            for dim in dims_in(types.type(value)):
+                if dim.lower < 0:
+                    found[dim] = Constraint(at_least(dim, 0), value.node, "a size must not be negative")
+        for node, (condition, reason, strength) in types.requirements():
+            if (condition, strength) not in found:
+                found[condition, strength] = constraint = Constraint(condition, node, reason)
+                self._types[node] = [types.type(value) for value in node.inputs if value is not None]
+                if strength is not Strength.ALWAYS:
+                    self._weak.add(constraint)
+        self.unknowns: tuple[str, ...] = tuple(dict.fromkeys([*_unchecked_ops(types), *_lost_sizes(graph, types)]))
+        """Why sizes that break no rule may still fail."""
         for symbol in self._symbols.values():
-            user = next(v.node for v in graph.inputs if any(symbol in d.variables for d in dims_in(declared_type(v))))
             if symbol.lower or symbol.upper < INF:
+                user = next(v.node for v in graph.inputs if any(symbol in d.variables for d in dims_in(types.type(v))))
                 free = unbounded(symbol.name)
                 declared = at_least(free, int(symbol.lower)) & at_least(int(min(symbol.upper, 2**63)), free)
                 found = {symbol: Constraint(declared, user, "it is declared so"), **found}
@@ -183,7 +190,9 @@ class ValidSizes:
     def _filled(self, given: dict[str, int]) -> dict[str, int]:
         return {name: next(iter(self._around(name, given.get(name, 1), 2)), 0) for name in self._symbols}
 
-    def _passing(self, constraints: list[Constraint], sizes: dict[str, Any], shape: tuple[int, ...]) -> Any:
+    def _passing(
+        self, constraints: list[Constraint], sizes: Mapping[str, Array | int], shape: tuple[int, ...]
+    ) -> Array:
         values = {self._symbols[name]: size for name, size in sizes.items()}
         passing = np.ones(shape, bool)
         for constraint in constraints:
@@ -203,7 +212,9 @@ class ValidSizes:
                 sizes |= mended
         return sizes
 
-    def _mend(self, sizes: dict[str, int], movable: list[str], constraints: list[Constraint], given: Any) -> Any:
+    def _mend(
+        self, sizes: dict[str, int], movable: list[str], constraints: list[Constraint], given: dict[str, int]
+    ) -> dict[str, int] | None:
         for count, width in _CANDIDATES.items():
             options = []
             for names in itertools.islice(itertools.combinations(movable, count), 12):
@@ -213,7 +224,8 @@ class ValidSizes:
                 passing = self._passing(constraints, sizes | dict(zip(names, grids)), grids[0].shape)
                 if passing.any():
                     costs = sum(
-                        abs(g - sizes[n]) * (1 if n in given else 1e-6) + 1e12 * (g == 0) for n, g in zip(names, grids)
+                        abs(g - sizes[n]) * (1 if n in given else 1e-6) + np.where(g == 0, 1e12, 0)
+                        for n, g in zip(names, grids)
                     )
                     best = np.where(passing, costs, np.inf).argmin()
                     options.append(
@@ -225,7 +237,7 @@ class ValidSizes:
 
     def shapes_at(self, node: Node, sizes: Mapping[str, int]) -> list[str]:
         """A constrained node's input shapes at these sizes."""
-        shapes = (tensor_inside(kind).shape for kind in self._types.get(node, ()) if kind is not None)
+        shapes = (tensor_inside(kind).shape for kind in self._types.get(node, ()))
         return [str(shape if shape.rank is None else [dim.substitute(sizes) for dim in shape]) for shape in shapes]
 
     def __str__(self) -> str:
@@ -235,35 +247,47 @@ class ValidSizes:
         return f"<ValidSizes: {'; '.join(str(self).splitlines())}>"
 
 
-def _at(condition: Any, sizes: dict[str, int]) -> Any:
+def _at(condition: Condition, sizes: dict[str, int]) -> Condition:
     return substitute(condition, {s: wrap(size) for s, size in values_of(condition.variables, sizes).items()})
 
 
-def _unknowns(graph: Graph) -> Iterator[str]:
-    for node in (node for inner in graph._walk() for node in inner.nodes):
-        op = node.op
-        body = op.body(node._input_types()) if isinstance(op, Call) else None
-        if body is not None:
-            yield from body._cached(
-                "unknown ops", lambda g: list(dict.fromkeys(text for text in _unknowns(g) if text.startswith("the op")))
-            )
-        elif isinstance(op, Foreign):
-            yield f"the op {op.name} is not checked"
-    lost: set[Any] = set()
-    for node in (*(value.node for value in graph.inputs), *graph.nodes):
-        for value in node.outputs:
-            if value._type is None or getattr(value._type, "static_shape", None) is not None:
+def _unchecked_ops(types: Inference) -> Iterator[str]:
+    """The ops, in all that can run, whose requirements are not known."""
+    pending, seen = [types], {types}
+    for result in pending:
+        for node in result.graph.nodes:
+            if node.op.is_understood and not node.subgraphs:
                 continue
-            kinds = getattr(value._type, "items", None) or [value._type]
-            causes: set[Any] = {
-                s for kind in kinds for dim in dims_in(kind) for s in dim.variables if s.origin is not Origin.INPUT
-            }
-            if tensor_inside(value._type).known_dims is None and getattr(value._type, "length", None) != 0:
-                causes.add("rank")
-            if causes - lost and not isinstance(node.op, Foreign):
-                depends = any(getattr(cause, "origin", None) in (Origin.DATA, Origin.VALUE) for cause in causes - lost)
-                yield f"{node} gives a size that {'depends on the data' if depends else 'is not known'}"
-            lost |= causes
+            called = result.called(node)
+            if called is None and not node.op.is_understood:
+                yield f"the op {node.op.name} is not checked"
+            if node.op.types_subgraphs:
+                bodies = [called, *(result.body(node, inner) for inner in node.subgraphs)]
+            else:
+                bodies = [inner.infer(hints=False) for inner in node.subgraphs]
+            for body in bodies:
+                if body is not None and body not in seen:
+                    seen.add(body)
+                    pending.append(body)
+
+
+def _lost_sizes(graph: Graph, types: Inference) -> Iterator[str]:
+    """The nodes that first give a size, or a rank, that does not follow from the inputs' sizes."""
+    lost: set[Symbol] = set()
+    has_lost_rank = False
+    for node in (*(value.node for value in graph.inputs), *graph.nodes):
+        for kind in map(types.type, node.outputs):
+            if isinstance(kind, TensorType) and kind.static_shape is not None:
+                continue
+            sequence = kind if isinstance(kind, SequenceType) else None
+            dims = (dim for item in (sequence and sequence.items) or [kind] for dim in dims_in(item))
+            new = {s for dim in dims for s in dim.variables if s.origin is not Origin.INPUT} - lost
+            lacks_rank = tensor_inside(kind).known_dims is None and not (sequence and sequence.length == 0)
+            if (new or (lacks_rank and not has_lost_rank)) and node.op.is_understood:
+                why = "depends on the data" if any(map(depends_on_data, new)) else "is not known"
+                yield f"{node} gives a size that {why}"
+            lost |= new
+            has_lost_rank |= lacks_rank
 
 
 def valid_sizes(graph: Graph) -> ValidSizes:

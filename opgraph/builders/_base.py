@@ -22,7 +22,7 @@ class Port:
 
 @attrs.define
 class Layer:
-    """Any layer: a type, a name, parameters and ports."""
+    """A layer of any kind: a type, a name, parameters and ports."""
 
     type: str
     name: str = ""
@@ -44,7 +44,7 @@ class LayerBuilder:
     """Takes a name, or a generic `Layer` to copy. Setters return the builder, so that they chain."""
 
     _type: ClassVar[str]
-    _defaults: ClassVar[dict[str, Any]] = {}
+    _defaults: ClassVar[dict[str, object]] = {}
     _inputs: ClassVar[tuple[int, int]] = (1, 1)
 
     def __init_subclass__(cls) -> None:
@@ -71,7 +71,7 @@ class LayerBuilder:
         ports = builder._layer.input_ports
         builder._checked([parameter(f"input{at}", port.dtype, port.shape) for at, port in enumerate(ports)])
 
-    def _build(self, *inputs: Any, **_: Any) -> Any:
+    def _build(self, *inputs: Any, **_: Any) -> Value:
         raise NotImplementedError
 
     def _checked(self, inputs: Sequence[Value]) -> Value:
@@ -89,7 +89,7 @@ class LayerBuilder:
             raise error.at(layer) from None
         return result
 
-    def _set(self, name: str, value: Any) -> Self:
+    def _set(self, name: str, value: object) -> Self:
         self._layer.parameters[name] = value
         return self
 
@@ -142,7 +142,7 @@ def _check_port(what: str, port: Port, value: Value) -> None:
 class WindowedBuilder(LayerBuilder):
     _defaults = {"kernel": (), "strides": (), "pads_begin": (), "pads_end": ()}
 
-    def _window(self) -> dict[str, Any]:
+    def _window(self) -> dict[str, list[int]]:
         return {name: self._sizes(name) for name in WindowedBuilder._defaults}
 
     def get_kernel(self) -> list[int]:

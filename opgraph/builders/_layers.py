@@ -2,7 +2,7 @@
 
 import enum
 from functools import reduce
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from .. import ops
 from ..errors import InvalidAttributeError, MissingAttributeError
@@ -36,7 +36,10 @@ class EltwiseType(enum.IntEnum):
     MIN = 6
 
 
-def _member(kind: Any, value: Any) -> Any:
+_E = TypeVar("_E", bound=enum.Enum)
+
+
+def _member(kind: type[_E], value: object) -> _E:
     try:
         return to_enum(kind, value)
     except ValueError:
@@ -52,24 +55,28 @@ class PoolingLayer(WindowedBuilder):
     _defaults = WindowedBuilder._defaults | {"pool-method": "max", "rounding_type": "ceil", "exclude-pad": False}
 
     def _build(self, x: Value) -> Value:
-        settings = {**self._window(), "rounding_mode": self.get_rounding_type().name, "name": self.get_name()}
+        settings: dict[str, Any] = {
+            **self._window(),
+            "rounding_mode": self.get_rounding_type().name,
+            "name": self.get_name(),
+        }
         if self.get_pooling_type() is PoolingType.MAX:
             return ops.v1.MaxPool(x, **settings).outputs[0]
         return ops.v1.AvgPool(x, exclude_pad=self.get_exclude_pad(), **settings).outputs[0]
 
-    def get_pooling_type(self) -> Any:
+    def get_pooling_type(self) -> enum.IntEnum:
         """A `PoolingType`."""
         return _member(PoolingType, self._get("pool-method"))
 
-    def set_pooling_type(self, pooling_type: Any) -> Self:
+    def set_pooling_type(self, pooling_type: enum.Enum | str) -> Self:
         """Set a `PoolingType`, or its name."""
         return self._set("pool-method", _member(PoolingType, pooling_type).name.lower())
 
-    def get_rounding_type(self) -> Any:
+    def get_rounding_type(self) -> enum.IntEnum:
         """A `RoundingType`."""
         return _member(RoundingType, self._get("rounding_type"))
 
-    def set_rounding_type(self, rounding_type: Any) -> Self:
+    def set_rounding_type(self, rounding_type: enum.Enum | str) -> Self:
         """Set a `RoundingType`, or its name."""
         return self._set("rounding_type", _member(RoundingType, rounding_type).name.lower())
 
@@ -107,7 +114,7 @@ class OutputLayer(_OnePort):
 
     _type = "Output"
 
-    def _build(self, x: Value) -> Any:
+    def _build(self, x: Value) -> Value:
         return ops.Identity()(x)
 
 
@@ -125,7 +132,7 @@ class ConstLayer(_OnePort):
         """The array."""
         return self._get("data")
 
-    def set_data(self, data: Any) -> Self:
+    def set_data(self, data: object) -> Self:
         """Set the array."""
         return self._set("data", data)
 
@@ -135,7 +142,7 @@ class ReLULayer(_OnePort):
 
     _type, _defaults = "ReLU", {"negative_slope": 0.0}
 
-    def _build(self, x: Value) -> Any:
+    def _build(self, x: Value) -> Value:
         slope = self.get_negative_slope()
         return (ops.LeakyRelu(alpha=slope) if slope else ops.Relu())(x, name=self.get_name())
 
@@ -154,7 +161,7 @@ class ConvolutionLayer(WindowedBuilder):
     _type, _inputs = "Convolution", (2, 3)
     _defaults = WindowedBuilder._defaults | {"dilations": (), "group": 1}
 
-    def _build(self, *inputs: Value) -> Any:
+    def _build(self, *inputs: Value) -> Value:
         op = ops.Conv(**self._window(), dilations=tuple(self.get_dilation()), group=self.get_group())
         return op(*inputs, name=self.get_name())
 
@@ -180,7 +187,7 @@ class FullyConnectedLayer(LayerBuilder):
 
     _type, _inputs = "FullyConnected", (2, 3)
 
-    def _build(self, x: Value, *parameters: Value) -> Any:
+    def _build(self, x: Value, *parameters: Value) -> Value:
         return ops.Gemm(trans_b=True)(x if x.shape.rank == 2 else ops.Flatten()(x), *parameters, name=self.get_name())
 
 
@@ -201,7 +208,7 @@ class ConcatLayer(_AlongAxis):
 
     _type, _inputs = "Concat", (1, MANY)
 
-    def _build(self, *inputs: Value) -> Any:
+    def _build(self, *inputs: Value) -> Value:
         return ops.Concat(axis=self.get_axis())(*inputs, name=self.get_name())
 
 
@@ -210,7 +217,7 @@ class SoftMaxLayer(_AlongAxis):
 
     _type = "SoftMax"
 
-    def _build(self, x: Value) -> Any:
+    def _build(self, x: Value) -> Value:
         return ops.Softmax(axis=self.get_axis())(x, name=self.get_name())
 
 
@@ -223,10 +230,10 @@ class EltwiseLayer(LayerBuilder):
         kind = (ops.Add, ops.Max, ops.Mul, ops.Sub, ops.Div, ops.Min)[self.get_eltwise_type() - 1]
         return reduce(kind(), inputs)
 
-    def get_eltwise_type(self) -> Any:
+    def get_eltwise_type(self) -> EltwiseType:
         """An `EltwiseType`."""
         return _member(EltwiseType, self._get("operation"))
 
-    def set_eltwise_type(self, eltwise_type: Any) -> Self:
+    def set_eltwise_type(self, eltwise_type: EltwiseType | str) -> Self:
         """Set an `EltwiseType`, or its name."""
         return self._set("operation", _member(EltwiseType, eltwise_type).name.lower())

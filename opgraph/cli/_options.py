@@ -33,7 +33,7 @@ Freeze = Annotated[bool, typer.Option("--freeze-defaults", help="Treat inputs th
 
 def _shapes(graph: Graph, texts: list[str]) -> dict[str, PartialShape]:
     names = [value.name for value in graph.inputs]
-    needed = [value.name for value in graph._required_inputs()]
+    needed = [value.name for value in graph.required_inputs]
     shapes = {}
     for text in texts:
         name, separator, shape = text.rpartition("=")

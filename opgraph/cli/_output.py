@@ -6,7 +6,6 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 from rich.console import Console
 from rich.progress import Progress
@@ -20,6 +19,10 @@ from ..progress import tracker
 _PATIENCE = 1.0  # seconds before work counts as long
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
 def say(*lines: object) -> None:
     for line in lines:
         print(printable(str(line)))
@@ -29,7 +32,7 @@ def warn(text: object) -> None:
     print(f"opgraph: {printable(str(text))}", file=sys.stderr)
 
 
-def print_json(data: Any) -> None:
+def print_json(data: object) -> None:
     print(json.dumps(data, indent=2))
 
 
@@ -46,10 +49,10 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], number
 
 
 def report_unknown_ops(graph: Graph) -> list[str]:
-    unknown = (node.op for inner in graph._walk() for node in inner.nodes if type(node.op) is Opaque)
+    unknown = (node.op for inner in graph.walk() for node in inner.nodes if type(node.op) is Opaque)
     counts = Counter(f"{getattr(op, 'op_domain', '')}.{op.name}".lstrip(".") for op in unknown)
     for name, count in counts.items():
-        warn(f"unknown op {name} ({count} node{'s' * (count > 1)}); its outputs have only what the file declares")
+        warn(f"unknown op {name} ({counted(count, 'node')}); its outputs have only what the file declares")
     return list(counts)
 
 
@@ -58,7 +61,7 @@ def showing_progress() -> Iterator[None]:
     started = time.monotonic()
     progress = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
 
-    def show(items: Sequence[Any], description: str) -> Iterator[Any]:
+    def show(items: Sequence[object], description: str) -> Iterator[object]:
         task = progress.add_task(description, total=len(items))
         for item in items:
             if time.monotonic() - started > _PATIENCE:

@@ -1,10 +1,11 @@
 """The commands that answer questions about a model."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from .. import analysis
+from ..dims import Dim
 from ..formats import about
 from ..graph import Node
 from ..ops import Constant, Parameter
@@ -22,10 +23,10 @@ def shapes(model: Model, inputs: Inputs = None, sets: Sets = None, as_json: Json
     """
     graph = load_model(model, inputs, sets, name_dims=model.suffix.lower() != ".xml")
     with about(model):
-        graph._infer()
+        graph.infer()
     unknown = report_unknown_ops(graph)
-    needed = graph._required_inputs()
-    values = [*needed, *(v for node in graph.nodes if not isinstance(node.op, Constant) for v in node.outputs)]
+    needed = graph.required_inputs
+    values = [*needed, *(v for node in graph.nodes if not node.op.is_a(Constant) for v in node.outputs)]
     rows = [(v, "input" if isinstance(v.node.op, Parameter) else v.node.op.name) for v in values]
     if as_json:
         tensors = [
@@ -73,7 +74,7 @@ def sizes(model: Model, inputs: Inputs = None, sets: Sets = None, as_json: Json 
     around = {name: valid.neighbours(given, name) for name in blamed}
     examples = [example for example in valid.examples() if example]
     if as_json:
-        report: dict[str, Any] = {
+        report: dict[str, object] = {
             "symbols": valid.symbols,
             "rules": [
                 {"rule": r.text, "symbols": r.symbols, "nodes": [_node(c.node) for c in r.constraints]}
@@ -179,13 +180,13 @@ def cost(
         found = analysis.cost(graph)
         best = None if limit is None else found.fit(limit)
 
-    def shown(amount: Any) -> Any:
+    def shown(amount: Dim | None) -> int | str | None:
         return amount if amount is None else int(amount) if amount.is_static else str(amount)
 
     numbers = found.at({})
     totals = {name: found.texts()[name] if number is None else number for name, number in numbers.items()}
     rows = [
-        _node(r.node) | {"parameters": r.parameters, "macs": shown(r._macs), "activation_bytes": shown(r._bytes)}
+        _node(r.node) | {"parameters": r.parameters, "macs": shown(r.macs_dim), "activation_bytes": shown(r.bytes_dim)}
         for r in found.nodes
     ]
     if as_json:

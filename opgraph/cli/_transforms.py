@@ -4,7 +4,7 @@ import zipfile
 import zlib
 from collections import Counter
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import typer
@@ -15,7 +15,7 @@ from ..errors import FormatError, OpgraphError
 from ..formats import about, replacing, stored_bytes
 from ..graph import Graph, evaluate
 from ..ops import Constant
-from ..types import ElementType
+from ..types import Array, element_type_of
 from ._options import (
     Dequantize,
     Freeze,
@@ -30,7 +30,7 @@ from ._options import (
     load_symbolic,
     parse_bytes,
 )
-from ._output import print_json, print_table, report_unknown_ops, say, warn
+from ._output import counted, print_json, print_table, report_unknown_ops, say, warn
 
 
 def infer(source: Source, target: Target, inputs: Inputs = None, sets: Sets = None) -> None:
@@ -46,11 +46,11 @@ def infer(source: Source, target: Target, inputs: Inputs = None, sets: Sets = No
 
 
 def _op_counts(graph: Graph) -> Counter[str]:
-    return Counter(node.op.name for inner in graph._walk() for node in inner.nodes if not isinstance(node.op, Constant))
+    return Counter(node.op.name for inner in graph.walk() for node in inner.nodes if not isinstance(node.op, Constant))
 
 
 def _save_and_compare(
-    graph: Graph, before: Counter[str], source: Path, target: Path, as_json: bool, **more: Any
+    graph: Graph, before: Counter[str], source: Path, target: Path, as_json: bool, **more: object
 ) -> None:
     old_size = stored_bytes(source)
     formats.save(graph, target)
@@ -122,7 +122,7 @@ def simplify(
         checked = [] if old is None else check_same(old, graph)
     _save_and_compare(graph, before, source, target, as_json, checked=checked)
     if checked and not as_json:
-        say(f"The outputs are the same at {len(checked)} set{'s' * (len(checked) > 1)} of input sizes.")
+        say(f"The outputs are the same at {counted(len(checked), 'set')} of input sizes.")
 
 
 def convert(source: Source, target: Target, inputs: Inputs = None, sets: Sets = None) -> None:
@@ -133,7 +133,7 @@ def convert(source: Source, target: Target, inputs: Inputs = None, sets: Sets = 
     formats.save(load_model(source, inputs, sets), target)
 
 
-def _read_arrays(path: Path) -> dict[str, Any]:
+def _read_arrays(path: Path) -> dict[str, Array]:
     with about(path), path.open("rb") as file:
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
@@ -158,7 +158,7 @@ def run(
     feed = {} if arrays is None else _read_arrays(arrays)
     with about(model):
         results = evaluate(graph, feed)
-    flat: dict[str, Any] = {}
+    flat: dict[str, Array] = {}
     for name, result in results.items():
         flat |= {f"{name}.{at}": x for at, x in enumerate(result)} if isinstance(result, list) else {name: result}
     flat = {name: array for name, array in flat.items() if array is not None}
@@ -168,21 +168,21 @@ def run(
             for name, array in flat.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
                     np.save(entry, _portable(array), allow_pickle=False)
-    rows = [(name, str(ElementType(array.dtype)), list(array.shape)) for name, array in flat.items()]
+    rows = [(name, str(element_type_of(array.dtype)), list(array.shape)) for name, array in flat.items()]
     if as_json:
         print_json({name: {"dtype": dtype, "shape": shape} for name, dtype, shape in rows})
     else:
         print_table(["output", "type", "shape"], rows)
 
 
-def _portable(array: Any) -> Any:
+def _portable(array: Array) -> Array:
     """In a type that numpy reads back by itself."""
     if array.dtype == object:
         return array.astype(str)
     return (
         array
         if array.dtype.isbuiltin == 1
-        else array.astype(np.int8 if ElementType(array.dtype).is_integer else np.float32)
+        else array.astype(np.int8 if element_type_of(array.dtype).is_integer else np.float32)
     )
 
 
@@ -207,7 +207,7 @@ def draw(
         failing = (
             next((constraint.node for constraint in valid_sizes(graph).violations(given)), None) if given else None
         )
-        graph._infer()
+        graph.infer()
     except OpgraphError as error:
         failing = error.node
         warn(f"{model}: {error}")

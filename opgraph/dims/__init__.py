@@ -36,6 +36,7 @@ from ._dim import (
     fresh as fresh,
     from_terms as from_terms,
     map_atoms as map_atoms,
+    namesakes as namesakes,
     of_atom as of_atom,
     product as product,
     replace as replace,
@@ -46,7 +47,7 @@ from ._dim import (
     wrap as wrap,
 )
 from ._facts import Facts as Facts, NO_FACTS as NO_FACTS
-from ._parsing import MAX_TEXT as MAX_TEXT, parse_formula as parse_formula
+from ._parsing import DimLike as DimLike, MAX_TEXT as MAX_TEXT, parse_formula as parse_formula
 from ._printing import dim_latex as dim_latex, latex as latex, terms_text as terms_text
 from ._ratio import Ratio as Ratio, exact_ratio as exact_ratio, scaled as scaled
 from ._solver import EMPTY as EMPTY, SizeSet as SizeSet, solve as solve

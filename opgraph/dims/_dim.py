@@ -290,7 +290,7 @@ def _binary(plain: Callable[[int, int], int], general: Callable[[Dim, Dim], Dim]
         try:
             a, b = wrap(a), wrap(b)
         except TypeError:
-            return NotImplemented  # type: ignore[no-any-return]
+            return NotImplemented
     if a.value is None or b.value is None:
         return general(a, b)
     result = plain(a.value, b.value)

@@ -3,7 +3,8 @@
 import importlib
 import os
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 from ..errors import FormatError, UsageError
 from ..graph import Graph
@@ -18,10 +19,13 @@ from ._files import replacing as replacing, stored_bytes as stored_bytes
 
 __all__ = ["draw", "load", "save", "to_dot", "to_onnx"]
 
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
 _ONNX_FORMS = {".onnx": "protobuf", ".onnxtxt": "onnxtxt", ".textproto": "textproto", ".json": "json"}
 
 
-def load(source: Any) -> Graph:
+def load(source: "str | os.PathLike[str] | ModelProto") -> Graph:
     """Read a file or an `onnx.ModelProto`, without inferring shapes.
 
     `.xml` is OpenVINO IR; `.onnxtxt`, `.textproto` and `.json` are ONNX's text forms; any other file is binary ONNX.
@@ -71,14 +75,14 @@ def save(graph: Graph, path: str | os.PathLike[str], *, external_data: bool | No
             save_file(graph, path, _ONNX_FORMS[suffix], external_data)
 
 
-def to_onnx(graph: Graph) -> Any:
+def to_onnx(graph: Graph) -> "ModelProto":
     """The graph as an `onnx.ModelProto` that holds all its weights. One read from ONNX keeps its opset."""
     from .onnx._writer import write_model
 
     return write_model(graph)
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> ModuleType:
     if name == "onnx":
         return importlib.import_module(f"{__name__}.onnx")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

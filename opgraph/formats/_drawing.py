@@ -7,10 +7,21 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from ..dims import NO_FACTS, at_least, of_atom
+from ..dims import NO_FACTS, Condition, at_least, of_atom
 from ..errors import FormatError, OpgraphError, UsageError
-from ..graph import AttributeKind, Constant, Graph, Node, Parameter, Value, collect, printable
-from ..types import TensorType
+from ..graph import (
+    AttributeKind,
+    Constant,
+    Graph,
+    Node,
+    Parameter,
+    Value,
+    collect,
+    input_symbols,
+    printable,
+    type_or_none,
+)
+from ..types import Tensor, TensorType
 from ._files import about, replacing
 
 _MAX_IN_NOTEBOOK = 300
@@ -23,7 +34,7 @@ _FAILS = {"fillcolor": "#ffd9d9", "color": "red", "penwidth": "3"}
 _INSTALL = "`dot` is missing; install it with `apt install graphviz` or `brew install graphviz`, or write a .dot file"
 
 
-def _label(*lines: str) -> Any:
+def _label(*lines: str) -> str:
     """Text that graphviz shows as it is, not as markup, escapes or entities."""
     import graphviz
 
@@ -31,44 +42,44 @@ def _label(*lines: str) -> Any:
     return graphviz.nohtml(re.sub(r"&(?=#?\w*;)", "&amp;", text))
 
 
-def _is_weight(value: Value | None) -> bool:
-    return value is None or type(value.node.op) is Constant or getattr(value.node.op, "default", None) is not None
+def _weight(value: Value) -> Tensor | None:
+    parameter = value.made_by(Parameter)
+    return value.tensor if parameter is None else parameter.default
 
 
 def _is_shape_op(node: Node) -> bool:
-    return bool(node._inputs) and all(getattr(value._type, "elements", None) is not None for value in node.outputs)
+    types = map(type_or_none, node.outputs)
+    return bool(node.operands) and all(isinstance(kind, TensorType) and kind.elements is not None for kind in types)
+
+
+def _conditions(node: Node) -> list[Condition]:
+    try:
+        return node.conditions
+    except OpgraphError:  # it is at fault, or behind a node that is
+        return []
 
 
 def _details(node: Node) -> Iterator[str]:
-    for attribute, value in collect(node):
-        trivial = attribute.kind is AttributeKind.INTS and set(value or ()) <= {int("pads" not in attribute.name)}
-        if (
-            not (trivial and attribute.name != "kernel" and attribute.name != "perm")
-            and attribute.kind is not AttributeKind.GRAPH
-        ):
-            yield from (
-                text[:60]
-                for text in node.op.settings_text()
-                if text.startswith(f"{attribute.name}=") and "epsilon" not in text
-            )
-    for value in node.inputs:
-        if value is not None and _is_weight(value):
-            op: Any = value.node.op
-            tensor = op.value if type(op) is Constant else op.default
-            small = tensor.size == 1 or (tensor.size <= 8 and tensor.dtype.is_integer)
-            yield (
-                re.sub(r"(\.\d{4})\d+", r"\1", str(tensor.numpy().tolist()))[:60]
-                if small
-                else f"{tensor.dtype}{list(tensor.shape)}"
-            )
+    for attribute, setting in collect(node):
+        usual = 0 if "pads" in attribute.name else 1
+        is_trivial = attribute.kind is AttributeKind.INTS and set(setting or ()) <= {usual}
+        if attribute.kind is AttributeKind.GRAPH or (is_trivial and attribute.name not in ("kernel", "perm")):
+            continue
+        texts = (text for text in node.op.settings_text() if text.startswith(f"{attribute.name}="))
+        yield from (text[:60] for text in texts if "epsilon" not in text)
+    for tensor in filter(None, (value and _weight(value) for value in node.inputs)):
+        if tensor.size == 1 or (tensor.size <= 8 and tensor.dtype.is_integer):
+            yield re.sub(r"(\.\d{4})\d+", r"\1", str(tensor.numpy().tolist()))[:60]
+        else:
+            yield f"{tensor.dtype}{list(tensor.shape)}"
 
 
 def _near(graph: Graph, name: str, depth: int, shown: set[Node]) -> set[Node]:
     found = frontier = {graph.value(name).node}
     for _ in range(depth):
-        before = {value.node for node in frontier for value in node._inputs if value is not None}
+        before = {value.node for node in frontier for value in node.operands if value is not None}
         frontier = (
-            before | {user for node in frontier for value in node.outputs for user in value._uses}
+            before | {user for node in frontier for value in node.outputs for user in value.users}
         ) & shown - found
         if not frontier:
             break
@@ -93,25 +104,23 @@ def to_dot(
     import graphviz
 
     try:
-        graph._infer()
+        graph.infer()
     except OpgraphError as error:
         failing = failing or error.node
     given = dict(sizes or {})
-    broken = (
-        node for node in graph.nodes if any(need.condition.evaluate(given) is False for need in node._requirements)
-    )
+    broken = (node for node in graph.nodes if any(need.evaluate(given) is False for need in _conditions(node)))
     failing = failing or next(broken, None)
     nonempty = NO_FACTS
-    for symbol in graph._symbols().values():
+    for symbol in input_symbols(graph).values():
         nonempty = nonempty.learn(at_least(of_atom(symbol), 1))
-    everything = (node for inner in graph._walk() for node in (*(v.node for v in inner.inputs), *inner.nodes))
+    everything = (node for inner in graph.walk() for node in (*(v.node for v in inner.inputs), *inner.nodes))
     ids = {
         n: f"n{at}"
         for at, n in enumerate(everything)
-        if not (n.outputs and _is_weight(n.outputs[0])) and (shape_ops or not _is_shape_op(n))
+        if not (n.outputs and _weight(n.outputs[0])) and (shape_ops or not _is_shape_op(n))
     }
     shown = set(ids) if around is None else _near(graph, around, depth, set(ids))
-    outer = {inner: value for sub in graph._walk() for inner, value in zip(sub._placeholders, sub._captured)}
+    outer = {inner: value for sub in graph.walk() for inner, value in zip(sub.placeholders, sub.captures)}
     font = {"fontname": "Helvetica", "fontsize": "10"}
     dot = graphviz.Digraph(
         graph_attr={"ranksep": "0.25", "nodesep": "0.3", **font},
@@ -123,7 +132,7 @@ def to_dot(
         while value in outer:
             value = outer[value]
         if value is not None and value.node in shown and value.node in ids:
-            kind = value._type and value.type
+            kind: object = type_or_none(value)
             if isinstance(kind, TensorType):
                 kind = kind.shape if kind.known_dims is None else [dim.substitute(given) for dim in kind.dims]
             faint = {"color": "#cccccc", "fontcolor": "#999999"} if _is_shape_op(value.node) else {}
@@ -132,10 +141,7 @@ def to_dot(
     def add(inner: Graph, canvas: Any) -> None:
         for node in (*(value.node for value in inner.inputs), *inner.nodes):
             if node in shown and node in ids:
-                needs = (
-                    [] if node is not failing and not node._requirements else [n.condition for n in node._requirements]
-                )
-                needs = [need for need in needs if not nonempty.decide(need)]
+                needs = [need for need in _conditions(node) if not nonempty.decide(need)]
                 style = (
                     _FAILS if node is failing else _RESTRICTS if needs else _DIMMED if _is_shape_op(node) else _PLAIN
                 )
@@ -189,6 +195,6 @@ def draw(graph: Graph, path: str | os.PathLike[str], **options: Any) -> None:
 def notebook_picture(graph: Graph) -> str | None:
     """None, which makes a notebook show text, if the graph is too large or graphviz is missing."""
     with contextlib.suppress(FormatError):
-        if sum(type(node.op) is not Constant for node in graph.nodes) <= _MAX_IN_NOTEBOOK:
+        if sum(not node.op.is_a(Constant) for node in graph.nodes) <= _MAX_IN_NOTEBOOK:
             return _render(to_dot(graph), "svg").decode()
     return None

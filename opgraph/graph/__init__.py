@@ -1,29 +1,28 @@
-"""Ops, nodes, values and graphs; attribute visitors; the evaluator."""
+"""Ops, nodes, values and graphs; attribute visitors; inference and the evaluator."""
 
 from ._attributes import Attribute, AttributeKind, AttributeVisitor
 from ._context import Context
 from ._evaluator import evaluate
-from ._graph import Graph
-from ._node import Node, Value, constant, parameter
+from ._graph import Function, Graph
+from ._node import Node, constant, parameter
 from ._op import Op, TypeInfo
+from ._target import Target
+from ._value import Value
 
 # Not public: what the layers above need of this one.
 # isort: off
 from ._attributes import collect as collect, to_enum as to_enum
-from ._context import Namer as Namer, Requirement as Requirement, Strength as Strength
-from ._copying import copy_nodes as copy_nodes
-from ._declarations import name_anonymous_dims as name_anonymous_dims, named_dim as named_dim
-from ._editing import can_merge as can_merge, discard as discard, placeholder as placeholder, redirect as redirect
-from ._evaluator import last_uses as last_uses, run_graph as run_graph
-from ._graph import declared_type as declared_type, raw_graph as raw_graph
-from ._inference import (
-    MAX_NESTING as MAX_NESTING,
-    check_nesting as check_nesting,
-    infer_ancestors as infer_ancestors,
-    infer_node as infer_node,
-    infer_subgraph as infer_subgraph,
+from ._building import placeholder as placeholder
+from ._declarations import (
+    input_symbols as input_symbols,
+    is_redeclared as is_redeclared,
+    name_anonymous_dims as name_anonymous_dims,
+    named_dim as named_dim,
 )
-from ._kernels import run as run
+from ._evaluator import last_uses as last_uses, run_graph as run_graph
+from ._graph import DEFAULT_OPSET as DEFAULT_OPSET, raw_graph as raw_graph
+from ._inference import Inference as Inference
+from ._kernels import run_kernel as run_kernel
 from ._leaves import (
     Constant as Constant,
     IN_ATTRIBUTE as IN_ATTRIBUTE,
@@ -31,11 +30,29 @@ from ._leaves import (
     Parameter as Parameter,
     constant_op as constant_op,
 )
-from ._node import Edits as Edits, as_value as as_value, constant_of as constant_of, raw_node as raw_node
-from ._op import MANY as MANY
-from ._order import ancestors as ancestors
+from ._model_inference import depends_on_data as depends_on_data
+from ._names import Namer as Namer
+from ._node import ancestors as ancestors, as_value as as_value, raw_node as raw_node
+from ._op import CUSTOM_OPS as CUSTOM_OPS, MANY as MANY
+from ._rewriting import (
+    can_merge as can_merge,
+    inline as inline,
+    remove_dead_captures as remove_dead_captures,
+    remove_dead_nodes as remove_dead_nodes,
+    restate as restate,
+    substitute as substitute,
+)
 from ._rules import apply_rule as apply_rule, settle_element as settle_element
+from ._session import (
+    MAX_NESTING as MAX_NESTING,
+    Requirement as Requirement,
+    Strength as Strength,
+    check_nesting as check_nesting,
+)
+from ._store import declaration as declaration
 from ._text import printable as printable
+from ._typed_store import rewriting as rewriting
+from ._value import type_or_none as type_or_none
 from ._window import Axis as Axis, PadType as PadType, RoundingType as RoundingType, Taps as Taps, Window as Window
 # isort: on
 
@@ -44,9 +61,11 @@ __all__ = [
     "AttributeKind",
     "AttributeVisitor",
     "Context",
+    "Function",
     "Graph",
     "Node",
     "Op",
+    "Target",
     "TypeInfo",
     "Value",
     "constant",

@@ -8,13 +8,15 @@ import operator
 import types
 import typing
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import attrs
 import numpy as np
 
 from ..errors import InvalidAttributeError, UsageError
 from ..types import ElementType, Tensor
+
+_E = TypeVar("_E", bound=enum.Enum)
 
 
 class AttributeKind(enum.StrEnum):
@@ -39,7 +41,7 @@ class Subgraph:
     __slots__ = ()
 
 
-_KINDS: dict[Any, AttributeKind] = {
+_KINDS: dict[object, AttributeKind] = {
     int: AttributeKind.INT,
     float: AttributeKind.FLOAT,
     bool: AttributeKind.BOOL,
@@ -62,7 +64,7 @@ class Attribute:
     required: bool
     default: Any
 
-    def convert(self, value: Any) -> Any:
+    def convert(self, value: object) -> Any:
         """The value as the attribute's own type: lists become tuples, and names become enum members."""
         if (value is None and self.optional) or type(value) is self.type:
             return value
@@ -103,7 +105,7 @@ def _convert(kind: AttributeKind, declared: Any, value: Any) -> Any:
     raise TypeError(value)
 
 
-def to_enum(kind: Any, value: Any) -> Any:
+def to_enum(kind: type[_E], value: object) -> _E:
     """A member from itself, its value, or its name in any letter case."""
     name = value.name if isinstance(value, enum.Enum) else value
     if isinstance(name, str) and name.upper() in kind.__members__:
@@ -138,31 +140,35 @@ class AttributeVisitor:
     value, or None to keep the old one. An attribute that is not set has the value None.
     """
 
-    def visit(self, attribute: Attribute, value: Any) -> Any:
+    def visit(self, attribute: Attribute, value: Any) -> object:
         """Called for each attribute in turn. Override it to see the declaration too."""
         return getattr(self, f"on_{attribute.kind}", self.on_attribute)(attribute.name, value)
 
-    def on_attribute(self, name: str, value: Any) -> Any:
+    def on_attribute(self, name: str, value: Any) -> object:
         """Called for each attribute whose kind has no method of its own."""
         return None
 
 
 class _Collector(AttributeVisitor):
     def __init__(self) -> None:
-        self.found: list[tuple[Attribute, Any]] = []
+        self.found: list[tuple[Attribute, object]] = []
 
-    def visit(self, attribute: Attribute, value: Any) -> None:
+    def visit(self, attribute: Attribute, value: object) -> None:
         self.found.append((attribute, value))
 
 
-def collect(subject: Any) -> list[tuple[Attribute, Any]]:
+class _Visited(Protocol):
+    def visit_attributes(self, visitor: AttributeVisitor) -> object: ...
+
+
+def collect(subject: _Visited) -> list[tuple[Attribute, Any]]:
     """Each attribute of an op or node, with its value."""
     collector = _Collector()
     subject.visit_attributes(collector)
     return collector.found
 
 
-def visit(visitor: AttributeVisitor, attributes: Iterable[Attribute], values: dict[str, Any]) -> dict[str, Any]:
+def visit(visitor: AttributeVisitor, attributes: Iterable[Attribute], values: dict[str, object]) -> dict[str, object]:
     """The values that the visitor wrote."""
     written = ((attribute, visitor.visit(attribute, values.get(attribute.name))) for attribute in attributes)
     return {attribute.name: attribute.convert(value) for attribute, value in written if value is not None}

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import enum
-import itertools
 import re
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
 
 from ..dims import (
     FALSE,
@@ -14,6 +11,7 @@ from ..dims import (
     ONE,
     TRUE,
     Bound,
+    Broadcast,
     Condition,
     Dim,
     Facts,
@@ -26,59 +24,44 @@ from ..dims import (
     wrap,
 )
 from ..errors import InputTypeError, ShapeError
-from ..types import MAX_RANK, ElementType, TensorType, UnknownRankError, aligned, dims_text
-from ._numbering import Numbering
-
-_loose_numbers = itertools.count()
-
-
-class Strength(enum.Enum):
-    """What follows when a requirement is broken."""
-
-    ALWAYS = enum.auto()  # the node fails
-    SPEC = enum.auto()  # the spec forbids it, but a runtime may find an answer
-    MAYBE = enum.auto()  # the node may fail
-
-
-class Requirement(NamedTuple):
-    """Something that a node needs in order to run."""
-
-    condition: Condition
-    reason: str
-    strength: Strength = Strength.ALWAYS
-
-
-class Namer:
-    """Names the data-dependent symbols of one inference run, the same way each time."""
-
-    def __init__(
-        self,
-        taken: Iterable[str] = (),
-        symbols: dict[str, Symbol] | None = None,
-        preferred: dict[str, str] | None = None,
-    ) -> None:
-        self.symbols, self._preferred = symbols or {}, preferred or {}
-        self._taken = {*taken, *self.symbols, *self._preferred.values()}
-        self._counts: dict[str, int] = {}
-        self.numbering = Numbering()
-
-    def name(self, stem: str) -> str:
-        while True:
-            number = self._counts[stem] = self._counts.get(stem, -1) + 1
-            if (name := f"{stem}_{number}") not in self._taken:
-                return self._preferred.get(name, name)
+from ..types import MAX_RANK, ElementType, TensorType, UnknownRankError, ValueType, aligned, dims_text
+from ._names import Namer
+from ._session import Inferable, InnerResult, Outcome, Requirement, Session, Strength, check_nesting
 
 
 class Context:
     """Passed to `Op.infer`: records what the node needs, and answers from all that is known upstream of it."""
 
-    def __init__(self, facts: Facts, output_count: int, namer: Namer | None, depth: int = 0) -> None:
+    def __init__(
+        self, facts: Facts, output_count: int, namer: Namer | None, depth: int = 0, *, session: Session | None = None
+    ) -> None:
         self.output_count = output_count
         """How many outputs the node has."""
-        self.facts, self._namer, self.depth = facts, namer, depth
+        self.facts = facts
+        """What holds at this node, with what it has required so far."""
+        self.depth = depth
+        """How many subgraphs and functions the node lies in."""
+        self.hints: Sequence[ValueType | None] = ()
+        """For an op that `reads_hints`, what the file declares of each output."""
+        self._session = session or Session()
+        self._namer = namer or self._session.namer
         self._requirements: list[Requirement] = []
-        self._reusable = True  # False once the result holds a symbol of this node's own
-        self.hints: Sequence[object] = ()
+        self._bodies: dict[Inferable, InnerResult] = {}
+
+    @property
+    def input_symbols(self) -> Mapping[str, Symbol]:
+        """The symbols of the model's inputs, by name."""
+        return self._session.symbols
+
+    def infer_graph(self, graph: Inferable, inputs: Sequence[ValueType], given: Condition = TRUE) -> Outcome:
+        """Infer a graph that the node runs, from the types of its inputs and then of its captures."""
+        check_nesting(self.depth + 1)
+        body = self._bodies[graph] = graph._infer_inside(inputs, self.facts.learn(given), self._session, self.depth + 1)
+        return body.outcome()
+
+    def forget_graph(self, graph: Inferable) -> None:
+        """Withdraw what `infer_graph` found, so that the graph's values have unknown types."""
+        self._bodies.pop(graph, None)
 
     def decide(self, condition: Condition) -> bool | None:
         """True or False where that is provable here, otherwise None."""
@@ -151,7 +134,7 @@ class Context:
 
     def unknown(self, reason: str) -> Dim:
         """A dim of which nothing is known. `opgraph explain` shows the reason."""
-        self._reusable = False
+        self._session.symbols_made += 1
         return fresh("?", 0, INF, Origin.UNKNOWN, reason)
 
     def data_size(self, stem: str, upper: Dim | int | None = None, lower: Dim | int = 0) -> Dim:
@@ -164,9 +147,9 @@ class Context:
         return size
 
     def symbol(self, stem: str, lower: Bound, upper: Bound, origin: Origin) -> Dim:
-        self._reusable = False
-        stem = re.sub(r"\W+|^(?=\d)", "_", stem)
-        name = self._namer.name(stem) if self._namer else f"{stem}_n{next(_loose_numbers)}"
+        """A fresh symbol for a number that depends on the data. For a size, use `data_size`."""
+        self._session.symbols_made += 1
+        name = self._namer.name(re.sub(r"\W+|^(?=\d)", "_", stem))
         return fresh(name, lower, upper, origin, "it depends on the values in a tensor")
 
     def dims(self, x: TensorType, rank: int, what: str = "the input") -> tuple[Dim, ...]:
@@ -221,7 +204,7 @@ class Context:
 def _absorbs(merged: Dim, part: Dim) -> bool:
     """Whether `merged` is a broadcast of `part` and others, whose condition an earlier node recorded."""
     atom = merged.as_atom()
-    return getattr(atom, "label", "") == "broadcast" and atom is not None and part in atom.operands
+    return isinstance(atom, Broadcast) and part in atom.operands
 
 
 def simplicity(dim: Dim) -> tuple[bool, bool, bool, int]:

@@ -2,96 +2,92 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from ..errors import GraphError
-from ..types import map_dims
+from ..types import ValueType, without_elements
+from ._building import assemble
+from ._claiming import copy_node
 from ._leaves import Parameter
-from ._node import Node, Value, raw_node
-from ._order import ancestors
-
-if TYPE_CHECKING:
-    from ._graph import Graph
-
-_KEPT = ("name", "_source", "_annotated", "_redeclared")
+from ._node import Node, ancestors, parameter, raw_node
+from ._op import Op
+from ._store import Store
+from ._value import Value
 
 
-def _record(node: Node, numbers: dict[Value, int]) -> tuple[Any, ...]:
-    inputs = [None if value is None else numbers[value] for value in node._inputs]
-    for value in node.outputs:
-        numbers[value] = len(numbers)
-    outputs = [(value._name, value._hint, value._source) for value in node.outputs]
-    return type(node), node._op, node.name, node._source, node._arity, inputs, outputs
+class _Record(NamedTuple):
+    kind: type[Node]
+    op: Op
+    name: str
+    source: object
+    arity: int
+    operands: list[int | None]
+    outputs: list[tuple[str, ValueType | None, object, tuple[str, ...]]]
 
 
-def _build(record: tuple[Any, ...], values: list[Value], copy_subgraphs: bool) -> Node:
-    kind, op, name, source, arity, numbers, outputs = record
-    if op.subgraphs and copy_subgraphs:
-        op = op.map_subgraphs(clone)
-    inputs = [None if number is None else values[number] for number in numbers]
-    at = arity
-    for graph in op.subgraphs:
-        graph._captured = inputs[at : at + len(graph._placeholders)]
-        at += len(graph._placeholders)
-    node = raw_node(op, inputs[:arity], len(outputs), name, kind)
-    node._source = source
-    for value, saved in zip(node.outputs, outputs):
-        value._name, value._hint, value._source = saved
-    values += node.outputs
-    return node
+class Flat(NamedTuple):
+    """A graph in which values are numbers. The inputs come first, then the placeholders."""
+
+    records: list[_Record]
+    inputs: list[int]
+    placeholders: list[int]
+    outputs: list[int]
 
 
-def flatten(graph: Graph) -> tuple[Any, ...]:
+def flatten(graph: Store) -> Flat:
     numbers: dict[Value, int] = {}
-    records = [_record(node, numbers) for node in (*(value.node for value in graph._leaves()), *graph.nodes)]
-    kept = {name: getattr(graph, name) for name in _KEPT}
-    return records, len(graph._inputs), len(graph._placeholders), [numbers[v] for v in graph.outputs], kept
+    records = []
+    for node in dict.fromkeys((*(value.node for value in graph.leaves), *graph.nodes)):
+        operands = [None if value is None else numbers[value] for value in node._operands]
+        for value in node.outputs:
+            numbers[value] = len(numbers)
+        outputs = [(value._name, value._hint, value.source, value.aliases) for value in node.outputs]
+        records.append(_Record(type(node), node._op, node.name, node.source, node._arity, operands, outputs))
+    ends = graph.inputs, graph.placeholders, graph.outputs
+    return Flat(records, *([numbers[value] for value in values] for values in ends))
 
 
-def restore(kind: type[Graph], state: tuple[Any, ...], copy_subgraphs: bool = False) -> Graph:
-    records, inputs, captures, outputs, kept = state
+def unflatten(graph: Store, flat: Flat) -> None:
     values: list[Value] = []
-    nodes = [_build(record, values, copy_subgraphs) for record in records]
-    graph = kind.__new__(kind)._fill(values[:inputs], [values[at] for at in outputs], "", nodes[inputs + captures :])
-    graph._placeholders = values[inputs : inputs + captures]
-    graph.__dict__.update(kept)
-    return graph
+    nodes = []
+    for kind, op, name, source, arity, numbers, outputs in flat.records:
+        operands = [None if number is None else values[number] for number in numbers]
+        nodes.append(node := raw_node(op, operands[:arity], len(outputs), name, kind))
+        if op.subgraphs:
+            node._become(node._op, operands[:arity], operands[arity:])
+        node.source = source
+        for value, saved in zip(node.outputs, outputs):
+            value._name, value._hint, value.source, value.aliases = saved
+        values += node.outputs
+    inputs, placeholders, results = ([values[at] for at in numbers] for numbers in flat[1:])
+    assemble(graph, inputs, results, nodes, dict.fromkeys(placeholders))
 
 
-def clone(graph: Graph) -> Graph:
-    copy = restore(type(graph), flatten(graph), copy_subgraphs=True)
-    copy._captured = list(graph._captured)
-    return copy
-
-
-def copy_nodes(nodes: Sequence[Node], replacements: dict[Value, Value], outputs: Sequence[Value]) -> list[Value]:
-    """Copy sorted nodes onto other inputs, uninferred. Returns the counterparts of `outputs`."""
-    numbers = {value: at for at, value in enumerate(replacements)}
-    values = list(replacements.values())
+def copy_nodes(nodes: Sequence[Node], replacements: Mapping[Value, Value], outputs: Sequence[Value]) -> list[Value]:
+    """Loose copies of sorted nodes, on other inputs. Returns the counterparts of `outputs`."""
+    copies = dict(replacements)
     for node in nodes:
-        cut = {value: numbers.pop(value) for value in node.outputs if value in numbers}
-        inputs = [None if value is None else numbers[value] for value in node._inputs]
-        saved = [("" if value in cut else value._name, value._hint, None) for value in node.outputs]
-        numbers.update({value: len(values) + at for at, value in enumerate(node.outputs)} | cut)
-        _build((type(node), node._op, node.name, node._source, node._arity, inputs, saved), values, True)
-    return [values[numbers[value]] for value in outputs]
+        for old, new in zip(node.outputs, copy_node(node, [x and copies[x] for x in node._operands]).outputs):
+            new.source, new.aliases = None, ()
+            if copies.setdefault(old, new) is not new:
+                new._name = ""
+    return [copies[value] for value in outputs]
 
 
-def extract(graph: Graph, inputs: list[Value], outputs: list[Value]) -> Graph:
-    graph._infer()
+def copy_between(inputs: Sequence[Value], outputs: Sequence[Value]) -> tuple[list[Value], list[Value]]:
+    """Loose parameters and results for the part of a graph between these values."""
     cut = set(inputs)
     nodes = ancestors([value.node for value in outputs if value not in cut], lambda value: value not in cut)
     parameters = {}
     for value in [*inputs, *(node.outputs[0] for node in nodes if isinstance(node._op, Parameter))]:
         op = value.node._op
         if not isinstance(op, Parameter):
-            op = Parameter(type=map_dims(value.type, lambda dim: dim))
-        elif value not in cut and op.default is None:
+            parameters[value] = parameter(value._name, without_elements(value.type))
+        elif value in cut or op.default is not None:
+            parameters[value] = raw_node(op, []).outputs[0]
+            parameters[value]._name = value._name
+        else:
             raise GraphError(f"the outputs also need {value.name!r}, which is not among the given inputs")
-        parameters[value] = raw_node(op, []).outputs[0]
-        parameters[value]._name = value._name
     results = copy_nodes([node for node in nodes if not isinstance(node._op, Parameter)], parameters, outputs)
-    part = type(graph)(parameters.values(), results, graph.name)
-    part._source, part._redeclared = graph._source, True
-    return part
+    return list(parameters.values()), results

@@ -2,59 +2,66 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping
 
-from ..dims import Dim, Origin, Symbol, dim, symbol
+from ..dims import Dim, DimLike, Symbol, dim, symbol
 from ..errors import UsageError, no_such
-from ..types import PartialShape, TensorType, dims_in, map_dims, tensor_inside
-from . import _inference
+from ..types import PartialShape, ShapeLike, TensorType, ValueType, dims_in, map_dims
 from ._leaves import Parameter, constant_op
-from ._node import Edits, Value
-
-if TYPE_CHECKING:
-    from ._graph import Graph
+from ._store import Store, declaration, with_one_symbol_per_name
+from ._value import Value
 
 
-def _parameter(value: Value) -> Parameter:
-    assert isinstance(value.node._op, Parameter)
-    return value.node._op
+def input_symbols(graph: Store) -> dict[str, Symbol]:
+    """The symbols of the inputs by name, each with the bounds of all its declarations."""
+    return graph._symbols()
 
 
-def _redeclare(graph: Graph, types: Mapping[Value, Any]) -> None:
-    for value, kind in types.items():
-        value.node._op = _parameter(value).evolve(type=kind)
-    for inner in graph._walk():
-        inner._redeclared = True
-        _inference.forget([*(value.node for value in inner._leaves()), *inner.nodes])
-    Edits.note()
+def is_redeclared(graph: Store) -> bool:
+    """Whether an edit may have made the shapes and element types that the graph's file declares out of date."""
+    return any(each._redeclared for each in graph._enclosing())
 
 
-def _change_hints(graph: Graph, change: Any) -> None:
-    for inner in graph._walk():
-        for node in inner.nodes:
-            for value in node.outputs:
-                if value._hint is not None:
-                    value._hint = map_dims(value._hint, change)
+def redeclare(graph: Store, ops: Mapping[Value, Parameter], change: Callable[[Dim], Dim] | None = None) -> None:
+    """Declare some inputs anew. `change` brings each size in a hint up to date; by default, it is forgotten."""
+    with_one_symbol_per_name({value: ops.get(value, declaration(value)).type for value in graph.leaves})
+    names = set(graph.symbols)
+    for value, op in ops.items():
+        value.node._op = op
+    names.update(graph.symbols)
+
+    def forget(size: Dim) -> Dim:
+        """Only an author's name for a data-dependent size still holds."""
+        return size if size.symbols and size.symbols.isdisjoint(names) else dim(None)
+
+    for inner in graph.walk():
+        for value in (value for node in inner._members for value in node.outputs):
+            if value._hint is not None:
+                value._hint = map_dims(value._hint, change or forget)
+    for each in graph._enclosing():
+        each._redeclared = True
+    graph._start_over()
+    graph._publish()
 
 
-def reshape(graph: Graph, shapes: Mapping[str, Any]) -> None:
+def _retyped(types: Mapping[Value, ValueType]) -> dict[Value, Parameter]:
+    return {value: declaration(value).evolve(type=kind) for value, kind in types.items()}
+
+
+def reshape(graph: Store, shapes: Mapping[str, ShapeLike]) -> None:
     inputs = {value.name: value for value in graph.inputs}
     types = {}
     for name, shape in shapes.items():
         if name not in inputs:
             raise no_such("input", name, inputs)
-        kind = _parameter(inputs[name]).type
+        kind = declaration(inputs[name]).type
         if not isinstance(kind, TensorType):
             raise UsageError(f"input {name!r} is a {kind}, and only a tensor can be reshaped")
         types[inputs[name]] = kind.like(PartialShape(shape).known_dims)
-    # Sizes that the file declared were for the old inputs. Only an author's name for a data-dependent size holds.
-    old = set(graph.symbols)
-    _redeclare(graph, types)
-    _change_hints(graph, lambda d: d if d.symbols and d.symbols.isdisjoint([*old, *graph.symbols]) else dim(None))
+    redeclare(graph, _retyped(types))
 
 
-def assume(graph: Graph, sizes: Mapping[str, Any]) -> None:
+def assume(graph: Store, sizes: Mapping[str, DimLike]) -> None:
     symbols = graph._symbols()
     replacements: dict[str, Dim] = {}
     for name, size in sizes.items():
@@ -69,25 +76,24 @@ def assume(graph: Graph, sizes: Mapping[str, Any]) -> None:
     def change(size: Dim) -> Dim:
         return size.substitute(replacements)
 
-    types = {value: map_dims(_parameter(value).type, change) for value in graph.inputs}
+    types = {value: map_dims(declaration(value).type, change) for value in graph.inputs}
     for value, kind in types.items():
         if any(d.upper < 0 for d in dims_in(kind)):
             raise UsageError(f"input {value.name!r} would have a negative size: {kind}")
-    _redeclare(graph, types)
-    _change_hints(graph, change)
+    redeclare(graph, _retyped(types), change)
 
 
-def name_anonymous_dims(graph: Graph) -> None:
+def name_anonymous_dims(graph: Store) -> None:
     """Call each anonymous dim of an input after that input and its axis, as in `image_2`."""
     taken = set(graph.symbols)
     types = {}
     for value in graph.inputs:
-        kind = _parameter(value).type
+        kind = declaration(value).type
         if isinstance(kind, TensorType) and not all(d.is_known for d in dims_in(kind)):
             dims = (d if d.is_known else named_dim(value.name, axis, d, taken) for axis, d in enumerate(kind.dims))
             types[value] = kind.like(dims)
     if types:
-        _redeclare(graph, types)
+        redeclare(graph, _retyped(types), lambda size: size)
 
 
 def named_dim(input_name: str, axis: int, anonymous: Dim, taken: set[str]) -> Dim:
@@ -99,28 +105,13 @@ def named_dim(input_name: str, axis: int, anonymous: Dim, taken: set[str]) -> Di
     return symbol(name, max(lower or 0, 0), upper)
 
 
-def freeze_defaults(graph: Graph) -> None:
-    for value in graph.inputs:
-        if (default := _parameter(value).default) is not None:
-            value.node._op, value._source = constant_op(default), None
-    graph._inputs = [value for value in graph._inputs if type(value.node._op) is Parameter]
-    Edits.note()
-    _inference.forget(graph.nodes)
-
-
-def authors_names(graph: Graph) -> dict[str, str]:
-    """For each data-dependent symbol that an output has under a name of its own, that name."""
-    preferred: dict[str, str] = {}
-    for value in graph.outputs:
-        found, declared = (tensor_inside(t).known_dims or () if t else () for t in (value._type, value._hint))
-        for ours, theirs in zip(found, declared) if len(found) == len(declared) else ():
-            a, b = ours.as_atom(), theirs.as_atom()
-            if (
-                isinstance(a, Symbol)
-                and isinstance(b, Symbol)
-                and a.origin in (Origin.DATA, Origin.VALUE)
-                and b.origin is Origin.INPUT
-                and b.name not in (*graph.symbols, *preferred.values())
-            ):
-                preferred.setdefault(a.name, b.name)
-    return preferred
+def freeze_defaults(graph: Store) -> None:
+    required = graph.required_inputs
+    if required == graph.inputs:
+        return
+    for value in dict.fromkeys(graph.inputs):
+        if (default := declaration(value).default) is not None:
+            value.node._op, value.node._rank, value.source = constant_op(default), 1, None
+    graph._inputs = required
+    graph._start_over()
+    graph._publish()

@@ -1,89 +1,163 @@
-"""Structural edits."""
+"""Edits that may change what a graph computes, and with that what its file declares."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
-from typing import TYPE_CHECKING
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
+from typing import cast
 
-from ..errors import GraphError
-from ..types import UNKNOWN_TYPE
-from . import _inference
-from ._leaves import Identity, Parameter, Result
-from ._node import Edits, Node, Value, raw_node
-from ._order import ancestors
-
-if TYPE_CHECKING:
-    from ._graph import Graph
-
-
-def placeholder(outer: Value) -> Value:
-    """The parameter that stands for a captured value inside a subgraph."""
-    inner = raw_node(Parameter(type=outer._type or UNKNOWN_TYPE), []).outputs[0]
-    inner._name, inner._type = outer._name, outer._type
-    return inner
+from ..dims import interval
+from ..errors import GraphError, OpgraphError
+from ..types import ValueType, map_dims, tensor_inside, without_shape
+from ._claiming import counterpart
+from ._declarations import redeclare
+from ._inference import Effects, Inference
+from ._leaves import Parameter
+from ._node import REMOVED, Node, as_value
+from ._op import Op
+from ._rules import Operands
+from ._steps import Replacement, rewire, take_back
+from ._typed_store import TypedStore
+from ._value import Value
 
 
-def capture(graph: Graph, captures: list[Value]) -> None:
-    inside = {outer: placeholder(outer) for outer in captures}
-    for node in ancestors([graph._sink], lambda value: value not in inside):
-        if any(value in inside for value in node._inputs):
-            node._rewire([inside.get(value, value) if value else None for value in node._inputs])
-    graph._captured, graph._placeholders = list(inside), list(inside.values())
+def locate(graph: TypedStore, value: Value) -> Value:
+    """What stands for a value in this graph or one of its subgraphs."""
+    owner = cast("TypedStore | None", value.node._owner)
+    if owner is not None and graph in owner._enclosing():
+        return value
+    for inner in graph.walk():
+        if (found := counterpart(inner, value)) is not None:
+            return found
+    raise GraphError(f"{value.name or str(value.node)!r} is not part of the graph {graph.name!r}")
 
 
-def is_output(value: Value) -> bool:
-    return any(type(node._op) is Result for node in value._uses)
-
-
-def keeps_its_name(value: Value) -> bool:
-    """Whether the name is part of a graph's interface."""
-    return type(value.node._op) is Parameter or is_output(value)
-
-
-def can_merge(old: Value, new: Value) -> bool:
-    """False where both names must stay, so that the replacement would only be an Identity."""
-    return old is not new and not (is_output(old) and keeps_its_name(new))
-
-
-def redirect(graph: Graph, old: Value, new: Value, spare: Collection[Node] = ()) -> list[Node]:
-    """Move the uses of `old` to `new` without touching types. Returns the nodes that changed."""
-    sink = graph._sink
-    users = [node for node in old._uses if node not in spare and type(node._op) is not Result]
-    if sink in old._uses:
-        result = new
-        if keeps_its_name(new):
-            result = raw_node(Identity(), [new]).outputs[0]
-            result._type, result._facts = new._type, new._facts
-        if type(old.node._op) is not Parameter:
-            result._name, result._hint, result._source = old._name, old._hint, old._source
-            old._name, old._source = "", None
-        sink._swap(old, result)
-    elif not new._name and type(old.node._op) is not Parameter and not spare:
-        new._name, old._name = old._name, ""
-    for node in users:
-        node._swap(old, new)
-    return users
-
-
-def discard(nodes: Iterable[Node]) -> None:
-    """Remove those of the nodes that nothing uses, and then whatever only they used."""
-    stack = list(nodes)
-    while stack:
-        node = stack.pop()
-        if not node._removed and type(node._op) is not Parameter and not any(v._uses for v in node.outputs):
-            node._unlink()
-            stack += [value.node for value in node._inputs if value is not None]
-            Edits.note()
-
-
-def replace(graph: Graph, old: Value | Node, new: Value | Node) -> None:
-    olds, news = (x.outputs if isinstance(x, Node) else (x,) for x in (old, new))
-    if any(value._uses for value in olds[len(news) :]):
+def replace(graph: TypedStore, old: Value | Node, new: Value | Node) -> None:
+    olds = old.outputs if isinstance(old, Node) else (old,)
+    news = new.outputs if isinstance(new, Node) else (as_value(new),)
+    try:
+        olds = tuple(locate(graph, value) for value in olds)
+    except GraphError:
+        if olds[0].node._rank == REMOVED:
+            return  # an earlier edit has left it without uses
+        raise
+    if any(value.is_used for value in olds[len(news) :]):
         raise GraphError(f"{old} has {len(olds)} outputs in use, but its replacement has {len(news)}")
-    # What `new` is made from keeps `old`, so that a node can be put in after it.
-    upstream = set(ancestors([value.node for value in news]))
-    spare = {user for value in olds for user in value._uses if user in upstream}
-    changed = [node for a, b in zip(olds, news) if a is not b for node in redirect(graph, a, b, spare)]
-    discard([olds[0].node])
-    if (error := _inference.propagate(changed)) is not None:
-        raise error
+    if not olds or not news:
+        return
+    replacement = Replacement(olds, news)
+    inner = cast(TypedStore, replacement.graph)
+    revisions = [(each, each._revision) for each in inner._enclosing()]
+    try:
+        effects = _try(inner, replacement)
+    except BaseException:
+        take_back(inner, replacement.undo)
+        for each, revision in revisions:
+            each._revision = revision
+        raise
+    replacement.finish()
+    _after_edit(inner, effects)
+
+
+def _try(graph: TypedStore, replacement: Replacement) -> Effects:
+    """Make all of a replacement that can be taken back. An error if a node that was sound is no longer."""
+    result = graph._result(even_if_faulty=True)
+    replacement.add()
+    graph._publish()
+    if result is not None and result._is_stale:  # it captures more now
+        result = graph._result(even_if_faulty=True)
+    pairs = zip(replacement.olds, replacement.news)
+    if result is None or all([_is_same_type(result, old, new) for old, new in pairs]):  # noqa: C419 - each may raise
+        replacement.redirect()
+        return Effects()
+    with _watching(graph) as effects:
+        replacement.redirect()
+        graph._publish()
+    for fault in effects.broken:
+        raise fault.error()
+    return effects
+
+
+def _is_same_type(result: Inference, old: Value, new: Value) -> bool:
+    """An error if the new value is at fault. The old one may be, as this edit may be its repair."""
+    after = result.type(new), result.of(new.node).facts
+    try:
+        return after == (result.type(old), result.of(old.node).facts)
+    except OpgraphError:
+        return False
+
+
+@contextlib.contextmanager
+def _watching(graph: TypedStore) -> Iterator[Effects]:
+    """Collects what the edits made inside do to the types downstream."""
+    model = graph._root()._model()
+    model._update()
+    effects = model._session.effects = Effects()
+    try:
+        yield effects
+        model._update()
+    finally:
+        model._session.effects = None
+
+
+def rebuild(graph: TypedStore, node: Node, op: Op, inputs: Sequence[Value | None]) -> None:
+    if not node._rank and node.outputs and node.outputs[0] in graph.leaves:
+        if type(op) is not Parameter or inputs:
+            raise GraphError(f"the input {node.outputs[0].name!r} must stay a parameter; use `Graph.replace`")
+        return redeclare(graph, {node.outputs[0]: op})
+    if not any(each._has_hints for each in graph._enclosing()):
+        rewire(node, op, inputs)
+        return _after_edit(graph, Effects())
+    effects, done = Effects(), False
+    try:
+        with _watching(graph) as effects:
+            rewire(node, op, inputs)
+            done = True
+    except GraphError:
+        if not graph._may_have_cycle:
+            raise
+        if not done:
+            rewire(node, op, inputs)
+        for each in graph._root().walk():  # the types cannot be followed through a cycle
+            _weaken_hints(each._members)
+    return _after_edit(graph, effects)
+
+
+def _after_edit(graph: TypedStore, effects: Effects) -> None:
+    for each in graph._enclosing():
+        each._redeclared = True
+        for result in each._results.values():
+            result._separate_twins()
+    # What a file declares of an unknown op's outputs was for its old inputs. Dropping that may change more types.
+    while effects.retyped and graph._root()._has_hints:
+        retyped = effects.retyped
+        with _watching(graph) as effects:
+            for node, before in retyped:
+                if node._owner is not None:
+                    _drop_outdated_hints(node, before)
+
+
+def _drop_outdated_hints(node: Node, before: Operands) -> None:
+    try:
+        after = [value and value.local_type for value in node._operands]
+    except OpgraphError:
+        after = []
+    if after == before:
+        return
+    nodes = [node, *(inner for graph in node._op.subgraphs for each in graph.walk() for inner in each._members)]
+    if not after:
+        _weaken_hints(nodes)
+        return
+    old, new = ([tensor_inside(kind) for kind in kinds if kind is not None] for kinds in (before, after))
+    same_dtypes = [kind.dtype for kind in old] == [kind.dtype for kind in new]
+    _weaken_hints(nodes, same_dtypes, [kind.shape.rank for kind in old] == [kind.shape.rank for kind in new])
+
+
+def _weaken_hints(nodes: Iterable[Node], keep_dtype: bool = True, keep_rank: bool = True) -> None:
+    for value in (value for node in list(nodes) if node._op.reads_hints for value in node.outputs):
+        if value._hint is not None:
+            weaker: ValueType | None = None
+            if keep_dtype:
+                weaker = map_dims(value._hint, lambda _: interval()) if keep_rank else without_shape(value._hint)
+            if str(weaker) != str(value._hint):
+                value.hint = weaker

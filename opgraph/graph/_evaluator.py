@@ -2,31 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..dims import Dim, Symbol
-from ..errors import EvaluationError, no_such
-from ..types import ElementType, OptionalType, SequenceType, TensorType, ValueType, element_type_of
-from . import _kernels
+from ..errors import EvaluationError, OpgraphError, no_such
+from ..types import Array, Datum, ElementType, OptionalType, SequenceType, TensorType, ValueType, element_type_of
 from ._graph import Graph
-from ._leaves import Constant, Parameter
-from ._node import Node, Value
+from ._kernels import run_kernel
+from ._leaves import Constant
+from ._node import Node
+from ._store import declaration
+from ._value import Value
 
 
-def evaluate(graph: Graph, inputs: Mapping[str, Any] | None = None) -> dict[str, Any]:
+def evaluate(graph: Graph, inputs: Mapping[str, object] | None = None) -> dict[str, Any]:
     """Run the graph on arrays given by input name. Returns the outputs by name, in order."""
     inputs = dict(inputs or {})
     names = [value.name for value in graph.inputs]
     for name in inputs.keys() - set(names):
         raise no_such("input", name, names)
     checker = _InputChecker()
-    arrays = []
+    arrays: list[Datum] = []
     for value in graph.inputs:
-        op = value.node.op
-        assert isinstance(op, Parameter)
+        op = declaration(value)
         if value.name in inputs:
             arrays.append(checker.admit(value.name, op.type, inputs[value.name]))
         elif op.default is not None or isinstance(op.type, OptionalType):
@@ -39,7 +40,7 @@ def evaluate(graph: Graph, inputs: Mapping[str, Any] | None = None) -> dict[str,
     return {value.name: _detached(result, arrays) for value, result in zip(graph.outputs, results)}
 
 
-def _detached(result: Any, inputs: list[Any]) -> Any:
+def _detached(result: Datum, inputs: list[Datum]) -> Datum:
     """The caller may write to a result without touching a weight or an input."""
     if isinstance(result, np.ndarray) and (
         not result.flags.writeable or any(isinstance(x, np.ndarray) and np.may_share_memory(result, x) for x in inputs)
@@ -52,7 +53,7 @@ def last_uses(graph: Graph) -> dict[Node, list[Value]]:
     """For each node, the values that nothing needs once it has run."""
     last: dict[Value, Node] = {}
     for node in graph.nodes:
-        for value in (*node._inputs, *node.outputs):
+        for value in (*node._operands, *node.outputs):
             if value is not None:
                 last[value] = node
     for value in graph.outputs:
@@ -63,19 +64,18 @@ def last_uses(graph: Graph) -> dict[Node, list[Value]]:
     return freed
 
 
-def run_graph(
-    graph: Graph, inputs: Sequence[Any], watch: Callable[[Node, Mapping[Any, Any]], None] | None = None
-) -> list[Any]:
-    """Outputs from unchecked inputs and captures. `watch` sees all that is held after each node."""
-    held: dict[Value | None, Any] = {None: None, **dict(zip(graph._leaves(), inputs, strict=True))}
-    for node, freed in graph._cached("last uses", last_uses).items():
+def run_graph(graph: Graph, inputs: Sequence[Datum]) -> list[Any]:
+    """Outputs from unchecked inputs and captures."""
+    held: dict[Value | None, Datum] = {None: None, **dict(zip(graph.leaves, inputs, strict=True))}
+    for node, freed in graph.derived(last_uses).items():
         op = node._op
         if type(op) is Constant:
             held[node.outputs[0]] = op.value.numpy()
         else:
-            held.update(zip(node.outputs, _kernels.run(node, [held[value] for value in node._inputs])))
-        if watch:
-            watch(node, held)
+            try:
+                held.update(zip(node.outputs, run_kernel(op, [held[x] for x in node._operands], len(node.outputs))))
+            except OpgraphError as error:
+                raise node.blame(error) from None
         for value in freed:
             held.pop(value, None)
     return [held[value] for value in graph.outputs]
@@ -87,7 +87,7 @@ class _InputChecker:
         self._bound_by: dict[str, str] = {}
         self._formulas: list[tuple[str, Dim, int]] = []
 
-    def admit(self, name: str, kind: ValueType, data: Any) -> Any:
+    def admit(self, name: str, kind: ValueType, data: object) -> Datum:
         if isinstance(kind, OptionalType):
             return None if data is None else self.admit(name, kind.element, data)
         if isinstance(kind, SequenceType):
@@ -104,7 +104,7 @@ class _InputChecker:
         return array
 
     @staticmethod
-    def _array(name: str, kind: TensorType, data: Any) -> Any:
+    def _array(name: str, kind: TensorType, data: object) -> Array:
         try:
             array = np.asarray(data)
         except ValueError as error:

@@ -1,4 +1,4 @@
-"""Runs shape rules over nodes: all of a graph, what one value needs, or what one edit changed.
+"""The types of one graph's values, for one set of input types.
 
 Facts flow along edges as types do. So a rule relies only on nodes upstream of it, what is learnt inside a branch
 stays there, and an edit's effects end where neither types nor facts change.
@@ -6,176 +6,302 @@ stays there, and an edit's effects end where neither types nor facts change.
 
 from __future__ import annotations
 
+import copy
 import heapq
 import itertools
+import math
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple, Protocol
 
-from ..dims import NO_FACTS, Facts
-from ..errors import LimitError, OpgraphError, ShapeError
-from ..types import ValueType, dims_in, map_dims
-from ._context import Context, Namer, Requirement, Strength
-from ._leaves import Constant, Result
-from ._order import ancestors
-from ._rules import Inferred, apply_rule, memo
+import attrs
 
-if TYPE_CHECKING:
-    from ._graph import Graph
-    from ._node import Node
-
-MAX_NESTING = 30
-_orders = itertools.count(1)
+from ..dims import NO_FACTS, Facts, Symbol
+from ..errors import OpgraphError
+from ..types import ValueType
+from ._leaves import Constant
+from ._node import Node, users_of
+from ._op import Op
+from ._rules import Operands, infer_op
+from ._session import Inferred, Outcome, Requirement, Session
+from ._value import Value
 
 
-def check_nesting(depth: int) -> None:
-    if depth > MAX_NESTING:
-        raise LimitError(f"subgraphs and functions are nested deeper than the limit of {MAX_NESTING}")
+class Source(Protocol):
+    """What inference reads of a graph. It changes none of it."""
+
+    @property
+    def leaves(self) -> tuple[Value, ...]: ...
+    @property
+    def outputs(self) -> tuple[Value, ...]: ...
+    def _in_order(self) -> Sequence[Node]: ...
+    def _input_types(self) -> dict[Value, ValueType]: ...
+    def _symbols(self) -> dict[str, Symbol]: ...
+    def _notify(self, result: Inference) -> None: ...
 
 
-def infer_node(node: Node, namer: Namer | None = None, depth: int = 0) -> None:
-    """Infer a node whose inputs have their types."""
-    op = node._op
-    if type(op) is Constant:
-        node.outputs[0]._type = op.value.type
-        return
-    facts = NO_FACTS
-    types: list[Any] = []
-    for value in node._inputs:
-        if value is None:
-            types.append(None)
-        else:
-            types.append(value._type)
-            if value._facts is not facts and value._facts is not NO_FACTS:
-                facts = facts.merge(value._facts)
-    outputs = node.outputs
-    inferred = memo.get((op, facts, len(outputs), *types)) if op._memoised else None
-    if inferred is None:
-        ctx = Context(facts, len(outputs), namer, depth)
-        if not op._memoised:
-            ctx.hints = [value._hint for value in outputs]
+class Fault(NamedTuple):
+    """Stands for the types of a node whose rule failed, and of every node downstream of it."""
+
+    node: Node
+    cause: OpgraphError
+
+    def error(self) -> OpgraphError:
+        return self.node.blame(copy.copy(self.cause))  # a copy, as callers add to the message
+
+
+class _Question(NamedTuple):
+    """What a rule was asked. Asking again would give new symbols, or infer a whole subgraph anew."""
+
+    op: Op
+    facts: Facts
+    operands: Operands
+
+
+@attrs.define
+class Effects:
+    """What an edit did downstream."""
+
+    broken: list[Fault] = attrs.Factory(list)
+    retyped: list[tuple[Node, Operands]] = attrs.Factory(list)  # nodes that may rest on hints, with their old inputs
+
+
+@attrs.define(eq=False)
+class GraphSession(Session):
+    """`is_exact` ends once symbols may have other names, or be shared otherwise, than inference from scratch gives."""
+
+    is_exact: bool = True
+    effects: Effects | None = None  # collected while an edit is being checked
+
+
+class Inference:
+    """A result of inference. It follows edits to its graph: a node is inferred again when it is next asked about."""
+
+    def __init__(
+        self, graph: Source, inputs: Sequence[ValueType] | None, facts: Facts, session: Session, depth: int
+    ) -> None:
+        self.graph: Any = graph
+        self._source, self._given, self._given_facts, self._session, self._depth = graph, inputs, facts, session, depth
+        self._ties = itertools.count()
+        self._reported: Outcome | None = None
+        self._infer_all()
+        graph._notify(self)
+
+    # Answers.
+
+    def type(self, value: Value) -> ValueType:
+        """The type that rests only on the nodes upstream."""
+        op = value.node._op
+        return op.value.type if type(op) is Constant else self.of(value.node).types[value.index]
+
+    def operand_types(self, node: Node) -> list[ValueType | None]:
+        """The types of a node's inputs, then of what its subgraphs capture."""
+        return [value and self.type(value) for value in node._operands]
+
+    def of(self, node: Node) -> Inferred:
+        """All that is known of one node. An error if it, or a node upstream, is at fault."""
+        record = self._record(node)
+        if isinstance(record, Fault):
+            raise record.error()
+        return record
+
+    def requirements(self) -> list[tuple[Node, Requirement]]:
+        """What the nodes need, in the order in which they run."""
+        self._update()
+        nodes = sorted(self._demanding, key=_rank)
+        return [(node, requirement) for node in nodes for requirement in self.of(node).requirements]
+
+    def output_facts(self) -> Facts:
+        """What holds once every output that is not at fault has been computed."""
+        facts = self._given_facts
+        for value in self._source.outputs:
+            if isinstance(record := self._record(value.node), Inferred):
+                facts = facts.merge(record.facts)
+        return facts
+
+    def body(self, node: Node, graph: object) -> Inference | None:
+        """The result for one of a node's subgraphs; None if that never runs, or fails if it does."""
+        body = self._any_body(node, graph)
+        return None if body is None or body._faults else body
+
+    def called(self, node: Node) -> Inference | None:
+        """The result for the function body that computes a node, at this node's types; None if it has none."""
+        return next((body for body in _bodies(self._record(node)) if body.graph not in node._op.subgraphs), None)
+
+    def check(self) -> None:
+        """Raise the first fault, if there is one."""
+        for fault in self._all_faults():
+            raise fault.error()
+
+    def outcome(self) -> Outcome:
+        """What the node that runs this graph learns. An error if a node in it is at fault."""
+        self._reported = None
+        self._reported = self._outcome()
+        return self._reported
+
+    def _outcome(self) -> Outcome:
+        self.check()
+        return Outcome(tuple(map(self.type, self._source.outputs)), tuple(found for _, found in self.requirements()))
+
+    def _all_faults(self) -> list[Fault]:
+        self._update()
+        return [self._faults[node] for node in sorted(self._faults, key=_rank)]
+
+    def _any_body(self, node: Node, graph: object) -> Inference | None:
+        return next((body for body in _bodies(self._record(node)) if body.graph is graph), None)
+
+    def _record(self, node: Node) -> Inferred | Fault:
+        if self._is_stale or (self._waiting and self._waiting[0][0] <= node._rank):
+            self._update(node._rank)
+        op = node._op
+        return Inferred((op.value.type,), NO_FACTS) if type(op) is Constant else self._records[node]
+
+    # Inference from scratch.
+
+    def _infer_all(self) -> None:
+        self._is_stale = True  # until the end, in case a user's rule raises
+        self._records: dict[Node, Inferred | Fault] = {}  # constants need none
+        self._faults: dict[Node, Fault] = {}
+        self._demanding: dict[Node, None] = {}
+        self._questions: dict[Node, _Question] = {}
+        self._dirty: set[Node] = set()
+        self._waiting: list[tuple[int, int, Node]] = []
+        nodes = self._source._in_order()
+        self._infer_leaves()
+        for node in nodes:
+            if type(node._op) is not Constant and node not in self._records:
+                self._infer_first(node)
+        self._is_stale = False
+
+    def _infer_leaves(self) -> None:
+        for value, kind in zip(self._source.leaves, self._given or (), strict=True):
+            self._records[value.node] = Inferred((kind,), self._given_facts)
+
+    def _infer_first(self, node: Node) -> None:
+        self._infer(node)
+
+    def _infer(self, node: Node, op: Op | None = None) -> None:
+        """Infer a node whose inputs have their records."""
+        op, session, records = op or node._op, self._session, self._records
+        operands: list[ValueType | None] = []
+        facts = NO_FACTS
         try:
-            inferred = apply_rule(op, types, ctx)
+            for value in node._operands:
+                if value is None:
+                    operands.append(None)
+                elif type(source := value.node._op) is Constant:
+                    operands.append(source.value.type)
+                elif isinstance(record := records[value.node], Fault):
+                    return self._keep(node, record)
+                else:
+                    operands.append(record.types[value.index])
+                    if record.facts is not facts:
+                        facts = facts.merge(record.facts)
+            if node in self._questions and self._still_holds(node, _Question(op, facts, operands)):
+                return None
+            symbols_before = session.symbols_made
+            inferred = infer_op(op, operands, facts, [value._hint for value in node.outputs], session, self._depth)
         except OpgraphError as error:
-            if isinstance(error, ShapeError) and error.node is None:
-                error.args = (f"{error.args[0]} (inputs: {', '.join(str(t) for t in types[:6] if t is not None)})",)
-            raise node.blame(error) from None
-        # Only at the top: a body's nodes run many times, on other data.
-        if (
-            namer
-            and outputs
-            and not depth
-            and not ctx._reusable
-            and (twin := namer.numbering.first_like(node)) is not node
-        ):
-            inferred = Inferred(tuple(v._type for v in twin.outputs), facts.merge(twin.outputs[0]._facts), ())
-    kinds, facts, node._requirements = inferred
-    for value, kind in zip(outputs, kinds):
-        value._type, value._facts = kind, facts
+            return self._keep(node, Fault(node, error.with_traceback(None)))
+        self._keep(node, inferred)
+        if session.symbols_made != symbols_before or op.subgraphs or op.reads_hints:
+            self._questions[node] = _Question(op, facts, operands)
+        return None
 
+    def _keep(self, node: Node, record: Inferred | Fault) -> None:
+        if node in self._records:
+            self._drop(node)
+        self._records[node] = record
+        if isinstance(record, Fault):
+            if record.node is node:
+                self._faults[node] = record
+        elif record.requirements:
+            self._demanding[node] = None
 
-def infer_nodes(nodes: Iterable[Node], namer: Namer | None = None, depth: int = 0) -> None:
-    remaining = iter(nodes)
-    for node in remaining:
-        node._order = next(_orders)
-        try:
-            infer_node(node, namer, depth)
-        except OpgraphError:
-            forget([node, *remaining])
-            raise
+    def _drop(self, node: Node) -> None:
+        for table in self._records, self._faults, self._demanding, self._questions:
+            table.pop(node, None)
 
+    # Following edits. The graph calls the first three.
 
-def forget(nodes: Iterable[Node]) -> None:
-    for node in nodes:
-        node._requirements = ()
-        for value in node.outputs:
-            value._type = None
-            if value._refined:
-                value._refined.clear()
-
-
-def infer_ancestors(node: Node) -> None:
-    """Infer whatever has not been, up to and including this node."""
-    if node.outputs and node.outputs[0]._type is not None:
-        return
-    for pending in ancestors([node], lambda value: value._type is None):
-        pending._check_arity()
-        infer_nodes([pending])
-
-
-def propagate(changed: Iterable[Node]) -> OpgraphError | None:
-    """Infer these nodes again, then each node whose inputs changed. Returns the first fault.
-
-    A faulty node and those after it are left uninferred, so that reading a type there raises the fault.
-    """
-    queued = set(changed)
-    heap = [(node._order, id(node), node) for node in queued]
-    heapq.heapify(heap)
-    faults: dict[Node, OpgraphError] = {}
-    first = set(queued)
-    while heap:
-        node = heapq.heappop(heap)[2]
-        queued.remove(node)
-        faults.pop(node, None)
-        before = [(value._type, value._facts) for value in node.outputs]
-        inputs = [value for value in node._inputs if value is not None]
-        moved = any(value.node._order >= node._order for value in inputs)
-        try:
-            if node in first:
-                first.remove(node)
-                forget([node])
-                if moved:
-                    ancestors([node])  # an edit may have closed a cycle
-                order = node._order
-                infer_ancestors(node)
-                moved = any(value.node._order >= order for value in inputs)
-                node._order = order
-            elif any(value._type is None for value in inputs):
-                forget([node])
+    def _touch(self, nodes: Iterable[Node]) -> None:
+        """These nodes were added, changed, moved or removed."""
+        for node in nodes:
+            if node._owner is self.graph:
+                self._queue(node)
             else:
-                infer_node(node)
-        except OpgraphError as error:
-            forget([node])
-            faults[node] = error
-        failed = any(value._type is None for value in node.outputs)
-        if moved:
-            node._order = next(_orders)
-        for value, old in zip(node.outputs, before):
-            if (moved and not failed) or (value._type, value._facts) != old:
-                for user in value._uses:
-                    if user not in queued and type(user._op) is not Result:
-                        queued.add(user)
-                        heapq.heappush(heap, (user._order, id(user), user))
-    return next(iter(faults.values()), None)
+                self._drop(node)
+                self._dirty.discard(node)
+
+    def _ask_again(self, node: Node) -> None:
+        """The node's rule may answer otherwise, though its op and inputs are the same."""
+        if node in self._questions:
+            self._questions[node] = self._questions[node]._replace(op=Op())
+        self._touch([node])
+
+    def _touch_inside(self, holder: Node, graph: object) -> None:
+        """A subgraph was edited."""
+        if any(body.graph is graph and not body._is_stale for body in _bodies(self._records.get(holder))):
+            self._touch([holder])
+        else:
+            self._ask_again(holder)
+
+    def _queue(self, node: Node) -> None:
+        self._dirty.add(node)
+        heapq.heappush(self._waiting, (node._rank, next(self._ties), node))
+
+    def _update(self, up_to: float = math.inf) -> None:
+        if self._is_stale:
+            self._infer_all()
+        waiting = self._waiting
+        while waiting and waiting[0][0] <= up_to:
+            rank, _, node = heapq.heappop(waiting)
+            if node in self._dirty and rank == node._rank:  # if it has moved, it is queued at its new rank too
+                self._dirty.remove(node)
+                try:
+                    self._infer_again(node)
+                except BaseException:
+                    self._queue(node)
+                    raise
+
+    def _infer_again(self, node: Node) -> None:
+        before, asked, session = self._records.get(node), self._questions.get(node), self._session
+        symbols_before = session.symbols_made
+        if type(node._op) is Constant:
+            self._drop(node)
+        elif node._rank:  # a leaf changes only with the whole result
+            self._infer(node)
+        after = self._records.get(node)
+        if isinstance(session, GraphSession):
+            if session.symbols_made != symbols_before:
+                session.is_exact = False
+            if session.effects is not None and after is not before:
+                if isinstance(after, Fault) and after.node is node and not isinstance(before, Fault):
+                    session.effects.broken.append(after)
+                if asked is not None:
+                    session.effects.retyped.append((node, asked.operands))
+        if not (isinstance(before, Inferred) and isinstance(after, Inferred) and before[:2] == after[:2]):
+            for user in users_of(node):
+                if user not in self._dirty and user._rank < SINK_RANK:
+                    self._queue(user)
+
+    def _still_holds(self, node: Node, question: _Question) -> bool:
+        asked = self._questions[node]
+        if asked.op is not question.op or asked[1:] != question[1:]:
+            return False
+        return all(body._is_as_reported() for body in _bodies(self._records[node]))
+
+    def _is_as_reported(self) -> bool:
+        if self._reported is None:
+            return bool(self._all_faults())
+        return not self._all_faults() and self._outcome() == self._reported
 
 
-def infer_subgraph(
-    graph: Graph, inputs: Sequence[ValueType], ctx: Context, facts: Facts
-) -> tuple[list[ValueType], list[Requirement]]:
-    """The output types and requirements of a subgraph, given the types of its inputs and then its captures."""
-    check_nesting(ctx.depth + 1)
-    for value, kind in zip(graph._leaves(), inputs, strict=True):
-        value._type, value._facts = kind, facts
-    nodes = graph.nodes
-    infer_nodes(nodes, ctx._namer, ctx.depth + 1)
-    return [value._type for value in graph.outputs], [found for node in nodes for found in node._requirements]
+SINK_RANK = 1 << 200  # that of the node which holds a graph's outputs
 
 
-def refine(graph: Graph) -> None:
-    """Clear each min, max and broadcast that the model as a whole settles, such as `min(seq, 64)` before a check.
+def _rank(node: Node) -> int:
+    return node._rank
 
-    The results hold whenever the model runs. They are kept beside the types, so no rule or rewrite builds on them.
-    """
-    values = [value for node in graph.nodes for value in node.outputs]
-    clamped = {kind for kind in {value._type for value in values} if any(dim.is_clamped for dim in dims_in(kind))}
-    if not clamped:
-        return
-    facts = NO_FACTS
-    for value in graph.outputs:
-        facts = facts.merge(value._facts)
-    for requirement in dict.fromkeys(found for node in graph.nodes for found in node._requirements):
-        if requirement.strength is Strength.SPEC:
-            facts = facts.learn(requirement.condition)
-    simpler = {kind: map_dims(kind, facts.simplify) for kind in clamped}
-    refined = {value: simpler[value._type] for value in values if value._type in simpler}
-    for value in (*graph.inputs, *values):
-        value._refined = refined
+
+def _bodies(record: Inferred | Fault | None) -> list[Inference]:
+    return [body for body in record.bodies if isinstance(body, Inference)] if isinstance(record, Inferred) else []

@@ -1,8 +1,6 @@
 """The ops at a graph's edges."""
 
-from typing import Any
-
-from ..types import Array, Tensor, ValueType
+from ..types import Array, Datum, Tensor, ValueType
 from ._context import Context
 from ._op import Op
 
@@ -13,7 +11,6 @@ IN_ATTRIBUTE = "in an attribute"
 class Parameter(Op):
     """An input. With a `default` it is an initializer that a caller may override."""
 
-    _memoised = False
     type: ValueType
     default: Tensor | None = None
 
@@ -24,7 +21,6 @@ class Parameter(Op):
 class Constant(Op):
     """A fixed tensor."""
 
-    _memoised = False
     value: Tensor
 
     def infer(self, ctx: Context) -> ValueType:
@@ -44,12 +40,12 @@ def constant_op(tensor: Tensor) -> Constant:
 class Identity(Op):
     """Its input."""
 
-    takes_any_kind = is_view = True
+    takes_any_kind = is_view = is_elementwise = True
 
     def infer(self, ctx: Context, x: ValueType) -> ValueType:
         return x
 
-    def compute(self, x: Any) -> Any:
+    def compute(self, x: Datum) -> Datum:
         return x
 
 

@@ -1,254 +1,237 @@
-"""Nodes and values, and the links between them."""
+"""Nodes. One is loose until a graph claims it, and from then on that graph makes its edits and gives its types."""
 
 from __future__ import annotations
 
-import itertools
+import re
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
 from ..dims import NO_FACTS, Condition
-from ..errors import InputTypeError, OpgraphError, UsageError
-from ..types import Array, ElementType, PartialShape, Tensor, TensorType, ValueType, tensor_inside
-from . import _inference, _kernels
+from ..errors import GraphError, OpgraphError, UsageError
+from ..types import Datum, DTypeLike, ElementType, ShapeLike, Tensor, TensorType, ValueType
 from ._attributes import AttributeVisitor, collect
-from ._context import Requirement
-from ._leaves import Constant, Parameter, Result, constant_op
+from ._kernels import check_inputs, run_kernel
+from ._leaves import Constant, Parameter, constant_op
+from ._names import Namer
 from ._op import Op, TypeInfo
+from ._order import topological
+from ._rules import infer_op
+from ._session import Inferred, Session
+from ._value import Value, as_tensor
 
-if TYPE_CHECKING:
-    from ._graph import Graph
-
-
-_WIDE = 32
-
-
-class Edits:
-    """A stamp that changes with any edit to any graph. Graphs keep their order and types while it stands."""
-
-    _stamps = itertools.count(1)
-    stamp = 0
-
-    @classmethod
-    def note(cls) -> None:
-        cls.stamp = next(cls._stamps)
+REMOVED = -1  # the rank of a node that a graph has let go
 
 
-class Value:
-    """One output of a node. Supports `+ - * / @`."""
+class Owner(Protocol):
+    """A graph, as its nodes and the node that holds it see it."""
 
-    __slots__ = ("_facts", "_hint", "_name", "_refined", "_source", "_type", "_uses", "index", "node")
-    __array_ufunc__ = None  # so that `array + value` comes to us
-    _operator: ClassVar[Callable[[str], Op]]  # set by the package, as ops live in a higher layer
-
-    def __init__(self, node: Node, index: int) -> None:
-        self.node, self.index = node, index
-        self._name = ""
-        self._type: Any = None  # None until inferred
-        self._facts = NO_FACTS
-        self._refined: dict[Value, ValueType] | None = None  # shared by the graph, and emptied by any edit to it
-        self._uses: dict[Node, None] = {}
-        self._hint: ValueType | None = None  # what a file declared, which may be stale
-        self._source: Any = None  # what else the file said of it
+    _holder: Node | None
+    _captured: list[Value]
 
     @property
-    def name(self) -> str:
-        """The name. A graph gives one to each value that has none."""
-        return self._name
+    def parent(self) -> Owner | None: ...
+    def _inferred(self, node: Node) -> Inferred: ...
+    def _reported_type(self, value: Value) -> ValueType: ...
+    def _conditions(self, node: Node) -> list[Condition]: ...
+    def _check_from(self, node: Node) -> None: ...
+    def _is_output(self, value: Value) -> bool: ...
+    def _position(self, node: Node) -> int: ...
+    def _node_at(self, position: int) -> Node: ...
+    def _rename(self, value: Value, name: str) -> None: ...
+    def _hint_changed(self, node: Node) -> None: ...
+    def _rebuild(self, node: Node, op: Op, inputs: list[Value | None]) -> None: ...
+    def _show_to(self, node: Node) -> Session: ...
+    def _twin(self) -> Self: ...
 
-    @name.setter
-    def name(self, name: str) -> None:
-        self._name = name
-        Edits.note()
 
-    @property
-    def type(self) -> ValueType:
-        """The type, inferred now if it has not been yet."""
-        if self._type is None:
-            _inference.infer_ancestors(self.node)
-        return self._refined.get(self, self._type) if self._refined else self._type
+class _Draft(NamedTuple):
+    """A loose node's types. It shares its session with the loose nodes upstream."""
 
-    @property
-    def shape(self) -> PartialShape:
-        """The shape; for a sequence or an optional, that of the tensors in it."""
-        return tensor_inside(self.type).shape
-
-    @property
-    def dtype(self) -> ElementType:
-        """The element type."""
-        return tensor_inside(self.type).dtype
-
-    @property
-    def uses(self) -> list[tuple[Node, int]]:
-        """Each node that takes this value, with the position. A subgraph's captures follow its node's inputs."""
-        users = (node for node in self._uses if type(node._op) is not Result)
-        return [(node, at) for node in users for at, value in enumerate(node._inputs) if value is self]
-
-    @property
-    def constant(self) -> Array | None:
-        """The array, if this is a constant."""
-        op = self.node._op
-        return op.value.numpy() if type(op) is Constant else None
-
-    def _apply(self, name: str, a: Any, b: Any) -> Value:
-        dtype = self.dtype
-
-        def operand(x: Any) -> Value:
-            if isinstance(x, Value) or dtype is ElementType.DYNAMIC:
-                return as_value(x)
-            if not dtype.is_float and np.any(np.asarray(x).astype(dtype.numpy) != x):
-                raise InputTypeError(f"{x!r} cannot be held by {dtype}, the element type of the other operand")
-            return constant(x, dtype)
-
-        return Node(Value._operator(name), [operand(a), operand(b)]).outputs[0]
-
-    def __add__(self, other: Any) -> Value:
-        return self._apply("Add", self, other)
-
-    def __radd__(self, other: Any) -> Value:
-        return self._apply("Add", other, self)
-
-    def __sub__(self, other: Any) -> Value:
-        return self._apply("Sub", self, other)
-
-    def __rsub__(self, other: Any) -> Value:
-        return self._apply("Sub", other, self)
-
-    def __mul__(self, other: Any) -> Value:
-        return self._apply("Mul", self, other)
-
-    def __rmul__(self, other: Any) -> Value:
-        return self._apply("Mul", other, self)
-
-    def __truediv__(self, other: Any) -> Value:
-        return self._apply("Div", self, other)
-
-    def __rtruediv__(self, other: Any) -> Value:
-        return self._apply("Div", other, self)
-
-    def __matmul__(self, other: Any) -> Value:
-        return self._apply("MatMul", self, other)
-
-    def __rmatmul__(self, other: Any) -> Value:
-        return self._apply("MatMul", other, self)
-
-    def __neg__(self) -> Value:
-        return Node(Value._operator("Neg"), [self]).outputs[0]
-
-    def __repr__(self) -> str:
-        return f"<Value {self._name or self.node._op.name}{'' if self._type is None else f': {self._type}'}>"
+    inferred: Inferred
+    session: Session
 
 
 class Node:
-    """An op applied to values. Its output types are inferred at once, so a mistake raises where it is made."""
+    """An op applied to values. Its output types are inferred at once, so a mistake raises where it is made.
 
-    __slots__ = (
-        "_arity",
-        "_inputs",
-        "_op",
-        "_order",
-        "_places",
-        "_removed",
-        "_requirements",
-        "_source",
-        "name",
-        "outputs",
-    )
+    With `lazy`, nothing is checked until a type is read.
+    """
+
+    __slots__ = ("__weakref__", "_arity", "_draft", "_op", "_operands", "_owner", "_rank", "name", "outputs", "source")
     name: str
     outputs: tuple[Value, ...]
+    source: object
+    """What a file said of it beyond op and inputs. Only that file's format reads this."""
     _op: Op
-    _inputs: list[Value | None]  # the op's own `_arity` inputs, then what its subgraphs capture
+    _operands: list[Value | None]  # the op's own `_arity` inputs, then what its subgraphs capture
     _arity: int
-    _order: int  # greater than that of every node upstream
-    _places: dict[Value | None, list[int]] | None  # where each input stands, kept only for a wide node
-    _removed: bool
-    _requirements: tuple[Requirement, ...]
-    _source: Any  # what a file said of it beyond op and inputs
+    _owner: Owner | None
+    _rank: int  # within the owner, greater than that of every node upstream
+    _draft: _Draft | None
 
-    def __init__(self, op: Op, inputs: Iterable[Any] = (), *, name: str = "", outputs: int | None = None) -> None:
-        values = [None if x is None else as_value(x) for x in inputs]
-        self._link(op, values, op.default_output_count() if outputs is None else outputs, name)
-        try:
-            self._check_arity()
-            _inference.infer_ancestors(self)
-        except OpgraphError:
-            self._unlink()
-            raise
+    def __init__(
+        self, op: Op, inputs: Iterable[object] = (), *, name: str = "", outputs: int | None = None, lazy: bool = False
+    ) -> None:
+        self._start(op, _as_inputs(inputs), op.default_output_count() if outputs is None else outputs, name)
+        if not lazy:
+            try:
+                self._inferred()
+            except BaseException:
+                self._unlink()
+                for graph in self._op.subgraphs:
+                    graph._holder = None
+                raise
 
-    def _link(self, op: Op, inputs: list[Value | None], outputs: int, name: str = "") -> Self:
-        """Fill the node in without checking or inferring it."""
-        self._op, self.name, self._arity, self._inputs = op, name, len(inputs), inputs
-        self._order, self._removed, self._requirements = 0, False, ()
-        self._source = self._places = None
+    def _start(self, op: Op, inputs: list[Value | None], outputs: int, name: str) -> Self:
+        self._op, self._operands, self._arity, self._rank, self.name = op, inputs, len(inputs), 0, name
+        self._owner = self._draft = self.source = None
         self.outputs = (Value(self, 0),) if outputs == 1 else tuple([Value(self, at) for at in range(outputs)])
-        for graph in op.subgraphs:
-            inputs += graph._captured
-        for value in inputs:
-            if value is not None:
-                value._uses[self] = None
+        if op.subgraphs:
+            self._op = Op()
+            self._become(self._with_free_subgraphs(op), inputs)
+        else:
+            self._link()
         return self
 
-    def _unlink(self) -> None:
-        self._removed = True
-        for value in self._inputs:
-            if value is not None:
-                if value._refined and self in value._uses:
-                    value._refined.clear()
-                value._uses.pop(self, None)
+    # Links. These change one node, and tell no graph.
 
-    def _rewire(self, inputs: Sequence[Value | None]) -> None:
-        """Change the inputs, captures included, leaving types as they are."""
-        self._unlink()
-        self._inputs, self._removed, self._places = list(inputs), False, None
-        for value in inputs:
+    def _link(self) -> None:
+        for at, value in enumerate(self._operands):
+            if value is not None and value.node._owner is self._owner:
+                value._uses[self, at] = None
+            elif at >= self._arity:
+                self._link_as_guest(at)
+
+    def _link_as_guest(self, at: int) -> None:
+        """A node is no user of another graph's value. If it captures the value, `uses` lists it all the same."""
+        value = self._operands[at]
+        if value is not None and at >= self._arity:
+            value._guests = value._guests or {}
+            value._guests[self, at] = None
+
+    def _unlink(self) -> None:
+        for at, value in enumerate(self._operands):
             if value is not None:
-                value._uses[self] = None
+                value._uses.pop((self, at), None)
+                if value._guests:
+                    value._guests.pop((self, at), None)
+
+    def _with_free_subgraphs(self, op: Op) -> Op:
+        """The op, with a copy of each subgraph that something else holds, or that this node lies in."""
+        unavailable, graph = [], self._owner
+        while graph is not None:
+            unavailable.append(graph)
+            graph = graph.parent
+
+        def is_free(graph: Owner) -> bool:
+            return graph._holder in (None, self) and graph not in unavailable
+
+        def take(graph: Owner) -> Owner:
+            unavailable.append(graph if is_free(graph) else graph._twin())
+            return unavailable[-1]
+
+        if all(map(is_free, op.subgraphs)) and len(set(op.subgraphs)) == len(op.subgraphs):
+            return op
+        return op.map_subgraphs(take)
+
+    def _become(self, op: Op, inputs: Sequence[Value | None], captured: Sequence[Value | None] | None = None) -> None:
+        """Take another op and other operands. By default, its subgraphs keep what they capture."""
+        self._unlink()
+        for graph in self._op.subgraphs:
+            graph._holder = None
+        for graph in op.subgraphs:
+            graph._holder = self
+        self._op, self._arity = op, len(inputs)
+        self._operands = [*inputs, *(captured_by(op) if captured is None else captured)]
+        self._link()
+        self._update_captures()
+
+    def _set_operand(self, at: int, value: Value) -> None:
+        """Swap one operand for another of the same graph, in time that does not grow with their number."""
+        old = self._operands[at]
+        assert old is not None
+        del old._uses[self, at]
+        self._operands[at] = value
+        value._uses[self, at] = None
+        self._update_captures()
+
+    def _update_captures(self) -> None:
         at = self._arity
         for graph in self._op.subgraphs:
-            graph._captured = [value for value in inputs[at : at + len(graph._captured)] if value is not None]
-            at += len(graph._captured)
-        Edits.note()
+            graph._captured = self._operands[at : at + len(graph.placeholders)]
+            at += len(graph.placeholders)
 
-    def _swap(self, old: Value, new: Value) -> None:
-        """Use `new` wherever `old` was used, in time that does not grow with the number of inputs."""
-        if len(self._inputs) < _WIDE or self._op.subgraphs:
-            return self._rewire([new if value is old else value for value in self._inputs])
-        if self._places is None:
-            self._places = {}
-            for at, value in enumerate(self._inputs):
-                self._places.setdefault(value, []).append(at)
-        for at in self._places.pop(old):
-            self._inputs[at] = new
-            self._places.setdefault(new, []).append(at)
-        if old._refined:
-            old._refined.clear()
-        del old._uses[self]
-        new._uses[self] = None
-        return Edits.note()
+    # Types.
 
-    def _relink(self, op: Op, inputs: Sequence[Value | None]) -> None:
-        """Change the op and its own inputs, leaving types as they are."""
-        self._op, self._arity = op, len(inputs)
-        self._rewire([*inputs, *(value for graph in op.subgraphs for value in graph._captured)])
+    def _inferred(self) -> Inferred:
+        if self._owner is not None:
+            return self._owner._inferred(self)
+        if self._draft is None:
+            for node in ancestors([self], _needs_draft):
+                node._draft = node._make_draft()
+        assert self._draft is not None
+        return self._draft.inferred
 
-    def _padded_inputs(self, count: int) -> tuple[Any, ...]:
-        """The first inputs, with None for those that are left out."""
-        return (*self.inputs, *[None] * count)[:count]
-
-    def _input_types(self) -> list[Any]:
-        """The types that rules saw, captures included."""
-        return [None if value is None else value._type for value in self._inputs]
-
-    def _check_arity(self) -> None:
+    def _make_draft(self) -> _Draft:
+        self._link()  # so that it hears of changes upstream
+        types: list[ValueType | None] = []
+        facts, session = NO_FACTS, None
+        for value in self._operands:
+            types.append(value and value.local_type)
+            if value is not None:
+                facts, source = facts.merge(value.facts), value.node
+                if source._owner is not None:
+                    shared = source._owner._show_to(self)
+                    session = session or shared
+                elif source._draft is not None and type(source._op) is not Constant:
+                    session = session or source._draft.session
+        if session is None:
+            # Data-dependent sizes are named after the first input upstream until a graph numbers them.
+            origin = re.sub(r"\W+", "_", self.outputs[0]._name) if self.outputs else ""
+            session = Session(Namer(mark=f"{origin}_" if origin else "n"))
         try:
-            self._op.check_arity(self._inputs[: self._arity], len(self.outputs))
+            return _Draft(infer_op(self._op, types, facts, [value._hint for value in self.outputs], session), session)
         except OpgraphError as error:
             raise self.blame(error) from None
 
+    def _forget(self) -> None:
+        """Drop the types of this loose node, and of those downstream."""
+        self._draft = None
+        stack = [self]
+        while stack:
+            for user in users_of(stack.pop()):
+                if user._draft is not None:
+                    user._draft = None
+                    stack.append(user)
+
+    @property
+    def conditions(self) -> list[Condition]:
+        """What the node needs of the sizes in order to run, beyond what nodes upstream of it need."""
+        if self._owner is not None:
+            return self._owner._conditions(self)
+        return [requirement.condition for requirement in self._inferred().requirements]
+
+    def validate_and_infer_types(self) -> None:
+        """Raise the first fault in this node or downstream of it."""
+        if self._owner is not None:
+            self._owner._check_from(self)
+        else:
+            for node in reversed(topological([self], users_of, cycle_at)):
+                node._inferred()
+
     def blame(self, error: OpgraphError) -> OpgraphError:
+        """The error, now naming this node."""
         error.node = error.node or self
         return error.at(self)
+
+    # Reading and editing.
+
+    @property
+    def graph(self) -> Any:
+        """The `Graph` that owns the node; None before one claims it, and once that has removed it."""
+        return self._owner
 
     @property
     def op(self) -> Op:
@@ -257,37 +240,31 @@ class Node:
 
     @op.setter
     def op(self, op: Op) -> None:
-        if op.subgraphs or self._op.subgraphs:
-            self._relink(op, self.inputs)
-        self._op = op
-        self._refresh()
-
-    def _refresh(self) -> OpgraphError | None:
-        error = _inference.propagate([self])
-        if error is not None:
-            Edits.note()
-        return error
+        self.rebuild(op, self.inputs)
 
     @property
-    def inputs(self) -> tuple[Any, ...]:
+    def inputs(self) -> tuple[Value | Any, ...]:
         """The input values; None stands for an optional input that is left out."""
-        return tuple(self._inputs[: self._arity])
+        return tuple(self._operands[: self._arity])
 
     @property
-    def subgraphs(self) -> tuple[Graph, ...]:
-        """The graphs among the attributes."""
+    def operands(self) -> tuple[Value | None, ...]:
+        """The inputs, then what the subgraphs capture."""
+        return tuple(self._operands)
+
+    def input(self, index: int) -> Value | None:
+        """One input, or None if it is left out."""
+        return self._operands[index] if index < self._arity else None
+
+    @property
+    def subgraphs(self) -> tuple[Any, ...]:
+        """The `Graph`s among the attributes."""
         return self._op.subgraphs
 
     @property
     def attributes(self) -> dict[str, Any]:
         """Each attribute by name."""
         return {attribute.name: value for attribute, value in collect(self)}
-
-    @property
-    def conditions(self) -> list[Condition]:
-        """What the node needs of the sizes in order to run, beyond what nodes upstream of it need."""
-        _inference.infer_ancestors(self)
-        return [requirement.condition for requirement in self._requirements]
 
     @property
     def type_info(self) -> TypeInfo:
@@ -298,22 +275,26 @@ class Node:
         """The op's version."""
         return self._op.version
 
-    def set_arguments(self, inputs: Iterable[Any]) -> None:
-        """Replace all inputs, and update the types downstream."""
-        self._relink(self._op, [None if x is None else as_value(x) for x in inputs])
-        self._refresh()
+    def rebuild(self, op: Op, inputs: Iterable[object]) -> None:
+        """Change the op and the inputs at once, and update the types downstream."""
+        values = _as_inputs(inputs)
+        if op.subgraphs:
+            op = self._with_free_subgraphs(op)
+        if self._owner is not None:
+            self._owner._rebuild(self, op, values)
+        else:
+            self._become(op, values)
+            self._forget()
 
-    def set_argument(self, index: int, value: Any) -> None:
+    def set_arguments(self, inputs: Iterable[object]) -> None:
+        """Replace all inputs, and update the types downstream."""
+        self.rebuild(self._op, inputs)
+
+    def set_argument(self, index: int, value: object) -> None:
         """Replace one input, or add the next one, and update the types downstream."""
         if not 0 <= index <= self._arity:
             raise UsageError(f"{self} has {self._arity} inputs, so it cannot be given input {index}")
         self.set_arguments([*self.inputs[:index], value, *self.inputs[index + 1 :]])
-
-    def validate_and_infer_types(self) -> None:
-        """Infer this node again, and whatever that changes downstream."""
-        self._check_arity()
-        if (error := self._refresh()) is not None:
-            raise error
 
     def visit_attributes(self, visitor: AttributeVisitor) -> bool:
         """Let a visitor read and write each attribute. Returns True, as in nGraph."""
@@ -322,31 +303,40 @@ class Node:
             self.op = op
         return True
 
-    def clone_with_new_inputs(self, inputs: Iterable[Any]) -> Self:
+    def clone_with_new_inputs(self, inputs: Iterable[object]) -> Self:
         """A node with the same op on other inputs."""
-        op = self._op.map_subgraphs(lambda graph: graph.clone()) if self.subgraphs else self._op
         clone = type(self).__new__(type(self))
-        Node.__init__(clone, op, inputs, outputs=len(self.outputs))
+        Node.__init__(clone, self._op, inputs, outputs=len(self.outputs))
         return clone
 
     def has_evaluate(self) -> bool:
         """Whether `evaluate` can run this node."""
         return self._op.has_kernel
 
-    def evaluate(self, inputs: Iterable[Any]) -> list[Any]:
+    def evaluate(self, inputs: Iterable[Datum]) -> list[Datum]:
         """The outputs for these input arrays, followed by those for any captured values."""
-        arrays = [x if x is None or self._op.takes_any_kind else np.asarray(x) for x in inputs]
-        self._op.check_arity([None if x is None else True for x in arrays], len(self.outputs))
-        _kernels.check(self, arrays)
-        with np.errstate(all="ignore"):
-            return list(_kernels.run(self, arrays))
+        op, count = self._op, len(self.outputs)
+        arrays = [x if x is None or op.takes_any_kind else np.asarray(x) for x in inputs]
+        try:
+            op.check_arity(arrays[: len(arrays) - len(captured_by(op))], count)
+            check_inputs(op, arrays, count)
+            with np.errstate(all="ignore"):
+                return list(run_kernel(op, arrays, count))
+        except OpgraphError as error:
+            raise self.blame(error) from None
 
     def get_default_value(self) -> Value | None:
         """A constant of zeros with the first output's type, as in nGraph; None unless that type is static."""
         kind = self.outputs[0].type
         if not isinstance(kind, TensorType) or kind.static_shape is None or kind.dtype is ElementType.DYNAMIC:
             return None
-        return constant_of(Tensor.sharing(np.broadcast_to(np.zeros((), kind.dtype.numpy), kind.static_shape)))
+        return constant(Tensor.sharing(np.broadcast_to(np.zeros((), kind.dtype.numpy), kind.static_shape)))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        if self._owner is not None:
+            return _node_of, (self._owner, self._owner._position(self))
+        names = [value._name for value in self.outputs]
+        return _loose_node, (type(self), self._op, self._operands, self._arity, self.name, names)
 
     def __str__(self) -> str:
         if self.name:
@@ -358,34 +348,74 @@ class Node:
         return f"<Node {self}>"
 
 
+Op._add_node = lambda op, inputs, name, outputs: Node(op, inputs, name=name, outputs=outputs).outputs
+
+
 def raw_node(op: Op, inputs: list[Value | None], outputs: int = 1, name: str = "", kind: type[Node] = Node) -> Node:
-    """A node that is neither checked nor inferred."""
-    return kind.__new__(kind)._link(op, inputs, outputs, name)
+    """A lazy node, made as quickly as can be. It keeps the list of inputs."""
+    return kind.__new__(kind)._start(op, inputs, outputs, name)
 
 
-def parameter(name: str, dtype: Any = "float32", shape: Any = None) -> Value:
+def _node_of(graph: Owner, position: int) -> Node:
+    return graph._node_at(position)
+
+
+def _loose_node(
+    kind: type[Node], op: Op, operands: list[Value | None], arity: int, name: str, names: list[str]
+) -> Node:
+    node = raw_node(Op(), [], len(names), name, kind)
+    node._become(node._with_free_subgraphs(op), operands[:arity], operands[arity:])
+    for value, value_name in zip(node.outputs, names):
+        value._name = value_name
+    return node
+
+
+def captured_by(op: Op) -> list[Value]:
+    return [value for graph in op.subgraphs for value in graph._captured]
+
+
+def users_of(node: Node) -> list[Node]:
+    return [user for value in node.outputs for user, _ in value._uses]
+
+
+def ancestors(roots: Iterable[Node], enter: Callable[[Value], bool] | None = None) -> list[Node]:
+    """The roots and all that they depend on, producers first. The walk goes past a value only if `enter` says so."""
+
+    def producers(node: Node) -> list[Node]:
+        return [value.node for value in node._operands if value is not None and (enter is None or enter(value))]
+
+    return topological(roots, producers, cycle_at)
+
+
+def _needs_draft(value: Value) -> bool:
+    node = value.node
+    return node._owner is None and node._draft is None and type(node._op) is not Constant
+
+
+def cycle_at(node: Node) -> OpgraphError:
+    return node.blame(GraphError("it is part of a cycle"))
+
+
+def parameter(name: str, dtype: DTypeLike | ValueType = "float32", shape: ShapeLike = None) -> Value:
     """A graph input. `dtype` is an element type, or a whole type such as a `SequenceType`."""
     kind = dtype if isinstance(dtype, ValueType) else TensorType(dtype, shape)
-    value = Node(Parameter(type=kind)).outputs[0]
+    value = raw_node(Parameter(type=kind), []).outputs[0]
     value._name = name
     return value
 
 
-def constant(data: Any, dtype: Any = None, name: str = "") -> Value:
+def constant(data: object, dtype: DTypeLike | None = None, name: str = "") -> Value:
     """A constant holding a copy of `data`. Python floats become float32 unless `dtype` says otherwise."""
-    tensor = data if isinstance(data, Tensor) and dtype is None else Tensor(data, dtype)
-    if dtype is None and tensor.dtype is ElementType.FLOAT64 and not hasattr(data, "dtype"):
-        tensor = Tensor(data, ElementType.FLOAT32)
-    return constant_of(tensor, name)
-
-
-def constant_of(tensor: Tensor, name: str = "") -> Value:
-    value = raw_node(constant_op(tensor), []).outputs[0]
-    value._name, value._type = name, tensor.type
+    value = raw_node(constant_op(as_tensor(data, dtype)), []).outputs[0]
+    value._name = name
     return value
 
 
-def as_value(x: Any) -> Value:
+def as_value(x: object) -> Value:
     if isinstance(x, Value):
         return x
     return x.outputs[0] if isinstance(x, Node) else constant(x)
+
+
+def _as_inputs(inputs: Iterable[object]) -> list[Value | None]:
+    return [x if x is None or isinstance(x, Value) else as_value(x) for x in inputs]

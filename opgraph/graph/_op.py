@@ -4,29 +4,35 @@ from __future__ import annotations
 
 import enum
 import inspect
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, lru_cache
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias, TypeVar
 
 import attrs
 
 from ..dims import Dim
 from ..errors import ArityError, EvaluationError, MissingAttributeError, UnexpectedAttributeError
-from ..types import ElementType
+from ..types import ALL_TYPES, Array, ElementType, TensorType, ValueType
 from ._attributes import Attribute, AttributeKind, AttributeVisitor, collect, declare, visit
+from ._context import Context
+from ._registry import Registry
+from ._window import Window
 
-if TYPE_CHECKING:
-    from ._context import Context
-    from ._graph import Graph
-
+Classes: TypeAlias = "type[Op] | tuple[type[Op], ...]"
 _T = TypeVar("_T")
 MANY = 1 << 31
 _HEAVY = frozenset([AttributeKind.TENSOR, AttributeKind.GRAPH, AttributeKind.OBJECT])
 _FLOATS = frozenset([AttributeKind.FLOAT, AttributeKind.FLOATS])
+# These speak of a kernel, so a subclass of one of our ops, which may have another, does not inherit them.
+_TRAITS = (
+    *("is_commutative", "is_elementwise", "is_view", "moved_inputs", "right_identity", "sums_products"),
+    *("element_types", "sliding_window", "weight_factors", "trace_elements", "most_trips", "decompose"),
+)
 
 
 @lru_cache(4096)
-def _shared_identity(key: tuple[Any, ...]) -> tuple[int, tuple[Any, ...]]:
+def _shared_identity(key: tuple[object, ...]) -> tuple[int, tuple[object, ...]]:
     """One copy for all equal ops, which saves memory and makes comparing them quick."""
     return hash(key), key
 
@@ -59,21 +65,52 @@ class Op:
     deterministic: ClassVar[bool] = True
     """False keeps the op from being folded or merged."""
 
-    subgraphs: ClassVar[tuple[Any, ...]] = ()  # an instance that has any holds its own
-    takes_any_kind: ClassVar[bool] = False  # takes sequences and optionals too
-    moved_inputs: ClassVar[slice | None] = None  # inputs whose elements the kernel only moves, so symbols may pass
-    is_view: ClassVar[bool] = False  # the output is the first input's memory
-    _memoised: ClassVar[bool] = True
-    exposed_attributes: ClassVar[tuple[str, ...] | None] = None  # the fields that visitors see, if not all
-    _custom: ClassVar[dict[tuple[str, str], type[Op]]] = {}
+    element_types: ClassVar[frozenset[ElementType]] = ALL_TYPES
+    """The element types that the first input may have."""
+    is_commutative: ClassVar[bool] = False
+    """Whether the order of the inputs makes no difference."""
+    is_elementwise: ClassVar[bool] = False
+    """Whether each output element comes from those at the same place in the inputs, once they are broadcast."""
+    is_view: ClassVar[bool] = False
+    """Whether the output is the first input's elements, in the same order and the same memory."""
+    moved_inputs: ClassVar[slice | None] = None
+    """The inputs whose elements the kernel only moves about, so that symbolic ones can pass through it."""
+    right_identity: ClassVar[int | None] = None
+    """The second operand that leaves the first as it is, such as 0 for Add."""
+    sums_products: ClassVar[bool] = False
+    """Whether each output element is a sum of products, in an order that is up to the runtime."""
+    takes_any_kind: ClassVar[bool] = False
+    """Whether inputs may be sequences and optionals too."""
+    types_subgraphs: ClassVar[bool] = False
+    """Whether `infer` passes the subgraphs to `Context.infer_graph`. If not, each is inferred by itself."""
+    is_understood: ClassVar[bool] = True
+    """False for an op that only a file defines. Its rule may miss requirements; passes keep out of its subgraphs."""
+    reads_hints: ClassVar[bool] = False
+    """Whether `infer` uses `Context.hints`."""
+    exposed_attributes: ClassVar[tuple[str, ...] | None] = None
+    """The fields that visitors see, if not all."""
+    subgraphs: ClassVar[tuple[Any, ...]] = ()
+    """The graphs among the attributes."""
+    is_builtin: ClassVar[bool] = True
+    """False for a class of a user's, unless it only gives one of ours another name."""
+
+    _borrows_rule: ClassVar[bool] = False  # a user's op with one of our shape rules
+    _add_node: ClassVar[Callable[[Op, Iterable[object], str, int | None], Sequence[object]]]  # set beside `Node`
 
     def __init_subclass__(cls) -> None:
+        added = [base for base in cls.__mro__ if base is not object and not _is_ours(base)]
+        if any(inspect.get_annotations(base) or any(name[:2] != "__" for name in vars(base)) for base in added):
+            cls.is_builtin = False
+            cls._borrows_rule = _is_ours(_provider(cls, "infer"))
+            for trait in _TRAITS:
+                if _is_ours(_provider(cls, trait)):
+                    setattr(cls, trait, vars(Op)[trait])
         if any("ClassVar" not in str(kind) for kind in inspect.get_annotations(cls).values()):
             attrs.frozen(cls, slots=False, eq=False, repr=False, init=False, kw_only=True, match_args=False)
         if cls.domain and not cls.__name__.startswith("_"):
-            Op._custom[cls.domain, cls.__name__] = cls
+            CUSTOM_OPS.add(cls.domain, cls.__name__, cls.version, cls)
 
-    def __init__(self, **attributes: Any) -> None:
+    def __init__(self, **attributes: object) -> None:
         declared, fields = _declared(type(self)), self.__dict__
         graphs = []
         for name, attribute in declared.items():
@@ -106,7 +143,23 @@ class Op:
         """Multiply-accumulates, from the input and output types. None leaves the op uncounted."""
         return None
 
-    def trace_elements(self, ctx: Context, *inputs: Any) -> Any:
+    def decompose(self, *inputs: Any, **_: Any) -> Any:
+        """The same outputs, built from these values with simpler ops; or None. A format that lacks the op uses it."""
+        return None
+
+    def sliding_window(self, inputs: Sequence[TensorType]) -> Window | None:
+        """The window that slides over the first input's spatial axes, if there is one and these types settle it."""
+        return None
+
+    def weight_factors(self, scale: Array, shape: tuple[int, ...]) -> Array | None:
+        """What to multiply the second input, of this shape, by in order to scale each channel of the output."""
+        return None
+
+    def most_trips(self, inputs: Sequence[ValueType | None]) -> float:
+        """How often a subgraph can run, at most, on inputs of these types."""
+        return math.inf
+
+    def trace_elements(self, ctx: Context, *inputs: Any) -> Array | None:
         """The output's symbolic elements as an object array, from small inputs of which some are known."""
         if self.moved_inputs is None:
             return None
@@ -115,17 +168,29 @@ class Op:
             return None
         return self.compute(*(x and (x.to_objects() if at in moved else x.to_array()) for at, x in enumerate(inputs)))
 
+    @classmethod
+    def is_a(cls, classes: Classes) -> bool:
+        """Like `isinstance`, but False for a subclass of one of our ops that may compute something else."""
+        if cls.is_builtin:
+            return issubclass(cls, classes)
+        options = classes if isinstance(classes, tuple) else (classes,)
+        return any(issubclass(cls, option) and (option is Op or not option.is_builtin) for option in options)
+
     def default_output_count(self) -> int:
+        """How many outputs a node gets unless the call says otherwise."""
         return max(self.outputs[0], 1)
 
-    def check_arity(self, inputs: Sequence[Any], outputs: int) -> None:
+    def check_arity(self, inputs: Sequence[object], outputs: int) -> None:
+        """Raise `ArityError` unless a node may have these inputs, where None is one left out, and so many outputs."""
         least, most = _input_range(type(self))
-        for what, found, low, high in ("in", len(inputs), least, most), ("out", outputs, *self.outputs):
+        for what, found, low, high in ("input", len(inputs), least, most), ("output", outputs, *self.outputs):
             if not low <= found <= high:
                 expected = low if low == high else f"at least {low}" if high == MANY else f"{low} to {high}"
-                raise ArityError(f"expected {expected} {what}put{'s' * (expected != 1)}, found {found}")
-        if None in inputs and (at := inputs.index(None)) < (least if self.takes_any_kind or most < MANY else MANY):
-            raise ArityError(f"input {at} is required, but is absent")
+                raise ArityError(f"expected {expected} {what}{'' if expected == 1 else 's'}, found {found}")
+        required = inputs[:least] if self.takes_any_kind or most < MANY else inputs
+        for at, given in enumerate(required):
+            if given is None:
+                raise ArityError(f"input {at} is required, but is absent")
 
     @property
     def name(self) -> str:
@@ -136,6 +201,11 @@ class Op:
     def has_kernel(self) -> bool:
         """Whether the op can be evaluated."""
         return type(self).compute is not Op.compute
+
+    @property
+    def has_decomposition(self) -> bool:
+        """Whether the op defines `decompose`."""
+        return type(self).decompose is not Op.decompose
 
     @classmethod
     def declared_attributes(cls) -> tuple[Attribute, ...]:
@@ -152,31 +222,34 @@ class Op:
         written = visit(visitor, self.declared_attributes(), self.__dict__)
         return self.evolve(**written) if written else self
 
-    def evolve(self, **changes: Any) -> Self:
+    def evolve(self, **changes: object) -> Self:
         """A copy with some attributes changed."""
         return type(self)(**(self.field_values() | changes))
 
     def field_values(self) -> dict[str, Any]:
+        """Every field by name, even those that visitors do not see."""
         return {name: self.__dict__[name] for name in _declared(type(self))}
 
-    def map_subgraphs(self, change: Callable[[Graph], Graph]) -> Self:
+    def map_subgraphs(self, change: Callable[[_T], _T]) -> Self:
+        """A copy in which each subgraph is replaced."""
         fields = self.field_values()
         return self.evolve(**{name: change(x) for name, x in fields.items() if any(x is g for g in self.subgraphs)})
 
-    def __call__(self, *inputs: Any, name: str = "", outputs: int | None = None) -> Any:
+    def __call__(self, *inputs: object, name: str = "", outputs: int | None = None) -> Any:
         """Apply the op. Gives a `Value`, or a tuple of them if there are several `outputs`."""
-        from ._node import Node
-
-        values = Node(self, inputs, name=name, outputs=outputs).outputs
+        values = Op._add_node(self, inputs, name, outputs)
         return values[0] if len(values) == 1 else values
 
-    def _identity(self) -> tuple[int, tuple[Any, ...]]:
+    def _identity(self) -> tuple[int, tuple[object, ...]]:
         """A hash and a key, made once. Floats go by their text, so that -0.0 is not 0.0, and nan is nan."""
         if "_key" not in self.__dict__:
-            key: Any = (type(self), *[repr(value) if a.kind in _FLOATS else value for a, value in collect(self)])
+            key: tuple[object, ...] = (
+                type(self),
+                *[repr(value) if a.kind in _FLOATS else value for a, value in collect(self)],
+            )
             heavy = any(a.kind in _HEAVY for a in self.declared_attributes())
             self.__dict__["_key"] = (hash(key), key) if heavy else _shared_identity(key)
-        return self.__dict__["_key"]  # type: ignore[no-any-return]
+        return self.__dict__["_key"]
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Op) and self._identity() == other._identity())
@@ -184,7 +257,7 @@ class Op:
     def __hash__(self) -> int:
         return (self.__dict__.get("_key") or self._identity())[0]
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return self.field_values() | {"subgraphs": self.subgraphs}
 
     def settings_text(self) -> list[str]:
@@ -199,20 +272,31 @@ class Op:
         return f"{self.name}({', '.join(self.settings_text())})"
 
 
+CUSTOM_OPS: Registry[type[Op]] = Registry()
+
+
+def _is_ours(cls: type) -> bool:
+    return cls.__module__.partition(".")[0] == __name__.partition(".")[0]
+
+
+def _provider(cls: type, name: str) -> type:
+    return next(base for base in cls.__mro__ if name in vars(base))
+
+
 @_per_class
-def _declared(cls: Any) -> dict[str, Attribute]:
+def _declared(cls: type[Op]) -> dict[str, Attribute]:
     return {attribute.name: attribute for attribute in declare(cls)} if attrs.has(cls) else {}
 
 
 @_per_class
-def _input_range(cls: Any) -> tuple[int, int]:
+def _input_range(cls: type[Op]) -> tuple[int, int]:
     code = cls.infer.__code__
     named = code.co_argcount - 2
     return named - len(cls.infer.__defaults__ or ()), MANY if code.co_flags & inspect.CO_VARARGS else named
 
 
 @_per_class
-def _exposed(cls: Any) -> tuple[Attribute, ...]:
+def _exposed(cls: type[Op]) -> tuple[Attribute, ...]:
     declared = _declared(cls)
     return tuple(
         declared.values() if cls.exposed_attributes is None else (declared[name] for name in cls.exposed_attributes)

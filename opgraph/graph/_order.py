@@ -1,43 +1,69 @@
-"""Topological order, without recursion."""
+"""Topological order: finding one without recursion, and keeping one through edits."""
 
-from __future__ import annotations
+import heapq
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Protocol, TypeVar
 
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
-
-from ..errors import GraphError
-
-if TYPE_CHECKING:
-    from ._node import Node, Value
+# Ranks start this far apart, so that an edit nearly always finds room between them.
+GAP = 1 << 40
+_STEP = GAP >> 10
 
 
-def ancestors(roots: Iterable[Node], enter: Callable[[Value], bool] | None = None) -> list[Node]:
-    """The roots and all that they depend on, producers first, keeping the roots' order where that allows.
+class _Ranked(Protocol):
+    _rank: int
 
-    The walk goes past a value only if `enter` says so.
-    """
-    done: dict[Node, None] = {}
+
+_T = TypeVar("_T")
+_R = TypeVar("_R", bound=_Ranked)
+
+
+def topological(
+    roots: Iterable[_T], before: Callable[[_T], Sequence[_T]], on_cycle: Callable[[_T], Exception]
+) -> list[_T]:
+    """The roots and all that must come before them, keeping the roots' order where that allows."""
+    done: dict[_T, None] = {}
     for root in roots:
         if root in done:
             continue
-        for value in root._inputs:
-            if value is not None and value.node not in done:
-                break
-        else:
-            done[root] = None
-            continue
-        path = {root: iter(root._inputs)}
+        path = {root: iter(before(root))}
         stack = [root]
         while stack:
-            for value in path[stack[-1]]:
-                if value is not None and value.node not in done and (enter is None or enter(value)):
-                    if value.node in path:
-                        raise value.node.blame(GraphError("it is part of a cycle"))
-                    path[value.node] = iter(value.node._inputs)
-                    stack.append(value.node)
+            for earlier in path[stack[-1]]:
+                if earlier not in done:
+                    if earlier in path:
+                        raise on_cycle(earlier)
+                    path[earlier] = iter(before(earlier))
+                    stack.append(earlier)
                     break
             else:
-                node = stack.pop()
-                del path[node]
-                done[node] = None
+                item = stack.pop()
+                del path[item]
+                done[item] = None
     return list(done)
+
+
+def make_room(fresh: Sequence[_R], low: int, users: Iterable[_R], after: Callable[[_R], Iterable[_R]]) -> dict[_R, int]:
+    """Ranks above `low` for some new items, and for as many of `users` and their followers as must move behind them.
+
+    A run of k items moves until it has room for k squared. As in Dietz and Sleator's lists, crowding one place again
+    and again then stays cheap.
+    """
+    ties = itertools.count()
+    seen = dict.fromkeys(users)
+    waiting = [(user._rank, next(ties), user) for user in seen]
+    heapq.heapify(waiting)
+    moved: list[_R] = []
+    while waiting and waiting[0][0] - low <= (len(fresh) + len(moved) + 1) ** 2:
+        moved.append(heapq.heappop(waiting)[2])
+        for follower in after(moved[-1]):
+            if follower not in seen:
+                seen[follower] = None
+                heapq.heappush(waiting, (follower._rank, next(ties), follower))
+    step = (waiting[0][0] - low) // (len(fresh) + len(moved) + 1) if waiting else GAP
+    if not moved:
+        step = min(step, _STEP)  # stay near the place of the edit
+    ranks = {item: low + at * step for at, item in enumerate(fresh, 1)}
+    for at, item in enumerate(moved, len(fresh) + 1):
+        ranks[item] = max(low + at * step, item._rank)  # never earlier, as it has other inputs
+    return ranks

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from ..errors import ArityError, InputTypeError, OpgraphError, ShapeError
 from ..types import (
     MAX_CONTENTS,
     UNKNOWN_TYPE,
+    Array,
+    Elements,
     ElementType,
     TensorType,
     UnknownRankError,
@@ -19,26 +22,47 @@ from ..types import (
     tensor_inside,
     tensor_type,
     tracks_contents,
+    without_elements,
+    without_shape,
 )
-from ._context import Context, Requirement
+from ._context import Context
 from ._op import Op
+from ._session import Inferred, Session
 
 _MAX_MEMO = 8192
 _MAX_SYMBOLIC_VALUES = 8
 _MAX_TERM = 1 << 62  # beyond it, int64 arithmetic may have wrapped around
 
-
-class Inferred(NamedTuple):
-    types: tuple[ValueType, ...]
-    facts: Facts
-    requirements: tuple[Requirement, ...]
+Operands = Sequence[ValueType | None]  # the types of a node's inputs, then of what its subgraphs capture
 
 
-memo: dict[tuple[Any, ...], Inferred] = {}
+def infer_op(
+    op: Op, operands: Operands, facts: Facts, hints: Sequence[ValueType | None], session: Session, depth: int = 0
+) -> Inferred:
+    """What follows for a node, which has one output for each of `hints`."""
+    key = (op, facts, len(hints), *operands) if operands and not op.subgraphs and not op.reads_hints else None
+    if key is not None and (known := session.memo.get(key)) is not None:
+        return known
+    ctx, symbols_before = Context(facts, len(hints), None, depth, session=session), session.symbols_made
+    if op.reads_hints:
+        ctx.hints = hints if session.trusts_hints else [hint and without_shape(hint) for hint in hints]
+    op.check_arity(operands[: len(operands) - sum(len(graph.placeholders) for graph in op.subgraphs)], len(hints))
+    try:
+        types = apply_rule(op, operands, ctx)
+    except ShapeError as error:
+        if error.node is None:
+            error.args = (f"{error.args[0]} (inputs: {', '.join(str(t) for t in operands[:6] if t is not None)})",)
+        raise
+    inferred = Inferred(tuple(types), ctx.facts, tuple(ctx._requirements), tuple(ctx._bodies.values()))
+    if key is not None and session.symbols_made == symbols_before:  # a symbol of this node's own is no other's
+        if len(session.memo) >= _MAX_MEMO:
+            session.memo.clear()
+        session.memo[key] = inferred
+    return inferred
 
 
-def apply_rule(op: Op, inputs: list[Any], ctx: Context) -> Inferred:
-    key = (op, ctx.facts, ctx.output_count, *inputs)
+def apply_rule(op: Op, inputs: Operands, ctx: Context) -> list[ValueType]:
+    """The op's output types, with what is known of their elements."""
     op.validate()
     if not op.takes_any_kind:
         for at, kind in enumerate(inputs):
@@ -48,54 +72,54 @@ def apply_rule(op: Op, inputs: list[Any], ctx: Context) -> Inferred:
         result = op.infer(ctx, *inputs)
     except UnknownRankError:
         result = _unknown_ranks(op, inputs, ctx.output_count)
-    types = list(result[: ctx.output_count]) if isinstance(result, list | tuple) else [result]
+    types: list[ValueType] = list(result[: ctx.output_count]) if isinstance(result, list | tuple) else [result]
     if len(types) < ctx.output_count:
         raise ArityError(f"expected {len(types)} outputs, found {ctx.output_count}")
-    for at, kind in enumerate(types):
-        if type(kind) is TensorType and kind.static_shape is None and kind.known_dims is not None:
-            types[at] = _simplified(kind, ctx.facts)
-    if any(map(_is_small, types)):
-        if not op.subgraphs and op._memoised:
-            types = _with_contents(op, inputs, types, ctx)
-        types = [with_value_symbols(kind, op.name.lower(), ctx) for kind in types]
-    inferred = Inferred(tuple(types), ctx.facts, tuple(ctx._requirements))
-    if ctx._reusable and op._memoised and not op.subgraphs:
-        if len(memo) >= _MAX_MEMO:
-            memo.clear()
-        memo[key] = inferred
-    return inferred
+    if op._borrows_rule:  # the elements that the rule gives are those of another kernel
+        types = list(map(without_elements, types))
+    types = [_simplified(kind, ctx.facts) for kind in types]
+    small = _small_ones(types)
+    if not small:
+        return types
+    if len(small) == len(types) and not op.subgraphs:
+        types = [*_with_elements(op, inputs, small, ctx)]
+    return [_with_value_symbols(kind, op.name.lower(), ctx) for kind in types]
 
 
-def _unknown_ranks(op: Op, inputs: list[Any], count: int) -> list[TensorType]:
+def _unknown_ranks(op: Op, inputs: Operands, count: int) -> list[TensorType]:
     sources = [op.output_dtypes[min(at, len(op.output_dtypes) - 1)] for at in range(count)]
     dtypes = (tensor_inside(inputs[s] or UNKNOWN_TYPE).dtype if isinstance(s, int) else s for s in sources)
     return [tensor_type(dtype, None) for dtype in dtypes]
 
 
-def _simplified(kind: TensorType, facts: Facts) -> TensorType:
-    if not any(d.is_clamped for d in kind.dims):
+def _simplified(kind: ValueType, facts: Facts) -> ValueType:
+    if type(kind) is not TensorType or kind.static_shape is not None:
+        return kind
+    if not any(dim.is_clamped for dim in kind.known_dims or ()):
         return kind
     return tensor_type(kind.dtype, map(facts.simplify, kind.dims), None, kind.spans)
 
 
-def _is_small(kind: Any) -> bool:
-    return type(kind) is TensorType and kind.static_shape is not None and math.prod(kind.static_shape) <= MAX_CONTENTS
+def _count(kind: TensorType) -> float:
+    return math.inf if kind.static_shape is None else math.prod(kind.static_shape)
 
 
-def _with_contents(op: Op, inputs: list[Any], types: list[Any], ctx: Context) -> list[Any]:
-    given = [x for x in inputs if x is not None]
-    if not (
-        all(_is_small(y) and y.elements is None and tracks_contents(y.dtype, math.prod(y.static_shape)) for y in types)
-        and all(map(_is_small, given))
-        and any(x.elements is not None for x in given)
-        and op.deterministic
-        and op.has_kernel
-    ):
+def _small_ones(types: Operands) -> list[TensorType]:
+    return [kind for kind in types if type(kind) is TensorType and _count(kind) <= MAX_CONTENTS]
+
+
+def _with_elements(op: Op, inputs: Operands, types: list[TensorType], ctx: Context) -> list[TensorType]:
+    if any(y.elements is not None or not tracks_contents(y.dtype, int(_count(y))) for y in types):
+        return types
+    given = _small_ones(inputs)
+    if len(given) < sum(x is not None for x in inputs) or all(x.elements is None for x in given):
+        return types
+    if not (op.deterministic and op.has_kernel):
         return types
     try:
         if all(x.is_constant for x in given):
             with np.errstate(all="ignore"):
-                result = op.compute(*(x and x.to_array() for x in inputs))
+                result = op.compute(*(x and tensor_inside(x).to_array() for x in inputs))
         else:
             result = op.trace_elements(ctx, *inputs)
     except OpgraphError:
@@ -108,7 +132,7 @@ def _with_contents(op: Op, inputs: list[Any], types: list[Any], ctx: Context) ->
     return [y.with_elements(_elements(array, ctx.facts)) for y, array in zip(types, arrays)]
 
 
-def _elements(array: Any, facts: Facts) -> tuple[Any, ...] | None:
+def _elements(array: Array, facts: Facts) -> Elements | None:
     if not isinstance(array, np.ndarray | np.generic):
         items = [array]  # numpy unwraps the only element of an object array
     elif array.dtype.kind != "O":
@@ -119,7 +143,8 @@ def _elements(array: Any, facts: Facts) -> tuple[Any, ...] | None:
     return None if elements and all(item is None for item in elements) else elements
 
 
-def settle_element(item: Any, facts: Facts) -> Any:
+def settle_element(item: Any, facts: Facts) -> object:
+    """A symbolic element in its simplest form; None if it is too large to keep."""
     if type(item) is Dim:
         item = facts.simplify(item)
         if item.value is not None:
@@ -127,20 +152,19 @@ def settle_element(item: Any, facts: Facts) -> Any:
         return item if all(abs(c) < _MAX_TERM for c in item.terms.values()) else None
     if type(item) is Condition:
         answer = facts.decide(item)
-        return answer if answer is not None else item if item.complexity <= MAX_PARTS else None
+        if answer is not None:
+            return answer
+        return item if item.complexity <= MAX_PARTS else None
     return item
 
 
-def with_value_symbols(kind: Any, stem: str, ctx: Context) -> Any:
+def _with_value_symbols(kind: ValueType, stem: str, ctx: Context) -> ValueType:
     """Give the unknown elements of a short int64 vector symbols, so that all sizes made from one are the same."""
-    if (
-        type(kind) is not TensorType
-        or kind.dtype is not ElementType.INT64
-        or kind.static_shape is None
-        or len(kind.static_shape) > 1
-        or (size := math.prod(kind.static_shape)) > _MAX_SYMBOLIC_VALUES
-        or (kind.elements is not None and all(item is not None for item in kind.elements))
-    ):
+    if type(kind) is not TensorType or kind.dtype is not ElementType.INT64:
         return kind
-    items = kind.elements or [None] * size
+    if _count(kind) > _MAX_SYMBOLIC_VALUES or kind.rank > 1:
+        return kind
+    if kind.elements is not None and all(item is not None for item in kind.elements):
+        return kind
+    items = kind.elements or [None] * int(_count(kind))
     return kind.with_elements(tuple(ctx.symbol(stem, -INF, INF, Origin.VALUE) if x is None else x for x in items))

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import attrs
 import numpy as np
 
-from ..dims import Dim, at_least, dim, maximum
+from ..dims import Dim, DimLike, at_least, dim, maximum
 from ..errors import InvalidAttributeError, ShapeError
 from ..types import Array
 from ._attributes import to_enum
 from ._context import Context
 from ._window_picture import window_picture
+
+_Size = TypeVar("_Size", Dim, int)
 
 
 class PadType(enum.Enum):
@@ -131,6 +133,7 @@ class Window:
 
     @property
     def is_same(self) -> bool:
+        """Whether the pads are chosen so that the output size is the input's over the stride."""
         return self.auto_pad in (PadType.SAME_UPPER, PadType.SAME_LOWER)
 
     def overhangs(self) -> list[int]:
@@ -141,18 +144,19 @@ class Window:
             return [stride - 1 for stride in self.strides]
         return [max(min(s - 1, k - 1 - pad), -1) for s, k, pad in zip(self.strides, self.extents, self.pads_end)]
 
-    def output_sizes(self, sizes: Sequence[Any]) -> list[Dim]:
+    def output_sizes(self, sizes: Iterable[DimLike]) -> list[Dim]:
         """The number of windows along each axis, for static or symbolic input sizes."""
         return self.counts([dim(size) for size in sizes])
 
-    def counts(self, sizes: Sequence[Any]) -> list[Any]:
+    def counts(self, sizes: Sequence[_Size]) -> list[_Size]:
+        """As `output_sizes`, for plain integers or for dims, and giving the same kind."""
         if self.is_same:
             return [(size + (stride - 1)) // stride for size, stride in zip(sizes, self.strides)]
         slack = map(sum, zip(self.pads_begin, self.pads_end, self.overhangs(), self.strides))
         reaches = [size if more == k else size + (more - k) for size, more, k in zip(sizes, slack, self.extents)]
         return [reach if stride == 1 else reach // stride for reach, stride in zip(reaches, self.strides)]
 
-    def pads(self, sizes: Sequence[Any]) -> tuple[list[Dim], list[Dim]]:
+    def pads(self, sizes: Iterable[DimLike]) -> tuple[list[Dim], list[Dim]]:
         """The pads at the beginning and the end of each axis, with auto-pad resolved for these input sizes."""
         if not self.is_same:
             return list(map(dim, self.pads_begin)), list(map(dim, self.pads_end))
@@ -175,6 +179,7 @@ class Window:
         return self.counts(sizes)
 
     def axes(self, sizes: Sequence[int]) -> list[Axis]:
+        """Each axis with its numbers resolved, for these input sizes."""
         outputs = self.counts(sizes)
         if len(sizes) != self.rank or min(*outputs, *sizes) < 1:
             raise ShapeError(f"the window does not fit {list(sizes)}")

@@ -28,7 +28,7 @@ def is_channels_last(data_format: str, rank: int) -> bool:
     return data_format.endswith("C")
 
 
-def pad_attributes(padding: Any, rank: int, channels_last: bool, ceil_mode: bool = False) -> dict[str, Any]:
+def pad_attributes(padding: Any, rank: int, channels_last: bool, ceil_mode: bool = False) -> dict[str, object]:
     if isinstance(padding, str):
         if padding.upper() not in ("SAME", "VALID"):
             raise InvalidAttributeError(f"padding must be 'SAME', 'VALID' or numbers, found {padding!r}")

@@ -11,7 +11,7 @@ from ..errors import InvalidAttributeError
 from ..graph import Value
 from ..types import ElementType
 from ._arguments import Padding, Size, is_channels_last, pad_attributes, per_axis
-from ._layer import Layer
+from ._layer import Layer, Outputs
 
 
 class Sliding(Layer):
@@ -40,8 +40,8 @@ class Sliding(Layer):
 class MaxPool(Sliding):
     return_mask: bool
 
-    def _apply(self, x: Value) -> Any:
-        mask: Any = {"with_indices": True, "axis": 2, "index_element_type": "int32"} if self.return_mask else {}
+    def _apply(self, x: Value) -> Outputs:
+        mask = {"with_indices": True, "axis": 2, "index_element_type": "int32"} if self.return_mask else {}
         return self._channels_first(ops.MaxPool(**self._window(), **mask), x)
 
 
@@ -49,13 +49,14 @@ class AvgPool(Sliding):
     exclusive: bool
     divisor_override: float | None = None
 
-    def _apply(self, x: Value) -> Any:
+    def _apply(self, x: Value) -> Outputs:
         window = self._window()
         if not self.exclusive and (
             window.get("auto_pad") == "same_upper" or window.get("pads_begin") != window.get("pads_end")
         ):
             window["counted_end"] = "pads_begin"
         mean = self._channels_first(ops.AvgPool(**window, exclude_pad=self.exclusive), x)
+        assert isinstance(mean, Value)
         if self.divisor_override is None:
             return mean
         if not self.divisor_override > 0:
@@ -67,7 +68,7 @@ class LPPool(Sliding):
     _shown = ("norm_type", *Sliding._shown)
     norm_type: float
 
-    def _apply(self, x: Value) -> Any:
+    def _apply(self, x: Value) -> Outputs:
         # At infinity Paddle takes the plain maximum, not that of the absolute values.
         op = (
             ops.MaxPool(**self._window())
@@ -84,7 +85,7 @@ class AdaptiveAvgPool(Layer):
     def _sizes(self) -> tuple[int, ...]:
         return per_axis("output_size", self.output_size, self._rank, absent=-1)
 
-    def _apply(self, x: Value) -> Any:
+    def _apply(self, x: Value) -> Outputs:
         return self._channels_first(ops.AdaptiveAvgPool(output_size=self._sizes()), x)
 
 
@@ -92,7 +93,7 @@ class AdaptiveMaxPool(AdaptiveAvgPool):
     _shown = ("output_size", "return_mask")
     return_mask: bool
 
-    def _apply(self, x: Value) -> Any:
+    def _apply(self, x: Value) -> Outputs:
         op = ops.AdaptiveMaxPool(
             output_size=self._sizes(), with_indices=self.return_mask, index_element_type=ElementType.INT32
         )
@@ -104,7 +105,7 @@ class MaxUnPool(Sliding):
     output_size: Sequence[int] | None
     data_format: str
 
-    def _apply(self, x: Value, indices: Value) -> Any:
+    def _apply(self, x: Value, indices: Value) -> Outputs:
         window = self._window()
         if window.pop("auto_pad", "valid") != "valid":
             raise InvalidAttributeError("padding 'SAME' does not say how large the output was")

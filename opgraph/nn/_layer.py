@@ -8,6 +8,8 @@ from .. import ops
 from ..graph import Graph, Node, Op, Value, as_value, evaluate, parameter
 from ._arguments import is_channels_last
 
+Outputs = Value | tuple[Value, ...]
+
 
 class Layer:
     """Called on values, a layer adds nodes. Called on arrays, it computes at once."""
@@ -16,10 +18,10 @@ class Layer:
     _shown: ClassVar[tuple[str, ...]]
     name: str | None
 
-    def _apply(self, *inputs: Any, **_: Any) -> Any:
+    def _apply(self, *inputs: Any, **_: Any) -> Outputs:
         raise NotImplementedError
 
-    def forward(self, *inputs: Any) -> Any:
+    def forward(self, *inputs: object) -> Any:
         """The output, or a tuple of the output and the mask."""
         if any(isinstance(x, Value | Node) for x in inputs):
             return self._apply(*map(as_value, inputs))
@@ -29,10 +31,10 @@ class Layer:
         results = tuple(evaluate(Graph(values, made if isinstance(made, tuple) else [made]), arrays).values())
         return results if isinstance(made, tuple) else results[0]
 
-    def __call__(self, *inputs: Any, **named: Any) -> Any:
+    def __call__(self, *inputs: object, **named: object) -> Any:
         return self.forward(*inputs, *(named[name] for name in sorted(named, key=lambda name: name != "x")))
 
-    def _channels_first(self, op: Op, *inputs: Value, extra: tuple[Value, ...] = ()) -> Any:
+    def _channels_first(self, op: Op, *inputs: Value, extra: tuple[Value, ...] = ()) -> Outputs:
         """Apply an op, with transposes around it if the layer's data is channels last."""
         data_format, rank = getattr(self, "data_format", None), self._rank
         if data_format is None or not is_channels_last(data_format, rank):

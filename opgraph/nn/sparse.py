@@ -5,6 +5,7 @@ from typing import Any
 
 import attrs
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..errors import InputTypeError, InvalidAttributeError, ShapeError
 from ..graph import Value
@@ -41,7 +42,7 @@ class SparseCooTensor:
             raise ShapeError("a site appears more than once")
 
     @classmethod
-    def from_dense(cls, array: Any) -> "SparseCooTensor":
+    def from_dense(cls, array: ArrayLike) -> "SparseCooTensor":
         """The sites of a channels-last array that are not all zeros."""
         dense = np.asarray(array)
         active = np.nonzero(np.any(dense != 0, axis=-1))
@@ -70,10 +71,10 @@ class MaxPool3D(Sliding):
     data_format: str = "NDHWC"
     name: str | None = None
 
-    def _apply(self, *parts: Value) -> Any:
+    def _apply(self, *parts: Value) -> tuple[Value, ...]:
         return SparseMaxPool(**self._window())(*parts, name=self.name or "")
 
-    def forward(self, *inputs: Any) -> SparseCooTensor:
+    def forward(self, *inputs: object) -> SparseCooTensor:
         """The pooled `SparseCooTensor`."""
         if self.data_format != "NDHWC" or self.return_mask:
             raise InvalidAttributeError("sparse pooling takes only data_format 'NDHWC', and gives no mask")

@@ -24,7 +24,7 @@ from ._attention import Attention, RotaryEmbedding
 from ._branching import If
 from ._casts import BitCast, Cast, CastLike
 from ._convolution import Col2Im, Conv, ConvTranspose
-from ._creation import ConstantOfShape, EyeLike, Range, Shape, Size
+from ._creation import ConstantOfShape, EyeLike, Range
 from ._foreign import Opaque
 from ._fourier import DFT, STFT
 from ._indexing import (
@@ -57,6 +57,7 @@ from ._logic import (
     Xor,
 )
 from ._loops import Loop, Scan
+from ._measuring import Shape, Size
 from ._normalization import (
     LRN,
     BatchNormalization,
@@ -158,17 +159,19 @@ from .pooling import (
 # isort: off
 from ._activations import AlongAxis as AlongAxis
 from ._attention import head_dims as head_dims
+from ._checks import dims_from_rank as dims_from_rank
+from ._constants import ints as ints
 from ._convolution import Convolution as Convolution
-from ._elementwise import Binary as Binary, Variadic as Variadic
+from ._elementwise import Variadic as Variadic
 from ._foreign import Call as Call, Foreign as Foreign
 from ._fourier import FixedAxisDFT as FixedAxisDFT
 from ._loops import BatchedScan as BatchedScan
+from ._normalization import by_channel as by_channel
 from ._numeric import finite_range as finite_range, full_range as full_range
 from ._products import matmul_dims as matmul_dims
 from ._reductions import Reduction as Reduction
-from ._reshaping import View as View
 from ._spans import require_within as require_within, span_of as span_of
-from .pooling._adaptive import AdaptivePool as AdaptivePool
+from .pooling._adaptive import AdaptivePool as AdaptivePool, spatial_axes as spatial_axes
 from .pooling._ngraph import NODES as NODES, Versioned as Versioned
 from .pooling._ops import Pool as Pool
 from .pooling._sparse import SparseMaxPool as SparseMaxPool

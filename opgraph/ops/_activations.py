@@ -1,20 +1,24 @@
 """Activation functions."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from ..dims import Dim
-from ..graph import Context, Op
-from ..types import Array, TensorType
+from ..graph import Context, Op, Value, constant
+from ..types import FLOATS, NUMBERS, Array, TensorType
+from ._arithmetic import Clip
 from ._checks import check_choice
 from ._elementwise import Unary
+from ._measuring import Shape
 from ._numeric import erf, like, sigmoid, softmax, wide
+from ._reshaping import Flatten, Reshape
 
 
 class Relu(Unary):
     """`max(x, 0)`."""
+
+    element_types = NUMBERS
 
     def _apply(self, x: Array) -> Array:
         return np.maximum(x, 0)
@@ -36,6 +40,9 @@ class LeakyRelu(Unary):
 
     def _apply(self, x: Array) -> Array:
         return np.where(x < 0, x * self.alpha, x)
+
+    def decompose(self, x: Value) -> Value:
+        return PRelu()(x, constant([self.alpha], x.dtype))
 
 
 class ThresholdedRelu(Unary):
@@ -74,6 +81,9 @@ class HardSigmoid(Unary):
 
     def _apply(self, x: Array) -> Array:
         return np.clip(self.alpha * x + self.beta, 0, 1)
+
+    def decompose(self, x: Value) -> Value:
+        return Clip()(x * self.alpha + self.beta, constant(0, x.dtype), constant(1, x.dtype))
 
 
 class HardSwish(Unary):
@@ -114,6 +124,8 @@ class Gelu(Unary):
 class PRelu(Op):
     """`slope*x` below zero, `x` above."""
 
+    element_types = NUMBERS
+
     def infer(self, ctx: Context, x: TensorType, slope: TensorType) -> TensorType:
         return x.like(ctx.broadcast(x.dims, slope.dims), ctx.same_dtype(x, slope))
 
@@ -124,6 +136,7 @@ class PRelu(Op):
 class AlongAxis(Op):
     """`flatten` treats all axes from `axis` on as one, as ONNX did before opset 13."""
 
+    element_types = FLOATS
     axis: int = -1
     flatten: bool = False
 
@@ -131,7 +144,7 @@ class AlongAxis(Op):
         ctx.axis(self.axis, x.rank)
         return x.like()
 
-    def _apply(self, x: Array, axis: int) -> Any:
+    def _apply(self, x: Array, axis: int) -> Array:
         raise NotImplementedError
 
     def compute(self, x: Array) -> Array:
@@ -140,6 +153,14 @@ class AlongAxis(Op):
         if self.flatten:
             return like(self._apply(wide(x).reshape(*x.shape[: self.axis], -1), -1), x).reshape(x.shape)
         return like(self._apply(wide(x), self.axis), x)
+
+    def decompose(self, x: Value) -> Value | None:
+        if not self.flatten:
+            return None
+        plain = self.evolve(axis=-1, flatten=False)
+        if self.axis == -1 or self.axis + 1 == x.shape.rank:
+            return plain(x)
+        return Reshape(allowzero=True)(plain(Flatten(axis=self.axis)(x)), Shape()(x))
 
 
 class Softmax(AlongAxis):

@@ -1,12 +1,12 @@
 """Arithmetic with broadcasting."""
 
-from typing import Any
+from functools import reduce
 
 import numpy as np
 
-from ..dims import Dim, Ratio, at_least, indicator, product, scaled, total
-from ..graph import Context
-from ..types import Array, ElementType, Span, TensorType
+from ..dims import Condition, Dim, Ratio, at_least, indicator, product, scaled, total
+from ..graph import Context, Identity, Value
+from ..types import FLOATS, NUMBERS, Array, Elements, ElementType, Span, TensorType
 from ._elementwise import Binary, Elementwise, Variadic
 from ._numeric import like, wide
 from ._spans import span_of, with_span
@@ -35,6 +35,8 @@ class _Monotonic(Binary):
 class Add(_Monotonic):
     """`a + b`."""
 
+    is_commutative = True
+    right_identity = 0
     _function = np.add
 
     def _on_dims(self, ctx: Context, a: Dim, b: Dim) -> Dim:
@@ -50,6 +52,7 @@ class Add(_Monotonic):
 class Sub(_Monotonic):
     """`a - b`."""
 
+    right_identity = 0
     _function = np.subtract
 
     def _on_dims(self, ctx: Context, a: Dim, b: Dim) -> Dim:
@@ -65,12 +68,14 @@ class Sub(_Monotonic):
 class Mul(_Monotonic):
     """`a * b`."""
 
+    is_commutative = True
+    right_identity = 1
     _function = np.multiply
 
     def _on_dims(self, ctx: Context, a: Dim, b: Dim) -> Dim:
         return a * b
 
-    def _on_floats(self, ctx: Context, dtype: ElementType, items: tuple[Any, ...]) -> Any:
+    def _on_floats(self, ctx: Context, dtype: ElementType, items: Elements) -> Ratio | Condition | None:
         size, factor = sorted(items, key=lambda item: isinstance(item, float))
         if isinstance(factor, float) and size.bottom == 1 and not size.rounded:
             return scaled(size.top, factor, dtype.numpy)
@@ -99,6 +104,8 @@ def _require_divisor(ctx: Context, b: Dim) -> None:
 
 class Div(Binary):
     """`a / b`. Integers round toward zero."""
+
+    right_identity = 1
 
     def compute(self, a: Array, b: Array) -> Array:
         return (a - np.fmod(a, b)) // b if a.dtype.kind in "iu" else a / b
@@ -130,6 +137,10 @@ class Mod(Binary):
 class Pow(Elementwise):
     """`a ** b`, in the element type of `a`."""
 
+    is_elementwise = True
+    right_identity = 1
+    element_types = NUMBERS
+
     def infer(self, ctx: Context, a: TensorType, b: TensorType) -> TensorType:
         return a.like(ctx.broadcast(a.dims, b.dims))
 
@@ -152,14 +163,21 @@ class Sum(Variadic):
     def _on_dims(self, ctx: Context, *dims: Dim) -> Dim:
         return total(dims)
 
+    def decompose(self, first: Value, *others: Value) -> Value:
+        return reduce(Add(), others, first) if others else Identity()(first)
+
 
 class Mean(Variadic):
     """The mean of any number of tensors."""
 
+    element_types = FLOATS
     _function = np.add
 
     def compute(self, *inputs: Array) -> Array:
         return like(super().compute(*map(wide, inputs)) / len(inputs), inputs[0])
+
+    def decompose(self, *inputs: Value) -> Value:
+        return reduce(Add(), inputs) / len(inputs)
 
 
 class _Extreme(Variadic):
@@ -190,6 +208,8 @@ class Min(_Extreme):
 class Clip(Elementwise):
     """`x` limited to `[low, high]`. Either bound may be left out."""
 
+    element_types = NUMBERS
+
     def infer(
         self, ctx: Context, x: TensorType, low: TensorType | None = None, high: TensorType | None = None
     ) -> TensorType:
@@ -199,7 +219,7 @@ class Clip(Elementwise):
         result = x if low is None else np.maximum(x, like(low, x).reshape(()))
         return result if high is None else np.minimum(result, like(high, x).reshape(()))
 
-    def trace_elements(self, ctx: Context, *inputs: TensorType) -> Any:
+    def trace_elements(self, ctx: Context, *inputs: TensorType) -> Array | None:
         x, *bounds = inputs
         for op, bound in zip((Max(), Min()), bounds):
             if bound is not None:
@@ -208,8 +228,12 @@ class Clip(Elementwise):
                 x = x.with_elements(tuple(elements.flat))
         return x.to_objects()
 
+    def decompose(self, x: Value, low: Value | None = None, high: Value | None = None) -> Value:
+        x = x if low is None else Max()(x, low)
+        return Identity()(x) if high is None else Min()(x, high)
 
-def select(ctx: Context, condition: Any, a: Dim, b: Dim) -> Dim:
+
+def select(ctx: Context, condition: Condition, a: Dim, b: Dim) -> Dim:
     """`a` where the condition holds and `b` elsewhere, as one formula."""
     for chosen, other, case in (a, b, ~condition), (b, a, condition):
         if ctx.facts.learn(case).decide(at_least(chosen, other) & at_least(other, chosen)):

@@ -1,14 +1,13 @@
 """Attention and rotary position embedding."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from ..dims import Dim, at_least, divisible, wrap
 from ..errors import InvalidAttributeError
 from ..graph import Context, Op
-from ..types import Array, ElementType, TensorType
+from ..types import FLOATS, Array, ElementType, TensorType
 from ._checks import check_choice, check_positive
 from ._numeric import like, softmax, wide
 from ._spans import require_within, span_of
@@ -16,7 +15,7 @@ from ._spans import require_within, span_of
 _Maybe = TensorType | None
 
 
-def head_dims(ctx: Context, x: TensorType, heads: int | None) -> tuple[Any, ...]:
+def head_dims(ctx: Context, x: TensorType, heads: int | None) -> tuple[Dim, ...]:
     """`[batch, heads, steps, size]`, from that or from `[batch, steps, heads*size]`."""
     if x.rank != 3:
         return ctx.dims(x, 4)
@@ -27,8 +26,8 @@ def head_dims(ctx: Context, x: TensorType, heads: int | None) -> tuple[Any, ...]
     return batch, wrap(heads), steps, width // heads
 
 
-def _split_heads(x: Array, heads: Any) -> Array:
-    return x.reshape(*x.shape[:2], heads, x.shape[2] // heads).swapaxes(1, 2) if x.ndim == 3 else x
+def _split_heads(x: Array, heads: int | None) -> Array:
+    return x.reshape(*x.shape[:2], heads, x.shape[2] // heads).swapaxes(1, 2) if heads and x.ndim == 3 else x
 
 
 def _join_heads(x: Array, rank: int) -> Array:
@@ -39,6 +38,7 @@ def _join_heads(x: Array, rank: int) -> Array:
 class Attention(Op):
     """Scaled dot-product attention. Also gives the keys and values after the past ones, and the scores."""
 
+    element_types = FLOATS
     outputs = (1, 4)
     output_dtypes = (0, 0, 2, 0)
     q_num_heads: int | None = None
@@ -95,7 +95,7 @@ class Attention(Op):
             allowed = allowed & (-behind <= (0 if self.is_causal else self.right_window_size))
         if self.left_window_size >= 0:
             allowed = allowed & (behind <= self.left_window_size)
-        added: Any = 0
+        added: Array | int = 0
         if mask is not None:
             added = np.where(mask, 0.0, -np.inf) if mask.dtype == bool else mask.astype(np.float64)
             added = np.pad(added, [(0, 0)] * (mask.ndim - 1) + [(0, total - mask.shape[-1])], constant_values=-np.inf)
@@ -116,19 +116,22 @@ class Attention(Op):
         shown = (scores, capped, capped + bias, weights)[self.qk_matmul_output_mode]
         return like(_join_heads(weights @ values, q.ndim), q), k, v, like(shown, q)
 
-    def macs(self, inputs: Sequence[Any], outputs: Sequence[TensorType]) -> Dim:
+    def macs(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
         past = inputs[4].dims[2] if len(inputs) > 4 and inputs[4] else 0
-        return (inputs[0].size + outputs[0].size) * (inputs[1].dims[-2] + past)  # type: ignore[no-any-return]
+        return (inputs[0].size + outputs[0].size) * (inputs[1].dims[-2] + past)
 
 
 class RotaryEmbedding(Op):
     """Rotates pairs of features by angles that depend on the position."""
 
+    element_types = FLOATS
     interleaved: bool = False
     num_heads: int | None = None
     rotary_embedding_dim: int = 0
 
-    def infer(self, ctx: Context, x: TensorType, cos: TensorType, sin: TensorType, positions: _Maybe = None) -> Any:
+    def infer(
+        self, ctx: Context, x: TensorType, cos: TensorType, sin: TensorType, positions: _Maybe = None
+    ) -> TensorType:
         head_dims(ctx, x, self.num_heads)
         if positions is not None and positions.known_dims is not None:
             require_within(ctx, positions, span_of(positions), ctx.dims(cos, 2, "the cosine table")[0])

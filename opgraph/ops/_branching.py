@@ -1,26 +1,20 @@
 """If."""
 
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
 from ..dims import Condition, Dim, Origin, equal
 from ..errors import ArityError, InputTypeError, ShapeError
-from ..graph import Context, Graph, Op, infer_subgraph, run_graph, settle_element
-from ..types import UNKNOWN_TYPE, Array, TensorType, ValueType
+from ..graph import Context, Graph, Op, Requirement, run_graph, settle_element
+from ..types import BOOLS, Array, Datum, TensorType, ValueType
 from ._arithmetic import select
 from ._elementwise import ONE_OR_MORE, as_condition
 from ._merging import either
 
-
-def blank(graph: Graph) -> None:
-    """Give a subgraph that never runs types that claim nothing."""
-    for inner in graph._walk():
-        for node in (*(value.node for value in inner._leaves()), *inner.nodes):
-            node._requirements = ()
-            for value in node.outputs:
-                value._type = UNKNOWN_TYPE
+_T = TypeVar("_T")
 
 
-def pass_on(ctx: Context, requirements: list[Any], unless: Condition) -> None:
+def pass_on(ctx: Context, requirements: Iterable[Requirement], unless: Condition) -> None:
     """Record a subgraph's requirements for its node, to hold except where it does not run."""
     for condition, reason, strength in requirements:
         ctx.expect(unless | condition, reason, strength)
@@ -37,7 +31,8 @@ class If(Op):
     """The outputs of one of two graphs without inputs."""
 
     outputs = ONE_OR_MORE
-    takes_any_kind = True
+    element_types = BOOLS
+    takes_any_kind = types_subgraphs = True
     then_branch: Graph
     else_branch: Graph
 
@@ -50,8 +45,11 @@ class If(Op):
     def default_output_count(self) -> int:
         return len(self.then_branch.outputs)
 
-    def _shares(self, captured: tuple[Any, ...]) -> tuple[Any, Any]:
-        cut = len(self.then_branch._placeholders)
+    def most_trips(self, inputs: Sequence[ValueType | None]) -> float:
+        return 1
+
+    def _shares(self, captured: Sequence[_T]) -> tuple[Sequence[_T], Sequence[_T]]:
+        cut = len(self.then_branch.placeholders)
         return captured[:cut], captured[cut:]
 
     def infer(self, ctx: Context, condition: ValueType, *captured: ValueType) -> list[ValueType]:
@@ -59,16 +57,14 @@ class If(Op):
         results, faults, needs = [], [], []
         for graph, case, types in zip((self.then_branch, self.else_branch), (taken, ~taken), self._shares(captured)):
             if ctx.decide(case) is False:
-                blank(graph)
                 continue
             try:
-                outputs, requirements = infer_subgraph(graph, types, ctx, ctx.facts.learn(case))
+                outputs, requirements = ctx.infer_graph(graph, types, case)
             except (ShapeError, InputTypeError) as error:
                 # A branch that cannot run only means that it must not be taken.
-                blank(graph)
                 faults.append((error, ~case))
             else:
-                results.append(outputs)
+                results.append(list(outputs))
                 needs.append((requirements, ~case))
         if not results:
             raise faults[0][0]
@@ -89,12 +85,14 @@ class If(Op):
         types = [either(ctx, a, b, differ, contents=by_size) for a, b in zip(*results)]
         return [_settled(ctx, kind) for kind in types]
 
-    def compute(self, condition: Array, *captured: Any) -> tuple[Any, ...]:
-        taken = bool(condition.item())
-        return tuple(run_graph(self.then_branch if taken else self.else_branch, self._shares(captured)[not taken]))
+    def compute(self, condition: Array, *captured: Datum) -> tuple[Datum, ...]:
+        for_then, for_else = self._shares(captured)
+        if condition.item():
+            return tuple(run_graph(self.then_branch, for_then))
+        return tuple(run_graph(self.else_branch, for_else))
 
 
-def _settled(ctx: Context, kind: Any) -> Any:
+def _settled(ctx: Context, kind: ValueType) -> ValueType:
     if isinstance(kind, TensorType) and kind.elements:
         return kind.with_elements(tuple(settle_element(item, ctx.facts) for item in kind.elements))
     return kind

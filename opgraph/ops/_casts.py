@@ -1,12 +1,10 @@
 """Changes of element type."""
 
-from typing import Any
-
 import numpy as np
 
 from ..dims import Condition, Dim, Origin, Ratio, equal, indicator
-from ..graph import Context, Op, apply_rule
-from ..types import Array, ElementType, TensorType, element_type_of
+from ..graph import Context, Op, Value, apply_rule
+from ..types import Array, ElementType, TensorType, ValueType, element_type_of
 from ._arithmetic import truncated
 from ._checks import check_choice
 from ._elementwise import map_elements
@@ -43,7 +41,7 @@ def _to_power_of_two(x: Array, saturate: bool, round_mode: str) -> Array:
     return np.where(np.isnan(x), 255, code).astype(np.uint8).view(ElementType.FLOAT8_E8M0FNU.numpy)
 
 
-def _cast_element(ctx: Context, item: Any, source: ElementType, to: ElementType) -> Any:
+def _cast_element(ctx: Context, item: object, source: ElementType, to: ElementType) -> object:
     if isinstance(item, Condition):
         item = indicator(item)
     if isinstance(item, Ratio):
@@ -77,6 +75,7 @@ class _Conversion(Op):
 class Cast(_Conversion):
     """Converts to the element type `to`."""
 
+    is_elementwise = True
     to: ElementType
 
     def infer(self, ctx: Context, x: TensorType) -> TensorType:
@@ -92,12 +91,15 @@ class Cast(_Conversion):
 class CastLike(_Conversion):
     """Converts to the element type of a second tensor."""
 
-    def infer(self, ctx: Context, x: TensorType, target: TensorType) -> Any:
+    def infer(self, ctx: Context, x: TensorType, target: TensorType) -> ValueType:
         from_cast = Cast(to=target.dtype, saturate=self.saturate, round_mode=self.round_mode)
-        return apply_rule(from_cast, [x], ctx).types[0]
+        return apply_rule(from_cast, [x], ctx)[0]
 
     def compute(self, x: Array, target: Array) -> Array:
         return cast(x, element_type_of(target.dtype), self.saturate, self.round_mode)
+
+    def decompose(self, x: Value, target: Value) -> Value | None:
+        return None if target.dtype is ElementType.DYNAMIC else Cast(to=target.dtype, **self.field_values())(x)
 
 
 class BitCast(Op):

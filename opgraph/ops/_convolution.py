@@ -3,20 +3,20 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from ..dims import Dim, at_least, divisible, product
 from ..errors import InvalidAttributeError
 from ..graph import Axis, Context, PadType, Window
-from ..types import Array, TensorType
+from ..types import FLOATS, Array, TensorType
 from ._checks import check_positive, dims_from_rank, unknown_dims
 from ._numeric import along, like, wide
 from ._windowed import Windowed
 
 
-def _positions(axes: Sequence[Axis]) -> Iterator[tuple[Any, ...]]:
+def _positions(axes: Sequence[Axis]) -> Iterator[tuple[tuple[int | slice, ...], ...]]:
     """For each kernel position: its index, the outputs that it serves, and the inputs that they read."""
     for choice in itertools.product(*(axis.slices() for axis in axes)):
         yield tuple(zip(*choice))
@@ -33,6 +33,8 @@ def _overlap_add(patches: Array, axes: Sequence[Axis]) -> Array:
 class Convolution(Windowed):
     """The kernel's size comes from the weights; `kernel`, if given, must agree."""
 
+    _weights_at: ClassVar[int] = 1
+    sums_products = True
     kernel: tuple[int, ...] = ()
     group: int = 1
 
@@ -41,13 +43,16 @@ class Convolution(Windowed):
         if rank := len(self.kernel or self.strides or self.dilations or self.pads_begin):
             self.window_for(self.kernel or (1,) * rank)
 
-    def _operands(self, ctx: Context, x: TensorType, w: TensorType) -> tuple[Any, Any, Window | None]:
+    def _operands(
+        self, ctx: Context, x: TensorType, w: TensorType
+    ) -> tuple[Sequence[Dim], Sequence[Dim], Window | None]:
         rank = len(self.kernel) + 2 if self.kernel else len(dims_from_rank(x if w.known_dims is None else w, 3))
         dims, weights = ctx.dims(x, rank), ctx.dims(w, rank, "the weights")
         if self.kernel:
             ctx.same_dims(self.kernel, weights[2:], "kernel and the weights")
-        kernel: Any = self.kernel or [size.value for size in weights[2:]]
-        return dims, weights, None if None in kernel else self.window_for(kernel)
+        if not self.kernel and not all(size.is_static for size in weights[2:]):
+            return dims, weights, None
+        return dims, weights, self.window_for(self.kernel or list(map(int, weights[2:])))
 
     def _output(self, ctx: Context, x: TensorType, w: TensorType, bias: TensorType | None) -> list[Dim]:
         dims, weights, window = self._operands(ctx, x, w)
@@ -80,11 +85,17 @@ class Convolution(Windowed):
         return result
 
     def macs(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
-        return outputs[0].size * product(inputs[1].dims[1:])
+        return outputs[0].size * product(inputs[self._weights_at].dims[1:])
+
+    def sliding_window(self, inputs: Sequence[TensorType]) -> Window | None:
+        kernel = self.kernel or (inputs[self._weights_at].static_shape or ())[2:]
+        return self.window_for(kernel) if kernel else None
 
 
 class Conv(Convolution):
     """Convolves `[batch, channels, *spatial]` with weights `[filters, channels/group, *kernel]`."""
+
+    element_types = FLOATS
 
     def infer(self, ctx: Context, x: TensorType, w: TensorType, bias: TensorType | None = None) -> TensorType:
         return x.like(self._output(ctx, x, w, bias), ctx.same_dtype(x, w, bias))
@@ -92,10 +103,14 @@ class Conv(Convolution):
     def compute(self, x: Array, w: Array, bias: Array | None = None) -> Array:
         return like(self._convolve(wide(x), wide(w), None if bias is None else wide(bias)), x)
 
+    def weight_factors(self, scale: Array, shape: tuple[int, ...]) -> Array:
+        return along(scale, 0, len(shape))
+
 
 class ConvTranspose(Convolution):
     """The transpose of Conv, with weights `[channels, filters/group, *kernel]`."""
 
+    element_types = FLOATS
     output_padding: tuple[int, ...] = ()
     output_shape: tuple[int, ...] = ()
 
@@ -113,7 +128,7 @@ class ConvTranspose(Convolution):
         else:
             cut = zip(full, window.pads_begin, window.pads_end)
             return [size - before - after for size, before, after in cut], list(window.pads_begin)
-        odd_first = window.auto_pad is not PadType.SAME_UPPER
+        odd_first = 0 if window.auto_pad is PadType.SAME_UPPER else 1
         return outputs, [(size - wanted + odd_first) // 2 for size, wanted in zip(full, outputs)]
 
     def infer(self, ctx: Context, x: TensorType, w: TensorType, bias: TensorType | None = None) -> TensorType:
@@ -143,6 +158,13 @@ class ConvTranspose(Convolution):
 
     def macs(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
         return inputs[0].size * product(inputs[1].dims[1:])
+
+    def sliding_window(self, inputs: Sequence[TensorType]) -> None:
+        return None  # its window slides over the output
+
+    def weight_factors(self, scale: Array, shape: tuple[int, ...]) -> Array:
+        by_input_channel = np.repeat(scale.reshape(self.group, -1), shape[0] // self.group, 0)
+        return by_input_channel.reshape(*shape[:2], *[1] * (len(shape) - 2))
 
 
 class Col2Im(Windowed):

@@ -5,44 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from ..dims import Dim, at_least, unwrap, wrap
-from ..graph import Context, Op
-from ..types import Array, ElementType, Span, Tensor, TensorType, tensor_type
+from ..dims import Dim, Ratio, at_least, wrap
+from ..graph import Context, Op, Value
+from ..types import BOOLS, INTEGERS, NUMBERS, Array, ElementType, Span, Tensor, TensorType, tensor_type
 from ._elementwise import as_ratio
 from ._numeric import like, wide
+from ._reshaping import Expand
 from ._spans import with_span
-
-
-class Shape(Op):
-    """The dims from `start` to `end`."""
-
-    start: int = 0
-    end: int | None = None
-
-    def infer(self, ctx: Context, x: TensorType) -> TensorType:
-        if x.known_dims is None:
-            return tensor_type(ElementType.INT64, [ctx.unknown("the input has unknown rank")])
-        dims = x.dims[self.start : self.end]
-        return tensor_type(ElementType.INT64, [len(dims)], unwrap(map(ctx.facts.simplify, dims)))
-
-    def compute(self, x: Array) -> Array:
-        return np.array(x.shape[self.start : self.end], np.int64)
-
-
-class Size(Op):
-    """The number of elements."""
-
-    def infer(self, ctx: Context, x: TensorType) -> TensorType:
-        known = x.known_dims is not None and (x.size.value or 0) < 2**63
-        return tensor_type(ElementType.INT64, [], unwrap([x.size]) if known else None)
-
-    def compute(self, x: Array) -> Array:
-        return np.array(x.size, np.int64)
 
 
 class ConstantOfShape(Op):
     """A tensor filled with one value; by default, float32 zero."""
 
+    element_types = INTEGERS
     value: Tensor | None = None
 
     def infer(self, ctx: Context, shape: TensorType) -> TensorType:
@@ -53,15 +28,19 @@ class ConstantOfShape(Op):
     def compute(self, shape: Array) -> Array:
         return np.full(shape.ravel().tolist(), self.value.numpy().reshape(()) if self.value else np.float32(0))
 
+    def decompose(self, shape: Value) -> Value:
+        return Expand()(self.value.numpy().reshape(()) if self.value else np.float32(0), shape)
+
 
 class Range(Op):
     """From `start` up to `limit`, in steps of `delta`."""
 
+    element_types = NUMBERS
     stash_type: ElementType = ElementType.FLOAT32
 
     def infer(self, ctx: Context, start: TensorType, limit: TensorType, delta: TensorType) -> TensorType:
         dtype = ctx.same_dtype(start, limit, delta)
-        items = [x.elements[0] if x.elements else None for x in (start, limit, delta)]
+        items: list[Any] = [x.elements[0] if x.elements else None for x in (start, limit, delta)]
         ctx.require(items[2] != 0, "delta must not be 0")
         if dtype.is_float and all(type(item) is float and math.isfinite(item) for item in items):
             return tensor_type(dtype, [_count(*items)])
@@ -83,7 +62,7 @@ class Range(Op):
         first, end, step = (wide(x).reshape(()) for x in (start, limit, delta))
         return like(first + np.arange(_count(first.item(), end.item(), step.item()), dtype=first.dtype) * step, start)
 
-    def trace_elements(self, ctx: Context, *inputs: TensorType) -> Any:
+    def trace_elements(self, ctx: Context, *inputs: TensorType) -> Array | None:
         first, step = (x.elements[0] if x.elements else None for x in inputs[::2])
         if first is None or step is None or not inputs[0].dtype.is_integer:
             return None
@@ -91,20 +70,21 @@ class Range(Op):
         return np.fromiter((first + at * step for at in range(count)), object, count)
 
 
-def _count(first: Any, end: Any, step: Any) -> int:
-    return max(-((first - end) // step) if isinstance(step, int) else math.ceil((end - first) / step), 0)
+def _count(first: float, end: float, step: float) -> int:
+    return max(int(-((first - end) // step)) if isinstance(step, int) else math.ceil((end - first) / step), 0)
 
 
-def _whole(item: Any, dtype: ElementType) -> Dim | None:
+def _whole(item: Dim | Ratio | float | None, dtype: ElementType) -> Dim | None:
     if item is None or not dtype.is_float:
-        return None if item is None else wrap(item)
-    ratio = as_ratio(item)
+        return wrap(item) if isinstance(item, Dim | int) else None
+    ratio = None if isinstance(item, Dim) else as_ratio(item)
     return ratio.top if ratio is not None and ratio.bottom == 1 and not ratio.rounded else None
 
 
 class EyeLike(Op):
     """Ones on diagonal `k` of a matrix shaped as the input."""
 
+    element_types = NUMBERS | BOOLS
     dtype: ElementType | None = None
     k: int = 0
 

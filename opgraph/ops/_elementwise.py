@@ -8,38 +8,44 @@ import numpy as np
 
 from ..dims import FALSE, TRUE, Condition, Ratio, exact_ratio, wrap
 from ..graph import MANY, Context, Op
-from ..types import Array, ElementType, TensorType
+from ..types import FLOATS, NUMBERS, Array, Elements, ElementType, TensorType
 from ._numeric import like, wide
 
 
-def as_ratio(x: Any) -> Ratio | None:
+def as_ratio(x: Ratio | float) -> Ratio | None:
     return x if isinstance(x, Ratio) else exact_ratio(x)
 
 
-def as_condition(x: Any) -> Condition:
+def as_condition(x: Condition | bool) -> Condition:
     return x if isinstance(x, Condition) else TRUE if x else FALSE
 
 
 class Elementwise(Op):
     """An op that works element by element. The `_on_*` methods say what it does to symbolic elements."""
 
-    _function: ClassVar[Callable[..., Any]]
+    _function: ClassVar[Callable[..., Array]]
+
+    @property
+    def _own_dtype(self) -> ElementType | None:
+        """The output's element type, unless it is the input's."""
+        dtype = self.output_dtypes[0]
+        return dtype if isinstance(dtype, ElementType) else None
 
     def _on_dims(self, ctx: Context, *dims: Any, **_: Any) -> Any:
         return None
 
-    def _on_ratios(self, ctx: Context, *ratios: Any, **_: Any) -> Any:
+    def _on_ratios(self, ctx: Context, *ratios: Any, **_: Any) -> Ratio | Condition | None:
         return None
 
-    def _on_conditions(self, *conditions: Any, **_: Any) -> Any:
+    def _on_conditions(self, *conditions: Any, **_: Any) -> Condition | None:
         return None
 
-    def _on_floats(self, ctx: Context, dtype: ElementType, items: tuple[Any, ...]) -> Any:
+    def _on_floats(self, ctx: Context, dtype: ElementType, items: Elements) -> Ratio | Condition | None:
         ratios = list(map(as_ratio, items))
         return None if None in ratios else self._on_ratios(ctx, *ratios)
 
-    def trace_elements(self, ctx: Context, *inputs: TensorType) -> Any:
-        def element(*items: Any) -> Any:
+    def trace_elements(self, ctx: Context, *inputs: TensorType) -> Array | None:
+        def element(*items: Any) -> object:
             if any(item is None for item in items):
                 return None
             if all(type(item) in (int, bool, float) for item in items):
@@ -57,34 +63,43 @@ class Elementwise(Op):
         return map_elements(element, *inputs)
 
 
-def map_elements(function: Callable[..., Any], *inputs: TensorType) -> Array:
+def map_elements(function: Callable[..., object], *inputs: TensorType) -> Array:
     arrays = np.broadcast_arrays(*(x.to_objects() for x in inputs))
     results = map(function, *(array.flat for array in arrays))
     return np.fromiter(results, object, arrays[0].size).reshape(arrays[0].shape)
 
 
 class Unary(Elementwise):
+    is_elementwise = True
+    element_types = FLOATS
+
     def infer(self, ctx: Context, x: TensorType) -> TensorType:
-        return x.like(dtype=self.output_dtypes[0] or None)
+        return x.like(dtype=self._own_dtype)
 
     def _apply(self, x: Array) -> Array:
         return type(self)._function(x)
 
     def compute(self, x: Array) -> Array:
         result = self._apply(wide(x))
-        return result if self.output_dtypes[0] else like(result, x)
+        return result if self._own_dtype else like(result, x)
 
 
 class Binary(Elementwise):
+    is_elementwise = True
+    element_types = NUMBERS
+
     def infer(self, ctx: Context, a: TensorType, b: TensorType) -> TensorType:
         dtype = ctx.same_dtype(a, b)
-        return a.like(ctx.broadcast(a.dims, b.dims), self.output_dtypes[0] or dtype)
+        return a.like(ctx.broadcast(a.dims, b.dims), self._own_dtype or dtype)
 
     def compute(self, a: Array, b: Array) -> Array:
         return type(self)._function(a, b)
 
 
 class Variadic(Elementwise):
+    is_elementwise = True
+    element_types = NUMBERS
+
     def infer(self, ctx: Context, first: TensorType, *others: TensorType) -> TensorType:
         if not others:
             return first

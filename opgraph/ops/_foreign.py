@@ -1,19 +1,22 @@
 """Ops that a file defines by a function body, or does not define at all."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Self, TypeVar, cast
 
 from ..dims import FALSE, Dim, of_atom
-from ..graph import MANY, Context, Graph, Op, infer_subgraph, run_graph
-from ..types import UNKNOWN_TYPE, ValueType, dims_in, map_dims, type_of
+from ..graph import MANY, Context, Graph, Op, declaration, run_graph
+from ..types import UNKNOWN_TYPE, Datum, ValueType, dims_in, map_dims, type_of
 from ._branching import pass_on
+
+_T = TypeVar("_T")
 
 
 class Foreign(Op):
     """`payload` is whatever the format needs in order to write the node back."""
 
     outputs = (0, MANY)
-    takes_any_kind = True
+    takes_any_kind = types_subgraphs = True
+    is_understood = False
     op_type: str
     op_domain: str = ""
     payload: object = None
@@ -27,27 +30,28 @@ class Foreign(Op):
     def subgraphs(self) -> tuple[Graph, ...]:  # type: ignore[override]
         return self.graphs
 
-    def map_subgraphs(self, change: Any) -> Any:
-        return self.evolve(graphs=tuple(map(change, self.graphs)))
+    def map_subgraphs(self, change: Callable[[_T], _T]) -> Self:
+        return self.evolve(graphs=tuple(change(cast(_T, graph)) for graph in self.graphs))
 
     def settings_text(self) -> list[str]:
-        return [f"domain={self.op_domain!r}"] * bool(self.op_domain)
+        return [f"domain={self.op_domain!r}"] if self.op_domain else []
 
-    def _own(self, inputs: Sequence[Any]) -> Sequence[Any]:
+    def own_inputs(self, operands: Sequence[_T]) -> Sequence[_T]:
         """The inputs without what the subgraphs capture."""
-        return inputs[: len(inputs) - sum(len(graph._placeholders) for graph in self.graphs)]
+        return operands[: len(operands) - sum(len(graph.placeholders) for graph in self.graphs)]
 
-    def _infer_graphs(self, ctx: Context, inputs: Sequence[Any]) -> None:
-        captured = iter(inputs[len(self._own(inputs)) :])
+    def infer_graphs(self, ctx: Context, operands: Sequence[ValueType | None]) -> None:
+        """Give the subgraphs' values their types, from what their inputs are declared to be."""
+        captured = filter(None, operands[len(self.own_inputs(operands)) :])
         for graph in self.graphs:
-            own = [_declared(ctx, value.node.op.type, ()) for value in graph.inputs]  # type: ignore[attr-defined]
-            infer_subgraph(graph, [*own, *(next(captured) for _ in graph._placeholders)], ctx, ctx.facts)
+            own = [_declared(ctx, declaration(value).type, ()) for value in graph.inputs]
+            ctx.infer_graph(graph, [*own, *(next(captured) for _ in graph.placeholders)])
 
 
-def _declared(ctx: Context, hint: Any, inputs: Sequence[Any]) -> Any:
+def _declared(ctx: Context, hint: ValueType | None, inputs: Sequence[ValueType | None]) -> ValueType:
     """A file's declaration, keeping the symbols that the inputs have. Any other name could mean anything."""
     known = {s.name: s for x in inputs if x is not None for dim in dims_in(x) for s in dim.variables if dim.is_known}
-    known |= ctx._namer.symbols if ctx._namer else {}
+    known |= ctx.input_symbols
 
     def size(dim: Dim) -> Dim:
         if dim.is_known and dim.symbols <= known.keys():
@@ -61,10 +65,10 @@ class Opaque(Foreign):
     """An op that opgraph does not know. Its outputs have the types that the file declares, if any."""
 
     deterministic = False
-    _memoised = False
+    reads_hints = True
 
-    def infer(self, ctx: Context, *inputs: Any) -> list[ValueType]:
-        self._infer_graphs(ctx, inputs)
+    def infer(self, ctx: Context, *inputs: ValueType | None) -> list[ValueType]:
+        self.infer_graphs(ctx, inputs)
         return [_declared(ctx, hint, inputs) for hint in ctx.hints or [None] * ctx.output_count]
 
 
@@ -80,16 +84,16 @@ class Call(Foreign):
         """The graph for inputs of these types. It takes those that are present, then any captures."""
         raise NotImplementedError
 
-    def infer(self, ctx: Context, *inputs: Any) -> list[ValueType]:
-        self._infer_graphs(ctx, inputs)
+    def infer(self, ctx: Context, *inputs: ValueType | None) -> list[ValueType]:
+        self.infer_graphs(ctx, inputs)
         body = self.body(inputs)
         if body is None:
             return [UNKNOWN_TYPE] * ctx.output_count
-        outputs, requirements = infer_subgraph(body, [x for x in inputs if x is not None], ctx, ctx.facts)
+        outputs, requirements = ctx.infer_graph(body, [x for x in inputs if x is not None])
         pass_on(ctx, requirements, FALSE)
-        return outputs
+        return list(outputs)
 
-    def compute(self, *inputs: Any) -> tuple[Any, ...]:
+    def compute(self, *inputs: Datum) -> tuple[Datum, ...]:
         body = self.body([None if x is None else type_of(x) for x in inputs])
         if body is None:
             raise ValueError("it has no definition for these inputs")

@@ -6,7 +6,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from ..dims import at_least
 from ..errors import ShapeError
 from ..graph import Context, Op
-from ..types import Array, Tensor, TensorType
+from ..types import FLOATS, Array, Tensor, TensorType
 from ._checks import dims_from_rank, scalar, unknown_dims
 from ._numeric import like, wide
 
@@ -24,6 +24,7 @@ def _to_pairs(z: Array, x: Array) -> Array:
 class DFT(Op):
     """The transform along an axis, by default the last but one. `onesided` keeps, or takes, half the spectrum."""
 
+    element_types = FLOATS
     inverse: bool = False
     onesided: bool = False
 
@@ -63,6 +64,7 @@ class FixedAxisDFT(DFT):
 class STFT(Op):
     """The transform of each frame of `[batch, samples, 1 or 2]`. As in ONNX Runtime, a real signal may have rank 2."""
 
+    element_types = FLOATS
     onesided: bool = True
 
     def infer(

@@ -1,14 +1,13 @@
 """Gathers and scatters."""
 
 import math
-from typing import Any
 
 import numpy as np
 
-from ..dims import at_least, product
+from ..dims import Dim, at_least, product
 from ..errors import ShapeError
 from ..graph import Context, Op
-from ..types import Array, TensorType, UnknownRankError
+from ..types import NUMBERS, Array, TensorType, UnknownRankError
 from ._checks import check_choice, dims_from_rank
 from ._numeric import along
 from ._spans import require_within, span_of
@@ -59,7 +58,7 @@ class GatherElements(Op):
         return x[_element_index(indices, self.axis)]
 
 
-def _addressed_dims(ctx: Context, x: TensorType, indices: TensorType, skipped: int) -> list[Any]:
+def _addressed_dims(ctx: Context, x: TensorType, indices: TensorType, skipped: int) -> list[Dim]:
     """The shape of what rows of indices pick from `x`, after its first `skipped` axes."""
     *rows, width = dims_from_rank(indices, max(skipped, 0) + 1, "the indices")
     if width.value is None:
@@ -121,8 +120,8 @@ class ScatterElements(_Scatter):
     def compute(self, x: Array, indices: Array, updates: Array) -> Array:
         return self._scatter(x, _element_index(indices, self.axis), updates)
 
-    def trace_elements(self, ctx: Context, *inputs: TensorType) -> Any:
-        return _scatter_elements(self, *inputs)
+    def trace_elements(self, ctx: Context, *inputs: TensorType) -> Array | None:
+        return _scatter_elements(self, 1, *inputs)
 
 
 class ScatterND(_Scatter):
@@ -136,12 +135,14 @@ class ScatterND(_Scatter):
     def compute(self, x: Array, indices: Array, updates: Array) -> Array:
         return self._scatter(x, tuple(np.moveaxis(indices, -1, 0)), updates)
 
-    def trace_elements(self, ctx: Context, *inputs: TensorType) -> Any:
-        return _scatter_elements(self, *inputs)
+    def trace_elements(self, ctx: Context, *inputs: TensorType) -> Array | None:
+        return _scatter_elements(self, 2, *inputs)
 
 
-def _scatter_elements(op: _Scatter, x: TensorType, indices: TensorType, updates: TensorType) -> Any:
-    if op.reduction != "none" or indices.values is None or not indices.rank > isinstance(op, ScatterND):
+def _scatter_elements(
+    op: _Scatter, least_rank: int, x: TensorType, indices: TensorType, updates: TensorType
+) -> Array | None:
+    if op.reduction != "none" or indices.values is None or indices.rank < least_rank:
         return None
     return op.compute(x.to_objects(), indices.to_array(), updates.to_objects())
 
@@ -149,6 +150,7 @@ def _scatter_elements(op: _Scatter, x: TensorType, indices: TensorType, updates:
 class OneHot(Op):
     """`values[1]` at each index along a new axis of size `depth`, `values[0]` elsewhere."""
 
+    element_types = NUMBERS
     output_dtypes = (2,)
     axis: int = -1
 

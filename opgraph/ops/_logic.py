@@ -6,7 +6,7 @@ import numpy as np
 
 from ..dims import Condition, Dim, Ratio, at_least, equal, wrap
 from ..graph import Context, Op
-from ..types import Array, ElementType, TensorType
+from ..types import ALL_TYPES, BOOLS, INTEGERS, Array, ElementType, TensorType
 from ._arithmetic import select
 from ._checks import check_choice
 from ._elementwise import Binary, Unary, map_elements
@@ -15,13 +15,15 @@ from ._elementwise import Binary, Unary, map_elements
 class _Comparison(Binary):
     output_dtypes = (ElementType.BOOL,)
 
-    def _on_ratios(self, ctx: Context, a: Ratio, b: Ratio) -> Any:
+    def _on_ratios(self, ctx: Context, a: Ratio, b: Ratio) -> Condition | None:
         return None if a.rounded or b.rounded else self._on_dims(ctx, a.top * b.bottom, b.top * a.bottom)
 
 
 class Equal(_Comparison):
     """`a == b`."""
 
+    is_commutative = True
+    element_types = ALL_TYPES
     _function = np.equal
 
     def _on_dims(self, ctx: Context, a: Dim, b: Dim) -> Condition:
@@ -67,6 +69,9 @@ class GreaterOrEqual(_Comparison):
 class And(Binary):
     """Logical and."""
 
+    is_commutative = True
+    right_identity = True
+    element_types = BOOLS
     _function = np.logical_and
 
     def _on_conditions(self, a: Condition, b: Condition) -> Condition:
@@ -76,6 +81,9 @@ class And(Binary):
 class Or(Binary):
     """Logical or."""
 
+    is_commutative = True
+    right_identity = False
+    element_types = BOOLS
     _function = np.logical_or
 
     def _on_conditions(self, a: Condition, b: Condition) -> Condition:
@@ -85,6 +93,9 @@ class Or(Binary):
 class Xor(Binary):
     """Logical exclusive or."""
 
+    is_commutative = True
+    right_identity = False
+    element_types = BOOLS
     _function = np.logical_xor
 
     def _on_conditions(self, a: Condition, b: Condition) -> Condition:
@@ -94,6 +105,7 @@ class Xor(Binary):
 class Not(Unary):
     """Logical not."""
 
+    element_types = BOOLS
     _function = np.logical_not
 
     def _on_conditions(self, x: Condition) -> Condition:
@@ -121,30 +133,38 @@ class IsInf(Unary):
 class BitwiseAnd(Binary):
     """`a & b`."""
 
+    is_commutative = True
+    element_types = INTEGERS
     _function = np.bitwise_and
 
 
 class BitwiseOr(Binary):
     """`a | b`."""
 
+    is_commutative = True
+    element_types = INTEGERS
     _function = np.bitwise_or
 
 
 class BitwiseXor(Binary):
     """`a ^ b`."""
 
+    is_commutative = True
+    element_types = INTEGERS
     _function = np.bitwise_xor
 
 
 class BitwiseNot(Unary):
     """`~x`."""
 
+    element_types = INTEGERS
     _function = np.invert
 
 
 class BitShift(Binary):
     """`a << b` or `a >> b`, as `direction` is `"LEFT"` or `"RIGHT"`."""
 
+    element_types = INTEGERS
     direction: str
 
     def validate(self) -> None:
@@ -157,6 +177,8 @@ class BitShift(Binary):
 class Where(Op):
     """`a` where the condition holds, `b` elsewhere."""
 
+    is_elementwise = True
+    element_types = BOOLS
     output_dtypes = (1,)
 
     def infer(self, ctx: Context, condition: TensorType, a: TensorType, b: TensorType) -> TensorType:
@@ -166,7 +188,7 @@ class Where(Op):
         return np.where(condition, a, b)
 
     def trace_elements(self, ctx: Context, *inputs: TensorType) -> Array:
-        def element(condition: Any, a: Any, b: Any) -> Any:
+        def element(condition: Any, a: Dim | int | None, b: Dim | int | None) -> Dim | int | None:
             answer = ctx.decide(condition) if isinstance(condition, Condition) else condition
             if answer is not None:
                 return a if answer else b

@@ -1,18 +1,22 @@
 """Loop and Scan."""
 
 import itertools
-from collections.abc import Sequence
-from typing import Any
+import math
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
 
 import numpy as np
 
 from ..dims import FALSE, ZERO, Condition, Dim, Kind, Symbol, at_least, conjuncts, equal, replace, substitute
 from ..errors import ArityError, InputTypeError, ShapeError
-from ..graph import MANY, Context, Graph, Op, Requirement, Strength, infer_subgraph, run_graph
+from ..graph import MANY, Context, Graph, Op, Requirement, Strength, declaration, run_graph
 from ..types import (
+    INTEGERS,
     UNKNOWN_TYPE,
     Array,
+    Datum,
     ElementType,
+    OptionalType,
     SequenceType,
     TensorType,
     ValueType,
@@ -20,12 +24,14 @@ from ..types import (
     map_dims,
     tensor_inside,
     tensor_type,
+    without_elements,
 )
-from ._branching import blank, flag_of, pass_on
+from ._branching import flag_of, pass_on
 from ._checks import scalar
 from ._elementwise import ONE_OR_MORE
 from ._merging import either
 
+_T = TypeVar("_T")
 _MAX_ROUNDS = 6
 _MAX_EXACT_DEPTH = 3  # each level repeats those inside it, so deeper loops start from the widest types
 
@@ -33,23 +39,27 @@ _MAX_EXACT_DEPTH = 3  # each level repeats those inside it, so deeper loops star
 class _Iteration:
     """Finds types for a body's carried values that hold in every trip, and what they are after the last."""
 
-    def __init__(self, ctx: Context, body: Graph, initial: Sequence[ValueType], given: Sequence[Any]) -> None:
+    def __init__(
+        self, ctx: Context, body: Graph, initial: Sequence[ValueType], given: Sequence[ValueType | None]
+    ) -> None:
         self.ctx, self.body, self.initial = ctx, body, initial
-        self.carried: list[Any] = [map_dims(kind, lambda dim: dim) for kind in initial]
+        self.carried: list[ValueType] = list(map(without_elements, initial))
         # Symbols that mean the same in every trip. All others are born in the body.
         elements = [item for x in given if isinstance(x, TensorType) for item in x.elements or ()]
         sizes = [dim for x in given if x is not None for dim in dims_in(x)]
         self.outer = {symbol for x in (*sizes, *elements) for symbol in getattr(x, "variables", ())}
         self.varying: dict[Dim, Dim] = {}  # each carried size that changes, with its first value
 
-    def solve(self, before: list[ValueType], after: Sequence[ValueType], known: Condition, skip: int) -> list[Any]:
+    def solve(
+        self, before: Sequence[ValueType], after: Sequence[ValueType], known: Condition, skip: int
+    ) -> Sequence[ValueType]:
         """The body's output types. Its carried outputs come after `skip` others."""
         ctx = self.ctx
         for attempt in itertools.count(_MAX_ROUNDS if ctx.depth >= _MAX_EXACT_DEPTH else 0):
             if attempt == _MAX_ROUNDS:
                 self.carried = [self._widest(kind) for kind in self.carried]
             inputs = [*before, *self.carried, *after]
-            outputs, self.requirements = infer_subgraph(self.body, inputs, ctx, ctx.facts.learn(known))
+            outputs, self.requirements = ctx.infer_graph(self.body, inputs, known)
             self.updated = outputs[skip : skip + len(self.carried)]
             widened = [self._widen(old, new) for old, new in zip(self.carried, self.updated)]
             if attempt == _MAX_ROUNDS or widened == self.carried:
@@ -57,11 +67,12 @@ class _Iteration:
             self.carried = widened
         return outputs
 
-    def _widest(self, kind: Any) -> Any:
-        if isinstance(kind, TensorType):
-            return kind.like(None)
-        inner = self._widest(kind.element)
-        return SequenceType(inner, self._vary(kind.length)) if isinstance(kind, SequenceType) else type(kind)(inner)
+    def _widest(self, kind: ValueType) -> ValueType:
+        inner = kind.element if isinstance(kind, OptionalType) else kind
+        widest: TensorType | SequenceType = tensor_inside(kind).like(None)
+        if isinstance(inner, SequenceType):
+            widest = SequenceType(tensor_inside(widest), self._vary(inner.length))
+        return OptionalType(widest) if isinstance(kind, OptionalType) else widest
 
     def _vary(self, old: Dim, new: Dim | None = None) -> Dim:
         if old not in self.varying:
@@ -70,8 +81,8 @@ class _Iteration:
             return size
         return old
 
-    def _widen(self, old: Any, new: Any) -> Any:
-        new = map_dims(new, lambda dim: dim)
+    def _widen(self, old: ValueType, new: ValueType) -> ValueType:
+        new = without_elements(new)
         if isinstance(old, SequenceType) and isinstance(new, SequenceType):
             # An item made in one trip keeps that trip's sizes.
             new = SequenceType(self.invariant(new.element), new.length)
@@ -79,10 +90,10 @@ class _Iteration:
                 new = SequenceType(old.element, new.length)
         return either(self.ctx, old, new, self._vary)
 
-    def invariant(self, kind: Any) -> Any:
+    def invariant(self, kind: TensorType) -> TensorType:
         return map_dims(kind, lambda d: d if d.variables <= self.outer else self.ctx.unknown("it changes in a loop"))
 
-    def final(self, trips: Dim) -> list[Any]:
+    def final(self, trips: Dim) -> list[ValueType]:
         results: dict[Dim, Dim] = {}
         for old, new in zip(self.carried, self.updated):
             pairs = list(zip(dims_in(old), dims_in(new)))
@@ -98,7 +109,7 @@ class _Iteration:
         return [map_dims(kind, after) for kind in self.carried]
 
     def stacked(self, kind: ValueType, trips: Dim, axis: int = 0) -> TensorType:
-        item = tensor_inside(self.invariant(kind))
+        item = self.invariant(tensor_inside(kind))
         if item.known_dims is None:
             return item
         axis = self.ctx.axis(axis, item.rank + 1)
@@ -126,7 +137,7 @@ def _is_linear(condition: Condition, symbol: Symbol) -> bool:
 def _stack(items: list[Array], body: Graph, at: int, axis: int = 0) -> Array:
     if items:
         return np.stack(items, axis)
-    kind = tensor_inside(body.outputs[at]._hint or body.outputs[at].type)
+    kind = tensor_inside(body.outputs[at].hint or body.outputs[at].type)
     empty = np.zeros([0, *(dim.value or 0 for dim in kind.known_dims or ())], kind.dtype.numpy)
     return np.moveaxis(empty, 0, axis)
 
@@ -137,32 +148,40 @@ class Loop(Op):
     Takes a trip limit and a first condition, either of which may be None, then the carried values.
     """
 
+    element_types = INTEGERS
     outputs = ONE_OR_MORE
-    takes_any_kind = True
+    takes_any_kind = types_subgraphs = True
     body: Graph
 
     def default_output_count(self) -> int:
         return len(self.body.outputs) - 1
 
-    def check_arity(self, inputs: Sequence[Any], outputs: int) -> None:
+    def check_arity(self, inputs: Sequence[object], outputs: int) -> None:
         if not max(len(inputs), 2) == len(self.body.inputs) <= len(self.body.outputs) + 1 or None in inputs[2:]:
             raise ArityError(f"the body takes {len(self.body.inputs)} inputs, but the loop has {len(inputs)}")
-        if len(inputs) < 2 and self.body._placeholders:
+        if len(inputs) < 2 and self.body.placeholders:
             raise ArityError("expected a trip limit and a condition, either of which may be absent")
 
-    def infer(self, ctx: Context, limit: Any = None, condition: Any = None, *rest: ValueType) -> list[ValueType]:
+    def _leading_shapes(self) -> list[list[int]]:
+        """A runtime gives the trip number and the condition the ranks that the body declares."""
+        return [[1] * len(tensor_inside(declaration(value).type).known_dims or ()) for value in self.body.inputs[:2]]
+
+    def most_trips(self, inputs: Sequence[ValueType | None]) -> float:
+        limit = tensor_inside(inputs[0]).values if inputs and inputs[0] else None
+        return max(limit[0], 0) if limit else math.inf
+
+    def infer(
+        self, ctx: Context, limit: ValueType | None = None, condition: ValueType | None = None, *rest: ValueType
+    ) -> list[ValueType]:
         count = len(self.body.inputs) - 2
         most = limit and scalar(ctx, tensor_inside(limit), "the trip limit")
         most = None if most is None else ctx.maximum(most, 0)
         starts = ~FALSE if condition is None else flag_of(ctx, condition)
         if most == 0 or ctx.decide(starts) is False:
-            blank(self.body)
             return [*rest[:count], *[UNKNOWN_TYPE] * (ctx.output_count - count)]
         counter = ctx.data_size("trip")
-        # A runtime gives these two the rank that the body declares.
-        ranks = [tensor_inside(value.node.op.type).known_dims or () for value in self.body.inputs[:2]]  # type: ignore[attr-defined]
-        ones = [[1] * len(dims) for dims in ranks]
-        leading: Any = [
+        ones = self._leading_shapes()
+        leading = [
             tensor_type(ElementType.INT64, ones[0], (counter,)),
             tensor_type(ElementType.BOOL, ones[1], (True,)),
         ]
@@ -172,7 +191,7 @@ class Loop(Op):
         except (ShapeError, InputTypeError) as error:
             if most is not None and ctx.decide(starts & at_least(most, 1)):
                 raise
-            blank(self.body)
+            ctx.forget_graph(self.body)
             ctx.expect(
                 ~starts if most is None else ~starts | equal(most, 0), f"the body would fail: {error}", Strength.MAYBE
             )
@@ -182,10 +201,10 @@ class Loop(Op):
         iteration.pass_on(trips, counter)
         return [*iteration.final(trips), *(iteration.stacked(kind, trips) for kind in outputs[1 + count :])]
 
-    def compute(self, limit: Array | None = None, condition: Array | None = None, *rest: Any) -> tuple[Any, ...]:
+    def compute(self, limit: Array | None = None, condition: Array | None = None, *rest: Datum) -> tuple[Datum, ...]:
         count = len(self.body.inputs) - 2
         carried, captured = rest[:count], rest[count:]
-        shapes = [[1] * len(tensor_inside(v.node.op.type).known_dims or ()) for v in self.body.inputs[:2]]  # type: ignore[attr-defined]
+        shapes = self._leading_shapes()
         going = np.full(shapes[1], True if condition is None else condition.item())
         stacks: list[list[Array]] = [[] for _ in self.body.outputs[1 + count :]]
         for trip in itertools.count() if limit is None else range(limit.item()):
@@ -202,7 +221,7 @@ class Scan(Op):
     """Runs `body(*states, *slices)` along the last `num_scan_inputs` inputs; it gives new states, and more to stack."""
 
     outputs = (1, MANY)
-    takes_any_kind = True
+    takes_any_kind = types_subgraphs = True
     body: Graph
     num_scan_inputs: int
     scan_input_axes: tuple[int, ...] = ()
@@ -213,18 +232,22 @@ class Scan(Op):
     def default_output_count(self) -> int:
         return len(self.body.outputs)
 
-    def check_arity(self, inputs: Sequence[Any], outputs: int) -> None:
+    def check_arity(self, inputs: Sequence[object], outputs: int) -> None:
         states = len(inputs) - self.num_scan_inputs
         if len(inputs) != len(self.body.inputs) or None in inputs or not 0 <= states < len(inputs):
             raise ArityError(f"the body takes {len(self.body.inputs)} inputs, but the scan has {len(inputs)}")
         if states > len(self.body.outputs):
             raise ArityError(f"the body must give its {states} states")
 
-    def _parts(self, inputs: Sequence[Any]) -> tuple[Any, Any, Any]:
+    def most_trips(self, inputs: Sequence[ValueType | None]) -> float:
+        scanned = inputs[-1] and tensor_inside(inputs[-1])
+        return math.inf if scanned is None or scanned.known_dims is None else scanned.size.upper
+
+    def _parts(self, inputs: Sequence[_T]) -> tuple[Sequence[_T], Sequence[_T], Sequence[_T]]:
         end = len(self.body.inputs)
         return inputs[: end - self.num_scan_inputs], inputs[end - self.num_scan_inputs : end], inputs[end:]
 
-    def infer(self, ctx: Context, *inputs: Any) -> list[Any]:
+    def infer(self, ctx: Context, *inputs: ValueType) -> list[ValueType]:
         states, scanned, captured = self._parts(inputs)
         trips, slices = ctx.unknown("the scanned inputs have unknown rank"), []
         for x, axis in zip(map(tensor_inside, scanned), _padded(self.scan_input_axes)):
@@ -238,7 +261,7 @@ class Scan(Op):
         stacked = map(iteration.stacked, outputs, itertools.repeat(trips), _padded(self.scan_output_axes))
         return [*iteration.final(trips), *stacked]
 
-    def compute(self, *inputs: Any) -> tuple[Any, ...]:
+    def compute(self, *inputs: Array) -> tuple[Datum, ...]:
         states, scanned, captured = self._parts(inputs)
         count = len(states)
         ways = zip(scanned, _padded(self.scan_input_axes), _padded(self.scan_input_directions))
@@ -248,30 +271,31 @@ class Scan(Op):
             states = results[:count]
             for stack, item in zip(stacks, results[count:]):
                 stack.append(item)
-        ways = zip(stacks, _padded(self.scan_output_axes), _padded(self.scan_output_directions))
+        ends = zip(stacks, _padded(self.scan_output_axes), _padded(self.scan_output_directions))
         return *states, *(
             _stack(stack[:: -1 if back else 1], self.body, count + at, axis)
-            for at, (stack, axis, back) in enumerate(ways)
+            for at, (stack, axis, back) in enumerate(ends)
         )
 
 
-def _padded(values: tuple[int, ...]) -> Any:
+def _padded(values: tuple[int, ...]) -> Iterator[int]:
     return itertools.chain(values, itertools.repeat(0))
 
 
 class BatchedScan(Scan):
     """Scan as in ONNX's opset 8: an absent first input, and a batch axis in front of every other."""
 
-    def check_arity(self, inputs: Sequence[Any], outputs: int) -> None:
+    def check_arity(self, inputs: Sequence[object], outputs: int) -> None:
         super().check_arity(inputs[1:], outputs)
 
-    def infer(self, ctx: Context, *inputs: Any) -> list[Any]:
+    def infer(self, ctx: Context, *inputs: ValueType) -> list[ValueType]:
         own, captured = inputs[1 : 1 + len(self.body.inputs)], inputs[1 + len(self.body.inputs) :]
-        batch = own[0].dims[:1]
-        outputs = super().infer(ctx, *(x.like(x.dims[1:]) for x in own), *captured)
-        return [x if x.known_dims is None else x.like(batch + x.dims) for x in outputs]
+        tensors = list(map(tensor_inside, own))
+        batch = tensors[0].dims[:1]
+        outputs = super().infer(ctx, *(x.like(x.dims[1:]) for x in tensors), *captured)
+        return [x if x.known_dims is None else x.like(batch + x.dims) for x in map(tensor_inside, outputs)]
 
-    def compute(self, *inputs: Any) -> tuple[Any, ...]:
+    def compute(self, *inputs: Array) -> tuple[Datum, ...]:
         own, captured = inputs[1 : 1 + len(self.body.inputs)], inputs[1 + len(self.body.inputs) :]
         if inputs[0] is not None and np.any(inputs[0] != own[-1].shape[1]):
             raise ValueError("sequences shorter than the scanned axis are not supported")

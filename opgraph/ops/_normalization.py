@@ -1,12 +1,19 @@
 """Normalisations."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ..dims import divisible
-from ..graph import Context, Op
-from ..types import Array, ElementType, TensorType
+from ..graph import Context, Op, Value
+from ..types import FLOATS, Array, ElementType, TensorType
+from ._casts import Cast
 from ._checks import check_choice, check_positive, dims_from_rank
+from ._constants import ints
 from ._numeric import along, like, wide
+from ._reductions import ReduceMean
+from ._reshaping import Reshape
+from ._unary import Sqrt
 
 
 def _check_channels(ctx: Context, x: TensorType, *vectors: TensorType) -> None:
@@ -35,9 +42,23 @@ def standardise(x: Array, axes: tuple[int, ...], epsilon: float) -> tuple[Array,
     return centred, mean, inverse
 
 
+def _standardised(x: Value, axes: Sequence[int], epsilon: float) -> tuple[Value, Value, Value]:
+    """As `standardise`, in nodes, and with the deviation in place of its inverse."""
+    mean = ReduceMean()(x, ints(axes))
+    centred = x - mean
+    deviation = Sqrt()(ReduceMean()(centred * centred, ints(axes)) + epsilon)
+    return centred / deviation, mean, deviation
+
+
+def by_channel(vector: Value, x: Value) -> Value:
+    """A vector shaped to broadcast along the channels of `x`."""
+    return Reshape()(vector, ints([1, -1, *[1] * (len(x.shape) - 2)]))
+
+
 class BatchNormalization(Op):
     """Normalises each channel by given statistics; in `training_mode`, by the batch's own, and updates them."""
 
+    element_types = FLOATS
     outputs = (1, 5)
     output_dtypes = (0, 3)
     epsilon: float = 1e-5
@@ -68,6 +89,7 @@ class BatchNormalization(Op):
 class InstanceNormalization(Op):
     """Normalises each channel of each sample."""
 
+    element_types = FLOATS
     epsilon: float = 1e-5
 
     def infer(self, ctx: Context, x: TensorType, scale: TensorType, bias: TensorType) -> TensorType:
@@ -78,10 +100,14 @@ class InstanceNormalization(Op):
         result = standardise(wide(x), tuple(range(2, x.ndim)), self.epsilon)[0]
         return like(result * _per_channel(scale, x) + _per_channel(bias, x), x)
 
+    def decompose(self, x: Value, scale: Value, bias: Value) -> Value:
+        return _standardised(x, range(2, len(x.shape)), self.epsilon)[0] * by_channel(scale, x) + by_channel(bias, x)
+
 
 class GroupNormalization(Op):
     """Normalises groups of channels. Scale and bias are per channel or, as in opset 18, per group."""
 
+    element_types = FLOATS
     num_groups: int
     epsilon: float = 1e-5
     stash_type: ElementType = ElementType.FLOAT32
@@ -102,6 +128,7 @@ class GroupNormalization(Op):
 
 
 class _OverLastAxes(Op):
+    element_types = FLOATS
     axis: int = -1
     epsilon: float = 1e-5
     stash_type: ElementType = ElementType.FLOAT32
@@ -135,6 +162,11 @@ class LayerNormalization(_OverLastAxes):
             result += wide(bias)
         return like(result, x), *(part.astype(self.stash_type.numpy) for part in statistics)
 
+    def decompose(self, x: Value, scale: Value, bias: Value | None = None) -> tuple[Value, Value, Value]:
+        result, mean, deviation = _standardised(x, range(len(x.shape))[self.axis :], self.epsilon)
+        stash = Cast(to=self.stash_type)
+        return result * scale if bias is None else result * scale + bias, stash(mean), stash(1 / deviation)
+
 
 class RMSNormalization(_OverLastAxes):
     """Divides by the root mean square over the axes from `axis` on."""
@@ -153,6 +185,7 @@ class RMSNormalization(_OverLastAxes):
 class LpNormalization(Op):
     """Divides by the 1-norm or 2-norm along an axis."""
 
+    element_types = FLOATS
     axis: int = -1
     p: int = 2
 
@@ -171,6 +204,7 @@ class LpNormalization(Op):
 class LRN(Op):
     """Divides by a power of the sum of squares over `size` neighbouring channels."""
 
+    element_types = FLOATS
     size: int
     alpha: float = 1e-4
     beta: float = 0.75

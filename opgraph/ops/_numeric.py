@@ -2,7 +2,6 @@
 
 import importlib
 import math
-from typing import Any
 
 import numpy as np
 
@@ -22,7 +21,7 @@ def like(result: Array, x: Array) -> Array:
     return np.asarray(result).astype(x.dtype, copy=False)
 
 
-def finite_range(dtype: Any) -> tuple[Any, Any]:
+def finite_range(dtype: np.dtype[np.generic]) -> tuple[float, float]:
     if dtype == np.bool_:
         return False, True
     library = np if dtype.isbuiltin == 1 else importlib.import_module("ml_dtypes")
@@ -30,7 +29,7 @@ def finite_range(dtype: Any) -> tuple[Any, Any]:
     return info.min, info.max
 
 
-def full_range(dtype: Any) -> tuple[Any, Any]:
+def full_range(dtype: np.dtype[np.generic]) -> tuple[float, float]:
     """The identities of max and min."""
     return (-np.inf, np.inf) if element_type_of(dtype).is_float else finite_range(dtype)
 

@@ -3,14 +3,13 @@
 import re
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from ..dims import Dim, product
 from ..errors import InvalidAttributeError, ShapeError
-from ..graph import Context, Op
-from ..types import Array, TensorType
+from ..graph import Context, Op, Value
+from ..types import FLOATS, NUMBERS, Array, TensorType
 from ._checks import dims_from_rank
 from ._numeric import like, wide
 
@@ -31,6 +30,9 @@ def matmul(a: Array, b: Array) -> Array:
 class MatMul(Op):
     """numpy's `matmul`."""
 
+    sums_products = True
+    element_types = NUMBERS
+
     def infer(self, ctx: Context, a: TensorType, b: TensorType) -> TensorType:
         return a.like(matmul_dims(ctx, a.dims, b.dims), ctx.same_dtype(a, b))
 
@@ -44,6 +46,8 @@ class MatMul(Op):
 class Gemm(Op):
     """`alpha * a @ b + beta * c` where `b` is a matrix. Either operand's last two axes may be swapped first."""
 
+    sums_products = True
+    element_types = NUMBERS
     alpha: float = 1.0
     beta: float = 1.0
     trans_a: bool = False
@@ -66,12 +70,24 @@ class Gemm(Op):
         return like(result, a)
 
     def macs(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
-        return outputs[0].size * inputs[1].dims[self.trans_b]
+        return outputs[0].size * inputs[1].dims[1 if self.trans_b else 0]
+
+    def weight_factors(self, scale: Array, shape: tuple[int, ...]) -> Array:
+        return scale[:, None] if self.trans_b else scale
+
+    def decompose(self, a: Value, b: Value, c: Value | None = None) -> Value:
+        product = self.evolve(alpha=1.0, beta=1.0)(a, b)
+        if self.alpha != 1:
+            product = product * self.alpha
+        if c is None or not self.beta:
+            return product
+        return product + (c if self.beta == 1 else c * self.beta)
 
 
 class Einsum(Op):
     """numpy's `einsum`."""
 
+    element_types = NUMBERS
     equation: str
 
     @cached_property
@@ -112,12 +128,14 @@ class Einsum(Op):
         equation = self.equation.replace(" ", "")
         return like(np.einsum(equation, *map(wide, inputs), optimize=len(inputs) > 1), inputs[0])
 
-    def macs(self, inputs: Sequence[TensorType], outputs: Sequence[Any]) -> Dim | None:
+    def macs(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim | None:
         return product(map(product, self._sizes(None, inputs).values())) if len(inputs) == 2 else None
 
 
 class Det(Op):
     """Determinants of the matrices in the last two axes."""
+
+    element_types = FLOATS
 
     def infer(self, ctx: Context, x: TensorType) -> TensorType:
         *batch, rows, columns = dims_from_rank(x, 2)

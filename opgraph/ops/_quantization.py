@@ -1,13 +1,9 @@
 """Quantisation, and products of quantised tensors."""
 
-from collections.abc import Sequence
-from typing import Any
-
 import numpy as np
 
-from ..dims import Dim, product
 from ..graph import Context, Op
-from ..types import Array, ElementType, TensorType, element_type_of
+from ..types import FLOATS, INTEGERS, NUMBERS, Array, ElementType, TensorType, element_type_of
 from ._casts import cast
 from ._convolution import Convolution
 from ._numeric import along, finite_range, wide
@@ -16,12 +12,13 @@ from ._products import MatMul, matmul, matmul_dims
 _Maybe = TensorType | None
 
 
-def _rounded(x: Array, zero: Array | int, dtype: Any) -> Array:
+def _rounded(x: Array, zero: Array | int, dtype: np.dtype[np.generic]) -> Array:
     shifted = np.rint(x).astype(np.float64) + np.asarray(zero).astype(np.float64)
     return np.clip(shifted, *finite_range(dtype)).astype(np.int64).astype(dtype)
 
 
 class _Linear(Op):
+    element_types = NUMBERS
     axis: int = 1
     block_size: int = 0
     output_dtype: ElementType | None = None
@@ -71,6 +68,7 @@ class DequantizeLinear(_Linear):
 class DynamicQuantizeLinear(Op):
     """Quantises to uint8 over the data's own range, widened to hold 0. Also gives the scale and zero point."""
 
+    element_types = FLOATS
     outputs = (3, 3)
 
     def infer(self, ctx: Context, x: TensorType) -> list[TensorType]:
@@ -101,10 +99,13 @@ def _on_axis(parameter: Array, axis: int, rank: int) -> Array:
 class MatMulInteger(Op):
     """The int32 product of 8-bit matrices, less their zero points."""
 
+    element_types = INTEGERS
     output_dtypes = (ElementType.INT32,)
     macs = MatMul.macs
 
-    def infer(self, ctx: Context, a: TensorType, b: TensorType, a_zero: _Maybe = None, b_zero: _Maybe = None) -> Any:
+    def infer(
+        self, ctx: Context, a: TensorType, b: TensorType, a_zero: _Maybe = None, b_zero: _Maybe = None
+    ) -> TensorType:
         return a.like(matmul_dims(ctx, a.dims, b.dims), ElementType.INT32)
 
     def compute(self, a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None) -> Array:
@@ -114,6 +115,7 @@ class MatMulInteger(Op):
 class QLinearMatMul(Op):
     """MatMul on quantised tensors. Takes each operand with its scale and zero point, then the output's."""
 
+    element_types = NUMBERS
     output_dtypes = (7,)
     macs = MatMul.macs
 
@@ -140,9 +142,12 @@ class QLinearMatMul(Op):
 class ConvInteger(Convolution):
     """The int32 convolution of 8-bit tensors, less their zero points."""
 
+    element_types = INTEGERS
     output_dtypes = (ElementType.INT32,)
 
-    def infer(self, ctx: Context, x: TensorType, w: TensorType, x_zero: _Maybe = None, w_zero: _Maybe = None) -> Any:
+    def infer(
+        self, ctx: Context, x: TensorType, w: TensorType, x_zero: _Maybe = None, w_zero: _Maybe = None
+    ) -> TensorType:
         return x.like(self._output(ctx, x, w, None), ElementType.INT32)
 
     def compute(self, x: Array, w: Array, x_zero: Array | None = None, w_zero: Array | None = None) -> Array:
@@ -152,6 +157,8 @@ class ConvInteger(Convolution):
 class QLinearConv(Convolution):
     """Conv on quantised tensors. Takes each operand with its scale and zero point, the output's, then a bias."""
 
+    _weights_at = 3
+    element_types = INTEGERS
     output_dtypes = (7,)
 
     def infer(
@@ -173,6 +180,3 @@ class QLinearConv(Convolution):
         x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, *bias = inputs
         sums = self._convolve(_centred(x, x_zero, 1), _centred(w, w_zero, 0), *bias)
         return _rounded(sums * (x_scale * _on_axis(w_scale, 1, x.ndim) / scale), zero, zero.dtype)
-
-    def macs(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
-        return outputs[0].size * product(inputs[3].dims[1:])

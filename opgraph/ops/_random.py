@@ -1,16 +1,14 @@
 """Ops whose results are random. No pass folds or merges them."""
 
-from typing import Any
-
 import numpy as np
 
 from ..errors import InvalidAttributeError
 from ..graph import Context, Op
-from ..types import Array, ElementType, TensorType, tensor_type
+from ..types import FLOATS, Array, ElementType, TensorType, tensor_type
 from ._numeric import like
 
 
-def _generator(seed: float | None) -> Any:
+def _generator(seed: float | None) -> np.random.RandomState:
     return np.random.RandomState(None if seed is None else int(seed) % 2**32)
 
 
@@ -19,7 +17,7 @@ class _Random(Op):
     seed: float | None = None
     dtype: ElementType | None = None
 
-    def _draw(self, shape: Any) -> Array:
+    def _draw(self, shape: tuple[int, ...]) -> Array:
         raise NotImplementedError
 
 
@@ -27,7 +25,7 @@ class _Normal(_Random):
     mean: float = 0.0
     scale: float = 1.0
 
-    def _draw(self, shape: Any) -> Array:
+    def _draw(self, shape: tuple[int, ...]) -> Array:
         return np.asarray(_generator(self.seed).normal(self.mean, self.scale, shape))
 
 
@@ -35,7 +33,7 @@ class _Uniform(_Random):
     low: float = 0.0
     high: float = 1.0
 
-    def _draw(self, shape: Any) -> Array:
+    def _draw(self, shape: tuple[int, ...]) -> Array:
         return np.asarray(_generator(self.seed).uniform(self.low, self.high, shape))
 
 
@@ -84,6 +82,7 @@ class RandomUniformLike(_Uniform, _Like):
 class Multinomial(_Random):
     """Class indices drawn from rows of log-probabilities."""
 
+    element_types = FLOATS
     sample_size: int = 1
 
     def infer(self, ctx: Context, x: TensorType) -> TensorType:
@@ -98,6 +97,7 @@ class Multinomial(_Random):
 class Dropout(Op):
     """Its input and a mask of ones, unless `training` is given and true."""
 
+    element_types = FLOATS
     outputs = (1, 2)
     deterministic = False
     seed: int | None = None

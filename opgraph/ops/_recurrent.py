@@ -1,14 +1,14 @@
 """Recurrent layers."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from ..dims import Dim
 from ..errors import InvalidAttributeError
 from ..graph import Context, Op
-from ..types import Array, TensorType
+from ..types import FLOATS, Array, TensorType
 from . import _activations as activations
 from ._checks import check_choice
 from ._elementwise import Unary
@@ -40,6 +40,7 @@ _ACTIVATIONS |= {"tanh": Tanh, "affine": _Affine, "scaledtanh": _ScaledTanh}
 class _Recurrent(Op):
     """Gives every step's hidden state, then the last states. `layout` puts the batch axis first."""
 
+    element_types = FLOATS
     outputs = (0, 2)
     _gates: ClassVar[int]
     _default_activations: ClassVar[tuple[str, ...]]
@@ -77,11 +78,11 @@ class _Recurrent(Op):
         steps, batch, features = ctx.dims(x, 3)
         if self.layout:
             steps, batch = batch, steps
-        ways, hidden = 1 + (self.direction == "bidirectional"), ctx.dims(r, 3, "R")[2]
+        ways, hidden = 2 if self.direction == "bidirectional" else 1, ctx.dims(r, 3, "R")[2]
         if self.hidden_size is not None:
             hidden = ctx.same(hidden, self.hidden_size, "hidden_size and the last size of R")
         ctx.same_dims(ctx.dims(w, 3, "W"), [ways, hidden * self._gates, features], "W and what the input calls for")
-        state: Any = [batch, ways, hidden] if self.layout else [ways, batch, hidden]
+        state: Sequence[Dim | int] = [batch, ways, hidden] if self.layout else [ways, batch, hidden]
         for given in filter(None, initial):
             state = ctx.same_dims(state, ctx.dims(given, 3, "an initial state"), "the state and its initial value")
         every = [state[0], steps, *state[1:]] if self.layout else [steps, *state]
@@ -99,7 +100,9 @@ class _Recurrent(Op):
     def _clipped(self, x: Array) -> Array:
         return x if self.clip is None else np.clip(x, -self.clip, self.clip)
 
-    def _step(self, fed: Array, states: list[Array], r: Array, bias: Array, extra: Any, functions: Any) -> list[Array]:
+    def _step(
+        self, fed: Array, states: list[Array], r: Array, bias: Array, extra: Array | None, functions: list[_Activation]
+    ) -> list[Array]:
         raise NotImplementedError
 
     def compute(self, x: Array, w: Array, r: Array, *optional: Array | None) -> tuple[Array, ...]:
@@ -138,7 +141,9 @@ class RNN(_Recurrent):
 
     _gates, _default_activations = 1, ("tanh",)
 
-    def _step(self, fed: Array, states: list[Array], r: Array, bias: Array, extra: Any, functions: Any) -> list[Array]:
+    def _step(
+        self, fed: Array, states: list[Array], r: Array, bias: Array, extra: Array | None, functions: list[_Activation]
+    ) -> list[Array]:
         return [functions[0](self._clipped(fed + states[0] @ r.T + bias))]
 
 
@@ -148,7 +153,9 @@ class GRU(_Recurrent):
     _gates, _default_activations = 3, ("sigmoid", "tanh")
     linear_before_reset: bool = False
 
-    def _step(self, fed: Array, states: list[Array], r: Array, bias: Array, extra: Any, functions: Any) -> list[Array]:
+    def _step(
+        self, fed: Array, states: list[Array], r: Array, bias: Array, extra: Array | None, functions: list[_Activation]
+    ) -> list[Array]:
         (h,), cut = states, 2 * r.shape[1]
         update, reset = np.split(functions[0](self._clipped(fed[:, :cut] + h @ r[:cut].T + bias[:cut])), 2, 1)
         if self.linear_before_reset:
@@ -176,10 +183,12 @@ class LSTM(_Recurrent):
         initial: _Maybe = None,
         initial_cell: _Maybe = None,
         peepholes: _Maybe = None,
-    ) -> Any:
+    ) -> list[TensorType]:
         return self._types(ctx, x, w, r, [initial, initial_cell])
 
-    def _step(self, fed: Array, states: list[Array], r: Array, bias: Array, extra: Any, functions: Any) -> list[Array]:
+    def _step(
+        self, fed: Array, states: list[Array], r: Array, bias: Array, extra: Array | None, functions: list[_Activation]
+    ) -> list[Array]:
         (h, cell), (gate, squash, emit) = states, functions[:3]
         i, o, f, c = np.split(fed + h @ r.T + bias, 4, 1)
         peep_i, peep_o, peep_f = (0, 0, 0) if extra is None else np.split(extra, 3)

@@ -1,16 +1,18 @@
 """Reductions and scans along axes."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from ..dims import ONE, Dim, at_least, product, total, wrap
 from ..graph import Context, Op
-from ..types import Array, ElementType, Span, TensorType
+from ..types import BOOLS, NUMBERS, Array, ElementType, Span, TensorType
 from ._checks import known_axes, scalar, unknown_dims
 from ._numeric import full_range, like, wide
 from ._spans import with_span
+
+_Axes = tuple[int, ...] | None  # None is all of them
 
 
 def _reduced(dims: Sequence[Dim], axes: Sequence[int], keep: bool) -> list[Dim]:
@@ -20,6 +22,7 @@ def _reduced(dims: Sequence[Dim], axes: Sequence[int], keep: bool) -> list[Dim]:
 class Reduction(Op):
     """Reduces the given axes, or all of them."""
 
+    element_types = NUMBERS
     keepdims: bool = True
     noop_with_empty_axes: bool = False
 
@@ -32,20 +35,20 @@ class Reduction(Op):
             return x.like([1] * x.rank if self.keepdims else [])
         return x.like(_reduced(x.dims, given, self.keepdims))
 
-    def _axes(self, axes: Array | None) -> tuple[int, ...] | None:
+    def _axes(self, axes: Array | None) -> _Axes:
         given = () if axes is None else tuple(axes.ravel().tolist())
         return given if given or self.noop_with_empty_axes else None
 
-    def _reduce(self, x: Array, **where: Any) -> Array:
+    def _reduce(self, x: Array, axes: _Axes) -> Array:
         raise NotImplementedError
 
     def compute(self, x: Array, axes: Array | None = None) -> Array:
-        return like(self._reduce(wide(x), axis=self._axes(axes), keepdims=self.keepdims), x)
+        return like(self._reduce(wide(x), self._axes(axes)), x)
 
     def _on_dims(self, ctx: Context, dims: list[Dim]) -> Dim | None:
         return None
 
-    def trace_elements(self, ctx: Context, *inputs: TensorType) -> Any:
+    def trace_elements(self, ctx: Context, *inputs: TensorType) -> Array | None:
         x, axes = (*inputs, None)[:2]
         if x is None or x.rank != 1 or not x.elements or None in x.elements or x.dtype is not ElementType.INT64:
             return None
@@ -57,8 +60,8 @@ class Reduction(Op):
 class ReduceSum(Reduction):
     """Sums."""
 
-    def _reduce(self, x: Array, **where: Any) -> Array:
-        return x.sum(**where)
+    def _reduce(self, x: Array, axes: _Axes) -> Array:
+        return x.sum(axes, keepdims=self.keepdims)
 
     def _on_dims(self, ctx: Context, dims: list[Dim]) -> Dim:
         return total(dims)
@@ -67,8 +70,8 @@ class ReduceSum(Reduction):
 class ReduceProd(Reduction):
     """Products."""
 
-    def _reduce(self, x: Array, **where: Any) -> Array:
-        return x.prod(**where)
+    def _reduce(self, x: Array, axes: _Axes) -> Array:
+        return x.prod(axes, keepdims=self.keepdims)
 
     def _on_dims(self, ctx: Context, dims: list[Dim]) -> Dim:
         return product(dims)
@@ -77,8 +80,10 @@ class ReduceProd(Reduction):
 class ReduceMax(Reduction):
     """Maxima."""
 
-    def _reduce(self, x: Array, **where: Any) -> Array:
-        return x.max(**where, initial=full_range(x.dtype)[0])
+    element_types = NUMBERS | BOOLS
+
+    def _reduce(self, x: Array, axes: _Axes) -> Array:
+        return x.max(axes, keepdims=self.keepdims, initial=full_range(x.dtype)[0])
 
     def _on_dims(self, ctx: Context, dims: list[Dim]) -> Dim:
         return ctx.maximum(*dims)
@@ -87,8 +92,10 @@ class ReduceMax(Reduction):
 class ReduceMin(Reduction):
     """Minima."""
 
-    def _reduce(self, x: Array, **where: Any) -> Array:
-        return x.min(**where, initial=full_range(x.dtype)[1])
+    element_types = NUMBERS | BOOLS
+
+    def _reduce(self, x: Array, axes: _Axes) -> Array:
+        return x.min(axes, keepdims=self.keepdims, initial=full_range(x.dtype)[1])
 
     def _on_dims(self, ctx: Context, dims: list[Dim]) -> Dim:
         return ctx.minimum(*dims)
@@ -97,50 +104,51 @@ class ReduceMin(Reduction):
 class ReduceMean(Reduction):
     """Means. That of no elements is 0, as in ONNX Runtime."""
 
-    def _reduce(self, x: Array, **where: Any) -> Array:
-        sums = x.sum(**where)
+    def _reduce(self, x: Array, axes: _Axes) -> Array:
+        sums = x.sum(axes, keepdims=self.keepdims)
         return sums / (x.size // sums.size) if x.size else sums
 
 
 class ReduceSumSquare(Reduction):
     """Sums of squares."""
 
-    def _reduce(self, x: Array, **where: Any) -> Array:
-        return np.square(x).sum(**where)
+    def _reduce(self, x: Array, axes: _Axes) -> Array:
+        return np.square(x).sum(axes, keepdims=self.keepdims)
 
 
 class ReduceL1(Reduction):
     """Sums of absolute values."""
 
-    def _reduce(self, x: Array, **where: Any) -> Array:
-        return np.abs(x).sum(**where)
+    def _reduce(self, x: Array, axes: _Axes) -> Array:
+        return np.abs(x).sum(axes, keepdims=self.keepdims)
 
 
 class ReduceL2(Reduction):
     """Euclidean norms."""
 
-    def _reduce(self, x: Array, **where: Any) -> Array:
-        return np.sqrt(np.square(x).sum(**where))
+    def _reduce(self, x: Array, axes: _Axes) -> Array:
+        return np.sqrt(np.square(x).sum(axes, keepdims=self.keepdims))
 
 
 class ReduceLogSum(Reduction):
     """Logarithms of sums."""
 
-    def _reduce(self, x: Array, **where: Any) -> Array:
-        return np.log(x.sum(**where))
+    def _reduce(self, x: Array, axes: _Axes) -> Array:
+        return np.log(x.sum(axes, keepdims=self.keepdims))
 
 
 class ReduceLogSumExp(Reduction):
     """Logarithms of sums of exponentials."""
 
-    def _reduce(self, x: Array, **where: Any) -> Array:
-        peak = x.max(where["axis"], keepdims=True, initial=full_range(x.dtype)[0])
+    def _reduce(self, x: Array, axes: _Axes) -> Array:
+        peak = x.max(axes, keepdims=True, initial=full_range(x.dtype)[0])
         peak = np.where(np.isfinite(peak), peak, 0)
-        sums = np.exp(x - peak).sum(**where)
+        sums = np.exp(x - peak).sum(axes, keepdims=self.keepdims)
         return np.log(sums) + peak.reshape(np.shape(sums))
 
 
 class _ArgExtreme(Op):
+    element_types = NUMBERS
     output_dtypes = (ElementType.INT64,)
     _method: ClassVar[str]
     axis: int = 0
@@ -174,6 +182,7 @@ class ArgMin(_ArgExtreme):
 
 
 class _Cumulative(Op):
+    element_types = NUMBERS
     _function: ClassVar[np.ufunc]
     exclusive: bool = False
     reverse: bool = False

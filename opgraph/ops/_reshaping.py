@@ -8,10 +8,14 @@ import numpy as np
 
 from ..dims import ONE, TRUE, Condition, Dim, Origin, all_of, any_of, at_least, divisible, equal, product
 from ..errors import ShapeError
-from ..graph import Context, Op, Strength
+from ..graph import Context, Op, Strength, Value
 from ..types import Array, TensorType, UnknownRankError, dims_text
 from ._arithmetic import select
 from ._checks import check_choice, check_positive, known_axes, unknown_dims
+from ._constants import ints
+from ._measuring import Shape
+from ._reductions import ReduceProd
+from ._slicing import Concat
 from ._spans import rearranged
 
 
@@ -136,6 +140,12 @@ class Flatten(View):
     def compute(self, x: Array) -> Array:
         return x.reshape(math.prod(x.shape[: self.axis]), math.prod(x.shape[self.axis :]))
 
+    def decompose(self, x: Value) -> Value:
+        if self.axis == 1 and x.shape[1:].is_static:
+            return Reshape()(x, ints([0, math.prod(map(int, x.shape[1:]))]))
+        halves = Shape(end=self.axis)(x), Shape(start=self.axis)(x)
+        return Reshape(allowzero=True)(x, Concat(axis=0)(*map(ReduceProd(), halves)))
+
 
 class Squeeze(View):
     """Drops the given axes, which must have size 1; with none given, every axis of size 1."""
@@ -218,7 +228,7 @@ class _Blocks(Op):
         check_positive(self, "blocksize")
         check_choice(self, "mode", "DCR", "CRD")
 
-    def _divided(self, ctx: Context, size: Dim, by: int, what: str) -> Any:
+    def _divided(self, ctx: Context, size: Dim, by: int, what: str) -> Dim:
         ctx.require(divisible(size, by), f"the {what} must be a multiple of {by}, found {size}")
         return size // by
 

@@ -1,11 +1,10 @@
 """Resizing by interpolation."""
 
 import math
-from typing import Any
 
 import numpy as np
 
-from ..dims import Dim, Ratio, at_least, scaled
+from ..dims import Dim, Ratio, at_least, scaled, wrap
 from ..errors import ShapeError
 from ..graph import Context, Op
 from ..types import Array, TensorType
@@ -60,7 +59,7 @@ class Resize(Op):
                 new = ctx.sizes(given[0], "a size")
                 if self.keep_aspect_ratio_policy != "stretch":
                     static = all(size.value for size in (*old, *new))
-                    new = self._fitted(list(map(int, old)), list(map(int, new)))[0] if static else None
+                    new = list(map(wrap, self._fitted(list(map(int, old)), list(map(int, new)))[0])) if static else None
             elif given[0].elements and self.coordinate_transformation_mode != _CROP:  # runtimes differ on a crop
                 new = [_scaled(ctx, size, scale) for size, scale in zip(old, given[0].elements)]
         for axis, size in zip(axes, new or unknown_dims(ctx, len(axes), "the scales or sizes are not known")):
@@ -68,7 +67,7 @@ class Resize(Op):
             dims[axis] = size
         return x.like(dims)
 
-    def _fitted(self, old: list[int], wanted: list[int]) -> tuple[list[Any], list[Any]]:
+    def _fitted(self, old: list[int], wanted: list[int]) -> tuple[list[int], list[np.float32]]:
         scales = [np.float32(new) / np.float32(size) if size else np.float32(1) for size, new in zip(old, wanted)]
         if self.keep_aspect_ratio_policy == "stretch":
             return wanted, scales
@@ -89,7 +88,7 @@ class Resize(Op):
         spans = wide(roi).reshape(2, -1).T if cropping and roi is not None else [(0, 1)] * len(old)
         interpolates = self.mode != "nearest"
         result = x.astype(np.float32) if interpolates and x.dtype.kind in "iu" else wide(x)
-        outside: Any = False
+        outside: Array | bool = False
         for axis, size, length, scale, span in zip(axes, old, new, factors, spans):
             if scale == 1 and size == length and tuple(span) == (0, 1):
                 continue
@@ -106,7 +105,7 @@ class Resize(Op):
             np.clip(np.rint(result), *finite_range(x.dtype)) if interpolates and x.dtype.kind in "iu" else result, x
         )
 
-    def _coordinates(self, size: int, length: int, scale: Any, span: Any) -> Array:
+    def _coordinates(self, size: int, length: int, scale: np.float32, span: Array) -> Array:
         """Where each output lies in the input. In float32, since which neighbour is nearest can turn on rounding."""
         at = np.arange(length, dtype=np.float32)
         match self.coordinate_transformation_mode:
@@ -127,7 +126,7 @@ class Resize(Op):
                 )
         return (at + 0.5) / scale - 0.5
 
-    def _nearest(self, at: Array, scale: Any) -> Array:
+    def _nearest(self, at: Array, scale: np.float32) -> Array:
         if self.nearest_mode.startswith("round"):
             return np.ceil(at - 0.5) if self.nearest_mode == "round_prefer_floor" else np.floor(at + 0.5)
         return (
@@ -136,7 +135,7 @@ class Resize(Op):
             else np.floor(at)
         )
 
-    def _interpolate(self, x: Array, axis: int, at: Array, scale: Any) -> Array:
+    def _interpolate(self, x: Array, axis: int, at: Array, scale: np.float32) -> Array:
         size = x.shape[axis]
         shrink = min(float(scale), 1) if self.antialias else 1
         reach = math.ceil((2 if self.mode == "cubic" else 1) / shrink)
@@ -152,11 +151,11 @@ class Resize(Op):
         return sum(x.take(source, axis) * along(weight, axis, x.ndim) for source, weight in zip(sources, weights))
 
 
-def _scaled(ctx: Context, size: Dim, scale: Any) -> Any:
+def _scaled(ctx: Context, size: Dim, scale: object) -> Dim:
     if isinstance(scale, float):
         ctx.require(0 < scale < math.inf, f"a scale must be positive, found {scale}")
         if size.value is not None and size.value * scale < 2**63:
-            return int(np.float32(scale) * np.float32(size.value))
+            return wrap(int(np.float32(scale) * np.float32(size.value)))
         ratio = scaled(size, scale, np.float32)
     else:
         ratio = Ratio(size).times(scale) if isinstance(scale, Ratio) else None

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ..dims import Dim
 from ..graph import Context, Op
-from ..types import Array, TensorType
+from ..types import FLOATS, Array, TensorType
 from ._checks import check_choice, check_positive, dims_from_rank
 from ._numeric import like, wide
 from ._resize import cubic_weights
@@ -53,7 +54,7 @@ class GridSample(Op):
     def compute(self, x: Array, grid: Array) -> Array:
         axes = map(self._neighbours, np.moveaxis(wide(grid), -1, 0)[::-1], x.shape[2:])
         batch = np.arange(len(x)).reshape(-1, *[1] * (grid.ndim - 2))
-        result: Any = 0
+        result: Array = 0
         for corner in itertools.product(*axes):
             taps, weights = zip(*corner)
             index: Any = (batch, slice(None), *taps)
@@ -64,13 +65,14 @@ class GridSample(Op):
 class AffineGrid(Op):
     """The grid for GridSample that applies affine maps to an image of shape `size`."""
 
+    element_types = FLOATS
     align_corners: bool = False
 
     def infer(self, ctx: Context, theta: TensorType, size: TensorType) -> TensorType:
         sizes = ctx.sizes(size, "a size")
         ctx.require(len(sizes) in (4, 5), f"size must have 4 or 5 elements, found {len(sizes)}")
         rank = len(sizes) - 2
-        wanted: Any = [sizes[0], rank, rank + 1]
+        wanted: list[Dim | int] = [sizes[0], rank, rank + 1]
         return theta.like(
             [ctx.same_dims(ctx.dims(theta, 3), wanted, "theta and what size calls for")[0], *sizes[2:], rank]
         )
@@ -85,6 +87,7 @@ class AffineGrid(Op):
 class RoiAlign(Op):
     """Pools each region `[x1, y1, x2, y2]` to a fixed size, from bilinear samples."""
 
+    element_types = FLOATS
     output_height: int = 1
     output_width: int = 1
     sampling_ratio: int = 0
@@ -98,16 +101,20 @@ class RoiAlign(Op):
         check_choice(self, "coordinate_transformation_mode", "half_pixel", "output_half_pixel")
 
     def infer(self, ctx: Context, x: TensorType, regions: TensorType, batch_indices: TensorType) -> TensorType:
-        wanted: Any = [*ctx.dims(batch_indices, 1, "the batch indices"), 4]
+        wanted: list[Dim | int] = [*ctx.dims(batch_indices, 1, "the batch indices"), 4]
         count = ctx.same_dims(ctx.dims(regions, 2, "the regions"), wanted, "the regions and [count, 4]")[0]
         return x.like([count, ctx.dims(x, 4)[1], self.output_height, self.output_width])
 
-    def _samples(self, start: Any, end: Any, bins: int, size: int) -> list[tuple[Array, Array]]:
+    def _samples(self, start: float, end: float, bins: int, size: int) -> list[tuple[Array, Array]]:
         """The two neighbours of each sample, `[bins, samples]`, with their weights."""
         centred = self.coordinate_transformation_mode == "half_pixel"
         width = (end - start if centred else max(end - start, 1)) / bins
         count = self.sampling_ratio if self.sampling_ratio > 0 else max(math.ceil(width), 0)
-        at = start - 0.5 * centred + width * (np.arange(bins)[:, None] + (np.arange(count) + 0.5) / max(count, 1))
+        at = (
+            start
+            - (0.5 if centred else 0)
+            + width * (np.arange(bins)[:, None] + (np.arange(count) + 0.5) / max(count, 1))
+        )
         near = (at >= -1) & (at <= size)
         at = np.clip(at, 0, size - 1)
         low = at.astype(np.intp)

@@ -1,12 +1,10 @@
 """Ops that pick elements by their values, most of them giving a data-dependent size."""
 
-from typing import Any
-
 import numpy as np
 
 from ..dims import at_least
 from ..graph import Context, Op
-from ..types import Array, ElementType, TensorType
+from ..types import FLOATS, NUMBERS, Array, ElementType, TensorType
 from ._checks import scalar
 from ._numeric import wide
 
@@ -69,6 +67,7 @@ class Unique(Op):
 class TopK(Op):
     """The `k` greatest or least elements along an axis, and their positions. Ties go to the first."""
 
+    element_types = NUMBERS
     outputs = (2, 2)
     output_dtypes = (0, _INT64)
     axis: int = -1
@@ -85,7 +84,7 @@ class TopK(Op):
         return [x.like(dims), x.like(dims, _INT64)]
 
     def compute(self, x: Array, k: Array) -> tuple[Array, Array]:
-        keys: Any = wide(x)
+        keys = wide(x)
         if self.largest:
             keys = ~keys if keys.dtype.kind in "iu" else -keys
         order = np.argsort(keys, self.axis, "stable").take(np.arange(k.item()), self.axis).astype(np.int64)
@@ -95,6 +94,7 @@ class TopK(Op):
 class NonMaxSuppression(Op):
     """Rows of `[batch, class, box]` for the boxes that no better box overlaps too much."""
 
+    element_types = FLOATS
     center_point_box: bool = False
 
     def infer(

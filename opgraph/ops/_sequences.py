@@ -1,16 +1,17 @@
 """Sequences of tensors, and optionals."""
 
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
-from ..dims import ONE, ZERO, at_least, product, static, total, unwrap
+from ..dims import ONE, ZERO, Dim, at_least, product, static, total, unwrap
 from ..errors import InputTypeError
 from ..graph import Context, Op
 from ..types import (
     MAX_CONTENTS,
     UNKNOWN_TYPE,
     Array,
+    Datum,
     ElementType,
     OptionalType,
     SequenceType,
@@ -22,10 +23,11 @@ from ._checks import scalar
 from ._merging import common_item
 from ._slicing import Concat
 
+_T = TypeVar("_T")
 _Maybe = TensorType | None
 
 
-class _OnAnyKind(Op):
+class _OnEveryKind(Op):
     takes_any_kind = True
 
 
@@ -62,7 +64,7 @@ def _position(ctx: Context, sequence: SequenceType, position: _Maybe, default: i
     return None if at is None else at.value
 
 
-class SequenceEmpty(_OnAnyKind):
+class SequenceEmpty(_OnEveryKind):
     """A sequence of no tensors."""
 
     dtype: ElementType = ElementType.FLOAT32
@@ -84,7 +86,7 @@ class SequenceConstruct(Op):
         return list(inputs)
 
 
-class SequenceAt(_OnAnyKind):
+class SequenceAt(_OnEveryKind):
     """One item."""
 
     def infer(self, ctx: Context, items: ValueType, position: TensorType) -> TensorType:
@@ -96,7 +98,7 @@ class SequenceAt(_OnAnyKind):
         return items[position.item()]
 
 
-class SequenceInsert(_OnAnyKind):
+class SequenceInsert(_OnEveryKind):
     """The sequence with one more item, by default at the end."""
 
     def infer(self, ctx: Context, items: ValueType, item: TensorType, position: _Maybe = None) -> SequenceType:
@@ -114,7 +116,7 @@ class SequenceInsert(_OnAnyKind):
         return [*items[:at], item, *items[at:]]
 
 
-class SequenceErase(_OnAnyKind):
+class SequenceErase(_OnEveryKind):
     """The sequence without one item, by default the last."""
 
     def infer(self, ctx: Context, items: ValueType, position: _Maybe = None) -> SequenceType:
@@ -125,13 +127,13 @@ class SequenceErase(_OnAnyKind):
             return _listed(ctx, self.compute(list(sequence.items), np.array(at)), sequence.element)
         return SequenceType(sequence.element, sequence.length - 1)
 
-    def compute(self, items: list[Any], position: Array | None = None) -> list[Any]:
+    def compute(self, items: list[_T], position: Array | None = None) -> list[_T]:
         rest = list(items)
         del rest[-1 if position is None else position.item()]
         return rest
 
 
-class SequenceLength(_OnAnyKind):
+class SequenceLength(_OnEveryKind):
     """The number of items."""
 
     def infer(self, ctx: Context, items: ValueType) -> TensorType:
@@ -154,7 +156,7 @@ class SplitToSequence(Op):
         axis = ctx.axis(self.axis, x.rank)
         size = x.dims[axis]
 
-        def part(*sizes: Any) -> TensorType:
+        def part(*sizes: Dim) -> TensorType:
             return x.like([*x.dims[:axis], *sizes, *x.dims[axis + 1 :]])
 
         if split is None:
@@ -182,7 +184,7 @@ class SplitToSequence(Op):
         return parts if self.keepdims or split is not None else [part.squeeze(self.axis) for part in parts]
 
 
-class ConcatFromSequence(_OnAnyKind):
+class ConcatFromSequence(_OnEveryKind):
     """Joins the items along an axis or, with `new_axis`, stacks them."""
 
     axis: int
@@ -196,7 +198,7 @@ class ConcatFromSequence(_OnAnyKind):
         dims = list(any_item(ctx, sequence).dims)
         for item in sequence.items or ():
             dims = list(ctx.same_dims(dims, ctx.dims(item, len(dims)), "the items"))
-        axis = ctx.axis(self.axis, len(dims) + self.new_axis)
+        axis = ctx.axis(self.axis, len(dims) + 1 if self.new_axis else len(dims))
         if self.new_axis:
             dims.insert(axis, sequence.length)
         elif dims[axis].is_known:
@@ -207,7 +209,7 @@ class ConcatFromSequence(_OnAnyKind):
         return np.stack(items, self.axis) if self.new_axis else np.concatenate(items, self.axis)
 
 
-class Optional(_OnAnyKind):
+class Optional(_OnEveryKind):
     """Wraps its input or, with none, stands for an absent value of `type`."""
 
     type: ValueType | None = None
@@ -216,28 +218,28 @@ class Optional(_OnAnyKind):
         inner = x or self.type or UNKNOWN_TYPE
         return inner if isinstance(inner, OptionalType) else OptionalType(inner)
 
-    def compute(self, x: Any = None) -> Any:
+    def compute(self, x: Datum = None) -> Datum:
         return x
 
 
-class OptionalHasElement(_OnAnyKind):
+class OptionalHasElement(_OnEveryKind):
     """Whether the value is present."""
 
     def infer(self, ctx: Context, x: ValueType | None = None) -> TensorType:
         known = not isinstance(x, OptionalType) and x != UNKNOWN_TYPE
         return tensor_type(ElementType.BOOL, [], (x is not None,) if known else None)
 
-    def compute(self, x: Any = None) -> Array:
+    def compute(self, x: Datum = None) -> Array:
         return np.array(x is not None)
 
 
-class OptionalGetElement(_OnAnyKind):
+class OptionalGetElement(_OnEveryKind):
     """The value, which must be present."""
 
     def infer(self, ctx: Context, x: ValueType) -> ValueType:
         return x.element if isinstance(x, OptionalType) else x
 
-    def compute(self, x: Any) -> Any:
+    def compute(self, x: Datum) -> Datum:
         if x is None:
             raise ValueError("the optional is empty")
         return x

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..dims import ZERO, Dim, at_least, divisible, indicator, total
+from ..dims import ONE, ZERO, Dim, at_least, divisible, indicator, total
 from ..errors import ShapeError
 from ..graph import Context, Op, Strength
 from ..types import Array, TensorType
@@ -37,12 +37,12 @@ class Slice(Op):
             return x.like(ctx.data_size("slice", dim) if axis in cut else dim for axis, dim in enumerate(dims))
         firsts, lasts = ctx.integers(starts), ctx.integers(ends)
         cut = ctx.axes(axes.values if axes and axes.values is not None else range(len(firsts)), x.rank)
-        strides: Any = ctx.integers(steps) if steps else [1] * len(firsts)
+        strides = ctx.integers(steps) if steps else [ONE] * len(firsts)
         if not len(firsts) == len(lasts) == len(cut) == len(strides):
             raise ShapeError("starts, ends, axes and steps must have one length")
         for axis, start, end, step in zip(cut, firsts, lasts, strides):
             ctx.require(step != 0, "a step must not be 0")
-            if start is None or end is None or step is None or getattr(step, "value", step) is None:
+            if start is None or end is None or step is None or not step.is_static:
                 dims[axis] = ctx.data_size("slice", dims[axis])
             else:
                 dims[axis] = _length(ctx, dims[axis], start, end, int(step))
@@ -52,7 +52,7 @@ class Slice(Op):
     def compute(
         self, x: Array, starts: Array, ends: Array, axes: Array | None = None, steps: Array | None = None
     ) -> Array:
-        index: Any = [slice(None)] * x.ndim
+        index: list[slice] = [slice(None)] * x.ndim
         for at, (start, end) in enumerate(zip(starts.ravel().tolist(), ends.ravel().tolist(), strict=True)):
             axis, step = at if axes is None else axes.item(at), 1 if steps is None else steps.item(at)
             index[axis] = _python_slice(x.shape[axis], start, end, step)
@@ -106,8 +106,8 @@ class Concat(Op):
         dims[axis] = total(shape[axis] for shape in shapes)
         result = first.like(dims, dtype)
         if first.spans and axis == rank - 1 and all(shape[axis] == 1 for shape in shapes):
-            columns: Any = tuple(map(span_of, parts))
-            return result.with_elements(spans=None if None in columns else columns)
+            columns = tuple(filter(None, map(span_of, parts)))
+            return result.with_elements(spans=columns if len(columns) == len(parts) else None)
         return result
 
     def compute(self, *inputs: Array) -> Array:

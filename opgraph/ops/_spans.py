@@ -1,6 +1,6 @@
 """The least and greatest element of index tensors, from which Gather learns a table's limit."""
 
-from typing import Any
+from collections.abc import Iterable
 
 from ..dims import Dim, Origin, at_least, equal, wrap
 from ..graph import Context, Strength
@@ -10,7 +10,7 @@ from ..types import Span, TensorType
 def span_of(x: TensorType) -> Span | None:
     if x.spans is not None:
         return x.spans[0] if len(x.spans) == 1 else None
-    items: Any = x.elements
+    items = x.elements
     if not items or not x.dtype.is_integer:
         return None
     if x.is_constant:
@@ -25,7 +25,7 @@ def with_span(result: TensorType, span: Span | None) -> TensorType:
     return result if span is None else result.with_elements(spans=(span,))
 
 
-def rearranged(x: TensorType, dims: Any) -> TensorType:
+def rearranged(x: TensorType, dims: Iterable[Dim | int]) -> TensorType:
     """The type of a tensor that has each of the elements of `x`, and no others."""
     return with_span(x.like(dims), span_of(x) if x.spans else None)
 

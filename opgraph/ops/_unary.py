@@ -3,7 +3,8 @@
 import numpy as np
 
 from ..dims import Dim, Ratio
-from ..graph import Context
+from ..graph import Context, Value
+from ..types import NUMBERS
 from ._elementwise import Unary
 from ._numeric import erf
 
@@ -115,6 +116,9 @@ class Reciprocal(Unary):
 
     _function = np.reciprocal
 
+    def decompose(self, x: Value) -> Value:
+        return 1 / x
+
 
 class Round(Unary):
     """Rounds halves to even."""
@@ -125,18 +129,21 @@ class Round(Unary):
 class Sign(Unary):
     """-1, 0 or 1."""
 
+    element_types = NUMBERS
     _function = np.sign
 
 
 class Erf(Unary):
     """The error function."""
 
+    element_types = NUMBERS
     _function = erf
 
 
 class Abs(Unary):
     """Absolute value."""
 
+    element_types = NUMBERS
     _function = np.abs
 
     def _on_dims(self, ctx: Context, x: Dim) -> Dim:
@@ -146,6 +153,7 @@ class Abs(Unary):
 class Neg(Unary):
     """`-x`."""
 
+    element_types = NUMBERS
     _function = np.negative
 
     def _on_dims(self, ctx: Context, x: Dim) -> Dim:

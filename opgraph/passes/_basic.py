@@ -2,27 +2,35 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable
 
 import numpy as np
 
-from ..graph import IN_ATTRIBUTE, Constant, Graph, Node, Value, ancestors, can_merge, discard, redirect
-from ..ops import Add, And, Convolution, ConvTranspose, Equal, Mul, Or, PadType, Pool, QLinearConv
+from ..graph import (
+    IN_ATTRIBUTE,
+    Graph,
+    Node,
+    PadType,
+    Value,
+    can_merge,
+    remove_dead_captures,
+    remove_dead_nodes,
+    substitute,
+)
 from ..types import ElementType, Tensor, TensorType
 from ._folding import Deferred
 from ._manager import Pass
-from ._support import Scope, ScopedPass, dims_of
+from ._support import Scope, ScopedPass
 
-COMMUTATIVE = (Add, Mul, And, Or, Equal)
+_Constant = tuple[Value, Tensor]
 
 
 class InferShapes(Pass):
     """Infers every type, and has them written when the graph is saved. It changes no node."""
 
     def run(self, graph: Graph) -> bool:
-        graph._infer()
-        graph._annotated = True
+        graph.infer()
+        graph.saves_shapes = True
         return False
 
 
@@ -31,70 +39,55 @@ class RemoveDeadNodes(Pass):
 
     def run(self, graph: Graph) -> bool:
         changed = False
-        for inner in reversed(list(graph._walk())):
+        for inner in reversed(list(graph.walk())):
             for node in inner.nodes:
-                if node._op.subgraphs and not hasattr(node._op, "graphs"):
-                    changed |= _drop_unused_captures(node)
-            live = set(ancestors([inner._sink]))
-            if dead := [node for node in inner.nodes if node not in live]:
-                inner._nodes = [node for node in inner.nodes if node in live]
-                inner._cache.clear()
-                discard(dead)
-                changed = True
+                for subgraph in node.subgraphs if node.op.is_understood else ():
+                    changed |= remove_dead_captures(subgraph)
+            changed |= remove_dead_nodes(inner)
         return changed
-
-
-def _drop_unused_captures(node: Node) -> bool:
-    before = [value.node for value in node._inputs[node._arity :] if value]
-    for graph in node.subgraphs:
-        used = [(inner, outer) for inner, outer in zip(graph._placeholders, graph._captured) if inner._uses]
-        graph._placeholders, graph._captured = [inner for inner, _ in used], [outer for _, outer in used]
-    if len(before) == sum(len(graph._captured) for graph in node.subgraphs):
-        return False
-    node._relink(node._op, node.inputs)
-    return True
 
 
 class MergeDuplicates(ScopedPass):
     """Makes one value of equal constants, of equal nodes on equal inputs, and of equal symbolic contents."""
 
     def _run(self, scope: Scope) -> None:
-        nodes = scope.graph.nodes
-        for first, *others in _equal_constants([node for node in nodes if type(node._op) is Constant]):
-            for node in others:
-                if can_merge(node.outputs[0], first.outputs[0]):
-                    before = scope.changed
-                    scope.replace(node.outputs[0], first.outputs[0])
-                    scope.changed = before or IN_ATTRIBUTE not in (node._source, first._source)  # no file would differ
-        seen: dict[Any, Node] = {}
+        _merge_constants(scope)
+        seen: dict[Hashable, Node] = {}
         holders: dict[TensorType, Value] = {}
-        for node in nodes:
-            op = node._op
-            if node._removed or type(op) is Constant or op.subgraphs or not op.deterministic:
+        for node in scope.graph.nodes:
+            op, inputs = node.op, node.inputs
+            if node.graph is None or op.subgraphs or not node.outputs or node.outputs[0].tensor or not op.deterministic:
                 continue
-            key = (op, len(node.outputs), frozenset(node._inputs) if type(op) in COMMUTATIVE else tuple(node._inputs))
+            key = op, len(node.outputs), tuple(sorted(inputs, key=id)) if op.is_commutative else inputs
             twin = seen.setdefault(key, node)
-            if twin is not node and not twin._removed and all(map(can_merge, node.outputs, twin.outputs)):
-                if all(new._uses or not old._uses for old, new in zip(node.outputs, twin.outputs)):
-                    for old, new in zip(node.outputs, twin.outputs):
-                        redirect(scope.graph, old, new)
-                    discard([node])
+            if twin is not node and twin.graph is not None and all(map(can_merge, node.outputs, twin.outputs)):
+                if all(new.is_used or not old.is_used for old, new in zip(node.outputs, twin.outputs)):
+                    substitute(node.outputs, twin.outputs)
                     scope.changed = True
-            elif len(node.outputs) == 1 and getattr((value := node.outputs[0])._type, "is_exact", False):
-                holder = holders.setdefault(value._type, value)
-                if can_merge(value, holder) and not holder.node._removed:
+            elif len(node.outputs) == 1 and (value := node.outputs[0]).tensor_type.is_exact:
+                holder = holders.setdefault(value.tensor_type, value)
+                if can_merge(value, holder) and holder.node.graph is not None:
                     scope.replace(value, holder)
 
 
-def _groups(nodes: Iterable[Node], key: Callable[[Tensor], Any]) -> list[list[Node]]:
+def _merge_constants(scope: Scope) -> None:
+    constants = [(value, value.tensor) for node in scope.graph.nodes for value in node.outputs if value.tensor]
+    for (first, _), *others in _equal_constants(constants):
+        for value, _ in others:
+            if can_merge(value, first):
+                substitute([value], [first])
+                scope.changed |= IN_ATTRIBUTE not in (value.node.source, first.node.source)  # or no file would differ
+
+
+def _groups(constants: Iterable[_Constant], key: Callable[[Tensor], Hashable]) -> list[list[_Constant]]:
     groups = defaultdict(list)
-    for node in nodes:
-        groups[key(node._op.value)].append(node)  # type: ignore[attr-defined]
+    for value, tensor in constants:
+        groups[key(tensor)].append((value, tensor))
     return [group for group in groups.values() if len(group) > 1]
 
 
-def _digest(tensor: Tensor, limit: int | None = None) -> Any:
-    if tensor._array is None and type(tensor.source) is Deferred:
+def _digest(tensor: Tensor, limit: int | None = None) -> Hashable:
+    if not tensor.is_loaded and isinstance(tensor.source, Deferred):
         return id(tensor)  # comparing would mean computing it
     data = tensor.read().reshape(-1)[:limit]
     if tensor.dtype is ElementType.STRING:
@@ -102,10 +95,10 @@ def _digest(tensor: Tensor, limit: int | None = None) -> Any:
     return hashlib.blake2b(np.ascontiguousarray(data).view(np.uint8).data).digest()
 
 
-def _equal_constants(nodes: list[Node]) -> Iterable[list[Node]]:
+def _equal_constants(constants: list[_Constant]) -> Iterable[list[_Constant]]:
     """Reads a large tensor whole only if another has the same shape and beginning."""
-    for alike in _groups(nodes, lambda tensor: tensor.type):
-        if alike[0].outputs[0]._type.is_constant:
+    for alike in _groups(constants, lambda tensor: tensor.type):
+        if alike[0][1].type.is_constant:
             yield alike
         else:
             for similar in _groups(alike, lambda tensor: _digest(tensor, 64)):
@@ -117,23 +110,20 @@ class MakePadsExplicit(ScopedPass):
 
     def _run(self, scope: Scope) -> None:
         for node in scope.graph.nodes:
-            op = node._op
-            if (
-                not isinstance(op, Pool | Convolution)
-                or op.auto_pad is PadType.EXPLICIT
-                or isinstance(op, ConvTranspose)
-            ):
+            types = [value.tensor_type for value in node.inputs if value is not None]
+            window = node.op.sliding_window(types)
+            if window is None or window.auto_pad is PadType.EXPLICIT:
                 continue
-            dims = dims_of(node.inputs[0])
-            if isinstance(op, Pool):
-                window = op.window
-            else:
-                weights = node.inputs[3 if isinstance(op, QLinearConv) else 1]._type.static_shape
-                window = op.window_for(op.kernel or weights[2:]) if op.kernel or weights else None  # type: ignore[assignment]
-            if window is None or dims is None or len(dims) != window.rank + 2:
+            dims, fields = types[0].known_dims, node.op.field_values()
+            if (
+                dims is None
+                or len(dims) != window.rank + 2
+                or not {"auto_pad", "pads_begin", "pads_end"} <= fields.keys()
+            ):
                 continue
             begin, end = ([scope.facts.simplify(pad).value for pad in side] for side in window.pads(dims[2:]))
             if None not in (*begin, *end):
-                rounding = {"rounding_type": "floor"} if isinstance(op, Pool) and window.is_same else {}
-                node._relink(op.evolve(auto_pad="explicit", pads_begin=begin, pads_end=end, **rounding), node.inputs)
-                scope.changed = True
+                op = node.op.evolve(auto_pad="explicit", pads_begin=begin, pads_end=end)
+                if window.is_same and "rounding_type" in fields:
+                    op = op.evolve(rounding_type="floor")
+                scope.restate(node, op, node.inputs)

@@ -1,34 +1,40 @@
 """Rules that shorten chains of reshapes, transposes and slices."""
 
-from typing import Any
+from collections.abc import Sequence
 
 from .. import ops
-from ..dims import equal
-from ..graph import Node, Value
-from ..ops import View
-from ._formulas import ints
-from ._no_ops import same_dims
+from ..dims import Dim, equal
+from ..graph import Node, Op, Value
+from ..ops import ints
+from ..types import SequenceType
 from ._rewriter import Const, Match, Pattern, rule
 from ._shape_arithmetic import reshape_targets
-from ._support import dims_of, used_once
+
+_MAX_CHAIN = 8
+_MAX_SIBLINGS = 64
 
 
 def permutation(value: Value) -> list[int] | None:
-    op: Any = value.node._op
-    dims = dims_of(value)
-    return None if dims is None else [axis % len(dims) for axis in op.perm or range(len(dims))[::-1]]
+    """The order of the axes, if a Transpose of known rank makes this value."""
+    op = value.made_by(ops.Transpose)
+    if op is None or (dims := value.tensor_type.known_dims) is None:
+        return None
+    return [axis % len(dims) for axis in op.perm or range(len(dims))[::-1]]
 
 
 def _keeps_order(value: Value) -> bool:
     """Whether the node that makes this value leaves the elements in their order."""
-    op, dims = value.node._op, dims_of(value)
-    if type(op) is ops.Transpose and dims is not None:
-        moved = [axis for axis, dim in zip(permutation(value) or (), dims) if dim != 1]
+    if (order := permutation(value)) is not None:
+        moved = [axis for axis, dim in zip(order, value.tensor_type.dims) if dim != 1]
         return moved == sorted(moved)
-    return isinstance(op, View)
+    return _reshapes(type(value.node.op))
 
 
-def _extra_ones(short: Any, long: Any) -> list[int] | None:
+def _reshapes(op: type[Op]) -> bool:
+    return op.is_view and not op.is_elementwise  # which leaves out Identity
+
+
+def _extra_ones(short: Sequence[Dim], long: Sequence[Dim]) -> list[int] | None:
     """The axes of size 1 that make one shape into the other."""
     rest, axes = list(short), []
     for axis, dim in enumerate(long):
@@ -41,51 +47,47 @@ def _extra_ones(short: Any, long: Any) -> list[int] | None:
     return None if rest else axes
 
 
-def _one_view(m: Match, x: Value) -> Any:
+def _one_view(m: Match, x: Value) -> Value | None:
     """One node with only constant arguments that gives `x` the matched node's shape."""
-    have, want = dims_of(x), dims_of(m.node.outputs[0])
-    if have is None or want is None:
+    if x.tensor_type.known_dims is None or m.output.tensor_type.known_dims is None:
         return None
-    if same_dims(m, have, want):
+    have, want = m.dims(x), m.dims(m.output)
+    if m.same_dims(have, want):
         return x
-    have, want = ([m._scope.facts.simplify(dim) for dim in dims] for dims in (have, want))
     if axes := _extra_ones(have, want):
         return ops.Unsqueeze()(x, ints(axes))
     if axes := _extra_ones(want, have):
         return ops.Squeeze()(x, ints(axes))
-    for target, allowzero in reshape_targets(m._scope, have, want):
+    for target, reshape in reshape_targets(m.facts, m.target, have, want):
         if all(size.is_static for size in target):
-            return ops.Reshape(allowzero=allowzero)(x, ints([int(size) for size in target]))
+            return reshape(x, ints([int(size) for size in target]))
     return None
 
 
-@rule(Pattern((View, ops.Transpose), "x"))
-def chain_of_views(m: Match) -> Any:
-    if not _keeps_order(m.node.outputs[0]):
+@rule(Pattern(Op, "x", only=lambda op: _reshapes(op) or op.is_a(ops.Transpose)))
+def chain_of_views(m: Match) -> Value | None:
+    if not _keeps_order(m.output):
         return None
     sources = [m["x"]]
-    while _keeps_order(sources[-1]) and len(sources) < 8:
+    while _keeps_order(sources[-1]) and len(sources) < _MAX_CHAIN:
         sources.append(sources[-1].node.inputs[0])
     for source in sources[:0:-1]:
         if (made := _one_view(m, source)) is not None:
             return made
-    if type(m.op) is not ops.Reshape:
+    if not m.op.is_a(ops.Reshape):
         return None
     shape = m.node.inputs[1]
-    if not shape._type.is_constant and (made := _one_view(m, m["x"])) is not None:
+    if not shape.tensor_type.is_constant and (made := _one_view(m, m["x"])) is not None:
         return made
-    sizes = shape._type.elements
     # A target without zeros to copy means the same whatever shape its input has.
-    facts = m._scope.facts
-    absolute = m.op.allowzero or (
-        sizes is not None and all(x is not None and facts.decide(equal(x, 0)) is False for x in sizes)
-    )
-    return m.op(sources[-1], shape) if absolute and len(sources) > 1 else None
+    sizes = shape.tensor_type.elements
+    has_no_zero = sizes is not None and all(size is not None and m.proves(~equal(size, 0)) for size in sizes)
+    return m.op(sources[-1], shape) if len(sources) > 1 and (m.op.allowzero or has_no_zero) else None
 
 
 @rule(Pattern(ops.Transpose, Pattern(ops.Transpose, "x", bind="inner", shared=True)))
-def two_transposes(m: Match) -> Any:
-    first, second = permutation(m["inner"]), permutation(m.node.outputs[0])
+def two_transposes(m: Match) -> Value | None:
+    first, second = permutation(m["inner"]), permutation(m.output)
     if first is None or second is None:
         return None
     both = [first[axis] for axis in second]
@@ -94,17 +96,17 @@ def two_transposes(m: Match) -> Any:
 
 def _cuts(value: Value) -> dict[int, tuple[int, int, int]] | None:
     """A constant Slice as `{axis: (start, end, step)}`."""
-    x, *given = value.node._padded_inputs(5)
-    starts, ends, axes, steps = (v._type.values if v else () for v in given)
-    if dims_of(x) is None or any(v is not None and not v._type.values for v in given):
+    x, given = value.node.inputs[0], [value.node.input(at) for at in range(1, 5)]
+    if x.tensor_type.known_dims is None or any(v is not None and not v.tensor_type.values for v in given):
         return None
+    starts, ends, axes, steps = ((v and v.tensor_type.values) or () for v in given)
     columns = zip(axes or range(len(starts)), starts, ends, steps or [1] * len(starts))
-    return {axis % len(dims_of(x)): (start, end, step) for axis, start, end, step in columns}
+    return {axis % x.tensor_type.rank: (start, end, step) for axis, start, end, step in columns}
 
 
 @rule(Pattern(ops.Slice, Pattern(ops.Slice, "x", bind="inner")))
-def two_slices(m: Match) -> Any:
-    cuts, then = _cuts(m["inner"]), _cuts(m.node.outputs[0])
+def two_slices(m: Match) -> Value | None:
+    cuts, then = _cuts(m["inner"]), _cuts(m.output)
     if cuts is None or then is None:
         return None
     for axis, (start, end, step) in then.items():
@@ -115,68 +117,78 @@ def two_slices(m: Match) -> Any:
             start, end = first + start, min(last, first + end)
         cuts[axis] = start, end, step
     starts, ends, steps = zip(*cuts.values())
-    extra = [ints(steps)] if set(steps) != {1} else []
-    return ops.Slice()(m["x"], ints(starts), ints(ends), ints(list(cuts)), *extra)
+    if set(steps) == {1}:
+        return ops.Slice()(m["x"], ints(starts), ints(ends), ints(list(cuts)))
+    return ops.Slice()(m["x"], ints(starts), ints(ends), ints(list(cuts)), ints(steps))
 
 
 @rule(Pattern(ops.Slice, "x"))
-def slices_that_make_a_split(m: Match) -> Any:
+def slices_that_make_a_split(m: Match) -> Value | None:
     """Sibling slices that tile a static axis."""
-    mine = _cuts(m.node.outputs[0])
-    if mine is None or len(mine) != 1 or len(m["x"]._uses) > 64:
+    mine = _cuts(m.output)
+    if mine is None or len(mine) != 1 or m["x"].use_count > _MAX_SIBLINGS:
         return None
     (axis,) = mine
-    size, parts = dims_of(m["x"])[axis].value, {}
-    for user in m["x"]._uses if size else ():
-        cuts = _cuts(user.outputs[0]) if type(user._op) is ops.Slice and user.inputs[0] is m["x"] else None
+    if not (size := m["x"].tensor_type.dims[axis].value):
+        return None
+    parts = {}
+    for user in m["x"].users:
+        cuts = _cuts(user.outputs[0]) if user.op.is_a(ops.Slice) and user.inputs[0] is m["x"] else None
         if cuts and list(cuts) == [axis] and cuts[axis][2] == 1 and (covered := range(size)[slice(*cuts[axis])]):
             parts[covered.start, covered.stop] = user.outputs[0]
     edges = sorted(parts)
     tiles = len(edges) > 1 and [0, *(stop for _, stop in edges)] == [*(start for start, _ in edges), size]
-    if not tiles or m.node.outputs[0] not in parts.values():
+    if not tiles or m.output not in parts.values():
         return None
     return _split(m, axis, [stop - start for start, stop in edges], [[parts[edge]] for edge in edges])
 
 
-def _split(m: Match, axis: int, sizes: list[int], readers: list[list[Value]]) -> Any:
+def _split(m: Match, axis: int, sizes: list[int], readers: list[list[Value]]) -> Value:
     """Make one Split serve all these values, and return the part for the matched one."""
     made = Node(ops.Split(axis=axis), [m["x"], ints(sizes)], outputs=len(sizes)).outputs
     pairs = {old: new for olds, new in zip(readers, made) for old in olds}
-    mine = pairs.pop(m.node.outputs[0])
+    mine = pairs.pop(m.output)
     for old, new in pairs.items():
-        m._scope.replace(old, new)
+        m.replace(old, new)
     return mine
 
 
 @rule(Pattern(ops.SequenceAt, Pattern(ops.SplitToSequence, "x", "split", bind="parts", shared=True), Const("at")))
-def items_of_a_split(m: Match) -> Any:
-    items, split = m["parts"]._type.items, m["parts"].node._op
-    users = list(m["parts"]._uses)
-    if not items or not all(type(user._op) is ops.SequenceAt and user.inputs[1]._type.values for user in users):
+def items_of_a_split(m: Match) -> Value | None:
+    sequence, axis = m["parts"].local_type, m["parts"].node.attributes["axis"]
+    items = sequence.items if isinstance(sequence, SequenceType) else None
+    if not items or m["parts"].is_output or not all(item.dims[axis].is_static for item in items):
         return None
-    sizes = [item.dims[split.axis].value for item in items]  # type: ignore[attr-defined]
-    readers = [
-        [u.outputs[0] for u in users if u.inputs[1]._type.values[0] % len(items) == at] for at in range(len(items))
-    ]
-    return None if None in sizes else _split(m, split.axis, sizes, readers)  # type: ignore[attr-defined]
+    readers: list[list[Value]] = [[] for _ in items]
+    for user in m["parts"].users:
+        if not user.op.is_a(ops.SequenceAt) or not (position := user.inputs[1].tensor_type.values):
+            return None
+        readers[position[0] % len(items)].append(user.outputs[0])
+    return _split(m, axis, [int(item.dims[axis]) for item in items], readers)
 
 
-@rule(Pattern(ops.Concat))
+@rule(Pattern(ops.Concat, "first"))
 def concat_of_a_split(m: Match) -> Value | None:
-    split, dims = m.node.inputs[0].node, dims_of(m.node.outputs[0])
-    undone = type(split._op) is ops.Split and split.outputs == m.node.inputs and dims
-    return split.inputs[0] if undone and (split._op.axis - m.op.axis) % len(dims) == 0 else None
+    split = m["first"].made_by(ops.Split)
+    if split is None or m["first"].node.outputs != m.node.inputs:
+        return None
+    return m["first"].node.inputs[0] if (split.axis - m.op.axis) % len(m.dims(m.output)) == 0 else None
 
 
-@rule(Pattern(View, Pattern(ops.Gemm, Pattern(View, "x", bind="rows"), Const("w"), Const("bias"), bind="product")))
-def gemm_between_reshapes(m: Match) -> Any:
-    gemm: Any = m["product"].node._op
-    have, rows, want, bias = dims_of(m["x"]), dims_of(m["rows"]), dims_of(m.node.outputs[0]), dims_of(m["bias"])
-    if gemm != ops.Gemm(trans_b=gemm.trans_b) or not (have and rows and want) or len(have) < 3 or len(bias) > 1:
+_ROWS = Pattern(Op, "x", bind="rows", only=_reshapes)
+
+
+@rule(Pattern(Op, Pattern(ops.Gemm, _ROWS, Const("w"), Const("bias"), bind="product"), only=_reshapes))
+def gemm_between_reshapes(m: Match) -> Value | None:
+    gemm = m["product"].node.op
+    if gemm not in (ops.Gemm(), ops.Gemm(trans_b=True)) or not m["w"].has_one_user or len(m.dims(m["bias"])) > 1:
         return None
-    if have[-1] != rows[-1] or not same_dims(m, [*have[:-1], dims_of(m["product"])[-1]], want) or not used_once(m["w"]):
+    have, rows = m.dims(m["x"]), m.dims(m["rows"])
+    if len(have) < 3 or have[-1] != rows[-1]:
         return None
-    return m["x"] @ (ops.Transpose()(m["w"]) if gemm.trans_b else m["w"]) + m["bias"]
+    if not m.same_dims([*have[:-1], m.dims(m["product"])[-1]], m.dims(m.output)):
+        return None
+    return m["x"] @ (m["w"] if gemm == ops.Gemm() else ops.Transpose()(m["w"])) + m["bias"]
 
 
 RULES = [

@@ -1,35 +1,34 @@
-"""Rules that find a standard op written out as arithmetic, where the model's opset has that op."""
+"""Rules that find a standard op written out as arithmetic, where the target has that op."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from .. import ops
-from ..graph import Value, constant
+from ..graph import Op, Value, constant
 from ..types import ElementType
-from ._no_ops import keeps_shape, uniform
 from ._rewriter import Const, Match, Pattern, Rule, rule
-from ._support import dims_of
+from ._support import uniform
 
-_FLOATS = (ElementType.FLOAT32, ElementType.FLOAT16)
+_FLOATS = (ElementType.FLOAT32, ElementType.FLOAT16)  # runtimes have the fused ops for these
+
+
+def _can_fuse_into(m: Match, op: Op) -> bool:
+    return m["x"].dtype in _FLOATS and m.target.has(op, m["x"].dtype)
 
 
 def _near(m: Match, **numbers: float) -> bool:
+    tolerance = 1e-6 if m["x"].dtype is ElementType.FLOAT32 else 1e-3
     found = ((uniform(m[name]), wanted) for name, wanted in numbers.items())
-    return all(
-        x is not None and math.isclose(x, wanted, rel_tol=1e-6 if m["x"].dtype == "float32" else 1e-3)
-        for x, wanted in found
-    )
+    return all(x is not None and math.isclose(x, wanted, rel_tol=tolerance) for x, wanted in found)
 
 
-def _last_axes(mean: Value) -> int | None:
+def _last_axes(m: Match, mean: Value) -> int | None:
     """The first of the axes that a ReduceMean keeps and reduces, if they are the last ones."""
-    node, dims = mean.node, dims_of(mean)
-    axes = node.inputs[1]._type.values
-    if not dims or not axes or not node.attributes["keepdims"]:
+    rank, axes = len(m.dims(mean)), mean.node.inputs[1].tensor_type.values
+    if not rank or not axes or not mean.node.attributes["keepdims"]:
         return None
-    return -len(axes) if sorted(axis % len(dims) for axis in axes) == list(range(len(dims)))[-len(axes) :] else None
+    return -len(axes) if sorted(axis % rank for axis in axes) == list(range(rank))[-len(axes) :] else None
 
 
 def _deviation(of: str) -> list[Pattern]:
@@ -38,60 +37,58 @@ def _deviation(of: str) -> list[Pattern]:
     return [Pattern(ops.Sqrt, Pattern(ops.Add, mean, Const("epsilon"))) for mean in means]
 
 
-def _normalised_axis(m: Match) -> int | None:
-    squared = "two" not in m._bound or _near(m, two=2)
-    fits = squared and m["x"].dtype in _FLOATS and uniform(m["epsilon"]) is not None and keeps_shape(m, m["x"])
-    return _last_axes(m["variance"]) if fits else None
-
-
-def _ones(m: Match, axis: int) -> Value | None:
-    sizes = [dim.value for dim in dims_of(m["x"])[axis:]]
-    return None if None in sizes else constant(np.ones(sizes), m["x"].dtype)
-
-
-def _layer_norm(m: Match) -> Any:
-    axis = _normalised_axis(m) if m.opset >= 17 else None
-    if axis is None or axis != _last_axes(m["mean"]) or (scale := _ones(m, axis)) is None:
+def _normalised(m: Match, kind: type[Op]) -> Value | None:
+    epsilon = uniform(m["epsilon"])
+    if epsilon is None or ("two" in m and not _near(m, two=2)) or not _can_fuse_into(m, kind()):
         return None
-    return ops.LayerNormalization(axis=axis, epsilon=uniform(m["epsilon"]))(m["x"], scale)
-
-
-def _rms_norm(m: Match) -> Any:
-    axis = _normalised_axis(m) if m.opset >= 23 else None
-    if axis is None or (scale := _ones(m, axis)) is None:
+    axis = _last_axes(m, m["variance"])
+    if axis is None or ("mean" in m and axis != _last_axes(m, m["mean"])) or not m.keeps_shape(m["x"]):
         return None
-    return ops.RMSNormalization(axis=axis, epsilon=uniform(m["epsilon"]))(m["x"], scale)
-
-
-@rule(
-    Pattern(
-        (ops.Mul, ops.Add), Pattern((ops.LayerNormalization, ops.RMSNormalization), "x", "scale", bind="y"), Const("c")
-    )
-)
-def affine_into_norm(m: Match) -> Any:
-    node = m["y"].node
-    if len(node.inputs) > 2 or dims_of(m["c"]) != dims_of(m["scale"]) or m["c"].dtype is not m["scale"].dtype:
+    sizes = m.dims(m["x"])[axis:]
+    if not all(size.is_static for size in sizes):
         return None
-    if type(m.op) is ops.Mul:
-        return node._op(m["x"], m["c"]) if uniform(m["scale"]) == 1 else None
-    return node._op(m["x"], m["scale"], m["c"]) if type(node._op) is ops.LayerNormalization else None
+    return kind(axis=axis, epsilon=epsilon)(m["x"], constant(np.ones(list(map(int, sizes))), m["x"].dtype))
 
 
-def _gelu(m: Match) -> Any:
-    if m.opset < 20 or m["x"].dtype not in _FLOATS or not keeps_shape(m, m["x"]) or not _near(m, half=0.5, one=1):
-        return None
-    if "root" in m._bound:
-        root = math.sqrt(2) if type(m["scaled"].node._op) is ops.Div else math.sqrt(0.5)
-        return ops.Gelu()(m["x"]) if _near(m, root=root) else None
-    if _near(m, three=3, cubic=0.044715, slope=math.sqrt(2 / math.pi)):
-        return ops.Gelu(approximate="tanh")(m["x"])
-    return None
+def layer_norm(m: Match) -> Value | None:
+    return _normalised(m, ops.LayerNormalization)
+
+
+def rms_norm(m: Match) -> Value | None:
+    return _normalised(m, ops.RMSNormalization)
+
+
+def _fits_the_scale(m: Match) -> bool:
+    has_bias = len(m["y"].node.inputs) > 2
+    return not has_bias and m.dims(m["c"]) == m.dims(m["scale"]) and m["c"].dtype is m["scale"].dtype
+
+
+@rule(Pattern(ops.Mul, Pattern((ops.LayerNormalization, ops.RMSNormalization), "x", "scale", bind="y"), Const("c")))
+def scale_into_norm(m: Match) -> Value | None:
+    return m["y"].node.op(m["x"], m["c"]) if _fits_the_scale(m) and uniform(m["scale"]) == 1 else None
+
+
+@rule(Pattern(ops.Add, Pattern(ops.LayerNormalization, "x", "scale", bind="y"), Const("c")))
+def bias_into_norm(m: Match) -> Value | None:
+    return m["y"].node.op(m["x"], m["scale"], m["c"]) if _fits_the_scale(m) else None
+
+
+def gelu(m: Match) -> Value | None:
+    if "divisor" in m:
+        op, numbers = ops.Gelu(), {"divisor": math.sqrt(2)}
+    elif "factor" in m:
+        op, numbers = ops.Gelu(), {"factor": math.sqrt(0.5)}
+    else:
+        op, numbers = ops.Gelu(approximate="tanh"), {"three": 3, "cubic": 0.044715, "slope": math.sqrt(2 / math.pi)}
+    fits = _can_fuse_into(m, op) and m.keeps_shape(m["x"]) and _near(m, half=0.5, one=1, **numbers)
+    return op(m["x"]) if fits else None
 
 
 def _gelu_patterns() -> list[Pattern]:
     cubic = Pattern(ops.Add, "x", Pattern(ops.Mul, Pattern(ops.Pow, "x", Const("three")), Const("cubic")))
     curves = (
-        Pattern(ops.Erf, Pattern((ops.Div, ops.Mul), "x", Const("root"), bind="scaled")),
+        Pattern(ops.Erf, Pattern(ops.Div, "x", Const("divisor"))),
+        Pattern(ops.Erf, Pattern(ops.Mul, "x", Const("factor"))),
         Pattern(ops.Tanh, Pattern(ops.Mul, cubic, Const("slope"))),
     )
     found = []
@@ -103,30 +100,28 @@ def _gelu_patterns() -> list[Pattern]:
 
 
 @rule(Pattern(ops.Mul, "x", Pattern(ops.HardSigmoid, "x", bind="gate")))
-def hard_swish(m: Match) -> Any:
+def hard_swish(m: Match) -> Value | None:
     gate = m["gate"].node.attributes
-    fits = (
-        m.opset >= 14
-        and m["x"].dtype in _FLOATS
-        and math.isclose(gate["alpha"], 1 / 6, rel_tol=1e-6)
-        and gate["beta"] == 0.5
-    )
-    return ops.HardSwish()(m["x"]) if fits else None
+    if not math.isclose(gate["alpha"], 1 / 6, rel_tol=1e-6) or gate["beta"] != 0.5:
+        return None
+    return ops.HardSwish()(m["x"]) if _can_fuse_into(m, ops.HardSwish()) else None
 
 
-@rule(Pattern(ops.Mul, "x", Pattern((ops.Reciprocal, ops.Div), bind="inverse")))
-def times_reciprocal(m: Match) -> Any:
-    *numerator, divisor = m["inverse"].node.inputs
-    is_inverse = not numerator or (uniform(numerator[0]) == 1 and not dims_of(numerator[0]))
-    return m["x"] / divisor if is_inverse and type(divisor.node._op) is ops.Sqrt and m["x"].dtype == "float32" else None
+def times_reciprocal(m: Match) -> Value | None:
+    if "one" in m and (uniform(m["one"]) != 1 or m.dims(m["one"])):
+        return None
+    return m["x"] / m["root"] if m["x"].dtype is ElementType.FLOAT32 else None
 
 
 _CENTRED = Pattern(ops.Sub, "x", Pattern(ops.ReduceMean, "x", Const("over"), bind="mean"), bind="centred", shared=True)
+_ROOT = Pattern(ops.Sqrt, bind="root", shared=True)
 RULES = [
-    *(Rule(Pattern(ops.Div, _CENTRED, deviation), _layer_norm) for deviation in _deviation("centred")),
-    *(Rule(Pattern(ops.Div, "x", deviation), _rms_norm) for deviation in _deviation("x")),
-    *(Rule(pattern, _gelu) for pattern in _gelu_patterns()),
-    affine_into_norm,
+    *(Rule(Pattern(ops.Div, _CENTRED, deviation), layer_norm) for deviation in _deviation("centred")),
+    *(Rule(Pattern(ops.Div, "x", deviation), rms_norm) for deviation in _deviation("x")),
+    *(Rule(pattern, gelu) for pattern in _gelu_patterns()),
+    scale_into_norm,
+    bias_into_norm,
     hard_swish,
-    times_reciprocal,
+    Rule(Pattern(ops.Mul, "x", Pattern(ops.Reciprocal, _ROOT)), times_reciprocal),
+    Rule(Pattern(ops.Mul, "x", Pattern(ops.Div, "one", _ROOT)), times_reciprocal),
 ]

@@ -1,28 +1,17 @@
 """Constant folding."""
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from .. import ops
-from ..errors import EvaluationError
-from ..graph import (
-    Constant,
-    Graph,
-    Node,
-    Value,
-    can_merge,
-    constant_of,
-    copy_nodes,
-    discard,
-    infer_ancestors,
-    infer_node,
-    run,
-)
+from ..errors import EvaluationError, OpgraphError
+from ..graph import Graph, Inference, Node, Op, Value, can_merge, constant, inline, run_kernel, substitute
 from ..ops import Call
-from ..types import UNKNOWN_TYPE, ElementType, Tensor, TensorType, dims_in, tensor_inside
-from ._support import Scope, ScopedPass, tensor_of
+from ..types import UNKNOWN_TYPE, Array, ElementType, Tensor, TensorType, ValueType, dims_in, tensor_inside
+from ._support import Scope, ScopedPass
 
 MAX_GROWTH = 1 << 20
 MAX_ALLOCATION = 1 << 31
@@ -47,116 +36,121 @@ class FoldConstants(ScopedPass):
     def __init__(self, *, max_growth: int = MAX_GROWTH, dequantize: bool = False) -> None:
         self.max_growth, self.dequantize = max_growth, dequantize
 
-    def run(self, graph: Graph) -> bool:
-        self._outer: dict[Value, Tensor] = {}
-        try:
-            return super().run(graph)
-        finally:
-            del self._outer
-
     def _run(self, scope: Scope) -> None:
-        graph = scope.graph
-        for inner, outer in zip(graph._placeholders, graph._captured):
-            if (tensor := self._tensor(outer)) is not None:
-                self._outer[inner] = tensor
-                if tensor.nbytes <= _SMALL and inner._uses and graph._sink not in inner._uses:
-                    scope.replace(inner, constant_of(tensor))
-        for node in graph.nodes:
-            if type(node._op) is not Constant and not node._removed and (results := self._fold(node)):
-                for value, result in zip(node.outputs, results):
-                    if value._uses:
-                        scope.replace(value, result if isinstance(result, Value) else constant_of(result))
-                discard([node])
+        captured = _captured_constants(scope.graph)
+        for inner, tensor in captured.items():
+            if tensor.nbytes <= _SMALL and inner.is_used and not inner.is_output:
+                scope.replace(inner, constant(tensor))
+        for node in scope.graph.nodes:
+            if not any(value.is_used and value.tensor is None for value in node.outputs):
+                continue
+            if node.op.is_a(ops.DequantizeLinear) and not self.dequantize:
+                continue
+            if results := self._fold(scope, node, captured):
+                substitute(node.outputs, results)
+                scope.changed = True
 
-    def _tensor(self, value: Value | None) -> Tensor | None:
-        return tensor_of(value) or self._outer.get(value)  # type: ignore[arg-type]
-
-    def _fold(self, node: Node) -> list[Any] | None:
-        op = node._op
-        if (type(op) is ops.DequantizeLinear and not self.dequantize) or not any(v._uses for v in node.outputs):
-            return None
-        types = [value._type for value in node.outputs]
-        if any(type(kind) is not TensorType for kind in types):
+    def _fold(self, scope: Scope, node: Node, captured: dict[Value, Tensor]) -> list[Value] | None:
+        types = [kind for value in node.outputs if isinstance(kind := value.local_type, TensorType)]
+        if len(types) < len(node.outputs):
             return None
         if all(kind.is_constant for kind in types):
-            tensors = [Tensor.sharing(kind.to_array()) for kind in types]
-            for tensor, kind in zip(tensors, types):
-                tensor._type = kind
-            return tensors
-        inputs = [self._tensor(value) for value in node._inputs]
-        if any(x is None and value is not None for x, value in zip(inputs, node._inputs)):
+            return [constant(Tensor.of_type(kind)) for kind in types]
+        inputs = [value and (value.tensor or captured.get(value)) for value in node.operands]
+        if any(x is None and value is not None for x, value in zip(inputs, node.operands)):
             return None
-        if type(op) is ops.Identity and can_merge(node.outputs[0], node.inputs[0]):
+        if node.op.is_a(ops.Identity) and can_merge(node.outputs[0], node.inputs[0]):
             return [node.inputs[0]]
-        freed = sum(
-            x.nbytes for value, x in dict(zip(node._inputs, inputs)).items() if x and value and len(value._uses) == 1
-        )
+        tensors = self._results(scope, node, inputs, types)
+        return None if tensors is None else list(map(constant, tensors))
+
+    def _results(
+        self, scope: Scope, node: Node, inputs: list[Tensor | None], types: list[TensorType]
+    ) -> list[Tensor] | None:
+        by_value = dict(zip(node.operands, inputs))
+        freed = sum(tensor.nbytes for value, tensor in by_value.items() if tensor and value and value.has_one_user)
         size = sum(map(_most_bytes, types))
-        exact = all(kind.static_shape is not None for kind in types)
-        if (exact and size - freed > self.max_growth) or not op.has_kernel or _steps(node) > MAX_STEPS:
+        is_static = all(kind.static_shape is not None for kind in types)
+        if is_static and size - freed > self.max_growth:
             return None
-        depth = max((x.source.depth for x in inputs if x and type(x.source) is Deferred), default=0)
-        unread = any(x and x._array is None and x.nbytes >= _LARGE for x in inputs)
-        if unread and exact and size >= _LARGE and len(types) == 1 and depth < _MAX_DEFERRALS and not op.subgraphs:
-            return [
-                Tensor.lazy(
-                    types[0].dtype, types[0].static_shape, lambda: _compute(node, inputs)[0], Deferred(depth + 1)
-                )
-            ]
+        if not node.op.has_kernel or _steps(scope.types, node) > MAX_STEPS:
+            return None
+        if size >= _LARGE and (deferred := _deferred(node, inputs, types)) is not None:
+            return [deferred]
         if size > MAX_ALLOCATION:
             return None
         try:
-            tensors = [Tensor.sharing(array) for array in _compute(node, inputs)]
+            tensors = [Tensor.sharing(array) for array in _Job.of(node, inputs).run()]
         except EvaluationError:
             return None  # it may lie in a branch that is never taken
         return tensors if sum(tensor.nbytes for tensor in tensors) - freed <= self.max_growth else None
 
 
-def _compute(node: Node, inputs: list[Any]) -> tuple[Any, ...]:
-    with np.errstate(all="ignore"):
-        return run(node, [x and x.read() for x in inputs])
+def _captured_constants(graph: Graph) -> dict[Value, Tensor]:
+    """The placeholders that stand for constants, however far out those are."""
+    further = {} if graph.parent is None else _captured_constants(graph.parent)
+    found = ((inner, outer.tensor or further.get(outer)) for inner, outer in zip(graph.placeholders, graph.captures))
+    return {inner: tensor for inner, tensor in found if tensor is not None}
 
 
-def _most_bytes(kind: Any) -> float:
+class _Job(NamedTuple):
+    """A node's computation, apart from the node, which would keep its graph alive."""
+
+    op: Op
+    inputs: Sequence[Tensor | None]
+    outputs: int
+    place: str
+
+    @classmethod
+    def of(cls, node: Node, inputs: Sequence[Tensor | None]) -> "_Job":
+        return cls(node.op, inputs, len(node.outputs), str(node))
+
+    def run(self) -> tuple[Array, ...]:
+        try:
+            with np.errstate(all="ignore"):
+                return run_kernel(self.op, [x and x.read() for x in self.inputs], self.outputs)
+        except OpgraphError as error:
+            raise error.at(self.place) from None
+
+
+def _deferred(node: Node, inputs: list[Tensor | None], types: list[TensorType]) -> Tensor | None:
+    """The node's one result as a promise, if it comes from weights that are still in their file."""
+    shape, given = types[0].static_shape, [x for x in inputs if x is not None]
+    depth = max((x.source.depth for x in given if isinstance(x.source, Deferred)), default=0)
+    if shape is None or len(types) > 1 or node.subgraphs or depth >= _MAX_DEFERRALS:
+        return None
+    if all(x.is_loaded or x.nbytes < _LARGE for x in given):
+        return None
+    job = _Job.of(node, inputs)
+    return Tensor.lazy(types[0].dtype, shape, lambda: job.run()[0], Deferred(depth + 1))
+
+
+def _most_bytes(kind: ValueType) -> float:
     item = tensor_inside(kind)
     if item.known_dims is None or item.dtype is ElementType.DYNAMIC:
         return math.inf
     return math.prod(max(min(dim.upper, 2**64), 0) for dim in dims_in(kind)) * item.dtype.bits / 8
 
 
-def _steps(node: Node) -> float:
+def _steps(types: Inference, node: Node) -> float:
     """The most nodes that computing this one can run. Infinite if that is random, or may allocate too much."""
-    op = node._op
-    if not op.deterministic:
+    if not node.op.deterministic:
         return math.inf
-    bodies = list(op.subgraphs)
-    if isinstance(op, Call):
-        bodies = [body] if (body := op.body(node._input_types())) else []
-        infer_node(node)  # calls share a body, which must hold this one's types
     trips: float = 1
-    if isinstance(op, ops.Loop):
-        limit = node.inputs[0] and node.inputs[0]._type.values
-        trips = max(limit[0], 1) if limit else math.inf
-    elif isinstance(op, ops.Scan):
-        trips = max(node.inputs[-1]._type.size.upper, 1)
-    total: float = 1
-    for inner in (inner for body in bodies for inner in body.nodes if type(inner._op) is not Constant):
-        kinds = [value._type for value in inner.outputs if value._type is not UNKNOWN_TYPE]
-        total += math.inf if sum(map(_most_bytes, kinds)) * trips > MAX_ALLOCATION else trips * _steps(inner)
-        if total > MAX_STEPS:
-            break
+    if (called := types.called(node)) is not None:
+        bodies = [called]
+    else:
+        bodies = list(filter(None, (types.body(node, inner) for inner in node.subgraphs)))
+        if node.subgraphs:
+            trips = node.op.most_trips(types.operand_types(node)[: len(node.inputs)])
+    total = 1 if trips < math.inf else math.inf
+    for body in bodies:
+        for inner in (inner for inner in body.graph.nodes if not inner.op.is_a(ops.Constant)):
+            size = sum(_most_bytes(kind) for kind in body.of(inner).types if kind is not UNKNOWN_TYPE)
+            total += math.inf if size * max(trips, 1) > MAX_ALLOCATION else max(trips, 1) * _steps(body, inner)
+            if total > MAX_STEPS:
+                return total
     return total
-
-
-def inline(scope: Scope, node: Node, body: Graph, arguments: list[Value]) -> None:
-    """Replace a node by a copy of a graph, whose inputs and captures get these values."""
-    results = copy_nodes(body.nodes, dict(zip(body._leaves(), arguments, strict=True)), body.outputs)
-    for new in results:
-        infer_ancestors(new.node)
-    for old, new in zip(node.outputs, results):
-        if old._uses:
-            scope.replace(old, new)
-    discard([node, *(new.node for new in results)])
 
 
 class InlineFunctions(ScopedPass):
@@ -167,27 +161,24 @@ class InlineFunctions(ScopedPass):
 
     def _run(self, scope: Scope) -> None:
         for node in scope.graph.nodes:
-            op = node._op
-            if isinstance(op, Call) and op.is_local and not op.graphs and not node._removed:
-                body = op.body(node._input_types())
-                infer_node(node)
-                if (
-                    body
-                    and any(v._uses for v in node.outputs)
-                    and (not self.only_foldable or _has_foldable(node, body))
-                ):
-                    inline(scope, node, body, [value for value in node._inputs if value is not None])
+            op = node.op
+            if not isinstance(op, Call) or not op.is_local or op.graphs or not any(v.is_used for v in node.outputs):
+                continue
+            body, arguments = scope.types.called(node), [value for value in node.inputs if value is not None]
+            if body is not None and (not self.only_foldable or _has_foldable(body, arguments)):
+                inline(node, body.graph, arguments)
+                scope.changed = True
 
 
-def _has_foldable(call: Node, body: Graph) -> bool:
-    fixed = {inner for inner, outer in zip(body.inputs, filter(None, call._inputs)) if tensor_of(outer)}
+def _has_foldable(body: Inference, arguments: list[Value]) -> bool:
+    fixed = {inner for inner, outer in zip(body.graph.inputs, arguments) if outer.tensor}
     return any(
-        isinstance(node._op, Call)
+        body.called(node)
         or node.subgraphs
-        or all(value is None or value in fixed or tensor_of(value) for value in node._inputs)
-        or all(getattr(value._type, "is_constant", False) for value in node.outputs)
-        for node in body.nodes
-        if type(node._op) is not Constant and node._op.deterministic
+        or all(value is None or value in fixed or value.tensor for value in node.operands)
+        or all(isinstance(kind, TensorType) and kind.is_constant for kind in body.of(node).types)
+        for node in body.graph.nodes
+        if not node.op.is_a(ops.Constant) and node.op.deterministic
     )
 
 
@@ -196,8 +187,8 @@ class TakeKnownBranches(ScopedPass):
 
     def _run(self, scope: Scope) -> None:
         for node in scope.graph.nodes:
-            op = node._op
-            if type(op) is ops.If and not node._removed and (known := getattr(node.inputs[0]._type, "values", None)):
+            op = node.outputs[0].made_by(ops.If) if node.subgraphs and node.outputs else None
+            if op is not None and node.graph is not None and (known := node.inputs[0].tensor_type.values):
                 branch = op.then_branch if known[0] else op.else_branch
-                inline(scope, node, branch, list(branch._captured))
+                inline(node, branch, branch.captures)
                 scope.changed = True

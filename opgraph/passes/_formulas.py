@@ -1,50 +1,51 @@
 """Builds the nodes that compute given formulas at run time."""
 
 import itertools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from .. import ops
 from ..dims import NO_FACTS, Atom, Broadcast, Dim, FloorDiv, Max, Min, at_least, combine, from_terms, of_atom, wrap
-from ..graph import Op, Value, constant
+from ..graph import Node, Op, Target, Value
+from ..ops import ints
+from ..types import ElementType
+
+_MAX_PLACES = 16  # tensors remembered for one size
 
 
 class UnavailableError(Exception):
-    """No tensor at hand has a size that the formula needs."""
-
-
-def ints(values: Any) -> Value:
-    return constant(np.array(values, np.int64))
+    """No tensor at hand has a size that the formula needs, or the target lacks an op."""
 
 
 class FormulaBuilder:
     """Makes int64 vectors from formulas, sharing every part between them.
 
-    `apply` makes a node. Sizes are read from the tensors that were `offer`ed, the earliest first.
+    Sizes are read from the tensors that were `offer`ed, the earliest first. The nodes are loose and lazy.
     """
 
-    def __init__(self, opset: int, apply: Callable[..., Any] = Op.__call__) -> None:
-        self._opset, self._apply = opset, apply
-        self._places: dict[Dim, list[Value]] = {}
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._places: dict[Dim, list[tuple[Value, tuple[Dim, ...]]]] = {}
         self._seen: set[tuple[Dim, ...]] = set()
         self._vectors: dict[tuple[Dim, ...], Value] = {}
         self._scalars: dict[Dim, Value] = {}
 
-    def offer(self, tensor: Value) -> None:
-        dims = getattr(tensor._type, "known_dims", None)
-        if dims and tensor._type.static_shape is None and dims not in self._seen:
+    def offer(self, tensor: Value, dims: tuple[Dim, ...] | None) -> None:
+        if dims and dims not in self._seen:
             self._seen.add(dims)
-            for dim in set(dims):
-                if dim.value is None and len(places := self._places.setdefault(dim, [])) < 16:
-                    places.append(tensor)
+            for dim in dict.fromkeys(dims):
+                if dim.value is None and len(places := self._places.setdefault(dim, [])) < _MAX_PLACES:
+                    places.append((tensor, dims))
+
+    def _apply(self, op: Op, *inputs: Value) -> Value:
+        return Node(op, inputs, lazy=True).outputs[0]
 
     def cost(self, items: tuple[Dim, ...]) -> int:
         """Roughly how many more nodes a vector would take."""
         symbolic = {dim for dim in items if dim.value is None}
         if not symbolic or items in self._vectors:
-            return len(symbolic) and 1
+            return 1 if symbolic else 0
         if self._find(items):
             return 2
         return 2 + sum(
@@ -58,7 +59,7 @@ class FormulaBuilder:
         if len(shape) == 1:
             return self.vector(items)
         if shape:
-            return self._apply(ops.Reshape(), self.vector(items), ints(shape))  # type: ignore[no-any-return]
+            return self._apply(ops.Reshape(), self.vector(items), ints(shape))
         (dim,) = items
         if dim not in self._scalars:
             self._scalars[dim] = self._apply(ops.Squeeze(), self.vector(items), ints([0]))
@@ -67,12 +68,12 @@ class FormulaBuilder:
     def vector(self, dims: Sequence[Dim | int]) -> Value:
         items = tuple(map(wrap, dims))
         if all(dim.value is not None for dim in items):
-            return ints([dim.value for dim in items])
+            return ints([int(dim) for dim in items])
         if items not in self._vectors:
             self._vectors[items] = self._build(items)
         return self._vectors[items]
 
-    def _build(self, items: tuple[Dim, ...]) -> Any:
+    def _build(self, items: tuple[Dim, ...]) -> Value:
         if (read := self._read(items)) is not None:
             return read
         if len(items) == 1:
@@ -85,27 +86,25 @@ class FormulaBuilder:
             parts += [self.vector(group)] if whole else [self.vector([dim]) for dim in group]
         return self._apply(ops.Concat(axis=0), *parts)
 
-    def _find(self, items: tuple[Dim, ...]) -> tuple[Value, int] | None:
-        """A tensor that has these dims side by side, and the first one's axis."""
-        for tensor in self._places.get(next(dim for dim in items if dim.value is None), ()):
-            dims = tensor._type.known_dims
+    def _find(self, items: tuple[Dim, ...]) -> tuple[Value, tuple[Dim, ...], int] | None:
+        """A tensor that has these dims side by side, all its dims, and the first one's axis."""
+        for tensor, dims in self._places.get(next(dim for dim in items if dim.value is None), ()):
             for start in range(len(dims) - len(items) + 1):
                 if dims[start : start + len(items)] == items:
-                    return tensor, start
+                    return tensor, dims, start
         return None
 
-    def _read(self, items: tuple[Dim, ...]) -> Any:
+    def _read(self, items: tuple[Dim, ...]) -> Value | None:
         if (found := self._find(items)) is None:
             return None
-        tensor, start = found
-        dims = tensor._type.known_dims
+        tensor, dims, start = found
         if items == dims:
             return self._apply(ops.Shape(), tensor)
-        if self._opset >= 15:
-            return self._apply(ops.Shape(start=start, end=start + len(items)), tensor)
+        if self._target.has(part := ops.Shape(start=start, end=start + len(items))):
+            return self._apply(part, tensor)
         return self._apply(ops.Gather(), self.vector(dims), ints(range(start, start + len(items))))
 
-    def _polynomial(self, dim: Dim) -> Any:
+    def _polynomial(self, dim: Dim) -> Value:
         # A size that differs by a constant from one at hand is one node away.
         for known in itertools.chain((items[0] for items in self._vectors if len(items) == 1), self._places):
             if known.terms.keys() - {()} == dim.terms.keys() - {()} and (gap := (dim - known).value):
@@ -120,22 +119,24 @@ class FormulaBuilder:
             return self._binary(ops.Mul(), from_terms({atoms[:-1]: 1}), of_atom(atoms[-1]))
         return self._atom(atoms[0])
 
-    def _binary(self, op: Op, a: Dim, b: Dim) -> Any:
+    def _binary(self, op: Op, a: Dim, b: Dim) -> Value:
         return self._apply(op, self.vector([a]), self.vector([b]))
 
-    def _atom(self, atom: Atom) -> Any:
+    def _atom(self, atom: Atom) -> Value:
         if isinstance(atom, FloorDiv):
             top, bottom = atom.operands
             if NO_FACTS.decide(at_least(top, 0) & at_least(bottom, 0)):
                 return self._binary(ops.Div(), top, bottom)
-            if self._opset >= 10:  # Div rounds toward zero, so take the remainder off first
+            if self._target.has(
+                ops.Mod(), ElementType.INT64
+            ):  # Div rounds toward zero, so take the remainder off first
                 exact = self._apply(ops.Sub(), self.vector([top]), self._binary(ops.Mod(), top, bottom))
                 return self._apply(ops.Div(), exact, self.vector([bottom]))
-        elif isinstance(atom, Min | Max) and self._opset >= 12:
-            return self._apply(
-                ops.Min() if isinstance(atom, Min) else ops.Max(), *(self.vector([d]) for d in atom.operands)
-            )
-        elif isinstance(atom, Broadcast) and self._opset >= 9:
+        elif isinstance(atom, Min | Max):
+            extreme = ops.Min() if isinstance(atom, Min) else ops.Max()
+            if self._target.has(extreme, ElementType.INT64):
+                return self._apply(extreme, *(self.vector([dim]) for dim in atom.operands))
+        elif isinstance(atom, Broadcast) and self._target.has(ops.Where()):
             result, *others = (self.vector([dim]) for dim in atom.operands)
             for other in others:
                 result = self._apply(ops.Where(), self._apply(ops.Equal(), result, ints([1])), other, result)

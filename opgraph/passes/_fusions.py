@@ -3,224 +3,266 @@
 New weights are built as nodes, which folding then computes: lazily, if they are large.
 """
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from .. import ops
 from ..dims import at_least
-from ..graph import Value, constant
-from ..ops import PadType, RoundingType, View
-from ..types import ElementType
+from ..graph import Op, PadType, RoundingType, Value, Window, constant
+from ..types import Array, ElementType
 from ._chains import permutation
-from ._no_ops import keeps_shape, uniform
 from ._rewriter import Const, Match, Pattern, Rule, rule
-from ._support import dims_of, tensor_of, used_once
+from ._support import uniform
 
 # In narrower floats, moving a factor changes the result by more than rounding noise.
 _WIDE = (ElementType.FLOAT32, ElementType.FLOAT64)
-_LINEAR = Pattern((ops.Conv, ops.ConvTranspose, ops.Gemm), "x", Const("w"), bind="y")
 _SHARED_WEIGHT_BYTES = 1 << 16  # a larger weight that something else uses is not copied
+_MAX_REACH = 6  # nodes that a factor is moved past
+
+_LINEAR = Pattern(Op, "x", Const("w"), bind="y", only=lambda op: op.weight_factors is not Op.weight_factors)
+_NORMALISED = Pattern(ops.BatchNormalization, "x", Const("scale"), Const("bias"), bind="y")
+_PRODUCT = Pattern(ops.MatMul, "x", Const("w"))
+
+
+class _Affine(NamedTuple):
+    """`scale*y + shift`, with one float64 of each for every channel."""
+
+    scale: Array
+    shift: Array
+
+
+def _floats(value: Value) -> Array:
+    return np.asarray(value.constant, np.float64)
 
 
 def _may_scale(weight: Value) -> bool:
-    tensor = tensor_of(weight)
-    return tensor is not None and tensor.dtype in _WIDE and (used_once(weight) or tensor.nbytes <= _SHARED_WEIGHT_BYTES)
+    tensor = weight.tensor
+    if tensor is None or tensor.dtype not in _WIDE:
+        return False
+    return weight.has_one_user or tensor.nbytes <= _SHARED_WEIGHT_BYTES
 
 
-def _affine(m: Match, scale: Any, shift: Any) -> Any:
-    """The matched Conv or Gemm, with `scale*y + shift` per channel folded in."""
-    node, w = m["y"].node, m["w"]
-    op: Any = node._op
-    bias, shape = node._padded_inputs(3)[2], w._type.static_shape
-    if not _may_scale(w) or (bias is not None and bias.constant is None) or not np.isfinite(scale).all():
+def _into_weights(m: Match, affine: _Affine) -> Value | None:
+    """The matched convolution or Gemm, with the change to its channels folded in."""
+    op, x, weights, bias = m["y"].node.op, m["x"], m["w"], m["y"].node.input(2)
+    if not _may_scale(weights) or (bias is not None and bias.tensor is None) or not np.isfinite(affine.scale).all():
         return None
-    if type(op) is ops.Gemm:
-        if len(dims_of(m["y"])) != 2:
+    bias_factor = 1.0
+    if gemm := m["y"].made_by(ops.Gemm):
+        if len(m.dims(m["y"])) != 2:
             return None
-        factors, bias_factor, op = scale[:, None] if op.trans_b else scale, op.beta, op.evolve(beta=1.0)
-    elif type(op) is ops.Conv:
-        factors, bias_factor = scale.reshape(-1, *[1] * (len(shape) - 1)), 1
-    else:
-        factors, bias_factor = np.repeat(scale.reshape(op.group, -1), shape[0] // op.group, 0), 1
-        factors = factors.reshape(*shape[:2], *[1] * (len(shape) - 2))
-    offset = shift if bias is None or not bias_factor else bias.constant * bias_factor * scale + shift
-    weights = w if np.all(scale == 1) else w * constant(factors, w.dtype)
-    needed = bias is not None or np.any(offset)
-    return op(m["x"], weights, *[constant(offset, w.dtype)] * bool(needed))
+        bias_factor, op = gemm.beta, gemm.evolve(beta=1.0)
+    offset = affine.shift
+    if bias is not None and bias_factor:
+        offset = offset + _floats(bias) * bias_factor * affine.scale
+    if not np.all(affine.scale == 1):
+        factors = op.weight_factors(affine.scale, tuple(map(int, m.dims(weights))))
+        weights = weights * constant(factors, weights.dtype)
+    if bias is None and not np.any(offset):
+        return op(x, weights)
+    return op(x, weights, constant(offset, weights.dtype))
 
 
-def _per_channel(m: Match, value: Value) -> Any:
-    """A constant as one float64 for each channel of `y`, if it varies along no other axis."""
-    dims, shape = dims_of(m["y"]), value._type.static_shape
-    if not dims or len(dims) < 2 or len(shape) > len(dims) or not dims[1].is_static:
+def _matched_arithmetic(m: Match) -> _Affine | None:
+    """The outermost node, `y` with a constant `c`, if that varies along no other axis than the channels."""
+    dims, shape = m.dims(m["y"]), m.dims(m["c"])
+    if m["y"].dtype not in _WIDE or len(dims) < 2 or len(shape) > len(dims) or not dims[1].is_static:
         return None
-    shape = (1,) * (len(dims) - len(shape)) + shape
-    if any(size != 1 for size in shape[:1] + shape[2:]) or shape[1] not in (1, dims[1]):
+    first, channels, *rest = (1,) * (len(dims) - len(shape)) + shape
+    if any(size != 1 for size in (first, *rest)) or channels not in (1, dims[1]):
         return None
-    return np.broadcast_to(np.asarray(value.constant, np.float64).ravel(), int(dims[1]))
+    c = np.broadcast_to(_floats(m["c"]).ravel(), int(dims[1]))
+    with np.errstate(all="ignore"):
+        result = m.op.compute(np.full_like(c, m.op.right_identity), c)
+    # What the op makes of its identity, 0 or 1, is the shift or the scale.
+    return _Affine(result, np.zeros_like(c)) if m.op.right_identity else _Affine(np.ones_like(c), result)
 
 
 @rule(Pattern(ops.BatchNormalization, _LINEAR, Const("scale"), Const("bias"), Const("mean"), Const("variance")))
-def batch_norm_into_weights(m: Match) -> Any:
-    scale, bias, mean, variance = (
-        np.asarray(m[name].constant, np.float64) for name in ("scale", "bias", "mean", "variance")
-    )
-    if m.op.training_mode or scale.ndim != 1 or not dims_of(m["y"]) or np.any(variance + m.op.epsilon <= 0):
+def batch_norm_into_weights(m: Match) -> Value | None:
+    scale, bias, mean, variance = (_floats(m[name]) for name in ("scale", "bias", "mean", "variance"))
+    if m.op.training_mode or scale.ndim != 1 or not m.dims(m["y"]) or np.any(variance + m.op.epsilon <= 0):
         return None
     factor = scale / np.sqrt(variance + m.op.epsilon)
-    return _affine(m, factor, bias - mean * factor)
+    return _into_weights(m, _Affine(factor, bias - mean * factor))
 
 
 @rule(Pattern((ops.Mul, ops.Div, ops.Add, ops.Sub), _LINEAR, Const("c")))
-def arithmetic_into_weights(m: Match) -> Any:
-    if m["y"].dtype not in _WIDE or (c := _per_channel(m, m["c"])) is None or (type(m.op) is ops.Div and not c.all()):
-        return None
-    if type(m.op) in (ops.Mul, ops.Div):
-        return _affine(m, c if type(m.op) is ops.Mul else 1 / c, np.zeros_like(c))
-    return _affine(m, np.ones_like(c), c if type(m.op) is ops.Add else -c)
+def arithmetic_into_weights(m: Match) -> Value | None:
+    affine = _matched_arithmetic(m)
+    return None if affine is None else _into_weights(m, affine)
 
 
-@rule(
-    Pattern(
-        (ops.Mul, ops.Add), Pattern(ops.BatchNormalization, "x", Const("scale"), Const("bias"), bind="y"), Const("c")
-    )
-)
-def arithmetic_into_batch_norm(m: Match) -> Any:
-    node, scale, bias = m["y"].node, *(np.asarray(m[name].constant) for name in ("scale", "bias"))
-    if (
-        m["y"].dtype not in _WIDE
-        or np.ndim(scale) != 1
-        or (c := _per_channel(m, m["c"])) is None
-        or not np.isfinite(c).all()
-    ):
+@rule(Pattern((ops.Mul, ops.Add), _NORMALISED, Const("c")))
+def arithmetic_into_batch_norm(m: Match) -> Value | None:
+    node, scale, bias = m["y"].node, _floats(m["scale"]), _floats(m["bias"])
+    affine = None if node.attributes["training_mode"] or scale.ndim != 1 else _matched_arithmetic(m)
+    if affine is None or not np.isfinite(affine).all():
         return None
-    changed = (scale * c, bias * c) if type(m.op) is ops.Mul else (scale, bias + c)
-    made = (constant(part, m["scale"].dtype) for part in changed)
-    return None if node._op.training_mode else node._op(m["x"], *made, *node.inputs[3:])  # type: ignore[attr-defined]
+    changed = scale * affine.scale, bias * affine.scale + affine.shift
+    return node.op(m["x"], *(constant(part, m["scale"].dtype) for part in changed), *node.inputs[3:])
 
 
 @rule(Pattern(ops.Add, Pattern(ops.MatMul, "a", "b", bind="y"), "c"))
-def matmul_plus_add(m: Match) -> Any:
-    matrices = all(len(dims_of(m[name]) or ()) == 2 for name in "ab")
-    if matrices and m["y"].dtype in (*_WIDE, ElementType.FLOAT16) and keeps_shape(m, m["y"]):
-        return ops.Gemm()(m["a"], m["b"], m["c"])
-    return None
+def matmul_plus_add(m: Match) -> Value | None:
+    if m["y"].dtype not in (*_WIDE, ElementType.FLOAT16) or not m.keeps_shape(m["y"]):
+        return None
+    return ops.Gemm()(m["a"], m["b"], m["c"]) if len(m.dims(m["a"])) == len(m.dims(m["b"])) == 2 else None
 
 
 @rule(Pattern(ops.Gemm))
-def transpose_into_gemm(m: Match) -> Any:
+def transpose_into_gemm(m: Match) -> Value | None:
     inputs = list(m.node.inputs)
     for at, name in enumerate(["trans_a", "trans_b"]):
-        if type(inputs[at].node._op) is ops.Transpose and permutation(inputs[at]) == [1, 0]:
+        if permutation(inputs[at]) == [1, 0]:
             inputs[at] = inputs[at].node.inputs[0]
             return m.op.evolve(**{name: not getattr(m.op, name)})(*inputs)
     return None
 
 
-def _scaled(value: Value, factor: float, depth: int = 0) -> Any:
+def _only_rearranges(value: Value) -> bool:
+    return value.node.op.is_view or value.made_by(ops.Transpose) is not None
+
+
+def _scaled(value: Value, factor: float, depth: int = 0) -> Value | None:
     """`factor * value` at no cost, by changing constants upstream of it; None if there are none to change."""
-    node, op = value.node, value.node._op
-    if tensor_of(value) is not None:
+    if value.tensor is not None:
         return value * factor if _may_scale(value) else None
-    if not used_once(value) or depth > 6:
+    if not value.has_one_user or depth > _MAX_REACH:
         return None
-    inputs = list(node.inputs)
-    if isinstance(op, View | ops.Transpose):
-        order = [0]
-    elif type(op) in (ops.MatMul, ops.Mul, ops.Add):
-        order = [at for at in (1, 0) if tensor_of(inputs[at]) is not None and _may_scale(inputs[at])][:1]
-        if type(op) is ops.Add:
-            order = [1 - order[0], order[0]] if order else []
+    inputs = list(value.node.inputs)
+    if _only_rearranges(value):
+        changed = [0]
+    elif value.made_by((ops.MatMul, ops.Mul, ops.Add)) and any(map(_may_scale, inputs)):
+        weight = 1 if _may_scale(inputs[1]) else 0
+        changed = [0, 1] if value.made_by(ops.Add) else [weight]
     else:
         return None
-    for at in order:
-        if (changed := _scaled(inputs[at], factor, depth + 1)) is None:
+    for at in changed:
+        if (scaled := _scaled(inputs[at], factor, depth + 1)) is None:
             return None
-        inputs[at] = changed
-    return op(*inputs) if order else None
-
-
-@rule(Pattern((ops.Mul, ops.Div), "x", Const("c")))
-def scalar_into_weights(m: Match) -> Any:
-    number = uniform(m["c"])
-    if m["x"].dtype not in _WIDE or number is None or not 2**-10 <= abs(number) <= 2**10 or tensor_of(m["x"]):
-        return None
-    # Only ahead of a matrix product, whose own rounding is the greater: exact results such as floor(x*c) must not move.
-    if not _from_product(m["x"]) or not keeps_shape(m, m["x"]):
-        return None
-    return _scaled(m["x"], number if type(m.op) is ops.Mul else 1 / number)
-
-
-_PRODUCT = Pattern(ops.MatMul, "x", Const("w"))
-
-
-def _column_scale_into_matmul(m: Match) -> Any:
-    weights, scale = m["w"]._type.static_shape, m["c"]._type.static_shape
-    if (
-        len(weights) != 2
-        or scale != weights[1:]
-        or not _may_scale(m["w"])
-        or not np.isfinite(np.asarray(m["c"].constant)).all()
-    ):
-        return None
-    product = m["x"] @ (m["w"] * m["c"])
-    return product + m["bias"] * m["c"] if "bias" in m._bound else product
+        inputs[at] = scaled
+    return value.node.op(*inputs)
 
 
 def _from_product(value: Value) -> bool:
-    for _ in range(7):
-        op = value.node._op
-        if not isinstance(op, View | ops.Transpose | ops.Add | ops.Mul):
+    for _ in range(_MAX_REACH + 1):
+        if _only_rearranges(value):
+            value = value.node.inputs[0]
+        elif value.made_by((ops.Add, ops.Mul)):
+            left, right = value.node.inputs
+            value = left if left.tensor is None else right
+        else:
             break
-        value = value.node.inputs[tensor_of(value.node.inputs[0]) is not None and type(op) in (ops.Add, ops.Mul)]
-    return type(value.node._op) is ops.MatMul
+    return value.made_by(ops.MatMul) is not None
+
+
+def _moderate(value: Value) -> float | None:
+    """The number that fills a constant, unless weights might overflow or vanish when they are multiplied by it."""
+    number = uniform(value)
+    return number if number is not None and 2**-10 <= abs(number) <= 2**10 else None
+
+
+@rule(Pattern((ops.Mul, ops.Div), "x", Const("c")))
+def scalar_into_weights(m: Match) -> Value | None:
+    if m["x"].dtype not in _WIDE or m["x"].tensor or (number := _moderate(m["c"])) is None:
+        return None
+    # Only ahead of a matrix product, whose own rounding is the greater: exact results such as floor(x*c) must not move.
+    if not _from_product(m["x"]) or not m.keeps_shape(m["x"]):
+        return None
+    return _scaled(m["x"], float(m.op.compute(np.array(1.0), np.array(number))))
+
+
+def column_scale_into_matmul(m: Match) -> Value | None:
+    weights = m.dims(m["w"])
+    if len(weights) != 2 or m.dims(m["c"]) != weights[1:] or not _may_scale(m["w"]):
+        return None
+    if not np.isfinite(_floats(m["c"])).all():
+        return None
+    product = m["x"] @ (m["w"] * m["c"])
+    return product + m["bias"] * m["c"] if "bias" in m else product
 
 
 @rule(Pattern(ops.MatMul, Pattern(ops.Mul, "x", Const("c")), Const("w")))
-def scalar_before_matmul(m: Match) -> Any:
-    number = uniform(m["c"])
-    if number is None or not 2**-10 <= abs(number) <= 2**10 or m["c"]._type.static_shape not in ((), (1,)):
+def scalar_before_matmul(m: Match) -> Value | None:
+    if not _may_scale(m["w"]) or m["c"].tensor_type.static_shape not in ((), (1,)) or not m.dims(m["x"]):
         return None
-    return m["x"] @ (m["w"] * number) if _may_scale(m["w"]) and dims_of(m["x"]) else None
+    number = _moderate(m["c"])
+    return None if number is None else m["x"] @ (m["w"] * number)
 
 
-@rule(Pattern((ops.Conv, ops.AvgPool, ops.MaxPool, ops.LpPool), Pattern(ops.Pad, "x", Const("pads"), bind="padded")))
-def pad_into_window(m: Match) -> Any:
-    op, pad, dims = m.op, m["padded"].node, dims_of(m["x"])
-    _, _, filler, axes = pad._padded_inputs(4)
-    if not dims or pad._op != ops.Pad() or op.auto_pad not in (PadType.EXPLICIT, PadType.VALID):
-        return None
-    if axes is not None and not axes._type.values:
+def _spatial_pads(m: Match) -> Array | None:
+    """A constant Pad's amounts as `[begins, ends]`, if it only adds, and only to spatial axes that are not empty."""
+    pad, dims = m["padded"].node, m.dims(m["x"])
+    axes = range(len(dims)) if (given := pad.input(3)) is None else given.tensor_type.values
+    if pad.op != ops.Pad() or not axes:
         return None
     amounts = np.zeros((2, len(dims)), np.int64)
-    amounts[:, list(axes._type.values) if axes else slice(None)] = np.asarray(m["pads"].constant).reshape(2, -1)
-    own = (
-        [side or (0,) * (len(dims) - 2) for side in (op.pads_begin, op.pads_end)]
-        if op.auto_pad is PadType.EXPLICIT
-        else 0
-    )
-    total, value = amounts[:, 2:] + own, 0 if filler is None else uniform(filler)
+    amounts[:, list(axes)] = np.asarray(m["pads"].constant).reshape(2, -1)
     # A window may lie over padding alone, but the axis itself must not be empty.
-    if (
-        amounts.min() < 0
-        or amounts[:, :2].any()
-        or not all(m._scope.facts.decide(at_least(size, 1)) for size in dims[2:])
-    ):
+    if amounts.min() < 0 or amounts[:, :2].any() or not all(m.proves(at_least(size, 1)) for size in dims[2:]):
         return None
-    changes: dict[str, Any] = {"pads_begin": total[0], "pads_end": total[1], "auto_pad": "explicit"}
-    if type(op) is not ops.Conv:
-        if op.rounding_type is not RoundingType.FLOOR or np.any(total >= op.kernel) or max(op.window.dilations) > 1:
-            return None
-        if isinstance(op, ops.AvgPool):
-            if (op.exclude_pad and np.any(own)) or op.counted_end != "pads_end":
-                return None
-            changes["exclude_pad"] = False
-    if isinstance(op, ops.MaxPool):
-        fits = not op.with_indices and (value == -np.inf or (value == 0 and type(m["x"].node._op) is ops.Relu))
-    else:
-        fits = value == 0
-    return op.evolve(**changes)(m["x"], *m.node.inputs[1:]) if fits else None
+    return amounts[:, 2:]
+
+
+def _filler(m: Match) -> float | None:
+    value = m["padded"].node.input(2)
+    return 0 if value is None else uniform(value)
+
+
+def _padded_op(m: Match) -> Op | None:
+    """The outermost op, with the Pad's amounts added to its own."""
+    amounts = _spatial_pads(m)
+    if amounts is None or m.op.auto_pad not in (PadType.EXPLICIT, PadType.VALID):
+        return None
+    if m.op.auto_pad is PadType.EXPLICIT:
+        amounts = amounts + np.array([side or (0,) * amounts.shape[1] for side in (m.op.pads_begin, m.op.pads_end)])
+    return m.op.evolve(pads_begin=amounts[0], pads_end=amounts[1], auto_pad="explicit")
+
+
+def _padded_pool(m: Match) -> Op | None:
+    """As `_padded_op`, if every window still holds an input, which runtimes ask of a pooling."""
+    op = _padded_op(m)
+    window = None if op is None else op.sliding_window([m["x"].tensor_type])
+    return op if window is not None and _always_meets_the_input(window) else None
+
+
+def _always_meets_the_input(window: Window) -> bool:
+    if window.rounding_type is not RoundingType.FLOOR or max(window.dilations) > 1:
+        return False
+    return all(max(pads) < size for size, *pads in zip(window.kernel, window.pads_begin, window.pads_end))
+
+
+_PADDED = Pattern(ops.Pad, "x", Const("pads"), bind="padded")
+
+
+@rule(Pattern(ops.Conv, _PADDED))
+def pad_into_conv(m: Match) -> Value | None:
+    op = _padded_op(m) if _filler(m) == 0 else None
+    return None if op is None else op(m["x"], *m.node.inputs[1:])
+
+
+@rule(Pattern(ops.LpPool, _PADDED))
+def pad_into_lp_pool(m: Match) -> Value | None:
+    op = _padded_pool(m) if _filler(m) == 0 else None
+    return None if op is None else op(m["x"])
+
+
+@rule(Pattern(ops.AvgPool, _PADDED))
+def pad_into_average_pool(m: Match) -> Value | None:
+    has_pads = any((*m.op.window.pads_begin, *m.op.window.pads_end))
+    if _filler(m) != 0 or (m.op.exclude_pad and has_pads) or m.op.counted_end != "pads_end":
+        return None
+    op = _padded_pool(m)
+    return None if op is None else op.evolve(exclude_pad=False)(m["x"])
+
+
+@rule(Pattern(ops.MaxPool, _PADDED))
+def pad_into_max_pool(m: Match) -> Value | None:
+    never_wins = _filler(m) == -np.inf or (_filler(m) == 0 and m["x"].made_by(ops.Relu))
+    op = _padded_pool(m) if never_wins and not m.op.with_indices else None
+    return None if op is None else op(m["x"])
 
 
 RULES = [
@@ -231,7 +273,10 @@ RULES = [
     transpose_into_gemm,
     scalar_into_weights,
     scalar_before_matmul,
-    Rule(Pattern(ops.Mul, _PRODUCT, Const("c")), _column_scale_into_matmul),
-    Rule(Pattern(ops.Mul, Pattern(ops.Add, _PRODUCT, Const("bias")), Const("c")), _column_scale_into_matmul),
-    pad_into_window,
+    Rule(Pattern(ops.Mul, _PRODUCT, Const("c")), column_scale_into_matmul),
+    Rule(Pattern(ops.Mul, Pattern(ops.Add, _PRODUCT, Const("bias")), Const("c")), column_scale_into_matmul),
+    pad_into_conv,
+    pad_into_lp_pool,
+    pad_into_average_pool,
+    pad_into_max_pool,
 ]

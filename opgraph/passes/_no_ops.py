@@ -1,39 +1,19 @@
 """Rules for nodes that provably do nothing, or less than they seem to."""
 
 from collections import Counter
-from typing import Any
 
 import numpy as np
 
 from .. import ops
-from ..dims import equal, wrap
-from ..graph import Value
-from ..ops import Binary, Reduction, Variadic, View
-from ..types import ElementType, aligned
-from ._rewriter import Const, Match, Pattern, rule
-from ._support import dims_of, tensor_of
+from ..dims import Dim, equal, wrap
+from ..graph import Op, Value
+from ..ops import Reduction, Variadic
+from ..types import aligned
+from ._rewriter import Const, Match, Pattern, Rule, rule
+from ._support import uniform
 
-
-def same_dims(m: Match, a: Any, b: Any) -> bool:
-    if a is None or b is None or len(a) != len(b):
-        return False
-    facts = m._scope.facts
-    return all(x == y or facts.decide(equal(facts.simplify(x), facts.simplify(y))) for x, y in zip(a, b))
-
-
-def keeps_shape(m: Match, x: Value) -> bool:
-    return same_dims(m, dims_of(x), dims_of(m.node.outputs[0]))
-
-
-def uniform(value: Value | None) -> Any:
-    """The number that fills a tensor, if one is known to."""
-    if value is not None and type(op := value.node._op) is ops.ConstantOfShape:
-        return op.value.numpy().item() if op.value else 0.0
-    tensor = tensor_of(value)
-    if tensor is None or not 0 < tensor.size <= 4096 or tensor.dtype is ElementType.STRING:
-        return None
-    items = tensor.type.values or tensor.numpy().ravel().tolist()
-    return items[0] if all(repr(item) == repr(items[0]) for item in items) else None
+_MAX_MERGED = 64  # inputs of a Concat that is merged into another
+_MAX_TRIED = 8  # inputs of one node that are tried without their Expand
 
 
 @rule(Pattern(ops.Identity, "x"))
@@ -43,26 +23,25 @@ def identity(m: Match) -> Value:
 
 @rule(Pattern(ops.Dropout, "x"))
 def dropout_in_inference(m: Match) -> Value | None:
-    training = m.node._padded_inputs(3)[2]
+    training = m.node.input(2)
     return m["x"] if training is None or uniform(training) is False else None
 
 
-@rule(Pattern((View, ops.Expand, ops.Tile, ops.Split), "x"))
 def same_shape(m: Match) -> Value | None:
-    return m["x"] if keeps_shape(m, m["x"]) else None
+    return m["x"] if m.keeps_shape(m["x"]) else None
 
 
 @rule(Pattern(ops.Slice, "x"))
 def whole_slice(m: Match) -> Value | None:
-    steps = m.node._padded_inputs(5)[4]
-    forward = steps is None or min(steps._type.values or [-1]) > 0
-    return m["x"] if forward and keeps_shape(m, m["x"]) else None
+    steps = m.node.input(4)
+    forward = steps is None or min(steps.tensor_type.values or [-1]) > 0
+    return m["x"] if forward and m.keeps_shape(m["x"]) else None
 
 
 @rule(Pattern(ops.Pad, "x", "pads"))
 def empty_pad(m: Match) -> Value | None:
-    amounts = m["pads"]._type.elements
-    nothing = amounts is not None and all(x is not None and m._scope.facts.decide(equal(x, 0)) for x in amounts)
+    amounts = m["pads"].tensor_type.elements
+    nothing = amounts is not None and all(x is not None and m.proves(equal(x, 0)) for x in amounts)
     return m["x"] if nothing else None
 
 
@@ -73,24 +52,24 @@ def identity_transpose(m: Match) -> Value | None:
 
 @rule(Pattern((Variadic, ops.Concat), "x"))
 def single_operand(m: Match) -> Value | None:
-    return m["x"] if len(m.node.inputs) == 1 else None
+    return m["x"] if m.node.input(1) is None else None
 
 
 @rule(Pattern(ops.Concat))
-def concat_of_empty_or_nested(m: Match) -> Any:
-    parts, counts = [], Counter(m.node.inputs)
+def concat_of_empty_or_nested(m: Match) -> Value | None:
+    parts, counts = list[Value](), Counter(m.node.inputs)
     for part in m.node.inputs:
-        if part.node._op == m.op and len(part._uses) == 1 and counts[part] == 1 and part.node._arity < 64:
+        dims = part.tensor_type.known_dims
+        if part.node.op == m.op and part.has_one_user and counts[part] == 1 and len(part.node.inputs) < _MAX_MERGED:
             parts += part.node.inputs
-        elif not dims_of(part) or dims_of(part)[m.op.axis] != 0:
+        elif not dims or dims[m.op.axis] != 0:
             parts.append(part)
     return m.op(*parts) if parts and tuple(parts) != m.node.inputs else None
 
 
 @rule(Pattern(ops.CastLike, "x", "target"))
-def cast_like(m: Match) -> Any:
-    to = m["target"].dtype
-    return None if to is ElementType.DYNAMIC else ops.Cast(to=to, **m.node.attributes)(m["x"])
+def cast_like(m: Match) -> Value | None:
+    return m.op.decompose(m["x"], m["target"])
 
 
 @rule(Pattern(ops.Cast, "x"))
@@ -99,7 +78,7 @@ def cast_to_same(m: Match) -> Value | None:
 
 
 @rule(Pattern(ops.Cast, Pattern(ops.Cast, "x", bind="middle", shared=True)))
-def cast_through_wider(m: Match) -> Any:
+def cast_through_wider(m: Match) -> Value | None:
     source, middle, target = m["x"].dtype.numpy, m["middle"].dtype.numpy, m.op.to.numpy
     if not all(dtype.kind in "biuf" for dtype in (source, middle, target)):
         return None
@@ -108,89 +87,100 @@ def cast_through_wider(m: Match) -> Any:
     return m.op(m["x"]) if exact else None
 
 
-_NEUTRAL = {ops.Add: 0, ops.Sub: 0, ops.Mul: 1, ops.Div: 1, ops.Pow: 1, ops.And: True, ops.Or: False}
-
-
-@rule(Pattern(tuple(_NEUTRAL), "x", "other"))
+@rule(Pattern(Op, "x", "other", only=lambda op: op.right_identity is not None))
 def neutral_operand(m: Match) -> Value | None:
     number = uniform(m["other"])
-    if number != _NEUTRAL[type(m.op)] or not keeps_shape(m, m["x"]):
+    if number is None or number != m.op.right_identity or not m.keeps_shape(m["x"]):
         return None
-    if isinstance(m["x"].node._op, ops.MatMul | ops.Gemm | ops.Conv | ops.ConvTranspose):
+    if m["x"].node.op.sums_products:
         return m["x"]  # the sign of a zero sum depends on the runtime's order of summing anyway
-    # Adding 0.0 turns -0.0 into 0.0; adding -0.0 changes nothing.
-    changes_sign = isinstance(number, float) and not number and np.signbit(number) != (type(m.op) is ops.Add)
-    return None if changes_sign else m["x"]
+    if isinstance(number, float) and number == 0:
+        # Adding 0.0 turns -0.0 into 0.0; adding -0.0 changes nothing.
+        keeps_sign = np.signbit(m.op.compute(np.array(-0.0), np.array(number)))
+        return m["x"] if keeps_sign else None
+    return m["x"]
 
 
 @rule(Pattern(ops.Where, "condition", "a", "b"))
 def known_choice(m: Match) -> Value | None:
     answer = True if m["a"] is m["b"] else uniform(m["condition"])
     chosen = m["a" if answer else "b"]
-    return chosen if answer is not None and keeps_shape(m, chosen) else None
+    return chosen if answer is not None and m.keeps_shape(chosen) else None
 
 
 @rule(Pattern(ops.Where, Pattern(ops.Not, "condition"), "a", "b"))
-def negated_choice(m: Match) -> Any:
+def negated_choice(m: Match) -> Value:
     return m.op(m["condition"], m["b"], m["a"])
 
 
-@rule(Pattern((ops.Not, ops.Neg, ops.Relu), Pattern((ops.Not, ops.Neg, ops.Relu), "x", bind="inner", shared=True)))
-def applied_twice(m: Match) -> Value | None:
-    return None if m["inner"].node._op != m.op else m["inner" if type(m.op) is ops.Relu else "x"]
+@rule(Pattern((ops.Not, ops.Neg), Pattern((ops.Not, ops.Neg), "x", bind="inner", shared=True)))
+def undone_twice(m: Match) -> Value | None:
+    return m["x"] if m["inner"].node.op == m.op else None
+
+
+@rule(Pattern(ops.Relu, Pattern(ops.Relu, bind="inner", shared=True)))
+def relu_twice(m: Match) -> Value:
+    return m["inner"]
 
 
 @rule(Pattern(ops.Clip, Pattern(ops.Relu, "x"), Const("low")))
-def relu_before_clip(m: Match) -> Any:
+def relu_before_clip(m: Match) -> Value | None:
     low = uniform(m["low"])
     return m.op(m["x"], *m.node.inputs[1:]) if low is not None and low >= 0 else None
 
 
 @rule(Pattern(ops.Squeeze, Pattern(ops.Gather, "x", Const("index"), bind="picked"), Const("axes")))
-def gather_one_then_squeeze(m: Match) -> Any:
-    gather: Any = m["picked"].node._op
-    dims, axes, index = dims_of(m["x"]), m["axes"]._type.values, m["index"]._type
-    if (
-        dims
-        and axes
-        and index.static_shape == (1,)
-        and [axis % len(dims) for axis in axes] == [gather.axis % len(dims)]
-    ):
-        return gather(m["x"], index.to_array().reshape(()))
-    return None
+def gather_one_then_squeeze(m: Match) -> Value | None:
+    gather, index = m["picked"].node, m["index"].tensor_type
+    rank, axes = len(m.dims(m["x"])), m["axes"].tensor_type.values
+    if not axes or index.static_shape != (1,) or [axis % rank for axis in axes] != [gather.attributes["axis"] % rank]:
+        return None
+    return gather.op(m["x"], index.to_array().reshape(()))
 
 
 @rule(Pattern((ops.Squeeze, ops.Unsqueeze), Pattern(Reduction, "x", Const("axes"), bind="reduced"), Const("again")))
-def reduce_then_reshape(m: Match) -> Any:
-    reduce: Any = m["reduced"].node._op
-    dims, lists = dims_of(m["x"]), [m[name]._type.values for name in ("axes", "again")]
-    if not dims or not all(lists) or reduce.keepdims != (type(m.op) is ops.Squeeze) or len(lists[0]) != len(lists[1]):
+def reduce_then_reshape(m: Match) -> Value | None:
+    rank, axes, again = len(m.dims(m["x"])), m["axes"].tensor_type.values, m["again"].tensor_type.values
+    if not rank or not axes or not again or sorted(a % rank for a in axes) != sorted(a % rank for a in again):
         return None
-    same = {axis % len(dims) for axis in lists[0]} == {axis % len(dims) for axis in lists[1]}
-    return reduce.evolve(keepdims=not reduce.keepdims)(m["x"], m["axes"]) if same else None
+    reduce, should_keep = m["reduced"].node, m.op.is_a(ops.Unsqueeze)
+    if reduce.attributes["keepdims"] == should_keep:
+        return None
+    return reduce.op.evolve(keepdims=should_keep)(m["x"], m["axes"])
 
 
-@rule(Pattern((Binary, ops.Where, ops.Max, ops.Min, ops.Sum, ops.Expand)))
-def expand_that_broadcasting_does(m: Match) -> Any:
-    inputs, result = list(m.node.inputs), dims_of(m.node.outputs[0])
-    for at, value in enumerate(inputs[:8]):
-        if type(value.node._op) is ops.Expand and result is not None and (type(m.op) is not ops.Expand or not at):
+def _gives_the_output(m: Match, shapes: list[tuple[Dim, ...]]) -> bool:
+    """Whether these shapes provably broadcast to that of the output."""
+    result, columns = m.dims(m.output), list(zip(*aligned(shapes)))
+    if len(columns) != len(result):
+        return False
+    return all(any(m.same_dims([size], [dim]) for dim in column) for size, column in zip(result, columns))
+
+
+@rule(Pattern(Op, only=lambda op: op.is_elementwise))
+def expand_that_broadcasting_does(m: Match) -> Value | None:
+    inputs = m.node.inputs
+    for at, value in enumerate(inputs[:_MAX_TRIED] if len(inputs) > 1 else ()):
+        if value.made_by(ops.Expand):
             trial = [*inputs[:at], value.node.inputs[0], *inputs[at + 1 :]]
-            shapes = [dims_of(x) for x in trial]
-            if type(m.op) is ops.Expand:
-                target = inputs[1]._type.elements
-                shapes[1] = None if target is None or None in target else tuple(map(wrap, target))
-            if None not in shapes and len((columns := aligned(shapes))[0]) == len(result):
-                pairs = zip(result, zip(*columns))
-                if all(any(same_dims(m, [size], [dim]) for dim in column) for size, column in pairs):
-                    return m.op(*trial)
+            if _gives_the_output(m, [m.dims(x) for x in trial]):
+                return m.op(*trial)
     return None
+
+
+@rule(Pattern(ops.Expand, Pattern(ops.Expand, "x", shared=True), "shape"))
+def two_expands(m: Match) -> Value | None:
+    shape = m["shape"].tensor_type.elements
+    if shape is None or None in shape or not _gives_the_output(m, [m.dims(m["x"]), tuple(map(wrap, shape))]):
+        return None
+    return m.op(m["x"], m["shape"])
 
 
 RULES = [
     identity,
     dropout_in_inference,
-    same_shape,
+    Rule(Pattern(Op, "x", only=lambda op: op.is_view), same_shape),
+    Rule(Pattern((ops.Expand, ops.Tile, ops.Split), "x"), same_shape),
     whole_slice,
     empty_pad,
     identity_transpose,
@@ -202,9 +192,11 @@ RULES = [
     neutral_operand,
     known_choice,
     negated_choice,
-    applied_twice,
+    undone_twice,
+    relu_twice,
     relu_before_clip,
     gather_one_then_squeeze,
     reduce_then_reshape,
     expand_that_broadcasting_does,
+    two_expands,
 ]

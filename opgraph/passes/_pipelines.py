@@ -3,18 +3,18 @@
 from collections.abc import Iterable
 
 from ..errors import no_such
-from ..graph import Graph
+from ..graph import Graph, rewriting
 from . import _chains, _composites, _fusions, _no_ops
 from ._basic import InferShapes, MergeDuplicates, RemoveDeadNodes
 from ._folding import MAX_GROWTH, FoldConstants, InlineFunctions, TakeKnownBranches
 from ._manager import Pass, PassManager, PassReport
 from ._rewriter import Rewriter
 from ._shape_arithmetic import RebuildShapes
-from ._support import ScopedPass, distrusting_hints
+from ._support import ScopedPass
 
 
 def infer_shapes(graph: Graph) -> None:
-    """Infer the type of every value, in place. A saved model then carries the shapes."""
+    """Infer the type of every value, or raise the first fault. A saved model then carries the shapes."""
     InferShapes().run(graph)
 
 
@@ -64,21 +64,38 @@ def simplify(
 
 
 class _Reinfer(Pass):
-    """Rewrites keep the types true, but inferring again may find more."""
+    """Brings all types up to date, so that the report shows that time apart."""
 
     name = "infer-shapes"
 
     def run(self, graph: Graph) -> bool:
-        graph._infer()
+        graph.infer()
         return False
+
+
+class _UnlessUnchanged(Pass):
+    """Spares a pass the work of finding nothing again in a graph that no other has edited since."""
+
+    def __init__(self, step: Pass) -> None:
+        self._step = step
+        self._idle_at: int | None = None
+
+    @property
+    def name(self) -> str:
+        return self._step.name
+
+    def run(self, graph: Graph) -> bool:
+        revision = graph.revision
+        if revision == self._idle_at:
+            return False
+        changed = self._step.run(graph)
+        self._idle_at = revision
+        return changed
 
 
 def _run(graph: Graph, passes: list[Pass], freeze_defaults: bool) -> PassReport:
     if freeze_defaults:
         graph.freeze_defaults()
-    for step in passes:
-        if isinstance(step, ScopedPass):
-            step._shares_types = True
     at = next((at for at, step in enumerate(passes) if isinstance(step, ScopedPass)), 0)
-    with distrusting_hints(graph):
-        return PassManager([*passes[:at], _Reinfer(), *passes[at:]], fixed_point=True).run(graph)
+    with rewriting(graph):
+        return PassManager(map(_UnlessUnchanged, [*passes[:at], _Reinfer(), *passes[at:]]), fixed_point=True).run(graph)

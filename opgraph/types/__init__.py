@@ -7,14 +7,26 @@ from ._value_types import OptionalType, SequenceType, TensorType, ValueType
 
 # Not public: what the layers above need of this one.
 # isort: off
-from ._element import SHORT_NAMES as SHORT_NAMES, element_type_of as element_type_of
+from ._element import (
+    ALL_TYPES as ALL_TYPES,
+    BOOLS as BOOLS,
+    DTypeLike as DTypeLike,
+    FLOATS as FLOATS,
+    INTEGERS as INTEGERS,
+    NUMBERS as NUMBERS,
+    SHORT_NAMES as SHORT_NAMES,
+    element_type_of as element_type_of,
+)
 from ._shape import (
     MAX_RANK as MAX_RANK,
+    ShapeLike as ShapeLike,
     UnknownRankError as UnknownRankError,
     aligned as aligned,
     dims_text as dims_text,
 )
+from ._tensor import Datum as Datum
 from ._value_types import (
+    Elements as Elements,
     MAX_CONTENTS as MAX_CONTENTS,
     Span as Span,
     UNKNOWN_TYPE as UNKNOWN_TYPE,
@@ -24,6 +36,8 @@ from ._value_types import (
     tensor_type as tensor_type,
     tracks_contents as tracks_contents,
     type_of as type_of,
+    without_elements as without_elements,
+    without_shape as without_shape,
 )
 # isort: on
 

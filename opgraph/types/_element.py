@@ -6,7 +6,7 @@ import enum
 import importlib
 import re
 from functools import cached_property
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
@@ -56,7 +56,7 @@ class ElementType(enum.StrEnum):
         raise UsageError(f"unknown element type {value!r}; expected one such as 'float32' or 'int64'")
 
     @cached_property
-    def numpy(self) -> np.dtype[Any]:
+    def numpy(self) -> np.dtype[np.generic]:
         """The numpy dtype; `object` for strings."""
         if self in ("dynamic", "string"):
             return np.dtype(object)
@@ -81,6 +81,19 @@ class ElementType(enum.StrEnum):
         return "float" in self
 
 
+DTypeLike: TypeAlias = ElementType | str | np.dtype[np.generic] | type
+
+FLOATS = frozenset(member for member in ElementType if member.is_float)
+INTEGERS = frozenset(member for member in ElementType if member.is_integer)
+NUMBERS = FLOATS | INTEGERS | {ElementType.COMPLEX64, ElementType.COMPLEX128}
+BOOLS = frozenset([ElementType.BOOL])
+ALL_TYPES = frozenset(ElementType) - {ElementType.DYNAMIC}
+
+
+def element_type(dtype: DTypeLike) -> ElementType:
+    return ElementType(dtype)  # type: ignore[arg-type]  # `_missing_` takes more than text
+
+
 _BY_DTYPE = {member.numpy: member for member in ElementType if member == "string" or hasattr(np, member)}
 SHORT_NAMES = {
     member: member.replace("uint", "u").replace("int", "i").replace("float", "f").replace("bool", "boolean")
@@ -94,7 +107,7 @@ SHORT_NAMES = {
 _BY_NAME = {member.value: member for member in ElementType} | {name: member for member, name in SHORT_NAMES.items()}
 
 
-def element_type_of(dtype: np.dtype[Any]) -> ElementType:
+def element_type_of(dtype: np.dtype[np.generic]) -> ElementType:
     if (found := _BY_DTYPE.get(dtype)) is not None:
         return found
     if dtype.kind in "SUT":

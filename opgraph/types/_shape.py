@@ -4,9 +4,25 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, overload
+from typing import TypeAlias, overload
 
-from ..dims import MAX_TEXT, ONE, Dim, at_least, broadcast, dim, dim_latex, equal, interval, parse_formula, prove
+from ..dims import (
+    INF,
+    MAX_TEXT,
+    ONE,
+    Dim,
+    DimLike,
+    Origin,
+    at_least,
+    broadcast,
+    dim,
+    dim_latex,
+    equal,
+    interval,
+    parse_formula,
+    prove,
+    symbol,
+)
 from ..errors import LimitError, ShapeError, UsageError
 
 MAX_RANK = 64  # numpy's limit
@@ -28,7 +44,7 @@ class PartialShape:
     __slots__ = ("known_dims",)
     known_dims: tuple[Dim, ...] | None
 
-    def __init__(self, dims: PartialShape | Iterable[Any] | str | None = None) -> None:
+    def __init__(self, dims: ShapeLike = None) -> None:
         if isinstance(dims, str):
             dims = _parse(dims)
         if isinstance(dims, PartialShape):
@@ -67,14 +83,14 @@ class PartialShape:
         """The dims at these sizes; None for one that needs a missing symbol."""
         return tuple(d.evaluate(sizes) for d in self.dims)
 
-    def compatible(self, other: Any) -> bool:
+    def compatible(self, other: ShapeLike) -> bool:
         """Whether one tensor could have both shapes, as far as can be proved dim by dim."""
         other = PartialShape(other)
         if self.known_dims is None or other.known_dims is None:
             return True
         return self.rank == other.rank and all(prove(equal(a, b)) is not False for a, b in zip(self, other))
 
-    def merge(self, other: Any) -> PartialShape:
+    def merge(self, other: ShapeLike) -> PartialShape:
         """All that is known of a tensor that has both shapes. An error if they are not compatible."""
         other = PartialShape(other)
         if not self.compatible(other):
@@ -83,18 +99,18 @@ class PartialShape:
             return other if self.known_dims is None else self
         return self._of(tuple(map(_merge, self, other)))
 
-    def refines(self, other: Any) -> bool:
+    def refines(self, other: ShapeLike) -> bool:
         """Whether every tensor of this shape provably has the other shape too."""
         other = PartialShape(other)
         if self.known_dims is None or other.known_dims is None:
             return other.known_dims is None
         return self.rank == other.rank and all(map(_refines, self, other))
 
-    def relaxes(self, other: Any) -> bool:
+    def relaxes(self, other: ShapeLike) -> bool:
         """Whether the other shape refines this one."""
         return PartialShape(other).refines(self)
 
-    def broadcast_merge(self, other: Any) -> PartialShape:
+    def broadcast_merge(self, other: ShapeLike) -> PartialShape:
         """The shape that the two broadcast to, by numpy's rules. An error if they provably do not."""
         other = PartialShape(other)
         if self.known_dims is None or other.known_dims is None:
@@ -120,9 +136,9 @@ class PartialShape:
     def __getitem__(self, index: int | slice) -> Dim | PartialShape:
         return self._of(self.dims[index]) if isinstance(index, slice) else self.dims[index]
 
-    def _key(self) -> tuple[Any, ...] | None:
-        # As in nGraph, anonymous dims compare by their intervals.
-        return None if self.known_dims is None else tuple(d if d.is_known else str(d) for d in self.known_dims)
+    def _key(self) -> tuple[Dim | str, ...] | None:
+        # Symbols compare without their bounds and, as in nGraph, anonymous dims by their intervals.
+        return None if self.known_dims is None else tuple(_compared(d) for d in self.known_dims)
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, list | tuple):
@@ -143,6 +159,9 @@ class PartialShape:
         return rf"$\left[{inside}\right]$"
 
 
+ShapeLike: TypeAlias = PartialShape | Iterable[DimLike] | str | None
+
+
 def dims_text(dims: Iterable[object]) -> str:
     return f"[{', '.join(map(str, dims))}]"
 
@@ -151,6 +170,13 @@ def aligned(shapes: list[tuple[Dim, ...]]) -> list[tuple[Dim, ...]]:
     """The shapes with leading ones added, up to one rank."""
     rank = max(map(len, shapes))
     return [(ONE,) * (rank - len(dims)) + dims for dims in shapes]
+
+
+def _compared(size: Dim) -> Dim | str:
+    if not size.is_known:
+        return str(size)
+    inputs = (each.name for each in size.variables if each.origin is Origin.INPUT and (each.lower or each.upper < INF))
+    return size.substitute({name: symbol(name) for name in inputs})
 
 
 def _merge(a: Dim, b: Dim) -> Dim:

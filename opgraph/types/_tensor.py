@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, final
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import UsageError
-from ._element import ElementType, element_type_of
+from ._element import DTypeLike, ElementType, element_type, element_type_of
 from ._value_types import TensorType, tensor_type, tracks_contents, type_of_array
 
 # The union tells mypy that numpy's many functions which return Any give arrays.
 Array: TypeAlias = NDArray[Any] | Any
+Datum: TypeAlias = Array | list[Array] | None  # what a value holds at run time: a tensor, a sequence, or nothing
 
 
+@final
 class Tensor:
     """An immutable array."""
 
@@ -26,11 +28,12 @@ class Tensor:
     _array: Array | None
     _load: Callable[[], Array] | None
     _type: TensorType | None
-    source: Any  # how a file stored it, so that it can be written back without being decoded
+    source: object
+    """How a file stored it, so that it can be written back without being decoded."""
 
-    def __init__(self, data: Any, dtype: Any = None) -> None:
+    def __init__(self, data: object, dtype: DTypeLike | None = None) -> None:
         try:
-            array = np.array(data, None if dtype is None else ElementType(dtype).numpy, order="C")
+            array = np.array(data, None if dtype is None else element_type(dtype).numpy, order="C")
         except (TypeError, ValueError, OverflowError) as error:
             raise UsageError(f"cannot make a tensor of {type(data).__name__}: {error}") from None
         if array.dtype.kind == "O" and not all(isinstance(x, str | bytes) for x in array.flat):
@@ -50,11 +53,26 @@ class Tensor:
         return cls.__new__(cls)._hold(np.asarray(array))
 
     @classmethod
-    def lazy(cls, dtype: ElementType, shape: tuple[int, ...], load: Callable[[], Array], source: Any = None) -> Tensor:
+    def lazy(
+        cls, dtype: ElementType, shape: tuple[int, ...], load: Callable[[], Array], source: object = None
+    ) -> Tensor:
+        """A tensor whose data is fetched when it is first needed."""
         tensor = cls.__new__(cls)
         tensor.dtype, tensor.shape, tensor._load, tensor.source = dtype, shape, load, source
         tensor._array = tensor._type = None
         return tensor
+
+    @classmethod
+    def of_type(cls, kind: TensorType) -> Tensor:
+        """The one tensor of a type whose elements are all known numbers."""
+        tensor = cls.sharing(kind.to_array())
+        tensor._type = kind
+        return tensor
+
+    @property
+    def is_loaded(self) -> bool:
+        """Whether the data is in memory."""
+        return self._array is not None
 
     def numpy(self) -> Array:
         """The data, read-only."""
@@ -86,7 +104,7 @@ class Tensor:
             self._type = type_of_array(self.numpy()) if small else tensor_type(self.dtype, self.shape)
         return self._type
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+    def __array__(self, dtype: np.dtype[np.generic] | None = None, copy: bool | None = None) -> Array:
         return np.array(self.numpy(), dtype, copy=copy)
 
     def __eq__(self, other: object) -> bool:
@@ -102,10 +120,10 @@ class Tensor:
     def __hash__(self) -> int:
         return hash(self.type)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Tensor.sharing, (np.asarray(self.read()),)
 
-    def __deepcopy__(self, memo: Any) -> Tensor:
+    def __deepcopy__(self, memo: object) -> Tensor:
         return self
 
     def __repr__(self) -> str:

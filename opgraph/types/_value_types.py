@@ -5,21 +5,26 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator
 from types import EllipsisType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias, final, overload
 
 import attrs
 import numpy as np
+from numpy.typing import NDArray
 
 from ..dims import Dim, interval, product, static, wrap
 from ..errors import LimitError
-from ._element import ElementType, element_type_of
-from ._shape import MAX_RANK, PartialShape, UnknownRankError
+from ._element import DTypeLike, ElementType, element_type, element_type_of
+from ._shape import MAX_RANK, PartialShape, ShapeLike, UnknownRankError
 
 MAX_CONTENTS = 64
 _MAX_FLOAT_CONTENTS = 10  # enough for Resize's scales and region, while most weights stay unread
 _TRACKED_FLOATS = frozenset([ElementType.FLOAT16, ElementType.FLOAT32, ElementType.FLOAT64])
 _TRACKED = _TRACKED_FLOATS | {ElementType.BOOL} | {t for t in ElementType if t.is_integer and t.bits >= 8}
 _PLAIN = frozenset([int, bool, float])
+
+
+# Flat. Each is a Python number; a Dim, Condition or Ratio for an integer, bool or float; or None if it is unknown.
+Elements: TypeAlias = tuple[Any, ...]
 
 
 class Span(NamedTuple):
@@ -34,25 +39,31 @@ def tracks_contents(dtype: ElementType, size: int) -> bool:
     return size <= (_MAX_FLOAT_CONTENTS if dtype in _TRACKED_FLOATS else MAX_CONTENTS) and dtype in _TRACKED
 
 
+@final
 class TensorType:
     """An element type and a shape, and for small tensors what is known of the elements."""
 
     __slots__ = ("_hash", "_key", "dtype", "elements", "is_constant", "known_dims", "spans", "static_shape")
     dtype: ElementType
     known_dims: tuple[Dim, ...] | None
+    """The dims, or None if the rank is unknown."""
     static_shape: tuple[int, ...] | None
-    # Flat. Each is a Python number; a Dim, Condition or Ratio for an integer, bool or float; or None if unknown.
-    elements: tuple[Any, ...] | None
-    spans: tuple[Span, ...] | None  # one for the tensor, or one for each column of its last axis
+    """The dims as integers, if they all are."""
+    elements: Elements | None
+    """What is known of a small tensor's elements, flat: numbers, dims, conditions, or None for each unknown one."""
+    spans: tuple[Span, ...] | None
+    """The range of the elements: one for the tensor, or one for each column of its last axis."""
+    is_constant: bool
+    """Whether the elements are all known numbers."""
 
-    def __init__(self, dtype: Any = ElementType.DYNAMIC, shape: Any = None) -> None:
-        self._fill(ElementType(dtype), PartialShape(shape).known_dims, None, None)
+    def __init__(self, dtype: DTypeLike = ElementType.DYNAMIC, shape: ShapeLike = None) -> None:
+        self._fill(element_type(dtype), PartialShape(shape).known_dims, None, None)
 
     def _fill(
         self,
         dtype: ElementType,
         dims: tuple[Dim, ...] | None,
-        contents: tuple[Any, ...] | None,
+        contents: Elements | None,
         spans: tuple[Span, ...] | None,
     ) -> TensorType:
         self.dtype, self.known_dims, self.elements, self.spans = dtype, dims, contents, spans
@@ -90,7 +101,7 @@ class TensorType:
         return product(self.dims)
 
     @property
-    def values(self) -> tuple[Any, ...] | None:
+    def values(self) -> Elements | None:
         """The elements, flat, if the tensor is small and they are all known numbers."""
         return self.elements if self.is_constant else None
 
@@ -100,28 +111,28 @@ class TensorType:
         items = self.elements
         return items is not None and not any(x is None or getattr(x, "rounded", False) for x in items)
 
-    def like(self, dims: Iterable[Dim | int] | EllipsisType | None = ..., dtype: Any = None) -> TensorType:
+    def like(self, dims: Iterable[Dim | int] | EllipsisType | None = ..., dtype: DTypeLike | None = None) -> TensorType:
         """A type with this element type and shape unless others are given, and no known elements."""
         if dims is ... and dtype is None and self.elements is None and self.spans is None:
             return self
         return tensor_type(
-            self.dtype if dtype is None else ElementType(dtype),
+            self.dtype if dtype is None else element_type(dtype),
             self.known_dims if dims is ... else dims,
         )
 
-    def with_elements(
-        self, contents: tuple[Any, ...] | None = None, spans: tuple[Span, ...] | None = None
-    ) -> TensorType:
-        return _new(TensorType)._fill(self.dtype, self.known_dims, contents, spans)
+    def with_elements(self, elements: Elements | None = None, spans: tuple[Span, ...] | None = None) -> TensorType:
+        """The same element type and shape, with these known elements or ranges."""
+        return _new(TensorType)._fill(self.dtype, self.known_dims, elements, spans)
 
-    def to_array(self) -> Any:
+    def to_array(self) -> NDArray[Any]:
         """The elements: a real array if all are known numbers, else an object array."""
         assert self.static_shape is not None
         if self.is_constant:
             return np.array(self.elements, self.dtype.numpy).reshape(self.static_shape)
         return self.to_objects()
 
-    def to_objects(self) -> Any:
+    def to_objects(self) -> NDArray[np.object_]:
+        """The elements as an object array, with None for those that are unknown."""
         assert self.static_shape is not None
         size = math.prod(self.static_shape)
         return np.fromiter(self.elements or [None] * size, object, size).reshape(self.static_shape)
@@ -132,7 +143,7 @@ class TensorType:
     def __hash__(self) -> int:
         return self._hash
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return tensor_type, (self.dtype, self.known_dims, self.elements, self.spans)
 
     def __repr__(self) -> str:
@@ -145,13 +156,13 @@ _new = object.__new__
 def tensor_type(
     dtype: ElementType,
     dims: Iterable[Dim | int] | None,
-    contents: tuple[Any, ...] | None = None,
+    contents: Elements | None = None,
     spans: tuple[Span, ...] | None = None,
 ) -> TensorType:
     return _new(TensorType)._fill(dtype, None if dims is None else tuple(map(wrap, dims)), contents, spans)
 
 
-def type_of_array(array: Any) -> TensorType:
+def type_of_array(array: NDArray[np.generic]) -> TensorType:
     dtype = element_type_of(array.dtype)
     contents = tuple(array.ravel().tolist()) if tracks_contents(dtype, array.size) else None
     return _new(TensorType)._fill(dtype, tuple(map(static, array.shape)), contents, None)
@@ -161,6 +172,7 @@ UNKNOWN_TYPE = tensor_type(ElementType.DYNAMIC, None)
 
 
 @attrs.frozen(repr=False)
+@final
 class SequenceType:
     """A list of tensors. `items` has each one's type where that is known.
 
@@ -176,6 +188,7 @@ class SequenceType:
 
 
 @attrs.frozen(repr=False)
+@final
 class OptionalType:
     """A tensor or a sequence that may be absent."""
 
@@ -204,7 +217,13 @@ def dims_in(kind: ValueType) -> Iterator[Dim]:
         yield from dims_in(kind.element)
 
 
-def map_dims(kind: Any, change: Callable[[Dim], Dim]) -> Any:
+@overload
+def map_dims(kind: TensorType, change: Callable[[Dim], Dim]) -> TensorType: ...
+@overload
+def map_dims(kind: TensorType | SequenceType, change: Callable[[Dim], Dim]) -> TensorType | SequenceType: ...
+@overload
+def map_dims(kind: ValueType, change: Callable[[Dim], Dim]) -> ValueType: ...
+def map_dims(kind: ValueType, change: Callable[[Dim], Dim]) -> ValueType:
     """The type with each size changed, and without known elements."""
     if isinstance(kind, TensorType):
         return kind.like(None if kind.known_dims is None else map(change, kind.known_dims))
@@ -214,7 +233,19 @@ def map_dims(kind: Any, change: Callable[[Dim], Dim]) -> Any:
     return SequenceType(map_dims(kind.element, change), change(kind.length), items)
 
 
-def type_of(data: Any) -> ValueType:
+def without_elements(kind: ValueType) -> ValueType:
+    return map_dims(kind, lambda dim: dim)
+
+
+def without_shape(kind: ValueType) -> ValueType:
+    """Only the element type, and whether it is in a sequence or an optional."""
+    bare: TensorType | SequenceType = tensor_inside(kind).like(None)
+    if isinstance(kind.element if isinstance(kind, OptionalType) else kind, SequenceType):
+        bare = SequenceType(tensor_inside(bare))
+    return OptionalType(bare) if isinstance(kind, OptionalType) else bare
+
+
+def type_of(data: NDArray[np.generic] | list[NDArray[np.generic]] | None) -> ValueType:
     """The type of something that the evaluator holds."""
     if data is None:
         return OptionalType(UNKNOWN_TYPE)

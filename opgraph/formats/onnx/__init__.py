@@ -3,6 +3,7 @@
 import sys
 
 from ._backend import Backend as _Backend
+from ._preparation import has_op as has_op
 from ._reader import read_node
 from ._specs import OpSpec, op_spec
 

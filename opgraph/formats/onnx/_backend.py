@@ -22,7 +22,7 @@ class BackendRep(base.BackendRep):
         """Outputs in order, for inputs given in order or by name."""
         if not isinstance(inputs, Mapping):
             given = [inputs] if isinstance(inputs, np.ndarray) else list(inputs)
-            wanted = self.graph._required_inputs()
+            wanted = self.graph.required_inputs
             inputs = {
                 value.name: x for value, x in zip(wanted if len(given) <= len(wanted) else self.graph.inputs, given)
             }

@@ -1,67 +1,106 @@
 """Writes a graph's inputs, outputs and `value_info`."""
 
-from typing import Any
+from collections.abc import Iterable
 
-from onnx import GraphProto, ValueInfoProto
+import attrs
+from google.protobuf.internal.containers import RepeatedCompositeFieldContainer
+from onnx import GraphProto, TypeProto, ValueInfoProto
 
 from ...dims import Dim, interval
-from ...graph import Constant, Graph, Value, declared_type
+from ...graph import Graph, Value, declaration, type_or_none
 from ...ops import Opaque
-from ...types import ElementType, TensorType, tensor_inside
+from ...types import ElementType, TensorType, ValueType, tensor_inside, without_shape
+from ._node_writer import Names
 from ._sources import GraphSource, InitializerSource, NodeSource
-from ._types import write_type
+from ._types import read_type, write_type
 
 
-def declare(
-    graph: Graph,
-    proto: GraphProto,
-    names: dict[Any, str],
-    output_names: list[str],
-    listed: list[Value],
-    annotate: bool,
-    untouched: bool,
-) -> None:
-    """`listed` are constants that must be inputs too. A file's own declarations stay unless they are outdated."""
-    source = graph._source.proto if isinstance(graph._source, GraphSource) else GraphProto()
-    inputs, outputs, infos = (
-        {info.name: info for info in group} for group in (source.input, source.output, source.value_info)
-    )
-    order = {name: at for at, name in enumerate(inputs)}
-    leaves = [*graph.inputs, *listed]
-    for value in sorted(leaves, key=lambda v: order.get(names[v], len(order))) if listed else leaves:
-        node, old = value.node, inputs.get(names[value])
-        as_read = type(node._source) is InitializerSource and node._source.op is node._op and old is not None
-        kind = node._op.value.type if type(node._op) is Constant else declared_type(value)
-        renamed = annotate and isinstance(kind, TensorType) and kind.static_shape is None and _unnamed(old)
-        _add(proto.input, names[value], old, None if as_read and not renamed else kind)
-    for value, name in zip(graph.outputs, output_names):
-        old = outputs.get(name)
-        stale = old is not None and not untouched and (graph._redeclared or _contradicts(value))
-        _add(proto.output, name, old, _output_type(graph, value) if old is None or annotate or stale else None)
-    if untouched and not annotate:
-        proto.value_info.extend(source.value_info)
-        return
-    done = set(graph.outputs)
-    add, templates = proto.value_info.add, dict[Any, Any]()
-    for node in graph.nodes:
-        if (annotate and type(node._op) is not Constant) or type(node._op) is Opaque:
-            for value in node.outputs:
-                kind, name = value._type and value.type, names[value]
-                if kind is None or value in done or (not value._uses and _was_omitted(value)):
+@attrs.frozen
+class Declarations:
+    """A file's own declarations stay unless they may be out of date."""
+
+    graph: Graph
+    names: Names
+    annotate: bool  # whether every inferred type is written
+    untouched: bool  # whether the nodes are as they were read
+    redeclared: bool  # whether an edit may have changed what they compute
+
+    def write(self, proto: GraphProto, output_names: list[str], listed: list[Value]) -> None:
+        """`listed` are constants that must be inputs too."""
+        source = self.graph.source.proto if isinstance(self.graph.source, GraphSource) else GraphProto()
+        inputs, outputs = _by_name(source.input), _by_name(source.output)
+        order = {name: at for at, name in enumerate(inputs)}
+        leaves = [*self.graph.inputs, *listed]
+        for value in sorted(leaves, key=lambda v: order.get(self.names[v], len(order))) if listed else leaves:
+            old = inputs.get(self.names[value])
+            _add(proto.input, self.names[value], old, self._input_type(value, old))
+        for value, name in zip(self.graph.outputs, output_names):
+            _add(proto.output, name, outputs.get(name), self._output_type(value, outputs.get(name)))
+        if self.untouched and not self.annotate:
+            proto.value_info.extend(source.value_info)
+        else:
+            self._write_value_info(proto, _by_name(source.value_info))
+
+    def _input_type(self, value: Value, old: ValueInfoProto | None) -> ValueType | None:
+        """None if the old declaration stays."""
+        kind = declaration(value).type if value.tensor is None else value.tensor.type
+        if self.redeclared and self.graph.parent is not None:
+            found = type_or_none(value)
+            if found is not None and not _covers(kind, found):
+                return found
+        source = value.node.source
+        is_as_read = old is not None and isinstance(source, InitializerSource) and source.op is value.node.op
+        is_renamed = self.annotate and isinstance(kind, TensorType) and kind.static_shape is None and _unnamed(old)
+        return None if is_as_read and not is_renamed else kind
+
+    def _output_type(self, value: Value, old: ValueInfoProto | None) -> ValueType | None:
+        """The inferred type, with the declared rank and the author's names where nothing else is known."""
+        if old is not None and not self.annotate and self.untouched:
+            return None
+        declared, found = value.hint, type_or_none(value)
+        if old is not None and not self.annotate and not self.redeclared and not _contradicts(declared, found):
+            return None
+        if declared is None and old is not None:
+            declared = without_shape(read_type(old.type))
+        if not isinstance(declared, TensorType) or not isinstance(found, TensorType):
+            return found or declared
+        dtype = declared.dtype if found.dtype is ElementType.DYNAMIC else found.dtype
+        if declared.known_dims is None:
+            return found.like(dtype=dtype)
+        symbols = self.graph.symbols
+
+        def size(ours: Dim, theirs: Dim) -> Dim:
+            return theirs if not ours.is_known and theirs.symbols and theirs.symbols.isdisjoint(symbols) else ours
+
+        dims = found.known_dims if found.known_dims is not None else [interval() for _ in declared.dims]
+        return found.like(map(size, dims, declared.dims) if len(dims) == declared.rank else dims, dtype)
+
+    def _write_value_info(self, proto: GraphProto, infos: dict[str, ValueInfoProto]) -> None:
+        done = set(self.graph.outputs)
+        templates: dict[ValueType, TypeProto | None] = {}
+        for node in self.graph.nodes:
+            # The types of an unknown op's outputs are always written, as nothing else can tell them.
+            for value in node.outputs if self.annotate or type(node.op) is Opaque else ():
+                if value.tensor is not None or value in done or (not value.is_used and _was_omitted(value)):
+                    continue
+                kind, name = type_or_none(value), self.names[value]
+                if kind is None:
                     continue
                 if kind not in templates:
-                    typed = tensor_inside(kind).dtype is not ElementType.DYNAMIC
-                    templates[kind] = write_type(kind) if typed else None
-                if (written := templates[kind]) is not None:
-                    if name in infos:
-                        _add(proto.value_info, name, infos[name], kind)
-                    else:
-                        add(name=name, type=written)
+                    templates[kind] = None if tensor_inside(kind).dtype is ElementType.DYNAMIC else write_type(kind)
+                if templates[kind] is not None and name in infos:
+                    _add(proto.value_info, name, infos[name], kind)
+                elif templates[kind] is not None:
+                    proto.value_info.add(name=name, type=templates[kind])
+
+
+def _by_name(infos: Iterable[ValueInfoProto]) -> dict[str, ValueInfoProto]:
+    return {info.name: info for info in infos}
 
 
 def _was_omitted(value: Value) -> bool:
-    source = value.node._source
-    return type(source) is NodeSource and "" in source.names[1][value.index : value.index + 1]
+    source = value.node.source
+    return isinstance(source, NodeSource) and "" in source.names[1][value.index : value.index + 1]
 
 
 def _unnamed(info: ValueInfoProto | None) -> bool:
@@ -69,7 +108,12 @@ def _unnamed(info: ValueInfoProto | None) -> bool:
     return any(d.dim_value < 0 if d.HasField("dim_value") else d.dim_param in ("", "?", "-1", "None") for d in dims)
 
 
-def _add(group: Any, name: str, old: ValueInfoProto | None, kind: Any) -> None:
+def _add(
+    group: RepeatedCompositeFieldContainer[ValueInfoProto],
+    name: str,
+    old: ValueInfoProto | None,
+    kind: ValueType | None,
+) -> None:
     info = group.add(name=name)
     if old is not None:
         info.CopyFrom(old)
@@ -79,28 +123,21 @@ def _add(group: Any, name: str, old: ValueInfoProto | None, kind: Any) -> None:
             info.type.denotation = old.type.denotation
 
 
-def _contradicts(value: Value) -> bool:
-    declared, found = value._hint, value._type and value.type
+def _contradicts(declared: ValueType | None, found: ValueType | None) -> bool:
     if not isinstance(declared, TensorType) or not isinstance(found, TensorType):
         return False
     if found.dtype not in (declared.dtype, ElementType.DYNAMIC):
         return True
     if declared.known_dims is None or found.known_dims is None:
         return False
-    return declared.rank != found.rank or any(
-        a.is_static and b.is_static and a != b for a, b in zip(declared.dims, found.dims)
-    )
+    pairs = zip(declared.dims, found.dims)
+    return declared.rank != found.rank or any(a.is_static and b.is_static and a != b for a, b in pairs)
 
 
-def _output_type(graph: Graph, value: Value) -> Any:
-    """The inferred type, with the declared rank and the author's names where nothing else is known."""
-    declared, found = value._hint, value._type and value.type
-    if not isinstance(declared, TensorType) or not isinstance(found, TensorType) or declared.known_dims is None:
-        return found or declared
-
-    def size(ours: Dim, theirs: Dim) -> Dim:
-        return theirs if not ours.is_known and theirs.symbols and theirs.symbols.isdisjoint(graph.symbols) else ours
-
-    dims = found.known_dims if found.known_dims is not None else [interval() for _ in declared.dims]
-    dtype = declared.dtype if found.dtype is ElementType.DYNAMIC else found.dtype
-    return found.like(map(size, dims, declared.dims) if len(dims) == declared.rank else dims, dtype)
+def _covers(declared: ValueType, found: ValueType) -> bool:
+    """Whether what is declared of a subgraph's input is true of all that it is found to be."""
+    theirs, ours = tensor_inside(declared), tensor_inside(found)
+    if theirs.dtype is ElementType.DYNAMIC:
+        return True
+    pairs = zip(theirs.known_dims or (), ours.known_dims or ())
+    return not _contradicts(theirs, ours) and all(a == b or not (a.is_known and b.is_known) for a, b in pairs)

@@ -1,7 +1,5 @@
 """The one adapter to the `onnx` package's own inference and reference evaluator, for rare standard ops."""
 
-from typing import Any
-
 import numpy as np
 from onnx import TensorProto, TypeProto, checker, helper, numpy_helper, shape_inference
 
@@ -9,7 +7,7 @@ from ...dims import Dim, symbol
 from ...errors import EvaluationError, ShapeError
 from ...graph import Context
 from ...ops import Foreign
-from ...types import UNKNOWN_TYPE, ElementType, TensorType, ValueType, map_dims, tensor_inside
+from ...types import UNKNOWN_TYPE, Datum, ElementType, TensorType, ValueType, map_dims, tensor_inside
 from ._functions import Definition
 from ._types import read_type, write_type
 
@@ -19,10 +17,10 @@ class Delegated(Foreign):
 
     payload: Definition
 
-    def infer(self, ctx: Context, *inputs: Any) -> list[ValueType]:
-        self._infer_graphs(ctx, inputs)
+    def infer(self, ctx: Context, *inputs: ValueType | None) -> list[ValueType]:
+        self.infer_graphs(ctx, inputs)
         node = self.payload.node
-        given = {name: kind for name, kind in zip(node.input, inputs) if name}
+        given = {name: kind for name, kind in zip(node.input, inputs) if kind is not None}
         if self.graphs or any(tensor_inside(kind).dtype is ElementType.DYNAMIC for kind in given.values()):
             return [UNKNOWN_TYPE] * ctx.output_count
         # Formulas travel as plain names, and come back wherever `onnx` copies a dim.
@@ -51,7 +49,7 @@ class Delegated(Foreign):
 
         return [map_dims(read_type(found.get(name, TypeProto())), inward) for name in node.output]
 
-    def compute(self, *inputs: Any) -> tuple[Any, ...]:
+    def compute(self, *inputs: Datum) -> tuple[Datum, ...]:
         from onnx.reference import ReferenceEvaluator  # slow to import
 
         node = self.payload.node

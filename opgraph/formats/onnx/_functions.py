@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import attrs
-from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto, helper
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto, TypeProto, helper
 
 from ...dims import interval
 from ...errors import ArityError, FormatError, LimitError
-from ...graph import MAX_NESTING, Context, Graph, check_nesting
+from ...graph import MAX_NESTING, Graph, check_nesting
 from ...ops import Call
 from ...types import ElementType, TensorType, ValueType, map_dims, tensor_inside
+from ._sources import opsets_of
 from ._specs import find_spec
 from ._tensors import TensorReader
 from ._types import write_type
 
 MAX_EXPANDED_NODES = 2_000_000
 _RANDOM = ("Bernoulli",)
+_Read = Callable[[GraphProto, Iterable[OperatorSetIdProto]], Graph]
 
 
 @attrs.frozen
@@ -54,28 +56,24 @@ class Definition:
     def has_body(self) -> bool:
         return bool(self.schema.has_function or self.schema.has_context_dependent_function)
 
-    @property
-    def values(self) -> dict[str, Any]:
-        return {attribute.name: helper.get_attribute_value(attribute) for attribute in self.node.attribute}
-
 
 class Functions:
     """A model's functions, and the bodies that have been made from them."""
 
-    def __init__(self, protos: Iterable[FunctionProto], read: Callable[[GraphProto, Any], Graph] | None = None) -> None:
+    def __init__(self, protos: Iterable[FunctionProto], read: _Read | None = None) -> None:
         self.protos = {(proto.domain, proto.name, proto.overload): proto for proto in protos}
         self._read = read
-        self._bodies: dict[Any, tuple[Graph, int, int]] = {}
+        self._bodies: dict[Hashable, tuple[Graph, int, int]] = {}
         self._open: list[str] = []
         self._lock = threading.RLock()
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Functions, (list(self.protos.values()),)
 
     def find(self, node: NodeProto) -> FunctionProto | None:
         return self.protos.get((node.domain, node.op_type, node.overload)) if self.protos else None
 
-    def body(self, call: Definition, key: Any, make: Callable[[], tuple[FunctionProto, GraphProto]]) -> Graph:
+    def body(self, call: Definition, key: Hashable, make: Callable[[], tuple[FunctionProto, GraphProto]]) -> Graph:
         with self._lock:
             if key not in self._bodies:
                 function, proto = make()
@@ -86,16 +84,15 @@ class Functions:
                 try:
                     self._bodies[key] = self._measured(self._graph(call, proto, function.opset_import))
                 except LimitError as error:
-                    error._places = ()  # thirty levels of callers would hide the message
-                    raise
+                    raise error.without_places() from None  # thirty levels of callers would hide the message
                 finally:
                     self._open.pop()
             return self._bodies[key][0]
 
-    def _graph(self, call: Definition, proto: GraphProto, imports: Any) -> Graph:
+    def _graph(self, call: Definition, proto: GraphProto, imports: Iterable[OperatorSetIdProto]) -> Graph:
         if self._read is not None:
             return self._read(proto, imports)
-        from ._reader import Reader, opsets_of  # after unpickling; the reader depends on this module
+        from ._reader import Reader  # after unpickling; the reader depends on this module
 
         return Reader(call.opsets | opsets_of(imports), self, TensorReader(None)).graph(proto)
 
@@ -162,30 +159,24 @@ class FunctionCall(Call):
             return self.op_type not in _RANDOM and not self.graphs
         body = self.body([None if not name else TensorType() for name in self.payload.node.input])
         assert body is not None
-        return body._cached(
-            "deterministic", lambda g: all(n.op.deterministic for inner in g._walk() for n in inner.nodes)
-        )
+        return body.derived(_is_deterministic)
 
     @property
     def is_local(self) -> bool:
         return self.payload.functions.find(self.payload.node) is not None
 
-    def infer(self, ctx: Context, *inputs: Any) -> list[ValueType]:
-        with self.payload.functions._lock:  # copies of a graph share their bodies, whose types this sets
-            return super().infer(ctx, *inputs)
-
-    def body(self, inputs: Sequence[Any]) -> Graph | None:
+    def body(self, inputs: Sequence[ValueType | None]) -> Graph | None:
         call, node = self.payload, self.payload.node
-        captured = list(dict.fromkeys(value.name for graph in self.graphs for value in graph._placeholders))
-        if len(captured) != len(inputs) - len(self._own(inputs)):
-            captured = [f"{v.name}{' ' * at}" for at, graph in enumerate(self.graphs) for v in graph._placeholders]
+        captured = list(dict.fromkeys(value.name for graph in self.graphs for value in graph.placeholders))
+        if len(captured) != len(inputs) - len(self.own_inputs(inputs)):
+            captured = [f"{v.name}{' ' * at}" for at, graph in enumerate(self.graphs) for v in graph.placeholders]
         if (local := call.functions.find(node)) is not None:
             return call.functions.body(call, call, lambda: (local, _instantiate(local, node, (), captured)))
         schema = call.schema
         # A body may depend on element types, ranks and static sizes.
-        types = [write_type(_coarse(kind)) if kind else TypeProto() for kind in self._own(inputs)]
+        types = [write_type(_coarse(kind)) if kind else TypeProto() for kind in self.own_inputs(inputs)]
         dependent = schema.has_context_dependent_function
-        if dependent and any(x and tensor_inside(x).dtype is ElementType.DYNAMIC for x in self._own(inputs)):
+        if dependent and any(x and tensor_inside(x).dtype is ElementType.DYNAMIC for x in self.own_inputs(inputs)):
             return None
         encoded = tuple(kind.SerializeToString() for kind in types) if dependent else ()
 
@@ -213,11 +204,15 @@ class FunctionCall(Call):
             return None
 
 
+def _is_deterministic(body: Graph) -> bool:
+    return all(node.op.deterministic for inner in body.walk() for node in inner.nodes)
+
+
 class _NoBodyError(Exception):
     pass
 
 
-def _coarse(kind: Any) -> Any:
+def _coarse(kind: ValueType) -> ValueType:
     return map_dims(kind, lambda dim: dim if dim.is_static else _ANY)
 
 

@@ -1,7 +1,7 @@
 """One node to protobuf, at a given opset."""
 
 import enum
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,9 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, SparseTen
 
 from ... import ops
 from ...errors import FormatError
-from ...graph import AttributeKind, Graph, Node, Op, Value, collect
+from ...graph import AttributeKind, Graph, Node, Op, Value, collect, type_or_none
 from ...ops import Foreign
-from ...types import ElementType, Tensor, ValueType
+from ...types import ElementType, Tensor, TensorType, ValueType
 from ._functions import Definition
 from ._sources import NodeSource
 from ._specs import OpSpec, op_spec, plain
@@ -19,6 +19,8 @@ from ._tensors import CODES, TensorWriter
 from ._types import write_type
 from ._versions import NAMES, class_of, classes_with_moved_attributes, lacks_roi, moved_attributes, to_attributes
 
+Names = dict[Value | None, str]
+_WriteGraph = Callable[[Graph, GraphProto], None]
 _LIST_KINDS = {
     AttributeKind.INTS: AttributeProto.INTS,
     AttributeKind.FLOATS: AttributeProto.FLOATS,
@@ -37,6 +39,11 @@ def onnx_name(op: Op, opset: int) -> str:
     return "Scatter" if name == "ScatterElements" and opset < 11 else name
 
 
+def _rank_of(value: Value) -> int | None:
+    kind = type_or_none(value)
+    return kind.shape.rank if isinstance(kind, TensorType) else None
+
+
 def spell(node: Node, opset: int) -> tuple[OpSpec, dict[str, Any], list[Value | None]]:
     """A standard node's spec, attributes and inputs at an opset. An error if it has no such form."""
     op, inputs = node.op, list(node.inputs)
@@ -45,7 +52,7 @@ def spell(node: Node, opset: int) -> tuple[OpSpec, dict[str, Any], list[Value | 
     if isinstance(op, ops.Constant):
         return spec, fields, []
     attributes = to_attributes(op, fields, spec, opset, sum(x is not None for x in inputs), len(node.outputs))
-    if isinstance(op, ops.Gemm) and opset < 29 and inputs[0]._type and inputs[0].shape.rank not in (2, None):
+    if isinstance(op, ops.Gemm) and opset < 29 and _rank_of(inputs[0]) not in (2, None):
         raise FormatError(f"A must be a matrix at opset {opset}")
     if lacks_roi(spec.name, opset):
         del inputs[1:2]
@@ -73,30 +80,32 @@ class NodeWriter:
         self._opset, self._tensors = opset, tensors
         self._with_moved = classes_with_moved_attributes(opset)
         self.domains: dict[str, int] = {}
-        self.functions: dict[Any, FunctionProto] = {}
+        self.functions: dict[tuple[str, str, str], FunctionProto] = {}
+        self.custom: dict[type[Op], Node] = {}  # a node of each class that has a domain
 
     def only_feeds_attributes(self, value: Value) -> bool:
-        for node in value._uses:
-            if type(node._op) not in self._with_moved or node._inputs[0] is value:
-                return False
-        return bool(value._uses)
+        if not self._with_moved or not value.is_used or value.is_output:
+            return False
+        return all(type(node.op) in self._with_moved and at > 0 for node, at in value.uses)
 
     def write(
-        self, node: Node, graph: GraphProto, names: dict[Any, str], write_subgraph: Callable[[Graph, GraphProto], bool]
+        self, node: Node, graph: GraphProto, names: Names, write_subgraph: Callable[[Graph, GraphProto], bool]
     ) -> bool:
         """Append the node, and say whether it is just as it was read."""
-        op, source = node._op, node._source if type(node._source) is NodeSource else None
+        op, source = node.op, node.source if isinstance(node.source, NodeSource) else None
+        if op.domain:
+            self.custom.setdefault(type(op), node)
         outputs = [names[value] for value in node.outputs]
         same_op = source is not None and source.op is op and source.opset == self._opset
         if source is not None and "" in source.names[1]:
-            outputs = [name if old or v._uses else "" for name, old, v in zip(outputs, source.names[1], node.outputs)]
+            outputs = [name if old or v.is_used else "" for name, old, v in zip(outputs, source.names[1], node.outputs)]
         if source is not None and same_op and not op.subgraphs and not isinstance(op, Foreign) and self._inline(op):
-            inputs = [names[value] for value in node._inputs]
+            inputs = [names[value] for value in node.operands]
             if (inputs, outputs, node.name) == source.names:
                 graph.node.append(source.proto)
                 return True
         proto = graph.node.add()
-        values: Any = node.inputs
+        values: Sequence[Value | None] = node.inputs
         if source is not None:
             proto.CopyFrom(source.proto)
             for field in "input", "output", "attribute":
@@ -110,10 +119,9 @@ class NodeWriter:
             self._foreign(op, proto, subgraph)
         else:
             if op.domain:
-                self.domains.setdefault(op.domain, op.version)
                 proto.op_type, proto.domain = op.name, op.domain
                 attributes = {a.name: value for a, value in collect(node) if value is not None}
-                kinds: Any = {a.name: _LIST_KINDS.get(a.kind) for a in op.declared_attributes()}
+                kinds: Mapping[str, int | None] = {a.name: _LIST_KINDS.get(a.kind) for a in op.declared_attributes()}
             else:
                 spec, attributes, values = spell(node, self._opset)
                 proto.op_type, kinds = spec.name, spec._kinds
@@ -142,15 +150,13 @@ class NodeWriter:
         tensor = op.__dict__.get("value")
         return tensor is None or type(tensor) is not Tensor or tensor.source is None or not self._tensors.moves(tensor)
 
-    def _foreign(self, op: Foreign, proto: NodeProto, subgraph: Callable[[Graph, GraphProto], None]) -> None:
+    def _foreign(self, op: Foreign, proto: NodeProto, subgraph: _WriteGraph) -> None:
         if not isinstance(op.payload, Definition):
             raise FormatError(f"the op {op.op_type} is unknown, so it cannot be converted to ONNX")
         bare, graphs = op.payload.node, iter(op.graphs)
         self.domains.setdefault(op.op_domain, op.payload.opset)
-        self.functions.update(op.payload.functions.protos)
-        for function in op.payload.functions.protos.values():
-            for entry in function.opset_import:
-                self.domains.setdefault(entry.domain, entry.version)
+        if op.payload.functions.find(bare) is not None:  # it may come from another model, and call others in turn
+            self.functions.update(op.payload.functions.protos)
         for field in "input", "output":
             bare.ClearField(field)
         if not bare.domain:
@@ -161,7 +167,7 @@ class NodeWriter:
                 target.Clear()
                 subgraph(next(graphs), target)
 
-    def _attribute(self, proto: NodeProto, name: str, value: Any, kind: Any, subgraph: Any) -> None:
+    def _attribute(self, proto: NodeProto, name: str, value: object, kind: Any, subgraph: _WriteGraph) -> None:
         if isinstance(value, Graph):
             subgraph(value, proto.attribute.add(name=name, type=AttributeProto.GRAPH).g)
         elif isinstance(value, Tensor) and isinstance(value.source, SparseTensorProto):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from onnx import AttributeProto, NodeProto
+from onnx import AttributeProto, GraphProto, NodeProto
 
 from ... import ops
 from ...errors import FormatError, InvalidAttributeError, UnexpectedAttributeError
@@ -26,17 +26,19 @@ class Recipe(NamedTuple):
 
 
 class _Supplier(AttributeVisitor):
-    def __init__(self, values: dict[str, Any]) -> None:
+    def __init__(self, values: dict[str, object]) -> None:
         self.values = values
 
-    def visit(self, attribute: Attribute, value: Any) -> Any:
+    def visit(self, attribute: Attribute, value: object) -> object:
         found = self.values.pop(attribute.name, None)
         if attribute.type is ElementType and isinstance(found, int):
             return dtype_of(found) if found else None
         return found
 
 
-def attribute_values(node: NodeProto, tensors: TensorReader, read_graph: Callable[[Any], Graph]) -> dict[str, Any]:
+def attribute_values(
+    node: NodeProto, tensors: TensorReader, read_graph: Callable[[GraphProto], Graph]
+) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for attribute in node.attribute[:]:
         if attribute.ref_attr_name or attribute.name in values or not attribute.type:
@@ -75,6 +77,6 @@ def recipe(kind: type[Op], node: NodeProto, values: dict[str, Any], spec: OpSpec
     return Recipe(op, tuple(None if value is None else _tensor(value) for value in moved))
 
 
-def _tensor(value: Any) -> Tensor:
+def _tensor(value: object) -> Tensor:
     array = np.array([value] if isinstance(value, int) else value)
     return Tensor(array, "float32" if array.dtype.kind == "f" and array.size else "int64")

@@ -1,79 +1,103 @@
 """Chooses the opset, and rewrites the nodes that ONNX has no single op for."""
 
 import math
-from typing import Any
+from collections.abc import Hashable, Sequence
 
 from onnx import TensorProto
 
 from ... import ops
-from ...errors import FormatError
-from ...graph import Graph, Node
-from ...ops import AdaptivePool, AlongAxis, FixedAxisDFT, Foreign, PadType, Pool, RoundingType, Versioned
-from ...passes import DEFAULT_OPSET, _lowering
+from ...errors import FormatError, OpgraphError
+from ...graph import DEFAULT_OPSET, Graph, Node, Op, PadType, RoundingType, Value, type_or_none
+from ...ops import AdaptivePool, AlongAxis, FixedAxisDFT, Foreign, Pool, Versioned
+from ...passes import lowering
 from ...types import ElementType, tensor_inside
 from ._functions import Definition
-from ._node_writer import spell
-from ._sources import GraphSource, NodeSource
-from ._specs import NEWEST_OPSET, OLDEST_OPSET
+from ._node_writer import onnx_name, spell
+from ._sources import NodeSource, model_of, opsets_of
+from ._specs import NEWEST_OPSET, OLDEST_OPSET, OpSpec, find_spec, op_spec
 from ._tensors import CODES
-from ._versions import NAMES
+from ._versions import NAMES, to_attributes
+
+
+def has_op(op: Op, opset: int, dtype: ElementType | None) -> bool:
+    """Whether one standard node at this opset can be this op; if `dtype` is given, on such a first input."""
+    if isinstance(op, Foreign):
+        return not op.op_domain and find_spec(op.op_type, opset) is not None
+    try:
+        spec = op_spec(onnx_name(op, opset), opset)
+        to_attributes(op, op.field_values(), spec, opset, spec.inputs[0], op.default_output_count())
+    except FormatError:
+        return False
+    return dtype is None or all(_allows(formal.types, dtype) for formal in spec._schema.inputs[:1])
+
+
+def _allows(types: Sequence[str], dtype: ElementType) -> bool:
+    name = TensorProto.DataType.Name(CODES[dtype]).lower()
+    return dtype is ElementType.DYNAMIC or any(f"tensor({name})" in allowed for allowed in types)
 
 
 def prepared(graph: Graph) -> tuple[Graph, int]:
     """The graph, or a copy of it with only ONNX's ops, and the opset to write it at."""
-    source = graph._source
-    fixed: int | None = source.opset if isinstance(source, GraphSource) and source.model is not None else None
+    model, opset = model_of(graph), graph.opsets.get("", 1)
+    is_free = model is None and opset == DEFAULT_OPSET
+    is_changed = not is_free and (model is None or opsets_of(model.opset_import).get("", 1) != opset)
+    if is_changed and not OLDEST_OPSET <= opset <= NEWEST_OPSET:
+        raise FormatError(f"the opset must be from {OLDEST_OPSET} to {NEWEST_OPSET}, found {opset}")
 
-    def lower(node: Node) -> Any:
-        source = node._source
-        if type(source) is NodeSource and source.op is node._op and source.opset == fixed:
+    def lower(node: Node) -> lowering.Lowering | None:
+        source = node.source
+        if isinstance(source, NodeSource) and source.op is node.op and source.opset == opset and not is_free:
             return None
-        return _lowering_for(node, fixed or DEFAULT_OPSET)
+        if type(node.op) not in NAMES and not node.op.domain and node.op.has_decomposition:
+            return lowering.decomposed
+        return _lowering_for(node, opset) if node.op.is_builtin else None
 
-    graph = _lowering.lowered(graph, lower)
-    return graph, fixed or _choose_opset(graph)
+    graph = lowering.lowered(graph, lower)
+    if is_changed:
+        _check_opset(graph, opset)
+    return graph, _choose_opset(graph) if is_free else opset
 
 
-def _lowering_for(node: Node, opset: int) -> Any:
+def _lowering_for(node: Node, opset: int) -> lowering.Lowering | None:
     op = node.op
     if isinstance(op, Pool) and isinstance(op, ops.MaxPool | ops.AvgPool | ops.LpPool):
         if isinstance(op, Versioned):
-            return _lowering.unversioned
+            return lowering.unversioned
         return _pool_lowering(node, op)
     if isinstance(op, AdaptivePool):
-        return _lowering.adaptive_pool
+        return lowering.adaptive_pool
     if isinstance(op, ops.MaxUnpool) and op.axis:
-        return _lowering.unpool
+        return lowering.unpool
     if isinstance(op, AlongAxis) and op.flatten and opset >= 13:
-        return _lowering.flattened_axes
+        return lowering.decomposed
     if isinstance(op, FixedAxisDFT) and opset >= 20:
-        return lambda node: ops.DFT(inverse=op.inverse, onesided=op.onesided)(*node._padded_inputs(2), op.axis)
+        return lambda node: ops.DFT(inverse=op.inverse, onesided=op.onesided)(node.input(0), node.input(1), op.axis)
     if isinstance(op, ops.Split) and opset >= 18 and op.even:
         return lambda node: op.evolve(even=False)(*node.inputs)
     if isinstance(op, ops.Resize) and op.nearest_mode == "simple" and opset >= 11:
-        return _lowering.simple_resize if op.mode != "nearest" or _lowering.only_enlarges(node) else None
+        return lowering.simple_resize if op.mode != "nearest" or lowering.only_enlarges(node) else None
     if isinstance(op, ops.Clip | ops.Pad) and opset >= 11:
         at = slice(1, 3) if isinstance(op, ops.Clip) else slice(2, 3)
         dtype = node.inputs[0].dtype
         if any(x is not None and x.dtype is not dtype and x.constant is not None for x in node.inputs[at]):
-            return lambda node: _lowering.with_cast_inputs(node, at)
+            return lambda node: lowering.with_cast_inputs(node, at)
     return None
 
 
-def _pool_lowering(node: Node, op: Pool) -> Any:
+def _pool_lowering(node: Node, op: Pool) -> lowering.Lowering | None:
     window, dtype = op.window, node.inputs[0].dtype
     if isinstance(op, ops.LpPool) and not (math.isfinite(op.p) and op.p.is_integer()):
-        return _lowering.lp_pool
+        return lowering.lp_pool
     if not (dtype.is_float or (isinstance(op, ops.MaxPool) and dtype in ("int8", "uint8"))) and dtype != "dynamic":
-        return _lowering.pool_in_floats
+        return lowering.pool_in_floats
     if isinstance(op, ops.MaxPool) and op.with_indices and (op.axis or op.index_element_type is not ElementType.INT64):
-        return _lowering.pool_indices
+        return lowering.pool_indices
     if (
         isinstance(op, ops.MaxPool)
         and not op.with_indices
         and (op.axis or op.index_element_type is not ElementType.INT64)
     ):
-        return _lowering.unversioned
+        return lowering.unversioned
     # ONNX Runtime refuses pads as large as the kernel, and has ideas of its own on SAME with dilations or gaps.
     odd_same = window.is_same and (
         max(window.dilations) > 1 or any(s > k for s, k in zip(window.strides, window.kernel))
@@ -82,47 +106,76 @@ def _pool_lowering(node: Node, op: Pool) -> Any:
     if op.rounding_type is not RoundingType.FLOOR and op.auto_pad in (PadType.SAME_UPPER, PadType.SAME_LOWER):
         return lambda node: op.evolve(rounding_type="floor")(*node.inputs)
     if isinstance(op, ops.AvgPool) and op.counted_end != "pads_end":
-        return _lowering.padded_pool
+        return lowering.padded_pool
     if op.rounding_type is RoundingType.CEIL:
-        return _lowering.torch_ceil if _lowering.ceils_agree(node) else _lowering.padded_pool
-    return _lowering.padded_pool if odd_same or wide_pads else None
+        return lowering.torch_ceil if lowering.ceils_agree(node) else lowering.padded_pool
+    return lowering.padded_pool if odd_same or wide_pads else None
+
+
+def _all_nodes(graph: Graph) -> list[Node]:
+    return [node for inner in graph.walk() for node in inner.nodes]
+
+
+def _standard_forms(nodes: list[Node]) -> list[Node]:
+    """One node for each way in which one of our standard ops is used."""
+    return list({_form(node): node for node in nodes if type(node.op) in NAMES}.values())
+
+
+def _definitions(nodes: list[Node]) -> list[tuple[Node, Definition]]:
+    """The standard nodes that have no class of ours, and so can only be written as they were read."""
+    found = ((node, node.op.payload) for node in nodes if isinstance(node.op, Foreign) and not node.op.op_domain)
+    return [(node, payload) for node, payload in found if isinstance(payload, Definition)]
+
+
+def _check_opset(graph: Graph, opset: int) -> None:
+    """Refuse an opset that the user has set unless every node keeps its meaning there."""
+    nodes = _all_nodes(graph)
+    for function in graph.functions.values():
+        if function.opsets.get("", opset) != opset:
+            raise FormatError(f"the function {function.name!r} is written for opset {function.opsets['']}")
+    for node, definition in _definitions(nodes):
+        old, new = (find_spec(node.op.name, version) for version in (definition.opset, opset))
+        if old is None or new is None or old.opsets != new.opsets:
+            raise node.blame(FormatError(f"it can only be written as it is at opset {definition.opset}"))
+    for node in nodes:
+        if type(node.op) in NAMES and (objection := _objection(node, opset, check_types=True)):
+            raise objection
 
 
 def _choose_opset(graph: Graph) -> int:
     """The opset nearest the default, preferring newer ones, at which every node can be written."""
-    nodes = [node for inner in graph._walk() for node in inner.nodes]
-    pinned = [
-        n.op.payload.opset
-        for n in nodes
-        if isinstance(n.op, Foreign) and isinstance(n.op.payload, Definition) and not n.op.op_domain
-    ]
-    standard = list({_form(node): node for node in nodes if type(node.op) in NAMES}.values())
-    first: int = max(pinned, default=DEFAULT_OPSET)
-    failures: list[Exception] = []
+    nodes = _all_nodes(graph)
+    standard = _standard_forms(nodes)
+    first = max((definition.opset for _, definition in _definitions(nodes)), default=DEFAULT_OPSET)
+    failures: list[OpgraphError] = []
     for check_types in True, False:
         for opset in (*range(first, NEWEST_OPSET + 1), *range(first - 1, OLDEST_OPSET - 1, -1)):
             failure = next(filter(None, (_objection(node, opset, check_types) for node in standard)), None)
             if failure is None:
-                return int(opset)
+                return opset
             failures.append(failure)
     raise failures[0]
 
 
-def _form(node: Node) -> Any:
-    types = (value and value._type and tensor_inside(value._type).dtype for value in (*node.inputs, *node.outputs))
-    return type(node.op) if type(node.op) is ops.Constant else node.op, node._arity, *types
+def _dtype_of(value: Value | None) -> ElementType:
+    kind = value and type_or_none(value)
+    return ElementType.DYNAMIC if kind is None else tensor_inside(kind).dtype
 
 
-def _objection(node: Node, opset: int, check_types: bool) -> Any:
+def _form(node: Node) -> Hashable:
+    op = ops.Constant if node.op.is_a(ops.Constant) else node.op
+    return op, len(node.inputs), *(value and _dtype_of(value) for value in (*node.inputs, *node.outputs))
+
+
+def _objection(node: Node, opset: int, check_types: bool) -> OpgraphError | None:
     try:
         spec, _, inputs = spell(node, opset)
     except FormatError as error:
         return node.blame(error)
-    schema = spec._schema
-    for formals, values in ((schema.inputs, inputs), (schema.outputs, node.outputs)) if check_types else ():
-        for formal, value in zip(formals, values):
-            if value is not None and value._type is not None and value.dtype is not ElementType.DYNAMIC:
-                name = TensorProto.DataType.Name(CODES[value.dtype]).lower()
-                if not any(f"tensor({name})" in allowed for allowed in formal.types):
-                    return node.blame(FormatError(f"it cannot take {value.dtype} at opset {opset}"))
-    return None
+    dtype = _refused_dtype(spec, inputs, node.outputs) if check_types else None
+    return None if dtype is None else node.blame(FormatError(f"it cannot take {dtype} at opset {opset}"))
+
+
+def _refused_dtype(spec: OpSpec, inputs: Sequence[Value | None], outputs: Sequence[Value]) -> ElementType | None:
+    pairs = (*zip(spec._schema.inputs, map(_dtype_of, inputs)), *zip(spec._schema.outputs, map(_dtype_of, outputs)))
+    return next((dtype for formal, dtype in pairs if not _allows(formal.types, dtype)), None)

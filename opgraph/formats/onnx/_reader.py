@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import Any
 
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, ValueInfoProto
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, ValueInfoProto
 
 from ... import ops
 from ...dims import symbol
 from ...errors import FormatError, GraphError, OpgraphError
 from ...graph import (
+    CUSTOM_OPS,
     IN_ATTRIBUTE,
     Constant,
-    Edits,
+    Function,
     Graph,
     Node,
     Op,
@@ -27,12 +28,14 @@ from ...graph import (
     raw_graph,
     raw_node,
 )
+from ...ops import Foreign
 from ...types import Tensor, TensorType, ValueType, dims_in
 from . import _microsoft
+from ._contrib import ContribOp
 from ._delegation import Delegated
 from ._functions import Definition, FunctionCall, Functions
 from ._nodes import Recipe, attribute_values, recipe
-from ._sources import GraphSource, InitializerSource, NodeSource
+from ._sources import GraphSource, InitializerSource, NodeSource, metadata_of, opsets_of
 from ._specs import NEWEST_OPSET, OLDEST_OPSET, OpSpec, find_spec, op_spec
 from ._tensors import TensorReader
 from ._types import read_type
@@ -42,56 +45,72 @@ __all__ = ["ModelProto"]
 _SMALL = 512  # bytes of attributes, up to which equal nodes share one op
 
 
-def opsets_of(imports: Iterable[Any]) -> dict[str, int]:
-    opsets = {"" if entry.domain == "ai.onnx" else str(entry.domain): entry.version for entry in imports}
-    if opsets.get("", 0) > NEWEST_OPSET:
-        raise FormatError(f"opset {opsets['']} is newer than {NEWEST_OPSET}, the newest that the installed onnx knows")
-    return opsets
-
-
 def read_model(model: ModelProto, path: Path | None = None) -> Graph:
     if not model.HasField("graph"):
         raise FormatError("not an ONNX model: it holds no graph")
     opsets = opsets_of(model.opset_import)
     tensors = TensorReader(path)
 
-    def read_function(body: GraphProto, imports: Iterable[Any]) -> Graph:
+    def read_function(body: GraphProto, imports: Iterable[OperatorSetIdProto]) -> Graph:
         return Reader(opsets | opsets_of(imports), functions, tensors).graph(body)
 
     functions = Functions(model.functions, read_function)
     graph = Reader(opsets, functions, tensors, model.ir_version).graph(model.graph, top=True)
-    graph._source = graph._source._replace(model=model)
-    flat = not any(node._op.subgraphs for node in graph.nodes)
-    if flat and model.ir_version >= 4 and not tensors.has_files and _in_order(graph):
-        graph._cache["as read"] = (Edits.stamp, graph.name)
+    source = graph.source
+    assert isinstance(source, GraphSource)
+    is_flat = len(list(graph.walk())) == 1
+    is_plain = is_flat and source.is_sorted and model.ir_version >= 4 and not tensors.has_files
+    graph.source = source._replace(model=model, is_plain=is_plain)
+    graph.metadata = metadata_of(model)
+    graph.functions = {
+        key: Function(*key, tuple(proto.input), tuple(proto.output), _imports(proto.opset_import), proto)
+        for key, proto in functions.protos.items()
+    }
     return graph
 
 
-def _in_order(graph: Graph) -> bool:
-    stored = (node._source.proto for node in graph.nodes if type(node._source) is NodeSource)
-    return bool(list(stored) == graph._source.proto.node[:])
+def _imports(entries: Iterable[OperatorSetIdProto]) -> dict[str, int]:
+    return {"" if entry.domain == "ai.onnx" else entry.domain: entry.version for entry in entries}
 
 
 class _Scope:
-    def __init__(self, outer: _Scope | None) -> None:
-        self.outer = outer
+    """The values of one graph by name. A file's nodes may be out of order, so a name may come before its node."""
+
+    def __init__(self, proto: GraphProto, outer: _Scope | None) -> None:
+        self._proto, self._outer = proto, outer
         self.depth: int = outer.depth + 1 if outer else 0
-        self.values: dict[str, Any] = {"": None}
-        self.captured: dict[Value, Value] = {}
+        self.values: dict[str, Value | None] = {"": None}
+        self.captures: dict[Value, Value] = {}
+        self.early: dict[int, Node] = {}  # by position, the nodes that were needed before they were read
+
+    @cached_property
+    def _producers(self) -> dict[str, int]:
+        return {name: at for at, node in enumerate(self._proto.node) for name in node.output}
 
     def define(self, name: str, value: Value) -> None:
         if not name or type(name) is not str:
             raise GraphError(f"{name!r} is not a valid name for a tensor")
         if self.values.setdefault(name, value) is not value:
             raise GraphError(f"two tensors are named {name!r}")
-        value._name = name
+        value.name = name
 
-    def find(self, name: str) -> Any:
-        if name not in self.values:
-            if self.outer is None:
-                raise GraphError(f"{name!r} is needed, but is no input, initializer or output of a node")
-            outer = self.outer.find(name)
-            self.values[name] = self.captured[outer] = placeholder(outer)
+    def define_outputs(self, node: Node, names: Iterable[str]) -> Node:
+        for name, value in zip(names, node.outputs):
+            if name:
+                self.define(name, value)
+        return node
+
+    def find(self, name: str) -> Value | None:
+        if name in self.values:
+            return self.values[name]
+        if (at := self._producers.get(name)) is not None:
+            proto = self._proto.node[at]
+            self.early[at] = self.define_outputs(raw_node(Op(), [], len(proto.output), proto.name), proto.output)
+        elif self._outer is not None and (outer := self._outer.find(name)) is not None:
+            inner = self.values[name] = placeholder(outer)
+            self.captures[inner] = outer
+        else:
+            raise GraphError(f"{name!r} is needed, but is no input, initializer or output of a node")
         return self.values[name]
 
 
@@ -100,45 +119,36 @@ class Reader:
         self, opsets: dict[str, int], functions: Functions, tensors: TensorReader, ir_version: int = 4
     ) -> None:
         self._opsets, self._functions, self._tensors, self._ir_version = opsets, functions, tensors, ir_version
-        self._recipes: dict[tuple[Any, ...], Recipe] = {}
+        self._recipes: dict[tuple[object, ...], Recipe] = {}
 
     def graph(self, proto: GraphProto, outer: _Scope | None = None, top: bool = False) -> Graph:
-        scope = _Scope(outer)
+        scope = _Scope(proto, outer)
         check_nesting(scope.depth)
         inputs, nodes = self._leaves(proto, scope, top)
-        # Every output gets its value first, since a file's nodes may be out of order.
-        pending, defined = [], scope.values
-        for source in proto.node:
-            outputs = source.output[:]
-            node = raw_node(_PENDING, [], len(outputs), source.name)
-            for value, name in zip(node.outputs, outputs):
-                if name in defined or type(name) is not str:
-                    if name:
-                        scope.define(name, value)
-                else:
-                    defined[name], value._name = value, name
-            pending.append((node, source, outputs))
         opset = self._opsets.get("", 1)
-        for node, source, outputs in pending:
-            names = source.input[:]
+        for at, source in enumerate(proto.node):
+            names, outputs = source.input[:], source.output[:]
             try:
-                self._fill(node, source, names, scope)
+                op, values = self._op_and_inputs(source, names, len(outputs), scope)
             except OpgraphError as error:
                 named = repr(source.name) if source.name else f"-> {next(iter(outputs), '')!r}"
                 raise error.at(f"{source.op_type} {named}") from None
-            node._source = tuple.__new__(NodeSource, (source, node._op, opset, (names, outputs, node.name)))
+            if at in scope.early:
+                (node := scope.early[at]).rebuild(op, values)
+            else:
+                node = scope.define_outputs(raw_node(op, values, len(outputs), source.name), outputs)
+            node.source = NodeSource(source, op, opset, (names, outputs, node.name))
             nodes.append(node)
-        results = [scope.find(info.name) for info in proto.output]
-        if None in results:
+        results = [value for info in proto.output if (value := scope.find(info.name)) is not None]
+        if len(results) < len(proto.output):
             raise GraphError("an output has no name")
-        opaque = {value for node in nodes if isinstance(node._op, ops.Opaque) for value in node.outputs}
+        opaque = {value for node in nodes if node.op.reads_hints for value in node.outputs}
         hinted = opaque.union(results)
         for info in (*(proto.value_info if opaque else ()), *proto.output):
-            if scope.values.get(info.name) in hinted:
-                scope.values[info.name]._hint = read_type(info.type)
-        graph = raw_graph(inputs, results, str(proto.name), nodes)
-        graph._captured, graph._placeholders = list(scope.captured), list(scope.captured.values())
-        graph._source = GraphSource(proto, len(graph.nodes), None, self._opsets)
+            if (value := scope.values.get(info.name)) is not None and value in hinted:
+                value.hint = read_type(info.type)
+        graph = raw_graph(inputs, results, str(proto.name), nodes, scope.captures)
+        graph.source, graph.opsets = GraphSource(proto, len(graph.nodes), not scope.early), dict(self._opsets)
         return graph
 
     def _leaves(self, proto: GraphProto, scope: _Scope, top: bool) -> tuple[list[Value], list[Node]]:
@@ -158,43 +168,38 @@ class Reader:
             if default is not None and isinstance(kind, TensorType) and kind.known_dims is None:
                 kind = default.type.like()
             node = raw_node(Parameter(type=kind, default=default), [])
-            node._source = InitializerSource(node._op, positions.get(info.name, -1))
+            node.source = InitializerSource(node.op, positions.get(info.name, -1))
             scope.define(info.name, node.outputs[0])
             inputs.append(node.outputs[0])
         for name, tensor in tensors.items():
             nodes.append(node := raw_node(constant_op(tensor), []))
-            node._source = InitializerSource(node._op, positions[name])
+            node.source = InitializerSource(node.op, positions[name])
             scope.define(name, node.outputs[0])
         return inputs, nodes
 
-    def _fill(self, node: Node, source: NodeProto, names: list[str], scope: _Scope) -> None:
+    def _op_and_inputs(
+        self, source: NodeProto, names: list[str], outputs: int, scope: _Scope
+    ) -> tuple[Op, list[Value | None]]:
         op_type = source.op_type
         attributes = [] if op_type in _HOLD_GRAPHS else [*map(_serialise, source.attribute[:])]
         present = tuple(map(bool, names)) if "" in names else len(names)
-        key = (op_type, source.domain, source.overload, len(node.outputs), present, *attributes)
+        key = (op_type, source.domain, source.overload, outputs, present, *attributes)
         found = self._recipes.get(key)
         if found is None:
             found = self.recipe(source, scope)
             if not found.op.subgraphs and sum(map(len, attributes)) <= _SMALL and op_type not in _HOLD_GRAPHS:
                 self._recipes[key] = found
-        op = node._op = found.op
+        op = found.op
         if type(op) is Constant:
-            return
-        known = scope.values
-        inputs = [known[name] if name in known else scope.find(name) for name in names]
+            return op, []
+        inputs = [scope.find(name) for name in names]
         if found.moved:
             inputs += [tensor and _moved(tensor) for tensor in found.moved]
         if type(op) is ops.Resize and lacks_roi(op_type, self._opsets[""]):
             inputs.insert(1, None)
-        node._arity = len(inputs)
-        for graph in op.subgraphs:
-            inputs += graph._captured
-        node._inputs = inputs
-        for value in inputs:
-            if value is not None:
-                value._uses[node] = None
         if op.subgraphs:
-            op.check_arity(inputs[: node._arity], len(node.outputs))
+            op.check_arity(inputs, outputs)
+        return op, inputs
 
     def recipe(self, node: NodeProto, scope: _Scope) -> Recipe:
         op_type, domain = node.op_type, "" if node.domain == "ai.onnx" else node.domain
@@ -204,36 +209,37 @@ class Reader:
             raise FormatError("the model does not say which opset it uses")
         opset = self._opsets.get(domain, 1)
         spec, function = find_spec(op_type, opset, domain), self._functions.find(node)
-        kind = Op._custom.get((domain, op_type)) if domain else class_of(op_type, opset)
+        kind = CUSTOM_OPS.find(domain, op_type, opset) if domain else class_of(op_type, opset)
         if not domain and spec is None and function is None and op_type in OPS:
             op_spec(op_type, opset)
         if spec is not None:
             if not domain and opset < OLDEST_OPSET and kind and spec.opsets[1] < OLDEST_OPSET and not _same_form(spec):
                 raise FormatError(f"opset {opset} is older than {OLDEST_OPSET}; update it with onnx.version_converter")
             spec._check(node, opset)
-        if kind is not None and (function is None or domain):
+        if kind is not None and function is None:
             values = attribute_values(node, self._tensors, lambda graph: self.graph(graph, scope))
             found = recipe(kind, node, values, spec, opset)
             if not found.op.subgraphs and kind is not Constant:
-                given = [name or None for name in node.input] + [True] * len(found.moved)
-                found.op.check_arity(given[:1] * lacks_roi(op_type, opset) + given, len(node.output))
+                given: list[object] = [*(name or None for name in node.input), *found.moved]
+                if not domain and lacks_roi(op_type, opset):
+                    given.insert(1, None)
+                found.op.check_arity(given, len(node.output))
             return found
         graphs = tuple(self.graph(graph, scope) for a in node.attribute for graph in _graphs_in(a))
         definition = Definition.of(node, opset, self._opsets, self._functions)
-        foreign: Any = ops.Opaque
+        foreign: type[Foreign] = ops.Opaque
         if function is not None or (spec is not None and definition.has_body):
             foreign = FunctionCall
         elif spec is not None:
             foreign = Delegated
         elif _microsoft.has_rule(domain, op_type):
-            foreign = _microsoft.ContribOp
+            foreign = ContribOp
         op = foreign(op_type=op_type, op_domain=domain, payload=definition, graphs=graphs)
-        if function is not None:
+        if isinstance(op, FunctionCall) and function is not None:
             op.body([TensorType() if name else None for name in node.input])
         return Recipe(op)
 
 
-_PENDING = Op()
 _serialise = AttributeProto.SerializeToString
 _HOLD_GRAPHS = frozenset(["If", "Loop", "Scan"])
 
@@ -249,7 +255,7 @@ def _graphs_in(attribute: AttributeProto) -> Sequence[GraphProto]:
 
 def _moved(tensor: Tensor) -> Value:
     node = raw_node(constant_op(tensor), [])
-    node._source = IN_ATTRIBUTE
+    node.source = IN_ATTRIBUTE
     return node.outputs[0]
 
 
@@ -277,6 +283,6 @@ def read_node(node: NodeProto, inputs: Sequence[ValueType | None], opset: int = 
     graph = read_model(ModelProto(graph=body, ir_version=4, opset_import=[{"version": opset}]))
     for name, kind in zip(node.input, inputs):
         if name and kind is not None:
-            graph.value(name).node._op = Parameter(type=kind)
-    graph._infer()
+            graph.value(name).node.op = Parameter(type=kind)
+    graph.infer()
     return graph.nodes[-1]

@@ -1,10 +1,13 @@
 """What a graph remembers of the file that it came from, so that saving loses nothing."""
 
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
-from onnx import GraphProto, NodeProto
+from onnx import GraphProto, ModelProto, NodeProto, OperatorSetIdProto
 
-from ...graph import Op
+from ...errors import FormatError
+from ...graph import Graph, Op
+from ._specs import NEWEST_OPSET
 
 
 class NodeSource(NamedTuple):
@@ -22,9 +25,26 @@ class InitializerSource(NamedTuple):
 class GraphSource(NamedTuple):
     proto: GraphProto
     size: int  # the number of nodes as read
-    model: Any = None  # at the top level, the ModelProto
-    opsets: dict[str, int] = {}
+    is_sorted: bool
+    model: ModelProto | None = None  # at the top level
+    is_plain: bool = False  # whether a copy of the model is what the writer would make of it
 
-    @property
-    def opset(self) -> int:
-        return self.opsets.get("", 1)
+
+def model_of(graph: Graph) -> ModelProto | None:
+    return graph.source.model if isinstance(graph.source, GraphSource) else None
+
+
+def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
+    opsets = {"" if entry.domain == "ai.onnx" else str(entry.domain): entry.version for entry in imports}
+    if opsets.get("", 0) > NEWEST_OPSET:
+        raise FormatError(f"opset {opsets['']} is newer than {NEWEST_OPSET}, the newest that the installed onnx knows")
+    return opsets
+
+
+def metadata_of(model: ModelProto) -> dict[str, str]:
+    return {text_of(entry.key): text_of(entry.value) for entry in model.metadata_props}
+
+
+def text_of(field: str | bytes) -> str:
+    """Protobuf gives a string that is not valid UTF-8 as bytes."""
+    return field.decode(errors="replace") if isinstance(field, bytes) else field

@@ -49,7 +49,7 @@ def _check_nesting(text: str) -> None:
 
 
 def _tensors(graph: Graph) -> Iterator[Tensor]:
-    for inner in graph._walk():
+    for inner in graph.walk():
         for node in (*(value.node for value in inner.inputs), *inner.nodes):
             yield from (value for value in node.op.__dict__.values() if isinstance(value, Tensor))
 
@@ -68,7 +68,7 @@ def save_file(graph: Graph, path: Path, form: str, external_data: bool | None) -
     def render(start: int) -> bytes:
         tensors.start_at(start)
         with warnings.catch_warnings(action="ignore"):
-            return serialization.registry.get(form).serialize_proto(model)  # type: ignore[no-any-return]
+            return serialization.registry.get(form).serialize_proto(model)
 
     if tensors.layout.size:
         save_pair(path, side, tensors.layout, render)

@@ -2,7 +2,6 @@
 
 import math
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
@@ -20,7 +19,7 @@ _BITS = {code: dtype.bits for code, dtype in DTYPES.items()}
 _SMALLEST_EXTERNAL = 1024
 
 
-def dtype_of(code: Any) -> ElementType:
+def dtype_of(code: object) -> ElementType:
     if not isinstance(code, int) or code not in DTYPES:
         raise FormatError(f"unknown element type {code!r}")
     return DTYPES[code]
@@ -119,7 +118,7 @@ class TensorWriter:
     def __init__(self, location: str = "", everything: bool = False) -> None:
         self._location, self._everything = location, everything
         self.layout = Layout()
-        self._offsets: list[tuple[Any, int]] = []
+        self._offsets: list[tuple[onnx.StringStringEntryProto, int]] = []
 
     def moves(self, tensor: Tensor) -> bool:
         """Whether the tensor cannot be written as the model held it."""
@@ -132,15 +131,14 @@ class TensorWriter:
         source = tensor.source
         if isinstance(source, Unresolved):
             return proto.CopyFrom(source.proto)
-        is_proto = isinstance(source, TensorProto)
         external = self._location and self.moves(tensor)
-        if is_proto and not self.moves(tensor):
+        if isinstance(source, TensorProto) and not self.moves(tensor):
             return proto.CopyFrom(source)
         if tensor.dtype is ElementType.STRING:
             return proto.CopyFrom(numpy_helper.from_array(tensor.numpy()))
         proto.data_type = CODES[tensor.dtype]
         proto.dims.extend(tensor.shape)
-        if is_proto:
+        if isinstance(source, TensorProto):
             proto.metadata_props.extend(source.metadata_props)
             if source.doc_string:
                 proto.doc_string = source.doc_string

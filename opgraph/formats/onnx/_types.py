@@ -1,9 +1,8 @@
 """Types to and from protobuf."""
 
 from functools import lru_cache
-from typing import Any
 
-from onnx import TypeProto
+from onnx import TensorShapeProto, TypeProto
 
 from ...dims import Dim, dim, interval, static, symbol
 from ...errors import UsageError
@@ -11,7 +10,7 @@ from ...types import UNKNOWN_TYPE, OptionalType, SequenceType, TensorType, Value
 from ._tensors import CODES, dtype_of
 
 
-def _read_dim(proto: Any) -> Dim:
+def _read_dim(proto: TensorShapeProto.Dimension) -> Dim:
     if proto.HasField("dim_value"):
         return static(proto.dim_value) if proto.dim_value >= 0 else interval()
     text = str(proto.dim_param)

@@ -2,86 +2,128 @@
 
 from __future__ import annotations
 
-import contextlib
-from typing import Any
-
-from onnx import GraphProto, ModelProto, SparseTensorProto, helper
+from google.protobuf.message import Message
+from onnx import FunctionProto, GraphProto, ModelProto, SparseTensorProto, helper
 
 from ... import __version__
 from ...errors import FormatError, OpgraphError
-from ...graph import Constant, Edits, Graph, Namer, Node, Value
-from ...types import Tensor
-from ._declarations import declare
-from ._node_writer import NodeWriter
+from ...graph import CUSTOM_OPS, Graph, Namer, Node, declaration, is_redeclared, type_or_none
+from ...types import Tensor, tensor_inside
+from ._declarations import Declarations
+from ._node_writer import Names, NodeWriter
 from ._preparation import prepared
-from ._sources import GraphSource, InitializerSource, NodeSource
+from ._sources import GraphSource, InitializerSource, NodeSource, metadata_of, model_of, opsets_of, text_of
 from ._tensors import TensorWriter
 
 _NEWER_TYPES = {"float4": 11, "float8_e8": 12, "int2": 13, "uint2": 13, "float6_": 14}  # and the IR version of each
 _REBUILT = {"graph", "node", "initializer", "sparse_initializer", "input", "output", "value_info"}
 
 
-def _copy_other_fields(source: Any, target: Any) -> None:
+def _copy_other_fields(source: Message, target: Message) -> None:
     for field, value in source.ListFields():
         if field.name not in _REBUILT:
-            if isinstance(value, bytes):  # how protobuf gives a string that is not valid UTF-8
-                setattr(target, field.name, value.decode(errors="replace"))
-            elif isinstance(value, str | int):
+            if isinstance(value, str | bytes):
+                setattr(target, field.name, text_of(value))
+            elif isinstance(value, int):
                 setattr(target, field.name, value)
             else:
                 getattr(target, field.name).MergeFrom(value)
 
 
 def _is_as_read(graph: Graph) -> bool:
-    """Whether one copy of the source will do, as nothing has been edited, renamed or reordered since it was read."""
-    source = graph._source
-    return (
-        isinstance(source, GraphSource)
-        and graph._cache.get("as read") == (Edits.stamp, graph.name)
-        and all(value.node._op is value.node._source.op for value in graph.inputs)
-        and all(getattr(node._source, "op", node._op) is node._op and _keeps_name(node) for node in graph.nodes)
-    )
+    """Whether one copy of the source will do, as nothing has been edited or renamed since it was read."""
+    source = graph.source
+    if not isinstance(source, GraphSource) or source.model is None or not source.is_plain:
+        return False
+    if graph.revision or is_redeclared(graph) or graph.name != source.proto.name:
+        return False
+    return graph.opsets == opsets_of(source.model.opset_import) and all(map(_keeps_name, graph.nodes))
 
 
 def _keeps_name(node: Node) -> bool:
-    return type(node._source) is not NodeSource or node._source.names[2] == node.name
+    return not isinstance(node.source, NodeSource) or node.source.names[2] == node.name
 
 
 def write_model(graph: Graph, tensors: TensorWriter | None = None) -> ModelProto:
-    if graph._placeholders:
+    if graph.placeholders:
         raise FormatError("a subgraph that captures values cannot be saved by itself")
+    source = model_of(graph)
+    if graph.saves_shapes or source is None:
+        graph.infer()
+    if source is not None and tensors is None and _is_as_read(graph):
+        model = _copied(graph, source)
+    else:
+        model = _rebuilt(graph, source, tensors or TensorWriter())
+    if graph.metadata != metadata_of(model):
+        model.ClearField("metadata_props")
+        for key, value in graph.metadata.items():
+            if not isinstance(key, str) or not isinstance(value, str):
+                raise FormatError(f"metadata must be text, found {key!r}: {value!r}")
+            model.metadata_props.add(key=key, value=value)
+    return model
+
+
+def _copied(graph: Graph, source: ModelProto) -> ModelProto:
     model = ModelProto()
-    if tensors is None and _is_as_read(graph):
-        model.CopyFrom(graph._source.model)
-        if graph._annotated:
-            graph._infer()
-            for field in "input", "output", "value_info":
-                model.graph.ClearField(field)
-            names = {value: value._name for node in graph.nodes for value in node.outputs}
-            names |= {value: value._name for value in graph.inputs}
-            declare(graph, model.graph, names, [value._name for value in graph.outputs], [], True, True)
-        return model
+    model.CopyFrom(source)
+    if graph.saves_shapes:
+        for field in "input", "output", "value_info":
+            model.graph.ClearField(field)
+        names: Names = {value: value.name for node in graph.nodes for value in node.outputs}
+        names.update((value, value.name) for value in graph.inputs)
+        declarations = Declarations(graph, names, annotate=True, untouched=True, redeclared=False)
+        declarations.write(model.graph, [value.name for value in graph.outputs], [])
+    return model
+
+
+def _rebuilt(graph: Graph, source: ModelProto | None, tensors: TensorWriter) -> ModelProto:
     graph, opset = prepared(graph)
-    source = graph._source.model if isinstance(graph._source, GraphSource) else None
+    model = ModelProto()
     if source is not None:
         _copy_other_fields(source, model)
     else:
         model.producer_name, model.producer_version = "opgraph", __version__
-        model.opset_import.add(domain="", version=opset)
-        dtypes = {
-            getattr(v._type, "dtype", "") for inner in graph._walk() for node in inner.nodes for v in node.outputs
-        }
-        needed = (version for dtype in dtypes for prefix, version in _NEWER_TYPES.items() if dtype.startswith(prefix))
-        model.ir_version = max(helper.find_min_ir_version_for(model.opset_import), 4, *needed)
-    writer = _GraphWriter(graph, opset, model.ir_version, tensors or TensorWriter())
+    opsets = graph.opsets | {"": opset} if "" in graph.opsets else dict(graph.opsets)
+    if source is None or opsets != opsets_of(source.opset_import):
+        needed = helper.find_min_ir_version_for([helper.make_opsetid("", opset)], ignore_unknown=True)
+        model.ir_version = max(model.ir_version, needed, _ir_version_for_types(graph))
+    writer = _GraphWriter(graph, opset, model.ir_version, tensors)
     writer.write(graph, model.graph, {}, set())
-    imported = {"" if entry.domain == "ai.onnx" else entry.domain for entry in model.opset_import}
-    for domain, version in writer.nodes.domains.items():
-        if domain not in imported:
-            model.opset_import.add(domain=domain, version=version)
     present = {(function.domain, function.name, function.overload) for function in model.functions}
-    model.functions.extend(function for key, function in writer.nodes.functions.items() if key not in present)
+    ours = {key: each.source for key, each in graph.functions.items() if isinstance(each.source, FunctionProto)}
+    for key, function in (writer.nodes.functions | ours).items():
+        if key not in present:
+            model.functions.append(function)
+            opsets = opsets_of(function.opset_import) | opsets
+    opsets = _with_custom_domains(writer.nodes.domains | opsets, writer.nodes, model)
+    if opsets != opsets_of(model.opset_import):
+        model.ClearField("opset_import")
+        model.opset_import.extend(helper.make_opsetid(*entry) for entry in sorted(opsets.items()))
     return model
+
+
+def _ir_version_for_types(graph: Graph) -> int:
+    values = (value for inner in graph.walk() for node in inner.nodes for value in node.outputs)
+    dtypes = {tensor_inside(kind).dtype for kind in map(type_or_none, values) if kind is not None}
+    return max([4, *(since for dtype in dtypes for prefix, since in _NEWER_TYPES.items() if dtype.startswith(prefix))])
+
+
+def _with_custom_domains(opsets: dict[str, int], nodes: NodeWriter, model: ModelProto) -> dict[str, int]:
+    """A domain has one version in a model. Each op of a user's must be what its name means at that version."""
+    raised = dict(opsets)
+    for kind in nodes.custom:
+        raised[kind.domain] = max(raised.get(kind.domain, 0), kind.version)
+    functions = {(function.domain, function.name) for function in model.functions if not function.overload}
+    for kind, node in nodes.custom.items():
+        domain, version = kind.domain, raised[kind.domain]
+        if (domain, node.op.name) in functions:
+            raise node.blame(FormatError("the model has a function of the same name, which would take its place"))
+        if version == opsets.get(domain) and isinstance(node.source, NodeSource):
+            continue
+        meant = CUSTOM_OPS.find(domain, node.op.name, version) or kind
+        if meant.version != kind.version or nodes.domains.get(domain, version) != version:
+            raise node.blame(FormatError(f"the graph mixes several versions of the domain {domain!r}"))
+    return raised
 
 
 class _GraphWriter:
@@ -89,26 +131,27 @@ class _GraphWriter:
         self._top, self._ir_version, self._tensors = top, ir_version, tensors
         self.nodes = NodeWriter(opset, tensors)
 
-    def write(self, graph: Graph, proto: GraphProto, outer: dict[Any, str], visible: set[str]) -> bool:
+    def write(self, graph: Graph, proto: GraphProto, outer: Names, visible: set[str]) -> bool:
         """Fill `proto`, and say whether the graph is just as it was read."""
-        source = graph._source if isinstance(graph._source, GraphSource) else None
+        source = graph.source if isinstance(graph.source, GraphSource) else None
         if source is not None:
             _copy_other_fields(source.proto, proto)
         if source is None or graph.name != source.proto.name:
             proto.name = graph.name or "graph"
         names, taken = self._names(graph, outer, visible)
-        untouched = source is not None and source.size == len(graph.nodes) and not graph._redeclared
-        stored = [value.node for value in graph.inputs if getattr(value.node._op, "default", None) is not None]
+        # A subgraph that has come into a graph built in code may have other inputs there.
+        redeclared = is_redeclared(graph) or model_of(self._top) is None
+        untouched = source is not None and source.size == len(graph.nodes) and not redeclared
+        stored = [(value, tensor) for value in graph.inputs if (tensor := declaration(value).default) is not None]
         for node in graph.nodes:
-            origin = node._source
-            if type(node._op) is Constant:
-                untouched &= origin is not None
+            if len(node.outputs) == 1 and (tensor := node.outputs[0].tensor) is not None:
+                untouched &= node.source is not None
                 if self.nodes.only_feeds_attributes(node.outputs[0]):
                     continue
-                if type(origin) is not NodeSource and (self._ir_version >= 4 or graph is self._top):
-                    stored.append(node)
+                if not isinstance(node.source, NodeSource) and (self._ir_version >= 4 or graph is self._top):
+                    stored.append((node.outputs[0], tensor))
                     continue
-            elif node._op.subgraphs:
+            elif node.subgraphs:
                 visible = taken
 
             def write_subgraph(inner: Graph, target: GraphProto) -> bool:
@@ -118,32 +161,28 @@ class _GraphWriter:
                 untouched &= self.nodes.write(node, proto, names, write_subgraph)
             except OpgraphError as error:
                 raise node.blame(error) from None
-        stored.sort(key=_position)
-        for node in stored:
-            fields = node._op.field_values()
-            self._initializer(fields.get("default") or fields["value"], names[node.outputs[0]], proto)
+        stored.sort(key=lambda entry: _position(entry[0].node))
+        for value, tensor in stored:
+            self._initializer(tensor, names[value], proto)
         outputs = [names[value] for value in graph.outputs]
         for at, value in enumerate(graph.outputs):
-            if value in graph._placeholders:  # runtimes want a subgraph to make its own outputs
+            if value in graph.placeholders:  # runtimes want a subgraph to make its own outputs
                 outputs[at] = Namer([*taken, *outputs]).name(names[value])
                 proto.node.append(helper.make_node("Identity", [names[value]], [outputs[at]]))
-        if self._top._annotated or not untouched:
-            with contextlib.nullcontext() if self._top._annotated or not source else contextlib.suppress(OpgraphError):
-                self._top._infer()
-        listed = [node.outputs[0] for node in stored if type(node._op) is Constant] if self._ir_version < 4 else []
-        declare(graph, proto, names, outputs, listed, annotate=self._top._annotated, untouched=untouched)
+        listed = [value for value, _ in stored if value.tensor is not None] if self._ir_version < 4 else []
+        Declarations(graph, names, self._top.saves_shapes, untouched, redeclared).write(proto, outputs, listed)
         return untouched
 
     @staticmethod
-    def _names(graph: Graph, outer: dict[Any, str], visible: set[str]) -> tuple[dict[Any, str], set[str]]:
+    def _names(graph: Graph, outer: Names, visible: set[str]) -> tuple[Names, set[str]]:
         """A name for each value that no other value in scope has. Inputs and outputs choose first."""
-        names: dict[Value | None, str] = {None: ""}
-        names.update((inner, outer[value]) for inner, value in zip(graph._placeholders, graph._captured))
+        names: Names = {None: ""}
+        names.update((inner, outer[value]) for inner, value in zip(graph.placeholders, graph.captures))
         taken = set(visible)
         clashing = {}
         for value in (*graph.inputs, *graph.outputs, *(value for node in graph.nodes for value in node.outputs)):
             if value not in names:
-                names[value] = name = value._name
+                names[value] = name = value.name
                 if name in taken:
                     clashing[value] = name
                 taken.add(name)
@@ -163,4 +202,4 @@ class _GraphWriter:
 
 
 def _position(node: Node) -> float:
-    return node._source.position if type(node._source) is InitializerSource else float("inf")
+    return node.source.position if isinstance(node.source, InitializerSource) else float("inf")

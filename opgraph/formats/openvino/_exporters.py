@@ -1,6 +1,6 @@
 """Our ops as OpenVINO layers: first the rewrites into ops that have a layer, then each such op's layer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -9,8 +9,20 @@ import numpy as np
 from ... import ops
 from ...errors import FormatError
 from ...graph import Node, Value, constant
-from ...ops import NODES, AdaptivePool, AlongAxis, Binary, PadType, Pool, Reduction, RoundingType, Variadic, Versioned
-from ...passes import _lowering, ints
+from ...ops import (
+    NODES,
+    AdaptivePool,
+    AlongAxis,
+    Convolution,
+    PadType,
+    Reduction,
+    RoundingType,
+    Versioned,
+    by_channel,
+    ints,
+    spatial_axes,
+)
+from ...passes import lowering
 from ...types import ElementType
 from ._table import BY_OP, REDUCTIONS, WINDOW, ToXml, pool_names
 
@@ -19,47 +31,15 @@ class Spec(NamedTuple):
     type: str
     opset: int
     inputs: list[Value]
-    data: dict[str, Any] = {}
+    data: Mapping[str, object] = {}
 
 
-def _channels(vector: Value, x: Value) -> Any:
-    return ops.Reshape()(vector, ints([1, -1, *[1] * (len(x.shape) - 2)]))
-
-
-def _gemm(op: ops.Gemm, a: Value, b: Value, c: Value | None = None) -> Any:
-    product = op.evolve(alpha=1.0, beta=1.0)(a, b)
-    product = product if op.alpha == 1 else product * op.alpha
-    return product if c is None or not op.beta else product + (c if op.beta == 1 else c * op.beta)
-
-
-def _standardised(x: Value, axes: Any, epsilon: float) -> Any:
-    centred = x - ops.ReduceMean()(x, ints(axes))
-    return centred / ops.Sqrt()(ops.ReduceMean()(centred * centred, ints(axes)) + epsilon)
-
-
-def _layer_norm(op: ops.LayerNormalization, x: Value, scale: Value, bias: Value | None = None) -> Any:
-    scaled = _standardised(x, range(len(x.shape))[op.axis :], op.epsilon) * scale
-    return scaled if bias is None else scaled + bias
-
-
-def _flatten(op: ops.Flatten, x: Value) -> Any:
-    if op.axis == 1 and x.shape[1:].is_static:
-        return ops.Reshape()(x, ints([0, int(np.prod([int(size) for size in x.shape[1:]]))]))
-    halves = ops.Shape(end=op.axis)(x), ops.Shape(start=op.axis)(x)
-    return ops.Reshape(allowzero=True)(x, ops.Concat(axis=0)(*map(ops.ReduceProd(), halves)))
-
-
-def _clip(op: ops.Clip, x: Value, low: Value | None = None, high: Value | None = None) -> Any:
-    x = x if low is None else ops.Max()(x, low)
-    return ops.Identity()(x) if high is None else ops.Min()(x, high)
-
-
-def _shape_part(op: ops.Shape, x: Value) -> Any:
+def _shape_part(op: ops.Shape, x: Value) -> Value:
     axes = range(len(x.shape))[op.start : op.end]
     return ops.Gather()(ops.Shape()(x), ints(axes)) if axes else ints([])
 
 
-def _versioned_pool(node: Node) -> Any:
+def _versioned_pool(node: Node) -> lowering.Made:
     op: Any = node.op
     window, is_max = op.window, isinstance(op, ops.MaxPool)
     if is_max and op.column_major:
@@ -71,7 +51,7 @@ def _versioned_pool(node: Node) -> Any:
         and not op.exclude_pad
         and (op.counted_end != "pads_end" or (padded and rounding is not RoundingType.FLOOR))
     ):
-        return _lowering.padded_pool(node)  # OpenVINO's plugin would count the overhang in the divisor
+        return lowering.padded_pool(node)  # OpenVINO's plugin would count the overhang in the divisor
     name, dilated, torch = (
         "MaxPool" if is_max else "AvgPool",
         max(window.dilations) > 1,
@@ -85,73 +65,41 @@ def _versioned_pool(node: Node) -> Any:
     return kind(**fields | ({} if is_max or padded else {"exclude_pad": True}))(*node.inputs)
 
 
-def _spatial(x: Value) -> Value:
-    return ints(range(2, len(x.shape)))
-
-
-def _norm(op: Any, x: Value) -> Any:
-    sums = ops.ReduceSum()(ops.Pow()(ops.Abs()(x), constant(op.p, x.dtype)), _spatial(x))
-    return ops.Pow()(sums, constant(1 / op.p, x.dtype))
-
-
-_REWRITES: dict[type, Callable[..., Any]] = {
-    ops.CastLike: lambda op, x, target: ops.Cast(to=target.dtype)(x),
-    ops.Clip: _clip,
-    ops.ConstantOfShape: lambda op, shape: ops.Expand()(
-        op.value.numpy().reshape(()) if op.value else np.float32(0), shape
-    ),
-    ops.Flatten: _flatten,
-    ops.GlobalAveragePool: lambda op, x: ops.ReduceMean()(x, _spatial(x)),
-    ops.GlobalMaxPool: lambda op, x: ops.ReduceMax()(x, _spatial(x)),
-    ops.GlobalLpPool: _norm,
-    ops.HardSigmoid: lambda op, x: _clip(op, x * op.alpha + op.beta, constant(0, x.dtype), constant(1, x.dtype)),
-    ops.InstanceNormalization: lambda op, x, scale, bias: (
-        _standardised(x, range(2, len(x.shape)), op.epsilon) * _channels(scale, x) + _channels(bias, x)
-    ),
-    ops.LeakyRelu: lambda op, x: ops.PRelu()(x, constant([op.alpha], x.dtype)),
-    ops.Mean: lambda op, *inputs: reduce(ops.Add(), inputs) / len(inputs),
-    ops.Reciprocal: lambda op, x: 1 / x,
-    ops.Size: lambda op, x: ops.ReduceProd(keepdims=False)(ops.Shape()(x)),
-    ops.Sum: lambda op, *inputs: reduce(ops.Add(), inputs) if len(inputs) > 1 else ops.Identity()(*inputs),
-}
-
-
-def lowering_for(node: Node) -> Any:
+def lowering_for(node: Node) -> lowering.Lowering | None:
     op, inputs = node.op, node.inputs
-    how: Any = _REWRITES.get(type(op))
-    only_first = not any(value._uses for value in node.outputs[1:])
+    if not op.is_builtin or type(op) not in _HAVE_LAYERS:
+        if op.has_decomposition:
+            return lowering.decomposed
+        if not op.is_builtin:
+            return None
     if isinstance(op, ops.LpPool):
-        return _lowering.lp_pool
+        return lowering.lp_pool
     if type(op) in (ops.MaxPool, ops.AvgPool):
         return _versioned_pool
     if isinstance(op, AdaptivePool) and -1 in op.output_size and inputs[0].shape[2:].is_static:
-        return lambda node: op.evolve(output_size=op.output_sizes(inputs[0].shape[2:]))(*inputs)
+        return lambda node: op.evolve(output_size=op.output_sizes(node.inputs[0].shape[2:]))(*node.inputs)
     if isinstance(op, ops.MaxUnpool):
-        return _lowering.unpool
+        return lowering.unpool
     if isinstance(op, AlongAxis) and op.flatten:
-        return _lowering.flattened_axes
-    if isinstance(op, ops.Conv | ops.ConvTranspose) and len(inputs) > 2 and inputs[2] is not None:
-        return lambda node: (y := op(*inputs[:2])) + _channels(inputs[2], y)
-    if isinstance(op, ops.Gemm) and (op.alpha != 1 or any(inputs[2:])):
-        how = _gemm
-    elif isinstance(op, ops.LayerNormalization) and only_first:
-        how = _layer_norm
-    elif isinstance(op, ops.Shape) and op != ops.Shape():
-        how = _shape_part
-    elif isinstance(op, ops.Max | ops.Min) and len(inputs) != 2:
-        return lambda node: reduce(op, inputs[1:], ops.Identity()(inputs[0]))
-    elif isinstance(op, ops.Pow) and inputs[0].dtype is not inputs[1].dtype:
-        return lambda node: op(inputs[0], ops.Cast(to=inputs[0].dtype)(inputs[1]))
-    elif (
-        isinstance(op, ops.Dropout)
-        and only_first
-        and not (inputs[2:] and inputs[2] and inputs[2].type.values != (False,))
-    ):
-        return lambda node: ops.Identity()(inputs[0])
-    return how and (lambda node: how(op, *node.inputs))
+        return lowering.decomposed
+    if isinstance(op, ops.Gemm) and (op.alpha != 1 or node.input(2) is not None):
+        return lowering.decomposed
+    if isinstance(op, ops.Conv | ops.ConvTranspose) and node.input(2) is not None:
+        return lambda node: (y := op(*node.inputs[:2])) + by_channel(node.inputs[2], y)
+    if isinstance(op, ops.Shape) and op != ops.Shape():
+        return lambda node: _shape_part(op, *node.inputs)
+    if isinstance(op, ops.Max | ops.Min) and len(inputs) != 2:
+        return lambda node: reduce(op, node.inputs[1:], ops.Identity()(node.inputs[0]))
+    if isinstance(op, ops.Pow) and inputs[0].dtype is not inputs[1].dtype:
+        return lambda node: op(node.inputs[0], ops.Cast(to=node.inputs[0].dtype)(node.inputs[1]))
+    if isinstance(op, ops.Dropout) and not any(value.is_used for value in node.outputs[1:]):
+        training = node.input(2)
+        if training is None or training.tensor_type.values == (False,):
+            return lambda node: ops.Identity()(node.inputs[0])
+    return None
 
 
-def _visited(node: Node, names: dict[str, str], also: tuple[str, ...] = ()) -> dict[str, Any]:
+def _visited(node: Node, names: dict[str, str], also: tuple[str, ...] = ()) -> dict[str, object]:
     visitor = ToXml(names)
     node.visit_attributes(visitor)
     if unspoken := [name for name in visitor.unspoken if name not in also]:
@@ -159,13 +107,13 @@ def _visited(node: Node, names: dict[str, str], also: tuple[str, ...] = ()) -> d
     return visitor.data
 
 
-def _filled(data: dict[str, Any], rank: int) -> dict[str, Any]:
+def _filled(data: dict[str, object], rank: int) -> dict[str, object]:
     """OpenVINO wants every list of a window at full length."""
-    return {name: value if value != () else (int("pad" not in name),) * rank for name, value in data.items()}
+    return {name: value if value != () else (0 if "pad" in name else 1,) * rank for name, value in data.items()}
 
 
 def _convolution(node: Node) -> Spec:
-    op: Any = node.op
+    op = lowering.op_of(node, Convolution)
     x, w = node.inputs[:2]
     data = _filled(_visited(node, WINDOW | {"output_padding": "output_padding"}, ("kernel", "group")), len(w.shape) - 2)
     backward = isinstance(op, ops.ConvTranspose)
@@ -173,12 +121,13 @@ def _convolution(node: Node) -> Spec:
         raise FormatError("OpenVINO gives SAME padding another meaning here")
     if op.group > 1:
         w = ops.Reshape()(w, ints([op.group, -1, *map(int, w.shape[1:])]))
-    return Spec("Group" * (op.group > 1) + "Convolution" + "BackpropData" * backward, 1, [x, w], data)
+    name = "ConvolutionBackpropData" if backward else "Convolution"
+    return Spec(f"Group{name}" if op.group > 1 else name, 1, [x, w], data)
 
 
 def _split(node: Node) -> Spec:
-    op: Any = node.op
-    x, sizes = node._padded_inputs(2)
+    op = lowering.op_of(node, ops.Split)
+    x, sizes = node.inputs[0], node.input(1)
     if sizes is None and not op.even:
         count = len(node.outputs)
         part = (ops.Gather()(ops.Shape()(x), ints([op.axis])) + (count - 1)) / count
@@ -189,8 +138,8 @@ def _split(node: Node) -> Spec:
 
 
 def _pad(node: Node) -> Spec:
-    op: Any = node.op
-    x, pads, value, axes = node._padded_inputs(4)
+    op = lowering.op_of(node, ops.Pad)
+    (x, pads), value, axes = node.inputs[:2], node.input(2), node.input(3)
     rank = len(x.shape)
     if op.mode == "wrap":
         raise FormatError("OpenVINO has no wrap padding")
@@ -204,8 +153,8 @@ def _pad(node: Node) -> Spec:
 
 
 def _resize(node: Node) -> Spec:
-    op: Any = node.op
-    x, _, scales, sizes = node._padded_inputs(4)
+    op = lowering.op_of(node, ops.Resize)
+    x, sizes = node.inputs[0], node.input(3)
     names = {
         "coordinate_transformation_mode": "coordinate_transformation_mode",
         "nearest_mode": "nearest_mode",
@@ -214,23 +163,23 @@ def _resize(node: Node) -> Spec:
     data = _visited(node, names, ("mode", "axes"))
     if op.coordinate_transformation_mode in ("tf_crop_and_resize", "half_pixel_symmetric"):
         raise FormatError(f"OpenVINO has no {op.coordinate_transformation_mode}")
-    by_sizes = sizes is not None and sizes.type.size != 0
+    by_sizes = sizes is not None and sizes.tensor_type.size != 0
     data |= {
         "mode": op.mode.replace("linear", "linear_onnx"),
         "shape_calculation_mode": "sizes" if by_sizes else "scales",
     }
     data |= {"antialias": False, "pads_begin": (0,) * len(x.shape), "pads_end": (0,) * len(x.shape)}
-    return Spec("Interpolate", 11, [x, sizes if by_sizes else scales, *([ints(op.axes)] if op.axes else [])], data)
+    return Spec("Interpolate", 11, [x, node.inputs[3 if by_sizes else 2], *([ints(op.axes)] if op.axes else [])], data)
 
 
 def _slice(node: Node) -> Spec:
-    x, starts, ends, axes, steps = node._padded_inputs(5)
-    steps = steps or constant([1] * int(starts.type.size), starts.dtype)
+    (x, starts, ends), axes, steps = node.inputs[:3], node.input(3), node.input(4)
+    steps = steps or constant([1] * int(starts.tensor_type.size), starts.dtype)
     return Spec("Slice", 8, [x, starts, ends, steps, *([axes] if axes else [])])
 
 
 def _reduction(op: Reduction, x: Value, axes: Value | None = None) -> Spec:
-    if axes is None or axes.type.size == 0:  # type: ignore[union-attr]
+    if axes is None or axes.tensor_type.size == 0:
         axes = ints([] if op.noop_with_empty_axes else range(len(x.shape)))
     return Spec(op.name, 4 if op.name in ("ReduceL1", "ReduceL2") else 1, [x, axes], {"keep_dims": op.keepdims})
 
@@ -240,17 +189,17 @@ def _prelu(op: ops.PRelu, x: Value, slope: Value) -> Spec:
     return Spec("PReLU", 1, [x, ops.Unsqueeze()(slope, ints([0])) if along_last else slope])
 
 
-def _blocks(op: Any, x: Value) -> Spec:
+def _blocks(op: ops.DepthToSpace | ops.SpaceToDepth, x: Value) -> Spec:
     return Spec(
         op.name, 1, [x], {"block_size": op.blocksize, "mode": "blocks_first" if op.mode == "DCR" else "depth_first"}
     )
 
 
-def _bins(op: AdaptivePool, x: Value) -> Any:
+def _bins(op: AdaptivePool, x: Value) -> Value:
     sizes = np.array(op.output_size)
     if -1 not in sizes:
         return ints(sizes)
-    return ops.Where()(sizes == -1, ops.Gather()(ops.Shape()(x), _spatial(x)), sizes)
+    return ops.Where()(sizes == -1, ops.Gather()(ops.Shape()(x), spatial_axes(x)), sizes)
 
 
 def _scalars(*values: Value) -> list[Value]:
@@ -292,23 +241,26 @@ _BY_INPUTS: dict[type, Any] = {
     ops.Unsqueeze: lambda op, x, axes: Spec("Unsqueeze", 1, [x, axes]),
 }
 _BY_INPUTS.update(dict.fromkeys(REDUCTIONS.values(), _reduction))
+_HAVE_LAYERS = {*_BY_NODE, *_BY_INPUTS, *BY_OP}
 
 
 def spec_of(node: Node) -> Spec:
     op, inputs = node.op, list(node.inputs)
-    if isinstance(op, Pool) and isinstance(op, Versioned):
-        return Spec(op.name, op.version, inputs, _filled(_visited(node, pool_names(type(op))), len(op.kernel)))
-    if isinstance(op, ops.ScatterElements) and op.reduction == "none":
+    if op.is_a(Versioned):
+        return Spec(
+            op.name, op.version, inputs, _filled(_visited(node, pool_names(type(op))), len(node.attributes["kernel"]))
+        )
+    if type(op) is ops.ScatterElements and op.reduction == "none":
         return Spec("ScatterElementsUpdate", 12, [*inputs, ints(op.axis)], {"reduction": "none", "use_init_val": True})
     if isinstance(op, ops.BatchNormalization) and op.training_mode:
         raise FormatError("OpenVINO has no training mode")
     if type(op) in _BY_NODE:
         return _BY_NODE[type(op)](node)
     if type(op) in _BY_INPUTS:
-        return Spec(*_BY_INPUTS[type(op)](op, *inputs))
+        return _BY_INPUTS[type(op)](op, *inputs)
     if (entry := BY_OP.get(type(op))) is None:
         raise FormatError(f"the op {op.name} cannot be converted to OpenVINO IR")
-    broadcasts = isinstance(op, Binary | Variadic | ops.Pow | ops.Where)
+    broadcasts = op.is_elementwise and len(inputs) > 1
     return Spec(
         entry.layer,
         entry.opset,

@@ -9,10 +9,11 @@ from ... import ops
 from ...dims import exact_ratio
 from ...errors import MissingAttributeError
 from ...graph import AttributeKind, Node, Op, Value, constant, raw_node
-from ...ops import NODES
-from ...passes import ints
+from ...ops import NODES, ints
 from ...types import ElementType, TensorType
 from ._table import BY_LAYER, REDUCTIONS, WINDOW, FromXml, parse, pool_names
+
+Made = Value | tuple[Value, ...]
 
 
 class UnsupportedError(Exception):
@@ -38,9 +39,9 @@ class Layer(NamedTuple):
     def numbers(self, at: int) -> list[Any]:
         array = self.inputs[at].constant
         _need(array is not None and array.size <= 1024)
-        return np.ravel(array).tolist()  # type: ignore[arg-type,no-any-return]
+        return np.ravel(array).tolist()  # type: ignore[arg-type]
 
-    def vector(self, at: int) -> Any:
+    def vector(self, at: int) -> Value:
         """An input as the 1-D int64 tensor that our ops take."""
         value, port = self.inputs[at], self.ports[at]
         if (array := value.constant) is not None:
@@ -53,10 +54,10 @@ class Layer(NamedTuple):
         return constant(np.array(number).astype(self.ports[0].dtype.numpy))
 
 
-def make(op: Op, *inputs: Value | None, outputs: int = 1, kind: Any = Node) -> Any:
+def make(op: Op, *inputs: Value | None, outputs: int = 1, kind: type[Node] = Node) -> Any:
     node = raw_node(op, list(inputs), outputs, kind=kind)
     op.validate()
-    node._check_arity()
+    op.check_arity(inputs, outputs)
     return node.outputs[0] if outputs == 1 else node.outputs
 
 
@@ -65,7 +66,7 @@ def _need(condition: object) -> None:
         raise UnsupportedError
 
 
-_Importer = Callable[[Layer], Any]
+_Importer = Callable[[Layer], Made]
 _IMPORTERS: dict[str, _Importer] = {}
 
 
@@ -77,7 +78,7 @@ def _imports(*names: str) -> Callable[[_Importer], _Importer]:
     return register
 
 
-def import_layer(layer: Layer) -> Any:
+def import_layer(layer: Layer) -> Made:
     _need(layer.opset and layer.get("auto_broadcast", default="numpy") in ("numpy", "none"))
     if importer := _IMPORTERS.get(layer.type.lower()):
         return importer(layer)
@@ -89,7 +90,7 @@ def import_layer(layer: Layer) -> Any:
 
 
 @_imports("MaxPool", "AvgPool")
-def _pool(layer: Layer) -> Any:
+def _pool(layer: Layer) -> Made:
     name = "MaxPool" if layer.type.lower() == "maxpool" else "AvgPool"
     node = NODES[name, max(version for kind, version in NODES if kind == name and version <= layer.opset)]
     op = node.op_class.from_visitor(FromXml(layer.data, pool_names(node.op_class)))
@@ -97,7 +98,7 @@ def _pool(layer: Layer) -> Any:
 
 
 @_imports("AdaptiveAvgPool", "AdaptiveMaxPool")
-def _adaptive_pool(layer: Layer) -> Any:
+def _adaptive_pool(layer: Layer) -> Made:
     sizes = tuple(layer.numbers(1))
     if "avg" in layer.type.lower():
         return make(ops.AdaptiveAvgPool(output_size=sizes), layer.inputs[0])
@@ -108,7 +109,7 @@ def _adaptive_pool(layer: Layer) -> Any:
 
 
 @_imports("Convolution", "GroupConvolution", "ConvolutionBackpropData", "GroupConvolutionBackpropData")
-def _convolution(layer: Layer) -> Any:
+def _convolution(layer: Layer) -> Made:
     _need(len(layer.inputs) == 2)
     (x, w), backward = layer.inputs, "backprop" in layer.type.lower()
     op = (ops.ConvTranspose if backward else ops.Conv).from_visitor(
@@ -117,14 +118,14 @@ def _convolution(layer: Layer) -> Any:
     if backward and op.auto_pad is not ops.PadType.EXPLICIT:  # without an output shape, OpenVINO then pads nothing
         op = op.evolve(auto_pad="valid")
     if layer.type.lower().startswith("group"):
-        shape: Any = layer.ports[1].static_shape
+        shape = layer.ports[1].static_shape or ()
         _need(shape)
         op, w = op.evolve(group=shape[0]), make(ops.Reshape(), w, ints([shape[0] * shape[1], *shape[2:]]))
     return make(op, x, w)
 
 
 @_imports("MatMul")
-def _matmul(layer: Layer) -> Any:
+def _matmul(layer: Layer) -> Made:
     flags = [layer.get(f"transpose_{side}", "bool", False) for side in "ab"]
     if any(flags) and all(port.rank == 2 and port.dtype.is_float for port in layer.ports):
         return make(ops.Gemm(trans_a=flags[0], trans_b=flags[1]), *layer.inputs)
@@ -139,7 +140,7 @@ def _matmul(layer: Layer) -> Any:
 
 
 @_imports("Divide")
-def _divide(layer: Layer) -> Any:
+def _divide(layer: Layer) -> Made:
     a, b = layer.inputs
     if layer.ports[0].dtype.is_integer and layer.get("m_pythondiv", "bool", True):
         a = make(ops.Sub(), a, make(ops.Mod(), a, b))
@@ -147,48 +148,48 @@ def _divide(layer: Layer) -> Any:
 
 
 @_imports("Mod", "FloorMod")
-def _remainder(layer: Layer) -> Any:
+def _remainder(layer: Layer) -> Made:
     return make(ops.Mod(fmod=layer.type.lower() == "mod"), *layer.inputs)
 
 
 @_imports("NotEqual")
-def _not_equal(layer: Layer) -> Any:
+def _not_equal(layer: Layer) -> Made:
     return make(ops.Not(), make(ops.Equal(), *layer.inputs))
 
 
 @_imports("SquaredDifference")
-def _squared_difference(layer: Layer) -> Any:
+def _squared_difference(layer: Layer) -> Made:
     difference = make(ops.Sub(), *layer.inputs)
     return make(ops.Mul(), difference, difference)
 
 
 @_imports("Round")
-def _round(layer: Layer) -> Any:
+def _round(layer: Layer) -> Made:
     _need(layer.get("mode", default="half_to_even") == "half_to_even")
     return make(ops.Round(), *layer.inputs)
 
 
 @_imports("Clamp")
-def _clamp(layer: Layer) -> Any:
+def _clamp(layer: Layer) -> Made:
     _need(layer.ports[0].dtype.is_float)
     with np.errstate(over="ignore"):
         return make(ops.Clip(), *layer.inputs, *(layer.scalar(layer.get(name, "float")) for name in ("min", "max")))
 
 
 @_imports("Swish")
-def _swish(layer: Layer) -> Any:
+def _swish(layer: Layer) -> Made:
     x, *beta = layer.inputs
     return make(ops.Mul(), x, make(ops.Sigmoid(), make(ops.Mul(), x, *beta) if beta else x))
 
 
 @_imports("HSigmoid", "HardSigmoid")
-def _hard_sigmoid(layer: Layer) -> Any:
+def _hard_sigmoid(layer: Layer) -> Made:
     alpha, beta = (layer.numbers(1)[0], layer.numbers(2)[0]) if len(layer.inputs) > 1 else (1 / 6, 0.5)
     return make(ops.HardSigmoid(alpha=alpha, beta=beta), layer.inputs[0])
 
 
 @_imports("PReLU")
-def _prelu(layer: Layer) -> Any:
+def _prelu(layer: Layer) -> Made:
     (x, slope), (data, slopes) = layer.inputs, layer.ports
     if slopes.rank == 1 and data.rank > 2 and slopes.size != 1:  # a vector goes along the channels if it fits them
         _need(data.dims[1].is_static and slopes.size.is_static)
@@ -198,13 +199,13 @@ def _prelu(layer: Layer) -> Any:
 
 
 @_imports("Gelu")
-def _gelu(layer: Layer) -> Any:
+def _gelu(layer: Layer) -> Made:
     tanh = layer.get("approximation_mode", default="erf") == "tanh"
     return make(ops.Gelu(approximate="tanh" if tanh else "none"), *layer.inputs)
 
 
 @_imports("MVN")
-def _mvn(layer: Layer) -> Any:
+def _mvn(layer: Layer) -> Made:
     _need(layer.opset >= 6)
     x, axes, epsilon = layer.inputs[0], layer.vector(1), layer.scalar(layer.get("eps", "float"))
     centred = make(ops.Sub(), x, make(ops.ReduceMean(), x, axes))
@@ -217,13 +218,13 @@ def _mvn(layer: Layer) -> Any:
 
 
 @_imports("BatchNormInference")
-def _batch_norm(layer: Layer) -> Any:
+def _batch_norm(layer: Layer) -> Made:
     _need(layer.opset >= 5)
     return make(ops.BatchNormalization(epsilon=layer.get("epsilon", "float")), *layer.inputs)
 
 
 @_imports("LRN")
-def _lrn(layer: Layer) -> Any:
+def _lrn(layer: Layer) -> Made:
     _need(layer.numbers(1) == [1] and layer.get("size", "int") % 2)
     return make(
         ops.LRN.from_visitor(FromXml(layer.data, {n: n for n in ("size", "alpha", "beta", "bias")})), layer.inputs[0]
@@ -231,7 +232,7 @@ def _lrn(layer: Layer) -> Any:
 
 
 @_imports("ScaledDotProductAttention")
-def _attention(layer: Layer) -> Any:
+def _attention(layer: Layer) -> Made:
     (q, k, v, *rest), rank = layer.inputs, layer.ports[1].rank
     _need(
         not layer.get("causal", "bool")
@@ -251,7 +252,7 @@ def _attention(layer: Layer) -> Any:
 
 
 @_imports(*REDUCTIONS)
-def _reduction(layer: Layer) -> Any:
+def _reduction(layer: Layer) -> Made:
     kind = next(op for name, op in REDUCTIONS.items() if name.lower() == layer.type.lower())
     return make(
         kind(keepdims=layer.get("keep_dims", "bool", False), noop_with_empty_axes=True),
@@ -261,18 +262,18 @@ def _reduction(layer: Layer) -> Any:
 
 
 @_imports("ShapeOf")
-def _shape_of(layer: Layer) -> Any:
+def _shape_of(layer: Layer) -> Made:
     shape, dtype = make(ops.Shape(), *layer.inputs), layer.get("output_type", default="i64")
     return shape if dtype == "i64" else make(ops.Cast(to=dtype), shape)
 
 
 @_imports("Reshape")
-def _reshape(layer: Layer) -> Any:
+def _reshape(layer: Layer) -> Made:
     return make(ops.Reshape(allowzero=not layer.get("special_zero", "bool")), layer.inputs[0], layer.vector(1))
 
 
 @_imports("Squeeze", "Unsqueeze", "Tile", "Broadcast")
-def _with_vector(layer: Layer) -> Any:
+def _with_vector(layer: Layer) -> Made:
     kind = {"squeeze": ops.Squeeze, "unsqueeze": ops.Unsqueeze, "tile": ops.Tile, "broadcast": ops.Expand}[
         layer.type.lower()
     ]
@@ -286,30 +287,30 @@ def _with_vector(layer: Layer) -> Any:
 
 
 @_imports("Transpose")
-def _transpose(layer: Layer) -> Any:
+def _transpose(layer: Layer) -> Made:
     return make(ops.Transpose(perm=tuple(layer.numbers(1)) or None), layer.inputs[0])
 
 
 @_imports("Gather")
-def _gather(layer: Layer) -> Any:
+def _gather(layer: Layer) -> Made:
     _need(not layer.get("batch_dims", "int", 0))
     return make(ops.Gather(axis=layer.numbers(2)[0]), *layer.inputs[:2])
 
 
 @_imports("ScatterElementsUpdate")
-def _scatter_elements(layer: Layer) -> Any:
+def _scatter_elements(layer: Layer) -> Made:
     _need(layer.get("reduction", default="none") == "none")
     return make(ops.ScatterElements(axis=layer.numbers(3)[0]), *layer.inputs[:3])
 
 
 @_imports("Slice")
-def _slice(layer: Layer) -> Any:
+def _slice(layer: Layer) -> Made:
     axes = layer.vector(4) if len(layer.inputs) > 4 else None
     return make(ops.Slice(), layer.inputs[0], layer.vector(1), layer.vector(2), axes, layer.vector(3))
 
 
 @_imports("StridedSlice")
-def _strided_slice(layer: Layer) -> Any:
+def _strided_slice(layer: Layer) -> Made:
     _need(not any(any(layer.get(f"{name}_mask", "ints", [0])) for name in ("new_axis", "shrink_axis", "ellipsis")))
     _need(layer.ports[1].size.value)
     count = int(layer.ports[1].size)
@@ -323,7 +324,7 @@ def _strided_slice(layer: Layer) -> Any:
 
 
 @_imports("Split", "VariadicSplit")
-def _split(layer: Layer) -> Any:
+def _split(layer: Layer) -> Made:
     (axis,), x = layer.numbers(1), layer.inputs[0]
     if len(layer.inputs) == 2:
         return make(ops.Split(axis=axis, num_outputs=layer.outputs, even=True), x, outputs=layer.outputs)
@@ -336,21 +337,21 @@ def _split(layer: Layer) -> Any:
 
 
 @_imports("Pad")
-def _pad(layer: Layer) -> Any:
+def _pad(layer: Layer) -> Made:
     _need(layer.get("pad_mode") != "symmetric")
     pads = make(ops.Concat(axis=0), layer.vector(1), layer.vector(2))
     return make(ops.Pad(mode=layer.get("pad_mode")), layer.inputs[0], pads, *layer.inputs[3:])
 
 
 @_imports("Range")
-def _range(layer: Layer) -> Any:
+def _range(layer: Layer) -> Made:
     dtype = ElementType(layer.get("output_type", default=layer.ports[0].dtype))
     pairs = zip(layer.inputs, layer.ports)
     return make(ops.Range(), *(x if port.dtype is dtype else make(ops.Cast(to=dtype), x) for x, port in pairs))
 
 
 @_imports("Interpolate")
-def _interpolate(layer: Layer) -> Any:
+def _interpolate(layer: Layer) -> Made:
     modes = {"nearest": "nearest", "linear_onnx": "linear", "linear": "linear", "cubic": "cubic"}
     padded = any((*layer.get("pads_begin", "ints", [0]), *layer.get("pads_end", "ints", [0])))
     _need(layer.opset >= 4 and layer.get("mode") in modes and not padded and not layer.get("antialias", "bool", False))
@@ -372,7 +373,7 @@ def _interpolate(layer: Layer) -> Any:
 
 
 @_imports("DepthToSpace", "SpaceToDepth")
-def _blocks(layer: Layer) -> Any:
+def _blocks(layer: Layer) -> Made:
     _need(layer.ports[0].rank == 4)
     kind = ops.DepthToSpace if layer.type.lower() == "depthtospace" else ops.SpaceToDepth
     mode = "DCR" if layer.get("mode") == "blocks_first" else "CRD"

@@ -4,17 +4,16 @@ import graphlib
 import math
 import re
 from pathlib import Path
-from typing import Any
 from xml.etree.ElementTree import Element, ParseError, tostring
 
 from defusedxml import DefusedXmlException, ElementTree
 
 from ... import ops
 from ...errors import ArityError, FormatError, GraphError, LimitError, OpgraphError, UsageError
-from ...graph import Graph, Namer, Node, Value, constant_op, raw_graph, raw_node
-from ...types import ElementType, PartialShape, Tensor, TensorType
+from ...graph import Graph, Namer, Node, Value, constant_op, declaration, raw_graph, raw_node
+from ...types import ElementType, PartialShape, Tensor, TensorType, tensor_inside
 from .._files import SideFile, from_bytes
-from ._importers import Layer, UnsupportedError, import_layer, make
+from ._importers import Layer, Made, UnsupportedError, import_layer, make
 from ._sources import LayerSource, NetSource, PortSource, UnknownLayer
 from ._table import BY_PRECISION
 
@@ -63,6 +62,10 @@ def _port_type(port: Element) -> TensorType:
     return TensorType(BY_PRECISION.get(port.get("precision", ""), ElementType.DYNAMIC), _shape(dims))
 
 
+def _declared_dtype(value: Value) -> ElementType:
+    return tensor_inside(declaration(value).type).dtype if value.tensor is None else value.tensor.dtype
+
+
 class _Reader:
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -84,8 +87,8 @@ class _Reader:
             order = list(graphlib.TopologicalSorter({at: [s for s, _ in feeds[at]] for at in layers}).static_order())
         except graphlib.CycleError as error:
             raise GraphError(f"layer {layers[error.args[1][0]].get('name')!r} is part of a cycle") from None
-        ports: dict[Any, tuple[Value, TensorType]] = {}
-        made: dict[Any, list[Value]] = {}
+        ports: dict[tuple[str | None, str | None], tuple[Value, TensorType]] = {}
+        made: dict[str | None, list[Value]] = {}
         for at in filter(layers.__contains__, order):
             layer = layers[at]
             try:
@@ -94,10 +97,9 @@ class _Reader:
                 made[at] = self._layer(layer, [ports[feed] for feed in feeds[at]])
                 for port, value in zip(layer.iterfind("output/port"), made[at]):
                     kind = _port_type(port)
-                    known = getattr(
-                        getattr(value.node.op, "value", None) or getattr(value.node.op, "type", None), "dtype", None
-                    )
-                    ports[at, port.get("id")] = value, kind.like(dtype=known if not value.node.inputs else None)
+                    if layer.get("type") in ("Const", "Parameter"):  # whose ports may name no precision
+                        kind = kind.like(dtype=_declared_dtype(value))
+                    ports[at, port.get("id")] = value, kind
             except OpgraphError as error:
                 raise error.at(f"{layer.get('type')} {layer.get('name')!r}") from None
         return self._assemble(net, [(layer, made[at]) for at, layer in layers.items()])
@@ -112,9 +114,7 @@ class _Reader:
             if value in outputs or (value in inputs and wanted and value.name not in wanted):
                 value = make(ops.Identity(), value)
             if value not in inputs:
-                value._name = next(
-                    (name for name in wanted if name not in results), value.name or layer.get("name", "")
-                )
+                value.name = next((name for name in wanted if name not in results), value.name or layer.get("name", ""))
             outputs.append(value)
             results[value.name] = layer.get("name", ""), _xml(layer.find("rt_info"))
         nodes = [
@@ -125,10 +125,9 @@ class _Reader:
         namer = Namer(value.name for value in values)
         for value in values:  # layers, unlike tensors, may share a name
             if value.name and taken.setdefault(value.name, value) is not value:
-                value._name = namer.name(value.name)
+                value.name = namer.name(value.name)
         graph = raw_graph(inputs, outputs, net.get("name", "graph"), nodes)
-        graph._source = NetSource(tuple(_xml(child) for child in net if child.tag not in ("layers", "edges")), results)
-        graph.nodes  # noqa: B018 - names the values that have none
+        graph.source = NetSource(tuple(_xml(child) for child in net if child.tag not in ("layers", "edges")), results)
         return graph
 
     def _layer(self, element: Element, feeds: list[tuple[Value, TensorType]]) -> list[Value]:
@@ -153,7 +152,7 @@ class _Reader:
                 ops.Opaque(op_type=kind, op_domain="openvino", payload=payload), list(layer.inputs), len(outputs)
             ).outputs
             for value, port in zip(made, outputs):
-                value._hint = _port_type(port)
+                value.hint = _port_type(port)
         except (IndexError, ValueError, TypeError, OverflowError) as error:
             if isinstance(error, OpgraphError):
                 raise
@@ -164,14 +163,15 @@ class _Reader:
                 raise FormatError("a layer without outputs, as stateful models have, is not supported")
             raise ArityError(f"expected {len(values)} outputs, found {len(outputs)}")
         node: Node = values[0].node
-        node.name, node._source = name, LayerSource(_xml(element.find("rt_info")))
+        node.name, node.source = name, LayerSource(_xml(element.find("rt_info")))
         for at, (value, port) in enumerate(zip(values, outputs)):
             names = _names(port.get("names", ""))
-            value._source = PortSource(names, _xml(port.find("rt_info")))
-            value._name = name if name in names else names[0] if names else f"{name}.{at}" if at else name
+            value.aliases = names
+            value.source = PortSource(names, _xml(port.find("rt_info")))
+            value.name = name if name in names else names[0] if names else f"{name}.{at}" if at else name
         return values
 
-    def _known(self, layer: Layer) -> Any:
+    def _known(self, layer: Layer) -> Made:
         if layer.type == "Parameter":
             return make(ops.Parameter(type=TensorType(layer.get("element_type"), _shape(layer.get("shape")))))
         if layer.type == "Const":

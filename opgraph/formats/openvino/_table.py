@@ -53,7 +53,8 @@ REDUCTIONS = {
 WINDOW = {name: name for name in ("strides", "dilations", "pads_begin", "pads_end", "auto_pad")}
 
 _PRECISIONS = {
-    dtype: name.upper().replace("F", "FP", name[:2] in ("f1", "f3", "f6")) for dtype, name in SHORT_NAMES.items()
+    dtype: f"FP{name[1:].upper()}" if name[:2] in ("f1", "f3", "f6") else name.upper()
+    for dtype, name in SHORT_NAMES.items()
 }
 PRECISIONS = _PRECISIONS | {ElementType.BOOL: "BOOL", ElementType.DYNAMIC: "UNSPECIFIED"}
 BY_PRECISION = {name: dtype for dtype, name in PRECISIONS.items()}
@@ -79,7 +80,7 @@ def parse(kind: AttributeKind, name: str, text: str) -> Any:
     return text
 
 
-def spell(value: Any) -> str:
+def spell(value: object) -> str:
     if isinstance(value, ElementType):
         return SHORT_NAMES[value]
     if isinstance(value, enum.Enum | bool):
@@ -91,7 +92,7 @@ class FromXml(AttributeVisitor):
     def __init__(self, data: dict[str, str], names: dict[str, str]) -> None:
         self._data, self._names = data, names
 
-    def visit(self, attribute: Attribute, value: Any) -> Any:
+    def visit(self, attribute: Attribute, value: object) -> object:
         name = self._names.get(attribute.name, "")
         return parse(attribute.kind, name, self._data[name]) if name in self._data else None
 
@@ -101,10 +102,10 @@ class ToXml(AttributeVisitor):
 
     def __init__(self, names: dict[str, str]) -> None:
         self._names = names
-        self.data: dict[str, Any] = {}
+        self.data: dict[str, object] = {}
         self.unspoken: list[str] = []
 
-    def visit(self, attribute: Attribute, value: Any) -> None:
+    def visit(self, attribute: Attribute, value: object) -> None:
         if attribute.name in self._names:
             self.data[self._names[attribute.name]] = value
         elif value != attribute.default:

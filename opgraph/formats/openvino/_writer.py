@@ -2,7 +2,6 @@
 
 import re
 from pathlib import Path
-from typing import Any
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from defusedxml.ElementTree import fromstring
@@ -11,7 +10,7 @@ from ... import ops
 from ...dims import Dim
 from ...errors import FormatError, OpgraphError
 from ...graph import Graph, Namer, Node, Value, ancestors
-from ...passes import RemoveDeadNodes, lowered
+from ...passes import RemoveDeadNodes, lowering
 from ...types import Tensor, TensorType
 from .._files import Layout, save_pair
 from ._exporters import Spec, lowering_for, spec_of
@@ -24,10 +23,10 @@ _NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 def write_ir(graph: Graph, path: Path) -> None:
     graph = graph.clone()
     graph.freeze_defaults()
-    if not isinstance(graph._source, NetSource):
+    if not isinstance(graph.source, NetSource):
         RemoveDeadNodes().run(graph)
-    graph._infer()
-    graph = lowered(graph, lowering_for)
+    graph.infer()
+    graph = lowering.lowered(graph, lowering_for)
     writer = _Writer(graph)
 
     def render(start: int) -> bytes:
@@ -62,7 +61,7 @@ class _Writer:
         self._layer_names: set[str] = set()
         self._tensor_names = {value.name: value for value in (*graph.outputs, *graph.inputs)}
         self._namer = Namer()
-        source = graph._source if isinstance(graph._source, NetSource) else NetSource((), {})
+        source = graph.source if isinstance(graph.source, NetSource) else NetSource((), {})
         for node in (*(value.node for value in graph.inputs), *graph.nodes):
             try:
                 self._node(node)
@@ -80,9 +79,9 @@ class _Writer:
         op, first = node.op, node.outputs[0] if node.outputs else None
         if first is None or first in self._ports:
             return
-        rt_info = node._source.rt_info if isinstance(node._source, LayerSource) else b""
+        rt_info = node.source.rt_info if isinstance(node.source, LayerSource) else b""
         name = node.name or first.name or op.name
-        if isinstance(op, ops.Identity):  # only another name for its input
+        if op.is_a(ops.Identity):  # only another name for its input
             self._need(node.inputs[0])
             self._ports[first] = self._ports[node.inputs[0]]
             return self._name_port(first)
@@ -90,7 +89,7 @@ class _Writer:
             dims = self._tensor_type(first).known_dims
             shape = "..." if dims is None else ",".join(map(_interval, dims))
             layer = self._layer(name, Spec("Parameter", 1, [], {"shape": shape, "element_type": first.dtype}), rt_info)
-        elif isinstance(op, ops.Constant):
+        elif type(op) is ops.Constant:
             layer = self._layer(
                 name, Spec("Const", 1, [], {"element_type": op.value.dtype, "shape": op.value.shape}), rt_info
             )
@@ -103,7 +102,7 @@ class _Writer:
         start = len(layer.findall("input/port"))
         for at, value in enumerate(values):
             self._ports[value] = layer, (port := self._port(group, start + at, value))
-            _append(port, value._source.rt_info if isinstance(value._source, PortSource) else b"")
+            _append(port, value.source.rt_info if isinstance(value.source, PortSource) else b"")
             self._name_port(value)
         if isinstance(op, ops.AdaptiveMaxPool) and len(values) == 1:
             SubElement(group, "port", id=str(start + 1), precision=PRECISIONS[op.index_element_type])
@@ -116,7 +115,9 @@ class _Writer:
                 if (how := lowering_for(node)) is None:
                     self._node(node)
                 else:
-                    self._need(made := how(node))
+                    made = how(node)
+                    assert isinstance(made, Value)
+                    self._need(made)
                     self._ports[node.outputs[0]] = self._ports[made]
 
     def _layer(self, name: str, spec: Spec, rt_info: bytes) -> Element:
@@ -167,10 +168,10 @@ class _Writer:
         )
 
     @staticmethod
-    def _tensor_type(value: Value) -> Any:
-        if not isinstance(value.type, TensorType):
-            raise FormatError(f"OpenVINO IR has only tensors, found {value.type}")
-        return value.type
+    def _tensor_type(value: Value) -> TensorType:
+        if not isinstance(kind := value.type, TensorType):
+            raise FormatError(f"OpenVINO IR has only tensors, found {kind}")
+        return kind
 
     def _port(self, group: Element, number: int, value: Value) -> Element:
         port = SubElement(group, "port", id=str(number), precision=PRECISIONS[value.dtype])
@@ -180,7 +181,7 @@ class _Writer:
 
     def _name_port(self, value: Value) -> None:
         port = self._ports[value][1]
-        known = value._source.names if isinstance(value._source, PortSource) else None
+        known = value.source.names if isinstance(value.source, PortSource) else None
         # A name that the reader made up from the layer's is no tensor name.
         own = [value.name] if known is None or known or self._tensor_names.get(value.name) is value else []
         names = [

@@ -1,24 +1,37 @@
 """Pooling to a given output size."""
 
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
-from ...dims import all_of, at_least
+from ...dims import Dim, all_of, at_least
 from ...errors import InvalidAttributeError
-from ...graph import Context, Op, Taps
-from ...types import Array, ElementType, TensorType
+from ...graph import Context, Op, Taps, Value, constant
+from ...types import BOOLS, NUMBERS, Array, ElementType, TensorType
+from .._arithmetic import Pow
 from .._checks import check_positive, dims_from_rank
+from .._constants import ints
 from .._numeric import like, wide
+from .._reductions import ReduceMax, ReduceMean, ReduceSum
+from .._unary import Abs
 from . import _kernels
 
+_Size = TypeVar("_Size", Dim, int)
 
-def _pooled(ctx: Context, x: TensorType, dims: Any, sizes: Any) -> TensorType:
+
+def _pooled(ctx: Context, x: TensorType, dims: Sequence[Dim], sizes: Sequence[Dim | int]) -> TensorType:
     ctx.require(all_of(at_least(size, 1) for size in dims[2:]), "the spatial axes must not be empty")
     return x.like([*dims[:2], *sizes])
 
 
+def spatial_axes(x: Value) -> Value:
+    return ints(range(2, len(x.shape)))
+
+
 class _Global(Op):
+    element_types = NUMBERS | BOOLS
+
     def infer(self, ctx: Context, x: TensorType) -> TensorType:
         return _pooled(ctx, x, dims_from_rank(x, 2), [1] * (x.rank - 2))
 
@@ -35,12 +48,18 @@ class GlobalAveragePool(_Global):
     def _reduce(self, planes: Array) -> Array:
         return _kernels.row_sums(planes) / planes.shape[1]
 
+    def decompose(self, x: Value) -> Value:
+        return ReduceMean()(x, spatial_axes(x))
+
 
 class GlobalMaxPool(_Global):
     """The greatest element of each channel."""
 
     def _reduce(self, planes: Array) -> Array:
         return planes.max(1)
+
+    def decompose(self, x: Value) -> Value:
+        return ReduceMax()(x, spatial_axes(x))
 
 
 class GlobalLpPool(_Global):
@@ -54,17 +73,22 @@ class GlobalLpPool(_Global):
     def _reduce(self, planes: Array) -> Array:
         return np.linalg.norm(planes, self.p, 1)
 
+    def decompose(self, x: Value) -> Value:
+        sums = ReduceSum()(Pow()(Abs()(x), constant(self.p, x.dtype)), spatial_axes(x))
+        return Pow()(sums, constant(1 / self.p, x.dtype))
+
 
 class AdaptivePool(Op):
     """Output `i` of `m` covers the inputs from `floor(i*n/m)` up to `ceil((i + 1)*n/m)`. A size of -1 keeps `n`."""
 
+    element_types = NUMBERS | BOOLS
     output_size: tuple[int, ...]
 
     def validate(self) -> None:
         if not self.output_size or any(size < 1 and size != -1 for size in self.output_size):
             raise InvalidAttributeError(f"output_size must be positive or -1, found {list(self.output_size)}")
 
-    def output_sizes(self, sizes: Any) -> list[Any]:
+    def output_sizes(self, sizes: Iterable[_Size]) -> list[_Size | int]:
         return [size if wanted == -1 else wanted for size, wanted in zip(sizes, self.output_size, strict=True)]
 
     def infer(self, ctx: Context, x: TensorType) -> Any:
@@ -91,13 +115,13 @@ class AdaptiveMaxPool(AdaptivePool):
     index_element_type: ElementType = ElementType.INT64
 
     def default_output_count(self) -> int:
-        return 1 + self.with_indices
+        return 2 if self.with_indices else 1
 
     def infer(self, ctx: Context, x: TensorType) -> list[TensorType]:
         values = super().infer(ctx, x)
-        return [values, values.like(dtype=self.index_element_type)][: 1 + self.with_indices]
+        return [values, values.like(dtype=self.index_element_type)][: self.default_output_count()]
 
-    def compute(self, x: Array) -> Any:
+    def compute(self, x: Array) -> Array | tuple[Array, Array]:
         if not self.with_indices:
             return _kernels.maxima(x, self._taps(x))
         return _kernels.maxima_with_indices(x, self._taps(x), self.index_element_type, 2)

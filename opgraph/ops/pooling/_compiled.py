@@ -36,11 +36,11 @@ event.register("numba:compile", _Notice())
 
 def _kernel(function: _F) -> _F:
     _KERNELS.add(function)
-    return numba.njit(cache=True, nogil=True, error_model="numpy")(function)  # type: ignore[no-any-return]
+    return numba.njit(cache=True, nogil=True, error_model="numpy")(function)
 
 
 def _inline(function: _F) -> _F:
-    return numba.njit(forceinline=True, error_model="numpy")(function)  # type: ignore[no-any-return]
+    return numba.njit(forceinline=True, error_model="numpy")(function)
 
 
 _BAND = 2048  # elements

@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from . import _fast
 
 _BLOCK_BYTES = 1 << 19
 Axes = Sequence[Axis | Taps]
+_Read = tuple[slice | Array, slice | Array]  # some outputs, and the input that each of them reads
 
 
 def rows(x: Array) -> Array:
@@ -29,10 +29,10 @@ def _taps(axes: Axes, with_pads: bool = False) -> list[Taps]:
     return [axis.taps(with_pads) if isinstance(axis, Axis) else axis for axis in axes]
 
 
-def _reads(axis: Axis | Taps) -> Iterator[tuple[Any, Any]]:
+def _reads(axis: Axis | Taps) -> Iterator[_Read]:
     """For each kernel position, some outputs and the input that each of them reads."""
     if isinstance(axis, Axis):
-        yield from (pair for _, *pair in axis.slices())  # type: ignore[misc]
+        yield from ((outputs, inputs) for _, outputs, inputs in axis.slices())
         return
     for tap in range(axis.counts.max()):
         outputs = slice(None) if tap < axis.counts.min() else np.flatnonzero(axis.counts > tap)
@@ -49,7 +49,7 @@ def _in_blocks(work: Callable[[slice], None], planes: Array) -> None:
     _fast.in_shares(share_of, planes)
 
 
-def _reduce_axis(x: Array, at: int, size: int, reads: list[Any], combine: np.ufunc, identity: Any) -> Array:
+def _reduce_axis(x: Array, at: int, size: int, reads: list[_Read], combine: np.ufunc, identity: float) -> Array:
     lead = (slice(None),) * at
     # Reads that serve every output can start the result without a fill.
     whole = [read for read in reads if isinstance(read[0], slice) and read[0] == slice(0, size)][:2]
@@ -68,7 +68,7 @@ def _reduce_axis(x: Array, at: int, size: int, reads: list[Any], combine: np.ufu
     return result
 
 
-def _reduce_short_rows(x: Array, axis: Axis, combine: np.ufunc, identity: Any) -> Array:
+def _reduce_short_rows(x: Array, axis: Axis, combine: np.ufunc, identity: float) -> Array:
     """At stride 1 padded rows can be swept as one, which spares numpy a call for each."""
     pitch = max(axis.before + axis.size, axis.outputs + (axis.kernel - 1) * axis.dilation)
     count = x.size // axis.size * pitch
@@ -81,7 +81,7 @@ def _reduce_short_rows(x: Array, axis: Axis, combine: np.ufunc, identity: Any) -
     return result.reshape(*x.shape[:-1], pitch)[..., : axis.outputs]
 
 
-def _reduce(x: Array, axes: Axes, combine: np.ufunc, identity: Any) -> Array:
+def _reduce(x: Array, axes: Axes, combine: np.ufunc, identity: float) -> Array:
     sizes = [axis.outputs if isinstance(axis, Axis) else len(axis.starts) for axis in axes]
     reads, last = [list(_reads(axis)) for axis in axes], axes[-1]
     short = isinstance(last, Axis) and last.stride == 1 and 1 < last.kernel * last.dilation <= last.size <= 256
@@ -105,7 +105,7 @@ def _counts(taps: list[Taps]) -> Array:
     return functools.reduce(np.multiply.outer, [axis.counts for axis in taps])
 
 
-def _fill_empty_windows(result: Array, taps: list[Taps], value: Any) -> Array:
+def _fill_empty_windows(result: Array, taps: list[Taps], value: float) -> Array:
     if not all(axis.counts.all() for axis in taps):
         result[:, :, _counts(taps) == 0] = value
     return result
@@ -133,7 +133,7 @@ def means(x: Array, axes: Axes, counted: Sequence[Axis] | None = None) -> Array:
     with_pads, whole = counted is not None, x.dtype.kind in "biu"
     data = x.astype(np.float64) if whole else wide(x)
     counts = _counts(_taps(counted or axes, with_pads))
-    result = _sums(data, axes, np.maximum(counts, with_pads or whole).astype(data.dtype))
+    result = _sums(data, axes, np.maximum(counts, 1 if with_pads or whole else 0).astype(data.dtype))
     return like(np.rint(result) if whole else result, x)
 
 

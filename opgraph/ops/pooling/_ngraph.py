@@ -1,12 +1,12 @@
 """nGraph's pooling nodes: its constructors, getters and setters over our own ops."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
-from ...dims import unwrap
+from ...dims import Dim, unwrap
 from ...errors import InvalidAttributeError
 from ...graph import Node, PadType, RoundingType
-from ...types import ElementType
+from ...types import DTypeLike, ElementType
 from ._ops import AvgPool, MaxPool, Pool
 
 _WINDOW = ("strides", "pads_begin", "pads_end", "kernel", "rounding_type", "auto_pad")
@@ -58,27 +58,26 @@ class PoolNode(Node):
 
     __slots__ = ()
     op_class: ClassVar[type[Pool]]
-    _op: Any
 
-    def _build(self, arg: Any, name: str, **attributes: Any) -> None:
-        op = self.op_class(**attributes)
-        if arg is None:
-            self._link(op, [], op.default_output_count(), name)
-        else:
-            super().__init__(op, [arg], name=name)
+    def _build(self, arg: object, name: str, **attributes: object) -> None:
+        super().__init__(self.op_class(**attributes), [] if arg is None else [arg], name=name, lazy=arg is None)
 
-    def _set(self, **changes: Any) -> None:
-        self.op = self._op.evolve(**changes)
+    @property
+    def _fields(self) -> dict[str, Any]:
+        return self.op.field_values()
 
-    def _pads(self, side: int) -> list[Any]:
-        op = self._op
+    def _set(self, **changes: object) -> None:
+        self.op = self.op.evolve(**changes)
+
+    def _pads(self) -> list[list[Dim | int]]:
+        op = cast(Pool, self.op)
         if op.auto_pad is PadType.EXPLICIT or not self.inputs or self.inputs[0].shape.rank is None:
-            return list((op.pads_begin, op.pads_end)[side])
-        return list(unwrap(op.window.pads(self.inputs[0].shape[2:])[side]))
+            return [list(op.pads_begin), list(op.pads_end)]
+        return [list(unwrap(side)) for side in op.window.pads(self.inputs[0].shape.dims[2:])]
 
     def get_kernel(self) -> list[int]:
         """The window's size."""
-        return list(self._op.kernel)
+        return list(self._fields["kernel"])
 
     def set_kernel(self, kernel: _Sizes) -> None:
         """Set the window's size."""
@@ -86,23 +85,23 @@ class PoolNode(Node):
 
     def get_strides(self) -> list[int]:
         """The steps between windows."""
-        return list(self._op.strides)
+        return list(self._fields["strides"])
 
     def set_strides(self, strides: _Sizes) -> None:
         """Set the steps between windows."""
         self._set(strides=strides)
 
-    def get_pads_begin(self) -> list[Any]:
+    def get_pads_begin(self) -> list[Dim | int]:
         """The pads before each axis. Under auto-pad they are resolved, to formulas if they depend on a symbol."""
-        return self._pads(0)
+        return self._pads()[0]
 
     def set_pads_begin(self, pads_begin: _Sizes) -> None:
         """Set the pads before each axis."""
         self._set(pads_begin=pads_begin)
 
-    def get_pads_end(self) -> list[Any]:
+    def get_pads_end(self) -> list[Dim | int]:
         """The pads after each axis, resolved as in `get_pads_begin`."""
-        return self._pads(1)
+        return self._pads()[1]
 
     def set_pads_end(self, pads_end: _Sizes) -> None:
         """Set the pads after each axis."""
@@ -112,7 +111,7 @@ class PoolNode(Node):
 
     def get_auto_pad(self) -> PadType:
         """How the pads are chosen."""
-        return PadType(self._op.auto_pad)
+        return PadType(self._fields["auto_pad"])
 
     def set_auto_pad(self, auto_pad: PadType | str) -> None:
         """Set how the pads are chosen."""
@@ -120,7 +119,7 @@ class PoolNode(Node):
 
     def get_rounding_type(self) -> RoundingType:
         """How the output size is rounded."""
-        return RoundingType(self._op.rounding_type)
+        return RoundingType(self._fields["rounding_type"])
 
     def set_rounding_type(self, rounding_type: RoundingType | str) -> None:
         """Set how the output size is rounded."""
@@ -132,14 +131,16 @@ class _Dilated(PoolNode):
 
     def get_dilations(self) -> list[int]:
         """The steps within a window."""
-        return list(self._op.dilations or (1,) * len(self._op.kernel))
+        return list(self._fields["dilations"] or (1,) * len(self._fields["kernel"]))
 
     def set_dilations(self, dilations: _Sizes) -> None:
         """Set the steps within a window."""
         self._set(dilations=dilations)
 
 
-def _window(strides: _Sizes, begin: _Sizes, end: _Sizes, kernel: _Sizes, rounding: Any, auto_pad: Any) -> Any:
+def _window(
+    strides: _Sizes, begin: _Sizes, end: _Sizes, kernel: _Sizes, rounding: RoundingType | str, auto_pad: PadType | str
+) -> dict[str, object]:
     return dict(zip(_WINDOW, (strides, begin, end, kernel, rounding, auto_pad)))
 
 
@@ -151,7 +152,7 @@ class MaxPoolV1(PoolNode):
 
     def __init__(
         self,
-        arg: Any = None,
+        arg: object = None,
         strides: _Sizes = (),
         pads_begin: _Sizes = (),
         pads_end: _Sizes = (),
@@ -172,7 +173,7 @@ class MaxPoolV8(_Dilated):
 
     def __init__(
         self,
-        arg: Any = None,
+        arg: object = None,
         strides: _Sizes = (),
         dilations: _Sizes = (),
         pads_begin: _Sizes = (),
@@ -180,7 +181,7 @@ class MaxPoolV8(_Dilated):
         kernel: _Sizes = (),
         rounding_mode: RoundingType | str = RoundingType.FLOOR,
         auto_pad: PadType | str = PadType.EXPLICIT,
-        index_element_type: Any = ElementType.INT64,
+        index_element_type: DTypeLike = ElementType.INT64,
         axis: int = 0,
         *,
         name: str = "",
@@ -190,15 +191,15 @@ class MaxPoolV8(_Dilated):
 
     def get_index_element_type(self) -> ElementType:
         """The element type of the indices."""
-        return ElementType(self._op.index_element_type)
+        return ElementType(self._fields["index_element_type"])
 
-    def set_index_element_type(self, index_element_type: Any) -> None:
+    def set_index_element_type(self, index_element_type: DTypeLike) -> None:
         """Set the element type of the indices: int32 or int64."""
         self._set(index_element_type=index_element_type)
 
     def get_axis(self) -> int:
         """The first axis that the indices count through."""
-        return int(self._op.axis)
+        return int(self._fields["axis"])
 
     def set_axis(self, axis: int) -> None:
         """Set the first axis that the indices count through."""
@@ -217,7 +218,7 @@ class _Averaging(PoolNode):
 
     def get_exclude_pad(self) -> bool:
         """Whether pads are left out of the mean."""
-        return bool(self._op.exclude_pad)
+        return bool(self._fields["exclude_pad"])
 
     def set_exclude_pad(self, exclude_pad: bool) -> None:
         """Set whether pads are left out of the mean."""
@@ -232,7 +233,7 @@ class AvgPoolV1(_Averaging):
 
     def __init__(
         self,
-        arg: Any = None,
+        arg: object = None,
         strides: _Sizes = (),
         pads_begin: _Sizes = (),
         pads_end: _Sizes = (),
@@ -262,7 +263,7 @@ class AvgPoolV16(_Averaging, _Dilated):
 
     def __init__(
         self,
-        arg: Any = None,
+        arg: object = None,
         strides: _Sizes = (),
         dilations: _Sizes = (),
         pads_begin: _Sizes = (),

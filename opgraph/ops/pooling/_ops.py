@@ -1,19 +1,24 @@
 """Pooling over a sliding window."""
 
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
+from ...dims import Dim
 from ...errors import InvalidAttributeError
 from ...graph import Context, RoundingType, Window
-from ...types import Array, ElementType, TensorType
+from ...types import BOOLS, NUMBERS, Array, ElementType, TensorType
 from .._checks import check_choice, check_positive
 from .._windowed import Windowed
 from . import _kernels
+
+_Size = TypeVar("_Size", Dim, int)
 
 
 class Pool(Windowed):
     """Input and output are `[batch, channels, *spatial]`."""
 
+    element_types = NUMBERS | BOOLS
     kernel: tuple[int, ...]
     rounding_type: RoundingType = RoundingType.FLOOR
 
@@ -28,6 +33,9 @@ class Pool(Windowed):
     def infer(self, ctx: Context, x: TensorType) -> Any:
         dims = ctx.dims(x, len(self.kernel) + 2, f"the input of a {len(self.kernel)}-D pooling")
         return x.like([*dims[:2], *self.window.fit(ctx, dims[2:])])
+
+    def sliding_window(self, inputs: Sequence[TensorType]) -> Window | None:
+        return self.window
 
 
 class MaxPool(Pool):
@@ -49,13 +57,13 @@ class MaxPool(Pool):
             raise InvalidAttributeError(f"axis {self.axis} is out of range for rank {rank}")
 
     def default_output_count(self) -> int:
-        return 1 + self.with_indices
+        return 2 if self.with_indices else 1
 
     def infer(self, ctx: Context, x: TensorType) -> list[TensorType]:
         values = super().infer(ctx, x)
-        return [values, values.like(dtype=self.index_element_type)][: 1 + self.with_indices]
+        return [values, values.like(dtype=self.index_element_type)][: self.default_output_count()]
 
-    def compute(self, x: Array) -> Any:
+    def compute(self, x: Array) -> Array | tuple[Array, Array]:
         axes = self.window.axes(x.shape[2:])
         if not self.with_indices:
             return _kernels.maxima(x, axes)
@@ -76,7 +84,8 @@ class AvgPool(Pool):
         super().validate()
         check_choice(self, "counted_end", "pads_end", "pads_begin", "window")
 
-    def counted_pad(self, before: Any, after: Any, stride: int) -> Any:
+    def counted_pad(self, before: _Size, after: _Size, stride: int) -> _Size:
+        """How far past the end of an axis the zeros count."""
         return {"pads_end": after, "pads_begin": before, "window": after + stride}[self.counted_end]
 
     def compute(self, x: Array) -> Array:

@@ -1,6 +1,7 @@
 """Max pooling over the active sites of a sparse grid."""
 
 import itertools
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -53,3 +54,6 @@ class SparseMaxPool(Pool):
         for place, source in zip(places, sources):  # within one kernel position, no two sites share an output
             result[place] = np.maximum(result[place], values[source])
         return np.array(np.unravel_index(sites, dense[:-1]), indices.dtype), result, dense
+
+    def sliding_window(self, inputs: Sequence[TensorType]) -> None:
+        return None  # the first input is a list of sites

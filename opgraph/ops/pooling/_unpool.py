@@ -1,19 +1,23 @@
 """The inverse of max pooling."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import TypeVar
 
 import numpy as np
 
-from ...dims import at_least
+from ...dims import Dim, at_least
 from ...graph import Context, Op, Window
-from ...types import Array, TensorType
+from ...types import BOOLS, NUMBERS, Array, TensorType
 from .._checks import check_choice, unknown_dims
+
+_Size = TypeVar("_Size", Dim, int)
 
 
 class MaxUnpool(Op):
     """Zeros, with each value put at its index. Indices count through the output flattened from `axis` (0 or 2) on."""
 
+    element_types = NUMBERS | BOOLS
     kernel: tuple[int, ...]
     strides: tuple[int, ...] = ()
     pads_begin: tuple[int, ...] = ()
@@ -22,9 +26,9 @@ class MaxUnpool(Op):
 
     def validate(self) -> None:
         check_choice(self, "axis", 0, 2)
-        self.output_sizes([])
+        self.output_sizes(list[int]())
 
-    def output_sizes(self, sizes: Any) -> list[Any]:
+    def output_sizes(self, sizes: Sequence[_Size]) -> list[_Size]:
         window = Window(self.kernel, self.strides, (), self.pads_begin, self.pads_end)
         axes = zip(sizes, window.strides, window.kernel, window.pads_begin, window.pads_end)
         return [(size - 1) * stride + kernel - before - after for size, stride, kernel, before, after in axes]

@@ -1,94 +1,116 @@
 """Ops that a file format lacks, in terms of simpler ones. Each function builds one node's replacement."""
 
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .. import ops
-from ..dims import at_least, equal, product, symbol
+from ..dims import Dim, at_least, equal, product, symbol
 from ..errors import FormatError
-from ..graph import Graph, Node, Value, constant, discard, raw_node, redirect
-from ..ops import finite_range, full_range
+from ..graph import Graph, Node, Op, Target, Value, constant, substitute
+from ..ops import AdaptivePool, Pool, finite_range, full_range, ints
 from ..types import ElementType
-from ._formulas import FormulaBuilder, ints
+from ._formulas import FormulaBuilder
 
-Lowering = Callable[[Node], Any]
+__all__: list[str] = []  # it serves the formats, and is not public
+
+_O = TypeVar("_O", bound=Op)
+Made = Value | Sequence[Value]
+Lowering = Callable[[Node], Made | None]
+_Sizes = Sequence[Dim | int]
 _MAX_ROUNDS = 8
+_PLAIN_OPSET = 13  # whose ops for sizes every format has
 
 
 def lowered(graph: Graph, choose: Callable[[Node], Lowering | None]) -> Graph:
     """The graph itself if `choose` has nothing for any node, otherwise a rewritten copy."""
-    if not any(choose(node) for inner in graph._walk() for node in inner.nodes):
+    if not any(choose(node) for inner in graph.walk() for node in inner.nodes):
         return graph
     graph = graph.clone()
     for _ in range(_MAX_ROUNDS):
-        graph._infer()
-        work = [(inner, node, how) for inner in graph._walk() for node in inner.nodes if (how := choose(node))]
-        for inner, node, how in work:
-            made = how(node)
-            values = (made,) if isinstance(made, Value) else made
-            values[0].node.name = values[0].node.name or node.name
-            for old, new in zip(node.outputs, values):
-                new._source = new._source or old._source
-                redirect(inner, old, new)
-            discard([node])
+        graph.infer()
+        work = [(node, how) for inner in graph.walk() for node in inner.nodes if (how := choose(node))]
         if not work:
             return graph
-    raise work[0][1].blame(FormatError("it cannot be expressed in this format"))
+        for node, how in work:
+            if node.graph is not None:
+                _lower(node, how)
+    raise work[0][0].blame(FormatError("it cannot be expressed in this format"))
 
 
-class _Sizes:
+def _lower(node: Node, how: Lowering) -> None:
+    made = how(node)
+    values = (made,) if isinstance(made, Value) else made or ()
+    if not values or any(value.is_used for value in node.outputs[len(values) :]):
+        raise node.blame(FormatError("it cannot be expressed in this format"))
+    for old, new in zip(node.outputs, values):
+        if new.node.graph is None:
+            new.source, new.aliases = old.source, old.aliases
+    if values[0].node.graph is None:
+        values[0].node.name = values[0].node.name or node.name
+    substitute(node.outputs, values)
+
+
+def decomposed(node: Node) -> Made | None:
+    return node.op.decompose(*node.inputs)
+
+
+def op_of(node: Node, kind: type[_O]) -> _O:
+    assert isinstance(node.op, kind)
+    return node.op
+
+
+class _Measures:
     """Formulas of one tensor's dims, computed from its own shape whatever is known of them."""
 
     def __init__(self, x: Value, rank: int) -> None:
         known = x.shape.known_dims or [None] * rank
-        self.dims = [
-            d if d is not None and d.is_static else symbol(f"d{axis}", int(axis > 1)) for axis, d in enumerate(known)
-        ]
-        view = raw_node(ops.Identity(), [x]).outputs[0]
-        view._type = x._type.like(self.dims)
-        view.node._unlink()
-        self._builder = FormulaBuilder(13, lambda op, *inputs: op(*(x if v is view else v for v in inputs)))
-        self._builder.offer(view)
+        self.dims = tuple(
+            dim if dim is not None and dim.is_static else symbol(f"d{axis}", 1 if axis > 1 else 0)
+            for axis, dim in enumerate(known)
+        )
+        self._builder = FormulaBuilder(Target({"": _PLAIN_OPSET}))
+        self._builder.offer(x, self.dims)
         self.vector = self._builder.vector
 
-    def scalar(self, dim: Any) -> Value:
-        return ints(int(dim)) if isinstance(dim, int) or dim.is_static else self._builder.tensor([dim], ())
+    def scalar(self, dim: Dim | int) -> Value:
+        return self._builder.tensor([dim], ())
 
 
-def _scalar(value: Any, like: Value) -> Value:
+def _scalar(value: ArrayLike, like: Value) -> Value:
     return constant(np.array(value, like.dtype.numpy))
 
 
-def _cast(x: Value, dtype: ElementType) -> Any:
+def _cast(x: Value, dtype: ElementType) -> Value:
     return x if x.dtype is dtype else ops.Cast(to=dtype)(x)
 
 
-def unversioned(node: Node) -> Any:
-    op: Any = node.op
+def unversioned(node: Node) -> Made:
+    op = op_of(node, Pool)
     fields = op.field_values()
-    if isinstance(op, ops.MaxPool) and not (op.with_indices and node.outputs[1]._uses):
+    if isinstance(op, ops.MaxPool) and not (op.with_indices and node.outputs[1].is_used):
         fields |= {"with_indices": False, "axis": 0, "index_element_type": "int64"}
     return (ops.MaxPool if isinstance(op, ops.MaxPool) else ops.AvgPool)(**fields)(*node.inputs)
 
 
 def ceils_agree(node: Node) -> bool:
     """Whether no window starts in the end padding, at this input's sizes."""
-    op: Any = node.op
+    op = op_of(node, Pool)
     torch, dims = op.evolve(rounding_type="ceil_torch").window, node.inputs[0].shape.known_dims
     if dims is None:
         return bool(torch.overhangs() == op.window.overhangs())
     pairs = zip(torch.counts(dims[2:]), op.window.counts(dims[2:]))
-    return all(node.inputs[0]._facts.decide(equal(a, b)) for a, b in pairs)
+    return all(node.inputs[0].facts.decide(equal(a, b)) for a, b in pairs)
 
 
-def torch_ceil(node: Node) -> Any:
+def torch_ceil(node: Node) -> Made:
     return node.op.evolve(rounding_type="ceil_torch")(*node.inputs)
 
 
-def pool_in_floats(node: Node) -> Any:
+def pool_in_floats(node: Node) -> Made:
     (x,) = node.inputs
     made = node.op(_cast(x, ElementType.FLOAT32 if x.dtype.bits < 16 else ElementType.FLOAT64))
     values, *rest = (made,) if isinstance(made, Value) else made
@@ -101,24 +123,24 @@ def pool_in_floats(node: Node) -> Any:
     return [_cast(values, x.dtype), *rest]
 
 
-def _bare(op: Any, kind: Any = None, **more: Any) -> Any:
+def _bare(op: Pool, kind: type[Pool] | None = None, **more: object) -> Pool:
     """The op's window, with no pads or rounding."""
     return (kind or type(op))(kernel=op.kernel, strides=op.window.strides, dilations=op.window.dilations, **more)
 
 
-def padded_pool(node: Node) -> Any:
+def padded_pool(node: Node) -> Made:
     """Any pooling, as an explicit Pad and a window that needs no more."""
-    op: Any = node.op
+    op = op_of(node, Pool)
     (x,), window = node.inputs, op.window
-    sizes = _Sizes(x, window.rank + 2)
+    sizes = _Measures(x, window.rank + 2)
     spatial = sizes.dims[2:]
     before, after = window.pads(spatial)
     beyond = [pad + more for pad, more in zip(after, window.overhangs())]
 
-    def pad(tensor: Value, first: Any, last: Any, value: Any = 0) -> Any:
+    def pad(tensor: Value, first: _Sizes, last: _Sizes, value: float = 0) -> Value:
         return ops.Pad()(tensor, sizes.vector([0, 0, *first, 0, 0, *last]), _scalar(value, tensor))
 
-    def coverage(dims: Any, first: Any, last: Any) -> Any:
+    def coverage(dims: _Sizes, first: _Sizes, last: _Sizes) -> Value:
         """For each window, the share of it that lies within `dims`."""
         ones = ops.ConstantOfShape(value=np.ones(1, np.float32))(sizes.vector([1, 1, *dims]))
         return _bare(op, ops.AvgPool)(pad(ones, first, last))
@@ -133,6 +155,7 @@ def padded_pool(node: Node) -> Any:
         rest = [end - pad for end, pad in zip(beyond, counted)]
         share = coverage([n + a + b for n, a, b in zip(spatial, before, counted)], [0] * window.rank, rest)
         return means / _cast(ops.Max()(share, constant(np.float32(0.5 / math.prod(op.kernel)))), x.dtype)
+    op = op_of(node, ops.MaxPool)
     made = _bare(op, with_indices=op.with_indices)(pad(x, before, beyond, full_range(x.dtype.numpy)[0]))
     values, places = made if op.with_indices else (made, None)
     filled = ops.Greater()(coverage(spatial, before, beyond), constant(np.float32(0)))
@@ -149,19 +172,19 @@ def padded_pool(node: Node) -> Any:
     return values, ops.Where()(filled, position + places * sizes.scalar(product(spatial)), ints(0))
 
 
-def pool_indices(node: Node) -> Any:
+def pool_indices(node: Node) -> Made:
     """Indices from any axis on and of either type, from int64 ones that count through the whole input."""
-    op: Any = node.op
+    op = op_of(node, ops.MaxPool)
     (x,), rank = node.inputs, len(op.kernel) + 2
     values, places = op.evolve(axis=0, index_element_type="int64")(x)
     if op.axis % rank:
-        sizes = _Sizes(x, rank)
+        sizes = _Measures(x, rank)
         places = ops.Mod()(places, sizes.scalar(product(sizes.dims[op.axis :])))
     return values, _cast(places, op.index_element_type)
 
 
-def lp_pool(node: Node) -> Any:
-    op: Any = node.op
+def lp_pool(node: Node) -> Made:
+    op = op_of(node, ops.LpPool)
     fields = {name: value for name, value in op.field_values().items() if name != "p"}
     sizes = ops.Abs()(*node.inputs)
     if op.p == math.inf:
@@ -174,17 +197,17 @@ def lp_pool(node: Node) -> Any:
     return ops.Pow()(means * math.prod(op.kernel), _scalar(1 / op.p, sizes))
 
 
-def adaptive_pool(node: Node) -> Any:
+def adaptive_pool(node: Node) -> Made:
     """Gathers each bin along one axis at a time, repeating its last element up to the widest bin's length."""
-    op: Any = node.op
+    op = op_of(node, AdaptivePool)
     (x,), rank = node.inputs, len(op.output_size) + 2
-    is_max, sizes = isinstance(op, ops.AdaptiveMaxPool), _Sizes(x, rank)
-    places: Any = None
-    if is_max and op.with_indices:
+    maximum, sizes = node.outputs[0].made_by(ops.AdaptiveMaxPool), _Measures(x, rank)
+    places: Value | None = None
+    if maximum and maximum.with_indices:
         count = ops.Range()(ints(0), sizes.scalar(product(sizes.dims[2:])), ints(1))
         places = ops.Expand()(ops.Reshape()(count, sizes.vector(sizes.dims[2:])), sizes.vector(sizes.dims))
     elif set(op.output_size) == {1}:
-        return (ops.GlobalMaxPool() if is_max else ops.GlobalAveragePool())(x)
+        return (ops.GlobalMaxPool() if maximum else ops.GlobalAveragePool())(x)
     for axis, bins in reversed(list(enumerate(op.output_size, 2))):
         if bins == -1:
             continue
@@ -197,48 +220,40 @@ def adaptive_pool(node: Node) -> Any:
         if places is not None:
             best = ops.GatherElements(axis=axis + 1)(ops.Gather(axis=axis)(places, index), ops.ArgMax(axis=axis + 1)(x))
             places = ops.Squeeze()(best, inner)
-        if is_max:
+        if maximum:
             x = ops.ReduceMax(keepdims=False)(x, inner)
         else:
             trailing = [1] * (rank - axis - 1)
             real = ops.Reshape()(ops.Less()(reach, ends), ints([bins, -1, *trailing]))
             sums = ops.ReduceSum(keepdims=False)(ops.Where()(real, x, _scalar(0, x)), inner)
             x = sums / _cast(ops.Reshape()(ends - starts, ints([bins, *trailing])), x.dtype)
-    return x if places is None else (x, _cast(places, op.index_element_type))
+    return (x, _cast(places, maximum.index_element_type)) if maximum and places else x
 
 
-def unpool(node: Node) -> Any:
-    op: Any = node.op
+def unpool(node: Node) -> Made:
+    op = op_of(node, ops.MaxUnpool)
     x, indices, *shape = (value for value in node.inputs if value is not None)
-    sizes = _Sizes(x, len(op.kernel) + 2)
+    sizes = _Measures(x, len(op.kernel) + 2)
     target = shape[0] if shape else sizes.vector([*sizes.dims[:2], *op.output_sizes(sizes.dims[2:])])
     zeros = ops.ConstantOfShape(value=np.zeros(1, x.dtype.numpy))(target)
     flat = map(ops.Flatten(axis=op.axis), (zeros, indices, x))
     return ops.Reshape()(ops.ScatterElements(axis=1)(*flat), target)
 
 
-def flattened_axes(node: Node) -> Any:
-    op: Any = node.op
-    (x,), plain = node.inputs, op.evolve(axis=-1, flatten=False)
-    if op.axis == -1 or op.axis + 1 == x.shape.rank:
-        return plain(x)
-    return ops.Reshape(allowzero=True)(plain(ops.Flatten(axis=op.axis)(x)), ops.Shape()(x))
-
-
 def only_enlarges(node: Node) -> bool:
     if len(node.inputs) > 3 and node.inputs[3] is not None:
         pairs = zip(node.outputs[0].shape, node.inputs[0].shape)
-        return all(node.outputs[0]._facts.decide(at_least(new, old)) for new, old in pairs)
-    scales = node.inputs[2].type.values
+        return all(node.outputs[0].facts.decide(at_least(new, old)) for new, old in pairs)
+    scales = node.inputs[2].tensor_type.values
     return scales is not None and min(scales, default=1) >= 1
 
 
-def simple_resize(node: Node) -> Any:
+def simple_resize(node: Node) -> Made:
     return node.op.evolve(nearest_mode="floor")(*node.inputs)
 
 
-def with_cast_inputs(node: Node, which: slice) -> Any:
+def with_cast_inputs(node: Node, which: slice) -> Value:
     """Old opsets gave bounds and fill values as float32, whatever the data's type."""
     inputs = list(node.inputs)
-    inputs[which] = [x and _scalar(x.constant, inputs[0]) for x in inputs[which]]
+    inputs[which] = [x and _scalar(np.asarray(x.constant), inputs[0]) for x in inputs[which]]
     return node.op(*inputs)

@@ -1,0 +1,131 @@
+"""Inference of a graph by itself, with what only the whole of it can say."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from ..dims import NO_FACTS, Facts, Origin, Symbol
+from ..types import ValueType, dims_in, map_dims, tensor_inside
+from ._inference import GraphSession, Inference, Source
+from ._names import Namer
+from ._node import Node
+from ._numbering import Numbering
+from ._session import Inferred, Strength
+from ._value import Value
+
+
+class ModelInference(Inference):
+    """Starts from the declared inputs. It names the data-dependent sizes, and shares them between equal nodes.
+
+    Both depend on the whole graph. After an edit that may change them, the types stay right, and `settle` makes them
+    what they would have been without any history.
+    """
+
+    _session: GraphSession
+    _model_facts: Facts | None
+
+    def __init__(self, graph: Source, trusts_hints: bool) -> None:
+        super().__init__(graph, None, NO_FACTS, GraphSession(trusts_hints=trusts_hints), 0)
+
+    def settle(self) -> None:
+        """Make the result the very one that inference from scratch gives."""
+        if self._session.is_exact:
+            self._update()
+        if not self._session.is_exact:
+            self._infer_all()
+
+    def refined(self, kind: ValueType) -> ValueType:
+        """The type without each min, max and broadcast that the model settles, such as `min(seq, 64)` before a check.
+
+        That holds whenever the model runs. It is kept apart from the types that rules see, so none builds on it.
+        """
+        if not any(dim.is_clamped for dim in dims_in(kind)):
+            return kind
+        self._update()
+        if self._model_facts is None:
+            self._model_facts = self.output_facts()
+            for _, requirement in self.requirements():
+                if requirement.strength is Strength.SPEC:
+                    self._model_facts = self._model_facts.learn(requirement.condition)
+        return map_dims(kind, self._model_facts.simplify)
+
+    def _infer_all(self) -> None:
+        self._infer_with_names({})
+        if preferred := self._authors_names():
+            self._infer_with_names(preferred)
+
+    def _infer_with_names(self, preferred: Mapping[str, str]) -> None:
+        session = self._session
+        session.symbols = self._source._symbols()
+        session.namer, session.is_exact = Namer(session.symbols, preferred), True
+        self._numbering = Numbering(self._recorded_type)
+        self._twins: list[Node] = []
+        self._model_facts = None
+        super()._infer_all()
+
+    def _recorded_type(self, value: Value) -> ValueType:
+        record = self._records.get(value.node)
+        return record.types[value.index] if isinstance(record, Inferred) else value.local_type  # a constant's
+
+    def _infer_leaves(self) -> None:
+        for value, kind in self._source._input_types().items():
+            op = value.node._op
+            self._infer(value.node, op if kind is op.field_values()["type"] else op.evolve(type=kind))
+
+    def _infer_first(self, node: Node) -> None:
+        symbols_before = self._session.symbols_made
+        self._infer(node)
+        if self._session.symbols_made != symbols_before and node in self._questions:
+            twin = self._numbering.first_like(node)
+            if twin is not node and isinstance(first := self._records[twin], Inferred):
+                question = self._questions[node]
+                self._keep(node, Inferred(first.types, question.facts.merge(first.facts), (), first.bodies))
+                self._questions[node] = question
+                self._twins.append(node)
+
+    def _authors_names(self) -> dict[str, str]:
+        """For each data-dependent symbol that an output has under a name of its own, that name."""
+        preferred: dict[str, str] = {}
+        for value in self._source.outputs:
+            if value._hint is None or not isinstance(record := self._records.get(value.node), Inferred):
+                continue
+            found, declared = (tensor_inside(t).known_dims or () for t in (record.types[value.index], value._hint))
+            for ours, theirs in zip(found, declared) if len(found) == len(declared) else ():
+                a, b = ours.as_atom(), theirs.as_atom()
+                if not (isinstance(a, Symbol) and isinstance(b, Symbol) and depends_on_data(a)):
+                    continue
+                if b.origin is Origin.INPUT and b.name not in (*self._session.symbols, *preferred.values()):
+                    preferred.setdefault(a.name, b.name)
+        return preferred
+
+    def _touch(self, nodes: Iterable[Node]) -> None:
+        nodes = list(nodes)
+        self._model_facts = None
+        if self._numbering and any(node in self._numbering for node in nodes):
+            self._session.is_exact = False
+        super()._touch(nodes)
+
+    def _infer_again(self, node: Node) -> None:
+        before = self._records.get(node)
+        super()._infer_again(node)
+        if self._records.get(node) != before and (node in self._numbering or self._may_name(node)):
+            self._session.is_exact = False
+
+    def _may_name(self, node: Node) -> bool:
+        return bool(self._session.symbols_made) and any(value._hint and value.is_output for value in node.outputs)
+
+    def _touch_outputs(self) -> None:
+        self._model_facts = None
+        if self._session.symbols_made:
+            self._session.is_exact = False
+
+    def _separate_twins(self) -> None:
+        """Nodes that shared their sizes may no longer compute the same."""
+        if not self._session.is_exact:
+            twins, self._twins = self._twins, []
+            for node in twins:
+                self._ask_again(node)
+
+
+def depends_on_data(symbol: Symbol) -> bool:
+    return symbol.origin in (Origin.DATA, Origin.VALUE)

@@ -1,0 +1,67 @@
+"""Edits for passes. Each keeps what the graph computes, so it is not checked, and what a file declares still holds."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import cast
+
+from ._copying import copy_nodes
+from ._node import Node, ancestors
+from ._op import Op
+from ._steps import Replacement, keeps_its_name, rewire
+from ._store import Store
+from ._value import Value
+
+
+def can_merge(old: Value, new: Value) -> bool:
+    """False where both names must stay, so that the replacement would only be an Identity."""
+    return old is not new and not (old.is_output and keeps_its_name(new))
+
+
+def substitute(olds: Sequence[Value], news: Sequence[Value]) -> None:
+    """Put equal values in the place of some outputs of one node, and remove what nothing needs any more."""
+    replacement = Replacement(olds, news)
+    replacement.add()
+    replacement.redirect()
+    replacement.finish()
+
+
+def restate(node: Node, op: Op, inputs: Sequence[Value | None]) -> None:
+    """Give a node an op and inputs that compute the same, and remove what nothing needs any more."""
+    before = [value.node for value in node._operands if value is not None]
+    rewire(node, op, inputs)
+    discard(node.graph, before)
+
+
+def inline(node: Node, body: Store, arguments: Sequence[Value]) -> None:
+    """Replace a node by a copy of a graph, whose inputs and captures get these values."""
+    results = copy_nodes(body.nodes, dict(zip(body.leaves, arguments, strict=True)), body.outputs)
+    substitute(node.outputs, results)
+
+
+def discard(graph: Store, nodes: Iterable[Node]) -> None:
+    """Remove those of the nodes that nothing uses, and then whatever only they used."""
+    graph._discard(nodes)
+    if graph._touched:
+        graph._publish()
+
+
+def remove_dead_nodes(graph: Store) -> bool:
+    """Remove the nodes that no output needs, and say whether there were any."""
+    live = set(ancestors([graph._sink]))
+    dead = [node for node in graph.nodes if node not in live]
+    discard(graph, dead)
+    return bool(dead)
+
+
+def remove_dead_captures(graph: Store) -> bool:
+    """Stop a subgraph from capturing what it does not use, and say whether there was anything."""
+    unused = [inner for inner in graph.placeholders if not inner._uses]
+    if not unused:
+        return False
+    graph._recapture((inner, outer) for inner, outer in zip(graph.placeholders, graph.captures) if inner._uses)
+    for inner in unused:
+        graph._remove(inner.node)
+    cast(Store, graph.parent)._publish()
+    graph._publish()
+    return True

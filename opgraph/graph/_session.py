@@ -1,0 +1,79 @@
+"""What the shape rules of one inference share, and what they give."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+import attrs
+
+from ..dims import Condition, Facts, Symbol
+from ..errors import LimitError
+from ..types import ValueType
+from ._names import Namer
+
+MAX_NESTING = 30
+
+
+def check_nesting(depth: int) -> None:
+    if depth > MAX_NESTING:
+        raise LimitError(f"subgraphs and functions are nested deeper than the limit of {MAX_NESTING}")
+
+
+class Strength(enum.Enum):
+    """What follows when a requirement is broken."""
+
+    ALWAYS = enum.auto()  # the node fails
+    SPEC = enum.auto()  # the spec forbids it, but a runtime may find an answer
+    MAYBE = enum.auto()  # the node may fail
+
+
+class Requirement(NamedTuple):
+    """Something that a node needs in order to run."""
+
+    condition: Condition
+    reason: str
+    strength: Strength = Strength.ALWAYS
+
+
+class Outcome(NamedTuple):
+    """What a node learns from a graph that it runs."""
+
+    types: tuple[ValueType, ...]
+    requirements: tuple[Requirement, ...]
+
+
+class InnerResult(Protocol):
+    """The inference of a graph that a node runs."""
+
+    @property
+    def graph(self) -> object: ...
+
+    def outcome(self) -> Outcome: ...
+
+
+class Inferable(Protocol):
+    """A graph, as a shape rule sees it."""
+
+    def _infer_inside(self, inputs: Sequence[ValueType], facts: Facts, session: Session, depth: int) -> InnerResult: ...
+
+
+class Inferred(NamedTuple):
+    """All that inference says of one node. `facts` hold once it has run."""
+
+    types: tuple[ValueType, ...]
+    facts: Facts
+    requirements: tuple[Requirement, ...] = ()
+    bodies: tuple[InnerResult, ...] = ()
+
+
+@attrs.define(eq=False)
+class Session:
+    """Belongs to one result and those of its subgraphs, so nothing in it outlives the model."""
+
+    namer: Namer = attrs.Factory(Namer)
+    symbols: Mapping[str, Symbol] = attrs.Factory(dict)  # those of the model's inputs
+    trusts_hints: bool = True
+    memo: dict[tuple[object, ...], Inferred] = attrs.Factory(dict)
+    symbols_made: int = 0

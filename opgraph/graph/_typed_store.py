@@ -1,0 +1,131 @@
+"""Which result of inference answers for a graph's values."""
+
+from __future__ import annotations
+
+import contextlib
+import weakref
+from collections.abc import Iterator, Sequence
+
+from ..dims import NO_FACTS, Condition, Facts
+from ..types import UNKNOWN_TYPE, TensorType, ValueType, dims_in
+from ._inference import Inference
+from ._model_inference import ModelInference, depends_on_data
+from ._node import Node, ancestors
+from ._session import Inferred, Session
+from ._store import Store
+from ._value import Value
+
+
+class TypedStore(Store):
+    """A subgraph in a graph has the types that its node gives it. Any other graph is inferred by itself."""
+
+    _is_being_rewritten = False
+
+    def infer(self, *, hints: bool = True) -> Inference:
+        """The types of all values, or the first fault. Without `hints`, shapes that a file declares are not used."""
+        root = self._root()
+        result = root._model(hints)
+        root._settle(result)
+        result.check()
+        return self._result(result) or self._model(hints)
+
+    @property
+    def can_run(self) -> bool:
+        """False for a subgraph that provably never runs, or fails if it does. Its values have unknown types."""
+        return self._result() is not None
+
+    def _typed_by(self) -> TypedStore | None:
+        holder = self._holder
+        return self.parent if holder is not None and holder._op.types_subgraphs else None
+
+    def _root(self) -> TypedStore:
+        graph = self
+        while (outer := graph._typed_by()) is not None:
+            graph = outer
+        return graph
+
+    def _model(self, hints: bool = True) -> ModelInference:
+        trusting = hints and self._has_hints and not self._is_being_rewritten
+        if trusting not in self._results:
+            self._results[trusting] = ModelInference(self, trusting)
+        return self._results[trusting]
+
+    def _result(self, model: ModelInference | None = None, even_if_faulty: bool = False) -> Inference | None:
+        if self._holder is None or (outer := self._typed_by()) is None:
+            return model or self._model()
+        if (result := outer._result(model, even_if_faulty)) is None:
+            return None
+        return result._any_body(self._holder, self) if even_if_faulty else result.body(self._holder, self)
+
+    def _settle(self, result: ModelInference) -> None:
+        before = result._session.namer
+        result.settle()
+        if result._session.namer is not before:  # the symbols are new ones
+            self._dismiss_onlookers()
+
+    def _infer_inside(self, inputs: Sequence[ValueType], facts: Facts, session: Session, depth: int) -> Inference:
+        return Inference(self, inputs, facts, session, depth)
+
+    def _inferred(self, node: Node) -> Inferred:
+        result = self._model() if self._holder is None else self._result()
+        return Inferred((UNKNOWN_TYPE,) * len(node.outputs), NO_FACTS) if result is None else result.of(node)
+
+    def _reported_type(self, value: Value) -> ValueType:
+        root, kind = self._root(), value.local_type
+        if root._is_being_rewritten or (isinstance(kind, TensorType) and kind.static_shape is not None):
+            return kind
+        if any(depends_on_data(symbol) for dim in dims_in(kind) for symbol in dim.variables):
+            root._settle(root._model())
+            kind = value.local_type
+        return root._model().refined(kind) if root is self else kind
+
+    def _conditions(self, node: Node) -> list[Condition]:
+        root, found = self._root(), self._inferred(node).requirements
+        named = any(depends_on_data(symbol) for each in found for symbol in each.condition.variables)
+        if named and not root._is_being_rewritten:
+            root._settle(root._model())
+        return [each.condition for each in self._inferred(node).requirements]
+
+    def _check_from(self, node: Node) -> None:
+        start, graph = node, self
+        while True:
+            if (result := graph._result(even_if_faulty=True)) is not None:
+                result.of(start)
+                for fault in result._all_faults():
+                    if start in ancestors([fault.node]):
+                        raise fault.error()
+            if graph._holder is None or (outer := graph._typed_by()) is None:
+                return
+            start, graph = graph._holder, outer
+
+    def _hint_changed(self, node: Node) -> None:
+        for result in self._watchers:
+            result._ask_again(node)
+        self._touched.append(self._sink)  # an output's hint may name a size
+        self._publish()
+
+    def _show_to(self, node: Node) -> Session:
+        """Let a loose node build on our types until the next edit."""
+        root = self._root()
+        if root._onlookers is None:
+            root._onlookers = weakref.WeakSet()
+        root._onlookers.add(node)
+        ours = root._model()._session
+        return Session(root._loose_namer, ours.symbols, ours.trusts_hints, ours.memo)
+
+
+@contextlib.contextmanager
+def rewriting(graph: TypedStore) -> Iterator[None]:
+    """While a pass runs, values show only the types that a rewrite may rest on: no hints, and nothing refined."""
+    root = graph._root()
+    if root._is_being_rewritten:
+        yield
+        return
+    root._is_being_rewritten = True
+    root._results.pop(True, None)
+    root._dismiss_onlookers()
+    try:
+        yield
+    finally:
+        root._is_being_rewritten = False
+        root._dismiss_onlookers()

@@ -1,0 +1,238 @@
+"""Values: the outputs of nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, ClassVar, TypeVar, cast, final
+
+import numpy as np
+
+from ..dims import NO_FACTS, Facts
+from ..errors import InputTypeError, OpgraphError
+from ..types import (
+    UNKNOWN_TYPE,
+    Array,
+    DTypeLike,
+    ElementType,
+    PartialShape,
+    Tensor,
+    TensorType,
+    ValueType,
+    tensor_inside,
+)
+from ._leaves import Constant, Result
+from ._op import Op
+
+if TYPE_CHECKING:
+    from ._node import Node
+
+_O = TypeVar("_O", bound=Op)
+_Classes = type[_O] | tuple[type[_O], ...]
+
+
+@final
+class Value:
+    """One output of a node. Supports `+ - * / @`."""
+
+    __slots__ = ("_guests", "_hint", "_kin", "_name", "_uses", "aliases", "index", "node", "source")
+    __array_ufunc__ = None  # so that `array + value` comes to us
+    find_operator: ClassVar[Callable[[str], Op]]
+    """Set by the package, as the ops behind the operators live in a higher layer."""
+
+    def __init__(self, node: Node, index: int) -> None:
+        self.node, self.index = node, index
+        self.aliases: tuple[str, ...] = ()
+        """Other names by which `Graph.value` finds it."""
+        self.source: object = None
+        """What else a file said of it. Only that file's format reads this."""
+        self._name = ""
+        self._hint: ValueType | None = None
+        self._uses: dict[tuple[Node, int], None] = {}  # by nodes that have the same owner, or like it have none
+        self._guests: dict[tuple[Node, int], None] | None = None  # captures by nodes that no graph has claimed
+        self._kin: object = None  # shared with the copies that other graphs have made of it
+
+    @property
+    def name(self) -> str:
+        """The name. A graph gives one to each value that has none."""
+        return self._name
+
+    @name.setter
+    def name(self, name: str) -> None:
+        if self.node._owner is None:
+            self._name = name
+        else:
+            self.node._owner._rename(self, name)
+
+    @property
+    def hint(self) -> ValueType | None:
+        """What a file declares the type to be. It fills gaps in reports; no rewrite and no verdict rests on it."""
+        return self._hint
+
+    @hint.setter
+    def hint(self, hint: ValueType | None) -> None:
+        self._hint = hint
+        if self.node._owner is None:
+            self.node._forget()
+        else:
+            self.node._owner._hint_changed(self.node)
+
+    @property
+    def type(self) -> ValueType:
+        """The type whenever the model runs."""
+        kind, owner = self.local_type, self.node._owner
+        if owner is None or (isinstance(kind, TensorType) and kind.is_constant):
+            return kind
+        return owner._reported_type(self)
+
+    @property
+    def local_type(self) -> ValueType:
+        """The type as shape rules see it, which rests only on the nodes upstream."""
+        op = self.node._op
+        return op.value.type if type(op) is Constant else self.node._inferred().types[self.index]
+
+    @property
+    def tensor_type(self) -> TensorType:
+        """`local_type` for a tensor. For anything else, a type of which nothing is known."""
+        kind = self.local_type
+        return kind if type(kind) is TensorType else UNKNOWN_TYPE
+
+    @property
+    def facts(self) -> Facts:
+        """What holds of the sizes once this value has been computed."""
+        return NO_FACTS if type(self.node._op) is Constant else self.node._inferred().facts
+
+    @property
+    def shape(self) -> PartialShape:
+        """The shape; for a sequence or an optional, that of the tensors in it."""
+        return tensor_inside(self.type).shape
+
+    @property
+    def dtype(self) -> ElementType:
+        """The element type."""
+        return tensor_inside(self.local_type).dtype
+
+    @property
+    def uses(self) -> list[tuple[Node, int]]:
+        """Each node of the same graph that takes this value, with the position.
+
+        A subgraph's captures follow its node's inputs, and are listed even before a graph claims that node.
+        """
+        uses = [use for use in self._uses if type(use[0]._op) is not Result]
+        uses.sort(key=lambda use: use[0]._rank)
+        return uses + [use for use in self._guests or () if use[0]._owner is None and use not in self._uses]
+
+    @property
+    def users(self) -> list[Node]:
+        """The distinct nodes of the same graph that take this value."""
+        return [node for node in dict.fromkeys(node for node, _ in self._uses) if type(node._op) is not Result]
+
+    @property
+    def is_used(self) -> bool:
+        """Whether a node of the same graph takes it, or it is an output."""
+        return bool(self._uses)
+
+    @property
+    def use_count(self) -> int:
+        """How many inputs of nodes, and outputs of the graph, it is."""
+        return len(self._uses)
+
+    @property
+    def has_one_user(self) -> bool:
+        """Whether just one node takes it, where being an output counts as a node."""
+        users = (node for node, _ in self._uses)
+        first = next(users, None)
+        return first is not None and all(node is first for node in users)
+
+    @property
+    def is_output(self) -> bool:
+        """Whether it is among its graph's outputs."""
+        return self.node._owner is not None and self.node._owner._is_output(self)
+
+    @property
+    def tensor(self) -> Tensor | None:
+        """The data, which may still be in its file, if this is a constant."""
+        op = self.node._op
+        return op.value if type(op) is Constant else None
+
+    @property
+    def constant(self) -> Array | None:
+        """The array, if this is a constant."""
+        tensor = self.tensor
+        return None if tensor is None else tensor.numpy()
+
+    def made_by(self, classes: _Classes[_O]) -> _O | None:
+        """The op that makes this value, if it `is_a` one of these."""
+        op = self.node._op
+        return cast(_O, op) if op.is_a(classes) else None
+
+    def _apply(self, name: str, a: object, b: object) -> Value:
+        dtype = self.dtype
+
+        def operand(x: object) -> object:
+            if isinstance(x, Value) or dtype is ElementType.DYNAMIC:
+                return x
+            if not dtype.is_float and np.any(np.asarray(x).astype(dtype.numpy) != x):
+                raise InputTypeError(f"{x!r} cannot be held by {dtype}, the element type of the other operand")
+            return as_tensor(x, dtype)
+
+        return Value.find_operator(name)(operand(a), operand(b))
+
+    def __add__(self, other: object) -> Value:
+        return self._apply("Add", self, other)
+
+    def __radd__(self, other: object) -> Value:
+        return self._apply("Add", other, self)
+
+    def __sub__(self, other: object) -> Value:
+        return self._apply("Sub", self, other)
+
+    def __rsub__(self, other: object) -> Value:
+        return self._apply("Sub", other, self)
+
+    def __mul__(self, other: object) -> Value:
+        return self._apply("Mul", self, other)
+
+    def __rmul__(self, other: object) -> Value:
+        return self._apply("Mul", other, self)
+
+    def __truediv__(self, other: object) -> Value:
+        return self._apply("Div", self, other)
+
+    def __rtruediv__(self, other: object) -> Value:
+        return self._apply("Div", other, self)
+
+    def __matmul__(self, other: object) -> Value:
+        return self._apply("MatMul", self, other)
+
+    def __rmatmul__(self, other: object) -> Value:
+        return self._apply("MatMul", other, self)
+
+    def __neg__(self) -> Value:
+        return Value.find_operator("Neg")(self)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _output_of, (self.node, self.index)
+
+    def __repr__(self) -> str:
+        kind = type_or_none(self)
+        return f"<Value {self._name or self.node._op.name}{'' if kind is None else f': {kind}'}>"
+
+
+def _output_of(node: Node, index: int) -> Value:
+    return node.outputs[index]
+
+
+def type_or_none(value: Value) -> ValueType | None:
+    """The value's type; None at or behind a node that is at fault."""
+    try:
+        return value.type
+    except OpgraphError:
+        return None
+
+
+def as_tensor(data: object, dtype: DTypeLike | None = None) -> Tensor:
+    """Python floats become float32 unless `dtype` says otherwise."""
+    tensor = data if isinstance(data, Tensor) and dtype is None else Tensor(data, dtype)
+    if dtype is None and tensor.dtype is ElementType.FLOAT64 and not hasattr(data, "dtype"):
+        return Tensor(data, ElementType.FLOAT32)
+    return tensor

@@ -1,0 +1,38 @@
+"""Ops that give a tensor's sizes."""
+
+import numpy as np
+
+from ..dims import unwrap
+from ..graph import Context, Op, Value
+from ..types import Array, ElementType, TensorType, tensor_type
+from ._reductions import ReduceProd
+
+
+class Shape(Op):
+    """The dims from `start` to `end`."""
+
+    start: int = 0
+    end: int | None = None
+
+    def infer(self, ctx: Context, x: TensorType) -> TensorType:
+        if x.known_dims is None:
+            return tensor_type(ElementType.INT64, [ctx.unknown("the input has unknown rank")])
+        dims = x.dims[self.start : self.end]
+        return tensor_type(ElementType.INT64, [len(dims)], unwrap(map(ctx.facts.simplify, dims)))
+
+    def compute(self, x: Array) -> Array:
+        return np.array(x.shape[self.start : self.end], np.int64)
+
+
+class Size(Op):
+    """The number of elements."""
+
+    def infer(self, ctx: Context, x: TensorType) -> TensorType:
+        known = x.known_dims is not None and (x.size.value or 0) < 2**63
+        return tensor_type(ElementType.INT64, [], unwrap([x.size]) if known else None)
+
+    def compute(self, x: Array) -> Array:
+        return np.array(x.size, np.int64)
+
+    def decompose(self, x: Value) -> Value:
+        return ReduceProd(keepdims=False)(Shape()(x))
