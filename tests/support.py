@@ -3,6 +3,7 @@
 import functools
 import importlib.util
 import json
+import sys
 import warnings
 from pathlib import Path
 
@@ -151,3 +152,23 @@ def light_model(name, random_weights=False):
         graph.input.append(onnx.helper.make_tensor_value_info(node.output[0], onnx.TensorProto.FLOAT, shape.tolist()))
         graph.node.remove(node)
     return model
+
+
+def op_names(graph):
+    return [node.op.name for node in graph.nodes if not isinstance(node.op, og.ops.Constant)]
+
+
+def calls_made(work):
+    """How many Python functions some work calls: a measure of its cost that no other process can disturb."""
+    count = 0
+
+    def note(frame, event, argument):
+        nonlocal count
+        count += 1
+
+    sys.setprofile(note)
+    try:
+        work()
+    finally:
+        sys.setprofile(None)
+    return count

@@ -1,8 +1,5 @@
 """The generated parts of the manual, and the public surface, are current. `make docs` rewrites them."""
 
-import enum
-import importlib
-import inspect
 import os
 import re
 
@@ -17,14 +14,13 @@ from opgraph.formats.onnx._microsoft import RULES
 from opgraph.formats.onnx._versions import OPS
 from tests.formats.test_onnx_conformance import FAILING
 from tests.support import ROOT, node_cases, parse
+from tests.surface import surface
 
 UPDATING = bool(os.environ.get("OPGRAPH_UPDATE_DOCS"))
 same_onnx = pytest.mark.skipif(
     not UPDATING and f"`onnx` {onnx.__version__}" not in (ROOT / "docs/onnx-ops.md").read_text(),
     reason="the tables were generated with another version of onnx",
 )
-MODULES = "analysis builders cli dims errors formats formats.onnx graph nn nn.sparse ops passes types"
-MODULES += " ops.v1 ops.v8 ops.v14 ops.v16"
 
 
 def assert_current(name, text):
@@ -115,37 +111,6 @@ def test_pooling_examples():
         )
 
 
-def signature(function):
-    bare = [p.replace(annotation=p.empty) for p in inspect.signature(function).parameters.values()]
-    return re.sub(r"<(\w+\.\w+): [^>]*>", r"\1", str(inspect.Signature(bare)))
-
-
-def describe(name, thing):
-    if inspect.ismodule(thing) or not callable(thing):
-        return [name]
-    assert thing.__doc__, f"{name} has no docstring"
-    if not inspect.isclass(thing):
-        return [name + signature(thing)]
-    if issubclass(thing, enum.Enum):
-        return [f"{name}: {' '.join(thing.__members__)}"]
-    if issubclass(thing, og.Op) and thing is not og.Op:
-        return [
-            f"{name}({', '.join(a.name + f'={a.default}' * (not a.required) for a in thing.declared_attributes())})"
-        ]
-    lines = [name + (signature(thing.__init__) if inspect.isfunction(thing.__init__) else "")]
-    for owner in thing.__mro__:
-        if owner.__module__.startswith("opgraph") and (owner is thing or owner is not og.Node):
-            members = ((key, getattr(thing, key)) for key in vars(owner) if not key.startswith("_"))
-            lines += [f"    .{key}{signature(m) if inspect.isroutine(m) else ''}" for key, m in members]
-    return [lines[0], *sorted(set(lines[1:]))]
-
-
-def test_public_surface():
-    """A released line may gain optional arguments, but must not otherwise change or go."""
-    lines, seen = [], {}
-    for module in ("opgraph", *(f"opgraph.{name}" for name in MODULES.split())):
-        for key in sorted(importlib.import_module(module).__all__):
-            name, thing = f"{module}.{key}", getattr(importlib.import_module(module), key)
-            first = seen.setdefault(id(thing), name)
-            lines += describe(name, thing) if first == name else [f"{name} = {first}"]
-    assert_current("tests/public_surface.txt", "\n".join(lines) + "\n")
+def test_current_surface():
+    """So that a new public name is a choice that shows in the diff."""
+    assert_current("tests/current_surface.txt", "\n".join(surface()) + "\n")

@@ -6,7 +6,7 @@ import attrs
 
 from ..dims import Dim, Origin
 from ..graph import Graph, Node, Parameter, Value, printable
-from ..types import dims_in, tensor_inside
+from ..types import ValueType, dims_in, tensor_inside
 from ._sizes import with_named_inputs
 
 
@@ -35,10 +35,15 @@ class Explanation:
 
     value: Value
     steps: tuple[tuple[Step, ...], ...]
+    _type: ValueType = attrs.field(init=False)  # as it was, whatever edits follow
+
+    @_type.default
+    def _type_now(self) -> ValueType:
+        return self.value.type
 
     def __str__(self) -> str:
-        lines = [printable(f"{self.value.name}: {self.value.type}")]
-        dims = self.value.shape.known_dims
+        lines = [printable(f"{self.value.name}: {self._type}")]
+        dims = tensor_inside(self._type).known_dims
         for axis, steps in enumerate(self.steps):
             lines.append("  rank" if dims is None else printable(f"  axis {axis} = {dims[axis]}"))
             lines += [f"    {step}" for step in steps]

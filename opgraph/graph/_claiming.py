@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import cast
 
 from ._leaves import Parameter
@@ -59,11 +59,12 @@ def copy_node(node: Node, operands: Sequence[Value | None]) -> Node:
 class Claim:
     """What a graph needs in order to use some values. Making the plan changes nothing.
 
-    `lookup` gives the value that already stands for another, where there is one.
+    `lookup` gives the value that already stands for another, where there is one. A node that was built before one of
+    its inputs was replaced in an `edited` graph follows that replacement, as it would have from within the graph.
     """
 
-    def __init__(self, values: Sequence[Value | None], lookup: Lookup) -> None:
-        self._lookup = lookup
+    def __init__(self, values: Sequence[Value | None], lookup: Lookup, edited: Collection[object] = ()) -> None:
+        self._lookup, self._edited = lookup, edited
         self.anchors: dict[Value, None] = {}
         """The values found by `lookup` that the new nodes, or the caller, will use."""
         self._operands: dict[Node, list[Value | None]] = {}
@@ -86,8 +87,17 @@ class Claim:
         return [value.node for value in values if value is not None and value not in self.anchors]
 
     def _before(self, node: Node) -> list[Node]:
-        self._operands[node] = [value and self._resolve(value) for value in node._operands]
+        operands = node._operands
+        if self._edited and node._owner is None and node._seen is not None:
+            seen = dict(node._seen)
+            operands = [value and self._latest(value, seen.get(value, 0)) for value in operands]
+        self._operands[node] = [value and self._resolve(value) for value in operands]
         return self._producers(self._operands[node])
+
+    def _latest(self, value: Value, seen: int) -> Value:
+        while seen < len(value._successors) and value._successors[seen].graph in self._edited:
+            value, seen, _ = value._successors[seen]
+        return value
 
     def carry_out(
         self, graph: Store, standing_in: dict[Value, Value] | None = None, leaves: Sequence[Node] = ()
@@ -117,8 +127,9 @@ class Claim:
 
     def undo(self, graph: Store) -> None:
         for node in reversed(self.added):
+            seen = node._seen
             graph._remove(node)
-            node._rank = 0
+            node._rank, node._seen = 0, seen
         for node, operands in self._rewired.items():
             node._become(node._op, operands[: node._arity], operands[node._arity :])
         for node in self.added:

@@ -18,7 +18,7 @@ from ._op import Op
 from ._rules import Operands
 from ._steps import Replacement, rewire, take_back
 from ._typed_store import TypedStore
-from ._value import Value
+from ._value import Successor, Value
 
 
 def locate(graph: TypedStore, value: Value) -> Value:
@@ -55,6 +55,9 @@ def replace(graph: TypedStore, old: Value | Node, new: Value | Node) -> None:
         for each, revision in revisions:
             each._revision = revision
         raise
+    for before, after in zip(replacement.olds, replacement.news):
+        if before is not after:
+            before._successors += (Successor(after, len(after._successors), inner),)
     replacement.finish()
     _after_edit(inner, effects)
 

@@ -21,6 +21,7 @@ from ..types import ValueType
 from ._leaves import Constant
 from ._node import Node, users_of
 from ._op import Op
+from ._order import SINK_RANK, by_rank
 from ._rules import Operands, infer_op
 from ._session import Inferred, Outcome, Requirement, Session
 from ._value import Value
@@ -107,7 +108,7 @@ class Inference:
     def requirements(self) -> list[tuple[Node, Requirement]]:
         """What the nodes need, in the order in which they run."""
         self._update()
-        nodes = sorted(self._demanding, key=_rank)
+        nodes = sorted(self._demanding, key=by_rank)
         return [(node, requirement) for node in nodes for requirement in self.of(node).requirements]
 
     def output_facts(self) -> Facts:
@@ -144,7 +145,7 @@ class Inference:
 
     def _all_faults(self) -> list[Fault]:
         self._update()
-        return [self._faults[node] for node in sorted(self._faults, key=_rank)]
+        return [self._faults[node] for node in sorted(self._faults, key=by_rank)]
 
     def _any_body(self, node: Node, graph: object) -> Inference | None:
         return next((body for body in _bodies(self._record(node)) if body.graph is graph), None)
@@ -294,13 +295,6 @@ class Inference:
         if self._reported is None:
             return bool(self._all_faults())
         return not self._all_faults() and self._outcome() == self._reported
-
-
-SINK_RANK = 1 << 200  # that of the node which holds a graph's outputs
-
-
-def _rank(node: Node) -> int:
-    return node._rank
 
 
 def _bodies(record: Inferred | Fault | None) -> list[Inference]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from ..dims import NO_FACTS, Condition
+from ..dims import NO_FACTS, Condition, Dim
 from ..errors import GraphError, OpgraphError, UsageError
 from ..types import Datum, DTypeLike, ElementType, ShapeLike, Tensor, TensorType, ValueType
 from ._attributes import AttributeVisitor, collect
@@ -34,6 +34,7 @@ class Owner(Protocol):
     def parent(self) -> Owner | None: ...
     def _inferred(self, node: Node) -> Inferred: ...
     def _reported_type(self, value: Value) -> ValueType: ...
+    def _settle_names(self, sizes: Iterable[Dim | Condition]) -> None: ...
     def _conditions(self, node: Node) -> list[Condition]: ...
     def _check_from(self, node: Node) -> None: ...
     def _is_output(self, value: Value) -> bool: ...
@@ -51,6 +52,7 @@ class _Draft(NamedTuple):
 
     inferred: Inferred
     session: Session
+    graph: Owner | None  # the first one upstream
 
 
 class Node:
@@ -59,7 +61,19 @@ class Node:
     With `lazy`, nothing is checked until a type is read.
     """
 
-    __slots__ = ("__weakref__", "_arity", "_draft", "_op", "_operands", "_owner", "_rank", "name", "outputs", "source")
+    __slots__ = (
+        "__weakref__",
+        "_arity",
+        "_draft",
+        "_op",
+        "_operands",
+        "_owner",
+        "_rank",
+        "_seen",
+        "name",
+        "outputs",
+        "source",
+    )
     name: str
     outputs: tuple[Value, ...]
     source: object
@@ -70,11 +84,13 @@ class Node:
     _owner: Owner | None
     _rank: int  # within the owner, greater than that of every node upstream
     _draft: _Draft | None
+    _seen: tuple[tuple[Value, int], ...] | None  # the inputs that had successors when they were given, and how many
 
     def __init__(
         self, op: Op, inputs: Iterable[object] = (), *, name: str = "", outputs: int | None = None, lazy: bool = False
     ) -> None:
         self._start(op, _as_inputs(inputs), op.default_output_count() if outputs is None else outputs, name)
+        self._note_successors()
         if not lazy:
             try:
                 self._inferred()
@@ -86,7 +102,7 @@ class Node:
 
     def _start(self, op: Op, inputs: list[Value | None], outputs: int, name: str) -> Self:
         self._op, self._operands, self._arity, self._rank, self.name = op, inputs, len(inputs), 0, name
-        self._owner = self._draft = self.source = None
+        self._owner = self._draft = self._seen = self.source = None
         self.outputs = (Value(self, 0),) if outputs == 1 else tuple([Value(self, at) for at in range(outputs)])
         if op.subgraphs:
             self._op = Op()
@@ -117,6 +133,9 @@ class Node:
                 value._uses.pop((self, at), None)
                 if value._guests:
                     value._guests.pop((self, at), None)
+
+    def _note_successors(self) -> None:
+        self._seen = tuple([(x, len(x._successors)) for x in self._operands if x is not None and x._successors])
 
     def _with_free_subgraphs(self, op: Op) -> Op:
         """The op, with a copy of each subgraph that something else holds, or that this node lies in."""
@@ -177,24 +196,25 @@ class Node:
     def _make_draft(self) -> _Draft:
         self._link()  # so that it hears of changes upstream
         types: list[ValueType | None] = []
-        facts, session = NO_FACTS, None
+        facts, session, graph = NO_FACTS, None, None
         for value in self._operands:
             types.append(value and value.local_type)
             if value is not None:
                 facts, source = facts.merge(value.facts), value.node
                 if source._owner is not None:
                     shared = source._owner._show_to(self)
-                    session = session or shared
+                    session, graph = session or shared, graph or source._owner
                 elif source._draft is not None and type(source._op) is not Constant:
-                    session = session or source._draft.session
+                    session, graph = session or source._draft.session, graph or source._draft.graph
         if session is None:
             # Data-dependent sizes are named after the first input upstream until a graph numbers them.
             origin = re.sub(r"\W+", "_", self.outputs[0]._name) if self.outputs else ""
             session = Session(Namer(mark=f"{origin}_" if origin else "n"))
         try:
-            return _Draft(infer_op(self._op, types, facts, [value._hint for value in self.outputs], session), session)
+            inferred = infer_op(self._op, types, facts, [value._hint for value in self.outputs], session)
         except OpgraphError as error:
             raise self.blame(error) from None
+        return _Draft(inferred, session, graph)
 
     def _forget(self) -> None:
         """Drop the types of this loose node, and of those downstream."""
@@ -284,6 +304,7 @@ class Node:
             self._owner._rebuild(self, op, values)
         else:
             self._become(op, values)
+            self._note_successors()
             self._forget()
 
     def set_arguments(self, inputs: Iterable[object]) -> None:

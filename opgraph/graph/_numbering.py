@@ -4,36 +4,42 @@ from collections.abc import Callable, Hashable
 
 from ..types import TensorType, ValueType
 from ._node import Node, ancestors
+from ._op import Op
 from ._value import Value
 
 
 class Numbering:
     def __init__(self, type_of: Callable[[Value], ValueType]) -> None:
         self._type_of = type_of
+        self._asked: set[Node] = set()
+        self._first_with: dict[Op, Node] = {}
         self._first: dict[Node, Node] = {}
         self._by_key: dict[Hashable, Node] = {}
 
     def first_like(self, node: Node) -> Node:
-        """The first node seen that applies the same op to equal inputs. All upstream must have their types."""
-        if not _is_comparable(node):
-            return self._first.setdefault(node, node)
-        for pending in ancestors([node], lambda value: value.node not in self._first):
-            key: Hashable = pending
-            kind = self._type_of(pending.outputs[0]) if pending is not node and len(pending.outputs) == 1 else None
-            if isinstance(kind, TensorType) and kind.is_exact:
-                key = kind
-            elif _is_comparable(pending):
-                inputs = (x and (self._first[x.node], x.index) for x in pending._operands)
-                key = (pending._op, len(pending.outputs), *inputs)
-            self._first[pending] = self._by_key.setdefault(key, pending)
+        """The first node asked about that applies the same op to equal inputs. All upstream must have their types."""
+        self._asked.add(node)
+        if not _is_comparable(node) or (earliest := self._first_with.setdefault(node._op, node)) is node:
+            return node
+        for pending in ancestors([earliest, node], lambda value: value.node not in self._first):
+            if pending not in self._first:
+                self._first[pending] = self._by_key.setdefault(self._key(pending), pending)
         return self._first[node]
+
+    def _key(self, node: Node) -> Hashable:
+        kind = self._type_of(node.outputs[0]) if node not in self._asked and len(node.outputs) == 1 else None
+        if isinstance(kind, TensorType) and kind.is_exact:
+            return kind
+        if not _is_comparable(node):
+            return node
+        return node._op, len(node.outputs), *(x and (self._first[x.node], x.index) for x in node._operands)
 
     def __contains__(self, node: Node) -> bool:
         """Whether an answer so far has depended on this node."""
-        return node in self._first
+        return node in self._asked or node in self._first
 
     def __bool__(self) -> bool:
-        return bool(self._first)
+        return bool(self._asked)
 
 
 def _is_comparable(node: Node) -> bool:

@@ -2,12 +2,15 @@
 
 import heapq
 import itertools
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol, TypeVar
 
 # Ranks start this far apart, so that an edit nearly always finds room between them.
 GAP = 1 << 40
 _STEP = GAP >> 10
+SINK_RANK = 1 << 200  # that of the node which holds a graph's outputs
+by_rank = operator.attrgetter("_rank")
 
 
 class _Ranked(Protocol):

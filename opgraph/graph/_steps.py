@@ -20,15 +20,19 @@ Undo = list[Callable[[], None]]
 
 def _plan(graph: Store, values: Sequence[Value | None], undo: Undo) -> Claim:
     """A claim on these values, after capturing whatever they need of the graphs outside."""
+    enclosing = list(graph._enclosing())
 
     def lookup(value: Value) -> Value | None:
-        return next(filter(None, (counterpart(each, value) for each in graph._enclosing())), None)
+        for each in enclosing:
+            if (found := counterpart(each, value)) is not None:
+                return found
+        return None
 
-    claim = Claim(values, lookup if graph.parent is not None else lambda value: counterpart(graph, value))
+    claim = Claim(values, lookup, enclosing)
     outer = [value for value in claim.anchors if value.node._owner is not graph]
     for value in outer:
         _capture(graph, value, undo)
-    return Claim(values, lookup) if outer else claim
+    return Claim(values, lookup, enclosing) if outer else claim
 
 
 def _capture(graph: Store, outer: Value, undo: Undo) -> Value:

@@ -10,12 +10,12 @@ from ..dims import Origin, Symbol, namesakes, replace
 from ..errors import GraphError, ShapeError
 from ..types import ValueType, dims_in, map_dims
 from ._attributes import Subgraph
-from ._inference import SINK_RANK, Inference
+from ._inference import Inference
 from ._leaves import Parameter, Result
 from ._model_inference import ModelInference
 from ._names import Namer, NameTable
 from ._node import REMOVED, Node, Owner, ancestors, raw_node, users_of
-from ._order import GAP, make_room
+from ._order import GAP, SINK_RANK, by_rank, make_room
 from ._session import check_nesting
 from ._value import Value
 
@@ -121,7 +121,7 @@ class Store(Owner, Subgraph):
             graph, depth = stack.pop()
             check_nesting(depth)
             yield graph
-            holders = sorted(graph._holders, key=lambda node: -node._rank)
+            holders = sorted(graph._holders, key=by_rank, reverse=True)
             stack += [(inner, depth + 1) for node in holders for inner in reversed(node._op.subgraphs)]
 
     def derived(self, make: Callable[[Self], _T]) -> _T:
@@ -132,9 +132,9 @@ class Store(Owner, Subgraph):
 
     def _in_order(self) -> list[Node]:
         if self._may_have_cycle:
-            self._rank_anew(ancestors(sorted(self._members, key=lambda node: node._rank)))
+            self._rank_anew(ancestors(sorted(self._members, key=by_rank)))
             self._may_have_cycle = False
-        return sorted(self._members, key=lambda node: node._rank)
+        return sorted(self._members, key=by_rank)
 
     def _enclosing(self) -> Iterator[Self]:
         """This graph, then each that it lies in."""
@@ -229,7 +229,7 @@ class Store(Owner, Subgraph):
     def _remove(self, node: Node) -> None:
         """Let go of a node that nothing uses. It keeps its inputs, and can be claimed again."""
         node._unlink()
-        node._owner, node._rank = None, REMOVED
+        node._owner, node._rank, node._seen = None, REMOVED, None
         del self._members[node]
         self._holders.pop(node, None)
         for value in node.outputs:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from ..dims import NO_FACTS, Condition, Facts
-from ..types import UNKNOWN_TYPE, TensorType, ValueType, dims_in
+from ..dims import NO_FACTS, Condition, Dim, Facts
+from ..types import UNKNOWN_TYPE, ValueType, dims_in
 from ._inference import Inference
 from ._model_inference import ModelInference, depends_on_data
 from ._node import Node, ancestors
@@ -45,7 +45,7 @@ class TypedStore(Store):
         return graph
 
     def _model(self, hints: bool = True) -> ModelInference:
-        trusting = hints and self._has_hints and not self._is_being_rewritten
+        trusting = self._has_hints and hints and not self._is_being_rewritten
         if trusting not in self._results:
             self._results[trusting] = ModelInference(self, trusting)
         return self._results[trusting]
@@ -60,7 +60,7 @@ class TypedStore(Store):
     def _settle(self, result: ModelInference) -> None:
         before = result._session.namer
         result.settle()
-        if result._session.namer is not before:  # the symbols are new ones
+        if result._session.namer is not before and result is self._model():  # its symbols are new
             self._dismiss_onlookers()
 
     def _infer_inside(self, inputs: Sequence[ValueType], facts: Facts, session: Session, depth: int) -> Inference:
@@ -70,20 +70,23 @@ class TypedStore(Store):
         result = self._model() if self._holder is None else self._result()
         return Inferred((UNKNOWN_TYPE,) * len(node.outputs), NO_FACTS) if result is None else result.of(node)
 
-    def _reported_type(self, value: Value) -> ValueType:
-        root, kind = self._root(), value.local_type
-        if root._is_being_rewritten or (isinstance(kind, TensorType) and kind.static_shape is not None):
-            return kind
-        if any(depends_on_data(symbol) for dim in dims_in(kind) for symbol in dim.variables):
+    def _settle_names(self, sizes: Iterable[Dim | Condition]) -> None:
+        """If these speak of data-dependent symbols, see to it that those have the names that they are saved with."""
+        root = self._root()
+        if not root._is_being_rewritten and any(map(_has_data_symbol, sizes)):
             root._settle(root._model())
-            kind = value.local_type
-        return root._model().refined(kind) if root is self else kind
+
+    def _reported_type(self, value: Value) -> ValueType:
+        kind = value.local_type
+        if not any(dim.is_clamped or _has_data_symbol(dim) for dim in dims_in(kind) if dim.value is None):
+            return kind
+        self._settle_names(dims_in(kind))
+        if self._root() is not self or self._is_being_rewritten:
+            return value.local_type
+        return self._model().refined(value.local_type)
 
     def _conditions(self, node: Node) -> list[Condition]:
-        root, found = self._root(), self._inferred(node).requirements
-        named = any(depends_on_data(symbol) for each in found for symbol in each.condition.variables)
-        if named and not root._is_being_rewritten:
-            root._settle(root._model())
+        self._settle_names(each.condition for each in self._inferred(node).requirements)
         return [each.condition for each in self._inferred(node).requirements]
 
     def _check_from(self, node: Node) -> None:
@@ -112,6 +115,10 @@ class TypedStore(Store):
         root._onlookers.add(node)
         ours = root._model()._session
         return Session(root._loose_namer, ours.symbols, ours.trusts_hints, ours.memo)
+
+
+def _has_data_symbol(size: Dim | Condition) -> bool:
+    return any(map(depends_on_data, size.variables))
 
 
 @contextlib.contextmanager

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, ClassVar, TypeVar, cast, final
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeVar, cast, final
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from ..types import (
     Tensor,
     TensorType,
     ValueType,
+    dims_in,
     tensor_inside,
 )
 from ._leaves import Constant, Result
@@ -30,11 +31,19 @@ _O = TypeVar("_O", bound=Op)
 _Classes = type[_O] | tuple[type[_O], ...]
 
 
+class Successor(NamedTuple):
+    """What `Graph.replace` put in a value's place, and how many successors that had at the time."""
+
+    value: Value
+    seen: int
+    graph: object
+
+
 @final
 class Value:
     """One output of a node. Supports `+ - * / @`."""
 
-    __slots__ = ("_guests", "_hint", "_kin", "_name", "_uses", "aliases", "index", "node", "source")
+    __slots__ = ("_guests", "_hint", "_kin", "_name", "_successors", "_uses", "aliases", "index", "node", "source")
     __array_ufunc__ = None  # so that `array + value` comes to us
     find_operator: ClassVar[Callable[[str], Op]]
     """Set by the package, as the ops behind the operators live in a higher layer."""
@@ -49,6 +58,7 @@ class Value:
         self._hint: ValueType | None = None
         self._uses: dict[tuple[Node, int], None] = {}  # by nodes that have the same owner, or like it have none
         self._guests: dict[tuple[Node, int], None] | None = None  # captures by nodes that no graph has claimed
+        self._successors: tuple[Successor, ...] = ()
         self._kin: object = None  # shared with the copies that other graphs have made of it
 
     @property
@@ -80,9 +90,13 @@ class Value:
     def type(self) -> ValueType:
         """The type whenever the model runs."""
         kind, owner = self.local_type, self.node._owner
-        if owner is None or (isinstance(kind, TensorType) and kind.is_constant):
+        if isinstance(kind, TensorType) and kind.static_shape is not None:
             return kind
-        return owner._reported_type(self)
+        if owner is not None:
+            return owner._reported_type(self)
+        if (draft := self.node._draft) is not None and draft.graph is not None:
+            draft.graph._settle_names(dims_in(kind))
+        return self.local_type
 
     @property
     def local_type(self) -> ValueType:

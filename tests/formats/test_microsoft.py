@@ -1,5 +1,7 @@
 """Shape rules for ONNX Runtime's own ops, against what it computes."""
 
+import random
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -7,7 +9,8 @@ import pytest
 from onnx import helper
 
 import opgraph as og
-from tests.support import SHARED, corpus, feeds, needs_shared, runtime_shapes, score
+from opgraph.formats.onnx._microsoft import RULES
+from tests.support import SHARED, corpus, feeds, needs_shared, parse, runtime_shapes, score
 
 
 def optimise(source, target, truth):
@@ -90,3 +93,37 @@ def test_single_ops(op, inputs, outputs, attributes):
         body, opset_imports=[helper.make_opsetid("", 18), helper.make_opsetid("com.microsoft", 1)], ir_version=10
     )
     assert score(og.load(model), runtime_shapes(model, feed), sizes) == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("node", "error", "message"),
+    [
+        ("FusedMatMul(x)", og.errors.ArityError, "input 1 is required"),
+        ("MatMulNBits<N=2>(x, x, x)", og.errors.MissingAttributeError, "'K' is required"),
+        ('MatMulNBits<K="4", N=2>(x, x, x)', og.errors.InvalidAttributeError, "'K' must be of type int"),
+        ("Attention<num_heads=0>(x, x)", og.errors.InvalidAttributeError, "num_heads must be positive"),
+        ("MatMulNBits<K=4, N=2>(s, x, x)", og.errors.ShapeError, "rank 1 or more"),
+    ],
+)
+def test_each_fault_has_its_own_error(node, error, message):
+    text = f"(float[1, 2, 4] x, float s) => (y) {{ y = com.microsoft.{node} }}"
+    with pytest.raises(error, match=message):
+        og.infer_shapes(og.load(parse(text, domains=', "com.microsoft": 1')))
+
+
+def test_no_rule_trips_over_wrong_inputs_or_attributes():
+    rng = random.Random(0)
+    names = "num_heads kv_num_heads K N axis axes keepdims hidden_size qkv_hidden_sizes kernel_shape pads channels_last"
+    settings = [1, 1, 2, 2, 0, -1, 1.5, "text", [1], [2, 2], [2, 2, 2], [0.5]]
+    infos = [helper.make_tensor_value_info(f"x{rank}", onnx.TensorProto.FLOAT, [2] * rank) for rank in range(6)]
+    outcomes = set()
+    for op in [*RULES] * 40:
+        inputs = rng.choices(["", *(info.name for info in infos * 2)], k=rng.randrange(11))
+        attributes = {name: rng.choice(settings[: rng.choice([4, 4, 12])]) for name in names.split()}
+        node = helper.make_node(op, inputs, ["y"], domain="com.microsoft", **attributes)
+        try:
+            og.infer_shapes(og.load(helper.make_model(helper.make_graph([node], "g", infos, []))))
+            outcomes.add("inferred")
+        except og.OpgraphError:
+            outcomes.add("refused")
+    assert outcomes == {"inferred", "refused"}

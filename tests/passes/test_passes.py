@@ -5,7 +5,7 @@ import pytest
 import opgraph as og
 from opgraph import ops, passes
 from opgraph.passes import Pattern, Rewriter, rule
-from tests.support import assert_same, parse, run_ort
+from tests.support import assert_same, op_names, parse, run_ort
 
 CONSTANTS = """<float half = {0.5}, float one = {1}, float two = {2}, float root = {1.4142135}, float tiny =
     {0.00001}, float zero = {0},
@@ -69,10 +69,6 @@ def test_a_reshape_that_took_an_empty_batch_still_does():
     graph = og.load(model)
     og.simplify(graph)
     assert run_ort(graph, {"x": np.zeros((0, 3, 4), "f")})[0].shape == (0, 12)
-
-
-def op_names(graph):
-    return [node.op.name for node in graph.nodes if not isinstance(node.op, ops.Constant)]
 
 
 def test_what_folding_leaves_alone():

@@ -142,9 +142,10 @@ def _pool(
             for first in range(0, rows, band):
                 count = min(band, rows - first)
                 for y in range(count):
-                    taps, left = heights[1, first + y] * (layers > 0), _U(y * pitch + before)
+                    taps, left = heights[1, first + y] if layers else 0, _U(y * pitch + before)
+                    layer_start = origin if layers == 1 else 0
                     for j in range(taps):
-                        offsets[j] = origin * (layers == 1) + (heights[0, first + y] + j * heights[2, 0]) * width
+                        offsets[j] = layer_start + (heights[0, first + y] + j * heights[2, 0]) * width
                     if not taps:
                         merged[left : left + _U(width)] = identity
                     elif layers > 1:

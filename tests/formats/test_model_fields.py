@@ -1,0 +1,56 @@
+"""A graph's opsets, metadata and functions."""
+
+import pickle
+
+import numpy as np
+import onnx
+import pytest
+
+import opgraph as og
+from opgraph import ops
+from tests.support import assert_same, op_names, parse, run_ort
+
+WITH_FUNCTION = """(float[N] x) => (float[N] y) { y = my.Twice(x) }
+    <domain: "my", opset_import: ["": 17]> Twice (a) => (b) { b = Add(a, a) }"""
+
+
+def test_a_graph_knows_them_and_copies_keep_their_own():
+    model = parse(WITH_FUNCTION, 17, domains=', "my": 2')
+    onnx.helper.set_model_props(model, {"author": "Zoë"})
+    graph = og.load(model)
+    for each in graph.clone(), pickle.loads(pickle.dumps(graph)), graph.extract(["x"], ["y"]), graph:
+        assert each.opsets == {"": 17, "my": 2} and each.metadata == {"author": "Zoë"}
+        function = each.functions["my", "Twice", ""]
+        assert (function.inputs, function.outputs, function.opsets) == (("a",), ("b",), {"": 17})
+        assert og.to_onnx(each).functions == model.functions
+        each.metadata["licence"] = "none"
+        del each.metadata["author"]
+        assert og.load(og.to_onnx(each)).metadata == {"licence": "none"}
+
+
+def test_a_graph_built_in_code_takes_the_opset_that_is_set():
+    x = og.parameter("x", "float32", ["N", 2])
+    gelu = x * 0.5 * (ops.Erf()(x / 2**0.5) + 1)
+    old, new = (og.Graph([x], [ops.Unsqueeze()(gelu, [0])]) for _ in range(2))
+    old.opsets[""], old.metadata["note"] = 11, "old"
+    og.simplify(old), og.simplify(new)
+    assert "Gelu" not in op_names(old) and "Gelu" in op_names(new) and new.opsets == {"": 22}
+    onnx.checker.check_model(model := og.to_onnx(old), full_check=True)
+    assert og.load(model).opsets == {"": 11} and og.load(model).metadata == {"note": "old"}
+    assert_same(run_ort(model, feed := {"x": np.float32([[1, -2]])}), run_ort(new, feed))
+    new.opsets[""] = 11
+    with pytest.raises(og.errors.FormatError, match="Gelu needs opset 20"):
+        og.to_onnx(new)
+
+
+def test_another_opset_for_a_loaded_model_is_right_or_refused():
+    model = parse("(float[2, 2, 2] x) => (float[2, 2, 2, 1] y) { a = Softmax(x) y = Unsqueeze<axes=[3]>(a) }", 11, 6)
+    graph, feed = og.load(model), {"x": np.arange(8, dtype="f").reshape(2, 2, 2)}
+    graph.opsets[""] = 21
+    onnx.checker.check_model(og.to_onnx(graph), full_check=True)
+    assert_same(run_ort(graph, feed), run_ort(model, feed))
+    for text in WITH_FUNCTION, "(float[N] x) => (float[N] y) { y = Celu(x) }":
+        graph = og.load(parse(text, 17, domains=', "my": 1'))
+        graph.opsets[""] = 11
+        with pytest.raises(og.errors.FormatError, match="opset 17"):
+            og.to_onnx(graph)
