@@ -9,7 +9,7 @@ import typing as _typing
 from . import dims, errors
 from .dims import Condition, Dim, dim, interval, symbol
 from .errors import OpgraphError
-from .graph import AttributeVisitor, Context, Graph, Node, Op, Target as _Target, Value, constant, evaluate, parameter
+from .graph import AttributeVisitor, Context, Graph, Node, Op, Upcalls as _Upcalls, Value, constant, evaluate, parameter
 from .types import Array, ElementType, OptionalType, PartialShape, SequenceType, Tensor, TensorType
 
 if _typing.TYPE_CHECKING:
@@ -87,6 +87,6 @@ def __dir__() -> list[str]:
     return [*__all__, "__version__"]
 
 
-Value.find_operator = _functools.cache(lambda name: getattr(__getattr__("ops"), name)())
-Graph.draw_for_notebook = lambda graph: __getattr__("formats").notebook_picture(graph)
-_Target.onnx_has = lambda op, opset, dtype: __getattr__("formats").onnx.has_op(op, opset, dtype)
+_Upcalls.operator = _functools.cache(lambda name: getattr(__getattr__("ops"), name)())
+_Upcalls.picture = lambda graph: __getattr__("formats").notebook_picture(graph)
+_Upcalls.onnx_has = lambda op, opset, dtype: __getattr__("formats").onnx.has_op(op, opset, dtype)

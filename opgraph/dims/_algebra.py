@@ -32,8 +32,9 @@ def cancel(top: Terms, bottom: Terms) -> tuple[Terms, Terms]:
 
 def factors(terms: Terms) -> list[Terms]:
     """The distinct factors that are not numbers. The polynomial is 0 exactly where one of them is."""
-    if degree(terms) < 2:
-        return [terms]
+    appearances = Counter(atom for atoms in terms for atom in atoms)
+    if not appearances or any(count == 1 and (atom,) in terms for atom, count in appearances.items()):
+        return [terms]  # with an atom that stands once and alone, it is no product
     atoms = _atoms(terms)
     return [_terms(factor, atoms) for factor in _factors(len(atoms), _form(terms, atoms))]
 

@@ -51,7 +51,8 @@ from ._session import (
 )
 from ._store import declaration as declaration
 from ._text import printable as printable
-from ._typed_store import rewriting as rewriting
+from ._typed_store import rewriting as rewriting, working_types as working_types
+from ._upcalls import Upcalls as Upcalls
 from ._value import type_or_none as type_or_none
 from ._window import Axis as Axis, PadType as PadType, RoundingType as RoundingType, Taps as Taps, Window as Window
 # isort: on

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import ClassVar, NamedTuple, Self
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, Self
 
 from ..dims import DimLike
 from ..errors import no_such
@@ -14,6 +14,7 @@ from ._node import Node, as_value
 from ._op import Op
 from ._target import Target
 from ._typed_store import TypedStore
+from ._upcalls import Upcalls
 from ._value import Value
 
 DEFAULT_OPSET = 22  # the first at which `onnx`'s own inference agrees with runtimes on `ceil_mode`
@@ -64,8 +65,6 @@ class Graph(TypedStore):
     """What else a file said of the graph. Only that file's format reads this."""
     saves_shapes: bool
     """Whether a saved model carries the inferred shapes, as it does after `infer_shapes`."""
-    draw_for_notebook: ClassVar[Callable[[Graph], str | None]]
-    """Set by the package, as drawing lives in a higher layer."""
 
     def __init__(
         self,
@@ -174,7 +173,7 @@ class Graph(TypedStore):
         return f"<Graph {self.name!r}: {len(self.nodes)} nodes>"
 
     def _repr_svg_(self) -> str | None:
-        return Graph.draw_for_notebook(self)
+        return Upcalls.picture(self)
 
 
 def _restore(kind: type[Graph], flat: _copying.Flat, model: _Model) -> Graph:

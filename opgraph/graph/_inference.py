@@ -165,6 +165,7 @@ class Inference:
         self._demanding: dict[Node, None] = {}
         self._questions: dict[Node, _Question] = {}
         self._dirty: set[Node] = set()
+        self._postponed: dict[Node, None] = {}
         self._waiting: list[tuple[int, int, Node]] = []
         nodes = self._source._in_order()
         self._infer_leaves()
@@ -222,7 +223,7 @@ class Inference:
         for table in self._records, self._faults, self._demanding, self._questions:
             table.pop(node, None)
 
-    # Following edits. The graph calls the first three.
+    # Following edits. The graph calls the first five.
 
     def _touch(self, nodes: Iterable[Node]) -> None:
         """These nodes were added, changed, moved or removed."""
@@ -232,6 +233,15 @@ class Inference:
             else:
                 self._drop(node)
                 self._dirty.discard(node)
+                self._postponed.pop(node, None)
+
+    def _postpone(self, nodes: Iterable[Node]) -> None:
+        """A pass gave these nodes equal inputs of the same types. Only facts can differ, and the old ones are true."""
+        self._postponed.update(dict.fromkeys(nodes))
+
+    def _catch_up(self) -> None:
+        postponed, self._postponed = self._postponed, {}
+        self._touch(postponed)
 
     def _ask_again(self, node: Node) -> None:
         """The node's rule may answer otherwise, though its op and inputs are the same."""
@@ -253,6 +263,8 @@ class Inference:
     def _update(self, up_to: float = math.inf) -> None:
         if self._is_stale:
             self._infer_all()
+        if self._postponed and up_to == math.inf:
+            self._catch_up()
         waiting = self._waiting
         while waiting and waiting[0][0] <= up_to:
             rank, _, node = heapq.heappop(waiting)

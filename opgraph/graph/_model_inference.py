@@ -29,6 +29,8 @@ class ModelInference(Inference):
 
     def settle(self) -> None:
         """Make the result the very one that inference from scratch gives."""
+        if self._postponed:
+            self._catch_up()
         if self._session.is_exact:
             self._update()
         if not self._session.is_exact:

@@ -10,6 +10,7 @@ from ._node import Node, ancestors
 from ._op import Op
 from ._steps import Replacement, keeps_its_name, rewire
 from ._store import Store
+from ._typed_store import TypedStore
 from ._value import Value
 
 
@@ -21,9 +22,15 @@ def can_merge(old: Value, new: Value) -> bool:
 def substitute(olds: Sequence[Value], news: Sequence[Value]) -> None:
     """Put equal values in the place of some outputs of one node, and remove what nothing needs any more."""
     replacement = Replacement(olds, news)
+    graph = cast(TypedStore, replacement.graph)
     replacement.add()
+    keeps_types = False
+    if graph._root()._is_being_rewritten:
+        if graph._touched:
+            graph._publish()
+        keeps_types = all(old.local_type == new.local_type for old, new in zip(olds, replacement.news))
     replacement.redirect()
-    replacement.finish()
+    replacement.finish(keeps_types)
 
 
 def restate(node: Node, op: Op, inputs: Sequence[Value | None]) -> None:

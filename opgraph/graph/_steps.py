@@ -154,7 +154,7 @@ class Replacement:
             if result not in self.news:
                 self.graph._remove(result.node)
 
-    def finish(self) -> None:
+    def finish(self, keeps_types: bool = False) -> None:
         """Pass the names on, and remove what nothing needs any more."""
         graph, node = self.graph, self.olds[0].node
         for old, new in zip(self.olds, self.news) if type(node._op) is not Parameter else ():
@@ -171,7 +171,8 @@ class Replacement:
             graph._set_name(old, "")
         graph._discard([node, *(new.node for new in self.news if new.node in self._added)])
         graph._name_all([*self._added, node])
-        graph._publish()
+        users = (user for uses in self._uses for user, _ in uses) if keeps_types else ()
+        graph._publish([user for user in users if user._owner is graph and user is not graph._sink])
 
 
 def keeps_its_name(value: Value) -> bool:

@@ -281,12 +281,14 @@ class Store(Owner, Subgraph):
             node._rank = rank
         self._touched += ranks
 
-    def _publish(self) -> None:
-        """End an edit: tell the results of inference, here and in the graphs outside."""
+    def _publish(self, unaffected: Sequence[Node] = ()) -> None:
+        """End an edit: tell the results of inference, here and outside. `unaffected` nodes keep their types."""
         touched, self._touched = dict.fromkeys(self._touched), []
         outputs_changed = self._sink in touched
-        touched.pop(self._sink, None)
+        for node in self._sink, *unaffected:
+            touched.pop(node, None)
         for result in self._watchers:
+            result._postpone(unaffected)
             result._touch(touched)
         if outputs_changed:
             for own in self._results.values():

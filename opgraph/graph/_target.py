@@ -1,17 +1,14 @@
 """What a model may contain."""
 
-from collections.abc import Callable, Mapping
-from typing import ClassVar
+from collections.abc import Mapping
 
 from ..types import ElementType
 from ._op import Op
+from ._upcalls import Upcalls
 
 
 class Target:
     """The ops of some opsets. A pass asks before it adds one."""
-
-    onnx_has: ClassVar[Callable[[Op, int, ElementType | None], bool]]
-    """Set by the package, as ONNX's schemas live in a higher layer."""
 
     def __init__(self, opsets: Mapping[str, int]) -> None:
         self.opsets = dict(opsets)
@@ -24,7 +21,7 @@ class Target:
         if op.domain:
             return self.opsets.get(op.domain, 0) >= op.version
         if (op, dtype) not in self._answers:
-            self._answers[op, dtype] = Target.onnx_has(op, self.opsets.get("", 0), dtype)
+            self._answers[op, dtype] = Upcalls.onnx_has(op, self.opsets.get("", 0), dtype)
         return self._answers[op, dtype]
 
     def __repr__(self) -> str:

@@ -29,11 +29,6 @@ class TypedStore(Store):
         result.check()
         return self._result(result) or self._model(hints)
 
-    @property
-    def can_run(self) -> bool:
-        """False for a subgraph that provably never runs, or fails if it does. Its values have unknown types."""
-        return self._result() is not None
-
     def _typed_by(self) -> TypedStore | None:
         holder = self._holder
         return self.parent if holder is not None and holder._op.types_subgraphs else None
@@ -121,18 +116,29 @@ def _has_data_symbol(size: Dim | Condition) -> bool:
     return any(map(depends_on_data, size.variables))
 
 
+def working_types(graph: TypedStore) -> Inference:
+    """Within `rewriting`, the types as they stand. `Graph.infer` would first bring them all up to date."""
+    return graph._result() or graph._model()
+
+
 @contextlib.contextmanager
-def rewriting(graph: TypedStore) -> Iterator[None]:
-    """While a pass runs, values show only the types that a rewrite may rest on: no hints, and nothing refined."""
+def rewriting(graph: TypedStore) -> Iterator[bool]:
+    """While a pass runs, values show only the types that a rewrite may rest on: no hints, and nothing refined.
+
+    They may also rest on what a node that has been removed used to require, which still holds for every input that
+    the graph accepted. Says whether this is the outermost such block.
+    """
     root = graph._root()
     if root._is_being_rewritten:
-        yield
+        yield False
         return
     root._is_being_rewritten = True
     root._results.pop(True, None)
     root._dismiss_onlookers()
     try:
-        yield
+        yield True
     finally:
         root._is_being_rewritten = False
+        for result in root._watchers:
+            result._catch_up()
         root._dismiss_onlookers()

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeVar, cast, final
+from typing import TYPE_CHECKING, NamedTuple, TypeVar, cast, final
 
 import numpy as np
 
@@ -23,6 +22,7 @@ from ..types import (
 )
 from ._leaves import Constant, Result
 from ._op import Op
+from ._upcalls import Upcalls
 
 if TYPE_CHECKING:
     from ._node import Node
@@ -45,8 +45,6 @@ class Value:
 
     __slots__ = ("_guests", "_hint", "_kin", "_name", "_successors", "_uses", "aliases", "index", "node", "source")
     __array_ufunc__ = None  # so that `array + value` comes to us
-    find_operator: ClassVar[Callable[[str], Op]]
-    """Set by the package, as the ops behind the operators live in a higher layer."""
 
     def __init__(self, node: Node, index: int) -> None:
         self.node, self.index = node, index
@@ -189,7 +187,7 @@ class Value:
                 raise InputTypeError(f"{x!r} cannot be held by {dtype}, the element type of the other operand")
             return as_tensor(x, dtype)
 
-        return Value.find_operator(name)(operand(a), operand(b))
+        return Upcalls.operator(name)(operand(a), operand(b))
 
     def __add__(self, other: object) -> Value:
         return self._apply("Add", self, other)
@@ -222,7 +220,7 @@ class Value:
         return self._apply("MatMul", other, self)
 
     def __neg__(self) -> Value:
-        return Value.find_operator("Neg")(self)
+        return Upcalls.operator("Neg")(self)
 
     def __reduce__(self) -> tuple[object, ...]:
         return _output_of, (self.node, self.index)

@@ -102,7 +102,9 @@ class FormulaBuilder:
             return self._apply(ops.Shape(), tensor)
         if self._target.has(part := ops.Shape(start=start, end=start + len(items))):
             return self._apply(part, tensor)
-        return self._apply(ops.Gather(), self.vector(dims), ints(range(start, start + len(items))))
+        if dims not in self._vectors:
+            self._vectors[dims] = self._apply(ops.Shape(), tensor)
+        return self._apply(ops.Gather(), self._vectors[dims], ints(range(start, start + len(items))))
 
     def _polynomial(self, dim: Dim) -> Value:
         # A size that differs by a constant from one at hand is one node away.

@@ -64,7 +64,7 @@ def simplify(
 
 
 class _Reinfer(Pass):
-    """Brings all types up to date, so that the report shows that time apart."""
+    """Rewrites keep the types true, but inferring again may find more. The passes of one round share this."""
 
     name = "infer-shapes"
 
@@ -73,29 +73,9 @@ class _Reinfer(Pass):
         return False
 
 
-class _UnlessUnchanged(Pass):
-    """Spares a pass the work of finding nothing again in a graph that no other has edited since."""
-
-    def __init__(self, step: Pass) -> None:
-        self._step = step
-        self._idle_at: int | None = None
-
-    @property
-    def name(self) -> str:
-        return self._step.name
-
-    def run(self, graph: Graph) -> bool:
-        revision = graph.revision
-        if revision == self._idle_at:
-            return False
-        changed = self._step.run(graph)
-        self._idle_at = revision
-        return changed
-
-
 def _run(graph: Graph, passes: list[Pass], freeze_defaults: bool) -> PassReport:
     if freeze_defaults:
         graph.freeze_defaults()
     at = next((at for at, step in enumerate(passes) if isinstance(step, ScopedPass)), 0)
     with rewriting(graph):
-        return PassManager(map(_UnlessUnchanged, [*passes[:at], _Reinfer(), *passes[at:]]), fixed_point=True).run(graph)
+        return PassManager([*passes[:at], _Reinfer(), *passes[at:]], fixed_point=True).run(graph)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from .. import ops
 from ..dims import NO_FACTS, Condition, Dim, Facts, equal
-from ..graph import Graph, Inference, Node, Op, Target, Value, restate, rewriting, substitute
+from ..graph import Graph, Inference, Node, Op, Target, Value, restate, rewriting, substitute, working_types
 from ..types import ElementType
 from ._manager import Pass
 
@@ -49,8 +49,9 @@ class ScopedPass(Pass):
     """Works on the graph and on each subgraph that can run, with only the types that a rewrite may rest on."""
 
     def run(self, graph: Graph) -> bool:
-        with rewriting(graph):
-            return self._run_from(Scope(graph, graph.infer(), graph.target, NO_FACTS))
+        with rewriting(graph) as is_outermost:
+            types = graph.infer() if is_outermost else working_types(graph)
+            return self._run_from(Scope(graph, types, graph.target, NO_FACTS))
 
     def _run_from(self, scope: Scope) -> bool:
         self._run(scope)
@@ -59,6 +60,8 @@ class ScopedPass(Pass):
             for inner in node.subgraphs if node.op.is_understood else ():
                 if (types := scope.types.body(node, inner)) is not None:
                     changed |= self._run_from(Scope(inner, types, scope.target, scope.facts))
+                elif not node.op.types_subgraphs and not inner.captures:  # a graph by itself, in a user's op
+                    changed |= self.run(inner)
         return changed
 
     def _run(self, scope: Scope) -> None:

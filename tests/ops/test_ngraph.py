@@ -41,10 +41,10 @@ def test_an_edit_infers_only_what_it_changes():
     x = image(1, 1, 8)
     pool = v1.MaxPool(Probe(tag=0)(x), [1], [0], [0], [2])
     graph = og.Graph([x], [Probe(tag=2)(Probe(tag=1)(pool))])
-    og.infer_shapes(graph)
+    graph.infer()
     seen.clear()
     pool.set_strides([2])
-    og.infer_shapes(graph)
+    graph.infer()
     assert seen == [1]
 
 

@@ -217,3 +217,18 @@ def test_custom_ops_go_by_domain_name_and_version():
         assert type(og.load(og.to_onnx(og.Graph([x], [kind()(x)]))).nodes[0].op) is kind
     with pytest.raises(errors.FormatError, match="several versions"):
         og.to_onnx(og.Graph([x], [fourth()(second()(x))]))
+
+
+def test_a_graph_in_an_op_of_a_user_is_inferred_and_simplified_by_itself():
+    class Apply(og.Op):
+        body: og.Graph
+
+        def infer(self, ctx, x):
+            return self.body.outputs[0].type
+
+    v, x = og.parameter("v", "float32", [2]), og.parameter("x", "float32", [2])
+    graph = og.Graph([x], [Apply(body=(body := og.Graph([v], [ops.Abs()(ops.Neg()(-v))])))(x)])
+    og.simplify(graph)
+    assert op_names(body) == ["Abs"]
+    body.replace(v, ops.Concat(axis=0)(v, v))
+    assert graph.outputs[0].shape == [4]

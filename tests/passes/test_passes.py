@@ -123,3 +123,17 @@ def test_the_manager_reports_and_finds_a_fixed_point():
     restless = Rewriter([rule(Pattern(ops.Abs, "x"))(lambda m: ops.Abs()(m["x"]))], "restless")
     with pytest.raises(og.errors.LimitError, match="restless"):
         og.PassManager([restless], fixed_point=True, max_rounds=3).run(graph)
+
+
+def test_a_size_is_read_from_a_shape_whose_first_dim_many_others_have():
+    # Before opset 15, a part of a shape is gathered from the whole of it.
+    others = ", ".join(f"float[A, {at}] x{at}" for at in range(2, 22))
+    model = parse(
+        f"""({others}, float[A, B] z) => (y) <int64[1] i = {{1}}, int64[1] k = {{3}}> {{
+            s = Shape(z) a = Gather(s, i) b = Add(a, a) c = Sub(b, a) d = Mul(c, k) y = ConstantOfShape(d) }}""",
+        13,
+    )
+    graph = og.load(model)
+    og.simplify(graph)
+    feed = {f"x{at}": np.zeros((1, at), "f") for at in range(2, 22)} | {"z": np.zeros((1, 5), "f")}
+    assert run_ort(graph, feed)[0].shape == (15,)
