@@ -15,6 +15,7 @@ __all__ = [
     "LimitError",
     "MissingAttributeError",
     "OpgraphError",
+    "PassError",
     "ShapeError",
     "UnexpectedAttributeError",
     "UsageError",
@@ -22,9 +23,10 @@ __all__ = [
 
 
 class OpgraphError(Exception):
-    """Base of all opgraph errors. `node` is the node at fault, where there is one."""
+    """Base of all opgraph errors. `node` is the node at fault, and `failed_pass` the pass, if any."""
 
     node: Any = None
+    failed_pass: str | None = None
     _places: tuple[str, ...] = ()
 
     def at(self, place: object) -> "OpgraphError":
@@ -87,6 +89,10 @@ class EvaluationError(OpgraphError, ValueError):
 
 class LimitError(OpgraphError):
     """Input is past one of the limits in docs/limits.md."""
+
+
+class PassError(OpgraphError):
+    """A pass of `fold_constants` or `simplify` broke down. Its `__cause__` is the original exception."""
 
 
 def no_such(kind: str, name: object, known: Iterable[str]) -> UsageError:

@@ -11,21 +11,36 @@ import numpy as np
 from ..dims import (
     INF,
     Condition,
-    Origin,
+    Facts,
     SizeSet,
-    Symbol,
+    all_of,
     at_least,
+    equal,
     holds,
+    of_atom,
+    parse_formula,
     substitute,
     symbol as unbounded,
     values_of,
     wrap,
 )
 from ..errors import UsageError, no_such
-from ..graph import Graph, Inference, Node, Strength, declaration, depends_on_data, input_symbols, name_anonymous_dims
-from ..types import Array, SequenceType, TensorType, ValueType, dims_in, tensor_inside
+from ..graph import (
+    Graph,
+    Inference,
+    Node,
+    Requirement,
+    Strength,
+    declaration,
+    input_symbols,
+    name_anonymous_dims,
+)
+from ..types import Array, TensorType, ValueType, dims_in, tensor_inside
+from ._doubts import Check, Doubts
+from ._elements import Run
 from ._rules import Constraint, Reduction, SizeRule
 
+_Need = tuple[Node, Requirement]
 # How many values near the given ones are tried to satisfy a tie, by the number of symbols changed at once.
 _CANDIDATES = {1: 8192, 2: 400, 3: 48}
 
@@ -54,13 +69,18 @@ class ValidSizes:
             for dim in dims_in(types.type(value)):
                 if dim.lower < 0:
                     found[dim] = Constraint(at_least(dim, 0), value.node, "a size must not be negative")
-        for node, (condition, reason, strength) in types.requirements():
+        doubts = Doubts(types)
+        for node, (condition, reason, strength) in _in_order(graph, types.requirements(), doubts.requirements):
             if (condition, strength) not in found:
                 found[condition, strength] = constraint = Constraint(condition, node, reason)
-                self._types[node] = [types.type(value) for value in node.inputs if value is not None]
+                self._note_inputs(node, types)
                 if strength is not Strength.ALWAYS:
                     self._weak.add(constraint)
-        self.unknowns: tuple[str, ...] = tuple(dict.fromkeys([*_unchecked_ops(types), *_lost_sizes(graph, types)]))
+        self._checks, self._is_sure = doubts.checks, not doubts.unknowns
+        for check in self._checks:
+            self._note_inputs(check.node, types)
+        later = (f"{check.node} is checked only at given sizes: {check.doubt.reason}" for check in self._checks)
+        self.unknowns: tuple[str, ...] = tuple(dict.fromkeys([*doubts.unknowns, *later]))
         """Why sizes that break no rule may still fail."""
         for symbol in self._symbols.values():
             if symbol.lower or symbol.upper < INF:
@@ -70,6 +90,10 @@ class ValidSizes:
                 found = {symbol: Constraint(declared, user, "it is declared so"), **found}
         self.constraints: tuple[Constraint, ...] = tuple(found.values())
         """Every recorded condition, in the order in which the nodes run."""
+
+    def _note_inputs(self, node: Node, types: Inference) -> None:
+        if node.graph is types.graph:
+            self._types[node] = [types.type(value) for value in node.inputs if value is not None]
 
     @property
     def symbols(self) -> tuple[str, ...]:
@@ -104,6 +128,19 @@ class ValidSizes:
         """Whether `rules` speak only of sizes from 1 on. `accepts` is exact at 0 too."""
         return self._shown is not self._exact
 
+    @property
+    def doubtful_labels(self) -> tuple[str, ...]:
+        """The symbols whose names read as formulas of other symbols, which the model's conditions do not bear out."""
+        symbols = {name: of_atom(symbol) for name, symbol in self._symbols.items()}
+        found = []
+        for name, size in symbols.items():
+            formula = parse_formula(name)
+            if formula is not None and formula.symbols <= symbols.keys() - {name}:
+                facts = Facts(self._shown.sets.items(), tuple(tie for tie, _ in self._shown.ties))
+                if not facts.decide(equal(size, formula.substitute(symbols))):
+                    found.append(name)
+        return tuple(found)
+
     def _checked(self, sizes: Mapping[str, int]) -> dict[str, int]:
         for name, size in sizes.items():
             if name not in self._symbols:
@@ -117,13 +154,24 @@ class ValidSizes:
         given = self._checked(sizes)
         if len(given) < len(self._symbols) and self._search(given, fixed=set(given)) is None:
             given = self._filled(given) | given
-        return [constraint for constraint in self.constraints if constraint.condition.evaluate(given) is False]
+        broken = [constraint for constraint in self.constraints if constraint.condition.evaluate(given) is False]
+        if broken or len(given) < len(self._symbols):
+            return broken
+        others = ~all_of(equal(unbounded(name), size) for name, size in given.items())
+        return [Constraint(others, check.node, check.doubt.reason) for check, ok in self._tried(given) if ok is False]
+
+    def _tried(self, sizes: Mapping[str, int]) -> Iterator[tuple[Check, bool | None]]:
+        run = Run(sizes)
+        return ((check, check.passes(run)) for check in self._checks)
+
+    def _is_refuted(self, sizes: Mapping[str, int]) -> bool:
+        return any(passes is False for _, passes in self._tried(sizes))
 
     def accepts(self, sizes: Mapping[str, int]) -> bool | None:
         """True or False; None if no objection was found, but not everything could be checked."""
         given = self._checked(sizes)
         complete = given if len(given) == len(self._symbols) else self._search(given, fixed=set(given))
-        answer: bool | None = None if self.unknowns else True
+        answer: bool | None = True if self._is_sure else None
         for constraint in self.constraints:
             result = constraint.condition.evaluate(complete or given)
             if result is False:
@@ -135,13 +183,18 @@ class ValidSizes:
                 attrs.evolve(c, condition=_at(c.condition, given)) for c in self._checkable if c not in self._weak
             ]
             return False if Reduction(self._symbols.values(), narrowed).is_empty else None
+        for _, passes in self._tried(complete):
+            if passes is False and complete == given:
+                return False
+            if not passes:
+                answer = None
         return answer
 
     def nearest(self, sizes: Mapping[str, int]) -> dict[str, int] | None:
         """Sizes for the same symbols that break no rule, as near as can be found; None if none are."""
         given = self._checked(sizes)
         found = self._search(given, fixed=set(given)) or self._search(given, fixed=set())
-        return None if found is None else {name: found[name] for name in given}
+        return None if found is None or self._is_refuted(found) else {name: found[name] for name in given}
 
     def neighbours(self, sizes: Mapping[str, int], symbol: str) -> tuple[int | None, int | None]:
         """The nearest valid values of one symbol below and above its own, given the other sizes."""
@@ -165,7 +218,8 @@ class ValidSizes:
                 name: max(self._set(name).lower, 1) * scale + at % 3 * (scale - 1)
                 for at, name in enumerate(self._symbols)
             }
-            if (sizes := self._search(wanted, fixed=set())) is not None and sizes not in found:
+            sizes = self._search(wanted, fixed=set())
+            if sizes is not None and sizes not in found and not self._is_refuted(sizes):
                 found.append(sizes)
             if len(found) == count:
                 break
@@ -247,47 +301,16 @@ class ValidSizes:
         return f"<ValidSizes: {'; '.join(str(self).splitlines())}>"
 
 
+def _in_order(graph: Graph, own: list[_Need], further: list[_Need]) -> list[_Need]:
+    """Both kinds of requirement, by the position of their node; those from subgraphs last."""
+    if not further:
+        return own
+    positions = {node: at for at, node in enumerate(graph.nodes)}
+    return sorted([*own, *further], key=lambda need: positions.get(need[0], len(positions)))
+
+
 def _at(condition: Condition, sizes: dict[str, int]) -> Condition:
     return substitute(condition, {s: wrap(size) for s, size in values_of(condition.variables, sizes).items()})
-
-
-def _unchecked_ops(types: Inference) -> Iterator[str]:
-    """The ops, in all that can run, whose requirements are not known."""
-    pending, seen = [types], {types}
-    for result in pending:
-        for node in result.graph.nodes:
-            if node.op.is_understood and not node.subgraphs:
-                continue
-            called = result.called(node)
-            if called is None and not node.op.is_understood:
-                yield f"the op {node.op.name} is not checked"
-            if node.op.types_subgraphs:
-                bodies = [called, *(result.body(node, inner) for inner in node.subgraphs)]
-            else:
-                bodies = [inner.infer(hints=False) for inner in node.subgraphs]
-            for body in bodies:
-                if body is not None and body not in seen:
-                    seen.add(body)
-                    pending.append(body)
-
-
-def _lost_sizes(graph: Graph, types: Inference) -> Iterator[str]:
-    """The nodes that first give a size, or a rank, that does not follow from the inputs' sizes."""
-    lost: set[Symbol] = set()
-    has_lost_rank = False
-    for node in (*(value.node for value in graph.inputs), *graph.nodes):
-        for kind in map(types.type, node.outputs):
-            if isinstance(kind, TensorType) and kind.static_shape is not None:
-                continue
-            sequence = kind if isinstance(kind, SequenceType) else None
-            dims = (dim for item in (sequence and sequence.items) or [kind] for dim in dims_in(item))
-            new = {s for dim in dims for s in dim.variables if s.origin is not Origin.INPUT} - lost
-            lacks_rank = tensor_inside(kind).known_dims is None and not (sequence and sequence.length == 0)
-            if (new or (lacks_rank and not has_lost_rank)) and node.op.is_understood:
-                why = "depends on the data" if any(map(depends_on_data, new)) else "is not known"
-                yield f"{node} gives a size that {why}"
-            lost |= new
-            has_lost_rank |= lacks_rank
 
 
 def valid_sizes(graph: Graph) -> ValidSizes:

@@ -60,7 +60,8 @@ def main(arguments: list[str] | None = None) -> int:
     except SystemExit as stop:
         return int(stop.code or 0)
     except OpgraphError as error:
-        warn(f"error: {error}")
+        advice = f"; to go on without that pass, add --skip {error.failed_pass}" if error.failed_pass else ""
+        warn(f"error: {error}{advice}")
         return 2 if isinstance(error, UsageError) else 1
     except MemoryError:
         warn("error: out of memory")

@@ -25,6 +25,10 @@ Inputs = Annotated[
 Sets = Annotated[
     list[str] | None, typer.Option("--set", metavar="H=224", help="Give a symbol a value, or bounds such as 1..8.")
 ]
+Overhang = Annotated[
+    bool, typer.Option("--overhang", help="Let a pooling window overhang a short input, as ONNX Runtime does.")
+]
+Skip = Annotated[list[str] | None, typer.Option(metavar="PASS", help="Leave out a pass.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 MaxGrowth = Annotated[str, typer.Option(metavar="BYTES", help="Leave nodes whose result would grow the file by more.")]
 Dequantize = Annotated[bool, typer.Option("--dequantize", help="Also fold DequantizeLinear on weights.")]
@@ -64,30 +68,38 @@ def _assignments(graph: Graph, texts: list[str]) -> dict[str, Dim]:
     return found
 
 
-def load_symbolic(path: Path, inputs: list[str] | None, sets: list[str] | None) -> tuple[Graph, dict[str, int]]:
+def load_symbolic(
+    path: Path, inputs: list[str] | None, sets: list[str] | None, overhang: bool
+) -> tuple[Graph, dict[str, int]]:
     """The model with its symbols kept, and the numbers that `--set` gives them."""
-    graph = _load(path, inputs, name_dims=True)
+    graph = _load(path, inputs, overhang, name_dims=True)
     given = _assignments(graph, sets or [])
     if others := {name: dim for name, dim in given.items() if not dim.is_static}:
         graph.assume(others)
     return graph, {name: int(dim) for name, dim in given.items() if dim.is_static}
 
 
-def load_model(path: Path, inputs: list[str] | None, sets: list[str] | None, name_dims: bool = False) -> Graph:
+def load_model(
+    path: Path, inputs: list[str] | None, sets: list[str] | None, overhang: bool, name_dims: bool = False
+) -> Graph:
     """The model with `--input` and `--set` applied."""
-    graph = _load(path, inputs, name_dims or bool(sets))
+    graph = _load(path, inputs, overhang, name_dims or bool(sets))
     if sets:
         graph.assume(_assignments(graph, sets))
     return graph
 
 
-def _load(path: Path, inputs: list[str] | None, name_dims: bool) -> Graph:
-    graph = load(path)
+def _load(path: Path, inputs: list[str] | None, overhang: bool, name_dims: bool) -> Graph:
+    graph = load(path, overhang=overhang)
     if inputs:
         graph.reshape(_shapes(graph, inputs))
     if name_dims:
         name_anonymous_dims(graph)
     return graph
+
+
+def pass_names(texts: list[str] | None) -> list[str]:
+    return [name.strip() for text in texts or () for name in text.split(",")]
 
 
 def parse_bytes(text: str) -> int:

@@ -10,18 +10,20 @@ from ..formats import about
 from ..graph import Node
 from ..ops import Constant, Parameter
 from ..types import TensorType
-from ._options import Inputs, Json, Model, Sets, load_model, load_symbolic, parse_bytes
+from ._options import Inputs, Json, Model, Overhang, Sets, load_model, load_symbolic, parse_bytes
 from ._output import print_json, print_table, report_unknown_ops, say
 
 _MAX_UNKNOWNS = 5
 
 
-def shapes(model: Model, inputs: Inputs = None, sets: Sets = None, as_json: Json = False) -> None:
+def shapes(
+    model: Model, inputs: Inputs = None, sets: Sets = None, overhang: Overhang = False, as_json: Json = False
+) -> None:
     """Print the shape of every tensor, as formulas of the input sizes.
 
     Example: opgraph shapes model.onnx --input image=N,3,H,W
     """
-    graph = load_model(model, inputs, sets, name_dims=model.suffix.lower() != ".xml")
+    graph = load_model(model, inputs, sets, overhang, name_dims=model.suffix.lower() != ".xml")
     with about(model):
         graph.infer()
     unknown = report_unknown_ops(graph)
@@ -60,12 +62,14 @@ def _node(node: Node) -> dict[str, str]:
     return {"node": node.name or node.outputs[0].name, "op": node.op.name}
 
 
-def sizes(model: Model, inputs: Inputs = None, sets: Sets = None, as_json: Json = False) -> None:
+def sizes(
+    model: Model, inputs: Inputs = None, sets: Sets = None, overhang: Overhang = False, as_json: Json = False
+) -> None:
     """Print which input sizes the model accepts; with --set, whether it accepts those.
 
     Example: opgraph sizes unet.onnx --set H=600 --set W=800
     """
-    graph, given = load_symbolic(model, inputs, sets)
+    graph, given = load_symbolic(model, inputs, sets, overhang)
     with about(model):
         valid = analysis.valid_sizes(graph)
     answer = valid.accepts(given) if given else None
@@ -83,6 +87,7 @@ def sizes(model: Model, inputs: Inputs = None, sets: Sets = None, as_json: Json 
             "assumes_nonempty": valid.assumes_nonempty,
             "unknowns": valid.unknowns,
             "examples": examples,
+            "doubtful_labels": valid.doubtful_labels,
         }
         if given:
             failures = [
@@ -111,6 +116,8 @@ def sizes(model: Model, inputs: Inputs = None, sets: Sets = None, as_json: Json 
         _print_rules(valid, examples)
     if not as_json and answer is None:
         say(*(f"Not known: {text}" for text in valid.unknowns[:_MAX_UNKNOWNS]))
+    for label in () if as_json else valid.doubtful_labels:
+        say(f"The model does not bear out the label {label!r}, so it is only a name.")
     if answer is False:
         raise typer.Exit(1)
 
@@ -134,13 +141,14 @@ def explain(
     tensor: Annotated[str, typer.Argument(metavar="TENSOR", help="The tensor's name.")],
     inputs: Inputs = None,
     sets: Sets = None,
+    overhang: Overhang = False,
     as_json: Json = False,
 ) -> None:
     """Follow each dim of a tensor back to the inputs.
 
     Example: opgraph explain model.onnx logits
     """
-    graph = load_model(model, inputs, sets, name_dims=True)
+    graph = load_model(model, inputs, sets, overhang, name_dims=True)
     with about(model):
         found = analysis.explain(graph, tensor)
     if as_json:
@@ -165,6 +173,7 @@ def cost(
     model: Model,
     inputs: Inputs = None,
     sets: Sets = None,
+    overhang: Overhang = False,
     fit: Annotated[
         str | None, typer.Option(metavar="2GiB", help="Find the largest value of the one free symbol that fits.")
     ] = None,
@@ -175,7 +184,7 @@ def cost(
     Example: opgraph cost model.onnx --set H=224 --set W=224 --fit 2GiB
     """
     limit = None if fit is None else parse_bytes(fit)
-    graph = load_model(model, inputs, sets, name_dims=True)
+    graph = load_model(model, inputs, sets, overhang, name_dims=True)
     with about(model):
         found = analysis.cost(graph)
         best = None if limit is None else found.fit(limit)

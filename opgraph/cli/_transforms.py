@@ -23,22 +23,25 @@ from ._options import (
     Json,
     MaxGrowth,
     Model,
+    Overhang,
     Sets,
+    Skip,
     Source,
     Target,
     load_model,
     load_symbolic,
     parse_bytes,
+    pass_names,
 )
 from ._output import counted, print_json, print_table, report_unknown_ops, say, warn
 
 
-def infer(source: Source, target: Target, inputs: Inputs = None, sets: Sets = None) -> None:
+def infer(source: Source, target: Target, inputs: Inputs = None, sets: Sets = None, overhang: Overhang = False) -> None:
     """Write the model with every tensor's shape in it.
 
     Example: opgraph infer model.onnx shaped.onnx
     """
-    graph = load_model(source, inputs, sets)
+    graph = load_model(source, inputs, sets, overhang)
     with about(source):
         passes.infer_shapes(graph)
     report_unknown_ops(graph)
@@ -70,9 +73,11 @@ def fold(
     target: Target,
     inputs: Inputs = None,
     sets: Sets = None,
+    overhang: Overhang = False,
     max_growth: MaxGrowth = "1MiB",
     dequantize: Dequantize = False,
     freeze_defaults: Freeze = False,
+    skip: Skip = None,
     as_json: Json = False,
 ) -> None:
     """Compute ahead of time whatever is constant.
@@ -80,10 +85,12 @@ def fold(
     Example: opgraph fold model.onnx folded.onnx --set N=1
     """
     growth = parse_bytes(max_growth)
-    graph = load_model(source, inputs, sets)
+    graph = load_model(source, inputs, sets, overhang)
     before = _op_counts(graph)
     with about(source):
-        passes.fold_constants(graph, max_growth=growth, dequantize=dequantize, freeze_defaults=freeze_defaults)
+        passes.fold_constants(
+            graph, skip=pass_names(skip), max_growth=growth, dequantize=dequantize, freeze_defaults=freeze_defaults
+        )
     _save_and_compare(graph, before, source, target, as_json)
 
 
@@ -98,10 +105,11 @@ def simplify(
     target: Target,
     inputs: Inputs = None,
     sets: Sets = None,
+    overhang: Overhang = False,
     check: Annotated[
         bool, typer.Option("--check", help="Compare old and new on random inputs; write nothing if they differ.")
     ] = False,
-    skip: Annotated[list[str] | None, typer.Option(metavar="PASS", help="Leave out a pass.")] = None,
+    skip: Skip = None,
     list_passes: Annotated[
         bool, typer.Option("--list-passes", is_eager=True, callback=_list_passes, help="Name the passes.")
     ] = False,
@@ -114,8 +122,8 @@ def simplify(
 
     Example: opgraph simplify model.onnx small.onnx --check
     """
-    growth, skipped = parse_bytes(max_growth), [name.strip() for text in skip or () for name in text.split(",")]
-    graph = load_model(source, inputs, sets)
+    growth, skipped = parse_bytes(max_growth), pass_names(skip)
+    graph = load_model(source, inputs, sets, overhang)
     before, old = _op_counts(graph), graph.clone() if check else None
     with about(source):
         passes.simplify(graph, skip=skipped, max_growth=growth, dequantize=dequantize, freeze_defaults=freeze_defaults)
@@ -125,12 +133,14 @@ def simplify(
         say(f"The outputs are the same at {counted(len(checked), 'set')} of input sizes.")
 
 
-def convert(source: Source, target: Target, inputs: Inputs = None, sets: Sets = None) -> None:
+def convert(
+    source: Source, target: Target, inputs: Inputs = None, sets: Sets = None, overhang: Overhang = False
+) -> None:
     """Convert between ONNX, its text forms and OpenVINO IR.
 
     Example: opgraph convert model.onnx model.xml
     """
-    formats.save(load_model(source, inputs, sets), target)
+    formats.save(load_model(source, inputs, sets, overhang), target)
 
 
 def _read_arrays(path: Path) -> dict[str, Array]:
@@ -148,13 +158,14 @@ def run(
     output: Annotated[Path | None, typer.Option(metavar="OUT.npz", help="Where to write the outputs.")] = None,
     inputs: Inputs = None,
     sets: Sets = None,
+    overhang: Overhang = False,
     as_json: Json = False,
 ) -> None:
     """Evaluate the model on the host.
 
     Example: opgraph run model.onnx --inputs in.npz --output out.npz
     """
-    graph = load_model(model, inputs, sets)
+    graph = load_model(model, inputs, sets, overhang)
     feed = {} if arrays is None else _read_arrays(arrays)
     with about(model):
         results = evaluate(graph, feed)
@@ -196,12 +207,13 @@ def draw(
     ] = False,
     inputs: Inputs = None,
     sets: Sets = None,
+    overhang: Overhang = False,
 ) -> None:
     """Draw the graph. Nodes that restrict the input sizes are amber; with --set, the one that fails is red.
 
     Example: opgraph draw unet.onnx unet.svg --set H=600
     """
-    graph, given = load_symbolic(model, inputs, sets)
+    graph, given = load_symbolic(model, inputs, sets, overhang)
     failing = None
     try:
         failing = (

@@ -47,9 +47,10 @@ from ._dim import (
     wrap as wrap,
 )
 from ._facts import Facts as Facts, NO_FACTS as NO_FACTS
+from ._magnitude import Groups as Groups, WIDE as WIDE, narrow as narrow, stays_within as stays_within
 from ._parsing import DimLike as DimLike, MAX_TEXT as MAX_TEXT, parse_formula as parse_formula
 from ._printing import dim_latex as dim_latex, latex as latex, terms_text as terms_text
-from ._ratio import Ratio as Ratio, exact_ratio as exact_ratio, scaled as scaled
+from ._ratio import FloatFormat as FloatFormat, Ratio as Ratio, exact_ratio as exact_ratio
 from ._solver import EMPTY as EMPTY, SizeSet as SizeSet, solve as solve
 from ._terms import Terms as Terms, combine as combine
 # isort: on

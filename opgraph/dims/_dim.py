@@ -22,6 +22,7 @@ from ._terms import Terms
 MAX_SIZE = 256
 MAX_DEPTH = 12
 MAX_DEGREE = 12
+MAX_BROADCAST = 6  # different sizes; each proof about them has a case for every one
 _MAX_MAGNITUDE = 2**128
 
 _T = TypeVar("_T")
@@ -424,7 +425,9 @@ def broadcast(*operands: Dim | int) -> Dim:
     """The size that these broadcast to, given that they do."""
     flat = [operand for operand in _flatten(Broadcast, operands) if operand != 1] or [ONE]
     decided = [operand for operand in flat if operand.lower > 1 or operand.upper < 1]
-    return min(decided, key=lambda d: (d.value is None, d.complexity)) if decided else _node(Broadcast, flat)
+    if decided:
+        return min(decided, key=lambda d: (d.value is None, d.complexity))
+    return _node(Broadcast, flat) if len(flat) <= MAX_BROADCAST else _too_complex(0, INF)
 
 
 def product(dims: Iterable[Dim | int]) -> Dim:

@@ -21,10 +21,11 @@ _MAX_SETS = 64
 class Facts:
     """An immutable set of conditions taken as true: exact sets for single symbols, and other relations."""
 
-    __slots__ = ("_known", "relations", "sets")
+    __slots__ = ("_known", "_related", "relations", "sets")
 
     def __init__(self, sets: Iterable[tuple[Symbol, SizeSet]], relations: tuple[Condition, ...]) -> None:
         self.sets, self.relations = dict(sets), relations
+        self._related = frozenset[Symbol]().union(*(relation.variables for relation in relations))
         self._known: list[Terms] = [r.dim.terms for r in relations if r.kind in (Kind.GE, Kind.EQ)]
         self._known += [_terms.negate(r.dim.terms) for r in relations if r.kind is Kind.EQ]
 
@@ -100,18 +101,23 @@ class Facts:
 
     def _samples(self, dim: Dim) -> list[int]:
         """The dim at a few sizes that fit these facts. A counterexample spares the search for a proof."""
-        symbols = sorted(dim.variables.union(*(r.variables for r in self.relations)), key=_terms.atom_order)
-        if any(symbol.lower < 0 for symbol in symbols):
-            return []
-        sets = [self.sizes(symbol) for symbol in symbols]
-        points = (
-            {
-                s: (sizes.at_or_above(far * (at + 1)) if sizes.upper == INF else None) or sizes.lower
-                for at, (s, sizes) in enumerate(zip(symbols, sets))
-            }
-            for far in (0, 97)
-        )
-        return [compute(dim, point) for point in points if all(holds(relation, point) for relation in self.relations)]
+        return [compute(dim, point) for point in _points(self, dim.variables | self._related)]
+
+
+@lru_cache(2048)
+def _points(facts: Facts, variables: frozenset[Symbol]) -> list[dict[Symbol, int]]:
+    symbols = sorted(variables, key=_terms.atom_order)
+    if any(symbol.lower < 0 for symbol in symbols):
+        return []
+    sets = [facts.sizes(symbol) for symbol in symbols]
+    points = (
+        {
+            s: (sizes.at_or_above(far * (at + 1)) if sizes.upper == INF else None) or sizes.lower
+            for at, (s, sizes) in enumerate(zip(symbols, sets))
+        }
+        for far in (0, 97)
+    )
+    return [point for point in points if all(holds(relation, point) for relation in facts.relations)]
 
 
 @lru_cache(2048)
@@ -168,7 +174,7 @@ def _decide(facts: Facts, condition: Condition) -> bool | None:
             return False
         if sizes.equals(facts.sizes(*condition.variables)):
             return True
-        if all(condition.variables.isdisjoint(relation.variables) for relation in facts.relations):
+        if condition.variables.isdisjoint(facts._related):
             return None
     if condition.parts:
         return connect(kind, map(facts.decide, condition.parts))

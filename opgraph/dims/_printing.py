@@ -83,7 +83,10 @@ def _standard(atom: Atom) -> sympy.Expr:
     if isinstance(atom, FloorDiv):
         return sympy.floor(operands[0] / operands[1])
     if isinstance(atom, Broadcast):
-        return reduce(lambda a, b: sympy.Piecewise((b, sympy.Eq(a, 1)), (a, True)), operands)
+        if len(operands) == 2:
+            return sympy.Piecewise((operands[1], sympy.Eq(operands[0], 1)), (operands[0], True))
+        cases = [(operand, sympy.Ne(operand, 1)) for operand in operands[:-1]]
+        return sympy.Piecewise(*cases, (operands[-1], True), evaluate=False)  # nested, it would double with each
     return (sympy.Min if isinstance(atom, Min) else sympy.Max)(*operands)
 
 

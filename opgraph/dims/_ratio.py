@@ -2,28 +2,32 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike
 
-from ._dim import ONE, Dim, wrap
+from ._dim import ONE, Dim, from_terms, wrap
+from ._magnitude import WIDE, Assumed, Groups, magnitude, narrow
 
 _MAX_DENOMINATOR = 1024
-_VERIFIED_SIZES = 1 << 20
+_USUAL_SIZE = 2**20  # a whole number that leaves float32's range even at such sizes is not assumed to stay in it
 
 
 class Ratio(NamedTuple):
     """`top / bottom`, with `bottom` positive.
 
-    If `rounded`, the float is only near that, but has the same floor and ceiling, and may not be scaled again.
+    If `rounded`, the float is only near that, but has the same floor and ceiling, and may not be scaled again. It
+    `is_nearest` if it was rounded only once.
     """
 
     top: Dim
     bottom: Dim = ONE
     rounded: bool = False
+    is_nearest: bool = False
 
     def floor(self) -> Dim:
         return self.top // self.bottom
@@ -34,12 +38,6 @@ class Ratio(NamedTuple):
     def negated(self) -> Ratio:
         return self._replace(top=-self.top)
 
-    def plus(self, other: Ratio) -> Ratio | None:
-        if (self.rounded and other.bottom != 1) or (other.rounded and self.bottom != 1):
-            return None
-        top = self.top * other.bottom + other.top * self.bottom
-        return Ratio(top, self.bottom * other.bottom, self.rounded or other.rounded)
-
     def times(self, other: Ratio) -> Ratio | None:
         return None if self.rounded or other.rounded else Ratio(self.top * other.top, self.bottom * other.bottom)
 
@@ -48,32 +46,81 @@ class Ratio(NamedTuple):
         if self.rounded or other.rounded:
             return None
         bottom = self.bottom * other.top
-        return Ratio(self.top * other.bottom, bottom, bottom.value is None or bottom.value.bit_count() != 1)
+        rounded = bottom.value is None or bottom.value.bit_count() != 1
+        return Ratio(self.top * other.bottom, bottom, rounded, rounded)
 
 
 def exact_ratio(number: float) -> Ratio | None:
-    """A float with few enough bits that arithmetic with sizes does not round."""
+    """A float that is a simple fraction."""
     if not abs(number) <= 1 << 24:
         return None
     top, bottom = number.as_integer_ratio()
     return Ratio(wrap(top), wrap(bottom)) if bottom == 1 or max(abs(top), bottom) <= _MAX_DENOMINATOR else None
 
 
-def scaled(size: Dim, scale: float, dtype: DTypeLike) -> Ratio | None:
-    """`size * scale` as `dtype` computes it."""
-    if (ratio := exact_ratio(scale)) is not None:
-        return Ratio(size).times(ratio)
-    fraction = _equivalent_fraction(scale, np.dtype(dtype))
-    return None if fraction is None else Ratio(size * fraction.numerator, wrap(fraction.denominator), True)
+class FloatFormat(NamedTuple):
+    """float32 or float64, with the groups of symbols whose products are assumed to be small."""
+
+    scalar: type[np.floating]
+    groups: Groups
+
+    @property
+    def _exact_up_to(self) -> int:
+        return 2**24 if self.scalar is np.float32 else 2**53
+
+    @property
+    def _assumed(self) -> Assumed:
+        return narrow(self.groups) if self.scalar is np.float32 else WIDE
+
+    def holds(self, ratio: Ratio) -> bool:
+        """Whether a result computed in this format is what the ratio says, at all the sizes that are assumed."""
+        shared = math.gcd(*ratio.top.terms.values()) or 1
+        twos = shared & -shared
+        if not ratio.rounded and ratio.bottom.value is not None:
+            significand = from_terms({atoms: c // twos for atoms, c in ratio.top.terms.items()})
+            is_whole = twos % ratio.bottom.value == 0
+            assumed = narrow(self.groups, _USUAL_SIZE) if is_whole and self.scalar is np.float32 else self._assumed
+            return twos <= 2**24 and magnitude(significand, assumed) <= self._exact_up_to
+        # A quotient that is no integer is at least 1/bottom from one, which is more than its rounding error.
+        return magnitude(ratio.top, self._assumed) < self._exact_up_to
+
+    def plus(self, a: Ratio, b: Ratio) -> Ratio | None:
+        a, b = (b, a) if b.rounded else (a, b)
+        if not a.rounded:
+            return Ratio(a.top * b.bottom + b.top * a.bottom, a.bottom * b.bottom)
+        if not a.is_nearest or b.rounded or b.bottom != 1:
+            return None
+        total = Ratio(a.top + b.top * a.bottom, a.bottom, rounded=True)
+        reach = magnitude(a.top, self._assumed)
+        if reach + magnitude(total.top, self._assumed) < self._exact_up_to:  # the two rounding errors together
+            return total
+        if a.bottom.value is None or b.top.value is None or self.scalar is not np.float32:
+            return None
+        return total if _survives_adding(a.bottom.value, b.top.value, int(reach)) else None
+
+    def scaled(self, size: Dim, scale: float) -> Ratio | None:
+        """`size * scale`, for a whole number that this format holds."""
+        if (exact := exact_ratio(scale)) is not None:
+            return Ratio(size * exact.top, exact.bottom)
+        if not 0 < scale < _MAX_DENOMINATOR or not (fraction := Fraction(scale).limit_denominator(_MAX_DENOMINATOR)):
+            return None
+        # This near a simple fraction, as 1/3 is, a product that should be an integer rounds to it.
+        is_near = abs(Fraction(scale) / fraction - 1) <= Fraction(1, 2 * self._exact_up_to)
+        top = size * fraction.numerator
+        if not is_near or 1.5 * magnitude(top, self._assumed) >= self._exact_up_to:
+            return None
+        return Ratio(top, wrap(fraction.denominator), rounded=True)
 
 
 @lru_cache(256)
-def _equivalent_fraction(scale: float, dtype: np.dtype[np.floating]) -> Fraction | None:
-    """The simple fraction behind a float such as 1/3, if every product rounds to the same integers as it does."""
-    if not 0 < scale < _MAX_DENOMINATOR:
-        return None
-    fraction = Fraction(scale).limit_denominator(_MAX_DENOMINATOR)
-    sizes = np.arange(_VERIFIED_SIZES)
-    products, exact = sizes.astype(dtype) * dtype.type(scale), sizes * fraction.numerator
-    floors = np.array_equal(np.floor(products), exact // fraction.denominator)
-    return fraction if floors and np.array_equal(np.ceil(products), -(-exact // fraction.denominator)) else None
+def _survives_adding(divisor: int, addend: int, reach: int) -> bool:
+    """Whether no `n/divisor + addend` in float32 becomes an integer that it is not, for `n` up to `reach`.
+
+    The rounding changes only where the quotient or the sum passes a power of two, and is worst next to an integer.
+    """
+    edges = [sign * 2**power for power in range(25) for sign in (1, -1)]
+    wholes = {edge - shift + step for edge in (0, *edges) for shift in (0, addend) for step in (-1, 0, 1)}
+    tops = np.array([whole * divisor + step for whole, step in itertools.product(wholes, (1, -1))])
+    tops = tops[np.abs(tops) <= reach]
+    sums = tops.astype(np.float32) / np.float32(divisor) + np.float32(addend)
+    return bool(np.array_equal(np.floor(sums), tops // divisor + addend) and np.all(sums != np.floor(sums)))

@@ -22,21 +22,28 @@ __all__ = ["draw", "load", "save", "to_dot", "to_onnx"]
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-_ONNX_FORMS = {".onnx": "protobuf", ".onnxtxt": "onnxtxt", ".textproto": "textproto", ".json": "json"}
+_ONNX_FORMS = {
+    ".onnx": "protobuf",
+    **dict.fromkeys([".onnxtxt", ".onnxtext"], "onnxtxt"),
+    **dict.fromkeys([".textproto", ".txtpb", ".pbtxt", ".prototxt"], "textproto"),
+    **dict.fromkeys([".json", ".onnxjson"], "json"),
+}
 
 
-def load(source: "str | os.PathLike[str] | ModelProto") -> Graph:
+def load(source: "str | os.PathLike[str] | ModelProto", *, overhang: bool = False) -> Graph:
     """Read a file or an `onnx.ModelProto`, without inferring shapes.
 
-    `.xml` is OpenVINO IR; `.onnxtxt`, `.textproto` and `.json` are ONNX's text forms; any other file is binary ONNX.
-    The graph borrows a ModelProto's weights, so leave that unchanged while the graph is in use.
+    `.xml` is OpenVINO IR; ONNX's text forms have the extensions that `onnx.save` gives them; any other file is binary
+    ONNX. The graph borrows a ModelProto's weights, so leave that unchanged while the graph is in use.
+
+    With `overhang`, an ONNX pooling gives one window for an input that is too short for it, as in ONNX Runtime.
     """
     if not isinstance(source, str | os.PathLike):
         from .onnx._reader import ModelProto, read_model
 
         if not isinstance(source, ModelProto):
             raise UsageError(f"expected a path or a ModelProto, found {type(source).__name__}")
-        return read_model(source)
+        return read_model(source, overhang=overhang)
     path = Path(source)
     with about(path):
         with path.open("rb") as file:
@@ -51,7 +58,7 @@ def load(source: "str | os.PathLike[str] | ModelProto") -> Graph:
             return read_ir(path)
         from .onnx._storage import load_file
 
-        return load_file(path, _ONNX_FORMS.get(path.suffix.lower(), "protobuf"))
+        return load_file(path, _ONNX_FORMS.get(path.suffix.lower(), "protobuf"), overhang)
 
 
 def save(graph: Graph, path: str | os.PathLike[str], *, external_data: bool | None = None) -> None:

@@ -4,6 +4,8 @@ import contextlib
 import math
 import os
 import shutil
+import sys
+import time
 import weakref
 from collections.abc import Callable, Iterator
 from pathlib import Path, PureWindowsPath
@@ -15,8 +17,12 @@ from ..errors import FormatError, OpgraphError
 from ..progress import track
 from ..types import Array, ElementType, Tensor
 
+if sys.platform != "win32":
+    import fcntl
+
 _ALIGNMENT = 64
 _CHUNK = 1 << 24
+_LOCK_TRIES = 100
 
 
 class SideFile:
@@ -86,18 +92,57 @@ def _aligned(offset: int) -> int:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only once it is complete and on disk."""
+    """A file that takes the place of `path`, or of what that links to, only once it is complete and on disk."""
+    path = Path(os.path.realpath(path))
     temporary = path.with_name(f".{os.urandom(8).hex()}.part")
-    try:
-        with temporary.open("xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        if path.exists():
-            shutil.copymode(path, temporary)
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
+    with _saving_in(path.parent):
+        try:
+            with temporary.open("xb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            if path.exists():
+                shutil.copymode(path, temporary)
+            temporary.replace(path)
+        finally:
+            temporary.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def _saving_in(folder: Path) -> Iterator[None]:
+    """Remove what killed saves have left in a folder. Each save holds a shared lock on it, which dies with it."""
+    with contextlib.ExitStack() as stack:
+        if sys.platform == "win32":  # where a file that is in use cannot be removed anyway
+            _remove_parts(folder)
+        else:
+            with contextlib.suppress(OSError):  # a folder that cannot be locked is left as it is
+                handle = os.open(folder, os.O_RDONLY)
+                stack.callback(os.close, handle)
+                with contextlib.suppress(BlockingIOError):
+                    fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    _remove_parts(folder)
+                _share_lock(handle)
+        yield
+
+
+def _share_lock(handle: int) -> None:
+    """Wait for another save's sweep, but not for a program that keeps the folder locked: then none can sweep."""
+    for _ in range(_LOCK_TRIES):
+        with contextlib.suppress(BlockingIOError):
+            return fcntl.flock(handle, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        time.sleep(0.01)
+
+
+def _remove_parts(folder: Path) -> None:
+    for part in folder.glob(f".{'[0-9a-f]' * 16}.part"):
+        with contextlib.suppress(OSError):
+            part.unlink()
+
+
+def link_side_file(path: Path, side: Path, beside_target: Path) -> None:
+    """If a model is saved through a link, have its side file follow, so that it loads by either name."""
+    if path.is_symlink() and not os.path.lexists(side) and Path(os.path.realpath(side)) != beside_target:
+        side.symlink_to(beside_target)
 
 
 def save_pair(path: Path, side: Path, layout: Layout, render: Callable[[int], bytes]) -> None:

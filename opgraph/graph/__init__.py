@@ -22,7 +22,7 @@ from ._declarations import (
 from ._evaluator import last_uses as last_uses, run_graph as run_graph
 from ._graph import DEFAULT_OPSET as DEFAULT_OPSET, raw_graph as raw_graph
 from ._inference import Inference as Inference
-from ._kernels import run_kernel as run_kernel
+from ._kernels import folding as folding, run_kernel as run_kernel
 from ._leaves import (
     Constant as Constant,
     IN_ATTRIBUTE as IN_ATTRIBUTE,
@@ -44,6 +44,7 @@ from ._rewriting import (
 )
 from ._rules import apply_rule as apply_rule, settle_element as settle_element
 from ._session import (
+    Doubt as Doubt,
     MAX_NESTING as MAX_NESTING,
     Requirement as Requirement,
     Strength as Strength,

@@ -5,28 +5,35 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
+import numpy as np
+
 from ..dims import (
     FALSE,
     INF,
     ONE,
     TRUE,
+    WIDE,
     Bound,
     Broadcast,
     Condition,
     Dim,
     Facts,
+    FloatFormat,
     Origin,
+    Ratio,
     Symbol,
     all_of,
     at_least,
     equal,
     fresh,
+    narrow,
+    stays_within,
     wrap,
 )
 from ..errors import InputTypeError, ShapeError
-from ..types import MAX_RANK, ElementType, TensorType, UnknownRankError, ValueType, aligned, dims_text
+from ..types import MAX_RANK, ElementType, TensorType, UnknownRankError, ValueType, aligned, dims_text, spans_of
 from ._names import Namer
-from ._session import Inferable, InnerResult, Outcome, Requirement, Session, Strength, check_nesting
+from ._session import Doubt, Inferable, InnerResult, Outcome, Requirement, Session, Strength, check_nesting
 
 
 class Context:
@@ -46,6 +53,9 @@ class Context:
         self._session = session or Session()
         self._namer = namer or self._session.namer
         self._requirements: list[Requirement] = []
+        self._doubts: list[Doubt] = []
+        self._examined: list[TensorType] = []
+        self._is_disputed = False
         self._bodies: dict[Inferable, InnerResult] = {}
 
     @property
@@ -82,8 +92,73 @@ class Context:
         """Record a requirement of any strength. No rule relies on a weak one."""
         if strength is Strength.ALWAYS:
             self.require(condition, reason)
-        elif (condition := self.facts.reduce(condition)) is not TRUE:
+        elif (condition := self.facts.reduce(condition)) is FALSE:
+            self.doubt(reason)
+        elif condition is not TRUE:
             self._requirements.append(Requirement(condition, reason, strength))
+
+    def doubt(self, reason: str) -> None:
+        """Say that the node may fail in a way that no condition captures, so that `accepts` is never True."""
+        self._doubts.append(Doubt(reason))
+
+    def dispute(self, reason: str) -> None:
+        """Say that runtimes and the spec disagree on this node. It is doubted, and never folded or rewritten."""
+        self._is_disputed = True
+        self.doubt(reason)
+
+    def require_range(
+        self,
+        x: TensorType,
+        low: Dim | int,
+        high: Dim | int,
+        what: str,
+        *,
+        column: int | None = None,
+        strength: Strength = Strength.ALWAYS,
+    ) -> None:
+        """Require the elements of an integer input, or those at one place of its last axis, to lie within bounds."""
+        self._examined.append(x)
+        low, high, spans = wrap(low), wrap(high), spans_of(x, column)
+        if x.static_shape is not None and 0 in x.static_shape:
+            return
+        if spans is None or any(s.origin is Origin.VALUE for span in spans for end in span for s in end.variables):
+            reason = f"{what} must be from {low} to {high}"
+            self._doubts.append(Doubt(reason, x, low, high, column, strength=strength))
+            return
+        for least, most in spans:
+            if not self.decide(inside := at_least(least, low) & at_least(high, most)):
+                reason = f"{what} must be from {low} to {high}, found {least}{'' if least == most else f' to {most}'}"
+                self.expect(inside | equal(x.size, 0), reason, strength)
+
+    def require_divisor(self, x: TensorType, count: Dim) -> None:
+        """Require no element of an integer input to be 0, unless there are no results, of which there are `count`."""
+        self._examined.append(x)
+        if x.elements is None or None in x.elements:
+            self._doubts.append(Doubt("the divisor must not be 0", x, divisor=True, strength=Strength.MAYBE))
+            return
+        for divisor in dict.fromkeys(map(wrap, x.elements)):
+            usable = at_least(divisor, 1) | at_least(-1, divisor)
+            if usable is not TRUE:
+                self.require(usable | equal(count, 0), f"the divisor {divisor} must not be 0")
+
+    def float_format(self, dtype: ElementType) -> FloatFormat | None:
+        """How sizes fare in floats of this type; None if they are too narrow to hold any."""
+        if dtype not in (ElementType.FLOAT32, ElementType.FLOAT64):
+            return None
+        return FloatFormat(np.float32 if dtype is ElementType.FLOAT32 else np.float64, self._session.groups)
+
+    def fits(self, number: Dim | Ratio, dtype: ElementType) -> bool:
+        """Whether a formula is what the machine computes in this type, without wrapping or rounding."""
+        if isinstance(number, Ratio):
+            floats = self.float_format(dtype)
+            return floats is not None and floats.holds(number)
+        if not dtype.is_integer:
+            return False
+        low = 0 if dtype.startswith("u") else -(2 ** (dtype.bits - 1))
+        high = low + 2**dtype.bits - 1
+        if low <= number.lower and number.upper <= high:
+            return True
+        return stays_within(number, low, high, WIDE if dtype.bits == 64 else narrow(self._session.groups))
 
     def same(self, a: Dim | int, b: Dim | int, what: str) -> Dim:
         """Require two dims to be equal, and return the simpler."""
@@ -178,6 +253,8 @@ class Context:
         if not (x.dtype.is_integer or x.dtype is ElementType.DYNAMIC):
             raise InputTypeError(f"expected a tensor of integers, found {x.dtype}")
         if x.elements is not None:
+            if None not in x.elements:
+                self._examined.append(x)
             return [None if item is None else self.facts.simplify(wrap(item)) for item in x.elements]
         count = x.size.value
         if count is None or count > 2 * MAX_RANK:

@@ -1,18 +1,34 @@
 """Runs one op's kernel."""
 
-from collections.abc import Sequence
+import contextlib
+import contextvars
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from ..dims import NO_FACTS
 from ..errors import EvaluationError, OpgraphError
-from ..types import Datum, type_of
+from ..types import Datum, Tensor, type_of
 from ._context import Context
 from ._op import Op
 from ._rules import apply_rule
 
+_is_folding = contextvars.ContextVar("is_folding", default=False)
+
+
+@contextlib.contextmanager
+def folding() -> Iterator[None]:
+    """Within it, an op that cannot be folded on its inputs raises an `EvaluationError`, however deep it lies."""
+    token = _is_folding.set(True)
+    try:
+        yield
+    finally:
+        _is_folding.reset(token)
+
 
 def run_kernel(op: Op, inputs: Sequence[Datum], output_count: int) -> tuple[Datum, ...]:
+    if _is_folding.get() and not op.can_fold(*(Tensor.sharing(x) if isinstance(x, np.ndarray) else x for x in inputs)):
+        raise EvaluationError("it is not computed ahead of time on these inputs")
     try:
         result = op.compute(*inputs)
     except OpgraphError:

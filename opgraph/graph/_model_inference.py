@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from ..dims import NO_FACTS, Facts, Origin, Symbol
+from ..dims import NO_FACTS, Facts, Groups, Origin, Symbol
 from ..types import ValueType, dims_in, map_dims, tensor_inside
 from ._inference import GraphSession, Inference, Source
 from ._names import Namer
@@ -59,11 +59,18 @@ class ModelInference(Inference):
     def _infer_with_names(self, preferred: Mapping[str, str]) -> None:
         session = self._session
         session.symbols = self._source._symbols()
+        if (groups := self._groups()) != session.groups:
+            session.groups = groups
+            session.memo.clear()
         session.namer, session.is_exact = Namer(session.symbols, preferred), True
         self._numbering = Numbering(self._recorded_type)
         self._twins: list[Node] = []
         self._model_facts = None
         super()._infer_all()
+
+    def _groups(self) -> Groups:
+        shapes = map(dims_in, self._source._input_types().values())
+        return frozenset(frozenset(symbol for dim in dims for symbol in dim.variables) for dims in shapes)
 
     def _recorded_type(self, value: Value) -> ValueType:
         record = self._records.get(value.node)
@@ -81,7 +88,7 @@ class ModelInference(Inference):
             twin = self._numbering.first_like(node)
             if twin is not node and isinstance(first := self._records[twin], Inferred):
                 question = self._questions[node]
-                self._keep(node, Inferred(first.types, question.facts.merge(first.facts), (), first.bodies))
+                self._keep(node, first._replace(facts=question.facts.merge(first.facts), requirements=(), doubts=()))
                 self._questions[node] = question
                 self._twins.append(node)
 

@@ -11,9 +11,9 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeAlias, TypeVar
 
 import attrs
 
-from ..dims import Dim
+from ..dims import Dim, Facts
 from ..errors import ArityError, EvaluationError, MissingAttributeError, UnexpectedAttributeError
-from ..types import ALL_TYPES, Array, ElementType, TensorType, ValueType
+from ..types import ALL_TYPES, Array, ElementType, TensorType, ValueType, hull
 from ._attributes import Attribute, AttributeKind, AttributeVisitor, collect, declare, visit
 from ._context import Context
 from ._registry import Registry
@@ -28,6 +28,7 @@ _FLOATS = frozenset([AttributeKind.FLOAT, AttributeKind.FLOATS])
 _TRAITS = (
     *("is_commutative", "is_elementwise", "is_view", "moved_inputs", "right_identity", "sums_products"),
     *("element_types", "sliding_window", "weight_factors", "trace_elements", "most_trips", "decompose"),
+    *("data_inputs", "element_bounds"),
 )
 
 
@@ -75,6 +76,8 @@ class Op:
     """Whether the output is the first input's elements, in the same order and the same memory."""
     moved_inputs: ClassVar[slice | None] = None
     """The inputs whose elements the kernel only moves about, so that symbolic ones can pass through it."""
+    data_inputs: ClassVar[slice | None] = None
+    """Other inputs that may hold any integers. Of the rest, the rule must say what it needs, or `accepts` is None."""
     right_identity: ClassVar[int | None] = None
     """The second operand that leaves the first as it is, such as 0 for Add."""
     sums_products: ClassVar[bool] = False
@@ -159,6 +162,16 @@ class Op:
         """How often a subgraph can run, at most, on inputs of these types."""
         return math.inf
 
+    def can_fold(self, *inputs: Any) -> bool:
+        """False for `Tensor`s on which runtimes and the spec disagree, or on which the kernel would take too long."""
+        return True
+
+    def element_bounds(self, facts: Facts, inputs: Sequence[TensorType], bounds: Sequence[Any], output: int) -> Any:
+        """A `Span` that no element of an integer output leaves, from those of the inputs; None for each unknown one."""
+        if self.moved_inputs is None and not self.is_view:
+            return None
+        return hull(facts, bounds[self.moved_inputs or slice(1)])
+
     def trace_elements(self, ctx: Context, *inputs: Any) -> Array | None:
         """The output's symbolic elements as an object array, from small inputs of which some are known."""
         if self.moved_inputs is None:
@@ -175,6 +188,17 @@ class Op:
             return issubclass(cls, classes)
         options = classes if isinstance(classes, tuple) else (classes,)
         return any(issubclass(cls, option) and (option is Op or not option.is_builtin) for option in options)
+
+    def is_data_input(self, at: int) -> bool:
+        """Whether the traits say that this input may hold any integers."""
+        if self.is_view and at == 0:
+            return True
+        return any(part is not None and at in range(at + 1)[part] for part in (self.moved_inputs, self.data_inputs))
+
+    def greatest_attribute(self) -> int:
+        """The greatest magnitude among the integer attributes."""
+        lists = [value if type(value) is tuple else (value,) for value in self.field_values().values()]
+        return max((abs(item) for items in lists for item in items if type(item) is int), default=0)
 
     def default_output_count(self) -> int:
         """How many outputs a node gets unless the call says otherwise."""

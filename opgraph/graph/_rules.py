@@ -8,14 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from ..dims import INF, MAX_PARTS, Condition, Dim, Facts, Origin
+from ..dims import INF, MAX_PARTS, Condition, Dim, Facts, Origin, Ratio
 from ..errors import ArityError, InputTypeError, OpgraphError, ShapeError
 from ..types import (
+    INTEGERS,
     MAX_CONTENTS,
     UNKNOWN_TYPE,
     Array,
     Elements,
     ElementType,
+    Tensor,
     TensorType,
     UnknownRankError,
     ValueType,
@@ -31,7 +33,8 @@ from ._session import Inferred, Session
 
 _MAX_MEMO = 8192
 _MAX_SYMBOLIC_VALUES = 8
-_MAX_TERM = 1 << 62  # beyond it, int64 arithmetic may have wrapped around
+_MAX_TERM = 1 << 62  # a formula with a greater coefficient could not be built from int64 nodes
+_MAX_ATTRIBUTE = 256  # a kernel's work may grow with its attributes, however small its inputs and outputs
 
 Operands = Sequence[ValueType | None]  # the types of a node's inputs, then of what its subgraphs capture
 
@@ -53,12 +56,24 @@ def infer_op(
         if error.node is None:
             error.args = (f"{error.args[0]} (inputs: {', '.join(str(t) for t in operands[:6] if t is not None)})",)
         raise
-    inferred = Inferred(tuple(types), ctx.facts, tuple(ctx._requirements), tuple(ctx._bodies.values()))
+    _doubt_unexamined(op, operands, ctx)
+    found = tuple(ctx._requirements), tuple(ctx._bodies.values()), tuple(ctx._doubts), ctx._is_disputed
+    inferred = Inferred(tuple(types), ctx.facts, *found)
     if key is not None and session.symbols_made == symbols_before:  # a symbol of this node's own is no other's
         if len(session.memo) >= _MAX_MEMO:
             session.memo.clear()
         session.memo[key] = inferred
     return inferred
+
+
+def _doubt_unexamined(op: Op, operands: Operands, ctx: Context) -> None:
+    """An integer input may be an index, a count or a divisor. Unless the rule has seen to it, the node may fail."""
+    if op.types_subgraphs or not op.is_understood:
+        return
+    for at, x in enumerate(operands):
+        has_integers = type(x) is TensorType and x.dtype in INTEGERS and 0 not in (x.static_shape or ())
+        if has_integers and x not in ctx._examined and not op.is_data_input(at):
+            ctx.doubt(f"the values of input {at} are not checked")
 
 
 def apply_rule(op: Op, inputs: Operands, ctx: Context) -> list[ValueType]:
@@ -77,11 +92,11 @@ def apply_rule(op: Op, inputs: Operands, ctx: Context) -> list[ValueType]:
         raise ArityError(f"expected {len(types)} outputs, found {ctx.output_count}")
     if op._borrows_rule:  # the elements that the rule gives are those of another kernel
         types = list(map(without_elements, types))
-    types = [_simplified(kind, ctx.facts) for kind in types]
+    types = [_simplified(_without_wrapped_spans(kind, ctx), ctx.facts) for kind in types]
     small = _small_ones(types)
     if not small:
         return types
-    if len(small) == len(types) and not op.subgraphs:
+    if len(small) == len(types) and not op.subgraphs and not ctx._is_disputed:
         types = [*_with_elements(op, inputs, small, ctx)]
     return [_with_value_symbols(kind, op.name.lower(), ctx) for kind in types]
 
@@ -100,6 +115,13 @@ def _simplified(kind: ValueType, facts: Facts) -> ValueType:
     return tensor_type(kind.dtype, map(facts.simplify, kind.dims), None, kind.spans)
 
 
+def _without_wrapped_spans(kind: ValueType, ctx: Context) -> ValueType:
+    if type(kind) is not TensorType or kind.spans is None:
+        return kind
+    fit = all(ctx.fits(end, kind.dtype) for span in kind.spans for end in span)
+    return kind if fit else kind.with_elements(kind.elements)
+
+
 def _count(kind: TensorType) -> float:
     return math.inf if kind.static_shape is None else math.prod(kind.static_shape)
 
@@ -114,14 +136,20 @@ def _with_elements(op: Op, inputs: Operands, types: list[TensorType], ctx: Conte
     given = _small_ones(inputs)
     if len(given) < sum(x is not None for x in inputs) or all(x.elements is None for x in given):
         return types
-    if not (op.deterministic and op.has_kernel):
+    if not (op.deterministic and op.has_kernel) or op.greatest_attribute() > _MAX_ATTRIBUTE:
         return types
+    if ctx._bodies:  # which have given what is known; running them could take any time
+        return types
+    if not any(map(_count, types)):
+        return [y.with_elements(()) for y in types]
     try:
-        if all(x.is_constant for x in given):
-            with np.errstate(all="ignore"):
-                result = op.compute(*(x and tensor_inside(x).to_array() for x in inputs))
-        else:
+        if not all(x.is_constant for x in given):
             result = op.trace_elements(ctx, *inputs)
+        elif op.can_fold(*(tensors := [x and Tensor.of_type(tensor_inside(x)) for x in inputs])):
+            with np.errstate(all="ignore"):
+                result = op.compute(*(x and x.numpy() for x in tensors))
+        else:
+            return types
     except OpgraphError:
         raise
     except (ValueError, IndexError, ArithmeticError, TypeError) as error:
@@ -129,17 +157,22 @@ def _with_elements(op: Op, inputs: Operands, types: list[TensorType], ctx: Conte
     if result is None:
         return types
     arrays = result if type(result) is tuple else (result,)
-    return [y.with_elements(_elements(array, ctx.facts)) for y, array in zip(types, arrays)]
+    may_overflow = op.moved_inputs is None
+    return [
+        y.with_elements(_elements(array, ctx, y.dtype if may_overflow else None)) for y, array in zip(types, arrays)
+    ]
 
 
-def _elements(array: Array, facts: Facts) -> Elements | None:
+def _elements(array: Array, ctx: Context, computed_in: ElementType | None) -> Elements | None:
     if not isinstance(array, np.ndarray | np.generic):
         items = [array]  # numpy unwraps the only element of an object array
     elif array.dtype.kind != "O":
         return tuple(array.ravel().tolist())
     else:
         items = array.ravel().tolist()
-    elements = tuple([settle_element(item, facts) for item in items])
+    if computed_in is not None:
+        items = [None if type(x) in (Dim, Ratio) and not ctx.fits(x, computed_in) else x for x in items]
+    elements = tuple([settle_element(item, ctx.facts) for item in items])
     return None if elements and all(item is None for item in elements) else elements
 
 

@@ -8,9 +8,9 @@ from typing import NamedTuple, Protocol
 
 import attrs
 
-from ..dims import Condition, Facts, Symbol
+from ..dims import ZERO, Condition, Dim, Facts, Groups, Symbol
 from ..errors import LimitError
-from ..types import ValueType
+from ..types import TensorType, ValueType
 from ._names import Namer
 
 MAX_NESTING = 30
@@ -34,6 +34,22 @@ class Requirement(NamedTuple):
 
     condition: Condition
     reason: str
+    strength: Strength = Strength.ALWAYS
+
+
+class Doubt(NamedTuple):
+    """A way for a node to fail that no condition on sizes captures.
+
+    With a `subject`, the type of an input, all is well if its elements lie from `low` to `high`; with a `column`, those
+    at that place of its last axis. A `divisor` must only not be 0.
+    """
+
+    reason: str
+    subject: TensorType | None = None
+    low: Dim = ZERO
+    high: Dim = ZERO
+    column: int | None = None
+    divisor: bool = False
     strength: Strength = Strength.ALWAYS
 
 
@@ -66,6 +82,8 @@ class Inferred(NamedTuple):
     facts: Facts
     requirements: tuple[Requirement, ...] = ()
     bodies: tuple[InnerResult, ...] = ()
+    doubts: tuple[Doubt, ...] = ()
+    is_disputed: bool = False
 
 
 @attrs.define(eq=False)
@@ -76,4 +94,5 @@ class Session:
     symbols: Mapping[str, Symbol] = attrs.Factory(dict)  # those of the model's inputs
     trusts_hints: bool = True
     memo: dict[tuple[object, ...], Inferred] = attrs.Factory(dict)
+    groups: Groups = frozenset()
     symbols_made: int = 0

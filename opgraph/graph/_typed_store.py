@@ -109,7 +109,7 @@ class TypedStore(Store):
             root._onlookers = weakref.WeakSet()
         root._onlookers.add(node)
         ours = root._model()._session
-        return Session(root._loose_namer, ours.symbols, ours.trusts_hints, ours.memo)
+        return Session(root._loose_namer, ours.symbols, ours.trusts_hints, ours.memo, ours.groups)
 
 
 def _has_data_symbol(size: Dim | Condition) -> bool:

@@ -31,11 +31,15 @@ class PadType(enum.Enum):
 
 
 class RoundingType(enum.Enum):
-    """What becomes of a last, partial window. `CEIL_TORCH` drops it if it starts in the end padding."""
+    """What becomes of a last, partial window. `CEIL_TORCH` drops it if it starts in the end padding.
+
+    `TRUNCATE` drops it unless it is the only one, as ONNX Runtime's poolings do.
+    """
 
     FLOOR = 0
     CEIL = 1
     CEIL_TORCH = 2
+    TRUNCATE = 3
 
 
 class Taps(NamedTuple):
@@ -137,10 +141,10 @@ class Window:
         return self.auto_pad in (PadType.SAME_UPPER, PadType.SAME_LOWER)
 
     def overhangs(self) -> list[int]:
-        """The end padding to add so that floor rounding gives this window's output size."""
+        """The end padding to add so that floor rounding gives this window's output size; under `TRUNCATE`, at most."""
         if self.rounding_type is RoundingType.FLOOR or self.is_same:
             return [0] * self.rank
-        if self.rounding_type is RoundingType.CEIL:
+        if self.rounding_type in (RoundingType.CEIL, RoundingType.TRUNCATE):
             return [stride - 1 for stride in self.strides]
         return [max(min(s - 1, k - 1 - pad), -1) for s, k, pad in zip(self.strides, self.extents, self.pads_end)]
 
@@ -152,6 +156,9 @@ class Window:
         """As `output_sizes`, for plain integers or for dims, and giving the same kind."""
         if self.is_same:
             return [(size + (stride - 1)) // stride for size, stride in zip(sizes, self.strides)]
+        if self.rounding_type is RoundingType.TRUNCATE:
+            whole = attrs.evolve(self, rounding_type=RoundingType.FLOOR).counts(sizes)
+            return [max(count, 1) if isinstance(count, int) else maximum(count, 1) for count in whole]
         slack = map(sum, zip(self.pads_begin, self.pads_end, self.overhangs(), self.strides))
         reaches = [size if more == k else size + (more - k) for size, more, k in zip(sizes, slack, self.extents)]
         return [reach if stride == 1 else reach // stride for reach, stride in zip(reaches, self.strides)]
@@ -168,20 +175,22 @@ class Window:
         small, large = [total // 2 for total in totals], [(total + 1) // 2 for total in totals]
         return (small, large) if self.auto_pad is PadType.SAME_UPPER else (large, small)
 
-    def fit(self, ctx: Context, sizes: Sequence[Dim]) -> list[Dim]:
-        """The output sizes, which are required to be at least 1."""
+    def fit(self, ctx: Context, sizes: Sequence[Dim], may_be_empty: bool = False) -> list[Dim]:
+        """The output sizes, which are required to be at least 1. So are the inputs, unless pads alone will do."""
         slack = self.extents if self.is_same else map(sum, zip(self.pads_begin, self.pads_end, self.overhangs()))
         for axis, (size, extent, spare) in enumerate(zip(sizes, self.extents, slack)):
             smallest = extent - spare
-            fits = at_least(size, max(smallest, 1))
+            fits = at_least(size, smallest if may_be_empty and not self.is_same else max(smallest, 1))
             if not ctx.decide(fits):
                 ctx.require(fits, f"a window of {extent} does not fit size {size} on spatial axis {axis}")
         return self.counts(sizes)
 
-    def axes(self, sizes: Sequence[int]) -> list[Axis]:
+    def axes(self, sizes: Sequence[int], may_be_empty: bool = False) -> list[Axis]:
         """Each axis with its numbers resolved, for these input sizes."""
-        outputs = self.counts(sizes)
-        if len(sizes) != self.rank or min(*outputs, *sizes) < 1:
+        outputs = fitting = self.counts(sizes)
+        if self.rounding_type is RoundingType.TRUNCATE:
+            fitting = attrs.evolve(self, rounding_type=RoundingType.CEIL).counts(sizes)
+        if len(sizes) != self.rank or min(fitting) < 1 or (0 in sizes and not may_be_empty):
             raise ShapeError(f"the window does not fit {list(sizes)}")
         before, after = ([int(pad) for pad in side] for side in self.pads(sizes))
         return list(map(Axis, sizes, outputs, self.kernel, self.strides, self.dilations, before, after))

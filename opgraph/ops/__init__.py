@@ -13,6 +13,7 @@ from ._activations import (
     PRelu,
     Relu,
     Selu,
+    Shrink,
     Sigmoid,
     Softmax,
     Softplus,
@@ -65,6 +66,7 @@ from ._normalization import (
     InstanceNormalization,
     LayerNormalization,
     LpNormalization,
+    MeanVarianceNormalization,
     RMSNormalization,
 )
 from ._products import Det, Einsum, Gemm, MatMul
@@ -170,7 +172,7 @@ from ._normalization import by_channel as by_channel
 from ._numeric import finite_range as finite_range, full_range as full_range
 from ._products import matmul_dims as matmul_dims
 from ._reductions import Reduction as Reduction
-from ._spans import require_within as require_within, span_of as span_of
+from ._windowed import Windowed as Windowed
 from .pooling._adaptive import AdaptivePool as AdaptivePool, spatial_axes as spatial_axes
 from .pooling._ngraph import NODES as NODES, Versioned as Versioned
 from .pooling._ops import Pool as Pool
@@ -276,6 +278,7 @@ __all__ = [
     "MaxPool",
     "MaxUnpool",
     "Mean",
+    "MeanVarianceNormalization",
     "Min",
     "Mod",
     "Mul",
@@ -334,6 +337,7 @@ __all__ = [
     "SequenceInsert",
     "SequenceLength",
     "Shape",
+    "Shrink",
     "Sigmoid",
     "Sign",
     "Sin",

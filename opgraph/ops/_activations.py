@@ -6,7 +6,7 @@ import numpy as np
 
 from ..dims import Dim
 from ..graph import Context, Op, Value, constant
-from ..types import FLOATS, NUMBERS, Array, TensorType
+from ..types import FLOATS, NUMBERS, Array, Tensor, TensorType
 from ._arithmetic import Clip
 from ._checks import check_choice
 from ._elementwise import Unary
@@ -121,10 +121,25 @@ class Gelu(Unary):
         return 0.5 * x * (1 + erf(x * math.sqrt(0.5)))
 
 
+class Shrink(Unary):
+    """0 from `-lambd` to `lambd`; elsewhere `x`, moved toward 0 by `bias`."""
+
+    element_types = NUMBERS
+    bias: float = 0.0
+    lambd: float = 0.5
+
+    def _apply(self, x: Array) -> Array:
+        return np.where(x < -self.lambd, x + self.bias, np.where(x > self.lambd, x - self.bias, 0))
+
+    def can_fold(self, x: Tensor) -> bool:
+        return x.dtype.is_float  # for integers ONNX's function body rounds the attributes, and its text does not
+
+
 class PRelu(Op):
     """`slope*x` below zero, `x` above."""
 
     element_types = NUMBERS
+    data_inputs = slice(None)
 
     def infer(self, ctx: Context, x: TensorType, slope: TensorType) -> TensorType:
         return x.like(ctx.broadcast(x.dims, slope.dims), ctx.same_dtype(x, slope))

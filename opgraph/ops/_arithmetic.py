@@ -1,21 +1,24 @@
 """Arithmetic with broadcasting."""
 
+from collections.abc import Sequence
 from functools import reduce
 
 import numpy as np
 
-from ..dims import Condition, Dim, Ratio, at_least, indicator, product, scaled, total
+from ..dims import ZERO, Condition, Dim, Facts, FloatFormat, Ratio, at_least, indicator, product, total
 from ..graph import Context, Identity, Value
-from ..types import FLOATS, NUMBERS, Array, Elements, ElementType, Span, TensorType
+from ..types import FLOATS, NUMBERS, Array, Elements, Span, Tensor, TensorType
+from ._checks import require_scalar
 from ._elementwise import Binary, Elementwise, Variadic
-from ._numeric import like, wide
-from ._spans import span_of, with_span
+from ._numeric import finite_range, like, wide
+from ._spans import Bounds, span_of, with_span
 
 
 class _Monotonic(Binary):
     """Keeps track of the range of index tensors."""
 
-    def _span(self, ctx: Context, a: Span, b: Span) -> tuple[Dim, Dim] | None:
+    def _span(self, facts: Facts, a: Span, b: Span) -> Span | None:
+        """The results at the operands' ends, between which all others lie."""
         raise NotImplementedError
 
     def infer(self, ctx: Context, a: TensorType, b: TensorType) -> TensorType:
@@ -23,13 +26,13 @@ class _Monotonic(Binary):
         if not (a.spans or b.spans):
             return result
         left, right = span_of(a), span_of(b)
-        if not (left and right):
-            counted = left or right  # positions that are counted along a mask are then multiplied by it
-            return with_span(result, counted if counted and not counted.exact and isinstance(self, Mul) else None)
         # The extremes meet only if the operands vary along different axes.
         apart = all(x == 1 or y == 1 for x, y in zip(reversed(a.dims), reversed(b.dims)))
-        ends = self._span(ctx, left, right) if apart else None
-        return with_span(result, ends and Span(*ends, left.exact and right.exact))
+        return with_span(result, self._span(ctx.facts, left, right) if left and right and apart else None)
+
+    def element_bounds(self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int) -> Span | None:
+        a, b = bounds
+        return None if a is None or b is None else self._span(facts, a, b)
 
 
 class Add(_Monotonic):
@@ -42,11 +45,11 @@ class Add(_Monotonic):
     def _on_dims(self, ctx: Context, a: Dim, b: Dim) -> Dim:
         return a + b
 
-    def _on_ratios(self, ctx: Context, a: Ratio, b: Ratio) -> Ratio | None:
-        return a.plus(b)
+    def _on_ratios(self, ctx: Context, floats: FloatFormat, a: Ratio, b: Ratio) -> Ratio | None:
+        return floats.plus(a, b)
 
-    def _span(self, ctx: Context, a: Span, b: Span) -> tuple[Dim, Dim]:
-        return a[0] + b[0], a[1] + b[1]
+    def _span(self, facts: Facts, a: Span, b: Span) -> Span:
+        return Span(a.low + b.low, a.high + b.high)
 
 
 class Sub(_Monotonic):
@@ -58,11 +61,11 @@ class Sub(_Monotonic):
     def _on_dims(self, ctx: Context, a: Dim, b: Dim) -> Dim:
         return a - b
 
-    def _on_ratios(self, ctx: Context, a: Ratio, b: Ratio) -> Ratio | None:
-        return a.plus(b.negated())
+    def _on_ratios(self, ctx: Context, floats: FloatFormat, a: Ratio, b: Ratio) -> Ratio | None:
+        return floats.plus(a, b.negated())
 
-    def _span(self, ctx: Context, a: Span, b: Span) -> tuple[Dim, Dim]:
-        return a[0] - b[1], a[1] - b[0]
+    def _span(self, facts: Facts, a: Span, b: Span) -> Span:
+        return Span(a.low - b.high, a.high - b.low)
 
 
 class Mul(_Monotonic):
@@ -75,17 +78,20 @@ class Mul(_Monotonic):
     def _on_dims(self, ctx: Context, a: Dim, b: Dim) -> Dim:
         return a * b
 
-    def _on_floats(self, ctx: Context, dtype: ElementType, items: Elements) -> Ratio | Condition | None:
+    def _on_floats(self, ctx: Context, floats: FloatFormat, items: Elements) -> Ratio | Condition | None:
         size, factor = sorted(items, key=lambda item: isinstance(item, float))
         if isinstance(factor, float) and size.bottom == 1 and not size.rounded:
-            return scaled(size.top, factor, dtype.numpy)
-        return super()._on_floats(ctx, dtype, items)
+            return floats.scaled(size.top, factor)
+        return super()._on_floats(ctx, floats, items)
 
-    def _on_ratios(self, ctx: Context, a: Ratio, b: Ratio) -> Ratio | None:
+    def _on_ratios(self, ctx: Context, floats: FloatFormat, a: Ratio, b: Ratio) -> Ratio | None:
         return a.times(b)
 
-    def _span(self, ctx: Context, a: Span, b: Span) -> tuple[Dim, Dim] | None:
-        return (a[0] * b[0], a[1] * b[1]) if ctx.decide(at_least(a[0], 0) & at_least(b[0], 0)) else None
+    def _span(self, facts: Facts, a: Span, b: Span) -> Span:
+        if facts.decide(at_least(a.low, 0) & at_least(b.low, 0)):
+            return Span(a.low * b.low, a.high * b.high)
+        corners = [x * y for x in a for y in b]
+        return Span(facts.minimum(*corners), facts.maximum(*corners))
 
 
 def truncated(ctx: Context, a: Dim, b: Dim) -> Dim | None:
@@ -98,11 +104,24 @@ def truncated(ctx: Context, a: Dim, b: Dim) -> Dim | None:
     return truncated(ctx, -a, -b) if ctx.decide(at_least(0, b)) else None
 
 
-def _require_divisor(ctx: Context, b: Dim) -> None:
-    ctx.require(at_least(b, 1) | at_least(-1, b), f"the divisor {b} must not be 0")
+class _Division(Binary):
+    data_inputs = slice(1)
+
+    def infer(self, ctx: Context, a: TensorType, b: TensorType) -> TensorType:
+        result = super().infer(ctx, a, b)
+        if b.dtype.is_integer:
+            ctx.require_divisor(b, result.size)
+        return result
+
+    def can_fold(self, a: Tensor, b: Tensor) -> bool:
+        if not b.dtype.is_integer:
+            return True
+        divisors = b.read()
+        overflows = np.any(divisors == -1) and np.any(a.read() == finite_range(a.dtype.numpy)[0])
+        return not overflows and bool(divisors.all())
 
 
-class Div(Binary):
+class Div(_Division, _Monotonic):
     """`a / b`. Integers round toward zero."""
 
     right_identity = 1
@@ -111,16 +130,18 @@ class Div(Binary):
         return (a - np.fmod(a, b)) // b if a.dtype.kind in "iu" else a / b
 
     def _on_dims(self, ctx: Context, a: Dim, b: Dim) -> Dim | None:
-        _require_divisor(ctx, b)
         return truncated(ctx, a, b)
 
-    def _on_ratios(self, ctx: Context, a: Ratio, b: Ratio) -> Ratio | None:
+    def _span(self, facts: Facts, a: Span, b: Span) -> Span | None:
+        return Span(a.low // b.high, a.high // b.low) if facts.decide(at_least(a.low, 0) & at_least(b.low, 1)) else None
+
+    def _on_ratios(self, ctx: Context, floats: FloatFormat, a: Ratio, b: Ratio) -> Ratio | None:
         if ctx.decide(at_least(b.top, 1)):
             return a.over(b)
         return a.negated().over(b.negated()) if ctx.decide(at_least(-1, b.top)) else None
 
 
-class Mod(Binary):
+class Mod(_Division):
     """The remainder, with the divisor's sign; under `fmod`, with the dividend's."""
 
     fmod: bool = False
@@ -129,9 +150,24 @@ class Mod(Binary):
         return like((np.fmod if self.fmod else np.mod)(wide(a), wide(b)), a)
 
     def _on_dims(self, ctx: Context, a: Dim, b: Dim) -> Dim | None:
-        _require_divisor(ctx, b)
         quotient = truncated(ctx, a, b) if self.fmod else a // b
         return None if quotient is None else a - quotient * b
+
+    def can_fold(self, a: Tensor, b: Tensor) -> bool:
+        if self.fmod and a.dtype.is_integer and a.dtype.bits == 64 and not _are_exact_as_doubles(a, b):
+            return False
+        return super().can_fold(a, b)
+
+    def element_bounds(self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int) -> Span | None:
+        a, b = bounds
+        if b is None or not facts.decide(at_least(b.low, 1)):
+            return None
+        keeps_sign = self.fmod and not (a and facts.decide(at_least(a.low, 0)))
+        return Span(1 - b.high if keeps_sign else ZERO, b.high - 1)
+
+
+def _are_exact_as_doubles(*tensors: Tensor) -> bool:
+    return all(np.all(np.abs(tensor.read().astype(np.float64)) < 2**53) for tensor in tensors)
 
 
 class Pow(Elementwise):
@@ -152,7 +188,15 @@ class Pow(Elementwise):
         return like(np.power(wide(a), b.astype(a.dtype) if a.dtype.kind in "iu" else wide(b)), a)
 
     def _on_dims(self, ctx: Context, a: Dim, b: Dim) -> Dim | None:
-        return product([a] * b.value) if b.value is not None and 0 <= b.value <= 4 else None
+        return product([a] * b.value) if b.value is not None and 0 <= b.value <= 3 else None
+
+    def can_fold(self, a: Tensor, b: Tensor) -> bool:
+        """ONNX Runtime takes integers through doubles, and what it makes of a result that does not fit is undefined."""
+        if not a.dtype.is_integer:
+            return True
+        with np.errstate(all="ignore"):
+            powers = np.power(a.read().astype(np.float64), b.read().astype(np.float64))
+        return bool(np.all(np.abs(powers) <= min(finite_range(a.dtype.numpy)[1], 2**53 - 1)))
 
 
 class Sum(Variadic):
@@ -180,8 +224,19 @@ class Mean(Variadic):
         return reduce(Add(), inputs) / len(inputs)
 
 
+def _either_end(facts: Facts, bounds: Bounds, is_max: bool) -> Span | None:
+    known = [span for span in bounds if span is not None]
+    if len(known) < len(bounds):
+        return None
+    pick = facts.maximum if is_max else facts.minimum
+    return Span(pick(*(span.low for span in known)), pick(*(span.high for span in known)))
+
+
 class _Extreme(Variadic):
-    def _on_ratios(self, ctx: Context, *ratios: Ratio) -> Ratio | None:
+    def element_bounds(self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int) -> Span | None:
+        return _either_end(facts, bounds, isinstance(self, Max))
+
+    def _on_ratios(self, ctx: Context, floats: FloatFormat, *ratios: Ratio) -> Ratio | None:
         bottom = product({ratio.bottom for ratio in ratios})
         tops = (ratio.top * (bottom // ratio.bottom) for ratio in ratios)
         return Ratio(self._on_dims(ctx, *tops), bottom, any(ratio.rounded for ratio in ratios))
@@ -213,7 +268,16 @@ class Clip(Elementwise):
     def infer(
         self, ctx: Context, x: TensorType, low: TensorType | None = None, high: TensorType | None = None
     ) -> TensorType:
+        for bound in filter(None, (low, high)):
+            require_scalar(ctx, bound, "a bound")
         return x.like()
+
+    def element_bounds(self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int) -> Span | None:
+        result = bounds[0]
+        for at in range(1, len(inputs)):
+            if inputs[at] is not None:
+                result = _either_end(facts, [result, bounds[at]], is_max=at == 1)
+        return result
 
     def compute(self, x: Array, low: Array | None = None, high: Array | None = None) -> Array:
         result = x if low is None else np.maximum(x, like(low, x).reshape(()))

@@ -6,11 +6,10 @@ import numpy as np
 
 from ..dims import Dim, at_least, divisible, wrap
 from ..errors import InvalidAttributeError
-from ..graph import Context, Op
+from ..graph import Context, Op, Strength
 from ..types import FLOATS, Array, ElementType, TensorType
-from ._checks import check_choice, check_positive
+from ._checks import check_choice, check_positive, require_shape
 from ._numeric import like, softmax, wide
-from ._spans import require_within, span_of
 
 _Maybe = TensorType | None
 
@@ -41,6 +40,7 @@ class Attention(Op):
     element_types = FLOATS
     outputs = (1, 4)
     output_dtypes = (0, 0, 2, 0)
+    data_inputs = slice(3, 4)
     q_num_heads: int | None = None
     kv_num_heads: int | None = None
     scale: float | None = None
@@ -75,7 +75,11 @@ class Attention(Op):
         if past_key is not None and past_value is not None:
             past = ctx.same_dims(ctx.dims(past_key, 4)[:3], ctx.dims(past_value, 4)[:3], "past keys and values")
             ctx.same_dims(past[:2], [batch, groups], "past and new keys")
+            ctx.same_dims([past_key.dims[3], past_value.dims[3]], [size, values[3]], "past and new head sizes")
             total += past[2]
+        if lengths is not None:
+            require_shape(ctx, lengths, [batch], "the lengths")
+            ctx.require_range(lengths, 0, total, "the lengths")
         if mask is not None and mask.known_dims:
             ctx.broadcast_to(mask.dims[:-1], [batch, heads, steps], "the mask")
             ctx.require(at_least(total, mask.dims[-1]), f"the mask is longer than the {total} keys")
@@ -132,9 +136,17 @@ class RotaryEmbedding(Op):
     def infer(
         self, ctx: Context, x: TensorType, cos: TensorType, sin: TensorType, positions: _Maybe = None
     ) -> TensorType:
-        head_dims(ctx, x, self.num_heads)
-        if positions is not None and positions.known_dims is not None:
-            require_within(ctx, positions, span_of(positions), ctx.dims(cos, 2, "the cosine table")[0])
+        batch, _, steps, size = head_dims(ctx, x, self.num_heads)
+        rotated = wrap(self.rotary_embedding_dim or size)
+        ctx.require(at_least(size, rotated), f"cannot rotate {rotated} of {size} features")
+        ctx.require(divisible(rotated, 2), f"cannot rotate {rotated} features in pairs")
+        rows = [batch, steps] if positions is None else ctx.dims(cos, 2, "the tables")[:1]
+        for table in cos, sin:
+            require_shape(ctx, table, [*rows, rotated // 2], "the tables")
+        if positions is not None:
+            require_shape(ctx, positions, [batch, steps], "the positions")
+            ctx.require_range(positions, 0, rows[0] - 1, "the positions")
+            ctx.expect(at_least(rows[0], steps), f"the tables have only {rows[0]} rows", Strength.MAYBE)
         return x.like()
 
     def compute(self, x: Array, cos: Array, sin: Array, positions: Array | None = None) -> Array:

@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
-from ..dims import Condition, Dim, Origin, equal
+from ..dims import MAX_PARTS, Condition, Dim, Origin, all_of, conjuncts, equal
 from ..errors import ArityError, InputTypeError, ShapeError
-from ..graph import Context, Graph, Op, Requirement, run_graph, settle_element
+from ..graph import Context, Graph, Op, Requirement, Strength, run_graph, settle_element
 from ..types import BOOLS, Array, Datum, TensorType, ValueType
 from ._arithmetic import select
+from ._checks import require_scalar
 from ._elementwise import ONE_OR_MORE, as_condition
 from ._merging import either
 
@@ -20,8 +21,26 @@ def pass_on(ctx: Context, requirements: Iterable[Requirement], unless: Condition
         ctx.expect(unless | condition, reason, strength)
 
 
+def _hard_parts(requirements: Iterable[Requirement]) -> dict[Condition, str]:
+    hard = (each for each in requirements if each.strength is Strength.ALWAYS)
+    return {part: each.reason for each in hard for part in conjuncts(each.condition)}
+
+
+def _require_either(ctx: Context, a: Iterable[Requirement], b: Iterable[Requirement], by_size: bool) -> None:
+    """What both branches need, the node needs. If the data chooses, it also needs all that one of them does."""
+    left, right = _hard_parts(a), _hard_parts(b)
+    for shared in [part for part in left if part in right]:
+        ctx.require(shared, left.pop(shared))
+        del right[shared]
+    one = all_of(left) | all_of(right)
+    if not by_size and one.complexity <= MAX_PARTS:
+        ctx.require(one, "neither branch can run")
+
+
 def flag_of(ctx: Context, x: ValueType) -> Condition:
     """A boolean scalar as a condition, on a symbol of its own if it depends on data."""
+    if isinstance(x, TensorType):
+        require_scalar(ctx, x, "the condition")
     if isinstance(x, TensorType) and x.elements and x.elements[0] is not None:
         return ctx.facts.reduce(as_condition(x.elements[0]))
     return equal(ctx.symbol("taken", 0, 1, Origin.VALUE), 1)
@@ -54,6 +73,7 @@ class If(Op):
 
     def infer(self, ctx: Context, condition: ValueType, *captured: ValueType) -> list[ValueType]:
         taken = flag_of(ctx, condition)
+        by_size = all(symbol.origin is not Origin.VALUE for symbol in taken.variables)
         results, faults, needs = [], [], []
         for graph, case, types in zip((self.then_branch, self.else_branch), (taken, ~taken), self._shares(captured)):
             if ctx.decide(case) is False:
@@ -70,11 +90,12 @@ class If(Op):
             raise faults[0][0]
         for fault, avoided in faults:
             ctx.require(avoided, f"a branch would fail: {fault}")
+        if len(needs) == 2:
+            _require_either(ctx, needs[0][0], needs[1][0], by_size)
         for requirements, unless in needs:
             pass_on(ctx, requirements, unless)
         if len(results) == 1:
             return results[0]
-        by_size = all(symbol.origin is not Origin.VALUE for symbol in taken.variables)
         merged: dict[tuple[Dim, Dim], Dim] = {}
 
         def differ(a: Dim, b: Dim) -> Dim:

@@ -1,14 +1,17 @@
 """Changes of element type."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from ..dims import Condition, Dim, Origin, Ratio, equal, indicator
+from ..dims import Condition, Dim, Facts, Ratio, equal, indicator
 from ..graph import Context, Op, Value, apply_rule
-from ..types import Array, ElementType, TensorType, ValueType, element_type_of
+from ..types import Array, ElementType, Span, Tensor, TensorType, ValueType, element_type_of
 from ._arithmetic import truncated
 from ._checks import check_choice
-from ._elementwise import map_elements
+from ._elementwise import computed, map_elements
 from ._numeric import finite_range, wide
+from ._spans import Bounds
 
 _HOLD_SIZES = (ElementType.INT64, ElementType.INT32)
 _HOLD_RATIOS = (ElementType.FLOAT32, ElementType.FLOAT64)
@@ -41,25 +44,39 @@ def _to_power_of_two(x: Array, saturate: bool, round_mode: str) -> Array:
     return np.where(np.isnan(x), 255, code).astype(np.uint8).view(ElementType.FLOAT8_E8M0FNU.numpy)
 
 
-def _cast_element(ctx: Context, item: object, source: ElementType, to: ElementType) -> object:
+def _is_settled(x: Tensor, to: ElementType) -> bool:
+    """Whether the spec says what the cast gives. It leaves open how numbers are spelled, and floats that do not fit."""
+    if x.dtype is to:
+        return True
+    if ElementType.STRING in (x.dtype, to):
+        return x.dtype.is_integer
+    if not (x.dtype.is_float and to.is_integer):
+        return True
+    (low, high), numbers = finite_range(to.numpy), x.read().astype(np.float64)
+    if to.bits < 8 and np.any(numbers != np.rint(numbers)):  # ONNX Runtime rounds these, and truncates all others
+        return False
+    return bool(np.all((np.trunc(numbers) >= low) & (numbers < float(int(high) + 1))))
+
+
+def _cast_element(ctx: Context, item: object, source: ElementType, op: "Cast") -> object:
+    to = op.to
     if isinstance(item, Condition):
         item = indicator(item)
     if isinstance(item, Ratio):
-        if to in _HOLD_RATIOS:
-            return item
+        if to in _HOLD_RATIOS:  # rounding again could take it to an integer
+            return item._replace(is_nearest=False) if not item.rounded or to.bits > source.bits else None
         if not to.is_integer:
             return None
         item = truncated(ctx, item.top, item.bottom)
     if not isinstance(item, Dim):
-        return None if item is None else cast(np.array(item, source.numpy), to).item()
+        return None if item is None else computed(op, [Tensor(item, source)])
     if to is ElementType.BOOL:
         return ~equal(item, 0)
-    if any(symbol.origin is Origin.VALUE for symbol in item.variables):  # of any magnitude, unlike a size
-        return None
     return item if to in _HOLD_SIZES else Ratio(item) if to in _HOLD_RATIOS else None
 
 
 class _Conversion(Op):
+    data_inputs = slice(None)
     saturate: bool = True
     round_mode: str = "up"
 
@@ -69,6 +86,8 @@ class _Conversion(Op):
     def _converted(self, ctx: Context, x: TensorType, to: ElementType) -> TensorType:
         if x.dtype is to:
             return x
+        if x.dtype is ElementType.STRING:
+            ctx.doubt("a string may be no number")
         return x.like(dtype=to).with_elements(spans=x.spans if to in _HOLD_SIZES else None)
 
 
@@ -85,7 +104,13 @@ class Cast(_Conversion):
         return cast(x, self.to, self.saturate, self.round_mode)
 
     def trace_elements(self, ctx: Context, x: TensorType) -> Array:
-        return map_elements(lambda item: _cast_element(ctx, item, x.dtype, self.to), x)
+        return map_elements(lambda item: _cast_element(ctx, item, x.dtype, self), x)
+
+    def can_fold(self, x: Tensor) -> bool:
+        return _is_settled(x, self.to)
+
+    def element_bounds(self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int) -> Span | None:
+        return bounds[0]
 
 
 class CastLike(_Conversion):
@@ -98,6 +123,9 @@ class CastLike(_Conversion):
     def compute(self, x: Array, target: Array) -> Array:
         return cast(x, element_type_of(target.dtype), self.saturate, self.round_mode)
 
+    def can_fold(self, x: Tensor, target: Tensor) -> bool:
+        return _is_settled(x, target.dtype)
+
     def decompose(self, x: Value, target: Value) -> Value | None:
         return None if target.dtype is ElementType.DYNAMIC else Cast(to=target.dtype, **self.field_values())(x)
 
@@ -105,6 +133,7 @@ class CastLike(_Conversion):
 class BitCast(Op):
     """Reads the same bits as another element type of equal width."""
 
+    data_inputs = slice(1)
     to: ElementType
 
     def infer(self, ctx: Context, x: TensorType) -> TensorType:

@@ -1,9 +1,11 @@
 """Checks that many ops make of their attributes and inputs."""
 
+from collections.abc import Sequence
+
 from ..dims import Dim
 from ..errors import InvalidAttributeError, ShapeError
 from ..graph import Context, Op
-from ..types import TensorType
+from ..types import TensorType, dims_text
 
 
 def check_choice(op: Op, name: str, *choices: object) -> None:
@@ -23,10 +25,17 @@ def dims_from_rank(x: TensorType, least: int, what: str = "the input") -> tuple[
     return x.dims
 
 
+def require_scalar(ctx: Context, x: TensorType, what: str) -> None:
+    """The spec asks for rank 0; runtimes take a vector of one element too."""
+    if x.known_dims is not None and x.static_shape != ():
+        ctx.same(x.size, 1, f"the number of elements in {what} and 1")
+        if x.rank > 1:
+            ctx.doubt(f"{what} is no scalar")
+
+
 def scalar(ctx: Context, x: TensorType, what: str) -> Dim | None:
     """The only element of an integer tensor, if it is known."""
-    if x.known_dims is not None:
-        ctx.same(x.size, 1, f"the number of elements in {what} and 1")
+    require_scalar(ctx, x, what)
     return ctx.integers(x)[0] if x.elements else None
 
 
@@ -34,6 +43,20 @@ def unknown_dims(ctx: Context, rank: int, reason: str) -> list[Dim]:
     return [ctx.unknown(reason) for _ in range(rank)]
 
 
-def known_axes(ctx: Context, axes: TensorType, rank: int) -> list[int] | None:
+def known_axes(ctx: Context, axes: TensorType, rank: int, may_repeat: bool = False) -> list[int] | None:
     ctx.integers(axes)
-    return None if axes.values is None else ctx.axes(axes.values, rank)
+    if axes.values is None:
+        return None
+    if axes.rank != 1:
+        ctx.doubt("the axes are no vector")
+    found = [ctx.axis(axis, rank) for axis in axes.values]
+    if may_repeat and len(set(found)) < len(found):
+        ctx.dispute("an axis is repeated, which only ONNX Runtime allows")
+        return sorted(set(found))
+    return ctx.axes(found, rank)
+
+
+def require_shape(ctx: Context, x: TensorType | None, dims: Sequence[Dim | int], what: str) -> None:
+    """Require an input, unless it is left out, to have these dims."""
+    if x is not None:
+        ctx.same_dims(ctx.dims(x, len(dims), what), dims, f"{what} and {dims_text(dims)}")

@@ -11,7 +11,7 @@ from ..dims import Dim, at_least, divisible, product
 from ..errors import InvalidAttributeError
 from ..graph import Axis, Context, PadType, Window
 from ..types import FLOATS, Array, TensorType
-from ._checks import check_positive, dims_from_rank, unknown_dims
+from ._checks import check_positive, dims_from_rank, require_shape, unknown_dims
 from ._numeric import along, like, wide
 from ._windowed import Windowed
 
@@ -35,6 +35,7 @@ class Convolution(Windowed):
 
     _weights_at: ClassVar[int] = 1
     sums_products = True
+    data_inputs = slice(None)
     kernel: tuple[int, ...] = ()
     group: int = 1
 
@@ -62,10 +63,10 @@ class Convolution(Windowed):
             ctx.same(weights[0], ctx.dims(bias, 1, "the bias")[0], "the numbers of filters and of biases")
         if window is None:
             return [dims[0], weights[0], *unknown_dims(ctx, len(dims) - 2, "the kernel's size is not static")]
-        return [dims[0], weights[0], *window.fit(ctx, dims[2:])]
+        return [dims[0], weights[0], *window.fit(ctx, dims[2:], may_be_empty=True)]
 
     def _convolve(self, x: Array, w: Array, bias: Array | None = None) -> Array:
-        axes = self.window_for(w.shape[2:]).axes(x.shape[2:])
+        axes = self.window_for(w.shape[2:]).axes(x.shape[2:], may_be_empty=True)
         sizes = [axis.outputs for axis in axes]
         filters = w.reshape(self.group, len(w) // self.group, math.prod(w.shape[1:]))
         result = np.empty((len(x), self.group, filters.shape[1], math.prod(sizes)), x.dtype)
@@ -134,6 +135,8 @@ class ConvTranspose(Convolution):
     def infer(self, ctx: Context, x: TensorType, w: TensorType, bias: TensorType | None = None) -> TensorType:
         dims, weights, window = self._operands(ctx, x, w)
         ctx.same(dims[1], weights[0], "the channels of the input and of the weights")
+        ctx.require(divisible(weights[0], self.group), "the channels must divide into the groups")
+        require_shape(ctx, bias, [weights[1] * self.group], "the bias")
         if window is None:
             sizes = unknown_dims(ctx, len(dims) - 2, "the kernel's size is not static")
         else:
@@ -170,12 +173,16 @@ class ConvTranspose(Convolution):
 class Col2Im(Windowed):
     """Adds up the columns of `[batch, channels*block, positions]` as overlapping blocks of an image."""
 
+    data_inputs = slice(1)
+
     def infer(self, ctx: Context, x: TensorType, image: TensorType, block: TensorType) -> TensorType:
         (batch, rows, columns), sizes = ctx.dims(x, 3), ctx.sizes(image, "the image's shape")
         area = product(ctx.sizes(block, "the block's shape"))
         ctx.require(at_least(area, 1), "the block must not be empty")
         ctx.require(divisible(rows, area), f"cannot split {rows} rows into blocks of {area}")
-        if block.values:
+        if not block.values:
+            ctx.doubt("the block's shape is not known")
+        else:
             ctx.require(len(block.values) == len(sizes), "the image and the block must have one rank")
             ctx.same(columns, product(self.window_for(block.values).fit(ctx, sizes)), "the columns and the positions")
         return x.like([batch, rows // area, *sizes])

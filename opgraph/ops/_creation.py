@@ -1,17 +1,19 @@
 """Ops that make tensors from shapes and numbers."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ..dims import Dim, Ratio, at_least, wrap
+from ..dims import Dim, Facts, Ratio, at_least, exact_ratio, wrap
 from ..graph import Context, Op, Value
 from ..types import BOOLS, INTEGERS, NUMBERS, Array, ElementType, Span, Tensor, TensorType, tensor_type
+from ._checks import require_scalar
 from ._elementwise import as_ratio
 from ._numeric import like, wide
 from ._reshaping import Expand
-from ._spans import with_span
+from ._spans import Bounds, span_of, with_span
 
 
 class ConstantOfShape(Op):
@@ -23,10 +25,15 @@ class ConstantOfShape(Op):
     def infer(self, ctx: Context, shape: TensorType) -> TensorType:
         ctx.require(self.value is None or self.value.size == 1, "value must have one element")
         dtype = self.value.dtype if self.value else ElementType.FLOAT32
+        if shape.known_dims is not None and shape.rank != 1:
+            ctx.doubt("the shape is no vector")
         return tensor_type(dtype, None if shape.static_shape is None else ctx.sizes(shape, "the shape"))
 
     def compute(self, shape: Array) -> Array:
         return np.full(shape.ravel().tolist(), self.value.numpy().reshape(()) if self.value else np.float32(0))
+
+    def element_bounds(self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int) -> Span | None:
+        return None if self.value is None else span_of(self.value.type)
 
     def decompose(self, shape: Value) -> Value:
         return Expand()(self.value.numpy().reshape(()) if self.value else np.float32(0), shape)
@@ -36,14 +43,21 @@ class Range(Op):
     """From `start` up to `limit`, in steps of `delta`."""
 
     element_types = NUMBERS
+    data_inputs = slice(None)  # a step that may be 0 leaves the size unknown
     stash_type: ElementType = ElementType.FLOAT32
 
     def infer(self, ctx: Context, start: TensorType, limit: TensorType, delta: TensorType) -> TensorType:
         dtype = ctx.same_dtype(start, limit, delta)
+        for x in start, limit, delta:
+            require_scalar(ctx, x, "each input")
         items: list[Any] = [x.elements[0] if x.elements else None for x in (start, limit, delta)]
         ctx.require(items[2] != 0, "delta must not be 0")
         if dtype.is_float and all(type(item) is float and math.isfinite(item) for item in items):
-            return tensor_type(dtype, [_count(*items)])
+            low, high, by = np.array(items, dtype.numpy)
+            with np.errstate(all="ignore"):  # the spec does not say in which precision, so all must agree
+                counts = {max(np.ceil(n), 0) for n in ((high - low) / by, float(high - low) / float(by))}
+            agreed = counts == {length := _count(*items)}
+            return tensor_type(dtype, [length if agreed else ctx.unknown("it depends on how a runtime rounds")])
         dims = [_whole(item, dtype) for item in items]
         first, end, step = dims
         if first is None or end is None or step is None:
@@ -61,6 +75,10 @@ class Range(Op):
     def compute(self, start: Array, limit: Array, delta: Array) -> Array:
         first, end, step = (wide(x).reshape(()) for x in (start, limit, delta))
         return like(first + np.arange(_count(first.item(), end.item(), step.item()), dtype=first.dtype) * step, start)
+
+    def can_fold(self, start: Tensor, limit: Tensor, delta: Tensor) -> bool:
+        """ONNX Runtime adds the step again and again, where the spec multiplies it. Fractions may round otherwise."""
+        return not start.dtype.is_float or all(exact_ratio(float(x.read().item())) for x in (start, delta))
 
     def trace_elements(self, ctx: Context, *inputs: TensorType) -> Array | None:
         first, step = (x.elements[0] if x.elements else None for x in inputs[::2])
@@ -85,6 +103,7 @@ class EyeLike(Op):
     """Ones on diagonal `k` of a matrix shaped as the input."""
 
     element_types = NUMBERS | BOOLS
+    data_inputs = slice(1)
     dtype: ElementType | None = None
     k: int = 0
 

@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ..dims import FALSE, TRUE, Condition, Ratio, exact_ratio, wrap
+from ..dims import FALSE, TRUE, Condition, FloatFormat, Ratio, exact_ratio, wrap
 from ..graph import MANY, Context, Op
-from ..types import FLOATS, NUMBERS, Array, Elements, ElementType, TensorType
+from ..types import FLOATS, NUMBERS, Array, Elements, ElementType, Tensor, TensorType
 from ._numeric import like, wide
 
 
@@ -23,6 +23,7 @@ def as_condition(x: Condition | bool) -> Condition:
 class Elementwise(Op):
     """An op that works element by element. The `_on_*` methods say what it does to symbolic elements."""
 
+    data_inputs = slice(None)
     _function: ClassVar[Callable[..., Array]]
 
     @property
@@ -34,33 +35,41 @@ class Elementwise(Op):
     def _on_dims(self, ctx: Context, *dims: Any, **_: Any) -> Any:
         return None
 
-    def _on_ratios(self, ctx: Context, *ratios: Any, **_: Any) -> Ratio | Condition | None:
+    def _on_ratios(self, ctx: Context, floats: FloatFormat, *ratios: Any, **_: Any) -> Ratio | Condition | None:
         return None
 
     def _on_conditions(self, *conditions: Any, **_: Any) -> Condition | None:
         return None
 
-    def _on_floats(self, ctx: Context, dtype: ElementType, items: Elements) -> Ratio | Condition | None:
+    def _on_floats(self, ctx: Context, floats: FloatFormat, items: Elements) -> Ratio | Condition | None:
         ratios = list(map(as_ratio, items))
-        return None if None in ratios else self._on_ratios(ctx, *ratios)
+        return None if None in ratios else self._on_ratios(ctx, floats, *ratios)
 
     def trace_elements(self, ctx: Context, *inputs: TensorType) -> Array | None:
         def element(*items: Any) -> object:
             if any(item is None for item in items):
                 return None
             if all(type(item) in (int, bool, float) for item in items):
-                with np.errstate(all="ignore"):
-                    return np.asarray(self.compute(*(np.array(i, x.dtype.numpy) for i, x in zip(items, inputs)))).item()
+                return computed(self, [Tensor(item, dtype) for item in items])
             if dtype is ElementType.BOOL:
                 return self._on_conditions(*map(as_condition, items))
             if dtype in (ElementType.INT64, ElementType.INT32):
                 return self._on_dims(ctx, *map(wrap, items))
-            return self._on_floats(ctx, dtype, items) if dtype.is_float else None
+            floats = ctx.float_format(dtype)
+            return None if floats is None else self._on_floats(ctx, floats, items)
 
         if any(x is None or x.dtype is not inputs[0].dtype for x in inputs):
             return None
         dtype = inputs[0].dtype
         return map_elements(element, *inputs)
+
+
+def computed(op: Op, numbers: list[Tensor]) -> object:
+    """What an op makes of single numbers; None if that is not to be computed ahead of time."""
+    if not op.can_fold(*numbers):
+        return None
+    with np.errstate(all="ignore"):
+        return np.asarray(op.compute(*(number.numpy() for number in numbers))).item()
 
 
 def map_elements(function: Callable[..., object], *inputs: TensorType) -> Array:

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from ..dims import Dim, at_least, product
+from ..dims import Dim, at_least, equal, product
 from ..errors import ShapeError
-from ..graph import Context, Op
-from ..types import NUMBERS, Array, TensorType, UnknownRankError
-from ._checks import check_choice, dims_from_rank
+from ..graph import Context, Op, Strength
+from ..types import NUMBERS, Array, Tensor, TensorType, UnknownRankError
+from ._checks import check_choice, dims_from_rank, require_scalar, require_shape
 from ._numeric import along
-from ._spans import require_within, span_of
+from ._spans import require_within
 
 _REDUCTIONS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
@@ -23,7 +23,7 @@ class Gather(Op):
 
     def infer(self, ctx: Context, x: TensorType, indices: TensorType) -> TensorType:
         axis = ctx.axis(self.axis, x.rank)
-        require_within(ctx, indices, span_of(indices), x.dims[axis])
+        require_within(ctx, indices, x.dims[axis])
         return x.like([*x.dims[:axis], *indices.dims, *x.dims[axis + 1 :]])
 
     def compute(self, x: Array, indices: Array) -> Array:
@@ -36,7 +36,7 @@ def _check_elements(ctx: Context, x: TensorType, indices: TensorType, axis: int)
         for at, (size, used) in enumerate(zip(x.dims, ctx.dims(indices, x.rank, "the indices"))):
             if at != axis:
                 ctx.require(at_least(size, used), f"on axis {at} the indices have size {used}, the data only {size}")
-        require_within(ctx, indices, span_of(indices), x.dims[axis])
+        require_within(ctx, indices, x.dims[axis])
 
 
 def _element_index(indices: Array, axis: int) -> tuple[Array, ...]:
@@ -65,9 +65,10 @@ def _addressed_dims(ctx: Context, x: TensorType, indices: TensorType, skipped: i
         raise UnknownRankError("the length of an index is not static")
     if skipped < 0 or skipped + width.value > x.rank:
         raise ShapeError(f"indices of length {width} do not fit rank {x.rank}")
-    spans = indices.spans if indices.spans and len(indices.spans) == width else [None] * width.value
-    for span, size in zip(spans, x.dims[skipped:]):
-        require_within(ctx, indices, span, size)
+    for size, row in zip(x.dims[:skipped], rows):
+        ctx.expect(equal(size, row), f"the batch sizes must be equal, found {size} and {row}", Strength.SPEC)
+    for column, size in enumerate(x.dims[skipped : skipped + width.value]):
+        require_within(ctx, indices, size, column)
     return [*rows, *x.dims[skipped + width.value :]]
 
 
@@ -87,10 +88,25 @@ class GatherND(Op):
 
 
 class _Scatter(Op):
+    data_inputs = slice(0, 3, 2)
     reduction: str = "none"
 
     def validate(self) -> None:
         check_choice(self, "reduction", "none", "mean", *_REDUCTIONS)
+
+    def _index(self, indices: Array) -> tuple[Array, ...]:
+        raise NotImplementedError
+
+    def compute(self, x: Array, indices: Array, updates: Array) -> Array:
+        return self._scatter(x, self._index(indices), updates)
+
+    def can_fold(self, x: Tensor, indices: Tensor, updates: Tensor) -> bool:
+        """Which of two updates of one element wins is up to the runtime."""
+        if self.reduction != "none":
+            return True
+        index = np.broadcast_arrays(*self._index(indices.read()))
+        places = np.stack([part.ravel() % max(size, 1) for part, size in zip(index, x.shape)], 1)
+        return len(np.unique(places, axis=0)) == len(places)
 
     def _scatter(self, x: Array, index: tuple[Array, ...], updates: Array) -> Array:
         result = x.copy()
@@ -117,8 +133,8 @@ class ScatterElements(_Scatter):
             ctx.same_dims(indices.dims, updates.dims, "indices and updates")
         return x.like()
 
-    def compute(self, x: Array, indices: Array, updates: Array) -> Array:
-        return self._scatter(x, _element_index(indices, self.axis), updates)
+    def _index(self, indices: Array) -> tuple[Array, ...]:
+        return _element_index(indices, self.axis)
 
     def trace_elements(self, ctx: Context, *inputs: TensorType) -> Array | None:
         return _scatter_elements(self, 1, *inputs)
@@ -132,8 +148,8 @@ class ScatterND(_Scatter):
             ctx.same_dims(_addressed_dims(ctx, x, indices, 0), updates.dims, "the addressed slices and the updates")
         return x.like()
 
-    def compute(self, x: Array, indices: Array, updates: Array) -> Array:
-        return self._scatter(x, tuple(np.moveaxis(indices, -1, 0)), updates)
+    def _index(self, indices: Array) -> tuple[Array, ...]:
+        return tuple(np.moveaxis(indices, -1, 0))
 
     def trace_elements(self, ctx: Context, *inputs: TensorType) -> Array | None:
         return _scatter_elements(self, 2, *inputs)
@@ -144,6 +160,9 @@ def _scatter_elements(
 ) -> Array | None:
     if op.reduction != "none" or indices.values is None or indices.rank < least_rank:
         return None
+    places = Tensor.of_type(indices)
+    if not op.can_fold(Tensor.sharing(np.zeros(x.static_shape or ())), places, places):
+        return None
     return op.compute(x.to_objects(), indices.to_array(), updates.to_objects())
 
 
@@ -152,10 +171,13 @@ class OneHot(Op):
 
     element_types = NUMBERS
     output_dtypes = (2,)
+    data_inputs = slice(None)  # an index that is out of range is nowhere hot
     axis: int = -1
 
     def infer(self, ctx: Context, indices: TensorType, depth: TensorType, values: TensorType) -> TensorType:
         axis = ctx.axis(self.axis, indices.rank + 1)
+        require_scalar(ctx, depth, "the depth")
+        require_shape(ctx, values, [2], "the values")
         if depth.values and math.isfinite(depth.values[0]):
             size = product([int(depth.values[0])])
         else:
@@ -173,12 +195,14 @@ class OneHot(Op):
 class ReverseSequence(Op):
     """Reverses the first `lengths[b]` steps of each batch entry."""
 
+    data_inputs = slice(1)
     batch_axis: int = 1
     time_axis: int = 0
 
     def infer(self, ctx: Context, x: TensorType, lengths: TensorType) -> TensorType:
-        batch, _ = ctx.axes([self.batch_axis, self.time_axis], x.rank)
+        batch, time = ctx.axes([self.batch_axis, self.time_axis], x.rank)
         ctx.same(x.dims[batch], ctx.dims(lengths, 1, "the lengths")[0], "the batch sizes")
+        ctx.require_range(lengths, 0, x.dims[time], "the lengths")
         return x.like()
 
     def compute(self, x: Array, lengths: Array) -> Array:
@@ -191,13 +215,18 @@ class ReverseSequence(Op):
 class TensorScatter(Op):
     """Writes `update` into a cache along `axis`, from each batch entry's own position."""
 
+    data_inputs = slice(2)
     axis: int = -2
     mode: str = "linear"
 
     def infer(self, ctx: Context, cache: TensorType, update: TensorType, at: TensorType | None = None) -> TensorType:
         axis = ctx.axis(self.axis, cache.rank)
-        added = ctx.dims(update, cache.rank, "the update")[axis]
-        ctx.require(at_least(cache.dims[axis], added), "the update must fit the cache")
+        added, length = ctx.dims(update, cache.rank, "the update")[axis], cache.dims[axis]
+        require_shape(ctx, update, [*cache.dims[:axis], added, *cache.dims[axis + 1 :]], "the update")
+        ctx.require(at_least(length, added), "the update must fit the cache")
+        if at is not None:
+            require_shape(ctx, at, cache.dims[:1], "the positions")
+            ctx.require_range(at, 0, 2**63 - 1 if self.mode == "circular" else length - added, "the positions")
         return cache.like()
 
     def compute(self, cache: Array, update: Array, at: Array | None = None) -> Array:

@@ -1,21 +1,23 @@
 """Comparisons, boolean and bitwise ops, and selection."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ..dims import Condition, Dim, Ratio, at_least, equal, wrap
+from ..dims import Condition, Dim, Facts, FloatFormat, Ratio, at_least, equal, wrap
 from ..graph import Context, Op
-from ..types import ALL_TYPES, BOOLS, INTEGERS, Array, ElementType, TensorType
+from ..types import ALL_TYPES, BOOLS, INTEGERS, Array, ElementType, Span, Tensor, TensorType, hull
 from ._arithmetic import select
 from ._checks import check_choice
 from ._elementwise import Binary, Unary, map_elements
+from ._spans import Bounds
 
 
 class _Comparison(Binary):
     output_dtypes = (ElementType.BOOL,)
 
-    def _on_ratios(self, ctx: Context, a: Ratio, b: Ratio) -> Condition | None:
+    def _on_ratios(self, ctx: Context, floats: FloatFormat, a: Ratio, b: Ratio) -> Condition | None:
         return None if a.rounded or b.rounded else self._on_dims(ctx, a.top * b.bottom, b.top * a.bottom)
 
 
@@ -173,6 +175,10 @@ class BitShift(Binary):
     def compute(self, a: Array, b: Array) -> Array:
         return a << b if self.direction == "LEFT" else a >> b
 
+    def can_fold(self, a: Tensor, b: Tensor) -> bool:
+        shifts = b.read()
+        return bool(np.all((shifts >= 0) & (shifts < a.dtype.bits)))
+
 
 class Where(Op):
     """`a` where the condition holds, `b` elsewhere."""
@@ -180,12 +186,16 @@ class Where(Op):
     is_elementwise = True
     element_types = BOOLS
     output_dtypes = (1,)
+    data_inputs = slice(None)
 
     def infer(self, ctx: Context, condition: TensorType, a: TensorType, b: TensorType) -> TensorType:
         return a.like(ctx.broadcast(condition.dims, a.dims, b.dims), ctx.same_dtype(a, b))
 
     def compute(self, condition: Array, a: Array, b: Array) -> Array:
         return np.where(condition, a, b)
+
+    def element_bounds(self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int) -> Span | None:
+        return hull(facts, bounds[1:])
 
     def trace_elements(self, ctx: Context, *inputs: TensorType) -> Array:
         def element(condition: Any, a: Dim | int | None, b: Dim | int | None) -> Dim | int | None:

@@ -11,6 +11,7 @@ from ._reductions import ReduceProd
 class Shape(Op):
     """The dims from `start` to `end`."""
 
+    data_inputs = slice(1)
     start: int = 0
     end: int | None = None
 
@@ -26,6 +27,8 @@ class Shape(Op):
 
 class Size(Op):
     """The number of elements."""
+
+    data_inputs = slice(1)
 
     def infer(self, ctx: Context, x: TensorType) -> TensorType:
         known = x.known_dims is not None and (x.size.value or 0) < 2**63

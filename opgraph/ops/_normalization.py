@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..dims import divisible
-from ..graph import Context, Op, Value
-from ..types import FLOATS, Array, ElementType, TensorType
+from ..dims import divisible, equal
+from ..graph import Context, Op, Strength, Value
+from ..types import FLOATS, Array, ElementType, Tensor, TensorType
 from ._casts import Cast
-from ._checks import check_choice, check_positive, dims_from_rank
+from ._checks import check_choice, check_positive, dims_from_rank, require_shape
 from ._constants import ints
 from ._numeric import along, like, wide
 from ._reductions import ReduceMean
@@ -17,10 +17,10 @@ from ._unary import Sqrt
 
 
 def _check_channels(ctx: Context, x: TensorType, *vectors: TensorType) -> None:
-    channels = dims_from_rank(x, 2)[1]
+    channels = x.dims[1:2] or (1,)
     for vector in vectors:
-        if vector.known_dims:
-            ctx.same(channels, vector.dims[0], "the channels of the input and of its parameters")
+        has_positions = vector.known_dims is not None and vector.rank > 1
+        require_shape(ctx, vector, x.dims[1:] if has_positions else channels, "the parameters")
 
 
 def _per_channel(vector: Array, x: Array) -> Array:
@@ -68,8 +68,8 @@ class BatchNormalization(Op):
     def infer(
         self, ctx: Context, x: TensorType, scale: TensorType, bias: TensorType, mean: TensorType, variance: TensorType
     ) -> list[TensorType]:
-        if x.rank > 1:
-            _check_channels(ctx, x, scale, bias, mean, variance)
+        dims_from_rank(x, 1)
+        _check_channels(ctx, x, scale, bias, mean, variance)
         return [x.like(), *[mean.like()] * 4]
 
     def compute(self, x: Array, scale: Array, bias: Array, mean: Array, variance: Array) -> tuple[Array, ...]:
@@ -93,7 +93,10 @@ class InstanceNormalization(Op):
     epsilon: float = 1e-5
 
     def infer(self, ctx: Context, x: TensorType, scale: TensorType, bias: TensorType) -> TensorType:
-        _check_channels(ctx, x, scale, bias)
+        for vector in scale, bias:
+            require_shape(ctx, vector, dims_from_rank(x, 2)[1:2], "the parameters")
+        if x.rank == 2:
+            ctx.doubt("ONNX Runtime wants a spatial axis")
         return x.like()
 
     def compute(self, x: Array, scale: Array, bias: Array) -> Array:
@@ -118,6 +121,10 @@ class GroupNormalization(Op):
     def infer(self, ctx: Context, x: TensorType, scale: TensorType, bias: TensorType) -> TensorType:
         channels = dims_from_rank(x, 2)[1]
         ctx.require(divisible(channels, self.num_groups), f"cannot split {channels} channels into {self.num_groups}")
+        for vector in scale, bias:
+            (length,) = ctx.dims(vector, 1, "the parameters")
+            ctx.require(equal(length, channels) | equal(length, self.num_groups), f"{length} parameters do not fit")
+            ctx.expect(equal(length, channels), "only opset 18 has a parameter for each group", Strength.MAYBE)
         return x.like()
 
     def compute(self, x: Array, scale: Array, bias: Array) -> Array:
@@ -182,6 +189,31 @@ class RMSNormalization(_OverLastAxes):
         return like(data / np.sqrt(_mean(data * data, self._axes(x)) + self.epsilon) * wide(scale), scale)
 
 
+class MeanVarianceNormalization(Op):
+    """Gives zero mean and unit variance over some axes."""
+
+    element_types = FLOATS
+    axes: tuple[int, ...] = (0, 2, 3)
+    epsilon: float = 1e-9
+
+    def infer(self, ctx: Context, x: TensorType) -> TensorType:
+        ctx.axes(self.axes, x.rank)
+        return x.like()
+
+    def compute(self, x: Array) -> Array:
+        axes = self.axes or tuple(range(x.ndim))
+        centred = wide(x) - _mean(wide(x), axes)
+        return like(centred / (np.sqrt(_mean(centred * centred, axes)) + self.epsilon), x)
+
+    def can_fold(self, x: Tensor) -> bool:
+        return False  # where the variance is near 0, the spec's formula and ONNX Runtime's are far apart
+
+    def decompose(self, x: Value) -> Value:
+        axes = ints(self.axes or range(len(x.shape)))
+        centred = x - ReduceMean()(x, axes)
+        return centred / (Sqrt()(ReduceMean()(centred * centred, axes)) + self.epsilon)
+
+
 class LpNormalization(Op):
     """Divides by the 1-norm or 2-norm along an axis."""
 
@@ -214,10 +246,12 @@ class LRN(Op):
         check_positive(self, "size")
 
     def infer(self, ctx: Context, x: TensorType) -> TensorType:
-        return x.like(dims_from_rank(x, 2))
+        if len(dims_from_rank(x, 2)) != 4 or self.size % 2 == 0:
+            ctx.doubt("ONNX Runtime has LRN only for images, and of odd sizes")
+        return x.like()
 
     def compute(self, x: Array) -> Array:
-        pads = [(0, 0), ((self.size - 1) // 2, self.size // 2), *[(0, 0)] * (x.ndim - 2)]
-        squares = np.pad(np.square(wide(x)), pads)
-        sums = sum(squares[:, at : at + x.shape[1]] for at in range(self.size))
+        before, after = min((self.size - 1) // 2, x.shape[1]), min(self.size // 2, x.shape[1])
+        squares = np.pad(np.square(wide(x)), [(0, 0), (before, after), *[(0, 0)] * (x.ndim - 2)])
+        sums = sum(squares[:, at : at + x.shape[1]] for at in range(before + after + 1))
         return like(wide(x) / (self.bias + self.alpha / self.size * sums) ** self.beta, x)

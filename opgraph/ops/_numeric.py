@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from ..types import Array, element_type_of
+from ..types import Array, Tensor, element_type_of
 
 # erf(x) = tanh(x * P(x*x)) to within 8e-8: a minimax fit on [0, 4], beyond which both sides round to 1.
 _ERF = (1.511886467e-07, -5.83738684e-06, 8.870090917e-05, -6.226418754e-04, -1.886271732e-04, 0.1027678522, 1.12837933)
@@ -32,6 +32,10 @@ def finite_range(dtype: np.dtype[np.generic]) -> tuple[float, float]:
 def full_range(dtype: np.dtype[np.generic]) -> tuple[float, float]:
     """The identities of max and min."""
     return (-np.inf, np.inf) if element_type_of(dtype).is_float else finite_range(dtype)
+
+
+def has_nan(*tensors: Tensor) -> bool:
+    return any(x.dtype.is_float and np.isnan(wide(x.read())).any() for x in tensors)
 
 
 def along(vector: Array, axis: int, rank: int) -> Array:

@@ -32,6 +32,7 @@ class MatMul(Op):
 
     sums_products = True
     element_types = NUMBERS
+    data_inputs = slice(None)
 
     def infer(self, ctx: Context, a: TensorType, b: TensorType) -> TensorType:
         return a.like(matmul_dims(ctx, a.dims, b.dims), ctx.same_dtype(a, b))
@@ -48,6 +49,7 @@ class Gemm(Op):
 
     sums_products = True
     element_types = NUMBERS
+    data_inputs = slice(None)
     alpha: float = 1.0
     beta: float = 1.0
     trans_a: bool = False
@@ -88,6 +90,7 @@ class Einsum(Op):
     """numpy's `einsum`."""
 
     element_types = NUMBERS
+    data_inputs = slice(None)
     equation: str
 
     @cached_property
@@ -113,10 +116,12 @@ class Einsum(Op):
             spare = x.rank - len(term.replace(".", ""))
             if spare < 0 or (spare and "." not in term):
                 raise ShapeError(f"the term {term.replace('.', '...')!r} does not fit rank {x.rank}")
-            at = 0
+            at, own = 0, dict[str, tuple[Dim, ...]]()
             for letter in term:
                 dims = x.dims[at : (at := at + (spare if letter == "." else 1))]
-                known = sizes.get(letter, dims)
+                if ctx and letter in own:
+                    dims = ctx.same_dims(own[letter], dims, "the sides of a diagonal")
+                known, own[letter] = sizes.get(letter, dims), dims
                 sizes[letter] = ctx.broadcast(known, dims) if ctx else max(known, dims, key=lambda d: product(d) != 1)
         return sizes
 

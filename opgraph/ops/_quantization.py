@@ -1,10 +1,14 @@
 """Quantisation, and products of quantised tensors."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from ..graph import Context, Op
+from ..dims import FALSE, Dim, equal, product
+from ..graph import Context, Op, Strength
 from ..types import FLOATS, INTEGERS, NUMBERS, Array, ElementType, TensorType, element_type_of
 from ._casts import cast
+from ._checks import require_scalar, require_shape
 from ._convolution import Convolution
 from ._numeric import along, finite_range, wide
 from ._products import MatMul, matmul, matmul_dims
@@ -19,9 +23,29 @@ def _rounded(x: Array, zero: Array | int, dtype: np.dtype[np.generic]) -> Array:
 
 class _Linear(Op):
     element_types = NUMBERS
+    data_inputs = slice(None)
     axis: int = 1
     block_size: int = 0
     output_dtype: ElementType | None = None
+
+    def _check(self, ctx: Context, x: TensorType, *parameters: _Maybe) -> None:
+        given = [each for each in parameters if each is not None]
+        if any(each.known_dims is None for each in (x, *given)):
+            return
+        if not self.block_size and given[0].size == 1 and given[0].rank < 2:
+            for each in given:
+                require_scalar(ctx, each, "the zero point")
+            return
+        axis = ctx.axis(self.axis, x.rank)
+        if self.block_size:
+            blocks = (x.dims[axis] + self.block_size - 1) // self.block_size
+            wanted = [*x.dims[:axis], blocks, *x.dims[axis + 1 :]]
+        else:
+            wanted = [*ctx.dims(given[0], 1, "the scale")]
+            fits = equal(wanted[0], x.dims[axis]) | equal(wanted[0], 1)
+            ctx.require(fits, f"{wanted[0]} scales do not fit an axis of size {x.dims[axis]}")
+        for each in given:
+            require_shape(ctx, each, wanted, "the scale and zero point")
 
     def _spread(self, parameter: Array, x: Array) -> Array:
         """A scale or zero point, per tensor, per axis or per block, shaped to broadcast against `x`."""
@@ -39,6 +63,7 @@ class QuantizeLinear(_Linear):
     precision: ElementType | None = None
 
     def infer(self, ctx: Context, x: TensorType, scale: TensorType, zero_point: _Maybe = None) -> TensorType:
+        self._check(ctx, x, scale, zero_point)
         return x.like(dtype=zero_point.dtype if zero_point else self.output_dtype or ElementType.UINT8)
 
     def compute(self, x: Array, scale: Array, zero_point: Array | None = None) -> Array:
@@ -55,6 +80,7 @@ class DequantizeLinear(_Linear):
     """`(x - zero_point) * scale`."""
 
     def infer(self, ctx: Context, x: TensorType, scale: TensorType, zero_point: _Maybe = None) -> TensorType:
+        self._check(ctx, x, scale, zero_point)
         return x.like(dtype=self.output_dtype or scale.dtype)
 
     def compute(self, x: Array, scale: Array, zero_point: Array | None = None) -> Array:
@@ -96,17 +122,35 @@ def _on_axis(parameter: Array, axis: int, rank: int) -> Array:
     )
 
 
+def _check_parameters(ctx: Context, count: Dim, whole: Sequence[_Maybe], by_channel: Sequence[_Maybe]) -> None:
+    """ONNX Runtime takes one scale and zero point for a tensor or, for weights, one for each of `count` channels."""
+    for parameter in filter(None, whole):
+        if parameter.known_dims is not None:
+            one = equal(parameter.size, 1) if parameter.rank < 2 else FALSE
+            ctx.expect(one, "ONNX Runtime takes one scale and zero point for an input", Strength.MAYBE)
+    for parameter in filter(None, by_channel):
+        if parameter.known_dims is not None:
+            fits = equal(parameter.size, 1) | equal(parameter.size, count) if parameter.rank < 2 else FALSE
+            ctx.expect(fits, f"the weights must have 1 or {count} scales and zero points", Strength.MAYBE)
+    shapes = [parameter.dims for parameter in by_channel if parameter is not None and parameter.known_dims]
+    if len(shapes) == 2:
+        ctx.expect(equal(*map(product, shapes)), "there must be a zero point for each scale", Strength.MAYBE)
+
+
 class MatMulInteger(Op):
     """The int32 product of 8-bit matrices, less their zero points."""
 
     element_types = INTEGERS
     output_dtypes = (ElementType.INT32,)
+    data_inputs = slice(None)
     macs = MatMul.macs
 
     def infer(
         self, ctx: Context, a: TensorType, b: TensorType, a_zero: _Maybe = None, b_zero: _Maybe = None
     ) -> TensorType:
-        return a.like(matmul_dims(ctx, a.dims, b.dims), ElementType.INT32)
+        dims = matmul_dims(ctx, a.dims, b.dims)
+        _check_parameters(ctx, b.dims[-1], [a_zero], [b_zero])
+        return a.like(dims, ElementType.INT32)
 
     def compute(self, a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None) -> Array:
         return matmul(_centred(a, a_zero, -2), _centred(b, b_zero, -1)).astype(np.int32)
@@ -117,6 +161,7 @@ class QLinearMatMul(Op):
 
     element_types = NUMBERS
     output_dtypes = (7,)
+    data_inputs = slice(None)
     macs = MatMul.macs
 
     def infer(
@@ -131,7 +176,9 @@ class QLinearMatMul(Op):
         scale: TensorType,
         zero: TensorType,
     ) -> TensorType:
-        return zero.like(matmul_dims(ctx, a.dims, b.dims))
+        dims = matmul_dims(ctx, a.dims, b.dims)
+        _check_parameters(ctx, b.dims[-1], [a_scale, a_zero, scale, zero], [b_scale, b_zero])
+        return zero.like(dims)
 
     def compute(self, *inputs: Array) -> Array:
         a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = inputs
@@ -148,7 +195,9 @@ class ConvInteger(Convolution):
     def infer(
         self, ctx: Context, x: TensorType, w: TensorType, x_zero: _Maybe = None, w_zero: _Maybe = None
     ) -> TensorType:
-        return x.like(self._output(ctx, x, w, None), ElementType.INT32)
+        dims = self._output(ctx, x, w, None)
+        _check_parameters(ctx, dims[1], [x_zero], [w_zero])
+        return x.like(dims, ElementType.INT32)
 
     def compute(self, x: Array, w: Array, x_zero: Array | None = None, w_zero: Array | None = None) -> Array:
         return self._convolve(_centred(x, x_zero, 1), _centred(w, w_zero, 0)).astype(np.int32)
@@ -174,7 +223,9 @@ class QLinearConv(Convolution):
         zero: TensorType,
         bias: _Maybe = None,
     ) -> TensorType:
-        return zero.like(self._output(ctx, x, w, bias))
+        dims = self._output(ctx, x, w, bias)
+        _check_parameters(ctx, dims[1], [x_scale, x_zero, scale, zero], [w_scale, w_zero])
+        return zero.like(dims)
 
     def compute(self, *inputs: Array) -> Array:
         x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, *bias = inputs

@@ -5,6 +5,7 @@ import numpy as np
 from ..errors import InvalidAttributeError
 from ..graph import Context, Op
 from ..types import FLOATS, Array, ElementType, TensorType, tensor_type
+from ._checks import require_scalar
 from ._numeric import like
 
 
@@ -52,6 +53,8 @@ class _OfShape(_Random):
 
 
 class _Like(_Random):
+    data_inputs = slice(1)
+
     def infer(self, ctx: Context, x: TensorType) -> TensorType:
         return x.like(dtype=self.dtype)
 
@@ -106,6 +109,11 @@ class Dropout(Op):
     def infer(
         self, ctx: Context, x: TensorType, ratio: TensorType | None = None, training: TensorType | None = None
     ) -> list[TensorType]:
+        for given in filter(None, (ratio, training)):
+            require_scalar(ctx, given, "the ratio or the mode")
+        rate = (0.5,) if ratio is None else ratio.values
+        if not rate or not 0 <= rate[0] < 1:
+            ctx.doubt("the ratio must be at least 0, and below 1")
         return [x.like(), x.like(dtype=None if self.typed_mask else ElementType.BOOL)]
 
     def compute(self, x: Array, ratio: Array | None = None, training: Array | None = None) -> tuple[Array, Array]:

@@ -8,9 +8,9 @@ import numpy as np
 from ..dims import Dim
 from ..errors import InvalidAttributeError
 from ..graph import Context, Op
-from ..types import FLOATS, Array, TensorType
+from ..types import FLOATS, Array, Tensor, TensorType
 from . import _activations as activations
-from ._checks import check_choice
+from ._checks import check_choice, require_shape
 from ._elementwise import Unary
 from ._numeric import like, wide
 from ._unary import Tanh
@@ -70,10 +70,17 @@ class _Recurrent(Op):
         lengths: _Maybe = None,
         initial: _Maybe = None,
     ) -> list[TensorType]:
-        return self._types(ctx, x, w, r, [initial])
+        return self._types(ctx, x, w, r, bias, lengths, [initial])
 
     def _types(
-        self, ctx: Context, x: TensorType, w: TensorType, r: TensorType, initial: list[_Maybe]
+        self,
+        ctx: Context,
+        x: TensorType,
+        w: TensorType,
+        r: TensorType,
+        bias: _Maybe,
+        lengths: _Maybe,
+        initial: list[_Maybe],
     ) -> list[TensorType]:
         steps, batch, features = ctx.dims(x, 3)
         if self.layout:
@@ -82,6 +89,11 @@ class _Recurrent(Op):
         if self.hidden_size is not None:
             hidden = ctx.same(hidden, self.hidden_size, "hidden_size and the last size of R")
         ctx.same_dims(ctx.dims(w, 3, "W"), [ways, hidden * self._gates, features], "W and what the input calls for")
+        require_shape(ctx, r, [ways, hidden * self._gates, hidden], "R")
+        require_shape(ctx, bias, [ways, hidden * self._gates * 2], "B")
+        require_shape(ctx, lengths, [batch], "the lengths")
+        if lengths is not None:
+            ctx.require_range(lengths, 0, steps, "the lengths")
         state: Sequence[Dim | int] = [batch, ways, hidden] if self.layout else [ways, batch, hidden]
         for given in filter(None, initial):
             state = ctx.same_dims(state, ctx.dims(given, 3, "an initial state"), "the state and its initial value")
@@ -128,9 +140,15 @@ class _Recurrent(Op):
                 for kept, new in zip(last, states):
                     kept[way, live] = new[live]
                 every[step, way, live] = states[0][live]
+        for state in last if lengths is not None else ():
+            state[:, lengths == 0] = 0  # as in ONNX Runtime; the spec does not say
         if self.layout:
             every, last = every.transpose(2, 0, 1, 3), [state.swapaxes(0, 1) for state in last]
         return tuple(like(part, x) for part in (every, *last))
+
+    def can_fold(self, x: Tensor, *others: Tensor | None) -> bool:
+        lengths = others[3] if len(others) > 3 else None
+        return x.size > 0 and (lengths is None or bool(lengths.read().all()))
 
     def macs(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
         return inputs[0].dims[0] * inputs[0].dims[1] * (inputs[1].size + inputs[2].size)
@@ -184,7 +202,9 @@ class LSTM(_Recurrent):
         initial_cell: _Maybe = None,
         peepholes: _Maybe = None,
     ) -> list[TensorType]:
-        return self._types(ctx, x, w, r, [initial, initial_cell])
+        ways, _, hidden = ctx.dims(r, 3, "R")
+        require_shape(ctx, peepholes, [ways, hidden * 3], "P")
+        return self._types(ctx, x, w, r, bias, lengths, [initial, initial_cell])
 
     def _step(
         self, fed: Array, states: list[Array], r: Array, bias: Array, extra: Array | None, functions: list[_Activation]

@@ -5,12 +5,12 @@ from typing import ClassVar
 
 import numpy as np
 
-from ..dims import ONE, Dim, at_least, product, total, wrap
+from ..dims import ONE, ZERO, Dim, Facts, at_least, product, total, wrap
 from ..graph import Context, Op
-from ..types import BOOLS, NUMBERS, Array, ElementType, Span, TensorType
+from ..types import BOOLS, NUMBERS, Array, ElementType, Span, Tensor, TensorType
 from ._checks import known_axes, scalar, unknown_dims
-from ._numeric import full_range, like, wide
-from ._spans import with_span
+from ._numeric import finite_range, full_range, has_nan, like, wide
+from ._spans import Bounds
 
 _Axes = tuple[int, ...] | None  # None is all of them
 
@@ -23,6 +23,7 @@ class Reduction(Op):
     """Reduces the given axes, or all of them."""
 
     element_types = NUMBERS
+    data_inputs = slice(1)
     keepdims: bool = True
     noop_with_empty_axes: bool = False
 
@@ -30,7 +31,7 @@ class Reduction(Op):
         if axes is not None and axes.values is None and axes.size != 0:
             rank = x.rank if self.keepdims else x.rank - len(ctx.integers(axes))
             return x.like(unknown_dims(ctx, rank, "the axes are not known"))
-        given = (axes and known_axes(ctx, axes, x.rank)) or []
+        given = (axes and known_axes(ctx, axes, x.rank, may_repeat=True)) or []
         if not given and not self.noop_with_empty_axes:
             return x.like([1] * x.rank if self.keepdims else [])
         return x.like(_reduced(x.dims, given, self.keepdims))
@@ -43,7 +44,18 @@ class Reduction(Op):
         raise NotImplementedError
 
     def compute(self, x: Array, axes: Array | None = None) -> Array:
-        return like(self._reduce(wide(x), self._axes(axes)), x)
+        chosen = self._axes(axes)
+        distinct = chosen and tuple({axis + x.ndim if axis < 0 else axis for axis in chosen})
+        return like(self._reduce(wide(x), distinct), x)
+
+    def can_fold(self, x: Tensor, axes: Tensor | None = None) -> bool:
+        """Runtimes differ on empty tensors and NaN, and take integers through floats or wider integers."""
+        if x.dtype.is_integer:
+            with np.errstate(all="ignore"):
+                exact = self.compute(x.read().astype(np.float64), axes and axes.read())
+            limit = min(finite_range(x.dtype.numpy)[1], 2**53)
+            return x.size > 0 and bool(np.all((np.abs(exact) <= limit) & (exact == np.rint(exact))))
+        return x.size > 0 and not has_nan(x)
 
     def _on_dims(self, ctx: Context, dims: list[Dim]) -> Dim | None:
         return None
@@ -150,6 +162,7 @@ class ReduceLogSumExp(Reduction):
 class _ArgExtreme(Op):
     element_types = NUMBERS
     output_dtypes = (ElementType.INT64,)
+    data_inputs = slice(1)
     _method: ClassVar[str]
     axis: int = 0
     keepdims: bool = True
@@ -160,6 +173,12 @@ class _ArgExtreme(Op):
         dims = _reduced(x.dims, [axis], self.keepdims)
         ctx.require(at_least(x.dims[axis], 1) | at_least(0, product(dims)), "the reduced axis must not be empty")
         return x.like(dims, ElementType.INT64)
+
+    def can_fold(self, x: Tensor) -> bool:
+        return not has_nan(x)
+
+    def element_bounds(self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int) -> Span:
+        return Span(ZERO, inputs[0].dims[self.axis] - 1)
 
     def compute(self, x: Array) -> Array:
         if not x.size:
@@ -183,13 +202,16 @@ class ArgMin(_ArgExtreme):
 
 class _Cumulative(Op):
     element_types = NUMBERS
+    data_inputs = slice(1)
     _function: ClassVar[np.ufunc]
     exclusive: bool = False
     reverse: bool = False
 
     def infer(self, ctx: Context, x: TensorType, axis: TensorType) -> TensorType:
-        if (at := scalar(ctx, axis, "the axis")) is not None and at.value is not None:
-            ctx.axis(at.value, x.rank)
+        if (at := scalar(ctx, axis, "the axis")) is not None:
+            ctx.require(
+                at_least(at, -x.rank) & at_least(x.rank - 1, at), f"axis {at} is out of range for rank {x.rank}"
+            )
         return x.like()
 
     def compute(self, x: Array, axis: Array) -> Array:
@@ -205,10 +227,12 @@ class CumSum(_Cumulative):
 
     _function = np.add
 
-    def infer(self, ctx: Context, x: TensorType, axis: TensorType) -> TensorType:
-        result = super().infer(ctx, x, axis)
-        # Used as indices, running sums are nearly always positions that are counted along a mask.
-        return with_span(result, Span(ONE, x.dims[axis.values[0]], exact=False) if axis.values else None)
+    def element_bounds(self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int) -> Span | None:
+        x, axis = bounds[0], inputs[1].values
+        if x is None or not axis:
+            return None
+        count = inputs[0].dims[axis[0]]
+        return Span(facts.minimum(x.low, 0) * count, facts.maximum(x.high, 0) * count)
 
 
 class CumProd(_Cumulative):

@@ -153,10 +153,13 @@ class Squeeze(View):
     def infer(self, ctx: Context, x: TensorType, axes: TensorType | None = None) -> TensorType:
         if axes is None or axes.size == 0:
             ones = [ctx.decide(equal(dim, 1)) for dim in x.dims]
+            if axes is not None and any(one is not False for one in ones):
+                ctx.dispute("ONNX Runtime takes an empty list of axes for all, and onnx for none")
+                raise UnknownRankError("runtimes differ on an empty list of axes")
             if None in ones:
                 raise UnknownRankError("it depends on which dims are 1")
             return rearranged(x, [dim for dim, one in zip(x.dims, ones) if not one])
-        dropped = known_axes(ctx, axes, x.rank)
+        dropped = known_axes(ctx, axes, x.rank, may_repeat=True)
         if dropped is None:
             return x.like(unknown_dims(ctx, x.rank - len(ctx.integers(axes)), "the axes are not known"))
         for axis in dropped:
@@ -164,7 +167,9 @@ class Squeeze(View):
         return rearranged(x, [dim for axis, dim in enumerate(x.dims) if axis not in dropped])
 
     def compute(self, x: Array, axes: Array | None = None) -> Array:
-        return x.squeeze(tuple(axes.ravel().tolist()) if axes is not None and axes.size else None)
+        if axes is None or not axes.size:
+            return x.squeeze()
+        return x.squeeze(tuple({axis + x.ndim if axis < 0 else axis for axis in axes.ravel().tolist()}))
 
 
 class Unsqueeze(View):
@@ -221,6 +226,7 @@ class Tile(Rearrangement):
 
 
 class _Blocks(Op):
+    data_inputs = slice(1)
     blocksize: int
     mode: str = "DCR"
 

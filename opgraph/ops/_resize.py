@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from ..dims import Dim, Ratio, at_least, scaled, wrap
+from ..dims import Dim, Ratio, at_least, wrap
 from ..errors import ShapeError
 from ..graph import Context, Op
-from ..types import Array, TensorType
+from ..types import Array, ElementType, Tensor, TensorType
 from ._checks import check_choice, unknown_dims
 from ._numeric import along, finite_range, like, wide
 
@@ -23,6 +23,7 @@ def cubic_weights(distance: Array, a: float) -> Array:
 class Resize(Op):
     """Resizes by `scales` or to `sizes`. `nearest_mode="simple"` is the rule of ONNX's opset 10 and before."""
 
+    data_inputs = slice(1)
     mode: str = "nearest"
     coordinate_transformation_mode: str = "half_pixel"
     nearest_mode: str = "round_prefer_floor"
@@ -50,6 +51,8 @@ class Resize(Op):
         given = [y for y in (sizes, scales) if y is not None and (y.known_dims is None or y.size != 0)]
         if not given:
             raise ShapeError("either scales or sizes must be given")
+        if len(given) > 1:
+            ctx.doubt("scales and sizes must not both be given")
         dims = list(x.dims)
         axes = ctx.axes(self.axes or range(x.rank), x.rank)
         old, new = [dims[axis] for axis in axes], None
@@ -66,6 +69,9 @@ class Resize(Op):
             ctx.require(at_least(dims[axis], 1) | at_least(0, size), f"axis {axis} is empty, and cannot be enlarged")
             dims[axis] = size
         return x.like(dims)
+
+    def can_fold(self, x: Tensor, *others: Tensor | None) -> bool:
+        return self.mode == "nearest" or x.dtype.is_float  # ONNX Runtime truncates integers that the spec rounds
 
     def _fitted(self, old: list[int], wanted: list[int]) -> tuple[list[int], list[np.float32]]:
         scales = [np.float32(new) / np.float32(size) if size else np.float32(1) for size, new in zip(old, wanted)]
@@ -152,11 +158,18 @@ class Resize(Op):
 
 
 def _scaled(ctx: Context, size: Dim, scale: object) -> Dim:
+    floats, ratio = ctx.float_format(ElementType.FLOAT32), None
+    assert floats is not None
     if isinstance(scale, float):
         ctx.require(0 < scale < math.inf, f"a scale must be positive, found {scale}")
         if size.value is not None and size.value * scale < 2**63:
             return wrap(int(np.float32(scale) * np.float32(size.value)))
-        ratio = scaled(size, scale, np.float32)
-    else:
-        ratio = Ratio(size).times(scale) if isinstance(scale, Ratio) else None
-    return ratio.floor() if ratio else ctx.unknown("the rounding of size times scale has no simple formula")
+        ratio = floats.scaled(size, scale)
+    elif isinstance(scale, Ratio):
+        ctx.require(at_least(scale.top, 1), "a scale must be positive")
+        ratio = Ratio(size).times(scale)
+    if scale == 1:
+        return size
+    if ratio is None or not floats.holds(ratio):
+        return ctx.unknown("float32 rounds size times scale to no simple formula, unless the size has tighter bounds")
+    return ratio.floor()

@@ -8,15 +8,18 @@ import numpy as np
 
 from ..dims import Dim
 from ..graph import Context, Op
-from ..types import FLOATS, Array, TensorType
+from ..types import FLOATS, Array, Tensor, TensorType
 from ._checks import check_choice, check_positive, dims_from_rank
 from ._numeric import like, wide
 from ._resize import cubic_weights
+
+_MAX_FOLDED_SAMPLES = 16
 
 
 class GridSample(Op):
     """Samples `[batch, channels, *spatial]` at a grid of positions in [-1, 1], given last axis first."""
 
+    data_inputs = slice(1)
     mode: str = "linear"
     padding_mode: str = "zeros"
     align_corners: bool = False
@@ -103,7 +106,15 @@ class RoiAlign(Op):
     def infer(self, ctx: Context, x: TensorType, regions: TensorType, batch_indices: TensorType) -> TensorType:
         wanted: list[Dim | int] = [*ctx.dims(batch_indices, 1, "the batch indices"), 4]
         count = ctx.same_dims(ctx.dims(regions, 2, "the regions"), wanted, "the regions and [count, 4]")[0]
-        return x.like([count, ctx.dims(x, 4)[1], self.output_height, self.output_width])
+        batch, channels, _, _ = ctx.dims(x, 4)
+        ctx.require_range(batch_indices, 0, batch - 1, "the batch indices")
+        return x.like([count, channels, self.output_height, self.output_width])
+
+    def can_fold(self, x: Tensor, regions: Tensor, batch_indices: Tensor) -> bool:
+        """The samples of a region grow with its area, however small the image."""
+        with np.errstate(all="ignore"):
+            reach = np.abs(wide(regions.read())).max(initial=0) * abs(self.spatial_scale)
+        return bool(reach <= 2 * max(x.shape[2:])) and self.sampling_ratio <= _MAX_FOLDED_SAMPLES
 
     def _samples(self, start: float, end: float, bins: int, size: int) -> list[tuple[Array, Array]]:
         """The two neighbours of each sample, `[bins, samples]`, with their weights."""

@@ -1,18 +1,23 @@
 """Ops that pick elements by their values, most of them giving a data-dependent size."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from ..dims import at_least
+from ..dims import ZERO, Facts, at_least
 from ..graph import Context, Op
-from ..types import FLOATS, NUMBERS, Array, ElementType, TensorType
+from ..types import FLOATS, NUMBERS, Array, ElementType, Span, Tensor, TensorType
 from ._checks import scalar
-from ._numeric import wide
+from ._numeric import has_nan, wide
+from ._spans import Bounds
 
 _INT64 = ElementType.INT64
 
 
 class NonZero(Op):
     """The coordinates of the elements that are not zero, one row per axis."""
+
+    data_inputs = slice(1)
 
     def infer(self, ctx: Context, x: TensorType) -> TensorType:
         if x.known_dims is None:
@@ -28,6 +33,7 @@ class NonZero(Op):
 class Compress(Op):
     """The slices along `axis`, or the flat elements, for which a condition is true."""
 
+    data_inputs = slice(1)
     axis: int | None = None
 
     def infer(self, ctx: Context, x: TensorType, condition: TensorType) -> TensorType:
@@ -46,6 +52,7 @@ class Unique(Op):
 
     outputs = (1, 4)
     output_dtypes = (0, _INT64)
+    data_inputs = slice(1)
     axis: int | None = None
     sorted: bool = True
 
@@ -54,6 +61,9 @@ class Unique(Op):
         size = dims[axis]
         dims[axis] = count = ctx.data_size("unique", size)
         return [x.like(dims), *(x.like([length], _INT64) for length in (count, size, count))]
+
+    def can_fold(self, x: Tensor) -> bool:
+        return not has_nan(x)
 
     def compute(self, x: Array) -> tuple[Array, ...]:
         _, first, inverse, counts = np.unique(wide(x), True, True, True, self.axis)
@@ -70,6 +80,7 @@ class TopK(Op):
     element_types = NUMBERS
     outputs = (2, 2)
     output_dtypes = (0, _INT64)
+    data_inputs = slice(1)
     axis: int = -1
     largest: bool = True
     sorted: bool = True
@@ -83,6 +94,12 @@ class TopK(Op):
         dims[axis] = count
         return [x.like(dims), x.like(dims, _INT64)]
 
+    def can_fold(self, x: Tensor, k: Tensor) -> bool:
+        return self.sorted and not has_nan(x)
+
+    def element_bounds(self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int) -> Span | None:
+        return Span(ZERO, inputs[0].dims[self.axis] - 1) if output else bounds[0]
+
     def compute(self, x: Array, k: Array) -> tuple[Array, Array]:
         keys = wide(x)
         if self.largest:
@@ -95,6 +112,7 @@ class NonMaxSuppression(Op):
     """Rows of `[batch, class, box]` for the boxes that no better box overlaps too much."""
 
     element_types = FLOATS
+    data_inputs = slice(2, 3)
     center_point_box: bool = False
 
     def infer(

@@ -79,6 +79,8 @@ class SequenceEmpty(_OnEveryKind):
 class SequenceConstruct(Op):
     """A sequence of the inputs."""
 
+    data_inputs = slice(None)
+
     def infer(self, ctx: Context, first: TensorType, *others: TensorType) -> SequenceType:
         return _listed(ctx, [first, *others], first)
 
@@ -100,6 +102,8 @@ class SequenceAt(_OnEveryKind):
 
 class SequenceInsert(_OnEveryKind):
     """The sequence with one more item, by default at the end."""
+
+    data_inputs = slice(1, 2)
 
     def infer(self, ctx: Context, items: ValueType, item: TensorType, position: _Maybe = None) -> SequenceType:
         sequence, item = _sequence(ctx, items), _tensor(item)
@@ -147,6 +151,7 @@ class SequenceLength(_OnEveryKind):
 class SplitToSequence(Op):
     """Cuts an axis into parts of the given sizes, of one size, or of size 1."""
 
+    data_inputs = slice(1)
     axis: int = 0
     keepdims: bool = True
 
@@ -168,6 +173,9 @@ class SplitToSequence(Op):
             ctx.same(total(sizes), size, "the sum of the parts and the axis")
             return _listed(ctx, [part(size) for size in sizes], x.like(None))
         (step,) = sizes
+        if not self.keepdims:
+            ctx.dispute("ONNX Runtime heeds keepdims beside a scalar split, which the spec says to ignore")
+            return SequenceType(x.like(None), (size + step - 1) // ctx.maximum(step, 1))
         ctx.require(at_least(step, 1), "the size of a part must be positive")
         count = (size + step - 1) // step
         if count.value is not None and count.value <= MAX_CONTENTS:
@@ -212,6 +220,7 @@ class ConcatFromSequence(_OnEveryKind):
 class Optional(_OnEveryKind):
     """Wraps its input or, with none, stands for an absent value of `type`."""
 
+    data_inputs = slice(1)
     type: ValueType | None = None
 
     def infer(self, ctx: Context, x: ValueType | None = None) -> OptionalType:
@@ -225,6 +234,8 @@ class Optional(_OnEveryKind):
 class OptionalHasElement(_OnEveryKind):
     """Whether the value is present."""
 
+    data_inputs = slice(1)
+
     def infer(self, ctx: Context, x: ValueType | None = None) -> TensorType:
         known = not isinstance(x, OptionalType) and x != UNKNOWN_TYPE
         return tensor_type(ElementType.BOOL, [], (x is not None,) if known else None)
@@ -236,7 +247,11 @@ class OptionalHasElement(_OnEveryKind):
 class OptionalGetElement(_OnEveryKind):
     """The value, which must be present."""
 
+    data_inputs = slice(1)
+
     def infer(self, ctx: Context, x: ValueType) -> ValueType:
+        if isinstance(x, OptionalType):
+            ctx.doubt("the optional may be empty")
         return x.element if isinstance(x, OptionalType) else x
 
     def compute(self, x: Datum) -> Datum:

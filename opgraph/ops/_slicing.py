@@ -1,16 +1,17 @@
 """Ops that cut, join and pad along axes."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ..dims import ONE, ZERO, Dim, at_least, divisible, indicator, total
+from ..dims import ONE, ZERO, Dim, Facts, at_least, divisible, indicator, total
 from ..errors import ShapeError
 from ..graph import Context, Op, Strength
-from ..types import Array, TensorType
-from ._checks import check_choice, check_positive, dims_from_rank, known_axes, unknown_dims
+from ..types import Array, Span, TensorType, hull
+from ._checks import check_choice, check_positive, dims_from_rank, known_axes, require_scalar, unknown_dims
 from ._elementwise import ONE_OR_MORE
-from ._spans import span_of, with_span
+from ._spans import Bounds, span_of, with_span
 
 # Exporters write these for "to the end". Symbolic sizes are taken to be smaller.
 _FAR = 2**31 - 1
@@ -33,10 +34,11 @@ class Slice(Op):
     ) -> TensorType:
         dims = list(x.dims)
         if starts.static_shape is None or ends.static_shape is None or (axes and axes.values is None):
-            cut = ctx.axes(axes.values, x.rank) if axes and axes.values is not None else range(x.rank)
-            return x.like(ctx.data_size("slice", dim) if axis in cut else dim for axis, dim in enumerate(dims))
+            maybe = ctx.axes(axes.values, x.rank) if axes and axes.values is not None else range(x.rank)
+            return x.like(ctx.data_size("slice", dim) if axis in maybe else dim for axis, dim in enumerate(dims))
         firsts, lasts = ctx.integers(starts), ctx.integers(ends)
-        cut = ctx.axes(axes.values if axes and axes.values is not None else range(len(firsts)), x.rank)
+        cut = ctx.axes(range(len(firsts)), x.rank) if axes is None else known_axes(ctx, axes, x.rank)
+        assert cut is not None
         strides = ctx.integers(steps) if steps else [ONE] * len(firsts)
         if not len(firsts) == len(lasts) == len(cut) == len(strides):
             raise ShapeError("starts, ends, axes and steps must have one length")
@@ -44,10 +46,12 @@ class Slice(Op):
             ctx.require(step != 0, "a step must not be 0")
             if start is None or end is None or step is None or not step.is_static:
                 dims[axis] = ctx.data_size("slice", dims[axis])
+            elif int(step) < 0 and end in _SENTINELS:
+                ctx.dispute("going backward to the greatest integer, ONNX Runtime takes all and the spec nothing")
+                dims[axis] = ctx.unknown("runtimes differ on a backward slice to the greatest integer")
             else:
                 dims[axis] = _length(ctx, dims[axis], start, end, int(step))
-        span = span_of(x) if x.spans else None
-        return with_span(x.like(dims), span if span and (tuple(dims) == x.dims or not span.exact) else None)
+        return with_span(x.like(dims), span_of(x) if x.spans and tuple(dims) == x.dims else None)
 
     def compute(
         self, x: Array, starts: Array, ends: Array, axes: Array | None = None, steps: Array | None = None
@@ -79,7 +83,7 @@ def _length(ctx: Context, size: Dim, start: Dim, end: Dim, step: int) -> Dim:
     if step > 0:
         reach = ctx.minimum(last - first, last, size - first, size)
     else:
-        reach = ctx.minimum(ctx.maximum(first, 0), size - 1) - (-1 if end in _SENTINELS else ctx.maximum(last, -1))
+        reach = ctx.minimum(ctx.maximum(first, 0), size - 1) - ctx.maximum(last, -1)
     return ctx.maximum((reach + abs(step) - 1) // abs(step), 0)
 
 
@@ -175,6 +179,8 @@ class Pad(Op):
         value: TensorType | None = None,
         axes: TensorType | None = None,
     ) -> TensorType:
+        if value is not None and value.static_shape != (0,):
+            require_scalar(ctx, value, "the value")
         padded = known_axes(ctx, axes, x.rank) if axes else range(x.rank)
         if padded is None or pads.static_shape is None:
             return x.like(unknown_dims(ctx, x.rank, "the pads are not known"))
@@ -202,22 +208,34 @@ class Pad(Op):
             mode: Any = self.mode
             return np.pad(_cropped(x, amounts), np.maximum(amounts, 0), mode)
         fill = value.reshape(()) if value is not None and value.size else np.zeros((), x.dtype)
-        grown = np.maximum(amounts, 0)
-        result = np.full(x.shape + grown.sum(1), fill, x.dtype)
-        result[tuple(slice(before, before + size) for before, size in zip(grown[:, 0], x.shape))] = x
-        return _cropped(result, amounts)
+        result = np.full(x.shape + amounts.sum(1), fill, x.dtype)
+        kept = _cropped(x, amounts)
+        if kept.size:
+            result[tuple(slice(before, before + size) for before, size in zip(amounts[:, 0].clip(0), kept.shape))] = (
+                kept
+            )
+        return result
+
+    def element_bounds(self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int) -> Span | None:
+        has_value = len(inputs) > 2 and inputs[2] is not None
+        return hull(facts, [bounds[0], bounds[2] if has_value else Span(ZERO, ZERO)])
 
 
 def _cropped(x: Array, amounts: Array) -> Array:
-    return x[tuple(slice(max(-before, 0), size + min(after, 0)) for (before, after), size in zip(amounts, x.shape))]
+    return x[
+        tuple(slice(max(-before, 0), max(size + min(after, 0), 0)) for (before, after), size in zip(amounts, x.shape))
+    ]
 
 
 class Trilu(Op):
     """The upper or lower triangle of each matrix, from diagonal `k` on."""
 
+    data_inputs = slice(None)
     upper: bool = True
 
     def infer(self, ctx: Context, x: TensorType, k: TensorType | None = None) -> TensorType:
+        if k is not None:
+            require_scalar(ctx, k, "k")
         return x.like(dims_from_rank(x, 2))
 
     def compute(self, x: Array, k: Array | None = None) -> Array:

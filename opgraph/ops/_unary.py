@@ -1,12 +1,15 @@
 """Functions of one number."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from ..dims import Dim, Ratio
+from ..dims import ZERO, Dim, Facts, FloatFormat, Ratio
 from ..graph import Context, Value
-from ..types import NUMBERS
+from ..types import NUMBERS, Span, TensorType
 from ._elementwise import Unary
 from ._numeric import erf
+from ._spans import Bounds
 
 
 class Acos(Unary):
@@ -149,6 +152,10 @@ class Abs(Unary):
     def _on_dims(self, ctx: Context, x: Dim) -> Dim:
         return ctx.maximum(x, -x)
 
+    def element_bounds(self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int) -> Span | None:
+        (x,) = bounds
+        return x and Span(ZERO, facts.maximum(x.high, -x.low))
+
 
 class Neg(Unary):
     """`-x`."""
@@ -159,8 +166,12 @@ class Neg(Unary):
     def _on_dims(self, ctx: Context, x: Dim) -> Dim:
         return -x
 
-    def _on_ratios(self, ctx: Context, x: Ratio) -> Ratio:
+    def _on_ratios(self, ctx: Context, floats: FloatFormat, x: Ratio) -> Ratio:
         return x.negated()
+
+    def element_bounds(self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int) -> Span | None:
+        (x,) = bounds
+        return x and Span(-x.high, -x.low)
 
 
 class Floor(Unary):
@@ -168,7 +179,7 @@ class Floor(Unary):
 
     _function = np.floor
 
-    def _on_ratios(self, ctx: Context, x: Ratio) -> Ratio:
+    def _on_ratios(self, ctx: Context, floats: FloatFormat, x: Ratio) -> Ratio:
         return Ratio(x.floor())
 
 
@@ -177,5 +188,5 @@ class Ceil(Unary):
 
     _function = np.ceil
 
-    def _on_ratios(self, ctx: Context, x: Ratio) -> Ratio:
+    def _on_ratios(self, ctx: Context, floats: FloatFormat, x: Ratio) -> Ratio:
         return Ratio(x.ceil())

@@ -11,6 +11,7 @@ from ._rewriter import Const, Match, Pattern, Rule, rule
 from ._support import uniform
 
 _FLOATS = (ElementType.FLOAT32, ElementType.FLOAT16)  # runtimes have the fused ops for these
+_MAX_SCALE = 1 << 18  # elements of the scale of ones that a fused normalisation needs
 
 
 def _can_fuse_into(m: Match, op: Op) -> bool:
@@ -45,7 +46,7 @@ def _normalised(m: Match, kind: type[Op]) -> Value | None:
     if axis is None or ("mean" in m and axis != _last_axes(m, m["mean"])) or not m.keeps_shape(m["x"]):
         return None
     sizes = m.dims(m["x"])[axis:]
-    if not all(size.is_static for size in sizes):
+    if not all(size.is_static for size in sizes) or math.prod(map(int, sizes)) > _MAX_SCALE:
         return None
     return kind(axis=axis, epsilon=epsilon)(m["x"], constant(np.ones(list(map(int, sizes))), m["x"].dtype))
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import ops
 from ..errors import EvaluationError, OpgraphError
-from ..graph import Graph, Inference, Node, Op, Value, can_merge, constant, inline, run_kernel, substitute
+from ..graph import Graph, Inference, Node, Op, Value, can_merge, constant, folding, inline, run_kernel, substitute
 from ..ops import Call
 from ..types import UNKNOWN_TYPE, Array, ElementType, Tensor, TensorType, ValueType, dims_in, tensor_inside
 from ._support import Scope, ScopedPass
@@ -19,6 +19,7 @@ MAX_STEPS = 20_000  # nodes run in order to fold one loop
 _SMALL = 1024
 _LARGE = 1 << 20
 _MAX_DEFERRALS = 6
+_MAX_ATTRIBUTE = 1 << 16  # a window, say, may cost time and memory however small the tensors are
 
 
 class Deferred(NamedTuple):
@@ -46,9 +47,13 @@ class FoldConstants(ScopedPass):
                 continue
             if node.op.is_a(ops.DequantizeLinear) and not self.dequantize:
                 continue
+            if scope.types.of(node).is_disputed:
+                continue
             if results := self._fold(scope, node, captured):
                 substitute(node.outputs, results)
                 scope.changed = True
+            elif node.op.is_a(ops.Resize):
+                _drop_empty_sizes(scope, node)
 
     def _fold(self, scope: Scope, node: Node, captured: dict[Value, Tensor]) -> list[Value] | None:
         types = [kind for value in node.outputs if isinstance(kind := value.local_type, TensorType)]
@@ -76,14 +81,22 @@ class FoldConstants(ScopedPass):
         if not node.op.has_kernel or _steps(scope.types, node) > MAX_STEPS:
             return None
         if size >= _LARGE and (deferred := _deferred(node, inputs, types)) is not None:
-            return [deferred]
+            return [deferred] if node.op.can_fold(*inputs) else None
         if size > MAX_ALLOCATION:
             return None
         try:
-            tensors = [Tensor.sharing(array) for array in _Job.of(node, inputs).run()]
+            with folding():
+                tensors = [Tensor.sharing(array) for array in _Job.of(node, inputs).run()]
         except EvaluationError:
             return None  # it may lie in a branch that is never taken
         return tensors if sum(tensor.nbytes for tensor in tensors) - freed <= self.max_growth else None
+
+
+def _drop_empty_sizes(scope: Scope, node: Node) -> None:
+    """`onnx`'s checker takes any `sizes` beside `scales` that it can see for a second answer."""
+    sizes = node.input(3)
+    if sizes is not None and sizes.tensor_type.static_shape == (0,):
+        scope.restate(node, node.op, node.inputs[:3])
 
 
 def _captured_constants(graph: Graph) -> dict[Value, Tensor]:
@@ -117,7 +130,7 @@ def _deferred(node: Node, inputs: list[Tensor | None], types: list[TensorType]) 
     """The node's one result as a promise, if it comes from weights that are still in their file."""
     shape, given = types[0].static_shape, [x for x in inputs if x is not None]
     depth = max((x.source.depth for x in given if isinstance(x.source, Deferred)), default=0)
-    if shape is None or len(types) > 1 or node.subgraphs or depth >= _MAX_DEFERRALS:
+    if shape is None or len(types) > 1 or node.subgraphs or not node.op.is_understood or depth >= _MAX_DEFERRALS:
         return None
     if all(x.is_loaded or x.nbytes < _LARGE for x in given):
         return None
@@ -134,7 +147,7 @@ def _most_bytes(kind: ValueType) -> float:
 
 def _steps(types: Inference, node: Node) -> float:
     """The most nodes that computing this one can run. Infinite if that is random, or may allocate too much."""
-    if not node.op.deterministic:
+    if not node.op.deterministic or types.of(node).is_disputed or node.op.greatest_attribute() > _MAX_ATTRIBUTE:
         return math.inf
     trips: float = 1
     if (called := types.called(node)) is not None:
@@ -166,8 +179,17 @@ class InlineFunctions(ScopedPass):
                 continue
             body, arguments = scope.types.called(node), [value for value in node.inputs if value is not None]
             if body is not None and (not self.only_foldable or _has_foldable(body, arguments)):
+                _import_opsets(scope.graph, body.graph)
                 inline(node, body.graph, arguments)
                 scope.changed = True
+
+
+def _import_opsets(graph: Graph, body: Graph) -> None:
+    """A model need not import a domain that only its functions use."""
+    while graph.parent is not None:
+        graph = graph.parent
+    for domain, version in body.opsets.items():
+        graph.opsets.setdefault(domain, version)
 
 
 def _has_foldable(body: Inference, arguments: list[Value]) -> bool:
@@ -183,12 +205,21 @@ def _has_foldable(body: Inference, arguments: list[Value]) -> bool:
 
 
 class TakeKnownBranches(ScopedPass):
-    """Replaces an If whose condition is known by the branch that it takes."""
+    """Replaces an If by the branch that it is known to take, and a Loop that can make no trip by what it is given.
+
+    A body that cannot run must go: once its fault is plain to see, a runtime refuses to load the model.
+    """
 
     def _run(self, scope: Scope) -> None:
         for node in scope.graph.nodes:
-            op = node.outputs[0].made_by(ops.If) if node.subgraphs and node.outputs else None
-            if op is not None and node.graph is not None and (known := node.inputs[0].tensor_type.values):
-                branch = op.then_branch if known[0] else op.else_branch
-                inline(node, branch, branch.captures)
+            if not node.subgraphs or node.graph is None or not node.outputs:
+                continue
+            runnable = [inner for inner in node.subgraphs if scope.types.body(node, inner) is not None]
+            if node.op.is_a(ops.If) and len(runnable) == 1:
+                inline(node, runnable[0], runnable[0].captures)
                 scope.changed = True
+            elif node.op.is_a(ops.Loop) and not runnable:
+                carried = node.inputs[2:]
+                if not any(value.is_used for value in node.outputs[len(carried) :]) and carried:
+                    substitute(node.outputs, carried)
+                    scope.changed = True

@@ -6,16 +6,33 @@ from collections.abc import Sequence
 import numpy as np
 
 from .. import ops
-from ..dims import NO_FACTS, Atom, Broadcast, Dim, FloorDiv, Max, Min, at_least, combine, from_terms, of_atom, wrap
+from ..dims import (
+    NO_FACTS,
+    WIDE,
+    Atom,
+    Broadcast,
+    Dim,
+    Facts,
+    FloorDiv,
+    Max,
+    Min,
+    at_least,
+    combine,
+    from_terms,
+    of_atom,
+    stays_within,
+    wrap,
+)
 from ..graph import Node, Op, Target, Value
 from ..ops import ints
 from ..types import ElementType
 
 _MAX_PLACES = 16  # tensors remembered for one size
+_MAX_PARTS = 96  # of a formula that is built; each takes a few stack frames
 
 
 class UnavailableError(Exception):
-    """No tensor at hand has a size that the formula needs, or the target lacks an op."""
+    """No tensor at hand has a size that the formula needs, the target lacks an op, or the nodes could fail or wrap."""
 
 
 class FormulaBuilder:
@@ -24,8 +41,8 @@ class FormulaBuilder:
     Sizes are read from the tensors that were `offer`ed, the earliest first. The nodes are loose and lazy.
     """
 
-    def __init__(self, target: Target) -> None:
-        self._target = target
+    def __init__(self, target: Target, facts: Facts = NO_FACTS) -> None:
+        self._target, self._facts = target, facts
         self._places: dict[Dim, list[tuple[Value, tuple[Dim, ...]]]] = {}
         self._seen: set[tuple[Dim, ...]] = set()
         self._vectors: dict[tuple[Dim, ...], Value] = {}
@@ -107,6 +124,8 @@ class FormulaBuilder:
         return self._apply(ops.Gather(), self._vectors[dims], ints(range(start, start + len(items))))
 
     def _polynomial(self, dim: Dim) -> Value:
+        if dim.complexity > _MAX_PARTS or not stays_within(dim, -(2**63), 2**63 - 1, WIDE):
+            raise UnavailableError
         # A size that differs by a constant from one at hand is one node away.
         for known in itertools.chain((items[0] for items in self._vectors if len(items) == 1), self._places):
             if known.terms.keys() - {()} == dim.terms.keys() - {()} and (gap := (dim - known).value):
@@ -127,6 +146,8 @@ class FormulaBuilder:
     def _atom(self, atom: Atom) -> Value:
         if isinstance(atom, FloorDiv):
             top, bottom = atom.operands
+            if not self._facts.decide(at_least(bottom, 1)):  # the model may divide only behind a guard
+                raise UnavailableError
             if NO_FACTS.decide(at_least(top, 0) & at_least(bottom, 0)):
                 return self._binary(ops.Div(), top, bottom)
             if self._target.has(

@@ -1,6 +1,6 @@
 """Rules that merge arithmetic into convolutions and matrix products, and pads into windows.
 
-New weights are built as nodes, which folding then computes: lazily, if they are large.
+Large weights that are still in their file are scaled by a node, which folding then computes lazily.
 """
 
 from typing import NamedTuple
@@ -10,7 +10,7 @@ import numpy as np
 from .. import ops
 from ..dims import at_least
 from ..graph import Op, PadType, RoundingType, Value, Window, constant
-from ..types import Array, ElementType
+from ..types import Array, ElementType, Tensor
 from ._chains import permutation
 from ._rewriter import Const, Match, Pattern, Rule, rule
 from ._support import uniform
@@ -18,6 +18,7 @@ from ._support import uniform
 # In narrower floats, moving a factor changes the result by more than rounding noise.
 _WIDE = (ElementType.FLOAT32, ElementType.FLOAT64)
 _SHARED_WEIGHT_BYTES = 1 << 16  # a larger weight that something else uses is not copied
+_LARGE_BYTES = 1 << 20
 _MAX_REACH = 6  # nodes that a factor is moved past
 
 _LINEAR = Pattern(Op, "x", Const("w"), bind="y", only=lambda op: op.weight_factors is not Op.weight_factors)
@@ -43,6 +44,32 @@ def _may_scale(weight: Value) -> bool:
     return weight.has_one_user or tensor.nbytes <= _SHARED_WEIGHT_BYTES
 
 
+def _times(weight: Value, factors: Array | float) -> Value | None:
+    """A constant times some factors; None if any product would overflow, or all would vanish."""
+    tensor = weight.tensor
+    assert tensor is not None
+    data = tensor.read()
+    limits = np.finfo(data.dtype)
+    with np.errstate(all="ignore"):
+        multiplier = np.asarray(factors, data.dtype)
+        peaks = [float(np.maximum(x.max(initial=0), -x.min(initial=0))) for x in (data, np.asarray(factors))]
+    peak = peaks[0] * peaks[1]
+    if not (peak < float(limits.max) and peaks[1] < float(limits.max)):
+        return None
+    if all(peaks) and min(peak, peaks[1]) < float(limits.tiny) / float(limits.eps):
+        return None
+    if tensor.nbytes >= _LARGE_BYTES and not tensor.is_loaded:
+        return weight * constant(multiplier)
+    return constant(Tensor.sharing(data * multiplier))
+
+
+def _held(array: Array, dtype: ElementType) -> Value | None:
+    """The numbers as a constant, if they are all finite in that type."""
+    with np.errstate(all="ignore"):
+        rounded = array.astype(dtype.numpy)
+    return constant(rounded) if np.isfinite(rounded).all() else None
+
+
 def _into_weights(m: Match, affine: _Affine) -> Value | None:
     """The matched convolution or Gemm, with the change to its channels folded in."""
     op, x, weights, bias = m["y"].node.op, m["x"], m["w"], m["y"].node.input(2)
@@ -58,10 +85,13 @@ def _into_weights(m: Match, affine: _Affine) -> Value | None:
         offset = offset + _floats(bias) * bias_factor * affine.scale
     if not np.all(affine.scale == 1):
         factors = op.weight_factors(affine.scale, tuple(map(int, m.dims(weights))))
-        weights = weights * constant(factors, weights.dtype)
+        if (scaled := _times(weights, factors)) is None:
+            return None
+        weights = scaled
     if bias is None and not np.any(offset):
         return op(x, weights)
-    return op(x, weights, constant(offset, weights.dtype))
+    new_bias = _held(offset, weights.dtype)
+    return None if new_bias is None else op(x, weights, new_bias)
 
 
 def _matched_arithmetic(m: Match) -> _Affine | None:
@@ -100,8 +130,9 @@ def arithmetic_into_batch_norm(m: Match) -> Value | None:
     affine = None if node.attributes["training_mode"] or scale.ndim != 1 else _matched_arithmetic(m)
     if affine is None or not np.isfinite(affine).all():
         return None
-    changed = scale * affine.scale, bias * affine.scale + affine.shift
-    return node.op(m["x"], *(constant(part, m["scale"].dtype) for part in changed), *node.inputs[3:])
+    new_scale = _times(m["scale"], affine.scale) if m["scale"].dtype in _WIDE else None
+    new_bias = _held(bias * affine.scale + affine.shift, m["scale"].dtype)
+    return None if new_scale is None or new_bias is None else node.op(m["x"], new_scale, new_bias, *node.inputs[3:])
 
 
 @rule(Pattern(ops.Add, Pattern(ops.MatMul, "a", "b", bind="y"), "c"))
@@ -128,7 +159,7 @@ def _only_rearranges(value: Value) -> bool:
 def _scaled(value: Value, factor: float, depth: int = 0) -> Value | None:
     """`factor * value` at no cost, by changing constants upstream of it; None if there are none to change."""
     if value.tensor is not None:
-        return value * factor if _may_scale(value) else None
+        return _times(value, factor) if _may_scale(value) else None
     if not value.has_one_user or depth > _MAX_REACH:
         return None
     inputs = list(value.node.inputs)
@@ -159,7 +190,7 @@ def _from_product(value: Value) -> bool:
 
 
 def _moderate(value: Value) -> float | None:
-    """The number that fills a constant, unless weights might overflow or vanish when they are multiplied by it."""
+    """The number that fills a constant, unless activations might overflow or vanish if it is applied elsewhere."""
     number = uniform(value)
     return number if number is not None and 2**-10 <= abs(number) <= 2**10 else None
 
@@ -178,10 +209,10 @@ def column_scale_into_matmul(m: Match) -> Value | None:
     weights = m.dims(m["w"])
     if len(weights) != 2 or m.dims(m["c"]) != weights[1:] or not _may_scale(m["w"]):
         return None
-    if not np.isfinite(_floats(m["c"])).all():
+    scaled = [_times(m[name], _floats(m["c"])) for name in ("w", "bias") if name in m]
+    if (weights_scaled := scaled[0]) is None or None in scaled:
         return None
-    product = m["x"] @ (m["w"] * m["c"])
-    return product + m["bias"] * m["c"] if "bias" in m else product
+    return m["x"] @ weights_scaled + scaled[1] if "bias" in m else m["x"] @ weights_scaled
 
 
 @rule(Pattern(ops.MatMul, Pattern(ops.Mul, "x", Const("c")), Const("w")))
@@ -189,7 +220,8 @@ def scalar_before_matmul(m: Match) -> Value | None:
     if not _may_scale(m["w"]) or m["c"].tensor_type.static_shape not in ((), (1,)) or not m.dims(m["x"]):
         return None
     number = _moderate(m["c"])
-    return None if number is None else m["x"] @ (m["w"] * number)
+    scaled = None if number is None else _times(m["w"], number)
+    return None if scaled is None else m["x"] @ scaled
 
 
 def _spatial_pads(m: Match) -> Array | None:

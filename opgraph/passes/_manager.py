@@ -33,6 +33,12 @@ class PassRun(NamedTuple):
     seconds: float
 
 
+def timed_run(step: Pass, graph: Graph) -> PassRun:
+    start = time.perf_counter()
+    changed = bool(step.run(graph))
+    return PassRun(step.name, changed, time.perf_counter() - start)
+
+
 @attrs.frozen
 class PassReport:
     """Every run, in order. True if any changed the graph."""
@@ -66,10 +72,7 @@ class PassManager:
         """Apply the passes to the graph."""
         runs: list[PassRun] = []
         for number in range(1, self.max_rounds + 1):
-            for step in track(self.passes, f"Round {number}"):
-                start = time.perf_counter()
-                changed = bool(step.run(graph))
-                runs.append(PassRun(step.name, changed, time.perf_counter() - start))
+            runs += [timed_run(step, graph) for step in track(self.passes, f"Round {number}")]
             if not self.fixed_point or not any(run.changed for run in runs[-len(self.passes) :]):
                 return PassReport(tuple(runs))
         busy = dict.fromkeys(run.name for run in runs[-len(self.passes) :] if run.changed)

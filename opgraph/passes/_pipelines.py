@@ -2,15 +2,19 @@
 
 from collections.abc import Iterable
 
-from ..errors import no_such
+from ..errors import OpgraphError, PassError, no_such
 from ..graph import Graph, rewriting
+from ..progress import track
 from . import _chains, _composites, _fusions, _no_ops
 from ._basic import InferShapes, MergeDuplicates, RemoveDeadNodes
 from ._folding import MAX_GROWTH, FoldConstants, InlineFunctions, TakeKnownBranches
-from ._manager import Pass, PassManager, PassReport
+from ._manager import Pass, PassReport, PassRun, timed_run
+from ._measure import measure
 from ._rewriter import Rewriter
 from ._shape_arithmetic import RebuildShapes
 from ._support import ScopedPass
+
+MAX_ROUNDS = 100
 
 
 def infer_shapes(graph: Graph) -> None:
@@ -19,16 +23,21 @@ def infer_shapes(graph: Graph) -> None:
 
 
 def fold_constants(
-    graph: Graph, *, max_growth: int = MAX_GROWTH, dequantize: bool = False, freeze_defaults: bool = False
+    graph: Graph,
+    *,
+    max_growth: int = MAX_GROWTH,
+    dequantize: bool = False,
+    freeze_defaults: bool = False,
+    skip: Iterable[str] = (),
 ) -> PassReport:
     """Compute ahead of time what can be, in place, and remove dead nodes.
 
     Left alone unless asked: nodes that add more than `max_growth` bytes, DequantizeLinear, and inputs with defaults.
+    `skip` names passes.
     """
     folding = FoldConstants(max_growth=max_growth, dequantize=dequantize)
-    return _run(
-        graph, [RemoveDeadNodes(), InlineFunctions(only_foldable=True), TakeKnownBranches(), folding], freeze_defaults
-    )
+    passes = [RemoveDeadNodes(), InlineFunctions(only_foldable=True), TakeKnownBranches(), folding]
+    return _run(graph, _without(passes, skip), freeze_defaults)
 
 
 def simplify_passes(*, max_growth: int = MAX_GROWTH, dequantize: bool = False) -> list[Pass]:
@@ -55,12 +64,9 @@ def simplify(
     dequantize: bool = False,
     freeze_defaults: bool = False,
 ) -> PassReport:
-    """Fold and rewrite in place until nothing changes. `skip` names passes; the rest is as in `fold_constants`."""
-    passes = {step.name: step for step in simplify_passes(max_growth=max_growth, dequantize=dequantize)}
-    for name in dict.fromkeys([skip] if isinstance(skip, str) else skip):
-        if passes.pop(name, None) is None:
-            raise no_such("pass", name, passes)
-    return _run(graph, list(passes.values()), freeze_defaults)
+    """Fold and rewrite in place until nothing changes. The arguments are those of `fold_constants`."""
+    passes = simplify_passes(max_growth=max_growth, dequantize=dequantize)
+    return _run(graph, _without(passes, skip), freeze_defaults)
 
 
 class _Reinfer(Pass):
@@ -73,9 +79,44 @@ class _Reinfer(Pass):
         return False
 
 
+def _without(passes: list[Pass], skip: Iterable[str]) -> list[Pass]:
+    by_name = {step.name: step for step in passes}
+    for name in dict.fromkeys([skip] if isinstance(skip, str) else skip):
+        if by_name.pop(name, None) is None:
+            raise no_such("pass", name, by_name)
+    return list(by_name.values())
+
+
 def _run(graph: Graph, passes: list[Pass], freeze_defaults: bool) -> PassReport:
+    """Repeat the passes while a round lowers the measure. Every rewrite keeps the meaning, so any round may be last."""
     if freeze_defaults:
         graph.freeze_defaults()
     at = next((at for at, step in enumerate(passes) if isinstance(step, ScopedPass)), 0)
+    passes = [*passes[:at], _Reinfer(), *passes[at:]]
+    runs: list[PassRun] = []
+    least = None
     with rewriting(graph):
-        return PassManager([*passes[:at], _Reinfer(), *passes[at:]], fixed_point=True).run(graph)
+        for number in range(1, MAX_ROUNDS + 1):
+            this_round = [_attempt(step, graph) for step in track(passes, f"Round {number}")]
+            runs += this_round
+            if not any(run.changed for run in this_round):
+                break
+            now = measure(graph)
+            # Inlining adds nodes, but can go only as deep as functions are nested.
+            has_inlined = any(run.changed and run.name == InlineFunctions().name for run in this_round)
+            if least is not None and now >= least and not has_inlined:
+                break
+            least = now
+    return PassReport(tuple(runs))
+
+
+def _attempt(step: Pass, graph: Graph) -> PassRun:
+    try:
+        return timed_run(step, graph)
+    except OpgraphError as error:
+        error.failed_pass = None if isinstance(step, _Reinfer) else step.name
+        raise
+    except Exception as cause:
+        failure = PassError(f"{type(cause).__name__}: {cause}")
+        failure.failed_pass = step.name
+        raise failure.at(f"the pass {step.name} failed") from cause

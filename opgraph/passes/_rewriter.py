@@ -192,6 +192,8 @@ class Rewriter(ScopedPass):
         old = node.outputs[0]
         for each in rules:
             for bound in each.pattern._matches(old, {}):
+                if scope.is_near_a_dispute(node):
+                    return None
                 try:
                     new = each.rewrite(Match(node, bound, scope))
                 except UnknownRankError:

@@ -70,7 +70,9 @@ def _formulas(scope: Scope, value: Value) -> tuple[Dim, ...] | None:
 def _options(scope: Scope, node: Node, at: int, items: tuple[Dim, ...]) -> Iterator[_Option]:
     op, x = node.op, node.input(0)
     yield _Option(items, op)
-    if x is None or not node.outputs or None in (x.tensor_type.known_dims, node.outputs[0].tensor_type.known_dims):
+    if x is None or not node.outputs or scope.types.of(node).is_disputed:
+        return
+    if None in (x.tensor_type.known_dims, node.outputs[0].tensor_type.known_dims):
         return
     have = scope.dims(x)
     if at == 1 and op.is_a(ops.Reshape):
@@ -103,7 +105,7 @@ class RebuildShapes(ScopedPass):
 
 
 def _plan(scope: Scope, constants_only: bool) -> Iterator[_Edit]:
-    graph, builder = scope.graph, FormulaBuilder(scope.target)
+    graph, builder = scope.graph, FormulaBuilder(scope.target, scope.facts)
     known = {v: dims for node in graph.nodes for v in node.outputs if (dims := _formulas(scope, v)) is not None}
     if not known:
         return
@@ -128,9 +130,12 @@ def _plan(scope: Scope, constants_only: bool) -> Iterator[_Edit]:
                 yield _Edit(old, found[0], node, at, found[1])
         for value in node.outputs if node.operands else ():
             builder.offer(value, value.tensor_type.known_dims)
-    for old in graph.outputs:
+    taken = set()
+    for old in dict.fromkeys(graph.outputs):
         if old in known and (found := cheapest(old, iter([_Option(known[old], old.node.op)]))):
-            yield _Edit(old, found[0])
+            # Each output needs a node of its own for its name.
+            yield _Edit(old, Node(ops.Identity(), [found[0]], lazy=True).outputs[0] if found[0] in taken else found[0])
+            taken.add(found[0])
 
 
 def _gain(edits: list[_Edit]) -> int:

@@ -24,6 +24,11 @@ class Scope:
     def proves(self, condition: Condition) -> bool:
         return self.facts.decide(condition) is True
 
+    def is_near_a_dispute(self, node: Node) -> bool:
+        """Whether runtimes disagree on what the node, or one that feeds it, computes."""
+        nodes = (node, *(value.node for value in node.inputs if value is not None and value.tensor is None))
+        return any(self.types.of(each).is_disputed for each in nodes)
+
     def dims(self, value: Value) -> tuple[Dim, ...]:
         """A tensor's dims in their simplest form. An `UnknownRankError` if there are none to rely on."""
         return tuple(map(self.facts.simplify, value.tensor_type.dims))

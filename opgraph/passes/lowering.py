@@ -257,3 +257,18 @@ def with_cast_inputs(node: Node, which: slice) -> Value:
     inputs = list(node.inputs)
     inputs[which] = [x and _scalar(np.asarray(x.constant), inputs[0]) for x in inputs[which]]
     return node.op(*inputs)
+
+
+def overhanging_pool(node: Node) -> Made:
+    """A pooling that truncates, as one that rounds down: for static sizes, with pads where the window overhangs."""
+    op, (x,) = op_of(node, Pool), node.inputs
+    floor = op.evolve(rounding_type="floor")
+    window, sizes = floor.window, x.shape.dims[2:]
+    lacking = [k - size - a - b for k, size, a, b in zip(window.extents, sizes, window.pads_begin, window.pads_end)]
+    more = [x.facts.maximum(gap, 0).value for gap in lacking]
+    if window.is_same or not any(amount != 0 for amount in more):
+        return floor(x)
+    if None in more or (isinstance(op, ops.AvgPool) and not op.exclude_pad):
+        raise node.blame(FormatError("a window that may overhang needs static sizes, and must not count its pads"))
+    ends = [pad + (amount or 0) for pad, amount in zip(window.pads_end, more)]
+    return floor.evolve(auto_pad="explicit", pads_begin=window.pads_begin, pads_end=ends)(x)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import EllipsisType
 from typing import Any, NamedTuple, TypeAlias, final, overload
 
@@ -11,7 +11,7 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from ..dims import Dim, interval, product, static, wrap
+from ..dims import Dim, Facts, interval, product, static, wrap
 from ..errors import LimitError
 from ._element import DTypeLike, ElementType, element_type, element_type_of
 from ._shape import MAX_RANK, PartialShape, ShapeLike, UnknownRankError
@@ -28,11 +28,18 @@ Elements: TypeAlias = tuple[Any, ...]
 
 
 class Span(NamedTuple):
-    """The least and greatest element of a non-empty tensor. Unless `exact`, the data only tends to reach them."""
+    """The least and greatest element of a non-empty tensor."""
 
     low: Dim
     high: Dim
-    exact: bool = True
+
+
+def hull(facts: Facts, spans: Sequence[Span | None]) -> Span | None:
+    """The least span that covers some others; None if any is unknown."""
+    known = [span for span in spans if span is not None]
+    if not known or len(known) < len(spans):
+        return None
+    return Span(facts.minimum(*(span.low for span in known)), facts.maximum(*(span.high for span in known)))
 
 
 def tracks_contents(dtype: ElementType, size: int) -> bool:
@@ -160,6 +167,20 @@ def tensor_type(
     spans: tuple[Span, ...] | None = None,
 ) -> TensorType:
     return _new(TensorType)._fill(dtype, None if dims is None else tuple(map(wrap, dims)), contents, spans)
+
+
+def spans_of(x: TensorType, column: int | None = None) -> list[Span] | None:
+    """Spans that together have the ends of an integer tensor, or of one place of its last axis; None if unknown."""
+    if x.elements is not None and x.dtype.is_integer and x.static_shape is not None:
+        items = x.elements if column is None else x.elements[column :: x.static_shape[-1]]
+        if None in items:
+            return None
+        numbers = [item for item in items if type(item) is int]
+        formulas = [Span(item, item) for item in dict.fromkeys(items) if type(item) is not int]
+        return [Span(static(min(numbers)), static(max(numbers))), *formulas] if numbers else formulas
+    if x.spans is None or column is None:
+        return None if x.spans is None else list(x.spans)
+    return [x.spans[column]] if x.dims[-1] == len(x.spans) else None
 
 
 def type_of_array(array: NDArray[np.generic]) -> TensorType:

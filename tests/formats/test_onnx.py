@@ -76,8 +76,8 @@ def test_inputs_as_exporters_declare_them():
         helper.make_graph(nodes, "g", inputs, [helper.make_tensor_value_info("y", 1, [99])], value_info=stale)
     )
     graph = og.load(model)
-    assert graph.symbols == ("in_0_0", "in_1_0", "in_2_0", "batch size", "a.b", "past_sequence_length", "batch-size")
-    assert graph.outputs[0].shape.evaluate(dict.fromkeys(graph.symbols, 2)) == (15,)
+    assert graph.symbols == ("in_0_0", "in_1_0", "in_2_0", "batch size", *names[4:])
+    assert graph.outputs[0].shape.evaluate(dict.fromkeys(graph.symbols, 2)) == (14,)
     assert og.to_onnx(graph).graph.input == model.graph.input
     og.infer_shapes(graph)
     assert og.load(og.to_onnx(graph)).outputs[0].shape == graph.outputs[0].shape

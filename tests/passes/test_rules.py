@@ -144,13 +144,12 @@ CASES = {
         Case("e = Exp(x) s = Sqrt(e) a = Div(one, s) y = Mul(x, a)", "Exp Sqrt Div", "one -> two"),
     ],
     "batch_norm_into_weights": [
-        Case(f"a = {op}(x, w) y = {BATCH_NORM.format('a')}", f"Mul {op}", "spread -> gain")
-        for op in ("Conv", "ConvTranspose")
+        Case(f"a = {op}(x, w) y = {BATCH_NORM.format('a')}", op, "spread -> gain") for op in ("Conv", "ConvTranspose")
     ],
     "arithmetic_into_weights": [
         *(Case(f"a = Conv(x, w) y = {op}(a, column)", "Conv", "column -> steps") for op in ("Add", "Sub")),
-        Case("a = Conv(x, w, gain) y = Div(a, column)", "Mul Conv", "a, column -> column, a"),
-        Case("a = Gemm<transB=1, beta=2.0>(r, mt, gain) y = Div(a, spread)", "Mul Gemm", "spread -> zero"),
+        Case("a = Conv(x, w, gain) y = Div(a, column)", "Conv", "a, column -> column, a"),
+        Case("a = Gemm<transB=1, beta=2.0>(r, mt, gain) y = Div(a, spread)", "Gemm", "spread -> zero"),
     ],
     "arithmetic_into_batch_norm": [
         Case(f"a = {BATCH_NORM.format('x')} y = {op}(a, column)", "BatchNormalization", "column -> g")
@@ -165,12 +164,12 @@ CASES = {
         )
     ],
     "scalar_into_weights": [
-        Case("a = MatMul(x, m) b = Add(a, gain) y = Div(b, three)", "Mul MatMul Mul Add", "Add(a, gain) -> Relu(a)")
+        Case("a = MatMul(x, m) b = Add(a, gain) y = Div(b, three)", "MatMul Add", "Add(a, gain) -> Relu(a)")
     ],
-    "scalar_before_matmul": [Case("a = Mul(x, three) y = MatMul(a, m)", "Mul MatMul", "three -> g")],
+    "scalar_before_matmul": [Case("a = Mul(x, three) y = MatMul(a, m)", "MatMul", "three -> g")],
     "column_scale_into_matmul": [
-        Case("a = MatMul(x, m) y = Mul(a, gain)", "Mul MatMul", "gain -> column"),
-        Case("a = MatMul(x, m) b = Add(a, spread) y = Mul(b, gain)", "Mul MatMul Mul Add", "gain -> column"),
+        Case("a = MatMul(x, m) y = Mul(a, gain)", "MatMul", "gain -> column"),
+        Case("a = MatMul(x, m) b = Add(a, spread) y = Mul(b, gain)", "MatMul Add", "gain -> column"),
     ],
     "pad_into_conv": [Case("a = Pad(x, pads, zero) y = Conv(a, w)", "Conv", "zero -> one")],
     "pad_into_lp_pool": [Case("a = Pad(x, pads) y = LpPool<kernel_shape=[2]>(a)", "LpPool", "pads -> shift")],

@@ -10,6 +10,7 @@ from ...dims import Dim, interval
 from ...graph import Graph, Value, declaration, type_or_none
 from ...ops import Opaque
 from ...types import ElementType, TensorType, ValueType, tensor_inside, without_shape
+from ._dead_bodies import telltale_values
 from ._node_writer import Names
 from ._sources import GraphSource, InitializerSource, NodeSource
 from ._types import read_type, write_type
@@ -34,12 +35,14 @@ class Declarations:
         for value in sorted(leaves, key=lambda v: order.get(self.names[v], len(order))) if listed else leaves:
             old = inputs.get(self.names[value])
             _add(proto.input, self.names[value], old, self._input_type(value, old))
+        hidden = telltale_values(self.graph) if self.annotate else set()
         for value, name in zip(self.graph.outputs, output_names):
-            _add(proto.output, name, outputs.get(name), self._output_type(value, outputs.get(name)))
+            writer = attrs.evolve(self, annotate=False) if value in hidden else self
+            _add(proto.output, name, outputs.get(name), writer._output_type(value, outputs.get(name)))
         if self.untouched and not self.annotate:
             proto.value_info.extend(source.value_info)
         else:
-            self._write_value_info(proto, _by_name(source.value_info))
+            self._write_value_info(proto, _by_name(source.value_info), hidden)
 
     def _input_type(self, value: Value, old: ValueInfoProto | None) -> ValueType | None:
         """None if the old declaration stays."""
@@ -75,8 +78,8 @@ class Declarations:
         dims = found.known_dims if found.known_dims is not None else [interval() for _ in declared.dims]
         return found.like(map(size, dims, declared.dims) if len(dims) == declared.rank else dims, dtype)
 
-    def _write_value_info(self, proto: GraphProto, infos: dict[str, ValueInfoProto]) -> None:
-        done = set(self.graph.outputs)
+    def _write_value_info(self, proto: GraphProto, infos: dict[str, ValueInfoProto], hidden: set[Value]) -> None:
+        done = hidden.union(self.graph.outputs)
         templates: dict[ValueType, TypeProto | None] = {}
         for node in self.graph.nodes:
             # The types of an unknown op's outputs are always written, as nothing else can tell them.

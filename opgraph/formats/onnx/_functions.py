@@ -14,7 +14,7 @@ from ...errors import ArityError, FormatError, LimitError
 from ...graph import MAX_NESTING, Graph, check_nesting
 from ...ops import Call
 from ...types import ElementType, TensorType, ValueType, map_dims, tensor_inside
-from ._sources import opsets_of
+from ._sources import Reading, opsets_of
 from ._specs import find_spec
 from ._tensors import TensorReader
 from ._types import write_type
@@ -60,15 +60,15 @@ class Definition:
 class Functions:
     """A model's functions, and the bodies that have been made from them."""
 
-    def __init__(self, protos: Iterable[FunctionProto], read: _Read | None = None) -> None:
+    def __init__(self, protos: Iterable[FunctionProto], reading: Reading, read: _Read | None = None) -> None:
         self.protos = {(proto.domain, proto.name, proto.overload): proto for proto in protos}
-        self._read = read
+        self._reading, self._read = reading, read
         self._bodies: dict[Hashable, tuple[Graph, int, int]] = {}
         self._open: list[str] = []
         self._lock = threading.RLock()
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Functions, (list(self.protos.values()),)
+        return Functions, (list(self.protos.values()), self._reading)
 
     def find(self, node: NodeProto) -> FunctionProto | None:
         return self.protos.get((node.domain, node.op_type, node.overload)) if self.protos else None
@@ -94,7 +94,7 @@ class Functions:
             return self._read(proto, imports)
         from ._reader import Reader  # after unpickling; the reader depends on this module
 
-        return Reader(call.opsets | opsets_of(imports), self, TensorReader(None)).graph(proto)
+        return Reader(call.opsets | opsets_of(imports), self, TensorReader(None), self._reading).graph(proto)
 
     def _measured(self, graph: Graph) -> tuple[Graph, int, int]:
         """A body with its size and depth once every call in it is expanded."""

@@ -6,7 +6,7 @@ from ... import ops
 from ...dims import Dim, at_least
 from ...errors import ArityError, InvalidAttributeError
 from ...graph import Context
-from ...ops import dims_from_rank, head_dims, matmul_dims, require_within, span_of
+from ...ops import dims_from_rank, head_dims, matmul_dims
 from ...types import ElementType, Tensor, TensorType
 from ._contrib import RULES, Attributes, rule
 
@@ -44,7 +44,10 @@ def _same(ctx: Context, a: Attributes, x: TensorType) -> TensorType:
 @rule("RotaryEmbedding")
 def _rotary(ctx: Context, a: Attributes, x: TensorType, positions: TensorType, cos: TensorType) -> TensorType:
     if cos.known_dims and positions.known_dims is not None:
-        require_within(ctx, positions, span_of(positions), cos.dims[0])
+        rows, steps = cos.dims[0], dims_from_rank(x, 3)[-2]
+        if not a.flag("is_packed_batching"):
+            ctx.require(at_least(rows, steps), f"the rotary cache has only {rows} rows")
+        ctx.require_range(positions, 0, rows - 1, "the positions")
     return x.like()
 
 
@@ -120,6 +123,8 @@ def _group_query(ctx: Context, a: Attributes, q: TensorType, k: _Maybe, v: _Mayb
     length = _required(rest, 3, "the total length")
     # The cache may be a buffer longer than the sequence so far.
     total = ctx.sizes(length, "the total length")[0] if length.elements else ctx.data_size("total")
+    if a.flag("do_rotary") and (cos := _optional(rest, 4)) is not None and cos.known_dims:
+        ctx.require(at_least(cos.dims[0], total), f"the rotary cache has only {cos.dims[0]} rows")
     if a.flag("sliding_window_cache"):
         total = ctx.unknown("the cache slides")
 

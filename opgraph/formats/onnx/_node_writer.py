@@ -14,7 +14,7 @@ from ...ops import Foreign
 from ...types import ElementType, Tensor, TensorType, ValueType
 from ._functions import Definition
 from ._sources import NodeSource
-from ._specs import OpSpec, op_spec, plain
+from ._specs import OpSpec, op_spec, plain, runtime_spec
 from ._tensors import CODES, TensorWriter
 from ._types import write_type
 from ._versions import NAMES, class_of, classes_with_moved_attributes, lacks_roi, moved_attributes, to_attributes
@@ -44,10 +44,11 @@ def _rank_of(value: Value) -> int | None:
     return kind.shape.rank if isinstance(kind, TensorType) else None
 
 
-def spell(node: Node, opset: int) -> tuple[OpSpec, dict[str, Any], list[Value | None]]:
+def spell(node: Node, opset: int, for_runtime: bool = False) -> tuple[OpSpec, dict[str, Any], list[Value | None]]:
     """A standard node's spec, attributes and inputs at an opset. An error if it has no such form."""
     op, inputs = node.op, list(node.inputs)
-    spec = op_spec(onnx_name(op, opset), opset)
+    name = onnx_name(op, opset)
+    spec = (runtime_spec(name, opset) if for_runtime else None) or op_spec(name, opset)
     fields = {attribute.name: value for attribute, value in collect(node)}
     if isinstance(op, ops.Constant):
         return spec, fields, []
@@ -123,7 +124,7 @@ class NodeWriter:
                 attributes = {a.name: value for a, value in collect(node) if value is not None}
                 kinds: Mapping[str, int | None] = {a.name: _LIST_KINDS.get(a.kind) for a in op.declared_attributes()}
             else:
-                spec, attributes, values = spell(node, self._opset)
+                spec, attributes, values = spell(node, self._opset, for_runtime=True)
                 proto.op_type, kinds = spec.name, spec._kinds
             # The file's own attributes keep their order and their spelled-out defaults.
             for old in source.proto.attribute if source and same_op else ():

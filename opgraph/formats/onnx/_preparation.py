@@ -48,6 +48,8 @@ def prepared(graph: Graph) -> tuple[Graph, int]:
         source = node.source
         if isinstance(source, NodeSource) and source.op is node.op and source.opset == opset and not is_free:
             return None
+        if isinstance(node.op, Foreign) and isinstance(node.op.payload, Definition):
+            return None
         if type(node.op) not in NAMES and not node.op.domain and node.op.has_decomposition:
             return lowering.decomposed
         return _lowering_for(node, opset) if node.op.is_builtin else None
@@ -79,13 +81,16 @@ def _lowering_for(node: Node, opset: int) -> lowering.Lowering | None:
     if isinstance(op, ops.Clip | ops.Pad) and opset >= 11:
         at = slice(1, 3) if isinstance(op, ops.Clip) else slice(2, 3)
         dtype = node.inputs[0].dtype
-        if any(x is not None and x.dtype is not dtype and x.constant is not None for x in node.inputs[at]):
+        others = (x for x in node.inputs[at] if x is not None and x.dtype is not dtype)
+        if dtype is not ElementType.DYNAMIC and any(x.constant is not None for x in others):
             return lambda node: lowering.with_cast_inputs(node, at)
     return None
 
 
 def _pool_lowering(node: Node, op: Pool) -> lowering.Lowering | None:
     window, dtype = op.window, node.inputs[0].dtype
+    if op.rounding_type is RoundingType.TRUNCATE:
+        return lowering.overhanging_pool
     if isinstance(op, ops.LpPool) and not (math.isfinite(op.p) and op.p.is_integer()):
         return lowering.lp_pool
     if not (dtype.is_float or (isinstance(op, ops.MaxPool) and dtype in ("int8", "uint8"))) and dtype != "dynamic":

@@ -9,7 +9,6 @@ from pathlib import Path
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, ValueInfoProto
 
 from ... import ops
-from ...dims import symbol
 from ...errors import FormatError, GraphError, OpgraphError
 from ...graph import (
     CUSTOM_OPS,
@@ -28,15 +27,17 @@ from ...graph import (
     raw_graph,
     raw_node,
 )
-from ...ops import Foreign
+from ...ops import Foreign, Pool, RoundingType
 from ...types import Tensor, TensorType, ValueType, dims_in
 from . import _microsoft
 from ._contrib import ContribOp
 from ._delegation import Delegated
+from ._disputes import Disputed, dispute
 from ._functions import Definition, FunctionCall, Functions
+from ._labels import plain_names
 from ._nodes import Recipe, attribute_values, recipe
-from ._sources import GraphSource, InitializerSource, NodeSource, metadata_of, opsets_of
-from ._specs import NEWEST_OPSET, OLDEST_OPSET, OpSpec, find_spec, op_spec
+from ._sources import GraphSource, InitializerSource, NodeSource, Reading, metadata_of, opsets_of
+from ._specs import NEWEST_OPSET, OLDEST_OPSET, OpSpec, find_spec, op_spec, runtime_spec
 from ._tensors import TensorReader
 from ._types import read_type
 from ._versions import OPS, class_of, lacks_roi
@@ -45,17 +46,17 @@ __all__ = ["ModelProto"]
 _SMALL = 512  # bytes of attributes, up to which equal nodes share one op
 
 
-def read_model(model: ModelProto, path: Path | None = None) -> Graph:
+def read_model(model: ModelProto, path: Path | None = None, overhang: bool = False) -> Graph:
     if not model.HasField("graph"):
         raise FormatError("not an ONNX model: it holds no graph")
     opsets = opsets_of(model.opset_import)
-    tensors = TensorReader(path)
+    tensors, reading = TensorReader(path), Reading(model.ir_version, plain_names(model), overhang)
 
     def read_function(body: GraphProto, imports: Iterable[OperatorSetIdProto]) -> Graph:
-        return Reader(opsets | opsets_of(imports), functions, tensors).graph(body)
+        return Reader(opsets | opsets_of(imports), functions, tensors, reading).graph(body)
 
-    functions = Functions(model.functions, read_function)
-    graph = Reader(opsets, functions, tensors, model.ir_version).graph(model.graph, top=True)
+    functions = Functions(model.functions, reading, read_function)
+    graph = Reader(opsets, functions, tensors, reading).graph(model.graph, top=True)
     source = graph.source
     assert isinstance(source, GraphSource)
     is_flat = len(list(graph.walk())) == 1
@@ -115,10 +116,8 @@ class _Scope:
 
 
 class Reader:
-    def __init__(
-        self, opsets: dict[str, int], functions: Functions, tensors: TensorReader, ir_version: int = 4
-    ) -> None:
-        self._opsets, self._functions, self._tensors, self._ir_version = opsets, functions, tensors, ir_version
+    def __init__(self, opsets: dict[str, int], functions: Functions, tensors: TensorReader, reading: Reading) -> None:
+        self._opsets, self._functions, self._tensors, self._reading = opsets, functions, tensors, reading
         self._recipes: dict[tuple[object, ...], Recipe] = {}
 
     def graph(self, proto: GraphProto, outer: _Scope | None = None, top: bool = False) -> Graph:
@@ -146,7 +145,7 @@ class Reader:
         hinted = opaque.union(results)
         for info in (*(proto.value_info if opaque else ()), *proto.output):
             if (value := scope.values.get(info.name)) is not None and value in hinted:
-                value.hint = read_type(info.type)
+                value.hint = read_type(info.type, self._reading.names)
         graph = raw_graph(inputs, results, str(proto.name), nodes, scope.captures)
         graph.source, graph.opsets = GraphSource(proto, len(graph.nodes), not scope.early), dict(self._opsets)
         return graph
@@ -159,8 +158,8 @@ class Reader:
             names = [name for name, _ in stored]
             raise GraphError(f"two tensors are named {next(name for name in tensors if names.count(name) > 1)!r}")
         # Before IR version 4 every initializer had to be listed as an input, and none could be overridden.
-        listed = [info for info in proto.input if info.name not in tensors or (top and self._ir_version >= 4)]
-        types = [read_type(info.type) for info in listed]
+        listed = [info for info in proto.input if info.name not in tensors or (top and self._reading.ir_version >= 4)]
+        types = [read_type(info.type, self._reading.names) for info in listed]
         positions = {name: at for at, name in enumerate(tensors)}
         inputs, nodes = [], []
         for info, kind in zip(listed, _named(listed, types) if top else types):
@@ -208,10 +207,13 @@ class Reader:
         if domain not in self._opsets and not domain:
             raise FormatError("the model does not say which opset it uses")
         opset = self._opsets.get(domain, 1)
-        spec, function = find_spec(op_type, opset, domain), self._functions.find(node)
+        function = self._functions.find(node)
+        spec = find_spec(op_type, opset, domain) if domain or function else runtime_spec(op_type, opset)
         kind = CUSTOM_OPS.find(domain, op_type, opset) if domain else class_of(op_type, opset)
         if not domain and spec is None and function is None and op_type in OPS:
-            op_spec(op_type, opset)
+            if op_type != "MeanVarianceNormalization":  # ONNX Runtime has an older op of that name
+                op_spec(op_type, opset)
+            kind = None
         if spec is not None:
             if not domain and opset < OLDEST_OPSET and kind and spec.opsets[1] < OLDEST_OPSET and not _same_form(spec):
                 raise FormatError(f"opset {opset} is older than {OLDEST_OPSET}; update it with onnx.version_converter")
@@ -224,7 +226,7 @@ class Reader:
                 if not domain and lacks_roi(op_type, opset):
                     given.insert(1, None)
                 found.op.check_arity(given, len(node.output))
-            return found
+            return self._as_runtimes_read(found, node, opset)
         graphs = tuple(self.graph(graph, scope) for a in node.attribute for graph in _graphs_in(a))
         definition = Definition.of(node, opset, self._opsets, self._functions)
         foreign: type[Foreign] = ops.Opaque
@@ -238,6 +240,15 @@ class Reader:
         if isinstance(op, FunctionCall) and function is not None:
             op.body([TensorType() if name else None for name in node.input])
         return Recipe(op)
+
+    def _as_runtimes_read(self, found: Recipe, node: NodeProto, opset: int) -> Recipe:
+        op = found.op
+        if op.is_builtin and dispute(op):
+            definition = Definition.of(node, opset, self._opsets, self._functions)
+            return Recipe(Disputed(op_type=node.op_type, payload=definition, by_spec=op))
+        if self._reading.overhang and isinstance(op, Pool) and op.rounding_type is RoundingType.FLOOR:
+            return Recipe(op.evolve(rounding_type=RoundingType.TRUNCATE))
+        return found
 
 
 _serialise = AttributeProto.SerializeToString
@@ -261,7 +272,6 @@ def _moved(tensor: Tensor) -> Value:
 
 def _named(infos: list[ValueInfoProto], types: list[ValueType]) -> list[ValueType]:
     """Input types in which every dim is a number or has a name."""
-    bare = {name for kind in types for dim in dims_in(kind) if dim.as_atom() for name in dim.symbols}
     taken = {name for kind in types for dim in dims_in(kind) for name in dim.symbols}
     named: list[ValueType] = []
     for info, kind in zip(infos, types):
@@ -270,8 +280,6 @@ def _named(infos: list[ValueInfoProto], types: list[ValueType]) -> list[ValueTyp
             for axis, dim in enumerate(dims):
                 if not dim.is_known:
                     dims[axis] = named_dim(str(info.name), axis, dim, taken)
-                elif dim.lower < -(2**31) and not dim.symbols <= bare:  # `batch-size` is a name, not a difference
-                    dims[axis] = symbol(info.type.tensor_type.shape.dim[axis].dim_param)
             kind = kind.like(dims)
         named.append(kind)
     return named

@@ -7,7 +7,16 @@ from onnx import GraphProto, ModelProto, NodeProto, OperatorSetIdProto
 
 from ...errors import FormatError
 from ...graph import Graph, Op
+from ._labels import FORMULAS_KEY
 from ._specs import NEWEST_OPSET
+
+
+class Reading(NamedTuple):
+    """What holds for all the graphs of one model."""
+
+    ir_version: int
+    names: frozenset[str]  # the labels that are not formulas
+    overhang: bool  # whether poolings may overhang their input, as in ONNX Runtime
 
 
 class NodeSource(NamedTuple):
@@ -42,7 +51,7 @@ def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
 
 
 def metadata_of(model: ModelProto) -> dict[str, str]:
-    return {text_of(entry.key): text_of(entry.value) for entry in model.metadata_props}
+    return {text_of(entry.key): text_of(entry.value) for entry in model.metadata_props if entry.key != FORMULAS_KEY}
 
 
 def text_of(field: str | bytes) -> str:

@@ -19,6 +19,7 @@ from ...errors import (
 
 OLDEST_OPSET = 7
 NEWEST_OPSET: int = defs.onnx_opset_version()
+_EARLY_IN_RUNTIME = {"LayerNormalization": 17, "ThresholdedRelu": 10}
 
 
 @attrs.frozen(eq=False)
@@ -118,3 +119,8 @@ def op_spec(op_type: str, opset: int = NEWEST_OPSET) -> OpSpec:
         since = versions(op_type)
         raise FormatError(f"{op_type} needs opset {since[0]}, found {opset}" if since else f"{op_type} is no ONNX op")
     return spec
+
+
+def runtime_spec(op_type: str, opset: int) -> OpSpec | None:
+    """As `find_spec`, but also for the ops that ONNX Runtime runs, and its optimiser writes, before ONNX had them."""
+    return find_spec(op_type, max(opset, _EARLY_IN_RUNTIME.get(op_type, 0)))

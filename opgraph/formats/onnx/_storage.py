@@ -1,5 +1,6 @@
 """ONNX files."""
 
+import os
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,7 +13,7 @@ from onnx import serialization
 from ...errors import FormatError, LimitError
 from ...graph import Graph
 from ...types import Tensor
-from .._files import replacing, save_pair
+from .._files import link_side_file, replacing, save_pair
 from ._reader import read_model
 from ._tensors import TensorWriter, is_external
 from ._writer import write_model
@@ -22,7 +23,7 @@ _MAX_TEXT_NESTING = 200
 _PARSE_ERRORS = (message.DecodeError, text_format.ParseError, json_format.ParseError, onnx.parser.ParseError)
 
 
-def load_file(path: Path, form: str) -> Graph:
+def load_file(path: Path, form: str, overhang: bool) -> Graph:
     try:
         data: str | bytes = path.read_bytes() if form == "protobuf" else path.read_text("utf-8-sig")
         if form == "onnxtxt":
@@ -37,7 +38,7 @@ def load_file(path: Path, form: str) -> Graph:
         )
         raise FormatError(f"not an ONNX model, or a truncated one ({' '.join(detail.split())[:300]})") from None
     del data
-    return read_model(model, path)
+    return read_model(model, path, overhang)
 
 
 def _check_nesting(text: str) -> None:
@@ -54,6 +55,15 @@ def _tensors(graph: Graph) -> Iterator[Tensor]:
             yield from (value for value in node.op.__dict__.values() if isinstance(value, Tensor))
 
 
+def _side_file(path: Path) -> tuple[Path, Path]:
+    """Where the weights go, as seen from `path` and from what that links to. The model holds one name for both."""
+    target = Path(os.path.realpath(path))
+    own, shared = (path.with_name(f"{each.name}.data") for each in (path, target))
+    is_taken = os.path.lexists(shared) and os.path.realpath(shared) != os.path.realpath(target.with_name(shared.name))
+    side = own if is_taken or os.path.lexists(own) else shared
+    return side, target.with_name(side.name)
+
+
 def save_file(graph: Graph, path: Path, form: str, external_data: bool | None) -> None:
     stored = list(_tensors(graph))
     too_large = sum(tensor.nbytes for tensor in stored) > MAX_INLINE_BYTES
@@ -61,7 +71,7 @@ def save_file(graph: Graph, path: Path, form: str, external_data: bool | None) -
         raise LimitError("the weights are past protobuf's limit of 2 GB, so they must be external")
     if external_data is None:
         external_data = too_large or (form == "protobuf" and any(map(is_external, stored)))
-    side = path.with_name(f"{path.name}.data")
+    side, beside_target = _side_file(path)
     tensors = TensorWriter(side.name, everything=True) if external_data else TensorWriter()
     model = write_model(graph, tensors)
 
@@ -71,6 +81,7 @@ def save_file(graph: Graph, path: Path, form: str, external_data: bool | None) -
             return serialization.registry.get(form).serialize_proto(model)
 
     if tensors.layout.size:
+        link_side_file(path, side, beside_target)
         save_pair(path, side, tensors.layout, render)
     else:
         with replacing(path) as file:

@@ -1,5 +1,7 @@
 """Types to and from protobuf."""
 
+import re
+from collections.abc import Container
 from functools import lru_cache
 
 from onnx import TensorShapeProto, TypeProto
@@ -9,28 +11,36 @@ from ...errors import UsageError
 from ...types import UNKNOWN_TYPE, OptionalType, SequenceType, TensorType, ValueType, map_dims, tensor_type
 from ._tensors import CODES, dtype_of
 
+_ANONYMOUS = re.compile(r"\s*(\?|-1|None|\d*\s*\.\.\s*\d*)?\s*")
 
-def _read_dim(proto: TensorShapeProto.Dimension) -> Dim:
+
+def _read_dim(proto: TensorShapeProto.Dimension, names: Container[str]) -> Dim:
     if proto.HasField("dim_value"):
         return static(proto.dim_value) if proto.dim_value >= 0 else interval()
     text = str(proto.dim_param)
+    if _ANONYMOUS.fullmatch(text):
+        return interval()
+    if text in names:
+        return symbol(text)
     try:
-        return dim(None if text == "None" else text)
+        return dim(text)
     except UsageError:
         return symbol(text)
 
 
-def read_type(proto: TypeProto) -> ValueType:
+def read_type(proto: TypeProto, names: Container[str] = ()) -> ValueType:
+    """`names` are the labels that are not to be read as formulas."""
     match proto.WhichOneof("value"):
         case "tensor_type" | "sparse_tensor_type" as field:
             tensor = getattr(proto, field)
-            dims = map(_read_dim, tensor.shape.dim) if tensor.HasField("shape") else None
+            dims = [_read_dim(size, names) for size in tensor.shape.dim] if tensor.HasField("shape") else None
             return tensor_type(dtype_of(tensor.elem_type), dims)
         case "sequence_type" if isinstance(item := read_type(proto.sequence_type.elem_type), TensorType):
             # Exporters give a name to a size that differs from item to item.
             return SequenceType(map_dims(item, lambda size: size if size.is_static else interval()))
-        case "optional_type" if not isinstance(inner := read_type(proto.optional_type.elem_type), OptionalType):
-            return OptionalType(inner)
+        case "optional_type":
+            inner = read_type(proto.optional_type.elem_type, names)
+            return UNKNOWN_TYPE if isinstance(inner, OptionalType) else OptionalType(inner)
     return UNKNOWN_TYPE  # maps, and sequences of them
 
 

@@ -102,6 +102,8 @@ def to_fields(kind: type[Op], given: dict[str, Any], opset: int, inputs: int, ou
         fields["rounding_type"] = RoundingType.CEIL_TORCH
     if "count_include_pad" in fields:
         fields["exclude_pad"] = not fields.pop("count_include_pad")
+    if issubclass(kind, ops.Split) and inputs < 2 and "num_outputs" not in fields:  # as ONNX Runtime reads it
+        fields |= {"num_outputs": outputs, "even": True}
     if issubclass(kind, AlongAxis) and opset < 13:
         fields.setdefault("axis", 1)
     if issubclass(kind, ops.GridSample | ops.Resize) and "mode" in fields:
@@ -130,12 +132,13 @@ def to_attributes(
             changed["pads"] = (begin or (0,) * len(end)) + (end or (0,) * len(begin))
     if "auto_pad" in changed:
         changed["auto_pad"] = PadType(changed["auto_pad"]).name
-    if changed.pop("rounding_type", None):
+    if changed.pop("rounding_type", None) in (RoundingType.CEIL, RoundingType.CEIL_TORCH):
         changed["ceil_mode"] = 1
     if "exclude_pad" in changed:
         changed["count_include_pad"] = not changed.pop("exclude_pad")
     if set(changed.get("dilations", ())) == {1}:
         del changed["dilations"]
+    changed.pop("even", None)  # where the parts are equal, it makes no difference
     if isinstance(op, AlongAxis):
         changed["axis"] = op.axis
     if isinstance(op, ops.GridSample) and opset < 20 and changed.get("mode") == "cubic":

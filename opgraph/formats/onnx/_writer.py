@@ -10,6 +10,7 @@ from ...errors import FormatError, OpgraphError
 from ...graph import CUSTOM_OPS, Graph, Namer, Node, declaration, is_redeclared, type_or_none
 from ...types import Tensor, tensor_inside
 from ._declarations import Declarations
+from ._labels import PRODUCER, mark_formulas
 from ._node_writer import Names, NodeWriter
 from ._preparation import prepared
 from ._sources import GraphSource, InitializerSource, NodeSource, metadata_of, model_of, opsets_of, text_of
@@ -60,6 +61,7 @@ def write_model(graph: Graph, tensors: TensorWriter | None = None) -> ModelProto
             if not isinstance(key, str) or not isinstance(value, str):
                 raise FormatError(f"metadata must be text, found {key!r}: {value!r}")
             model.metadata_props.add(key=key, value=value)
+    mark_formulas(graph, model)
     return model
 
 
@@ -82,11 +84,13 @@ def _rebuilt(graph: Graph, source: ModelProto | None, tensors: TensorWriter) -> 
     if source is not None:
         _copy_other_fields(source, model)
     else:
-        model.producer_name, model.producer_version = "opgraph", __version__
+        model.producer_name, model.producer_version = PRODUCER, __version__
     opsets = graph.opsets | {"": opset} if "" in graph.opsets else dict(graph.opsets)
     if source is None or opsets != opsets_of(source.opset_import):
         needed = helper.find_min_ir_version_for([helper.make_opsetid("", opset)], ignore_unknown=True)
         model.ir_version = max(model.ir_version, needed, _ir_version_for_types(graph))
+    if model.ir_version < 4 and opset < 9 and _needs_inner_initializers(graph):
+        model.ir_version = 4
     writer = _GraphWriter(graph, opset, model.ir_version, tensors)
     writer.write(graph, model.graph, {}, set())
     present = {(function.domain, function.name, function.overload) for function in model.functions}
@@ -100,6 +104,13 @@ def _rebuilt(graph: Graph, source: ModelProto | None, tensors: TensorWriter) -> 
         model.ClearField("opset_import")
         model.opset_import.extend(helper.make_opsetid(*entry) for entry in sorted(opsets.items()))
     return model
+
+
+def _needs_inner_initializers(graph: Graph) -> bool:
+    """Before opset 9 a Constant holds only floats, and before IR version 4 a subgraph has no initializers."""
+    nodes = (node for inner in graph.walk() if inner is not graph for node in inner.nodes)
+    tensors = (value.tensor for node in nodes if node.source is None for value in node.outputs)
+    return any(tensor is not None and not tensor.dtype.is_float for tensor in tensors)
 
 
 def _ir_version_for_types(graph: Graph) -> int:

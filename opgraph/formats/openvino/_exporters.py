@@ -15,6 +15,7 @@ from ...ops import (
     AlongAxis,
     Convolution,
     PadType,
+    Pool,
     Reduction,
     RoundingType,
     Versioned,
@@ -72,6 +73,8 @@ def lowering_for(node: Node) -> lowering.Lowering | None:
             return lowering.decomposed
         if not op.is_builtin:
             return None
+    if isinstance(op, Pool) and op.rounding_type is RoundingType.TRUNCATE:
+        return lowering.overhanging_pool
     if isinstance(op, ops.LpPool):
         return lowering.lp_pool
     if type(op) in (ops.MaxPool, ops.AvgPool):

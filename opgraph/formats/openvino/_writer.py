@@ -1,5 +1,6 @@
 """Graph to IR files."""
 
+import os
 import re
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
@@ -12,7 +13,7 @@ from ...errors import FormatError, OpgraphError
 from ...graph import Graph, Namer, Node, Value, ancestors
 from ...passes import RemoveDeadNodes, lowering
 from ...types import Tensor, TensorType
-from .._files import Layout, save_pair
+from .._files import Layout, link_side_file, save_pair
 from ._exporters import Spec, lowering_for, spec_of
 from ._sources import LayerSource, NetSource, PortSource, UnknownLayer
 from ._table import PRECISIONS, spell
@@ -37,7 +38,9 @@ def write_ir(graph: Graph, path: Path) -> None:
             raise FormatError(f"a name holds the character {found[0]!r}, which XML cannot")
         return f'<?xml version="1.0"?>\n{text}\n'.encode()
 
-    save_pair(path, path.with_suffix(".bin"), writer.layout, render)
+    side = path.with_suffix(".bin")
+    link_side_file(path, side, Path(os.path.realpath(path)).with_suffix(".bin"))
+    save_pair(path, side, writer.layout, render)
 
 
 def _interval(dim: Dim) -> str:

@@ -30,6 +30,7 @@ def spatial_axes(x: Value) -> Value:
 
 
 class _Global(Op):
+    data_inputs = slice(1)
     element_types = NUMBERS | BOOLS
 
     def infer(self, ctx: Context, x: TensorType) -> TensorType:
@@ -82,6 +83,7 @@ class AdaptivePool(Op):
     """Output `i` of `m` covers the inputs from `floor(i*n/m)` up to `ceil((i + 1)*n/m)`. A size of -1 keeps `n`."""
 
     element_types = NUMBERS | BOOLS
+    data_inputs = slice(1)
     output_size: tuple[int, ...]
 
     def validate(self) -> None:

@@ -22,6 +22,8 @@ class Versioned(Pool):
 
     def validate(self) -> None:
         super().validate()
+        if self.rounding_type is RoundingType.TRUNCATE:
+            raise InvalidAttributeError("nGraph has no rounding_type truncate")
         if self.rounding_type is RoundingType.CEIL_TORCH and self.version < 14:
             raise InvalidAttributeError(f"rounding type ceil_torch needs version 14, found version {self.version}")
 

@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
-from ...dims import Dim
-from ...errors import InvalidAttributeError
+from ...dims import ZERO, Dim, Facts, all_of, at_least, product
+from ...errors import InvalidAttributeError, ShapeError
 from ...graph import Context, RoundingType, Window
-from ...types import BOOLS, NUMBERS, Array, ElementType, TensorType
+from ...types import BOOLS, NUMBERS, Array, ElementType, Span, Tensor, TensorType
 from .._checks import check_choice, check_positive
+from .._numeric import has_nan
+from .._spans import Bounds
 from .._windowed import Windowed
 from . import _kernels
 
@@ -19,6 +21,7 @@ class Pool(Windowed):
     """Input and output are `[batch, channels, *spatial]`."""
 
     element_types = NUMBERS | BOOLS
+    data_inputs = slice(1)
     kernel: tuple[int, ...]
     rounding_type: RoundingType = RoundingType.FLOOR
 
@@ -32,7 +35,17 @@ class Pool(Windowed):
 
     def infer(self, ctx: Context, x: TensorType) -> Any:
         dims = ctx.dims(x, len(self.kernel) + 2, f"the input of a {len(self.kernel)}-D pooling")
-        return x.like([*dims[:2], *self.window.fit(ctx, dims[2:])])
+        try:
+            return x.like([*dims[:2], *self.window.fit(ctx, dims[2:])])
+        except ShapeError as error:
+            if self.rounding_type is not RoundingType.FLOOR or not self._fits_by_overhanging(ctx, dims[2:]):
+                raise
+            advice = "to let it overhang, as ONNX Runtime does, pass --overhang, or overhang=True to load"
+            raise ShapeError(f"{error}; {advice}") from None
+
+    def _fits_by_overhanging(self, ctx: Context, sizes: Sequence[Dim]) -> bool:
+        counts = self.window_for(self.kernel, RoundingType.CEIL).counts(sizes)
+        return ctx.decide(all_of(at_least(size, 1) for size in (*sizes, *counts))) is not False
 
     def sliding_window(self, inputs: Sequence[TensorType]) -> Window | None:
         return self.window
@@ -62,6 +75,12 @@ class MaxPool(Pool):
     def infer(self, ctx: Context, x: TensorType) -> list[TensorType]:
         values = super().infer(ctx, x)
         return [values, values.like(dtype=self.index_element_type)][: self.default_output_count()]
+
+    def can_fold(self, x: Tensor) -> bool:
+        return not has_nan(x)
+
+    def element_bounds(self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int) -> Span | None:
+        return Span(ZERO, product(inputs[0].dims[self.axis :]) - 1) if output else None
 
     def compute(self, x: Array) -> Array | tuple[Array, Array]:
         axes = self.window.axes(x.shape[2:])

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from ...dims import Dim, at_least
+from ...dims import Dim, at_least, product
 from ...graph import Context, Op, Window
 from ...types import BOOLS, NUMBERS, Array, TensorType
 from .._checks import check_choice, unknown_dims
@@ -18,6 +18,7 @@ class MaxUnpool(Op):
     """Zeros, with each value put at its index. Indices count through the output flattened from `axis` (0 or 2) on."""
 
     element_types = NUMBERS | BOOLS
+    data_inputs = slice(1)
     kernel: tuple[int, ...]
     strides: tuple[int, ...] = ()
     pads_begin: tuple[int, ...] = ()
@@ -39,11 +40,13 @@ class MaxUnpool(Op):
         if shape is not None:
             sizes = ctx.sizes(shape, "the output shape") if shape.static_shape else unknown_dims(ctx, rank, "no shape")
             ctx.require(len(sizes) == rank, f"the output shape must have {rank} sizes, found {len(sizes)}")
-            return x.like([*ctx.same_dims(sizes[:2], dims[:2], "batch and channels"), *sizes[2:]])
-        sizes = self.output_sizes(dims[2:])
-        for size in sizes:
-            ctx.require(at_least(size, 1), f"the output size {size} must be positive")
-        return x.like([*dims[:2], *sizes])
+            sizes = [*ctx.same_dims(sizes[:2], dims[:2], "batch and channels"), *sizes[2:]]
+        else:
+            sizes = [*dims[:2], *self.output_sizes(dims[2:])]
+            for size in sizes[2:]:
+                ctx.require(at_least(size, 1), f"the output size {size} must be positive")
+        ctx.require_range(indices, 0, product(sizes[self.axis :]) - 1, "the indices")
+        return x.like(sizes)
 
     def compute(self, x: Array, indices: Array, shape: Array | None = None) -> Array:
         sizes = [*x.shape[:2], *self.output_sizes(x.shape[2:])] if shape is None else shape.tolist()
