@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 import opgraph as og
-from tests.random_graphs import Generator
+from tests.fuzzing.generator import Generator
 
 ROUNDS = int(os.environ.get("OPGRAPH_FUZZ", 400))
 PIECES = [
@@ -103,7 +103,7 @@ def mutate(model, rng):
 
 
 def sources(first):
-    models = (Generator(seed).model() for seed in range(first, first + 20))
+    models = (Generator(seed).finished() for seed in range(first, first + 20))
     return [model for model in models if model.graph.node]
 
 
