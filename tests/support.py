@@ -63,11 +63,11 @@ def run_openvino(path, feed):
     return [results[output] for output in compiled.outputs]
 
 
-def exposed(model):
+def exposed(model, but=()):
     """The model with every top-level tensor as an output."""
     copy = onnx.ModelProto()
     copy.CopyFrom(model)
-    known = {info.name for info in copy.graph.output}
+    known = {info.name for info in copy.graph.output} | set(but)
     names = [name for node in copy.graph.node if node.op_type != "Constant" for name in node.output if name]
     copy.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names if name not in known)
     return copy

@@ -140,6 +140,9 @@ class Context:
             usable = at_least(divisor, 1) | at_least(-1, divisor)
             if usable is not TRUE:
                 self.require(usable | equal(count, 0), f"the divisor {divisor} must not be 0")
+                self.expect(
+                    usable, f"ONNX Runtime refuses a divisor {divisor} of 0 without results too", Strength.MAYBE
+                )
 
     def float_format(self, dtype: ElementType) -> FloatFormat | None:
         """How sizes fare in floats of this type; None if they are too narrow to hold any."""

@@ -146,6 +146,11 @@ class Mod(_Division):
 
     fmod: bool = False
 
+    def infer(self, ctx: Context, a: TensorType, b: TensorType) -> TensorType:
+        if a.dtype.is_float and not self.fmod:
+            ctx.doubt("floats need fmod before ONNX's opset 28")
+        return super().infer(ctx, a, b)
+
     def compute(self, a: Array, b: Array) -> Array:
         return like((np.fmod if self.fmod else np.mod)(wide(a), wide(b)), a)
 

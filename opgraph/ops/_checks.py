@@ -1,10 +1,10 @@
 """Checks that many ops make of their attributes and inputs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from ..dims import Dim
+from ..dims import FALSE, Condition, Dim, all_of, at_least
 from ..errors import InvalidAttributeError, ShapeError
-from ..graph import Context, Op
+from ..graph import Context, Op, Strength
 from ..types import TensorType, dims_text
 
 
@@ -60,3 +60,9 @@ def require_shape(ctx: Context, x: TensorType | None, dims: Sequence[Dim | int],
     """Require an input, unless it is left out, to have these dims."""
     if x is not None:
         ctx.same_dims(ctx.dims(x, len(dims), what), dims, f"{what} and {dims_text(dims)}")
+
+
+def expect_filled(ctx: Context, sizes: Iterable[Dim], what: str, unless: Condition = FALSE) -> None:
+    """Sizes that the spec allows to be 0, but ONNX Runtime does not."""
+    filled = all_of(at_least(size, 1) for size in sizes if size.lower < 1)
+    ctx.expect(filled | unless, f"{what} must not be empty", Strength.MAYBE)

@@ -11,7 +11,7 @@ from ..dims import Dim, at_least, divisible, product
 from ..errors import InvalidAttributeError
 from ..graph import Axis, Context, PadType, Window
 from ..types import FLOATS, Array, TensorType
-from ._checks import check_positive, dims_from_rank, require_shape, unknown_dims
+from ._checks import check_positive, dims_from_rank, expect_filled, require_shape, unknown_dims
 from ._numeric import along, like, wide
 from ._windowed import Windowed
 
@@ -180,6 +180,7 @@ class Col2Im(Windowed):
         area = product(ctx.sizes(block, "the block's shape"))
         ctx.require(at_least(area, 1), "the block must not be empty")
         ctx.require(divisible(rows, area), f"cannot split {rows} rows into blocks of {area}")
+        expect_filled(ctx, [rows], "the columns")
         if not block.values:
             ctx.doubt("the block's shape is not known")
         else:

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ..dims import at_least
+from ..dims import Dim, any_of, at_least, equal
 from ..errors import ShapeError
-from ..graph import Context, Op
+from ..graph import Context, Op, Strength
 from ..types import FLOATS, Array, Tensor, TensorType
 from ._checks import dims_from_rank, scalar, unknown_dims
 from ._numeric import like, wide
@@ -21,6 +21,11 @@ def _to_pairs(z: Array, x: Array) -> Array:
     return like(np.stack([z.real, z.imag], -1), x)
 
 
+def _require_parts(ctx: Context, parts: Dim, *allowed: int) -> None:
+    choices = " or ".join(map(str, allowed))
+    ctx.require(any_of(equal(parts, n) for n in allowed), f"the last axis must have size {choices}, found {parts}")
+
+
 class DFT(Op):
     """The transform along an axis, by default the last but one. `onesided` keeps, or takes, half the spectrum."""
 
@@ -30,6 +35,10 @@ class DFT(Op):
 
     def infer(self, ctx: Context, x: TensorType, length: _Maybe = None, axis: _Maybe = None) -> TensorType:
         dims, parts = list(dims_from_rank(x, 2)[:-1]), 1 if self.inverse and self.onesided else 2
+        _require_parts(ctx, x.dims[-1], 1, 2)
+        if self.onesided:
+            reason = "half a spectrum is complex, and its signal is real"
+            ctx.expect(equal(x.dims[-1], 2 if self.inverse else 1), reason, Strength.MAYBE)
         if axis is not None and not axis.values:
             return x.like([*unknown_dims(ctx, len(dims), "the axis is not known"), parts])
         at = ctx.axis(axis.values[0] if axis and axis.values else -2, x.rank)
@@ -71,8 +80,14 @@ class STFT(Op):
         self, ctx: Context, x: TensorType, step: TensorType, window: _Maybe = None, length: _Maybe = None
     ) -> TensorType:
         batch, samples = dims_from_rank(x, 2)[:2]
+        if x.rank > 2:
+            _require_parts(ctx, ctx.dims(x, 3)[2], 1, 2)
+            if self.onesided:
+                ctx.expect(equal(x.dims[2], 1), "half a spectrum needs a real signal", Strength.MAYBE)
         if window is not None:
             (size,) = ctx.dims(window, 1, "the window")
+            if length is not None and (stated := scalar(ctx, length, "the frame length")) is not None:
+                ctx.same(size, stated, "the window's size and the frame length")
         elif length is not None:
             size = scalar(ctx, length, "the frame length") or ctx.data_size("length")
         else:

@@ -27,7 +27,7 @@ from ..types import (
     without_elements,
 )
 from ._branching import flag_of, pass_on
-from ._checks import scalar
+from ._checks import expect_filled, scalar
 from ._elementwise import ONE_OR_MORE
 from ._merging import either
 
@@ -199,6 +199,8 @@ class Loop(Op):
         runs_on = ctx.decide(starts) and tensor_inside(outputs[0]).values == (True,)
         trips = most if most is not None and runs_on else ctx.data_size("trips", most)
         iteration.pass_on(trips, counter)
+        if len(outputs) > 1 + count:
+            ctx.expect(at_least(trips, 1), "runtimes differ on the shape of a stack of no results", Strength.MAYBE)
         return [*iteration.final(trips), *(iteration.stacked(kind, trips) for kind in outputs[1 + count :])]
 
     def compute(self, limit: Array | None = None, condition: Array | None = None, *rest: Datum) -> tuple[Datum, ...]:
@@ -258,6 +260,7 @@ class Scan(Op):
         iteration = _Iteration(ctx, self.body, states, inputs)
         outputs = iteration.solve([], [*slices, *captured], ~FALSE, 0)[len(states) :]
         iteration.pass_on(trips)
+        expect_filled(ctx, [trips], "the scanned axis")
         stacked = map(iteration.stacked, outputs, itertools.repeat(trips), _padded(self.scan_output_axes))
         return [*iteration.final(trips), *stacked]
 
@@ -292,6 +295,9 @@ class BatchedScan(Scan):
         own, captured = inputs[1 : 1 + len(self.body.inputs)], inputs[1 + len(self.body.inputs) :]
         tensors = list(map(tensor_inside, own))
         batch = tensors[0].dims[:1]
+        for x in tensors[1:]:
+            batch = ctx.same_dims(batch, x.dims[:1], "the batch sizes")
+        expect_filled(ctx, batch, "the batch")
         outputs = super().infer(ctx, *(x.like(x.dims[1:]) for x in tensors), *captured)
         return [x if x.known_dims is None else x.like(batch + x.dims) for x in map(tensor_inside, outputs)]
 

@@ -8,7 +8,7 @@ from ..dims import divisible, equal
 from ..graph import Context, Op, Strength, Value
 from ..types import FLOATS, Array, ElementType, Tensor, TensorType
 from ._casts import Cast
-from ._checks import check_choice, check_positive, dims_from_rank, require_shape
+from ._checks import check_choice, check_positive, dims_from_rank, expect_filled, require_shape
 from ._constants import ints
 from ._numeric import along, like, wide
 from ._reductions import ReduceMean
@@ -108,12 +108,13 @@ class InstanceNormalization(Op):
 
 
 class GroupNormalization(Op):
-    """Normalises groups of channels. Scale and bias are per channel or, as in opset 18, per group."""
+    """Normalises groups of channels. Scale and bias are per channel or, as before ONNX's opset 21, `per_group`."""
 
     element_types = FLOATS
     num_groups: int
     epsilon: float = 1e-5
     stash_type: ElementType = ElementType.FLOAT32
+    per_group: bool = False
 
     def validate(self) -> None:
         check_positive(self, "num_groups")
@@ -121,10 +122,12 @@ class GroupNormalization(Op):
     def infer(self, ctx: Context, x: TensorType, scale: TensorType, bias: TensorType) -> TensorType:
         channels = dims_from_rank(x, 2)[1]
         ctx.require(divisible(channels, self.num_groups), f"cannot split {channels} channels into {self.num_groups}")
+        expect_filled(ctx, x.dims, "the input")
         for vector in scale, bias:
             (length,) = ctx.dims(vector, 1, "the parameters")
             ctx.require(equal(length, channels) | equal(length, self.num_groups), f"{length} parameters do not fit")
-            ctx.expect(equal(length, channels), "only opset 18 has a parameter for each group", Strength.MAYBE)
+            wanted = self.num_groups if self.per_group else channels
+            ctx.expect(equal(length, wanted), f"a runtime wants {wanted} parameters", Strength.MAYBE)
         return x.like()
 
     def compute(self, x: Array, scale: Array, bias: Array) -> Array:
@@ -144,7 +147,9 @@ class _OverLastAxes(Op):
         for parameter in parameters:
             if parameter is not None and parameter.known_dims is not None:
                 ctx.broadcast_to(parameter.dims, x.dims, "the scale and bias")
-        return ctx.axis(self.axis, x.rank)
+        axis = ctx.axis(self.axis, x.rank)
+        expect_filled(ctx, x.dims[axis:], "the normalised axes")
+        return axis
 
     def _axes(self, x: Array) -> tuple[int, ...]:
         return tuple(range(x.ndim))[self.axis :]

@@ -196,7 +196,7 @@ class ConvInteger(Convolution):
         self, ctx: Context, x: TensorType, w: TensorType, x_zero: _Maybe = None, w_zero: _Maybe = None
     ) -> TensorType:
         dims = self._output(ctx, x, w, None)
-        _check_parameters(ctx, dims[1], [x_zero], [w_zero])
+        _check_parameters(ctx, dims[1], [x_zero, w_zero], [])
         return x.like(dims, ElementType.INT32)
 
     def compute(self, x: Array, w: Array, x_zero: Array | None = None, w_zero: Array | None = None) -> Array:

@@ -5,7 +5,7 @@ import numpy as np
 from ..errors import InvalidAttributeError
 from ..graph import Context, Op
 from ..types import FLOATS, Array, ElementType, TensorType, tensor_type
-from ._checks import require_scalar
+from ._checks import expect_filled, require_scalar
 from ._numeric import like
 
 
@@ -90,7 +90,9 @@ class Multinomial(_Random):
 
     def infer(self, ctx: Context, x: TensorType) -> TensorType:
         ctx.require(self.sample_size > 0, "sample_size must be positive")
-        return x.like([ctx.dims(x, 2)[0], self.sample_size], self.dtype or ElementType.INT32)
+        dims = ctx.dims(x, 2)
+        expect_filled(ctx, dims, "the probabilities")
+        return x.like([dims[0], self.sample_size], self.dtype or ElementType.INT32)
 
     def compute(self, x: Array) -> Array:
         noise = _generator(self.seed).gumbel(size=(x.shape[0], self.sample_size, x.shape[1]))

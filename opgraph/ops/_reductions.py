@@ -158,6 +158,9 @@ class ReduceLogSumExp(Reduction):
         sums = np.exp(x - peak).sum(axes, keepdims=self.keepdims)
         return np.log(sums) + peak.reshape(np.shape(sums))
 
+    def can_fold(self, x: Tensor, axes: Tensor | None = None) -> bool:
+        return x.dtype.is_float and super().can_fold(x, axes)
+
 
 class _ArgExtreme(Op):
     element_types = NUMBERS

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from ..dims import Dim, Ratio, at_least, wrap
+from ..dims import FALSE, TRUE, Condition, Dim, Ratio, at_least, equal, wrap
 from ..errors import ShapeError
-from ..graph import Context, Op
+from ..graph import Context, Op, Strength
 from ..types import Array, ElementType, Tensor, TensorType
-from ._checks import check_choice, unknown_dims
+from ._checks import check_choice, expect_filled, unknown_dims
 from ._numeric import along, finite_range, like, wide
 
 _COORDINATES = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric")
@@ -60,6 +60,8 @@ class Resize(Op):
             ctx.same(given[0].size, len(axes), "the number of scales or sizes and of axes")
             if given[0] is sizes:
                 new = ctx.sizes(given[0], "a size")
+                for before, after in zip(old, new):
+                    expect_filled(ctx, [after], "a resized axis", unless=equal(before, 0))
                 if self.keep_aspect_ratio_policy != "stretch":
                     static = all(size.value for size in (*old, *new))
                     new = list(map(wrap, self._fitted(list(map(int, old)), list(map(int, new)))[0])) if static else None
@@ -68,7 +70,25 @@ class Resize(Op):
         for axis, size in zip(axes, new or unknown_dims(ctx, len(axes), "the scales or sizes are not known")):
             ctx.require(at_least(dims[axis], 1) | at_least(0, size), f"axis {axis} is empty, and cannot be enlarged")
             dims[axis] = size
+        if self.coordinate_transformation_mode == _CROP:
+            ctx.expect(equal(roi.size, 2 * len(axes)) if roi else FALSE, "a crop needs its region", Strength.MAYBE)
+        if self.mode != "nearest":
+            unscaled = [equal(a, b) for a, b in zip(x.dims, dims)]
+            for axis, scale in zip(axes, (given[0] is not sizes and given[0].elements) or ()):
+                unscaled[axis] = TRUE if scale == 1 else FALSE
+            reason = f"ONNX Runtime does not interpolate along these axes in {self.mode} mode"
+            ctx.expect(self._is_an_image(unscaled), reason, Strength.MAYBE)
         return x.like(dims)
+
+    def _is_an_image(self, unscaled: list[Condition]) -> Condition:
+        match len(unscaled), self.mode:
+            case (2, _) | (3, "linear"):
+                return TRUE
+            case 4, "linear":
+                return unscaled[0] & (unscaled[1] | unscaled[3])
+            case (4, _) | (5, "linear"):
+                return unscaled[0] & unscaled[1]
+        return FALSE
 
     def can_fold(self, x: Tensor, *others: Tensor | None) -> bool:
         return self.mode == "nearest" or x.dtype.is_float  # ONNX Runtime truncates integers that the spec rounds

@@ -9,7 +9,7 @@ import numpy as np
 from ..dims import Dim
 from ..graph import Context, Op
 from ..types import FLOATS, Array, Tensor, TensorType
-from ._checks import check_choice, check_positive, dims_from_rank
+from ._checks import check_choice, check_positive, dims_from_rank, expect_filled
 from ._numeric import like, wide
 from ._resize import cubic_weights
 
@@ -32,6 +32,7 @@ class GridSample(Op):
         batch, *sizes, axes = dims_from_rank(grid, 3, "the grid")
         dims = ctx.dims(x, grid.rank)
         ctx.same(axes, len(sizes), "the grid's last size and the number of spatial axes")
+        expect_filled(ctx, dims[2:], "the image")
         return x.like([ctx.same(dims[0], batch, "the batch sizes"), dims[1], *sizes])
 
     def _inside(self, at: Array, size: int) -> Array:
@@ -106,15 +107,17 @@ class RoiAlign(Op):
     def infer(self, ctx: Context, x: TensorType, regions: TensorType, batch_indices: TensorType) -> TensorType:
         wanted: list[Dim | int] = [*ctx.dims(batch_indices, 1, "the batch indices"), 4]
         count = ctx.same_dims(ctx.dims(regions, 2, "the regions"), wanted, "the regions and [count, 4]")[0]
-        batch, channels, _, _ = ctx.dims(x, 4)
+        batch, channels, height, width = ctx.dims(x, 4)
+        expect_filled(ctx, [height, width], "the image")
         ctx.require_range(batch_indices, 0, batch - 1, "the batch indices")
         return x.like([count, channels, self.output_height, self.output_width])
 
     def can_fold(self, x: Tensor, regions: Tensor, batch_indices: Tensor) -> bool:
-        """The samples of a region grow with its area, however small the image."""
+        """Past the image's edge a rounding decides whether a sample counts, and their number has no limit."""
         with np.errstate(all="ignore"):
-            reach = np.abs(wide(regions.read())).max(initial=0) * abs(self.spatial_scale)
-        return bool(reach <= 2 * max(x.shape[2:])) and self.sampling_ratio <= _MAX_FOLDED_SAMPLES
+            corners = wide(regions.read()).reshape(-1, 2) * self.spatial_scale
+        is_inside = np.all((corners >= 0) & (corners <= x.shape[:1:-1]))
+        return bool(is_inside) and self.sampling_ratio <= _MAX_FOLDED_SAMPLES
 
     def _samples(self, start: float, end: float, bins: int, size: int) -> list[tuple[Array, Array]]:
         """The two neighbours of each sample, `[bins, samples]`, with their weights."""

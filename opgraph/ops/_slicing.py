@@ -9,7 +9,15 @@ from ..dims import ONE, ZERO, Dim, Facts, at_least, divisible, indicator, total
 from ..errors import ShapeError
 from ..graph import Context, Op, Strength
 from ..types import Array, Span, TensorType, hull
-from ._checks import check_choice, check_positive, dims_from_rank, known_axes, require_scalar, unknown_dims
+from ._checks import (
+    check_choice,
+    check_positive,
+    dims_from_rank,
+    expect_filled,
+    known_axes,
+    require_scalar,
+    unknown_dims,
+)
 from ._elementwise import ONE_OR_MORE
 from ._spans import Bounds, span_of, with_span
 
@@ -197,6 +205,7 @@ class Pad(Op):
                     most = ctx.maximum(before, after)
                     enough = at_least(kept, most + 1 if self.mode == "reflect" else 1) | at_least(0, most)
                     ctx.require(enough, f"axis {axis} of size {kept} is too small for a {self.mode} pad of {most}")
+                    expect_filled(ctx, [kept], f"what is left of axis {axis}")
         return x.like(dims)
 
     def compute(self, x: Array, pads: Array, value: Array | None = None, axes: Array | None = None) -> Array:

@@ -11,6 +11,7 @@ from ..errors import EvaluationError, OpgraphError
 from ..graph import Graph, Inference, Node, Op, Value, can_merge, constant, folding, inline, run_kernel, substitute
 from ..ops import Call
 from ..types import UNKNOWN_TYPE, Array, ElementType, Tensor, TensorType, ValueType, dims_in, tensor_inside
+from ._respelling import respell
 from ._support import Scope, ScopedPass
 
 MAX_GROWTH = 1 << 20
@@ -52,8 +53,8 @@ class FoldConstants(ScopedPass):
             if results := self._fold(scope, node, captured):
                 substitute(node.outputs, results)
                 scope.changed = True
-            elif node.op.is_a(ops.Resize):
-                _drop_empty_sizes(scope, node)
+            else:
+                respell(scope, node)
 
     def _fold(self, scope: Scope, node: Node, captured: dict[Value, Tensor]) -> list[Value] | None:
         types = [kind for value in node.outputs if isinstance(kind := value.local_type, TensorType)]
@@ -90,13 +91,6 @@ class FoldConstants(ScopedPass):
         except EvaluationError:
             return None  # it may lie in a branch that is never taken
         return tensors if sum(tensor.nbytes for tensor in tensors) - freed <= self.max_growth else None
-
-
-def _drop_empty_sizes(scope: Scope, node: Node) -> None:
-    """`onnx`'s checker takes any `sizes` beside `scales` that it can see for a second answer."""
-    sizes = node.input(3)
-    if sizes is not None and sizes.tensor_type.static_shape == (0,):
-        scope.restate(node, node.op, node.inputs[:3])
 
 
 def _captured_constants(graph: Graph) -> dict[Value, Tensor]:

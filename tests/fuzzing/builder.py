@@ -38,6 +38,7 @@ class Builder:
         self.inputs, self.nodes, self.initializers, self.functions = {}, [], [], []
         self.tensors = {}  # those that a step may use, with their values at `sizes`
         self.rough = set()  # the tensors that carry rounding errors
+        self.hidden = set()  # those that the runtime cannot hand to numpy
         self.count, self.depth, self.in_function = 0, 0, False
 
     def chance(self, probability):
@@ -109,7 +110,7 @@ class Builder:
             if isinstance(x, str) and x:
                 raise Unfit
             if not isinstance(x, str) and not (name == "steps" and np.all(np.equal(x, 1))):
-                if name not in schema.attributes or not np.size(x):
+                if name not in schema.attributes or not np.size(x) or np.asarray(x).dtype == np.uint64:
                     raise Unfit
                 is_list = schema.attributes[name].type == defs.OpSchema.AttrType.INTS
                 attributes[name] = np.ravel(x).tolist() if is_list else np.ravel(x)[0].item()

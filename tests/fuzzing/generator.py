@@ -14,6 +14,7 @@ from tests.fuzzing.sampled import add_sample
 from tests.fuzzing.samples import samples
 
 OPSETS = [*range(7, defs.onnx_opset_version() + 1), 13, 13, 17, 17, 18, 18, 20]
+LENGTHS = [1, 2, 3, 5, 8, 12]  # in steps
 LARGE = "L"  # the symbol of an empty input, which can be large at no cost
 _STATE = ("sizes", "inputs", "nodes", "initializers", "functions")
 
@@ -27,7 +28,7 @@ class Generator(Builder):
         for _ in range(2):
             self.add_input(self.rng.choices([*"AABBCC", 1, 2, 4], k=self.rng.randint(1, 4)))
         self.tensors, self.results = self.feed(self.sizes), {}
-        count = self.rng.choice([1, 2, 3, 5, 8, 12])
+        count = self.rng.choice(LENGTHS)
         focus_at = self.rng.randrange(count)
         for at in range(count):
             if focus in samples() and at == focus_at:

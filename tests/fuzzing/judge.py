@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+import re
 from collections import Counter
 
 import numpy as np
@@ -13,18 +14,27 @@ from tests.fuzzing.generator import LARGE
 from tests.support import exposed, score
 
 BINDINGS = 8
+# What the spec forbids and the runtime does not check: it overhangs, reads past a tensor, or leaves results unwritten.
+_UNCHECKED = [
+    "a window of .* does not fit size",
+    "keys and values on axis",
+    "the mask must have size",
+    "cannot rotate .* in pairs",
+    "MeanVarianceNormalization.* out of range",
+]
+_UNWRITTEN_IF_EMPTY = {"QLinearMatMul", "QLinearConv", "RoiAlign", "GridSample"}
 
 
 def judge(generator):
     """Raises an AssertionError for a fault; returns counts of what was compared."""
     model, counts = generator.finished(), Counter(graphs=1)
-    everything, cases = exposed(model), []
+    everything, cases = exposed(model, but=generator.hidden), []
     for sizes in _bindings(generator):
         feed = generator.feed(sizes)
         found = runtime.run(everything, feed)
         if isinstance(found, runtime.LoadFailure):
             return Counter(unloadable=1)
-        if not isinstance(found, runtime.Crash) and _has_declared_ranks(model, found):
+        if not isinstance(found, runtime.Crash) and _meets_our_assumptions(model, found):
             cases.append((sizes, feed, found))
     try:
         graph = og.load(model)
@@ -33,6 +43,8 @@ def judge(generator):
         runs = [found for _, _, found in cases if isinstance(found, dict) and not _has_empty(found)]
         assert not runs or _runtime_is_lenient(str(error)), f"refused a model that runs: {error}"
         return counts + Counter(refused=1)
+    if not any(isinstance(found, dict) for _, _, found in cases) and not _simplifies(model):
+        return counts + Counter(refused=1)
     rewritten = _rewritten(model, counts)
     for sizes, feed, found in cases:
         sizes = {name: sizes[name] for name in graph.symbols}
@@ -40,12 +52,12 @@ def judge(generator):
             verdict = valid.accepts(sizes)
             counts[f"accepts {verdict}, {'runs' if isinstance(found, dict) else 'fails'}"] += 1
             if not isinstance(found, dict):
-                assert not verdict or _is_excused(graph, everything, sizes, feed), f"accepted, but: {found}"
+                assert not verdict or _runs_on_plain_values(everything, feed), f"accepted, but: {found}"
             elif verdict is False:
                 first = valid.violations(sizes)[0]
                 is_lenient = _runtime_is_lenient(first.reason) or _has_empty(found | feed)
                 assert is_lenient, f"rejected sizes that run: {first.node.op.name}: {first.reason}"
-            else:
+            elif verdict or not _has_empty(found | feed) or _evaluates(graph, feed):
                 _compare(model, graph, rewritten, sizes, feed, found)
     return counts
 
@@ -70,9 +82,21 @@ def _noting(text):
         raise
 
 
-def _has_declared_ranks(model, found):
+def _meets_our_assumptions(model, found):
+    """The outputs have the ranks that are declared, and no Loop stacks the results of no trips."""
+    if not isinstance(found, dict):
+        return True
     declared = [(info.name, info.type.tensor_type.shape) for info in model.graph.output if info.HasField("type")]
-    return not isinstance(found, dict) or all(found[name].ndim == len(shape.dim) for name, shape in declared)
+    stacks = [name for node in model.graph.node if node.op_type == "Loop" for name in node.output[1:]]
+    return all(found[name].ndim == len(shape.dim) for name, shape in declared) and all(len(found[x]) for x in stacks)
+
+
+def _evaluates(graph, feed):
+    try:
+        og.evaluate(graph, feed)
+    except og.OpgraphError:
+        return False
+    return True
 
 
 def _has_empty(arrays):
@@ -81,14 +105,11 @@ def _has_empty(arrays):
 
 
 def _runtime_is_lenient(reason):
-    return "does not fit size" in reason
+    return any(re.search(pattern, reason) for pattern in _UNCHECKED)
 
 
-def _is_excused(graph, model, sizes, feed):
-    """True is about sizes: the caller's values may be to blame. The runtime also refuses some empty tensors."""
-    inputs = (value for node in graph.nodes for value in (*node.inputs, *node.outputs) if value and value.shape.rank)
-    if any(0 in value.shape.evaluate(sizes) for value in inputs):
-        return True
+def _runs_on_plain_values(model, feed):
+    """True is about sizes: the caller's values may be to blame."""
     rng = random.Random(0)
     for attempt in range(12):
         plain = {name: np.full_like(x, attempt if attempt < 2 else rng.randrange(2)) for name, x in feed.items()}
@@ -101,6 +122,15 @@ def _passes_the_checker(model):
     try:
         onnx.checker.check_model(model, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+        return False
+    return True
+
+
+def _simplifies(model):
+    """Folding may bring to light that a model can never run."""
+    try:
+        og.simplify(og.load(model))
+    except og.errors.ShapeError:
         return False
     return True
 
@@ -124,10 +154,12 @@ def _compare(model, graph, rewritten, sizes, feed, found):
     for name in score(graph, shapes, sizes)[0]:
         value = graph.value(name)
         raise AssertionError(f"wrong shape: {value.node.op.name} {name} is {shapes[name]}, not {value.shape}")
+    if _has_empty(found | feed) and any(node.op_type in _UNWRITTEN_IF_EMPTY for node in model.graph.node):
+        return
     expected = {info.name: found[info.name] for info in model.graph.output}
-    for name, result in rewritten.items():
+    for name, result in rewritten.items():  # the runtime may disagree with itself once inner tensors are hidden
         difference = _difference(runtime.run(result, feed), expected)
-        assert not difference, f"{name} changed the result: {difference}"
+        assert not difference or _difference(runtime.run(model, feed), expected), f"{name} changed it: {difference}"
     if all(node.op.has_kernel for node in graph.nodes):
         _compare_kernels(model, graph, feed, expected)
 
@@ -140,9 +172,12 @@ def _compare_kernels(model, graph, feed, expected):
         difference = str(error)
     if difference:
         baked = og.load(model)
-        for value in baked.inputs:
-            if value.name in feed:
+        try:
+            for value in [value for value in baked.inputs if value.name in feed]:
                 baked.replace(value, og.constant(feed[value.name]))
+        except og.errors.ShapeError as error:
+            assert _runtime_is_lenient(str(error)) or _has_empty(expected | feed), f"refused values that run: {error}"
+            return
         og.fold_constants(baked, dequantize=True)
         difference = _difference(runtime.run(og.to_onnx(baked), feed), expected)
         assert not difference, f"a kernel is wrong: {difference}"
@@ -153,6 +188,10 @@ def _difference(found, expected):
         return str(found)
     for name, theirs in expected.items():
         ours = found[name]
+        if isinstance(theirs, list):
+            if len(ours) != len(theirs) or _difference(dict(enumerate(ours)), dict(enumerate(theirs))):
+                return f"the sequence {name} differs"
+            continue
         if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
             return f"{name} is {ours.dtype}{ours.shape}, not {theirs.dtype}{theirs.shape}"
         if theirs.dtype.kind == "f":

@@ -9,7 +9,7 @@ from concurrent.futures.process import BrokenProcessPool
 
 import onnxruntime
 
-SECONDS, BYTES = 20, 4 << 30
+SECONDS, BYTES = 5, 4 << 30
 
 
 class Failure(Exception):

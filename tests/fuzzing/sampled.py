@@ -4,7 +4,7 @@ import numpy as np
 from onnx import defs
 
 from tests.fuzzing.builder import Unfit
-from tests.fuzzing.samples import samples
+from tests.fuzzing.samples import registry, samples
 
 DTYPES = [
     "float16",
@@ -41,7 +41,7 @@ def add_sample(g, key, x):
         else:
             inputs.append(_operand(g, array, symbols, is_first=at == 0))
     results = g.add_all(sample.op, inputs, attributes, sample.outputs, sample.domain)
-    if sample.op.startswith(_RANDOM):
+    if sample.op.startswith(_RANDOM) or sample.domain:  # the runtime's own ops leave garbage where shapes do not fit
         return [g.add("ConstantOfShape", g.add("Shape", y)) for y in results]
     return results
 
@@ -55,7 +55,7 @@ def _attributes(g, sample, other):
         name = g.rng.choice(list(attributes))
         value = attributes.pop(name)
         if isinstance(value, int) and name not in ("to", "dtype", "output_dtype", "stash_type", "softmax_precision"):
-            attributes[name] = value + g.rng.choice([-1, 1])
+            attributes[name] = value + g.rng.choice([-1, 1]) if sample.key in registry() else int(not value)
         elif isinstance(value, list) and isinstance(value[0], int):
             attributes[name] = _nudged(g, np.array(value)).tolist()
     return attributes

@@ -5,7 +5,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
-from onnx import AttributeProto, helper
+from onnx import AttributeProto, TensorProto, helper
 
 from opgraph.formats.onnx._microsoft import RULES
 from opgraph.formats.onnx._versions import OPS
@@ -26,6 +26,7 @@ class Sample(NamedTuple):
         return f"{self.domain}.{self.op}".lstrip(".")
 
 
+@functools.cache
 def registry():
     """Every op that has a rule of ours."""
     contrib = {name if name == "SimplifiedLayerNormalization" else f"{MICROSOFT}.{name}" for name in RULES}
@@ -110,6 +111,8 @@ def _from_case(case):
     values = dict(zip((info.name for info in case.model.graph.input), map(np.asarray, given)))
     attributes = {a.name: helper.get_attribute_value(a) for a in node.attribute}
     attributes = {name: value for name, value in attributes.items() if value != []}
+    if attributes.get("to", 0) > TensorProto.UINT64 or attributes.get("output_dtype", 0) > TensorProto.UINT64:
+        return None  # the runtime cannot hand the result to numpy
     return Sample(node.op_type, [values.get(name) for name in node.input], attributes, len(node.output), "")
 
 

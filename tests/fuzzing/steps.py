@@ -40,7 +40,9 @@ def divide(g, x):
 
 def cast(g, x):
     if g.chance(0.2):
-        return g.cast(g.add("Cast", g.exact(x), to=g.rng.choice(_NARROW_FLOATS)), g.tensors[x].dtype)
+        narrow = g.add("Cast", g.exact(x), to=g.rng.choice(_NARROW_FLOATS))
+        g.hidden.add(narrow)
+        return g.cast(narrow, g.tensors[x].dtype)
     dtype = g.rng.choice(DTYPES)
     return g.add("Cast", g.add("Abs", g.exact(x)) if dtype.startswith("u") else g.exact(x), to=code(dtype))
 
@@ -207,7 +209,7 @@ def large_formula(g, x):
     """Arithmetic in any type on the size of an empty input, whose result is the size of another empty tensor."""
     dtype = g.rng.choice(["int64", "int64", "int32", "int32", "float32", "float32", "float32", *DTYPES[:-1]])
     size = value = g.cast(g.dim(g.large_input(), 0), dtype)
-    for _ in range(g.rng.randint(1, 4)):
+    for _ in range(0 if dtype == "float16" else g.rng.randint(1, 4)):  # the runtime keeps float16 wide between nodes
         if dtype.startswith("float") and g.chance(0.3):
             value = g.add(g.rng.choice(["Floor", "Ceil", "Round", "Neg"]), value)
         elif dtype.startswith("float"):

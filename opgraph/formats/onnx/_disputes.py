@@ -1,29 +1,58 @@
 """Nodes whose attributes ONNX Runtime reads otherwise than ONNX's spec. See "Disputed corners" in docs/limits.md."""
 
-from collections.abc import Sequence
+import enum
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
+from ... import ops
 from ...dims import Dim, at_least
-from ...graph import Context, Op, Value, apply_rule
+from ...graph import Context, Op, Value, apply_rule, constant
 from ...ops import Convolution, Foreign, MaxPool, Pool, Windowed
-from ...types import Array, TensorType, ValueType, tensor_inside
+from ...types import Array, Tensor, TensorType, ValueType, tensor_inside, without_shape
 from ._functions import Definition
+from ._nodes import Recipe
+from ._versions import flags_of
+
+# The opsets that added values to an attribute. Before them, ONNX Runtime refuses the value, or takes it for another.
+_LATE_VALUES = {
+    (ops.ScatterElements, "reduction"): {"max": 18, "min": 18, "mean": 29},
+    (ops.ScatterND, "reduction"): {"max": 18, "min": 18, "mean": 29},
+    (ops.Pad, "mode"): {"wrap": 19},
+}
 
 
-def dispute(op: Op) -> str | None:
-    """What the two disagree on, for an op that was read from ONNX."""
+class Extent(enum.Enum):
+    """What the two disagree on."""
+
+    ELEMENTS = enum.auto()
+    LEFTOVERS = enum.auto()  # the elements, if the last window leaves some of the input over
+    SPATIAL_SIZES = enum.auto()
+    RANK = enum.auto()
+
+
+class Dispute(NamedTuple):
+    reason: str
+    extent: Extent = Extent.ELEMENTS
+
+
+def dispute(op: Op, attributes: Mapping[str, object], opset: int) -> Dispute | None:
+    """For an op that was read from these attributes."""
+    for name in flags_of(op):
+        if attributes.get(name, 0) not in (0, 1):
+            return Dispute(f"runtimes differ on {name}={attributes[name]}, which is neither 0 nor 1", Extent.RANK)
+    for (kind, name), added in _LATE_VALUES.items():
+        if type(op) is kind and opset < added.get(getattr(op, name), 0):
+            return Dispute(f"opset {opset} has no {name}={attributes[name]!r}")
     if not isinstance(op, Windowed) or not op.auto_pad.name.startswith("SAME"):
         return None
     if isinstance(op, Convolution) and max(op.dilations, default=1) > 1:
-        return "ONNX Runtime refuses dilations with SAME padding"
-    if isinstance(op, Pool) and _is_dilated(op):
-        return "ONNX Runtime leaves dilations out of SAME padding"
+        return Dispute("ONNX Runtime refuses dilations with SAME padding")
+    if isinstance(op, Pool) and tuple(op.window.extents) != op.kernel:
+        return Dispute("ONNX Runtime leaves dilations out of SAME padding", Extent.SPATIAL_SIZES)
     if isinstance(op, Pool) and any(stride - size > _harmless_gap(op) for stride, size in zip(op.strides, op.kernel)):
-        return "ONNX Runtime crops, or fails, where SAME padding meets a stride above the kernel"
+        reason = "ONNX Runtime crops, or fails, where SAME padding meets a stride above the kernel"
+        return Dispute(reason, Extent.LEFTOVERS)
     return None
-
-
-def _is_dilated(op: Pool) -> bool:
-    return tuple(op.window.extents) != op.kernel
 
 
 def _harmless_gap(op: Pool) -> int:
@@ -31,8 +60,8 @@ def _harmless_gap(op: Pool) -> int:
     return 0 if isinstance(op, MaxPool) else 1
 
 
-def _leaves_no_gap(ctx: Context, op: Pool, x: TensorType, y: TensorType) -> bool:
-    if x.known_dims is None or y.known_dims is None:
+def _leaves_no_gap(ctx: Context, op: Op, x: ValueType | None, y: TensorType) -> bool:
+    if not isinstance(op, Pool) or not isinstance(x, TensorType) or x.known_dims is None or y.known_dims is None:
         return False
     ends = [(count - 1) * stride + size for count, stride, size in zip(y.dims[2:], op.window.strides, op.kernel)]
     return all(ctx.decide(at_least(end + _harmless_gap(op), size)) for end, size in zip(ends, x.dims[2:]))
@@ -43,30 +72,38 @@ class Disputed(Foreign):
 
     payload: Definition
     by_spec: object
+    dispute: object
     data_inputs = slice(None)
 
     @property
     def _op(self) -> Op:
-        assert isinstance(self.by_spec, Op)
-        return self.by_spec
+        assert isinstance(self.by_spec, Recipe)
+        return self.by_spec.op
+
+    @property
+    def _moved(self) -> tuple[Tensor | None, ...]:
+        assert isinstance(self.by_spec, Recipe)
+        return self.by_spec.moved
 
     def infer(self, ctx: Context, *inputs: ValueType | None) -> list[ValueType]:
-        op, reason = self._op, str(dispute(self._op))
-        found = [tensor_inside(y) for y in apply_rule(op, inputs, ctx)]
-        if isinstance(op, Pool) and _is_dilated(op):
-            ctx.dispute(reason)
-            return [y.like([*y.dims[:2], *(ctx.unknown(reason) for _ in y.dims[2:])]) for y in found]
-        if not (
-            isinstance(op, Pool) and isinstance(inputs[0], TensorType) and _leaves_no_gap(ctx, op, inputs[0], found[0])
-        ):
-            ctx.dispute(reason)
-        return [*found]
+        assert isinstance(self.dispute, Dispute)
+        reason, extent = self.dispute
+        found = list(apply_rule(self._op, [*inputs, *(x and x.type for x in self._moved)], ctx))
+        if extent is Extent.LEFTOVERS and _leaves_no_gap(ctx, self._op, inputs[0], tensor_inside(found[0])):
+            return found
+        ctx.dispute(reason)
+        if extent is Extent.RANK:
+            return [y.like(None) if isinstance(y, TensorType) else without_shape(y) for y in found]
+        tensors = list(map(tensor_inside, found))
+        if extent is Extent.SPATIAL_SIZES:
+            return [y.like([*y.dims[:2], *(ctx.unknown(reason) for _ in y.dims[2:])]) for y in tensors]
+        return [y.like() for y in tensors]
 
     def compute(self, *inputs: Array) -> Array:
-        return self._op.compute(*inputs)
+        return self._op.compute(*inputs, *(x and x.read() for x in self._moved))
 
     def decompose(self, *inputs: Value) -> Value | tuple[Value, ...]:
-        return self._op(*inputs)
+        return self._op(*inputs, *(x and constant(x) for x in self._moved))
 
     def macs(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim | None:
         return self._op.macs(inputs, outputs)

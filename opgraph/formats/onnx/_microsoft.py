@@ -59,7 +59,7 @@ def _simplified_norm(ctx: Context, a: Attributes, x: TensorType, scale: TensorTy
 
 @rule("SkipLayerNormalization", "SkipSimplifiedLayerNormalization")
 def _skip_norm(ctx: Context, a: Attributes, x: TensorType, skip: TensorType) -> list[TensorType]:
-    ctx.broadcast_to(skip.dims, x.dims, "the skip input")
+    ctx.broadcast_to(skip.dims[-2:], x.dims, "the skip input")  # the runtime repeats a shorter batch
     return [x.like(), *[x.like([*x.dims[:-1], 1], ElementType.FLOAT32)] * 2, x.like()]
 
 

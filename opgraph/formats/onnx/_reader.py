@@ -226,7 +226,7 @@ class Reader:
                 if not domain and lacks_roi(op_type, opset):
                     given.insert(1, None)
                 found.op.check_arity(given, len(node.output))
-            return self._as_runtimes_read(found, node, opset)
+            return self._as_runtimes_read(found, node, values, opset)
         graphs = tuple(self.graph(graph, scope) for a in node.attribute for graph in _graphs_in(a))
         definition = Definition.of(node, opset, self._opsets, self._functions)
         foreign: type[Foreign] = ops.Opaque
@@ -241,11 +241,11 @@ class Reader:
             op.body([TensorType() if name else None for name in node.input])
         return Recipe(op)
 
-    def _as_runtimes_read(self, found: Recipe, node: NodeProto, opset: int) -> Recipe:
+    def _as_runtimes_read(self, found: Recipe, node: NodeProto, values: dict[str, object], opset: int) -> Recipe:
         op = found.op
-        if op.is_builtin and dispute(op):
+        if op.is_builtin and (disputed := dispute(op, values, opset)):
             definition = Definition.of(node, opset, self._opsets, self._functions)
-            return Recipe(Disputed(op_type=node.op_type, payload=definition, by_spec=op))
+            return Recipe(Disputed(op_type=node.op_type, payload=definition, by_spec=found, dispute=disputed))
         if self._reading.overhang and isinstance(op, Pool) and op.rounding_type is RoundingType.FLOOR:
             return Recipe(op.evolve(rounding_type=RoundingType.TRUNCATE))
         return found

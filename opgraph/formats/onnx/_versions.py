@@ -8,8 +8,8 @@ from typing import Any
 
 from ... import ops
 from ...errors import FormatError, InvalidAttributeError
-from ...graph import Op
-from ...ops import AlongAxis, BatchedScan, FixedAxisDFT, PadType, RoundingType
+from ...graph import AttributeKind, Op
+from ...ops import AlongAxis, BatchedScan, FixedAxisDFT, PadType, Pool, RoundingType
 from ._specs import OpSpec, find_spec
 
 _NOT_ONNX = {"Parameter", "Opaque", "AdaptiveAvgPool", "AdaptiveMaxPool", "AvgPool"}
@@ -54,6 +54,13 @@ def classes_with_moved_attributes(opset: int) -> frozenset[type[Op]]:
     return frozenset(OPS[name] for name in _MOVED if moved_attributes(find_spec(name, opset)))
 
 
+def flags_of(op: Op) -> tuple[str, ...]:
+    """The attributes that the op takes for true or false."""
+    fields = [attribute.name for attribute in op.declared_attributes() if attribute.kind is AttributeKind.BOOL]
+    of_pools = ("ceil_mode", "count_include_pad") if isinstance(op, Pool) else ()
+    return *(_ATTRIBUTES.get(name, name) for name in fields), *of_pools
+
+
 def lacks_roi(op_type: str, opset: int) -> bool:
     return op_type == "Upsample" or (op_type == "Resize" and opset < 11)
 
@@ -78,6 +85,8 @@ def _implied(kind: type[Op], opset: int, inputs: int, outputs: int) -> dict[str,
         return {"coordinate_transformation_mode": "output_half_pixel"}
     if issubclass(kind, ops.BatchNormalization) and opset < 14:
         return {"training_mode": outputs > 1}
+    if issubclass(kind, ops.GroupNormalization) and opset < 21:
+        return {"per_group": True}
     if issubclass(kind, ops.Dropout):
         return {"typed_mask": opset < 10}
     return {}
@@ -114,14 +123,25 @@ def to_fields(kind: type[Op], given: dict[str, Any], opset: int, inputs: int, ou
     return fields | _implied(kind, opset, inputs, outputs)
 
 
+def _matters(name: str, implied: object, fields: dict[str, Any], outputs: int) -> bool:
+    """Whether a field that differs from what the opset implies makes the node compute something else."""
+    match name:
+        case "typed_mask":
+            return outputs > 1
+        case "num_outputs":
+            return implied is not None
+        case "nearest_mode":
+            return fields["mode"] == "nearest"
+    return name != "per_group"  # the shapes of the parameters decide
+
+
 def to_attributes(
     op: Op, fields: dict[str, Any], spec: OpSpec, opset: int, inputs: int, outputs: int
 ) -> dict[str, Any]:
     """The attributes that differ from the spec's defaults. An error if this opset cannot say what the op does."""
     defaults = {attribute.name: attribute.default for attribute in op.declared_attributes()}
     for name, value in _implied(type(op), opset, inputs, outputs).items():
-        matters = not (name == "typed_mask" and outputs < 2) and not (name == "num_outputs" and value is None)
-        if fields.pop(name) != value and matters and not (name == "nearest_mode" and fields["mode"] != "nearest"):
+        if fields.pop(name) != value and _matters(name, value, fields, outputs):
             raise FormatError(f"{name}={getattr(op, name)!r} cannot be written at opset {opset}")
     if fields.get("nearest_mode") == "simple":
         raise FormatError(f"nearest_mode='simple' cannot be written at opset {opset}")

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
-from ...dims import ZERO, Dim, Facts, all_of, at_least, product
+from ...dims import ZERO, Dim, Facts, all_of, at_least, equal, product
 from ...errors import InvalidAttributeError, ShapeError
 from ...graph import Context, RoundingType, Window
 from ...types import BOOLS, NUMBERS, Array, ElementType, Span, Tensor, TensorType
-from .._checks import check_choice, check_positive
+from .._checks import check_choice, check_positive, expect_filled
 from .._numeric import has_nan
 from .._spans import Bounds
 from .._windowed import Windowed
@@ -35,6 +35,7 @@ class Pool(Windowed):
 
     def infer(self, ctx: Context, x: TensorType) -> Any:
         dims = ctx.dims(x, len(self.kernel) + 2, f"the input of a {len(self.kernel)}-D pooling")
+        expect_filled(ctx, dims[1:2], "the channels", unless=equal(dims[0], 0))
         try:
             return x.like([*dims[:2], *self.window.fit(ctx, dims[2:])])
         except ShapeError as error:

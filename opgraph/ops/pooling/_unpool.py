@@ -37,6 +37,8 @@ class MaxUnpool(Op):
     def infer(self, ctx: Context, x: TensorType, indices: TensorType, shape: TensorType | None = None) -> TensorType:
         rank = len(self.kernel) + 2
         dims = ctx.same_dims(ctx.dims(x, rank), ctx.dims(indices, rank, "the indices"), "values and indices")
+        if rank > 5:
+            ctx.doubt("ONNX Runtime has MaxUnpool for at most 3 spatial axes")
         if shape is not None:
             sizes = ctx.sizes(shape, "the output shape") if shape.static_shape else unknown_dims(ctx, rank, "no shape")
             ctx.require(len(sizes) == rank, f"the output shape must have {rank} sizes, found {len(sizes)}")
