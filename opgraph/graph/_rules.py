@@ -140,6 +140,8 @@ def _with_elements(op: Op, inputs: Operands, types: list[TensorType], ctx: Conte
         return types
     if ctx._bodies:  # which have given what is known; running them could take any time
         return types
+    if any(doubt.subject is None for doubt in ctx._doubts):  # the kernel is not made for such inputs
+        return types
     if not any(map(_count, types)):
         return [y.with_elements(()) for y in types]
     try:

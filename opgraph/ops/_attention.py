@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..dims import Dim, at_least, divisible, wrap
+from ..dims import Dim, at_least, divisible, equal, wrap
 from ..errors import InvalidAttributeError
 from ..graph import Context, Op, Strength
 from ..types import FLOATS, Array, ElementType, TensorType
-from ._checks import check_choice, check_positive, require_shape
+from ._checks import check_choice, check_positive, expect_filled, require_shape
 from ._numeric import like, softmax, wide
 
 _Maybe = TensorType | None
@@ -83,6 +83,8 @@ class Attention(Op):
         if mask is not None and mask.known_dims:
             ctx.broadcast_to(mask.dims[:-1], [batch, heads, steps], "the mask")
             ctx.require(at_least(total, mask.dims[-1]), f"the mask is longer than the {total} keys")
+            ctx.expect(equal(mask.dims[-1], total), "ONNX Runtime does not pad a mask", Strength.MAYBE)
+        expect_filled(ctx, [batch, heads, steps, size, keys[2], values[3]], "queries, keys and values")
         return [
             q.like([batch, steps, heads * values[3]] if q.rank == 3 else [batch, heads, steps, values[3]]),
             k.like([batch, groups, total, size]),

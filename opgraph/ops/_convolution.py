@@ -9,7 +9,7 @@ import numpy as np
 
 from ..dims import Dim, at_least, divisible, product
 from ..errors import InvalidAttributeError
-from ..graph import Axis, Context, PadType, Window
+from ..graph import Axis, Context, PadType, Strength, Window
 from ..types import FLOATS, Array, TensorType
 from ._checks import check_positive, dims_from_rank, expect_filled, require_shape, unknown_dims
 from ._numeric import along, like, wide
@@ -141,9 +141,19 @@ class ConvTranspose(Convolution):
             sizes = unknown_dims(ctx, len(dims) - 2, "the kernel's size is not static")
         else:
             sizes = self._geometry(window, dims[2:])[0]
+            self._expect_to_invert(ctx, window, dims[2:], sizes)
         for size, output in zip(dims[2:], sizes):
             ctx.require(at_least(size, 1) & at_least(output, 1), f"size {size} gives an output size of {output}")
         return x.like([dims[0], weights[1] * self.group, *sizes], ctx.same_dtype(x, w, bias))
+
+    def _expect_to_invert(self, ctx: Context, window: Window, sizes: Sequence[Dim], outputs: Sequence[Dim]) -> None:
+        """ONNX Runtime wants an output from which the Conv would lead back to the input's size."""
+        if any(extra >= stride for extra, stride in zip(self.output_padding, window.strides)):
+            ctx.doubt("output_padding must be less than the stride")
+        for size, output, extent, stride in zip(sizes, outputs, window.extents, window.strides):
+            if self.output_shape:
+                reached = at_least(size * stride + extent - 1, output)
+                ctx.expect(reached, f"size {size} is too small for an output of {output}", Strength.MAYBE)
 
     def compute(self, x: Array, w: Array, bias: Array | None = None) -> Array:
         window = self.window_for(w.shape[2:])

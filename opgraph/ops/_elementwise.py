@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ..dims import FALSE, TRUE, Condition, FloatFormat, Ratio, exact_ratio, wrap
-from ..graph import MANY, Context, Op
+from ..dims import FALSE, TRUE, Condition, FloatFormat, Ratio, all_of, equal, exact_ratio, wrap
+from ..graph import MANY, Context, Op, Strength
 from ..types import FLOATS, NUMBERS, Array, Elements, ElementType, Tensor, TensorType
 from ._numeric import like, wide
 
@@ -108,10 +108,14 @@ class Binary(Elementwise):
 class Variadic(Elementwise):
     is_elementwise = True
     element_types = NUMBERS
+    broadcasts: bool = True  # it does not before ONNX's opset 8
 
     def infer(self, ctx: Context, first: TensorType, *others: TensorType) -> TensorType:
         if not others:
             return first
+        for x in () if self.broadcasts else others:
+            same = all_of(map(equal, first.dims, x.dims)) if x.rank == first.rank else FALSE
+            ctx.expect(same, "the shapes must be equal at this opset", Strength.MAYBE)
         return first.like(ctx.broadcast(first.dims, *(x.dims for x in others)), ctx.same_dtype(first, *others))
 
     def compute(self, *inputs: Array) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 from ..dims import ONE, ZERO, Dim, Facts, at_least, product, total, wrap
 from ..graph import Context, Op
 from ..types import BOOLS, NUMBERS, Array, ElementType, Span, Tensor, TensorType
-from ._checks import known_axes, scalar, unknown_dims
+from ._checks import expect_filled, known_axes, scalar, unknown_dims
 from ._numeric import finite_range, full_range, has_nan, like, wide
 from ._spans import Bounds
 
@@ -32,6 +32,8 @@ class Reduction(Op):
             rank = x.rank if self.keepdims else x.rank - len(ctx.integers(axes))
             return x.like(unknown_dims(ctx, rank, "the axes are not known"))
         given = (axes and known_axes(ctx, axes, x.rank, may_repeat=True)) or []
+        if x.dtype is ElementType.BOOL:
+            expect_filled(ctx, x.dims, "a reduced tensor of booleans")
         if not given and not self.noop_with_empty_axes:
             return x.like([1] * x.rank if self.keepdims else [])
         return x.like(_reduced(x.dims, given, self.keepdims))

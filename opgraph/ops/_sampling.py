@@ -81,6 +81,9 @@ class AffineGrid(Op):
             [ctx.same_dims(ctx.dims(theta, 3), wanted, "theta and what size calls for")[0], *sizes[2:], rank]
         )
 
+    def can_fold(self, theta: Tensor, size: Tensor) -> bool:
+        return not self.align_corners or 1 not in size.read()[2:]  # one point may lie at either corner
+
     def compute(self, theta: Array, size: Array) -> Array:
         sizes = size.tolist()[2:]
         steps = (np.linspace(-1, 1, n) * (1 if self.align_corners else 1 - 1 / max(n, 1)) for n in sizes)

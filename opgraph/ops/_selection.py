@@ -43,6 +43,9 @@ class Compress(Op):
         axis = ctx.axis(self.axis, x.rank)
         return x.like([*x.dims[:axis], ctx.data_size("compress", length), *x.dims[axis + 1 :]])
 
+    def can_fold(self, x: Tensor, condition: Tensor) -> bool:
+        return condition.size <= (x.size if self.axis is None else x.shape[self.axis])
+
     def compute(self, x: Array, condition: Array) -> Array:
         return np.compress(condition, x, self.axis)
 

@@ -90,6 +90,8 @@ class FoldConstants(ScopedPass):
                 tensors = [Tensor.sharing(array) for array in _Job.of(node, inputs).run()]
         except EvaluationError:
             return None  # it may lie in a branch that is never taken
+        if any(kind.static_shape not in (None, tensor.shape) for kind, tensor in zip(types, tensors)):
+            return None  # numpy has broadcast inputs that a runtime may refuse
         return tensors if sum(tensor.nbytes for tensor in tensors) - freed <= self.max_growth else None
 
 

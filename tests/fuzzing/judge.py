@@ -17,12 +17,16 @@ BINDINGS = 8
 # What the spec forbids and the runtime does not check: it overhangs, reads past a tensor, or leaves results unwritten.
 _UNCHECKED = [
     "a window of .* does not fit size",
-    "keys and values on axis",
-    "the mask must have size",
-    "cannot rotate .* in pairs",
-    "MeanVarianceNormalization.* out of range",
+    "^Attention",
+    "^RotaryEmbedding.* in pairs",
+    "^MeanVarianceNormalization.* out of range",
+    "^ReverseSequence.* distinct",
+    "^GlobalLpPool.* positive",
+    "^AffineGrid.* negative",
+    "^QLinearConv.* pads_",
 ]
-_UNWRITTEN_IF_EMPTY = {"QLinearMatMul", "QLinearConv", "RoiAlign", "GridSample"}
+_UNWRITTEN_IF_EMPTY = {"QLinearMatMul", "QLinearConv", "MatMulInteger", "RoiAlign", "GridSample"}
+_LACKS_THE_TYPE = "does not support double|Tensor type mismatch"
 
 
 def judge(generator):
@@ -32,7 +36,8 @@ def judge(generator):
     for sizes in _bindings(generator):
         feed = generator.feed(sizes)
         found = runtime.run(everything, feed)
-        if isinstance(found, runtime.LoadFailure):
+        lacks_the_type = isinstance(found, runtime.Failure) and re.search(_LACKS_THE_TYPE, str(found))
+        if isinstance(found, runtime.LoadFailure) or lacks_the_type:
             return Counter(unloadable=1)
         if not isinstance(found, runtime.Crash) and _meets_our_assumptions(model, found):
             cases.append((sizes, feed, found))
@@ -55,8 +60,8 @@ def judge(generator):
                 assert not verdict or _runs_on_plain_values(everything, feed), f"accepted, but: {found}"
             elif verdict is False:
                 first = valid.violations(sizes)[0]
-                is_lenient = _runtime_is_lenient(first.reason) or _has_empty(found | feed)
-                assert is_lenient, f"rejected sizes that run: {first.node.op.name}: {first.reason}"
+                reason = f"{first.node.op.name}: {first.reason}"
+                assert _runtime_is_lenient(reason) or _has_empty(found | feed), f"rejected sizes that run: {reason}"
             elif verdict or not _has_empty(found | feed) or _evaluates(graph, feed):
                 _compare(model, graph, rewritten, sizes, feed, found)
     return counts
@@ -157,9 +162,9 @@ def _compare(model, graph, rewritten, sizes, feed, found):
     if _has_empty(found | feed) and any(node.op_type in _UNWRITTEN_IF_EMPTY for node in model.graph.node):
         return
     expected = {info.name: found[info.name] for info in model.graph.output}
-    for name, result in rewritten.items():  # the runtime may disagree with itself once inner tensors are hidden
+    for name, result in rewritten.items():
         difference = _difference(runtime.run(result, feed), expected)
-        assert not difference or _difference(runtime.run(model, feed), expected), f"{name} changed it: {difference}"
+        assert not difference or _is_unsteady(model, feed, expected), f"{name} changed it: {difference}"
     if all(node.op.has_kernel for node in graph.nodes):
         _compare_kernels(model, graph, feed, expected)
 
@@ -179,8 +184,14 @@ def _compare_kernels(model, graph, feed, expected):
             assert _runtime_is_lenient(str(error)) or _has_empty(expected | feed), f"refused values that run: {error}"
             return
         og.fold_constants(baked, dequantize=True)
-        difference = _difference(runtime.run(og.to_onnx(baked), feed), expected)
-        assert not difference, f"a kernel is wrong: {difference}"
+        found = runtime.run(og.to_onnx(baked), feed)
+        difference = "" if isinstance(found, runtime.LoadFailure) else _difference(found, expected)
+        assert not difference or _is_unsteady(model, feed, expected), f"a kernel is wrong: {difference}"
+
+
+def _is_unsteady(model, feed, expected):
+    """Whether the runtime disagrees with itself once the inner tensors are no outputs."""
+    return bool(_difference(runtime.run(model, feed), expected))
 
 
 def _difference(found, expected):

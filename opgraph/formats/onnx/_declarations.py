@@ -129,7 +129,7 @@ def _add(
 def _contradicts(declared: ValueType | None, found: ValueType | None) -> bool:
     if not isinstance(declared, TensorType) or not isinstance(found, TensorType):
         return False
-    if found.dtype not in (declared.dtype, ElementType.DYNAMIC):
+    if found.dtype is not declared.dtype and ElementType.DYNAMIC not in (found.dtype, declared.dtype):
         return True
     if declared.known_dims is None or found.known_dims is None:
         return False

@@ -87,6 +87,8 @@ def _implied(kind: type[Op], opset: int, inputs: int, outputs: int) -> dict[str,
         return {"training_mode": outputs > 1}
     if issubclass(kind, ops.GroupNormalization) and opset < 21:
         return {"per_group": True}
+    if issubclass(kind, ops.Sum | ops.Mean | ops.Min | ops.Max) and opset < 8:
+        return {"broadcasts": False}
     if issubclass(kind, ops.Dropout):
         return {"typed_mask": opset < 10}
     return {}
@@ -132,7 +134,7 @@ def _matters(name: str, implied: object, fields: dict[str, Any], outputs: int) -
             return implied is not None
         case "nearest_mode":
             return fields["mode"] == "nearest"
-    return name != "per_group"  # the shapes of the parameters decide
+    return name not in ("per_group", "broadcasts")  # the inputs' shapes decide
 
 
 def to_attributes(
@@ -159,6 +161,7 @@ def to_attributes(
     if set(changed.get("dilations", ())) == {1}:
         del changed["dilations"]
     changed.pop("even", None)  # where the parts are equal, it makes no difference
+    changed.pop("broadcasts", None)
     if isinstance(op, AlongAxis):
         changed["axis"] = op.axis
     if isinstance(op, ops.GridSample) and opset < 20 and changed.get("mode") == "cubic":

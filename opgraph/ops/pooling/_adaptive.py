@@ -5,12 +5,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ...dims import Dim, all_of, at_least
+from ...dims import Dim, all_of, at_least, equal
 from ...errors import InvalidAttributeError
 from ...graph import Context, Op, Taps, Value, constant
 from ...types import BOOLS, NUMBERS, Array, ElementType, TensorType
 from .._arithmetic import Pow
-from .._checks import check_positive, dims_from_rank
+from .._checks import check_positive, dims_from_rank, expect_filled
 from .._constants import ints
 from .._numeric import like, wide
 from .._reductions import ReduceMax, ReduceMean, ReduceSum
@@ -34,7 +34,11 @@ class _Global(Op):
     element_types = NUMBERS | BOOLS
 
     def infer(self, ctx: Context, x: TensorType) -> TensorType:
-        return _pooled(ctx, x, dims_from_rank(x, 2), [1] * (x.rank - 2))
+        dims = dims_from_rank(x, 2)
+        expect_filled(ctx, dims[1:2], "the channels", unless=equal(dims[0], 0))
+        if x.rank == 2:
+            ctx.doubt("ONNX Runtime wants a spatial axis")
+        return _pooled(ctx, x, dims, [1] * (x.rank - 2))
 
     def _reduce(self, planes: Array) -> Array:
         raise NotImplementedError
