@@ -7,7 +7,7 @@ import numpy as np
 from ..dims import Dim, at_least, divisible, equal, wrap
 from ..errors import InvalidAttributeError
 from ..graph import Context, Op, Strength
-from ..types import FLOATS, Array, ElementType, TensorType
+from ..types import FLOATS, Array, ElementType, Tensor, TensorType
 from ._checks import check_choice, check_positive, expect_filled, require_shape
 from ._numeric import like, softmax, wide
 
@@ -91,6 +91,9 @@ class Attention(Op):
             v.like([batch, groups, total, values[3]]),
             q.like([batch, heads, steps, total]),
         ]
+
+    def can_fold(self, *inputs: Tensor | None) -> bool:
+        return self.qk_matmul_output_mode != 2  # ONNX Runtime shows a masked score as the least float, not as -inf
 
     def _bias(self, steps: int, total: int, mask: Array | None, past: int | None, lengths: Array | None) -> Array:
         key = np.arange(total)

@@ -85,6 +85,8 @@ class FormulaBuilder:
     def vector(self, dims: Sequence[Dim | int]) -> Value:
         items = tuple(map(wrap, dims))
         if all(dim.value is not None for dim in items):
+            if any(abs(int(dim)) >= 2**63 for dim in items):  # divisions in a row merge their divisors
+                raise UnavailableError
             return ints([int(dim) for dim in items])
         if items not in self._vectors:
             self._vectors[items] = self._build(items)
@@ -150,9 +152,8 @@ class FormulaBuilder:
                 raise UnavailableError
             if NO_FACTS.decide(at_least(top, 0) & at_least(bottom, 0)):
                 return self._binary(ops.Div(), top, bottom)
-            if self._target.has(
-                ops.Mod(), ElementType.INT64
-            ):  # Div rounds toward zero, so take the remainder off first
+            if self._target.has(ops.Mod(), ElementType.INT64):
+                # Div rounds toward zero, so take the remainder off first.
                 exact = self._apply(ops.Sub(), self.vector([top]), self._binary(ops.Mod(), top, bottom))
                 return self._apply(ops.Div(), exact, self.vector([bottom]))
         elif isinstance(atom, Min | Max):

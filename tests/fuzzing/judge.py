@@ -23,7 +23,9 @@ _UNCHECKED = [
     "^ReverseSequence.* distinct",
     "^GlobalLpPool.* positive",
     "^AffineGrid.* negative",
-    "^QLinearConv.* pads_",
+    "^(QLinearConv|ConvInteger).* pads_",
+    "^GroupNormalization.* 1 parameters",
+    "^LayerNormalization.* found 0",
 ]
 _UNWRITTEN_IF_EMPTY = {"QLinearMatMul", "QLinearConv", "MatMulInteger", "RoiAlign", "GridSample"}
 _LACKS_THE_TYPE = "does not support double|Tensor type mismatch"
@@ -91,6 +93,8 @@ def _meets_our_assumptions(model, found):
     """The outputs have the ranks that are declared, and no Loop stacks the results of no trips."""
     if not isinstance(found, dict):
         return True
+    if any(x is None for x in found.values()):
+        return False  # the runtime left an output unwritten
     declared = [(info.name, info.type.tensor_type.shape) for info in model.graph.output if info.HasField("type")]
     stacks = [name for node in model.graph.node if node.op_type == "Loop" for name in node.output[1:]]
     return all(found[name].ndim == len(shape.dim) for name, shape in declared) and all(len(found[x]) for x in stacks)

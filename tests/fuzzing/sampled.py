@@ -84,9 +84,8 @@ def _nudged(g, array):
     at = g.rng.randrange(flat.size)
     value = flat[at].item()
     with np.errstate(all="ignore"):
-        flat[at] = np.array(g.rng.choice([0, -1, 1, value + 1, value - 1, 2 * value, -value, value + 5])).astype(
-            flat.dtype
-        )
+        options = [0, -1, 1, value + 1, value - 1, 2 * value, -value, value + 5] if abs(value) < 2**60 else [0, 1]
+        flat[at] = np.array(g.rng.choice(options)).astype(flat.dtype)
     return flat.reshape(array.shape)
 
 
@@ -115,7 +114,7 @@ def _operand(g, array, symbols, is_first):
         if size not in symbols or g.chance(0.25):
             symbols[size] = size if g.chance(0.25) else g.add_symbol(size)
         dims.append(symbols[size])
-    return g.add_input(dims, array if array.size else np.zeros(1, array.dtype))
+    return g.add_input(dims, array if array.size else np.full(1, "" if array.dtype == object else 0, array.dtype))
 
 
 def _computed(g, array):

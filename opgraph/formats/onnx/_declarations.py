@@ -9,7 +9,7 @@ from onnx import GraphProto, TypeProto, ValueInfoProto
 from ...dims import Dim, interval
 from ...graph import Graph, Value, declaration, type_or_none
 from ...ops import Opaque
-from ...types import ElementType, TensorType, ValueType, tensor_inside, without_shape
+from ...types import UNKNOWN_TYPE, ElementType, TensorType, ValueType, tensor_inside, without_shape
 from ._dead_bodies import telltale_values
 from ._node_writer import Names
 from ._sources import GraphSource, InitializerSource, NodeSource
@@ -63,6 +63,8 @@ class Declarations:
         declared, found = value.hint, type_or_none(value)
         if old is not None and not self.annotate and not self.redeclared and not _contradicts(declared, found):
             return None
+        if found is not None and declared == UNKNOWN_TYPE and not self.annotate and self.graph.parent is not None:
+            return without_shape(found)  # `onnx` cannot type a body's constant output without it
         if declared is None and old is not None:
             declared = without_shape(read_type(old.type))
         if not isinstance(declared, TensorType) or not isinstance(found, TensorType):
@@ -129,7 +131,7 @@ def _add(
 def _contradicts(declared: ValueType | None, found: ValueType | None) -> bool:
     if not isinstance(declared, TensorType) or not isinstance(found, TensorType):
         return False
-    if found.dtype is not declared.dtype and ElementType.DYNAMIC not in (found.dtype, declared.dtype):
+    if found.dtype not in (declared.dtype, ElementType.DYNAMIC):
         return True
     if declared.known_dims is None or found.known_dims is None:
         return False
