@@ -23,7 +23,7 @@ oldest: .venv/.test
 	.venv/bin/python -m tests.packaging oldest
 
 fuzz: .venv/.test
-	OPGRAPH_FUZZ=$(or $(SEEDS),20000) .venv/bin/pytest -q -n auto tests/test_random_graphs.py tests/test_mutations.py \
+	OPGRAPH_FUZZ=$(or $(SEEDS),50000) .venv/bin/pytest -q -n auto tests/test_random_graphs.py tests/test_mutations.py \
 		tests/graph/test_random_edits.py
 
 # Rewrites the generated parts of docs/, and tests/current_surface.txt.

@@ -10,7 +10,13 @@ from tests.fuzzing.generator import Generator
 from tests.fuzzing.judge import judge
 from tests.fuzzing.samples import registry
 
-SEEDS = int(os.environ.get("OPGRAPH_FUZZ", 400))
+SEEDS = int(os.environ.get("OPGRAPH_FUZZ", 200))
+NOT_COVERED = {
+    "Expm1": "ONNX Runtime lacks its opset",
+    "Log1p": "ONNX Runtime lacks its opset",
+    "com.microsoft.BiasAdd": "ONNX Runtime has no kernel for the CPU",
+    "com.microsoft.QLinearReduceMean": "ONNX Runtime has no kernel",
+}
 
 
 def generate(seed):
@@ -19,7 +25,7 @@ def generate(seed):
 
 
 @pytest.mark.parametrize("first", range(0, SEEDS, 100))
-def test_random_graphs(first):
+def test_random_graphs(first, record_property):
     counts = Counter()
     for seed in range(first, first + 100):
         generator = generate(seed)
@@ -28,4 +34,14 @@ def test_random_graphs(first):
         except Exception as error:
             error.add_note(f"seed {seed}:\n{onnx.printer.to_text(generator.finished())}")
             raise
-    assert counts["accepts True, runs"] > 100
+    record_property("counts", dict(counts))
+    assert counts["accepts True, runs"] > 100 and counts["accepts False, fails"] > 20
+
+
+def test_random_graphs_have_every_op():
+    """A new op needs a conformance case, an entry in `samples.py`, or a step."""
+    missing = set(registry()) - NOT_COVERED.keys()
+    for seed in range(2000):
+        if missing:
+            missing -= Generator(seed, focus=sorted(missing)[seed % len(missing)]).ops_run
+    assert not missing

@@ -17,6 +17,11 @@ def _rough(g, y):
     return y
 
 
+def _never(g, x):
+    """A condition that is false, though only the data says so."""
+    return g.add("Greater", g.add("ReduceMax", g.cast(x, "f"), keepdims=0), 1e9)
+
+
 def _choose(g, condition, then, otherwise):
     if g.opset < 11:  # where both branches must give one shape
         raise Unfit
@@ -32,7 +37,7 @@ def old_branch(g, x):
 def branch(g, x):
     if g.opset < 11:
         return old_branch(g, x)
-    condition = g.add("Greater", g.size(), [2]) if g.chance(0.8) else g.chance(0.5)
+    condition = g.add("Greater", g.size(), [2]) if g.chance(0.6) else g.rng.choice([True, False, _never(g, x)])
     return _choose(g, condition, lambda: _inner(g, x), lambda: _inner(g, x))
 
 
@@ -53,6 +58,21 @@ def guarded(g, x):
         return g.add("Tile", x, g.add("Expand", spare, [g.tensors[x].ndim]))
 
     return _choose(g, g.add("Greater", size, [least]), risky, lambda: _inner(g, x))
+
+
+def guarded_size(g, x):
+    """A size from a division that is made only if the divisor is positive."""
+    top, bottom = g.size(0), g.add("Sub", g.size(0), [g.rng.randrange(3)])
+    size = _choose(g, g.add("Greater", bottom, [0]), lambda: g.add("Div", top, bottom), lambda: g.add("Neg", [0]))
+    for _ in range(g.rng.choice([1, 10])):
+        size = g.add("Add", size, [1])
+    return g.add("ConstantOfShape", size)
+
+
+def faulty_branch(g, x):
+    """An If whose first branch, which it never takes, has a fault that shows once a shape is folded."""
+    pairs = g.add("Reshape", g.add("Concat", x, x, axis=0), g.add("Concat", [2], [-1], axis=0))
+    return _choose(g, _never(g, x), lambda: g.add("Squeeze", pairs, [0]), lambda: g.add("Reshape", pairs, [-1]))
 
 
 def loop(g, x):
@@ -107,4 +127,4 @@ def called_twice(g, x):
     return g.add("Sub", *results) if g.chance(0.5) else g.add("Concat", *results, axis=0)
 
 
-STEPS = [branch, guarded, loop, scan, called_twice, called_twice]
+STEPS = [branch, guarded, guarded_size, faulty_branch, loop, scan, called_twice, called_twice]

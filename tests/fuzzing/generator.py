@@ -23,10 +23,12 @@ class Generator(Builder):
     """`focus` is an op that the model should have."""
 
     def __init__(self, seed, focus=None):
-        super().__init__(seed, [n for n in OPSETS if not focus or not defs.has(focus) or defs.has(focus, n)])
-        self.sizes = {name: self.rng.choice([2, 3, 4, 6, 8]) for name in "ABC"}
+        super().__init__(seed, [opset for opset in OPSETS if focus and _has(opset, focus)] or OPSETS)
+        self.ops_run = set()
+        symbols = ["A", "B", "A + 1" if self.chance(0.2) else "C"]  # a label is a name, whatever it looks like
+        self.sizes = {name: self.rng.choice([2, 3, 4, 6, 8]) for name in symbols}
         for _ in range(2):
-            self.add_input(self.rng.choices([*"AABBCC", 1, 2, 4], k=self.rng.randint(1, 4)))
+            self.add_input(self.rng.choices([*symbols, *symbols, 1, 2, 4], k=self.rng.randint(1, 4)))
         self.tensors, self.results = self.feed(self.sizes), {}
         count = self.rng.choice(LENGTHS)
         focus_at = self.rng.randrange(count)
@@ -62,6 +64,7 @@ class Generator(Builder):
             self.results |= dict.fromkeys(names)
         elif isinstance(found, dict) and all(isinstance(x, np.ndarray) for x in found.values()):
             self.results |= found
+            self.ops_run |= {f"{node.domain}.{node.op_type}".lstrip(".") for node in self.nodes}
             self.tensors |= {name: x for name, x in found.items() if _is_ordinary(x)}
             self.rough -= {name for name, x in found.items() if x.dtype.kind != "f"}
         else:
@@ -146,6 +149,10 @@ class Generator(Builder):
             op = rng.choice(["Add", "Sub", "Mul", "Div", "Mod", "Min", "Max"])
             found = self.add(op, found, self.size(0) if self.chance(0.4) else rng.choice([1, 2, 3, -1]))
         return found if shape is None else self.add("Reshape", found, list(shape))
+
+
+def _has(opset, op):
+    return defs.has(op, opset) and not defs.get_schema(op, opset).deprecated
 
 
 def _is_ordinary(x):

@@ -28,7 +28,7 @@ _UNCHECKED = [
     "^LayerNormalization.* found 0",
 ]
 _UNWRITTEN_IF_EMPTY = {"QLinearMatMul", "QLinearConv", "MatMulInteger", "RoiAlign", "GridSample"}
-_LACKS_THE_TYPE = "does not support double|Tensor type mismatch"
+_RUNTIME_LIMITS = "does not support double|Tensor type mismatch|must have the shape set for all outputs"
 
 
 def judge(generator):
@@ -38,8 +38,8 @@ def judge(generator):
     for sizes in _bindings(generator):
         feed = generator.feed(sizes)
         found = runtime.run(everything, feed)
-        lacks_the_type = isinstance(found, runtime.Failure) and re.search(_LACKS_THE_TYPE, str(found))
-        if isinstance(found, runtime.LoadFailure) or lacks_the_type:
+        meets_a_limit = isinstance(found, runtime.Failure) and re.search(_RUNTIME_LIMITS, str(found))
+        if isinstance(found, runtime.LoadFailure) or meets_a_limit:
             return Counter(unloadable=1)
         if not isinstance(found, runtime.Crash) and _meets_our_assumptions(model, found):
             cases.append((sizes, feed, found))

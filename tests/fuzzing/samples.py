@@ -63,6 +63,7 @@ def _written():
     lstm = [f(3, 2, 5), _bytes(1, 5, 16), _bytes(1, 4, 16), *[None] * 5, f(1), _bytes(1), f(1), _bytes(1)]
     return [
         Sample("SimplifiedLayerNormalization", [tokens, f(16)], {"axis": -1}, domain=""),
+        Sample("Erf", [f(2, 3)], domain=""),
         Sample("GlobalLpPool", [f(2, 3, 4, 5)], {"p": 2}, domain=""),
         Sample("Multinomial", [f(2, 3)], {"sample_size": 4}, domain=""),
         *(Sample(op, [], {"shape": [2, 3]}, domain="") for op in ("RandomNormal", "RandomUniform")),

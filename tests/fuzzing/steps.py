@@ -1,6 +1,7 @@
 """Steps that string ops together as exporters do. Each takes the generator and a tensor, and gives a tensor."""
 
 import numpy as np
+from onnx import numpy_helper
 
 from tests.fuzzing.builder import Unfit, code
 from tests.fuzzing.sampled import DTYPES
@@ -215,7 +216,7 @@ def large_formula(g, x):
         if dtype.startswith("float") and g.chance(0.3):
             value = g.add(g.rng.choice(["Floor", "Ceil", "Round", "Neg"]), value)
         elif dtype.startswith("float"):
-            number = g.rng.choice([2, 3, 7, 0.5, 0.75, 1.5, 0.7, 1 / 3, 1023 / 1024, 0.001, 160])
+            number = g.rng.choice([2, 3, 7, 0.5, 0.75, 1.5, 0.7, 1 / 3, 1023 / 1024, 0.001, 160, 1000, 100_000])
             value = g.add(g.rng.choice(["Add", "Sub", "Mul", "Div"]), value, np.array([number], dtype))
         else:
             op, number = (
@@ -232,8 +233,50 @@ def large_resize(g, x):
     return g.add("Resize", g.large_input(), "", [scale, 1.0])
 
 
+def wrapping(g, x):
+    """Arithmetic that overflows, on an integer that the data decides."""
+    value = g.cast(g.add("ReduceMax", g.cast(g.exact(x), "f"), keepdims=0), "int64")
+    product = g.add("Mul", value, g.rng.choice([10, 2**62, 4 * 10**18]))
+    return g.add(g.rng.choice(["Mod", "Div"]), product, g.rng.choice([10, 2**31]))
+
+
+def unknown_rank(g, x):
+    """Arithmetic with ones, whose rank is a size."""
+    count = g.add("Min", g.size(0), [3])
+    shape = g.add("ConstantOfShape", count, value=numpy_helper.from_array(np.int64([g.rng.choice([1, 2])])))
+    ones = g.add("ConstantOfShape", shape, value=numpy_helper.from_array(np.ones(1, g.tensors[x].dtype)))
+    if g.chance(0.5):
+        return g.add(g.rng.choice(["Mul", "Div", "Pow"]), x, ones)
+    return g.add("Mul", x, g.add("Div", ones, g.add("Sqrt", g.add("Add", g.add("Abs", x), 1.0))))
+
+
+def composite(g, x):
+    """What exporters write for a normalisation or an activation, at times with another constant or axis."""
+    half, axes = g.rng.choice([0.5, 0.5, 0.5, 0.25]), [g.rng.choice([g.tensors[x].ndim - 1, g.axis(x)])]
+    match g.rng.randrange(4):
+        case 0:
+            erf = g.add("Erf", g.add("Div", x, 2**0.5))
+            return g.add("Mul", g.add("Mul", x, g.add("Add", erf, 1.0)), half)
+        case 1:
+            return g.add("Mul", x, g.add("HardSigmoid", x, alpha=1 / 6, beta=half))
+        case 2:
+            centred = g.add("Sub", g.exact(x), g.add("ReduceMean", x, axes))
+        case _:
+            centred = x
+    variance = g.add("ReduceMean", g.add("Pow", centred, 2.0), axes)
+    normalised = g.add("Div", centred, g.add("Sqrt", g.add("Add", variance, 1e-3)))
+    return g.add("Mul", normalised, g.weights(x, g.rng.choice([1, g.tensors[x].shape[-1]])))
+
+
+def extreme_weights(g, x):
+    """Factors that are harmless one by one, but whose product does not fit a float."""
+    first, each = g.rng.choice([(1e-30, 1e20), (1e30, 1e-25), (1.0, 2.0)])
+    y = g.add("MatMul", g.add("Abs", g.add("Mul", x, first)), g.weights(x, g.tensors[x].shape[-1], 3) * each)
+    return g.add("Mul", g.add("Mul", y, each), 1 / (first * each * each))
+
+
 STEPS = [
     *(unary, binary, binary, divide, cast, select, reshape, reshape, restore, view, view, cut, concat, split, expand),
     *(tile, pad, gather, gather_points, reduce, matmul, top_k, pool, conv, resize, blocks, fill, by_data, sequence),
-    *(optional, large_formula, large_resize),
+    *(optional, large_formula, large_formula, large_resize, wrapping, unknown_rank, composite, extreme_weights),
 ]
