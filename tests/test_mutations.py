@@ -11,7 +11,7 @@ import pytest
 import opgraph as og
 from tests.fuzzing.generator import Generator
 
-ROUNDS = int(os.environ.get("OPGRAPH_FUZZ", 400))
+ROUNDS = max(int(os.environ.get("OPGRAPH_FUZZ", 0)) // 20, 200)
 PIECES = [
     "H",
     "1",

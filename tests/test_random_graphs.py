@@ -26,14 +26,16 @@ def generate(seed):
 
 @pytest.mark.parametrize("first", range(0, SEEDS, 100))
 def test_random_graphs(first, record_property):
-    counts = Counter()
+    counts, faults = Counter(), []
     for seed in range(first, first + 100):
         generator = generate(seed)
         try:
             counts += judge(generator)
         except Exception as error:
             error.add_note(f"seed {seed}:\n{onnx.printer.to_text(generator.finished())}")
-            raise
+            faults.append(error)
+    if faults:
+        raise ExceptionGroup("some random graphs show faults", faults)
     record_property("counts", dict(counts))
     assert counts["accepts True, runs"] > 100 and counts["accepts False, fails"] > 20
 

@@ -125,7 +125,8 @@ class GroupNormalization(Op):
         expect_filled(ctx, x.dims, "the input")
         for vector in scale, bias:
             (length,) = ctx.dims(vector, 1, "the parameters")
-            ctx.require(equal(length, channels) | equal(length, self.num_groups), f"{length} parameters do not fit")
+            fits = equal(length, channels) | equal(length, self.num_groups) | equal(length, 1)
+            ctx.require(fits, f"{length} parameters do not fit")
             wanted = self.num_groups if self.per_group else channels
             ctx.expect(equal(length, wanted), f"a runtime wants {wanted} parameters", Strength.MAYBE)
         return x.like()

@@ -51,7 +51,7 @@ class Resize(Op):
         given = [y for y in (sizes, scales) if y is not None and (y.known_dims is None or y.size != 0)]
         if not given:
             raise ShapeError("either scales or sizes must be given")
-        if len(given) > 1:
+        if len(given) > 1 or (sizes is not None and given[0] is not sizes):
             ctx.doubt("scales and sizes must not both be given")
         dims = list(x.dims)
         axes = ctx.axes(self.axes or range(x.rank), x.rank)

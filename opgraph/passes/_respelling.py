@@ -10,6 +10,8 @@ from ._support import Scope
 def respell(scope: Scope, node: Node) -> None:
     if node.op.is_a(ops.Resize):
         _drop_empty_sizes(scope, node)
+    elif node.op.is_a(ops.Pad):
+        _widen_axes(scope, node)
     elif top_k := node.outputs[0].made_by(ops.TopK):
         _take_nothing(scope, node, top_k.axis)
 
@@ -19,6 +21,13 @@ def _drop_empty_sizes(scope: Scope, node: Node) -> None:
     sizes = node.input(3)
     if sizes is not None and sizes.tensor_type.static_shape == (0,):
         scope.restate(node, node.op, node.inputs[:3])
+
+
+def _widen_axes(scope: Scope, node: Node) -> None:
+    """The spec allows int32, but the checker reads only int64."""
+    axes = node.input(3)
+    if axes is not None and axes.dtype is ElementType.INT32 and (values := axes.tensor_type.values) is not None:
+        scope.restate(node, node.op, [*node.inputs[:3], ints(values)])
 
 
 def _take_nothing(scope: Scope, node: Node, axis: int) -> None:

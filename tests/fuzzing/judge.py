@@ -11,6 +11,7 @@ import onnx
 import opgraph as og
 from tests.fuzzing import runtime
 from tests.fuzzing.generator import LARGE
+from tests.fuzzing.samples import MICROSOFT
 from tests.support import exposed, score
 
 BINDINGS = 8
@@ -24,7 +25,6 @@ _UNCHECKED = [
     "^GlobalLpPool.* positive",
     "^AffineGrid.* negative",
     "^(QLinearConv|ConvInteger).* pads_",
-    "^GroupNormalization.* 1 parameters",
     "^LayerNormalization.* found 0",
 ]
 _UNWRITTEN_IF_EMPTY = {"QLinearMatMul", "QLinearConv", "MatMulInteger", "RoiAlign", "GridSample"}
@@ -128,6 +128,8 @@ def _runs_on_plain_values(model, feed):
 
 
 def _passes_the_checker(model):
+    if any(node.domain == MICROSOFT for node in model.graph.node):
+        return False  # after an op that it does not know, it overlooks every fault
     try:
         onnx.checker.check_model(model, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):

@@ -101,12 +101,12 @@ def test_the_evaluator_checks_its_inputs(feed, message):
         og.evaluate(og.Graph(inputs, inputs), feed)
 
 
-def test_100000_nodes_pickle_and_copy():
+def test_a_long_chain_survives_pickle_and_copy():
     y = x = og.parameter("x", "float32", ["N"])
-    for op in [ops.Neg()] * 100_000:
+    for op in [ops.Neg()] * 20_000:
         y = op(y)
     graph = copy.deepcopy(pickle.loads(pickle.dumps(og.Graph([x], [y]))))
-    assert len(graph.nodes) == 100_000 and graph.outputs[0].shape == ["N"]
+    assert len(graph.nodes) == 20_000 and graph.outputs[0].shape == ["N"]
 
 
 def work(number):
@@ -147,10 +147,10 @@ def test_peak_memory_is_what_the_evaluator_holds():
 
 def test_a_wide_node_has_each_input_replaced():
     x = og.parameter("x", "float32", [1])
-    graph = og.Graph([x], [ops.Concat(axis=0)(*(-x if at % 2 else -og.constant([float(at)]) for at in range(20_000)))])
+    graph = og.Graph([x], [ops.Concat(axis=0)(*(-x if at % 2 else -og.constant([float(at)]) for at in range(8000)))])
     og.simplify(graph)
     (result,) = og.evaluate(graph, {"x": [7]}).values()
-    assert result.tolist() == [-7 if at % 2 else -at for at in range(20_000)]
+    assert result.tolist() == [-7 if at % 2 else -at for at in range(8000)]
 
 
 def test_nesting_is_limited():

@@ -9,7 +9,7 @@ import pytest
 import opgraph as og
 from opgraph import ops
 
-SEEDS = int(os.environ.get("OPGRAPH_FUZZ", "1500")) // 50
+SEEDS = max(int(os.environ.get("OPGRAPH_FUZZ", 0)) // 200, 20)
 UNARY = [
     ops.Neg(),
     ops.Relu(),

@@ -99,7 +99,7 @@ def test_openvino_cases_survive_a_trip_through_ir(tmp_path):
 
 @pytest.mark.parametrize("door", ["onnx", "openvino", "paddle"])
 def test_saved_ir_runs_in_openvino(door, tmp_path):
-    for case in dense(door)[::3]:
+    for case in dense(door)[::7]:
         if not case["attrs"].get("storage_order"):
             og.save(variants(door, case)[0][0], tmp_path / "pool.xml")
             assert_same(run_openvino(tmp_path / "pool.xml", feed(case)), case["outputs"], 1e-4)

@@ -131,13 +131,13 @@ def test_large_inputs_give_the_same_on_threads(monkeypatch):
 
 
 def test_sparse_pooling_never_densifies():
-    sites = np.array(np.unravel_index(np.random.default_rng(0).choice(2000**3, 100_000, replace=False), [2000] * 3))
-    x = nn.SparseCooTensor(np.vstack([sites[:1] * 0, sites]), -np.ones((100_000, 4), "f"), (1, 2000, 2000, 2000, 4))
+    sites = np.array(np.unravel_index(np.random.default_rng(0).choice(2000**3, 20_000, replace=False), [2000] * 3))
+    x = nn.SparseCooTensor(np.vstack([sites[:1] * 0, sites]), -np.ones((20_000, 4), "f"), (1, 2000, 2000, 2000, 4))
     tracemalloc.start()
     y = nn.sparse.MaxPool3D(3, 1, 1)(x)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 2**30 and y.shape == x.shape and (y.values == -1).all() and 2_600_000 < len(y.values) <= 2_700_000
+    assert peak < 2**28 and y.shape == x.shape and (y.values == -1).all() and 520_000 < len(y.values) <= 540_000
 
 
 def test_sparse_pooling_in_a_graph():

@@ -1,0 +1,43 @@
+"""What inference and the passes do for one node does not grow with its attributes or its tensors' sizes."""
+
+import functools
+import operator
+import tracemalloc
+
+import pytest
+
+import opgraph as og
+from tests.support import calls_made, parse
+
+LAYER_NORM = """(float[2,500000000] x) => (y) <float two={2}, float e={0.001}> {
+    m = ReduceMean<axes=[-1]>(x)  c = Sub(x, m)  p = Pow(c, two)  v = ReduceMean<axes=[-1]>(p)
+    s = Add(v, e)  d = Sqrt(s)  y = Div(c, d) }"""
+HUGE = {
+    "pads that cancel": "() => (y) <int64[2] k={1,2}, int64[2] p={-900000000,900000000}> { y = Pad(k, p) }",
+    "a window": """() => (y) <float[1,1,2] k={1,2}> {
+        y = MaxPool<kernel_shape=[900000000], pads=[899999998,0]>(k) }""",
+    "a neighbourhood": "() => (y) <float[1,2,1,1] k={1,2}> { y = LRN<size=900000001>(k) }",
+    "a normalised axis": LAYER_NORM,
+}
+
+
+@pytest.mark.parametrize("name", HUGE)
+def test_memory_stays_small(name):
+    graph = og.load(parse(HUGE[name], 17))
+    tracemalloc.start()
+    try:
+        og.simplify(graph)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 50 << 20 and graph.outputs[0].shape.is_static
+
+
+@pytest.mark.parametrize("ask", [og.infer_shapes, lambda graph: og.cost(graph).activation_bytes])
+def test_work_grows_no_faster_than_the_symbols(ask, request):
+    def calls(count):
+        inputs = [og.parameter(f"x{at}", "float32", [f"{request.node.name[-3:-1]}{count}_{at}"]) for at in range(count)]
+        return calls_made(lambda: ask(og.Graph(inputs, [functools.reduce(operator.add, inputs)])))
+
+    calls(3)  # imports
+    assert calls(60) < 6 * calls(20)
