@@ -23,6 +23,7 @@ MAX_SIZE = 256
 MAX_DEPTH = 12
 MAX_DEGREE = 12
 MAX_BROADCAST = 6  # different sizes; each proof about them has a case for every one
+_MAX_EXTREME = 16  # operands of a min or max, each of which is compared with every other
 _MAX_MAGNITUDE = 2**128
 
 _T = TypeVar("_T")
@@ -401,9 +402,13 @@ def extreme(kind: type[Function], operands: Iterable[Dim | int], never_less: Cal
     """A min or max without the operands that `never_less` shows cannot win."""
     kept: list[Dim] = []
     loses = never_less if kind is Min else lambda a, b: never_less(b, a)
-    for operand in sorted(_flatten(kind, operands), key=lambda d: d.complexity):
+    flat = _flatten(kind, operands)
+    for operand in sorted(flat, key=lambda d: d.complexity):
         if not any(loses(operand, other) for other in kept):
             kept = [other for other in kept if not loses(other, operand)] + [operand]
+        if len(kept) > _MAX_EXTREME:
+            pick = min if kind is Min else max
+            return _too_complex(pick(d.lower for d in flat), pick(d.upper for d in flat))
     return _node(kind, kept)
 
 

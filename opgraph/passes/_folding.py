@@ -81,6 +81,8 @@ class FoldConstants(ScopedPass):
             return None
         if not node.op.has_kernel or _steps(scope.types, node) > MAX_STEPS:
             return None
+        if is_static and not size:  # a kernel may work hard along the other axes
+            return [Tensor.sharing(np.empty(kind.static_shape or (), kind.dtype.numpy)) for kind in types]
         if size >= _LARGE and (deferred := _deferred(node, inputs, types)) is not None:
             return [deferred] if node.op.can_fold(*inputs) else None
         if size > MAX_ALLOCATION:

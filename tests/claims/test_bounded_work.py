@@ -7,6 +7,7 @@ import tracemalloc
 import pytest
 
 import opgraph as og
+from opgraph import ops
 from tests.support import calls_made, parse
 
 LAYER_NORM = """(float[2,500000000] x) => (y) <float two={2}, float e={0.001}> {
@@ -17,6 +18,7 @@ HUGE = {
     "a window": """() => (y) <float[1,1,2] k={1,2}> {
         y = MaxPool<kernel_shape=[900000000], pads=[899999998,0]>(k) }""",
     "a neighbourhood": "() => (y) <float[1,2,1,1] k={1,2}> { y = LRN<size=900000001>(k) }",
+    "an empty result": '() => (y) <float[1,1] k={1}, int64[2] n={900000000,0}> { y = Resize(k, "", "", n) }',
     "a normalised axis": LAYER_NORM,
 }
 
@@ -41,3 +43,11 @@ def test_work_grows_no_faster_than_the_symbols(ask, request):
 
     calls(3)  # imports
     assert calls(60) < 6 * calls(20)
+
+
+@pytest.mark.parametrize("op", [ops.Min(), ops.Max()])
+def test_an_extreme_of_many_sizes_is_unknown(op):
+    inputs = [og.parameter(f"x{at}", "float32", [f"S{at}"]) for at in range(40)]
+    sizes = [ops.Shape()(x) for x in inputs]
+    few, many = (ops.ConstantOfShape()(functools.reduce(op, sizes[:count])).shape[0] for count in (16, 40))
+    assert few.is_known and not many.is_known
