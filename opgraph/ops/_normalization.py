@@ -97,6 +97,7 @@ class InstanceNormalization(Op):
             require_shape(ctx, vector, dims_from_rank(x, 2)[1:2], "the parameters")
         if x.rank == 2:
             ctx.doubt("ONNX Runtime wants a spatial axis")
+        expect_filled(ctx, x.dims[2:], "the spatial axes")
         return x.like()
 
     def compute(self, x: Array, scale: Array, bias: Array) -> Array:

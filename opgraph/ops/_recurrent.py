@@ -10,7 +10,7 @@ from ..errors import InvalidAttributeError
 from ..graph import Context, Op
 from ..types import FLOATS, Array, Tensor, TensorType
 from . import _activations as activations
-from ._checks import check_choice, require_shape
+from ._checks import check_choice, expect_filled, require_shape
 from ._elementwise import Unary
 from ._numeric import like, wide
 from ._unary import Tanh
@@ -83,6 +83,7 @@ class _Recurrent(Op):
         initial: list[_Maybe],
     ) -> list[TensorType]:
         steps, batch, features = ctx.dims(x, 3)
+        expect_filled(ctx, [features], "the features")
         if self.layout:
             steps, batch = batch, steps
         ways, hidden = 2 if self.direction == "bidirectional" else 1, ctx.dims(r, 3, "R")[2]

@@ -75,6 +75,7 @@ class AffineGrid(Op):
     def infer(self, ctx: Context, theta: TensorType, size: TensorType) -> TensorType:
         sizes = ctx.sizes(size, "a size")
         ctx.require(len(sizes) in (4, 5), f"size must have 4 or 5 elements, found {len(sizes)}")
+        expect_filled(ctx, sizes[2:], "the grid")
         rank = len(sizes) - 2
         wanted: list[Dim | int] = [sizes[0], rank, rank + 1]
         return theta.like(

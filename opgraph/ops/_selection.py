@@ -129,6 +129,8 @@ class NonMaxSuppression(Op):
     ) -> TensorType:
         batch, classes, count = ctx.dims(scores, 3, "the scores")
         ctx.same_dims(ctx.dims(boxes, 3, "the boxes"), [batch, count, 4], "the boxes and [batch, boxes, 4]")
+        if iou_threshold is not None and not all(0 <= overlap <= 1 for overlap in iou_threshold.values or ()):
+            ctx.doubt("iou_threshold must be from 0 to 1")
         if limit is not None and limit.values:
             count = ctx.minimum(count, max(limit.values[0], 0))
         return boxes.like([ctx.data_size("boxes", batch * classes * count), 3], _INT64)

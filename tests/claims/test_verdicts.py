@@ -47,6 +47,11 @@ DECIDED = {
 UNDECIDED = {
     "no channels": ("(float[2,N,4] x) => (y) { y = MaxPool<kernel_shape=[2]>(x) }", 18, 1, 0),
     "nothing to normalise": ("(float[2,N] x, float[N] s) => (y) { y = LayerNormalization(x, s) }", 18, 3, 0),
+    "an empty grid": (
+        """(float[1,2,3] t, float[N] x) => (y) <int64[3] first={1,1,2}> {
+            n = Shape(x)  size = Concat<axis=0>(first, n)  y = AffineGrid(t, size) }""",
+        *(20, 2, 0),
+    ),
     "an empty scan": (
         """(float[2] s, float[N,2] x) => (y) { y = Scan(s, x) <num_scan_inputs=1,
             body = b (float[2] old, float[2] item) => (float[2] new) { new = Add(old, item) }> }""",

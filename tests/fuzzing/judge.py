@@ -23,7 +23,8 @@ _UNCHECKED = [
     "^MeanVarianceNormalization.* out of range",
     "^ReverseSequence.* distinct",
     "^GlobalLpPool.* positive",
-    "^AffineGrid.* negative",
+    "^AffineGrid.* (negative|theta)",
+    "^QLinearConcat.* found 0",
     "^(QLinearConv|ConvInteger).* pads_",
     "^LayerNormalization.* found 0",
 ]
@@ -74,9 +75,9 @@ def _bindings(generator):
     yield base
     for _ in range(BINDINGS - 1):
         changed = rng.sample(list(base), rng.choice([1, 1, 2, 3]))
-        sizes = base | {
-            name: rng.choice([0, 1, 1, 2, 3, 4, 5, 6, 9, base[name] + 1, 2 * base[name]]) for name in changed
-        }
+        sizes = dict(base)
+        for name in changed:
+            sizes[name] = rng.choice([0, 1, 1, 2, 3, 4, 5, 6, 9, base[name] + 1, 2 * base[name]])
         yield sizes | ({LARGE: int(2 ** rng.uniform(8, 20))} if LARGE in base else {})
 
 

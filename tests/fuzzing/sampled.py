@@ -20,6 +20,8 @@ DTYPES = [
     "uint64",
     "bool",
 ]
+# Element types; and a flag for whose other values the runtime leaves the result unwritten.
+_NOT_NUMBERS = ("to", "dtype", "output_dtype", "stash_type", "softmax_precision", "saturate")
 _RANDOM = ("Random", "Multinomial", "Bernoulli", "Dropout")
 
 
@@ -54,7 +56,7 @@ def _attributes(g, sample, other):
     if attributes and g.chance(0.25):
         name = g.rng.choice(list(attributes))
         value = attributes.pop(name)
-        if isinstance(value, int) and name not in ("to", "dtype", "output_dtype", "stash_type", "softmax_precision"):
+        if isinstance(value, int) and name not in _NOT_NUMBERS:
             attributes[name] = value + g.rng.choice([-1, 1]) if sample.key in registry() else int(not value)
         elif isinstance(value, list) and isinstance(value[0], int):
             attributes[name] = _nudged(g, np.array(value)).tolist()
