@@ -8,7 +8,7 @@ from ..dims import divisible, equal
 from ..graph import Context, Op, Strength, Value
 from ..types import FLOATS, Array, ElementType, Tensor, TensorType
 from ._casts import Cast
-from ._checks import check_choice, check_positive, dims_from_rank, expect_filled, require_shape
+from ._checks import check_choice, check_positive, dims_from_rank, expect_filled, known_axes, require_shape
 from ._constants import ints
 from ._numeric import along, like, wide
 from ._reductions import ReduceMean
@@ -204,7 +204,7 @@ class MeanVarianceNormalization(Op):
     epsilon: float = 1e-9
 
     def infer(self, ctx: Context, x: TensorType) -> TensorType:
-        ctx.axes(self.axes, x.rank)
+        known_axes(ctx, Tensor(self.axes, "int64").type, x.rank, may_repeat=True)
         return x.like()
 
     def compute(self, x: Array) -> Array:

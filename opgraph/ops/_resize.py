@@ -90,9 +90,9 @@ class Resize(Op):
                 return unscaled[0] & unscaled[1]
         return FALSE
 
-    def can_fold(self, x: Tensor, roi: Tensor | None = None, *others: Tensor | None) -> bool:
-        if self.coordinate_transformation_mode == _CROP and (roi is None or roi.size != 2 * len(self.axes or x.shape)):
-            return False
+    def can_fold(self, x: Tensor, *others: Tensor | None) -> bool:
+        if self.coordinate_transformation_mode == _CROP:
+            return False  # ONNX Runtime ignores the region on an axis that keeps its size
         return self.mode == "nearest" or x.dtype.is_float  # ONNX Runtime truncates integers that the spec rounds
 
     def _fitted(self, old: list[int], wanted: list[int]) -> tuple[list[int], list[np.float32]]:

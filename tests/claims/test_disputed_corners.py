@@ -14,6 +14,11 @@ CORNERS = [
     ("float[2] k={100,0.1}", "Cast<to=8>(k)", 18),
     ("float[2] k={300,-1e20}", "Cast<to=2>(k)", 18),
     ("int32[1,1,1,2] k={0,5}, float[4] s={1,1,1,2}", 'Resize<mode="linear">(k, "", s)', 18),
+    (
+        "float[2,2] k={1,2,3,4}, float[4] r={0,0,0.5,0.5}, int64[2] n={3,2}",
+        'Resize<mode="linear", coordinate_transformation_mode="tf_crop_and_resize">(k, r, "", n)',
+        18,
+    ),
     ("float[1,2,1,2] k={1,1,2,2.0001}", "MeanVarianceNormalization(k)", 18),
     ("float[1,3] k={1,2,3}, int64[2] a={0,0}", "Squeeze(k, a)", 18),
     ("float[1,3] k={1,2,3}, int64[0] a={}", "Squeeze(k, a)", 18),

@@ -95,6 +95,14 @@ def test_what_only_the_runtime_refuses_is_not_accepted(name):
     assert sizes.accepts({"N": good}) is True and sizes.accepts({"N": bad}) is None
 
 
+@pytest.mark.parametrize("opset", [17, 19])
+def test_same_padding_that_leaves_an_element_over(opset):
+    model = parse(
+        '(float[1,1,N] x) => (y) { y = AveragePool<kernel_shape=[1], strides=[2], auto_pad="SAME_UPPER">(x) }', opset
+    )
+    assert og.valid_sizes(og.load(model)).accepts({"N": 6}) is (True if runs(model, {"N": 6}) else None)
+
+
 def test_a_rotary_cache_must_cover_the_sequence():
     text = """(float[1,N,8] x, float[6,4] table) => (y) <int64[1] first={0}> {
         y = com.microsoft.RotaryEmbedding(x, first, table, table) }"""

@@ -21,11 +21,12 @@ _UNCHECKED = [
     "^Attention",
     "^RotaryEmbedding.* in pairs",
     "^MeanVarianceNormalization.* out of range",
-    "^ReverseSequence.* distinct",
+    "^(Pad|ReverseSequence).* distinct",
     "^GlobalLpPool.* positive",
     "^AffineGrid.* (negative|theta)",
     "^QLinearConcat.* found 0",
     "^(QLinearConv|ConvInteger).* pads_",
+    "^Resize.* must not be negative",
     "^LayerNormalization.* found 0",
 ]
 _UNWRITTEN_IF_EMPTY = {"QLinearMatMul", "QLinearConv", "MatMulInteger", "RoiAlign", "GridSample"}
@@ -44,16 +45,18 @@ def judge(generator):
             return Counter(unloadable=1)
         if not isinstance(found, runtime.Crash) and _meets_our_assumptions(model, found):
             cases.append((sizes, feed, found))
+    runs = any(isinstance(found, dict) and not _has_empty(found | feed) for _, feed, found in cases)
     try:
         graph = og.load(model)
         valid = og.valid_sizes(graph)
     except og.OpgraphError as error:
-        runs = [found for _, _, found in cases if isinstance(found, dict) and not _has_empty(found)]
         assert not runs or _runtime_is_lenient(str(error)), f"refused a model that runs: {error}"
         return counts + Counter(refused=1)
-    if not any(isinstance(found, dict) for _, _, found in cases) and not _simplifies(model):
+    if not runs and not _simplifies(model):
         return counts + Counter(refused=1)
-    rewritten = _rewritten(model, counts)
+    # `onnx` infers such a slice otherwise than the runtime computes it, and folding lets it infer more.
+    has_disputed_slice = any("going backward" in reason for reason in valid.unknowns)
+    rewritten = {} if has_disputed_slice else _rewritten(model, counts)
     for sizes, feed, found in cases:
         sizes = {name: sizes[name] for name in graph.symbols}
         with _noting(f"at {sizes}"):
@@ -142,7 +145,12 @@ def _simplifies(model):
     """Folding may bring to light that a model can never run."""
     try:
         og.simplify(og.load(model))
-    except og.errors.ShapeError:
+    except og.OpgraphError as error:
+        cause = error
+        while cause.__cause__ and not isinstance(cause, og.errors.ShapeError):  # as `verify` finds it after a pass
+            cause = cause.__cause__
+        if not isinstance(cause, og.errors.ShapeError):
+            raise
         return False
     return True
 

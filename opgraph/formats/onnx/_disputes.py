@@ -49,22 +49,24 @@ def dispute(op: Op, attributes: Mapping[str, object], opset: int) -> Dispute | N
         return Dispute("ONNX Runtime refuses dilations with SAME padding")
     if isinstance(op, Pool) and tuple(op.window.extents) != op.kernel:
         return Dispute("ONNX Runtime leaves dilations out of SAME padding", Extent.SPATIAL_SIZES)
-    if isinstance(op, Pool) and any(stride - size > _harmless_gap(op) for stride, size in zip(op.strides, op.kernel)):
+    if isinstance(op, Pool) and any(
+        stride - size > _harmless_gap(op, opset) for stride, size in zip(op.strides, op.kernel)
+    ):
         reason = "ONNX Runtime crops, or fails, where SAME padding meets a stride above the kernel"
         return Dispute(reason, Extent.LEFTOVERS)
     return None
 
 
-def _harmless_gap(op: Pool) -> int:
+def _harmless_gap(op: Pool, opset: int) -> int:
     """How many elements may be left after the last window."""
-    return 0 if isinstance(op, MaxPool) else 1
+    return 0 if isinstance(op, MaxPool) or (isinstance(op, ops.AvgPool) and opset < 19) else 1
 
 
-def _leaves_no_gap(ctx: Context, op: Op, x: ValueType | None, y: TensorType) -> bool:
+def _leaves_no_gap(ctx: Context, op: Op, opset: int, x: ValueType | None, y: TensorType) -> bool:
     if not isinstance(op, Pool) or not isinstance(x, TensorType) or x.known_dims is None or y.known_dims is None:
         return False
     ends = [(count - 1) * stride + size for count, stride, size in zip(y.dims[2:], op.window.strides, op.kernel)]
-    return all(ctx.decide(at_least(end + _harmless_gap(op), size)) for end, size in zip(ends, x.dims[2:]))
+    return all(ctx.decide(at_least(end + _harmless_gap(op, opset), size)) for end, size in zip(ends, x.dims[2:]))
 
 
 class Disputed(Foreign):
@@ -87,9 +89,9 @@ class Disputed(Foreign):
 
     def infer(self, ctx: Context, *inputs: ValueType | None) -> list[ValueType]:
         assert isinstance(self.dispute, Dispute)
-        reason, extent = self.dispute
+        (reason, extent), opset = self.dispute, self.payload.opset
         found = list(apply_rule(self._op, [*inputs, *(x and x.type for x in self._moved)], ctx))
-        if extent is Extent.LEFTOVERS and _leaves_no_gap(ctx, self._op, inputs[0], tensor_inside(found[0])):
+        if extent is Extent.LEFTOVERS and _leaves_no_gap(ctx, self._op, opset, inputs[0], tensor_inside(found[0])):
             return found
         ctx.dispute(reason)
         if extent is Extent.RANK:
