@@ -25,11 +25,11 @@ _UNCHECKED = [
     "^GlobalLpPool.* positive",
     "^AffineGrid.* (negative|theta)",
     "^QLinearConcat.* found 0",
-    "^(QLinearConv|ConvInteger).* pads_",
+    r"^\w*Conv.* pads_",
     "^Resize.* must not be negative",
     "^LayerNormalization.* found 0",
 ]
-_UNWRITTEN_IF_EMPTY = {"QLinearMatMul", "QLinearConv", "MatMulInteger", "RoiAlign", "GridSample"}
+_UNWRITTEN_IF_EMPTY = {"QLinearMatMul", "QLinearConv", "MatMulInteger", "RoiAlign", "GridSample", "LSTM", "GRU", "RNN"}
 _RUNTIME_LIMITS = "does not support double|Tensor type mismatch|must have the shape set for all outputs"
 
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from ...dims import Dim, at_least, product
-from ...graph import Context, Op, Window
+from ...graph import Context, Op, Strength, Window
 from ...types import BOOLS, NUMBERS, Array, TensorType
 from .._checks import check_choice, unknown_dims
 
@@ -43,6 +43,8 @@ class MaxUnpool(Op):
             sizes = ctx.sizes(shape, "the output shape") if shape.static_shape else unknown_dims(ctx, rank, "no shape")
             ctx.require(len(sizes) == rank, f"the output shape must have {rank} sizes, found {len(sizes)}")
             sizes = [*ctx.same_dims(sizes[:2], dims[:2], "batch and channels"), *sizes[2:]]
+            is_roomy = at_least(product(sizes[2:]), product(self.output_sizes(dims[2:])))
+            ctx.expect(is_roomy, "ONNX Runtime wants an output no smaller than the windows cover", Strength.MAYBE)
         else:
             sizes = [*dims[:2], *self.output_sizes(dims[2:])]
             for size in sizes[2:]:
