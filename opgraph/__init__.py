@@ -9,7 +9,19 @@ import typing as _typing
 from . import dims, errors
 from .dims import Condition, Dim, dim, interval, symbol
 from .errors import OpgraphError
-from .graph import AttributeVisitor, Context, Graph, Node, Op, Upcalls as _Upcalls, Value, constant, evaluate, parameter
+from .graph import (
+    AttributeVisitor,
+    Context,
+    Graph,
+    Node,
+    Op,
+    Operand,
+    Upcalls as _Upcalls,
+    Value,
+    constant,
+    evaluate,
+    parameter,
+)
 from .types import Array, ElementType, OptionalType, PartialShape, SequenceType, Tensor, TensorType
 
 if _typing.TYPE_CHECKING:
@@ -28,6 +40,7 @@ __all__ = [
     "Graph",
     "Node",
     "Op",
+    "Operand",
     "OpgraphError",
     "OptionalType",
     "PartialShape",
@@ -75,7 +88,7 @@ _DEFERRED = {
 }
 
 
-def __getattr__(name: str) -> _typing.Any:
+def _deferred(name: str) -> _typing.Any:
     for layer, names in _DEFERRED.items():
         if name == layer or name in names:
             module = _importlib.import_module(f"{__name__}.{layer}")
@@ -87,6 +100,13 @@ def __dir__() -> list[str]:
     return [*__all__, "__version__"]
 
 
-_Upcalls.operator = _functools.cache(lambda name: getattr(__getattr__("ops"), name)())
-_Upcalls.picture = lambda graph: __getattr__("formats").notebook_picture(graph)
-_Upcalls.onnx_has = lambda op, opset, dtype: __getattr__("formats").onnx.has_op(op, opset, dtype)
+if not _typing.TYPE_CHECKING:  # a checker that saw it would pass any misspelt name
+    __getattr__ = _deferred
+
+_Upcalls.operation = _functools.cache(lambda name: _deferred("ops").operation(name))
+_Upcalls.size_builder = lambda opset: _deferred("ops").SizeBuilder(opset)
+_Upcalls.picture = lambda graph: _deferred("formats").notebook_picture(graph)
+_Upcalls.onnx_has = lambda op, opset, dtype: _deferred("formats").onnx.has_op(op, opset, dtype)
+_Upcalls.onnx_dtype = lambda code: _deferred("formats").onnx.dtype_of(code)
+_Upcalls.onnx_inputs = lambda kind: _deferred("formats").onnx.input_names(kind)
+_Upcalls.onnx_definition = lambda op, present, outputs: _deferred("formats").onnx.definition_of(op, present, outputs)

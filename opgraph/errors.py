@@ -7,15 +7,18 @@ from typing import Any
 __all__ = [
     "ArityError",
     "AttributeVersionError",
+    "CallError",
     "EvaluationError",
     "FormatError",
     "GraphError",
     "InputTypeError",
     "InvalidAttributeError",
+    "KernelError",
     "LimitError",
     "MissingAttributeError",
     "OpgraphError",
     "PassError",
+    "RewriteError",
     "ShapeError",
     "UnexpectedAttributeError",
     "UsageError",
@@ -59,6 +62,10 @@ class ArityError(OpgraphError, ValueError):
     """A node has the wrong number of inputs or outputs."""
 
 
+class CallError(ArityError, TypeError):
+    """The arguments of a call do not fit: an unknown keyword, or an input that is given twice."""
+
+
 class InvalidAttributeError(OpgraphError, ValueError):
     """An attribute has a wrong type, length or value."""
 
@@ -79,12 +86,20 @@ class GraphError(OpgraphError, ValueError):
     """The structure is broken: a cycle, a dangling input, a duplicate name."""
 
 
+class RewriteError(GraphError):
+    """A rule's replacement has another type or, with `verify`, other numbers."""
+
+
 class FormatError(OpgraphError):
     """A file cannot be read or written, or a graph cannot be expressed in a format."""
 
 
 class EvaluationError(OpgraphError, ValueError):
     """Inputs do not match their declarations, or a kernel failed."""
+
+
+class KernelError(EvaluationError):
+    """The kernel of a user's op gave something else than its shape rule says."""
 
 
 class LimitError(OpgraphError):

@@ -39,8 +39,12 @@ def describe(name, thing):
 def surface():
     lines, seen = [], {}
     for module in ("opgraph", *(f"opgraph.{name}" for name in MODULES.split())):
-        for key in sorted(importlib.import_module(module).__all__):
-            name, thing = f"{module}.{key}", getattr(importlib.import_module(module), key)
+        things = {key: getattr(importlib.import_module(module), key) for key in importlib.import_module(module).__all__}
+        for key, thing in things.items():
+            if key == getattr(thing, "__name__", None):  # its own name goes before an alias
+                seen.setdefault(id(thing), f"{module}.{key}")
+        for key, thing in sorted(things.items()):
+            name = f"{module}.{key}"
             first = seen.setdefault(id(thing), name)
             lines += describe(name, thing) if first == name else [f"{name} = {first}"]
     return lines

@@ -12,6 +12,8 @@ from opgraph import builders, nn, ops
 from opgraph.formats.onnx._delegation import Delegated
 from opgraph.formats.onnx._microsoft import RULES
 from opgraph.formats.onnx._versions import OPS
+from opgraph.ops import Standard
+from tests import op_reference
 from tests.formats.test_onnx_conformance import FAILING
 from tests.support import ROOT, node_cases, parse
 from tests.surface import surface
@@ -41,10 +43,8 @@ def table(*rows):
 def test_op_table():
     groups = {"Our own rule and kernel": [], "Function body": [], "Delegated": []}
     for schema in onnx.defs.get_all_schemas():
-        own, body = (
-            schema.name in OPS and not schema.domain,
-            schema.has_function or schema.has_context_dependent_function,
-        )
+        own = not schema.domain and not issubclass(OPS.get(schema.name, Standard), Standard)
+        body = schema.has_function or schema.has_context_dependent_function
         list(groups.values())[0 if own else 1 if body else 2].append(f"{schema.domain}.{schema.name}".lstrip("."))
     groups["Shape rule only (ONNX Runtime's own ops)"] = list(RULES)
     rows = ([kind, ", ".join(sorted(names))] for kind, names in groups.items())
@@ -52,10 +52,24 @@ def test_op_table():
 
 
 @same_onnx
+def test_op_reference_and_stub():
+    header = ["Op", "What it does", "Attributes", "Inputs", "Outputs"]
+    assert_current("docs/ops.md", table(header, *op_reference.reference_rows()))
+    assert_current("opgraph/ops/__init__.pyi", op_reference.stub())
+
+
+def is_delegated(node):
+    if isinstance(node.op, Standard):
+        schema = onnx.defs.get_schema(node.op.name)
+        return not (schema.has_function or schema.has_context_dependent_function)
+    return isinstance(node.op, Delegated)
+
+
+@same_onnx
 def test_conformance_table():
     failing = {pattern: [name for name in node_cases() if re.search(pattern, name)] for pattern in FAILING}
     passing = [case for name, case in node_cases().items() if not any(name in names for names in failing.values())]
-    own = sum(not any(isinstance(node.op, Delegated) for node in og.load(case.model).nodes) for case in passing)
+    own = sum(not any(map(is_delegated, og.load(case.model).nodes)) for case in passing)
     assert len(passing) >= 2170 and own >= 1950
     rows = ([f"`{pattern}`", str(len(names)), FAILING[pattern]] for pattern, names in failing.items())
     summary = f"{len(passing):,} of {len(node_cases()):,} pass, {own:,} of them without delegation."

@@ -4,39 +4,15 @@ import numpy as np
 
 from ..errors import EvaluationError
 from ..graph import Graph, declaration, evaluate
-from ..types import Datum, ElementType, OptionalType, SequenceType, ValueType, element_type_of
+from ..passes import differ, random_datum
+from ..types import Datum, ElementType, ValueType, tensor_inside
 from ._sizes import ValidSizes, with_named_inputs
-
-_RELATIVE = 1e-3
-_ABSOLUTE = 1e-5  # of an output's largest element
 
 
 def _random(kind: ValueType, sizes: dict[str, int], rng: np.random.Generator, name: str) -> Datum:
-    if isinstance(kind, OptionalType | SequenceType):
-        item = _random(kind.element, sizes, rng, name)
-        return [item, item] if isinstance(kind, SequenceType) else item
-    if kind.known_dims is None or kind.dtype is ElementType.DYNAMIC:
+    if tensor_inside(kind).known_dims is None or tensor_inside(kind).dtype is ElementType.DYNAMIC:
         raise EvaluationError(f"cannot make up input {name!r} of type {kind}; declare its shape")
-    shape = [2 if size is None else size for size in kind.shape.evaluate(sizes)]
-    if kind.dtype is ElementType.STRING:
-        return rng.integers(0, 9, shape).astype(str).astype(object)
-    # 0 and 1 are valid as token ids, masks and segment ids alike.
-    return np.asarray(rng.standard_normal(shape) if kind.dtype.is_float else rng.integers(0, 2, shape)).astype(
-        kind.dtype.numpy
-    )
-
-
-def _differ(a: Datum, b: Datum) -> bool:
-    if isinstance(a, list) and isinstance(b, list):
-        return len(a) != len(b) or any(map(_differ, a, b))
-    if not isinstance(a, np.ndarray) or not isinstance(b, np.ndarray):
-        return a is not b
-    if a.shape != b.shape or a.dtype != b.dtype or not element_type_of(a.dtype).is_float:
-        return a.dtype != b.dtype or not np.array_equal(a, b)
-    slack = 1 if a.itemsize > 2 else 100
-    a, b = a.astype(np.float64), b.astype(np.float64)
-    scale = np.abs(a[np.isfinite(a)]).max(initial=0)
-    return not np.allclose(b, a, _RELATIVE * slack, _ABSOLUTE * slack * scale, equal_nan=True)
+    return random_datum(kind, lambda dim: 2 if (size := dim.evaluate(sizes)) is None else size, rng)
 
 
 def check_same(old: Graph, new: Graph, count: int = 3) -> list[dict[str, int]]:
@@ -52,7 +28,7 @@ def check_same(old: Graph, new: Graph, count: int = 3) -> list[dict[str, int]]:
         feed = {value.name: _random(declaration(value).type, sizes, rng, value.name) for value in needed}
         expected, found = evaluate(old, feed), evaluate(new, feed)
         for name in expected:
-            if _differ(expected[name], found.get(name)):
+            if differ(expected[name], found.get(name)):
                 where = f" at {sizes}" if sizes else ""
                 raise EvaluationError(f"output {name!r} differs after the change{where}")
     return examples

@@ -59,12 +59,13 @@ class Doubts:
     def _visit(self, frame: Frame, is_top: bool) -> list[Frame]:
         types, inner, has_subjects = frame.types, list[Frame](), False
         for node in types.graph.nodes:
-            if not node.operands and not node.subgraphs and node.op.is_understood:
+            is_plain = not node.subgraphs and node.op.is_understood and not node.op.takes_rule_from_decomposition()
+            if not node.operands and is_plain:
                 continue
             for doubt in types.of(node).doubts:
                 self._sort(frame, node, doubt)
                 has_subjects |= doubt.subject is not None
-            if node.subgraphs or not node.op.is_understood:
+            if not is_plain:
                 inner += _frames_in(frame, node)
                 if not node.op.is_understood and types.called(node) is None:
                     self.unknowns.append(f"the op {node.op.name} is not checked")

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 import attrs
+import numpy as np
 
 from ..errors import ArityError, InputTypeError, InvalidAttributeError, OpgraphError, ShapeError
 from ..graph import Value, parameter
@@ -41,7 +42,7 @@ BUILDERS: dict[str, type[LayerBuilder]] = {}
 
 
 class LayerBuilder:
-    """Takes a name, or a generic `Layer` to copy. Setters return the builder, so that they chain."""
+    """Takes a name, or a generic `Layer` to copy; `wrap` takes one to edit. Setters return the builder."""
 
     _type: ClassVar[str]
     _defaults: ClassVar[dict[str, object]] = {}
@@ -53,12 +54,32 @@ class LayerBuilder:
 
     def __init__(self, name: str | Layer | LayerBuilder = "") -> None:
         source = name.to_layer() if isinstance(name, LayerBuilder) else name
-        self._layer = source._copy() if isinstance(source, Layer) else Layer(self._type, source)
-        if self._layer.type.lower() != self._type.lower():
-            raise InvalidAttributeError(f"expected a layer of type {self._type}, found {self._layer}")
-        self._layer.parameters = self._defaults | self._layer.parameters
-        self._layer.input_ports += [Port()] * (self._inputs[0] - len(self._layer.input_ports))
-        self._layer.output_ports = self._layer.output_ports or [Port()]
+        self._work_on(source._copy() if isinstance(source, Layer) else Layer(self._type, _checked_name(source)))
+
+    @classmethod
+    def wrap(cls, layer: Layer) -> Self:
+        """A builder that works on this very layer, so that its setters change the layer."""
+        if not isinstance(layer, Layer):
+            raise InputTypeError(f"expected a Layer, found {type(layer).__name__}")
+        builder = cls()
+        builder._work_on(layer)
+        return builder
+
+    def _work_on(self, layer: Layer) -> None:
+        if layer.type.lower() != self._type.lower():
+            raise InvalidAttributeError(f"expected a layer of type {self._type}, found {layer}")
+        layer.parameters = self._defaults | layer.parameters
+        layer.input_ports += [Port()] * (self._inputs[0] - len(layer.input_ports))
+        layer.output_ports = layer.output_ports or [Port()]
+        self._layer = layer
+
+    def __repr__(self) -> str:
+        settings = [
+            f"{name}={np.asarray(value).dtype}{list(np.shape(value))}" if name == "data" else f"{name}={value!r}"
+            for name, value in self._layer.parameters.items()
+            if value is not self._defaults.get(name)
+        ]
+        return f"{type(self).__name__}({', '.join([repr(self._layer.name), *settings])})"
 
     def to_layer(self) -> Layer:
         """A generic copy."""
@@ -110,7 +131,7 @@ class LayerBuilder:
 
     def set_name(self, name: str) -> Self:
         """Set the layer's name."""
-        self._layer.name = name
+        self._layer.name = _checked_name(name)
         return self
 
     def get_input_port(self) -> Port:
@@ -132,6 +153,12 @@ class LayerBuilder:
         return self
 
 
+def _checked_name(name: object) -> str:
+    if not isinstance(name, str):
+        raise InputTypeError(f"a layer's name must be text, found {type(name).__name__}; a `Network` connects layers")
+    return name
+
+
 def _check_port(what: str, port: Port, value: Value) -> None:
     if not port.shape.compatible(value.shape):
         raise ShapeError(f"{what} declares the shape {port.shape}, but it is {value.shape}")
@@ -142,7 +169,7 @@ def _check_port(what: str, port: Port, value: Value) -> None:
 class WindowedBuilder(LayerBuilder):
     _defaults = {"kernel": (), "strides": (), "pads_begin": (), "pads_end": ()}
 
-    def _window(self) -> dict[str, list[int]]:
+    def _window(self) -> dict[str, Any]:
         return {name: self._sizes(name) for name in WindowedBuilder._defaults}
 
     def get_kernel(self) -> list[int]:

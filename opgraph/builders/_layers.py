@@ -51,6 +51,8 @@ class PoolingLayer(WindowedBuilder):
 
     PoolingType = PoolingType
     RoundingType = RoundingType
+    MAX, AVG = PoolingType.MAX, PoolingType.AVG
+    CEIL, FLOOR = RoundingType.CEIL, RoundingType.FLOOR
     _type = "Pooling"
     _defaults = WindowedBuilder._defaults | {"pool-method": "max", "rounding_type": "ceil", "exclude-pad": False}
 

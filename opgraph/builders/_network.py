@@ -67,3 +67,6 @@ class Network:
         if not graph.outputs:
             raise GraphError("the network has no output layer")
         return graph
+
+    def __repr__(self) -> str:
+        return f"Network({self.name!r}: {', '.join(map(str, self._layers)) or 'no layers'})"

@@ -12,6 +12,7 @@ from ..errors import UsageError, no_such
 from ..formats import load
 from ..graph import Graph, name_anonymous_dims
 from ..types import PartialShape
+from ._plugins import import_ops
 
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX or OpenVINO IR file.", readable=False)]
 Source = Annotated[Path, typer.Argument(metavar="IN", help="An ONNX or OpenVINO IR file.", readable=False)]
@@ -27,6 +28,10 @@ Sets = Annotated[
 ]
 Overhang = Annotated[
     bool, typer.Option("--overhang", help="Let a pooling window overhang a short input, as ONNX Runtime does.")
+]
+OpFiles = Annotated[  # its callback does the work, before the command runs
+    list[Path] | None,
+    typer.Option("--ops", metavar="FILE.py", callback=import_ops, help="Run a Python file that defines custom ops."),
 ]
 Skip = Annotated[list[str] | None, typer.Option(metavar="PASS", help="Leave out a pass.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]

@@ -10,14 +10,19 @@ from ..formats import about
 from ..graph import Node
 from ..ops import Constant, Parameter
 from ..types import TensorType
-from ._options import Inputs, Json, Model, Overhang, Sets, load_model, load_symbolic, parse_bytes
+from ._options import Inputs, Json, Model, OpFiles, Overhang, Sets, load_model, load_symbolic, parse_bytes
 from ._output import print_json, print_table, report_unknown_ops, say
 
 _MAX_UNKNOWNS = 5
 
 
 def shapes(
-    model: Model, inputs: Inputs = None, sets: Sets = None, overhang: Overhang = False, as_json: Json = False
+    model: Model,
+    inputs: Inputs = None,
+    sets: Sets = None,
+    overhang: Overhang = False,
+    op_files: OpFiles = None,
+    as_json: Json = False,
 ) -> None:
     """Print the shape of every tensor, as formulas of the input sizes.
 
@@ -63,7 +68,12 @@ def _node(node: Node) -> dict[str, str]:
 
 
 def sizes(
-    model: Model, inputs: Inputs = None, sets: Sets = None, overhang: Overhang = False, as_json: Json = False
+    model: Model,
+    inputs: Inputs = None,
+    sets: Sets = None,
+    overhang: Overhang = False,
+    op_files: OpFiles = None,
+    as_json: Json = False,
 ) -> None:
     """Print which input sizes the model accepts; with --set, whether it accepts those.
 
@@ -142,6 +152,7 @@ def explain(
     inputs: Inputs = None,
     sets: Sets = None,
     overhang: Overhang = False,
+    op_files: OpFiles = None,
     as_json: Json = False,
 ) -> None:
     """Follow each dim of a tensor back to the inputs.
@@ -174,6 +185,7 @@ def cost(
     inputs: Inputs = None,
     sets: Sets = None,
     overhang: Overhang = False,
+    op_files: OpFiles = None,
     fit: Annotated[
         str | None, typer.Option(metavar="2GiB", help="Find the largest value of the one free symbol that fits.")
     ] = None,

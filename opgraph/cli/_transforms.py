@@ -23,6 +23,7 @@ from ._options import (
     Json,
     MaxGrowth,
     Model,
+    OpFiles,
     Overhang,
     Sets,
     Skip,
@@ -36,7 +37,14 @@ from ._options import (
 from ._output import counted, print_json, print_table, report_unknown_ops, say, warn
 
 
-def infer(source: Source, target: Target, inputs: Inputs = None, sets: Sets = None, overhang: Overhang = False) -> None:
+def infer(
+    source: Source,
+    target: Target,
+    inputs: Inputs = None,
+    sets: Sets = None,
+    overhang: Overhang = False,
+    op_files: OpFiles = None,
+) -> None:
     """Write the model with every tensor's shape in it.
 
     Example: opgraph infer model.onnx shaped.onnx
@@ -74,6 +82,7 @@ def fold(
     inputs: Inputs = None,
     sets: Sets = None,
     overhang: Overhang = False,
+    op_files: OpFiles = None,
     max_growth: MaxGrowth = "1MiB",
     dequantize: Dequantize = False,
     freeze_defaults: Freeze = False,
@@ -106,6 +115,7 @@ def simplify(
     inputs: Inputs = None,
     sets: Sets = None,
     overhang: Overhang = False,
+    op_files: OpFiles = None,
     check: Annotated[
         bool, typer.Option("--check", help="Compare old and new on random inputs; write nothing if they differ.")
     ] = False,
@@ -134,7 +144,12 @@ def simplify(
 
 
 def convert(
-    source: Source, target: Target, inputs: Inputs = None, sets: Sets = None, overhang: Overhang = False
+    source: Source,
+    target: Target,
+    inputs: Inputs = None,
+    sets: Sets = None,
+    overhang: Overhang = False,
+    op_files: OpFiles = None,
 ) -> None:
     """Convert between ONNX, its text forms and OpenVINO IR.
 
@@ -159,6 +174,7 @@ def run(
     inputs: Inputs = None,
     sets: Sets = None,
     overhang: Overhang = False,
+    op_files: OpFiles = None,
     as_json: Json = False,
 ) -> None:
     """Evaluate the model on the host.
@@ -208,6 +224,7 @@ def draw(
     inputs: Inputs = None,
     sets: Sets = None,
     overhang: Overhang = False,
+    op_files: OpFiles = None,
 ) -> None:
     """Draw the graph. Nodes that restrict the input sizes are amber; with --set, the one that fails is red.
 

@@ -53,6 +53,8 @@ from ._printing import dim_latex as dim_latex, latex as latex, terms_text as ter
 from ._ratio import FloatFormat as FloatFormat, Ratio as Ratio, exact_ratio as exact_ratio
 from ._solver import EMPTY as EMPTY, SizeSet as SizeSet, solve as solve
 from ._terms import Terms as Terms, combine as combine
+from ._dim import compute as compute
+from ._examples import example as example
 # isort: on
 
 __all__ = [

@@ -9,6 +9,7 @@ from functools import lru_cache, reduce
 
 import sympy
 
+from ..errors import UsageError
 from . import _algebra, _terms
 from ._atoms import FloorDiv, Max, Min, Symbol
 from ._dim import (
@@ -74,6 +75,12 @@ class Condition:
         return sympy.Rel(from_terms(left).to_sympy(), from_terms(right).to_sympy(), self.kind.value)
 
     _sympy_ = to_sympy
+
+    def __bool__(self) -> bool:
+        if self.parts or self.kind not in (Kind.ALL, Kind.ANY):
+            advice = "combine conditions with &, | and ~, and ask ctx.decide, match.proves or dims.prove"
+            raise UsageError(f"{self} depends on the sizes, so it is neither true nor false; {advice}")
+        return self.kind is Kind.ALL
 
     def __and__(self, other: Condition) -> Condition:
         return all_of([self, other])

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import itertools
 import math
+import numbers
 import operator
 import os
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache, reduce
-from typing import Any, SupportsIndex, TypeAlias, TypeVar
+from typing import Any, SupportsIndex, TypeAlias, TypeVar, overload
 
 import numpy as np
 import sympy
@@ -149,10 +150,25 @@ class Dim:
         return wrap(other) // self
 
     def __mod__(self, other: Dim | int) -> Dim:
-        return self - self // other * other
+        return self - self // other * other if isinstance(other, SupportsIndex) else NotImplemented
 
     def __rmod__(self, other: int) -> Dim:
         return wrap(other) % self
+
+    def __truediv__(self, other: Dim | float) -> float:
+        return _on_numbers(operator.truediv, self, other)
+
+    def __rtruediv__(self, other: float) -> float:
+        return _on_numbers(operator.truediv, other, self)
+
+    @overload
+    def __pow__(self, exponent: int) -> Dim: ...
+    @overload
+    def __pow__(self, exponent: float) -> float: ...
+    def __pow__(self, exponent: float) -> Dim | float:
+        if isinstance(exponent, int) and 0 <= exponent <= MAX_DEGREE:
+            return product([self] * exponent)
+        return _on_numbers(operator.pow, self, exponent)
 
     def __neg__(self) -> Dim:
         return self * -1
@@ -176,16 +192,16 @@ class Dim:
         return self.value != 0
 
     def __lt__(self, other: Dim | int) -> bool:
-        return int(self) < int(other)
+        return _on_numbers(operator.lt, self, other)
 
     def __le__(self, other: Dim | int) -> bool:
-        return int(self) <= int(other)
+        return _on_numbers(operator.le, self, other)
 
     def __gt__(self, other: Dim | int) -> bool:
-        return int(self) > int(other)
+        return _on_numbers(operator.gt, self, other)
 
     def __ge__(self, other: Dim | int) -> bool:
-        return int(self) >= int(other)
+        return _on_numbers(operator.ge, self, other)
 
     def __repr__(self) -> str:
         return str(self.value) if self.value is not None else _printing.dim_text(self)
@@ -297,6 +313,13 @@ def _binary(plain: Callable[[int, int], int], general: Callable[[Dim, Dim], Dim]
         return general(a, b)
     result = plain(a.value, b.value)
     return static(result) if abs(result) <= _MAX_MAGNITUDE else _too_complex(result, result)
+
+
+def _on_numbers(function: Callable[[Any, Any], _T], a: Dim | float, b: Dim | float) -> _T:
+    """What only static dims can do. Anything that is no number, such as a graph's value, gets its own turn."""
+    if not all(isinstance(x, Dim | numbers.Real | np.ndarray) for x in (a, b)):
+        return NotImplemented
+    return function(*(int(x) if isinstance(x, Dim) else x for x in (a, b)))
 
 
 def namesakes(symbols: Iterable[Symbol]) -> dict[Symbol, Dim]:

@@ -22,6 +22,8 @@ __all__ = ["draw", "load", "save", "to_dot", "to_onnx"]
 if TYPE_CHECKING:
     from onnx import ModelProto
 
+    from . import onnx as onnx
+
 _ONNX_FORMS = {
     ".onnx": "protobuf",
     **dict.fromkeys([".onnxtxt", ".onnxtext"], "onnxtxt"),
@@ -89,7 +91,9 @@ def to_onnx(graph: Graph) -> "ModelProto":
     return write_model(graph)
 
 
-def __getattr__(name: str) -> ModuleType:
-    if name == "onnx":
-        return importlib.import_module(f"{__name__}.onnx")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+if not TYPE_CHECKING:  # a checker that saw it would pass any misspelt name
+
+    def __getattr__(name: str) -> ModuleType:
+        if name == "onnx":
+            return importlib.import_module(f"{__name__}.onnx")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

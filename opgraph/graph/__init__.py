@@ -1,10 +1,11 @@
 """Ops, nodes, values and graphs; attribute visitors; inference and the evaluator."""
 
+from . import _calling as _calling
 from ._attributes import Attribute, AttributeKind, AttributeVisitor
 from ._context import Context
 from ._evaluator import evaluate
 from ._graph import Function, Graph
-from ._node import Node, constant, parameter
+from ._node import Node, Operand, constant, parameter
 from ._op import Op, TypeInfo
 from ._target import Target
 from ._value import Value
@@ -19,8 +20,9 @@ from ._declarations import (
     name_anonymous_dims as name_anonymous_dims,
     named_dim as named_dim,
 )
+from ._decomposition import body_of as body_of
 from ._evaluator import last_uses as last_uses, run_graph as run_graph
-from ._graph import DEFAULT_OPSET as DEFAULT_OPSET, raw_graph as raw_graph
+from ._graph import DEFAULT_OPSET as DEFAULT_OPSET, has_inherited_opset as has_inherited_opset, raw_graph as raw_graph
 from ._inference import Inference as Inference
 from ._kernels import folding as folding, run_kernel as run_kernel
 from ._leaves import (
@@ -28,14 +30,23 @@ from ._leaves import (
     IN_ATTRIBUTE as IN_ATTRIBUTE,
     Identity as Identity,
     Parameter as Parameter,
+    Sizes as Sizes,
     constant_op as constant_op,
 )
 from ._model_inference import depends_on_data as depends_on_data
 from ._names import Namer as Namer
 from ._node import ancestors as ancestors, as_value as as_value, raw_node as raw_node
-from ._op import CUSTOM_OPS as CUSTOM_OPS, MANY as MANY
+from ._op import (
+    CUSTOM_OPS as CUSTOM_OPS,
+    InputDtypes as InputDtypes,
+    Prefer as Prefer,
+    STANDARD_DOMAIN as STANDARD_DOMAIN,
+)
+from ._operands import Numbers as Numbers, describe_dtypes as describe_dtypes
 from ._rewriting import (
+    Inherited as Inherited,
     can_merge as can_merge,
+    pass_on_notes as pass_on_notes,
     inline as inline,
     remove_dead_captures as remove_dead_captures,
     remove_dead_nodes as remove_dead_nodes,
@@ -50,6 +61,7 @@ from ._session import (
     Strength as Strength,
     check_nesting as check_nesting,
 )
+from ._signatures import MANY as MANY, Spelling as Spelling
 from ._store import declaration as declaration
 from ._text import printable as printable
 from ._typed_store import rewriting as rewriting, working_types as working_types
@@ -67,6 +79,7 @@ __all__ = [
     "Graph",
     "Node",
     "Op",
+    "Operand",
     "Target",
     "TypeInfo",
     "Value",

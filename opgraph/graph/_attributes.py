@@ -7,14 +7,15 @@ import numbers
 import operator
 import types
 import typing
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Protocol, TypeVar
 
 import attrs
 import numpy as np
 
-from ..errors import InvalidAttributeError, UsageError
+from ..errors import FormatError, InvalidAttributeError, UsageError
 from ..types import ElementType, Tensor
+from ._upcalls import Upcalls
 
 _E = TypeVar("_E", bound=enum.Enum)
 
@@ -49,6 +50,9 @@ _KINDS: dict[object, AttributeKind] = {
     tuple[int, ...]: AttributeKind.INTS,
     tuple[float, ...]: AttributeKind.FLOATS,
     tuple[str, ...]: AttributeKind.STRINGS,
+    Sequence[int]: AttributeKind.INTS,
+    Sequence[float]: AttributeKind.FLOATS,
+    Sequence[str]: AttributeKind.STRINGS,
     Tensor: AttributeKind.TENSOR,
 }
 
@@ -70,7 +74,7 @@ class Attribute:
             return value
         try:
             return _convert(self.kind, self.type, value)
-        except (TypeError, ValueError, KeyError, OverflowError):
+        except (TypeError, ValueError, KeyError, OverflowError, FormatError):
             expected = f"a list of {self.kind}" if self.kind.endswith("s") else f"of type {self.kind}"
             if self.type is ElementType:
                 expected = "an element type"
@@ -89,6 +93,8 @@ def _convert(kind: AttributeKind, declared: Any, value: Any) -> Any:
             return bool(value if isinstance(value, np.bool_) else operator.index(value))
         case AttributeKind.STRING if isinstance(value, str):
             return str(value)
+        case AttributeKind.ENUM if declared is ElementType and type(value) is int:
+            return Upcalls.onnx_dtype(value)
         case AttributeKind.ENUM:
             return to_enum(declared, value)
         case AttributeKind.INTS | AttributeKind.FLOATS | AttributeKind.STRINGS if not isinstance(value, str):

@@ -9,6 +9,7 @@ from ..types import UNKNOWN_TYPE, ValueType
 from ._claiming import Claim, copy_node, make_kin
 from ._leaves import Parameter
 from ._node import Node, ancestors, raw_node
+from ._sizes import Surroundings, downstream
 from ._store import Store, check_names, declaration, stray, with_one_symbol_per_name
 from ._value import Value
 
@@ -35,7 +36,9 @@ def build(graph: Store, inputs: Sequence[Value], outputs: Sequence[Value], captu
     captured = {outer: typed_placeholder(outer) for outer in captures}
     given = {*inputs, *captured}
     by_kin = {value._kin: value for value in (*inputs, *captured) if value._kin is not None}
-    claim = Claim(outputs, lambda value: value if value in given else by_kin.get(value._kin))
+    leaves = [*inputs, *captured]
+    around = Surroundings(graph.opsets.get("", 1), leaves, lambda: downstream(leaves))
+    claim = Claim(outputs, lambda value: value if value in given else by_kin.get(value._kin), around)
     for node in claim.nodes:
         if type(node._op) is Parameter:
             raise stray(node.outputs[0])
@@ -43,14 +46,14 @@ def build(graph: Store, inputs: Sequence[Value], outputs: Sequence[Value], captu
     check_names("outputs", outputs)
     with_one_symbol_per_name({value: declaration(value).type for value in (*inputs, *captured.values())})
 
-    own = {value: _claimed(value) for value in dict.fromkeys(inputs)}
+    own = {value: claimed(value) for value in dict.fromkeys(inputs)}
     graph._inputs = tuple(own[value] for value in inputs)
     graph._placeholders, graph._captured = tuple(captured.values()), list(captured)
     results = claim.carry_out(graph, own | captured, [value.node for value in (*own.values(), *captured.values())])
     _finish(graph, results)
 
 
-def _claimed(parameter: Value) -> Value:
+def claimed(parameter: Value) -> Value:
     if parameter.node._owner is None:
         return parameter
     (copy,) = copy_node(parameter.node, []).outputs

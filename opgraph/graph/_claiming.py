@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from typing import cast
 
-from ._leaves import Parameter
+from ._leaves import Parameter, Sizes
 from ._node import Node, cycle_at, raw_node
 from ._order import topological
+from ._sizes import Surroundings, computed_sizes
 from ._store import Store
 from ._value import Value
 
@@ -63,18 +64,31 @@ class Claim:
     its inputs was replaced in an `edited` graph follows that replacement, as it would have from within the graph.
     """
 
-    def __init__(self, values: Sequence[Value | None], lookup: Lookup, edited: Collection[object] = ()) -> None:
-        self._lookup, self._edited = lookup, edited
-        self.anchors: dict[Value, None] = {}
-        """The values found by `lookup` that the new nodes, or the caller, will use."""
-        self._operands: dict[Node, list[Value | None]] = {}
-        self._values = [value and self._resolve(value) for value in values]
-        self.nodes = topological(self._producers(self._values), self._before, cycle_at)
-        """The nodes to take over or copy, producers first."""
+    anchors: dict[Value, None]
+    """The values found by `lookup` that the new nodes, or the caller, will use."""
+    nodes: list[Node]
+    """The nodes to take over or copy, producers first."""
+
+    def __init__(
+        self, values: Sequence[Value | None], lookup: Lookup, around: Surroundings, edited: Collection[object] = ()
+    ) -> None:
+        self._asked, self._lookup, self._edited = values, lookup, edited
+        self._sizes: dict[Value, Value] = {}
         self._rewired: dict[Node, list[Value | None]] = {}
         self.added: list[Node] = []
+        self.plan()
+        if any(type(node._op) is Sizes for node in self.nodes):
+            self._sizes = computed_sizes(self.nodes, self.anchors, around)
+            self.plan()
+
+    def plan(self) -> None:
+        self.anchors = {}
+        self._operands: dict[Node, list[Value | None]] = {}
+        self._values = [value and self._resolve(value) for value in self._asked]
+        self.nodes = topological(self._producers(self._values), self._before, cycle_at)
 
     def _resolve(self, value: Value) -> Value:
+        value = self._sizes.get(value, value)
         while (found := self._lookup(value)) is None:
             graph = owner_of(value) if type(value.node._op) is Parameter else None
             if graph is None or value not in graph._placeholders[: len(graph._captured)]:

@@ -30,8 +30,18 @@ from ..dims import (
     stays_within,
     wrap,
 )
-from ..errors import InputTypeError, ShapeError
-from ..types import MAX_RANK, ElementType, TensorType, UnknownRankError, ValueType, aligned, dims_text, spans_of
+from ..errors import InputTypeError, ShapeError, UsageError
+from ..types import (
+    MAX_RANK,
+    ElementType,
+    TensorType,
+    UnknownRankError,
+    ValueType,
+    aligned,
+    dims_text,
+    spans_of,
+    tracks_contents,
+)
 from ._names import Namer
 from ._session import Doubt, Inferable, InnerResult, Outcome, Requirement, Session, Strength, check_nesting
 
@@ -55,6 +65,7 @@ class Context:
         self._requirements: list[Requirement] = []
         self._doubts: list[Doubt] = []
         self._examined: list[TensorType] = []
+        self._with_contents: list[TensorType] = []
         self._is_disputed = False
         self._bodies: dict[Inferable, InnerResult] = {}
 
@@ -269,6 +280,17 @@ class Context:
         sizes = [self.unknown(f"{what} is not known") if size is None else size for size in self.integers(x)]
         self.require(all_of(at_least(size, 0) for size in sizes), f"{what} must not be negative")
         return sizes
+
+    def with_contents(self, kind: TensorType, elements: Iterable[Dim | int | None]) -> TensorType:
+        """The type of a small integer output, with a formula for each element, flat; None for each unknown one."""
+        dims = [None if item is None else wrap(item) for item in elements]
+        if not kind.dtype.is_integer or kind.size != len(dims):
+            raise UsageError(f"contents need integers and a static shape that holds them; found {kind} for {len(dims)}")
+        if tracks_contents(kind.dtype, len(dims)):
+            exact = (dim if dim is not None and self.fits(dim, kind.dtype) else None for dim in dims)
+            kind = kind.with_elements(tuple(dim if dim is None or dim.value is None else dim.value for dim in exact))
+        self._with_contents.append(kind)
+        return kind
 
     def same_dtype(self, *tensors: TensorType | None) -> ElementType:
         """Require one element type, and return it."""

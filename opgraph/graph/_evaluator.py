@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..dims import Dim, Symbol
-from ..errors import EvaluationError, OpgraphError, no_such
+from ..errors import EvaluationError, OpgraphError, UsageError, no_such
 from ..types import Array, Datum, ElementType, OptionalType, SequenceType, TensorType, ValueType, element_type_of
 from ._graph import Graph
 from ._kernels import run_kernel
 from ._leaves import Constant
-from ._node import Node
+from ._node import Node, ancestors
 from ._store import declaration
 from ._value import Value
 
 
-def evaluate(graph: Graph, inputs: Mapping[str, object] | None = None) -> dict[str, Any]:
-    """Run the graph on arrays given by input name. Returns the outputs by name, in order."""
+def evaluate(
+    graph: Graph, inputs: Mapping[str, object] | None = None, outputs: Iterable[str | Value] | None = None
+) -> dict[str, Any]:
+    """Run the graph on arrays given by input name. Returns the outputs by name, in order.
+
+    `outputs` asks for other tensors. Only what they need is then run, and only the inputs that they need are required.
+    """
+    wanted = {value.name: value for value in graph.outputs} if outputs is None else _chosen(graph, outputs)
+    needed = None if outputs is None else set(ancestors(value.node for value in wanted.values()))
     inputs = dict(inputs or {})
     names = [value.name for value in graph.inputs]
     for name in inputs.keys() - set(names):
@@ -32,12 +39,27 @@ def evaluate(graph: Graph, inputs: Mapping[str, object] | None = None) -> dict[s
             arrays.append(checker.admit(value.name, op.type, inputs[value.name]))
         elif op.default is not None or isinstance(op.type, OptionalType):
             arrays.append(op.default and op.default.numpy())
+        elif needed is not None and value.node not in needed:
+            arrays.append(None)
         else:
             raise EvaluationError(f"input {value.name!r} is missing; expected {op.type}")
     checker.check_formulas()
     with np.errstate(all="ignore"):
-        results = run_graph(graph, arrays)
-    return {value.name: _detached(result, arrays) for value, result in zip(graph.outputs, results)}
+        if needed is None:
+            held = _run(graph, graph.derived(last_uses), arrays)
+        else:
+            held = _run(graph, _last_uses([node for node in graph.nodes if node in needed], wanted.values()), arrays)
+    return {name: _detached(held[value], arrays) for name, value in wanted.items()}
+
+
+def _chosen(graph: Graph, outputs: Iterable[str | Value]) -> dict[str, Value]:
+    chosen = {}
+    for each in [outputs] if isinstance(outputs, str | Value) else outputs:
+        value = graph._find(each)
+        if value.node.graph is not graph:
+            raise UsageError(f"{value.name!r} lies in a subgraph, which may run many times or never")
+        chosen[each if isinstance(each, str) else value.name] = value
+    return chosen
 
 
 def _detached(result: Datum, inputs: list[Datum]) -> Datum:
@@ -51,14 +73,18 @@ def _detached(result: Datum, inputs: list[Datum]) -> Datum:
 
 def last_uses(graph: Graph) -> dict[Node, list[Value]]:
     """For each node, the values that nothing needs once it has run."""
+    return _last_uses(graph.nodes, graph.outputs)
+
+
+def _last_uses(nodes: Sequence[Node], kept: Iterable[Value]) -> dict[Node, list[Value]]:
     last: dict[Value, Node] = {}
-    for node in graph.nodes:
+    for node in nodes:
         for value in (*node._operands, *node.outputs):
             if value is not None:
                 last[value] = node
-    for value in graph.outputs:
+    for value in kept:
         last.pop(value, None)
-    freed: dict[Node, list[Value]] = {node: [] for node in graph.nodes}
+    freed: dict[Node, list[Value]] = {node: [] for node in nodes}
     for value, node in last.items():
         freed[node].append(value)
     return freed
@@ -66,8 +92,13 @@ def last_uses(graph: Graph) -> dict[Node, list[Value]]:
 
 def run_graph(graph: Graph, inputs: Sequence[Datum]) -> list[Any]:
     """Outputs from unchecked inputs and captures."""
+    held = _run(graph, graph.derived(last_uses), inputs)
+    return [held[value] for value in graph.outputs]
+
+
+def _run(graph: Graph, steps: Mapping[Node, list[Value]], inputs: Sequence[Datum]) -> dict[Value | None, Datum]:
     held: dict[Value | None, Datum] = {None: None, **dict(zip(graph.leaves, inputs, strict=True))}
-    for node, freed in graph.derived(last_uses).items():
+    for node, freed in steps.items():
         op = node._op
         if type(op) is Constant:
             held[node.outputs[0]] = op.value.numpy()
@@ -78,7 +109,7 @@ def run_graph(graph: Graph, inputs: Sequence[Datum]) -> list[Any]:
                 raise node.blame(error) from None
         for value in freed:
             held.pop(value, None)
-    return [held[value] for value in graph.outputs]
+    return held
 
 
 class _InputChecker:

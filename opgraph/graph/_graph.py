@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from ..dims import DimLike
-from ..errors import no_such
+from ..errors import GraphError, OpgraphError, no_such
 from ..types import ShapeLike
-from . import _building, _copying, _declarations, _editing, _text, _verification
+from . import _building, _composition, _copying, _declarations, _editing, _interface, _text, _verification
 from ._claiming import make_kin
-from ._node import Node, as_value
+from ._node import Node, Operand, as_value
 from ._op import Op
 from ._target import Target
 from ._typed_store import TypedStore
@@ -46,17 +46,17 @@ class _Model(NamedTuple):
     saves_shapes: bool
     revision: int
     redeclared: bool
+    inherited_opset: int | None
 
 
 class Graph(TypedStore):
     """Inputs, outputs and the nodes between them.
 
-    A graph owns its nodes. It takes over those that no graph has yet, and copies the others.
+    A graph owns its nodes. It takes over those that no graph has yet, and copies the others. One that is built on
+    another's inputs has that one's opsets, metadata and functions.
     A subgraph lists the outer values that it uses in `captures`; they become uses by the node that holds it.
     """
 
-    opsets: dict[str, int]
-    """The version of each ONNX domain; `""` is the standard one."""
     metadata: dict[str, str]
     """The model's own keys and values, which ONNX calls `metadata_props`."""
     functions: Mapping[tuple[str, str, str], Function]
@@ -65,6 +65,8 @@ class Graph(TypedStore):
     """What else a file said of the graph. Only that file's format reads this."""
     saves_shapes: bool
     """Whether a saved model carries the inferred shapes, as it does after `infer_shapes`."""
+
+    _inherited_opset: int | None
 
     def __init__(
         self,
@@ -75,11 +77,29 @@ class Graph(TypedStore):
         captures: Iterable[Value] = (),
     ) -> None:
         self._start(name)
-        _building.build(self, list(inputs), [as_value(value) for value in outputs], captures)
+        leaves, results = list(inputs), list(outputs)
+        for result in results:
+            if isinstance(result, str):
+                raise GraphError(f"an output must be a value, found {result!r}; `graph.value` finds one by its name")
+        owners = dict.fromkeys(value.node.graph for value in leaves if isinstance(value, Value))
+        self._inherit([owner for owner in owners if owner is not None and owner._holder is None])
+        _building.build(self, leaves, [as_value(result) for result in results], captures)
+
+    def _inherit(self, models: Sequence[Graph]) -> None:
+        if not models:
+            return
+        first = models[0]._description()
+        name = first.name if self.name == "graph" else self.name
+        self._describe(first._replace(name=name, saves_shapes=False, revision=0, redeclared=True))
+        for other in models[1:]:
+            self.opsets |= {domain: max(v, self.opsets.get(domain, v)) for domain, v in other.opsets.items()}
+            self.metadata, self.functions = other.metadata | self.metadata, {**other.functions, **self.functions}
+        self._inherited_opset = self.opsets.get("")
 
     def _start(self, name: str) -> Self:
         self.opsets, self.metadata, self.functions = {"": DEFAULT_OPSET}, {}, {}
         self.source, self.saves_shapes = None, False
+        self._inherited_opset = None
         return super()._start(name)
 
     @property
@@ -118,13 +138,49 @@ class Graph(TypedStore):
         """
         _editing.replace(self, old, new)
 
+    def add_input(self, value: Value) -> Value:
+        """Make a parameter the last input. Returns the graph's own value for it."""
+        return _interface.add_input(self, value)
+
+    def remove_input(self, value: str | Value) -> None:
+        """Drop an input that no output needs. One that has a default becomes a constant."""
+        _interface.remove_input(self, self._find(value))
+
+    def add_output(self, value: str | Operand) -> Value:
+        """Make a value the last output, unless it is one already. Returns the graph's own value for it."""
+        return _interface.add_output(self, self.value(value) if isinstance(value, str) else as_value(value))
+
+    def remove_output(self, value: str | Value) -> None:
+        """Drop an output, and the nodes that only it needs."""
+        _interface.remove_output(self, self._find(value))
+
+    def rename(self, value: str | Value, name: str) -> None:
+        """Give an input, an output or any other value a name that no other has."""
+        _interface.rename(self, self._find(value), name)
+
+    def _find(self, value: str | Value) -> Value:
+        return self.value(value) if isinstance(value, str) else _editing.locate(self, value)
+
+    if TYPE_CHECKING:  # as with a user's op, one value stands for any number of them
+
+        def __call__(self, /, *values: Operand | None, name: str = "", **named: Operand | None) -> Value: ...
+
+    else:
+
+        def __call__(self, /, *values: object, name: str = "", **named: object) -> Value | tuple[Value, ...]:
+            """Copy the nodes onto these values, given in order or by input name. Gives a value, or a tuple of them.
+
+            The copies have no names, unless `name` is given as a prefix for the old ones.
+            """
+            try:
+                results = _composition.call(self, values, named, name)
+            except OpgraphError as error:
+                raise error.at(f"the graph {self.name!r}") from None
+            return results[0] if len(results) == 1 else tuple(results)
+
     def extract(self, inputs: Iterable[str | Value], outputs: Iterable[str | Value]) -> Graph:
         """A copy of the part between these values. The new inputs take their inferred types."""
-        ends = (
-            [self.value(each) if isinstance(each, str) else _editing.locate(self, each) for each in group]
-            for group in (inputs, outputs)
-        )
-        part = type(self)(*_copying.copy_between(*ends))
+        part = type(self)(*_copying.copy_between(list(map(self._find, inputs)), list(map(self._find, outputs))))
         part._describe(self._description()._replace(saves_shapes=False, redeclared=True))
         return part
 
@@ -152,13 +208,14 @@ class Graph(TypedStore):
     def _description(self) -> _Model:
         return _Model(
             self.name, self.opsets, self.metadata, self.functions, self.source, self.saves_shapes, self._revision,
-            _declarations.is_redeclared(self),
+            _declarations.is_redeclared(self), self._inherited_opset,
         )  # fmt: skip
 
     def _describe(self, model: _Model) -> None:
         self.name, self.opsets, self.metadata = model.name, dict(model.opsets), dict(model.metadata)
         self.functions, self.source, self.saves_shapes = model.functions, model.source, model.saves_shapes
         self._revision, self._redeclared = model.revision, model.redeclared
+        self._inherited_opset = model.inherited_opset
 
     def __reduce__(self) -> tuple[object, ...]:
         return _restore, (type(self), _copying.flatten(self), self._description())
@@ -186,6 +243,11 @@ def _restore(kind: type[Graph], flat: _copying.Flat, model: _Model) -> Graph:
 def _aliases(graph: Graph) -> dict[str, Value]:
     values = (value for inner in graph.walk() for node in inner._in_order() for value in node.outputs)
     return {alias: value for value in values for alias in value.aliases}
+
+
+def has_inherited_opset(graph: Graph) -> bool:
+    """Whether the opset is only that of the graph that this one was built on, so that new ops may raise it."""
+    return graph._inherited_opset is not None and graph._inherited_opset == graph.opsets.get("")
 
 
 def raw_graph(

@@ -8,10 +8,11 @@ import numpy as np
 
 from ..dims import NO_FACTS
 from ..errors import EvaluationError, OpgraphError
-from ..types import Datum, Tensor, type_of
+from ..types import Datum, Tensor, ValueType, type_of
 from ._context import Context
 from ._op import Op
-from ._rules import apply_rule
+from ._results import as_results, check_results
+from ._rules import apply_rule, rule_types
 
 _is_folding = contextvars.ContextVar("is_folding", default=False)
 
@@ -36,19 +37,20 @@ def run_kernel(op: Op, inputs: Sequence[Datum], output_count: int) -> tuple[Datu
     except (ValueError, IndexError, ArithmeticError, TypeError, MemoryError) as error:
         check_inputs(op, inputs, output_count)  # the shape rule usually has the better explanation
         raise EvaluationError(str(error) or type(error).__name__) from error
-    if type(result) is np.ndarray:
-        return (result,)
-    results = result[:output_count] if type(result) is tuple else (result,)
-    return tuple([x if x is None or isinstance(x, list) else np.asarray(x) for x in results])
+    results = (result,) if type(result) is np.ndarray else as_results(result, output_count)
+    if not op.is_builtin and not (op.takes_rule_from_decomposition() and type(op).compute is Op.compute):
+        check_results(check_inputs(op, inputs, output_count), results)
+    return results
 
 
-def check_inputs(op: Op, inputs: Sequence[Datum], output_count: int) -> None:
-    """Apply the op's shape rule to real arrays."""
+def check_inputs(op: Op, inputs: Sequence[Datum], output_count: int) -> list[ValueType]:
+    """Apply the op's shape rule to real arrays. An op with subgraphs gives no types."""
     if op.subgraphs:
-        return
+        return []
     types = [None if x is None else type_of(x) for x in inputs]
+    rule = apply_rule if op.is_builtin else rule_types  # which does not run the kernel once more
     try:
-        apply_rule(op, types, Context(NO_FACTS, output_count, None))
+        return rule(op, types, Context(NO_FACTS, output_count, None))
     except OpgraphError as error:
         shapes = ", ".join(str(kind) for kind in types if kind is not None)
         raise EvaluationError(f"{error} (inputs: {shapes})") from None

@@ -1,8 +1,10 @@
 """The ops at a graph's edges."""
 
-from ..types import Array, Datum, Tensor, ValueType
+from ..dims import Dim, Ratio, unwrap
+from ..types import Array, Datum, ElementType, Tensor, TensorType, ValueType, tensor_type, tracks_contents
 from ._context import Context
 from ._op import Op
+from ._signatures import Spelling
 
 # The source of a constant that its file holds as an attribute of the node that uses it.
 IN_ATTRIBUTE = "in an attribute"
@@ -18,9 +20,21 @@ class Parameter(Op):
         return self.type
 
 
+def _literal(annotation: str, dtype: str) -> Spelling:
+    return Spelling(annotation, lambda data: {"value": Tensor(data, dtype)})
+
+
 class Constant(Op):
     """A fixed tensor."""
 
+    spellings = {
+        "value_float": _literal("float", "float32"),
+        "value_floats": _literal("Sequence[float]", "float32"),
+        "value_int": _literal("int", "int64"),
+        "value_ints": _literal("Sequence[int]", "int64"),
+        "value_string": _literal("str", "string"),
+        "value_strings": _literal("Sequence[str]", "string"),
+    }
     value: Tensor
 
     def infer(self, ctx: Context) -> ValueType:
@@ -35,6 +49,29 @@ def constant_op(tensor: Tensor) -> Constant:
     op = Constant.__new__(Constant)
     object.__setattr__(op, "value", tensor)
     return op
+
+
+class Sizes(Op):
+    """Dims as a tensor. It lasts until a graph claims it, and puts nodes that compute them in its place."""
+
+    dims: tuple[Dim, ...]
+    shape: tuple[int, ...]
+    dtype: ElementType
+
+    def infer(self, ctx: Context) -> TensorType:
+        def element(dim: Dim | int) -> object:
+            if isinstance(dim, int):
+                return (
+                    float(dim) if self.dtype.is_float and abs(dim) < 2**11 else dim if self.dtype.is_integer else None
+                )
+            number = Ratio(dim) if self.dtype.is_float else dim
+            return number if ctx.fits(number, self.dtype) else None
+
+        is_tracked = tracks_contents(self.dtype, len(self.dims)) and self.dtype.bits >= 32 and self.dtype[0] != "u"
+        return tensor_type(self.dtype, self.shape, tuple(map(element, unwrap(self.dims))) if is_tracked else None)
+
+    def __repr__(self) -> str:
+        return str(list(self.dims) if self.shape else self.dims[0])
 
 
 class Identity(Op):

@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ..dims import NO_FACTS, Condition, Dim
+from ..dims import NO_FACTS, Condition, Dim, wrap
 from ..errors import GraphError, OpgraphError, UsageError
-from ..types import Datum, DTypeLike, ElementType, ShapeLike, Tensor, TensorType, ValueType
+from ..types import Datum, DTypeLike, ElementType, PartialShape, ShapeLike, Tensor, TensorType, ValueType
 from ._attributes import AttributeVisitor, collect
 from ._kernels import check_inputs, run_kernel
-from ._leaves import Constant, Parameter, constant_op
+from ._leaves import Constant, Parameter, Sizes, constant_op
 from ._names import Namer
 from ._op import Op, TypeInfo
+from ._operands import Given, Numbers, check_dtypes, dtypes_for_numbers
 from ._order import topological
 from ._rules import infer_op
 from ._session import Inferred, Session
+from ._upcalls import Upcalls
 from ._value import Value, as_tensor
 
 REMOVED = -1  # the rank of a node that a graph has let go
@@ -89,10 +92,18 @@ class Node:
     def __init__(
         self, op: Op, inputs: Iterable[object] = (), *, name: str = "", outputs: int | None = None, lazy: bool = False
     ) -> None:
-        self._start(op, _as_inputs(inputs), op.default_output_count() if outputs is None else outputs, name)
+        values = as_inputs(op, inputs)
+        count = op.default_output_count()
+        if not lazy:
+            try:
+                op, count = op.for_inputs(values)
+            except OpgraphError as error:
+                raise error.at(f"{op.name} {name!r}" if name else op.name) from None
+        self._start(op, values, count if outputs is None else outputs, name)
         self._note_successors()
         if not lazy:
             try:
+                self._check_dtypes()
                 self._inferred()
             except BaseException:
                 self._unlink()
@@ -193,6 +204,15 @@ class Node:
         assert self._draft is not None
         return self._draft.inferred
 
+    def _check_dtypes(self) -> None:
+        inputs = self.inputs
+        dtypes = [value and value.dtype for value in inputs]
+        try:
+            self._op.check_arity(inputs, len(self.outputs))
+            check_dtypes(self._op, dtypes, [value and value.tensor for value in inputs])
+        except OpgraphError as error:
+            raise self.blame(error) from None
+
     def _make_draft(self) -> _Draft:
         self._link()  # so that it hears of changes upstream
         types: list[ValueType | None] = []
@@ -204,7 +224,7 @@ class Node:
                 if source._owner is not None:
                     shared = source._owner._show_to(self)
                     session, graph = session or shared, graph or source._owner
-                elif source._draft is not None and type(source._op) is not Constant:
+                elif source._draft is not None and type(source._op) not in (Constant, Sizes):
                     session, graph = session or source._draft.session, graph or source._draft.graph
         if session is None:
             # Data-dependent sizes are named after the first input upstream until a graph numbers them.
@@ -283,7 +303,7 @@ class Node:
 
     @property
     def attributes(self) -> dict[str, Any]:
-        """Each attribute by name."""
+        """Each attribute by name. For those that a file gives an unknown op, see `Op.undeclared_attributes`."""
         return {attribute.name: value for attribute, value in collect(self)}
 
     @property
@@ -297,7 +317,7 @@ class Node:
 
     def rebuild(self, op: Op, inputs: Iterable[object]) -> None:
         """Change the op and the inputs at once, and update the types downstream."""
-        values = _as_inputs(inputs)
+        values = as_inputs(op, inputs)
         if op.subgraphs:
             op = self._with_free_subgraphs(op)
         if self._owner is not None:
@@ -369,7 +389,7 @@ class Node:
         return f"<Node {self}>"
 
 
-Op._add_node = lambda op, inputs, name, outputs: Node(op, inputs, name=name, outputs=outputs).outputs
+Operand: TypeAlias = Value | Node | Dim | PartialShape | Tensor | NDArray[Any] | np.generic | complex | Sequence[object]
 
 
 def raw_node(op: Op, inputs: list[Value | None], outputs: int = 1, name: str = "", kind: type[Node] = Node) -> Node:
@@ -432,11 +452,41 @@ def constant(data: object, dtype: DTypeLike | None = None, name: str = "") -> Va
     return value
 
 
-def as_value(x: object) -> Value:
+def as_value(x: object, dtype: ElementType | None = None) -> Value:
+    """A value for anything that may be an input. Python numbers and dims take `dtype`, if that is given."""
     if isinstance(x, Value):
         return x
-    return x.outputs[0] if isinstance(x, Node) else constant(x)
+    if isinstance(x, Node):
+        return x.outputs[0]
+    numbers = x if isinstance(x, Numbers) else Numbers.of(x)
+    if numbers is None or (numbers.is_symbolic and numbers.own_dtype is not ElementType.INT64):
+        items = x if numbers is None else numbers.items
+        if isinstance(items, list | tuple) and any(isinstance(item, Value | Dim) for item in items):
+            return Upcalls.operation("vector")(items, dtype)
+        return constant(x)
+    if not numbers.is_symbolic:
+        return constant(numbers.tensor(dtype))
+    dims = tuple(map(wrap, numbers.items))  # type: ignore[arg-type]
+    return raw_node(Sizes(dims=dims, shape=numbers.shape, dtype=dtype or ElementType.INT64), []).outputs[0]
 
 
-def _as_inputs(inputs: Iterable[object]) -> list[Value | None]:
-    return [x if x is None or isinstance(x, Value) else as_value(x) for x in inputs]
+def as_inputs(op: Op, inputs: Iterable[object]) -> list[Value | None]:
+    """Values for an op's inputs, in which Python numbers and dims have the element type that their place needs."""
+    given = list(inputs)
+    numbers = {at: found for at, x in enumerate(given) if type(x) is not Value and (found := Numbers.of(x))}
+    values = [None if x is None or at in numbers else as_value(x) for at, x in enumerate(given)]
+    if numbers:
+        kinds: list[Given] = [numbers.get(at) or (value and _dtype_of(value)) for at, value in enumerate(values)]
+        try:
+            for at, dtype in dtypes_for_numbers(op, kinds):
+                values[at] = as_value(numbers[at], dtype)
+        except OpgraphError as error:
+            raise error.at(op.name) from None
+    return values
+
+
+def _dtype_of(value: Value) -> ElementType:
+    try:
+        return value.dtype
+    except OpgraphError:  # a lazy node or a setter may build on a fault
+        return ElementType.DYNAMIC

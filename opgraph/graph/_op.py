@@ -5,30 +5,38 @@ from __future__ import annotations
 import enum
 import inspect
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, lru_cache
-from typing import Any, ClassVar, NamedTuple, Self, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias, TypeVar, dataclass_transform
 
 import attrs
 
 from ..dims import Dim, Facts
-from ..errors import ArityError, EvaluationError, MissingAttributeError, UnexpectedAttributeError
-from ..types import ALL_TYPES, Array, ElementType, TensorType, ValueType, hull
+from ..errors import ArityError, EvaluationError, InvalidAttributeError, MissingAttributeError, UnexpectedAttributeError
+from ..types import ALL_TYPES, Array, Datum, ElementType, TensorType, ValueType, hull
 from ._attributes import Attribute, AttributeKind, AttributeVisitor, collect, declare, visit
 from ._context import Context
 from ._registry import Registry
+from ._signatures import MANY, Inputs, OwnSignature, ShownAs, Spelling, attribute_signature, input_signature
 from ._window import Window
+
+if TYPE_CHECKING:
+    from ._calls import Calls
+else:
+    Calls = object
 
 Classes: TypeAlias = "type[Op] | tuple[type[Op], ...]"
 _T = TypeVar("_T")
-MANY = 1 << 31
+STANDARD_DOMAIN = "ai.onnx"  # what an op calls the default domain, as `""` says that it has none
+_AS_DECOMPOSED = (1, MANY)  # outputs
+_MAX_SHOWN = 16  # items of a list attribute
 _HEAVY = frozenset([AttributeKind.TENSOR, AttributeKind.GRAPH, AttributeKind.OBJECT])
 _FLOATS = frozenset([AttributeKind.FLOAT, AttributeKind.FLOATS])
 # These speak of a kernel, so a subclass of one of our ops, which may have another, does not inherit them.
 _TRAITS = (
     *("is_commutative", "is_elementwise", "is_view", "moved_inputs", "right_identity", "sums_products"),
     *("element_types", "sliding_window", "weight_factors", "trace_elements", "most_trips", "decompose"),
-    *("data_inputs", "element_bounds"),
+    *("data_inputs", "element_bounds", "input_dtypes", "converts_scalars"),
 )
 
 
@@ -49,14 +57,25 @@ class TypeInfo(NamedTuple):
     version: int
 
 
-class Op:
+class Prefer(NamedTuple):
+    """In `input_dtypes`: any type will do, but numbers take this one, or that of this input, if it holds them."""
+
+    source: ElementType | int
+
+
+InputDtypes: TypeAlias = Sequence[ElementType | int | Prefer | None]
+
+
+@dataclass_transform(eq_default=False, kw_only_default=True, frozen_default=True)
+class Op(Calls):
     """An operation: annotated fields are its attributes, `infer` is its shape rule and `compute` its kernel.
 
+    `decompose` can stand in for either.
     Every subclass becomes a frozen attrs class. Calling an op on values adds a node and returns its outputs.
     """
 
     domain: ClassVar[str] = ""
-    """The ONNX domain. An op that sets one is found by that domain and its class name when a model is read."""
+    """The ONNX domain; `"ai.onnx"` is the default one. When a model is read, an op is found by that and its name."""
     version: ClassVar[int] = 1
     """The version of that domain."""
     outputs: ClassVar[tuple[int, int]] = (1, 1)
@@ -68,6 +87,15 @@ class Op:
 
     element_types: ClassVar[frozenset[ElementType]] = ALL_TYPES
     """The element types that the first input may have."""
+    input_dtypes: ClassVar[InputDtypes] = (None,)
+    """For each input: the input whose element type it shares, or a type, or None for any. The last repeats.
+
+    Python numbers take that type. A value may have another of its kind, such as int32 for int64.
+    """
+    converts_scalars: ClassVar[bool] = False
+    """Whether a constant of one element may have another type than the input whose type it shares."""
+    spellings: ClassVar[Mapping[str, Spelling]] = {}
+    """Other names that the constructor takes for its attributes."""
     is_commutative: ClassVar[bool] = False
     """Whether the order of the inputs makes no difference."""
     is_elementwise: ClassVar[bool] = False
@@ -97,17 +125,25 @@ class Op:
     is_builtin: ClassVar[bool] = True
     """False for a class of a user's, unless it only gives one of ours another name."""
 
-    _borrows_rule: ClassVar[bool] = False  # a user's op with one of our shape rules
-    _add_node: ClassVar[Callable[[Op, Iterable[object], str, int | None], Sequence[object]]]  # set beside `Node`
+    # These are set beside `Node` and `Graph`, which are defined on top of this module.
+    _add_node: ClassVar[Callable[[Op, Sequence[object], Mapping[str, object], str, int | None], Sequence[object]]]
+    _infer_decomposed: ClassVar[Callable[[Op, Context, Sequence[ValueType | None]], Sequence[ValueType]]]
+    _compute_decomposed: ClassVar[Callable[[Op, Sequence[Datum]], tuple[Datum, ...]]]
+    _count_decomposed: ClassVar[Callable[[Op, Sequence[ValueType | None]], int | None]]
 
     def __init_subclass__(cls) -> None:
         added = [base for base in cls.__mro__ if base is not object and not _is_ours(base)]
         if any(inspect.get_annotations(base) or any(name[:2] != "__" for name in vars(base)) for base in added):
             cls.is_builtin = False
-            cls._borrows_rule = _is_ours(_provider(cls, "infer"))
-            for trait in _TRAITS:
+            is_decomposed = cls.decompose is not Op.decompose and not _is_ours(_provider(cls, "decompose"))
+            for trait in (*_TRAITS, "infer", "compute") if is_decomposed else _TRAITS:
                 if _is_ours(_provider(cls, trait)):
                     setattr(cls, trait, vars(Op)[trait])
+        if cls.takes_rule_from_decomposition():
+            if _provider(cls, "outputs") is Op:
+                cls.outputs = _AS_DECOMPOSED
+        elif cls.outputs is _AS_DECOMPOSED:
+            cls.outputs = Op.outputs
         if any("ClassVar" not in str(kind) for kind in inspect.get_annotations(cls).values()):
             attrs.frozen(cls, slots=False, eq=False, repr=False, init=False, kw_only=True, match_args=False)
         if cls.domain and not cls.__name__.startswith("_"):
@@ -116,9 +152,16 @@ class Op:
     def __init__(self, **attributes: object) -> None:
         declared, fields = _declared(type(self)), self.__dict__
         graphs = []
+        if self.spellings and not self.spellings.keys().isdisjoint(attributes):
+            attributes = self.respelled(attributes)
+        if not attributes.keys() <= declared.keys():
+            unknown, known = min(attributes.keys() - declared.keys()), ", ".join([*declared, *self.spellings])
+            raise UnexpectedAttributeError(
+                f"{type(self).__name__} has no attribute {unknown!r}; it has {known or 'none'}"
+            )
         for name, attribute in declared.items():
             if name in attributes:
-                fields[name] = value = attribute.convert(attributes.pop(name))
+                fields[name] = value = attribute.convert(attributes[name])
                 if attribute.kind is AttributeKind.GRAPH and value is not None:
                     graphs.append(value)
             elif attribute.required:
@@ -127,27 +170,48 @@ class Op:
                 fields[name] = attribute.default
         if graphs:
             fields["subgraphs"] = tuple(graphs)
-        if attributes:
-            known = ", ".join(declared) or "none"
-            raise UnexpectedAttributeError(f"{self.name} has no attribute {next(iter(attributes))!r}; it has {known}")
+
+    @classmethod
+    def respelled(cls, attributes: Mapping[str, object]) -> dict[str, object]:
+        """The attributes under the names of their fields."""
+        fields = {name: value for name, value in attributes.items() if name not in cls.spellings}
+        for name in (name for name in attributes if name in cls.spellings):
+            spelling, given = cls.spellings[name], attributes[name]
+            try:
+                meant = spelling.fields(given)
+            except (TypeError, KeyError):
+                raise InvalidAttributeError(
+                    f"attribute {name!r} must be {spelling.annotation}, found {given!r}"
+                ) from None
+            for field in meant.keys() & fields.keys():
+                raise InvalidAttributeError(f"{name} and {field} say the same thing, so give only one of them")
+            fields.update(meant)
+        return fields
 
     def validate(self) -> None:
         """Raise `InvalidAttributeError` if the attributes are wrong whatever the inputs are."""
 
-    def infer(self, ctx: Context, *inputs: Any, **_: Any) -> Any:
-        """The output type, or a list of them, from the input types. The signature gives the number of inputs."""
-        raise NotImplementedError(f"{self.name} defines no infer method")
+    def infer(self, ctx: Context, *inputs: Any, **_: Any) -> object:
+        """The output type, or a list of them, from the input types. The signature names the inputs."""
+        if not self.has_decomposition:
+            raise NotImplementedError(f"{self.name} defines neither infer nor decompose")
+        return Op._infer_decomposed(self, ctx, inputs)
 
     def compute(self, *inputs: Any, **_: Any) -> Any:
         """The output array, or a tuple of them. It must not change its inputs."""
-        raise EvaluationError(f"{self.name} has no kernel")
+        if not self.has_decomposition:
+            raise EvaluationError(f"{self.name} has no kernel")
+        return Op._compute_decomposed(self, inputs)
 
     def macs(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> Dim | None:
         """Multiply-accumulates, from the input and output types. None leaves the op uncounted."""
         return None
 
-    def decompose(self, *inputs: Any, **_: Any) -> Any:
-        """The same outputs, built from these values with simpler ops; or None. A format that lacks the op uses it."""
+    def decompose(self, *inputs: Any, **_: Any) -> object:
+        """The same outputs, built from these values with simpler ops; or None.
+
+        A format that lacks the op uses it. So do inference and evaluation, unless there is an `infer` or a `compute`.
+        """
         return None
 
     def sliding_window(self, inputs: Sequence[TensorType]) -> Window | None:
@@ -204,9 +268,18 @@ class Op:
         """How many outputs a node gets unless the call says otherwise."""
         return max(self.outputs[0], 1)
 
+    def for_inputs(self, inputs: Sequence[Any]) -> tuple[Self, int]:
+        """The op that a call on these values means, and how many outputs it gives unless the call says so."""
+        count = None
+        if self.takes_rule_from_decomposition():
+            self.check_arity(inputs, self.default_output_count())
+            count = Op._count_decomposed(self, [value and value.local_type for value in inputs])
+        return self, count or self.default_output_count()
+
     def check_arity(self, inputs: Sequence[object], outputs: int) -> None:
         """Raise `ArityError` unless a node may have these inputs, where None is one left out, and so many outputs."""
-        least, most = _input_range(type(self))
+        declared = _inputs(type(self))
+        least, most = declared.required, declared.most
         for what, found, low, high in ("input", len(inputs), least, most), ("output", outputs, *self.outputs):
             if not low <= found <= high:
                 expected = low if low == high else f"at least {low}" if high == MANY else f"{low} to {high}"
@@ -214,7 +287,7 @@ class Op:
         required = inputs[:least] if self.takes_any_kind or most < MANY else inputs
         for at, given in enumerate(required):
             if given is None:
-                raise ArityError(f"input {at} is required, but is absent")
+                raise ArityError(f"input {declared.names[at] if at < least else at!r} is required, but is absent")
 
     @property
     def name(self) -> str:
@@ -224,12 +297,22 @@ class Op:
     @property
     def has_kernel(self) -> bool:
         """Whether the op can be evaluated."""
-        return type(self).compute is not Op.compute
+        return type(self).compute is not Op.compute or self.has_decomposition
 
     @property
     def has_decomposition(self) -> bool:
         """Whether the op defines `decompose`."""
         return type(self).decompose is not Op.decompose
+
+    @classmethod
+    def takes_rule_from_decomposition(cls) -> bool:
+        """Whether the op has `decompose` in place of `infer`."""
+        return cls.infer is Op.infer and cls.decompose is not Op.decompose
+
+    @classmethod
+    def declared_inputs(cls) -> Inputs:
+        """The inputs' names, from the signature of `infer` or of `decompose`."""
+        return _inputs(cls)
 
     @classmethod
     def declared_attributes(cls) -> tuple[Attribute, ...]:
@@ -248,21 +331,31 @@ class Op:
 
     def evolve(self, **changes: object) -> Self:
         """A copy with some attributes changed."""
-        return type(self)(**(self.field_values() | changes))
+        return type(self)(**(self.field_values() | self.respelled(changes)))
 
     def field_values(self) -> dict[str, Any]:
         """Every field by name, even those that visitors do not see."""
         return {name: self.__dict__[name] for name in _declared(type(self))}
+
+    def undeclared_attributes(self) -> dict[str, Any]:
+        """For an op that only a file defines, the attributes that the file gives it."""
+        return {}
 
     def map_subgraphs(self, change: Callable[[_T], _T]) -> Self:
         """A copy in which each subgraph is replaced."""
         fields = self.field_values()
         return self.evolve(**{name: change(x) for name, x in fields.items() if any(x is g for g in self.subgraphs)})
 
-    def __call__(self, *inputs: object, name: str = "", outputs: int | None = None) -> Any:
-        """Apply the op. Gives a `Value`, or a tuple of them if there are several `outputs`."""
-        values = Op._add_node(self, inputs, name, outputs)
-        return values[0] if len(values) == 1 else values
+    if not TYPE_CHECKING:
+
+        def __call__(self, /, *inputs: object, name: str = "", outputs: int | None = None, **named: object) -> object:
+            """Apply the op. Gives a `Value`, or a tuple of them if there are several `outputs`."""
+            values = Op._add_node(self, inputs, named, name, outputs)
+            return values[0] if len(values) == 1 else values
+
+        __init__ = ShownAs(__init__, lambda cls: _attribute_signature(cls))
+        __call__ = ShownAs(__call__, lambda cls: _input_signature(cls))
+        __signature__ = OwnSignature(lambda cls: _attribute_signature(cls), lambda cls: _input_signature(cls))
 
     def _identity(self) -> tuple[int, tuple[object, ...]]:
         """A hash and a key, made once. Floats go by their text, so that -0.0 is not 0.0, and nan is nan."""
@@ -286,17 +379,19 @@ class Op:
 
     def settings_text(self) -> list[str]:
         """`name=value` for each attribute that is not at its default."""
-        return [
-            f"{a.name}={value.name.lower() if isinstance(value, enum.Enum) else repr(value)}"
-            for a, value in collect(self)
-            if a.required or value != a.default
-        ]
+        return [f"{a.name}={_short(value)}" for a, value in collect(self) if a.required or value != a.default]
 
     def __repr__(self) -> str:
         return f"{self.name}({', '.join(self.settings_text())})"
 
 
 CUSTOM_OPS: Registry[type[Op]] = Registry()
+
+
+def _short(value: object) -> str:
+    if isinstance(value, tuple) and len(value) > _MAX_SHOWN:
+        return f"({', '.join(map(repr, value[:4]))}, ... {len(value)} in all)"
+    return value.name.lower() if isinstance(value, enum.Enum) else repr(value)
 
 
 def _is_ours(cls: type) -> bool:
@@ -313,10 +408,16 @@ def _declared(cls: type[Op]) -> dict[str, Attribute]:
 
 
 @_per_class
-def _input_range(cls: type[Op]) -> tuple[int, int]:
-    code = cls.infer.__code__
-    named = code.co_argcount - 2
-    return named - len(cls.infer.__defaults__ or ()), MANY if code.co_flags & inspect.CO_VARARGS else named
+def _inputs(cls: type[Op]) -> Inputs:
+    return Inputs.of(cls.decompose, 1) if cls.takes_rule_from_decomposition() else Inputs.of(cls.infer, 2)
+
+
+def _input_signature(cls: type[Op]) -> inspect.Signature:
+    return input_signature(_inputs(cls))
+
+
+def _attribute_signature(cls: type[Op]) -> inspect.Signature:
+    return attribute_signature(_declared(cls).values(), cls.spellings)
 
 
 @_per_class

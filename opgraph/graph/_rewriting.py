@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import cast
+from typing import NamedTuple, cast
 
 from ._copying import copy_nodes
 from ._node import Node, ancestors
@@ -12,6 +12,32 @@ from ._steps import Replacement, keeps_its_name, rewire
 from ._store import Store
 from ._typed_store import TypedStore
 from ._value import Value
+
+_MAX_SOURCES = 8
+
+
+class Inherited(NamedTuple):
+    """The source of a node that a rewrite has made: those of the nodes that it stands for."""
+
+    sources: tuple[object, ...]
+
+
+def pass_on_notes(olds: Sequence[Node], news: Sequence[Value]) -> None:
+    """Give the new nodes behind these values the old nodes' metadata, and the last of them the first one's name."""
+    is_new = [value.node for value in news if value.node._owner is None and value.tensor is None]
+    if not is_new:
+        return
+    added = ancestors(is_new, lambda value: value.node._owner is None)
+    stays = any(x is not None and x.node is olds[0] for node in added for x in node._operands)
+    if not stays and not any(value.is_used for value in olds[0].outputs[len(news) :]):
+        is_new[0].name = is_new[0].name or olds[0].name
+    groups = (node.source.sources if isinstance(node.source, Inherited) else [node.source] for node in olds)
+    sources = {id(source): source for group in groups for source in group if source is not None}
+    if sources:
+        inherited = Inherited(tuple(sources.values())[:_MAX_SOURCES])
+        for node in added:
+            if node.source is None and node._operands:
+                node.source = inherited
 
 
 def can_merge(old: Value, new: Value) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..dims import INF, MAX_PARTS, Condition, Dim, Facts, Origin, Ratio
-from ..errors import ArityError, InputTypeError, OpgraphError, ShapeError
+from ..errors import ArityError, InputTypeError, OpgraphError, ShapeError, UsageError
 from ..types import (
     INTEGERS,
     MAX_CONTENTS,
@@ -29,6 +29,7 @@ from ..types import (
 )
 from ._context import Context
 from ._op import Op
+from ._results import as_results, check_results
 from ._session import Inferred, Session
 
 _MAX_MEMO = 8192
@@ -59,7 +60,8 @@ def infer_op(
     _doubt_unexamined(op, operands, ctx)
     found = tuple(ctx._requirements), tuple(ctx._bodies.values()), tuple(ctx._doubts), ctx._is_disputed
     inferred = Inferred(tuple(types), ctx.facts, *found)
-    if key is not None and session.symbols_made == symbols_before:  # a symbol of this node's own is no other's
+    # A symbol of this node's own is no other's, and each op must find out for itself that it decomposes into chance.
+    if key is not None and session.symbols_made == symbols_before and op.deterministic:
         if len(session.memo) >= _MAX_MEMO:
             session.memo.clear()
         session.memo[key] = inferred
@@ -68,7 +70,7 @@ def infer_op(
 
 def _doubt_unexamined(op: Op, operands: Operands, ctx: Context) -> None:
     """An integer input may be an index, a count or a divisor. Unless the rule has seen to it, the node may fail."""
-    if op.types_subgraphs or not op.is_understood:
+    if op.types_subgraphs or not op.is_understood or op.takes_rule_from_decomposition():
         return
     for at, x in enumerate(operands):
         has_integers = type(x) is TensorType and x.dtype in INTEGERS and 0 not in (x.static_shape or ())
@@ -76,22 +78,35 @@ def _doubt_unexamined(op: Op, operands: Operands, ctx: Context) -> None:
             ctx.doubt(f"the values of input {at} are not checked")
 
 
-def apply_rule(op: Op, inputs: Operands, ctx: Context) -> list[ValueType]:
-    """The op's output types, with what is known of their elements."""
+def rule_types(op: Op, inputs: Operands, ctx: Context) -> list[ValueType]:
+    """The op's output types, as its shape rule gives them."""
     op.validate()
     if not op.takes_any_kind:
         for at, kind in enumerate(inputs):
             if kind is not None and type(kind) is not TensorType:
                 raise InputTypeError(f"input {at} must be a tensor, found {kind}")
     try:
-        result = op.infer(ctx, *inputs)
+        result: Any = op.infer(ctx, *inputs)
     except UnknownRankError:
         result = _unknown_ranks(op, inputs, ctx.output_count)
     types: list[ValueType] = list(result[: ctx.output_count]) if isinstance(result, list | tuple) else [result]
+    if not op.is_builtin and not op.takes_rule_from_decomposition():
+        types = [_as_vouched_for(kind, ctx) for kind in types]
     if len(types) < ctx.output_count:
         raise ArityError(f"expected {len(types)} outputs, found {ctx.output_count}")
-    if op._borrows_rule:  # the elements that the rule gives are those of another kernel
-        types = list(map(without_elements, types))
+    return types
+
+
+def _as_vouched_for(kind: object, ctx: Context) -> ValueType:
+    """A type that a user's rule returns may be an input's, or come from another op's rule, with that one's elements."""
+    if not isinstance(kind, ValueType):
+        raise UsageError(f"infer must return a type such as `x.like(dims)`, or a list of types; found {kind!r}")
+    return kind if any(kind is each for each in ctx._with_contents) else without_elements(kind)
+
+
+def apply_rule(op: Op, inputs: Operands, ctx: Context) -> list[ValueType]:
+    """The op's output types, with what is known of their elements."""
+    types = rule_types(op, inputs, ctx)
     types = [_simplified(_without_wrapped_spans(kind, ctx), ctx.facts) for kind in types]
     small = _small_ones(types)
     if not small:
@@ -150,6 +165,8 @@ def _with_elements(op: Op, inputs: Operands, types: list[TensorType], ctx: Conte
         elif op.can_fold(*(tensors := [x and Tensor.of_type(tensor_inside(x)) for x in inputs])):
             with np.errstate(all="ignore"):
                 result = op.compute(*(x and x.numpy() for x in tensors))
+            if not op.is_builtin:
+                check_results(types, as_results(result, len(types)))
         else:
             return types
     except OpgraphError:
@@ -159,6 +176,8 @@ def _with_elements(op: Op, inputs: Operands, types: list[TensorType], ctx: Conte
     if result is None:
         return types
     arrays = result if type(result) is tuple else (result,)
+    if not op.is_builtin and any(np.size(array) != _count(y) for y, array in zip(types, arrays)):
+        raise UsageError("trace_elements must give one item for each element of the output")
     may_overflow = op.moved_inputs is None
     return [
         y.with_elements(_elements(array, ctx, y.dtype if may_overflow else None)) for y, array in zip(types, arrays)

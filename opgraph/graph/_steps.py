@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import cast
 
 from ..errors import GraphError
@@ -12,14 +12,18 @@ from ._leaves import Identity, Parameter
 from ._node import Node, ancestors, captured_by, raw_node
 from ._op import Op
 from ._order import GAP
+from ._sizes import Surroundings
 from ._store import Store
 from ._value import Value
 
 Undo = list[Callable[[], None]]
 
 
-def _plan(graph: Store, values: Sequence[Value | None], undo: Undo) -> Claim:
-    """A claim on these values, after capturing whatever they need of the graphs outside."""
+def plan(graph: Store, values: Sequence[Value | None], undo: Undo, last_rank: int) -> Claim:
+    """A claim on these values, after capturing whatever they need of the graphs outside.
+
+    Dims among them may be read from any node up to `last_rank`.
+    """
     enclosing = list(graph._enclosing())
 
     def lookup(value: Value) -> Value | None:
@@ -28,11 +32,20 @@ def _plan(graph: Store, values: Sequence[Value | None], undo: Undo) -> Claim:
                 return found
         return None
 
-    claim = Claim(values, lookup, enclosing)
+    def earlier_nodes() -> Iterator[Node]:
+        last = last_rank
+        for each in enclosing:
+            yield from (node for node in each._in_order() if node._rank <= last)
+            last = each._holder._rank - 1 if each._holder is not None else 0
+
+    leaves = (value for each in enclosing for value in each.leaves)
+    claim = Claim(values, lookup, Surroundings(enclosing[-1].opsets.get("", 1), leaves, earlier_nodes), enclosing)
     outer = [value for value in claim.anchors if value.node._owner is not graph]
     for value in outer:
         _capture(graph, value, undo)
-    return Claim(values, lookup, enclosing) if outer else claim
+    if outer:
+        claim.plan()
+    return claim
 
 
 def _capture(graph: Store, outer: Value, undo: Undo) -> Value:
@@ -73,7 +86,7 @@ def rewire(node: Node, op: Op, inputs: Sequence[Value | None]) -> None:
     """Give a node another op and other inputs. If that closes a cycle, the graph says so when it is next read."""
     graph, undo = cast(Store, node._owner), Undo()
     try:
-        claim = _plan(graph, [*inputs, *captured_by(op)], undo)
+        claim = plan(graph, [*inputs, *captured_by(op)], undo, node._rank - 1)
     except BaseException:
         take_back(graph, undo)
         raise
@@ -119,7 +132,7 @@ class Replacement:
         if all(new.node._owner is graph and new.node._rank < rank for new in self.news):  # as after most rewrites
             self._uses = [list(old._uses) for old in self.olds]
             return
-        claim = _plan(graph, self.news, self.undo)
+        claim = plan(graph, self.news, self.undo, rank)
         spared = _upstream(list(claim.anchors), rank)
         self._uses = [[use for use in old._uses if use[0] not in spared] for old in self.olds]
         self.news = cast("list[Value]", claim.carry_out(graph))

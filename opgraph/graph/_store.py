@@ -30,6 +30,9 @@ class Store(Owner, Subgraph):
     that it touches, and ends with `_publish`, which tells each result of inference that is still in use.
     """
 
+    opsets: dict[str, int]
+    """The version of each ONNX domain; `""` is the standard one."""
+
     def _start(self, name: str) -> Self:
         self.name = name
         self._inputs: tuple[Value, ...] = ()

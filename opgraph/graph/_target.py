@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from ..types import ElementType
-from ._op import Op
+from ._op import STANDARD_DOMAIN, Op
 from ._upcalls import Upcalls
 
 
@@ -19,7 +19,7 @@ class Target:
         if dtype is not None and dtype not in op.element_types:
             return False
         if op.domain:
-            return self.opsets.get(op.domain, 0) >= op.version
+            return self.opsets.get("" if op.domain == STANDARD_DOMAIN else op.domain, 0) >= op.version
         if (op, dtype) not in self._answers:
             self._answers[op, dtype] = Upcalls.onnx_has(op, self.opsets.get("", 0), dtype)
         return self._answers[op, dtype]

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple, TypeVar, cast, final
 
-import numpy as np
-
 from ..dims import NO_FACTS, Facts
-from ..errors import InputTypeError, OpgraphError
+from ..errors import OpgraphError
 from ..types import (
     UNKNOWN_TYPE,
     Array,
@@ -20,9 +18,9 @@ from ..types import (
     dims_in,
     tensor_inside,
 )
+from ._array_methods import ArrayMethods
 from ._leaves import Constant, Result
 from ._op import Op
-from ._upcalls import Upcalls
 
 if TYPE_CHECKING:
     from ._node import Node
@@ -40,11 +38,10 @@ class Successor(NamedTuple):
 
 
 @final
-class Value:
-    """One output of a node. Supports `+ - * / @`."""
+class Value(ArrayMethods):
+    """One output of a node. It has numpy's operators and basic indexing, but `==` tells whether two are one."""
 
     __slots__ = ("_guests", "_hint", "_kin", "_name", "_successors", "_uses", "aliases", "index", "node", "source")
-    __array_ufunc__ = None  # so that `array + value` comes to us
 
     def __init__(self, node: Node, index: int) -> None:
         self.node, self.index = node, index
@@ -176,51 +173,6 @@ class Value:
         """The op that makes this value, if it `is_a` one of these."""
         op = self.node._op
         return cast(_O, op) if op.is_a(classes) else None
-
-    def _apply(self, name: str, a: object, b: object) -> Value:
-        dtype = self.dtype
-
-        def operand(x: object) -> object:
-            if isinstance(x, Value) or dtype is ElementType.DYNAMIC:
-                return x
-            if not dtype.is_float and np.any(np.asarray(x).astype(dtype.numpy) != x):
-                raise InputTypeError(f"{x!r} cannot be held by {dtype}, the element type of the other operand")
-            return as_tensor(x, dtype)
-
-        return Upcalls.operator(name)(operand(a), operand(b))
-
-    def __add__(self, other: object) -> Value:
-        return self._apply("Add", self, other)
-
-    def __radd__(self, other: object) -> Value:
-        return self._apply("Add", other, self)
-
-    def __sub__(self, other: object) -> Value:
-        return self._apply("Sub", self, other)
-
-    def __rsub__(self, other: object) -> Value:
-        return self._apply("Sub", other, self)
-
-    def __mul__(self, other: object) -> Value:
-        return self._apply("Mul", self, other)
-
-    def __rmul__(self, other: object) -> Value:
-        return self._apply("Mul", other, self)
-
-    def __truediv__(self, other: object) -> Value:
-        return self._apply("Div", self, other)
-
-    def __rtruediv__(self, other: object) -> Value:
-        return self._apply("Div", other, self)
-
-    def __matmul__(self, other: object) -> Value:
-        return self._apply("MatMul", self, other)
-
-    def __rmatmul__(self, other: object) -> Value:
-        return self._apply("MatMul", other, self)
-
-    def __neg__(self) -> Value:
-        return Upcalls.operator("Neg")(self)
 
     def __reduce__(self) -> tuple[object, ...]:
         return _output_of, (self.node, self.index)

@@ -4,8 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-import numpy as np
-
 from .. import ops
 from ..errors import InvalidAttributeError
 from ..graph import Value
@@ -41,8 +39,10 @@ class MaxPool(Sliding):
     return_mask: bool
 
     def _apply(self, x: Value) -> Outputs:
-        mask = {"with_indices": True, "axis": 2, "index_element_type": "int32"} if self.return_mask else {}
-        return self._channels_first(ops.MaxPool(**self._window(), **mask), x)
+        op = ops.MaxPool(**self._window())
+        if self.return_mask:
+            op = op.evolve(with_indices=True, axis=2, index_element_type="int32")
+        return self._channels_first(op, x)
 
 
 class AvgPool(Sliding):
@@ -62,6 +62,17 @@ class AvgPool(Sliding):
         if not self.divisor_override > 0:
             raise InvalidAttributeError(f"divisor_override must be positive, found {self.divisor_override}")
         return mean * (math.prod(window["kernel"]) / self.divisor_override)
+
+
+class DividedAvgPool(AvgPool):
+    @property
+    def divisor(self) -> float | None:
+        """Paddle's other name for `divisor_override`."""
+        return self.divisor_override
+
+    @divisor.setter
+    def divisor(self, divisor: float | None) -> None:
+        self.divisor_override = divisor
 
 
 class LPPool(Sliding):
@@ -101,7 +112,7 @@ class AdaptiveMaxPool(AdaptiveAvgPool):
 
 
 class MaxUnPool(Sliding):
-    _shown = ("output_size",)
+    _shown, _inputs = ("output_size",), ("x", "indices")
     output_size: Sequence[int] | None
     data_format: str
 
@@ -116,6 +127,6 @@ class MaxUnPool(Sliding):
         sizes = list(self.output_size)
         if len(sizes) == self._rank + 2:
             sizes = sizes[1:-1] if last else sizes[2:]
-        leading = ops.Gather()(ops.Shape()(x), np.array([0, self._rank + 1 if last else 1]))
-        shape = ops.Concat(axis=0)(leading, np.array(per_axis("output_size", sizes, self._rank)))
+        leading = ops.Gather()(ops.Shape()(x), [0, self._rank + 1 if last else 1])
+        shape = ops.Concat(axis=0)(leading, per_axis("output_size", sizes, self._rank))
         return self._channels_first(op, x, indices, extra=(shape,))

@@ -1,11 +1,15 @@
 """What Paddle-style layers share."""
 
-from typing import Any, ClassVar
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, overload
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .. import ops
-from ..graph import Graph, Node, Op, Value, as_value, evaluate, parameter
+from ..errors import CallError, no_such
+from ..graph import Graph, Node, Op, Operand, Value, as_value, evaluate, parameter
+from ..types import Array
 from ._arguments import is_channels_last
 
 Outputs = Value | tuple[Value, ...]
@@ -16,13 +20,27 @@ class Layer:
 
     _rank: ClassVar[int]
     _shown: ClassVar[tuple[str, ...]]
+    _inputs: ClassVar[tuple[str, ...]] = ("x",)
     name: str | None
 
     def _apply(self, *inputs: Any, **_: Any) -> Outputs:
         raise NotImplementedError
 
-    def forward(self, *inputs: object) -> Any:
-        """The output, or a tuple of the output and the mask."""
+    def _in_order(self, inputs: Sequence[object], named: Mapping[str, object]) -> list[object]:
+        given = dict(zip(self._inputs, inputs))
+        for keyword, value in named.items():
+            name = "x" if keyword == "input" else keyword  # Paddle has both
+            if name not in self._inputs:
+                raise CallError(str(no_such("input", keyword, self._inputs))).at(type(self).__name__)
+            if name in given:
+                raise CallError(f"input {name!r} is given twice").at(type(self).__name__)
+            given[name] = value
+        if len(inputs) + len(named) != len(self._inputs):
+            problem = f"expected {' and '.join(self._inputs)}, found {len(inputs) + len(named)} inputs"
+            raise CallError(problem).at(type(self).__name__)
+        return [given[name] for name in self._inputs]
+
+    def _run(self, inputs: Sequence[object]) -> Any:
         if any(isinstance(x, Value | Node) for x in inputs):
             return self._apply(*map(as_value, inputs))
         arrays = {f"input{at}": np.asarray(x) for at, x in enumerate(inputs)}
@@ -31,8 +49,28 @@ class Layer:
         results = tuple(evaluate(Graph(values, made if isinstance(made, tuple) else [made]), arrays).values())
         return results if isinstance(made, tuple) else results[0]
 
-    def __call__(self, *inputs: object, **named: object) -> Any:
-        return self.forward(*inputs, *(named[name] for name in sorted(named, key=lambda name: name != "x")))
+    if TYPE_CHECKING:  # as with an op, one result stands for any number of them
+
+        @overload
+        def forward(self, x: Value | Node, indices: Operand = ...) -> Value: ...
+        @overload
+        def forward(self, x: ArrayLike, indices: ArrayLike = ...) -> Array: ...
+        @overload
+        def forward(self, *, input: Value | Node) -> Value: ...
+        @overload
+        def forward(self, *, input: ArrayLike) -> Array: ...
+        def forward(self, *inputs: object, **named: object) -> object: ...
+
+        __call__ = forward
+
+    else:
+
+        def forward(self, *inputs: object, **named: object) -> object:
+            """The output, or a tuple of the output and the mask. The input is called `x`."""
+            return self._run(self._in_order(inputs, named))
+
+        def __call__(self, *inputs: object, **named: object) -> object:
+            return self.forward(*self._in_order(inputs, named) if named else inputs)
 
     def _channels_first(self, op: Op, *inputs: Value, extra: tuple[Value, ...] = ()) -> Outputs:
         """Apply an op, with transposes around it if the layer's data is channels last."""

@@ -63,7 +63,7 @@ class AvgPool1D(_families.AvgPool):
 
 
 @attrs.define(slots=False, repr=False, eq=False)
-class AvgPool2D(_families.AvgPool):
+class AvgPool2D(_families.DividedAvgPool):
     """2-D average pooling. `divisor_override` multiplies the mean by kernel size / divisor."""
 
     _rank = 2
@@ -78,7 +78,7 @@ class AvgPool2D(_families.AvgPool):
 
 
 @attrs.define(slots=False, repr=False, eq=False)
-class AvgPool3D(_families.AvgPool):
+class AvgPool3D(_families.DividedAvgPool):
     """3-D average pooling. `divisor_override` multiplies the mean by kernel size / divisor."""
 
     _rank = 3

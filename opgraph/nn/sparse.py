@@ -1,7 +1,7 @@
 """Pooling of sparse grids, as in `paddle.sparse.nn`."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 import numpy as np
@@ -72,12 +72,17 @@ class MaxPool3D(Sliding):
     name: str | None = None
 
     def _apply(self, *parts: Value) -> tuple[Value, ...]:
-        return SparseMaxPool(**self._window())(*parts, name=self.name or "")
+        return SparseMaxPool(**self._window())(*parts, name=self.name or "", outputs=3)
 
-    def forward(self, *inputs: object) -> SparseCooTensor:
+    def forward(self, *inputs: object, **named: object) -> SparseCooTensor:  # type: ignore[override]
         """The pooled `SparseCooTensor`."""
         if self.data_format != "NDHWC" or self.return_mask:
             raise InvalidAttributeError("sparse pooling takes only data_format 'NDHWC', and gives no mask")
-        if len(inputs) != 1 or not isinstance(x := inputs[0], SparseCooTensor):
+        given = self._in_order(inputs, named) if named else inputs
+        if len(given) != 1 or not isinstance(x := given[0], SparseCooTensor):
             raise InputTypeError("expected one SparseCooTensor; make it with SparseCooTensor.from_dense")
-        return SparseCooTensor(*super().forward(x.indices, x.values, x.shape))
+        return SparseCooTensor(*self._run([x.indices, x.values, x.shape]))
+
+    if TYPE_CHECKING:
+
+        def __call__(self, x: SparseCooTensor) -> SparseCooTensor: ...  # type: ignore[override]

@@ -58,6 +58,7 @@ from ._logic import (
     Xor,
 )
 from ._loops import Loop, Scan
+from ._mapping import SequenceMap
 from ._measuring import Shape, Size
 from ._normalization import (
     LRN,
@@ -98,7 +99,7 @@ from ._reductions import (
     ReduceSumSquare,
 )
 from ._reshaping import DepthToSpace, Expand, Flatten, Reshape, SpaceToDepth, Squeeze, Tile, Transpose, Unsqueeze
-from ._resize import Resize
+from ._resize import Resize, Upsample
 from ._sampling import AffineGrid, GridSample, RoiAlign
 from ._selection import Compress, NonMaxSuppression, NonZero, TopK, Unique
 from ._sequences import (
@@ -115,6 +116,36 @@ from ._sequences import (
     SplitToSequence,
 )
 from ._slicing import Concat, Pad, Slice, Split, Trilu
+from ._standard import (
+    Bernoulli,
+    BlackmanWindow,
+    CausalConvWithState,
+    Celu,
+    CenterCropPad,
+    DeformConv,
+    DequantizePacked,
+    GeGLU,
+    GroupedMatMul,
+    HammingWindow,
+    HannWindow,
+    ImageDecoder,
+    LinearAttention,
+    LogCumSumExp,
+    MaxRoiPool,
+    MelWeightMatrix,
+    Mish,
+    NegativeLogLikelihoodLoss,
+    Pack,
+    RegexFullMatch,
+    SoftmaxCrossEntropyLoss,
+    StringConcat,
+    StringNormalizer,
+    StringSplit,
+    SwiGLU,
+    Swish,
+    TfIdfVectorizer,
+    Unpack,
+)
 from ._unary import (
     Abs,
     Acos,
@@ -166,18 +197,28 @@ from ._constants import ints as ints
 from ._convolution import Convolution as Convolution
 from ._elementwise import Variadic as Variadic
 from ._foreign import Call as Call, Foreign as Foreign
+from ._formulas import (
+    FormulaBuilder as FormulaBuilder,
+    PLAIN_OPSET as PLAIN_OPSET,
+    SizeBuilder as SizeBuilder,
+    UnavailableError as UnavailableError,
+)
 from ._fourier import FixedAxisDFT as FixedAxisDFT
 from ._loops import BatchedScan as BatchedScan
 from ._normalization import by_channel as by_channel
 from ._numeric import finite_range as finite_range, full_range as full_range
+from ._operators import operation as operation
 from ._products import matmul_dims as matmul_dims
 from ._reductions import Reduction as Reduction
+from ._standard import Standard as Standard
 from ._windowed import Windowed as Windowed
 from .pooling._adaptive import AdaptivePool as AdaptivePool, spatial_axes as spatial_axes
-from .pooling._ngraph import NODES as NODES, Versioned as Versioned
+from .pooling._ngraph import NODES as NODES, PoolNode as PoolNode, Versioned as Versioned
 from .pooling._ops import Pool as Pool
 from .pooling._sparse import SparseMaxPool as SparseMaxPool
 # isort: on
+
+AveragePool, Scatter = AvgPool, ScatterElements  # ONNX's names for them
 
 __all__ = [
     "DFT",
@@ -201,17 +242,23 @@ __all__ = [
     "Atan",
     "Atanh",
     "Attention",
+    "AveragePool",
     "AvgPool",
     "BatchNormalization",
+    "Bernoulli",
     "BitCast",
     "BitShift",
     "BitwiseAnd",
     "BitwiseNot",
     "BitwiseOr",
     "BitwiseXor",
+    "BlackmanWindow",
     "Cast",
     "CastLike",
+    "CausalConvWithState",
     "Ceil",
+    "Celu",
+    "CenterCropPad",
     "Clip",
     "Col2Im",
     "Compress",
@@ -226,8 +273,10 @@ __all__ = [
     "Cosh",
     "CumProd",
     "CumSum",
+    "DeformConv",
     "DepthToSpace",
     "DequantizeLinear",
+    "DequantizePacked",
     "Det",
     "Div",
     "Dropout",
@@ -245,6 +294,7 @@ __all__ = [
     "Gather",
     "GatherElements",
     "GatherND",
+    "GeGLU",
     "Gelu",
     "Gemm",
     "GlobalAveragePool",
@@ -254,11 +304,15 @@ __all__ = [
     "GreaterOrEqual",
     "GridSample",
     "GroupNormalization",
+    "GroupedMatMul",
+    "HammingWindow",
+    "HannWindow",
     "HardSigmoid",
     "HardSwish",
     "Hardmax",
     "Identity",
     "If",
+    "ImageDecoder",
     "InstanceNormalization",
     "IsInf",
     "IsNaN",
@@ -266,8 +320,10 @@ __all__ = [
     "LeakyRelu",
     "Less",
     "LessOrEqual",
+    "LinearAttention",
     "Log",
     "Log1p",
+    "LogCumSumExp",
     "LogSoftmax",
     "Loop",
     "LpNormalization",
@@ -276,14 +332,18 @@ __all__ = [
     "MatMulInteger",
     "Max",
     "MaxPool",
+    "MaxRoiPool",
     "MaxUnpool",
     "Mean",
     "MeanVarianceNormalization",
+    "MelWeightMatrix",
     "Min",
+    "Mish",
     "Mod",
     "Mul",
     "Multinomial",
     "Neg",
+    "NegativeLogLikelihoodLoss",
     "NonMaxSuppression",
     "NonZero",
     "Not",
@@ -294,6 +354,7 @@ __all__ = [
     "OptionalHasElement",
     "Or",
     "PRelu",
+    "Pack",
     "Pad",
     "PadType",
     "Parameter",
@@ -318,6 +379,7 @@ __all__ = [
     "ReduceProd",
     "ReduceSum",
     "ReduceSumSquare",
+    "RegexFullMatch",
     "Relu",
     "Reshape",
     "Resize",
@@ -327,6 +389,7 @@ __all__ = [
     "Round",
     "RoundingType",
     "Scan",
+    "Scatter",
     "ScatterElements",
     "ScatterND",
     "Selu",
@@ -336,6 +399,7 @@ __all__ = [
     "SequenceErase",
     "SequenceInsert",
     "SequenceLength",
+    "SequenceMap",
     "Shape",
     "Shrink",
     "Sigmoid",
@@ -345,6 +409,7 @@ __all__ = [
     "Size",
     "Slice",
     "Softmax",
+    "SoftmaxCrossEntropyLoss",
     "Softplus",
     "Softsign",
     "SpaceToDepth",
@@ -352,18 +417,26 @@ __all__ = [
     "SplitToSequence",
     "Sqrt",
     "Squeeze",
+    "StringConcat",
+    "StringNormalizer",
+    "StringSplit",
     "Sub",
     "Sum",
+    "SwiGLU",
+    "Swish",
     "Tan",
     "Tanh",
     "TensorScatter",
+    "TfIdfVectorizer",
     "ThresholdedRelu",
     "Tile",
     "TopK",
     "Transpose",
     "Trilu",
     "Unique",
+    "Unpack",
     "Unsqueeze",
+    "Upsample",
     "Where",
     "Window",
     "Xor",

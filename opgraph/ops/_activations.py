@@ -138,6 +138,7 @@ class Shrink(Unary):
 class PRelu(Op):
     """`slope*x` below zero, `x` above."""
 
+    input_dtypes = (0,)
     element_types = NUMBERS
     data_inputs = slice(None)
 

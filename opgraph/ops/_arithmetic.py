@@ -6,7 +6,7 @@ from functools import reduce
 import numpy as np
 
 from ..dims import ZERO, Condition, Dim, Facts, FloatFormat, Ratio, at_least, indicator, product, total
-from ..graph import Context, Identity, Value
+from ..graph import Context, Identity, Prefer, Value
 from ..types import FLOATS, NUMBERS, Array, Elements, Span, Tensor, TensorType
 from ._checks import require_scalar
 from ._elementwise import Binary, Elementwise, Variadic
@@ -178,6 +178,7 @@ def _are_exact_as_doubles(*tensors: Tensor) -> bool:
 class Pow(Elementwise):
     """`a ** b`, in the element type of `a`."""
 
+    input_dtypes = (Prefer(1), Prefer(0))
     is_elementwise = True
     right_identity = 1
     element_types = NUMBERS
@@ -268,6 +269,8 @@ class Min(_Extreme):
 class Clip(Elementwise):
     """`x` limited to `[low, high]`. Either bound may be left out."""
 
+    input_dtypes = (0,)
+    converts_scalars = True
     element_types = NUMBERS
 
     def infer(

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..dims import Dim, at_least, divisible, equal, wrap
 from ..errors import InvalidAttributeError
-from ..graph import Context, Op, Strength
+from ..graph import Context, Op, Prefer, Strength
 from ..types import FLOATS, Array, ElementType, Tensor, TensorType
 from ._checks import check_choice, check_positive, expect_filled, require_shape
 from ._numeric import like, softmax, wide
@@ -37,6 +37,7 @@ def _join_heads(x: Array, rank: int) -> Array:
 class Attention(Op):
     """Scaled dot-product attention. Also gives the keys and values after the past ones, and the scores."""
 
+    input_dtypes = (0, 0, Prefer(0), Prefer(0), 0, 2, ElementType.INT64)
     element_types = FLOATS
     outputs = (1, 4)
     output_dtypes = (0, 0, 2, 0)
@@ -133,6 +134,7 @@ class Attention(Op):
 class RotaryEmbedding(Op):
     """Rotates pairs of features by angles that depend on the position."""
 
+    input_dtypes = (0, 0, 0, ElementType.INT64)
     element_types = FLOATS
     interleaved: bool = False
     num_heads: int | None = None

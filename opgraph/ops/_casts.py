@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..dims import Condition, Dim, Facts, Ratio, equal, indicator
-from ..graph import Context, Op, Value, apply_rule
+from ..graph import Context, Op, Prefer, Value, apply_rule
 from ..types import Array, ElementType, Span, Tensor, TensorType, ValueType, element_type_of
 from ._arithmetic import truncated
 from ._checks import check_choice
@@ -115,6 +115,8 @@ class Cast(_Conversion):
 
 class CastLike(_Conversion):
     """Converts to the element type of a second tensor."""
+
+    input_dtypes = (Prefer(1), None)
 
     def infer(self, ctx: Context, x: TensorType, target: TensorType) -> ValueType:
         from_cast = Cast(to=target.dtype, saturate=self.saturate, round_mode=self.round_mode)

@@ -10,9 +10,10 @@ import numpy as np
 from ..dims import Dim, at_least, divisible, product
 from ..errors import InvalidAttributeError
 from ..graph import Axis, Context, PadType, Strength, Window
-from ..types import FLOATS, Array, TensorType
+from ..types import FLOATS, Array, ElementType, TensorType
 from ._checks import check_positive, dims_from_rank, expect_filled, require_shape, unknown_dims
 from ._numeric import along, like, wide
+from ._spellings import KERNEL, PADS
 from ._windowed import Windowed
 
 
@@ -33,6 +34,7 @@ def _overlap_add(patches: Array, axes: Sequence[Axis]) -> Array:
 class Convolution(Windowed):
     """The kernel's size comes from the weights; `kernel`, if given, must agree."""
 
+    spellings = KERNEL
     _weights_at: ClassVar[int] = 1
     sums_products = True
     data_inputs = slice(None)
@@ -96,6 +98,7 @@ class Convolution(Windowed):
 class Conv(Convolution):
     """Convolves `[batch, channels, *spatial]` with weights `[filters, channels/group, *kernel]`."""
 
+    input_dtypes = (0,)
     element_types = FLOATS
 
     def infer(self, ctx: Context, x: TensorType, w: TensorType, bias: TensorType | None = None) -> TensorType:
@@ -111,6 +114,7 @@ class Conv(Convolution):
 class ConvTranspose(Convolution):
     """The transpose of Conv, with weights `[channels, filters/group, *kernel]`."""
 
+    input_dtypes = (0,)
     element_types = FLOATS
     output_padding: tuple[int, ...] = ()
     output_shape: tuple[int, ...] = ()
@@ -183,6 +187,8 @@ class ConvTranspose(Convolution):
 class Col2Im(Windowed):
     """Adds up the columns of `[batch, channels*block, positions]` as overlapping blocks of an image."""
 
+    input_dtypes = (None, ElementType.INT64)
+    spellings = PADS
     data_inputs = slice(1)
 
     def infer(self, ctx: Context, x: TensorType, image: TensorType, block: TensorType) -> TensorType:

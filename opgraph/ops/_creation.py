@@ -19,6 +19,7 @@ from ._spans import Bounds, span_of, with_span
 class ConstantOfShape(Op):
     """A tensor filled with one value; by default, float32 zero."""
 
+    input_dtypes = (ElementType.INT64,)
     element_types = INTEGERS
     value: Tensor | None = None
 
@@ -42,6 +43,7 @@ class ConstantOfShape(Op):
 class Range(Op):
     """From `start` up to `limit`, in steps of `delta`."""
 
+    input_dtypes = (0,)
     element_types = NUMBERS
     data_inputs = slice(None)  # a step that may be 0 leaves the size unknown
     stash_type: ElementType = ElementType.FLOAT32

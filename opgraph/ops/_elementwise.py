@@ -94,6 +94,7 @@ class Unary(Elementwise):
 
 
 class Binary(Elementwise):
+    input_dtypes = (0,)
     is_elementwise = True
     element_types = NUMBERS
 
@@ -106,6 +107,7 @@ class Binary(Elementwise):
 
 
 class Variadic(Elementwise):
+    input_dtypes = (0,)
     is_elementwise = True
     element_types = NUMBERS
     broadcasts: bool = True  # it does not before ONNX's opset 8

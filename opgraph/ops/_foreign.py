@@ -1,7 +1,7 @@
 """Ops that a file defines by a function body, or does not define at all."""
 
 from collections.abc import Callable, Sequence
-from typing import Self, TypeVar, cast
+from typing import Any, Protocol, Self, TypeVar, cast, runtime_checkable
 
 from ..dims import FALSE, Dim, of_atom
 from ..graph import MANY, Context, Graph, Op, declaration, run_graph
@@ -9,6 +9,11 @@ from ..types import UNKNOWN_TYPE, Datum, ValueType, dims_in, map_dims, type_of
 from ._branching import pass_on
 
 _T = TypeVar("_T")
+
+
+@runtime_checkable
+class Payload(Protocol):
+    def attributes(self, graphs: Sequence[Graph]) -> dict[str, Any]: ...
 
 
 class Foreign(Op):
@@ -32,6 +37,9 @@ class Foreign(Op):
 
     def map_subgraphs(self, change: Callable[[_T], _T]) -> Self:
         return self.evolve(graphs=tuple(change(cast(_T, graph)) for graph in self.graphs))
+
+    def undeclared_attributes(self) -> dict[str, Any]:
+        return self.payload.attributes(self.graphs) if isinstance(self.payload, Payload) else {}
 
     def settings_text(self) -> list[str]:
         return [f"domain={self.op_domain!r}"] if self.op_domain else []

@@ -6,7 +6,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from ..dims import Dim, any_of, at_least, equal
 from ..errors import ShapeError
 from ..graph import Context, Op, Strength
-from ..types import FLOATS, Array, Tensor, TensorType
+from ..types import FLOATS, Array, ElementType, Tensor, TensorType
 from ._checks import dims_from_rank, scalar, unknown_dims
 from ._numeric import like, wide
 
@@ -29,6 +29,7 @@ def _require_parts(ctx: Context, parts: Dim, *allowed: int) -> None:
 class DFT(Op):
     """The transform along an axis, by default the last but one. `onesided` keeps, or takes, half the spectrum."""
 
+    input_dtypes = (None, ElementType.INT64)
     element_types = FLOATS
     inverse: bool = False
     onesided: bool = False
@@ -73,6 +74,7 @@ class FixedAxisDFT(DFT):
 class STFT(Op):
     """The transform of each frame of `[batch, samples, 1 or 2]`. As in ONNX Runtime, a real signal may have rank 2."""
 
+    input_dtypes = (0, ElementType.INT64, 0, 1)
     element_types = FLOATS
     onesided: bool = True
 

@@ -7,7 +7,7 @@ import numpy as np
 from ..dims import Dim, at_least, equal, product
 from ..errors import ShapeError
 from ..graph import Context, Op, Strength
-from ..types import NUMBERS, Array, Tensor, TensorType, UnknownRankError
+from ..types import NUMBERS, Array, ElementType, Tensor, TensorType, UnknownRankError
 from ._checks import check_choice, dims_from_rank, require_scalar, require_shape
 from ._numeric import along
 from ._spans import require_within
@@ -18,6 +18,7 @@ _REDUCTIONS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np
 class Gather(Op):
     """numpy's `take`."""
 
+    input_dtypes = (None, ElementType.INT64)
     moved_inputs = slice(1)
     axis: int = 0
 
@@ -47,6 +48,7 @@ def _element_index(indices: Array, axis: int) -> tuple[Array, ...]:
 class GatherElements(Op):
     """numpy's `take_along_axis`, without broadcasting."""
 
+    input_dtypes = (None, ElementType.INT64)
     moved_inputs = slice(1)
     axis: int = 0
 
@@ -75,6 +77,7 @@ def _addressed_dims(ctx: Context, x: TensorType, indices: TensorType, skipped: i
 class GatherND(Op):
     """Picks slices by rows of indices."""
 
+    input_dtypes = (None, ElementType.INT64)
     moved_inputs = slice(1)
     batch_dims: int = 0
 
@@ -88,6 +91,7 @@ class GatherND(Op):
 
 
 class _Scatter(Op):
+    input_dtypes = (0, ElementType.INT64, 0)
     data_inputs = slice(0, 3, 2)
     reduction: str = "none"
 
@@ -195,6 +199,7 @@ class OneHot(Op):
 class ReverseSequence(Op):
     """Reverses the first `lengths[b]` steps of each batch entry."""
 
+    input_dtypes = (None, ElementType.INT64)
     data_inputs = slice(1)
     batch_axis: int = 1
     time_axis: int = 0
@@ -215,6 +220,7 @@ class ReverseSequence(Op):
 class TensorScatter(Op):
     """Writes `update` into a cache along `axis`, from each batch entry's own position."""
 
+    input_dtypes = (0, 0, ElementType.INT64)
     data_inputs = slice(2)
     axis: int = -2
     mode: str = "linear"

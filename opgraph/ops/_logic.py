@@ -183,6 +183,7 @@ class BitShift(Binary):
 class Where(Op):
     """`a` where the condition holds, `b` elsewhere."""
 
+    input_dtypes = (ElementType.BOOL, 1)
     is_elementwise = True
     element_types = BOOLS
     output_dtypes = (1,)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..dims import FALSE, ZERO, Condition, Dim, Kind, Symbol, at_least, conjuncts, equal, replace, substitute
 from ..errors import ArityError, InputTypeError, ShapeError
-from ..graph import MANY, Context, Graph, Op, Requirement, Strength, declaration, run_graph
+from ..graph import MANY, Context, Graph, Op, Prefer, Requirement, Strength, declaration, run_graph
 from ..types import (
     INTEGERS,
     UNKNOWN_TYPE,
@@ -142,6 +142,10 @@ def _stack(items: list[Array], body: Graph, at: int, axis: int = 0) -> Array:
     return np.moveaxis(empty, 0, axis)
 
 
+def _as_declared(body: Graph) -> list[Prefer]:
+    return [Prefer(tensor_inside(declaration(value).type).dtype) for value in body.inputs]
+
+
 class Loop(Op):
     """Runs `body(trip, condition, *carried)`, which gives the next condition, the carried values, and more to stack.
 
@@ -152,6 +156,10 @@ class Loop(Op):
     outputs = ONE_OR_MORE
     takes_any_kind = types_subgraphs = True
     body: Graph
+
+    @property
+    def input_dtypes(self) -> tuple[ElementType | Prefer, ...]:  # type: ignore[override]
+        return ElementType.INT64, ElementType.BOOL, *_as_declared(self.body)[2:]
 
     def default_output_count(self) -> int:
         return len(self.body.outputs) - 1
@@ -230,6 +238,10 @@ class Scan(Op):
     scan_input_directions: tuple[int, ...] = ()
     scan_output_axes: tuple[int, ...] = ()
     scan_output_directions: tuple[int, ...] = ()
+
+    @property
+    def input_dtypes(self) -> tuple[Prefer | None, ...]:  # type: ignore[override]
+        return *_as_declared(self.body), None
 
     def default_output_count(self) -> int:
         return len(self.body.outputs)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..dims import divisible, equal
-from ..graph import Context, Op, Strength, Value
+from ..graph import Context, Op, Prefer, Strength, Value
 from ..types import FLOATS, Array, ElementType, Tensor, TensorType
 from ._casts import Cast
 from ._checks import check_choice, check_positive, dims_from_rank, expect_filled, known_axes, require_shape
@@ -58,6 +58,7 @@ def by_channel(vector: Value, x: Value) -> Value:
 class BatchNormalization(Op):
     """Normalises each channel by given statistics; in `training_mode`, by the batch's own, and updates them."""
 
+    input_dtypes = (None, Prefer(0), 1, Prefer(0), 3)
     element_types = FLOATS
     outputs = (1, 5)
     output_dtypes = (0, 3)
@@ -89,6 +90,7 @@ class BatchNormalization(Op):
 class InstanceNormalization(Op):
     """Normalises each channel of each sample."""
 
+    input_dtypes = (0,)
     element_types = FLOATS
     epsilon: float = 1e-5
 
@@ -111,6 +113,7 @@ class InstanceNormalization(Op):
 class GroupNormalization(Op):
     """Normalises groups of channels. Scale and bias are per channel or, as before ONNX's opset 21, `per_group`."""
 
+    input_dtypes = (0,)
     element_types = FLOATS
     num_groups: int
     epsilon: float = 1e-5
@@ -160,6 +163,7 @@ class _OverLastAxes(Op):
 class LayerNormalization(_OverLastAxes):
     """Normalises over the axes from `axis` on. Also gives the mean and the inverse of the deviation."""
 
+    input_dtypes = (0,)
     outputs = (1, 3)
 
     def infer(self, ctx: Context, x: TensorType, scale: TensorType, bias: TensorType | None = None) -> list[TensorType]:
@@ -185,6 +189,7 @@ class LayerNormalization(_OverLastAxes):
 class RMSNormalization(_OverLastAxes):
     """Divides by the root mean square over the axes from `axis` on."""
 
+    input_dtypes = (None, Prefer(0))
     output_dtypes = (1,)
 
     def infer(self, ctx: Context, x: TensorType, scale: TensorType) -> TensorType:

@@ -12,6 +12,7 @@ from ..graph import Context, Op, Value
 from ..types import FLOATS, NUMBERS, Array, TensorType
 from ._checks import dims_from_rank
 from ._numeric import like, wide
+from ._spellings import renamed
 
 
 def matmul_dims(ctx: Context, a: Sequence[Dim], b: Sequence[Dim]) -> tuple[Dim, ...]:
@@ -30,6 +31,7 @@ def matmul(a: Array, b: Array) -> Array:
 class MatMul(Op):
     """numpy's `matmul`."""
 
+    input_dtypes = (0,)
     sums_products = True
     element_types = NUMBERS
     data_inputs = slice(None)
@@ -47,6 +49,8 @@ class MatMul(Op):
 class Gemm(Op):
     """`alpha * a @ b + beta * c` where `b` is a matrix. Either operand's last two axes may be swapped first."""
 
+    input_dtypes = (0,)
+    spellings = {"transA": renamed("trans_a"), "transB": renamed("trans_b")}
     sums_products = True
     element_types = NUMBERS
     data_inputs = slice(None)
@@ -89,6 +93,7 @@ class Gemm(Op):
 class Einsum(Op):
     """numpy's `einsum`."""
 
+    input_dtypes = (0,)
     element_types = NUMBERS
     data_inputs = slice(None)
     equation: str

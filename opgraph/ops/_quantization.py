@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..dims import FALSE, Dim, equal, product
-from ..graph import Context, Op, Strength
+from ..graph import Context, Op, Prefer, Strength
 from ..types import FLOATS, INTEGERS, NUMBERS, Array, ElementType, TensorType, element_type_of
 from ._casts import cast
 from ._checks import require_scalar, require_shape
@@ -62,6 +62,10 @@ class QuantizeLinear(_Linear):
     saturate: bool = True
     precision: ElementType | None = None
 
+    @property
+    def input_dtypes(self) -> tuple[Prefer | None, ...]:  # type: ignore[override]
+        return None, Prefer(0), Prefer(self.output_dtype or ElementType.UINT8)
+
     def infer(self, ctx: Context, x: TensorType, scale: TensorType, zero_point: _Maybe = None) -> TensorType:
         self._check(ctx, x, scale, zero_point)
         return x.like(dtype=zero_point.dtype if zero_point else self.output_dtype or ElementType.UINT8)
@@ -78,6 +82,8 @@ class QuantizeLinear(_Linear):
 
 class DequantizeLinear(_Linear):
     """`(x - zero_point) * scale`."""
+
+    input_dtypes = (0, ElementType.FLOAT32, 0)
 
     def infer(self, ctx: Context, x: TensorType, scale: TensorType, zero_point: _Maybe = None) -> TensorType:
         self._check(ctx, x, scale, zero_point)
@@ -140,6 +146,7 @@ def _check_parameters(ctx: Context, count: Dim, whole: Sequence[_Maybe], by_chan
 class MatMulInteger(Op):
     """The int32 product of 8-bit matrices, less their zero points."""
 
+    input_dtypes = (ElementType.UINT8, ElementType.UINT8, 0, 1)
     element_types = INTEGERS
     output_dtypes = (ElementType.INT32,)
     data_inputs = slice(None)
@@ -159,6 +166,7 @@ class MatMulInteger(Op):
 class QLinearMatMul(Op):
     """MatMul on quantised tensors. Takes each operand with its scale and zero point, then the output's."""
 
+    input_dtypes = (0, ElementType.FLOAT32, 0, 3, 1, 3, 1, Prefer(0))
     element_types = NUMBERS
     output_dtypes = (7,)
     data_inputs = slice(None)
@@ -189,6 +197,7 @@ class QLinearMatMul(Op):
 class ConvInteger(Convolution):
     """The int32 convolution of 8-bit tensors, less their zero points."""
 
+    input_dtypes = (ElementType.UINT8, ElementType.UINT8, 0, 1)
     element_types = INTEGERS
     output_dtypes = (ElementType.INT32,)
 
@@ -206,6 +215,17 @@ class ConvInteger(Convolution):
 class QLinearConv(Convolution):
     """Conv on quantised tensors. Takes each operand with its scale and zero point, the output's, then a bias."""
 
+    input_dtypes = (
+        0,
+        ElementType.FLOAT32,
+        0,
+        3,
+        ElementType.FLOAT32,
+        3,
+        ElementType.FLOAT32,
+        Prefer(0),
+        ElementType.INT32,
+    )
     _weights_at = 3
     element_types = INTEGERS
     output_dtypes = (7,)

@@ -102,6 +102,7 @@ class Multinomial(_Random):
 class Dropout(Op):
     """Its input and a mask of ones, unless `training` is given and true."""
 
+    input_dtypes = (None, ElementType.FLOAT32, ElementType.BOOL)
     element_types = FLOATS
     outputs = (1, 2)
     deterministic = False

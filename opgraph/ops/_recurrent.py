@@ -8,7 +8,7 @@ import numpy as np
 from ..dims import Dim
 from ..errors import InvalidAttributeError
 from ..graph import Context, Op
-from ..types import FLOATS, Array, Tensor, TensorType
+from ..types import FLOATS, Array, ElementType, Tensor, TensorType
 from . import _activations as activations
 from ._checks import check_choice, expect_filled, require_shape
 from ._elementwise import Unary
@@ -40,6 +40,7 @@ _ACTIVATIONS |= {"tanh": Tanh, "affine": _Affine, "scaledtanh": _ScaledTanh}
 class _Recurrent(Op):
     """Gives every step's hidden state, then the last states. `layout` puts the batch axis first."""
 
+    input_dtypes = (0, 0, 0, 0, ElementType.INT32, 0)
     element_types = FLOATS
     outputs = (0, 2)
     _gates: ClassVar[int]

@@ -22,6 +22,7 @@ def _reduced(dims: Sequence[Dim], axes: Sequence[int], keep: bool) -> list[Dim]:
 class Reduction(Op):
     """Reduces the given axes, or all of them."""
 
+    input_dtypes = (None, ElementType.INT64)
     element_types = NUMBERS
     data_inputs = slice(1)
     keepdims: bool = True
@@ -206,6 +207,7 @@ class ArgMin(_ArgExtreme):
 
 
 class _Cumulative(Op):
+    input_dtypes = (None, ElementType.INT64)
     element_types = NUMBERS
     data_inputs = slice(1)
     _function: ClassVar[np.ufunc]

@@ -2,14 +2,15 @@
 
 import itertools
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Self
 
 import numpy as np
 
 from ..dims import ONE, TRUE, Condition, Dim, Origin, all_of, any_of, at_least, divisible, equal, product
 from ..errors import ShapeError
-from ..graph import Context, Op, Strength, Value
-from ..types import Array, TensorType, UnknownRankError, dims_text
+from ..graph import Context, Op, Sizes, Strength, Value
+from ..types import Array, ElementType, TensorType, UnknownRankError, dims_text
 from ._arithmetic import select
 from ._checks import check_choice, check_positive, known_axes, unknown_dims
 from ._constants import ints
@@ -20,6 +21,7 @@ from ._spans import rearranged
 
 
 class Rearrangement(Op):
+    input_dtypes = (None, ElementType.INT64)
     moved_inputs = slice(1)
 
 
@@ -33,6 +35,18 @@ class Reshape(View):
     """In `shape`, -1 takes what is left, and 0 copies the input's dim unless `allowzero` is set."""
 
     allowzero: bool = False
+
+    def for_inputs(self, inputs: Sequence[Value | None]) -> tuple[Self, int]:
+        """A dim that is given as a size means that size, even when it is 0."""
+        x, shape = (*inputs, None, None)[:2]
+        sizes = shape and shape.made_by(Sizes)
+        if x is None or sizes is None or 0 in sizes.dims or not self.is_builtin:
+            return self, 1
+        have = x.tensor_type.known_dims or ()
+        for at, size in enumerate(sizes.dims):
+            if not (size.is_static or (size,) == have[at : at + 1] or x.facts.decide(at_least(size, 1))):
+                return self.evolve(allowzero=True), 1
+        return self, 1
 
     def infer(self, ctx: Context, x: TensorType, shape: TensorType) -> TensorType:
         wanted = ctx.integers(shape)
@@ -111,6 +125,18 @@ class Reshape(View):
         if min(sizes, default=0) < -1:
             raise ValueError(f"a size must be -1 or more, found {sizes}")
         return x.reshape(sizes)
+
+    def decompose(self, x: Value, shape: Value) -> Value | None:
+        """Without `allowzero`: first the input gets a 0 wherever the target has one, so that copying it is right."""
+        count = shape.tensor_type.static_shape
+        if not self.allowzero or count is None:
+            return None
+        sizes = shape.tensor_type.elements or [None]
+        facts = x.facts.merge(shape.facts)
+        if count == (0,) or all(size is not None and facts.decide(~equal(size, 0)) for size in sizes):
+            return Reshape()(x, shape)
+        row = Reshape()(x, [*[1] * (count[0] - 1), -1])
+        return Reshape()(Expand()(row, shape.astype("bool").astype("int64")), shape)
 
 
 def _cancel(left: tuple[Dim, ...], right: list[Dim]) -> tuple[list[Dim], Dim, Dim]:

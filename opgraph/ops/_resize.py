@@ -6,7 +6,7 @@ import numpy as np
 
 from ..dims import FALSE, TRUE, Condition, Dim, Ratio, at_least, equal, wrap
 from ..errors import ShapeError
-from ..graph import Context, Op, Strength
+from ..graph import Context, Op, Strength, Value
 from ..types import Array, ElementType, Tensor, TensorType
 from ._checks import check_choice, expect_filled, unknown_dims
 from ._numeric import along, finite_range, like, wide
@@ -23,6 +23,7 @@ def cubic_weights(distance: Array, a: float) -> Array:
 class Resize(Op):
     """Resizes by `scales` or to `sizes`. `nearest_mode="simple"` is the rule of ONNX's opset 10 and before."""
 
+    input_dtypes = (None, ElementType.FLOAT32, ElementType.FLOAT32, ElementType.INT64)
     data_inputs = slice(1)
     mode: str = "nearest"
     coordinate_transformation_mode: str = "half_pixel"
@@ -195,3 +196,14 @@ def _scaled(ctx: Context, size: Dim, scale: object) -> Dim:
     if ratio is None or not floats.holds(ratio):
         return ctx.unknown("float32 rounds size times scale to no simple formula, unless the size has tighter bounds")
     return ratio.floor()
+
+
+class Upsample(Op):
+    """ONNX's old Resize, which takes each output from the input before it. A model's Upsample is read as a Resize."""
+
+    input_dtypes = (None, ElementType.FLOAT32)
+    mode: str = "nearest"
+
+    def decompose(self, x: Value, scales: Value) -> Value:
+        resize = Resize(mode=self.mode, coordinate_transformation_mode="asymmetric", nearest_mode="floor")
+        return resize(x, None, scales)

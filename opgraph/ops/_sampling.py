@@ -8,7 +8,7 @@ import numpy as np
 
 from ..dims import Dim
 from ..graph import Context, Op
-from ..types import FLOATS, Array, Tensor, TensorType
+from ..types import FLOATS, Array, ElementType, Tensor, TensorType
 from ._checks import check_choice, check_positive, dims_from_rank, expect_filled
 from ._numeric import like, wide
 from ._resize import cubic_weights
@@ -19,6 +19,7 @@ _MAX_FOLDED_SAMPLES = 16
 class GridSample(Op):
     """Samples `[batch, channels, *spatial]` at a grid of positions in [-1, 1], given last axis first."""
 
+    input_dtypes = (None, ElementType.FLOAT32)
     data_inputs = slice(1)
     mode: str = "linear"
     padding_mode: str = "zeros"
@@ -69,6 +70,7 @@ class GridSample(Op):
 class AffineGrid(Op):
     """The grid for GridSample that applies affine maps to an image of shape `size`."""
 
+    input_dtypes = (None, ElementType.INT64)
     element_types = FLOATS
     align_corners: bool = False
 
@@ -95,6 +97,7 @@ class AffineGrid(Op):
 class RoiAlign(Op):
     """Pools each region `[x1, y1, x2, y2]` to a fixed size, from bilinear samples."""
 
+    input_dtypes = (0, 0, ElementType.INT64)
     element_types = FLOATS
     output_height: int = 1
     output_width: int = 1

@@ -33,6 +33,7 @@ class NonZero(Op):
 class Compress(Op):
     """The slices along `axis`, or the flat elements, for which a condition is true."""
 
+    input_dtypes = (None, ElementType.BOOL)
     data_inputs = slice(1)
     axis: int | None = None
 
@@ -80,6 +81,7 @@ class Unique(Op):
 class TopK(Op):
     """The `k` greatest or least elements along an axis, and their positions. Ties go to the first."""
 
+    input_dtypes = (None, ElementType.INT64)
     element_types = NUMBERS
     outputs = (2, 2)
     output_dtypes = (0, _INT64)
@@ -114,6 +116,7 @@ class TopK(Op):
 class NonMaxSuppression(Op):
     """Rows of `[batch, class, box]` for the boxes that no better box overlaps too much."""
 
+    input_dtypes = (ElementType.FLOAT32, ElementType.FLOAT32, ElementType.INT64, ElementType.FLOAT32)
     element_types = FLOATS
     data_inputs = slice(2, 3)
     center_point_box: bool = False

@@ -79,6 +79,7 @@ class SequenceEmpty(_OnEveryKind):
 class SequenceConstruct(Op):
     """A sequence of the inputs."""
 
+    input_dtypes = (0,)
     data_inputs = slice(None)
 
     def infer(self, ctx: Context, first: TensorType, *others: TensorType) -> SequenceType:
@@ -90,6 +91,8 @@ class SequenceConstruct(Op):
 
 class SequenceAt(_OnEveryKind):
     """One item."""
+
+    input_dtypes = (None, ElementType.INT64)
 
     def infer(self, ctx: Context, items: ValueType, position: TensorType) -> TensorType:
         sequence = _sequence(ctx, items)
@@ -103,6 +106,7 @@ class SequenceAt(_OnEveryKind):
 class SequenceInsert(_OnEveryKind):
     """The sequence with one more item, by default at the end."""
 
+    input_dtypes = (0, 0, ElementType.INT64)
     data_inputs = slice(1, 2)
 
     def infer(self, ctx: Context, items: ValueType, item: TensorType, position: _Maybe = None) -> SequenceType:
@@ -122,6 +126,8 @@ class SequenceInsert(_OnEveryKind):
 
 class SequenceErase(_OnEveryKind):
     """The sequence without one item, by default the last."""
+
+    input_dtypes = (None, ElementType.INT64)
 
     def infer(self, ctx: Context, items: ValueType, position: _Maybe = None) -> SequenceType:
         sequence = _sequence(ctx, items)
@@ -151,6 +157,7 @@ class SequenceLength(_OnEveryKind):
 class SplitToSequence(Op):
     """Cuts an axis into parts of the given sizes, of one size, or of size 1."""
 
+    input_dtypes = (None, ElementType.INT64)
     data_inputs = slice(1)
     axis: int = 0
     keepdims: bool = True

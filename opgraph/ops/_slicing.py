@@ -1,14 +1,14 @@
 """Ops that cut, join and pad along axes."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from ..dims import ONE, ZERO, Dim, Facts, at_least, divisible, indicator, total
 from ..errors import ShapeError
-from ..graph import Context, Op, Strength
-from ..types import Array, Span, TensorType, hull
+from ..graph import Context, Op, Strength, Value
+from ..types import Array, ElementType, Span, TensorType, hull
 from ._checks import (
     check_choice,
     check_positive,
@@ -22,13 +22,15 @@ from ._elementwise import ONE_OR_MORE
 from ._spans import Bounds, span_of, with_span
 
 # Exporters write these for "to the end". Symbolic sizes are taken to be smaller.
-_FAR = 2**31 - 1
-_SENTINELS = (_FAR, 2**63 - 1)
+FAR = 2**31 - 1
+_MAX_PARTS = 1 << 16
+_SENTINELS = (FAR, 2**63 - 1)
 
 
 class Slice(Op):
     """`x[starts:ends:steps]` on the given axes."""
 
+    input_dtypes = (None, ElementType.INT64, 1)
     moved_inputs = slice(1)
 
     def infer(
@@ -83,7 +85,7 @@ def _length(ctx: Context, size: Dim, start: Dim, end: Dim, step: int) -> Dim:
         return ZERO + len(range(size.value)[_python_slice(size.value, start.value, end.value, step)])
 
     def position(index: Dim) -> Dim:
-        if index.value is not None and abs(index.value) >= _FAR and size.value is None:
+        if index.value is not None and abs(index.value) >= FAR and size.value is None:
             return size if index.value > 0 else ZERO - 1
         return index + size * indicator(ctx.facts.reduce(at_least(-1, index)))
 
@@ -98,6 +100,7 @@ def _length(ctx: Context, size: Dim, start: Dim, end: Dim, step: int) -> Dim:
 class Concat(Op):
     """Joins tensors along an axis."""
 
+    input_dtypes = (0,)
     moved_inputs = slice(None)
     axis: int
 
@@ -132,6 +135,7 @@ class Split(Op):
     With `even`, as in ONNX before opset 18, the parts must all be equal.
     """
 
+    input_dtypes = (None, ElementType.INT64)
     outputs = ONE_OR_MORE
     moved_inputs = slice(1)
     axis: int = 0
@@ -143,6 +147,10 @@ class Split(Op):
 
     def default_output_count(self) -> int:
         return self.num_outputs or 1
+
+    def for_inputs(self, inputs: Sequence[Value | None]) -> tuple[Self, int]:
+        sizes = inputs[1].tensor_type.static_shape if len(inputs) > 1 and inputs[1] is not None else None
+        return self, sizes[0] if sizes and 0 < sizes[0] <= _MAX_PARTS else self.default_output_count()
 
     def infer(self, ctx: Context, x: TensorType, split: TensorType | None = None) -> list[TensorType]:
         axis, count = ctx.axis(self.axis, x.rank), ctx.output_count
@@ -173,6 +181,8 @@ class Split(Op):
 class Pad(Op):
     """Pads, or with negative amounts crops. `pads` lists all the begins, then all the ends."""
 
+    input_dtypes = (0, ElementType.INT64, 0, ElementType.INT64)
+    converts_scalars = True
     moved_inputs = slice(0, 3, 2)
     mode: str = "constant"
 
@@ -239,6 +249,7 @@ def _cropped(x: Array, amounts: Array) -> Array:
 class Trilu(Op):
     """The upper or lower triangle of each matrix, from diagonal `k` on."""
 
+    input_dtypes = (None, ElementType.INT64)
     data_inputs = slice(None)
     upper: bool = True
 

@@ -4,18 +4,23 @@ from . import lowering as lowering
 from ._basic import InferShapes, MakePadsExplicit, MergeDuplicates, RemoveDeadNodes
 from ._folding import FoldConstants, InlineFunctions, TakeKnownBranches
 from ._manager import Pass, PassManager, PassReport, PassRun
+from ._patterns import AnyOf, Const, Maybe, Pattern
 from ._pipelines import fold_constants, infer_shapes, simplify, simplify_passes
-from ._rewriter import Const, Match, Pattern, Rewriter, Rule, rule
+from ._rewriter import Rewriter
+from ._rules import Match, Rule, rule
+from ._sampling import differ as differ, random_datum as random_datum
 from ._shape_arithmetic import RebuildShapes
 from ._support import uniform as uniform
 
 __all__ = [
+    "AnyOf",
     "Const",
     "FoldConstants",
     "InferShapes",
     "InlineFunctions",
     "MakePadsExplicit",
     "Match",
+    "Maybe",
     "MergeDuplicates",
     "Pass",
     "PassManager",

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from .. import ops
 from ..dims import Dim, equal
 from ..graph import Node, Op, Value
-from ..ops import ints
 from ..types import SequenceType
-from ._rewriter import Const, Match, Pattern, rule
+from ._patterns import Const, Pattern
+from ._rules import Match, rule
 from ._shape_arithmetic import reshape_targets
 
 _MAX_CHAIN = 8
@@ -55,12 +55,12 @@ def _one_view(m: Match, x: Value) -> Value | None:
     if m.same_dims(have, want):
         return x
     if axes := _extra_ones(have, want):
-        return ops.Unsqueeze()(x, ints(axes))
+        return ops.Unsqueeze()(x, axes)
     if axes := _extra_ones(want, have):
-        return ops.Squeeze()(x, ints(axes))
+        return ops.Squeeze()(x, axes)
     for target, reshape in reshape_targets(m.facts, m.target, have, want):
         if all(size.is_static for size in target):
-            return reshape(x, ints([int(size) for size in target]))
+            return reshape(x, target)
     return None
 
 
@@ -117,9 +117,8 @@ def two_slices(m: Match) -> Value | None:
             start, end = first + start, min(last, first + end)
         cuts[axis] = start, end, step
     starts, ends, steps = zip(*cuts.values())
-    if set(steps) == {1}:
-        return ops.Slice()(m["x"], ints(starts), ints(ends), ints(list(cuts)))
-    return ops.Slice()(m["x"], ints(starts), ints(ends), ints(list(cuts)), ints(steps))
+    inputs = [starts, ends, list(cuts)] if set(steps) == {1} else [starts, ends, list(cuts), steps]
+    return ops.Slice()(m["x"], *inputs)
 
 
 @rule(Pattern(ops.Slice, "x"))
@@ -145,7 +144,7 @@ def slices_that_make_a_split(m: Match) -> Value | None:
 
 def _split(m: Match, axis: int, sizes: list[int], readers: list[list[Value]]) -> Value:
     """Make one Split serve all these values, and return the part for the matched one."""
-    made = Node(ops.Split(axis=axis), [m["x"], ints(sizes)], outputs=len(sizes)).outputs
+    made = Node(ops.Split(axis=axis), [m["x"], sizes], outputs=len(sizes)).outputs
     pairs = {old: new for olds, new in zip(readers, made) for old in olds}
     mine = pairs.pop(m.output)
     for old, new in pairs.items():
@@ -176,19 +175,19 @@ def concat_of_a_split(m: Match) -> Value | None:
 
 
 _ROWS = Pattern(Op, "x", bind="rows", only=_reshapes)
+_GEMM = Pattern(ops.Gemm, _ROWS, Const("w"), Const("bias"), bind="product", alpha=1, beta=1, trans_a=False)
 
 
-@rule(Pattern(Op, Pattern(ops.Gemm, _ROWS, Const("w"), Const("bias"), bind="product"), only=_reshapes))
+@rule(Pattern(Op, _GEMM, only=_reshapes))
 def gemm_between_reshapes(m: Match) -> Value | None:
-    gemm = m["product"].node.op
-    if gemm not in (ops.Gemm(), ops.Gemm(trans_b=True)) or not m["w"].has_one_user or len(m.dims(m["bias"])) > 1:
+    if not m["w"].has_one_user or len(m.dims(m["bias"])) > 1:
         return None
     have, rows = m.dims(m["x"]), m.dims(m["rows"])
     if len(have) < 3 or have[-1] != rows[-1]:
         return None
     if not m.same_dims([*have[:-1], m.dims(m["product"])[-1]], m.dims(m.output)):
         return None
-    return m["x"] @ (m["w"] if gemm == ops.Gemm() else ops.Transpose()(m["w"])) + m["bias"]
+    return m["x"] @ (m["w"].T if m["product"].node.attributes["trans_b"] else m["w"]) + m["bias"]
 
 
 RULES = [

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import ops
-from ..errors import EvaluationError, OpgraphError
+from ..errors import EvaluationError, KernelError, OpgraphError
 from ..graph import Graph, Inference, Node, Op, Value, can_merge, constant, folding, inline, run_kernel, substitute
 from ..ops import Call
 from ..types import UNKNOWN_TYPE, Array, ElementType, Tensor, TensorType, ValueType, dims_in, tensor_inside
@@ -90,6 +90,8 @@ class FoldConstants(ScopedPass):
         try:
             with folding():
                 tensors = [Tensor.sharing(array) for array in _Job.of(node, inputs).run()]
+        except KernelError:
+            raise
         except EvaluationError:
             return None  # it may lie in a branch that is never taken
         if any(kind.static_shape not in (None, tensor.shape) for kind, tensor in zip(types, tensors)):

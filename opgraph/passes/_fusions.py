@@ -12,7 +12,8 @@ from ..dims import at_least
 from ..graph import Op, PadType, RoundingType, Value, Window, constant
 from ..types import Array, ElementType, Tensor
 from ._chains import permutation
-from ._rewriter import Const, Match, Pattern, Rule, rule
+from ._patterns import Const, Maybe, Pattern
+from ._rules import Match, rule
 from ._support import uniform
 
 # In narrower floats, moving a factor changes the result by more than rounding noise.
@@ -21,8 +22,10 @@ _SHARED_WEIGHT_BYTES = 1 << 16  # a larger weight that something else uses is no
 _LARGE_BYTES = 1 << 20
 _MAX_REACH = 6  # nodes that a factor is moved past
 
-_LINEAR = Pattern(Op, "x", Const("w"), bind="y", only=lambda op: op.weight_factors is not Op.weight_factors)
-_NORMALISED = Pattern(ops.BatchNormalization, "x", Const("scale"), Const("bias"), bind="y")
+_LINEAR = Pattern(
+    Op, "x", Const("w"), Maybe(Const("b")), bind="y", only=lambda op: op.weight_factors is not Op.weight_factors
+)
+_NORMALISED = Pattern(ops.BatchNormalization, "x", Const("scale"), Const("bias"), bind="y", training_mode=False)
 _PRODUCT = Pattern(ops.MatMul, "x", Const("w"))
 
 
@@ -59,7 +62,7 @@ def _times(weight: Value, factors: Array | float) -> Value | None:
     if all(peaks) and min(peak, peaks[1]) < float(limits.tiny) / float(limits.eps):
         return None
     if tensor.nbytes >= _LARGE_BYTES and not tensor.is_loaded:
-        return weight * constant(multiplier)
+        return weight * multiplier
     return constant(Tensor.sharing(data * multiplier))
 
 
@@ -72,8 +75,8 @@ def _held(array: Array, dtype: ElementType) -> Value | None:
 
 def _into_weights(m: Match, affine: _Affine) -> Value | None:
     """The matched convolution or Gemm, with the change to its channels folded in."""
-    op, x, weights, bias = m["y"].node.op, m["x"], m["w"], m["y"].node.input(2)
-    if not _may_scale(weights) or (bias is not None and bias.tensor is None) or not np.isfinite(affine.scale).all():
+    op, x, weights, bias = m["y"].node.op, m["x"], m["w"], m.get("b")
+    if not _may_scale(weights) or not np.isfinite(affine.scale).all():
         return None
     bias_factor = 1.0
     if gemm := m["y"].made_by(ops.Gemm):
@@ -127,7 +130,7 @@ def arithmetic_into_weights(m: Match) -> Value | None:
 @rule(Pattern((ops.Mul, ops.Add), _NORMALISED, Const("c")))
 def arithmetic_into_batch_norm(m: Match) -> Value | None:
     node, scale, bias = m["y"].node, _floats(m["scale"]), _floats(m["bias"])
-    affine = None if node.attributes["training_mode"] or scale.ndim != 1 else _matched_arithmetic(m)
+    affine = None if scale.ndim != 1 else _matched_arithmetic(m)
     if affine is None or not np.isfinite(affine).all():
         return None
     new_scale = _times(m["scale"], affine.scale) if m["scale"].dtype in _WIDE else None
@@ -205,6 +208,7 @@ def scalar_into_weights(m: Match) -> Value | None:
     return _scaled(m["x"], float(m.op.compute(np.array(1.0), np.array(number))))
 
 
+@rule(Pattern(ops.Mul, Pattern(ops.Add, _PRODUCT, Const("bias"), optional=True), Const("c")))
 def column_scale_into_matmul(m: Match) -> Value | None:
     weights = m.dims(m["w"])
     if len(weights) != 2 or m.dims(m["c"]) != weights[1:] or not _may_scale(m["w"]):
@@ -226,9 +230,8 @@ def scalar_before_matmul(m: Match) -> Value | None:
 
 def _spatial_pads(m: Match) -> Array | None:
     """A constant Pad's amounts as `[begins, ends]`, if it only adds, and only to spatial axes that are not empty."""
-    pad, dims = m["padded"].node, m.dims(m["x"])
-    axes = range(len(dims)) if (given := pad.input(3)) is None else given.tensor_type.values
-    if pad.op != ops.Pad() or not axes:
+    dims = m.dims(m["x"])
+    if not (axes := m["axes"].tensor_type.values if "axes" in m else range(len(dims))):
         return None
     amounts = np.zeros((2, len(dims)), np.int64)
     amounts[:, list(axes)] = np.asarray(m["pads"].constant).reshape(2, -1)
@@ -239,8 +242,7 @@ def _spatial_pads(m: Match) -> Array | None:
 
 
 def _filler(m: Match) -> float | None:
-    value = m["padded"].node.input(2)
-    return 0 if value is None else uniform(value)
+    return uniform(m["filler"]) if "filler" in m else 0
 
 
 def _padded_op(m: Match) -> Op | None:
@@ -266,7 +268,7 @@ def _always_meets_the_input(window: Window) -> bool:
     return all(max(pads) < size for size, *pads in zip(window.kernel, window.pads_begin, window.pads_end))
 
 
-_PADDED = Pattern(ops.Pad, "x", Const("pads"), bind="padded")
+_PADDED = Pattern(ops.Pad(), "x", Const("pads"), Maybe("filler"), Maybe("axes"))
 
 
 @rule(Pattern(ops.Conv, _PADDED))
@@ -281,19 +283,19 @@ def pad_into_lp_pool(m: Match) -> Value | None:
     return None if op is None else op(m["x"])
 
 
-@rule(Pattern(ops.AvgPool, _PADDED))
+@rule(Pattern(ops.AvgPool, _PADDED, counted_end="pads_end"))
 def pad_into_average_pool(m: Match) -> Value | None:
     has_pads = any((*m.op.window.pads_begin, *m.op.window.pads_end))
-    if _filler(m) != 0 or (m.op.exclude_pad and has_pads) or m.op.counted_end != "pads_end":
+    if _filler(m) != 0 or (m.op.exclude_pad and has_pads):
         return None
     op = _padded_pool(m)
     return None if op is None else op.evolve(exclude_pad=False)(m["x"])
 
 
-@rule(Pattern(ops.MaxPool, _PADDED))
+@rule(Pattern(ops.MaxPool, _PADDED, with_indices=False))
 def pad_into_max_pool(m: Match) -> Value | None:
     never_wins = _filler(m) == -np.inf or (_filler(m) == 0 and m["x"].made_by(ops.Relu))
-    op = _padded_pool(m) if never_wins and not m.op.with_indices else None
+    op = _padded_pool(m) if never_wins else None
     return None if op is None else op(m["x"])
 
 
@@ -305,8 +307,7 @@ RULES = [
     transpose_into_gemm,
     scalar_into_weights,
     scalar_before_matmul,
-    Rule(Pattern(ops.Mul, _PRODUCT, Const("c")), column_scale_into_matmul),
-    Rule(Pattern(ops.Mul, Pattern(ops.Add, _PRODUCT, Const("bias")), Const("c")), column_scale_into_matmul),
+    column_scale_into_matmul,
     pad_into_conv,
     pad_into_lp_pool,
     pad_into_average_pool,

@@ -2,12 +2,12 @@
 
 import re
 import time
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, cast
 
 import attrs
 
-from ..errors import LimitError
+from ..errors import LimitError, UsageError
 from ..graph import Graph
 from ..progress import track
 
@@ -23,6 +23,41 @@ class Pass:
     def run(self, graph: Graph) -> bool:
         """Apply the pass, and say whether it changed anything."""
         raise NotImplementedError
+
+    def __repr__(self) -> str:
+        settings = (f"{name.lstrip('_')}={value!r}" for name, value in vars(self).items())
+        return f"{type(self).__name__}({', '.join(settings)})"
+
+
+class _FunctionPass(Pass):
+    def __init__(self, function: Callable[[Graph], object]) -> None:
+        if isinstance(function, type) or not callable(function):
+            raise UsageError(
+                f"expected a pass, such as RemoveDeadNodes(), or a function of a graph, found {function!r}"
+            )
+        self._function = function
+
+    @property
+    def name(self) -> str:
+        return getattr(self._function, "__name__", "function").replace("_", "-")
+
+    def run(self, graph: Graph) -> bool:
+        before = graph.revision
+        answer = self._function(graph)
+        if isinstance(answer, Graph) and answer is not graph:
+            raise UsageError(f"the pass {self.name} returned another graph, but must change the one that it is given")
+        return graph.revision != before if answer is None or answer is graph else bool(answer)
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+_Step = Pass | Callable[[Graph], object]
+
+
+def _as_pass(step: _Step) -> Pass:
+    is_pass = hasattr(step, "run") and not isinstance(step, type)  # a subclass of `Pass` or not
+    return cast(Pass, step) if is_pass else _FunctionPass(cast(Callable[[Graph], object], step))
 
 
 class PassRun(NamedTuple):
@@ -63,10 +98,17 @@ class PassReport:
 
 
 class PassManager:
-    """Runs passes in order; with `fixed_point`, round after round until none of them changes anything."""
+    """Runs passes in order; with `fixed_point`, round after round until none of them changes anything.
 
-    def __init__(self, passes: Iterable[Pass], *, fixed_point: bool = False, max_rounds: int = 100) -> None:
-        self.passes, self.fixed_point, self.max_rounds = list(passes), fixed_point, max_rounds
+    A function of a graph is a pass too. It may say whether it changed anything; if not, the graph's revision does.
+    """
+
+    def __init__(self, passes: Iterable[_Step], *, fixed_point: bool = False, max_rounds: int = 100) -> None:
+        self.passes = [_as_pass(step) for step in passes]
+        self.fixed_point, self.max_rounds = fixed_point, max_rounds
+
+    def __repr__(self) -> str:
+        return f"<PassManager {', '.join(step.name for step in self.passes)}{', to a fixed point' * self.fixed_point}>"
 
     def run(self, graph: Graph) -> PassReport:
         """Apply the passes to the graph."""

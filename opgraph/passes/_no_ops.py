@@ -9,22 +9,21 @@ from ..dims import Dim, equal, wrap
 from ..graph import Op, Value
 from ..ops import Reduction, Variadic
 from ..types import aligned
-from ._rewriter import Const, Match, Pattern, Rule, rule
+from ._patterns import Const, Maybe, Pattern
+from ._rules import Match, Rule, rule
 from ._support import uniform
 
 _MAX_MERGED = 64  # inputs of a Concat that is merged into another
 _MAX_TRIED = 8  # inputs of one node that are tried without their Expand
 
 
-@rule(Pattern(ops.Identity, "x"))
-def identity(m: Match) -> Value:
+def operand(m: Match) -> Value:
     return m["x"]
 
 
-@rule(Pattern(ops.Dropout, "x"))
+@rule(Pattern(ops.Dropout, "x", Maybe("ratio"), Maybe("training")))
 def dropout_in_inference(m: Match) -> Value | None:
-    training = m.node.input(2)
-    return m["x"] if training is None or uniform(training) is False else None
+    return m["x"] if "training" not in m or uniform(m["training"]) is False else None
 
 
 def same_shape(m: Match) -> Value | None:
@@ -43,16 +42,6 @@ def empty_pad(m: Match) -> Value | None:
     amounts = m["pads"].tensor_type.elements
     nothing = amounts is not None and all(x is not None and m.proves(equal(x, 0)) for x in amounts)
     return m["x"] if nothing else None
-
-
-@rule(Pattern(ops.Transpose, "x"))
-def identity_transpose(m: Match) -> Value | None:
-    return m["x"] if m.op.perm is not None and list(m.op.perm) == sorted(m.op.perm) else None
-
-
-@rule(Pattern((Variadic, ops.Concat), "x"))
-def single_operand(m: Match) -> Value | None:
-    return m["x"] if m.node.input(1) is None else None
 
 
 @rule(Pattern(ops.Concat))
@@ -177,14 +166,14 @@ def two_expands(m: Match) -> Value | None:
 
 
 RULES = [
-    identity,
+    Rule(Pattern(ops.Identity, "x"), operand),
     dropout_in_inference,
     Rule(Pattern(Op, "x", only=lambda op: op.is_view), same_shape),
     Rule(Pattern((ops.Expand, ops.Tile, ops.Split), "x"), same_shape),
     whole_slice,
     empty_pad,
-    identity_transpose,
-    single_operand,
+    Rule(Pattern(ops.Transpose, "x", perm=lambda perm: perm is not None and list(perm) == sorted(perm)), operand),
+    Rule(Pattern((Variadic, ops.Concat), "x", None), operand),
     concat_of_empty_or_nested,
     cast_like,
     cast_to_same,

@@ -10,7 +10,7 @@ from ._basic import InferShapes, MergeDuplicates, RemoveDeadNodes
 from ._folding import MAX_GROWTH, FoldConstants, InlineFunctions, TakeKnownBranches
 from ._manager import Pass, PassReport, PassRun, timed_run
 from ._measure import measure
-from ._rewriter import Rewriter
+from ._rewriter import ProvenRewriter
 from ._shape_arithmetic import RebuildShapes
 from ._support import ScopedPass
 
@@ -47,12 +47,12 @@ def simplify_passes(*, max_growth: int = MAX_GROWTH, dequantize: bool = False) -
         InlineFunctions(),
         TakeKnownBranches(),
         FoldConstants(max_growth=max_growth, dequantize=dequantize),
-        Rewriter(_no_ops.RULES, "remove-no-ops"),
+        ProvenRewriter(_no_ops.RULES, "remove-no-ops"),
         MergeDuplicates(),
-        Rewriter(_chains.RULES, "shorten-chains"),
+        ProvenRewriter(_chains.RULES, "shorten-chains"),
         RebuildShapes(),
-        Rewriter(_composites.RULES, "fuse-composites"),
-        Rewriter(_fusions.RULES, "fuse-into-weights"),
+        ProvenRewriter(_composites.RULES, "fuse-composites"),
+        ProvenRewriter(_fusions.RULES, "fuse-into-weights"),
     ]
 
 

@@ -1,163 +1,40 @@
-"""A small pattern rewriter."""
+"""The pass that applies rules."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+import weakref
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
-import attrs
-
-from ..dims import Condition, Dim
-from ..graph import Node, Op, Value, can_merge
+from ..errors import RewriteError, UsageError
+from ..graph import Node, Op, Value, ancestors, can_merge
 from ..ops import Identity
 from ..types import UnknownRankError
+from . import _checking
+from ._patterns import Found
+from ._rules import Match, Replacement, Rule
 from ._support import Scope, ScopedPass
 
 _MAX_REWRITES = 16  # of one node in one run; rules that undo each other then show as no fixed point
 
-_Bound = dict[str, Value]
 
-
-@attrs.frozen
-class Const:
-    """Matches a constant, and binds it to a name."""
-
-    name: str
-
-
-class Pattern:
-    """Matches the first output of a node whose op `is_a` class, and whose first inputs match in turn.
-
-    An input is a `Pattern`, a `Const`, or a name, which matches any value, and the same one wherever it appears.
-    `bind` names the matched value. An inner node must have no other user unless it is `shared`. `only` narrows the
-    classes by their traits, as in `lambda op: op.is_view`. A commutative op matches its inputs in either order.
-    """
-
-    def __init__(
-        self,
-        op: type[Op] | tuple[type[Op], ...],
-        *inputs: "Pattern | Const | str",
-        bind: str = "",
-        shared: bool = False,
-        only: Callable[[type[Op]], bool] | None = None,
-    ) -> None:
-        self._op, self._inputs, self._bind, self._shared, self._only = op, inputs, bind, shared, only
-        self._admitted: dict[type[Op], bool] = {}
-
-    def _admits(self, kind: type[Op]) -> bool:
-        if kind not in self._admitted:
-            self._admitted[kind] = kind.is_a(self._op) and (self._only is None or self._only(kind))
-        return self._admitted[kind]
-
-    def _matches(self, value: Value, bound: _Bound) -> Iterator[_Bound]:
-        """The ways to match a value whose op is admitted."""
-        op = value.node.op
-        if value.index:
-            return
-        if self._bind:
-            if bound.get(self._bind, value) is not value:
-                return
-            bound = {**bound, self._bind: value}
-        inputs = value.node.inputs
-        if len(inputs) < len(self._inputs):
-            return
-        for order in (inputs, inputs[::-1]) if op.is_commutative else (inputs,):
-            found = [bound]
-            for wanted, actual in zip(self._inputs, order):
-                if not (found := [more for partial in found for more in _match(wanted, actual, partial)]):
-                    break
-            yield from found
-
-
-def _match(wanted: Pattern | Const | str, value: Value | None, bound: _Bound) -> Iterable[_Bound]:
-    if value is None:
-        return ()
-    if isinstance(wanted, Pattern):
-        if not wanted._admits(type(value.node.op)):
-            return ()
-        is_free = wanted._shared or (value.has_one_user and not _others_are_used(value.node))
-        return wanted._matches(value, bound) if is_free else ()
-    if isinstance(wanted, Const):
-        if value.tensor is None:
-            return ()
-        wanted = wanted.name
-    return [{**bound, wanted: value}] if bound.get(wanted, value) is value else ()
-
-
-def _others_are_used(node: Node) -> bool:
-    return len(node.outputs) > 1 and any(value.is_used for value in node.outputs[1:])
-
-
-class Match:
-    """What a rule is given: `match["x"]` is a bound value, and `node` the outermost node.
-
-    `target` tells which ops the model may have, and `facts` what holds of the sizes whenever it runs.
-    """
-
-    def __init__(self, node: Node, bound: dict[str, Value], scope: Scope) -> None:
-        self.node, self.target, self.facts = node, scope.target, scope.facts
-        self._bound, self._scope = bound, scope
-
-    @property
-    def op(self) -> Any:
-        """The outermost node's op."""
-        return self.node.op
-
-    @property
-    def output(self) -> Value:
-        """The value to be replaced."""
-        return self.node.outputs[0]
-
-    @property
-    def opset(self) -> int:
-        """The model's version of the standard ops."""
-        return self.target.opsets.get("", 1)
-
-    def __getitem__(self, name: str) -> Value:
-        return self._bound[name]
-
-    def __contains__(self, name: str) -> bool:
-        return name in self._bound
-
-    def proves(self, condition: Condition) -> bool:
-        """Whether the condition provably holds whenever the model runs."""
-        return self._scope.proves(condition)
-
-    def dims(self, value: Value) -> tuple[Dim, ...]:
-        """A tensor's dims. If its rank is unknown, the rule ends there, and leaves the node as it is."""
-        return self._scope.dims(value)
-
-    def same_dims(self, a: Sequence[Dim], b: Sequence[Dim]) -> bool:
-        """Whether two shapes are provably equal."""
-        return self._scope.same_dims(a, b)
-
-    def keeps_shape(self, value: Value) -> bool:
-        """Whether the output provably has this value's shape."""
-        have, want = value.tensor_type.known_dims, self.output.tensor_type.known_dims
-        return have is not None and want is not None and self.same_dims(have, want)
-
-    def replace(self, old: Value, new: Value) -> None:
-        """Put an equal value in the place of another than the output, as the last thing before the rule returns."""
-        self._scope.replace(old, new)
-
-
-@attrs.frozen
-class Rule:
-    """A pattern, and a function that returns an equal value to put in its place, or None to leave it."""
-
-    pattern: Pattern
-    rewrite: Callable[[Match], Value | None]
-
-
-def rule(pattern: Pattern) -> Callable[[Callable[[Match], Value | None]], Rule]:
-    """Decorates a function to make a `Rule`."""
-    return lambda rewrite: Rule(pattern, rewrite)
+class _Rewrite(NamedTuple):
+    pairs: dict[Value, Value]  # the new value for each old one; the outermost is last
+    matched: list[Node]
 
 
 class Rewriter(ScopedPass):
-    """A pass that tries rules on each node, in subgraphs too. The first rule that returns a value wins."""
+    """A pass that tries rules on each node, in subgraphs too. The first rule that returns a value wins.
 
-    def __init__(self, rules: Iterable[Rule], name: str = "rewrite") -> None:
-        self._rules, self._name = list(rules), name
+    A replacement of another type is an error. With `verify`, so is one that gives other numbers on the evaluator.
+    """
+
+    def __init__(self, rules: Iterable[Rule], name: str = "rewrite", *, verify: bool = False) -> None:
+        self._rules, self._name, self._verify = list(rules), name, verify
+        for each in self._rules:
+            if not isinstance(each, Rule):
+                raise UsageError(f"expected a rule, found {each!r}; decorate a function with `rule(pattern)`")
         self._by_class: dict[type[Op], list[Rule]] = {}
+        self._wrapped = defaultdict[int, weakref.WeakSet[Node]](weakref.WeakSet)  # by the id of the rule
 
     @property
     def name(self) -> str:
@@ -169,36 +46,82 @@ class Rewriter(ScopedPass):
         """The rules, in the order in which they are tried."""
         return tuple(self._rules)
 
+    def __repr__(self) -> str:
+        return f"<Rewriter {self._name}: {', '.join(each.name for each in self._rules)}>"
+
     def _run(self, scope: Scope) -> None:
-        for node in scope.graph.nodes:
+        longest_first = any(each._may_stop_short() for each in self._rules)
+        for node in scope.graph.nodes[::-1] if longest_first else scope.graph.nodes:
             for _ in range(_MAX_REWRITES):
-                if (new := self._replacement(node, scope)) is None:
+                if (rewrite := self._rewrite_of(node, scope)) is None:
                     break
-                is_new = not new.is_used
-                scope.replace(node.outputs[0], new)
+                *_, last = rewrite.pairs.values()
+                is_new = not last.is_used
+                scope.replace_all(rewrite.pairs, rewrite.matched)
                 if not is_new:
                     break
-                node = new.node
+                node = last.node
 
-    def _replacement(self, node: Node, scope: Scope) -> Value | None:
+    def _rewrite_of(self, node: Node, scope: Scope) -> _Rewrite | None:
         kind = type(node.op)
         if kind not in self._by_class:
-            self._by_class[kind] = [each for each in self._rules if each.pattern._admits(kind)]
-        rules = self._by_class[kind]
-        if not rules or node.graph is not scope.graph:
-            return None
-        if not node.outputs or not node.outputs[0].is_used or _others_are_used(node):
-            return None
-        old = node.outputs[0]
-        for each in rules:
-            for bound in each.pattern._matches(old, {}):
+            self._by_class[kind] = [each for each in self._rules if each._admits(kind)]
+        for each in self._by_class[kind] if node.graph is scope.graph else ():
+            if self._wrapped and node in self._wrapped[id(each)]:
+                continue
+            for found, results in each._matches(node):
                 if scope.is_near_a_dispute(node):
                     return None
+                match = Match(node, found.bound, scope)
+                match._results = results
                 try:
-                    new = each.rewrite(Match(node, bound, scope))
+                    pairs = _paired(match, each._apply(match))
+                    if pairs and self._allows(each, pairs, found, match):
+                        return _Rewrite(pairs, [hit.node for hit in found.hits])
                 except UnknownRankError:
                     continue
-                # An Identity that gives an output its name would only come back.
-                if new is not None and new is not old and (not kind.is_a(Identity) or can_merge(old, new)):
-                    return new
+                except RewriteError as error:
+                    raise node.blame(error.at(f"the rule {each.name}")) from None
         return None
+
+    def _allows(self, rule: Rule, pairs: dict[Value, Value], found: Found, match: Match) -> bool:
+        if _checking.drops_an_input(pairs, found, match._seen, match.facts):
+            return False
+        _checking.check_types(pairs, match.facts)
+        if self._verify:
+            _checking.verify(pairs, found, match.facts)
+        added = ancestors([new.node for new in pairs.values() if new.node.graph is None], _is_new)
+        if any(x in pairs for node in added for x in node.operands):  # the match stays, and would match for ever
+            self._wrapped[id(rule)].update([found.hits[0].node, *added])
+        return True
+
+
+class ProvenRewriter(Rewriter):
+    """For our own rules, which prove what they need, and are tested with all the checks on."""
+
+    def _allows(self, rule: Rule, pairs: dict[Value, Value], found: Found, match: Match) -> bool:
+        return True
+
+
+def _is_new(value: Value) -> bool:
+    return value.node.graph is None
+
+
+def _paired(match: Match, made: Replacement) -> dict[Value, Value]:
+    """The values that change."""
+    if made is None:
+        return match._also
+    olds = match._results
+    news: Sequence[object] = made.outputs[: len(olds)] if isinstance(made, Node) else [made]
+    if isinstance(made, list | tuple):
+        news = made
+    if len(news) > len(olds) or not all(new is None or isinstance(new, Value) for new in news):
+        expected = "a value" if len(olds) == 1 else f"{len(olds)} values"
+        raise RewriteError(f"it must return {expected} or None, found {made!r}")
+    pairs = dict(match._also)
+    for old, new in reversed(list(zip(olds, news))):
+        if not isinstance(new, Value) or new is old or not old.is_used:
+            continue
+        if not old.node.op.is_a(Identity) or can_merge(old, new):  # one that names an output would only come back
+            pairs[old] = new
+    return pairs

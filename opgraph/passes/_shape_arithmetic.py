@@ -7,8 +7,8 @@ from typing import NamedTuple
 from .. import ops
 from ..dims import ONE, ZERO, Dim, Facts, Origin, at_least, equal, wrap
 from ..graph import Node, Op, Target, Value, ancestors
+from ..ops import FormulaBuilder, UnavailableError
 from ..types import ElementType
-from ._formulas import FormulaBuilder, UnavailableError
 from ._support import Scope, ScopedPass
 
 _REST, _END = wrap(-1), wrap(2**63 - 1)

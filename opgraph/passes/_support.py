@@ -1,10 +1,22 @@
 """What the built-in passes share."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from .. import ops
 from ..dims import NO_FACTS, Condition, Dim, Facts, equal
-from ..graph import Graph, Inference, Node, Op, Target, Value, restate, rewriting, substitute, working_types
+from ..graph import (
+    Graph,
+    Inference,
+    Node,
+    Op,
+    Target,
+    Value,
+    pass_on_notes,
+    restate,
+    rewriting,
+    substitute,
+    working_types,
+)
 from ..types import ElementType
 from ._manager import Pass
 
@@ -39,9 +51,16 @@ class Scope:
 
     def replace(self, old: Value, new: Value) -> None:
         """Swap in an equal value."""
-        if new.node.graph is None and new.tensor is None:
-            new.node.name = new.node.name or old.node.name
+        pass_on_notes([old.node], [new])
         substitute([old], [new])
+        self.changed = True
+
+    def replace_all(self, pairs: Mapping[Value, Value], matched: Sequence[Node]) -> None:
+        """Swap in equal values, whose new nodes stand for the matched ones."""
+        pass_on_notes(matched, list(pairs.values())[::-1])
+        for old, new in pairs.items():
+            if old.node.graph is not None:  # it may have been needed only by one that has gone
+                substitute([old], [new])
         self.changed = True
 
     def restate(self, node: Node, op: Op, inputs: Sequence[Value | None]) -> None:

@@ -2,18 +2,16 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from .. import ops
 from ..dims import Dim, at_least, equal, product, symbol
 from ..errors import FormatError
-from ..graph import Graph, Node, Op, Target, Value, constant, substitute
-from ..ops import AdaptivePool, Pool, finite_range, full_range, ints
+from ..graph import MAX_NESTING, Graph, Node, Op, Target, Value, body_of, constant, pass_on_notes, substitute
+from ..ops import PLAIN_OPSET, AdaptivePool, Call, FormulaBuilder, Pool, finite_range, full_range, ints
 from ..types import ElementType
-from ._formulas import FormulaBuilder
 
 __all__: list[str] = []  # it serves the formats, and is not public
 
@@ -21,8 +19,7 @@ _O = TypeVar("_O", bound=Op)
 Made = Value | Sequence[Value]
 Lowering = Callable[[Node], Made | None]
 _Sizes = Sequence[Dim | int]
-_MAX_ROUNDS = 8
-_PLAIN_OPSET = 13  # whose ops for sizes every format has
+_MAX_ROUNDS = MAX_NESTING + 8  # a round opens one level of calls
 
 
 def lowered(graph: Graph, choose: Callable[[Node], Lowering | None]) -> Graph:
@@ -41,21 +38,31 @@ def lowered(graph: Graph, choose: Callable[[Node], Lowering | None]) -> Graph:
     raise work[0][0].blame(FormatError("it cannot be expressed in this format"))
 
 
+def _as_list(made: Made | None) -> list[Value]:
+    return [made] if isinstance(made, Value) else list(made or ())
+
+
 def _lower(node: Node, how: Lowering) -> None:
-    made = how(node)
-    values = (made,) if isinstance(made, Value) else made or ()
+    values = _as_list(how(node))
     if not values or any(value.is_used for value in node.outputs[len(values) :]):
         raise node.blame(FormatError("it cannot be expressed in this format"))
     for old, new in zip(node.outputs, values):
         if new.node.graph is None:
             new.source, new.aliases = old.source, old.aliases
-    if values[0].node.graph is None:
-        values[0].node.name = values[0].node.name or node.name
+    pass_on_notes([node], values)
     substitute(node.outputs, values)
 
 
 def decomposed(node: Node) -> Made | None:
-    return node.op.decompose(*node.inputs)
+    if not node.op.takes_rule_from_decomposition():
+        return cast("Made | None", node.op.decompose(*node.inputs))
+    body = body_of(node.op, [x and x.local_type for x in node.inputs])  # the one that gave the node its types
+    return None if body is None else body(*filter(None, node.inputs))
+
+
+def inlined(node: Node) -> Made | None:
+    body = op_of(node, Call).body([x and x.local_type for x in node.operands])
+    return None if body is None else body(*filter(None, node.operands))
 
 
 def op_of(node: Node, kind: type[_O]) -> _O:
@@ -72,7 +79,7 @@ class _Measures:
             dim if dim is not None and dim.is_static else symbol(f"d{axis}", 1 if axis > 1 else 0)
             for axis, dim in enumerate(known)
         )
-        self._builder = FormulaBuilder(Target({"": _PLAIN_OPSET}))
+        self._builder = FormulaBuilder(Target({"": PLAIN_OPSET}))
         self._builder.offer(x, self.dims)
         self.vector = self._builder.vector
 
@@ -80,12 +87,8 @@ class _Measures:
         return self._builder.tensor([dim], ())
 
 
-def _scalar(value: ArrayLike, like: Value) -> Value:
-    return constant(np.array(value, like.dtype.numpy))
-
-
 def _cast(x: Value, dtype: ElementType) -> Value:
-    return x if x.dtype is dtype else ops.Cast(to=dtype)(x)
+    return x if x.dtype is dtype else x.astype(dtype)
 
 
 def unversioned(node: Node) -> Made:
@@ -113,17 +116,17 @@ def torch_ceil(node: Node) -> Made:
 def pool_in_floats(node: Node) -> Made:
     (x,) = node.inputs
     made = node.op(_cast(x, ElementType.FLOAT32 if x.dtype.bits < 16 else ElementType.FLOAT64))
-    values, *rest = (made,) if isinstance(made, Value) else made
+    values, *rest = _as_list(made)
     if x.dtype.bits > 32:
         raise FormatError(f"{node}: pooling of {x.dtype} cannot be written exactly")
     if isinstance(node.op, ops.MaxPool):
-        values = ops.Max()(values, _scalar(finite_range(x.dtype.numpy)[0], values))
+        values = ops.Max()(values, float(finite_range(x.dtype.numpy)[0]))
     elif isinstance(node.op, ops.AvgPool):
-        values = ops.Round()(ops.Where()(ops.IsNaN()(values), _scalar(0, values), values))
+        values = ops.Round()(ops.Where()(ops.IsNaN()(values), 0, values))
     return [_cast(values, x.dtype), *rest]
 
 
-def _bare(op: Pool, kind: type[Pool] | None = None, **more: object) -> Pool:
+def _bare(op: Pool, kind: type[Pool] | None = None, **more: Any) -> Pool:
     """The op's window, with no pads or rounding."""
     return (kind or type(op))(kernel=op.kernel, strides=op.window.strides, dilations=op.window.dilations, **more)
 
@@ -138,7 +141,7 @@ def padded_pool(node: Node) -> Made:
     beyond = [pad + more for pad, more in zip(after, window.overhangs())]
 
     def pad(tensor: Value, first: _Sizes, last: _Sizes, value: float = 0) -> Value:
-        return ops.Pad()(tensor, sizes.vector([0, 0, *first, 0, 0, *last]), _scalar(value, tensor))
+        return ops.Pad()(tensor, sizes.vector([0, 0, *first, 0, 0, *last]), constant(value, tensor.dtype))
 
     def coverage(dims: _Sizes, first: _Sizes, last: _Sizes) -> Value:
         """For each window, the share of it that lies within `dims`."""
@@ -154,22 +157,22 @@ def padded_pool(node: Node) -> Made:
         counted = list(map(op.counted_pad, before, after, window.strides))
         rest = [end - pad for end, pad in zip(beyond, counted)]
         share = coverage([n + a + b for n, a, b in zip(spatial, before, counted)], [0] * window.rank, rest)
-        return means / _cast(ops.Max()(share, constant(np.float32(0.5 / math.prod(op.kernel)))), x.dtype)
+        return means / _cast(ops.Max()(share, 0.5 / math.prod(op.kernel)), x.dtype)
     op = op_of(node, ops.MaxPool)
     made = _bare(op, with_indices=op.with_indices)(pad(x, before, beyond, full_range(x.dtype.numpy)[0]))
     values, places = made if op.with_indices else (made, None)
-    filled = ops.Greater()(coverage(spatial, before, beyond), constant(np.float32(0)))
+    filled = coverage(spatial, before, beyond) > 0
     if x.dtype.is_float:
-        values = ops.Where()(filled, values, _scalar(finite_range(x.dtype.numpy)[0], x))
+        values = ops.Where()(filled, values, float(finite_range(x.dtype.numpy)[0]))
     if places is None:
         return values
     position = ints(0)
     strides = [product(spatial[:at] if op.column_major else spatial[at + 1 :]) for at in range(window.rank)]
     for size, first, last, stride in reversed(list(zip(spatial, before, beyond, strides))):
         length = sizes.scalar(size + first + last)
-        inside = ops.Max()(ops.Mod()(places, length) - sizes.scalar(first), ints(0))
+        inside = ops.Max()(places % length - sizes.scalar(first), 0)
         position, places = position + inside * sizes.scalar(stride), places / length
-    return values, ops.Where()(filled, position + places * sizes.scalar(product(spatial)), ints(0))
+    return values, ops.Where()(filled, position + places * sizes.scalar(product(spatial)), 0)
 
 
 def pool_indices(node: Node) -> Made:
@@ -179,7 +182,7 @@ def pool_indices(node: Node) -> Made:
     values, places = op.evolve(axis=0, index_element_type="int64")(x)
     if op.axis % rank:
         sizes = _Measures(x, rank)
-        places = ops.Mod()(places, sizes.scalar(product(sizes.dims[op.axis :])))
+        places %= sizes.scalar(product(sizes.dims[op.axis :]))
     return values, _cast(places, op.index_element_type)
 
 
@@ -189,12 +192,13 @@ def lp_pool(node: Node) -> Made:
     sizes = ops.Abs()(*node.inputs)
     if op.p == math.inf:
         return ops.Relu()(ops.MaxPool(**fields)(sizes))
-    powers, window = ops.Pow()(sizes, _scalar(op.p, sizes)), op.window
+    powers, window = sizes**op.p, op.window
     if not window.is_same:  # as pads of its own, an overhang counts in the divisor
         beyond = [pad + more for pad, more in zip(window.pads_end, window.overhangs())]
         fields |= {"pads_begin": window.pads_begin, "pads_end": beyond, "auto_pad": "explicit"}
-    means = ops.AvgPool(**fields | {"rounding_type": "floor"}, exclude_pad=False)(powers)
-    return ops.Pow()(means * math.prod(op.kernel), _scalar(1 / op.p, sizes))
+    fields["rounding_type"] = "floor"
+    means = ops.AvgPool(**fields, exclude_pad=False)(powers)
+    return (means * math.prod(op.kernel)) ** (1 / op.p)
 
 
 def adaptive_pool(node: Node) -> Made:
@@ -204,7 +208,7 @@ def adaptive_pool(node: Node) -> Made:
     maximum, sizes = node.outputs[0].made_by(ops.AdaptiveMaxPool), _Measures(x, rank)
     places: Value | None = None
     if maximum and maximum.with_indices:
-        count = ops.Range()(ints(0), sizes.scalar(product(sizes.dims[2:])), ints(1))
+        count = ops.Range()(0, sizes.scalar(product(sizes.dims[2:])), 1)
         places = ops.Expand()(ops.Reshape()(count, sizes.vector(sizes.dims[2:])), sizes.vector(sizes.dims))
     elif set(op.output_size) == {1}:
         return (ops.GlobalMaxPool() if maximum else ops.GlobalAveragePool())(x)
@@ -212,9 +216,9 @@ def adaptive_pool(node: Node) -> Made:
         if bins == -1:
             continue
         size, edge = sizes.dims[axis], np.arange(bins + 1)[:, None]
-        starts = ints(edge[:-1]) * sizes.scalar(size) / bins
-        ends = (ints(edge[1:]) * sizes.scalar(size) + (bins - 1)) / bins
-        reach = starts + ops.Range()(ints(0), sizes.scalar((size + 2 * bins - 2) // bins), ints(1))
+        starts = sizes.scalar(size) * edge[:-1] / bins
+        ends = (sizes.scalar(size) * edge[1:] + (bins - 1)) / bins
+        reach = starts + ops.Range()(0, sizes.scalar((size + 2 * bins - 2) // bins), 1)
         index = ops.Min()(reach, ends - 1)
         x, inner = ops.Gather(axis=axis)(x, index), ints([axis + 1])
         if places is not None:
@@ -224,9 +228,9 @@ def adaptive_pool(node: Node) -> Made:
             x = ops.ReduceMax(keepdims=False)(x, inner)
         else:
             trailing = [1] * (rank - axis - 1)
-            real = ops.Reshape()(ops.Less()(reach, ends), ints([bins, -1, *trailing]))
-            sums = ops.ReduceSum(keepdims=False)(ops.Where()(real, x, _scalar(0, x)), inner)
-            x = sums / _cast(ops.Reshape()(ends - starts, ints([bins, *trailing])), x.dtype)
+            real = (reach < ends).reshape(bins, -1, *trailing)
+            sums = ops.ReduceSum(keepdims=False)(ops.Where()(real, x, 0), inner)
+            x = sums / _cast((ends - starts).reshape(bins, *trailing), x.dtype)
     return (x, _cast(places, maximum.index_element_type)) if maximum and places else x
 
 
@@ -255,7 +259,7 @@ def simple_resize(node: Node) -> Made:
 def with_cast_inputs(node: Node, which: slice) -> Value:
     """Old opsets gave bounds and fill values as float32, whatever the data's type."""
     inputs = list(node.inputs)
-    inputs[which] = [x and _scalar(np.asarray(x.constant), inputs[0]) for x in inputs[which]]
+    inputs[which] = [x and constant(np.asarray(x.constant).astype(inputs[0].dtype.numpy)) for x in inputs[which]]
     return node.op(*inputs)
 
 

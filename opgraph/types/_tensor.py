@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import reprlib
 from collections.abc import Callable
 from typing import Any, TypeAlias, final
 
@@ -16,6 +17,9 @@ from ._value_types import TensorType, tensor_type, tracks_contents, type_of_arra
 # The union tells mypy that numpy's many functions which return Any give arrays.
 Array: TypeAlias = NDArray[Any] | Any
 Datum: TypeAlias = Array | list[Array] | None  # what a value holds at run time: a tensor, a sequence, or nothing
+_MAX_SHOWN = 8  # elements
+_BRIEF = reprlib.Repr()
+_BRIEF.maxlist = _BRIEF.maxlevel = _MAX_SHOWN
 
 
 @final
@@ -127,4 +131,10 @@ class Tensor:
         return self
 
     def __repr__(self) -> str:
-        return f"{self.dtype}{list(self.shape)}" + (f" {self.numpy().tolist()}" if self.size <= 8 else "")
+        kind = f"{self.dtype}{list(self.shape)}"
+        if self.size > _MAX_SHOWN or math.prod(filter(None, self.shape)) > _MAX_SHOWN:
+            return kind
+        array = self.numpy()
+        if self.dtype.is_float:
+            array = np.array([float(f"{item:.6g}") for item in array.ravel().tolist()]).reshape(self.shape)
+        return f"{kind} {_BRIEF.repr(array.tolist())}"

@@ -49,8 +49,8 @@ def test_another_opset_for_a_loaded_model_is_right_or_refused():
     graph.opsets[""] = 21
     onnx.checker.check_model(og.to_onnx(graph), full_check=True)
     assert_same(run_ort(graph, feed), run_ort(model, feed))
-    for text in WITH_FUNCTION, "(float[N] x) => (float[N] y) { y = Celu(x) }":
+    for text, cause in (WITH_FUNCTION, "opset 17"), ("(float[N] x) => (float[N] y) { y = Celu(x) }", "needs opset 12"):
         graph = og.load(parse(text, 17, domains=', "my": 1'))
         graph.opsets[""] = 11
-        with pytest.raises(og.errors.FormatError, match="opset 17"):
+        with pytest.raises(og.errors.FormatError, match=cause):
             og.to_onnx(graph)

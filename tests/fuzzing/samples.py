@@ -65,6 +65,7 @@ def _written():
         Sample("SimplifiedLayerNormalization", [tokens, f(16)], {"axis": -1}, domain=""),
         Sample("Erf", [f(2, 3)], domain=""),
         Sample("GlobalLpPool", [f(2, 3, 4, 5)], {"p": 2}, domain=""),
+        Sample("MaxRoiPool", [f(2, 3, 4, 5), np.float32([[0, 0, 0, 2, 2]])], {"pooled_shape": [2, 2]}, domain=""),
         Sample("Multinomial", [f(2, 3)], {"sample_size": 4}, domain=""),
         *(Sample(op, [], {"shape": [2, 3]}, domain="") for op in ("RandomNormal", "RandomUniform")),
         *(Sample(op, [f(2, 3)], domain="") for op in ("RandomNormalLike", "RandomUniformLike")),

@@ -129,7 +129,7 @@ def test_a_node_pickles_and_copies_with_its_graph():
 
 def test_verify_finds_a_wrong_element_type_a_fault_and_a_broken_link():
     x = og.parameter("x", "int64", [3])
-    with pytest.raises(errors.InputTypeError, match=r"Sigmoid.*cannot take int64"):
+    with pytest.raises(errors.InputTypeError, match=r"Sigmoid.*must hold floats, found int64"):
         og.Graph([x], [ops.Sigmoid()(x)]).verify()
     graph = og.Graph([x], [x + x])
     node = graph.outputs[0].node

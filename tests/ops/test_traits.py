@@ -71,7 +71,7 @@ def test_decompositions_on_the_conformance_cases():
     covered = set()
     for case, graph, node, inputs, outputs in single_node_cases(lambda kind: kind.decompose is not og.Op.decompose):
         is_plain = all(value.dtype in ("float32", "int64", "int32") for value in (*graph.inputs, *graph.outputs))
-        if is_plain and (made := node.op.decompose(*node.inputs)) is not None:
+        if is_plain and node.op.deterministic and (made := node.op.decompose(*node.inputs)) is not None:
             covered.add(node.op.name)
             parts = og.Graph(graph.inputs, (made if isinstance(made, tuple) else [made])[: len(outputs)])
             feed = {value.name: array for value, array in zip(graph.inputs, inputs)}

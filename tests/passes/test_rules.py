@@ -55,7 +55,11 @@ CURVES = [
 GATES = ["d = Mul(x, c) y = Mul(d, half)", "d = Mul(x, half) y = Mul(d, c)", "d = Mul(c, half) y = Mul(d, x)"]
 BATCH_NORM = "BatchNormalization({}, gain, gain, gain, spread)"
 CASES = {
-    "identity": [Case("a = Identity(x) y = Neg(a)", "Neg", "a = Identity(x) y = Neg(a) -> y = Identity(x)")],
+    "operand": [
+        Case("a = Identity(x) y = Neg(a)", "Neg", "a = Identity(x) y = Neg(a) -> y = Identity(x)"),
+        Case("a = Transpose<perm=[0,1,2]>(x) y = Neg(a)", "Neg", "1,2] -> 2,1]"),
+        Case("a = Sum(x) y = Neg(a)", "Neg", "Sum(x) -> Sum(x, x)"),
+    ],
     "dropout_in_inference": [Case("a = Dropout(x, half, no) y = Neg(a)", "Neg", "no) -> yes)")],
     "same_shape": [
         Case("a = Reshape(x, same) y = Neg(a)", "Neg", "same -> other"),
@@ -63,8 +67,6 @@ CASES = {
     ],
     "whole_slice": [Case("a = Slice(x, i0, i4, i2, i1) y = Neg(a)", "Neg", "i0, i4, i2, i1 -> last, far, i2, last")],
     "empty_pad": [Case("a = Pad(x, none) y = Neg(a)", "Neg", "none -> shift")],
-    "identity_transpose": [Case("a = Transpose<perm=[0,1,2]>(x) y = Neg(a)", "Neg", "1,2] -> 2,1]")],
-    "single_operand": [Case("a = Sum(x) y = Neg(a)", "Neg", "Sum(x) -> Sum(x, x)")],
     "concat_of_empty_or_nested": [
         Case("a = Concat<axis=1>(x, x) y = Concat<axis=1>(a, x)", "Concat", "1>(a, x) -> 2>(a, a)"),
         Case("a = Slice(x, i0, i0, i1) y = Concat<axis=1>(a, x, x)", "Concat", "i0, i0 -> i0, i1"),
@@ -192,7 +194,7 @@ def model_of(body, opset):
 def apply(rules, body, opset):
     graph = og.load(model_of(body, opset))
     passes.RemoveDeadNodes().run(graph)
-    return graph, Rewriter(rules).run(graph)
+    return graph, Rewriter(rules, verify=True).run(graph)
 
 
 def rules_named(name):

@@ -6,6 +6,8 @@ from ._backend import Backend as _Backend
 from ._preparation import has_op as has_op
 from ._reader import read_node
 from ._specs import OpSpec, op_spec
+from ._standard import definition_of as definition_of, input_names as input_names
+from ._tensors import dtype_of as dtype_of
 
 __all__ = ["OpSpec", "backend", "op_spec", "read_node"]
 

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from onnx import NodeProto
 
@@ -60,12 +60,12 @@ class Attributes:
             raise InvalidAttributeError(f"attribute {name!r} must be a list of ints, found {value!r}")
         return value
 
-    def standard(self, kind: type[_O], *names: str) -> Op:
+    def standard(self, kind: type[_O], *names: str) -> _O:
         """The standard op that has these of the attributes."""
         for name in {"kernel_shape", "pads"}.intersection(names):
             self.integers(name)
         values = {name: value for name, value in self._values.items() if name in names}
-        return recipe(kind, NodeProto(), values, None, NEWEST_OPSET).op
+        return cast(_O, recipe(kind, NodeProto(), values, None, NEWEST_OPSET).op)
 
 
 class ContribOp(Opaque):

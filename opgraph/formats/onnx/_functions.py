@@ -14,6 +14,7 @@ from ...errors import ArityError, FormatError, LimitError
 from ...graph import MAX_NESTING, Graph, check_nesting
 from ...ops import Call
 from ...types import ElementType, TensorType, ValueType, map_dims, tensor_inside
+from ._nodes import attribute_values
 from ._sources import Reading, opsets_of
 from ._specs import find_spec
 from ._tensors import TensorReader
@@ -45,6 +46,11 @@ class Definition:
     @property
     def node(self) -> NodeProto:
         return NodeProto.FromString(self.node_bytes)
+
+    def attributes(self, graphs: Sequence[Graph]) -> dict[str, Any]:
+        """The node's attributes, decoded. `graphs` are those among them, in order."""
+        remaining, tensors = iter(graphs), TensorReader(None)
+        return attribute_values(self.node, tensors, lambda _: next(remaining))
 
     @property
     def schema(self) -> Any:

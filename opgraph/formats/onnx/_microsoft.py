@@ -211,7 +211,7 @@ def _quantised_global_pool(ctx: Context, a: Attributes, x: TensorType) -> Tensor
 
 @rule("QLinearReduceMean")
 def _quantised_mean(ctx: Context, a: Attributes, x: TensorType) -> TensorType:
-    return ops.ReduceMean(keepdims=a.integer("keepdims")).infer(ctx, x, Tensor(a.integers("axes"), "int64").type)
+    return ops.ReduceMean(keepdims=bool(a.integer("keepdims"))).infer(ctx, x, Tensor(a.integers("axes"), "int64").type)
 
 
 @rule("QuantizeLinear")

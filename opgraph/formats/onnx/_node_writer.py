@@ -9,11 +9,11 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, SparseTen
 
 from ... import ops
 from ...errors import FormatError
-from ...graph import AttributeKind, Graph, Node, Op, Value, collect, type_or_none
+from ...graph import STANDARD_DOMAIN, AttributeKind, Graph, Inherited, Node, Op, Value, collect, type_or_none
 from ...ops import Foreign
 from ...types import ElementType, Tensor, TensorType, ValueType
 from ._functions import Definition
-from ._sources import NodeSource
+from ._sources import NodeSource, text_of
 from ._specs import OpSpec, op_spec, plain, runtime_spec
 from ._tensors import CODES, TensorWriter
 from ._types import write_type
@@ -31,7 +31,7 @@ _LIST_KINDS = {
 def onnx_name(op: Op, opset: int) -> str:
     name = NAMES.get(type(op))
     if name is None:
-        raise FormatError("it has no ONNX form; an op of your own needs a `domain`")
+        raise FormatError("it has no ONNX form; an op of your own needs a `domain` or `decompose`")
     if name in ("Scan", "DFT") and class_of(name, opset) is not type(op):
         raise FormatError(f"this form of {name} does not exist at opset {opset}")
     if name == "Resize" and opset < 10:
@@ -76,6 +76,15 @@ def spell(node: Node, opset: int, for_runtime: bool = False) -> tuple[OpSpec, di
     return spec, attributes, inputs
 
 
+def _inherit_notes(proto: NodeProto, inherited: Inherited) -> None:
+    """Where the nodes that a rewrite has replaced say different things, the first is right."""
+    originals = [source.proto for source in inherited.sources if isinstance(source, NodeSource)]
+    entries = {entry.key: entry for original in reversed(originals) for entry in original.metadata_props}
+    proto.metadata_props.extend(entries.values())
+    if text := next((original.doc_string for original in originals if original.doc_string), ""):
+        proto.doc_string = text_of(text)
+
+
 class NodeWriter:
     def __init__(self, opset: int, tensors: TensorWriter) -> None:
         self._opset, self._tensors = opset, tensors
@@ -94,7 +103,7 @@ class NodeWriter:
     ) -> bool:
         """Append the node, and say whether it is just as it was read."""
         op, source = node.op, node.source if isinstance(node.source, NodeSource) else None
-        if op.domain:
+        if op.domain not in ("", STANDARD_DOMAIN):
             self.custom.setdefault(type(op), node)
         outputs = [names[value] for value in node.outputs]
         same_op = source is not None and source.op is op and source.opset == self._opset
@@ -111,6 +120,8 @@ class NodeWriter:
             proto.CopyFrom(source.proto)
             for field in "input", "output", "attribute":
                 proto.ClearField(field)
+        elif isinstance(node.source, Inherited):
+            _inherit_notes(proto, node.source)
         untouched = [same_op]
 
         def subgraph(inner: Graph, target: GraphProto) -> None:
@@ -120,7 +131,9 @@ class NodeWriter:
             self._foreign(op, proto, subgraph)
         else:
             if op.domain:
-                proto.op_type, proto.domain = op.name, op.domain
+                proto.op_type = op.name
+                if op.domain != STANDARD_DOMAIN:
+                    proto.domain = op.domain
                 attributes = {a.name: value for a, value in collect(node) if value is not None}
                 kinds: Mapping[str, int | None] = {a.name: _LIST_KINDS.get(a.kind) for a in op.declared_attributes()}
             else:

@@ -15,8 +15,6 @@ from ._tensors import TensorReader, dtype_of
 from ._types import read_type
 from ._versions import moved_attributes, to_fields
 
-_LITERALS = {"value_float": "float32", "value_int": "int64", "value_string": "string"}
-
 
 class Recipe(NamedTuple):
     """How to build a node: its op, and constants for the attributes that are inputs here."""
@@ -50,6 +48,10 @@ def attribute_values(
                 values[attribute.name] = tensors.read_sparse(attribute.sparse_tensor)
             case AttributeProto.GRAPH:
                 values[attribute.name] = read_graph(attribute.g)
+            case AttributeProto.GRAPHS:
+                values[attribute.name] = tuple(map(read_graph, attribute.graphs))
+            case AttributeProto.TENSORS:
+                values[attribute.name] = tuple(map(tensors.read, attribute.tensors))
             case AttributeProto.TYPE_PROTO:
                 values[attribute.name] = read_type(attribute.tp)
             case _:
@@ -62,9 +64,7 @@ def recipe(kind: type[Op], node: NodeProto, values: dict[str, Any], spec: OpSpec
         if len(values) != 1:
             raise FormatError(f"expected one attribute, found {len(values)}")
         ((name, value),) = values.items()
-        return Recipe(
-            constant_op(value if isinstance(value, Tensor) else Tensor(value, _LITERALS[name.removesuffix("s")]))
-        )
+        return Recipe(constant_op(value) if isinstance(value, Tensor) else kind(**{name: value}))
     moved = [values.pop(name, None) for name in moved_attributes(spec)]
     while moved and moved[-1] is None:
         moved.pop()

@@ -1,5 +1,6 @@
 """Chooses the opset, and rewrites the nodes that ONNX has no single op for."""
 
+import contextlib
 import math
 from collections.abc import Hashable, Sequence
 
@@ -7,11 +8,11 @@ from onnx import TensorProto
 
 from ... import ops
 from ...errors import FormatError, OpgraphError
-from ...graph import DEFAULT_OPSET, Graph, Node, Op, PadType, RoundingType, Value, type_or_none
+from ...graph import DEFAULT_OPSET, Graph, Node, Op, PadType, RoundingType, Value, has_inherited_opset, type_or_none
 from ...ops import AdaptivePool, AlongAxis, FixedAxisDFT, Foreign, Pool, Versioned
 from ...passes import lowering
 from ...types import ElementType, tensor_inside
-from ._functions import Definition
+from ._functions import Definition, FunctionCall
 from ._node_writer import onnx_name, spell
 from ._sources import NodeSource, model_of, opsets_of
 from ._specs import NEWEST_OPSET, OLDEST_OPSET, OpSpec, find_spec, op_spec
@@ -39,14 +40,66 @@ def _allows(types: Sequence[str], dtype: ElementType) -> bool:
 def prepared(graph: Graph) -> tuple[Graph, int]:
     """The graph, or a copy of it with only ONNX's ops, and the opset to write it at."""
     model, opset = model_of(graph), graph.opsets.get("", 1)
-    is_free = model is None and opset == DEFAULT_OPSET
-    is_changed = not is_free and (model is None or opsets_of(model.opset_import).get("", 1) != opset)
+    is_free = opset == DEFAULT_OPSET and model is None
+    if has_inherited_opset(graph) and not is_free:
+        for candidate in opset, *range(max(opset + 1, OLDEST_OPSET), NEWEST_OPSET + 1):
+            with contextlib.suppress(FormatError):
+                return _at_inherited_opset(graph, candidate), candidate
+        is_free, opset = True, DEFAULT_OPSET
+    if is_free:
+        graph = _lowered(_without_functions(graph), opset, keeps_sources=False)
+        return graph, _choose_opset(graph)
+    is_changed = model is None or opsets_of(model.opset_import).get("", 1) != opset
     if is_changed and not OLDEST_OPSET <= opset <= NEWEST_OPSET:
         raise FormatError(f"the opset must be from {OLDEST_OPSET} to {NEWEST_OPSET}, found {opset}")
+    graph = _lowered(_without_functions(graph) if _has_foreign_calls(graph, opset) else graph, opset)
+    if is_changed:
+        _check_opset(graph, opset)
+    return graph, opset
 
+
+def _at_inherited_opset(graph: Graph, opset: int) -> Graph:
+    is_other = any(function.opsets.get("", opset) != opset for function in graph.functions.values())
+    if (is_other and opset != graph.opsets[""]) or _has_foreign_calls(graph, opset):
+        graph = _without_functions(graph)
+    graph = _lowered(graph, opset)
+    _check_nodes([node for node in _all_nodes(graph) if not _is_as_read(node, opset)], opset)
+    return graph
+
+
+def _is_as_read(node: Node, opset: int) -> bool:
+    return isinstance(source := node.source, NodeSource) and source.op is node.op and source.opset == opset
+
+
+def _has_foreign_calls(graph: Graph, opset: int) -> bool:
+    """Whether another model's function is called that has another opset, or the name of a different function."""
+    functions = {key: function.source for key, function in graph.functions.items()}
+    calls = {id(call.functions): call.functions for call in map(_call, _all_nodes(graph)) if call is not None}
+    for key, proto in (entry for each in calls.values() for entry in each.protos.items()):
+        is_new = key not in functions
+        if functions.setdefault(key, proto) != proto or (
+            is_new and opsets_of(proto.opset_import).get("", opset) != opset
+        ):
+            return True
+    return False
+
+
+def _call(node: Node) -> Definition | None:
+    return node.op.payload if isinstance(node.op, FunctionCall) and node.op.is_local else None
+
+
+def _without_functions(graph: Graph) -> Graph:
+    """A function has an opset of its own, which must agree with the model's. Its nodes can follow the model's."""
+    flat = lowering.lowered(graph, lambda node: lowering.inlined if _call(node) else None)
+    if flat.functions:
+        flat = flat.clone() if flat is graph else flat
+        flat.functions = {}
+    return flat
+
+
+def _lowered(graph: Graph, opset: int, keeps_sources: bool = True) -> Graph:
     def lower(node: Node) -> lowering.Lowering | None:
-        source = node.source
-        if isinstance(source, NodeSource) and source.op is node.op and source.opset == opset and not is_free:
+        if keeps_sources and _is_as_read(node, opset):
             return None
         if isinstance(node.op, Foreign) and isinstance(node.op.payload, Definition):
             return None
@@ -54,10 +107,7 @@ def prepared(graph: Graph) -> tuple[Graph, int]:
             return lowering.decomposed
         return _lowering_for(node, opset) if node.op.is_builtin else None
 
-    graph = lowering.lowered(graph, lower)
-    if is_changed:
-        _check_opset(graph, opset)
-    return graph, _choose_opset(graph) if is_free else opset
+    return lowering.lowered(graph, lower)
 
 
 def _lowering_for(node: Node, opset: int) -> lowering.Lowering | None:
@@ -72,8 +122,10 @@ def _lowering_for(node: Node, opset: int) -> lowering.Lowering | None:
         return lowering.unpool
     if isinstance(op, AlongAxis) and op.flatten and opset >= 13:
         return lowering.decomposed
+    if isinstance(op, ops.Reshape) and op.allowzero and opset < 14:
+        return lowering.decomposed
     if isinstance(op, FixedAxisDFT) and opset >= 20:
-        return lambda node: ops.DFT(inverse=op.inverse, onesided=op.onesided)(node.input(0), node.input(1), op.axis)
+        return lambda node: ops.DFT(inverse=op.inverse, onesided=op.onesided)(node.inputs[0], node.input(1), op.axis)
     if isinstance(op, ops.Split) and opset >= 18 and op.even:
         return lambda node: op.evolve(even=False)(*node.inputs)
     if isinstance(op, ops.Resize) and op.nearest_mode == "simple" and opset >= 11:
@@ -134,10 +186,13 @@ def _definitions(nodes: list[Node]) -> list[tuple[Node, Definition]]:
 
 def _check_opset(graph: Graph, opset: int) -> None:
     """Refuse an opset that the user has set unless every node keeps its meaning there."""
-    nodes = _all_nodes(graph)
     for function in graph.functions.values():
         if function.opsets.get("", opset) != opset:
             raise FormatError(f"the function {function.name!r} is written for opset {function.opsets['']}")
+    _check_nodes(_all_nodes(graph), opset)
+
+
+def _check_nodes(nodes: list[Node], opset: int) -> None:
     for node, definition in _definitions(nodes):
         old, new = (find_spec(node.op.name, version) for version in (definition.opset, opset))
         if old is None or new is None or old.opsets != new.opsets:

@@ -13,6 +13,7 @@ from ...errors import FormatError, GraphError, OpgraphError
 from ...graph import (
     CUSTOM_OPS,
     IN_ATTRIBUTE,
+    STANDARD_DOMAIN,
     Constant,
     Function,
     Graph,
@@ -27,7 +28,7 @@ from ...graph import (
     raw_graph,
     raw_node,
 )
-from ...ops import Foreign, Pool, RoundingType
+from ...ops import Foreign, Pool, RoundingType, Standard
 from ...types import Tensor, TensorType, ValueType, dims_in
 from . import _microsoft
 from ._contrib import ContribOp
@@ -40,7 +41,7 @@ from ._sources import GraphSource, InitializerSource, NodeSource, Reading, metad
 from ._specs import NEWEST_OPSET, OLDEST_OPSET, OpSpec, find_spec, op_spec, runtime_spec
 from ._tensors import TensorReader
 from ._types import read_type
-from ._versions import OPS, class_of, lacks_roi
+from ._versions import class_of, lacks_roi
 
 __all__ = ["ModelProto"]
 _SMALL = 512  # bytes of attributes, up to which equal nodes share one op
@@ -209,9 +210,14 @@ class Reader:
         opset = self._opsets.get(domain, 1)
         function = self._functions.find(node)
         spec = find_spec(op_type, opset, domain) if domain or function else runtime_spec(op_type, opset)
-        kind = CUSTOM_OPS.find(domain, op_type, opset) if domain else class_of(op_type, opset)
-        if not domain and spec is None and function is None and op_type in OPS:
-            if op_type != "MeanVarianceNormalization":  # ONNX Runtime has an older op of that name
+        kind = CUSTOM_OPS.find(domain or STANDARD_DOMAIN, op_type, opset)
+        if kind is not None and function is None and not domain:
+            return recipe(
+                kind, node, attribute_values(node, self._tensors, lambda g: self.graph(g, scope)), None, opset
+            )
+        kind = kind if domain else class_of(op_type, opset)
+        if not domain and spec is None and function is None and kind is not None:
+            if not issubclass(kind, _NAMED_EARLY):
                 op_spec(op_type, opset)
             kind = None
         if spec is not None:
@@ -252,7 +258,9 @@ class Reader:
 
 
 _serialise = AttributeProto.SerializeToString
-_HOLD_GRAPHS = frozenset(["If", "Loop", "Scan"])
+_HOLD_GRAPHS = frozenset(["If", "Loop", "Scan", "SequenceMap"])
+# Runtimes and plugins had ops of their own under some of these names before ONNX did.
+_NAMED_EARLY = (ops.MeanVarianceNormalization, ops.SequenceMap, Standard)
 
 
 def _same_form(spec: OpSpec) -> bool:

@@ -10,20 +10,18 @@ from ... import ops
 from ...errors import FormatError, InvalidAttributeError
 from ...graph import AttributeKind, Op
 from ...ops import AlongAxis, BatchedScan, FixedAxisDFT, PadType, Pool, RoundingType
-from ._specs import OpSpec, find_spec
+from ._specs import OpSpec, find_spec, op_spec
 
-_NOT_ONNX = {"Parameter", "Opaque", "AdaptiveAvgPool", "AdaptiveMaxPool", "AvgPool"}
+_NOT_ONNX = {"Parameter", "Opaque", "AdaptiveAvgPool", "AdaptiveMaxPool", "AvgPool", "Scatter", "Upsample"}
 OPS: dict[str, type[Op]] = {
     name: kind
     for name in ops.__all__
     if isinstance(kind := getattr(ops, name), type) and issubclass(kind, Op) and name not in _NOT_ONNX
 }
-OPS["AveragePool"] = ops.AvgPool
 NAMES = {kind: name for name, kind in OPS.items()} | {BatchedScan: "Scan", FixedAxisDFT: "DFT"}
 OPS |= {"Scatter": ops.ScatterElements, "Upsample": ops.Resize}
 
-_FIELDS = {"kernel_shape": "kernel", "transA": "trans_a", "transB": "trans_b", "storage_order": "column_major"}
-_ATTRIBUTES = {field: name for name, field in _FIELDS.items()}
+_ATTRIBUTES = {"kernel": "kernel_shape", "trans_a": "transA", "trans_b": "transB", "column_major": "storage_order"}
 _AUTO_PADS = ("NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID")
 _GRID_MODES = {"bilinear": "linear", "bicubic": "cubic"}
 _OLD_RESIZE = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "simple"}
@@ -54,11 +52,15 @@ def classes_with_moved_attributes(opset: int) -> frozenset[type[Op]]:
     return frozenset(OPS[name] for name in _MOVED if moved_attributes(find_spec(name, opset)))
 
 
+def attribute_name(field: str) -> str:
+    return _ATTRIBUTES.get(field, field)
+
+
 def flags_of(op: Op) -> tuple[str, ...]:
     """The attributes that the op takes for true or false."""
     fields = [attribute.name for attribute in op.declared_attributes() if attribute.kind is AttributeKind.BOOL]
     of_pools = ("ceil_mode", "count_include_pad") if isinstance(op, Pool) else ()
-    return *(_ATTRIBUTES.get(name, name) for name in fields), *of_pools
+    return *map(attribute_name, fields), *of_pools
 
 
 def lacks_roi(op_type: str, opset: int) -> bool:
@@ -95,24 +97,20 @@ def _implied(kind: type[Op], opset: int, inputs: int, outputs: int) -> dict[str,
 
 
 def to_fields(kind: type[Op], given: dict[str, Any], opset: int, inputs: int, outputs: int) -> dict[str, Any]:
-    fields = {_FIELDS.get(name, name): value for name, value in given.items()}
     if kind.domain:
         return given
-    if "pads" in fields:
-        pads = fields.pop("pads")
-        if len(pads) % 2 or len(pads) != 2 * len(fields.get("kernel", pads[::2])):
-            raise InvalidAttributeError(f"pads must have two values for each spatial axis, found {list(pads)}")
-        fields["pads_begin"], fields["pads_end"] = pads[: len(pads) // 2], pads[len(pads) // 2 :]
+    if issubclass(kind, ops.HammingWindow):
+        given = {**op_spec(kind.__name__, opset).defaults, **given}
+    pads = given.get("pads")
+    if pads is not None and len(pads) != 2 * len(given.get("kernel_shape", pads[::2])):
+        raise InvalidAttributeError(f"pads must have two values for each spatial axis, found {list(pads)}")
+    fields: dict[str, Any] = kind.respelled(given)
     if "auto_pad" in fields:
         fields["auto_pad"] = fields["auto_pad"] or "NOTSET"
         if fields["auto_pad"] not in _AUTO_PADS:
             raise InvalidAttributeError(
                 f"auto_pad must be one of {', '.join(_AUTO_PADS)}, found {fields['auto_pad']!r}"
             )
-    if fields.pop("ceil_mode", 0):
-        fields["rounding_type"] = RoundingType.CEIL_TORCH
-    if "count_include_pad" in fields:
-        fields["exclude_pad"] = not fields.pop("count_include_pad")
     if issubclass(kind, ops.Split) and inputs < 2 and "num_outputs" not in fields:  # as ONNX Runtime reads it
         fields |= {"num_outputs": outputs, "even": True}
     if issubclass(kind, AlongAxis) and opset < 13:
@@ -162,6 +160,8 @@ def to_attributes(
         del changed["dilations"]
     changed.pop("even", None)  # where the parts are equal, it makes no difference
     changed.pop("broadcasts", None)
+    if isinstance(op, ops.HammingWindow) and "alpha" in spec.defaults:  # whose defaults are not the old constants
+        changed |= {"alpha": op.alpha, "beta": op.beta}
     if isinstance(op, AlongAxis):
         changed["axis"] = op.axis
     if isinstance(op, ops.GridSample) and opset < 20 and changed.get("mode") == "cubic":
@@ -170,7 +170,7 @@ def to_attributes(
         changed["directions"] = changed.pop("scan_input_directions")
     if isinstance(op, ops.LpPool) and "p" in changed:
         changed["p"] = int(op.p)
-    attributes = {_ATTRIBUTES.get(name, name): value for name, value in changed.items()}
+    attributes = {attribute_name(name): value for name, value in changed.items()}
     for name in attributes.keys() - spec.defaults.keys():
         raise FormatError(f"{name}={attributes[name]!r} cannot be written at opset {opset}")
     return attributes

@@ -83,6 +83,8 @@ def _rebuilt(graph: Graph, source: ModelProto | None, tensors: TensorWriter) -> 
     model = ModelProto()
     if source is not None:
         _copy_other_fields(source, model)
+        if not graph.functions:  # they have been inlined
+            model.ClearField("functions")
     else:
         model.producer_name, model.producer_version = PRODUCER, __version__
     opsets = graph.opsets | {"": opset} if "" in graph.opsets else dict(graph.opsets)

@@ -1,6 +1,6 @@
 """Our ops as OpenVINO layers: first the rewrites into ops that have a layer, then each such op's layer."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -62,8 +62,11 @@ def _versioned_pool(node: Node) -> lowering.Made:
         (14 if torch else 8 if dilated or op.with_indices else 1) if is_max else 16 if dilated else 14 if torch else 1
     )
     kind = NODES[name, version].op_class
-    fields = {a.name: getattr(op, a.name) for a in kind.declared_attributes()} | {"rounding_type": rounding}
-    return kind(**fields | ({} if is_max or padded else {"exclude_pad": True}))(*node.inputs)
+    fields = {a.name: getattr(op, a.name) for a in kind.declared_attributes()}
+    fields["rounding_type"] = rounding
+    if not is_max and not padded:
+        fields["exclude_pad"] = True
+    return kind(**fields)(*node.inputs)
 
 
 def lowering_for(node: Node) -> lowering.Lowering | None:
@@ -146,7 +149,7 @@ def _pad(node: Node) -> Spec:
     rank = len(x.shape)
     if op.mode == "wrap":
         raise FormatError("OpenVINO has no wrap padding")
-    sides = ops.Split(num_outputs=2, even=True)(pads)
+    sides: Sequence[Value] = ops.Split(num_outputs=2, even=True)(pads, outputs=2)
     if axes is not None:
         sides = [
             ops.ScatterElements()(ints([0] * rank), ops.Mod()(axes, constant(rank, axes.dtype)), side) for side in sides

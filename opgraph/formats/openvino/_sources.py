@@ -1,6 +1,9 @@
 """What a graph remembers of the IR that it came from. XML is kept as bytes, which are immutable and pickle."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
+
+from defusedxml import ElementTree
 
 from ...types import Tensor
 
@@ -24,3 +27,8 @@ class UnknownLayer(NamedTuple):
 
     xml: bytes
     tensors: tuple[Tensor, ...]
+
+    def attributes(self, graphs: Sequence[object]) -> dict[str, str]:
+        """The layer's `data`. IR does not say what types they have, so they stay text."""
+        data = ElementTree.fromstring(self.xml).find("data")
+        return {} if data is None else dict(data.attrib)

@@ -61,7 +61,7 @@ class PoolNode(Node):
     __slots__ = ()
     op_class: ClassVar[type[Pool]]
 
-    def _build(self, arg: object, name: str, **attributes: object) -> None:
+    def _build(self, arg: object, name: str, **attributes: Any) -> None:
         super().__init__(self.op_class(**attributes), [] if arg is None else [arg], name=name, lazy=arg is None)
 
     @property

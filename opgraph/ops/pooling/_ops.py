@@ -11,6 +11,7 @@ from ...types import BOOLS, NUMBERS, Array, ElementType, Span, Tensor, TensorTyp
 from .._checks import check_choice, check_positive, expect_filled
 from .._numeric import has_nan
 from .._spans import Bounds
+from .._spellings import POOL, flag, renamed
 from .._windowed import Windowed
 from . import _kernels
 
@@ -20,6 +21,7 @@ _Size = TypeVar("_Size", Dim, int)
 class Pool(Windowed):
     """Input and output are `[batch, channels, *spatial]`."""
 
+    spellings = POOL
     element_types = NUMBERS | BOOLS
     data_inputs = slice(1)
     kernel: tuple[int, ...]
@@ -58,6 +60,7 @@ class MaxPool(Pool):
     A position counts through the input flattened from `axis` on; the spatial axes go in reverse if `column_major`.
     """
 
+    spellings = {**POOL, "storage_order": renamed("column_major")}
     outputs = (1, 2)
     with_indices: bool = False
     index_element_type: ElementType = ElementType.INT64
@@ -97,6 +100,7 @@ class AvgPool(Pool):
     Paddle; or to the end of the `"window"`, however far ceil rounding takes it.
     """
 
+    spellings = {**POOL, "count_include_pad": flag("exclude_pad", True, False)}
     exclude_pad: bool = True
     counted_end: str = "pads_end"
 

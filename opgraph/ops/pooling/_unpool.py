@@ -8,8 +8,9 @@ import numpy as np
 
 from ...dims import Dim, at_least, product
 from ...graph import Context, Op, Strength, Window
-from ...types import BOOLS, NUMBERS, Array, TensorType
+from ...types import BOOLS, NUMBERS, Array, ElementType, TensorType
 from .._checks import check_choice, unknown_dims
+from .._spellings import KERNEL
 
 _Size = TypeVar("_Size", Dim, int)
 
@@ -17,6 +18,8 @@ _Size = TypeVar("_Size", Dim, int)
 class MaxUnpool(Op):
     """Zeros, with each value put at its index. Indices count through the output flattened from `axis` (0 or 2) on."""
 
+    input_dtypes = (None, ElementType.INT64)
+    spellings = KERNEL
     element_types = NUMBERS | BOOLS
     data_inputs = slice(1)
     kernel: tuple[int, ...]

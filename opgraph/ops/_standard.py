@@ -1,0 +1,364 @@
+"""Rare ONNX ops. Their classes give them attributes and inputs; the `onnx` package says what they compute."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ..graph import Context, InputDtypes, Op, Prefer, Upcalls, Value
+from ..types import FLOATS, INTEGERS, Datum, ElementType, TensorType, ValueType
+from ._checks import check_choice
+from ._foreign import Call, Foreign
+from ._spellings import renamed
+
+_Maybe = TensorType | None
+_Types = list[ValueType]
+_TEXT = frozenset([ElementType.STRING])
+_BYTES = frozenset([ElementType.UINT8])
+_INT64, _FLOAT32 = ElementType.INT64, ElementType.FLOAT32
+
+
+class Standard(Op):
+    """Goes through its function body, made of our own ops, or else through `onnx`'s inference and evaluator."""
+
+    is_understood = False
+    input_dtypes: ClassVar[InputDtypes] = (0,)
+
+    def _defined(self, inputs: Sequence[object], outputs: int) -> Foreign:
+        return Upcalls.onnx_definition(self, tuple(x is not None for x in inputs), outputs)
+
+    def _infer(self, ctx: Context, *inputs: _Maybe) -> _Types:
+        types: Any = self._defined(inputs, ctx.output_count).infer(ctx, *inputs)
+        return types
+
+    def _padded(self, inputs: Sequence[Any]) -> list[Any]:
+        return [*inputs, *[None] * (len(self.declared_inputs().names) - len(inputs))]
+
+    def compute(self, *inputs: Datum) -> tuple[Datum, ...]:
+        given = self._padded(inputs)
+        return self._defined(given, self.outputs[1]).compute(*given)
+
+    def decompose(self, *inputs: Value | None) -> tuple[Value, ...] | None:
+        given = self._padded(inputs)
+        defined = self._defined(given, self.outputs[1])
+        body = defined.body([x and x.local_type for x in given]) if isinstance(defined, Call) else None
+        if body is None:
+            return None
+        made = body(*filter(None, given))
+        return (made,) if isinstance(made, Value) else made
+
+
+class _OfFloats(Standard):
+    element_types = FLOATS
+
+    def infer(self, ctx: Context, x: TensorType) -> _Types:
+        return self._infer(ctx, x)
+
+
+class Bernoulli(_OfFloats):
+    """1 with the probability that each element gives, otherwise 0."""
+
+    deterministic = False
+    dtype: ElementType | None = None
+    seed: float | None = None
+
+
+class Celu(_OfFloats):
+    """`alpha*(e**(x/alpha) - 1)` below zero, `x` above."""
+
+    alpha: float = 1.0
+
+
+class Mish(_OfFloats):
+    """`x * tanh(softplus(x))`."""
+
+
+class Swish(_OfFloats):
+    """`x * sigmoid(alpha*x)`."""
+
+    alpha: float = 1.0
+
+
+class LogCumSumExp(_OfFloats):
+    """The logarithm of the running sum of exponentials along an axis."""
+
+    axis: int = 0
+
+
+class _Gated(Standard):
+    element_types = FLOATS
+
+    def infer(self, ctx: Context, a: TensorType, b: TensorType) -> _Types:
+        return self._infer(ctx, a, b)
+
+
+class GeGLU(_Gated):
+    """`gelu(a) * b`."""
+
+    approximate: str = "none"
+
+    def validate(self) -> None:
+        check_choice(self, "approximate", "none", "tanh")
+
+
+class SwiGLU(_Gated):
+    """`swish(a) * b`."""
+
+    alpha: float = 1.0
+
+
+class _Taper(Standard):
+    element_types = INTEGERS
+    output_datatype: ElementType = _FLOAT32
+    periodic: bool = True
+
+    def infer(self, ctx: Context, size: TensorType) -> _Types:
+        return self._infer(ctx, size)
+
+
+class BlackmanWindow(_Taper):
+    """A Blackman window of some length."""
+
+
+class HannWindow(_Taper):
+    """A Hann window of some length."""
+
+
+class HammingWindow(_Taper):
+    """A Hamming window of some length. The defaults are what ONNX's are before opset 29, which others need."""
+
+    alpha: float = float(np.float32(25 / 46))
+    beta: float = float(np.float32(21 / 46))
+
+
+class MelWeightMatrix(Standard):
+    """The matrix that takes a linear spectrum to the mel scale."""
+
+    element_types = INTEGERS
+    input_dtypes = (_INT64, 0, 0, _FLOAT32, 3)
+    output_datatype: ElementType = _FLOAT32
+
+    def infer(
+        self,
+        ctx: Context,
+        num_mel_bins: TensorType,
+        dft_length: TensorType,
+        sample_rate: TensorType,
+        lower_edge_hertz: TensorType,
+        upper_edge_hertz: TensorType,
+    ) -> _Types:
+        return self._infer(ctx, num_mel_bins, dft_length, sample_rate, lower_edge_hertz, upper_edge_hertz)
+
+
+class CenterCropPad(Standard):
+    """Crops or pads about the centre, to a shape."""
+
+    input_dtypes = (None, _INT64)
+    axes: tuple[int, ...] | None = None
+
+    def infer(self, ctx: Context, x: TensorType, shape: TensorType) -> _Types:
+        return self._infer(ctx, x, shape)
+
+
+class CausalConvWithState(Standard):
+    """A depthwise 1-D convolution over the past only, and the state for its next call."""
+
+    outputs = (2, 2)
+    element_types = FLOATS
+    activation: str = "none"
+    dilation: int = 1
+
+    def infer(
+        self, ctx: Context, x: TensorType, weight: TensorType, bias: _Maybe = None, past_state: _Maybe = None
+    ) -> _Types:
+        if past_state is not None:
+            # On a state of another length, the function bodies of different versions part ways.
+            taps, length = ctx.dims(weight, 3, "the weight")[2], ctx.dims(past_state, 3, "the state")[2]
+            ctx.same(length, (taps - 1) * self.dilation, "the state's length and the kernel's reach")
+        return self._infer(ctx, x, weight, bias, past_state)
+
+
+class DeformConv(Standard):
+    """A convolution whose taps are moved by offsets."""
+
+    element_types = FLOATS
+    dilations: tuple[int, ...] | None = None
+    group: int = 1
+    kernel_shape: tuple[int, ...] | None = None
+    offset_group: int = 1
+    pads: tuple[int, ...] | None = None
+    strides: tuple[int, ...] | None = None
+
+    def infer(
+        self, ctx: Context, x: TensorType, w: TensorType, offset: TensorType, bias: _Maybe = None, mask: _Maybe = None
+    ) -> _Types:
+        return self._infer(ctx, x, w, offset, bias, mask)
+
+
+class MaxRoiPool(Standard):
+    """Max pooling of regions to a fixed size."""
+
+    element_types = FLOATS
+    pooled_shape: tuple[int, ...]
+    spatial_scale: float = 1.0
+
+    def infer(self, ctx: Context, x: TensorType, rois: TensorType) -> _Types:
+        return self._infer(ctx, x, rois)
+
+
+class GroupedMatMul(Standard):
+    """Multiplies each row by the weights of the groups that are chosen for it."""
+
+    element_types = FLOATS
+    input_dtypes = (0, 0, _INT64, 0)
+    spellings = {"transB": renamed("trans_b")}
+    trans_b: bool = False
+
+    def infer(
+        self, ctx: Context, x: TensorType, weights: TensorType, group_indices: TensorType, bias: _Maybe = None
+    ) -> _Types:
+        return self._infer(ctx, x, weights, group_indices, bias)
+
+
+class LinearAttention(Standard):
+    """Attention as a recurrence over a state, and that state."""
+
+    outputs = (2, 3)
+    element_types = FLOATS
+    input_dtypes = (0, 0, 0, Prefer(0), 0)
+    q_num_heads: int
+    kv_num_heads: int
+    v_num_heads: int = 0
+    chunk_size: int = 64
+    scale: float = 0.0
+    update_rule: str = "gated_delta"
+
+    def infer(
+        self,
+        ctx: Context,
+        query: TensorType,
+        key: TensorType,
+        value: TensorType,
+        past_state: _Maybe = None,
+        decay: _Maybe = None,
+        beta: _Maybe = None,
+    ) -> _Types:
+        return self._infer(ctx, query, key, value, past_state, decay, beta)
+
+
+class _Loss(Standard):
+    element_types = FLOATS
+    input_dtypes = (0, _INT64, 0)
+    ignore_index: int | None = None
+    reduction: str = "mean"
+
+    def infer(self, ctx: Context, x: TensorType, target: TensorType, weight: _Maybe = None) -> _Types:
+        return self._infer(ctx, x, target, weight)
+
+
+class NegativeLogLikelihoodLoss(_Loss):
+    """The negated log-probabilities of the target classes."""
+
+
+class SoftmaxCrossEntropyLoss(_Loss):
+    """The cross entropy of scores against the target classes; then the log-probabilities."""
+
+    outputs = (1, 2)
+
+
+class _Codes(Standard):
+    element_types = INTEGERS
+    axis: int = -1
+    bits: int | None = None
+    group_size: int | None = None
+    radix: int | None = None
+
+
+class Pack(_Codes):
+    """Packs small codes into words along an axis."""
+
+    element_types = _BYTES
+    output_type: ElementType = ElementType.UINT8
+
+    def infer(self, ctx: Context, x: TensorType) -> _Types:
+        return self._infer(ctx, x)
+
+
+class Unpack(_Codes):
+    """Unpacks `count` small codes from words along an axis."""
+
+    input_dtypes = (ElementType.UINT8, _INT64)
+
+    def infer(self, ctx: Context, x: TensorType, count: TensorType) -> _Types:
+        return self._infer(ctx, x, count)
+
+
+class _OfOne(Standard):
+    def infer(self, ctx: Context, x: TensorType) -> _Types:
+        return self._infer(ctx, x)
+
+
+class DequantizePacked(_OfOne):
+    """A tensor of floats from the bytes of a packed quantisation format."""
+
+    element_types = _BYTES
+    format: str
+    shape: tuple[int, ...]
+    output_dtype: ElementType = _FLOAT32
+
+
+class ImageDecoder(_OfOne):
+    """The pixels of an image file's bytes."""
+
+    element_types = _BYTES
+    pixel_format: str = "RGB"
+
+
+class RegexFullMatch(_OfOne):
+    """Whether each string matches a pattern."""
+
+    element_types = _TEXT
+    pattern: str | None = None
+
+
+class StringConcat(Standard):
+    """Joins strings pairwise, with broadcasting."""
+
+    element_types = _TEXT
+
+    def infer(self, ctx: Context, a: TensorType, b: TensorType) -> _Types:
+        return self._infer(ctx, a, b)
+
+
+class StringNormalizer(_OfOne):
+    """Drops stop words, and changes the letter case."""
+
+    element_types = _TEXT
+    case_change_action: str = "NONE"
+    is_case_sensitive: bool = False
+    locale: str | None = None
+    stopwords: tuple[str, ...] | None = None
+
+
+class StringSplit(_OfOne):
+    """The parts of each string, and how many there are."""
+
+    outputs = (2, 2)
+    element_types = _TEXT
+    delimiter: str | None = None
+    maxsplit: int | None = None
+
+
+class TfIdfVectorizer(_OfOne):
+    """Counts or weighs the n-grams in each row."""
+
+    element_types = _TEXT | INTEGERS
+    mode: str
+    min_gram_length: int
+    max_gram_length: int
+    max_skip_count: int
+    ngram_counts: tuple[int, ...]
+    ngram_indexes: tuple[int, ...]
+    pool_int64s: tuple[int, ...] | None = None
+    pool_strings: tuple[str, ...] | None = None
+    weights: tuple[float, ...] | None = None
