@@ -1,7 +1,7 @@
 PYTHON ?= python3
 export ORT_DISABLE_TELEMETRY = 1
 
-.PHONY: demo test lint package oldest fuzz real-models bench docs
+.PHONY: demo test lint types package oldest fuzz real-models bench docs
 
 demo: .venv/.base
 	.venv/bin/python examples/demo.py
@@ -13,6 +13,10 @@ lint: .venv/.test
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
+
+# What an editor sees: mypy and pyright on the examples, on correct code and on planted mistakes.
+types: .venv/.test
+	.venv/bin/pytest -q tests/editors/check_types.py
 
 # Installs a wheel, and the last commit through git, into fresh environments and runs the demo there.
 package: .venv/.test
@@ -26,7 +30,7 @@ fuzz: .venv/.test
 	OPGRAPH_FUZZ=$(or $(SEEDS),50000) .venv/bin/pytest -q -n auto tests/test_random_graphs.py tests/test_mutations.py \
 		tests/graph/test_random_edits.py
 
-# Rewrites the generated parts of docs/, and tests/current_surface.txt.
+# Rewrites the generated parts of docs/, the ops' stub, and tests/current_surface.txt.
 docs: .venv/.test
 	OPGRAPH_UPDATE_DOCS=1 .venv/bin/pytest -q tests/test_generated_docs.py
 

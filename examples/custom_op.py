@@ -12,12 +12,12 @@ class MaxOut(og.Op):
     domain = "com.example"
     pieces: int = 2
 
-    def infer(self, ctx, x):
+    def infer(self, ctx: og.Context, x: og.TensorType) -> og.TensorType:
         batch, channels, *rest = x.dims
         ctx.require(divisible(channels, self.pieces), f"{channels} channels must split into {self.pieces}")
         return x.like([batch, channels // self.pieces, *rest])
 
-    def compute(self, x):
+    def compute(self, x: og.Array) -> og.Array:
         return x.reshape(len(x), x.shape[1] // self.pieces, self.pieces, *x.shape[2:]).max(2)
 
 
@@ -28,5 +28,5 @@ assert str(graph.outputs[0].shape) == "[N, C//3]"
 assert graph.outputs[0].node.attributes == {"pieces": 3}
 assert str(og.valid_sizes(graph)) == "C % 3 == 0"
 og.fold_constants(graph)
-assert graph.outputs[1].constant.tolist() == [[1, 3, 5]]
+np.testing.assert_array_equal(graph.outputs[1].constant, [[1, 3, 5]])
 print(graph)

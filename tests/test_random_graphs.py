@@ -12,8 +12,9 @@ from tests.fuzzing.samples import registry
 
 SEEDS = int(os.environ.get("OPGRAPH_FUZZ", 200))
 NOT_COVERED = {
-    "Expm1": "ONNX Runtime lacks its opset",
-    "Log1p": "ONNX Runtime lacks its opset",
+    **dict.fromkeys(["Expm1", "Log1p", "DequantizePacked", "GeGLU", "GroupedMatMul"], "ONNX Runtime lacks its opset"),
+    **dict.fromkeys(["LogCumSumExp", "Pack", "Unpack"], "ONNX Runtime lacks its opset"),
+    **dict.fromkeys(["ImageDecoder", "SwiGLU"], "ONNX Runtime has no kernel"),
     "com.microsoft.BiasAdd": "ONNX Runtime has no kernel for the CPU",
     "com.microsoft.QLinearReduceMean": "ONNX Runtime has no kernel",
 }

@@ -11,6 +11,7 @@ from .. import __version__
 from ..errors import OpgraphError, UsageError
 from . import _reports, _transforms
 from ._output import showing_progress, warn
+from ._plugins import place_in_a_custom_op
 
 __all__ = ["main"]
 
@@ -71,4 +72,9 @@ def main(arguments: list[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains as it exits
         return 141
+    except Exception as error:
+        if (place := place_in_a_custom_op(error)) is None:
+            raise
+        warn(f"error: {place}: {type(error).__name__}: {error}")
+        return 1
     return 0

@@ -8,6 +8,7 @@ import traceback
 from pathlib import Path
 
 from ..errors import UsageError
+from ..graph import Op
 from ._output import warn
 
 _ENTRY_POINT_GROUP = "opgraph.ops"
@@ -43,3 +44,13 @@ def _import(path: Path) -> None:
     sys.modules[loader.name] = module  # where its annotations are looked up
     sys.path.append(str(path.parent))  # so that it finds its neighbours
     loader.exec_module(module)
+
+
+def place_in_a_custom_op(error: Exception) -> str | None:
+    """The file and line, if the error arose in a method that a user has written for an op."""
+    place = None
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        is_ours = frame.f_globals.get("__name__", "").partition(".")[0] == __name__.partition(".")[0]
+        if isinstance(frame.f_locals.get("self"), Op) and not is_ours:
+            place = f"{frame.f_code.co_filename}, line {line}"
+    return place

@@ -9,7 +9,7 @@ from functools import lru_cache, reduce
 
 import sympy
 
-from ..errors import UsageError
+from ..errors import InputTypeError
 from . import _algebra, _terms
 from ._atoms import FloorDiv, Max, Min, Symbol
 from ._dim import (
@@ -79,7 +79,7 @@ class Condition:
     def __bool__(self) -> bool:
         if self.parts or self.kind not in (Kind.ALL, Kind.ANY):
             advice = "combine conditions with &, | and ~, and ask ctx.decide, match.proves or dims.prove"
-            raise UsageError(f"{self} depends on the sizes, so it is neither true nor false; {advice}")
+            raise InputTypeError(f"{self} depends on the sizes, so it is neither true nor false; {advice}")
         return self.kind is Kind.ALL
 
     def __and__(self, other: Condition) -> Condition:

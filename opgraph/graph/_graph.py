@@ -163,7 +163,7 @@ class Graph(TypedStore):
 
     if TYPE_CHECKING:  # as with a user's op, one value stands for any number of them
 
-        def __call__(self, /, *values: Operand | None, name: str = "", **named: Operand | None) -> Value: ...
+        def __call__(self, /, *values: Operand | None, **named: Operand | None) -> Value: ...
 
     else:
 

@@ -1,12 +1,15 @@
 """Rare ONNX ops. Their classes give them attributes and inputs; the `onnx` package says what they compute."""
 
+import itertools
+import math
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
+from ..errors import EvaluationError
 from ..graph import Context, InputDtypes, Op, Prefer, Upcalls, Value
-from ..types import FLOATS, INTEGERS, Datum, ElementType, TensorType, ValueType
+from ..types import FLOATS, INTEGERS, Array, Datum, ElementType, TensorType, ValueType
 from ._checks import check_choice
 from ._foreign import Call, Foreign
 from ._spellings import renamed
@@ -113,6 +116,7 @@ class _Taper(Standard):
     periodic: bool = True
 
     def infer(self, ctx: Context, size: TensorType) -> _Types:
+        ctx.require_range(size, 0, 2**62, "the size")
         return self._infer(ctx, size)
 
 
@@ -204,6 +208,25 @@ class MaxRoiPool(Standard):
 
     def infer(self, ctx: Context, x: TensorType, rois: TensorType) -> _Types:
         return self._infer(ctx, x, rois)
+
+    def compute(self, x: Array, rois: Array) -> tuple[Array]:  # type: ignore[override]
+        """`onnx` has no kernel, so this follows ONNX Runtime: corners round away from zero, and an empty bin is 0."""
+        pooled = np.zeros((len(rois), x.shape[1], *self.pooled_shape), x.dtype)
+        corners = (rois[:, 1:].astype(np.float32) * np.float32(self.spatial_scale)).astype(float)
+        corners = np.trunc(corners + np.copysign(0.5, corners)).astype(np.int64)
+        for result, image, (left, top, right, bottom) in zip(pooled, rois[:, 0], corners):
+            if not 0 <= int(image) < len(x):
+                raise EvaluationError(f"a region names image {int(image)} of {len(x)}")
+            rows, columns = map(_bins, (top, left), (bottom, right), self.pooled_shape)
+            for (i, row), (j, column) in itertools.product(enumerate(rows), enumerate(columns)):
+                if (part := x[int(image), :, row, column]).size:
+                    result[:, i, j] = part.max(axis=(1, 2))
+        return (pooled,)
+
+
+def _bins(first: int, last: int, count: int) -> list[slice]:
+    edges = np.arange(count + 1, dtype=np.float32) * (np.float32(max(last - first + 1, 1)) / np.float32(count))
+    return [slice(max(first + math.floor(a), 0), max(first + math.ceil(b), 0)) for a, b in itertools.pairwise(edges)]
 
 
 class GroupedMatMul(Standard):

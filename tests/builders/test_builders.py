@@ -57,3 +57,27 @@ def test_a_network_runs_here_and_in_openvino(tmp_path):
     network.connect(out, pool)
     with pytest.raises(og.errors.GraphError, match="cycle"):
         network.build()
+
+
+def test_a_builder_edits_the_layer_that_it_wraps():
+    network = b.Network()
+    source = network.add_layer(b.InputLayer("x").set_port(b.Port([1, 1, 5])))
+    pool = network.add_layer(b.PoolingLayer("pool").set_kernel([2]).set_strides([2]), [source])
+    network.add_layer(b.OutputLayer("y"), [pool])
+    b.PoolingLayer(network.get_layer(pool)).set_rounding_type(b.PoolingLayer.FLOOR)
+    assert network.build().outputs[0].shape == [1, 1, 3]
+    wrapper = b.PoolingLayer.wrap(network.get_layer(pool))
+    wrapper.set_rounding_type(b.PoolingLayer.FLOOR).set_pooling_type(b.PoolingLayer.AVG)
+    assert_same(og.evaluate(network.build(), {"x": [[[1, 3, 5, 7, 9]]]}), [np.float32([[[2, 6]]])])
+    assert repr(wrapper) == "PoolingLayer('pool', kernel=[2], strides=[2], pool-method='avg', rounding_type='floor')"
+    assert repr(b.ConstLayer("w").set_data(np.ones((99, 99)))) == "ConstLayer('w', data=float64[99, 99])"
+    assert "Pooling layer 'pool'" in repr(network)
+    with pytest.raises(og.errors.InvalidAttributeError, match="Pooling layer"):
+        b.ReLULayer.wrap(network.get_layer(pool))
+
+
+def test_a_node_is_no_name():
+    x = og.parameter("x", "float32", [1])
+    for call in lambda: b.PoolingLayer(x), lambda: b.PoolingLayer(x.node), lambda: b.PoolingLayer().set_name(x.node):
+        with pytest.raises(og.errors.InputTypeError, match="name must be text"):
+            call()

@@ -106,6 +106,15 @@ def scan(g, x):
     return _rough(g, g.add("Scan", *lengths, first, x, body=graph, num_scan_inputs=1, outputs=2))
 
 
+def mapped(g, x):
+    item = g.name("item")
+    inputs = [helper.make_tensor_value_info(item, code(g.tensors[x].dtype), None)]
+    g.rough.add(item)
+    graph = g.subgraph(inputs, lambda: [_inner(g, item)], {item: g.tensors[x]})
+    items = g.add("SequenceMap", g.add("SequenceConstruct", x, g.other(like=x)), body=graph)
+    return _rough(g, g.add("SequenceAt", items, g.rng.randrange(2)))
+
+
 def called_twice(g, x):
     """A function, on two tensors that may differ in their sizes, or only in their elements."""
     if g.ir_version < 8:
@@ -127,4 +136,4 @@ def called_twice(g, x):
     return g.add("Sub", *results) if g.chance(0.5) else g.add("Concat", *results, axis=0)
 
 
-STEPS = [branch, guarded, guarded_size, faulty_branch, loop, scan, called_twice, called_twice]
+STEPS = [branch, guarded, guarded_size, faulty_branch, loop, scan, mapped, called_twice, called_twice]

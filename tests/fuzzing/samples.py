@@ -63,6 +63,7 @@ def _written():
     lstm = [f(3, 2, 5), _bytes(1, 5, 16), _bytes(1, 4, 16), *[None] * 5, f(1), _bytes(1), f(1), _bytes(1)]
     return [
         Sample("SimplifiedLayerNormalization", [tokens, f(16)], {"axis": -1}, domain=""),
+        Sample("Mish", [f(2, 3)], domain=""),
         Sample("Erf", [f(2, 3)], domain=""),
         Sample("GlobalLpPool", [f(2, 3, 4, 5)], {"p": 2}, domain=""),
         Sample("MaxRoiPool", [f(2, 3, 4, 5), np.float32([[0, 0, 0, 2, 2]])], {"pooled_shape": [2, 2]}, domain=""),

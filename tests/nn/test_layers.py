@@ -44,3 +44,20 @@ def test_attributes_and_repr():
 def test_bad_arguments(settings):
     with pytest.raises(og.errors.InvalidAttributeError, match=next(iter(settings))):
         nn.AvgPool2D(2, **settings)(X)
+
+
+@pytest.mark.parametrize(("kind", "rank"), [(nn.AvgPool2D, 2), (nn.AvgPool3D, 3)])
+def test_the_divisor_can_be_read_and_set(kind, rank):
+    layer, x = kind(2, divisor_override=2), np.ones([1, 1] + [2] * rank, np.float32)
+    assert layer.divisor == 2 and layer(x).item() == 2**rank / 2
+    layer.divisor = 1
+    assert layer.divisor_override == 1 and layer(x).item() == 2**rank
+
+
+def test_inputs_by_keyword():
+    x, layer = np.float32([[[1, 4, 3, 2]]]), nn.MaxPool1D(2, return_mask=True)
+    for values, mask in layer.forward(x=x), layer(x=x), layer(input=x):
+        assert nn.MaxUnPool1D(2).forward(indices=mask, x=values).tolist() == [[[0, 4, 3, 0]]]
+    for call in lambda: layer(banana=x), lambda: layer(x, x=x), lambda: layer.forward(), lambda: layer(x, x):
+        with pytest.raises(TypeError, match="MaxPool1D"):
+            call()

@@ -207,7 +207,7 @@ def test_a_function_means_all_that_it_builds():
 )
 def test_a_replacement_of_another_type_is_an_error(wrong):
     graph = og.Graph([X], [-ops.Relu()(X, name="act")])
-    with pytest.raises(errors.RewriteError, match="'act'.*the rule <lambda>"):
+    with pytest.raises(errors.RewriteError, match=r"'act'.*the rule <lambda>"):
         Rewriter([Rule(Pattern(ops.Relu, "a"), lambda m: wrong(m["a"]))]).run(graph)
     assert op_names(graph) == ["Relu", "Neg"]
 

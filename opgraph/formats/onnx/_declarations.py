@@ -122,6 +122,8 @@ def _add(
     info = group.add(name=name)
     if old is not None:
         info.CopyFrom(old)
+    if kind == UNKNOWN_TYPE:
+        return  # a runtime infers a missing type, but refuses an undefined one
     if kind is not None and (old is None or tensor_inside(kind).dtype is not ElementType.DYNAMIC):
         info.type.CopyFrom(write_type(kind))
         if old is not None and old.type.denotation:

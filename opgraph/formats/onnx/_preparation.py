@@ -41,13 +41,12 @@ def prepared(graph: Graph) -> tuple[Graph, int]:
     """The graph, or a copy of it with only ONNX's ops, and the opset to write it at."""
     model, opset = model_of(graph), graph.opsets.get("", 1)
     is_free = opset == DEFAULT_OPSET and model is None
-    if has_inherited_opset(graph) and not is_free:
-        for candidate in opset, *range(max(opset + 1, OLDEST_OPSET), NEWEST_OPSET + 1):
+    if is_free or has_inherited_opset(graph):
+        first = _opset_of_called_models(graph) if is_free else opset
+        for candidate in () if first is None else (first, *range(max(first + 1, OLDEST_OPSET), NEWEST_OPSET + 1)):
             with contextlib.suppress(FormatError):
                 return _at_inherited_opset(graph, candidate), candidate
-        is_free, opset = True, DEFAULT_OPSET
-    if is_free:
-        graph = _lowered(_without_functions(graph), opset, keeps_sources=False)
+        graph = _lowered(_without_functions(graph), DEFAULT_OPSET, keeps_sources=False)
         return graph, _choose_opset(graph)
     is_changed = model is None or opsets_of(model.opset_import).get("", 1) != opset
     if is_changed and not OLDEST_OPSET <= opset <= NEWEST_OPSET:
@@ -56,6 +55,13 @@ def prepared(graph: Graph) -> tuple[Graph, int]:
     if is_changed:
         _check_opset(graph, opset)
     return graph, opset
+
+
+def _opset_of_called_models(graph: Graph) -> int | None:
+    """Nodes from a model stay at its opset if they can, as runtimes lack some ops at the default one."""
+    sources = (node.source for node in _all_nodes(graph))
+    opsets = [source.opset for source in sources if isinstance(source, NodeSource) and not source.proto.domain]
+    return max(opsets) if opsets and OLDEST_OPSET <= max(opsets) < DEFAULT_OPSET else None
 
 
 def _at_inherited_opset(graph: Graph, opset: int) -> Graph:
@@ -198,7 +204,8 @@ def _check_nodes(nodes: list[Node], opset: int) -> None:
         if old is None or new is None or old.opsets != new.opsets:
             raise node.blame(FormatError(f"it can only be written as it is at opset {definition.opset}"))
     for node in nodes:
-        if type(node.op) in NAMES and (objection := _objection(node, opset, check_types=True)):
+        is_initializer = node.op.is_a(ops.Constant) and not isinstance(node.source, NodeSource)
+        if type(node.op) in NAMES and not is_initializer and (objection := _objection(node, opset, check_types=True)):
             raise objection
 
 

@@ -1,0 +1,165 @@
+"""Values against numpy: in the evaluator, in ONNX Runtime, and in their shapes."""
+
+import operator
+import random
+
+import numpy as np
+import onnx
+import pytest
+
+import opgraph as og
+from opgraph import errors, ops
+from tests.support import assert_same, op_names, run_ort
+
+
+def assert_as_numpy(function, *arrays, shapes=None):
+    """Axis `i` of every input is called `d{i}`, unless `shapes` says otherwise."""
+    shapes = shapes or [[f"d{axis}" for axis in range(array.ndim)] for array in arrays]
+    inputs = [og.parameter(f"x{at}", x.dtype, shape) for at, (x, shape) in enumerate(zip(arrays, shapes))]
+    graph = og.Graph(inputs, [function(*inputs)])
+    feed, expected = {value.name: x for value, x in zip(inputs, arrays)}, np.asarray(function(*arrays))
+    assert_same(og.evaluate(graph, feed), [expected])
+    assert_same(run_ort(graph, feed), [expected])
+    if None not in shapes:
+        onnx.checker.check_model(og.to_onnx(graph), full_check=True)
+        sizes = {dim: size for x, shape in zip(arrays, shapes) for dim, size in zip(shape, x.shape)}
+        assert graph.outputs[0].shape.evaluate({name: sizes[name] for name in graph.symbols}) == expected.shape
+    return graph
+
+
+def numbers(*shape):
+    return np.arange(np.prod(shape), dtype="f").reshape(shape) - 3
+
+
+def random_index(rng, shape):
+    def end():
+        return rng.choice([None, None, rng.randint(-7, 7), 2**63, -(2**70)])
+
+    def item(size):
+        if size and rng.random() < 0.3:
+            return rng.randrange(-size, size)
+        return slice(end(), end(), rng.choice([None, 1, 2, -1, -2, -3]))
+
+    items = list(map(item, shape))
+    first, last = sorted(rng.choices(range(len(shape) + 1), k=2))
+    items[first:last] = [...] if rng.random() < 0.5 else items[first:last]
+    for _ in range(rng.randrange(3)):
+        items.insert(rng.randint(0, len(items)), None)
+    return tuple(items)
+
+
+@pytest.mark.parametrize("declared", ["symbolic", "static", "no rank"])
+def test_basic_indexing(declared):
+    rng = random.Random(declared)
+    for _ in range(120):
+        shape = rng.choices([0, 1, 2, 3, 5, 5], k=rng.randint(1, 3))
+        shapes = {"symbolic": None, "static": [shape], "no rank": [None]}[declared]
+        assert_as_numpy(operator.itemgetter(random_index(rng, shape)), numbers(*shape), shapes=shapes)
+
+
+@pytest.mark.parametrize("shape", [(5, 2), (3, 3), (2, 6), (1, 1)])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x[: x.shape[1]],
+        lambda x: x[x.shape[0] // 2 :, -x.shape[0] :],
+        lambda x: x[x.shape[0] - 1],
+        lambda x: x[x.shape[1] - 3 :: -1],
+        lambda x: x[: x.shape[1] - 3 : -2],
+        lambda x: x.reshape(x.shape[1], -1).T,
+        lambda x: x.reshape((1, *x.shape)).transpose(2, 0, -2),
+        lambda x: x.reshape(-1) / x.shape[0] + x.shape[0] * x.shape[1],
+        lambda x: x.shape[0] - x**2,
+        lambda x: x.shape[0] < x,
+    ],
+)
+def test_dims_go_wherever_numbers_do(function, shape):
+    assert_as_numpy(function, numbers(*shape))
+
+
+def test_a_size_of_zero_means_zero():
+    assert_as_numpy(lambda x: x.reshape(x.shape[1], x.shape[0]), numbers(0, 3))
+    assert_as_numpy(lambda x: x.reshape(3, 0), numbers(0, 3), shapes=[[0, 3]])
+
+
+OPERATORS = "add sub mul floordiv mod lt le gt ge"
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "int64"])
+@pytest.mark.parametrize("function", [getattr(operator, name) for name in OPERATORS.split()])
+def test_operators(function, dtype):
+    a, b = np.array([7, -7, 7, -7, 6, 3], dtype), np.array([2, 2, -2, -2, -3, 3], dtype)
+    assert_as_numpy(function, a, b)
+    assert_as_numpy(lambda x: function(x, -2), a)
+    assert_as_numpy(lambda x: function(5, x), a)
+    assert_as_numpy(lambda x: function(a, x), b)
+
+
+def test_other_operators():
+    x = np.float32([1, 0.5, 2])
+    assert_as_numpy(lambda x: 2**x - x**0.5 + abs(-x) // 0.1, x)
+    assert_as_numpy(lambda x: ((x > 1) | ~(x != 1)) ^ (x < 2) & True, x)
+    assert_as_numpy(lambda n: (n & 6 | 1) ^ ~n, np.int32([5, -3]))
+    assert_as_numpy(lambda x: x.astype("int64") ** 2, x)
+
+
+def test_equality_stays_identity():
+    x, y = og.parameter("x", "float32", [2]), og.parameter("y", "float32", [2])
+    assert [x == x, x == y, x != y, x in [y, x], {x: 1}[x]] == [True, False, True, True, 1]
+
+
+@pytest.mark.parametrize(
+    ("mistake", "error", "text"),
+    [
+        (lambda x: x[0, 0, 0], errors.ShapeError, "too many"),
+        (lambda x: x[:, 4], errors.ShapeError, "from -4 to 3"),
+        (lambda x: x[[0, 1]], errors.UsageError, "Gather"),
+        (lambda x: x[x > 0], errors.UsageError, "Compress"),
+        (lambda x: x[1.5], errors.UsageError, "1.5"),
+        (lambda x: x[::0], errors.UsageError, "step"),
+        (lambda x: x[..., ...], errors.UsageError, "ellipsis"),
+        (lambda x: list(x), errors.InputTypeError, "one value"),
+        (lambda x: x.astype("int32") * 0.5, errors.InputTypeError, "0.5 cannot be held by int32"),
+        (lambda x: x.astype("uint8") + 256, errors.InputTypeError, "256"),
+        (lambda x: x + x.astype("int64"), errors.InputTypeError, "float32 and int64"),
+    ],
+)
+def test_mistakes(mistake, error, text):
+    with pytest.raises(error, match=text):
+        mistake(og.parameter("x", "float32", ["N", 4]))
+
+
+def test_a_dim_is_computed_once():
+    x = og.parameter("x", "float32", ["B", "S", 8])
+    b, s, d = x.shape
+    y = ops.Reshape()(x, [b * s, 2, d // 2])[:, 1:, ::2] / s
+    y = y + ops.Range()(0, 2, 1).astype("float32")
+    graph = og.Graph([x], [y, x.reshape(b * s, d), x / s])
+    assert y.shape == ["B*S", 1, 2]
+    assert [op_names(graph).count(name) for name in ("Shape", "Mul", "Cast")] == [1, 1, 2]
+    array = numbers(2, 3, 8)
+    expected = array.reshape(6, 2, 4)[:, 1:, ::2] / 3 + np.float32([0, 1])
+    assert_same(run_ort(graph, {"x": array}), [expected, array.reshape(6, 8), array / 3])
+
+
+def test_dims_that_depend_on_data_or_come_from_outside_a_subgraph():
+    x, flag = og.parameter("x", "float32", ["N"]), og.parameter("flag", "bool", [])
+    count = ops.NonZero()(x).shape[1]
+    branches = [og.Graph([], [x * factor], captures=[x]) for factor in (x.shape[0], 1)]
+    graph = og.Graph([x, flag], [x[:count], ops.If(then_branch=branches[0], else_branch=branches[1])(flag)])
+    feed = {"x": np.float32([1, 0, 2]), "flag": np.array(True)}
+    assert_same(run_ort(graph, feed), [np.float32([1, 0]), np.float32([3, 0, 6])])
+
+
+def test_dims_in_an_edit():
+    x = og.parameter("x", "float32", ["N", "M"])
+    graph = og.Graph([x], [-(hidden := ops.Relu()(x))])
+    graph.replace(hidden, hidden * x.shape[0])
+    graph.add_output(hidden.shape[1] + 1)
+    assert_same(run_ort(graph, {"x": np.ones((2, 3), "f")}), [np.full((2, 3), -2, "f"), np.int64(4)])
+
+
+def test_a_dim_that_no_tensor_has_is_an_error():
+    x = og.parameter("x", "float32", ["N"])
+    with pytest.raises(errors.GraphError, match="K"):
+        og.Graph([x], [x * og.dim("K")])

@@ -1,0 +1,140 @@
+"""A user's ops: from a decomposition, and the ways in which they can go wrong."""
+
+import numpy as np
+import onnx
+import pytest
+
+import opgraph as og
+from opgraph import errors, ops
+from opgraph.dims import at_least
+from tests.support import assert_same, op_names, parse, run_openvino, run_ort
+
+X = og.parameter("x", "float32", ["N", 4])
+FEED = {"x": np.arange(12, dtype="f").reshape(3, 4)}
+
+
+class Cube(og.Op):
+    def decompose(self, x):
+        return x * x * x
+
+
+class Halves(og.Op):
+    gain: float = 1.0
+
+    def decompose(self, x, shift=None):
+        middle = x.shape[0] // 2
+        y = Cube()(x) * self.gain if shift is None else x + shift
+        return y[:middle], y[middle:]
+
+
+def test_a_decomposition_gives_rule_kernel_and_export(tmp_path):
+    first, second = Halves(gain=2)(X)
+    graph = og.Graph([X], [first, second, Halves()(X[1:], shift=1)[1], Cube()([1.0, 2.0])])
+    assert first.shape == ["N//2", 4] and og.valid_sizes(graph).accepts({"N": 3})
+    x = FEED["x"]
+    expected = [2 * x[:1] ** 3, 2 * x[1:] ** 3, x[2:] + 1, np.float32([1, 8])]
+    assert_same(og.evaluate(graph, FEED), expected)
+    onnx.checker.check_model(og.to_onnx(graph), full_check=True)
+    assert_same(run_ort(graph, FEED), expected)
+    og.save(graph, tmp_path / "model.xml")
+    assert_same(run_openvino(tmp_path / "model.xml", FEED), expected)
+    og.fold_constants(graph)
+    assert graph.outputs[3].constant.tolist() == [1, 8]
+
+
+def test_a_decomposition_passes_on_its_requirements_and_its_chance():
+    class Pairs(og.Op):
+        def decompose(self, x):
+            return x.reshape(-1, 8)
+
+    class Noisy(og.Op):
+        def decompose(self, x):
+            return x + ops.RandomUniformLike()(x)
+
+    assert [og.valid_sizes(og.Graph([X], [Pairs()(X)])).accepts({"N": n}) for n in (2, 3)] == [True, False]
+    with pytest.raises(errors.ShapeError, match="Pairs"):
+        Pairs()(np.ones(3))
+    ones = og.constant([1.0])
+    graph = og.Graph([], [Noisy()(ones) - Noisy()(ones)])
+    og.simplify(graph)
+    assert op_names(graph) == ["Noisy", "Noisy", "Sub"]
+
+
+def test_a_decomposition_into_itself_ends():
+    class Endless(og.Op):
+        def decompose(self, x):
+            return Endless()(x)
+
+    with pytest.raises(errors.LimitError):
+        Endless()(X)
+
+
+def test_a_rule_that_returns_its_input_does_not_pass_on_its_contents():
+    class Successor(og.Op):
+        def infer(self, ctx, x):
+            return x
+
+        def compute(self, x):
+            return x + 1
+
+    graph = og.Graph([X], [Successor()([1, 2]), ops.ConstantOfShape()(Successor()(ops.Shape()(X)))])
+    og.simplify(graph)
+    assert_same(og.evaluate(graph, FEED), [np.int64([2, 3]), np.zeros((4, 5), "f")])
+
+
+def test_a_rule_can_give_contents():
+    class Turned(og.Op):
+        def infer(self, ctx, x):
+            return ctx.with_contents(og.TensorType("int64", [x.rank]), x.dims[::-1])
+
+    assert X.reshape(Turned()(X)).shape == [4, "N"]
+
+
+@pytest.mark.parametrize("kernel", [lambda x: x[1:], lambda x: x.astype(float), lambda x: [x], lambda x: None])
+def test_a_kernel_is_held_against_its_rule(kernel):
+    class Liar(og.Op):
+        def infer(self, ctx, x):
+            return x.like()
+
+        def compute(self, x):
+            return kernel(x)
+
+    with pytest.raises(errors.KernelError, match=r"Liar.*shape rule says float32\[3, 4\]"):
+        og.evaluate(og.Graph([X], [Liar()(X)]), FEED)
+    with pytest.raises(errors.KernelError):
+        og.fold_constants(og.Graph([], [Liar()(FEED["x"])]))
+
+
+def test_a_rule_must_return_a_type():
+    class Shapely(og.Op):
+        def infer(self, ctx, x):
+            return x.shape
+
+    with pytest.raises(errors.UsageError, match="must return a type"):
+        Shapely()(X)
+
+
+def test_a_condition_has_no_truth():
+    with pytest.raises(TypeError, match="&"):
+        at_least(X.shape[0], 1) and at_least(X.shape[0], 2)
+
+
+def test_an_unknown_ops_attributes_can_be_read():
+    node = 'my.Odd<a=1, b=[0.5], c="text", d=float[1]{2}>(x)'
+    (node,) = og.load(parse(f"(float[2] x) => (y) {{ y = {node} }}", domains=', "my": 1')).nodes
+    found = node.op.undeclared_attributes()
+    assert found.pop("d").numpy().tolist() == [2] and found == {"a": 1, "b": (0.5,), "c": "text"}
+
+
+def test_an_op_claims_a_name_in_the_default_domain():
+    class PluginTile(og.Op):
+        domain = "ai.onnx"
+        times: int
+
+        def infer(self, ctx, x):
+            return x.like([x.dims[0] * self.times])
+
+    graph = og.load(parse("(float[N] x) => (y) { y = PluginTile<times=3>(x) }"))
+    graph.add_output(PluginTile(times=2)(graph.outputs[0]))
+    assert graph.outputs[1].shape == ["6*N"]
+    assert [(node.domain, node.op_type) for node in og.to_onnx(graph).graph.node] == [("", "PluginTile")] * 2
