@@ -232,3 +232,11 @@ print(*(main(words.split()) for words in ["shapes m.onnx", "sizes m.onnx", "simp
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout.splitlines()[-1:] == [" ".join(itertools.repeat(str(status), 3))], done.stderr[-2000:]
     assert not status or "limit" in done.stderr
+
+
+def test_a_function_with_a_name_that_is_no_text():
+    text = """(float x) => (float y) { y = my.F(x) }
+        <domain: "my", opset_import: ["": 18]> F (formal) => (b) { b = Neg(formal) }"""
+    data = parse(text, domains=', "my": 1').SerializeToString().replace(b"formal", b"form\xacl")
+    with pytest.raises(og.errors.FormatError, match="UTF-8"):
+        og.load(onnx.load_from_string(data))

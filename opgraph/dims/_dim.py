@@ -319,6 +319,12 @@ def _on_numbers(function: Callable[[Any, Any], _T], a: Dim | float, b: Dim | flo
     """What only static dims can do. Anything that is no number, such as a graph's value, gets its own turn."""
     if not all(isinstance(x, Dim | numbers.Real | np.ndarray) for x in (a, b)):
         return NotImplemented
+    for x in a, b:
+        if isinstance(x, Dim) and x.value is None:
+            advice = (
+                "compare with at_least or equal, divide with //, and for a float use a value, as in ops.Sqrt()(dim)"
+            )
+            raise _NotStaticError(f"{x} is not a static dim; {advice}")
     return function(*(int(x) if isinstance(x, Dim) else x for x in (a, b)))
 
 

@@ -479,7 +479,9 @@ def as_inputs(op: Op, inputs: Iterable[object]) -> list[Value | None]:
         kinds: list[Given] = [numbers.get(at) or (value and _dtype_of(value)) for at, value in enumerate(values)]
         try:
             for at, dtype in dtypes_for_numbers(op, kinds):
-                values[at] = as_value(numbers[at], dtype)
+                is_list = op.list_inputs is not None and at in range(at + 1)[op.list_inputs]
+                shape = numbers[at].shape or ((1,) if is_list else ())
+                values[at] = as_value(Numbers(numbers[at].items, shape), dtype)
         except OpgraphError as error:
             raise error.at(op.name) from None
     return values

@@ -36,7 +36,7 @@ _FLOATS = frozenset([AttributeKind.FLOAT, AttributeKind.FLOATS])
 _TRAITS = (
     *("is_commutative", "is_elementwise", "is_view", "moved_inputs", "right_identity", "sums_products"),
     *("element_types", "sliding_window", "weight_factors", "trace_elements", "most_trips", "decompose"),
-    *("data_inputs", "element_bounds", "input_dtypes", "converts_scalars"),
+    *("data_inputs", "element_bounds", "input_dtypes", "list_inputs", "converts_scalars"),
 )
 
 
@@ -92,6 +92,8 @@ class Op(Calls):
 
     Python numbers take that type. A value may have another of its kind, such as int32 for int64.
     """
+    list_inputs: ClassVar[slice | None] = None
+    """The inputs that are lists, such as axes. One Python number there is a list of one."""
     converts_scalars: ClassVar[bool] = False
     """Whether a constant of one element may have another type than the input whose type it shares."""
     spellings: ClassVar[Mapping[str, Spelling]] = {}

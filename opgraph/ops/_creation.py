@@ -20,6 +20,7 @@ class ConstantOfShape(Op):
     """A tensor filled with one value; by default, float32 zero."""
 
     input_dtypes = (ElementType.INT64,)
+    list_inputs = slice(1)
     element_types = INTEGERS
     value: Tensor | None = None
 

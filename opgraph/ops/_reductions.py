@@ -23,6 +23,7 @@ class Reduction(Op):
     """Reduces the given axes, or all of them."""
 
     input_dtypes = (None, ElementType.INT64)
+    list_inputs = slice(1, None)
     element_types = NUMBERS
     data_inputs = slice(1)
     keepdims: bool = True

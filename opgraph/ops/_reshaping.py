@@ -22,6 +22,7 @@ from ._spans import rearranged
 
 class Rearrangement(Op):
     input_dtypes = (None, ElementType.INT64)
+    list_inputs = slice(1, None)
     moved_inputs = slice(1)
 
 

@@ -82,6 +82,7 @@ class TopK(Op):
     """The `k` greatest or least elements along an axis, and their positions. Ties go to the first."""
 
     input_dtypes = (None, ElementType.INT64)
+    list_inputs = slice(1, None)
     element_types = NUMBERS
     outputs = (2, 2)
     output_dtypes = (0, _INT64)

@@ -31,6 +31,7 @@ class Slice(Op):
     """`x[starts:ends:steps]` on the given axes."""
 
     input_dtypes = (None, ElementType.INT64, 1)
+    list_inputs = slice(1, None)
     moved_inputs = slice(1)
 
     def infer(
@@ -136,6 +137,7 @@ class Split(Op):
     """
 
     input_dtypes = (None, ElementType.INT64)
+    list_inputs = slice(1, None)
     outputs = ONE_OR_MORE
     moved_inputs = slice(1)
     axis: int = 0
@@ -182,6 +184,7 @@ class Pad(Op):
     """Pads, or with negative amounts crops. `pads` lists all the begins, then all the ends."""
 
     input_dtypes = (0, ElementType.INT64, 0, ElementType.INT64)
+    list_inputs = slice(3, None)
     converts_scalars = True
     moved_inputs = slice(0, 3, 2)
     mode: str = "constant"

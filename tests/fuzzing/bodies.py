@@ -110,7 +110,8 @@ def mapped(g, x):
     item = g.name("item")
     inputs = [helper.make_tensor_value_info(item, code(g.tensors[x].dtype), None)]
     g.rough.add(item)
-    graph = g.subgraph(inputs, lambda: [_inner(g, item)], {item: g.tensors[x]})
+    graph = g.subgraph(inputs, lambda: [g.add("Cast", _inner(g, item), to=TensorProto.FLOAT)], {item: g.tensors[x]})
+    graph.output[0].type.tensor_type.elem_type = TensorProto.FLOAT  # the runtime cannot do without
     items = g.add("SequenceMap", g.add("SequenceConstruct", x, g.other(like=x)), body=graph)
     return _rough(g, g.add("SequenceAt", items, g.rng.randrange(2)))
 

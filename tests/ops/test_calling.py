@@ -81,6 +81,8 @@ def test_numbers_take_the_type_of_their_place(dtype):
         ops.Dropout()(x.astype("float32"), 0, 0),
         ops.Sqrt()(4),
         ops.ReduceSum()(x, []),
+        ops.Slice()(ops.Reshape()(ops.ReduceSum()(x, 2), -1), 0, 1),
+        ops.TopK()(ops.ConstantOfShape()(3), 2)[0],
     ]
     graph, feed = og.Graph([x], outputs), {"x": np.arange(4, dtype=dtype).reshape(1, 1, 2, 2)}
     onnx.checker.check_model(og.to_onnx(graph), full_check=True)

@@ -82,7 +82,10 @@ class Functions:
     def body(self, call: Definition, key: Hashable, make: Callable[[], tuple[FunctionProto, GraphProto]]) -> Graph:
         with self._lock:
             if key not in self._bodies:
-                function, proto = make()
+                try:
+                    function, proto = make()
+                except UnicodeDecodeError:
+                    raise FormatError("a name in its function is not valid UTF-8") from None
                 if function.name in self._open[:-1] and len(self._open) > MAX_NESTING:
                     raise LimitError(f"the function {function.name!r} calls itself")
                 check_nesting(len(self._open))
