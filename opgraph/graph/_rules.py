@@ -176,7 +176,9 @@ def _with_elements(op: Op, inputs: Operands, types: list[TensorType], ctx: Conte
     if result is None:
         return types
     arrays = result if type(result) is tuple else (result,)
-    if not op.is_builtin and any(np.size(array) != _count(y) for y, array in zip(types, arrays)):
+    if any(np.size(array) != _count(y) for y, array in zip(types, arrays)):
+        if op.is_builtin:
+            return types
         raise UsageError("trace_elements must give one item for each element of the output")
     may_overflow = op.moved_inputs is None
     return [

@@ -87,7 +87,13 @@ class GatherND(Op):
     def compute(self, x: Array, indices: Array) -> Array:
         rank = indices.ndim - 1
         batch = [along(np.arange(size), at, rank) for at, size in enumerate(x.shape[: self.batch_dims])]
+        if not indices.shape[-1]:  # an empty row picks all
+            x, indices = np.expand_dims(x, self.batch_dims), _zero_rows(indices)
         return x[(*batch, *np.moveaxis(indices, -1, 0))]
+
+
+def _zero_rows(indices: Array) -> Array:
+    return np.zeros((*indices.shape[:-1], 1), np.int64)
 
 
 class _Scatter(Op):
@@ -154,6 +160,14 @@ class ScatterND(_Scatter):
 
     def _index(self, indices: Array) -> tuple[Array, ...]:
         return tuple(np.moveaxis(indices, -1, 0))
+
+    def compute(self, x: Array, indices: Array, updates: Array) -> Array:
+        if not indices.shape[-1]:
+            return super().compute(x[None], _zero_rows(indices), updates)[0, ...]
+        return super().compute(x, indices, updates)
+
+    def can_fold(self, x: Tensor, indices: Tensor, updates: Tensor) -> bool:
+        return indices.shape[-1] > 0 and super().can_fold(x, indices, updates)
 
     def trace_elements(self, ctx: Context, *inputs: TensorType) -> Array | None:
         return _scatter_elements(self, 2, *inputs)

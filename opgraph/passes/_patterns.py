@@ -10,10 +10,11 @@ from typing import Any, NamedTuple, TypeAlias
 import attrs
 import numpy as np
 
-from ..errors import UnexpectedAttributeError, UsageError, no_such
+from ..errors import UsageError
 from ..graph import Node, Op, Value
 from ..ops import PoolNode
 from ..types import Array
+from ._attribute_tests import is_like, tests_for
 from ._support import uniform
 
 _Classes: TypeAlias = type[Op] | type[PoolNode]
@@ -227,7 +228,11 @@ class Pattern(Part):
             raise UsageError(f"a pattern starts with an op, an op class or a tuple of classes, found {op!r}")
         if optional and not self._inputs:
             raise UsageError("an optional pattern needs an input to take its place")
-        self._attributes = _attribute_tests(_op_class(self._classes[0]), attributes) if attributes else {}
+        self._tests = tests_for(list(map(_op_class, self._classes)), attributes) if attributes else []
+        if isinstance(op, Op):
+            self._tests.append(functools.partial(is_like, op))
+        if where is not None:
+            self._tests.append(where)
         self._admitted: dict[type[Op], bool] = {}
 
     def _is_of_class(self, kind: type[Op]) -> bool:
@@ -249,18 +254,10 @@ class Pattern(Part):
     def _matches(self, value: Value | None, user: Node | None, found: Found) -> Iterable[Found]:
         if value is None:
             return ()
-        is_one = value.index == (self._output or 0) and self._is_of_class(type(value.node.op))
-        ways = list(self._node_matches(value, found)) if is_one and self._accepts(value.node.op) else []
+        op, ways = value.node.op, list[Found]()
+        if value.index == (self._output or 0) and self._is_of_class(type(op)) and all(test(op) for test in self._tests):
+            ways += self._node_matches(value, found)
         return [*ways, *self._inputs[0]._matches(value, user, found)] if self._optional else ways
-
-    def _accepts(self, op: Op) -> bool:
-        if isinstance(self._op, Op) and op != self._op:
-            return False
-        if self._attributes and not all(
-            hasattr(op, x) and test(getattr(op, x)) for x, test in self._attributes.items()
-        ):
-            return False
-        return self._where is None or bool(self._where(op))
 
     def _node_matches(self, value: Value, found: Found) -> Iterator[Found]:
         node = value.node
@@ -293,22 +290,6 @@ class Pattern(Part):
 
 def _op_class(kind: _Classes) -> type[Op]:
     return kind if issubclass(kind, Op) else kind.op_class
-
-
-def _attribute_tests(kind: type[Op], given: dict[str, object]) -> dict[str, Callable[[Any], object]]:
-    declared = {attribute.name: attribute for attribute in kind.declared_attributes()}
-    tests = {name: test for name, test in given.items() if callable(test) and not isinstance(test, type)}
-    values = kind.respelled({name: value for name, value in given.items() if name not in tests})
-    for name in (tests.keys() | values.keys()) - declared.keys():
-        raise UnexpectedAttributeError(str(no_such("attribute", name, declared))).at(kind.__name__)
-    return tests | {name: functools.partial(_is, declared[name].convert(value)) for name, value in values.items()}
-
-
-def _is(wanted: object, found: object) -> bool:
-    """A file holds a float attribute as float32."""
-    if isinstance(wanted, float) and isinstance(found, float):
-        return found in (wanted, float(np.float32(wanted)))
-    return wanted == found
 
 
 def is_self_contained(found: Found, results: Sequence[Value]) -> bool:

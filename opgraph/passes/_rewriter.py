@@ -2,7 +2,7 @@
 
 import weakref
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from ..errors import RewriteError, UsageError
@@ -91,7 +91,7 @@ class Rewriter(ScopedPass):
         if self._verify:
             _checking.verify(pairs, found, match.facts)
         added = ancestors([new.node for new in pairs.values() if new.node.graph is None], _is_new)
-        if any(x in pairs for node in added for x in node.operands):  # the match stays, and would match for ever
+        if _wraps(added, pairs, found):  # which would match for ever
             self._wrapped[id(rule)].update([found.hits[0].node, *added])
         return True
 
@@ -105,6 +105,21 @@ class ProvenRewriter(Rewriter):
 
 def _is_new(value: Value) -> bool:
     return value.node.graph is None
+
+
+def _wraps(added: Sequence[Node], olds: Collection[Value], found: Found) -> bool:
+    """Whether the new nodes are put around the match, or around a copy of its only node."""
+    used = {x for node in added for x in node.operands}
+    if not used.isdisjoint(olds):
+        return True
+    old, computing = found.hits[0].node, [node for node in added if node.operands]
+    if len(found.hits) > 1 or len(computing) < 2 or not used.issuperset(old.inputs):
+        return False
+    return any(node.op == old.op and _shapes(node) == _shapes(old) for node in computing)
+
+
+def _shapes(node: Node) -> list[object]:
+    return [x and x.tensor_type.known_dims for x in node.inputs]
 
 
 def _paired(match: Match, made: Replacement) -> dict[Value, Value]:

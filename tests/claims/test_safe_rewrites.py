@@ -158,3 +158,12 @@ def test_a_pass_that_fails_is_named_and_can_be_skipped(tmp_path, monkeypatch, ca
     message = capsys.readouterr().err
     assert "--skip merge-duplicates" in message and "Traceback" not in message
     assert main([*words, "--skip", "merge-duplicates"]) == 0 and runs(onnx.load(tmp_path / "out.onnx"), {"N": 1})
+
+
+def test_an_empty_row_of_indices_addresses_everything():
+    constants = "int32[2] table = {4, 5}, int64[3, 0] rows = {}, int64[1, 0] row = {}, int32[1, 2] new = {7, 8}"
+    nodes = "y = GatherND(table, rows) z = ScatterND(table, row, new)"
+    graph = og.load(parse(f"() => (int32[3, 2] y, int32[2] z) <{constants}> {{ {nodes} }}"))
+    for _ in range(2):
+        assert [result.tolist() for result in og.evaluate(graph).values()] == [[[4, 5]] * 3, [7, 8]]
+        og.simplify(graph)

@@ -122,6 +122,18 @@ def test_attributes():
         Pattern(ops.LeakyRelu, alhpa=1)
 
 
+def test_attributes_match_as_files_spell_them():
+    conv = "Conv<kernel_shape=[3], strides=[1], dilations=[1], pads=[0, 0]>(x, w)"
+    graph = og.load(parse(f"(float[1, 1, 4] x, float[1, 1, 3] w) => (y) {{ c = {conv} y = LeakyRelu<alpha=0.1>(c) }}"))
+    for pattern, count in [
+        (lambda a, w: ops.LeakyRelu(alpha=0.1)(ops.Conv()(a, w)), 1),
+        (lambda a, w: ops.Conv(strides=[2])(a, w), 0),
+        (Pattern(ops.Conv, kernel_shape=[1]), 0),
+        (Pattern((ops.Relu, ops.LeakyRelu), alpha=0.1), 1),
+    ]:
+        assert count_matches(pattern, *graph.outputs, inputs=graph.inputs) == count
+
+
 def test_a_diamond_needs_no_shared_and_must_be_self_contained():
     gate = Pattern(ops.Tanh, "a", bind="t")
     diamond = Pattern(ops.Mul, gate, Pattern(ops.Sigmoid, gate))
@@ -161,6 +173,15 @@ def test_a_replacement_wraps_its_match_once():
     watch = Rule(Pattern(ops.Relu, "a"), lambda m: ops.Relu()(ops.Identity()(m.output)))
     assert rewritten(watch, -ops.Relu()(X, name="relu")) == ["Relu", "Identity", "Relu", "Neg"]
     assert rewritten(watch, ops.Relu()(X, name="relu")) == ["Relu", "Identity", "Relu"]
+
+
+def test_so_does_one_that_builds_the_node_anew():
+    before = Rule(Pattern(ops.Relu, "a"), lambda m: ops.Relu()(ops.Identity()(m["a"])))
+    assert rewritten(before, ops.Relu()(X)) == ["Identity", "Relu"]
+    around = Rule(lambda a: ops.Relu()(a), lambda a: ops.Relu()(a.astype("float64")).astype("float32"))
+    assert rewritten(around, ops.Relu()(X)) == ["Cast", "Relu", "Cast"]
+    spread = Rule(lambda a, b, c: (a + b) * c, lambda a, b, c: a * c + b * c)
+    assert rewritten(spread, (X + Y + X) * Y, [X, Y]).count("Mul") == 3
 
 
 def test_functions_are_patterns():
