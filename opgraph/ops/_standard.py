@@ -7,10 +7,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from ..dims import equal
 from ..errors import EvaluationError
 from ..graph import Context, InputDtypes, Op, Prefer, Upcalls, Value
 from ..types import FLOATS, INTEGERS, Array, Datum, ElementType, TensorType, ValueType
-from ._checks import check_choice
+from ._checks import check_choice, expect_filled, unknown_dims
 from ._foreign import Call, Foreign
 from ._spellings import renamed
 
@@ -175,10 +176,12 @@ class CausalConvWithState(Standard):
     def infer(
         self, ctx: Context, x: TensorType, weight: TensorType, bias: _Maybe = None, past_state: _Maybe = None
     ) -> _Types:
+        expect_filled(ctx, x.known_dims or (), "the input")
         if past_state is not None:
-            # On a state of another length, the function bodies of different versions part ways.
             taps, length = ctx.dims(weight, 3, "the weight")[2], ctx.dims(past_state, 3, "the state")[2]
-            ctx.same(length, (taps - 1) * self.dilation, "the state's length and the kernel's reach")
+            if not ctx.decide(equal(length, (taps - 1) * self.dilation)):
+                ctx.dispute(reason := "runtimes differ on a state of another length than the kernel's reach")
+                return [x.like(unknown_dims(ctx, 3, reason)) for _ in range(2)]
         return self._infer(ctx, x, weight, bias, past_state)
 
 

@@ -86,3 +86,10 @@ def test_an_overhanging_window_has_a_way_through(op, tmp_path, capsys):
     assert graph.outputs[0].shape == ["N", 2, 1, 3]
     for results in og.evaluate(graph, feed), run_ort(onnx.load(tmp_path / "out.onnx"), feed):
         assert_same(results, run_ort(model, feed))
+
+
+@pytest.mark.parametrize(("state", "shape"), [(2, "[1, 2, L]"), (5, "[?, ?, ?]")])
+def test_a_convolutions_state_of_another_length(state, shape):
+    inputs = f"float[1, 2, L] x, float[2, 1, 3] w, float[1, 2, {state}] past"
+    graph = og.load(parse(f'({inputs}) => (y, z) {{ y, z = CausalConvWithState(x, w, "", past) }}', 27))
+    assert str(graph.outputs[0].shape) == shape

@@ -19,7 +19,7 @@ BINDINGS = 8
 _UNCHECKED = [
     "a window of .* does not fit size",
     "^Attention",
-    "^CausalConvWithState.* length",
+    "^LinearAttention.* reshape",
     "^RotaryEmbedding.* in pairs",
     "^MeanVarianceNormalization.* out of range",
     "^(Pad|ReverseSequence).* distinct",
