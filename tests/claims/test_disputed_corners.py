@@ -93,3 +93,8 @@ def test_a_convolutions_state_of_another_length(state, shape):
     inputs = f"float[1, 2, L] x, float[2, 1, 3] w, float[1, 2, {state}] past"
     graph = og.load(parse(f'({inputs}) => (y, z) {{ y, z = CausalConvWithState(x, w, "", past) }}', 27))
     assert str(graph.outputs[0].shape) == shape
+
+
+def test_a_disputed_flag_brings_no_requirement():
+    text = "(float[2, 3] x) => (y) <int64[3] shape = {2, 0, 1}> { y = Reshape<allowzero=2>(x, shape) }"
+    assert og.valid_sizes(og.load(parse(text))).accepts({}) is None

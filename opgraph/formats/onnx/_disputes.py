@@ -90,7 +90,10 @@ class Disputed(Foreign):
     def infer(self, ctx: Context, *inputs: ValueType | None) -> list[ValueType]:
         assert isinstance(self.dispute, Dispute)
         (reason, extent), opset = self.dispute, self.payload.opset
-        found = list(apply_rule(self._op, [*inputs, *(x and x.type for x in self._moved)], ctx))
+        operands = [*inputs, *(x and x.type for x in self._moved)]
+        if extent is Extent.RANK:  # what one reading needs of the inputs, the other may not
+            operands = [x and without_shape(x) for x in operands]
+        found = list(apply_rule(self._op, operands, ctx))
         if extent is Extent.LEFTOVERS and _leaves_no_gap(ctx, self._op, opset, inputs[0], tensor_inside(found[0])):
             return found
         ctx.dispute(reason)
