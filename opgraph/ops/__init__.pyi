@@ -2108,7 +2108,7 @@ class GridSample(_CalledLikeGridSample, _sampling.GridSample):
 class GroupedMatMul(_CalledLikeGroupedMatMul, _standard.GroupedMatMul):
     """Multiplies each row by the weights of the groups that are chosen for it."""
 
-    def __init__(self, *, trans_b: bool | int = ..., transB: int = ...) -> None: ...
+    def __init__(self, *, trans_b: SupportsIndex = ..., transB: int = ...) -> None: ...
 
 class GroupNormalization(_CalledLikeGroupNormalization, _normalization.GroupNormalization):
     """Normalises groups of channels. Scale and bias are per channel or, as before ONNX's opset 21, `per_group`."""

@@ -238,7 +238,7 @@ class GroupedMatMul(Standard):
     element_types = FLOATS
     input_dtypes = (0, 0, _INT64, 0)
     spellings = {"transB": renamed("trans_b")}
-    trans_b: bool = False
+    trans_b: int = 0  # no flag, as the spec gives a meaning to every number
 
     def infer(
         self, ctx: Context, x: TensorType, weights: TensorType, group_indices: TensorType, bias: _Maybe = None
