@@ -71,6 +71,9 @@ class Attention(Op):
         keys, values = head_dims(ctx, k, self.kv_num_heads), head_dims(ctx, v, self.kv_num_heads)
         _, groups, total = ctx.same_dims(keys[:3], values[:3], "keys and values")
         batch, size = ctx.same_dims([batch, size], [keys[0], keys[3]], "batch and head size of queries and keys")
+        for count, declared in (heads, self.q_num_heads), (groups, self.kv_num_heads):
+            if declared is not None:  # which the spec ignores at rank 4
+                ctx.expect(equal(count, declared), f"ONNX Runtime wants the declared {declared} heads", Strength.MAYBE)
         ctx.require(at_least(groups, 1), "there must be a key head")
         ctx.require(divisible(heads, groups), f"{heads} query heads cannot share {groups} key heads")
         if past_key is not None and past_value is not None:

@@ -38,6 +38,11 @@ def has_nan(*tensors: Tensor) -> bool:
     return any(x.dtype.is_float and np.isnan(wide(x.read())).any() for x in tensors)
 
 
+def is_above_lowest(x: Tensor) -> bool:
+    """Without NaN and -inf. ONNX Runtime's max poolings start from the least finite float."""
+    return not x.dtype.is_float or bool((wide(x.read()) > -np.inf).all())
+
+
 def along(vector: Array, axis: int, rank: int) -> Array:
     """A vector shaped to broadcast along one axis."""
     return np.reshape(vector, (-1,) + (1,) * (rank - 1 - axis % rank))

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..dims import ZERO, Facts, at_least
-from ..graph import Context, Op
+from ..dims import ZERO, Facts, at_least, equal
+from ..graph import Context, Op, Strength
 from ..types import FLOATS, NUMBERS, Array, ElementType, Span, Tensor, TensorType
 from ._checks import scalar
 from ._numeric import has_nan, wide
@@ -133,6 +133,9 @@ class NonMaxSuppression(Op):
     ) -> TensorType:
         batch, classes, count = ctx.dims(scores, 3, "the scores")
         ctx.same_dims(ctx.dims(boxes, 3, "the boxes"), [batch, count, 4], "the boxes and [batch, boxes, 4]")
+        for setting in limit, iou_threshold, score_threshold:
+            if setting is not None and setting.known_dims is not None:
+                ctx.expect(equal(setting.size, 1), "the limit and each threshold must be one number", Strength.MAYBE)
         if iou_threshold is not None and not all(0 <= overlap <= 1 for overlap in iou_threshold.values or ()):
             ctx.doubt("iou_threshold must be from 0 to 1")
         if limit is not None and limit.values:

@@ -1,7 +1,9 @@
 """Nodes that run, but that `onnx`'s checker, and so a runtime, refuses once folding has made an input plain to see."""
 
+import numpy as np
+
 from .. import ops
-from ..graph import Node
+from ..graph import Node, constant
 from ..ops import ints
 from ..types import ElementType
 from ._support import Scope
@@ -12,6 +14,8 @@ def respell(scope: Scope, node: Node) -> None:
         _drop_empty_sizes(scope, node)
     elif node.op.is_a(ops.Pad):
         _widen_axes(scope, node)
+    elif node.op.is_a(ops.OneHot) and scope.target.opsets.get("", 11) < 11:
+        _count_from_the_front(scope, node)
     elif top_k := node.outputs[0].made_by(ops.TopK):
         _take_nothing(scope, node, top_k.axis)
 
@@ -28,6 +32,17 @@ def _widen_axes(scope: Scope, node: Node) -> None:
     axes = node.input(3)
     if axes is not None and axes.dtype is ElementType.INT32 and (values := axes.tensor_type.values) is not None:
         scope.restate(node, node.op, [*node.inputs[:3], ints(values)])
+
+
+def _count_from_the_front(scope: Scope, node: Node) -> None:
+    """ONNX Runtime counts a negative index from the end at every opset, but the checker refuses one before 11."""
+    indices, depth, values = node.inputs
+    if indices.tensor is None or depth.tensor is None or indices.tensor.numpy().min(initial=0) >= 0:
+        return
+    places, size = indices.tensor.numpy().astype(np.int64), int(depth.tensor.numpy().item())
+    places = np.where(places < -size, size, np.where(places < 0, places + size, places))
+    if np.array_equal(converted := places.astype(indices.dtype.numpy), places):
+        scope.restate(node, node.op, [constant(converted), depth, values])
 
 
 def _take_nothing(scope: Scope, node: Node, axis: int) -> None:

@@ -167,3 +167,10 @@ def test_an_empty_row_of_indices_addresses_everything():
     for _ in range(2):
         assert [result.tolist() for result in og.evaluate(graph).values()] == [[[4, 5]] * 3, [7, 8]]
         og.simplify(graph)
+
+
+def test_negative_indices_of_an_old_one_hot_pass_the_checker_once_folded():
+    constants = "float[3] k = {-1, -6, 2}, float depth = {5}"
+    text = f"(float[2] x) => (float[3, 5] y) <{constants}> {{ at = Cast<to=7>(k) y = OneHot(at, depth, x) }}"
+    for model in assert_sound(parse(text, 10)):
+        onnx.checker.check_model(model, full_check=True)

@@ -134,3 +134,20 @@ def test_integers_that_a_rule_does_not_examine_are_doubted(op, verdicts):
     x = og.parameter("x", "float32", ["N"])
     sizes = og.valid_sizes(og.Graph([x], [op(x, og.constant([0, 4]))]))
     assert [sizes.accepts({"N": n}) for n in (4, 5)] == verdicts
+
+
+@pytest.mark.parametrize(
+    ("text", "opset"),
+    [
+        ("(float[1,N,2,4] q) => (y) { y = Attention<q_num_heads=1>(q, q, q) }", 23),
+        ("(float[1,N,2,4] q) => (y) { y = Attention<kv_num_heads=1>(q, q, q) }", 23),
+        (
+            """(float[1,2,4] boxes, float[1,1,2] scores, float[N] x) => (y) <int64[1] most={1}> {
+                n = Shape(x)  overlap = ConstantOfShape(n)  y = NonMaxSuppression(boxes, scores, most, overlap) }""",
+            18,
+        ),
+    ],
+)
+def test_a_count_that_the_spec_leaves_open_is_not_accepted(text, opset):
+    valid = og.valid_sizes(og.load(parse(text, opset)))
+    assert valid.accepts({"N": 2}) is None and runs(parse(text, opset), {"N": 1})

@@ -25,7 +25,7 @@ _UNCHECKED = [
     "^(Pad|ReverseSequence).* distinct",
     "^GlobalLpPool.* positive",
     "^AffineGrid.* (negative|theta)",
-    "^QLinearConcat.* found 0",
+    "^QLinearConcat.* (found|and) 0",
     r"^\w*Conv.* pads_",
     "^Resize.* must not be negative",
     "^LayerNormalization.* found 0",

@@ -8,11 +8,11 @@ import numpy as np
 from ...dims import Dim, all_of, at_least, equal
 from ...errors import InvalidAttributeError
 from ...graph import Context, Op, Taps, Value, constant
-from ...types import BOOLS, NUMBERS, Array, ElementType, TensorType
+from ...types import BOOLS, NUMBERS, Array, ElementType, Tensor, TensorType
 from .._arithmetic import Pow
 from .._checks import check_positive, dims_from_rank, expect_filled
 from .._constants import ints
-from .._numeric import like, wide
+from .._numeric import is_above_lowest, like, wide
 from .._reductions import ReduceMax, ReduceMean, ReduceSum
 from .._unary import Abs
 from . import _kernels
@@ -62,6 +62,9 @@ class GlobalMaxPool(_Global):
 
     def _reduce(self, planes: Array) -> Array:
         return planes.max(1)
+
+    def can_fold(self, x: Tensor) -> bool:
+        return is_above_lowest(x)
 
     def decompose(self, x: Value) -> Value:
         return ReduceMax()(x, spatial_axes(x))

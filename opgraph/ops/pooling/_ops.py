@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
+import numpy as np
+
 from ...dims import ZERO, Dim, Facts, all_of, at_least, equal, product
 from ...errors import InvalidAttributeError, ShapeError
 from ...graph import Context, RoundingType, Window
 from ...types import BOOLS, NUMBERS, Array, ElementType, Span, Tensor, TensorType
 from .._checks import check_choice, check_positive, expect_filled
-from .._numeric import has_nan
+from .._numeric import is_above_lowest
 from .._spans import Bounds
 from .._spellings import POOL, flag, renamed
 from .._windowed import Windowed
@@ -81,7 +83,7 @@ class MaxPool(Pool):
         return [values, values.like(dtype=self.index_element_type)][: self.default_output_count()]
 
     def can_fold(self, x: Tensor) -> bool:
-        return not has_nan(x)
+        return is_above_lowest(x)
 
     def element_bounds(self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int) -> Span | None:
         return Span(ZERO, product(inputs[0].dims[self.axis :]) - 1) if output else None
@@ -107,6 +109,11 @@ class AvgPool(Pool):
     def validate(self) -> None:
         super().validate()
         check_choice(self, "counted_end", "pads_end", "pads_begin", "window")
+
+    def can_fold(self, x: Tensor) -> bool:
+        """The mean of a window that holds only pads is NaN, but 0 in ONNX Runtime."""
+        with np.errstate(all="ignore"):
+            return not np.isnan(self.compute(np.ones((1, 1, *x.shape[2:]), np.float32))).any()
 
     def counted_pad(self, before: _Size, after: _Size, stride: int) -> _Size:
         """How far past the end of an axis the zeros count."""
