@@ -21,6 +21,7 @@ from ..types import (
     TensorType,
     UnknownRankError,
     ValueType,
+    fits_numpy,
     tensor_inside,
     tensor_type,
     tracks_contents,
@@ -138,7 +139,9 @@ def _without_wrapped_spans(kind: ValueType, ctx: Context) -> ValueType:
 
 
 def _count(kind: TensorType) -> float:
-    return math.inf if kind.static_shape is None else math.prod(kind.static_shape)
+    if kind.static_shape is None:
+        return math.inf
+    return math.prod(kind.static_shape) or (0 if fits_numpy(kind.static_shape) else math.inf)
 
 
 def _small_ones(types: Operands) -> list[TensorType]:

@@ -269,6 +269,7 @@ class LinearAttention(Standard):
         decay: _Maybe = None,
         beta: _Maybe = None,
     ) -> _Types:
+        expect_filled(ctx, query.known_dims or (), "the query")
         return self._infer(ctx, query, key, value, past_state, decay, beta)
 
 

@@ -10,7 +10,7 @@ from .. import ops
 from ..errors import EvaluationError, KernelError, OpgraphError
 from ..graph import Graph, Inference, Node, Op, Value, can_merge, constant, folding, inline, run_kernel, substitute
 from ..ops import Call
-from ..types import UNKNOWN_TYPE, Array, ElementType, Tensor, TensorType, ValueType, dims_in, tensor_inside
+from ..types import UNKNOWN_TYPE, Array, ElementType, Tensor, TensorType, ValueType, dims_in, fits_numpy, tensor_inside
 from ._respelling import respell
 from ._support import Scope, ScopedPass
 
@@ -58,7 +58,7 @@ class FoldConstants(ScopedPass):
 
     def _fold(self, scope: Scope, node: Node, captured: dict[Value, Tensor]) -> list[Value] | None:
         types = [kind for value in node.outputs if isinstance(kind := value.local_type, TensorType)]
-        if len(types) < len(node.outputs):
+        if len(types) < len(node.outputs) or not all(fits_numpy(kind.static_shape or ()) for kind in types):
             return None
         if all(kind.is_constant for kind in types):
             return [constant(Tensor.of_type(kind)) for kind in types]

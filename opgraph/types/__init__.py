@@ -36,6 +36,7 @@ from ._value_types import (
     spans_of as spans_of,
     tensor_inside as tensor_inside,
     tensor_type as tensor_type,
+    fits_numpy as fits_numpy,
     tracks_contents as tracks_contents,
     type_of as type_of,
     without_elements as without_elements,

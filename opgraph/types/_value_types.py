@@ -42,6 +42,11 @@ def hull(facts: Facts, spans: Sequence[Span | None]) -> Span | None:
     return Span(facts.minimum(*(span.low for span in known)), facts.maximum(*(span.high for span in known)))
 
 
+def fits_numpy(shape: Sequence[int]) -> bool:
+    """numpy limits the product of the other dims even in an empty array."""
+    return math.prod(filter(None, shape)) < 2**58
+
+
 def tracks_contents(dtype: ElementType, size: int) -> bool:
     return size <= (_MAX_FLOAT_CONTENTS if dtype in _TRACKED_FLOATS else MAX_CONTENTS) and dtype in _TRACKED
 

@@ -51,3 +51,9 @@ def test_an_extreme_of_many_sizes_is_unknown(op):
     sizes = [ops.Shape()(x) for x in inputs]
     few, many = (ops.ConstantOfShape()(functools.reduce(op, sizes[:count])).shape[0] for count in (16, 40))
     assert few.is_known and not many.is_known
+
+
+def test_an_empty_tensor_that_numpy_cannot_hold():
+    graph = og.load(parse(f"() => (y) <int64[2] s = {{0, {2**62}}}> {{ z = ConstantOfShape(s) y = Neg(z) }}"))
+    og.simplify(graph)
+    assert graph.outputs[0].shape == [0, 2**62]

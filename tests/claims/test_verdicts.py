@@ -47,6 +47,11 @@ DECIDED = {
 UNDECIDED = {
     "no channels": ("(float[2,N,4] x) => (y) { y = MaxPool<kernel_shape=[2]>(x) }", 18, 1, 0),
     "nothing to normalise": ("(float[2,N] x, float[N] s) => (y) { y = LayerNormalization(x, s) }", 18, 3, 0),
+    "no queries": (
+        """(float[N,1,4] q) => (y, state) {
+            y, state = LinearAttention<q_num_heads=1, kv_num_heads=1, update_rule="linear">(q, q, q) }""",
+        *(28, 1, 0),
+    ),
     "an empty grid": (
         """(float[1,2,3] t, float[N] x) => (y) <int64[3] first={1,1,2}> {
             n = Shape(x)  size = Concat<axis=0>(first, n)  y = AffineGrid(t, size) }""",
