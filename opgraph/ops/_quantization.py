@@ -6,11 +6,11 @@ import numpy as np
 
 from ..dims import FALSE, Dim, equal, product
 from ..graph import Context, Op, Prefer, Strength
-from ..types import FLOATS, INTEGERS, NUMBERS, Array, ElementType, TensorType, element_type_of
+from ..types import FLOATS, INTEGERS, NUMBERS, Array, ElementType, Tensor, TensorType, element_type_of
 from ._casts import cast
 from ._checks import require_scalar, require_shape
 from ._convolution import Convolution
-from ._numeric import along, finite_range, wide
+from ._numeric import along, finite_range, has_nan, wide
 from ._products import MatMul, matmul, matmul_dims
 
 _Maybe = TensorType | None
@@ -69,6 +69,11 @@ class QuantizeLinear(_Linear):
     def infer(self, ctx: Context, x: TensorType, scale: TensorType, zero_point: _Maybe = None) -> TensorType:
         self._check(ctx, x, scale, zero_point)
         return x.like(dtype=zero_point.dtype if zero_point else self.output_dtype or ElementType.UINT8)
+
+    def can_fold(self, x: Tensor, scale: Tensor, zero_point: Tensor | None = None) -> bool:
+        """Which integer a NaN becomes is undefined."""
+        divisors = wide(scale.read())
+        return not has_nan(x) and bool(np.all(np.isfinite(divisors) & (divisors != 0)))
 
     def compute(self, x: Array, scale: Array, zero_point: Array | None = None) -> Array:
         to = (self.output_dtype or ElementType.UINT8) if zero_point is None else element_type_of(zero_point.dtype)

@@ -31,6 +31,7 @@ CORNERS = [
     ("float[2] k={0,8}, int64[2] i={1,0}, float[2] u={3,4}", 'ScatterElements<reduction="mean">(k, i, u)', 18),
     ("float[3] k={1,nan,3}", "ArgMax(k)", 18),
     ("float[1,1,2] k={-inf,3}", "MaxPool<kernel_shape=[1]>(k)", 18),
+    ("float[2] k={0,1}, float s={0}, int16 z={7}", "QuantizeLinear(k, s, z)", 21),
     ("float[1,1,1] k={-inf}", "GlobalMaxPool(k)", 18),
     ("float[1,1,1] k={3}", "AveragePool<kernel_shape=[2], dilations=[2], pads=[1,1]>(k)", 19),
     ("int32[2] k={1,2}", "ReduceMean(k)", 18),
@@ -101,3 +102,9 @@ def test_a_convolutions_state_of_another_length(state, shape):
 def test_a_disputed_flag_brings_no_requirement():
     text = "(float[2, 3] x) => (y) <int64[3] shape = {2, 0, 1}> { y = Reshape<allowzero=2>(x, shape) }"
     assert og.valid_sizes(og.load(parse(text))).accepts({}) is None
+
+
+def test_a_quantised_concat_skips_an_empty_part():
+    node = "com.microsoft.QLinearConcat<axis=0>(s, z, x, s, z, none, s, z)"
+    text = f"(uint8[3, N] x) => (y) <float s = {{1}}, uint8 z = {{0}}, uint8[0, 5] none = {{}}> {{ y = {node} }}"
+    assert_sound(parse(text, domains=', "com.microsoft": 1'), {"N": 1})

@@ -25,7 +25,6 @@ _UNCHECKED = [
     "^(Pad|ReverseSequence).* distinct",
     "^GlobalLpPool.* positive",
     "^AffineGrid.* (negative|theta)",
-    "^QLinearConcat.* (found|and) 0",
     r"^\w*Conv.* pads_",
     "^Resize.* must not be negative",
     "^LayerNormalization.* found 0",

@@ -195,7 +195,9 @@ def _quantised_where(ctx: Context, a: Attributes, condition: TensorType, x: Tens
 def _quantised_concat(
     ctx: Context, a: Attributes, scale: _Maybe, zero: TensorType, first: TensorType, *rest: _Maybe
 ) -> TensorType:
-    parts = (x.like(dtype=zero.dtype) for x in (first, *rest)[::3] if x)
+    parts = [x.like(dtype=zero.dtype) for x in (first, *rest)[::3] if x]
+    if any(0 in (x.known_dims or ()) for x in parts):  # the runtime skips such a part, whatever its other dims are
+        return zero.like(None)
     return ops.Concat(axis=a.integer("axis")).infer(ctx, *parts)
 
 
