@@ -92,16 +92,11 @@ class _Name(Part):
 
 
 @attrs.frozen(repr=False)
-class Const(Part):
+class Const(_Name):
     """Matches a constant, and binds it to a name."""
-
-    name: str
 
     def _matches(self, value: Value | None, user: Node | None, found: Found) -> Iterable[Found]:
         return () if value is None or value.tensor is None else found.binding(self.name, value)
-
-    def _own_names(self) -> Sequence[str]:
-        return [self.name]
 
     def __repr__(self) -> str:
         return f"Const({self.name!r})"

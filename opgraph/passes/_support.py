@@ -51,9 +51,7 @@ class Scope:
 
     def replace(self, old: Value, new: Value) -> None:
         """Swap in an equal value."""
-        pass_on_notes([old.node], [new])
-        substitute([old], [new])
-        self.changed = True
+        self.replace_all({old: new}, [old.node])
 
     def replace_all(self, pairs: Mapping[Value, Value], matched: Sequence[Node]) -> None:
         """Swap in equal values, whose new nodes stand for the matched ones."""

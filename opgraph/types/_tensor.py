@@ -132,7 +132,7 @@ class Tensor:
 
     def __repr__(self) -> str:
         kind = f"{self.dtype}{list(self.shape)}"
-        if self.size > _MAX_SHOWN or math.prod(filter(None, self.shape)) > _MAX_SHOWN:
+        if math.prod(filter(None, self.shape)) > _MAX_SHOWN:
             return kind
         array = self.numpy()
         if self.dtype.is_float:
