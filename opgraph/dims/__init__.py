@@ -26,6 +26,7 @@ from ._conditions import (
     all_of as all_of,
     any_of as any_of,
     conjuncts as conjuncts,
+    dims_of as dims_of,
     holds as holds,
     indicator as indicator,
     substitute as substitute,
@@ -54,6 +55,12 @@ from ._ratio import FloatFormat as FloatFormat, Ratio as Ratio, exact_ratio as e
 from ._solver import EMPTY as EMPTY, SizeSet as SizeSet, solve as solve
 from ._terms import Terms as Terms, combine as combine
 from ._dim import compute as compute
+from ._cases import (
+    choose as choose,
+    simplest_condition as simplest_condition,
+    simplest_dim as simplest_dim,
+    solved as solved,
+)
 from ._examples import example as example
 # isort: on
 

@@ -31,12 +31,20 @@ def cancel(top: Terms, bottom: Terms) -> tuple[Terms, Terms]:
 
 
 def factors(terms: Terms) -> list[Terms]:
-    """The distinct factors that are not numbers. The polynomial is 0 exactly where one of them is."""
+    """The factors that are not numbers. The polynomial is 0 exactly where one of them is."""
     appearances = Counter(atom for atoms in terms for atom in atoms)
     if not appearances or any(count == 1 and (atom,) in terms for atom, count in appearances.items()):
         return [terms]  # with an atom that stands once and alone, it is no product
+    shared, sums = factored(terms)
+    singles: list[Terms] = [{(atom,): 1} for atoms in shared for atom in atoms]
+    return singles + sums
+
+
+def factored(terms: Terms) -> tuple[Terms, list[Terms]]:
+    """A monomial, and the sums to multiply it by in order to get the polynomial."""
     atoms = _atoms(terms)
-    return [_terms(factor, atoms) for factor in _factors(len(atoms), _form(terms, atoms))]
+    shared, sums = _factored(len(atoms), _form(terms, atoms))
+    return _terms(shared, atoms), [_terms(factor, atoms) for factor in sums]
 
 
 def vanishes(terms: Terms, equations: Sequence[Terms]) -> bool:
@@ -98,17 +106,16 @@ def _monomial_factor(polynomial: PolyElement) -> PolyElement:
 
 
 @lru_cache(4096)
-def _factors(count: int, form: _Form) -> list[PolyElement]:
-    ring = _ring(count)
-    polynomial = ring(dict(form))
+def _factored(count: int, form: _Form) -> tuple[PolyElement, list[PolyElement]]:
+    polynomial = _ring(count)(dict(form))
     shared = _monomial_factor(polynomial)
-    found = [atom for atom, power in zip(ring.gens, shared.degrees()) if power]
     rest = polynomial.exquo(shared)
     if rest.is_ground:
-        return found
+        return polynomial, []
     if rest.is_linear or count > _MAX_ATOMS or not _is_small(form):
-        return [*found, rest]
-    return found + [factor for factor, _ in rest.factor_list()[1]]
+        return shared, [rest]
+    sign, sums = rest.factor_list()
+    return shared * sign, [factor for factor, power in sums for _ in range(power)]
 
 
 @lru_cache(4096)

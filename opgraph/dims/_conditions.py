@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache, reduce
 
 import sympy
@@ -247,15 +247,33 @@ def divisible(a: Dim | int, b: Dim | int) -> Condition:
     return equal(wrap(a) % b, 0)
 
 
+def compared(kind: Kind, dim: Dim) -> Condition:
+    """`dim >= 0`, `dim == 0` or `dim != 0`."""
+    if kind is Kind.GE:
+        return at_least(dim, 0)
+    return equal(dim, 0) if kind is Kind.EQ else ~equal(dim, 0)
+
+
+def dims_of(condition: Condition) -> Iterator[Dim]:
+    """What each comparison holds against 0."""
+    if condition.kind in (Kind.ALL, Kind.ANY):
+        for part in condition.parts:
+            yield from dims_of(part)
+    else:
+        yield condition.dim
+
+
+def map_sides(condition: Condition, change: Callable[[Dim], Dim]) -> Condition:
+    if condition.kind in (Kind.ALL, Kind.ANY):
+        return _join(condition.kind, (map_sides(part, change) for part in condition.parts))
+    dim = change(condition.dim)
+    return condition if dim is condition.dim else compared(condition.kind, dim)
+
+
 def substitute(condition: Condition, replacements: Mapping[Symbol, Dim]) -> Condition:
     if condition.variables.isdisjoint(replacements):
         return condition
-    if condition.parts:
-        return _join(condition.kind, (substitute(part, replacements) for part in condition.parts))
-    dim = replace(condition.dim, replacements)
-    if condition.kind is Kind.GE:
-        return at_least(dim, 0)
-    return equal(dim, 0) if condition.kind is Kind.EQ else ~equal(dim, 0)
+    return map_sides(condition, lambda dim: replace(dim, replacements))
 
 
 def indicator(condition: Condition) -> Dim:

@@ -7,8 +7,23 @@ from functools import lru_cache
 
 from . import _algebra, _terms
 from ._atoms import INF, Atom, Broadcast, Function, Max, Min, Symbol
-from ._conditions import FALSE, TRUE, Condition, Kind, all_of, any_of, at_least, conjuncts, connect, equal, holds
-from ._dim import BUILDERS, CACHE_SIZE, Dim, broadcast, compute, extreme, map_atoms, of_atom
+from ._conditions import (
+    FALSE,
+    TRUE,
+    Condition,
+    Kind,
+    all_of,
+    any_of,
+    at_least,
+    compared,
+    conjuncts,
+    connect,
+    equal,
+    holds,
+    map_sides,
+)
+from ._dim import BUILDERS, CACHE_SIZE, Dim, broadcast, compute, extreme, from_terms, map_atoms, of_atom
+from ._periods import Cycle, as_one_division, in_cycles
 from ._prover import Prover
 from ._solver import SizeSet, solve
 from ._terms import Interval, Terms
@@ -21,11 +36,12 @@ _MAX_SETS = 64
 class Facts:
     """An immutable set of conditions taken as true: exact sets for single symbols, and other relations."""
 
-    __slots__ = ("_known", "_related", "relations", "sets")
+    __slots__ = ("_cycles", "_known", "_related", "relations", "sets")
 
     def __init__(self, sets: Iterable[tuple[Symbol, SizeSet]], relations: tuple[Condition, ...]) -> None:
         self.sets, self.relations = dict(sets), relations
         self._related = frozenset[Symbol]().union(*(relation.variables for relation in relations))
+        self._cycles = {s: cycle for s, sizes in self.sets.items() if sizes.period > 1 and (cycle := _cycle(sizes))}
         self._known: list[Terms] = [r.dim.terms for r in relations if r.kind in (Kind.GE, Kind.EQ)]
         self._known += [_terms.negate(r.dim.terms) for r in relations if r.kind is Kind.EQ]
 
@@ -54,7 +70,7 @@ class Facts:
         if answer is not None:
             return TRUE if answer else FALSE
         if not condition.parts:
-            return _with_dim(condition, self.simplify(condition.dim))
+            return map_sides(condition, self.simplify)
         return (all_of if condition.kind is Kind.ALL else any_of)(map(self.reduce, condition.parts))
 
     def learn(self, condition: Condition) -> Facts:
@@ -65,9 +81,20 @@ class Facts:
             return self
         return other if self is NO_FACTS else _merge(self, other)
 
+    def about(self, symbols: frozenset[Symbol]) -> Facts:
+        """Those that speak of these symbols, and of at most one other each."""
+        near = [each for each in self.relations if each.variables & symbols and len(each.variables - symbols) < 2]
+        named = symbols.union(*(each.variables for each in near))
+        return _facts({symbol: sizes for symbol, sizes in self.sets.items() if symbol in named}, near)
+
     def simplify(self, dim: Dim) -> Dim:
-        """The dim without any min, max or broadcast that these facts settle."""
-        return _simplify(self, dim) if dim.is_clamped else dim
+        """The dim without any min, max, broadcast or rounding that these facts settle."""
+        return _simplify(self, dim) if self.may_simplify(dim) else dim
+
+    def may_simplify(self, dim: Dim) -> bool:
+        if not dim._depth:
+            return False
+        return dim.is_clamped or len(dim.terms) - (() in dim.terms) > 1 or not dim.variables.isdisjoint(self._cycles)
 
     def minimum(self, *operands: Dim | int) -> Dim:
         return extreme(Min, operands, self._never_less)
@@ -105,6 +132,16 @@ class Facts:
 
 
 @lru_cache(2048)
+def _cycle(sizes: SizeSet) -> Cycle | None:
+    """The step between the members, if it is the same throughout."""
+    second = sizes.at_or_above(sizes.lower + 1)
+    if second is None or not 1 < (period := second - sizes.lower) <= sizes.period:
+        return None
+    regular = SizeSet(sizes.lower, sizes.upper, 0, period, 1 << sizes.lower % period)
+    return Cycle(period, sizes.lower % period) if regular.equals(sizes) else None
+
+
+@lru_cache(2048)
 def _points(facts: Facts, variables: frozenset[Symbol]) -> list[dict[Symbol, int]]:
     symbols = sorted(variables, key=_terms.atom_order)
     if any(symbol.lower < 0 for symbol in symbols):
@@ -122,7 +159,13 @@ def _points(facts: Facts, variables: frozenset[Symbol]) -> list[dict[Symbol, int
 
 @lru_cache(2048)
 def _intern(sets: frozenset[tuple[Symbol, SizeSet]], relations: frozenset[Condition]) -> Facts:
-    return Facts(sorted(sets, key=lambda item: item[0].order), tuple(sorted(relations, key=str)))
+    return Facts(sorted(sets, key=lambda item: item[0].order), tuple(sorted(relations, key=_order)))
+
+
+@lru_cache(CACHE_SIZE)
+def _order(condition: Condition) -> tuple[object, ...]:
+    """The same in every process."""
+    return condition.kind.value, condition.dim._order(), *map(_order, condition.parts)
 
 
 NO_FACTS = Facts((), ())
@@ -133,14 +176,6 @@ def _facts(sets: dict[Symbol, SizeSet], relations: Iterable[Condition]) -> Facts
     if not sets and not relations:
         return NO_FACTS
     return _intern(frozenset(list(sets.items())[-_MAX_SETS:]), frozenset(relations))
-
-
-def _with_dim(condition: Condition, dim: Dim) -> Condition:
-    if dim is condition.dim:
-        return condition
-    if condition.kind is Kind.GE:
-        return at_least(dim, 0)
-    return equal(dim, 0) if condition.kind is Kind.EQ else ~equal(dim, 0)
 
 
 @lru_cache(CACHE_SIZE)
@@ -169,6 +204,8 @@ def _decide(facts: Facts, condition: Condition) -> bool | None:
             return True
     if condition in facts.relations:
         return True
+    if kind is Kind.ANY and any(r.kind is kind and set(r.parts) <= set(condition.parts) for r in facts.relations):
+        return True
     if (sizes := _narrowed(facts, condition)) is not None:
         if sizes.is_empty:
             return False
@@ -178,6 +215,10 @@ def _decide(facts: Facts, condition: Condition) -> bool | None:
             return None
     if condition.parts:
         return connect(kind, map(facts.decide, condition.parts))
+    if len(condition.variables) > 1 and not condition.dim.is_clamped and facts.may_simplify(condition.dim):
+        shorter = facts.simplify(condition.dim)
+        if shorter.complexity < condition.dim.complexity:
+            return facts.decide(compared(kind, shorter))
     samples = facts._samples(condition.dim)
     least, most = min(samples, default=INF), max(samples, default=-INF)
     if least >= 0 >= most and facts._vanishes(terms):
@@ -195,7 +236,7 @@ def _decide(facts: Facts, condition: Condition) -> bool | None:
 @lru_cache(CACHE_SIZE)
 def _learn(facts: Facts, condition: Condition) -> Facts:
     before = facts
-    for part in conjuncts(facts.reduce(condition)):
+    for part in conjuncts(all_of(map(_term_by_term, conjuncts(facts.reduce(condition))))):
         sizes = _narrowed(facts, part)
         terms = part.dim.terms
         if sizes is None and part.kind is Kind.GE and len(part.variables) == 1:
@@ -209,6 +250,16 @@ def _learn(facts: Facts, condition: Condition) -> Facts:
         elif part.variables:
             facts = _facts(facts.sets, (*facts.relations, part))
     return _revisit(facts) if facts.sets != before.sets else facts
+
+
+def _term_by_term(condition: Condition) -> Condition:
+    """A sum of sizes that is not above 0 has only zeros in it."""
+    dim = -condition.dim if condition.kind is Kind.GE else condition.dim
+    if condition.kind not in (Kind.GE, Kind.EQ) or len(dim.terms) < 2:
+        return condition
+    if not all(atoms and c > 0 and all(atom.lower >= 0 for atom in atoms) for atoms, c in dim.terms.items()):
+        return condition
+    return all_of(at_least(0, from_terms({atoms: 1})) for atoms in dim.terms)
 
 
 def _revisit(facts: Facts) -> Facts:
@@ -242,7 +293,9 @@ def _simplify(facts: Facts, dim: Dim) -> Dim:
     def change(atom: Atom) -> Dim:
         return builders[type(atom)](*map(facts.simplify, atom.operands)) if atom.operands else of_atom(atom)
 
-    simplified = map_atoms(dim, change)
+    simplified = as_one_division(map_atoms(dim, change))
+    if not simplified.variables.isdisjoint(facts._cycles):
+        simplified = in_cycles(simplified, facts._cycles)
     return dim if simplified == dim else simplified
 
 

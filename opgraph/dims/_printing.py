@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import keyword
+import math
 import re
 from functools import lru_cache, reduce
 from typing import TYPE_CHECKING
 
 import sympy
 
-from . import _terms
+from . import _algebra, _terms
 from ._atoms import INF, Atom, Broadcast, FloorDiv, Function, Min, Origin, Symbol
 from ._terms import Terms
 
 if TYPE_CHECKING:
     from ._dim import Dim
+
+
+_MAX_FACTORED = 256  # terms
 
 
 def is_identifier(name: str) -> bool:
@@ -31,6 +35,22 @@ def dim_text(dim: Dim) -> str:
 
 
 def terms_text(terms: Terms) -> str:
+    """As a sum, or as a product where that is shorter."""
+    text = _sum_text(terms)
+    if not 1 < len(terms) <= _MAX_FACTORED or (_algebra.degree(terms) < 2 and math.gcd(*terms.values()) == 1):
+        return text
+    shared, sums = _algebra.factored(terms)
+    if shared == {(): -1}:
+        shared, sums = {(): 1}, [_terms.negate(sums[0]), *sums[1:]]
+    parts = sorted(f"({_sum_text(factor)})" for factor in sums)
+    if shared != {(): 1}:
+        (atoms,) = shared
+        is_quotient = len(atoms) == 1 and isinstance(atoms[0], FloorDiv) and shared[atoms] == 1
+        parts.insert(0, f"({_sum_text(shared)})" if is_quotient else _sum_text(shared))
+    return min(text, "*".join(parts), key=len)
+
+
+def _sum_text(terms: Terms) -> str:
     if len(terms) == 2 and () in terms:
         # (H + 1)//2 - 1 reads better as (H - 1)//2.
         ((atoms, c),) = (item for item in terms.items() if item[0])

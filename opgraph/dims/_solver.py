@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from fractions import Fraction
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -112,9 +112,9 @@ class _UnsolvableError(Exception):
 def _trend(dim: Dim) -> _Trend:
     result = _Trend(0, 0, 0)
     for atoms, c in dim.terms.items():
-        if len(atoms) > 1 or abs(c) > _MAX_COEFFICIENT:
+        if abs(c) > _MAX_COEFFICIENT:
             raise _UnsolvableError
-        result = _add(result, _atom_trend(atoms[0]) if atoms else _Trend(0, 1, 1), c)
+        result = _add(result, reduce(_times, map(_atom_trend, atoms)) if atoms else _Trend(0, 1, 1), c)
     if not all(-_MAX_COEFFICIENT <= part <= _MAX_COEFFICIENT for part in (result.slope, result.low, result.high)):
         raise _UnsolvableError
     return result
@@ -125,6 +125,14 @@ def _add(a: _Trend, b: _Trend, scale: int) -> _Trend:
     return _Trend(
         a.slope + b.slope * scale, a.low + low, a.high + high, max(a.start, b.start), math.lcm(a.period, b.period)
     )
+
+
+def _times(a: _Trend, b: _Trend) -> _Trend:
+    """One factor must end up as 0 or 1, as an indicator does."""
+    for flag, other in (a, b), (b, a):
+        if not flag.slope and flag.low == flag.high and flag.low in (0, 1):
+            return _add(_Trend(0, 0, 0, flag.start), other, int(flag.low))
+    raise _UnsolvableError
 
 
 def _settles(trend: _Trend) -> int:
@@ -154,7 +162,8 @@ def _atom_trend(atom: Atom) -> _Trend:
         elif gap.slope:
             a = (a if (gap.slope < 0) == isinstance(atom, Min) else b)._replace(start=_settles(gap))
         else:
-            a = _Trend(a.slope, min(a.low, b.low), max(a.high, b.high), gap.start, gap.period)
+            pick = min if isinstance(atom, Min) else max
+            a = _Trend(a.slope, pick(a.low, b.low), pick(a.high, b.high), gap.start, gap.period)
     return a
 
 

@@ -1,0 +1,104 @@
+"""Plainer formulas and conditions, against plain integers."""
+
+import itertools
+import random
+
+import pytest
+
+from opgraph.dims import (
+    NO_FACTS,
+    at_least,
+    broadcast,
+    dim,
+    divisible,
+    equal,
+    maximum,
+    minimum,
+    parse_formula,
+    simplest_condition,
+    simplest_dim,
+    solved,
+    symbol,
+)
+from tests.dims.test_algebra import formula
+
+H, W = symbol("H"), symbol("W")
+GRID = [{"H": h, "W": w} for h, w in itertools.product([*range(10), 12, 15, 16, 17, 24, 33], repeat=2)]
+GIVEN = [
+    [],
+    [divisible(H, 4), equal(W % 3, 1)],
+    [divisible(H, 8), divisible(W, 2), at_least(H, 1)],
+    [at_least(9, H + W)],
+    [equal(H, W) | equal(H, 1)],
+    [equal(H, W) | equal(H, 1) | equal(W, 1), at_least(W, 1)],
+]
+
+
+def random_dim(rng):
+    a, b = (formula(rng, rng.randint(1, 3))[0] for _ in range(2))
+    size = maximum(a, 0)
+    return rng.choice([a, a + b, maximum(size, maximum(b, 0) * (1 - size)), a * minimum(maximum(b, 0), 1)])
+
+
+@pytest.mark.parametrize("given", GIVEN, ids=str)
+def test_simplest_forms_are_equal_wherever_the_facts_hold(given):
+    rng, facts, shortened = random.Random(len(str(given))), solved(given), 0
+    points = [sizes for sizes in GRID if all(each.evaluate(sizes) for each in given)]
+    for _ in range(60):
+        a, b = random_dim(rng), random_dim(rng)
+        if not (a.is_known and b.is_known):
+            continue
+        condition = rng.choice([equal(a, b), at_least(a, b), equal(a, b) | equal(a, 1), ~equal(a, 0) & at_least(b, 2)])
+        plain, plainer = simplest_dim(facts, a), simplest_condition(facts, condition)
+        assert [plain.evaluate(sizes) for sizes in points] == [a.evaluate(sizes) for sizes in points], a
+        assert [plainer.evaluate(sizes) for sizes in points] == [condition.evaluate(sizes) for sizes in points]
+        assert parse_formula(str(a)).evaluate(points[-1]) == a.evaluate(points[-1])
+        shortened += plain.complexity < a.complexity
+    assert shortened > 3
+
+
+def test_products_of_roundings():
+    rng, separated = random.Random(0), 0
+    for _ in range(150):
+        small, ratio = [rng.choice([1, 2]) for _ in "HW"], [rng.choice([2, 3, 4]) for _ in "HW"]
+        fine = [(x + rng.choice([0, d - 1])) // d for x, d in zip((H, W), small)]
+        coarse = [(x + rng.choice([0, 1, d * k - 1])) // (d * k) for x, d, k in zip((H, W), small, ratio)]
+        condition = equal(fine[0] * fine[1], coarse[0] * coarse[1] * ratio[0] * ratio[1])
+        least = rng.choice([1, 8])
+        plain = simplest_condition(solved([at_least(H, least), at_least(W, least)]), condition)
+        points = [sizes for sizes in GRID if min(sizes.values()) >= least]
+        assert [plain.evaluate(sizes) for sizes in points] == [condition.evaluate(sizes) for sizes in points]
+        separated += plain != condition
+    assert separated > 20
+
+
+@pytest.mark.parametrize(
+    ("condition", "given", "text"),
+    [
+        (equal(H, minimum(H, 10**9)), [], "H <= 1000000000"),
+        (equal(H + W, minimum(H + W, 64)) | equal(H + W, 1), [], "H + W <= 64"),
+        (equal(H * W, H // 8 * (W // 8) * 64), [at_least(H, 8), at_least(W, 8)], "H % 8 == 0 and W % 8 == 0"),
+    ],
+)
+def test_conditions_as_a_person_would_write_them(condition, given, text):
+    assert str(simplest_condition(solved(given), condition)) == text
+
+
+@pytest.mark.parametrize(
+    ("size", "given", "text"),
+    [
+        (maximum(H - 4, 0) + minimum(H, 4), [], "H"),
+        (broadcast(H, W), [equal(H, W) | equal(H, 1)], "W"),
+        (H // 8 * (W // 8) * 64, [divisible(H, 8), divisible(W, 8)], "H*W"),
+        (H // 4 - H // 8, [], "(H + 4)//8"),
+    ],
+)
+def test_dims_as_a_person_would_write_them(size, given, text):
+    assert str(simplest_dim(solved(given) if given else NO_FACTS, size)) == text
+
+
+@pytest.mark.parametrize(
+    "text", ["batch*(past + seq)", "16*(H + W)", "2*H + 2", "(H - 2)*(W - 2)", "(H//2)*(W + 1)", "H*W + 1"]
+)
+def test_a_product_is_factored_where_that_is_shorter(text):
+    assert str(dim(text)) == text
