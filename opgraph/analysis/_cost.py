@@ -2,17 +2,17 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
-from typing import NamedTuple
 
-import attrs
 import sympy
 
 from ..dims import INF, ZERO, Dim, Terms, combine, latex, terms_text
 from ..errors import ShapeError, UsageError, no_such
-from ..graph import Constant, Graph, Inference, Node, Parameter, Value, last_uses
-from ..types import ElementType, SequenceType, Tensor, UnknownRankError, ValueType, tensor_inside
+from ..graph import Graph, Node, solution_of
+from . import _counting as counting
+from ._counting import NodeCost
+from ._memory import memory_changes
 from ._sizes import ValidSizes, with_named_inputs
 
 _Sum = Counter[Dim]  # a total as multiples of sizes, which no limit on the length of one dim cuts short
@@ -30,10 +30,10 @@ def _formula(total: Mapping[Dim, int]) -> sympy.Expr:
     return sympy.Add(*(dim.to_sympy() * times for dim, times in total.items()))
 
 
-def _text(total: Mapping[Dim, int]) -> str:
+def _text(total: Mapping[Dim, int], sizes: Mapping[str, int]) -> str:
     terms: Terms = {}
     for dim, times in total.items():
-        terms = combine(terms, 1, dim.terms, times)
+        terms = combine(terms, 1, dim.substitute(sizes).terms, times)
     return terms_text(terms)
 
 
@@ -42,134 +42,36 @@ def _number(total: Mapping[Dim, int], sizes: Mapping[str, int]) -> int | None:
     return None if any(value is None for value, _ in values) else sum((value or 0) * times for value, times in values)
 
 
-@attrs.frozen
-class NodeCost:
-    """One node's share. `macs` is None where the op is not counted, and `activation_bytes` where a size is unknown."""
-
-    node: Node
-    parameters: int
-    macs_dim: Dim | None = attrs.field(alias="macs")
-    """`macs` as a dim."""
-    bytes_dim: Dim | None = attrs.field(alias="bytes")
-    """`activation_bytes` as a dim."""
-
-    @property
-    def macs(self) -> sympy.Expr:
-        """Multiply-accumulates, as a sympy expression."""
-        return None if self.macs_dim is None else self.macs_dim.to_sympy()
-
-    @property
-    def activation_bytes(self) -> sympy.Expr:
-        """Bytes of the node's outputs, as a sympy expression."""
-        return None if self.bytes_dim is None else self.bytes_dim.to_sympy()
-
-
-def _bytes_of(value: Value) -> Dim | None:
-    kind = value.type
-    item = tensor_inside(kind)
-    if item.known_dims is None or item.dtype is ElementType.DYNAMIC:
-        return None
-    size = item.size * item.dtype.numpy.itemsize * (kind.length if isinstance(kind, SequenceType) else 1)
-    return size if size.is_known else None
-
-
-def _weight(value: Value) -> Tensor | None:
-    parameter = value.made_by(Parameter)
-    tensor = value.tensor if parameter is None else parameter.default
-    return tensor if tensor and tensor.shape and tensor.dtype not in (ElementType.INT64, ElementType.BOOL) else None
-
-
-class _Counter:
-    """Counts multiply-accumulates. Each call of a function counts at its own sizes."""
-
-    def __init__(self, types: Inference) -> None:
-        self._types = types
-        self._totals: dict[Inference, Dim | None] = {}
-
-    def macs(self, node: Node) -> Dim | None:
-        return self._count(self._types, node, lambda value: value.type)
-
-    def _count(self, types: Inference, node: Node, type_of: Callable[[Value], ValueType]) -> Dim | None:
-        if (body := types.called(node)) is not None:
-            if body not in self._totals:
-                counts = [self._count(body, inner, body.type) for inner in body.graph.nodes]
-                known = [count for count in counts if count is not None]
-                self._totals[body] = sum(known, ZERO) if known else None
-            return self._totals[body]
-        try:
-            count = node.op.macs(
-                [value and type_of(value) for value in node.operands], list(map(type_of, node.outputs))
-            )
-        except UnknownRankError:
-            return None
-        return count if count is None or count.is_known else None
-
-
-class _Change(NamedTuple):
-    """The sizes of what one node allocates, and of what is freed once it has run."""
-
-    made: list[Dim]
-    freed: list[Dim]
-
-
-def _memory_changes(graph: Graph) -> list[_Change]:
-    """What the evaluator holds: first the inputs, then node by node."""
-    owners: dict[Value, Value] = {}  # a reshaped tensor is its source's memory
-    holders = Counter[Value]()
-    changes = [_Change([_bytes_of(value) or ZERO for value in graph.inputs if not _weight(value)], [])]
-    for node, unneeded in last_uses(graph).items():
-        changes.append(change := _Change([], []))
-        for value in (value for value in node.outputs if value.tensor is None):
-            owner = owners.get(node.inputs[0]) if node.op.is_view else value
-            if owner is not None:
-                owners[value] = owner
-                holders[owner] += 1
-                if owner is value:
-                    change.made.append(_bytes_of(value) or ZERO)
-        for owner in (owners[value] for value in unneeded if value in owners):
-            holders[owner] -= 1
-            if not holders[owner]:
-                change.freed.append(_bytes_of(owner) or ZERO)
-    return changes
-
-
 class Cost:
     """The answer of `cost`. Totals are sympy expressions of the input symbols; `at` gives numbers.
 
     Multiply-accumulates are those of convolutions, matrix products, recurrent layers and attention. Parameters are
     the constant arrays other than int64 and bool. Peak memory is the most that the evaluator holds between nodes:
-    the inputs and the live activations, without weights or a kernel's scratch space.
+    the inputs and the live activations, without weights, dequantised or not, or a kernel's scratch space.
+    A loop counts its body for each trip, and a choice that the data makes counts its dearer branch.
     """
 
     def __init__(self, graph: Graph) -> None:
         graph = with_named_inputs(graph)
-        counter = _Counter(graph.infer())
+        types = graph.infer()
+        counter = counting.Counter(solution_of(graph).size)
         self._symbols, self._valid = graph.symbols, ValidSizes(graph)
-        weights: dict[Value, Tensor] = {}
-        self._macs, self._bytes = _Sum(), _Sum()
-        rows = []
-        for node in graph.nodes:
-            if not node.op.is_a(Constant):
-                nested = (inner for sub in node.subgraphs for each in sub.walk() for inner in each.nodes)
-                used = (*node.operands, *(value for inner in nested for value in inner.outputs))
-                new = {v: tensor for v in used if v and v not in weights and (tensor := _weight(v))}
-                weights |= new
-                sizes = [_bytes_of(value) for value in node.outputs]
-                known = [size for size in sizes if size is not None]
-                made = sum(known, ZERO) if len(known) == len(sizes) else None
-                rows.append(
-                    row := NodeCost(node, sum(tensor.size for tensor in new.values()), counter.macs(node), made)
-                )
-                for total, dim in (self._macs, row.macs_dim), (self._bytes, made):
-                    _add(total, dim or ZERO)
-        self.nodes: tuple[NodeCost, ...] = tuple(rows)
+        self.nodes: tuple[NodeCost, ...] = counter.rows(types)
         """Each node but the constants, in the order in which they run."""
-        self._changes = _memory_changes(graph)
+        self._macs, self._bytes = _Sum(), _Sum()
+        for row in self.nodes:
+            _add(self._macs, row.macs_dim or ZERO)
+            _add(self._bytes, row.bytes_dim or ZERO)
+            _add(self._bytes, counting.bytes_inside(row) or ZERO)
+        self._changes = memory_changes(graph, self.nodes, counter.from_weights)
+        weights, rows = counter.weights, list(counting.all_rows(self.nodes))
         self.parameters: int = sum(tensor.size for tensor in weights.values())
         self.parameter_bytes: int = sum(tensor.nbytes for tensor in weights.values())
         self.uncounted: tuple[str, ...] = tuple(sorted({row.node.op.name for row in rows if row.macs_dim is None}))
         """The ops whose arithmetic is not in `macs`."""
-        self.unsized: tuple[Node, ...] = tuple(row.node for row in rows if row.bytes_dim is None)
+        self.unsized: tuple[Node, ...] = tuple(
+            row.node for row in rows if None in (row.bytes_dim, counting.bytes_inside(row))
+        )
         """The nodes whose outputs are of unknown size, and so not in the totals of bytes."""
 
     @property
@@ -200,8 +102,14 @@ class Cost:
                 _add(live, size, -1)
         return peaks
 
+    @property
+    def data_symbols(self) -> tuple[str, ...]:
+        """The symbols in the totals that depend on the data, such as a loop's trips. `at` takes them too."""
+        sizes = (*self._macs, *self._bytes, *(size for change in self._changes for size in change.made))
+        return tuple(sorted({name for size in sizes for name in size.symbols}.difference(self._symbols)))
+
     def _check(self, sizes: Iterable[str]) -> None:
-        known = {*self._symbols, *(name for dim in self._bytes for name in dim.symbols)}
+        known = {*self._symbols, *self.data_symbols}
         for name in set(sizes) - known:
             raise no_such("symbol", name, sorted(known))
 
@@ -240,11 +148,11 @@ class Cost:
         best = valid.neighbours(given | {name: low + 1}, name)[0]
         return {name: best} if best and fits(best) and valid.accepts(given | {name: best}) is not False else None
 
-    def texts(self) -> dict[str, str]:
-        """The totals that may be formulas, written as dims are."""
-        peaks = list(map(_text, self._peaks))
+    def texts(self, sizes: Mapping[str, int] | None = None) -> dict[str, str]:
+        """The totals that may be formulas, written as dims are, with these sizes put in."""
+        macs, made, *peaks = (_text(total, sizes or {}) for total in (self._macs, self._bytes, *self._peaks))
         peak = peaks[0] if len(peaks) == 1 else f"max({', '.join(peaks)})"
-        return {"macs": _text(self._macs), "activation_bytes": _text(self._bytes), "peak_bytes": peak}
+        return {"macs": macs, "activation_bytes": made, "peak_bytes": peak}
 
     def _rows(self) -> list[tuple[str, sympy.Expr | int]]:
         totals = self.parameters, self.macs, self.activation_bytes, self.peak_bytes

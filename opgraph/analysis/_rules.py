@@ -9,6 +9,7 @@ from ..dims import (
     EMPTY,
     FALSE,
     INF,
+    TRUE,
     Atom,
     Condition,
     Dim,
@@ -20,6 +21,7 @@ from ..dims import (
     equal,
     map_atoms,
     of_atom,
+    simplest_condition,
     solve,
 )
 from ..graph import Node
@@ -64,7 +66,8 @@ class Reduction:
         if len(self.ties) <= _MAX_PRUNED:
             for tie in reversed(self.ties):
                 others = [other for other in self.ties if other is not tie]
-                if Facts(self.sets.items(), tuple(condition for condition, _ in others)).decide(tie[0]):
+                facts = Facts(self.sets.items(), tuple(condition for condition, _ in others))
+                if simplest_condition(facts, tie[0]) is TRUE:
                     self.ties = others
 
     @property
@@ -77,7 +80,7 @@ class Reduction:
         ties: dict[Condition, Constraint] = {}
         for condition, constraint in pending:
             alone = len(condition.variables) == 1 and solve(condition) is not None
-            for part in [condition] if alone else conjuncts(facts.reduce(_unified(facts, condition))):
+            for part in [condition] if alone else conjuncts(simplest_condition(facts, _unified(facts, condition))):
                 symbol = next(iter(part.variables), None)
                 wanted = solve(part) if len(part.variables) == 1 and symbol in self.sets else None
                 if symbol is None or wanted is None or (both := self.sets[symbol].intersect(wanted)) is None:

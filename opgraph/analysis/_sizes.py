@@ -11,6 +11,7 @@ import numpy as np
 from ..dims import (
     INF,
     Condition,
+    Dim,
     Facts,
     SizeSet,
     all_of,
@@ -32,10 +33,14 @@ from ..graph import (
     Requirement,
     Strength,
     declaration,
+    depends_on_data,
     input_symbols,
+    is_of_inputs,
     name_anonymous_dims,
+    solution_of,
 )
 from ..types import Array, TensorType, ValueType, dims_in, tensor_inside
+from ._branches import BranchRules, branch_rules, chosen_by_data
 from ._doubts import Check, Doubts
 from ._elements import Run
 from ._rules import Constraint, Reduction, SizeRule
@@ -55,6 +60,15 @@ def with_named_inputs(graph: Graph) -> Graph:
     return graph
 
 
+def data_symbols(types: Inference) -> tuple[str, ...]:
+    """The names of the sizes, and of the numbers of trips, that depend on the data."""
+    sizes: set[Dim] = set()
+    for each in types.with_bodies():
+        sizes.update(dim for kind in each.all_types() for dim in dims_in(kind))
+        sizes.update(runs.times for node in each.graph.nodes if node.subgraphs for runs in each.runs(node).values())
+    return tuple(sorted({symbol.name for size in sizes for symbol in size.variables if depends_on_data(symbol)}))
+
+
 class ValidSizes:
     """The answer of `valid_sizes`. Sizes are given by symbol; one that is left out may take any value that works."""
 
@@ -62,6 +76,7 @@ class ValidSizes:
         graph = with_named_inputs(graph)
         types = graph.infer(hints=False)
         self._symbols = input_symbols(graph)
+        self._data_symbols = data_symbols(types)
         self._weak: set[Constraint] = set()
         self._types: dict[Node, list[ValueType]] = {}
         found: dict[Hashable, Constraint] = {}
@@ -69,8 +84,12 @@ class ValidSizes:
             for dim in dims_in(types.type(value)):
                 if dim.lower < 0:
                     found[dim] = Constraint(at_least(dim, 0), value.node, "a size must not be negative")
-        doubts = Doubts(types)
-        for node, (condition, reason, strength) in _in_order(graph, types.requirements(), doubts.requirements):
+        *earlier, last = solution_of(graph, hints=False).rounds if graph.parent is None else [types]
+        doubts = Doubts(last)
+        # The last inference rests on what the earlier ones need, and says anew all that they could not.
+        needs = [need for each in earlier for need in each.requirements() if is_of_inputs(need[1].condition)]
+        needs += _in_order(graph, last.requirements(), doubts.requirements)
+        for node, (condition, reason, strength) in needs:
             if (condition, strength) not in found:
                 found[condition, strength] = constraint = Constraint(condition, node, reason)
                 self._note_inputs(node, types)
@@ -90,6 +109,11 @@ class ValidSizes:
                 found = {symbol: Constraint(declared, user, "it is declared so"), **found}
         self.constraints: tuple[Constraint, ...] = tuple(found.values())
         """Every recorded condition, in the order in which the nodes run."""
+        self.branches: tuple[BranchRules, ...] = ()
+        """What each branch that the data may choose needs beyond `rules`."""
+        if any(chosen_by_data(last)):
+            symbols = list(self._symbols.values())
+            self.branches = tuple(branch_rules(last, symbols, self._checkable, int(self.assumes_nonempty)))
 
     def _note_inputs(self, node: Node, types: Inference) -> None:
         if node.graph is types.graph:
@@ -121,7 +145,13 @@ class ValidSizes:
     @property
     def rules(self) -> tuple[SizeRule, ...]:
         """The shortest statement for each restricted symbol, then the conditions that tie several together."""
-        return tuple(self._shown.rules())
+        return tuple(rule for rule in self._shown.rules() if not self._is_told_by_branch(rule))
+
+    def _is_told_by_branch(self, rule: SizeRule) -> bool:
+        """That all of one branch's rules, or all of another's, must hold reads better in `branches`."""
+        choices = {branch.node for branch in self.branches}
+        is_compound = any(part.parts for each in rule.constraints for part in each.condition.parts)
+        return len(rule.symbols) > 1 and is_compound and all(each.node in choices for each in rule.constraints)
 
     @property
     def assumes_nonempty(self) -> bool:
@@ -142,19 +172,20 @@ class ValidSizes:
         return tuple(found)
 
     def _checked(self, sizes: Mapping[str, int]) -> dict[str, int]:
+        """The sizes of the inputs' symbols. Any others must be sizes that depend on the data."""
         for name, size in sizes.items():
-            if name not in self._symbols:
-                raise no_such("symbol", name, self._symbols)
+            if name not in self._symbols and name not in self._data_symbols:
+                raise no_such("symbol", name, [*self._symbols, *self._data_symbols])
             if not hasattr(size, "__index__") or not 0 <= operator.index(size) < 2**63:
                 raise UsageError(f"{name} must be an integer from 0 to 2**63 - 1, found {size!r}")
-        return {name: operator.index(size) for name, size in sizes.items()}
+        return {name: operator.index(size) for name, size in sizes.items() if name in self._symbols}
 
     def violations(self, sizes: Mapping[str, int]) -> list[Constraint]:
         """The constraints that these sizes break, the first to fail first."""
         given = self._checked(sizes)
         if len(given) < len(self._symbols) and self._search(given, fixed=set(given)) is None:
             given = self._filled(given) | given
-        broken = [constraint for constraint in self.constraints if constraint.condition.evaluate(given) is False]
+        broken = [each for each in self.constraints if each.condition.evaluate({**sizes, **given}) is False]
         if broken or len(given) < len(self._symbols):
             return broken
         others = ~all_of(equal(unbounded(name), size) for name, size in given.items())
@@ -173,7 +204,7 @@ class ValidSizes:
         complete = given if len(given) == len(self._symbols) else self._search(given, fixed=set(given))
         answer: bool | None = True if self._is_sure else None
         for constraint in self.constraints:
-            result = constraint.condition.evaluate(complete or given)
+            result = constraint.condition.evaluate({**sizes, **(complete or given)})
             if result is False:
                 return None if constraint in self._weak else False
             if result is None:
@@ -295,7 +326,9 @@ class ValidSizes:
         return [str(shape if shape.rank is None else [dim.substitute(sizes) for dim in shape]) for shape in shapes]
 
     def __str__(self) -> str:
-        return "\n".join(map(str, self.rules)) or ("no objection found" if self.unknowns else "any sizes")
+        return "\n".join(map(str, (*self.rules, *self.branches))) or (
+            "no objection found" if self.unknowns else "any sizes"
+        )
 
     def __repr__(self) -> str:
         return f"<ValidSizes: {'; '.join(str(self).splitlines())}>"

@@ -10,6 +10,7 @@ import typer
 from .. import __version__
 from ..errors import OpgraphError, UsageError
 from . import _reports, _transforms
+from ._loading import with_loading
 from ._output import showing_progress, warn
 from ._plugins import place_in_a_custom_op
 
@@ -27,7 +28,7 @@ for _command in (
         _transforms.draw,
     ),
 ):
-    _app.command()(_command)
+    _app.command()(with_loading(_command))
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,16 +1,19 @@
 """The commands that answer questions about a model."""
 
-from typing import Annotated
+from collections.abc import Iterator
+from typing import Annotated, NamedTuple
 
 import typer
 
 from .. import analysis
+from ..analysis import attribute_holding
 from ..dims import Dim
 from ..formats import about
-from ..graph import Node
-from ..ops import Constant, Parameter
-from ..types import TensorType
-from ._options import Inputs, Json, Model, OpFiles, Overhang, Sets, load_model, load_symbolic, parse_bytes
+from ..graph import Graph, Node, Value
+from ..ops import Constant
+from ..types import TensorType, ValueType, map_dims, tensor_inside
+from ._loading import Loading
+from ._options import Json, Model, parse_bytes
 from ._output import print_json, print_table, report_unknown_ops, say
 
 _MAX_UNKNOWNS = 5
@@ -18,45 +21,65 @@ _MAX_UNKNOWNS = 5
 
 def shapes(
     model: Model,
-    inputs: Inputs = None,
-    sets: Sets = None,
-    overhang: Overhang = False,
-    op_files: OpFiles = None,
+    loading: Loading,
     as_json: Json = False,
 ) -> None:
     """Print the shape of every tensor, as formulas of the input sizes.
 
     Example: opgraph shapes model.onnx --input image=N,3,H,W
     """
-    graph = load_model(model, inputs, sets, overhang, name_dims=model.suffix.lower() != ".xml")
+    graph, given = loading.for_a_report(model, name_dims=model.suffix.lower() != ".xml")
     with about(model):
         graph.infer()
     unknown = report_unknown_ops(graph)
-    needed = graph.required_inputs
-    values = [*needed, *(v for node in graph.nodes if not node.op.is_a(Constant) for v in node.outputs)]
-    rows = [(v, "input" if isinstance(v.node.op, Parameter) else v.node.op.name) for v in values]
+    rows = [_Tensor(value, "input", "", given) for value in graph.required_inputs] + list(_tensors(graph, "", given))
     if as_json:
-        tensors = [
-            {
-                "name": value.name,
-                "node": value.node.name,
-                "op": op,
-                "dtype": str(value.dtype),
-                "shape": None
-                if value.shape.rank is None
-                else [str(d) if d.value is None else d.value for d in value.shape],
-                "type": str(value.type),
-            }
-            for value, op in rows
-        ]
-        return print_json({"tensors": tensors, "unknown_ops": unknown})
-    cells = [
-        (v.node.name, op, v.name, v.dtype, v.shape if isinstance(v.type, TensorType) else v.type) for v, op in rows
-    ]
+        return print_json({"tensors": [row.to_json() for row in rows], "unknown_ops": unknown})
+    cells: list[tuple[str, ...]]
+    cells = [(row.value.node.name, row.op, row.value.name, row.value.dtype, row.shape_text) for row in rows]
     # Exporters name a tensor after its node, or leave nodes unnamed; then one column says it all.
+    headers = ["node", "op", "tensor", "type", "shape"]
     if all(name.startswith(node) for node, _, name, *_ in cells):
-        return print_table(["tensor", "op", "type", "shape"], [(name, op, *rest) for _, op, name, *rest in cells])
-    return print_table(["node", "op", "tensor", "type", "shape"], cells)
+        headers, cells = ["tensor", "op", "type", "shape"], [(name, op, *rest) for _, op, name, *rest in cells]
+    if any(row.inside for row in rows):
+        headers, cells = [*headers, "inside"], [(*cell, row.inside) for cell, row in zip(cells, rows)]
+    return print_table(headers, cells)
+
+
+class _Tensor(NamedTuple):
+    value: Value
+    op: str
+    inside: str  # the subgraphs that it lies in
+    given: dict[str, int]
+
+    @property
+    def kind(self) -> ValueType:
+        return map_dims(self.value.type, lambda dim: dim.substitute(self.given))
+
+    @property
+    def shape_text(self) -> str:
+        return str(kind.shape if isinstance(kind := self.kind, TensorType) else kind)
+
+    def to_json(self) -> dict[str, object]:
+        dims = tensor_inside(self.kind).known_dims
+        return {
+            "name": self.value.name,
+            "node": self.value.node.name,
+            "op": self.op,
+            "dtype": str(self.value.dtype),
+            "shape": None if dims is None else [str(dim) if dim.value is None else dim.value for dim in dims],
+            "type": str(self.kind),
+            "inside": self.inside,
+        }
+
+
+def _tensors(graph: Graph, inside: str, given: dict[str, int]) -> Iterator[_Tensor]:
+    for node in (node for node in graph.nodes if not node.op.is_a(Constant)):
+        for inner in node.subgraphs:
+            place = f"{inside}/{attribute_holding(node, inner)}".lstrip("/")
+            yield from (_Tensor(value, "input", place, given) for value in inner.inputs)
+            yield from _tensors(inner, place, given)
+        yield from (_Tensor(value, node.op.name, inside, given) for value in node.outputs)
 
 
 def _text(sizes: dict[str, int]) -> str:
@@ -67,19 +90,20 @@ def _node(node: Node) -> dict[str, str]:
     return {"node": node.name or node.outputs[0].name, "op": node.op.name}
 
 
+def _rule(rule: analysis.SizeRule) -> dict[str, object]:
+    return {"rule": rule.text, "symbols": rule.symbols, "nodes": [_node(each.node) for each in rule.constraints]}
+
+
 def sizes(
     model: Model,
-    inputs: Inputs = None,
-    sets: Sets = None,
-    overhang: Overhang = False,
-    op_files: OpFiles = None,
+    loading: Loading,
     as_json: Json = False,
 ) -> None:
     """Print which input sizes the model accepts; with --set, whether it accepts those.
 
     Example: opgraph sizes unet.onnx --set H=600 --set W=800
     """
-    graph, given = load_symbolic(model, inputs, sets, overhang)
+    graph, given = loading.symbolic(model)
     with about(model):
         valid = analysis.valid_sizes(graph)
     answer = valid.accepts(given) if given else None
@@ -90,10 +114,8 @@ def sizes(
     if as_json:
         report: dict[str, object] = {
             "symbols": valid.symbols,
-            "rules": [
-                {"rule": r.text, "symbols": r.symbols, "nodes": [_node(c.node) for c in r.constraints]}
-                for r in valid.rules
-            ],
+            "rules": list(map(_rule, valid.rules)),
+            "branches": [_node(b.node) | {"when": b.when, "rules": list(map(_rule, b.rules))} for b in valid.branches],
             "assumes_nonempty": valid.assumes_nonempty,
             "unknowns": valid.unknowns,
             "examples": examples,
@@ -135,7 +157,12 @@ def sizes(
 def _print_rules(valid: analysis.ValidSizes, examples: list[dict[str, int]]) -> None:
     for rule in valid.rules:
         say(rule, *(f"    {constraint}" for constraint in rule.constraints))
-    restricted = {name for rule in valid.rules for name in rule.symbols}
+    for branch in valid.branches:
+        say(f"{branch.when[0].upper()}{branch.when[1:]}:")
+        for rule in branch.rules:
+            say(f"  {rule}", *(f"      {constraint}" for constraint in rule.constraints))
+    every_rule = (*valid.rules, *(rule for branch in valid.branches for rule in branch.rules))
+    restricted = {name for rule in every_rule for name in rule.symbols}
     if free := [name for name in valid.symbols if name not in restricted]:
         say(f"{', '.join(free)}: {'no objection found' if valid.unknowns else 'any size'}")
     if not valid.symbols:
@@ -149,17 +176,14 @@ def _print_rules(valid: analysis.ValidSizes, examples: list[dict[str, int]]) -> 
 def explain(
     model: Model,
     tensor: Annotated[str, typer.Argument(metavar="TENSOR", help="The tensor's name.")],
-    inputs: Inputs = None,
-    sets: Sets = None,
-    overhang: Overhang = False,
-    op_files: OpFiles = None,
+    loading: Loading,
     as_json: Json = False,
 ) -> None:
     """Follow each dim of a tensor back to the inputs.
 
     Example: opgraph explain model.onnx logits
     """
-    graph = load_model(model, inputs, sets, overhang, name_dims=True)
+    graph, _ = loading.for_a_report(model)
     with about(model):
         found = analysis.explain(graph, tensor)
     if as_json:
@@ -182,10 +206,7 @@ def explain(
 
 def cost(
     model: Model,
-    inputs: Inputs = None,
-    sets: Sets = None,
-    overhang: Overhang = False,
-    op_files: OpFiles = None,
+    loading: Loading,
     fit: Annotated[
         str | None, typer.Option(metavar="2GiB", help="Find the largest value of the one free symbol that fits.")
     ] = None,
@@ -196,16 +217,18 @@ def cost(
     Example: opgraph cost model.onnx --set H=224 --set W=224 --fit 2GiB
     """
     limit = None if fit is None else parse_bytes(fit)
-    graph = load_model(model, inputs, sets, overhang, name_dims=True)
+    graph, given = loading.for_a_report(model)
     with about(model):
         found = analysis.cost(graph)
-        best = None if limit is None else found.fit(limit)
+        counted = {name: size for name, size in given.items() if name in found.data_symbols}
+        best = None if limit is None else found.fit(limit, counted)
 
     def shown(amount: Dim | None) -> int | str | None:
+        amount = amount and amount.substitute(given)
         return amount if amount is None else int(amount) if amount.is_static else str(amount)
 
-    numbers = found.at({})
-    totals = {name: found.texts()[name] if number is None else number for name, number in numbers.items()}
+    numbers = found.at(counted)
+    totals = {name: found.texts(counted)[name] if number is None else number for name, number in numbers.items()}
     rows = [
         _node(r.node) | {"parameters": r.parameters, "macs": shown(r.macs_dim), "activation_bytes": shown(r.bytes_dim)}
         for r in found.nodes

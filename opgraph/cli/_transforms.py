@@ -16,21 +16,16 @@ from ..formats import about, replacing, stored_bytes
 from ..graph import Graph, evaluate
 from ..ops import Constant
 from ..types import Array, element_type_of
+from ._loading import Loading
 from ._options import (
     Dequantize,
     Freeze,
-    Inputs,
     Json,
     MaxGrowth,
     Model,
-    OpFiles,
-    Overhang,
-    Sets,
     Skip,
     Source,
     Target,
-    load_model,
-    load_symbolic,
     parse_bytes,
     pass_names,
 )
@@ -40,16 +35,13 @@ from ._output import counted, print_json, print_table, report_unknown_ops, say, 
 def infer(
     source: Source,
     target: Target,
-    inputs: Inputs = None,
-    sets: Sets = None,
-    overhang: Overhang = False,
-    op_files: OpFiles = None,
+    loading: Loading,
 ) -> None:
     """Write the model with every tensor's shape in it.
 
     Example: opgraph infer model.onnx shaped.onnx
     """
-    graph = load_model(source, inputs, sets, overhang)
+    graph = loading.model(source)
     with about(source):
         passes.infer_shapes(graph)
     report_unknown_ops(graph)
@@ -79,10 +71,7 @@ def _save_and_compare(
 def fold(
     source: Source,
     target: Target,
-    inputs: Inputs = None,
-    sets: Sets = None,
-    overhang: Overhang = False,
-    op_files: OpFiles = None,
+    loading: Loading,
     max_growth: MaxGrowth = "1MiB",
     dequantize: Dequantize = False,
     freeze_defaults: Freeze = False,
@@ -94,7 +83,7 @@ def fold(
     Example: opgraph fold model.onnx folded.onnx --set N=1
     """
     growth = parse_bytes(max_growth)
-    graph = load_model(source, inputs, sets, overhang)
+    graph = loading.model(source)
     before = _op_counts(graph)
     with about(source):
         passes.fold_constants(
@@ -112,10 +101,7 @@ def _list_passes(wanted: bool) -> None:
 def simplify(
     source: Source,
     target: Target,
-    inputs: Inputs = None,
-    sets: Sets = None,
-    overhang: Overhang = False,
-    op_files: OpFiles = None,
+    loading: Loading,
     check: Annotated[
         bool, typer.Option("--check", help="Compare old and new on random inputs; write nothing if they differ.")
     ] = False,
@@ -133,7 +119,7 @@ def simplify(
     Example: opgraph simplify model.onnx small.onnx --check
     """
     growth, skipped = parse_bytes(max_growth), pass_names(skip)
-    graph = load_model(source, inputs, sets, overhang)
+    graph = loading.model(source)
     before, old = _op_counts(graph), graph.clone() if check else None
     with about(source):
         passes.simplify(graph, skip=skipped, max_growth=growth, dequantize=dequantize, freeze_defaults=freeze_defaults)
@@ -146,16 +132,13 @@ def simplify(
 def convert(
     source: Source,
     target: Target,
-    inputs: Inputs = None,
-    sets: Sets = None,
-    overhang: Overhang = False,
-    op_files: OpFiles = None,
+    loading: Loading,
 ) -> None:
     """Convert between ONNX, its text forms and OpenVINO IR.
 
     Example: opgraph convert model.onnx model.xml
     """
-    formats.save(load_model(source, inputs, sets, overhang), target)
+    formats.save(loading.model(source), target)
 
 
 def _read_arrays(path: Path) -> dict[str, Array]:
@@ -169,19 +152,16 @@ def _read_arrays(path: Path) -> dict[str, Array]:
 
 def run(
     model: Model,
+    loading: Loading,
     arrays: Annotated[Path | None, typer.Option("--inputs", metavar="IN.npz", help="The inputs, by name.")] = None,
     output: Annotated[Path | None, typer.Option(metavar="OUT.npz", help="Where to write the outputs.")] = None,
-    inputs: Inputs = None,
-    sets: Sets = None,
-    overhang: Overhang = False,
-    op_files: OpFiles = None,
     as_json: Json = False,
 ) -> None:
     """Evaluate the model on the host.
 
     Example: opgraph run model.onnx --inputs in.npz --output out.npz
     """
-    graph = load_model(model, inputs, sets, overhang)
+    graph = loading.model(model)
     feed = {} if arrays is None else _read_arrays(arrays)
     with about(model):
         results = evaluate(graph, feed)
@@ -216,21 +196,18 @@ def _portable(array: Array) -> Array:
 def draw(
     model: Model,
     target: Annotated[Path, typer.Argument(metavar="OUT", help="A .dot, .svg or .png file.")],
+    loading: Loading,
     around: Annotated[str | None, typer.Option(metavar="TENSOR", help="Draw only the nodes near this tensor.")] = None,
     depth: Annotated[int, typer.Option(min=0, metavar="K", help="How many steps from it.")] = 3,
     hide_shapes: Annotated[
         bool, typer.Option("--hide-shape-ops", help="Leave out shape arithmetic, which is otherwise dimmed.")
     ] = False,
-    inputs: Inputs = None,
-    sets: Sets = None,
-    overhang: Overhang = False,
-    op_files: OpFiles = None,
 ) -> None:
     """Draw the graph. Nodes that restrict the input sizes are amber; with --set, the one that fails is red.
 
     Example: opgraph draw unet.onnx unet.svg --set H=600
     """
-    graph, given = load_symbolic(model, inputs, sets, overhang)
+    graph, given = loading.symbolic(model)
     failing = None
     try:
         failing = (

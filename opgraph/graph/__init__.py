@@ -33,7 +33,7 @@ from ._leaves import (
     Sizes as Sizes,
     constant_op as constant_op,
 )
-from ._model_inference import depends_on_data as depends_on_data
+from ._model_inference import depends_on_data as depends_on_data, is_of_inputs as is_of_inputs
 from ._names import Namer as Namer
 from ._node import ancestors as ancestors, as_value as as_value, raw_node as raw_node
 from ._op import (
@@ -58,13 +58,14 @@ from ._session import (
     Doubt as Doubt,
     MAX_NESTING as MAX_NESTING,
     Requirement as Requirement,
+    Runs as Runs,
     Strength as Strength,
     check_nesting as check_nesting,
 )
 from ._signatures import MANY as MANY, Spelling as Spelling
 from ._store import declaration as declaration
 from ._text import printable as printable
-from ._typed_store import rewriting as rewriting, working_types as working_types
+from ._typed_store import rewriting as rewriting, solution_of as solution_of, working_types as working_types
 from ._upcalls import Upcalls as Upcalls
 from ._value import type_or_none as type_or_none
 from ._window import Axis as Axis, PadType as PadType, RoundingType as RoundingType, Taps as Taps, Window as Window

@@ -24,9 +24,11 @@ from ..dims import (
     Symbol,
     all_of,
     at_least,
+    dims_of,
     equal,
     fresh,
     narrow,
+    simplest_condition,
     stays_within,
     wrap,
 )
@@ -43,7 +45,7 @@ from ..types import (
     tracks_contents,
 )
 from ._names import Namer
-from ._session import Doubt, Inferable, InnerResult, Outcome, Requirement, Session, Strength, check_nesting
+from ._session import Doubt, Inferable, InnerResult, Outcome, Requirement, Runs, Session, Strength, check_nesting
 
 
 class Context:
@@ -68,6 +70,7 @@ class Context:
         self._with_contents: list[TensorType] = []
         self._is_disputed = False
         self._bodies: dict[Inferable, InnerResult] = {}
+        self._runs: dict[object, Runs] = {}
 
     @property
     def input_symbols(self) -> Mapping[str, Symbol]:
@@ -80,19 +83,26 @@ class Context:
         body = self._bodies[graph] = graph._infer_inside(inputs, self.facts.learn(given), self._session, self.depth + 1)
         return body.outcome()
 
+    def note_runs(self, graph: Inferable, runs: Runs) -> None:
+        """Say how often a subgraph runs. Without that, it has no cost."""
+        self._runs[graph] = runs
+
     def forget_graph(self, graph: Inferable) -> None:
         """Withdraw what `infer_graph` found, so that the graph's values have unknown types."""
         self._bodies.pop(graph, None)
 
     def decide(self, condition: Condition) -> bool | None:
         """True or False where that is provable here, otherwise None."""
-        return self.facts.decide(condition)
+        answer = self.facts.decide(condition)
+        if answer is None and any(dim.is_clamped for dim in dims_of(condition)):
+            return self.facts.decide(simplest_condition(self.facts, condition))
+        return answer
 
     def require(self, condition: Condition | bool, reason: str) -> None:
         """Record what the node needs in order to run. An error if that is provably false."""
         if condition is True or condition is TRUE:
             return
-        condition = FALSE if condition is False else self.facts.reduce(condition)
+        condition = FALSE if condition is False else simplest_condition(self.facts, condition)
         if condition is FALSE:
             raise ShapeError(reason)
         if condition is not TRUE:
@@ -103,7 +113,7 @@ class Context:
         """Record a requirement of any strength. No rule relies on a weak one."""
         if strength is Strength.ALWAYS:
             self.require(condition, reason)
-        elif (condition := self.facts.reduce(condition)) is FALSE:
+        elif (condition := simplest_condition(self.facts, condition)) is FALSE:
             self.doubt(reason)
         elif condition is not TRUE:
             self._requirements.append(Requirement(condition, reason, strength))

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
+import numpy as np
+
 from ..dims import Dim, DimLike, Symbol, dim, symbol
-from ..errors import UsageError, no_such
-from ..types import PartialShape, ShapeLike, TensorType, ValueType, dims_in, map_dims
+from ..errors import EvaluationError, UsageError, no_such
+from ..types import ElementType, PartialShape, ShapeLike, Tensor, TensorType, ValueType, dims_in, map_dims
+from ._feeding import InputChecker
 from ._leaves import Parameter, constant_op
 from ._store import Store, declaration, with_one_symbol_per_name
 from ._value import Value
@@ -103,6 +106,46 @@ def named_dim(input_name: str, axis: int, anonymous: Dim, taken: set[str]) -> Di
     taken.add(name)
     lower, upper = anonymous.bounds
     return symbol(name, max(lower or 0, 0), upper)
+
+
+def bind(graph: Store, values: Mapping[str, object]) -> None:
+    inputs = {value.name: value for value in graph.inputs}
+    checker, tensors = InputChecker(), {}
+    for name, data in values.items():
+        if name not in inputs:
+            raise no_such("input", name, inputs)
+        kind = declaration(inputs[name]).type
+        if not isinstance(kind, TensorType):
+            raise UsageError(f"input {name!r} is a {kind}, and only a tensor can be given a value")
+        try:
+            tensors[inputs[name]] = Tensor(checker.admit(name, kind, _as_declared(name, kind, data)))
+            checker.check_formulas()
+        except EvaluationError as error:
+            raise UsageError(str(error)) from None
+    if checker.sizes:  # other inputs may share them
+        assume(graph, checker.sizes)
+    for value, tensor in tensors.items():
+        value.node._op, value.node._rank, value.source = constant_op(tensor), 1, None
+    graph._inputs = tuple(value for value in graph.inputs if value not in tensors)
+    redeclare(graph, {}, lambda size: size)
+
+
+def _as_declared(name: str, kind: TensorType, data: object) -> object:
+    """Python's numbers in the input's element type, unless that changes them."""
+    if hasattr(data, "dtype") or not (kind.dtype.is_integer or kind.dtype is ElementType.BOOL):
+        converted = data
+    else:
+        try:
+            converted = np.asarray(data).astype(kind.dtype.numpy)
+            is_same = np.array_equal(converted, data)  # type: ignore[arg-type]
+        except (ValueError, TypeError, OverflowError):
+            is_same = False
+        if not is_same:
+            raise UsageError(f"input {name!r} has element type {kind.dtype}, which cannot hold {data!r}")
+    if isinstance(data, int | float | str | np.generic) and kind.static_shape:
+        filled = np.full(kind.static_shape, converted)
+        return filled.astype(kind.dtype.numpy) if kind.dtype.is_float and isinstance(data, int | float) else filled
+    return converted
 
 
 def freeze_defaults(graph: Store) -> None:

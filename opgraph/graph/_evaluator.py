@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..dims import Dim, Symbol
 from ..errors import EvaluationError, OpgraphError, UsageError, no_such
-from ..types import Array, Datum, ElementType, OptionalType, SequenceType, TensorType, ValueType, element_type_of
+from ..types import Datum, OptionalType
+from ._feeding import InputChecker
 from ._graph import Graph
 from ._kernels import run_kernel
 from ._leaves import Constant
@@ -31,7 +31,7 @@ def evaluate(
     names = [value.name for value in graph.inputs]
     for name in inputs.keys() - set(names):
         raise no_such("input", name, names)
-    checker = _InputChecker()
+    checker = InputChecker()
     arrays: list[Datum] = []
     for value in graph.inputs:
         op = declaration(value)
@@ -110,62 +110,3 @@ def _run(graph: Graph, steps: Mapping[Node, list[Value]], inputs: Sequence[Datum
         for value in freed:
             held.pop(value, None)
     return held
-
-
-class _InputChecker:
-    def __init__(self) -> None:
-        self._sizes: dict[str, int] = {}
-        self._bound_by: dict[str, str] = {}
-        self._formulas: list[tuple[str, Dim, int]] = []
-
-    def admit(self, name: str, kind: ValueType, data: object) -> Datum:
-        if isinstance(kind, OptionalType):
-            return None if data is None else self.admit(name, kind.element, data)
-        if isinstance(kind, SequenceType):
-            if not isinstance(data, list | tuple):
-                raise EvaluationError(f"input {name!r} must be a list of arrays, found {type(data).__name__}")
-            return [self.admit(name, kind.element, item) for item in data]
-        array = self._array(name, kind, data)
-        if kind.known_dims is not None:
-            problem = f"input {name!r} must have shape {kind.shape}, found {list(array.shape)}"
-            if array.ndim != len(kind.known_dims):
-                raise EvaluationError(problem)
-            for dim, size in zip(kind.known_dims, array.shape):
-                self._match(name, dim, size, problem)
-        return array
-
-    @staticmethod
-    def _array(name: str, kind: TensorType, data: object) -> Array:
-        try:
-            array = np.asarray(data)
-        except ValueError as error:
-            raise EvaluationError(f"input {name!r} is not an array: {error}") from None
-        found = element_type_of(array.dtype)
-        # Python numbers have no width of their own.
-        loose = not hasattr(data, "dtype") and (
-            not array.size or (kind.dtype.is_float and found.is_float) or (found.is_integer and kind.dtype != "bool")
-        )
-        if kind.dtype not in (found, ElementType.DYNAMIC) and not loose:
-            raise EvaluationError(f"input {name!r} must have element type {kind.dtype}, found {found}")
-        return array.astype((found if kind.dtype is ElementType.DYNAMIC else kind.dtype).numpy, copy=False)
-
-    def _match(self, name: str, dim: Dim, size: int, problem: str) -> None:
-        if not dim.lower <= size <= dim.upper:
-            limits = f": {dim} is from {dim.lower} to {dim.upper}" if dim.symbols else ""
-            raise EvaluationError(problem + limits)
-        symbol = dim.as_atom()
-        if isinstance(symbol, Symbol) and dim.is_known:
-            self._bound_by.setdefault(symbol.name, name)
-            if (earlier := self._sizes.setdefault(symbol.name, size)) != size:
-                raise EvaluationError(f"{problem}: {dim} is {earlier} in input {self._bound_by[symbol.name]!r}")
-        else:
-            self._formulas.append((problem, dim, size))
-
-    def check_formulas(self) -> None:
-        seen: dict[Dim, int] = {}
-        for problem, dim, size in self._formulas:
-            expected = dim.evaluate(self._sizes)
-            if expected is None and dim.is_known:
-                expected = seen.setdefault(dim, size)
-            if expected not in (None, size):
-                raise EvaluationError(f"{problem}: {dim} is {expected}")

@@ -127,6 +127,10 @@ class Graph(TypedStore):
         """Replace symbols in the inputs' shapes by numbers or formulas, or give them bounds such as `"1..8"`."""
         _declarations.assume(self, sizes)
 
+    def bind(self, values: Mapping[str, object]) -> None:
+        """Turn inputs into constants with these values. One number fills an input whose shape is static."""
+        _declarations.bind(self, values)
+
     def freeze_defaults(self) -> None:
         """Turn each input that has a default into a constant, so that it can be folded."""
         _declarations.freeze_defaults(self)

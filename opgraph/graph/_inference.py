@@ -10,7 +10,7 @@ import copy
 import heapq
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import attrs
@@ -23,7 +23,7 @@ from ._node import Node, users_of
 from ._op import Op
 from ._order import SINK_RANK, by_rank
 from ._rules import Operands, infer_op
-from ._session import Inferred, Outcome, Requirement, Session
+from ._session import Inferred, Outcome, Requirement, Runs, Session
 from ._value import Value
 
 
@@ -124,9 +124,30 @@ class Inference:
         body = self._any_body(node, graph)
         return None if body is None or body._faults else body
 
+    def runs(self, node: Node) -> Mapping[object, Runs]:
+        """How often the node runs each subgraph, where its rule has said."""
+        record = self._record(node)
+        return record.runs if isinstance(record, Inferred) else {}
+
     def called(self, node: Node) -> Inference | None:
         """The result for the function body that computes a node, at this node's types; None if it has none."""
         return next((body for body in _bodies(self._record(node)) if body.graph not in node._op.subgraphs), None)
+
+    def with_bodies(self) -> list[Inference]:
+        """This result, and those of all the graphs that its nodes run, however deep."""
+        results, seen = [self], {self}
+        for result in results:
+            result._update()
+            for body in (body for record in result._records.values() for body in _bodies(record)):
+                if body not in seen:  # equal calls share one
+                    seen.add(body)
+                    results.append(body)
+        return results
+
+    def all_types(self) -> Iterator[ValueType]:
+        """The types of the values that are not at fault, constants aside."""
+        self._update()
+        return (kind for record in self._records.values() if isinstance(record, Inferred) for kind in record.types)
 
     def check(self) -> None:
         """Raise the first fault, if there is one."""

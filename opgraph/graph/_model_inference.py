@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from ..dims import NO_FACTS, Facts, Groups, Origin, Symbol
-from ..types import ValueType, dims_in, map_dims, tensor_inside
+from ..dims import NO_FACTS, Condition, Dim, Facts, Groups, Origin, Symbol
+from ..types import ValueType, dims_in, tensor_inside
 from ._inference import GraphSession, Inference, Source
 from ._names import Namer
-from ._node import Node
+from ._node import Node, ancestors
 from ._numbering import Numbering
 from ._session import Inferred, Strength
 from ._value import Value
@@ -22,10 +22,9 @@ class ModelInference(Inference):
     """
 
     _session: GraphSession
-    _model_facts: Facts | None
 
-    def __init__(self, graph: Source, trusts_hints: bool) -> None:
-        super().__init__(graph, None, NO_FACTS, GraphSession(trusts_hints=trusts_hints), 0)
+    def __init__(self, graph: Source, trusts_hints: bool, facts: Facts = NO_FACTS) -> None:
+        super().__init__(graph, None, facts, GraphSession(trusts_hints=trusts_hints), 0)
 
     def settle(self) -> None:
         """Make the result the very one that inference from scratch gives."""
@@ -36,20 +35,13 @@ class ModelInference(Inference):
         if not self._session.is_exact:
             self._infer_all()
 
-    def refined(self, kind: ValueType) -> ValueType:
-        """The type without each min, max and broadcast that the model settles, such as `min(seq, 64)` before a check.
-
-        That holds whenever the model runs. It is kept apart from the types that rules see, so none builds on it.
-        """
-        if not any(dim.is_clamped for dim in dims_in(kind)):
-            return kind
-        self._update()
-        if self._model_facts is None:
-            self._model_facts = self.output_facts()
-            for _, requirement in self.requirements():
-                if requirement.strength is Strength.SPEC:
-                    self._model_facts = self._model_facts.learn(requirement.condition)
-        return map_dims(kind, self._model_facts.simplify)
+    def needs(self) -> list[Condition]:
+        """What the outputs need of the inputs' sizes, as far as the spec says."""
+        needs = [(node, each.condition) for node, each in self.requirements() if each.strength is not Strength.MAYBE]
+        if not needs:
+            return []
+        live = self.graph.derived(_live_nodes)
+        return list(dict.fromkeys(need for node, need in needs if node in live and is_of_inputs(need)))
 
     def _infer_all(self) -> None:
         self._infer_with_names({})
@@ -65,7 +57,6 @@ class ModelInference(Inference):
         session.namer, session.is_exact = Namer(session.symbols, preferred), True
         self._numbering = Numbering(self._recorded_type)
         self._twins: list[Node] = []
-        self._model_facts = None
         super()._infer_all()
 
     def _groups(self) -> Groups:
@@ -80,6 +71,8 @@ class ModelInference(Inference):
         for value, kind in self._source._input_types().items():
             op = value.node._op
             self._infer(value.node, op if kind is op.field_values()["type"] else op.evolve(type=kind))
+            if isinstance(record := self._records[value.node], Inferred):
+                self._records[value.node] = record._replace(facts=self._given_facts)
 
     def _infer_first(self, node: Node) -> None:
         symbols_before = self._session.symbols_made
@@ -109,7 +102,6 @@ class ModelInference(Inference):
 
     def _touch(self, nodes: Iterable[Node]) -> None:
         nodes = list(nodes)
-        self._model_facts = None
         if self._numbering and any(node in self._numbering for node in nodes):
             self._session.is_exact = False
         super()._touch(nodes)
@@ -124,7 +116,6 @@ class ModelInference(Inference):
         return bool(self._session.symbols_made) and any(value._hint and value.is_output for value in node.outputs)
 
     def _touch_outputs(self) -> None:
-        self._model_facts = None
         if self._session.symbols_made:
             self._session.is_exact = False
 
@@ -138,3 +129,12 @@ class ModelInference(Inference):
 
 def depends_on_data(symbol: Symbol) -> bool:
     return symbol.origin in (Origin.DATA, Origin.VALUE)
+
+
+def is_of_inputs(size: Dim | Condition) -> bool:
+    """Whether it speaks only of the sizes that the inputs are declared with."""
+    return all(symbol.origin is Origin.INPUT for symbol in size.variables)
+
+
+def _live_nodes(graph: Source) -> set[Node]:
+    return set(ancestors(value.node for value in graph.outputs))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..dims import INF, MAX_PARTS, Condition, Dim, Facts, Origin, Ratio
+from ..dims import INF, MAX_PARTS, Condition, Dim, Facts, Origin, Ratio, simplest_dim
 from ..errors import ArityError, InputTypeError, OpgraphError, ShapeError, UsageError
 from ..types import (
     INTEGERS,
@@ -22,6 +22,7 @@ from ..types import (
     UnknownRankError,
     ValueType,
     fits_numpy,
+    is_all_zeros_or_ones,
     tensor_inside,
     tensor_type,
     tracks_contents,
@@ -60,7 +61,7 @@ def infer_op(
         raise
     _doubt_unexamined(op, operands, ctx)
     found = tuple(ctx._requirements), tuple(ctx._bodies.values()), tuple(ctx._doubts), ctx._is_disputed
-    inferred = Inferred(tuple(types), ctx.facts, *found)
+    inferred = Inferred(tuple(types), ctx.facts, *found, ctx._runs)
     # A symbol of this node's own is no other's, and each op must find out for itself that it decomposes into chance.
     if key is not None and session.symbols_made == symbols_before and op.deterministic:
         if len(session.memo) >= _MAX_MEMO:
@@ -126,13 +127,13 @@ def _unknown_ranks(op: Op, inputs: Operands, count: int) -> list[TensorType]:
 def _simplified(kind: ValueType, facts: Facts) -> ValueType:
     if type(kind) is not TensorType or kind.static_shape is not None:
         return kind
-    if not any(dim.is_clamped for dim in kind.known_dims or ()):
+    if not any(map(facts.may_simplify, kind.known_dims or ())):
         return kind
-    return tensor_type(kind.dtype, map(facts.simplify, kind.dims), None, kind.spans)
+    return tensor_type(kind.dtype, (simplest_dim(facts, dim) for dim in kind.dims), None, kind.spans)
 
 
 def _without_wrapped_spans(kind: ValueType, ctx: Context) -> ValueType:
-    if type(kind) is not TensorType or kind.spans is None:
+    if type(kind) is not TensorType or kind.spans is None or is_all_zeros_or_ones(kind):
         return kind
     fit = all(ctx.fits(end, kind.dtype) for span in kind.spans for end in span)
     return kind if fit else kind.with_elements(kind.elements)
@@ -205,7 +206,7 @@ def _elements(array: Array, ctx: Context, computed_in: ElementType | None) -> El
 def settle_element(item: Any, facts: Facts) -> object:
     """A symbolic element in its simplest form; None if it is too large to keep."""
     if type(item) is Dim:
-        item = facts.simplify(item)
+        item = simplest_dim(facts, item)
         if item.value is not None:
             return item.value if -(2**63) <= item.value < 2**63 else None
         return item if all(abs(c) < _MAX_TERM for c in item.terms.values()) else None

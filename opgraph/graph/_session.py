@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 
 import attrs
 
-from ..dims import ZERO, Condition, Dim, Facts, Groups, Symbol
+from ..dims import ONE, TRUE, ZERO, Condition, Dim, Facts, Groups, Symbol
 from ..errors import LimitError
 from ..types import TensorType, ValueType
 from ._names import Namer
@@ -60,6 +60,17 @@ class Outcome(NamedTuple):
     requirements: tuple[Requirement, ...]
 
 
+class Runs(NamedTuple):
+    """How a node runs a subgraph: so many `times`, `when` that holds.
+
+    `steps` has the sizes in it that start at one value, and grow by another with each run.
+    """
+
+    times: Dim = ONE
+    when: Condition = TRUE
+    steps: Mapping[Symbol, tuple[Dim, Dim]] = {}
+
+
 class InnerResult(Protocol):
     """The inference of a graph that a node runs."""
 
@@ -84,6 +95,7 @@ class Inferred(NamedTuple):
     bodies: tuple[InnerResult, ...] = ()
     doubts: tuple[Doubt, ...] = ()
     is_disputed: bool = False
+    runs: Mapping[object, Runs] = {}  # by subgraph, where the rule has said
 
 
 @attrs.define(eq=False)

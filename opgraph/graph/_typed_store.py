@@ -6,12 +6,13 @@ import contextlib
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 
-from ..dims import NO_FACTS, Condition, Dim, Facts
-from ..types import UNKNOWN_TYPE, ValueType, dims_in
+from ..dims import NO_FACTS, Condition, Dim, Facts, Origin, Symbol
+from ..types import UNKNOWN_TYPE, ValueType, dims_in, tensor_inside
 from ._inference import Inference
 from ._model_inference import ModelInference, depends_on_data
 from ._node import Node, ancestors
 from ._session import Inferred, Session
+from ._solution import Solution
 from ._store import Store
 from ._value import Value
 
@@ -73,12 +74,13 @@ class TypedStore(Store):
 
     def _reported_type(self, value: Value) -> ValueType:
         kind = value.local_type
-        if not any(dim.is_clamped or _has_data_symbol(dim) for dim in dims_in(kind) if dim.value is None):
+        if tensor_inside(kind).known_dims is not None and all(map(_is_polynomial, dims_in(kind))):
             return kind
         self._settle_names(dims_in(kind))
-        if self._root() is not self or self._is_being_rewritten:
+        root = self._root()
+        if root._is_being_rewritten or self._result() is None:
             return value.local_type
-        return self._model().refined(value.local_type)
+        return solution_of(root).type(value, self._result)
 
     def _conditions(self, node: Node) -> list[Condition]:
         self._settle_names(each.condition for each in self._inferred(node).requirements)
@@ -110,6 +112,25 @@ class TypedStore(Store):
         root._onlookers.add(node)
         ours = root._model()._session
         return Session(root._loose_namer, ours.symbols, ours.trusts_hints, ours.memo, ours.groups)
+
+
+def solution_of(graph: TypedStore, hints: bool = True) -> Solution:
+    """What holds whenever the model that this graph is part of runs."""
+    graph = graph._root()
+    model, kept = graph._model(hints), graph.derived(_no_solutions)
+    key = model, model._session.namer  # which is new if the model has been inferred from scratch
+    if key not in kept:
+        kept[key] = Solution(model)
+    return kept[key]
+
+
+def _no_solutions(graph: Store) -> dict[object, Solution]:
+    return {}
+
+
+def _is_polynomial(dim: Dim) -> bool:
+    """Whether it is a sum of products of the inputs' sizes, which no fact makes plainer."""
+    return all(isinstance(atom, Symbol) and atom.origin is Origin.INPUT for atoms in dim.terms for atom in atoms)
 
 
 def _has_data_symbol(size: Dim | Condition) -> bool:

@@ -5,7 +5,7 @@ from functools import reduce
 
 import numpy as np
 
-from ..dims import ZERO, Condition, Dim, Facts, FloatFormat, Ratio, at_least, indicator, product, total
+from ..dims import ZERO, Condition, Dim, Facts, FloatFormat, Ratio, at_least, product, total
 from ..graph import Context, Identity, Prefer, Value
 from ..types import FLOATS, NUMBERS, Array, Elements, Span, Tensor, TensorType
 from ._checks import require_scalar
@@ -303,11 +303,3 @@ class Clip(Elementwise):
     def decompose(self, x: Value, low: Value | None = None, high: Value | None = None) -> Value:
         x = x if low is None else Max()(x, low)
         return Identity()(x) if high is None else Min()(x, high)
-
-
-def select(ctx: Context, condition: Condition, a: Dim, b: Dim) -> Dim:
-    """`a` where the condition holds and `b` elsewhere, as one formula."""
-    for chosen, other, case in (a, b, ~condition), (b, a, condition):
-        if ctx.facts.learn(case).decide(at_least(chosen, other) & at_least(other, chosen)):
-            return chosen
-    return b + (a - b) * indicator(condition)

@@ -3,16 +3,16 @@
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
-from ..dims import MAX_PARTS, Condition, Dim, Origin, all_of, conjuncts, equal
+from ..dims import MAX_PARTS, TRUE, Condition, Dim, Origin, all_of, choose, conjuncts, equal, simplest_condition, solved
 from ..errors import ArityError, InputTypeError, ShapeError
-from ..graph import Context, Graph, Op, Requirement, Strength, run_graph, settle_element
+from ..graph import Context, Graph, Op, Requirement, Runs, Strength, run_graph, settle_element
 from ..types import BOOLS, Array, Datum, TensorType, ValueType
-from ._arithmetic import select
 from ._checks import require_scalar
 from ._elementwise import ONE_OR_MORE, as_condition
 from ._merging import either
 
 _T = TypeVar("_T")
+_NEITHER = "neither branch can run"
 
 
 def pass_on(ctx: Context, requirements: Iterable[Requirement], unless: Condition) -> None:
@@ -29,12 +29,20 @@ def _hard_parts(requirements: Iterable[Requirement]) -> dict[Condition, str]:
 def _require_either(ctx: Context, a: Iterable[Requirement], b: Iterable[Requirement], by_size: bool) -> None:
     """What both branches need, the node needs. If the data chooses, it also needs all that one of them does."""
     left, right = _hard_parts(a), _hard_parts(b)
-    for shared in [part for part in left if part in right]:
-        ctx.require(shared, left.pop(shared))
-        del right[shared]
-    one = all_of(left) | all_of(right)
-    if not by_size and one.complexity <= MAX_PARTS:
-        ctx.require(one, "neither branch can run")
+    if by_size:
+        for shared in [part for part in left if part in right]:
+            ctx.require(shared, left[shared])
+        return
+    for ours, theirs in (left, right), (right, left):
+        others = solved(theirs, ctx.facts)
+        for part, reason in ours.items():
+            if simplest_condition(others, part) is TRUE:
+                ctx.require(part, reason)
+    for symbol in dict.fromkeys(symbol for part in left if len(part.variables) == 1 for symbol in part.variables):
+        here, there = (all_of(part for part in parts if part.variables == {symbol}) for parts in (left, right))
+        ctx.require(here | there, _NEITHER)
+    if (one := ctx.facts.reduce(all_of(left) | all_of(right))).complexity <= MAX_PARTS:
+        ctx.require(one, _NEITHER)
 
 
 def flag_of(ctx: Context, x: ValueType) -> Condition:
@@ -86,6 +94,7 @@ class If(Op):
             else:
                 results.append(list(outputs))
                 needs.append((requirements, ~case))
+                ctx.note_runs(graph, Runs(when=case))
         if not results:
             raise faults[0][0]
         for fault, avoided in faults:
@@ -100,7 +109,7 @@ class If(Op):
 
         def differ(a: Dim, b: Dim) -> Dim:
             if (a, b) not in merged:
-                merged[a, b] = select(ctx, taken, a, b) if by_size else ctx.data_size("branch", ctx.maximum(a, b))
+                merged[a, b] = choose(ctx.facts, taken, a, b) if by_size else ctx.data_size("branch", ctx.maximum(a, b))
             return merged[a, b]
 
         types = [either(ctx, a, b, differ, contents=by_size) for a, b in zip(*results)]

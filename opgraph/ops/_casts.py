@@ -6,7 +6,7 @@ import numpy as np
 
 from ..dims import Condition, Dim, Facts, Ratio, equal, indicator
 from ..graph import Context, Op, Prefer, Value, apply_rule
-from ..types import Array, ElementType, Span, Tensor, TensorType, ValueType, element_type_of
+from ..types import Array, ElementType, Span, Tensor, TensorType, ValueType, element_type_of, is_all_zeros_or_ones
 from ._arithmetic import truncated
 from ._checks import check_choice
 from ._elementwise import computed, map_elements
@@ -88,7 +88,7 @@ class _Conversion(Op):
             return x
         if x.dtype is ElementType.STRING:
             ctx.doubt("a string may be no number")
-        return x.like(dtype=to).with_elements(spans=x.spans if to in _HOLD_SIZES else None)
+        return x.like(dtype=to).with_elements(spans=x.spans if to in _HOLD_SIZES or is_all_zeros_or_ones(x) else None)
 
 
 class Cast(_Conversion):

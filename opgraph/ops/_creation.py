@@ -13,7 +13,7 @@ from ._checks import require_scalar
 from ._elementwise import as_ratio
 from ._numeric import like, wide
 from ._reshaping import Expand
-from ._spans import Bounds, span_of, with_span
+from ._spans import Bounds, filled, span_of, with_span
 
 
 class ConstantOfShape(Op):
@@ -29,7 +29,9 @@ class ConstantOfShape(Op):
         dtype = self.value.dtype if self.value else ElementType.FLOAT32
         if shape.known_dims is not None and shape.rank != 1:
             ctx.doubt("the shape is no vector")
-        return tensor_type(dtype, None if shape.static_shape is None else ctx.sizes(shape, "the shape"))
+        result = tensor_type(dtype, None if shape.static_shape is None else ctx.sizes(shape, "the shape"))
+        numbers = self.value.type.values if self.value else (0,)
+        return filled(result, numbers[0]) if numbers and result.static_shape is None else result
 
     def compute(self, shape: Array) -> Array:
         return np.full(shape.ravel().tolist(), self.value.numpy().reshape(()) if self.value else np.float32(0))

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..dims import Condition, Dim, Facts, FloatFormat, Ratio, at_least, equal, wrap
+from ..dims import Condition, Dim, Facts, FloatFormat, Ratio, at_least, choose, equal, wrap
 from ..graph import Context, Op
 from ..types import ALL_TYPES, BOOLS, INTEGERS, Array, ElementType, Span, Tensor, TensorType, hull
-from ._arithmetic import select
 from ._checks import check_choice
 from ._elementwise import Binary, Unary, map_elements
 from ._spans import Bounds
@@ -205,6 +204,6 @@ class Where(Op):
                 return a if answer else b
             if condition is None or a is None or b is None or not inputs[1].dtype.is_integer:
                 return None
-            return select(ctx, condition, wrap(a), wrap(b))
+            return choose(ctx.facts, condition, wrap(a), wrap(b))
 
         return map_elements(element, *inputs)

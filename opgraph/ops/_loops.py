@@ -7,9 +7,24 @@ from typing import TypeVar
 
 import numpy as np
 
-from ..dims import FALSE, ZERO, Condition, Dim, Kind, Symbol, at_least, conjuncts, equal, replace, substitute
+from ..dims import (
+    FALSE,
+    ONE,
+    ZERO,
+    Condition,
+    Dim,
+    Kind,
+    Symbol,
+    at_least,
+    conjuncts,
+    equal,
+    of_atom,
+    product,
+    replace,
+    substitute,
+)
 from ..errors import ArityError, InputTypeError, ShapeError
-from ..graph import MANY, Context, Graph, Op, Prefer, Requirement, Strength, declaration, run_graph
+from ..graph import MANY, Context, Graph, Op, Prefer, Requirement, Runs, Strength, declaration, run_graph
 from ..types import (
     INTEGERS,
     UNKNOWN_TYPE,
@@ -93,15 +108,42 @@ class _Iteration:
     def invariant(self, kind: TensorType) -> TensorType:
         return map_dims(kind, lambda d: d if d.variables <= self.outer else self.ctx.unknown("it changes in a loop"))
 
-    def final(self, trips: Dim) -> list[ValueType]:
-        results: dict[Dim, Dim] = {}
+    def steps(self) -> dict[Symbol, tuple[Dim, Dim]]:
+        """The first value and the step of each carried size that grows evenly."""
+        found = {}
+        for size, updated in self._changing():
+            if (updated - size).variables <= self.outer:
+                (symbol,) = size.variables
+                found[symbol] = self.varying[size], updated - size
+        return found
+
+    def _changing(self) -> Iterator[tuple[Dim, Dim]]:
+        """Each carried size that changes, and what one trip makes of it."""
         for old, new in zip(self.carried, self.updated):
-            pairs = list(zip(dims_in(old), dims_in(new)))
-            for size, updated in pairs if type(old) is type(new) else ():
-                if size in self.varying and (updated - size).variables <= self.outer:
-                    results[size] = self.varying[size] + (updated - size) * trips
-                elif size in self.varying and updated.variables <= self.outer and self.ctx.decide(at_least(trips, 1)):
-                    results[size] = updated
+            if type(old) is type(new):
+                yield from (pair for pair in zip(dims_in(old), dims_in(new)) if pair[0] in self.varying)
+
+    def keeps_shapes(self, after: Sequence[ValueType]) -> Sequence[ValueType] | None:
+        """The body's output types if no carried tensor changes its shape, which is then required; None if one must."""
+        outputs, needs = self.ctx.infer_graph(self.body, [*self.carried, *after])
+        self.updated, self.requirements = outputs[: len(self.carried)], needs
+        for old, new in zip(self.carried, self.updated):
+            if not isinstance(old, TensorType) or not isinstance(new, TensorType) or old.known_dims is None:
+                return None
+            if new.known_dims is not None and new.rank != old.rank:
+                return None
+            for size, updated in zip(old.dims, new.known_dims or ()):
+                is_same = self.ctx.decide(equal(size, updated))
+                if is_same is False or (not is_same and self.ctx.decide(at_least(updated, size))):
+                    return None
+                self.requirements += (Requirement(equal(size, updated), "a state must keep its shape"),)
+        return outputs
+
+    def final(self, trips: Dim) -> list[ValueType]:
+        results = {of_atom(symbol): first + step * trips for symbol, (first, step) in self.steps().items()}
+        for size, updated in self._changing():
+            if size not in results and updated.variables <= self.outer and self.ctx.decide(at_least(trips, 1)):
+                results[size] = updated
 
         def after(size: Dim) -> Dim:
             return results[size] if size in results else self.ctx.data_size("looped") if size in self.varying else size
@@ -207,6 +249,7 @@ class Loop(Op):
         runs_on = ctx.decide(starts) and tensor_inside(outputs[0]).values == (True,)
         trips = most if most is not None and runs_on else ctx.data_size("trips", most)
         iteration.pass_on(trips, counter)
+        ctx.note_runs(self.body, Runs(trips, steps=iteration.steps() | dict.fromkeys(counter.variables, (ZERO, ONE))))
         if len(outputs) > 1 + count:
             ctx.expect(at_least(trips, 1), "runtimes differ on the shape of a stack of no results", Strength.MAYBE)
         return [*iteration.final(trips), *(iteration.stacked(kind, trips) for kind in outputs[1 + count :])]
@@ -262,6 +305,9 @@ class Scan(Op):
         return inputs[: end - self.num_scan_inputs], inputs[end - self.num_scan_inputs : end], inputs[end:]
 
     def infer(self, ctx: Context, *inputs: ValueType) -> list[ValueType]:
+        return self._infer_samples(ctx, inputs, ONE)
+
+    def _infer_samples(self, ctx: Context, inputs: Sequence[ValueType], samples: Dim) -> list[ValueType]:
         states, scanned, captured = self._parts(inputs)
         trips, slices = ctx.unknown("the scanned inputs have unknown rank"), []
         for x, axis in zip(map(tensor_inside, scanned), _padded(self.scan_input_axes)):
@@ -270,8 +316,14 @@ class Scan(Op):
                 trips = ctx.same(trips, x.dims[axis], "the scanned lengths") if trips.is_known else x.dims[axis]
             slices.append(x.like(None if x.known_dims is None else x.dims[:axis] + x.dims[axis + 1 :]))
         iteration = _Iteration(ctx, self.body, states, inputs)
-        outputs = iteration.solve([], [*slices, *captured], ~FALSE, 0)[len(states) :]
+        outputs = iteration.keeps_shapes([*slices, *captured]) if ctx.depth < _MAX_EXACT_DEPTH else None
+        if outputs is None:
+            outputs = iteration.solve([], [*slices, *captured], ~FALSE, 0)
+            if iteration.carried != list(map(without_elements, states)):
+                ctx.doubt("a state must keep its shape")
+        outputs = outputs[len(states) :]
         iteration.pass_on(trips)
+        ctx.note_runs(self.body, Runs(trips * samples, steps=iteration.steps() if samples == 1 else {}))
         expect_filled(ctx, [trips], "the scanned axis")
         stacked = map(iteration.stacked, outputs, itertools.repeat(trips), _padded(self.scan_output_axes))
         return [*iteration.final(trips), *stacked]
@@ -310,7 +362,7 @@ class BatchedScan(Scan):
         for x in tensors[1:]:
             batch = ctx.same_dims(batch, x.dims[:1], "the batch sizes")
         expect_filled(ctx, batch, "the batch")
-        outputs = super().infer(ctx, *(x.like(x.dims[1:]) for x in tensors), *captured)
+        outputs = self._infer_samples(ctx, [*(x.like(x.dims[1:]) for x in tensors), *captured], product(batch))
         return [x if x.known_dims is None else x.like(batch + x.dims) for x in map(tensor_inside, outputs)]
 
     def compute(self, *inputs: Array) -> tuple[Datum, ...]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ..dims import Dim, equal
 from ..errors import ArityError, InputTypeError
-from ..graph import Context, Graph, Op, run_graph
+from ..graph import Context, Graph, Op, Runs, run_graph
 from ..types import UNKNOWN_TYPE, Datum, SequenceType, TensorType, ValueType, dims_in, map_dims
 from ._branching import pass_on
 from ._elementwise import ONE_OR_MORE
@@ -40,6 +40,7 @@ class SequenceMap(Op):
         one_of_each = [any_item(ctx, kind) if isinstance(kind, SequenceType) else kind for kind in own]
         results, requirements = ctx.infer_graph(self.body, [*one_of_each, *captured])
         pass_on(ctx, requirements, equal(length, 0))
+        ctx.note_runs(self.body, Runs(length))
         outside = {s for kind in (*own, *captured) for dim in dims_in(kind) if dim.is_known for s in dim.variables}
 
         def common(dim: Dim) -> Dim:

@@ -7,17 +7,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..dims import ONE, TRUE, Condition, Dim, Origin, all_of, any_of, at_least, divisible, equal, product
+from ..dims import ONE, TRUE, Condition, Dim, Origin, all_of, any_of, at_least, choose, divisible, equal, product
 from ..errors import ShapeError
 from ..graph import Context, Op, Sizes, Strength, Value
 from ..types import Array, ElementType, TensorType, UnknownRankError, dims_text
-from ._arithmetic import select
 from ._checks import check_choice, check_positive, known_axes, unknown_dims
 from ._constants import ints
 from ._measuring import Shape
 from ._reductions import ReduceProd
 from ._slicing import Concat
-from ._spans import rearranged
+from ._spans import filled, rearranged
 
 
 class Rearrangement(Op):
@@ -94,7 +93,7 @@ class Reshape(View):
                 if self.allowzero or vague[0] < x.rank
                 else size
             )
-            dims[vague[0]] = select(ctx, at_least(size, 0), literal, x.size // ctx.maximum(others, 1))
+            dims[vague[0]] = choose(ctx.facts, at_least(size, 0), literal, x.size // ctx.maximum(others, 1))
             if literal is size:
                 ctx.require(~equal(size, 0), "a size must not be 0 where the input has no such dim to copy")
 
@@ -233,7 +232,8 @@ class Expand(Rearrangement):
     """Broadcasts against a shape."""
 
     def infer(self, ctx: Context, x: TensorType, shape: TensorType) -> TensorType:
-        return rearranged(x, ctx.broadcast(x.dims, ctx.sizes(shape, "the target shape")))
+        result = rearranged(x, ctx.broadcast(x.dims, ctx.sizes(shape, "the target shape")))
+        return filled(result, x.values[0]) if x.values and len(x.values) == 1 and not result.static_shape else result
 
     def compute(self, x: Array, shape: Array) -> Array:
         return np.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(shape.ravel().tolist()))).copy()

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..dims import ZERO, Facts, at_least, equal
+from ..dims import ZERO, Facts, at_least, equal, wrap
 from ..graph import Context, Op, Strength
 from ..types import FLOATS, NUMBERS, Array, ElementType, Span, Tensor, TensorType
 from ._checks import scalar
 from ._numeric import has_nan, wide
-from ._spans import Bounds
+from ._spans import Bounds, span_of, with_span
 
 _INT64 = ElementType.INT64
 
@@ -22,9 +22,17 @@ class NonZero(Op):
     def infer(self, ctx: Context, x: TensorType) -> TensorType:
         if x.known_dims is None:
             return x.like([ctx.unknown("the input has unknown rank"), ctx.data_size("nonzero")], _INT64)
-        count = ctx.data_size("nonzero", x.size) if x.values is None else np.count_nonzero(x.values)
+        span = span_of(x) if x.spans else None
+        is_full = span is not None and ctx.decide(at_least(span.low, 1) | at_least(-1, span.high))
+        if x.values is not None:
+            count = wrap(np.count_nonzero(x.values))
+        elif is_full or span == (ZERO, ZERO):
+            count = x.size if is_full else ZERO
+        else:
+            count = ctx.data_size("nonzero", x.size)
         # For a scalar ONNX says no rows, and ONNX Runtime gives one.
-        return x.like([x.rank or ctx.unknown("runtimes differ on a scalar"), count], _INT64)  # type: ignore[list-item]
+        result = x.like([x.rank or ctx.unknown("runtimes differ on a scalar"), count], _INT64)
+        return with_span(result, Span(ZERO, count - 1) if is_full and x.rank == 1 else None)
 
     def compute(self, x: Array) -> Array:
         return np.array(np.nonzero(np.atleast_1d(x)), np.int64)

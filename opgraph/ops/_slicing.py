@@ -1,11 +1,11 @@
 """Ops that cut, join and pad along axes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
 
-from ..dims import ONE, ZERO, Dim, Facts, at_least, divisible, indicator, total
+from ..dims import ONE, ZERO, Dim, Facts, at_least, choose, divisible, total
 from ..errors import ShapeError
 from ..graph import Context, Op, Strength, Value
 from ..types import Array, ElementType, Span, TensorType, hull
@@ -85,17 +85,27 @@ def _length(ctx: Context, size: Dim, start: Dim, end: Dim, step: int) -> Dim:
     if size.value is not None and start.value is not None and end.value is not None:
         return ZERO + len(range(size.value)[_python_slice(size.value, start.value, end.value, step)])
 
-    def position(index: Dim) -> Dim:
+    def by_sign(facts: Facts, index: Dim, length: Callable[[Facts, Dim], Dim]) -> Dim:
+        """A length, from the position that an index stands for."""
         if index.value is not None and abs(index.value) >= FAR and size.value is None:
-            return size if index.value > 0 else ZERO - 1
-        return index + size * indicator(ctx.facts.reduce(at_least(-1, index)))
+            return length(facts, size if index.value > 0 else ZERO - 1)
+        from_end = facts.reduce(at_least(-1, index))
+        if not from_end.variables:
+            return length(facts, index + size if from_end else index)
+        lengths = length(facts.learn(from_end), index + size), length(facts.learn(~from_end), index)
+        return choose(facts, from_end, *lengths)
 
-    first, last = position(start), position(end)
-    if step > 0:
-        reach = ctx.minimum(last - first, last, size - first, size)
-    else:
-        reach = ctx.minimum(ctx.maximum(first, 0), size - 1) - ctx.maximum(last, -1)
-    return ctx.maximum((reach + abs(step) - 1) // abs(step), 0)
+    def between(facts: Facts, first: Dim, last: Dim) -> Dim:
+        if step > 0:
+            reach = facts.minimum(last - first, last, size - first, size)
+        else:
+            reach = facts.minimum(facts.maximum(first, 0), size - 1) - facts.maximum(last, -1)
+        return facts.maximum((reach + abs(step) - 1) // abs(step), 0)
+
+    def up_to_the_end(facts: Facts, first: Dim) -> Dim:
+        return by_sign(facts, end, lambda given, last: between(given, first, last))
+
+    return by_sign(ctx.facts, start, up_to_the_end)
 
 
 class Concat(Op):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from ..dims import Dim, Origin, at_least, equal
+from ..dims import Dim, Origin, at_least, equal, wrap
 from ..graph import Context
 from ..types import Span, TensorType, spans_of
 
@@ -18,6 +18,14 @@ def span_of(x: TensorType) -> Span | None:
 
 def with_span(result: TensorType, span: Span | None) -> TensorType:
     return result if span is None else result.with_elements(spans=(span,))
+
+
+def filled(result: TensorType, number: float) -> TensorType:
+    """The type of a tensor that has this number throughout."""
+    if number in (0, 1) or (result.dtype.is_integer and isinstance(number, int)):
+        end = wrap(int(number))
+        return with_span(result, Span(end, end))
+    return result
 
 
 def rearranged(x: TensorType, dims: Iterable[Dim | int]) -> TensorType:

@@ -32,6 +32,7 @@ from ._value_types import (
     UNKNOWN_TYPE as UNKNOWN_TYPE,
     dims_in as dims_in,
     hull as hull,
+    is_all_zeros_or_ones as is_all_zeros_or_ones,
     map_dims as map_dims,
     spans_of as spans_of,
     tensor_inside as tensor_inside,

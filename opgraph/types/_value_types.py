@@ -11,7 +11,7 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from ..dims import Dim, Facts, interval, product, static, wrap
+from ..dims import ONE, ZERO, Dim, Facts, interval, product, static, wrap
 from ..errors import LimitError
 from ._element import DTypeLike, ElementType, element_type, element_type_of
 from ._shape import MAX_RANK, PartialShape, ShapeLike, UnknownRankError
@@ -186,6 +186,11 @@ def spans_of(x: TensorType, column: int | None = None) -> list[Span] | None:
     if x.spans is None or column is None:
         return None if x.spans is None else list(x.spans)
     return [x.spans[column]] if x.dims[-1] == len(x.spans) else None
+
+
+def is_all_zeros_or_ones(x: TensorType) -> bool:
+    """Whether the spans say so. Floats and booleans have spans for nothing else."""
+    return x.dtype in _TRACKED and x.spans in ((Span(ZERO, ZERO),), (Span(ONE, ONE),))
 
 
 def type_of_array(array: NDArray[np.generic]) -> TensorType:
