@@ -9,8 +9,9 @@ import pytest
 
 import opgraph as og
 from opgraph import builders, nn, ops
+from opgraph.formats.onnx import _ml
+from opgraph.formats.onnx._contrib import ENTRIES
 from opgraph.formats.onnx._delegation import Delegated
-from opgraph.formats.onnx._microsoft import RULES
 from opgraph.formats.onnx._versions import OPS
 from opgraph.ops import Standard
 from tests import op_reference
@@ -46,7 +47,10 @@ def test_op_table():
         own = not schema.domain and not issubclass(OPS.get(schema.name, Standard), Standard)
         body = schema.has_function or schema.has_context_dependent_function
         list(groups.values())[0 if own else 1 if body else 2].append(f"{schema.domain}.{schema.name}".lstrip("."))
-    groups["Shape rule only (ONNX Runtime's own ops)"] = list(RULES)
+    groups["Our own rule, delegated kernel"] = [f"{_ml.DOMAIN}.{name}" for name in _ml.RULES]
+    groups["Delegated"] = [name for name in groups["Delegated"] if name not in groups["Our own rule, delegated kernel"]]
+    for domain, name in ENTRIES:
+        groups.setdefault(f"ONNX Runtime's, in `{domain or 'ai.onnx'}`", []).append(name)
     rows = ([kind, ", ".join(sorted(names))] for kind, names in groups.items())
     assert_current("docs/onnx-ops.md", table(["Handling", f"Ops, with `onnx` {onnx.__version__}"], *rows))
 

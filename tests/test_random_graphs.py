@@ -6,6 +6,7 @@ from collections import Counter
 import onnx
 import pytest
 
+from tests.formats.test_runtime_ops import WITHOUT_A_KERNEL
 from tests.fuzzing.generator import Generator
 from tests.fuzzing.judge import judge
 from tests.fuzzing.samples import registry
@@ -15,8 +16,8 @@ NOT_COVERED = {
     **dict.fromkeys(["Expm1", "Log1p", "DequantizePacked", "GeGLU", "GroupedMatMul"], "ONNX Runtime lacks its opset"),
     **dict.fromkeys(["LogCumSumExp", "Pack", "Unpack"], "ONNX Runtime lacks its opset"),
     **dict.fromkeys(["ImageDecoder", "SwiGLU"], "ONNX Runtime has no kernel"),
-    "com.microsoft.BiasAdd": "ONNX Runtime has no kernel for the CPU",
-    "com.microsoft.QLinearReduceMean": "ONNX Runtime has no kernel",
+    **{case[0].key: "ONNX Runtime has no kernel for the CPU" for case in WITHOUT_A_KERNEL},
+    **{op: "its layout depends on the processor" for op in registry() if ".nchwc." in op},
 }
 
 

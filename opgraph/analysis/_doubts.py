@@ -59,8 +59,8 @@ class Doubts:
     def _visit(self, frame: Frame, is_top: bool) -> list[Frame]:
         types, inner, has_subjects = frame.types, list[Frame](), False
         for node in types.graph.nodes:
-            is_plain = not node.subgraphs and node.op.is_understood and not node.op.takes_rule_from_decomposition()
-            if not node.operands and is_plain:
+            is_plain = node.op.is_understood and not node.subgraphs and not types.of(node).bodies
+            if is_plain and not node.operands and not node.op.takes_rule_from_decomposition():
                 continue
             for doubt in types.of(node).doubts:
                 self._sort(frame, node, doubt)
@@ -121,7 +121,9 @@ def _inside(span: Span | None, doubt: Doubt) -> Condition:
 def _frames_in(frame: Frame, node: Node) -> Iterator[Frame]:
     if (called := frame.types.called(node)) is not None:
         sources = dict(zip(called.graph.leaves, filter(None, node.operands)))
-        yield Frame(called, frame, sources, frame.always_runs)
+        # An op that has a rule of its own need not fail where its decomposition does.
+        is_binding = not node.op.is_understood or node.op.takes_rule_from_decomposition()
+        yield Frame(called, frame, sources, frame.always_runs and is_binding)
     for graph in node.subgraphs:
         body = frame.types.body(node, graph) if node.op.types_subgraphs else graph.infer(hints=False)
         if body is not None:

@@ -155,12 +155,20 @@ def _rejoined(facts: Facts, dim: Dim, budget: _Budget) -> Dim:
         return min([*values, dim], key=_complexity)
     options = [dim]
     for usual, side, value in zip(values, sides[::-1], values[::-1]):
+        if not _broadcasts(usual) <= _broadcasts(dim):
+            continue  # its sizes need not broadcast in the other case
         gap = side.resolved(value - usual)
         if side.facts.decide(equal(gap, 0)):
             options.insert(0, usual)
         else:
             options.append(usual + gap * indicator(side.case))
     return min((option for option in options if option.variables <= dim.variables), key=_complexity)
+
+
+def _broadcasts(dim: Dim) -> set[Atom]:
+    atoms = {atom for factors in dim.terms for atom in factors if atom.clamped}
+    inner = (_broadcasts(operand) for atom in atoms for operand in atom.operands)
+    return {atom for atom in atoms if isinstance(atom, Broadcast)}.union(*inner)
 
 
 _complexity = attrgetter("complexity")

@@ -192,7 +192,7 @@ from .pooling import (
 # isort: off
 from ._activations import AlongAxis as AlongAxis
 from ._attention import head_dims as head_dims
-from ._checks import dims_from_rank as dims_from_rank
+from ._checks import dims_from_rank as dims_from_rank, expect_filled as expect_filled
 from ._constants import ints as ints
 from ._convolution import Convolution as Convolution
 from ._elementwise import Variadic as Variadic

@@ -82,6 +82,13 @@ class ReduceSum(Reduction):
     def _on_dims(self, ctx: Context, dims: list[Dim]) -> Dim:
         return total(dims)
 
+    def element_bounds(self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int) -> Span | None:
+        axes = inputs[1].values if len(inputs) > 1 and inputs[1] is not None else None
+        if bounds[0] is None or not axes or not inputs[0].rank:
+            return None
+        count = product(inputs[0].dims[axis] for axis in {axis % inputs[0].rank for axis in axes})
+        return Span(bounds[0].low * count, bounds[0].high * count)
+
 
 class ReduceProd(Reduction):
     """Products."""

@@ -57,6 +57,18 @@ def test_simplest_forms_are_equal_wherever_the_facts_hold(given):
     assert shortened > 3
 
 
+def test_a_broadcast_keeps_its_value_wherever_its_sizes_fit():
+    rng = random.Random(0)
+    pairs = [((minimum(H - 1, 1) + 1) // 2, W // 3 + 2)]
+    pairs += [(maximum(formula(rng, 2)[0], 0), maximum(formula(rng, 1)[0], 0)) for _ in range(300)]
+    for a, b in pairs:
+        fits, merged = equal(a, b) | equal(a, 1) | equal(b, 1), broadcast(a, b)
+        points = [sizes for sizes in GRID if fits.evaluate(sizes)]
+        for facts in NO_FACTS, solved([fits]):
+            plain = simplest_dim(facts, merged)
+            assert [plain.evaluate(sizes) for sizes in points] == [merged.evaluate(sizes) for sizes in points], merged
+
+
 def test_products_of_roundings():
     rng, separated = random.Random(0), 0
     for _ in range(150):

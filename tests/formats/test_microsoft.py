@@ -1,4 +1,4 @@
-"""Shape rules for ONNX Runtime's own ops, against what it computes."""
+"""Models as ONNX Runtime's tools write them, and faults in its ops."""
 
 import random
 
@@ -9,15 +9,20 @@ import pytest
 from onnx import helper
 
 import opgraph as og
-from opgraph.formats.onnx._microsoft import RULES
-from tests.support import SHARED, corpus, feeds, needs_shared, parse, runtime_shapes, score
+from opgraph.formats.onnx._contrib import ENTRIES
+from tests.support import SHARED, corpus, feeds, needs_shared, parse, run_ort, runtime_shapes, score
 
 
-def optimise(source, target, truth):
+def optimise(source, target, truth, level="EXTENDED"):
     options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, f"ORT_ENABLE_{level}")
     options.optimized_model_filepath = str(target)
     onnxruntime.InferenceSession(source, options)
+
+
+def lay_out(source, target, truth):
+    """For this processor, with the NCHWc ops."""
+    optimise(source, target, truth, "ALL")
 
 
 def quantise(source, target, truth):
@@ -42,7 +47,7 @@ def quantise_dynamically(source, target, truth):
 
 
 @needs_shared
-@pytest.mark.parametrize("transform", [optimise, quantise, quantise_dynamically])
+@pytest.mark.parametrize("transform", [optimise, lay_out, quantise, quantise_dynamically])
 @pytest.mark.parametrize("name", ["bert", "resnet", "yolo", "llama_kv", "crnn", "vit", "c3d"])
 def test_optimised_and_quantised_models(name, transform, tmp_path):
     truth, source = corpus(f"{name}_trace")[1], tmp_path / "source.onnx"
@@ -53,46 +58,11 @@ def test_optimised_and_quantised_models(name, transform, tmp_path):
     graph = og.load(model)
     for sizes, feed in list(zip(truth["bindings"], feeds(truth)))[:2]:
         assert score(graph, runtime_shapes(model, feed), sizes) == ([], [])
-
-
-TOKENS, CACHE = ("f", "B", "S", 16), ("f", "B", 2, "P", 8)
-CASES = [
-    ("Attention", [TOKENS, ("f", 16, 48), ("f", 48), None, ("f", 2, "B", 2, "P", 8)], 2, {"num_heads": 2}),
-    ("MultiHeadAttention", [TOKENS, TOKENS, TOKENS, None, None, None, CACHE, CACHE], 3, {"num_heads": 2}),
-    (
-        "GroupQueryAttention",
-        [("f", "B", "S", 32), TOKENS, TOKENS, CACHE, CACHE, np.int32([7]), np.int32(8)],
-        3,
-        {"num_heads": 4, "kv_num_heads": 2},
-    ),
-    ("RotaryEmbedding", [TOKENS, ("q", "B", "S"), ("f", 9, 4), ("f", 9, 4)], 1, {}),
-    ("MatMulNBits", [TOKENS, ("B", 5, 1, 8), ("f", 5)], 1, {"K": 16, "N": 5, "bits": 4, "block_size": 16}),
-    ("SkipSimplifiedLayerNormalization", [TOKENS, TOKENS, ("f", 16)], 1, {}),
-    ("EmbedLayerNormalization", [("i", "B", "S"), None, ("f", 9, 16), ("f", 9, 16), None, ("f", 16), ("f", 16)], 2, {}),
-    ("FusedMatMul", [("f", "S", "B", 4), ("f", "S", 5, 4)], 1, {"transB": 1}),
-]
-
-
-@pytest.mark.parametrize(("op", "inputs", "outputs", "attributes"), CASES, ids=[case[0] for case in CASES])
-def test_single_ops(op, inputs, outputs, attributes):
-    sizes, feed, infos, constants = {"B": 1, "S": 3, "P": 5}, {}, [], []
-    for at, spec in enumerate(inputs):
-        if isinstance(spec, tuple):
-            feed[f"x{at}"] = array = np.zeros(
-                [sizes.get(d, d) for d in spec[1:]], np.int64 if spec[0] == "q" else spec[0]
-            )
-            infos.append(
-                helper.make_tensor_value_info(f"x{at}", helper.np_dtype_to_tensor_dtype(array.dtype), spec[1:])
-            )
-        elif spec is not None:
-            constants.append(onnx.numpy_helper.from_array(np.asarray(spec), f"x{at}"))
-    names = ["" if spec is None else f"x{at}" for at, spec in enumerate(inputs)]
-    node = helper.make_node(op, names, [f"y{at}" for at in range(outputs)], domain="com.microsoft", **attributes)
-    body = helper.make_graph([node], "g", infos, [onnx.ValueInfoProto(name="y0")], constants)
-    model = helper.make_model(
-        body, opset_imports=[helper.make_opsetid("", 18), helper.make_opsetid("com.microsoft", 1)], ir_version=10
-    )
-    assert score(og.load(model), runtime_shapes(model, feed), sizes) == ([], [])
+        for ours, theirs in zip(og.evaluate(graph, feed).values(), run_ort(model, feed), strict=True):
+            slack = 1e-3 if transform in (optimise, lay_out) else 0.1
+            np.testing.assert_allclose(ours, theirs, 0, slack * np.abs(theirs).max())
+    if transform is not lay_out:  # which pads the channels
+        assert og.cost(graph).at(sizes)["macs"] == og.cost(og.load(source)).at(sizes)["macs"]
 
 
 @pytest.mark.parametrize(
@@ -114,15 +84,18 @@ def test_each_fault_has_its_own_error(node, error, message):
 def test_no_rule_trips_over_wrong_inputs_or_attributes():
     rng = random.Random(0)
     names = "num_heads kv_num_heads K N axis axes keepdims hidden_size qkv_hidden_sizes kernel_shape pads channels_last"
+    names += " block_size groups opset quant_type channels scales"
     settings = [1, 1, 2, 2, 0, -1, 1.5, "text", [1], [2, 2], [2, 2, 2], [0.5]]
     infos = [helper.make_tensor_value_info(f"x{rank}", onnx.TensorProto.FLOAT, [2] * rank) for rank in range(6)]
     outcomes = set()
-    for op in [*RULES] * 40:
+    for domain, op in [*ENTRIES] * 25:
         inputs = rng.choices(["", *(info.name for info in infos * 2)], k=rng.randrange(11))
         attributes = {name: rng.choice(settings[: rng.choice([4, 4, 12])]) for name in names.split()}
-        node = helper.make_node(op, inputs, ["y"], domain="com.microsoft", **attributes)
+        node = helper.make_node(op, inputs, ["y"], domain=domain, **attributes)
         try:
-            og.infer_shapes(og.load(helper.make_model(helper.make_graph([node], "g", infos, []))))
+            graph = og.load(helper.make_model(helper.make_graph([node], "g", infos, [onnx.ValueInfoProto(name="y")])))
+            og.cost(graph)
+            og.evaluate(graph, {value.name: np.ones(value.shape.evaluate({}), "f") for value in graph.inputs})
             outcomes.add("inferred")
         except og.OpgraphError:
             outcomes.add("refused")

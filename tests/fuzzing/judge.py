@@ -11,7 +11,7 @@ import onnx
 import opgraph as og
 from tests.fuzzing import runtime
 from tests.fuzzing.generator import LARGE
-from tests.fuzzing.samples import MICROSOFT
+from tests.fuzzing.runtime_samples import MICROSOFT
 from tests.support import exposed, score
 
 BINDINGS = 8

@@ -30,8 +30,8 @@ from ...graph import (
 )
 from ...ops import Foreign, Pool, RoundingType, Standard
 from ...types import Tensor, TensorType, ValueType, dims_in
-from . import _microsoft
-from ._contrib import ContribOp
+from . import _ml
+from ._contrib import ENTRIES, ContribOp
 from ._delegation import Delegated
 from ._disputes import Disputed, dispute
 from ._functions import Definition, FunctionCall, Functions
@@ -239,8 +239,8 @@ class Reader:
         if function is not None or (spec is not None and definition.has_body):
             foreign = FunctionCall
         elif spec is not None:
-            foreign = Delegated
-        elif _microsoft.has_rule(domain, op_type):
+            foreign = _ml.MlOp if domain == _ml.DOMAIN and op_type in _ml.RULES else Delegated
+        elif (domain, op_type) in ENTRIES and not graphs:
             foreign = ContribOp
         op = foreign(op_type=op_type, op_domain=domain, payload=definition, graphs=graphs)
         if isinstance(op, FunctionCall) and function is not None:

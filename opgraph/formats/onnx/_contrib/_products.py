@@ -1,0 +1,120 @@
+"""Matrix products and convolutions with what is fused into them, and in other layouts."""
+
+from typing import cast
+
+from .... import ops
+from ....graph import Context, Op, Value
+from ....ops import dims_from_rank, matmul_dims
+from ....types import TensorType
+from ._registry import WINDOW, Attributes, body, rule
+from ._support import (
+    MaybeType,
+    MaybeValue,
+    activated,
+    activation_settings,
+    expect_rank,
+    expect_shape,
+    in_layout,
+    plus,
+    type_in_layout,
+)
+
+
+def _arrangement(a: Attributes, rank: int, side: str) -> list[int]:
+    axes = list(range(rank))
+    if a.flag(f"transBatch{side}") and rank > 2:
+        axes = [*axes[1:-1], 0, axes[-1]]
+    return [*axes[:-2], axes[-1], axes[-2]] if a.flag(f"trans{side}") and rank > 1 else axes
+
+
+@rule("FusedMatMul", "TransposeMatMul")
+def _matmul_type(ctx: Context, a: Attributes, x: TensorType, y: TensorType) -> TensorType:
+    left, right = (tuple(t.dims[axis] for axis in _arrangement(a, t.rank, side)) for t, side in zip((x, y), "AB"))
+    if (a.flag("transBatchA") or a.flag("transBatchB")) and not x.rank == y.rank > 2:
+        ctx.doubt("a batch can be transposed only where both inputs have one rank above 2")
+    return x.like(matmul_dims(ctx, left, right))
+
+
+@body("FusedMatMul", "TransposeMatMul")
+def _matmul(a: Attributes, x: Value, y: Value) -> Value:
+    left, right = (t.transpose(_arrangement(a, len(t.shape), side)) for t, side in zip((x, y), "AB"))
+    return left @ right * a.number("alpha", 1.0)
+
+
+@rule("GemmFastGelu")
+def _gelu_product_type(ctx: Context, a: Attributes, x: TensorType, w: TensorType) -> TensorType:
+    return x.like(matmul_dims(ctx, x.dims, w.dims))
+
+
+@body("GemmFastGelu")
+def _gelu_product(a: Attributes, x: Value, w: Value, bias: MaybeValue) -> Value:
+    return ops.Gelu(approximate="tanh")(plus(x @ w, bias))
+
+
+@rule("FusedGemm")
+def gemm_type(ctx: Context, a: Attributes, x: TensorType, y: TensorType) -> TensorType:
+    if x.known_dims is not None:
+        expect_rank(ctx, x, 2)
+    return a.standard(ops.Gemm, "transA", "transB").infer(ctx, x, y.like(dtype=x.dtype))
+
+
+@body("FusedGemm")
+def _gemm(a: Attributes, x: Value, y: Value, bias: MaybeValue) -> Value | None:
+    name, product = a.text("activation", ""), a.standard(ops.Gemm, "transA", "transB", "alpha", "beta")(x, y, bias)
+    return activated(product, name, [a.number(f"activation_{field}") for field in activation_settings(name)])
+
+
+def convolution(a: Attributes) -> ops.Conv:
+    return a.standard(ops.Conv, *WINDOW, "group")
+
+
+def is_channels_last(a: Attributes) -> bool:
+    return a.op_type.startswith("Nhwc") or a.flag("channels_last")
+
+
+def expect_plain_padding(ctx: Context, a: Attributes) -> None:
+    if a.text("auto_pad", "NOTSET").startswith("SAME") and max(a.integers("dilations"), default=1) > 1:
+        ctx.doubt("ONNX Runtime refuses dilations with SAME padding")
+
+
+@rule("FusedConv", "NhwcFusedConv", "NhwcConv")
+def conv_type(ctx: Context, a: Attributes, x: TensorType, w: TensorType, _: MaybeType, addend: MaybeType) -> TensorType:
+    if a.op_type == "NhwcConv":  # whose weights have their channels last too
+        filters, *kernel_shape, channels = dims_from_rank(w, 3, "the weights")
+        w = w.like([filters, channels, *kernel_shape])
+    y = type_in_layout(is_channels_last(a), x, lambda x: convolution(a).infer(ctx, x, w.like(dtype=x.dtype)))
+    expect_plain_padding(ctx, a)
+    expect_shape(ctx, addend, *y.dims)
+    return y
+
+
+@body("FusedConv", "NhwcFusedConv", "NhwcConv")
+def fused_conv(a: Attributes, x: Value, w: Value, bias: MaybeValue, addend: MaybeValue) -> Value | None:
+    if a.op_type == "NhwcConv":
+        w = w.transpose(0, len(w.shape) - 1, *range(1, len(w.shape) - 1))
+    y = in_layout(is_channels_last(a), x, lambda x: convolution(a)(x, w, bias))
+    return activated(plus(y, addend), a.text("activation", ""), a.numbers("activation_params"))
+
+
+def pooling(a: Attributes) -> Op:
+    if "Global" in a.op_type:
+        return ops.GlobalMaxPool() if "Max" in a.op_type else ops.GlobalAveragePool()
+    if "Max" in a.op_type:
+        return a.standard(ops.MaxPool, *WINDOW, "ceil_mode")
+    return a.standard(ops.AvgPool, *WINDOW, "ceil_mode", "count_include_pad")
+
+
+@rule("NhwcMaxPool")
+def pool_type(ctx: Context, a: Attributes, x: TensorType) -> TensorType:
+    def infer(x: TensorType) -> TensorType:
+        found = pooling(a).infer(ctx, x)
+        return found[0] if isinstance(found, list) else cast(TensorType, found)
+
+    if a.text("auto_pad", "NOTSET").startswith("SAME"):
+        ctx.doubt("ONNX Runtime has ideas of its own on SAME padding")
+    return type_in_layout(is_channels_last(a), x, infer)
+
+
+@body("NhwcMaxPool")
+def _max_pool(a: Attributes, x: Value) -> Value:
+    return in_layout(True, x, pooling(a))

@@ -1,0 +1,218 @@
+"""Ops on 8-bit tensors. Most dequantise, apply a standard op, and quantise again."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from .... import ops
+from ....dims import Dim, equal
+from ....graph import Context, Op, Strength, Value, constant
+from ....ops import dims_from_rank, matmul_dims
+from ....types import ElementType, Tensor, TensorType
+from ._products import conv_type, convolution, gemm_type, is_channels_last, pool_type, pooling
+from ._registry import Attributes, body, optional, required, rule
+from ._support import (
+    MaybeType,
+    MaybeValue,
+    expect_rank,
+    expect_shape,
+    expect_single,
+    expect_single_or,
+    in_layout,
+    plus,
+)
+
+
+def _real(inputs: Sequence[MaybeValue], at: int) -> Value:
+    """The tensor at this place, by the scale and zero point that follow it."""
+    return ops.DequantizeLinear()(
+        required(inputs, at, "a tensor"), required(inputs, at + 1, "a scale"), optional(inputs, at + 2)
+    )
+
+
+def _stepped(y: Value, inputs: Sequence[MaybeValue], at: int, dtype: ElementType) -> Value:
+    """A result quantised by the scale at this place, and the zero point that follows it."""
+    zero = optional(inputs, at + 1) or constant(0, dtype)
+    return ops.QuantizeLinear()(y, required(inputs, at, "the output's scale"), zero)
+
+
+@rule("QLinearSigmoid", "QLinearLeakyRelu", "QLinearSoftmax")
+def _unary_type(ctx: Context, a: Attributes, x: TensorType, *parameters: MaybeType) -> TensorType:
+    expect_single(ctx, *parameters)
+    return x.like()
+
+
+@body("QLinearSigmoid", "QLinearLeakyRelu", "QLinearSoftmax")
+def _unary(a: Attributes, x: Value, *rest: MaybeValue) -> Value:
+    op: Op = ops.Sigmoid()
+    if a.op_type == "QLinearLeakyRelu":
+        op = ops.LeakyRelu(alpha=a.number("alpha", 0.01))
+    elif a.op_type == "QLinearSoftmax":
+        is_flat = a.integer("opset") < 13
+        op = ops.Softmax(axis=a.integer("axis", -1), flatten=is_flat)
+    return _stepped(op(_real([x, *rest], 0)), rest, 2, x.dtype)
+
+
+@rule("QLinearAdd", "QLinearMul")
+def _binary_type(ctx: Context, a: Attributes, x: TensorType, *rest: MaybeType) -> TensorType:
+    expect_single(ctx, *rest[:2], *rest[3:])
+    return x.like(ctx.broadcast(x.dims, required(rest, 2, "B").dims))
+
+
+@body("QLinearAdd", "QLinearMul")
+def _binary(a: Attributes, x: Value, *rest: MaybeValue) -> Value:
+    op = ops.Add() if a.op_type == "QLinearAdd" else ops.Mul()
+    return _stepped(op(_real([x, *rest], 0), _real(rest, 2)), rest, 5, x.dtype)
+
+
+@rule("QLinearWhere")
+def _where_type(ctx: Context, a: Attributes, condition: TensorType, x: TensorType, *rest: MaybeType) -> TensorType:
+    expect_single(ctx, *rest[:2], *rest[3:])
+    return x.like(ctx.broadcast(condition.dims, x.dims, required(rest, 2, "Y").dims))
+
+
+@body("QLinearWhere")
+def _where(a: Attributes, condition: Value, x: Value, *rest: MaybeValue) -> Value:
+    return _stepped(ops.Where()(condition, _real([x, *rest], 0), _real(rest, 2)), rest, 5, x.dtype)
+
+
+@rule("QLinearConcat")
+def _concat_type(
+    ctx: Context, a: Attributes, scale: MaybeType, zero: TensorType, first: TensorType, *rest: MaybeType
+) -> TensorType:
+    parts = [x.like(dtype=zero.dtype) for x in (first, *rest)[::3] if x]
+    if any(0 in (x.known_dims or ()) for x in parts):  # the runtime skips such a part, whatever its other dims are
+        return zero.like(None)
+    expect_single(ctx, scale, zero, *rest[::3], *rest[1::3])
+    if len(rest) % 3 != 2 or None in rest:
+        ctx.doubt("each part needs a scale and a zero point")
+    return ops.Concat(axis=a.integer("axis")).infer(ctx, *parts)
+
+
+@body("QLinearConcat")
+def _concat(a: Attributes, scale: Value, zero: Value, *rest: MaybeValue) -> Value:
+    parts = (_real(rest, at) for at in range(0, len(rest), 3))
+    return ops.QuantizeLinear()(ops.Concat(axis=a.integer("axis"))(*parts), scale, zero)
+
+
+@rule("QLinearAveragePool", "QLinearGlobalAveragePool")
+def _pool_type(ctx: Context, a: Attributes, x: TensorType, *parameters: MaybeType) -> TensorType:
+    expect_single(ctx, *parameters)
+    expect_rank(ctx, x, 3, 4, 5)
+    return pool_type(ctx, a, x)
+
+
+@body("QLinearAveragePool", "QLinearGlobalAveragePool")
+def _pool(a: Attributes, x: Value, *rest: MaybeValue) -> Value:
+    return _stepped(in_layout(is_channels_last(a), _real([x, *rest], 0), pooling(a)), rest, 2, x.dtype)
+
+
+@rule("QLinearReduceMean")
+def _mean_type(ctx: Context, a: Attributes, x: TensorType) -> TensorType:
+    return ops.ReduceMean(keepdims=bool(a.integer("keepdims"))).infer(ctx, x, Tensor(a.integers("axes"), "int64").type)
+
+
+@body("QLinearReduceMean")
+def _mean(a: Attributes, x: Value, *rest: MaybeValue) -> Value:
+    mean = ops.ReduceMean(keepdims=bool(a.integer("keepdims")))(
+        _real([x, *rest], 0), np.array(a.integers("axes"), np.int64)
+    )
+    return _stepped(mean, rest, 2, x.dtype)
+
+
+@rule("QuantizeLinear")
+def _quantise_type(ctx: Context, a: Attributes, x: TensorType, scale: TensorType, zero: MaybeType) -> TensorType:
+    return ops.QuantizeLinear(axis=a.integer("axis", 1)).infer(ctx, x, scale, zero)
+
+
+@rule("DequantizeLinear")
+def _dequantise_type(ctx: Context, a: Attributes, x: TensorType, scale: TensorType) -> TensorType:
+    return x.like(dtype=scale.dtype)
+
+
+@body("QuantizeLinear", "DequantizeLinear")
+def _convert(a: Attributes, x: Value, scale: Value, zero: MaybeValue) -> Value:
+    kind = ops.QuantizeLinear if a.op_type == "QuantizeLinear" else ops.DequantizeLinear
+    return kind(axis=a.integer("axis", 1))(x, scale, zero)
+
+
+@rule("QLinearConv")
+def _conv_type(ctx: Context, a: Attributes, x: TensorType, *rest: MaybeType) -> TensorType:
+    result = conv_type(ctx, a, x, required(rest, 2, "the weight"), None, None)
+    return result.like(dtype=required(rest, 6, "the output's zero point").dtype)
+
+
+@body("QLinearConv")
+def _conv(a: Attributes, x: Value, *rest: MaybeValue) -> Value:
+    op: Op = ops.QLinearConv(**convolution(a).field_values())
+    return in_layout(is_channels_last(a), x, lambda x: op(x, *rest))
+
+
+@rule("QGemm")
+def _gemm_type(ctx: Context, a: Attributes, x: TensorType, *rest: MaybeType) -> TensorType:
+    y, zero = gemm_type(ctx, a, x, required(rest, 2, "B")), optional(rest, 7)
+    expect_single(ctx, *rest[:2], *rest[6:])
+    expect_single_or(ctx, y.dims[1], required(rest, 3, "B's scale"), optional(rest, 4))
+    if (bias := optional(rest, 5)) is not None:
+        expect_rank(ctx, bias, 0, 1, 2)
+        for have, want in zip(bias.dims[::-1], y.dims[::-1]):
+            ctx.expect(equal(have, want) | equal(have, 1), "C must fit the product", Strength.MAYBE)
+    if (zero is None) != (optional(rest, 6) is None):
+        ctx.doubt("the output's scale and zero point go together")
+    return y.like(dtype=zero.dtype if zero else ElementType.FLOAT32)
+
+
+@body("QGemm")
+def _gemm(a: Attributes, x: Value, x_scale: Value, x_zero: Value, w: Value, w_scale: Value, *rest: MaybeValue) -> Value:
+    x, w = (x.T if a.flag("transA") else x), (w.T if a.flag("transB") else w)
+    sums = plus(ops.MatMulInteger()(x, w, x_zero, optional(rest, 0)), optional(rest, 1))
+    y = sums.astype("float32") * (x_scale * w_scale * a.number("alpha", 1.0))
+    return y if optional(rest, 3) is None else _stepped(y, rest, 2, x.dtype)
+
+
+@rule("DynamicQuantizeMatMul", "MatMulIntegerToFloat")
+def _float_product_type(ctx: Context, a: Attributes, x: TensorType, w: TensorType, *rest: MaybeType) -> TensorType:
+    result = required(rest, 0, "a scale").like(matmul_dims(ctx, x.dims, w.dims))
+    if a.op_type == "MatMulIntegerToFloat":
+        expect_single(ctx, rest[0], optional(rest, 2))
+        rest = required(rest, 1, "B's scale"), *rest[3:]
+    expect_rank(ctx, w, *range(2, 9))
+    expect_single_or(ctx, w.dims[-1], required(rest, 0, "B's scale"), optional(rest, 1))
+    expect_shape(ctx, optional(rest, 2), w.dims[-1])
+    return result
+
+
+@body("MatMulIntegerToFloat")
+def _float_product(a: Attributes, x: Value, w: Value, x_scale: Value, w_scale: Value, *rest: MaybeValue) -> Value:
+    sums = ops.MatMulInteger()(x, w, optional(rest, 0), optional(rest, 1))
+    return plus(sums.astype(x_scale.dtype) * (x_scale * w_scale), optional(rest, 2))
+
+
+@body("DynamicQuantizeMatMul")
+def _dynamic_product(a: Attributes, x: Value, w: Value, w_scale: Value, w_zero: MaybeValue, bias: MaybeValue) -> Value:
+    steps, scale, zero = ops.DynamicQuantizeLinear()(x)
+    return _float_product(a, steps, w, scale, w_scale, zero, w_zero, bias)
+
+
+@rule("DynamicQuantizeLSTM")
+def _lstm_types(ctx: Context, a: Attributes, x: TensorType, w: TensorType, *rest: MaybeType) -> list[TensorType]:
+    steps, batch, _features = ctx.dims(x, 3)
+    directions, hidden = dims_from_rank(w, 1, "W")[0], a.count("hidden_size")
+    for scale, zero in (rest[6:8], rest[8:10]) if len(rest) >= 10 else ():
+        for each in scale, zero:
+            expect_shape(ctx, each, directions, *[4 * hidden] * (scale is not None and scale.rank == 2))
+    state: list[Dim | int] = [directions, batch, hidden]
+    return [x.like([steps, *state]), x.like(state), x.like(state)]
+
+
+@body("DynamicQuantizeLSTM")
+def _lstm(a: Attributes, x: Value, w: Value, r: Value, *rest: MaybeValue) -> tuple[Value, ...]:
+    """The runtime also quantises the activations, which this leaves exact."""
+
+    def real(weights: Value, at: int) -> Value:
+        parameters = required(rest, at, "a scale"), required(rest, at + 1, "a zero point").astype("float32")
+        scale, zero = (ops.Reshape()(each, [0, -1, 1]) for each in parameters)
+        return (weights.transpose(0, 2, 1).astype("float32") - zero) * scale
+
+    settings = "hidden_size", "direction", "clip", "input_forget", "activations", "activation_alpha", "activation_beta"
+    return a.standard(ops.LSTM, *settings)(x, real(w, 5), real(r, 7), *rest[:5], outputs=3)

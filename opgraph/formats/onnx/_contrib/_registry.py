@@ -1,0 +1,139 @@
+"""The parts of each op's definition, and how they are called.
+
+Each part is a function of the node's attributes and inputs. An input is required unless its annotation allows None.
+Inputs past the last parameter are not passed on, since the runtime adds new ones with most releases.
+"""
+
+import inspect
+from collections.abc import Callable, Sequence
+from functools import cache
+from types import NoneType
+from typing import TypeVar, cast, get_args
+
+import attrs
+from onnx import NodeProto
+
+from ....dims import Dim
+from ....errors import ArityError, InvalidAttributeError, MissingAttributeError
+from ....graph import Op, Value
+from ....types import Array, TensorType
+from .._nodes import recipe
+from .._specs import NEWEST_OPSET, plain
+
+_O = TypeVar("_O", bound=Op)
+_T = TypeVar("_T")
+_F = TypeVar("_F", bound=Callable[..., object])
+WINDOW = ("kernel_shape", "strides", "dilations", "pads", "auto_pad")
+
+
+@attrs.define
+class Entry:
+    """The `rule` gives the types, and requires only what the runtime is known to check.
+
+    The `body` is the op in standard ones. It gives the kernel and the cost, and what it needs keeps `accepts` from
+    being True. An op that has no body has a `kernel` and `macs` instead.
+    """
+
+    rule: Callable[..., TensorType | list[TensorType]] = attrs.field(init=False)
+    body: Callable[..., Value | Sequence[Value] | None] | None = None
+    kernel: Callable[..., Array | tuple[Array, ...]] | None = None
+    macs: Callable[..., Dim] | None = None
+
+
+ENTRIES: dict[tuple[str, str], Entry] = {}  # by domain and name
+
+
+def _registrar(part: str) -> Callable[..., Callable[[_F], _F]]:
+    def for_ops(*names: str, domain: str = "com.microsoft") -> Callable[[_F], _F]:
+        def register(function: _F) -> _F:
+            for name in names:
+                setattr(ENTRIES.setdefault((domain, name), Entry()), part, function)
+            return function
+
+        return register
+
+    return for_ops
+
+
+rule, body, kernel, macs = map(_registrar, ("rule", "body", "kernel", "macs"))
+_parameters = cache(lambda function: tuple(inspect.signature(function).parameters.values()))
+
+
+def call(function: Callable[..., _T], leading: Sequence[object], inputs: Sequence[object]) -> _T:
+    arguments = list(leading)
+    for at, parameter in enumerate(_parameters(function)[len(leading) :]):
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            return function(*arguments, *inputs[at:])
+        arguments.append(optional(inputs, at))
+        if arguments[-1] is None and NoneType not in get_args(parameter.annotation):
+            raise ArityError(f"input {at} is required, but is absent")
+    return function(*arguments)
+
+
+def optional(inputs: Sequence[_T | None], at: int) -> _T | None:
+    return inputs[at] if at < len(inputs) else None
+
+
+def required(inputs: Sequence[_T | None], at: int, what: str) -> _T:
+    if (found := optional(inputs, at)) is None:
+        raise ArityError(f"{what} is required, but is absent")
+    return found
+
+
+class Attributes:
+    """A node's attributes, each checked as it is read. These ops have no schema that would do so."""
+
+    def __init__(self, node: NodeProto) -> None:
+        self.op_type, self.wanted = node.op_type, tuple(map(bool, node.output))
+        self._values = {attribute.name: plain(attribute) for attribute in node.attribute}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._values
+
+    def _read(self, name: str, kind: type[_T], default: _T | None) -> _T:
+        value = self._values.get(name, default)
+        if value is None:
+            raise MissingAttributeError(f"the attribute {name!r} is required")
+        if not isinstance(value, kind):
+            raise InvalidAttributeError(f"attribute {name!r} must be of type {kind.__name__}, found {value!r}")
+        return value
+
+    def _list(self, name: str, kind: type[_T]) -> tuple[_T, ...]:
+        value = self._values.get(name, ())
+        if not isinstance(value, tuple) or not all(isinstance(item, kind) for item in value):
+            raise InvalidAttributeError(f"attribute {name!r} must be a list of {kind.__name__}s, found {value!r}")
+        return value
+
+    def integer(self, name: str, default: int | None = None) -> int:
+        return self._read(name, int, default)
+
+    def number(self, name: str, default: float | None = None) -> float:
+        return self._read(name, float, default)
+
+    def text(self, name: str, default: str | None = None) -> str:
+        return self._read(name, str, default)
+
+    def count(self, name: str, default: int | None = None) -> int:
+        if (value := self.integer(name, default)) < 1:
+            raise InvalidAttributeError(f"{name} must be positive, found {value}")
+        return value
+
+    def flag(self, name: str, default: bool = False) -> bool:
+        return self.integer(name, int(default)) != 0
+
+    def integers(self, name: str) -> tuple[int, ...]:
+        return self._list(name, int)
+
+    def numbers(self, name: str) -> tuple[float, ...]:
+        return self._list(name, float)
+
+    def length(self, *names: str) -> int:
+        """How many items the first of these lists has that is not empty."""
+        return next(filter(None, (len(self._list(name, object)) for name in names)), 0)
+
+    def standard(self, kind: type[_O], *names: str) -> _O:
+        """The standard op that has these of the attributes."""
+        for name in {"kernel_shape", "pads"}.intersection(names):
+            self.integers(name)
+        values = {name: value for name, value in self._values.items() if name in names}
+        return cast(_O, recipe(kind, NodeProto(), values, None, NEWEST_OPSET).op)
