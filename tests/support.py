@@ -4,7 +4,9 @@ import functools
 import importlib.util
 import json
 import sys
+import tempfile
 import warnings
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -23,11 +25,18 @@ onnxruntime.set_default_logger_severity(4)
 
 
 @functools.cache
-def corpus_tool():
-    spec = importlib.util.spec_from_file_location("corpus", SHARED / "tools/corpus.py")
+def shared_tool(name):
+    """A module of `../shared/tools`. They import `corpus` by its name."""
+    if name != "corpus":
+        sys.modules["corpus"] = shared_tool("corpus")
+    spec = importlib.util.spec_from_file_location(name, SHARED / f"tools/{name}.py")
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
+
+
+def corpus_tool():
+    return shared_tool("corpus")
 
 
 def corpus(name):
@@ -53,6 +62,22 @@ def session(model):
 
 def run_ort(model, feed):
     return session(model).run(None, feed)
+
+
+def op_counts(graph):
+    """Of a GraphProto and its subgraphs, constants aside."""
+    counts = Counter(node.op_type for node in graph.node if node.op_type != "Constant")
+    return sum((op_counts(a.g) for node in graph.node for a in node.attribute if a.HasField("g")), counts)
+
+
+def fused_by_the_runtime(model):
+    """The op counts after ONNX Runtime's extended optimisations."""
+    with tempfile.TemporaryDirectory() as folder:
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+        options.optimized_model_filepath = f"{folder}/fused.onnx"
+        onnxruntime.InferenceSession(model.SerializeToString(), options)
+        return op_counts(onnx.load(options.optimized_model_filepath).graph)
 
 
 def run_openvino(path, feed):

@@ -7,7 +7,8 @@ import numpy as np
 from .. import ops
 from ..graph import Op, Value, constant
 from ..types import ElementType
-from ._patterns import Const, Input, Pattern
+from ._idioms import GELU
+from ._patterns import AnyOf, Const, Input, Pattern
 from ._rules import Match, Rule, rule
 from ._support import uniform
 
@@ -82,16 +83,71 @@ def bias_into_norm(m: Match) -> Value | None:
     return m["y"].node.op(m["x"], m["scale"], m["c"]) if _fits_the_scale(m) else None
 
 
-_CUBIC = Pattern(ops.Add, "x", Pattern(ops.Mul, Pattern(ops.Pow, "x", 3), Const("cubic")))
-_ERF = Pattern(ops.Erf, Pattern(ops.Div, "x", Const("divisor")) | Pattern(ops.Mul, "x", Const("factor")))
-_GATE = Pattern(ops.Add, _ERF | Pattern(ops.Tanh, Pattern(ops.Mul, _CUBIC, Const("slope"))), 1)
-_FACTORS: list[tuple[Input, Input, Input]] = [("x", _GATE, 0.5), ("x", 0.5, _GATE), (_GATE, 0.5, "x")]
 _GELU_NUMBERS = {"divisor": math.sqrt(2), "factor": math.sqrt(0.5), "cubic": 0.044715, "slope": math.sqrt(2 / math.pi)}
 
 
 def gelu(m: Match) -> Value | None:
     op = ops.Gelu(approximate="tanh" if "slope" in m else "none")
     return op(m["x"]) if _can_fuse_into(m, op) and m.keeps_shape(m["x"]) and _near(m, _GELU_NUMBERS) else None
+
+
+def _number(m: Match, name: str) -> float | None:
+    """A constant that acts on `x` as one number."""
+    return uniform(m[name]) if len(m.dims(m[name])) <= len(m.dims(m["x"])) and m[name].tensor_type.size == 1 else None
+
+
+def _at_least(x: Input) -> AnyOf:
+    return Pattern(ops.Max, x, Const("low"), None) | Pattern(ops.Max, Const("low"), x, None)
+
+
+def _at_most(x: Input) -> AnyOf:
+    return Pattern(ops.Min, x, Const("high"), None) | Pattern(ops.Min, Const("high"), x, None)
+
+
+@rule(_at_most(_at_least("x")) | _at_least(_at_most("x")))
+def limits_into_clip(m: Match) -> Value | None:
+    low, high = _number(m, "low"), _number(m, "high")
+    if low is None or high is None or not low <= high or not _can_fuse_into(m, ops.Clip()):
+        return None
+    # Before opset 12 the runtime clips only float32, and an infinite limit there becomes the greatest float.
+    is_plain = math.isfinite(low) and math.isfinite(high) and (m.opset >= 12 or m["x"].dtype is ElementType.FLOAT32)
+    return ops.Clip()(m["x"], low, high) if is_plain else None
+
+
+_SLOPED = Pattern((ops.Mul, ops.Div), "x", Const("slope"), bind="sloped", optional=True)
+_RAMP = Pattern(ops.Clip, Pattern(ops.Add, _SLOPED, Const("offset")), 0, Const("top"))
+
+
+def _factor(m: Match, result: str, name: str) -> float | None:
+    """What a Mul or a Div by a constant multiplies by; 1 if there is none."""
+    if name not in m:
+        return 1.0
+    if not (number := _number(m, name)):
+        return None
+    return 1 / number if m[result].made_by(ops.Div) else number
+
+
+def _ramp(m: Match) -> Value | None:
+    """`Clip(slope*x + offset, 0, top) / top`, as a HardSigmoid."""
+    slope, scale = _factor(m, "sloped", "slope"), _factor(m, "scaled", "scale")
+    offset, top = _number(m, "offset"), _number(m, "top")
+    if slope is None or scale is None or offset is None or top is None or m["x"].dtype is not ElementType.FLOAT32:
+        return None
+    if not (2**-10 <= top <= 2**10 and math.isclose(top * scale, 1, rel_tol=1e-7) and abs(offset) <= top):
+        return None
+    op = ops.HardSigmoid(alpha=slope / top, beta=offset / top)
+    return op(m["x"]) if 2**-10 <= abs(slope) <= 2**10 and _can_fuse_into(m, op) else None
+
+
+@rule(Pattern((ops.Div, ops.Mul), _RAMP, Const("scale"), bind="scaled", optional=True))
+def hard_sigmoid(m: Match) -> Value | None:
+    return _ramp(m)
+
+
+@rule(Pattern((ops.Div, ops.Mul), Pattern(ops.Mul, "y", _RAMP), Const("scale"), bind="scaled"))
+def gated_by_hard_sigmoid(m: Match) -> Value | None:
+    gate = _ramp(m) if m["y"].dtype is ElementType.FLOAT32 else None
+    return None if gate is None else m["y"] * gate
 
 
 _HARD_GATE = Pattern(ops.HardSigmoid, "x", alpha=lambda alpha: math.isclose(alpha, 1 / 6, rel_tol=1e-6), beta=0.5)
@@ -113,9 +169,12 @@ def times_reciprocal(m: Match) -> Value | None:
 RULES = [
     layer_norm,
     rms_norm,
-    *(Rule(Pattern(ops.Mul, Pattern(ops.Mul, a, b), c), gelu) for a, b, c in _FACTORS),
+    *(Rule(pattern, gelu) for pattern in GELU),
     scale_into_norm,
     bias_into_norm,
+    limits_into_clip,
+    hard_sigmoid,
+    gated_by_hard_sigmoid,
     hard_swish,
     times_reciprocal,
 ]

@@ -12,6 +12,7 @@ from ..dims import at_least
 from ..graph import Op, PadType, RoundingType, Value, Window, constant
 from ..types import Array, ElementType, Tensor
 from ._chains import permutation
+from ._idioms import is_in_an_idiom
 from ._patterns import Const, Maybe, Pattern
 from ._rules import Match, rule
 from ._support import uniform
@@ -163,7 +164,7 @@ def _scaled(value: Value, factor: float, depth: int = 0) -> Value | None:
     """`factor * value` at no cost, by changing constants upstream of it; None if there are none to change."""
     if value.tensor is not None:
         return _times(value, factor) if _may_scale(value) else None
-    if not value.has_one_user or depth > _MAX_REACH:
+    if not value.has_one_user or depth > _MAX_REACH or (value.made_by(ops.Mul) and is_in_an_idiom(value.node)):
         return None
     inputs = list(value.node.inputs)
     if _only_rearranges(value):
@@ -219,13 +220,13 @@ def column_scale_into_matmul(m: Match) -> Value | None:
     return m["x"] @ weights_scaled + scaled[1] if "bias" in m else m["x"] @ weights_scaled
 
 
-@rule(Pattern(ops.MatMul, Pattern(ops.Mul, "x", Const("c")), Const("w")))
-def scalar_before_matmul(m: Match) -> Value | None:
+@rule(Pattern((ops.MatMul, ops.Conv), Pattern(ops.Mul, "x", Const("c")), Const("w")))
+def scalar_before_product(m: Match) -> Value | None:
     if not _may_scale(m["w"]) or m["c"].tensor_type.static_shape not in ((), (1,)) or not m.dims(m["x"]):
         return None
     number = _moderate(m["c"])
     scaled = None if number is None else _times(m["w"], number)
-    return None if scaled is None else m["x"] @ scaled
+    return None if scaled is None else m.op(m["x"], scaled, *m.node.inputs[2:])
 
 
 def _spatial_pads(m: Match) -> Array | None:
@@ -306,7 +307,7 @@ RULES = [
     matmul_plus_add,
     transpose_into_gemm,
     scalar_into_weights,
-    scalar_before_matmul,
+    scalar_before_product,
     column_scale_into_matmul,
     pad_into_conv,
     pad_into_lp_pool,

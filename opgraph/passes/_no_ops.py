@@ -6,7 +6,7 @@ import numpy as np
 
 from .. import ops
 from ..dims import Dim, equal, wrap
-from ..graph import Op, Value
+from ..graph import Node, Op, Value
 from ..ops import Reduction, Variadic
 from ..types import aligned
 from ._patterns import Const, Maybe, Pattern
@@ -14,6 +14,9 @@ from ._rules import Match, Rule, rule
 from ._support import uniform
 
 _MAX_MERGED = 64  # inputs of a Concat that is merged into another
+_MAX_MOVES = 6  # nodes between a state and the zeros that it is made of
+_MAX_STATE_BYTES = 1 << 22
+_STATES = slice(5, 7)  # among a recurrent op's inputs
 _MAX_TRIED = 8  # inputs of one node that are tried without their Expand
 
 
@@ -138,6 +141,30 @@ def reduce_then_reshape(m: Match) -> Value | None:
     return reduce.op.evolve(keepdims=should_keep)(m["x"], m["axes"])
 
 
+def _is_all_zeros(value: Value) -> bool:
+    for _ in range(_MAX_MOVES):
+        if not value.made_by((ops.Expand, ops.Tile, ops.Slice, ops.Gather, ops.Split)) and not value.node.op.is_view:
+            break
+        value = value.node.inputs[0]
+    if value.tensor is not None:
+        return value.tensor.nbytes <= _MAX_STATE_BYTES and not value.tensor.read().any()
+    return uniform(value) == 0
+
+
+@rule(Pattern((ops.RNN, ops.GRU, ops.LSTM), bind=("y",)))
+def zero_initial_states(m: Match) -> Node | None:
+    """A state that is left out starts at zero."""
+    inputs: list[Value | None] = list(m.node.inputs)
+    for at in range(len(inputs))[_STATES]:
+        if (state := inputs[at]) is not None and _is_all_zeros(state):
+            inputs[at] = None
+    if tuple(inputs) == m.node.inputs:
+        return None
+    while inputs[-1] is None:
+        inputs.pop()
+    return Node(m.op, inputs, outputs=len(m.node.outputs))
+
+
 def _gives_the_output(m: Match, shapes: list[tuple[Dim, ...]]) -> bool:
     """Whether these shapes provably broadcast to that of the output."""
     result, columns = m.dims(m.output), list(zip(*aligned(shapes)))
@@ -188,4 +215,5 @@ RULES = [
     reduce_then_reshape,
     expand_that_broadcasting_does,
     two_expands,
+    zero_initial_states,
 ]

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from ..errors import OpgraphError, PassError, no_such
 from ..graph import Graph, rewriting
 from ..progress import track
-from . import _chains, _composites, _fusions, _no_ops
+from . import _chains, _composites, _fusions, _no_ops, _transposes
 from ._basic import InferShapes, MergeDuplicates, RemoveDeadNodes
 from ._folding import MAX_GROWTH, FoldConstants, InlineFunctions, TakeKnownBranches
+from ._idioms import IdiomKeepingRewriter
 from ._manager import Pass, PassReport, PassRun, timed_run
 from ._measure import measure
 from ._rewriter import ProvenRewriter
@@ -47,12 +48,12 @@ def simplify_passes(*, max_growth: int = MAX_GROWTH, dequantize: bool = False) -
         InlineFunctions(),
         TakeKnownBranches(),
         FoldConstants(max_growth=max_growth, dequantize=dequantize),
-        ProvenRewriter(_no_ops.RULES, "remove-no-ops"),
+        IdiomKeepingRewriter(_no_ops.RULES, "remove-no-ops"),
         MergeDuplicates(),
-        ProvenRewriter(_chains.RULES, "shorten-chains"),
+        IdiomKeepingRewriter([*_chains.RULES, *_transposes.RULES], "shorten-chains"),
         RebuildShapes(),
         ProvenRewriter(_composites.RULES, "fuse-composites"),
-        ProvenRewriter(_fusions.RULES, "fuse-into-weights"),
+        IdiomKeepingRewriter(_fusions.RULES, "fuse-into-weights"),
     ]
 
 

@@ -9,6 +9,7 @@ from ..dims import ONE, ZERO, Dim, Facts, Origin, at_least, equal, wrap
 from ..graph import Node, Op, Target, Value, ancestors
 from ..ops import FormulaBuilder, UnavailableError
 from ..types import ElementType
+from ._idioms import counts_positions
 from ._support import Scope, ScopedPass
 
 _REST, _END = wrap(-1), wrap(2**63 - 1)
@@ -107,6 +108,7 @@ class RebuildShapes(ScopedPass):
 def _plan(scope: Scope, constants_only: bool) -> Iterator[_Edit]:
     graph, builder = scope.graph, FormulaBuilder(scope.target, scope.facts)
     known = {v: dims for node in graph.nodes for v in node.outputs if (dims := _formulas(scope, v)) is not None}
+    known = {value: dims for value, dims in known.items() if not counts_positions(value)}
     if not known:
         return
 

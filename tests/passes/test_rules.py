@@ -54,6 +54,9 @@ CURVES = [
 ]
 GATES = ["d = Mul(x, c) y = Mul(d, half)", "d = Mul(x, half) y = Mul(d, c)", "d = Mul(c, half) y = Mul(d, x)"]
 BATCH_NORM = "BatchNormalization({}, gain, gain, gain, spread)"
+SWAP = "Transpose<perm=[0,2,1]>"
+STATE = """p = Constant<value = float[1, 1, 4] {1, 2, 3, 4}>() q = Constant<value = float[1, 1, 1] {2}>()
+    s = Constant<value = int64[3] {1, 2, 1}>() z = Expand(zero, s)"""
 CASES = {
     "operand": [
         Case("a = Identity(x) y = Neg(a)", "Neg", "a = Identity(x) y = Neg(a) -> y = Identity(x)"),
@@ -168,7 +171,39 @@ CASES = {
     "scalar_into_weights": [
         Case("a = MatMul(x, m) b = Add(a, gain) y = Div(b, three)", "MatMul Add", "Add(a, gain) -> Relu(a)")
     ],
-    "scalar_before_matmul": [Case("a = Mul(x, three) y = MatMul(a, m)", "MatMul", "three -> g")],
+    "scalar_before_product": [
+        Case("a = Mul(x, three) y = MatMul(a, m)", "MatMul", "three -> g"),
+        Case("a = Mul(x, three) y = Conv<pads=[1,1]>(a, w, gain)", "Conv", "three -> g"),
+    ],
+    "limits_into_clip": [
+        Case("a = Max(x, minus) y = Min(half, a)", "Clip", "minus -> two"),
+        Case("a = Min(x, half) y = Max(a, minus)", "Clip", "half -> g", 10),
+        Case("a = Max(minus, x) y = Min(a, half)", "Clip", "minus, x -> minus, x, g"),
+    ],
+    "hard_sigmoid": [
+        Case("a = Add(x, one) b = Clip(a, zero, two) y = Div(b, two)", "HardSigmoid", "b, two -> b, three"),
+        Case("a = Add(one, x) b = Clip(a, zero, two) y = Mul(half, b)", "HardSigmoid", "zero -> minus"),
+        Case("a = Div(x, three) b = Add(a, half) y = Clip(b, zero, one)", "HardSigmoid", "half -> g"),
+    ],
+    "gated_by_hard_sigmoid": [
+        Case(
+            "a = Add(x, one) b = Clip(a, zero, two) c = Mul(x, b) y = Div(c, two)", "HardSigmoid Mul", "c, two -> c, g"
+        )
+    ],
+    "transposes_around_elementwise": [
+        Case(
+            f"a = {SWAP}(x) b = Mul(a, gain) c = Relu(b) d = Add(c, b) y = {SWAP}(d)",
+            "Mul Relu Add",
+            f"{SWAP}(x) -> Reshape(x, other)",
+        ),
+        Case(f"a = {SWAP}(x) b = Clip(a, zero) y = Transpose(b)", "Transpose Clip", "Clip(a, zero) -> Softmax(a)"),
+    ],
+    "transposes_before_elementwise": [
+        Case(f"a = {SWAP}(x) b = Exp(x) c = {SWAP}(b) y = Sub(a, c)", "Exp Sub Transpose", "a, c -> a, gain"),
+    ],
+    "zero_initial_states": [
+        Case(f"{STATE} y, h = RNN<hidden_size=1>(x, p, q, , , z)", "RNN", "Expand(zero -> Expand(one"),
+    ],
     "column_scale_into_matmul": [
         Case("a = MatMul(x, m) y = Mul(a, gain)", "MatMul", "gain -> column"),
         Case("a = MatMul(x, m) b = Add(a, spread) y = Mul(b, gain)", "MatMul Add", "gain -> column"),

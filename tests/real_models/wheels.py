@@ -1,0 +1,47 @@
+"""Models that their makers ship in wheels on PyPI, with sizes to run them at."""
+
+import functools
+import subprocess
+import sys
+import tempfile
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+# For each file: its package, and two shapes for each input.
+FILES = {
+    "det": ("rapidocr==3.10.0", "_det_small.onnx", [{"x": (1, 3, 64, 96)}, {"x": (2, 3, 128, 32)}]),
+    "rec": ("rapidocr==3.10.0", "_rec_small.onnx", [{"x": (1, 3, 48, 160)}, {"x": (2, 3, 48, 77)}]),
+    "cls": ("rapidocr==3.10.0", "_cls_mobile.onnx", [{"x": (1, 3, 48, 192)}, {"x": (2, 3, 50, 70)}]),
+    "silero": (
+        "silero-vad==6.3",
+        "/silero_vad.onnx",
+        [{"input": (1, 576), "state": (2, 1, 128), "sr": 16000}, {"input": (3, 288), "state": (2, 3, 128), "sr": 8000}],
+    ),
+    "magika": ("magika==1.0.3", "/model.onnx", [{"bytes": (1, 2048)}, {"bytes": (3, 2048)}]),
+}
+
+
+@functools.cache
+def _models_in(package):
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "pip", "download", "-q", "--no-deps", "--only-binary", ":all:", "-d", folder]
+        subprocess.run([*command, package], check=True)
+        with zipfile.ZipFile(next(Path(folder).glob("*.whl"))) as wheel:
+            return {name: wheel.read(name) for name in wheel.namelist() if name.endswith(".onnx")}
+
+
+def load(name):
+    """The model, and its feeds."""
+    package, ending, cases = FILES[name]
+    (data,) = (data for path, data in _models_in(package).items() if path.endswith(ending))
+    rng = np.random.default_rng(0)
+
+    def array(key, shape):
+        if isinstance(shape, int):
+            return np.array(shape)
+        return rng.integers(0, 256, shape, np.int32) if key == "bytes" else rng.standard_normal(shape, "f") / 4
+
+    return onnx.load_from_string(data), [{key: array(key, shape) for key, shape in case.items()} for case in cases]

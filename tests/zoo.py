@@ -1,0 +1,62 @@
+"""What is asked of each model in `../shared/zoo` that has symbolic sizes."""
+
+import json
+
+import numpy as np
+
+import opgraph as og
+from tests.support import SHARED, fused_by_the_runtime, op_counts, run_ort, score, shared_tool
+
+_PEERS = SHARED / "zoo/peers.json"
+PEERS = json.loads(_PEERS.read_text()) if _PEERS.exists() else {}
+DEPEND_ON_DATA = ("fasterrcnn", "optimum_whisper_merged")
+
+
+def load(name):
+    zoo = shared_tool("zoo")
+    return zoo.load(name), zoo.index()[name]
+
+
+def check_shapes_and_sizes(name):
+    model, entry = load(name)
+    graph, truth = og.load(model), shared_tool("oracle").truth(model, entry)
+    valid = og.valid_sizes(graph)
+    for at, sizes in enumerate(entry["bindings"]):
+        wrong, inexact = score(graph, {key: tuple(shapes[at]) for key, shapes in truth["shapes"].items()}, sizes)
+        verdict = valid.accepts({key: sizes[key] for key in valid.symbols})
+        assert not wrong and verdict is not False
+        assert name in DEPEND_ON_DATA or (not inexact and verdict)
+    if name not in DEPEND_ON_DATA:
+        assert max(len(str(dim)) for key in truth["shapes"] for dim in graph.value(key).shape) <= 120
+        assert len(str(valid)) <= 400
+    assert og.cost(graph).macs != 0
+
+
+def check_evaluation(name):
+    model, entry = load(name)
+    graph, oracle = og.load(model), shared_tool("oracle")
+    counts = op_counts(model.graph)
+    is_quantised = any(word in op for op in counts for word in ("Quantize", "QLinear", "NBits"))
+    for feed in oracle.feeds(entry):
+        ours, theirs = og.evaluate(graph, feed).values(), run_ort(model, feed)
+        if "NonMaxSuppression" in counts:  # boxes whose scores differ in the last bit may change places
+            ours, theirs = ([np.sort(array, 0) for array in arrays] for arrays in (ours, theirs))
+        assert oracle.same(ours, theirs, 1e-2 if is_quantised else 1e-3)
+
+
+def check_simplify(name):
+    """Returns how many nodes are left."""
+    model, entry = load(name)
+    graph, oracle = og.load(model), shared_tool("oracle")
+    og.simplify(graph)
+    result = og.to_onnx(graph)
+    assert all(oracle.same(run_ort(result, feed), run_ort(model, feed)) for feed in oracle.feeds(entry))
+    assert op_counts(result.graph).total() <= min(PEERS[name]["left"].values())
+    check_fusions(model, result)
+    return op_counts(result.graph).total()
+
+
+def check_fusions(model, simplified):
+    before, after = fused_by_the_runtime(model), fused_by_the_runtime(simplified)
+    gelus = [sum(count for op, count in counts.items() if "Gelu" in op) for counts in (before, after)]
+    assert after.total() <= before.total() and gelus[1] >= gelus[0]
