@@ -40,6 +40,11 @@ def test_against_the_runtime(sample):
     assert og.valid_sizes(graph).accepts({}) is not False
 
 
+def test_scales_that_the_runtime_refuses():
+    sample = Sample("QLinearGlobalAveragePool", [*q(2, 3, 4, 5), np.array(-0.5, "f"), np.array(0, np.uint8)])
+    assert og.valid_sizes(og.load(model_of(sample)[0])).accepts({}) is None
+
+
 def nhwc(build):
     return lambda x, *others: build(x.transpose(0, 3, 1, 2), *others).transpose(0, 2, 3, 1)
 

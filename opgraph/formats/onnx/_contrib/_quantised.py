@@ -99,6 +99,9 @@ def _concat(a: Attributes, scale: Value, zero: Value, *rest: MaybeValue) -> Valu
 def _pool_type(ctx: Context, a: Attributes, x: TensorType, *parameters: MaybeType) -> TensorType:
     expect_single(ctx, *parameters)
     expect_rank(ctx, x, 3, 4, 5)
+    scales = [scale.values[0] for scale in parameters[::2] if scale is not None and scale.values]
+    if not all(scale > 0 for scale in scales) or (len(scales) == 2 and scales[0] >= 256 * scales[1]):
+        ctx.doubt("the scales must be positive, and the input's less than 256 times the output's")
     return pool_type(ctx, a, x)
 
 
