@@ -108,13 +108,14 @@ def test_same_padding_that_leaves_an_element_over(opset):
     assert og.valid_sizes(og.load(model)).accepts({"N": 6}) is (True if runs(model, {"N": 6}) else None)
 
 
-def test_a_rotary_cache_must_cover_the_sequence():
-    text = """(float[1,N,8] x, float[6,4] table) => (y) <int64[1] first={0}> {
-        y = com.microsoft.RotaryEmbedding(x, first, table, table) }"""
-    model = parse(text, domains=', "com.microsoft": 1')
+@pytest.mark.parametrize("first", [0, 2])
+def test_a_rotary_cache_must_cover_the_sequence(first):
+    text = f"""(float[1,N,8] x, float[6,4] table) => (y) <int64[1] first={{{first}}}> {{
+        y = com.microsoft.RotaryEmbedding(x, first, table, table) }}"""
+    model, most = parse(text, domains=', "com.microsoft": 1'), 6 - first
     sizes = og.valid_sizes(og.load(model))
-    assert runs(model, {"N": 6}) and not runs(model, {"N": 7})
-    assert sizes.accepts({"N": 6}) is None and sizes.accepts({"N": 7}) is False
+    assert runs(model, {"N": most}) and not runs(model, {"N": most + 1})
+    assert sizes.accepts({"N": most}) is True and sizes.accepts({"N": most + 1}) is False
 
 
 def test_a_scale_of_zero_is_an_error():

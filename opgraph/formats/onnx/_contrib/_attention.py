@@ -26,7 +26,8 @@ def _rotary_type(ctx: Context, a: Attributes, x: TensorType, positions: TensorTy
         rows, steps = cos.dims[0], dims_from_rank(x, 3)[-2]
         if not a.flag("is_packed_batching"):
             ctx.require(at_least(rows, steps), f"the rotary cache has only {rows} rows")
-        ctx.require_range(positions, 0, rows - 1, "the positions")
+        last = rows - 1 if positions.rank > 1 else rows - steps  # a single position is the first of them
+        ctx.require_range(positions, 0, last, "the positions")
     if a.integer("rotary_embedding_dim", 0) and not a.integer("num_heads", 0):
         ctx.doubt("rotary_embedding_dim needs num_heads")
     return x.like()
