@@ -25,8 +25,9 @@ from .graph import (
 from .types import Array, ElementType, OptionalType, PartialShape, SequenceType, Tensor, TensorType
 
 if _typing.TYPE_CHECKING:
-    from . import analysis, builders, formats, nn, ops, passes
+    from . import analysis, builders, comparison, formats, nn, ops, passes
     from .analysis import cost, explain, valid_sizes
+    from .comparison import compare
     from .formats import draw, load, save, to_onnx
     from .passes import Pass, PassManager, fold_constants, infer_shapes, simplify
 
@@ -52,6 +53,8 @@ __all__ = [
     "Value",
     "analysis",
     "builders",
+    "compare",
+    "comparison",
     "constant",
     "cost",
     "dim",
@@ -81,6 +84,7 @@ __all__ = [
 _DEFERRED = {
     "analysis": ("cost", "explain", "valid_sizes"),
     "builders": (),
+    "comparison": ("compare",),
     "formats": ("draw", "load", "save", "to_onnx"),
     "nn": (),
     "ops": (),

@@ -7,7 +7,7 @@ import re
 
 import opgraph as og
 
-MODULES = "analysis builders cli dims errors formats formats.onnx graph nn nn.sparse ops passes types"
+MODULES = "analysis builders cli comparison dims errors formats formats.onnx graph nn nn.sparse ops passes types"
 MODULES += " ops.v1 ops.v8 ops.v14 ops.v16"
 
 

@@ -20,7 +20,7 @@ LAYERS = [
     "ops",
     "passes",
     "formats analysis",
-    "nn builders",
+    "nn builders comparison",
     "cli",
     "__init__ __main__",
 ]
@@ -52,7 +52,8 @@ def imports(module):
 def from_other_layers():
     for module in TREES:
         for name in imports(module):
-            assert name.partition(".")[0] not in ("onnxruntime", "openvino", "torch")
+            assert name.partition(".")[0] not in ("openvino", "torch")
+            assert name != "onnxruntime" or module == "opgraph.comparison._runtimes"
             if name.startswith("opgraph.") and layer_of(name) != layer_of(module):
                 yield module, name
 
@@ -89,7 +90,7 @@ def test_no_layer_uses_an_attribute_that_another_keeps_private():
     defined = defaultdict(set)
     for module, tree in TREES.items():
         defined[layer_of(module)].update(defined_names(tree))
-    named_tuples = {"_replace", "_make"}
+    named_tuples = {"_replace", "_make", "_fields"}
     foreign = [
         (module, name)
         for module, tree in TREES.items()
@@ -128,6 +129,6 @@ def test_any_is_rare():
 
 
 def test_import_is_light():
-    heavy = {"onnx", "numba", "ml_dtypes", "rich", "typer", "graphviz"}
+    heavy = {"onnx", "numba", "ml_dtypes", "rich", "typer", "graphviz", "onnxruntime"}
     script = f"import sys; from opgraph import *; print(*{heavy} & sys.modules.keys())"
     assert not subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout.strip()

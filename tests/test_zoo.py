@@ -28,3 +28,13 @@ def test_a_fused_or_quantised_model_costs_what_its_source_does(form):
     source, truth = corpus(f"{form.partition('_')[0]}_trace")
     ours, theirs = (og.cost(og.load(model)) for model in (zoo.load(f"runtime_{form}")[0], source))
     assert all(ours.at(sizes)["macs"] == theirs.at(sizes)["macs"] for sizes in truth["bindings"])
+
+
+def test_a_decoder_fits_a_screen(tmp_path, capsys, monkeypatch):
+    zoo.check_screens(zoo.load("genai_qwen2_int4")[0], tmp_path, capsys, monkeypatch)
+
+
+def test_typical_sizes_of_a_decoder_are_not_degenerate():
+    sizes = og.valid_sizes(og.load(zoo.load("optimum_gpt2")[0])).typical()
+    new, past = sizes["sequence_length"], sizes["past_sequence_length"]
+    assert min(new, past) >= 16 and sizes["past_sequence_length + 1"] == new + past

@@ -1,10 +1,14 @@
 """What is asked of each model in `../shared/zoo` that has symbolic sizes."""
 
 import json
+import re
+import sys
 
 import numpy as np
+import onnx
 
 import opgraph as og
+from opgraph.cli import main
 from tests.support import SHARED, fused_by_the_runtime, op_counts, run_ort, score, shared_tool
 
 _PEERS = SHARED / "zoo/peers.json"
@@ -54,6 +58,17 @@ def check_simplify(name):
     assert op_counts(result.graph).total() <= min(PEERS[name]["left"].values())
     check_fusions(model, result)
     return op_counts(result.graph).total()
+
+
+def check_screens(model, folder, capsys, monkeypatch):
+    onnx.save(model, path := folder / "model.onnx")
+    monkeypatch.setenv("COLUMNS", "120")
+    for is_terminal in False, True:
+        monkeypatch.setattr(sys.stdout, "isatty", lambda answer=is_terminal: answer)
+        for command in "info", "cost":
+            assert main([command, str(path)]) == 0
+            lines = re.sub(r"\x1b\[\d*m", "", capsys.readouterr().out).splitlines()
+            assert len(lines) <= 60 and max(map(len, lines)) <= 120
 
 
 def check_fusions(model, simplified):

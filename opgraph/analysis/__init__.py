@@ -1,7 +1,8 @@
 """Questions about a graph: which sizes it accepts, why a tensor has its shape, and what it costs."""
 
 from ._branches import BranchRules
-from ._cost import Cost, cost
+from ._code import shape_code
+from ._cost import Cost, Summary, cost
 from ._counting import BodyCost, NodeCost
 from ._explain import Explanation, Step, explain
 from ._rules import Constraint, SizeRule
@@ -9,10 +10,9 @@ from ._sizes import ValidSizes, valid_sizes
 
 # Not public: what the layers above need of this one.
 # isort: off
-from ._comparison import check_same as check_same
-from ._counting import attribute_holding as attribute_holding
+from ._counting import all_rows as all_rows, attribute_holding as attribute_holding
 
-from ._sizes import data_symbols as data_symbols
+from ._sizes import data_symbols as data_symbols, with_named_inputs as with_named_inputs
 # isort: on
 
 __all__ = [
@@ -24,8 +24,10 @@ __all__ = [
     "NodeCost",
     "SizeRule",
     "Step",
+    "Summary",
     "ValidSizes",
     "cost",
     "explain",
+    "shape_code",
     "valid_sizes",
 ]

@@ -4,17 +4,21 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import cached_property
+from typing import NamedTuple
 
 import sympy
 
-from ..dims import INF, ZERO, Dim, Terms, combine, latex, terms_text
+from ..dims import INF, ZERO, Dim, Terms, combine, latex, symbol, terms_text
 from ..errors import ShapeError, UsageError, no_such
 from ..graph import Graph, Node, solution_of
 from . import _counting as counting
+from ._cache import cache_bytes_per_token
 from ._counting import NodeCost
+from ._leading import leading_terms
 from ._memory import memory_changes
 from ._sizes import ValidSizes, with_named_inputs
 
+_SHORT = 48  # characters of a formula
 _Sum = Counter[Dim]  # a total as multiples of sizes, which no limit on the length of one dim cuts short
 
 
@@ -42,6 +46,42 @@ def _number(total: Mapping[Dim, int], sizes: Mapping[str, int]) -> int | None:
     return None if any(value is None for value, _ in values) else sum((value or 0) * times for value, times in values)
 
 
+class Summary(NamedTuple):
+    """A total in short. Unless it `is_exact`, `text` has only its leading terms.
+
+    `figure` is its value at some sizes. Unless that `is_complete`, it leaves out what depends on the data.
+    """
+
+    text: str
+    is_exact: bool
+    figure: int
+    is_complete: bool
+
+
+def _partial(total: Mapping[Dim, int], sizes: Mapping[str, int]) -> int:
+    return sum((dim.evaluate(sizes) or 0) * times for dim, times in total.items())
+
+
+def _summary(
+    options: list[_Sum], sizes: Mapping[str, int], given: Mapping[str, int], names: Mapping[str, str]
+) -> Summary:
+    """The total is the greatest of the options, and at these sizes the first."""
+    figure, is_complete = _partial(options[0], sizes), all(_number(each, sizes) is not None for each in options)
+    if all(_number(each, given) is not None for each in options):
+        return Summary(str(figure), True, figure, True)
+    changes: dict[str, Dim | int] = {**{name: symbol(short) for name, short in names.items()}, **given}
+    total = _Sum()
+    for dim, times in options[0].items():
+        _add(total, dim.substitute(changes), times)
+    is_alone = all(each is options[0] for each in options)
+    if is_alone and len({atoms for dim in total for atoms in dim.terms}) <= _SHORT:
+        text = _text(total, {})
+        if len(text) <= _SHORT:
+            return Summary(text, True, figure, is_complete)
+    renamed = {names.get(name, name): size for name, size in sizes.items()}
+    return Summary(leading_terms(total, renamed), False, figure, is_complete)
+
+
 class Cost:
     """The answer of `cost`. Totals are sympy expressions of the input symbols; `at` gives numbers.
 
@@ -55,7 +95,9 @@ class Cost:
         graph = with_named_inputs(graph)
         types = graph.infer()
         counter = counting.Counter(solution_of(graph).size)
-        self._symbols, self._valid = graph.symbols, ValidSizes(graph)
+        self._symbols = graph.symbols
+        self.valid_sizes = ValidSizes(graph)
+        """The sizes that the same graph accepts."""
         self.nodes: tuple[NodeCost, ...] = counter.rows(types)
         """Each node but the constants, in the order in which they run."""
         self._macs, self._bytes = _Sum(), _Sum()
@@ -63,6 +105,8 @@ class Cost:
             _add(self._macs, row.macs_dim or ZERO)
             _add(self._bytes, row.bytes_dim or ZERO)
             _add(self._bytes, counting.bytes_inside(row) or ZERO)
+        self.cache_dim: Dim | None = cache_bytes_per_token(graph)
+        """The bytes that a decoder's cache grows by with each token; None if there is no cache."""
         self._changes = memory_changes(graph, self.nodes, counter.from_weights)
         weights, rows = counter.weights, list(counting.all_rows(self.nodes))
         self.parameters: int = sum(tensor.size for tensor in weights.values())
@@ -135,12 +179,12 @@ class Cost:
         (name,) = free
         if self.unsized or self.at(given | {name: 1})["peak_bytes"] is None:
             raise ShapeError("some sizes are unknown or depend on the data, so the memory needed is not known")
-        valid = self._valid
+        valid = self.valid_sizes
 
         def fits(size: int) -> bool:
             return self.parameter_bytes + (self.at(given | {name: size})["peak_bytes"] or 0) <= limit
 
-        allowed = valid._set(name)
+        allowed = valid._search.sets[name]
         low, high = allowed.lower, 2**62 if allowed.upper == INF else int(allowed.upper)
         while low < high:
             middle = (low + high + 1) // 2
@@ -153,6 +197,19 @@ class Cost:
         macs, made, *peaks = (_text(total, sizes or {}) for total in (self._macs, self._bytes, *self._peaks))
         peak = peaks[0] if len(peaks) == 1 else f"max({', '.join(peaks)})"
         return {"macs": macs, "activation_bytes": made, "peak_bytes": peak}
+
+    def summary(
+        self, sizes: Mapping[str, int], given: Mapping[str, int] | None = None, names: Mapping[str, str] | None = None
+    ) -> dict[str, Summary]:
+        """The totals of `texts` in short, with figures at `sizes`.
+
+        The `given` sizes are put into the formulas too, and `names` has shorter ones for their symbols.
+        """
+        given, names = given or {}, names or {}
+        known = {**sizes, **given}
+        highest = max(self._peaks, key=lambda peak: _partial(peak, known))
+        totals = {"macs": [self._macs], "activation_bytes": [self._bytes], "peak_bytes": [highest, *self._peaks]}
+        return {name: _summary(options, known, given, names) for name, options in totals.items()}
 
     def _rows(self) -> list[tuple[str, sympy.Expr | int]]:
         totals = self.parameters, self.macs, self.activation_bytes, self.peak_bytes

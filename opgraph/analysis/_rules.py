@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import attrs
 
@@ -48,6 +49,8 @@ class SizeRule:
     text: str
     symbols: tuple[str, ...]
     constraints: tuple[Constraint, ...]
+    plain: str = attrs.field(default=attrs.Factory(lambda rule: rule.text, takes_self=True), eq=False)
+    """The rule to follow, such as `H % 32 == 0`. It leaves out the sizes in `text` that only happen to work."""
 
     def __str__(self) -> str:
         return self.text
@@ -104,7 +107,12 @@ class Reduction:
 
     def rules(self) -> list[SizeRule]:
         found = [
-            SizeRule(describe(symbol.name, sizes), (symbol.name,), self._needed(symbol))
+            SizeRule(
+                describe(symbol.name, sizes),
+                (symbol.name,),
+                self._needed(symbol),
+                describe(symbol.name, plain_set(sizes)),
+            )
             for symbol, sizes in self.sets.items()
             if self._causes[symbol] or not sizes.equals(self._start[symbol]) or sizes.lower > 1 or sizes.upper < INF
         ]
@@ -132,20 +140,49 @@ def _listing(numbers: Iterable[int]) -> str:
     return "{" + ", ".join(texts) + "}"
 
 
+class _Pattern(NamedTuple):
+    """From `regular` on, a set has just the sizes that leave one of these `residues`."""
+
+    period: int
+    residues: list[int]
+    regular: int
+
+
+def _is_a_list(sizes: SizeSet) -> bool:
+    return sizes.lower >= sizes.upper or (sizes.upper < sizes.start + sizes.period and sizes.bits != 1)
+
+
+def _pattern(sizes: SizeSet) -> _Pattern:
+    first, full = -(-sizes.start // sizes.period) * sizes.period, sizes.period
+    cycle = f"{sizes.window(first, full):0{full}b}"[::-1]
+    period = next(p for p in range(1, full + 1) if full % p == 0 and cycle == cycle[:p] * (full // p))
+    irregular = (n for n in reversed(range(sizes.lower, sizes.start)) if sizes.has(n) != (cycle[n % period] == "1"))
+    return _Pattern(period, [r for r in range(period) if cycle[r] == "1"], next(irregular, -1) + 1)
+
+
+def plain_set(sizes: SizeSet) -> SizeSet:
+    """The sizes that the model is made for: the multiples of its period, without those that only happen to work."""
+    if _is_a_list(sizes):
+        return sizes
+    period, residues, regular = _pattern(sizes)
+    lower = max(regular, sizes.lower)
+    if 0 not in residues:
+        return sizes._replace(lower=lower).tightened()
+    lower = -(-lower // period) * period
+    while period > 1 and lower > period and sizes.has(lower - period):
+        lower -= period
+    plain = SizeSet(lower, sizes.upper, 0, period).tightened()
+    return sizes if plain.is_empty else plain
+
+
 def describe(name: str, sizes: SizeSet) -> str:
     if sizes.is_empty:
         return f"no value of {name} works"
     if sizes.lower == sizes.upper:
         return f"{name} == {sizes.lower} (declared dynamic, but only {sizes.lower} works)"
-    if sizes.upper < sizes.start + sizes.period and sizes.bits != 1:
+    if _is_a_list(sizes):
         return f"{name} in {_listing(n for n in range(sizes.lower, int(sizes.upper) + 1) if sizes.has(n))}"
-    first, full = -(-sizes.start // sizes.period) * sizes.period, sizes.period
-    cycle = f"{sizes.window(first, full):0{full}b}"[::-1]
-    period = next(p for p in range(1, full + 1) if full % p == 0 and cycle == cycle[:p] * (full // p))
-    residues = [r for r in range(period) if cycle[r] == "1"]
-    regular = next(
-        (n + 1 for n in reversed(range(sizes.lower, sizes.start)) if sizes.has(n) != (cycle[n % period] == "1")), 0
-    )
+    period, residues, regular = _pattern(sizes)
     lower = sizes.at_or_above(regular)
     parts = []
     if period > 1:

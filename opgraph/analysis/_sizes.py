@@ -1,23 +1,19 @@
 """Which input sizes a model accepts."""
 
-import itertools
 import operator
 from collections.abc import Hashable, Iterator, Mapping
 from functools import cached_property
 
 import attrs
-import numpy as np
 
 from ..dims import (
     INF,
     Condition,
     Dim,
     Facts,
-    SizeSet,
     all_of,
     at_least,
     equal,
-    holds,
     of_atom,
     parse_formula,
     substitute,
@@ -39,15 +35,15 @@ from ..graph import (
     name_anonymous_dims,
     solution_of,
 )
-from ..types import Array, TensorType, ValueType, dims_in, tensor_inside
+from ..types import TensorType, ValueType, dims_in, map_dims, tensor_inside
 from ._branches import BranchRules, branch_rules, chosen_by_data
 from ._doubts import Check, Doubts
 from ._elements import Run
-from ._rules import Constraint, Reduction, SizeRule
+from ._habits import Habits
+from ._rules import Constraint, Reduction, SizeRule, plain_set
+from ._search import Search
 
 _Need = tuple[Node, Requirement]
-# How many values near the given ones are tried to satisfy a tie, by the number of symbols changed at once.
-_CANDIDATES = {1: 8192, 2: 400, 3: 48}
 
 
 def with_named_inputs(graph: Graph) -> Graph:
@@ -76,6 +72,7 @@ class ValidSizes:
         graph = with_named_inputs(graph)
         types = graph.infer(hints=False)
         self._symbols = input_symbols(graph)
+        self._inputs = [tensor_inside(types.type(value)) for value in graph.required_inputs]
         self._data_symbols = data_symbols(types)
         self._weak: set[Constraint] = set()
         self._types: dict[Node, list[ValueType]] = {}
@@ -171,6 +168,11 @@ class ValidSizes:
                     found.append(name)
         return tuple(found)
 
+    @property
+    def fixed(self) -> dict[str, int]:
+        """The symbols that only one size works for."""
+        return {name: sizes.lower for name, sizes in self._search.sets.items() if sizes.lower == sizes.upper}
+
     def _checked(self, sizes: Mapping[str, int]) -> dict[str, int]:
         """The sizes of the inputs' symbols. Any others must be sizes that depend on the data."""
         for name, size in sizes.items():
@@ -183,8 +185,8 @@ class ValidSizes:
     def violations(self, sizes: Mapping[str, int]) -> list[Constraint]:
         """The constraints that these sizes break, the first to fail first."""
         given = self._checked(sizes)
-        if len(given) < len(self._symbols) and self._search(given, fixed=set(given)) is None:
-            given = self._filled(given) | given
+        if len(given) < len(self._symbols) and self._search.find(given, fixed=set(given)) is None:
+            given = self._search.filled(given) | given
         broken = [each for each in self.constraints if each.condition.evaluate({**sizes, **given}) is False]
         if broken or len(given) < len(self._symbols):
             return broken
@@ -201,7 +203,7 @@ class ValidSizes:
     def accepts(self, sizes: Mapping[str, int]) -> bool | None:
         """True or False; None if no objection was found, but not everything could be checked."""
         given = self._checked(sizes)
-        complete = given if len(given) == len(self._symbols) else self._search(given, fixed=set(given))
+        complete = given if len(given) == len(self._symbols) else self._search.find(given, fixed=set(given))
         answer: bool | None = True if self._is_sure else None
         for constraint in self.constraints:
             result = constraint.condition.evaluate({**sizes, **(complete or given)})
@@ -224,101 +226,67 @@ class ValidSizes:
     def nearest(self, sizes: Mapping[str, int]) -> dict[str, int] | None:
         """Sizes for the same symbols that break no rule, as near as can be found; None if none are."""
         given = self._checked(sizes)
-        found = self._search(given, fixed=set(given)) or self._search(given, fixed=set())
+        found = self._search.find(given, fixed=set(given)) or self._search.find(given, fixed=set())
         return None if found is None or self._is_refuted(found) else {name: found[name] for name in given}
 
-    def neighbours(self, sizes: Mapping[str, int], symbol: str) -> tuple[int | None, int | None]:
-        """The nearest valid values of one symbol below and above its own, given the other sizes."""
+    def recommended(self, sizes: Mapping[str, int]) -> dict[str, int] | None:
+        """As `nearest`, but by each symbol's plain rule where that can be met, such as a multiple of 32."""
+        given = self._checked(sizes)
+        found = self._plain_search.find(given, fixed=set())
+        return self.nearest(given) if found is None or self._is_refuted(found) else {n: found[n] for n in given}
+
+    def neighbours(
+        self, sizes: Mapping[str, int], symbol: str, *, plain: bool = False
+    ) -> tuple[int | None, int | None]:
+        """The nearest valid values of one symbol below and above its own, given the other sizes.
+
+        With `plain`, only those that meet its plain rule.
+        """
         given = self._checked(sizes)
         if symbol not in given:
             raise no_such("symbol", symbol, given)
-        base = self._filled(given)
-        values = np.array(self._around(symbol, given[symbol], _CANDIDATES[1]), np.int64)
-        tied = [c for c in self._checkable if symbol in c.condition.symbols and c.condition.symbols <= given.keys()]
-        values = values[self._passing(tied, base | {symbol: values}, values.shape)].tolist()
-        return max((v for v in values if v < given[symbol]), default=None), min(
-            (v for v in values if v > given[symbol]), default=None
-        )
+        return (self._plain_search if plain else self._search).neighbours(given, symbol)
 
     def examples(self, count: int = 3) -> list[dict[str, int]]:
-        """Up to `count` different sets of sizes that break no rule, small ones first."""
+        """Up to `count` different sets of sizes such as people use, small ones first. They meet the plain rules."""
         found: list[dict[str, int]] = []
-        for scale in itertools.islice(itertools.count(1), 2 * count + 4):
-            # The symbols differ, so that mixing two of them up shows.
-            wanted = {
-                name: max(self._set(name).lower, 1) * scale + at % 3 * (scale - 1)
-                for at, name in enumerate(self._symbols)
-            }
-            sizes = self._search(wanted, fixed=set())
-            if sizes is not None and sizes not in found and not self._is_refuted(sizes):
+        for number in range(2 * count + 4):
+            sizes = self.typical(batch=number + 1, scale=1 + number / 2, distinct=number > 0)
+            if sizes is not None and sizes not in found:
                 found.append(sizes)
             if len(found) == count:
                 break
         return found
 
-    def _set(self, name: str) -> SizeSet:
-        return self._shown.sets[self._symbols[name]]
-
-    def _around(self, name: str, size: int, count: int) -> list[int]:
-        """Members of a symbol's set, nearest first. Ties go up, and 0 comes last."""
-        sizes = self._set(name)
-        found = []
-        for step, sign in (sizes.at_or_above, 1), (sizes.at_or_below, -1):
-            at: int | None = size
-            for _ in range(count // 2 + 1):
-                if at is None or (at := step(at)) is None:
-                    break
-                found.append(at)
-                at += sign
-        return sorted(set(found), key=lambda value: (value == 0, abs(value - size), -value))
-
-    def _filled(self, given: dict[str, int]) -> dict[str, int]:
-        return {name: next(iter(self._around(name, given.get(name, 1), 2)), 0) for name in self._symbols}
-
-    def _passing(
-        self, constraints: list[Constraint], sizes: Mapping[str, Array | int], shape: tuple[int, ...]
-    ) -> Array:
-        values = {self._symbols[name]: size for name, size in sizes.items()}
-        passing = np.ones(shape, bool)
-        for constraint in constraints:
-            passing &= holds(constraint.condition, values)
-        return passing
-
-    def _search(self, given: dict[str, int], fixed: set[str]) -> dict[str, int] | None:
-        """Values for all symbols that break no constraint: each one's nearest, then changes that mend the ties."""
-        sizes = self._filled(given) | {name: given[name] for name in fixed}
-        if any(not self._symbols[name].lower <= sizes[name] <= self._symbols[name].upper for name in fixed):
-            return None
-        for at, constraint in enumerate(self._checkable):
-            if not constraint.condition.evaluate(sizes):
-                movable = sorted(constraint.condition.symbols - fixed, key=lambda name: (name in given, name))
-                if (mended := self._mend(sizes, movable, self._checkable[: at + 1], given)) is None:
-                    return None
-                sizes |= mended
-        return sizes
-
-    def _mend(
-        self, sizes: dict[str, int], movable: list[str], constraints: list[Constraint], given: dict[str, int]
+    def typical(
+        self, *, batch: int = 1, scale: float = 1, distinct: bool = False, plain: bool = True
     ) -> dict[str, int] | None:
-        for count, width in _CANDIDATES.items():
-            options = []
-            for names in itertools.islice(itertools.combinations(movable, count), 12):
-                grids = np.meshgrid(
-                    *(np.array(self._around(n, sizes[n], width), np.int64) for n in names), indexing="ij"
-                )
-                passing = self._passing(constraints, sizes | dict(zip(names, grids)), grids[0].shape)
-                if passing.any():
-                    costs = sum(
-                        abs(g - sizes[n]) * (1 if n in given else 1e-6) + np.where(g == 0, 1e12, 0)
-                        for n, g in zip(names, grids)
-                    )
-                    best = np.where(passing, costs, np.inf).argmin()
-                    options.append(
-                        (np.ravel(costs)[best], {name: int(grid.flat[best]) for name, grid in zip(names, grids)})
-                    )
-            if options:
-                return min(options, key=lambda option: option[0])[1]
+        """Valid sizes near those that are usual for such inputs, such as 224 for an image; None if none are found.
+
+        `scale` multiplies all but the batch. With `distinct`, different symbols differ where the model allows.
+        """
+        searches = (self._plain_search, self._search) if plain else (self._search,)
+        by_branch = [each.condition for branch in self.branches for rule in branch.rules for each in rule.constraints]
+        for wanted in (by_branch, []) if by_branch else ([],):  # sizes for every branch, if there are any
+            for sizes in (x for search in searches for x in self._habits.candidates(search, batch, scale, distinct)):
+                if all(condition.evaluate(sizes) for condition in wanted) and not self._is_refuted(sizes):
+                    return sizes
         return None
+
+    @cached_property
+    def _habits(self) -> Habits:
+        inputs = [map_dims(kind, lambda dim: dim.substitute(self.fixed)) for kind in self._inputs]
+        return Habits(inputs, self.symbols, [each.condition for each in self._checkable])
+
+    @cached_property
+    def _search(self) -> Search:
+        sets = {name: self._shown.sets[symbol] for name, symbol in self._symbols.items()}
+        return Search(self._symbols, sets, self._checkable)
+
+    @cached_property
+    def _plain_search(self) -> Search:
+        sets = {name: plain_set(sizes) for name, sizes in self._search.sets.items()}
+        return Search(self._symbols, sets, self._checkable)
 
     def shapes_at(self, node: Node, sizes: Mapping[str, int]) -> list[str]:
         """A constrained node's input shapes at these sizes."""

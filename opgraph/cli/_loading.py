@@ -13,6 +13,7 @@ import numpy as np
 import typer
 
 from ..analysis import data_symbols
+from ..comparison import paired
 from ..dims import Dim
 from ..errors import FormatError, UsageError, no_such
 from ..formats import about, load
@@ -62,6 +63,18 @@ class Loading:
         if own := {name: given.pop(name) for name in graph.symbols if name in given}:
             graph.assume(own)
         return Loaded(graph, _data_sizes(graph, given, path))
+
+    def pair(self, first: Path, second: Path) -> tuple[Graph, Graph]:
+        """Two models. What the options name, the first must have; the second gets those that it has too."""
+        graph, other = self.model(first), Loading(overhang=self.overhang).model(second, name_dims=bool(self.sets))
+        names = {value.name for value in other.inputs}
+        values = [text for text in self.values or () if any(text.startswith(f"{name}=") for name in names)]
+        if values:
+            other.bind(dict(_value(other, text) for text in values))
+        if self.inputs or self.sets:
+            pairs = paired(graph.required_inputs, other.required_inputs)
+            other.reshape({y.name: x.shape for x, y in pairs if x.shape.compatible(y.shape) and not y.shape.is_static})
+        return graph, other
 
     def symbolic(self, path: Path) -> Loaded:
         """The model with its symbols kept, and the numbers that `--set` gives them."""

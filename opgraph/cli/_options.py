@@ -1,13 +1,18 @@
 """Arguments and options that several commands have."""
 
 import re
+import zipfile
+import zlib
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated
 
+import numpy as np
 import typer
 
-from ..errors import UsageError
+from ..errors import FormatError, UsageError
+from ..formats import about
+from ..types import Array
 
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX or OpenVINO IR file.", readable=False)]
 Source = Annotated[Path, typer.Argument(metavar="IN", help="An ONNX or OpenVINO IR file.", readable=False)]
@@ -19,7 +24,27 @@ Dequantize = Annotated[bool, typer.Option("--dequantize", help="Also fold Dequan
 Freeze = Annotated[bool, typer.Option("--freeze-defaults", help="Treat inputs that have an initializer as constants.")]
 
 
-def pass_names(texts: list[str] | None) -> list[str]:
+Arrays = Annotated[Path | None, typer.Option("--inputs", metavar="IN.npz", help="The inputs, by name.")]
+Runtime = Annotated[str, typer.Option(metavar="opgraph|onnxruntime", help="What runs the model.")]
+Tolerance = Annotated[
+    float | None,
+    typer.Option(min=0, metavar="1e-3", help="The greatest error, as a share of a tensor's largest element."),
+]
+
+
+def read_arrays(path: Path | None) -> dict[str, Array] | None:
+    if path is None:
+        return None
+    with about(path), path.open("rb") as file:
+        try:
+            with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+                return dict(archive)
+        except (ValueError, EOFError, NotImplementedError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+            raise FormatError(f"expected plain arrays, as numpy.savez writes them ({error})") from None
+
+
+def listed(texts: list[str] | None) -> list[str]:
+    """The values of an option that may be repeated, or given a list with commas."""
     return [name.strip() for text in texts or () for name in text.split(",")]
 
 

@@ -1,7 +1,6 @@
 """The commands that write a file."""
 
 import zipfile
-import zlib
 from collections import Counter
 from pathlib import Path
 from typing import Annotated
@@ -10,24 +9,29 @@ import numpy as np
 import typer
 
 from .. import formats, passes
-from ..analysis import check_same, valid_sizes
-from ..errors import FormatError, OpgraphError
+from ..analysis import valid_sizes
+from ..comparison import compare, op_counts, runner
+from ..errors import EvaluationError, OpgraphError, UsageError
 from ..formats import about, replacing, stored_bytes
-from ..graph import Graph, evaluate
-from ..ops import Constant
+from ..graph import Graph
 from ..types import Array, element_type_of
+from ._diff import difference_json
 from ._loading import Loading
 from ._options import (
+    Arrays,
     Dequantize,
     Freeze,
     Json,
     MaxGrowth,
     Model,
+    Runtime,
     Skip,
     Source,
     Target,
+    Tolerance,
+    listed,
     parse_bytes,
-    pass_names,
+    read_arrays,
 )
 from ._output import counted, print_json, print_table, report_unknown_ops, say, warn
 
@@ -48,16 +52,12 @@ def infer(
     formats.save(graph, target)
 
 
-def _op_counts(graph: Graph) -> Counter[str]:
-    return Counter(node.op.name for inner in graph.walk() for node in inner.nodes if not isinstance(node.op, Constant))
-
-
 def _save_and_compare(
     graph: Graph, before: Counter[str], source: Path, target: Path, as_json: bool, **more: object
 ) -> None:
     old_size = stored_bytes(source)
     formats.save(graph, target)
-    after, new_size = _op_counts(graph), stored_bytes(target)
+    after, new_size = op_counts(graph), stored_bytes(target)
     if as_json:
         sides = {"before": (before, old_size), "after": (after, new_size)}
         return print_json(
@@ -84,10 +84,10 @@ def fold(
     """
     growth = parse_bytes(max_growth)
     graph = loading.model(source)
-    before = _op_counts(graph)
+    before = op_counts(graph)
     with about(source):
         passes.fold_constants(
-            graph, skip=pass_names(skip), max_growth=growth, dequantize=dequantize, freeze_defaults=freeze_defaults
+            graph, skip=listed(skip), max_growth=growth, dequantize=dequantize, freeze_defaults=freeze_defaults
         )
     _save_and_compare(graph, before, source, target, as_json)
 
@@ -105,6 +105,10 @@ def simplify(
     check: Annotated[
         bool, typer.Option("--check", help="Compare old and new on random inputs; write nothing if they differ.")
     ] = False,
+    arrays: Arrays = None,
+    runtime: Runtime = "opgraph",
+    tolerance: Tolerance = None,
+    keep_shapes: Annotated[bool, typer.Option("--shapes", help="Write every tensor's shape into the file.")] = False,
     skip: Skip = None,
     list_passes: Annotated[
         bool, typer.Option("--list-passes", is_eager=True, callback=_list_passes, help="Name the passes.")
@@ -118,15 +122,28 @@ def simplify(
 
     Example: opgraph simplify model.onnx small.onnx --check
     """
-    growth, skipped = parse_bytes(max_growth), pass_names(skip)
-    graph = loading.model(source)
-    before, old = _op_counts(graph), graph.clone() if check else None
+    growth, skipped = parse_bytes(max_growth), listed(skip)
+    if not check and (arrays or tolerance is not None or runtime != "opgraph"):
+        raise UsageError("--inputs, --runtime and --tolerance are for --check")
+    graph, feed = loading.model(source), read_arrays(arrays)
+    before, old = op_counts(graph), graph.clone() if check else None
     with about(source):
         passes.simplify(graph, skip=skipped, max_growth=growth, dequantize=dequantize, freeze_defaults=freeze_defaults)
-        checked = [] if old is None else check_same(old, graph)
-    _save_and_compare(graph, before, source, target, as_json, checked=checked)
-    if checked and not as_json:
-        say(f"The outputs are the same at {counted(len(checked), 'set')} of input sizes.")
+        if keep_shapes:
+            passes.infer_shapes(graph)
+        found = None if old is None else compare(old, graph, feed, runtime=runtime, tolerance=tolerance)
+        if found is not None and not found.same:
+            raise EvaluationError(f"nothing was written, as after the change {'; '.join(str(found).splitlines())}")
+    trials, worst = ((), None) if found is None else (found.trials, found.largest)
+    checked = [trial.sizes for trial in trials]
+    _save_and_compare(graph, before, source, target, as_json, checked=checked, largest=difference_json(worst))
+    if trials and not as_json:
+        for flags in dict.fromkeys(tuple(trial.flags.items()) for trial in trials if trial.flags):
+            say(f"Tried with {', '.join(f'{name}={str(value).lower()}' for name, value in flags)}.")
+        if worst is not None and worst.error:
+            say(f"The greatest error is {worst.error:.3g}, or {worst.relative:.3g} of its output's largest value.")
+        where = f"at {counted(len(trials), 'set')} of input sizes" if feed is None else "on these inputs"
+        say(f"The outputs are the same {where}.")
 
 
 def convert(
@@ -141,34 +158,26 @@ def convert(
     formats.save(loading.model(source), target)
 
 
-def _read_arrays(path: Path) -> dict[str, Array]:
-    with about(path), path.open("rb") as file:
-        try:
-            with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-                return dict(archive)
-        except (ValueError, EOFError, NotImplementedError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
-            raise FormatError(f"expected plain arrays, as numpy.savez writes them ({error})") from None
-
-
 def run(
     model: Model,
     loading: Loading,
-    arrays: Annotated[Path | None, typer.Option("--inputs", metavar="IN.npz", help="The inputs, by name.")] = None,
+    arrays: Arrays = None,
+    runtime: Runtime = "opgraph",
     output: Annotated[Path | None, typer.Option(metavar="OUT.npz", help="Where to write the outputs.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Evaluate the model on the host.
+    """Evaluate the model on the host, or in ONNX Runtime.
 
     Example: opgraph run model.onnx --inputs in.npz --output out.npz
     """
     graph = loading.model(model)
-    feed = {} if arrays is None else _read_arrays(arrays)
+    feed = read_arrays(arrays) or {}
     with about(model):
-        results = evaluate(graph, feed)
+        results = runner(graph, runtime)(feed)
     flat: dict[str, Array] = {}
     for name, result in results.items():
-        flat |= {f"{name}.{at}": x for at, x in enumerate(result)} if isinstance(result, list) else {name: result}
-    flat = {name: array for name, array in flat.items() if array is not None}
+        items = {f"{name}.{at}": x for at, x in enumerate(result)} if isinstance(result, list) else {name: result}
+        flat |= {key: _as_array(key, item) for key, item in items.items() if item is not None}
     if output is not None:
         # Not numpy.savez, which would take an output called `file` for its own argument.
         with about(output), replacing(output) as file, zipfile.ZipFile(file, "w") as archive:
@@ -180,6 +189,12 @@ def run(
         print_json({name: {"dtype": dtype, "shape": shape} for name, dtype, shape in rows})
     else:
         print_table(["output", "type", "shape"], rows)
+
+
+def _as_array(name: str, item: object) -> Array:
+    if not isinstance(item, np.ndarray | np.generic):
+        raise EvaluationError(f"output {name!r} is a {type(item).__name__}, which cannot be stored as an array")
+    return np.asarray(item)
 
 
 def _portable(array: Array) -> Array:

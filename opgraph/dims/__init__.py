@@ -61,6 +61,7 @@ from ._cases import (
     simplest_dim as simplest_dim,
     solved as solved,
 )
+from ._code import CodeWriter as CodeWriter
 from ._examples import example as example
 # isort: on
 

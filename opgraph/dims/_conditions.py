@@ -71,7 +71,7 @@ class Condition:
         if self.kind in (Kind.ALL, Kind.ANY):
             join = sympy.And if self.kind is Kind.ALL else sympy.Or
             return join(*(part.to_sympy() for part in self.parts))
-        left, right = _sides(self.dim.terms)
+        left, right = sides(self.dim.terms)
         return sympy.Rel(from_terms(left).to_sympy(), from_terms(right).to_sympy(), self.kind.value)
 
     _sympy_ = to_sympy
@@ -121,7 +121,7 @@ def _restore(kind: Kind, dim: Dim, parts: tuple[Condition, ...]) -> Condition:
     return _join(kind, parts) if kind in (Kind.ALL, Kind.ANY) else Condition(kind, dim)
 
 
-def _sides(terms: Terms) -> tuple[Terms, Terms]:
+def sides(terms: Terms) -> tuple[Terms, Terms]:
     """`(left, right)` with `terms == left - right`, and no negative multiple of a symbol in either."""
     left = {atoms: c for atoms, c in terms.items() if c > 0 and atoms}
     return left, _terms.combine(left, 1, terms, -1)

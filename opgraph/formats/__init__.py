@@ -15,6 +15,7 @@ from ._files import about as about
 # isort: off
 from ._drawing import notebook_picture as notebook_picture
 from ._files import replacing as replacing, stored_bytes as stored_bytes
+from ._provenance import module_paths as module_paths, origin_of as origin_of
 # isort: on
 
 __all__ = ["draw", "load", "save", "to_dot", "to_onnx"]

@@ -22,6 +22,7 @@ from ._declarations import (
 )
 from ._decomposition import body_of as body_of
 from ._evaluator import last_uses as last_uses, run_graph as run_graph
+from ._feeding import InputChecker as InputChecker
 from ._graph import DEFAULT_OPSET as DEFAULT_OPSET, has_inherited_opset as has_inherited_opset, raw_graph as raw_graph
 from ._inference import Inference as Inference
 from ._kernels import folding as folding, run_kernel as run_kernel

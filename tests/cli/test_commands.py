@@ -1,5 +1,3 @@
-import json
-import runpy
 import signal
 import subprocess
 import sys
@@ -9,23 +7,23 @@ import onnx
 import pytest
 
 import opgraph as og
-from opgraph.cli import main
-from tests.support import ROOT, parse
+from tests.support import parse
 
-COMMANDS = ["shapes", "sizes", "explain", "cost", "infer", "fold", "simplify", "convert", "run", "draw"]
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    runpy.run_path(ROOT / "examples/unet.py")
-
-    def command(*words, status=0):
-        assert main([*words[0].split(), *words[1:]]) == status
-        out, err = capsys.readouterr()
-        return json.loads(out) if "--json" in words[0] else out + err
-
-    return command
+COMMANDS = [
+    "info",
+    "shapes",
+    "sizes",
+    "explain",
+    "cost",
+    "infer",
+    "fold",
+    "simplify",
+    "convert",
+    "cut",
+    "diff",
+    "run",
+    "draw",
+]
 
 
 def test_shapes_are_aligned_in_a_pipe(run):

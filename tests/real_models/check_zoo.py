@@ -1,9 +1,10 @@
-"""Every model of the zoo that has symbolic sizes. Run by `make real-models`."""
+"""Every model of the zoo. Run by `make real-models`."""
 
 import pytest
 
+from opgraph.cli import main
 from tests import zoo
-from tests.support import needs_shared
+from tests.support import SHARED, needs_shared
 
 pytestmark = needs_shared
 
@@ -18,3 +19,9 @@ def test_simplify():
     left = sum(map(zoo.check_simplify, zoo.PEERS))
     print(f"\n{left} nodes are left, against {sum(min(peer['left'].values()) for peer in zoo.PEERS.values())}")
     assert left <= 5200
+
+
+@pytest.mark.parametrize("name", sorted(path.name.partition(".")[0] for path in SHARED.glob("zoo/*.onnx.gz")))
+def test_screens_and_check(name, tmp_path, capsys, monkeypatch):
+    zoo.check_screens(zoo.load(name)[0], tmp_path, capsys, monkeypatch)
+    assert main(["simplify", str(tmp_path / "model.onnx"), str(tmp_path / "out.onnx"), "--check"]) == 0

@@ -1,5 +1,6 @@
 """What a graph remembers of the file that it came from, so that saving loses nothing."""
 
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -25,6 +26,13 @@ class NodeSource(NamedTuple):
     opset: int
     names: tuple[list[str], list[str], str]  # inputs, outputs, and the node's own
 
+    def scope(self) -> str:
+        """The module's dotted name. PyTorch's exporter writes a list of them, which ends in the node's own name."""
+        listed = next(
+            (text_of(x.value) for x in self.proto.metadata_props if x.key == "pkg.torch.onnx.name_scopes"), ""
+        )
+        return "".join(re.findall(r"'([^']*)'", listed)[-2:-1])
+
 
 class InitializerSource(NamedTuple):
     op: Op
@@ -37,6 +45,13 @@ class GraphSource(NamedTuple):
     is_sorted: bool
     model: ModelProto | None = None  # at the top level
     is_plain: bool = False  # whether a copy of the model is what the writer would make of it
+
+    def origin(self) -> tuple[str, str]:
+        model = self.model or ModelProto()
+        return (
+            f"ONNX IR {model.ir_version}",
+            f"{text_of(model.producer_name)} {text_of(model.producer_version)}".strip(),
+        )
 
 
 def model_of(graph: Graph) -> ModelProto | None:

@@ -12,6 +12,11 @@ class NetSource(NamedTuple):
     extras: tuple[bytes, ...]  # `rt_info`, and version 10's `meta_data`
     results: dict[str, tuple[str, bytes]]  # for each output, its Result layer's name and `rt_info`
 
+    def origin(self) -> tuple[str, str]:
+        versions = (ElementTree.fromstring(extra).find("Runtime_version") for extra in self.extras)
+        version = next((found.get("value", "") for found in versions if found is not None), "")
+        return "OpenVINO IR", f"OpenVINO {version.partition('-')[0]}" if version else ""
+
 
 class PortSource(NamedTuple):
     names: tuple[str, ...]

@@ -1,0 +1,86 @@
+"""`opgraph cut`."""
+
+import re
+from typing import Annotated
+
+import typer
+
+from .. import formats
+from ..errors import GraphError, UsageError
+from ..formats import about
+from ..graph import Graph, Value, ancestors
+from ..types import ElementType, tensor_inside
+from ._loading import Loading
+from ._options import Json, Source, Target
+from ._output import print_json, print_table
+
+
+def cut(
+    source: Source,
+    target: Target,
+    loading: Loading,
+    starts: Annotated[
+        list[str] | None, typer.Option("--from", metavar="TENSOR", help="Make this tensor an input.")
+    ] = None,
+    ends: Annotated[
+        list[str] | None,
+        typer.Option("--to", metavar="TENSOR", help="Make this tensor an output, in place of the model's."),
+    ] = None,
+    renames: Annotated[list[str] | None, typer.Option("--rename", metavar="OLD=NEW", help="Rename a tensor.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Write the part of a model between some tensors. It keeps those of the model's inputs that it still needs.
+
+    Example: opgraph cut model.onnx backbone.onnx --to /layer4/Relu_output_0 --rename /layer4/Relu_output_0=features
+    """
+    graph = loading.model(source)
+    with about(source):
+        graph.infer()
+        part = _part(graph, _tensors(graph, starts), _tensors(graph, ends)) if starts or ends else graph
+        _rename(part, renames or [])
+    formats.save(part, target)
+    sides = {"inputs": part.required_inputs, "outputs": part.outputs}
+    if as_json:
+        return print_json({side: {value.name: str(value.type) for value in values} for side, values in sides.items()})
+    return print_table(["", "tensor", "type"], ((side[:-1], x.name, x.type) for side, xs in sides.items() for x in xs))
+
+
+def _tensors(graph: Graph, names: list[str] | None) -> list[Value]:
+    values = list(dict.fromkeys(map(graph.value, names or ())))
+    for value in values:
+        if value.node.graph is not graph:
+            raise UsageError(f"{value.name!r} lies in a branch or a loop's body, which cannot be cut; try --value")
+    return values
+
+
+def _part(graph: Graph, starts: list[Value], ends: list[Value]) -> Graph:
+    ends = ends or list(graph.outputs)
+    nodes = ancestors([value.node for value in ends if value not in starts], lambda value: value not in starts)
+    needed = {*ends, *(value for node in nodes for value in node.operands)}
+    for value in starts:
+        if value not in needed:
+            raise UsageError(f"--from {value.name}: no output needs it, or another --from stands in the way")
+        if tensor_inside(value.type).dtype is ElementType.DYNAMIC:
+            raise UsageError(f"--from {value.name}: its element type is not known, so it cannot be an input")
+    return graph.extract([*starts, *(value for value in graph.inputs if value in needed and value not in starts)], ends)
+
+
+def _rename(graph: Graph, texts: list[str]) -> None:
+    """All at once, so that two tensors can change names."""
+    names = {value.name for inner in graph.walk() for node in inner.nodes for value in node.outputs}
+    names.update(value.name for value in graph.inputs)
+    wanted: dict[Value, str] = {}
+    for text in texts:
+        splits = [(text[: match.start()], text[match.end() :]) for match in re.finditer("=", text)]
+        old, new = next((split for split in splits if split[0] in names), splits[-1] if splits else ("", ""))
+        if not old or not new:
+            raise UsageError(f"--rename {text}: expected OLD=NEW")
+        if wanted.setdefault(graph.value(old), new) != new:
+            raise UsageError(f"--rename {text}: {old!r} is renamed twice")
+    for value in wanted:
+        value.name = ""  # the graph gives it a free one
+    for value, new in wanted.items():
+        try:
+            graph.rename(value, new)
+        except GraphError as error:
+            raise UsageError(f"--rename: {error}") from None

@@ -1,0 +1,100 @@
+"""The Python and C that `shapes --emit` prints, against ONNX Runtime."""
+
+import ctypes
+import itertools
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+
+import opgraph as og
+from opgraph.analysis import shape_code
+from tests.support import MODELS, corpus, corpus_tool, needs_shared, parse, session
+
+needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
+
+
+def from_python(graph, _):
+    exec(shape_code(graph, "python"), names := {})
+
+    def shapes(sizes):
+        try:
+            return list(names["output_shapes"](*sizes).values())
+        except ValueError:
+            return None
+
+    return shapes
+
+
+def from_c(graph, folder):
+    (folder / "shapes.c").write_text(shape_code(graph, "c") + "\n")
+    flags = "-std=c99 -Wall -Werror -pedantic -shared -fPIC"
+    subprocess.run(["cc", *flags.split(), "shapes.c", "-o", "shapes.so"], cwd=folder, check=True)
+    function = ctypes.CDLL(folder / "shapes.so").output_shapes
+
+    def shapes(sizes):
+        arrays = [(ctypes.c_int64 * value.shape.rank)() for value in graph.outputs]
+        if function(*map(ctypes.c_int64, sizes), *filter(len, arrays)):
+            return None
+        return [tuple(None if size == -1 else size for size in array) for array in arrays]
+
+    return shapes
+
+
+def emitted(graph, folder):
+    return [make(graph, folder) for make in ((from_python, from_c) if shutil.which("cc") else (from_python,))]
+
+
+@needs_shared
+@pytest.mark.parametrize("name", MODELS)
+def test_corpus(name, tmp_path):
+    model, truth = corpus(name)
+    graph, runner = og.load(model), session(model)
+    functions, symbols = emitted(graph, tmp_path), og.valid_sizes(graph).symbols
+    for sizes in truth["bindings"]:
+        expected = [array.shape for array in runner.run(None, corpus_tool().make_inputs(truth["inputs"], sizes))]
+        for function in functions:
+            for ours, theirs in zip(function([sizes[name] for name in symbols]), expected, strict=True):
+                assert all(x == y or (x is None and truth["data_dependent"]) for x, y in zip(ours, theirs, strict=True))
+    if sweep := truth.get("valid"):  # the sizes at which the runtime ran, or failed
+        for key, function in itertools.product(("accepted", "rejected"), functions):
+            for sizes in (sweep["others"] | {sweep["symbol"]: size} for size in sweep[key]):
+                assert (function([sizes[name] for name in symbols]) is None) is (key == "rejected")
+
+
+@needs_compiler
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Add(x, z)",
+        "s = Shape(z)  e = Sub(two, s)  d = Div(e, two)  y = Slice(x, d, s)",
+        "a = Unsqueeze(x, one)  b = Mul(a, x)  c = Reshape(b, rest)  y = Add(c, z)",
+        "a = Concat<axis=0>(x, z)  y = Reshape(a, seven)",
+    ],
+)
+def test_arithmetic_at_small_sizes(body, tmp_path):
+    constants = "int64[1] one={1}, int64[1] two={2}, int64[1] rest={-1}, int64[1] seven={7}"
+    model = parse(f"(float[A] x, float[B] z) => (y) <{constants}> {{ {body} }}")
+    functions, runner = emitted(og.load(model), tmp_path), session(model)
+    for sizes in itertools.product(range(1, 10), repeat=2):
+        try:
+            expected = [runner.run(None, {name: np.ones(size, "f") for name, size in zip("xz", sizes)})[0].shape]
+        except Exception:
+            expected = None
+        assert [function(sizes) for function in functions] == [expected] * 2
+
+
+@needs_compiler
+def test_names_stay_text(tmp_path):
+    labels = ["int", "lambda", "a b", "a-b", "*/ x; /*", '"""\n\\', "1", "é", "min", "INT64_MAX", "??/"]
+    inputs = [og.parameter(f"{label}\n", "float32", [og.dims.symbol(label)]) for label in labels]
+    output = og.ops.Concat(axis=0)(*inputs)
+    output.name = "'\"*/\nint"
+    assert [function(range(11)) for function in emitted(og.Graph(inputs, [output]), tmp_path)] == [[(55,)]] * 2
+
+
+@needs_compiler
+def test_a_model_that_takes_no_size(tmp_path):
+    text = "(float[N] x, float[3] a, float[4] b) => (y, z) { y = MatMul(x, a)  z = MatMul(x, b) }"
+    assert all(function([n]) is None for function in emitted(og.load(parse(text)), tmp_path) for n in range(6))
