@@ -7,7 +7,7 @@ demo: .venv/.base
 	.venv/bin/python examples/demo.py
 
 test: .venv/.test
-	.venv/bin/pytest -q -n auto
+	.venv/bin/pytest -q -n auto --dist worksteal
 
 lint: .venv/.test
 	.venv/bin/ruff check .

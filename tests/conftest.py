@@ -1,3 +1,4 @@
+import gc
 import os
 from collections import Counter
 
@@ -18,3 +19,9 @@ def pytest_terminal_summary(terminalreporter):
     totals = sum((Counter(dict(report.user_properties).get("counts")) for report in reports), Counter())
     for what, count in sorted(totals.items()):
         terminalreporter.write_line(f"{what}: {count:,}")
+
+
+def pytest_collection_finish():
+    """What collection leaves, such as the conformance cases, would slow down every later pass of the collector."""
+    gc.collect()
+    gc.freeze()

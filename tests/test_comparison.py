@@ -60,6 +60,11 @@ def test_a_tiny_model_gets_a_large_batch():
     assert max(trial.sizes["N"] for trial in compared("(float[N,2] x) => (y) { y = @(x) }", "Abs", "Abs").trials) > 100
 
 
+def test_sizes_that_must_be_equal_for_a_hidden_reason():
+    template = "(float[P] x, float[Q] z) => (y) { all = Equal(x, x)  u = Compress(x, all)  y = @(u, z) }"
+    assert compared(template, "Add", "Add") and not compared(template, "Add", "Sub")
+
+
 def test_indices_range_over_their_table():
     ids = og.parameter("ids", "int64", ["N", "T"])
     tables = [np.arange(20, dtype="f") for _ in range(2)]

@@ -117,17 +117,26 @@ def compare(
     if runtime == "opgraph":
         _refuse_unknown_ops(a, b)
     pair = _Pair(*seeded(a, b), runtime, tolerance)
-    given = None if inputs is None else Case({}, {}, iter([dict(inputs)]))
     trials, errors = list[Trial](), list[OpgraphError]()
-    for case in track([given] if given else list(cases(common)), "Comparing"):
-        if (ran := pair.first_that_runs(case.feeds, errors)) is None:
-            continue
-        trials.append(trial := pair.trial(case, *ran))
-        if not trial.passed:
-            return Comparison(interface, by_op, tuple(trials), pair.first_difference(trial, ran[0]))
-    if not trials:
-        raise errors[0] if errors else EvaluationError("no valid input sizes were found; give the inputs")
-    return Comparison(interface, by_op, tuple(trials), None)
+    for batch in _batches(common, inputs):
+        for case in track(batch, "Comparing"):
+            if (ran := pair.first_that_runs(case.feeds, errors)) is None:
+                continue
+            trials.append(trial := pair.trial(case, *ran))
+            if not trial.passed:
+                return Comparison(interface, by_op, tuple(trials), pair.first_difference(trial, ran[0]))
+        if trials:
+            return Comparison(interface, by_op, tuple(trials), None)
+    raise errors[0] if errors else EvaluationError("no valid input sizes were found; give the inputs")
+
+
+def _batches(graph: Graph, inputs: Mapping[str, Datum] | None) -> Iterator[list[Case]]:
+    """The cases to try, and then those for a model that can run none of them."""
+    if inputs is not None:
+        yield [Case({}, {}, iter([dict(inputs)]))]
+    else:
+        yield list(cases(graph, distinct=True))
+        yield list(cases(graph, distinct=False))  # sizes may have to be equal for a reason that inference cannot see
 
 
 def _refuse_unknown_ops(*graphs: Graph) -> None:

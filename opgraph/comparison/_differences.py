@@ -37,6 +37,8 @@ def difference(name: str, a: Datum, b: Datum, tolerance: float | None) -> Differ
         return _without_figures(name, "" if _form(a) == _form(b) else f"it is {_form(b)}, not {_form(a)}")
     if a.dtype == object:
         return _without_figures(name, "" if np.array_equal(a, b) else "it has other strings")
+    if np.array_equal(a, b):
+        return Difference(name, 0, 0, True)
     wide = np.complex128 if a.dtype.kind == "c" else np.float64
     x, y = a.astype(wide), b.astype(wide)
     finite = np.isfinite(x) & np.isfinite(y)
@@ -44,7 +46,7 @@ def difference(name: str, a: Datum, b: Datum, tolerance: float | None) -> Differ
         return _without_figures(name, "its NaNs or infinities lie elsewhere")
     with np.errstate(over="ignore"):
         error, largest = (float(np.abs(each).max(initial=0)) for each in (x[finite] - y[finite], x[finite]))
-    if not error and element_type_of(a.dtype).is_integer and not np.array_equal(a, b):
+    if not error and element_type_of(a.dtype).is_integer:
         error = 1  # at least, beyond what a double holds
     relative = error / largest if largest else math.inf if error else 0.0
     return Difference(name, error, relative, not differ(a, b) if tolerance is None else relative <= tolerance)

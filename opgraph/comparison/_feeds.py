@@ -16,10 +16,10 @@ from ._flags import Setting, flags_of, settings
 # Each is a batch, a share of the usual sizes, and whether they meet the plain rules; an odd size rounds otherwise.
 _TRIALS = ((2, 0.5, True), (1, 1.0, True), (3, 0.3, False))
 _MAX_MACS = 2 * 10**10
-_MAX_BYTES = 1 << 29
+_MAX_BYTES = 1 << 27
 _MIN_BYTES = 1024
 _MANY = 37
-_MAX_SHRINKINGS = 8
+_MAX_SHRINKINGS = 10
 
 
 class Case(NamedTuple):
@@ -30,7 +30,7 @@ class Case(NamedTuple):
     feeds: Iterator[dict[str, Datum]]
 
 
-def cases(graph: Graph) -> Iterator[Case]:
+def cases(graph: Graph, *, distinct: bool) -> Iterator[Case]:
     """A few for each branch that a flag selects."""
     graph, rng = with_named_inputs(graph), np.random.default_rng(0)
     for value in graph.required_inputs:
@@ -51,7 +51,7 @@ def cases(graph: Graph) -> Iterator[Case]:
         if course not in seen:
             seen.add(course)
             fixed = {name: _filled(graph.value(name), number) for name, number in flags.items()}
-            for sizes in _sizes(cost):
+            for sizes in _sizes(cost, distinct):
                 yield Case(sizes, flags, _feeds(bound, sizes, fixed, rng))
 
 
@@ -67,7 +67,7 @@ def _course(graph: Graph) -> tuple[tuple[bool, ...], ...]:
     )
 
 
-def _sizes(cost: Cost) -> list[dict[str, int]]:
+def _sizes(cost: Cost, distinct: bool) -> list[dict[str, int]]:
     found: list[dict[str, int]] = []
     peak = cost.at(cost.valid_sizes.typical() or {})["peak_bytes"]
     is_tiny = peak is not None and peak < _MIN_BYTES
@@ -75,7 +75,7 @@ def _sizes(cost: Cost) -> list[dict[str, int]]:
         if is_tiny and batch > 1:  # a handful of numbers would show little
             batch *= _MANY
         for shrinkings in range(_MAX_SHRINKINGS):
-            sizes = cost.valid_sizes.typical(batch=batch, scale=scale * 0.6**shrinkings, distinct=True, plain=plain)
+            sizes = cost.valid_sizes.typical(batch=batch, scale=scale * 0.6**shrinkings, distinct=distinct, plain=plain)
             totals = cost.at(sizes or {})
             if (totals["macs"] or 0) <= _MAX_MACS and (totals["peak_bytes"] or 0) <= _MAX_BYTES:
                 break

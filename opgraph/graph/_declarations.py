@@ -51,15 +51,20 @@ def _retyped(types: Mapping[Value, ValueType]) -> dict[Value, Parameter]:
     return {value: declaration(value).evolve(type=kind) for value, kind in types.items()}
 
 
+def _declared_tensor(inputs: Mapping[str, Value], name: str, purpose: str) -> TensorType:
+    if name not in inputs:
+        raise no_such("input", name, inputs)
+    kind = declaration(inputs[name]).type
+    if not isinstance(kind, TensorType):
+        raise UsageError(f"input {name!r} is a {kind}, and only a tensor can be {purpose}")
+    return kind
+
+
 def reshape(graph: Store, shapes: Mapping[str, ShapeLike]) -> None:
     inputs = {value.name: value for value in graph.inputs}
     types = {}
     for name, shape in shapes.items():
-        if name not in inputs:
-            raise no_such("input", name, inputs)
-        kind = declaration(inputs[name]).type
-        if not isinstance(kind, TensorType):
-            raise UsageError(f"input {name!r} is a {kind}, and only a tensor can be reshaped")
+        kind = _declared_tensor(inputs, name, "reshaped")
         types[inputs[name]] = kind.like(PartialShape(shape).known_dims)
     redeclare(graph, _retyped(types))
 
@@ -112,11 +117,7 @@ def bind(graph: Store, values: Mapping[str, object]) -> None:
     inputs = {value.name: value for value in graph.inputs}
     checker, tensors = InputChecker(), {}
     for name, data in values.items():
-        if name not in inputs:
-            raise no_such("input", name, inputs)
-        kind = declaration(inputs[name]).type
-        if not isinstance(kind, TensorType):
-            raise UsageError(f"input {name!r} is a {kind}, and only a tensor can be given a value")
+        kind = _declared_tensor(inputs, name, "given a value")
         try:
             tensors[inputs[name]] = Tensor(checker.admit(name, kind, _as_declared(name, kind, data)))
             checker.check_formulas()
