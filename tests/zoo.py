@@ -42,9 +42,10 @@ def check_evaluation(name):
     counts = op_counts(model.graph)
     is_quantised = any(word in op for op in counts for word in ("Quantize", "QLinear", "NBits"))
     for feed in oracle.feeds(entry):
-        ours, theirs = og.evaluate(graph, feed).values(), run_ort(model, feed)
-        if "NonMaxSuppression" in counts:  # boxes whose scores differ in the last bit may change places
-            ours, theirs = ([np.sort(array, 0) for array in arrays] for arrays in (ours, theirs))
+        ours, theirs = list(og.evaluate(graph, feed).values()), run_ort(model, feed)
+        if "NonMaxSuppression" in counts:  # of boxes whose scores tie but for the last bit, either may be kept
+            assert np.isclose(ours[0], theirs[0], 1e-3, 1e-3).all(axis=1).mean() >= 0.9
+            ours, theirs = ours[1:], theirs[1:]
         assert oracle.same(ours, theirs, 1e-2 if is_quantised else 1e-3)
 
 

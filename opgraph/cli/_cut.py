@@ -1,6 +1,7 @@
 """`opgraph cut`."""
 
 import re
+from collections import Counter
 from typing import Annotated
 
 import typer
@@ -45,8 +46,18 @@ def cut(
     return print_table(["", "tensor", "type"], ((side[:-1], x.name, x.type) for side, xs in sides.items() for x in xs))
 
 
+def _tensor_names(graph: Graph) -> set[str]:
+    names = {value.name for inner in graph.walk() for node in inner.nodes for value in node.outputs}
+    return names | {value.name for value in graph.inputs}
+
+
 def _tensors(graph: Graph, names: list[str] | None) -> list[Value]:
-    values = list(dict.fromkeys(map(graph.value, names or ())))
+    """Viewers show nodes more than tensors, so the name of a node with one output stands for that."""
+    tensors = _tensor_names(graph)
+    nodes = [node for node in graph.nodes if node.name and node.name not in tensors and len(node.outputs) == 1]
+    counts = Counter(node.name for node in nodes)
+    by_node = {node.name: node.outputs[0] for node in nodes if counts[node.name] == 1}
+    values = list(dict.fromkeys(by_node[name] if name in by_node else graph.value(name) for name in names or ()))
     for value in values:
         if value.node.graph is not graph:
             raise UsageError(f"{value.name!r} lies in a branch or a loop's body, which cannot be cut; try --value")
@@ -67,8 +78,7 @@ def _part(graph: Graph, starts: list[Value], ends: list[Value]) -> Graph:
 
 def _rename(graph: Graph, texts: list[str]) -> None:
     """All at once, so that two tensors can change names."""
-    names = {value.name for inner in graph.walk() for node in inner.nodes for value in node.outputs}
-    names.update(value.name for value in graph.inputs)
+    names = _tensor_names(graph)
     wanted: dict[Value, str] = {}
     for text in texts:
         splits = [(text[: match.start()], text[match.end() :]) for match in re.finditer("=", text)]

@@ -28,6 +28,10 @@ def test_two_parts_make_the_whole(run):
     assert_same(run_ort(onnx.load("back.onnx"), feed | {"middle": middle}), run_ort(onnx.load("unet.onnx"), feed))
 
 
+def test_a_node_stands_for_its_output(run):
+    assert run("cut unet.onnx o.onnx --to pool1 --json")["outputs"] == {"maxpool_0": "float32[N, 4, H//2, W//2]"}
+
+
 @pytest.mark.usefixtures("chains")
 def test_cut_drops_inputs_that_it_does_not_need_and_swaps_names(run):
     assert run("cut a.onnx o.onnx --from a --to b --json") == {
