@@ -1,5 +1,6 @@
 """`og.compare`: it must see a real difference, and no other."""
 
+import math
 import sys
 
 import numpy as np
@@ -63,6 +64,12 @@ def test_a_tiny_model_gets_a_large_batch():
 def test_sizes_that_must_be_equal_for_a_hidden_reason():
     template = "(float[P] x, float[Q] z) => (y) { all = Equal(x, x)  u = Compress(x, all)  y = @(u, z) }"
     assert compared(template, "Add", "Add") and not compared(template, "Add", "Sub")
+
+
+def test_a_model_that_is_dear_at_any_size_runs_at_its_least(monkeypatch):
+    monkeypatch.setattr("opgraph.comparison._feeds._MAX_BYTES", 1)
+    trials = compared("(float[N,1,H,W] x) => (y) { y = MaxPool<kernel_shape=[8,@]>(x) }", "8", "8").trials
+    assert trials and all(math.prod(trial.sizes.values()) <= 3 * 8 * 8 for trial in trials)
 
 
 def test_indices_range_over_their_table():

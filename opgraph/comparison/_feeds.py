@@ -17,6 +17,7 @@ from ._flags import Setting, flags_of, settings
 _TRIALS = ((2, 0.5, True), (1, 1.0, True), (3, 0.3, False))
 _MAX_MACS = 2 * 10**10
 _MAX_BYTES = 1 << 27
+_MAX_EXCESS = 3
 _MIN_BYTES = 1024
 _MANY = 37
 _MAX_SHRINKINGS = 10
@@ -74,14 +75,33 @@ def _sizes(cost: Cost, distinct: bool) -> list[dict[str, int]]:
     for batch, scale, plain in _TRIALS:
         if is_tiny and batch > 1:  # a handful of numbers would show little
             batch *= _MANY
-        for shrinkings in range(_MAX_SHRINKINGS):
-            sizes = cost.valid_sizes.typical(batch=batch, scale=scale * 0.6**shrinkings, distinct=distinct, plain=plain)
-            totals = cost.at(sizes or {})
-            if (totals["macs"] or 0) <= _MAX_MACS and (totals["peak_bytes"] or 0) <= _MAX_BYTES:
-                break
+        sizes = _affordable(cost, batch, scale, distinct, plain)
+        if sizes is not None and _load(cost, sizes) > 1:  # a model with sizes baked in may be odd only at huge ones
+            usual = _affordable(cost, 1, 1, False, True)
+            if usual is not None and _load(cost, sizes) > _MAX_EXCESS * max(_load(cost, usual), 1):
+                sizes = usual
         if sizes is not None and sizes not in found:
             found.append(sizes)
     return found
+
+
+def _affordable(cost: Cost, batch: int, scale: float, distinct: bool, plain: bool) -> dict[str, int] | None:
+    """Shrinks the sizes until a run is cheap. If it never is, the cheapest that were seen."""
+    tried = []
+    for shrinkings in range(_MAX_SHRINKINGS):
+        sizes = cost.valid_sizes.typical(batch=batch, scale=scale * 0.6**shrinkings, distinct=distinct, plain=plain)
+        if sizes is None:
+            break
+        if _load(cost, sizes) <= 1:
+            return sizes
+        tried.append(sizes)
+    return min(tried, key=lambda sizes: _load(cost, sizes), default=None)
+
+
+def _load(cost: Cost, sizes: Mapping[str, int]) -> float:
+    """The work or memory of a run, as a share of what a trial may take."""
+    totals = cost.at(sizes)
+    return max((totals["macs"] or 0) / _MAX_MACS, (totals["peak_bytes"] or 0) / _MAX_BYTES)
 
 
 def _feeds(
