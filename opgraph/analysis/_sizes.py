@@ -275,7 +275,8 @@ class ValidSizes:
 
     @cached_property
     def _habits(self) -> Habits:
-        inputs = [map_dims(kind, lambda dim: dim.substitute(self.fixed)) for kind in self._inputs]
+        fixed = self.fixed
+        inputs = [map_dims(kind, lambda dim: dim.substitute(fixed)) for kind in self._inputs]
         return Habits(inputs, self.symbols, [each.condition for each in self._checkable])
 
     @cached_property

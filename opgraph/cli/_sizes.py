@@ -29,10 +29,10 @@ def sizes(
     with about(model):
         valid = analysis.valid_sizes(graph)
     answer = valid.accepts(given) if given else None
-    broken = valid.violations(given)[:1] if given and not answer else []
-    blamed = [name for name in given if broken and any(name in c.condition.symbols for c in valid.violations(given))]
+    violations = valid.violations(given) if given and not answer else []
+    broken = violations[:1]
+    blamed = [name for name in given if any(name in each.condition.symbols for each in violations)]
     around = {name: valid.neighbours(given, name) for name in blamed}
-    examples = [example for example in valid.examples() if example]
     if as_json:
         report: dict[str, object] = {
             "symbols": valid.symbols,
@@ -42,7 +42,7 @@ def sizes(
             ],
             "assumes_nonempty": valid.assumes_nonempty,
             "unknowns": valid.unknowns,
-            "examples": examples,
+            "examples": _examples(valid),
             "doubtful_labels": valid.doubtful_labels,
         }
         if given:
@@ -75,13 +75,17 @@ def sizes(
                 say(f"  recommended {name}: {_both_sides(plain)} ({rule})")
                 say(f"  nearest {name} that happens to work: {_both_sides(sides)}")
     else:
-        _print_rules(valid, examples)
+        _print_rules(valid)
     if not as_json and answer is None:
         say(*(f"Not known: {text}" for text in valid.unknowns[:_MAX_UNKNOWNS]))
     for label in () if as_json else valid.doubtful_labels:
         say(f"The model does not bear out the label {label!r}, so it is only a name.")
     if answer is False:
         raise typer.Exit(1)
+
+
+def _examples(valid: analysis.ValidSizes) -> list[dict[str, int]]:
+    return [example for example in valid.examples() if example]
 
 
 def _both_sides(sides: tuple[int | None, int | None]) -> str:
@@ -96,7 +100,7 @@ def _print_rule(rule: analysis.SizeRule, indent: str) -> None:
     say(*(f"{indent}    {constraint}" for constraint in rule.constraints))
 
 
-def _print_rules(valid: analysis.ValidSizes, examples: list[dict[str, int]]) -> None:
+def _print_rules(valid: analysis.ValidSizes) -> None:
     for rule in valid.rules:
         _print_rule(rule, "")
     for branch in valid.branches:
@@ -111,5 +115,5 @@ def _print_rules(valid: analysis.ValidSizes, examples: list[dict[str, int]]) -> 
         say("The inputs have no symbols; declare some with --input.")
     if valid.assumes_nonempty:
         say("These rules are for sizes from 1 on.")
-    if examples:
+    if examples := _examples(valid):
         say("Examples:", *(f"  {sizes_text(example)}" for example in examples))

@@ -35,10 +35,10 @@ def difference(name: str, a: Datum, b: Datum, tolerance: float | None) -> Differ
         return max(items, key=severity, default=Difference(name, 0, 0, True))
     if not isinstance(a, np.ndarray) or not isinstance(b, np.ndarray) or _form(a) != _form(b):
         return _without_figures(name, "" if _form(a) == _form(b) else f"it is {_form(b)}, not {_form(a)}")
-    if a.dtype == object:
-        return _without_figures(name, "" if np.array_equal(a, b) else "it has other strings")
     if np.array_equal(a, b):
         return Difference(name, 0, 0, True)
+    if a.dtype == object:
+        return _without_figures(name, "it has other strings")
     wide = np.complex128 if a.dtype.kind == "c" else np.float64
     x, y = a.astype(wide), b.astype(wide)
     finite = np.isfinite(x) & np.isfinite(y)

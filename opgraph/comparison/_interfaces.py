@@ -10,9 +10,9 @@ Pairs = list[tuple[Value, Value]]
 
 def paired(ours: Sequence[Value], theirs: Sequence[Value]) -> Pairs:
     """By name. Those that are left go together in order, if they are as many on both sides."""
-    by_name = {value.name: value for value in theirs}
+    by_name, our_names = {value.name: value for value in theirs}, {value.name for value in ours}
     left = [value for value in ours if value.name not in by_name]
-    right = [value for value in theirs if value.name not in {each.name for each in ours}]
+    right = [value for value in theirs if value.name not in our_names]
     renamed = dict(zip(left, right)) if len(left) == len(right) else {}
     return [(value, other) for value in ours if (other := by_name.get(value.name) or renamed.get(value))]
 
@@ -29,7 +29,8 @@ def interface_differences(a: Graph, b: Graph) -> Iterator[str]:
                 yield f"{role} {x.name!r} is called {y.name!r} in the second"
             if _are_at_odds(x, y) if role == "output" else _form(declaration(x).type) != _form(declaration(y).type):
                 yield f"{role} {x.name!r} is {x.type} in the first, but {y.type} in the second"
-        if [y for _, y in pairs] != [y for y in theirs if any(y is other for _, other in pairs)]:
+        partners = {y for _, y in pairs}
+        if [y for _, y in pairs] != [y for y in theirs if y in partners]:
             yield f"the {role}s are in another order"
 
 
