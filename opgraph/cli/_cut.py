@@ -12,7 +12,7 @@ from ..formats import about
 from ..graph import Graph, Value, ancestors
 from ..types import ElementType, tensor_inside
 from ._loading import Loading
-from ._options import Json, Source, Target
+from ._options import Json, Opset, Source, Target
 from ._output import print_json, print_table
 
 
@@ -28,18 +28,20 @@ def cut(
         typer.Option("--to", metavar="TENSOR", help="Make this tensor an output, in place of the model's."),
     ] = None,
     renames: Annotated[list[str] | None, typer.Option("--rename", metavar="OLD=NEW", help="Rename a tensor.")] = None,
+    opset: Opset = None,
     as_json: Json = False,
 ) -> None:
     """Write the part of a model between some tensors. It keeps those of the model's inputs that it still needs.
 
     Example: opgraph cut model.onnx backbone.onnx --to /layer4/Relu_output_0 --rename /layer4/Relu_output_0=features
     """
+    formats.check_target(target, opset)
     graph = loading.model(source)
     with about(source):
         graph.infer()
         part = _part(graph, _tensors(graph, starts), _tensors(graph, ends)) if starts or ends else graph
         _rename(part, renames or [])
-    formats.save(part, target)
+    formats.save(part, target, opset=opset)
     sides = {"inputs": part.required_inputs, "outputs": part.outputs}
     if as_json:
         return print_json({side: {value.name: str(value.type) for value in values} for side, values in sides.items()})

@@ -17,6 +17,7 @@ from ..types import Array
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX or OpenVINO IR file.", readable=False)]
 Source = Annotated[Path, typer.Argument(metavar="IN", help="An ONNX or OpenVINO IR file.", readable=False)]
 Target = Annotated[Path, typer.Argument(metavar="OUT", help="The file to write; its extension gives the format.")]
+Opset = Annotated[int | None, typer.Option(metavar="N", help="Write ONNX at this opset, from 9 on.")]
 Skip = Annotated[list[str] | None, typer.Option(metavar="PASS", help="Leave out a pass.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 MaxGrowth = Annotated[str, typer.Option(metavar="BYTES", help="Leave nodes whose result would grow the file by more.")]

@@ -2,6 +2,8 @@
 
 import zipfile
 from collections import Counter
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -12,7 +14,7 @@ from .. import formats, passes
 from ..analysis import valid_sizes
 from ..comparison import compare, op_counts, runner
 from ..errors import EvaluationError, OpgraphError, UsageError
-from ..formats import about, replacing, stored_bytes
+from ..formats import about, check_target, replacing, stored_bytes
 from ..graph import Graph
 from ..types import Array, element_type_of
 from ._diff import difference_json
@@ -24,6 +26,7 @@ from ._options import (
     Json,
     MaxGrowth,
     Model,
+    Opset,
     Runtime,
     Skip,
     Source,
@@ -40,23 +43,34 @@ def infer(
     source: Source,
     target: Target,
     loading: Loading,
+    opset: Opset = None,
 ) -> None:
     """Write the model with every tensor's shape in it.
 
     Example: opgraph infer model.onnx shaped.onnx
     """
+    check_target(target, opset)
     graph = loading.model(source)
     with about(source):
         passes.infer_shapes(graph)
     report_unknown_ops(graph)
-    formats.save(graph, target)
+    formats.save(graph, target, opset=opset)
+
+
+def _reduced(graph: Graph, reduce: Callable[[Graph], object], opset: int | None) -> Graph:
+    """Passes run first, as they may remove what an opset lacks; and again on what the conversion has added."""
+    reduce(graph)
+    if opset is not None:
+        graph = formats.onnx.at_opset(graph, opset)
+        reduce(graph)
+    return graph
 
 
 def _save_and_compare(
-    graph: Graph, before: Counter[str], source: Path, target: Path, as_json: bool, **more: object
+    graph: Graph, before: Counter[str], source: Path, target: Path, opset: int | None, as_json: bool, **more: object
 ) -> None:
     old_size = stored_bytes(source)
-    formats.save(graph, target)
+    formats.save(graph, target, opset=opset)
     after, new_size = op_counts(graph), stored_bytes(target)
     if as_json:
         sides = {"before": (before, old_size), "after": (after, new_size)}
@@ -76,6 +90,7 @@ def fold(
     dequantize: Dequantize = False,
     freeze_defaults: Freeze = False,
     skip: Skip = None,
+    opset: Opset = None,
     as_json: Json = False,
 ) -> None:
     """Compute ahead of time whatever is constant.
@@ -83,13 +98,19 @@ def fold(
     Example: opgraph fold model.onnx folded.onnx --set N=1
     """
     growth = parse_bytes(max_growth)
+    check_target(target, opset)
     graph = loading.model(source)
     before = op_counts(graph)
+    reduce = partial(
+        passes.fold_constants,
+        skip=listed(skip),
+        max_growth=growth,
+        dequantize=dequantize,
+        freeze_defaults=freeze_defaults,
+    )
     with about(source):
-        passes.fold_constants(
-            graph, skip=listed(skip), max_growth=growth, dequantize=dequantize, freeze_defaults=freeze_defaults
-        )
-    _save_and_compare(graph, before, source, target, as_json)
+        graph = _reduced(graph, reduce, opset)
+    _save_and_compare(graph, before, source, target, opset, as_json)
 
 
 def _list_passes(wanted: bool) -> None:
@@ -116,6 +137,7 @@ def simplify(
     max_growth: MaxGrowth = "1MiB",
     dequantize: Dequantize = False,
     freeze_defaults: Freeze = False,
+    opset: Opset = None,
     as_json: Json = False,
 ) -> None:
     """Fold, and remove or merge nodes, keeping the inputs, outputs and dynamic axes.
@@ -125,10 +147,14 @@ def simplify(
     growth, skipped = parse_bytes(max_growth), listed(skip)
     if not check and (arrays or tolerance is not None or runtime != "opgraph"):
         raise UsageError("--inputs, --runtime and --tolerance are for --check")
+    check_target(target, opset)
     graph, feed = loading.model(source), read_arrays(arrays)
     before, old = op_counts(graph), graph.clone() if check else None
+    reduce = partial(
+        passes.simplify, skip=skipped, max_growth=growth, dequantize=dequantize, freeze_defaults=freeze_defaults
+    )
     with about(source):
-        passes.simplify(graph, skip=skipped, max_growth=growth, dequantize=dequantize, freeze_defaults=freeze_defaults)
+        graph = _reduced(graph, reduce, opset)
         if keep_shapes:
             passes.infer_shapes(graph)
         found = None if old is None else compare(old, graph, feed, runtime=runtime, tolerance=tolerance)
@@ -136,7 +162,7 @@ def simplify(
             raise EvaluationError(f"nothing was written, as after the change {'; '.join(str(found).splitlines())}")
     trials, worst = ((), None) if found is None else (found.trials, found.largest)
     checked = [trial.sizes for trial in trials]
-    _save_and_compare(graph, before, source, target, as_json, checked=checked, largest=difference_json(worst))
+    _save_and_compare(graph, before, source, target, opset, as_json, checked=checked, largest=difference_json(worst))
     if trials and not as_json:
         for flags in dict.fromkeys(tuple(trial.flags.items()) for trial in trials if trial.flags):
             say(f"Tried with {', '.join(f'{name}={str(value).lower()}' for name, value in flags)}.")
@@ -150,12 +176,14 @@ def convert(
     source: Source,
     target: Target,
     loading: Loading,
+    opset: Opset = None,
 ) -> None:
-    """Convert between ONNX, its text forms and OpenVINO IR.
+    """Convert between ONNX, its text forms and OpenVINO IR, or to another opset.
 
-    Example: opgraph convert model.onnx model.xml
+    Example: opgraph convert model.onnx old.onnx --opset 13
     """
-    formats.save(loading.model(source), target)
+    check_target(target, opset)
+    formats.save(loading.model(source), target, opset=opset)
 
 
 def run(

@@ -64,16 +64,16 @@ def load(source: "str | os.PathLike[str] | ModelProto", *, overhang: bool = Fals
         return load_file(path, _ONNX_FORMS.get(path.suffix.lower(), "protobuf"), overhang)
 
 
-def save(graph: Graph, path: str | os.PathLike[str], *, external_data: bool | None = None) -> None:
+def save(
+    graph: Graph, path: str | os.PathLike[str], *, external_data: bool | None = None, opset: int | None = None
+) -> None:
     """Write a file in the format that its extension names. A failed save leaves the old file whole.
 
     ONNX weights go to `<path>.data` if `external_data` is true; by default, if they came from such a file or the
-    model would pass 2 GB.
+    model would pass 2 GB. `opset` is as for `to_onnx`.
     """
     path = Path(path)
-    suffix = path.suffix.lower()
-    if suffix not in (*_ONNX_FORMS, ".xml"):
-        raise UsageError(f"{path}: the name must end in one of {', '.join(_ONNX_FORMS)} or .xml")
+    suffix, opset = path.suffix.lower(), check_target(path, opset)
     with about(path):
         if suffix == ".xml":
             from .openvino._writer import write_ir
@@ -82,14 +82,31 @@ def save(graph: Graph, path: str | os.PathLike[str], *, external_data: bool | No
         else:
             from .onnx._storage import save_file
 
-            save_file(graph, path, _ONNX_FORMS[suffix], external_data)
+            save_file(graph, path, _ONNX_FORMS[suffix], external_data, opset)
 
 
-def to_onnx(graph: Graph) -> "ModelProto":
-    """The graph as an `onnx.ModelProto` that holds all its weights. One read from ONNX keeps its opset."""
+def to_onnx(graph: Graph, *, opset: int | None = None) -> "ModelProto":
+    """The graph as an `onnx.ModelProto` that holds all its weights. One read from ONNX keeps its opset.
+
+    `opset` converts to any other from 9 on, and leaves the graph as it is. The error lists each op that blocks that.
+    """
+    from .onnx._preparation import checked_opset
     from .onnx._writer import write_model
 
-    return write_model(graph)
+    return write_model(graph, opset=None if opset is None else checked_opset(opset))
+
+
+def check_target(path: Path, opset: int | None) -> int | None:
+    """Raise unless a file of this name can be written, and can have this opset."""
+    if path.suffix.lower() not in (*_ONNX_FORMS, ".xml"):
+        raise UsageError(f"{path}: the name must end in one of {', '.join(_ONNX_FORMS)} or .xml")
+    if opset is None:
+        return None
+    if path.suffix.lower() == ".xml":
+        raise UsageError(f"{path}: an opset can be chosen only for ONNX, not for OpenVINO IR")
+    from .onnx._preparation import checked_opset
+
+    return checked_opset(opset)
 
 
 if not TYPE_CHECKING:  # a checker that saw it would pass any misspelt name

@@ -14,6 +14,7 @@ from ._value import Value
 # isort: off
 from ._attributes import collect as collect, to_enum as to_enum
 from ._building import placeholder as placeholder
+from ._claiming import copy_node as copy_node
 from ._declarations import (
     input_symbols as input_symbols,
     is_redeclared as is_redeclared,

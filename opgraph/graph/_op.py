@@ -84,6 +84,8 @@ class Op(Calls):
     """Element types where a rank is unknown: for each output, a type or the input that has it. The last repeats."""
     deterministic: ClassVar[bool] = True
     """False keeps the op from being folded or merged."""
+    has_effects: ClassVar[bool] = False
+    """Whether it keeps a state between runs, so that its node stays even if no output needs it."""
 
     element_types: ClassVar[frozenset[ElementType]] = ALL_TYPES
     """The element types that the first input may have."""

@@ -79,9 +79,14 @@ def discard(graph: Store, nodes: Iterable[Node]) -> None:
         graph._publish()
 
 
+def live_nodes(graph: Store) -> set[Node]:
+    """Those that an output needs, or a node that has effects."""
+    return set(ancestors([graph._sink, *(node for node in graph.nodes if node._op.has_effects)]))
+
+
 def remove_dead_nodes(graph: Store) -> bool:
     """Remove the nodes that no output needs, and say whether there were any."""
-    live = set(ancestors([graph._sink]))
+    live = live_nodes(graph)
     dead = [node for node in graph.nodes if node not in live]
     discard(graph, dead)
     return bool(dead)

@@ -247,7 +247,8 @@ class Store(Owner, Subgraph):
         stack = list(nodes)
         while stack:
             node = stack.pop()
-            if node._owner is self and node._rank and not any(value._uses for value in node.outputs):
+            is_needed = node._op.has_effects or any(value._uses for value in node.outputs)
+            if node._owner is self and node._rank and not is_needed:
                 self._remove(node)
                 stack += [value.node for value in node._operands if value is not None]
 

@@ -191,7 +191,7 @@ from .pooling import (
 # Not public: what the layers above need of this one.
 # isort: off
 from ._activations import AlongAxis as AlongAxis
-from ._attention import head_dims as head_dims
+from ._attention import head_dims as head_dims, heads_apart as heads_apart, heads_together as heads_together
 from ._checks import dims_from_rank as dims_from_rank, expect_filled as expect_filled
 from ._constants import ints as ints
 from ._convolution import Convolution as Convolution
@@ -208,8 +208,24 @@ from ._loops import BatchedScan as BatchedScan
 from ._normalization import by_channel as by_channel
 from ._numeric import finite_range as finite_range, full_range as full_range
 from ._operators import operation as operation
-from ._products import matmul_dims as matmul_dims
+from ._parts import (
+    arange as arange,
+    as_scalar as as_scalar,
+    converted as converted,
+    full as full,
+    laid_along as laid_along,
+    positions as positions,
+    repeated as repeated,
+    reshaped as reshaped,
+    size_of as size_of,
+    sizes_of as sizes_of,
+    stacked as stacked,
+    widened as widened,
+)
+from ._products import einsum_sides as einsum_sides, matmul_dims as matmul_dims
+from ._recurrent import Recurrent as Recurrent
 from ._reductions import Reduction as Reduction
+from ._slicing import FAR as FAR
 from ._standard import Standard as Standard
 from ._windowed import Windowed as Windowed
 from .pooling._adaptive import AdaptivePool as AdaptivePool, spatial_axes as spatial_axes

@@ -7,12 +7,14 @@ import numpy as np
 from ..dims import Dim
 from ..graph import Context, Op, Value, constant
 from ..types import FLOATS, NUMBERS, Array, Tensor, TensorType
-from ._arithmetic import Clip
+from ._arithmetic import Clip, Max
 from ._checks import check_choice
 from ._elementwise import Unary
+from ._logic import Where
 from ._measuring import Shape
 from ._numeric import erf, like, sigmoid, softmax, wide
 from ._reshaping import Flatten, Reshape
+from ._unary import Erf, Tanh
 
 
 class Relu(Unary):
@@ -25,6 +27,9 @@ class Relu(Unary):
 
     def _on_dims(self, ctx: Context, x: Dim) -> Dim:
         return ctx.maximum(x, 0)
+
+    def decompose(self, x: Value) -> Value:
+        return Max()(x, 0)
 
 
 class Sigmoid(Unary):
@@ -52,6 +57,9 @@ class ThresholdedRelu(Unary):
 
     def _apply(self, x: Array) -> Array:
         return np.where(x > self.alpha, x, 0)
+
+    def decompose(self, x: Value) -> Value:
+        return Where()(x > self.alpha, x, 0)
 
 
 class Elu(Unary):
@@ -92,6 +100,9 @@ class HardSwish(Unary):
     def _apply(self, x: Array) -> Array:
         return x * np.clip(x / 6 + 0.5, 0, 1)
 
+    def decompose(self, x: Value) -> Value:
+        return x * HardSigmoid(alpha=1 / 6)(x)
+
 
 class Softplus(Unary):
     """`log(1 + e**x)`."""
@@ -120,6 +131,12 @@ class Gelu(Unary):
             return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
         return 0.5 * x * (1 + erf(x * math.sqrt(0.5)))
 
+    def decompose(self, x: Value) -> Value:
+        """As PyTorch exports it, which is what runtimes know how to fuse."""
+        if self.approximate == "tanh":
+            return x * (Tanh()((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)) + 1) * 0.5
+        return x * (Erf()(x / math.sqrt(2)) + 1) * 0.5
+
 
 class Shrink(Unary):
     """0 from `-lambd` to `lambd`; elsewhere `x`, moved toward 0 by `bias`."""
@@ -134,6 +151,11 @@ class Shrink(Unary):
     def can_fold(self, x: Tensor) -> bool:
         return x.dtype.is_float  # for integers ONNX's function body rounds the attributes, and its text does not
 
+    def decompose(self, x: Value) -> Value | None:
+        if not x.dtype.is_float:
+            return None
+        return Where()(x < -self.lambd, x + self.bias, Where()(x > self.lambd, x - self.bias, 0))
+
 
 class PRelu(Op):
     """`slope*x` below zero, `x` above."""
@@ -147,6 +169,9 @@ class PRelu(Op):
 
     def compute(self, x: Array, slope: Array) -> Array:
         return np.where(x < 0, x * slope, x)
+
+    def decompose(self, x: Value, slope: Value) -> Value:
+        return Where()(x < 0, x * slope, x)
 
 
 class AlongAxis(Op):
@@ -171,12 +196,15 @@ class AlongAxis(Op):
         return like(self._apply(wide(x), self.axis), x)
 
     def decompose(self, x: Value) -> Value | None:
-        if not self.flatten:
-            return None
+        """Along the last axis, where flattening makes no difference."""
         plain = self.evolve(axis=-1, flatten=False)
         if self.axis == -1 or self.axis + 1 == x.shape.rank:
-            return plain(x)
-        return Reshape(allowzero=True)(plain(Flatten(axis=self.axis)(x)), Shape()(x))
+            return plain(x) if self.flatten else None
+        if self.flatten:
+            return Reshape(allowzero=True)(plain(Flatten(axis=self.axis)(x)), Shape()(x))
+        order = list(range(len(x.shape)))
+        order[self.axis], order[-1] = order[-1], order[self.axis]
+        return plain(x.transpose(order)).transpose(order)
 
 
 class Softmax(AlongAxis):

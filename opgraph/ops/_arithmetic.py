@@ -7,9 +7,10 @@ import numpy as np
 
 from ..dims import ZERO, Condition, Dim, Facts, FloatFormat, Ratio, at_least, product, total
 from ..graph import Context, Identity, Prefer, Value
-from ..types import FLOATS, NUMBERS, Array, Elements, Span, Tensor, TensorType
+from ..types import FLOATS, NUMBERS, Array, Elements, ElementType, Span, Tensor, TensorType
 from ._checks import require_scalar
 from ._elementwise import Binary, Elementwise, Variadic
+from ._logic import Where
 from ._numeric import finite_range, like, wide
 from ._spans import Bounds, span_of, with_span
 
@@ -158,6 +159,12 @@ class Mod(_Division):
         quotient = truncated(ctx, a, b) if self.fmod else a // b
         return None if quotient is None else a - quotient * b
 
+    def decompose(self, a: Value, b: Value) -> Value | None:
+        if self.fmod:
+            return a - a / b * b if a.dtype.is_integer else None
+        rest = Mod(fmod=True)(a, b)
+        return Where()(((rest < 0) ^ (b < 0)) & (rest != 0), rest + b, rest)
+
     def can_fold(self, a: Tensor, b: Tensor) -> bool:
         if self.fmod and a.dtype.is_integer and a.dtype.bits == 64 and not _are_exact_as_doubles(a, b):
             return False
@@ -247,6 +254,14 @@ class _Extreme(Variadic):
         tops = (ratio.top * (bottom // ratio.bottom) for ratio in ratios)
         return Ratio(self._on_dims(ctx, *tops), bottom, any(ratio.rounded for ratio in ratios))
 
+    def decompose(self, first: Value, *others: Value) -> Value | None:
+        if len(others) != 1:
+            return reduce(self, others, first) if others else Identity()(first)
+        if not first.dtype.is_integer:  # a comparison would lose a NaN
+            return None
+        (second,) = others
+        return Where()(first > second if isinstance(self, Max) else first < second, first, second)
+
 
 class Max(_Extreme):
     """The greatest of any number of tensors."""
@@ -301,5 +316,12 @@ class Clip(Elementwise):
         return x.to_objects()
 
     def decompose(self, x: Value, low: Value | None = None, high: Value | None = None) -> Value:
-        x = x if low is None else Max()(x, low)
-        return Identity()(x) if high is None else Min()(x, high)
+        for limit, bound in (Max(), low), (Min(), high):
+            if bound is not None:
+                x = limit(x, _as_bound(bound, x.dtype))
+        return Identity()(x) if low is None and high is None else x
+
+
+def _as_bound(bound: Value, dtype: ElementType) -> Value:
+    bound = bound if bound.dtype is dtype else bound.astype(dtype)
+    return bound if bound.shape.rank == 0 else bound.reshape(())

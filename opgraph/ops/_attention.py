@@ -6,10 +6,18 @@ import numpy as np
 
 from ..dims import Dim, at_least, divisible, equal, wrap
 from ..errors import InvalidAttributeError
-from ..graph import Context, Op, Prefer, Strength
+from ..graph import Context, Op, Prefer, Strength, Value, constant
 from ..types import FLOATS, Array, ElementType, Tensor, TensorType
+from ._activations import Softmax
 from ._checks import check_choice, check_positive, expect_filled, require_shape
-from ._numeric import like, softmax, wide
+from ._indexing import Gather
+from ._logic import Where
+from ._numeric import finite_range, like, softmax, wide
+from ._parts import arange, converted, laid_along, repeated, reshaped, size_of, sizes_of, stacked, widened
+from ._reductions import ReduceMax
+from ._reshaping import Reshape, Unsqueeze
+from ._slicing import Concat, Pad
+from ._unary import Sqrt, Tanh
 
 _Maybe = TensorType | None
 
@@ -32,6 +40,17 @@ def _split_heads(x: Array, heads: int | None) -> Array:
 def _join_heads(x: Array, rank: int) -> Array:
     batch, heads, steps, size = x.shape
     return x.swapaxes(1, 2).reshape(batch, steps, heads * size) if rank == 3 else x
+
+
+def heads_apart(x: Value, heads: int | None) -> Value:
+    """As `_split_heads`, in nodes."""
+    if len(x.shape) != 3 or not heads:
+        return x
+    return Reshape()(x, stacked([0, 0, heads, size_of(x, 2) / heads])).transpose(0, 2, 1, 3)
+
+
+def heads_together(x: Value, rank: int) -> Value:
+    return Reshape()(x.transpose(0, 2, 1, 3), stacked([0, 0, size_of(x, 1) * size_of(x, 3)])) if rank == 3 else x
 
 
 class Attention(Op):
@@ -129,6 +148,51 @@ class Attention(Op):
         shown = (scores, capped, capped + bias, weights)[self.qk_matmul_output_mode]
         return like(_join_heads(weights @ values, q.ndim), q), k, v, like(shown, q)
 
+    def _bias_nodes(
+        self, scores: Value, mask: Value | None, past_key: Value | None, lengths: Value | None
+    ) -> Value | None:
+        """As `_bias`; None where nothing is masked."""
+        steps, total = size_of(scores, 2), size_of(scores, 3)
+        key, query, limits = arange(total), laid_along(arange(steps), 0, 2), []
+        if lengths is not None:
+            limits.append(key < laid_along(lengths, 0, 4))
+            query += laid_along(lengths, 0, 4) - steps
+        elif past_key is not None:
+            query += size_of(past_key, 2)
+        if self.is_causal or self.right_window_size >= 0:
+            limits.append(key <= (query if self.is_causal else query + self.right_window_size))
+        if self.left_window_size >= 0:
+            limits.append(key >= query - self.left_window_size)
+        bias, zero = None, constant(0, scores.dtype)
+        if mask is not None:
+            bias = Where()(mask, zero, -np.inf) if mask.dtype is ElementType.BOOL else converted(mask, scores.dtype)
+            if mask.shape[-1] != scores.shape[-1] or not mask.shape[-1].is_known:
+                bias = Pad()(bias, stacked([0, total - size_of(mask, -1)]), -np.inf, [-1])
+        for allowed in limits:
+            bias = Where()(allowed, zero if bias is None else bias, -np.inf)
+        return bias
+
+    def decompose(self, q: Value, k: Value, v: Value, *optional: Value | None) -> tuple[Value, ...]:
+        mask, past_key, past_value, lengths = (*optional, None, None, None, None)[:4]
+        queries = widened(heads_apart(q, self.q_num_heads))
+        k, v = heads_apart(k, self.kv_num_heads), heads_apart(v, self.kv_num_heads)
+        if past_key is not None and past_value is not None:
+            k, v = Concat(axis=2)(past_key, k), Concat(axis=2)(past_value, v)
+        keys, values = converted(k, queries.dtype), converted(v, queries.dtype)
+        if keys.shape[1] != queries.shape[1] or not keys.shape[1].is_known:
+            keys, values = (repeated(x, 1, size_of(queries, 1)) for x in (keys, values))
+        scale = 1 / Sqrt()(size_of(queries, 3).astype(queries.dtype)) if self.scale is None else self.scale
+        scores = queries * scale @ keys.transpose(0, 1, 3, 2)
+        capped = Tanh()(scores / self.softcap) * self.softcap if self.softcap > 0 else scores
+        bias = self._bias_nodes(scores, mask, past_key, lengths)
+        biased = capped if bias is None else capped + bias
+        weights = Softmax()(biased)
+        if bias is not None and (mask is not None or lengths is not None or self.left_window_size >= 0):
+            sees_nothing = ReduceMax()(bias, [-1]) < float(finite_range(bias.dtype.numpy)[0])
+            weights = Where()(sees_nothing, 0, weights)
+        shown = (scores, capped, biased, weights)[self.qk_matmul_output_mode]
+        return converted(heads_together(weights @ values, len(q.shape)), q.dtype), k, v, converted(shown, q.dtype)
+
     def macs(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
         past = inputs[4].dims[2] if len(inputs) > 4 and inputs[4] else 0
         return (inputs[0].size + outputs[0].size) * (inputs[1].dims[-2] + past)
@@ -169,3 +233,18 @@ class RotaryEmbedding(Op):
         a, b = (result[..., part] for part in pairs)
         a[...], b[...] = a * cos - b * sin, a * sin + b * cos
         return like(_join_heads(result, x.ndim), x)
+
+    def decompose(self, x: Value, cos: Value, sin: Value, positions: Value | None = None) -> Value:
+        heads = heads_apart(x, self.num_heads)
+        cos, sin = (Unsqueeze()(t if positions is None else Gather()(t, positions), [1]) for t in (cos, sin))
+        turned = heads[..., : self.rotary_embedding_dim] if self.rotary_embedding_dim else heads
+        half = size_of(turned, 3) / 2
+        a, b = (turned[..., ::2], turned[..., 1::2]) if self.interleaved else (turned[..., :half], turned[..., half:])
+        parts = a * cos - b * sin, a * sin + b * cos
+        if self.interleaved:
+            result = reshaped(Concat(axis=4)(*(Unsqueeze()(part, [4]) for part in parts)), sizes_of(turned))
+        else:
+            result = Concat(axis=3)(*parts)
+        if self.rotary_embedding_dim:
+            result = Concat(axis=3)(result, heads[..., self.rotary_embedding_dim :])
+        return heads_together(result, len(x.shape))

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..dims import Dim, at_least, divisible, product
 from ..errors import InvalidAttributeError
-from ..graph import Axis, Context, PadType, Strength, Window
+from ..graph import Axis, Context, PadType, Strength, Value, Window
 from ..types import FLOATS, Array, ElementType, TensorType
 from ._checks import check_positive, dims_from_rank, expect_filled, require_shape, unknown_dims
 from ._numeric import along, like, wide
@@ -172,6 +172,22 @@ class ConvTranspose(Convolution):
         if bias is not None:
             result += along(wide(bias), 1, x.ndim)
         return like(result, x)
+
+    def decompose(self, x: Value, w: Value, bias: Value | None = None) -> Value | None:
+        """With explicit pads, where those are the same at every size that the input may have."""
+        kernel = self.kernel or (w.tensor_type.static_shape or ())[2:]
+        if not kernel or not (self.output_shape or self.window_for(kernel).is_same):
+            return None
+        plain = self.evolve(auto_pad="explicit", pads_begin=(), pads_end=(), output_shape=())
+        sizes, cuts = self._geometry(self.window_for(kernel), x.shape.dims[2:])
+        whole = plain._geometry(plain.window_for(kernel), x.shape.dims[2:])[0]
+        if not all(cut.is_static for cut in cuts) or not all((a - b).is_static for a, b in zip(whole, sizes)):
+            return None
+        before = [max(int(cut), 0) for cut in cuts]
+        after = [int(a - b) - cut for a, b, cut in zip(whole, sizes, before)]
+        extra = [more + max(-cut, 0) for more, cut in zip(self.output_padding or (0,) * len(kernel), after)]
+        explicit = plain.evolve(pads_begin=before, pads_end=[max(cut, 0) for cut in after], output_padding=extra)
+        return explicit(x, w) if bias is None else explicit(x, w, bias)
 
     def macs(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
         return inputs[0].size * product(inputs[1].dims[1:])

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from ..dims import Condition, Dim, Facts, FloatFormat, Ratio, at_least, choose, equal, wrap
-from ..graph import Context, Op
+from ..graph import Context, Op, Value, constant
 from ..types import ALL_TYPES, BOOLS, INTEGERS, Array, ElementType, Span, Tensor, TensorType, hull
 from ._checks import check_choice
 from ._elementwise import Binary, Unary, map_elements
+from ._numeric import finite_range
 from ._spans import Bounds
 
 
@@ -30,6 +31,11 @@ class Equal(_Comparison):
     def _on_dims(self, ctx: Context, a: Dim, b: Dim) -> Condition:
         return equal(a, b)
 
+    def decompose(self, a: Value, b: Value) -> Value | None:
+        if a.dtype is ElementType.BOOL:
+            return ~(a ^ b)
+        return ~((a < b) | (a > b) | IsNaN()(a) | IsNaN()(b)) if a.dtype.is_float else None
+
 
 class Less(_Comparison):
     """`a < b`."""
@@ -48,6 +54,9 @@ class LessOrEqual(_Comparison):
     def _on_dims(self, ctx: Context, a: Dim, b: Dim) -> Condition:
         return at_least(b, a)
 
+    def decompose(self, a: Value, b: Value) -> Value:
+        return (a < b) | Equal()(a, b) if a.dtype.is_float else ~(a > b)
+
 
 class Greater(_Comparison):
     """`a > b`."""
@@ -65,6 +74,9 @@ class GreaterOrEqual(_Comparison):
 
     def _on_dims(self, ctx: Context, a: Dim, b: Dim) -> Condition:
         return at_least(a, b)
+
+    def decompose(self, a: Value, b: Value) -> Value:
+        return (a > b) | Equal()(a, b) if a.dtype.is_float else ~(a < b)
 
 
 class And(Binary):
@@ -130,6 +142,10 @@ class IsInf(Unary):
     def _apply(self, x: Array) -> Array:
         return ((x == np.inf) & self.detect_positive) | ((x == -np.inf) & self.detect_negative)
 
+    def decompose(self, x: Value) -> Value:
+        most = float(finite_range(x.dtype.numpy)[1])
+        return (x > (most if self.detect_positive else np.inf)) | (x < -(most if self.detect_negative else np.inf))
+
 
 class BitwiseAnd(Binary):
     """`a & b`."""
@@ -160,6 +176,9 @@ class BitwiseNot(Unary):
 
     element_types = INTEGERS
     _function = np.invert
+
+    def decompose(self, x: Value) -> Value:
+        return constant(~np.zeros((), x.dtype.numpy)) - x
 
 
 class BitShift(Binary):
@@ -193,6 +212,9 @@ class Where(Op):
 
     def compute(self, condition: Array, a: Array, b: Array) -> Array:
         return np.where(condition, a, b)
+
+    def decompose(self, condition: Value, a: Value, b: Value) -> Value | None:
+        return (condition & a) | (~condition & b) if a.dtype is ElementType.BOOL else None
 
     def element_bounds(self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int) -> Span | None:
         return hull(facts, bounds[1:])

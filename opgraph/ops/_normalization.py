@@ -7,13 +7,16 @@ import numpy as np
 from ..dims import divisible, equal
 from ..graph import Context, Op, Prefer, Strength, Value
 from ..types import FLOATS, Array, ElementType, Tensor, TensorType
-from ._casts import Cast
 from ._checks import check_choice, check_positive, dims_from_rank, expect_filled, known_axes, require_shape
 from ._constants import ints
+from ._logic import Where
+from ._measuring import Shape
 from ._numeric import along, like, wide
-from ._reductions import ReduceMean
+from ._parts import converted, repeated, size_of, widened
+from ._reductions import ReduceL1, ReduceL2, ReduceMean
 from ._reshaping import Reshape
 from ._unary import Sqrt
+from .pooling import AvgPool
 
 
 def _check_channels(ctx: Context, x: TensorType, *vectors: TensorType) -> None:
@@ -44,6 +47,7 @@ def standardise(x: Array, axes: tuple[int, ...], epsilon: float) -> tuple[Array,
 
 def _standardised(x: Value, axes: Sequence[int], epsilon: float) -> tuple[Value, Value, Value]:
     """As `standardise`, in nodes, and with the deviation in place of its inverse."""
+    x = widened(x)
     mean = ReduceMean()(x, ints(axes))
     centred = x - mean
     deviation = Sqrt()(ReduceMean()(centred * centred, ints(axes)) + epsilon)
@@ -86,6 +90,23 @@ class BatchNormalization(Op):
         result += _per_channel(bias, x) - _per_channel(mean, x) * factor
         return like(result, x), *updated
 
+    def decompose(self, x: Value, scale: Value, bias: Value, mean: Value, variance: Value) -> tuple[Value, ...]:
+        data, updated = widened(x), list[Value]()
+        scale, bias, centre, spread = (converted(each, data.dtype) for each in (scale, bias, mean, variance))
+        if self.training_mode:
+            over_batch = ReduceMean(keepdims=False)
+            axes, before = ints([0, *range(2, len(x.shape))]), (centre, spread)
+            centre = over_batch(data, axes)
+            centred = data - by_channel(centre, x)
+            spread = over_batch(centred * centred, axes)
+            for old, new in zip(before, (centre, spread)):
+                updated.append(converted(old * self.momentum + new * (1 - self.momentum), mean.dtype))
+        factor = scale / Sqrt()(spread + self.epsilon)
+        offset = bias - centre * factor
+        if len(scale.shape) == 1 and len(x.shape) > 1:
+            factor, offset = by_channel(factor, x), by_channel(offset, x)
+        return converted(data * factor + offset, x.dtype), *updated
+
 
 class InstanceNormalization(Op):
     """Normalises each channel of each sample."""
@@ -107,7 +128,8 @@ class InstanceNormalization(Op):
         return like(result * _per_channel(scale, x) + _per_channel(bias, x), x)
 
     def decompose(self, x: Value, scale: Value, bias: Value) -> Value:
-        return _standardised(x, range(2, len(x.shape)), self.epsilon)[0] * by_channel(scale, x) + by_channel(bias, x)
+        result = converted(_standardised(x, range(2, len(x.shape)), self.epsilon)[0], x.dtype)
+        return result * by_channel(scale, x) + by_channel(bias, x)
 
 
 class GroupNormalization(Op):
@@ -141,6 +163,12 @@ class GroupNormalization(Op):
         scale, bias = (_per_channel(np.repeat(vector, x.shape[1] // vector.size), x) for vector in (scale, bias))
         return like(result * scale + bias, x)
 
+    def decompose(self, x: Value, scale: Value, bias: Value) -> Value:
+        if self.per_group or not scale.shape[0] == bias.shape[0] == x.shape[1]:
+            scale, bias = (repeated(vector, 0, size_of(x, 1)) for vector in (scale, bias))
+        groups = _standardised(Reshape()(x, [0, self.num_groups, -1]), [2], self.epsilon)[0]
+        return Reshape()(converted(groups, x.dtype), Shape()(x)) * by_channel(scale, x) + by_channel(bias, x)
+
 
 class _OverLastAxes(Op):
     element_types = FLOATS
@@ -158,6 +186,9 @@ class _OverLastAxes(Op):
 
     def _axes(self, x: Array) -> tuple[int, ...]:
         return tuple(range(x.ndim))[self.axis :]
+
+    def _axes_of(self, x: Value) -> range:
+        return range(self.axis, 0 if self.axis < 0 else len(x.shape))
 
 
 class LayerNormalization(_OverLastAxes):
@@ -181,9 +212,11 @@ class LayerNormalization(_OverLastAxes):
         return like(result, x), *(part.astype(self.stash_type.numpy) for part in statistics)
 
     def decompose(self, x: Value, scale: Value, bias: Value | None = None) -> tuple[Value, Value, Value]:
-        result, mean, deviation = _standardised(x, range(len(x.shape))[self.axis :], self.epsilon)
-        stash = Cast(to=self.stash_type)
-        return result * scale if bias is None else result * scale + bias, stash(mean), stash(1 / deviation)
+        result, mean, deviation = _standardised(x, self._axes_of(x), self.epsilon)
+        result = converted(result, x.dtype) * scale
+        if bias is not None:
+            result += bias
+        return result, converted(mean, self.stash_type), converted(1 / deviation, self.stash_type)
 
 
 class RMSNormalization(_OverLastAxes):
@@ -199,6 +232,11 @@ class RMSNormalization(_OverLastAxes):
     def compute(self, x: Array, scale: Array) -> Array:
         data = wide(x)
         return like(data / np.sqrt(_mean(data * data, self._axes(x)) + self.epsilon) * wide(scale), scale)
+
+    def decompose(self, x: Value, scale: Value) -> Value:
+        data = widened(x)
+        root = Sqrt()(ReduceMean()(data * data, ints(self._axes_of(x))) + self.epsilon)
+        return converted(data / root, scale.dtype) * scale
 
 
 class MeanVarianceNormalization(Op):
@@ -222,8 +260,9 @@ class MeanVarianceNormalization(Op):
 
     def decompose(self, x: Value) -> Value:
         axes = ints(self.axes or range(len(x.shape)))
-        centred = x - ReduceMean()(x, axes)
-        return centred / (Sqrt()(ReduceMean()(centred * centred, axes)) + self.epsilon)
+        data = widened(x)
+        centred = data - ReduceMean()(data, axes)
+        return converted(centred / (Sqrt()(ReduceMean()(centred * centred, axes)) + self.epsilon), x.dtype)
 
 
 class LpNormalization(Op):
@@ -243,6 +282,11 @@ class LpNormalization(Op):
     def compute(self, x: Array) -> Array:
         norm = np.linalg.norm(wide(x), self.p, self.axis, keepdims=True)
         return like(np.where(norm == 0, 0, wide(x) / norm), x)
+
+    def decompose(self, x: Value) -> Value:
+        data = widened(x)
+        norm = (ReduceL1() if self.p == 1 else ReduceL2())(data, [self.axis])
+        return converted(data / Where()(norm != 0, norm, 1), x.dtype)
 
 
 class LRN(Op):
@@ -267,3 +311,11 @@ class LRN(Op):
         squares = np.pad(np.square(wide(x)), [(0, 0), (before, after), *[(0, 0)] * (x.ndim - 2)])
         sums = sum(squares[:, at : at + x.shape[1]] for at in range(before + after + 1))
         return like(wide(x) / (self.bias + self.alpha / self.size * sums) ** self.beta, x)
+
+    def decompose(self, x: Value) -> Value:
+        """The sums come from a mean pooling, over an image whose rows are the channels."""
+        data = widened(x)
+        squares = Reshape()(data * data, [0, 1, size_of(x, 1), -1])
+        before, after = (self.size - 1) // 2, self.size // 2
+        means = AvgPool(kernel=(self.size, 1), pads_begin=(before, 0), pads_end=(after, 0), exclude_pad=False)(squares)
+        return converted(data / (Reshape()(means, Shape()(x)) * self.alpha + self.bias) ** self.beta, x.dtype)

@@ -82,12 +82,28 @@ class Gemm(Op):
         return scale[:, None] if self.trans_b else scale
 
     def decompose(self, a: Value, b: Value, c: Value | None = None) -> Value:
-        product = self.evolve(alpha=1.0, beta=1.0)(a, b)
+        if self.trans_a and len(a.shape) > 1:
+            a = a.transpose(*range(len(a.shape) - 2), -1, -2)
+        product = a @ (b.transpose(1, 0) if self.trans_b else b)
         if self.alpha != 1:
             product = product * self.alpha
         if c is None or not self.beta:
             return product
         return product + (c if self.beta == 1 else c * self.beta)
+
+
+def einsum_sides(equation: str) -> tuple[list[str], str]:
+    """The input terms and the output term, with `.` for an ellipsis."""
+    term = r"[a-zA-Z]*(?:\.\.\.[a-zA-Z]*)?"
+    text = equation.replace(" ", "")
+    if not re.fullmatch(rf"{term}(?:,{term})*(?:->{term})?", text):
+        raise InvalidAttributeError(f"cannot read the equation {equation!r}")
+    left, arrow, right = text.replace("...", ".").partition("->")
+    if not arrow:
+        right = "." + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1))
+    if len(set(right)) != len(right) or not set(right) <= {*left, "."}:
+        raise InvalidAttributeError(f"the output of {equation!r} must have distinct letters from its inputs")
+    return left.split(","), right
 
 
 class Einsum(Op):
@@ -100,17 +116,7 @@ class Einsum(Op):
 
     @cached_property
     def _sides(self) -> tuple[list[str], str]:
-        """The input terms and the output term, with `.` for an ellipsis."""
-        term = r"[a-zA-Z]*(?:\.\.\.[a-zA-Z]*)?"
-        text = self.equation.replace(" ", "")
-        if not re.fullmatch(rf"{term}(?:,{term})*(?:->{term})?", text):
-            raise InvalidAttributeError(f"cannot read the equation {self.equation!r}")
-        left, arrow, right = text.replace("...", ".").partition("->")
-        if not arrow:
-            right = "." + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1))
-        if len(set(right)) != len(right) or not set(right) <= {*left, "."}:
-            raise InvalidAttributeError(f"the output of {self.equation!r} must have distinct letters from its inputs")
-        return left.split(","), right
+        return einsum_sides(self.equation)
 
     def _sizes(self, ctx: Context | None, inputs: Sequence[TensorType]) -> dict[str, tuple[Dim, ...]]:
         terms = self._sides[0]

@@ -5,20 +5,45 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..dims import FALSE, Dim, equal, product
-from ..graph import Context, Op, Prefer, Strength
+from ..graph import Context, Op, Prefer, Strength, Value
 from ..types import FLOATS, INTEGERS, NUMBERS, Array, ElementType, Tensor, TensorType, element_type_of
-from ._casts import cast
+from ._arithmetic import Clip, Max, Min
+from ._casts import Cast, cast
 from ._checks import require_scalar, require_shape
-from ._convolution import Convolution
+from ._convolution import Conv, Convolution
+from ._indexing import Gather
+from ._logic import Where
 from ._numeric import along, finite_range, has_nan, wide
+from ._parts import arange, as_scalar, converted, laid_along, size_of, widened
 from ._products import MatMul, matmul, matmul_dims
+from ._reductions import ReduceMax, ReduceMin
+from ._unary import Round
 
 _Maybe = TensorType | None
+_FLOAT32, _INT32 = ElementType.FLOAT32, ElementType.INT32
 
 
 def _rounded(x: Array, zero: Array | int, dtype: np.dtype[np.generic]) -> Array:
     shifted = np.rint(x).astype(np.float64) + np.asarray(zero).astype(np.float64)
     return np.clip(shifted, *finite_range(dtype)).astype(np.int64).astype(dtype)
+
+
+def _quantised(x: Value, zero: Value | None, dtype: ElementType) -> Value:
+    """As `_rounded`, in nodes."""
+    shifted = Round()(x) if zero is None else Round()(x) + converted(zero, x.dtype)
+    return Cast(to=dtype)(Clip()(shifted, *map(float, finite_range(dtype.numpy))))
+
+
+def _lined_up(parameter: Value, axis: int, rank: int) -> Value:
+    """As `_on_axis`, in nodes."""
+    if parameter.tensor_type.size == 1:
+        return as_scalar(parameter)
+    return laid_along(parameter, axis, rank) if len(parameter.shape) == 1 else parameter
+
+
+def _less_zero(x: Value, zero: Value | None, axis: int, dtype: ElementType) -> Value:
+    data = converted(x, dtype)
+    return data if zero is None else data - _lined_up(converted(zero, dtype), axis, len(x.shape))
 
 
 class _Linear(Op):
@@ -55,6 +80,13 @@ class _Linear(Op):
             return along(parameter, self.axis, x.ndim)
         return parameter.take(np.arange(x.shape[self.axis]) // self.block_size, self.axis)
 
+    def _spread_nodes(self, parameter: Value, x: Value) -> Value:
+        if parameter.tensor_type.size == 1:
+            return as_scalar(parameter)
+        if not self.block_size:
+            return laid_along(parameter, self.axis, len(x.shape))
+        return Gather(axis=self.axis)(parameter, arange(size_of(x, self.axis)) / self.block_size)
+
 
 class QuantizeLinear(_Linear):
     """`round(x / scale) + zero_point`, saturated to the zero point's type."""
@@ -84,6 +116,15 @@ class QuantizeLinear(_Linear):
             return _rounded(scaled, zero, to.numpy)
         return cast(np.asarray(scaled + zero if np.any(zero) else scaled), to, self.saturate)
 
+    def decompose(self, x: Value, scale: Value, zero_point: Value | None = None) -> Value:
+        to = zero_point.dtype if zero_point else self.output_dtype or ElementType.UINT8
+        working = self.precision or (scale.dtype if scale.dtype.is_float and scale.dtype.bits > 8 else _FLOAT32)
+        scaled = widened(converted(x, working) / self._spread_nodes(converted(scale, working), x))
+        zero = zero_point and self._spread_nodes(converted(zero_point, scaled.dtype), x)
+        if to.is_integer:
+            return _quantised(scaled, zero, to)
+        return Cast(to=to, saturate=self.saturate)(scaled if zero is None else scaled + zero)
+
 
 class DequantizeLinear(_Linear):
     """`(x - zero_point) * scale`."""
@@ -101,6 +142,12 @@ class DequantizeLinear(_Linear):
         result = centred * self._spread(wide(scale), x)
         return result.astype(self.output_dtype.numpy if self.output_dtype else scale.dtype)
 
+    def decompose(self, x: Value, scale: Value, zero_point: Value | None = None) -> Value:
+        centred = converted(x, _FLOAT32)
+        if zero_point is not None:
+            centred -= self._spread_nodes(converted(zero_point, _FLOAT32), x)
+        return converted(centred * self._spread_nodes(converted(scale, _FLOAT32), x), self.output_dtype or scale.dtype)
+
 
 class DynamicQuantizeLinear(Op):
     """Quantises to uint8 over the data's own range, widened to hold 0. Also gives the scale and zero point."""
@@ -116,6 +163,12 @@ class DynamicQuantizeLinear(Op):
         scale = (high - low) / np.float32(255) if high > low else np.float32(1)
         zero = _rounded(-low / scale, 0, np.dtype(np.uint8))
         return _rounded(x / scale, zero, np.dtype(np.uint8)), scale, zero
+
+    def decompose(self, x: Value) -> tuple[Value, Value, Value]:
+        low, high = Min()(ReduceMin(keepdims=False)(x), 0), Max()(ReduceMax(keepdims=False)(x), 0)
+        scale = Where()(high > low, (high - low) / 255, 1)
+        zero = _quantised(-low / scale, None, ElementType.UINT8)
+        return QuantizeLinear()(x, scale, zero), scale, zero
 
 
 def _centred(x: Array, zero: Array | None, axis: int) -> Array:
@@ -167,6 +220,9 @@ class MatMulInteger(Op):
     def compute(self, a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None) -> Array:
         return matmul(_centred(a, a_zero, -2), _centred(b, b_zero, -1)).astype(np.int32)
 
+    def decompose(self, a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None) -> Value:
+        return _less_zero(a, a_zero, -2, _INT32) @ _less_zero(b, b_zero, -1, _INT32)
+
 
 class QLinearMatMul(Op):
     """MatMul on quantised tensors. Takes each operand with its scale and zero point, then the output's."""
@@ -198,6 +254,12 @@ class QLinearMatMul(Op):
         factor = _on_axis(wide(a_scale), -2, a.ndim) * _on_axis(wide(b_scale), -1, b.ndim) / wide(scale)
         return _rounded(matmul(_centred(a, a_zero, -2), _centred(b, b_zero, -1)) * factor, zero, zero.dtype)
 
+    def decompose(self, *inputs: Value) -> Value:
+        a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = inputs
+        factor = _lined_up(widened(a_scale), -2, len(a.shape)) * _lined_up(widened(b_scale), -1, len(b.shape))
+        sums = MatMulInteger()(a, b, a_zero, b_zero).astype(_FLOAT32)
+        return _quantised(sums * (factor / as_scalar(widened(scale))), as_scalar(zero), zero.dtype)
+
 
 class ConvInteger(Convolution):
     """The int32 convolution of 8-bit tensors, less their zero points."""
@@ -215,6 +277,11 @@ class ConvInteger(Convolution):
 
     def compute(self, x: Array, w: Array, x_zero: Array | None = None, w_zero: Array | None = None) -> Array:
         return self._convolve(_centred(x, x_zero, 1), _centred(w, w_zero, 0)).astype(np.int32)
+
+    def decompose(self, x: Value, w: Value, x_zero: Value | None = None, w_zero: Value | None = None) -> Value:
+        """In float32, which rounds sums past 2**24."""
+        sums = Conv(**self.field_values())(_less_zero(x, x_zero, 1, _FLOAT32), _less_zero(w, w_zero, 0, _FLOAT32))
+        return Cast(to=_INT32)(Round()(sums))
 
 
 class QLinearConv(Convolution):
@@ -256,3 +323,10 @@ class QLinearConv(Convolution):
         x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, *bias = inputs
         sums = self._convolve(_centred(x, x_zero, 1), _centred(w, w_zero, 0), *bias)
         return _rounded(sums * (x_scale * _on_axis(w_scale, 1, x.ndim) / scale), zero, zero.dtype)
+
+    def decompose(self, *inputs: Value) -> Value:
+        x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, *bias = inputs
+        centred = _less_zero(x, x_zero, 1, _FLOAT32), _less_zero(w, w_zero, 0, _FLOAT32)
+        sums = Conv(**self.field_values())(*centred, *(each.astype(_FLOAT32) for each in filter(None, bias)))
+        factor = as_scalar(x_scale) * _lined_up(w_scale, 1, len(x.shape)) / as_scalar(scale)
+        return _quantised(sums * factor, as_scalar(zero), zero.dtype)

@@ -3,10 +3,12 @@
 import numpy as np
 
 from ..errors import InvalidAttributeError
-from ..graph import Context, Op
+from ..graph import Context, Identity, Op, Value, constant
 from ..types import FLOATS, Array, ElementType, TensorType, tensor_type
 from ._checks import expect_filled, require_scalar
+from ._measuring import Shape
 from ._numeric import like
+from ._reshaping import Expand
 
 
 def _generator(seed: float | None) -> np.random.RandomState:
@@ -125,3 +127,10 @@ class Dropout(Op):
         rate = 0.5 if ratio is None else ratio.item()
         mask = np.asarray(_generator(self.seed).uniform(size=x.shape) >= rate)
         return like(x * mask / (1 - rate), x), mask
+
+    def decompose(
+        self, x: Value, ratio: Value | None = None, training: Value | None = None
+    ) -> tuple[Value, Value] | None:
+        if training is not None and training.tensor_type.values != (False,):
+            return None
+        return Identity()(x), Expand()(constant(1, x.dtype if self.typed_mask else ElementType.BOOL), Shape()(x))

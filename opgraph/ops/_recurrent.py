@@ -37,7 +37,7 @@ _ACTIVATIONS: dict[str, type[Unary]] = {name.lower(): getattr(activations, name)
 _ACTIVATIONS |= {"tanh": Tanh, "affine": _Affine, "scaledtanh": _ScaledTanh}
 
 
-class _Recurrent(Op):
+class Recurrent(Op):
     """Gives every step's hidden state, then the last states. `layout` puts the batch axis first."""
 
     input_dtypes = (0, 0, 0, 0, ElementType.INT32, 0)
@@ -156,7 +156,7 @@ class _Recurrent(Op):
         return inputs[0].dims[0] * inputs[0].dims[1] * (inputs[1].size + inputs[2].size)
 
 
-class RNN(_Recurrent):
+class RNN(Recurrent):
     """A plain recurrent layer."""
 
     _gates, _default_activations = 1, ("tanh",)
@@ -167,7 +167,7 @@ class RNN(_Recurrent):
         return [functions[0](self._clipped(fed + states[0] @ r.T + bias))]
 
 
-class GRU(_Recurrent):
+class GRU(Recurrent):
     """A gated recurrent layer, with gates in the order update, reset, hidden."""
 
     _gates, _default_activations = 3, ("sigmoid", "tanh")
@@ -185,7 +185,7 @@ class GRU(_Recurrent):
         return [(1 - update) * functions[1](self._clipped(fed[:, cut:] + recurrent)) + update * h]
 
 
-class LSTM(_Recurrent):
+class LSTM(Recurrent):
     """A long short-term memory layer, with gates in the order input, output, forget, cell."""
 
     outputs = (0, 3)

@@ -8,6 +8,7 @@ from ..dims import ZERO, Dim, Facts, FloatFormat, Ratio
 from ..graph import Context, Value
 from ..types import NUMBERS, Span, TensorType
 from ._elementwise import Unary
+from ._logic import Equal, IsInf, Where
 from ._numeric import erf
 from ._spans import Bounds
 
@@ -95,6 +96,9 @@ class Expm1(Unary):
 
     _function = np.expm1
 
+    def decompose(self, x: Value) -> Value:
+        return Tanh()(x * 0.5) * (Exp()(x) + 1)  # which, unlike a difference, keeps the digits of a small result
+
 
 class Log(Unary):
     """Natural logarithm."""
@@ -106,6 +110,11 @@ class Log1p(Unary):
     """`log(1 + x)`."""
 
     _function = np.log1p
+
+    def decompose(self, x: Value) -> Value:
+        """The logarithm of the sum, corrected for what rounding has made of `x` in it."""
+        total = x + 1
+        return Where()(Equal()(total, 1) | IsInf(detect_negative=False)(x), x, Log()(total) * (x / (total - 1)))
 
 
 class Sqrt(Unary):
@@ -127,6 +136,11 @@ class Round(Unary):
     """Rounds halves to even."""
 
     _function = np.rint
+
+    def decompose(self, x: Value) -> Value:
+        below = Floor()(x)
+        rest, is_odd = x - below, below > Floor()(below * 0.5) * 2
+        return Where()((rest > 0.5) | (is_odd & ~(rest < 0.5)), below + 1, below)
 
 
 class Sign(Unary):

@@ -39,8 +39,8 @@ def test_a_graph_built_in_code_takes_the_opset_that_is_set():
     assert og.load(model).opsets == {"": 11} and og.load(model).metadata == {"note": "old"}
     assert_same(run_ort(model, feed := {"x": np.float32([[1, -2]])}), run_ort(new, feed))
     new.opsets[""] = 11
-    with pytest.raises(og.errors.FormatError, match="Gelu needs opset 20"):
-        og.to_onnx(new)
+    assert og.to_onnx(new).opset_import[0].version == 11
+    assert_same(run_ort(new, feed), run_ort(model, feed))
 
 
 def test_another_opset_for_a_loaded_model_is_right_or_refused():
@@ -49,8 +49,12 @@ def test_another_opset_for_a_loaded_model_is_right_or_refused():
     graph.opsets[""] = 21
     onnx.checker.check_model(og.to_onnx(graph), full_check=True)
     assert_same(run_ort(graph, feed), run_ort(model, feed))
-    for text, cause in (WITH_FUNCTION, "opset 17"), ("(float[N] x) => (float[N] y) { y = Celu(x) }", "needs opset 12"):
-        graph = og.load(parse(text, 17, domains=', "my": 1'))
+    for text in WITH_FUNCTION, "(float[N] x) => (float[N] y) { y = Celu(x) }":
+        model, feed = parse(text, 17, domains=', "my": 1'), {"x": np.float32([1, -2])}
+        graph = og.load(model)
         graph.opsets[""] = 11
-        with pytest.raises(og.errors.FormatError, match=cause):
-            og.to_onnx(graph)
+        assert_same(run_ort(graph, feed), run_ort(model, feed))
+    graph = og.load(parse("(float[2, 2] x) => (float y) { y = Det(x) }", 17))
+    graph.opsets[""] = 10
+    with pytest.raises(og.errors.FormatError, match="opset 11 would do"):
+        og.to_onnx(graph)

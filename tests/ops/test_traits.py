@@ -73,10 +73,11 @@ def test_decompositions_on_the_conformance_cases():
         is_plain = all(value.dtype in ("float32", "int64", "int32") for value in (*graph.inputs, *graph.outputs))
         if is_plain and node.op.deterministic and (made := node.op.decompose(*node.inputs)) is not None:
             covered.add(node.op.name)
-            parts = og.Graph(graph.inputs, (made if isinstance(made, tuple) else [made])[: len(outputs)])
+            named = zip(made if isinstance(made, tuple) else [made], case.model.graph.node[0].output)
+            parts = og.Graph(graph.inputs, [value for value, name in named if name])
             feed = {value.name: array for value, array in zip(graph.inputs, inputs)}
             assert_same(og.evaluate(parts, feed), outputs, case.rtol, 1e-5)
-    assert len(covered) >= 12
+    assert len(covered) >= 40
 
 
 def test_windows():

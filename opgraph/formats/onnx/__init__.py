@@ -3,7 +3,8 @@
 import sys
 
 from ._backend import Backend as _Backend
-from ._preparation import has_op as has_op
+from ._dialect import has_op as has_op
+from ._preparation import at_opset as at_opset
 from ._reader import read_node
 from ._specs import OpSpec, op_spec
 from ._standard import definition_of as definition_of, input_names as input_names

@@ -6,19 +6,15 @@ from typing import NamedTuple
 
 from ... import ops
 from ...dims import Dim, at_least
+from ...errors import OpgraphError
 from ...graph import Context, Op, Value, apply_rule, constant
 from ...ops import Convolution, Foreign, MaxPool, Pool, Windowed
 from ...types import Array, Tensor, TensorType, ValueType, tensor_inside, without_shape
 from ._functions import Definition
-from ._nodes import Recipe
+from ._irregular import spelling_of
+from ._nodes import Recipe, recipe
+from ._specs import OpSpec
 from ._versions import flags_of
-
-# The opsets that added values to an attribute. Before them, ONNX Runtime refuses the value, or takes it for another.
-_LATE_VALUES = {
-    (ops.ScatterElements, "reduction"): {"max": 18, "min": 18, "mean": 29},
-    (ops.ScatterND, "reduction"): {"max": 18, "min": 18, "mean": 29},
-    (ops.Pad, "mode"): {"wrap": 19},
-}
 
 
 class Extent(enum.Enum):
@@ -40,9 +36,8 @@ def dispute(op: Op, attributes: Mapping[str, object], opset: int) -> Dispute | N
     for name in flags_of(op):
         if attributes.get(name, 0) not in (0, 1):
             return Dispute(f"runtimes differ on {name}={attributes[name]}, which is neither 0 nor 1", Extent.RANK)
-    for (kind, name), added in _LATE_VALUES.items():
-        if type(op) is kind and opset < added.get(getattr(op, name), 0):
-            return Dispute(f"opset {opset} has no {name}={attributes[name]!r}")
+    if late := spelling_of(type(op)).too_early(op, opset):
+        return Dispute(f"opset {opset} has no {late}={attributes[late]!r}")
     if not isinstance(op, Windowed) or not op.auto_pad.name.startswith("SAME"):
         return None
     if isinstance(op, Convolution) and max(op.dilations, default=1) > 1:
@@ -103,6 +98,16 @@ class Disputed(Foreign):
         if extent is Extent.SPATIAL_SIZES:
             return [y.like([*y.dims[:2], *(ctx.unknown(reason) for _ in y.dims[2:])]) for y in tensors]
         return [y.like() for y in tensors]
+
+    def reads_alike_at(self, spec: OpSpec, opset: int) -> bool:
+        """Whether the node, as it was written, is the same op in the same dispute at another opset."""
+        node = self.payload.node
+        try:
+            spec._check(node, opset)
+            found = recipe(type(self._op), node, self.undeclared_attributes(), spec, opset)
+        except OpgraphError:
+            return False
+        return found.op == self._op and dispute(found.op, self.undeclared_attributes(), opset) == self.dispute
 
     def compute(self, *inputs: Array) -> Array:
         return self._op.compute(*inputs, *(x and x.read() for x in self._moved))

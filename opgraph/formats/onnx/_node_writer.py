@@ -1,6 +1,7 @@
 """One node to protobuf, at a given opset."""
 
 import enum
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -9,15 +10,17 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, SparseTen
 
 from ... import ops
 from ...errors import FormatError
-from ...graph import STANDARD_DOMAIN, AttributeKind, Graph, Inherited, Node, Op, Value, collect, type_or_none
+from ...graph import STANDARD_DOMAIN, AttributeKind, Graph, Inherited, Node, Op, Value, collect
 from ...ops import Foreign
-from ...types import ElementType, Tensor, TensorType, ValueType
+from ...types import ElementType, Tensor, ValueType
 from ._functions import Definition
+from ._irregular import spelling_of
 from ._sources import NodeSource, text_of
-from ._specs import OpSpec, op_spec, plain, runtime_spec
+from ._specs import OpSpec, find_spec, op_spec, plain, runtime_spec
+from ._spelling import Form
 from ._tensors import CODES, TensorWriter
 from ._types import write_type
-from ._versions import NAMES, class_of, classes_with_moved_attributes, lacks_roi, moved_attributes, to_attributes
+from ._versions import OPS
 
 Names = dict[Value | None, str]
 _WriteGraph = Callable[[Graph, GraphProto], None]
@@ -28,44 +31,27 @@ _LIST_KINDS = {
 }
 
 
-def onnx_name(op: Op, opset: int) -> str:
-    name = NAMES.get(type(op))
-    if name is None:
-        raise FormatError("it has no ONNX form; an op of your own needs a `domain` or `decompose`")
-    if name in ("Scan", "DFT") and class_of(name, opset) is not type(op):
-        raise FormatError(f"this form of {name} does not exist at opset {opset}")
-    if name == "Resize" and opset < 10:
-        return "Upsample"
-    return "Scatter" if name == "ScatterElements" and opset < 11 else name
-
-
-def _rank_of(value: Value) -> int | None:
-    kind = type_or_none(value)
-    return kind.shape.rank if isinstance(kind, TensorType) else None
+@functools.cache
+def _with_moved_attributes(opset: int) -> frozenset[type[Op]]:
+    return frozenset(kind for name, kind in OPS.items() if spelling_of(kind).moved_attributes(find_spec(name, opset)))
 
 
 def spell(node: Node, opset: int, for_runtime: bool = False) -> tuple[OpSpec, dict[str, Any], list[Value | None]]:
     """A standard node's spec, attributes and inputs at an opset. An error if it has no such form."""
-    op, inputs = node.op, list(node.inputs)
-    name = onnx_name(op, opset)
+    op, inputs, spelling = node.op, list(node.inputs), spelling_of(type(node.op))
+    name = spelling.op_type(op, opset)
     spec = (runtime_spec(name, opset) if for_runtime else None) or op_spec(name, opset)
     fields = {attribute.name: value for attribute, value in collect(node)}
     if isinstance(op, ops.Constant):
         return spec, fields, []
-    attributes = to_attributes(op, fields, spec, opset, sum(x is not None for x in inputs), len(node.outputs))
-    if isinstance(op, ops.Gemm) and opset < 29 and _rank_of(inputs[0]) not in (2, None):
-        raise FormatError(f"A must be a matrix at opset {opset}")
-    if lacks_roi(spec.name, opset):
+    form = Form(opset, sum(x is not None for x in inputs), len(node.outputs))
+    attributes = spelling.to_attributes(op, fields, spec, form)
+    if spelling.lacks_second_input(opset):
         del inputs[1:2]
-    if moved := moved_attributes(spec):
+    if moved := spelling.moved_attributes(spec):
         for name, value in zip(moved, inputs[1:]):
             if value is not None:
-                if (array := value.constant) is None:
-                    raise FormatError(f"{name} must be a constant at opset {opset}")
-                is_list = spec._kinds[name] in _LIST_KINDS.values()
-                attributes[name] = tuple(array.ravel().tolist()) if is_list else array.item()
-                if spec._kinds[name] == AttributeProto.FLOAT:
-                    attributes[name] = float(attributes[name])
+                attributes[name] = _as_attribute(name, value, spec._kinds[name], opset)
         inputs[1 : 1 + len(moved)] = [None] * len(moved)
     while len(inputs) > spec.inputs[1] and inputs[-1] is None:
         inputs.pop()
@@ -74,6 +60,15 @@ def spell(node: Node, opset: int, for_runtime: bool = False) -> tuple[OpSpec, di
     ):
         raise FormatError(f"it cannot have {len(inputs)} inputs and {len(node.outputs)} outputs at opset {opset}")
     return spec, attributes, inputs
+
+
+def _as_attribute(name: str, value: Value, kind: int, opset: int) -> object:
+    array, is_list = value.constant, kind in _LIST_KINDS.values()
+    if array is None or (not is_list and array.size != 1):
+        raise FormatError(f"{name} must be a constant at opset {opset}")
+    if is_list:
+        return tuple(array.ravel().tolist())
+    return float(array.item()) if kind == AttributeProto.FLOAT else array.item()
 
 
 def _inherit_notes(proto: NodeProto, inherited: Inherited) -> None:
@@ -88,7 +83,7 @@ def _inherit_notes(proto: NodeProto, inherited: Inherited) -> None:
 class NodeWriter:
     def __init__(self, opset: int, tensors: TensorWriter) -> None:
         self._opset, self._tensors = opset, tensors
-        self._with_moved = classes_with_moved_attributes(opset)
+        self._with_moved = _with_moved_attributes(opset)
         self.domains: dict[str, int] = {}
         self.functions: dict[tuple[str, str, str], FunctionProto] = {}
         self.custom: dict[type[Op], Node] = {}  # a node of each class that has a domain
@@ -141,7 +136,7 @@ class NodeWriter:
                 proto.op_type, kinds = spec.name, spec._kinds
             # The file's own attributes keep their order and their spelled-out defaults.
             for old in source.proto.attribute if source and same_op else ():
-                moved = not op.domain and old.name in moved_attributes(spec)
+                moved = not op.domain and old.name in spelling_of(type(op)).moved_attributes(spec)
                 if isinstance(op, ops.Constant) and old.name != "value":
                     attributes.clear()
                 value = attributes.pop(old.name, None)

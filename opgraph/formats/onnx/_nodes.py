@@ -10,10 +10,11 @@ from ... import ops
 from ...errors import FormatError, InvalidAttributeError, UnexpectedAttributeError
 from ...graph import Attribute, AttributeVisitor, Graph, Op, constant_op
 from ...types import ElementType, Tensor
+from ._irregular import spelling_of
 from ._specs import OpSpec, plain
+from ._spelling import Form
 from ._tensors import TensorReader, dtype_of
 from ._types import read_type
-from ._versions import moved_attributes, to_fields
 
 
 class Recipe(NamedTuple):
@@ -65,11 +66,14 @@ def recipe(kind: type[Op], node: NodeProto, values: dict[str, Any], spec: OpSpec
             raise FormatError(f"expected one attribute, found {len(values)}")
         ((name, value),) = values.items()
         return Recipe(constant_op(value) if isinstance(value, Tensor) else kind(**{name: value}))
-    moved = [values.pop(name, None) for name in moved_attributes(spec)]
+    spelling = spelling_of(kind)
+    moved = [values.pop(name, None) for name in spelling.moved_attributes(spec)]
     while moved and moved[-1] is None:
         moved.pop()
     inputs = sum(map(bool, node.input)) + len(moved)
-    supplier = _Supplier(to_fields(kind, values, opset, inputs, len(node.output)))
+    supplier = _Supplier(
+        values if kind.domain else spelling.to_fields(kind, values, Form(opset, inputs, len(node.output)))
+    )
     op = kind.from_visitor(supplier)
     if supplier.values:
         raise UnexpectedAttributeError(f"unexpected attribute {min(supplier.values)!r}")

@@ -35,13 +35,14 @@ from ._contrib import ENTRIES, ContribOp
 from ._delegation import Delegated
 from ._disputes import Disputed, dispute
 from ._functions import Definition, FunctionCall, Functions
+from ._irregular import spelling_of
 from ._labels import plain_names
 from ._nodes import Recipe, attribute_values, recipe
 from ._sources import GraphSource, InitializerSource, NodeSource, Reading, metadata_of, opsets_of
 from ._specs import NEWEST_OPSET, OLDEST_OPSET, OpSpec, find_spec, op_spec, runtime_spec
 from ._tensors import TensorReader
 from ._types import read_type
-from ._versions import class_of, lacks_roi
+from ._versions import class_of
 
 __all__ = ["ModelProto"]
 _SMALL = 512  # bytes of attributes, up to which equal nodes share one op
@@ -195,7 +196,7 @@ class Reader:
         inputs = [scope.find(name) for name in names]
         if found.moved:
             inputs += [tensor and _moved(tensor) for tensor in found.moved]
-        if type(op) is ops.Resize and lacks_roi(op_type, self._opsets[""]):
+        if type(op) is ops.Resize and _lacks_roi(op_type, self._opsets[""]):
             inputs.insert(1, None)
         if op.subgraphs:
             op.check_arity(inputs, outputs)
@@ -229,7 +230,7 @@ class Reader:
             found = recipe(kind, node, values, spec, opset)
             if not found.op.subgraphs and kind is not Constant:
                 given: list[object] = [*(name or None for name in node.input), *found.moved]
-                if not domain and lacks_roi(op_type, opset):
+                if kind is ops.Resize and _lacks_roi(op_type, opset):
                     given.insert(1, None)
                 found.op.check_arity(given, len(node.output))
             return self._as_runtimes_read(found, node, values, opset)
@@ -261,6 +262,10 @@ _serialise = AttributeProto.SerializeToString
 _HOLD_GRAPHS = frozenset(["If", "Loop", "Scan", "SequenceMap"])
 # Runtimes and plugins had ops of their own under some of these names before ONNX did.
 _NAMED_EARLY = (ops.MeanVarianceNormalization, ops.SequenceMap, Standard)
+
+
+def _lacks_roi(op_type: str, opset: int) -> bool:
+    return op_type == "Upsample" or spelling_of(ops.Resize).lacks_second_input(opset)
 
 
 def _same_form(spec: OpSpec) -> bool:

@@ -64,7 +64,7 @@ def _side_file(path: Path) -> tuple[Path, Path]:
     return side, target.with_name(side.name)
 
 
-def save_file(graph: Graph, path: Path, form: str, external_data: bool | None) -> None:
+def save_file(graph: Graph, path: Path, form: str, external_data: bool | None, opset: int | None) -> None:
     stored = list(_tensors(graph))
     too_large = sum(tensor.nbytes for tensor in stored) > MAX_INLINE_BYTES
     if external_data is False and too_large:
@@ -73,7 +73,7 @@ def save_file(graph: Graph, path: Path, form: str, external_data: bool | None) -
         external_data = too_large or (form == "protobuf" and any(map(is_external, stored)))
     side, beside_target = _side_file(path)
     tensors = TensorWriter(side.name, everything=True) if external_data else TensorWriter()
-    model = write_model(graph, tensors)
+    model = write_model(graph, tensors, opset)
 
     def render(start: int) -> bytes:
         tensors.start_at(start)

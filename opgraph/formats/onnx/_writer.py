@@ -16,7 +16,17 @@ from ._preparation import prepared
 from ._sources import GraphSource, InitializerSource, NodeSource, metadata_of, model_of, opsets_of, text_of
 from ._tensors import TensorWriter
 
-_NEWER_TYPES = {"float4": 11, "float8_e8": 12, "int2": 13, "uint2": 13, "float6_": 14}  # and the IR version of each
+# The IR version that brought each of the later element types.
+_NEWER_TYPES = {
+    "float8": 9,
+    "int4": 10,
+    "uint4": 10,
+    "float4": 11,
+    "float8_e8": 12,
+    "int2": 13,
+    "uint2": 13,
+    "float6_": 14,
+}
 _REBUILT = {"graph", "node", "initializer", "sparse_initializer", "input", "output", "value_info"}
 
 
@@ -45,16 +55,16 @@ def _keeps_name(node: Node) -> bool:
     return not isinstance(node.source, NodeSource) or node.source.names[2] == node.name
 
 
-def write_model(graph: Graph, tensors: TensorWriter | None = None) -> ModelProto:
+def write_model(graph: Graph, tensors: TensorWriter | None = None, opset: int | None = None) -> ModelProto:
     if graph.placeholders:
         raise FormatError("a subgraph that captures values cannot be saved by itself")
     source = model_of(graph)
     if graph.saves_shapes or source is None:
         graph.infer()
-    if source is not None and tensors is None and _is_as_read(graph):
+    if source is not None and tensors is None and opset is None and _is_as_read(graph):
         model = _copied(graph, source)
     else:
-        model = _rebuilt(graph, source, tensors or TensorWriter())
+        model = _rebuilt(graph, source, tensors or TensorWriter(), opset)
     if graph.metadata != metadata_of(model):
         model.ClearField("metadata_props")
         for key, value in graph.metadata.items():
@@ -78,8 +88,10 @@ def _copied(graph: Graph, source: ModelProto) -> ModelProto:
     return model
 
 
-def _rebuilt(graph: Graph, source: ModelProto | None, tensors: TensorWriter) -> ModelProto:
-    graph, opset = prepared(graph)
+def _rebuilt(graph: Graph, source: ModelProto | None, tensors: TensorWriter, wanted: int | None) -> ModelProto:
+    graph, opset = prepared(graph, wanted)
+    if source is None and graph.source is not None:
+        _require_ranks(graph)
     model = ModelProto()
     if source is not None:
         _copy_other_fields(source, model)
@@ -87,10 +99,11 @@ def _rebuilt(graph: Graph, source: ModelProto | None, tensors: TensorWriter) -> 
             model.ClearField("functions")
     else:
         model.producer_name, model.producer_version = PRODUCER, __version__
-    opsets = graph.opsets | {"": opset} if "" in graph.opsets else dict(graph.opsets)
-    if source is None or opsets != opsets_of(source.opset_import):
-        needed = helper.find_min_ir_version_for([helper.make_opsetid("", opset)], ignore_unknown=True)
-        model.ir_version = max(model.ir_version, needed, _ir_version_for_types(graph))
+    opsets = graph.opsets | {"": opset} if "" in graph.opsets or wanted else dict(graph.opsets)
+    before = {} if source is None else opsets_of(source.opset_import)
+    if wanted or opsets != before:
+        is_kept = graph.functions or (not wanted and opsets.get("") == before.get(""))
+        model.ir_version = max(model.ir_version if is_kept else 0, _least_ir_version(graph, opsets))
     if model.ir_version < 4 and opset < 9 and _needs_inner_initializers(graph):
         model.ir_version = 4
     writer = _GraphWriter(graph, opset, model.ir_version, tensors)
@@ -115,10 +128,23 @@ def _needs_inner_initializers(graph: Graph) -> bool:
     return any(tensor is not None and not tensor.dtype.is_float for tensor in tensors)
 
 
-def _ir_version_for_types(graph: Graph) -> int:
+def _least_ir_version(graph: Graph, opsets: dict[str, int]) -> int:
+    """The oldest that has these opsets, and the graph's element types."""
+    needed = helper.find_min_ir_version_for([helper.make_opsetid(*entry) for entry in opsets.items()], True)
     values = (value for inner in graph.walk() for node in inner.nodes for value in node.outputs)
-    dtypes = {tensor_inside(kind).dtype for kind in map(type_or_none, values) if kind is not None}
-    return max([4, *(since for dtype in dtypes for prefix, since in _NEWER_TYPES.items() if dtype.startswith(prefix))])
+    kinds = (*map(type_or_none, values), *(declaration(value).type for value in graph.inputs))
+    dtypes = {tensor_inside(kind).dtype for kind in kinds if kind is not None}
+    later = (since for dtype in dtypes for prefix, since in _NEWER_TYPES.items() if dtype.startswith(prefix))
+    return max(4, needed, *later)
+
+
+def _require_ranks(graph: Graph) -> None:
+    """Another format may leave the rank of an input or an output open, but a valid ONNX model may not."""
+    for side, values in ("input", graph.inputs), ("output", graph.outputs):
+        for value in values:
+            if value.shape.rank is None:
+                advice = "; give its shape with `reshape` or --input" if side == "input" else ""
+                raise FormatError(f"ONNX needs the rank of the {side} {value.name!r}, which is not known{advice}")
 
 
 def _with_custom_domains(opsets: dict[str, int], nodes: NodeWriter, model: ModelProto) -> dict[str, int]:

@@ -3,6 +3,7 @@
 import graphlib
 import math
 import re
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from xml.etree.ElementTree import Element, ParseError, tostring
 
@@ -10,15 +11,20 @@ from defusedxml import DefusedXmlException, ElementTree
 
 from ... import ops
 from ...errors import ArityError, FormatError, GraphError, LimitError, OpgraphError, UsageError
-from ...graph import Graph, Namer, Node, Value, constant_op, declaration, raw_graph, raw_node
-from ...types import ElementType, PartialShape, Tensor, TensorType, tensor_inside
+from ...graph import Graph, Namer, Node, Value, check_nesting, constant_op, declaration, raw_graph, raw_node
+from ...types import Array, ElementType, PartialShape, Tensor, TensorType, tensor_inside
 from .._files import SideFile, from_bytes
-from ._importers import Layer, Made, UnsupportedError, import_layer, make
-from ._sources import LayerSource, NetSource, PortSource, UnknownLayer
-from ._table import BY_PRECISION
+from ._attributes import BY_PRECISION
+from ._layers import Layer, Made, UnsupportedError, attribute, import_layer, make
+from ._sources import LayerSource, NetSource, PortSource, StateLayer, UnknownLayer
+from ._symbols import labelled, read_labels
 
 _MAX_DEPTH = 100
+_STATE_LAYERS = ("ReadValue", "Assign")
 _SHAPE = re.compile(r"[\d\s,.?\[\]-]*", re.ASCII)
+
+
+_Typed = tuple[Value, TensorType]  # with the type that the file declares
 
 
 def read_ir(path: Path) -> Graph:
@@ -58,20 +64,58 @@ def _shape(text: str) -> PartialShape:
 
 
 def _port_type(port: Element) -> TensorType:
+    """A port has no dims for a scalar, and none for an unknown rank either."""
     dims = ",".join((dim.text or "").strip() for dim in port.findall("dim"))
-    return TensorType(BY_PRECISION.get(port.get("precision", ""), ElementType.DYNAMIC), _shape(dims))
+    return TensorType(BY_PRECISION.get(port.get("precision", ""), ElementType.DYNAMIC), _shape(dims) if dims else None)
 
 
-def _declared_dtype(value: Value) -> ElementType:
-    return tensor_inside(declaration(value).type).dtype if value.tensor is None else value.tensor.dtype
+def _declared_type(value: Value) -> TensorType:
+    return tensor_inside(declaration(value).type) if value.tensor is None else value.tensor.type.like()
+
+
+def _is_readable(data: Mapping[str, str]) -> bool:
+    """Whether a constant has one of our element types, and not strings or one of OpenVINO's own, such as nf4."""
+    try:
+        return ElementType(attribute(data, "element_type")) not in (ElementType.STRING, ElementType.DYNAMIC)
+    except UsageError:
+        return False
+
+
+def _has_state(layer: Element) -> bool:
+    return layer.find("output/port") is None or any(x.get("type") in _STATE_LAYERS for x in layer.iter("layer"))
 
 
 class _Reader:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._weights: SideFile | None = None
+        self._depth = 0
 
     def graph(self, net: Element) -> Graph:
+        layers = [(layer, [value for value, _ in made]) for layer, made in self._layers(net, {})]
+        inputs = {values[0].name: values[0] for layer, values in layers if layer.get("type") == "Parameter"}
+        types = {name: _declared_type(value) for name, value in inputs.items()}
+        for name, kind in labelled(types, read_labels(net)).items():
+            inputs[name].node.op = ops.Parameter(type=kind)
+        return self._assemble(net, layers)
+
+    def _body(self, body: Element, parameters: Mapping[str, Value]) -> dict[str, _Typed]:
+        if any(layer.get("id") not in parameters for layer in body.iterfind("layers/layer[@type='Parameter']")):
+            raise GraphError("a Parameter of its body is not in its port map")
+        self._depth += 1
+        try:
+            check_nesting(self._depth)
+            layers = self._layers(body, parameters)
+        finally:
+            self._depth -= 1
+        for layer, made in layers:
+            if layer.get("type") not in ("Parameter", "Result"):  # names in a body need not differ from those outside
+                for value, _ in made:
+                    value.name, value.aliases, value.source = "", (), None
+        return {layer.get("id", ""): made[0] for layer, made in layers if layer.get("type") == "Result"}
+
+    def _layers(self, net: Element, given: Mapping[str, Value]) -> list[tuple[Element, list[_Typed]]]:
+        """Each layer with its outputs, or for a Result with its input. `given` are values for Parameters."""
         layers = {layer.get("id"): layer for layer in net.iterfind("layers/layer")}
         if len(layers) != len(net.findall("layers/layer")):
             raise GraphError("two layers have the same id")
@@ -87,22 +131,31 @@ class _Reader:
             order = list(graphlib.TopologicalSorter({at: [s for s, _ in feeds[at]] for at in layers}).static_order())
         except graphlib.CycleError as error:
             raise GraphError(f"layer {layers[error.args[1][0]].get('name')!r} is part of a cycle") from None
-        ports: dict[tuple[str | None, str | None], tuple[Value, TensorType]] = {}
-        made: dict[str | None, list[Value]] = {}
+        ports: dict[tuple[str | None, str | None], _Typed] = {}
+        made: dict[str | None, list[_Typed]] = {}
         for at in filter(layers.__contains__, order):
             layer = layers[at]
             try:
                 if not all(feed in ports for feed in feeds[at]):
                     raise GraphError("an input is not connected to any layer's output")
-                made[at] = self._layer(layer, [ports[feed] for feed in feeds[at]])
-                for port, value in zip(layer.iterfind("output/port"), made[at]):
-                    kind = _port_type(port)
-                    if layer.get("type") in ("Const", "Parameter"):  # whose ports may name no precision
-                        kind = kind.like(dtype=_declared_dtype(value))
-                    ports[at, port.get("id")] = value, kind
+                made[at] = self._typed(layer, [ports[feed] for feed in feeds[at]], given)
             except OpgraphError as error:
                 raise error.at(f"{layer.get('type')} {layer.get('name')!r}") from None
-        return self._assemble(net, [(layer, made[at]) for at, layer in layers.items()])
+            ports.update(((at, port.get("id")), each) for port, each in zip(layer.iterfind("output/port"), made[at]))
+        return [(layer, made[at]) for at, layer in layers.items()]
+
+    def _typed(self, layer: Element, feeds: list[_Typed], given: Mapping[str, Value]) -> list[_Typed]:
+        if layer.get("type") == "Result":
+            if len(feeds) != 1:
+                raise ArityError(f"expected 1 input, found {len(feeds)}")
+            return feeds
+        declared = [_port_type(port) for port in layer.iterfind("output/port")]
+        values = self._layer(layer, feeds, declared)
+        if values and values[0].node.op.is_a((ops.Constant, ops.Parameter)):  # whose ports may say less
+            declared = [_declared_type(values[0])]
+        if layer.get("type") == "Parameter" and layer.get("id") in given:
+            values = [given[layer.get("id", "")]]
+        return list(zip(values, [*declared, *[TensorType()] * len(values)]))
 
     @staticmethod
     def _assemble(net: Element, layers: list[tuple[Element, list[Value]]]) -> Graph:
@@ -130,37 +183,23 @@ class _Reader:
         graph.source = NetSource(tuple(_xml(child) for child in net if child.tag not in ("layers", "edges")), results)
         return graph
 
-    def _layer(self, element: Element, feeds: list[tuple[Value, TensorType]]) -> list[Value]:
-        kind, name, outputs = element.get("type", ""), element.get("name", ""), element.findall("output/port")
+    def _layer(self, element: Element, feeds: list[_Typed], results: list[TensorType]) -> list[Value]:
+        name, outputs = element.get("name", ""), element.findall("output/port")
         data = dict(found.attrib) if (found := element.find("data")) is not None else {}
         version = re.fullmatch(r"opset([0-9]{1,3})", element.get("version", ""))
-        layer = Layer(
-            kind, int(version[1]) if version else 0, data, [v for v, _ in feeds], [t for _, t in feeds], len(outputs)
-        )
-        if kind == "Result":
-            if len(feeds) != 1:
-                raise ArityError(f"expected 1 input, found {len(feeds)}")
-            return layer.inputs
+        inputs, ports = [value for value, _ in feeds], [kind for _, kind in feeds]
+        opset = int(version[1]) if version else 0
+        layer = Layer(element.get("type", ""), opset, data, inputs, ports, results, element, self._body)
         try:
             made = self._known(layer)
         except UnsupportedError:
-            bodies = (inner.find("data") for inner in element.iterfind(".//layer[@type='Const']"))
-            payload = UnknownLayer(
-                _xml(element), tuple(self._tensor(body.attrib) for body in bodies if body is not None)
-            )
-            made = raw_node(
-                ops.Opaque(op_type=kind, op_domain="openvino", payload=payload), list(layer.inputs), len(outputs)
-            ).outputs
-            for value, port in zip(made, outputs):
-                value.hint = _port_type(port)
-        except (IndexError, ValueError, TypeError, OverflowError) as error:
+            made = self._unknown(layer).outputs
+        except (LookupError, ValueError, TypeError, ArithmeticError) as error:
             if isinstance(error, OpgraphError):
                 raise
             raise ArityError(f"its {len(feeds)} inputs are not those that such a layer takes") from None
         values = [made] if isinstance(made, Value) else list(made)
-        if not outputs or len(outputs) > len(values):
-            if isinstance(made, tuple) and not made:
-                raise FormatError("a layer without outputs, as stateful models have, is not supported")
+        if len(outputs) > len(values):
             raise ArityError(f"expected {len(values)} outputs, found {len(outputs)}")
         node: Node = values[0].node
         node.name, node.source = name, LayerSource(_xml(element.find("rt_info")))
@@ -174,24 +213,46 @@ class _Reader:
     def _known(self, layer: Layer) -> Made:
         if layer.type == "Parameter":
             return make(ops.Parameter(type=TensorType(layer.get("element_type"), _shape(layer.get("shape")))))
-        if layer.type == "Const":
+        if layer.type == "Const" and _is_readable(layer.data):
             return make(constant_op(self._tensor(layer.data)))
+        if _has_state(layer.element):
+            raise UnsupportedError
         return import_layer(layer)
 
-    def _tensor(self, data: dict[str, str]) -> Tensor:
-        described = Layer("Const", 1, data, [], [], 1)
-        kind = TensorType(described.get("element_type"), _shape(described.get("shape")))
-        if (
-            kind.static_shape is None
-            or kind.dtype in ("string", "dynamic")
-            or math.prod(filter(None, kind.static_shape)) >= 2**58
-        ):
+    def _unknown(self, layer: Layer) -> Node:
+        """It has one output at least, as our nodes must."""
+        stored = (inner.find("data") for inner in layer.element.iter("layer") if inner.get("type") == "Const")
+        tensors = tuple(self._bytes(data.attrib) for data in stored if data is not None)
+        kind = StateLayer if _has_state(layer.element) else ops.Opaque
+        op = kind(op_type=layer.type, op_domain="openvino", payload=UnknownLayer(_xml(layer.element), tensors))
+        node = raw_node(op, list(layer.inputs), max(len(layer.results), 1))
+        for value, declared in zip(node.outputs, layer.results):
+            value.hint = declared
+        return node
+
+    def _tensor(self, data: Mapping[str, str]) -> Tensor:
+        kind = TensorType(attribute(data, "element_type"), _shape(attribute(data, "shape")))
+        if kind.static_shape is None or math.prod(filter(None, kind.static_shape)) >= 2**58:
             raise FormatError(f"a constant of type {kind} is not supported")
-        shape, size, needed = kind.static_shape, described.get("size", "int"), -(-int(kind.size) * kind.dtype.bits // 8)
+        shape, size, needed = (
+            kind.static_shape,
+            attribute(data, "size", "int"),
+            -(-int(kind.size) * kind.dtype.bits // 8),
+        )
         if needed and size != needed:
             raise FormatError(f"a constant of type {kind} needs {needed} bytes, found {size}")
+        region = self._region(data, needed)
+        return Tensor.lazy(kind.dtype, shape, lambda: from_bytes(region(), kind.dtype, shape))
+
+    def _bytes(self, data: Mapping[str, str]) -> Tensor:
+        """A constant as it is stored, whatever its element type."""
+        size = attribute(data, "size", "int")
+        if size < 0:
+            raise FormatError(f"a constant cannot have {size} bytes")
+        return Tensor.lazy(ElementType.UINT8, (size,), self._region(data, size))
+
+    def _region(self, data: Mapping[str, str], size: int) -> Callable[[], Array]:
         if self._weights is None:
             names = [self._path.with_suffix(suffix) for suffix in (".bin", ".BIN")]
             self._weights = SideFile(self._path, next((name for name in names if name.exists()), names[0]).name)
-        region = self._weights.region(described.get("offset", "int"), needed)
-        return Tensor.lazy(kind.dtype, shape, lambda: from_bytes(region(), kind.dtype, shape))
+        return self._weights.region(attribute(data, "offset", "int"), size)

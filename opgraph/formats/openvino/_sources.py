@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from defusedxml import ElementTree
 
+from ...ops import Opaque
 from ...types import Tensor
 
 
@@ -37,3 +38,9 @@ class UnknownLayer(NamedTuple):
         """The layer's `data`. IR does not say what types they have, so they stay text."""
         data = ElementTree.fromstring(self.xml).find("data")
         return {} if data is None else dict(data.attrib)
+
+
+class StateLayer(Opaque):
+    """A layer that reads or writes a variable, or holds one that does. It stays although no output needs it."""
+
+    has_effects = True

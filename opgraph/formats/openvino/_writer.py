@@ -2,9 +2,11 @@
 
 import os
 import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+import numpy as np
 from defusedxml.ElementTree import fromstring
 
 from ... import ops
@@ -14,11 +16,14 @@ from ...graph import Graph, Namer, Node, Value, ancestors
 from ...passes import RemoveDeadNodes, lowering
 from ...types import Tensor, TensorType
 from .._files import Layout, link_side_file, save_pair
-from ._exporters import Spec, lowering_for, spec_of
+from ._attributes import DTYPES, PRECISIONS, spell
+from ._dialect import IrDialect
+from ._layers import Body, Spec, captured_tensor, spec_of
 from ._sources import LayerSource, NetSource, PortSource, UnknownLayer
-from ._table import PRECISIONS, spell
+from ._symbols import write_labels
 
 _NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+_REFUSAL = "the model cannot be converted to OpenVINO IR"
 
 
 def write_ir(graph: Graph, path: Path) -> None:
@@ -27,20 +32,62 @@ def write_ir(graph: Graph, path: Path) -> None:
     if not isinstance(graph.source, NetSource):
         RemoveDeadNodes().run(graph)
     graph.infer()
-    graph = lowering.lowered(graph, lowering_for)
-    writer = _Writer(graph)
+    weights = _Weights()
+    try:
+        net = _model(lowering.legalised(lowering.without_calls(graph), IrDialect()), weights)
+    except lowering.BlockedError as error:
+        raise error.described(_REFUSAL) from None
 
     def render(start: int) -> bytes:
-        for data, offset in writer.offsets:
+        for data, offset in weights.offsets:
             data.set("offset", str(start + offset))
-        text = tostring(writer.net, "unicode")
+        text = tostring(net, "unicode")
         if found := _NOT_XML.search(text):
             raise FormatError(f"a name holds the character {found[0]!r}, which XML cannot")
         return f'<?xml version="1.0"?>\n{text}\n'.encode()
 
     side = path.with_suffix(".bin")
     link_side_file(path, side, Path(os.path.realpath(path)).with_suffix(".bin"))
-    save_pair(path, side, writer.layout, render)
+    save_pair(path, side, weights.layout, render)
+
+
+class _Weights:
+    def __init__(self) -> None:
+        self.layout, self.offsets = Layout(), list[tuple[Element, int]]()
+
+    def store(self, data: Element, tensor: Tensor) -> None:
+        data.attrib.update(offset="0", size=str(tensor.nbytes))
+        # OpenVINO reads no constant, not even an empty one, from past the end of the file.
+        self.offsets.append((data, self.layout.place(tensor if tensor.nbytes else _FILLER)))
+
+
+_FILLER = Tensor(np.zeros(8, np.uint8))
+
+
+def _model(graph: Graph, weights: _Weights) -> Element:
+    net = Element("net", name=graph.name, version="11")
+    source = graph.source if isinstance(graph.source, NetSource) else NetSource((), {})
+    writer = _Writer(net, weights, {value.name: value for value in (*graph.outputs, *graph.inputs)})
+    writer.write_nodes(graph, graph.inputs)
+    for value in graph.outputs:
+        name, rt_info = source.results.get(value.name, (f"{value.name}/sink_port_0", b""))
+        writer.result(value, name, rt_info).set("output_names", value.name.replace(",", "\\,"))
+    for extra in source.extras:
+        _append(net, extra)
+    write_labels(net, graph.inputs)
+    _check_state(net)
+    indent(net, "\t")
+    return net
+
+
+def _check_state(net: Element) -> None:
+    """A part of a stateful model may have lost the layer that writes a variable."""
+    read, written = (
+        {data.get("variable_id") for data in net.iterfind(f".//layer[@type='{kind}']/data")}
+        for kind in ("ReadValue", "Assign")
+    )
+    if lost := read - written:
+        raise FormatError(f"{_REFUSAL}: the variable {min(map(str, lost))!r} is read, but no Assign writes it")
 
 
 def _interval(dim: Dim) -> str:
@@ -55,73 +102,104 @@ def _append(parent: Element, xml: bytes) -> None:
         parent.append(fromstring(xml))
 
 
+def _rt_info(node: Node) -> bytes:
+    return node.source.rt_info if isinstance(node.source, LayerSource) else b""
+
+
+def _spelled(data: Mapping[str, object]) -> dict[str, str]:
+    return {key: spell(value) for key, value in data.items()}
+
+
 class _Writer:
-    def __init__(self, graph: Graph) -> None:
-        self.net = Element("net", name=graph.name, version="11")
-        self._layers, self._edges = SubElement(self.net, "layers"), SubElement(self.net, "edges")
-        self.layout, self.offsets = Layout(), list[tuple[Element, int]]()
+    """Fills one net or one body. `tensor_names` has the value that owns each name; a body has no names."""
+
+    def __init__(self, net: Element, weights: _Weights, tensor_names: dict[str, Value] | None) -> None:
+        self._layers, self._edges = SubElement(net, "layers"), SubElement(net, "edges")
+        self._weights, self._tensor_names = weights, tensor_names
         self._ports: dict[Value, tuple[Element, Element]] = {}
         self._layer_names: set[str] = set()
-        self._tensor_names = {value.name: value for value in (*graph.outputs, *graph.inputs)}
         self._namer = Namer()
-        source = graph.source if isinstance(graph.source, NetSource) else NetSource((), {})
-        for node in (*(value.node for value in graph.inputs), *graph.nodes):
+
+    def write_nodes(self, graph: Graph, parameters: Sequence[Value]) -> None:
+        for value in parameters:
+            self._parameter(value)
+        for value in graph.placeholders:
+            if value not in self._ports and (tensor := captured_tensor(value)) is not None:
+                self._outputs(self._constant(value.name, tensor, b""), [value])
+        for node in graph.nodes:
             try:
                 self._node(node)
             except OpgraphError as error:
                 raise (error if error.node else node.blame(error)) from None
-        for value in graph.outputs:
-            name, rt_info = source.results.get(value.name, (f"{value.name}/sink_port_0", b""))
-            layer = self._layer(name, Spec("Result", 1, [value]), rt_info)
-            layer.set("output_names", value.name.replace(",", "\\,"))
-        for extra in source.extras:
-            _append(self.net, extra)
-        indent(self.net, "\t")
+
+    def result(self, value: Value, name: str, rt_info: bytes = b"") -> Element:
+        return self._layer(name, Spec("Result", 1, [value]), rt_info)
+
+    def _parameter(self, value: Value) -> None:
+        node, dims = value.node, self._tensor_type(value).known_dims
+        if value.dtype not in DTYPES:
+            raise FormatError(f"{_REFUSAL}: the input {value.name!r} holds {value.dtype}, which OpenVINO does not have")
+        data = {"shape": "..." if dims is None else ",".join(map(_interval, dims)), "element_type": value.dtype}
+        self._outputs(self._layer(node.name or value.name, Spec("Parameter", 1, [], data), _rt_info(node)), [value])
+
+    def _constant(self, name: str, tensor: Tensor, rt_info: bytes) -> Element:
+        layer = self._layer(name, Spec("Const", 1, [], {"element_type": tensor.dtype, "shape": tensor.shape}), rt_info)
+        self._weights.store(layer[0], tensor)
+        return layer
 
     def _node(self, node: Node) -> None:
         op, first = node.op, node.outputs[0] if node.outputs else None
         if first is None or first in self._ports:
             return
-        rt_info = node.source.rt_info if isinstance(node.source, LayerSource) else b""
         name = node.name or first.name or op.name
-        if op.is_a(ops.Identity):  # only another name for its input
+        if isinstance(op, ops.Opaque) and isinstance(op.payload, UnknownLayer):
+            self._unknown(node, op.payload)
+        elif first.tensor is not None:
+            self._outputs(self._constant(name, first.tensor, _rt_info(node)), [first])
+        elif op.is_a(ops.Identity) and not first.is_output:  # only another name for its input
             self._need(node.inputs[0])
             self._ports[first] = self._ports[node.inputs[0]]
-            return self._name_port(first)
-        if isinstance(op, ops.Parameter):
-            dims = self._tensor_type(first).known_dims
-            shape = "..." if dims is None else ",".join(map(_interval, dims))
-            layer = self._layer(name, Spec("Parameter", 1, [], {"shape": shape, "element_type": first.dtype}), rt_info)
-        elif type(op) is ops.Constant:
-            layer = self._layer(
-                name, Spec("Const", 1, [], {"element_type": op.value.dtype, "shape": op.value.shape}), rt_info
-            )
-            self._store(layer[0], op.value)
-        elif isinstance(op, ops.Opaque) and isinstance(op.payload, UnknownLayer):
-            return self._unknown(node, op.payload)
+            self._name_port(first)
         else:
-            layer = self._layer(name, spec_of(node), rt_info)
-        values, group = list(node.outputs), SubElement(layer, "output")
-        start = len(layer.findall("input/port"))
-        for at, value in enumerate(values):
-            self._ports[value] = layer, (port := self._port(group, start + at, value))
+            # An output needs a port of its own, or it would take the place of an input or of another output.
+            is_copy = op.is_a(ops.Identity)
+            spec = Spec("Convert", 1, node.inputs, {"destination_type": first.dtype}) if is_copy else spec_of(node)
+            layer = self._layer(name, spec, _rt_info(node))
+            self._outputs(layer, node.outputs, spec.spare_outputs)
+            for body in spec.bodies:
+                self._body(layer, body)
+
+    def _outputs(self, layer: Element, values: Sequence[Value], spare: Sequence[str] = ()) -> None:
+        start, group = len(layer.findall("input/port")), SubElement(layer, "output")
+        for at, value in enumerate(values, start):
+            self._ports[value] = layer, (port := self._port(group, at, value))
             _append(port, value.source.rt_info if isinstance(value.source, PortSource) else b"")
             self._name_port(value)
-        if isinstance(op, ops.AdaptiveMaxPool) and len(values) == 1:
-            SubElement(group, "port", id=str(start + 1), precision=PRECISIONS[op.index_element_type])
-        return None
+        for at, precision in enumerate(spare, start + len(values)):
+            SubElement(group, "port", id=str(at), precision=precision)
+
+    def _body(self, layer: Element, body: Body) -> None:
+        port_map = SubElement(layer, f"{body.prefix}port_map")
+        back_edges = None if body.back_edges is None else SubElement(layer, "back_edges")
+        inner = _Writer(SubElement(layer, f"{body.prefix}body"), self._weights, None)
+        inner.write_nodes(body.graph, [value for value, _ in body.inputs])
+        parameters = [inner._ports[value][0].attrib["id"] for value, _ in body.inputs]
+        results = [inner.result(value, "result").attrib["id"] for value, _ in body.outputs]
+        for tag, ids, entries in ("input", parameters, body.inputs), ("output", results, body.outputs):
+            for inner_id, (_, entry) in zip(ids, entries):
+                SubElement(port_map, tag, _spelled(entry), internal_layer_id=inner_id)
+        for source, target in body.back_edges or ():
+            assert back_edges is not None
+            SubElement(back_edges, "edge", {"from-layer": results[source], "to-layer": parameters[target]})
 
     def _need(self, value: Value) -> None:
         """Write the helper nodes that an exporter has just made."""
         if value not in self._ports:
-            for node in ancestors([value.node], lambda earlier: earlier not in self._ports):
-                if (how := lowering_for(node)) is None:
+            legal = lowering.legal_value(value, IrDialect(), self._ports.keys())
+            if legal not in self._ports:
+                for node in ancestors([legal.node], lambda earlier: earlier not in self._ports):
                     self._node(node)
-                else:
-                    made = how(node)
-                    assert isinstance(made, Value)
-                    self._need(made)
-                    self._ports[node.outputs[0]] = self._ports[made]
+            self._ports[value] = self._ports[legal]
 
     def _layer(self, name: str, spec: Spec, rt_info: bytes) -> Element:
         for value in spec.inputs:
@@ -129,7 +207,7 @@ class _Writer:
         layer = SubElement(self._layers, "layer", id=str(len(self._layers)), name=self._unique(name))
         layer.attrib.update(type=spec.type, version=f"opset{spec.opset}")
         if spec.data:
-            SubElement(layer, "data", {key: spell(value) for key, value in spec.data.items()})
+            SubElement(layer, "data", _spelled(spec.data))
         _append(layer, rt_info)
         if spec.inputs:
             group = SubElement(layer, "input")
@@ -147,20 +225,15 @@ class _Writer:
         layer = fromstring(payload.xml)
         layer.attrib.update(id=str(len(self._layers)), name=self._unique(node.name))
         self._layers.append(layer)
-        for data, tensor in zip(layer.iterfind(".//layer[@type='Const']/data"), payload.tensors):
-            self._store(data, tensor)
+        stored = (inner.find("data") for inner in layer.iter("layer") if inner.get("type") == "Const")
+        for data, tensor in zip((data for data in stored if data is not None), payload.tensors):
+            self._weights.store(data, tensor)
         for value, port in zip(node.inputs, layer.iterfind("input/port")):
             self._connect(value, layer, port)
         for value, port in zip(node.outputs, layer.iterfind("output/port")):
             self._ports[value] = layer, port
             port.attrib.pop("names", None)
             self._name_port(value)
-
-    def _store(self, data: Element, tensor: Tensor) -> None:
-        if tensor.dtype == "string":
-            raise FormatError("constants of strings cannot be converted to OpenVINO IR")
-        data.attrib.update(offset="0", size=str(tensor.nbytes))
-        self.offsets.append((data, self.layout.place(tensor)))
 
     def _connect(self, value: Value, layer: Element, port: Element) -> None:
         ends = (*self._ports[value], layer, port)
@@ -183,6 +256,8 @@ class _Writer:
         return port
 
     def _name_port(self, value: Value) -> None:
+        if self._tensor_names is None:
+            return
         port = self._ports[value][1]
         known = value.source.names if isinstance(value.source, PortSource) else None
         # A name that the reader made up from the layer's is no tensor name.

@@ -1,0 +1,231 @@
+"""What one ONNX opset can write, by the `onnx` package's schemas."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from onnx import SparseTensorProto, TensorProto
+
+from ... import ops
+from ...errors import FormatError, OpgraphError
+from ...graph import Inherited, Node, Op, Value, constant
+from ...ops import Foreign
+from ...passes.lowering import Lowerings, Objection
+from ...types import UNKNOWN_TYPE, ElementType, OptionalType, SequenceType, Tensor, ValueType, tensor_inside
+from ._disputes import Disputed
+from ._functions import Definition
+from ._irregular import spelling_of
+from ._node_writer import spell
+from ._sources import NodeSource
+from ._specs import OpSpec, find_spec, op_spec
+from ._spelling import Fields, Form
+from ._tensors import CODES
+
+_TYPE_NAMES = {dtype: f"tensor({TensorProto.DataType.Name(code).lower()})" for dtype, code in CODES.items()}
+_INTEGERS = ("int32", "int64")
+# Forms that are valid, but that ONNX Runtime has no kernel for: by op and version, the element types of the output.
+# They are not written unless the file had them.
+_NO_KERNEL = {
+    **{("Where", version): ("bool", "int16", "uint16", "uint64") for version in (9, 16)},
+    **{("Clip", version): ("float64",) for version in (6, 11)},
+    **{("Gemm", version): _INTEGERS for version in (9, 11, 13)},
+    **{("PRelu", version): _INTEGERS for version in (9, 16)},
+    ("Relu", 14): ("int64",),
+}
+_NEGATIVE_AXES_SINCE = 11
+
+
+def has_op(op: Op, opset: int, dtype: ElementType | None) -> bool:
+    """Whether one standard node at this opset can be this op; if `dtype` is given, on such a first input."""
+    if isinstance(op, Foreign):
+        return not op.op_domain and find_spec(op.op_type, opset) is not None
+    spelling = spelling_of(type(op))
+    try:
+        spec = op_spec(spelling.op_type(op, opset), opset)
+        spelling.to_attributes(op, op.field_values(), spec, Form(opset, spec.inputs[0], op.default_output_count()))
+    except FormatError:
+        return False
+    if dtype is None or dtype is ElementType.DYNAMIC:
+        return True
+    return all(any(_TYPE_NAMES[dtype] in name for name in formal.types) for formal in _formals(spec)[0][:1])
+
+
+class _Formal(NamedTuple):
+    name: str
+    group: str  # the inputs of one group share their type
+    types: frozenset[str]
+    is_required: bool
+
+
+@functools.cache
+def _formals(spec: OpSpec) -> tuple[list[_Formal], ...]:
+    """Those of the inputs, and those of the outputs."""
+    return tuple(
+        [
+            _Formal(x.name, x.type_str if x.is_homogeneous else "", frozenset(x.types), x.option.name == "Single")
+            for x in side
+        ]
+        for side in (spec._schema.inputs, spec._schema.outputs)
+    )
+
+
+def _paired(formals: list[_Formal], values: Sequence[Value | None]) -> Iterator[tuple[_Formal, Value | None]]:
+    return ((formals[min(at, len(formals) - 1)], value) for at, value in enumerate(values))
+
+
+def _type_of(value: Value) -> ValueType:
+    try:
+        return value.local_type
+    except OpgraphError:  # a model with a fault can still be saved
+        return UNKNOWN_TYPE
+
+
+def _type_name(kind: ValueType) -> str | None:
+    if tensor_inside(kind).dtype is ElementType.DYNAMIC:
+        return None
+    if isinstance(kind, SequenceType | OptionalType):
+        return f"{'seq' if isinstance(kind, SequenceType) else 'optional'}({_type_name(kind.element)})"
+    return _TYPE_NAMES[tensor_inside(kind).dtype]
+
+
+def _shown(kind: ValueType) -> str:
+    noun = (
+        "a sequence of "
+        if isinstance(kind, SequenceType)
+        else "an optional of "
+        if isinstance(kind, OptionalType)
+        else ""
+    )
+    return f"{noun}{tensor_inside(kind).dtype}"
+
+
+def _sources(node: Node) -> list[NodeSource]:
+    sources = node.source.sources if isinstance(node.source, Inherited) else [node.source]
+    return [source for source in sources if isinstance(source, NodeSource)]
+
+
+def _has_its_old_op(node: Node) -> bool:
+    """Whether a pass has left the op as the file had it, though perhaps on other inputs."""
+    return any(source.op == node.op for source in _sources(node))
+
+
+class OnnxDialect:
+    """Unless `strict`, what the file had at this opset is trusted, as runtimes take more than the schemas say."""
+
+    lowerings = Lowerings()
+
+    def __init__(self, opset: int, strict: bool) -> None:
+        self._opset, self._strict = opset, strict
+
+    def objection(self, node: Node) -> Objection | None:
+        if (found := self.lacks_op(node)) is not None or not self._is_checked(node):
+            return found
+        op = node.op
+        if self._is_trusted(node) and _has_its_old_op(node):
+            return None
+        try:
+            reason = spelling_of(type(op)).objection(op, node, self._opset)
+        except OpgraphError:
+            return None
+        if reason is None and not self._is_from_this_opset(node):
+            reason = self._lacks_kernel(node)
+        return None if reason is None else Objection(reason)
+
+    def lacks_op(self, node: Node) -> Objection | None:
+        """The objections that concern the op, its attributes and its element types, but not shapes or contents."""
+        if isinstance(node.op, Foreign):
+            return self._to_foreign(node.op)
+        if node.op.is_a(ops.Constant):
+            return self._to_constant(node)
+        if not self._is_checked(node):
+            return None
+        is_trusted = self._is_trusted(node)
+        try:
+            spec, attributes, inputs = spell(node, self._opset, for_runtime=is_trusted)
+        except FormatError as error:
+            return Objection(str(error))
+        if is_trusted:
+            return None
+        if spec._schema.deprecated:
+            return Objection(f"ONNX has withdrawn its form of opset {self._opset}")
+        return self._to_axes(spec, attributes) or self._to_types(node, spec, inputs)
+
+    def _is_from_this_opset(self, node: Node) -> bool:
+        return any(source.opset == self._opset for source in _sources(node))
+
+    def _is_trusted(self, node: Node) -> bool:
+        return not self._strict and self._is_from_this_opset(node)
+
+    def _is_checked(self, node: Node) -> bool:
+        op, source = node.op, node.source
+        if op.domain or isinstance(op, Foreign) or op.is_a(ops.Constant):
+            return False
+        return self._strict or not (isinstance(source, NodeSource) and source.op is op and source.opset == self._opset)
+
+    def _to_foreign(self, op: Foreign) -> Objection | None:
+        definition = op.payload
+        if not isinstance(definition, Definition):
+            return Objection(f"the op {op.op_type} is unknown, so it cannot be converted to ONNX")
+        if op.op_domain or definition.functions.find(definition.node) is not None:
+            return None
+        old, new = (find_spec(op.op_type, opset) for opset in (definition.opset, self._opset))
+        if definition.opset == self._opset and not (self._strict and new is None and op.has_decomposition):
+            return None
+        if isinstance(op, Disputed) and new is not None and op.reads_alike_at(new, self._opset):
+            return None
+        if not isinstance(op, Disputed) and old is not None and new is not None and old.opsets == new.opsets:
+            return None
+        return Objection(f"it can only be written as it is at opset {definition.opset}")
+
+    def _to_constant(self, node: Node) -> Objection | None:
+        tensor, source = node.outputs[0].tensor, node.source
+        if tensor is None or (isinstance(source, NodeSource) and source.opset == self._opset):
+            return None
+        if isinstance(tensor.source, SparseTensorProto) and self._opset < 11:
+            return Objection(f"it cannot be sparse at opset {self._opset}")
+        if isinstance(source, NodeSource):  # any other is an initializer
+            return self._to_types(node, op_spec("Constant", self._opset), [])
+        return None
+
+    def _to_axes(self, spec: OpSpec, attributes: Fields) -> Objection | None:
+        for name in ("axis", "axes", "scan_input_axes", "scan_output_axes"):
+            axes = attributes.get(name)
+            if axes == () and spec.name != "Slice":
+                return Objection(f"{name} cannot be empty at opset {self._opset}")
+            if self._opset < _NEGATIVE_AXES_SINCE and axes and min(axes if isinstance(axes, tuple) else [axes]) < 0:
+                return Objection(f"{name} cannot be negative at opset {self._opset}")
+        return None
+
+    def _to_types(self, node: Node, spec: OpSpec, inputs: Sequence[Value | None]) -> Objection | None:
+        formal_inputs, formal_outputs = _formals(spec)
+        groups: dict[object, list[tuple[_Formal, Value]]] = {}
+        for at, (formal, value) in enumerate(_paired(formal_inputs, inputs)):
+            if value is not None:
+                groups.setdefault(formal.group or at, []).append((formal, value))
+            elif formal.is_required:
+                return Objection(f"it needs the input {formal.name!r} at opset {self._opset}")
+        for members in groups.values():
+            allowed, values = members[0][0].types, [value for _, value in members]
+            kinds = {_type_name(kind): kind for kind in map(_type_of, values) if _type_name(kind)}
+            if len(kinds) > 1 or not kinds.keys() <= allowed:
+                reason = f"it cannot take {' with '.join(map(_shown, kinds.values()))} at opset {self._opset}"
+                if len(kinds) > 1 and node.op.converts_scalars:
+                    return Objection(reason)
+                places = tuple(at for at, value in enumerate(node.inputs) if value in values)
+                return Objection(reason, places, frozenset(x for x, name in _TYPE_NAMES.items() if name in allowed))
+        for formal, value in _paired(formal_outputs, node.outputs):
+            if value is not None and _type_name(kind := _type_of(value)) not in (None, *formal.types):
+                return Objection(f"it cannot give {_shown(kind)} at opset {self._opset}")
+        return None
+
+    def _lacks_kernel(self, node: Node) -> str | None:
+        spec = find_spec(node.op.name, self._opset)
+        dtypes = spec and _NO_KERNEL.get((spec.name, spec.opsets[0]))
+        if dtypes and (dtype := tensor_inside(_type_of(node.outputs[0])).dtype) in dtypes:
+            return f"ONNX Runtime lacks it for {dtype} at opset {self._opset}"
+        return None
+
+
+@OnnxDialect.lowerings.of(ops.Constant)
+def _as_a_dense_initializer(op: ops.Constant) -> Value:
+    return constant(Tensor.sharing(op.value.numpy()))

@@ -1,0 +1,62 @@
+"""What OpenVINO IR can write."""
+
+from ... import ops
+from ...errors import FormatError, ShapeError
+from ...graph import Node, Op
+from ...passes.lowering import Objection
+from ...types import ElementType, TensorType
+from ._attributes import DTYPES
+from ._layers import LOWERINGS, spec_of
+from ._sources import LayerSource, UnknownLayer
+
+_WIDE = frozenset([ElementType.INT32, ElementType.INT64, ElementType.FLOAT32, ElementType.FLOAT64])
+_MAY_OVERFLOW = (
+    ops.Add,
+    ops.Sub,
+    ops.Mul,
+    ops.Neg,
+    ops.Abs,
+    ops.Pow,
+    ops.MatMul,
+    ops.Einsum,
+    ops.CumSum,
+    ops.ReduceSum,
+)
+
+
+def needs_no_exporter(op: Op) -> bool:
+    is_unknown_layer = isinstance(op, ops.Opaque) and isinstance(op.payload, UnknownLayer)
+    return is_unknown_layer or op.is_a((ops.Constant, ops.Identity, ops.Parameter))
+
+
+class IrDialect:
+    lowerings = LOWERINGS
+
+    def objection(self, node: Node) -> Objection | None:
+        op = node.op
+        for value in (*node.operands, *node.outputs):
+            if value is not None and not isinstance(value.local_type, TensorType):
+                return Objection("OpenVINO has only tensors")
+            if value is not None and value.dtype not in DTYPES:
+                return Objection(f"OpenVINO has no {value.dtype}")
+        if op.is_a(ops.Constant) and node.outputs[0].dtype is ElementType.STRING:
+            return Objection("constants of strings cannot be written")
+        if needs_no_exporter(op):
+            return None
+        if not isinstance(node.source, LayerSource) and (found := self._to_element_types(node)) is not None:
+            return found
+        try:
+            spec_of(node)
+        except (FormatError, ShapeError) as error:  # the second for an unknown rank
+            return Objection(str(error))
+        return None
+
+    @staticmethod
+    def _to_element_types(node: Node) -> Objection | None:
+        dtypes = [value.dtype for value in node.inputs if value is not None]
+        if ElementType.STRING in dtypes:
+            return Objection("OpenVINO computes nothing on strings")
+        if node.op.is_a(_MAY_OVERFLOW) and dtypes[0].is_integer and dtypes[0].bits < 32:
+            same = tuple(at for at, value in enumerate(node.inputs) if value is not None and value.dtype is dtypes[0])
+            return Objection(f"OpenVINO saturates {dtypes[0]}, where ONNX wraps", same, _WIDE)
+        return None

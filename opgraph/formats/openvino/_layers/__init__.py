@@ -1,0 +1,27 @@
+"""OpenVINO's layers as our ops and back, a family in each module."""
+
+from . import (
+    _attention as _attention,
+    _control as _control,
+    _elementwise as _elementwise,
+    _indexing as _indexing,
+    _norms as _norms,
+    _quantisation as _quantisation,
+    _recurrent as _recurrent,
+    _resampling as _resampling,
+    _selection as _selection,
+    _shapes as _shapes,
+    _slicing as _slicing,
+    _windows as _windows,
+)
+from ._control import captured_tensor as captured_tensor
+from ._exporting import LOWERINGS as LOWERINGS, Body as Body, Spec as Spec, spec_of as spec_of
+from ._importing import (
+    Layer as Layer,
+    Made as Made,
+    UnsupportedError as UnsupportedError,
+    attribute as attribute,
+    import_layer as import_layer,
+    layers_read as layers_read,
+    make as make,
+)

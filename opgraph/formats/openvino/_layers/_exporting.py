@@ -1,0 +1,68 @@
+"""What the exporters of ops work with."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from ....errors import FormatError
+from ....graph import Graph, Node, Op, Value
+from ....passes.lowering import Lowerings
+from .._attributes import ToXml
+
+_E = TypeVar("_E", bound=Callable[..., "Spec"])
+BROADCAST = {"auto_broadcast": "numpy"}
+LOWERINGS = Lowerings()
+"""Those that lead to one of OpenVINO's layers, or around a corner in which it means something else."""
+
+
+class Body(NamedTuple):
+    """A subgraph of a layer. Each of its inputs and outputs has the attributes of its entry in the port map, if any."""
+
+    prefix: str  # of the XML tags
+    graph: Graph
+    inputs: Sequence[tuple[Value, Mapping[str, object]]]
+    outputs: Sequence[tuple[Value, Mapping[str, object]]]
+    back_edges: Sequence[tuple[int, int]] | None = None  # from an output to an input
+
+
+class Spec(NamedTuple):
+    """One layer. Its inputs may be new values, whose nodes are then written too."""
+
+    type: str
+    opset: int
+    inputs: Sequence[Value]
+    data: Mapping[str, object] = {}
+    spare_outputs: Sequence[str] = ()  # the precisions of outputs that the layer has after the node's
+    bodies: Sequence[Body] = ()
+
+
+_EXPORTERS: dict[type[Op], Callable[..., Spec]] = {}
+
+
+def exports(*kinds: type[Op]) -> Callable[[_E], _E]:
+    """An exporter takes the op and its inputs. It raises a `FormatError` where no one layer is that op."""
+
+    def register(exporter: _E) -> _E:
+        _EXPORTERS.update(dict.fromkeys(kinds, exporter))
+        return exporter
+
+    return register
+
+
+def spec_of(node: Node) -> Spec:
+    if (exporter := _EXPORTERS.get(type(node.op))) is None:
+        raise FormatError("OpenVINO has no such layer")
+    return exporter(node.op, *node.operands)
+
+
+def lacks(what: str) -> FormatError:
+    return FormatError(f"OpenVINO has no {what}")
+
+
+def visited(op: Op, names: Mapping[str, str], also: tuple[str, ...] = ()) -> dict[str, Any]:
+    """The fields under their names in IR. Any other, but for those in `also`, must have its default."""
+    visitor = ToXml(names)
+    op.visit_attributes(visitor)
+    for name in visitor.unspoken:
+        if name not in also:
+            raise lacks(f"counterpart of its attribute {name!r}")
+    return visitor.data

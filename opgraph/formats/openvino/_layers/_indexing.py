@@ -1,0 +1,197 @@
+"""Gathers and scatters."""
+
+import numpy as np
+
+from .... import ops
+from ....dims import at_least
+from ....graph import Context, Op, Value, constant
+from ....ops import as_scalar, converted, full, ints, laid_along, reshaped, size_of, sizes_of
+from ....passes import lowering
+from ....types import Array, ElementType, TensorType
+from ._elementwise import same
+from ._exporting import Spec, exports, lacks
+from ._importing import Layer, Made, imports, make, need
+
+same("GatherElements", 6, ops.GatherElements, axis="axis")
+_REDUCTIONS = {"none": "none", "sum": "add", "prod": "mul", "min": "min", "max": "max", "mean": "mean"}
+_THEIR_REDUCTIONS = {ours: theirs for theirs, ours in _REDUCTIONS.items()}
+
+
+class GatherOrZero(Op):
+    """OpenVINO's Gather, which gives zeros for an index out of range. The first `batch_dims` axes are shared."""
+
+    input_dtypes = (None, ElementType.INT64)
+    data_inputs = slice(None)
+    axis: int = 0
+    batch_dims: int = 0
+    counts_from_the_end: bool = True  # before its opset 8, a negative index is out of range
+
+    def infer(self, ctx: Context, x: TensorType, indices: TensorType) -> TensorType:
+        axis, shared = ctx.axis(self.axis, x.rank), self.batch_dims
+        ctx.require(shared <= min(axis, indices.rank), f"{shared} batch axes do not fit axis {axis}")
+        batch = ctx.same_dims(x.dims[:shared], indices.dims[:shared], "the batch sizes")
+        return x.like([*batch, *x.dims[shared:axis], *indices.dims[shared:], *x.dims[axis + 1 :]])
+
+    def compute(self, x: Array, indices: Array) -> Array:
+        axis, shared = self.axis % x.ndim, self.batch_dims
+        size, places = x.shape[axis], indices.astype(np.int64)
+        is_inside = (places < size) & (places >= (-size if self.counts_from_the_end else 0))
+        places = np.where(is_inside, places + size * (places < 0), size)
+        if not is_inside.all():
+            x = np.concatenate([x, np.zeros((*x.shape[:axis], 1, *x.shape[axis + 1 :]), x.dtype)], axis)
+        result = np.empty((*x.shape[:axis], *places.shape[shared:], *x.shape[axis + 1 :]), x.dtype)
+        for sample in np.ndindex(x.shape[:shared]):
+            result[sample] = np.take(x[sample], places[sample], axis - shared)
+        return result
+
+    def trace_elements(self, ctx: Context, x: TensorType, indices: TensorType) -> Array | None:
+        return self.compute(x.to_objects(), indices.to_array()) if indices.is_constant else None
+
+    def _stays_inside(self, x: Value, indices: Value) -> bool:
+        size, known = x.shape[self.axis], indices.tensor_type.values
+        ends = [(min(known), max(known))] if known else indices.tensor_type.spans or ()
+        if len(ends) != 1 or not size.is_known:
+            return False
+        low, high = ends[0]
+        inside = at_least(low, -size if self.counts_from_the_end else 0) & at_least(size - 1, high)
+        return bool(x.facts.merge(indices.facts).decide(inside))
+
+    def _plainly(self, x: Value, indices: Value) -> Value:
+        axis, shared = self.axis % len(x.shape), self.batch_dims
+        if not shared:
+            return ops.Gather(axis=axis)(x, indices)
+        between, count = range(shared, axis), len(indices.shape) - shared
+        leading = x.transpose(*range(shared), axis, *between, *range(axis + 1, len(x.shape)))
+        rows = ops.GatherND(batch_dims=shared)(leading, converted(indices, ElementType.INT64)[..., None])
+        after = range(axis + count, len(rows.shape))
+        return rows.transpose(*range(shared), *(at + count for at in between), *range(shared, shared + count), *after)
+
+    def decompose(self, x: Value, indices: Value) -> Value:
+        if self._stays_inside(x, indices):
+            return self._plainly(x, indices)
+        axis, size, places = self.axis % len(x.shape), size_of(x, self.axis), converted(indices, ElementType.INT64)
+        is_outside = (places >= size) | (places < (-size if self.counts_from_the_end else 0))
+        if self.batch_dims or not x.facts.decide(at_least(x.shape[axis], 1)):
+            zeros = full([1 if at == axis else each for at, each in enumerate(sizes_of(x))], 0, x.dtype)
+            places = ops.Where()(is_outside, size, ops.Where()(places < 0, places + size, places))
+            return self._plainly(ops.Concat(axis=axis)(x, zeros), places)
+        taken, trailing = self._plainly(x, ops.Where()(is_outside, 0, places)), len(x.shape) - 1 - axis
+        mask = ops.Unsqueeze()(is_outside, list(range(-trailing, 0))) if trailing else is_outside
+        if x.dtype.bits < 8 or (x.dtype.is_float and x.dtype.bits == 8):  # ONNX has no Where for these
+            return ops.Where()(mask, 0, taken.astype("float32")).astype(x.dtype)
+        return ops.Where()(mask, constant(0, x.dtype), taken)
+
+
+@imports("Gather")
+def _read_gather(layer: Layer) -> Made:
+    (axis,), shared = layer.numbers(2), layer.get("batch_dims", "int", 0)
+    known, dims = layer.array(1), layer.ports[0].known_dims
+    size = dims[axis].value if dims else None
+    if (
+        not shared
+        and known is not None
+        and size
+        and np.all((known < size) & (known >= (-size if layer.opset >= 8 else 0)))
+    ):
+        return make(ops.Gather(axis=axis), *layer.inputs[:2])
+    shared += layer.rank(1) if shared < 0 else 0
+    return make(GatherOrZero(axis=axis, batch_dims=shared, counts_from_the_end=layer.opset >= 8), *layer.inputs[:2])
+
+
+@exports(ops.Gather)
+def _write_gather(op: ops.Gather, x: Value, indices: Value) -> Spec:
+    return Spec("Gather", 8, [x, indices, ints(op.axis)], {"batch_dims": 0})
+
+
+@exports(GatherOrZero)
+def _write_gather_or_zero(op: GatherOrZero, x: Value, indices: Value) -> Spec:
+    return Spec(
+        "Gather", 8 if op.counts_from_the_end else 7, [x, indices, ints(op.axis)], {"batch_dims": op.batch_dims}
+    )
+
+
+@imports("GatherND")
+def _read_gather_nd(layer: Layer) -> Made:
+    shared = layer.get("batch_dims", "int", 0)
+    need(layer.opset >= 8 or shared <= 1)  # before, it merged the batch axes
+    return make(ops.GatherND(batch_dims=shared), *layer.inputs)
+
+
+@exports(ops.GatherND)
+def _write_gather_nd(op: ops.GatherND, x: Value, indices: Value) -> Spec:
+    if not indices.shape[-1].value:
+        raise lacks("GatherND with empty rows")
+    return Spec("GatherND", 8, [x, indices], {"batch_dims": op.batch_dims})
+
+
+def _reduction(layer: Layer) -> str:
+    name = layer.get("reduction", default="none")
+    need(name in _REDUCTIONS and (name == "none" or layer.get("use_init_val", "bool", True)))
+    need(name == "none" or layer.dtype() is not ElementType.BOOL)
+    return _REDUCTIONS[name]
+
+
+@imports("ScatterElementsUpdate")
+def _read_scatter_elements(layer: Layer) -> Made:
+    return make(ops.ScatterElements(axis=layer.numbers(3)[0], reduction=_reduction(layer)), *layer.inputs[:3])
+
+
+@exports(ops.ScatterElements)
+def _write_scatter_elements(op: ops.ScatterElements, *inputs: Value) -> Spec:
+    data = {"reduction": _THEIR_REDUCTIONS[op.reduction], "use_init_val": True}
+    return Spec("ScatterElementsUpdate", 12, [*inputs, ints(op.axis)], data)
+
+
+@imports("ScatterNDUpdate")
+def _read_scatter_nd(layer: Layer) -> Made:
+    x, indices, updates = layer.inputs
+    if layer.get("reduction", default="none") == "sub":
+        return make(ops.ScatterND(reduction="add"), x, indices, make(ops.Neg(), updates))
+    return make(ops.ScatterND(reduction=_reduction(layer)), x, indices, updates)
+
+
+@exports(ops.ScatterND)
+def _write_scatter_nd(op: ops.ScatterND, *inputs: Value) -> Spec:
+    if op.reduction == "mean" or not inputs[1].shape[-1].value:
+        raise lacks("such ScatterNDUpdate")
+    return Spec("ScatterNDUpdate", 15, inputs, {"reduction": _THEIR_REDUCTIONS[op.reduction]})
+
+
+class ScatterUpdate(Op):
+    """Writes where Gather reads."""
+
+    axis: int = 0
+
+    def decompose(self, x: Value, indices: Value, updates: Value) -> Value:
+        sizes, axis = sizes_of(x), self.axis % len(x.shape)
+        places = ops.Reshape()(converted(indices, ElementType.INT64), [-1])
+        slices = reshaped(updates, [*sizes[:axis], size_of(places, 0), *sizes[axis + 1 :]])
+        return ops.ScatterElements(axis=axis)(
+            x, ops.Expand()(laid_along(places, axis, len(sizes)), ops.Shape()(slices)), slices
+        )
+
+
+@imports("ScatterUpdate")
+def _read_scatter_update(layer: Layer) -> Made:
+    return make(ScatterUpdate(axis=layer.numbers(3)[0]), *layer.inputs[:3])
+
+
+@exports(ScatterUpdate)
+def _write_scatter_update(op: ScatterUpdate, *inputs: Value) -> Spec:
+    return Spec("ScatterUpdate", 3, [*inputs, ints(op.axis)])
+
+
+@imports("OneHot")
+def _read_one_hot(layer: Layer) -> Made:
+    """A negative index is nowhere hot, unless the layer says otherwise."""
+    indices, depth = layer.integers(0), layer.single(1, ElementType.INT64)
+    if layer.get("negative_indices_mode", default="ignore_negative") != "normalize":
+        indices = make(ops.Where(), make(ops.Less(), indices, ints(0)), depth, indices)
+    is_hot = make(ops.OneHot(axis=layer.get("axis", "int")), indices, depth, ints([0, 1]))
+    return make(ops.Where(), make(ops.Cast(to="bool"), is_hot), layer.single(2), layer.single(3))
+
+
+@exports(ops.OneHot)
+def _write_one_hot(op: ops.OneHot, indices: Value, depth: Value, values: Value) -> Spec:
+    size = converted(as_scalar(depth), ElementType.INT64)
+    return Spec("OneHot", 1, [lowering.from_the_front(indices, size), size, values[1], values[0]], {"axis": op.axis})

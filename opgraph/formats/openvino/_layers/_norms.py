@@ -1,0 +1,133 @@
+"""Normalisations, and softmax."""
+
+from .... import ops
+from ....graph import Context, Op, Value
+from ....ops import by_channel, converted, full, ints, sizes_of, widened
+from ....passes import lowering
+from ....types import TensorType
+from .._attributes import FromXml
+from ._exporting import LOWERINGS, Spec, exports, lacks, visited
+from ._importing import Layer, Made, imports, make, need
+
+
+@imports("SoftMax", "LogSoftmax")
+def _read_softmax(layer: Layer) -> Made:
+    kind = ops.Softmax if layer.type == "SoftMax" else ops.LogSoftmax
+    return make(kind(axis=layer.get("axis", "int", 1)), *layer.inputs)
+
+
+@exports(ops.Softmax, ops.LogSoftmax)
+def _write_softmax(op: Op, x: Value) -> Spec:
+    name, opset = ("SoftMax", 8) if isinstance(op, ops.Softmax) else ("LogSoftmax", 5)
+    return Spec(name, opset, [x], visited(op, {"axis": "axis"}))
+
+
+class MVN(Op):
+    """Takes off the mean over some axes and, with `normalize_variance`, divides by the deviation."""
+
+    axes: tuple[int, ...]
+    eps: float
+    normalize_variance: bool = True
+    eps_mode: str = "inside_sqrt"
+
+    def infer(self, ctx: Context, x: TensorType) -> TensorType:
+        ctx.axes(self.axes, x.rank)
+        return x.like()
+
+    def decompose(self, x: Value) -> Value:
+        data, mean = widened(x), ops.ReduceMean(noop_with_empty_axes=not self.axes)
+        centred = data - mean(data, ints(self.axes))
+        if self.normalize_variance:
+            variance = mean(centred * centred, ints(self.axes))
+            centred /= (
+                ops.Sqrt()(variance + self.eps) if self.eps_mode == "inside_sqrt" else ops.Sqrt()(variance) + self.eps
+            )
+        return converted(centred, x.dtype)
+
+
+@imports("MVN")
+def _read_mvn(layer: Layer) -> Made:
+    op = MVN(axes=(), eps=layer.get("eps", "float"), normalize_variance=layer.get("normalize_variance", "bool"))
+    if layer.opset >= 6:
+        return make(op.evolve(axes=layer.numbers(1), eps_mode=layer.get("eps_mode")), layer.inputs[0])
+    first = 1 if layer.get("across_channels", "bool", False) else 2
+    return make(op.evolve(axes=layer.get("reduction_axes", "ints", []) or range(first, layer.rank())), *layer.inputs)
+
+
+@exports(MVN)
+def _write_mvn(op: MVN, x: Value) -> Spec:
+    data = {"eps": op.eps, "normalize_variance": op.normalize_variance, "eps_mode": op.eps_mode.upper()}
+    return Spec("MVN", 6, [x, ints(op.axes)], data)
+
+
+@lowering.COMMON.of(MVN)
+def _mvn_as_layer_norm(op: MVN, x: Value) -> Value | None:
+    rank, count = len(x.shape), len(op.axes)
+    is_last = count and sorted(axis % rank for axis in op.axes) == list(range(rank))[-count:]
+    if not (is_last and op.normalize_variance and op.eps_mode == "inside_sqrt" and x.shape[-count:].is_static):
+        return None
+    ones = full(sizes_of(x)[-count:], 1, x.dtype)
+    return ops.LayerNormalization(axis=-count, epsilon=op.eps)(x, ones)
+
+
+@LOWERINGS.of(ops.LayerNormalization)
+def _layer_norm(op: ops.LayerNormalization, x: Value, scale: Value, bias: Value | None = None) -> Value:
+    rank = len(x.shape)
+    scaled = MVN(axes=tuple(range(rank)[op.axis :]), eps=op.epsilon)(x) * scale
+    return scaled if bias is None else scaled + bias
+
+
+@LOWERINGS.of(ops.InstanceNormalization)
+def _instance_norm(op: ops.InstanceNormalization, x: Value, scale: Value, bias: Value) -> Value:
+    return MVN(axes=tuple(range(2, len(x.shape))), eps=op.epsilon)(x) * by_channel(scale, x) + by_channel(bias, x)
+
+
+@imports("GroupNormalization")
+def _read_group_norm(layer: Layer) -> Made:
+    op = ops.GroupNormalization(num_groups=layer.get("num_groups", "int"), epsilon=layer.get("epsilon", "float"))
+    return make(op, *layer.inputs)
+
+
+@exports(ops.GroupNormalization)
+def _write_group_norm(op: ops.GroupNormalization, x: Value, scale: Value, bias: Value) -> Spec:
+    if not scale.shape[0] == bias.shape[0] == x.shape[1]:
+        raise lacks("GroupNormalization but with parameters for each channel")
+    return Spec("GroupNormalization", 12, [x, scale, bias], {"num_groups": op.num_groups, "epsilon": op.epsilon})
+
+
+@imports("BatchNormInference")
+def _read_batch_norm(layer: Layer) -> Made:
+    need(layer.opset >= 5)
+    return make(ops.BatchNormalization(epsilon=layer.get("epsilon", "float")), *layer.inputs)
+
+
+@exports(ops.BatchNormalization)
+def _write_batch_norm(op: ops.BatchNormalization, x: Value, *parameters: Value) -> Spec:
+    if any(each.dtype is not x.dtype or len(each.shape) != 1 for each in parameters) or x.shape.rank == 1:
+        raise lacks("BatchNormInference for such parameters")
+    return Spec("BatchNormInference", 5, [x, *parameters], visited(op, {"epsilon": "epsilon"}, ("momentum",)))
+
+
+@imports("NormalizeL2")
+def _read_normalize(layer: Layer) -> Made:
+    x = layer.inputs[0]
+    need(layer.numbers(1))
+    squares = make(ops.ReduceSumSquare(), x, layer.vector(1))
+    with_eps = ops.Add() if layer.get("eps_mode") == "add" else ops.Max()
+    return make(ops.Div(), x, make(ops.Sqrt(), make(with_eps, squares, layer.scalar(layer.get("eps", "float")))))
+
+
+_LRN = {name: name for name in ("size", "alpha", "beta", "bias")}
+
+
+@imports("LRN")
+def _read_lrn(layer: Layer) -> Made:
+    need(layer.numbers(1) == [1] and layer.get("size", "int") % 2)
+    return make(ops.LRN.from_visitor(FromXml(layer.data, _LRN)), layer.inputs[0])
+
+
+@exports(ops.LRN)
+def _write_lrn(op: ops.LRN, x: Value) -> Spec:
+    if op.size % 2 == 0:
+        raise lacks("LRN whose window is lopsided")
+    return Spec("LRN", 1, [x, ints([1])], visited(op, _LRN))

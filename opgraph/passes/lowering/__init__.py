@@ -1,0 +1,30 @@
+"""The legaliser, which fits a graph to a format, and the lowerings that it may use for any format."""
+
+from . import (
+    _arithmetic as _arithmetic,
+    _control as _control,
+    _indexing as _indexing,
+    _pooling as _pooling,
+    _products as _products,
+    _random as _random,
+    _reductions as _reductions,
+    _resampling as _resampling,
+    _sequences as _sequences,
+    _shapes as _shapes,
+    _slicing as _slicing,
+)
+from ._blocked import BlockedError as BlockedError
+from ._indexing import from_the_front as from_the_front
+from ._inlining import without_calls as without_calls
+from ._legaliser import (
+    Dialect as Dialect,
+    Objection as Objection,
+    can_legalise as can_legalise,
+    legal_value as legal_value,
+    legalised as legalised,
+)
+from ._pooling import ceils_agree as ceils_agree
+from ._slicing import pad_by_gathering as pad_by_gathering
+from ._table import COMMON as COMMON, Lowerings as Lowerings, Made as Made
+
+__all__: list[str] = []  # it serves the formats, and is not public
