@@ -13,10 +13,11 @@ from opgraph.formats.onnx import _ml
 from opgraph.formats.onnx._contrib import ENTRIES
 from opgraph.formats.onnx._delegation import Delegated
 from opgraph.formats.onnx._versions import OPS
+from opgraph.formats.openvino._layers import layers_read
 from opgraph.ops import Standard
 from tests import op_reference
 from tests.formats.test_onnx_conformance import FAILING
-from tests.support import ROOT, node_cases, parse
+from tests.support import ROOT, arrays, node_cases, parse
 from tests.surface import surface
 
 UPDATING = bool(os.environ.get("OPGRAPH_UPDATE_DOCS"))
@@ -26,11 +27,11 @@ same_onnx = pytest.mark.skipif(
 )
 
 
-def assert_current(name, text):
+def assert_current(name, text, part=""):
     path = ROOT / name
     if path.suffix == ".md":
-        before, rest = path.read_text().split("<!-- generated -->\n")
-        text = f"{before}<!-- generated -->\n{text}\n{rest[rest.index('<!-- end -->') :]}"
+        before, mark, rest = path.read_text().partition(f"<!-- generated{part} -->\n")
+        text = f"{before}{mark}{text}\n{rest[rest.index('<!-- end -->') :]}"
     if UPDATING:
         path.write_text(text)
     assert path.read_text() == text
@@ -78,6 +79,35 @@ def test_conformance_table():
     rows = ([f"`{pattern}`", str(len(names)), FAILING[pattern]] for pattern, names in failing.items())
     summary = f"{len(passing):,} of {len(node_cases()):,} pass, {own:,} of them without delegation."
     assert_current("docs/formats.md", f"{summary}\n\n" + table(["Failing", "Cases", "Because"], *rows))
+
+
+def _goes_to_ir(case, path):
+    """With all inputs but the first as constants, as they mostly are in models."""
+    graph = og.load(case.model)
+    try:
+        for value, array in list(zip(graph.inputs, arrays(case.data_sets[0][0])))[1:]:
+            if isinstance(array, np.ndarray):
+                graph.replace(value, og.constant(array))
+        og.save(graph, path)
+    except og.errors.FormatError:
+        return False
+    return True
+
+
+@same_onnx
+def test_ir_table(tmp_path):
+    cases = {schema.name: [] for schema in onnx.defs.get_all_schemas() if not schema.domain and not schema.deprecated}
+    for name, case in sorted(node_cases().items()):
+        if len(case.model.graph.node) == 1 and "expanded" not in name:
+            cases.get(case.model.graph.node[0].op_type, []).append(case)
+    written = [op for op, own in cases.items() if any(_goes_to_ir(case, tmp_path / "a.xml") for case in own)]
+    rows = {
+        "Layers that are read": layers_read(),
+        "ONNX ops that are written": written,
+        "ONNX ops that are not": [op for op, own in cases.items() if own and op not in written],
+    }
+    lines = ([f"{kind} ({len(names)})", ", ".join(sorted(names))] for kind, names in rows.items())
+    assert_current("docs/formats.md", table(["What", "Names"], *lines), " from the layers")
 
 
 def test_pooling_examples():

@@ -81,7 +81,7 @@ from ._parts import (
     widened as widened,
 )
 from ._products import einsum_sides as einsum_sides, matmul_dims as matmul_dims
-from ._recurrent import Recurrent as Recurrent
+from ._recurrent import Recurrent as Recurrent, activations_of as activations_of
 from ._reductions import Reduction as Reduction
 from ._slicing import FAR as FAR
 from ._standard import Standard as Standard

@@ -11,10 +11,10 @@ from ..types import FLOATS, Array, ElementType, Tensor, TensorType
 from ._activations import Softmax
 from ._checks import check_choice, check_positive, expect_filled, require_shape
 from ._indexing import Gather
-from ._logic import Where
-from ._numeric import finite_range, like, softmax, wide
+from ._logic import IsInf, Where
+from ._numeric import like, softmax, wide
 from ._parts import arange, converted, laid_along, repeated, reshaped, size_of, sizes_of, stacked, widened
-from ._reductions import ReduceMax
+from ._reductions import ReduceMin
 from ._reshaping import Reshape, Unsqueeze
 from ._slicing import Concat, Pad
 from ._unary import Sqrt, Tanh
@@ -188,7 +188,7 @@ class Attention(Op):
         biased = capped if bias is None else capped + bias
         weights = Softmax()(biased)
         if bias is not None and (mask is not None or lengths is not None or self.left_window_size >= 0):
-            sees_nothing = ReduceMax()(bias, [-1]) < float(finite_range(bias.dtype.numpy)[0])
+            sees_nothing = ReduceMin()(IsInf(detect_positive=False)(bias).astype(bias.dtype), [-1]) > 0
             weights = Where()(sees_nothing, 0, weights)
         shown = (scores, capped, biased, weights)[self.qk_matmul_output_mode]
         return converted(heads_together(weights @ values, len(q.shape)), q.dtype), k, v, converted(shown, q.dtype)

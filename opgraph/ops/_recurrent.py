@@ -1,13 +1,13 @@
 """Recurrent layers."""
 
 from collections.abc import Callable, Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from ..dims import Dim
 from ..errors import InvalidAttributeError
-from ..graph import Context, Op
+from ..graph import Context, Op, Value
 from ..types import FLOATS, Array, ElementType, Tensor, TensorType
 from . import _activations as activations
 from ._checks import check_choice, expect_filled, require_shape
@@ -26,10 +26,16 @@ class _Affine(Unary):
     def _apply(self, x: Array) -> Array:
         return self.alpha * x + self.beta
 
+    def decompose(self, x: Value) -> Value:
+        return x * self.alpha + self.beta
+
 
 class _ScaledTanh(_Affine):
     def _apply(self, x: Array) -> Array:
         return self.alpha * np.tanh(self.beta * x)
+
+    def decompose(self, x: Value) -> Value:
+        return Tanh()(x * self.beta) * self.alpha
 
 
 _NAMED = ("Relu", "Sigmoid", "LeakyRelu", "ThresholdedRelu", "HardSigmoid", "Elu", "Softsign", "Softplus")
@@ -102,15 +108,6 @@ class Recurrent(Op):
         every = [state[0], steps, *state[1:]] if self.layout else [steps, *state]
         return [x.like(every), x.like(state), x.like(state)]
 
-    def _functions(self) -> list[_Activation]:
-        remaining = {"alpha": list(self.activation_alpha), "beta": list(self.activation_beta)}
-        functions: list[_Activation] = []
-        for name in self.activations or self._default_activations * 2:
-            kind = _ACTIVATIONS[name.lower()]
-            taken = {a.name: remaining[a.name].pop(0) for a in kind.declared_attributes() if remaining[a.name]}
-            functions.append(kind(**taken)._apply)
-        return functions
-
     def _clipped(self, x: Array) -> Array:
         return x if self.clip is None else np.clip(x, -self.clip, self.clip)
 
@@ -131,7 +128,7 @@ class Recurrent(Op):
             for s in initial[: self.outputs[1] - 1]
         ]
         every = np.zeros((steps, ways, batch, hidden), data.dtype)
-        functions = self._functions()
+        functions: list[_Activation] = [op._apply for op in activations_of(self)]
         for way in range(ways):
             fed = data @ w[way].T + biases[way, :width]
             mine = functions[way * len(self._default_activations) :]
@@ -154,6 +151,17 @@ class Recurrent(Op):
 
     def macs(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
         return inputs[0].dims[0] * inputs[0].dims[1] * (inputs[1].size + inputs[2].size)
+
+
+def activations_of(op: Recurrent) -> list[Unary]:
+    """Those of the first direction, then those of the second. Each takes the next alpha and beta if it has a use."""
+    remaining: dict[str, list[Any]] = {"alpha": list(op.activation_alpha), "beta": list(op.activation_beta)}
+    found = []
+    for name in op.activations or op._default_activations * 2:
+        kind = _ACTIVATIONS[name.lower()]
+        taken = {a.name: remaining[a.name].pop(0) for a in kind.declared_attributes() if remaining[a.name]}
+        found.append(kind(**taken))
+    return found
 
 
 class RNN(Recurrent):

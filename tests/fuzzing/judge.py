@@ -10,6 +10,8 @@ import onnx
 
 import opgraph as og
 from tests.fuzzing import runtime
+from tests.fuzzing.conversions import check_conversions
+from tests.fuzzing.differences import difference_of
 from tests.fuzzing.generator import LARGE
 from tests.fuzzing.runtime_samples import MICROSOFT
 from tests.support import exposed, score
@@ -57,6 +59,7 @@ def judge(generator):
     # `onnx` infers such a slice otherwise than the runtime computes it, and folding lets it infer more.
     has_disputed_slice = any("going backward" in reason for reason in valid.unknowns)
     rewritten = {} if has_disputed_slice else _rewritten(model, counts)
+    steady = []
     for sizes, feed, found in cases:
         sizes = {name: sizes[name] for name in graph.symbols}
         with _noting(f"at {sizes}"):
@@ -70,6 +73,11 @@ def judge(generator):
                 assert _runtime_is_lenient(reason) or _has_empty(found | feed), f"rejected sizes that run: {reason}"
             elif verdict or not _has_empty(found | feed) or _evaluates(graph, feed):
                 _compare(model, graph, rewritten, sizes, feed, found)
+                expected = {info.name: found[info.name] for info in model.graph.output}
+                if not _has_empty(found | feed) and _are_numbers(found) and not _is_unsteady(model, feed, expected):
+                    steady.append((feed, expected, found | feed))
+    if steady and not has_disputed_slice:
+        counts += check_conversions(model, steady[:2], _passes_the_checker(model), generator.count)
     return counts
 
 
@@ -115,6 +123,11 @@ def _evaluates(graph, feed):
 def _has_empty(arrays):
     """The runtime skips many checks on empty tensors."""
     return any(isinstance(x, np.ndarray) and not x.size for x in arrays.values())
+
+
+def _are_numbers(arrays):
+    """Where 0 is divided by 0, a kernel of the runtime may leave out the epsilon of the op's definition."""
+    return not any(isinstance(x, np.ndarray) and x.dtype.kind == "f" and np.isnan(x).any() for x in arrays.values())
 
 
 def _runtime_is_lenient(reason):
@@ -178,7 +191,7 @@ def _compare(model, graph, rewritten, sizes, feed, found):
         return
     expected = {info.name: found[info.name] for info in model.graph.output}
     for name, result in rewritten.items():
-        difference = _difference(runtime.run(result, feed), expected)
+        difference = difference_of(runtime.run(result, feed), expected)
         assert not difference or _is_unsteady(model, feed, expected), f"{name} changed it: {difference}"
     if all(node.op.has_kernel for node in graph.nodes):
         _compare_kernels(model, graph, feed, expected)
@@ -187,7 +200,7 @@ def _compare(model, graph, rewritten, sizes, feed, found):
 def _compare_kernels(model, graph, feed, expected):
     """A kernel may differ from the runtime's only where folding, with every input constant, leaves its node alone."""
     try:
-        difference = _difference(og.evaluate(graph, feed), expected)
+        difference = difference_of(og.evaluate(graph, feed), expected)
     except og.OpgraphError as error:
         difference = str(error)
     if difference:
@@ -200,32 +213,10 @@ def _compare_kernels(model, graph, feed, expected):
             return
         og.fold_constants(baked, dequantize=True)
         found = runtime.run(og.to_onnx(baked), feed)
-        difference = "" if isinstance(found, runtime.LoadFailure) else _difference(found, expected)
+        difference = "" if isinstance(found, runtime.LoadFailure) else difference_of(found, expected)
         assert not difference or _is_unsteady(model, feed, expected), f"a kernel is wrong: {difference}"
 
 
 def _is_unsteady(model, feed, expected):
     """Whether the runtime disagrees with itself once the inner tensors are no outputs."""
-    return bool(_difference(runtime.run(model, feed), expected))
-
-
-def _difference(found, expected):
-    if isinstance(found, runtime.Failure):
-        return str(found)
-    for name, theirs in expected.items():
-        ours = found[name]
-        if isinstance(theirs, list):
-            if len(ours) != len(theirs) or _difference(dict(enumerate(ours)), dict(enumerate(theirs))):
-                return f"the sequence {name} differs"
-            continue
-        if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
-            return f"{name} is {ours.dtype}{ours.shape}, not {theirs.dtype}{theirs.shape}"
-        if theirs.dtype.kind == "f":
-            slack = 2e-2 if theirs.itemsize == 2 else 2e-3
-            scale = abs(theirs[np.isfinite(theirs)]).max(initial=1)
-            same = np.isclose(ours, theirs, slack, slack * scale, equal_nan=True)
-        else:
-            same = np.asarray(ours == theirs)
-        if not same.all():
-            return f"{name} has {ours[~same][:4]}, not {theirs[~same][:4]}"
-    return ""
+    return bool(difference_of(runtime.run(model, feed), expected))

@@ -31,10 +31,10 @@ def _run(path, feeds):
     return [[np.array(found[port]) for port in compiled.outputs] for found in results]
 
 
-def _convert(source, target, compress):
+def _convert(source, target, optimise):
     import openvino
 
-    openvino.save_model(_core().read_model(source), target, compress_to_fp16=compress)
+    openvino.save_model((openvino.convert_model if optimise else _core().read_model)(source), target)
 
 
 def _within(seconds, work, *arguments):
@@ -66,6 +66,6 @@ def run(path, feeds, seconds=120):
     return _call(seconds, _run, path, feeds)
 
 
-def convert(source, target, compress=True, seconds=120):
-    """Has OpenVINO write its own IR of an ONNX file, by default with float16 weights. Returns a `Failure` or None."""
-    return _call(seconds, _convert, source, target, compress)
+def convert(source, target, optimise=True, seconds=120):
+    """Has OpenVINO write its own IR of an ONNX file, with float16 weights. Returns a `Failure` or None."""
+    return _call(seconds, _convert, source, target, optimise)

@@ -29,15 +29,17 @@ class Extent(enum.Enum):
 class Dispute(NamedTuple):
     reason: str
     extent: Extent = Extent.ELEMENTS
+    is_in_spec: bool = True  # otherwise the spec gives the node no meaning to convert it by
 
 
 def dispute(op: Op, attributes: Mapping[str, object], opset: int) -> Dispute | None:
     """For an op that was read from these attributes."""
     for name in flags_of(op):
         if attributes.get(name, 0) not in (0, 1):
-            return Dispute(f"runtimes differ on {name}={attributes[name]}, which is neither 0 nor 1", Extent.RANK)
+            reason = f"runtimes differ on {name}={attributes[name]}, which is neither 0 nor 1"
+            return Dispute(reason, Extent.RANK, is_in_spec=False)
     if late := spelling_of(type(op)).too_early(op, opset):
-        return Dispute(f"opset {opset} has no {late}={attributes[late]!r}")
+        return Dispute(f"opset {opset} has no {late}={attributes[late]!r}", is_in_spec=False)
     if not isinstance(op, Windowed) or not op.auto_pad.name.startswith("SAME"):
         return None
     if isinstance(op, Convolution) and max(op.dilations, default=1) > 1:
@@ -84,7 +86,7 @@ class Disputed(Foreign):
 
     def infer(self, ctx: Context, *inputs: ValueType | None) -> list[ValueType]:
         assert isinstance(self.dispute, Dispute)
-        (reason, extent), opset = self.dispute, self.payload.opset
+        reason, extent, opset = self.dispute.reason, self.dispute.extent, self.payload.opset
         operands = [*inputs, *(x and x.type for x in self._moved)]
         if extent is Extent.RANK:  # what one reading needs of the inputs, the other may not
             operands = [x and without_shape(x) for x in operands]
@@ -112,7 +114,13 @@ class Disputed(Foreign):
     def compute(self, *inputs: Array) -> Array:
         return self._op.compute(*inputs, *(x and x.read() for x in self._moved))
 
-    def decompose(self, *inputs: Value) -> Value | tuple[Value, ...]:
+    def can_fold(self, *inputs: Tensor | None) -> bool:
+        return False
+
+    def decompose(self, *inputs: Value) -> Value | tuple[Value, ...] | None:
+        assert isinstance(self.dispute, Dispute)
+        if not self.dispute.is_in_spec:
+            return None
         return self._op(*inputs, *(x and constant(x) for x in self._moved))
 
     def macs(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim | None:

@@ -11,6 +11,20 @@ from ._sources import NodeSource, model_of, opsets_of
 from ._specs import NEWEST_OPSET, OLDEST_OPSET
 
 _OLDEST_TARGET = 9  # before it there is no Where, no ConstantOfShape, and no constant of integers
+# Opset 22 has only added bfloat16 to these ops, and ONNX Runtime has no kernels for that version of them.
+_LAST_WITH_KERNELS = 21
+_NO_LATER_KERNEL = frozenset(
+    [
+        "GlobalLpPool",
+        "MaxRoiPool",
+        "Multinomial",
+        "RandomNormal",
+        "RandomNormalLike",
+        "RandomUniform",
+        "RandomUniformLike",
+        "RoiAlign",
+    ]
+)
 
 
 def checked_opset(opset: int) -> int:
@@ -35,7 +49,7 @@ def prepared(graph: Graph, wanted: int | None) -> tuple[Graph, int]:
         return _fitted(graph, wanted, strict=True), wanted
     model, opset = model_of(graph), graph.opsets.get("", 1)
     if opset == DEFAULT_OPSET and model is None:
-        return _at_nearest_opset(graph, _opset_of_called_models(graph))
+        return _at_nearest_opset(graph, _usual_opset(graph))
     if has_inherited_opset(graph):
         return _at_nearest_opset(graph, opset)
     is_changed = model is None or opsets_of(model.opset_import).get("", 1) != opset
@@ -76,11 +90,14 @@ def _all_nodes(graph: Graph) -> list[Node]:
     return [node for inner in graph.walk() for node in inner.nodes]
 
 
-def _opset_of_called_models(graph: Graph) -> int:
-    """Nodes from a model stay at its opset if they can, as runtimes lack some ops at the default one."""
-    sources = (node.source for node in _all_nodes(graph))
+def _usual_opset(graph: Graph) -> int:
+    """Runtimes lack some ops at the default opset. So nodes from a model stay at its opset if they can."""
+    nodes = _all_nodes(graph)
+    sources = (node.source for node in nodes)
     opsets = [source.opset for source in sources if isinstance(source, NodeSource) and not source.proto.domain]
-    return max(opsets) if opsets and OLDEST_OPSET <= max(opsets) < DEFAULT_OPSET else DEFAULT_OPSET
+    if opsets and OLDEST_OPSET <= max(opsets) < DEFAULT_OPSET:
+        return max(opsets)
+    return _LAST_WITH_KERNELS if any(node.op.name in _NO_LATER_KERNEL for node in nodes) else DEFAULT_OPSET
 
 
 def _at_nearest_opset(graph: Graph, preferred: int) -> tuple[Graph, int]:

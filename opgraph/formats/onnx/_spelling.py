@@ -33,6 +33,8 @@ class Spelling:
 
     def op_type(self, op: Op, opset: int) -> str:
         name = NAMES.get(type(op))
+        if name is None and op.has_decomposition:
+            raise FormatError(f"what it is made of cannot be written for these inputs at opset {opset}")
         if name is None:
             raise FormatError("it has no ONNX form; an op of your own needs a `domain` or `decompose`")
         if class_of(name, opset) is not type(op):

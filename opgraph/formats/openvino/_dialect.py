@@ -41,9 +41,13 @@ class IrDialect:
                 return Objection(f"OpenVINO has no {value.dtype}")
         if op.is_a(ops.Constant) and node.outputs[0].dtype is ElementType.STRING:
             return Objection("constants of strings cannot be written")
+        is_new = not isinstance(node.source, LayerSource)
+        is_untyped = node.inputs and any(value.dtype is ElementType.DYNAMIC for value in node.outputs)
+        if is_new and is_untyped and not isinstance(op, ops.Foreign):
+            return Objection("its element type is unknown")
         if needs_no_exporter(op):
             return None
-        if not isinstance(node.source, LayerSource) and (found := self._to_element_types(node)) is not None:
+        if is_new and (found := self._to_element_types(node)) is not None:
             return found
         try:
             spec_of(node)

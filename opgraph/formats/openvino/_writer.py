@@ -106,6 +106,12 @@ def _rt_info(node: Node) -> bytes:
     return node.source.rt_info if isinstance(node.source, LayerSource) else b""
 
 
+def _is_copy(node: Node) -> bool:
+    if node.op.is_a(ops.Cast):
+        return node.inputs[0].dtype is node.outputs[0].dtype
+    return node.op.is_a(ops.Identity)
+
+
 def _spelled(data: Mapping[str, object]) -> dict[str, str]:
     return {key: spell(value) for key, value in data.items()}
 
@@ -156,18 +162,24 @@ class _Writer:
             self._unknown(node, op.payload)
         elif first.tensor is not None:
             self._outputs(self._constant(name, first.tensor, _rt_info(node)), [first])
-        elif op.is_a(ops.Identity) and not first.is_output:  # only another name for its input
+        elif _is_copy(node) and not first.is_output:  # only another name for its input
             self._need(node.inputs[0])
             self._ports[first] = self._ports[node.inputs[0]]
             self._name_port(first)
         else:
-            # An output needs a port of its own, or it would take the place of an input or of another output.
-            is_copy = op.is_a(ops.Identity)
-            spec = Spec("Convert", 1, node.inputs, {"destination_type": first.dtype}) if is_copy else spec_of(node)
+            spec = self._copy(node.inputs[0]) if _is_copy(node) else spec_of(node)
             layer = self._layer(name, spec, _rt_info(node))
             self._outputs(layer, node.outputs, spec.spare_outputs)
             for body in spec.bodies:
                 self._body(layer, body)
+
+    def _copy(self, x: Value) -> Spec:
+        """An output needs a port of its own, or it would take the place of an input or of another output."""
+        self._need(x)
+        # Older runtimes know only Convert. But from its second run on, one that changes nothing loses an input's data.
+        if self._ports[x][0].get("type") == "Parameter":
+            return Spec("Identity", 16, [x])
+        return Spec("Convert", 1, [x], {"destination_type": x.dtype})
 
     def _outputs(self, layer: Element, values: Sequence[Value], spare: Sequence[str] = ()) -> None:
         start, group = len(layer.findall("input/port")), SubElement(layer, "output")

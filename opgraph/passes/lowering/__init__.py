@@ -7,6 +7,7 @@ from . import (
     _pooling as _pooling,
     _products as _products,
     _random as _random,
+    _recurrent as _recurrent,
     _reductions as _reductions,
     _resampling as _resampling,
     _sequences as _sequences,

@@ -1,26 +1,19 @@
-"""Lowerings of the ops that run step by step, and of those on optionals."""
+"""Lowerings of the ops with subgraphs, and of those on optionals."""
 
 from collections.abc import Callable
 
 from ... import ops
 from ...dims import interval
 from ...graph import Graph, Node, Op, Value, constant, parameter
-from ...ops import BatchedScan, Recurrent, size_of
+from ...ops import BatchedScan, size_of
 from ...types import ElementType, OptionalType, SequenceType, TensorType, ValueType, map_dims, without_elements
 from ._table import COMMON, Made
 
 
-@COMMON.of(Recurrent)
-def time_first(op: Recurrent, x: Value, *others: Value | None) -> Made | None:
-    if not op.layout:
-        return None
-    rest = [state.transpose(1, 0, 2) if state and at in (4, 5) else state for at, state in enumerate(others)]
-    every, *last = Node(op.evolve(layout=False), [x.transpose(1, 0, 2), *rest]).outputs
-    return [every.transpose(2, 0, 1, 3), *(state.transpose(1, 0, 2) for state in last)]
-
-
 @COMMON.of(ops.OptionalHasElement)
 def has_no_optional(op: Op, x: Value | None = None) -> Value | None:
+    if x is not None and x.made_by(ops.Optional):
+        return constant(x.node.input(0) is not None)
     if x is not None and (isinstance(x.local_type, OptionalType) or x.dtype is ElementType.DYNAMIC):
         return None
     return constant(x is not None)
@@ -28,6 +21,8 @@ def has_no_optional(op: Op, x: Value | None = None) -> Value | None:
 
 @COMMON.of(ops.OptionalGetElement)
 def gets_from_no_optional(op: Op, x: Value) -> Value | None:
+    if x.made_by(ops.Optional):
+        return x.node.input(0)
     return None if isinstance(x.local_type, OptionalType) or x.dtype is ElementType.DYNAMIC else x
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Collection, Container, Hashable, Iterator, Sequence
+from itertools import permutations
 from typing import Protocol
 
 import numpy as np
@@ -103,10 +104,17 @@ def _used(node: Node) -> list[int]:
     return [value.index for value in node.outputs if value.is_used]
 
 
-def _to_dead_branch(node: Node) -> Objection | None:
-    """Nothing is known of the types in a branch that is never taken, so its nodes could not be judged."""
-    is_decided = node.op.is_a(ops.If) and node.inputs[0].tensor_type.values
-    return Objection("one of its branches is never taken") if is_decided else None
+def _only_branch(node: Node, dialect: Dialect) -> Graph | None:
+    """Nothing is known of the types in a branch that is never taken, or that would fail, so it cannot be converted."""
+    if not node.op.is_a(ops.If) or node.graph is None:
+        return None
+    if known := node.inputs[0].tensor_type.values:
+        return node.subgraphs[0 if known[0] else 1]
+    for branch, other in permutations(node.subgraphs):
+        is_dead = node.graph.infer().body(node, branch) is None
+        if is_dead and any(dialect.objection(each) for inner in branch.walk() for each in inner.nodes):
+            return other
+    return None
 
 
 def _plan(graph: Graph, dialect: Dialect) -> tuple[list[tuple[Node, _Outputs]], list[tuple[Node, str]]]:
@@ -115,8 +123,8 @@ def _plan(graph: Graph, dialect: Dialect) -> tuple[list[tuple[Node, _Outputs]], 
     blocked = []
     while graphs:
         for node in graphs.pop().nodes:
-            objection = dialect.objection(node) or _to_dead_branch(node)
-            outputs = objection and search.lowered(node, objection, _used(node))
+            objection = dialect.objection(node)
+            outputs = search.without_dead_branch(node) or (objection and search.lowered(node, objection, _used(node)))
             if outputs:
                 plans.append((node, outputs))
                 continue
@@ -196,6 +204,13 @@ class _Search:
         ) is None:
             return dict(enumerate(node.outputs))
         return self.lowered(node, objection, needed)
+
+    def without_dead_branch(self, node: Node) -> _Outputs | None:
+        if (branch := _only_branch(node, self._dialect)) is None:
+            return None
+        made = branch()
+        values = [made] if isinstance(made, Value) else list(made)
+        return self.all_legal({at: values[at] for at in _used(node)}, set(node.operands))
 
     def lowered(self, node: Node, objection: Objection, needed: Collection[int]) -> _Outputs | None:
         operands = [*map(_as_constant, node.inputs), *node.operands[len(node.inputs) :]]

@@ -68,8 +68,10 @@ def squeeze_by_reshaping(op: ops.Squeeze, x: Value, axes: Value | None = None) -
 
 
 @COMMON.of(ops.Unsqueeze)
-def unsqueeze_by_reshaping(op: ops.Unsqueeze, x: Value, axes: Value) -> Value:
-    rank = len(x.shape) + int(axes.tensor_type.size.value or 0)
+def unsqueeze_by_reshaping(op: ops.Unsqueeze, x: Value, axes: Value) -> Value | None:
+    if (count := axes.tensor_type.size.value) is None:
+        return None
+    rank = len(x.shape) + count
     is_old = (~chosen_axes(axes, rank)).astype("int64")
     sizes = ops.Concat(axis=0)(ints([1]), ops.Shape()(x))
     return ops.Reshape(allowzero=True)(x, ops.Gather()(sizes, ops.CumSum()(is_old, 0) * is_old))

@@ -8,9 +8,9 @@ import numpy as np
 
 from .... import ops
 from ....graph import Graph, Value, constant, parameter, placeholder, raw_graph, raw_node
-from ....ops import as_scalar, ints
+from ....ops import FAR, as_scalar, ints
 from ....types import ElementType, Tensor, TensorType
-from ._exporting import Body, Spec, exports, lacks
+from ._exporting import Body, Port, Spec, exports, lacks
 from ._importing import Layer, Made, UnsupportedError, attribute, imports, make, need
 
 _Entry = Mapping[str, str]
@@ -72,7 +72,7 @@ def _read_if(layer: Layer) -> Made:
     return make(op, layer.inputs[0], outputs=len(layer.results))
 
 
-def _outside(inner: Sequence[Value], first: int) -> list[tuple[Value, Mapping[str, object]]]:
+def _outside(inner: Sequence[Value], first: int) -> list[Port]:
     return [(value, {"external_port_id": at}) for at, value in enumerate(inner, first)]
 
 
@@ -87,7 +87,7 @@ def _write_if(op: ops.If, condition: Value, *captured: Value) -> Spec:
     return Spec("If", 8, inputs, bodies=outputs)
 
 
-def _captures(graph: Graph, inputs: list[Value]) -> list[tuple[Value, Mapping[str, object]]]:
+def _captures(graph: Graph, inputs: list[Value]) -> list[Port]:
     """Add what a body captures to the layer's inputs. Constants stay out: the writer puts them into the body."""
     pairs = [pair for pair in zip(graph.placeholders, graph.captures) if captured_tensor(pair[0]) is None]
     entries = _outside([inner for inner, _ in pairs], len(inputs))
@@ -214,14 +214,18 @@ def _read_loop(layer: Layer) -> Made:
 def _write_loop(op: ops.Loop, limit: Value | None = None, condition: Value | None = None, *rest: Value) -> Spec:
     graph = op.body
     (trip, going, *states), (goes_on, *results) = graph.inputs, graph.outputs
-    trips = ints(-1) if limit is None else ops.Max()(as_scalar(limit), 0)
+    trips = ints(-1)
+    if limit is not None:  # exporters write a huge one for none, and OpenVINO would reserve room for all those trips
+        trips = ops.Where()(as_scalar(limit) >= FAR, -1, ops.Max()(as_scalar(limit), 0))
     inputs = [trips, constant(True) if condition is None else as_scalar(condition), *rest[: len(states)]]
     inputs.append(constant(np.ones([1] * len(going.shape), bool)))  # the body runs only while it is true
-    inward = [*_outside([*states, going], 2), *_captures(graph, inputs)]
-    inward.append((trip, {"external_port_id": -1, "purpose": "current_iteration"}))
-    outward = _outside(results[: len(states)], len(inputs))
+    # These two come first, as OpenVINO does not renumber them when it removes other inputs and outputs of the body.
+    inward: list[Port] = [(trip, {"external_port_id": -1, "purpose": "current_iteration"})]
+    inward += [*_outside([*states, going], 2), *_captures(graph, inputs)]
+    outward: list[Port] = [(goes_on, {"external_port_id": -1, "purpose": "execution_condition"})]
+    outward += _outside(results[: len(states)], len(inputs))
     for at, item in enumerate(results[len(states) :], len(inputs) + len(states)):
         along = {"axis": 0, "start": 0, "end": -1, "stride": 1, "part_size": 1}
         outward.append((ops.Unsqueeze()(item, [0]), {"external_port_id": at} | along))
-    outward.append((goes_on, {"external_port_id": -1, "purpose": "execution_condition"}))
-    return Spec("Loop", 5, inputs, bodies=[Body("", graph, inward, outward, [(at, at) for at in range(len(states))])])
+    back_edges = [(at, at) for at in range(1, len(states) + 1)]
+    return Spec("Loop", 5, inputs, bodies=[Body("", graph, inward, outward, back_edges)])

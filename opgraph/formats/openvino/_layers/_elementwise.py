@@ -44,7 +44,6 @@ for _name, (_opset, _kind) in (_PLAIN | _LATER).items():
     same(_name, _opset, _kind)
 same("IsInf", 10, ops.IsInf, detect_negative="detect_negative", detect_positive="detect_positive")
 same("Elu", 1, ops.Elu, alpha="alpha")
-same("Einsum", 7, ops.Einsum, equation="equation")
 
 _ON_BOOLEANS = {"BitwiseAnd": ops.And, "BitwiseOr": ops.Or, "BitwiseXor": ops.Xor, "BitwiseNot": ops.Not}
 
@@ -58,6 +57,18 @@ def _read_bitwise(layer: Layer) -> Made:
 @imports("BitwiseLeftShift", "BitwiseRightShift")
 def _read_shift(layer: Layer) -> Made:
     return make(ops.BitShift(direction="LEFT" if "Left" in layer.type else "RIGHT"), *layer.inputs)
+
+
+@exports(ops.BitShift)
+def _write_shift(op: ops.BitShift, x: Value, places: Value) -> Spec:
+    """OpenVINO leaves open what ONNX settles: a shift by the width or more, or by less than 0, shifts all bits out."""
+    if not all(0 <= number < x.dtype.bits for number in places.tensor_type.values or [-1]):
+        is_out = (places < 0) | (places >= x.dtype.bits)
+        if op.direction == "RIGHT" and not x.dtype.startswith("u"):
+            places = ops.Where()(is_out, x.dtype.bits - 1, places)
+        else:
+            x, places = x * (~is_out).astype(x.dtype), ops.Where()(is_out, 0, places)
+    return Spec(f"Bitwise{op.direction.title()}Shift", 15, [x, places], BROADCAST)
 
 
 @imports("Identity")

@@ -9,18 +9,19 @@ from ....passes.lowering import Lowerings
 from .._attributes import ToXml
 
 _E = TypeVar("_E", bound=Callable[..., "Spec"])
+Port = tuple[Value, Mapping[str, object]]  # of a body, with the attributes of its entry in the port map
 BROADCAST = {"auto_broadcast": "numpy"}
 LOWERINGS = Lowerings()
 """Those that lead to one of OpenVINO's layers, or around a corner in which it means something else."""
 
 
 class Body(NamedTuple):
-    """A subgraph of a layer. Each of its inputs and outputs has the attributes of its entry in the port map, if any."""
+    """A subgraph of a layer."""
 
     prefix: str  # of the XML tags
     graph: Graph
-    inputs: Sequence[tuple[Value, Mapping[str, object]]]
-    outputs: Sequence[tuple[Value, Mapping[str, object]]]
+    inputs: Sequence[Port]
+    outputs: Sequence[Port]
     back_edges: Sequence[tuple[int, int]] | None = None  # from an output to an input
 
 

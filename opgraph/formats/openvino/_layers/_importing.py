@@ -117,8 +117,9 @@ class Layer(NamedTuple):
 
     def vector(self, at: int) -> Value:
         """An input as the 1-D int64 tensor that our ops take."""
-        if (array := self.inputs[at].constant) is not None:
-            return self.inputs[at] if array.ndim == 1 and array.dtype == np.int64 else ints(np.ravel(array))
+        if (array := self.array(at)) is not None:
+            is_ready = self.inputs[at].tensor is not None and array.ndim == 1 and array.dtype == np.int64
+            return self.inputs[at] if is_ready else ints(np.ravel(array))
         value = self.integers(at)
         return value if self.ports[at].shape.rank == 1 else make(ops.Reshape(), value, ints([-1]))
 

@@ -3,18 +3,24 @@
 import numpy as np
 
 from .... import ops
-from ....dims import at_least
+from ....dims import Dim, at_least
 from ....graph import Context, Op, Value, constant
-from ....ops import as_scalar, converted, full, ints, laid_along, reshaped, size_of, sizes_of
+from ....ops import arange, as_scalar, converted, ints, laid_along, reshaped, size_of, sizes_of
 from ....passes import lowering
 from ....types import Array, ElementType, TensorType
-from ._elementwise import same
 from ._exporting import Spec, exports, lacks
 from ._importing import Layer, Made, imports, make, need
 
-same("GatherElements", 6, ops.GatherElements, axis="axis")
 _REDUCTIONS = {"none": "none", "sum": "add", "prod": "mul", "min": "min", "max": "max", "mean": "mean"}
 _THEIR_REDUCTIONS = {ours: theirs for theirs, ours in _REDUCTIONS.items()}
+
+
+def _span_of(indices: Value) -> tuple[Dim | int, Dim | int] | None:
+    """The least and the greatest index, if they are known."""
+    if (known := indices.constant) is not None and known.size:
+        return int(known.min()), int(known.max())
+    spans = indices.tensor_type.spans or ()
+    return (spans[0][0], spans[0][1]) if len(spans) == 1 else None
 
 
 class GatherOrZero(Op):
@@ -48,18 +54,17 @@ class GatherOrZero(Op):
         return self.compute(x.to_objects(), indices.to_array()) if indices.is_constant else None
 
     def _stays_inside(self, x: Value, indices: Value) -> bool:
-        size, known = x.shape[self.axis], indices.tensor_type.values
-        ends = [(min(known), max(known))] if known else indices.tensor_type.spans or ()
-        if len(ends) != 1 or not size.is_known:
+        size, span = x.shape[self.axis], _span_of(indices)
+        if span is None or not size.is_known:
             return False
-        low, high = ends[0]
+        low, high = span
         inside = at_least(low, -size if self.counts_from_the_end else 0) & at_least(size - 1, high)
         return bool(x.facts.merge(indices.facts).decide(inside))
 
     def _plainly(self, x: Value, indices: Value) -> Value:
+        if not self.batch_dims:
+            return ops.Gather(axis=self.axis)(x, indices)
         axis, shared = self.axis % len(x.shape), self.batch_dims
-        if not shared:
-            return ops.Gather(axis=axis)(x, indices)
         between, count = range(shared, axis), len(indices.shape) - shared
         leading = x.transpose(*range(shared), axis, *between, *range(axis + 1, len(x.shape)))
         rows = ops.GatherND(batch_dims=shared)(leading, converted(indices, ElementType.INT64)[..., None])
@@ -67,15 +72,15 @@ class GatherOrZero(Op):
         return rows.transpose(*range(shared), *(at + count for at in between), *range(shared, shared + count), *after)
 
     def decompose(self, x: Value, indices: Value) -> Value:
-        if self._stays_inside(x, indices):
+        if x.shape.rank is not None and self._stays_inside(x, indices):
             return self._plainly(x, indices)
-        axis, size, places = self.axis % len(x.shape), size_of(x, self.axis), converted(indices, ElementType.INT64)
+        size, places = size_of(x, self.axis), converted(indices, ElementType.INT64)
         is_outside = (places >= size) | (places < (-size if self.counts_from_the_end else 0))
-        if self.batch_dims or not x.facts.decide(at_least(x.shape[axis], 1)):
-            zeros = full([1 if at == axis else each for at, each in enumerate(sizes_of(x))], 0, x.dtype)
+        if self.batch_dims or x.shape.rank is None or not x.facts.decide(at_least(x.shape[self.axis], 1)):
             places = ops.Where()(is_outside, size, ops.Where()(places < 0, places + size, places))
-            return self._plainly(ops.Concat(axis=axis)(x, zeros), places)
-        taken, trailing = self._plainly(x, ops.Where()(is_outside, 0, places)), len(x.shape) - 1 - axis
+            return self._plainly(ops.Pad()(x, [0, 1], None, [self.axis]), places)
+        taken = self._plainly(x, ops.Where()(is_outside, 0, places))
+        trailing = len(x.shape) - 1 - self.axis % len(x.shape)
         mask = ops.Unsqueeze()(is_outside, list(range(-trailing, 0))) if trailing else is_outside
         if x.dtype.bits < 8 or (x.dtype.is_float and x.dtype.bits == 8):  # ONNX has no Where for these
             return ops.Where()(mask, 0, taken.astype("float32")).astype(x.dtype)
@@ -108,6 +113,23 @@ def _write_gather_or_zero(op: GatherOrZero, x: Value, indices: Value) -> Spec:
     return Spec(
         "Gather", 8 if op.counts_from_the_end else 7, [x, indices, ints(op.axis)], {"batch_dims": op.batch_dims}
     )
+
+
+@imports("GatherElements")
+def _read_gather_elements(layer: Layer) -> Made:
+    return make(ops.GatherElements(axis=layer.get("axis", "int")), *layer.inputs)
+
+
+@exports(ops.GatherElements)
+def _write_gather_elements(op: ops.GatherElements, x: Value, indices: Value) -> Spec:
+    """OpenVINO takes no negative indices, and needs the other axes to be as long as those of the indices."""
+    axis, span = op.axis % len(x.shape), _span_of(indices)
+    if span is None or not indices.facts.decide(at_least(span[0], 0)):
+        indices = lowering.from_the_front(indices, size_of(x, axis))
+    for at, (ours, theirs) in enumerate(zip(x.shape, indices.shape)):
+        if at != axis and not (ours.is_known and ours == theirs):
+            x = ops.Gather(axis=at)(x, arange(size_of(indices, at)))  # it would take a Slice here for needless
+    return Spec("GatherElements", 6, [x, indices], {"axis": axis})
 
 
 @imports("GatherND")

@@ -130,20 +130,23 @@ def _one_bias(op: Recurrent, bias: Value, size: int) -> Value:
     return ops.Concat(axis=1)((ours + theirs)[:, : 2 * size], ours[:, 2 * size :], theirs[:, 2 * size :])
 
 
+def _heeds(lengths: Value | None, x: Value) -> bool:
+    """Unless the shape is static, OpenVINO runs every sample to the end, whatever its length."""
+    if lengths is None or x.shape.is_static:
+        return True
+    spans = lengths.tensor_type.spans or ()
+    known = lengths.tensor_type.elements or (spans[0] if len(spans) == 1 else [None])
+    return x.shape[0].is_known and all(length == x.shape[0] for length in known)
+
+
 @LOWERINGS.of(Recurrent)
 def _batch_first(op: Recurrent, x: Value, w: Value, r: Value, *optional: Value | None) -> Made | None:
     bias, lengths, *initial, peepholes = (*optional, *[None] * 5)[:5]
     kind, size, ways = _KINDS[op.name], r.shape[2].value, 2 if op.direction == "bidirectional" else 1
     names, count = tuple(name.lower() for name in op.activations), len(kind._usual)
     is_plain = all(name in _ACTIVATIONS for name in names) and names[: count * ways] == names[:count] * ways
-    if (
-        op.layout
-        or not size
-        or not is_plain
-        or op.clip is not None
-        or peepholes
-        or (isinstance(op, ops.LSTM) and op.input_forget)
-    ):
+    is_plain &= op.clip is None and peepholes is None and not (isinstance(op, ops.LSTM) and op.input_forget)
+    if op.layout or not size or not is_plain or not _heeds(lengths, x):
         return None
     layer = kind(hidden_size=size, direction=op.direction, activations=names[:count])
     if isinstance(op, ops.GRU):

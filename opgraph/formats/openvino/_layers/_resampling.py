@@ -51,6 +51,7 @@ def _read_interpolate(layer: Layer) -> Made:
     op = op.evolve(mode=(_MODES | _PILLOW_MODES)[mode], axes=axes)
     if mode in _PILLOW_MODES:
         op = op.evolve(coordinate_transformation_mode="half_pixel", antialias=True, exclude_outside=True)
+        op = op.evolve(cubic_coeff_a=-0.5)  # Pillow's, whatever the layer says
     need(op.mode == "nearest" or layer.dtype().is_float)
     sides = [layer.get(name, "ints", [0]) for name in ("pads_begin", "pads_end")]
     if is_padded := any(map(any, sides)):

@@ -35,6 +35,8 @@ def _write_reduction(op: Reduction, x: Value, axes: Value | None = None) -> Spec
         axes = ints(sorted({axis % x.shape.rank for axis in axes.tensor_type.values}))
     name = op.name
     if x.dtype is ElementType.BOOL:
+        if axes.tensor is None:
+            raise lacks("reduction of booleans along axes that are not constant")
         name = next(name for name, kind in _LOGICAL.items() if kind is type(op))
     return Spec(name, 4 if name in ("ReduceL1", "ReduceL2") else 1, [x, axes], {"keep_dims": op.keepdims})
 
@@ -81,6 +83,10 @@ def _write_top_k(op: ops.TopK, x: Value, k: Value) -> Spec:
     return Spec("TopK", 11, [x, as_scalar(k)], data | {"index_element_type": ElementType.INT64})
 
 
+# OpenVINO suppresses at the threshold of overlap, and ONNX only above it. This factor leads to the neighbouring float.
+_JUST_BELOW_ONE = 1 - 2**-24
+
+
 @imports("NonMaxSuppression")
 def _read_suppression(layer: Layer) -> Made:
     need(layer.opset >= 5 and (len(layer.inputs) < 6 or layer.numbers(5) == [0]))  # and not the soft kind
@@ -89,6 +95,7 @@ def _read_suppression(layer: Layer) -> Made:
     settings = [
         layer.single(at, dtype) if at < len(layer.inputs) else constant(0, dtype) for at, dtype in dtypes.items()
     ]
+    settings[1] = make(ops.Mul(), settings[1], constant(_JUST_BELOW_ONE))
     op = ops.NonMaxSuppression(center_point_box=layer.get("box_encoding", default="corner") == "center")
     chosen = make(op, boxes, scores, *settings)
     count = make(ops.Shape(end=1), chosen)
@@ -105,6 +112,7 @@ def _write_suppression(op: ops.NonMaxSuppression, boxes: Value, scores: Value, *
     defaults = ints(0), constant(0.0), constant(np.finfo(np.float32).min)
     pairs = zip((*settings, None, None, None), defaults)
     given = [default if x is None or x.tensor_type.size == 0 else as_scalar(x) for x, default in pairs]
+    given[1] = ops.Max()(given[1] / _JUST_BELOW_ONE, np.finfo(np.float32).tiny)
     data = {"box_encoding": "center" if op.center_point_box else "corner", "sort_result_descending": False}
     inputs = [ops.Reshape()(boxes, [0, 0, 4]), scores, *given]
     return Spec(

@@ -1,8 +1,8 @@
 """Layers that read, change or make shapes."""
 
 from .... import ops
-from ....dims import at_least
-from ....graph import Op, Value
+from ....dims import Dim, at_least
+from ....graph import Op, Value, depends_on_data
 from ....ops import as_scalar, converted, ints, reshaped, sizes_of
 from ....types import ElementType
 from ._elementwise import same
@@ -41,6 +41,9 @@ def _read_squeeze(layer: Layer) -> Made:
     x = layer.inputs[0]
     if len(layer.inputs) == 1 or layer.shaped(1).size == 0:
         return make(ops.Squeeze(), x)
+    if layer.array(1) is None:
+        need(layer.results[0].shape.rank == layer.rank(0) - _length(layer, 1))  # so it skips none
+        return make(ops.Squeeze(), x, layer.vector(1))
     dims, axes = layer.shaped(0).dims, layer.numbers(1)
     need(not layer.get("allow_axis_skip", "bool", False) or all(dims[axis].is_static for axis in axes))
     ones = [axis for axis in axes if dims and dims[axis].value in (1, None)]
@@ -140,6 +143,15 @@ class ShuffleChannels(Op):
 same("ShuffleChannels", 3, ShuffleChannels, axis="axis", group="group")
 
 
+def _number(x: Value) -> Dim | float | None:
+    return (x.tensor_type.elements or [None])[0]
+
+
+def _follows_from_shapes(x: Value) -> bool:
+    number = _number(x)
+    return not any(map(depends_on_data, number.variables)) if isinstance(number, Dim) else number is not None
+
+
 class RangeEitherWay(Op):
     """OpenVINO's Range. If its limits come from data, it counts the distance between them even against the step.
 
@@ -150,7 +162,7 @@ class RangeEitherWay(Op):
 
     def decompose(self, *inputs: Value) -> Value:
         start, stop, step = inputs
-        if all(x.tensor_type.elements and x.tensor_type.elements[0] is not None for x in (start, stop)):
+        if _follows_from_shapes(start) and _follows_from_shapes(stop):
             return ops.Range()(*(converted(x, self.output_type) for x in inputs))
         has_fractions = self.output_type.is_integer and any(x.dtype.is_float for x in inputs)
         start, stop, step = (converted(x, ElementType.FLOAT32 if has_fractions else self.output_type) for x in inputs)
@@ -177,7 +189,7 @@ def _write_range_either_way(op: RangeEitherWay, *inputs: Value) -> Spec:
 
 def _is_in_order(start: Value, stop: Value, step: Value) -> bool:
     """Whether the stop is known not to lie behind the start."""
-    first, last, by = ((x.tensor_type.elements or [None])[0] for x in (start, stop, step))
+    first, last, by = map(_number, (start, stop, step))
     if first is None or last is None or by is None:
         return False
     if isinstance(first, float) or isinstance(last, float):

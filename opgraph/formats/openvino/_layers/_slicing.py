@@ -171,6 +171,9 @@ def _write_pad(op: ops.Pad, x: Value, pads: Value, value: Value | None = None, a
     if op.mode == "constant":
         has_value = value is not None and value.tensor_type.size != 0
         fill = [as_scalar(converted(value, x.dtype))] if value is not None and has_value else []
+        if (amounts := pads.tensor_type.values) and min(amounts) < 0 < max(amounts):
+            # OpenVINO crashes where it crops more than the data has, although there is padding to crop.
+            x, pads = ops.Pad()(x, ints(np.maximum(amounts, 0)), *fill), ints(np.minimum(amounts, 0))
         return Spec("Pad", 12, [x, *split(pads), *fill], {"pad_mode": op.mode})
     if min(pads.tensor_type.values or [-1]) < 0:
         x, pads = ops.Pad()(x, ops.Min()(pads, 0)), ops.Max()(pads, 0)

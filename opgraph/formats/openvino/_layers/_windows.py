@@ -26,6 +26,8 @@ from ._exporting import LOWERINGS, Spec, exports, lacks, visited
 from ._importing import Layer, Made, imports, make, need
 
 _CONVOLUTION = WINDOW | {"output_padding": "output_padding"}
+# Given an output shape, OpenVINO cuts an odd element at the other end than ONNX does.
+_OTHER_END = {PadType.SAME_UPPER: PadType.SAME_LOWER, PadType.SAME_LOWER: PadType.SAME_UPPER}
 _CONVOLUTIONS = ("Convolution", "GroupConvolution", "ConvolutionBackpropData", "GroupConvolutionBackpropData")
 
 
@@ -105,8 +107,8 @@ def _read_convolution(layer: Layer) -> Made:
     (x, w), is_backward = layer.inputs[:2], "Backprop" in layer.type
     op = (ops.ConvTranspose if is_backward else ops.Conv).from_visitor(FromXml(layer.data, _CONVOLUTION))
     if len(layer.inputs) > 2:
-        need(op.auto_pad in (PadType.SAME_UPPER, PadType.SAME_LOWER))
-        op = op.evolve(output_shape=layer.numbers(2))
+        need(op.auto_pad in _OTHER_END)
+        op = op.evolve(output_shape=layer.numbers(2), auto_pad=_OTHER_END[op.auto_pad])
     elif is_backward and op.auto_pad is not PadType.EXPLICIT:  # without an output shape, OpenVINO then pads nothing
         op = op.evolve(auto_pad="valid")
     if layer.type.startswith("Group"):
@@ -166,3 +168,13 @@ def _product_apart(op: ops.Gemm, a: Value, b: Value, c: Value | None = None) -> 
     if op.alpha != 1:
         product *= op.alpha
     return product if c is None or not op.beta else product + (c if op.beta == 1 else c * op.beta)
+
+
+@imports("Einsum")
+def _read_einsum(layer: Layer) -> Made:
+    return make(ops.Einsum.from_visitor(FromXml(layer.data, {"equation": "equation"})), *layer.inputs)
+
+
+@exports(ops.Einsum)
+def _write_einsum(op: ops.Einsum, *inputs: Value) -> Spec:
+    return Spec("Einsum", 7, inputs, {"equation": op.equation.replace(" ", "")})

@@ -1,0 +1,78 @@
+"""What is asked of a model that goes to another opset, or to OpenVINO IR and back."""
+
+from collections import Counter
+
+import numpy as np
+import onnx
+
+import opgraph as og
+from tests.fuzzing import openvino_runtime, runtime
+from tests.support import arrays, assert_same, node_cases, session
+
+OPSETS = (11, 13, 15, 18, 21, 23)
+
+
+def _runs(model, feeds):
+    runner = session(model)
+    names = {info.name for info in runner.get_inputs()}  # OpenVINO drops the inputs that nothing uses
+    return [runner.run(None, {name: x for name, x in feed.items() if name in names}) for feed in feeds]
+
+
+def _assert_close(found, expected, tolerance):
+    assert not isinstance(found, runtime.Failure), found
+    for ours, theirs in zip(found, expected, strict=True):
+        for array, wanted in zip(ours, theirs, strict=True):
+            assert_same([array], [wanted], tolerance, tolerance * np.abs(wanted.astype(float)).max(initial=1e-3))
+
+
+def check_opset(model, feeds, opset):
+    onnx.checker.check_model(moved := og.to_onnx(og.load(model), opset=opset), full_check=True)
+    assert {entry.domain: entry.version for entry in moved.opset_import}[""] == opset
+    _assert_close(_runs(moved, feeds), _runs(model, feeds), 1e-3)
+
+
+def check_to_ir(model, feeds, folder, tolerance=1e-3):
+    og.save(og.load(model), path := folder / "ours.xml")
+    _assert_close(openvino_runtime.run(path, feeds), _runs(model, feeds), tolerance)
+
+
+def check_from_ir(model, feeds, folder, tolerance=1e-3):
+    """OpenVINO's own IR has float16 weights, so it is the judge, and not the model that it was made from."""
+    onnx.save(model, source := folder / "model.onnx")
+    if isinstance(openvino_runtime.convert(source, path := folder / "theirs.xml"), runtime.Crash):
+        assert openvino_runtime.convert(source, path, optimise=False) is None
+    onnx.checker.check_model(back := og.to_onnx(og.load(path)), full_check=True)
+    _assert_close(_runs(back, feeds), openvino_runtime.run(path, feeds), tolerance)
+
+
+def _passes(model, case):
+    """Whether ONNX Runtime gives what a node test expects; None if it has no kernel for the model."""
+    for inputs, outputs in case.data_sets:
+        given = (np.asarray(x) if isinstance(x, np.generic) else x for x in arrays(inputs))
+        found = runtime.run(model, dict(zip((info.name for info in model.graph.input), given)))
+        if isinstance(found, runtime.Failure):
+            return None if "NOT_IMPLEMENTED" in str(found) else False
+        try:
+            assert_same(found, arrays(outputs), case.rtol, max(case.atol, 1e-5))
+        except (AssertionError, AttributeError):
+            return False
+    return True
+
+
+def move_node_tests(opset, every=1):
+    """Counts what becomes of the node tests that ONNX Runtime passes. None may be wrong."""
+    outcomes, wrong = Counter(), []
+    for case in list(node_cases().values())[::every]:
+        if not _passes(case.model, case):
+            continue
+        try:
+            moved = og.to_onnx(og.load(case.model), opset=opset)
+        except og.errors.FormatError:
+            outcomes["refused"] += 1
+            continue
+        onnx.checker.check_model(moved, full_check=True)
+        passes = _passes(moved, case)
+        outcomes["no kernel" if passes is None else "same"] += 1
+        wrong += [case.name] if passes is False else []
+    assert not wrong
+    return outcomes

@@ -1,0 +1,63 @@
+"""Real models at other opsets, and through OpenVINO IR. Run by `make real-models`."""
+
+import numpy as np
+import onnx
+import pytest
+from huggingface_hub import hf_hub_download
+
+from tests import conversion, zoo
+from tests.real_models import wheels
+from tests.support import MODELS, SHARED, corpus, feeds, needs_shared, op_counts, shared_tool
+
+ZOO = sorted(path.name.partition(".")[0] for path in SHARED.glob("zoo/*.onnx.gz"))
+NOT_FROM_IR = {
+    "fasterrcnn": "float16 weights change which boxes are kept",
+    "optimum_whisper_merged": "OpenVINO turns its empty outputs into scalars, and cannot run the result",
+}
+IDS = np.random.default_rng(0).integers(1000, 9000, (3, 17))
+TOKENS = {"input_ids": IDS, "attention_mask": np.ones_like(IDS), "token_type_ids": np.zeros_like(IDS)}
+# With no noise, the voice is the same in each run.
+SPEECH = {"input": np.arange(1, 22)[None], "input_lengths": np.array([21]), "scales": np.float32([0, 1, 0])}
+DOWNLOADS = {
+    "minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx", TOKENS),
+    "minilm_quantized": ("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx", TOKENS),
+    "piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx", SPEECH),
+}
+
+
+@needs_shared
+@pytest.mark.parametrize("opset", conversion.OPSETS)
+@pytest.mark.parametrize("name", MODELS)
+def test_the_corpus_at_each_opset(name, opset):
+    model, truth = corpus(name)
+    conversion.check_opset(model, feeds(truth), opset)
+
+
+@pytest.mark.parametrize("opset", [13, 17, 21])
+def test_the_node_tests(opset):
+    outcomes = conversion.move_node_tests(opset)
+    print(f"\nopset {opset}: {dict(outcomes)}")
+    assert outcomes["same"] >= 0.85 * outcomes.total()
+
+
+def _load(name):
+    if name in DOWNLOADS:
+        repository, file, feed = DOWNLOADS[name]
+        return onnx.load(hf_hub_download(repository, file)), [feed]
+    if name in wheels.FILES:
+        return wheels.load(name)
+    model, entry = zoo.load(name)
+    if any(node.domain for node in model.graph.node):
+        pytest.skip("it has ONNX Runtime's own ops")
+    return model, shared_tool("oracle").feeds(entry)
+
+
+@pytest.mark.parametrize("check", [conversion.check_to_ir, conversion.check_from_ir])
+@pytest.mark.parametrize("name", [*ZOO, *wheels.FILES, *DOWNLOADS])
+def test_through_ir(name, check, tmp_path):
+    if check is conversion.check_from_ir and name in NOT_FROM_IR:
+        pytest.skip(NOT_FROM_IR[name])
+    model, given = _load(name)
+    # One rounding that falls the other way moves all that follows, and OpenVINO's 8-bit kernels round otherwise.
+    is_quantised = any("Quantize" in op for op in op_counts(model.graph))
+    check(model, given, tmp_path, 0.1 if is_quantised else 1e-3)
