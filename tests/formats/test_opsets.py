@@ -40,6 +40,11 @@ def test_through_subgraphs_and_functions(text, opset):
     conversion.check_opset(parse(text, domains=', "my": 1'), [X, {"x": -X["x"]}], opset)
 
 
+def test_a_default_that_the_checker_cannot_do_without_is_written():
+    model = parse("(float[2, 3, 4, 1] x) => (float[2, 3, 4, 1] y) { y = MeanVarianceNormalization(x) }", 10)
+    conversion.check_opset(model, [{"x": X["x"][..., None]}], 20)
+
+
 def test_the_graph_stays_as_it_is():
     graph = og.load(model := parse(IN_A_BRANCH))
     og.to_onnx(graph, opset=9)

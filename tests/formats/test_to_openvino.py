@@ -32,6 +32,9 @@ CASES = {
     "an output that is an input": "y = Identity(x)",
     "an integer to a fraction": "e = Constant<value_float = 0.5>() y = Pow(whole, e)",
     "Resize by 7/3": "s = Constant<value_floats = [1.0, 1.0, 2.3333333, 2.3333333]>() y = Resize(image, , s)",
+    "Resize of a matrix to halves": "s = Constant<value_floats = [1.5, 1.5]>() y = Resize(x, , s)",
+    "Resize along the batch": f"s = {ints(1, 1, 7, 2)} y = Resize(image, , , s)",
+    "Div of bytes": "a = Cast<to = 3>(whole) b = Constant<value = int8 {5}>() y = Div(a, b)",
     "Range against its step": "a = Constant<value_int = 5>() b = Constant<value_int = 1>() y = Range(a, n, b)",
     "a corner of elements": "i = Constant<value = int64[2, 2] {-1, 0, 1, -3}>() y = GatherElements<axis = 1>(x, i)",
     "shifts past the width": (

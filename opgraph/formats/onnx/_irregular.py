@@ -350,6 +350,12 @@ class _BatchedScan(Spelling):
             changed["directions"] = changed.pop("scan_input_directions")
 
 
+@spells(ops.MeanVarianceNormalization)
+class _MeanVarianceNormalization(Spelling):
+    def write(self, op: ops.MeanVarianceNormalization, changed: Fields, spec: OpSpec, form: Form) -> None:
+        changed["axes"] = op.axes  # `onnx` cannot expand its function body with the default
+
+
 @spells(ops.OneHot)
 class _OneHot(Spelling):
     def objection(self, op: Op, node: Node, opset: int) -> str | None:

@@ -10,17 +10,10 @@ from ._layers import LOWERINGS, spec_of
 from ._sources import LayerSource, UnknownLayer
 
 _WIDE = frozenset([ElementType.INT32, ElementType.INT64, ElementType.FLOAT32, ElementType.FLOAT64])
-_MAY_OVERFLOW = (
-    ops.Add,
-    ops.Sub,
-    ops.Mul,
-    ops.Neg,
-    ops.Abs,
-    ops.Pow,
-    ops.MatMul,
-    ops.Einsum,
-    ops.CumSum,
-    ops.ReduceSum,
+# On integers of 8 and 16 bits these go through floats, and then round and saturate.
+_THROUGH_FLOATS = (
+    *(ops.Add, ops.Sub, ops.Mul, ops.Div, ops.Neg, ops.Abs, ops.Pow),
+    *(ops.MatMul, ops.Einsum, ops.CumSum, ops.ReduceSum),
 )
 
 
@@ -60,7 +53,7 @@ class IrDialect:
         dtypes = [value.dtype for value in node.inputs if value is not None]
         if ElementType.STRING in dtypes:
             return Objection("OpenVINO computes nothing on strings")
-        if node.op.is_a(_MAY_OVERFLOW) and dtypes[0].is_integer and dtypes[0].bits < 32:
+        if node.op.is_a(_THROUGH_FLOATS) and dtypes[0].is_integer and dtypes[0].bits < 32:
             same = tuple(at for at, value in enumerate(node.inputs) if value is not None and value.dtype is dtypes[0])
-            return Objection(f"OpenVINO saturates {dtypes[0]}, where ONNX wraps", same, _WIDE)
+            return Objection(f"OpenVINO rounds and saturates {dtypes[0]}", same, _WIDE)
         return None

@@ -8,9 +8,9 @@ import numpy as np
 from .... import ops
 from ....dims import equal, exact_ratio
 from ....graph import Value, constant
-from ....ops import ints, spatial_axes
+from ....ops import arange, ints, size_of, spatial_axes
 from .._attributes import FromXml
-from ._exporting import Spec, exports, lacks, visited
+from ._exporting import LOWERINGS, Spec, exports, lacks, visited
 from ._importing import Layer, Made, imports, make, need
 
 _MODES = {"nearest": "nearest", "linear_onnx": "linear", "linear": "linear", "cubic": "cubic"}
@@ -89,7 +89,30 @@ def _write_resize(
         "shape_calculation_mode": "sizes" if by_sizes else "scales",
     }
     data |= {"antialias": False, "pads_begin": (0,) * rank, "pads_end": (0,) * rank}
+    if rank == 3:  # OpenVINO cannot fold it with only the last axis named
+        return Spec("Interpolate", 11, [x, given], data)
     return Spec("Interpolate", 11, [x, given[2:], spatial_axes(x)], data)
+
+
+@LOWERINGS.of(ops.Resize)
+def _by_resized_positions(
+    op: ops.Resize, x: Value, roi: Value | None = None, scales: Value | None = None, sizes: Value | None = None
+) -> Value | None:
+    """The layer picks the nearest positions, as OpenVINO's arithmetic on them would round halves otherwise."""
+    by_sizes = sizes is not None and sizes.tensor_type.size != 0
+    given, rank = sizes if by_sizes else scales, len(x.shape)
+    if op.mode != "nearest" or given is None or op.axes is not None or op.keep_aspect_ratio_policy != "stretch":
+        return None
+    axes = [axis for axis in range(rank) if not _is_kept(x, axis, given, by_sizes)]
+    if op.coordinate_transformation_mode == "tf_crop_and_resize" or not axes or (3 <= rank <= 5 and axes[0] >= 2):
+        return None
+    result = x
+    for axis in axes:
+        row = arange(size_of(x, axis)).astype("float32")[None, None]
+        wanted = ops.Concat(axis=0)(constant([1, 1], given.dtype), given[axis : axis + 1])
+        picked = op(row, None, None, wanted) if by_sizes else op(row, None, wanted)
+        result = ops.Gather(axis=axis)(result, picked[0, 0].astype("int64"))
+    return result
 
 
 _GRID_MODES = {"bilinear": "linear", "bicubic": "cubic", "nearest": "nearest"}
