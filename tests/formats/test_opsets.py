@@ -45,6 +45,12 @@ def test_a_default_that_the_checker_cannot_do_without_is_written():
     conversion.check_opset(model, [{"x": X["x"][..., None]}], 20)
 
 
+def test_a_range_of_vectors_stays_valid_once_they_are_constants():
+    text = """(float[3] x) => (int64[?] y) <int64 zero = {0}, int64 one = {1}> {
+        size = Shape<end = 1>(x) y = Range(zero, size, one) }"""
+    conversion.check_opset(parse(text), [{"x": np.zeros(3, "f")}], 13)
+
+
 def test_the_graph_stays_as_it_is():
     graph = og.load(model := parse(IN_A_BRANCH))
     og.to_onnx(graph, opset=9)

@@ -356,6 +356,14 @@ class _MeanVarianceNormalization(Spelling):
         changed["axes"] = op.axes  # `onnx` cannot expand its function body with the default
 
 
+@spells(ops.Range)
+class _Range(Spelling):
+    def objection(self, op: Op, node: Node, opset: int) -> str | None:
+        """Runtimes take vectors of one element too, but `onnx` refuses them once they are constants."""
+        is_vector = all(x.tensor_type.is_constant for x in node.inputs) and any(map(_rank_of, node.inputs))
+        return "its inputs must be scalars" if is_vector else None
+
+
 @spells(ops.OneHot)
 class _OneHot(Spelling):
     def objection(self, op: Op, node: Node, opset: int) -> str | None:

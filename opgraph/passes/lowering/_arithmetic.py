@@ -120,6 +120,11 @@ def statistics_of_its_type(op: ops.BatchNormalization, x: Value, *parameters: Va
 
 
 @COMMON.of(ops.Range)
+def range_of_scalars(op: ops.Range, *inputs: Value) -> Value | None:
+    return op(*map(as_scalar, inputs)) if any(x.shape.rank for x in inputs) else None
+
+
+@COMMON.of(ops.Range)
 def range_from_nonzero(op: ops.Range, *inputs: Value) -> Value:
     start, limit, delta = map(as_scalar, inputs)
     if start.dtype.is_float:
