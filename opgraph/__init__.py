@@ -13,9 +13,11 @@ from .graph import (
     AttributeVisitor,
     Context,
     Graph,
+    Link,
     Node,
     Op,
     Operand,
+    Reach,
     Upcalls as _Upcalls,
     Value,
     constant,
@@ -25,7 +27,8 @@ from .graph import (
 from .types import Array, ElementType, OptionalType, PartialShape, SequenceType, Tensor, TensorType
 
 if _typing.TYPE_CHECKING:
-    from . import analysis, builders, comparison, formats, nn, ops, passes
+    from . import adapting, analysis, builders, comparison, formats, nn, ops, passes
+    from .adapting import accept_any_size, make_batched
     from .analysis import cost, explain, valid_sizes
     from .comparison import compare
     from .formats import draw, load, save, to_onnx
@@ -39,6 +42,7 @@ __all__ = [
     "Dim",
     "ElementType",
     "Graph",
+    "Link",
     "Node",
     "Op",
     "Operand",
@@ -47,10 +51,13 @@ __all__ = [
     "PartialShape",
     "Pass",
     "PassManager",
+    "Reach",
     "SequenceType",
     "Tensor",
     "TensorType",
     "Value",
+    "accept_any_size",
+    "adapting",
     "analysis",
     "builders",
     "compare",
@@ -68,6 +75,7 @@ __all__ = [
     "infer_shapes",
     "interval",
     "load",
+    "make_batched",
     "nn",
     "ops",
     "parameter",
@@ -82,6 +90,7 @@ __all__ = [
 
 # The upper layers are imported when they are first used.
 _DEFERRED = {
+    "adapting": ("accept_any_size", "make_batched"),
     "analysis": ("cost", "explain", "valid_sizes"),
     "builders": (),
     "comparison": ("compare",),

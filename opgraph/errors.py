@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 __all__ = [
+    "AdaptationError",
     "ArityError",
     "AttributeVersionError",
     "CallError",
@@ -100,6 +101,10 @@ class EvaluationError(OpgraphError, ValueError):
 
 class KernelError(EvaluationError):
     """The kernel of a user's op gave something else than its shape rule says."""
+
+
+class AdaptationError(OpgraphError, ValueError):
+    """A model cannot be given a batch axis, be padded or be run in tiles without changing what it computes."""
 
 
 class LimitError(OpgraphError):

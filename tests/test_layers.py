@@ -20,7 +20,7 @@ LAYERS = [
     "ops",
     "passes",
     "formats analysis",
-    "nn builders comparison",
+    "nn builders comparison adapting",
     "cli",
     "__init__ __main__",
 ]

@@ -12,7 +12,12 @@ from ._sizes import ValidSizes, valid_sizes
 # isort: off
 from ._counting import all_rows as all_rows, attribute_holding as attribute_holding
 
-from ._sizes import data_symbols as data_symbols, with_named_inputs as with_named_inputs
+from ._sizes import (
+    data_symbols as data_symbols,
+    plain_sets as plain_sets,
+    ties as ties,
+    with_named_inputs as with_named_inputs,
+)
 # isort: on
 
 __all__ = [

@@ -11,6 +11,7 @@ from ..dims import (
     Condition,
     Dim,
     Facts,
+    SizeSet,
     all_of,
     at_least,
     equal,
@@ -301,6 +302,16 @@ class ValidSizes:
 
     def __repr__(self) -> str:
         return f"<ValidSizes: {'; '.join(str(self).splitlines())}>"
+
+
+def plain_sets(valid: ValidSizes) -> dict[str, SizeSet]:
+    """The sizes that each symbol's plain rule allows."""
+    return dict(valid._plain_search.sets)
+
+
+def ties(valid: ValidSizes) -> list[Condition]:
+    """The conditions that no one symbol's set captures."""
+    return [tie for tie, _ in valid._shown.ties]
 
 
 def _in_order(graph: Graph, own: list[_Need], further: list[_Need]) -> list[_Need]:

@@ -13,7 +13,7 @@ from ..graph import Graph, Value, ancestors
 from ..types import ElementType, tensor_inside
 from ._loading import Loading
 from ._options import Json, Opset, Source, Target
-from ._output import print_json, print_table
+from ._output import interface_of, print_interface, print_json
 
 
 def cut(
@@ -42,10 +42,10 @@ def cut(
         part = _part(graph, _tensors(graph, starts), _tensors(graph, ends)) if starts or ends else graph
         _rename(part, renames or [])
     formats.save(part, target, opset=opset)
-    sides = {"inputs": part.required_inputs, "outputs": part.outputs}
     if as_json:
-        return print_json({side: {value.name: str(value.type) for value in values} for side, values in sides.items()})
-    return print_table(["", "tensor", "type"], ((side[:-1], x.name, x.type) for side, xs in sides.items() for x in xs))
+        print_json(interface_of(part))
+    else:
+        print_interface(part)
 
 
 def _tensor_names(graph: Graph) -> set[str]:

@@ -135,3 +135,14 @@ def showing_progress() -> Iterator[None]:
         tracker.reset(token)
         if progress.live.is_started:
             progress.stop()
+
+
+def interface_of(graph: Graph) -> dict[str, dict[str, str]]:
+    """The type of each input and output."""
+    sides = {"inputs": graph.required_inputs, "outputs": graph.outputs}
+    return {side: {value.name: str(value.type) for value in values} for side, values in sides.items()}
+
+
+def print_interface(graph: Graph) -> None:
+    rows = [(side[:-1], name, kind) for side, types in interface_of(graph).items() for name, kind in types.items()]
+    print_table(["", "tensor", "type"], rows)

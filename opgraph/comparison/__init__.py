@@ -5,6 +5,7 @@ from ._differences import Difference
 
 # Not public: what the layers above need of this one.
 # isort: off
+from ._batches import compare_with_single_runs as compare_with_single_runs
 from ._comparing import op_counts as op_counts
 from ._interfaces import paired as paired
 from ._runtimes import runner as runner

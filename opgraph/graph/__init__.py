@@ -5,6 +5,7 @@ from ._attributes import Attribute, AttributeKind, AttributeVisitor
 from ._context import Context
 from ._evaluator import evaluate
 from ._graph import Function, Graph
+from ._links import Link, Reach
 from ._node import Node, Operand, constant, parameter
 from ._op import Op, TypeInfo
 from ._target import Target
@@ -15,6 +16,7 @@ from ._value import Value
 from ._attributes import collect as collect, to_enum as to_enum
 from ._building import placeholder as placeholder
 from ._claiming import copy_node as copy_node
+from ._copying import copy_nodes as copy_nodes
 from ._declarations import (
     input_symbols as input_symbols,
     is_redeclared as is_redeclared,
@@ -24,7 +26,12 @@ from ._declarations import (
 from ._decomposition import body_of as body_of
 from ._evaluator import last_uses as last_uses, run_graph as run_graph
 from ._feeding import InputChecker as InputChecker
-from ._graph import DEFAULT_OPSET as DEFAULT_OPSET, has_inherited_opset as has_inherited_opset, raw_graph as raw_graph
+from ._graph import (
+    DEFAULT_OPSET as DEFAULT_OPSET,
+    has_inherited_opset as has_inherited_opset,
+    raw_graph as raw_graph,
+    take_over as take_over,
+)
 from ._inference import Inference as Inference
 from ._kernels import folding as folding, run_kernel as run_kernel
 from ._leaves import (
@@ -34,6 +41,12 @@ from ._leaves import (
     Parameter as Parameter,
     Sizes as Sizes,
     constant_op as constant_op,
+)
+from ._links import (
+    broadcast_links as broadcast_links,
+    in_place as in_place,
+    in_place_but as in_place_but,
+    window_links as window_links,
 )
 from ._model_inference import depends_on_data as depends_on_data, is_of_inputs as is_of_inputs
 from ._names import Namer as Namer
@@ -80,9 +93,11 @@ __all__ = [
     "Context",
     "Function",
     "Graph",
+    "Link",
     "Node",
     "Op",
     "Operand",
+    "Reach",
     "Target",
     "TypeInfo",
     "Value",

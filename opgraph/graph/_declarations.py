@@ -66,7 +66,9 @@ def reshape(graph: Store, shapes: Mapping[str, ShapeLike]) -> None:
     for name, shape in shapes.items():
         kind = _declared_tensor(inputs, name, "reshaped")
         types[inputs[name]] = kind.like(PartialShape(shape).known_dims)
+    firsts = [([*dims_in(declaration(value).type)][:1], [*dims_in(kind)][:1]) for value, kind in types.items()]
     redeclare(graph, _retyped(types))
+    graph._has_another_batch |= any(old and new and old[0].is_static and old != new for old, new in firsts)
 
 
 def assume(graph: Store, sizes: Mapping[str, DimLike]) -> None:

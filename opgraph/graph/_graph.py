@@ -10,7 +10,7 @@ from ..errors import GraphError, OpgraphError, no_such
 from ..types import ShapeLike
 from . import _building, _composition, _copying, _declarations, _editing, _interface, _text, _verification
 from ._claiming import make_kin
-from ._node import Node, Operand, as_value
+from ._node import REMOVED, Node, Operand, as_value
 from ._op import Op
 from ._target import Target
 from ._typed_store import TypedStore
@@ -247,6 +247,19 @@ def _restore(kind: type[Graph], flat: _copying.Flat, model: _Model) -> Graph:
 def _aliases(graph: Graph) -> dict[str, Value]:
     values = (value for inner in graph.walk() for node in inner._in_order() for value in node.outputs)
     return {alias: value for value in values for alias in value.aliases}
+
+
+def take_over(graph: Graph, other: Graph) -> None:
+    """Give a graph the inputs, nodes and outputs of another. It keeps what it says of itself, such as its opsets."""
+    model = graph._description()._replace(revision=graph.revision + 1, redeclared=True)
+    flat = _copying.flatten(other)
+    graph._start_over()
+    graph._dismiss_onlookers()
+    for node in graph._sink, *graph._members:
+        node._unlink()
+        node._owner, node._rank, node._seen = None, REMOVED, None
+    _copying.unflatten(graph._start(model.name), flat)
+    graph._describe(model)
 
 
 def has_inherited_opset(graph: Graph) -> bool:

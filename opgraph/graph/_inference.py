@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, Protocol
 import attrs
 
 from ..dims import NO_FACTS, Facts, Symbol
-from ..errors import OpgraphError
+from ..errors import OpgraphError, ShapeError
 from ..types import ValueType
 from ._leaves import Constant
 from ._node import Node, users_of
@@ -47,7 +47,14 @@ class Fault(NamedTuple):
     cause: OpgraphError
 
     def error(self) -> OpgraphError:
-        return self.node.blame(copy.copy(self.cause))  # a copy, as callers add to the message
+        error, graph = copy.copy(self.cause), self.node.graph  # a copy, as callers add to the message
+        if (
+            isinstance(error, ShapeError)
+            and graph is not None
+            and any(x._has_another_batch for x in graph._enclosing())
+        ):
+            error.args = (f"{error.args[0]}; if the batch is baked in, use `opgraph batch` or `make_batched`",)
+        return self.node.blame(error)
 
 
 class _Question(NamedTuple):

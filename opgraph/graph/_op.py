@@ -16,6 +16,7 @@ from ..errors import ArityError, EvaluationError, InvalidAttributeError, Missing
 from ..types import ALL_TYPES, Array, Datum, ElementType, TensorType, ValueType, hull
 from ._attributes import Attribute, AttributeKind, AttributeVisitor, collect, declare, visit
 from ._context import Context
+from ._links import Link, broadcast_links
 from ._registry import Registry
 from ._signatures import MANY, Inputs, OwnSignature, ShownAs, Spelling, attribute_signature, input_signature
 from ._window import Window
@@ -35,7 +36,7 @@ _FLOATS = frozenset([AttributeKind.FLOAT, AttributeKind.FLOATS])
 # These speak of a kernel, so a subclass of one of our ops, which may have another, does not inherit them.
 _TRAITS = (
     *("is_commutative", "is_elementwise", "is_view", "moved_inputs", "right_identity", "sums_products"),
-    *("element_types", "sliding_window", "weight_factors", "trace_elements", "most_trips", "decompose"),
+    *("element_types", "sliding_window", "axis_links", "weight_factors", "trace_elements", "most_trips", "decompose"),
     *("data_inputs", "element_bounds", "input_dtypes", "list_inputs", "converts_scalars"),
 )
 
@@ -221,6 +222,13 @@ class Op(Calls):
     def sliding_window(self, inputs: Sequence[TensorType]) -> Window | None:
         """The window that slides over the first input's spatial axes, if there is one and these types settle it."""
         return None
+
+    def axis_links(self, inputs: Sequence[Any], outputs: Sequence[TensorType]) -> Sequence[Link] | None:
+        """Which axes of the inputs run along which of the outputs, for tensors of these types, whose ranks are known.
+
+        With None, `decompose` tells; without that, each output element is taken to depend on everything.
+        """
+        return broadcast_links(inputs, outputs[0].rank) if self.is_elementwise else None
 
     def weight_factors(self, scale: Array, shape: tuple[int, ...]) -> Array | None:
         """What to multiply the second input, of this shape, by in order to scale each channel of the output."""

@@ -50,6 +50,7 @@ class Store(Owner, Subgraph):
         self._has_hints = False
         self._revision = 0
         self._redeclared = False
+        self._has_another_batch = False  # than the fixed one that an input was first declared with
         self._touched: list[Node] = []
         self._derived: dict[Hashable, Any] = {}
         self._results: dict[bool, ModelInference] = {}  # with hints, and without

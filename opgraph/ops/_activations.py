@@ -1,11 +1,12 @@
 """Activation functions."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from ..dims import Dim
-from ..graph import Context, Op, Value, constant
+from ..graph import Context, Link, Op, Value, broadcast_links, constant, in_place, in_place_but
 from ..types import FLOATS, NUMBERS, Array, Tensor, TensorType
 from ._arithmetic import Clip, Max
 from ._checks import check_choice
@@ -173,6 +174,9 @@ class PRelu(Op):
     def decompose(self, x: Value, slope: Value) -> Value:
         return Where()(x < 0, x * slope, x)
 
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        return [link._replace(broadcasts=link.input == 1) for link in broadcast_links(inputs, outputs[0].rank)]
+
 
 class AlongAxis(Op):
     """`flatten` treats all axes from `axis` on as one, as ONNX did before opset 13."""
@@ -205,6 +209,10 @@ class AlongAxis(Op):
         order = list(range(len(x.shape)))
         order[self.axis], order[-1] = order[-1], order[self.axis]
         return plain(x.transpose(order)).transpose(order)
+
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        x = inputs[0]
+        return in_place(0, range(x.rank)[: self.axis]) if self.flatten else in_place_but(x, self.axis)
 
 
 class Softmax(AlongAxis):

@@ -6,7 +6,7 @@ from functools import reduce
 import numpy as np
 
 from ..dims import ZERO, Condition, Dim, Facts, FloatFormat, Ratio, at_least, product, total
-from ..graph import Context, Identity, Prefer, Value
+from ..graph import Context, Identity, Link, Prefer, Value, in_place_but
 from ..types import FLOATS, NUMBERS, Array, Elements, ElementType, Span, Tensor, TensorType
 from ._checks import require_scalar
 from ._elementwise import Binary, Elementwise, Variadic
@@ -320,6 +320,9 @@ class Clip(Elementwise):
             if bound is not None:
                 x = limit(x, _as_bound(bound, x.dtype))
         return Identity()(x) if low is None and high is None else x
+
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        return in_place_but(inputs[0])
 
 
 def _as_bound(bound: Value, dtype: ElementType) -> Value:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..dims import Dim, at_least, divisible, equal, wrap
 from ..errors import InvalidAttributeError
-from ..graph import Context, Op, Prefer, Strength, Value, constant
+from ..graph import Context, Link, Op, Prefer, Strength, Value, constant
 from ..types import FLOATS, Array, ElementType, Tensor, TensorType
 from ._activations import Softmax
 from ._checks import check_choice, check_positive, expect_filled, require_shape
@@ -197,6 +197,13 @@ class Attention(Op):
         past = inputs[4].dims[2] if len(inputs) > 4 and inputs[4] else 0
         return (inputs[0].size + outputs[0].size) * (inputs[1].dims[-2] + past)
 
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        return [
+            Link(at, 0, 0, broadcasts=at == 3)
+            for at, x in enumerate(inputs)
+            if x is not None and (at != 3 or x.rank == 4)  # a mask of a lower rank has no batch
+        ]
+
 
 class RotaryEmbedding(Op):
     """Rotates pairs of features by angles that depend on the position."""
@@ -248,3 +255,7 @@ class RotaryEmbedding(Op):
         if self.rotary_embedding_dim:
             result = Concat(axis=3)(result, heads[..., self.rotary_embedding_dim :])
         return heads_together(result, len(x.shape))
+
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        has_positions = len(inputs) > 3 and inputs[3] is not None
+        return [Link(at, 0, 0) for at in ((0, 3) if has_positions else (0, 1, 2))]

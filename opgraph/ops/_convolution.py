@@ -9,7 +9,7 @@ import numpy as np
 
 from ..dims import Dim, at_least, divisible, product
 from ..errors import InvalidAttributeError
-from ..graph import Axis, Context, PadType, Strength, Value, Window
+from ..graph import Axis, Context, Link, PadType, Reach, Strength, Value, Window, in_place, window_links
 from ..types import FLOATS, Array, ElementType, TensorType
 from ._checks import check_positive, dims_from_rank, expect_filled, require_shape, unknown_dims
 from ._numeric import along, like, wide
@@ -93,6 +93,10 @@ class Convolution(Windowed):
     def sliding_window(self, inputs: Sequence[TensorType]) -> Window | None:
         kernel = self.kernel or (inputs[self._weights_at].static_shape or ())[2:]
         return self.window_for(kernel) if kernel else None
+
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        window = self.sliding_window(inputs)
+        return [Link(0, 0, 0), *(window_links(window, inputs[0]) if window else ())]
 
 
 class Conv(Convolution):
@@ -199,6 +203,15 @@ class ConvTranspose(Convolution):
         by_input_channel = np.repeat(scale.reshape(self.group, -1), shape[0] // self.group, 0)
         return by_input_channel.reshape(*shape[:2], *[1] * (len(shape) - 2))
 
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        x, links = inputs[0], [Link(0, 0, 0)]
+        if x.dims[2:] and all(dim.is_static for dim in (*x.dims[2:], *inputs[1].dims[2:])):
+            window = self.window_for(list(map(int, inputs[1].dims[2:])))
+            cuts = self._geometry(window, list(map(int, x.dims[2:])))[1]
+            for axis, (stride, extent, cut) in enumerate(zip(window.strides, window.extents, cuts), 2):
+                links.append(Link(0, axis, axis, Reach(1, cut - extent + stride, cut, stride)))
+        return links
+
 
 class Col2Im(Windowed):
     """Adds up the columns of `[batch, channels*block, positions]` as overlapping blocks of an image."""
@@ -225,3 +238,6 @@ class Col2Im(Windowed):
         leading = len(x), x.shape[1] // block.prod()
         patches = wide(x).reshape(*leading, *block, *(axis.outputs for axis in axes))
         return like(_overlap_add(patches, axes), x)
+
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        return in_place(0, [0])

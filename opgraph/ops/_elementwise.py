@@ -1,13 +1,13 @@
 """What unary and broadcasting ops have in common."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any, ClassVar
 
 import numpy as np
 
 from ..dims import FALSE, TRUE, Condition, FloatFormat, Ratio, all_of, equal, exact_ratio, wrap
-from ..graph import MANY, Context, Op, Strength
+from ..graph import MANY, Context, Link, Op, Strength, broadcast_links
 from ..types import FLOATS, NUMBERS, Array, Elements, ElementType, Tensor, TensorType
 from ._numeric import like, wide
 
@@ -122,6 +122,9 @@ class Variadic(Elementwise):
 
     def compute(self, *inputs: Array) -> Array:
         return reduce(type(self)._function, inputs)
+
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        return [link._replace(broadcasts=self.broadcasts) for link in broadcast_links(inputs, outputs[0].rank)]
 
 
 ONE_OR_MORE = (1, MANY)

@@ -1,11 +1,13 @@
 """Fourier transforms. The last axis holds the real part and, if it has size 2, the imaginary part."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ..dims import Dim, any_of, at_least, equal
 from ..errors import ShapeError
-from ..graph import Context, Op, Strength
+from ..graph import Context, Link, Op, Strength, in_place, in_place_but
 from ..types import FLOATS, Array, ElementType, Tensor, TensorType
 from ._checks import dims_from_rank, scalar, unknown_dims
 from ._numeric import like, wide
@@ -58,6 +60,10 @@ class DFT(Op):
         transform = np.fft.ifft if self.inverse else np.fft.rfft if self.onesided else np.fft.fft
         return _to_pairs(transform(_to_complex(x), *where), x)
 
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        given = inputs[2].values if len(inputs) > 2 and inputs[2] else [-2]
+        return in_place_but(inputs[0], given[0], -1) if given else []
+
 
 class FixedAxisDFT(DFT):
     """DFT as in ONNX before opset 20, with the axis as an attribute."""
@@ -69,6 +75,9 @@ class FixedAxisDFT(DFT):
 
     def compute(self, x: Array, length: Array | None = None, axis: Array | None = None) -> Array:
         return super().compute(x, length, np.array(self.axis))
+
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        return in_place_but(inputs[0], self.axis, -1)
 
 
 class STFT(Op):
@@ -104,3 +113,6 @@ class STFT(Op):
         signal = wide(x) if x.ndim == 2 else _to_complex(x)
         frames = sliding_window_view(signal, len(weights), 1)[:, :: step.item()] * weights
         return _to_pairs((np.fft.rfft if self.onesided else np.fft.fft)(frames), x)
+
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        return in_place(0, [0])

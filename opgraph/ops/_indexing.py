@@ -1,18 +1,25 @@
 """Gathers and scatters."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from ..dims import Dim, at_least, equal, product
 from ..errors import ShapeError
-from ..graph import Context, Op, Strength
+from ..graph import Context, Link, Op, Strength, in_place, in_place_but
 from ..types import NUMBERS, Array, ElementType, Tensor, TensorType, UnknownRankError
 from ._checks import check_choice, dims_from_rank, require_scalar, require_shape
 from ._numeric import along
 from ._spans import require_within
 
 _REDUCTIONS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+
+
+def _equally_long(inputs: Sequence[TensorType], but: int) -> list[int]:
+    """The axes on which the data and the indices have one size."""
+    pairs = enumerate(zip(inputs[0].dims, inputs[1].dims))
+    return [axis for axis, (a, b) in pairs if a.is_known and a == b and axis != but % inputs[0].rank]
 
 
 class Gather(Op):
@@ -29,6 +36,12 @@ class Gather(Op):
 
     def compute(self, x: Array, indices: Array) -> Array:
         return np.take(x, indices, self.axis)
+
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        x, indices = inputs
+        axis = self.axis % x.rank
+        behind = [Link(0, at, at + indices.rank - 1) for at in range(axis + 1, x.rank)]
+        return [*in_place(0, range(axis)), *(Link(1, at, axis + at) for at in range(indices.rank)), *behind]
 
 
 def _check_elements(ctx: Context, x: TensorType, indices: TensorType, axis: int) -> None:
@@ -58,6 +71,10 @@ class GatherElements(Op):
 
     def compute(self, x: Array, indices: Array) -> Array:
         return x[_element_index(indices, self.axis)]
+
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        shared = _equally_long(inputs, self.axis)
+        return [*in_place(0, shared), *in_place(1, [*shared, self.axis % inputs[0].rank])]
 
 
 def _addressed_dims(ctx: Context, x: TensorType, indices: TensorType, skipped: int) -> list[Dim]:
@@ -90,6 +107,14 @@ class GatherND(Op):
         if not indices.shape[-1]:  # an empty row picks all
             x, indices = np.expand_dims(x, self.batch_dims), _zero_rows(indices)
         return x[(*batch, *np.moveaxis(indices, -1, 0))]
+
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        x, indices = inputs
+        depth, shared = indices.dims[-1].value, self.batch_dims
+        if depth is None:
+            return []
+        behind = [Link(0, at, at - shared - depth + indices.rank - 1) for at in range(shared + depth, x.rank)]
+        return [*in_place(0, range(shared)), *in_place(1, range(indices.rank - 1)), *behind]
 
 
 def _zero_rows(indices: Array) -> Array:
@@ -149,6 +174,9 @@ class ScatterElements(_Scatter):
     def trace_elements(self, ctx: Context, *inputs: TensorType) -> Array | None:
         return _scatter_elements(self, 1, *inputs)
 
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        return [link for at in range(3) for link in in_place(at, _equally_long(inputs, self.axis))]
+
 
 class ScatterND(_Scatter):
     """Writes where GatherND reads."""
@@ -171,6 +199,12 @@ class ScatterND(_Scatter):
 
     def trace_elements(self, ctx: Context, *inputs: TensorType) -> Array | None:
         return _scatter_elements(self, 2, *inputs)
+
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        x, indices, updates = inputs
+        depth = indices.dims[-1].value
+        behind = range(x.rank if depth is None else depth, x.rank)
+        return [*in_place(0, behind), *(Link(2, at + updates.rank - x.rank, at) for at in behind)]
 
 
 def _scatter_elements(
@@ -209,6 +243,10 @@ class OneHot(Op):
         hot = np.expand_dims(indices.astype(np.int64), self.axis)
         return np.where(hot + size * (hot < 0) == along(np.arange(size), self.axis, hot.ndim), values[1:], values[:1])
 
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        axis = self.axis % outputs[0].rank
+        return [Link(0, at, at + (at >= axis)) for at in range(inputs[0].rank)]
+
 
 class ReverseSequence(Op):
     """Reverses the first `lengths[b]` steps of each batch entry."""
@@ -229,6 +267,9 @@ class ReverseSequence(Op):
         ends = along(lengths, self.batch_axis, x.ndim)
         index = np.where(time < ends, ends - 1 - time, time)
         return np.take_along_axis(x, np.broadcast_to(index, x.shape), self.time_axis)
+
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        return [*in_place_but(inputs[0], self.time_axis), Link(1, 0, self.batch_axis)]
 
 
 class TensorScatter(Op):

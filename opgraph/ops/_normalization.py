@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..dims import divisible, equal
-from ..graph import Context, Op, Prefer, Strength, Value
+from ..graph import Context, Link, Op, Prefer, Reach, Strength, Value, broadcast_links, in_place, in_place_but
 from ..types import FLOATS, Array, ElementType, Tensor, TensorType
 from ._checks import check_choice, check_positive, dims_from_rank, expect_filled, known_axes, require_shape
 from ._constants import ints
@@ -107,6 +107,13 @@ class BatchNormalization(Op):
             factor, offset = by_channel(factor, x), by_channel(offset, x)
         return converted(data * factor + offset, x.dtype), *updated
 
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        x = inputs[0]
+        if self.training_mode or len(outputs) > 1:
+            return []
+        is_by_channel = all(each.rank == 1 for each in inputs[1:])
+        return in_place(0, [0, *range(2, x.rank if is_by_channel else 0)])
+
 
 class InstanceNormalization(Op):
     """Normalises each channel of each sample."""
@@ -130,6 +137,9 @@ class InstanceNormalization(Op):
     def decompose(self, x: Value, scale: Value, bias: Value) -> Value:
         result = converted(_standardised(x, range(2, len(x.shape)), self.epsilon)[0], x.dtype)
         return result * by_channel(scale, x) + by_channel(bias, x)
+
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        return in_place(0, [0])
 
 
 class GroupNormalization(Op):
@@ -169,6 +179,9 @@ class GroupNormalization(Op):
         groups = _standardised(Reshape()(x, [0, self.num_groups, -1]), [2], self.epsilon)[0]
         return Reshape()(converted(groups, x.dtype), Shape()(x)) * by_channel(scale, x) + by_channel(bias, x)
 
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        return in_place(0, [0])
+
 
 class _OverLastAxes(Op):
     element_types = FLOATS
@@ -189,6 +202,12 @@ class _OverLastAxes(Op):
 
     def _axes_of(self, x: Value) -> range:
         return range(self.axis, 0 if self.axis < 0 else len(x.shape))
+
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        rank = inputs[0].rank
+        axis = self.axis % rank
+        parameters = [link for link in broadcast_links(inputs, rank) if link.input and link.output_axis < axis]
+        return [*in_place(0, range(axis)), *parameters]
 
 
 class LayerNormalization(_OverLastAxes):
@@ -264,6 +283,9 @@ class MeanVarianceNormalization(Op):
         centred = data - ReduceMean()(data, axes)
         return converted(centred / (Sqrt()(ReduceMean()(centred * centred, axes)) + self.epsilon), x.dtype)
 
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        return in_place_but(inputs[0], *self.axes) if self.axes else []
+
 
 class LpNormalization(Op):
     """Divides by the 1-norm or 2-norm along an axis."""
@@ -287,6 +309,9 @@ class LpNormalization(Op):
         data = widened(x)
         norm = (ReduceL1() if self.p == 1 else ReduceL2())(data, [self.axis])
         return converted(data / Where()(norm != 0, norm, 1), x.dtype)
+
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        return in_place_but(inputs[0], self.axis)
 
 
 class LRN(Op):
@@ -319,3 +344,6 @@ class LRN(Op):
         before, after = (self.size - 1) // 2, self.size // 2
         means = AvgPool(kernel=(self.size, 1), pads_begin=(before, 0), pads_end=(after, 0), exclude_pad=False)(squares)
         return converted(data / (Reshape()(means, Shape()(x)) * self.alpha + self.bias) ** self.beta, x.dtype)
+
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        return [*in_place_but(inputs[0], 1), Link(0, 1, 1, Reach(1, -((self.size - 1) // 2), self.size // 2))]

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..dims import Dim, product
 from ..errors import InvalidAttributeError, ShapeError
-from ..graph import Context, Op, Value
+from ..graph import Context, Link, Op, Value, broadcast_links, in_place_but
 from ..types import FLOATS, NUMBERS, Array, TensorType
 from ._checks import dims_from_rank
 from ._numeric import like, wide
@@ -28,6 +28,16 @@ def matmul(a: Array, b: Array) -> Array:
     return np.asarray(a @ b)
 
 
+def matmul_links(a: TensorType, b: TensorType, rank: int, second: int = 1) -> list[Link]:
+    """`second` is the place of `b` among the inputs."""
+    batch = rank - (a.rank > 1) - (b.rank > 1)
+    links = [Link(0, a.rank - 2, batch)] if a.rank > 1 else []
+    links += [Link(second, b.rank - 1, rank - 1)] if b.rank > 1 else []
+    for at, x in (0, a), (second, b):
+        links += [Link(at, axis, axis + batch + 2 - x.rank, broadcasts=True) for axis in range(x.rank - 2)]
+    return links
+
+
 class MatMul(Op):
     """numpy's `matmul`."""
 
@@ -44,6 +54,9 @@ class MatMul(Op):
 
     def macs(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
         return outputs[0].size * inputs[0].dims[-1]
+
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        return matmul_links(inputs[0], inputs[1], outputs[0].rank)
 
 
 class Gemm(Op):
@@ -91,6 +104,10 @@ class Gemm(Op):
             return product
         return product + (c if self.beta == 1 else c * self.beta)
 
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        bias = broadcast_links([None, None, *inputs[2:]], 2)
+        return [Link(0, int(self.trans_a), 0), Link(1, int(not self.trans_b), 1), *bias]
+
 
 def einsum_sides(equation: str) -> tuple[list[str], str]:
     """The input terms and the output term, with `.` for an ellipsis."""
@@ -104,6 +121,12 @@ def einsum_sides(equation: str) -> tuple[list[str], str]:
     if len(set(right)) != len(right) or not set(right) <= {*left, "."}:
         raise InvalidAttributeError(f"the output of {equation!r} must have distinct letters from its inputs")
     return left.split(","), right
+
+
+def _spelled_out(term: str, rank: int) -> list[str | int]:
+    """A label for each axis. Those under an ellipsis are numbered from its end."""
+    before, dots, after = term.partition(".")
+    return [*before, *(range(len(before + after) - rank, 0) if dots else ()), *after]
 
 
 class Einsum(Op):
@@ -147,6 +170,18 @@ class Einsum(Op):
     def macs(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim | None:
         return product(map(product, self._sizes(None, inputs).values())) if len(inputs) == 2 else None
 
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        terms, result = einsum_sides(self.equation)
+        wanted = _spelled_out(result, outputs[0].rank)
+        spelled = [_spelled_out(term, x.rank) for term, x in zip(terms, inputs)]
+        diagonals = {label for labels in spelled for label in labels if labels.count(label) > 1}
+        return [
+            Link(at, axis, wanted.index(label), broadcasts=isinstance(label, int))
+            for at, labels in enumerate(spelled)
+            for axis, label in enumerate(labels)
+            if label in wanted and label not in diagonals
+        ]
+
 
 class Det(Op):
     """Determinants of the matrices in the last two axes."""
@@ -160,3 +195,6 @@ class Det(Op):
 
     def compute(self, x: Array) -> Array:
         return like(np.linalg.det(wide(x)), x)
+
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        return in_place_but(inputs[0], -1, -2)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..dims import FALSE, Dim, equal, product
-from ..graph import Context, Op, Prefer, Strength, Value
+from ..graph import Context, Link, Op, Prefer, Strength, Value, in_place_but
 from ..types import FLOATS, INTEGERS, NUMBERS, Array, ElementType, Tensor, TensorType, element_type_of
 from ._arithmetic import Clip, Max, Min
 from ._casts import Cast, cast
@@ -15,7 +15,7 @@ from ._indexing import Gather
 from ._logic import Where
 from ._numeric import along, finite_range, has_nan, wide
 from ._parts import arange, as_scalar, converted, laid_along, size_of, widened
-from ._products import MatMul, matmul, matmul_dims
+from ._products import MatMul, matmul, matmul_dims, matmul_links
 from ._reductions import ReduceMax, ReduceMin
 from ._unary import Round
 
@@ -44,6 +44,16 @@ def _lined_up(parameter: Value, axis: int, rank: int) -> Value:
 def _less_zero(x: Value, zero: Value | None, axis: int, dtype: ElementType) -> Value:
     data = converted(x, dtype)
     return data if zero is None else data - _lined_up(converted(zero, dtype), axis, len(x.shape))
+
+
+def _integer_product_links(inputs: Sequence[TensorType], second: int, rank: int) -> list[Link] | None:
+    """Along the rows and the batch of the first matrix, if its parameters are not by row."""
+    others = [x for at, x in enumerate(inputs) if x is not None and at not in (0, second)]
+    by_row = inputs[2:3] if second == 1 else [*inputs[1:3], *inputs[6:]]
+    if any(x.rank > 1 for x in others) or any(x is not None and x.size != 1 for x in by_row):
+        return None
+    links = matmul_links(inputs[0], inputs[second], rank, second)
+    return [link for link in links if link.input == 0 or link.broadcasts]
 
 
 class _Linear(Op):
@@ -86,6 +96,11 @@ class _Linear(Op):
         if not self.block_size:
             return laid_along(parameter, self.axis, len(x.shape))
         return Gather(axis=self.axis)(parameter, arange(size_of(x, self.axis)) / self.block_size)
+
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link] | None:
+        if self.block_size:
+            return None
+        return in_place_but(inputs[0]) if inputs[1].size == 1 else in_place_but(inputs[0], self.axis)
 
 
 class QuantizeLinear(_Linear):
@@ -223,6 +238,9 @@ class MatMulInteger(Op):
     def decompose(self, a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None) -> Value:
         return _less_zero(a, a_zero, -2, _INT32) @ _less_zero(b, b_zero, -1, _INT32)
 
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link] | None:
+        return _integer_product_links(inputs, 1, outputs[0].rank)
+
 
 class QLinearMatMul(Op):
     """MatMul on quantised tensors. Takes each operand with its scale and zero point, then the output's."""
@@ -259,6 +277,9 @@ class QLinearMatMul(Op):
         factor = _lined_up(widened(a_scale), -2, len(a.shape)) * _lined_up(widened(b_scale), -1, len(b.shape))
         sums = MatMulInteger()(a, b, a_zero, b_zero).astype(_FLOAT32)
         return _quantised(sums * (factor / as_scalar(widened(scale))), as_scalar(zero), zero.dtype)
+
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link] | None:
+        return _integer_product_links(inputs, 3, outputs[0].rank)
 
 
 class ConvInteger(Convolution):

@@ -1,9 +1,11 @@
 """Ops whose results are random. No pass folds or merges them."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ..errors import InvalidAttributeError
-from ..graph import Context, Identity, Op, Value, constant
+from ..graph import Context, Identity, Link, Op, Value, constant, in_place, in_place_but
 from ..types import FLOATS, Array, ElementType, TensorType, tensor_type
 from ._checks import expect_filled, require_scalar
 from ._measuring import Shape
@@ -63,6 +65,9 @@ class _Like(_Random):
     def compute(self, x: Array) -> Array:
         return self._draw(x.shape).astype(self.dtype.numpy if self.dtype else x.dtype)
 
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        return in_place_but(inputs[0])
+
 
 class RandomNormal(_OfShape, _Normal):
     """Normal samples of a given shape."""
@@ -100,6 +105,9 @@ class Multinomial(_Random):
         noise = _generator(self.seed).gumbel(size=(x.shape[0], self.sample_size, x.shape[1]))
         return (x[:, None] + noise).argmax(-1).astype((self.dtype or ElementType.INT32).numpy)
 
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        return in_place(0, [0])
+
 
 class Dropout(Op):
     """Its input and a mask of ones, unless `training` is given and true."""
@@ -134,3 +142,6 @@ class Dropout(Op):
         if training is not None and training.tensor_type.values != (False,):
             return None
         return Identity()(x), Expand()(constant(1, x.dtype if self.typed_mask else ElementType.BOOL), Shape()(x))
+
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        return in_place_but(inputs[0])

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..dims import Dim
 from ..errors import InvalidAttributeError
-from ..graph import Context, Op, Value
+from ..graph import Context, Link, Op, Value
 from ..types import FLOATS, Array, ElementType, Tensor, TensorType
 from . import _activations as activations
 from ._checks import check_choice, expect_filled, require_shape
@@ -151,6 +151,13 @@ class Recurrent(Op):
 
     def macs(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
         return inputs[0].dims[0] * inputs[0].dims[1] * (inputs[1].size + inputs[2].size)
+
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        batch = int(not self.layout)
+        axes = {0: batch, 4: 0, 5: batch, 6: batch}  # of the input, the lengths and the initial states
+        given = [(at, axis) for at, axis in axes.items() if at < len(inputs) and inputs[at] is not None]
+        places = (0, 0, 0) if self.layout else (2, 1, 1)
+        return [Link(*each, places[output], output=output) for each in given for output in range(len(outputs))]
 
 
 def activations_of(op: Recurrent) -> list[Unary]:

@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from ..dims import ONE, ZERO, Dim, Facts, at_least, product, total, wrap
-from ..graph import Context, Op
+from ..graph import Context, Link, Op, in_place_but
 from ..types import BOOLS, NUMBERS, Array, ElementType, Span, Tensor, TensorType
 from ._checks import expect_filled, known_axes, scalar, unknown_dims
 from ._numeric import finite_range, full_range, has_nan, like, wide
@@ -17,6 +17,11 @@ _Axes = tuple[int, ...] | None  # None is all of them
 
 def _reduced(dims: Sequence[Dim], axes: Sequence[int], keep: bool) -> list[Dim]:
     return [ONE if axis in axes else dim for axis, dim in enumerate(dims) if keep or axis not in axes]
+
+
+def _kept_links(x: TensorType, axes: Sequence[int], keep: bool) -> list[Link]:
+    links = in_place_but(x, *axes)
+    return links if keep else [link._replace(output_axis=at) for at, link in enumerate(links)]
 
 
 class Reduction(Op):
@@ -71,6 +76,13 @@ class Reduction(Op):
         if (axes is not None and axes.values is None) or self._axes(axes and axes.to_array()) == ():
             return None
         return self._on_dims(ctx, list(map(wrap, x.elements)))
+
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        x, axes = inputs[0], inputs[1] if len(inputs) > 1 else None
+        given = () if axes is None or axes.size == 0 else axes.values
+        if given is None or not (given or self.noop_with_empty_axes):
+            return []
+        return _kept_links(x, given, self.keepdims)
 
 
 class ReduceSum(Reduction):
@@ -201,6 +213,9 @@ class _ArgExtreme(Op):
         found = getattr(source, self._method)(self.axis, keepdims=self.keepdims).astype(np.int64)
         return x.shape[self.axis] - 1 - found if self.select_last_index else found
 
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        return _kept_links(inputs[0], [self.axis], self.keepdims)
+
 
 class ArgMax(_ArgExtreme):
     """Positions of maxima."""
@@ -235,6 +250,9 @@ class _Cumulative(Op):
         if self.exclusive:
             result = np.concatenate([np.full_like(result[:1], self._function.identity), result[:-1]])
         return like(np.moveaxis(result[order], 0, axis.item()), x)
+
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        return in_place_but(inputs[0], *inputs[1].values) if inputs[1].values else []
 
 
 class CumSum(_Cumulative):

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..dims import ONE, TRUE, Condition, Dim, Origin, all_of, any_of, at_least, choose, divisible, equal, product
 from ..errors import ShapeError
-from ..graph import Context, Op, Sizes, Strength, Value
+from ..graph import Context, Link, Op, Reach, Sizes, Strength, Value, broadcast_links, in_place
 from ..types import Array, ElementType, TensorType, UnknownRankError, dims_text
 from ._checks import check_choice, check_positive, known_axes, unknown_dims
 from ._constants import ints
@@ -227,6 +227,10 @@ class Transpose(Rearrangement):
     def compute(self, x: Array) -> Array:
         return x.transpose(self.perm).copy()
 
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        order = self.perm or range(inputs[0].rank)[::-1]
+        return [Link(0, axis % len(order), at) for at, axis in enumerate(order)]
+
 
 class Expand(Rearrangement):
     """Broadcasts against a shape."""
@@ -237,6 +241,9 @@ class Expand(Rearrangement):
 
     def compute(self, x: Array, shape: Array) -> Array:
         return np.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(shape.ravel().tolist()))).copy()
+
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        return broadcast_links(inputs[:1], outputs[0].rank)
 
 
 class Tile(Rearrangement):
@@ -250,6 +257,9 @@ class Tile(Rearrangement):
 
     def compute(self, x: Array, repeats: Array) -> Array:
         return np.tile(x, repeats.tolist())
+
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        return in_place(0, (axis for axis, count in enumerate(inputs[1].elements or ()) if count == 1))
 
 
 class _Blocks(Op):
@@ -281,6 +291,9 @@ class DepthToSpace(_Blocks):
             blocks = x.reshape(n, c // b**2, b, b, h, w).transpose(0, 1, 4, 2, 5, 3)
         return blocks.reshape(n, c // b**2, h * b, w * b)
 
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        return [Link(0, 0, 0), *(Link(0, axis, axis, Reach(1, 0, 0, self.blocksize)) for axis in (2, 3))]
+
 
 class SpaceToDepth(_Blocks):
     """Moves square blocks of pixels into channels."""
@@ -293,3 +306,7 @@ class SpaceToDepth(_Blocks):
         (n, c, h, w), b = x.shape, self.blocksize
         order = (0, 3, 5, 1, 2, 4) if self.mode == "DCR" else (0, 1, 3, 5, 2, 4)
         return x.reshape(n, c, h // b, b, w // b, b).transpose(order).reshape(n, c * b * b, h // b, w // b)
+
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        reach = Reach(self.blocksize, 0, self.blocksize - 1)
+        return [Link(0, 0, 0), Link(0, 2, 2, reach), Link(0, 3, 3, reach)]

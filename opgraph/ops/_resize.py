@@ -1,12 +1,14 @@
 """Resizing by interpolation."""
 
 import math
+from collections.abc import Sequence
+from fractions import Fraction
 
 import numpy as np
 
 from ..dims import FALSE, TRUE, Condition, Dim, Ratio, at_least, equal, wrap
 from ..errors import ShapeError
-from ..graph import Context, Op, Strength, Value
+from ..graph import Context, Link, Op, Reach, Strength, Value, in_place, in_place_but
 from ..types import Array, ElementType, Tensor, TensorType
 from ._checks import check_choice, expect_filled, unknown_dims
 from ._numeric import along, finite_range, like, wide
@@ -178,6 +180,60 @@ class Resize(Op):
         weights = (weights / weights.sum(0)).astype(x.dtype)
         sources = np.clip(taps, 0, size - 1).astype(np.intp)
         return sum(x.take(source, axis) * along(weight, axis, x.ndim) for source, weight in zip(sources, weights))
+
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        x, y = inputs[0], outputs[0]
+        scales = inputs[2].elements if len(inputs) > 2 and inputs[2] and inputs[2].size != 0 else None
+        by_sizes = len(inputs) > 3 and inputs[3] is not None and inputs[3].size != 0
+        axes = [axis % x.rank for axis in self.axes or range(x.rank)]
+        links = in_place_but(x, *axes)
+        if self.coordinate_transformation_mode == _CROP or self.keep_aspect_ratio_policy != "stretch":
+            return links
+        for axis, scale in zip(axes, [None] * len(axes) if by_sizes else scales or ()):
+            old, new = x.dims[axis], y.dims[axis]
+            if (old.is_known and old == new) if by_sizes else scale == 1:
+                links += in_place(0, [axis])
+            elif old.value and new.value and (by_sizes or isinstance(scale, float)):
+                factor = Fraction(new.value, old.value) if by_sizes else Fraction(float(scale or 0))
+                links.append(Link(0, axis, axis, self._reach(old.value, new.value, factor)))
+        return links
+
+    def _source(self, size: int, length: int, scale: Fraction) -> tuple[Fraction, Fraction]:
+        """As `_coordinates`, exactly: the step from one output to the next, and where the first lies."""
+        half = Fraction(1, 2)
+        match self.coordinate_transformation_mode:
+            case "asymmetric":
+                return 1 / scale, Fraction(0)
+            case "align_corners":
+                return Fraction(size - 1, max(length - 1, 1)), Fraction(0)
+            case "tf_half_pixel_for_nn":
+                return 1 / scale, half / scale
+            case "pytorch_half_pixel" if length == 1:
+                return 1 / scale, Fraction(0)
+            case "half_pixel_symmetric":
+                return 1 / scale, (size - length / scale) / 2 + half / scale - half
+        return 1 / scale, half / scale - half
+
+    def _reach(self, size: int, length: int, scale: Fraction) -> Reach:
+        step, start = self._source(size, length, scale)
+        # It reads the integers strictly between these two, counted from the source.
+        above = (2 if self.mode == "cubic" else 1) / (min(scale, Fraction(1)) if self.antialias else Fraction(1))
+        below, is_regular = -above, True
+        if self.mode == "nearest":
+            below = Fraction(-1, 2) if self.nearest_mode.startswith("round") else Fraction(-1)
+            goes_up = self.nearest_mode == "ceil" or (self.nearest_mode == "simple" and scale < 1)
+            below += goes_up
+            above = below + 1
+            is_regular = Fraction(float(np.float32(scale))) == scale and step == 1 / scale and scale.denominator <= 256
+        divisor = math.lcm(step.denominator, (start + below).denominator, (start + above).denominator)
+        first, last = int((start + below + 1) * divisor), int((start + above) * divisor) - 1
+        if self.mode == "nearest":  # one end belongs to it; both do where float32 may round a tie either way
+            takes_lower = self.nearest_mode == "round_prefer_floor" or goes_up
+            first, last = first - (takes_lower or not is_regular), last + (not takes_lower or not is_regular)
+        if not is_regular:
+            slack = divisor * size >> 22
+            first, last = first - slack, last + slack
+        return Reach(int(step * divisor), first, last, divisor, "edge", is_regular)
 
 
 def _scaled(ctx: Context, size: Dim, scale: object) -> Dim:

@@ -2,12 +2,13 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ..dims import Dim
-from ..graph import Context, Op
+from ..graph import Context, Link, Op, in_place
 from ..types import FLOATS, Array, ElementType, Tensor, TensorType
 from ._checks import check_choice, check_positive, dims_from_rank, expect_filled
 from ._numeric import like, wide
@@ -65,6 +66,9 @@ class GridSample(Op):
             index: Any = (batch, slice(None), *taps)
             result = result + wide(x[index]) * np.prod(weights, 0)[..., None]
         return like(np.moveaxis(result, -1, 1), x)
+
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        return [*in_place(0, [0, 1]), Link(1, 0, 0), *(Link(1, at, at + 1) for at in range(1, inputs[1].rank - 1))]
 
 
 class AffineGrid(Op):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..dims import ZERO, Facts, at_least, equal, wrap
-from ..graph import Context, Op, Strength
+from ..graph import Context, Link, Op, Strength, in_place_but
 from ..types import FLOATS, NUMBERS, Array, ElementType, Span, Tensor, TensorType
 from ._checks import scalar
 from ._numeric import has_nan, wide
@@ -120,6 +120,9 @@ class TopK(Op):
             keys = ~keys if keys.dtype.kind in "iu" else -keys
         order = np.argsort(keys, self.axis, "stable").take(np.arange(k.item()), self.axis).astype(np.int64)
         return np.take_along_axis(x, order, self.axis), order
+
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        return in_place_but(inputs[0], self.axis)
 
 
 class NonMaxSuppression(Op):

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..dims import ONE, ZERO, Dim, Facts, at_least, choose, divisible, total
 from ..errors import ShapeError
-from ..graph import Context, Op, Strength, Value
+from ..graph import Context, Link, Op, Reach, Strength, Value, in_place, in_place_but
 from ..types import Array, ElementType, Span, TensorType, hull
 from ._checks import (
     check_choice,
@@ -72,6 +72,19 @@ class Slice(Op):
             axis, step = at if axes is None else axes.item(at), 1 if steps is None else steps.item(at)
             index[axis] = _python_slice(x.shape[axis], start, end, step)
         return x[tuple(index)].copy()
+
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        x, starts, _, axes, steps = (*inputs, None, None)[:5]
+        assert x is not None and starts is not None
+        cut = axes.values if axes else starts.static_shape and range(int(starts.size))
+        if cut is None:
+            return []
+        links = in_place_but(x, *cut)
+        for axis, start, step in zip(cut, starts.values or (), (steps.values or ()) if steps else [1] * len(cut)):
+            if (size := x.dims[axis].value) is not None:
+                first = _python_slice(size, start, 0, step).indices(size)[0]
+                links.append(Link(0, axis % x.rank, axis % x.rank, Reach(step, first, first)))
+        return links
 
 
 def _python_slice(size: int, start: int, end: int, step: int) -> slice:
@@ -139,6 +152,15 @@ class Concat(Op):
     def compute(self, *inputs: Array) -> Array:
         return np.concatenate(inputs, self.axis)
 
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        axis, links, start = self.axis % outputs[0].rank, [], ZERO
+        for at, x in enumerate(inputs):
+            links += in_place_but(x, axis, input=at)
+            if start.value is not None:
+                links.append(Link(at, axis, axis, Reach(1, -start.value, -start.value)))
+            start += x.dims[axis]
+        return links
+
 
 class Split(Op):
     """Cuts an axis into the given sizes, or into `num_outputs` parts of which the last may be smaller.
@@ -188,6 +210,14 @@ class Split(Op):
             raise ValueError("the parts do not add up to the axis")
         cuts = np.cumsum(split)[:-1] if split is not None else -(-size // count) * np.arange(1, count)
         return tuple(part.copy() for part in np.split(x, cuts, self.axis))
+
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        axis, links, start = self.axis % inputs[0].rank, in_place_but(inputs[0], self.axis), ZERO
+        for at, y in enumerate(outputs):
+            if start.value is not None:
+                links.append(Link(0, axis, axis, Reach(1, start.value, start.value), output=at))
+            start += y.dims[axis]
+        return links
 
 
 class Pad(Op):
@@ -252,6 +282,23 @@ class Pad(Op):
         has_value = len(inputs) > 2 and inputs[2] is not None
         return hull(facts, [bounds[0], bounds[2] if has_value else Span(ZERO, ZERO)])
 
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        x, amounts = inputs[0], inputs[1].elements
+        padded = inputs[3].values if len(inputs) > 3 and inputs[3] else range(x.rank)
+        if padded is None:
+            return []
+        links = in_place_but(x, *padded)
+        for axis, before, after in zip(padded, amounts or (), (amounts or ())[len(padded) :]):
+            if before == 0 and after == 0:
+                links += in_place(0, [axis % x.rank])
+            elif isinstance(before, int) and isinstance(after, int) and self._is_local(before, after):
+                links.append(Link(0, axis % x.rank, axis % x.rank, Reach(1, -before, -before, border=self.mode)))
+        return links
+
+    def _is_local(self, before: int, after: int) -> bool:
+        """Whether what is added comes from the nearest border of the input."""
+        return self.mode == "constant" or (self.mode != "wrap" and min(before, after) >= 0)
+
 
 def _cropped(x: Array, amounts: Array) -> Array:
     return x[
@@ -273,3 +320,6 @@ class Trilu(Op):
 
     def compute(self, x: Array, k: Array | None = None) -> Array:
         return (np.triu if self.upper else np.tril)(x, 0 if k is None else k.item())
+
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        return in_place_but(inputs[0], -1, -2)

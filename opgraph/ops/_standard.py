@@ -9,7 +9,7 @@ import numpy as np
 
 from ..dims import equal
 from ..errors import EvaluationError
-from ..graph import Context, InputDtypes, Op, Prefer, Upcalls, Value
+from ..graph import Context, InputDtypes, Link, Op, Prefer, Upcalls, Value, in_place_but
 from ..types import FLOATS, INTEGERS, Array, Datum, ElementType, TensorType, ValueType
 from ._checks import check_choice, expect_filled, unknown_dims
 from ._foreign import Call, Foreign
@@ -72,15 +72,24 @@ class Celu(_OfFloats):
 
     alpha: float = 1.0
 
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        return in_place_but(inputs[0])
+
 
 class Mish(_OfFloats):
     """`x * tanh(softplus(x))`."""
+
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        return in_place_but(inputs[0])
 
 
 class Swish(_OfFloats):
     """`x * sigmoid(alpha*x)`."""
 
     alpha: float = 1.0
+
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        return in_place_but(inputs[0])
 
 
 class LogCumSumExp(_OfFloats):

@@ -20,6 +20,8 @@ COMMANDS = [
     "simplify",
     "convert",
     "cut",
+    "batch",
+    "pad",
     "diff",
     "run",
     "draw",

@@ -48,7 +48,8 @@ def test_a_default_that_the_checker_cannot_do_without_is_written():
 def test_a_range_of_vectors_stays_valid_once_they_are_constants():
     text = """(float[3] x) => (int64[?] y) <int64 zero = {0}, int64 one = {1}> {
         size = Shape<end = 1>(x) y = Range(zero, size, one) }"""
-    conversion.check_opset(parse(text), [{"x": np.zeros(3, "f")}], 13)
+    onnx.checker.check_model(moved := og.to_onnx(og.load(parse(text)), opset=13), full_check=True)
+    assert_same(run_ort(moved, {"x": np.zeros(3, "f")}), [np.arange(3)])
 
 
 def test_the_graph_stays_as_it_is():

@@ -33,6 +33,10 @@ def check_conversions(model, runs, is_valid, seed):
     return counts
 
 
+def is_beyond_the_runtime(found):
+    return isinstance(found, runtime.Failure) and re.search(_RUNTIME_LIMITS, str(found))
+
+
 def _check_onnx(model, runs, is_valid, where):
     if is_valid:
         try:
@@ -41,7 +45,7 @@ def _check_onnx(model, runs, is_valid, where):
             raise AssertionError(f"{where} it is invalid: {error}") from None
     for feed, expected, _ in runs:
         found = runtime.run(model, {info.name: feed[info.name] for info in model.graph.input if info.name in feed})
-        if isinstance(found, runtime.Failure) and re.search(_RUNTIME_LIMITS, str(found)):
+        if is_beyond_the_runtime(found):
             return "ONNX Runtime cannot run it"
         assert not (difference := difference_of(found, expected)), f"{where} it differs: {difference}"
     return "same"

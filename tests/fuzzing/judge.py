@@ -10,6 +10,7 @@ import onnx
 
 import opgraph as og
 from tests.fuzzing import runtime
+from tests.fuzzing.adaptations import check_batching, check_padding
 from tests.fuzzing.conversions import check_conversions
 from tests.fuzzing.differences import difference_of
 from tests.fuzzing.generator import LARGE
@@ -75,9 +76,13 @@ def judge(generator):
                 _compare(model, graph, rewritten, sizes, feed, found)
                 expected = {info.name: found[info.name] for info in model.graph.output}
                 if not _has_empty(found | feed) and _are_numbers(found) and not _is_unsteady(model, feed, expected):
-                    steady.append((feed, expected, found | feed))
+                    steady.append((sizes, feed, expected, found | feed))
     if steady and not has_disputed_slice:
-        counts += check_conversions(model, steady[:2], _passes_the_checker(model), generator.count)
+        counts += check_conversions(model, [run[1:] for run in steady[:2]], _passes_the_checker(model), generator.count)
+        counts += check_batching(model, *steady[0][:2], generator.count)
+        counts += check_padding(
+            model, [({name: sizes[name] for name in graph.symbols}, feed) for sizes, feed, _ in cases[:4]]
+        )
     return counts
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...dims import Dim, all_of, at_least, equal
 from ...errors import InvalidAttributeError
-from ...graph import Context, Op, Taps, Value, constant
+from ...graph import Context, Link, Op, Taps, Value, constant, in_place
 from ...types import BOOLS, NUMBERS, Array, ElementType, Tensor, TensorType
 from .._arithmetic import Pow
 from .._checks import check_positive, dims_from_rank, expect_filled
@@ -45,6 +45,9 @@ class _Global(Op):
 
     def compute(self, x: Array) -> Array:
         return like(self._reduce(_kernels.rows(wide(x))), x).reshape(*x.shape[:2], *[1] * (x.ndim - 2))
+
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        return in_place(0, [0, 1])
 
 
 class GlobalAveragePool(_Global):
@@ -107,6 +110,9 @@ class AdaptivePool(Op):
     def _taps(self, x: Array) -> list[Taps]:
         edges = [(np.arange(m + 1) * n, m) for n, m in zip(x.shape[2:], self.output_sizes(x.shape[2:]))]
         return [Taps(edge[:-1] // m, -(-edge[1:] // m) - edge[:-1] // m) for edge, m in edges]
+
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        return in_place(0, [0, 1])
 
 
 class AdaptiveAvgPool(AdaptivePool):

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...dims import ZERO, Dim, Facts, all_of, at_least, equal, product
 from ...errors import InvalidAttributeError, ShapeError
-from ...graph import Context, RoundingType, Window
+from ...graph import Context, Link, RoundingType, Window, in_place, window_links
 from ...types import BOOLS, NUMBERS, Array, ElementType, Span, Tensor, TensorType
 from .._checks import check_choice, check_positive, expect_filled
 from .._numeric import is_above_lowest
@@ -54,6 +54,11 @@ class Pool(Windowed):
 
     def sliding_window(self, inputs: Sequence[TensorType]) -> Window | None:
         return self.window
+
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        if len(outputs) > 1 or self.sliding_window(inputs) is None:  # indices tell where in the whole tensor they are
+            return []
+        return [*in_place(0, [0, 1]), *window_links(self.window, inputs[0])]
 
 
 class MaxPool(Pool):

@@ -66,7 +66,7 @@ def legalised(graph: Graph, dialect: Dialect) -> Graph:
             if blocked and not plans:  # otherwise what uses them may yet go away
                 raise BlockedError(blocked)
             is_final = not blocked and not any(
-                _waits(node) for _, outputs in plans for node in _loose(outputs.values())
+                _waits(node) for _, outputs in plans for node in loose_nodes(outputs.values())
             )
             # Backward, so that each replacement finds the inputs that it was built on.
             for node, outputs in reversed(plans):
@@ -134,7 +134,7 @@ def _plan(graph: Graph, dialect: Dialect) -> tuple[list[tuple[Node, _Outputs]], 
     return plans, blocked
 
 
-def _loose(values: Collection[Value]) -> list[Node]:
+def loose_nodes(values: Collection[Value]) -> list[Node]:
     return ancestors([x.node for x in values if x.node.graph is None], lambda value: value.node.graph is None)
 
 
@@ -154,7 +154,7 @@ def _replace(node: Node, outputs: _Outputs) -> None:
         substitute(olds, news)
 
 
-def _decomposed(op: Op, *inputs: Value | None) -> Made | None:
+def decomposed(op: Op, *inputs: Value | None) -> Made | None:
     if not op.takes_rule_from_decomposition():
         return op.decompose(*inputs)  # type: ignore[return-value]
     body = body_of(op, [x and x.local_type for x in inputs])  # the one that gave the node its types
@@ -238,7 +238,7 @@ class _Search:
             return with_casts(node, objection)
 
         op = node.op
-        lowerings: list[Lowering] = [*COMMON.find(op), _decomposed]
+        lowerings: list[Lowering] = [*COMMON.find(op), decomposed]
         if op.is_builtin and objection.inputs:
             # Wider floats keep the op whole. For integers a decomposition is likelier to be exact and quick.
             is_of_floats = all(node.inputs[at].dtype.is_float for at in objection.inputs)

@@ -1,0 +1,130 @@
+"""Gives a model a batch axis."""
+
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+
+from .. import ops
+from ..dims import Dim, Symbol, symbol, wrap
+from ..errors import AdaptationError, GraphError, ShapeError, UsageError
+from ..graph import Graph, Value, copy_node, declaration, name_anonymous_dims, take_over
+from ..passes import lowering, simplify
+from ..types import dims_in, tensor_inside
+from ._following import Follower, refusal
+from ._interface import BatchAxes, batch_axes, without_declared_sizes
+from ._narrowing import Narrower
+from ._places import FRONT, Batched, Place
+
+_FUSIONS = ("fuse-composites", "fuse-into-weights")
+
+
+def make_batched(
+    graph: Graph, size: str | int = "N", *, axes: Mapping[str, int] | None = None, shared: Iterable[str] = ()
+) -> Graph:
+    """Give the model a batch axis, in place: its result is then that of a run on each sample, concatenated.
+
+    `size` is a name or a number. The batch is axis 0 of each input and output, unless `axes` gives another for its
+    name, or it is `shared` by all samples. An `AdaptationError` names the node that forbids it, and leaves the graph as
+    it was. Returns the graph.
+    """
+    work = lowering.without_calls(graph)
+    work = work.clone() if work is graph else work
+    name_anonymous_dims(work)
+    without_declared_sizes(work)
+    batch = batch_axes(work, axes or {}, shared)
+    single = _for_one_sample(work, batch)
+    count = _checked_size(size, single)
+    result = _for_many(single, batch, count)
+    if not count.is_static:  # that it is not 0 has kept the new nodes plain, and is no promise of the user's
+        result.assume({str(size): "0.."})
+    take_over(graph, result)
+    graph.functions = {}
+    return graph
+
+
+def _checked_size(size: str | int, graph: Graph) -> Dim:
+    if isinstance(size, str) and size.strip() and not size.strip().lstrip("+-").isdecimal():
+        if size in graph.symbols:
+            raise UsageError(f"the model has another size named {size!r}, so give the batch another name")
+        return symbol(size, 1)
+    if isinstance(size, str | bool) or not hasattr(size, "__index__") or not 1 <= operator.index(size) < 2**31:
+        raise UsageError(f"the size of the batch must be a name, or a number from 1 on, found {size!r}")
+    return wrap(size)
+
+
+def _like(value: Value, dims: Sequence[Dim] | None = None) -> Value:
+    """A new input in the place of this one."""
+    new = copy_node(value.node, []).outputs[0]
+    if dims is not None:
+        new.node.op = ops.Parameter(type=value.tensor_type.like(dims))
+    return new
+
+
+def _assembled(model: Graph, inputs: Sequence[Value], outputs: Sequence[Value]) -> Graph:
+    """With the names that the model gives its outputs."""
+    names, named = {value.name for value in model.outputs}, {}
+    for old, new in zip(model.outputs, outputs):
+        if old not in named:
+            is_input = new in inputs and new.name == old.name
+            named[old] = new if is_input else ops.Identity()(new)
+    for node in lowering.loose_nodes(outputs):
+        for value in (value for value in node.outputs if value.name in names and value not in inputs):
+            value.name = ""
+    for old, new in named.items():
+        new.name, new.source = old.name, old.source
+    try:
+        graph = Graph(inputs, [named[old] for old in model.outputs], model.name)
+    except GraphError as error:
+        raise AdaptationError(f"a size that has no formula would be needed: {error}") from None
+    graph.opsets = dict(model.opsets)
+    simplify(graph, skip=_FUSIONS)
+    return graph
+
+
+def _for_one_sample(graph: Graph, batch: BatchAxes) -> Graph:
+    axes = {value: batch.inputs[value.name] for value in graph.inputs if value.name in batch.inputs}
+    atoms = (value.tensor_type.dims[axis].as_atom() for value, axis in axes.items())
+    names = {atom.name for atom in atoms if isinstance(atom, Symbol)}
+    for value in graph.inputs:
+        others = (dim for at, dim in enumerate(dims_in(declaration(value).type)) if at != axes.get(value))
+        if tied := [name for dim in others for name in sorted(dim.symbols & names)]:
+            raise AdaptationError(f"{tied[0]} is the batch, but the input {value.name!r} has it on another axis")
+    try:
+        graph.assume(dict.fromkeys(names, 1))
+        graph.infer()
+    except ShapeError as error:
+        raise AdaptationError(f"the model does not run on a single sample: {error}") from None
+    simplify(graph, skip=_FUSIONS)
+    if batch.size.value in (1, None):
+        return graph
+    inputs = {value: _like(value) for value in graph.inputs}
+    for value, axis in axes.items():
+        dims = tensor_inside(declaration(value).type).dims
+        inputs[value] = _like(value, [*dims[:axis], wrap(1), *dims[axis + 1 :]])
+    axes |= {value: batch.outputs[value.name] for value in graph.outputs if value.name in batch.outputs}
+    return _assembled(graph, list(inputs.values()), Narrower(int(batch.size)).narrowed(graph, inputs, axes))
+
+
+def _for_many(graph: Graph, batch: BatchAxes, size: Dim) -> Graph:
+    follower, inputs = Follower(size), []
+    for value in graph.inputs:
+        if value.name in batch.inputs:
+            place, dims = Place(batch.inputs[value.name]), value.tensor_type.dims
+            inputs.append(_like(value, place.shape(dims, size)))
+            follower.values[value] = Batched(inputs[-1], dims, place, size)
+        else:
+            inputs.append(_like(value))
+            follower.values[value] = inputs[-1]
+    follower.inputs = inputs
+    follower.follow(graph.nodes)
+    return _assembled(graph, inputs, [_output(follower, value, batch) for value in graph.outputs])
+
+
+def _output(follower: Follower, value: Value, batch: BatchAxes) -> Value:
+    found = follower.values[value]
+    if value.name in batch.outputs:
+        if value.tensor_type.known_dims is None:
+            raise refusal(value.node, f"the output {value.name!r} must be a tensor of known rank, found {value.type}")
+        return follower.at(value, Place(batch.outputs[value.name]) if value.tensor_type.rank else FRONT)
+    if isinstance(found, Batched):
+        raise refusal(value.node, f"the output {value.name!r} depends on the batch, so it cannot be shared")
+    return found

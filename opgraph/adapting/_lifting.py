@@ -1,0 +1,168 @@
+"""Ops as they are for inputs that have one more axis in front. These serve where no axis of an op can hold a batch.
+
+A rule takes the op and its inputs, of which each is `Batched`, a shared `Value` or None. It gives the outputs with the
+batch in front, or None where it does not apply.
+"""
+
+import string
+from collections.abc import Sequence
+
+from .. import ops
+from ..dims import ONE
+from ..graph import Op, Value
+from ..ops import AlongAxis, Reduction, arange, converted, einsum_sides, laid_along, size_of
+from ..passes.lowering import Lowerings, Made
+from ..types import ElementType
+from ._places import FRONT, Batched, Place, reshaped
+
+Operand = Batched | Value
+LIFTS = Lowerings()
+
+
+def _rank(x: Operand) -> int:
+    return len(x.dims if isinstance(x, Batched) else x.tensor_type.dims)
+
+
+def _in_front(x: Operand, rank: int = 0) -> Value:
+    """A batch gets axes of size 1 behind it, up to a rank for each sample. What is shared stays as it is."""
+    return x.viewed((ONE,) * (rank - len(x.dims)) + x.dims, FRONT).value if isinstance(x, Batched) else x
+
+
+def _all_in_front(inputs: Sequence[Operand]) -> list[Value]:
+    size = next(x.size for x in inputs if isinstance(x, Batched))
+    return [
+        _in_front(x if isinstance(x, Batched) else Batched.spread(x, x.tensor_type.dims, FRONT, size)) for x in inputs
+    ]
+
+
+def _shifted(axis: int) -> int:
+    return axis + (axis >= 0)
+
+
+def _are_shared(*inputs: Operand | None) -> bool:
+    return not any(isinstance(x, Batched) for x in inputs)
+
+
+def _numbers(x: Operand) -> tuple[int, ...] | None:
+    return None if isinstance(x, Batched) or x.tensor_type.values is None else tuple(map(int, x.tensor_type.values))
+
+
+@LIFTS.of(Op)
+def _by_broadcasting(op: Op, *inputs: Operand) -> Made | None:
+    if not op.is_elementwise:
+        return None
+    rank = max(map(_rank, inputs))
+    return (op.evolve(broadcasts=True) if "broadcasts" in op.field_values() else op)(
+        *(_in_front(x, rank) for x in inputs)
+    )
+
+
+@LIFTS.of(ops.Clip, ops.Trilu, ops.Det, ops.Dropout, ops.RandomNormalLike, ops.RandomUniformLike, ops.Mish, ops.Celu)
+def _as_it_is(op: Op, x: Operand, *others: Operand | None) -> Made | None:
+    return op(_in_front(x), *others, outputs=op.outputs[1]) if _are_shared(*others) else None
+
+
+@LIFTS.of(AlongAxis, ops.LpNormalization, ops.ArgMax, ops.ArgMin, ops.TopK, ops.OneHot, ops.Split)
+def _along_the_next_axis(op: AlongAxis, x: Operand, *others: Operand | None) -> Made | None:
+    return op.evolve(axis=_shifted(op.axis))(_in_front(x), *others) if _are_shared(*others) else None
+
+
+@LIFTS.of(ops.Concat, ops.GatherElements, ops.ScatterElements)
+def _all_along_the_next_axis(op: ops.Concat, *inputs: Operand) -> Made:
+    return op.evolve(axis=_shifted(op.axis))(*_all_in_front(inputs))
+
+
+@LIFTS.of(Reduction)
+def _reduction(op: Reduction, x: Operand, axes: Operand | None = None) -> Made | None:
+    given = () if axes is None or (isinstance(axes, Value) and axes.tensor_type.size == 0) else _numbers(axes)
+    if given is None:
+        return None
+    reduced = [_shifted(axis) for axis in given or (() if op.noop_with_empty_axes else range(_rank(x)))]
+    if not reduced:  # such as ReduceL1, which still takes the magnitude
+        return op.evolve(keepdims=False)(_in_front(x)[..., None], [-1])
+    return op(_in_front(x), reduced)
+
+
+@LIFTS.of(ops.CumSum, ops.CumProd)
+def _cumulative(op: Op, x: Operand, axis: Operand) -> Made | None:
+    given = _numbers(axis)
+    return op(_in_front(x), _shifted(given[0])) if given else None
+
+
+@LIFTS.of(ops.Transpose)
+def _transpose(op: ops.Transpose, x: Operand) -> Made:
+    return _in_front(x).transpose(0, *(axis % _rank(x) + 1 for axis in op.perm or range(_rank(x))[::-1]))
+
+
+@LIFTS.of(ops.Slice)
+def _slice(
+    op: Op, x: Operand, starts: Operand, ends: Operand, axes: Operand | None = None, steps: Operand | None = None
+) -> Made | None:
+    if not isinstance(starts, Value) or not _are_shared(ends, steps):
+        return None
+    cut = range(starts.tensor_type.size.value or 0) if axes is None else _numbers(axes)
+    return op(_in_front(x), starts, ends, list(map(_shifted, cut)), steps) if cut else None
+
+
+@LIFTS.of(ops.Pad)
+def _pad(op: Op, x: Operand, pads: Operand, value: Operand | None = None, axes: Operand | None = None) -> Made | None:
+    padded = range(_rank(x)) if axes is None else _numbers(axes)
+    if padded is None or not _are_shared(pads, value):
+        return None
+    return op(_in_front(x), pads, value, list(map(_shifted, padded)))
+
+
+@LIFTS.of(ops.Tile)
+def _tile(op: Op, x: Operand, repeats: Operand) -> Made | None:
+    return op(_in_front(x), ops.Concat(axis=0)([1], repeats)) if isinstance(repeats, Value) else None
+
+
+@LIFTS.of(ops.Gather)
+def _gather(op: ops.Gather, x: Operand, indices: Operand) -> Made:
+    if isinstance(indices, Value):
+        return op.evolve(axis=_shifted(op.axis))(_in_front(x), indices)
+    axis, data, places = op.axis % _rank(x), _in_front(x), converted(_in_front(indices), ElementType.INT64)
+    if isinstance(x, Batched):  # the samples lie end to end along the axis, and each takes from its own stretch
+        data, length = x.moved(Place(axis)).value, x.dims[axis]
+        starts = laid_along(arange(size_of(places, 0)) * length, 0, len(indices.dims) + 1)
+        places = ops.Where()(places < 0, places + length, places) + starts
+    result = ops.Gather(axis=axis)(data, places)
+    rank = len(result.tensor_type.dims)
+    return result.transpose(axis, *range(axis), *range(axis + 1, rank)) if axis else result
+
+
+@LIFTS.of(ops.GatherND)
+def _gather_nd(op: ops.GatherND, *inputs: Operand) -> Made:
+    return op.evolve(batch_dims=op.batch_dims + 1)(*_all_in_front(inputs))
+
+
+@LIFTS.of(ops.ScatterND)
+def _scatter_nd(op: Op, x: Operand, indices: Operand, updates: Operand) -> Made:
+    if isinstance(indices, Value):  # the batch goes last, where each update is a slice along it
+        data, new = (each.transpose(*range(1, len(each.tensor_type.dims)), 0) for each in _all_in_front([x, updates]))
+        return op(data, indices, new).transpose(_rank(x), *range(_rank(x)))
+    data, rows, new = _all_in_front([x, indices, updates])
+    numbers = laid_along(arange(size_of(rows, 0)), 0, len(indices.dims) + 1)
+    samples = ops.Expand()(numbers, [1, *indices.dims[:-1], 1])
+    return op(data, ops.Concat(axis=-1)(samples, converted(rows, ElementType.INT64)), new)
+
+
+@LIFTS.of(ops.MatMul)
+def _matmul(op: Op, a: Operand, b: Operand) -> Made:
+    """The caller's reshape removes the axes that vectors get here."""
+    if _rank(b) == 1:
+        b = b.viewed((*b.dims, ONE)) if isinstance(b, Batched) else reshaped(b, [*b.tensor_type.dims, ONE])
+    rank = max(_rank(a), _rank(b))
+    return op(_in_front(a, rank), _in_front(b, rank))
+
+
+@LIFTS.of(ops.Einsum)
+def _einsum(op: ops.Einsum, *inputs: Operand) -> Made | None:
+    terms, result = einsum_sides(op.equation)
+    letter = next((letter for letter in string.ascii_letters if letter not in op.equation), None)
+    if letter is None:
+        return None
+    left = ",".join(letter + term if isinstance(x, Batched) else term for term, x in zip(terms, inputs))
+    if "." not in left:
+        result = result.replace(".", "")
+    return op.evolve(equation=f"{left}->{letter}{result}".replace(".", "..."))(*map(_in_front, inputs))

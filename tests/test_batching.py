@@ -1,0 +1,179 @@
+"""A batched model gives what the original gives for each sample, or the error names the node that forbids it."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+
+import opgraph as og
+from opgraph import ops
+from opgraph.cli import main
+from tests import adapting, zoo
+from tests.support import assert_same, corpus, corpus_tool, needs_shared, op_counts, parse, shared_tool
+
+
+def ints(name, *values):
+    return f"{name} = Constant<value_ints = {list(values)}>()"
+
+
+def samples(model, **sizes):
+    rng = np.random.default_rng(0)
+
+    def array(value):
+        shape = value.shape.evaluate(sizes)
+        return rng.standard_normal(shape, "f") if value.dtype == "float32" else rng.integers(-2, 3, shape)
+
+    return [{value.name: array(value) for value in og.load(model).inputs} for _ in range(3)]
+
+
+W = "w = Constant<value = float[4, 2] {1, 2, 3, 4, 5, 6, 7, 8}>()"
+BODY = "b (int64 t, bool g, float[1, 6, 4] c) => (bool h, float[1, 6, 4] d, float[1, 6, 4] e)"
+CASES = {
+    "merged with windows": f"""{ints("s", 3, 2, 4)} {ints("t", 1, -1)} a = Reshape(x, s)
+        b = Softmax<axis = 1>(a) y = Reshape(b, t)""",
+    "merged behind the steps": f"""{W} {ints("s", 6, 4)} {ints("t", 6, 1, 2)} a = Transpose<perm = [1, 0, 2]>(x)
+        b = Reshape(a, s) c = Gemm(b, w) d = Reshape(c, t) y = Transpose<perm = [1, 0, 2]>(d)""",
+    "an axis of 1 that is no batch": f"{ints('s', 6, 1, 4)} a = Reshape(x, s) y = Add(a, x)",
+    "a softmax over the batch axis": "y = Softmax<axis = 0>(x)",
+    "a mean of everything": "m = ReduceMean<keepdims = 0>(x) y = Sub(x, m)",
+    "a scalar result": "y = ReduceMax<keepdims = 0>(x)",
+    "joined along the batch axis": "a = Neg(x) y = Concat<axis = 0>(x, a)",
+    "a class token": "c = Constant<value = float[1, 1, 4] {1, 2, 3, 4}>() y = Concat<axis = 1>(c, x)",
+    "the batch as a number": "s = Shape(x) n = ReduceProd(s) f = Cast<to = 1>(n) y = Div(x, f)",
+    "a result that ignores the input": f"{W} y = Identity(w)",
+    "each sample's own indices": "y = Gather<axis = 1>(x, i)",
+    "a shared table": f"{W} y = Gather<axis = 1>(w, i2)".replace(
+        "y =", "z = Constant<value_int = 1>() i2 = Min(i, z) y ="
+    ),
+    "a product of two samples' parts": f"{ints('s', 24)} a = Reshape(x, s) y = MatMul(a, a)",
+    "an einsum over the batch axis": 'y = Einsum<equation = "bij,bik->jk">(x, x)',
+    "a scatter with fixed places": """p = Constant<value = int64[2, 3] {0, 1, 2, 0, 5, 0}>() u = GatherND(x, p)
+        v = Neg(u) y = ScatterND(x, p, v)""",
+    "a resize to given sizes": f"{ints('s', 1, 6, 9)} y = Resize(x, , , s)",
+    "padded along the batch axis": f"{ints('p', 1, 0, 0, 1, 1, 0)} y = Pad(x, p)",
+    "a scale from each sample's range": "q, s, z = DynamicQuantizeLinear(x) y = DequantizeLinear(q, s, z)",
+    "a loop": f"""n = Constant<value_int = 3>() k = Constant<value = bool {{1}}>()
+        z, y = Loop(n, k, x) <body = {BODY} {{ h = Identity(g) d = Add(c, x) e = Softmax<axis = 0>(d) }}>""",
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_case(name):
+    model = parse(f"(float[1, 6, 4] x, int64[1, 3] i) => (y) {{ {CASES[name]} }}")
+    graph = adapting.check_batch(model, samples(model))
+    assert op_counts(og.to_onnx(graph).graph)["Loop"] == (name == "a loop")
+
+
+@needs_shared
+@pytest.mark.parametrize("name", ["torch_encoder_static", "roberta_static", "mobilevit_static"])
+def test_zoo(name):
+    """`make real-models` has them all."""
+    model, entry = zoo.load(name)
+    given = [shared_tool("oracle").feeds(entry, seed)[0] for seed in range(3)]
+    adapting.check_node_count(model, adapting.check_batch(model, given))
+
+
+@needs_shared
+@pytest.mark.parametrize("name", ["bert_trace", "bert_dynamo", "vit_trace"])
+def test_a_model_that_was_exported_for_four(name):
+    model, truth = corpus(name)
+    graph, sizes = og.load(model), truth["bindings"][0]
+    batch = str(graph.inputs[0].shape[0])
+    graph.assume(sizes | {batch: 4})
+    og.simplify(graph)
+    given = [corpus_tool().make_inputs(truth["inputs"], sizes | {batch: 1}, seed) for seed in range(3)]
+    adapting.check_batch(og.to_onnx(graph), given, source=4)
+
+
+def test_axes_shared_inputs_other_symbols_and_a_number():
+    text = f"""(float[T, 1, 4] x, float[4] bias, bool flag) => (float[T, 1, 4] y) {{ {ints("s", -1, 4)} z = Shape(x)
+        a = Reshape(x, s) b = Add(a, bias) c = Reshape(b, z)
+        y = If(flag) <then_branch = p () => (float[T, 1, 4] u) {{ u = Softmax<axis = 1>(c) }},
+                      else_branch = q () => (float[T, 1, 4] v) {{ v = Softmax<axis = 0>(c) }}> }}"""
+    for flag, size in (True, "N"), (False, 3):
+        given = [feed | {"flag": np.array(flag)} for feed in samples(parse(text), T=5)]
+        graph = adapting.check_batch(parse(text), given, {"x": 1, "y": 1}, ["bias", "flag"], size)
+        assert graph.inputs[0].shape == graph.outputs[0].shape == ["T", size, 4]
+
+
+@pytest.mark.parametrize(
+    ("text", "why"),
+    [
+        ("(float[1, 4] x) => (y) { [n] y = NonZero(x) }", "depends on the data"),
+        ("(float[1, 4] x) => (float[1, 4] y) { [n] y = my.Unknown(x) }", "unknown"),
+        ("(float[4, 3] x) => (y) { [n] y = Softmax<axis = 0>(x) }", "4 samples"),
+        ("(float[2, 1] x) => (y) <float[2, 1] c = {1, 2}> { [n] y = Add(x, c) }", "other numbers for each"),
+    ],
+)
+def test_a_refusal_names_the_node_and_changes_nothing(text, why):
+    graph = og.load(model := parse(text, domains=', "my": 1'))
+    with pytest.raises(og.errors.AdaptationError, match=f"'n': .*{why}"):
+        og.make_batched(graph)
+    assert og.to_onnx(graph) == model
+
+
+@pytest.mark.parametrize(
+    ("arguments", "why"),
+    [
+        ({"size": 0, "shared": "w"}, "from 1 on"),
+        ({"size": "T", "shared": "w"}, "another size named"),
+        ({"axes": {"x": 2}, "shared": "w"}, "no axis 2"),
+        ({"axes": {"z": 1}}, "no input or output"),
+        ({"shared": ["x", "w"]}, "at least one"),
+        ({}, "1 in 'x', 5 in 'w'"),
+    ],
+)
+def test_wrong_arguments(arguments, why):
+    graph = og.load(parse("(float[1, T] x, float[5, 1] w) => (y) { y = Add(x, w) }"))
+    with pytest.raises(og.OpgraphError, match=why):
+        og.make_batched(graph, **({"size": "N"} | arguments))
+
+
+def test_each_sample_draws_its_own_noise():
+    x = og.parameter("x", "float32", [1, 8])
+    graph = og.make_batched(og.Graph([x], [x + ops.RandomUniform(shape=[1, 8])()]))
+    (y,) = og.evaluate(graph, {"x": np.zeros((2, 8), "f")}).values()
+    assert not np.array_equal(*y)
+
+
+class Reversed(og.Op):
+    def infer(self, ctx, x):
+        return x.like()
+
+    def compute(self, x):
+        return x[:, ::-1]
+
+    def axis_links(self, inputs, outputs):
+        return [og.Link(0, 0, 0)]
+
+
+class Centred(og.Op):
+    def decompose(self, x):
+        return x - ops.ReduceMean()(x)
+
+
+def test_a_custom_op_declares_its_links_or_has_them_from_its_parts():
+    x, data = og.parameter("x", "float32", [1, 3]), np.float32([[1, 2, 6], [0, 0, 3]])
+    graph = og.make_batched(og.Graph([x], [Centred()(Reversed()(x))]))
+    assert_same(og.evaluate(graph, {"x": data}), [np.float32([[3, -1, -2], [2, -1, -1]])])
+
+
+@pytest.fixture
+def source(tmp_path):
+    onnx.save(parse(f"(float[1, 6, 4] x) => (y) {{ {CASES['merged with windows']} }}"), tmp_path / "in.onnx")
+    return str(tmp_path / "in.onnx")
+
+
+def test_the_command(source, tmp_path, capsys):
+    assert main(["batch", source, str(tmp_path / "out.onnx"), "--size", "B", "--check", "--json"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert report["outputs"] == {"y": "float32[B, 24]"} and max(sizes["B"] for sizes in report["checked"]) > 1
+    assert main(["batch", source, str(tmp_path / "no.onnx"), "--axis", "x"]) == 2
+
+
+def test_a_baked_in_batch_points_here(source, capsys):
+    assert main(["shapes", source, "--input", "3,6,4"]) == 1
+    assert "opgraph batch" in capsys.readouterr().err
+    assert main(["shapes", source, "--input", "1,7,4"]) == 1
+    assert "opgraph batch" not in capsys.readouterr().err
