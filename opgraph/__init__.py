@@ -27,10 +27,11 @@ from .graph import (
 from .types import Array, ElementType, OptionalType, PartialShape, SequenceType, Tensor, TensorType
 
 if _typing.TYPE_CHECKING:
-    from . import adapting, analysis, builders, comparison, formats, nn, ops, passes
+    from . import adapting, analysis, builders, comparison, fields, formats, nn, ops, passes
     from .adapting import accept_any_size, make_batched
     from .analysis import cost, explain, valid_sizes
     from .comparison import compare
+    from .fields import receptive_field, tiling
     from .formats import draw, load, save, to_onnx
     from .passes import Pass, PassManager, fold_constants, infer_shapes, simplify
 
@@ -70,6 +71,7 @@ __all__ = [
     "errors",
     "evaluate",
     "explain",
+    "fields",
     "fold_constants",
     "formats",
     "infer_shapes",
@@ -80,9 +82,11 @@ __all__ = [
     "ops",
     "parameter",
     "passes",
+    "receptive_field",
     "save",
     "simplify",
     "symbol",
+    "tiling",
     "to_onnx",
     "valid_sizes",
 ]
@@ -94,6 +98,7 @@ _DEFERRED = {
     "analysis": ("cost", "explain", "valid_sizes"),
     "builders": (),
     "comparison": ("compare",),
+    "fields": ("receptive_field", "tiling"),
     "formats": ("draw", "load", "save", "to_onnx"),
     "nn": (),
     "ops": (),

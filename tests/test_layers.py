@@ -20,7 +20,7 @@ LAYERS = [
     "ops",
     "passes",
     "formats analysis",
-    "nn builders comparison adapting",
+    "nn builders comparison adapting fields",
     "cli",
     "__init__ __main__",
 ]

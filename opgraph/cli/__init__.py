@@ -9,7 +9,7 @@ import typer
 
 from .. import __version__
 from ..errors import OpgraphError, UsageError
-from . import _adapting, _cost, _cut, _diff, _explain, _info, _shapes, _sizes, _transforms
+from . import _adapting, _cost, _cut, _diff, _explain, _field, _info, _running, _shapes, _sizes, _transforms
 from ._loading import with_loading
 from ._output import showing_progress, warn
 from ._plugins import place_in_a_custom_op
@@ -18,10 +18,10 @@ __all__ = ["main"]
 
 _app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for _command in (
-    *(_info.info, _shapes.shapes, _sizes.sizes, _explain.explain, _cost.cost, _diff.diff),
+    *(_info.info, _shapes.shapes, _sizes.sizes, _explain.explain, _cost.cost, _field.field, _diff.diff),
     *(_transforms.infer, _transforms.fold, _transforms.simplify, _cut.cut),
     *(_adapting.batch, _adapting.pad),
-    *(_transforms.convert, _transforms.run, _transforms.draw),
+    *(_transforms.convert, _running.run, _transforms.draw),
 ):
     _app.command()(with_loading(_command))
 

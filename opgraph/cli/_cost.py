@@ -11,12 +11,12 @@ from typing import Annotated
 import typer
 
 from .. import analysis
-from ..analysis import Cost, NodeCost, all_rows
+from ..analysis import Cost, NodeCost, all_rows, parse_bytes
 from ..dims import Dim, symbol
 from ..formats import about
 from ._loading import Loading
 from ._modules import Figures, opened, tree
-from ._options import Json, Model, parse_bytes
+from ._options import Json, Model
 from ._output import (
     amount,
     bar,

@@ -1,16 +1,14 @@
 """Arguments and options that several commands have."""
 
-import re
 import zipfile
 import zlib
-from decimal import Decimal
 from pathlib import Path
 from typing import Annotated
 
 import numpy as np
 import typer
 
-from ..errors import FormatError, UsageError
+from ..errors import FormatError
 from ..formats import about
 from ..types import Array
 
@@ -47,10 +45,3 @@ def read_arrays(path: Path | None) -> dict[str, Array] | None:
 def listed(texts: list[str] | None) -> list[str]:
     """The values of an option that may be repeated, or given a list with commas."""
     return [name.strip() for text in texts or () for name in text.split(",")]
-
-
-def parse_bytes(text: str) -> int:
-    match = re.fullmatch(r"\s*([0-9]{1,20}(?:\.[0-9]{1,20})?)\s*(?:([kmgt])(i?))?b?\s*", text.lower())
-    if not match:
-        raise UsageError(f"cannot read {text!r} as an amount of memory; expected one such as 512MB or 2GiB")
-    return int(Decimal(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))

@@ -1,22 +1,19 @@
 """The commands that write a file."""
 
-import zipfile
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-import numpy as np
 import typer
 
 from .. import formats, passes
-from ..analysis import valid_sizes
-from ..comparison import compare, op_counts, runner
+from ..analysis import parse_bytes, valid_sizes
+from ..comparison import compare, op_counts
 from ..errors import EvaluationError, OpgraphError, UsageError
-from ..formats import about, check_target, replacing, stored_bytes
+from ..formats import about, check_target, stored_bytes
 from ..graph import Graph
-from ..types import Array, element_type_of
 from ._diff import difference_json
 from ._loading import Loading
 from ._options import (
@@ -33,7 +30,6 @@ from ._options import (
     Target,
     Tolerance,
     listed,
-    parse_bytes,
     read_arrays,
 )
 from ._output import counted, print_json, print_table, report_unknown_ops, say, warn
@@ -184,56 +180,6 @@ def convert(
     """
     check_target(target, opset)
     formats.save(loading.model(source), target, opset=opset)
-
-
-def run(
-    model: Model,
-    loading: Loading,
-    arrays: Arrays = None,
-    runtime: Runtime = "opgraph",
-    output: Annotated[Path | None, typer.Option(metavar="OUT.npz", help="Where to write the outputs.")] = None,
-    as_json: Json = False,
-) -> None:
-    """Evaluate the model on the host, or in ONNX Runtime.
-
-    Example: opgraph run model.onnx --inputs in.npz --output out.npz
-    """
-    graph = loading.model(model)
-    feed = read_arrays(arrays) or {}
-    with about(model):
-        results = runner(graph, runtime)(feed)
-    flat: dict[str, Array] = {}
-    for name, result in results.items():
-        items = {f"{name}.{at}": x for at, x in enumerate(result)} if isinstance(result, list) else {name: result}
-        flat |= {key: _as_array(key, item) for key, item in items.items() if item is not None}
-    if output is not None:
-        # Not numpy.savez, which would take an output called `file` for its own argument.
-        with about(output), replacing(output) as file, zipfile.ZipFile(file, "w") as archive:
-            for name, array in flat.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
-                    np.save(entry, _portable(array), allow_pickle=False)
-    rows = [(name, str(element_type_of(array.dtype)), list(array.shape)) for name, array in flat.items()]
-    if as_json:
-        print_json({name: {"dtype": dtype, "shape": shape} for name, dtype, shape in rows})
-    else:
-        print_table(["output", "type", "shape"], rows)
-
-
-def _as_array(name: str, item: object) -> Array:
-    if not isinstance(item, np.ndarray | np.generic):
-        raise EvaluationError(f"output {name!r} is a {type(item).__name__}, which cannot be stored as an array")
-    return np.asarray(item)
-
-
-def _portable(array: Array) -> Array:
-    """In a type that numpy reads back by itself."""
-    if array.dtype == object:
-        return array.astype(str)
-    return (
-        array
-        if array.dtype.isbuiltin == 1
-        else array.astype(np.int8 if element_type_of(array.dtype).is_integer else np.float32)
-    )
 
 
 def draw(

@@ -11,7 +11,8 @@ class Reach(NamedTuple):
     """Output `i` reads the inputs from `(i*stride + first) // divisor` to `(i*stride + last) // divisor`.
 
     `border` says what stands for a position outside the input: a `"constant"`, the `"edge"`, or by `"reflect"`.
-    Outputs that are `divisor` apart are computed alike, unless `is_regular` is false.
+    Outputs that are `divisor` apart are computed alike, unless `is_regular` is false. With a `dilation`, it reads only
+    those inputs `j` for which `i*stride + last - j*divisor` is a multiple of that.
     """
 
     stride: int
@@ -20,6 +21,7 @@ class Reach(NamedTuple):
     divisor: int = 1
     border: str = "constant"
     is_regular: bool = True
+    dilation: int = 1
 
     def of(self, outputs: range) -> range:
         """The inputs that some outputs read, those past the borders included."""
@@ -65,9 +67,9 @@ def broadcast_links(inputs: Sequence[TensorType | None], rank: int, but_last: in
 
 def window_links(window: Window, x: TensorType) -> list[Link]:
     """Links of the spatial axes of a first input, over which a window slides."""
-    sides = zip(window.strides, window.extents, window.pads(x.dims[2:])[0])
+    sides = zip(window.strides, window.extents, window.dilations, window.pads(x.dims[2:])[0])
     return [
-        Link(0, axis, axis, Reach(stride, -before.value, extent - 1 - before.value))
-        for axis, (stride, extent, before) in enumerate(sides, 2)
+        Link(0, axis, axis, Reach(stride, -before.value, extent - 1 - before.value, dilation=dilation))
+        for axis, (stride, extent, dilation, before) in enumerate(sides, 2)
         if before.value is not None
     ]

@@ -96,7 +96,11 @@ class Convolution(Windowed):
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
         window = self.sliding_window(inputs)
-        return [Link(0, 0, 0), *(window_links(window, inputs[0]) if window else ())]
+        links = [Link(0, 0, 0), *(window_links(window, inputs[0]) if window else ())]
+        channels, filters = inputs[0].dims[1].value, outputs[0].dims[1].value
+        if self.group > 1 and filters and channels == self.group:  # depthwise
+            links.append(Link(0, 1, 1, Reach(1, 0, 0, filters // self.group, is_regular=False)))
+        return links
 
 
 class Conv(Convolution):
@@ -209,7 +213,11 @@ class ConvTranspose(Convolution):
             window = self.window_for(list(map(int, inputs[1].dims[2:])))
             cuts = self._geometry(window, list(map(int, x.dims[2:])))[1]
             for axis, (stride, extent, cut) in enumerate(zip(window.strides, window.extents, cuts), 2):
-                links.append(Link(0, axis, axis, Reach(1, cut - extent + stride, cut, stride)))
+                links.append(
+                    Link(
+                        0, axis, axis, Reach(1, cut - extent + stride, cut, stride, dilation=window.dilations[axis - 2])
+                    )
+                )
         return links
 
 

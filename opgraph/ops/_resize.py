@@ -14,6 +14,7 @@ from ._checks import check_choice, expect_filled, unknown_dims
 from ._numeric import along, finite_range, like, wide
 
 _COORDINATES = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric")
+_MAX_PERIOD = 8  # a scale of larger numbers is a ratio of two sizes rather than a choice
 _CROP = "tf_crop_and_resize"
 
 
@@ -218,13 +219,13 @@ class Resize(Op):
         step, start = self._source(size, length, scale)
         # It reads the integers strictly between these two, counted from the source.
         above = (2 if self.mode == "cubic" else 1) / (min(scale, Fraction(1)) if self.antialias else Fraction(1))
-        below, is_regular = -above, True
+        below, is_regular = -above, step == 1 / scale and min(scale.as_integer_ratio()) <= _MAX_PERIOD
         if self.mode == "nearest":
             below = Fraction(-1, 2) if self.nearest_mode.startswith("round") else Fraction(-1)
             goes_up = self.nearest_mode == "ceil" or (self.nearest_mode == "simple" and scale < 1)
             below += goes_up
             above = below + 1
-            is_regular = Fraction(float(np.float32(scale))) == scale and step == 1 / scale and scale.denominator <= 256
+            is_regular &= Fraction(float(np.float32(scale))) == scale
         divisor = math.lcm(step.denominator, (start + below).denominator, (start + above).denominator)
         first, last = int((start + below + 1) * divisor), int((start + above) * divisor) - 1
         if self.mode == "nearest":  # one end belongs to it; both do where float32 may round a tie either way

@@ -15,6 +15,7 @@ COMMANDS = [
     "sizes",
     "explain",
     "cost",
+    "field",
     "infer",
     "fold",
     "simplify",

@@ -115,7 +115,8 @@ class Disputed(Foreign):
         return self._op.compute(*inputs, *(x and x.read() for x in self._moved))
 
     def can_fold(self, *inputs: Tensor | None) -> bool:
-        return False
+        assert isinstance(self.dispute, Dispute)
+        return self.dispute.is_in_spec
 
     def decompose(self, *inputs: Value) -> Value | tuple[Value, ...] | None:
         assert isinstance(self.dispute, Dispute)
