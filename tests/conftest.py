@@ -25,3 +25,4 @@ def pytest_collection_finish():
     """What collection leaves, such as the conformance cases, would slow down every later pass of the collector."""
     gc.collect()
     gc.freeze()
+    gc.set_threshold(20_000)

@@ -132,7 +132,9 @@ def check_random_network(seed):
     if og.valid_sizes(graph).violations(sizes):
         return False
     shape = session(network.model).run(None, {"x": np.zeros((1, 2, *sizes.values()), "f")})[0].shape
-    for _ in range(3 if all(shape) else 0):
+    if not all(shape):
+        return False
+    for _ in range(3):
         starts = {axis: rng.choice([0, size - 1, rng.randrange(size)]) for axis, size in enumerate(shape) if axis > 1}
         check_region(
             network.model,

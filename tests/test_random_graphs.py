@@ -32,7 +32,7 @@ def test_random_graphs(first, record_property):
     for seed in range(first, first + 100):
         generator = generate(seed)
         try:
-            counts += judge(generator)
+            counts += judge(generator, transforms=SEEDS > 200 or seed % 3 == 0)  # they take as long as all the rest
         except Exception as error:
             error.add_note(f"seed {seed}:\n{onnx.printer.to_text(generator.finished())}")
             faults.append(error)

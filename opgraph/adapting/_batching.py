@@ -10,7 +10,7 @@ from ..graph import Graph, Value, copy_node, declaration, name_anonymous_dims, t
 from ..passes import lowering, simplify
 from ..types import dims_in, tensor_inside
 from ._following import Follower, refusal
-from ._interface import BatchAxes, batch_axes, without_declared_sizes
+from ._interface import BatchAxes, batch_axes, check_stateless, without_declared_sizes
 from ._narrowing import Narrower
 from ._places import FRONT, Batched, Place
 
@@ -26,6 +26,7 @@ def make_batched(
     name, or it is `shared` by all samples. An `AdaptationError` names the node that forbids it, and leaves the graph as
     it was. Returns the graph.
     """
+    check_stateless(graph)
     work = lowering.without_calls(graph)
     work = work.clone() if work is graph else work
     name_anonymous_dims(work)

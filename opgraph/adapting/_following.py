@@ -105,7 +105,7 @@ class Follower:
 
     def _results(self, node: Node, operands: _Operands) -> Sequence[Operand]:
         op = node.op
-        if not op.deterministic and not op.is_a(ops.Dropout) and op.is_understood:
+        if op.is_a(ops.Bernoulli) or (op.is_understood and not op.deterministic and not op.is_a(ops.Dropout)):
             return self._of_random(node, operands)
         shared = [x for x in operands if not isinstance(x, Batched)]
         if len(shared) == len(operands):

@@ -18,6 +18,11 @@ class BatchAxes(NamedTuple):
     size: Dim
 
 
+def check_stateless(graph: Graph) -> None:
+    for node in (node for node in graph.nodes if node.op.has_effects):
+        raise node.blame(AdaptationError("it keeps a state between runs, whose shape would have to change too"))
+
+
 def without_declared_sizes(graph: Graph) -> None:
     """They are out of date once the inputs are others."""
     for value in (value for inner in graph.walk() for node in inner.nodes for value in node.outputs):

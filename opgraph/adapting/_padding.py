@@ -12,7 +12,7 @@ from ..errors import AdaptationError, no_such
 from ..graph import Graph, Value, copy_node, copy_nodes, input_symbols, name_anonymous_dims, take_over
 from ..ops import size_of
 from ..types import TensorType, dims_in
-from ._interface import without_declared_sizes
+from ._interface import check_stateless, without_declared_sizes
 
 _MODES = ("edge", "reflect", "constant")
 _MAX_LISTED = 16
@@ -61,6 +61,7 @@ def accept_any_size(graph: Graph, *, mode: str = "edge") -> Padding:
     limits += map(str, (*ties(valid), *valid.branches))
     if not padded:
         return Padding({}, {}, (), tuple(limits))
+    check_stateless(work)
     without_declared_sizes(work)
     crops = {value: _crops(value, {name: sets[name] for name in padded}, sizes) for value in work.outputs}
     left = tuple(value.name for value, crop in crops.items() if not _is_restored(value, crop, padded))

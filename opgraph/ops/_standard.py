@@ -171,7 +171,13 @@ class CenterCropPad(Standard):
     axes: tuple[int, ...] | None = None
 
     def infer(self, ctx: Context, x: TensorType, shape: TensorType) -> _Types:
-        return self._infer(ctx, x, shape)
+        if shape.is_constant or x.known_dims is None or shape.static_shape is None:
+            return self._infer(ctx, x, shape)
+        # Through the body, the prover would need seconds to find that the sizes are those asked for.
+        axes, sizes = ctx.axes(self.axes or range(x.rank), x.rank), ctx.sizes(shape, "a size")
+        ctx.require(len(sizes) == len(axes), f"expected {len(axes)} sizes, found {len(sizes)}")
+        wanted = dict(zip(axes, sizes))
+        return [x.like([wanted.get(axis, dim) for axis, dim in enumerate(x.dims)])]
 
 
 class CausalConvWithState(Standard):

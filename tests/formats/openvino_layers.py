@@ -311,12 +311,12 @@ for way in 1, -1:
     case(f"tensor_iterator {way}", partial(_iterator, way=way), STEPS, floats(2, 1, 5))
 
 
-def build(name, is_dynamic):
-    """The model and its feed. A dynamic one leaves the first axis of its first input open."""
+def build(name):
+    """The model and its feed. The first axis of the first input is left open."""
     make, arrays = CASES[name]
     feed = {f"x{at}": np.asarray(array) for at, array in enumerate(arrays)}
     shapes = [list(array.shape) for array in feed.values()]
-    if is_dynamic and shapes[0] and arrays[-1] is not LENGTHS:  # which OpenVINO heeds only at static shapes
+    if shapes[0] and arrays[-1] is not LENGTHS:  # which OpenVINO heeds only at static shapes
         shapes[0][0] = -1
     inputs = [o.parameter(shape, array.dtype, key) for shape, (key, array) in zip(shapes, feed.items())]
     for key, parameter in zip(feed, inputs):

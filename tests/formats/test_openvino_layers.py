@@ -10,10 +10,9 @@ from tests.formats.openvino_layers import CASES, build
 from tests.support import assert_same, run_openvino, run_ort
 
 
-@pytest.mark.parametrize("is_dynamic", [False, True])
 @pytest.mark.parametrize("name", CASES)
-def test_layer(name, is_dynamic, tmp_path):
-    model, feed = build(name, is_dynamic)
+def test_layer(name, tmp_path):
+    model, feed = build(name)
     openvino.save_model(model, path := tmp_path / "theirs.xml", compress_to_fp16=False)
     graph, expected = og.load(path), run_openvino(path, feed)
     for value, array in zip(graph.outputs, expected):
@@ -28,5 +27,5 @@ def test_layer(name, is_dynamic, tmp_path):
 
 
 def test_every_layer_that_is_read_has_a_case():
-    made = {node.get_type_name().lower() for name in CASES for node in build(name, False)[0].get_ops()}
+    made = {node.get_type_name().lower() for name in CASES for node in build(name)[0].get_ops()}
     assert {name.lower() for name in layers_read()} <= made

@@ -46,5 +46,7 @@ def test_what_would_lose_it_is_refused(path):
     graph = og.load(path)
     with pytest.raises(og.errors.FormatError, match="ReadValue"):
         og.to_onnx(graph)
+    with pytest.raises(og.errors.AdaptationError, match="keeps a state"):
+        og.make_batched(graph)
     with pytest.raises(og.errors.FormatError, match="no Assign writes it"):
         og.save(graph.extract([], ["y"]), path.with_name("part.xml"))

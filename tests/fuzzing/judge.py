@@ -36,8 +36,11 @@ _UNWRITTEN_IF_EMPTY = {"QLinearMatMul", "QLinearConv", "MatMulInteger", "RoiAlig
 _RUNTIME_LIMITS = "does not support double|Tensor type mismatch|must have the shape set for all outputs"
 
 
-def judge(generator):
-    """Raises an AssertionError for a fault; returns counts of what was compared."""
+def judge(generator, transforms=True):
+    """Raises an AssertionError for a fault; returns counts of what was compared.
+
+    With `transforms`, the model is also converted, batched and padded.
+    """
     model, counts = generator.finished(), Counter(graphs=1)
     everything, cases = exposed(model, but=generator.hidden), []
     for sizes in _bindings(generator):
@@ -77,7 +80,7 @@ def judge(generator):
                 expected = {info.name: found[info.name] for info in model.graph.output}
                 if not _has_empty(found | feed) and _are_numbers(found) and not _is_unsteady(model, feed, expected):
                     steady.append((sizes, feed, expected, found | feed))
-    if steady and not has_disputed_slice:
+    if transforms and steady and not has_disputed_slice:
         counts += check_conversions(model, [run[1:] for run in steady[:2]], _passes_the_checker(model), generator.count)
         counts += check_batching(model, *steady[0][:2], generator.count)
         counts += check_padding(

@@ -56,9 +56,10 @@ class Pool(Windowed):
         return self.window
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        if len(outputs) > 1 or self.sliding_window(inputs) is None:  # indices tell where in the whole tensor they are
+        if self.sliding_window(inputs) is None:
             return []
-        return [*in_place(0, [0, 1]), *window_links(self.window, inputs[0])]
+        links = [*in_place(0, [0, 1]), *window_links(self.window, inputs[0])]
+        return [link._replace(output=0) for link in links]  # indices tell where in the whole tensor they are
 
 
 class MaxPool(Pool):
