@@ -24,10 +24,9 @@ def tiled(graph, image, tile):
     return result
 
 
-if __name__ == "__main__":
-    picture = og.parameter("picture", "float32", [1, 1, "H", "W"])
-    blur = og.Graph([picture], [og.ops.AveragePool(kernel_shape=[9, 9], pads=[4, 4, 4, 4])(picture)])
-    data = np.random.default_rng(0).random((1, 1, 500, 700), np.float32)
-    (whole,) = og.evaluate(blur, {"picture": data}).values()
-    in_tiles = tiled(blur, dask.array.from_array(data, 128), {"H": 200, "W": 200})
-    print(f"The greatest difference from one run is {np.abs(in_tiles - whole).max():.1g}.")
+picture = og.parameter("picture", "float32", [1, 1, "H", "W"])
+blur = og.Graph([picture], [og.ops.AveragePool(kernel_shape=[9, 9], pads=[4, 4, 4, 4])(picture)])
+data = np.random.default_rng(0).random((1, 1, 500, 700), np.float32)
+(whole,) = og.evaluate(blur, {"picture": data}).values()
+in_tiles = tiled(blur, dask.array.from_array(data, 128), {"H": 200, "W": 200})
+print(f"The greatest difference from one run is {np.abs(in_tiles - whole).max():.1g}.")

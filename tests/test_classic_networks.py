@@ -19,6 +19,7 @@ NAMES = [
     "vgg19",
     "zfnet512",
 ]
+HEAVY = ["bvlc_alexnet", "vgg19", "zfnet512"]  # `make real-models` gives these their random weights
 IMAGE = (np.arange(3 * 224 * 224) / (3 * 224 * 224)).astype("f").reshape(1, 3, 224, 224)
 
 
@@ -50,8 +51,12 @@ def test_infer_fold_and_run(name, tmp_path):
     assert_same(dict(np.load(tmp_path / "out.npz")), run_ort(scores, feed))
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [name for name in NAMES if name not in HEAVY])
 def test_random_weights(name):
+    check_random_weights(name)
+
+
+def check_random_weights(name):
     model = without_softmax(light_model(name, random_weights=True))  # which would hide all but the top class
     graph = og.load(model)
     feed = {graph.inputs[0].name: np.random.default_rng(0).standard_normal(IMAGE.shape, "f")}

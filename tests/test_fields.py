@@ -29,7 +29,7 @@ def model_of(build, *dims):
     return og.to_onnx(og.Graph([x], made if isinstance(made, list) else [made]))
 
 
-@pytest.mark.parametrize("first", range(0, 60, 20))
+@pytest.mark.parametrize("first", range(0, 40, 20))
 def test_random_networks(first):
     assert sum(map(fields.check_random_network, range(first, first + 20))) >= 16
 

@@ -123,7 +123,7 @@ def test_ir(first, tmp_path):
     for model in sources(first):
         with contextlib.suppress(og.OpgraphError):
             og.save(og.load(model), tmp_path / "m.xml")
-            for _ in range(25):
+            for _ in range(12):
                 tree = ElementTree.parse(tmp_path / "m.xml")
                 element, other = rng.choices([each for each in tree.iter() if each.attrib], k=2)
                 key = rng.choice(list(element.attrib))

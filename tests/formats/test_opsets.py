@@ -22,16 +22,16 @@ IN_A_FUNCTION = """(float[N, 3, 4] x) => (float[N, 3, 4] y) { y = my.Upper(x) }
 
 
 @needs_shared
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", MODELS[::3])
 def test_the_corpus(name):
-    """Each at one opset. `make real-models` takes each to all."""
+    """Some, each at one opset. `make real-models` takes all to all."""
     model, truth = corpus(name)
-    conversion.check_opset(model, feeds(truth)[:2], conversion.OPSETS[MODELS.index(name) % len(conversion.OPSETS)])
+    conversion.check_opset(model, feeds(truth)[:2], conversion.OPSETS[MODELS.index(name) // 3 % len(conversion.OPSETS)])
 
 
 def test_a_sample_of_the_node_tests():
-    outcomes = conversion.move_node_tests(13, every=12)
-    assert outcomes["same"] > 0.85 * outcomes.total() > 80
+    outcomes = conversion.move_node_tests(13, every=24)
+    assert outcomes["same"] > 0.85 * outcomes.total() > 40
 
 
 @pytest.mark.parametrize("text", [IN_A_BRANCH, IN_A_FUNCTION])

@@ -3,7 +3,7 @@
 import pytest
 
 from opgraph.cli import main
-from tests import zoo
+from tests import test_classic_networks as classic, zoo
 from tests.support import SHARED, needs_shared
 
 pytestmark = needs_shared
@@ -13,6 +13,11 @@ pytestmark = needs_shared
 @pytest.mark.parametrize("name", zoo.PEERS)
 def test_model(name, check):
     check(name)
+
+
+@pytest.mark.parametrize("name", classic.HEAVY)
+def test_classic_network(name):
+    classic.check_random_weights(name)
 
 
 def test_simplify():
