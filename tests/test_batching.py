@@ -10,7 +10,7 @@ import opgraph as og
 from opgraph import ops
 from opgraph.cli import main
 from tests import adapting, zoo
-from tests.support import assert_same, corpus, corpus_tool, needs_shared, op_counts, parse, shared_tool
+from tests.support import assert_same, corpus, corpus_tool, needs_shared, op_counts, parse, run_ort, shared_tool
 
 
 def ints(name, *values):
@@ -128,6 +128,12 @@ def test_wrong_arguments(arguments, why):
     graph = og.load(parse("(float[1, T] x, float[5, 1] w) => (y) { y = Add(x, w) }"))
     with pytest.raises(og.OpgraphError, match=why):
         og.make_batched(graph, **({"size": "N"} | arguments))
+
+
+def test_an_op_that_does_not_broadcast_gets_its_shared_input_expanded():
+    model = parse("(float[1, 3] x) => (float[1, 3] y) <float[1, 3] c = {0, 1, -1}> { y = Max(x, c) }", 7)
+    graph = og.make_batched(og.load(model), 2)
+    assert_same(run_ort(graph, {"x": np.zeros((2, 3), "f")}), [np.float32([[0, 1, 0]] * 2)])
 
 
 def test_each_sample_draws_its_own_noise():

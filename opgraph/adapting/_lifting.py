@@ -49,12 +49,10 @@ def _numbers(x: Operand) -> tuple[int, ...] | None:
 
 @LIFTS.of(Op)
 def _by_broadcasting(op: Op, *inputs: Operand) -> Made | None:
-    if not op.is_elementwise:
+    if not op.is_elementwise or not op.field_values().get("broadcasts", True):
         return None
     rank = max(map(_rank, inputs))
-    return (op.evolve(broadcasts=True) if "broadcasts" in op.field_values() else op)(
-        *(_in_front(x, rank) for x in inputs)
-    )
+    return op(*(_in_front(x, rank) for x in inputs))
 
 
 @LIFTS.of(ops.Clip, ops.Trilu, ops.Det, ops.Dropout, ops.RandomNormalLike, ops.RandomUniformLike, ops.Mish, ops.Celu)

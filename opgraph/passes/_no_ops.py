@@ -176,6 +176,8 @@ def _gives_the_output(m: Match, shapes: list[tuple[Dim, ...]]) -> bool:
 @rule(Pattern(Op, only=lambda op: op.is_elementwise))
 def expand_that_broadcasting_does(m: Match) -> Value | None:
     inputs = m.node.inputs
+    if not getattr(m.op, "broadcasts", True):  # as Sum and Max before opset 8
+        return None
     for at, value in enumerate(inputs[:_MAX_TRIED] if len(inputs) > 1 else ()):
         if value.made_by(ops.Expand):
             trial = [*inputs[:at], value.node.inputs[0], *inputs[at + 1 :]]

@@ -84,6 +84,18 @@ def test_an_opset_that_is_none(opset):
     ("text", "opset"),
     [
         ("(float[2, 3] x, int64[1] a) => (float[?] y) { y = ReduceSum<keepdims = 2>(x, a) }", 12),
+        (
+            """(float[1, 1, 9] x) => (float[1, 1, ?] y) {
+                y = MaxPool<auto_pad = "SAME_UPPER", kernel_shape = [3], dilations = [2]>(x) }""",
+            9,
+        ),
+        (
+            """(float[0] x, int64 n, bool k) => (float[?] y) { y = Loop(n, k, x)
+                <body = b (int64 i, bool g, float[?] c) => (bool h, float[?] d) {
+                    h = Identity(g) j = Min(i, n) e = Gather(x, j) z = Constant<value_ints = [0]>()
+                    f = Gather(x, z) d = Add(e, f) }> }""",
+            11,
+        ),
         ("(float[2] x, int64[K] a) => (float[?, ?] y) { y = Unsqueeze(x, a) }", 12),
     ],
 )

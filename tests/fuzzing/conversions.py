@@ -16,7 +16,7 @@ from tests.fuzzing.differences import difference_of
 _OPSETS = range(9, 25)
 # Its CPU plugin wants static ranks and static weights.
 _PLUGIN_LIMITS = "^Crash|dynamic rank|dynamic dimension|data.size.. == OC|not implemented for op: .*Convolution"
-_RUNTIME_LIMITS = "NOT_IMPLEMENTED|must have the shape set for all outputs"
+_RUNTIME_LIMITS = "NOT_IMPLEMENTED|must have the shape set for all outputs|dimension size known"
 
 
 def check_conversions(model, runs, is_valid, seed):

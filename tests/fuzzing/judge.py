@@ -80,7 +80,10 @@ def judge(generator, transforms=True):
                 expected = {info.name: found[info.name] for info in model.graph.output}
                 if not _has_empty(found | feed) and _are_numbers(found) and not _is_unsteady(model, feed, expected):
                     steady.append((sizes, feed, expected, found | feed))
-    if transforms and steady and not has_disputed_slice:
+    # A disputed pooling goes to IR by the spec, and one of the runtime's own ops by a body that is stricter than it.
+    is_lenient = any(node.domain == MICROSOFT for node in model.graph.node)
+    steady = [run for run in steady if not is_lenient or valid.accepts(run[0])]
+    if transforms and steady and not has_disputed_slice and not any("leaves dilations" in x for x in valid.unknowns):
         counts += check_conversions(model, [run[1:] for run in steady[:2]], _passes_the_checker(model), generator.count)
         counts += check_batching(model, *steady[0][:2], generator.count)
         counts += check_padding(

@@ -109,6 +109,19 @@ def _has_its_old_op(node: Node) -> bool:
     return any(source.op == node.op for source in _sources(node))
 
 
+def _cannot_run(node: Node) -> bool:
+    """Whether it lies in a subgraph that has no types, as that never runs or would fail."""
+    graph = node.graph
+    if graph is None or any(_type_of(value) != UNKNOWN_TYPE for value in node.outputs):
+        return False
+    while (outer := graph.parent) is not None:
+        holder = next(each for each in outer.nodes if graph in each.subgraphs)
+        if holder.op.types_subgraphs and outer.infer().body(holder, graph) is None:
+            return True
+        graph = outer
+    return False
+
+
 class OnnxDialect:
     """Unless `strict`, what the file had at this opset is trusted, as runtimes take more than the schemas say."""
 
@@ -148,7 +161,13 @@ class OnnxDialect:
             return None
         if spec._schema.deprecated:
             return Objection(f"ONNX has withdrawn its form of opset {self._opset}")
+        if self._is_newer(node, spec) and _cannot_run(node):
+            return Objection("its subgraph would fail if it ran, so its element types are not known", is_final=True)
         return self._to_axes(spec, attributes) or self._to_types(node, spec, inputs)
+
+    def _is_newer(self, node: Node, spec: OpSpec) -> bool:
+        """Whether the file had a later version of the op, which may take more element types."""
+        return self._strict and any(source.opset > spec.opsets[1] for source in _sources(node))
 
     def _is_from_this_opset(self, node: Node) -> bool:
         return any(source.opset == self._opset for source in _sources(node))
@@ -175,7 +194,8 @@ class OnnxDialect:
             return None
         if not isinstance(op, Disputed) and old is not None and new is not None and old.opsets == new.opsets:
             return None
-        return Objection(f"it can only be written as it is at opset {definition.opset}")
+        is_final = isinstance(op, Disputed) and op.has_other_sizes_by_spec
+        return Objection(f"it can only be written as it is at opset {definition.opset}", is_final=is_final)
 
     def _to_constant(self, node: Node) -> Objection | None:
         tensor, source = node.outputs[0].tensor, node.source

@@ -101,6 +101,11 @@ class Disputed(Foreign):
             return [y.like([*y.dims[:2], *(ctx.unknown(reason) for _ in y.dims[2:])]) for y in tensors]
         return [y.like() for y in tensors]
 
+    @property
+    def has_other_sizes_by_spec(self) -> bool:
+        """Then the nodes after it, which were made for one reading, may not fit the other."""
+        return isinstance(self.dispute, Dispute) and self.dispute.extent is Extent.SPATIAL_SIZES
+
     def reads_alike_at(self, spec: OpSpec, opset: int) -> bool:
         """Whether the node, as it was written, is the same op in the same dispute at another opset."""
         node = self.payload.node

@@ -16,6 +16,7 @@ class Objection(NamedTuple):
     reason: str
     inputs: tuple[int, ...] = ()
     allowed: frozenset[ElementType] = frozenset()
+    is_final: bool = False  # no lowering could be trusted
 
 
 def _holds(holder: ElementType, dtype: ElementType) -> bool:

@@ -213,6 +213,8 @@ class _Search:
         return self.all_legal({at: values[at] for at in _used(node)}, set(node.operands))
 
     def lowered(self, node: Node, objection: Objection, needed: Collection[int]) -> _Outputs | None:
+        if objection.is_final:
+            return None
         operands = [*map(_as_constant, node.inputs), *node.operands[len(node.inputs) :]]
         if operands != list(node.operands) and not node.subgraphs:
             copy = _nameless_copy(node, operands)
