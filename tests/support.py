@@ -80,10 +80,17 @@ def fused_by_the_runtime(model):
         return op_counts(onnx.load(options.optimized_model_filepath).graph)
 
 
-def run_openvino(path, feed):
+@functools.cache
+def _openvino_core():
     import openvino
 
-    compiled = openvino.Core().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    return openvino.Core()
+
+
+def run_openvino(path, feed):
+    compiled = _openvino_core().compile_model(
+        path, "CPU", {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
+    )
     results = compiled(feed)
     return [results[output] for output in compiled.outputs]
 

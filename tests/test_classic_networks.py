@@ -19,7 +19,7 @@ NAMES = [
     "vgg19",
     "zfnet512",
 ]
-HEAVY = ["bvlc_alexnet", "vgg19", "zfnet512"]  # `make real-models` gives these their random weights
+HEAVY = ["bvlc_alexnet", "vgg19", "zfnet512"]  # which `make real-models` checks
 IMAGE = (np.arange(3 * 224 * 224) / (3 * 224 * 224)).astype("f").reshape(1, 3, 224, 224)
 
 
@@ -29,8 +29,13 @@ def without_softmax(model):
     return model
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_infer_fold_and_run(name, tmp_path):
+@pytest.mark.parametrize("name", [name for name in NAMES if name not in HEAVY])
+def test_network(name, tmp_path):
+    check_infer_fold_and_run(name, tmp_path)
+    check_random_weights(name)
+
+
+def check_infer_fold_and_run(name, tmp_path):
     path, out = str(LIGHT / f"light_{name}.onnx"), str(tmp_path / "out.onnx")
     feed = {og.load(path).inputs[0].name: IMAGE}
     expected = [onnx.numpy_helper.to_array(onnx.load_tensor(LIGHT / f"light_{name}_output_0.pb"))]
@@ -49,11 +54,6 @@ def test_infer_fold_and_run(name, tmp_path):
     onnx.save(scores := without_softmax(onnx.load(path)), out)
     assert main(["run", out, "--inputs", str(tmp_path / "in.npz"), "--output", str(tmp_path / "out.npz")]) == 0
     assert_same(dict(np.load(tmp_path / "out.npz")), run_ort(scores, feed))
-
-
-@pytest.mark.parametrize("name", [name for name in NAMES if name not in HEAVY])
-def test_random_weights(name):
-    check_random_weights(name)
 
 
 def check_random_weights(name):

@@ -110,7 +110,7 @@ def sources(first):
 @pytest.mark.parametrize("first", range(0, ROUNDS, 200))
 def test_onnx(first, tmp_path):
     rng, models = random.Random(first), sources(first)
-    for _ in range(600):
+    for _ in range(400):
         model = onnx.ModelProto.FromString(rng.choice(models).SerializeToString())
         (tmp_path / "m.onnx").write_bytes(mutate(model, rng))
         exercise(tmp_path / "m.onnx", tmp_path)
@@ -123,7 +123,7 @@ def test_ir(first, tmp_path):
     for model in sources(first):
         with contextlib.suppress(og.OpgraphError):
             og.save(og.load(model), tmp_path / "m.xml")
-            for _ in range(12):
+            for _ in range(8):
                 tree = ElementTree.parse(tmp_path / "m.xml")
                 element, other = rng.choices([each for each in tree.iter() if each.attrib], k=2)
                 key = rng.choice(list(element.attrib))

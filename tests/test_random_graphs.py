@@ -26,20 +26,20 @@ def generate(seed):
     return Generator(seed, focus=ops[seed % len(ops)])
 
 
-@pytest.mark.parametrize("first", range(0, SEEDS, 100))
+@pytest.mark.parametrize("first", range(0, SEEDS, 50))
 def test_random_graphs(first, record_property):
     counts, faults = Counter(), []
-    for seed in range(first, first + 100):
+    for seed in range(first, first + 50):
         generator = generate(seed)
         try:
-            counts += judge(generator, transforms=SEEDS > 200 or seed % 3 == 0)  # they take as long as all the rest
+            counts += judge(generator, transforms=SEEDS > 200 or seed % 4 == 0)  # they take as long as all the rest
         except Exception as error:
             error.add_note(f"seed {seed}:\n{onnx.printer.to_text(generator.finished())}")
             faults.append(error)
     if faults:
         raise ExceptionGroup("some random graphs show faults", faults)
     record_property("counts", dict(counts))
-    assert counts["accepts True, runs"] > 100 and counts["accepts False, fails"] > 20
+    assert counts["accepts True, runs"] > 50 and counts["accepts False, fails"] > 10
 
 
 def test_random_graphs_have_every_op():

@@ -47,9 +47,11 @@ def test_node_case(name):
             fixed.replace(value, og.constant(array))
     assert_consistent(fixed, outputs)
     if not is_failing(case.name):
-        models = [case.model, pickle.loads(pickle.dumps(graph))]
-        if not re.search(NOT_REBUILT, case.name):
-            models.append(rebuilt(graph))
+        models = [case.model]
+        if "_expanded" not in case.name:  # whose many nodes have cases of their own
+            models.append(pickle.loads(pickle.dumps(graph)))
+            if not re.search(NOT_REBUILT, case.name):
+                models.append(rebuilt(graph))
         og.simplify(fixed)
         for model in (*models, fixed):
             assert_same(

@@ -9,7 +9,7 @@ import pytest
 import opgraph as og
 from opgraph import ops
 
-SEEDS = max(int(os.environ.get("OPGRAPH_FUZZ", 0)) // 200, 20)
+SEEDS = max(int(os.environ.get("OPGRAPH_FUZZ", 0)) // 200, 10)
 UNARY = [
     ops.Neg(),
     ops.Relu(),

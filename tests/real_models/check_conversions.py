@@ -6,6 +6,7 @@ import pytest
 from huggingface_hub import hf_hub_download
 
 from tests import conversion, zoo
+from tests.formats import test_openvino_layers as layers
 from tests.real_models import wheels
 from tests.support import MODELS, SHARED, corpus, feeds, needs_shared, op_counts, shared_tool
 
@@ -38,6 +39,11 @@ def test_the_node_tests(opset):
     outcomes = conversion.move_node_tests(opset)
     print(f"\nopset {opset}: {dict(outcomes)}")
     assert outcomes["same"] >= 0.85 * outcomes.total()
+
+
+@pytest.mark.parametrize("name", layers.CASES)
+def test_layer(name, tmp_path):
+    layers.check_layer(name, tmp_path)
 
 
 def _load(name):

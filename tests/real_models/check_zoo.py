@@ -16,7 +16,8 @@ def test_model(name, check):
 
 
 @pytest.mark.parametrize("name", classic.HEAVY)
-def test_classic_network(name):
+def test_classic_network(name, tmp_path):
+    classic.check_infer_fold_and_run(name, tmp_path)
     classic.check_random_weights(name)
 
 
