@@ -1,5 +1,6 @@
 """ONNX's backend node tests."""
 
+import os
 import pickle
 import re
 
@@ -39,6 +40,10 @@ def test_node_case(name):
     graph = og.load(case.model)
     assert og.to_onnx(graph) == case.model
     assert_consistent(graph, outputs)
+    if "_expanded" in name and "OPGRAPH_FUZZ" not in os.environ:  # their many nodes have cases of their own
+        if not is_failing(name):
+            assert_same(backend.run_model(case.model, inputs), outputs, case.rtol, case.atol)
+        return
     unranked, fixed = og.load(case.model), og.load(case.model)
     unranked.reshape({value.name: None for value in unranked.inputs if isinstance(value.type, og.TensorType)})
     assert_consistent(unranked, outputs)
@@ -47,11 +52,9 @@ def test_node_case(name):
             fixed.replace(value, og.constant(array))
     assert_consistent(fixed, outputs)
     if not is_failing(case.name):
-        models = [case.model]
-        if "_expanded" not in case.name:  # whose many nodes have cases of their own
-            models.append(pickle.loads(pickle.dumps(graph)))
-            if not re.search(NOT_REBUILT, case.name):
-                models.append(rebuilt(graph))
+        models = [case.model, pickle.loads(pickle.dumps(graph))]
+        if not re.search(NOT_REBUILT, case.name):
+            models.append(rebuilt(graph))
         og.simplify(fixed)
         for model in (*models, fixed):
             assert_same(
