@@ -63,6 +63,7 @@ from ._rewriting import (
     can_merge as can_merge,
     pass_on_notes as pass_on_notes,
     inline as inline,
+    merge_constants as merge_constants,
     remove_dead_captures as remove_dead_captures,
     remove_dead_nodes as remove_dead_nodes,
     restate as restate,
@@ -78,7 +79,7 @@ from ._session import (
     check_nesting as check_nesting,
 )
 from ._signatures import MANY as MANY, Spelling as Spelling
-from ._store import declaration as declaration
+from ._store import declaration as declaration, holders_in as holders_in
 from ._text import printable as printable
 from ._typed_store import rewriting as rewriting, solution_of as solution_of, working_types as working_types
 from ._upcalls import Upcalls as Upcalls

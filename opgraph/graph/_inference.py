@@ -112,6 +112,11 @@ class Inference:
             raise record.error()
         return record
 
+    @property
+    def has_disputes(self) -> bool:
+        """False if none of the nodes that have been inferred so far is disputed."""
+        return self._session.has_disputes
+
     def requirements(self) -> list[tuple[Node, Requirement]]:
         """What the nodes need, in the order in which they run."""
         self._update()
@@ -233,6 +238,8 @@ class Inference:
         except OpgraphError as error:
             return self._keep(node, Fault(node, error.with_traceback(None)))
         self._keep(node, inferred)
+        if inferred.is_disputed:
+            session.has_disputes = True
         if session.symbols_made != symbols_before or op.subgraphs or op.reads_hints:
             self._questions[node] = _Question(op, facts, operands)
         return None

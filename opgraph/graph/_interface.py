@@ -8,8 +8,8 @@ from ..errors import GraphError, UsageError
 from ._building import claimed
 from ._claiming import counterpart
 from ._leaves import Parameter, constant_op
+from ._node import ancestors
 from ._order import SINK_RANK
-from ._rewriting import live_nodes
 from ._steps import Undo, plan, take_back
 from ._store import Store, check_names, declaration, stray, with_one_symbol_per_name
 from ._value import Value
@@ -37,7 +37,7 @@ def remove_input(graph: Store, value: Value) -> None:
         raise UsageError(f"{value.name!r} is no input of the graph {graph.name!r}")
     default = declaration(value).default
     if value.is_used and default is None:
-        if value.node in live_nodes(graph):
+        if value.node in ancestors([graph._sink, *(node for node in graph.nodes if node._op.has_effects)]):
             user = value.users[0] if value.users else "an output"
             raise GraphError(f"the input {value.name!r} is needed by {user}; `replace` it first")
         reached = {value.node}

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, cast
 
 from ._copying import copy_nodes
 from ._node import Node, ancestors
 from ._op import Op
 from ._steps import Replacement, keeps_its_name, rewire
-from ._store import Store
+from ._store import Store, is_needed
 from ._typed_store import TypedStore
 from ._value import Value
 
@@ -59,6 +59,16 @@ def substitute(olds: Sequence[Value], news: Sequence[Value]) -> None:
     replacement.finish(keeps_types)
 
 
+def merge_constants(graph: Store, copies: Mapping[Value, Value]) -> None:
+    """Put an earlier, equal constant in the place of each of these, none of which is an output. No type changes."""
+    for old, new in copies.items():
+        for user, at in list(old._uses):
+            user._set_operand(at, new)
+        graph._remove(old.node)
+    if copies:
+        graph._publish()
+
+
 def restate(node: Node, op: Op, inputs: Sequence[Value | None]) -> None:
     """Give a node an op and inputs that compute the same, and remove what nothing needs any more."""
     before = [value.node for value in node._operands if value is not None]
@@ -79,17 +89,11 @@ def discard(graph: Store, nodes: Iterable[Node]) -> None:
         graph._publish()
 
 
-def live_nodes(graph: Store) -> set[Node]:
-    """Those that an output needs, or a node that has effects."""
-    return set(ancestors([graph._sink, *(node for node in graph.nodes if node._op.has_effects)]))
-
-
 def remove_dead_nodes(graph: Store) -> bool:
     """Remove the nodes that no output needs, and say whether there were any."""
-    live = live_nodes(graph)
-    dead = [node for node in graph.nodes if node not in live]
-    discard(graph, dead)
-    return bool(dead)
+    unused = [node for node in graph.nodes if not is_needed(node)]
+    discard(graph, unused)
+    return bool(unused)
 
 
 def remove_dead_captures(graph: Store) -> bool:

@@ -108,3 +108,4 @@ class Session:
     memo: dict[tuple[object, ...], Inferred] = attrs.Factory(dict)
     groups: Groups = frozenset()
     symbols_made: int = 0
+    has_disputes: bool = False

@@ -248,8 +248,7 @@ class Store(Owner, Subgraph):
         stack = list(nodes)
         while stack:
             node = stack.pop()
-            is_needed = node._op.has_effects or any(value._uses for value in node.outputs)
-            if node._owner is self and node._rank and not is_needed:
+            if node._owner is self and node._rank and not is_needed(node):
                 self._remove(node)
                 stack += [value.node for value in node._operands if value is not None]
 
@@ -335,6 +334,20 @@ def declaration(value: Value) -> Parameter:
     op = value.node._op
     assert isinstance(op, Parameter)
     return op
+
+
+def is_needed(node: Node) -> bool:
+    for value in node.outputs:
+        if value._uses:
+            return True
+    return node._op.has_effects
+
+
+def holders_in(graph: Store) -> list[Node]:
+    """The nodes that have subgraphs, in order."""
+    if graph._may_have_cycle:
+        graph._in_order()
+    return sorted(graph._holders, key=by_rank)
 
 
 def stray(parameter: Value) -> GraphError:

@@ -1,8 +1,10 @@
 """Passes, the pass manager and the pattern rewriter."""
 
 from . import lowering as lowering
-from ._basic import InferShapes, MakePadsExplicit, MergeDuplicates, RemoveDeadNodes
-from ._folding import FoldConstants, InlineFunctions, TakeKnownBranches
+from ._basic import InferShapes, MakePadsExplicit, RemoveDeadNodes
+from ._duplicates import MergeDuplicates
+from ._folding import FoldConstants
+from ._inlining import InlineFunctions, TakeKnownBranches
 from ._manager import Pass, PassManager, PassReport, PassRun
 from ._patterns import AnyOf, Const, Maybe, Pattern
 from ._pipelines import fold_constants, infer_shapes, simplify, simplify_passes

@@ -8,10 +8,9 @@ import numpy as np
 
 from .. import ops
 from ..errors import EvaluationError, KernelError, OpgraphError
-from ..graph import Graph, Inference, Node, Op, Value, can_merge, constant, folding, inline, run_kernel, substitute
-from ..ops import Call
+from ..graph import Graph, Inference, Node, Op, Value, can_merge, constant, folding, run_kernel, substitute
 from ..types import UNKNOWN_TYPE, Array, ElementType, Tensor, TensorType, ValueType, dims_in, fits_numpy, tensor_inside
-from ._respelling import respell
+from ._respelling import may_need_respelling, respell
 from ._support import Scope, ScopedPass
 
 MAX_GROWTH = 1 << 20
@@ -43,30 +42,39 @@ class FoldConstants(ScopedPass):
         for inner, tensor in captured.items():
             if tensor.nbytes <= _SMALL and inner.is_used and not inner.is_output:
                 scope.replace(inner, constant(tensor))
-        for node in scope.graph.nodes:
-            if not any(value.is_used and value.tensor is None for value in node.outputs):
+        computing = [node for node in scope.graph.nodes if type(node.op) is not ops.Constant]
+        # Backward, so that a chain of shape arithmetic becomes one constant, not one for each of its nodes.
+        for node in reversed([node for node in computing if _is_known(scope.types.of(node).types)]):
+            self._visit(scope, node, captured)
+        for node in computing:
+            if node.graph is None:
                 continue
-            if node.op.is_a(ops.DequantizeLinear) and not self.dequantize:
-                continue
-            if scope.types.of(node).is_disputed:
-                continue
-            if results := self._fold(scope, node, captured):
-                substitute(node.outputs, results)
-                scope.changed = True
-            else:
-                respell(scope, node)
+            may_fold = _has_fixed_operands(node, captured) or _is_known(scope.types.of(node).types)
+            if may_fold or may_need_respelling(node):
+                self._visit(scope, node, captured)
+
+    def _visit(self, scope: Scope, node: Node, captured: dict[Value, Tensor]) -> None:
+        if not any(value.is_used for value in node.outputs) or scope.types.of(node).is_disputed:
+            return
+        if node.op.is_a(ops.DequantizeLinear) and not self.dequantize:
+            return
+        if results := self._fold(scope, node, captured):
+            substitute(node.outputs, results)
+            scope.changed = True
+        else:
+            respell(scope, node)
 
     def _fold(self, scope: Scope, node: Node, captured: dict[Value, Tensor]) -> list[Value] | None:
-        types = [kind for value in node.outputs if isinstance(kind := value.local_type, TensorType)]
+        types = [kind for kind in scope.types.of(node).types if isinstance(kind, TensorType)]
         if len(types) < len(node.outputs) or not all(fits_numpy(kind.static_shape or ()) for kind in types):
             return None
-        if all(kind.is_constant for kind in types):
+        if _is_known(types):
             return [constant(Tensor.of_type(kind)) for kind in types]
-        inputs = [value and (value.tensor or captured.get(value)) for value in node.operands]
-        if any(x is None and value is not None for x, value in zip(inputs, node.operands)):
+        if not _has_fixed_operands(node, captured):
             return None
         if node.op.is_a(ops.Identity) and can_merge(node.outputs[0], node.inputs[0]):
             return [node.inputs[0]]
+        inputs = [value and (value.tensor or captured[value]) for value in node.operands]
         tensors = self._results(scope, node, inputs, types)
         return None if tensors is None else list(map(constant, tensors))
 
@@ -97,6 +105,21 @@ class FoldConstants(ScopedPass):
         if any(kind.static_shape not in (None, tensor.shape) for kind, tensor in zip(types, tensors)):
             return None  # numpy has broadcast inputs that a runtime may refuse
         return tensors if sum(tensor.nbytes for tensor in tensors) - freed <= self.max_growth else None
+
+
+def _is_known(types: Sequence[ValueType]) -> bool:
+    """Whether inference has found every element."""
+    for kind in types:
+        if type(kind) is not TensorType or not kind.is_constant:
+            return False
+    return True
+
+
+def _has_fixed_operands(node: Node, captured: dict[Value, Tensor]) -> bool:
+    for value in node.operands:
+        if value is not None and value.tensor is None and value not in captured:
+            return False
+    return True
 
 
 def _captured_constants(graph: Graph) -> dict[Value, Tensor]:
@@ -164,62 +187,3 @@ def _steps(types: Inference, node: Node) -> float:
             if total > MAX_STEPS:
                 return total
     return total
-
-
-class InlineFunctions(ScopedPass):
-    """Replaces calls of a model's own functions by their bodies; with `only_foldable`, where that helps folding."""
-
-    def __init__(self, *, only_foldable: bool = False) -> None:
-        self.only_foldable = only_foldable
-
-    def _run(self, scope: Scope) -> None:
-        for node in scope.graph.nodes:
-            op = node.op
-            if not isinstance(op, Call) or not op.is_local or op.graphs or not any(v.is_used for v in node.outputs):
-                continue
-            body, arguments = scope.types.called(node), [value for value in node.inputs if value is not None]
-            if body is not None and (not self.only_foldable or _has_foldable(body, arguments)):
-                _import_opsets(scope.graph, body.graph)
-                inline(node, body.graph, arguments)
-                scope.changed = True
-
-
-def _import_opsets(graph: Graph, body: Graph) -> None:
-    """A model need not import a domain that only its functions use."""
-    while graph.parent is not None:
-        graph = graph.parent
-    for domain, version in body.opsets.items():
-        graph.opsets.setdefault(domain, version)
-
-
-def _has_foldable(body: Inference, arguments: list[Value]) -> bool:
-    fixed = {inner for inner, outer in zip(body.graph.inputs, arguments) if outer.tensor}
-    return any(
-        body.called(node)
-        or node.subgraphs
-        or all(value is None or value in fixed or value.tensor for value in node.operands)
-        or all(isinstance(kind, TensorType) and kind.is_constant for kind in body.of(node).types)
-        for node in body.graph.nodes
-        if not node.op.is_a(ops.Constant) and node.op.deterministic
-    )
-
-
-class TakeKnownBranches(ScopedPass):
-    """Replaces an If by the branch that it is known to take, and a Loop that can make no trip by what it is given.
-
-    A body that cannot run must go: once its fault is plain to see, a runtime refuses to load the model.
-    """
-
-    def _run(self, scope: Scope) -> None:
-        for node in scope.graph.nodes:
-            if not node.subgraphs or node.graph is None or not node.outputs:
-                continue
-            runnable = [inner for inner in node.subgraphs if scope.types.body(node, inner) is not None]
-            if node.op.is_a(ops.If) and len(runnable) == 1:
-                inline(node, runnable[0], runnable[0].captures)
-                scope.changed = True
-            elif node.op.is_a(ops.Loop) and not runnable:
-                carried = node.inputs[2:]
-                if not any(value.is_used for value in node.outputs[len(carried) :]) and carried:
-                    substitute(node.outputs, carried)
-                    scope.changed = True

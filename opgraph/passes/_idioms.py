@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from .. import ops
 from ..graph import Node, Op, Value
-from ._patterns import AnyOf, Const, Found, Input, Part, Pattern
+from ._patterns import NOTHING_YET, AnyOf, Const, Found, Input, Part, Pattern
 from ._rewriter import ProvenRewriter
 from ._rules import Match, Rule
+from ._support import PerClass
 
 _MAX_VISITED = 24  # values that are tried as the end of an idiom
 
@@ -64,6 +65,7 @@ _QUANTISED = AnyOf(
 )
 
 _IDIOMS: list[Part] = [*_ANY_GELU, _NORM, _WEIGHTS, _ATTENTION, _PADDING, _PLACES, _EMBEDDINGS, _QUANTISED]
+_ENDING_IN = PerClass(lambda kind: [idiom for idiom in _IDIOMS if idiom._admits(kind)])
 _AT_RISK = (ops.Add, ops.Mul, ops.Div, ops.MatMul, ops.Unsqueeze)  # what our rules would take away
 
 
@@ -71,7 +73,8 @@ def is_in_an_idiom(node: Node) -> bool:
     """Whether it is one of the nodes by which a runtime knows a GELU, a norm, attention and the like."""
     if not node.op.is_a(_AT_RISK):
         return False
-    matches = (found for end in _ends(node) for idiom in _IDIOMS for found in idiom._matches(end, None, Found({})))
+    likely = ((end, idiom) for end in _ends(node) for idiom in _ENDING_IN[type(end.node.op)])
+    matches = (x for end, idiom in likely if idiom._may_match(end) for x in idiom._matches(end, None, NOTHING_YET))
     # A product whose inputs the idiom leaves open may have them changed.
     return any(hit.node is node and hit.pattern._parts() for found in matches for hit in found.hits)
 

@@ -9,7 +9,7 @@ from ..dims import Dim, equal, wrap
 from ..graph import Node, Op, Value
 from ..ops import Reduction, Variadic
 from ..types import aligned
-from ._patterns import Const, Maybe, Pattern
+from ._patterns import After, Const, Filled, Maybe, Pattern
 from ._rules import Match, Rule, rule
 from ._support import uniform
 
@@ -79,7 +79,7 @@ def cast_through_wider(m: Match) -> Value | None:
     return m.op(m["x"]) if exact else None
 
 
-@rule(Pattern(Op, "x", "other", only=lambda op: op.right_identity is not None))
+@rule(Pattern(Op, "x", Filled("other"), only=lambda op: op.right_identity is not None))
 def neutral_operand(m: Match) -> Value | None:
     number = uniform(m["other"])
     if number is None or number != m.op.right_identity or not m.keeps_shape(m["x"]):
@@ -173,12 +173,12 @@ def _gives_the_output(m: Match, shapes: list[tuple[Dim, ...]]) -> bool:
     return all(any(m.same_dims([size], [dim]) for dim in column) for size, column in zip(result, columns))
 
 
-@rule(Pattern(Op, only=lambda op: op.is_elementwise))
+@rule(After(ops.Expand, only=lambda op: op.is_elementwise))
 def expand_that_broadcasting_does(m: Match) -> Value | None:
     inputs = m.node.inputs
     if not getattr(m.op, "broadcasts", True):  # as Sum and Max before opset 8
         return None
-    for at, value in enumerate(inputs[:_MAX_TRIED] if len(inputs) > 1 else ()):
+    for at, value in enumerate(inputs[:_MAX_TRIED]):
         if value.made_by(ops.Expand):
             trial = [*inputs[:at], value.node.inputs[0], *inputs[at + 1 :]]
             if _gives_the_output(m, [m.dims(x) for x in trial]):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import EllipsisType
 from typing import Any, NamedTuple, TypeAlias
 
@@ -15,8 +15,9 @@ from ..graph import Node, Op, Value
 from ..ops import PoolNode
 from ..types import Array
 from ._attribute_tests import is_like, tests_for
-from ._support import uniform
+from ._support import PerClass, may_be_uniform, uniform
 
+_GLANCE = 3  # nodes upstream that a quick look goes; round diamonds, its time doubles with each
 _Classes: TypeAlias = type[Op] | type[PoolNode]
 Input: TypeAlias = "Part | str | complex | Sequence[object] | np.ndarray[Any] | np.generic | None"
 
@@ -41,11 +42,18 @@ class Found(NamedTuple):
         return [] if name in self.bound else [Found({**self.bound, name: value}, self.hits)]
 
 
+NOTHING_YET = Found({})
+
+
 class Part:
     """Stands for one input of a node. `a | b` matches what either does."""
 
     def _matches(self, value: Value | None, user: Node | None, found: Found) -> Iterable[Found]:
         raise NotImplementedError
+
+    def _may_match(self, value: Value | None, depth: int = _GLANCE) -> bool:
+        """A quick look at the ops alone. It is seldom True, and only then are the ways to match worked out."""
+        return value is not None
 
     def _admits(self, kind: type[Op]) -> bool:
         """Whether the outermost node can have such an op."""
@@ -98,13 +106,30 @@ class Const(_Name):
     def _matches(self, value: Value | None, user: Node | None, found: Found) -> Iterable[Found]:
         return () if value is None or value.tensor is None else found.binding(self.name, value)
 
+    def _may_match(self, value: Value | None, depth: int = _GLANCE) -> bool:
+        return value is not None and value.tensor is not None
+
     def __repr__(self) -> str:
         return f"Const({self.name!r})"
+
+
+@attrs.frozen(repr=False)
+class Filled(_Name):
+    """Matches what `uniform` may know the number of."""
+
+    def _matches(self, value: Value | None, user: Node | None, found: Found) -> Iterable[Found]:
+        return found.binding(self.name, value) if value is not None and may_be_uniform(value) else ()
+
+    def _may_match(self, value: Value | None, depth: int = _GLANCE) -> bool:
+        return value is not None and may_be_uniform(value)
 
 
 class _Absent(Part):
     def _matches(self, value: Value | None, user: Node | None, found: Found) -> Iterable[Found]:
         return [found] if value is None else ()
+
+    def _may_match(self, value: Value | None, depth: int = _GLANCE) -> bool:
+        return value is None
 
     def __repr__(self) -> str:
         return "None"
@@ -128,6 +153,9 @@ class _Literal(Part):
         with np.errstate(all="ignore"):
             wanted = self._numbers.astype(value.dtype.numpy) if value.dtype.is_float else self._numbers
         return [found] if np.all(wanted == have) else ()
+
+    def _may_match(self, value: Value | None, depth: int = _GLANCE) -> bool:
+        return value is not None and may_be_uniform(value)
 
     def __repr__(self) -> str:
         return repr(self._numbers.tolist())
@@ -167,7 +195,13 @@ class AnyOf(Part):
         self._options = [_part(option) for option in options]
 
     def _matches(self, value: Value | None, user: Node | None, found: Found) -> Iterable[Found]:
-        return (more for option in self._options for more in option._matches(value, user, found))
+        return [more for option in self._options for more in option._matches(value, user, found)]
+
+    def _may_match(self, value: Value | None, depth: int = _GLANCE) -> bool:
+        for option in self._options:
+            if option._may_match(value, depth):
+                return True
+        return False
 
     def _admits(self, kind: type[Op]) -> bool:
         return any(option._admits(kind) for option in self._options)
@@ -228,17 +262,16 @@ class Pattern(Part):
             self._tests.append(functools.partial(is_like, op))
         if where is not None:
             self._tests.append(where)
-        self._admitted: dict[type[Op], bool] = {}
+        self._admitted = PerClass(self._is_of_class)
+        self._choosy_inputs = [(at, part) for at, part in enumerate(self._inputs) if type(part) is not _Name]
 
     def _is_of_class(self, kind: type[Op]) -> bool:
-        if kind not in self._admitted:
-            # A later version of nGraph's inherits from an earlier one, but is another op.
-            fits = (kind.is_a(each) if issubclass(each, Op) else kind is each.op_class for each in self._classes)
-            self._admitted[kind] = any(fits) and (self._only is None or self._only(kind))
-        return self._admitted[kind]
+        # A later version of nGraph's inherits from an earlier one, but is another op.
+        fits = (kind.is_a(each) if issubclass(each, Op) else kind is each.op_class for each in self._classes)
+        return any(fits) and (self._only is None or self._only(kind))
 
     def _admits(self, kind: type[Op]) -> bool:
-        return self._is_of_class(kind) or (self._optional and self._inputs[0]._admits(kind))
+        return self._admitted[kind] or (self._optional and self._inputs[0]._admits(kind))
 
     def _parts(self) -> Sequence[Part]:
         return self._inputs
@@ -246,33 +279,60 @@ class Pattern(Part):
     def _own_names(self) -> Sequence[str]:
         return self._bind if isinstance(self._bind, tuple) else [self._bind]
 
+    def _may_match(self, value: Value | None, depth: int = _GLANCE) -> bool:
+        if value is None:
+            return False
+        node = value.node
+        if self._admitted[type(node.op)]:
+            inputs = node.inputs
+            if not depth or self._may_take(inputs, depth - 1):
+                return True
+            if node.op.is_commutative and self._may_take(inputs[::-1], depth - 1):
+                return True
+        return self._optional and self._inputs[0]._may_match(value, depth)
+
+    def _may_take(self, inputs: Sequence[Value | None], depth: int) -> bool:
+        for at, part in self._choosy_inputs:
+            if not part._may_match(inputs[at] if at < len(inputs) else None, depth):
+                return False
+        return True
+
     def _matches(self, value: Value | None, user: Node | None, found: Found) -> Iterable[Found]:
         if value is None:
             return ()
         op, ways = value.node.op, list[Found]()
-        if value.index == (self._output or 0) and self._is_of_class(type(op)) and all(test(op) for test in self._tests):
-            ways += self._node_matches(value, found)
+        is_of_kind = value.index == (self._output or 0) and self._admitted[type(op)]
+        if is_of_kind and (not self._tests or all(test(op) for test in self._tests)):
+            ways = self._node_matches(value, found)
         return [*ways, *self._inputs[0]._matches(value, user, found)] if self._optional else ways
 
-    def _node_matches(self, value: Value, found: Found) -> Iterator[Found]:
+    def _node_matches(self, value: Value, found: Found) -> list[Found]:
         node = value.node
-        if any(hit.pattern is self and hit.node is node for hit in found.hits):  # the other way round a diamond
-            yield found
-            return
-        outputs = node.outputs if isinstance(self._bind, tuple) else [value]
-        ways = [found] if len(outputs) >= len(self._own_names()) else []
-        for name, output in zip(self._own_names(), outputs) if self._bind else ():
-            ways = [more for way in ways for more in way.binding(name, output)]
+        for hit in found.hits:
+            if hit.pattern is self and hit.node is node:  # the other way round a diamond
+                return [found]
+        ways = self._with_outputs_bound(value, found) if self._bind else [found]
         inputs, count = node.inputs, len(self._inputs)
         may_swap = node.op.is_commutative and count and inputs != inputs[::-1]
+        whole = []
         for order in (inputs, inputs[::-1]) if may_swap else (inputs,):
+            if may_swap and not self._may_take(order, 0):
+                continue
             hit = Hit(self, node, () if self._sees_to_the_rest else order[count:])
             partial = [Found(way.bound, (*way.hits, hit)) for way in ways]
             for at, part in enumerate(self._inputs):
                 actual = order[at] if at < len(order) else None
                 if not (partial := [more for way in partial for more in part._matches(actual, node, way)]):
                     break
-            yield from partial
+            whole += partial
+        return whole
+
+    def _with_outputs_bound(self, value: Value, found: Found) -> list[Found]:
+        outputs = value.node.outputs if isinstance(self._bind, tuple) else [value]
+        ways = [found] if len(outputs) >= len(self._own_names()) else []
+        for name, output in zip(self._own_names(), outputs):
+            ways = [more for way in ways for more in way.binding(name, output)]
+        return ways
 
     def __repr__(self) -> str:
         head = repr(self._op) if isinstance(self._op, Op) else " | ".join(kind.__name__ for kind in self._classes)
@@ -283,12 +343,25 @@ class Pattern(Part):
         return f"Pattern({', '.join([head, *map(repr, self._inputs), *['...'] * self._sees_to_the_rest, *texts])})"
 
 
+class After(Pattern):
+    """Matches a node of a kind that `only` allows, if an op of this class makes one of its several inputs."""
+
+    def __init__(self, maker: type[Op], only: Callable[[type[Op]], bool]) -> None:
+        super().__init__(Op, only=only)
+        self._maker = Pattern(maker)
+
+    def _may_take(self, inputs: Sequence[Value | None], depth: int) -> bool:
+        return len(inputs) > 1 and any(map(self._maker._may_match, inputs))
+
+
 def _op_class(kind: _Classes) -> type[Op]:
     return kind if issubclass(kind, Op) else kind.op_class
 
 
 def is_self_contained(found: Found, results: Sequence[Value]) -> bool:
     """Whether nothing outside a match uses its inner nodes, nor an outermost one's outputs that it does not name."""
+    if len(found.hits) == 1 and len(found.hits[0].node.outputs) == 1:
+        return True
     inside = {hit.node for hit in found.hits}
     for pattern, node, _ in found.hits:
         if any(value.node is node for value in results):

@@ -6,9 +6,11 @@ from ..errors import OpgraphError, PassError, no_such
 from ..graph import Graph, rewriting
 from ..progress import track
 from . import _chains, _composites, _fusions, _no_ops, _transposes
-from ._basic import InferShapes, MergeDuplicates, RemoveDeadNodes
-from ._folding import MAX_GROWTH, FoldConstants, InlineFunctions, TakeKnownBranches
+from ._basic import InferShapes, RemoveDeadNodes
+from ._duplicates import MergeDuplicates
+from ._folding import MAX_GROWTH, FoldConstants
 from ._idioms import IdiomKeepingRewriter
+from ._inlining import InlineFunctions, TakeKnownBranches
 from ._manager import Pass, PassReport, PassRun, timed_run
 from ._measure import measure
 from ._rewriter import ProvenRewriter
@@ -102,6 +104,8 @@ def _run(graph: Graph, passes: list[Pass], freeze_defaults: bool) -> PassReport:
             runs += this_round
             if not any(run.changed for run in this_round):
                 break
+            if number == 1:  # most graphs need no third round, and so no measure
+                continue
             now = measure(graph)
             # Inlining adds nodes, but can go only as deep as functions are nested.
             has_inlined = any(run.changed and run.name == InlineFunctions().name for run in this_round)

@@ -8,6 +8,12 @@ from ..ops import ints
 from ..types import ElementType
 from ._support import Scope
 
+_RESPELLED = (ops.Resize, ops.Pad, ops.OneHot, ops.TopK)
+
+
+def may_need_respelling(node: Node) -> bool:
+    return isinstance(node.op, _RESPELLED)
+
 
 def respell(scope: Scope, node: Node) -> None:
     if node.op.is_a(ops.Resize):

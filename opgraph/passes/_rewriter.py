@@ -12,7 +12,7 @@ from ..types import UnknownRankError
 from . import _checking
 from ._patterns import Found
 from ._rules import Match, Replacement, Rule
-from ._support import Scope, ScopedPass
+from ._support import PerClass, Scope, ScopedPass
 
 _MAX_REWRITES = 16  # of one node in one run; rules that undo each other then show as no fixed point
 
@@ -33,7 +33,7 @@ class Rewriter(ScopedPass):
         for each in self._rules:
             if not isinstance(each, Rule):
                 raise UsageError(f"expected a rule, found {each!r}; decorate a function with `rule(pattern)`")
-        self._by_class: dict[type[Op], list[Rule]] = {}
+        self._rules_for = PerClass(self._admitting)
         self._wrapped = defaultdict[int, weakref.WeakSet[Node]](weakref.WeakSet)  # by the id of the rule
 
     @property
@@ -52,21 +52,29 @@ class Rewriter(ScopedPass):
     def _run(self, scope: Scope) -> None:
         longest_first = any(each._may_stop_short() for each in self._rules)
         for node in scope.graph.nodes[::-1] if longest_first else scope.graph.nodes:
-            for _ in range(_MAX_REWRITES):
-                if (rewrite := self._rewrite_of(node, scope)) is None:
-                    break
-                *_, last = rewrite.pairs.values()
-                is_new = not last.is_used
-                scope.replace_all(rewrite.pairs, rewrite.matched)
-                if not is_new:
-                    break
-                node = last.node
+            if self._rules_for[type(node.op)]:
+                self._rewrite_again_and_again(node, scope)
+
+    def _admitting(self, kind: type[Op]) -> list[Rule]:
+        return [each for each in self._rules if each._admits(kind)]
+
+    def _rewrite_again_and_again(self, node: Node, scope: Scope) -> None:
+        for _ in range(_MAX_REWRITES):
+            if (rewrite := self._rewrite_of(node, scope)) is None:
+                return
+            *_, last = rewrite.pairs.values()
+            is_new = not last.is_used
+            scope.replace_all(rewrite.pairs, rewrite.matched)
+            if not is_new:
+                return
+            node = last.node
 
     def _rewrite_of(self, node: Node, scope: Scope) -> _Rewrite | None:
-        kind = type(node.op)
-        if kind not in self._by_class:
-            self._by_class[kind] = [each for each in self._rules if each._admits(kind)]
-        for each in self._by_class[kind] if node.graph is scope.graph else ():
+        if node.graph is not scope.graph or not node.outputs:
+            return None
+        for each in self._rules_for[type(node.op)]:
+            if not each._roots[0]._may_match(node.outputs[0]):
+                continue
             if self._wrapped and node in self._wrapped[id(each)]:
                 continue
             for found, results in each._matches(node):

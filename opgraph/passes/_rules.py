@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import attrs
@@ -11,7 +11,7 @@ import attrs
 from ..dims import Condition, Dim
 from ..errors import UsageError, no_such
 from ..graph import Node, Op, Value
-from ._patterns import AnyOf, Found, Part, Pattern, all_parts, is_self_contained, names_in
+from ._patterns import NOTHING_YET, AnyOf, Found, Part, Pattern, all_parts, is_self_contained, names_in
 from ._support import Scope
 from ._tracing import Builder, traced
 
@@ -143,17 +143,19 @@ class Rule:
     def _matches(self, node: Node) -> Iterator[tuple[Found, Sequence[Value]]]:
         """Each way to match with this node outermost, and the values to be replaced."""
         for value in node.outputs:
-            for found in self._roots[0]._matches(value, None, Found({})):
+            for found in self._roots[0]._matches(value, None, NOTHING_YET):
                 if not found.hits:
                     continue
+                ways: Iterable[tuple[Found, Sequence[Value]]]
                 if len(self._roots) > 1:
                     ways = self._with_the_others(found, [value])
                 else:
                     pattern = found.hits[0].pattern
                     is_whole = isinstance(pattern._bind, tuple) and pattern._output is None
-                    ways = iter([(found, node.outputs if is_whole else [value])])
+                    ways = [(found, node.outputs if is_whole else [value])]
                 for whole, results in ways:
-                    if any(result.is_used for result in results) and is_self_contained(whole, results):
+                    is_used = value.is_used or any(result.is_used for result in results)
+                    if is_used and is_self_contained(whole, results):
                         yield whole, results
 
     def _with_the_others(self, found: Found, results: list[Value]) -> Iterator[tuple[Found, Sequence[Value]]]:

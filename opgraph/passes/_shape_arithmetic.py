@@ -1,5 +1,6 @@
 """Rebuilds shape arithmetic from its formulas."""
 
+import functools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -8,10 +9,11 @@ from .. import ops
 from ..dims import ONE, ZERO, Dim, Facts, Origin, at_least, equal, wrap
 from ..graph import Node, Op, Target, Value, ancestors
 from ..ops import FormulaBuilder, UnavailableError
-from ..types import ElementType
+from ..types import ElementType, TensorType
 from ._idioms import counts_positions
 from ._support import Scope, ScopedPass
 
+_Known = dict[Value, tuple[Dim, ...]]  # the contents of the tensors of sizes that nodes compute
 _REST, _END = wrap(-1), wrap(2**63 - 1)
 
 
@@ -57,15 +59,21 @@ class _Edit(NamedTuple):
     op: Op | None = None
 
 
-def _formulas(scope: Scope, value: Value) -> tuple[Dim, ...] | None:
-    """The contents of a computed int64 tensor, if they are all formulas of sizes."""
-    if value.tensor is not None:
+def _formulas(facts: Facts, kind: TensorType) -> tuple[Dim, ...] | None:
+    """The contents of an int64 tensor, if they are all formulas of sizes."""
+    if not kind.elements or kind.dtype is not ElementType.INT64 or any(item is None for item in kind.elements):
         return None
-    kind = value.tensor_type
-    if not kind.elements or kind.dtype is not ElementType.INT64 or None in kind.elements:
-        return None
-    dims = tuple(scope.facts.simplify(wrap(item)) for item in kind.elements)
+    dims = tuple(facts.simplify(wrap(item)) for item in kind.elements)
     return None if any(s.origin is Origin.VALUE for dim in dims for s in dim.variables) else dims
+
+
+def _computed_sizes(scope: Scope) -> _Known:
+    formulas, known = functools.cache(functools.partial(_formulas, scope.facts)), {}
+    for node in scope.graph.nodes:
+        for value, kind in zip(node.outputs, scope.types.of(node).types) if type(node.op) is not ops.Constant else ():
+            if type(kind) is TensorType and kind.elements and (dims := formulas(kind)) and not counts_positions(value):
+                known[value] = dims
+    return known
 
 
 def _options(scope: Scope, node: Node, at: int, items: tuple[Dim, ...]) -> Iterator[_Option]:
@@ -98,19 +106,23 @@ class RebuildShapes(ScopedPass):
 
     def _run(self, scope: Scope) -> None:
         # First only what needs no node at all, which is always a gain.
-        for constants_only in True, False:
-            edits = list(_plan(scope, constants_only))
-            if all(edit.new.tensor for edit in edits) or _gain(edits) > 0:
-                for edit in edits:
-                    _apply(scope, edit)
+        known = _computed_sizes(scope)
+        if known and _apply_if_a_gain(scope, list(_plan(scope, known, constants_only=True))):
+            known = _computed_sizes(scope)
+        if known:
+            _apply_if_a_gain(scope, list(_plan(scope, known, constants_only=False)))
 
 
-def _plan(scope: Scope, constants_only: bool) -> Iterator[_Edit]:
+def _apply_if_a_gain(scope: Scope, edits: list[_Edit]) -> bool:
+    if not edits or not (all(edit.new.tensor for edit in edits) or _gain(edits) > 0):
+        return False
+    for edit in edits:
+        _apply(scope, edit)
+    return True
+
+
+def _plan(scope: Scope, known: _Known, constants_only: bool) -> Iterator[_Edit]:
     graph, builder = scope.graph, FormulaBuilder(scope.target, scope.facts)
-    known = {v: dims for node in graph.nodes for v in node.outputs if (dims := _formulas(scope, v)) is not None}
-    known = {value: dims for value, dims in known.items() if not counts_positions(value)}
-    if not known:
-        return
 
     def cheapest(old: Value, options: Iterator[_Option]) -> tuple[Value, Op] | None:
         for items, op in sorted(options, key=lambda option: builder.cost(option.items)):
@@ -123,14 +135,18 @@ def _plan(scope: Scope, constants_only: bool) -> Iterator[_Edit]:
         return None
 
     # Reading a size must not keep alive a tensor that is there only for its shape.
-    needed = set(ancestors([v.node for v in graph.outputs if v not in known], lambda value: value not in known))
+    needed = {value.node for value in graph.outputs if value not in known}
+    for node in reversed(graph.nodes):
+        if node in needed:
+            needed.update([value.node for value in node.operands if value is not None and value not in known])
     for value in graph.leaves:
         builder.offer(value, value.tensor_type.known_dims)
-    for node in (node for node in graph.nodes if node in needed):
-        for at, old in enumerate(node.operands):
+    for node in graph.nodes:
+        operands = node.operands if node in needed else ()
+        for at, old in enumerate(operands):
             if old in known and (found := cheapest(old, _options(scope, node, at, known[old]))):
                 yield _Edit(old, found[0], node, at, found[1])
-        for value in node.outputs if node.operands else ():
+        for value in node.outputs if operands and not constants_only else ():
             builder.offer(value, value.tensor_type.known_dims)
     taken = set()
     for old in dict.fromkeys(graph.outputs):

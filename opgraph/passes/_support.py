@@ -1,6 +1,7 @@
 """What the built-in passes share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
 
 from .. import ops
 from ..dims import NO_FACTS, Condition, Dim, Facts, equal
@@ -11,6 +12,7 @@ from ..graph import (
     Op,
     Target,
     Value,
+    holders_in,
     pass_on_notes,
     restate,
     rewriting,
@@ -20,7 +22,20 @@ from ..graph import (
 from ..types import ElementType
 from ._manager import Pass
 
+_T = TypeVar("_T")
+_FILLED = (ops.Constant, ops.ConstantOfShape)
 _MAX_UNIFORM = 4096  # a larger constant is not read just to see whether its elements are equal
+
+
+class PerClass(dict[type[Op], _T]):
+    """What a function says of each op class, asked once."""
+
+    def __init__(self, ask: Callable[[type[Op]], _T]) -> None:
+        self._ask = ask
+
+    def __missing__(self, kind: type[Op]) -> _T:
+        self[kind] = answer = self._ask(kind)
+        return answer
 
 
 class Scope:
@@ -38,16 +53,23 @@ class Scope:
 
     def is_near_a_dispute(self, node: Node) -> bool:
         """Whether runtimes disagree on what the node, or one that feeds it, computes."""
-        nodes = (node, *(value.node for value in node.inputs if value is not None and value.tensor is None))
-        return any(self.types.of(each).is_disputed for each in nodes)
+        if self.types.of(node).is_disputed:
+            return True
+        feeding = (value.node for value in node.inputs if value is not None and value.tensor is None)
+        return self.types.has_disputes and any(self.types.of(each).is_disputed for each in feeding)
 
     def dims(self, value: Value) -> tuple[Dim, ...]:
         """A tensor's dims in their simplest form. An `UnknownRankError` if there are none to rely on."""
-        return tuple(map(self.facts.simplify, value.tensor_type.dims))
+        kind = value.tensor_type
+        return kind.dims if kind.static_shape is not None else tuple(map(self.facts.simplify, kind.dims))
 
     def same_dims(self, a: Sequence[Dim], b: Sequence[Dim]) -> bool:
-        simplest = self.facts.simplify
-        return len(a) == len(b) and all(x == y or self.proves(equal(simplest(x), simplest(y))) for x, y in zip(a, b))
+        if len(a) != len(b):
+            return False
+        for x, y in zip(a, b):
+            if x is not y and x != y and not self.proves(equal(self.facts.simplify(x), self.facts.simplify(y))):
+                return False
+        return True
 
     def replace(self, old: Value, new: Value) -> None:
         """Swap in an equal value."""
@@ -78,7 +100,7 @@ class ScopedPass(Pass):
     def _run_from(self, scope: Scope) -> bool:
         self._run(scope)
         changed = scope.changed
-        for node in scope.graph.nodes:
+        for node in holders_in(scope.graph):
             for inner in node.subgraphs if node.op.is_understood else ():
                 if (types := scope.types.body(node, inner)) is not None:
                     changed |= self._run_from(Scope(inner, types, scope.target, scope.facts))
@@ -88,6 +110,10 @@ class ScopedPass(Pass):
 
     def _run(self, scope: Scope) -> None:
         raise NotImplementedError
+
+
+def may_be_uniform(value: Value) -> bool:
+    return isinstance(value.node.op, _FILLED)
 
 
 def uniform(value: Value | None) -> float | None:
@@ -100,4 +126,7 @@ def uniform(value: Value | None) -> float | None:
     if tensor is None or not 0 < tensor.size <= _MAX_UNIFORM or tensor.dtype is ElementType.STRING:
         return None
     items = tensor.type.values or tensor.numpy().ravel().tolist()
-    return items[0] if all(repr(item) == repr(items[0]) for item in items) else None
+    if len(items) == 1:
+        return items[0]
+    first = repr(items[0])  # by their text, so that -0.0 is not 0.0, and nan is nan
+    return items[0] if all(repr(item) == first for item in items) else None

@@ -3,7 +3,7 @@
 from .. import ops
 from ..graph import Node, Op, Value, ancestors, constant
 from ._chains import permutation
-from ._patterns import Pattern
+from ._patterns import After, Pattern
 from ._rules import Match, rule
 
 _MAX_REGION = 12  # elementwise nodes
@@ -72,10 +72,10 @@ def transposes_around_elementwise(m: Match) -> Value | None:
     return None if order is None else _rebuilt(m, _region(m["x"]), order, saved=1)
 
 
-@rule(Pattern(Op, only=_ignores_layout))
+@rule(After(ops.Transpose, only=_ignores_layout))
 def transposes_before_elementwise(m: Match) -> Value | None:
     """Several inputs that were transposed alike need only the result transposed."""
-    if len(m.node.inputs) < 2 or len(m.node.outputs) > 1:
+    if len(m.node.outputs) > 1:
         return None
     order = next(filter(None, (permutation(x) for x in m.node.inputs if x is not None)), None)
     if order is None or len(order) != len(m.dims(m.output)):
