@@ -16,6 +16,7 @@ import opgraph as og
 from benchmarks.harness import geometric_mean, table
 from tests.support import MODELS, SHARED, assert_same, corpus, corpus_tool, feeds, parse, run_ort
 
+_CACHING = ("opgraph.dims", "opgraph.types", "opgraph.ops", "opgraph.graph._typed_store", "opgraph.formats.onnx._types")
 WARM_UP = """(float[n, 2, 9] x, float[2, 2, 2] w) => (float[?, ?] y) {
     c = Conv(x, w)  s = Shape(c)  r = Reshape(c, s)  y = Flatten(r) }"""
 
@@ -34,7 +35,7 @@ def forget():
     """Empty sympy's cache, which the peers use too, and every cache of ours that holds a dim or a type."""
     sympy.core.cache.clear_cache()
     for name, module in list(sys.modules.items()):
-        if name.startswith(("opgraph.dims", "opgraph.ops", "opgraph.formats.onnx._types")):
+        if name.startswith(_CACHING):
             for cached in vars(module).values():
                 getattr(cached, "cache_clear", int)()
     gc.collect()

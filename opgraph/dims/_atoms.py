@@ -8,6 +8,7 @@ from __future__ import annotations
 import enum
 import threading
 import weakref
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import sympy
@@ -89,7 +90,7 @@ class Function(Atom, sympy.Expr):  # type: ignore[misc]
         with _lock:
             self: _F | None = _interned.get((cls, operands))
             if self is None:
-                self = sympy.Expr.__new__(cls, *(operand._polynomial() for operand in operands))
+                self = sympy.Expr.__new__(cls)
                 self.operands = operands
                 self.clamped = cls is not FloorDiv or any(operand.is_clamped for operand in operands)
                 self.symbols = frozenset().union(*(operand.variables for operand in operands))
@@ -100,6 +101,14 @@ class Function(Atom, sympy.Expr):  # type: ignore[misc]
                 self.order = (1, f"{names} {cls.label}{[list(operand._order()) for operand in operands]}", 0)
                 _interned[cls, operands] = self
         return self
+
+    @cached_property
+    def args(self) -> tuple[sympy.Expr, ...]:
+        """The operands as sympy sees them, which inference seldom needs."""
+        return tuple(operand._polynomial() for operand in self.operands)
+
+    def _hashable_content(self) -> tuple[sympy.Expr, ...]:
+        return self.args
 
     @staticmethod
     def interval(operands: list[tuple[Bound, Bound]]) -> tuple[Bound, Bound]:

@@ -50,9 +50,12 @@ class Condition:
 
     def __init__(self, _kind: Kind, _dim: Dim = ZERO, _parts: tuple[Condition, ...] = ()) -> None:
         self.kind, self.dim, self.parts = _kind, _dim, _parts  # a comparison is `dim kind 0`
-        self.variables: frozenset[Symbol] = _dim.variables.union(*(part.variables for part in _parts))
-        self.complexity: int = 1 + sum(part.complexity for part in _parts)
-        self._hash = hash((_kind.value, _dim, _parts))
+        self.variables: frozenset[Symbol] = _dim.variables
+        self.complexity: int = 1
+        for part in _parts:
+            self.variables |= part.variables
+            self.complexity += part.complexity
+        self._hash = hash((_kind._value_, _dim, _parts))
 
     @property
     def symbols(self) -> frozenset[str]:
@@ -171,7 +174,10 @@ def _join(kind: Kind, conditions: Iterable[Condition]) -> Condition:
     for condition in conditions:
         if condition is decisive:
             return decisive
-        parts.update(dict.fromkeys(condition.parts if condition.kind is kind else [condition]))
+        if condition.kind is not kind:
+            parts[condition] = None
+        elif condition.parts:
+            parts.update(dict.fromkeys(condition.parts))
     return Condition(kind, ZERO, tuple(parts)) if len(parts) > 1 else next(iter(parts), neutral)
 
 

@@ -31,6 +31,7 @@ _T = TypeVar("_T")
 Numbers: TypeAlias = int | Any  # an integer, or an array of them
 
 CACHE_SIZE = 8192
+_NO_SYMBOLS = frozenset[Symbol]()
 # The random start keeps symbols that were pickled in another process distinct from ours.
 _serials = itertools.count(int.from_bytes(os.urandom(7)))
 
@@ -43,7 +44,6 @@ class Dim:
 
     __slots__ = (
         "_depth",
-        "_expr",
         "_hash",
         "complexity",
         "is_clamped",
@@ -55,7 +55,6 @@ class Dim:
     )
     value: int | None
     """The integer, if the dim is static."""
-    _expr: sympy.Expr | None
     terms: Terms
     """The polynomial: a coefficient for each product of symbols and function nodes. Not to be changed."""
     variables: frozenset[Symbol]
@@ -108,10 +107,8 @@ class Dim:
 
     def _polynomial(self) -> sympy.Expr:
         """The polynomial over our own nodes. Its terms are collected already, so sympy is spared doing that again."""
-        if self._expr is None:
-            factors = (atoms if c == 1 and atoms else (sympy.Integer(c), *atoms) for atoms, c in self.terms.items())
-            self._expr = sympy.Add(*(sympy.Mul(*term, evaluate=False) for term in factors), evaluate=False)
-        return self._expr
+        factors = (atoms if c == 1 and atoms else (sympy.Integer(c), *atoms) for atoms, c in self.terms.items())
+        return sympy.Add(*(sympy.Mul(*term, evaluate=False) for term in factors), evaluate=False)
 
     def _order(self) -> tuple[bool, int, list[tuple[_terms.TermOrder, int]]]:
         """Sorts operands the same way in every process: symbols first, integers last."""
@@ -222,7 +219,7 @@ def static(value: int) -> Dim:
     dim = Dim()
     dim.value = dim.lower = dim.upper = value
     dim.terms = {(): value} if value else {}
-    dim._expr, dim.variables, dim.is_clamped, dim._depth, dim.complexity = None, frozenset(), False, 0, 1
+    dim.variables, dim.is_clamped, dim._depth, dim.complexity = _NO_SYMBOLS, False, 0, 1
     dim._hash = hash(value)
     return dim
 
@@ -252,9 +249,9 @@ def from_terms(terms: Terms) -> Dim:
 @lru_cache(CACHE_SIZE)
 def _from_items(items: frozenset[tuple[_terms.Monomial, int]]) -> Dim:
     dim = Dim()
-    dim.value = dim._expr = None
+    dim.value = None
     dim.terms = dict(sorted(items, key=lambda item: _terms.term_order(item[0])) if len(items) > 1 else items)
-    symbols: frozenset[Symbol] = frozenset()
+    symbols = _NO_SYMBOLS
     depth = size = degree = 0
     clamped = False
     for atoms, c in items:
@@ -277,6 +274,7 @@ def _too_complex(lower: Bound, upper: Bound) -> Dim:
     return fresh("?", 0 if lower >= 0 else -INF, 0 if upper <= 0 else INF, reason="the formula grew past the limit")
 
 
+@lru_cache(CACHE_SIZE)
 def of_atom(atom: Atom) -> Dim:
     return from_terms({(atom,): 1})
 
@@ -345,8 +343,8 @@ def namesakes(symbols: Iterable[Symbol]) -> dict[Symbol, Dim]:
 
 
 def _reconciled(*dims: Dim) -> tuple[Dim, ...]:
-    symbols = frozenset[Symbol]().union(*(dim.variables for dim in dims))
-    if len({each.name for each in symbols}) == len(symbols):
+    symbols = _NO_SYMBOLS.union(*[dim.variables for dim in dims])
+    if len(symbols) < 2 or len({each.name for each in symbols}) == len(symbols):
         return dims
     try:
         merged = namesakes(symbols)
@@ -396,6 +394,8 @@ def _floor_divide(a: Dim, b: Dim) -> Dim:
 def _divide_by_constant(terms: Terms, divisor: int) -> Dim:
     if divisor < 0:
         return _divide_by_constant(_terms.negate(terms), -divisor)
+    if all(c % divisor == 0 for c in terms.values()):
+        return from_terms({atoms: c // divisor for atoms, c in terms.items()})
     whole = {atoms: c // divisor for atoms, c in terms.items() if not atoms or c % divisor == 0}
     rest = _terms.combine(terms, 1, whole, -divisor)
     outside = from_terms({atoms: c for atoms, c in whole.items() if c})
@@ -487,7 +487,10 @@ BUILDERS: dict[type, Callable[..., Dim]] = {
 
 
 def map_atoms(dim: Dim, change: Callable[[Atom], Dim]) -> Dim:
-    return total(product(map(change, atoms)) * c for atoms, c in dim.terms.items())
+    changed = [([change(atom) for atom in atoms], atoms, c) for atoms, c in dim.terms.items()]
+    if all(new.as_atom() is old for news, olds, _ in changed for new, old in zip(news, olds)):
+        return dim
+    return total(product(news) * c for news, _, c in changed)
 
 
 def replace(dim: Dim, replacements: Mapping[Symbol, Dim]) -> Dim:
@@ -512,14 +515,17 @@ def compute(dim: Dim, values: Mapping[Symbol, Numbers]) -> Numbers:
     for atoms, c in dim.terms.items():
         term: Numbers = c
         for atom in atoms:
-            term = term * (values[atom] if isinstance(atom, Symbol) else _compute_function(atom, values))
+            if isinstance(atom, Symbol):
+                term = term * values[atom]
+            else:
+                term = term * apply_function(atom, [compute(operand, values) for operand in atom.operands])
         result = result + term
     return result
 
 
-def _compute_function(atom: Atom, values: Mapping[Symbol, Numbers]) -> Numbers:
+def apply_function(atom: Atom, operands: list[Numbers]) -> Numbers:
     # Masks in place of branches serve arrays too, and Python's unbounded integers never become int64.
-    a, *others = (compute(operand, values) for operand in atom.operands)
+    a, *others = operands
     for b in others:
         if isinstance(atom, FloorDiv):
             a = a // b if atom.operands[1].value else a // (b + (b == 0)) * (b != 0)

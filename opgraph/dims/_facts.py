@@ -19,12 +19,12 @@ from ._conditions import (
     conjuncts,
     connect,
     equal,
-    holds,
     map_sides,
 )
-from ._dim import BUILDERS, CACHE_SIZE, Dim, broadcast, compute, extreme, from_terms, map_atoms, of_atom
+from ._dim import BUILDERS, CACHE_SIZE, Dim, broadcast, extreme, from_terms, map_atoms, of_atom
 from ._periods import Cycle, as_one_division, in_cycles
 from ._prover import Prover
+from ._sampling import Point, sample_points
 from ._solver import SizeSet, solve
 from ._terms import Interval, Terms
 
@@ -40,7 +40,7 @@ class Facts:
 
     def __init__(self, sets: Iterable[tuple[Symbol, SizeSet]], relations: tuple[Condition, ...]) -> None:
         self.sets, self.relations = dict(sets), relations
-        self._related = frozenset[Symbol]().union(*(relation.variables for relation in relations))
+        self._related = frozenset([symbol for relation in relations for symbol in relation.variables])
         self._cycles = {s: cycle for s, sizes in self.sets.items() if sizes.period > 1 and (cycle := _cycle(sizes))}
         self._known: list[Terms] = [r.dim.terms for r in relations if r.kind in (Kind.GE, Kind.EQ)]
         self._known += [_terms.negate(r.dim.terms) for r in relations if r.kind is Kind.EQ]
@@ -52,10 +52,10 @@ class Facts:
         return self.sets.get(symbol) or SizeSet(int(max(symbol.lower, 0)), symbol.upper)
 
     def atom_bounds(self, atom: Atom) -> Interval:
-        if isinstance(atom, Function):
+        if atom.operands:
             return _function_bounds(self, atom)
-        known = self.sets.get(atom) if isinstance(atom, Symbol) else None
-        return (known.lower, known.upper) if known else (atom.lower, atom.upper)
+        known = self.sets.get(atom)  # type: ignore[call-overload]  # without operands, it is a symbol
+        return known[:2] if known else (atom.lower, atom.upper)
 
     def bounds(self, dim: Dim) -> Interval:
         return _terms.interval(dim.terms, self.atom_bounds)
@@ -128,7 +128,7 @@ class Facts:
 
     def _samples(self, dim: Dim) -> list[int]:
         """The dim at a few sizes that fit these facts. A counterexample spares the search for a proof."""
-        return [compute(dim, point) for point in _points(self, dim.variables | self._related)]
+        return [point.value_of(dim) for point in _points(self, dim.variables | self._related)]
 
 
 @lru_cache(2048)
@@ -142,19 +142,9 @@ def _cycle(sizes: SizeSet) -> Cycle | None:
 
 
 @lru_cache(2048)
-def _points(facts: Facts, variables: frozenset[Symbol]) -> list[dict[Symbol, int]]:
+def _points(facts: Facts, variables: frozenset[Symbol]) -> list[Point]:
     symbols = sorted(variables, key=_terms.atom_order)
-    if any(symbol.lower < 0 for symbol in symbols):
-        return []
-    sets = [facts.sizes(symbol) for symbol in symbols]
-    points = (
-        {
-            s: (sizes.at_or_above(far * (at + 1)) if sizes.upper == INF else None) or sizes.lower
-            for at, (s, sizes) in enumerate(zip(symbols, sets))
-        }
-        for far in (0, 97)
-    )
-    return [point for point in points if all(holds(relation, point) for relation in facts.relations)]
+    return sample_points({symbol: facts.sizes(symbol) for symbol in symbols}, facts.relations)
 
 
 @lru_cache(2048)

@@ -23,8 +23,9 @@ class Prover:
             return low >= 0
         if (gcd := _terms.content(terms)) > 1:
             terms = {atoms: c // gcd for atoms, c in terms.items() if c // gcd}
+        products = terms.keys() - {()}
         for at, fact in enumerate(self._known):
-            if at not in used:
+            if at not in used and not products.isdisjoint(fact):
                 for rest in self._subtract(terms, fact):
                     if self.non_negative(rest, used | {at}):
                         return True

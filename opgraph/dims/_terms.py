@@ -25,10 +25,10 @@ def term_order(atoms: Monomial) -> TermOrder:
 
 def combine(a: Terms, scale_a: int, b: Terms, scale_b: int) -> Terms:
     """`scale_a*a + scale_b*b`."""
-    total = {atoms: scale_a * c for atoms, c in a.items()}
+    total = a.copy() if scale_a == 1 else {atoms: scale_a * c for atoms, c in a.items()}
     for atoms, c in b.items():
         total[atoms] = total.get(atoms, 0) + scale_b * c
-    return {atoms: c for atoms, c in total.items() if c}
+    return total if all(total.values()) else {atoms: c for atoms, c in total.items() if c}
 
 
 def negate(a: Terms) -> Terms:
@@ -59,7 +59,7 @@ def split(terms: Terms, atom: Atom) -> tuple[Terms, Terms]:
 
 def content(terms: Terms) -> int:
     """The gcd of the coefficients, the constant term aside."""
-    return math.gcd(*(c for atoms, c in terms.items() if atoms))
+    return math.gcd(*[c for atoms, c in terms.items() if atoms])
 
 
 def leading(terms: Terms) -> int:

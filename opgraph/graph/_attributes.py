@@ -73,6 +73,8 @@ class Attribute:
         if (value is None and self.optional) or type(value) is self.type:
             return value
         try:
+            if self.kind is AttributeKind.INTS and not isinstance(value, str):  # by far the commonest
+                return tuple(map(operator.index, value))  # type: ignore[call-overload]
             return _convert(self.kind, self.type, value)
         except (TypeError, ValueError, KeyError, OverflowError, FormatError):
             expected = f"a list of {self.kind}" if self.kind.endswith("s") else f"of type {self.kind}"
@@ -97,9 +99,7 @@ def _convert(kind: AttributeKind, declared: Any, value: Any) -> Any:
             return Upcalls.onnx_dtype(value)
         case AttributeKind.ENUM:
             return to_enum(declared, value)
-        case AttributeKind.INTS | AttributeKind.FLOATS | AttributeKind.STRINGS if not isinstance(value, str):
-            if kind is AttributeKind.INTS:
-                return tuple(map(operator.index, value))
+        case AttributeKind.FLOATS | AttributeKind.STRINGS if not isinstance(value, str):
             item = AttributeKind(kind[:-1])
             return tuple([_convert(item, None, x) for x in value])
         case AttributeKind.TENSOR:
@@ -113,6 +113,8 @@ def _convert(kind: AttributeKind, declared: Any, value: Any) -> Any:
 
 def to_enum(kind: type[_E], value: object) -> _E:
     """A member from itself, its value, or its name in any letter case."""
+    if type(value) is kind:
+        return value
     name = value.name if isinstance(value, enum.Enum) else value
     if isinstance(name, str) and name.upper() in kind.__members__:
         return kind[name.upper()]
@@ -176,5 +178,8 @@ def collect(subject: _Visited) -> list[tuple[Attribute, Any]]:
 
 def visit(visitor: AttributeVisitor, attributes: Iterable[Attribute], values: dict[str, object]) -> dict[str, object]:
     """The values that the visitor wrote."""
-    written = ((attribute, visitor.visit(attribute, values.get(attribute.name))) for attribute in attributes)
-    return {attribute.name: attribute.convert(value) for attribute, value in written if value is not None}
+    written = {}
+    for attribute in attributes:
+        if (value := visitor.visit(attribute, values.get(attribute.name))) is not None:
+            written[attribute.name] = attribute.convert(value)
+    return written

@@ -269,12 +269,19 @@ class Op(Calls):
         """Whether the traits say that this input may hold any integers."""
         if self.is_view and at == 0:
             return True
-        return any(part is not None and at in range(at + 1)[part] for part in (self.moved_inputs, self.data_inputs))
+        for part in self.moved_inputs, self.data_inputs:
+            if part is not None and at in range(at + 1)[part]:
+                return True
+        return False
 
     def greatest_attribute(self) -> int:
         """The greatest magnitude among the integer attributes."""
-        lists = [value if type(value) is tuple else (value,) for value in self.field_values().values()]
-        return max((abs(item) for items in lists for item in items if type(item) is int), default=0)
+        greatest = 0
+        for value in self.field_values().values():
+            for item in value if type(value) is tuple else (value,):
+                if type(item) is int and abs(item) > greatest:
+                    greatest = abs(item)
+        return greatest
 
     def default_output_count(self) -> int:
         """How many outputs a node gets unless the call says otherwise."""
@@ -292,10 +299,10 @@ class Op(Calls):
         """Raise `ArityError` unless a node may have these inputs, where None is one left out, and so many outputs."""
         declared = _inputs(type(self))
         least, most = declared.required, declared.most
-        for what, found, low, high in ("input", len(inputs), least, most), ("output", outputs, *self.outputs):
-            if not low <= found <= high:
-                expected = low if low == high else f"at least {low}" if high == MANY else f"{low} to {high}"
-                raise ArityError(f"expected {expected} {what}{'' if expected == 1 else 's'}, found {found}")
+        if not least <= len(inputs) <= most:
+            raise _wrong_count("input", len(inputs), least, most)
+        if not self.outputs[0] <= outputs <= self.outputs[1]:
+            raise _wrong_count("output", outputs, *self.outputs)
         required = inputs[:least] if self.takes_any_kind or most < MANY else inputs
         for at, given in enumerate(required):
             if given is None:
@@ -372,12 +379,9 @@ class Op(Calls):
     def _identity(self) -> tuple[int, tuple[object, ...]]:
         """A hash and a key, made once. Floats go by their text, so that -0.0 is not 0.0, and nan is nan."""
         if "_key" not in self.__dict__:
-            key: tuple[object, ...] = (
-                type(self),
-                *[repr(value) if a.kind in _FLOATS else value for a, value in collect(self)],
-            )
-            heavy = any(a.kind in _HEAVY for a in self.declared_attributes())
-            self.__dict__["_key"] = (hash(key), key) if heavy else _shared_identity(key)
+            settings = [repr(value) if a.kind in _FLOATS else value for a, value in collect(self)]
+            key: tuple[object, ...] = (type(self), *settings)
+            self.__dict__["_key"] = (hash(key), key) if _is_heavy(type(self)) else _shared_identity(key)
         return self.__dict__["_key"]
 
     def __eq__(self, other: object) -> bool:
@@ -400,6 +404,11 @@ class Op(Calls):
 CUSTOM_OPS: Registry[type[Op]] = Registry()
 
 
+def _wrong_count(what: str, found: int, low: int, high: int) -> ArityError:
+    expected = low if low == high else f"at least {low}" if high == MANY else f"{low} to {high}"
+    return ArityError(f"expected {expected} {what}{'' if expected == 1 else 's'}, found {found}")
+
+
 def _short(value: object) -> str:
     if isinstance(value, tuple) and len(value) > _MAX_SHOWN:
         return f"({', '.join(map(repr, value[:4]))}, ... {len(value)} in all)"
@@ -417,6 +426,11 @@ def _provider(cls: type, name: str) -> type:
 @_per_class
 def _declared(cls: type[Op]) -> dict[str, Attribute]:
     return {attribute.name: attribute for attribute in declare(cls)} if attrs.has(cls) else {}
+
+
+@_per_class
+def _is_heavy(cls: type[Op]) -> bool:
+    return any(attribute.kind in _HEAVY for attribute in cls.declared_attributes())
 
 
 @_per_class

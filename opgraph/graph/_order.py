@@ -29,7 +29,11 @@ def topological(
     for root in roots:
         if root in done:
             continue
-        path = {root: iter(before(root))}
+        nearest = before(root)
+        if all(map(done.__contains__, nearest)):  # as it is throughout, if the roots are in order already
+            done[root] = None
+            continue
+        path = {root: iter(nearest)}
         stack = [root]
         while stack:
             for earlier in path[stack[-1]]:

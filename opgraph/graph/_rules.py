@@ -52,7 +52,8 @@ def infer_op(
     ctx, symbols_before = Context(facts, len(hints), None, depth, session=session), session.symbols_made
     if op.reads_hints:
         ctx.hints = hints if session.trusts_hints else [hint and without_shape(hint) for hint in hints]
-    op.check_arity(operands[: len(operands) - sum(len(graph.placeholders) for graph in op.subgraphs)], len(hints))
+    captures = sum(len(graph.placeholders) for graph in op.subgraphs) if op.subgraphs else 0
+    op.check_arity(operands[: len(operands) - captures], len(hints))
     try:
         types = apply_rule(op, operands, ctx)
     except ShapeError as error:
@@ -76,7 +77,7 @@ def _doubt_unexamined(op: Op, operands: Operands, ctx: Context) -> None:
         return
     for at, x in enumerate(operands):
         has_integers = type(x) is TensorType and x.dtype in INTEGERS and 0 not in (x.static_shape or ())
-        if has_integers and x not in ctx._examined and not op.is_data_input(at):
+        if has_integers and not op.is_data_input(at) and x not in ctx._examined:
             ctx.doubt(f"the values of input {at} are not checked")
 
 
@@ -115,7 +116,7 @@ def apply_rule(op: Op, inputs: Operands, ctx: Context) -> list[ValueType]:
         return types
     if len(small) == len(types) and not op.subgraphs and not ctx._is_disputed:
         types = [*_with_elements(op, inputs, small, ctx)]
-    return [_with_value_symbols(kind, op.name.lower(), ctx) for kind in types]
+    return [_with_value_symbols(kind, op, ctx) for kind in types]
 
 
 def _unknown_ranks(op: Op, inputs: Operands, count: int) -> list[TensorType]:
@@ -150,10 +151,11 @@ def _small_ones(types: Operands) -> list[TensorType]:
 
 
 def _with_elements(op: Op, inputs: Operands, types: list[TensorType], ctx: Context) -> list[TensorType]:
-    if any(y.elements is not None or not tracks_contents(y.dtype, int(_count(y))) for y in types):
-        return types
+    for y in types:
+        if y.elements is not None or not tracks_contents(y.dtype, int(_count(y))):
+            return types
     given = _small_ones(inputs)
-    if len(given) < sum(x is not None for x in inputs) or all(x.elements is None for x in given):
+    if len(given) < len([x for x in inputs if x is not None]) or all(x.elements is None for x in given):
         return types
     if not (op.deterministic and op.has_kernel) or op.greatest_attribute() > _MAX_ATTRIBUTE:
         return types
@@ -218,13 +220,13 @@ def settle_element(item: Any, facts: Facts) -> object:
     return item
 
 
-def _with_value_symbols(kind: ValueType, stem: str, ctx: Context) -> ValueType:
+def _with_value_symbols(kind: ValueType, op: Op, ctx: Context) -> ValueType:
     """Give the unknown elements of a short int64 vector symbols, so that all sizes made from one are the same."""
-    if type(kind) is not TensorType or kind.dtype is not ElementType.INT64:
+    if type(kind) is not TensorType or kind.is_constant or kind.dtype is not ElementType.INT64:
         return kind
     if _count(kind) > _MAX_SYMBOLIC_VALUES or kind.rank > 1:
         return kind
     if kind.elements is not None and all(item is not None for item in kind.elements):
         return kind
-    items = kind.elements or [None] * int(_count(kind))
+    items, stem = kind.elements or [None] * int(_count(kind)), op.name.lower()
     return kind.with_elements(tuple(ctx.symbol(stem, -INF, INF, Origin.VALUE) if x is None else x for x in items))

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import NamedTuple
 
 from ..dims import NO_FACTS, Dim, Facts, Origin, replace, simplest_dim, solved, wrap
 from ..errors import OpgraphError
@@ -22,12 +23,18 @@ _PLAIN = 16  # parts of a formula with a clamp, up to which inferring again is n
 Within = Callable[[ModelInference], Inference | None]  # finds a subgraph's result in that of the model
 
 
+class _Refined(NamedTuple):
+    kind: ValueType
+    is_lost: bool
+
+
 class Solution:
     """Holds until the next edit. Rules never see these types, so that no node's needs rest on themselves."""
 
     def __init__(self, first: ModelInference) -> None:
         self._first = first
         self._known: dict[Inference, Facts] = {}
+        self._types: dict[tuple[Inference, ValueType], _Refined] = {}
 
     @cached_property
     def facts(self) -> Facts:
@@ -50,11 +57,13 @@ class Solution:
 
     def type(self, value: Value, within: Within) -> ValueType:
         """A value's type. Sizes that depend on data keep the symbols that the first inference gave them."""
-        kind = self._refined(self._first, value, within)
-        assert kind is not None
-        if not _is_lost(kind) or len(self.rounds) == 1:
+        first = self._refined(self._first, value, within)
+        assert first is not None
+        kind = first.kind
+        if not first.is_lost or len(self.rounds) == 1:
             return kind
-        better = self._refined(self.rounds[-1], value, within)
+        last = self._refined(self.rounds[-1], value, within)
+        better = last and last.kind
         if not isinstance(kind, TensorType) or not isinstance(better, TensorType) or better.known_dims is None:
             return kind
         if kind.known_dims is None:
@@ -65,14 +74,16 @@ class Solution:
         """The simplest form of a size from the first inference."""
         return _refine(self._facts_in(self._first, self._first), dim)
 
-    def _refined(self, model: ModelInference, value: Value, within: Within) -> ValueType | None:
+    def _refined(self, model: ModelInference, value: Value, within: Within) -> _Refined | None:
         if (result := within(model)) is None:
             return None
-        facts = self._facts_in(result, model)
         kind = result.type(value)
-        if all(_refine(facts, dim) is dim for dim in dims_in(kind)):
-            return kind
-        return map_dims(kind, lambda dim: _refine(facts, dim))
+        if (refined := self._types.get((result, kind))) is None:
+            facts, plainer = self._facts_in(result, model), kind
+            if any(_refine(facts, dim) is not dim for dim in dims_in(kind)):
+                plainer = map_dims(kind, lambda dim: _refine(facts, dim))
+            refined = self._types[result, kind] = _Refined(plainer, _is_lost(plainer))
+        return refined
 
     def _facts_in(self, result: Inference, model: ModelInference) -> Facts:
         if result not in self._known:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 
 from ..dims import NO_FACTS, Condition, Dim, Facts, Origin, Symbol
 from ..types import UNKNOWN_TYPE, ValueType, dims_in, tensor_inside
@@ -36,7 +37,7 @@ class TypedStore(Store):
 
     def _root(self) -> TypedStore:
         graph = self
-        while (outer := graph._typed_by()) is not None:
+        while graph._holder is not None and (outer := graph._typed_by()) is not None:
             graph = outer
         return graph
 
@@ -72,11 +73,11 @@ class TypedStore(Store):
         if not root._is_being_rewritten and any(map(_has_data_symbol, sizes)):
             root._settle(root._model())
 
-    def _reported_type(self, value: Value) -> ValueType:
-        kind = value.local_type
-        if tensor_inside(kind).known_dims is not None and all(map(_is_polynomial, dims_in(kind))):
+    def _reported_type(self, value: Value, kind: ValueType) -> ValueType:
+        if _is_plain(kind):
             return kind
-        self._settle_names(dims_in(kind))
+        if _has_data_symbols(kind):
+            self._settle_names(dims_in(kind))
         root = self._root()
         if root._is_being_rewritten or self._result() is None:
             return value.local_type
@@ -126,6 +127,16 @@ def solution_of(graph: TypedStore, hints: bool = True) -> Solution:
 
 def _no_solutions(graph: Store) -> dict[object, Solution]:
     return {}
+
+
+@lru_cache(1024)
+def _is_plain(kind: ValueType) -> bool:
+    return tensor_inside(kind).known_dims is not None and all(map(_is_polynomial, dims_in(kind)))
+
+
+@lru_cache(1024)
+def _has_data_symbols(kind: ValueType) -> bool:
+    return any(map(_has_data_symbol, dims_in(kind)))
 
 
 def _is_polynomial(dim: Dim) -> bool:

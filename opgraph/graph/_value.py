@@ -88,7 +88,7 @@ class Value(ArrayMethods):
         if isinstance(kind, TensorType) and kind.static_shape is not None:
             return kind
         if owner is not None:
-            return owner._reported_type(self)
+            return owner._reported_type(self, kind)
         if (draft := self.node._draft) is not None and draft.graph is not None:
             draft.graph._settle_names(dims_in(kind))
         return self.local_type

@@ -70,12 +70,12 @@ class ElementType(enum.StrEnum):
         width = re.search(r"\d+", self)
         return int(width[0]) if width else 8 * self.numpy.itemsize
 
-    @property
+    @cached_property
     def is_integer(self) -> bool:
         """Whether this is a signed or unsigned integer type."""
         return self.startswith(("int", "uint"))
 
-    @property
+    @cached_property
     def is_float(self) -> bool:
         """Whether this is a real floating-point type."""
         return "float" in self

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ..errors import UsageError
 from ._element import DTypeLike, ElementType, element_type, element_type_of
-from ._value_types import TensorType, tensor_type, tracks_contents, type_of_array
+from ._value_types import TensorType, static_type, tracks_contents, type_of_array
 
 # The union tells mypy that numpy's many functions which return Any give arrays.
 Array: TypeAlias = NDArray[Any] | Any
@@ -105,7 +105,7 @@ class Tensor:
         """Element type and shape."""
         if self._type is None:
             small = tracks_contents(self.dtype, self.size)
-            self._type = type_of_array(self.numpy()) if small else tensor_type(self.dtype, self.shape)
+            self._type = type_of_array(self.numpy()) if small else static_type(self.dtype, self.shape)
         return self._type
 
     def __array__(self, dtype: np.dtype[np.generic] | None = None, copy: bool | None = None) -> Array:

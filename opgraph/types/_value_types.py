@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
 from types import EllipsisType
 from typing import Any, NamedTuple, TypeAlias, final, overload
 
@@ -20,6 +22,7 @@ MAX_CONTENTS = 64
 _MAX_FLOAT_CONTENTS = 10  # enough for Resize's scales and region, while most weights stay unread
 _TRACKED_FLOATS = frozenset([ElementType.FLOAT16, ElementType.FLOAT32, ElementType.FLOAT64])
 _TRACKED = _TRACKED_FLOATS | {ElementType.BOOL} | {t for t in ElementType if t.is_integer and t.bits >= 8}
+_VALUE = operator.attrgetter("value")
 _PLAIN = frozenset([int, bool, float])
 
 
@@ -78,15 +81,19 @@ class TensorType:
         contents: Elements | None,
         spans: tuple[Span, ...] | None,
     ) -> TensorType:
-        self.dtype, self.known_dims, self.elements, self.spans = dtype, dims, contents, spans
-        sizes: Any = None if dims is None else tuple([d.value for d in dims])
+        sizes: Any = None if dims is None else tuple(map(_VALUE, dims))
         if sizes and len(sizes) > MAX_RANK:
             raise LimitError(f"rank {len(sizes)} is past the limit of {MAX_RANK}")
+        self.dtype, self.known_dims = dtype, dims
         self.static_shape = None if sizes is None or None in sizes else sizes
+        return self._hold(contents, spans)
+
+    def _hold(self, contents: Elements | None, spans: tuple[Span, ...] | None) -> TensorType:
+        self.elements, self.spans = contents, spans
         self.is_constant = contents is not None and _PLAIN.issuperset(map(type, contents))
-        if contents and dtype in _TRACKED_FLOATS:  # -0.0 == 0.0, and nan != nan
+        if contents and self.dtype in _TRACKED_FLOATS:  # -0.0 == 0.0, and nan != nan
             contents = tuple([x.hex() if type(x) is float else x for x in contents])
-        self._key = (dtype, self.static_shape or dims, contents, spans)
+        self._key = (self.dtype, self.static_shape or self.known_dims, contents, spans)
         self._hash = hash(self._key)
         return self
 
@@ -134,7 +141,9 @@ class TensorType:
 
     def with_elements(self, elements: Elements | None = None, spans: tuple[Span, ...] | None = None) -> TensorType:
         """The same element type and shape, with these known elements or ranges."""
-        return _new(TensorType)._fill(self.dtype, self.known_dims, elements, spans)
+        kind = _new(TensorType)
+        kind.dtype, kind.known_dims, kind.static_shape = self.dtype, self.known_dims, self.static_shape
+        return kind._hold(elements, spans)
 
     def to_array(self) -> NDArray[Any]:
         """The elements: a real array if all are known numbers, else an object array."""
@@ -174,6 +183,12 @@ def tensor_type(
     return _new(TensorType)._fill(dtype, None if dims is None else tuple(map(wrap, dims)), contents, spans)
 
 
+@lru_cache(1024)
+def static_type(dtype: ElementType, shape: tuple[int, ...]) -> TensorType:
+    """Shared, as a model's constants have few distinct shapes."""
+    return tensor_type(dtype, shape)
+
+
 def spans_of(x: TensorType, column: int | None = None) -> list[Span] | None:
     """Spans that together have the ends of an integer tensor, or of one place of its last axis; None if unknown."""
     if x.elements is not None and x.dtype.is_integer and x.static_shape is not None:
@@ -195,8 +210,8 @@ def is_all_zeros_or_ones(x: TensorType) -> bool:
 
 def type_of_array(array: NDArray[np.generic]) -> TensorType:
     dtype = element_type_of(array.dtype)
-    contents = tuple(array.ravel().tolist()) if tracks_contents(dtype, array.size) else None
-    return _new(TensorType)._fill(dtype, tuple(map(static, array.shape)), contents, None)
+    kind = static_type(dtype, array.shape)
+    return kind.with_elements(tuple(array.ravel().tolist())) if tracks_contents(dtype, array.size) else kind
 
 
 UNKNOWN_TYPE = tensor_type(ElementType.DYNAMIC, None)

@@ -3,7 +3,7 @@ fault, and the shapes of what the branch captures would show it. Before opset 11
 
 from ...dims import NO_FACTS, interval
 from ...errors import OpgraphError
-from ...graph import Context, Graph, Node, Value, ancestors, declaration, type_or_none
+from ...graph import Context, Graph, Node, Value, ancestors, declaration, holders_in, type_or_none
 from ...ops import If
 from ...types import ValueType, map_dims
 
@@ -14,7 +14,7 @@ def telltale_values(graph: Graph) -> set[Value]:
     """The values from which a runtime could work out that a subgraph is at fault."""
     if _lies_in_unequal_branch(graph):
         return {value for node in graph.nodes for value in node.outputs}
-    holders = [node for node in graph.nodes if _holds_a_fault(node)]
+    holders = [node for node in holders_in(graph) if _holds_a_fault(node)]
     captured = [value.node for node in holders for inner in node.subgraphs for value in inner.captures]
     return {value for node in ancestors(captured) for value in node.outputs}
 
@@ -28,7 +28,7 @@ def _has_unequal_branches(node: Node) -> bool:
 
 def _lies_in_unequal_branch(graph: Graph) -> bool:
     while graph.parent is not None and graph.opsets.get("", _UNEQUAL_BRANCHES) < _UNEQUAL_BRANCHES:
-        if any(graph in node.subgraphs and _has_unequal_branches(node) for node in graph.parent.nodes):
+        if any(graph in node.subgraphs and _has_unequal_branches(node) for node in holders_in(graph.parent)):
             return True
         graph = graph.parent
     return False
@@ -41,7 +41,7 @@ def _holds_a_fault(node: Node) -> bool:
         if node.graph.infer().body(node, inner) is None:
             if _fails_plainly(inner):
                 return True
-        elif any(map(_holds_a_fault, inner.nodes)):
+        elif any(map(_holds_a_fault, holders_in(inner))):
             return True
     return False
 

@@ -1,5 +1,6 @@
 """Writes a graph's inputs, outputs and `value_info`."""
 
+import functools
 from collections.abc import Iterable
 
 import attrs
@@ -7,7 +8,7 @@ from google.protobuf.internal.containers import RepeatedCompositeFieldContainer
 from onnx import GraphProto, TypeProto, ValueInfoProto
 
 from ...dims import Dim, interval
-from ...graph import Graph, Value, declaration, type_or_none
+from ...graph import Constant, Graph, Value, declaration, type_or_none
 from ...ops import Opaque
 from ...types import UNKNOWN_TYPE, ElementType, TensorType, ValueType, tensor_inside, without_shape
 from ._dead_bodies import telltale_values
@@ -82,21 +83,25 @@ class Declarations:
 
     def _write_value_info(self, proto: GraphProto, infos: dict[str, ValueInfoProto], hidden: set[Value]) -> None:
         done = hidden.union(self.graph.outputs)
-        templates: dict[ValueType, TypeProto | None] = {}
+        template, add = functools.cache(_template), proto.value_info.add
         for node in self.graph.nodes:
             # The types of an unknown op's outputs are always written, as nothing else can tell them.
-            for value in node.outputs if self.annotate or type(node.op) is Opaque else ():
-                if value.tensor is not None or value in done or (not value.is_used and _was_omitted(value)):
+            if type(node.op) is Constant or not (self.annotate or type(node.op) is Opaque):
+                continue
+            for value in node.outputs:
+                if value in done or (not value.is_used and _was_omitted(value)):
                     continue
                 kind, name = type_or_none(value), self.names[value]
-                if kind is None:
+                if (written := template(kind)) is None:
                     continue
-                if kind not in templates:
-                    templates[kind] = None if tensor_inside(kind).dtype is ElementType.DYNAMIC else write_type(kind)
-                if templates[kind] is not None and name in infos:
+                if name in infos:
                     _add(proto.value_info, name, infos[name], kind)
-                elif templates[kind] is not None:
-                    proto.value_info.add(name=name, type=templates[kind])
+                else:
+                    add(name=name, type=written)
+
+
+def _template(kind: ValueType | None) -> TypeProto | None:
+    return None if kind is None or tensor_inside(kind).dtype is ElementType.DYNAMIC else write_type(kind)
 
 
 def _by_name(infos: Iterable[ValueInfoProto]) -> dict[str, ValueInfoProto]:
