@@ -16,7 +16,10 @@ import opgraph as og
 from benchmarks.harness import geometric_mean, table
 from tests.support import MODELS, SHARED, assert_same, corpus, corpus_tool, feeds, parse, run_ort
 
-_CACHING = ("opgraph.dims", "opgraph.types", "opgraph.ops", "opgraph.graph._typed_store", "opgraph.formats.onnx._types")
+_CACHING = (
+    *("opgraph.dims", "opgraph.types", "opgraph.ops", "opgraph.analysis"),
+    *("opgraph.graph._typed_store", "opgraph.formats.onnx._types"),
+)
 WARM_UP = """(float[n, 2, 9] x, float[2, 2, 2] w) => (float[?, ?] y) {
     c = Conv(x, w)  s = Shape(c)  r = Reshape(c, s)  y = Flatten(r) }"""
 

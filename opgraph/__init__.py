@@ -6,34 +6,34 @@ import functools as _functools
 import importlib as _importlib
 import typing as _typing
 
-from . import dims, errors
-from .dims import Condition, Dim, dim, interval, symbol
+from . import errors
 from .errors import OpgraphError
-from .graph import (
-    AttributeVisitor,
-    Context,
-    Graph,
-    Link,
-    Node,
-    Op,
-    Operand,
-    Reach,
-    Upcalls as _Upcalls,
-    Value,
-    constant,
-    evaluate,
-    parameter,
-)
-from .types import Array, ElementType, OptionalType, PartialShape, SequenceType, Tensor, TensorType
+from .upcalls import Upcalls as _Upcalls
 
 if _typing.TYPE_CHECKING:
-    from . import adapting, analysis, builders, comparison, fields, formats, nn, ops, passes
+    from . import adapting, analysis, builders, comparison, dims, fields, formats, nn, ops, passes
     from .adapting import accept_any_size, make_batched
     from .analysis import cost, explain, valid_sizes
     from .comparison import compare
+    from .dims import Condition, Dim, dim, interval, symbol
     from .fields import receptive_field, tiling
     from .formats import draw, load, save, to_onnx
+    from .graph import (
+        AttributeVisitor,
+        Context,
+        Graph,
+        Link,
+        Node,
+        Op,
+        Operand,
+        Reach,
+        Value,
+        constant,
+        evaluate,
+        parameter,
+    )
     from .passes import Pass, PassManager, fold_constants, infer_shapes, simplify
+    from .types import Array, ElementType, OptionalType, PartialShape, SequenceType, Tensor, TensorType
 
 __all__ = [
     "Array",
@@ -92,17 +92,23 @@ __all__ = [
 ]
 
 
-# The upper layers are imported when they are first used.
+# Each layer is imported when it is first used.
 _DEFERRED = {
     "adapting": ("accept_any_size", "make_batched"),
     "analysis": ("cost", "explain", "valid_sizes"),
     "builders": (),
     "comparison": ("compare",),
+    "dims": ("Condition", "Dim", "dim", "interval", "symbol"),
     "fields": ("receptive_field", "tiling"),
     "formats": ("draw", "load", "save", "to_onnx"),
+    "graph": (
+        *("AttributeVisitor", "Context", "Graph", "Link", "Node", "Op", "Operand", "Reach", "Value"),
+        *("constant", "evaluate", "parameter"),
+    ),
     "nn": (),
     "ops": (),
     "passes": ("Pass", "PassManager", "fold_constants", "infer_shapes", "simplify"),
+    "types": ("Array", "ElementType", "OptionalType", "PartialShape", "SequenceType", "Tensor", "TensorType"),
 }
 
 

@@ -13,7 +13,7 @@ from collections import defaultdict
 from tests.support import ROOT
 
 LAYERS = [
-    "errors progress",
+    "errors progress upcalls",
     "dims",
     "types",
     "graph",
@@ -132,3 +132,16 @@ def test_import_is_light():
     heavy = {"onnx", "numba", "ml_dtypes", "rich", "typer", "graphviz", "onnxruntime"}
     script = f"import sys; from opgraph import *; print(*{heavy} & sys.modules.keys())"
     assert not subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout.strip()
+
+
+def test_the_list_of_commands_needs_none_of_the_library():
+    heavy = {"numpy", "sympy", "onnx", "rich.table", "opgraph.graph"}
+    script = f"import sys, opgraph.cli; opgraph.cli.main(['--help']); print('loaded', *{heavy} & sys.modules.keys())"
+    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True, text=True).stdout
+    assert "simplify" in printed
+    assert printed.splitlines()[-1] == "loaded"
+
+
+def test_a_plain_import_reaches_every_layer():
+    script = "import opgraph as og; print(og.graph.Target, og.types.Tensor, og.dims.prove, og.errors.ShapeError)"
+    subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import sympy
 
-from ..dims import INF, ZERO, Dim, Terms, combine, latex, symbol, terms_text
+from ..dims import INF, ONE, ZERO, Dim, Terms, combine, latex, symbol, terms_text
 from ..errors import ShapeError, UsageError, no_such
 from ..graph import Graph, Node, solution_of
 from . import _counting as counting
@@ -22,12 +22,28 @@ _SHORT = 48  # characters of a formula
 _Sum = Counter[Dim]  # a total as multiples of sizes, which no limit on the length of one dim cuts short
 
 
+def _split(dim: Dim) -> tuple[Dim, int]:
+    """A size as a multiple of a plainer one, so that multiples of one size can be compared."""
+    if dim.value is not None:
+        return (ONE if dim.value >= 0 else -ONE), abs(dim.value)
+    factor = math.gcd(*dim.terms.values())
+    return dim // factor, factor
+
+
 def _add(total: _Sum, dim: Dim, times: int = 1) -> None:
-    factor = math.gcd(*dim.terms.values()) or 1  # so that multiples of one size can be compared
-    key = dim // factor
-    total[key] += times * factor if dim else 0
-    if not total[key]:
-        del total[key]
+    key, factor = _split(dim)
+    if amount := total.get(key, 0) + times * factor:
+        total[key] = amount
+    else:
+        total.pop(key, None)
+
+
+def _is_within(total: _Sum, other: _Sum) -> bool:
+    """For totals of what is held, in which no multiple is negative."""
+    for dim, times in total.items():
+        if times > other.get(dim, 0):
+            return False
+    return True
 
 
 def _formula(total: Mapping[Dim, int]) -> sympy.Expr:
@@ -140,16 +156,16 @@ class Cost:
         for made, freed in self._changes:
             for size in made:
                 _add(live, size)
-            if not any(live <= peak for peak in peaks[-16:]):
-                peaks[-16:] = [*(peak for peak in peaks[-16:] if not peak <= live), live.copy()]
+            if not any(_is_within(live, peak) for peak in reversed(peaks[-16:])):
+                peaks[-16:] = [*(peak for peak in peaks[-16:] if not _is_within(peak, live)), live.copy()]
             for size in freed:
                 _add(live, size, -1)
         return peaks
 
-    @property
+    @cached_property
     def data_symbols(self) -> tuple[str, ...]:
         """The symbols in the totals that depend on the data, such as a loop's trips. `at` takes them too."""
-        sizes = (*self._macs, *self._bytes, *(size for change in self._changes for size in change.made))
+        sizes = {*self._macs, *self._bytes, *(size for change in self._changes for size in change.made)}
         return tuple(sorted({name for size in sizes for name in size.symbols}.difference(self._symbols)))
 
     def _check(self, sizes: Iterable[str]) -> None:

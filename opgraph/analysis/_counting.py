@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
 
 import attrs
 import sympy
 
 from ..dims import ZERO, Dim, Origin, Symbol, indicator, maximum, product, replace, total, wrap
-from ..graph import Constant, Graph, Inference, Node, Parameter, Runs, Value, is_of_inputs
+from ..graph import Constant, Graph, Inference, Node, Op, Parameter, Runs, Value, is_of_inputs
 from ..types import ElementType, SequenceType, Tensor, UnknownRankError, ValueType, dims_in, tensor_inside
 
 
@@ -121,11 +123,15 @@ def bytes_inside(row: NodeCost) -> Dim | None:
     def of_one_run(body: BodyCost) -> Dim:
         return total((each.bytes_dim or ZERO) + (bytes_inside(each) or ZERO) for each in body.nodes)
 
-    return of_bodies(row.bodies, of_one_run)
+    return of_bodies(row.bodies, of_one_run) if row.bodies else ZERO
 
 
 def bytes_of(value: Value) -> Dim | None:
-    kind = value.type
+    return _bytes_in(value.type)
+
+
+@lru_cache(1024)
+def _bytes_in(kind: ValueType) -> Dim | None:
     item = tensor_inside(kind)
     if item.known_dims is None or item.dtype is ElementType.DYNAMIC:
         return None
@@ -202,10 +208,10 @@ class Counter:
     ) -> Dim | None:
         if any(row.macs_dim is not None for body in bodies for row in body.nodes):
             return of_bodies(bodies, lambda body: _all_macs(body.nodes) or ZERO)
-        try:
-            count = node.op.macs([x and type_of(x) for x in node.operands], list(map(type_of, node.outputs)))
-        except UnknownRankError:
-            count = None
+        count = None
+        if type(node.op).macs is not Op.macs:
+            with contextlib.suppress(UnknownRankError):
+                count = node.op.macs([x and type_of(x) for x in node.operands], list(map(type_of, node.outputs)))
         if count is None and (called := types.called(node)) is not None:
             if called not in self._calls:
                 self._calls[called] = _all_macs(self.rows(called, is_called=True))

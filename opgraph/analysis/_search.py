@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ..dims import SizeSet, Symbol, holds
+from ..dims import INF, SizeSet, Symbol, holds
 from ..types import Array
 from ._rules import Constraint
 
@@ -33,16 +33,9 @@ class Search:
 
     def around(self, name: str, size: int, count: int) -> list[int]:
         """Members of a symbol's set, nearest first. Ties go up, and 0 comes last."""
-        sizes = self.sets[name]
-        found = []
-        for step, sign in (sizes.at_or_above, 1), (sizes.at_or_below, -1):
-            at: int | None = size
-            for _ in range(count // 2 + 1):
-                if at is None or (at := step(at)) is None:
-                    break
-                found.append(at)
-                at += sign
-        return sorted(set(found), key=lambda value: (value == 0, abs(value - size), -value))
+        found = sorted(self.sets[name].near(size, count // 2 + 1), reverse=True)
+        found.sort(key=lambda value: abs(value - size) if value else INF)
+        return found
 
     def filled(self, given: dict[str, int]) -> dict[str, int]:
         return {name: next(iter(self.around(name, given.get(name, 1), 2)), 0) for name in self._symbols}

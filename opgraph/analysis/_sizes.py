@@ -140,7 +140,7 @@ class ValidSizes:
                 return positive
         return self._exact
 
-    @property
+    @cached_property
     def rules(self) -> tuple[SizeRule, ...]:
         """The shortest statement for each restricted symbol, then the conditions that tie several together."""
         return tuple(rule for rule in self._shown.rules() if not self._is_told_by_branch(rule))

@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 from ..analysis import ValidSizes
 from ..comparison import flags_of
-from ..dims import Symbol
-from ..graph import Graph, Value, depends_on_data
-from ..types import dims_in, tensor_inside
+from ..graph import Graph, depends_on_data
+from ..types import ValueType, dims_in, tensor_inside
 from ._output import counted, unknown_ops
 
 
@@ -37,11 +36,13 @@ def findings(graph: Graph, valid: ValidSizes, path: Path) -> Iterator[Finding]:
         name, (value, *_) = next(iter(flags.items()))
         text = f"The value of {' and '.join(map(repr, flags))} chooses a branch. See one by itself:"
         yield Finding(text, ["info", model, "--value", f"{name}={str(value).lower()}"])
-    values = [value for inner in graph.walk() for node in inner.nodes for value in node.outputs]
-    if from_data := [value for value in values if any(map(depends_on_data, _symbols(value)))]:
+    types = {value: value.type for inner in graph.walk() for node in inner.nodes for value in node.outputs}
+    distinct = set(types.values())
+    dependent, unknown_types = set(filter(_depends_on_data, distinct)), set(filter(_is_lost, distinct))
+    if from_data := [value for value, kind in types.items() if kind in dependent]:
         text = f"The sizes of {counted(len(from_data), 'tensor')} depend on data, from {from_data[0].node} on. Why:"
         yield Finding(text, ["explain", model, from_data[0].name])
-    lost = [value for value in values if _is_lost(value)]
+    lost = [value for value, kind in types.items() if kind in unknown_types]
     if lost and not unknown and not unshaped:
         text = f"The shapes of {counted(len(lost), 'tensor')} are not all known, from {lost[0].node} on. Why:"
         yield Finding(text, ["explain", model, lost[0].name])
@@ -56,11 +57,11 @@ def findings(graph: Graph, valid: ValidSizes, path: Path) -> Iterator[Finding]:
         yield Finding(text, ["simplify", model, "out.onnx", "--freeze-defaults"])
 
 
-def _symbols(value: Value) -> Iterator[Symbol]:
-    return (symbol for dim in dims_in(value.type) for symbol in dim.variables)
+def _depends_on_data(kind: ValueType) -> bool:
+    return any(depends_on_data(symbol) for dim in dims_in(kind) for symbol in dim.variables)
 
 
-def _is_lost(value: Value) -> bool:
+def _is_lost(whole: ValueType) -> bool:
     """A branch that cannot run has no types, and does not count."""
-    kind = tensor_inside(value.type)
+    kind = tensor_inside(whole)
     return kind.dtype != "dynamic" and (kind.known_dims is None or not all(dim.is_known for dim in kind.dims))

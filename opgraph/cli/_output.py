@@ -1,27 +1,22 @@
-"""Tables, JSON and progress."""
+"""Text, tables and JSON."""
 
-import contextlib
 import json
 import sys
 import textwrap
-import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 
 from rich.console import Console
-from rich.progress import Progress
 from rich.table import Column, Table
 from rich.text import Text
 
 from ..graph import Graph, Node, printable
 from ..ops import Opaque
-from ..progress import tracker
 
 WIDTH = 120  # of a report that is meant for one screen
 _BAR_WIDTH = 16
 _PREFIXES = " kMGTPE"
-_PATIENCE = 1.0  # seconds before work counts as long
 
 
 def counted(count: int, noun: str) -> str:
@@ -54,7 +49,7 @@ def byte_amount(number: int) -> str:
 
 
 def bar(share: float) -> str:
-    block = "\N{FULL BLOCK}" if Console().encoding.startswith("utf") else "#"
+    block = "\N{FULL BLOCK}" if (sys.stdout.encoding or "utf-8").lower().startswith("utf") else "#"
     return block * round(min(share, 1) * _BAR_WIDTH)
 
 
@@ -110,31 +105,6 @@ def report_unknown_ops(graph: Graph) -> list[str]:
     for name, count in counts.items():
         warn(f"unknown op {name} ({counted(count, 'node')}); its outputs have only what the file declares")
     return list(counts)
-
-
-@contextlib.contextmanager
-def showing_progress() -> Iterator[None]:
-    started = time.monotonic()
-    progress = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
-
-    def show(items: Sequence[object], description: str) -> Iterator[object]:
-        task = progress.add_task(description, total=len(items))
-        for item in items:
-            if time.monotonic() - started > _PATIENCE:
-                progress.start()
-            yield item
-            progress.advance(task)
-        progress.remove_task(task)
-        if not progress.tasks:
-            progress.stop()
-
-    token = tracker.set(show if sys.stderr.isatty() else None)
-    try:
-        yield
-    finally:
-        tracker.reset(token)
-        if progress.live.is_started:
-            progress.stop()
 
 
 def interface_of(graph: Graph) -> dict[str, dict[str, str]]:

@@ -34,6 +34,10 @@ class SizeSet(NamedTuple):
     def is_empty(self) -> bool:
         return self.lower > self.upper
 
+    @property
+    def _is_range(self) -> bool:
+        return self.period == self.bits == 1 and not self.start
+
     def has(self, size: int) -> bool:
         at = size if size < self.start else self.start + (size - self.start) % self.period
         return self.lower <= size <= self.upper and bool(self.bits >> at & 1)
@@ -49,6 +53,8 @@ class SizeSet(NamedTuple):
 
     def at_or_above(self, size: int) -> int | None:
         size = max(size, self.lower)
+        if self._is_range:
+            return size if size <= self.upper else None
         bits = self.window(size, self.start + self.period)
         found = size + (bits & -bits).bit_length() - 1
         return found if bits and found <= self.upper else None
@@ -62,6 +68,22 @@ class SizeSet(NamedTuple):
             first, bits = 0, self.window(0, min(size + 1, self.start))
         found = first + bits.bit_length() - 1
         return found if bits and found >= self.lower else None
+
+    def near(self, size: int, count: int) -> set[int]:
+        """Up to `count` members from this size upward, and as many downward."""
+        if self._is_range:
+            above, below = max(size, self.lower), int(min(size, self.upper))
+            upward = range(above, int(min(above + count, self.upper + 1)))
+            return {*upward, *range(max(below - count + 1, self.lower), below + 1)}
+        found = set()
+        for step, sign in (self.at_or_above, 1), (self.at_or_below, -1):
+            at = size
+            for _ in range(count):
+                if (member := step(at)) is None:
+                    break
+                found.add(member)
+                at = member + sign
+        return found
 
     def intersect(self, other: SizeSet) -> SizeSet | None:
         """The common sizes; None if their period is past the limit."""

@@ -11,7 +11,7 @@ import numpy as np
 from ..dims import Dim
 from ..errors import InputTypeError
 from ..types import Array, DTypeLike, PartialShape
-from ._upcalls import Upcalls
+from ..upcalls import Upcalls
 
 
 class ArrayMethods:

@@ -15,7 +15,7 @@ import numpy as np
 
 from ..errors import FormatError, InvalidAttributeError, UsageError
 from ..types import ElementType, Tensor
-from ._upcalls import Upcalls
+from ..upcalls import Upcalls
 
 _E = TypeVar("_E", bound=enum.Enum)
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 
 from ..errors import CallError, InputTypeError, no_such
 from ..types import ElementType
+from ..upcalls import Upcalls
 from ._node import Node, as_value
 from ._op import Op
 from ._operands import Numbers
-from ._upcalls import Upcalls
 from ._value import Value
 
 

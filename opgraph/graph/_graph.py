@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 from ..dims import DimLike
 from ..errors import GraphError, OpgraphError, no_such
 from ..types import ShapeLike
+from ..upcalls import Upcalls
 from . import _building, _composition, _copying, _declarations, _editing, _interface, _text, _verification
 from ._claiming import make_kin
 from ._node import REMOVED, Node, Operand, as_value
 from ._op import Op
 from ._target import Target
 from ._typed_store import TypedStore
-from ._upcalls import Upcalls
 from ._value import Value
 
 DEFAULT_OPSET = 22  # the first at which `onnx`'s own inference agrees with runtimes on `ceil_mode`

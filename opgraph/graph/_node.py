@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from ..dims import NO_FACTS, Condition, Dim, wrap
 from ..errors import GraphError, OpgraphError, UsageError
 from ..types import Datum, DTypeLike, ElementType, PartialShape, ShapeLike, Tensor, TensorType, ValueType
+from ..upcalls import Upcalls
 from ._attributes import AttributeVisitor, collect
 from ._kernels import check_inputs, run_kernel
 from ._leaves import Constant, Parameter, Sizes, constant_op
@@ -21,7 +22,6 @@ from ._operands import Given, Numbers, check_dtypes, dtypes_for_numbers
 from ._order import topological
 from ._rules import infer_op
 from ._session import Inferred, Session
-from ._upcalls import Upcalls
 from ._value import Value, as_tensor
 
 REMOVED = -1  # the rank of a node that a graph has let go

@@ -7,9 +7,9 @@ from typing import NamedTuple, Protocol
 
 from ..errors import GraphError
 from ..types import TensorType
+from ..upcalls import Upcalls
 from ._leaves import Parameter, Sizes
 from ._node import Node, ancestors, users_of
-from ._upcalls import Upcalls
 from ._value import Value, type_or_none
 
 

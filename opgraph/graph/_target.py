@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from ..types import ElementType
+from ..upcalls import Upcalls
 from ._op import STANDARD_DOMAIN, Op
-from ._upcalls import Upcalls
 
 
 class Target:

@@ -9,8 +9,9 @@ import numpy as np
 
 from ..dims import equal
 from ..errors import EvaluationError
-from ..graph import Context, InputDtypes, Link, Op, Prefer, Upcalls, Value, in_place_but
+from ..graph import Context, InputDtypes, Link, Op, Prefer, Value, in_place_but
 from ..types import FLOATS, INTEGERS, Array, Datum, ElementType, TensorType, ValueType
+from ..upcalls import Upcalls
 from ._checks import check_choice, expect_filled, unknown_dims
 from ._foreign import Call, Foreign
 from ._spellings import renamed
