@@ -16,6 +16,7 @@ from ._value import Value
 from ._attributes import collect as collect, to_enum as to_enum
 from ._building import placeholder as placeholder
 from ._claiming import copy_node as copy_node
+from ._collector import collector_paused as collector_paused
 from ._copying import copy_nodes as copy_nodes
 from ._declarations import (
     input_symbols as input_symbols,

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from ..errors import GraphError, OpgraphError
 from ..types import UNKNOWN_TYPE, ValueType
 from ._claiming import Claim, copy_node, make_kin
+from ._collector import collector_paused
 from ._leaves import Parameter
 from ._node import Node, ancestors, raw_node
 from ._sizes import Surroundings, downstream
@@ -28,6 +29,7 @@ def typed_placeholder(outer: Value) -> Value:
         return placeholder(outer)
 
 
+@collector_paused()
 def build(graph: Store, inputs: Sequence[Value], outputs: Sequence[Value], captures: Iterable[Value]) -> None:
     """Claim the inputs, and all that lies between them and the outputs. An error leaves everything as it was."""
     for value in inputs:

@@ -105,8 +105,9 @@ class Claim:
         if self._edited and node._owner is None and node._seen is not None:
             seen = dict(node._seen)
             operands = [value and self._latest(value, seen.get(value, 0)) for value in operands]
-        self._operands[node] = [value and self._resolve(value) for value in operands]
-        return self._producers(self._operands[node])
+        resolved = [value and self._resolve(value) for value in operands]
+        self._operands[node] = node._operands if resolved == node._operands else resolved  # which saves memory
+        return self._producers(resolved)
 
     def _latest(self, value: Value, seen: int) -> Value:
         while seen < len(value._successors) and value._successors[seen].graph in self._edited:

@@ -9,6 +9,7 @@ from ..errors import GraphError
 from ..types import ValueType, without_elements
 from ._building import assemble
 from ._claiming import copy_node
+from ._collector import collector_paused
 from ._leaves import Parameter
 from ._node import Node, ancestors, parameter, raw_node
 from ._op import Op
@@ -35,6 +36,7 @@ class Flat(NamedTuple):
     outputs: list[int]
 
 
+@collector_paused()
 def flatten(graph: Store) -> Flat:
     numbers: dict[Value, int] = {}
     records = []
@@ -48,6 +50,7 @@ def flatten(graph: Store) -> Flat:
     return Flat(records, *([numbers[value] for value in values] for values in ends))
 
 
+@collector_paused()
 def unflatten(graph: Store, flat: Flat) -> None:
     values: list[Value] = []
     nodes = []

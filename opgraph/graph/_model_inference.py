@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from ..dims import NO_FACTS, Condition, Dim, Facts, Groups, Origin, Symbol
 from ..types import ValueType, dims_in, tensor_inside
+from ._collector import collector_paused
 from ._inference import GraphSession, Inference, Source
 from ._names import Namer
 from ._node import Node, ancestors
@@ -43,6 +44,7 @@ class ModelInference(Inference):
         live = self.graph.derived(_live_nodes)
         return list(dict.fromkeys(need for node, need in needs if node in live and is_of_inputs(need)))
 
+    @collector_paused()
     def _infer_all(self) -> None:
         self._infer_with_names({})
         if preferred := self._authors_names():

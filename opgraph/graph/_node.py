@@ -127,7 +127,7 @@ class Node:
     def _link(self) -> None:
         for at, value in enumerate(self._operands):
             if value is not None and value.node._owner is self._owner:
-                value._uses[self, at] = None
+                value._add_use((self, at))
             elif at >= self._arity:
                 self._link_as_guest(at)
 
@@ -141,7 +141,7 @@ class Node:
     def _unlink(self) -> None:
         for at, value in enumerate(self._operands):
             if value is not None:
-                value._uses.pop((self, at), None)
+                value._drop_use((self, at))
                 if value._guests:
                     value._guests.pop((self, at), None)
 
@@ -182,10 +182,11 @@ class Node:
         """Swap one operand for another of the same graph, in time that does not grow with their number."""
         old = self._operands[at]
         assert old is not None
-        del old._uses[self, at]
+        old._drop_use((self, at))
         self._operands[at] = value
-        value._uses[self, at] = None
-        self._update_captures()
+        value._add_use((self, at))
+        if self._op.subgraphs:
+            self._update_captures()
 
     def _update_captures(self) -> None:
         at = self._arity

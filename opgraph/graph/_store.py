@@ -213,10 +213,11 @@ class Store(Owner, Subgraph):
                     self._table.add(value._name, value)
                 if value._kin is not None:
                     self._by_kin.setdefault(value._kin, value)
-                for user, at in [use for use in value._uses if use[0]._owner is not self]:
-                    del value._uses[user, at]
-                    user._link_as_guest(at)
-                    user._forget()
+                for user, at in tuple(value._uses):
+                    if user._owner is not self:
+                        value._drop_use((user, at))
+                        user._link_as_guest(at)
+                        user._forget()
         self._touched += nodes
 
     def _note_op(self, node: Node) -> None:

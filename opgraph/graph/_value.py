@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple, TypeVar, cast, final
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeVar, cast, final
 
 from ..dims import NO_FACTS, Facts
 from ..errors import OpgraphError
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from ._node import Node
 
 _O = TypeVar("_O", bound=Op)
+_Use: TypeAlias = "tuple[Node, int]"
+_FEW_USES = 8  # up to so many are a tuple, which takes a quarter of the memory of a dict
 _Classes = type[_O] | tuple[type[_O], ...]
 
 
@@ -51,10 +53,25 @@ class Value(ArrayMethods):
         """What else a file said of it. Only that file's format reads this."""
         self._name = ""
         self._hint: ValueType | None = None
-        self._uses: dict[tuple[Node, int], None] = {}  # by nodes that have the same owner, or like it have none
+        self._uses: tuple[_Use, ...] | dict[_Use, None] = ()  # by nodes that have the same owner, or like it have none
         self._guests: dict[tuple[Node, int], None] | None = None  # captures by nodes that no graph has claimed
         self._successors: tuple[Successor, ...] = ()
         self._kin: object = None  # shared with the copies that other graphs have made of it
+
+    def _add_use(self, use: _Use) -> None:
+        uses = self._uses
+        if isinstance(uses, dict):
+            uses[use] = None
+        elif use not in uses:
+            self._uses = (*uses, use) if len(uses) < _FEW_USES else dict.fromkeys((*uses, use))
+
+    def _drop_use(self, use: _Use) -> None:
+        uses = self._uses
+        if isinstance(uses, dict):
+            uses.pop(use, None)
+        elif use in uses:
+            at = uses.index(use)
+            self._uses = uses[:at] + uses[at + 1 :]
 
     @property
     def name(self) -> str:
@@ -148,9 +165,11 @@ class Value(ArrayMethods):
     @property
     def has_one_user(self) -> bool:
         """Whether just one node takes it, where being an output counts as a node."""
+        if len(self._uses) < 2:
+            return bool(self._uses)
         users = (node for node, _ in self._uses)
-        first = next(users, None)
-        return first is not None and all(node is first for node in users)
+        first = next(users)
+        return all(node is first for node in users)
 
     @property
     def is_output(self) -> bool:

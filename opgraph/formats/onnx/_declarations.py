@@ -1,7 +1,7 @@
 """Writes a graph's inputs, outputs and `value_info`."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import attrs
 from google.protobuf.internal.containers import RepeatedCompositeFieldContainer
@@ -12,7 +12,6 @@ from ...graph import Constant, Graph, Value, declaration, type_or_none
 from ...ops import Opaque
 from ...types import UNKNOWN_TYPE, ElementType, TensorType, ValueType, tensor_inside, without_shape
 from ._dead_bodies import telltale_values
-from ._node_writer import Names
 from ._sources import GraphSource, InitializerSource, NodeSource
 from ._types import read_type, write_type
 
@@ -22,7 +21,7 @@ class Declarations:
     """A file's own declarations stay unless they may be out of date."""
 
     graph: Graph
-    names: Names
+    name_of: Callable[[Value], str]
     annotate: bool  # whether every inferred type is written
     untouched: bool  # whether the nodes are as they were read
     redeclared: bool  # whether an edit may have changed what they compute
@@ -33,9 +32,9 @@ class Declarations:
         inputs, outputs = _by_name(source.input), _by_name(source.output)
         order = {name: at for at, name in enumerate(inputs)}
         leaves = [*self.graph.inputs, *listed]
-        for value in sorted(leaves, key=lambda v: order.get(self.names[v], len(order))) if listed else leaves:
-            old = inputs.get(self.names[value])
-            _add(proto.input, self.names[value], old, self._input_type(value, old))
+        for value in sorted(leaves, key=lambda v: order.get(self.name_of(v), len(order))) if listed else leaves:
+            old = inputs.get(self.name_of(value))
+            _add(proto.input, self.name_of(value), old, self._input_type(value, old))
         hidden = telltale_values(self.graph) if self.annotate else set()
         for value, name in zip(self.graph.outputs, output_names):
             writer = attrs.evolve(self, annotate=False) if value in hidden else self
@@ -91,7 +90,7 @@ class Declarations:
             for value in node.outputs:
                 if value in done or (not value.is_used and _was_omitted(value)):
                     continue
-                kind, name = type_or_none(value), self.names[value]
+                kind, name = type_or_none(value), self.name_of(value)
                 if (written := template(kind)) is None:
                     continue
                 if name in infos:
@@ -110,7 +109,7 @@ def _by_name(infos: Iterable[ValueInfoProto]) -> dict[str, ValueInfoProto]:
 
 def _was_omitted(value: Value) -> bool:
     source = value.node.source
-    return isinstance(source, NodeSource) and "" in source.names[1][value.index : value.index + 1]
+    return isinstance(source, NodeSource) and "" in source.proto.output[value.index : value.index + 1]
 
 
 def _unnamed(info: ValueInfoProto | None) -> bool:

@@ -15,7 +15,7 @@ from ...types import UNKNOWN_TYPE, ElementType, OptionalType, SequenceType, Tens
 from ._disputes import Disputed
 from ._functions import Definition
 from ._irregular import spelling_of
-from ._node_writer import spell
+from ._node_writer import is_spelled_by_op_alone, spell
 from ._sources import NodeSource
 from ._specs import OpSpec, find_spec, op_spec
 from ._spelling import Fields, Form
@@ -32,6 +32,7 @@ _NO_KERNEL = {
     **{("PRelu", version): _INTEGERS for version in (9, 16)},
     ("Relu", 14): ("int64",),
 }
+_WITHOUT_SOME_KERNEL = frozenset(name for name, _ in _NO_KERNEL)
 _NEGATIVE_AXES_SINCE = 11
 
 
@@ -89,14 +90,10 @@ def _type_name(kind: ValueType) -> str | None:
 
 
 def _shown(kind: ValueType) -> str:
-    noun = (
-        "a sequence of "
-        if isinstance(kind, SequenceType)
-        else "an optional of "
-        if isinstance(kind, OptionalType)
-        else ""
-    )
-    return f"{noun}{tensor_inside(kind).dtype}"
+    dtype = tensor_inside(kind).dtype
+    if isinstance(kind, SequenceType):
+        return f"a sequence of {dtype}"
+    return f"an optional of {dtype}" if isinstance(kind, OptionalType) else str(dtype)
 
 
 def _sources(node: Node) -> list[NodeSource]:
@@ -129,6 +126,7 @@ class OnnxDialect:
 
     def __init__(self, opset: int, strict: bool) -> None:
         self._opset, self._strict = opset, strict
+        self._accepted: set[tuple[object, ...]] = set()
 
     def objection(self, node: Node) -> Objection | None:
         if (found := self.lacks_op(node)) is not None or not self._is_checked(node):
@@ -152,6 +150,17 @@ class OnnxDialect:
             return self._to_constant(node)
         if not self._is_checked(node):
             return None
+        if node.source is not None or not is_spelled_by_op_alone(node.op, self._opset):
+            return self._to_standard(node)
+        # Nodes that were built in code differ in nothing else.
+        key = type(node), node.op, len(node.outputs), *[x and _type_of(x) for x in (*node.inputs, *node.outputs)]
+        if key in self._accepted:
+            return None
+        if (found := self._to_standard(node)) is None:
+            self._accepted.add(key)
+        return found
+
+    def _to_standard(self, node: Node) -> Objection | None:
         is_trusted = self._is_trusted(node)
         try:
             spec, attributes, inputs = spell(node, self._opset, for_runtime=is_trusted)
@@ -170,7 +179,7 @@ class OnnxDialect:
         return self._strict and any(source.opset > spec.opsets[1] for source in _sources(node))
 
     def _is_from_this_opset(self, node: Node) -> bool:
-        return any(source.opset == self._opset for source in _sources(node))
+        return node.source is not None and any(source.opset == self._opset for source in _sources(node))
 
     def _is_trusted(self, node: Node) -> bool:
         return not self._strict and self._is_from_this_opset(node)
@@ -239,7 +248,7 @@ class OnnxDialect:
         return None
 
     def _lacks_kernel(self, node: Node) -> str | None:
-        spec = find_spec(node.op.name, self._opset)
+        spec = find_spec(node.op.name, self._opset) if node.op.name in _WITHOUT_SOME_KERNEL else None
         dtypes = spec and _NO_KERNEL.get((spec.name, spec.opsets[0]))
         if dtypes and (dtype := tensor_inside(_type_of(node.outputs[0])).dtype) in dtypes:
             return f"ONNX Runtime lacks it for {dtype} at opset {self._opset}"

@@ -23,7 +23,8 @@ from ._types import write_type
 from ._versions import OPS
 
 Names = dict[Value | None, str]
-_WriteGraph = Callable[[Graph, GraphProto], None]
+_WriteGraph = Callable[[Graph, GraphProto], bool]  # says whether the graph is just as it was read
+_Subgraph = Callable[[Graph, GraphProto], None]
 _LIST_KINDS = {
     AttributeKind.INTS: AttributeProto.INTS,
     AttributeKind.FLOATS: AttributeProto.FLOATS,
@@ -80,10 +81,25 @@ def _inherit_notes(proto: NodeProto, inherited: Inherited) -> None:
         proto.doc_string = text_of(text)
 
 
+def _name(proto: NodeProto, node: Node, outputs: list[str]) -> None:
+    proto.output.extend(outputs)
+    if node.name or proto.name:
+        proto.name = node.name
+
+
+def is_spelled_by_op_alone(op: Op, opset: int) -> bool:
+    """Whether the inputs' values make no difference to the attributes, and the op is cheap to compare."""
+    kind = type(op)
+    if not op.is_builtin or op.subgraphs or isinstance(op, Foreign) or "value" in vars(op):
+        return False
+    return kind not in _with_moved_attributes(opset) and not spelling_of(kind).lacks_second_input(opset)
+
+
 class NodeWriter:
     def __init__(self, opset: int, tensors: TensorWriter) -> None:
         self._opset, self._tensors = opset, tensors
         self._with_moved = _with_moved_attributes(opset)
+        self._spelled: dict[tuple[object, ...], NodeProto] = {}
         self.domains: dict[str, int] = {}
         self.functions: dict[tuple[str, str, str], FunctionProto] = {}
         self.custom: dict[type[Op], Node] = {}  # a node of each class that has a domain
@@ -93,31 +109,66 @@ class NodeWriter:
             return False
         return all(type(node.op) in self._with_moved and at > 0 for node, at in value.uses)
 
-    def write(
-        self, node: Node, graph: GraphProto, names: Names, write_subgraph: Callable[[Graph, GraphProto], bool]
-    ) -> bool:
+    def write(self, node: Node, graph: GraphProto, names: Names, write_subgraph: _WriteGraph) -> bool:
         """Append the node, and say whether it is just as it was read."""
         op, source = node.op, node.source if isinstance(node.source, NodeSource) else None
         if op.domain not in ("", STANDARD_DOMAIN):
             self.custom.setdefault(type(op), node)
         outputs = [names[value] for value in node.outputs]
-        same_op = source is not None and source.op is op and source.opset == self._opset
-        if source is not None and "" in source.names[1]:
-            outputs = [name if old or v.is_used else "" for name, old, v in zip(outputs, source.names[1], node.outputs)]
-        if source is not None and same_op and not op.subgraphs and not isinstance(op, Foreign) and self._inline(op):
-            inputs = [names[value] for value in node.operands]
-            if (inputs, outputs, node.name) == source.names:
-                graph.node.append(source.proto)
-                return True
+        if source is None:
+            proto = graph.node.add()
+            if isinstance(node.source, Inherited):
+                _inherit_notes(proto, node.source)
+            self._spell_new(node, proto, names, write_subgraph)
+            _name(proto, node, outputs)
+            return False
+        same_op = source.op is op and source.opset == self._opset
+        stays = same_op and not op.subgraphs and not isinstance(op, Foreign) and self._inline(op)
+        old_inputs, old_outputs = source.proto.input[:], source.proto.output[:]
+        if "" in old_outputs:
+            outputs = [name if old or v.is_used else "" for name, old, v in zip(outputs, old_outputs, node.outputs)]
+        keeps_names = outputs == old_outputs and node.name == source.proto.name
+        inputs = [names[value] for value in node.operands]
+        if stays and keeps_names and inputs == old_inputs:
+            graph.node.append(source.proto)
+            return True
         proto = graph.node.add()
+        proto.CopyFrom(source.proto)
+        proto.ClearField("output")
+        if stays and list(map(bool, inputs)) == list(map(bool, old_inputs)):
+            proto.input[:] = inputs
+            _name(proto, node, outputs)
+            return False
+        for field in "input", "attribute":
+            proto.ClearField(field)
+        inner_ones_are_untouched = self._spell(node, proto, names, write_subgraph, source if same_op else None)
+        _name(proto, node, outputs)
+        return same_op and inner_ones_are_untouched and keeps_names and proto.input[:] == old_inputs
+
+    def _spell_new(self, node: Node, proto: NodeProto, names: Names, write_subgraph: _WriteGraph) -> None:
+        """Equal ops are spelled once, unless an input's value goes into the spelling."""
+        op, inputs = node.op, [names[value] for value in node.inputs]
+        if "" in inputs or not is_spelled_by_op_alone(op, self._opset):
+            self._spell(node, proto, names, write_subgraph, None)
+            return
+        key = type(node), op, len(inputs), len(node.outputs)
+        if key not in self._spelled:
+            self._spell(node, template := NodeProto(), names, write_subgraph, None)
+            template.ClearField("input")
+            self._spelled[key] = template
+        proto.MergeFrom(self._spelled[key])
+        proto.input.extend(inputs)
+
+    def _spell(
+        self, node: Node, proto: NodeProto, names: Names, write_subgraph: _WriteGraph, source: NodeSource | None
+    ) -> bool:
+        """Fill in the op, attributes and inputs, and say whether the subgraphs are just as they were read.
+
+        `source` is given if it has the same op at the same opset.
+        """
+        op = node.op
         values: Sequence[Value | None] = node.inputs
-        if source is not None:
-            proto.CopyFrom(source.proto)
-            for field in "input", "output", "attribute":
-                proto.ClearField(field)
-        elif isinstance(node.source, Inherited):
-            _inherit_notes(proto, node.source)
-        untouched = [same_op]
+        untouched = []
 
         def subgraph(inner: Graph, target: GraphProto) -> None:
             untouched.append(write_subgraph(inner, target))
@@ -135,7 +186,7 @@ class NodeWriter:
                 spec, attributes, values = spell(node, self._opset, for_runtime=True)
                 proto.op_type, kinds = spec.name, spec._kinds
             # The file's own attributes keep their order and their spelled-out defaults.
-            for old in source.proto.attribute if source and same_op else ():
+            for old in source.proto.attribute if source else ():
                 moved = not op.domain and old.name in spelling_of(type(op)).moved_attributes(spec)
                 if isinstance(op, ops.Constant) and old.name != "value":
                     attributes.clear()
@@ -149,17 +200,14 @@ class NodeWriter:
             for name, value in attributes.items():
                 self._attribute(proto, name, value, kinds.get(name), subgraph)
         proto.input.extend(names[value] for value in values)
-        proto.output.extend(outputs)
-        if node.name or proto.name:
-            proto.name = node.name
-        return all(untouched) and source is not None and (proto.input[:], outputs, node.name) == source.names
+        return all(untouched)
 
     def _inline(self, op: Op) -> bool:
         """Whether the node's tensor, if any, stays inside the model."""
         tensor = op.__dict__.get("value")
         return tensor is None or type(tensor) is not Tensor or tensor.source is None or not self._tensors.moves(tensor)
 
-    def _foreign(self, op: Foreign, proto: NodeProto, subgraph: _WriteGraph) -> None:
+    def _foreign(self, op: Foreign, proto: NodeProto, subgraph: _Subgraph) -> None:
         if not isinstance(op.payload, Definition):
             raise FormatError(f"the op {op.op_type} is unknown, so it cannot be converted to ONNX")
         bare, graphs = op.payload.node, iter(op.graphs)
@@ -176,7 +224,7 @@ class NodeWriter:
                 target.Clear()
                 subgraph(next(graphs), target)
 
-    def _attribute(self, proto: NodeProto, name: str, value: object, kind: Any, subgraph: _WriteGraph) -> None:
+    def _attribute(self, proto: NodeProto, name: str, value: object, kind: Any, subgraph: _Subgraph) -> None:
         if isinstance(value, Graph):
             subgraph(value, proto.attribute.add(name=name, type=AttributeProto.GRAPH).g)
         elif isinstance(value, Tensor) and isinstance(value.source, SparseTensorProto):

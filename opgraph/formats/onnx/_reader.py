@@ -22,6 +22,7 @@ from ...graph import (
     Parameter,
     Value,
     check_nesting,
+    collector_paused,
     constant_op,
     named_dim,
     placeholder,
@@ -38,7 +39,7 @@ from ._functions import Definition, FunctionCall, Functions
 from ._irregular import spelling_of
 from ._labels import plain_names
 from ._nodes import Recipe, attribute_values, recipe
-from ._sources import GraphSource, InitializerSource, NodeSource, Reading, metadata_of, opsets_of
+from ._sources import GraphSource, InitializerSource, NodeSource, Reading, imports_of, metadata_of, opsets_of
 from ._specs import NEWEST_OPSET, OLDEST_OPSET, OpSpec, find_spec, op_spec, runtime_spec
 from ._tensors import TensorReader
 from ._types import read_type
@@ -48,6 +49,7 @@ __all__ = ["ModelProto"]
 _SMALL = 512  # bytes of attributes, up to which equal nodes share one op
 
 
+@collector_paused()
 def read_model(model: ModelProto, path: Path | None = None, overhang: bool = False) -> Graph:
     if not model.HasField("graph"):
         raise FormatError("not an ONNX model: it holds no graph")
@@ -66,14 +68,10 @@ def read_model(model: ModelProto, path: Path | None = None, overhang: bool = Fal
     graph.source = source._replace(model=model, is_plain=is_plain)
     graph.metadata = metadata_of(model)
     graph.functions = {
-        key: Function(*key, tuple(proto.input), tuple(proto.output), _imports(proto.opset_import), proto)
+        key: Function(*key, tuple(proto.input), tuple(proto.output), imports_of(proto.opset_import), proto)
         for key, proto in functions.protos.items()
     }
     return graph
-
-
-def _imports(entries: Iterable[OperatorSetIdProto]) -> dict[str, int]:
-    return {"" if entry.domain == "ai.onnx" else entry.domain: entry.version for entry in entries}
 
 
 class _Scope:
@@ -138,7 +136,7 @@ class Reader:
                 (node := scope.early[at]).rebuild(op, values)
             else:
                 node = scope.define_outputs(raw_node(op, values, len(outputs), source.name), outputs)
-            node.source = NodeSource(source, op, opset, (names, outputs, node.name))
+            node.source = NodeSource(source, op, opset)
             nodes.append(node)
         results = [value for info in proto.output if (value := scope.find(info.name)) is not None]
         if len(results) < len(proto.output):
@@ -182,9 +180,9 @@ class Reader:
         self, source: NodeProto, names: list[str], outputs: int, scope: _Scope
     ) -> tuple[Op, list[Value | None]]:
         op_type = source.op_type
-        attributes = [] if op_type in _HOLD_GRAPHS else [*map(_serialise, source.attribute[:])]
+        attributes = () if op_type in _HOLD_GRAPHS else tuple(map(_serialise, source.attribute[:]))
         present = tuple(map(bool, names)) if "" in names else len(names)
-        key = (op_type, source.domain, source.overload, outputs, present, *attributes)
+        key = (op_type, source.domain, source.overload, outputs, present, attributes)
         found = self._recipes.get(key)
         if found is None:
             found = self.recipe(source, scope)

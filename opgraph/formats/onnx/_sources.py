@@ -24,7 +24,6 @@ class NodeSource(NamedTuple):
     proto: NodeProto
     op: Op
     opset: int
-    names: tuple[list[str], list[str], str]  # inputs, outputs, and the node's own
 
     def scope(self) -> str:
         """The module's dotted name. PyTorch's exporter writes a list of them, which ends in the node's own name."""
@@ -58,8 +57,13 @@ def model_of(graph: Graph) -> ModelProto | None:
     return graph.source.model if isinstance(graph.source, GraphSource) else None
 
 
+def imports_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
+    return {"" if entry.domain == "ai.onnx" else str(entry.domain): entry.version for entry in imports}
+
+
 def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
-    opsets = {"" if entry.domain == "ai.onnx" else str(entry.domain): entry.version for entry in imports}
+    """As `imports_of`, for nodes that are going to be read."""
+    opsets = imports_of(imports)
     if opsets.get("", 0) > NEWEST_OPSET:
         raise FormatError(f"opset {opsets['']} is newer than {NEWEST_OPSET}, the newest that the installed onnx knows")
     return opsets

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from operator import attrgetter
+
 from google.protobuf.message import Message
 from onnx import FunctionProto, GraphProto, ModelProto, SparseTensorProto, helper
 
 from ... import __version__
 from ...errors import FormatError, OpgraphError
-from ...graph import CUSTOM_OPS, Graph, Namer, Node, declaration, is_redeclared, type_or_none
+from ...graph import CUSTOM_OPS, Graph, Namer, Node, collector_paused, declaration, is_redeclared, type_or_none
 from ...types import Tensor, tensor_inside
 from ._declarations import Declarations
 from ._labels import PRODUCER, mark_formulas
@@ -52,9 +54,10 @@ def _is_as_read(graph: Graph) -> bool:
 
 
 def _keeps_name(node: Node) -> bool:
-    return not isinstance(node.source, NodeSource) or node.source.names[2] == node.name
+    return not isinstance(node.source, NodeSource) or node.source.proto.name == node.name
 
 
+@collector_paused()
 def write_model(graph: Graph, tensors: TensorWriter | None = None, opset: int | None = None) -> ModelProto:
     if graph.placeholders:
         raise FormatError("a subgraph that captures values cannot be saved by itself")
@@ -81,9 +84,7 @@ def _copied(graph: Graph, source: ModelProto) -> ModelProto:
     if graph.saves_shapes:
         for field in "input", "output", "value_info":
             model.graph.ClearField(field)
-        names: Names = {value: value.name for node in graph.nodes for value in node.outputs}
-        names.update((value, value.name) for value in graph.inputs)
-        declarations = Declarations(graph, names, annotate=True, untouched=True, redeclared=False)
+        declarations = Declarations(graph, attrgetter("name"), annotate=True, untouched=True, redeclared=False)
         declarations.write(model.graph, [value.name for value in graph.outputs], [])
     return model
 
@@ -182,6 +183,10 @@ class _GraphWriter:
         redeclared = is_redeclared(graph) or model_of(self._top) is None
         untouched = source is not None and source.size == len(graph.nodes) and not redeclared
         stored = [(value, tensor) for value in graph.inputs if (tensor := declaration(value).default) is not None]
+
+        def write_subgraph(inner: Graph, target: GraphProto) -> bool:
+            return self.write(inner, target, names, taken)
+
         for node in graph.nodes:
             if len(node.outputs) == 1 and (tensor := node.outputs[0].tensor) is not None:
                 untouched &= node.source is not None
@@ -190,12 +195,6 @@ class _GraphWriter:
                 if not isinstance(node.source, NodeSource) and (self._ir_version >= 4 or graph is self._top):
                     stored.append((node.outputs[0], tensor))
                     continue
-            elif node.subgraphs:
-                visible = taken
-
-            def write_subgraph(inner: Graph, target: GraphProto) -> bool:
-                return self.write(inner, target, names, visible)  # noqa: B023 - called within this pass of the loop
-
             try:
                 untouched &= self.nodes.write(node, proto, names, write_subgraph)
             except OpgraphError as error:
@@ -209,7 +208,9 @@ class _GraphWriter:
                 outputs[at] = Namer([*taken, *outputs]).name(names[value])
                 proto.node.append(helper.make_node("Identity", [names[value]], [outputs[at]]))
         listed = [value for value, _ in stored if value.tensor is not None] if self._ir_version < 4 else []
-        Declarations(graph, names, self._top.saves_shapes, untouched, redeclared).write(proto, outputs, listed)
+        Declarations(graph, names.__getitem__, self._top.saves_shapes, untouched, redeclared).write(
+            proto, outputs, listed
+        )
         return untouched
 
     @staticmethod

@@ -11,7 +11,18 @@ from defusedxml import DefusedXmlException, ElementTree
 
 from ... import ops
 from ...errors import ArityError, FormatError, GraphError, LimitError, OpgraphError, UsageError
-from ...graph import Graph, Namer, Node, Value, check_nesting, constant_op, declaration, raw_graph, raw_node
+from ...graph import (
+    Graph,
+    Namer,
+    Node,
+    Value,
+    check_nesting,
+    collector_paused,
+    constant_op,
+    declaration,
+    raw_graph,
+    raw_node,
+)
 from ...types import Array, ElementType, PartialShape, Tensor, TensorType, tensor_inside
 from .._files import SideFile, from_bytes
 from ._attributes import BY_PRECISION
@@ -27,6 +38,7 @@ _SHAPE = re.compile(r"[\d\s,.?\[\]-]*", re.ASCII)
 _Typed = tuple[Value, TensorType]  # with the type that the file declares
 
 
+@collector_paused()
 def read_ir(path: Path) -> Graph:
     try:
         net = ElementTree.parse(path).getroot()
