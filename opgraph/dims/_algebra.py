@@ -114,6 +114,8 @@ def _factored(count: int, form: _Form) -> tuple[PolyElement, list[PolyElement]]:
         return polynomial, []
     if rest.is_linear or count > _MAX_ATOMS or not _is_small(form):
         return shared, [rest]
+    if 1 in map(sum, zip(*rest.monoms())):  # an atom that stands only once could be in just one factor, a monomial
+        return (shared, [rest]) if rest.LC > 0 else (-shared, [-rest])
     sign, sums = rest.factor_list()
     return shared * sign, [factor for factor, power in sums for _ in range(power)]
 

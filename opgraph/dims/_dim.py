@@ -147,7 +147,7 @@ class Dim:
         return wrap(other) // self
 
     def __mod__(self, other: Dim | int) -> Dim:
-        return self - self // other * other if isinstance(other, SupportsIndex) else NotImplemented
+        return self - self // other * other if hasattr(other, "__index__") else NotImplemented
 
     def __rmod__(self, other: int) -> Dim:
         return wrap(other) % self

@@ -12,11 +12,6 @@ class _Described(Protocol):
     def origin(self) -> tuple[str, str]: ...
 
 
-@runtime_checkable
-class _Scoped(Protocol):
-    def scope(self) -> str: ...
-
-
 def origin_of(graph: Graph) -> tuple[str, str]:
     """The format, and the program that wrote the file. Either may be empty."""
     return graph.source.origin() if isinstance(graph.source, _Described) else ("", "")
@@ -33,8 +28,10 @@ def module_paths(nodes: Sequence[Node]) -> list[list[str]]:
 
 def _by_scope(node: Node) -> list[str]:
     sources = node.source.sources if isinstance(node.source, Inherited) else [node.source]
-    scope = next(filter(None, (source.scope() for source in sources if isinstance(source, _Scoped))), "")
-    return scope.split(".") if scope else []
+    for source in sources:
+        if hasattr(source, "scope") and (scope := source.scope()):
+            return scope.split(".")
+    return []
 
 
 def _by_name(node: Node) -> list[str]:

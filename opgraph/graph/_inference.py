@@ -284,12 +284,14 @@ class Inference:
             self._questions[node] = self._questions[node]._replace(op=Op())
         self._touch([node])
 
-    def _touch_inside(self, holder: Node, graph: object) -> None:
-        """A subgraph was edited."""
-        if any(body.graph is graph and not body._is_stale for body in _bodies(self._records.get(holder))):
-            self._touch([holder])
-        else:
+    def _touch_inside(self, holder: Node, graph: object, by_a_pass: bool) -> None:
+        """A subgraph was edited. What a pass leaves of it still has the types that the holder knows."""
+        if not any(body.graph is graph and not body._is_stale for body in _bodies(self._records.get(holder))):
             self._ask_again(holder)
+        elif by_a_pass:
+            self._postpone([holder])
+        else:
+            self._touch([holder])
 
     def _queue(self, node: Node) -> None:
         self._dirty.add(node)

@@ -33,6 +33,8 @@ class Store(Owner, Subgraph):
     opsets: dict[str, int]
     """The version of each ONNX domain; `""` is the standard one."""
 
+    _is_being_rewritten = False
+
     def _start(self, name: str) -> Self:
         self.name = name
         self._inputs: tuple[Value, ...] = ()
@@ -293,20 +295,22 @@ class Store(Owner, Subgraph):
         for node in self._sink, *unaffected:
             touched.pop(node, None)
         for result in self._watchers:
-            result._postpone(unaffected)
+            if unaffected:
+                result._postpone(unaffected)
             result._touch(touched)
         if outputs_changed:
             for own in self._results.values():
                 own._touch_outputs()
         self._order = None
         self._count_revision()
+        by_a_pass = self._holder is not None and any(graph._is_being_rewritten for graph in self._enclosing())
         for graph in self._enclosing():
             graph._dismiss_onlookers()
             if graph._holder is not None and graph.parent is None:
                 graph._holder._forget()
             elif graph._holder is not None and graph.parent is not None:
                 for result in graph.parent._watchers:
-                    result._touch_inside(graph._holder, graph)
+                    result._touch_inside(graph._holder, graph, by_a_pass)
 
     def _count_revision(self) -> None:
         for graph in self._enclosing():

@@ -21,8 +21,6 @@ from ._value import Value
 class TypedStore(Store):
     """A subgraph in a graph has the types that its node gives it. Any other graph is inferred by itself."""
 
-    _is_being_rewritten = False
-
     def infer(self, *, hints: bool = True) -> Inference:
         """The types of all values, or the first fault. Without `hints`, shapes that a file declares are not used."""
         root = self._root()

@@ -1,11 +1,14 @@
 """What sympy does for dims, and what dims give to sympy."""
 
 import itertools
+import math
+import random
 
 import pytest
 import sympy
 
-from opgraph.dims import at_least, dim, divisible, equal, minimum, prove, symbol
+from opgraph.dims import at_least, dim, divisible, equal, from_terms, minimum, prove, symbol
+from opgraph.dims._algebra import factored
 
 H, W, N, M = map(symbol, "HWNM")
 h, w, k = sympy.symbols("H W k")
@@ -58,3 +61,19 @@ def test_one_name_is_one_symbol_whatever_its_bounds():
     bounded = symbol("N", 1, 8)
     assert bounded - N == 0 and (bounded + N).bounds == (2, 16) and minimum(N, bounded) == bounded
     assert prove(equal(N, bounded)) is True
+
+
+def test_factors_multiply_back_and_are_as_many_as_sympy_finds():
+    rng, symbols = random.Random(0), [H, W, symbol("D")]
+
+    def polynomial():
+        return sum(rng.randint(-3, 3) * math.prod(rng.choices(symbols, k=rng.randint(0, 2))) for _ in range(2))
+
+    for _ in range(150):
+        size = dim(polynomial() * polynomial() + rng.choice([0, 0, 1]) * polynomial())
+        if size.is_static:
+            continue
+        shared, sums = factored(size.terms)
+        assert math.prod(map(from_terms, sums), start=from_terms(shared)) == size
+        _, expected = sympy.factor_list(size.to_sympy())
+        assert len(sums) == sum(power for factor, power in expected if factor.is_Add)

@@ -159,3 +159,27 @@ def test_nesting_is_limited():
         for _ in range(40):
             branches = (og.Graph([], [value], captures=[flag]) for value in (y, ops.Not()(flag)))
             y = ops.If(then_branch=next(branches), else_branch=next(branches))(flag)
+
+
+def test_uses_stay_right_as_they_grow_many_and_few_again():
+    x = og.parameter("x", "float32", [2])
+    results = [ops.LeakyRelu(alpha=at)(x) for at in range(20)]
+    graph = og.Graph([x], results)
+    for count in range(20, 1, -1):
+        assert x.uses == [(result.node, 0) for result in results[:count]]
+        assert not x.has_one_user
+        graph.remove_output(results[count - 1])
+    assert x.has_one_user
+
+
+@pytest.mark.parametrize("is_enabled", [True, False])
+def test_the_cycle_collector_is_left_as_it_was_found(is_enabled):
+    x = og.parameter("x", "float32", [2])
+    (gc.enable if is_enabled else gc.disable)()
+    try:
+        og.infer_shapes(og.load(og.to_onnx(og.Graph([x], [-x]))))
+        with pytest.raises(og.OpgraphError):
+            og.Graph([], [-x])
+        assert gc.isenabled() is is_enabled
+    finally:
+        gc.enable()

@@ -5,7 +5,7 @@ import pytest
 import opgraph as og
 from opgraph import ops, passes
 from opgraph.passes import Pattern, Rewriter, rule
-from tests.support import assert_same, op_names, parse, run_ort
+from tests.support import assert_same, calls_made, op_names, parse, run_ort
 
 CONSTANTS = """<float half = {0.5}, float one = {1}, float two = {2}, float root = {1.4142135}, float tiny =
     {0.00001}, float zero = {0},
@@ -137,3 +137,18 @@ def test_a_size_is_read_from_a_shape_whose_first_dim_many_others_have():
     og.simplify(graph)
     feed = {f"x{at}": np.zeros((1, at), "f") for at in range(2, 22)} | {"z": np.zeros((1, 5), "f")}
     assert run_ort(graph, feed)[0].shape == (15,)
+
+
+def test_rewriting_a_branch_takes_work_in_proportion_to_its_size():
+    def work(layers):
+        x, flag = og.parameter("x", "float32", ["N", "M"]), og.parameter("flag", "bool", [])
+        y = x
+        for at in range(layers):
+            y = ops.Relu()(ops.Identity()(y)) + ops.Gather()(x, at)
+        branches = og.Graph([], [y], captures=[x]), og.Graph([], [-x], captures=[x])
+        graph = og.Graph([x, flag], [ops.If(then_branch=branches[0], else_branch=branches[1])(flag)])
+        calls = calls_made(lambda: og.simplify(graph))
+        assert "Identity" not in op_names(graph.nodes[-1].subgraphs[0])
+        return calls
+
+    assert work(400) < 8.5 * work(50)
