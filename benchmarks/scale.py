@@ -1,9 +1,11 @@
 """Time and memory as graphs grow, re-inference, import time, and a model of 6 GB."""
 
 import compileall
+import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from functools import partial
 from pathlib import Path
 
@@ -36,29 +38,45 @@ def transformer(x, count):
 
 
 def build_and_save(kind, count):
+    """Returns the process's peak in MB before saving."""
     x = og.parameter("x", "float32", ["batch", "seq", 8])
     graph = og.Graph([x], kind(x, count))
     og.infer_shapes(graph)
     og.fold_constants(graph)
+    peak = peak_megabytes()
     with tempfile.TemporaryDirectory() as folder:
         og.save(graph, Path(folder, "model.onnx"))
+    return peak
+
+
+def measure_growth(kind, count):
+    build_and_save(kind, 40)
+    before, start = peak_megabytes(), time.perf_counter()
+    unsaved = build_and_save(kind, count)
+    print(time.perf_counter() - start, unsaved - before, peak_megabytes() - before)
 
 
 def growth():
+    """The mean of several small runs, which meets as many slow spells of the machine as a large one does."""
     rows = []
     for kind in chain, fan_out, transformer:
-        small, large = (
-            [*map(min, zip(*(in_new_process(__spec__.name, kind.__name__, n) for _ in range(2))))]
-            for n in (10_000, 100_000)
-        )
-        rows.append(
-            [kind.__name__, small[0], large[0], large[0] / small[0], large[1] / small[1], large[1] * 1024 / 100_000]
-        )
-    table(
-        "Build, infer, fold and save",
-        ["graph", "10,000 nodes, s", "100,000 nodes, s", "time ratio", "memory ratio", "KB a node"],
-        rows,
-    )
+        times = []
+        for count, repeats in (10_000, 10), (100_000, 4), (1_000_000, 1):
+            runs = [in_new_process(__spec__.name, kind.__name__, count) for _ in range(repeats)]
+            times.append(statistics.mean(run[0] for run in runs))
+        kilobytes = [megabytes * 1024 / count for megabytes in runs[0][1:]]
+        rows.append([kind.__name__, *times, times[1] / times[0], times[2] / times[1], *kilobytes])
+    headers = [
+        "graph",
+        "10^4 nodes, s",
+        "10^5, s",
+        "10^6, s",
+        "first ratio",
+        "second ratio",
+        "KB a node",
+        "while saving",
+    ]
+    table("Build, infer, fold and save", headers, rows)
 
 
 def reinference():
@@ -80,8 +98,12 @@ def reinference():
 
 def import_time():
     compileall.compile_dir(og.__path__[0], quiet=1)  # as installing does
-    lines = "import numpy, sympy", "import opgraph", "import opgraph.ops", "import opgraph.ops, opgraph.passes"
-    rounds = [[seconds(partial(subprocess.run, [sys.executable, "-c", line])) for line in lines] for _ in range(9)]
+    lines = (
+        *("import numpy, sympy", "import opgraph", "import opgraph.graph", "import opgraph.ops, opgraph.passes"),
+        "import opgraph.cli; opgraph.cli.main(['--help'])",
+    )
+    start = partial(subprocess.run, check=True, stdout=subprocess.DEVNULL)
+    rounds = [[seconds(partial(start, [sys.executable, "-c", line])) for line in lines] for _ in range(9)]
     times = [min(column) for column in zip(*rounds)]
     table("Import", ["statement", "s", "ratio"], [[f"`{line}`", t, t / times[0]] for line, t in zip(lines, times)])
 
@@ -133,6 +155,4 @@ if __name__ == "__main__":
 
         print(seconds(lambda: command_line(sys.argv[1:])), peak_megabytes())
     else:
-        build_and_save(globals()[sys.argv[1]], 40)
-        before = peak_megabytes()
-        print(seconds(lambda: build_and_save(globals()[sys.argv[1]], int(sys.argv[2]))), peak_megabytes() - before)
+        measure_growth(globals()[sys.argv[1]], int(sys.argv[2]))
