@@ -162,7 +162,7 @@ class Cost:
                 _add(live, size, -1)
         return peaks
 
-    @cached_property
+    @property
     def data_symbols(self) -> tuple[str, ...]:
         """The symbols in the totals that depend on the data, such as a loop's trips. `at` takes them too."""
         sizes = {*self._macs, *self._bytes, *(size for change in self._changes for size in change.made)}

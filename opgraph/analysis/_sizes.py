@@ -140,9 +140,13 @@ class ValidSizes:
                 return positive
         return self._exact
 
-    @cached_property
+    @property
     def rules(self) -> tuple[SizeRule, ...]:
         """The shortest statement for each restricted symbol, then the conditions that tie several together."""
+        return self._rules
+
+    @cached_property
+    def _rules(self) -> tuple[SizeRule, ...]:
         return tuple(rule for rule in self._shown.rules() if not self._is_told_by_branch(rule))
 
     def _is_told_by_branch(self, rule: SizeRule) -> bool:

@@ -144,11 +144,11 @@ def test_rewriting_a_branch_takes_work_in_proportion_to_its_size():
         x, flag = og.parameter("x", "float32", ["N", "M"]), og.parameter("flag", "bool", [])
         y = x
         for at in range(layers):
-            y = ops.Relu()(ops.Identity()(y)) + ops.Gather()(x, at)
+            y = ops.Relu()(ops.Identity()(y)) + ops.Gather()(ops.LeakyRelu(alpha=at)(x), 0)
         branches = og.Graph([], [y], captures=[x]), og.Graph([], [-x], captures=[x])
         graph = og.Graph([x, flag], [ops.If(then_branch=branches[0], else_branch=branches[1])(flag)])
         calls = calls_made(lambda: og.simplify(graph))
         assert "Identity" not in op_names(graph.nodes[-1].subgraphs[0])
         return calls
 
-    assert work(400) < 8.5 * work(50)
+    assert work(300) < 12 * work(25)
