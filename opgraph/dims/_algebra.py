@@ -1,6 +1,7 @@
 """Division, gcd, factoring and linear systems, which `sympy.polys` does for us.
 
-Atoms are numbered before a call, so that all polynomials of one form share a memoised answer.
+Atoms are numbered before a call, so that all polynomials of one form share a memoised answer. A common factor that is
+one term is taken out beforehand, which mostly leaves nothing to ask: sympy takes a millisecond just to set up a ring.
 """
 
 from collections import Counter
@@ -13,7 +14,7 @@ from sympy.polys.rings import PolyElement, PolyRing
 from sympy.polys.solvers import solve_lin_sys
 
 from ._atoms import Atom
-from ._terms import Terms, monomial
+from ._terms import Terms, common_term, monomial, negate, without_term
 
 # The time for a general gcd or factoring grows steeply. Past these, only divisors and monomials are found.
 _MAX_ATOMS = 6
@@ -25,6 +26,9 @@ _Form = frozenset[tuple[tuple[int, ...], int]]  # each term's exponents and coef
 
 def cancel(top: Terms, bottom: Terms) -> tuple[Terms, Terms]:
     """Two polynomials, each divided by their greatest common divisor."""
+    if len(top) == 1 or len(bottom) == 1:
+        shared = common_term([*top.items(), *bottom.items()])
+        return without_term(top, shared), without_term(bottom, shared)
     atoms = _atoms(top, bottom)
     left, right = _cancel(len(atoms), _form(top, atoms), _form(bottom, atoms))
     return _terms(left, atoms), _terms(right, atoms)
@@ -42,9 +46,19 @@ def factors(terms: Terms) -> list[Terms]:
 
 def factored(terms: Terms) -> tuple[Terms, list[Terms]]:
     """A monomial, and the sums to multiply it by in order to get the polynomial."""
-    atoms = _atoms(terms)
-    shared, sums = _factored(len(atoms), _form(terms, atoms))
-    return _terms(shared, atoms), [_terms(factor, atoms) for factor in sums]
+    if len(terms) == 1:
+        return terms, []
+    atoms, c = common_term(list(terms.items()))
+    rest, known = without_term(terms, (atoms, c)), _atoms(terms)
+    if degree(rest) == 1 or len(known) > _MAX_ATOMS or not _is_small(_form(terms, known)):
+        return {atoms: c}, [rest]
+    form = _form(rest, known)
+    if 1 in Counter(atom for factors in rest for atom in factors).values():
+        # An atom that stands only once could be in just one factor, and the others would be common to all terms.
+        _, leading = max(form)
+        return ({atoms: c}, [rest]) if leading > 0 else ({atoms: -c}, [negate(rest)])
+    sign, sums = _factored(len(known), form)
+    return {atoms: c * sign}, [_terms(factor, known) for factor in sums]
 
 
 def vanishes(terms: Terms, equations: Sequence[Terms]) -> bool:
@@ -97,27 +111,14 @@ def _cancel(count: int, top: _Form, bottom: _Form) -> tuple[PolyElement, PolyEle
         except HeuristicGCDFailed:
             return a, b
         return left, right
-    shared = _monomial_factor(a).gcd(b)
+    shared = a.leading_term().gcd(a).gcd(b)
     return a.exquo(shared), b.exquo(shared)
 
 
-def _monomial_factor(polynomial: PolyElement) -> PolyElement:
-    return polynomial.leading_term().gcd(polynomial)
-
-
 @lru_cache(4096)
-def _factored(count: int, form: _Form) -> tuple[PolyElement, list[PolyElement]]:
-    polynomial = _ring(count)(dict(form))
-    shared = _monomial_factor(polynomial)
-    rest = polynomial.exquo(shared)
-    if rest.is_ground:
-        return polynomial, []
-    if rest.is_linear or count > _MAX_ATOMS or not _is_small(form):
-        return shared, [rest]
-    if 1 in map(sum, zip(*rest.monoms())):  # an atom that stands only once could be in just one factor, a monomial
-        return (shared, [rest]) if rest.LC > 0 else (-shared, [-rest])
-    sign, sums = rest.factor_list()
-    return shared * sign, [factor for factor, power in sums for _ in range(power)]
+def _factored(count: int, form: _Form) -> tuple[int, list[PolyElement]]:
+    sign, sums = _ring(count)(dict(form)).factor_list()
+    return int(sign), [factor for factor, power in sums for _ in range(power)]
 
 
 @lru_cache(4096)

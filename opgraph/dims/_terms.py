@@ -1,12 +1,14 @@
 """A polynomial as a table of coefficients, for sums and products, which are too frequent to hand to sympy."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from operator import attrgetter
 
 from ._atoms import Atom, Bound
 
 Monomial = tuple[Atom, ...]  # sorted; a power repeats its atom; () is the constant term
+Term = tuple[Monomial, int]
 Terms = dict[Monomial, int]
 Interval = tuple[Bound, Bound]
 TermOrder = tuple[int, list[tuple[int, str, int]]]
@@ -55,6 +57,25 @@ def split(terms: Terms, atom: Atom) -> tuple[Terms, Terms]:
         else:
             rest[atoms] = c
     return factor, rest
+
+
+def common_term(terms: Sequence[Term]) -> Term:
+    """The greatest one, with a positive coefficient, that divides each of these."""
+    shared = Counter(terms[0][0])
+    for atoms, _ in terms[1:]:
+        shared &= Counter(atoms)
+    return tuple(shared.elements()), math.gcd(*[c for _, c in terms])
+
+
+def without_term(terms: Terms, divisor: Term) -> Terms:
+    """Divided by a term that each has in it."""
+    quotient = {}
+    for atoms, c in terms.items():
+        rest = list(atoms)
+        for atom in divisor[0]:
+            rest.remove(atom)
+        quotient[tuple(rest)] = c // divisor[1]
+    return quotient
 
 
 def content(terms: Terms) -> int:

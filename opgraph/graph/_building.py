@@ -69,14 +69,20 @@ def assemble(
     outputs: Sequence[Value],
     nodes: Iterable[Node],
     captures: Mapping[Value, Value | None],
+    is_in_order: bool = False,
 ) -> None:
     """Take over loose nodes, in this order where that is possible, whether or not an output needs them.
 
     `captures` has the outer value for each placeholder, or None where the node that will hold the graph supplies it.
+    `is_in_order` promises that the nodes are new, are all that there are, and come after their producers.
     """
     graph._inputs, graph._placeholders = tuple(inputs), tuple(captures)
     graph._captured = [outer for outer in captures.values() if outer is not None]
-    graph._adopt(ancestors([*(value.node for value in graph.leaves), *nodes, *(value.node for value in outputs)]))
+    listed = [*(value.node for value in graph.leaves), *nodes]
+    if is_in_order:
+        graph._enrol(listed)
+    else:
+        graph._adopt(ancestors([*listed, *(value.node for value in outputs)]))
     _finish(graph, outputs)
 
 

@@ -273,9 +273,10 @@ def raw_graph(
     name: str,
     nodes: Iterable[Node],
     captures: Mapping[Value, Value] | None = None,
+    is_in_order: bool = False,
 ) -> Graph:
     """A graph of loose nodes that keeps them all, in this order where it can. `captures` are by placeholder."""
     graph = Graph.__new__(Graph)._start(name)
-    _building.assemble(graph, inputs, outputs, nodes, captures or {})
+    _building.assemble(graph, inputs, outputs, nodes, captures or {}, is_in_order)
     graph.nodes  # noqa: B018 - finds a stray parameter, or two inputs of one name, now
     return graph

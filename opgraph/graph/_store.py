@@ -203,13 +203,9 @@ class Store(Owner, Subgraph):
 
     def _adopt(self, nodes: Sequence[Node]) -> None:
         """Take over loose nodes whose operands are among them or already ours. They have no ranks yet."""
-        for node in nodes:
-            node._owner, node._draft = self, None
-            self._members[node] = None
+        self._enrol(nodes)
         for node in nodes:
             node._link()
-            if node._op.subgraphs or node._op.reads_hints:
-                self._note_op(node)
             for value in node.outputs:
                 if self._table is not None:
                     self._table.add(value._name, value)
@@ -221,6 +217,14 @@ class Store(Owner, Subgraph):
                         user._link_as_guest(at)
                         user._forget()
         self._touched += nodes
+
+    def _enrol(self, nodes: Sequence[Node]) -> None:
+        """All of `_adopt` that a new graph needs, if its nodes are new too and linked to nothing else."""
+        for node in nodes:
+            node._owner, node._draft = self, None
+            self._members[node] = None
+            if node._op.subgraphs or node._op.reads_hints:
+                self._note_op(node)
 
     def _note_op(self, node: Node) -> None:
         """Keep track of a member's subgraphs, whose types now come from us, and of whether hints matter."""

@@ -91,6 +91,8 @@ ALL_TYPES = frozenset(ElementType) - {ElementType.DYNAMIC}
 
 
 def element_type(dtype: DTypeLike) -> ElementType:
+    if type(dtype) is ElementType:
+        return dtype
     return ElementType(dtype)  # type: ignore[arg-type]  # `_missing_` takes more than text
 
 

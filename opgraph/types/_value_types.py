@@ -132,12 +132,12 @@ class TensorType:
 
     def like(self, dims: Iterable[Dim | int] | EllipsisType | None = ..., dtype: DTypeLike | None = None) -> TensorType:
         """A type with this element type and shape unless others are given, and no known elements."""
-        if dims is ... and dtype is None and self.elements is None and self.spans is None:
+        own_dtype = self.dtype if dtype is None else element_type(dtype)
+        if dims is not ...:
+            return tensor_type(own_dtype, dims)
+        if own_dtype is self.dtype and self.elements is None and self.spans is None:
             return self
-        return tensor_type(
-            self.dtype if dtype is None else element_type(dtype),
-            self.known_dims if dims is ... else dims,
-        )
+        return _new(TensorType)._fill(own_dtype, self.known_dims, None, None)
 
     def with_elements(self, elements: Elements | None = None, spans: tuple[Span, ...] | None = None) -> TensorType:
         """The same element type and shape, with these known elements or ranges."""

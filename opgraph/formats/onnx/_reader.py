@@ -137,6 +137,8 @@ class Reader:
             else:
                 node = scope.define_outputs(raw_node(op, values, len(outputs), source.name), outputs)
             node.source = NodeSource(source, op, opset)
+            if len(values) > len(names):  # some of its attributes have become constants
+                nodes += [value.node for value in values if value is not None and value.node.source is IN_ATTRIBUTE]
             nodes.append(node)
         results = [value for info in proto.output if (value := scope.find(info.name)) is not None]
         if len(results) < len(proto.output):
@@ -146,7 +148,7 @@ class Reader:
         for info in (*(proto.value_info if opaque else ()), *proto.output):
             if (value := scope.values.get(info.name)) is not None and value in hinted:
                 value.hint = read_type(info.type, self._reading.names)
-        graph = raw_graph(inputs, results, str(proto.name), nodes, scope.captures)
+        graph = raw_graph(inputs, results, str(proto.name), nodes, scope.captures, not scope.early)
         graph.source, graph.opsets = GraphSource(proto, len(graph.nodes), not scope.early), dict(self._opsets)
         return graph
 
