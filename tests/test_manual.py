@@ -35,7 +35,36 @@ def test_page(page, capsys):
             exec(compile(block, page.name, "exec"), names)
         elif language == "console":
             run_console(block, capsys)
-    assert all((page.parent / link).exists() for link in re.findall(r"\]\(([^)#]+)", text))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\(([^)#\s]*)(?:#([^)]+))?\)", re.sub(r"(?s)```.*?```", "", page.read_text())):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_readme_lists_every_page():
+    listed = set(re.findall(r"\(docs/([\w-]+\.md)", PAGES[0].read_text()))
+    assert listed == {page.name for page in PAGES[1:]}
+
+
+def test_the_manual_has_every_command_and_option(capsys):
+    def help_of(*words):
+        main([*words, "--help"])
+        return capsys.readouterr().out
+
+    text = (ROOT / "docs/commands.md").read_text()
+    shared = text[text.index("## Shared options") : text.index("## Shapes")]
+    for command in re.findall(r"^  (\w+)", help_of().partition("Commands:")[2], re.MULTILINE):
+        row = re.search(rf"^\| `{command} .*", text, re.MULTILINE)[0]
+        if "those of `fold`" in row:
+            row += re.search(r"^\| `fold .*", text, re.MULTILINE)[0]
+        options = set(re.findall(r"^  (--[\w-]+)", help_of(command), re.MULTILINE))
+        assert set(re.findall(r"--[\w-]+", row)) <= options <= set(re.findall(r"--[\w-]+", row + shared)), command
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
