@@ -95,7 +95,9 @@ def _run(graph: Graph, passes: list[Pass], freeze_defaults: bool) -> PassReport:
     if freeze_defaults:
         graph.freeze_defaults()
     at = next((at for at, step in enumerate(passes) if isinstance(step, ScopedPass)), 0)
-    passes = [*passes[:at], _Reinfer(), *passes[at:]]
+    merging = [step for step in passes if isinstance(step, MergeDuplicates)]
+    # Rewrites make constants, mostly equal ones. Were those left to the next round, it would call for yet another.
+    passes = [*passes[:at], _Reinfer(), *passes[at:], *merging]
     runs: list[PassRun] = []
     least = None
     with rewriting(graph):
