@@ -196,9 +196,11 @@ def main():
         print("The benchmarks on models are skipped: ../shared is absent.")
         return
     logging.disable(logging.CRITICAL)
-    for work in inference, simplification:
-        work("the corpus", corpus_models())
-        work("the zoo", zoo_models())
+    # ONNX Runtime's tool leaves files where it fails.
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        for work in inference, simplification:
+            work("the corpus", corpus_models())
+            work("the zoo", zoo_models())
     reports()
     speed_after_simplifying()
 
