@@ -165,6 +165,21 @@ def test_a_custom_op_declares_its_links_or_has_them_from_its_parts():
     assert_same(og.evaluate(graph, {"x": data}), [np.float32([[3, -1, -2], [2, -1, -1]])])
 
 
+class Endless(og.Op):
+    def infer(self, ctx, x):
+        return x.like()
+
+    def decompose(self, x):
+        return self(x)
+
+
+@pytest.mark.parametrize("samples", [1, 4])
+def test_an_op_that_decomposes_into_itself_is_refused(samples):
+    x = og.parameter("x", "float32", [samples, 3])
+    with pytest.raises(og.errors.AdaptationError, match="Endless"):
+        og.make_batched(og.Graph([x], [Endless()(x)]))
+
+
 @pytest.fixture
 def source(tmp_path):
     onnx.save(parse(f"(float[1, 6, 4] x) => (y) {{ {CASES['merged with windows']} }}"), tmp_path / "in.onnx")

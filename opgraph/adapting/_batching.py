@@ -6,13 +6,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from .. import ops
 from ..dims import Dim, Symbol, symbol, wrap
 from ..errors import AdaptationError, GraphError, ShapeError, UsageError
-from ..graph import Graph, Value, copy_node, declaration, name_anonymous_dims, take_over
+from ..graph import Graph, Value, copy_node, declaration, loose_nodes, name_anonymous_dims, take_over
 from ..passes import lowering, simplify
 from ..types import dims_in, tensor_inside
-from ._following import Follower, refusal
+from ._following import Follower
 from ._interface import BatchAxes, batch_axes, check_stateless, without_declared_sizes
 from ._narrowing import Narrower
 from ._places import FRONT, Batched, Place
+from ._support import refusal
 
 _FUSIONS = ("fuse-composites", "fuse-into-weights")
 
@@ -67,7 +68,7 @@ def _assembled(model: Graph, inputs: Sequence[Value], outputs: Sequence[Value]) 
         if old not in named:
             is_input = new in inputs and new.name == old.name
             named[old] = new if is_input else ops.Identity()(new)
-    for node in lowering.loose_nodes(outputs):
+    for node in loose_nodes(outputs):
         for value in (value for value in node.outputs if value.name in names and value not in inputs):
             value.name = ""
     for old, new in named.items():

@@ -7,14 +7,26 @@ from typing import NamedTuple
 from .. import ops
 from ..dims import ONE, Dim, Origin, interval, of_atom, replace
 from ..errors import AdaptationError, OpgraphError
-from ..graph import Graph, Node, Sizes, Value, ancestors, as_value, copy_node, depends_on_data, is_of_inputs, parameter
+from ..graph import (
+    Graph,
+    Node,
+    Sizes,
+    Value,
+    as_value,
+    as_values,
+    copy_node,
+    depends_on_data,
+    is_of_inputs,
+    nodes_between,
+    parameter,
+)
 from ..passes import lowering
 from ..types import TensorType, without_elements
 from ._lanes import Lane, lanes_of
 from ._lifting import LIFTS, Operand
 from ._places import FRONT, Batched, Dims, Place, place_in, quotient
+from ._support import MAX_DEPTH, refusal, with_sizes
 
-_MAX_DEPTH = 16  # of decompositions within decompositions
 _RESHAPE, _COPY, _TRANSPOSE = 1, 4, 6  # what it costs to bring an input into line
 _Operands = Sequence[Operand | None]
 
@@ -25,18 +37,6 @@ class _Plan(NamedTuple):
     cost: int
     lane: Lane
     outer: Dim
-
-
-def refusal(node: Node, reason: str) -> OpgraphError:
-    return node.blame(AdaptationError(reason))
-
-
-def with_sizes(node: Node, operands: list[Value | None], dims: Dims) -> list[Value | None]:
-    """A Resize's `sizes` name every axis, so they follow the dims that its output is to have."""
-    op = node.op
-    if isinstance(op, ops.Resize) and (sizes := node.input(3)) is not None and sizes.tensor_type.size != 0:
-        return [*operands[:3], as_value([dims[axis] for axis in op.axes or range(len(dims))])]
-    return operands
 
 
 def _moving_cost(x: Batched, place: Place) -> int:
@@ -172,8 +172,7 @@ class Follower:
         if plan is None or plan.cost > lifting:
             for rule in LIFTS.find(node.op):
                 if (made := rule(node.op, *operands)) is not None:
-                    values = [made] if isinstance(made, Value) else made
-                    return [self._lifted(new, old) for new, old in zip(values, node.outputs)]
+                    return [self._lifted(new, old) for new, old in zip(as_values(made), node.outputs)]
         return plan and self._in_lane(node, operands, plan)
 
     def _lifted(self, new: Value, old: Value) -> Batched:
@@ -234,7 +233,7 @@ class Follower:
         ]
 
     def _decomposed(self, node: Node) -> Sequence[Operand]:
-        made = lowering.decomposed(node.op, *node.inputs) if self._depth < _MAX_DEPTH else None
+        made = lowering.decomposed(node.op, *node.inputs) if self._depth < MAX_DEPTH else None
         if made is None:
             dims = (dim for value in node.outputs for dim in value.tensor_type.dims)
             if self._has_new_sizes(node) and any(depends_on_data(symbol) for dim in dims for symbol in dim.variables):
@@ -244,11 +243,10 @@ class Follower:
             raise refusal(
                 node, "no axis of it is known to keep samples apart, given which of its inputs they differ in"
             )
-        values = [made] if isinstance(made, Value) else list(made)
-        new = [value.node for value in values if value not in self.values]
+        values = as_values(made)
         self._depth += 1
         try:
-            self.follow(ancestors(new, lambda value: value not in self.values))
+            self.follow(nodes_between(self.values, values))
         except AdaptationError as error:
             raise refusal(node, str(error.without_places())) from None
         finally:
@@ -273,8 +271,8 @@ class Follower:
         rule = next(iter(lowering.COMMON.find(node.op)), None) if type(node.op) is ops.Scan else None
         if rule is None:
             raise refusal(node, "it has subgraphs that cannot take a batch")
-        values = list(rule(node.op, *node.operands) or ())
-        self.follow(ancestors([value.node for value in values], lambda value: value not in self.values))
+        values = as_values(rule(node.op, *node.operands))
+        self.follow(nodes_between(self.values, values))
         return [self.values[value] for value in values]
 
     def _subgraph(self, holder: Node, flags: int, graph: Graph) -> Graph:

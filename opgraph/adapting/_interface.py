@@ -4,10 +4,10 @@ import operator
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from ..dims import Dim, Symbol, interval
+from ..dims import Dim, Symbol
 from ..errors import AdaptationError, UsageError, no_such
 from ..graph import Graph, Value, declaration
-from ..types import TensorType, map_dims
+from ..types import TensorType, without_sizes
 
 
 class BatchAxes(NamedTuple):
@@ -27,7 +27,7 @@ def without_declared_sizes(graph: Graph) -> None:
     """They are out of date once the inputs are others."""
     for value in (value for inner in graph.walk() for node in inner.nodes for value in node.outputs):
         if value.hint is not None:
-            value.hint = map_dims(value.hint, lambda _: interval()) if value.node.op.reads_hints else None
+            value.hint = without_sizes(value.hint) if value.node.op.reads_hints else None
 
 
 def _axis(value: Value, kind: object, axes: Mapping[str, int], side: str) -> int:

@@ -8,11 +8,11 @@ import numpy as np
 from .. import ops
 from ..dims import ONE, Dim, product, wrap
 from ..errors import OpgraphError
-from ..graph import Graph, Node, Value, ancestors, as_value, constant, copy_node
+from ..graph import Graph, Node, Value, as_value, as_values, constant, copy_node, nodes_between
 from ..passes import lowering
-from ._following import refusal, with_sizes
 from ._lanes import Lane, lanes_of
 from ._places import Dims, Place, place_in, quotient, reshaped
+from ._support import MAX_DEPTH, refusal, with_sizes
 
 
 class _Sample(NamedTuple):
@@ -29,6 +29,7 @@ class Narrower:
     def __init__(self, count: int) -> None:
         self._count = count
         self._values: dict[Value, Value | _Sample] = {}
+        self._depth = 0
 
     def narrowed(self, graph: Graph, inputs: Mapping[Value, Value], axes: Mapping[Value, int]) -> list[Value]:
         for old, new in inputs.items():
@@ -74,15 +75,19 @@ class Narrower:
             places = {(at in lane.inputs and lane.inputs[at].axis == x.axis, x.outer) for at, x in samples.items()}
             if len(places) == 1 and (found := places.pop())[0]:
                 return self._in_lane(node, samples, lane, found[1])
-        made = lowering.decomposed(op, *node.inputs)
-        if made is None:
+        return self._decomposed(node)
+
+    def _decomposed(self, node: Node) -> list[Value | _Sample]:
+        values = as_values(lowering.decomposed(node.op, *node.inputs)) if self._depth < MAX_DEPTH else []
+        if not values:
             raise self._mixing(node)
-        values = [made] if isinstance(made, Value) else list(made)
-        new = [value.node for value in values if value not in self._values]
+        self._depth += 1
         try:
-            self._follow(ancestors(new, lambda value: value not in self._values))
+            self._follow(nodes_between(self._values, values))
         except OpgraphError:
             raise self._mixing(node) from None
+        finally:
+            self._depth -= 1
         return [self._values[value] for value in values]
 
     def _viewed(self, node: Node, x: _Sample) -> _Sample:

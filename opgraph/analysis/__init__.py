@@ -11,7 +11,7 @@ from ._sizes import ValidSizes, valid_sizes
 # Not public: what the layers above need of this one.
 # isort: off
 from ._counting import all_rows as all_rows, attribute_holding as attribute_holding
-from ._memory import parse_bytes as parse_bytes
+from ._amounts import parse_bytes as parse_bytes
 from ._sizes import (
     data_symbols as data_symbols,
     plain_sets as plain_sets,

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..dims import NO_FACTS, ONE, ZERO, Condition, Dim, Origin, wrap
 from ..errors import EvaluationError
-from ..graph import Context, Inference, Node, Parameter, Value, ancestors, run_kernel
+from ..graph import Context, Inference, Node, Parameter, Value, ancestors, nodes_behind, run_kernel
 from ..ops import Cast, finite_range
 from ..types import Array, ElementType, Span, Tensor, TensorType, hull, spans_of
 
@@ -147,7 +147,7 @@ class Frame:
                 known[x] = answer
             return x not in known
 
-        for node in ancestors([value.node], is_open) if is_open(value) else ():
+        for node in nodes_behind([value], is_open):
             for output in filter(is_open, node.outputs):
                 known[output] = derived(output)
         return known[value]

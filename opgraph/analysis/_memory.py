@@ -1,13 +1,10 @@
 """What the evaluator holds, from node to node."""
 
-import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from decimal import Decimal
 from typing import NamedTuple
 
 from ..dims import ZERO, Dim
-from ..errors import UsageError
 from ..graph import Graph, Value, last_uses
 from ._counting import BodyCost, NodeCost, bytes_of, output_bytes, weight
 
@@ -59,10 +56,3 @@ def _of_body(body: BodyCost, from_weights: Collection[Value]) -> Iterator[Change
     for end in (0, 1) if any(first != last for first, last in ends.values()) else (0,):
         for made, freed in changes:
             yield Change([ends[size][end] for size in made], [ends[size][end] for size in freed])
-
-
-def parse_bytes(text: str) -> int:
-    match = re.fullmatch(r"\s*([0-9]{1,20}(?:\.[0-9]{1,20})?)\s*(?:([kmgt])(i?))?b?\s*", text.lower())
-    if not match:
-        raise UsageError(f"cannot read {text!r} as an amount of memory; expected one such as 512MB or 2GiB")
-    return int(Decimal(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))

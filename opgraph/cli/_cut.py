@@ -9,7 +9,7 @@ import typer
 from .. import formats
 from ..errors import GraphError, UsageError
 from ..formats import about
-from ..graph import Graph, Value, ancestors
+from ..graph import Graph, Value, nodes_between
 from ..types import ElementType, tensor_inside
 from ._loading import Loading
 from ._options import Json, Opset, Source, Target
@@ -68,7 +68,7 @@ def _tensors(graph: Graph, names: list[str] | None) -> list[Value]:
 
 def _part(graph: Graph, starts: list[Value], ends: list[Value]) -> Graph:
     ends = ends or list(graph.outputs)
-    nodes = ancestors([value.node for value in ends if value not in starts], lambda value: value not in starts)
+    nodes = nodes_between(starts, ends)
     needed = {*ends, *(value for node in nodes for value in node.operands)}
     for value in starts:
         if value not in needed:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from .. import ops
 from ..errors import UsageError, no_such
-from ..graph import MAX_NESTING, Graph, Link, Node, Op, Value, ancestors
+from ..graph import MAX_NESTING, Graph, Link, Node, Op, Value, as_values, nodes_between
 from ..passes import lowering
 from ..types import TensorType
 
@@ -93,12 +93,10 @@ class Wiring:
         self.steps.append(Step(blamed, op, inputs, outputs, links or (), is_view and not links))
 
     def _wire_parts(self, node: Node, blamed: Node, depth: int) -> bool:
-        made = lowering.decomposed(node.op, *node.inputs) if depth < MAX_NESTING else None
-        values = [made] if isinstance(made, Value) else list(made or ())
+        values = as_values(lowering.decomposed(node.op, *node.inputs)) if depth < MAX_NESTING else []
         if len(values) < len(node.outputs):
             return False
-        new = [value.node for value in values if value not in self._numbers]
-        for part in ancestors(new, lambda value: value not in self._numbers):
+        for part in nodes_between(self._numbers, values):
             self._wire(part, blamed, depth + 1)
         self._numbers.update((old, self._numbers[new]) for old, new in zip(node.outputs, values))
         return True

@@ -83,7 +83,8 @@ from ._signatures import MANY as MANY, Spelling as Spelling
 from ._store import declaration as declaration, holders_in as holders_in
 from ._text import printable as printable
 from ._typed_store import rewriting as rewriting, solution_of as solution_of, working_types as working_types
-from ._value import type_or_none as type_or_none
+from ._value import as_values as as_values, type_or_none as type_or_none
+from ._walks import loose_nodes as loose_nodes, nodes_behind as nodes_behind, nodes_between as nodes_between
 from ._window import Axis as Axis, PadType as PadType, RoundingType as RoundingType, Taps as Taps, Window as Window
 # isort: on
 

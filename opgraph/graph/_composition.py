@@ -12,6 +12,7 @@ from ._node import Node, ancestors, as_value, constant
 from ._operands import Numbers
 from ._store import Store, declaration
 from ._value import Value
+from ._walks import nodes_between
 
 
 def call(graph: Store, values: Sequence[object], named: Mapping[str, object], prefix: str) -> list[Value]:
@@ -22,8 +23,7 @@ def call(graph: Store, values: Sequence[object], named: Mapping[str, object], pr
     arguments.update(zip(graph.placeholders, graph.captures, strict=True))
     needed = set(ancestors(value.node for value in graph.outputs))
     results = copy_nodes([node for node in graph.nodes if node in needed], arguments, graph.outputs)
-    given = set(arguments.values())
-    copies = ancestors([value.node for value in results if value not in given], lambda value: value not in given)
+    copies = nodes_between(set(arguments.values()), results)
     for node in copies:
         _rename(node, prefix)
         _rewrite_hints(node, sizes)

@@ -11,10 +11,11 @@ from ._building import assemble
 from ._claiming import copy_node
 from ._collector import collector_paused
 from ._leaves import Parameter
-from ._node import Node, ancestors, parameter, raw_node
+from ._node import Node, parameter, raw_node
 from ._op import Op
 from ._store import Store
 from ._value import Value
+from ._walks import nodes_between
 
 
 class _Record(NamedTuple):
@@ -81,7 +82,7 @@ def copy_nodes(nodes: Sequence[Node], replacements: Mapping[Value, Value], outpu
 def copy_between(inputs: Sequence[Value], outputs: Sequence[Value]) -> tuple[list[Value], list[Value]]:
     """Loose parameters and results for the part of a graph between these values."""
     cut = set(inputs)
-    nodes = ancestors([value.node for value in outputs if value not in cut], lambda value: value not in cut)
+    nodes = nodes_between(cut, outputs)
     parameters = {}
     for value in [*inputs, *(node.outputs[0] for node in nodes if isinstance(node._op, Parameter))]:
         op = value.node._op

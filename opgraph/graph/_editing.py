@@ -6,9 +6,8 @@ import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import cast
 
-from ..dims import interval
 from ..errors import GraphError, OpgraphError
-from ..types import ValueType, map_dims, tensor_inside, without_shape
+from ..types import ValueType, tensor_inside, without_shape, without_sizes
 from ._claiming import counterpart
 from ._declarations import redeclare
 from ._inference import Effects, Inference
@@ -161,6 +160,6 @@ def _weaken_hints(nodes: Iterable[Node], keep_dtype: bool = True, keep_rank: boo
         if value._hint is not None:
             weaker: ValueType | None = None
             if keep_dtype:
-                weaker = map_dims(value._hint, lambda _: interval()) if keep_rank else without_shape(value._hint)
+                weaker = without_sizes(value._hint) if keep_rank else without_shape(value._hint)
             if str(weaker) != str(value._hint):
                 value.hint = weaker

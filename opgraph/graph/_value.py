@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeVar, cast, final
 
 from ..dims import NO_FACTS, Facts
@@ -219,3 +220,8 @@ def as_tensor(data: object, dtype: DTypeLike | None = None) -> Tensor:
     if dtype is None and tensor.dtype is ElementType.FLOAT64 and not hasattr(data, "dtype"):
         return Tensor(data, ElementType.FLOAT32)
     return tensor
+
+
+def as_values(made: Value | Iterable[Value] | None) -> list[Value]:
+    """What an op, a graph or a decomposition gave, which is a value by itself where there is only one."""
+    return [made] if isinstance(made, Value) else list(made or ())

@@ -46,4 +46,6 @@ def pad_attributes(padding: Any, rank: int, channels_last: bool, ceil_mode: bool
             f"padding must have {rank} or {2 * rank} numbers, or {rank + 2} pairs; found {padding!r}"
         )
     pads = per_axis("padding", items, len(items))
-    return {"pads_begin": pads[:: len(pads) // rank], "pads_end": pads[len(pads) // rank - 1 :: len(pads) // rank]}
+    if len(pads) == rank:
+        return {"pads_begin": pads, "pads_end": pads}
+    return {"pads_begin": pads[::2], "pads_end": pads[1::2]}

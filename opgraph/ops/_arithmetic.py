@@ -162,8 +162,7 @@ class Mod(_Division):
     def decompose(self, a: Value, b: Value) -> Value | None:
         if self.fmod:
             return a - a / b * b if a.dtype.is_integer else None
-        rest = Mod(fmod=True)(a, b)
-        return Where()(((rest < 0) ^ (b < 0)) & (rest != 0), rest + b, rest)
+        return with_divisors_sign(Mod(fmod=True)(a, b))
 
     def can_fold(self, a: Tensor, b: Tensor) -> bool:
         if self.fmod and a.dtype.is_integer and a.dtype.bits == 64 and not _are_exact_as_doubles(a, b):
@@ -176,6 +175,12 @@ class Mod(_Division):
             return None
         keeps_sign = self.fmod and not (a and facts.decide(at_least(a.low, 0)))
         return Span(1 - b.high if keeps_sign else ZERO, b.high - 1)
+
+
+def with_divisors_sign(rest: Value) -> Value:
+    """For the output of a Mod with `fmod`, what one without it gives."""
+    divisor = rest.node.inputs[1]
+    return Where()(((rest < 0) ^ (divisor < 0)) & (rest != 0), rest + divisor, rest)
 
 
 def _are_exact_as_doubles(*tensors: Tensor) -> bool:

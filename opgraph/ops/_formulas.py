@@ -75,9 +75,8 @@ class FormulaBuilder:
             return 1 if symbolic else 0
         if self._find(items):
             return 2
-        return 2 + sum(
-            0 if (dim,) in self._vectors else 1 if dim in self._places else 1 + dim.complexity for dim in symbolic
-        )
+        missing = (dim for dim in symbolic if (dim,) not in self._vectors)
+        return 2 + sum(1 if dim in self._places else 1 + dim.complexity for dim in missing)
 
     def tensor(self, dims: Sequence[Dim | int], shape: tuple[int, ...]) -> Value:
         items = tuple(map(wrap, dims))

@@ -9,7 +9,7 @@ from ..dims import at_least
 from ..errors import InputTypeError, ShapeError
 from ..graph import Node, Numbers, Op, Operand, Value, as_value, constant
 from ..types import DTypeLike, ElementType, PartialShape, Tensor, TensorType
-from ._arithmetic import Add, Div, Mod, Mul, Pow, Sub
+from ._arithmetic import Add, Div, Mod, Mul, Pow, Sub, with_divisors_sign
 from ._basic_indexing import index
 from ._casts import Cast
 from ._logic import (
@@ -25,7 +25,6 @@ from ._logic import (
     LessOrEqual,
     Not,
     Or,
-    Where,
     Xor,
 )
 from ._products import MatMul
@@ -70,9 +69,7 @@ def remainder(a: object, b: object) -> Value:
     """With the divisor's sign, which ONNX's Mod has only for integers before opset 28."""
     if not _dtype([a, b]).is_float:
         return _apply(Mod(), a, b)
-    rest = _apply(Mod(fmod=True), a, b)
-    divisor = rest.node.inputs[1]
-    return Where()(((rest < 0) ^ (divisor < 0)) & (rest != 0), rest + divisor, rest)
+    return with_divisors_sign(_apply(Mod(fmod=True), a, b))
 
 
 def floor_divide(a: object, b: object) -> Value:

@@ -192,13 +192,9 @@ def _centred(x: Array, zero: Array | None, axis: int) -> Array:
 
 
 def _on_axis(parameter: Array, axis: int, rank: int) -> Array:
-    return (
-        parameter.reshape(())
-        if parameter.size == 1
-        else along(parameter, axis, rank)
-        if parameter.ndim == 1
-        else parameter
-    )
+    if parameter.size == 1:
+        return parameter.reshape(())
+    return along(parameter, axis, rank) if parameter.ndim == 1 else parameter
 
 
 def _check_parameters(ctx: Context, count: Dim, whole: Sequence[_Maybe], by_channel: Sequence[_Maybe]) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..dims import equal
 from ..errors import EvaluationError
-from ..graph import Context, InputDtypes, Link, Op, Prefer, Value, in_place_but
+from ..graph import Context, InputDtypes, Link, Op, Prefer, Value, as_values, in_place_but
 from ..types import FLOATS, INTEGERS, Array, Datum, ElementType, TensorType, ValueType
 from ..upcalls import Upcalls
 from ._checks import check_choice, expect_filled, unknown_dims
@@ -47,10 +47,7 @@ class Standard(Op):
         given = self._padded(inputs)
         defined = self._defined(given, self.outputs[1])
         body = defined.body([x and x.local_type for x in given]) if isinstance(defined, Call) else None
-        if body is None:
-            return None
-        made = body(*filter(None, given))
-        return (made,) if isinstance(made, Value) else made
+        return None if body is None else tuple(as_values(body(*filter(None, given))))
 
 
 class _OfFloats(Standard):

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..dims import Facts, Origin, equal, example, holds
 from ..errors import RewriteError
-from ..graph import Node, Value, ancestors
+from ..graph import Node, Value, ancestors, nodes_behind
 from ..types import UNKNOWN_TYPE, Datum, ElementType, TensorType, ValueType, tensor_inside
 from ._patterns import Found
 from ._sampling import differ
@@ -53,7 +53,7 @@ def drops_an_input(pairs: _Pairs, found: Found, seen: Collection[Node], facts: F
     def is_entered(value: Value) -> bool:
         return value.node.graph is None or value.node in inside
 
-    kept = ancestors([new.node for new in pairs.values() if is_entered(new)], is_entered)
+    kept = nodes_behind(pairs.values(), is_entered)
     used = {*pairs.values(), *(x for node in kept for x in node.operands)}
     dropped = {value: node for value, node in unmentioned.items() if value not in used}
     if not dropped:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from ..errors import RewriteError, UsageError
-from ..graph import Node, Op, Value, ancestors, can_merge
+from ..graph import Node, Op, Value, can_merge, loose_nodes
 from ..ops import Identity
 from ..types import UnknownRankError
 from . import _checking
@@ -98,7 +98,7 @@ class Rewriter(ScopedPass):
         _checking.check_types(pairs, match.facts)
         if self._verify:
             _checking.verify(pairs, found, match.facts)
-        added = ancestors([new.node for new in pairs.values() if new.node.graph is None], _is_new)
+        added = loose_nodes(pairs.values())
         if _wraps(added, pairs, found):  # which would match for ever
             self._wrapped[id(rule)].update([found.hits[0].node, *added])
         return True
@@ -109,10 +109,6 @@ class ProvenRewriter(Rewriter):
 
     def _allows(self, rule: Rule, pairs: dict[Value, Value], found: Found, match: Match) -> bool:
         return True
-
-
-def _is_new(value: Value) -> bool:
-    return value.node.graph is None
 
 
 def _wraps(added: Sequence[Node], olds: Collection[Value], found: Found) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..dims import Dim, Facts, Ratio, Symbol, compute, example
 from ..errors import EvaluationError
-from ..graph import Node, Sizes, Value, ancestors, run_kernel
+from ..graph import Node, Sizes, Value, ancestors, nodes_behind, nodes_between, run_kernel
 from ..types import Datum, ElementType, TensorType, ValueType, dims_in
 from ._sampling import random_datum
 from ._support import uniform
@@ -30,7 +30,7 @@ class Trial:
         self._old_nodes, self._new_nodes = (self._nodes_for(values) for values in (pairs, pairs.values()))
 
     def _nodes_for(self, values: Collection[Value]) -> list[Node]:
-        return ancestors([x.node for x in values if x not in self._free], lambda x: x not in self._free)
+        return nodes_between(self._free, values)
 
     def runs(self, scales: Sequence[float]) -> Iterator[tuple[Value, Datum, Datum]]:
         """Each old value with its data and the new one's, on data of each scale on which the old nodes run.
@@ -77,7 +77,7 @@ def _feeding(values: Sequence[Value], inside: Collection[Node]) -> dict[Value, N
     def is_run(value: Value) -> bool:
         return value.node in inside or (value.node.graph is None and value.tensor is None)
 
-    nodes = ancestors([value.node for value in values if is_run(value)], is_run)
+    nodes = nodes_behind(values, is_run)
     used = [*values, *(x for node in nodes for x in node.operands if x is not None)]
     return dict.fromkeys(value for value in used if not is_run(value))
 

@@ -42,6 +42,7 @@ from ._value_types import (
     type_of as type_of,
     without_elements as without_elements,
     without_shape as without_shape,
+    without_sizes as without_sizes,
 )
 # isort: on
 

@@ -283,6 +283,11 @@ def without_elements(kind: ValueType) -> ValueType:
     return map_dims(kind, lambda dim: dim)
 
 
+def without_sizes(kind: ValueType) -> ValueType:
+    """The ranks stay, and every dim is a new unknown one."""
+    return map_dims(kind, lambda _: interval())
+
+
 def without_shape(kind: ValueType) -> ValueType:
     """Only the element type, and whether it is in a sequence or an optional."""
     bare: TensorType | SequenceType = tensor_inside(kind).like(None)

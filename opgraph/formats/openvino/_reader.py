@@ -16,6 +16,7 @@ from ...graph import (
     Namer,
     Node,
     Value,
+    as_values,
     check_nesting,
     collector_paused,
     constant_op,
@@ -210,7 +211,7 @@ class _Reader:
             if isinstance(error, OpgraphError):
                 raise
             raise ArityError(f"its {len(feeds)} inputs are not those that such a layer takes") from None
-        values = [made] if isinstance(made, Value) else list(made)
+        values = as_values(made)
         if len(outputs) > len(values):
             raise ArityError(f"expected {len(values)} outputs, found {len(outputs)}")
         node: Node = values[0].node

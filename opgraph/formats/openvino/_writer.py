@@ -12,7 +12,7 @@ from defusedxml.ElementTree import fromstring
 from ... import ops
 from ...dims import Dim
 from ...errors import FormatError, OpgraphError
-from ...graph import Graph, Namer, Node, Value, ancestors
+from ...graph import Graph, Namer, Node, Value, nodes_between
 from ...passes import RemoveDeadNodes, lowering
 from ...types import Tensor, TensorType
 from .._files import Layout, link_side_file, save_pair
@@ -208,9 +208,8 @@ class _Writer:
         """Write the helper nodes that an exporter has just made."""
         if value not in self._ports:
             legal = lowering.legal_value(value, IrDialect(), self._ports.keys())
-            if legal not in self._ports:
-                for node in ancestors([legal.node], lambda earlier: earlier not in self._ports):
-                    self._node(node)
+            for node in nodes_between(self._ports, [legal]):
+                self._node(node)
             self._ports[value] = self._ports[legal]
 
     def _layer(self, name: str, spec: Spec, rt_info: bytes) -> Element:

@@ -113,9 +113,10 @@ def _fill_empty_windows(result: Array, taps: list[Taps], value: float) -> Array:
 
 def maxima(x: Array, axes: Axes) -> Array:
     taps, data = _taps(axes), wide(x)
-    result = (
-        _fast.maxima(data, axes) if _fast.suits(data, axes) else _reduce(data, axes, np.maximum, full_range(x.dtype)[0])
-    )
+    if _fast.suits(data, axes):
+        result = _fast.maxima(data, axes)
+    else:
+        result = _reduce(data, axes, np.maximum, full_range(x.dtype)[0])
     return _fill_empty_windows(like(result, x), taps, finite_range(x.dtype)[0])
 
 

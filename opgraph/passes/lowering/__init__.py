@@ -24,7 +24,6 @@ from ._legaliser import (
     decomposed as decomposed,
     legal_value as legal_value,
     legalised as legalised,
-    loose_nodes as loose_nodes,
 )
 from ._pooling import ceils_agree as ceils_agree
 from ._slicing import pad_by_gathering as pad_by_gathering

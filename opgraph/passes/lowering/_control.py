@@ -3,10 +3,17 @@
 from collections.abc import Callable
 
 from ... import ops
-from ...dims import interval
-from ...graph import Graph, Node, Op, Value, constant, parameter
+from ...graph import Graph, Node, Op, Value, as_values, constant, parameter
 from ...ops import BatchedScan, size_of
-from ...types import ElementType, OptionalType, SequenceType, TensorType, ValueType, map_dims, without_elements
+from ...types import (
+    ElementType,
+    OptionalType,
+    SequenceType,
+    TensorType,
+    ValueType,
+    without_elements,
+    without_sizes,
+)
 from ._table import COMMON, Made
 
 
@@ -36,12 +43,7 @@ def no_node(op: Op, x: Value) -> Value | None:
 
 def _like(name: str, kind: ValueType) -> Value:
     """A parameter of a body. Only its ranks are declared, as the sizes may change from trip to trip."""
-    return parameter(name, map_dims(without_elements(kind), lambda _: interval()))
-
-
-def _results(body: Graph, arguments: list[Value]) -> list[Value]:
-    made = body(*arguments)
-    return [made] if isinstance(made, Value) else list(made)
+    return parameter(name, without_sizes(without_elements(kind)))
 
 
 def _counted_loop(
@@ -80,7 +82,7 @@ def scan_in_a_loop(op: ops.Scan, *operands: Value) -> Made | None:
     def step(trip: Value, states: list[Value]) -> list[Value]:
         ways = zip(scanned, axes, op.scan_input_directions or (0,) * len(scanned))
         slices = [ops.Gather(axis=axis)(x, -1 - trip if back else trip) for x, axis, back in ways]
-        return _results(op.body, [*states, *slices])
+        return as_values(op.body(*states, *slices))
 
     results = list(_counted_loop(size_of(scanned[0], axes[0]), initial, step, [*scanned, *op.body.captures], "scan"))
     for at, back in enumerate(op.scan_output_directions, count):
@@ -98,7 +100,7 @@ def map_in_a_loop(op: ops.SequenceMap, *operands: Value) -> Made:
 
     def step(trip: Value, lists: list[Value]) -> list[Value]:
         items = [x if isinstance(x.local_type, TensorType) else ops.SequenceAt()(x, trip) for x in own]
-        return list(map(ops.SequenceInsert(), lists, _results(op.body, items)))
+        return list(map(ops.SequenceInsert(), lists, as_values(op.body(*items))))
 
     empty = [ops.SequenceEmpty(dtype=value.dtype)() for value in op.body.outputs]
     return _counted_loop(ops.SequenceLength()(own[0]), empty, step, [*own, *op.body.captures], "map")
@@ -107,7 +109,9 @@ def map_in_a_loop(op: ops.SequenceMap, *operands: Value) -> Made:
 @COMMON.of(ops.If)
 def the_branch_that_is_taken(op: ops.If, condition: Value, *captured: Value) -> Made | None:
     known = condition.tensor_type.values
-    return _results(op.then_branch if known[0] else op.else_branch, []) if known else None
+    if not known:
+        return None
+    return op.then_branch() if known[0] else op.else_branch()
 
 
 def _is_only_appended_to(state: Value, updated: Value) -> bool:
@@ -130,7 +134,7 @@ def lists_as_stacks(op: ops.Loop, *operands: Value) -> Made | None:
     arguments = [parameter(value.name, without_elements(value.local_type)) for value in body.inputs[:2]]
     for at, value in enumerate(body.inputs[2:]):
         arguments.append(ops.SequenceEmpty(dtype=value.dtype)() if at in lists else _like(value.name, value.local_type))
-    going, *results = _results(body, arguments)
+    going, *results = as_values(body(*arguments))
     kept = [at for at in range(len(results)) if at not in lists]
     carried = [at for at in kept if at < len(inputs) - 2]
     outputs = [going, *(results[at] for at in kept), *(results[at].node.inputs[1] for at in lists)]

@@ -1,7 +1,7 @@
 """Puts the bodies of a model's own functions in the place of their calls."""
 
 from ...errors import FormatError
-from ...graph import MAX_NESTING, Graph, Node, Value, pass_on_notes, substitute
+from ...graph import MAX_NESTING, Graph, Node, as_values, pass_on_notes, substitute
 from ...ops import Call
 
 
@@ -29,7 +29,6 @@ def _inline(model: Graph, node: Node) -> None:
         raise node.blame(FormatError("it has no definition for these inputs"))
     for domain, version in body.opsets.items():  # a model need not import what only its functions use
         model.opsets.setdefault(domain, version)
-    made = body(*filter(None, node.operands))
-    values = [made] if isinstance(made, Value) else list(made)
+    values = as_values(body(*filter(None, node.operands)))
     pass_on_notes([node], values)
     substitute(node.outputs, values)

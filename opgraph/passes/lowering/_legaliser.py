@@ -8,7 +8,6 @@ from typing import Protocol
 import numpy as np
 
 from ... import ops
-from ...dims import interval
 from ...errors import FormatError, OpgraphError
 from ...graph import (
     MAX_NESTING,
@@ -17,17 +16,19 @@ from ...graph import (
     Op,
     Sizes,
     Value,
-    ancestors,
+    as_values,
     body_of,
     constant,
     copy_node,
     folding,
+    loose_nodes,
+    nodes_behind,
     pass_on_notes,
     remove_dead_nodes,
     run_kernel,
     substitute,
 )
-from ...types import Tensor, TensorType, map_dims
+from ...types import Tensor, TensorType, without_sizes
 from ._blocked import BlockedError
 from ._casting import Objection as Objection, with_casts
 from ._table import COMMON, Lowering, Lowerings, Made
@@ -94,7 +95,7 @@ def _without_declared_sizes(graph: Graph) -> Iterator[None]:
     unknown = (node for inner in graph.walk() for node in inner.nodes if node.op.reads_hints)
     hints = {value: value.hint for node in unknown for value in node.outputs if value.hint is not None}
     for value, hint in hints.items():
-        value.hint = map_dims(hint, lambda _: interval())
+        value.hint = without_sizes(hint)
     yield
     for value, hint in hints.items():
         value.hint = hint
@@ -132,10 +133,6 @@ def _plan(graph: Graph, dialect: Dialect) -> tuple[list[tuple[Node, _Outputs]], 
             if objection is not None:
                 blocked.append((node, objection.reason))
     return plans, blocked
-
-
-def loose_nodes(values: Collection[Value]) -> list[Node]:
-    return ancestors([x.node for x in values if x.node.graph is None], lambda value: value.node.graph is None)
 
 
 def _waits(node: Node) -> bool:
@@ -208,8 +205,7 @@ class _Search:
     def without_dead_branch(self, node: Node) -> _Outputs | None:
         if (branch := _only_branch(node, self._dialect)) is None:
             return None
-        made = branch()
-        values = [made] if isinstance(made, Value) else list(made)
+        values = as_values(branch())
         return self.all_legal({at: values[at] for at in _used(node)}, set(node.operands))
 
     def lowered(self, node: Node, objection: Objection, needed: Collection[int]) -> _Outputs | None:
@@ -226,7 +222,7 @@ class _Search:
         self._open.append(form)
         try:
             for made in self._candidates(node, objection):
-                values = [made] if isinstance(made, Value) else list(made or ())
+                values = as_values(made)
                 if max(needed, default=0) >= len(values):
                     continue
                 if (found := self.all_legal({at: values[at] for at in needed}, set(node.operands))) is not None:
@@ -257,7 +253,7 @@ class _Search:
         def is_new(value: Value) -> bool:
             return value.node.graph is None and value not in given
 
-        nodes = ancestors([value.node for value in outputs.values() if is_new(value)], is_new)
+        nodes = nodes_behind(outputs.values(), is_new)
         needed = {*outputs.values(), *(x for node in nodes for x in node.operands)}
         stand_ins: dict[Value | None, Value] = {}
         for node in nodes:

@@ -147,8 +147,7 @@ def padded_pool(op: Pool, x: Value) -> Made | None:
     made = _bare(op, with_indices=op.with_indices)(pad(x, before, beyond, full_range(x.dtype.numpy)[0]))
     values, places = made if op.with_indices else (made, None)
     filled = coverage(spatial, before, beyond) > 0
-    if x.dtype.is_float:
-        values = ops.Where()(filled, values, float(finite_range(x.dtype.numpy)[0]))
+    values = ops.Where()(filled, values, float(finite_range(x.dtype.numpy)[0]))
     if places is None:
         return values
     position = ints(0)

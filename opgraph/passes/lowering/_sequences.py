@@ -14,9 +14,9 @@ def _listed(items: Value) -> list[Value] | None:
     while items.made_by(ops.SequenceInsert) and items.node.input(2) is None:
         items, last = items.node.inputs[:2]
         appended.append(last)
-    return (
-        [*items.node.inputs, *reversed(appended)] if items.made_by((ops.SequenceConstruct, ops.SequenceEmpty)) else None
-    )
+    if not items.made_by((ops.SequenceConstruct, ops.SequenceEmpty)):
+        return None
+    return [*items.node.inputs, *reversed(appended)]
 
 
 def _edges(items: Value, op: ops.SplitToSequence) -> Value | None:

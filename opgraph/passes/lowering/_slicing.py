@@ -6,6 +6,7 @@ from ... import ops
 from ...graph import Value, constant
 from ...ops import FAR, as_scalar, converted, ints, positions, size_of, sizes_of, stacked
 from ...types import ElementType
+from ._indexing import from_the_front
 from ._table import COMMON, Made
 
 _INT64 = ElementType.INT64
@@ -86,8 +87,8 @@ def _fill(x: Value, value: Value | None) -> Value | None:
 @COMMON.of(ops.Pad)
 def pad_every_axis(op: ops.Pad, x: Value, pads: Value, value: Value | None = None, axes: Value | None = None) -> Value:
     if axes is not None:
-        rank, named = len(x.shape), converted(axes, _INT64)
-        places = ops.Where()(named < 0, named + rank, named)
+        rank = len(x.shape)
+        places = from_the_front(axes, ints(rank))
         pads = ops.ScatterElements()(ints([0] * 2 * rank), ops.Concat(axis=0)(places, places + rank), pads)
     fill = _fill(x, value) if op.mode == "constant" else None
     return op(x, pads) if fill is None else op(x, pads, fill)

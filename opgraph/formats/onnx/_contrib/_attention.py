@@ -38,12 +38,10 @@ def _rotary(a: Attributes, x: Value, positions: Value, cos: Value, sin: Value) -
     if len(x.shape) not in (3, 4) or len(cos.shape) != 2:
         return None
     batch, steps, heads = x.shape[0], x.shape[-2], a.integer("num_heads", 0) or None
-    if (
-        heads is None
-        and len(x.shape) == 3
-        and (not cos.shape[1] or not (heads := (x.shape[2] // (2 * cos.shape[1])).value))
-    ):
-        return None
+    if heads is None and len(x.shape) == 3:
+        heads = (x.shape[2] // (2 * cos.shape[1])).value if cos.shape[1] else None
+        if not heads:
+            return None
     if len(positions.shape) < 2:  # only the first
         positions = ops.Expand()(positions.reshape(1) + ops.Range()(0, steps, 1), [batch, steps])
     rotated = a.integer("rotary_embedding_dim", 0)
@@ -95,6 +93,7 @@ def _allowed(mask: Value, batch: Dim, count: Dim) -> Value | None:
     return None if mask.shape[0] == 3 * batch + 2 else places < ends
 
 
+@rule("Attention")
 def _packed_types(ctx: Context, a: Attributes, x: TensorType, w: TensorType, *rest: MaybeType) -> list[TensorType]:
     bias, mask, past, scores_bias = (optional(rest, at) for at in range(4))
     (batch, steps, _), heads, widths = ctx.dims(x, 3), a.count("num_heads"), a.integers("qkv_hidden_sizes")
@@ -112,9 +111,6 @@ def _packed_types(ctx: Context, a: Attributes, x: TensorType, w: TensorType, *re
         expect_shape(ctx, bias, *w.dims[-1:])
     _expect_masks(ctx, mask, scores_bias, [batch, heads, steps, count])
     return [x.like([batch, steps, width]), x.like([2, batch, heads, count, width // heads])]
-
-
-rule("Attention")(_packed_types)
 
 
 def _packed(a: Attributes, qkv: Value, mask: MaybeValue, past: MaybeValue, bias: MaybeValue) -> list[Value] | None:

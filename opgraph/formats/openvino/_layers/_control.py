@@ -128,11 +128,8 @@ class _Slicing(NamedTuple):
         axis = self.axis % item.rank
         if self.is_backward:
             stack = make(ops.Slice(), stack, ints([-1]), ints([-(2**63)]), ints([0]), ints([-1]))
-        moved = (
-            make(ops.Transpose(perm=(*range(1, axis + 1), 0, *range(axis + 1, item.rank + 1))), stack)
-            if axis
-            else stack
-        )
+        order = (*range(1, axis + 1), 0, *range(axis + 1, item.rank + 1))
+        moved = make(ops.Transpose(perm=order), stack) if axis else stack
         if item.dims[axis] == 1:
             return make(ops.Squeeze(), moved, ints([axis + 1]))
         merged = make(ops.ReduceProd(), make(ops.Shape(start=axis, end=axis + 2), moved))

@@ -14,9 +14,9 @@ same("Concat", 1, ops.Concat, axis="axis")
 
 @imports("ShapeOf")
 def _read_shape(layer: Layer) -> Made:
-    (x,), rank = layer.inputs, layer.ports[0].static_shape
-    if rank and x.made_by(ops.Shape):  # axes are often computed from a rank
-        return layer.as_declared(ints(rank))
+    (x,), shape = layer.inputs, layer.ports[0].static_shape
+    if shape and x.made_by(ops.Shape):  # axes are often computed from a rank
+        return layer.as_declared(ints(shape))
     return layer.as_declared(make(ops.Shape(), x))
 
 

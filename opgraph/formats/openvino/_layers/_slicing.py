@@ -62,11 +62,9 @@ def _masked(vector: Value, mask: Array, instead: Array) -> Value:
     if not mask.any():
         return vector
     known = vector.constant
-    return (
-        make(ops.Where(), constant(mask), ints(instead), vector)
-        if known is None
-        else ints(np.where(mask, instead, known))
-    )
+    if known is None:
+        return make(ops.Where(), constant(mask), ints(instead), vector)
+    return ints(np.where(mask, instead, known))
 
 
 @imports("StridedSlice")
@@ -96,9 +94,8 @@ def _read_strided_slice(layer: Layer) -> Made:
         x = make(
             ops.Slice(), x, _picked(starts, cut, count), _picked(ends, cut, count), ints(axes[cut]), ints(steps[cut])
         )
-    for at in sorted(
-        np.flatnonzero(is_dropped), key=lambda at: -abs(axes[at])
-    ):  # so that no axis moves before its turn
+    # In this order, no axis moves before its turn.
+    for at in sorted(np.flatnonzero(is_dropped), key=lambda at: -abs(axes[at])):
         x = make(ops.Gather(axis=int(axes[at])), x, make(ops.Gather(), starts, ints(at)))
     if is_new.any():
         x = make(ops.Unsqueeze(), x, ints(numbered(is_cut | is_new)[is_new]))
