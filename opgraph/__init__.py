@@ -1,6 +1,6 @@
 """Graph ops with exact symbolic shapes, folded and evaluated on the host."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 import functools as _functools
 import importlib as _importlib
