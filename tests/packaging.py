@@ -21,9 +21,8 @@ def check(how, folder):
         pins = [
             wanted.replace(">=", "==") for wanted in project["dependencies"] + project["optional-dependencies"]["fast"]
         ]
-        run(*pip, *pins, "onnxruntime", "openvino", "pillow", "pytest", "pytest-xdist")
+        run(*pip, *pins, f"{ROOT}[test]")
         run(pip[0], "uninstall", "-q", "-y", "openvino-telemetry")
-        run(*pip, "--no-deps", ROOT)
         return run(python, "-m", "pytest", "-q", "-n", "auto", cwd=ROOT)
     if how == "wheel":
         run(sys.executable, "-m", "build", "-q", "--outdir", folder, ROOT)
