@@ -8,10 +8,11 @@ from collections.abc import Iterator
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
     """For work that makes many objects that last, and little garbage: the collector would take a third of its time."""
-    was_enabled = gc.isenabled()
+    if not gc.isenabled():  # whoever paused it, in this thread or another, will start it again
+        yield
+        return
     gc.disable()
     try:
         yield
     finally:
-        if was_enabled:
-            gc.enable()
+        gc.enable()
