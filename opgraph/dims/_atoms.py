@@ -134,7 +134,10 @@ class FloorDiv(Function):
                 return x
             return (0 if x >= 0 else -1) if by == INF else x // max(by, 1)
 
-        return min(divide(low, least), divide(low, most)), max(divide(high, least), divide(high, most))
+        # A formula of one branch is also read at the other's sizes, where its divisor may be 0. That gives 0.
+        by_zero = [] if least else [0]
+        lows, highs = ([divide(x, least), divide(x, most), *by_zero] for x in (low, high))
+        return min(lows), max(highs)
 
 
 class Min(Function):

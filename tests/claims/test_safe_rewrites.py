@@ -174,3 +174,11 @@ def test_negative_indices_of_an_old_one_hot_pass_the_checker_once_folded():
     text = f"(float[2] x) => (float[3, 5] y) <{constants}> {{ at = Cast<to=7>(k) y = OneHot(at, depth, x) }}"
     for model in assert_sound(parse(text, 10)):
         onnx.checker.check_model(model, full_check=True)
+
+
+def test_a_divisor_that_is_zero_where_the_other_branch_runs():
+    text = """(float[N] x, float[N] other) => (y) <int64[1] one={1}, int64[1] zero={0}, int64[1] k={12}> {
+        first = Gather(x, zero)  joined = Add(x, first)  n = Shape(joined)  many = Greater(n, one)
+        y = If(many) <then_branch = a () => (float[?] p) { d = Sub(n, one)  e = Div(k, d)  p = Slice(joined, zero, e) },
+                      else_branch = b () => (float[?] q) { q = Neg(joined) }> }"""
+    assert_sound(text, {"N": 1}, {"N": 2}, {"N": 7})

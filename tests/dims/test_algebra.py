@@ -96,6 +96,22 @@ def test_the_prover_is_never_wrong(seed):
     assert decided > 60
 
 
+def test_nothing_false_is_proved_where_a_divisor_may_be_zero():
+    rng = random.Random(0)
+    for _ in range(400):
+        (top, _), (bottom, _) = formula(rng, rng.randint(0, 2)), formula(rng, rng.randint(1, 2))
+        if bottom == 0:
+            continue
+        quotient, least = top // bottom, rng.randint(0, 3)
+        given = at_least(H, least) & at_least(least + rng.randint(0, 2), H) & at_least(rng.choice([0, 4, 40]), W)
+        facts = NO_FACTS.learn(given)
+        low, high = facts.bounds(quotient)
+        for sizes in filter(given.evaluate, GRID):
+            number = quotient.evaluate(sizes)
+            assert low <= number <= high, (quotient, sizes)
+            assert facts.decide(equal(quotient, number)) is not False, (quotient, sizes)
+
+
 def test_the_solver_finds_exactly_the_sizes_that_hold():
     rng, solved = random.Random(0), 0
     for _ in range(600):
