@@ -107,6 +107,8 @@ class Attention(Op):
             ctx.broadcast_to(mask.dims[:-1], [batch, heads, steps], "the mask")
             ctx.require(at_least(total, mask.dims[-1]), f"the mask is longer than the {total} keys")
             ctx.expect(equal(mask.dims[-1], total), "ONNX Runtime does not pad a mask", Strength.MAYBE)
+            if mask.rank > 1:
+                ctx.expect(equal(mask.dims[-2], steps), "ONNX Runtime wants a row for each query", Strength.MAYBE)
         expect_filled(ctx, [batch, heads, steps, size, keys[2], values[3]], "queries, keys and values")
         return [
             q.like([batch, steps, heads * values[3]] if q.rank == 3 else [batch, heads, steps, values[3]]),

@@ -35,6 +35,8 @@ class GridSample(Op):
         dims = ctx.dims(x, grid.rank)
         ctx.same(axes, len(sizes), "the grid's last size and the number of spatial axes")
         expect_filled(ctx, dims[2:], "the image")
+        if len(sizes) not in ((2,) if self.mode == "cubic" else (2, 3)):
+            ctx.doubt(f"ONNX Runtime has no {self.mode} sampling of {len(sizes)} spatial axes")
         return x.like([ctx.same(dims[0], batch, "the batch sizes"), dims[1], *sizes])
 
     def _inside(self, at: Array, size: int) -> Array:

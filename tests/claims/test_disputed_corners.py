@@ -108,3 +108,10 @@ def test_a_quantised_concat_skips_an_empty_part():
     node = "com.microsoft.QLinearConcat<axis=0>(s, z, x, s, z, none, s, z)"
     text = f"(uint8[3, N] x) => (y) <float s = {{1}}, uint8 z = {{0}}, uint8[0, 5] none = {{}}> {{ y = {node} }}"
     assert_sound(parse(text, domains=', "com.microsoft": 1'), {"N": 1})
+
+
+def test_an_unclear_flag_of_a_runtime_op():
+    node = "com.microsoft.NhwcMaxPool<ceil_mode=2, kernel_shape=[2, 2], strides=[2, 2]>(x)"
+    model = parse(f"(uint8[1, H, 4, 1] x) => (y) {{ y = {node} }}", domains=', "com.microsoft": 1')
+    assert_sound(model, {"H": 3}, {"H": 4})
+    assert og.valid_sizes(og.load(model)).accepts({"H": 3}) is None

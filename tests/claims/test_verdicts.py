@@ -75,6 +75,10 @@ UNDECIDED = {
         "(float[1,1,N] x, float[1,1,3] w) => (y) { y = ConvTranspose<strides=[2], output_shape=[8]>(x, w) }",
         *(18, 3, 2),
     ),
+    "one row of mask for all queries": (
+        "(float[1,1,N,4] q, float[1,1,3,4] k, float[1,3] mask) => (y) { y = Attention(q, k, k, mask) }",
+        *(23, 1, 2),
+    ),
     "interpolated batches": (
         '(float[N,1,2,2] x) => (y) <int64[4] s={2,1,4,4}> { y = Resize<mode="linear">(x, "", "", s) }',
         *(18, 2, 1),
@@ -157,3 +161,16 @@ def test_integers_that_a_rule_does_not_examine_are_doubted(op, verdicts):
 def test_a_count_that_the_spec_leaves_open_is_not_accepted(text, opset):
     valid = og.valid_sizes(og.load(parse(text, opset)))
     assert valid.accepts({"N": 2}) is None and runs(parse(text, opset), {"N": 1})
+
+
+def test_cubic_sampling_of_a_volume_is_not_accepted():
+    model = parse('(float[1,1,2,2,2] x, float[1,2,2,2,3] grid) => (y) { y = GridSample<mode="cubic">(x, grid) }', 20)
+    assert not runs(model, {}) and og.valid_sizes(og.load(model)).accepts({}) is None
+
+
+@pytest.mark.parametrize("scale", [0.1, -0.1])
+def test_the_scale_of_a_quantised_softmax(scale):
+    text = f"""(uint8[2,3] x) => (y) <float s={{{scale}}}, uint8 z={{0}}> {{
+        y = com.microsoft.QLinearSoftmax<axis=1, opset=13>(x, s, z, s, z) }}"""
+    model = parse(text, domains=', "com.microsoft": 1')
+    assert og.valid_sizes(og.load(model)).accepts({}) is (True if runs(model, {}) else None)

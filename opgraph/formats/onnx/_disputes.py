@@ -34,10 +34,8 @@ class Dispute(NamedTuple):
 
 def dispute(op: Op, attributes: Mapping[str, object], opset: int) -> Dispute | None:
     """For an op that was read from these attributes."""
-    for name in flags_of(op):
-        if attributes.get(name, 0) not in (0, 1):
-            reason = f"runtimes differ on {name}={attributes[name]}, which is neither 0 nor 1"
-            return Dispute(reason, Extent.RANK, is_in_spec=False)
+    if (unclear := unclear_flag(op, attributes)) is not None:
+        return Dispute(unclear, Extent.RANK, is_in_spec=False)
     if late := spelling_of(type(op)).too_early(op, opset):
         return Dispute(f"opset {opset} has no {late}={attributes[late]!r}", is_in_spec=False)
     if not isinstance(op, Windowed) or not op.auto_pad.name.startswith("SAME"):
@@ -51,6 +49,13 @@ def dispute(op: Op, attributes: Mapping[str, object], opset: int) -> Dispute | N
     ):
         reason = "ONNX Runtime crops, or fails, where SAME padding meets a stride above the kernel"
         return Dispute(reason, Extent.LEFTOVERS)
+    return None
+
+
+def unclear_flag(op: Op, attributes: Mapping[str, object]) -> str | None:
+    for name in flags_of(op):
+        if attributes.get(name, 0) not in (0, 1):
+            return f"runtimes differ on {name}={attributes[name]}, which is neither 0 nor 1"
     return None
 
 

@@ -9,7 +9,7 @@ from ....graph import Context, Op, Strength, Value, body_of
 from ....ops import Opaque, expect_filled
 from ....types import Array, Datum, Tensor, TensorType, UnknownRankError, ValueType, tensor_inside
 from .._functions import Definition
-from ._registry import ENTRIES, Attributes, Entry, call
+from ._registry import ENTRIES, Attributes, Entry, UnclearFlagError, call
 
 
 class ContribOp(Opaque):
@@ -35,6 +35,9 @@ class ContribOp(Opaque):
             found = call(self._entry.rule, [ctx, self._attributes], inputs)
         except UnknownRankError:
             ctx.doubt("an input has unknown rank")
+            return declared
+        except UnclearFlagError as error:
+            ctx.dispute(str(error))
             return declared
         known = found if isinstance(found, list) else [found]
         if any(self._attributes.wanted[len(known) :]):

@@ -36,9 +36,16 @@ def _stepped(y: Value, inputs: Sequence[MaybeValue], at: int, dtype: ElementType
     return ops.QuantizeLinear()(y, required(inputs, at, "the output's scale"), zero)
 
 
+def _known_scales(parameters: Sequence[MaybeType]) -> list[float]:
+    """Among scales and zero points that take turns."""
+    return [scale.values[0] for scale in parameters[::2] if scale is not None and scale.values]
+
+
 @rule("QLinearSigmoid", "QLinearLeakyRelu", "QLinearSoftmax")
 def _unary_type(ctx: Context, a: Attributes, x: TensorType, *parameters: MaybeType) -> TensorType:
     expect_single(ctx, *parameters)
+    if a.op_type == "QLinearSoftmax" and not all(scale > 0 for scale in _known_scales(parameters[:1])):
+        ctx.doubt("the input's scale must be positive")
     return x.like()
 
 
@@ -99,7 +106,7 @@ def _concat(a: Attributes, scale: Value, zero: Value, *rest: MaybeValue) -> Valu
 def _pool_type(ctx: Context, a: Attributes, x: TensorType, *parameters: MaybeType) -> TensorType:
     expect_single(ctx, *parameters)
     expect_rank(ctx, x, 3, 4, 5)
-    scales = [scale.values[0] for scale in parameters[::2] if scale is not None and scale.values]
+    scales = _known_scales(parameters)
     if not all(scale > 0 for scale in scales) or (len(scales) == 2 and scales[0] >= 256 * scales[1]):
         ctx.doubt("the scales must be positive, and the input's less than 256 times the output's")
     return pool_type(ctx, a, x)

@@ -17,6 +17,7 @@ from ....dims import Dim
 from ....errors import ArityError, InvalidAttributeError, MissingAttributeError
 from ....graph import Op, Value
 from ....types import Array, TensorType
+from .._disputes import unclear_flag
 from .._nodes import recipe
 from .._specs import NEWEST_OPSET, plain
 
@@ -24,6 +25,10 @@ _O = TypeVar("_O", bound=Op)
 _T = TypeVar("_T")
 _F = TypeVar("_F", bound=Callable[..., object])
 WINDOW = ("kernel_shape", "strides", "dilations", "pads", "auto_pad")
+
+
+class UnclearFlagError(InvalidAttributeError):
+    """The node may run, but there is no telling how."""
 
 
 @attrs.define
@@ -136,4 +141,7 @@ class Attributes:
         for name in {"kernel_shape", "pads"}.intersection(names):
             self.integers(name)
         values = {name: value for name, value in self._values.items() if name in names}
-        return cast(_O, recipe(kind, NodeProto(), values, None, NEWEST_OPSET).op)
+        op = recipe(kind, NodeProto(), values, None, NEWEST_OPSET).op
+        if (unclear := unclear_flag(op, values)) is not None:
+            raise UnclearFlagError(unclear)
+        return cast(_O, op)
