@@ -45,6 +45,13 @@ def test_a_default_that_the_checker_cannot_do_without_is_written():
     conversion.check_opset(model, [{"x": X["x"][..., None]}], 20)
 
 
+@pytest.mark.parametrize("opset", [10, 13])
+def test_a_normalisation_of_half_floats_that_the_runtime_has_only_later(opset):
+    model = parse("(float16[2, 3, 4, 1] x) => (float16[2, 3, 4, 1] y) { y = MeanVarianceNormalization(x) }", 23)
+    feed = {"x": X["x"][..., None].astype(np.float16)}
+    assert_same(run_ort(og.to_onnx(og.load(model), opset=opset), feed), run_ort(model, feed), 1e-2, 1e-2)
+
+
 def test_a_range_of_vectors_stays_valid_once_they_are_constants():
     text = """(float[3] x) => (int64[?] y) <int64 zero = {0}, int64 one = {1}> {
         size = Shape<end = 1>(x) y = Range(zero, size, one) }"""

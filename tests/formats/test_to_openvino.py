@@ -41,6 +41,7 @@ CASES = {
         'u = Cast<to = 2>(whole) k = Constant<value = uint8[4] {1, 9, 8, 7}>() y = BitShift<direction = "LEFT">(u, k)'
     ),
     "Pad that crops what it adds": f"p = {ints(0, -4, 0, 2)} y = Pad(x, p)",
+    "more flags than slices": "c = Constant<value = bool[6] {0, 1, 1, 0, 0, 1}>() y = Compress<axis = 0>(x, c)",
     "Einsum with spaces": 'y = Einsum<equation = "ab, cb -> ac">(x, x)',
     "Trilu": "y = Trilu<upper = 0>(x, n)",
     "ArgMax of the last": "r = Round(x) y = ArgMax<axis = 1, select_last_index = 1>(r)",

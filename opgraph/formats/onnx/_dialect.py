@@ -30,6 +30,7 @@ _NO_KERNEL = {
     **{("Clip", version): ("float64",) for version in (6, 11)},
     **{("Gemm", version): _INTEGERS for version in (9, 11, 13)},
     **{("PRelu", version): _INTEGERS for version in (9, 16)},
+    **{("MeanVarianceNormalization", version): ("float16", "float64") for version in (9, 13)},
     ("Relu", 14): ("int64",),
 }
 _WITHOUT_SOME_KERNEL = frozenset(name for name, _ in _NO_KERNEL)

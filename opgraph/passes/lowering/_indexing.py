@@ -4,8 +4,9 @@ import functools
 from collections.abc import Sequence
 
 from ... import ops
+from ...dims import at_least
 from ...graph import Value
-from ...ops import arange, as_scalar, converted, ints, laid_along, positions, reshaped, size_of, sizes_of
+from ...ops import arange, as_scalar, converted, ints, laid_along, positions, reshaped, size_of, sizes_of, stacked
 from ...types import ElementType
 from ._table import COMMON, Made
 
@@ -89,8 +90,17 @@ def one_hot_by_comparing(op: ops.OneHot, indices: Value, depth: Value, values: V
 
 @COMMON.of(ops.Compress)
 def compress_by_gathering(op: ops.Compress, x: Value, condition: Value) -> Value:
-    places = ops.Squeeze()(ops.NonZero()(condition), [0])
-    return ops.Gather()(ops.Reshape()(x, [-1]), places) if op.axis is None else ops.Gather(axis=op.axis)(x, places)
+    """ONNX Runtime ignores the flags past the end of the axis."""
+    data, axis = (ops.Reshape()(x, [-1]), 0) if op.axis is None else (x, op.axis)
+    if not _has_as_many(data, axis, condition):
+        condition = ops.Slice()(condition, [0], stacked([size_of(data, axis)]))
+    return ops.Gather(axis=axis)(data, ops.Squeeze()(ops.NonZero()(condition), [0]))
+
+
+def _has_as_many(x: Value, axis: int, flags: Value) -> bool:
+    if x.shape.rank is None or flags.shape.rank is None:
+        return False
+    return bool(x.facts.merge(flags.facts).decide(at_least(x.shape[axis], flags.shape[0])))
 
 
 @COMMON.of(ops.TopK)
