@@ -165,6 +165,20 @@ def test_a_custom_op_declares_its_links_or_has_them_from_its_parts():
     assert_same(og.evaluate(graph, {"x": data}), [np.float32([[3, -1, -2], [2, -1, -1]])])
 
 
+def test_a_division_stays_harmless_outside_its_guard():
+    model = parse("""(float[1, L, M] x) => (y) <int64 first={0}, int64[1] one={1}, int64[1] zero={0}, int64[1] k={12}> {
+        rows = Gather(x, first)  n = Shape<end = 1>(rows)  many = Greater(n, one)
+        part = If(many) <
+            then_branch = a () => (float[?, ?] p) { d = Sub(n, one)  e = Div(k, d)  p = Slice(rows, zero, e) },
+            else_branch = b () => (float[?, ?] q) { q = Neg(rows) }>
+        y = Transpose(part) }""")
+    result = og.to_onnx(og.make_batched(og.load(model)))
+    for length in 1, 6, 8:
+        given = [feed["x"] for feed in samples(model, L=length, M=2)]
+        expected = np.concatenate([run_ort(model, {"x": x})[0] for x in given])
+        assert_same(run_ort(result, {"x": np.concatenate(given)}), [expected])
+
+
 class Endless(og.Op):
     def infer(self, ctx, x):
         return x.like()

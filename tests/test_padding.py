@@ -10,7 +10,7 @@ import opgraph as og
 from opgraph import ops
 from opgraph.cli import main
 from tests import adapting
-from tests.support import assert_same, corpus, needs_shared, run_ort
+from tests.support import assert_same, corpus, needs_shared, parse, run_ort
 
 
 @needs_shared
@@ -54,6 +54,16 @@ def test_an_upper_limit_is_reported_and_nothing_changes():
     before, report = graph.revision, og.accept_any_size(graph)
     assert report.limits == ("S <= 512",) and not report.padded and graph.revision == before
     assert "no matter of padding" in str(report)
+
+
+def test_a_branch_that_would_fail_at_the_padded_size_goes():
+    model = parse("""(float[N] x, float[3] three, float[2] two) => (float[?] y, float[?] z) <bool no = {0}> {
+        y = Concat<axis = 0>(x, x)  both = Constant<value_ints = [2, 3]>()  rows = Reshape(y, both)
+        z = If(no) <then_branch = a () => (float[?] p) { p = Add(x, two) },
+                    else_branch = b () => (float[?] q) { q = Add(x, three) }> }""")
+    og.accept_any_size(graph := og.load(model))
+    feed = {"x": np.float32([1, 2]), "three": np.float32([1, 1, 1]), "two": np.float32([0, 0])}
+    assert run_ort(graph, feed)[1].tolist() == [2, 3, 3] and not any(node.subgraphs for node in graph.nodes)
 
 
 def test_the_command(tmp_path, capsys):

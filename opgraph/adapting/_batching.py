@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from .. import ops
 from ..dims import Dim, Symbol, symbol, wrap
 from ..errors import AdaptationError, GraphError, ShapeError, UsageError
-from ..graph import Graph, Value, copy_node, declaration, loose_nodes, name_anonymous_dims, take_over
+from ..graph import Graph, Value, copy_node, declaration, loose_nodes, name_anonymous_dims, solution_of, take_over
 from ..passes import lowering, simplify
 from ..types import dims_in, tensor_inside
 from ._following import Follower
@@ -107,7 +107,7 @@ def _for_one_sample(graph: Graph, batch: BatchAxes) -> Graph:
 
 
 def _for_many(graph: Graph, batch: BatchAxes, size: Dim) -> Graph:
-    follower, inputs = Follower(size), []
+    follower, inputs = Follower(size, solution_of(graph).facts), []
     for value in graph.inputs:
         if value.name in batch.inputs:
             place, dims = Place(batch.inputs[value.name]), value.tensor_type.dims

@@ -1,11 +1,11 @@
 """Rebuilds a model of one sample for a batch, by following where the batch lies in each tensor."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 from .. import ops
-from ..dims import ONE, Dim, Origin, interval, of_atom, replace
+from ..dims import ONE, Dim, Facts, Origin, interval, of_atom, replace, with_safe_divisors
 from ..errors import AdaptationError, OpgraphError
 from ..graph import (
     Graph,
@@ -46,8 +46,9 @@ def _moving_cost(x: Batched, place: Place) -> int:
 class Follower:
     """Maps each value of the model to a shared one, or to a `Batched`."""
 
-    def __init__(self, size: Dim) -> None:
+    def __init__(self, size: Dim, facts: Facts) -> None:
         self.size = size
+        self._safe = cache(partial(with_safe_divisors, facts))  # the model may divide only behind a guard
         self.values: dict[Value, Operand] = {}
         self.inputs: list[Value] = []  # the new ones, from which a subgraph reads the sizes that it needs
         self._sizes: dict[Dim, Dim] = {}  # what those that are no formula of the inputs are in the new nodes
@@ -59,7 +60,7 @@ class Follower:
 
     def _translated(self, dim: Dim) -> Dim:
         known = self._known(dim)
-        return interval() if known is None else known
+        return interval() if known is None else self._safe(known)
 
     def _known(self, dim: Dim) -> Dim | None:
         if is_of_inputs(dim) or dim in self._sizes:

@@ -11,6 +11,7 @@ from ..dims import INF, Dim, SizeSet, equal, maximum, minimum, prove, symbol, wr
 from ..errors import AdaptationError, no_such
 from ..graph import Graph, Value, copy_node, copy_nodes, input_symbols, name_anonymous_dims, take_over
 from ..ops import size_of
+from ..passes import TakeKnownBranches
 from ..types import TensorType, dims_in
 from ._interface import check_stateless, without_declared_sizes
 
@@ -65,7 +66,9 @@ def accept_any_size(graph: Graph, *, mode: str = "edge") -> Padding:
     without_declared_sizes(work)
     crops = {value: _crops(value, {name: sets[name] for name in padded}, sizes) for value in work.outputs}
     left = tuple(value.name for value, crop in crops.items() if not _is_restored(value, crop, padded))
-    take_over(graph, _wrapped(work, sizes, padded, crops, mode))
+    wrapped = _wrapped(work, sizes, padded, crops, mode)
+    TakeKnownBranches().run(wrapped)  # a padded size may show a runtime the fault in a branch that never runs
+    take_over(graph, wrapped)
     return Padding(padded, {value.name: tuple(crop) for value, crop in crops.items() if crop}, left, tuple(limits))
 
 

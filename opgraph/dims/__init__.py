@@ -59,6 +59,7 @@ from ._cases import (
     choose as choose,
     simplest_condition as simplest_condition,
     simplest_dim as simplest_dim,
+    with_safe_divisors as with_safe_divisors,
     solved as solved,
 )
 from ._code import CodeWriter as CodeWriter

@@ -8,7 +8,7 @@ from functools import lru_cache
 from operator import attrgetter
 from typing import NamedTuple
 
-from ._atoms import Atom, Broadcast, Max, Min, Symbol
+from ._atoms import Atom, Broadcast, FloorDiv, Max, Min, Symbol
 from ._conditions import (
     FALSE,
     TRUE,
@@ -180,6 +180,22 @@ def choose(facts: Facts, case: Condition, then: Dim, otherwise: Dim) -> Dim:
         if facts.learn(elsewhere).decide(at_least(chosen, other) & at_least(other, chosen)):
             return chosen
     return otherwise + (then - otherwise) * indicator(case)
+
+
+def with_safe_divisors(facts: Facts, dim: Dim) -> Dim:
+    """An equal formula in which no divisor is 0 where the facts hold, so that nodes can compute it."""
+
+    def change(atom: Atom) -> Dim:
+        if not atom.operands:
+            return of_atom(atom)
+        operands = [with_safe_divisors(facts, operand) for operand in atom.operands]
+        if isinstance(atom, FloorDiv) and facts.decide(equal(atom.operands[1], 0)) is not False:
+            top, bottom = operands
+            is_zero = indicator(equal(bottom, 0))
+            return top // (bottom + is_zero) * (1 - is_zero)
+        return BUILDERS[type(atom)](*operands)
+
+    return map_atoms(dim, change)
 
 
 def simplest_condition(facts: Facts, condition: Condition) -> Condition:

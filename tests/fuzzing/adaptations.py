@@ -72,7 +72,10 @@ def _outcome(graph, feed, expected, where):
         return "not at its opset"
     if is_beyond_the_runtime(found := runtime.run(model, feed)):
         return "ONNX Runtime cannot run it"
-    assert not (difference := difference_of(found, expected)), f"{where} it differs: {difference}"
+    difference = difference_of(found, expected)
+    if difference and isinstance(found, dict) and difference_of(runtime.run(model, feed), found):
+        return "ONNX Runtime keeps a state"  # in training mode it writes to an initializer
+    assert not difference, f"{where} it differs: {difference}"
     return "same"
 
 
