@@ -158,6 +158,8 @@ def _rejoined(facts: Facts, dim: Dim, budget: _Budget) -> Dim:
         if not _broadcasts(usual) <= _broadcasts(dim):
             continue  # its sizes need not broadcast in the other case
         gap = side.resolved(value - usual)
+        if _may_divide_by_zero(side.facts, usual):
+            continue
         if side.facts.decide(equal(gap, 0)):
             options.insert(0, usual)
         else:
@@ -177,9 +179,24 @@ _complexity = attrgetter("complexity")
 def choose(facts: Facts, case: Condition, then: Dim, otherwise: Dim) -> Dim:
     """`then` where the case holds and `otherwise` elsewhere, as one formula."""
     for chosen, other, elsewhere in (then, otherwise, ~case), (otherwise, then, case):
-        if facts.learn(elsewhere).decide(at_least(chosen, other) & at_least(other, chosen)):
+        there = facts.learn(elsewhere)
+        if there.decide(at_least(chosen, other) & at_least(other, chosen)) and not _may_divide_by_zero(there, chosen):
             return chosen
     return otherwise + (then - otherwise) * indicator(case)
+
+
+def _may_be_zero(facts: Facts, divisor: Dim) -> bool:
+    return facts.decide(equal(divisor, 0)) is not False
+
+
+def _may_divide_by_zero(facts: Facts, dim: Dim) -> bool:
+    """Nothing may rest on what that gives: `W//H` is 0 there, but becomes 1 once `W` turns out to be `H`."""
+    for atom in {atom for factors in dim.terms for atom in factors}:
+        if isinstance(atom, FloorDiv) and _may_be_zero(facts, atom.operands[1]):
+            return True
+        if any(_may_divide_by_zero(facts, operand) for operand in atom.operands):
+            return True
+    return False
 
 
 def with_safe_divisors(facts: Facts, dim: Dim) -> Dim:
@@ -189,7 +206,7 @@ def with_safe_divisors(facts: Facts, dim: Dim) -> Dim:
         if not atom.operands:
             return of_atom(atom)
         operands = [with_safe_divisors(facts, operand) for operand in atom.operands]
-        if isinstance(atom, FloorDiv) and facts.decide(equal(atom.operands[1], 0)) is not False:
+        if isinstance(atom, FloorDiv) and _may_be_zero(facts, atom.operands[1]):
             top, bottom = operands
             is_zero = indicator(equal(bottom, 0))
             return top // (bottom + is_zero) * (1 - is_zero)

@@ -9,6 +9,7 @@ from opgraph.dims import (
     NO_FACTS,
     at_least,
     broadcast,
+    choose,
     dim,
     divisible,
     equal,
@@ -67,6 +68,15 @@ def test_a_broadcast_keeps_its_value_wherever_its_sizes_fit():
         for facts in NO_FACTS, solved([fits]):
             plain = simplest_dim(facts, merged)
             assert [plain.evaluate(sizes) for sizes in points] == [merged.evaluate(sizes) for sizes in points], merged
+
+
+@pytest.mark.parametrize("given", [[], [at_least(H, W)], [at_least(0, W)]], ids=str)
+def test_a_choice_does_not_rest_on_a_division_by_zero(given):
+    facts = solved(given)
+    for then, case in (W // H, at_least(H, 1)), (minimum(H, W) // W, at_least(W, 1)):
+        chosen = choose(facts, case, then, H * W)
+        for form in chosen, simplest_dim(facts, chosen):
+            assert form.substitute({"W": H}).evaluate({"H": 0}) == 0
 
 
 def test_products_of_roundings():
