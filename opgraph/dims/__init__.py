@@ -57,6 +57,7 @@ from ._terms import Terms as Terms, combine as combine
 from ._dim import compute as compute
 from ._cases import (
     choose as choose,
+    choose_between_branches as choose_between_branches,
     simplest_condition as simplest_condition,
     simplest_dim as simplest_dim,
     with_safe_divisors as with_safe_divisors,

@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Callable, Collection, Iterable
-from functools import lru_cache
+from functools import lru_cache, reduce
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -183,6 +183,21 @@ def choose(facts: Facts, case: Condition, then: Dim, otherwise: Dim) -> Dim:
         if there.decide(at_least(chosen, other) & at_least(other, chosen)) and not _may_divide_by_zero(there, chosen):
             return chosen
     return otherwise + (then - otherwise) * indicator(case)
+
+
+def choose_between_branches(facts: Facts, case: Condition, then: Dim, otherwise: Dim) -> Dim:
+    """As `choose`, for sizes of which only the chosen one is computed. The other's operands need not broadcast."""
+    shared = _broadcasts(then) & _broadcasts(otherwise)
+
+    def spelled_out(atom: Atom) -> Dim:
+        if not atom.operands or atom in shared:
+            return of_atom(atom)
+        operands = [map_atoms(operand, spelled_out) for operand in atom.operands]
+        if isinstance(atom, Broadcast):
+            return reduce(lambda a, b: a + (b - a) * indicator(equal(a, 1)), operands)
+        return BUILDERS[type(atom)](*operands)
+
+    return choose(facts, case, map_atoms(then, spelled_out), map_atoms(otherwise, spelled_out))
 
 
 def _may_be_zero(facts: Facts, divisor: Dim) -> bool:

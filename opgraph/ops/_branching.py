@@ -3,7 +3,19 @@
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
-from ..dims import MAX_PARTS, TRUE, Condition, Dim, Origin, all_of, choose, conjuncts, equal, simplest_condition, solved
+from ..dims import (
+    MAX_PARTS,
+    TRUE,
+    Condition,
+    Dim,
+    Origin,
+    all_of,
+    choose_between_branches,
+    conjuncts,
+    equal,
+    simplest_condition,
+    solved,
+)
 from ..errors import ArityError, InputTypeError, ShapeError
 from ..graph import Context, Graph, Op, Requirement, Runs, Strength, run_graph, settle_element
 from ..types import BOOLS, Array, Datum, TensorType, ValueType
@@ -108,8 +120,10 @@ class If(Op):
         merged: dict[tuple[Dim, Dim], Dim] = {}
 
         def differ(a: Dim, b: Dim) -> Dim:
-            if (a, b) not in merged:
-                merged[a, b] = choose(ctx.facts, taken, a, b) if by_size else ctx.data_size("branch", ctx.maximum(a, b))
+            if (a, b) not in merged and by_size:
+                merged[a, b] = choose_between_branches(ctx.facts, taken, a, b)
+            elif (a, b) not in merged:
+                merged[a, b] = ctx.data_size("branch", ctx.maximum(a, b))
             return merged[a, b]
 
         types = [either(ctx, a, b, differ, contents=by_size) for a, b in zip(*results)]
