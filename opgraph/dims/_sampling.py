@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from ._atoms import Atom, Symbol
-from ._conditions import Condition, Kind
+from ._conditions import FALSE, Condition, Kind
 from ._dim import Dim, apply_function
 from ._solver import SizeSet
 
@@ -38,11 +38,11 @@ class Point:
 
 def sample_points(sets: Mapping[Symbol, SizeSet], relations: Sequence[Condition]) -> list[Point]:
     """With the least sizes, with rising ones and with falling ones, as far as the relations allow."""
-    if any(sizes.is_empty for sizes in sets.values()):
+    if FALSE in relations or any(sizes.is_empty for sizes in sets.values()):
         return []
     places = {symbol: at for at, symbol in enumerate(sets)}
     due = defaultdict(list)  # each relation, by the last of its symbols
-    for relation in relations:
+    for relation in (each for each in relations if each.variables):
         due[max(relation.variables, key=places.__getitem__)].append(relation)
     count = len(sets)
     wishes = [[0] * count, [_STEP * (at + 1) for at in range(count)]]

@@ -3,12 +3,12 @@
 import numpy as np
 
 from .. import ops
-from ..graph import Node, constant
+from ..graph import Node, constant, restate
 from ..ops import ints
 from ..types import ElementType
 from ._support import Scope
 
-_RESPELLED = (ops.Resize, ops.Pad, ops.OneHot, ops.TopK)
+_RESPELLED = (ops.Resize, ops.Pad, ops.OneHot, ops.Split, ops.TopK)
 
 
 def may_need_respelling(node: Node) -> bool:
@@ -22,6 +22,8 @@ def respell(scope: Scope, node: Node) -> None:
         _widen_axes(scope, node)
     elif node.op.is_a(ops.OneHot) and scope.target.opsets.get("", 11) < 11:
         _count_from_the_front(scope, node)
+    elif node.op.is_a(ops.Split) and scope.target.opsets.get("", 0) >= 18:
+        _state_the_count(node)
     elif top_k := node.outputs[0].made_by(ops.TopK):
         _take_nothing(scope, node, top_k.axis)
 
@@ -49,6 +51,12 @@ def _count_from_the_front(scope: Scope, node: Node) -> None:
     places = np.where(places < -size, size, np.where(places < 0, places + size, places))
     if np.array_equal(converted := places.astype(indices.dtype.numpy), places):
         scope.restate(node, node.op, [constant(converted), depth, values])
+
+
+def _state_the_count(node: Node) -> None:
+    """The checker wants `num_outputs`, which a file may lack. An equal op is spelled anew, and that is no change."""
+    if node.op.field_values()["even"] and node.source is not None:
+        restate(node, node.op.evolve(), node.inputs)
 
 
 def _take_nothing(scope: Scope, node: Node, axis: int) -> None:

@@ -8,7 +8,7 @@ import opgraph as og
 from opgraph import passes
 from opgraph.cli import main
 from tests.claims.support import after, assert_sound, runs
-from tests.support import op_names, parse
+from tests.support import op_names, parse, run_ort
 
 LOCAL = ', "local": 1'
 
@@ -182,3 +182,18 @@ def test_a_divisor_that_is_zero_where_the_other_branch_runs():
         y = If(many) <then_branch = a () => (float[?] p) { d = Sub(n, one)  e = Div(k, d)  p = Slice(joined, zero, e) },
                       else_branch = b () => (float[?] q) { q = Neg(joined) }> }"""
     assert_sound(text, {"N": 1}, {"N": 2}, {"N": 7})
+
+
+def test_sizes_that_broadcast_only_in_the_branch_that_is_not_taken():
+    text = """(float[C] x, float[B] other) => (y) <int64[1] one={1}> { n = Shape(x)  many = Greater(n, one)
+        y = If(many) <then_branch = a () => (float[?] p) { p = Neg(x) },
+                      else_branch = b () => (float[?] q) { q = Add(x, other) }> }"""
+    assert_sound(text, {"C": 8, "B": 4}, {"C": 2, "B": 3}, {"C": 1, "B": 4}, {"C": 2, "B": 1})
+    assert og.load(parse(text)).outputs[0].shape.evaluate({"C": 8, "B": 4}) == (8,)
+
+
+def test_a_split_without_a_count_gets_one_before_its_size_shows():
+    graph = og.load(parse("(float[N] x) => (a, b) { a, b = Split(x) }"))
+    graph.assume({"N": 4})
+    og.fold_constants(graph)
+    assert [part.tolist() for part in run_ort(graph, {"x": np.arange(4, dtype="f")})] == [[0, 1], [2, 3]]

@@ -10,7 +10,7 @@ import sympy
 
 from opgraph.dims import at_least, dim, divisible, equal, interval, maximum, minimum, prove, symbol
 from opgraph.dims._conditions import indicator
-from opgraph.dims._facts import NO_FACTS
+from opgraph.dims._facts import NO_FACTS, Facts
 from opgraph.dims._solver import solve
 
 H, W = symbol("H"), symbol("W")
@@ -110,6 +110,11 @@ def test_nothing_false_is_proved_where_a_divisor_may_be_zero():
             number = quotient.evaluate(sizes)
             assert low <= number <= high, (quotient, sizes)
             assert facts.decide(equal(quotient, number)) is not False, (quotient, sizes)
+
+
+def test_facts_that_cannot_hold_have_no_counterexample():
+    impossible = Facts((), (equal(H, W), at_least(0, 1)))
+    assert impossible.decide(at_least(H, W // 2)) is True
 
 
 def test_the_solver_finds_exactly_the_sizes_that_hold():

@@ -74,6 +74,8 @@ def with_empty_inputs(
     op: ops.Resize, x: Value, roi: Value | None = None, scales: Value | None = None, sizes: Value | None = None
 ) -> Value | None:
     """ONNX's opset 11 takes an empty tensor for one that is left out."""
+    if roi is None and op.coordinate_transformation_mode == _CROP:  # which would read the empty one
+        return None
     if roi is not None and scales is not None:
         return None
     empty = constant(np.zeros(0, np.float32))
