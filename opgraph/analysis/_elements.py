@@ -9,7 +9,7 @@ import numpy as np
 
 from ..dims import NO_FACTS, ONE, ZERO, Condition, Dim, Origin, wrap
 from ..errors import EvaluationError
-from ..graph import Context, Inference, Node, Parameter, Value, ancestors, nodes_behind, run_kernel
+from ..graph import Context, Inference, Node, Parameter, Value, nodes_behind, run_kernel
 from ..ops import Cast, finite_range
 from ..types import Array, ElementType, Span, Tensor, TensorType, hull, spans_of
 
@@ -114,8 +114,7 @@ class Frame:
         arrays = run.arrays.setdefault(self, {})
         if value not in arrays and self._is_given(value):
             arrays[value] = self._given(value, run)
-        roots = [] if value in arrays else [value.node]
-        for node in ancestors(roots, lambda x: x not in arrays and not self._is_given(x)):
+        for node in nodes_behind([value], lambda x: x not in arrays and not self._is_given(x)):
             arrays.update(zip(node.outputs, self._run(node, run)))
         return arrays[value]
 

@@ -157,9 +157,9 @@ def _rejoined(facts: Facts, dim: Dim, budget: _Budget) -> Dim:
     for usual, side, value in zip(values, sides[::-1], values[::-1]):
         if not _broadcasts(usual) <= _broadcasts(dim):
             continue  # its sizes need not broadcast in the other case
-        gap = side.resolved(value - usual)
         if _may_divide_by_zero(side.facts, usual):
             continue
+        gap = side.resolved(value - usual)
         if side.facts.decide(equal(gap, 0)):
             options.insert(0, usual)
         else:

@@ -1,6 +1,7 @@
 """If."""
 
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import TypeVar
 
 from ..dims import (
@@ -117,14 +118,12 @@ class If(Op):
             pass_on(ctx, requirements, unless)
         if len(results) == 1:
             return results[0]
-        merged: dict[tuple[Dim, Dim], Dim] = {}
 
+        @cache  # so that equal pairs get one symbol
         def differ(a: Dim, b: Dim) -> Dim:
-            if (a, b) not in merged and by_size:
-                merged[a, b] = choose_between_branches(ctx.facts, taken, a, b)
-            elif (a, b) not in merged:
-                merged[a, b] = ctx.data_size("branch", ctx.maximum(a, b))
-            return merged[a, b]
+            if by_size:
+                return choose_between_branches(ctx.facts, taken, a, b)
+            return ctx.data_size("branch", ctx.maximum(a, b))
 
         types = [either(ctx, a, b, differ, contents=by_size) for a, b in zip(*results)]
         return [_settled(ctx, kind) for kind in types]

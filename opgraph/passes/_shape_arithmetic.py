@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from .. import ops
 from ..dims import ONE, ZERO, Dim, Facts, Origin, at_least, equal, wrap
-from ..graph import Node, Op, Target, Value, ancestors
+from ..graph import Node, Op, Target, Value, loose_nodes
 from ..ops import FormulaBuilder, UnavailableError
 from ..types import ElementType, TensorType
 from ._idioms import counts_positions
@@ -158,7 +158,7 @@ def _plan(scope: Scope, known: _Known, constants_only: bool) -> Iterator[_Edit]:
 
 def _gain(edits: list[_Edit]) -> int:
     """Nodes that the edits leave unused, less those that they add."""
-    added = [n for n in ancestors([edit.new.node for edit in edits], lambda v: v.node.graph is None) if n.inputs]
+    added = [node for node in loose_nodes(edit.new for edit in edits) if node.inputs]
     remaining = Counter(value.node for node in added for value in node.inputs)
     counted: set[Node] = set()
     gain, stack = -len(added), [edit.old.node for edit in edits]

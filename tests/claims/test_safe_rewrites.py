@@ -177,7 +177,7 @@ def test_negative_indices_of_an_old_one_hot_pass_the_checker_once_folded():
 
 
 def test_a_divisor_that_is_zero_where_the_other_branch_runs():
-    text = """(float[N] x, float[N] other) => (y) <int64[1] one={1}, int64[1] zero={0}, int64[1] k={12}> {
+    text = """(float[N] x) => (y) <int64[1] one={1}, int64[1] zero={0}, int64[1] k={12}> {
         first = Gather(x, zero)  joined = Add(x, first)  n = Shape(joined)  many = Greater(n, one)
         y = If(many) <then_branch = a () => (float[?] p) { d = Sub(n, one)  e = Div(k, d)  p = Slice(joined, zero, e) },
                       else_branch = b () => (float[?] q) { q = Neg(joined) }> }"""
