@@ -60,7 +60,11 @@ def by_channel(vector: Value, x: Value) -> Value:
 
 
 class BatchNormalization(Op):
-    """Normalises each channel by given statistics; in `training_mode`, by the batch's own, and updates them."""
+    """Normalises each channel by given statistics; in `training_mode`, by the batch's own, and updates them.
+
+    The further outputs in training are the running mean and variance. Before opset 14 there are two more, which the
+    spec leaves open: as in ONNX Runtime, they are the batch's mean and the inverse of its standard deviation.
+    """
 
     input_dtypes = (None, Prefer(0), 1, Prefer(0), 3)
     element_types = FLOATS
@@ -83,12 +87,16 @@ class BatchNormalization(Op):
             axes = (0, *range(2, x.ndim))
             batch = data.mean(axes), data.var(axes)
             running = (old * self.momentum + new * (1 - self.momentum) for old, new in zip((mean, variance), batch))
-            updated = tuple(like(part, mean) for part in (*running, *batch))  # type: ignore[assignment]
+            saved = batch[0], 1 / np.sqrt(batch[1] + self.epsilon)
+            updated = tuple(like(part, mean) for part in (*running, *saved))  # type: ignore[assignment]
             mean, variance = batch
         factor = _per_channel(scale, x) / np.sqrt(_per_channel(variance, x) + self.epsilon)
         result = data * factor
         result += _per_channel(bias, x) - _per_channel(mean, x) * factor
         return like(result, x), *updated
+
+    def can_fold(self, *inputs: Tensor) -> bool:
+        return not self.training_mode  # ONNX Runtime updates the statistics in place, where other nodes may see it
 
     def decompose(self, x: Value, scale: Value, bias: Value, mean: Value, variance: Value) -> tuple[Value, ...]:
         data, updated = widened(x), list[Value]()
@@ -101,6 +109,7 @@ class BatchNormalization(Op):
             spread = over_batch(centred * centred, axes)
             for old, new in zip(before, (centre, spread)):
                 updated.append(converted(old * self.momentum + new * (1 - self.momentum), mean.dtype))
+            updated += [converted(each, mean.dtype) for each in (centre, 1 / Sqrt()(spread + self.epsilon))]
         factor = scale / Sqrt()(spread + self.epsilon)
         offset = bias - centre * factor
         if len(scale.shape) == 1 and len(x.shape) > 1:
@@ -110,7 +119,7 @@ class BatchNormalization(Op):
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
         x = inputs[0]
         if self.training_mode or len(outputs) > 1:
-            return []
+            return []  # the statistics come from every sample and every position
         is_by_channel = all(each.rank == 1 for each in inputs[1:])
         return in_place(0, [0, *range(2, x.rank if is_by_channel else 0)])
 

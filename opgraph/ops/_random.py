@@ -6,7 +6,7 @@ import numpy as np
 
 from ..errors import InvalidAttributeError
 from ..graph import Context, Identity, Link, Op, Value, constant, in_place, in_place_but
-from ..types import FLOATS, Array, ElementType, TensorType, tensor_type
+from ..types import FLOATS, Array, ElementType, TensorType, ValueType, tensor_inside, tensor_type
 from ._checks import expect_filled, require_scalar
 from ._measuring import Shape
 from ._numeric import like
@@ -129,6 +129,12 @@ class Dropout(Op):
             ctx.doubt("the ratio must be at least 0, and below 1")
         return [x.like(), x.like(dtype=None if self.typed_mask else ElementType.BOOL)]
 
+    def may_drop(self, x: object, ratio: ValueType | None = None, training: ValueType | None = None) -> bool:
+        """False if the types of the inputs show that it is not training, or that its ratio is 0."""
+        if training is None or tensor_inside(training).values == (False,):
+            return False
+        return ratio is None or tensor_inside(ratio).values != (0,)
+
     def compute(self, x: Array, ratio: Array | None = None, training: Array | None = None) -> tuple[Array, Array]:
         if training is None or not training.item():
             return x, np.broadcast_to(np.ones((), x.dtype if self.typed_mask else bool), x.shape)
@@ -139,7 +145,7 @@ class Dropout(Op):
     def decompose(
         self, x: Value, ratio: Value | None = None, training: Value | None = None
     ) -> tuple[Value, Value] | None:
-        if training is not None and training.tensor_type.values != (False,):
+        if self.may_drop(x, ratio and ratio.local_type, training and training.local_type):
             return None
         return Identity()(x), Expand()(constant(1, x.dtype if self.typed_mask else ElementType.BOOL), Shape()(x))
 

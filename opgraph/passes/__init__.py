@@ -8,6 +8,7 @@ from ._inlining import InlineFunctions, TakeKnownBranches
 from ._manager import Pass, PassManager, PassReport, PassRun
 from ._patterns import AnyOf, Const, Maybe, Pattern
 from ._pipelines import fold_constants, infer_shapes, simplify, simplify_passes
+from ._randomness import is_random as is_random
 from ._rewriter import Rewriter
 from ._rules import Match, Rule, rule
 from ._sampling import differ as differ, random_datum as random_datum

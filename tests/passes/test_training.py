@@ -1,0 +1,58 @@
+"""Dropout and BatchNormalization in training mode, against ONNX Runtime."""
+
+import numpy as np
+import pytest
+
+import opgraph as og
+from opgraph.passes import is_random
+from tests.support import assert_same, parse, run_ort, session
+
+FUNCTION = """<domain: "local", opset_import: ["": 18]> f (a, mode) => (b) {
+    half = Constant<value_float = 0.5>() b = Dropout(a, half, mode) }"""
+
+
+def branches(flag):
+    return f"""y = If(flag) <then_branch = a () => (float[64] p) {{ p = Dropout(x, ratio, {flag}) }},
+        else_branch = b () => (float[64] q) {{ q = Neg(x) }}>"""
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = Dropout(x)",
+        "y = Dropout(x, ratio, off)",
+        "y = Dropout(x, ratio, on)",
+        "y = Dropout(x, zero, on)",
+        "y = Dropout(x, ratio, flag)",
+        "y = Bernoulli(x)",
+        "y = Softmax(x)",
+        "y = local.f(x, on)",
+        "y = local.f(x, off)",
+        branches("on"),
+        branches("off"),
+    ],
+)
+def test_a_node_is_random_if_two_runs_differ(nodes):
+    model = parse(
+        f"""(float[64] x, bool flag) => (float[64] y) <float ratio = {{0.5}}, float zero = {{0}}, bool on = {{1}},
+        bool off = {{0}}> {{ {nodes} }} {FUNCTION}""",
+        domains=', "local": 1',
+    )
+    runner, feed = session(model), {"x": np.full(64, 0.5, "f"), "flag": np.array(True)}
+    runs_differ = not np.array_equal(runner.run(None, feed), runner.run(None, feed))
+    graph = og.load(model)
+    assert is_random(graph.outputs[0].node) == runs_differ
+
+
+def test_the_five_outputs_of_an_old_batch_normalization():
+    model = parse(
+        """(float[2,2,3] x) => (float[2,2,3] y, float[2] a, float[2] b, float[2] c, float[2] d)
+        <float[2] scale = {1, 2}, float[2] bias = {0, 1}, float[2] mean = {3, 4}, float[2] var = {5, 6}>
+        { y, a, b, c, d = BatchNormalization(x, scale, bias, mean, var) }""",
+        opset=9,
+    )
+    feed, graph = {"x": np.arange(12, dtype="f").reshape(2, 2, 3) ** 2}, og.load(model)
+    assert_same(og.evaluate(graph, feed), run_ort(model, feed))
+    node = graph.outputs[0].node
+    decomposed = og.Graph(graph.inputs, node.op.decompose(*node.inputs))
+    assert_same(og.evaluate(decomposed, feed), run_ort(model, feed))
