@@ -33,6 +33,7 @@ from ._options import (
     read_arrays,
 )
 from ._output import counted, print_json, print_table, report_unknown_ops, say, warn
+from ._runnable import require_runnable
 
 
 def infer(
@@ -48,6 +49,7 @@ def infer(
     check_target(target, opset)
     graph = loading.model(source)
     with about(source):
+        require_runnable(graph, loading)
         passes.infer_shapes(graph)
     report_unknown_ops(graph)
     formats.save(graph, target, opset=opset)
@@ -105,6 +107,7 @@ def fold(
         freeze_defaults=freeze_defaults,
     )
     with about(source):
+        require_runnable(graph, loading)
         graph = _reduced(graph, reduce, opset)
     _save_and_compare(graph, before, source, target, opset, as_json)
 
@@ -150,6 +153,7 @@ def simplify(
         passes.simplify, skip=skipped, max_growth=growth, dequantize=dequantize, freeze_defaults=freeze_defaults
     )
     with about(source):
+        require_runnable(graph, loading)
         graph = _reduced(graph, reduce, opset)
         if keep_shapes:
             passes.infer_shapes(graph)
@@ -179,7 +183,10 @@ def convert(
     Example: opgraph convert model.onnx old.onnx --opset 13
     """
     check_target(target, opset)
-    formats.save(loading.model(source), target, opset=opset)
+    graph = loading.model(source)
+    with about(source):
+        require_runnable(graph, loading)
+    formats.save(graph, target, opset=opset)
 
 
 def draw(
