@@ -13,6 +13,7 @@ from ..formats import about, check_target
 from ._loading import Loading
 from ._options import Json, Opset, Runtime, Source, Target, Tolerance
 from ._output import interface_of, print_interface, print_json, say
+from ._runnable import require_runnable
 
 
 def _axes(texts: list[str]) -> dict[str, int]:
@@ -52,6 +53,7 @@ def batch(
     count = int(size) if size.strip().lstrip("+-").isdecimal() else size.strip()
     with about(source):
         graph, trials = make_batched(original.clone(), count, axes=given, shared=shared or ()), []
+        require_runnable(graph, loading)
         if check:
             found = batch_axes(original, given, shared or ())
             places, copies = found.outputs | found.inputs, found.size.value or 1
@@ -82,6 +84,7 @@ def pad(
     graph = loading.model(source)
     with about(source):
         report = accept_any_size(graph, mode=mode)
+        require_runnable(graph, loading)
     formats.save(graph, target, opset=opset)
     if as_json:
         padded = {name: str(size) for name, size in report.padded.items()}
