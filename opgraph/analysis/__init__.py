@@ -18,6 +18,7 @@ from ._sizes import (
     ties as ties,
     with_named_inputs as with_named_inputs,
 )
+from ._wiring import Shape as Shape, Wiring as Wiring, WiringStep as WiringStep, checked_sizes as checked_sizes
 # isort: on
 
 __all__ = [

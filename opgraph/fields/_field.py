@@ -8,12 +8,11 @@ from functools import cached_property
 import attrs
 import numpy as np
 
-from ..analysis import ValidSizes, with_named_inputs
+from ..analysis import ValidSizes, Wiring, checked_sizes, with_named_inputs
 from ..errors import ShapeError, UsageError
 from ..graph import Graph, Node
 from ._growth import Trace, traced
 from ._regions import Positions, regions_read
-from ._wiring import Wiring, checked_sizes
 
 _POSITIONS = 4096  # that are followed along an axis, which covers any period up to that
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..analysis import Shape, Wiring, WiringStep
 from ..graph import Node, Reach
 from ..types import Array
-from ._wiring import Shape, Step, Wiring
 
 
 class Trace(NamedTuple):
@@ -59,14 +59,14 @@ def traced(wiring: Wiring, tensor: int, axis: int, positions: Array) -> dict[int
     return found
 
 
-def _sources(wiring: Wiring, step: Step, output: int, reached: Reached) -> Iterator[tuple[int, Reached]]:
+def _sources(wiring: Wiring, step: WiringStep, output: int, reached: Reached) -> Iterator[tuple[int, Reached]]:
     for at, source in enumerate(step.inputs):
         if source is not None and wiring.holds_data[source]:
             before = _before(wiring, step, at, output, reached) if isinstance(reached, Trace) else reached
             yield source, _cause(wiring, step, source, reached) if before is None else before
 
 
-def _cause(wiring: Wiring, step: Step, source: int, lost: Reached) -> Node:
+def _cause(wiring: Wiring, step: WiringStep, source: int, lost: Reached) -> Node:
     """Where an axis is lost by broadcasting, the node upstream that has pooled it is to blame."""
     is_broadcast = any(link.broadcasts and step.inputs[link.input] == source for link in step.links)
     if is_broadcast and isinstance(lost, Trace):
@@ -82,7 +82,7 @@ def _cause(wiring: Wiring, step: Step, source: int, lost: Reached) -> Node:
     return step.node
 
 
-def _before(wiring: Wiring, step: Step, at: int, output: int, trace: Trace) -> Trace | None:
+def _before(wiring: Wiring, step: WiringStep, at: int, output: int, trace: Trace) -> Trace | None:
     old, new = wiring.shape(step.inputs[at] or 0), wiring.shape(step.outputs[output])
     if step.is_view and at == 0:
         return _before_a_view(trace, new, old)

@@ -6,11 +6,11 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from .. import ops
+from ..analysis import Wiring, WiringStep
 from ..errors import AdaptationError, OpgraphError
 from ..graph import Link, Node, Reach
 from ._growth import factor_at
 from ._tracks import Lines, Pair, Track
-from ._wiring import Step, Wiring
 
 
 class _Content(NamedTuple):
@@ -79,7 +79,7 @@ class Match:
     def _object(self, node: Node, reason: str) -> None:
         self.obstacles.append(node.blame(AdaptationError(reason)))
 
-    def _content(self, ours: Step, theirs: Step, output: int) -> _Content:
+    def _content(self, ours: WiringStep, theirs: WiringStep, output: int) -> _Content:
         tensor, inputs = ours.outputs[output], {at: self._of(x) for at, x in enumerate(ours.inputs) if x is not None}
         kinds = self._whole.types[tensor], self._tile.types[tensor]
         if all(kind.is_constant for kind in kinds) and kinds[0] == kinds[1]:
@@ -103,7 +103,7 @@ class Match:
             self._object(ours.node, "it treats its other axes according to the size of the input")
         return _Content(tracks)
 
-    def _is_geometry(self, ours: Step, theirs: Step, at: int) -> bool:
+    def _is_geometry(self, ours: WiringStep, theirs: WiringStep, at: int) -> bool:
         """Whether an input only says what the shapes and the links tell anyway."""
         op, tensor = ours.op, ours.inputs[at] or 0
         shapes_data = op.is_view or op.is_a((ops.Slice, ops.Split, ops.Pad, ops.Expand, ops.Tile, ops.Resize))
@@ -111,7 +111,7 @@ class Match:
         return shapes_data and is_known and not op.is_data_input(at)
 
     def _untracked(
-        self, ours: Step, theirs: Step, output: int, inputs: Mapping[int, _Content], is_random: bool
+        self, ours: WiringStep, theirs: WiringStep, output: int, inputs: Mapping[int, _Content], is_random: bool
     ) -> _Content:
         tensor = ours.outputs[output]
         shapes = self._whole.types[tensor].static_shape, self._tile.types[tensor].static_shape
@@ -131,7 +131,7 @@ class Match:
         return _Content(differs_from=[*grids, *plain, ours.node][0])
 
     def _track(
-        self, symbol: str, ours: Step, theirs: Step, output: int, inputs: Mapping[int, _Content]
+        self, symbol: str, ours: WiringStep, theirs: WiringStep, output: int, inputs: Mapping[int, _Content]
     ) -> Track | None:
         lines, given = self.lines[symbol], {at: x.tracks[symbol] for at, x in inputs.items() if symbol in x.tracks}
         found = {at: self._after(symbol, ours, theirs, at, output, track) for at, track in given.items()}
@@ -154,7 +154,7 @@ class Match:
                 self._object(ours.node, f"an input of it has its own value for each position along {symbol}")
         return tracks[0]._replace(line=lines.joined([track.line for track in alike]))
 
-    def _is_alike_along(self, step: Step, link: Link, content: _Content) -> bool:
+    def _is_alike_along(self, step: WiringStep, link: Link, content: _Content) -> bool:
         """Of an input that is not cut. Joined on, it is as a padding is."""
         size = self._size(step.inputs[link.input] or 0, link.axis)
         if link.reach is not None:
@@ -162,7 +162,9 @@ class Match:
         is_cut = any(track.axis == link.axis for track in content.tracks.values())
         return size == (1, 1) or (size[0] != size[1] and not is_cut)
 
-    def _after(self, symbol: str, ours: Step, theirs: Step, at: int, output: int, track: Track) -> Track | None:
+    def _after(
+        self, symbol: str, ours: WiringStep, theirs: WiringStep, at: int, output: int, track: Track
+    ) -> Track | None:
         source, tensor = ours.inputs[at] or 0, ours.outputs[output]
         if ours.is_view and theirs.is_view and at == 0:
             return self._after_a_view(self.lines[symbol], track, source, tensor)
@@ -203,7 +205,7 @@ class Match:
         new = int(rests[0]), int(rests[1])
         return moved if ratios[0] == 1 else moved._replace(line=lines.windowed(track.line, new, reach, reach))
 
-    def _guesses(self, symbol: str, step: Step, given: Mapping[int, Track], tensor: int) -> Iterator[Track]:
+    def _guesses(self, symbol: str, step: WiringStep, given: Mapping[int, Track], tensor: int) -> Iterator[Track]:
         """Past an obstacle: an axis that has the size of the one that was lost, the same one first."""
         for at, track in given.items():
             size = self._size(step.inputs[at] or 0, track.axis)

@@ -7,13 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from itertools import islice
 
-from ..analysis import Cost, ValidSizes, parse_bytes, with_named_inputs
+from ..analysis import Cost, ValidSizes, Wiring, checked_sizes, parse_bytes, with_named_inputs
 from ..errors import AdaptationError, ShapeError, UsageError
 from ..graph import Graph
 from ..types import dims_in, without_elements
 from ._matching import Match
 from ._plan import Cut, Tiling
-from ._wiring import Wiring, checked_sizes
 
 _MAX_TRIES = 16  # sizes of a tile that are tried in turn
 _MAX_STEPS = 4096  # of the grid, in which a size is looked for that the model accepts

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from ..analysis import Shape, Wiring, WiringStep
 from ..graph import Link, Reach
 from ..types import Array
-from ._wiring import Shape, Step, Wiring
 
 _MAX_LISTED = 1 << 20  # positions that are followed one by one, which strides and dilations need in order to be tight
 
@@ -26,7 +26,7 @@ def regions_read(wiring: Wiring, tensor: int, region: Region) -> dict[int, Regio
     return regions
 
 
-def _read_by(wiring: Wiring, step: Step, output: int, region: Region) -> Iterator[tuple[int, Region]]:
+def _read_by(wiring: Wiring, step: WiringStep, output: int, region: Region) -> Iterator[tuple[int, Region]]:
     for at, source in enumerate(step.inputs):
         if source is None or not wiring.holds_data[source]:
             continue

@@ -12,7 +12,7 @@ from ..types import TensorType
 Shape = tuple[int, ...]
 
 
-class Step(NamedTuple):
+class WiringStep(NamedTuple):
     """One node, or a part of its decomposition. Without `links`, it reads everything, unless it is a view."""
 
     node: Node
@@ -54,7 +54,7 @@ class Wiring:
         graph.infer()
         self.types: list[TensorType] = []
         self.holds_data: list[bool] = []
-        self.steps: list[Step] = []
+        self.steps: list[WiringStep] = []
         self._numbers: dict[Value, int] = {}
         for value in graph.inputs:
             self._add(value, value in graph.required_inputs)
@@ -90,7 +90,7 @@ class Wiring:
         if holds_data and is_static and links is None and not is_view and self._wire_parts(node, blamed, depth):
             return
         outputs = tuple(self._add(value, holds_data) for value in node.outputs)
-        self.steps.append(Step(blamed, op, inputs, outputs, links or (), is_view and not links))
+        self.steps.append(WiringStep(blamed, op, inputs, outputs, links or (), is_view and not links))
 
     def _wire_parts(self, node: Node, blamed: Node, depth: int) -> bool:
         values = as_values(lowering.decomposed(node.op, *node.inputs)) if depth < MAX_NESTING else []
