@@ -8,7 +8,7 @@ from onnx import helper, numpy_helper
 import opgraph as og
 from opgraph import ops
 from opgraph.formats.onnx._contrib import ENTRIES
-from tests.fuzzing.runtime_samples import MICROSOFT, SAMPLES, Sample, f, q
+from tests.fuzzing.runtime_samples import MICROSOFT, SAMPLES, Sample, f, q, scale, u
 from tests.support import assert_same, run_ort
 
 
@@ -35,7 +35,7 @@ def test_against_the_runtime(sample):
     assert [value.shape for value in graph.outputs] == [list(array.shape) for array in expected]
     for ours, theirs in zip(og.evaluate(graph, feed).values(), expected, strict=True):
         assert ours.dtype == theirs.dtype
-        step = 1 if theirs.itemsize == 1 else 0.02 if sample.op == "DynamicQuantizeLSTM" else 1e-4
+        step = 1 if theirs.itemsize == 1 else 1e-4
         np.testing.assert_allclose(ours.astype(float), theirs.astype(float), 1e-3, step)
     assert og.valid_sizes(graph).accepts({}) is not False
 
@@ -104,3 +104,28 @@ def test_every_op_is_tried():
 )
 def test_costs(op, macs):
     assert og.cost(og.load(model_of(next(sample for sample in SAMPLES if sample.op == op))[0])).macs == macs
+
+
+def first_sample(op):
+    return next(sample for sample in SAMPLES if sample.op == op)
+
+
+def test_a_quantised_lstm_is_never_swapped_for_a_float_one(tmp_path):
+    sample = first_sample("DynamicQuantizeLSTM")
+    graph = og.load(model_of(sample._replace(inputs=[f(3, 1, 5), *sample.inputs[1:]], outputs=[False, True]))[0])
+    assert og.cost(graph).macs == 3 * 16 * (5 + 4)
+    with pytest.raises(og.errors.AdaptationError):
+        og.make_batched(graph, axes={"x0": 1, "y1": 1})
+    with pytest.raises(og.errors.FormatError):
+        og.save(graph, tmp_path / "model.xml")
+
+
+def test_int8_products_of_packed_weights_stay_so_in_a_batch():
+    settings = {"K": 40, "N": 6, "block_size": 32, "accuracy_level": 4}
+    model, feed = model_of(Sample("MatMulNBits", [f(1, 3, 40), u(6, 2, 16), scale(6, 2)], settings))
+    graph = og.load(model)
+    np.testing.assert_allclose(og.evaluate(graph, feed)["y0"], run_ort(model, feed)[0], 1e-4, 1e-5)
+    x = f(2, 3, 40)
+    expected = np.concatenate([run_ort(model, {"x0": each[None]})[0] for each in x])
+    np.testing.assert_allclose(run_ort(og.make_batched(graph), {"x0": x})[0], expected, 1e-5, 1e-6)
+    assert "MatMulNBits" in {node.op.name for node in graph.nodes}

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from ....dims import Dim
 from ....errors import EvaluationError, InputTypeError, OpgraphError
-from ....graph import Context, Op, Strength, Value, body_of
+from ....graph import Context, Link, Op, Strength, Value, body_of
 from ....ops import Opaque, expect_filled
 from ....types import Array, Datum, Tensor, TensorType, UnknownRankError, ValueType, tensor_inside
 from .._functions import Definition
@@ -25,6 +25,10 @@ class ContribOp(Opaque):
     @cached_property
     def _attributes(self) -> Attributes:
         return Attributes(self.payload.node)
+
+    @cached_property
+    def _body(self) -> "_Body":
+        return _Body(op_type=self.op_type, op_domain=self.op_domain, payload=self.payload)
 
     def infer(self, ctx: Context, *inputs: ValueType | None) -> list[ValueType]:
         declared = super().infer(ctx, *inputs)
@@ -52,7 +56,7 @@ class ContribOp(Opaque):
         """The runtime may be more lenient than the standard ops, so none of it is required."""
         graph = None
         try:
-            if (graph := body_of(self, inputs)) is None:
+            if (graph := body_of(self._body, inputs)) is None:
                 return ctx.doubt("it is not known for such inputs")
             _, requirements = ctx.infer_graph(graph, [kind for kind in inputs if kind is not None])
         except OpgraphError as error:
@@ -65,11 +69,17 @@ class ContribOp(Opaque):
         return None
 
     def decompose(self, *inputs: Value | None) -> Value | Sequence[Value] | None:
-        return None if self._entry.body is None else call(self._entry.body, [self._attributes], inputs)
+        """The op in standard ones; None if those may compute other numbers than the runtime does."""
+        if self._entry.approximate is not None and call(self._entry.approximate, [self._attributes], inputs):
+            return None
+        return self._body.decompose(*inputs)
+
+    def axis_links(self, inputs: Sequence[TensorType | None], outputs: Sequence[TensorType]) -> Sequence[Link] | None:
+        return None if self._entry.links is None else call(self._entry.links, [self._attributes, outputs], inputs)
 
     def compute(self, *inputs: Array | None) -> Datum | tuple[Datum, ...]:
         if self._entry.kernel is None:
-            results = Op.compute(self, *inputs)
+            results = Op.compute(self._body, *inputs)
         else:
             results = call(self._entry.kernel, [self._attributes], inputs)
         count = len(results) if isinstance(results, tuple) else 1
@@ -82,3 +92,10 @@ class ContribOp(Opaque):
 
     def macs(self, inputs: Sequence[TensorType | None], outputs: Sequence[TensorType]) -> Dim | None:
         return None if self._entry.macs is None else call(self._entry.macs, [self._attributes, outputs], inputs)
+
+
+class _Body(ContribOp):
+    """The same op, but it decomposes even where that is only approximate. It is never part of a graph."""
+
+    def decompose(self, *inputs: Value | None) -> Value | Sequence[Value] | None:
+        return None if self._entry.body is None else call(self._entry.body, [self._attributes], inputs)

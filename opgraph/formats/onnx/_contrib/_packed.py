@@ -7,10 +7,10 @@ import numpy as np
 from .... import ops
 from ....dims import Dim
 from ....errors import InvalidAttributeError
-from ....graph import Context, Value, constant
+from ....graph import Context, Link, Value, constant, in_place_but
 from ....ops import dims_from_rank
 from ....types import ElementType, TensorType
-from ._registry import Attributes, body, macs, optional, rule
+from ._registry import Attributes, approximate, body, links, macs, optional, rule
 from ._support import (
     MaybeType,
     MaybeValue,
@@ -65,15 +65,50 @@ def _product_macs(a: Attributes, outputs: Sequence[TensorType], x: TensorType) -
     return outputs[0].size * x.dims[-1]
 
 
+@links("MatMulNBits", "MatMulBnb4")
+def _product_links(a: Attributes, outputs: Sequence[TensorType], x: TensorType) -> list[Link]:
+    return in_place_but(x, -1)
+
+
+def _may_quantise_input(a: Attributes, zeros: MaybeValue, groups: MaybeValue) -> bool:
+    """An `accuracy_level` of 4 allows int8 products. The runtime has none for float zero points or for `g_idx`."""
+    has_integer_zeros = zeros is None or zeros.dtype is ElementType.UINT8
+    return a.integer("accuracy_level", 0) == 4 and has_integer_zeros and groups is None
+
+
+@approximate("MatMulNBits")
+def _is_product_approximate(
+    a: Attributes, x: Value, w: Value, scales: Value, zeros: MaybeValue, groups: MaybeValue
+) -> bool:
+    """The runtime quantises the input only beside constant weights, and for 2 bits only on some processors."""
+    if not _may_quantise_input(a, zeros, groups):
+        return False
+    has_constant_weights = all(each is None or each.tensor is not None for each in (w, scales, zeros))
+    return a.integer("bits", 4) == 2 or not has_constant_weights
+
+
+def _rounded_to_int8(x: Value, columns: int, block: int) -> Value:
+    """The floats that `x` stands for once each block of its last axis is quantised symmetrically to int8."""
+    outer, blocks = len(x.shape) - 1, -(-columns // block)
+    if padding := blocks * block - columns:
+        x = ops.Pad()(x, [*[0] * (2 * outer + 1), padding])
+    x = ops.Reshape()(x, [*[0] * outer, blocks, block])
+    greatest = ops.ReduceMax()(ops.Abs()(x), [-1])
+    steps = ops.Round()(x * (127 / ops.Where()(greatest > 0, greatest, 1)))
+    rounded = ops.Reshape()(steps * (greatest / 127), [*[0] * outer, blocks * block])
+    return rounded[..., :columns] if padding else rounded
+
+
 @body("MatMulNBits")
 def _product(
     a: Attributes, x: Value, w: Value, scales: Value, zeros: MaybeValue, groups: MaybeValue, bias: MaybeValue
 ) -> Value | None:
-    """With `accuracy_level` the runtime may quantise the input too, which this leaves exact."""
     rows, columns, bits, block = a.count("N"), a.count("K"), a.integer("bits", 4), a.count("block_size")
     if bits not in _BITS or a.flag("weight_prepacked"):
         return None
-    blocks = -(-columns // block)
+    blocks, wide = -(-columns // block), x.astype("float32")
+    if _may_quantise_input(a, zeros, groups) and (bits > 2 or 32 <= block <= 128):
+        wide = _rounded_to_int8(wide, columns, block)
     steps = unpacked(w.reshape(rows, blocks, block * bits // 8), bits).astype("float32")
     scales = scales.reshape(rows, blocks).astype("float32")
     if zeros is None:
@@ -87,7 +122,7 @@ def _product(
     else:  # each column names its block
         zeros, scales = (ops.Gather(axis=1)(each, groups[:columns]) for each in (zeros, scales))
         weights = (steps.reshape(rows, -1)[:, :columns] - zeros) * scales
-    return plus((x.astype("float32") @ weights.T).astype(x.dtype), bias)
+    return plus((wide @ weights.T).astype(x.dtype), bias)
 
 
 @body("MatMulBnb4")

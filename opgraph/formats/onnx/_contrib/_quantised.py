@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from .... import ops
-from ....dims import Dim, equal
-from ....graph import Context, Op, Strength, Value, constant
-from ....ops import dims_from_rank, matmul_dims
+from ....dims import equal
+from ....graph import Context, Link, Op, Strength, Value, broadcast_links, constant, in_place_but
+from ....ops import matmul_dims
 from ....types import ElementType, Tensor, TensorType
 from ._products import conv_type, convolution, gemm_type, is_channels_last, pool_type, pooling
-from ._registry import Attributes, body, optional, required, rule
+from ._registry import Attributes, body, links, optional, required, rule
 from ._support import (
     MaybeType,
     MaybeValue,
@@ -58,6 +58,20 @@ def _unary(a: Attributes, x: Value, *rest: MaybeValue) -> Value:
         is_flat = a.integer("opset") < 13
         op = ops.Softmax(axis=a.integer("axis", -1), flatten=is_flat)
     return _stepped(op(_real([x, *rest], 0)), rest, 2, x.dtype)
+
+
+@links("QLinearSigmoid", "QLinearLeakyRelu", "QLinearSoftmax")
+def _unary_links(a: Attributes, outputs: Sequence[TensorType], x: TensorType) -> list[Link]:
+    if a.op_type != "QLinearSoftmax":
+        return in_place_but(x)
+    axis = a.integer("axis", -1) % max(x.rank, 1)
+    return in_place_but(x, *(range(axis, x.rank) if a.integer("opset") < 13 else [axis]))
+
+
+@links("QLinearAdd", "QLinearMul", "QLinearWhere")
+def _broadcast_links(a: Attributes, outputs: Sequence[TensorType], *inputs: MaybeType) -> list[Link]:
+    operands = (0, 1, 4) if a.op_type == "QLinearWhere" else (0, 3)  # the others are scales and zero points
+    return broadcast_links([x if at in operands else None for at, x in enumerate(inputs)], outputs[0].rank)
 
 
 @rule("QLinearAdd", "QLinearMul")
@@ -115,6 +129,12 @@ def _pool_type(ctx: Context, a: Attributes, x: TensorType, *parameters: MaybeTyp
 @body("QLinearAveragePool", "QLinearGlobalAveragePool")
 def _pool(a: Attributes, x: Value, *rest: MaybeValue) -> Value:
     return _stepped(in_layout(is_channels_last(a), _real([x, *rest], 0), pooling(a)), rest, 2, x.dtype)
+
+
+@links("QLinearGlobalAveragePool")
+def _global_pool_links(a: Attributes, outputs: Sequence[TensorType], x: TensorType) -> list[Link]:
+    channels = x.rank - 1 if is_channels_last(a) else 1
+    return [Link(0, 0, 0), Link(0, channels, channels)]
 
 
 @rule("QLinearReduceMean")
@@ -202,27 +222,3 @@ def _float_product(a: Attributes, x: Value, w: Value, x_scale: Value, w_scale: V
 def _dynamic_product(a: Attributes, x: Value, w: Value, w_scale: Value, w_zero: MaybeValue, bias: MaybeValue) -> Value:
     steps, scale, zero = ops.DynamicQuantizeLinear()(x)
     return _float_product(a, steps, w, scale, w_scale, zero, w_zero, bias)
-
-
-@rule("DynamicQuantizeLSTM")
-def _lstm_types(ctx: Context, a: Attributes, x: TensorType, w: TensorType, *rest: MaybeType) -> list[TensorType]:
-    steps, batch, _features = ctx.dims(x, 3)
-    directions, hidden = dims_from_rank(w, 1, "W")[0], a.count("hidden_size")
-    for scale, zero in (rest[6:8], rest[8:10]) if len(rest) >= 10 else ():
-        for each in scale, zero:
-            expect_shape(ctx, each, directions, *[4 * hidden] * (scale is not None and scale.rank == 2))
-    state: list[Dim | int] = [directions, batch, hidden]
-    return [x.like([steps, *state]), x.like(state), x.like(state)]
-
-
-@body("DynamicQuantizeLSTM")
-def _lstm(a: Attributes, x: Value, w: Value, r: Value, *rest: MaybeValue) -> tuple[Value, ...]:
-    """The runtime also quantises the activations, which this leaves exact."""
-
-    def real(weights: Value, at: int) -> Value:
-        parameters = required(rest, at, "a scale"), required(rest, at + 1, "a zero point").astype("float32")
-        scale, zero = (ops.Reshape()(each, [0, -1, 1]) for each in parameters)
-        return (weights.transpose(0, 2, 1).astype("float32") - zero) * scale
-
-    settings = "hidden_size", "direction", "clip", "input_forget", "activations", "activation_alpha", "activation_beta"
-    return a.standard(ops.LSTM, *settings)(x, real(w, 5), real(r, 7), *rest[:5], outputs=3)

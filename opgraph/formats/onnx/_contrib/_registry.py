@@ -11,11 +11,12 @@ from types import NoneType
 from typing import TypeVar, cast, get_args
 
 import attrs
-from onnx import NodeProto
+import numpy as np
+from onnx import NodeProto, TensorProto, numpy_helper
 
 from ....dims import Dim
-from ....errors import ArityError, InvalidAttributeError, MissingAttributeError
-from ....graph import Op, Value
+from ....errors import ArityError, EvaluationError, InvalidAttributeError, MissingAttributeError
+from ....graph import Link, Op, Value
 from ....types import Array, TensorType
 from .._disputes import unclear_flag
 from .._nodes import recipe
@@ -37,12 +38,18 @@ class Entry:
 
     The `body` is the op in standard ones. It gives the kernel and the cost, and what it needs keeps `accepts` from
     being True. An op that has no body has a `kernel` and `macs` instead.
+
+    Transforms put the body in the op's place, unless `approximate` says that the runtime may compute other numbers
+    for these input values. The body then only gives the cost, and the kernel if there is no other. With `links`, the
+    op's `axis_links`, a batch can pass through the op itself.
     """
 
     rule: Callable[..., TensorType | list[TensorType]] = attrs.field(init=False)
     body: Callable[..., Value | Sequence[Value] | None] | None = None
     kernel: Callable[..., Array | tuple[Array, ...]] | None = None
     macs: Callable[..., Dim] | None = None
+    approximate: Callable[..., bool] | None = None
+    links: Callable[..., Sequence[Link] | None] | None = None
 
 
 ENTRIES: dict[tuple[str, str], Entry] = {}  # by domain and name
@@ -61,6 +68,7 @@ def _registrar(part: str) -> Callable[..., Callable[[_F], _F]]:
 
 
 rule, body, kernel, macs = map(_registrar, ("rule", "body", "kernel", "macs"))
+approximate, links = map(_registrar, ("approximate", "links"))
 _parameters = cache(lambda function: tuple(inspect.signature(function).parameters.values()))
 
 
@@ -88,7 +96,8 @@ def required(inputs: Sequence[_T | None], at: int, what: str) -> _T:
 class Attributes:
     """A node's attributes, each checked as it is read. These ops have no schema that would do so."""
 
-    def __init__(self, node: NodeProto) -> None:
+    def __init__(self, node: NodeProto, opset: int = 1) -> None:
+        self.opset = opset  # the version of the op's domain
         self.op_type, self.wanted = node.op_type, tuple(map(bool, node.output))
         self._values = {attribute.name: plain(attribute) for attribute in node.attribute}
 
@@ -131,6 +140,15 @@ class Attributes:
 
     def numbers(self, name: str) -> tuple[float, ...]:
         return self._list(name, float)
+
+    def texts(self, name: str) -> tuple[str, ...]:
+        return self._list(name, str)
+
+    def tensor(self, name: str) -> Array:
+        proto = self._read(name, TensorProto, None)
+        if proto.data_location == TensorProto.EXTERNAL:
+            raise EvaluationError(f"the attribute {name!r} is stored outside the model, where it cannot be read")
+        return np.asarray(numpy_helper.to_array(proto))
 
     def length(self, *names: str) -> int:
         """How many items the first of these lists has that is not empty."""
