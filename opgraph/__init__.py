@@ -44,6 +44,8 @@ __all__ = [
     "ElementType",
     "Graph",
     "Link",
+    "MapSequenceType",
+    "MapType",
     "Node",
     "Op",
     "Operand",
@@ -108,7 +110,17 @@ _DEFERRED = {
     "nn": (),
     "ops": (),
     "passes": ("Pass", "PassManager", "fold_constants", "infer_shapes", "simplify"),
-    "types": ("Array", "ElementType", "OptionalType", "PartialShape", "SequenceType", "Tensor", "TensorType"),
+    "types": (
+        "Array",
+        "ElementType",
+        "MapSequenceType",
+        "MapType",
+        "OptionalType",
+        "PartialShape",
+        "SequenceType",
+        "Tensor",
+        "TensorType",
+    ),
 }
 
 

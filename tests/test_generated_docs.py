@@ -48,8 +48,8 @@ def test_op_table():
         own = not schema.domain and not issubclass(OPS.get(schema.name, Standard), Standard)
         body = schema.has_function or schema.has_context_dependent_function
         list(groups.values())[0 if own else 1 if body else 2].append(f"{schema.domain}.{schema.name}".lstrip("."))
-    groups["Our own rule, delegated kernel"] = [f"{_ml.DOMAIN}.{name}" for name in _ml.RULES]
-    groups["Delegated"] = [name for name in groups["Delegated"] if name not in groups["Our own rule, delegated kernel"]]
+    groups["Our own rule and kernel, in `ai.onnx.ml`"] = list(_ml.RULES)
+    groups["Delegated"] = [name for name in groups["Delegated"] if name.removeprefix("ai.onnx.ml.") not in _ml.RULES]
     for domain, name in ENTRIES:
         groups.setdefault(f"ONNX Runtime's, in `{domain or 'ai.onnx'}`", []).append(name)
     rows = ([kind, ", ".join(sorted(names))] for kind, names in groups.items())
@@ -67,7 +67,7 @@ def is_delegated(node):
     if isinstance(node.op, Standard):
         schema = onnx.defs.get_schema(node.op.name)
         return not (schema.has_function or schema.has_context_dependent_function)
-    return isinstance(node.op, Delegated)
+    return type(node.op) is Delegated
 
 
 @same_onnx

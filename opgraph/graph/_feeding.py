@@ -1,10 +1,23 @@
 """Holds arrays against what a graph's inputs are declared to be."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from ..dims import Dim, Symbol
 from ..errors import EvaluationError
-from ..types import Array, Datum, ElementType, OptionalType, SequenceType, TensorType, ValueType, element_type_of
+from ..types import (
+    Array,
+    Datum,
+    ElementType,
+    MapSequenceType,
+    MapType,
+    OptionalType,
+    SequenceType,
+    TensorType,
+    ValueType,
+    element_type_of,
+)
 
 
 class InputChecker:
@@ -16,9 +29,12 @@ class InputChecker:
     def admit(self, name: str, kind: ValueType, data: object) -> Datum:
         if isinstance(kind, OptionalType):
             return None if data is None else self.admit(name, kind.element, data)
-        if isinstance(kind, SequenceType):
+        if isinstance(kind, MapType):
+            return self._map(name, kind, data)
+        if isinstance(kind, SequenceType | MapSequenceType):
             if not isinstance(data, list | tuple):
-                raise EvaluationError(f"input {name!r} must be a list of arrays, found {type(data).__name__}")
+                items = "arrays" if isinstance(kind, SequenceType) else "dicts"
+                raise EvaluationError(f"input {name!r} must be a list of {items}, found {type(data).__name__}")
             return [self.admit(name, kind.element, item) for item in data]
         array = self._array(name, kind, data)
         if kind.known_dims is not None:
@@ -28,6 +44,18 @@ class InputChecker:
             for dim, size in zip(kind.known_dims, array.shape):
                 self._match(name, dim, size, problem)
         return array
+
+    def _map(self, name: str, kind: MapType, data: object) -> Datum:
+        """A dict whose values are numpy scalars of the declared type, or strings."""
+        if not isinstance(data, Mapping):
+            raise EvaluationError(f"input {name!r} must be a dict, found {type(data).__name__}")
+        key_class = str if kind.key is ElementType.STRING else int | np.integer
+        if not all(isinstance(key, key_class) for key in data):
+            raise EvaluationError(f"the keys of input {name!r} must have type {kind.key}")
+        values = self._array(name, kind.element, list(data.values()))
+        if values.ndim != 1:
+            raise EvaluationError(f"the values of input {name!r} must be scalars")
+        return dict(zip(data, values))
 
     @staticmethod
     def _array(name: str, kind: TensorType, data: object) -> Array:

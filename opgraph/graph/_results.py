@@ -6,7 +6,7 @@ import numpy as np
 
 from ..dims import Dim
 from ..errors import KernelError
-from ..types import Datum, ElementType, OptionalType, SequenceType, ValueType, element_type_of
+from ..types import Datum, ElementType, MapSequenceType, MapType, OptionalType, SequenceType, ValueType, element_type_of
 
 
 def as_results(result: object, output_count: int) -> tuple[Datum, ...]:
@@ -32,6 +32,11 @@ def _is_of_type(result: Datum, kind: ValueType, sizes: dict[Dim, int]) -> bool:
     """`sizes` has what each data-dependent dim has turned out to be."""
     if isinstance(kind, OptionalType):
         return result is None or _is_of_type(result, kind.element, sizes)
+    if isinstance(kind, MapType):
+        return isinstance(result, dict)
+    if isinstance(kind, MapSequenceType):
+        is_maps = isinstance(result, list) and all(isinstance(item, dict) for item in result)
+        return is_maps and _has_size(len(result or ()), kind.length, sizes)
     if isinstance(kind, SequenceType):
         if not isinstance(result, list) or not _has_size(len(result), kind.length, sizes):
             return False

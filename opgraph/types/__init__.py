@@ -3,7 +3,7 @@
 from ._element import ElementType
 from ._shape import PartialShape
 from ._tensor import Array, Tensor
-from ._value_types import OptionalType, SequenceType, TensorType, ValueType
+from ._value_types import MapSequenceType, MapType, OptionalType, SequenceType, TensorType, ValueType
 
 # Not public: what the layers above need of this one.
 # isort: off
@@ -46,4 +46,15 @@ from ._value_types import (
 )
 # isort: on
 
-__all__ = ["Array", "ElementType", "OptionalType", "PartialShape", "SequenceType", "Tensor", "TensorType", "ValueType"]
+__all__ = [
+    "Array",
+    "ElementType",
+    "MapSequenceType",
+    "MapType",
+    "OptionalType",
+    "PartialShape",
+    "SequenceType",
+    "Tensor",
+    "TensorType",
+    "ValueType",
+]

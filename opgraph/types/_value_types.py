@@ -1,4 +1,4 @@
-"""The types of graph values: tensors, sequences and optionals."""
+"""The types of graph values: tensors, sequences, optionals and maps."""
 
 from __future__ import annotations
 
@@ -236,15 +236,48 @@ class SequenceType:
 @attrs.frozen(repr=False)
 @final
 class OptionalType:
-    """A tensor or a sequence that may be absent."""
+    """A value that may be absent."""
 
-    element: TensorType | SequenceType
+    element: TensorType | SequenceType | MapType | MapSequenceType
 
     def __repr__(self) -> str:
         return f"optional({self.element})"
 
 
-ValueType = TensorType | SequenceType | OptionalType
+@attrs.frozen(repr=False)
+@final
+class MapType:
+    """A dict from integers or strings to scalars, as the `ai.onnx.ml` ops DictVectorizer and CastMap take it."""
+
+    key: ElementType
+    value: ElementType
+
+    @property
+    def element(self) -> TensorType:
+        """The type of one value in the map."""
+        return static_type(self.value, ())
+
+    def __repr__(self) -> str:
+        return f"map({self.key}, {self.value})"
+
+
+@attrs.frozen(repr=False)
+@final
+class MapSequenceType:
+    """A list of dicts, one for each sample, as ZipMap gives it.
+
+    It is no `SequenceType`, because ONNX's sequence ops take only sequences of tensors.
+    """
+
+    element: MapType
+    length: Dim = attrs.field(factory=interval)
+
+    def __repr__(self) -> str:
+        return f"sequence({self.element}, {self.length})"
+
+
+_Present: TypeAlias = TensorType | SequenceType | MapType | MapSequenceType
+ValueType = TensorType | SequenceType | OptionalType | MapType | MapSequenceType
 
 
 def tensor_inside(kind: ValueType) -> TensorType:
@@ -258,7 +291,7 @@ def dims_in(kind: ValueType) -> Iterator[Dim]:
     if isinstance(kind, TensorType):
         yield from kind.known_dims or ()
     else:
-        if isinstance(kind, SequenceType):
+        if isinstance(kind, SequenceType | MapSequenceType):
             yield kind.length
         yield from dims_in(kind.element)
 
@@ -268,6 +301,8 @@ def map_dims(kind: TensorType, change: Callable[[Dim], Dim]) -> TensorType: ...
 @overload
 def map_dims(kind: TensorType | SequenceType, change: Callable[[Dim], Dim]) -> TensorType | SequenceType: ...
 @overload
+def map_dims(kind: _Present, change: Callable[[Dim], Dim]) -> _Present: ...
+@overload
 def map_dims(kind: ValueType, change: Callable[[Dim], Dim]) -> ValueType: ...
 def map_dims(kind: ValueType, change: Callable[[Dim], Dim]) -> ValueType:
     """The type with each size changed, and without known elements."""
@@ -275,6 +310,10 @@ def map_dims(kind: ValueType, change: Callable[[Dim], Dim]) -> ValueType:
         return kind.like(None if kind.known_dims is None else map(change, kind.known_dims))
     if isinstance(kind, OptionalType):
         return OptionalType(map_dims(kind.element, change))
+    if isinstance(kind, MapType):
+        return kind
+    if isinstance(kind, MapSequenceType):
+        return MapSequenceType(kind.element, change(kind.length))
     items = kind.items and tuple(map_dims(item, change) for item in kind.items)
     return SequenceType(map_dims(kind.element, change), change(kind.length), items)
 
@@ -290,16 +329,31 @@ def without_sizes(kind: ValueType) -> ValueType:
 
 def without_shape(kind: ValueType) -> ValueType:
     """Only the element type, and whether it is in a sequence or an optional."""
+    if isinstance(kind, MapType | MapSequenceType):
+        return without_sizes(kind)
     bare: TensorType | SequenceType = tensor_inside(kind).like(None)
     if isinstance(kind.element if isinstance(kind, OptionalType) else kind, SequenceType):
         bare = SequenceType(tensor_inside(bare))
     return OptionalType(bare) if isinstance(kind, OptionalType) else bare
 
 
-def type_of(data: NDArray[np.generic] | list[NDArray[np.generic]] | None) -> ValueType:
+def _type_of_map(data: dict[Any, Any]) -> MapType:
+    """Python's floats have no width, so a map whose values are such floats has an unknown value type."""
+    if not data:
+        return MapType(ElementType.DYNAMIC, ElementType.DYNAMIC)
+    key, value = next(iter(data.items()))
+    value_type = ElementType.DYNAMIC if type(value) is float else element_type_of(np.asarray(value).dtype)
+    return MapType(ElementType.STRING if isinstance(key, str) else ElementType.INT64, value_type)
+
+
+def type_of(data: NDArray[np.generic] | list[Any] | dict[Any, Any] | None) -> ValueType:
     """The type of something that the evaluator holds."""
     if data is None:
         return OptionalType(UNKNOWN_TYPE)
+    if isinstance(data, dict):
+        return _type_of_map(data)
+    if isinstance(data, list) and data and isinstance(data[0], dict):
+        return MapSequenceType(_type_of_map(data[0]), static(len(data)))
     if isinstance(data, list):
         items = tuple(map(type_of_array, data))
         return SequenceType(items[0].like(None) if items else UNKNOWN_TYPE, static(len(items)), items)

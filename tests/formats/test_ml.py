@@ -1,9 +1,10 @@
-"""Shapes of the `ai.onnx.ml` ops, against ONNX Runtime."""
+"""The shapes, kernels and axis links of the `ai.onnx.ml` ops, against ONNX Runtime."""
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
-from onnx import helper
+from onnx import helper, numpy_helper
 
 import opgraph as og
 from tests.support import run_ort
@@ -19,6 +20,10 @@ STUMP = {
 }
 
 
+def numbers(count):
+    return np.random.default_rng(count).standard_normal(count).tolist()
+
+
 def leaves(prefix):
     lists = {"treeids": [0, 0], "nodeids": [1, 2], "ids": [0, 0], "weights": [0.2, 0.7]}
     return STUMP | {f"{prefix}_{name}": items for name, items in lists.items()}
@@ -26,9 +31,9 @@ def leaves(prefix):
 
 def machine(classes, **more):
     pairs = classes * (classes - 1) // 2
-    vectors = {"vectors_per_class": [1] * classes, "support_vectors": [0.5] * 2 * classes, "rho": [0.1] * pairs}
+    vectors = {"vectors_per_class": [1] * classes, "support_vectors": numbers(2 * classes), "rho": [0.1] * pairs}
     settings = {"kernel_type": "RBF", "kernel_params": [1.0, 0.0, 3.0], "classlabels_ints": list(range(classes))}
-    return vectors | settings | {"coefficients": [1.0] * classes * (classes - 1)} | more
+    return vectors | settings | {"coefficients": numbers(classes * (classes - 1))} | more
 
 
 CASES = [
@@ -53,17 +58,143 @@ CASES = [
 ]
 
 
+def model_of(op, outputs, attributes, kind, version=3):
+    inputs, names = ["x", "at"][: 1 + (op == "ArrayFeatureExtractor")], ["y", "z"][:outputs]
+    node = helper.make_node(op, inputs, names, domain="ai.onnx.ml", **attributes)
+    x, at = helper.make_value_info("x", kind), helper.make_tensor("at", 7, [3], [1, 0, 1])
+    body = helper.make_graph(
+        [node], "g", [x], [onnx.ValueInfoProto(name=name) for name in names], [at][: len(inputs) - 1]
+    )
+    imports = [helper.make_opsetid("", 17), helper.make_opsetid("ai.onnx.ml", version)]
+    return helper.make_model(body, opset_imports=imports, ir_version=8)
+
+
+def tensor(shape, dtype="f"):
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
+
+
+def assert_all_close(found, expected):
+    for ours, theirs in zip(found, expected, strict=True):
+        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+        if theirs.dtype == object:
+            assert ours.tolist() == theirs.tolist()
+        else:
+            np.testing.assert_allclose(ours, theirs, 1e-4, 1e-5)
+
+
 @pytest.mark.parametrize("shape", [["N", 2], [2]], ids=["rows", "one"])
 @pytest.mark.parametrize(("op", "outputs", "attributes"), CASES, ids=[case[0] for case in CASES])
 def test_types(op, outputs, attributes, shape):
     if op.startswith("Tree"):
         shape = ["N", 2] if len(shape) == 2 else [5, 2]  # the runtime takes no vector
-    inputs, names = ["x", "at"][: 1 + (op == "ArrayFeatureExtractor")], ["y", "z"][:outputs]
-    node = helper.make_node(op, inputs, names, domain="ai.onnx.ml", **attributes)
-    x, at = helper.make_tensor_value_info("x", 1, shape), helper.make_tensor("at", 7, [3], [1, 0, 1])
-    body = helper.make_graph([node], "g", [x], [onnx.ValueInfoProto(name=name) for name in names], [at])
-    imports = [helper.make_opsetid("", 17), helper.make_opsetid("ai.onnx.ml", 3)]
-    model = helper.make_model(body, opset_imports=imports, ir_version=8)
+    model = model_of(op, outputs, attributes, tensor(shape))
     expected = run_ort(model, {"x": np.ones([5, 2][-len(shape) :], "f")})
     found = [(value.dtype.numpy, value.shape.evaluate({"N": 5})) for value in og.load(model).outputs]
     assert found == [(array.dtype, array.shape) for array in expected]
+
+
+ROWS = np.float32([[1, -2], [0, 0], [-1, -3], [0.5, 0.5], [2.7, 1]])
+GAPS = np.float32([[np.nan, 1], [1, np.nan], [0, 2]])
+LINE = {"coefficients": numbers(2), "intercepts": [0.25], "classlabels_ints": [3, 7]}
+PLANES = {"coefficients": numbers(6), "intercepts": [0.0] * 3, "classlabels_ints": [3, 7, 5]}
+BINARY_TREE = leaves("class") | {"classlabels_int64s": [3, 7]}
+TRANSFORMS = ["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO"]
+CORNERS = [
+    *(("Normalizer", 1, {"norm": norm}, x) for norm in ("MAX", "L1", "L2") for x in (ROWS.astype("i"), ROWS[2], GAPS)),
+    ("Scaler", 1, {"offset": [0.5, 1.5], "scale": [0.5, 0.25]}, ROWS.astype("l")),
+    ("Imputer", 1, {"imputed_value_floats": [7.0, 8.0], "replaced_value_float": np.nan}, GAPS),
+    ("OneHotEncoder", 1, {"cats_strings": ["b", "a"]}, np.array([["a", "other"]], object)),
+    ("LabelEncoder", 1, {"keys_floats": [np.nan, 1.0, 1.0], "values_int64s": [4, 5, 6]}, GAPS),
+    ("CategoryMapper", 1, {"cats_strings": list("ab"), "cats_int64s": [1, -2]}, ROWS.astype("l")),
+    ("FeatureVectorizer", 1, {"inputdimensions": [1]}, ROWS.astype("d")),
+    *(("LinearClassifier", 2, each | {"post_transform": name}, ROWS) for each in (LINE, PLANES) for name in TRANSFORMS),
+    ("LinearClassifier", 2, PLANES, GAPS),
+    ("LinearRegressor", 1, {"coefficients": [0.1, 0.05], "intercepts": [0.4], "post_transform": "PROBIT"}, ROWS),
+    *(("SVMClassifier", 2, machine(2, post_transform=name), ROWS) for name in TRANSFORMS),
+    *(("SVMClassifier", 2, machine(3, kernel_type=name), ROWS) for name in ("LINEAR", "POLY", "SIGMOID")),
+    ("SVMRegressor", 1, {"coefficients": [1.0, 2.0], "rho": [0.0], "kernel_params": [0.0] * 3, "one_class": 1}, ROWS),
+    *(("TreeEnsembleClassifier", 2, BINARY_TREE | {"post_transform": name}, ROWS) for name in TRANSFORMS),
+    ("TreeEnsembleClassifier", 2, BINARY_TREE | {"class_weights": [-1.0, 2.0], "base_values": [0.5]}, ROWS),
+    ("TreeEnsembleClassifier", 2, BINARY_TREE | {"nodes_missing_value_tracks_true": [1, 0, 0]}, GAPS),
+    *(
+        ("TreeEnsembleRegressor", 1, leaves("target") | {"n_targets": 2, "aggregate_function": name}, ROWS.astype("d"))
+        for name in ("AVERAGE", "MIN", "MAX")
+    ),
+]
+
+
+@pytest.mark.parametrize(
+    ("op", "outputs", "attributes", "x"), [*((*case, ROWS) for case in CASES), *CORNERS], ids=lambda x: str(x)[:22]
+)
+def test_kernels(op, outputs, attributes, x):
+    model = model_of(op, outputs, attributes, tensor(x.shape, x.dtype))
+    assert_all_close(og.evaluate(og.load(model), {"x": x}).values(), run_ort(model, {"x": x}))
+
+
+def test_a_tree_ensemble_with_sets():
+    tensors = {"nodes_modes": np.uint8([6]), "nodes_splits": np.float32([0]), "leaf_weights": np.float32([2, 3])}
+    tensors["membership_values"] = np.float32([1, 0.5, np.nan])
+    attributes = {name: numpy_helper.from_array(array) for name, array in tensors.items()}
+    attributes |= {f"nodes_{name}": [0] for name in ("featureids", "truenodeids")} | {"tree_roots": [0]}
+    attributes |= {f"nodes_{name}": [1] for name in ("falsenodeids", "trueleafs", "falseleafs")}
+    attributes |= {"leaf_targetids": [0, 1], "n_targets": 2}
+    model = model_of("TreeEnsemble", 1, attributes, tensor([5, 2]), 5)
+    assert_all_close(og.evaluate(og.load(model), {"x": ROWS}).values(), run_ort(model, {"x": ROWS}))
+    disputed = model_of("TreeEnsemble", 1, attributes | {"post_transform": 1}, tensor([5, 2]), 5)
+    with pytest.raises(og.errors.EvaluationError, match="disagree"):
+        og.evaluate(og.load(disputed), {"x": ROWS})
+
+
+@pytest.mark.parametrize(("attributes", "is_folded"), [(LINE, True), (LINE | {"post_transform": "SOFTMAX"}, False)])
+def test_folding(attributes, is_folded):
+    model = model_of("LinearClassifier", 2, attributes, tensor([5, 2]))
+    model.graph.initializer.append(numpy_helper.from_array(ROWS, model.graph.input.pop().name))
+    graph = og.load(model)
+    og.fold_constants(graph)
+    assert all(value.tensor is not None for value in graph.outputs) == is_folded
+    assert_all_close(run_ort(graph, {}), run_ort(model, {}))
+
+
+@pytest.mark.parametrize(("op", "outputs", "attributes"), {case[0]: case for case in CASES}.values())
+def test_each_op_takes_a_batch(op, outputs, attributes):
+    model = model_of(op, outputs, attributes, tensor([1, 2]))
+    alone = [run_ort(model, {"x": row[None]}) for row in ROWS[:3]]
+    together = run_ort(og.make_batched(og.load(model)), {"x": ROWS[:3]})
+    assert_all_close(together, [np.concatenate(parts) for parts in zip(*alone)])
+
+
+def run_with_maps(model, x):
+    return onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x})
+
+
+@pytest.mark.parametrize("labels", [{"classlabels_int64s": [7, 3]}, {"classlabels_strings": ["b", "a"]}])
+def test_zip_map_gives_a_dict_for_each_row(labels):
+    model = model_of("ZipMap", 1, labels, tensor(["N", 2]))
+    graph = og.load(model)
+    assert (
+        str(graph.outputs[0].type)
+        == f"sequence(map({'int64' if 'classlabels_int64s' in labels else 'string'}, float32), N)"
+    )
+    og.infer_shapes(graph)
+    expected = run_with_maps(model, ROWS)
+    assert list(og.evaluate(graph, {"x": ROWS}).values()) == expected == run_with_maps(og.to_onnx(graph), ROWS)
+
+
+@pytest.mark.parametrize(
+    ("op", "attributes", "value_type", "x"),
+    [
+        ("DictVectorizer", {"string_vocabulary": list("bca")}, "f", {"a": 1.5, "b": 2.0, "other": 3.0}),
+        ("DictVectorizer", {"int64_vocabulary": [5, 1]}, "f", {1: 0.1}),
+        ("CastMap", {}, "f", {4: 1.5, 1: -2.5}),
+        ("CastMap", {"cast_to": "TO_INT64", "map_form": "SPARSE", "max_map": 3}, "f", {2: -1.5, 7: 2.0}),
+        ("CastMap", {"cast_to": "TO_STRING", "map_form": "SPARSE", "max_map": 2}, "f", {1: 0.25}),
+    ],
+)
+def test_ops_that_take_a_map(op, attributes, value_type, x):
+    key = onnx.TensorProto.STRING if isinstance(next(iter(x)), str) else onnx.TensorProto.INT64
+    model = model_of(op, 1, attributes, helper.make_map_type_proto(key, tensor([], value_type)))
+    graph, expected = og.load(model), run_with_maps(model, x)
+    assert graph.outputs[0].dtype.numpy == expected[0].dtype
+    assert_all_close(og.evaluate(graph, {"x": x}).values(), expected)
+    with pytest.raises(og.errors.EvaluationError, match="must be a dict"):
+        og.evaluate(graph, {"x": ROWS})

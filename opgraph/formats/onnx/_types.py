@@ -8,7 +8,17 @@ from onnx import TensorShapeProto, TypeProto
 
 from ...dims import Dim, dim, interval, static, symbol
 from ...errors import UsageError
-from ...types import UNKNOWN_TYPE, OptionalType, SequenceType, TensorType, ValueType, map_dims, tensor_type
+from ...types import (
+    UNKNOWN_TYPE,
+    MapSequenceType,
+    MapType,
+    OptionalType,
+    SequenceType,
+    TensorType,
+    ValueType,
+    map_dims,
+    tensor_type,
+)
 from ._tensors import CODES, dtype_of
 
 _ANONYMOUS = re.compile(r"\s*(\?|-1|None|\d*\s*\.\.\s*\d*)?\s*")
@@ -38,18 +48,25 @@ def read_type(proto: TypeProto, names: Container[str] = ()) -> ValueType:
         case "sequence_type" if isinstance(item := read_type(proto.sequence_type.elem_type), TensorType):
             # Exporters give a name to a size that differs from item to item.
             return SequenceType(map_dims(item, lambda size: size if size.is_static else interval()))
+        case "sequence_type" if isinstance(item := read_type(proto.sequence_type.elem_type), MapType):
+            return MapSequenceType(item)
+        case "map_type" if proto.map_type.value_type.HasField("tensor_type"):
+            return MapType(dtype_of(proto.map_type.key_type), dtype_of(proto.map_type.value_type.tensor_type.elem_type))
         case "optional_type":
             inner = read_type(proto.optional_type.elem_type, names)
             return UNKNOWN_TYPE if isinstance(inner, OptionalType) else OptionalType(inner)
-    return UNKNOWN_TYPE  # maps, and sequences of them
+    return UNKNOWN_TYPE  # deeper nestings, such as a sequence of sequences
 
 
 @lru_cache(2048)
 def write_type(kind: ValueType) -> TypeProto:
     """Shared between callers, which copy it."""
     proto = TypeProto()
-    if isinstance(kind, SequenceType):
+    if isinstance(kind, SequenceType | MapSequenceType):
         proto.sequence_type.elem_type.CopyFrom(write_type(kind.element))
+    elif isinstance(kind, MapType):
+        proto.map_type.key_type = CODES[kind.key]
+        proto.map_type.value_type.tensor_type.elem_type = CODES[kind.value]
     elif isinstance(kind, OptionalType):
         proto.optional_type.elem_type.CopyFrom(write_type(kind.element))
     else:

@@ -1,16 +1,14 @@
-"""Shape rules for `ai.onnx.ml`. The element types and the kernels are the `onnx` package's."""
+"""The shapes of the outputs of the `ai.onnx.ml` ops, and the axes along which they treat each position alone."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from ...dims import ONE, Dim, wrap
-from ...graph import Context
-from ...ops import dims_from_rank
-from ...types import ElementType, TensorType, UnknownRankError, ValueType, tensor_inside
-from ._contrib import Attributes, call
-from ._delegation import Delegated
+from ....dims import ONE, Dim
+from ....graph import Link, in_place_but
+from ....ops import dims_from_rank
+from ....types import TensorType
+from .._contrib import Attributes
 
-_Dims = list[Dim | int]
-DOMAIN = "ai.onnx.ml"
+_Dims = list[Dim | int | None]  # None is a size that depends on the data
 _CLASSES = ("classlabels_strings", "classlabels_ints", "classlabels_int64s")
 
 
@@ -68,6 +66,16 @@ def _vocabulary(a: Attributes) -> list[_Dims]:
     return [[1, a.length("string_vocabulary", "int64_vocabulary")]]
 
 
+def _map_entries(a: Attributes) -> list[_Dims]:
+    """A dense map gives one column for each of its entries, of which there may be any number."""
+    return [[1, a.count("max_map", 1) if a.text("map_form", "DENSE") == "SPARSE" else None]]
+
+
+def _maps(a: Attributes, x: TensorType) -> list[_Dims]:
+    """The one size is the number of maps."""
+    return [[_rows(x)]]
+
+
 RULES: dict[str, Callable[..., list[_Dims]]] = {
     **dict.fromkeys(["Scaler", "Normalizer", "Binarizer", "Imputer", "LabelEncoder", "CategoryMapper"], _same),
     **dict.fromkeys(["TreeEnsembleRegressor", "TreeEnsemble"], _targets("n_targets")),
@@ -80,26 +88,23 @@ RULES: dict[str, Callable[..., list[_Dims]]] = {
     "ArrayFeatureExtractor": _picked,
     "FeatureVectorizer": _joined,
     "DictVectorizer": _vocabulary,
+    "CastMap": _map_entries,
+    "ZipMap": _maps,
 }
+_ELEMENTWISE = ("Binarizer", "LabelEncoder", "CategoryMapper", "OneHotEncoder")
 
 
-class MlOp(Delegated):
-    def infer(self, ctx: Context, *inputs: ValueType | None) -> list[ValueType]:
-        try:
-            tensors = [kind and tensor_inside(kind) for kind in inputs]
-            shapes = call(RULES[self.op_type], [Attributes(self.payload.node)], tensors)
-        except UnknownRankError:
-            return super().infer(ctx, *inputs)
-        return [TensorType(dtype).like(map(wrap, dims)) for dtype, dims in zip(self._dtypes(ctx, inputs), shapes)]
-
-    def _dtypes(self, ctx: Context, inputs: tuple[ValueType | None, ...]) -> list[ElementType]:
-        """`onnx` has no rule for some of these ops, and is stricter about ranks than runtimes are for others."""
-        bare = [kind and tensor_inside(kind).like(None) for kind in inputs]
-        dtypes = [tensor_inside(kind).dtype for kind in super().infer(ctx, *bare)]
-        schema = self.payload.schema
-        for at, formal in enumerate(schema.outputs[: len(dtypes)]):
-            if dtypes[at] is ElementType.DYNAMIC and formal.type_str == "tensor(float)":
-                dtypes[at] = ElementType.FLOAT32
-            elif dtypes[at] is ElementType.DYNAMIC and formal.type_str == schema.inputs[0].type_str and bare[0]:
-                dtypes[at] = bare[0].dtype
-        return dtypes
+def axis_links(op_type: str, inputs: Sequence[TensorType | None]) -> list[Link]:
+    """Most ops take a matrix with a row for each sample, and take a vector for a single sample."""
+    x = inputs[0]
+    if x is None or x.known_dims is None:
+        return []
+    if op_type in _ELEMENTWISE:
+        return in_place_but(x)
+    if op_type == "ArrayFeatureExtractor":
+        return in_place_but(x, -1)
+    if op_type in ("Scaler", "Imputer"):  # their attributes run along axis 1
+        return [Link(0, 0, 0)] if x.rank >= 2 else []
+    if all(each is not None and len(each.known_dims or ()) == 2 for each in inputs):
+        return [Link(at, 0, 0) for at in range(len(inputs))]
+    return []
