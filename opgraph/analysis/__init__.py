@@ -12,7 +12,9 @@ from ._sizes import ValidSizes, valid_sizes
 # isort: off
 from ._counting import all_rows as all_rows, attribute_holding as attribute_holding
 from ._amounts import parse_bytes as parse_bytes
+from ._assumptions import Assumption as Assumption
 from ._sizes import (
+    assumptions_beyond_rewrites as assumptions_beyond_rewrites,
     data_symbols as data_symbols,
     plain_sets as plain_sets,
     ties as ties,

@@ -1,29 +1,52 @@
 """A small function from the input sizes to the output shapes, in Python or C."""
 
 import keyword
+import math
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ..dims import FALSE, NO_FACTS, CodeWriter, Condition, Dim, Facts, conjuncts
+from ..dims import (
+    FALSE,
+    INF,
+    NO_FACTS,
+    Assumed,
+    CodeWriter,
+    Condition,
+    Dim,
+    Facts,
+    at_least,
+    conjuncts,
+    greatest_magnitude,
+    product,
+)
 from ..errors import UsageError
 from ..graph import Graph, is_of_inputs
 from ..types import TensorType
+from ._assumptions import MAX_INT64, follows_from
 from ._sizes import ValidSizes, with_named_inputs
 
 _LIMIT = 2**31 - 2  # of a size; see "Assumptions" in docs/limits.md
+_IN_RANGE = Assumed(_LIMIT, INF)  # the sizes that pass the first check
 _HELPERS = {  # for each: in Python, and in C
     "floor_div": ("a // b if b else 0", "b ? a / b - (a % b != 0 && (a < 0) != (b < 0)) : 0"),
     "least": ("min(a, b)", "a < b ? a : b"),
     "greatest": ("max(a, b)", "a > b ? a : b"),
     "broadcast": ("b if a == 1 else a", "a == 1 ? b : a"),
 }
-_C_WORDS = (
-    "alignas alignof asm auto bool break case char const constexpr continue default do double else enum extern false "
-    "float for goto if inline int linux long nullptr register restrict return short signed sizeof static static_assert "
-    "struct switch thread_local true typedef typeof union unix unsigned void volatile while"
-)
-_TAKEN = {*_HELPERS, *_C_WORDS.split(), *keyword.kwlist, "min", "max", "ValueError", "output_shapes", "NULL"}
+_CHECKED = {  # for each C function that notes an overflow: the test for one, and the result otherwise
+    "plus": ("b > 0 ? a > INT64_MAX - b : a < -INT64_MAX - b", "a + b"),
+    "times": ("b != 0 && (a < 0 ? -a : a) > INT64_MAX / (b < 0 ? -b : b)", "a * b"),
+}
+_PYTHON_NAMES = {*_HELPERS, *keyword.kwlist, "int", "min", "max", "ValueError", "output_shapes"}
+
+
+class _Size(NamedTuple):
+    """A parameter. Its range is checked first, as the rest of the code is free of overflow only within it."""
+
+    name: str
+    least: int
+    most: int
 
 
 class _Output(NamedTuple):
@@ -36,9 +59,11 @@ def shape_code(graph: Graph, language: str) -> str:
     if language not in ("python", "c"):
         raise UsageError(f"the language must be python or c, found {language!r}")
     graph = with_named_inputs(graph)
-    valid, taken = ValidSizes(graph), set(_TAKEN)
-    names = {symbol: _identifier(symbol, taken) for symbol in valid.symbols}
-    writer = CodeWriter(language, names)
+    valid = ValidSizes(graph)
+    # Headers and compilers define macros of all sorts of names, so in C every name from the model gets a prefix.
+    prefix, taken = ("", set(_PYTHON_NAMES)) if language == "python" else ("dim_", set[str]())
+    names = {symbol: _identifier(prefix + symbol, taken) for symbol in valid.symbols}
+    writer = CodeWriter(language, names, _IN_RANGE)
 
     def text(dim: Dim) -> str | None:
         return writer.dim(dim) if is_of_inputs(dim) else None
@@ -50,20 +75,38 @@ def shape_code(graph: Graph, language: str) -> str:
         )
         for name, kind in kinds
     ]
-    checks = {writer.condition(condition): str(condition) for condition in _conditions(valid)}
+    # For each test, what to say if it fails. The assumptions come first, as the conditions rest on them.
+    limits = (each for each in valid.assumptions if not follows_from(each.condition, _IN_RANGE))
+    checks = {writer.condition(each.condition): f"the formulas assume {each.condition}" for each in limits}
+    checks |= {writer.condition(condition): f"the model needs {condition}" for condition in _conditions(valid)}
+    for factors in _largest_counts(valid):
+        checks.setdefault(f"{writer.product(factors)} <= {MAX_INT64}", "a tensor would have too many elements")
     notes = [f"{value.name}: {value.type}" for value in graph.required_inputs]
     if valid.unknowns:
         notes += ["Sizes that pass may still fail:", *(f"  {reason}" for reason in valid.unknowns[:3])]
-    helpers = [name for name in _HELPERS if name in writer.functions_used]
+    helpers = [name for name in (*_HELPERS, *_CHECKED) if name in writer.functions_used]
+    sizes = [_Size(names[name], int(own.lower), int(min(own.upper, _LIMIT))) for name, own in valid._symbols.items()]
     if language == "python":
-        return _python(list(names.values()), checks, outputs, helpers, notes)
-    return _c(
-        list(names.values()),
-        checks,
-        [each._replace(name=_identifier(each.name, taken)) for each in outputs],
-        helpers,
-        notes,
-    )
+        return _python(sizes, checks, outputs, helpers, notes)
+    outputs = [each._replace(name=_identifier(f"shape_{each.name}", taken)) for each in outputs]
+    return _c(sizes, checks, outputs, helpers, notes)
+
+
+def _largest_counts(valid: ValidSizes) -> list[tuple[Dim, ...]]:
+    """The factors of each tensor's size, and each length of an axis, that may not fit in 64 bits.
+
+    One is left out where another is provably no smaller.
+    """
+    candidates = {*valid._shapes, *((dim,) for dims in valid._shapes for dim in dims)}
+    bounds = {dims: math.prod(max(greatest_magnitude(dim, _IN_RANGE), 1) for dim in dims) for dims in candidates}
+    kept: dict[Dim, tuple[Dim, ...]] = {}
+    for dims in sorted(candidates, key=lambda dims: (-bounds[dims], str(dims))):
+        count = product(dims)
+        if count == 0 or bounds[dims] <= MAX_INT64 or any(NO_FACTS.decide(at_least(other, count)) for other in kept):
+            continue
+        factors = (*(dim for dim in dims if not dim.is_static), product(dim for dim in dims if dim.is_static))
+        kept[count] = tuple(factor for factor in factors if factor != 1)
+    return list(kept.values())
 
 
 def _conditions(valid: ValidSizes) -> list[Condition]:
@@ -85,7 +128,7 @@ def _conditions(valid: ValidSizes) -> list[Condition]:
 
 def _identifier(name: str, taken: set[str]) -> str:
     text = re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")
-    if not text[:1].isalpha() or re.fullmatch(r"U?INT\w*|SIZE_MAX|\w+_t", text):  # <stdint.h> has such names
+    if not text[:1].isalpha():
         text = f"x_{text}_"
     while text in taken:
         text += "_"
@@ -99,15 +142,18 @@ def _comment(text: str) -> str:
 
 
 def _python(
-    sizes: list[str], checks: dict[str, str], outputs: list[_Output], helpers: list[str], notes: list[str]
+    sizes: list[_Size], checks: dict[str, str], outputs: list[_Output], helpers: list[str], notes: list[str]
 ) -> str:
     lines = [line for name in helpers for line in (f"def {name}(a, b):", f"    return {_HELPERS[name][0]}", "", "")]
-    lines += [f"def output_shapes({', '.join(sizes)}):"]
+    names = [size.name for size in sizes]
+    lines += [f"def output_shapes({', '.join(names)}):"]
     lines += ['    """The output shapes, with None where it depends on the data. A ValueError for invalid sizes."""']
     lines += [f"    # {_comment(note)}" for note in notes]
-    ranges = {f"0 <= {size} <= {_LIMIT}": f"0 <= {size} <= {_LIMIT}" for size in sizes}
-    for code, text in (ranges | checks).items():
-        lines += [f"    if not ({code}):", f"        raise ValueError({f'the model needs {text}'!a})"]
+    if sizes:
+        lines += [f"    {', '.join(names)} = {', '.join(f'int({name})' for name in names)}  # numpy's integers wrap"]
+    ranges = [f"{least} <= {name} <= {most}" for name, least, most in sizes]
+    for code, text in ({code: f"the formulas assume {code}" for code in ranges} | checks).items():
+        lines += [f"    if not ({code}):", f"        raise ValueError({text!a})"]
     lines += ["    return {", *(f"        {name!a}: {_tuple(dims)}," for name, dims in outputs), "    }"]
     return "\n".join(lines)
 
@@ -119,20 +165,40 @@ def _tuple(items: Iterable[str | None] | None) -> str:
     return f"({', '.join(texts)}{',' if len(texts) == 1 else ''})"
 
 
-def _c(sizes: list[str], checks: dict[str, str], outputs: list[_Output], helpers: list[str], notes: list[str]) -> str:
+def _c(sizes: list[_Size], checks: dict[str, str], outputs: list[_Output], helpers: list[str], notes: list[str]) -> str:
     shaped = [(name, dims) for name, dims in outputs if dims]
     notes = [
         *notes,
         *(f"{name} is {'a scalar' if dims == [] else 'of no known rank'}" for name, dims in outputs if not dims),
     ]
-    parameters = [*(f"int64_t {size}" for size in sizes), *(f"int64_t {name}[{len(dims)}]" for name, dims in shaped)]
+    parameters = [
+        *(f"int64_t {size.name}" for size in sizes),
+        *(f"int64_t {name}[{len(dims)}]" for name, dims in shaped),
+    ]
     lines = ["#include <stdint.h>", ""]
-    lines += [f"static int64_t {name}(int64_t a, int64_t b) {{ return {_HELPERS[name][1]}; }}" for name in helpers]
+    lines += [line for name in helpers for line in _c_helper(name)]
     lines += [""] if helpers else []
     lines += ["/* Fills in the shape of each output, with -1 where it depends on the data."]
-    lines += [" * Returns 0, or 1 if the sizes are not valid.", *(f" * {_comment(note)}" for note in notes), " */"]
+    lines += [" * Returns 0, or 1 if the sizes are not valid or are too large."]
+    lines += [*(f" * {_comment(note)}" for note in notes), " */"]
     lines += [f"int output_shapes({', '.join(parameters) or 'void'})", "{"]
-    lines += [f"    if ({size} < 0 || {size} > {_LIMIT}) return 1;" for size in sizes]
-    lines += [f"    if (!({'0' if code == 'false' else code})) return 1;" for code in checks]
+    can_overflow = any(name in _CHECKED for name in helpers)
+    lines += ["    int overflow = 0;"] if can_overflow else []
+    lines += [f"    if ({name} < {least} || {name} > {most}) return 1;" for name, least, most in sizes]
+    lines += [f"    if (!({code})) return 1;" for code in checks]
     lines += [f"    {name}[{axis}] = {dim or -1};" for name, dims in shaped for axis, dim in enumerate(dims)]
-    return "\n".join([*lines, "    return 0;", "}"])
+    return "\n".join([*lines, f"    return {'overflow' if can_overflow else 0};", "}"])
+
+
+def _c_helper(name: str) -> list[str]:
+    if name in _HELPERS:
+        return [f"static inline int64_t {name}(int64_t a, int64_t b) {{ return {_HELPERS[name][1]}; }}"]
+    # No result is ever INT64_MIN, so every number can be negated, and divided by -1.
+    overflows, result = _CHECKED[name]
+    return [
+        f"static inline int64_t {name}(int64_t a, int64_t b, int *overflow)",
+        "{",
+        f"    if ({overflows}) {{ *overflow = 1; return 0; }}",
+        f"    return {result};",
+        "}",
+    ]

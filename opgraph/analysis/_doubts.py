@@ -55,6 +55,10 @@ class Doubts:
             if len(frames) > _MAX_FRAMES:
                 self.unknowns.append("there are too many calls of functions to check each")
                 break
+        self.assumptions: dict[Inference, list[tuple[Node, Requirement]]] = {}
+        """For each graph, the limits on sizes that settling its doubts has rested on."""
+        for frame in frames:
+            self.assumptions.setdefault(frame.types, []).extend(frame.assumptions)
 
     def _visit(self, frame: Frame, is_top: bool) -> list[Frame]:
         types, inner, has_subjects = frame.types, list[Frame](), False

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..dims import NO_FACTS, ONE, ZERO, Condition, Dim, Origin, wrap
 from ..errors import EvaluationError
-from ..graph import Context, Inference, Node, Parameter, Value, nodes_behind, run_kernel
+from ..graph import Context, Inference, Node, Parameter, Requirement, Value, assumptions_of, nodes_behind, run_kernel
 from ..ops import Cast, finite_range
 from ..types import Array, ElementType, Span, Tensor, TensorType, hull, spans_of
 
@@ -30,6 +30,8 @@ class Frame:
     ) -> None:
         self.types, self.always_runs = types, always_runs
         self._outer, self._sources = outer, sources or {}
+        self.assumptions: list[tuple[Node, Requirement]] = []
+        """The limits on sizes that the answers of `bounds` have rested on so far."""
         self._from_caller: dict[Value, bool] = {}
         self._bounds: dict[Value, Span | None] = {}
         self._computable: dict[Value, bool] = {}
@@ -80,7 +82,9 @@ class Frame:
         facts, found = self.types.of(node).facts, None
         if inputs and all(x is None or (isinstance(x, TensorType) and x.known_dims is not None) for x in inputs):
             found = node.op.element_bounds(facts, inputs, [x and self._bounds[x] for x in node.operands], value.index)
-        if found is not None and all(Context(facts, 1, None).fits(end, kind.dtype) for end in found):
+        ctx = Context(facts, 1, None)
+        if found is not None and all(ctx.fits(end, kind.dtype) for end in found):
+            self.assumptions += [(node, assumption) for assumption in assumptions_of(ctx)]
             return found
         return Span(*(wrap(int(end)) for end in finite_range(kind.dtype.numpy)))
 

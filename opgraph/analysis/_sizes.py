@@ -1,13 +1,14 @@
 """Which input sizes a model accepts."""
 
 import operator
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 import attrs
 
 from ..dims import (
     INF,
+    WIDE,
     Condition,
     Dim,
     Facts,
@@ -17,6 +18,7 @@ from ..dims import (
     equal,
     of_atom,
     parse_formula,
+    rewrite_assumptions,
     substitute,
     symbol as unbounded,
     values_of,
@@ -27,8 +29,10 @@ from ..graph import (
     Graph,
     Inference,
     Node,
+    Parameter,
     Requirement,
     Strength,
+    ancestors,
     declaration,
     depends_on_data,
     input_symbols,
@@ -37,6 +41,7 @@ from ..graph import (
     solution_of,
 )
 from ..types import TensorType, ValueType, dims_in, map_dims, tensor_inside
+from ._assumptions import Placed, follows_from, gather_assumptions, symbolic_shapes, tightest, too_large
 from ._branches import BranchRules, branch_rules, chosen_by_data
 from ._doubts import Check, Doubts
 from ._elements import Run
@@ -87,12 +92,17 @@ class ValidSizes:
         # The last inference rests on what the earlier ones need, and says anew all that they could not.
         needs = [need for each in earlier for need in each.requirements() if is_of_inputs(need[1].condition)]
         needs += _in_order(graph, last.requirements(), doubts.requirements)
+        self._first_needs = {(node, need.condition) for node, need in types.requirements()}
         for node, (condition, reason, strength) in needs:
             if (condition, strength) not in found:
                 found[condition, strength] = constraint = Constraint(condition, node, reason)
                 self._note_inputs(node, types)
                 if strength is not Strength.ALWAYS:
                     self._weak.add(constraint)
+        self._assumed = [placed for each in (*earlier, last) for placed in gather_assumptions(each, doubts.assumptions)]
+        self._shapes, self._limits = symbolic_shapes(last), last.limits
+        uncheckable = (each for each, _ in self._assumed if not is_of_inputs(each.condition))
+        doubts.unknowns += map(str, tightest(uncheckable))
         self._checks, self._is_sure = doubts.checks, not doubts.unknowns
         for check in self._checks:
             self._note_inputs(check.node, types)
@@ -121,6 +131,11 @@ class ValidSizes:
     def symbols(self) -> tuple[str, ...]:
         """The symbols of the inputs."""
         return tuple(self._symbols)
+
+    @cached_property
+    def assumptions(self) -> tuple[Constraint, ...]:
+        """The limits on the sizes that the formulas rest on. Past one, the model may run, but the rules say nothing."""
+        return tightest(each for each, _ in self._assumed if is_of_inputs(each.condition))
 
     @cached_property
     def _checkable(self) -> list[Constraint]:
@@ -187,12 +202,45 @@ class ValidSizes:
                 raise UsageError(f"{name} must be an integer from 0 to 2**63 - 1, found {size!r}")
         return {name: operator.index(size) for name, size in sizes.items() if name in self._symbols}
 
+    def exceeded(self, sizes: Mapping[str, int]) -> list[Constraint]:
+        """The `assumptions` that these sizes do not meet, or else the first tensor that would be too large to exist."""
+        self._checked(sizes)
+        return list(tightest(placed.assumption for placed in self._exceeded(sizes)))
+
+    def _exceeded(self, sizes: Mapping[str, int]) -> list[Placed]:
+        sizes = {name: operator.index(size) for name, size in sizes.items()}  # numpy's integers would wrap
+        broken = {each for each in self._assumed_conditions if each.evaluate(sizes) is False}
+        if not broken:
+            return too_large(self._shapes, sizes)[:1]
+        return [placed for placed in self._assumed if placed.assumption.condition in broken]
+
+    @cached_property
+    def _assumed_conditions(self) -> set[Condition]:
+        return {placed.assumption.condition for placed in self._assumed}
+
+    def _unaffected(self, constraints: Sequence[Constraint], exceeded: Sequence[Placed]) -> list[Constraint]:
+        """Those of the constraints that rest on none of the exceeded assumptions.
+
+        A condition from the first inference rests only on the nodes upstream. Any other may rest on the whole model.
+        """
+        if not exceeded:
+            return list(constraints)
+        sources = {placed.outer_node for placed in exceeded}
+        return [
+            each
+            for each in constraints
+            if isinstance(each.node.op, Parameter)
+            or ((each.node, each.condition) in self._first_needs and sources.isdisjoint(ancestors([each.node])))
+        ]
+
     def violations(self, sizes: Mapping[str, int]) -> list[Constraint]:
-        """The constraints that these sizes break, the first to fail first."""
+        """The constraints that these sizes break, the first to fail first, and then the `exceeded` assumptions."""
         given = self._checked(sizes)
         if len(given) < len(self._symbols) and self._search.find(given, fixed=set(given)) is None:
             given = self._search.filled(given) | given
         broken = [each for each in self.constraints if each.condition.evaluate({**sizes, **given}) is False]
+        if exceeded := self._exceeded({**sizes, **given}):
+            return [*self._unaffected(broken, exceeded), *tightest(placed.assumption for placed in exceeded)]
         if broken or len(given) < len(self._symbols):
             return broken
         others = ~all_of(equal(unbounded(name), size) for name, size in given.items())
@@ -203,15 +251,21 @@ class ValidSizes:
         return ((check, check.passes(run)) for check in self._checks)
 
     def _is_refuted(self, sizes: Mapping[str, int]) -> bool:
-        return any(passes is False for _, passes in self._tried(sizes))
+        """Whether sizes that the rules allow fail a check, or are too large for the rules to speak of."""
+        return bool(self._exceeded(sizes)) or any(passes is False for _, passes in self._tried(sizes))
 
     def accepts(self, sizes: Mapping[str, int]) -> bool | None:
-        """True or False; None if no objection was found, but not everything could be checked."""
+        """True or False; None if not everything could be checked, or if the sizes are past one of the `assumptions`."""
         given = self._checked(sizes)
         complete = given if len(given) == len(self._symbols) else self._search.find(given, fixed=set(given))
         answer: bool | None = True if self._is_sure else None
+        known = {**sizes, **(complete or given)}
+        if exceeded := self._exceeded(known):
+            broken = [each for each in self.constraints if each.condition.evaluate(known) is False]
+            first = self._unaffected(broken, exceeded)[:1]
+            return False if first and first[0] not in self._weak else None
         for constraint in self.constraints:
-            result = constraint.condition.evaluate({**sizes, **(complete or given)})
+            result = constraint.condition.evaluate(known)
             if result is False:
                 return None if constraint in self._weak else False
             if result is None:
@@ -250,7 +304,9 @@ class ValidSizes:
         given = self._checked(sizes)
         if symbol not in given:
             raise no_such("symbol", symbol, given)
-        return (self._plain_search if plain else self._search).neighbours(given, symbol)
+        found = (self._plain_search if plain else self._search).neighbours(given, symbol)
+        below, above = (None if size is None or self._exceeded(given | {symbol: size}) else size for size in found)
+        return below, above
 
     def examples(self, count: int = 3) -> list[dict[str, int]]:
         """Up to `count` different sets of sizes such as people use, small ones first. They meet the plain rules."""
@@ -306,6 +362,15 @@ class ValidSizes:
 
     def __repr__(self) -> str:
         return f"<ValidSizes: {'; '.join(str(self).splitlines())}>"
+
+
+def assumptions_beyond_rewrites(valid: ValidSizes) -> list[Constraint]:
+    """The assumptions that real inputs may well exceed, and that a rewrite must therefore not rest on.
+
+    They leave out those that hold for all images and volumes of usual sizes, and for all other sizes below 2**31.
+    """
+    granted = WIDE, rewrite_assumptions(valid._limits)
+    return [each for each in valid.assumptions if not any(follows_from(each.condition, sizes) for sizes in granted)]
 
 
 def plain_sets(valid: ValidSizes) -> dict[str, SizeSet]:

@@ -16,6 +16,10 @@ def _rule(rule: analysis.SizeRule) -> dict[str, object]:
     return {"rule": rule.text, "plain": rule.plain, "symbols": rule.symbols, "nodes": nodes}
 
 
+def _assumption(assumption: analysis.Constraint) -> dict[str, object]:
+    return node_json(assumption.node) | {"condition": str(assumption.condition), "reason": assumption.reason}
+
+
 def sizes(
     model: Model,
     loading: Loading,
@@ -30,6 +34,8 @@ def sizes(
         valid = analysis.valid_sizes(graph)
     answer = valid.accepts(given) if given else None
     violations = valid.violations(given) if given and not answer else []
+    exceeded = [each for each in violations if isinstance(each, analysis.Assumption)]
+    violations = [each for each in violations if each not in exceeded]
     broken = violations[:1]
     blamed = [name for name in given if any(name in each.condition.symbols for each in violations)]
     around = {name: valid.neighbours(given, name) for name in blamed}
@@ -44,6 +50,7 @@ def sizes(
             "unknowns": valid.unknowns,
             "examples": _examples(valid),
             "doubtful_labels": valid.doubtful_labels,
+            "assumptions": list(map(_assumption, valid.assumptions)),
         }
         if given:
             failures = [
@@ -52,6 +59,7 @@ def sizes(
             ]
             report |= {
                 "accepts": answer,
+                "exceeded": list(map(_assumption, exceeded)),
                 "failure": next(iter(failures), None),
                 "nearest": valid.nearest(given),
                 "recommended": valid.recommended(given),
@@ -59,8 +67,9 @@ def sizes(
             }
         print_json(report)
     elif given:
-        verdict = {True: "yes", False: "no", None: "not guaranteed" if broken else "no objection found"}[answer]
-        say(f"{sizes_text(given)}: {verdict}")
+        undecided = "not guaranteed" if broken or exceeded else "no objection found"
+        say(f"{sizes_text(given)}: {undecided if answer is None else 'yes' if answer else 'no'}")
+        say(*(f"  {assumption}" for assumption in exceeded[:1] if not broken))
         for constraint in broken:
             say(
                 f"  {constraint}",
@@ -115,5 +124,7 @@ def _print_rules(valid: analysis.ValidSizes) -> None:
         say("The inputs have no symbols; declare some with --input.")
     if valid.assumes_nonempty:
         say("These rules are for sizes from 1 on.")
+    if assumptions := analysis.assumptions_beyond_rewrites(valid):
+        say("Nothing is known of sizes past these limits:", *(f"  {each}" for each in assumptions[:_MAX_UNKNOWNS]))
     if examples := _examples(valid):
         say("Examples:", *(f"  {sizes_text(example)}" for example in examples))

@@ -25,6 +25,7 @@ from ._conditions import (
     TRUE as TRUE,
     all_of as all_of,
     any_of as any_of,
+    compared as compared,
     conjuncts as conjuncts,
     dims_of as dims_of,
     holds as holds,
@@ -48,7 +49,16 @@ from ._dim import (
     wrap as wrap,
 )
 from ._facts import Facts as Facts, NO_FACTS as NO_FACTS
-from ._magnitude import Groups as Groups, WIDE as WIDE, narrow as narrow, stays_within as stays_within
+from ._magnitude import (
+    ANY_SIZE as ANY_SIZE,
+    Assumed as Assumed,
+    Groups as Groups,
+    SizeLimits as SizeLimits,
+    WIDE as WIDE,
+    greatest_magnitude as greatest_magnitude,
+    rewrite_assumptions as rewrite_assumptions,
+    stays_within as stays_within,
+)
 from ._parsing import DimLike as DimLike, MAX_TEXT as MAX_TEXT, parse_formula as parse_formula
 from ._printing import dim_latex as dim_latex, latex as latex, terms_text as terms_text
 from ._ratio import FloatFormat as FloatFormat, Ratio as Ratio, exact_ratio as exact_ratio

@@ -1,6 +1,7 @@
 """Dims and conditions as Python or C, through sympy's printers. All arithmetic stays in integers."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from functools import reduce
 
 import sympy
@@ -9,13 +10,19 @@ from sympy.printing.pycode import PythonCodePrinter
 
 from ._atoms import Atom, Function, Symbol
 from ._conditions import Condition, Kind, sides
-from ._dim import Dim, from_terms
+from ._dim import Dim, from_terms, of_atom
+from ._magnitude import Assumed, greatest_magnitude
 
 FUNCTIONS = {"//": "floor_div", "min": "least", "max": "greatest", "broadcast": "broadcast"}
 """What the code calls each kind of node. Whoever uses it defines them, for two integers each."""
+_MAX_INT64 = 2**63 - 1
+_OVERFLOW = sympy.Symbol("&overflow")
 
 
 class _Python(PythonCodePrinter):  # type: ignore[misc]
+    def _print_Symbol(self, symbol: sympy.Symbol) -> str:
+        return str(symbol.name)  # sympy would rename what it takes for a reserved word
+
     def _print_Function(self, call: sympy.Function) -> str:
         return f"{call.func}({self.stringify(call.args, ', ')})"
 
@@ -24,7 +31,14 @@ class _Python(PythonCodePrinter):  # type: ignore[misc]
 
 
 class _C(C99CodePrinter):  # type: ignore[misc]
+    _print_Symbol = _Python._print_Symbol
     _print_Function = _Python._print_Function
+
+    def _print_BooleanTrue(self, _: sympy.Basic) -> str:
+        return "1"
+
+    def _print_BooleanFalse(self, _: sympy.Basic) -> str:
+        return "0"
 
     def _print_Pow(self, power: sympy.Pow) -> str:
         return f"({self.stringify([power.base] * int(power.exp), '*')})"  # not `pow`, which goes through doubles
@@ -34,15 +48,25 @@ class _C(C99CodePrinter):  # type: ignore[misc]
 
 
 class CodeWriter:
-    """`names` has the identifier for each symbol's name."""
+    """`names` has the identifier for each symbol's name, and the code runs only at sizes within `assumed`.
 
-    def __init__(self, language: str, names: Mapping[str, str]) -> None:
+    Arithmetic in C that could overflow there is written as `plus(a, b, &overflow)` or `times(a, b, &overflow)`.
+    """
+
+    def __init__(self, language: str, names: Mapping[str, str], assumed: Assumed) -> None:
         self._printer = _Python() if language == "python" else _C()
-        self._names = names
+        self._names, self._assumed, self._can_overflow = names, assumed, language != "python"
         self.functions_used: set[str] = set()
 
     def dim(self, dim: Dim) -> str:
         return str(self._printer.doprint(self._expression(dim)))
+
+    def product(self, dims: Sequence[Dim]) -> str:
+        """The product of some dims, which is not multiplied out. In C every step of it is checked."""
+        factors = list(map(self._expression, dims))
+        return str(
+            self._printer.doprint(self._checked("times", factors) if self._can_overflow else sympy.Mul(*factors))
+        )
 
     def condition(self, condition: Condition) -> str:
         return str(self._printer.doprint(self._relation(condition)))
@@ -50,14 +74,37 @@ class CodeWriter:
     def _relation(self, condition: Condition) -> sympy.logic.boolalg.Boolean:
         if condition.kind in (Kind.ALL, Kind.ANY):
             return (sympy.And if condition.kind is Kind.ALL else sympy.Or)(*map(self._relation, condition.parts))
-        left, right = (self._expression(from_terms(side)) for side in sides(condition.dim.terms))
-        if not left.free_symbols:  # `a + b <= 64` reads better than `0 >= a + b - 64`
-            constant, rest = right.as_coeff_Add()
-            return sympy.Rel(left - constant, rest, condition.kind.value, evaluate=False).reversed
-        return sympy.Rel(left, right, condition.kind.value, evaluate=False)
+        left, right = map(from_terms, sides(condition.dim.terms))
+        if left.is_static:  # `a + b <= 64` reads better than `0 >= a + b - 64`
+            constant = right.terms.get((), 0)
+            ends = self._expression(left - constant), self._expression(right - constant)
+            return sympy.Rel(*ends, condition.kind.value, evaluate=False).reversed
+        return sympy.Rel(self._expression(left), self._expression(right), condition.kind.value, evaluate=False)
 
     def _expression(self, dim: Dim) -> sympy.Expr:
-        return sympy.Add(*(sympy.Mul(c, *map(self._atom, atoms)) for atoms, c in dim.terms.items()))
+        if not self._can_overflow or sum(self._reach(atoms, c) for atoms, c in dim.terms.items()) <= _MAX_INT64:
+            return sympy.Add(*(sympy.Mul(c, *map(self._atom, atoms)) for atoms, c in dim.terms.items()))
+        return self._checked("plus", [self._checked_term(atoms, c) for atoms, c in dim.terms.items()])
+
+    def _reach(self, atoms: Sequence[Atom], coefficient: int) -> int:
+        """A bound on the absolute value of a term, and of every partial product on the way to it."""
+        bounds = (min(greatest_magnitude(of_atom(atom), self._assumed), _MAX_INT64) for atom in atoms)
+        return abs(coefficient) * math.prod(max(int(bound), 1) for bound in bounds)
+
+    def _checked_term(self, atoms: Sequence[Atom], coefficient: int) -> sympy.Expr:
+        factors = list(map(self._atom, atoms))
+        if self._reach(atoms, coefficient) <= _MAX_INT64:
+            return sympy.Mul(coefficient, *factors)
+        if abs(coefficient) > _MAX_INT64:  # it has no literal, but these factors overflow just where it would
+            factors += [sympy.Integer(_MAX_INT64), sympy.Integer(2)]
+        elif coefficient != 1:
+            factors.append(sympy.Integer(coefficient))
+        return self._checked("times", factors)
+
+    def _checked(self, name: str, operands: Sequence[sympy.Expr]) -> sympy.Expr:
+        if len(operands) > 1:
+            self.functions_used.add(name)
+        return reduce(lambda a, b: sympy.Function(name)(a, b, _OVERFLOW), operands)
 
     def _atom(self, atom: Atom) -> sympy.Expr:
         if isinstance(atom, Symbol):

@@ -2,32 +2,72 @@
 
 import math
 from collections import Counter
+from collections.abc import Callable
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from . import _terms
 from ._atoms import Atom, Bound, FloorDiv, Function, Origin, Symbol
 from ._dim import CACHE_SIZE, Dim
 from ._terms import Interval, Terms
 
+_T = TypeVar("_T")
 Groups = frozenset[frozenset[Symbol]]  # for each input of a model, the symbols that its dims are made of
 _Majorant = dict[tuple[Symbol, ...], float]  # a polynomial in the symbols' magnitudes
 
 
 class Assumed(NamedTuple):
-    """The greatest size, and the greatest product of different sizes: of any, or only of those in one of `groups`."""
+    """The greatest size, and the greatest product of different sizes: of any, or only of those in one of `groups`.
+
+    The symbols that are named in `sides` are at most `side` rather than `size`.
+    """
 
     size: int
-    product: int
+    product: Bound
     groups: Groups | None = None
+    sides: frozenset[str] = frozenset()
+    side: int = 0
 
 
 WIDE = Assumed(2**31 - 2, 2**40)  # for sizes in 64 bits
+ANY_SIZE = Assumed(2**63 - 1, math.inf)  # what holds of every size, and so needs no assumption
 NARROW_SIZE = 16_700_000  # for sizes in 32 bits; the gap to 2**24 leaves room for adding a pad or a stride
+USUAL_SIZE = 2**20  # a whole number that leaves float32's range even at such sizes is not assumed to stay in it
+_REWRITE_SIZE = 2_100_000_000  # all that a rewrite may assume of a size that is no side; likewise a little under 2**31
 
 
-def narrow(groups: Groups, size: int = NARROW_SIZE) -> Assumed:
-    return Assumed(size, size, groups)
+class SizeLimits:
+    """How large one inference is willing to assume the sizes that a model takes through 32-bit types.
+
+    A report assumes that every size is small, because the assumption is recorded and can be checked later. Nothing
+    checks the inputs of a rewritten model, so `for_rewrite` assumes this only of the `sides` of images and volumes.
+    """
+
+    def __init__(
+        self, for_rewrite: bool = False, sides: frozenset[str] = frozenset(), groups: Groups = frozenset()
+    ) -> None:
+        self.for_rewrite, self.sides, self.groups = for_rewrite, sides, groups
+        self.purpose_matters = False
+        """Whether any answer so far would have been different with the other value of `for_rewrite`."""
+
+    def magnitude(self, dim: Dim, size: int = NARROW_SIZE) -> Bound:
+        """A bound on the dim's absolute value, if sizes are small in the sense of being at most `size`."""
+        return self._answer(lambda assumed: magnitude(dim, assumed), size)
+
+    def stays_within(self, dim: Dim, low: int, high: int) -> bool:
+        """Whether the dim lies from `low` to `high` at all the sizes that are assumed."""
+        return self._answer(lambda assumed: stays_within(dim, low, high, assumed), NARROW_SIZE)
+
+    def _answer(self, question: Callable[[Assumed], _T], size: int) -> _T:
+        in_report = question(Assumed(size, size, self.groups))
+        in_rewrite = question(rewrite_assumptions(self, size))
+        self.purpose_matters |= in_report != in_rewrite
+        return in_rewrite if self.for_rewrite else in_report
+
+
+def rewrite_assumptions(limits: SizeLimits, side: int = USUAL_SIZE) -> Assumed:
+    """The sizes in 32 bits that a rewrite rests on, if the sides of images and volumes are at most `side`."""
+    return Assumed(_REWRITE_SIZE, _REWRITE_SIZE, limits.groups, limits.sides, side)
 
 
 @lru_cache(CACHE_SIZE)
@@ -40,9 +80,14 @@ def stays_within(dim: Dim, low: Bound, high: Bound, assumed: Assumed) -> bool:
 @lru_cache(CACHE_SIZE)
 def magnitude(dim: Dim, assumed: Assumed) -> Bound:
     """A bound on the dim's absolute value."""
-    least, most = _interval(dim.terms, assumed)
     by_products = sum(c * _product(symbols, assumed) for symbols, c in _majorant(dim.terms).items())
-    return min(max(-least, most), by_products)
+    return min(greatest_magnitude(dim, assumed), by_products)
+
+
+def greatest_magnitude(dim: Dim, assumed: Assumed) -> Bound:
+    """A bound on the dim's absolute value from the limit on each size alone, whatever their products are."""
+    least, most = _interval(dim.terms, assumed)
+    return max(-least, most)
 
 
 def _is_size(symbol: Symbol) -> bool:
@@ -57,7 +102,8 @@ def _interval(terms: Terms, assumed: Assumed) -> Interval:
         if math.isfinite(atom.lower) and math.isfinite(atom.upper) and atom.origin is not Origin.DATA:
             return atom.lower, atom.upper  # bounds that are declared count for more than an assumption
         if _is_size(atom):
-            return atom.lower, min(atom.upper, max(assumed.size, atom.lower))
+            is_side = atom.origin is Origin.INPUT and atom.name in assumed.sides
+            return atom.lower, min(atom.upper, max(assumed.side if is_side else assumed.size, atom.lower))
         if atom.origin is Origin.VALUE:
             return max(atom.lower, -(2**63)), min(atom.upper, 2**63 - 1)
         return atom.lower, atom.upper

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Callable
 from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
+from ._atoms import Bound
 from ._dim import ONE, Dim, from_terms, wrap
-from ._magnitude import WIDE, Assumed, Groups, magnitude, narrow
+from ._magnitude import NARROW_SIZE, USUAL_SIZE, WIDE, SizeLimits, magnitude
 
 _MAX_DENOMINATOR = 1024
-_USUAL_SIZE = 2**20  # a whole number that leaves float32's range even at such sizes is not assumed to stay in it
 
 
 class Ratio(NamedTuple):
@@ -59,18 +60,25 @@ def exact_ratio(number: float) -> Ratio | None:
 
 
 class FloatFormat(NamedTuple):
-    """float32 or float64, with the groups of symbols whose products are assumed to be small."""
+    """float32 or float64. `assume` is called with each dim whose absolute value an answer rests on, and its limit."""
 
     scalar: type[np.floating]
-    groups: Groups
+    limits: SizeLimits
+    assume: Callable[[Dim, int], None]
 
     @property
     def _exact_up_to(self) -> int:
         return 2**24 if self.scalar is np.float32 else 2**53
 
-    @property
-    def _assumed(self) -> Assumed:
-        return narrow(self.groups) if self.scalar is np.float32 else WIDE
+    def _magnitude(self, dim: Dim, size: int = NARROW_SIZE) -> Bound:
+        return self.limits.magnitude(dim, size) if self.scalar is np.float32 else magnitude(dim, WIDE)
+
+    def _is_at_most(self, dim: Dim, most: int, size: int = NARROW_SIZE) -> bool:
+        """Whether the dim's absolute value may be assumed to be at most `most`. If so, that is recorded."""
+        if self._magnitude(dim, size) > most:
+            return False
+        self.assume(dim, most)
+        return True
 
     def holds(self, ratio: Ratio) -> bool:
         """Whether a result computed in this format is what the ratio says, at all the sizes that are assumed."""
@@ -79,10 +87,10 @@ class FloatFormat(NamedTuple):
         if not ratio.rounded and ratio.bottom.value is not None:
             significand = from_terms({atoms: c // twos for atoms, c in ratio.top.terms.items()})
             is_whole = twos % ratio.bottom.value == 0
-            assumed = narrow(self.groups, _USUAL_SIZE) if is_whole and self.scalar is np.float32 else self._assumed
-            return twos <= 2**24 and magnitude(significand, assumed) <= self._exact_up_to
+            size = USUAL_SIZE if is_whole else NARROW_SIZE
+            return twos <= 2**24 and self._is_at_most(significand, self._exact_up_to, size)
         # A quotient that is no integer is at least 1/bottom from one, which is more than its rounding error.
-        return magnitude(ratio.top, self._assumed) < self._exact_up_to
+        return self._is_at_most(ratio.top, self._exact_up_to - 1)
 
     def plus(self, a: Ratio, b: Ratio) -> Ratio | None:
         a, b = (b, a) if b.rounded else (a, b)
@@ -91,12 +99,19 @@ class FloatFormat(NamedTuple):
         if not a.is_nearest or b.rounded or b.bottom != 1:
             return None
         total = Ratio(a.top + b.top * a.bottom, a.bottom, rounded=True)
-        reach = magnitude(a.top, self._assumed)
-        if reach + magnitude(total.top, self._assumed) < self._exact_up_to:  # the two rounding errors together
+        reach = self._magnitude(a.top)
+        spare = self._exact_up_to - 1 - reach - self._magnitude(total.top)
+        if spare >= 0:  # the two rounding errors together are too small to pass an integer
+            most = math.floor(reach + spare / 2)
+            self.assume(a.top, most)
+            self.assume(total.top, self._exact_up_to - 1 - most)
             return total
         if a.bottom.value is None or b.top.value is None or self.scalar is not np.float32:
             return None
-        return total if _survives_adding(a.bottom.value, b.top.value, int(reach)) else None
+        if reach >= self._exact_up_to or not _survives_adding(a.bottom.value, b.top.value, int(reach)):
+            return None
+        self.assume(a.top, int(reach))
+        return total
 
     def scaled(self, size: Dim, scale: float) -> Ratio | None:
         """`size * scale`, for a whole number that this format holds."""
@@ -107,7 +122,7 @@ class FloatFormat(NamedTuple):
         # This near a simple fraction, as 1/3 is, a product that should be an integer rounds to it.
         is_near = abs(Fraction(scale) / fraction - 1) <= Fraction(1, 2 * self._exact_up_to)
         top = size * fraction.numerator
-        if not is_near or 1.5 * magnitude(top, self._assumed) >= self._exact_up_to:
+        if not is_near or not self._is_at_most(top, (2 * self._exact_up_to - 1) // 3):
             return None
         return Ratio(top, wrap(fraction.denominator), rounded=True)
 

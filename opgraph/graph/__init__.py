@@ -17,6 +17,7 @@ from ._attributes import collect as collect, to_enum as to_enum
 from ._building import placeholder as placeholder
 from ._claiming import copy_node as copy_node
 from ._collector import collector_paused as collector_paused
+from ._context import assumptions_of as assumptions_of
 from ._copying import copy_nodes as copy_nodes
 from ._declarations import (
     input_symbols as input_symbols,
@@ -82,7 +83,12 @@ from ._session import (
 from ._signatures import MANY as MANY, Spelling as Spelling
 from ._store import declaration as declaration, holders_in as holders_in
 from ._text import printable as printable
-from ._typed_store import rewriting as rewriting, solution_of as solution_of, working_types as working_types
+from ._typed_store import (
+    rewrite_limits as rewrite_limits,
+    rewriting as rewriting,
+    solution_of as solution_of,
+    working_types as working_types,
+)
 from ._value import as_values as as_values, type_or_none as type_or_none
 from ._walks import loose_nodes as loose_nodes, nodes_behind as nodes_behind, nodes_between as nodes_between
 from ._window import Axis as Axis, PadType as PadType, RoundingType as RoundingType, Taps as Taps, Window as Window

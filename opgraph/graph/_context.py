@@ -8,11 +8,13 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from ..dims import (
+    ANY_SIZE,
     FALSE,
     INF,
     ONE,
     TRUE,
     WIDE,
+    Assumed,
     Bound,
     Broadcast,
     Condition,
@@ -27,7 +29,6 @@ from ..dims import (
     dims_of,
     equal,
     fresh,
-    narrow,
     simplest_condition,
     stays_within,
     wrap,
@@ -46,6 +47,9 @@ from ..types import (
 )
 from ._names import Namer
 from ._session import Doubt, Inferable, InnerResult, Outcome, Requirement, Runs, Session, Strength, check_nesting
+
+# No memory holds a tensor of this many elements, and no loop lives to make so many trips.
+_UNREACHABLE = Assumed(2**48, 2**48)
 
 
 class Context:
@@ -169,10 +173,33 @@ class Context:
         """How sizes fare in floats of this type; None if they are too narrow to hold any."""
         if dtype not in (ElementType.FLOAT32, ElementType.FLOAT64):
             return None
-        return FloatFormat(np.float32 if dtype is ElementType.FLOAT32 else np.float64, self._session.groups)
+
+        def assume(dim: Dim, most: int) -> None:
+            self.assume_range(dim, -most, most, f"{dtype} rounds larger numbers")
+
+        return FloatFormat(np.float32 if dtype is ElementType.FLOAT32 else np.float64, self._session.limits, assume)
+
+    def assume_range(self, dim: Dim, low: Bound, high: Bound, reason: str) -> None:
+        """Record that this node's formulas hold only while `dim` lies from `low` to `high`.
+
+        The node may still run at other sizes, but `accepts` is None there, and emitted code refuses them.
+        """
+        least, most = self.facts.bounds(dim)
+        if (low <= least and most <= high) or stays_within(dim, low, high, ANY_SIZE):
+            return
+        is_of_data = any(symbol.origin is not Origin.INPUT for symbol in dim.variables)
+        if is_of_data and stays_within(dim, low, high, _UNREACHABLE):
+            return  # it could not be checked from the inputs' sizes, and there is no need to
+        conditions = [at_least(int(high), dim)] if most > high else []
+        if least < low and not stays_within(dim, low, INF, ANY_SIZE):
+            conditions.append(at_least(dim, int(low)))
+        self._requirements += [Requirement(condition, reason, Strength.ASSUMED) for condition in conditions]
 
     def fits(self, number: Dim | Ratio, dtype: ElementType) -> bool:
-        """Whether a formula is what the machine computes in this type, without wrapping or rounding."""
+        """Whether a formula is what the machine computes in this type, without wrapping or rounding.
+
+        If that is so only for sizes that are not huge, the limit is recorded as by `assume_range`.
+        """
         if isinstance(number, Ratio):
             floats = self.float_format(dtype)
             return floats is not None and floats.holds(number)
@@ -182,7 +209,13 @@ class Context:
         high = low + 2**dtype.bits - 1
         if low <= number.lower and number.upper <= high:
             return True
-        return stays_within(number, low, high, WIDE if dtype.bits == 64 else narrow(self._session.groups))
+        if dtype.bits == 64:
+            is_within = stays_within(number, low, high, WIDE)
+        else:
+            is_within = self._session.limits.stays_within(number, low, high)
+        if is_within:
+            self.assume_range(number, low, high, f"larger numbers overflow {dtype}")
+        return is_within
 
     def same(self, a: Dim | int, b: Dim | int, what: str) -> Dim:
         """Require two dims to be equal, and return the simpler."""
@@ -311,6 +344,11 @@ class Context:
                     raise InputTypeError(f"element types must be equal, found {found} and {x.dtype}")
                 found = x.dtype
         return found
+
+
+def assumptions_of(ctx: Context) -> list[Requirement]:
+    """The limits on sizes that the context's answers have rested on."""
+    return [each for each in ctx._requirements if each.strength is Strength.ASSUMED]
 
 
 def _absorbs(merged: Dim, part: Dim) -> bool:

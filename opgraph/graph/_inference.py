@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Protocol
 
 import attrs
 
-from ..dims import NO_FACTS, Facts, Symbol
+from ..dims import NO_FACTS, Facts, SizeLimits, Symbol
 from ..errors import OpgraphError, ShapeError
 from ..types import ValueType
 from ._leaves import Constant
@@ -23,7 +23,7 @@ from ._node import Node, users_of
 from ._op import Op
 from ._order import SINK_RANK, by_rank
 from ._rules import Operands, infer_op
-from ._session import Inferred, Outcome, Requirement, Runs, Session
+from ._session import Inferred, Outcome, Requirement, Runs, Session, Strength
 from ._value import Value
 
 
@@ -101,6 +101,11 @@ class Inference:
         op = value.node._op
         return op.value.type if type(op) is Constant else self.of(value.node).types[value.index]
 
+    def known_type(self, value: Value) -> ValueType | None:
+        """As `type`, but None for a value that is at fault."""
+        record = self._record(value.node)
+        return record.types[value.index] if isinstance(record, Inferred) else None
+
     def operand_types(self, node: Node) -> list[ValueType | None]:
         """The types of a node's inputs, then of what its subgraphs capture."""
         return [value and self.type(value) for value in node._operands]
@@ -117,8 +122,25 @@ class Inference:
         """False if none of the nodes that have been inferred so far is disputed."""
         return self._session.has_disputes
 
+    @property
+    def depth(self) -> int:
+        """How many subgraphs and functions the graph lies in."""
+        return self._depth
+
+    @property
+    def limits(self) -> SizeLimits:
+        """How large the sizes in 32-bit types may be assumed to be."""
+        return self._session.limits
+
     def requirements(self) -> list[tuple[Node, Requirement]]:
         """What the nodes need, in the order in which they run."""
+        return [found for found in self._recorded() if found[1].strength is not Strength.ASSUMED]
+
+    def assumptions(self) -> list[tuple[Node, Requirement]]:
+        """The limits on sizes that the nodes' formulas rest on. Those of a subgraph are in its own result."""
+        return [found for found in self._recorded() if found[1].strength is Strength.ASSUMED]
+
+    def _recorded(self) -> list[tuple[Node, Requirement]]:
         self._update()
         nodes = sorted(self._demanding, key=by_rank)
         return [(node, requirement) for node in nodes for requirement in self.of(node).requirements]
@@ -144,6 +166,11 @@ class Inference:
     def called(self, node: Node) -> Inference | None:
         """The result for the function body that computes a node, at this node's types; None if it has none."""
         return next((body for body in _bodies(self._record(node)) if body.graph not in node._op.subgraphs), None)
+
+    def bodies(self) -> list[tuple[Node, Inference]]:
+        """The result for each subgraph or function body of this graph's own nodes, including those at fault."""
+        self._update()
+        return [(node, body) for node, record in self._records.items() for body in _bodies(record)]
 
     def with_bodies(self) -> list[Inference]:
         """This result, and those of all the graphs that its nodes run, however deep."""

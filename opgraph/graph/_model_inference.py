@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from ..dims import NO_FACTS, Condition, Dim, Facts, Groups, Origin, Symbol
+from ..dims import NO_FACTS, Condition, Dim, Facts, Groups, Origin, SizeLimits, Symbol
 from ..types import ValueType, dims_in, tensor_inside
 from ._collector import collector_paused
 from ._inference import GraphSession, Inference, Source
+from ._limits import image_sides, is_rewriting
 from ._names import Namer
 from ._node import Node, ancestors
 from ._numbering import Numbering
@@ -36,6 +37,13 @@ class ModelInference(Inference):
         if not self._session.is_exact:
             self._infer_all()
 
+    def adopt_purpose(self) -> bool:
+        """Switch between the limits of a report and of a rewrite, to suit the caller. False if types would differ."""
+        limits, for_rewrite = self._session.limits, is_rewriting()
+        if not limits.purpose_matters:
+            limits.for_rewrite = for_rewrite
+        return limits.for_rewrite == for_rewrite
+
     def needs(self) -> list[Condition]:
         """What the outputs need of the inputs' sizes, as far as the spec says."""
         needs = [(node, each.condition) for node, each in self.requirements() if each.strength is not Strength.MAYBE]
@@ -53,8 +61,9 @@ class ModelInference(Inference):
     def _infer_with_names(self, preferred: Mapping[str, str]) -> None:
         session = self._session
         session.symbols = self._source._symbols()
-        if (groups := self._groups()) != session.groups:
-            session.groups = groups
+        limits, groups, sides = session.limits, self._groups(), image_sides(self._source._input_types().values())
+        if (groups, sides) != (limits.groups, limits.sides):
+            session.limits = SizeLimits(limits.for_rewrite, sides, groups)
             session.memo.clear()
         session.namer, session.is_exact = Namer(session.symbols, preferred), True
         self._numbering = Numbering(self._recorded_type)
@@ -83,7 +92,9 @@ class ModelInference(Inference):
             twin = self._numbering.first_like(node)
             if twin is not node and isinstance(first := self._records[twin], Inferred):
                 question = self._questions[node]
-                self._keep(node, first._replace(facts=question.facts.merge(first.facts), requirements=(), doubts=()))
+                assumed = tuple(each for each in first.requirements if each.strength is Strength.ASSUMED)
+                facts = question.facts.merge(first.facts)
+                self._keep(node, first._replace(facts=facts, requirements=assumed, doubts=()))
                 self._questions[node] = question
                 self._twins.append(node)
 

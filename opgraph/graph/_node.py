@@ -252,7 +252,7 @@ class Node:
         """What the node needs of the sizes in order to run, beyond what nodes upstream of it need."""
         if self._owner is not None:
             return self._owner._conditions(self)
-        return [requirement.condition for requirement in self._inferred().requirements]
+        return self._inferred().conditions
 
     def validate_and_infer_types(self) -> None:
         """Raise the first fault in this node or downstream of it."""

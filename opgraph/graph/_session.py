@@ -8,9 +8,10 @@ from typing import NamedTuple, Protocol
 
 import attrs
 
-from ..dims import ONE, TRUE, ZERO, Condition, Dim, Facts, Groups, Symbol
+from ..dims import ONE, TRUE, ZERO, Condition, Dim, Facts, SizeLimits, Symbol
 from ..errors import LimitError
 from ..types import TensorType, ValueType
+from ._limits import current_limits
 from ._names import Namer
 
 MAX_NESTING = 30
@@ -27,6 +28,7 @@ class Strength(enum.Enum):
     ALWAYS = enum.auto()  # the node fails
     SPEC = enum.auto()  # the spec forbids it, but a runtime may find an answer
     MAYBE = enum.auto()  # the node may fail
+    ASSUMED = enum.auto()  # the node may well run, but its formulas no longer hold; see `Inference.assumptions`
 
 
 class Requirement(NamedTuple):
@@ -97,6 +99,11 @@ class Inferred(NamedTuple):
     is_disputed: bool = False
     runs: Mapping[object, Runs] = {}  # by subgraph, where the rule has said
 
+    @property
+    def conditions(self) -> list[Condition]:
+        """What the node needs in order to run."""
+        return [each.condition for each in self.requirements if each.strength is not Strength.ASSUMED]
+
 
 @attrs.define(eq=False)
 class Session:
@@ -106,6 +113,6 @@ class Session:
     symbols: Mapping[str, Symbol] = attrs.Factory(dict)  # those of the model's inputs
     trusts_hints: bool = True
     memo: dict[tuple[object, ...], Inferred] = attrs.Factory(dict)
-    groups: Groups = frozenset()
+    limits: SizeLimits = attrs.Factory(current_limits)
     symbols_made: int = 0
     has_disputes: bool = False

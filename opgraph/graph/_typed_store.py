@@ -10,6 +10,7 @@ from functools import lru_cache
 from ..dims import NO_FACTS, Condition, Dim, Facts, Origin, Symbol
 from ..types import UNKNOWN_TYPE, ValueType, dims_in, tensor_inside
 from ._inference import Inference
+from ._limits import image_sides, limits_of_a_rewrite
 from ._model_inference import ModelInference, depends_on_data
 from ._node import Node, ancestors
 from ._session import Inferred, Session
@@ -41,9 +42,13 @@ class TypedStore(Store):
 
     def _model(self, hints: bool = True) -> ModelInference:
         trusting = self._has_hints and hints and not self._is_being_rewritten
-        if trusting not in self._results:
-            self._results[trusting] = ModelInference(self, trusting)
-        return self._results[trusting]
+        result = self._results.get(trusting)
+        if result is not None and not result.adopt_purpose():
+            self._dismiss_onlookers()
+            result = None
+        if result is None:
+            result = self._results[trusting] = ModelInference(self, trusting)
+        return result
 
     def _result(self, model: ModelInference | None = None, even_if_faulty: bool = False) -> Inference | None:
         if self._holder is None or (outer := self._typed_by()) is None:
@@ -82,8 +87,8 @@ class TypedStore(Store):
         return solution_of(root).type(value, self._result)
 
     def _conditions(self, node: Node) -> list[Condition]:
-        self._settle_names(each.condition for each in self._inferred(node).requirements)
-        return [each.condition for each in self._inferred(node).requirements]
+        self._settle_names(self._inferred(node).conditions)
+        return self._inferred(node).conditions
 
     def _check_from(self, node: Node) -> None:
         start, graph = node, self
@@ -110,7 +115,7 @@ class TypedStore(Store):
             root._onlookers = weakref.WeakSet()
         root._onlookers.add(node)
         ours = root._model()._session
-        return Session(root._loose_namer, ours.symbols, ours.trusts_hints, ours.memo, ours.groups)
+        return Session(root._loose_namer, ours.symbols, ours.trusts_hints, ours.memo, ours.limits)
 
 
 def solution_of(graph: TypedStore, hints: bool = True) -> Solution:
@@ -151,12 +156,21 @@ def working_types(graph: TypedStore) -> Inference:
     return graph._result() or graph._model()
 
 
+def rewrite_limits(graph: TypedStore) -> contextlib.AbstractContextManager[None]:
+    """Within this block, inference assumes only what a rewrite of the graph may rest on.
+
+    A size that passes through float32 or int32 keeps its formula if it is a side of an image or a volume, or is
+    otherwise known to be small enough. This goes for every graph and loose node that is inferred within the block.
+    """
+    return limits_of_a_rewrite(image_sides(graph._root()._input_types().values()))
+
+
 @contextlib.contextmanager
 def rewriting(graph: TypedStore) -> Iterator[bool]:
     """While a pass runs, values show only the types that a rewrite may rest on: no hints, and nothing refined.
 
-    They may also rest on what a node that has been removed used to require, which still holds for every input that
-    the graph accepted. Says whether this is the outermost such block.
+    They are inferred under `rewrite_limits`. They may rest on what a node that has been removed used to require, which
+    still holds for every input that the graph accepted. Says whether this is the outermost such block.
     """
     root = graph._root()
     if root._is_being_rewritten:
@@ -166,7 +180,8 @@ def rewriting(graph: TypedStore) -> Iterator[bool]:
     root._results.pop(True, None)
     root._dismiss_onlookers()
     try:
-        yield True
+        with rewrite_limits(root):
+            yield True
     finally:
         root._is_being_rewritten = False
         for result in root._watchers:

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..dims import ONE, ZERO, Dim, Facts, at_least, choose, divisible, total
+from ..dims import INF, ONE, ZERO, Dim, Facts, at_least, choose, divisible, total
 from ..errors import ShapeError
 from ..graph import Context, Link, Op, Reach, Strength, Value, in_place, in_place_but
 from ..types import Array, ElementType, Span, TensorType, hull
@@ -101,6 +101,8 @@ def _length(ctx: Context, size: Dim, start: Dim, end: Dim, step: int) -> Dim:
     def by_sign(facts: Facts, index: Dim, length: Callable[[Facts, Dim], Dim]) -> Dim:
         """A length, from the position that an index stands for."""
         if index.value is not None and abs(index.value) >= FAR and size.value is None:
+            longest = abs(index.value) - (index.value < 0 and step < 0)
+            ctx.assume_range(size, -INF, longest, f"the index {index} is taken to lie outside the axis")
             return length(facts, size if index.value > 0 else ZERO - 1)
         from_end = facts.reduce(at_least(-1, index))
         if not from_end.variables:

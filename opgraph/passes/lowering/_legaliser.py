@@ -25,6 +25,7 @@ from ...graph import (
     nodes_behind,
     pass_on_notes,
     remove_dead_nodes,
+    rewrite_limits,
     run_kernel,
     substitute,
 )
@@ -55,6 +56,11 @@ class Dialect(Protocol):
 
 def legalised(graph: Graph, dialect: Dialect) -> Graph:
     """The graph itself if all its nodes can be written, otherwise a rewritten copy; or a `BlockedError`."""
+    with rewrite_limits(graph):
+        return _legalised(graph, dialect)
+
+
+def _legalised(graph: Graph, dialect: Dialect) -> Graph:
     if not any(dialect.objection(node) for inner in graph.walk() for node in inner.nodes):
         return graph
     graph = graph.clone()
