@@ -38,6 +38,7 @@ _TRAITS = (
     *("is_commutative", "is_elementwise", "is_view", "moved_inputs", "right_identity", "sums_products"),
     *("element_types", "sliding_window", "axis_links", "weight_factors", "trace_elements", "most_trips", "decompose"),
     *("data_inputs", "element_bounds", "input_dtypes", "list_inputs", "converts_scalars"),
+    *("has_exact_decomposition", "dequantizes"),
 )
 
 
@@ -115,6 +116,13 @@ class Op(Calls):
     """The second operand that leaves the first as it is, such as 0 for Add."""
     sums_products: ClassVar[bool] = False
     """Whether each output element is a sum of products, in an order that is up to the runtime."""
+    has_exact_decomposition: ClassVar[bool] = True
+    """False if a runtime may differ from `decompose` by more than float rounding, as quantised kernels do.
+
+    Batching then keeps the op, and uses its decomposition only to learn how its axes are linked.
+    """
+    dequantizes: ClassVar[bool] = False
+    """Whether it gives the real numbers that quantised ones stand for. Folding leaves it for the runtime to see."""
     takes_any_kind: ClassVar[bool] = False
     """Whether inputs may be sequences and optionals too."""
     types_subgraphs: ClassVar[bool] = False

@@ -144,6 +144,7 @@ class QuantizeLinear(_Linear):
 class DequantizeLinear(_Linear):
     """`(x - zero_point) * scale`."""
 
+    dequantizes = True
     input_dtypes = (0, ElementType.FLOAT32, 0)
 
     def infer(self, ctx: Context, x: TensorType, scale: TensorType, zero_point: _Maybe = None) -> TensorType:

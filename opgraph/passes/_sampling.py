@@ -5,7 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from ..dims import Dim
-from ..types import Datum, ElementType, OptionalType, SequenceType, ValueType, element_type_of
+from ..errors import UsageError
+from ..types import Datum, ElementType, OptionalType, SequenceType, TensorType, ValueType, element_type_of
 
 _RELATIVE = 1e-3
 _ABSOLUTE = 1e-5  # of a result's largest element
@@ -16,6 +17,8 @@ def random_datum(kind: ValueType, size_of: Callable[[Dim], int], rng: np.random.
     if isinstance(kind, OptionalType | SequenceType):
         item = random_datum(kind.element, size_of, rng)
         return [item] * size_of(kind.length) if isinstance(kind, SequenceType) else item
+    if not isinstance(kind, TensorType):
+        raise UsageError(f"no random value can be made for {kind}")
     shape = list(map(size_of, kind.dims))
     if kind.dtype is ElementType.STRING:
         return rng.integers(0, 9, shape).astype(str).astype(object)
