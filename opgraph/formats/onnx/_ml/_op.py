@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from .... import ops
 from ....dims import Dim, interval, wrap
 from ....errors import EvaluationError, InputTypeError
-from ....graph import Context, Link
+from ....graph import Context, Link, Value
 from ....types import (
     UNKNOWN_TYPE,
     Datum,
@@ -82,6 +83,15 @@ class MlOp(Delegated):
             raise EvaluationError("its input must be a " + ("dict" if self.op_type in _TAKE_MAPS else "tensor"))
         results = call(_KERNELS[self.op_type], [self._attributes], inputs)
         return results if isinstance(results, tuple) else (results,)
+
+    def decompose(self, *inputs: Value) -> Value | None:
+        """ArrayFeatureExtractor is a Gather, which can take other indices for each sample of a batch."""
+        if self.op_type != "ArrayFeatureExtractor":
+            return None
+        x, indices = inputs
+        rank = len(x.shape)
+        picked = ops.Gather(axis=rank - 1)(x, indices.reshape(-1))
+        return picked[None] if rank == 1 else picked
 
     def can_fold(self, *inputs: Tensor | None) -> bool:
         """Runtimes differ on NaN and infinity, and on which scores a `post_transform` applies to."""
