@@ -14,6 +14,7 @@ from ..types import ElementType, tensor_inside
 from ._loading import Loading
 from ._options import Json, Opset, Source, Target
 from ._output import interface_of, print_interface, print_json
+from ._runnable import require_runnable
 
 
 def cut(
@@ -41,6 +42,7 @@ def cut(
         graph.infer()
         part = _part(graph, _tensors(graph, starts), _tensors(graph, ends)) if starts or ends else graph
         _rename(part, renames or [])
+        require_runnable(part, loading)
     formats.save(part, target, opset=opset)
     if as_json:
         print_json(interface_of(part))

@@ -19,6 +19,7 @@ from ..errors import FormatError, UsageError, no_such
 from ..formats import about, load
 from ..graph import Graph, declaration, name_anonymous_dims
 from ..types import ElementType, PartialShape, tensor_inside
+from ._overwriting import check_outputs
 from ._plugins import import_ops
 
 _INPUT = typer.Option(
@@ -111,11 +112,15 @@ class Loading:
 
 
 def with_loading(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives typer the fields of `Loading` in the place of a command's parameter `loading`."""
+    """Wrap a command so that typer sees the fields of `Loading` in the place of its parameter `loading`.
+
+    The wrapper also refuses to run the command if that would overwrite one of its inputs.
+    """
     shared = inspect.signature(Loading).parameters
 
     @functools.wraps(command)
     def run(**arguments: object) -> None:
+        check_outputs(arguments)
         command(loading=Loading(**{name: arguments.pop(name) for name in shared}), **arguments)  # type: ignore[arg-type]
 
     parameters: list[inspect.Parameter] = []

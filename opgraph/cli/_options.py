@@ -19,7 +19,7 @@ Opset = Annotated[int | None, typer.Option(metavar="N", help="Write ONNX at this
 Skip = Annotated[list[str] | None, typer.Option(metavar="PASS", help="Leave out a pass.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 MaxGrowth = Annotated[str, typer.Option(metavar="BYTES", help="Leave nodes whose result would grow the file by more.")]
-Dequantize = Annotated[bool, typer.Option("--dequantize", help="Also fold DequantizeLinear on weights.")]
+Dequantize = Annotated[bool, typer.Option("--dequantize", help="Also expand quantised and float16 weights.")]
 Freeze = Annotated[bool, typer.Option("--freeze-defaults", help="Treat inputs that have an initializer as constants.")]
 
 

@@ -22,9 +22,7 @@ from ._output import print_json, print_table, say
 _INPUTS = typer.Option(
     "--inputs", metavar="IN.npz", help="The inputs, by name. Or [NAME=]FILE.npy for each, which is mapped from disk."
 )
-_OUTPUT = typer.Option(
-    metavar="OUT.npz", help="Where to write the outputs. In tiles, a single one may go to a .npy file."
-)
+_OUTPUT = typer.Option(metavar="OUT.npz", help="Where to write the outputs. A single one may go to a .npy file.")
 
 
 def run(
@@ -49,7 +47,9 @@ def run(
     feed = {name: array for text in arrays or () for name, array in _read(graph, text).items()}
     with about(model):
         plan = planned(graph, _sizes(graph, feed), tile, memory, approximate) if is_tiled else None
-    if plan is not None and output is not None and output.suffix.lower() == ".npy":
+    if output is not None and _is_npy(output):
+        _require_one_array(len(graph.outputs), output)
+    if plan is not None and output is not None and _is_npy(output):
         flat = _into_a_mapped_file(plan, graph, runtime, feed, output)
     else:
         with about(model):
@@ -95,11 +95,18 @@ def _sizes(graph: Graph, feed: Mapping[str, Array]) -> dict[str, int]:
     return sizes
 
 
+def _is_npy(path: Path) -> bool:
+    return path.suffix.lower() == ".npy"
+
+
+def _require_one_array(count: int, path: Path) -> None:
+    if count != 1:
+        raise UsageError(f"{path}: a .npy file holds one output, but the model has {count}; use .npz")
+
+
 def _into_a_mapped_file(
     plan: Tiling, graph: Graph, runtime: str, feed: Mapping[str, Array], path: Path
 ) -> dict[str, Array]:
-    if len(plan.outputs) != 1:
-        raise UsageError(f"{path}: a .npy file holds one output, but the model has {len(plan.outputs)}; use .npz")
     ((name, kind),), evaluate = plan.outputs.items(), runner(graph, runtime)
     with about(path), replacing(path) as file:
         result = np.lib.format.open_memmap(
@@ -119,6 +126,11 @@ def _flattened(results: Mapping[str, Datum]) -> dict[str, Array]:
 
 
 def _write(arrays: Mapping[str, Array], path: Path) -> None:
+    if _is_npy(path):
+        _require_one_array(len(arrays), path)  # an output that is a sequence may have given several
+        with about(path), replacing(path) as file:
+            np.save(file, _portable(*arrays.values()), allow_pickle=False)
+        return
     # Not numpy.savez, which would take an output called `file` for its own argument.
     with about(path), replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():

@@ -10,12 +10,15 @@ from ..errors import FormatError, UsageError
 from ..graph import Graph
 from ._drawing import draw, to_dot
 from ._files import about as about
+from ._provenance import path_of
+from ._side_files import ONNX_FORMS, ir_side_files
 
 # Not public: what the layers above need of this one.
 # isort: off
 from ._drawing import notebook_picture as notebook_picture
-from ._files import replacing as replacing, stored_bytes as stored_bytes
+from ._files import replacing as replacing
 from ._provenance import module_paths as module_paths, origin_of as origin_of
+from ._side_files import is_same_file as is_same_file, side_files_of as side_files_of, stored_bytes as stored_bytes
 # isort: on
 
 __all__ = ["draw", "load", "save", "to_dot", "to_onnx"]
@@ -24,13 +27,6 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
     from . import onnx as onnx
-
-_ONNX_FORMS = {
-    ".onnx": "protobuf",
-    **dict.fromkeys([".onnxtxt", ".onnxtext"], "onnxtxt"),
-    **dict.fromkeys([".textproto", ".txtpb", ".pbtxt", ".prototxt"], "textproto"),
-    **dict.fromkeys([".json", ".onnxjson"], "json"),
-}
 
 
 def load(source: "str | os.PathLike[str] | ModelProto", *, overhang: bool = False) -> Graph:
@@ -61,7 +57,7 @@ def load(source: "str | os.PathLike[str] | ModelProto", *, overhang: bool = Fals
             return read_ir(path)
         from .onnx._storage import load_file
 
-        return load_file(path, _ONNX_FORMS.get(path.suffix.lower(), "protobuf"), overhang)
+        return load_file(path, ONNX_FORMS.get(path.suffix.lower(), "protobuf"), overhang)
 
 
 def save(
@@ -70,19 +66,23 @@ def save(
     """Write a file in the format that its extension names. A failed save leaves the old file whole.
 
     ONNX weights go to `<path>.data` if `external_data` is true; by default, if they came from such a file or the
-    model would pass 2 GB. `opset` is as for `to_onnx`.
+    model would pass 2 GB. If that file belongs to another model, they get a free name instead. An IR's `.bin` can have
+    no other name, so there the save is refused. `opset` is as for `to_onnx`.
     """
     path = Path(path)
     suffix, opset = path.suffix.lower(), check_target(path, opset)
+    source = path_of(graph)
     with about(path):
+        if source and path.exists() and any(is_same_file(path, side) for side in side_files_of(source)):
+            raise FormatError(f"this file holds the weights of {source.name}; choose another name")
         if suffix == ".xml":
             from .openvino._writer import write_ir
 
-            write_ir(graph, path)
+            write_ir(graph, path, ir_side_files(path, source))
         else:
             from .onnx._storage import save_file
 
-            save_file(graph, path, _ONNX_FORMS[suffix], external_data, opset)
+            save_file(graph, path, ONNX_FORMS[suffix], external_data, opset)
 
 
 def to_onnx(graph: Graph, *, opset: int | None = None) -> "ModelProto":
@@ -98,8 +98,8 @@ def to_onnx(graph: Graph, *, opset: int | None = None) -> "ModelProto":
 
 def check_target(path: Path, opset: int | None) -> int | None:
     """Raise unless a file of this name can be written, and can have this opset."""
-    if path.suffix.lower() not in (*_ONNX_FORMS, ".xml"):
-        raise UsageError(f"{path}: the name must end in one of {', '.join(_ONNX_FORMS)} or .xml")
+    if path.suffix.lower() not in (*ONNX_FORMS, ".xml"):
+        raise UsageError(f"{path}: the name must end in one of {', '.join(ONNX_FORMS)} or .xml")
     if opset is None:
         return None
     if path.suffix.lower() == ".xml":

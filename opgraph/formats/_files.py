@@ -7,7 +7,7 @@ import shutil
 import sys
 import time
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path, PureWindowsPath
 from typing import BinaryIO
 
@@ -91,9 +91,12 @@ def _aligned(offset: int) -> int:
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path`, or of what that links to, only once it is complete and on disk."""
-    path = Path(os.path.realpath(path))
+def replacing(path: Path, follow_link: bool = True) -> Iterator[BinaryIO]:
+    """Open a file that takes the place of `path` only once it is complete and on disk.
+
+    If `path` is a symbolic link, the file replaces what it links to, or the link itself if `follow_link` is False.
+    """
+    path = Path(os.path.realpath(path)) if follow_link else path
     temporary = path.with_name(f".{os.urandom(8).hex()}.part")
     with _saving_in(path.parent):
         try:
@@ -139,38 +142,36 @@ def _remove_parts(folder: Path) -> None:
             part.unlink()
 
 
-def link_side_file(path: Path, side: Path, beside_target: Path) -> None:
-    """If a model is saved through a link, have its side file follow, so that it loads by either name."""
-    if path.is_symlink() and not os.path.lexists(side) and Path(os.path.realpath(side)) != beside_target:
-        side.symlink_to(beside_target)
-
-
-def save_pair(path: Path, side: Path, layout: Layout, render: Callable[[int], bytes]) -> None:
-    """Save a model and its side file. `render(start)` is the model for weights that begin at `start`.
+def save_pair(path: Path, sides: Sequence[Path], layout: Layout, render: Callable[[int], bytes]) -> None:
+    """Save a model, and its weights in each of `sides`. `render(start)` is the model for weights that begin at `start`.
 
     Two files cannot be swapped at once. So when both exist, each step leaves a side file that suits the models
     both before and after it: the new weights first go behind the old, and only then move to the front.
+    A side file that is a symbolic link is replaced itself, since the file that it links to may serve another model.
     """
 
-    def write(start: int, old: bool = False, also: int = 0) -> None:
+    def write(start: int, keep_old: bool = False, second_start: int = 0) -> None:
         with replacing(path) as model:
             model.write(render(start))
             model.flush()
-            with replacing(side) as data:
-                if old:
-                    with side.open("rb") as previous:
-                        shutil.copyfileobj(previous, data, _CHUNK)
-                layout.write(data, start)
-                if also:
-                    layout.write(data, also)
+            for side in sides:
+                with replacing(side, follow_link=False) as data:
+                    if keep_old and side.exists():
+                        with side.open("rb") as previous:
+                            shutil.copyfileobj(previous, data, _CHUNK)
+                    layout.write(data, start)
+                    if second_start:
+                        layout.write(data, second_start)
 
-    if not (path.exists() and side.exists()):
+    old_sizes = [side.stat().st_size for side in sides if side.exists()]
+    if not (path.exists() and old_sizes):
         return write(0)
-    behind = _aligned(max(side.stat().st_size, layout.size))
-    write(behind, old=True)
+    behind = _aligned(max(*old_sizes, layout.size))
+    write(behind, keep_old=True)
     with contextlib.suppress(OSError):  # the new model is saved; what follows only frees space
-        write(0, also=behind)
-        os.truncate(side, layout.size)
+        write(0, second_start=behind)
+        for side in sides:
+            os.truncate(side, layout.size)
 
 
 @contextlib.contextmanager
@@ -182,9 +183,3 @@ def about(path: object) -> Iterator[None]:
         raise FormatError(f"{path}: {error.strerror or error}") from error
     except OpgraphError as error:
         raise error.at(path) from None
-
-
-def stored_bytes(path: Path) -> int:
-    """The size of a model with the side file that goes by its name."""
-    side = path.with_suffix(".bin") if path.suffix.lower() == ".xml" else path.with_name(f"{path.name}.data")
-    return sum(file.stat().st_size for file in (path, side) if file.is_file())

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Protocol, runtime_checkable
 
 from ..graph import Graph, Inherited, Node
@@ -17,10 +18,15 @@ def origin_of(graph: Graph) -> tuple[str, str]:
     return graph.source.origin() if isinstance(graph.source, _Described) else ("", "")
 
 
+def path_of(graph: Graph) -> Path | None:
+    """The ONNX file that the graph was loaded from, if any."""
+    return getattr(graph.source, "path", None)
+
+
 def module_paths(nodes: Sequence[Node]) -> list[list[str]]:
     """The modules that each node lies in, outermost first: by the exporter's scopes, or its own or weights' names."""
-    for path_of in _by_scope, _by_name, _by_weights:
-        paths = list(map(path_of, nodes))
+    for modules_of in _by_scope, _by_name, _by_weights:
+        paths = list(map(modules_of, nodes))
         if any(paths):
             break
     return paths

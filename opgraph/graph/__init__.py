@@ -89,7 +89,12 @@ from ._typed_store import (
     solution_of as solution_of,
     working_types as working_types,
 )
-from ._value import as_values as as_values, type_or_none as type_or_none
+from ._value import (
+    Annotations as Annotations,
+    pass_on_annotations as pass_on_annotations,
+    as_values as as_values,
+    type_or_none as type_or_none,
+)
 from ._walks import loose_nodes as loose_nodes, nodes_behind as nodes_behind, nodes_between as nodes_between
 from ._window import Axis as Axis, PadType as PadType, RoundingType as RoundingType, Taps as Taps, Window as Window
 # isort: on

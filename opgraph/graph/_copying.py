@@ -14,7 +14,7 @@ from ._leaves import Parameter
 from ._node import Node, parameter, raw_node
 from ._op import Op
 from ._store import Store
-from ._value import Value
+from ._value import Value, annotations_or_none
 from ._walks import nodes_between
 
 
@@ -73,7 +73,7 @@ def copy_nodes(nodes: Sequence[Node], replacements: Mapping[Value, Value], outpu
     copies = dict(replacements)
     for node in nodes:
         for old, new in zip(node.outputs, copy_node(node, [x and copies[x] for x in node._operands]).outputs):
-            new.source, new.aliases = None, ()
+            new.source, new.aliases = annotations_or_none(old), ()
             if copies.setdefault(old, new) is not new:
                 new._name = ""
     return [copies[value] for value in outputs]
@@ -93,5 +93,6 @@ def copy_between(inputs: Sequence[Value], outputs: Sequence[Value]) -> tuple[lis
             parameters[value]._name = value._name
         else:
             raise GraphError(f"the outputs also need {value.name!r}, which is not among the given inputs")
+        parameters[value].source = annotations_or_none(value)
     results = copy_nodes([node for node in nodes if not isinstance(node._op, Parameter)], parameters, outputs)
     return list(parameters.values()), results

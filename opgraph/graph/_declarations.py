@@ -12,7 +12,7 @@ from ..types import ElementType, PartialShape, ShapeLike, Tensor, TensorType, Va
 from ._feeding import InputChecker
 from ._leaves import Parameter, constant_op
 from ._store import Store, declaration, with_one_symbol_per_name
-from ._value import Value
+from ._value import Value, annotations_or_none
 
 
 def input_symbols(graph: Store) -> dict[str, Symbol]:
@@ -128,7 +128,7 @@ def bind(graph: Store, values: Mapping[str, object]) -> None:
     if checker.sizes:  # other inputs may share them
         assume(graph, checker.sizes)
     for value, tensor in tensors.items():
-        value.node._op, value.node._rank, value.source = constant_op(tensor), 1, None
+        value.node._op, value.node._rank, value.source = constant_op(tensor), 1, annotations_or_none(value)
     graph._inputs = tuple(value for value in graph.inputs if value not in tensors)
     redeclare(graph, {}, lambda size: size)
 
@@ -157,7 +157,7 @@ def freeze_defaults(graph: Store) -> None:
         return
     for value in dict.fromkeys(graph.inputs):
         if (default := declaration(value).default) is not None:
-            value.node._op, value.node._rank, value.source = constant_op(default), 1, None
+            value.node._op, value.node._rank, value.source = constant_op(default), 1, annotations_or_none(value)
     graph._inputs = required
     graph._start_over()
     graph._publish()

@@ -12,7 +12,7 @@ from ._node import ancestors
 from ._order import SINK_RANK
 from ._steps import Undo, plan, take_back
 from ._store import Store, check_names, declaration, stray, with_one_symbol_per_name
-from ._value import Value
+from ._value import Value, annotations_or_none
 
 
 def add_input(graph: Store, value: Value) -> Value:
@@ -46,7 +46,7 @@ def remove_input(graph: Store, value: Value) -> None:
                 reached.add(node)
         graph._discard(node for node in graph.nodes if node in reached)
     if value.is_used and default is not None:
-        value.node._op, value.node._rank, value.source = constant_op(default), 1, None
+        value.node._op, value.node._rank, value.source = constant_op(default), 1, annotations_or_none(value)
     else:
         graph._remove(value.node)
     _set_inputs(graph, [other for other in graph.inputs if other is not value])

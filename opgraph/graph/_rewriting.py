@@ -11,7 +11,7 @@ from ._op import Op
 from ._steps import Replacement, keeps_its_name, rewire
 from ._store import Store, is_needed
 from ._typed_store import TypedStore
-from ._value import Value
+from ._value import Value, pass_on_annotations
 
 _MAX_SOURCES = 8
 
@@ -64,6 +64,7 @@ def merge_constants(graph: Store, copies: Mapping[Value, Value]) -> None:
     for old, new in copies.items():
         for user, at in list(old._uses):
             user._set_operand(at, new)
+        pass_on_annotations(old, new)
         graph._remove(old.node)
     if copies:
         graph._publish()

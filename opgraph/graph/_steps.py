@@ -14,7 +14,7 @@ from ._op import Op
 from ._order import GAP
 from ._sizes import Surroundings
 from ._store import Store
-from ._value import Value
+from ._value import Annotations, Value, pass_on_annotations
 
 Undo = list[Callable[[], None]]
 
@@ -173,13 +173,18 @@ class Replacement:
         for old, new in zip(self.olds, self.news) if type(node._op) is not Parameter else ():
             if old in self._results:
                 new = self._results[old]
-                new.source, new.aliases, old.source, old.aliases = old.source, old.aliases, None, ()
+                source = old.source.completed_by(new.source) if isinstance(old.source, Annotations) else old.source
+                new.source, new.aliases, old.source, old.aliases = source, old.aliases, None, ()
                 if new._hint is None or not new.node._op.reads_hints:
                     new._hint = old._hint
                     for result in graph._watchers if new.node._op.reads_hints else ():
                         result._ask_again(new.node)
-            elif new._name or old._uses:
+            elif old._uses:
                 continue
+            else:
+                pass_on_annotations(old, new)
+                if new._name:
+                    continue
             graph._set_name(new, old._name)
             graph._set_name(old, "")
         graph._discard([node, *(new.node for new in self.news if new.node in self._added)])

@@ -40,6 +40,17 @@ class Successor(NamedTuple):
     graph: object
 
 
+class Annotations:
+    """A `Value.source` that describes the tensor itself, such as its quantization parameters.
+
+    It stays with the tensor when the node is copied, and passes to the value that replaces it.
+    """
+
+    def completed_by(self, other: object) -> Annotations:
+        """These annotations, with whatever they leave open taken from the source of the replacing value."""
+        return self
+
+
 @final
 class Value(ArrayMethods):
     """One output of a node. It has numpy's operators and basic indexing, but `==` tells whether two are one."""
@@ -200,6 +211,17 @@ class Value(ArrayMethods):
     def __repr__(self) -> str:
         kind = type_or_none(self)
         return f"<Value {self._name or self.node._op.name}{'' if kind is None else f': {kind}'}>"
+
+
+def annotations_or_none(value: Value) -> Annotations | None:
+    """The part of a value's source that still holds for a copy of it."""
+    return value.source if isinstance(value.source, Annotations) else None
+
+
+def pass_on_annotations(old: Value, new: Value) -> None:
+    """Give the value that has taken over the uses of another whatever annotations it lacks."""
+    if isinstance(old.source, Annotations):
+        new.source = new.source.completed_by(old.source) if isinstance(new.source, Annotations) else old.source
 
 
 def _output_of(node: Node, index: int) -> Value:

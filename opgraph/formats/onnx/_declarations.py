@@ -1,7 +1,7 @@
 """Writes a graph's inputs, outputs and `value_info`."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 
 import attrs
 from google.protobuf.internal.containers import RepeatedCompositeFieldContainer
@@ -11,8 +11,9 @@ from ...dims import Dim, interval
 from ...graph import Constant, Graph, Value, declaration, type_or_none
 from ...ops import Opaque
 from ...types import UNKNOWN_TYPE, ElementType, TensorType, ValueType, tensor_inside, without_shape
+from ._annotations import annotations_of, copy_denotations, says_more_than_a_type
 from ._dead_bodies import telltale_values
-from ._sources import GraphSource, InitializerSource, NodeSource
+from ._sources import GraphSource, InitializerSource, NodeSource, text_of
 from ._types import read_type, write_type
 
 
@@ -29,20 +30,21 @@ class Declarations:
     def write(self, proto: GraphProto, output_names: list[str], listed: list[Value]) -> None:
         """`listed` are constants that must be inputs too."""
         source = self.graph.source.proto if isinstance(self.graph.source, GraphSource) else GraphProto()
-        inputs, outputs = _by_name(source.input), _by_name(source.output)
-        order = {name: at for at, name in enumerate(inputs)}
+        order = {info.name: at for at, info in enumerate(source.input)}
         leaves = [*self.graph.inputs, *listed]
         for value in sorted(leaves, key=lambda v: order.get(self.name_of(v), len(order))) if listed else leaves:
-            old = inputs.get(self.name_of(value))
-            _add(proto.input, self.name_of(value), old, self._input_type(value, old))
+            old = _old_entry(value, self.name_of(value), source.input, order)
+            _add(proto.input, self.name_of(value), old, self._input_type(value, old), annotations_of(value).info)
         hidden = telltale_values(self.graph) if self.annotate else set()
+        order = {info.name: at for at, info in enumerate(source.output)}
         for value, name in zip(self.graph.outputs, output_names):
             writer = attrs.evolve(self, annotate=False) if value in hidden else self
-            _add(proto.output, name, outputs.get(name), writer._output_type(value, outputs.get(name)))
+            old = _old_entry(value, name, source.output, order)
+            _add(proto.output, name, old, writer._output_type(value, old), annotations_of(value).info)
         if self.untouched and not self.annotate:
             proto.value_info.extend(source.value_info)
         else:
-            self._write_value_info(proto, _by_name(source.value_info), hidden)
+            self._write_value_info(proto, hidden)
 
     def _input_type(self, value: Value, old: ValueInfoProto | None) -> ValueType | None:
         """None if the old declaration stays."""
@@ -80,31 +82,38 @@ class Declarations:
         dims = found.known_dims if found.known_dims is not None else [interval() for _ in declared.dims]
         return found.like(map(size, dims, declared.dims) if len(dims) == declared.rank else dims, dtype)
 
-    def _write_value_info(self, proto: GraphProto, infos: dict[str, ValueInfoProto], hidden: set[Value]) -> None:
+    def _write_value_info(self, proto: GraphProto, hidden: set[Value]) -> None:
         done = hidden.union(self.graph.outputs)
         template, add = functools.cache(_template), proto.value_info.add
         for node in self.graph.nodes:
             # The types of an unknown op's outputs are always written, as nothing else can tell them.
-            if type(node.op) is Constant or not (self.annotate or type(node.op) is Opaque):
-                continue
+            writes_types = type(node.op) is not Constant and (self.annotate or type(node.op) is Opaque)
             for value in node.outputs:
-                if value in done or (not value.is_used and _was_omitted(value)):
+                info = None if value.source is None else annotations_of(value).info
+                is_wanted = writes_types or (info is not None and says_more_than_a_type(info))
+                if not is_wanted or value in done or (not value.is_used and _was_omitted(value)):
                     continue
                 kind, name = type_or_none(value), self.name_of(value)
                 if (written := template(kind)) is None:
                     continue
-                if name in infos:
-                    _add(proto.value_info, name, infos[name], kind)
-                else:
+                if info is None:
                     add(name=name, type=written)
+                else:
+                    _add(proto.value_info, name, None, kind, info)
 
 
 def _template(kind: ValueType | None) -> TypeProto | None:
     return None if kind is None or tensor_inside(kind).dtype is ElementType.DYNAMIC else write_type(kind)
 
 
-def _by_name(infos: Iterable[ValueInfoProto]) -> dict[str, ValueInfoProto]:
-    return {info.name: info for info in infos}
+def _old_entry(
+    value: Value, name: str, entries: Sequence[ValueInfoProto], positions: dict[str, int]
+) -> ValueInfoProto | None:
+    """The file's declaration of an input or an output of this name, unless an edit gave the name to another tensor."""
+    own = annotations_of(value).info
+    if name not in positions or (own is not None and own.name != name):
+        return None
+    return entries[positions[name]]
 
 
 def _was_omitted(value: Value) -> bool:
@@ -122,16 +131,22 @@ def _add(
     name: str,
     old: ValueInfoProto | None,
     kind: ValueType | None,
+    described_by: ValueInfoProto | None,
 ) -> None:
+    """Declare a tensor. `old` stays if `kind` is None. `described_by` has the doc string, metadata and denotations."""
     info = group.add(name=name)
     if old is not None:
         info.CopyFrom(old)
+        described_by = old
+    elif described_by is not None:
+        info.MergeFrom(ValueInfoProto(doc_string=text_of(described_by.doc_string) or None))
+        info.metadata_props.extend(described_by.metadata_props)
     if kind == UNKNOWN_TYPE:
         return  # a runtime infers a missing type, but refuses an undefined one
     if kind is not None and (old is None or tensor_inside(kind).dtype is not ElementType.DYNAMIC):
         info.type.CopyFrom(write_type(kind))
-        if old is not None and old.type.denotation:
-            info.type.denotation = old.type.denotation
+        if described_by is not None:
+            copy_denotations(described_by.type, info.type)
 
 
 def _contradicts(declared: ValueType | None, found: ValueType | None) -> bool:

@@ -32,6 +32,7 @@ from ...graph import (
 from ...ops import Foreign, Pool, RoundingType, Standard
 from ...types import Tensor, TensorType, ValueType, dims_in
 from . import _ml
+from ._annotations import attach_annotations
 from ._contrib import ENTRIES, ContribOp
 from ._delegation import Delegated
 from ._disputes import Disputed, dispute
@@ -65,7 +66,7 @@ def read_model(model: ModelProto, path: Path | None = None, overhang: bool = Fal
     assert isinstance(source, GraphSource)
     is_flat = len(list(graph.walk())) == 1
     is_plain = is_flat and source.is_sorted and model.ir_version >= 4 and not tensors.has_files
-    graph.source = source._replace(model=model, is_plain=is_plain)
+    graph.source = source._replace(model=model, is_plain=is_plain, path=path and path.absolute())
     graph.metadata = metadata_of(model)
     graph.functions = {
         key: Function(*key, tuple(proto.input), tuple(proto.output), imports_of(proto.opset_import), proto)
@@ -100,6 +101,17 @@ class _Scope:
             if name:
                 self.define(name, value)
         return node
+
+    def tensor_named(self, name: str) -> Tensor | None:
+        """The data of a constant, or the default of an input, in this graph or one that encloses it."""
+        scope: _Scope | None = self
+        while scope is not None:
+            value = scope.values.get(name)
+            if value is not None and value not in scope.captures:
+                op = value.node.op
+                return op.default if isinstance(op, Parameter) else value.tensor
+            scope = scope._outer
+        return None
 
     def find(self, name: str) -> Value | None:
         if name in self.values:
@@ -148,6 +160,7 @@ class Reader:
         for info in (*(proto.value_info if opaque else ()), *proto.output):
             if (value := scope.values.get(info.name)) is not None and value in hinted:
                 value.hint = read_type(info.type, self._reading.names)
+        attach_annotations(proto, scope.values, scope.tensor_named)
         graph = raw_graph(inputs, results, str(proto.name), nodes, scope.captures, not scope.early)
         graph.source, graph.opsets = GraphSource(proto, len(graph.nodes), not scope.early), dict(self._opsets)
         return graph

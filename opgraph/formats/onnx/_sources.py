@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from pathlib import Path
 from typing import NamedTuple
 
 from onnx import GraphProto, ModelProto, NodeProto, OperatorSetIdProto
@@ -44,6 +45,7 @@ class GraphSource(NamedTuple):
     is_sorted: bool
     model: ModelProto | None = None  # at the top level
     is_plain: bool = False  # whether a copy of the model is what the writer would make of it
+    path: Path | None = None  # at the top level, the file that was read
 
     def origin(self) -> tuple[str, str]:
         model = self.model or ModelProto()

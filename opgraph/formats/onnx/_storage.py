@@ -1,35 +1,59 @@
-"""ONNX files."""
+"""Reads and writes ONNX files."""
 
-import os
+import mmap
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
 import onnx
 from google.protobuf import json_format, message, text_format
-from onnx import serialization
+from onnx import ModelProto, serialization
 
 from ...errors import FormatError, LimitError
 from ...graph import Graph
 from ...types import Tensor
-from .._files import link_side_file, replacing, save_pair
+from .._files import replacing, save_pair
+from .._provenance import path_of
+from .._side_files import onnx_side_files
+from . import _text_syntax
+from ._external_data import embed_attached_tensors, external_locations
 from ._reader import read_model
-from ._tensors import TensorWriter, is_external
+from ._sources import model_of
+from ._tensors import MAX_INLINE_BYTES, TensorWriter, is_external
 from ._writer import write_model
 
-MAX_INLINE_BYTES = 2**31 - 2**26  # protobuf's limit, less room for the graph itself
-_MAX_TEXT_NESTING = 200
 _PARSE_ERRORS = (message.DecodeError, text_format.ParseError, json_format.ParseError, onnx.parser.ParseError)
+# Every reference to external data has this key. Searching a file for it is much quicker than visiting every tensor.
+_LOCATION_KEY = "location"
 
 
 def load_file(path: Path, form: str, overhang: bool) -> Graph:
+    """Read a model. `form` is the name that `onnx.serialization` has for the file's format."""
+    model = _parse(path, form)
+    if _may_have_external_data(path):
+        embed_attached_tensors(model, path)
+    return read_model(model, path, overhang)
+
+
+def data_locations(path: Path, form: str) -> list[str]:
+    """The names of the files that hold the external data of the model in this file."""
+    return external_locations(_parse(path, form)) if _may_have_external_data(path) else []
+
+
+def _may_have_external_data(path: Path) -> bool:
+    if not path.is_file() or not path.stat().st_size:  # a pipe or an empty file cannot be mapped
+        return False
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
+        return contents.find(_LOCATION_KEY.encode()) >= 0
+
+
+def _parse(path: Path, form: str) -> ModelProto:
     try:
         data: str | bytes = path.read_bytes() if form == "protobuf" else path.read_text("utf-8-sig")
         if form == "onnxtxt":
-            _check_nesting(str(data))
+            _text_syntax.check_nesting(str(data))
         with warnings.catch_warnings(action="ignore"):  # that the text syntax is experimental
-            model = serialization.registry.get(form).deserialize_proto(data, onnx.ModelProto())
+            return serialization.registry.get(form).deserialize_proto(data, ModelProto())
     except UnicodeDecodeError:
         raise FormatError("expected text in UTF-8") from None
     except (*_PARSE_ERRORS, RecursionError, ValueError, IndexError, RuntimeError, TypeError, AttributeError) as error:
@@ -37,16 +61,6 @@ def load_file(path: Path, form: str, overhang: bool) -> Graph:
             error.args[0].decode(errors="replace") if error.args and isinstance(error.args[0], bytes) else str(error)
         )
         raise FormatError(f"not an ONNX model, or a truncated one ({' '.join(detail.split())[:300]})") from None
-    del data
-    return read_model(model, path, overhang)
-
-
-def _check_nesting(text: str) -> None:
-    """The parser of this form recurses in C++, where too deep a text ends the process."""
-    codes = np.frombuffer(text.encode(), np.uint8)
-    steps = np.isin(codes, list(b"({")).astype(np.int32) - np.isin(codes, list(b")}"))
-    if np.cumsum(steps).max(initial=0) > _MAX_TEXT_NESTING:
-        raise LimitError(f"brackets are nested deeper than the limit of {_MAX_TEXT_NESTING}")
 
 
 def _tensors(graph: Graph) -> Iterator[Tensor]:
@@ -55,34 +69,51 @@ def _tensors(graph: Graph) -> Iterator[Tensor]:
             yield from (value for value in node.op.__dict__.values() if isinstance(value, Tensor))
 
 
-def _side_file(path: Path) -> tuple[Path, Path]:
-    """Where the weights go, as seen from `path` and from what that links to. The model holds one name for both."""
-    target = Path(os.path.realpath(path))
-    own, shared = (path.with_name(f"{each.name}.data") for each in (path, target))
-    is_taken = os.path.lexists(shared) and os.path.realpath(shared) != os.path.realpath(target.with_name(shared.name))
-    side = own if is_taken or os.path.lexists(own) else shared
-    return side, target.with_name(side.name)
-
-
 def save_file(graph: Graph, path: Path, form: str, external_data: bool | None, opset: int | None) -> None:
+    """Write a model, and its external data if it has any. The arguments are those of `save`."""
     stored = list(_tensors(graph))
     too_large = sum(tensor.nbytes for tensor in stored) > MAX_INLINE_BYTES
     if external_data is False and too_large:
         raise LimitError("the weights are past protobuf's limit of 2 GB, so they must be external")
     if external_data is None:
         external_data = too_large or (form == "protobuf" and any(map(is_external, stored)))
-    side, beside_target = _side_file(path)
-    tensors = TensorWriter(side.name, everything=True) if external_data else TensorWriter()
+    tensors = TensorWriter(external=external_data)
     model = write_model(graph, tensors, opset)
+    is_from_file = path_of(graph) is not None
+    may_refer_to_files = tensors.has_unresolved or (model_of(graph) is not None and not is_from_file)
+    unresolved = _unresolved_locations(model, path) if may_refer_to_files else []
+
+    if not tensors.layout.size:
+        with replacing(path) as file:
+            file.write(_serialize(model, form))
+        return
+    sides = onnx_side_files(path, path_of(graph), unresolved)
 
     def render(start: int) -> bytes:
-        tensors.start_at(start)
-        with warnings.catch_warnings(action="ignore"):
-            return serialization.registry.get(form).serialize_proto(model)
+        tensors.refer_to(sides[0].name, start)
+        return _serialize(model, form)
 
-    if tensors.layout.size:
-        link_side_file(path, side, beside_target)
-        save_pair(path, side, tensors.layout, render)
-    else:
-        with replacing(path) as file:
-            file.write(render(0))
+    save_pair(path, sides, tensors.layout, render)
+
+
+def _unresolved_locations(model: ModelProto, path: Path) -> list[str]:
+    """The files that a model refers to because it came from a ModelProto whose external data had not been loaded.
+
+    Their data cannot be copied, so the model is whole only in a folder that has them already.
+    """
+    locations = [name for name in external_locations(model) if name]
+    for name in locations:
+        if not (path.parent / name).is_file():
+            raise FormatError(
+                f"some weights are in {name!r}, which is not in this folder; load the model by its path to copy them"
+            )
+    return locations
+
+
+def _serialize(model: ModelProto, form: str) -> bytes:
+    if form == "onnxtxt":
+        return _text_syntax.to_text(model).encode()
+    try:
+        return serialization.registry.get(form).serialize_proto(model)
+    except message.EncodeError:
+        raise LimitError("the model is past protobuf's limit of 2 GB; save it with external data") from None

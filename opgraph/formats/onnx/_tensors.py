@@ -16,6 +16,7 @@ DTYPES: dict[int, ElementType] = {0: ElementType.DYNAMIC} | {
 }
 CODES = {dtype: code for code, dtype in DTYPES.items()}
 _BITS = {code: dtype.bits for code, dtype in DTYPES.items()}
+MAX_INLINE_BYTES = 2**31 - 2**26  # protobuf's limit, less room for the graph itself
 _SMALLEST_EXTERNAL = 1024
 
 
@@ -113,25 +114,34 @@ def is_external(tensor: Tensor) -> bool:
 
 
 class TensorWriter:
-    """With a `location`, puts the data that is or should be external in `layout` and not in the model."""
+    """Writes tensors into a model. With `external`, the data of large ones goes to `layout` instead."""
 
-    def __init__(self, location: str = "", everything: bool = False) -> None:
-        self._location, self._everything = location, everything
+    def __init__(self, external: bool = False) -> None:
+        self.external = external
         self.layout = Layout()
-        self._offsets: list[tuple[onnx.StringStringEntryProto, int]] = []
+        self.has_unresolved = False
+        """Whether a reference to data that could not be read has been written."""
+        self._kept_inline: dict[int, Tensor] = {}
+        self._references: list[tuple[TensorProto, int]] = []  # each external tensor, with its offset in the layout
+
+    def keep_inline(self, tensor: Tensor) -> None:
+        """Have this tensor written into the model itself, however large it is."""
+        self._kept_inline[id(tensor)] = tensor
 
     def moves(self, tensor: Tensor) -> bool:
         """Whether the tensor cannot be written as the model held it."""
-        return is_external(tensor) or self._is_large(tensor)
+        return is_external(tensor) or isinstance(tensor.source, Unresolved) or self._goes_to_the_side_file(tensor)
 
-    def _is_large(self, tensor: Tensor) -> bool:
-        return self._everything and tensor.nbytes >= _SMALLEST_EXTERNAL and tensor.dtype is not ElementType.STRING
+    def _goes_to_the_side_file(self, tensor: Tensor) -> bool:
+        if not self.external or tensor.dtype is ElementType.STRING or id(tensor) in self._kept_inline:
+            return False
+        return tensor.nbytes >= _SMALLEST_EXTERNAL
 
     def write(self, tensor: Tensor, proto: TensorProto) -> None:
         source = tensor.source
         if isinstance(source, Unresolved):
+            self.has_unresolved = True
             return proto.CopyFrom(source.proto)
-        external = self._location and self.moves(tensor)
         if isinstance(source, TensorProto) and not self.moves(tensor):
             return proto.CopyFrom(source)
         if tensor.dtype is ElementType.STRING:
@@ -142,15 +152,17 @@ class TensorWriter:
             proto.metadata_props.extend(source.metadata_props)
             if source.doc_string:
                 proto.doc_string = source.doc_string
-        if not external:
+        if not self._goes_to_the_side_file(tensor):
             proto.raw_data = to_bytes(tensor).tobytes()
             return None
         proto.data_location = TensorProto.EXTERNAL
-        proto.external_data.add(key="location", value=self._location)
-        self._offsets.append((proto.external_data.add(key="offset"), self.layout.place(tensor)))
+        proto.external_data.add(key="location")
+        proto.external_data.add(key="offset")
         proto.external_data.add(key="length", value=str(tensor.nbytes))
+        self._references.append((proto, self.layout.place(tensor)))
         return None
 
-    def start_at(self, start: int) -> None:
-        for entry, offset in self._offsets:
-            entry.value = str(start + offset)
+    def refer_to(self, location: str, start: int) -> None:
+        """Fill in the external tensors' references, for a layout that begins at `start` in the file `location`."""
+        for proto, offset in self._references:
+            proto.external_data[0].value, proto.external_data[1].value = location, str(start + offset)

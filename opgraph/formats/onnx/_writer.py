@@ -9,8 +9,20 @@ from onnx import FunctionProto, GraphProto, ModelProto, SparseTensorProto, helpe
 
 from ... import __version__
 from ...errors import FormatError, OpgraphError
-from ...graph import CUSTOM_OPS, Graph, Namer, Node, collector_paused, declaration, is_redeclared, type_or_none
-from ...types import Tensor, tensor_inside
+from ...graph import (
+    CUSTOM_OPS,
+    Graph,
+    Namer,
+    Node,
+    Parameter,
+    Value,
+    collector_paused,
+    declaration,
+    is_redeclared,
+    type_or_none,
+)
+from ...types import ElementType, Tensor, tensor_inside
+from ._annotations import annotations_of, write_quantization
 from ._declarations import Declarations
 from ._labels import PRODUCER, mark_formulas
 from ._node_writer import Names, NodeWriter
@@ -29,7 +41,17 @@ _NEWER_TYPES = {
     "uint2": 13,
     "float6_": 14,
 }
-_REBUILT = {"graph", "node", "initializer", "sparse_initializer", "input", "output", "value_info"}
+_LARGEST_SHAPE_OPERAND = 1 << 24  # bytes; a longer list of integers is taken for data, such as a table of indices
+_REBUILT = {
+    "graph",
+    "node",
+    "initializer",
+    "sparse_initializer",
+    "input",
+    "output",
+    "value_info",
+    "quantization_annotation",
+}
 
 
 def _copy_other_fields(source: Message, target: Message) -> None:
@@ -109,6 +131,8 @@ def _rebuilt(graph: Graph, source: ModelProto | None, tensors: TensorWriter, wan
         model.ir_version = 4
     writer = _GraphWriter(graph, opset, model.ir_version, tensors)
     writer.write(graph, model.graph, {}, set())
+    if source is not None:
+        _check_training_info(source, model)
     present = {(function.domain, function.name, function.overload) for function in model.functions}
     ours = {key: each.source for key, each in graph.functions.items() if isinstance(each.source, FunctionProto)}
     for key, function in (writer.nodes.functions | ours).items():
@@ -187,6 +211,8 @@ class _GraphWriter:
         def write_subgraph(inner: Graph, target: GraphProto) -> bool:
             return self.write(inner, target, names, taken)
 
+        if self._tensors.external:
+            self._keep_shape_operands_inline(graph)
         for node in graph.nodes:
             if len(node.outputs) == 1 and (tensor := node.outputs[0].tensor) is not None:
                 untouched &= node.source is not None
@@ -199,9 +225,12 @@ class _GraphWriter:
                 untouched &= self.nodes.write(node, proto, names, write_subgraph)
             except OpgraphError as error:
                 raise node.blame(error) from None
+        if not untouched:
+            _make_node_names_unique(proto)
         stored.sort(key=lambda entry: _position(entry[0].node))
         for value, tensor in stored:
             self._initializer(tensor, names[value], proto)
+        self._write_quantization(graph, proto, names, taken)
         outputs = [names[value] for value in graph.outputs]
         for at, value in enumerate(graph.outputs):
             if value in graph.placeholders:  # runtimes want a subgraph to make its own outputs
@@ -212,6 +241,31 @@ class _GraphWriter:
             proto, outputs, listed
         )
         return untouched
+
+    def _keep_shape_operands_inline(self, graph: Graph) -> None:
+        for value in (*graph.inputs, *(value for node in graph.nodes for value in node.outputs)):
+            if (tensor := _data_of(value)) is not None and _may_be_read_by_shape_inference(value, tensor):
+                self._tensors.keep_inline(tensor)
+
+    def _write_quantization(self, graph: Graph, proto: GraphProto, names: Names, taken: set[str]) -> None:
+        annotated = [value for value in names if value is not None and annotations_of(value).quantization]
+        if not annotated:
+            return
+        written = {tensor.name for tensor in proto.initializer} | {name for node in proto.node for name in node.output}
+        written.update(names[value] for value in graph.inputs)
+        present = {value: name for value, name in names.items() if value is not None and name in written}
+        constants = {id(_data_of(value)): name for value, name in present.items()}
+
+        def store(tensor: Tensor, name: str) -> str:
+            if id(tensor) not in constants:
+                in_subgraphs = (value.name for inner in graph.walk() for node in inner.nodes for value in node.outputs)
+                in_use = {*taken, *in_subgraphs}
+                constants[id(tensor)] = name = Namer(in_use).name(name) if name in in_use else name
+                taken.add(name)
+                self._initializer(tensor, name, proto)
+            return constants[id(tensor)]
+
+        write_quantization(proto, [(value, present[value]) for value in annotated if value in present], store)
 
     @staticmethod
     def _names(graph: Graph, outer: Names, visible: set[str]) -> tuple[Names, set[str]]:
@@ -233,12 +287,59 @@ class _GraphWriter:
         return names, taken
 
     def _initializer(self, tensor: Tensor, name: str, proto: GraphProto) -> None:
-        if isinstance(tensor.source, SparseTensorProto) and not tensor.source.values.external_data:
+        if isinstance(tensor.source, SparseTensorProto):
             proto.sparse_initializer.append(tensor.source)
             proto.sparse_initializer[-1].values.name = name
         else:
             self._tensors.write(tensor, target := proto.initializer.add())
             target.name = name
+
+
+def _data_of(value: Value) -> Tensor | None:
+    """The data of a constant, or the default of an input."""
+    op = value.node.op
+    return op.default if isinstance(op, Parameter) else value.tensor
+
+
+def _may_be_read_by_shape_inference(value: Value, tensor: Tensor) -> bool:
+    """Whether a constant may be an operand such as the sizes of a Split.
+
+    Runtimes infer shapes before they load external data, and refuse a model in which such an operand is external.
+    """
+    if tensor.dtype not in (ElementType.INT32, ElementType.INT64) or len(tensor.shape) > 1:
+        return False
+    if tensor.nbytes > _LARGEST_SHAPE_OPERAND:
+        return False
+    return any(node.subgraphs or not node.op.is_data_input(at) for node, at in value.uses)
+
+
+def _make_node_names_unique(proto: GraphProto) -> None:
+    """Give a suffix to each node that has the name of an earlier one. ONNX Runtime refuses a graph with such nodes."""
+    names = [node.name for node in proto.node if node.name]
+    if len(set(names)) == len(names):
+        return
+    namer, seen = Namer(names), set()
+    for node in proto.node:
+        if node.name and node.name in seen:
+            node.name = namer.name(text_of(node.name))
+        seen.add(node.name)
+
+
+def _check_training_info(source: ModelProto, model: ModelProto) -> None:
+    """Training information refers to the main graph's tensors by name, so it cannot follow an edit that drops one."""
+    if not model.training_info:
+        return
+    lost = _tensor_names(source.graph) - _tensor_names(model.graph)
+    for training in model.training_info:
+        bound = [entry.key for entry in (*training.initialization_binding, *training.update_binding)]
+        used = [name for node in training.algorithm.node for name in node.input]
+        for name in lost.intersection([*bound, *used]):
+            raise FormatError(f"the model's training information needs the tensor {name!r}, which has been removed")
+
+
+def _tensor_names(proto: GraphProto) -> set[str]:
+    leaves = {entry.name for entries in (proto.input, proto.initializer) for entry in entries}
+    return leaves.union(name for node in proto.node for name in node.output if name)
 
 
 def _position(node: Node) -> float:

@@ -26,6 +26,7 @@ from ...graph import (
 )
 from ...types import Array, ElementType, PartialShape, Tensor, TensorType, tensor_inside
 from .._files import SideFile, from_bytes
+from .._side_files import ir_weights_path
 from ._attributes import BY_PRECISION
 from ._layers import Layer, Made, UnsupportedError, attribute, import_layer, make
 from ._sources import LayerSource, NetSource, PortSource, StateLayer, UnknownLayer
@@ -266,6 +267,5 @@ class _Reader:
 
     def _region(self, data: Mapping[str, str], size: int) -> Callable[[], Array]:
         if self._weights is None:
-            names = [self._path.with_suffix(suffix) for suffix in (".bin", ".BIN")]
-            self._weights = SideFile(self._path, next((name for name in names if name.exists()), names[0]).name)
+            self._weights = SideFile(self._path, ir_weights_path(self._path).name)
         return self._weights.region(attribute(data, "offset", "int"), size)

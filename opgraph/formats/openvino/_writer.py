@@ -1,6 +1,5 @@
 """Graph to IR files."""
 
-import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -15,7 +14,7 @@ from ...errors import FormatError, OpgraphError
 from ...graph import Graph, Namer, Node, Value, nodes_between
 from ...passes import RemoveDeadNodes, lowering
 from ...types import Tensor, TensorType
-from .._files import Layout, link_side_file, save_pair
+from .._files import Layout, save_pair
 from ._attributes import DTYPES, PRECISIONS, spell
 from ._dialect import IrDialect
 from ._layers import Body, Spec, captured_tensor, spec_of
@@ -26,7 +25,7 @@ _NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _REFUSAL = "the model cannot be converted to OpenVINO IR"
 
 
-def write_ir(graph: Graph, path: Path) -> None:
+def write_ir(graph: Graph, path: Path, sides: Sequence[Path]) -> None:
     graph = graph.clone()
     graph.freeze_defaults()
     if not isinstance(graph.source, NetSource):
@@ -46,9 +45,7 @@ def write_ir(graph: Graph, path: Path) -> None:
             raise FormatError(f"a name holds the character {found[0]!r}, which XML cannot")
         return f'<?xml version="1.0"?>\n{text}\n'.encode()
 
-    side = path.with_suffix(".bin")
-    link_side_file(path, side, Path(os.path.realpath(path)).with_suffix(".bin"))
-    save_pair(path, side, weights.layout, render)
+    save_pair(path, sides, weights.layout, render)
 
 
 class _Weights:
