@@ -32,11 +32,104 @@ def blocks():
 
 def test_multiples_and_fractions_are_cropped_and_the_rest_is_reported():
     report = og.accept_any_size(graph := blocks())
-    assert report.cropped == {"small": (2, 3), "large": (2, 3)} and report.left == ("flat", "mean")
+    assert report.cropped == {"small": (2, 3), "large": (3,)} and report.left == ("large", "flat", "mean")
     x = np.random.default_rng(0).standard_normal((1, 1, 5, 10), "f")
     by_hand = np.pad(x, [(0, 0), (0, 0), (0, 3), (0, 2)], "edge")
     small, large, *rest = run_ort(blocks(), {"x": by_hand, "mask": by_hand})
-    assert_same(run_ort(graph, {"x": x, "mask": x}), [small[:, :, :2, :3], large[:, :, :10, :10], *rest])
+    assert_same(run_ort(graph, {"x": x, "mask": x}), [small[:, :, :2, :3], large[..., :10], *rest])
+
+
+NUMBERS = {"zero": 0, "one": 1, "two": 2, "three": 3, "back": -1, "back2": -2, "far": 2**40, "before": -(2**40)}
+CONSTANTS = {name: [number] for name, number in NUMBERS.items()}
+CONSTANTS |= {"blocks": [0, 0, -1, 4], "quarters": [0, 0, 4, -1], "rows": [1, 2, -1], "fours": [-1, 4]}
+
+
+def fussy(body):
+    """The body, after an identity `z` that needs W % 4 == 0; and the body on an input of any size."""
+    constants = " ".join(f"{name} = Constant<value_ints = {values}>()" for name, values in CONSTANTS.items())
+    heads = "split = Reshape(x, blocks) z = Reshape(split, rows)", "z = Identity(x)"
+    return [parse(f"(float[1, 2, W] x) => (y) {{ {constants} {head} {body} }}") for head in heads]
+
+
+def rolled(x, y, by):
+    return f"""{y}1 = Slice({x}, {by}, far, two) {y}2 = Slice({x}, zero, {by}, two)
+        {y} = Concat<axis = 2>({y}1, {y}2)"""
+
+
+FLIPPED = "f = Slice(z, back, before, two, back)"
+OUT_OF_LINE = {
+    "flattened": "y = Flatten(z)",
+    "concatenated": "n = Neg(z) y = Concat<axis = 2>(z, n)",
+    "flipped": f"{FLIPPED} y = Identity(f)",
+    "flipped on one path": f"{FLIPPED} y = Add(z, f)",
+    "rolled": rolled("z", "y", "back"),
+    "rolled on one path": f"{rolled('z', 'r', 'two')} y = Add(z, r)",
+    "interleaved": "a = Reshape(z, blocks) b = Transpose<perm = [0, 1, 3, 2]>(a) y = Reshape(b, rows)",
+    "flipped within blocks": "a = Reshape(z, blocks) b = Slice(a, back, before, three, back) y = Reshape(b, rows)",
+    "a quarter": "a = Reshape(z, quarters) y = ReduceMax<keepdims = 0>(a, two)",
+    "the second half": "n = Shape<start = 2>(z) h = Div(n, two) y = Slice(z, h, far, two)",
+    "sorted": "n = Shape<start = 2>(z) y, i = TopK(z, n)",
+    "in a branch": f"""s = ReduceSum<keepdims = 0>(x) c = Cast<to = 9>(s) y = If(c) <
+        then_branch = a () => (float[1, 2, ?] f) {{ {FLIPPED} }},
+        else_branch = b () => (float[1, 2, ?] g) {{ g = Neg(z) }}>""",
+}
+IN_LINE = {
+    "channels last and merged": "a = Transpose<perm = [0, 2, 1]>(z) y = Flatten(a)",
+    "rolled there and back": f"{rolled('z', 'r', 'two')} n = Neg(r) {rolled('n', 'u', 'back2')} y = Add(z, u)",
+    "reshaped across the channels and back": "a = Reshape(z, fours) b = Relu(a) y = Reshape(b, rows)",
+    "transposed in blocks and back": """a = Reshape(z, blocks) b = Transpose<perm = [3, 1, 2, 0]>(a)
+        c = Softmax<axis = 1>(b) d = Transpose<perm = [3, 1, 2, 0]>(c) y = Reshape(d, rows)""",
+    "a running sum": "axis = Constant<value_int = 2>() y = CumSum(z, axis)",
+    "upsampled": "s = Constant<value_floats = [1.0, 1.0, 2.0]>() y = Resize(z, , s)",
+}
+
+
+@pytest.mark.parametrize("name", OUT_OF_LINE)
+def test_an_axis_whose_positions_do_not_line_up_is_not_cropped(name):
+    report = og.accept_any_size(og.load(fussy(OUT_OF_LINE[name])[0]))
+    assert report.padded and not report.cropped and report.left == ("y",)
+
+
+@pytest.mark.parametrize("name", IN_LINE)
+def test_an_axis_whose_positions_line_up_is_cropped(name):
+    model, lenient = fussy(IN_LINE[name])
+    report = og.accept_any_size(graph := og.load(model))
+    assert not report.left
+    x = np.random.default_rng(0).standard_normal((1, 2, 8), "f")
+    (whole,) = run_ort(lenient, {"x": x})  # no position of these outputs depends on a later one
+    assert_same(run_ort(graph, {"x": x[..., :5]}), [whole[..., : whole.shape[-1] * 5 // 8]])
+
+
+def test_the_report_names_accepted_sizes_that_are_now_padded():
+    x = og.parameter("x", "float32", [1, 1, "W"])
+    half = ops.MaxPool(kernel=[1], strides=[2])(x)
+    report = og.accept_any_size(og.Graph([x], [half.reshape(-1, 2)]))  # W may be 3, 4, 7, 8 and so on
+    assert report.changed["W"][:2] == (3, 7) and "already accepted, such as W = 3, 7" in str(report)
+    assert not og.accept_any_size(blocks()).changed
+
+
+def test_a_branch_that_the_data_may_choose_is_not_removed():
+    model = parse("""(float[W] x, bool flag, float[3] three) => (float[?, ?] y, float[?] z) {
+        axes = Constant<value_ints = [0, 1]>()  rows = Unsqueeze(x, axes)
+        half = MaxPool<kernel_shape = [1], strides = [2]>(rows)  pair = Constant<value_ints = [-1, 2]>()
+        y = Reshape(half, pair)
+        z = If(flag) <then_branch = a () => (float[?] p) { p = Add(x, three) },
+                      else_branch = b () => (float[?] q) { q = Neg(x) }> }""")
+    feed = {"x": np.float32([1, 2, 3]), "flag": np.array(True), "three": np.float32([1, 1, 1])}
+    assert run_ort(model, feed)[1].tolist() == [2, 3, 4]  # but padded, x has a multiple of 4 elements
+    with pytest.raises(og.errors.AdaptationError, match="may choose a branch"):
+        og.accept_any_size(og.load(model))
+
+
+@pytest.mark.parametrize("mode", ["edge", "reflect", "constant"])
+@pytest.mark.parametrize("dtype", ["uint16", "string"])
+def test_types_that_the_runtime_cannot_pad(dtype, mode):
+    model = parse(f"""({dtype}[1, W] x) => (float[?, ?, ?] y) <int64[3] s = {{1, -1, 4}}> {{
+        f = Cast<to = 1>(x)  y = Reshape(f, s) }}""")
+    og.accept_any_size(graph := og.load(model), mode=mode)
+    x = np.uint16([[1, 2, 3, 4, 60000]])
+    feed = {"x": x if dtype == "uint16" else x.astype(str).astype(object)}
+    assert_same(run_ort(graph, feed), [np.pad(x, [(0, 0), (0, 3)], mode).astype("f").reshape(1, 2, 4)])
 
 
 def test_a_least_size_and_a_remainder():
@@ -69,7 +162,7 @@ def test_a_branch_that_would_fail_at_the_padded_size_goes():
 def test_the_command(tmp_path, capsys):
     og.save(blocks(), source := tmp_path / "in.onnx", opset=13)
     assert main(["pad", str(source), str(tmp_path / "out.onnx"), "--mode", "constant", "--json"]) == 0
-    assert json.loads(capsys.readouterr().out)["left"] == ["flat", "mean"]
+    assert json.loads(capsys.readouterr().out)["left"] == ["large", "flat", "mean"]
     onnx.checker.check_model(result := onnx.load(tmp_path / "out.onnx"), full_check=True)
     assert result.opset_import[0].version == 13
     assert main(["pad", str(source), str(tmp_path / "no.onnx"), "--mode", "wrap"]) == 2

@@ -1,22 +1,40 @@
 """Lets a model take any size, by padding its inputs and cropping its outputs inside it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from fractions import Fraction
+from functools import partial
+from itertools import islice
 
 import attrs
 
 from .. import ops
-from ..analysis import ValidSizes, plain_sets, ties
+from ..analysis import ValidSizes, Wiring, accepted_sets, plain_sets, ties
 from ..dims import INF, Dim, SizeSet, equal, maximum, minimum, prove, symbol, wrap
-from ..errors import AdaptationError, no_such
-from ..graph import Graph, Value, copy_node, copy_nodes, input_symbols, name_anonymous_dims, take_over
+from ..errors import AdaptationError, ShapeError, no_such
+from ..graph import (
+    Graph,
+    Value,
+    as_value,
+    constant,
+    copy_node,
+    copy_nodes,
+    input_symbols,
+    name_anonymous_dims,
+    take_over,
+)
 from ..ops import size_of
-from ..passes import TakeKnownBranches
-from ..types import TensorType, dims_in
+from ..passes import TakeKnownBranches, lowering
+from ..types import ElementType, TensorType, dims_in, tensor_inside
+from ._alignment import Alignment, aligned_axes
 from ._interface import check_stateless, without_declared_sizes
+from ._support import refusal
 
 _MODES = ("edge", "reflect", "constant")
 _MAX_LISTED = 16
+_FLOAT8_SHAPE_OPSET = 21  # from which ONNX Runtime's Shape takes 8-bit floats
+_MAX_EXAMPLES = 4  # of the sizes at which the result changes
+# ONNX Runtime's Pad and Slice take these types. Others are moved about in a wider type, which holds all their values.
+_MOVABLE = ("bool", "int8", "uint8", "int32", "uint32", "int64", "uint64", "float16", "float32", "float64")
 
 
 @attrs.frozen
@@ -31,20 +49,33 @@ class Padding:
     """The other outputs. They are those of the padded input."""
     limits: tuple[str, ...]
     """The rules that padding cannot lift, such as an upper limit."""
+    changed: dict[str, tuple[int, ...]] = attrs.field(factory=dict)
+    """For each symbol that is padded at sizes which the model already accepted, the first few of those sizes.
+
+    The result at such a size may differ from the original's.
+    """
 
     def __str__(self) -> str:
         lines = [f"{name} is padded to {size}" for name, size in self.padded.items()] or ["no size needs padding"]
         for name, axes in self.cropped.items():
             lines.append(f"{name} is cropped on {'axis' if len(axes) == 1 else 'axes'} {', '.join(map(str, axes))}")
         lines += [f"{name} is left as it is: some or all of it is that of the padded input" for name in self.left]
+        for name, sizes in self.changed.items():
+            lines.append(
+                f"the result may change at sizes that the model already accepted, such as {name} = "
+                f"{', '.join(map(str, sizes))}: they are now padded too"
+            )
         return "\n".join([*lines, *(f"{limit} still holds, as it is no matter of padding" for limit in self.limits)])
 
 
 def accept_any_size(graph: Graph, *, mode: str = "edge") -> Padding:
     """Pad each constrained axis of the inputs at its end, in place, up to the next size of its plain rule.
 
-    `mode` is `"edge"`, `"reflect"` or `"constant"`, which adds zeros. An output axis that is a multiple or a fraction
-    of a padded one is cropped to match the input, rounding up.
+    `mode` is `"edge"`, `"reflect"` or `"constant"`, which adds zeros. An output axis is cropped to match the input,
+    rounding up, if it is a multiple or a fraction of a padded one and its positions are proved to line up with it.
+
+    The result is unchanged at the sizes of the plain rule. The report's `changed` tells whether the model accepted
+    other sizes too, as those are now padded.
     """
     if mode not in _MODES:
         raise no_such("mode", mode, _MODES)
@@ -64,12 +95,39 @@ def accept_any_size(graph: Graph, *, mode: str = "edge") -> Padding:
         return Padding({}, {}, (), tuple(limits))
     check_stateless(work)
     without_declared_sizes(work)
-    crops = {value: _crops(value, {name: sets[name] for name in padded}, sizes) for value in work.outputs}
+    TakeKnownBranches().run(work)
+    crops = _crops(work, valid, {name: sets[name] for name in padded}, sizes)
     left = tuple(value.name for value, crop in crops.items() if not _is_restored(value, crop, padded))
     wrapped = _wrapped(work, sizes, padded, crops, mode)
+    _check_branches(wrapped)
     TakeKnownBranches().run(wrapped)  # a padded size may show a runtime the fault in a branch that never runs
+    changed = _changed_sizes(valid, padded)
     take_over(graph, wrapped)
-    return Padding(padded, {value.name: tuple(crop) for value, crop in crops.items() if crop}, left, tuple(limits))
+    cropped = {value.name: tuple(crop) for value, crop in crops.items() if crop}
+    return Padding(padded, cropped, left, tuple(limits), changed)
+
+
+def _changed_sizes(valid: ValidSizes, padded: Mapping[str, Dim]) -> dict[str, tuple[int, ...]]:
+    """The first few sizes of each symbol that are padded although the model may have run at them."""
+    found, sets = {}, accepted_sets(valid)
+    for name, padded_size in padded.items():
+        accepted = sets[name]
+        # Past its start, the set repeats, and so does the padding. Another period gives more examples.
+        candidates = _members(accepted, max(accepted.start - accepted.lower, 0) + 3 * accepted.period)
+        changed = (size for size in candidates if size and padded_size.evaluate({name: size}) != size)
+        if examples := tuple(islice(changed, _MAX_EXAMPLES)):
+            found[name] = examples
+    return found
+
+
+def _check_branches(padded: Graph) -> None:
+    """Refuse if padding has left an If with a branch that cannot run, although the data may still choose it."""
+    for types in padded.infer().with_bodies():
+        for node in types.graph.nodes:
+            if node.op.is_a(ops.If) and any(types.body(node, branch) is None for branch in node.subgraphs):
+                condition = tensor_inside(types.type(node.inputs[0])).elements
+                if not condition or condition[0] is None:
+                    raise refusal(node, "the data may choose a branch of it that cannot run at the padded sizes")
 
 
 def _members(sizes: SizeSet, count: int) -> range | list[int]:
@@ -89,7 +147,10 @@ def _next_size(size: Dim, sizes: SizeSet) -> Dim | None:
         irregular, first = [], [each for each in first if each >= sizes.start][:1] or first[-1:]
     # A single size is as one whose period ends far beyond.
     steps = {each: 2**31 if each in irregular else period for each in first}
-    return minimum(*(each % step + step * _periods(size, each, step) for each, step in steps.items()))
+    found = minimum(*(each % step + step * _periods(size, each, step) for each, step in steps.items()))
+    if len(irregular) == len(first):  # a size past the last is left for the model to refuse
+        return minimum(found, maximum(size, first[-1]))
+    return found
 
 
 def _periods(size: Dim, least: int, period: int) -> Dim:
@@ -98,14 +159,58 @@ def _periods(size: Dim, least: int, period: int) -> Dim:
     return maximum(count, least // period) if least > period or least % period else count
 
 
-def _crops(value: Value, sets: Mapping[str, SizeSet], sizes: Mapping[str, Dim]) -> dict[int, Dim]:
-    """The size to crop each axis of an output to, where that is in proportion to one padded size."""
-    kind, found = value.type, {}
-    for axis, dim in enumerate(kind.known_dims or () if isinstance(kind, TensorType) else ()):
-        if len(dim.variables) == 1 and (name := min(dim.symbols, default="")) in sets:
-            ratio = _ratio(dim, name, sets[name])
-            if ratio:
-                found[axis] = (sizes[name] * ratio.numerator + (ratio.denominator - 1)) // ratio.denominator
+def _crops(
+    graph: Graph, valid: ValidSizes, sets: Mapping[str, SizeSet], sizes: Mapping[str, Dim]
+) -> dict[Value, dict[int, Dim]]:
+    """For each output, the axes that can be cropped and the size to crop each to. `sets` has the padded symbols."""
+    crops: dict[Value, dict[int, Dim]] = {}
+    for value, aligned in zip(graph.outputs, _aligned_outputs(graph, valid, sets)):
+        kind, crops[value] = value.type, {}
+        for axis, dim in enumerate(kind.known_dims or () if isinstance(kind, TensorType) else ()):
+            name = min(dim.symbols, default="")
+            if axis in aligned and len(dim.variables) == 1 and name in aligned[axis].symbols:
+                ratio = _ratio(dim, name, sets[name])
+                if ratio and ratio * aligned[axis].step == 1:
+                    crops[value][axis] = (sizes[name] * ratio.numerator + (ratio.denominator - 1)) // ratio.denominator
+    return crops
+
+
+def _aligned_outputs(graph: Graph, valid: ValidSizes, sets: Mapping[str, SizeSet]) -> list[dict[int, Alignment]]:
+    """For each output, the axes that line up with a padded one.
+
+    They must do so in the same way at a usual size and at a much larger one. That rules out any offset which is
+    counted from the end of an axis, or is computed from its size.
+    """
+    nothing: list[dict[int, Alignment]] = [{} for _ in graph.outputs]
+    usual = valid.typical(batch=2, distinct=True)
+    if usual is None:
+        return nothing
+    # At four periods, even the coarsest tensor has several positions.
+    small = usual | {name: max(usual[name], 4 * each.period) for name, each in sets.items()}
+    large = small | {name: 8 * small[name] + each.period for name, each in sets.items()}
+    found = []
+    for aims in small, large:
+        sizes = valid.recommended(aims) or usual
+        if 0 in sizes.values():
+            return nothing
+        try:
+            wiring = Wiring(graph, sizes)
+        except ShapeError:
+            return nothing
+        found.append(aligned_axes(wiring, _input_alignments(graph, sets)))
+    return [{axis: each for axis, each in first.items() if second.get(axis) == each} for first, second in zip(*found)]
+
+
+def _input_alignments(graph: Graph, sets: Mapping[str, SizeSet]) -> dict[tuple[str, int], Alignment | None]:
+    """Each input axis that is padded. One of size `2*W` has two positions for each of `W`."""
+    found: dict[tuple[str, int], Alignment | None] = {}
+    for value in graph.inputs:
+        for axis, dim in enumerate(value.tensor_type.known_dims or ()):
+            if names := dim.symbols & sets.keys():
+                name = min(names)
+                ratio = _ratio(dim, name, sets[name]) if len(dim.variables) == 1 else None
+                step = 1 / ratio if ratio else None
+                found[value.name, axis] = None if step is None else Alignment(frozenset(names), step, Fraction(0), step)
     return found
 
 
@@ -132,21 +237,53 @@ def _wrapped(
     given = {}
     for old, new in inputs.items():
         given[old], kind = new, old.local_type
-        if isinstance(kind, TensorType) and any(not dim.symbols.isdisjoint(padded) for dim in dims_in(kind)):
+        if any(not dim.symbols.isdisjoint(padded) for dim in dims_in(kind)):
+            kind = _paddable_type(old, graph)
             new.node.op = new.node.op.evolve(type=kind.like([dim.substitute(sizes) for dim in kind.dims]))
-            given[old] = _padded(new, [dim.substitute({**sizes, **padded}) for dim in kind.dims], mode)
+            dims = [dim.substitute({**sizes, **padded}) for dim in kind.dims]
+            given[old] = _in_movable_type(new, partial(_padded, dims=dims, mode=mode))
     outputs = dict(zip(graph.outputs, copy_nodes(graph.nodes, given, graph.outputs)))
     for old, new in outputs.items():
         if old in inputs:
             outputs[old] = inputs[old]
         elif crop := crops[old]:
-            outputs[old], new.name = ops.Slice()(new, [0] * len(crop), list(crop.values()), list(crop)), ""
+            outputs[old], new.name = _in_movable_type(new, partial(_cropped, crop=crop)), ""
         outputs[old].name, outputs[old].source = old.name, old.source
     return Graph(inputs.values(), [outputs[value] for value in graph.outputs], graph.name)
 
 
+def _paddable_type(value: Value, graph: Graph) -> TensorType:
+    """The type of an input that needs padding. It is refused if the padded model would not load in ONNX Runtime."""
+    kind = value.local_type
+    if not isinstance(kind, TensorType):
+        raise AdaptationError(f"the input {value.name!r} would need padding, but it is no tensor: {kind}")
+    dtype, opset = kind.dtype, graph.opsets.get("", _FLOAT8_SHAPE_OPSET)
+    is_early_float8 = dtype.is_float and dtype.bits == 8 and opset < _FLOAT8_SHAPE_OPSET
+    if dtype.bits < 8 or dtype is ElementType.FLOAT8_E8M0FNU or is_early_float8:
+        reason = f"ONNX Runtime cannot read the shape of a tensor of {dtype} at this opset"
+        raise AdaptationError(f"the input {value.name!r} would need padding, but {reason}")
+    return kind
+
+
+def _in_movable_type(x: Value, move: Callable[[Value], Value]) -> Value:
+    """Pads or crops by `move`, between two casts if runtimes cannot do so in the type of `x`."""
+    dtype = x.dtype
+    if dtype in _MOVABLE or not (dtype.is_float or dtype.is_integer):
+        return move(x)
+    wider = ElementType.FLOAT32 if dtype.is_float else ElementType.INT32
+    keeps_infinities = dtype is ElementType.FLOAT8_E5M2
+    return ops.Cast(to=dtype, saturate=not keeps_infinities)(move(x.astype(wider)))
+
+
+def _cropped(x: Value, crop: Mapping[int, Dim]) -> Value:
+    return ops.Slice()(x, [0] * len(crop), list(crop.values()), list(crop))
+
+
 def _padded(x: Value, dims: list[Dim], mode: str) -> Value:
     amounts = [new - old for old, new in zip(x.tensor_type.dims, dims)]
+    if mode != "reflect" and x.dtype is ElementType.STRING:  # ONNX Runtime's Pad takes no strings
+        ends = [(as_value(0), as_value(amount)) for amount in amounts]
+        return lowering.pad_by_gathering(mode, x, ends, constant("0", ElementType.STRING))
     if mode != "reflect":
         return ops.Pad(mode=mode)(x, [*[0] * len(dims), *amounts])
     for axis in (axis for axis, amount in enumerate(amounts) if amount != 0):

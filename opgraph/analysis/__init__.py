@@ -15,6 +15,7 @@ from ._amounts import parse_bytes as parse_bytes
 from ._assumptions import Assumption as Assumption
 from ._sizes import (
     assumptions_beyond_rewrites as assumptions_beyond_rewrites,
+    accepted_sets as accepted_sets,
     data_symbols as data_symbols,
     plain_sets as plain_sets,
     ties as ties,

@@ -373,6 +373,11 @@ def assumptions_beyond_rewrites(valid: ValidSizes) -> list[Constraint]:
     return [each for each in valid.assumptions if not any(follows_from(each.condition, sizes) for sizes in granted)]
 
 
+def accepted_sets(valid: ValidSizes) -> dict[str, SizeSet]:
+    """The sizes that each symbol's own rule allows."""
+    return dict(valid._search.sets)
+
+
 def plain_sets(valid: ValidSizes) -> dict[str, SizeSet]:
     """The sizes that each symbol's plain rule allows."""
     return dict(valid._plain_search.sets)

@@ -88,7 +88,7 @@ def pad(
     formats.save(graph, target, opset=opset)
     if as_json:
         padded = {name: str(size) for name, size in report.padded.items()}
-        rest = {"cropped": report.cropped, "left": report.left, "limits": report.limits}
+        rest = {"cropped": report.cropped, "left": report.left, "limits": report.limits, "changed": report.changed}
         return print_json({**interface_of(graph), "padded": padded, **rest})
     for line in str(report).splitlines():
         say(line)
