@@ -14,7 +14,9 @@ from ._elementwise import Unary
 from ._logic import Where
 from ._measuring import Shape
 from ._numeric import erf, like, sigmoid, softmax, wide
+from ._reductions import ReduceProd
 from ._reshaping import Flatten, Reshape
+from ._slicing import Concat
 from ._unary import Erf, Tanh
 
 
@@ -206,6 +208,11 @@ class AlongAxis(Op):
             return plain(x) if self.flatten else None
         if self.flatten:
             return Reshape(allowzero=True)(plain(Flatten(axis=self.axis)(x)), Shape()(x))
+        if x.shape.rank is None:
+            # Three axes will do for any rank: all those before the chosen one, that one, and all those after it.
+            parts = Shape(end=self.axis), Shape(start=self.axis, end=self.axis + 1), Shape(start=self.axis + 1)
+            grouped = Reshape(allowzero=True)(x, Concat(axis=0)(*(ReduceProd()(part(x)) for part in parts)))
+            return Reshape(allowzero=True)(plain(grouped.transpose(0, 2, 1)).transpose(0, 2, 1), Shape()(x))
         order = list(range(len(x.shape)))
         order[self.axis], order[-1] = order[-1], order[self.axis]
         return plain(x.transpose(order)).transpose(order)
@@ -224,6 +231,9 @@ class Softmax(AlongAxis):
 
 class LogSoftmax(AlongAxis):
     """The logarithm of Softmax."""
+
+    def can_fold(self, x: Tensor) -> bool:
+        return not np.isposinf(wide(x.read())).any()  # the other elements then become -inf, or NaN in ONNX Runtime
 
     def _apply(self, x: Array, axis: int) -> Array:
         shifted = x - x.max(axis, keepdims=True)

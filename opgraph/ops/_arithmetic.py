@@ -6,13 +6,15 @@ from functools import reduce
 import numpy as np
 
 from ..dims import ZERO, Condition, Dim, Facts, FloatFormat, Ratio, at_least, product, total
-from ..graph import Context, Identity, Link, Prefer, Value, in_place_but
-from ..types import FLOATS, NUMBERS, Array, Elements, ElementType, Span, Tensor, TensorType
+from ..graph import Context, Identity, Link, Prefer, Value, constant, in_place_but
+from ..types import FLOATS, NUMBERS, Array, Elements, ElementType, Span, Tensor, TensorType, element_type_of
 from ._checks import require_scalar
 from ._elementwise import Binary, Elementwise, Variadic
 from ._logic import Where
-from ._numeric import finite_range, like, wide
+from ._numeric import finite_range, has_nan, like, wide
 from ._spans import Bounds, span_of, with_span
+
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 class _Monotonic(Binary):
@@ -222,6 +224,9 @@ class Sum(Variadic):
 
     _function = np.add
 
+    def compute(self, *inputs: Array) -> Array:
+        return like(super().compute(*map(wide, inputs)), inputs[0])
+
     def _on_dims(self, ctx: Context, *dims: Dim) -> Dim:
         return total(dims)
 
@@ -239,6 +244,9 @@ class Mean(Variadic):
         return like(super().compute(*map(wide, inputs)) / len(inputs), inputs[0])
 
     def decompose(self, *inputs: Value) -> Value:
+        dtype = inputs[0].dtype
+        if dtype.bits < 32:  # the sum may overflow where the mean does not
+            return self(*(x.astype(ElementType.FLOAT32) for x in inputs)).astype(dtype)
         return reduce(Add(), inputs) / len(inputs)
 
 
@@ -287,11 +295,22 @@ class Min(_Extreme):
 
 
 class Clip(Elementwise):
-    """`x` limited to `[low, high]`. Either bound may be left out."""
+    """`min(max(x, low), high)`. A bound that is left out is the least or greatest finite number of the element type.
+
+    With `float32_defaults`, as in ONNX Runtime before opset 12, narrower floats take those of float32, and so keep
+    their infinities. As in ONNX Runtime, a bound that is NaN limits nothing.
+    """
 
     input_dtypes = (0,)
     converts_scalars = True
     element_types = NUMBERS
+    float32_defaults: bool = False
+
+    def default_bounds(self, dtype: ElementType) -> tuple[Array, Array]:
+        """The scalars that stand for a missing `low` and a missing `high`."""
+        is_unlimited = self.float32_defaults and dtype.is_float and dtype.bits < 32
+        low, high = (-np.inf, np.inf) if is_unlimited else finite_range(dtype.numpy)
+        return np.array(low, dtype.numpy), np.array(high, dtype.numpy)
 
     def infer(
         self, ctx: Context, x: TensorType, low: TensorType | None = None, high: TensorType | None = None
@@ -308,11 +327,25 @@ class Clip(Elementwise):
         return result
 
     def compute(self, x: Array, low: Array | None = None, high: Array | None = None) -> Array:
-        result = x if low is None else np.maximum(x, like(low, x).reshape(()))
-        return result if high is None else np.minimum(result, like(high, x).reshape(()))
+        least, greatest = self.default_bounds(element_type_of(x.dtype))
+        for limit, bound, default in (np.maximum, low, least), (np.minimum, high, greatest):
+            number = default if bound is None else like(bound, x).reshape(())
+            if not np.isnan(number):
+                x = limit(x, number)
+        return x
+
+    def can_fold(self, x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> bool:
+        """The spec is silent on a bound that is NaN, and old opsets are unclear on the defaults of other floats."""
+        bounds = [bound for bound in (low, high) if bound is not None]
+        if self.float32_defaults and len(bounds) < 2 and x.dtype is not ElementType.FLOAT32:
+            return not has_nan(*bounds) and not np.any(np.abs(wide(x.read())) > _FLOAT32_MAX)
+        return not has_nan(*bounds)
 
     def trace_elements(self, ctx: Context, *inputs: TensorType) -> Array | None:
         x, *bounds = inputs
+        items = [item for each in inputs if each is not None for item in each.elements or ()]
+        if any(type(item) is float and not abs(item) <= _FLOAT32_MAX for item in items):
+            return None  # Max and Min know nothing of the default bounds, and treat NaN otherwise
         for op, bound in zip((Max(), Min()), bounds):
             if bound is not None:
                 if (elements := op.trace_elements(ctx, x, bound)) is None:
@@ -321,10 +354,14 @@ class Clip(Elementwise):
         return x.to_objects()
 
     def decompose(self, x: Value, low: Value | None = None, high: Value | None = None) -> Value:
+        if x.dtype.is_float:
+            least, greatest = self.default_bounds(x.dtype)
+            low, high = low or constant(least), high or constant(greatest)
+        result = x
         for limit, bound in (Max(), low), (Min(), high):
-            if bound is not None:
-                x = limit(x, _as_bound(bound, x.dtype))
-        return Identity()(x) if low is None and high is None else x
+            if bound is not None and not (bound.tensor is not None and has_nan(bound.tensor)):
+                result = limit(result, _as_bound(bound, x.dtype))
+        return Identity()(x) if result is x else result
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
         return in_place_but(inputs[0])

@@ -53,8 +53,16 @@ def heads_together(x: Value, rank: int) -> Value:
     return Reshape()(x.transpose(0, 2, 1, 3), stacked([0, 0, size_of(x, 1) * size_of(x, 3)])) if rank == 3 else x
 
 
+def _is_same_size(a: Dim, b: Dim) -> bool:
+    return a.is_known and b.is_known and (a - b).value == 0
+
+
 class Attention(Op):
-    """Scaled dot-product attention. Also gives the keys and values after the past ones, and the scores."""
+    """Scaled dot-product attention. Also gives the keys and values after the past ones, and the scores.
+
+    With `pad_mask`, a mask whose last axis is shorter than the keys hides the remaining keys. Without it, as in
+    ONNX's opset 23, that axis is broadcast like the others.
+    """
 
     input_dtypes = (0, 0, Prefer(0), Prefer(0), 0, 2, ElementType.INT64)
     element_types = FLOATS
@@ -70,6 +78,7 @@ class Attention(Op):
     right_window_size: int = -1
     qk_matmul_output_mode: int = 0
     softmax_precision: ElementType | None = None
+    pad_mask: bool = True
 
     def validate(self) -> None:
         check_positive(self, "q_num_heads", "kv_num_heads")
@@ -105,10 +114,15 @@ class Attention(Op):
             ctx.require_range(lengths, 0, total, "the lengths")
         if mask is not None and mask.known_dims:
             ctx.broadcast_to(mask.dims[:-1], [batch, heads, steps], "the mask")
-            ctx.require(at_least(total, mask.dims[-1]), f"the mask is longer than the {total} keys")
-            ctx.expect(equal(mask.dims[-1], total), "ONNX Runtime does not pad a mask", Strength.MAYBE)
+            if self.pad_mask:
+                ctx.require(at_least(total, mask.dims[-1]), f"the mask is longer than the {total} keys")
+            else:
+                ctx.broadcast_to(mask.dims[-1:], [total], "the mask")
+            ctx.expect(equal(mask.dims[-1], total), "ONNX Runtime wants a column for each key", Strength.MAYBE)
             if mask.rank > 1:
                 ctx.expect(equal(mask.dims[-2], steps), "ONNX Runtime wants a row for each query", Strength.MAYBE)
+        if mask is not None and mask.known_dims is not None and mask.rank < 2:
+            ctx.doubt("ONNX Runtime wants a mask of rank 2 or more")
         expect_filled(ctx, [batch, heads, steps, size, keys[2], values[3]], "queries, keys and values")
         return [
             q.like([batch, steps, heads * values[3]] if q.rank == 3 else [batch, heads, steps, values[3]]),
@@ -132,7 +146,9 @@ class Attention(Op):
         added: Array | int = 0
         if mask is not None:
             added = np.where(mask, 0.0, -np.inf) if mask.dtype == bool else mask.astype(np.float64)
-            added = np.pad(added, [(0, 0)] * (mask.ndim - 1) + [(0, total - mask.shape[-1])], constant_values=-np.inf)
+            if self.pad_mask and mask.ndim:
+                amounts = [(0, 0)] * (mask.ndim - 1) + [(0, total - mask.shape[-1])]
+                added = np.pad(added, amounts, constant_values=-np.inf)
         return np.where(allowed, added, -np.inf)
 
     def compute(self, q: Array, k: Array, v: Array, *optional: Array | None) -> tuple[Array, ...]:
@@ -168,7 +184,7 @@ class Attention(Op):
         bias, zero = None, constant(0, scores.dtype)
         if mask is not None:
             bias = Where()(mask, zero, -np.inf) if mask.dtype is ElementType.BOOL else converted(mask, scores.dtype)
-            if mask.shape[-1] != scores.shape[-1] or not mask.shape[-1].is_known:
+            if self.pad_mask and len(mask.shape) and not _is_same_size(mask.shape[-1], scores.shape[-1]):
                 bias = Pad()(bias, stacked([0, total - size_of(mask, -1)]), -np.inf, [-1])
         for allowed in limits:
             bias = Where()(allowed, zero if bias is None else bias, -np.inf)
@@ -190,7 +206,8 @@ class Attention(Op):
         biased = capped if bias is None else capped + bias
         weights = Softmax()(biased)
         if bias is not None and (mask is not None or lengths is not None or self.left_window_size >= 0):
-            sees_nothing = ReduceMin()(IsInf(detect_positive=False)(bias).astype(bias.dtype), [-1]) > 0
+            is_hidden = IsInf(detect_positive=False)(bias)
+            sees_nothing = ReduceMin()(is_hidden.astype(bias.dtype), [-1]) > 0 if len(bias.shape) else is_hidden
             weights = Where()(sees_nothing, 0, weights)
         shown = (scores, capped, biased, weights)[self.qk_matmul_output_mode]
         return converted(heads_together(weights @ values, len(q.shape)), q.dtype), k, v, converted(shown, q.dtype)

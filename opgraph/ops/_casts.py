@@ -44,12 +44,35 @@ def _to_power_of_two(x: Array, saturate: bool, round_mode: str) -> Array:
     return np.where(np.isnan(x), 255, code).astype(np.uint8).view(ElementType.FLOAT8_E8M0FNU.numpy)
 
 
-def _is_settled(x: Tensor, to: ElementType) -> bool:
+def is_narrowing_settled(x: Array, to: ElementType, saturate: bool) -> bool:
+    """Whether every version of the spec and ONNX Runtime agree on these numbers in a float type of under 32 bits."""
+    with np.errstate(all="ignore"):
+        if x.dtype.itemsize >= 4 and x.dtype != np.float32:  # the runtime goes through float32, and so rounds twice
+            once, twice = (wide(cast(each, to, saturate)) for each in (x, x.astype(np.float32)))
+            if not np.array_equal(once, twice, equal_nan=True):
+                return False
+        if to.bits > 8:
+            return True
+        numbers = x.astype(np.float64)
+    low, high = map(float, finite_range(to.numpy))
+    if to is ElementType.FLOAT8_E8M0FNU:  # it has no sign and no zero, and the spec leaves open what becomes of those
+        is_in_range = (numbers >= low) & (numbers <= high)
+        return not np.signbit(numbers).any() and (saturate or bool(is_in_range.all()))
+    if to.bits < 8:  # these have no NaN
+        return not np.isnan(numbers).any()
+    if saturate:  # an infinity becomes NaN in the types without a negative zero, by the spec before opset 24 only
+        return not (to.endswith("fnuz") and np.isinf(numbers).any())
+    return not np.any(np.isfinite(numbers) & (np.abs(numbers) > high))  # the runtime departs from the spec's table
+
+
+def _is_settled(x: Tensor, to: ElementType, saturate: bool) -> bool:
     """Whether the spec says what the cast gives. It leaves open how numbers are spelled, and floats that do not fit."""
     if x.dtype is to:
         return True
     if ElementType.STRING in (x.dtype, to):
         return x.dtype.is_integer
+    if to.is_float and to.bits < 32:
+        return is_narrowing_settled(x.read(), to, saturate)
     if not (x.dtype.is_float and to.is_integer):
         return True
     (low, high), numbers = finite_range(to.numpy), x.read().astype(np.float64)
@@ -107,7 +130,7 @@ class Cast(_Conversion):
         return map_elements(lambda item: _cast_element(ctx, item, x.dtype, self), x)
 
     def can_fold(self, x: Tensor) -> bool:
-        return _is_settled(x, self.to)
+        return _is_settled(x, self.to, self.saturate)
 
     def element_bounds(self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int) -> Span | None:
         return bounds[0]
@@ -126,7 +149,7 @@ class CastLike(_Conversion):
         return cast(x, element_type_of(target.dtype), self.saturate, self.round_mode)
 
     def can_fold(self, x: Tensor, target: Tensor) -> bool:
-        return _is_settled(x, target.dtype)
+        return _is_settled(x, target.dtype, self.saturate)
 
     def decompose(self, x: Value, target: Value) -> Value | None:
         return None if target.dtype is ElementType.DYNAMIC else Cast(to=target.dtype, **self.field_values())(x)

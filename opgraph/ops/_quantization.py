@@ -8,7 +8,7 @@ from ..dims import FALSE, Dim, equal, product
 from ..graph import Context, Link, Op, Prefer, Strength, Value, in_place_but
 from ..types import FLOATS, INTEGERS, NUMBERS, Array, ElementType, Tensor, TensorType, element_type_of
 from ._arithmetic import Clip, Max, Min
-from ._casts import Cast, cast
+from ._casts import Cast, cast, is_narrowing_settled
 from ._checks import require_scalar, require_shape
 from ._convolution import Conv, Convolution
 from ._indexing import Gather
@@ -91,10 +91,12 @@ class _Linear(Op):
         return parameter.take(np.arange(x.shape[self.axis]) // self.block_size, self.axis)
 
     def _spread_nodes(self, parameter: Value, x: Value) -> Value:
-        if parameter.tensor_type.size == 1:
+        if parameter.shape.rank is not None and parameter.tensor_type.size == 1:
             return as_scalar(parameter)
         if not self.block_size:
-            return laid_along(parameter, self.axis, len(x.shape))
+            vector = parameter if parameter.shape.rank == 1 else parameter.reshape(-1)  # it may be a scalar after all
+            rank = -self.axis if self.axis < 0 else len(x.shape)  # only the axes after the chosen one matter
+            return laid_along(vector, self.axis, rank)
         return Gather(axis=self.axis)(parameter, arange(size_of(x, self.axis)) / self.block_size)
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link] | None:
@@ -104,10 +106,21 @@ class _Linear(Op):
 
 
 class QuantizeLinear(_Linear):
-    """`round(x / scale) + zero_point`, saturated to the zero point's type."""
+    """`round(x / scale) + zero_point`, saturated to the zero point's type.
+
+    The division is done in the type `precision`. Without one it is done in the scale's type or, with
+    `float32_division`, in float32, as ONNX Runtime does before opset 23.
+    """
 
     saturate: bool = True
     precision: ElementType | None = None
+    float32_division: bool = False
+
+    def division_type(self, scale: ElementType) -> ElementType:
+        """The element type in which the input is divided by a scale of this type."""
+        if self.precision is not None:
+            return self.precision
+        return scale if scale.is_float and scale.bits > 8 and not self.float32_division else _FLOAT32
 
     @property
     def input_dtypes(self) -> tuple[Prefer | None, ...]:  # type: ignore[override]
@@ -118,14 +131,25 @@ class QuantizeLinear(_Linear):
         return x.like(dtype=zero_point.dtype if zero_point else self.output_dtype or ElementType.UINT8)
 
     def can_fold(self, x: Tensor, scale: Tensor, zero_point: Tensor | None = None) -> bool:
-        """Which integer a NaN becomes is undefined."""
+        """Which integer a NaN becomes is undefined. ONNX Runtime ignores the zero point of a float type."""
         divisors = wide(scale.read())
-        return not has_nan(x) and bool(np.all(np.isfinite(divisors) & (divisors != 0)))
+        if has_nan(x) or not np.all(np.isfinite(divisors) & (divisors != 0)):
+            return False
+        to = (self.output_dtype or ElementType.UINT8) if zero_point is None else zero_point.dtype
+        if to.is_integer:
+            return True
+        if zero_point is not None and np.any(wide(zero_point.read())):
+            return False
+        with np.errstate(all="ignore"):
+            return is_narrowing_settled(self._scaled(x.read(), scale.read()), to, self.saturate)
+
+    def _scaled(self, x: Array, scale: Array) -> Array:
+        working = self.division_type(element_type_of(scale.dtype)).numpy
+        return wide(x.astype(working) / self._spread(scale, x).astype(working))
 
     def compute(self, x: Array, scale: Array, zero_point: Array | None = None) -> Array:
         to = (self.output_dtype or ElementType.UINT8) if zero_point is None else element_type_of(zero_point.dtype)
-        working = self.precision.numpy if self.precision else np.float32 if scale.itemsize < 2 else scale.dtype
-        scaled = wide(x.astype(working) / self._spread(scale, x).astype(working))
+        scaled = self._scaled(x, scale)
         zero = 0 if zero_point is None else self._spread(zero_point, x).astype(np.float32)
         if to.is_integer:
             return _rounded(scaled, zero, to.numpy)
@@ -133,8 +157,9 @@ class QuantizeLinear(_Linear):
 
     def decompose(self, x: Value, scale: Value, zero_point: Value | None = None) -> Value:
         to = zero_point.dtype if zero_point else self.output_dtype or ElementType.UINT8
-        working = self.precision or (scale.dtype if scale.dtype.is_float and scale.dtype.bits > 8 else _FLOAT32)
-        scaled = widened(converted(x, working) / self._spread_nodes(converted(scale, working), x))
+        working = self.division_type(scale.dtype)
+        quotient = widened(converted(x, working)) / self._spread_nodes(widened(converted(scale, working)), x)
+        scaled = widened(converted(quotient, working))  # an explicit rounding, as runtimes divide float16 in float32
         zero = zero_point and self._spread_nodes(converted(zero_point, scaled.dtype), x)
         if to.is_integer:
             return _quantised(scaled, zero, to)
@@ -173,6 +198,9 @@ class DynamicQuantizeLinear(Op):
 
     def infer(self, ctx: Context, x: TensorType) -> list[TensorType]:
         return [x.like(dtype=ElementType.UINT8), x.like([]), x.like([], ElementType.UINT8)]
+
+    def can_fold(self, x: Tensor) -> bool:
+        return bool(np.isfinite(wide(x.read())).all())  # otherwise the range is undefined
 
     def compute(self, x: Array) -> tuple[Array, ...]:
         low, high = x.min(initial=0), x.max(initial=0)

@@ -118,6 +118,7 @@ class Dropout(Op):
     deterministic = False
     seed: int | None = None
     typed_mask: bool = False  # before opset 10 the mask has the input's element type
+    undefined_mask: bool = False  # before opset 12 the spec leaves the mask open; as in ONNX Runtime, it is all zeros
 
     def infer(
         self, ctx: Context, x: TensorType, ratio: TensorType | None = None, training: TensorType | None = None
@@ -137,16 +138,18 @@ class Dropout(Op):
 
     def compute(self, x: Array, ratio: Array | None = None, training: Array | None = None) -> tuple[Array, Array]:
         if training is None or not training.item():
-            return x, np.broadcast_to(np.ones((), x.dtype if self.typed_mask else bool), x.shape)
+            return x, np.broadcast_to(np.array(not self.undefined_mask, x.dtype if self.typed_mask else bool), x.shape)
         rate = 0.5 if ratio is None else ratio.item()
         mask = np.asarray(_generator(self.seed).uniform(size=x.shape) >= rate)
         return like(x * mask / (1 - rate), x), mask
 
     def decompose(
         self, x: Value, ratio: Value | None = None, training: Value | None = None
-    ) -> tuple[Value, Value] | None:
+    ) -> tuple[Value, ...] | None:
         if self.may_drop(x, ratio and ratio.local_type, training and training.local_type):
             return None
+        if self.undefined_mask:  # runtimes differ on it, so no other op can stand for it
+            return (Identity()(x),)
         return Identity()(x), Expand()(constant(1, x.dtype if self.typed_mask else ElementType.BOOL), Shape()(x))
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:

@@ -24,6 +24,11 @@ def _kept_links(x: TensorType, axes: Sequence[int], keep: bool) -> list[Link]:
     return links if keep else [link._replace(output_axis=at) for at, link in enumerate(links)]
 
 
+def _as_floats(x: Array) -> Array:
+    """Integers as float64, for sums that may overflow although the result fits."""
+    return x.astype(np.float64) if x.dtype.kind in "iu" else x
+
+
 class Reduction(Op):
     """Reduces the given axes, or all of them."""
 
@@ -140,7 +145,7 @@ class ReduceMean(Reduction):
     """Means. That of no elements is 0, as in ONNX Runtime."""
 
     def _reduce(self, x: Array, axes: _Axes) -> Array:
-        sums = x.sum(axes, keepdims=self.keepdims)
+        sums = _as_floats(x).sum(axes, keepdims=self.keepdims)
         return sums / (x.size // sums.size) if x.size else sums
 
 
@@ -162,7 +167,7 @@ class ReduceL2(Reduction):
     """Euclidean norms."""
 
     def _reduce(self, x: Array, axes: _Axes) -> Array:
-        return np.sqrt(np.square(x).sum(axes, keepdims=self.keepdims))
+        return np.sqrt(np.square(_as_floats(x)).sum(axes, keepdims=self.keepdims))
 
 
 class ReduceLogSum(Reduction):

@@ -129,13 +129,17 @@ class Reshape(View):
     def decompose(self, x: Value, shape: Value) -> Value | None:
         """Without `allowzero`: first the input gets a 0 wherever the target has one, so that copying it is right."""
         count = shape.tensor_type.static_shape
-        if not self.allowzero or count is None:
+        if not self.allowzero:
             return None
         sizes = shape.tensor_type.elements or [None]
         facts = x.facts.merge(shape.facts)
         if count == (0,) or all(size is not None and facts.decide(~equal(size, 0)) for size in sizes):
             return Reshape()(x, shape)
-        row = Reshape()(x, [*[1] * (count[0] - 1), -1])
+        if count is None:  # the rank is known only at run time, and may be 0
+            ones = Expand()(ints(1), Shape()(shape))
+            row = Reshape()(x, Concat(axis=0)(ones, ints([-1]))[1:])
+        else:
+            row = Reshape()(x, [*[1] * (count[0] - 1), -1])
         return Reshape()(Expand()(row, shape.astype("bool").astype("int64")), shape)
 
 
@@ -167,7 +171,7 @@ class Flatten(View):
         return x.reshape(math.prod(x.shape[: self.axis]), math.prod(x.shape[self.axis :]))
 
     def decompose(self, x: Value) -> Value:
-        if self.axis == 1 and x.shape[1:].is_static:
+        if self.axis == 1 and x.shape.rank is not None and x.shape[1:].is_static:
             return Reshape()(x, ints([0, math.prod(map(int, x.shape[1:]))]))
         halves = Shape(end=self.axis)(x), Shape(start=self.axis)(x)
         return Reshape(allowzero=True)(x, Concat(axis=0)(*map(ReduceProd(), halves)))

@@ -12,9 +12,14 @@ from ..errors import EvaluationError
 from ..graph import Context, InputDtypes, Link, Op, Prefer, Value, as_values, in_place_but
 from ..types import FLOATS, INTEGERS, Array, Datum, ElementType, TensorType, ValueType
 from ..upcalls import Upcalls
+from ._activations import Elu
 from ._checks import check_choice, expect_filled, unknown_dims
 from ._foreign import Call, Foreign
+from ._logic import Where
+from ._numeric import like, wide
+from ._parts import converted, widened
 from ._spellings import renamed
+from ._unary import Expm1
 
 _Maybe = TensorType | None
 _Types = list[ValueType]
@@ -69,6 +74,20 @@ class Celu(_OfFloats):
     """`alpha*(e**(x/alpha) - 1)` below zero, `x` above."""
 
     alpha: float = 1.0
+
+    # ONNX's function body, `alpha * Elu(x / alpha)`, agrees with its formula only where alpha is positive.
+    def infer(self, ctx: Context, x: TensorType) -> _Types:
+        return self._infer(ctx, x) if self.alpha > 0 else [x.like()]
+
+    def compute(self, x: Array) -> tuple[Array]:  # type: ignore[override]
+        data = wide(x)
+        return (like(np.where(data < 0, self.alpha * np.expm1(data / self.alpha), data), x),)
+
+    def decompose(self, x: Value) -> tuple[Value]:  # type: ignore[override]
+        data = widened(x)
+        if self.alpha > 0:
+            return (converted(Elu()(data / self.alpha) * self.alpha, x.dtype),)
+        return (converted(Where()(data < 0, Expm1()(data / self.alpha) * self.alpha, data), x.dtype),)
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
         return in_place_but(inputs[0])

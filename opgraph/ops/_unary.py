@@ -6,10 +6,10 @@ import numpy as np
 
 from ..dims import ZERO, Dim, Facts, FloatFormat, Ratio
 from ..graph import Context, Value
-from ..types import NUMBERS, Span, TensorType
+from ..types import NUMBERS, Span, Tensor, TensorType
 from ._elementwise import Unary
 from ._logic import Equal, IsInf, Where
-from ._numeric import erf
+from ._numeric import erf, has_nan
 from ._spans import Bounds
 
 
@@ -148,6 +148,9 @@ class Sign(Unary):
 
     element_types = NUMBERS
     _function = np.sign
+
+    def can_fold(self, x: Tensor) -> bool:
+        return not has_nan(x)  # ONNX Runtime gives 0 for a NaN in float16, and NaN in other types
 
 
 class Erf(Unary):

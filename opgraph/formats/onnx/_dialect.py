@@ -10,7 +10,7 @@ from ... import ops
 from ...errors import FormatError, OpgraphError
 from ...graph import Inherited, Node, Op, Value, constant
 from ...ops import Foreign
-from ...passes.lowering import Lowerings, Objection
+from ...passes.lowering import Lowerings, Objection, clip_to_bounds_of_its_type
 from ...types import UNKNOWN_TYPE, ElementType, OptionalType, SequenceType, Tensor, ValueType, tensor_inside
 from ._disputes import Disputed
 from ._functions import Definition
@@ -31,6 +31,7 @@ _NO_KERNEL = {
     **{("Gemm", version): _INTEGERS for version in (9, 11, 13)},
     **{("PRelu", version): _INTEGERS for version in (9, 16)},
     **{("MeanVarianceNormalization", version): ("float16", "float64") for version in (9, 13)},
+    ("ReduceLogSumExp", 18): ("float16",),  # at opset 18 it runs ONNX's function body instead, which overflows
     ("Relu", 14): ("int64",),
 }
 _WITHOUT_SOME_KERNEL = frozenset(name for name, _ in _NO_KERNEL)
@@ -254,6 +255,16 @@ class OnnxDialect:
         if dtypes and (dtype := tensor_inside(_type_of(node.outputs[0])).dtype) in dtypes:
             return f"ONNX Runtime lacks it for {dtype} at opset {self._opset}"
         return None
+
+
+# This must come before any cast to a wider type, which would change what a missing bound means.
+OnnxDialect.lowerings.of(ops.Clip)(clip_to_bounds_of_its_type)
+
+
+@OnnxDialect.lowerings.of(ops.QuantizeLinear)
+def _with_a_narrow_division(op: ops.QuantizeLinear, x: Value, scale: Value, zero: Value | None = None) -> Value | None:
+    """This too must come before any cast to a wider type, in which the quotient would be rounded otherwise."""
+    return op.decompose(x, scale, zero) if op.division_type(scale.dtype).bits < 32 else None
 
 
 @OnnxDialect.lowerings.of(ops.Constant)

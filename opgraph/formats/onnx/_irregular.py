@@ -1,11 +1,13 @@
 """The ops whose ONNX spelling is not the regular one, each in one class for reading and writing."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from ... import ops
-from ...errors import InvalidAttributeError
+from ...dims import equal, total
+from ...errors import FormatError, InvalidAttributeError
 from ...graph import Node, Op, Value
 from ...ops import AlongAxis, BatchedScan, Convolution, PadType, Pool, Reduction, RoundingType, Windowed
 from ...passes import lowering
@@ -29,6 +31,11 @@ def spelling_of(kind: type[Op]) -> Spelling:
 
 def _rank_of(value: Value) -> int | None:
     return value.tensor_type.shape.rank
+
+
+def _source_opset(node: Node) -> int | None:
+    """The opset of the file that the node comes from, if it comes from one."""
+    return node.source.opset if isinstance(node.source, NodeSource) else None
 
 
 @spells(Reduction, ops.Squeeze, ops.Unsqueeze)
@@ -64,6 +71,81 @@ class _WithFloatAttributes(Spelling):
 class _Clip(_WithFloatAttributes):
     moved = ("min", "max")
 
+    def implied(self, form: Form) -> Fields:
+        return {"float32_defaults": form.opset < 12}
+
+    def matters(self, field: str, op: Op, form: Form) -> bool:
+        return False  # that depends on the element type, so `objection` decides
+
+    def objection(self, op: ops.Clip, node: Node, opset: int) -> str | None:
+        dtype, bounds = node.inputs[0].dtype, (node.input(1), node.input(2))
+        lacks_a_bound = any(bound is None for bound in bounds)
+        if lacks_a_bound and dtype.is_float and dtype.bits < 32 and op.float32_defaults != (opset < 12):
+            return f"a missing bound would have another value at opset {opset}"
+        if opset < 11:
+            defaults = op.default_bounds(ElementType.FLOAT32)
+            low, high = (default if bound is None else bound.constant for bound, default in zip(bounds, defaults))
+            if low is not None and high is not None and not float(low.item()) <= float(high.item()):
+                return f"ONNX Runtime wants min to be at most max at opset {opset}"
+        return super().objection(op, node, opset)
+
+
+@spells(ops.DequantizeLinear)
+class _LinearQuantisation(Spelling):
+    def objection(self, op: Op, node: Node, opset: int) -> str | None:
+        """A node that quantises along the default axis has no attribute to show it. Only its scale does."""
+        if opset >= 13 or (_source_opset(node) or 13) < 13:
+            return None
+        are_scalars = all(_rank_of(x) == 0 for x in node.inputs[1:] if x is not None)
+        return None if are_scalars else f"its scale and zero point must be scalars at opset {opset}"
+
+
+@spells(ops.QuantizeLinear)
+class _QuantizeLinear(_LinearQuantisation):
+    def implied(self, form: Form) -> Fields:
+        return {"float32_division": form.opset < 23}
+
+    def matters(self, field: str, op: Op, form: Form) -> bool:
+        return False  # that depends on the scale's element type, so `objection` decides
+
+    def objection(self, op: ops.QuantizeLinear, node: Node, opset: int) -> str | None:  # type: ignore[override]
+        dtype = node.inputs[1].dtype
+        if op.evolve(float32_division=opset < 23).division_type(dtype) is not op.division_type(dtype):
+            return f"it would divide in another precision at opset {opset}"
+        return super().objection(op, node, opset)
+
+
+@spells(ops.Attention)
+class _Attention(Spelling):
+    """Opset 23 broadcasts the last axis of a short mask, and later ones pad it."""
+
+    def implied(self, form: Form) -> Fields:
+        return {"pad_mask": form.opset >= 24}
+
+    def matters(self, field: str, op: Op, form: Form) -> bool:
+        return False  # that depends on the mask's shape, so `objection` decides
+
+    def objection(self, op: ops.Attention, node: Node, opset: int) -> str | None:
+        if node.input(3) is None:
+            return None
+        has_all_columns = _mask_spans(node, -1, [node.inputs[1], node.input(4)])
+        if op.pad_mask != (opset >= 24) and not has_all_columns:
+            return f"a mask that is shorter than the keys would mean something else at opset {opset}"
+        if opset < 25 <= (_source_opset(node) or 0) and not (
+            has_all_columns and _mask_spans(node, -2, node.inputs[:1])
+        ):
+            return f"ONNX Runtime neither pads a mask nor broadcasts its rows at opset {opset}"
+        return None
+
+
+def _mask_spans(node: Node, axis: int, sequences: Sequence[Value | None]) -> bool:
+    """Whether an axis of an Attention's mask is proved to be as long as these queries or keys together."""
+    mask, given = node.inputs[3], [x for x in sequences if x is not None]
+    if any((_rank_of(x) or 0) < 2 for x in (mask, *given)):
+        return False
+    length = total(x.tensor_type.dims[-2] for x in given)
+    return bool(node.outputs[0].facts.decide(equal(mask.tensor_type.dims[axis], length)))
+
 
 @spells(ops.Pad)
 class _Pad(_WithFloatAttributes):
@@ -76,10 +158,21 @@ class _Dropout(Spelling):
     moved = ("ratio",)
 
     def implied(self, form: Form) -> Fields:
-        return {"typed_mask": form.opset < 10}
+        return {"typed_mask": form.opset < 10, "undefined_mask": form.opset < 12}
 
     def matters(self, field: str, op: Op, form: Form) -> bool:
-        return form.outputs > 1
+        return False  # `objection` explains it better
+
+    def write(self, op: Op, changed: Fields, spec: OpSpec, form: Form) -> None:
+        if form.opset < 12 and form.inputs > 2:
+            raise FormatError(f"it has no training mode at opset {form.opset}")
+
+    def objection(self, op: ops.Dropout, node: Node, opset: int) -> str | None:
+        if len(node.outputs) > 1 and op.undefined_mask != (opset < 12):
+            return "its mask is undefined before opset 12, and all ones from then on"
+        if len(node.outputs) > 1 and op.typed_mask != (opset < 10):
+            return f"its mask would have another element type at opset {opset}"
+        return None
 
 
 @spells(ops.Split)
@@ -375,7 +468,7 @@ class _OneHot(Spelling):
 @spells(ops.If)
 class _If(Spelling):
     def objection(self, op: ops.If, node: Node, opset: int) -> str | None:
-        if opset >= 11 or (isinstance(node.source, NodeSource) and node.source.opset < 11):
+        if opset >= 11 or (_source_opset(node) or 11) < 11:
             return None
         if all(
             _are_alike(a.tensor_type, b.tensor_type) for a, b in zip(op.then_branch.outputs, op.else_branch.outputs)

@@ -2,6 +2,7 @@
 
 from . import (
     _arithmetic as _arithmetic,
+    _attention as _attention,
     _control as _control,
     _indexing as _indexing,
     _pooling as _pooling,
@@ -14,6 +15,7 @@ from . import (
     _shapes as _shapes,
     _slicing as _slicing,
 )
+from ._arithmetic import clip_to_bounds_of_its_type as clip_to_bounds_of_its_type
 from ._blocked import BlockedError as BlockedError
 from ._indexing import from_the_front as from_the_front
 from ._inlining import without_calls as without_calls

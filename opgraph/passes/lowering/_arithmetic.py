@@ -5,10 +5,10 @@ import functools
 import numpy as np
 
 from ... import ops
-from ...graph import Op, Value
+from ...graph import Op, Value, constant
 from ...ops import arange, as_scalar, converted, full, repeated, size_of, sizes_of
 from ...types import ElementType
-from ._table import COMMON
+from ._table import COMMON, Made
 
 _MAX_FACTORS = 8
 
@@ -30,9 +30,18 @@ def power_in_one_float_type(op: ops.Pow, a: Value, b: Value) -> Value | None:
 
 
 @COMMON.of(ops.Clip)
-def clip_to_bounds_of_its_type(op: ops.Clip, x: Value, *bounds: Value | None) -> Value:
-    """Old opsets gave the bounds as float32, whatever the data's type."""
-    return op(x, *(bound and as_scalar(converted(bound, x.dtype)) for bound in bounds))
+def clip_to_bounds_of_its_type(op: ops.Clip, x: Value, low: Value | None = None, high: Value | None = None) -> Value:
+    """Old opsets gave the bounds as float32, whatever the data's type.
+
+    For floats both bounds are spelled out, because what a missing one means depends on the opset and the type.
+    """
+    if x.dtype.is_float:
+        least, greatest = op.default_bounds(x.dtype)
+        low, high = low or constant(least), high or constant(greatest)
+    bounds = [bound and as_scalar(converted(bound, x.dtype)) for bound in (low, high)]
+    while bounds and bounds[-1] is None:
+        bounds.pop()
+    return ops.Clip()(x, *bounds)
 
 
 @COMMON.of(ops.Where)
@@ -83,12 +92,20 @@ def plain_quantisation(op: ops.QuantizeLinear, x: Value, scale: Value, zero: Val
     changes: dict[str, object] = {"output_dtype": None}
     if zero is None or zero.dtype.is_integer:
         changes["saturate"] = True
-    if op.precision is scale.dtype:
+    if op.precision is op.evolve(precision=None).division_type(scale.dtype):
         changes["precision"] = None
     if _is_per_tensor(scale):
         changes |= {"axis": 1, "block_size": 0}
         scale, zero = as_scalar(scale), zero and as_scalar(zero)
     return op.evolve(**changes)(x, scale) if zero is None else op.evolve(**changes)(x, scale, zero)
+
+
+@COMMON.of(ops.QuantizeLinear)
+def quantisation_of_float32(op: ops.QuantizeLinear, x: Value, scale: Value, *zero: Value | None) -> Value | None:
+    """With both operands in the type of the division, every opset divides alike."""
+    if op.division_type(scale.dtype) is not ElementType.FLOAT32:
+        return None
+    return op.evolve(precision=None)(converted(x, ElementType.FLOAT32), converted(scale, ElementType.FLOAT32), *zero)
 
 
 @COMMON.of(ops.DequantizeLinear)
@@ -117,6 +134,12 @@ def statistics_of_its_type(op: ops.BatchNormalization, x: Value, *parameters: Va
     if op.training_mode or x.dtype.bits < 32:
         return None
     return op(x, *(converted(each, x.dtype) for each in parameters))
+
+
+@COMMON.of(ops.BatchNormalization)
+def training_with_three_outputs(op: ops.BatchNormalization, *inputs: Value) -> Made | None:
+    """Opset 14 dropped the last two of the five outputs that a node must have in training."""
+    return op(*inputs, outputs=3) if op.training_mode else None
 
 
 @COMMON.of(ops.Range)

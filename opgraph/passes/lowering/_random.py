@@ -1,4 +1,4 @@
-"""Lowerings of random ops, to uniform samples shaped as a tensor."""
+"""Lowerings of random ops, and of Dropout."""
 
 import math
 
@@ -6,7 +6,7 @@ from ... import ops
 from ...graph import Value
 from ...ops import converted, full
 from ...types import ElementType
-from ._table import COMMON
+from ._table import COMMON, Made
 
 
 @COMMON.of(ops.RandomUniform, ops.RandomNormal)
@@ -14,6 +14,20 @@ def shaped_as_a_tensor(op: ops.RandomUniform | ops.RandomNormal) -> Value:
     fields = {name: value for name, value in op.field_values().items() if name != "shape"}
     like = ops.RandomUniformLike if isinstance(op, ops.RandomUniform) else ops.RandomNormalLike
     return like(**fields)(full(op.shape, 0, ElementType.FLOAT32))
+
+
+@COMMON.of(ops.Dropout)
+def without_a_mask(op: ops.Dropout, *inputs: Value | None) -> Made:
+    return ops.Dropout(seed=op.seed)(*inputs)
+
+
+@COMMON.of(ops.Dropout)
+def with_the_other_type_of_mask(op: ops.Dropout, x: Value, *settings: Value | None) -> Made | None:
+    """The mask has the input's element type before opset 10, and is boolean from then on."""
+    if not op.undefined_mask:
+        return None
+    y, mask = op.evolve(typed_mask=not op.typed_mask)(x, *settings, outputs=2)
+    return y, mask.astype(x.dtype if op.typed_mask else ElementType.BOOL)
 
 
 @COMMON.of(ops.RandomNormalLike)

@@ -24,6 +24,14 @@ def flattened_from_the_last_axis(op: AlongAxis, x: Value) -> Value | None:
     return op.evolve(flatten=not op.flatten)(x) if is_last else None
 
 
+@COMMON.of(AlongAxis)
+def along_the_rows_of_a_matrix(op: AlongAxis, x: Value) -> Value | None:
+    """For the last axis of an unknown rank, which has no number where axes cannot be negative."""
+    if op.axis != -1 or x.shape.rank is not None:
+        return None
+    return ops.Reshape(allowzero=True)(op.evolve(axis=1)(ops.Flatten(axis=-1)(x)), ops.Shape()(x))
+
+
 @COMMON.of(ops.Scan)
 def scanned_axes_from_the_front(op: ops.Scan, *operands: Value) -> Made | None:
     if min((*op.scan_input_axes, *op.scan_output_axes), default=0) >= 0:
