@@ -59,7 +59,12 @@ from ._magnitude import (
     rewrite_assumptions as rewrite_assumptions,
     stays_within as stays_within,
 )
-from ._parsing import DimLike as DimLike, MAX_TEXT as MAX_TEXT, parse_formula as parse_formula
+from ._parsing import (
+    DimLike as DimLike,
+    MAX_TEXT as MAX_TEXT,
+    is_placeholder as is_placeholder,
+    parse_formula as parse_formula,
+)
 from ._printing import dim_latex as dim_latex, latex as latex, terms_text as terms_text
 from ._ratio import FloatFormat as FloatFormat, Ratio as Ratio, exact_ratio as exact_ratio
 from ._solver import EMPTY as EMPTY, SizeSet as SizeSet, solve as solve
@@ -74,6 +79,7 @@ from ._cases import (
     solved as solved,
 )
 from ._code import CodeWriter as CodeWriter
+from ._equality import call_rule as call_rule
 from ._examples import example as example
 # isort: on
 

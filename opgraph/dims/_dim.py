@@ -17,6 +17,7 @@ import sympy
 from ..errors import ShapeError, UsageError
 from . import _algebra, _printing, _terms
 from ._atoms import INF, Atom, Bound, Broadcast, FloorDiv, Function, Max, Min, Origin, Symbol
+from ._equality import equal_in_rule, running_rule
 from ._terms import Terms
 
 # Past these a result is an unknown dim, which is always sound.
@@ -39,7 +40,8 @@ _serials = itertools.count(int.from_bytes(os.urandom(7)))
 class Dim:
     """An integer, or a formula of symbols. Make one with `dim`, `symbol` or `interval`.
 
-    `==` compares normal forms: True means equal at all sizes, but False does not mean different.
+    `==` compares normal forms: True means equal at all sizes, but False does not mean different. In a user's shape
+    rule, it gives a proved answer or raises an error.
     """
 
     __slots__ = (
@@ -139,7 +141,7 @@ class Dim:
     __rmul__ = __mul__
 
     def __floordiv__(self, other: Dim | int) -> Dim:
-        if other == 0:
+        if isinstance(other, Dim | int | np.integer) and other == 0:
             raise ShapeError(f"cannot divide {self} by 0")
         return _binary(operator.floordiv, _floor_divide, self, other)
 
@@ -172,10 +174,20 @@ class Dim:
 
     def __eq__(self, other: object) -> bool:
         if type(other) is int:
-            return self.value == other
-        if isinstance(other, Dim):
-            return self is other or (self._hash == other._hash and self.terms == other.terms)
-        return self.value is not None and isinstance(other, int | np.integer) and bool(self.value == other)
+            if self.value is not None:
+                return self.value == other
+        elif isinstance(other, Dim):
+            if self is other or (self._hash == other._hash and self.terms == other.terms):
+                return True
+            if self.value is not None and other.value is not None:
+                return False
+        elif not isinstance(other, int | np.integer):
+            # This is numpy's convention for an object that handles operators itself, as a graph's value does.
+            return NotImplemented if getattr(other, "__array_ufunc__", True) is None else False
+        elif self.value is not None:
+            return bool(self.value == other)
+        decide = running_rule.get()
+        return decide is not None and equal_in_rule(decide, self, other)
 
     def __hash__(self) -> int:
         return self._hash
@@ -186,7 +198,10 @@ class Dim:
         return self.value
 
     def __bool__(self) -> bool:
-        return self.value != 0
+        if self.value is not None:
+            return self.value != 0
+        decide = running_rule.get()
+        return decide is None or not equal_in_rule(decide, self, 0)
 
     def __lt__(self, other: Dim | int) -> bool:
         return _on_numbers(operator.lt, self, other)

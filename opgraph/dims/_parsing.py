@@ -19,6 +19,17 @@ DimLike: TypeAlias = Dim | SupportsIndex | str | Sequence[int | None] | sympy.Ex
 MAX_TEXT = 2000
 _MAX_NESTING = 64
 _INTERVAL = re.compile(r"(\d{0,19})\s*\.\.\s*(\d{0,19})", re.ASCII)
+_PLACEHOLDER = re.compile(
+    r"""
+    [\W_]*  # punctuation alone is a placeholder too: ?, *, -, _
+    (?:
+        (?:dyn|dynamic|unk|unknown|undef|undefined|unspecified|variable|any|none|null|nan|n/a)
+        (?:[\ _-]?(?:dims?|dimensions?|ax[ie]s|sizes?|shape))?
+        [\W_]*
+    )?
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
 _OPERATORS: dict[type, Callable[[Dim, Dim], Dim]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -32,7 +43,8 @@ _FUNCTIONS: dict[str, Callable[..., Dim]] = {"min": minimum, "max": maximum, "br
 def dim(value: DimLike) -> Dim:
     """A dim from an integer, a name, a formula, `"1..8"`, a `(lower, upper)` pair or a sympy expression.
 
-    None, -1 and `"?"` give an unknown dim. Text that is no formula, such as `batch size`, is one symbol.
+    None, -1 and placeholders such as `"?"` or `"dynamic"` give an unknown dim. Any other text that is no formula,
+    such as `batch size`, is one symbol.
     """
     if type(value) is Dim:
         return value
@@ -54,8 +66,13 @@ def dim(value: DimLike) -> Dim:
     return interval() if number == -1 else wrap(number)
 
 
+def is_placeholder(label: str) -> bool:
+    """Whether a dim's label, such as `?`, `*` or `dynamic`, only says that the size varies, and names no size."""
+    return len(label) <= MAX_TEXT and _PLACEHOLDER.fullmatch(label) is not None
+
+
 def _from_text(text: str) -> Dim:
-    if text.strip() in ("", "?"):
+    if is_placeholder(text):
         return interval()
     if match := _INTERVAL.fullmatch(text.strip()):
         return interval(int(match[1] or 0), int(match[2]) if match[2] else None)

@@ -25,7 +25,7 @@ from ._declarations import (
     name_anonymous_dims as name_anonymous_dims,
     named_dim as named_dim,
 )
-from ._decomposition import body_of as body_of
+from ._decomposition import body_of as body_of, call_decompose as call_decompose
 from ._evaluator import last_uses as last_uses, run_graph as run_graph
 from ._feeding import InputChecker as InputChecker
 from ._graph import (
@@ -92,6 +92,7 @@ from ._typed_store import (
 from ._value import (
     Annotations as Annotations,
     pass_on_annotations as pass_on_annotations,
+    as_operand as as_operand,
     as_values as as_values,
     type_or_none as type_or_none,
 )

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from types import EllipsisType
-from typing import TYPE_CHECKING, Self, SupportsIndex, overload
+from typing import Any, Self, SupportsIndex, overload
 
 import numpy as np
 
 from ..dims import Dim
 from ..errors import InputTypeError
-from ..types import Array, DTypeLike, PartialShape
+from ..types import Array, DTypeLike, PartialShape, Tensor
 from ..upcalls import Upcalls
 
 
@@ -20,7 +20,12 @@ class ArrayMethods:
     __hash__ = object.__hash__
 
     def _build(self, operation: str, *arguments: object) -> Self:
-        return Upcalls.operation(operation)(*arguments)
+        operands = (x._as_operand() if isinstance(x, ArrayMethods) else x for x in arguments)
+        return Upcalls.operation(operation)(*operands)
+
+    def _as_operand(self) -> Any:
+        """The plain value that stands for this object in a node. Only the results of `==` and `!=` have work to do."""
+        return self
 
     def astype(self, dtype: DTypeLike) -> Self:
         """The elements converted to another type."""
@@ -112,19 +117,32 @@ class ArrayMethods:
     def __ge__(self, other: object) -> Self:
         return self._build("GreaterOrEqual", self, other)
 
-    if TYPE_CHECKING:  # or a checker takes `x != 0` for a comparison that is always true
-
-        def __eq__(self, other: object) -> bool: ...
+    @overload
+    def __eq__(self, other: float | Dim | np.generic | Array) -> Self: ...
+    @overload
+    def __eq__(self, other: object) -> bool: ...
+    def __eq__(self, other: object) -> Self | bool:
+        """The elementwise comparison. In an `if` or with `in`, it tells whether both sides are the same object."""
+        if isinstance(other, _NUMBERS):
+            return self._build("Equal", self, other)._false_until_used()
+        if other is None:
+            return False
+        return Comparison(self, other, negated=False, truth=self is other)  # type: ignore[return-value]
 
     @overload
     def __ne__(self, other: float | Dim | np.generic | Array) -> Self: ...
     @overload
     def __ne__(self, other: object) -> bool: ...
     def __ne__(self, other: object) -> Self | bool:
-        """With numbers, a mask. Between values it is the opposite of `==`, which tells whether they are one."""
-        if isinstance(other, int | float | Dim | np.generic | np.ndarray):
+        """The opposite of `==`."""
+        if isinstance(other, _NUMBERS):
             return ~self._build("Equal", self, other)
-        return self is not other
+        if other is None:
+            return True
+        return Comparison(self, other, negated=True, truth=self is not other)  # type: ignore[return-value]
+
+    def _false_until_used(self) -> Self:
+        raise NotImplementedError
 
     def __and__(self, other: object) -> Self:
         return self._build("And", self, other)
@@ -141,4 +159,56 @@ class ArrayMethods:
         return self._build("Not", self)
 
 
+class Comparison(ArrayMethods):
+    """The result of `==` or `!=` between a value and anything but numbers, such as another value.
+
+    Python calls `==` for each item in `value in values`, and needs to be told whether the two are the same object. An
+    op needs the elementwise comparison. This object serves both: its truth value is the first, and it builds the second
+    when it is used as an operand or an attribute of a value is read from it.
+    """
+
+    __slots__ = ("_built", "_left", "_negated", "_right", "_truth")
+    __hash__ = object.__hash__
+
+    def __init__(self, left: ArrayMethods, right: object, negated: bool, truth: bool) -> None:
+        self._left, self._right, self._negated, self._truth = left, right, negated, truth
+        self._built = None
+
+    def __bool__(self) -> bool:
+        return self._truth
+
+    def __eq__(self, other: object) -> Any:
+        if isinstance(other, bool):  # `(x == y) == False` has both meanings too
+            return Comparison(self, other, negated=False, truth=self._truth == other)
+        return super().__eq__(other)
+
+    def __ne__(self, other: object) -> Any:
+        if isinstance(other, bool):
+            return Comparison(self, other, negated=True, truth=self._truth != other)
+        return super().__ne__(other)
+
+    def _as_operand(self) -> Any:
+        if self._built is None:
+            equal = self._left._build("Equal", self._left, self._right)
+            self._built = ~equal if self._negated else equal  # type: ignore[assignment]
+        return self._built
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):  # libraries probe for protocols such as `__array__`
+            raise AttributeError(name)
+        return getattr(self._as_operand(), name)
+
+    @property
+    def name(self) -> str:
+        return self._as_operand().name
+
+    @name.setter
+    def name(self, name: str) -> None:
+        self._as_operand().name = name
+
+    def __repr__(self) -> str:
+        return f"<Comparison {self._left!r} {'!=' if self._negated else '=='} {self._right!r}>"
+
+
+_NUMBERS = (int, float, complex, Dim, np.generic, np.ndarray, Tensor)
 _Index = SupportsIndex | slice | EllipsisType | None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextvars
 from collections.abc import Sequence
 
-from ..dims import Dim, Origin, interval, symbol
+from ..dims import Dim, Origin, call_rule, equal, interval, prove, symbol
 from ..errors import ArityError, EvaluationError, OpgraphError, UsageError
 from ..types import UNKNOWN_TYPE, Datum, ElementType, UnknownRankError, ValueType, map_dims, tensor_inside, type_of
 from ._context import Context
@@ -15,7 +15,7 @@ from ._node import parameter
 from ._op import Op
 from ._rules import Operands
 from ._session import check_nesting
-from ._value import Value
+from ._value import Value, as_operand
 
 _MAX_BODIES = 32  # kept for one op
 _depth = contextvars.ContextVar("depth", default=0)
@@ -45,6 +45,16 @@ def body_of(op: Op, inputs: Operands) -> Graph | None:
     return bodies.setdefault(key, _traced(op, key))
 
 
+def call_decompose(op: Op, inputs: Sequence[Value | None]) -> Value | Sequence[Value] | None:
+    """The result of `op.decompose`. A user's op gets an error if it branches on a size that is not known."""
+    made = op.decompose(*inputs) if op.is_builtin else call_rule(_prove_equal, op.decompose, *inputs)
+    return [as_operand(each) for each in made] if isinstance(made, list | tuple) else as_operand(made)
+
+
+def _prove_equal(a: Dim | int, b: Dim | int) -> bool | None:
+    return prove(equal(a, b))
+
+
 def _traced(op: Op, inputs: Operands) -> Graph | None:
     if any(kind and tensor_inside(kind).dtype is ElementType.DYNAMIC for kind in inputs):
         return None  # the numbers in it would get a guessed type
@@ -52,7 +62,7 @@ def _traced(op: Op, inputs: Operands) -> Graph | None:
     check_nesting(_depth.get())
     token = _depth.set(_depth.get() + 1)
     try:
-        made = op.decompose(*values)
+        made = call_decompose(op, values)
     except UnknownRankError:
         return None
     except OpgraphError as error:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import contextlib
+import contextvars
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,8 +16,12 @@ from ._graph import Graph
 from ._kernels import run_kernel
 from ._leaves import Constant
 from ._node import Node, ancestors
+from ._results import check_against_inference
 from ._store import declaration
 from ._value import Value
+
+# The values of the model's symbols while `evaluate` runs. Folding and inference run kernels too, but without them.
+_input_sizes: contextvars.ContextVar[Mapping[str, int] | None] = contextvars.ContextVar("input_sizes", default=None)
 
 
 def evaluate(
@@ -44,12 +50,34 @@ def evaluate(
         else:
             raise EvaluationError(f"input {value.name!r} is missing; expected {op.type}")
     checker.check_formulas()
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), _checking_shapes_at(checker.sizes):
         if needed is None:
             held = _run(graph, graph.derived(last_uses), arrays)
         else:
             held = _run(graph, _last_uses([node for node in graph.nodes if node in needed], wanted.values()), arrays)
     return {name: _detached(held[value], arrays) for name, value in wanted.items()}
+
+
+@contextlib.contextmanager
+def _checking_shapes_at(sizes: Mapping[str, int]) -> Iterator[None]:
+    token = _input_sizes.set(sizes)
+    try:
+        yield
+    finally:
+        _input_sizes.reset(token)
+
+
+def _check_users_op(node: Node, held: Mapping[Value | None, Datum]) -> None:
+    """Hold the results of a user's op against the shapes that were inferred for them."""
+    sizes = _input_sizes.get()
+    if sizes is None:
+        return
+    try:
+        inputs = [(value.local_type, held[value]) for value in node._operands if value is not None]
+        outputs = [(value.local_type, held.get(value)) for value in node.outputs]
+    except OpgraphError:
+        return  # no shape was inferred, so none can be contradicted
+    check_against_inference(inputs, outputs, sizes)
 
 
 def _chosen(graph: Graph, outputs: Iterable[str | Value]) -> dict[str, Value]:
@@ -105,6 +133,8 @@ def _run(graph: Graph, steps: Mapping[Node, list[Value]], inputs: Sequence[Datum
         else:
             try:
                 held.update(zip(node.outputs, run_kernel(op, [held[x] for x in node._operands], len(node.outputs))))
+                if not op.is_builtin:
+                    _check_users_op(node, held)
             except OpgraphError as error:
                 raise node.blame(error) from None
         for value in freed:

@@ -15,7 +15,7 @@ from ._node import REMOVED, Node, Operand, as_value
 from ._op import Op
 from ._target import Target
 from ._typed_store import TypedStore
-from ._value import Value
+from ._value import Value, as_operand
 
 DEFAULT_OPSET = 22  # the first at which `onnx`'s own inference agrees with runtimes on `ceil_mode`
 
@@ -163,7 +163,7 @@ class Graph(TypedStore):
         _interface.rename(self, self._find(value), name)
 
     def _find(self, value: str | Value) -> Value:
-        return self.value(value) if isinstance(value, str) else _editing.locate(self, value)
+        return self.value(value) if isinstance(value, str) else _editing.locate(self, as_operand(value))
 
     if TYPE_CHECKING:  # as with a user's op, one value stands for any number of them
 

@@ -22,7 +22,7 @@ from ._operands import Given, Numbers, check_dtypes, dtypes_for_numbers
 from ._order import topological
 from ._rules import infer_op
 from ._session import Inferred, Session
-from ._value import Value, as_tensor
+from ._value import Value, as_operand, as_tensor
 
 REMOVED = -1  # the rank of a node that a graph has let go
 
@@ -455,14 +455,15 @@ def constant(data: object, dtype: DTypeLike | None = None, name: str = "") -> Va
 
 def as_value(x: object, dtype: ElementType | None = None) -> Value:
     """A value for anything that may be an input. Python numbers and dims take `dtype`, if that is given."""
-    if isinstance(x, Value):
+    if type(x) is Value or isinstance(x := as_operand(x), Value):
         return x
     if isinstance(x, Node):
         return x.outputs[0]
     numbers = x if isinstance(x, Numbers) else Numbers.of(x)
     if numbers is None or (numbers.is_symbolic and numbers.own_dtype is not ElementType.INT64):
         items = x if numbers is None else numbers.items
-        if isinstance(items, list | tuple) and any(isinstance(item, Value | Dim) for item in items):
+        items = list(map(as_operand, items)) if isinstance(items, list | tuple) else items
+        if isinstance(items, list) and any(isinstance(item, Value | Dim) for item in items):
             return Upcalls.operation("vector")(items, dtype)
         return constant(x)
     if not numbers.is_symbolic:

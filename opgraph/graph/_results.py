@@ -1,12 +1,22 @@
 """What a kernel returns. That of a user's op is held against its shape rule."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from ..dims import Dim
+from ..dims import Dim, Symbol
 from ..errors import KernelError
-from ..types import Datum, ElementType, MapSequenceType, MapType, OptionalType, SequenceType, ValueType, element_type_of
+from ..types import (
+    Datum,
+    ElementType,
+    MapSequenceType,
+    MapType,
+    OptionalType,
+    SequenceType,
+    TensorType,
+    ValueType,
+    element_type_of,
+)
 
 
 def as_results(result: object, output_count: int) -> tuple[Datum, ...]:
@@ -26,6 +36,38 @@ def check_results(types: Sequence[ValueType], results: Sequence[Datum]) -> None:
         if claimed is not None and not np.array_equal(np.ravel(result), claimed, equal_nan=True):  # type: ignore[arg-type]
             found = np.ravel(result).tolist()  # type: ignore[arg-type]
             raise KernelError(f"its kernel gave {found} for output {at}, but its shape rule says {list(claimed)}")
+
+
+def check_against_inference(
+    inputs: Iterable[tuple[ValueType, Datum]], outputs: Iterable[tuple[ValueType, Datum]], sizes: Mapping[str, int]
+) -> None:
+    """Raise if a kernel's result contradicts the symbolic shape that was inferred for its node.
+
+    Each input and output comes with its inferred type. `sizes` has the values of the model's symbols. If an input
+    does not have its own inferred shape, as past an assumed limit on sizes, the node is not to blame.
+    """
+    known, seen = dict(sizes), dict[Dim, int]()
+    if not all(_fits_formulas(kind, datum, known, seen) for kind, datum in inputs):
+        return
+    for at, (kind, result) in enumerate(outputs):
+        if not _fits_formulas(kind, result, known, seen):
+            where = ", ".join(f"{name}={size}" for name, size in known.items())
+            inferred = f"{kind} was inferred" + (f" (at {where})" if where else "")
+            raise KernelError(f"its kernel gave {_text(result)} for output {at}, but {inferred}")
+
+
+def _fits_formulas(kind: ValueType, datum: Datum, known: dict[str, int], seen: dict[Dim, int]) -> bool:
+    """Whether a tensor has its inferred shape. `known` learns the size of each new symbol, and `seen` of each dim."""
+    if not isinstance(kind, TensorType) or not isinstance(datum, np.ndarray) or kind.known_dims is None:
+        return True
+    if datum.ndim != kind.rank:
+        return False
+    for size, dim in zip(datum.shape, kind.dims):
+        if not _has_size(size, dim, seen) or dim.evaluate(known) not in (None, size):
+            return False
+        if isinstance(symbol := dim.as_atom(), Symbol) and dim.is_known:
+            known[symbol.name] = size
+    return True
 
 
 def _is_of_type(result: Datum, kind: ValueType, sizes: dict[Dim, int]) -> bool:

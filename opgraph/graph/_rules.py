@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..dims import INF, MAX_PARTS, Condition, Dim, Facts, Origin, Ratio, simplest_dim
+from ..dims import INF, MAX_PARTS, Condition, Dim, Facts, Origin, Ratio, call_rule, equal, simplest_dim
 from ..errors import ArityError, InputTypeError, OpgraphError, ShapeError, UsageError
 from ..types import (
     INTEGERS,
@@ -89,7 +89,10 @@ def rule_types(op: Op, inputs: Operands, ctx: Context) -> list[ValueType]:
             if kind is not None and type(kind) is not TensorType:
                 raise InputTypeError(f"input {at} must be a tensor, found {kind}")
     try:
-        result: Any = op.infer(ctx, *inputs)
+        if op.is_builtin:
+            result: Any = op.infer(ctx, *inputs)
+        else:
+            result = call_rule(lambda a, b: ctx.decide(equal(a, b)), op.infer, ctx, *inputs)
     except UnknownRankError:
         result = _unknown_ranks(op, inputs, ctx.output_count)
     types: list[ValueType] = list(result[: ctx.output_count]) if isinstance(result, list | tuple) else [result]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeVar, cast, final
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias, TypeVar, cast
 
 from ..dims import NO_FACTS, Facts
 from ..errors import OpgraphError
@@ -51,9 +51,8 @@ class Annotations:
         return self
 
 
-@final
 class Value(ArrayMethods):
-    """One output of a node. It has numpy's operators and basic indexing, but `==` tells whether two are one."""
+    """One output of a node. It has numpy's operators and basic indexing."""
 
     __slots__ = ("_guests", "_hint", "_kin", "_name", "_successors", "_uses", "aliases", "index", "node", "source")
 
@@ -205,12 +204,37 @@ class Value(ArrayMethods):
         op = self.node._op
         return cast(_O, op) if op.is_a(classes) else None
 
+    def _false_until_used(self) -> Self:
+        self.__class__ = _UnusedEquality  # type: ignore[assignment]
+        return self
+
     def __reduce__(self) -> tuple[object, ...]:
         return _output_of, (self.node, self.index)
 
     def __repr__(self) -> str:
         kind = type_or_none(self)
         return f"<Value {self._name or self.node._op.name}{'' if kind is None else f': {kind}'}>"
+
+
+class _UnusedEquality(Value):
+    """The value that `x == 0` has built, until it is used. It is false, so that `x in [0, 1]` does not find `x`.
+
+    Every other value is true. A class of its own spares all of those a `__bool__`, which inference would call often.
+    """
+
+    __slots__ = ()
+
+    def __bool__(self) -> bool:
+        return False
+
+    def _as_operand(self) -> Value:
+        self.__class__ = Value  # type: ignore[assignment]
+        return self
+
+
+def as_operand(x: Any) -> Any:
+    """The plain value for the result of `==` or `!=`. Anything else is returned as it is."""
+    return x._as_operand() if isinstance(x, ArrayMethods) else x
 
 
 def annotations_or_none(value: Value) -> Annotations | None:
@@ -246,4 +270,6 @@ def as_tensor(data: object, dtype: DTypeLike | None = None) -> Tensor:
 
 def as_values(made: Value | Iterable[Value] | None) -> list[Value]:
     """What an op, a graph or a decomposition gave, which is a value by itself where there is only one."""
-    return [made] if isinstance(made, Value) else list(made or ())
+    if type(made) is Value:
+        return [made]
+    return [as_operand(each) for each in ([made] if isinstance(made, ArrayMethods) else made or ())]

@@ -83,7 +83,7 @@ def _cuts(x: Value, axis: int, item: slice) -> tuple[_Cut | None, _Cut | None]:
     if not step:
         raise UsageError(f"a slice's step must be an integer other than 0, found {item.step!r}")
     if step > 0:
-        if start in (None, 0) and end is None and step == 1:
+        if not isinstance(start, Value) and start in (None, 0) and end is None and step == 1:
             return None, None
         return None, _Cut(wrap(0) if start is None else start, _END if end is None else end, axis, step)
     if isinstance(start, Value) or isinstance(end, Value):

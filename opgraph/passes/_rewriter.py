@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from ..errors import RewriteError, UsageError
-from ..graph import Node, Op, Value, can_merge, loose_nodes
+from ..graph import Node, Op, Value, as_operand, can_merge, loose_nodes
 from ..ops import Identity
 from ..types import UnknownRankError
 from . import _checking
@@ -134,6 +134,7 @@ def _paired(match: Match, made: Replacement) -> dict[Value, Value]:
     news: Sequence[object] = made.outputs[: len(olds)] if isinstance(made, Node) else [made]
     if isinstance(made, list | tuple):
         news = made
+    news = [as_operand(new) for new in news]
     if len(news) > len(olds) or not all(new is None or isinstance(new, Value) for new in news):
         expected = "a value" if len(olds) == 1 else f"{len(olds)} values"
         raise RewriteError(f"it must return {expected} or None, found {made!r}")

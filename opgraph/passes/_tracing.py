@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ..errors import OpgraphError, UsageError
-from ..graph import Node, Value, ancestors, parameter
+from ..graph import Node, Value, ancestors, as_operand, parameter
 from ..types import UNKNOWN_TYPE, ElementType, UnknownRankError
 from ._patterns import Found, Input, Pattern
 
@@ -40,7 +40,7 @@ def traced(build: Builder) -> list[Pattern]:
         raise UsageError("it is built before any shape is known; ask for shapes in the rule").at(place) from None
     except OpgraphError as error:
         raise error.at(place) from None
-    results = list(made) if isinstance(made, Sequence) else [made]
+    results = [as_operand(each) for each in (made if isinstance(made, Sequence) else [made])]
     if not results or not all(isinstance(value, Value) and value.node.inputs for value in results):
         raise UsageError(f"it must return what an op makes of its parameters, found {made!r}").at(place)
     names = {value: name for name, value in given.items()}

@@ -146,7 +146,10 @@ class PartialShape:
                 other = PartialShape(other)
             except UsageError:
                 return False
-        return isinstance(other, PartialShape) and self._key() == other._key()
+        if not isinstance(other, PartialShape):
+            return False
+        # The dims are compared too, because in a user's shape rule they refuse an answer that depends on the sizes.
+        return self._key() == other._key() or (self.rank == other.rank and self.known_dims == other.known_dims)
 
     def __hash__(self) -> int:
         return hash(self._key())

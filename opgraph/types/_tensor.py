@@ -113,6 +113,8 @@ class Tensor:
 
     def __eq__(self, other: object) -> bool:
         """Bit for bit, so -0.0 is not 0.0 and a NaN equals itself."""
+        if not isinstance(other, Tensor | np.ndarray | np.generic):
+            return NotImplemented  # a graph's value builds the comparison
         if self is other or not isinstance(other, Tensor) or (self.dtype, self.shape) != (other.dtype, other.shape):
             return self is other
         if self.dtype is ElementType.STRING:

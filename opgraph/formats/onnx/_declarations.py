@@ -14,7 +14,7 @@ from ...types import UNKNOWN_TYPE, ElementType, TensorType, ValueType, tensor_in
 from ._annotations import annotations_of, copy_denotations, says_more_than_a_type
 from ._dead_bodies import telltale_values
 from ._sources import GraphSource, InitializerSource, NodeSource, text_of
-from ._types import read_type, write_type
+from ._types import is_anonymous, read_type, write_type
 
 
 @attrs.frozen
@@ -123,7 +123,7 @@ def _was_omitted(value: Value) -> bool:
 
 def _unnamed(info: ValueInfoProto | None) -> bool:
     dims = info.type.tensor_type.shape.dim if info else ()
-    return any(d.dim_value < 0 if d.HasField("dim_value") else d.dim_param in ("", "?", "-1", "None") for d in dims)
+    return any(d.dim_value < 0 if d.HasField("dim_value") else is_anonymous(str(d.dim_param)) for d in dims)
 
 
 def _add(

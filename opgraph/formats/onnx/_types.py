@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from onnx import TensorShapeProto, TypeProto
 
-from ...dims import Dim, dim, interval, static, symbol
+from ...dims import Dim, dim, interval, is_placeholder, static, symbol
 from ...errors import UsageError
 from ...types import (
     UNKNOWN_TYPE,
@@ -21,14 +21,19 @@ from ...types import (
 )
 from ._tensors import CODES, dtype_of
 
-_ANONYMOUS = re.compile(r"\s*(\?|-1|None|\d*\s*\.\.\s*\d*)?\s*")
+_NEGATIVE_OR_INTERVAL = re.compile(r"\s*(-\d+|\d*\s*\.\.\s*\d*)\s*")
+
+
+def is_anonymous(label: str) -> bool:
+    """Whether a `dim_param` names no size, so that each dim which has it is an unknown size of its own."""
+    return is_placeholder(label) or _NEGATIVE_OR_INTERVAL.fullmatch(label) is not None
 
 
 def _read_dim(proto: TensorShapeProto.Dimension, names: Container[str]) -> Dim:
     if proto.HasField("dim_value"):
         return static(proto.dim_value) if proto.dim_value >= 0 else interval()
     text = str(proto.dim_param)
-    if _ANONYMOUS.fullmatch(text):
+    if is_anonymous(text):
         return interval()
     if text in names:
         return symbol(text)
