@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias, TypeVar, cast, final
 
 from ..dims import NO_FACTS, Facts
 from ..errors import OpgraphError
@@ -51,6 +51,7 @@ class Annotations:
         return self
 
 
+@final
 class Value(ArrayMethods):
     """One output of a node. It has numpy's operators and basic indexing."""
 
@@ -216,7 +217,7 @@ class Value(ArrayMethods):
         return f"<Value {self._name or self.node._op.name}{'' if kind is None else f': {kind}'}>"
 
 
-class _UnusedEquality(Value):
+class _UnusedEquality(Value):  # type: ignore[misc]
     """The value that `x == 0` has built, until it is used. It is false, so that `x in [0, 1]` does not find `x`.
 
     Every other value is true. A class of its own spares all of those a `__bool__`, which inference would call often.

@@ -77,7 +77,7 @@ class _Clip(_WithFloatAttributes):
     def matters(self, field: str, op: Op, form: Form) -> bool:
         return False  # that depends on the element type, so `objection` decides
 
-    def objection(self, op: ops.Clip, node: Node, opset: int) -> str | None:
+    def objection(self, op: ops.Clip, node: Node, opset: int) -> str | None:  # type: ignore[override]
         dtype, bounds = node.inputs[0].dtype, (node.input(1), node.input(2))
         lacks_a_bound = any(bound is None for bound in bounds)
         if lacks_a_bound and dtype.is_float and dtype.bits < 32 and op.float32_defaults != (opset < 12):

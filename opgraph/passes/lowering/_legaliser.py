@@ -160,7 +160,7 @@ def _replace(node: Node, outputs: _Outputs) -> None:
 
 def decomposed(op: Op, *inputs: Value | None) -> Made | None:
     if not op.takes_rule_from_decomposition():
-        return call_decompose(op, inputs)  # type: ignore[return-value]
+        return call_decompose(op, inputs)
     body = body_of(op, [x and x.local_type for x in inputs])  # the one that gave the node its types
     return None if body is None else body(*filter(None, inputs))
 

@@ -17,8 +17,8 @@ def shaped_as_a_tensor(op: ops.RandomUniform | ops.RandomNormal) -> Value:
 
 
 @COMMON.of(ops.Dropout)
-def without_a_mask(op: ops.Dropout, *inputs: Value | None) -> Made:
-    return ops.Dropout(seed=op.seed)(*inputs)
+def without_a_mask(op: ops.Dropout, x: Value, *settings: Value | None) -> Made:
+    return ops.Dropout(seed=op.seed)(x, *settings)
 
 
 @COMMON.of(ops.Dropout)
