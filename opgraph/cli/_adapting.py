@@ -7,9 +7,10 @@ import typer
 
 from .. import formats
 from ..adapting import accept_any_size, batch_axes, make_batched
-from ..comparison import Comparison, compare_with_single_runs
+from ..comparison import Trial, compare_with_single_runs
 from ..errors import EvaluationError, UsageError
 from ..formats import about, check_target
+from ._checks import distinct_sizes
 from ._loading import Loading
 from ._options import Json, Opset, Runtime, Source, Target, Tolerance
 from ._output import interface_of, print_interface, print_json, say
@@ -51,18 +52,22 @@ def batch(
     check_target(target, opset)
     given, original = _axes(axes or []), loading.model(source, name_dims=True)
     count = int(size) if size.strip().lstrip("+-").isdecimal() else size.strip()
+    trials: tuple[Trial, ...] = ()
     with about(source):
-        graph, trials = make_batched(original.clone(), count, axes=given, shared=shared or ()), []
+        graph = make_batched(original.clone(), count, axes=given, shared=shared or ())
         require_runnable(graph, loading)
         if check:
             found = batch_axes(original, given, shared or ())
             places, copies = found.outputs | found.inputs, found.size.value or 1
-            trials = compare_with_single_runs(original, graph, places, copies, runtime, tolerance)
-        for trial in (trial for trial in trials if not trial.passed):
-            raise EvaluationError(f"nothing was written, as in a batch {Comparison((), {}, (trial,), None)}")
+            checked = compare_with_single_runs(original, graph, places, copies, runtime, tolerance)
+            if checked.verdict == "inconclusive":
+                raise EvaluationError(f"nothing was written, as {checked}; to write it unchecked, leave out --check")
+            if not checked.same:
+                raise EvaluationError(f"nothing was written, as in a batch {checked}")
+            trials = checked.trials
     formats.save(graph, target, opset=opset)
     if as_json:
-        return print_json({**interface_of(graph), "checked": [trial.sizes for trial in trials]})
+        return print_json({**interface_of(graph), "checked": distinct_sizes(trials)})
     print_interface(graph)
     if trials:
         say(f"A batch gives the same as single runs, in {len(trials)} of {len(trials)} tries.")

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..analysis import ValidSizes
-from ..comparison import flags_of
+from ..comparison import flags_of, repeated_labels, separate_shapes
 from ..graph import Graph, depends_on_data
 from ..types import ValueType, dims_in, tensor_inside
 from ._output import counted, unknown_ops
@@ -31,6 +31,8 @@ def findings(graph: Graph, valid: ValidSizes, path: Path) -> Iterator[Finding]:
         yield Finding(
             f"The input {unshaped[0]!r} has no shape. Declare it:", ["info", model, "--input", f"{unshaped[0]}=N,3,H,W"]
         )
+    if repeated := repeated_labels(graph):
+        yield _repeated_label(graph, repeated, model)
     flags = flags_of(graph)
     if flags:
         name, (value, *_) = next(iter(flags.items()))
@@ -55,6 +57,17 @@ def findings(graph: Graph, valid: ValidSizes, path: Path) -> Iterator[Finding]:
     if defaults := len(graph.inputs) - len(graph.required_inputs):
         text = f"Weights are listed as inputs ({defaults}), which keeps them from being folded. Make them constants:"
         yield Finding(text, ["simplify", model, "out.onnx", "--freeze-defaults"])
+
+
+def _repeated_label(graph: Graph, repeated: dict[str, str], model: str) -> Finding:
+    label, name = next(iter(repeated.items()))
+    text = (
+        f"The label {label!r} stands twice in the input {name!r}, so those axes are taken to have one size. "
+        "If they may differ, name them apart:"
+    )
+    shapes = separate_shapes(graph, repeated)
+    options = [word for name, dims in shapes.items() for word in ("--input", f"{name}={','.join(map(str, dims))}")]
+    return Finding(text, ["info", model, *options])
 
 
 def _depends_on_data(kind: ValueType) -> bool:

@@ -6,8 +6,9 @@ from typing import Annotated
 
 import typer
 
-from ..comparison import Comparison, Difference, compare
+from ..comparison import Comparison, Difference, compare_models
 from ..formats import about
+from ._checks import advice, stated_labels
 from ._loading import Loading
 from ._options import Arrays, Json, Runtime, Tolerance, read_arrays
 from ._output import counted, print_json, print_table, say
@@ -22,7 +23,9 @@ def diff(
     tolerance: Tolerance = None,
     as_json: Json = False,
 ) -> None:
-    """Compare two models' interfaces and ops, run both, and name the first tensor that differs. Exits 1 if any does.
+    """Compare two models' interfaces and ops, run both, and name the first tensor that differs.
+
+    Exits with 1 if the models differ, or if the runs are inconclusive.
 
     Example: opgraph diff model.onnx small.onnx --runtime onnxruntime
     """
@@ -32,7 +35,7 @@ def diff(
             graph.infer()
     feed = read_arrays(arrays)
     with about(first):
-        found = compare(a, b, feed, runtime=runtime, tolerance=tolerance)
+        found = compare_models(a, b, feed, runtime, tolerance, stated_labels=stated_labels(a, loading))
     if as_json:
         print_json(_report(found))
     else:
@@ -42,6 +45,8 @@ def diff(
             print_table(["op", "A", "B"], [*changed, ("all nodes", *totals)], numbers=["A", "B"])
         say("" if changed else f"Both have the same {counted(totals[0], 'node')}, op for op.")
         say(*(line[0].upper() + line[1:] for line in str(found).split("\n")))
+        if found.verdict == "inconclusive":
+            say(f"To tell whether the models are the same, {advice(feed is not None)}.")
     if not found.same:
         raise typer.Exit(1)
 
@@ -57,10 +62,13 @@ def difference_json(found: Difference | None) -> dict[str, object] | None:
 def _report(found: Comparison) -> dict[str, object]:
     return {
         "same": found.same,
+        "verdict": found.verdict,
+        "inconclusive": found.inconclusive,
         "interface": found.interface,
         "ops": found.op_counts,
         "trials": [
-            {"sizes": x.sizes, "flags": x.flags, "passed": x.passed, "failure": x.failure} for x in found.trials
+            {"sizes": x.sizes, "flags": x.flags, "inputs": x.inputs, "passed": x.passed, "failure": x.failure}
+            for x in found.trials
         ],
         "largest": difference_json(found.largest),
         "first": difference_json(found.first),

@@ -10,10 +10,11 @@ import typer
 
 from .. import formats, passes
 from ..analysis import parse_bytes, valid_sizes
-from ..comparison import compare, op_counts
-from ..errors import EvaluationError, OpgraphError, UsageError
+from ..comparison import compare_models, op_counts
+from ..errors import OpgraphError, UsageError
 from ..formats import about, check_target, stored_bytes
 from ..graph import Graph
+from ._checks import distinct_sizes, require_same, stated_labels
 from ._diff import difference_json
 from ._loading import Loading
 from ._options import (
@@ -123,7 +124,7 @@ def simplify(
     target: Target,
     loading: Loading,
     check: Annotated[
-        bool, typer.Option("--check", help="Compare old and new on random inputs; write nothing if they differ.")
+        bool, typer.Option("--check", help="Compare old and new on random inputs; write only if they agree.")
     ] = False,
     arrays: Arrays = None,
     runtime: Runtime = "opgraph",
@@ -157,18 +158,22 @@ def simplify(
         graph = _reduced(graph, reduce, opset)
         if keep_shapes:
             passes.infer_shapes(graph)
-        found = None if old is None else compare(old, graph, feed, runtime=runtime, tolerance=tolerance)
-        if found is not None and not found.same:
-            raise EvaluationError(f"nothing was written, as after the change {'; '.join(str(found).splitlines())}")
+        found = None
+        if old is not None:
+            stated = stated_labels(old, loading)
+            found = compare_models(old, graph, feed, runtime, tolerance, stated_labels=stated, is_rewrite=True)
+            require_same(found, has_inputs=feed is not None)
     trials, worst = ((), None) if found is None else (found.trials, found.largest)
-    checked = [trial.sizes for trial in trials]
+    checked = distinct_sizes(trials)
     _save_and_compare(graph, before, source, target, opset, as_json, checked=checked, largest=difference_json(worst))
     if trials and not as_json:
         for flags in dict.fromkeys(tuple(trial.flags.items()) for trial in trials if trial.flags):
             say(f"Tried with {', '.join(f'{name}={str(value).lower()}' for name, value in flags)}.")
-        if worst is not None and worst.error:
-            say(f"The greatest error is {worst.error:.3g}, or {worst.relative:.3g} of its output's largest value.")
-        where = f"at {counted(len(trials), 'set')} of input sizes" if feed is None else "on these inputs"
+        if worst is not None and worst.error and not worst.is_ill_conditioned:
+            say(f"The greatest error is {worst.relative:.3g} of its output's largest value.")
+        if any(output.is_ill_conditioned for trial in trials for output in trial.outputs):
+            say("Some elements were not compared, as a rounding error in the inputs is enough to change them.")
+        where = f"at {counted(len(checked), 'set')} of input sizes" if feed is None else "on these inputs"
         say(f"The outputs are the same {where}.")
 
 

@@ -1,53 +1,116 @@
 """Whether a batched model gives what its original gives for each sample."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
+import attrs
 import numpy as np
 
 from ..errors import EvaluationError
-from ..graph import Graph
-from ..types import Array, Datum
-from ._comparing import Trial
-from ._differences import difference
-from ._feeds import cases
-from ._runtimes import Runner, runner
+from ..graph import Graph, declaration
+from ..types import TensorType
+from ._examination import Examination
+from ._pairs import Feed, ModelPair
+from ._results import Comparison, Trial
+from ._schedule import reasons_for_doubt, run_on_random_inputs
+
+_WHOLE_BATCH_RUNS = 5
 
 
 def compare_with_single_runs(
     original: Graph, batched: Graph, axes: Mapping[str, int], copies: int, runtime: str, tolerance: float | None
-) -> list[Trial]:
-    """`axes` has each batched input and output. The original gets `copies` of one sample, to fill its own batch."""
-    run_one, run_all, trials = runner(original, runtime), runner(batched, runtime), []
-    for sizes, flags, feeds in cases(batched, distinct=True):
-        failure = None
-        for feed in feeds:
-            try:
-                expected = _one_by_one(run_one, feed, axes, copies)
-            except EvaluationError as error:
-                failure = failure or error
-                continue
-            found = run_all(feed)
-            trials.append(
-                Trial(sizes, dict(flags), tuple(difference(x, y, found[x], tolerance) for x, y in expected.items()))
-            )
-            break
-        else:
-            assert failure is not None
-            raise failure.at("the original cannot be run on made-up inputs")
-    if not trials:
+) -> Comparison:
+    """Compare a run of `batched` with runs of `original` on each of its samples.
+
+    `axes` has the batch axis of each batched input and output. The original gets `copies` of one sample, to fill its
+    own batch. If it takes several samples already, its result for them must not change either.
+    """
+    shared = {value.name for value in (*original.inputs, *original.outputs)} - axes.keys()
+    pair = _SinglesAndBatch(original, batched, runtime, _Batching(axes, shared, copies))
+    examination = Examination(pair, tolerance, forgives_overflow=True)
+    run_on_random_inputs(examination, batched)
+    for error in () if examination.trials else examination.errors:
+        raise error.at("the original cannot be run on made-up inputs")
+    if not examination.trials:
         raise EvaluationError("no input sizes were found to try it at")
-    return trials
+    trials = tuple(examination.trials)
+    if not examination.has_failed:
+        trials += _trials_of_whole_batches(examination, pair.batching)
+    return Comparison((), {}, trials, None, reasons_for_doubt(examination) if trials[-1].passed else ())
 
 
-def _one_by_one(run: Runner, feed: Mapping[str, Datum], axes: Mapping[str, int], copies: int) -> dict[str, Datum]:
-    arrays = {name: np.asarray(x) for name, x in feed.items() if name in axes}
-    count = next(x.shape[axes[name]] for name, x in arrays.items())
-    runs = [
-        run({**feed, **{name: x.take([at] * copies, axes[name]) for name, x in arrays.items()}}) for at in range(count)
-    ]
+class _Batching(NamedTuple):
+    """The batch axes of the inputs and outputs, and those that have none. An inner tensor is taken to have axis 0."""
 
-    def joined(name: str) -> Array:
-        parts = (np.split(np.atleast_1d(np.asarray(each[name])), copies, axes[name])[0] for each in runs)
-        return np.concatenate(list(parts), axes[name])
+    axes: Mapping[str, int]
+    shared: Collection[str]
+    copies: int
 
-    return {name: joined(name) if name in axes else first for name, first in runs[0].items()}
+
+class _SinglesAndBatch(ModelPair):
+    """The first model runs on one sample at a time, and its results are concatenated."""
+
+    def __init__(
+        self, first: Graph, second: Graph, runtime: str, batching: _Batching, outputs: Mapping[str, str] | None = None
+    ) -> None:
+        super().__init__(first, second, runtime, outputs)
+        self.batching = batching
+
+    def with_graphs(self, first: Graph, second: Graph, outputs: Mapping[str, str] | None = None) -> ModelPair:
+        return _SinglesAndBatch(first, second, self.runtime, self.batching, outputs)
+
+    def run_first(self, feed: Feed) -> Mapping[str, object]:
+        axes, shared, copies = self.batching
+        arrays = {name: np.asarray(data) for name, data in feed.items() if name in axes}
+        count = next(array.shape[axes[name]] for name, array in arrays.items())
+        runs = []
+        for sample in range(count):
+            samples = {name: array.take([sample] * copies, axes[name]) for name, array in arrays.items()}
+            runs.append(super().run_first({**feed, **samples}))
+
+        def joined(name: str) -> object:
+            results = [run[name] for run in runs]
+            if isinstance(first := results[0], list):  # such as the maps of a classifier, one for each sample
+                return [item for items in results if isinstance(items, list) for item in items[: len(first) // copies]]
+            axis = axes.get(name, 0)
+            parts = [np.array_split(np.atleast_1d(np.asarray(result)), copies, axis)[0] for result in results]
+            try:
+                return np.concatenate(parts, axis)
+            except ValueError:  # their shapes depend on the data, so no batch can equal them
+                return parts
+
+        return {name: runs[0][name] if name in shared else joined(name) for name in runs[0]}
+
+
+def _trials_of_whole_batches(examination: Examination, batching: _Batching) -> tuple[Trial, ...]:
+    """If the original has a symbol on a batch axis, check that it keeps the positions along that axis apart.
+
+    Otherwise the axis is something else, such as time, and batching changes the result for inputs that ran before.
+    """
+    original, axes = examination.pair.first, batching.axes
+    inputs = {value.name: declaration(value).type for value in original.inputs if value.name in axes}
+    fixed = {name for name, kind in inputs.items() if isinstance(kind, TensorType) and kind.dims[axes[name]].is_static}
+    if fixed == inputs.keys():
+        return ()
+    # An input of fixed size takes one sample, which goes with all those of the others.
+    whole = examination.of(_WithOneSampleOf(fixed, examination.pair, axes))
+    for run in examination.runs[:_WHOLE_BATCH_RUNS]:
+        if not whole.has_failed:
+            whole.attempt(run)
+    description = "inputs that the original takes as they are, so its dynamic axis is no batch axis"
+    return tuple(attrs.evolve(trial, inputs=description) for trial in whole.trials if not trial.passed)
+
+
+class _WithOneSampleOf(ModelPair):
+    """Some inputs hold only their first sample: once for the first model, and in every place for the second."""
+
+    def __init__(self, names: Collection[str], pair: ModelPair, axes: Mapping[str, int]) -> None:
+        super().__init__(pair.first, pair.second, pair.runtime)
+        self._axes = {name: axes[name] for name in names}
+
+    def run_first(self, feed: Feed) -> Mapping[str, object]:
+        return super().run_first({**feed, **{name: feed[name].take([0], axis) for name, axis in self._axes.items()}})
+
+    def run_second(self, feed: Feed) -> Mapping[str, object]:
+        repeated = {name: feed[name].take([0] * feed[name].shape[axis], axis) for name, axis in self._axes.items()}
+        return super().run_second({**feed, **repeated})

@@ -1,7 +1,7 @@
 """Whether two models compute the same, and where they first part."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Mapping
 
 import attrs
 
@@ -9,83 +9,15 @@ from ..analysis import with_named_inputs
 from ..errors import EvaluationError, OpgraphError, UsageError
 from ..graph import Constant, Graph, ancestors, declaration
 from ..ops import Opaque
-from ..progress import track
 from ..types import Datum, TensorType
-from ._differences import Difference, difference, severity
-from ._feeds import Case, cases
+from ._differences import Difference, difference, result_of
+from ._examination import Examination, Run
 from ._interfaces import interface_differences, paired
-from ._runtimes import Runner, runner
+from ._pairs import ModelPair
+from ._repeated_labels import repeated_labels, with_separate_axes
+from ._results import Comparison, Trial
+from ._schedule import reasons_for_doubt, run_on_random_inputs, run_typical_sizes
 from ._seeding import seeded
-
-
-@attrs.frozen
-class Trial:
-    """One run of both models: the symbols' `sizes`, the `flags` that chose a branch, and how each output compares.
-
-    `failure` is the second model's error, if only the first could run.
-    """
-
-    sizes: dict[str, int]
-    flags: dict[str, float]
-    outputs: tuple[Difference, ...]
-    failure: str = ""
-
-    @property
-    def passed(self) -> bool:
-        """Whether both ran, and agree."""
-        return not self.failure and all(output.is_tolerated for output in self.outputs)
-
-    @property
-    def where(self) -> str:
-        """As in ` at N=2, H=96`; empty if there is nothing to say."""
-        texts = [f"{name}={str(value).lower()}" for name, value in (self.flags | self.sizes).items()]
-        return f" at {', '.join(texts)}" if texts else ""
-
-
-@attrs.frozen
-class Comparison:
-    """The answer of `compare`. It is true if the models are the `same`."""
-
-    interface: tuple[str, ...]
-    """How the inputs and outputs differ."""
-    op_counts: dict[str, tuple[int, int]]
-    """For each op, its nodes in the first model and in the second."""
-    trials: tuple[Trial, ...]
-    """They end with the first that does not pass. There are none if the inputs differ too much."""
-    first: Difference | None
-    """In that trial, the first tensor that differs, among those of one name in both that lead to a wrong output."""
-
-    @property
-    def same(self) -> bool:
-        """Whether the interfaces and the outputs agree. The op counts need not."""
-        return not self.interface and all(trial.passed for trial in self.trials)
-
-    @property
-    def largest(self) -> Difference | None:
-        """The worst among the outputs."""
-        return max((output for trial in self.trials for output in trial.outputs), key=severity, default=None)
-
-    def __bool__(self) -> bool:
-        return self.same
-
-    def __str__(self) -> str:
-        lines = list(self.interface)
-        if not self.trials:
-            return "\n".join([*lines, "the models were not run, as they cannot take the same inputs"])
-        last, worst = self.trials[-1], self.largest
-        if last.failure:
-            lines.append(f"only the first model runs{last.where}: {last.failure}")
-        elif not last.passed:
-            lines.append(f"output {worst}{last.where}")
-        else:
-            agree = f"the outputs agree in {len(self.trials)} of {len(self.trials)} runs"
-            if worst is None or not worst.error:
-                lines.append(f"{agree}, exactly")
-            else:
-                lines.append(f"{agree}; at most {worst.error:.3g} apart, {worst.relative:.3g} of the largest element")
-        if self.first is not None and self.first != worst:
-            lines.append(f"it begins where {self.first}")
-        return "\n".join(lines)
 
 
 def op_counts(graph: Graph) -> Counter[str]:
@@ -102,9 +34,30 @@ def compare(
 ) -> Comparison:
     """Hold two models against each other: their interfaces, their ops, and their outputs on the same inputs.
 
-    Without `inputs`, they run on random ones at a few typical sizes, for each branch that a flag selects. `runtime` may
-    be `"onnxruntime"`. `tolerance` is the greatest error, as a share of a tensor's largest element; by default only
-    rounding is allowed. It is an error if the first model cannot be run.
+    Without `inputs`, they run on random ones of several scales and signs, at a few typical sizes, for each branch that
+    a flag selects. If the runs could not have shown a difference, as when an output is always NaN, the verdict is
+    "inconclusive", and the result is false.
+
+    `runtime` may be `"onnxruntime"`. `tolerance` is the greatest error, as a share of a tensor's largest element other
+    than outliers; by default only rounding is allowed. It is an error if the first model cannot be run.
+    """
+    return compare_models(a, b, inputs, runtime, tolerance)
+
+
+def compare_models(
+    a: Graph,
+    b: Graph,
+    inputs: Mapping[str, Datum] | None,
+    runtime: str,
+    tolerance: float | None,
+    *,
+    stated_labels: Collection[str] = (),
+    is_rewrite: bool = False,
+) -> Comparison:
+    """`compare`, with what the command line knows besides.
+
+    Axes that share one of the `stated_labels` are equal on the user's word, so they are not tried at unequal sizes.
+    With `is_rewrite`, `b` was made from `a`, and may give a number where `a` overflows on large inputs.
     """
     if tolerance is not None and not tolerance >= 0:
         raise UsageError(f"the tolerance must not be negative, found {tolerance}")
@@ -116,27 +69,34 @@ def compare(
         return Comparison(interface, by_op, (), None)
     if runtime == "opgraph":
         _refuse_unknown_ops(a, b)
-    pair = _Pair(*seeded(a, b), runtime, tolerance)
-    trials, errors = list[Trial](), list[OpgraphError]()
-    for batch in _batches(common, inputs):
-        for case in track(batch, "Comparing"):
-            if (ran := pair.first_that_runs(case.feeds, errors)) is None:
-                continue
-            trials.append(trial := pair.trial(case, *ran))
-            if not trial.passed:
-                return Comparison(interface, by_op, tuple(trials), pair.first_difference(trial, ran[0]))
-        if trials:
-            return Comparison(interface, by_op, tuple(trials), None)
-    raise errors[0] if errors else EvaluationError("no valid input sizes were found; give the inputs")
-
-
-def _batches(graph: Graph, inputs: Mapping[str, Datum] | None) -> Iterator[list[Case]]:
-    """The cases to try, and then those for a model that can run none of them."""
-    if inputs is not None:
-        yield [Case({}, {}, iter([dict(inputs)]))]
+    labels = [label for label in repeated_labels(common) if label not in stated_labels]
+    a, b = seeded(a, b)
+    if inputs is not None and labels:  # the caller's arrays need not have equal sizes there
+        a, b = with_separate_axes(a, b, labels)
+    examination = Examination(ModelPair(a, b, runtime), tolerance, forgives_overflow=is_rewrite)
+    if inputs is None:
+        run_on_random_inputs(examination, common)
     else:
-        yield list(cases(graph, distinct=True))
-        yield list(cases(graph, distinct=False))  # sizes may have to be equal for a reason that inference cannot see
+        examination.attempt(Run({}, {}, dict(inputs), None))
+    if not examination.trials:
+        errors = examination.errors
+        raise errors[0] if errors else EvaluationError("no valid input sizes were found; give the inputs")
+    trials = tuple(examination.trials)
+    if examination.has_failed:
+        return Comparison(interface, by_op, trials, _first_difference(examination))
+    if inputs is None and labels:
+        trials += _trials_at_unequal_sizes(examination, common, labels)
+    is_agreed = trials[-1].passed and not interface
+    return Comparison(interface, by_op, trials, None, reasons_for_doubt(examination) if is_agreed else ())
+
+
+def _trials_at_unequal_sizes(examination: Examination, common: Graph, labels: list[str]) -> tuple[Trial, ...]:
+    """Try the axes that share a label at different sizes. There are no trials if the first model cannot run at any."""
+    pair = examination.pair
+    separate = examination.of(pair.with_graphs(*with_separate_axes(pair.first, pair.second, labels)))
+    run_typical_sizes(separate, with_separate_axes(common, common, labels)[0], distinct=True)
+    description = f"inputs whose axes labelled {' or '.join(map(repr, labels))} may differ in size"
+    return tuple(attrs.evolve(trial, inputs=description, unequal_labels=tuple(labels)) for trial in separate.trials)
 
 
 def _refuse_unknown_ops(*graphs: Graph) -> None:
@@ -164,54 +124,28 @@ def _on_common_inputs(a: Graph, b: Graph) -> Graph | None:
     return a
 
 
-class _Pair:
-    def __init__(self, a: Graph, b: Graph, runtime: str, tolerance: float | None) -> None:
-        self._a, self._b, self._runtime, self._tolerance = a, b, runtime, tolerance
-        self._inputs = {x.name: y.name for x, y in paired(a.required_inputs, b.required_inputs)}
-        self._inputs |= {value.name: value.name for value in b.inputs if value not in b.required_inputs}
-        self._outputs = {x.name: y.name for x, y in paired(a.outputs, b.outputs)}
-        self._first = runner(a, runtime)
-        self._second: Runner | None = None
-
-    def _for_second(self, feed: Mapping[str, Datum]) -> dict[str, Datum]:
-        return {self._inputs[name]: data for name, data in feed.items() if name in self._inputs}
-
-    def first_that_runs(
-        self, feeds: Iterator[dict[str, Datum]], errors: list[OpgraphError]
-    ) -> tuple[dict[str, Datum], dict[str, Datum]] | None:
-        """A feed, and the first model's outputs."""
-        for feed in feeds:
-            try:
-                return feed, self._first(feed)
-            except EvaluationError as error:
-                errors.append(error)
-                # A runtime's random ops have moved on, so both start again.
-                self._first, self._second = runner(self._a, self._runtime), None
+def _first_difference(examination: Examination) -> Difference | None:
+    """The earliest tensor that differs in the last trial, among those that have one name in both models."""
+    pair, feed = examination.pair, examination.runs[-1].feed
+    wrong = [output for output in examination.trials[-1].outputs if not output.is_tolerated]
+    if not wrong:
         return None
-
-    def trial(self, case: Case, feed: Mapping[str, Datum], expected: Mapping[str, Datum]) -> Trial:
-        try:
-            self._second = self._second or runner(self._b, self._runtime)
-            found = self._second(self._for_second(feed))
-        except EvaluationError as error:
-            return Trial(case.sizes, case.flags, (), str(error))
-        outputs = (difference(x, expected[x], found[y], self._tolerance) for x, y in self._outputs.items())
-        return Trial(case.sizes, case.flags, tuple(outputs))
-
-    def first_difference(self, trial: Trial, feed: Mapping[str, Datum]) -> Difference | None:
-        wrong = [output for output in trial.outputs if not output.is_tolerated]
-        if not wrong:
-            return None
-        ours = _leading_to(self._a, [output.tensor for output in wrong])
-        theirs = set(_leading_to(self._b, [self._outputs[output.tensor] for output in wrong]))
-        names = [name for name in ours if name in theirs]
-        try:
-            expected = _exposed(self._a, names, self._runtime)(feed)
-            found = _exposed(self._b, names, self._runtime)(self._for_second(feed))
-        except OpgraphError:
-            return wrong[0]
-        differences = (difference(name, expected[name], found[name], self._tolerance) for name in names)
-        return next((each for each in differences if not each.is_tolerated), wrong[0])
+    ours = _leading_to(pair.first, [output.tensor for output in wrong])
+    theirs = set(_leading_to(pair.second, [pair.outputs[output.tensor] for output in wrong]))
+    names = [name for name in ours if name in theirs]
+    if not names:
+        return wrong[0]
+    try:
+        exposed = pair.exposing({name: name for name in names})
+        expected, found = exposed.run_first(feed), exposed.run_second(feed)
+    except OpgraphError:
+        return wrong[0]
+    for name in names:
+        result = result_of(expected[name])
+        outcome = difference(name, result, result_of(found[name]), result.allowed_error(examination.tolerance))
+        if not outcome.is_tolerated:
+            return outcome
+    return wrong[0]
 
 
 def _leading_to(graph: Graph, outputs: list[str]) -> list[str]:
@@ -219,10 +153,3 @@ def _leading_to(graph: Graph, outputs: list[str]) -> list[str]:
     needed = set(ancestors(graph.value(name).node for name in outputs))
     nodes = (node for node in graph.nodes if node in needed and not node.op.is_a(Constant))
     return [value.name for node in nodes for value in node.outputs if value.is_used]
-
-
-def _exposed(graph: Graph, names: list[str], runtime: str) -> Runner:
-    copy = graph.clone()
-    for name in names:
-        copy.add_output(name)
-    return runner(copy, runtime)

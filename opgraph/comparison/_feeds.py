@@ -1,17 +1,17 @@
-"""Inputs to try a model on."""
+"""The input sizes, and the values of flags, at which to try a model."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from .. import ops
 from ..analysis import Cost, with_named_inputs
 from ..errors import EvaluationError, ShapeError, UsageError
 from ..graph import Graph, Value, declaration
-from ..passes import random_datum
-from ..types import Array, Datum, ElementType, ValueType, tensor_inside
+from ..types import Array, ElementType, tensor_inside
 from ._flags import Setting, flags_of, settings
+from ._input_data import Distribution, InputMaker, thresholds
+from ._tables import ChangedTable
 
 # Each is a batch, a share of the usual sizes, and whether they meet the plain rules; an odd size rounds otherwise.
 _TRIALS = ((2, 0.5, True), (1, 1.0, True), (3, 0.3, False))
@@ -21,18 +21,26 @@ _MAX_EXCESS = 3
 _MIN_BYTES = 1024
 _MANY = 37
 _MAX_SHRINKINGS = 10
+_NODE_LOAD = 1e-4  # the time to call one kernel, as a share of what a trial may take
+_SIZES_FOR_BRANCHES = (1, 2, 3, 4, *(2**power + 1 for power in range(2, 20)))
 
 
 class Case(NamedTuple):
-    """Where to try a model. `feeds` are alternatives, of which the first that it can run will do."""
+    """Where to try a model. `load` is the cost of a run, as a share of what a trial may take."""
 
     sizes: dict[str, int]
     flags: Setting
-    feeds: Iterator[dict[str, Datum]]
+    load: float
+    maker: InputMaker
+    flag_arrays: dict[str, Array]
+
+    def feeds(self, distribution: Distribution) -> Iterator[dict[str, object]]:
+        """Alternatives, of which the first that the model can run will do."""
+        return ({**feed, **self.flag_arrays} for feed in self.maker.feeds(distribution))
 
 
-def cases(graph: Graph, *, distinct: bool) -> Iterator[Case]:
-    """A few for each branch that a flag selects."""
+def cases(graph: Graph, tables: Sequence[ChangedTable] = (), *, distinct: bool) -> Iterator[Case]:
+    """A few for each branch that a flag selects. Indices read the changed rows of `tables` first."""
     graph, rng = with_named_inputs(graph), np.random.default_rng(0)
     for value in graph.required_inputs:
         kind = tensor_inside(declaration(value).type)
@@ -52,8 +60,11 @@ def cases(graph: Graph, *, distinct: bool) -> Iterator[Case]:
         if course not in seen:
             seen.add(course)
             fixed = {name: _filled(graph.value(name), number) for name, number in flags.items()}
-            for sizes in _sizes(cost, distinct):
-                yield Case(sizes, flags, _feeds(bound, sizes, fixed, rng))
+            typical = _sizes(cost, distinct)
+            node_count = sum(len(inner.nodes) for inner in bound.walk())
+            for sizes in [*typical, *_sizes_for_branches(bound, cost, typical)]:
+                load = _load(cost, sizes) + node_count * _NODE_LOAD
+                yield Case(sizes, flags, load, InputMaker(bound, sizes, tables, rng), fixed)
 
 
 def _filled(flag: Value, number: float) -> Array:
@@ -104,49 +115,18 @@ def _load(cost: Cost, sizes: Mapping[str, int]) -> float:
     return max((totals["macs"] or 0) / _MAX_MACS, (totals["peak_bytes"] or 0) / _MAX_BYTES)
 
 
-def _feeds(
-    graph: Graph, sizes: Mapping[str, int], fixed: Mapping[str, Array], rng: np.random.Generator
-) -> Iterator[dict[str, Datum]]:
-    """Integers that index a table range over it. Others are first like a padded mask, then all ones, then zeros."""
-
-    def datum(kind: ValueType) -> Datum:
-        return random_datum(kind, lambda dim: 2 if (size := dim.evaluate(sizes)) is None else size, rng)
-
-    feed = {value.name: datum(declaration(value).type) for value in graph.required_inputs}
-    masks = {}
-    for value in graph.required_inputs:
-        array = feed[value.name]
-        if isinstance(array, np.ndarray) and array.dtype.kind in "biu":
-            if (count := _table_size(graph, value, sizes)) is not None:
-                most = min(count, int(ops.finite_range(array.dtype)[1]))
-                feed[value.name] = np.asarray(rng.integers(0, most, array.shape), array.dtype)
-            elif array.dtype == np.uint8 and array.ndim > 2:  # an image
-                feed[value.name] = rng.integers(0, 256, array.shape, np.uint8)
-            else:
-                masks[value.name] = array
-    for fill in (_padded, np.ones_like, np.zeros_like) if masks else (_padded,):
-        yield {**feed, **{name: fill(array) for name, array in masks.items()}, **fixed}
-
-
-def _padded(like: Array) -> Array:
-    """A mask whose last sample is a quarter shorter. Of any other rank, the zeros and ones that were drawn."""
-    if like.ndim != 2:
-        return like
-    mask = np.ones_like(like)
-    mask[-1:, mask.shape[1] - mask.shape[1] // 4 :] = 0
-    return mask
-
-
-def _table_size(graph: Graph, indices: Value, sizes: Mapping[str, int]) -> int | None:
-    """The least size of the axes that an input indexes, as it is or only moved about."""
-    types, counts, reached = graph.infer(), [], [indices]
-    for value in reached:
-        for node, at in value.uses:
-            if not at and (node.op.is_view or node.op.is_a(ops.Cast)) and node.outputs[0].dtype.is_integer:
-                reached.append(node.outputs[0])
-            doubts = (
-                doubt for doubt in types.of(node).doubts if doubt.subject == value.local_type and not doubt.divisor
-            )
-            counts += [doubt.high.evaluate(sizes) for doubt in doubts]
-    highest = min((count for count in counts if count is not None), default=None)
-    return None if highest is None or highest < 0 else highest + 1
+def _sizes_for_branches(graph: Graph, cost: Cost, typical: Sequence[dict[str, int]]) -> list[dict[str, int]]:
+    """Further valid sizes, for the branches that the sizes choose and that none of the typical ones take."""
+    found: list[dict[str, int]] = []
+    holders = [(types, node) for types in graph.infer().with_bodies() for node in types.graph.nodes if node.subgraphs]
+    for condition in (runs.when for types, node in holders for runs in types.runs(node).values()):
+        if not typical or any(condition.evaluate(sizes) is not False for sizes in [*typical, *found]):
+            continue
+        near_thresholds = {int(number) + step for number in thresholds(graph) for step in (-1, 0, 1)}
+        numbers = sorted(number for number in {*_SIZES_FOR_BRANCHES, *near_thresholds} if 0 < number < 2**31)
+        aims = (typical[-1] | {name: number} for number in numbers for name in sorted(condition.symbols))
+        valid = (cost.valid_sizes.nearest(aim) for aim in aims if condition.evaluate(aim))
+        sizes = next((sizes for sizes in valid if sizes is not None and condition.evaluate(sizes)), None)
+        if sizes is not None and _load(cost, sizes) <= 1:
+            found.append(sizes)
+    return found

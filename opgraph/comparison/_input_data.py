@@ -1,0 +1,230 @@
+"""Random inputs that can tell two models apart: of several scales and signs, at thresholds, and across tables."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from .. import ops
+from ..graph import Graph, Value, declaration
+from ..types import Array, ElementType, OptionalType, SequenceType, TensorType, ValueType, tensor_inside
+from ._tables import ChangedTable, InputUses, uses_of
+
+_Shape = Sequence[int]
+_THRESHOLD_OPS = (
+    ops.Clip, ops.Min, ops.Max, ops.Equal, ops.Less, ops.LessOrEqual, ops.Greater, ops.GreaterOrEqual,
+)  # fmt: skip
+_MAX_THRESHOLDS = 64
+_ROUND_NUMBERS = (0, 0.5, -0.5, 1, -1, 1.5, 2, 2.5)  # where Sign, Round, Floor and their like jump
+_MAX_SCALE = 1e10  # its cube is still a float32
+_MAX_NARROW_SCALE = 30  # a sum of such squares is still a float16
+_MAX_SIZE = 6  # for integers that may serve as sizes or counts
+_UNKNOWN_SIZE = 2
+
+
+class Distribution(NamedTuple):
+    """How to draw the elements of inputs.
+
+    Floats come from `draw`, and are about `scale` in size. Integers that are neither masks nor indices are those
+    floats rounded, if `scale` is above 1. A share of the elements is then replaced by `exact_values`.
+    """
+
+    description: str
+    scale: float
+    draw: Callable[[np.random.Generator, _Shape], Array]
+    exact_values: tuple[float, ...] = ()
+
+    @property
+    def is_large(self) -> bool:
+        return self.scale > 1
+
+
+def _normal(scale: float) -> Distribution:
+    return Distribution(f"inputs of size about {scale:g}", scale, lambda rng, shape: rng.normal(0, scale, shape))
+
+
+def _uniform(low: float, high: float) -> Distribution:
+    def draw(rng: np.random.Generator, shape: _Shape) -> Array:
+        return rng.uniform(low, high, shape)
+
+    return Distribution(f"inputs from {low:g} to {high:g}", max(-low, high), draw)
+
+
+STANDARD = _normal(1)._replace(description="")
+
+
+def distributions(*graphs: Graph) -> list[Distribution]:
+    """What to try beside standard normal inputs, the most ordinary first."""
+    is_narrow = any(map(has_narrow_floats, graphs))
+    limit = _MAX_NARROW_SCALE if is_narrow else _MAX_SCALE
+    found = [_uniform(0, 1), _normal(8), _uniform(-4, 0), _normal(0.01)]
+    found += [_uniform(1, limit), _normal(limit)] if is_narrow else [_uniform(0, 255), _normal(100), _normal(10_000)]
+    greatest = ops.finite_range(np.dtype(np.float16))[1] / 8 if is_narrow else _MAX_SCALE
+    reachable = [number for number in thresholds(*graphs) if abs(number) <= greatest]
+    if (farthest := max(map(abs, reachable), default=0)) > found[-1].scale:
+        found += [_normal(2 * farthest), _uniform(0, 4 * farthest), _uniform(-4 * farthest, 0)]
+    exact = tuple(dict.fromkeys([*_ROUND_NUMBERS, *reachable]))
+    description = "inputs that include round numbers and the models' own thresholds"
+    return [*found, _normal(2)._replace(description=description, exact_values=exact)]
+
+
+def thresholds(*graphs: Graph) -> list[float]:
+    """The constants that the models compare with or clip to. A model behaves differently on either side of each."""
+    found: dict[float, None] = {}
+    for inner in (inner for graph in graphs for inner in graph.walk()):
+        outer = dict(zip(inner.placeholders, inner.captures))
+        for value in (x for node in inner.nodes if node.op.is_a(_THRESHOLD_OPS) for x in node.inputs if x is not None):
+            tensor = outer.get(value, value).tensor
+            if tensor is not None and tensor.size <= _MAX_THRESHOLDS and tensor.dtype is not ElementType.STRING:
+                numbers = tensor.numpy().astype(np.float64)
+                found.update(dict.fromkeys(numbers[np.isfinite(numbers)].tolist()))
+    return list(found)
+
+
+def has_narrow_floats(graph: Graph) -> bool:
+    """Whether the model has activations in floats of 16 bits or fewer. Weights that are stored so do not count."""
+    computed = (x for inner in graph.walk() for node in inner.nodes if node.operands for x in node.outputs)
+    dtypes = {value.dtype for value in (*graph.required_inputs, *computed)}
+    return any(dtype.is_float and dtype.numpy.itemsize <= 2 for dtype in dtypes)
+
+
+def _words(graph: Graph) -> list[str]:
+    """The strings that the model may know, such as the categories of an encoder."""
+    found: dict[str, None] = {}
+    for node in (node for inner in graph.walk() for node in inner.nodes):
+        for attribute in (node.attributes | node.op.undeclared_attributes()).values():
+            items = attribute if isinstance(attribute, list | tuple) else ()
+            texts = (item.decode(errors="replace") if isinstance(item, bytes) else item for item in items)
+            found.update(dict.fromkeys(text for text in texts if isinstance(text, str)))
+        for value in node.outputs:
+            if value.dtype is ElementType.STRING and value.tensor is not None:
+                found.update(dict.fromkeys(map(str, value.tensor.numpy().flat)))
+    return [*found, *map(str, range(9))]
+
+
+class _Attempt(NamedTuple):
+    """One guess at the integers that a model can run: a share of each table's rows, and what fills the masks."""
+
+    table_share: float
+    fill_mask: Callable[[Array], Array]
+
+
+def _padded(like: Array) -> Array:
+    """A mask whose last sample is a quarter shorter. Of any other rank, the zeros and ones that were drawn."""
+    if like.ndim != 2:
+        return like
+    mask = np.ones_like(like)
+    mask[-1:, mask.shape[1] - mask.shape[1] // 4 :] = 0
+    return mask
+
+
+class InputMaker:
+    """Draws feeds for a graph at one set of sizes. `tables` has the rows that indices should read first."""
+
+    def __init__(
+        self, graph: Graph, sizes: Mapping[str, int], tables: Sequence[ChangedTable], rng: np.random.Generator
+    ) -> None:
+        self._graph, self._sizes, self._tables, self._rng = graph, sizes, tables, rng
+        self._uses = {value: self._uses_of(value) for value in graph.required_inputs}
+        self._unused_indices: dict[tuple[Value, int], Array] = {}
+        self._has_read_all = {value: False for value, uses in self._uses.items() if uses.lookups}
+        has_masks = any(_is_integral(value) and not uses.lookups for value, uses in self._uses.items())
+        shares = (1, 0.5, 0.1, 0) if self._has_read_all else (1,)
+        fills: Sequence[Callable[[Array], Array]] = (_padded, np.ones_like, np.zeros_like) if has_masks else (_padded,)
+        self._attempts = [_Attempt(share, fill) for share in shares for fill in fills]
+
+    def _uses_of(self, value: Value) -> InputUses:
+        uses = uses_of(self._graph, value, self._sizes)
+        lookups = [each for each in uses.lookups if each.bounds[0] <= each.bounds[1] and not _is_mask(value)]
+        return uses._replace(lookups=lookups)
+
+    @property
+    def has_covered_tables(self) -> bool:
+        """Whether each input that indexes a table has taken all its values."""
+        return all(self._has_read_all.values())
+
+    def feeds(self, distribution: Distribution) -> Iterator[dict[str, object]]:
+        """Alternatives with ever tamer integers. Stop at the first that the model can run."""
+        inputs = self._graph.required_inputs
+        if distribution is not STANDARD and any(_is_integral(x) and not self._uses[x].lookups for x in inputs):
+            yield {x.name: self._datum(x, declaration(x).type, distribution, self._attempts[0], True) for x in inputs}
+        for attempt in list(self._attempts):
+            # The last one that is asked for has worked, so it comes first from then on.
+            self._attempts.remove(attempt)
+            self._attempts.insert(0, attempt)
+            yield {x.name: self._datum(x, declaration(x).type, distribution, attempt, False) for x in inputs}
+        self._attempts.reverse()  # none has worked, so the order is put back
+
+    def _datum(
+        self, value: Value, kind: ValueType, distribution: Distribution, attempt: _Attempt, any_integers: bool
+    ) -> object:
+        if isinstance(kind, OptionalType):
+            return self._datum(value, kind.element, distribution, attempt, any_integers)
+        if isinstance(kind, SequenceType):
+            length = kind.length.evaluate(self._sizes)
+            count = _UNKNOWN_SIZE if length is None else length
+            return [self._datum(value, kind.element, distribution, attempt, any_integers) for _ in range(count)]
+        assert isinstance(kind, TensorType)
+        shape = [_UNKNOWN_SIZE if (size := dim.evaluate(self._sizes)) is None else size for dim in kind.dims]
+        if kind.dtype is ElementType.STRING:
+            return np.asarray(self._rng.choice(self._graph.derived(_words), shape)).astype(object)
+        if self._uses[value].lookups and (kind.dtype.is_integer or distribution.scale == 1 or distribution.is_large):
+            numbers = self._indices(value, shape, attempt.table_share)
+        elif not _is_integral(value):
+            numbers = self._floats(shape, distribution)
+        elif kind.dtype is ElementType.UINT8 and len(shape) > 2 and not any_integers:  # an image
+            numbers = self._rng.integers(0, 256, shape)
+        elif any_integers:
+            numbers = self._integers(value, shape, distribution)
+        else:
+            numbers = attempt.fill_mask(np.asarray(self._rng.integers(0, 2, shape)))
+        if kind.dtype.is_integer:
+            numbers = np.clip(numbers, *(float(limit) for limit in ops.finite_range(kind.dtype.numpy)))
+        return np.asarray(numbers).astype(kind.dtype.numpy)
+
+    def _floats(self, shape: _Shape, distribution: Distribution) -> Array:
+        numbers = np.asarray(distribution.draw(self._rng, shape))
+        if not distribution.exact_values:
+            return numbers
+        return np.where(self._rng.random(shape) < 0.5, self._rng.choice(distribution.exact_values, shape), numbers)
+
+    def _integers(self, value: Value, shape: _Shape, distribution: Distribution) -> Array:
+        if _is_mask(value) or not distribution.is_large:
+            bits = np.asarray(self._rng.integers(0, 2, shape))
+            if _is_mask(value) and bits.ndim > 1:
+                bits[..., :1] = 1  # attention to no token at all has no agreed result
+            return bits
+        if self._uses[value].sets_sizes:
+            return np.asarray(self._rng.integers(1, _MAX_SIZE, shape, endpoint=True))
+        return np.asarray(np.round(self._floats(shape, distribution)))
+
+    def _indices(self, value: Value, shape: _Shape, share: float) -> Array:
+        """Go through the valid indices in a random order, continuing where the last feed has stopped."""
+        lookups = self._uses[value].lookups
+        low, high = max(each.bounds[0] for each in lookups), min(each.bounds[1] for each in lookups)
+        low = max(low, 0)
+        high = max(min(high, low + max(int((high - low) * share), 1)), low)
+        count = int(np.prod(shape))
+        unused = self._unused_indices.get((value, high))
+        if unused is None:
+            unused = self._rng.choice(high + 1 - low, min(high + 1 - low, 1 << 20), replace=False) + low
+        indices = np.concatenate([unused[:count], self._rng.integers(low, high + 1, max(count - unused.size, 0))])
+        self._unused_indices[value, high] = unused[count:]
+        self._has_read_all[value] = unused.size <= count
+        for table in self._tables:
+            for lookup in (each for each in lookups if each.rows == table.row_count):
+                wanted = lookup.inputs_for(table.rows)
+                if (wanted := wanted[(low <= wanted) & (wanted <= high)]).size:
+                    indices = np.where(self._rng.random(count) < 0.5, self._rng.choice(wanted, count), indices)
+        fractions = self._rng.uniform(0.1, 0.4, count) if value.dtype.is_float else 0
+        return np.asarray(indices + fractions).reshape(shape)
+
+
+def _is_integral(value: Value) -> bool:
+    dtype = tensor_inside(declaration(value).type).dtype
+    return dtype.is_integer or dtype is ElementType.BOOL
+
+
+def _is_mask(value: Value) -> bool:
+    """Exporters spell masking in ways that agree only for 0 and 1, and only its name marks a mask of integers."""
+    return value.dtype is ElementType.BOOL or (value.dtype.is_integer and "mask" in value.name.lower())

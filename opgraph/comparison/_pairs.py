@@ -1,0 +1,58 @@
+"""Runs two models on the same inputs."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ..graph import Graph
+from ..passes import is_random
+from ._interfaces import paired
+from ._runtimes import Runner, runner
+
+Feed = Mapping[str, Any]
+
+
+class ModelPair:
+    """Two models whose inputs and outputs go together. Feeds and results use the first model's names."""
+
+    def __init__(self, first: Graph, second: Graph, runtime: str, outputs: Mapping[str, str] | None = None) -> None:
+        self.first, self.second, self.runtime = first, second, runtime
+        self.inputs = {x.name: y.name for x, y in paired(first.required_inputs, second.required_inputs)}
+        """For each input of the first model, its name in the second."""
+        self.inputs |= {value.name: value.name for value in second.inputs if value not in second.required_inputs}
+        self.outputs = outputs or {x.name: y.name for x, y in paired(first.outputs, second.outputs)}
+        """For each output of the first model, its name in the second."""
+        self._first_runner = _repeatable_runner(first, runtime)
+        self._second_runner: Runner | None = None
+
+    def run_first(self, feed: Feed) -> Mapping[str, object]:
+        return self._first_runner(feed)
+
+    def run_second(self, feed: Feed) -> Mapping[str, object]:
+        # It is loaded only now, so that a second model that does not load counts as one that does not run.
+        self._second_runner = self._second_runner or _repeatable_runner(self.second, self.runtime)
+        results = self._second_runner({self.inputs[name]: data for name, data in feed.items() if name in self.inputs})
+        return {ours: results[theirs] for ours, theirs in self.outputs.items()}
+
+    def with_graphs(self, first: Graph, second: Graph, outputs: Mapping[str, str] | None = None) -> "ModelPair":
+        """A pair that runs edited copies of the two models in the same way."""
+        return ModelPair(first, second, self.runtime, outputs)
+
+    def exposing(self, tensors: Mapping[str, str]) -> "ModelPair":
+        """A pair whose outputs are these tensors of the first model, and their counterparts in the second."""
+        return self.with_graphs(with_outputs(self.first, tensors), with_outputs(self.second, tensors.values()), tensors)
+
+
+def with_outputs(graph: Graph, names: Iterable[str]) -> Graph:
+    """A copy of the graph that computes only these tensors."""
+    copy = graph.clone()
+    wanted = {copy.add_output(name) for name in names}
+    for output in dict.fromkeys(copy.outputs):
+        if output not in wanted:
+            copy.remove_output(output)
+    return copy
+
+
+def _repeatable_runner(graph: Graph, runtime: str) -> Runner:
+    """A runtime's random ops go on to new numbers with each run, so a model that has any is loaded anew each time."""
+    loaded = runner(graph, runtime)
+    return (lambda feed: runner(graph, runtime)(feed)) if any(map(is_random, graph.nodes)) else loaded

@@ -1,0 +1,115 @@
+"""`og.compare` chooses inputs that can tell models apart, and says when its runs show nothing."""
+
+import numpy as np
+import onnx
+import pytest
+
+import opgraph as og
+from tests.support import parse
+
+
+def model(body, inputs="float[N,16] x", outputs="y", **weights):
+    proto = parse(f"({inputs}) => ({outputs}) {{ {body} }}", domains=', "ai.onnx.ml": 3')
+    for name, data in weights.items():
+        array = np.asarray(data)
+        array = array.astype(np.float32) if array.dtype == np.float64 else array
+        proto.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+    return og.load(proto)
+
+
+MASK = [0.0] * 15 + [-1e9]
+PAIRS = {
+    "NaN on negative inputs": (
+        "l = Log(x)  y = ReduceSum(l, axes)",
+        "l = Log(x)  y = ReduceMean(l, axes)",
+        {"axes": [1]},
+    ),
+    "empty on tame inputs": (
+        "c = Greater(x, a)  y = NonZero(c)",
+        "c = Greater(x, b)  y = NonZero(c)",
+        {"a": 1e6, "b": 2e6},
+    ),
+    "one huge element": ("y = Add(x, mask)", "y = Sub(mask, x)", {"mask": MASK}),
+    "Relu6": ("y = Relu(x)", "y = Clip(x, a, b)", {"a": 0.0, "b": 6.0}),
+    "a lower bound": ("y = Neg(x)", "c = Max(x, a)  y = Neg(c)", {"a": -50000.0}),
+    "a tie": ("y = Greater(x, a)", "y = GreaterOrEqual(x, a)", {"a": 0.3}),
+    "halves": ("y = Round(x)", "h = Add(x, a)  y = Floor(h)", {"a": 0.5}),
+    "an epsilon": (
+        "y = LayerNormalization<epsilon=1e-5>(x, w)",
+        "y = LayerNormalization<epsilon=1e-12>(x, w)",
+        {"w": [1.0] * 16},
+    ),
+    "a saturated output": (
+        "s = Mul(x, a)  y = Tanh(s)",
+        "s = Mul(x, b)  y = Tanh(s)",
+        {"a": 1e4, "b": 2e4},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", PAIRS)
+def test_a_difference_that_tame_inputs_hide(name):
+    first, second, weights = PAIRS[name]
+    a, b = model(first, **weights), model(second, **weights)
+    assert og.compare(a, b).verdict == "different"
+    assert og.compare(a, a).verdict == "same"
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        ("a = Abs(x)  b = Sub(minus, a)  y = Sqrt(b)", "always NaN"),
+        ("a = Abs(x)  c = Less(a, minus)  y = NonZero(c)", "always empty"),
+        ("a = Abs(x)  y = Less(a, minus)", "did not vary"),
+    ],
+)
+def test_runs_that_show_nothing_are_inconclusive(body, reason):
+    found = og.compare(model(body, minus=-1.0), model(body, minus=-2.0))
+    assert found.verdict == "inconclusive" and not found and reason in str(found)
+
+
+def test_an_empty_output_is_settled_by_the_scores_that_it_comes_from():
+    tail = "c = Less(a, minus)  y = NonZero(c)"
+    a, b = model(f"a = Abs(x)  {tail}", minus=-1.0), model(f"n = Neg(x)  a = Max(x, n)  {tail}", minus=-1.0)
+    assert og.compare(a, b).verdict == "same"
+
+
+def test_given_inputs_that_show_nothing_are_inconclusive():
+    a, b = model("y = Sqrt(x)"), model("y = Log(x)")
+    assert og.compare(a, b, {"x": -np.ones((2, 16), "f")}).verdict == "inconclusive"
+    assert og.compare(a, a, {"x": np.arange(32, dtype="f").reshape(2, 16)}).verdict == "same"
+
+
+@pytest.mark.parametrize("body", ["y = Gather(table, x)", "i = Add(x, one)  y = Gather(table, i)"])
+def test_one_changed_row_of_a_large_table(body):
+    table = np.random.default_rng(0).normal(size=(50_000, 2))
+    changed = table.copy()
+    changed[31_415] += 1
+    a, b = (model(body, "int64[1,4] x", table=each, one=1) for each in (table, changed))
+    assert og.compare(a, b).verdict == "different"
+
+
+def test_integers_are_not_only_zeros_and_ones():
+    a, b = (model(body, "int32[N,16] x") for body in ("y = Identity(x)", "y = Mul(x, x)"))
+    assert og.compare(a, b).verdict == "different"
+
+
+@pytest.mark.parametrize("runtime", ["opgraph", "onnxruntime"])
+def test_maps_are_compared_by_their_values(runtime):
+    template = "p = {}(x)  y = ai.onnx.ml.ZipMap<classlabels_int64s=[3, 5]>(p)"
+    a, b = (model(template.format(op), "float[N,2] x") for op in ("Softmax", "Sigmoid"))
+    assert og.compare(a, b, runtime=runtime).verdict == "different"
+    assert og.compare(a, a, runtime=runtime).verdict == "same"
+
+
+def test_rounding_that_large_inputs_magnify_is_no_difference():
+    a = model("t = Mul(x, three)  s = Mul(t, tenth)  y = Sin(s)", three=3.0, tenth=0.1)
+    assert og.compare(a, model("s = Mul(x, both)  y = Sin(s)", both=0.3)).verdict == "same"
+
+
+def test_a_branch_that_no_run_takes_is_still_compared():
+    template = """a = Abs(x)  m = ReduceMax<keepdims=0>(a)  s = Sin(m)  c = Equal(s, rare)
+        y = If(c) <then_branch = t () => (float[N,16] p) {{ p = {}(x) }},
+                   else_branch = e () => (float[N,16] q) {{ q = Neg(x) }}>"""
+    a, b = (model(template.format(op), rare=0.123) for op in ("Relu", "Abs"))
+    assert "then branch" in str(og.compare(a, b)) and og.compare(a, a).verdict == "same"
