@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from .... import ops
 from ....dims import Dim, at_least
 from ....errors import InvalidAttributeError
-from ....graph import Context, Strength, Value, constant
+from ....graph import Context, Strength, Value, as_value, constant
 from ....ops import dims_from_rank, head_dims
-from ....types import TensorType
+from ....types import ElementType, TensorType
 from ._registry import Attributes, body, optional, required, rule
 from ._support import (
     MaybeType,
@@ -18,6 +18,8 @@ from ._support import (
     expect_single_or,
     plus,
 )
+
+_GREATEST_FLOAT16 = 65504
 
 
 @rule("RotaryEmbedding")
@@ -45,6 +47,11 @@ def _rotary(a: Attributes, x: Value, positions: Value, cos: Value, sin: Value) -
     if len(positions.shape) < 2:  # only the first
         positions = ops.Expand()(positions.reshape(1) + ops.Range()(0, steps, 1), [batch, steps])
     rotated = a.integer("rotary_embedding_dim", 0)
+    if rotated and cos.shape[1].value != rotated // 2:
+        # The tables may be wider, for a whole head. The runtime reads them as if their rows had the narrower width.
+        cos, sin = (
+            table.reshape(-1)[: cos.shape[0] * (rotated // 2)].reshape(-1, rotated // 2) for table in (cos, sin)
+        )
     op = ops.RotaryEmbedding(interleaved=a.flag("interleaved"), num_heads=heads, rotary_embedding_dim=rotated)
     return op(x, cos, sin, positions)
 
@@ -64,33 +71,60 @@ def _attend(
     a: Attributes, qkv: Sequence[Value], mask: MaybeValue, bias: MaybeValue, past: Sequence[Value]
 ) -> tuple[Value, ...] | None:
     """The output, then the keys and values with the past ones. Each of `qkv` has rank 3, or its heads split."""
-    heads = a.count("num_heads")
+    heads, dtype, filler = a.count("num_heads"), qkv[0].dtype, a.number("mask_filter_value", -10000.0)
+    if mask is not None and dtype is ElementType.FLOAT16 and abs(filler) > _GREATEST_FLOAT16:
+        # The runtime adds the mask in float32, where it stays finite.
+        wide_qkv, wide_past = ([x.astype("float32") for x in group] for group in (qkv, past))
+        results = _attend(a, wide_qkv, mask, bias and bias.astype("float32"), wide_past)
+        return results and tuple(x.astype(dtype) for x in results)
     q, k, v = (x if len(x.shape) == 4 else ops.Reshape()(x, [0, 0, heads, -1]).transpose(0, 2, 1, 3) for x in qkv)
     (batch, _, steps, _), count = q.shape, k.shape[2] + (past[0].shape[2] if past else 0)
     if mask is not None:
         if (allowed := _allowed(mask, batch, count)) is None:
             return None
-        filler = constant(a.number("mask_filter_value", -10000.0), q.dtype)
-        bias = plus(ops.Where()(allowed, constant(0, q.dtype), filler), bias)
+        if len(mask.shape) < 3:  # the runtime's standard Attention needs a row for each query
+            allowed = ops.Expand()(allowed, [steps, 1])
+        bias = plus(ops.Where()(allowed, constant(0, dtype), constant(filler, dtype)), bias)
     is_causal = a.flag("unidirectional")
-    if is_causal and k.shape[2] != steps:
+    if is_causal and not _are_equal(k.shape[2], steps):
         return None
     op = ops.Attention(scale=a.number("scale", 0.0) or None, is_causal=is_causal)
     y, keys, values = op(q, k, v, bias, *past, outputs=3)
     return ops.Reshape()(y.transpose(0, 2, 1, 3), [0, 0, -1]), keys, values
 
 
+def _are_equal(a: Dim, b: Dim) -> bool:
+    """True only if the sizes are equal whatever their symbols stand for."""
+    return (a - b).value == 0
+
+
 def _allowed(mask: Value, batch: Dim, count: Dim) -> Value | None:
-    """Which keys count, to broadcast against `[batch, heads, steps, keys]`."""
+    """Which keys count, to broadcast against `[batch, heads, steps, keys]`.
+
+    The mask's size tells its form. Where that size is symbolic, the nodes find the form out when they run.
+    """
     rank = len(mask.shape)
-    if rank in (2, 3):
-        return ops.Unsqueeze()(mask > 0, [1, 2] if rank == 2 else [1])
-    if rank != 1:
+    if rank == 1:
+        return _between_ends_and_starts(mask.astype("int64"), batch, count)
+    if rank == 3:
+        return ops.Unsqueeze()(mask > 0, [1])
+    if rank != 2:
         return None
-    places, ends = ops.Range()(0, count, 1), ops.Unsqueeze()(mask.astype("int64"), [1, 2, 3])
-    if mask.shape[0] == 2 * batch:  # the ends, then the starts
-        return (places < ends[:batch]) & (places >= ends[batch:])
-    return None if mask.shape[0] == 3 * batch + 2 else places < ends
+    allowed, width = mask > 0, mask.shape[1]
+    if not _are_equal(width, count) and width.lower <= 1:  # the runtime ignores a mask of one column
+        allowed = ops.Expand()(allowed | ops.Equal()(as_value(width), 1), [1, count])
+    return ops.Unsqueeze()(allowed, [1, 2])
+
+
+def _between_ends_and_starts(mask: Value, batch: Dim, count: Dim) -> Value:
+    """A vector begins with the end of each sample's keys. Their starts follow only if it has twice the batch's size."""
+    places, length = ops.Range()(0, count, 1), mask.shape[0]
+    if _are_equal(length, batch):
+        return places < ops.Unsqueeze()(mask, [1, 2, 3])
+    starts = ops.Concat(axis=0)(mask, mask)[batch : 2 * batch]  # which has the batch's size in every form
+    if not _are_equal(length, 2 * batch):
+        starts = ops.Where()(ops.Equal()(as_value(length), as_value(2 * batch)), starts, 0)
+    return (places < ops.Unsqueeze()(mask[:batch], [1, 2, 3])) & (places >= ops.Unsqueeze()(starts, [1, 2, 3]))
 
 
 @rule("Attention")
@@ -187,6 +221,8 @@ def _multi_head(a: Attributes, q: Value, k: MaybeValue, v: MaybeValue, *rest: Ma
         k, v = (ops.Reshape()(k[:, :, :, at], [0, 0, -1]) for at in range(2))
     if k is None or v is None or any(rest[5:]) or (past_keys is None) != (past_values is None):
         return None
+    if past_keys is not None and (len(k.shape) == 4 or sum(a.wanted[1:3]) < 2):
+        return None  # the runtime then does not attend to the past as its documents say
     if bias is not None:
         width = q.shape[-1]
         q = q + bias[:width]

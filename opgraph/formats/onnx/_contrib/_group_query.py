@@ -85,6 +85,8 @@ def _expect_the_usual(
         return ctx.doubt("its inputs and numbers of heads do not go together")
     if a.flag("do_rotary") != (given.cos is not None) or given.query_norm or given.key_norm or sum(a.wanted[:3]) < 3:
         return ctx.doubt("its inputs and outputs may not be those that the runtime takes")
+    if not a.flag("causal", True) and a.integer("local_window_size", -1) != -1:
+        return ctx.doubt("a local window needs causal attention")
     parts = heads if given.key is not None else heads + 2 * groups
     past = given.past_key.dims[-2] if given.past_key and given.past_key.rank == 4 else ZERO
     for condition, reason in (
@@ -181,7 +183,7 @@ def _extended(past: Array | None, new: Array, starts: Array, count: int) -> Arra
 def _weights(a: Attributes, q: Array, keys: Array, given: _Inputs[Array], places: Array, ends: Array) -> Array:
     scale = a.number("scale", 0.0) or q.shape[3] ** -0.5
     scores = q @ keys.repeat(q.shape[1] // keys.shape[1], 1).swapaxes(2, 3) * np.float32(scale)
-    if cap := a.number("softcap", 0.0):
+    if (cap := a.number("softcap", 0.0)) > 0:
         scores = np.tanh(scores / cap) * cap
     if given.bias is not None:
         scores[..., : given.bias.shape[3]] += given.bias

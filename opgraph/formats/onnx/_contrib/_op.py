@@ -30,6 +30,16 @@ class ContribOp(Opaque):
     def _body(self) -> "_Body":
         return _Body(op_type=self.op_type, op_domain=self.op_domain, payload=self.payload)
 
+    @property
+    def has_exact_decomposition(self) -> bool:  # type: ignore[override]
+        """A kernel with a quantised output may round a result to the step next to the one that its body gives."""
+        is_quantised_gemm = self.op_type == "QGemm" and any(self.payload.node.input[7:])
+        return not (self.op_type.startswith("QLinear") or is_quantised_gemm)
+
+    @property
+    def dequantizes(self) -> bool:  # type: ignore[override]
+        return self.op_type == "DequantizeLinear"
+
     def infer(self, ctx: Context, *inputs: ValueType | None) -> list[ValueType]:
         declared = super().infer(ctx, *inputs)
         for at, kind in enumerate(inputs):

@@ -128,7 +128,10 @@ def _pool_type(ctx: Context, a: Attributes, x: TensorType, *parameters: MaybeTyp
 
 @body("QLinearAveragePool", "QLinearGlobalAveragePool")
 def _pool(a: Attributes, x: Value, *rest: MaybeValue) -> Value:
-    return _stepped(in_layout(is_channels_last(a), _real([x, *rest], 0), pooling(a)), rest, 2, x.dtype)
+    op = pooling(a)
+    if a.flag("count_include_pad"):  # unlike AveragePool, it divides by the whole kernel even past the pads
+        op = op.evolve(counted_end="window")
+    return _stepped(in_layout(is_channels_last(a), _real([x, *rest], 0), op), rest, 2, x.dtype)
 
 
 @links("QLinearGlobalAveragePool")

@@ -133,7 +133,10 @@ class Attributes:
         return value
 
     def flag(self, name: str, default: bool = False) -> bool:
-        return self.integer(name, int(default)) != 0
+        """Some of the runtime's kernels test a flag for 1 and others for not 0, so no other number has a meaning."""
+        if (value := self.integer(name, int(default))) not in (0, 1):
+            raise UnclearFlagError(f"{name} must be 0 or 1, found {value}")
+        return value == 1
 
     def integers(self, name: str) -> tuple[int, ...]:
         return self._list(name, int)
