@@ -106,12 +106,21 @@ class Facts:
         kept: list[Dim] = []
 
         def absorbs(a: Dim, b: Dim) -> bool:
+            if a != b and self._is_free(a) and self._is_free(b):
+                return False
             return bool(self.decide(~equal(a, 1) | equal(b, 1)) or self.decide(equal(a, b)))
 
         for operand in sorted(operands, key=lambda d: (d.value is None, d.complexity)):
             if not any(absorbs(other, operand) for other in kept):
                 kept = [other for other in kept if not absorbs(operand, other)] + [operand]
         return broadcast(*kept)
+
+    def _is_free(self, dim: Dim) -> bool:
+        """Whether the dim is a symbol that may or may not be 1, and that no fact ties closely enough to prove more."""
+        symbol = dim.as_atom()
+        if not isinstance(symbol, Symbol) or symbol in self.sets or not symbol.lower <= 1 < symbol.upper:
+            return False
+        return symbol not in _closely_related(self)
 
     def _never_less(self, a: Dim, b: Dim) -> bool:
         return bool(self.decide(at_least(a, b)))
@@ -127,8 +136,21 @@ class Facts:
         return bool(equations) and _algebra.vanishes(terms, equations)
 
     def _samples(self, dim: Dim) -> list[int]:
-        """The dim at a few sizes that fit these facts. A counterexample spares the search for a proof."""
-        return [point.value_of(dim) for point in _points(self, dim.variables | self._related)]
+        """The dim at a few sizes that fit all that the prover knows. A counterexample spares the search for a proof."""
+        provable = _for_prover(self)
+        return [point.value_of(dim) for point in _points(provable, dim.variables | provable._related)]
+
+
+@lru_cache(2048)
+def _for_prover(facts: Facts) -> Facts:
+    """The facts that the prover can use. It ignores alternatives, and they are dear to find sizes for."""
+    return _facts(facts.sets, [each for each in facts.relations if not each.parts])
+
+
+@lru_cache(2048)
+def _closely_related(facts: Facts) -> frozenset[Symbol]:
+    """The symbols of the relations with at most two alternatives. That two sizes broadcast has three."""
+    return frozenset(symbol for each in facts.relations if len(each.parts) <= 2 for symbol in each.variables)
 
 
 @lru_cache(2048)
