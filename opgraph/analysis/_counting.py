@@ -13,7 +13,17 @@ import sympy
 
 from ..dims import ZERO, Dim, Origin, Symbol, indicator, maximum, product, replace, total, wrap
 from ..graph import Constant, Graph, Inference, Node, Op, Parameter, Runs, Value, is_of_inputs
-from ..types import ElementType, SequenceType, Tensor, UnknownRankError, ValueType, dims_in, tensor_inside
+from ..types import (
+    ElementType,
+    MapSequenceType,
+    MapType,
+    SequenceType,
+    Tensor,
+    UnknownRankError,
+    ValueType,
+    dims_in,
+    tensor_inside,
+)
 
 
 @attrs.frozen
@@ -133,7 +143,7 @@ def bytes_of(value: Value) -> Dim | None:
 @lru_cache(1024)
 def _bytes_in(kind: ValueType) -> Dim | None:
     item = tensor_inside(kind)
-    if item.known_dims is None or item.dtype is ElementType.DYNAMIC:
+    if item.known_dims is None or item.dtype is ElementType.DYNAMIC or isinstance(kind, MapType | MapSequenceType):
         return None
     size = item.size * item.dtype.numpy.itemsize * (kind.length if isinstance(kind, SequenceType) else 1)
     return size if size.is_known else None
