@@ -346,6 +346,18 @@ class Context:
         return found
 
 
+def is_for_rewrite(ctx: Context) -> bool:
+    """Whether a rewrite will rest on the rule's answer. A report then infers the graph again for itself."""
+    limits = ctx._session.limits
+    limits.purpose_matters = True
+    return limits.for_rewrite
+
+
+def assume(ctx: Context, condition: Condition, reason: str) -> None:
+    """Record that the node's formulas hold only under a condition. For a range, see `Context.assume_range`."""
+    ctx._requirements.append(Requirement(condition, reason, Strength.ASSUMED))
+
+
 def assumptions_of(ctx: Context) -> list[Requirement]:
     """The limits on sizes that the context's answers have rested on."""
     return [each for each in ctx._requirements if each.strength is Strength.ASSUMED]

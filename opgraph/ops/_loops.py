@@ -2,8 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from ..dims import (
     Condition,
     Dim,
     Kind,
+    Origin,
     Symbol,
     at_least,
     conjuncts,
@@ -22,9 +23,25 @@ from ..dims import (
     product,
     replace,
     substitute,
+    unwrap,
+    wrap,
 )
 from ..errors import ArityError, InputTypeError, ShapeError
-from ..graph import MANY, Context, Graph, Op, Prefer, Requirement, Runs, Strength, declaration, run_graph
+from ..graph import (
+    MANY,
+    Context,
+    Graph,
+    Op,
+    Prefer,
+    Requirement,
+    Runs,
+    Strength,
+    assume,
+    declaration,
+    is_for_rewrite,
+    is_of_inputs,
+    run_graph,
+)
 from ..types import (
     INTEGERS,
     UNKNOWN_TYPE,
@@ -43,12 +60,40 @@ from ..types import (
 )
 from ._branching import flag_of, pass_on
 from ._checks import expect_filled, scalar
-from ._elementwise import ONE_OR_MORE
+from ._elementwise import ONE_OR_MORE, as_condition
 from ._merging import either
+from ._trips import counted_trips
 
 _T = TypeVar("_T")
+_EMPTY_STACK = "runtimes differ on the shape of a stack of no results"
 _MAX_ROUNDS = 6
 _MAX_EXACT_DEPTH = 3  # each level repeats those inside it, so deeper loops start from the widest types
+
+
+class _Counter(NamedTuple):
+    """A carried integer that starts at `first`, and to which each trip adds `step`. The step may be 0."""
+
+    first: Dim
+    step: Dim
+
+    def after(self, trips: Dim) -> Dim:
+        return self.first + self.step * trips
+
+
+def _integer(kind: ValueType) -> Dim | None:
+    """The formula for the only element of an integer tensor."""
+    if not isinstance(kind, TensorType) or kind.dtype not in (ElementType.INT32, ElementType.INT64):
+        return None
+    return wrap(kind.elements[0]) if kind.elements and len(kind.elements) == 1 and None not in kind.elements else None
+
+
+def _holding(kind: ValueType, number: Dim) -> ValueType:
+    """The type with this as its only element, if it is that of a tensor with one element."""
+    return kind.with_elements(unwrap([number])) if isinstance(kind, TensorType) and _has_one_element(kind) else kind
+
+
+def _has_one_element(kind: TensorType) -> bool:
+    return kind.static_shape is not None and math.prod(kind.static_shape) == 1
 
 
 class _Iteration:
@@ -64,6 +109,11 @@ class _Iteration:
         sizes = [dim for x in given if x is not None for dim in dims_in(x)]
         self.outer = {symbol for x in (*sizes, *elements) for symbol in getattr(x, "variables", ())}
         self.varying: dict[Dim, Dim] = {}  # each carried size that changes, with its first value
+        self.numbers: dict[int, Dim] = {}  # what some carried integers hold as a trip begins, by their position
+
+    def is_invariant(self, size: Dim | Condition) -> bool:
+        """Whether a formula has the same value in every trip."""
+        return all(symbol.origin is Origin.INPUT or symbol in self.outer for symbol in size.variables)
 
     def solve(
         self, before: Sequence[ValueType], after: Sequence[ValueType], known: Condition, skip: int
@@ -74,6 +124,8 @@ class _Iteration:
             if attempt == _MAX_ROUNDS:
                 self.carried = [self._widest(kind) for kind in self.carried]
             inputs = [*before, *self.carried, *after]
+            for at, number in self.numbers.items():
+                inputs[len(before) + at] = _holding(self.carried[at], number)
             outputs, self.requirements = ctx.infer_graph(self.body, inputs, known)
             self.updated = outputs[skip : skip + len(self.carried)]
             widened = [self._widen(old, new) for old, new in zip(self.carried, self.updated)]
@@ -169,6 +221,64 @@ class _Iteration:
         pass_on(self.ctx, requirements, equal(trips, 0))
 
 
+def _find_counters(
+    initial: Sequence[ValueType],
+    trip: Dim,
+    solve: Callable[[Mapping[int, _Counter]], tuple[_Iteration, Sequence[ValueType]]],
+) -> tuple[dict[int, _Counter], _Iteration, Sequence[ValueType]] | None:
+    """The carried integers that are counters, by position, and what `solve` makes of the body when it knows them.
+
+    Each step is guessed from the first trip, and then proved by induction: if all the counters hold `first + step*trip`
+    as a trip begins, they must hold `first + step*(trip + 1)` as it ends. One that does not is dropped.
+    """
+    firsts = {at: first for at, kind in enumerate(initial) if (first := _integer(kind)) is not None}
+    try:
+        iteration, _ = solve({at: _Counter(first, ZERO) for at, first in firsts.items()})
+        counters = {}
+        for at, first in firsts.items():
+            second = _integer(iteration.updated[at])
+            step = None if second is None else replace(second, dict.fromkeys(trip.variables, ZERO)) - first
+            if step is not None and iteration.is_invariant(step):
+                counters[at] = _Counter(first, step)
+        for _ in range(_MAX_ROUNDS):
+            if not counters:
+                break
+            iteration, outputs = solve(counters)
+            proved = {
+                at: each
+                for at, each in counters.items()
+                if _integer(iteration.updated[at]) == each.after(trip + 1)
+                and iteration.carried[at] == without_elements(initial[at])
+            }
+            if len(proved) == len(counters):
+                return counters, iteration, outputs
+            counters = proved
+    except (ShapeError, InputTypeError):
+        pass  # the body fails at such numbers, but the loop may never reach them
+    return None
+
+
+def _also_without_trips(ctx: Context, stack: TensorType, declared: TensorType, is_filled: Condition) -> TensorType:
+    """The type of a stacked output of a Loop that may make no trip.
+
+    ONNX Runtime then takes the shape of an item from the body's declaration, with 0 for each dim that is no number
+    there, unless its own inference happens to know more. A report keeps the dims that a trip would give, if the inputs'
+    sizes tell whether there is one. No rewrite may rest on them.
+    """
+    if stack.known_dims is None:
+        return stack
+    trips, *item = stack.dims
+    if declared.static_shape is not None and declared.dims == tuple(item):
+        return stack
+    if is_of_inputs(is_filled) and not is_for_rewrite(ctx):
+        assume(ctx, is_filled, _EMPTY_STACK)
+        return stack
+    if declared.known_dims is None or declared.rank != len(item):
+        return stack.like(None) if item else stack
+    pairs = zip(item, declared.dims)
+    return stack.like([trips, *(a if a.is_static and a == b else ctx.data_size("stacked") for a, b in pairs)])
+
+
 def _is_linear(condition: Condition, symbol: Symbol) -> bool:
     """Whether an inequality holds for a range of `symbol` as soon as it holds at both ends."""
     dim = condition.dim
@@ -179,7 +289,10 @@ def _is_linear(condition: Condition, symbol: Symbol) -> bool:
 def _stack(items: list[Array], body: Graph, at: int, axis: int = 0) -> Array:
     if items:
         return np.stack(items, axis)
-    kind = tensor_inside(body.outputs[at].hint or body.outputs[at].type)
+    value = body.outputs[at]
+    kind = tensor_inside(value.hint or value.type)
+    if kind.known_dims is None:  # ONNX Runtime falls back on inference too
+        kind = tensor_inside(value.type)
     empty = np.zeros([0, *(dim.value or 0 for dim in kind.known_dims or ())], kind.dtype.numpy)
     return np.moveaxis(empty, 0, axis)
 
@@ -227,32 +340,67 @@ class Loop(Op):
         most = limit and scalar(ctx, tensor_inside(limit), "the trip limit")
         most = None if most is None else ctx.maximum(most, 0)
         starts = ~FALSE if condition is None else flag_of(ctx, condition)
+        enters = starts if most is None else starts & at_least(most, 1)
+        declared = [tensor_inside(value.hint or UNKNOWN_TYPE) for value in self.body.outputs[1 + count :]]
         if most == 0 or ctx.decide(starts) is False:
+            if any(item.static_shape is None for item in declared):
+                ctx.dispute(_EMPTY_STACK)
             return [*rest[:count], *[UNKNOWN_TYPE] * (ctx.output_count - count)]
         counter = ctx.data_size("trip")
+        (trip,) = counter.variables
         ones = self._leading_shapes()
         leading = [
             tensor_type(ElementType.INT64, ones[0], (counter,)),
             tensor_type(ElementType.BOOL, ones[1], (True,)),
         ]
-        iteration = _Iteration(ctx, self.body, rest[:count], [limit, *rest])
+
+        def solve(counters: Mapping[int, _Counter]) -> tuple[_Iteration, Sequence[ValueType]]:
+            iteration = _Iteration(ctx, self.body, rest[:count], [limit, *rest])
+            iteration.numbers = {at: each.after(counter) for at, each in counters.items()}
+            known = ~FALSE if most is None else at_least(most - 1, counter)
+            return iteration, iteration.solve(leading, rest[count:], known, 1)
+
+        def count_trips(iteration: _Iteration, outputs: Sequence[ValueType]) -> Dim | None:
+            flag = tensor_inside(outputs[0])
+            if flag.dtype is not ElementType.BOOL or not flag.elements or flag.elements[0] is None:
+                return None
+            if condition is None and flag.values != (True,):
+                return None  # the spec then ignores the body's condition, but runtimes do not
+            return counted_trips(ctx, starts, as_condition(flag.elements[0]), trip, most, iteration.is_invariant)
+
         try:
-            outputs = iteration.solve(leading, rest[count:], ~FALSE if most is None else at_least(most - 1, counter), 1)
+            iteration, outputs = solve({})
         except (ShapeError, InputTypeError) as error:
-            if most is not None and ctx.decide(starts & at_least(most, 1)):
+            if most is not None and ctx.decide(enters):
                 raise
             ctx.forget_graph(self.body)
-            ctx.expect(
-                ~starts if most is None else ~starts | equal(most, 0), f"the body would fail: {error}", Strength.MAYBE
-            )
+            ctx.expect(~enters, f"the body would fail: {error}", Strength.MAYBE)
             return [UNKNOWN_TYPE] * ctx.output_count
-        runs_on = ctx.decide(starts) and tensor_inside(outputs[0]).values == (True,)
-        trips = most if most is not None and runs_on else ctx.data_size("trips", most)
+
+        trips = count_trips(iteration, outputs)
+        counters: Mapping[int, _Counter] = {}
+        may_count = condition is not None and ctx.depth < _MAX_EXACT_DEPTH
+        if trips is None and may_count and any(_integer(kind) is not None for kind in rest[:count]):
+            if found := _find_counters(rest[:count], counter, solve):
+                trips = count_trips(*found[1:])
+            if found and trips is not None:
+                counters, iteration, outputs = found
+            else:
+                iteration, outputs = solve({})  # so that the body's values get back their types
+        if trips is None:
+            trips = ctx.data_size("trips", most)
         iteration.pass_on(trips, counter)
-        ctx.note_runs(self.body, Runs(trips, steps=iteration.steps() | dict.fromkeys(counter.variables, (ZERO, ONE))))
-        if len(outputs) > 1 + count:
-            ctx.expect(at_least(trips, 1), "runtimes differ on the shape of a stack of no results", Strength.MAYBE)
-        return [*iteration.final(trips), *(iteration.stacked(kind, trips) for kind in outputs[1 + count :])]
+        ctx.note_runs(self.body, Runs(trips, steps=iteration.steps() | {trip: (ZERO, ONE)}))
+        finals = iteration.final(trips)
+        for at, each in counters.items():
+            if ctx.fits(last := each.after(trips), tensor_inside(finals[at]).dtype):
+                finals[at] = _holding(finals[at], last)
+        stacks = [iteration.stacked(kind, trips) for kind in outputs[1 + count :]]
+        if stacks and not ctx.decide(enters):
+            is_filled = at_least(trips, 1) if is_of_inputs(trips) or not is_of_inputs(enters) else enters
+            ctx.expect(is_filled, _EMPTY_STACK, Strength.MAYBE)
+            stacks = [_also_without_trips(ctx, stack, item, is_filled) for stack, item in zip(stacks, declared)]
+        return [*finals, *stacks]
 
     def compute(self, limit: Array | None = None, condition: Array | None = None, *rest: Datum) -> tuple[Datum, ...]:
         count = len(self.body.inputs) - 2
