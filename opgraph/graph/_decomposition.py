@@ -80,8 +80,6 @@ def _traced(op: Op, inputs: Operands) -> Graph | None:
 
 def _infer(op: Op, ctx: Context, inputs: Operands) -> Sequence[ValueType]:
     body = body_of(op, inputs)
-    if body is None or not all(node.op.deterministic for inner in body.walk() for node in inner.nodes):
-        op.__dict__["deterministic"] = False  # in time, as nothing folds or merges a node before it is inferred
     if body is None:
         ctx.doubt("it cannot be decomposed for such inputs")
         return [UNKNOWN_TYPE] * ctx.output_count
@@ -109,4 +107,16 @@ def _count(op: Op, inputs: Operands) -> int | None:
     return None if body is None else len(body.outputs)
 
 
+def _is_deterministic(op: Op, inputs: Operands) -> bool:
+    try:
+        body = body_of(op, inputs)
+    except OpgraphError:
+        return False
+    if body is None:
+        return False
+    nodes = (node for inner in body.walk() for node in inner.nodes)
+    return all(node.op.is_deterministic_for(x and x.local_type for x in node.inputs) for node in nodes)
+
+
 Op._infer_decomposed, Op._compute_decomposed, Op._count_decomposed = _infer, _compute, _count
+Op._is_deterministic_decomposed = _is_deterministic

@@ -19,7 +19,7 @@ class Numbering:
     def first_like(self, node: Node) -> Node:
         """The first node asked about that applies the same op to equal inputs. All upstream must have their types."""
         self._asked.add(node)
-        if not _is_comparable(node) or (earliest := self._first_with.setdefault(node._op, node)) is node:
+        if not self._is_comparable(node) or (earliest := self._first_with.setdefault(node._op, node)) is node:
             return node
         for pending in ancestors([earliest, node], lambda value: value.node not in self._first):
             if pending not in self._first:
@@ -30,9 +30,14 @@ class Numbering:
         kind = self._type_of(node.outputs[0]) if node not in self._asked and len(node.outputs) == 1 else None
         if isinstance(kind, TensorType) and kind.is_exact:
             return kind
-        if not _is_comparable(node):
+        if not self._is_comparable(node):
             return node
         return node._op, len(node.outputs), *(x and (self._first[x.node], x.index) for x in node._operands)
+
+    def _is_comparable(self, node: Node) -> bool:
+        if not node._operands or not node.outputs or node._op.subgraphs:
+            return False
+        return node._op.is_deterministic_for(x and self._type_of(x) for x in node._operands)
 
     def __contains__(self, node: Node) -> bool:
         """Whether an answer so far has depended on this node."""
@@ -40,7 +45,3 @@ class Numbering:
 
     def __bool__(self) -> bool:
         return bool(self._asked)
-
-
-def _is_comparable(node: Node) -> bool:
-    return bool(node._operands and node.outputs) and node._op.deterministic and not node._op.subgraphs

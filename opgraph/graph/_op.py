@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import inspect
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias, TypeVar, dataclass_transform
 
@@ -85,7 +85,7 @@ class Op(Calls):
     output_dtypes: ClassVar[Sequence[ElementType | int]] = (0,)
     """Element types where a rank is unknown: for each output, a type or the input that has it. The last repeats."""
     deterministic: ClassVar[bool] = True
-    """False keeps the op from being folded or merged."""
+    """False keeps the op from being folded or merged. To ask about a node, use `is_deterministic_for`."""
     has_effects: ClassVar[bool] = False
     """Whether it keeps a state between runs, so that its node stays even if no output needs it."""
 
@@ -143,6 +143,7 @@ class Op(Calls):
     _infer_decomposed: ClassVar[Callable[[Op, Context, Sequence[ValueType | None]], Sequence[ValueType]]]
     _compute_decomposed: ClassVar[Callable[[Op, Sequence[Datum]], tuple[Datum, ...]]]
     _count_decomposed: ClassVar[Callable[[Op, Sequence[ValueType | None]], int | None]]
+    _is_deterministic_decomposed: ClassVar[Callable[[Op, Sequence[ValueType | None]], bool]]
 
     def __init_subclass__(cls) -> None:
         added = [base for base in cls.__mro__ if base is not object and not _is_ours(base)]
@@ -272,6 +273,18 @@ class Op(Calls):
             return issubclass(cls, classes)
         options = classes if isinstance(classes, tuple) else (classes,)
         return any(issubclass(cls, option) and (option is Op or not option.is_builtin) for option in options)
+
+    def is_deterministic_for(self, inputs: Iterable[ValueType | None]) -> bool:
+        """Whether the op is sure to give the same outputs in each run, on inputs of these types.
+
+        If its kernel is its decomposition, that must exist for such inputs, and have no random node.
+        """
+        if not self.deterministic:
+            return False
+        if not self.takes_rule_from_decomposition():
+            if self.is_builtin or not self.has_decomposition or type(self).compute is not Op.compute:
+                return True
+        return Op._is_deterministic_decomposed(self, list(inputs))
 
     def is_data_input(self, at: int) -> bool:
         """Whether the traits say that this input may hold any integers."""

@@ -63,8 +63,8 @@ def infer_op(
     _doubt_unexamined(op, operands, ctx)
     found = tuple(ctx._requirements), tuple(ctx._bodies.values()), tuple(ctx._doubts), ctx._is_disputed
     inferred = Inferred(tuple(types), ctx.facts, *found, ctx._runs)
-    # A symbol of this node's own is no other's, and each op must find out for itself that it decomposes into chance.
-    if key is not None and session.symbols_made == symbols_before and op.deterministic:
+    # A symbol that was made for this node may not be shared with another.
+    if key is not None and session.symbols_made == symbols_before:
         if len(session.memo) >= _MAX_MEMO:
             session.memo.clear()
         session.memo[key] = inferred
@@ -160,7 +160,7 @@ def _with_elements(op: Op, inputs: Operands, types: list[TensorType], ctx: Conte
     given = _small_ones(inputs)
     if len(given) < len([x for x in inputs if x is not None]) or all(x.elements is None for x in given):
         return types
-    if not (op.deterministic and op.has_kernel) or op.greatest_attribute() > _MAX_ATTRIBUTE:
+    if not (op.has_kernel and op.is_deterministic_for(inputs)) or op.greatest_attribute() > _MAX_ATTRIBUTE:
         return types
     if ctx._bodies:  # which have given what is known; running them could take any time
         return types

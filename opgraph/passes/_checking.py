@@ -9,6 +9,7 @@ from ..errors import RewriteError
 from ..graph import Node, Value, ancestors, nodes_behind
 from ..types import UNKNOWN_TYPE, Datum, ElementType, TensorType, ValueType, tensor_inside
 from ._patterns import Found
+from ._randomness import is_deterministic
 from ._sampling import differ
 from ._trials import Trial
 
@@ -88,7 +89,7 @@ def verify(pairs: _Pairs, found: Found, facts: Facts) -> None:
         return
     # The rule may rest on where its inputs come from, as that a Relu gives nothing negative.
     upstream = ancestors(old.node for old in pairs)
-    computed = {node for node in upstream if node.operands and node.op.has_kernel and node.op.deterministic}
+    computed = {node for node in upstream if node.operands and node.op.has_kernel and is_deterministic(node)}
     if computed <= matched or _disagreement(Trial(pairs, matched | computed, facts)) is not None:
         raise RewriteError(problem)
 

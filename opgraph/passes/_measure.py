@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from ..graph import Graph, Value
+from ._randomness import is_deterministic
 
 
 class Measure(NamedTuple):
@@ -25,7 +26,7 @@ def measure(graph: Graph) -> Measure:
             given = [depths[value] for value in node.operands if value in depths]
             rest += 1 + len(node.operands)
             nodes += 1 if node.operands else 0
-            if given or node.subgraphs or not node.op.deterministic:
+            if given or node.subgraphs or not is_deterministic(node):
                 depths.update(dict.fromkeys(node.outputs, max(given, default=0) + 1))
                 run_time_nodes, operands, depth = run_time_nodes + 1, operands + len(given), depth + sum(given)
     return Measure(run_time_nodes, nodes, operands, depth, rest)

@@ -7,6 +7,11 @@ from ..graph import Graph, Inference, Node, body_of
 from ..types import ValueType
 
 
+def is_deterministic(node: Node) -> bool:
+    """Whether the node's op is sure to give the same outputs in each run. False for any Dropout or unknown op."""
+    return node.op.is_deterministic_for(x and x.local_type for x in node.inputs)
+
+
 def is_random(node: Node) -> bool:
     """Whether the node may give other outputs in each run, for the same inputs.
 
@@ -25,7 +30,7 @@ def is_random(node: Node) -> bool:
                 return True
             continue
         bodies = _bodies(current, operands, types)
-        if not bodies and not op.deterministic and not isinstance(op, ops.Opaque):
+        if not op.deterministic and not isinstance(op, ops.Opaque) and not (bodies and isinstance(op, ops.Call)):
             return True
         for graph, inner_types in bodies:
             if (inner_types or graph) not in seen:
@@ -40,7 +45,7 @@ def _bodies(
     """The graphs that the node runs. Each comes with its types for this node's inputs, where those are at hand."""
     op = node.op
     bodies = [(graph, types and types.body(node, graph)) for graph in node.subgraphs]
-    if not isinstance(op, ops.Call) and not op.takes_rule_from_decomposition():
+    if not isinstance(op, ops.Call) and (not op.deterministic or op.is_deterministic_for(operands)):
         return bodies
     if types is None and node.graph is not None:
         types = node.graph.infer()

@@ -8,6 +8,7 @@ from ..dims import Dim, Facts, Ratio, Symbol, compute, example
 from ..errors import EvaluationError
 from ..graph import Node, Sizes, Value, ancestors, nodes_behind, nodes_between, run_kernel
 from ..types import Datum, ElementType, TensorType, ValueType, dims_in
+from ._randomness import is_deterministic
 from ._sampling import random_datum
 from ._support import uniform
 
@@ -88,7 +89,7 @@ def _computed_from(sources: set[Value], values: Collection[Value]) -> set[Node]:
         near |= {x.node for node in near for x in node.operands if x is not None}
     found: set[Node] = set()
     for node in ancestors((value.node for value in values), lambda value: value.node in near):
-        can_run = node.op.has_kernel and node.op.deterministic
+        can_run = node.op.has_kernel and is_deterministic(node)
         if can_run and any(x is not None and (x in sources or x.node in found) for x in node.operands):
             found.add(node)
     return found

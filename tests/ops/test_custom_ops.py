@@ -138,3 +138,25 @@ def test_an_op_claims_a_name_in_the_default_domain():
     graph.add_output(PluginTile(times=2)(graph.outputs[0]))
     assert graph.outputs[1].shape == ["6*N"]
     assert [(node.domain, node.op_type) for node in og.to_onnx(graph).graph.node] == [("", "PluginTile")] * 2
+
+
+def test_an_input_that_cannot_be_decomposed_does_not_affect_other_uses_of_the_op():
+    cube = Cube()
+    cube(og.parameter("untyped", og.ElementType.DYNAMIC, [100]))
+    graph = og.Graph([], [cube(og.constant(np.full(100, 2, "f")))])
+    og.fold_constants(graph)
+    assert cube.deterministic
+    assert graph.outputs[0].constant.tolist() == [8] * 100
+
+
+def test_an_op_that_is_random_for_some_inputs_still_folds_for_others():
+    class Dither(og.Op):
+        def decompose(self, x):
+            return x + ops.RandomUniformLike()(x) if x.dtype.is_float else x + 1
+
+    dither = Dither()
+    floats, integers = (og.constant(np.ones(100, dtype)) for dtype in ("float32", "int32"))
+    graph = og.Graph([], [dither(floats), dither(floats), dither(integers)])
+    og.simplify(graph)
+    assert op_names(graph) == ["Dither", "Dither"]
+    assert graph.outputs[2].constant.tolist() == [2] * 100
