@@ -31,6 +31,11 @@ def _per_channel(vector: Array, x: Array) -> Array:
     return along(wide(vector), 1, x.ndim) if vector.ndim == 1 and x.ndim > 1 else wide(vector)
 
 
+def _is_finite(x: Tensor) -> bool:
+    """ONNX Runtime keeps running sums, in which an infinity turns into NaN where the spec's formula has none."""
+    return bool(np.isfinite(wide(x.read())).all())
+
+
 def _mean(x: Array, axes: tuple[int, ...]) -> Array:
     sums = x.sum(axes, keepdims=True)
     return sums / (x.size // max(sums.size, 1))
@@ -239,6 +244,9 @@ class LayerNormalization(_OverLastAxes):
             result += wide(bias)
         return like(result, x), *(part.astype(self.stash_type.numpy) for part in statistics)
 
+    def can_fold(self, x: Tensor, *parameters: Tensor | None) -> bool:
+        return _is_finite(x)
+
     def decompose(self, x: Value, scale: Value, bias: Value | None = None) -> tuple[Value, Value, Value]:
         result, mean, deviation = _standardised(x, self._axes_of(x), self.epsilon)
         result = converted(result, x.dtype) * scale
@@ -345,6 +353,9 @@ class LRN(Op):
         squares = np.pad(np.square(wide(x)), [(0, 0), (before, after), *[(0, 0)] * (x.ndim - 2)])
         sums = sum(squares[:, at : at + x.shape[1]] for at in range(before + after + 1))
         return like(wide(x) / (self.bias + self.alpha / self.size * sums) ** self.beta, x)
+
+    def can_fold(self, x: Tensor) -> bool:
+        return _is_finite(x)
 
     def decompose(self, x: Value) -> Value:
         """The sums come from a mean pooling, over an image whose rows are the channels."""

@@ -9,6 +9,7 @@ import numpy as np
 from ..graph import IN_ATTRIBUTE, Constant, Node, Value, can_merge, merge_constants, substitute
 from ..types import ElementType, Tensor, TensorType
 from ._folding import Deferred
+from ._randomness import is_deterministic
 from ._support import Scope, ScopedPass
 
 _Constant = tuple[Value, Tensor]
@@ -24,7 +25,15 @@ class MergeDuplicates(ScopedPass):
         holders: dict[TensorType, Value] = {}
         for node in scope.graph.nodes:
             op = node.op
-            if type(op) is Constant or node.graph is None or op.subgraphs or not node.outputs or not op.deterministic:
+            if (
+                type(op) is Constant
+                or node.graph is None
+                or op.subgraphs
+                or not node.outputs
+                or not is_deterministic(node)
+            ):
+                continue
+            if node in scope.pinned:
                 continue
             inputs = node.inputs
             key = op, len(node.outputs), tuple(sorted(inputs, key=id)) if op.is_commutative else inputs
@@ -40,7 +49,8 @@ class MergeDuplicates(ScopedPass):
 
 
 def _merge_constants(scope: Scope) -> None:
-    constants = [(node.outputs[0], op.value) for node in scope.graph.nodes if type(op := node.op) is Constant]
+    nodes = [node for node in scope.graph.nodes if node not in scope.pinned]
+    constants = [(node.outputs[0], op.value) for node in nodes if type(op := node.op) is Constant]
     copies = {}
     for (first, _), *others in _equal_constants(constants):
         for value, _ in others:

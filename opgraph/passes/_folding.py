@@ -9,7 +9,19 @@ import numpy as np
 from .. import ops
 from ..errors import EvaluationError, KernelError, OpgraphError
 from ..graph import Graph, Inference, Node, Op, Value, can_merge, constant, folding, run_kernel, substitute
-from ..types import UNKNOWN_TYPE, Array, ElementType, Tensor, TensorType, ValueType, dims_in, fits_numpy, tensor_inside
+from ..types import (
+    FLOATS,
+    INTEGERS,
+    UNKNOWN_TYPE,
+    Array,
+    ElementType,
+    Tensor,
+    TensorType,
+    ValueType,
+    dims_in,
+    fits_numpy,
+    tensor_inside,
+)
 from ._respelling import may_need_respelling, respell
 from ._support import Scope, ScopedPass
 
@@ -20,6 +32,8 @@ _SMALL = 1024
 _LARGE = 1 << 20
 _MAX_DEFERRALS = 6
 _MAX_ATTRIBUTE = 1 << 16  # a window, say, may cost time and memory however small the tensors are
+_MAX_SETTINGS = 8  # elements of a vector that is not taken for weights
+_COMPRESSED_TYPES = frozenset(dtype for dtype in FLOATS | INTEGERS if dtype.bits <= 16)
 
 
 class Deferred(NamedTuple):
@@ -31,7 +45,8 @@ class Deferred(NamedTuple):
 class FoldConstants(ScopedPass):
     """Computes what does not depend on the inputs' values or unknown sizes.
 
-    It leaves random ops, DequantizeLinear unless `dequantize`, and nodes that add more than `max_growth` bytes.
+    It leaves random ops, and nodes that add more than `max_growth` bytes. Unless `dequantize` is set, it also leaves
+    weights compressed: it folds no DequantizeLinear or FakeQuantize, and no Cast of weights to a wider type.
     """
 
     def __init__(self, *, max_growth: int = MAX_GROWTH, dequantize: bool = False) -> None:
@@ -40,7 +55,7 @@ class FoldConstants(ScopedPass):
     def _run(self, scope: Scope) -> None:
         captured = _captured_constants(scope.graph)
         for inner, tensor in captured.items():
-            if tensor.nbytes <= _SMALL and inner.is_used and not inner.is_output:
+            if tensor.nbytes <= _SMALL and inner.is_used and not inner.is_output and inner.node not in scope.pinned:
                 scope.replace(inner, constant(tensor))
         computing = [node for node in scope.graph.nodes if type(node.op) is not ops.Constant]
         # Backward, so that a chain of shape arithmetic becomes one constant, not one for each of its nodes.
@@ -56,7 +71,7 @@ class FoldConstants(ScopedPass):
     def _visit(self, scope: Scope, node: Node, captured: dict[Value, Tensor]) -> None:
         if not any(value.is_used for value in node.outputs) or scope.types.of(node).is_disputed:
             return
-        if node.op.is_a(ops.DequantizeLinear) and not self.dequantize:
+        if node in scope.pinned or (not self.dequantize and _decompresses_weights(node)):
             return
         if results := self._fold(scope, node, captured):
             substitute(node.outputs, results)
@@ -105,6 +120,25 @@ class FoldConstants(ScopedPass):
         if any(kind.static_shape not in (None, tensor.shape) for kind, tensor in zip(types, tensors)):
             return None  # numpy has broadcast inputs that a runtime may refuse
         return tensors if sum(tensor.nbytes for tensor in tensors) - freed <= self.max_growth else None
+
+
+def _decompresses_weights(node: Node) -> bool:
+    """Whether the node is the first step from stored weights to the numbers that they stand for.
+
+    What follows it, such as the subtraction of a zero point and the scaling, then has no constant to fold or fuse.
+    """
+    if node.op.dequantizes:
+        return True
+    if not node.op.is_a((ops.Cast, ops.CastLike)):
+        return False
+    stored = node.inputs[0].tensor_type
+    if stored.dtype not in _COMPRESSED_TYPES or stored.dtype.bits >= node.outputs[0].dtype.bits:
+        return False
+    if stored.static_shape is None:
+        return False
+    # A single number or a short list is a setting, such as an epsilon or a Resize's scales, which rules need to see.
+    count = math.prod(stored.static_shape)
+    return count > (_MAX_SETTINGS if stored.rank <= 1 else 1)
 
 
 def _is_known(types: Sequence[ValueType]) -> bool:
@@ -170,7 +204,9 @@ def _most_bytes(kind: ValueType) -> float:
 
 def _steps(types: Inference, node: Node) -> float:
     """The most nodes that computing this one can run. Infinite if that is random, or may allocate too much."""
-    if not node.op.deterministic or types.of(node).is_disputed or node.op.greatest_attribute() > _MAX_ATTRIBUTE:
+    if not node.op.is_deterministic_for(types.operand_types(node)):
+        return math.inf
+    if types.of(node).is_disputed or node.op.greatest_attribute() > _MAX_ATTRIBUTE:
         return math.inf
     trips: float = 1
     if (called := types.called(node)) is not None:

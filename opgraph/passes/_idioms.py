@@ -100,4 +100,6 @@ class IdiomKeepingRewriter(ProvenRewriter):
     """Leaves out each rewrite that would take a node from an idiom."""
 
     def _allows(self, rule: Rule, pairs: dict[Value, Value], found: Found, match: Match) -> bool:
+        if not super()._allows(rule, pairs, found, match):
+            return False
         return not any(is_in_an_idiom(hit.node) for hit in found.hits if hit.node.outputs[0] not in pairs.values())

@@ -4,6 +4,7 @@ from .. import ops
 from ..graph import Graph, Inference, Value, holders_in, inline, substitute
 from ..ops import Call
 from ..types import TensorType
+from ._pinning import is_idle_loop
 from ._support import Scope, ScopedPass
 
 
@@ -41,7 +42,7 @@ def _has_foldable(body: Inference, arguments: list[Value]) -> bool:
         or all(value is None or value in fixed or value.tensor for value in node.operands)
         or all(isinstance(kind, TensorType) and kind.is_constant for kind in body.of(node).types)
         for node in body.graph.nodes
-        if not node.op.is_a(ops.Constant) and node.op.deterministic
+        if not node.op.is_a(ops.Constant) and node.op.is_deterministic_for(body.operand_types(node))
     )
 
 
@@ -53,14 +54,12 @@ class TakeKnownBranches(ScopedPass):
 
     def _run(self, scope: Scope) -> None:
         for node in holders_in(scope.graph):
-            if node.graph is None or not node.outputs:
+            if node.graph is None or not node.outputs or node in scope.hiding_sizes:
                 continue
             runnable = [inner for inner in node.subgraphs if scope.types.body(node, inner) is not None]
             if node.op.is_a(ops.If) and len(runnable) == 1:
                 inline(node, runnable[0], runnable[0].captures)
                 scope.changed = True
-            elif node.op.is_a(ops.Loop) and not runnable:
-                carried = node.inputs[2:]
-                if not any(value.is_used for value in node.outputs[len(carried) :]) and carried:
-                    substitute(node.outputs, carried)
-                    scope.changed = True
+            elif is_idle_loop(node, scope.types):
+                substitute(node.outputs, node.inputs[2:])
+                scope.changed = True

@@ -35,8 +35,8 @@ def fold_constants(
 ) -> PassReport:
     """Compute ahead of time what can be, in place, and remove dead nodes.
 
-    Left alone unless asked: nodes that add more than `max_growth` bytes, DequantizeLinear, and inputs with defaults.
-    `skip` names passes.
+    Left alone unless asked: nodes that add more than `max_growth` bytes, weights that are quantised or stored in a
+    narrower type (`dequantize`), and inputs with defaults. `skip` names passes.
     """
     folding = FoldConstants(max_growth=max_growth, dequantize=dequantize)
     passes = [RemoveDeadNodes(), InlineFunctions(only_foldable=True), TakeKnownBranches(), folding]
@@ -54,8 +54,8 @@ def simplify_passes(*, max_growth: int = MAX_GROWTH, dequantize: bool = False) -
         MergeDuplicates(),
         IdiomKeepingRewriter([*_chains.RULES, *_transposes.RULES], "shorten-chains"),
         RebuildShapes(),
-        ProvenRewriter(_composites.RULES, "fuse-composites"),
-        IdiomKeepingRewriter(_fusions.RULES, "fuse-into-weights"),
+        ProvenRewriter(_composites.RULES, "fuse-composites", only_fusing=True),
+        IdiomKeepingRewriter(_fusions.RULES, "fuse-into-weights", only_fusing=True),
     ]
 
 

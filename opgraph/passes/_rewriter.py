@@ -105,10 +105,19 @@ class Rewriter(ScopedPass):
 
 
 class ProvenRewriter(Rewriter):
-    """For our own rules, which prove what they need, and are tested with all the checks on."""
+    """For our own rules, which prove what they need, and are tested with all the checks on.
+
+    They leave pinned nodes alone, unless they are said to be `only_fusing`: a fusion keeps the inputs that decide a
+    shape, and its result has memory of its own.
+    """
+
+    def __init__(self, rules: Iterable[Rule], name: str = "rewrite", *, only_fusing: bool = False) -> None:
+        super().__init__(rules, name)
+        self._only_fusing = only_fusing
 
     def _allows(self, rule: Rule, pairs: dict[Value, Value], found: Found, match: Match) -> bool:
-        return True
+        pinned = set() if self._only_fusing else match._scope.pinned
+        return not pinned or pinned.isdisjoint([*(hit.node for hit in found.hits), *(old.node for old in pairs)])
 
 
 def _wraps(added: Sequence[Node], olds: Collection[Value], found: Found) -> bool:

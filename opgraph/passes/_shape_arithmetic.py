@@ -70,6 +70,8 @@ def _formulas(facts: Facts, kind: TensorType) -> tuple[Dim, ...] | None:
 def _computed_sizes(scope: Scope) -> _Known:
     formulas, known = functools.cache(functools.partial(_formulas, scope.facts)), {}
     for node in scope.graph.nodes:
+        if node in scope.pinned:
+            continue
         for value, kind in zip(node.outputs, scope.types.of(node).types) if type(node.op) is not ops.Constant else ():
             if type(kind) is TensorType and kind.elements and (dims := formulas(kind)) and not counts_positions(value):
                 known[value] = dims
@@ -143,7 +145,7 @@ def _plan(scope: Scope, known: _Known, constants_only: bool) -> Iterator[_Edit]:
         builder.offer(value, value.tensor_type.known_dims)
     for node in graph.nodes:
         operands = node.operands if node in needed else ()
-        for at, old in enumerate(operands):
+        for at, old in enumerate(operands if node not in scope.pinned else ()):
             if old in known and (found := cheapest(old, _options(scope, node, at, known[old]))):
                 yield _Edit(old, found[0], node, at, found[1])
         for value in node.outputs if operands and not constants_only else ():

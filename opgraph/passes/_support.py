@@ -21,6 +21,7 @@ from ..graph import (
 )
 from ..types import ElementType
 from ._manager import Pass
+from ._pinning import nodes_hiding_sizes, nodes_sharing_overwritten_memory
 
 _T = TypeVar("_T")
 _FILLED = (ops.Constant, ops.ConstantOfShape)
@@ -47,6 +48,11 @@ class Scope:
         for value in graph.outputs:
             self.facts = self.facts.merge(value.facts)
         self.changed = False
+        opset = target.opsets.get("", 1)
+        self.hiding_sizes = nodes_hiding_sizes(types, opset)
+        """The pinned nodes whose subgraphs must stay as they are too."""
+        self.pinned = self.hiding_sizes | nodes_sharing_overwritten_memory(types, opset)
+        """The nodes that may not be folded, merged or removed."""
 
     def proves(self, condition: Condition) -> bool:
         return self.facts.decide(condition) is True
@@ -101,7 +107,7 @@ class ScopedPass(Pass):
         self._run(scope)
         changed = scope.changed
         for node in holders_in(scope.graph):
-            for inner in node.subgraphs if node.op.is_understood else ():
+            for inner in node.subgraphs if node.op.is_understood and node not in scope.hiding_sizes else ():
                 if (types := scope.types.body(node, inner)) is not None:
                     changed |= self._run_from(Scope(inner, types, scope.target, scope.facts))
                 elif not node.op.types_subgraphs and not inner.captures:  # a graph by itself, in a user's op

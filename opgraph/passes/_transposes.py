@@ -60,6 +60,8 @@ def _rebuilt(m: Match, nodes: list[Node], order: list[int], saved: int) -> Value
         saved += goes - ([first[axis] for axis in order] != sorted(order))
     if saved <= 0 or all(_is_cheap(leaf, len(order)) for leaf in leaves) or any(map(m._scope.is_near_a_dispute, nodes)):
         return None
+    if not m._scope.pinned.isdisjoint([*nodes, *(leaf.node for leaf in leaves)]):
+        return None
     made = {leaf: _reordered(leaf, order) for leaf in leaves}
     for node in nodes:
         made[node.outputs[0]] = node.op(*(x and made[x] for x in node.inputs))

@@ -23,21 +23,13 @@ def _never(g, x):
 
 
 def _choose(g, condition, then, otherwise):
-    if g.opset < 11:  # where both branches must give one shape
-        raise Unfit
     branches = {"then_branch": g.subgraph([], lambda: [then()]), "else_branch": g.subgraph([], lambda: [otherwise()])}
     return _rough(g, g.add("If", condition, **branches))
 
 
-def old_branch(g, x):
-    branches = {name: g.subgraph([], lambda: [steps.unary(g, x)]) for name in ("then_branch", "else_branch")}
-    return _rough(g, g.add("If", g.add("Greater", g.cast(g.size(), "f"), [2.0]), **branches))
-
-
 def branch(g, x):
-    if g.opset < 11:
-        return old_branch(g, x)
-    condition = g.add("Greater", g.size(), [2]) if g.chance(0.6) else g.rng.choice([True, False, _never(g, x)])
+    size, limit = (g.size(), [2]) if g.opset >= 9 else (g.cast(g.size(), "f"), [2.0])  # Greater took only floats
+    condition = g.add("Greater", size, limit) if g.chance(0.6) else g.rng.choice([True, False, _never(g, x)])
     return _choose(g, condition, lambda: _inner(g, x), lambda: _inner(g, x))
 
 

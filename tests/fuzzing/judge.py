@@ -60,9 +60,7 @@ def judge(generator, transforms=True):
         return counts + Counter(refused=1)
     if not runs and not _simplifies(model):
         return counts + Counter(refused=1)
-    # `onnx` infers such a slice otherwise than the runtime computes it, and folding lets it infer more.
-    has_disputed_slice = any("going backward" in reason for reason in valid.unknowns)
-    rewritten = {} if has_disputed_slice else _rewritten(model, counts)
+    rewritten = _rewritten(model, counts)
     steady = []
     for sizes, feed, found in cases:
         sizes = {name: sizes[name] for name in graph.symbols}
@@ -83,7 +81,7 @@ def judge(generator, transforms=True):
     # A disputed pooling goes to IR by the spec, and one of the runtime's own ops by a body that is stricter than it.
     is_lenient = any(node.domain == MICROSOFT for node in model.graph.node)
     steady = [run for run in steady if not is_lenient or valid.accepts(run[0])]
-    if transforms and steady and not has_disputed_slice and not any("leaves dilations" in x for x in valid.unknowns):
+    if transforms and steady and not any("leaves dilations" in x for x in valid.unknowns):
         counts += check_conversions(model, [run[1:] for run in steady[:2]], _passes_the_checker(model), generator.count)
         counts += check_batching(model, *steady[0][:2], generator.count)
         counts += check_padding(

@@ -79,6 +79,7 @@ def norm_samples():
     x, ids, vectors = f(3, 5, 16), rng.integers(0, 7, (3, 5), np.int32), [f(16), f(16), f(16)]
     mask, tables = np.int32(np.arange(5) < np.array([[5], [2], [1]])), [f(9, 16), f(7, 16), f(2, 16)]
     yield Sample("SimplifiedLayerNormalization", [x, f(16)], {"axis": -1}, [True, True], domain="")
+    yield Sample("SimplifiedLayerNormalization", [x, f(5, 16)], {"axis": 1}, [True, True], domain="")
     yield Sample("SkipLayerNormalization", [x, f(3, 5, 16), *vectors], {}, [True, False, False, True])
     yield Sample("SkipSimplifiedLayerNormalization", [x, f(5, 16), *vectors[:2]], {}, [True, False, False, True])
     yield Sample("EmbedLayerNormalization", [ids, ids % 2, *tables, *vectors[:2], mask, ids], outputs=3)

@@ -76,9 +76,7 @@ def view(g, x):
 
 def cut(g, x):
     literals, step = [0, 1, 2, -1, -3, -END, END], g.rng.choice([1, 1, 2, -1, -2])
-    # The runtime's kernel and its inference disagree on a backward slice to END, so it fails on seeing one folded.
-    computed = literals if step > 0 else literals[:-1]
-    bounds = [g.vector(1, computed) if g.chance(0.7) else [g.rng.choice(literals)] for _ in range(2)]
+    bounds = [g.vector(1, literals) if g.chance(0.7) else [g.rng.choice(literals)] for _ in range(2)]
     return g.add("Slice", x, *bounds, [g.axis(x)], [step])
 
 

@@ -56,3 +56,42 @@ def test_the_five_outputs_of_an_old_batch_normalization():
     node = graph.outputs[0].node
     decomposed = og.Graph(graph.inputs, node.op.decompose(*node.inputs))
     assert_same(og.evaluate(decomposed, feed), run_ort(model, feed))
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y, a, b = BatchNormalization<training_mode=1>(x, one, zero, mean, var)",
+        "m = Neg(mean)  v = Abs(var)  y, a, b = BatchNormalization<training_mode=1>(x, one, zero, m, v)",
+        "m = Mul(zero, one)  v = Mul(one, one)  y, a, b = BatchNormalization<training_mode=1>(x, one, zero, m, v)",
+        """m = Neg(given)  n = Neg(given)  t, a, b = BatchNormalization<training_mode=1>(x, one, zero, m, var)
+           y = Add(t, n)""",
+        """m = Reshape(mean, flat)  t, a, b = BatchNormalization<training_mode=1>(x, one, zero, m, var)
+           y = Add(t, zero)""",
+    ],
+)
+def test_the_statistics_that_training_overwrites_keep_their_own_memory(nodes):
+    model = parse(f"""(float[1,1,3] x, float[1] given) => (float[1,1,3] y) <float[1] one = {{1}}, float[1] zero = {{0}},
+        float[1] mean = {{0}}, float[1] var = {{1}}, int64[1] flat = {{-1}}> {{ {nodes} }}""")
+    feed, graph = {"x": np.float32([[[100, 101, 102]]]), "given": np.float32([3])}, og.load(model)
+    og.simplify(graph)
+    before, after = session(model), session(og.to_onnx(graph))
+    for _ in range(2):
+        assert_same(after.run(None, feed), before.run(None, feed))
+
+
+@pytest.mark.parametrize("step", [og.fold_constants, og.simplify])
+@pytest.mark.parametrize("mode", ["on", "flag"])
+@pytest.mark.parametrize("data", ["x", "ones"])
+def test_two_dropouts_that_train_stay_random_and_independent(step, mode, data):
+    graph = og.load(
+        parse(f"""(float[64] x, bool flag) => (float[64] a, float[64] b, bool[64] kept)
+        <float ratio = {{0.5}}, bool on = {{1}}, int64[1] size = {{64}}> {{
+            ones = ConstantOfShape<value = float[1] {{1}}>(size)
+            a, kept = Dropout({data}, ratio, {mode})  b, unused = Dropout({data}, ratio, {mode}) }}""")
+    )
+    step(graph)
+    a, b, kept = run_ort(og.to_onnx(graph), {"x": np.ones(64, "f"), "flag": np.array(True)})
+    assert 0 < kept.sum() < 64
+    assert np.array_equal(a != 0, kept)
+    assert not np.array_equal(a, b)

@@ -1,42 +1,43 @@
-"""Shapes that must not be written. A runtime loads a faulty branch that is never taken only while it cannot see the
-fault, and the shapes of what the branch captures would show it. Before opset 11, branches that differ are a fault."""
+"""Finds the values whose inferred shapes must not be written into a file.
+
+A runtime loads a faulty branch that is never taken only while it cannot see the fault, and the shapes of what the
+branch captures would show it. Likewise, it loads a node that `onnx` infers wrongly only while too few sizes are known
+to contradict that inference.
+"""
 
 from ...dims import NO_FACTS, interval
 from ...errors import OpgraphError
-from ...graph import Context, Graph, Node, Value, ancestors, declaration, holders_in, type_or_none
-from ...ops import If
+from ...graph import Context, Graph, Node, Value, ancestors, declaration, holders_in
+from ...passes import nodes_hiding_sizes
 from ...types import ValueType, map_dims
-
-_UNEQUAL_BRANCHES = 11  # the opset that allows them
 
 
 def telltale_values(graph: Graph) -> set[Value]:
-    """The values from which a runtime could work out that a subgraph is at fault."""
-    if _lies_in_unequal_branch(graph):
+    """The values whose shapes would lead a runtime to refuse the model."""
+    if _lies_in_a_node_that_hides_sizes(graph):
         return {value for node in graph.nodes for value in node.outputs}
     holders = [node for node in holders_in(graph) if _holds_a_fault(node)]
     captured = [value.node for node in holders for inner in node.subgraphs for value in inner.captures]
-    return {value for node in ancestors(captured) for value in node.outputs}
+    return {value for node in (*ancestors(captured), *_hiding_sizes(graph)) for value in node.outputs}
 
 
-def _has_unequal_branches(node: Node) -> bool:
-    if not node.op.is_a(If) or node.graph.opsets.get("", _UNEQUAL_BRANCHES) >= _UNEQUAL_BRANCHES:
-        return False
-    then, otherwise = ([type_or_none(value) for value in branch.outputs] for branch in node.subgraphs)
-    return then != otherwise
+def _hiding_sizes(graph: Graph) -> set[Node]:
+    try:
+        types = graph.infer()
+    except OpgraphError:  # a body that cannot run has no types to write
+        return set()
+    return nodes_hiding_sizes(types, graph.target.opsets.get("", 1))
 
 
-def _lies_in_unequal_branch(graph: Graph) -> bool:
-    while graph.parent is not None and graph.opsets.get("", _UNEQUAL_BRANCHES) < _UNEQUAL_BRANCHES:
-        if any(graph in node.subgraphs and _has_unequal_branches(node) for node in holders_in(graph.parent)):
+def _lies_in_a_node_that_hides_sizes(graph: Graph) -> bool:
+    while graph.parent is not None:
+        if any(graph in node.subgraphs for node in _hiding_sizes(graph.parent)):
             return True
         graph = graph.parent
     return False
 
 
 def _holds_a_fault(node: Node) -> bool:
-    if _has_unequal_branches(node):
-        return True
     for inner in node.subgraphs if node.op.is_understood else ():
         if node.graph.infer().body(node, inner) is None:
             if _fails_plainly(inner):
