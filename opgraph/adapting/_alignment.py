@@ -190,7 +190,7 @@ def _stretched(source: Alignment, reach: Reach, size: int, length: int) -> Align
         read = reach.of(range(position, position + 1))
         if not read.start - slack <= position * ratio <= read.stop + slack:
             return None
-    margin = source.step * max(ratio, 1)
+    margin = source.step * max(ratio, Fraction(1))
     return source._replace(step=source.step * ratio, low=source.low - margin, high=source.high + margin)
 
 

@@ -4,12 +4,25 @@ import operator
 from collections.abc import Iterable, Mapping, Sequence
 
 from .. import ops
+from ..analysis import ValidSizes
 from ..dims import Dim, Symbol, symbol, wrap
 from ..errors import AdaptationError, GraphError, ShapeError, UsageError
-from ..graph import Graph, Value, copy_node, declaration, loose_nodes, name_anonymous_dims, solution_of, take_over
+from ..graph import (
+    Graph,
+    Node,
+    Value,
+    copy_node,
+    declaration,
+    loose_nodes,
+    name_anonymous_dims,
+    rewrite_limits,
+    solution_of,
+    take_over,
+)
 from ..passes import lowering, simplify
-from ..types import dims_in, tensor_inside
+from ..types import MapSequenceType, dims_in, tensor_inside
 from ._following import Follower
+from ._independence import check_independence
 from ._interface import BatchAxes, batch_axes, check_stateless, without_declared_sizes
 from ._narrowing import Narrower
 from ._places import FRONT, Batched, Place
@@ -24,8 +37,9 @@ def make_batched(
     """Give the model a batch axis, in place: its result is then that of a run on each sample, concatenated.
 
     `size` is a name or a number. The batch is axis 0 of each input and output, unless `axes` gives another for its
-    name, or it is `shared` by all samples. An `AdaptationError` names the node that forbids it, and leaves the graph as
-    it was. Returns the graph.
+    name, or it is `shared` by all samples. If that axis already holds several samples or a symbol, the samples must be
+    proved to stay apart. An `AdaptationError` names the node that forbids it, and leaves the graph as it was. Returns
+    the graph.
     """
     check_stateless(graph)
     work = lowering.without_calls(graph)
@@ -33,9 +47,15 @@ def make_batched(
     name_anonymous_dims(work)
     without_declared_sizes(work)
     batch = batch_axes(work, axes or {}, shared)
-    single = _for_one_sample(work, batch)
-    count = _checked_size(size, single)
-    result = _for_many(single, batch, count)
+    work, zip_maps = _without_zip_maps(work)
+    symbols = _batch_symbols(work, batch)
+    with rewrite_limits(work):
+        single = _for_one_sample(work.clone(), batch, symbols)
+        count = _checked_size(size, single)
+        result = _for_many(single, batch, count)
+    if symbols:
+        _check_symbols_are_batches(work, batch, symbols)
+    result = _with_zip_maps(result, zip_maps)
     if not count.is_static:  # that it is not 0 has kept the new nodes plain, and is no promise of the user's
         result.assume({str(size): "0.."})
     take_over(graph, result)
@@ -82,14 +102,89 @@ def _assembled(model: Graph, inputs: Sequence[Value], outputs: Sequence[Value]) 
     return graph
 
 
-def _for_one_sample(graph: Graph, batch: BatchAxes) -> Graph:
-    axes = {value: batch.inputs[value.name] for value in graph.inputs if value.name in batch.inputs}
+def _without_zip_maps(graph: Graph) -> tuple[Graph, dict[str, Node]]:
+    """The model with a matrix in place of each output that is a list of maps, and the nodes that made those lists.
+
+    A ZipMap makes one map of each row of scores, so a batch of maps is made from a batch of rows.
+    """
+    zip_maps, outputs = {}, list(graph.outputs)
+    for at, value in enumerate(graph.outputs):
+        source = value
+        while source.made_by(ops.Identity):
+            source = source.node.inputs[0]
+        scores = source.node.input(0)
+        if isinstance(value.local_type, MapSequenceType) and scores is not None and scores.tensor_type.known_dims:
+            zip_maps[value.name] = copy_node(source.node, [scores])
+            zip_maps[value.name].outputs[0].source = value.source
+            outputs[at] = ops.Flatten(axis=scores.tensor_type.rank - 1)(scores)
+    return _with_outputs(graph, outputs), zip_maps
+
+
+def _with_zip_maps(graph: Graph, zip_maps: Mapping[str, Node]) -> Graph:
+    outputs = [copy_node(zip_maps[x.name], [x]).outputs[0] if x.name in zip_maps else x for x in graph.outputs]
+    return _with_outputs(graph, outputs)
+
+
+def _with_outputs(graph: Graph, outputs: Sequence[Value]) -> Graph:
+    """A model in which these values take the places and the names of the outputs."""
+    if all(new is old for old, new in zip(graph.outputs, outputs)):
+        return graph
+    for old, new in zip(graph.outputs, outputs):
+        if new is not old:
+            name, old.name = old.name, f"{old.name}_rows"
+            new.name = name
+    result = Graph(graph.inputs, outputs, graph.name)
+    result.opsets = dict(graph.opsets)
+    return result
+
+
+def _input_axes(graph: Graph, batch: BatchAxes) -> dict[Value, int]:
+    return {value: batch.inputs[value.name] for value in graph.inputs if value.name in batch.inputs}
+
+
+def _output_axes(graph: Graph, batch: BatchAxes) -> dict[Value, int]:
+    return {value: batch.outputs[value.name] for value in graph.outputs if value.name in batch.outputs}
+
+
+def _batch_symbols(graph: Graph, batch: BatchAxes) -> list[str]:
+    """The symbols that stand on the batch axes of the inputs."""
+    axes = _input_axes(graph, batch)
     atoms = (value.tensor_type.dims[axis].as_atom() for value, axis in axes.items())
     names = {atom.name for atom in atoms if isinstance(atom, Symbol)}
     for value in graph.inputs:
         others = (dim for at, dim in enumerate(dims_in(declaration(value).type)) if at != axes.get(value))
         if tied := [name for dim in others for name in sorted(dim.symbols & names)]:
             raise AdaptationError(f"{tied[0]} is the batch, but the input {value.name!r} has it on another axis")
+    return sorted(names)
+
+
+def _check_symbols_are_batches(graph: Graph, batch: BatchAxes, names: Sequence[str]) -> None:
+    """Refuse unless the model treats the positions along these symbols as independent samples. Edits the graph."""
+    graph.assume(dict.fromkeys(names, "1.."))
+    # Many a model declares a symbol but runs only at 1. It has no second sample to mix with the first.
+    fixed = ValidSizes(graph).fixed
+    free = [name for name in names if name not in fixed]
+    if not free:
+        return
+    count = symbol(free[0], 1)
+    sizes = {name: count if name in free else wrap(1) for name in names}
+    axes = _input_axes(graph, batch)
+    try:
+        graph.reshape({x.name: [dim.substitute(sizes) for dim in dims_in(declaration(x).type)] for x in axes})
+        simplify(graph, skip=_FUSIONS)
+        check_independence(graph, count, _input_axes(graph, batch) | _output_axes(graph, batch))
+    except (AdaptationError, ShapeError) as error:
+        advice = (
+            "if the batch is another axis, name that with `axes` or --axis; "
+            f"to run each position on its own all the same, first fix {free[0]} at 1 with `assume` or --set"
+        )
+        refused = AdaptationError(f"{' or '.join(free)} is not proved to be a batch: {error}; {advice}")
+        refused.node = error.node
+        raise refused from None
+
+
+def _for_one_sample(graph: Graph, batch: BatchAxes, names: Sequence[str]) -> Graph:
+    axes = _input_axes(graph, batch)
     try:
         graph.assume(dict.fromkeys(names, 1))
         graph.infer()
@@ -102,7 +197,7 @@ def _for_one_sample(graph: Graph, batch: BatchAxes) -> Graph:
     for value, axis in axes.items():
         dims = tensor_inside(declaration(value).type).dims
         inputs[value] = _like(value, [*dims[:axis], wrap(1), *dims[axis + 1 :]])
-    axes |= {value: batch.outputs[value.name] for value in graph.outputs if value.name in batch.outputs}
+    axes |= _output_axes(graph, batch)
     return _assembled(graph, list(inputs.values()), Narrower(int(batch.size)).narrowed(graph, inputs, axes))
 
 

@@ -19,9 +19,11 @@ from ..graph import (
     is_of_inputs,
     nodes_between,
     parameter,
+    pass_on_annotations,
 )
-from ..passes import lowering
+from ..passes import is_random, lowering
 from ..types import TensorType, without_elements
+from ._independence import output_places
 from ._lanes import Lane, lanes_of
 from ._lifting import LIFTS, Operand
 from ._places import FRONT, Batched, Dims, Place, place_in, quotient
@@ -89,8 +91,9 @@ class Follower:
                 self.values[old] = self._settled(old, new)
 
     def _settled(self, old: Value, new: Operand) -> Operand:
-        """Note the sizes that have no formula, and give the new value the old one's name."""
+        """Note the sizes that have no formula, and give the new value the old one's name and annotations."""
         value = new.value if isinstance(new, Batched) else new
+        pass_on_annotations(old, value)
         if not value.name and value.tensor is None:
             value.name = old.name
             if not old.index:
@@ -106,7 +109,7 @@ class Follower:
 
     def _results(self, node: Node, operands: _Operands) -> Sequence[Operand]:
         op = node.op
-        if op.is_a(ops.Bernoulli) or (op.is_understood and not op.deterministic and not op.is_a(ops.Dropout)):
+        if is_random(node):
             return self._of_random(node, operands)
         shared = [x for x in operands if not isinstance(x, Batched)]
         if len(shared) == len(operands):
@@ -151,7 +154,9 @@ class Follower:
 
     def _of_random(self, node: Node, operands: _Operands) -> Sequence[Operand]:
         """Each sample gets numbers of its own, as it would in a run of its own."""
-        if operands and isinstance(first := operands[0], Value) and not node.subgraphs:
+        if node.subgraphs and not node.op.has_decomposition:
+            return self._of_control_flow(node, operands)
+        if operands and isinstance(first := operands[0], Value):
             operands = [Batched.spread(first, self.dims(node.inputs[0]), FRONT, self.size), *operands[1:]]
         if operands:
             self._check_types(node)
@@ -193,7 +198,7 @@ class Follower:
         for at, x in batched.items():
             if (kind := types[at]) is not None and kind.rank < len(x.dims):
                 types[at] = kind.like([*[1] * (len(x.dims) - kind.rank), *kind.dims])
-        for lane in lanes_of(node.op, types, [value.tensor_type for value in node.outputs]):
+        for lane in lanes_of(node, types):
             if not batched.keys() <= lane.inputs.keys():
                 continue
             length = self.dims(node.outputs[0])[lane.axes[0]]
@@ -233,7 +238,21 @@ class Follower:
             for old, new, place in zip(node.outputs, made.outputs, places)
         ]
 
+    def _kept_whole(self, node: Node) -> list[Batched]:
+        """For an op that its decomposition may not replace. That only shows in which axis the op can take a batch."""
+        operands = [x and self.values[x] for x in node.inputs]
+        batched = {at: x for at, x in enumerate(operands) if isinstance(x, Batched)}
+        for axis in range(min((len(x.dims) for x in batched.values()), default=0)):
+            inputs = {at: (node.inputs[at].tensor_type.dims, Place(axis)) for at in batched}
+            if (places := output_places(node, inputs)) is not None:
+                moved = [x.moved(Place(axis)).value if isinstance(x, Batched) else x for x in operands]
+                outputs = zip(node.outputs, copy_node(node, moved).outputs, places)
+                return [Batched(new, self.dims(old), place, self.size) for old, new, place in outputs]
+        raise refusal(node, "it cannot take a batch as it is, and other ops in its place may compute other numbers")
+
     def _decomposed(self, node: Node) -> Sequence[Operand]:
+        if not node.op.has_exact_decomposition:
+            return self._kept_whole(node)
         made = lowering.decomposed(node.op, *node.inputs) if self._depth < MAX_DEPTH else None
         if made is None:
             dims = (dim for value in node.outputs for dim in value.tensor_type.dims)

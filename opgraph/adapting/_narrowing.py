@@ -8,8 +8,9 @@ import numpy as np
 from .. import ops
 from ..dims import ONE, Dim, product, wrap
 from ..errors import OpgraphError
-from ..graph import Graph, Node, Value, as_value, as_values, constant, copy_node, nodes_between
+from ..graph import Graph, Node, Value, as_value, as_values, constant, copy_node, nodes_between, pass_on_annotations
 from ..passes import lowering
+from ._independence import output_places
 from ._lanes import Lane, lanes_of
 from ._places import Dims, Place, place_in, quotient, reshaped
 from ._support import MAX_DEPTH, refusal, with_sizes
@@ -51,7 +52,9 @@ class Narrower:
             samples = {at: x for at, x in enumerate(operands) if isinstance(x, _Sample)}
             whole = [x for x in operands if not isinstance(x, _Sample)]
             results = self._results(node, samples) if samples else copy_node(node, whole).outputs
-            self._values.update(zip(node.outputs, results))
+            for old, new in zip(node.outputs, results):
+                self._values[old] = new
+                pass_on_annotations(old, new.value if isinstance(new, _Sample) else new)
 
     def _mixing(self, node: Node) -> OpgraphError:
         return refusal(node, f"the model is for {self._count} samples, and they are not known to stay apart here")
@@ -70,12 +73,22 @@ class Narrower:
                 return [self._viewed(node, first)]
             if op.is_a((ops.Gather, ops.GatherND)) and (taken := self._gathered(node, first)) is not None:
                 return [taken]
-        types = [x and x.tensor_type for x in node.inputs]
-        for lane in lanes_of(op, types, [value.tensor_type for value in node.outputs]):
+        for lane in lanes_of(node):
             places = {(at in lane.inputs and lane.inputs[at].axis == x.axis, x.outer) for at, x in samples.items()}
             if len(places) == 1 and (found := places.pop())[0]:
                 return self._in_lane(node, samples, lane, found[1])
-        return self._decomposed(node)
+        return self._decomposed(node) if op.has_exact_decomposition else self._kept_whole(node, samples)
+
+    def _kept_whole(self, node: Node, samples: Mapping[int, _Sample]) -> list[Value | _Sample]:
+        """For an op that its decomposition may not replace. That only shows whether the samples stay apart."""
+        places = output_places(
+            node, {at: (x.value.tensor_type.dims, Place(x.axis, x.outer)) for at, x in samples.items()}
+        )
+        if places is None:
+            raise self._mixing(node)
+        operands = [x and self._values[x] for x in node.inputs]
+        made = copy_node(node, [x.value if isinstance(x, _Sample) else x for x in operands])
+        return [_Sample(new, place.axis or 0, place.outer) for new, place in zip(made.outputs, places)]
 
     def _decomposed(self, node: Node) -> list[Value | _Sample]:
         values = as_values(lowering.decomposed(node.op, *node.inputs)) if self._depth < MAX_DEPTH else []

@@ -11,6 +11,7 @@ from ._sizes import ValidSizes, valid_sizes
 # Not public: what the layers above need of this one.
 # isort: off
 from ._counting import all_rows as all_rows, attribute_holding as attribute_holding
+from ._elements import Frame as Frame
 from ._amounts import parse_bytes as parse_bytes
 from ._assumptions import Assumption as Assumption
 from ._sizes import (
