@@ -123,6 +123,12 @@ INEXACT = {
         x, scales=[1, 1, 2], name="culprit"
     ),
     "positions": positions,
+    "a dropout in training": lambda x: ops.Dropout()(x, 0.5, True, name="culprit"),
+    "its mask": lambda x: x * ops.Dropout()(x, 0.5, True, name="culprit", outputs=2)[1].astype("float32"),
+    "a dropout of weights": lambda x: x * ops.Dropout()(np.ones((2, 1), "f"), 0.5, True, name="culprit"),
+    "a batch norm in training": lambda x: ops.BatchNormalization(training_mode=True)(
+        x, *np.ones((4, 2), "f"), name="culprit", outputs=3
+    )[0],
     "a sum so far": lambda x: ops.CumSum()(x, 2, name="culprit"),
     "the size as a number": lambda x: x / ops.Shape(start=2)(x, name="culprit").astype("float32"),
 }
@@ -139,6 +145,25 @@ def test_what_cannot_be_exact_is_named_and_can_be_approximated(name):
     plan.run(lambda feed: og.evaluate(graph, feed), {"x": np.ones((1, 2, 100), "f")}, out=out)
     assert not plan.is_exact and np.isfinite(out[0]).all()
     assert len(og.tiling(graph, {"T": 100}, {"T": 100})) == 1
+
+
+@pytest.mark.parametrize(("ratio", "is_training"), [(0.5, False), (0.0, True)])
+def test_a_dropout_that_drops_nothing_is_tiled(ratio, is_training):
+    model = model_of(lambda x: conv(ops.Dropout()(x, ratio, is_training)), "T")
+    assert len(fields.check_tiles(model, {"T": 50}, {"T": 20})) > 1
+
+
+def test_sizes_that_float32_would_round_are_not_tiled():
+    def resized(scale, **attributes):
+        return og.load(model_of(lambda x: ops.Resize(**attributes)(x, scales=[1, 1, scale]), "T"))
+
+    tile = {"T": 2**21}
+    with pytest.raises(og.errors.ShapeError, match=r"too large.*assume T <="):
+        og.tiling(resized(0.5), {"T": 2**24 + 3}, tile)
+    with pytest.raises(og.errors.AdaptationError, match="in float32"):
+        og.tiling(resized(2, mode="linear"), {"T": 2**22 + 2}, tile)
+    assert og.tiling(resized(2, mode="linear"), {"T": 2**22}, tile).is_exact
+    assert og.tiling(og.load(model_of(conv, "T")), {"T": 2**25}, tile).is_exact
 
 
 def test_the_field_names_the_node_that_makes_it_all():

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from .. import ops
 from ..errors import UsageError, no_such
 from ..graph import MAX_NESTING, Graph, Link, Node, Op, Value, as_values, nodes_between
-from ..passes import lowering
+from ..passes import is_random, lowering
 from ..types import TensorType
 
 Shape = tuple[int, ...]
@@ -21,6 +21,7 @@ class WiringStep(NamedTuple):
     outputs: tuple[int, ...]
     links: Sequence[Link]
     is_view: bool
+    is_random: bool
 
     @property
     def reads_only_shapes(self) -> bool:
@@ -90,7 +91,7 @@ class Wiring:
         if holds_data and is_static and links is None and not is_view and self._wire_parts(node, blamed, depth):
             return
         outputs = tuple(self._add(value, holds_data) for value in node.outputs)
-        self.steps.append(WiringStep(blamed, op, inputs, outputs, links or (), is_view and not links))
+        self.steps.append(WiringStep(blamed, op, inputs, outputs, links or (), is_view and not links, is_random(node)))
 
     def _wire_parts(self, node: Node, blamed: Node, depth: int) -> bool:
         values = as_values(lowering.decomposed(node.op, *node.inputs)) if depth < MAX_NESTING else []

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from .. import ops
 from ..analysis import Wiring, WiringStep
 from ..errors import AdaptationError, OpgraphError
-from ..graph import Link, Node, Reach
+from ..graph import Link, Node, Op, Reach
 from ._growth import factor_at
 from ._tracks import Lines, Pair, Track
 
@@ -84,13 +84,14 @@ class Match:
         kinds = self._whole.types[tensor], self._tile.types[tensor]
         if all(kind.is_constant for kind in kinds) and kinds[0] == kinds[1]:
             return _Content()
-        is_random = not ours.op.deterministic and not ours.op.is_a(ops.Dropout)
-        if all(content.is_equal for content in inputs.values()) and not is_random:
+        if self.lines and ours.is_random:
+            self._object(ours.node, "it draws other numbers in each run")
+        elif self.lines and not ours.op.is_understood and not ours.op.deterministic:
+            self._object(ours.node, "the op is unknown, so it may give another result in each run")
+        if all(content.is_equal for content in inputs.values()):
             return _Content()
         if ours.reads_only_shapes or not any(content.tracks for content in inputs.values()):
-            return self._untracked(ours, theirs, output, inputs, is_random)
-        if is_random:
-            self._object(ours.node, "it draws other numbers in each run")
+            return self._untracked(ours, theirs, output, inputs)
         for at, content in inputs.items():
             if content.differs_from is not None and not self._is_geometry(ours, theirs, at):
                 self._object(content.differs_from, f"it makes values from the size of the input, for {ours.node}")
@@ -110,15 +111,13 @@ class Match:
         is_known = self._whole.types[tensor].is_constant and self._tile.types[tensor].is_constant
         return shapes_data and is_known and not op.is_data_input(at)
 
-    def _untracked(
-        self, ours: WiringStep, theirs: WiringStep, output: int, inputs: Mapping[int, _Content], is_random: bool
-    ) -> _Content:
+    def _untracked(self, ours: WiringStep, theirs: WiringStep, output: int, inputs: Mapping[int, _Content]) -> _Content:
         tensor = ours.outputs[output]
         shapes = self._whole.types[tensor].static_shape, self._tile.types[tensor].static_shape
         data = {at: x for at, x in inputs.items() if not x.is_equal and not self._is_geometry(ours, theirs, at)}
         if ours.op.is_a(ops.ConstantOfShape) or (ours.op.is_a(ops.Expand) and not data):
             return _Content(is_uniform=shapes[0] != shapes[1])
-        if data and not is_random and all(x.is_uniform for x in data.values()) and ours.op.is_elementwise:
+        if data and all(x.is_uniform for x in data.values()) and ours.op.is_elementwise:
             return _Content(is_uniform=True)
         # The node to blame is the first whose shape follows the size, or else the one that reads the size.
         earlier = [(at, x.differs_from) for at, x in inputs.items() if x.differs_from is not None]
@@ -184,6 +183,10 @@ class Match:
             self._object(ours.node, f"where it reads along {symbol} depends on the size, as with `align_corners`")
             scale = Fraction(self._size(source, track.axis)[0], size[0] or 1).limit_denominator(64) or Fraction(1)
             a = b = Reach(scale.numerator, -scale.denominator, scale.numerator + scale.denominator, scale.denominator)
+        elif max(size[0], self._size(source, track.axis)[0]) > (limit := _exact_positions(ours.op)):
+            self._object(
+                ours.node, f"it computes positions along {symbol} in float32, which rounds those past {limit:,}"
+            )
         return Track(whole.output_axis, (1, 1), lines.windowed(track.line, size, a, b))
 
     def _after_a_view(self, lines: Lines, track: Track, source: int, tensor: int) -> Track | None:
@@ -212,6 +215,13 @@ class Match:
             for axis in sorted(range(len(self._whole.shape(tensor))), key=lambda axis: axis != track.axis):
                 if self._size(tensor, axis) == size:
                     yield track._replace(axis=axis)
+
+
+def _exact_positions(op: Op) -> float:
+    """The length of an axis up to which an op reads where its links say. A Resize adds 0.5 in most of its modes."""
+    if not isinstance(op, ops.Resize):
+        return math.inf
+    return 2**24 if op.coordinate_transformation_mode == "asymmetric" else 2**23
 
 
 def _form(reach: Reach) -> Reach:

@@ -24,7 +24,9 @@ class _Planner:
 
     def __init__(self, graph: Graph, sizes: Mapping[str, int], approximate: bool) -> None:
         self._graph, self._valid, self._approximate = graph, ValidSizes(graph), approximate
-        for broken in self._valid.violations(checked_sizes(graph, sizes))[:1]:
+        for limit in self._valid.exceeded(checked_sizes(graph, sizes))[:1]:
+            raise ShapeError(f"the whole input is too large to plan tiles for: {limit}")
+        for broken in self._valid.violations(sizes)[:1]:
             raise ShapeError(f"the model does not accept the whole input, as {broken}; `accept_any_size` may help")
         self.whole = Wiring(graph, sizes)
         self.sizes = self.whole.sizes
