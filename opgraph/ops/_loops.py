@@ -268,14 +268,14 @@ def _also_without_trips(ctx: Context, stack: TensorType, declared: TensorType, i
     if stack.known_dims is None:
         return stack
     trips, *item = stack.dims
-    if declared.static_shape is not None and declared.dims == tuple(item):
+    if not item or (declared.static_shape is not None and declared.dims == tuple(item)):
         return stack
     if is_of_inputs(is_filled) and not is_for_rewrite(ctx):
         assume(ctx, is_filled, _EMPTY_STACK)
         return stack
-    if declared.known_dims is None or declared.rank != len(item):
-        return stack.like(None) if item else stack
-    pairs = zip(item, declared.dims)
+    if declared.known_dims is not None and declared.rank != len(item):
+        return stack.like(None)
+    pairs = zip(item, declared.known_dims or item)  # a body that declares no shape is saved with the inferred one
     return stack.like([trips, *(a if a.is_static and a == b else ctx.data_size("stacked") for a, b in pairs)])
 
 
