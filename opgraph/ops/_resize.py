@@ -24,7 +24,11 @@ def cubic_weights(distance: Array, a: float) -> Array:
 
 
 class Resize(Op):
-    """Resizes by `scales` or to `sizes`. `nearest_mode="simple"` is the rule of ONNX's opset 10 and before."""
+    """Resizes by `scales` or to `sizes`. `nearest_mode="simple"` is the rule of ONNX's opset 10 and before.
+
+    A scale just above 1 may leave a size as it is. As in ONNX Runtime, the input is copied if every size stays; with
+    `antialias`, so is each axis whose size stays.
+    """
 
     input_dtypes = (None, ElementType.FLOAT32, ElementType.FLOAT32, ElementType.INT64)
     data_inputs = slice(1)
@@ -97,7 +101,25 @@ class Resize(Op):
     def can_fold(self, x: Tensor, *others: Tensor | None) -> bool:
         if self.coordinate_transformation_mode == _CROP:
             return False  # ONNX Runtime ignores the region on an axis that keeps its size
-        return self.mode == "nearest" or x.dtype.is_float  # ONNX Runtime truncates integers that the spec rounds
+        if self.mode != "nearest" and not x.dtype.is_float:
+            return False  # ONNX Runtime truncates integers that the spec rounds
+        _, scales, sizes = (*(other and other.read() for other in others), None, None, None)[:3]
+        old = [x.shape[axis] for axis in self.axes or range(len(x.shape))]
+        new, factors = self._extents(old, scales, sizes)
+        # The spec interpolates wherever the scale is not 1, even along an axis that ONNX Runtime copies.
+        return self._copied(old, new, factors) == [factor == 1 for factor in factors]
+
+    def _extents(self, old: list[int], scales: Array | None, sizes: Array | None) -> tuple[list[int], list[np.float32]]:
+        """The new size and the scale of each resized axis."""
+        if sizes is not None and sizes.size:
+            return self._fitted(old, sizes.tolist())
+        factors = list(np.asarray(scales, np.float32))
+        return [int(factor * np.float32(size)) for factor, size in zip(factors, old, strict=True)], factors
+
+    def _copied(self, old: list[int], new: list[int], factors: list[np.float32]) -> list[bool]:
+        """For each resized axis, whether it is copied rather than sampled."""
+        copies_kept_sizes = old == new or (self.antialias and self.mode != "nearest")
+        return [size == length and (copies_kept_sizes or scale == 1) for size, length, scale in zip(old, new, factors)]
 
     def _fitted(self, old: list[int], wanted: list[int]) -> tuple[list[int], list[np.float32]]:
         scales = [np.float32(new) / np.float32(size) if size else np.float32(1) for size, new in zip(old, wanted)]
@@ -111,18 +133,15 @@ class Resize(Op):
     ) -> Array:
         axes = self.axes or range(x.ndim)
         old = [x.shape[axis] for axis in axes]
-        if sizes is not None and sizes.size:
-            new, factors = self._fitted(old, sizes.tolist())
-        else:
-            factors = list(np.asarray(scales, np.float32))
-            new = [int(factor * np.float32(size)) for factor, size in zip(factors, old, strict=True)]
+        new, factors = self._extents(old, scales, sizes)
+        copied = self._copied(old, new, factors)
         cropping = self.coordinate_transformation_mode == _CROP
         spans = wide(roi).reshape(2, -1).T if cropping and roi is not None else [(0, 1)] * len(old)
         interpolates = self.mode != "nearest"
         result = x.astype(np.float32) if interpolates and x.dtype.kind in "iu" else wide(x)
         outside: Array | bool = False
-        for axis, size, length, scale, span in zip(axes, old, new, factors, spans):
-            if scale == 1 and size == length and tuple(span) == (0, 1):
+        for axis, size, length, scale, span, is_copied in zip(axes, old, new, factors, spans, copied):
+            if is_copied and tuple(span) == (0, 1):
                 continue
             at = self._coordinates(size, length, scale, span)
             if cropping:
@@ -196,7 +215,8 @@ class Resize(Op):
                 links += in_place(0, [axis])
             elif old.value and new.value and (by_sizes or isinstance(scale, float)):
                 factor = Fraction(new.value, old.value) if by_sizes else Fraction(float(scale or 0))
-                links.append(Link(0, axis, axis, self._reach(old.value, new.value, factor)))
+                if old != new:  # otherwise it depends on the other axes whether this one is copied
+                    links.append(Link(0, axis, axis, self._reach(old.value, new.value, factor)))
         return links
 
     def _source(self, size: int, length: int, scale: Fraction) -> tuple[Fraction, Fraction]:

@@ -6,7 +6,7 @@ from ...graph import Node, Op
 from ...passes.lowering import Objection
 from ...types import ElementType, TensorType
 from ._attributes import DTYPES
-from ._layers import LOWERINGS, spec_of
+from ._layers import LOWERINGS, may_not_fit, spec_of
 from ._sources import LayerSource, UnknownLayer
 
 _WIDE = frozenset([ElementType.INT32, ElementType.INT64, ElementType.FLOAT32, ElementType.FLOAT64])
@@ -42,6 +42,8 @@ class IrDialect:
             return None
         if is_new and (found := self._to_element_types(node)) is not None:
             return found
+        if is_new and may_not_fit(node):
+            return Objection("OpenVINO has no pooling whose kernel may be longer than the padded input")
         try:
             spec_of(node)
         except (FormatError, ShapeError) as error:  # the second for an unknown rank

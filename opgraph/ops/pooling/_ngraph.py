@@ -1,20 +1,50 @@
 """nGraph's pooling nodes: its constructors, getters and setters over our own ops."""
 
-from collections.abc import Sequence
-from typing import Any, ClassVar, cast
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any, ClassVar, TypeVar, cast
 
-from ...dims import Dim, unwrap
+import attrs
+
+from ...dims import Dim, DimLike, unwrap
 from ...errors import InvalidAttributeError
-from ...graph import Node, PadType, RoundingType
+from ...graph import Node, PadType, RoundingType, Window
 from ...types import DTypeLike, ElementType
 from ._ops import AvgPool, MaxPool, Pool
 
 _WINDOW = ("strides", "pads_begin", "pads_end", "kernel", "rounding_type", "auto_pad")
 _Sizes = Sequence[int]
+_Size = TypeVar("_Size", Dim, int)
+
+
+class _RoundedUpSameWindow(Window):
+    """OpenVINO's SAME padding under ceil. It pads as for floor, and then rounds the number of windows up.
+
+    Where the stride exceeds the kernel, that may add a window which lies past the end of the input.
+    """
+
+    def overhangs(self) -> list[int]:
+        return [stride - 1 if stride > extent else 0 for stride, extent in zip(self.strides, self.extents)]
+
+    def counts(self, sizes: Sequence[_Size]) -> list[_Size]:
+        sides = zip(sizes, self.strides, self.extents)
+        return [(size + (stride - 1 + max(stride - extent, 0))) // stride for size, stride, extent in sides]
+
+    def pads(self, sizes: Iterable[DimLike]) -> tuple[list[Dim], list[Dim]]:
+        return Window(self.kernel, self.strides, self.dilations, auto_pad=self.auto_pad).pads(sizes)
 
 
 class Versioned(Pool):
-    """A pooling that shows only the attributes of one of nGraph's versions."""
+    """A pooling that shows only the attributes of one of nGraph's versions, and means what it does in OpenVINO."""
+
+    @cached_property
+    def window(self) -> Window:
+        """The sliding window."""
+        window = self.window_for(self.kernel, self.rounding_type)
+        has_gaps = any(stride > extent for stride, extent in zip(window.strides, window.extents))
+        if window.is_same and has_gaps and self.rounding_type is RoundingType.CEIL:
+            return _RoundedUpSameWindow(**attrs.asdict(window, recurse=False))
+        return window
 
     @property
     def name(self) -> str:
@@ -44,6 +74,13 @@ class _MaxPool14(_MaxPool8):
 
 class _AvgPool1(AvgPool, Versioned):
     exposed_attributes: ClassVar[tuple[str, ...]] = (*_WINDOW, "exclude_pad")
+
+    @property
+    def counts_overhang(self) -> bool:
+        """If it counts pads and has any, OpenVINO divides by the whole kernel, even where ceil runs past the pads."""
+        window = self.window
+        is_padded = any((*window.pads_begin, *window.pads_end))
+        return not self.exclude_pad and is_padded and self.rounding_type is not RoundingType.FLOOR
 
 
 class _AvgPool14(_AvgPool1):

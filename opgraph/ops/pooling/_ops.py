@@ -121,9 +121,16 @@ class AvgPool(Pool):
         with np.errstate(all="ignore"):
             return not np.isnan(self.compute(np.ones((1, 1, *x.shape[2:]), np.float32))).any()
 
+    @property
+    def counts_overhang(self) -> bool:
+        """Whether the zeros count to the end of the window, where ceil rounding takes it past the pads."""
+        return self.counted_end == "window"
+
     def counted_pad(self, before: _Size, after: _Size, stride: int) -> _Size:
         """How far past the end of an axis the zeros count."""
-        return {"pads_end": after, "pads_begin": before, "window": after + stride}[self.counted_end]
+        if self.counts_overhang:
+            return after + stride
+        return before if self.counted_end == "pads_begin" else after
 
     def compute(self, x: Array) -> Array:
         axes = self.window.axes(x.shape[2:])

@@ -28,6 +28,11 @@ from ._legaliser import (
     legalised as legalised,
 )
 from ._pooling import ceils_agree as ceils_agree
+from ._resampling import (
+    may_keep_size as may_keep_size,
+    sampled_along as sampled_along,
+    source_positions as source_positions,
+)
 from ._slicing import pad_by_gathering as pad_by_gathering
 from ._table import COMMON as COMMON, Lowerings as Lowerings, Made as Made
 

@@ -18,8 +18,17 @@ _Sizes = Sequence[Dim | int]
 
 
 @COMMON.of(Versioned)
-def unversioned(op: Versioned, x: Value) -> Made:
-    return (ops.MaxPool if isinstance(op, ops.MaxPool) else ops.AvgPool)(**op.field_values())(x)
+def unversioned(op: Versioned, x: Value) -> Made | None:
+    if _adds_a_window(op):
+        return None
+    if not isinstance(op, ops.AvgPool):
+        return ops.MaxPool(**op.field_values())(x)
+    return ops.AvgPool(**op.field_values() | ({"counted_end": "window"} if op.counts_overhang else {}))(x)
+
+
+def _adds_a_window(op: Pool) -> bool:
+    """Whether SAME padding may give more windows than the size over the stride, as it does in OpenVINO under ceil."""
+    return op.window.is_same and any(op.window.overhangs())
 
 
 @COMMON.of(ops.MaxPool)
@@ -55,7 +64,7 @@ def ceils_agree(op: Pool, x: Value) -> bool:
 @COMMON.of(Pool)
 def with_plainer_rounding(op: Pool, x: Value) -> Made | None:
     if op.window.is_same:
-        return op.evolve(rounding_type="floor")(x)
+        return None if _adds_a_window(op) else op.evolve(rounding_type="floor")(x)
     if op.rounding_type is RoundingType.CEIL and ceils_agree(op, x):
         return op.evolve(rounding_type="ceil_torch")(x)
     return None
@@ -63,12 +72,12 @@ def with_plainer_rounding(op: Pool, x: Value) -> Made | None:
 
 @COMMON.of(Pool)
 def overhang_as_pads(op: Pool, x: Value) -> Made | None:
-    """Where pads count for nothing, more of them at the end do what rounding up does."""
+    """Where pads count just as the overhang does, more of them at the end do what rounding up does."""
     window = op.window
     if window.is_same or op.rounding_type not in (RoundingType.CEIL, RoundingType.CEIL_TORCH):
         return None
     ends = [pad + more for pad, more in zip(window.pads_end, window.overhangs())]
-    if min(ends) < 0 or (isinstance(op, ops.AvgPool) and not op.exclude_pad):
+    if min(ends) < 0 or (isinstance(op, ops.AvgPool) and not op.exclude_pad and not op.counts_overhang):
         return None
     return op.evolve(rounding_type="floor", auto_pad="explicit", pads_begin=window.pads_begin, pads_end=ends)(x)
 

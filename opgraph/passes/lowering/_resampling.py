@@ -2,10 +2,12 @@
 
 import functools
 import itertools
+from collections.abc import Sequence
 
 import numpy as np
 
 from ... import ops
+from ...dims import Dim
 from ...graph import Value, constant
 from ...ops import arange, converted, laid_along, reshaped, size_of, sizes_of, stacked, widened
 from ...types import ElementType
@@ -34,6 +36,20 @@ def _extents(op: ops.Resize, x: Value, scales: Value | None, sizes: Value | None
     return ops.Expand()(factor, ops.Shape()(old)), ops.Floor()(old * factor + 0.5).astype("int64")
 
 
+def may_keep_size(size: Dim, scale: float) -> bool:
+    """Whether a scale other than 1 may leave this size as it is. A size of 1 does not count: any sampling copies it."""
+    if not 1 < scale < 1.5 or size.upper <= 1:
+        return False
+    least = max(size.bounds[0] or 0, 2)
+    return int(np.float32(scale) * np.float32(least)) == least
+
+
+def _may_keep_size(op: ops.Resize, x: Value, scales: Sequence[float]) -> list[bool]:
+    dims = x.shape.known_dims
+    axes = op.axes or range(len(scales))
+    return [may_keep_size(dims[axis], scale) if dims else 1 < scale < 1.5 for axis, scale in zip(axes, scales)]
+
+
 @COMMON.of(ops.Resize)
 def plain_resize(
     op: ops.Resize, x: Value, roi: Value | None = None, scales: Value | None = None, sizes: Value | None = None
@@ -50,7 +66,7 @@ def plain_resize(
         changes |= {"coordinate_transformation_mode": "half_pixel", "nearest_mode": "round_prefer_ceil"}
     if op.mode != "cubic":
         changes["cubic_coeff_a"] = plain.cubic_coeff_a
-    if op.mode == "nearest" or (factors and min(factors) >= 1):
+    if op.mode == "nearest" or (factors and min(factors) >= 1 and not any(_may_keep_size(op, x, factors))):
         changes["antialias"] = False
     if not is_crop:
         roi, changes["extrapolation_value"] = None, 0.0
@@ -99,7 +115,9 @@ def as_an_upsampling(
     return ops.Resize(coordinate_transformation_mode="asymmetric", nearest_mode="simple")(x, None, scales)
 
 
-def _sources(op: ops.Resize, size: Value, length: Value, scale: Value, span: tuple[Value, Value] | None) -> Value:
+def source_positions(
+    op: ops.Resize, size: Value, length: Value, scale: Value, span: tuple[Value, Value] | None = None
+) -> Value:
     """Where each output lies in the input, with the roundings of Resize's own kernel."""
     at, old, new = (each.astype(_FLOAT32) for each in (arange(length), size, length))
     match op.coordinate_transformation_mode:
@@ -159,6 +177,21 @@ def _interpolated(op: ops.Resize, x: Value, axis: int, at: Value, scale: Value) 
     return ops.ReduceSum(keepdims=False)(near * weights, [axis + 1])
 
 
+def sampled_along(op: ops.Resize, x: Value, axis: int, positions: Value, scale: Value) -> Value:
+    """The values of `x` at fractional positions along one axis, in the op's mode."""
+    if op.mode != "nearest":
+        return _interpolated(op, x, axis, positions, scale)
+    return ops.Gather(axis=axis)(x, _clamped(_nearest(op, positions, scale), size_of(x, axis)).astype("int64"))
+
+
+def _is_sampled(op: ops.Resize, old: Value, factors: Value, lengths: Value) -> Value:
+    """For each resized axis, whether it is sampled rather than copied. See `Resize` for the rule."""
+    changes = ~ops.Equal()(lengths, old)
+    if op.antialias and op.mode != "nearest":
+        return changes
+    return (factors != 1) & (ops.ReduceSum()(changes.astype("int64")) > 0)
+
+
 @COMMON.of(ops.Resize)
 def resize_by_gathering(
     op: ops.Resize, x: Value, roi: Value | None = None, scales: Value | None = None, sizes: Value | None = None
@@ -170,6 +203,7 @@ def resize_by_gathering(
     axes = [axis % rank for axis in op.axes or range(rank)]
     factors, lengths = _extents(op, x, scales, sizes)
     wanted = sizes.tensor_type.elements if sizes and op.keep_aspect_ratio_policy == "stretch" else None
+    is_sampled = _is_sampled(op, stacked([size_of(x, axis) for axis in axes]), factors, lengths)
     result, outside = widened(x), []
     for at, axis in enumerate(axes):
         size, scale, length = size_of(x, axis), factors[at], lengths[at]
@@ -179,13 +213,11 @@ def resize_by_gathering(
         if is_kept:  # ONNX Runtime then ignores a crop too
             continue
         span = (converted(roi[at], _FLOAT32), converted(roi[len(axes) + at], _FLOAT32)) if roi and is_crop else None
-        sources = ops.Where()(scale != 1, _sources(op, size, length, scale, span), arange(length).astype(_FLOAT32))
+        sources = source_positions(op, size, length, scale, span)
+        sources = ops.Where()(is_sampled[at], sources, arange(length).astype(_FLOAT32))
         if is_crop:
             outside.append(laid_along(~_is_inside(sources, size), axis, rank))
-        if op.mode == "nearest":
-            result = ops.Gather(axis=axis)(result, _clamped(_nearest(op, sources, scale), size).astype("int64"))
-        else:
-            result = _interpolated(op, result, axis, sources, scale)
+        result = sampled_along(op, result, axis, sources, scale)
     for mask in outside:
         result = ops.Where()(mask, constant(op.extrapolation_value).astype(result.dtype), result)
     return converted(result, x.dtype)

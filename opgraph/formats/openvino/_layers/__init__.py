@@ -5,6 +5,7 @@ from . import (
     _control as _control,
     _elementwise as _elementwise,
     _indexing as _indexing,
+    _interpolation as _interpolation,
     _norms as _norms,
     _quantisation as _quantisation,
     _recurrent as _recurrent,
@@ -25,3 +26,4 @@ from ._importing import (
     layers_read as layers_read,
     make as make,
 )
+from ._windows import may_not_fit as may_not_fit

@@ -15,6 +15,7 @@ from .._attributes import parse
 
 Made = Value | tuple[Value, ...]
 _MAX_NUMBERS, _MAX_STEPS = 1024, 32  # of a constant that decides what a layer means
+_MAX_FOLDED = 256  # nodes that are searched for an input's data
 
 
 class UnsupportedError(Exception):
@@ -55,6 +56,21 @@ def _computed(value: Value) -> Array | None:
     except OpgraphError:  # inference will report it
         return None
     return arrays[value]
+
+
+def follows_from_shapes(value: Value) -> bool:
+    """Whether a value is computed from constants and shapes alone, so that OpenVINO may fold it."""
+    pending, seen = [value.node], {value.node}
+    while pending:
+        node = pending.pop()
+        if node.op.is_a((ops.Constant, ops.Shape)):
+            continue
+        if not node.inputs or node.subgraphs or not node.op.deterministic or len(seen) > _MAX_FOLDED:
+            return False
+        earlier = {x.node for x in node.inputs if x is not None} - seen
+        seen |= earlier
+        pending += earlier
+    return True
 
 
 def _is_small_and_fixed(node: Node) -> bool:

@@ -9,7 +9,7 @@ from ....ops import arange, as_scalar, converted, ints, laid_along, reshaped, si
 from ....passes import lowering
 from ....types import Array, ElementType, TensorType
 from ._exporting import Spec, exports, lacks
-from ._importing import Layer, Made, imports, make, need
+from ._importing import Layer, Made, follows_from_shapes, imports, make, need
 
 _REDUCTIONS = {"none": "none", "sum": "add", "prod": "mul", "min": "min", "max": "max", "mean": "mean"}
 _THEIR_REDUCTIONS = {ours: theirs for theirs, ours in _REDUCTIONS.items()}
@@ -92,15 +92,12 @@ def _read_gather(layer: Layer) -> Made:
     (axis,), shared = layer.numbers(2), layer.get("batch_dims", "int", 0)
     known, dims = layer.array(1), layer.ports[0].known_dims
     size = dims[axis].value if dims else None
-    if (
-        not shared
-        and known is not None
-        and size
-        and np.all((known < size) & (known >= (-size if layer.opset >= 8 else 0)))
-    ):
+    # Before opset 8, a negative index counts from the end only where OpenVINO folds the layer.
+    wraps = layer.opset >= 8 or all(map(follows_from_shapes, layer.inputs[:2]))
+    if not shared and known is not None and size and np.all((known < size) & (known >= (-size if wraps else 0))):
         return make(ops.Gather(axis=axis), *layer.inputs[:2])
     shared += layer.rank(1) if shared < 0 else 0
-    return make(GatherOrZero(axis=axis, batch_dims=shared, counts_from_the_end=layer.opset >= 8), *layer.inputs[:2])
+    return make(GatherOrZero(axis=axis, batch_dims=shared, counts_from_the_end=wraps), *layer.inputs[:2])
 
 
 @exports(ops.Gather)

@@ -108,13 +108,31 @@ def _write_batch_norm(op: ops.BatchNormalization, x: Value, *parameters: Value) 
     return Spec("BatchNormInference", 5, [x, *parameters], visited(op, {"epsilon": "epsilon"}, ("momentum",)))
 
 
+class NormalizeL2(Op):
+    """Divides by the Euclidean norm over some axes. `eps` is added to the sum of squares, or is its least value."""
+
+    axes: tuple[int, ...]
+    eps: float
+    eps_mode: str = "add"
+
+    def decompose(self, x: Value) -> Value:
+        if not self.axes:  # each element is then divided by itself, and zeros stay
+            return (x != 0).astype(x.dtype)
+        data = widened(x)
+        squares = ops.ReduceSumSquare()(data, ints(self.axes))
+        norm = ops.Sqrt()(squares + self.eps if self.eps_mode == "add" else ops.Max()(squares, self.eps))
+        return converted(data / norm, x.dtype)
+
+
 @imports("NormalizeL2")
 def _read_normalize(layer: Layer) -> Made:
-    x = layer.inputs[0]
-    need(layer.numbers(1))
-    squares = make(ops.ReduceSumSquare(), x, layer.vector(1))
-    with_eps = ops.Add() if layer.get("eps_mode") == "add" else ops.Max()
-    return make(ops.Div(), x, make(ops.Sqrt(), make(with_eps, squares, layer.scalar(layer.get("eps", "float")))))
+    op = NormalizeL2(axes=layer.numbers(1), eps=layer.get("eps", "float"), eps_mode=layer.get("eps_mode"))
+    return make(op, layer.inputs[0])
+
+
+@exports(NormalizeL2)
+def _write_normalize(op: NormalizeL2, x: Value) -> Spec:
+    return Spec("NormalizeL2", 1, [x, ints(op.axes)], {"eps": op.eps, "eps_mode": op.eps_mode})
 
 
 _LRN = {name: name for name in ("size", "alpha", "beta", "bias")}

@@ -17,6 +17,7 @@ _NEAR = 1e-3  # of a step, within which a zero point is taken for an integer
 class FakeQuantize(Op):
     """Rounds to one of `levels` evenly spaced numbers in one range, and maps those onto another range."""
 
+    dequantizes = True
     levels: int
 
     def decompose(self, x: Value, low: Value, high: Value, output_low: Value, output_high: Value) -> Value:

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from .... import ops
-from ....dims import at_least
-from ....graph import Op, Value
+from ....dims import all_of, at_least
+from ....graph import Node, Op, Value
 from ....ops import (
     NODES,
     AdaptivePool,
@@ -49,16 +49,31 @@ def _read_pool(layer: Layer) -> Made:
 
 @exports(*(node.op_class for node in NODES.values()))
 def _write_pool(op: Versioned, x: Value) -> Spec:
+    window = op.window
+    if window.rank > 3:
+        raise lacks("pooling over more than three axes")
+    if _fits(op, x) is False:
+        raise lacks("pooling whose kernel is longer than the padded input")
+    pads = zip(window.extents, window.pads_begin, window.pads_end)
+    if isinstance(op, ops.AvgPool) and op.exclude_pad and any(extent <= max(sides) for extent, *sides in pads):
+        raise lacks("AvgPool that excludes pads which are as long as its kernel")
     return Spec(op.name, op.version, [x], _filled(visited(op, _pool_names(type(op))), len(op.kernel)))
 
 
-def _may_overhang(op: Pool, x: Value) -> bool:
-    """Whether the kernel may be longer than the padded input, which OpenVINO refuses however it rounds."""
+def _fits(op: Pool, x: Value) -> bool | None:
+    """Whether the kernel is no longer than the padded input, which OpenVINO requires however it rounds."""
     window, dims = op.window, x.shape.known_dims
+    if window.is_same or window.rounding_type is RoundingType.FLOOR:
+        return True
+    if dims is None:
+        return None
     least = [extent - a - b for extent, a, b in zip(window.extents, window.pads_begin, window.pads_end)]
-    return dims is None or not all(
-        x.facts.decide(at_least(size, bound)) or bound <= 1 for size, bound in zip(dims[2:], least)
-    )
+    return x.facts.decide(all_of(at_least(size, bound) for size, bound in zip(dims[2:], least) if bound > 1))
+
+
+def may_not_fit(node: Node) -> bool:
+    """Whether a node is a pooling that OpenVINO may reject at some of the sizes at which it runs here."""
+    return isinstance(node.op, Versioned) and not _fits(node.op, node.inputs[0])
 
 
 @LOWERINGS.of(ops.MaxPool, ops.AvgPool)
@@ -66,7 +81,7 @@ def _versioned_pool(op: ops.MaxPool | ops.AvgPool, x: Value) -> Made | None:
     window = op.window
     rounding = RoundingType.FLOOR if window.is_same else window.rounding_type
     is_dilated, is_torch = max(window.dilations) > 1, rounding is RoundingType.CEIL_TORCH
-    if rounding is RoundingType.TRUNCATE or (rounding is not RoundingType.FLOOR and _may_overhang(op, x)):
+    if isinstance(op, Versioned) or rounding is RoundingType.TRUNCATE or not _fits(op, x):
         return None
     changes: dict[str, Any] = {"rounding_type": rounding}
     if isinstance(op, ops.MaxPool):
@@ -75,8 +90,11 @@ def _versioned_pool(op: ops.MaxPool | ops.AvgPool, x: Value) -> Made | None:
         kind = NODES["MaxPool", 14 if is_torch else 8 if is_dilated or op.with_indices else 1].op_class
     else:
         is_padded = window.is_same or any((*window.pads_begin, *window.pads_end))
-        if not op.exclude_pad and (op.counted_end != "pads_end" or (is_padded and rounding is not RoundingType.FLOOR)):
-            return None  # OpenVINO's plugin would count the overhang in the divisor
+        if not op.exclude_pad:
+            # OpenVINO counts the overhang in the divisor if there are pads, and not otherwise.
+            differs = rounding is not RoundingType.FLOOR and op.counts_overhang != is_padded
+            if differs or op.counted_end == "pads_begin":
+                return None
         kind = NODES["AvgPool", 16 if is_dilated else 14 if is_torch else 1].op_class
         changes["exclude_pad"] = op.exclude_pad or not is_padded
     return kind(**{a.name: getattr(op, a.name) for a in kind.declared_attributes()} | changes)(x)

@@ -1,0 +1,298 @@
+"""Interpolate, and ONNX's Resize.
+
+The usual forms of the two are the same op. They differ in these corners:
+
+- OpenVINO adds 1e-6 to a scale before it rounds the new size down.
+- OpenVINO copies each axis that keeps its size. ONNX Runtime samples it, unless all the axes keep theirs.
+- With `align_corners` they round the positions differently, which can change the nearest neighbour.
+- The Pillow modes sample at the ratio of the two sizes, whatever the scale.
+"""
+
+from collections.abc import Sequence
+from fractions import Fraction
+
+import numpy as np
+
+from .... import ops
+from ....dims import Dim, equal
+from ....graph import Op, Value, constant
+from ....ops import arange, converted, ints, laid_along, size_of, spatial_axes, stacked, widened
+from ....passes import lowering
+from ....types import ElementType
+from ._exporting import LOWERINGS, Spec, exports, lacks, visited
+from ._importing import Layer, Made, imports, make, need
+from ._integers import rounded_to
+
+_FLOAT32 = ElementType.FLOAT32
+_MODES = {"nearest": "nearest", "linear_onnx": "linear", "linear": "linear", "cubic": "cubic"}
+_PILLOW_MODES = {"bilinear_pillow": "linear", "bicubic_pillow": "cubic"}
+_RESIZE = {
+    "coordinate_transformation_mode": "coordinate_transformation_mode",
+    "nearest_mode": "nearest_mode",
+    "cubic_coeff_a": "cube_coeff",
+}
+_NUDGE = np.float32(1e-6)
+_LONGEST_SIDE = 2**15  # assumed of an image or a volume whose size has no upper bound
+
+
+def _scaled_size(size: int, scale: float) -> int:
+    """The new size of an axis in OpenVINO."""
+    return size if scale == 1 else int(np.float32(size) * (np.float32(scale) + _NUDGE))
+
+
+def _survives_the_nudge(scale: float, longest: float) -> bool:
+    """Whether OpenVINO and ONNX round every size up to `longest` to the same new size."""
+    if scale == 1:
+        return True
+    # A product that is not whole lies at least 1/denominator below the next integer.
+    return 0 < scale < 2**24 and longest * 1.5 * float(_NUDGE) * Fraction(scale).denominator < 1
+
+
+class Interpolate(Op):
+    """OpenVINO's Interpolate, with the attributes of its opset 11. It pads with zeros and then resizes."""
+
+    mode: str
+    shape_calculation_mode: str
+    axes: tuple[int, ...]
+    coordinate_transformation_mode: str = "half_pixel"
+    nearest_mode: str = "round_prefer_floor"
+    cube_coeff: float = -0.75
+    antialias: bool = False
+    pads_begin: tuple[int, ...] = ()
+    pads_end: tuple[int, ...] = ()
+
+    def as_resize(self) -> ops.Resize:
+        """The Resize that weighs the inputs in the same way."""
+        if self.mode in _PILLOW_MODES:  # Pillow's coefficient holds, whatever the layer says
+            mode = _PILLOW_MODES[self.mode]
+            return ops.Resize(mode=mode, axes=self.axes, antialias=True, exclude_outside=True, cubic_coeff_a=-0.5)
+        fields = {ours: getattr(self, theirs) for ours, theirs in _RESIZE.items()}
+        return ops.Resize(mode=_MODES[self.mode], axes=self.axes, **fields)
+
+    def filters_volumes(self, rank: int) -> bool:
+        """Whether `antialias` has an effect. OpenVINO's CPU plugin heeds it only in linear mode, and only at rank 5."""
+        return self.antialias and self.mode == "linear" and rank == 5
+
+    def samples_as_resize(self, rank: int) -> bool:
+        """Whether a Resize reads the same positions, along axes for which ONNX Runtime has a kernel."""
+        resize = self.as_resize()
+        if resize.mode == "nearest":
+            return not _picks_by_corners(resize)
+        if self.filters_volumes(rank):
+            return False
+        is_spatial = min(self.axes) >= 2 or len(self.axes) == rank
+        if resize.mode == "cubic":
+            return rank == 2 or (rank == 4 and is_spatial)
+        return rank in (2, 3) or (rank in (4, 5) and is_spatial) or (rank == 4 and sorted(self.axes) == [1, 2])
+
+    def decompose(self, x: Value, scales_or_sizes: Value) -> Value:
+        pads = [*self.pads_begin, *self.pads_end]
+        data = ops.Pad()(x, ints(pads)) if any(pads) else x
+        if self.mode == "nearest" or x.dtype.is_float:
+            return self._resized(data, scales_or_sizes)
+        result = self._resized(data.astype(_FLOAT32), scales_or_sizes)
+        return rounded_to(result, x.dtype)
+
+    def _resized(self, x: Value, given: Value) -> Value:
+        resize, by_sizes = self.as_resize(), self.shape_calculation_mode == "sizes"
+        lengths = given if by_sizes else self._scaled_sizes(x, given)
+        uses_ratio = by_sizes or self.mode in _PILLOW_MODES or resize.coordinate_transformation_mode == "align_corners"
+        if self.samples_as_resize(len(x.shape)):
+            if uses_ratio:
+                return resize(x, None, None, lengths)
+            if (scales := self._scales_for_resize(x, given)) is not None:
+                return resize(x, None, constant(scales, _FLOAT32))
+        result = widened(x)
+        for at, axis in enumerate(self.axes):
+            size, length = size_of(x, axis), lengths[at]
+            scale = length.astype(_FLOAT32) / size.astype(_FLOAT32) if uses_ratio else given[at]
+            if not _is_kept(x, axis, given, by_sizes, at):
+                result = self._along(result, axis, length, scale)
+        return ops.Identity()(x) if result is x else converted(result, x.dtype)
+
+    def _scaled_sizes(self, x: Value, scales: Value) -> Value:
+        known = scales.tensor_type.values
+        sizes: list[Value | int] = []
+        for at, axis in enumerate(self.axes):
+            size, static = size_of(x, axis), x.shape[axis].value
+            if known and static is not None:
+                sizes.append(_scaled_size(static, known[at]))
+            elif known and _survives_the_nudge(known[at], _LONGEST_SIDE):
+                top, bottom = float(known[at]).as_integer_ratio()
+                sizes.append(size * top / bottom)
+            else:
+                scaled = (size.astype(_FLOAT32) * (scales[at] + _NUDGE)).astype("int64")
+                sizes.append(ops.Where()(scales[at] != 1, scaled, size))
+        return stacked(sizes)
+
+    def _scales_for_resize(self, x: Value, given: Value) -> list[float] | None:
+        """Scales with which a Resize gives the same result, if there are such."""
+        if not (known := given.tensor_type.values):
+            return None
+        dims = [x.shape[axis] for axis in self.axes]
+        scales = [1.0 if dim.value and _scaled_size(dim.value, by) == dim else by for dim, by in zip(dims, known)]
+        return scales if _scale_alike(dims, scales, _LONGEST_SIDE) else None
+
+    def _along(self, x: Value, axis: int, length: Value, scale: Value) -> Value:
+        resize, size, outputs = self.as_resize(), size_of(x, axis), arange(length).astype(_FLOAT32)
+        if resize.coordinate_transformation_mode == "align_corners":
+            positions = outputs * ((size - 1).astype(_FLOAT32) / ops.Max()(length.astype(_FLOAT32) - 1, 1))
+        else:
+            positions = lowering.source_positions(resize, size, length, scale)
+        positions = ops.Where()(ops.Equal()(length, size), outputs, positions)
+        if self.filters_volumes(len(x.shape)):
+            return _filtered(x, axis, positions, scale)
+        return lowering.sampled_along(resize, x, axis, positions, scale)
+
+
+def _filtered(x: Value, axis: int, positions: Value, scale: Value) -> Value:
+    """Weighs the inputs with a triangle that reaches 1/scale to either side. Where it covers none, the result is 0."""
+    inputs = arange(size_of(x, axis)).astype(_FLOAT32)
+    weights = ops.Relu()(1 - abs((laid_along(inputs, 0, 2) - positions) * scale))
+    totals = ops.ReduceSum()(weights, [0])
+    weights = converted(weights / ops.Where()(totals > 0, totals, 1), x.dtype)
+    order = [*(other for other in range(len(x.shape)) if other != axis), axis]
+    return (x.transpose(*order) @ weights).transpose(*np.argsort(order).tolist())
+
+
+def _picks_by_corners(op: ops.Resize) -> bool:
+    return op.mode == "nearest" and op.coordinate_transformation_mode == "align_corners"
+
+
+def _scale_alike(dims: Sequence[Dim], scales: Sequence[float], longest: float) -> bool:
+    """Whether Interpolate and Resize do the same with these scales. `longest` limits the sizes that have no bound."""
+    for dim, scale in zip(dims, scales):
+        if dim.value is None:
+            is_alike = _survives_the_nudge(scale, min(dim.upper, longest))
+        else:
+            is_alike = 0 < scale < 2**24 and _scaled_size(dim.value, scale) == int(
+                np.float32(scale) * np.float32(dim.value)
+            )
+        if not is_alike:
+            return False
+    return sum(scale != 1 for scale in scales) == 1 or not any(map(lowering.may_keep_size, dims, scales))
+
+
+def _padding(layer: Layer, name: str) -> tuple[int, ...]:
+    return (*layer.get(name, "ints", [0]), *[0] * layer.rank())[: layer.rank()]
+
+
+def _of_opset_1(layer: Layer) -> Interpolate:
+    """The later form that OpenVINO turns the layer into before it runs it."""
+    mode, rank, axes = layer.get("mode"), layer.rank(), sorted(set(layer.get("axes", "ints")))
+    need(mode in _MODES and not any((*_padding(layer, "pads_begin"), *_padding(layer, "pads_end"))))
+    if layer.get("align_corners", "bool", True):
+        coordinates = "align_corners"
+    elif _MODES[mode] == "linear" and (rank, axes) != (4, [2, 3]):
+        coordinates = "half_pixel"
+    else:
+        coordinates = "asymmetric"
+    return Interpolate(
+        mode=mode,
+        shape_calculation_mode="sizes",
+        axes=axes,
+        coordinate_transformation_mode=coordinates,
+        nearest_mode="simple",
+        antialias=layer.get("antialias", "bool", False),
+    )
+
+
+def _of_later_opsets(layer: Layer) -> Interpolate:
+    axes_at, rank = 2 if layer.opset >= 11 else 3, layer.rank()
+    need(layer.get("mode") in _MODES | _PILLOW_MODES)
+    axes = layer.numbers(axes_at) if len(layer.inputs) > axes_at else range(rank)
+    need(axes and all(-rank <= axis < rank for axis in axes))
+    return Interpolate(
+        mode=layer.get("mode"),
+        shape_calculation_mode=layer.get("shape_calculation_mode"),
+        axes=[axis % rank for axis in axes],
+        coordinate_transformation_mode=layer.get("coordinate_transformation_mode", default="half_pixel"),
+        nearest_mode=layer.get("nearest_mode", default="round_prefer_floor"),
+        cube_coeff=layer.get("cube_coeff", "float", -0.75),
+        antialias=layer.get("antialias", "bool", False),
+        pads_begin=_padding(layer, "pads_begin"),
+        pads_end=_padding(layer, "pads_end"),
+    )
+
+
+@imports("Interpolate")
+def _read_interpolate(layer: Layer) -> Made:
+    """It is read as a Resize where the two agree at every size, as the model's sizes may yet be changed."""
+    op, x = _of_opset_1(layer) if layer.opset < 4 else _of_later_opsets(layer), layer.inputs[0]
+    resize, scales_at = op.as_resize(), 1 if layer.opset >= 11 else 2
+    is_resize = (
+        op.mode in _MODES
+        and not any((*op.pads_begin, *op.pads_end))
+        and op.samples_as_resize(layer.rank())
+        and (op.mode == "nearest" or layer.dtype().is_float)
+    )
+    if op.shape_calculation_mode != "scales":
+        return make(resize, x, None, None, layer.vector(1)) if is_resize else make(op, x, layer.vector(1))
+    if layer.array(scales_at) is None:
+        return make(op, x, layer.converted(scales_at, _FLOAT32))
+    scales = constant(layer.numbers(scales_at), _FLOAT32)
+    is_resize &= all(_survives_the_nudge(by, _LONGEST_SIDE) and not 1 < by < 1.5 for by in layer.numbers(scales_at))
+    return make(resize, x, None, scales) if is_resize else make(op, x, scales)
+
+
+@exports(Interpolate)
+def _write_interpolate(op: Interpolate, x: Value, scales_or_sizes: Value) -> Spec:
+    data = {name: value or (0,) * len(x.shape) for name, value in op.field_values().items() if "pads" in name}
+    data = {name: value for name, value in op.field_values().items() if name != "axes"} | data
+    return Spec("Interpolate", 11, [x, scales_or_sizes, ints(op.axes)], data)
+
+
+def _is_kept(x: Value, axis: int, given: Value, by_sizes: bool, at: int) -> bool:
+    """Whether the scale or size at position `at` of `given` is known to leave an axis as it is."""
+    elements = given.tensor_type.elements
+    element = elements[at] if elements else None
+    if element is None:
+        return False
+    return bool(x.facts.merge(given.facts).decide(equal(element, x.shape[axis])) if by_sizes else element == 1)
+
+
+def _longest_side(x: Value) -> float:
+    """A signal with one axis, such as audio, may have any length."""
+    return _LONGEST_SIDE if len(x.shape) >= 4 else np.inf
+
+
+@exports(ops.Resize)
+def _write_resize(
+    op: ops.Resize, x: Value, roi: Value | None = None, scales: Value | None = None, sizes: Value | None = None
+) -> Spec:
+    data, rank = visited(op, _RESIZE, ("mode",)), len(x.shape)
+    by_sizes = sizes is not None and sizes.tensor_type.size != 0
+    given = sizes if by_sizes else scales
+    if op.coordinate_transformation_mode in ("tf_crop_and_resize", "half_pixel_symmetric"):
+        raise lacks(op.coordinate_transformation_mode)
+    if _picks_by_corners(op):
+        raise lacks("Interpolate that picks the same nearest neighbours with align_corners")
+    known = given and given.tensor_type.values
+    if given is None or not (by_sizes or (known and _scale_alike(x.shape.dims, known, _longest_side(x)))):
+        raise lacks("Interpolate that rounds sizes as ONNX does, for such scales")
+    is_image = 3 <= rank <= 5 and (rank == 4 or op.mode != "cubic") and (op.mode == "nearest" or x.dtype.is_float)
+    if not is_image or not all(_is_kept(x, axis, given, by_sizes, axis) for axis in range(2)):
+        raise lacks("Interpolate but along the spatial axes of an image")
+    if op.mode == "nearest" and not x.dtype.is_float and x.dtype not in ("int8", "uint8"):
+        raise lacks(f"Interpolate that copies {x.dtype} exactly")
+    data |= {
+        "mode": op.mode.replace("linear", "linear_onnx"),
+        "shape_calculation_mode": "sizes" if by_sizes else "scales",
+    }
+    data |= {"antialias": False, "pads_begin": (0,) * rank, "pads_end": (0,) * rank}
+    if rank == 3:  # OpenVINO cannot fold it with only the last axis named
+        return Spec("Interpolate", 11, [x, given], data)
+    return Spec("Interpolate", 11, [x, given[2:], spatial_axes(x)], data)
+
+
+@LOWERINGS.of(ops.Resize)
+def _whole_scales_as_sizes(
+    op: ops.Resize, x: Value, roi: Value | None = None, scales: Value | None = None, sizes: Value | None = None
+) -> Value | None:
+    """OpenVINO's nudge makes a signal of a million samples too long. Sizes are not nudged."""
+    known = scales and scales.tensor_type.values
+    if not known or op.axes is not None or op.coordinate_transformation_mode == "tf_crop_and_resize":
+        return None
+    if op.keep_aspect_ratio_policy != "stretch" or not all(float(scale).is_integer() for scale in known):
+        return None
+    return op(x, None, None, stacked([size_of(x, axis) * int(scale) for axis, scale in enumerate(known)]))

@@ -1,0 +1,79 @@
+"""Layers at the ends of their attributes and types. OpenVINO is the judge of IR, and ONNX Runtime of ONNX."""
+
+import numpy as np
+import openvino
+import pytest
+from openvino import opset15 as o
+
+import opgraph as og
+from opgraph import ops
+from tests.formats.openvino_layers import layer
+from tests.support import assert_same, parse, run_openvino, run_ort
+
+_RNG = np.random.default_rng(0)
+IMAGE, VOLUME = _RNG.standard_normal((1, 2, 7, 5), "f"), _RNG.standard_normal((1, 1, 4, 3, 5), "f")
+SIGNAL = np.float32([[[6, 12, 18, 24, 30, 36]]])
+f32 = np.float32
+
+
+def interpolate(mode, scales, **attributes):
+    axes = list(range(2, 2 + len(scales)))
+    return lambda x: layer(
+        "Interpolate", 11, x, f32(scales), axes, mode=mode, shape_calculation_mode="scales", **attributes
+    )
+
+
+LAYERS = {
+    "Interpolate-1": (lambda x: layer("Interpolate", 1, x, [4, 9], axes=[2, 3], mode="linear"), IMAGE),
+    "Pillow by scales": (interpolate("bilinear_pillow", [0.5, 0.5]), IMAGE),
+    "a scale that keeps a size": (interpolate("linear_onnx", [2, 1.0625]), IMAGE),
+    "a scale that is nudged": (interpolate("nearest", [3 / 7, 1.4]), IMAGE),
+    "antialias in a volume": (interpolate("linear", [0.5, 2, 0.5], antialias=True), VOLUME),
+    "Gather-7 from the end of a shape": (lambda x: layer("Gather", 7, o.shape_of(x), [-1], 0), IMAGE),
+    "NormalizeL2 in float16": (lambda x: o.normalize_l2(x, [1], 1e-10, "add"), np.float16([[0, 0], [300, 400]])),
+    "SAME under ceil": (lambda x: o.avg_pool(x, [4], [0], [0], [2], False, "ceil", "same_upper"), SIGNAL),
+    "a counted overhang": (lambda x: o.avg_pool(x, [2], [1], [1], [3], False, "ceil"), SIGNAL),
+}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_layer_means_the_same_when_evaluated_and_converted(name, tmp_path):
+    make, array = LAYERS[name]
+    x = o.parameter([-1, *array.shape[1:]], array.dtype, name="x")
+    openvino.save_model(openvino.Model(make(x).outputs(), [x]), path := tmp_path / "a.xml", compress_to_fp16=False)
+    graph, feed = og.load(path), {"x": array}
+    expected = run_openvino(path, [array])
+    assert_same(og.evaluate(graph, feed), expected, atol=1e-4)
+    assert_same(run_ort(graph, feed), expected, atol=1e-4)
+    og.save(graph, path)
+    assert_same(run_openvino(path, [array]), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("height_scale", [1.0, 2.0])
+def test_resize_by_a_scale_that_keeps_a_size(height_scale, tmp_path):
+    model = parse(
+        f"""(float[1, 2, 7, 5] x) => (y) {{
+        s = Constant<value_floats = [1.0, 1.0, {height_scale}, 1.0625]>() y = Resize<mode = "linear">(x, , s) }}""",
+        opset=13,
+    )
+    graph, feed = og.load(model), {"x": IMAGE}
+    expected = run_ort(model, feed)
+    assert_same(og.evaluate(graph, feed), expected)
+    assert_same(run_ort(og.to_onnx(graph, opset=9), feed), expected)
+    og.save(graph, path := tmp_path / "a.xml")
+    assert_same(run_openvino(path, feed), expected)
+
+
+@pytest.mark.parametrize(
+    "pool",
+    [
+        ops.AvgPool(kernel=[2], pads_end=[2]),
+        lambda x: ops.v1.AvgPool(x, [1], [3], [0], [2], True).outputs[0],
+        lambda x: ops.v1.MaxPool(x, [3], [0], [0], [7], "ceil").outputs[0],
+    ],
+)
+def test_a_pooling_that_openvino_rejects_is_written_another_way(pool, tmp_path):
+    x = og.parameter("x", "float32", SIGNAL.shape)
+    graph = og.Graph([x], [pool(x)])
+    og.save(graph, path := tmp_path / "a.xml")
+    assert_same(og.evaluate(graph, {"x": SIGNAL}), run_openvino(path, [SIGNAL]))
