@@ -35,10 +35,16 @@ _HELPERS = {  # for each: in Python, and in C
     "broadcast": ("b if a == 1 else a", "a == 1 ? b : a"),
 }
 _CHECKED = {  # for each C function that notes an overflow: the test for one, and the result otherwise
-    "plus": ("b > 0 ? a > INT64_MAX - b : a < -INT64_MAX - b", "a + b"),
-    "times": ("b != 0 && (a < 0 ? -a : a) > INT64_MAX / (b < 0 ? -b : b)", "a * b"),
+    "checked_add": ("b > 0 ? a > INT64_MAX - b : a < -INT64_MAX - b", "a + b"),
+    "checked_mul": ("b != 0 && (a < 0 ? -a : a) > INT64_MAX / (b < 0 ? -b : b)", "a * b"),
 }
-_PYTHON_NAMES = {*_HELPERS, *keyword.kwlist, "int", "min", "max", "ValueError", "output_shapes"}
+_C_WORDS = (
+    "alignas alignof asm auto bool break case char const constexpr continue default do double else enum extern false "
+    "float for goto if inline int linux long nullptr register restrict return short signed sizeof static static_assert "
+    "struct switch thread_local true typedef typeof union unix unsigned void volatile while NULL"
+)
+# Callers of the Python function may pass sizes by name, so the rules that rename a size must not change.
+_RESERVED = {*_HELPERS, *_C_WORDS.split(), *keyword.kwlist, "min", "max", "ValueError", "output_shapes"}
 
 
 class _Size(NamedTuple):
@@ -61,7 +67,7 @@ def shape_code(graph: Graph, language: str) -> str:
     graph = with_named_inputs(graph)
     valid = ValidSizes(graph)
     # Headers and compilers define macros of all sorts of names, so in C every name from the model gets a prefix.
-    prefix, taken = ("", set(_PYTHON_NAMES)) if language == "python" else ("dim_", set[str]())
+    prefix, taken = "dim_" if language == "c" else "", set(_RESERVED)
     names = {symbol: _identifier(prefix + symbol, taken) for symbol in valid.symbols}
     writer = CodeWriter(language, names, _IN_RANGE)
 
@@ -128,7 +134,7 @@ def _conditions(valid: ValidSizes) -> list[Condition]:
 
 def _identifier(name: str, taken: set[str]) -> str:
     text = re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")
-    if not text[:1].isalpha():
+    if not text[:1].isalpha() or re.fullmatch(r"U?INT\w*|SIZE_MAX|\w+_t", text):  # <stdint.h> has such names
         text = f"x_{text}_"
     while text in taken:
         text += "_"

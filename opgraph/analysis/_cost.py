@@ -186,7 +186,10 @@ class Cost:
         }
 
     def fit(self, limit: int, sizes: Mapping[str, int] | None = None) -> dict[str, int] | None:
-        """The largest valid value of the one symbol not in `sizes` for which weights plus peak fit `limit` bytes."""
+        """The largest valid value of the one symbol not in `sizes` for which weights plus peak fit `limit` bytes.
+
+        It is never past a limit that the formulas assume.
+        """
         given = dict(sizes or {})
         self._check(given)
         free = [name for name in self._symbols if name not in given]
@@ -198,7 +201,8 @@ class Cost:
         valid = self.valid_sizes
 
         def fits(size: int) -> bool:
-            return self.parameter_bytes + (self.at(given | {name: size})["peak_bytes"] or 0) <= limit
+            tried = given | {name: size}
+            return self.parameter_bytes + (self.at(tried)["peak_bytes"] or 0) <= limit and not valid.exceeded(tried)
 
         allowed = valid._search.sets[name]
         low, high = allowed.lower, 2**62 if allowed.upper == INF else int(allowed.upper)

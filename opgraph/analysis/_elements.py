@@ -102,11 +102,9 @@ class Frame:
         node, op = value.node, value.node.op
         if self._outer is not None and value in self._sources:
             return self._outer.is_computable(self._sources[value])
-        if (
-            not (op.deterministic and op.has_kernel and op.is_understood)
-            or op.subgraphs
-            or self.types.of(node).is_disputed
-        ):
+        if not (op.has_kernel and op.is_understood) or op.subgraphs or self.types.of(node).is_disputed:
+            return False
+        if not op.is_deterministic_for(self.types.operand_types(node)):
             return False
         for kind in self.types.of(node).types:
             if not isinstance(kind, TensorType) or kind.known_dims is None or not all(map(_is_of_sizes, kind.dims)):

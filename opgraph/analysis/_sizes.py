@@ -30,18 +30,20 @@ from ..graph import (
     Inference,
     Node,
     Parameter,
+    RecordedAssumption,
     Requirement,
     Strength,
     ancestors,
     declaration,
     depends_on_data,
+    gather_assumptions,
     input_symbols,
     is_of_inputs,
     name_anonymous_dims,
     solution_of,
 )
 from ..types import TensorType, ValueType, dims_in, map_dims, tensor_inside
-from ._assumptions import Placed, follows_from, gather_assumptions, symbolic_shapes, tightest, too_large
+from ._assumptions import follows_from, symbolic_shapes, tightest, too_large
 from ._branches import BranchRules, branch_rules, chosen_by_data
 from ._doubts import Check, Doubts
 from ._elements import Run
@@ -99,9 +101,9 @@ class ValidSizes:
                 self._note_inputs(node, types)
                 if strength is not Strength.ALWAYS:
                     self._weak.add(constraint)
-        self._assumed = [placed for each in (*earlier, last) for placed in gather_assumptions(each, doubts.assumptions)]
+        self._assumed = [found for each in (*earlier, last) for found in gather_assumptions(each, doubts.assumptions)]
         self._shapes, self._limits = symbolic_shapes(last), last.limits
-        uncheckable = (each for each, _ in self._assumed if not is_of_inputs(each.condition))
+        uncheckable = (each for each in self._assumed if not is_of_inputs(each.condition))
         doubts.unknowns += map(str, tightest(uncheckable))
         self._checks, self._is_sure = doubts.checks, not doubts.unknowns
         for check in self._checks:
@@ -135,7 +137,7 @@ class ValidSizes:
     @cached_property
     def assumptions(self) -> tuple[Constraint, ...]:
         """The limits on the sizes that the formulas rest on. Past one, the model may run, but the rules say nothing."""
-        return tightest(each for each, _ in self._assumed if is_of_inputs(each.condition))
+        return tightest(each for each in self._assumed if is_of_inputs(each.condition))
 
     @cached_property
     def _checkable(self) -> list[Constraint]:
@@ -205,27 +207,29 @@ class ValidSizes:
     def exceeded(self, sizes: Mapping[str, int]) -> list[Constraint]:
         """The `assumptions` that these sizes do not meet, or else the first tensor that would be too large to exist."""
         self._checked(sizes)
-        return list(tightest(placed.assumption for placed in self._exceeded(sizes)))
+        return list(tightest(self._exceeded(sizes)))
 
-    def _exceeded(self, sizes: Mapping[str, int]) -> list[Placed]:
+    def _exceeded(self, sizes: Mapping[str, int]) -> list[RecordedAssumption]:
         sizes = {name: operator.index(size) for name, size in sizes.items()}  # numpy's integers would wrap
         broken = {each for each in self._assumed_conditions if each.evaluate(sizes) is False}
         if not broken:
             return too_large(self._shapes, sizes)[:1]
-        return [placed for placed in self._assumed if placed.assumption.condition in broken]
+        return [each for each in self._assumed if each.condition in broken]
 
     @cached_property
     def _assumed_conditions(self) -> set[Condition]:
-        return {placed.assumption.condition for placed in self._assumed}
+        return {each.condition for each in self._assumed}
 
-    def _unaffected(self, constraints: Sequence[Constraint], exceeded: Sequence[Placed]) -> list[Constraint]:
+    def _unaffected(
+        self, constraints: Sequence[Constraint], exceeded: Sequence[RecordedAssumption]
+    ) -> list[Constraint]:
         """Those of the constraints that rest on none of the exceeded assumptions.
 
         A condition from the first inference rests only on the nodes upstream. Any other may rest on the whole model.
         """
         if not exceeded:
             return list(constraints)
-        sources = {placed.outer_node for placed in exceeded}
+        sources = {each.outer_node for each in exceeded}
         return [
             each
             for each in constraints
@@ -240,7 +244,7 @@ class ValidSizes:
             given = self._search.filled(given) | given
         broken = [each for each in self.constraints if each.condition.evaluate({**sizes, **given}) is False]
         if exceeded := self._exceeded({**sizes, **given}):
-            return [*self._unaffected(broken, exceeded), *tightest(placed.assumption for placed in exceeded)]
+            return [*self._unaffected(broken, exceeded), *tightest(exceeded)]
         if broken or len(given) < len(self._symbols):
             return broken
         others = ~all_of(equal(unbounded(name), size) for name, size in given.items())

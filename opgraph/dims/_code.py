@@ -50,7 +50,7 @@ class _C(C99CodePrinter):  # type: ignore[misc]
 class CodeWriter:
     """`names` has the identifier for each symbol's name, and the code runs only at sizes within `assumed`.
 
-    Arithmetic in C that could overflow there is written as `plus(a, b, &overflow)` or `times(a, b, &overflow)`.
+    Arithmetic in C that could overflow there is written as `checked_add(a, b, &overflow)`, or with `checked_mul`.
     """
 
     def __init__(self, language: str, names: Mapping[str, str], assumed: Assumed) -> None:
@@ -65,7 +65,7 @@ class CodeWriter:
         """The product of some dims, which is not multiplied out. In C every step of it is checked."""
         factors = list(map(self._expression, dims))
         return str(
-            self._printer.doprint(self._checked("times", factors) if self._can_overflow else sympy.Mul(*factors))
+            self._printer.doprint(self._checked("checked_mul", factors) if self._can_overflow else sympy.Mul(*factors))
         )
 
     def condition(self, condition: Condition) -> str:
@@ -84,7 +84,7 @@ class CodeWriter:
     def _expression(self, dim: Dim) -> sympy.Expr:
         if not self._can_overflow or sum(self._reach(atoms, c) for atoms, c in dim.terms.items()) <= _MAX_INT64:
             return sympy.Add(*(sympy.Mul(c, *map(self._atom, atoms)) for atoms, c in dim.terms.items()))
-        return self._checked("plus", [self._checked_term(atoms, c) for atoms, c in dim.terms.items()])
+        return self._checked("checked_add", [self._checked_term(atoms, c) for atoms, c in dim.terms.items()])
 
     def _reach(self, atoms: Sequence[Atom], coefficient: int) -> int:
         """A bound on the absolute value of a term, and of every partial product on the way to it."""
@@ -99,7 +99,7 @@ class CodeWriter:
             factors += [sympy.Integer(_MAX_INT64), sympy.Integer(2)]
         elif coefficient != 1:
             factors.append(sympy.Integer(coefficient))
-        return self._checked("times", factors)
+        return self._checked("checked_mul", factors)
 
     def _checked(self, name: str, operands: Sequence[sympy.Expr]) -> sympy.Expr:
         if len(operands) > 1:

@@ -13,6 +13,7 @@ from ._value import Value
 
 # Not public: what the layers above need of this one.
 # isort: off
+from ._assumptions import RecordedAssumption as RecordedAssumption, gather_assumptions as gather_assumptions
 from ._attributes import collect as collect, to_enum as to_enum
 from ._building import placeholder as placeholder
 from ._claiming import copy_node as copy_node

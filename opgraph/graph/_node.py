@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
@@ -21,7 +21,7 @@ from ._op import Op, TypeInfo
 from ._operands import Given, Numbers, check_dtypes, dtypes_for_numbers
 from ._order import topological
 from ._rules import infer_op
-from ._session import Inferred, Session
+from ._session import Inferred, Session, Strength
 from ._value import Value, as_operand, as_tensor
 
 REMOVED = -1  # the rank of a node that a graph has let go
@@ -37,6 +37,7 @@ class Owner(Protocol):
     def parent(self) -> Owner | None: ...
     def _inferred(self, node: Node) -> Inferred: ...
     def _reported_type(self, value: Value, kind: ValueType) -> ValueType: ...
+    def _is_exceeded(self, value: Value, sizes: Mapping[str, int]) -> bool: ...
     def _settle_names(self, sizes: Iterable[Dim | Condition]) -> None: ...
     def _conditions(self, node: Node) -> list[Condition]: ...
     def _check_from(self, node: Node) -> None: ...
@@ -253,6 +254,13 @@ class Node:
         if self._owner is not None:
             return self._owner._conditions(self)
         return self._inferred().conditions
+
+    def _is_exceeded(self, value: Value, sizes: Mapping[str, int]) -> bool:
+        """Whether these sizes break an assumption that the type of one of its outputs may rest on."""
+        if self._owner is not None:
+            return self._owner._is_exceeded(value, sizes)
+        recorded = (each for node in ancestors([self]) for each in node._inferred().requirements)
+        return any(each.strength is Strength.ASSUMED and each.condition.evaluate(sizes) is False for each in recorded)
 
     def validate_and_infer_types(self) -> None:
         """Raise the first fault in this node or downstream of it."""

@@ -6,15 +6,17 @@ and what is built on it in the meantime may grow past reading, or past the limit
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
-from ..dims import NO_FACTS, Dim, Facts, Origin, replace, simplest_dim, solved, wrap
+from ..dims import NO_FACTS, Condition, Dim, Facts, Origin, replace, simplest_dim, solved, wrap
 from ..errors import OpgraphError
 from ..types import TensorType, ValueType, dims_in, map_dims, tensor_inside
+from ._assumptions import RecordedAssumption, gather_assumptions
 from ._inference import Inference
 from ._model_inference import ModelInference, is_of_inputs
+from ._node import ancestors
 from ._value import Value
 
 _MAX_ROUNDS = 3
@@ -35,6 +37,7 @@ class Solution:
         self._first = first
         self._known: dict[Inference, Facts] = {}
         self._types: dict[tuple[Inference, ValueType], _Refined] = {}
+        self._assumed: dict[Inference, dict[Condition, list[RecordedAssumption]]] = {}
 
     @cached_property
     def facts(self) -> Facts:
@@ -73,6 +76,29 @@ class Solution:
     def size(self, dim: Dim) -> Dim:
         """The simplest form of a size from the first inference."""
         return _refine(self._facts_in(self._first, self._first), dim)
+
+    def is_exceeded(self, value: Value, within: Within, sizes: Mapping[str, int]) -> bool:
+        """Whether these sizes break an assumption that the value's type may rest on."""
+        first = self._refined(self._first, value, within)
+        assert first is not None
+        exceeded: list[RecordedAssumption] = []
+        for model in self.rounds if first.is_lost else [self._first]:
+            for condition, recorded in self._assumptions(model).items():
+                if condition.evaluate(sizes) is False:
+                    exceeded += recorded
+        if not exceeded:
+            return False
+        if within(self._first) is not self._first or self.type(value, within) != self._first.type(value):
+            return True  # the type rests on more than the nodes upstream in its own graph
+        return not {each.outer_node for each in exceeded}.isdisjoint(ancestors([value.node]))
+
+    def _assumptions(self, model: ModelInference) -> dict[Condition, list[RecordedAssumption]]:
+        if model not in self._assumed:
+            by_condition: dict[Condition, list[RecordedAssumption]] = {}
+            for each in gather_assumptions(model, {}):
+                by_condition.setdefault(each.condition, []).append(each)
+            self._assumed[model] = by_condition
+        return self._assumed[model]
 
     def _refined(self, model: ModelInference, value: Value, within: Within) -> _Refined | None:
         if (result := within(model)) is None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 
 from ..dims import NO_FACTS, Condition, Dim, Facts, Origin, Symbol
@@ -85,6 +85,9 @@ class TypedStore(Store):
         if root._is_being_rewritten or self._result() is None:
             return value.local_type
         return solution_of(root).type(value, self._result)
+
+    def _is_exceeded(self, value: Value, sizes: Mapping[str, int]) -> bool:
+        return self._result() is not None and solution_of(self).is_exceeded(value, self._result, sizes)
 
     def _conditions(self, node: Node) -> list[Condition]:
         self._settle_names(self._inferred(node).conditions)

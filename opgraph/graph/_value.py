@@ -17,6 +17,7 @@ from ..types import (
     TensorType,
     ValueType,
     dims_in,
+    limited_shape,
     tensor_inside,
 )
 from ._array_methods import ArrayMethods
@@ -142,7 +143,10 @@ class Value(ArrayMethods):
     @property
     def shape(self) -> PartialShape:
         """The shape; for a sequence or an optional, that of the tensors in it."""
-        return tensor_inside(self.type).shape
+        kind = tensor_inside(self.type)
+        if kind.static_shape is not None:
+            return kind.shape
+        return limited_shape(kind.known_dims, lambda sizes: self.node._is_exceeded(self, sizes))
 
     @property
     def dtype(self) -> ElementType:

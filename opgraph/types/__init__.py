@@ -23,6 +23,7 @@ from ._shape import (
     UnknownRankError as UnknownRankError,
     aligned as aligned,
     dims_text as dims_text,
+    limited_shape as limited_shape,
 )
 from ._tensor import Datum as Datum
 from ._value_types import (

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TypeAlias, overload
 
 from ..dims import (
@@ -30,6 +30,8 @@ _TOP_LEVEL_COMMA = re.compile(r"[(),]")
 _TYPED_DIM = r"(?:-?\d+|\?|\d*\.\.\d*|[A-Z])"
 _TIMES_FORM = re.compile(rf"{_TYPED_DIM}(?:\s*[x\u00d7]\s*{_TYPED_DIM})+")
 
+_LimitCheck: TypeAlias = Callable[[Mapping[str, int]], bool]
+
 
 class UnknownRankError(ShapeError):
     """The dims of a shape of unknown rank were asked for. In a shape rule, this gives outputs of unknown rank."""
@@ -41,10 +43,12 @@ class PartialShape:
     Takes dims in any form that `dim` does, text such as `"[N, 3, ?, 1..8]"`, or None for unknown rank.
     """
 
-    __slots__ = ("known_dims",)
+    __slots__ = ("_is_exceeded", "known_dims")
     known_dims: tuple[Dim, ...] | None
+    _is_exceeded: _LimitCheck | None
 
     def __init__(self, dims: ShapeLike = None) -> None:
+        self._is_exceeded = None
         if isinstance(dims, str):
             dims = _parse(dims)
         if isinstance(dims, PartialShape):
@@ -57,9 +61,9 @@ class PartialShape:
             raise LimitError(f"rank {len(self.known_dims)} is past the limit of {MAX_RANK}")
 
     @classmethod
-    def _of(cls, dims: tuple[Dim, ...] | None) -> PartialShape:
+    def _of(cls, dims: tuple[Dim, ...] | None, is_exceeded: _LimitCheck | None = None) -> PartialShape:
         shape = cls.__new__(cls)
-        shape.known_dims = dims
+        shape.known_dims, shape._is_exceeded = dims, is_exceeded
         return shape
 
     @property
@@ -80,7 +84,12 @@ class PartialShape:
         return self.known_dims is not None and all(d.value is not None for d in self.known_dims)
 
     def evaluate(self, sizes: Mapping[str, int]) -> tuple[int | None, ...]:
-        """The dims at these sizes; None for one that needs a missing symbol."""
+        """The dims at these sizes; None for one that needs a missing symbol.
+
+        For the shape of a value, all are None if the sizes are past a limit that its formulas assume.
+        """
+        if self._is_exceeded is not None and self._is_exceeded(sizes):
+            return (None,) * len(self.dims)
         return tuple(d.evaluate(sizes) for d in self.dims)
 
     def compatible(self, other: ShapeLike) -> bool:
@@ -134,7 +143,7 @@ class PartialShape:
     @overload
     def __getitem__(self, index: slice) -> PartialShape: ...
     def __getitem__(self, index: int | slice) -> Dim | PartialShape:
-        return self._of(self.dims[index]) if isinstance(index, slice) else self.dims[index]
+        return self._of(self.dims[index], self._is_exceeded) if isinstance(index, slice) else self.dims[index]
 
     def _key(self) -> tuple[Dim | str, ...] | None:
         # Symbols compare without their bounds and, as in nGraph, anonymous dims by their intervals.
@@ -154,6 +163,9 @@ class PartialShape:
     def __hash__(self) -> int:
         return hash(self._key())
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return PartialShape, (self.known_dims,)  # without the model that it may have come from
+
     def __repr__(self) -> str:
         return "[...]" if self.known_dims is None else dims_text(self.known_dims)
 
@@ -163,6 +175,11 @@ class PartialShape:
 
 
 ShapeLike: TypeAlias = PartialShape | Iterable[DimLike] | str | None
+
+
+def limited_shape(dims: tuple[Dim, ...] | None, is_exceeded: _LimitCheck) -> PartialShape:
+    """A shape whose formulas do not hold at the sizes for which `is_exceeded` is true."""
+    return PartialShape._of(dims, is_exceeded)
 
 
 def dims_text(dims: Iterable[object]) -> str:

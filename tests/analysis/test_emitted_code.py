@@ -28,7 +28,7 @@ def from_python(graph, _):
 
 
 def from_c(graph, folder):
-    (folder / "shapes.c").write_text(shape_code(graph, "c") + "\n")
+    (folder / "shapes.c").write_text("#include <errno.h>\n#include <stdio.h>\n" + shape_code(graph, "c") + "\n")
     flags = "-std=c99 -Wall -Werror -pedantic -shared -fPIC"
     subprocess.run(["cc", *flags.split(), "shapes.c", "-o", "shapes.so"], cwd=folder, check=True)
     function = ctypes.CDLL(folder / "shapes.so").output_shapes
@@ -88,10 +88,29 @@ def test_arithmetic_at_small_sizes(body, tmp_path):
 @needs_compiler
 def test_names_stay_text(tmp_path):
     labels = ["int", "lambda", "a b", "a-b", "*/ x; /*", '"""\n\\', "1", "é", "min", "INT64_MAX", "??/"]
+    labels += ["entry", "overflow", "class", "EOF", "errno", "_Bool", "dim_int", "checked_mul", "None", "高", "宽"]
     inputs = [og.parameter(f"{label}\n", "float32", [og.dims.symbol(label)]) for label in labels]
     output = og.ops.Concat(axis=0)(*inputs)
     output.name = "'\"*/\nint"
-    assert [function(range(11)) for function in emitted(og.Graph(inputs, [output]), tmp_path)] == [[(55,)]] * 2
+    sizes = range(len(labels))
+    assert [function(sizes) for function in emitted(og.Graph(inputs, [output]), tmp_path)] == [[(sum(sizes),)]] * 2
+
+
+def test_python_takes_sizes_by_name():
+    x = og.parameter("x", "float32", [og.dims.symbol(label) for label in ("batch size", "long", "seq_t")])
+    exec(shape_code(og.Graph([x], [-x]), "python"), names := {})
+    assert list(names["output_shapes"](batch_size=2, long_=3, x_seq_t_=4).values()) == [(2, 3, 4)]
+
+
+@needs_compiler
+@pytest.mark.parametrize("flattens", [True, False])
+def test_sizes_that_overflow_are_refused(flattens, tmp_path):
+    x = og.parameter("x", "float32", ["N", "C", "H", "W"])
+    for function in emitted(og.Graph([x], [x.reshape(-1) if flattens else -x]), tmp_path):
+        for sizes in [2**16] * 4, [2**16, 2**16, 2**16, 2**15], [2**31 - 2] * 4, [-1, 1, 1, 1], [2**62, 4, 1, 1]:
+            assert function(sizes) is None
+        largest = (2**16, 2**16, 2**16, 2**15 - 1)
+        assert function(largest) == [(2**63 - 2**48,) if flattens else largest]
 
 
 @needs_compiler
