@@ -147,6 +147,8 @@ class Recurrent(Op):
 
     def can_fold(self, x: Tensor, *others: Tensor | None) -> bool:
         lengths = others[3] if len(others) > 3 else None
+        if self.clip is not None and self.clip <= 0:  # the spec gives such a threshold no meaning
+            return False
         return x.size > 0 and (lengths is None or bool(lengths.read().all()))
 
     def macs(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:

@@ -10,7 +10,7 @@ import numpy as np
 from ..dims import equal
 from ..errors import EvaluationError
 from ..graph import Context, InputDtypes, Link, Op, Prefer, Value, as_values, in_place_but
-from ..types import FLOATS, INTEGERS, Array, Datum, ElementType, TensorType, ValueType
+from ..types import FLOATS, INTEGERS, Array, Datum, ElementType, Tensor, TensorType, ValueType
 from ..upcalls import Upcalls
 from ._activations import Elu
 from ._checks import check_choice, expect_filled, unknown_dims
@@ -78,6 +78,9 @@ class Celu(_OfFloats):
     # ONNX's function body, `alpha * Elu(x / alpha)`, agrees with its formula only where alpha is positive.
     def infer(self, ctx: Context, x: TensorType) -> _Types:
         return self._infer(ctx, x) if self.alpha > 0 else [x.like()]
+
+    def can_fold(self, x: Tensor) -> bool:
+        return self.alpha != 0  # the formula divides by it
 
     def compute(self, x: Array) -> tuple[Array]:  # type: ignore[override]
         data = wide(x)

@@ -171,3 +171,37 @@ def test_a_cast_to_8_bit_floats_is_folded_only_where_all_agree(x, to, saturate, 
     folded = simplified_with_constant_inputs(model, feed)
     assert ("Cast" not in op_counts(folded.graph)) == is_folded
     assert_same(run_ort(folded, {}), run_ort(model, feed))
+
+
+@pytest.mark.parametrize(
+    "op_type",
+    ["Elu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish", "Selu", "Softplus", "Softsign", "ThresholdedRelu"],
+)
+def test_float64_activations_still_run_at_opsets_without_a_kernel(op_type):
+    x = np.float64([-30, -2, -0.5, 0, 0.5, 1, 4, 30])
+    assert_meaning_is_kept(*one_node(op_type, 18, [x]), [9, 13, 15, 17, 21, 22, 24], rtol=1e-6)
+
+
+def test_other_ops_still_run_at_opsets_without_a_kernel():
+    assert_meaning_is_kept(*one_node("GlobalLpPool", 17, [normal(1, 2, 3, 3)], p=3), [22])
+    assert_meaning_is_kept(*one_node("PRelu", 18, [normal(4, dtype="float64"), np.float64([0.5])]), [13, 22])
+    pixels = np.arange(16, dtype="uint8").reshape(1, 4, 2, 2)
+    assert_meaning_is_kept(*one_node("DepthToSpace", 13, [pixels], blocksize=2), [9, 11])
+
+
+@pytest.mark.parametrize("op_type", ["RandomNormalLike", "Bernoulli"])
+def test_a_conversion_that_would_lose_the_runtimes_kernel_is_refused(op_type):
+    inputs = [np.float32([0, 1])]
+    with pytest.raises(og.errors.FormatError, match=r"no kernel for it after opset 21.*opset 21 would do"):
+        og.to_onnx(og.load(one_node(op_type, 17, inputs)[0]), opset=22)
+    already_without = og.to_onnx(og.load(one_node(op_type, 22, inputs)[0]), opset=23)
+    assert op_counts(already_without.graph) == {op_type: 1}
+
+
+def test_attributes_that_the_spec_gives_no_meaning_are_not_folded():
+    weights = [normal(2, 1, 3), normal(1, 4, 3), normal(1, 4, 4)]
+    for model, feed in (
+        one_node("Celu", 13, [normal(3)], alpha=0.0),
+        one_node("RNN", 14, weights, clip=-0.5, hidden_size=4),
+    ):
+        assert op_counts(simplified_with_constant_inputs(model, feed).graph) == op_counts(model.graph)

@@ -16,25 +16,13 @@ from ._disputes import Disputed
 from ._functions import Definition
 from ._irregular import spelling_of
 from ._node_writer import is_spelled_by_op_alone, spell
+from ._runtime_kernels import lost_kernel, missing_kernel
 from ._sources import NodeSource
 from ._specs import OpSpec, find_spec, op_spec
 from ._spelling import Fields, Form
 from ._tensors import CODES
 
 _TYPE_NAMES = {dtype: f"tensor({TensorProto.DataType.Name(code).lower()})" for dtype, code in CODES.items()}
-_INTEGERS = ("int32", "int64")
-# Forms that are valid, but that ONNX Runtime has no kernel for: by op and version, the element types of the output.
-# They are not written unless the file had them.
-_NO_KERNEL = {
-    **{("Where", version): ("bool", "int16", "uint16", "uint64") for version in (9, 16)},
-    **{("Clip", version): ("float64",) for version in (6, 11)},
-    **{("Gemm", version): _INTEGERS for version in (9, 11, 13)},
-    **{("PRelu", version): _INTEGERS for version in (9, 16)},
-    **{("MeanVarianceNormalization", version): ("float16", "float64") for version in (9, 13)},
-    ("ReduceLogSumExp", 18): ("float16",),  # at opset 18 it runs ONNX's function body instead, which overflows
-    ("Relu", 14): ("int64",),
-}
-_WITHOUT_SOME_KERNEL = frozenset(name for name, _ in _NO_KERNEL)
 _NEGATIVE_AXES_SINCE = 11
 
 
@@ -140,9 +128,9 @@ class OnnxDialect:
             reason = spelling_of(type(op)).objection(op, node, self._opset)
         except OpgraphError:
             return None
-        if reason is None and not self._is_from_this_opset(node):
-            reason = self._lacks_kernel(node)
-        return None if reason is None else Objection(reason)
+        if reason is not None:
+            return Objection(reason)
+        return None if self._is_from_this_opset(node) else self._lacks_kernel(node)
 
     def lacks_op(self, node: Node) -> Objection | None:
         """The objections that concern the op, its attributes and its element types, but not shapes or contents."""
@@ -249,11 +237,12 @@ class OnnxDialect:
                 return Objection(f"it cannot give {_shown(kind)} at opset {self._opset}")
         return None
 
-    def _lacks_kernel(self, node: Node) -> str | None:
-        spec = find_spec(node.op.name, self._opset) if node.op.name in _WITHOUT_SOME_KERNEL else None
-        dtypes = spec and _NO_KERNEL.get((spec.name, spec.opsets[0]))
-        if dtypes and (dtype := tensor_inside(_type_of(node.outputs[0])).dtype) in dtypes:
-            return f"ONNX Runtime lacks it for {dtype} at opset {self._opset}"
+    def _lacks_kernel(self, node: Node) -> Objection | None:
+        name, dtype = node.op.name, tensor_inside(_type_of(node.outputs[0])).dtype
+        if reason := missing_kernel(name, self._opset, dtype):
+            return Objection(reason)
+        if reason := lost_kernel(name, (source.opset for source in _sources(node)), self._opset):
+            return Objection(reason, is_final=True)  # their lowerings lead only to one another
         return None
 
 

@@ -7,24 +7,11 @@ from ...graph import DEFAULT_OPSET, Graph, Node, has_inherited_opset
 from ...passes import lowering
 from ._dialect import OnnxDialect
 from ._functions import Definition, FunctionCall
+from ._runtime_kernels import LAST_OPSET_WITH_KERNELS, OPS_WITHOUT_LATER_KERNELS
 from ._sources import NodeSource, model_of, opsets_of
 from ._specs import NEWEST_OPSET, OLDEST_OPSET
 
 _OLDEST_TARGET = 9  # before it there is no Where, no ConstantOfShape, and no constant of integers
-# Opset 22 has only added bfloat16 to these ops, and ONNX Runtime has no kernels for that version of them.
-_LAST_WITH_KERNELS = 21
-_NO_LATER_KERNEL = frozenset(
-    [
-        "GlobalLpPool",
-        "MaxRoiPool",
-        "Multinomial",
-        "RandomNormal",
-        "RandomNormalLike",
-        "RandomUniform",
-        "RandomUniformLike",
-        "RoiAlign",
-    ]
-)
 
 
 def checked_opset(opset: int) -> int:
@@ -97,7 +84,8 @@ def _usual_opset(graph: Graph) -> int:
     opsets = [source.opset for source in sources if isinstance(source, NodeSource) and not source.proto.domain]
     if opsets and OLDEST_OPSET <= max(opsets) < DEFAULT_OPSET:
         return max(opsets)
-    return _LAST_WITH_KERNELS if any(node.op.name in _NO_LATER_KERNEL for node in nodes) else DEFAULT_OPSET
+    needs_an_older_one = any(node.op.name in OPS_WITHOUT_LATER_KERNELS for node in nodes)
+    return LAST_OPSET_WITH_KERNELS if needs_an_older_one else DEFAULT_OPSET
 
 
 def _at_nearest_opset(graph: Graph, preferred: int) -> tuple[Graph, int]:

@@ -1,6 +1,7 @@
 """The legaliser, which fits a graph to a format, and the lowerings that it may use for any format."""
 
 from . import (
+    _activations as _activations,
     _arithmetic as _arithmetic,
     _attention as _attention,
     _control as _control,
