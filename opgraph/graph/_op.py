@@ -281,9 +281,9 @@ class Op(Calls):
         """
         if not self.deterministic:
             return False
-        if not self.takes_rule_from_decomposition():
-            if self.is_builtin or not self.has_decomposition or type(self).compute is not Op.compute:
-                return True
+        runs_decomposition = not self.is_builtin and self.has_decomposition and type(self).compute is Op.compute
+        if not runs_decomposition and not self.takes_rule_from_decomposition():
+            return True
         return Op._is_deterministic_decomposed(self, list(inputs))
 
     def is_data_input(self, at: int) -> bool:

@@ -48,7 +48,7 @@ def _normalised(m: Match, kind: type[Op]) -> Value | None:
     if axis is None or ("mean" in m and axis != _last_axes(m, m["mean"])) or not m.keeps_shape(m["x"]):
         return None
     sizes = m.dims(m["x"])[axis:]
-    if not all(size.is_static for size in sizes) or math.prod(map(int, sizes)) > _MAX_SCALE:
+    if not all(size.is_static for size in sizes) or not 0 < math.prod(map(int, sizes)) <= _MAX_SCALE:
         return None
     return kind(axis=axis, epsilon=epsilon)(m["x"], constant(np.ones(list(map(int, sizes))), m["x"].dtype))
 

@@ -72,7 +72,8 @@ def cast_to_same(m: Match) -> Value | None:
 @rule(Pattern(ops.Cast, Pattern(ops.Cast, "x", bind="middle", shared=True)))
 def cast_through_wider(m: Match) -> Value | None:
     source, middle, target = m["x"].dtype.numpy, m["middle"].dtype.numpy, m.op.to.numpy
-    if not all(dtype.kind in "biuf" for dtype in (source, middle, target)):
+    # A cast to one of the types that numpy lacks, such as the 8-bit floats, may saturate.
+    if not all(dtype.kind in "biuf" and dtype.isbuiltin == 1 for dtype in (source, middle, target)):
         return None
     # An integer that goes through a float keeps its value only if it fits, and would no longer wrap around.
     exact = np.can_cast(source, middle) and (source.kind == "b" or (source.kind == "f") == (middle.kind == "f"))

@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterable, Iterator
 from .. import ops
 from ..dims import Dim, Origin
 from ..graph import Graph, Inference, Node, PadType, RoundingType, Value, ancestors
+from ..ops import Pool
 from ..types import TensorType, tensor_inside
 
 _Test = Callable[[Node, Inference, int], bool]  # given a node, the types of its graph, and the opset
@@ -122,12 +123,21 @@ def _has_disputed_shape(node: Node, types: Inference) -> bool:
     return any(dims is None or not all(dim.is_known or dim in known for dim in dims) for dims in shapes)
 
 
-def _has_unequal_branches(node: Node, types: Inference, opset: int) -> bool:
+def _has_misread_branches(node: Node, types: Inference, opset: int) -> bool:
+    """Whether an old If's branches differ in shape, or a branch that is at fault may run all the same."""
     branches = _bodies(node, types)
-    if opset >= _UNEQUAL_BRANCHES or len(branches) < 2:
+    if len(branches) < 2:
+        faulty = [body.graph for body in types.of(node).bodies if body not in branches]
+        return any(map(_may_hold_a_pooling, faulty))
+    if opset >= _UNEQUAL_BRANCHES:
         return False
     then, otherwise = ([_dims(y, body) for y in body.graph.outputs] for body in branches)
     return then != otherwise or None in then
+
+
+def _may_hold_a_pooling(body: Graph) -> bool:
+    """A pooling window that does not fit is a fault by the spec, but ONNX Runtime lets it overhang."""
+    return any(isinstance(node.op, Pool | ops.Call) for inner in body.walk() for node in inner.nodes)
 
 
 def _has_a_body_that_cannot_run(node: Node, types: Inference, opset: int) -> bool:
@@ -139,7 +149,11 @@ def is_idle_loop(node: Node, types: Inference) -> bool:
     """Whether it is a Loop that can make no trip, and of which only the carried values are used. It can be removed."""
     if not node.op.is_a(ops.Loop) or _bodies(node, types):
         return False
-    carried = node.inputs[2:]
+    condition, carried = node.input(1), node.inputs[2:]
+    never_starts = condition is not None and tensor_inside(types.type(condition)).values == (False,)
+    may_start = not never_starts and node.op.most_trips(types.operand_types(node)) > 0
+    if may_start and _may_hold_a_pooling(node.subgraphs[0]):
+        return False
     return bool(carried) and not any(value.is_used for value in node.outputs[len(carried) :])
 
 
@@ -244,7 +258,7 @@ _MISREAD: dict[str, _Test] = {
     "Attention": _has_values_of_hidden_width,
     "AvgPool": _may_drop_its_last_window,
     "ConvTranspose": _adds_to_same_padding,
-    "If": _has_unequal_branches,
+    "If": _has_misread_branches,
     "Loop": _has_a_body_that_cannot_run,
     "LpPool": _may_drop_its_last_window,
     "MaxPool": _may_drop_its_last_window,

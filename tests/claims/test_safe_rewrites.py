@@ -197,3 +197,19 @@ def test_a_split_without_a_count_gets_one_before_its_size_shows():
     graph.assume({"N": 4})
     og.fold_constants(graph)
     assert [part.tolist() for part in run_ort(graph, {"x": np.arange(4, dtype="f")})] == [[0, 1], [2, 3]]
+
+
+def test_a_cast_that_saturates_is_kept():
+    text = """(float[3] x) => (float[3] y) { narrow = Cast<to=19, saturate=0>(x)  wide = Cast<to=1>(narrow)
+        again = Cast<to=19>(wide)  y = Cast<to=1>(again) }"""
+    assert_sound(parse(text, opset=21), values={"x": np.float32([np.inf, 1e9, 0.3])})
+
+
+def test_an_empty_axis_is_not_fused_into_a_layer_normalization():
+    text = """(float[N,0] x) => (float[N,0] y) <int64[1] last={-1}, float epsilon={0.1}> {
+        mean = ReduceMean(x, last)  centred = Sub(x, mean)  square = Mul(centred, centred)
+        variance = ReduceMean(square, last)  more = Add(variance, epsilon)  root = Sqrt(more)
+        y = Div(centred, root) }"""
+    model = parse(text)
+    feed = {"x": np.zeros((2, 0), "f")}
+    assert run_ort(og.to_onnx(after(og.simplify, model)), feed)[0].shape == run_ort(model, feed)[0].shape

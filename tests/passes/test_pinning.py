@@ -5,7 +5,7 @@ import pytest
 
 import opgraph as og
 from tests.claims.support import after, assert_sound
-from tests.support import op_names, parse
+from tests.support import assert_same, op_names, parse, run_ort
 
 END = 2**63 - 1
 BRANCHES = "<then_branch = a () => (float[?] p) {{ {} }}, else_branch = b () => (float[?] q) {{ {} }}>"
@@ -96,3 +96,26 @@ def test_the_rest_of_the_model_is_still_folded():
         <int64[1] end = {{{END}}}, int64[1] zero = {{0}}, int64[1] back = {{-1}}, float two = {{2}}>
         {{ e = Abs(end)  s = Slice(x, back, e, zero, back)  root = Sqrt(two)  m = Mul(x, root)  y = Add(s, m) }}""")
     assert sorted(op_names(after(og.fold_constants, model))) == ["Abs", "Add", "Mul", "Slice"]
+
+
+OVERHANGING = "p = MaxPool<kernel_shape=[3], strides=[2]>(x)"
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        f"If(c) <then_branch = a () => (float[?,?,?] p) {{ {OVERHANGING} }}, "
+        "else_branch = b () => (float[?,?,?] q) { q = Neg(x) }>",
+        "Loop(trips, c, x) <body = b (int64 i, bool on, float[?,?,?] v) => (bool still, float[?,?,?] p) "
+        f"{{ still = Identity(on)  {OVERHANGING} }}>",
+    ],
+    ids=["If", "Loop"],
+)
+@pytest.mark.parametrize("step", [og.fold_constants, og.simplify])
+def test_a_body_that_only_the_runtime_can_run_is_kept(node, step):
+    model = parse(f"""(float[1,1,2] x, bool c, int64 trips) => (float[?,?,?] y, int64[3] size)
+        {{ y = {node}  size = Shape(y) }}""")
+    result = og.to_onnx(after(step, model))
+    for taken in True, False:
+        feed = {"x": np.float32([[[1, 2]]]), "c": np.array(taken), "trips": np.array(1)}
+        assert_same(run_ort(result, feed), run_ort(model, feed))
