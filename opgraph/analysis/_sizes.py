@@ -371,9 +371,11 @@ class ValidSizes:
 def assumptions_beyond_rewrites(valid: ValidSizes) -> list[Constraint]:
     """The assumptions that real inputs may well exceed, and that a rewrite must therefore not rest on.
 
-    They leave out those that hold for all images and volumes of usual sizes, and for all other sizes below 2**31.
+    They leave out those that hold for all batches, images and volumes of usual sizes, and other sizes below 2**31.
     """
-    granted = WIDE, rewrite_assumptions(valid._limits)
+    usual = rewrite_assumptions(valid._limits)
+    batches = {name for kind in valid._inputs if len(kind.known_dims or ()) > 2 for name in kind.dims[0].symbols}
+    granted = WIDE, usual._replace(sides=usual.sides | batches)
     return [each for each in valid.assumptions if not any(follows_from(each.condition, sizes) for sizes in granted)]
 
 

@@ -51,7 +51,7 @@ from ._links import (
     in_place_but as in_place_but,
     window_links as window_links,
 )
-from ._model_inference import depends_on_data as depends_on_data, is_of_inputs as is_of_inputs
+from ._model_inference import depends_on_data as depends_on_data
 from ._names import Namer as Namer
 from ._node import ancestors as ancestors, as_value as as_value, raw_node as raw_node
 from ._op import (
@@ -81,6 +81,7 @@ from ._session import (
     Strength as Strength,
     check_nesting as check_nesting,
 )
+from ._session import is_of_inputs as is_of_inputs
 from ._signatures import MANY as MANY, Spelling as Spelling
 from ._store import declaration as declaration, holders_in as holders_in
 from ._text import printable as printable

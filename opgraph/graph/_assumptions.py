@@ -6,9 +6,8 @@ from typing import NamedTuple
 from ..dims import INF, TRUE, ZERO, Condition, Kind, Origin, all_of, any_of, at_least, compared, fresh, replace
 from ..types import TensorType
 from ._inference import Inference
-from ._model_inference import is_of_inputs
 from ._node import Node
-from ._session import Requirement, Runs
+from ._session import Requirement, Runs, is_of_inputs
 from ._value import Value
 
 
@@ -68,8 +67,13 @@ def _may_be_known(types: Inference, value: Value) -> bool:
 def _is_only_data(types: Inference, node: Node, at: int, value: Value) -> bool:
     """Whether the node's shapes and conditions are the same whatever the elements of this operand are."""
     kind = types.known_type(value)
-    is_float = isinstance(kind, TensorType) and kind.dtype.is_float
-    return not node.subgraphs and (node.op.is_data_input(at) or (is_float and node.op.is_elementwise))
+    op = node.op
+    if node.subgraphs or not isinstance(kind, TensorType):
+        return False
+    if op.is_elementwise:
+        return kind.dtype.is_float or op.is_data_input(at)
+    # An input that may hold any number can still decide a size, as the limit of a Range does.
+    return op.is_data_input(at) and (kind.elements is None or op.is_view or op.moved_inputs is not None)
 
 
 def _in_every_run(condition: Condition, runs: Runs) -> Condition:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from ..dims import NO_FACTS, Condition, Dim, Facts, Groups, Origin, SizeLimits, Symbol
+from ..dims import NO_FACTS, Condition, Facts, Groups, Origin, SizeLimits, Symbol
 from ..types import ValueType, dims_in, tensor_inside
 from ._collector import collector_paused
 from ._inference import GraphSession, Inference, Source
@@ -12,7 +12,7 @@ from ._limits import image_sides, is_rewriting
 from ._names import Namer
 from ._node import Node, ancestors
 from ._numbering import Numbering
-from ._session import Inferred, Strength
+from ._session import Inferred, Strength, is_of_inputs
 from ._value import Value
 
 
@@ -142,11 +142,6 @@ class ModelInference(Inference):
 
 def depends_on_data(symbol: Symbol) -> bool:
     return symbol.origin in (Origin.DATA, Origin.VALUE)
-
-
-def is_of_inputs(size: Dim | Condition) -> bool:
-    """Whether it speaks only of the sizes that the inputs are declared with."""
-    return all(symbol.origin is Origin.INPUT for symbol in size.variables)
 
 
 def _live_nodes(graph: Source) -> set[Node]:

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 
 import attrs
 
-from ..dims import ONE, TRUE, ZERO, Condition, Dim, Facts, SizeLimits, Symbol
+from ..dims import ONE, TRUE, ZERO, Condition, Dim, Facts, Origin, SizeLimits, Symbol
 from ..errors import LimitError
 from ..types import TensorType, ValueType
 from ._limits import current_limits
@@ -20,6 +20,11 @@ MAX_NESTING = 30
 def check_nesting(depth: int) -> None:
     if depth > MAX_NESTING:
         raise LimitError(f"subgraphs and functions are nested deeper than the limit of {MAX_NESTING}")
+
+
+def is_of_inputs(size: Dim | Condition) -> bool:
+    """Whether it speaks only of the sizes that the inputs are declared with."""
+    return all(symbol.origin is Origin.INPUT for symbol in size.variables)
 
 
 class Strength(enum.Enum):

@@ -15,8 +15,9 @@ from ..errors import OpgraphError
 from ..types import TensorType, ValueType, dims_in, map_dims, tensor_inside
 from ._assumptions import RecordedAssumption, gather_assumptions
 from ._inference import Inference
-from ._model_inference import ModelInference, is_of_inputs
+from ._model_inference import ModelInference
 from ._node import ancestors
+from ._session import is_of_inputs
 from ._value import Value
 
 _MAX_ROUNDS = 3

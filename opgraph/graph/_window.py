@@ -9,11 +9,12 @@ from typing import Any, NamedTuple, TypeVar
 import attrs
 import numpy as np
 
-from ..dims import Dim, DimLike, at_least, dim, maximum
+from ..dims import INF, Dim, DimLike, at_least, dim, maximum
 from ..errors import InvalidAttributeError, ShapeError
 from ..types import Array
 from ._attributes import to_enum
 from ._context import Context
+from ._session import is_of_inputs
 from ._window_picture import window_picture
 
 _Size = TypeVar("_Size", Dim, int)
@@ -183,7 +184,22 @@ class Window:
             fits = at_least(size, smallest if may_be_empty and not self.is_same else max(smallest, 1))
             if not ctx.decide(fits):
                 ctx.require(fits, f"a window of {extent} does not fit size {size} on spatial axis {axis}")
+        if self.rounding_type in (RoundingType.CEIL, RoundingType.CEIL_TORCH) and not self.is_same:
+            self._assume_exact_ceiling(ctx, sizes)
         return self.counts(sizes)
+
+    def _assume_exact_ceiling(self, ctx: Context, sizes: Sequence[Dim]) -> None:
+        """ONNX Runtime divides in float32 before it rounds the number of windows up."""
+        reason = "ONNX Runtime counts the windows in float32"
+        for size, begin, end, extent, stride in zip(sizes, self.pads_begin, self.pads_end, self.extents, self.strides):
+            room = size + (begin + end - extent)
+            if room.value is None:
+                if is_of_inputs(room):
+                    ctx.assume_range(room, -INF, 2**24, reason)
+            elif 2**24 < room.value < 2**63:
+                in_floats = int(np.ceil(np.float32(room.value) / np.float32(stride)))
+                if in_floats != -(-room.value // stride):
+                    ctx.dispute(reason)
 
     def axes(self, sizes: Sequence[int], may_be_empty: bool = False) -> list[Axis]:
         """Each axis with its numbers resolved, for these input sizes."""

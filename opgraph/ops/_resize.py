@@ -6,9 +6,9 @@ from fractions import Fraction
 
 import numpy as np
 
-from ..dims import FALSE, TRUE, Condition, Dim, Ratio, at_least, equal, wrap
+from ..dims import FALSE, INF, TRUE, Condition, Dim, Ratio, at_least, equal, wrap
 from ..errors import ShapeError
-from ..graph import Context, Link, Op, Reach, Strength, Value, in_place, in_place_but
+from ..graph import Context, Link, Op, Reach, Strength, Value, in_place, in_place_but, is_of_inputs
 from ..types import Array, ElementType, Tensor, TensorType
 from ._checks import check_choice, expect_filled, unknown_dims
 from ._numeric import along, finite_range, like, wide
@@ -269,6 +269,8 @@ def _scaled(ctx: Context, size: Dim, scale: object) -> Dim:
         ctx.require(at_least(scale.top, 1), "a scale must be positive")
         ratio = Ratio(size).times(scale)
     if scale == 1:
+        if is_of_inputs(size):
+            ctx.assume_range(size, -INF, 2**24, "ONNX Runtime rounds a size to float32 even for a scale of 1")
         return size
     if ratio is None or not floats.holds(ratio):
         return ctx.unknown("float32 rounds size times scale to no simple formula, unless the size has tighter bounds")

@@ -85,3 +85,20 @@ def test_fixed_sizes_are_computed_as_the_machine_does():
     graph = og.load(model)
     graph.assume({"L": LONG})
     assert graph.outputs[0].shape == run_ort(model, {"x": np.zeros((1, 1, LONG), np.int8)})[0].shape
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"<float[3] scales = {{1, 1, 1}}> {{ y = {HALVE} }}",
+        "{ y = MaxPool<kernel_shape=[2], strides=[2], ceil_mode=1>(x) }",
+        """<int64 zero = {0}, int64 step = {1048577}>
+            { n = Size(x)  f = Cast<to=1>(n)  end = Cast<to=7>(f)  y = Range(zero, end, step) }""",
+    ],
+    ids=["scale of 1", "ceil_mode", "Range"],
+)
+def test_other_ways_through_float32(body):
+    graph = og.load(signal(body))
+    valid, shape = og.valid_sizes(graph), graph.outputs[0].shape
+    assert (valid.accepts({"L": 2**24}), valid.accepts({"L": LONG})) == (True, None)
+    assert [shape.evaluate({"L": size})[-1] is None for size in (2**24, LONG)] == [False, True]
