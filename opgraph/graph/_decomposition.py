@@ -108,14 +108,17 @@ def _count(op: Op, inputs: Operands) -> int | None:
 
 
 def _is_deterministic(op: Op, inputs: Operands) -> bool:
+    token = _depth.set(_depth.get() + 1)
     try:
-        body = body_of(op, inputs)
+        check_nesting(_depth.get() - 1)  # an op may decompose into itself
+        if (body := body_of(op, inputs)) is None:
+            return False
+        nodes = (node for inner in body.walk() for node in inner.nodes)
+        return all(node.op.is_deterministic_for(x and x.local_type for x in node.inputs) for node in nodes)
     except OpgraphError:
         return False
-    if body is None:
-        return False
-    nodes = (node for inner in body.walk() for node in inner.nodes)
-    return all(node.op.is_deterministic_for(x and x.local_type for x in node.inputs) for node in nodes)
+    finally:
+        _depth.reset(token)
 
 
 Op._infer_decomposed, Op._compute_decomposed, Op._count_decomposed = _infer, _compute, _count

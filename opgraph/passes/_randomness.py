@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from .. import ops
-from ..graph import Graph, Inference, Node, body_of
+from ..graph import MAX_NESTING, Graph, Inference, Node, body_of
 from ..types import ValueType
 
 
@@ -19,10 +19,12 @@ def is_random(node: Node) -> bool:
     random if a node in its subgraphs, its function or its decomposition is. An unknown op does not count as random;
     ask `Op.is_understood` about that.
     """
-    pending: list[tuple[Node, Inference | None]] = [(node, None)]
+    pending: list[tuple[Node, Inference | None, int]] = [(node, None, 0)]
     seen: set[Graph | Inference] = set()
     while pending:
-        current, types = pending.pop()
+        current, types, depth = pending.pop()
+        if depth > MAX_NESTING:  # an op that decomposes into itself cannot be shown to be deterministic
+            return True
         operands = types.operand_types(current) if types else [x and x.local_type for x in current.operands]
         op = current.op
         if isinstance(op, ops.Dropout):
@@ -35,7 +37,7 @@ def is_random(node: Node) -> bool:
         for graph, inner_types in bodies:
             if (inner_types or graph) not in seen:
                 seen.add(inner_types or graph)
-                pending += [(inner, inner_types) for inner in graph.nodes if not inner.op.is_a(ops.Constant)]
+                pending += [(inner, inner_types, depth + 1) for inner in graph.nodes if not inner.op.is_a(ops.Constant)]
     return False
 
 

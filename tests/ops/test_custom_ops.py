@@ -160,3 +160,17 @@ def test_an_op_that_is_random_for_some_inputs_still_folds_for_others():
     og.simplify(graph)
     assert op_names(graph) == ["Dither", "Dither"]
     assert graph.outputs[2].constant.tolist() == [2] * 100
+
+
+def test_an_op_that_decomposes_into_itself_is_left_alone():
+    class Twice(og.Op):
+        def infer(self, ctx, x):
+            return x.like()
+
+        def decompose(self, x):
+            return Twice()(Twice()(x))
+
+    graph = og.Graph([X], [Twice()(X)])
+    og.simplify(graph)
+    assert op_names(graph) == ["Twice"]
+    assert og.passes.is_random(graph.outputs[0].node)
