@@ -143,6 +143,69 @@ def test_each_sample_draws_its_own_noise():
     assert not np.array_equal(*y)
 
 
+def test_each_sample_gets_its_own_dropout_mask():
+    model = parse("""(float[1, 64] x) => (y, mask) <float ratio = {0.5}, bool training = {1}, int64[2] s = {1, 64}> {
+        ones = ConstantOfShape<value = float[1] {1}>(s)
+        kept, mask = Dropout(ones, ratio, training) y = Mul(x, kept) }""")
+    y, mask = run_ort(og.make_batched(og.load(model)), {"x": np.ones((3, 64), "f")})
+    assert len(np.unique(mask, axis=0)) == 3 and np.array_equal(y, 2 * mask)
+
+
+def test_a_batch_norm_in_training_takes_the_statistics_of_each_sample():
+    model = parse("""(float[1, 2, 5] x) => (y) <float[2] s = {1, 2}, float[2] b = {0, 1}, float[2] m = {3, 4},
+        float[2] v = {5, 6}> { y, mean, variance = BatchNormalization<training_mode = 1>(x, s, b, m, v) }""")
+    adapting.check_batch(model, samples(model))
+
+
+def test_an_integer_convolution_stays_exact_with_a_zero_point_for_each_sample():
+    rng = np.random.default_rng(0)
+    model = parse("""(float[1, 128, 4, 4] x) => (int32[1, 2, 4, 4] y) <uint8 z = {3}> {
+        q, scale, zero = DynamicQuantizeLinear(x) y = ConvInteger<pads = [1, 1, 1, 1]>(q, w, zero, z) }""")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(rng.integers(200, 256, (2, 128, 3, 3), "u1"), "w"))
+    x = rng.uniform(0.7, 1, (3, 128, 4, 4)).astype("f")
+    x[:, 0, 0, 0] = 0, -0.1, -0.2
+    expected = np.concatenate([run_ort(model, {"x": sample[None]})[0] for sample in x])
+    assert expected.max() > 2**24
+    assert np.array_equal(run_ort(og.make_batched(og.load(model)), {"x": x})[0], expected)
+
+
+def test_an_integer_product_keeps_its_weights_with_a_zero_point_for_each_sample():
+    model = parse("""(float[1, 6, 3] x) => (int32[1, 6, 2] y) <uint8[3, 2] w = {9, 2, 250, 4, 0, 6}, uint8 z = {3}> {
+        q, scale, zero = DynamicQuantizeLinear(x) y = MatMulInteger(q, w, zero, z) }""")
+    counts = op_counts(og.to_onnx(adapting.check_batch(model, samples(model))).graph)
+    assert counts["MatMulInteger"] == 1 and not counts["MatMul"]
+
+
+@pytest.mark.parametrize("samples", [1, 2])
+def test_unused_indices_of_a_pooling_are_no_obstacle(samples):
+    nodes = "y, indices = MaxPool<kernel_shape = [2]>(x)"
+    model, x = parse(f"(float[{samples}, 2, 4] x) => (y) {{ {nodes} }}"), np.arange(24, dtype="f").reshape(3, 2, 4)
+    assert_same(run_ort(og.make_batched(og.load(model)), {"x": x}), [x[..., 1:]])
+
+
+@pytest.mark.parametrize("samples", [1, 2, "B"])
+def test_annotations_follow_their_tensors(samples):
+    kind = f"float[{samples}, 3]"
+    model = parse(f"({kind} x) => ({kind} y) <float s = {{0.5}}> {{ r = Relu(x) y = Neg(r) }}")
+    for name in "xry":
+        entries = model.graph.quantization_annotation.add(tensor_name=name).quant_parameter_tensor_names
+        entries.add(key="SCALE_TENSOR", value="s")
+    for info in *model.graph.input, *model.graph.output:
+        info.type.tensor_type.shape.dim[1].denotation = "DATA_FEATURE"
+    written = og.to_onnx(og.make_batched(og.load(model))).graph
+    assert written.quantization_annotation == model.graph.quantization_annotation
+    for info in *written.input, *written.output:
+        assert [dim.denotation for dim in info.type.tensor_type.shape.dim] == ["", "DATA_FEATURE"]
+
+
+def test_a_batch_of_maps():
+    text = """(float[1, 2] x) => (seq(map(int64, float)) y) {
+        p = Softmax(x) y = ai.onnx.ml.ZipMap<classlabels_int64s = [3, 7]>(p) }"""
+    model, x = parse(text, domains=', "ai.onnx.ml": 1'), np.float32([[1, 2], [5, 0]])
+    expected = [run_ort(model, {"x": row[None]})[0][0] for row in x]
+    assert run_ort(og.make_batched(og.load(model)), {"x": x}) == [expected]
+
+
 class Reversed(og.Op):
     def infer(self, ctx, x):
         return x.like()

@@ -13,6 +13,7 @@ CONSTANTS = """<int64 zero = {0}, int64 one = {1}, int64 four = {4}, int64[1] fi
     float[1, 3, 1] r = {1, -1, 1}, bool yes = {1}>"""
 COUNT = "s = Shape(x) n = Gather(s, zero) k = Range(zero, n, one)"
 BODY = "b (int64 t, bool g, float[B, 4] c) => (bool h, float[B, 4] d)"
+NEGATE = "num_scan_inputs = 1, body = b (part) => (negated) { negated = Neg(part) }"
 
 APART = {
     "a softmax of each row": "y = Softmax<axis = 1>(x)",
@@ -23,12 +24,17 @@ APART = {
     "an element of each row": f"{COUNT} a = Reshape(x, last) m = Mul(k, four) i = Add(m, one) y = Gather(a, i)",
     "a scatter into each row": f"""{COUNT} u = Unsqueeze(k, last) e = Shape(u) o = Expand(one, e)
         i = Concat<axis = -1>(u, o) v = ReduceSum<keepdims = 0>(x, second) y = ScatterND(x, i, v)""",
+    "distances to points": """p = Squeeze(w, first) z, d = Scan(x, p) <num_scan_inputs = 1, body = b (c, point)
+        => (e, f) { e = Identity(c) g = Sub(c, point) f = ReduceSumSquare<keepdims = 0>(g, second) }>
+        y = Transpose(d)""",
+    "a scan along each row": f"y = Scan(x) <scan_input_axes = [1], scan_output_axes = [1], {NEGATE}>",
     "a loop of fixed length": f"y = Loop(four, yes, x) <body = {BODY} {{ h = Identity(g) d = Add(c, x) }}>",
 }
 MIXED = {
     "a mean": "m = ReduceMean(x, first) y = Sub(x, m)",
     "attention": "t = Transpose(x) s = MatMul(x, t) y = MatMul(s, x)",
     "time in a GRU": "a = Unsqueeze(x, second) y = GRU<hidden_size = 1>(a, w, r)",
+    "a backward scan": f"y = Scan(x) <scan_input_directions = [1], {NEGATE}>",
     "a running sum": "y = CumSum(x, zero)",
     "a flip": "y = Slice(x, last, far, first, last)",
     "a delay": "p = Pad(x, before) y = Slice(p, first, last, first)",
@@ -72,6 +78,12 @@ def test_a_symbol_that_is_fixed_at_one_needs_no_proof():
     graph.assume({"B": 1})
     expected = np.concatenate([run_ort(model, {"x": row[None]})[0] for row in x])
     assert_same(run_ort(og.make_batched(graph), {"x": x}), [expected])
+
+
+def test_a_symbol_that_only_the_width_of_a_weight_fits_is_refused():
+    text = "(float[B] x) => (y) <float[2] b = {1, 2}> { y = com.microsoft.BiasGelu(x, b) }"
+    with pytest.raises(og.errors.AdaptationError, match="only at B=2"):
+        og.make_batched(og.load(parse(text, domains=', "com.microsoft": 1')))
 
 
 @needs_shared

@@ -161,9 +161,15 @@ def _batch_symbols(graph: Graph, batch: BatchAxes) -> list[str]:
 def _check_symbols_are_batches(graph: Graph, batch: BatchAxes, names: Sequence[str]) -> None:
     """Refuse unless the model treats the positions along these symbols as independent samples. Edits the graph."""
     graph.assume(dict.fromkeys(names, "1.."))
-    # Many a model declares a symbol but runs only at 1. It has no second sample to mix with the first.
-    fixed = ValidSizes(graph).fixed
-    free = [name for name in names if name not in fixed]
+    valid, free = ValidSizes(graph), []
+    for name in names:
+        only = valid.fixed.get(name)
+        if only not in (None, 1):
+            advice = f"if that is its number of samples, first fix it with `assume` or --set {name}={only}"
+            raise AdaptationError(f"the model runs only at {name}={only}; {advice}")
+        # Many a model declares a symbol but runs only at 1. It has no second sample to mix with the first.
+        if only is None or valid.accepts({name: 2}) is not False:
+            free.append(name)
     if not free:
         return
     count = symbol(free[0], 1)

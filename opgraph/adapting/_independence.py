@@ -301,11 +301,32 @@ class _Prover:
             goes_on, *results = self._of_subgraph(node.subgraphs[0], [None, None, *carried])
             if goes_on is None and results[: len(carried)] == carried:
                 return [*carried, *(_stacked(state) for state in results[len(carried) :])]
-        elif op.is_a(ops.Scan) and (rule := next(iter(lowering.COMMON.find(op)), None)) is not None:
-            values = as_values(rule(op, *node.operands))
-            self.follow(nodes_between(self.states, values))
-            return [self.states[value] for value in values]
+        elif type(op) is ops.Scan and (found := self._of_scan(node, op, given)) is not None:
+            return found
         raise refusal(node, "its course may depend on the samples, or they are not known to stay apart in it")
+
+    def _of_scan(self, node: Node, op: ops.Scan, given: list[_State]) -> list[_State] | None:
+        """None if it steps along the batch, or if the batch does not stay in its place in the carried values."""
+        first_scanned = len(given) - op.num_scan_inputs
+        carried, slices = given[:first_scanned], list[_State]()
+        for at, axis in enumerate(op.scan_input_axes or [0] * op.num_scan_inputs, first_scanned):
+            state = given[at]
+            if isinstance(state, _Samples) and not state.numbering:
+                axis %= node.inputs[at].tensor_type.rank
+                if axis == state.axis:
+                    return None
+                state = state._replace(axis=state.axis - (axis < state.axis))
+            elif state is not None:
+                return None
+            slices.append(state)
+        body = node.subgraphs[0]
+        results = self._of_subgraph(body, [*carried, *slices])
+        if results[:first_scanned] != carried or any(isinstance(x, _Samples) and x.numbering for x in results):
+            return None
+        for at, axis in enumerate(op.scan_output_axes or [0] * (len(results) - first_scanned), first_scanned):
+            if isinstance(results[at], _Samples):
+                results[at] = _stacked(results[at], axis % (body.outputs[at].tensor_type.rank + 1))
+        return results[: len(node.outputs)]
 
     def _of_subgraph(self, graph: Graph, inputs: Sequence[_State]) -> list[_State]:
         self.states.update(zip(graph.placeholders, [self.states[value] for value in graph.captures]))
@@ -314,9 +335,9 @@ class _Prover:
         return [self.states[value] for value in graph.outputs]
 
 
-def _stacked(state: _State) -> _State:
-    """The state of a Loop's scan output, which has one more axis in front."""
-    return state._replace(axis=state.axis + 1) if isinstance(state, _Samples) else state
+def _stacked(state: _State, axis: int = 0) -> _State:
+    """The state of a scan output, which has a new axis for the trips."""
+    return state._replace(axis=state.axis + (axis <= state.axis)) if isinstance(state, _Samples) else state
 
 
 def _gives_only_a_shape(node: Node, at: int) -> bool:

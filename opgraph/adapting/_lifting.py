@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from .. import ops
 from ..dims import ONE
-from ..graph import Op, Value
+from ..graph import Op, Value, constant
 from ..ops import AlongAxis, Reduction, arange, converted, einsum_sides, laid_along, size_of
 from ..passes.lowering import Lowerings, Made
 from ..types import ElementType
@@ -152,6 +152,37 @@ def _matmul(op: Op, a: Operand, b: Operand) -> Made:
         b = b.viewed((*b.dims, ONE)) if isinstance(b, Batched) else reshaped(b, [*b.tensor_type.dims, ONE])
     rank = max(_rank(a), _rank(b))
     return op(_in_front(a, rank), _in_front(b, rank))
+
+
+@LIFTS.of(ops.MatMulInteger)
+def _matmul_integer(
+    op: Op, a: Operand, b: Operand, a_zero: Operand | None = None, b_zero: Operand | None = None
+) -> Made | None:
+    """For a zero point of each sample's own, as dynamic quantisation gives. The weights stay 8 bits wide.
+
+    The product of `a - zero` is that of `a`, less `zero` times that of a row of ones.
+    """
+    if not isinstance(a, Batched) or not isinstance(a_zero, Batched) or not _are_shared(b, b_zero):
+        return None
+    if _rank(a) < 2 or _rank(b) != 2 or any(dim != 1 for dim in a_zero.dims):
+        return None
+    ones = ops.Expand()(constant(1, a.value.dtype), [ONE, a.dims[-1]])
+    zero = _in_front(a_zero, _rank(a)).astype(ElementType.INT32)
+    return op(_in_front(a), b, None, b_zero) - zero * op(ones, b, None, b_zero)
+
+
+@LIFTS.of(ops.ConvInteger)
+def _conv_integer(
+    op: Op, x: Operand, w: Operand, x_zero: Operand | None = None, w_zero: Operand | None = None
+) -> Made | None:
+    """As for MatMulInteger, with an image of ones. The sums stay exact, which they would not in float32."""
+    if not isinstance(x, Batched) or not isinstance(x_zero, Batched) or not _are_shared(w, w_zero):
+        return None
+    ones = ops.Expand()(constant(1, x.value.dtype), [ONE, *x.dims[1:]])
+    of_ones = op(ones, w, None, w_zero)
+    sums = op(x.moved(Place(0)).value, w, None, w_zero)
+    by_sample = reshaped(sums, [x.size, x.dims[0], *of_ones.tensor_type.dims[1:]])
+    return by_sample - _in_front(x_zero, len(x.dims)).astype(ElementType.INT32) * of_ones
 
 
 @LIFTS.of(ops.Einsum)

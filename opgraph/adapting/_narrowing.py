@@ -9,7 +9,7 @@ from .. import ops
 from ..dims import ONE, Dim, product, wrap
 from ..errors import OpgraphError
 from ..graph import Graph, Node, Value, as_value, as_values, constant, copy_node, nodes_between, pass_on_annotations
-from ..passes import lowering
+from ..passes import is_random, lowering
 from ._independence import output_places
 from ._lanes import Lane, lanes_of
 from ._places import Dims, Place, place_in, quotient, reshaped
@@ -176,7 +176,7 @@ def _is_uniform(value: Value, axis: int) -> bool:
             if not np.all(array == array.take([0], axis)):
                 return False
             continue
-        if not node.op.deterministic or any(x and x.tensor_type.known_dims is None for x in node.inputs):
+        if is_random(node) or any(x and x.tensor_type.known_dims is None for x in node.inputs):
             return False
         links = node.op.axis_links([x and x.tensor_type for x in node.inputs], [y.tensor_type for y in node.outputs])
         own = [link for link in links or () if link.output_axis == axis and link.output in (None, value.index)]

@@ -20,6 +20,7 @@ from ..graph import (
     copy_nodes,
     input_symbols,
     name_anonymous_dims,
+    pass_on_annotations,
     take_over,
 )
 from ..ops import size_of
@@ -242,6 +243,7 @@ def _wrapped(
             new.node.op = new.node.op.evolve(type=kind.like([dim.substitute(sizes) for dim in kind.dims]))
             dims = [dim.substitute({**sizes, **padded}) for dim in kind.dims]
             given[old] = _in_movable_type(new, partial(_padded, dims=dims, mode=mode))
+            pass_on_annotations(old, given[old])
     outputs = dict(zip(graph.outputs, copy_nodes(graph.nodes, given, graph.outputs)))
     for old, new in outputs.items():
         if old in inputs:

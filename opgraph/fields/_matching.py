@@ -84,10 +84,8 @@ class Match:
         kinds = self._whole.types[tensor], self._tile.types[tensor]
         if all(kind.is_constant for kind in kinds) and kinds[0] == kinds[1]:
             return _Content()
-        if self.lines and ours.is_random:
-            self._object(ours.node, "it draws other numbers in each run")
-        elif self.lines and not ours.op.is_understood and not ours.op.deterministic:
-            self._object(ours.node, "the op is unknown, so it may give another result in each run")
+        if self.lines:  # otherwise the one tile is the whole input
+            self._check_repeatable(ours)
         if all(content.is_equal for content in inputs.values()):
             return _Content()
         if ours.reads_only_shapes or not any(content.tracks for content in inputs.values()):
@@ -103,6 +101,13 @@ class Match:
         if not self._keeps_other_axes(tensor, tracks) or others[0] != others[1]:
             self._object(ours.node, "it treats its other axes according to the size of the input")
         return _Content(tracks)
+
+    def _check_repeatable(self, step: WiringStep) -> None:
+        op = step.op
+        if step.is_random:
+            self._object(step.node, "it draws other numbers in each run")
+        elif isinstance(op, ops.Opaque) and not op.deterministic and not op.has_decomposition:
+            self._object(step.node, "the op is unknown, so it may give another result in each run")
 
     def _is_geometry(self, ours: WiringStep, theirs: WiringStep, at: int) -> bool:
         """Whether an input only says what the shapes and the links tell anyway."""
