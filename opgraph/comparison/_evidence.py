@@ -4,12 +4,9 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from .. import ops
-from ..graph import Graph, Value
 from ..types import Array
 from ._differences import Result
 
-_OPS_THAT_READ_ONLY_SIZES = (ops.Shape, ops.Size, ops.EyeLike, ops.RandomNormalLike, ops.RandomUniformLike)
 _MAX_NAN_SHARE = 0.1
 _MAX_NON_FINITE_SHARE = 0.5  # infinities are usual in masked scores
 
@@ -88,20 +85,3 @@ class Evidence:
         if not self.is_mostly_finite:
             return "was always NaN or infinite in many of its elements"
         return None if self.has_varied else "did not vary by more than the tolerance"
-
-
-def dependent_on_data(graph: Graph) -> set[Value]:
-    """The tensors that depend on the inputs' elements. The others follow from constants and sizes alone."""
-    dependent, symbols = set(graph.required_inputs), set(graph.symbols)
-    for node in graph.nodes:
-        if not node.op.is_a(_OPS_THAT_READ_ONLY_SIZES):
-            is_dependent = any(value in dependent for value in node.operands)
-        else:
-            source = node.inputs[0]
-            sizes = source.tensor_type.known_dims
-            is_dependent = source in dependent and (
-                sizes is None or not all(size.is_known and size.symbols <= symbols for size in sizes)
-            )
-        if is_dependent:
-            dependent.update(node.outputs)
-    return dependent

@@ -9,8 +9,9 @@ import numpy as np
 
 from ..errors import EvaluationError, OpgraphError
 from ..types import Array, element_type_of
+from ._dependence import dependent_on_data
 from ._differences import Difference, Result, difference, distances, result_of
-from ._evidence import Evidence, dependent_on_data
+from ._evidence import Evidence
 from ._input_data import STANDARD, Distribution, has_narrow_floats
 from ._pairs import Feed, ModelPair
 from ._results import Trial
@@ -21,6 +22,8 @@ _PERTURBATION = 1e-5
 _NARROW_PERTURBATION = 4e-3
 _PERTURBATION_COUNT = 3
 _SENSITIVITY_FACTOR = 4
+_INTEGER_ROUNDING = 1e-6  # the relative error of a few float32 operations on an integer input
+_MAX_INTEGER = 1e4  # a larger one excuses no more than this does
 
 
 class Run(NamedTuple):
@@ -53,6 +56,10 @@ class Examination:
     @property
     def has_failed(self) -> bool:
         return bool(self.trials) and not self.trials[-1].passed
+
+    def runs_of_each_kind(self) -> list[Run]:
+        """One of the runs so far for each distribution, set of sizes and setting of the flags."""
+        return list({(run.distribution, *run.sizes.items(), *run.flags.items()): run for run in self.runs}.values())
 
     def attempt(self, run: Run) -> Trial | None:
         """Compare the models on one feed. Returns None if the first model cannot run it."""
@@ -107,8 +114,12 @@ class Examination:
             if apart is None:
                 return False, None
             limit = expected.allowed_error(None, expected.largest_element())
-        elif self._forgives_overflow and run.distribution.is_large and apart is not None:
-            allowed = np.where(np.isfinite(expected.numbers()), allowed, np.inf)
+        elif run.distribution.is_large and apart is not None:
+            if self._forgives_overflow:
+                allowed = np.where(np.isfinite(expected.numbers()), allowed, np.inf)
+            if expected.is_float and any(x.dtype.is_integer for x in self.pair.first.required_inputs):
+                # Integers cannot be changed slightly. Yet an angle that comes from a large one has a large error.
+                allowed = allowed + _INTEGER_ROUNDING * min(run.distribution.scale, _MAX_INTEGER) * expected.scales
             if (apart <= allowed).all():
                 return True, allowed
         widened, size_changes = allowed, []

@@ -6,8 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import ops
+from ..errors import EvaluationError
 from ..graph import Graph, Value, declaration
-from ..types import Array, ElementType, OptionalType, SequenceType, TensorType, ValueType, tensor_inside
+from ..types import Array, ElementType, MapType, OptionalType, SequenceType, TensorType, ValueType, tensor_inside
+from ._dependence import sources_of_sizes
 from ._tables import ChangedTable, InputUses, uses_of
 
 _Shape = Sequence[int]
@@ -16,23 +18,27 @@ _THRESHOLD_OPS = (
 )  # fmt: skip
 _MAX_THRESHOLDS = 64
 _ROUND_NUMBERS = (0, 0.5, -0.5, 1, -1, 1.5, 2, 2.5)  # where Sign, Round, Floor and their like jump
+_NON_FINITE = (np.nan, np.inf, -np.inf)
 _MAX_SCALE = 1e10  # its cube is still a float32
 _MAX_NARROW_SCALE = 30  # a sum of such squares is still a float16
 _MAX_SIZE = 6  # for integers that may serve as sizes or counts
 _UNKNOWN_SIZE = 2
+_MAP_SIZE = 16
 
 
 class Distribution(NamedTuple):
     """How to draw the elements of inputs.
 
     Floats come from `draw`, and are about `scale` in size. Integers that are neither masks nor indices are those
-    floats rounded, if `scale` is above 1. A share of the elements is then replaced by `exact_values`.
+    floats rounded, if `scale` is above 1. A share of the elements is then replaced by `exact_values`. With
+    `only_integers`, float inputs are standard normal instead.
     """
 
     description: str
     scale: float
     draw: Callable[[np.random.Generator, _Shape], Array]
     exact_values: tuple[float, ...] = ()
+    only_integers: bool = False
 
     @property
     def is_large(self) -> bool:
@@ -51,6 +57,16 @@ def _uniform(low: float, high: float) -> Distribution:
 
 
 STANDARD = _normal(1)._replace(description="")
+POSITIVE = _uniform(0.5, 1)
+
+
+def _spikes(rng: np.random.Generator, shape: _Shape) -> Array:
+    """A few elements dwarf the rest, so that they are still large after a normalisation."""
+    return np.asarray(rng.normal(0, 1, shape) * np.where(rng.random(shape) < 0.01, _MAX_NARROW_SCALE, 0.1))
+
+
+def _large_integers(rng: np.random.Generator, shape: _Shape) -> Array:
+    return np.asarray(rng.choice([-1, 1], shape) * 2 ** rng.uniform(0, 40, shape))
 
 
 def distributions(*graphs: Graph) -> list[Distribution]:
@@ -58,14 +74,29 @@ def distributions(*graphs: Graph) -> list[Distribution]:
     is_narrow = any(map(has_narrow_floats, graphs))
     limit = _MAX_NARROW_SCALE if is_narrow else _MAX_SCALE
     found = [_uniform(0, 1), _normal(8), _uniform(-4, 0), _normal(0.01)]
-    found += [_uniform(1, limit), _normal(limit)] if is_narrow else [_uniform(0, 255), _normal(100), _normal(10_000)]
+    found += [_uniform(1, limit), _normal(limit)] if is_narrow else [_uniform(1, 255), _normal(100), _normal(10_000)]
     greatest = ops.finite_range(np.dtype(np.float16))[1] / 8 if is_narrow else _MAX_SCALE
     reachable = [number for number in thresholds(*graphs) if abs(number) <= greatest]
     if (farthest := max(map(abs, reachable), default=0)) > found[-1].scale:
         found += [_normal(2 * farthest), _uniform(0, 4 * farthest), _uniform(-4 * farthest, 0)]
+    found.append(Distribution("inputs with a few large elements", _MAX_NARROW_SCALE, _spikes))
+    if len({_casts_of_integer_inputs(graph) for graph in graphs}) > 1:
+        found.append(Distribution("large integers", _MAX_SCALE, _large_integers, only_integers=True))
+    if any(map(_expects_non_finite_inputs, graphs)):
+        found.append(STANDARD._replace(description="inputs with NaNs and infinities", exact_values=_NON_FINITE))
     exact = tuple(dict.fromkeys([*_ROUND_NUMBERS, *reachable]))
     description = "inputs that include round numbers and the models' own thresholds"
     return [*found, _normal(2)._replace(description=description, exact_values=exact)]
+
+
+def _casts_of_integer_inputs(graph: Graph) -> frozenset[ElementType]:
+    """The types that integer inputs are cast to, and in which large ones might not fit."""
+    users = (user for value in graph.required_inputs if value.dtype.is_integer for user, _ in value.uses)
+    return frozenset(user.outputs[0].dtype for user in users if user.op.is_a(ops.Cast))
+
+
+def _expects_non_finite_inputs(graph: Graph) -> bool:
+    return any(user.op.is_a((ops.IsNaN, ops.IsInf)) for value in graph.required_inputs for user, _ in value.uses)
 
 
 def thresholds(*graphs: Graph) -> list[float]:
@@ -164,14 +195,21 @@ class InputMaker:
             length = kind.length.evaluate(self._sizes)
             count = _UNKNOWN_SIZE if length is None else length
             return [self._datum(value, kind.element, distribution, attempt, any_integers) for _ in range(count)]
-        assert isinstance(kind, TensorType)
+        if isinstance(kind, MapType):
+            keys = self._graph.derived(_words) if kind.key is ElementType.STRING else range(_MAP_SIZE)
+            items = (self._datum(value, kind.element, distribution, attempt, any_integers) for _ in keys)
+            return {key: np.asarray(item).item() for key, item in zip(keys, items)}
+        if not isinstance(kind, TensorType):
+            raise EvaluationError(f"cannot make up input {value.name!r} of type {kind}; give the inputs")
         shape = [_UNKNOWN_SIZE if (size := dim.evaluate(self._sizes)) is None else size for dim in kind.dims]
         if kind.dtype is ElementType.STRING:
             return np.asarray(self._rng.choice(self._graph.derived(_words), shape)).astype(object)
         if self._uses[value].lookups and (kind.dtype.is_integer or distribution.scale == 1 or distribution.is_large):
-            numbers = self._indices(value, shape, attempt.table_share)
+            numbers = self._indices(value, shape, attempt.table_share, distribution.exact_values)
         elif not _is_integral(value):
-            numbers = self._floats(shape, distribution)
+            if distribution.is_large and value in self._graph.derived(sources_of_sizes):
+                distribution = POSITIVE  # a large one could take all the memory there is
+            numbers = self._floats(shape, STANDARD if distribution.only_integers else distribution)
         elif kind.dtype is ElementType.UINT8 and len(shape) > 2 and not any_integers:  # an image
             numbers = self._rng.integers(0, 256, shape)
         elif any_integers:
@@ -194,11 +232,11 @@ class InputMaker:
             if _is_mask(value) and bits.ndim > 1:
                 bits[..., :1] = 1  # attention to no token at all has no agreed result
             return bits
-        if self._uses[value].sets_sizes:
+        if self._uses[value].sets_sizes or value in self._graph.derived(sources_of_sizes):
             return np.asarray(self._rng.integers(1, _MAX_SIZE, shape, endpoint=True))
         return np.asarray(np.round(self._floats(shape, distribution)))
 
-    def _indices(self, value: Value, shape: _Shape, share: float) -> Array:
+    def _indices(self, value: Value, shape: _Shape, share: float, exact_values: Sequence[float]) -> Array:
         """Go through the valid indices in a random order, continuing where the last feed has stopped."""
         lookups = self._uses[value].lookups
         low, high = max(each.bounds[0] for each in lookups), min(each.bounds[1] for each in lookups)
@@ -211,6 +249,10 @@ class InputMaker:
         indices = np.concatenate([unused[:count], self._rng.integers(low, high + 1, max(count - unused.size, 0))])
         self._unused_indices[value, high] = unused[count:]
         self._has_read_all[value] = unused.size <= count
+        if exact_values:  # such as a padding token, and the ends of the table
+            special = [low, high, *(int(number) for number in exact_values if low <= number <= high)]
+            indices = np.concatenate([self._rng.permutation(np.unique(special)), indices])[:count]
+            self._unused_indices[value, high], self._has_read_all[value] = unused, not unused.size
         for table in self._tables:
             for lookup in (each for each in lookups if each.rows == table.row_count):
                 wanted = lookup.inputs_for(table.rows)

@@ -3,7 +3,10 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..graph import Graph
+import numpy as np
+
+from ..graph import Graph, Node
+from ..ops import Foreign
 from ..passes import is_random
 from ._interfaces import paired
 from ._runtimes import Runner, runner
@@ -50,6 +53,23 @@ def with_outputs(graph: Graph, names: Iterable[str]) -> Graph:
         if output not in wanted:
             copy.remove_output(output)
     return copy
+
+
+def have_same_op(ours: Node, theirs: Node) -> bool:
+    """Whether two nodes without subgraphs compute the same function of their operands."""
+    if not ours.operands or [x is None for x in ours.operands] != [x is None for x in theirs.operands]:
+        return False
+    if ours.subgraphs or len(ours.outputs) != len(theirs.outputs):
+        return False
+    a, b = ours.op, theirs.op
+    if not isinstance(a, Foreign) or not isinstance(b, Foreign):
+        return a == b
+    # Their payloads hold the nodes of two files, names and all.
+    mine, other = a.undeclared_attributes(), b.undeclared_attributes()
+    versions = {node.graph.opsets.get(a.op_domain) for node in (ours, theirs)}
+    if (a.op_domain, a.op_type) != (b.op_domain, b.op_type) or len(versions) > 1 or mine.keys() != other.keys():
+        return False
+    return all(np.array_equal(mine[name], other[name]) for name in mine)
 
 
 def _repeatable_runner(graph: Graph, runtime: str) -> Runner:

@@ -6,7 +6,8 @@ from ..graph import Graph
 from ..progress import track
 from ._examination import Examination, Run
 from ._feeds import Case, cases
-from ._input_data import STANDARD, Distribution, distributions
+from ._input_data import POSITIVE, STANDARD, Distribution, distributions
+from ._lookalikes import unseen_differences
 from ._tables import changed_tables, unread_tables
 from ._untaken_branches import untested_branches
 from ._upstream import settled_upstream
@@ -42,11 +43,11 @@ def run_on_random_inputs(examination: Examination, graph: Graph) -> None:
 
 
 def run_typical_sizes(examination: Examination, graph: Graph, *, distinct: bool) -> list[Case]:
-    """Run the models on standard normal inputs until they differ. Returns the cases that the first model can run."""
+    """Run the models on inputs of size about 1 until they differ. Returns the cases that the first model can run."""
     tables = changed_tables(examination.pair.first, examination.pair.second, examination.tolerance)
     usable = []
     for case in track(list(cases(graph, tables, distinct=distinct)), "Comparing"):
-        if not examination.has_failed and _run(examination, case, STANDARD):
+        if not examination.has_failed and (_run(examination, case, STANDARD) or _run(examination, case, POSITIVE)):
             usable.append(case)
     return usable
 
@@ -87,4 +88,5 @@ def reasons_for_doubt(examination: Examination) -> tuple[str, ...]:
         tables = changed_tables(pair.first, pair.second, examination.tolerance)
         reasons += unread_tables(pair.first, tables, feeds, pair.runtime)
         reasons += untested_branches(examination)
+        reasons = reasons or list(unseen_differences(examination))
     return tuple(reasons)

@@ -2,14 +2,12 @@
 
 from ..graph import Graph, Node
 from ..ops import Dropout
-from ..passes import InlineFunctions, RemoveDeadNodes
+from ..passes import InlineFunctions, RemoveDeadNodes, is_random
 
 
 def seeded(a: Graph, b: Graph) -> tuple[Graph, Graph]:
     """The graphs, or copies with seeds. Random nodes go together by their outputs' names, or else in order."""
-    if all(node.op.deterministic for graph in (a, b) for inner in graph.walk() for node in inner.nodes) and not (
-        a.functions or b.functions
-    ):
+    if not (a.functions or b.functions or any(map(is_random, (*a.nodes, *b.nodes)))):
         return a, b
     a, b = a.clone(), b.clone()
     ours, theirs = _unseeded(a), _unseeded(b)

@@ -9,8 +9,8 @@ from .. import ops
 from ..errors import OpgraphError
 from ..graph import Graph, Inference, Node, Value
 from ..types import Array, Tensor
+from ._dependence import dependent_on_data
 from ._differences import distances, result_of
-from ._evidence import dependent_on_data
 from ._pairs import Feed, with_outputs
 from ._runtimes import runner
 

@@ -7,13 +7,11 @@ do.
 
 from collections.abc import Collection, Iterator
 
-import numpy as np
-
 from ..errors import OpgraphError
-from ..graph import Node, Value
-from ..ops import Foreign, Identity
+from ..graph import Value
+from ..ops import Identity
 from ._examination import Examination
-from ._pairs import ModelPair
+from ._pairs import ModelPair, have_same_op
 
 _MAX_TENSORS = 400  # that are compared, nearest to the outputs first
 
@@ -30,7 +28,8 @@ def settled_upstream(examination: Examination, outputs: Collection[str]) -> set[
     computed = [x for x in [*tensors, *(x for pairs in siblings.values() for x in pairs)] if _is_computed(x)]
     agreeing, varying = _agreeing(examination, computed)
 
-    # For each settled pair of tensors, whether that rests on a tensor that has varied.
+    # For each settled pair of tensors, whether that rests on an input or on a tensor that has varied.
+    varying |= {each for each in tensors if each[0] in pair.first.required_inputs and _is_same_leaf(pair, each)}
     settled = {each: each in varying for each in tensors if each in agreeing or _is_same_leaf(pair, each)}
     order = {node: at for at, node in enumerate(pair.first.nodes)}
     for each in sorted(operands, key=lambda each: order[each[0].node]):
@@ -55,27 +54,11 @@ def _matching_nodes(ends: list[_Counterparts]) -> dict[_Counterparts, list[_Coun
     for ours, theirs in pending:
         if len(operands) == _MAX_TENSORS:
             break
-        if (ours, theirs) not in operands and ours.index == theirs.index and _have_same_op(ours.node, theirs.node):
+        if (ours, theirs) not in operands and ours.index == theirs.index and have_same_op(ours.node, theirs.node):
             given = zip(ours.node.operands, theirs.node.operands)
             operands[ours, theirs] = [_counterparts(x, y) for x, y in given if x is not None and y is not None]
             pending += operands[ours, theirs]
     return operands
-
-
-def _have_same_op(ours: Node, theirs: Node) -> bool:
-    if not ours.operands or [x is None for x in ours.operands] != [x is None for x in theirs.operands]:
-        return False
-    if ours.subgraphs or len(ours.outputs) != len(theirs.outputs):
-        return False
-    a, b = ours.op, theirs.op
-    if not isinstance(a, Foreign) or not isinstance(b, Foreign):
-        return a == b
-    # Their payloads hold the nodes of two files, names and all.
-    mine, other = a.undeclared_attributes(), b.undeclared_attributes()
-    versions = {node.graph.opsets.get(a.op_domain) for node in (ours, theirs)}
-    if (a.op_domain, a.op_type) != (b.op_domain, b.op_type) or len(versions) > 1 or mine.keys() != other.keys():
-        return False
-    return all(np.array_equal(mine[name], other[name]) for name in mine)
 
 
 def _is_computed(tensors: _Counterparts) -> bool:
@@ -110,8 +93,7 @@ def _agreeing(examination: Examination, tensors: list[_Counterparts]) -> tuple[s
 
 
 def _differing(inner: Examination, examination: Examination) -> Iterator[str]:
-    """Repeat one run for each distribution, set of sizes and setting of the flags."""
-    runs = {(run.distribution, *run.sizes.items(), *run.flags.items()): run for run in examination.runs}
-    for run in runs.values():
+    """The outputs of `inner` that differ when it repeats the runs of `examination`."""
+    for run in examination.runs_of_each_kind():
         if (trial := inner.attempt(run)) is not None:
             yield from (output.tensor for output in trial.outputs if not output.is_tolerated)
