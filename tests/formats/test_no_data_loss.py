@@ -201,7 +201,14 @@ def test_data_that_was_never_loaded_is_neither_overwritten_nor_left_behind(tmp_p
 def test_the_text_syntax_refuses_what_it_cannot_hold(tmp_path):
     text = "g (float[4] x) => (float[4] y) { d = DequantizeLinear(w, s) y = Add(x, d) }"
     narrow = model_of(text, 21, w=np.arange(4).astype(ml_dtypes.int4), s=np.float32(1))
-    for model, lost in (narrow, "int4 tensor 'w'"), (tensors_everywhere()[0], "sparse"), (annotated(), "annotations"):
+    denoted = annotated()
+    del denoted.graph.quantization_annotation[:]
+    for model, lost in (
+        (narrow, "int4 tensor 'w'"),
+        (tensors_everywhere()[0], "sparse"),
+        (annotated(), "annotations"),
+        (denoted, "denotations"),
+    ):
         with pytest.raises(og.errors.FormatError, match=lost):
             og.save(og.load(model), "m.onnxtxt")
         og.save(og.load(model), "m.textproto")

@@ -2,7 +2,7 @@
 
 import numpy as np
 import onnx
-from onnx import ModelProto, TensorProto
+from onnx import GraphProto, ModelProto, TensorProto
 
 from ...errors import FormatError, LimitError
 from ._external_data import stored_tensors
@@ -29,6 +29,8 @@ def to_text(model: ModelProto) -> str:
         raise FormatError(f"the text syntax cannot hold quantization annotations; {_ADVICE}")
     if model.training_info:
         raise FormatError(f"the text syntax cannot hold training information; {_ADVICE}")
+    if _has_denotations(model.graph):
+        raise FormatError(f"the text syntax cannot hold denotations; {_ADVICE}")
     tensors = [proto for proto, _ in stored_tensors(model)]
     try:
         text = onnx.printer.to_text(model)
@@ -45,6 +47,11 @@ def to_text(model: ModelProto) -> str:
     return text
 
 
+def _has_denotations(graph: GraphProto) -> bool:
+    types = [info.type for info in (*graph.input, *graph.output, *graph.value_info)]
+    return any(kind.denotation or any(dim.denotation for dim in kind.tensor_type.shape.dim) for kind in types)
+
+
 def _describe(proto: TensorProto) -> str:
     return f"the {dtype_of(proto.data_type)} tensor {proto.name!r}"
 
@@ -52,7 +59,7 @@ def _describe(proto: TensorProto) -> str:
 def _survives_alone(proto: TensorProto) -> bool:
     """Whether a graph that holds only this tensor can be printed and parsed."""
     try:
-        onnx.parser.parse_graph(onnx.printer.to_text(onnx.GraphProto(name="graph", initializer=[proto])))
+        onnx.parser.parse_graph(onnx.printer.to_text(GraphProto(name="graph", initializer=[proto])))
     except (onnx.parser.ParseError, ValueError, IndexError, RuntimeError):
         return False
     return True
