@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from .. import formats, passes
-from ..analysis import parse_bytes, valid_sizes
+from ..analysis import Assumption, parse_bytes, valid_sizes
 from ..comparison import compare_models, op_counts
 from ..errors import OpgraphError, UsageError
 from ..formats import about, check_target, stored_bytes
@@ -211,9 +211,8 @@ def draw(
     graph, given = loading.symbolic(model)
     failing = None
     try:
-        failing = (
-            next((constraint.node for constraint in valid_sizes(graph).violations(given)), None) if given else None
-        )
+        violations = valid_sizes(graph).violations(given) if given else []
+        failing = next((each.node for each in violations if not isinstance(each, Assumption)), None)
         graph.infer()
     except OpgraphError as error:
         failing = error.node

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from ..dims import NO_FACTS, Condition, at_least, of_atom
+from ..dims import NO_FACTS, Condition, Dim, at_least, interval, of_atom
 from ..errors import FormatError, OpgraphError, UsageError
 from ..graph import (
     AttributeKind,
@@ -50,6 +50,14 @@ def _weight(value: Value) -> Tensor | None:
 def _is_shape_op(node: Node) -> bool:
     types = map(type_or_none, node.outputs)
     return bool(node.operands) and all(isinstance(kind, TensorType) and kind.elements is not None for kind in types)
+
+
+def _dims_at(value: Value, sizes: Mapping[str, int]) -> list[Dim]:
+    """A value's dims with the sizes put in. They are unknown past a limit that their formulas assume."""
+    shape = value.shape
+    if sizes and shape.evaluate(sizes) != tuple(dim.evaluate(sizes) for dim in shape):
+        return [interval() for _ in shape]
+    return [dim.substitute(sizes) for dim in shape]
 
 
 def _conditions(node: Node) -> list[Condition]:
@@ -134,7 +142,7 @@ def to_dot(
         if value is not None and value.node in shown and value.node in ids:
             kind: object = type_or_none(value)
             if isinstance(kind, TensorType):
-                kind = kind.shape if kind.known_dims is None else [dim.substitute(given) for dim in kind.dims]
+                kind = kind.shape if kind.known_dims is None else _dims_at(value, given)
             faint = {"color": "#cccccc", "fontcolor": "#999999"} if _is_shape_op(value.node) else {}
             dot.edge(ids[value.node], target, _label("" if kind is None else f" {kind}"), **faint)
 

@@ -3,9 +3,11 @@
 import pickle
 
 import numpy as np
+import onnx
 import pytest
 
 import opgraph as og
+from opgraph.cli import main
 from tests.analysis.test_emitted_code import emitted
 from tests.claims.support import after
 from tests.support import op_names, parse, run_ort
@@ -102,3 +104,10 @@ def test_other_ways_through_float32(body):
     valid, shape = og.valid_sizes(graph), graph.outputs[0].shape
     assert (valid.accepts({"L": 2**24}), valid.accepts({"L": LONG})) == (True, None)
     assert [shape.evaluate({"L": size})[-1] is None for size in (2**24, LONG)] == [False, True]
+
+
+def test_a_picture_shows_no_size_past_the_limit(tmp_path):
+    onnx.save(signal(HALVED["in the graph"]), model := tmp_path / "model.onnx")
+    for size, label in (10, "[1, 1, 5]"), (LONG, "[?, ?, ?]"):
+        main(["draw", str(model), str(picture := tmp_path / f"{size}.dot"), "--set", f"L={size}"])
+        assert label in picture.read_text()
