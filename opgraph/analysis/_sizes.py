@@ -134,7 +134,7 @@ class ValidSizes:
         """The symbols of the inputs."""
         return tuple(self._symbols)
 
-    @cached_property
+    @property
     def assumptions(self) -> tuple[Constraint, ...]:
         """The limits on the sizes that the formulas rest on. Past one, the model may run, but the rules say nothing."""
         return tightest(each for each in self._assumed if is_of_inputs(each.condition))
