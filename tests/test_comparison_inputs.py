@@ -113,3 +113,55 @@ def test_a_branch_that_no_run_takes_is_still_compared():
                    else_branch = e () => (float[N,16] q) {{ q = Neg(x) }}>"""
     a, b = (model(template.format(op), rare=0.123) for op in ("Relu", "Abs"))
     assert "then branch" in str(og.compare(a, b)) and og.compare(a, a).verdict == "same"
+
+
+TABLE = np.random.default_rng(0).integers(-100, 100, (20_000, 2), np.int8)
+OTHER_TABLE = TABLE + (np.arange(20_000) == 12_345)[:, None].astype(np.int8)
+ENCODER = "y = ai.onnx.ml.LabelEncoder<keys_int64s=[0, 1, 77777], values_int64s=[1, 2, {}]>(x)"
+
+
+def test_an_unread_row_of_a_quantised_table():
+    body = "t = DequantizeLinear(table, scale)  y = Gather(t, x)"
+    a, b = (model(body, "int64[1,2] x", table=each, scale=0.1) for each in (TABLE, OTHER_TABLE))
+    assert "element [12345, 0]" in str(og.compare(a, b))
+
+
+def test_an_unreached_key_of_an_encoder():
+    a, b = (model(ENCODER.format(last), "int64[N] x") for last in (3, 4))
+    assert "'values_int64s'" in str(og.compare(a, b))
+
+
+@pytest.mark.parametrize("relu6", ["y = Clip(n, zero, six)", "r = Relu(n)  y = Min(r, six)"])
+def test_an_activation_whose_bound_no_input_reaches(relu6):
+    head, weights = "n = LayerNormalization(x, w)", {"w": [1.0] * 16, "zero": 0.0, "six": 6.0}
+    found = og.compare(model(f"{head}  y = Relu(n)", **weights), model(f"{head}  {relu6}", **weights))
+    assert found.verdict == "inconclusive" and "operand of 8" in str(found)
+
+
+def test_a_factor_that_has_moved_into_the_weights_is_no_difference():
+    w = np.random.default_rng(0).normal(size=(16, 4))
+    a = model("p = MatMul(x, w)  s = Mul(p, two)  y = Relu(s)", w=w, two=2.0)
+    assert og.compare(a, model("p = MatMul(x, w)  y = Relu(p)", w=2 * w)).verdict == "same"
+
+
+@pytest.mark.parametrize(
+    ("inputs", "body", "weights"),
+    [
+        ("int64[N,4] x", "narrow = Cast<to=6>(x)  y = Cast<to=7>(narrow)", {}),
+        ("float[N,4] x", "missing = IsNaN(x)  y = Where(missing, zero, x)", {"zero": 0.0}),
+        ("float16[N,4] x", "y = Mul(x, factor)", {"factor": np.float16(1.05)}),
+    ],
+)
+def test_what_is_nearly_an_identity(inputs, body, weights):
+    assert og.compare(model("y = Identity(x)", inputs), model(body, inputs, **weights)).verdict == "different"
+
+
+def test_an_input_that_is_a_map():
+    template = "y = ai.onnx.ml.DictVectorizer<string_vocabulary={}>(x)"
+    a, b = (model(template.format(keys), "map(string, float) x") for keys in ('["a", "b"]', '["b", "a"]'))
+    assert og.compare(a, b).verdict == "different" and og.compare(a, a).verdict == "same"
+
+
+def test_an_input_that_sets_sizes_stays_small():
+    graph = model('y = Resize(x, "", scales)', "float[1,1,8,8] x, float[4] scales")
+    assert og.compare(graph, graph).verdict == "same"

@@ -8,9 +8,9 @@ import typer
 from .. import formats
 from ..adapting import accept_any_size, batch_axes, make_batched
 from ..comparison import Trial, compare_with_single_runs
-from ..errors import EvaluationError, UsageError
+from ..errors import UsageError
 from ..formats import about, check_target
-from ._checks import distinct_sizes
+from ._checks import distinct_sizes, require_same, stated_labels
 from ._loading import Loading
 from ._options import Json, Opset, Runtime, Source, Target, Tolerance
 from ._output import interface_of, print_interface, print_json, say
@@ -59,11 +59,9 @@ def batch(
         if check:
             found = batch_axes(original, given, shared or ())
             places, copies = found.outputs | found.inputs, found.size.value or 1
-            checked = compare_with_single_runs(original, graph, places, copies, runtime, tolerance)
-            if checked.verdict == "inconclusive":
-                raise EvaluationError(f"nothing was written, as {checked}; to write it unchecked, leave out --check")
-            if not checked.same:
-                raise EvaluationError(f"nothing was written, as in a batch {checked}")
+            stated = stated_labels(original, loading)
+            checked = compare_with_single_runs(original, graph, places, copies, runtime, tolerance, stated)
+            require_same(checked, "in a batch", remedy="leave out --check to write it unchecked")
             trials = checked.trials
     formats.save(graph, target, opset=opset)
     if as_json:

@@ -27,15 +27,14 @@ def advice(has_inputs: bool) -> str:
     return "try other --inputs, or none" if has_inputs else "give real inputs with --inputs"
 
 
-def require_same(found: Comparison, has_inputs: bool) -> None:
-    """Raise unless the check of a changed model has passed."""
+def require_same(found: Comparison, where: str, remedy: str) -> None:
+    """Raise unless a check has passed. `where` introduces a difference, and `remedy` follows an inconclusive check."""
     if found.same:
         return
     if found.verdict == "inconclusive":
         reasons = "; ".join(found.inconclusive)
-        remedy = f"{advice(has_inputs)}, or leave out --check"
         raise EvaluationError(f"nothing was written, as the check is inconclusive: {reasons}; {remedy}")
     lines = str(found).splitlines()
     if found.trials and found.trials[-1].unequal_labels:
         lines.append("give each axis a name of its own with --input, or one name to those that are always equal")
-    raise EvaluationError(f"nothing was written, as after the change {'; '.join(lines)}")
+    raise EvaluationError(f"nothing was written, as {where} {'; '.join(lines)}")

@@ -14,7 +14,7 @@ from ..comparison import compare_models, op_counts
 from ..errors import OpgraphError, UsageError
 from ..formats import about, check_target, stored_bytes
 from ..graph import Graph
-from ._checks import distinct_sizes, require_same, stated_labels
+from ._checks import advice, distinct_sizes, require_same, stated_labels
 from ._diff import difference_json
 from ._loading import Loading
 from ._options import (
@@ -124,7 +124,8 @@ def simplify(
     target: Target,
     loading: Loading,
     check: Annotated[
-        bool, typer.Option("--check", help="Compare old and new on random inputs; write only if they agree.")
+        bool,
+        typer.Option("--check", help="Compare old and new on random inputs; write only if they are shown to agree."),
     ] = False,
     arrays: Arrays = None,
     runtime: Runtime = "opgraph",
@@ -162,7 +163,7 @@ def simplify(
         if old is not None:
             stated = stated_labels(old, loading)
             found = compare_models(old, graph, feed, runtime, tolerance, stated_labels=stated, is_rewrite=True)
-            require_same(found, has_inputs=feed is not None)
+            require_same(found, "after the change", remedy=f"{advice(feed is not None)}, or leave out --check")
     trials, worst = ((), None) if found is None else (found.trials, found.largest)
     checked = distinct_sizes(trials)
     _save_and_compare(graph, before, source, target, opset, as_json, checked=checked, largest=difference_json(worst))

@@ -11,24 +11,33 @@ from ..graph import Graph, declaration
 from ..types import TensorType
 from ._examination import Examination
 from ._pairs import Feed, ModelPair
+from ._repeated_labels import repeated_labels
 from ._results import Comparison, Trial
-from ._schedule import reasons_for_doubt, run_on_random_inputs
+from ._schedule import reasons_for_doubt, run_on_random_inputs, trials_at_unequal_sizes
 
 _WHOLE_BATCH_RUNS = 5
+_MAX_EXTRA_RUNS = 10  # few, as each runs the original once for every sample
 
 
 def compare_with_single_runs(
-    original: Graph, batched: Graph, axes: Mapping[str, int], copies: int, runtime: str, tolerance: float | None
+    original: Graph,
+    batched: Graph,
+    axes: Mapping[str, int],
+    copies: int,
+    runtime: str,
+    tolerance: float | None,
+    stated_labels: Collection[str] = (),
 ) -> Comparison:
     """Compare a run of `batched` with runs of `original` on each of its samples.
 
     `axes` has the batch axis of each batched input and output. The original gets `copies` of one sample, to fill its
-    own batch. If it takes several samples already, its result for them must not change either.
+    own batch. If it takes several samples already, its result for them must not change either. Axes that share
+    a label are also tried at unequal sizes, unless it is one of the `stated_labels`.
     """
     shared = {value.name for value in (*original.inputs, *original.outputs)} - axes.keys()
     pair = _SinglesAndBatch(original, batched, runtime, _Batching(axes, shared, copies))
     examination = Examination(pair, tolerance, forgives_overflow=True)
-    run_on_random_inputs(examination, batched)
+    run_on_random_inputs(examination, batched, _MAX_EXTRA_RUNS)
     for error in () if examination.trials else examination.errors:
         raise error.at("the original cannot be run on made-up inputs")
     if not examination.trials:
@@ -36,6 +45,10 @@ def compare_with_single_runs(
     trials = tuple(examination.trials)
     if not examination.has_failed:
         trials += _trials_of_whole_batches(examination, pair.batching)
+    batch_sizes = {str(value.shape[axes[value.name]]) for value in original.required_inputs if value.name in axes}
+    labels = [label for label in repeated_labels(original) if label not in (*stated_labels, *batch_sizes)]
+    if labels and trials[-1].passed:
+        trials += trials_at_unequal_sizes(examination, batched, labels)
     return Comparison((), {}, trials, None, reasons_for_doubt(examination) if trials[-1].passed else ())
 
 

@@ -3,8 +3,6 @@
 from collections import Counter
 from collections.abc import Collection, Mapping
 
-import attrs
-
 from ..analysis import with_named_inputs
 from ..errors import EvaluationError, OpgraphError, UsageError
 from ..graph import Constant, Graph, ancestors, declaration
@@ -15,8 +13,8 @@ from ._examination import Examination, Run
 from ._interfaces import interface_differences, paired
 from ._pairs import ModelPair
 from ._repeated_labels import repeated_labels, with_separate_axes
-from ._results import Comparison, Trial
-from ._schedule import reasons_for_doubt, run_on_random_inputs, run_typical_sizes
+from ._results import Comparison
+from ._schedule import reasons_for_doubt, run_on_random_inputs, trials_at_unequal_sizes
 from ._seeding import seeded
 
 
@@ -85,18 +83,9 @@ def compare_models(
     if examination.has_failed:
         return Comparison(interface, by_op, trials, _first_difference(examination))
     if inputs is None and labels:
-        trials += _trials_at_unequal_sizes(examination, common, labels)
+        trials += trials_at_unequal_sizes(examination, common, labels)
     is_agreed = trials[-1].passed and not interface
     return Comparison(interface, by_op, trials, None, reasons_for_doubt(examination) if is_agreed else ())
-
-
-def _trials_at_unequal_sizes(examination: Examination, common: Graph, labels: list[str]) -> tuple[Trial, ...]:
-    """Try the axes that share a label at different sizes. There are no trials if the first model cannot run at any."""
-    pair = examination.pair
-    separate = examination.of(pair.with_graphs(*with_separate_axes(pair.first, pair.second, labels)))
-    run_typical_sizes(separate, with_separate_axes(common, common, labels)[0], distinct=True)
-    description = f"inputs whose axes labelled {' or '.join(map(repr, labels))} may differ in size"
-    return tuple(attrs.evolve(trial, inputs=description, unequal_labels=tuple(labels)) for trial in separate.trials)
 
 
 def _refuse_unknown_ops(*graphs: Graph) -> None:

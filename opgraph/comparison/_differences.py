@@ -12,6 +12,7 @@ from ..types import Array, element_type_of
 _RELATIVE_ERROR = 1e-3  # of the element itself
 _ABSOLUTE_ERROR = 1e-5  # of the tensor's scale
 _NARROW_FLOAT_FACTOR = 100  # for floats of 16 bits or fewer
+_FLOAT16_RELATIVE_ERROR = 0.02
 _OUTLIER_FACTOR = 100
 
 
@@ -76,7 +77,8 @@ class Result(NamedTuple):
         if tolerance is not None:
             return np.asarray(tolerance * np.maximum(sizes, scales))
         factor = 1 if self.elements.itemsize > 2 else _NARROW_FLOAT_FACTOR
-        return np.asarray(factor * (_RELATIVE_ERROR * sizes + _ABSOLUTE_ERROR * scales))
+        relative = _FLOAT16_RELATIVE_ERROR if self.elements.dtype == np.float16 else factor * _RELATIVE_ERROR
+        return np.asarray(relative * sizes + factor * _ABSOLUTE_ERROR * scales)
 
     def largest_element(self) -> float:
         return float(_finite_sizes(self.elements).max(initial=0))

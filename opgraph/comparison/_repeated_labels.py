@@ -47,9 +47,14 @@ def separate_shapes(graph: Graph, labels: Collection[str]) -> dict[str, list[Dim
 
 def with_separate_axes(first: Graph, second: Graph, labels: Collection[str]) -> tuple[Graph, Graph]:
     """Copies of two models in which the axes that have these labels in the first may differ in size."""
-    shapes = separate_shapes(first, labels)
-    partners = {x.name: y.name for x, y in paired(first.required_inputs, second.required_inputs)}
+    shapes, second_shapes = separate_shapes(first, labels), {}
+    for x, y in paired(first.required_inputs, second.required_inputs):
+        if x.name in shapes:
+            old, new, theirs = x.tensor_type.dims, shapes[x.name], y.tensor_type.known_dims
+            second_shapes[y.name] = [
+                new[at] if _label(old[at]) in labels else size for at, size in enumerate(theirs or old)
+            ]
     first, second = first.clone(), second.clone()
     first.reshape(shapes)
-    second.reshape({partners[name]: shape for name, shape in shapes.items() if name in partners})
+    second.reshape(second_shapes)
     return first, second

@@ -2,12 +2,16 @@
 
 from collections.abc import Sequence
 
+import attrs
+
 from ..graph import Graph
 from ..progress import track
 from ._examination import Examination, Run
 from ._feeds import Case, cases
 from ._input_data import POSITIVE, STANDARD, Distribution, distributions
 from ._lookalikes import unseen_differences
+from ._repeated_labels import with_separate_axes
+from ._results import Trial
 from ._tables import changed_tables, unread_tables
 from ._untaken_branches import untested_branches
 from ._upstream import settled_upstream
@@ -20,11 +24,14 @@ _MIN_SAMPLES = 100  # elements of a float output
 _MIN_DISCRETE_SAMPLES = 1000  # of labels or booleans, in which a difference shows only now and then
 
 
-def run_on_random_inputs(examination: Examination, graph: Graph) -> None:
-    """Run the models until they differ, or the runs are enough. `graph` gives the types and sizes of the inputs."""
+def run_on_random_inputs(examination: Examination, graph: Graph, max_extra_runs: int = _MAX_EXTRA_RUNS) -> None:
+    """Run the models until they differ, or the runs are enough. `graph` gives the types and sizes of the inputs.
+
+    After one run for each distribution, extra runs follow while outputs have shown little or tables are partly unread.
+    """
     # Sizes may have to be equal for a reason that inference cannot see.
-    usable = run_typical_sizes(examination, graph, distinct=True)
-    usable = usable or run_typical_sizes(examination, graph, distinct=False)
+    usable = _run_typical_sizes(examination, graph, distinct=True)
+    usable = usable or _run_typical_sizes(examination, graph, distinct=False)
     others = distributions(examination.pair.first, examination.pair.second)
     by_flags: dict[tuple[object, ...], list[Case]] = {}
     for case in usable:
@@ -36,13 +43,13 @@ def run_on_random_inputs(examination: Examination, graph: Graph) -> None:
         _run(examination, case, distribution)
     cycle = [STANDARD, *others]
     for case in chosen:
-        for number in range(min(int(_EXTRA_LOAD / max(case.load, _CHEAP_LOAD / 10)), _MAX_EXTRA_RUNS)):
+        for number in range(min(int(_EXTRA_LOAD / max(case.load, _CHEAP_LOAD / 10)), max_extra_runs)):
             if examination.has_failed or (case.maker.has_covered_tables and _has_enough_samples(examination)):
                 break
             _run(examination, case, cycle[number % len(cycle)])
 
 
-def run_typical_sizes(examination: Examination, graph: Graph, *, distinct: bool) -> list[Case]:
+def _run_typical_sizes(examination: Examination, graph: Graph, *, distinct: bool) -> list[Case]:
     """Run the models on inputs of size about 1 until they differ. Returns the cases that the first model can run."""
     tables = changed_tables(examination.pair.first, examination.pair.second, examination.tolerance)
     usable = []
@@ -50,6 +57,15 @@ def run_typical_sizes(examination: Examination, graph: Graph, *, distinct: bool)
         if not examination.has_failed and (_run(examination, case, STANDARD) or _run(examination, case, POSITIVE)):
             usable.append(case)
     return usable
+
+
+def trials_at_unequal_sizes(examination: Examination, graph: Graph, labels: Sequence[str]) -> tuple[Trial, ...]:
+    """Try the axes that share a label at different sizes. There are no trials if the first model cannot run at any."""
+    pair = examination.pair
+    separate = examination.of(pair.with_graphs(*with_separate_axes(pair.first, pair.second, labels)))
+    _run_typical_sizes(separate, with_separate_axes(graph, graph, labels)[0], distinct=True)
+    description = f"inputs whose axes labelled {' or '.join(map(repr, labels))} may differ in size"
+    return tuple(attrs.evolve(trial, inputs=description, unequal_labels=tuple(labels)) for trial in separate.trials)
 
 
 def _run(examination: Examination, case: Case, distribution: Distribution) -> bool:
