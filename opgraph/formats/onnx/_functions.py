@@ -76,6 +76,11 @@ class Functions:
     def __reduce__(self) -> tuple[object, ...]:
         return Functions, (list(self.protos.values()), self._reading)
 
+    @property
+    def overhang(self) -> bool:
+        """Whether the model was loaded so that a pooling's window may overhang its padded input."""
+        return self._reading.overhang
+
     def find(self, node: NodeProto) -> FunctionProto | None:
         return self.protos.get((node.domain, node.op_type, node.overload)) if self.protos else None
 

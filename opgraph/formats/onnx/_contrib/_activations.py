@@ -7,6 +7,7 @@ from ._registry import Attributes, body, rule
 from ._support import (
     MaybeType,
     MaybeValue,
+    expect_present,
     expect_shape,
     plus,
 )
@@ -19,6 +20,8 @@ def _same(ctx: Context, a: Attributes, x: TensorType) -> TensorType:
 
 @rule("FastGelu", "BiasGelu", "BiasAdd")
 def _biased(ctx: Context, a: Attributes, x: TensorType, bias: MaybeType, skip: MaybeType) -> TensorType:
+    if a.op_type != "FastGelu":
+        expect_present(ctx, [bias], 0)
     if x.known_dims:
         expect_shape(ctx, bias, x.dims[-1])
         expect_shape(ctx, skip, *x.dims)

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from .... import ops
-from ....dims import Dim, at_least
+from ....dims import Dim, at_least, equal
 from ....errors import InvalidAttributeError
 from ....graph import Context, Strength, Value, as_value, constant
 from ....ops import dims_from_rank, head_dims
@@ -12,14 +14,17 @@ from ._registry import Attributes, body, optional, required, rule
 from ._support import (
     MaybeType,
     MaybeValue,
+    are_equal,
     expect_rank,
     expect_shape,
     expect_single,
     expect_single_or,
     plus,
+    scaled,
 )
 
 _GREATEST_FLOAT16 = 65504
+_LEAST_FLOAT32 = float(np.finfo(np.float32).min)
 
 
 @rule("RotaryEmbedding")
@@ -30,8 +35,13 @@ def _rotary_type(ctx: Context, a: Attributes, x: TensorType, positions: TensorTy
             ctx.require(at_least(rows, steps), f"the rotary cache has only {rows} rows")
         last = rows - 1 if positions.rank > 1 else rows - steps  # a single position is the first of them
         ctx.require_range(positions, 0, last, "the positions")
-    if a.integer("rotary_embedding_dim", 0) and not a.integer("num_heads", 0):
-        ctx.doubt("rotary_embedding_dim needs num_heads")
+    rotated, heads = a.integer("rotary_embedding_dim", 0), a.integer("num_heads", 0)
+    if heads < 0 or (rotated and not heads):
+        ctx.doubt("num_heads must not be negative, and rotary_embedding_dim needs it")
+    elif rotated and cos.known_dims and x.known_dims:
+        width, size = cos.dims[-1], x.dims[-1] if x.rank == 4 else x.dims[-1] // heads
+        fits = equal(width, rotated // 2) | equal(width, size // 2)
+        ctx.expect(fits, "the rotary cache must be half as wide as a head, or as its rotated part", Strength.MAYBE)
     return x.like()
 
 
@@ -79,23 +89,23 @@ def _attend(
         return results and tuple(x.astype(dtype) for x in results)
     q, k, v = (x if len(x.shape) == 4 else ops.Reshape()(x, [0, 0, heads, -1]).transpose(0, 2, 1, 3) for x in qkv)
     (batch, _, steps, _), count = q.shape, k.shape[2] + (past[0].shape[2] if past else 0)
+    is_causal = a.flag("unidirectional")
+    if is_causal and not are_equal(k.shape[2], steps):
+        return None
     if mask is not None:
         if (allowed := _allowed(mask, batch, count)) is None:
             return None
         if len(mask.shape) < 3:  # the runtime's standard Attention needs a row for each query
             allowed = ops.Expand()(allowed, [steps, 1])
-        bias = plus(ops.Where()(allowed, constant(0, dtype), constant(filler, dtype)), bias)
-    is_causal = a.flag("unidirectional")
-    if is_causal and not _are_equal(k.shape[2], steps):
-        return None
+        penalties = ops.Where()(allowed, constant(0, dtype), constant(filler, dtype))
+        if is_causal and filler <= _LEAST_FLOAT32:
+            # The runtime gives later keys the least float, so a query whose own keys are all masked attends to them.
+            is_earlier = ops.Range()(0, count, 1) <= ops.Range()(count - steps, count, 1)[:, None]
+            penalties, is_causal = ops.Where()(is_earlier, penalties, constant(_LEAST_FLOAT32, dtype)), False
+        bias = plus(penalties, bias)
     op = ops.Attention(scale=a.number("scale", 0.0) or None, is_causal=is_causal)
     y, keys, values = op(q, k, v, bias, *past, outputs=3)
     return ops.Reshape()(y.transpose(0, 2, 1, 3), [0, 0, -1]), keys, values
-
-
-def _are_equal(a: Dim, b: Dim) -> bool:
-    """True only if the sizes are equal whatever their symbols stand for."""
-    return (a - b).value == 0
 
 
 def _allowed(mask: Value, batch: Dim, count: Dim) -> Value | None:
@@ -111,7 +121,7 @@ def _allowed(mask: Value, batch: Dim, count: Dim) -> Value | None:
     if rank != 2:
         return None
     allowed, width = mask > 0, mask.shape[1]
-    if not _are_equal(width, count) and width.lower <= 1:  # the runtime ignores a mask of one column
+    if not are_equal(width, count) and width.lower <= 1:  # the runtime ignores a mask of one column
         allowed = ops.Expand()(allowed | ops.Equal()(as_value(width), 1), [1, count])
     return ops.Unsqueeze()(allowed, [1, 2])
 
@@ -119,10 +129,10 @@ def _allowed(mask: Value, batch: Dim, count: Dim) -> Value | None:
 def _between_ends_and_starts(mask: Value, batch: Dim, count: Dim) -> Value:
     """A vector begins with the end of each sample's keys. Their starts follow only if it has twice the batch's size."""
     places, length = ops.Range()(0, count, 1), mask.shape[0]
-    if _are_equal(length, batch):
+    if are_equal(length, batch):
         return places < ops.Unsqueeze()(mask, [1, 2, 3])
     starts = ops.Concat(axis=0)(mask, mask)[batch : 2 * batch]  # which has the batch's size in every form
-    if not _are_equal(length, 2 * batch):
+    if not are_equal(length, 2 * batch):
         starts = ops.Where()(ops.Equal()(as_value(length), as_value(2 * batch)), starts, 0)
     return (places < ops.Unsqueeze()(mask[:batch], [1, 2, 3])) & (places >= ops.Unsqueeze()(starts, [1, 2, 3]))
 
@@ -140,6 +150,8 @@ def _packed_types(ctx: Context, a: Attributes, x: TensorType, w: TensorType, *re
         expect_shape(ctx, past, 2, batch, heads, past.dims[3], width // heads)
     if bias is None or (past is not None and not any(a.wanted[1:])):
         ctx.doubt("ONNX Runtime needs a bias, and a present state beside a past one")
+    if past is not None and scores_bias is not None:
+        ctx.doubt("ONNX Runtime takes no attention bias beside a past state")
     if w.known_dims is not None:
         expect_rank(ctx, w, 2)
         expect_shape(ctx, bias, *w.dims[-1:])
@@ -182,8 +194,8 @@ def _quantised_attention(
     a: Attributes, x: Value, w: Value, bias: Value, x_scale: Value, w_scale: Value, *rest: MaybeValue
 ) -> list[Value] | None:
     mask, x_zero, w_zero, past = (optional(rest, at) for at in range(4))
-    sums = ops.MatMulInteger()(x, w, x_zero, w_zero).astype(bias.dtype)
-    return _packed(a, sums * (x_scale * w_scale) + bias, mask, past, None)
+    qkv = scaled(ops.MatMulInteger()(x, w, x_zero, w_zero), x_scale, w_scale).astype(bias.dtype)
+    return _packed(a, qkv + bias, mask, past, None)
 
 
 @rule("MultiHeadAttention")

@@ -15,7 +15,7 @@ from ....errors import EvaluationError, InvalidAttributeError
 from ....graph import Context, Graph, Strength, constant, evaluate
 from ....ops import dims_from_rank
 from ....types import Array, Tensor, TensorType
-from ._products import conv_type, convolution, fused_conv, pool_type, pooling
+from ._products import conv_type, convolution, fused_conv, is_pooling_disputed, pool_type, pooling
 from ._registry import Attributes, call, kernel, macs, rule
 from ._support import (
     MaybeType,
@@ -118,6 +118,8 @@ def _pool_type(ctx: Context, a: Attributes, x: TensorType) -> TensorType:
 
 @kernel(*_POOLS, domain=_DOMAIN)
 def _pool(a: Attributes, x: Array) -> Array:
+    if is_pooling_disputed(a):
+        raise EvaluationError("SAME padding is not defined with dilations, or with a stride above the kernel")
     return _blocked(pooling(a).compute(_plain(x)))
 
 

@@ -55,8 +55,11 @@ def _type(ctx: Context, a: Attributes, x: TensorType, scores: TensorType, *rest:
     if not is_known or first is None or second is None or not first.rank == second.rank == 3 or x.rank not in (2, 3):
         ctx.doubt("it is not known for such inputs")
         return x.like()
-    if third is not None or not _is_supported(a) or any(rest[11:]) or a.integer("swiglu_fusion", 0) > 1:
+    if third is not None or not _is_supported(a) or any(rest[11:]) or a.integer("swiglu_fusion", 0) not in (0, 1):
         ctx.doubt("ONNX Runtime takes this form only on a GPU")
+    a.flag("normalize_routing_weights")  # which raises if it is unclear
+    if a.number("swiglu_limit", 0.0) < 0 or _bits(a, 2) != _bits(a, 0):
+        ctx.doubt("swiglu_limit must not be negative, and the first and third weights must have the same bits")
     (experts, rows, _), width = first.dims, x.dims[-1]
     is_gated = a.text("activation_type", "relu") == "swiglu"
     if is_gated != (a.integer("swiglu_fusion", 0) == 1):
@@ -149,7 +152,8 @@ def _compute(a: Attributes, x: Array, scores: Array, *rest: Array | None) -> Arr
     if not _is_supported(a) or first is None or second is None:
         raise EvaluationError("only integer weights in the plain layout, and the plain router, can be evaluated")
     tokens, scores = x.reshape(-1, x.shape[-1]).astype(np.float32), scores.astype(np.float32)
-    chosen = np.argsort(-scores, 1, "stable")[:, : a.count("k", 1)]
+    # Of experts with equal scores, the runtime takes the last.
+    chosen = np.argsort(scores, 1, "stable")[:, ::-1][:, : a.count("k", 1)]
     given = optional(rest, 12)
     shares = np.take_along_axis(ops.Softmax().compute(scores) if given is None else given.astype(np.float32), chosen, 1)
     if a.flag("normalize_routing_weights") or (a.op_type == _QUANTISED and given is None):

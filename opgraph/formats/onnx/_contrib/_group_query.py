@@ -87,6 +87,9 @@ def _expect_the_usual(
         return ctx.doubt("its inputs and outputs may not be those that the runtime takes")
     if not a.flag("causal", True) and a.integer("local_window_size", -1) != -1:
         return ctx.doubt("a local window needs causal attention")
+    if a.integer("qk_output", 0) or a.integer("kv_cache_bit_width", 0):
+        return ctx.doubt("it is not known with qk_output or kv_cache_bit_width")
+    a.flag("rotary_interleaved")  # which raises if it is unclear
     parts = heads if given.key is not None else heads + 2 * groups
     past = given.past_key.dims[-2] if given.past_key and given.past_key.rank == 4 else ZERO
     for condition, reason in (
@@ -133,12 +136,16 @@ def _compute(a: Attributes, query: Array, *rest: Array | None) -> tuple[Array, .
     if not _is_supported(a, rest):
         raise EvaluationError("a cache that is quantised, slides or is padded cannot be evaluated")
     given, (batch, steps, _) = _Inputs(*rest[:_COUNT]), query.shape
+    if _length(given.past_key) and sum(a.wanted[:3]) < 3:
+        raise EvaluationError("ONNX Runtime does not attend to a past unless both presents are outputs")
     count = int(required(rest, 5, "the total length").item())
     ends = required(rest, 4, "the last places").reshape(batch).astype(np.int64) + 1
     starts = np.zeros_like(ends) if steps == count else ends - steps
     if np.any(starts < 0) or np.any(ends < 1) or np.any(ends > max(count, _length(given.past_key))):
         raise EvaluationError(f"the lengths {ends.tolist()} do not fit {steps} new tokens of {count}")
     places = starts[:, None] + np.arange(steps)
+    if 0 <= a.integer("local_window_size", -1) < steps and np.any(ends < steps):
+        raise EvaluationError("ONNX Runtime's kernels differ on the padding of a prompt that is longer than the window")
     q, k, v = _heads(a, query, given, places, is_first=steps == count)
     keys, values = (_extended(past, new, starts, count) for past, new in ((given.past_key, k), (given.past_value, v)))
     weights = _weights(a, q, keys, given, places, ends)

@@ -11,6 +11,8 @@ from ._registry import Attributes, body, optional, required, rule
 from ._support import (
     MaybeType,
     MaybeValue,
+    are_equal,
+    expect_present,
     expect_rank,
     expect_shape,
     expect_single,
@@ -21,11 +23,18 @@ from ._support import (
 _EPSILON = 1e-12
 
 
+def _expect_epsilon(ctx: Context, a: Attributes) -> None:
+    if a.number("epsilon", _EPSILON) < 0:
+        ctx.doubt("epsilon must not be negative")
+
+
 def _statistics(x: Value, axis: int, epsilon: float, is_centred: bool) -> tuple[Value, Value]:
-    """The mean and the inverse deviation."""
+    """The mean and the inverse deviation. The runtime gives a mean of 0 where it subtracts none."""
     wide, axes = x.astype("float32"), list(range(len(x.shape)))[axis:]
     mean = ops.ReduceMean()(wide, axes)
     spread = wide - mean if is_centred else wide
+    if not is_centred:
+        mean = ops.Expand()(np.float32(0), ops.Shape()(mean))
     return mean, 1 / ops.Sqrt()(ops.ReduceMean()(spread * spread, axes) + epsilon)
 
 
@@ -48,6 +57,7 @@ def _rms(a: Attributes, x: Value, scale: Value) -> list[Value]:
 @rule("SkipLayerNormalization", "SkipSimplifiedLayerNormalization")
 def _skip_types(ctx: Context, a: Attributes, x: TensorType, skip: TensorType, *rest: MaybeType) -> list[TensorType]:
     ctx.broadcast_to(skip.dims[-2:], x.dims, "the skip input")  # the runtime repeats a shorter batch
+    _expect_epsilon(ctx, a)
     expect_rank(ctx, x, 2, 3)
     expect_rank(ctx, skip, 2, x.rank)
     expect_shape(ctx, skip.like(skip.dims[-2:]), *x.dims[-2:])
@@ -59,6 +69,8 @@ def _skip_types(ctx: Context, a: Attributes, x: TensorType, skip: TensorType, *r
 @body("SkipLayerNormalization", "SkipSimplifiedLayerNormalization")
 def _skip_norm(a: Attributes, x: Value, skip: Value, scale: Value, third: MaybeValue, last: MaybeValue) -> list[Value]:
     epsilon, is_centred = a.number("epsilon", _EPSILON), a.op_type == "SkipLayerNormalization"
+    if len(skip.shape) == len(x.shape) == 3 and not are_equal(skip.shape[0], x.shape[0]) and skip.shape[0].value != 1:
+        skip = skip[: x.shape[0]]  # the runtime ignores further samples, and does not broadcast x against them
     summed = plus(x, skip, last if is_centred else third)
     if is_centred:
         y = ops.LayerNormalization(epsilon=epsilon)(summed, scale, third)
@@ -80,6 +92,8 @@ def _embed_types(
     *rest: MaybeType,
 ) -> list[TensorType]:
     batch, steps = ctx.dims(ids, 2, "the token ids")
+    _expect_epsilon(ctx, a)
+    expect_present(ctx, rest, 2)
     positions = optional(rest, 4) if words.dtype.is_float else None
     if positions is None:
         rows = dims_from_rank(places, 1, "the position embeddings")[0]
@@ -96,6 +110,7 @@ def _embed_types(
         expect_shape(ctx, vector, width)
     if not words.dtype.is_float:
         expect_single(ctx, *rest[4:])
+        expect_present(ctx, rest, 9, 10, 12, 13, *([] if segments is None else [11]))
     result = words.like([batch, steps, width], None if words.dtype.is_float else ElementType.FLOAT32)
     return [result, ids.like([batch], ElementType.INT32), result]
 

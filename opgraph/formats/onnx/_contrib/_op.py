@@ -24,7 +24,7 @@ class ContribOp(Opaque):
 
     @cached_property
     def _attributes(self) -> Attributes:
-        return Attributes(self.payload.node)
+        return Attributes(self.payload.node, overhang=self.payload.functions.overhang)
 
     @cached_property
     def _body(self) -> "_Body":

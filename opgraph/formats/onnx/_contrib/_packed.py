@@ -55,6 +55,9 @@ def _product_type(ctx: Context, a: Attributes, x: TensorType, w: MaybeType, *res
     else:
         expect_shape(ctx, w, rows, -(-columns // max(block, 1)), block * a.integer("bits", 4) // 8)
         expect_shape(ctx, optional(rest, 3), rows)
+        zeros = optional(rest, 1)
+        if a.integer("bits", 4) == 8 and zeros is not None and zeros.dtype.is_float:
+            ctx.doubt("ONNX Runtime takes no float zero points for 8 bits")
         for parameter in filter(None, rest[:2]):
             expect_shape(ctx, parameter, *([rows, parameter.dims[1]] if parameter.rank == 2 else [parameter.size]))
     return x.like([*outer, a.count(given)])
@@ -106,6 +109,8 @@ def _product(
     rows, columns, bits, block = a.count("N"), a.count("K"), a.integer("bits", 4), a.count("block_size")
     if bits not in _BITS or a.flag("weight_prepacked"):
         return None
+    if groups is not None and (bits != 4 or (zeros is not None and zeros.dtype is ElementType.UINT8)):
+        return None  # with g_idx, the runtime reads only 4 bits as its documents say, and ignores packed zero points
     blocks, wide = -(-columns // block), x.astype("float32")
     if _may_quantise_input(a, zeros, groups) and (bits > 2 or 32 <= block <= 128):
         wide = _rounded_to_int8(wide, columns, block)
@@ -154,6 +159,8 @@ def _gather_type(
     per_byte, block = _per_byte(a, data.dtype), a.integer("block_size", 128)
     dims = [*data.dims[:-1], data.dims[-1] * per_byte]
     _expect_block(ctx, block)
+    if data.dtype.bits == 4 and a.integer("bits", 4) != 4:
+        ctx.doubt("bits must be 4 for 4-bit data")
     if data.dtype is ElementType.UINT8 and (axis or along != data.rank - 1 or not along):
         ctx.doubt("bytes are gathered along the first axis, and quantised along the last")
     blocks = [(size + block - 1) // block if at == along and block > 0 else size for at, size in enumerate(dims)]

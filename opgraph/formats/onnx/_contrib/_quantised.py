@@ -9,17 +9,20 @@ from ....dims import equal
 from ....graph import Context, Link, Op, Strength, Value, broadcast_links, constant, in_place_but
 from ....ops import matmul_dims
 from ....types import ElementType, Tensor, TensorType
-from ._products import conv_type, convolution, gemm_type, is_channels_last, pool_type, pooling
+from ._products import conv_type, convolution, gemm_type, is_channels_last, is_pooling_disputed, pool_type, pooling
 from ._registry import Attributes, body, links, optional, required, rule
 from ._support import (
     MaybeType,
     MaybeValue,
+    are_equal,
+    expect_present,
     expect_rank,
     expect_shape,
     expect_single,
     expect_single_or,
     in_layout,
     plus,
+    scaled,
 )
 
 
@@ -44,6 +47,8 @@ def _known_scales(parameters: Sequence[MaybeType]) -> list[float]:
 @rule("QLinearSigmoid", "QLinearLeakyRelu", "QLinearSoftmax")
 def _unary_type(ctx: Context, a: Attributes, x: TensorType, *parameters: MaybeType) -> TensorType:
     expect_single(ctx, *parameters)
+    if a.op_type == "QLinearSoftmax":
+        expect_present(ctx, parameters, 3)
     if a.op_type == "QLinearSoftmax" and not all(scale > 0 for scale in _known_scales(parameters[:1])):
         ctx.doubt("the input's scale must be positive")
     return x.like()
@@ -89,6 +94,7 @@ def _binary(a: Attributes, x: Value, *rest: MaybeValue) -> Value:
 @rule("QLinearWhere")
 def _where_type(ctx: Context, a: Attributes, condition: TensorType, x: TensorType, *rest: MaybeType) -> TensorType:
     expect_single(ctx, *rest[:2], *rest[3:])
+    expect_present(ctx, rest, 1, 4, 6)
     return x.like(ctx.broadcast(condition.dims, x.dims, required(rest, 2, "Y").dims))
 
 
@@ -119,6 +125,8 @@ def _concat(a: Attributes, scale: Value, zero: Value, *rest: MaybeValue) -> Valu
 @rule("QLinearAveragePool", "QLinearGlobalAveragePool")
 def _pool_type(ctx: Context, a: Attributes, x: TensorType, *parameters: MaybeType) -> TensorType:
     expect_single(ctx, *parameters)
+    if "Global" in a.op_type:
+        expect_present(ctx, parameters, 1, 3)
     expect_rank(ctx, x, 3, 4, 5)
     scales = _known_scales(parameters)
     if not all(scale > 0 for scale in scales) or (len(scales) == 2 and scales[0] >= 256 * scales[1]):
@@ -127,11 +135,10 @@ def _pool_type(ctx: Context, a: Attributes, x: TensorType, *parameters: MaybeTyp
 
 
 @body("QLinearAveragePool", "QLinearGlobalAveragePool")
-def _pool(a: Attributes, x: Value, *rest: MaybeValue) -> Value:
-    op = pooling(a)
-    if a.flag("count_include_pad"):  # unlike AveragePool, it divides by the whole kernel even past the pads
-        op = op.evolve(counted_end="window")
-    return _stepped(in_layout(is_channels_last(a), _real([x, *rest], 0), op), rest, 2, x.dtype)
+def _pool(a: Attributes, x: Value, *rest: MaybeValue) -> Value | None:
+    if is_pooling_disputed(a):
+        return None
+    return _stepped(in_layout(is_channels_last(a), _real([x, *rest], 0), pooling(a)), rest, 2, x.dtype)
 
 
 @links("QLinearGlobalAveragePool")
@@ -185,7 +192,10 @@ def _conv(a: Attributes, x: Value, *rest: MaybeValue) -> Value:
 def _gemm_type(ctx: Context, a: Attributes, x: TensorType, *rest: MaybeType) -> TensorType:
     y, zero = gemm_type(ctx, a, x, required(rest, 2, "B")), optional(rest, 7)
     expect_single(ctx, *rest[:2], *rest[6:])
-    expect_single_or(ctx, y.dims[1], required(rest, 3, "B's scale"), optional(rest, 4))
+    expect_present(ctx, rest, 4)
+    w_scale, w_zero = required(rest, 3, "B's scale"), optional(rest, 4)
+    expect_single_or(ctx, y.dims[-1], w_scale, w_zero)
+    expect_shape(ctx, w_zero, *w_scale.dims)
     if (bias := optional(rest, 5)) is not None:
         expect_rank(ctx, bias, 0, 1, 2)
         for have, want in zip(bias.dims[::-1], y.dims[::-1]):
@@ -196,7 +206,11 @@ def _gemm_type(ctx: Context, a: Attributes, x: TensorType, *rest: MaybeType) -> 
 
 
 @body("QGemm")
-def _gemm(a: Attributes, x: Value, x_scale: Value, x_zero: Value, w: Value, w_scale: Value, *rest: MaybeValue) -> Value:
+def _gemm(
+    a: Attributes, x: Value, x_scale: Value, x_zero: Value, w: Value, w_scale: Value, *rest: MaybeValue
+) -> Value | None:
+    if (optional(rest, 2) is None) != (optional(rest, 3) is None):
+        return None  # the output's scale and zero point go together
     x, w = (x.T if a.flag("transA") else x), (w.T if a.flag("transB") else w)
     sums = plus(ops.MatMulInteger()(x, w, x_zero, optional(rest, 0)), optional(rest, 1))
     y = sums.astype("float32") * (x_scale * w_scale * a.number("alpha", 1.0))
@@ -211,17 +225,46 @@ def _float_product_type(ctx: Context, a: Attributes, x: TensorType, w: TensorTyp
         rest = required(rest, 1, "B's scale"), *rest[3:]
     expect_rank(ctx, w, *range(2, 9))
     expect_single_or(ctx, w.dims[-1], required(rest, 0, "B's scale"), optional(rest, 1))
+    if w.rank > 2:
+        expect_single(ctx, optional(rest, 1))
     expect_shape(ctx, optional(rest, 2), w.dims[-1])
     return result
 
 
+def _is_single(scale: Value) -> bool:
+    return len(scale.shape) < 2 and all(size.value == 1 for size in scale.shape)
+
+
+def _is_scaled_before_the_bias(w: Value, first: Value, second: Value) -> bool:
+    """True if one scale is a single number, and the other is too or has one for each column of `w`.
+
+    The runtime applies scales of other shapes after the bias, against its documents.
+    """
+    if not _is_single(first):
+        first, second = second, first
+    if not _is_single(first):
+        return False
+    if _is_single(second) or (len(second.shape), len(w.shape)) == (1, 2):
+        return True
+    wanted = [*w.shape[:-2], 1, w.shape[-1]]
+    return len(second.shape) == len(w.shape) and all(map(are_equal, second.shape, wanted))
+
+
 @body("MatMulIntegerToFloat")
-def _float_product(a: Attributes, x: Value, w: Value, x_scale: Value, w_scale: Value, *rest: MaybeValue) -> Value:
-    sums = ops.MatMulInteger()(x, w, optional(rest, 0), optional(rest, 1))
-    return plus(sums.astype(x_scale.dtype) * (x_scale * w_scale), optional(rest, 2))
+def _float_product(
+    a: Attributes, x: Value, w: Value, x_scale: Value, w_scale: Value, *rest: MaybeValue
+) -> Value | None:
+    x_zero, w_zero, bias = (optional(rest, at) for at in range(3))
+    if bias is not None and not _is_scaled_before_the_bias(w, x_scale, w_scale):
+        return None
+    if min(len(x.shape), len(w.shape)) < 2 and max(len(x_scale.shape), len(w_scale.shape)) > 1:
+        return None  # the scales would broadcast against an axis that the product of a vector lacks
+    return plus(scaled(ops.MatMulInteger()(x, w, x_zero, w_zero), x_scale, w_scale).astype(x_scale.dtype), bias)
 
 
 @body("DynamicQuantizeMatMul")
-def _dynamic_product(a: Attributes, x: Value, w: Value, w_scale: Value, w_zero: MaybeValue, bias: MaybeValue) -> Value:
+def _dynamic_product(
+    a: Attributes, x: Value, w: Value, w_scale: Value, w_zero: MaybeValue, bias: MaybeValue
+) -> Value | None:
     steps, scale, zero = ops.DynamicQuantizeLinear()(x)
     return _float_product(a, steps, w, scale, w_scale, zero, w_zero, bias)

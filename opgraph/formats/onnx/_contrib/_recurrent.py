@@ -27,6 +27,8 @@ def _types(ctx: Context, a: Attributes, x: TensorType, w: TensorType, *rest: May
             expect_shape(ctx, each, directions, *[4 * hidden] * (scale is not None and scale.rank == 2))
         if zero is not None and zero.rank == 2 and not _suits_the_runtime(zero):
             ctx.doubt("zero points for each channel must be equal if they are unsigned, and 0 if they are signed")
+    if a.number("clip", 1.0) <= 0:
+        ctx.doubt("clip must be positive")
     state: list[Dim | int] = [directions, batch, hidden]
     return [x.like([steps, *state]), x.like(state), x.like(state)]
 

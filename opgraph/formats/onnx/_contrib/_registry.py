@@ -96,7 +96,8 @@ def required(inputs: Sequence[_T | None], at: int, what: str) -> _T:
 class Attributes:
     """A node's attributes, each checked as it is read. These ops have no schema that would do so."""
 
-    def __init__(self, node: NodeProto, opset: int = 1) -> None:
+    def __init__(self, node: NodeProto, opset: int = 1, overhang: bool = False) -> None:
+        self.overhang = overhang  # whether the model was loaded with that option, for poolings
         self.opset = opset  # the version of the op's domain
         self.op_type, self.wanted = node.op_type, tuple(map(bool, node.output))
         self._values = {attribute.name: plain(attribute) for attribute in node.attribute}

@@ -55,6 +55,12 @@ def expect_rank(ctx: Context, x: TensorType, *ranks: int) -> None:
         ctx.doubt(f"an input must have rank {' or '.join(map(str, ranks))}, found {x.rank}")
 
 
+def expect_present(ctx: Context, inputs: Sequence[MaybeType], *places: int) -> None:
+    """Inputs that have an obvious default, but that the runtime does not let a node leave out."""
+    if any(at >= len(inputs) or inputs[at] is None for at in places):
+        ctx.doubt("it lacks an input that ONNX Runtime needs")
+
+
 def expect_single(ctx: Context, *inputs: MaybeType) -> None:
     for x in filter(None, inputs):
         expect_shape(ctx, x, *[1] * min(x.rank, 1))
@@ -83,6 +89,16 @@ def in_layout(channels_last: bool, x: Value, build: Callable[[Value], Value]) ->
         return build(x)
     rank = len(x.shape)
     return build(x.transpose(0, rank - 1, *range(1, rank - 1))).transpose(0, *range(2, rank), 1)
+
+
+def are_equal(a: Dim, b: Dim | int) -> bool:
+    """True only if the sizes are equal whatever their symbols stand for."""
+    return (a - b).value == 0
+
+
+def scaled(sums: Value, x_scale: Value, w_scale: Value) -> Value:
+    """Sums of integer products as float32, since they overflow float16 before they are scaled."""
+    return sums.astype("float32") * (x_scale.astype("float32") * w_scale.astype("float32"))
 
 
 def plus(x: Value, *others: MaybeValue) -> Value:
