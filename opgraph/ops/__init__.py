@@ -136,16 +136,12 @@ from ._standard import (
     Mish,
     NegativeLogLikelihoodLoss,
     Pack,
-    RegexFullMatch,
     SoftmaxCrossEntropyLoss,
-    StringConcat,
-    StringNormalizer,
-    StringSplit,
     SwiGLU,
     Swish,
-    TfIdfVectorizer,
     Unpack,
 )
+from ._text import RegexFullMatch, StringConcat, StringNormalizer, StringSplit, TfIdfVectorizer
 from ._unary import (
     Abs,
     Acos,

@@ -23,7 +23,6 @@ from ._unary import Expm1
 
 _Maybe = TensorType | None
 _Types = list[ValueType]
-_TEXT = frozenset([ElementType.STRING])
 _BYTES = frozenset([ElementType.UINT8])
 _INT64, _FLOAT32 = ElementType.INT64, ElementType.FLOAT32
 
@@ -355,72 +354,29 @@ class Unpack(_Codes):
         return self._infer(ctx, x, count)
 
 
-class _OfOne(Standard):
+class UnaryStandard(Standard):
+    """A rare op with one input."""
+
     def infer(self, ctx: Context, x: TensorType) -> _Types:
         return self._infer(ctx, x)
 
 
-class DequantizePacked(_OfOne):
+class DequantizePacked(UnaryStandard):
     """A tensor of floats from the bytes of a packed quantisation format."""
 
     element_types = _BYTES
+    dequantizes = True
     format: str
     shape: tuple[int, ...]
     output_dtype: ElementType = _FLOAT32
 
 
-class ImageDecoder(_OfOne):
+class ImageDecoder(UnaryStandard):
     """The pixels of an image file's bytes."""
 
     element_types = _BYTES
     pixel_format: str = "RGB"
 
-
-class RegexFullMatch(_OfOne):
-    """Whether each string matches a pattern."""
-
-    element_types = _TEXT
-    pattern: str | None = None
-
-
-class StringConcat(Standard):
-    """Joins strings pairwise, with broadcasting."""
-
-    element_types = _TEXT
-
-    def infer(self, ctx: Context, a: TensorType, b: TensorType) -> _Types:
-        return self._infer(ctx, a, b)
-
-
-class StringNormalizer(_OfOne):
-    """Drops stop words, and changes the letter case."""
-
-    element_types = _TEXT
-    case_change_action: str = "NONE"
-    is_case_sensitive: bool = False
-    locale: str | None = None
-    stopwords: tuple[str, ...] | None = None
-
-
-class StringSplit(_OfOne):
-    """The parts of each string, and how many there are."""
-
-    outputs = (2, 2)
-    element_types = _TEXT
-    delimiter: str | None = None
-    maxsplit: int | None = None
-
-
-class TfIdfVectorizer(_OfOne):
-    """Counts or weighs the n-grams in each row."""
-
-    element_types = _TEXT | INTEGERS
-    mode: str
-    min_gram_length: int
-    max_gram_length: int
-    max_skip_count: int
-    ngram_counts: tuple[int, ...]
-    ngram_indexes: tuple[int, ...]
-    pool_int64s: tuple[int, ...] | None = None
-    pool_strings: tuple[str, ...] | None = None
-    weights: tuple[float, ...] | None = None
+    def can_fold(self, *inputs: Tensor | None) -> bool:
+        """ONNX Runtime has no kernel to check it against, and decoders of lossy formats differ."""
+        return False

@@ -198,3 +198,20 @@ def test_ops_that_take_a_map(op, attributes, value_type, x):
     assert_all_close(og.evaluate(graph, {"x": x}).values(), expected)
     with pytest.raises(og.errors.EvaluationError, match="must be a dict"):
         og.evaluate(graph, {"x": ROWS})
+
+
+@pytest.mark.parametrize(
+    ("op", "attributes", "x"),
+    [
+        ("Scaler", {"offset": [0.5, 0.25], "scale": [0.5, 1.25]}, np.int64([[3, 4]])),
+        ("Normalizer", {"norm": "L2"}, np.int32([[2**16, 1]])),
+        ("TreeEnsembleRegressor", leaves("target") | {"n_targets": 2, "base_values": [1.0, 2.0]}, ROWS),
+    ],
+    ids=["integers", "overflow", "no weights"],
+)
+def test_folding_keeps_the_results_of_the_runtime(op, attributes, x):
+    model = model_of(op, 1, attributes, tensor(x.shape, x.dtype))
+    model.graph.initializer.append(numpy_helper.from_array(x, model.graph.input.pop().name))
+    graph = og.load(model)
+    og.fold_constants(graph)
+    assert_all_close(run_ort(graph, {}), run_ort(model, {}))

@@ -7,7 +7,7 @@ from ...dims import Dim, symbol
 from ...errors import EvaluationError, ShapeError
 from ...graph import Context
 from ...ops import Foreign
-from ...types import UNKNOWN_TYPE, Datum, ElementType, TensorType, ValueType, map_dims, tensor_inside
+from ...types import UNKNOWN_TYPE, Datum, ElementType, Tensor, TensorType, ValueType, map_dims, tensor_inside
 from ._functions import Definition
 from ._types import read_type, write_type
 
@@ -48,6 +48,10 @@ class Delegated(Foreign):
             )
 
         return [map_dims(read_type(found.get(name, TypeProto())), inward) for name in node.output]
+
+    def can_fold(self, *inputs: Tensor | None) -> bool:
+        """The reference evaluator is wrong for some inputs, so only ops that are checked against a runtime fold."""
+        return False
 
     def compute(self, *inputs: Datum) -> tuple[Datum, ...]:
         from onnx.reference import ReferenceEvaluator  # slow to import

@@ -32,6 +32,11 @@ _KERNELS: dict[str, Callable[..., Any]] = _features.KERNELS | _predictors.KERNEL
 _TAKE_MAPS = ("DictVectorizer", "CastMap")
 
 
+def _has_squares_in_range(x: Tensor) -> bool:
+    """ONNX Runtime squares integers in their own type, where they may overflow."""
+    return x.dtype.is_float or bool((np.square(x.read().astype(float)) < np.iinfo(x.dtype.numpy).max).all())
+
+
 class MlOp(Delegated):
     """Its shapes and its kernel are ours, and its element types come from the `onnx` package."""
 
@@ -98,6 +103,8 @@ class MlOp(Delegated):
         if self.undeclared_attributes().get("post_transform", "NONE") not in ("NONE", 0):
             return False
         tensors = [x for x in inputs if isinstance(x, Tensor)]
+        if self.op_type == "Normalizer" and not all(map(_has_squares_in_range, tensors)):
+            return False
         return all(not x.dtype.is_float or bool(np.isfinite(x.read()).all()) for x in tensors)
 
     def axis_links(self, inputs: Sequence[TensorType | None], outputs: Sequence[TensorType]) -> list[Link]:

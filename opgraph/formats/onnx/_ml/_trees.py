@@ -177,7 +177,9 @@ def _regressor(a: Attributes, x: Array) -> Array:
         raise InvalidAttributeError(f"aggregate_function must be one of {', '.join(_AGGREGATES)}, found {aggregate!r}")
     if len(base) not in (0, targets):
         raise InvalidAttributeError(f"base_values must have {targets} values, found {len(base)}")
-    scores, _ = _forest_of_ids(a, x, "target").scores(x, targets, aggregate)
+    scores, has_score = _forest_of_ids(a, x, "target").scores(x, targets, aggregate)
+    if targets > 1 and len(base) and not has_score[:, base != 0].all():
+        raise EvaluationError("ONNX Runtime departs from the spec for a target that has a base value but no weight")
     return transformed(scores + base if len(base) else scores, post_transform(a)).astype(np.float32)
 
 

@@ -1,0 +1,67 @@
+"""The ops on strings and tokens, against ONNX Runtime, in cases where `onnx`'s reference evaluator differs from it."""
+
+import numpy as np
+import pytest
+
+import opgraph as og
+from opgraph import ops
+from tests.support import op_names, parse, run_ort
+
+TEXTS = np.array(["A b", "a", "", "  a  b ", "a,,b", "12"], object)
+ACCENTS = np.array(["straße", "é", "٣", "a\tb"], object)
+GRAMS = {"min_gram_length": 1, "max_gram_length": 2, "max_skip_count": 1, "ngram_counts": [0, 2]}
+GRAMS |= {"pool_int64s": [1, 2, 1, 2, 2, 2], "ngram_indexes": [3, 0, 4, 1], "weights": [0.5, 2.0, 3.0, 7.0]}
+
+
+def assert_equal(found, expected):
+    for ours, theirs in zip(found, expected, strict=True):
+        assert (ours.dtype, ours.shape, ours.tolist()) == (theirs.dtype, theirs.shape, theirs.tolist())
+
+
+def outputs_of(op, x):
+    results = op(x)
+    return list(results) if isinstance(results, tuple) else [results]
+
+
+@pytest.mark.parametrize(
+    ("op", "data", "can_fold"),
+    [
+        (ops.StringNormalizer(case_change_action="UPPER", stopwords=["A"], locale="C"), TEXTS, True),
+        (ops.StringNormalizer(stopwords=["a"], is_case_sensitive=True, locale="C"), TEXTS[None, 1:2], True),
+        (ops.StringNormalizer(case_change_action="UPPER", locale="C.UTF-8"), ACCENTS, False),
+        (ops.StringSplit(delimiter=","), TEXTS, True),
+        *((ops.StringSplit(maxsplit=limit), TEXTS, True) for limit in (None, 0, 1)),
+        (ops.StringSplit(), ACCENTS, False),
+        (ops.RegexFullMatch(pattern=r"\w+"), np.concatenate([TEXTS, ACCENTS]), False),
+        *(
+            (ops.TfIdfVectorizer(mode=mode, **GRAMS), np.int64([[1, 2, 2, 1], [2, 0, 2, 0]]), True)
+            for mode in ("TF", "IDF", "TFIDF")
+        ),
+    ],
+    ids=lambda x: getattr(x, "name", ""),
+)
+def test_kernels_and_folding(op, data, can_fold):
+    x = og.parameter("x", og.constant(data).dtype, data.shape)
+    graph = og.Graph([x], outputs_of(op, x))
+    expected = run_ort(graph, {"x": data})
+    assert_equal(og.evaluate(graph, {"x": data}).values(), expected)
+    fixed = og.Graph([], outputs_of(op, og.constant(data)))
+    og.fold_constants(fixed)
+    assert op.can_fold(og.constant(data).tensor) == can_fold
+    assert_equal(run_ort(fixed, {}), expected)
+
+
+@pytest.mark.parametrize(("pattern", "text"), [("[[:alpha:]]+", "a"), (r"\pL", "a"), ("a$\n", "a\n"), ("(?i)É", "é")])
+def test_a_pattern_that_python_reads_otherwise_is_refused(pattern, text):
+    x = og.parameter("x", "string", [1])
+    with pytest.raises(og.errors.EvaluationError, match="RE2"):
+        og.evaluate(og.Graph([x], [ops.RegexFullMatch(pattern=pattern)(x)]), {"x": np.array([text], object)})
+
+
+def test_an_op_of_the_reference_evaluator_is_not_folded():
+    text = """() => (float[1] y, float[1] sums) <float rate = {0.5}, int64 step = {0}, float[1] x = {1}> {
+        y, sums = ai.onnx.preview.training.Adagrad(rate, step, x, x, x)
+    }"""
+    graph = og.load(parse(text, domains=', "ai.onnx.preview.training": 1'))
+    og.fold_constants(graph)
+    assert op_names(graph) == ["Adagrad"]
