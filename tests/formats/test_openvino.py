@@ -5,7 +5,7 @@ import pytest
 
 import opgraph as og
 from opgraph import ops
-from tests.support import assert_same, run_openvino
+from tests.support import assert_same, parse, run_openvino, run_ort
 
 X = np.random.default_rng(0).standard_normal((2, 4, 6, 6), "f")
 LAYERS = {
@@ -80,3 +80,39 @@ def test_an_op_without_a_layer_is_named(tmp_path):
     with pytest.raises(og.errors.FormatError, match="Det 'volume'"):
         og.save(og.Graph([x], [ops.Det()(x, name="volume")]), tmp_path / "a.xml")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("has_names", [True, False])
+def test_version_10_keeps_the_interface_that_openvino_gives_it(has_names, tmp_path):
+    x = theirs.parameter([2, 3], np.float16, name="input")
+    top, flags = theirs.topk(x, 2, 1, "max", "value", "i64", name="top"), theirs.less(x, np.float16(1), name="less")
+    outputs = [*top.outputs(), flags.output(0)]
+    for at, port in enumerate([x.output(0), *outputs]):
+        port.set_names({f"tensor{at}"} if has_names else set())
+    openvino.save_model(openvino.Model(outputs, [x]), old := tmp_path / "old.xml", compress_to_fp16=False)
+    old.write_text(old.read_text().replace('version="11"', 'version="10"').replace("output_names", "unused"))
+    graph, array = og.load(old), np.float32([[0, 2, 1], [5, -3, 4]])
+    og.save(graph, new := tmp_path / "new.xml")
+    before, after = (openvino.Core().read_model(path) for path in (old, new))
+    for was, port in zip([*before.inputs, *before.outputs], [*after.inputs, *after.outputs], strict=True):
+        assert port.element_type == was.element_type and port.names >= was.names
+    assert_same(og.evaluate(graph, {graph.inputs[0].name: array}), run_openvino(old, [array]))
+    assert_same(run_openvino(new, [array]), run_openvino(old, [array]))
+
+
+def test_metadata_and_the_defaults_of_inputs_come_back(tmp_path):
+    model = parse("(float[N] w, float[2] x) => (float[2] y) <float[2] w = {3, 4}> { y = Mul(x, w) }")
+    graph, feed = og.load(model), {"x": np.float32([1, 2])}
+    graph.metadata = {"names": "cat\n<dog>", "a b/c": "", "info": "x"}
+    og.save(graph, path := tmp_path / "a.xml")
+    assert openvino.Core().read_model(path).get_rt_info(["framework"]).value == graph.metadata
+    assert_same(run_openvino(path, feed), run_ort(model, feed))
+    back = og.load(path)
+    assert back.metadata == graph.metadata
+    assert [(value.name, value.shape) for value in back.inputs] == [("w", ["N"]), ("x", [2])]
+    for given in feed, feed | {"w": np.float32([7])}:
+        assert_same(run_ort(back, given), run_ort(model, given))
+    del back.metadata["names"]
+    back.freeze_defaults()
+    og.save(back, path)
+    assert og.load(path).metadata == back.metadata and len(og.load(path).inputs) == 1

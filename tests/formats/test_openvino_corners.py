@@ -32,6 +32,13 @@ LAYERS = {
     "Gather-7 from the end of a shape": (lambda x: layer("Gather", 7, o.shape_of(x), [-1], 0), IMAGE),
     "NormalizeL2 in float16": (lambda x: o.normalize_l2(x, [1], 1e-10, "add"), np.float16([[0, 0], [300, 400]])),
     "SAME under ceil": (lambda x: o.avg_pool(x, [4], [0], [0], [2], False, "ceil", "same_upper"), SIGNAL),
+    "Floor of integers": (o.floor, np.int32([-3, 0, 7])),
+    "Sqrt of integers": (o.sqrt, np.int32([0, 2, 3, 7, 8])),
+    "Log of constant integers": (lambda x: o.add(x, o.log(np.int32([2, 7]))), np.int32([0, 1])),
+    "bytes saturate": (lambda x: o.multiply(x, np.int8(3)), np.int8([-100, 7, 100])),
+    "AdaptiveAvgPool of integers": (lambda x: o.adaptive_avg_pool(x, [2]), np.int32([[[1, 2, 5]]])),
+    "Convert to 8-bit floats": (lambda x: o.convert(o.convert(x, "f8e4m3"), "f32"), f32([3.6251, 448, 470, -np.inf])),
+    "Convert to 4 bits": (lambda x: o.convert(o.convert(x, "i4"), "f32"), f32([0.9, -2.5, 6.7])),
     "a counted overhang": (lambda x: o.avg_pool(x, [2], [1], [1], [3], False, "ceil"), SIGNAL),
 }
 

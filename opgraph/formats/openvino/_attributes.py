@@ -1,7 +1,8 @@
 """How IR spells attributes and element types."""
 
 import enum
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...errors import InvalidAttributeError
@@ -18,6 +19,22 @@ PRECISIONS = _PRECISIONS | {ElementType.BOOL: "BOOL", ElementType.DYNAMIC: "UNSP
 _NOT_IN_IR = ("complex", "float6_", "int2", "float8_e4m3fnuz", "float8_e5m2fnuz")
 DTYPES = frozenset(dtype for dtype in ElementType if not dtype.startswith(_NOT_IN_IR))
 BY_PRECISION = {name: dtype for dtype, name in PRECISIONS.items()}
+
+
+def split_names(text: str) -> tuple[str, ...]:
+    """The tensor names in an attribute. A comma within a name is escaped."""
+    return tuple(name.replace("\\,", ",") for name in re.split(r"(?<!\\),", text) if name)
+
+
+def join_names(names: Sequence[str]) -> str:
+    return ",".join(name.replace(",", "\\,") for name in names)
+
+
+def tensor_name(layer_name: str, output: int, names: Sequence[str]) -> str:
+    """The name that we give to a layer's output: one of its tensor names or, if it has none, the layer's."""
+    if names:
+        return layer_name if layer_name in names else names[0]
+    return f"{layer_name}.{output}" if output else layer_name
 
 
 def parse(kind: AttributeKind, name: str, text: str) -> Any:

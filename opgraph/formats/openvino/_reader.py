@@ -27,10 +27,12 @@ from ...graph import (
 from ...types import Array, ElementType, PartialShape, Tensor, TensorType, tensor_inside
 from .._files import SideFile, from_bytes
 from .._side_files import ir_weights_path
-from ._attributes import BY_PRECISION
+from ._attributes import BY_PRECISION, split_names, tensor_name
 from ._layers import Layer, Made, UnsupportedError, attribute, import_layer, make
+from ._model_info import read_defaults, read_metadata
 from ._sources import LayerSource, NetSource, PortSource, StateLayer, UnknownLayer
 from ._symbols import labelled, read_labels
+from ._version_10 import upgrade
 
 _MAX_DEPTH = 100
 _STATE_LAYERS = ("ReadValue", "Assign")
@@ -67,10 +69,6 @@ def _xml(element: Element | None) -> bytes:
     return b"" if element is None else tostring(element).strip()
 
 
-def _names(text: str) -> tuple[str, ...]:
-    return tuple(name.replace("\\,", ",") for name in re.split(r"(?<!\\),", text) if name)
-
-
 def _shape(text: str) -> PartialShape:
     if not _SHAPE.fullmatch(text):
         raise FormatError(f"cannot read the shape {text!r}")
@@ -104,13 +102,19 @@ class _Reader:
         self._path = path
         self._weights: SideFile | None = None
         self._depth = 0
+        self._added_names: dict[Element, str] = {}  # by port
+        self._defaults: dict[Element, str] = {}  # the declared shape, by layer
 
     def graph(self, net: Element) -> Graph:
+        self._added_names = upgrade(net) if net.get("version") == "10" else {}
+        self._defaults = read_defaults(net)
+        for layer in self._defaults:
+            layer.set("type", "Parameter")
         layers = [(layer, [value for value, _ in made]) for layer, made in self._layers(net, {})]
         inputs = {values[0].name: values[0] for layer, values in layers if layer.get("type") == "Parameter"}
         types = {name: _declared_type(value) for name, value in inputs.items()}
         for name, kind in labelled(types, read_labels(net)).items():
-            inputs[name].node.op = ops.Parameter(type=kind)
+            inputs[name].node.op = declaration(inputs[name]).evolve(type=kind)
         return self._assemble(net, layers)
 
     def _body(self, body: Element, parameters: Mapping[str, Value]) -> dict[str, _Typed]:
@@ -177,7 +181,7 @@ class _Reader:
         outputs: list[Value] = []
         results = {}
         for layer, (value, *_) in (entry for entry in layers if entry[0].get("type") == "Result"):
-            wanted = _names(layer.get("output_names", ""))
+            wanted = split_names(layer.get("output_names", ""))
             if value in outputs or (value in inputs and wanted and value.name not in wanted):
                 value = make(ops.Identity(), value)
             if value not in inputs:
@@ -195,6 +199,7 @@ class _Reader:
                 value.name = namer.name(value.name)
         graph = raw_graph(inputs, outputs, net.get("name", "graph"), nodes)
         graph.source = NetSource(tuple(_xml(child) for child in net if child.tag not in ("layers", "edges")), results)
+        graph.metadata = read_metadata(net)
         return graph
 
     def _layer(self, element: Element, feeds: list[_Typed], results: list[TensorType]) -> list[Value]:
@@ -218,13 +223,19 @@ class _Reader:
         node: Node = values[0].node
         node.name, node.source = name, LayerSource(_xml(element.find("rt_info")))
         for at, (value, port) in enumerate(zip(values, outputs)):
-            names = _names(port.get("names", ""))
+            names = split_names(port.get("names", ""))
+            value.name = tensor_name(name, at, names)
+            if port in self._added_names:
+                names = (*names, self._added_names[port])
             value.aliases = names
             value.source = PortSource(names, _xml(port.find("rt_info")))
-            value.name = name if name in names else names[0] if names else f"{name}.{at}" if at else name
         return values
 
     def _known(self, layer: Layer) -> Made:
+        if layer.element in self._defaults:
+            default = self._tensor(layer.data)
+            kind = TensorType(default.dtype, _shape(self._defaults[layer.element]))
+            return make(ops.Parameter(type=kind, default=default))
         if layer.type == "Parameter":
             return make(ops.Parameter(type=TensorType(layer.get("element_type"), _shape(layer.get("shape")))))
         if layer.type == "Const" and _is_readable(layer.data):

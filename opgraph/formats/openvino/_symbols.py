@@ -1,13 +1,13 @@
 """The names of the inputs' dims. IR has only intervals, so the names go into the model's `rt_info`."""
 
-import json
 from collections.abc import Sequence
-from xml.etree.ElementTree import Element, SubElement
+from xml.etree.ElementTree import Element
 
 from ...dims import Dim, Symbol, parse_formula, symbol
 from ...errors import FormatError
 from ...graph import Value, declaration
 from ...types import TensorType, dims_in
+from ._model_info import get_entry, set_entry
 
 _TAG = "opgraph_dims"  # its value is JSON: for each input, a formula or null for each dim
 Labels = dict[str, list[str | None]]
@@ -22,25 +22,15 @@ def _label(dim: Dim) -> str | None:
 
 def write_labels(net: Element, inputs: Sequence[Value]) -> None:
     labels = {value.name: list(map(_label, dims_in(declaration(value).type))) for value in inputs}
-    named = {name: texts for name, texts in labels.items() if any(texts)}
-    info = net.find("rt_info")
-    for stale in net.findall(f"rt_info/{_TAG}"):
-        assert info is not None
-        info.remove(stale)
-    if named:
-        SubElement(SubElement(net, "rt_info") if info is None else info, _TAG, value=json.dumps(named))
+    set_entry(net, _TAG, {name: texts for name, texts in labels.items() if any(texts)})
 
 
 def read_labels(net: Element) -> Labels:
-    found = net.find(f"rt_info/{_TAG}")
-    text = "{}" if found is None else found.get("value", "")
-    try:
-        labels = json.loads(text)
-    except (ValueError, RecursionError):
-        labels = None
-    lists = labels.values() if isinstance(labels, dict) else [None]
-    if not all(isinstance(texts, list) and all(isinstance(x, str | None) for x in texts) for texts in lists):
-        raise FormatError(f"<{_TAG}> must hold a list of labels for each input as JSON, found {text[:80]!r}")
+    labels = {}
+    for name, texts in get_entry(net, _TAG).items():
+        if not isinstance(texts, list) or not all(isinstance(text, str | None) for text in texts):
+            raise FormatError(f"<{_TAG}> must hold a list of labels for each input, found {texts!r:.80}")
+        labels[name] = texts
     return labels
 
 

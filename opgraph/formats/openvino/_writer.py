@@ -11,18 +11,20 @@ from defusedxml.ElementTree import fromstring
 from ... import ops
 from ...dims import Dim
 from ...errors import FormatError, OpgraphError
-from ...graph import Graph, Namer, Node, Value, nodes_between
+from ...graph import Graph, Namer, Node, Value, declaration, nodes_between
 from ...passes import RemoveDeadNodes, lowering
-from ...types import Tensor, TensorType
+from ...types import ElementType, Tensor, TensorType
 from .._files import Layout, save_pair
-from ._attributes import DTYPES, PRECISIONS, spell
+from ._attributes import DTYPES, PRECISIONS, join_names, spell, split_names
 from ._dialect import IrDialect
 from ._layers import Body, Spec, captured_tensor, spec_of
+from ._model_info import write_defaults, write_metadata
 from ._sources import LayerSource, NetSource, PortSource, UnknownLayer
 from ._symbols import write_labels
 
 _NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _REFUSAL = "the model cannot be converted to OpenVINO IR"
+_WITH_DEFAULTS = " while its defaults can be overridden (`simplify --freeze-defaults` makes constants of them)"
 # Without this mark, OpenVINO multiplies by the reciprocal, and a whole quotient may come out just below itself.
 _TRUE_DIVISION = b'<rt_info><attribute name="nonconvertable_divide" version="0" /></rt_info>'
 _BEFORE_ROUNDING = (
@@ -34,7 +36,6 @@ _MAX_STEPS_TO_ROUNDING = 8
 
 def write_ir(graph: Graph, path: Path, sides: Sequence[Path]) -> None:
     graph = graph.clone()
-    graph.freeze_defaults()
     if not isinstance(graph.source, NetSource):
         RemoveDeadNodes().run(graph)
     graph.infer()
@@ -42,14 +43,15 @@ def write_ir(graph: Graph, path: Path, sides: Sequence[Path]) -> None:
     try:
         net = _model(lowering.legalised(lowering.without_calls(graph), IrDialect()), weights)
     except lowering.BlockedError as error:
-        raise error.described(_REFUSAL) from None
+        has_defaults = graph.required_inputs != graph.inputs
+        raise error.described(_REFUSAL + (_WITH_DEFAULTS if has_defaults else "")) from None
 
     def render(start: int) -> bytes:
         for data, offset in weights.offsets:
             data.set("offset", str(start + offset))
         text = tostring(net, "unicode")
         if found := _NOT_XML.search(text):
-            raise FormatError(f"a name holds the character {found[0]!r}, which XML cannot")
+            raise FormatError(f"a name or the metadata holds the character {found[0]!r}, which XML cannot")
         return f'<?xml version="1.0"?>\n{text}\n'.encode()
 
     save_pair(path, sides, weights.layout, render)
@@ -75,10 +77,12 @@ def _model(graph: Graph, weights: _Weights) -> Element:
     writer.write_nodes(graph, graph.inputs)
     for value in graph.outputs:
         name, rt_info = source.results.get(value.name, (f"{value.name}/sink_port_0", b""))
-        writer.result(value, name, rt_info).set("output_names", value.name.replace(",", "\\,"))
+        writer.result(value, name, rt_info).set("output_names", join_names(writer.names_of(value)))
     for extra in source.extras:
         _append(net, extra)
     write_labels(net, graph.inputs)
+    write_metadata(net, graph.metadata)
+    write_defaults(net, writer.defaults)
     _check_state(net)
     indent(net, "\t")
     return net
@@ -145,6 +149,8 @@ class _Writer:
         self._ports: dict[Value, tuple[Element, Element]] = {}
         self._layer_names: set[str] = set()
         self._namer = Namer()
+        self.defaults: dict[str, str] = {}
+        """For each Const layer that stands for an input with a default, the input's shape."""
 
     def write_nodes(self, graph: Graph, parameters: Sequence[Value]) -> None:
         for value in parameters:
@@ -161,12 +167,26 @@ class _Writer:
     def result(self, value: Value, name: str, rt_info: bytes = b"") -> Element:
         return self._layer(name, Spec("Result", 1, [value]), rt_info)
 
+    def names_of(self, output: Value) -> list[str]:
+        """An output's own name, and then the other names that its file gave it."""
+        written = split_names(self._ports[output][1].get("names", ""))
+        return list(dict.fromkeys([output.name, *(name for name in output.aliases if name in written)]))
+
     def _parameter(self, value: Value) -> None:
         node, dims = value.node, self._tensor_type(value).known_dims
         if value.dtype not in DTYPES:
             raise FormatError(f"{_REFUSAL}: the input {value.name!r} holds {value.dtype}, which OpenVINO does not have")
-        data = {"shape": "..." if dims is None else ",".join(map(_interval, dims)), "element_type": value.dtype}
-        self._outputs(self._layer(node.name or value.name, Spec("Parameter", 1, [], data), _rt_info(node)), [value])
+        name, shape = node.name or value.name, "..." if dims is None else ",".join(map(_interval, dims))
+        default = declaration(value).default if self._tensor_names is not None else None
+        if default is None:
+            spec = Spec("Parameter", 1, [], {"shape": shape, "element_type": value.dtype})
+            layer = self._layer(name, spec, _rt_info(node))
+        elif default.dtype is ElementType.STRING:
+            raise FormatError(f"{_REFUSAL}: the default of the input {value.name!r} holds strings")
+        else:  # OpenVINO has no optional inputs
+            layer = self._constant(name, default, _rt_info(node))
+            self.defaults[layer.attrib["name"]] = shape
+        self._outputs(layer, [value])
 
     def _constant(self, name: str, tensor: Tensor, rt_info: bytes) -> Element:
         layer = self._layer(name, Spec("Const", 1, [], {"element_type": tensor.dtype, "shape": tensor.shape}), rt_info)
@@ -299,6 +319,4 @@ class _Writer:
             if name and self._tensor_names.setdefault(name, value) is value
         ]
         if names:
-            port.set(
-                "names", ",".join([*filter(None, [port.get("names")]), *(name.replace(",", "\\,") for name in names)])
-            )
+            port.set("names", join_names([*split_names(port.get("names", "")), *names]))

@@ -201,6 +201,8 @@ def adaptive_pool(op: AdaptivePool, x: Value) -> Made:
     """Gathers each bin along one axis at a time, repeating its last element up to the widest bin's length."""
     rank = len(op.output_size) + 2
     maximum, sizes = op if isinstance(op, ops.AdaptiveMaxPool) else None, Measures(x, rank)
+    if not maximum and x.dtype.is_integer:
+        return converted(ops.Round()(op(converted(x, ElementType.FLOAT64))), x.dtype)
     places: Value | None = None
     if maximum and maximum.with_indices:
         count = ops.Range()(0, sizes.scalar(product(sizes.dims[2:])), 1)

@@ -3,6 +3,7 @@
 from . import (
     _attention as _attention,
     _control as _control,
+    _conversion as _conversion,
     _elementwise as _elementwise,
     _indexing as _indexing,
     _interpolation as _interpolation,
@@ -22,8 +23,17 @@ from ._importing import (
     Made as Made,
     UnsupportedError as UnsupportedError,
     attribute as attribute,
-    import_layer as import_layer,
+    importer_of,
     layers_read as layers_read,
     make as make,
 )
+from ._integers import read_integer_layer
 from ._windows import may_not_fit as may_not_fit
+
+
+def import_layer(layer: Layer) -> Made:
+    """The layer as our ops, or an `UnsupportedError`."""
+    name, importer = importer_of(layer)
+    layer = layer._replace(type=name)
+    takes_integers = layer.ports and layer.ports[0].dtype.is_integer
+    return read_integer_layer(layer, importer) if takes_integers else importer(layer)

@@ -5,7 +5,7 @@ import math
 from .... import ops
 from ....graph import Op, Value, constant
 from ....ops import finite_range, ints
-from ....types import SHORT_NAMES, ElementType
+from ....types import ElementType
 from .._attributes import FromXml
 from ._exporting import BROADCAST, Spec, exports, lacks, visited
 from ._importing import Layer, Made, imports, make, need
@@ -76,26 +76,6 @@ def _read_identity(layer: Layer) -> Made:
     return make(ops.Identity(), *layer.inputs)
 
 
-@imports("Convert")
-def _read_convert(layer: Layer) -> Made:
-    need(layer.get("destination_type") in SHORT_NAMES.values())
-    return make(ops.Cast(to=layer.get("destination_type")), *layer.inputs)
-
-
-@imports("ConvertLike")
-def _read_convert_like(layer: Layer) -> Made:
-    return make(ops.CastLike(), *layer.inputs)
-
-
-@exports(ops.Cast)
-def _write_cast(op: ops.Cast, x: Value) -> Spec:
-    if x.dtype is not op.to and ElementType.STRING in (x.dtype, op.to):
-        raise lacks("conversion of strings")
-    if x.dtype is not op.to and (op.to.bits < 8 or (op.to.is_float and op.to.bits == 8)):
-        raise lacks(f"conversion to {op.to} that rounds and saturates as ONNX's does")
-    return Spec("Convert", 1, [x], {"destination_type": op.to})
-
-
 @imports("Maximum", "Minimum")
 def _read_extreme(layer: Layer) -> Made:
     return make(ops.Max() if layer.type == "Maximum" else ops.Min(), *layer.inputs)
@@ -157,6 +137,13 @@ def _read_is_finite(layer: Layer) -> Made:
 def _read_squared_difference(layer: Layer) -> Made:
     difference = make(ops.Sub(), *layer.inputs)
     return make(ops.Mul(), difference, difference)
+
+
+@imports("Floor", "Ceiling")
+def _read_floor(layer: Layer) -> Made:
+    if layer.ports[0].dtype.is_integer:
+        return make(ops.Identity(), *layer.inputs)
+    return make(ops.Floor() if layer.type == "Floor" else ops.Ceil(), *layer.inputs)
 
 
 @imports("Round")

@@ -182,8 +182,8 @@ def layers_read() -> list[str]:
     return [name for _, (name, _) in sorted(_IMPORTERS.items())]
 
 
-def import_layer(layer: Layer) -> Made:
+def importer_of(layer: Layer) -> tuple[str, Importer]:
+    """The usual spelling of the layer's type, and its importer."""
     need(layer.opset and layer.get("auto_broadcast", default="numpy") in ("numpy", "none"))
     need(layer.type.lower() in _IMPORTERS)
-    name, importer = _IMPORTERS[layer.type.lower()]
-    return importer(layer._replace(type=name))
+    return _IMPORTERS[layer.type.lower()]

@@ -21,7 +21,7 @@ from ....passes import lowering
 from ....types import ElementType
 from ._exporting import LOWERINGS, Spec, exports, lacks, visited
 from ._importing import Layer, Made, imports, make, need
-from ._integers import rounded_to
+from ._integers import SaturatingCast
 
 _FLOAT32 = ElementType.FLOAT32
 _MODES = {"nearest": "nearest", "linear_onnx": "linear", "linear": "linear", "cubic": "cubic"}
@@ -91,7 +91,7 @@ class Interpolate(Op):
         if self.mode == "nearest" or x.dtype.is_float:
             return self._resized(data, scales_or_sizes)
         result = self._resized(data.astype(_FLOAT32), scales_or_sizes)
-        return rounded_to(result, x.dtype)
+        return SaturatingCast(to=x.dtype)(result)
 
     def _resized(self, x: Value, given: Value) -> Value:
         resize, by_sizes = self.as_resize(), self.shape_calculation_mode == "sizes"

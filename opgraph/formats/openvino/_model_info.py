@@ -1,0 +1,69 @@
+"""What the model's `rt_info` holds for us: the metadata, and which constants are the defaults of inputs."""
+
+import json
+from collections.abc import Mapping
+from xml.etree.ElementTree import Element, SubElement
+
+from ...errors import FormatError
+
+_METADATA = "framework"  # the section in which OpenVINO itself puts an ONNX model's metadata
+_DEFAULTS = "opgraph_defaults"  # its value is JSON: for the name of each Const layer, the input's shape
+
+
+def set_entry(net: Element, tag: str, value: Mapping[str, object]) -> None:
+    """Store a mapping as JSON in the model's `rt_info`, or remove the entry if the mapping is empty."""
+    for info in net.iterfind("rt_info"):
+        for stale in info.findall(tag):
+            info.remove(stale)
+    if value:
+        SubElement(_child(net, "rt_info"), tag, value=json.dumps(value))
+
+
+def get_entry(net: Element, tag: str) -> dict[str, object]:
+    """The mapping that `set_entry` stored."""
+    found = net.find(f"rt_info/{tag}")
+    text = "{}" if found is None else found.get("value", "")
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        value = None
+    if not isinstance(value, dict):
+        raise FormatError(f"<{tag}> must hold a JSON object, found {text[:80]!r}")
+    return value
+
+
+def _child(parent: Element, tag: str) -> Element:
+    found = parent.find(tag)
+    return SubElement(parent, tag) if found is None else found
+
+
+def _key(entry: Element) -> str:
+    return entry.get("name", entry.tag) if entry.tag == "info" else entry.tag
+
+
+def read_metadata(net: Element) -> dict[str, str]:
+    entries = net.iterfind(f"rt_info/{_METADATA}/*[@value]")
+    return {_key(entry): entry.attrib["value"] for entry in entries}
+
+
+def write_metadata(net: Element, metadata: Mapping[str, str]) -> None:
+    for section in net.iterfind(f"rt_info/{_METADATA}"):
+        for stale in section.findall("*[@value]"):
+            section.remove(stale)
+    for key, value in metadata.items():
+        section = _child(_child(net, "rt_info"), _METADATA)
+        if key.isascii() and key.isidentifier():
+            SubElement(section, key, value=value)
+        else:
+            SubElement(section, "info", name=key, value=value)
+
+
+def read_defaults(net: Element) -> dict[Element, str]:
+    """The Const layers that stand for inputs, each with the shape that its input declares."""
+    shapes = get_entry(net, _DEFAULTS)
+    constants = net.iterfind("layers/layer[@type='Const']")
+    return {layer: str(shapes[layer.attrib["name"]]) for layer in constants if layer.get("name") in shapes}
+
+
+def write_defaults(net: Element, shapes: Mapping[str, str]) -> None:
+    set_entry(net, _DEFAULTS, shapes)
