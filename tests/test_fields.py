@@ -13,7 +13,7 @@ import opgraph as og
 from opgraph import ops
 from opgraph.cli import main
 from tests import fields
-from tests.support import assert_same, corpus, light_model, needs_shared, run_ort
+from tests.support import assert_same, corpus, light_model, needs_shared, parse, run_ort
 
 _RNG = np.random.default_rng(0)
 
@@ -151,6 +151,15 @@ def test_what_cannot_be_exact_is_named_and_can_be_approximated(name):
 def test_a_dropout_that_drops_nothing_is_tiled(ratio, is_training):
     model = model_of(lambda x: conv(ops.Dropout()(x, ratio, is_training)), "T")
     assert len(fields.check_tiles(model, {"T": 50}, {"T": 20})) > 1
+
+
+def test_a_pooling_is_tiled_unless_its_indices_are_used():
+    def pooled(output):
+        return parse(f"(float[1, 2, T] x) => ({output}) {{ y, i = MaxPool<kernel_shape = [2], strides = [2]>(x) }}")
+
+    assert len(fields.check_tiles(pooled("y"), {"T": 50}, {"T": 20})) > 1
+    with pytest.raises(og.errors.AdaptationError, match="MaxPool"):
+        og.tiling(og.load(pooled("i")), {"T": 50}, {"T": 20})
 
 
 def test_sizes_that_float32_would_round_are_not_tiled():

@@ -166,3 +166,13 @@ def test_the_command(tmp_path, capsys):
     onnx.checker.check_model(result := onnx.load(tmp_path / "out.onnx"), full_check=True)
     assert result.opset_import[0].version == 13
     assert main(["pad", str(source), str(tmp_path / "no.onnx"), "--mode", "wrap"]) == 2
+
+
+def test_the_report_names_the_limit_that_the_rule_for_a_length_assumes():
+    def report(*spatial):
+        x, ones = og.parameter("x", "float32", [1, 1, *spatial]), [1] * (len(spatial) + 1)
+        halved = ops.Resize()(x, scales=[*ones, 0.5])
+        return og.accept_any_size(og.Graph([x], [ops.Concat(axis=1)(x, ops.Resize()(halved, scales=[*ones, 2]))]))
+
+    assert f"assumes L <= {2**24}" in str(report("L"))
+    assert report("H", "W").assumed == ()

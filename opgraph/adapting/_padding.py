@@ -18,6 +18,7 @@ from ..graph import (
     constant,
     copy_node,
     copy_nodes,
+    image_sides,
     input_symbols,
     name_anonymous_dims,
     pass_on_annotations,
@@ -55,6 +56,8 @@ class Padding:
 
     The result at such a size may differ from the original's.
     """
+    assumed: tuple[str, ...] = ()
+    """The limits up to which the padded sizes are known to be right, other than those on the sides of an image."""
 
     def __str__(self) -> str:
         lines = [f"{name} is padded to {size}" for name, size in self.padded.items()] or ["no size needs padding"]
@@ -66,6 +69,7 @@ class Padding:
                 f"the result may change at sizes that the model already accepted, such as {name} = "
                 f"{', '.join(map(str, sizes))}: they are now padded too"
             )
+        lines += [f"the padding assumes {limit}; past that, the result may change" for limit in self.assumed]
         return "\n".join([*lines, *(f"{limit} still holds, as it is no matter of padding" for limit in self.limits)])
 
 
@@ -103,9 +107,11 @@ def accept_any_size(graph: Graph, *, mode: str = "edge") -> Padding:
     _check_branches(wrapped)
     TakeKnownBranches().run(wrapped)  # a padded size may show a runtime the fault in a branch that never runs
     changed = _changed_sizes(valid, padded)
+    lengths = padded.keys() - image_sides(value.local_type for value in work.inputs)
+    assumed = tuple(str(each.condition) for each in valid.assumptions if each.condition.symbols & lengths)
     take_over(graph, wrapped)
     cropped = {value.name: tuple(crop) for value, crop in crops.items() if crop}
-    return Padding(padded, cropped, left, tuple(limits), changed)
+    return Padding(padded, cropped, left, tuple(limits), changed, assumed)
 
 
 def _changed_sizes(valid: ValidSizes, padded: Mapping[str, Dim]) -> dict[str, tuple[int, ...]]:

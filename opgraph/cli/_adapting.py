@@ -92,6 +92,6 @@ def pad(
     if as_json:
         padded = {name: str(size) for name, size in report.padded.items()}
         rest = {"cropped": report.cropped, "left": report.left, "limits": report.limits, "changed": report.changed}
-        return print_json({**interface_of(graph), "padded": padded, **rest})
+        return print_json({**interface_of(graph), "padded": padded, **rest, "assumed": report.assumed})
     for line in str(report).splitlines():
         say(line)

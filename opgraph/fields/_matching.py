@@ -45,11 +45,13 @@ class Match:
                     line = self.lines[symbol].of_input(self._size(tensor, axis), axes[name, axis])
                     tracks[symbol] = Track(axis, (1, 1), line)
             self._contents[tensor] = _Content(tracks)
+        needed = _needed_tensors(whole)
         for ours, theirs in zip(whole.steps, tile.steps):
             if (ours.inputs, type(ours.op)) != (theirs.inputs, type(theirs.op)):
                 raise ours.node.blame(AdaptationError("it computes something else at another size"))
             for output, tensor in enumerate(ours.outputs):
-                self._contents[tensor] = self._content(ours, theirs, output)
+                if tensor in needed:
+                    self._contents[tensor] = self._content(ours, theirs, output)
 
     def tracks(self, tensor: int) -> Mapping[str, Track]:
         return self._of(tensor).tracks
@@ -220,6 +222,15 @@ class Match:
             for axis in sorted(range(len(self._whole.shape(tensor))), key=lambda axis: axis != track.axis):
                 if self._size(tensor, axis) == size:
                     yield track._replace(axis=axis)
+
+
+def _needed_tensors(wiring: Wiring) -> set[int]:
+    """Those that the outputs are computed from. The others, such as a pooling's unused indices, may be wrong."""
+    needed = set(wiring.outputs)
+    for step in reversed(wiring.steps):
+        if not needed.isdisjoint(step.outputs):
+            needed.update(tensor for tensor in step.inputs if tensor is not None)
+    return needed
 
 
 def _exact_positions(op: Op) -> float:

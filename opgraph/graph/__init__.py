@@ -45,6 +45,7 @@ from ._leaves import (
     Sizes as Sizes,
     constant_op as constant_op,
 )
+from ._limits import image_sides as image_sides
 from ._links import (
     broadcast_links as broadcast_links,
     in_place as in_place,
