@@ -8,7 +8,7 @@ from onnx import helper
 import opgraph as og
 from tests.formats.test_runtime_ops import model_of
 from tests.fuzzing.runtime_samples import SAMPLES, Sample, f, q, scale, u
-from tests.support import run_ort
+from tests.support import op_names, run_ort
 
 HEADS = {"num_heads": 2}
 STEPS = [np.array(0.02, "f"), np.array(100, np.uint8)]
@@ -148,3 +148,13 @@ def test_what_the_runtime_refuses_is_not_accepted(sample):
 def test_a_window_may_overhang_on_request():
     model, feed = model_of(Sample("NhwcMaxPool", [u(1, 2, 3)], {"kernel_shape": [3], "strides": [2]}))
     assert_close(og.evaluate(og.load(model, overhang=True), feed).values(), run_ort(model, feed))
+
+
+def test_a_packed_table_stays_packed_in_a_batch():
+    model, feed = model_of(Sample("GatherBlockQuantized", [u(5, 16), np.int64(0), scale(5, 2)], {"block_size": 16}))
+    model.graph.initializer[0].CopyFrom(onnx.numpy_helper.from_array(feed["x0"], "x0"))
+    model.graph.input[0].CopyFrom(helper.make_tensor_value_info("x1", onnx.TensorProto.INT64, [1, 3]))
+    batched, ids = og.make_batched(og.load(model)), np.int64([[0, 4, 2], [1, 1, 3]])
+    assert op_names(batched) == ["GatherBlockQuantized"]
+    expected = np.concatenate([run_ort(model, {"x1": row[None]})[0] for row in ids])
+    assert_close(run_ort(batched, {"x1": ids}), [expected])

@@ -169,6 +169,13 @@ def _gather_type(
     return scales.like([*dims[:axis], *indices.dims, *dims[axis + 1 :]])
 
 
+@links("GatherBlockQuantized")
+def _gather_links(a: Attributes, outputs: Sequence[TensorType], data: TensorType, indices: TensorType) -> list[Link]:
+    """Only the indices are linked, since the table's axes are packed and share their scales."""
+    axis = a.integer("gather_axis", 0) % data.rank
+    return [Link(1, at, axis + at) for at in range(indices.rank)]
+
+
 @body("GatherBlockQuantized")
 def _gather(a: Attributes, data: Value, indices: Value, scales: Value, zeros: MaybeValue) -> Value:
     rank, bits = len(data.shape), 8 // _per_byte(a, data.dtype)

@@ -34,7 +34,7 @@ _TAKE_MAPS = ("DictVectorizer", "CastMap")
 
 def _has_squares_in_range(x: Tensor) -> bool:
     """ONNX Runtime squares integers in their own type, where they may overflow."""
-    return x.dtype.is_float or bool((np.square(x.read().astype(float)) < np.iinfo(x.dtype.numpy).max).all())
+    return x.dtype.is_float or bool((np.square(x.read().astype(float)) < 2 ** (x.dtype.bits - 1)).all())
 
 
 class MlOp(Delegated):
