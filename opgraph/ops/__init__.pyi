@@ -38,6 +38,7 @@ from . import (
     _sequences,
     _slicing,
     _standard,
+    _text,
     _unary,
     v1,
     v8,
@@ -1657,6 +1658,7 @@ class Attention(_CalledLikeAttention, _attention.Attention):
         right_window_size: SupportsIndex = ...,
         qk_matmul_output_mode: SupportsIndex = ...,
         softmax_precision: DTypeLike | int | None = ...,
+        pad_mask: bool | int = ...,
     ) -> None: ...
 
 class AvgPool(_CalledLikeAbs, _ops.AvgPool):
@@ -1785,11 +1787,9 @@ class CenterCropPad(_CalledLikeCenterCropPad, _standard.CenterCropPad):
     def __init__(self, *, axes: Iterable[SupportsIndex] | None = ...) -> None: ...
 
 class Clip(_CalledLikeClip, _arithmetic.Clip):
-    """`x` limited to `[low, high]`. Either bound may be left out."""
+    """`min(max(x, low), high)`. A bound that is left out is the least or greatest finite number of the element type."""
 
-    def __init__(
-        self,
-    ) -> None: ...
+    def __init__(self, *, float32_defaults: bool | int = ...) -> None: ...
 
 class Col2Im(_CalledLikeCol2Im, _convolution.Col2Im):
     """Adds up the columns of `[batch, channels*block, positions]` as overlapping blocks of an image."""
@@ -1973,7 +1973,9 @@ class Div(_CalledLikeAdd, _arithmetic.Div):
 class Dropout(_CalledLikeDropout, _random.Dropout):
     """Its input and a mask of ones, unless `training` is given and true."""
 
-    def __init__(self, *, seed: SupportsIndex | None = ..., typed_mask: bool | int = ...) -> None: ...
+    def __init__(
+        self, *, seed: SupportsIndex | None = ..., typed_mask: bool | int = ..., undefined_mask: bool | int = ...
+    ) -> None: ...
 
 class DynamicQuantizeLinear(_CalledLikeDynamicQuantizeLinear, _quantization.DynamicQuantizeLinear):
     """Quantises to uint8 over the data's own range, widened to hold 0. Also gives the scale and zero point."""
@@ -2630,6 +2632,7 @@ class QuantizeLinear(_CalledLikeQuantizeLinear, _quantization.QuantizeLinear):
         output_dtype: DTypeLike | int | None = ...,
         saturate: bool | int = ...,
         precision: DTypeLike | int | None = ...,
+        float32_division: bool | int = ...,
     ) -> None: ...
 
 class RandomNormal(_CalledLikeConstant, _random.RandomNormal):
@@ -2744,7 +2747,7 @@ class ReduceSumSquare(_CalledLikeReduceL1, _reductions.ReduceSumSquare):
 
     def __init__(self, *, keepdims: bool | int = ..., noop_with_empty_axes: bool | int = ...) -> None: ...
 
-class RegexFullMatch(_CalledLikeAbs, _standard.RegexFullMatch):
+class RegexFullMatch(_CalledLikeAbs, _text.RegexFullMatch):
     """Whether each string matches a pattern."""
 
     def __init__(self, *, pattern: str | None = ...) -> None: ...
@@ -3023,14 +3026,14 @@ class STFT(_CalledLikeSTFT, _fourier.STFT):
 
     def __init__(self, *, onesided: bool | int = ...) -> None: ...
 
-class StringConcat(_CalledLikeBitShift, _standard.StringConcat):
+class StringConcat(_CalledLikeBitShift, _text.StringConcat):
     """Joins strings pairwise, with broadcasting."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class StringNormalizer(_CalledLikeAbs, _standard.StringNormalizer):
+class StringNormalizer(_CalledLikeAbs, _text.StringNormalizer):
     """Drops stop words, and changes the letter case."""
 
     def __init__(
@@ -3042,7 +3045,7 @@ class StringNormalizer(_CalledLikeAbs, _standard.StringNormalizer):
         stopwords: Iterable[str] | None = ...,
     ) -> None: ...
 
-class StringSplit(_CalledLikeStringSplit, _standard.StringSplit):
+class StringSplit(_CalledLikeStringSplit, _text.StringSplit):
     """The parts of each string, and how many there are."""
 
     def __init__(self, *, delimiter: str | None = ..., maxsplit: SupportsIndex | None = ...) -> None: ...
@@ -3088,7 +3091,7 @@ class TensorScatter(_CalledLikeTensorScatter, _indexing.TensorScatter):
 
     def __init__(self, *, axis: SupportsIndex = ..., mode: str = ...) -> None: ...
 
-class TfIdfVectorizer(_CalledLikeAbs, _standard.TfIdfVectorizer):
+class TfIdfVectorizer(_CalledLikeAbs, _text.TfIdfVectorizer):
     """Counts or weighs the n-grams in each row."""
 
     def __init__(
