@@ -228,6 +228,34 @@ def test_a_custom_op_declares_its_links_or_has_them_from_its_parts():
     assert_same(og.evaluate(graph, {"x": data}), [np.float32([[3, -1, -2], [2, -1, -1]])])
 
 
+class CoarselyCentred(og.Op):
+    """Its kernel rounds, which its decomposition does not."""
+
+    has_exact_decomposition = False
+    axes: tuple[int, ...]
+
+    def infer(self, ctx, x):
+        return x.like()
+
+    def decompose(self, x):
+        return x - ops.ReduceMean()(x, list(self.axes))
+
+    def compute(self, x):
+        return np.round(x - x.mean(self.axes, keepdims=True))
+
+
+@pytest.mark.parametrize("samples", [1, 2, "B"])
+def test_an_op_with_an_inexact_decomposition_is_kept_or_refused(samples):
+    def batched(*axes):
+        x = og.parameter("x", "float32", [samples, 3])
+        return og.make_batched(og.Graph([x], [CoarselyCentred(axes=axes)(x)]))
+
+    data = np.float32([[1, 2, 7], [0, 0, 1]])
+    assert_same(og.evaluate(batched(1), {"x": data}), [np.float32([[-2, -1, 4], [0, 0, 1]])])
+    with pytest.raises(og.errors.AdaptationError, match="CoarselyCentred"):
+        batched(0, 1)
+
+
 def test_a_division_stays_harmless_outside_its_guard():
     model = parse("""(float[1, L, M] x) => (y) <int64 first={0}, int64[1] one={1}, int64[1] zero={0}, int64[1] k={12}> {
         rows = Gather(x, first)  n = Shape<end = 1>(rows)  many = Greater(n, one)

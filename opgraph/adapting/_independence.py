@@ -231,7 +231,7 @@ class _Prover:
                 size == length if at in samples else size == 1 and lane.inputs[at].broadcasts
                 for at, size in sizes.items()
             ):
-                return [_Samples(axis, *outers) for axis in lane.axes]
+                return [_Samples(axis, next(iter(outers))) for axis in lane.axes]
         return None
 
     def _numbering(self, node: Node, samples: Mapping[int, _Samples]) -> _Numbering:
