@@ -6,7 +6,7 @@ sizes. So while a user's rule runs, such a comparison gives a proved answer or r
 """
 
 import contextvars
-import sys
+import inspect
 from collections.abc import Callable
 from types import FrameType
 from typing import Any, TypeVar
@@ -33,7 +33,7 @@ def call_rule(decide: DecideEqual, rule: Callable[..., _T], *arguments: object) 
 
 def equal_in_rule(decide: DecideEqual, a: object, b: object) -> bool:
     """The result of `a == b` while a rule is running, for dims whose normal forms differ."""
-    if not _is_asked_by_the_rule(sys._getframe()):
+    if not _is_asked_by_the_rule(inspect.currentframe()):
         return False
     answer = decide(a, b)
     if answer is None:
