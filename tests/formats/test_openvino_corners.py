@@ -13,6 +13,7 @@ from tests.support import assert_same, parse, run_openvino, run_ort
 _RNG = np.random.default_rng(0)
 IMAGE, VOLUME = _RNG.standard_normal((1, 2, 7, 5), "f"), _RNG.standard_normal((1, 1, 4, 3, 5), "f")
 SIGNAL = np.float32([[[6, 12, 18, 24, 30, 36]]])
+BOXES = np.float32([[[0, 0, 1, 1], [5, 5, 6, 6]]])
 f32 = np.float32
 
 
@@ -39,6 +40,24 @@ LAYERS = {
     "AdaptiveAvgPool of integers": (lambda x: o.adaptive_avg_pool(x, [2]), np.int32([[[1, 2, 5]]])),
     "Convert to 8-bit floats": (lambda x: o.convert(o.convert(x, "f8e4m3"), "f32"), f32([3.6251, 448, 470, -np.inf])),
     "Convert to 4 bits": (lambda x: o.convert(o.convert(x, "i4"), "f32"), f32([0.9, -2.5, 6.7])),
+    "Interpolate-1 with pads": (
+        lambda x: layer("Interpolate", 1, x, [4, 9], axes=[2, 3], mode="cubic", pads_begin=[0, 0, 1, 2]),
+        IMAGE,
+    ),
+    "Gather-7 from the end of integers": (
+        lambda x: layer("Gather", 7, o.reshape(x, [3], False), [-1], 0),
+        np.int32([4, 5, 6]),
+    ),
+    "FakeQuantize in float16": (
+        lambda x: o.fake_quantize(x, *np.float16([0, 1000, 0, 1]), 65536),
+        np.float16([-1, 26.8, 999]),
+    ),
+    "attention in float16": (lambda x: o.scaled_dot_product_attention(x, x, x), np.float16([[[300, 400], [1, 2]]])),
+    "LRN of a signal": (lambda x: o.lrn(x, [1], 0.5, 0.75, 2.0, 3), IMAGE[0]),
+    "suppression at an overlap of 0": (
+        lambda x: o.non_max_suppression(x, f32([[[2, 1]]]), np.int64(5), f32(0), f32(0)),
+        BOXES,
+    ),
     "a counted overhang": (lambda x: o.avg_pool(x, [2], [1], [1], [3], False, "ceil"), SIGNAL),
 }
 
@@ -54,6 +73,47 @@ def test_layer_means_the_same_when_evaluated_and_converted(name, tmp_path):
     assert_same(run_ort(graph, feed), expected, atol=1e-4)
     og.save(graph, path)
     assert_same(run_openvino(path, [array]), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda x: o.hard_sigmoid(x, f32(0.5), f32(0)),
+        lambda x: o.lrn(x, [1], 0.5, 0.75, 1.5, 3),
+        lambda x: o.reduce_mean(o.convert(o.abs(x), "u8"), [1]),
+    ],
+)
+def test_a_layer_that_openvino_runs_against_its_spec_stays_opaque(make, tmp_path):
+    x = o.parameter(IMAGE.shape, f32, name="x")
+    openvino.save_model(openvino.Model(make(x).outputs(), [x]), path := tmp_path / "a.xml", compress_to_fp16=False)
+    graph, expected = og.load(path), run_openvino(path, [IMAGE])
+    with pytest.raises(og.OpgraphError, match="no kernel"):
+        og.evaluate(graph, {"x": IMAGE})
+    og.save(graph, path)
+    assert_same(run_openvino(path, [IMAGE]), expected)
+
+
+OPS = {
+    "HardSigmoid with a beta of 0": "y = HardSigmoid<beta = 0.0>(x)",
+    "Selu with an alpha of 0": "y = Selu<alpha = 0.0>(x)",
+    "LRN with a fractional bias": "y = LRN<size = 3, bias = 0.5>(x)",
+    "indices under SAME": 'm, y = MaxPool<kernel_shape = [3, 3], strides = [2, 2], auto_pad = "SAME_UPPER">(x)',
+    "Cast wraps at 16 bits": """k = Constant<value_float = 1e5>() m = Mul(x, k) w = Cast<to = 6>(m) s = Cast<to = 5>(w)
+        y = Cast<to = 6>(s)""",
+    "an epsilon below float16": """z = Sub(x, x) h = Cast<to = 10>(z) k = Constant<value = float16[1] {15360}>()
+        y = LayerNormalization<epsilon = 1e-12>(h, k)""",
+    "an empty region": """r = Constant<value = float[2, 4] {0, 1, 4, 5, 2, 2, 2, 2}>()
+        i = Constant<value_ints = [0, 0]>() y = RoiAlign(x, r, i)""",
+    "the least step": f"""a = Constant<value_ints = [-1]>() b = Constant<value_ints = [0]>()
+        c = Constant<value_ints = [{-(2**63)}]>() y = Slice(x, a, b, a, c)""",
+}
+
+
+@pytest.mark.parametrize("name", OPS)
+def test_op_means_the_same_in_openvino(name, tmp_path):
+    model = parse(f"(float[1, 2, H, 5] x) => (y) {{ {OPS[name]} }}")
+    og.save(og.load(model), path := tmp_path / "a.xml")
+    assert_same(run_openvino(path, [IMAGE]), run_ort(model, {"x": IMAGE}))
 
 
 @pytest.mark.parametrize("height_scale", [1.0, 2.0])

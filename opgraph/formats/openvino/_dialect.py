@@ -6,7 +6,7 @@ from ...graph import Node, Op
 from ...passes.lowering import Objection
 from ...types import ElementType, TensorType
 from ._attributes import DTYPES
-from ._layers import LOWERINGS, may_not_fit, spec_of
+from ._layers import LOWERINGS, objection_to_new, spec_of
 from ._sources import LayerSource, UnknownLayer
 
 _WIDE = frozenset([ElementType.INT32, ElementType.INT64, ElementType.FLOAT32, ElementType.FLOAT64])
@@ -40,10 +40,8 @@ class IrDialect:
             return Objection("its element type is unknown")
         if needs_no_exporter(op):
             return None
-        if is_new and (found := self._to_element_types(node)) is not None:
+        if is_new and (found := self._to_element_types(node) or objection_to_new(node)) is not None:
             return found
-        if is_new and may_not_fit(node):
-            return Objection("OpenVINO has no pooling whose kernel may be longer than the padded input")
         try:
             spec_of(node)
         except (FormatError, ShapeError) as error:  # the second for an unknown rank

@@ -173,7 +173,7 @@ def _interpolated(op: ops.Resize, x: Value, axis: int, at: Value, scale: Value) 
     weights = converted(weights / ops.ReduceSum()(weights, [1]), x.dtype)
     if trailing := list(range(2, len(x.shape) + 1 - axis)):
         weights = ops.Unsqueeze()(weights, trailing)
-    near = ops.Gather(axis=axis)(x, _clamped(taps, size).astype("int64"))
+    near = ops.Gather(axis=axis)(x, _clamped(taps.astype("int64"), size))
     return ops.ReduceSum(keepdims=False)(near * weights, [axis + 1])
 
 
@@ -181,7 +181,7 @@ def sampled_along(op: ops.Resize, x: Value, axis: int, positions: Value, scale: 
     """The values of `x` at fractional positions along one axis, in the op's mode."""
     if op.mode != "nearest":
         return _interpolated(op, x, axis, positions, scale)
-    return ops.Gather(axis=axis)(x, _clamped(_nearest(op, positions, scale), size_of(x, axis)).astype("int64"))
+    return ops.Gather(axis=axis)(x, _clamped(_nearest(op, positions, scale).astype("int64"), size_of(x, axis)))
 
 
 def _is_sampled(op: ops.Resize, old: Value, factors: Value, lengths: Value) -> Value:

@@ -17,7 +17,13 @@ from . import (
     _windows as _windows,
 )
 from ._control import captured_tensor as captured_tensor
-from ._exporting import LOWERINGS as LOWERINGS, Body as Body, Spec as Spec, spec_of as spec_of
+from ._exporting import (
+    LOWERINGS as LOWERINGS,
+    Body as Body,
+    Spec as Spec,
+    objection_to_new as objection_to_new,
+    spec_of as spec_of,
+)
 from ._importing import (
     Layer as Layer,
     Made as Made,
@@ -28,7 +34,6 @@ from ._importing import (
     make as make,
 )
 from ._integers import read_integer_layer
-from ._windows import may_not_fit as may_not_fit
 
 
 def import_layer(layer: Layer) -> Made:

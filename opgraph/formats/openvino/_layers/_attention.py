@@ -4,7 +4,18 @@ import numpy as np
 
 from .... import ops
 from ....graph import Op, Value, constant
-from ....ops import as_scalar, converted, heads_apart, heads_together, positions, repeated, size_of, sizes_of, stacked
+from ....ops import (
+    as_scalar,
+    converted,
+    heads_apart,
+    heads_together,
+    positions,
+    repeated,
+    size_of,
+    sizes_of,
+    stacked,
+    widened,
+)
 from ....types import ElementType
 from ._elementwise import same
 from ._exporting import LOWERINGS
@@ -29,6 +40,9 @@ class ScaledDotProductAttention(Op):
         scale: Value | None = None,
         sink: Value | None = None,
     ) -> Value:
+        if widened(q) is not q:  # the scores may overflow in float16
+            inputs = [None if x is None else widened(x) for x in (q, k, v, mask, scale, sink)]
+            return converted(self(*inputs[: sum(x is not None for x in inputs)]), q.dtype)
         factor = 1 / ops.Sqrt()(size_of(q, -1).astype(q.dtype)) if scale is None else as_scalar(scale)
         scores = q * factor @ _swapped(k)
         if self.causal:

@@ -2,6 +2,7 @@
 
 from .... import ops
 from ....graph import Op, Value
+from ....ops import converted
 from ....types import SHORT_NAMES, ElementType
 from ._exporting import Spec, exports, lacks
 from ._importing import Layer, Made, imports, make, need
@@ -61,4 +62,8 @@ def _write_cast(op: ops.Cast, x: Value) -> Spec:
         raise lacks("conversion of strings")
     if x.dtype is not op.to and _is_narrow(op.to):
         raise lacks(f"conversion to {op.to} that rounds and saturates as ONNX's does")
+    if op.to.is_integer and op.to.bits == 16 and x.dtype.is_integer and x.dtype not in (op.to, ElementType.UINT8):
+        # OpenVINO keeps such integers in 32 bits, and so would not wrap them around.
+        x = converted(x, ElementType.INT32) & 0xFFFF
+        x = x if op.to is ElementType.UINT16 else (x ^ 0x8000) - 0x8000
     return Spec("Convert", 1, [x], {"destination_type": op.to})

@@ -7,7 +7,7 @@ from ....graph import Op, Value, constant
 from ....ops import finite_range, ints
 from ....types import ElementType
 from .._attributes import FromXml
-from ._exporting import BROADCAST, Spec, exports, lacks, visited
+from ._exporting import BROADCAST, LOWERINGS, Spec, exports, lacks, visited
 from ._importing import Layer, Made, imports, make, need
 
 
@@ -195,22 +195,39 @@ def _write_swish(op: ops.Swish, x: Value) -> Spec:
 @imports("HSigmoid", "HardSigmoid")
 def _read_hard_sigmoid(layer: Layer) -> Made:
     alpha, beta = (layer.numbers(1)[0], layer.numbers(2)[0]) if len(layer.inputs) > 1 else (1 / 6, 0.5)
+    need(alpha and beta)  # OpenVINO's CPU plugin takes 0 for the default, which its spec does not
     return make(ops.HardSigmoid(alpha=alpha, beta=beta), layer.inputs[0])
 
 
 @exports(ops.HardSigmoid)
 def _write_hard_sigmoid(op: ops.HardSigmoid, x: Value) -> Spec:
+    if not (op.alpha and op.beta):
+        raise lacks("HardSigmoid with a parameter of 0")
     return Spec("HardSigmoid", 1, [x, constant(op.alpha, x.dtype), constant(op.beta, x.dtype)])
+
+
+@LOWERINGS.of(ops.HardSigmoid)
+def _hard_sigmoid_by_clipping(op: ops.HardSigmoid, x: Value) -> Value:
+    return ops.Clip()(x * op.alpha + op.beta, 0, 1)
 
 
 @imports("Selu")
 def _read_selu(layer: Layer) -> Made:
-    return make(ops.Selu(alpha=layer.numbers(1)[0], gamma=layer.numbers(2)[0]), layer.inputs[0])
+    alpha, gamma = layer.numbers(1)[0], layer.numbers(2)[0]
+    need(alpha and gamma)  # as for HardSigmoid
+    return make(ops.Selu(alpha=alpha, gamma=gamma), layer.inputs[0])
 
 
 @exports(ops.Selu)
 def _write_selu(op: ops.Selu, x: Value) -> Spec:
+    if not (op.alpha and op.gamma):
+        raise lacks("Selu with a parameter of 0")
     return Spec("Selu", 1, [x, constant([op.alpha], x.dtype), constant([op.gamma], x.dtype)])
+
+
+@LOWERINGS.of(ops.Selu)
+def _selu_by_elu(op: ops.Selu, x: Value) -> Value:
+    return ops.Elu(alpha=op.alpha)(x) * op.gamma
 
 
 @imports("PReLU")

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from ....errors import FormatError
 from ....graph import Graph, Node, Op, Value
-from ....passes.lowering import Lowerings
+from ....passes.lowering import Lowerings, Objection
 from .._attributes import ToXml
 
 _E = TypeVar("_E", bound=Callable[..., "Spec"])
@@ -53,6 +53,28 @@ def spec_of(node: Node) -> Spec:
     if (exporter := _EXPORTERS.get(type(node.op))) is None:
         raise FormatError("OpenVINO has no such layer")
     return exporter(node.op, *node.operands)
+
+
+_Check = Callable[[Node], Objection | None]
+_CHECKS: list[tuple[tuple[type[Op], ...], _Check]] = []
+
+
+def checks(*kinds: type[Op]) -> Callable[[_Check], _Check]:
+    """A check objects to a node whose layer OpenVINO would reject, or compute wrongly, for some inputs.
+
+    It applies only to nodes that were not read from IR. Those that were read are written back as they came.
+    """
+
+    def register(check: _Check) -> _Check:
+        _CHECKS.append((kinds, check))
+        return check
+
+    return register
+
+
+def objection_to_new(node: Node) -> Objection | None:
+    objections = (check(node) for kinds, check in _CHECKS if node.op.is_a(kinds))
+    return next((found for found in objections if found is not None), None)
 
 
 def lacks(what: str) -> FormatError:

@@ -13,6 +13,7 @@ from ._importing import Layer, Made, follows_from_shapes, imports, make, need
 
 _REDUCTIONS = {"none": "none", "sum": "add", "prod": "mul", "min": "min", "max": "max", "mean": "mean"}
 _THEIR_REDUCTIONS = {ours: theirs for theirs, ours in _REDUCTIONS.items()}
+_LONGEST_SHAPE = 64
 
 
 def _span_of(indices: Value) -> tuple[Dim | int, Dim | int] | None:
@@ -87,13 +88,21 @@ class GatherOrZero(Op):
         return ops.Where()(mask, constant(0, x.dtype), taken)
 
 
+def _counts_from_the_end(layer: Layer) -> bool:
+    """Before opset 8, a negative index does so only where OpenVINO folds the layer, or takes the data for a shape."""
+    if layer.opset >= 8 or all(map(follows_from_shapes, layer.inputs[:2])):
+        return True
+    data, indices = layer.ports[:2]
+    is_short = data.shape.rank == 1 and data.dims[0].upper <= _LONGEST_SHAPE and len(indices.known_dims or ()) <= 1
+    return is_short and data.dtype in (ElementType.INT32, ElementType.INT64)
+
+
 @imports("Gather")
 def _read_gather(layer: Layer) -> Made:
     (axis,), shared = layer.numbers(2), layer.get("batch_dims", "int", 0)
     known, dims = layer.array(1), layer.ports[0].known_dims
     size = dims[axis].value if dims else None
-    # Before opset 8, a negative index counts from the end only where OpenVINO folds the layer.
-    wraps = layer.opset >= 8 or all(map(follows_from_shapes, layer.inputs[:2]))
+    wraps = _counts_from_the_end(layer)
     if not shared and known is not None and size and np.all((known < size) & (known >= (-size if wraps else 0))):
         return make(ops.Gather(axis=axis), *layer.inputs[:2])
     shared += layer.rank(1) if shared < 0 else 0
@@ -147,6 +156,7 @@ def _reduction(layer: Layer) -> str:
     name = layer.get("reduction", default="none")
     need(name in _REDUCTIONS and (name == "none" or layer.get("use_init_val", "bool", True)))
     need(name == "none" or layer.dtype() is not ElementType.BOOL)
+    need(name != "mean" or layer.dtype().is_float)  # OpenVINO rounds a mean of integers in another way
     return _REDUCTIONS[name]
 
 
@@ -157,6 +167,8 @@ def _read_scatter_elements(layer: Layer) -> Made:
 
 @exports(ops.ScatterElements)
 def _write_scatter_elements(op: ops.ScatterElements, *inputs: Value) -> Spec:
+    if op.reduction == "mean" and not inputs[0].dtype.is_float:
+        raise lacks("scatter that rounds a mean of integers as ONNX does")
     data = {"reduction": _THEIR_REDUCTIONS[op.reduction], "use_init_val": True}
     return Spec("ScatterElementsUpdate", 12, [*inputs, ints(op.axis)], data)
 

@@ -73,23 +73,37 @@ class Interpolate(Op):
         """Whether `antialias` has an effect. OpenVINO's CPU plugin heeds it only in linear mode, and only at rank 5."""
         return self.antialias and self.mode == "linear" and rank == 5
 
-    def samples_as_resize(self, rank: int) -> bool:
-        """Whether a Resize reads the same positions, along axes for which ONNX Runtime has a kernel."""
-        resize = self.as_resize()
+    def _changed_axes(self, dims: Sequence[Dim], given: Sequence[object] | None) -> set[int]:
+        """The axes that are resized. Where all are named, only those that are known to change count."""
+        if len(self.axes) < len(dims):
+            return set(self.axes)
+        kept = [dims[axis].value if self.shape_calculation_mode == "sizes" else 1 for axis in self.axes]
+        return {axis for axis, old, new in zip(self.axes, kept, given or ()) if old is not None and old != new}
+
+    def samples_as_resize(self, dims: Sequence[Dim], given: Sequence[object] | None) -> bool:
+        """Whether a Resize reads the same positions, along axes for which ONNX Runtime has a kernel.
+
+        `given` are the scales or sizes, if they are constant.
+        """
+        resize, rank, changed = self.as_resize(), len(dims), self._changed_axes(dims, given)
         if resize.mode == "nearest":
             return not _picks_by_corners(resize)
         if self.filters_volumes(rank):
             return False
-        is_spatial = min(self.axes) >= 2 or len(self.axes) == rank
+        is_spatial = changed.isdisjoint((0, 1))
         if resize.mode == "cubic":
             return rank == 2 or (rank == 4 and is_spatial)
-        return rank in (2, 3) or (rank in (4, 5) and is_spatial) or (rank == 4 and sorted(self.axes) == [1, 2])
+        return rank in (2, 3) or (rank in (4, 5) and is_spatial) or (rank == 4 and changed <= {1, 2})
 
     def decompose(self, x: Value, scales_or_sizes: Value) -> Value:
         pads = [*self.pads_begin, *self.pads_end]
         data = ops.Pad()(x, ints(pads)) if any(pads) else x
         if self.mode == "nearest" or x.dtype.is_float:
             return self._resized(data, scales_or_sizes)
+        if self.mode in _PILLOW_MODES and len(self.axes) > 1:  # it rounds after each axis, and begins with the last
+            for axis, at in sorted(zip(self.axes, range(len(self.axes))), reverse=True):
+                data = self.evolve(axes=[axis], pads_begin=(), pads_end=())(data, scales_or_sizes[at : at + 1])
+            return data
         result = self._resized(data.astype(_FLOAT32), scales_or_sizes)
         return SaturatingCast(to=x.dtype)(result)
 
@@ -97,7 +111,7 @@ class Interpolate(Op):
         resize, by_sizes = self.as_resize(), self.shape_calculation_mode == "sizes"
         lengths = given if by_sizes else self._scaled_sizes(x, given)
         uses_ratio = by_sizes or self.mode in _PILLOW_MODES or resize.coordinate_transformation_mode == "align_corners"
-        if self.samples_as_resize(len(x.shape)):
+        if self.samples_as_resize(x.shape.dims, given.tensor_type.values):
             if uses_ratio:
                 return resize(x, None, None, lengths)
             if (scales := self._scales_for_resize(x, given)) is not None:
@@ -180,7 +194,7 @@ def _padding(layer: Layer, name: str) -> tuple[int, ...]:
 def _of_opset_1(layer: Layer) -> Interpolate:
     """The later form that OpenVINO turns the layer into before it runs it."""
     mode, rank, axes = layer.get("mode"), layer.rank(), sorted(set(layer.get("axes", "ints")))
-    need(mode in _MODES and not any((*_padding(layer, "pads_begin"), *_padding(layer, "pads_end"))))
+    need(mode in _MODES)  # its spec also names "area", which it does not define and OpenVINO does not run
     if layer.get("align_corners", "bool", True):
         coordinates = "align_corners"
     elif _MODES[mode] == "linear" and (rank, axes) != (4, [2, 3]):
@@ -194,6 +208,8 @@ def _of_opset_1(layer: Layer) -> Interpolate:
         coordinate_transformation_mode=coordinates,
         nearest_mode="simple",
         antialias=layer.get("antialias", "bool", False),
+        pads_begin=_padding(layer, "pads_begin"),
+        pads_end=_padding(layer, "pads_end"),
     )
 
 
@@ -220,15 +236,16 @@ def _read_interpolate(layer: Layer) -> Made:
     """It is read as a Resize where the two agree at every size, as the model's sizes may yet be changed."""
     op, x = _of_opset_1(layer) if layer.opset < 4 else _of_later_opsets(layer), layer.inputs[0]
     resize, scales_at = op.as_resize(), 1 if layer.opset >= 11 else 2
+    given = layer.array(scales_at if op.shape_calculation_mode == "scales" else 1)
     is_resize = (
         op.mode in _MODES
         and not any((*op.pads_begin, *op.pads_end))
-        and op.samples_as_resize(layer.rank())
+        and op.samples_as_resize(layer.shaped(0).dims, None if given is None else given.ravel().tolist())
         and (op.mode == "nearest" or layer.dtype().is_float)
     )
     if op.shape_calculation_mode != "scales":
         return make(resize, x, None, None, layer.vector(1)) if is_resize else make(op, x, layer.vector(1))
-    if layer.array(scales_at) is None:
+    if given is None:
         return make(op, x, layer.converted(scales_at, _FLOAT32))
     scales = constant(layer.numbers(scales_at), _FLOAT32)
     is_resize &= all(_survives_the_nudge(by, _LONGEST_SIDE) and not 1 < by < 1.5 for by in layer.numbers(scales_at))

@@ -1,13 +1,15 @@
 """Normalisations, and softmax."""
 
 from .... import ops
-from ....graph import Context, Op, Value
+from ....graph import Context, Node, Op, Value
 from ....ops import by_channel, converted, full, ints, sizes_of, widened
 from ....passes import lowering
-from ....types import TensorType
+from ....types import ElementType, TensorType
 from .._attributes import FromXml
-from ._exporting import LOWERINGS, Spec, exports, lacks, visited
+from ._exporting import LOWERINGS, Spec, checks, exports, lacks, visited
 from ._importing import Layer, Made, imports, make, need
+
+_LEAST_FLOAT16_EPSILON = 9e-6  # float16 holds the usual 1e-5 to within 0.3%
 
 
 @imports("SoftMax", "LogSoftmax")
@@ -56,6 +58,8 @@ def _read_mvn(layer: Layer) -> Made:
 
 @exports(MVN)
 def _write_mvn(op: MVN, x: Value) -> Spec:
+    if not op.axes:
+        raise lacks("use for an MVN over no axes")
     data = {"eps": op.eps, "normalize_variance": op.normalize_variance, "eps_mode": op.eps_mode.upper()}
     return Spec("MVN", 6, [x, ints(op.axes)], data)
 
@@ -108,6 +112,16 @@ def _write_batch_norm(op: ops.BatchNormalization, x: Value, *parameters: Value) 
     return Spec("BatchNormInference", 5, [x, *parameters], visited(op, {"epsilon": "epsilon"}, ("momentum",)))
 
 
+@checks(MVN, ops.BatchNormalization)
+def _check_epsilon(node: Node) -> lowering.Objection | None:
+    """OpenVINO rounds these layers' epsilon to the type of the data."""
+    epsilon = node.op.eps if isinstance(node.op, MVN) else node.attributes["epsilon"]
+    in_float16 = tuple(at for at, x in enumerate(node.inputs) if x.dtype is ElementType.FLOAT16)
+    if 0 in in_float16 and 0 < epsilon < _LEAST_FLOAT16_EPSILON:
+        return lowering.Objection(f"float16 cannot hold {epsilon}", in_float16, frozenset([ElementType.FLOAT32]))
+    return None
+
+
 class NormalizeL2(Op):
     """Divides by the Euclidean norm over some axes. `eps` is added to the sum of squares, or is its least value."""
 
@@ -141,11 +155,18 @@ _LRN = {name: name for name in ("size", "alpha", "beta", "bias")}
 @imports("LRN")
 def _read_lrn(layer: Layer) -> Made:
     need(layer.numbers(1) == [1] and layer.get("size", "int") % 2)
-    return make(ops.LRN.from_visitor(FromXml(layer.data, _LRN)), layer.inputs[0])
+    op, x = ops.LRN.from_visitor(FromXml(layer.data, _LRN)), layer.inputs[0]
+    need(float(op.bias).is_integer())  # OpenVINO's CPU plugin cuts off a fraction, which its spec does not
+    if layer.rank() >= 4:
+        return make(op, x)
+    added = ints(range(layer.rank(), 4))  # ONNX Runtime takes only images
+    return make(ops.Squeeze(), make(op, make(ops.Unsqueeze(), x, added)), added)
 
 
 @exports(ops.LRN)
 def _write_lrn(op: ops.LRN, x: Value) -> Spec:
     if op.size % 2 == 0:
         raise lacks("LRN whose window is lopsided")
+    if not float(op.bias).is_integer():
+        raise lacks("LRN with a fractional bias")
     return Spec("LRN", 1, [x, ints([1])], visited(op, _LRN))

@@ -4,7 +4,7 @@ import numpy as np
 
 from .... import ops
 from ....graph import Op, Value, constant
-from ....ops import finite_range
+from ....ops import converted, finite_range, widened
 from ....passes import lowering
 from ....types import Array, ElementType
 from ._exporting import BROADCAST, LOWERINGS, Spec, exports
@@ -21,12 +21,12 @@ class FakeQuantize(Op):
     levels: int
 
     def decompose(self, x: Value, low: Value, high: Value, output_low: Value, output_high: Value) -> Value:
-        steps = self.levels - 1
+        dtype, steps = x.dtype, self.levels - 1
+        x, low, high, output_low, output_high = map(widened, (x, low, high, output_low, output_high))
         level = ops.Round()((x - low) / (high - low) * steps)
         inside = level * ((output_high - output_low) / steps) + output_low
-        return ops.Where()(
-            x <= ops.Min()(low, high), output_low, ops.Where()(x > ops.Max()(low, high), output_high, inside)
-        )
+        above = ops.Where()(x > ops.Max()(low, high), output_high, inside)
+        return converted(ops.Where()(x <= ops.Min()(low, high), output_low, above), dtype)
 
 
 @imports("FakeQuantize")

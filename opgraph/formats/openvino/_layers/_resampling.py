@@ -1,9 +1,11 @@
 """Layers that read an image at positions that another input gives."""
 
 from .... import ops
-from ....graph import Value
+from ....graph import Node, Value
+from ....ops import laid_along
+from ....passes.lowering import Objection
 from .._attributes import FromXml
-from ._exporting import Spec, exports, lacks, visited
+from ._exporting import LOWERINGS, Spec, checks, exports, lacks, visited
 from ._importing import Layer, Made, imports, make, need
 
 _GRID_MODES = {"bilinear": "linear", "bicubic": "cubic", "nearest": "nearest"}
@@ -50,7 +52,28 @@ def _read_roi_align(layer: Layer) -> Made:
     return make(op.evolve(coordinate_transformation_mode=_ALIGNMENTS[alignment]), x, regions, layer.integers(2))
 
 
-@exports(ops.RoiAlign)
+class _RoiAlignOfFilledRegions(ops.RoiAlign):
+    """A RoiAlign whose result for an empty region does not matter."""
+
+
+@checks(ops.RoiAlign)
+def _check_roi_align(node: Node) -> Objection | None:
+    op = node.op
+    if type(op) is ops.RoiAlign and not op.sampling_ratio and op.coordinate_transformation_mode == "half_pixel":
+        return Objection("OpenVINO gives NaN for an empty region, in which it takes no samples")
+    return None
+
+
+@LOWERINGS.of(ops.RoiAlign)
+def _zeros_for_empty_regions(op: ops.RoiAlign, x: Value, regions: Value, batch_indices: Value) -> Value | None:
+    if op.mode != "avg":
+        return None
+    is_filled = (regions[:, 2] > regions[:, 0]) & (regions[:, 3] > regions[:, 1])
+    pooled = _RoiAlignOfFilledRegions(**op.field_values())(x, regions, batch_indices)
+    return ops.Where()(laid_along(is_filled, 0, 4), pooled, 0)
+
+
+@exports(ops.RoiAlign, _RoiAlignOfFilledRegions)
 def _write_roi_align(op: ops.RoiAlign, *inputs: Value) -> Spec:
     if op.mode != "avg":
         raise lacks("ROIAlign that takes the greatest weighted corner; it takes the greatest sample")

@@ -4,7 +4,7 @@ import numpy as np
 
 from .... import ops
 from ....graph import Op, Value, constant
-from ....ops import Reduction, as_scalar, ints
+from ....ops import Reduction, as_scalar, ints, size_of
 from ....types import ElementType
 from .._attributes import FromXml
 from ._exporting import Spec, exports, lacks
@@ -79,6 +79,8 @@ def _read_top_k(layer: Layer) -> Made:
 
 @exports(ops.TopK)
 def _write_top_k(op: ops.TopK, x: Value, k: Value) -> Spec:
+    if k.tensor_type.values == (0,):
+        raise lacks("TopK of no elements")
     data = {"axis": op.axis, "mode": "max" if op.largest else "min", "sort": "value", "stable": True}
     return Spec("TopK", 11, [x, as_scalar(k)], data | {"index_element_type": ElementType.INT64})
 
@@ -95,6 +97,9 @@ def _read_suppression(layer: Layer) -> Made:
     settings = [
         layer.single(at, dtype) if at < len(layer.inputs) else constant(0, dtype) for at, dtype in dtypes.items()
     ]
+    # At a threshold of 0 every pair of boxes overlaps enough, even if they lie apart.
+    keeps_one = make(ops.LessOrEqual(), settings[1], constant(0.0))
+    settings[0] = make(ops.Where(), keeps_one, make(ops.Min(), settings[0], ints(1)), settings[0])
     settings[1] = make(ops.Mul(), settings[1], constant(_JUST_BELOW_ONE))
     op = ops.NonMaxSuppression(center_point_box=layer.get("box_encoding", default="corner") == "center")
     chosen = make(op, boxes, scores, *settings)
@@ -112,6 +117,7 @@ def _write_suppression(op: ops.NonMaxSuppression, boxes: Value, scores: Value, *
     defaults = ints(0), constant(0.0), constant(np.finfo(np.float32).min)
     pairs = zip((*settings, None, None, None), defaults)
     given = [default if x is None or x.tensor_type.size == 0 else as_scalar(x) for x, default in pairs]
+    given[0] = ops.Min()(given[0], size_of(boxes, 1))  # exporters write a huge limit for none, which OpenVINO overflows
     given[1] = ops.Max()(given[1] / _JUST_BELOW_ONE, np.finfo(np.float32).tiny)
     data = {"box_encoding": "center" if op.center_point_box else "corner", "sort_result_descending": False}
     inputs = [ops.Reshape()(boxes, [0, 0, 4]), scores, *given]

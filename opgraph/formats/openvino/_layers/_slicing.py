@@ -40,6 +40,8 @@ def _write_slice(
     op: Op, x: Value, starts: Value, ends: Value, axes: Value | None = None, steps: Value | None = None
 ) -> Spec:
     steps = steps or ops.Expand()(constant(1, starts.dtype), ops.Shape()(starts))
+    if (known := steps.tensor_type.values) and min(known) <= -FAR:  # OpenVINO overflows when it negates such a step
+        steps = constant([max(step, 1 - FAR) for step in known], steps.dtype)
     is_forward = min(steps.tensor_type.values or [-1]) > 0
     if not is_forward and not all(end < FAR for end in ends.tensor_type.values or [FAR]):
         starts, ends, steps = (converted(each, ElementType.INT64) for each in (starts, ends, steps))

@@ -21,8 +21,9 @@ from ....ops import (
     sizes_of,
     stacked,
 )
+from ....passes.lowering import Objection
 from .._attributes import PRECISIONS, WINDOW, FromXml
-from ._exporting import LOWERINGS, Spec, exports, lacks, visited
+from ._exporting import LOWERINGS, Spec, checks, exports, lacks, visited
 from ._importing import Layer, Made, imports, make, need
 
 _CONVOLUTION = WINDOW | {"output_padding": "output_padding"}
@@ -71,9 +72,15 @@ def _fits(op: Pool, x: Value) -> bool | None:
     return x.facts.decide(all_of(at_least(size, bound) for size, bound in zip(dims[2:], least) if bound > 1))
 
 
-def may_not_fit(node: Node) -> bool:
-    """Whether a node is a pooling that OpenVINO may reject at some of the sizes at which it runs here."""
-    return isinstance(node.op, Versioned) and not _fits(node.op, node.inputs[0])
+@checks(Versioned)
+def _check_pool(node: Node) -> Objection | None:
+    op, x = node.op, node.inputs[0]
+    assert isinstance(op, Versioned)
+    if not _fits(op, x):
+        return Objection("OpenVINO has no pooling whose kernel may be longer than the padded input")
+    if len(node.outputs) > 1 and op.window.is_same and not x.shape.is_static:
+        return Objection("OpenVINO leaves out the SAME padding of a MaxPool with indices, unless the shape is static")
+    return None
 
 
 @LOWERINGS.of(ops.MaxPool, ops.AvgPool)
