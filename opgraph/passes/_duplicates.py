@@ -10,6 +10,7 @@ from ..graph import IN_ATTRIBUTE, Constant, Node, Value, can_merge, merge_consta
 from ..types import ElementType, Tensor, TensorType
 from ._folding import Deferred
 from ._randomness import is_deterministic
+from ._respelling import hides_its_length
 from ._support import Scope, ScopedPass
 
 _Constant = tuple[Value, Tensor]
@@ -49,7 +50,8 @@ class MergeDuplicates(ScopedPass):
 
 
 def _merge_constants(scope: Scope) -> None:
-    nodes = [node for node in scope.graph.nodes if node not in scope.pinned]
+    kept = scope.pinned.union(value.node for value in scope.graph.outputs if hides_its_length(value))
+    nodes = [node for node in scope.graph.nodes if node not in kept]
     constants = [(node.outputs[0], op.value) for node in nodes if type(op := node.op) is Constant]
     copies = {}
     for (first, _), *others in _equal_constants(constants):

@@ -22,7 +22,7 @@ from ..types import (
     fits_numpy,
     tensor_inside,
 )
-from ._respelling import may_need_respelling, respell
+from ._respelling import copy_outputs_that_hide_their_length, may_need_respelling, respell
 from ._support import Scope, ScopedPass
 
 MAX_GROWTH = 1 << 20
@@ -67,6 +67,7 @@ class FoldConstants(ScopedPass):
             may_fold = _has_fixed_operands(node, captured) or _is_known(scope.types.of(node).types)
             if may_fold or may_need_respelling(node):
                 self._visit(scope, node, captured)
+        copy_outputs_that_hide_their_length(scope)
 
     def _visit(self, scope: Scope, node: Node, captured: dict[Value, Tensor]) -> None:
         if not any(value.is_used for value in node.outputs) or scope.types.of(node).is_disputed:

@@ -128,7 +128,7 @@ def _has_misread_branches(node: Node, types: Inference, opset: int) -> bool:
     branches = _bodies(node, types)
     if len(branches) < 2:
         faulty = [body.graph for body in types.of(node).bodies if body not in branches]
-        return any(map(_may_hold_a_pooling, faulty))
+        return any(_may_hold_a_pooling(branch) for branch in node.subgraphs if branch in faulty)
     if opset >= _UNEQUAL_BRANCHES:
         return False
     then, otherwise = ([_dims(y, body) for y in body.graph.outputs] for body in branches)

@@ -3,9 +3,9 @@
 import numpy as np
 
 from .. import ops
-from ..graph import Node, constant, restate
+from ..graph import Node, Value, constant, restate
 from ..ops import ints
-from ..types import ElementType
+from ..types import ElementType, tensor_inside
 from ._support import Scope
 
 _RESPELLED = (ops.Resize, ops.Pad, ops.OneHot, ops.Split, ops.TopK)
@@ -26,6 +26,27 @@ def respell(scope: Scope, node: Node) -> None:
         _state_the_count(node)
     elif top_k := node.outputs[0].made_by(ops.TopK):
         _take_nothing(scope, node, top_k.axis)
+
+
+def hides_its_length(value: Value) -> bool:
+    """Whether it is a constant list of integers, and an output that is declared without its length.
+
+    The checker believes the declaration, and refuses a Resize whose sizes are made from a list of unknown length.
+    """
+    if not value.is_output or value.tensor is None or value.hint is None:
+        return False
+    is_list = value.dtype.is_integer and len(value.tensor.shape) == 1
+    return is_list and tensor_inside(value.hint).static_shape is None
+
+
+def copy_outputs_that_hide_their_length(scope: Scope) -> None:
+    """Give the nodes that read such an output a constant of their own."""
+    for value in filter(hides_its_length, scope.graph.outputs):
+        readers = [node for node in value.users if node not in scope.pinned and any(x is value for x in node.inputs)]
+        if readers and value.tensor is not None:
+            copy = constant(value.tensor)
+            for node in readers:
+                scope.restate(node, node.op, [copy if x is value else x for x in node.inputs])
 
 
 def _drop_empty_sizes(scope: Scope, node: Node) -> None:

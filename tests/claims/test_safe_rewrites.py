@@ -213,3 +213,14 @@ def test_an_empty_axis_is_not_fused_into_a_layer_normalization():
     model = parse(text)
     feed = {"x": np.zeros((2, 0), "f")}
     assert run_ort(og.to_onnx(after(og.simplify, model)), feed)[0].shape == run_ort(model, feed)[0].shape
+
+
+@pytest.mark.parametrize("step", [og.fold_constants, og.simplify])
+def test_a_folded_output_of_undeclared_length_may_feed_the_sizes_of_a_resize(step):
+    model = parse("""(float[4,N] x) => (float[?,?] y, int64[?] rows) <int64[1] two={2}> {
+        rows = Shape<end=1>(x)  columns = Shape<start=1>(x)  more = Mul(columns, two)
+        sizes = Concat<axis=0>(rows, more)  y = Resize(x, "", "", sizes) }""")
+    graph = after(step, model)
+    onnx.checker.check_model(og.to_onnx(graph), full_check=True)
+    assert not step(graph)
+    assert_sound(model, {"N": 3})

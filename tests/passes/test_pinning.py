@@ -63,8 +63,9 @@ def test_a_misread_node_in_a_function():
 
 
 def test_the_statistics_of_a_simplified_layer_normalization():
-    assert_sound(f"""(float[24] x, float[3,4] scale) => (float[?,?,?] y, float[?,?,?] z) {{ {reshaped("x", 2, 3, 4)}
-        y, inverse = SimplifiedLayerNormalization<axis=1>(r, scale)  z = Concat<axis=1>(inverse, inverse) }}""")
+    assert_sound(f"""(float[24] x, float[3,4] scale, float[5] w) => (float[?,?,?] y, float[?,?,?] z) {{
+        {reshaped("x", 2, 3, 4)}
+        y, inverse = SimplifiedLayerNormalization<axis=1>(r, scale)  z = Add(inverse, w) }}""")
 
 
 @pytest.mark.parametrize(
