@@ -116,6 +116,19 @@ def test_op_means_the_same_in_openvino(name, tmp_path):
     assert_same(run_openvino(path, [IMAGE]), run_ort(model, {"x": IMAGE}))
 
 
+def test_a_signal_has_a_formula_only_while_openvino_does_not_add_an_element(tmp_path):
+    x, long = o.parameter([1, 1, -1], f32, name="x"), np.zeros((1, 1, 1_200_000), f32)
+    openvino.save_model(openvino.Model(interpolate("nearest", [2])(x).outputs(), [x]), path := tmp_path / "a.xml")
+    graph, expected = og.load(path), run_openvino(path, [long])[0].shape
+    graph.reshape({"x": [1, 1, "L"]})
+    assert graph.outputs[0].shape == [1, 1, "2*L"] and expected[2] == 2_400_001
+    assert [og.valid_sizes(graph).accepts({"L": size}) for size in (800_000, 1_200_000)] == [True, None]
+    assert_same(run_ort(graph, {"x": SIGNAL}), run_openvino(path, [SIGNAL]))
+    og.simplify(graph)
+    og.save(graph, path)
+    assert run_openvino(path, [long])[0].shape == expected
+
+
 @pytest.mark.parametrize("height_scale", [1.0, 2.0])
 def test_resize_by_a_scale_that_keeps_a_size(height_scale, tmp_path):
     model = parse(

@@ -15,10 +15,10 @@ import numpy as np
 
 from .... import ops
 from ....dims import Dim, equal
-from ....graph import Op, Value, constant
+from ....graph import Context, Op, Value, constant
 from ....ops import arange, converted, ints, laid_along, size_of, spatial_axes, stacked, widened
 from ....passes import lowering
-from ....types import ElementType
+from ....types import ElementType, TensorType
 from ._exporting import LOWERINGS, Spec, exports, lacks, visited
 from ._importing import Layer, Made, imports, make, need
 from ._integers import SaturatingCast
@@ -40,12 +40,53 @@ def _scaled_size(size: int, scale: float) -> int:
     return size if scale == 1 else int(np.float32(size) * (np.float32(scale) + _NUDGE))
 
 
+def _longest_unnudged(scale: float) -> float:
+    """A size up to which OpenVINO's nudge does not change the new size."""
+    if scale == 1:
+        return np.inf
+    # A product that is not whole lies at least 1/denominator below the next integer. The nudged scale and the product
+    # are both rounded to float32.
+    error = float(_NUDGE) + scale * 2**-23
+    return int(1 / (error * Fraction(scale).denominator)) if 0 < scale < 2**24 else -1
+
+
 def _survives_the_nudge(scale: float, longest: float) -> bool:
     """Whether OpenVINO and ONNX round every size up to `longest` to the same new size."""
-    if scale == 1:
-        return True
-    # A product that is not whole lies at least 1/denominator below the next integer.
-    return 0 < scale < 2**24 and longest * 1.5 * float(_NUDGE) * Fraction(scale).denominator < 1
+    return longest <= _longest_unnudged(scale)
+
+
+class _ResizeOfASignal(ops.Resize):
+    """An Interpolate by scales whose input may be so long that the nudge adds an element. It records that limit."""
+
+    def infer(
+        self,
+        ctx: Context,
+        x: TensorType,
+        roi: TensorType | None = None,
+        scales: TensorType | None = None,
+        sizes: TensorType | None = None,
+    ) -> TensorType:
+        result = super().infer(ctx, x, roi, scales, sizes)
+        for axis, scale in zip(self.axes or (), (scales and scales.values) or ()):
+            ctx.assume_range(x.dims[axis], 0, _longest_unnudged(scale), "OpenVINO adds 1e-6 to the scale")
+        return result
+
+
+@lowering.COMMON.of(_ResizeOfASignal)
+def _as_a_plain_resize(op: _ResizeOfASignal, *inputs: Value | None) -> Value:
+    return ops.Resize(**op.field_values())(*inputs)
+
+
+@exports(_ResizeOfASignal)
+def _write_resize_of_a_signal(op: _ResizeOfASignal, x: Value, roi: Value | None, scales: Value) -> Spec:
+    data = visited(op, _RESIZE, ("mode", "axes")) | _other_attributes(op, len(x.shape), "scales")
+    return Spec("Interpolate", 11, [x, scales, ints(op.axes or ())], data)
+
+
+def _other_attributes(op: ops.Resize, rank: int, calculation: str) -> dict[str, object]:
+    """The attributes of an Interpolate that have no field of the same meaning in Resize."""
+    data = {"mode": op.mode.replace("linear", "linear_onnx"), "shape_calculation_mode": calculation}
+    return {**data, "antialias": False, "pads_begin": (0,) * rank, "pads_end": (0,) * rank}
 
 
 class Interpolate(Op):
@@ -131,7 +172,7 @@ class Interpolate(Op):
             size, static = size_of(x, axis), x.shape[axis].value
             if known and static is not None:
                 sizes.append(_scaled_size(static, known[at]))
-            elif known and _survives_the_nudge(known[at], _LONGEST_SIDE):
+            elif known and _survives_the_nudge(known[at], min(x.shape[axis].upper, _longest_side(x))):
                 top, bottom = float(known[at]).as_integer_ratio()
                 sizes.append(size * top / bottom)
             else:
@@ -145,7 +186,7 @@ class Interpolate(Op):
             return None
         dims = [x.shape[axis] for axis in self.axes]
         scales = [1.0 if dim.value and _scaled_size(dim.value, by) == dim else by for dim, by in zip(dims, known)]
-        return scales if _scale_alike(dims, scales, _LONGEST_SIDE) else None
+        return scales if _scale_alike(dims, scales, _longest_side(x)) else None
 
     def _along(self, x: Value, axis: int, length: Value, scale: Value) -> Value:
         resize, size, outputs = self.as_resize(), size_of(x, axis), arange(length).astype(_FLOAT32)
@@ -247,9 +288,13 @@ def _read_interpolate(layer: Layer) -> Made:
         return make(resize, x, None, None, layer.vector(1)) if is_resize else make(op, x, layer.vector(1))
     if given is None:
         return make(op, x, layer.converted(scales_at, _FLOAT32))
-    scales = constant(layer.numbers(scales_at), _FLOAT32)
-    is_resize &= all(_survives_the_nudge(by, _LONGEST_SIDE) and not 1 < by < 1.5 for by in layer.numbers(scales_at))
-    return make(resize, x, None, scales) if is_resize else make(op, x, scales)
+    scales, dims = layer.numbers(scales_at), [layer.shaped(0).dims[axis] for axis in op.axes]
+    is_resize &= all(_survives_the_nudge(scale, _LONGEST_SIDE) and not 1 < scale < 1.5 for scale in scales)
+    if not is_resize or not _scale_alike(dims, scales, _LONGEST_SIDE):
+        return make(op, x, constant(scales, _FLOAT32))
+    if layer.rank() < 4:
+        resize = _ResizeOfASignal(**resize.field_values())
+    return make(resize, x, None, constant(scales, _FLOAT32))
 
 
 @exports(Interpolate)
@@ -292,11 +337,7 @@ def _write_resize(
         raise lacks("Interpolate but along the spatial axes of an image")
     if op.mode == "nearest" and not x.dtype.is_float and x.dtype not in ("int8", "uint8"):
         raise lacks(f"Interpolate that copies {x.dtype} exactly")
-    data |= {
-        "mode": op.mode.replace("linear", "linear_onnx"),
-        "shape_calculation_mode": "sizes" if by_sizes else "scales",
-    }
-    data |= {"antialias": False, "pads_begin": (0,) * rank, "pads_end": (0,) * rank}
+    data |= _other_attributes(op, rank, "sizes" if by_sizes else "scales")
     if rank == 3:  # OpenVINO cannot fold it with only the last axis named
         return Spec("Interpolate", 11, [x, given], data)
     return Spec("Interpolate", 11, [x, given[2:], spatial_axes(x)], data)

@@ -117,7 +117,7 @@ def _write_suppression(op: ops.NonMaxSuppression, boxes: Value, scores: Value, *
     defaults = ints(0), constant(0.0), constant(np.finfo(np.float32).min)
     pairs = zip((*settings, None, None, None), defaults)
     given = [default if x is None or x.tensor_type.size == 0 else as_scalar(x) for x, default in pairs]
-    given[0] = ops.Min()(given[0], size_of(boxes, 1))  # exporters write a huge limit for none, which OpenVINO overflows
+    given[0] = ops.Min()(given[0], size_of(boxes, 1))  # exporters write a huge limit for none
     given[1] = ops.Max()(given[1] / _JUST_BELOW_ONE, np.finfo(np.float32).tiny)
     data = {"box_encoding": "center" if op.center_point_box else "corner", "sort_result_descending": False}
     inputs = [ops.Reshape()(boxes, [0, 0, 4]), scores, *given]
