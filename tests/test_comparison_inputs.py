@@ -165,3 +165,9 @@ def test_an_input_that_is_a_map():
 def test_an_input_that_sets_sizes_stays_small():
     graph = model('y = Resize(x, "", scales)', "float[1,1,8,8] x, float[4] scales")
     assert og.compare(graph, graph).verdict == "same"
+
+
+def test_an_output_that_is_constant_by_definition_need_not_vary():
+    a = model("y, mask = Dropout(x)", outputs="y, mask")
+    b = model("y = Identity(x)  s = Shape(x)  mask = Expand(yes, s)", outputs="y, mask", yes=True)
+    assert og.compare(a, b).verdict == "same"

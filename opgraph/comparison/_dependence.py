@@ -2,6 +2,7 @@
 
 from .. import ops
 from ..graph import Graph, Value, ancestors
+from ..passes import is_random
 
 _OPS_THAT_READ_ONLY_SIZES = (ops.Shape, ops.Size, ops.EyeLike, ops.RandomNormalLike, ops.RandomUniformLike)
 # For each op, the inputs whose elements can make its result, or its work, as large as they like.
@@ -29,8 +30,11 @@ def dependent_on_data(graph: Graph) -> set[Value]:
             is_dependent = source in dependent and (
                 sizes is None or not all(size.is_known and size.symbols <= symbols for size in sizes)
             )
-        if is_dependent:
-            dependent.update(node.outputs)
+        if is_dependent and node.op.is_a(ops.Dropout) and not is_random(node):
+            dependent.add(node.outputs[0])  # its mask is all true
+        elif is_dependent:
+            # Inference knows the elements of some tensors, such as the length of a sequence.
+            dependent.update(value for value in node.outputs if value.tensor_type.values is None)
     return dependent
 
 

@@ -217,7 +217,8 @@ class InputMaker:
         else:
             numbers = attempt.fill_mask(np.asarray(self._rng.integers(0, 2, shape)))
         if kind.dtype.is_integer:
-            numbers = np.clip(numbers, *(float(limit) for limit in ops.finite_range(kind.dtype.numpy)))
+            least, greatest = ops.finite_range(kind.dtype.numpy)
+            numbers = np.clip(numbers, float(least), float(greatest))
         return np.asarray(numbers).astype(kind.dtype.numpy)
 
     def _floats(self, shape: _Shape, distribution: Distribution) -> Array:

@@ -14,6 +14,7 @@ from .. import ops
 from ..errors import OpgraphError
 from ..graph import Graph, Node, Value, evaluate, parameter
 from ..types import Array, Tensor
+from ._dependence import dependent_on_data
 from ._differences import distances, result_of
 from ._examination import Examination
 from ._pairs import ModelPair, have_same_op
@@ -46,6 +47,8 @@ def _unseen_function(ours: Node, theirs: Node, examination: Examination) -> str 
     if _consumers(first.nodes[-1]) != _consumers(second.nodes[-1]):
         return None
     difference = _difference_in_function(first, second, examination.tolerance)
+    if difference and first.operand not in dependent_on_data(examination.pair.first):
+        return None  # it follows from the sizes, and so cannot be just any number
     ends = {first.operand.name: second.operand.name, first.result.name: second.result.name}
     return difference if difference and _have_agreed(ends, examination, np.inf) else None
 

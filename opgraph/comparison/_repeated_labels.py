@@ -31,7 +31,7 @@ def _label(size: Dim) -> str | None:
 
 def separate_shapes(graph: Graph, labels: Collection[str]) -> dict[str, list[Dim]]:
     """The shapes of the inputs that have these labels, with a symbol of its own, such as `image_2`, for each axis."""
-    taken, shapes = set(graph.symbols), {}
+    taken, shapes = set(graph.symbols), dict[str, list[Dim]]()
     for value in graph.required_inputs:
         kind = declaration(value).type
         for axis, size in enumerate(kind.known_dims or () if isinstance(kind, TensorType) else ()):
