@@ -51,7 +51,8 @@ def _run(model, feed, most):
             return Crash("a result is too large to compare")
         return results
     except Exception as error:
-        return (Crash if "alloc" in str(error).lower() else Failure)(str(error))
+        is_out_of_memory = "alloc" in str(error).lower() or "would require more than" in str(error)
+        return (Crash if is_out_of_memory else Failure)(str(error))
     finally:
         signal.alarm(0)
 
