@@ -43,6 +43,8 @@ def run(
     is_tiled = bool(tile or memory)
     if approximate and not is_tiled:
         raise UsageError("--approximate is for --tile or --memory")
+    if output is not None and _holds_something_else(output):
+        raise UsageError(f"{output}: this file exists and holds no arrays; name a .npz or .npy file as the output")
     graph = loading.model(model, name_dims=is_tiled)
     feed = {name: array for text in arrays or () for name, array in _read(graph, text).items()}
     with about(model):
@@ -123,6 +125,16 @@ def _flattened(results: Mapping[str, Datum]) -> dict[str, Array]:
         items = {f"{name}.{at}": x for at, x in enumerate(result)} if isinstance(result, list) else {name: result}
         flat |= {key: _as_array(key, item) for key, item in items.items() if item is not None}
     return flat
+
+
+def _holds_something_else(path: Path) -> bool:
+    """Whether writing the outputs there would destroy a file that no earlier run can have written, such as a model."""
+    if path.suffix.lower() in (".npy", ".npz") or not path.is_file() or not path.stat().st_size:
+        return False
+    if not zipfile.is_zipfile(path):
+        return True
+    with about(path), zipfile.ZipFile(path) as archive:
+        return not all(name.endswith(".npy") for name in archive.namelist())
 
 
 def _write(arrays: Mapping[str, Array], path: Path) -> None:

@@ -181,6 +181,8 @@ class Dim:
                 return True
             if self.value is not None and other.value is not None:
                 return False
+        elif isinstance(other, float) and other.is_integer():
+            return self == int(other)
         elif not isinstance(other, int | np.integer):
             # This is numpy's convention for an object that handles operators itself, as a graph's value does.
             return NotImplemented if getattr(other, "__array_ufunc__", True) is None else False

@@ -90,13 +90,24 @@ def _aligned(offset: int) -> int:
     return -(-offset // _ALIGNMENT) * _ALIGNMENT
 
 
+def link_target(path: Path) -> Path:
+    """The file that a save to this path writes: the path itself, or the file that it is a symbolic link to.
+
+    A link to a file with another extension leads into a store such as Hugging Face's cache, where that file may serve
+    other models too. So such a link is replaced itself.
+    """
+    target = Path(os.path.realpath(path))
+    is_in_a_store = target.is_file() and target.suffix.lower() != path.suffix.lower()
+    return Path(os.path.realpath(path.parent)) / path.name if is_in_a_store else target
+
+
 @contextlib.contextmanager
 def replacing(path: Path, follow_link: bool = True) -> Iterator[BinaryIO]:
     """Open a file that takes the place of `path` only once it is complete and on disk.
 
-    If `path` is a symbolic link, the file replaces what it links to, or the link itself if `follow_link` is False.
+    If `path` is a symbolic link, the file replaces its `link_target`, or the link itself if `follow_link` is False.
     """
-    path = Path(os.path.realpath(path)) if follow_link else path
+    path = link_target(path) if follow_link else path
     temporary = path.with_name(f".{os.urandom(8).hex()}.part")
     with _saving_in(path.parent):
         try:

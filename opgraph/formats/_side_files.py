@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..errors import FormatError, OpgraphError
+from ._files import link_target
 
 # The name that `onnx.serialization` has for the format of each extension.
 ONNX_FORMS = {
@@ -101,18 +102,28 @@ def ir_side_files(model: Path, source: Path | None) -> list[Path]:
                 f"OpenVINO needs the weights in {side.name}, but that file exists and does not belong to this model "
                 "alone; choose another name for the model, or move that file away"
             )
+    for link in _links_to(names):
+        if os.path.exists(weights := ir_weights_path(link)) and Path(os.path.realpath(weights)) not in sides:
+            raise FormatError(
+                f"{link.name} is a link to this model but has weights of its own, which would no longer fit; "
+                "choose another name for the model"
+            )
     if len(sides) == 2 and sides[0].is_symlink() and Path(os.path.realpath(sides[0])) == sides[1]:
         return sides[1:]  # the link to the weights goes with the link to the model, so both stay links
     return sides
 
 
 def _names_of(model: Path) -> list[Path]:
-    """The paths by which the model is loaded: the given one, and the model file that it links to.
+    """The paths by which the model is loaded: the given one, and the model file that it links to."""
+    return list(dict.fromkeys([_in_real_folder(model), link_target(model)]))
 
-    A link into a cache of files without extensions, such as Hugging Face's, is the only name of its model.
-    """
-    given, target = _in_real_folder(model), Path(os.path.realpath(model))
-    return [given, target] if target != given and target.suffix.lower() == given.suffix.lower() else [given]
+
+def _links_to(names: list[Path]) -> Iterator[Path]:
+    """The other symbolic links to a model that lie in its own folders."""
+    for folder in {name.parent for name in names if name.parent.is_dir()}:
+        for path in folder.iterdir():
+            if path.is_symlink() and path not in names and link_target(path) == names[-1]:
+                yield path
 
 
 def _in_real_folder(path: Path) -> Path:
@@ -126,9 +137,9 @@ def _may_overwrite(side: Path, replaced: list[Path], source: Path | None) -> boo
         return True
     if not any(_reads(model, side) for model in replaced):
         return False
-    target = os.path.realpath(replaced[0])
+    target = replaced[-1]
     others = itertools.chain([source] if source else [], _likely_models(side.parent, replaced[0]))
-    return not any(os.path.realpath(other) != target and _reads(other, side) for other in others)
+    return not any(link_target(other) != target and _reads(other, side) for other in others)
 
 
 def _reads(model: Path, side: Path) -> bool:

@@ -94,6 +94,7 @@ from ._typed_store import (
 )
 from ._value import (
     Annotations as Annotations,
+    have_clashing_annotations as have_clashing_annotations,
     pass_on_annotations as pass_on_annotations,
     as_operand as as_operand,
     as_values as as_values,

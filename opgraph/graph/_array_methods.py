@@ -24,7 +24,7 @@ class ArrayMethods:
         return Upcalls.operation(operation)(*operands)
 
     def _as_operand(self) -> Any:
-        """The plain value that stands for this object in a node. Only the results of `==` and `!=` have work to do."""
+        """The plain value that stands for this object in a node. Only the results of comparisons have work to do."""
         return self
 
     def astype(self, dtype: DTypeLike) -> Self:
@@ -106,16 +106,16 @@ class ArrayMethods:
         return self._build("Abs", self)
 
     def __lt__(self, other: object) -> Self:
-        return self._build("Less", self, other)
+        return self._build("Less", self, other)._without_truth_until_used()
 
     def __le__(self, other: object) -> Self:
-        return self._build("LessOrEqual", self, other)
+        return self._build("LessOrEqual", self, other)._without_truth_until_used()
 
     def __gt__(self, other: object) -> Self:
-        return self._build("Greater", self, other)
+        return self._build("Greater", self, other)._without_truth_until_used()
 
     def __ge__(self, other: object) -> Self:
-        return self._build("GreaterOrEqual", self, other)
+        return self._build("GreaterOrEqual", self, other)._without_truth_until_used()
 
     @overload
     def __eq__(self, other: float | Dim | np.generic | Array) -> Self: ...
@@ -127,7 +127,7 @@ class ArrayMethods:
             return self._build("Equal", self, other)._false_until_used()
         if other is None:
             return False
-        return Comparison(self, other, negated=False, truth=self is other)  # type: ignore[return-value]
+        return Comparison(self, other, negated=False, truth=_is_same_value(self, other))  # type: ignore[return-value]
 
     @overload
     def __ne__(self, other: float | Dim | np.generic | Array) -> Self: ...
@@ -139,9 +139,12 @@ class ArrayMethods:
             return ~self._build("Equal", self, other)
         if other is None:
             return True
-        return Comparison(self, other, negated=True, truth=self is not other)  # type: ignore[return-value]
+        return Comparison(self, other, negated=True, truth=not _is_same_value(self, other))  # type: ignore[return-value]
 
     def _false_until_used(self) -> Self:
+        raise NotImplementedError
+
+    def _without_truth_until_used(self) -> Self:
         raise NotImplementedError
 
     def __and__(self, other: object) -> Self:
@@ -208,6 +211,11 @@ class Comparison(ArrayMethods):
 
     def __repr__(self) -> str:
         return f"<Comparison {self._left!r} {'!=' if self._negated else '=='} {self._right!r}>"
+
+
+def _is_same_value(a: object, b: object) -> bool:
+    """Whether two objects are one, or one is a comparison that has built the other."""
+    return a is b or (type(a) is Comparison and a._built is b) or (type(b) is Comparison and b._built is a)
 
 
 _NUMBERS = (int, float, complex, Dim, np.generic, np.ndarray, Tensor)

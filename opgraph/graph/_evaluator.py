@@ -11,6 +11,7 @@ import numpy as np
 
 from ..errors import EvaluationError, OpgraphError, UsageError, no_such
 from ..types import Datum, OptionalType
+from ._array_methods import ArrayMethods
 from ._feeding import InputChecker
 from ._graph import Graph
 from ._kernels import run_kernel
@@ -18,7 +19,7 @@ from ._leaves import Constant
 from ._node import Node, ancestors
 from ._results import check_against_inference
 from ._store import declaration
-from ._value import Value
+from ._value import Value, as_operand
 
 # The values of the model's symbols while `evaluate` runs. Folding and inference run kernels too, but without them.
 _input_sizes: contextvars.ContextVar[Mapping[str, int] | None] = contextvars.ContextVar("input_sizes", default=None)
@@ -82,7 +83,7 @@ def _check_users_op(node: Node, held: Mapping[Value | None, Datum]) -> None:
 
 def _chosen(graph: Graph, outputs: Iterable[str | Value]) -> dict[str, Value]:
     chosen = {}
-    for each in [outputs] if isinstance(outputs, str | Value) else outputs:
+    for each in map(as_operand, [outputs] if isinstance(outputs, str | ArrayMethods) else outputs):
         value = graph._find(each)
         if value.node.graph is not graph:
             raise UsageError(f"{value.name!r} lies in a subgraph, which may run many times or never")

@@ -83,7 +83,7 @@ class Graph(TypedStore):
                 raise GraphError(f"an output must be a value, found {result!r}; `graph.value` finds one by its name")
         owners = dict.fromkeys(value.node.graph for value in leaves if isinstance(value, Value))
         self._inherit([owner for owner in owners if owner is not None and owner._holder is None])
-        _building.build(self, leaves, [as_value(result) for result in results], captures)
+        _building.build(self, leaves, [as_value(result) for result in results], map(as_operand, captures))
 
     def _inherit(self, models: Sequence[Graph]) -> None:
         if not models:
@@ -140,7 +140,7 @@ class Graph(TypedStore):
 
         If that would put a node at fault, it is an error, and the graph stays as it was.
         """
-        _editing.replace(self, old, new)
+        _editing.replace(self, as_operand(old), as_operand(new))
 
     def add_input(self, value: Value) -> Value:
         """Make a parameter the last input. Returns the graph's own value for it."""

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..dims import NO_FACTS, Condition, Dim, wrap
-from ..errors import GraphError, OpgraphError, UsageError
+from ..errors import GraphError, InputTypeError, OpgraphError, UsageError
 from ..types import Datum, DTypeLike, ElementType, PartialShape, ShapeLike, Tensor, TensorType, ValueType
 from ..upcalls import Upcalls
 from ._attributes import AttributeVisitor, collect
@@ -483,6 +483,11 @@ def as_value(x: object, dtype: ElementType | None = None) -> Value:
 def as_inputs(op: Op, inputs: Iterable[object]) -> list[Value | None]:
     """Values for an op's inputs, in which Python numbers and dims have the element type that their place needs."""
     given = list(inputs)
+    if op.takes_a_condition and given and type(given[0]) is bool:
+        raise InputTypeError(
+            f"{op.name}: the condition is Python's {given[0]}, as `not` and `==` between dims give; compare dims with "
+            "`ops.Equal()(a, b)`, negate with `~`, or write a constant as `og.constant(True)`"
+        )
     numbers = {at: found for at, x in enumerate(given) if type(x) is not Value and (found := Numbers.of(x))}
     values = [None if x is None or at in numbers else as_value(x) for at, x in enumerate(given)]
     if numbers:

@@ -123,6 +123,8 @@ class Op(Calls):
     """
     dequantizes: ClassVar[bool] = False
     """Whether it gives the real numbers that quantised ones stand for. Folding leaves it for the runtime to see."""
+    takes_a_condition: ClassVar[bool] = False
+    """Whether the first input chooses between others. A Python bool there is refused, as it is a sign of a mistake."""
     takes_any_kind: ClassVar[bool] = False
     """Whether inputs may be sequences and optionals too."""
     types_subgraphs: ClassVar[bool] = False

@@ -11,7 +11,7 @@ from ._op import Op
 from ._steps import Replacement, keeps_its_name, rewire
 from ._store import Store, is_needed
 from ._typed_store import TypedStore
-from ._value import Value, pass_on_annotations
+from ._value import Value, have_clashing_annotations, pass_on_annotations
 
 _MAX_SOURCES = 8
 
@@ -41,8 +41,8 @@ def pass_on_notes(olds: Sequence[Node], news: Sequence[Value]) -> None:
 
 
 def can_merge(old: Value, new: Value) -> bool:
-    """False where both names must stay, so that the replacement would only be an Identity."""
-    return old is not new and not (old.is_output and keeps_its_name(new))
+    """False where both names must stay, so that the replacement would only be an Identity, or both annotations."""
+    return old is not new and not (old.is_output and keeps_its_name(new)) and not have_clashing_annotations(old, new)
 
 
 def substitute(olds: Sequence[Value], news: Sequence[Value]) -> None:

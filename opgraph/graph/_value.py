@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias, TypeVar, cast, final
 
 from ..dims import NO_FACTS, Facts
-from ..errors import OpgraphError
+from ..errors import InputTypeError, OpgraphError
 from ..types import (
     UNKNOWN_TYPE,
     Array,
@@ -50,6 +50,10 @@ class Annotations:
     def completed_by(self, other: object) -> Annotations:
         """These annotations, with whatever they leave open taken from the source of the replacing value."""
         return self
+
+    def contradicts(self, other: object) -> bool:
+        """Whether one value cannot have both these annotations and those of the other source."""
+        return False
 
 
 @final
@@ -213,6 +217,10 @@ class Value(ArrayMethods):
         self.__class__ = _UnusedEquality  # type: ignore[assignment]
         return self
 
+    def _without_truth_until_used(self) -> Self:
+        self.__class__ = _UnusedOrdering  # type: ignore[assignment]
+        return self
+
     def __reduce__(self) -> tuple[object, ...]:
         return _output_of, (self.node, self.index)
 
@@ -237,14 +245,31 @@ class _UnusedEquality(Value):  # type: ignore[misc]
         return self
 
 
+class _UnusedOrdering(_UnusedEquality):
+    """The value that `x < y` has built, until it is used. If it were true, `0 < x < 2` would lose its first half."""
+
+    __slots__ = ()
+
+    def __bool__(self) -> bool:
+        raise InputTypeError(
+            "a comparison of values is neither true nor false while the graph is built; "
+            "use `&`, `|` and `~` for `and`, `or` and `not`, and ops such as Where, If, Max and Min to choose"
+        )
+
+
 def as_operand(x: Any) -> Any:
-    """The plain value for the result of `==` or `!=`. Anything else is returned as it is."""
+    """The plain value for the result of a comparison. Anything else is returned as it is."""
     return x._as_operand() if isinstance(x, ArrayMethods) else x
 
 
 def annotations_or_none(value: Value) -> Annotations | None:
     """The part of a value's source that still holds for a copy of it."""
     return value.source if isinstance(value.source, Annotations) else None
+
+
+def have_clashing_annotations(a: Value, b: Value) -> bool:
+    """Whether merging two equal values would lose an annotation, as when they have different quantization scales."""
+    return isinstance(a.source, Annotations) and a.source.contradicts(b.source)
 
 
 def pass_on_annotations(old: Value, new: Value) -> None:

@@ -72,7 +72,7 @@ class If(Op):
 
     outputs = ONE_OR_MORE
     element_types = BOOLS
-    takes_any_kind = types_subgraphs = True
+    takes_any_kind = types_subgraphs = takes_a_condition = True
     then_branch: Graph
     else_branch: Graph
 

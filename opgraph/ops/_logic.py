@@ -202,7 +202,7 @@ class Where(Op):
     """`a` where the condition holds, `b` elsewhere."""
 
     input_dtypes = (ElementType.BOOL, 1)
-    is_elementwise = True
+    is_elementwise = takes_a_condition = True
     element_types = BOOLS
     output_dtypes = (1,)
     data_inputs = slice(None)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from ..errors import RewriteError, UsageError
-from ..graph import Node, Op, Value, as_operand, can_merge, loose_nodes
+from ..graph import Node, Op, Value, as_operand, can_merge, have_clashing_annotations, loose_nodes
 from ..ops import Identity
 from ..types import UnknownRankError
 from . import _checking
@@ -149,7 +149,7 @@ def _paired(match: Match, made: Replacement) -> dict[Value, Value]:
         raise RewriteError(f"it must return {expected} or None, found {made!r}")
     pairs = dict(match._also)
     for old, new in reversed(list(zip(olds, news))):
-        if not isinstance(new, Value) or new is old or not old.is_used:
+        if not isinstance(new, Value) or new is old or not old.is_used or have_clashing_annotations(old, new):
             continue
         if not old.node.op.is_a(Identity) or can_merge(old, new):  # one that names an output would only come back
             pairs[old] = new

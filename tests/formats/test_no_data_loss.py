@@ -313,3 +313,52 @@ def test_training_information_is_not_left_without_its_tensors():
     og.simplify(graph)
     with pytest.raises(og.errors.FormatError, match="training information needs the tensor 'w'"):
         og.to_onnx(graph)
+
+
+@pytest.mark.parametrize("files", [("m.onnx", "m.onnx.data"), ("m.xml", "m.bin")])
+def test_a_save_in_one_snapshot_of_a_cache_leaves_the_others_alone(files, tmp_path):
+    expected = save_dense_model("m.onnx", "m.onnx.data")
+    og.save(og.load("m.onnx"), "m.xml")
+    for folder in "blobs", "first", "second":
+        (tmp_path / folder).mkdir()
+    for name, blob in zip(files, ["aa", "bb"]):
+        shutil.move(name, f"blobs/{blob}")
+        for snapshot in "first", "second":
+            (tmp_path / snapshot / name).symlink_to(f"../blobs/{blob}")
+    before = contents(tmp_path / "blobs")
+    assert main(["simplify", f"first/{files[0]}", f"first/{files[0]}"]) == 0
+    assert contents(tmp_path / "blobs") == before
+    for snapshot in "first", "second":
+        assert np.allclose(og.evaluate(og.load(f"{snapshot}/{files[0]}"), {"x": X})["y"], expected, atol=1e-4)
+
+
+def test_an_ir_is_not_replaced_under_a_link_that_has_its_own_weights(tmp_path):
+    save_dense_model("m.onnx", "m.data")
+    og.save(og.load("m.onnx"), "v1.xml")
+    (tmp_path / "latest.xml").symlink_to("v1.xml")
+    shutil.copy("v1.bin", "latest.bin")
+    with pytest.raises(og.errors.FormatError, match=r"latest\.xml is a link to this model"):
+        og.save(og.load("v1.xml"), "v1.xml")
+
+
+def test_run_replaces_earlier_results_but_no_other_model(tmp_path):
+    for name in "m", "other":
+        save_dense_model(f"{name}.onnx", f"{name}.data")
+    np.save("x.npy", X)
+    before = contents(tmp_path)
+    for output in "other.onnx", "other.data":
+        assert main(["run", "m.onnx", "--inputs", "x.npy", "--output", output]) == 2
+    assert contents(tmp_path) == before
+    assert [main(["run", "m.onnx", "--inputs", "x.npy", "--output", "results"]) for _ in range(2)] == [0, 0]
+
+
+def test_equal_tensors_with_different_scales_are_not_merged():
+    text = "g (float[2] x) => (float[2] y) { a = Relu(x) b = Relu(x) c = Mul(b, one) y = Sum(a, b, c, v, w) }"
+    wanted = {"a": 0.5, "b": 0.25, "c": 2, "v": 4, "w": 8}
+    parameters = {f"{name}_scale": np.float32(scale) for name, scale in wanted.items()}
+    model = model_of(text, one=np.float32(1), v=np.ones(2, "f"), w=np.ones(2, "f"), **parameters)
+    for name in wanted:
+        entries = model.graph.quantization_annotation.add(tensor_name=name).quant_parameter_tensor_names
+        entries.add(key="SCALE_TENSOR", value=f"{name}_scale")
+    og.simplify(graph := og.load(model))
+    assert scales(graph) == wanted

@@ -132,3 +132,36 @@ def test_placeholder_labels_are_separate_sizes(label):
 @pytest.mark.parametrize("label", ["unk__12", "dynamic_batch", "N", "any_thing", "批"])
 def test_other_labels_are_names(label):
     assert og.dim(label) == og.symbol(label)
+
+
+@pytest.mark.parametrize("condition", [lambda x, n: n == 3, lambda x, n: n % 2 != 1, lambda x, n: not (x == 1)])  # noqa: SIM201
+def test_a_python_bool_is_refused_as_a_condition(condition):
+    x = og.parameter("x", "float32", ["N"])
+    branches = {name: og.Graph([], [-x], captures=[x]) for name in ("then_branch", "else_branch")}
+    with pytest.raises(og.errors.InputTypeError, match="the condition is Python's"):
+        ops.Where()(condition(x, x.shape[0]), x, -x)
+    with pytest.raises(og.errors.InputTypeError, match="the condition is Python's"):
+        ops.If(**branches)(condition(x, x.shape[0]))
+
+
+def test_dims_are_compared_at_run_time_by_equal():
+    x = og.parameter("x", "float32", ["N"])
+    graph = og.Graph([x], [ops.Where()(ops.Equal()(x.shape[0], 3), x, -x)])
+    assert [next(iter(og.evaluate(graph, {"x": np.ones(n, "f")}).values()))[0] for n in (2, 3)] == [-1, 1]
+
+
+@pytest.mark.parametrize("mistake", [lambda x: 0 < x < 2, lambda x: max(x, 0), lambda x: x >= 1 or x <= -1])
+def test_an_ordering_has_no_truth_value(mistake):
+    with pytest.raises(og.errors.InputTypeError, match="neither true nor false"):
+        mistake(og.parameter("x", "float32", [3]))
+
+
+def test_a_comparison_of_two_values_stands_for_its_node_in_edits():
+    x, y = (og.parameter(name, "float32", [3]) for name in "xy")
+    same = x == y
+    assert og.Graph([], [~same], captures=[same]).captures[0].made_by(ops.Equal)
+    graph = og.Graph([x, y], [same, ~same])
+    assert same in graph.outputs
+    assert next(iter(og.evaluate(graph, {"x": A, "y": B}, outputs=same).values())).tolist() == (A == B).tolist()
+    graph.replace(same, x < y)
+    assert list(og.evaluate(graph, {"x": A, "y": B}).values())[1].tolist() == (A >= B).tolist()

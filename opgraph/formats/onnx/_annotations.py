@@ -36,6 +36,14 @@ class OnnxAnnotations(Annotations):
         quantized = self if self.quantization else other
         return attrs.evolve(quantized, info=other.info if self.info is None else self.info)
 
+    def contradicts(self, other: object) -> bool:
+        if not isinstance(other, OnnxAnnotations) or not self.quantization or not other.quantization:
+            return False
+        ours, theirs = (
+            {x.key: x.name if x.tensor is None else x.tensor for x in each.quantization} for each in (self, other)
+        )
+        return ours != theirs
+
 
 def annotations_of(value: Value) -> OnnxAnnotations:
     return value.source if isinstance(value.source, OnnxAnnotations) else _NONE
