@@ -132,7 +132,9 @@ def test_pooling_examples():
         )
         return layer.set_pooling_type(kind).set_exclude_pad(exclude)._build(og.constant(x)).node.evaluate([x])[0]
 
-    rows = [["Stride 2, ceil", "ONNX", "OpenVINO `ceil`", "`ceil_torch`, PyTorch", "Inference Engine", "Paddle"]]
+    rows = [
+        ["Stride 2, ceil", "ONNX, PyTorch", "OpenVINO `ceil`", "OpenVINO `ceil_torch`", "Inference Engine", "Paddle"]
+    ]
     for kind, kernel, pad, exclude in (
         ("max", 2, 0, True),
         ("max", 2, 1, True),

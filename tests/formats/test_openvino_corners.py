@@ -104,6 +104,10 @@ OPS = {
         y = LayerNormalization<epsilon = 1e-12>(h, k)""",
     "an empty region": """r = Constant<value = float[2, 4] {0, 1, 4, 5, 2, 2, 2, 2}>()
         i = Constant<value_ints = [0, 0]>() y = RoiAlign(x, r, i)""",
+    "a threshold of several elements": """b = Constant<value = float[1, 2, 4] {0, 0, 1, 1, 0, 0, 1, 2}>()
+        m = ReduceMax<keepdims = 0>(x) c = Constant<value = float[1, 1, 2] {2, 1}>() s = Add(c, m)
+        n = Constant<value_int = 2>()
+        t = Constant<value_floats = [0.7, 0.1]>() y = NonMaxSuppression(b, s, n, t)""",
     "the least step": f"""a = Constant<value_ints = [-1]>() b = Constant<value_ints = [0]>()
         c = Constant<value_ints = [{-(2**63)}]>() y = Slice(x, a, b, a, c)""",
 }

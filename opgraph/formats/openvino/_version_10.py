@@ -41,7 +41,7 @@ def upgrade(net: Element) -> dict[Element, str]:
 
 def _output_port(net: Element, layers: dict[str, Element], edge: Element, port: Element, at: int) -> Element:
     """Convert what an edge brings to a Result from the source's output `at`. Returns the port that then feeds it."""
-    source, result = layers[edge.attrib["from-layer"]], layers[edge.attrib["to-layer"]]
+    source, result = layers[edge.get("from-layer", "")], layers[edge.get("to-layer", "")]
     dtype = BY_PRECISION.get(port.get("precision", ""), ElementType.DYNAMIC)
     wanted = ElementType.INT32 if dtype in _WIDE_INTEGERS else ElementType.FLOAT32
     if dtype in (wanted, ElementType.DYNAMIC):

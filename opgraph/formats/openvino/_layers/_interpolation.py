@@ -73,8 +73,8 @@ class _ResizeOfASignal(ops.Resize):
 
 
 @lowering.COMMON.of(_ResizeOfASignal)
-def _as_a_plain_resize(op: _ResizeOfASignal, *inputs: Value | None) -> Value:
-    return ops.Resize(**op.field_values())(*inputs)
+def _as_a_plain_resize(op: _ResizeOfASignal, x: Value, roi: Value | None, scales: Value) -> Value:
+    return ops.Resize(**op.field_values())(x, roi, scales)
 
 
 @exports(_ResizeOfASignal)
@@ -245,7 +245,7 @@ def _of_opset_1(layer: Layer) -> Interpolate:
     return Interpolate(
         mode=mode,
         shape_calculation_mode="sizes",
-        axes=axes,
+        axes=tuple(axes),
         coordinate_transformation_mode=coordinates,
         nearest_mode="simple",
         antialias=layer.get("antialias", "bool", False),
@@ -262,7 +262,7 @@ def _of_later_opsets(layer: Layer) -> Interpolate:
     return Interpolate(
         mode=layer.get("mode"),
         shape_calculation_mode=layer.get("shape_calculation_mode"),
-        axes=[axis % rank for axis in axes],
+        axes=tuple(axis % rank for axis in axes),
         coordinate_transformation_mode=layer.get("coordinate_transformation_mode", default="half_pixel"),
         nearest_mode=layer.get("nearest_mode", default="round_prefer_floor"),
         cube_coeff=layer.get("cube_coeff", "float", -0.75),

@@ -140,7 +140,7 @@ class NormalizeL2(Op):
 
 @imports("NormalizeL2")
 def _read_normalize(layer: Layer) -> Made:
-    op = NormalizeL2(axes=layer.numbers(1), eps=layer.get("eps", "float"), eps_mode=layer.get("eps_mode"))
+    op = NormalizeL2(axes=tuple(layer.numbers(1)), eps=layer.get("eps", "float"), eps_mode=layer.get("eps_mode"))
     return make(op, layer.inputs[0])
 
 

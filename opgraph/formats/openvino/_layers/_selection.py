@@ -112,11 +112,16 @@ def _read_suppression(layer: Layer) -> Made:
     return layer.as_declared(chosen), scored, layer.as_declared(count)
 
 
+def _first(setting: Value) -> Value:
+    """ONNX Runtime reads the first element of a setting, however many it has."""
+    return as_scalar(setting) if setting.tensor_type.size == 1 else ops.Reshape()(setting, [-1])[0]
+
+
 @exports(ops.NonMaxSuppression)
 def _write_suppression(op: ops.NonMaxSuppression, boxes: Value, scores: Value, *settings: Value | None) -> Spec:
     defaults = ints(0), constant(0.0), constant(np.finfo(np.float32).min)
     pairs = zip((*settings, None, None, None), defaults)
-    given = [default if x is None or x.tensor_type.size == 0 else as_scalar(x) for x, default in pairs]
+    given = [default if x is None or x.tensor_type.size == 0 else _first(x) for x, default in pairs]
     given[0] = ops.Min()(given[0], size_of(boxes, 1))  # exporters write a huge limit for none
     given[1] = ops.Max()(given[1] / _JUST_BELOW_ONE, np.finfo(np.float32).tiny)
     data = {"box_encoding": "center" if op.center_point_box else "corner", "sort_result_descending": False}
