@@ -11,6 +11,7 @@ from ._arithmetic import Clip, Max, Min
 from ._casts import Cast, cast, is_narrowing_settled
 from ._checks import require_scalar, require_shape
 from ._convolution import Conv, Convolution
+from ._exact_sums import exact_channel_ranges
 from ._indexing import Gather
 from ._logic import Where
 from ._numeric import along, finite_range, has_nan, wide
@@ -307,12 +308,30 @@ class QLinearMatMul(Op):
         return _integer_product_links(inputs, 3, outputs[0].rank)
 
 
+def _integer_sums(
+    op: Convolution, x: Value, x_zero: Value | None, w: Value, w_zero: Value | None, parts: Sequence[range]
+) -> Value:
+    """The convolution in int32, as the sum of one float32 convolution for each range of input channels."""
+    conv = Conv(**op.field_values())
+    data = _less_zero(x, x_zero, 1, _FLOAT32)
+    if len(parts) == 1:
+        return Cast(to=_INT32)(Round()(conv(data, _less_zero(w, w_zero, 0, _FLOAT32))))
+    group_starts = np.arange(op.group)[:, None] * parts[-1].stop
+    sums = []
+    for channels in map(np.asarray, parts):
+        some_data = Gather(axis=1)(data, (group_starts + channels).ravel())
+        some_weights = _less_zero(Gather(axis=1)(w, channels), w_zero, 0, _FLOAT32)
+        sums.append(Cast(to=_INT32)(Round()(conv(some_data, some_weights))))
+    return sum(sums[1:], sums[0])
+
+
 class ConvInteger(Convolution):
     """The int32 convolution of 8-bit tensors, less their zero points."""
 
     input_dtypes = (ElementType.UINT8, ElementType.UINT8, 0, 1)
     element_types = INTEGERS
     output_dtypes = (ElementType.INT32,)
+    has_exact_decomposition = False
 
     def infer(
         self, ctx: Context, x: TensorType, w: TensorType, x_zero: _Maybe = None, w_zero: _Maybe = None
@@ -324,10 +343,9 @@ class ConvInteger(Convolution):
     def compute(self, x: Array, w: Array, x_zero: Array | None = None, w_zero: Array | None = None) -> Array:
         return self._convolve(_centred(x, x_zero, 1), _centred(w, w_zero, 0)).astype(np.int32)
 
-    def decompose(self, x: Value, w: Value, x_zero: Value | None = None, w_zero: Value | None = None) -> Value:
-        """In float32, which rounds sums past 2**24."""
-        sums = Conv(**self.field_values())(_less_zero(x, x_zero, 1, _FLOAT32), _less_zero(w, w_zero, 0, _FLOAT32))
-        return Cast(to=_INT32)(Round()(sums))
+    def decompose(self, x: Value, w: Value, x_zero: Value | None = None, w_zero: Value | None = None) -> Value | None:
+        parts = exact_channel_ranges(x, x_zero, w, w_zero, None)
+        return None if parts is None else _integer_sums(self, x, x_zero, w, w_zero, parts)
 
 
 class QLinearConv(Convolution):
@@ -347,6 +365,7 @@ class QLinearConv(Convolution):
     _weights_at = 3
     element_types = INTEGERS
     output_dtypes = (7,)
+    has_exact_decomposition = False
 
     def infer(
         self,
@@ -370,9 +389,16 @@ class QLinearConv(Convolution):
         sums = self._convolve(_centred(x, x_zero, 1), _centred(w, w_zero, 0), *bias)
         return _rounded(sums * (x_scale * _on_axis(w_scale, 1, x.ndim) / scale), zero, zero.dtype)
 
-    def decompose(self, *inputs: Value) -> Value:
-        x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, *bias = inputs
-        centred = _less_zero(x, x_zero, 1, _FLOAT32), _less_zero(w, w_zero, 0, _FLOAT32)
-        sums = Conv(**self.field_values())(*centred, *(each.astype(_FLOAT32) for each in filter(None, bias)))
+    def decompose(self, *inputs: Value) -> Value | None:
+        x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, *rest = inputs
+        bias = rest[0] if rest else None
+        if len(exact_channel_ranges(x, x_zero, w, w_zero, bias) or ()) == 1:
+            centred = _less_zero(x, x_zero, 1, _FLOAT32), _less_zero(w, w_zero, 0, _FLOAT32)
+            sums = Conv(**self.field_values())(*centred, *(each.astype(_FLOAT32) for each in filter(None, rest)))
+        elif parts := exact_channel_ranges(x, x_zero, w, w_zero, None):
+            sums = _integer_sums(self, x, x_zero, w, w_zero, parts)
+            sums = (sums if bias is None else sums + laid_along(bias, 1, len(x.shape))).astype(_FLOAT32)
+        else:
+            return None
         factor = as_scalar(x_scale) * _lined_up(w_scale, 1, len(x.shape)) / as_scalar(scale)
         return _quantised(sums * factor, as_scalar(zero), zero.dtype)
