@@ -100,6 +100,29 @@ def test_an_axis_whose_positions_line_up_is_cropped(name):
     assert_same(run_ort(graph, {"x": x[..., :5]}), [whole[..., : whole.shape[-1] * 5 // 8]])
 
 
+ODD = "o = Slice(z, one, far, two, two)"
+LATE_PLACES = {
+    "even": ("y = Slice(z, zero, far, two, two)", True),
+    "odd": (f"{ODD} y = Relu(o)", True),
+    "last of four": ("four = Add(two, two) y = Slice(z, three, far, two, four)", True),
+    "odd and repeated": (f"{ODD} s = Constant<value_floats = [1.0, 1.0, 2.0]>() y = Resize(o, , s)", False),
+    "gathered from blocks": ("a = Reshape(z, blocks) b = Gather<axis = 3>(a, two) y = Reshape(b, rows)", False),
+    "sliced from blocks": ("a = Reshape(z, blocks) b = Slice(a, two, three, three) y = Reshape(b, rows)", False),
+}
+
+
+@pytest.mark.parametrize("name", LATE_PLACES)
+def test_a_crop_keeps_exactly_the_positions_that_come_from_the_input(name):
+    body, must_crop = LATE_PLACES[name]
+    model = fussy(body)[0]
+    report = og.accept_any_size(graph := og.load(model), mode="constant")
+    assert not (must_crop and report.left)
+    for size in range(5, 9):
+        x = np.ones((1, 2, size), "f")
+        (whole,) = run_ort(model, {"x": np.pad(x, [(0, 0), (0, 0), (0, 8 - size)])})
+        assert_same(run_ort(graph, {"x": x}), [whole if report.left else whole[..., whole[0, 0] > 0]])
+
+
 def test_the_report_names_accepted_sizes_that_are_now_padded():
     x = og.parameter("x", "float32", [1, 1, "W"])
     half = ops.MaxPool(kernel=[1], strides=[2])(x)

@@ -6,7 +6,7 @@ described by its factors: an axis of size 24 may be 3 channels times 8 positions
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -30,6 +30,8 @@ class Alignment(NamedTuple):
 
     Those are positions along the padded `symbols`. There are several if inputs that have different ones are combined.
     If the axis is `rolled`, each position is that much further on, and those past the end wrap round to the start.
+
+    A position need not read all of that range, but it does read one that is no later than `i*step + start`.
     """
 
     symbols: frozenset[str]
@@ -37,6 +39,22 @@ class Alignment(NamedTuple):
     low: Fraction
     high: Fraction
     rolled: Fraction = Fraction(0)
+    start: Fraction = Fraction(0)
+
+    def shifted(self, amount: Fraction) -> "Alignment":
+        """The alignment of positions that each stand for input positions so much further on."""
+        return self._replace(low=self.low + amount, high=self.high + amount, start=self.start + amount)
+
+    def crop_offset(self) -> Fraction | None:
+        """The number such that position `i` comes only from padding if `i*step + offset` reaches the unpadded size.
+
+        None if too little is known to tell where those positions begin.
+        """
+        early, late = max(self.low, Fraction(0)), max(self.start, Fraction(0))
+        for size in range(self.step.numerator):  # the counts of positions repeat from there on
+            if math.ceil((size - early) / self.step) != math.ceil((size - late) / self.step):
+                return None
+        return early
 
 
 class _Factor(NamedTuple):
@@ -107,8 +125,22 @@ class _Tracker:
                 self.axes[tensor] = _reshaped(self.axes[origin], shape_of(origin), shape_of(tensor))
                 continue
             axes = self._through_links(step, output, sources)
+            for dropped in self._dropped_factors(step, output, sources):
+                axes = [[_without_a_start(factor, dropped) for factor in factors] for factors in axes]
             if any(axes) or self._wiring.types[tensor].static_shape is None:
                 self.axes[tensor] = axes
+
+    def _dropped_factors(self, step: WiringStep, output: int, sources: Mapping[int, int]) -> Iterator[_Factor]:
+        """The factors of each axis from which the op selects positions that may not include the first."""
+        if step.op.moved_inputs is None:
+            return
+        shape = self._wiring.shape(step.outputs[output])
+        for at, source in sources.items():
+            links = {link.axis: link for link in step.links_of(at, output)}
+            for axis, (factors, size) in enumerate(zip(self.axes[source], self._wiring.shape(source))):
+                link = links.get(axis)
+                if link is None or (link.reach and link.reach.first > 0 and shape[link.output_axis] < size):
+                    yield from factors
 
     def _through_links(self, step: WiringStep, output: int, sources: Mapping[int, int]) -> list[_Axis]:
         shape = self._wiring.shape(step.outputs[output])
@@ -129,6 +161,16 @@ class _Tracker:
             is_concatenated = len(starts) > 1
             axes.append(_concatenated(parts, starts, shape[axis]) if is_concatenated else _joined(parts, shape[axis]))
         return axes
+
+
+def _without_a_start(factor: _Factor, dropped: _Factor) -> _Factor:
+    """If `dropped` counts the places within each of the factor's positions, those may now hold only a late place."""
+    outer, inner = factor.alignment, dropped.alignment
+    if outer is None or (inner is not None and inner.symbols.isdisjoint(outer.symbols)):
+        return factor
+    if dropped.length * (1 if inner is None else inner.step) > outer.step:
+        return factor
+    return factor._replace(alignment=outer._replace(start=outer.high))
 
 
 def _mixes_evenly(step: WiringStep) -> bool:
@@ -176,7 +218,9 @@ def _through_window(source: Alignment, reach: Reach) -> Alignment:
     first = Fraction(reach.first - reach.first % unit + unit - reach.divisor, reach.divisor)
     last = Fraction(reach.last - reach.last % unit, reach.divisor)
     step = source.step * Fraction(reach.stride, reach.divisor)
-    return source._replace(step=step, low=source.low + source.step * first, high=source.high + source.step * last)
+    low, high = source.low + source.step * first, source.high + source.step * last
+    start = source.start + source.step * Fraction(reach.first - reach.first % unit, reach.divisor)
+    return source._replace(step=step, low=low, high=high, start=start)
 
 
 def _stretched(source: Alignment, reach: Reach, size: int, length: int) -> Alignment | None:
@@ -191,7 +235,8 @@ def _stretched(source: Alignment, reach: Reach, size: int, length: int) -> Align
         if not read.start - slack <= position * ratio <= read.stop + slack:
             return None
     margin = source.step * max(ratio, Fraction(1))
-    return source._replace(step=source.step * ratio, low=source.low - margin, high=source.high + margin)
+    start = source.start + margin if ratio > 1 else source.start  # only shrinking skips positions
+    return source._replace(step=source.step * ratio, low=source.low - margin, high=source.high + margin, start=start)
 
 
 def _merged(factors: _Axis, size: int) -> Alignment | None:
@@ -206,7 +251,7 @@ def _merged(factors: _Axis, size: int) -> Alignment | None:
         if whole.step != inner.step * factor.length or whole.symbols.isdisjoint(inner.symbols):
             return None
         low, high = whole.low + inner.low, whole.high + inner.high - whole.step
-        whole, end = whole._replace(step=inner.step, low=low, high=high), factor.end
+        whole, end = whole._replace(step=inner.step, low=low, high=high, start=whole.start + inner.start), factor.end
     if whole is None:
         return None
     # What is left of the axis gives each position several values in a row, as the channels do in a pixel shuffle.
@@ -265,12 +310,16 @@ def _concatenated(parts: Sequence[_Axis], starts: Sequence[int], size: int) -> _
     if len(pieces) < len(wholes):
         return _unordered(size)
     if not pieces or max(piece.low for piece in pieces) <= min(piece.high for piece in pieces):
-        return _joined(parts, size)
+        joined = _joined(parts, size)
+        if (whole := _merged(joined, size)) is None or all(piece.start == whole.start for piece in pieces):
+            return joined
+        # Each position comes from just one of the pieces, which may be the one that starts latest.
+        return [_Factor(1, size, whole._replace(start=max(piece.start for piece in pieces)))]
     # The pieces are out of order. A roll is followed further, as a later one may undo it.
     first, extent = pieces[0], pieces[0].step * size
-    if len(starts) == 2 and pieces[1:] == [first._replace(low=first.low - extent, high=first.high - extent)]:
+    if len(starts) == 2 and pieces[1:] == [first.shifted(-extent)]:
         shift = extent - first.step * starts[1]
-        rolled = first._replace(low=first.low - shift, high=first.high - shift, rolled=(first.rolled + shift) % extent)
+        rolled = first.shifted(-shift)._replace(rolled=(first.rolled + shift) % extent)
         return [_Factor(1, size, rolled)]
     return _unordered(size)
 
@@ -300,4 +349,4 @@ def _hull(alignments: Sequence[Alignment | None]) -> Alignment | None:
         return None
     low, high = min(each.low for each in known), max(each.high for each in known)
     symbols = frozenset(name for each in known for name in each.symbols)
-    return known[0]._replace(symbols=symbols, low=low, high=high)
+    return known[0]._replace(symbols=symbols, low=low, high=high, start=min(each.start for each in known))

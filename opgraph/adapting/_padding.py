@@ -1,5 +1,6 @@
 """Lets a model take any size, by padding its inputs and cropping its outputs inside it."""
 
+import math
 from collections.abc import Callable, Mapping
 from fractions import Fraction
 from functools import partial
@@ -76,8 +77,9 @@ class Padding:
 def accept_any_size(graph: Graph, *, mode: str = "edge") -> Padding:
     """Pad each constrained axis of the inputs at its end, in place, up to the next size of its plain rule.
 
-    `mode` is `"edge"`, `"reflect"` or `"constant"`, which adds zeros. An output axis is cropped to match the input,
-    rounding up, if it is a multiple or a fraction of a padded one and its positions are proved to line up with it.
+    `mode` is `"edge"`, `"reflect"` or `"constant"`, which adds zeros. An output axis is cropped if it is a multiple
+    or a fraction of a padded one and its positions are proved to line up with it. The crop removes the positions that
+    stand for padding alone.
 
     The result is unchanged at the sizes of the plain rule. The report's `changed` tells whether the model accepted
     other sizes too, as those are now padded.
@@ -176,9 +178,11 @@ def _crops(
         for axis, dim in enumerate(kind.known_dims or () if isinstance(kind, TensorType) else ()):
             name = min(dim.symbols, default="")
             if axis in aligned and len(dim.variables) == 1 and name in aligned[axis].symbols:
-                ratio = _ratio(dim, name, sets[name])
-                if ratio and ratio * aligned[axis].step == 1:
-                    crops[value][axis] = (sizes[name] * ratio.numerator + (ratio.denominator - 1)) // ratio.denominator
+                ratio, offset = _ratio(dim, name, sets[name]), aligned[axis].crop_offset()
+                if ratio and ratio * aligned[axis].step == 1 and offset is not None:
+                    # This is `(size - offset) * ratio`, rounded up.
+                    rounding = ratio.denominator - 1 - math.floor(offset * ratio.numerator)
+                    crops[value][axis] = (sizes[name] * ratio.numerator + rounding) // ratio.denominator
     return crops
 
 
