@@ -162,6 +162,33 @@ def test_an_op_that_is_random_for_some_inputs_still_folds_for_others():
     assert graph.outputs[2].constant.tolist() == [2] * 100
 
 
+def test_a_conversion_does_not_fold_an_op_that_decomposes_into_a_random_one():
+    class Jitter(og.Op):
+        def decompose(self, x):
+            return x + ops.RandomUniformLike()(x)
+
+    class WithJitter(og.Op):
+        def decompose(self, x):
+            return x + Jitter()(og.constant([1.0]))
+
+    model = og.to_onnx(og.Graph([X], [WithJitter()(X)]), opset=18)
+    assert "RandomUniformLike" in [node.op_type for node in model.graph.node]
+
+
+def test_calls_of_a_function_with_such_an_op_are_neither_folded_nor_merged():
+    class Jitter(og.Op):
+        domain = "test.jitter"
+
+        def decompose(self, x):
+            return x + ops.RandomUniformLike()(x)
+
+    text = """() => (y) <float[2] c = {1, 2}> { a = local.F(c) b = local.F(c) y = Sub(a, b) }
+        <domain: "local", opset_import: ["": 18, "test.jitter": 1]> F (x) => (y) { y = test.jitter.Jitter(x) }"""
+    graph = og.load(parse(text, domains=', "local": 1, "test.jitter": 1'))
+    og.simplify(graph, skip=["inline-functions"])
+    assert op_names(graph) == ["F", "F", "Sub"]
+
+
 def test_an_op_that_decomposes_into_itself_is_left_alone():
     class Twice(og.Op):
         def infer(self, ctx, x):

@@ -13,6 +13,7 @@ from ...dims import interval
 from ...errors import ArityError, FormatError, LimitError
 from ...graph import MAX_NESTING, Graph, check_nesting
 from ...ops import Call
+from ...passes import is_deterministic
 from ...types import ElementType, TensorType, ValueType, map_dims, tensor_inside
 from ._nodes import attribute_values
 from ._sources import Reading, opsets_of
@@ -219,7 +220,9 @@ class FunctionCall(Call):
 
 
 def _is_deterministic(body: Graph) -> bool:
-    return all(node.op.deterministic for inner in body.walk() for node in inner.nodes)
+    """A user's op may decompose into a random one. If too little is known of its inputs to tell, it counts as one."""
+    nodes = (node for inner in body.walk() for node in inner.nodes)
+    return all(node.op.deterministic if node.op.is_builtin else is_deterministic(node) for node in nodes)
 
 
 class _NoBodyError(Exception):

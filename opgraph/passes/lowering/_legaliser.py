@@ -31,6 +31,8 @@ from ...graph import (
     substitute,
 )
 from ...types import Tensor, TensorType, without_sizes
+from .._pinning import may_hold_a_pooling
+from .._randomness import is_deterministic
 from ._blocked import BlockedError
 from ._casting import Objection as Objection, with_casts
 from ._table import COMMON, Lowering, Lowerings, Made
@@ -119,7 +121,7 @@ def _only_branch(node: Node, dialect: Dialect) -> Graph | None:
     if known := node.inputs[0].tensor_type.values:
         return node.subgraphs[0 if known[0] else 1]
     for branch, other in permutations(node.subgraphs):
-        is_dead = node.graph.infer().body(node, branch) is None
+        is_dead = node.graph.infer().body(node, branch) is None and not may_hold_a_pooling(branch)
         if is_dead and any(dialect.objection(each) for inner in branch.walk() for each in inner.nodes):
             return other
     return None
@@ -174,7 +176,7 @@ def _as_constant(value: Value | None) -> Value | None:
 def _computed(node: Node, most: int) -> list[Value] | None:
     """The outputs as constants, if the inputs are constants and the outputs have at most so many elements."""
     types = [value.tensor_type for value in node.outputs]
-    if not node.operands or node.subgraphs or not node.op.deterministic or not node.op.has_kernel:
+    if not node.operands or node.subgraphs or not node.op.has_kernel or not is_deterministic(node):
         return None
     if all(kind.is_constant for kind in types):
         return [constant(Tensor.of_type(kind)) for kind in types]
