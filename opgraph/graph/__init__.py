@@ -18,7 +18,12 @@ from ._attributes import collect as collect, to_enum as to_enum
 from ._building import placeholder as placeholder
 from ._claiming import copy_node as copy_node
 from ._collector import collector_paused as collector_paused
-from ._context import assume as assume, assumptions_of as assumptions_of, is_for_rewrite as is_for_rewrite
+from ._context import (
+    assume as assume,
+    assumptions_of as assumptions_of,
+    is_for_rewrite as is_for_rewrite,
+    may_outgrow_float32 as may_outgrow_float32,
+)
 from ._copying import copy_nodes as copy_nodes
 from ._declarations import (
     input_symbols as input_symbols,

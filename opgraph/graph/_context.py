@@ -29,6 +29,7 @@ from ..dims import (
     dims_of,
     equal,
     fresh,
+    rewrite_assumptions,
     simplest_condition,
     stays_within,
     wrap,
@@ -351,6 +352,13 @@ def is_for_rewrite(ctx: Context) -> bool:
     limits = ctx._session.limits
     limits.purpose_matters = True
     return limits.for_rewrite
+
+
+def may_outgrow_float32(ctx: Context, size: Dim) -> bool:
+    """Whether a rewrite must allow for a size above 2**24, where float32 rounds integers. False in a report."""
+    if ctx.facts.bounds(size)[1] <= 2**24 or stays_within(size, -INF, 2**24, rewrite_assumptions(ctx._session.limits)):
+        return False
+    return is_for_rewrite(ctx)
 
 
 def assume(ctx: Context, condition: Condition, reason: str) -> None:

@@ -9,15 +9,16 @@ from typing import Any, NamedTuple, TypeVar
 import attrs
 import numpy as np
 
-from ..dims import INF, Dim, DimLike, at_least, dim, maximum
+from ..dims import INF, Condition, Dim, DimLike, all_of, at_least, dim, maximum
 from ..errors import InvalidAttributeError, ShapeError
 from ..types import Array
 from ._attributes import to_enum
-from ._context import Context
-from ._session import is_of_inputs
+from ._context import Context, is_for_rewrite, may_outgrow_float32
+from ._session import Strength, is_of_inputs
 from ._window_picture import window_picture
 
 _Size = TypeVar("_Size", Dim, int)
+_FLOAT_COUNT = "ONNX Runtime counts the windows in float32"
 
 
 class PadType(enum.Enum):
@@ -178,9 +179,7 @@ class Window:
 
     def fit(self, ctx: Context, sizes: Sequence[Dim], may_be_empty: bool = False) -> list[Dim]:
         """The output sizes, which are required to be at least 1. So are the inputs, unless pads alone will do."""
-        slack = self.extents if self.is_same else map(sum, zip(self.pads_begin, self.pads_end, self.overhangs()))
-        for axis, (size, extent, spare) in enumerate(zip(sizes, self.extents, slack)):
-            smallest = extent - spare
+        for axis, (size, extent, smallest) in enumerate(zip(sizes, self.extents, self._least_sizes())):
             fits = at_least(size, smallest if may_be_empty and not self.is_same else max(smallest, 1))
             if not ctx.decide(fits):
                 ctx.require(fits, f"a window of {extent} does not fit size {size} on spatial axis {axis}")
@@ -188,18 +187,60 @@ class Window:
             self._assume_exact_ceiling(ctx, sizes)
         return self.counts(sizes)
 
+    def _least_sizes(self) -> list[int]:
+        """The least input size that the window fits on each axis. It is 0 or less where the pads alone will do."""
+        slack = self.extents if self.is_same else map(sum, zip(self.pads_begin, self.pads_end, self.overhangs()))
+        return [extent - spare for extent, spare in zip(self.extents, slack)]
+
+    def fits(self, sizes: Sequence[Dim]) -> Condition:
+        """The condition that the window fits these input sizes, given that none of them is 0."""
+        return all_of(at_least(size, least) for size, least in zip(sizes, self._least_sizes()) if least > 1)
+
+    def fit_in_onnx(self, ctx: Context, sizes: Sequence[Dim]) -> list[Dim]:
+        """As `fit`, for one of ONNX's poolings. In a rewrite, the sizes are right wherever ONNX Runtime runs it.
+
+        The runtime does not check that the window fits, and it rounds up in float32. So a rewrite may not conclude
+        that the input is long enough, and the spec's formula holds only if the input is neither too short nor too long.
+        """
+        fits, rooms = self.fits(sizes), self._rooms(sizes)
+        is_fitting = ctx.decide(fits)
+        if self.is_same or is_fitting is False:
+            return self.fit(ctx, sizes)
+        rounds_up = self.rounding_type in (RoundingType.CEIL, RoundingType.CEIL_TORCH)
+        is_inexact = [rounds_up and room.value is None and may_outgrow_float32(ctx, room) for room in rooms]
+        if is_fitting or not is_for_rewrite(ctx):
+            counts = self.fit(ctx, sizes)
+        else:
+            for axis, size in enumerate(sizes):
+                ctx.require(at_least(size, 1), f"a window does not fit size {size} on spatial axis {axis}")
+            counts = self._runtime_counts(ctx, sizes)
+            ctx.require(all_of(at_least(count, 0) for count in counts), "the input is far too short for the window")
+            ctx.expect(fits, "by the spec, the window must fit", Strength.MAYBE)
+        return [ctx.unknown(_FLOAT_COUNT) if inexact else count for inexact, count in zip(is_inexact, counts)]
+
+    def _runtime_counts(self, ctx: Context, sizes: Sequence[Dim]) -> list[Dim]:
+        """ONNX Runtime's output sizes. Its division rounds toward zero, so up if the input is too short."""
+        if self.rounding_type in (RoundingType.CEIL, RoundingType.CEIL_TORCH):
+            return self.counts(sizes)
+        down = attrs.evolve(self, rounding_type=RoundingType.FLOOR).counts(sizes)
+        up = attrs.evolve(self, rounding_type=RoundingType.CEIL).counts(sizes)
+        return [ctx.maximum(low, ctx.minimum(high, 1)) for low, high in zip(down, up)]
+
+    def _rooms(self, sizes: Sequence[Dim]) -> list[Dim]:
+        """How much longer than the window each padded axis is."""
+        axes = zip(sizes, self.pads_begin, self.pads_end, self.extents)
+        return [size + (begin + end - extent) for size, begin, end, extent in axes]
+
     def _assume_exact_ceiling(self, ctx: Context, sizes: Sequence[Dim]) -> None:
         """ONNX Runtime divides in float32 before it rounds the number of windows up."""
-        reason = "ONNX Runtime counts the windows in float32"
-        for size, begin, end, extent, stride in zip(sizes, self.pads_begin, self.pads_end, self.extents, self.strides):
-            room = size + (begin + end - extent)
+        for room, stride in zip(self._rooms(sizes), self.strides):
             if room.value is None:
                 if is_of_inputs(room):
-                    ctx.assume_range(room, -INF, 2**24, reason)
+                    ctx.assume_range(room, -INF, 2**24, _FLOAT_COUNT)
             elif 2**24 < room.value < 2**63:
                 in_floats = int(np.ceil(np.float32(room.value) / np.float32(stride)))
                 if in_floats != -(-room.value // stride):
-                    ctx.dispute(reason)
+                    ctx.dispute(_FLOAT_COUNT)
 
     def axes(self, sizes: Sequence[int], may_be_empty: bool = False) -> list[Axis]:
         """Each axis with its numbers resolved, for these input sizes."""

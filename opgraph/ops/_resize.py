@@ -8,7 +8,7 @@ import numpy as np
 
 from ..dims import FALSE, INF, TRUE, Condition, Dim, Ratio, at_least, equal, wrap
 from ..errors import ShapeError
-from ..graph import Context, Link, Op, Reach, Strength, Value, in_place, in_place_but, is_of_inputs
+from ..graph import Context, Link, Op, Reach, Strength, Value, in_place, in_place_but, is_of_inputs, may_outgrow_float32
 from ..types import Array, ElementType, Tensor, TensorType
 from ._checks import check_choice, expect_filled, unknown_dims
 from ._numeric import along, finite_range, like, wide
@@ -74,7 +74,9 @@ class Resize(Op):
                     static = all(size.value for size in (*old, *new))
                     new = list(map(wrap, self._fitted(list(map(int, old)), list(map(int, new)))[0])) if static else None
             elif given[0].elements and self.coordinate_transformation_mode != _CROP:  # runtimes differ on a crop
-                new = [_scaled(ctx, size, scale) for size, scale in zip(old, given[0].elements)]
+                factors = dict(zip(axes, given[0].elements))
+                has_batch = x.rank > 2 and any(scale != 1 for scale in factors.values())
+                new = [_scaled(ctx, dims[axis], scale, has_batch and axis == 0) for axis, scale in factors.items()]
         for axis, size in zip(axes, new or unknown_dims(ctx, len(axes), "the scales or sizes are not known")):
             ctx.require(at_least(dims[axis], 1) | at_least(0, size), f"axis {axis} is empty, and cannot be enlarged")
             dims[axis] = size
@@ -257,7 +259,7 @@ class Resize(Op):
         return Reach(int(step * divisor), first, last, divisor, "edge", is_regular)
 
 
-def _scaled(ctx: Context, size: Dim, scale: object) -> Dim:
+def _scaled(ctx: Context, size: Dim, scale: object, is_batch: bool) -> Dim:
     floats, ratio = ctx.float_format(ElementType.FLOAT32), None
     assert floats is not None
     if isinstance(scale, float):
@@ -269,8 +271,11 @@ def _scaled(ctx: Context, size: Dim, scale: object) -> Dim:
         ctx.require(at_least(scale.top, 1), "a scale must be positive")
         ratio = Ratio(size).times(scale)
     if scale == 1:
+        reason = "ONNX Runtime rounds a size to float32 even for a scale of 1"
+        if not is_batch and may_outgrow_float32(ctx, size):
+            return ctx.unknown(reason)
         if is_of_inputs(size):
-            ctx.assume_range(size, -INF, 2**24, "ONNX Runtime rounds a size to float32 even for a scale of 1")
+            ctx.assume_range(size, -INF, 2**24, reason)
         return size
     if ratio is None or not floats.holds(ratio):
         return ctx.unknown("float32 rounds size times scale to no simple formula, unless the size has tighter bounds")

@@ -290,7 +290,10 @@ def pad_into_average_pool(m: Match) -> Value | None:
     if _filler(m) != 0 or (m.op.exclude_pad and has_pads):
         return None
     op = _padded_pool(m)
-    return None if op is None else op.evolve(exclude_pad=False)(m["x"])
+    # Where the window overhangs, ONNX Runtime's divisor depends on whether pads count.
+    if op is None or not m.proves(m.op.window.fits(m.dims(m.node.inputs[0])[2:])):
+        return None
+    return op.evolve(exclude_pad=False)(m["x"])
 
 
 @rule(Pattern(ops.MaxPool, _PADDED, with_indices=False))

@@ -10,12 +10,13 @@ from ... import ops
 from ...errors import FormatError, OpgraphError
 from ...graph import Inherited, Node, Op, Value, constant
 from ...ops import Foreign
-from ...passes.lowering import Lowerings, Objection, clip_to_bounds_of_its_type
+from ...passes.lowering import Lowerings, Objection, clip_to_bounds_of_its_type, dilated_lp_pool
 from ...types import UNKNOWN_TYPE, ElementType, OptionalType, SequenceType, Tensor, ValueType, tensor_inside
 from ._disputes import Disputed
 from ._functions import Definition
 from ._irregular import spelling_of
 from ._node_writer import is_spelled_by_op_alone, spell
+from ._overhang import OVERHANG_UNCOUNTED_SINCE, changed_divisor, rounded_down_and_cropped, with_the_overhang_counted
 from ._runtime_kernels import lost_kernel, missing_kernel
 from ._sources import NodeSource
 from ._specs import OpSpec, find_spec, op_spec
@@ -117,6 +118,9 @@ class OnnxDialect:
     def __init__(self, opset: int, strict: bool) -> None:
         self._opset, self._strict = opset, strict
         self._accepted: set[tuple[object, ...]] = set()
+        if opset >= OVERHANG_UNCOUNTED_SINCE:
+            self.lowerings = self.lowerings.copy()
+            self.lowerings.of(ops.AvgPool)(with_the_overhang_counted)
 
     def objection(self, node: Node) -> Objection | None:
         if (found := self.lacks_op(node)) is not None or not self._is_checked(node):
@@ -243,11 +247,15 @@ class OnnxDialect:
             return Objection(reason)
         if reason := lost_kernel(name, (source.opset for source in _sources(node)), self._opset):
             return Objection(reason, is_final=True)  # their lowerings lead only to one another
+        if reason := changed_divisor(node, (source.opset for source in _sources(node)), self._opset):
+            return Objection(reason)
         return None
 
 
 # This must come before any cast to a wider type, which would change what a missing bound means.
 OnnxDialect.lowerings.of(ops.Clip)(clip_to_bounds_of_its_type)
+OnnxDialect.lowerings.of(ops.Pool)(rounded_down_and_cropped)
+OnnxDialect.lowerings.of(ops.LpPool)(dilated_lp_pool)
 
 
 @OnnxDialect.lowerings.of(ops.QuantizeLinear)

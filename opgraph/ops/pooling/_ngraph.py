@@ -8,7 +8,7 @@ import attrs
 
 from ...dims import Dim, DimLike, unwrap
 from ...errors import InvalidAttributeError
-from ...graph import Node, PadType, RoundingType, Window
+from ...graph import Context, Node, PadType, RoundingType, Window
 from ...types import DTypeLike, ElementType
 from ._ops import AvgPool, MaxPool, Pool
 
@@ -45,6 +45,9 @@ class Versioned(Pool):
         if window.is_same and has_gaps and self.rounding_type is RoundingType.CEIL:
             return _RoundedUpSameWindow(**attrs.asdict(window, recurse=False))
         return window
+
+    def _output_sizes(self, ctx: Context, sizes: Sequence[Dim]) -> list[Dim]:
+        return self.window.fit(ctx, sizes)  # OpenVINO checks that the window fits
 
     @property
     def name(self) -> str:

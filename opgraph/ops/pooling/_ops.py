@@ -41,12 +41,15 @@ class Pool(Windowed):
         dims = ctx.dims(x, len(self.kernel) + 2, f"the input of a {len(self.kernel)}-D pooling")
         expect_filled(ctx, dims[1:2], "the channels", unless=equal(dims[0], 0))
         try:
-            return x.like([*dims[:2], *self.window.fit(ctx, dims[2:])])
+            return x.like([*dims[:2], *self._output_sizes(ctx, dims[2:])])
         except ShapeError as error:
             if self.rounding_type is not RoundingType.FLOOR or not self._fits_by_overhanging(ctx, dims[2:]):
                 raise
             advice = "to let it overhang, as ONNX Runtime does, pass --overhang, or overhang=True to load"
             raise ShapeError(f"{error}; {advice}") from None
+
+    def _output_sizes(self, ctx: Context, sizes: Sequence[Dim]) -> list[Dim]:
+        return self.window.fit_in_onnx(ctx, sizes)
 
     def _fits_by_overhanging(self, ctx: Context, sizes: Sequence[Dim]) -> bool:
         counts = self.window_for(self.kernel, RoundingType.CEIL).counts(sizes)

@@ -28,7 +28,14 @@ from ._legaliser import (
     legal_value as legal_value,
     legalised as legalised,
 )
-from ._pooling import ceils_agree as ceils_agree
+from ._measures import Measures as Measures
+from ._pooling import (
+    ceils_agree as ceils_agree,
+    dilated_lp_pool as dilated_lp_pool,
+    may_overhang as may_overhang,
+    overhang_as_pads as overhang_as_pads,
+    padded_pool as padded_pool,
+)
 from ._resampling import (
     may_keep_size as may_keep_size,
     sampled_along as sampled_along,

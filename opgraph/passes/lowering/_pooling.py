@@ -168,11 +168,50 @@ def padded_pool(op: Pool, x: Value) -> Made | None:
     return values, ops.Where()(filled, position + places * sizes.scalar(product(spatial)), 0)
 
 
+def may_overhang(op: Pool, x: Value) -> bool:
+    """Whether the input may be too short for the window. ONNX Runtime then gives one partial window, or none."""
+    if op.window.is_same or isinstance(op, Versioned):
+        return False
+    sizes = Measures(x, op.window.rank + 2).dims if x.shape.known_dims is None else x.shape.dims
+    return not x.facts.decide(op.window.fits(sizes[2:]))
+
+
+def _gathered_with_overhang(op: Pool, x: Value) -> Value:
+    """As `pool_by_gathering`, but a window may reach past the end of a short input, as it does in ONNX Runtime."""
+    window = op.window
+    if isinstance(op, ops.LpPool):
+        x = ops.Abs()(x) ** op.p
+    for axis, (extent, stride, dilation) in enumerate(zip(window.extents, window.strides, window.dilations), 2):
+        size = size_of(x, axis)
+        count = (size - extent) / stride + 1  # the division rounds toward zero
+        starts = ops.Range()(0, count * stride, stride)[:, None]
+        places = starts + np.arange(0, extent, dilation)
+        is_inside = places < size
+        taps = ops.Gather(axis=axis)(x, places * converted(is_inside, ElementType.INT64))
+        if isinstance(op, ops.MaxPool):
+            # Only the first window can overhang, and it holds position 0 anyway.
+            x = ops.ReduceMax(keepdims=False)(taps, [axis + 1])
+            continue
+        is_inside = is_inside[(..., *[None] * (window.rank + 1 - axis))]
+        x = ops.ReduceSum(keepdims=False)(ops.Where()(is_inside, taps, 0), [axis + 1])
+        if isinstance(op, ops.AvgPool):
+            x = x / ops.ReduceSum(keepdims=False)(converted(is_inside, x.dtype), [1])
+    return x ** (1 / op.p) if isinstance(op, ops.LpPool) else x
+
+
+def dilated_lp_pool(op: ops.LpPool, x: Value) -> Value | None:
+    """For a window that may overhang. `lp_pool` would take the mean of fewer elements there than the kernel has."""
+    is_dilated = op == _bare(op, p=op.p) and op.p < math.inf and max(op.window.dilations) > 1
+    return _gathered_with_overhang(op, x) if is_dilated and x.dtype.is_float and may_overhang(op, x) else None
+
+
 @COMMON.of(ops.AvgPool, ops.MaxPool)
 def pool_by_gathering(op: Pool, x: Value) -> Value | None:
     """A window without pads, one axis at a time."""
     if op != _bare(op) or not x.dtype.is_float:
         return None
+    if may_overhang(op, x):
+        return _gathered_with_overhang(op, x)
     window, reduction = op.window, ops.ReduceMax if isinstance(op, ops.MaxPool) else ops.ReduceMean
     for axis, (extent, stride, dilation) in enumerate(zip(window.extents, window.strides, window.dilations), 2):
         starts = ops.Range()(0, size_of(x, axis) - (extent - 1), stride)

@@ -27,6 +27,12 @@ class Lowerings:
 
         return register
 
+    def copy(self) -> "Lowerings":
+        """A table with the same lowerings, to which more can be added."""
+        table = Lowerings()
+        table._entries = list(self._entries)
+        return table
+
     def find(self, op: Op) -> list[Lowering]:
         return [lowering for kinds, lowering in self._entries if op.is_a(kinds)]
 
