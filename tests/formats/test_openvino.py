@@ -1,4 +1,5 @@
 import numpy as np
+import onnx
 import openvino
 import openvino.opset13 as theirs
 import pytest
@@ -116,3 +117,16 @@ def test_metadata_and_the_defaults_of_inputs_come_back(tmp_path):
     back.freeze_defaults()
     og.save(back, path)
     assert og.load(path).metadata == back.metadata and len(og.load(path).inputs) == 1
+
+
+def test_denotations_and_quantization_annotations_come_back(tmp_path):
+    model = parse("(float[2] x) => (float[2] y) <float scale = {0.5}> { a = Relu(x) b = Identity(a) y = Neg(b) }")
+    model.graph.input[0].type.denotation = "AUDIO"
+    model.graph.quantization_annotation.add(tensor_name="b").quant_parameter_tensor_names.add(key="S", value="scale")
+    og.save(og.load(model), path := tmp_path / "a.xml")
+    og.save(og.load(path), path)
+    feed, back = {"x": np.float32([1, -2])}, og.to_onnx(og.load(path)).graph
+    assert_same(run_openvino(path, feed), run_ort(model, feed))
+    assert back.input[0].type.denotation == "AUDIO"
+    assert back.quantization_annotation == model.graph.quantization_annotation
+    assert [(tensor.name, onnx.numpy_helper.to_array(tensor)) for tensor in back.initializer] == [("scale", 0.5)]

@@ -10,10 +10,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import attrs
-from onnx import GraphProto, TensorShapeProto, TypeProto, ValueInfoProto
+from google.protobuf.message import DecodeError
+from onnx import GraphProto, TensorShapeProto, TypeProto, ValueInfoProto, numpy_helper
 
-from ...graph import Annotations, Value
+from ...errors import FormatError
+from ...graph import Annotations, Namer, Value
 from ...types import Tensor
+from ._tensors import TensorReader
 
 
 class QuantizationParameter(NamedTuple):
@@ -90,6 +93,37 @@ def write_quantization(
         entries = proto.quantization_annotation.add(tensor_name=name).quant_parameter_tensor_names
         for key, old_name, tensor in own.quantization:
             entries.add(key=key, value=old_name if tensor is None else store(tensor, old_name))
+
+
+def serialize_annotations(values: Iterable[Value]) -> bytes:
+    """The annotations of these values for another format to keep, as a GraphProto without nodes."""
+    proto, annotated = GraphProto(), [value for value in values if annotations_of(value) is not _NONE]
+    for value in annotated:
+        if (info := annotations_of(value).info) is not None and says_more_than_a_type(info):
+            proto.value_info.append(info)
+            proto.value_info[-1].name = value.name
+    names: dict[int, str] = {}
+    namer = Namer()
+
+    def store(tensor: Tensor, name: str) -> str:
+        if id(tensor) not in names:
+            names[id(tensor)] = name = namer.name(name) if name in names.values() else name
+            proto.initializer.append(numpy_helper.from_array(tensor.read(), name))
+        return names[id(tensor)]
+
+    write_quantization(proto, [(value, value.name) for value in annotated], store)
+    return proto.SerializeToString()
+
+
+def restore_annotations(data: bytes, values: Mapping[str, Value]) -> None:
+    """Attach what `serialize_annotations` gave to the values of the same names."""
+    try:
+        proto = GraphProto.FromString(data)
+    except DecodeError:
+        raise FormatError("its annotations from ONNX are malformed") from None
+    reader = TensorReader(None)
+    tensors = {tensor.name: reader.read(tensor) for tensor in proto.initializer}
+    attach_annotations(proto, values, tensors.get)
 
 
 def copy_denotations(old: TypeProto, new: TypeProto) -> None:

@@ -1,13 +1,16 @@
-"""What the model's `rt_info` holds for us: the metadata, and which constants are the defaults of inputs."""
+"""What the model's `rt_info` holds for us: the metadata, the defaults of inputs, and ONNX's annotations."""
 
+import base64
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from xml.etree.ElementTree import Element, SubElement
 
 from ...errors import FormatError
+from ...graph import Annotations, Graph, Value
 
 _METADATA = "framework"  # the section in which OpenVINO itself puts an ONNX model's metadata
 _DEFAULTS = "opgraph_defaults"  # its value is JSON: for the name of each Const layer, the input's shape
+_ANNOTATIONS = "opgraph_annotations"  # JSON too: under "onnx", a GraphProto without nodes in base64
 
 
 def set_entry(net: Element, tag: str, value: Mapping[str, object]) -> None:
@@ -67,3 +70,45 @@ def read_defaults(net: Element) -> dict[Element, str]:
 
 def write_defaults(net: Element, shapes: Mapping[str, str]) -> None:
     set_entry(net, _DEFAULTS, shapes)
+
+
+def _values(graph: Graph) -> list[Value]:
+    return list(dict.fromkeys([*graph.inputs, *(value for node in graph.nodes for value in node.outputs)]))
+
+
+def _serialized(values: Sequence[Value]) -> bytes:
+    if not any(isinstance(value.source, Annotations) for value in values):
+        return b""
+    from ..onnx._annotations import serialize_annotations  # only now, as it loads the onnx package
+
+    return serialize_annotations(values)
+
+
+def _is_quantized(value: Value) -> bool:
+    from ..onnx._annotations import annotations_of
+
+    return bool(annotations_of(value).quantization)
+
+
+def write_annotations(net: Element, graph: Graph) -> None:
+    """Keep what ONNX said about the tensors. They are found again by name, which a tensor in a body does not have."""
+    for body in (inner for inner in graph.walk() if inner is not graph):
+        for value in _values(body):
+            if isinstance(value.source, Annotations) and _is_quantized(value):
+                raise FormatError(
+                    f"OpenVINO IR cannot hold the quantization annotation of {value.name!r} in a subgraph"
+                )
+    data = _serialized(_values(graph))
+    set_entry(net, _ANNOTATIONS, {"onnx": base64.b64encode(data).decode()} if data else {})
+
+
+def read_annotations(net: Element, graph: Graph) -> None:
+    if (text := get_entry(net, _ANNOTATIONS).get("onnx")) is None:
+        return
+    from ..onnx._annotations import restore_annotations
+
+    try:
+        data = base64.b64decode(str(text), validate=True)
+    except ValueError:
+        raise FormatError(f"<{_ANNOTATIONS}> must hold base64, found {str(text)[:80]!r}") from None
+    restore_annotations(data, {name: value for value in _values(graph) for name in value.aliases})

@@ -29,7 +29,7 @@ from .._files import SideFile, from_bytes
 from .._side_files import ir_weights_path
 from ._attributes import BY_PRECISION, split_names, tensor_name
 from ._layers import Layer, Made, UnsupportedError, attribute, import_layer, make
-from ._model_info import read_defaults, read_metadata
+from ._model_info import read_annotations, read_defaults, read_metadata
 from ._sources import LayerSource, NetSource, PortSource, StateLayer, UnknownLayer
 from ._symbols import labelled, read_labels
 from ._version_10 import upgrade
@@ -200,6 +200,7 @@ class _Reader:
         graph = raw_graph(inputs, outputs, net.get("name", "graph"), nodes)
         graph.source = NetSource(tuple(_xml(child) for child in net if child.tag not in ("layers", "edges")), results)
         graph.metadata = read_metadata(net)
+        read_annotations(net, graph)
         return graph
 
     def _layer(self, element: Element, feeds: list[_Typed], results: list[TensorType]) -> list[Value]:

@@ -11,14 +11,14 @@ from defusedxml.ElementTree import fromstring
 from ... import ops
 from ...dims import Dim
 from ...errors import FormatError, OpgraphError
-from ...graph import Graph, Namer, Node, Value, declaration, nodes_between
+from ...graph import Annotations, Graph, Namer, Node, Value, declaration, nodes_between
 from ...passes import RemoveDeadNodes, lowering
 from ...types import ElementType, Tensor, TensorType
 from .._files import Layout, save_pair
 from ._attributes import DTYPES, PRECISIONS, join_names, spell, split_names
 from ._dialect import IrDialect
 from ._layers import Body, Spec, captured_tensor, spec_of
-from ._model_info import write_defaults, write_metadata
+from ._model_info import write_annotations, write_defaults, write_metadata
 from ._sources import LayerSource, NetSource, PortSource, UnknownLayer
 from ._symbols import write_labels
 
@@ -83,6 +83,7 @@ def _model(graph: Graph, weights: _Weights) -> Element:
     write_labels(net, graph.inputs)
     write_metadata(net, graph.metadata)
     write_defaults(net, writer.defaults)
+    write_annotations(net, graph)
     _check_state(net)
     indent(net, "\t")
     return net
@@ -202,7 +203,8 @@ class _Writer:
             self._unknown(node, op.payload)
         elif first.tensor is not None:
             self._outputs(self._constant(name, first.tensor, _rt_info(node)), [first])
-        elif _is_copy(node) and not first.is_output:  # only another name for its input
+        elif _is_copy(node) and not first.is_output and not isinstance(first.source, Annotations):
+            # It is only another name for its input.
             self._need(node.inputs[0])
             self._ports[first] = self._ports[node.inputs[0]]
             self._name_port(first)
