@@ -56,6 +56,6 @@ def _weight_sums(w: Value, zero: Value | None, channels: int, taps: int) -> tupl
         least, greatest = _centred_range(w, zero)
         return np.full((1, channels), float(taps * max(greatest, 0))), np.full((1, channels), taps * max(-least, 0.0))
     weights = w.tensor.read().astype(np.float64).reshape(w.tensor.shape[0], channels, taps)
-    if zero is not None:
-        weights -= np.reshape(zero.constant, (-1, 1, 1))
+    if zero is not None and zero.tensor is not None:
+        weights -= zero.tensor.read().reshape(-1, 1, 1)
     return np.maximum(weights, 0).sum(2), np.maximum(-weights, 0).sum(2)

@@ -37,6 +37,21 @@ def test_a_rewrite_does_not_assume_that_a_window_fits(name, step):
     assert_same_on_short_inputs(og.to_onnx(after(step, model)), model)
 
 
+def test_an_output_is_not_declared_with_a_size_that_needs_the_window_to_fit():
+    model = parse(f"(float[N, 1, W] x) => (float[?, ?, ?] y, z) {NUMBERS} {{ {BODIES['a slice beside it']} }}")
+    graph = og.load(model)
+    graph.assume({"N": 1})
+    assert og.to_onnx(graph).graph.output[0].type.tensor_type.shape.dim[2].dim_value == 0
+    assert_same_on_short_inputs(og.to_onnx(graph), model)
+
+
+def test_a_conversion_does_not_drop_a_branch_whose_window_overhangs():
+    model = parse(f"""(float[1, 1, 2] x, bool c) => (y) {{ y = If(c) <
+        then_branch = a () => (m) {{ {POOLED} m = Mish(p) }}, else_branch = b () => (n) {{ n = Neg(x) }}> }}""")
+    with pytest.raises(og.errors.FormatError, match="Mish"):
+        og.to_onnx(og.load(model), opset=13)
+
+
 def test_bounds_show_that_the_window_fits():
     body = BODIES["the output's size"]
     graph = og.load(parse(f"(float[1, 1, W] x) => (y) {NUMBERS} {{ {body} }}"))

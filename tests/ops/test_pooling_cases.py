@@ -61,6 +61,17 @@ def is_disputed(door, case):
     return any(size > (count - 1) * stride + kernel for size, count, stride, kernel in axes)
 
 
+def is_misread_by_onnx(door, case):
+    """Whether `onnx`'s inference counts a last window that the runtime drops. Such a node is not folded."""
+    if door != "onnx" or not case["attrs"].get("ceil_mode"):
+        return False
+    x = case["inputs"][0]
+    node = onnx.helper.make_node(case["op"], ["x"], ["y"], **case["attrs"])
+    kind = onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+    found = onnx.shape_inference.infer_node_outputs(onnx.defs.get_schema(case["op"], case["opset"]), node, {"x": kind})
+    return tuple(dim.dim_value for dim in found["y"].tensor_type.shape.dim) != case["outputs"][0].shape
+
+
 @pytest.mark.parametrize("door", ["onnx", "openvino", "paddle"])
 def test_values_shapes_and_saving_to_onnx(door):
     for case in dense(door):
@@ -75,7 +86,7 @@ def test_values_shapes_and_saving_to_onnx(door):
         graph.replace(graph.inputs[0], og.constant(case["inputs"][0]))
         if len(graph.inputs) == 1:
             og.fold_constants(graph)
-            if not is_disputed(door, case):
+            if not is_disputed(door, case) and not is_misread_by_onnx(door, case):
                 assert_same([value.constant for value in graph.outputs], case["outputs"], 1e-5)
 
 

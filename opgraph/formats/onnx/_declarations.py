@@ -8,7 +8,7 @@ from google.protobuf.internal.containers import RepeatedCompositeFieldContainer
 from onnx import GraphProto, TypeProto, ValueInfoProto
 
 from ...dims import Dim, interval
-from ...graph import Constant, Graph, Value, declaration, type_or_none
+from ...graph import Constant, Graph, Value, declaration, rewrite_limits, type_or_none
 from ...ops import Opaque
 from ...types import UNKNOWN_TYPE, ElementType, TensorType, ValueType, tensor_inside, without_shape
 from ._annotations import annotations_of, copy_denotations, says_more_than_a_type
@@ -46,6 +46,16 @@ class Declarations:
         else:
             self._write_value_info(proto, hidden)
 
+    @functools.cached_property
+    def _sure_types(self) -> dict[Value, ValueType | None]:
+        """For the model's outputs that nodes read too, the types that a rewrite may rest on.
+
+        A runtime folds a size that is declared as a number, so such a declaration is as good as a rewrite.
+        """
+        read = [value for value in self.graph.outputs if value.users] if self.graph.parent is None else []
+        with rewrite_limits(self.graph):
+            return {value: type_or_none(value) for value in read}
+
     def _input_type(self, value: Value, old: ValueInfoProto | None) -> ValueType | None:
         """None if the old declaration stays."""
         kind = declaration(value).type if value.tensor is None else value.tensor.type
@@ -65,6 +75,8 @@ class Declarations:
         declared, found = value.hint, type_or_none(value)
         if old is not None and not self.annotate and not self.redeclared and not _contradicts(declared, found):
             return None
+        if isinstance(found, TensorType) and not self.annotate and value in self._sure_types:
+            found = _without_unsure_sizes(found, self._sure_types[value])
         if found is not None and declared == UNKNOWN_TYPE and not self.annotate and self.graph.parent is not None:
             return without_shape(found)  # `onnx` cannot type a body's constant output without it
         if declared is None and old is not None:
@@ -100,6 +112,14 @@ class Declarations:
                     add(name=name, type=written)
                 else:
                     _add(proto.value_info, name, None, kind, info)
+
+
+def _without_unsure_sizes(found: TensorType, sure: ValueType | None) -> TensorType:
+    if not isinstance(sure, TensorType) or found.known_dims is None or sure.known_dims is None:
+        return found
+    return found.like(
+        interval() if ours.is_static and ours != dim else ours for ours, dim in zip(found.dims, sure.dims)
+    )
 
 
 def _template(kind: ValueType | None) -> TypeProto | None:
