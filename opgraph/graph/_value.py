@@ -245,7 +245,7 @@ class _UnusedEquality(Value):  # type: ignore[misc]
         return self
 
 
-class _UnusedOrdering(_UnusedEquality):
+class _UnusedOrdering(_UnusedEquality):  # type: ignore[misc]
     """The value that `x < y` has built, until it is used. If it were true, `0 < x < 2` would lose its first half."""
 
     __slots__ = ()
