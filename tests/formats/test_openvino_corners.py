@@ -120,6 +120,16 @@ def test_op_means_the_same_in_openvino(name, tmp_path):
     assert_same(run_openvino(path, [IMAGE]), run_ort(model, {"x": IMAGE}))
 
 
+def test_an_image_has_a_formula_only_while_openvino_does_not_add_an_element(tmp_path):
+    x = o.parameter([1, 1, -1, -1], f32, name="x")
+    openvino.save_model(openvino.Model(interpolate("nearest", [2, 2])(x).outputs(), [x]), path := tmp_path / "a.xml")
+    graph = og.load(path)
+    graph.reshape({"x": [1, 1, "H", "W"]})
+    assert run_openvino(path, [np.zeros((1, 1, 1, 1_200_000), f32)])[0].shape[3] == 2_400_001
+    assert [og.valid_sizes(graph).accepts({"H": 1, "W": size}) for size in (800_000, 1_200_000)] == [True, None]
+    assert graph.outputs[0].node.op.name == "Resize"
+
+
 def test_a_signal_has_a_formula_only_while_openvino_does_not_add_an_element(tmp_path):
     x, long = o.parameter([1, 1, -1], f32, name="x"), np.zeros((1, 1, 1_200_000), f32)
     openvino.save_model(openvino.Model(interpolate("nearest", [2])(x).outputs(), [x]), path := tmp_path / "a.xml")

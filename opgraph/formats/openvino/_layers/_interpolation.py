@@ -55,8 +55,12 @@ def _survives_the_nudge(scale: float, longest: float) -> bool:
     return longest <= _longest_unnudged(scale)
 
 
-class _ResizeOfASignal(ops.Resize):
-    """An Interpolate by scales whose input may be so long that the nudge adds an element. It records that limit."""
+class _ResizeByScales(ops.Resize):
+    """A Resize that was read from an Interpolate by scales. It records the size past which OpenVINO departs."""
+
+    @property
+    def name(self) -> str:
+        return "Resize"
 
     def infer(
         self,
@@ -72,13 +76,8 @@ class _ResizeOfASignal(ops.Resize):
         return result
 
 
-@lowering.COMMON.of(_ResizeOfASignal)
-def _as_a_plain_resize(op: _ResizeOfASignal, x: Value, roi: Value | None, scales: Value) -> Value:
-    return ops.Resize(**op.field_values())(x, roi, scales)
-
-
-@exports(_ResizeOfASignal)
-def _write_resize_of_a_signal(op: _ResizeOfASignal, x: Value, roi: Value | None, scales: Value) -> Spec:
+@exports(_ResizeByScales)
+def _write_resize_by_scales(op: _ResizeByScales, x: Value, roi: Value | None, scales: Value) -> Spec:
     data = visited(op, _RESIZE, ("mode", "axes")) | _other_attributes(op, len(x.shape), "scales")
     return Spec("Interpolate", 11, [x, scales, ints(op.axes or ())], data)
 
@@ -292,9 +291,7 @@ def _read_interpolate(layer: Layer) -> Made:
     is_resize &= all(_survives_the_nudge(scale, _LONGEST_SIDE) and not 1 < scale < 1.5 for scale in scales)
     if not is_resize or not _scale_alike(dims, scales, _LONGEST_SIDE):
         return make(op, x, constant(scales, _FLOAT32))
-    if layer.rank() < 4:
-        resize = _ResizeOfASignal(**resize.field_values())
-    return make(resize, x, None, constant(scales, _FLOAT32))
+    return make(_ResizeByScales(**resize.field_values()), x, None, constant(scales, _FLOAT32))
 
 
 @exports(Interpolate)
