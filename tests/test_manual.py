@@ -9,7 +9,7 @@ import pytest
 from opgraph.cli import main
 from tests.support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 @pytest.fixture(autouse=True)
@@ -49,7 +49,7 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     listed = set(re.findall(r"\(docs/([\w-]+\.md)", PAGES[0].read_text()))
-    assert listed == {page.name for page in PAGES[1:]}
+    assert listed == {page.name for page in ROOT.glob("docs/*.md")}
 
 
 def test_the_manual_has_every_command_and_option(capsys):
