@@ -199,3 +199,36 @@ def test_the_report_names_the_limit_that_the_rule_for_a_length_assumes():
 
     assert f"assumes L <= {2**24}" in str(report("L"))
     assert report("H", "W").assumed == ()
+
+
+@pytest.mark.parametrize("overhang", [False, True])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = AveragePool<kernel_shape = [3], strides = [2]>(x)",
+        "y = AveragePool<kernel_shape = [5], strides = [3], pads = [1, 0]>(x)",
+        "a = MaxPool<kernel_shape = [2], strides = [2]>(x) y = LpPool<kernel_shape = [2], strides = [2]>(a)",
+    ],
+)
+def test_a_change_where_a_window_overhangs_is_reported(body, overhang):
+    model = parse(f"(float[1, 1, L] x) => (y) {{ {body} }}")
+    report = og.accept_any_size(graph := og.load(model, overhang=overhang))
+    for length in range(1, 8):
+        feed = {"x": np.arange(1, length + 1, dtype="f")[None, None]}
+        is_same = np.array_equal(run_ort(graph, feed)[0], run_ort(model, feed)[0])
+        assert is_same or length in report.changed["L"]
+
+
+def test_an_overhang_that_the_rest_of_the_model_rules_out_is_no_change():
+    model = parse("""(float[1, 1, L] x, float[1, 1, 2] w) => (y) { a = MaxPool<kernel_shape = [2], strides = [2]>(x)
+        b = ConvTranspose<strides = [2]>(a, w) y = Concat<axis = 1>(x, b) }""")
+    report = og.accept_any_size(og.load(model))
+    assert report.padded and not report.changed
+
+
+def test_a_rule_that_ties_sizes_is_reported_as_it_holds_for_the_padded_model():
+    model = parse("""(float[L] x, float[M] z) => (y) <int64[2] fours = {-1, 4}, int64[1] flat = {-1}> {
+        a = Reshape(x, fours) b = Reshape(a, flat) y = Add(b, z) }""")
+    report = og.accept_any_size(graph := og.load(model))
+    assert report.limits == ("M == 4*((L + 3)//4) or M == 1",)
+    assert run_ort(graph, {"x": np.ones(5, "f"), "z": np.ones(8, "f")})[0].tolist() == [2] * 5

@@ -24,6 +24,10 @@ APART = {
     "an element of each row": f"{COUNT} a = Reshape(x, last) m = Mul(k, four) i = Add(m, one) y = Gather(a, i)",
     "a scatter into each row": f"""{COUNT} u = Unsqueeze(k, last) e = Shape(u) o = Expand(one, e)
         i = Concat<axis = -1>(u, o) v = ReduceSum<keepdims = 0>(x, second) y = ScatterND(x, i, v)""",
+    "the greatest of each row": f"""{COUNT} u = Unsqueeze(k, last) m = ArgMax<axis = 1>(x)
+        i = Concat<axis = -1>(u, m) y = GatherND(x, i)""",
+    "a scatter onto the greatest of each row": f"""{COUNT} u = Unsqueeze(k, last) m = ArgMax<axis = 1>(x)
+        i = Concat<axis = -1>(u, m) v = ReduceSum<keepdims = 0>(x, second) y = ScatterND(x, i, v)""",
     "distances to points": """p = Squeeze(w, first) z, d = Scan(x, p) <num_scan_inputs = 1, body = b (c, point)
         => (e, f) { e = Identity(c) g = Sub(c, point) f = ReduceSumSquare<keepdims = 0>(g, second) }>
         y = Transpose(d)""",

@@ -1,16 +1,17 @@
 """Lets a model take any size, by padding its inputs and cropping its outputs inside it."""
 
+import heapq
 import math
 from collections.abc import Callable, Mapping
 from fractions import Fraction
 from functools import partial
-from itertools import islice
+from itertools import groupby, islice
 
 import attrs
 
 from .. import ops
-from ..analysis import ValidSizes, Wiring, accepted_sets, plain_sets, ties
-from ..dims import INF, Dim, SizeSet, equal, maximum, minimum, prove, symbol, wrap
+from ..analysis import ValidSizes, Wiring, accepted_sets, plain_sets, ties, tolerated_sizes
+from ..dims import INF, TRUE, Condition, Dim, SizeSet, equal, maximum, minimum, prove, substitute, symbol, wrap
 from ..errors import AdaptationError, ShapeError, no_such
 from ..graph import (
     Graph,
@@ -55,7 +56,8 @@ class Padding:
     changed: dict[str, tuple[int, ...]] = attrs.field(factory=dict)
     """For each symbol that is padded at sizes which the model already accepted, the first few of those sizes.
 
-    The result at such a size may differ from the original's.
+    The result at such a size may differ from the original's. They include sizes that only a runtime accepts, as ONNX
+    Runtime does by letting a pooling's window overhang.
     """
     assumed: tuple[str, ...] = ()
     """The limits up to which the padded sizes are known to be right, other than those on the sides of an image."""
@@ -97,10 +99,11 @@ def accept_any_size(graph: Graph, *, mode: str = "edge") -> Padding:
     }
     padded = {name: size for name in sets if (size := _next_size(sizes[name], sets[name])) is not None}
     limits = [f"{name} <= {each.upper}" for name, each in sets.items() if each.upper < INF]
-    limits += map(str, (*ties(valid), *valid.branches))
+    limits += _remaining_rules(valid, padded)
     if not padded:
         return Padding({}, {}, (), tuple(limits))
     check_stateless(work)
+    changed = _changed_sizes(work, valid, padded)
     without_declared_sizes(work)
     TakeKnownBranches().run(work)
     crops = _crops(work, valid, {name: sets[name] for name in padded}, sizes)
@@ -108,22 +111,38 @@ def accept_any_size(graph: Graph, *, mode: str = "edge") -> Padding:
     wrapped = _wrapped(work, sizes, padded, crops, mode)
     _check_branches(wrapped)
     TakeKnownBranches().run(wrapped)  # a padded size may show a runtime the fault in a branch that never runs
-    changed = _changed_sizes(valid, padded)
     lengths = padded.keys() - image_sides(value.local_type for value in work.inputs)
-    assumed = tuple(str(each.condition) for each in valid.assumptions if each.condition.symbols & lengths)
+    on_lengths = (each.condition for each in valid.assumptions if each.condition.symbols & lengths)
+    assumed = tuple(str(_before_padding(condition, padded)) for condition in on_lengths)
     take_over(graph, wrapped)
     cropped = {value.name: tuple(crop) for value, crop in crops.items() if crop}
     return Padding(padded, cropped, left, tuple(limits), changed, assumed)
 
 
-def _changed_sizes(valid: ValidSizes, padded: Mapping[str, Dim]) -> dict[str, tuple[int, ...]]:
+def _before_padding(condition: Condition, padded: Mapping[str, Dim]) -> Condition:
+    """What a condition of the original model asks of the sizes that the padded model is given."""
+    return substitute(condition, {each: padded[each.name] for each in condition.variables if each.name in padded})
+
+
+def _remaining_rules(valid: ValidSizes, padded: Mapping[str, Dim]) -> list[str]:
+    """The rules that tie several sizes, and those of branches, as they hold for the padded model."""
+    conditions = (_before_padding(tie, padded) for tie in ties(valid))
+    found = [str(condition) for condition in conditions if condition is not TRUE]
+    for branch in valid.branches:
+        names = sorted({name for rule in branch.rules for name in rule.symbols} & padded.keys())
+        found.append(f"{branch} (for {' and '.join(names)} after padding)" if names else str(branch))
+    return found
+
+
+def _changed_sizes(graph: Graph, valid: ValidSizes, padded: Mapping[str, Dim]) -> dict[str, tuple[int, ...]]:
     """The first few sizes of each symbol that are padded although the model may have run at them."""
-    found, sets = {}, accepted_sets(valid)
+    found, sets, tolerated = {}, accepted_sets(valid), tolerated_sizes(graph, padded)
     for name, padded_size in padded.items():
         accepted = sets[name]
         # Past its start, the set repeats, and so does the padding. Another period gives more examples.
         candidates = _members(accepted, max(accepted.start - accepted.lower, 0) + 3 * accepted.period)
-        changed = (size for size in candidates if size and padded_size.evaluate({name: size}) != size)
+        in_order = (size for size, _ in groupby(heapq.merge(candidates, tolerated[name])))
+        changed = (size for size in in_order if size and padded_size.evaluate({name: size}) != size)
         if examples := tuple(islice(changed, _MAX_EXAMPLES)):
             found[name] = examples
     return found

@@ -20,6 +20,7 @@ from ._sizes import (
     data_symbols as data_symbols,
     plain_sets as plain_sets,
     ties as ties,
+    tolerated_sizes as tolerated_sizes,
     with_named_inputs as with_named_inputs,
 )
 from ._wiring import Shape as Shape, Wiring as Wiring, WiringStep as WiringStep, checked_sizes as checked_sizes

@@ -6,27 +6,42 @@ from typing import NamedTuple
 from ..dims import FALSE, TRUE, Condition, Origin, Symbol, at_least, equal
 from ..errors import EvaluationError
 from ..graph import Doubt, Inference, Node, Requirement, Strength, Value, depends_on_data
+from ..ops import MaxPool
 from ..types import SequenceType, Span, TensorType, dims_in, tensor_inside
-from ._elements import Frame, Run, span_of_array
+from ._elements import Frame, Run, column_source
 
 _MAX_FRAMES = 10_000
 _MAX_BOUND = 2**31 - 2  # an index that may be greater is as good as unbounded
 
 
 class Check(NamedTuple):
-    """A doubt that computing one of a node's inputs settles, once the sizes are given."""
+    """A doubt that is looked at again once the sizes are given.
+
+    The node is safe at sizes that meet `enough`. At others, its input is computed if that needs no data.
+    """
 
     frame: Frame
     node: Node
     value: Value
     doubt: Doubt
-    enough: Condition  # under which there is no need to
+    enough: Condition
+
+    @property
+    def needs_data(self) -> bool:
+        return not self.frame.is_computable(self.value)
+
+    def __str__(self) -> str:
+        if self.needs_data:
+            return f"{self.node} may fail for some data unless {self.enough}: {self.doubt.reason}"
+        return f"{self.node} is checked only at given sizes: {self.doubt.reason}"
 
     def passes(self, run: Run) -> bool | None:
         """False only if the model fails for certain."""
         doubt = self.doubt
         if self.enough.evaluate(run.sizes):
             return True
+        if self.needs_data:
+            return None
         low, high = doubt.low.evaluate(run.sizes), doubt.high.evaluate(run.sizes)
         try:
             array = self.frame.compute(self.value, run)
@@ -91,25 +106,36 @@ class Doubts:
 
     def _settle(self, frame: Frame, node: Node, value: Value, doubt: Doubt) -> bool:
         assert doubt.subject is not None
-        facts, tensor = frame.types.of(node).facts, frame.constant(value)
-        strength, span = Strength.MAYBE, None
-        if frame.is_from_caller(value):  # who only needs some value to choose
-            inside = at_least(doubt.high, doubt.low)
-        else:
-            if tensor is not None and not doubt.divisor:
-                span = span_of_array(tensor.read() if doubt.column is None else tensor.read()[..., doubt.column])
-                strength = doubt.strength if frame.always_runs else strength
-            inside = _inside(span or frame.bounds(value), doubt)
+        facts, strength = frame.types.of(node).facts, Strength.MAYBE
         is_empty = FALSE if doubt.subject.known_dims is None else equal(doubt.subject.size, 0)
+        if doubt.column is not None:
+            value, column = column_source(frame.types, value, doubt.column)
+            doubt = doubt._replace(column=column)
+        is_from_caller = frame.is_from_caller(value)
+        span = None if is_from_caller or doubt.divisor else frame.extremes(value, doubt.column)
+        if span is not None and frame.always_runs:
+            strength = doubt.strength
+        # The caller only needs some value to choose.
+        inside = at_least(doubt.high, doubt.low) if is_from_caller else _inside(span or frame.bounds(value), doubt)
         if facts.decide(inside) or (needed := facts.reduce(inside | is_empty)) is TRUE:
             return True
         if span is None and frame.is_computable(value):
             self.checks.append(Check(frame, node, value, doubt, needed))
-        elif strength is Strength.ALWAYS or facts.decide(inside) is None:
-            self.requirements.append((node, Requirement(needed, doubt.reason, strength)))
-        else:
+        elif strength is not Strength.ALWAYS and facts.decide(inside) is False:
             return False
+        elif span is not None or is_from_caller or _usually_reaches_its_bounds(frame, value, doubt):
+            self.requirements.append((node, Requirement(needed, doubt.reason, strength)))
+        else:  # staying within the bounds is sufficient, but the elements may never reach them
+            self.checks.append(Check(frame, node, value, doubt, needed))
         return True
+
+
+def _usually_reaches_its_bounds(frame: Frame, value: Value, doubt: Doubt) -> bool:
+    """Whether ordinary data takes the indices to their bounds, so that these are worth stating as a rule.
+
+    That holds for a max pooling's indices, and for positions in a fixed table that are counted along a mask.
+    """
+    return bool(value.made_by(MaxPool)) or (doubt.high.is_static and frame.is_counted(value))
 
 
 def _inside(span: Span | None, doubt: Doubt) -> Condition:

@@ -10,8 +10,8 @@ import numpy as np
 from ..dims import NO_FACTS, ONE, ZERO, Condition, Dim, Origin, wrap
 from ..errors import EvaluationError
 from ..graph import Context, Inference, Node, Parameter, Requirement, Value, assumptions_of, nodes_behind, run_kernel
-from ..ops import Cast, finite_range
-from ..types import Array, ElementType, Span, Tensor, TensorType, hull, spans_of
+from ..ops import Cast, Concat, CumSum, Expand, ReduceSum, finite_range
+from ..types import Array, ElementType, Span, Tensor, TensorType, hull, spans_of, tensor_inside
 
 _T = TypeVar("_T")
 MAX_ELEMENTS = 1 << 25  # that are computed in order to judge one set of sizes
@@ -34,6 +34,7 @@ class Frame:
         """The limits on sizes that the answers of `bounds` have rested on so far."""
         self._from_caller: dict[Value, bool] = {}
         self._bounds: dict[Value, Span | None] = {}
+        self._counted: dict[Value, bool] = {}
         self._computable: dict[Value, bool] = {}
 
     def constant(self, value: Value) -> Tensor | None:
@@ -54,8 +55,32 @@ class Frame:
         moved = slice(1) if op.is_view or op.is_a(Cast) else op.moved_inputs
         return moved is not None and all(x is None or self._from_caller[x] for x in node.inputs[moved])
 
+    def is_counted(self, value: Value) -> bool:
+        """Whether the elements come from adding up integers, such as a mask's, and have been joined with no others."""
+        return self._solve(value, self._counted, self._is_plainly_counted, self._is_counted)
+
+    def _is_plainly_counted(self, value: Value) -> bool | None:
+        if not tensor_inside(self.types.type(value)).dtype.is_integer or value.node.op.is_a(Concat):
+            return False
+        return value.node.op.is_a((CumSum, ReduceSum)) or None
+
+    def _is_counted(self, value: Value) -> bool:
+        if self._outer is not None and value in self._sources:
+            return self._outer.is_counted(self._sources[value])
+        return any(x is not None and self._counted[x] for x in value.node.operands)
+
+    def extremes(self, value: Value, column: int | None) -> Span | None:
+        """The least and the greatest element, or those at one place of the last axis, if they are known exactly."""
+        if (tensor := self.constant(value)) is not None and tensor.size:
+            return span_of_array(tensor.read() if column is None else tensor.read()[..., column])
+        spans = spans_of(tensor_inside(self.types.type(value)), column) or []
+        return hull(NO_FACTS, spans) if all(_is_of_sizes(end) for span in spans for end in span) else None
+
     def bounds(self, value: Value) -> Span | None:
-        """Limits of the elements, given that the caller's integers are 0 or 1, as a mask's are."""
+        """Limits of the elements, given that the caller's integers are 0 or 1, as a mask's are.
+
+        No element need reach them, and all columns share them.
+        """
         return self._solve(value, self._bounds, self._plain_bounds, self._derived_bounds)
 
     def _plain_bounds(self, value: Value) -> Span | None:
@@ -166,6 +191,37 @@ class Run:
         self._left -= abs(elements)
         if self._left < 0:
             raise EvaluationError("there are too many elements to compute")
+
+
+def column_source(types: Inference, value: Value, column: int) -> tuple[Value, int]:
+    """The furthest tensor upstream, and the place on its last axis, that has the same integers as this column."""
+    while (earlier := _column_before(types, value, column)) is not None:
+        value, column = earlier
+    return value, column
+
+
+def _column_before(types: Inference, value: Value, column: int) -> tuple[Value, int] | None:
+    op, kind = value.node.op, tensor_inside(types.type(value))
+    if isinstance(op, Concat) and kind.known_dims and op.axis % kind.rank == kind.rank - 1:
+        for part in value.node.inputs:
+            if (width := _width(types, part)) is None:
+                return None
+            if column < width:
+                return part, column
+            column -= width
+    elif op.is_view or op.is_a(Expand) or (op.is_a(Cast) and kind.dtype is ElementType.INT64):
+        source = value.node.inputs[0]
+        width = _width(types, source)
+        may_wrap = tensor_inside(types.type(source)).dtype is ElementType.UINT64
+        if width is not None and width == _width(types, value) and not may_wrap:
+            return source, column
+    return None
+
+
+def _width(types: Inference, value: Value) -> int | None:
+    """The size of the last axis of a tensor of integers, if it is a known number."""
+    kind = types.type(value)
+    return kind.dims[-1].value if isinstance(kind, TensorType) and kind.dtype.is_integer and kind.known_dims else None
 
 
 def span_of_array(array: Array) -> Span:

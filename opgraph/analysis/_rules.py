@@ -77,6 +77,11 @@ class Reduction:
     def is_empty(self) -> bool:
         return any(sizes.is_empty for sizes in self.sets.values()) or any(tie is FALSE for tie, _ in self.ties)
 
+    def allows(self, symbol: Symbol, size: int) -> bool:
+        """Whether the size meets all the conditions that are about this symbol alone."""
+        own = (tie for tie, _ in self.ties if tie.variables == {symbol})
+        return self.sets[symbol].has(size) and all(tie.evaluate({symbol.name: size}) for tie in own)
+
     def _narrow(self) -> bool:
         before, pending = dict(self.sets), self.ties
         facts = Facts(before.items(), ())

@@ -1,7 +1,7 @@
 """Which input sizes a model accepts."""
 
 import operator
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 import attrs
@@ -13,6 +13,7 @@ from ..dims import (
     Dim,
     Facts,
     SizeSet,
+    Symbol,
     all_of,
     at_least,
     equal,
@@ -40,6 +41,7 @@ from ..graph import (
     input_symbols,
     is_of_inputs,
     name_anonymous_dims,
+    rewrite_limits,
     solution_of,
 )
 from ..types import TensorType, ValueType, dims_in, map_dims, tensor_inside
@@ -108,8 +110,7 @@ class ValidSizes:
         self._checks, self._is_sure = doubts.checks, not doubts.unknowns
         for check in self._checks:
             self._note_inputs(check.node, types)
-        later = (f"{check.node} is checked only at given sizes: {check.doubt.reason}" for check in self._checks)
-        self.unknowns: tuple[str, ...] = tuple(dict.fromkeys([*doubts.unknowns, *later]))
+        self.unknowns: tuple[str, ...] = tuple(dict.fromkeys([*doubts.unknowns, *map(str, self._checks)]))
         """Why sizes that break no rule may still fail."""
         for symbol in self._symbols.values():
             if symbol.lower or symbol.upper < INF:
@@ -330,7 +331,9 @@ class ValidSizes:
 
         `scale` multiplies all but the batch. With `distinct`, different symbols differ where the model allows.
         """
-        searches = (self._plain_search, self._search) if plain else (self._search,)
+        searches = [self._plain_search, self._search] if plain else [self._search]
+        if self._safe_search is not None:
+            searches.insert(0, self._safe_search)
         by_branch = [each.condition for branch in self.branches for rule in branch.rules for each in rule.constraints]
         for wanted in (by_branch, []) if by_branch else ([],):  # sizes for every branch, if there are any
             for sizes in (x for search in searches for x in self._habits.candidates(search, batch, scale, distinct)):
@@ -353,6 +356,18 @@ class ValidSizes:
     def _plain_search(self) -> Search:
         sets = {name: plain_set(sizes) for name, sizes in self._search.sets.items()}
         return Search(self._symbols, sets, self._checkable)
+
+    @cached_property
+    def _safe_search(self) -> Search | None:
+        """For plain sizes at which no data takes an index out of range. None if the rules see to that, or none do."""
+        known = set(self._symbols.values())
+        checks = (each for each in self._checks if each.needs_data and each.enough.variables <= known)
+        further = [Constraint(each.enough, each.node, each.doubt.reason) for each in checks]
+        constraints = [*self._checkable, *further]
+        if not further or (safe := Reduction(self._symbols.values(), constraints, least=1)).is_empty:
+            return None
+        sets = {name: plain_set(safe.sets[symbol]) for name, symbol in self._symbols.items()}
+        return Search(self._symbols, sets, constraints)
 
     def shapes_at(self, node: Node, sizes: Mapping[str, int]) -> list[str]:
         """A constrained node's input shapes at these sizes."""
@@ -382,6 +397,30 @@ def assumptions_beyond_rewrites(valid: ValidSizes) -> list[Constraint]:
 def accepted_sets(valid: ValidSizes) -> dict[str, SizeSet]:
     """The sizes that each symbol's own rule allows."""
     return dict(valid._search.sets)
+
+
+def tolerated_sizes(graph: Graph, names: Iterable[str]) -> dict[str, Iterator[int]]:
+    """For each of these symbols, the first sizes that break its rule but at which a runtime may still run the model.
+
+    ONNX Runtime does so where a pooling's window overhangs its input, for example.
+    """
+    graph = graph.clone()
+    with rewrite_limits(graph):  # under which a pooling has the runtime's sizes, and not only the spec's
+        valid = ValidSizes(graph)
+    certain = [each for each in valid._checkable if each not in valid._weak]
+    lenient, strict = (Reduction(valid._symbols.values(), each, least=1) for each in (certain, valid._checkable))
+    return {name: _only_in_first(lenient, strict, valid._symbols[name]) for name in names}
+
+
+def _only_in_first(first: Reduction, second: Reduction, symbol: Symbol) -> Iterator[int]:
+    sets = first.sets[symbol], second.sets[symbol]
+    if first.ties == second.ties and sets[0].equals(sets[1]):
+        return
+    # Past their starts, both sets repeat.
+    end = max(max(each.start, each.lower) + 3 * each.period for each in sets)
+    for size in range(sets[0].lower, end):
+        if first.allows(symbol, size) and not second.allows(symbol, size):
+            yield size
 
 
 def plain_sets(valid: ValidSizes) -> dict[str, SizeSet]:
