@@ -303,3 +303,25 @@ def test_a_baked_in_batch_points_here(source, capsys):
     assert "opgraph batch" in capsys.readouterr().err
     assert main(["shapes", source, "--input", "1,7,4"]) == 1
     assert "opgraph batch" not in capsys.readouterr().err
+
+
+POOLED = "p, i = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(x)"
+UNPOOL = "MaxUnpool<kernel_shape = [2, 2], strides = [2, 2]>"
+REGIONS = f"b = Constant<value = float[2, 4] {{0, 0, 3, 3, 1, 0, 2, 3}}>() {ints('i', 0, 0)}"
+COUNTED_THROUGH_THE_BATCH = {
+    "indices": f"{POOLED} y = Cast<to = 1>(i)",
+    "unpooled": f"{POOLED} n = Neg(p) y = {UNPOOL}(n, i)",
+    "unpooled to a shape": f"{POOLED} s = Shape(x) y = {UNPOOL}(p, i, s)",
+    "two images each": f"n = Neg(x) t = Concat<axis = 0>(x, n) {POOLED.replace('(x)', '(t)')} y = {UNPOOL}(p, i)",
+    "constant regions": f"{REGIONS} y = RoiAlign<output_height = 2, output_width = 2>(x, b, i)",
+    "each sample's own regions": f"{REGIONS} m = ReduceMax<keepdims = 0>(x) c = Div(b, m) y = RoiAlign(x, c, i)",
+}
+
+
+@pytest.mark.parametrize("size", ["N", 3])
+@pytest.mark.parametrize("name", COUNTED_THROUGH_THE_BATCH)
+def test_indices_that_count_through_the_batch(name, size):
+    model = parse(f"(float[1, 2, H, 4] x) => (y) {{ {COUNTED_THROUGH_THE_BATCH[name]} }}")
+    x = np.random.default_rng(0).standard_normal((3, 2, 6, 4), "f")
+    expected = np.concatenate([run_ort(model, {"x": sample[None]})[0] for sample in x])
+    assert_same(run_ort(og.make_batched(og.load(model), size), {"x": x}), [expected])

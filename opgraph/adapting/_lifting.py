@@ -8,8 +8,8 @@ import string
 from collections.abc import Sequence
 
 from .. import ops
-from ..dims import ONE
-from ..graph import Op, Value, constant
+from ..dims import ONE, Dim, product, wrap
+from ..graph import Op, Value, as_values, constant
 from ..ops import AlongAxis, Reduction, arange, converted, einsum_sides, laid_along, size_of
 from ..passes.lowering import Lowerings, Made
 from ..types import ElementType
@@ -122,8 +122,7 @@ def _gather(op: ops.Gather, x: Operand, indices: Operand) -> Made:
     axis, data, places = op.axis % _rank(x), _in_front(x), converted(_in_front(indices), ElementType.INT64)
     if isinstance(x, Batched):  # the samples lie end to end along the axis, and each takes from its own stretch
         data, length = x.moved(Place(axis)).value, x.dims[axis]
-        starts = laid_along(arange(size_of(places, 0)) * length, 0, len(indices.dims) + 1)
-        places = ops.Where()(places < 0, places + length, places) + starts
+        places = ops.Where()(places < 0, places + length, places) + _starts(places, length)
     result = ops.Gather(axis=axis)(data, places)
     rank = len(result.tensor_type.dims)
     return result.transpose(axis, *range(axis), *range(axis + 1, rank)) if axis else result
@@ -143,6 +142,57 @@ def _scatter_nd(op: Op, x: Operand, indices: Operand, updates: Operand) -> Made:
     numbers = laid_along(arange(size_of(rows, 0)), 0, len(indices.dims) + 1)
     samples = ops.Expand()(numbers, [1, *indices.dims[:-1], 1])
     return op(data, ops.Concat(axis=-1)(samples, converted(rows, ElementType.INT64)), new)
+
+
+def _by_sample(x: Value, batch: Batched, count: Dim | None = None) -> Value:
+    """Takes the samples out of axis 0, in which each has `count` positions; by default, as many as in `batch`."""
+    return reshaped(x, [batch.size, batch.dims[0] if count is None else count, *x.tensor_type.dims[1:]])
+
+
+def _starts(indices: Value, length: Dim) -> Value:
+    """For indices with the batch in front, where each sample begins if all lie end to end and have this length."""
+    starts = laid_along(arange(size_of(indices, 0)) * length, 0, indices.tensor_type.rank)
+    return converted(starts, indices.dtype)
+
+
+@LIFTS.of(ops.MaxPool)
+def _max_pool(op: ops.MaxPool, x: Batched) -> Made | None:
+    """Indices that count through the whole batch are made to count through their own sample."""
+    if not op.with_indices:
+        return None
+    values, indices = (_by_sample(each, x) for each in as_values(op(x.moved(Place(0)).value)))
+    return [values, indices if op.axis % len(x.dims) else indices - _starts(indices, product(x.dims))]
+
+
+@LIFTS.of(ops.MaxUnpool)
+def _max_unpool(op: ops.MaxUnpool, x: Operand, indices: Operand, shape: Operand | None = None) -> Made | None:
+    if not isinstance(x, Batched) or isinstance(shape, Batched):
+        return None
+    sizes = op.output_sizes(x.dims[2:]) if shape is None else _sizes_in(shape)[2:]
+    if len(sizes) != len(op.kernel):
+        return None
+    _, places = _all_in_front([x, indices])
+    if not op.axis:
+        places = places + _starts(places, product([*x.dims[:2], *sizes]))
+    data = x.moved(Place(0)).value
+    whole = [] if shape is None else [[x.size * x.dims[0], x.dims[1], *sizes]]
+    return _by_sample(op(data, reshaped(places, data.tensor_type.dims), *whole), x)
+
+
+def _sizes_in(shape: Value) -> list[Dim]:
+    """The elements of a shape; none unless each has a formula."""
+    elements = shape.tensor_type.elements or ()
+    return [] if any(item is None for item in elements) else [wrap(item) for item in elements]
+
+
+@LIFTS.of(ops.RoiAlign)
+def _roi_align(op: Op, x: Operand, regions: Operand, images: Operand) -> Made | None:
+    if not isinstance(x, Batched):
+        return None
+    _, boxes, numbers = _all_in_front([x, regions, images])
+    count = numbers.tensor_type.dims[1]
+    numbers = reshaped(numbers + _starts(numbers, x.dims[0]), [x.size * count])
+    return _by_sample(op(x.moved(Place(0)).value, boxes.reshape(-1, 4), numbers), x, count)
 
 
 @LIFTS.of(ops.MatMul)
