@@ -22,7 +22,7 @@ from ..graph import (
     pass_on_annotations,
 )
 from ..passes import is_random, lowering
-from ..types import TensorType, without_elements
+from ..types import ElementType, TensorType, without_elements
 from ._independence import output_places
 from ._lanes import Lane, lanes_of
 from ._lifting import LIFTS, Operand
@@ -175,7 +175,9 @@ class Follower:
             operands = [self._with_rank(x, rank) for x in operands]
         plan = min(self._plans(node, operands), key=lambda plan: plan.cost, default=None)
         lifting = _RESHAPE + sum(_moving_cost(x, FRONT) for x in operands if isinstance(x, Batched))
-        if plan is None or plan.cost > lifting:
+        # A lane may lie behind the axis of a Gather, where ONNX Runtime would lose all strings but the first sample's.
+        picks_strings = node.op.is_a(ops.Gather) and node.inputs[0].dtype is ElementType.STRING
+        if plan is None or plan.cost > lifting or picks_strings:
             for rule in LIFTS.find(node.op):
                 if (made := rule(node.op, *operands)) is not None:
                     return [self._lifted(new, old) for new, old in zip(as_values(made), node.outputs)]

@@ -37,6 +37,15 @@ class Gather(Op):
     def compute(self, x: Array, indices: Array) -> Array:
         return np.take(x, indices, self.axis)
 
+    def may_take_rows_of_strings(self, x: TensorType) -> bool:
+        """Whether an index may pick several strings at once. ONNX Runtime then copies only the first of them."""
+        if x.dtype is not ElementType.STRING or self.axis == -1:
+            return False
+        return x.known_dims is None or any(size != 1 for size in x.dims[self.axis :][1:])
+
+    def can_fold(self, x: Tensor, indices: Tensor) -> bool:
+        return not self.may_take_rows_of_strings(x.type)
+
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
         x, indices = inputs
         axis = self.axis % x.rank

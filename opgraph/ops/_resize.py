@@ -171,7 +171,8 @@ class Resize(Op):
             case "pytorch_half_pixel" if length == 1:
                 return at
             case "half_pixel_symmetric":
-                return size / 2 * (1 - length / (scale * size)) + (at + 0.5) / scale - 0.5
+                offset = size / 2 * (1 - length / (scale * size))  # ONNX Runtime computes the rest in float64
+                return (offset + (at.astype(np.float64) + 0.5) / scale - 0.5).astype(np.float32)
             case "tf_crop_and_resize":
                 start, end = span
                 return start * (size - 1) + (at if length > 1 else at + 0.5) * (end - start) * (size - 1) / max(

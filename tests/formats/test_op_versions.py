@@ -205,3 +205,33 @@ def test_attributes_that_the_spec_gives_no_meaning_are_not_folded():
         one_node("RNN", 14, weights, clip=-0.5, hidden_size=4),
     ):
         assert op_counts(simplified_with_constant_inputs(model, feed).graph) == op_counts(model.graph)
+
+
+def test_an_empty_last_input_is_not_written():
+    x = og.parameter("x", "float32", [1, 1, 2])
+    unpooled = og.ops.MaxUnpool(kernel=[2], strides=[2])(x, np.int64([[[1, 2]]]), None)
+    (y,) = run_ort(og.Graph([x], [unpooled]), {"x": np.float32([[[5, 7]]])})
+    assert y.tolist() == [[[0, 5, 7, 0]]]
+
+
+def test_symmetric_half_pixels_break_ties_as_the_runtime_does():
+    attributes = {"mode": "nearest", "nearest_mode": "floor", "coordinate_transformation_mode": "half_pixel_symmetric"}
+    for old, new in (3, 1), (9, 3), (7, 5), (5, 13):
+        inputs = [np.arange(old, dtype="f"), None, None, np.int64([new])]
+        assert_meaning_is_kept(*one_node("Resize", 19, inputs, **attributes), [13])
+
+
+WORDS = np.array(list("abcdefghijkl"), object).reshape(2, 3, 2)
+
+
+@pytest.mark.parametrize(("axis", "indices"), [(0, 1), (1, [2, 0]), (-2, [[1], [2]]), (-1, [1])])
+def test_a_new_gather_keeps_every_string_of_a_row(axis, indices):
+    x = og.parameter("x", "string", [2, 3, "N"])
+    (y,) = run_ort(og.Graph([x], [og.ops.Gather(axis=axis)(x, np.int64(indices))]), {"x": WORDS})
+    assert y.tolist() == WORDS.take(indices, axis).tolist()
+
+
+def test_a_batch_keeps_the_strings_of_every_sample():
+    model, _ = one_node("Gather", 19, [WORDS[:1, :1, 0], np.int64([0])], constants=[1])
+    (y,) = run_ort(og.make_batched(og.load(model), "N"), {"x0": WORDS[0, :, :1]})
+    assert y.tolist() == WORDS[0, :, :1].tolist()

@@ -1,6 +1,9 @@
 """Layers at the ends of their attributes and types. OpenVINO is the judge of IR, and ONNX Runtime of ONNX."""
 
+import itertools
+
 import numpy as np
+import onnxruntime
 import openvino
 import pytest
 from openvino import opset15 as o
@@ -128,6 +131,7 @@ def test_an_image_has_a_formula_only_while_openvino_does_not_add_an_element(tmp_
     assert run_openvino(path, [np.zeros((1, 1, 1, 1_200_000), f32)])[0].shape[3] == 2_400_001
     assert [og.valid_sizes(graph).accepts({"H": 1, "W": size}) for size in (800_000, 1_200_000)] == [True, None]
     assert graph.outputs[0].node.op.name == "Resize"
+    assert [node.op_type for node in og.to_onnx(graph).graph.node] == ["Resize"]
 
 
 def test_a_signal_has_a_formula_only_while_openvino_does_not_add_an_element(tmp_path):
@@ -171,3 +175,16 @@ def test_a_pooling_that_openvino_rejects_is_written_another_way(pool, tmp_path):
     graph = og.Graph([x], [pool(x)])
     og.save(graph, path := tmp_path / "a.xml")
     assert_same(og.evaluate(graph, {"x": SIGNAL}), run_openvino(path, [SIGNAL]))
+
+
+@pytest.mark.parametrize("coordinates", ["half_pixel", "asymmetric", "align_corners"])
+@pytest.mark.parametrize("rounding", ["round_prefer_floor", "floor"])
+def test_a_resize_that_becomes_gathers_picks_the_same_neighbours(coordinates, rounding, tmp_path):
+    x, sizes = og.parameter("x", "float32", ["A", "B"]), og.parameter("like", "float32", ["C", "D"])
+    resize = og.ops.Resize(mode="nearest", coordinate_transformation_mode=coordinates, nearest_mode=rounding)
+    og.save(graph := og.Graph([x, sizes], [resize(x, None, None, og.ops.Shape()(sizes))]), path := tmp_path / "a.xml")
+    session = onnxruntime.InferenceSession(og.to_onnx(graph).SerializeToString())
+    compiled = openvino.compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    for old, new in itertools.product(range(1, 15), repeat=2):
+        feed = {"x": np.arange(old * 3, dtype=f32).reshape(old, 3), "like": np.zeros((new, 7), f32)}
+        assert np.array_equal(compiled(feed)[0], session.run(None, feed)[0]), (old, new)

@@ -22,6 +22,7 @@ from ._sources import NodeSource
 from ._specs import OpSpec, find_spec, op_spec
 from ._spelling import Fields, Form
 from ._tensors import CODES
+from ._versions import OPS
 
 _TYPE_NAMES = {dtype: f"tensor({TensorProto.DataType.Name(code).lower()})" for dtype, code in CODES.items()}
 _NEGATIVE_AXES_SINCE = 11
@@ -97,6 +98,12 @@ def _has_its_old_op(node: Node) -> bool:
     return any(source.op == node.op for source in _sources(node))
 
 
+def _is_a_new_gather_of_string_rows(node: Node) -> bool:
+    if not isinstance(node.op, ops.Gather) or isinstance(node.source, NodeSource):
+        return False
+    return node.op.may_take_rows_of_strings(tensor_inside(_type_of(node.inputs[0])))
+
+
 def _cannot_run(node: Node) -> bool:
     """Whether it lies in a subgraph that has no types, as that never runs or would fail."""
     graph = node.graph
@@ -126,6 +133,8 @@ class OnnxDialect:
         if (found := self.lacks_op(node)) is not None or not self._is_checked(node):
             return found
         op = node.op
+        if _is_a_new_gather_of_string_rows(node):
+            return Objection("ONNX Runtime gathers only the first string of a row")
         if self._is_trusted(node) and _has_its_old_op(node):
             return None
         try:
@@ -252,6 +261,13 @@ class OnnxDialect:
         return None
 
 
+@OnnxDialect.lowerings.of(ops.Div, ops.Resize)
+def _as_the_standard_op(op: Op, *inputs: Value | None) -> Value | None:
+    """These ops have subclasses that compute the same, and differ only in what OpenVINO needs to know."""
+    standard = OPS.get(op.name, type(op))
+    return None if type(op) is standard else standard(**op.field_values())(*inputs)
+
+
 # This must come before any cast to a wider type, which would change what a missing bound means.
 OnnxDialect.lowerings.of(ops.Clip)(clip_to_bounds_of_its_type)
 OnnxDialect.lowerings.of(ops.Pool)(rounded_down_and_cropped)
@@ -262,6 +278,17 @@ OnnxDialect.lowerings.of(ops.LpPool)(dilated_lp_pool)
 def _with_a_narrow_division(op: ops.QuantizeLinear, x: Value, scale: Value, zero: Value | None = None) -> Value | None:
     """This too must come before any cast to a wider type, in which the quotient would be rounded otherwise."""
     return op.decompose(x, scale, zero) if op.division_type(scale.dtype).bits < 32 else None
+
+
+@OnnxDialect.lowerings.of(ops.Gather)
+def _along_the_last_axis(op: ops.Gather, x: Value, indices: Value) -> Value | None:
+    """Each index then picks one string."""
+    if not op.may_take_rows_of_strings(x.tensor_type):
+        return None
+    rank, axis = len(x.shape), op.axis % len(x.shape)
+    picked = ops.Gather(axis=rank - 1)(x.transpose(*range(axis), *range(axis + 1, rank), axis), indices)
+    order = [*range(axis), *range(rank - 1, len(picked.shape)), *range(axis, rank - 1)]
+    return picked.transpose(*order)
 
 
 @OnnxDialect.lowerings.of(ops.Constant)

@@ -54,7 +54,7 @@ def spell(node: Node, opset: int, for_runtime: bool = False) -> tuple[OpSpec, di
             if value is not None:
                 attributes[name] = _as_attribute(name, value, spec._kinds[name], opset)
         inputs[1 : 1 + len(moved)] = [None] * len(moved)
-    while len(inputs) > spec.inputs[1] and inputs[-1] is None:
+    while len(inputs) > spec.inputs[0] and inputs[-1] is None:  # some kernels of ONNX Runtime fail on an empty last one
         inputs.pop()
     if not (
         spec.inputs[0] <= len(inputs) <= spec.inputs[1] and spec.outputs[0] <= len(node.outputs) <= spec.outputs[1]

@@ -25,13 +25,6 @@ from ._symbols import write_labels
 _NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _REFUSAL = "the model cannot be converted to OpenVINO IR"
 _WITH_DEFAULTS = " while its defaults can be overridden (`simplify --freeze-defaults` makes constants of them)"
-# Without this mark, OpenVINO multiplies by the reciprocal, and a whole quotient may come out just below itself.
-_TRUE_DIVISION = b'<rt_info><attribute name="nonconvertable_divide" version="0" /></rt_info>'
-_BEFORE_ROUNDING = (
-    *(ops.Add, ops.Sub, ops.Mul, ops.Div, ops.Neg, ops.Min, ops.Max, ops.Clip, ops.Where),
-    *(ops.Cast, ops.Identity, ops.Gather, ops.Reshape, ops.Unsqueeze),
-)
-_MAX_STEPS_TO_ROUNDING = 8
 
 
 def write_ir(graph: Graph, path: Path, sides: Sequence[Path]) -> None:
@@ -112,23 +105,7 @@ def _append(parent: Element, xml: bytes) -> None:
 
 
 def _rt_info(node: Node) -> bytes:
-    if isinstance(node.source, LayerSource):
-        return node.source.rt_info
-    is_division = node.op.is_a(ops.Div) and node.outputs[0].dtype.is_float
-    return _TRUE_DIVISION if is_division and _is_rounded(node.outputs[0]) else b""
-
-
-def _is_rounded(value: Value) -> bool:
-    """Whether a float is rounded to an integer within a few steps, so that its last bit can change the result."""
-    values = {value}
-    for _ in range(_MAX_STEPS_TO_ROUNDING):
-        users = {user for each in values for user in each.users}
-        for user in users:
-            is_truncated = user.op.is_a(ops.Cast) and user.outputs[0].dtype.is_integer
-            if is_truncated or user.op.is_a((ops.Floor, ops.Ceil, ops.Round)):
-                return True
-        values = {user.outputs[0] for user in users if user.op.is_a(_BEFORE_ROUNDING)}
-    return False
+    return node.source.rt_info if isinstance(node.source, LayerSource) else b""
 
 
 def _is_copy(node: Node) -> bool:

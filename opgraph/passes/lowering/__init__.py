@@ -37,6 +37,7 @@ from ._pooling import (
     padded_pool as padded_pool,
 )
 from ._resampling import (
+    ExactDiv as ExactDiv,
     may_keep_size as may_keep_size,
     sampled_along as sampled_along,
     source_positions as source_positions,

@@ -19,6 +19,19 @@ _CROP = "tf_crop_and_resize"
 _Tap = tuple[Value, Value]  # positions, and their weights
 
 
+class ExactDiv(ops.Div):
+    """A division of sizes whose last bit matters, so that a product with the reciprocal will not do."""
+
+    @property
+    def name(self) -> str:
+        return "Div"
+
+
+def _division(op: ops.Resize) -> ops.Div:
+    """The last bit of a quotient can decide which neighbour is nearest, or how a new size is rounded."""
+    return ExactDiv() if op.mode == "nearest" or op.keep_aspect_ratio_policy != "stretch" else ops.Div()
+
+
 def _given(x: Value | None) -> Value | None:
     return None if x is None or x.tensor_type.static_shape == (0,) else x
 
@@ -29,7 +42,7 @@ def _extents(op: ops.Resize, x: Value, scales: Value | None, sizes: Value | None
     if sizes is None:
         assert scales is not None
         return scales, (old * scales).astype("int64")
-    factors = ops.Where()(old > 0, sizes.astype(_FLOAT32) / old, 1)
+    factors = ops.Where()(old > 0, _division(op)(sizes.astype(_FLOAT32), old), 1)
     if op.keep_aspect_ratio_policy == "stretch":
         return factors, sizes
     factor = (ops.ReduceMin() if op.keep_aspect_ratio_policy == "not_larger" else ops.ReduceMax())(factors)
@@ -120,21 +133,25 @@ def source_positions(
 ) -> Value:
     """Where each output lies in the input, with the roundings of Resize's own kernel."""
     at, old, new = (each.astype(_FLOAT32) for each in (arange(length), size, length))
+    divide = _division(op)
     match op.coordinate_transformation_mode:
         case "asymmetric":
-            return at / scale
+            return divide(at, scale)
         case "align_corners":
-            return at * (old - 1) / ops.Max()(new - 1, 1)
+            return divide(at * (old - 1), ops.Max()(new - 1, 1))
         case "tf_half_pixel_for_nn":
-            return (at + 0.5) / scale
+            return divide(at + 0.5, scale)
         case "pytorch_half_pixel":
-            return ops.Where()(length > 1, (at + 0.5) / scale - 0.5, 0)
+            return ops.Where()(length > 1, divide(at + 0.5, scale) - 0.5, 0)
         case "half_pixel_symmetric":
-            return old / 2 * (1 - new / (scale * old)) + (at + 0.5) / scale - 0.5
+            offset = old / 2 * (1 - divide(new, scale * old))
+            offset, at, scale = (each.astype(ElementType.FLOAT64) for each in (offset, at, scale))
+            return (offset + divide(at + 0.5, scale) - 0.5).astype(_FLOAT32)
     if span is None:
-        return (at + 0.5) / scale - 0.5
+        return divide(at + 0.5, scale) - 0.5
     start, end = span
-    return start * (old - 1) + ops.Where()(length > 1, at, 0.5) * (end - start) * (old - 1) / ops.Max()(new - 1, 1)
+    stretched = ops.Where()(length > 1, at, 0.5) * (end - start) * (old - 1)
+    return start * (old - 1) + divide(stretched, ops.Max()(new - 1, 1))
 
 
 def _nearest(op: ops.Resize, at: Value, scale: Value) -> Value:

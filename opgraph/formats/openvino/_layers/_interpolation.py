@@ -8,6 +8,7 @@ The usual forms of the two are the same op. They differ in these corners:
 - The Pillow modes sample at the ratio of the two sizes, whatever the scale.
 """
 
+import itertools
 from collections.abc import Sequence
 from fractions import Fraction
 
@@ -351,3 +352,19 @@ def _whole_scales_as_sizes(
     if op.keep_aspect_ratio_policy != "stretch" or not all(float(scale).is_integer() for scale in known):
         return None
     return op(x, None, None, stacked([size_of(x, axis) * int(scale) for axis, scale in enumerate(known)]))
+
+
+@LOWERINGS.of(lowering.ExactDiv)
+def _corrected_quotient(op: lowering.ExactDiv, a: Value, b: Value) -> Value:
+    """OpenVINO multiplies by the reciprocal. Adding the remainder's share gives the correctly rounded quotient."""
+    quotient, remainder = a / b, a
+    for first, second in itertools.product(_halves(quotient), _halves(b)):
+        remainder = remainder - first * second
+    return quotient + remainder / b
+
+
+def _halves(x: Value) -> tuple[Value, Value]:
+    """Veltkamp's split of a float32 into two parts of 12 bits, whose products are not rounded."""
+    scaled = x * (2**12 + 1)
+    high = scaled - (scaled - x)
+    return high, x - high
