@@ -25,7 +25,7 @@ def compared(template, a, b, **options):
 def test_sizes_are_typical_and_distinct():
     template = "(float[N,3,H,W] x) => (y) { y = @(x) }"
     trials = compared(template, "Relu", "Relu").trials
-    assert len({str(x.sizes) for x in trials}) == 3
+    assert all({x.sizes[name] % divisor for x in trials} == set(range(divisor)) for name in "NHW" for divisor in (3, 4))
     assert all(len(set(x.sizes.values())) == 3 and x.sizes["H"] > 50 for x in trials)
     assert "not float32[" in str(compared(template, "Identity", "Transpose<perm=[0,1,3,2]>"))
 

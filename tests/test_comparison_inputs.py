@@ -171,3 +171,64 @@ def test_an_output_that_is_constant_by_definition_need_not_vary():
     a = model("y, mask = Dropout(x)", outputs="y, mask")
     b = model("y = Identity(x)  s = Shape(x)  mask = Expand(yes, s)", outputs="y, mask", yes=True)
     assert og.compare(a, b).verdict == "same"
+
+
+@pytest.mark.parametrize(
+    ("template", "first", "second"),
+    [
+        ("y = MaxPool<kernel_shape=[2], strides=[2], ceil_mode={}>(x)", 0, 1),
+        ("y = Conv<strides=[2], {}>(x, w)", 'auto_pad="SAME_UPPER"', "pads=[0, 1]"),
+        ("c = Conv<strides=[4], {}>(x, w)  y = ReduceMax(c, last)", 'auto_pad="SAME_UPPER"', 'auto_pad="SAME_LOWER"'),
+        ("y = MaxPool<kernel_shape=[1], strides=[29], pads=[0, 0]>(x{})", "", "_but_last"),
+        ("s = Slice(x, zero, {}, last)  y = ReduceSum(s, last)", "long", "longer"),
+    ],
+)
+def test_a_difference_at_some_lengths_only(template, first, second):
+    weights = {"w": np.ones((3, 3, 3)), "zero": [0], "last": [-1], "long": [3000], "longer": [4000]}
+    bodies = (f"x_but_last = Slice(x, zero, last, last)  {template.format(each)}" for each in (first, second))
+    a, b = (model(body, "float[N,3,L] x", **weights) for body in bodies)
+    assert og.compare(a, b).verdict == "different"
+
+
+def test_strings_come_in_mixed_case():
+    template = 'y = StringNormalizer<case_change_action="{}", locale="C">(x)'
+    a, b = (model(template.format(action), "string[N] x") for action in ("LOWER", "NONE"))
+    assert og.compare(a, b).verdict == "different" and og.compare(a, a).verdict == "same"
+
+
+def test_a_row_of_zeros():
+    template = "n = ReduceL2(x, axes)  d = {}  y = Div(x, d)"
+    a, b = (model(template.format(each), axes=[1], eps=1e-8) for each in ("Add(n, eps)", "Identity(n)"))
+    assert og.compare(a, b).verdict == og.compare(b, a).verdict == "different"
+
+
+LOOP = """m = Min(n, k)  y = Loop(m, "", x) <body = b (int64 i, bool c, float[2] v) => (bool d, float[2] w) {
+    d = Identity(c)  w = Add(v, x) }>"""
+MASKED = "b = Cast<to=9>({})  t = Where(b, x, k)  y = Softmax(t)"
+IN_A_BRANCH = """y = If(c) <then_branch = t () => (float[N,16] p) { s = Sin(x)  b = Greater(s, k)  p = Where(b, s, x) },
+    else_branch = e () => (float[N,16] q) { q = Neg(x) }>"""
+
+
+@pytest.mark.parametrize(
+    ("inputs", "body", "first", "second", "verdict"),
+    [
+        ("float[2] x, int64 n", LOOP, 50, 100, "different"),
+        ("float[2] x, int64 n", LOOP, 50_000, 100_000, "inconclusive"),
+        ("float[N,16] x, int64[N,16] m", MASKED.format("m"), -1e30, -np.inf, "different"),
+        ("float[N,16] x, int64[N,16] mask", MASKED.format("mask"), -1e30, -np.inf, "inconclusive"),
+        ("float[1,9,4] x, float[1,1,9] s", "y = NonMaxSuppression(x, s, k)", [300], [1000], "inconclusive"),
+        ("float[N,16] x, bool c", IN_A_BRANCH, 2.0, 3.0, "inconclusive"),
+        ("float[N,16] x", "y = ReduceSum(x, k)", [1], [-1], "same"),
+        ("float[N,16] x", "y = Reshape(x, k)", [-1, 4, 4], [0, 4, 4], "same"),
+        ("float[N,16] x", 'y = Clip(x, "", k)', np.inf, float(np.finfo(np.float32).max), "same"),
+    ],
+)
+def test_a_constant_that_differs(inputs, body, first, second, verdict):
+    assert og.compare(model(body, inputs, k=first), model(body, inputs, k=second)).verdict == verdict
+
+
+def test_an_attribute_whose_effect_no_run_shows():
+    template = 'y = RegexFullMatch<pattern="[0-4]|{}">(x)'
+    a, b = (og.load(parse(f"(string[N] x) => (y) {{ {template.format(x)} }}", opset=20)) for x in ("cat+", "dog+"))
+    found = og.compare(a, b)
+    assert found.verdict == "inconclusive" and "'pattern'" in str(found)

@@ -10,6 +10,7 @@ from ..adapting import accept_any_size, batch_axes, make_batched
 from ..comparison import Trial, compare_with_single_runs
 from ..errors import UsageError
 from ..formats import about, check_target
+from ..passes import is_random
 from ._checks import distinct_sizes, require_same, stated_labels
 from ._loading import Loading
 from ._options import Json, Opset, Runtime, Source, Target, Tolerance
@@ -68,7 +69,8 @@ def batch(
         return print_json({**interface_of(graph), "checked": distinct_sizes(trials)})
     print_interface(graph)
     if trials:
-        say(f"A batch gives the same as single runs, in {len(trials)} of {len(trials)} tries.")
+        proviso = ", with its random ops held fixed" if any(map(is_random, graph.nodes)) else ""
+        say(f"A batch gives the same as single runs{proviso}, in {len(trials)} of {len(trials)} tries.")
 
 
 def pad(

@@ -8,12 +8,14 @@ import numpy as np
 
 from ..errors import EvaluationError
 from ..graph import Graph, declaration
+from ..passes import is_random
 from ..types import TensorType
 from ._examination import Examination
 from ._pairs import Feed, ModelPair
 from ._repeated_labels import repeated_labels
 from ._results import Comparison, Trial
 from ._schedule import reasons_for_doubt, run_on_random_inputs, trials_at_unequal_sizes
+from ._seeding import without_draws
 
 _WHOLE_BATCH_RUNS = 5
 _MAX_EXTRA_RUNS = 10  # few, as each runs the original once for every sample
@@ -33,7 +35,10 @@ def compare_with_single_runs(
     `axes` has the batch axis of each batched input and output. The original gets `copies` of one sample, to fill its
     own batch. If it takes several samples already, its result for them must not change either. Axes that share
     a label are also tried at unequal sizes, unless it is one of the `stated_labels`.
+
+    Random ops give fixed results in both models. If one cannot be made to, a disagreement is inconclusive.
     """
+    original, batched = without_draws(original), without_draws(batched)
     shared = {value.name for value in (*original.inputs, *original.outputs)} - axes.keys()
     pair = _SinglesAndBatch(original, batched, runtime, _Batching(axes, shared, copies))
     examination = Examination(pair, tolerance, forgives_overflow=True)
@@ -43,6 +48,8 @@ def compare_with_single_runs(
     if not examination.trials:
         raise EvaluationError("no input sizes were found to try it at")
     trials = tuple(examination.trials)
+    if examination.has_failed and not trials[-1].failure and (node := next(filter(is_random, original.nodes), None)):
+        return Comparison((), {}, trials[:-1], None, (f"{node} gives other results in each run",))
     if not examination.has_failed:
         trials += _trials_of_whole_batches(examination, pair.batching)
     batch_sizes = {str(value.shape[axes[value.name]]) for value in original.required_inputs if value.name in axes}

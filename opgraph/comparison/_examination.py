@@ -7,7 +7,7 @@ from typing import NamedTuple
 import attrs
 import numpy as np
 
-from ..errors import EvaluationError, OpgraphError
+from ..errors import EvaluationError, OpgraphError, ShapeError
 from ..types import Array, element_type_of
 from ._dependence import dependent_on_data
 from ._differences import Difference, Result, difference, distances, result_of
@@ -24,6 +24,7 @@ _PERTURBATION_COUNT = 3
 _SENSITIVITY_FACTOR = 4
 _INTEGER_ROUNDING = 1e-6  # the relative error of a few float32 operations on an integer input
 _MAX_INTEGER = 1e4  # a larger one excuses no more than this does
+_FAILED_RUN = (EvaluationError, ShapeError)
 
 
 class Run(NamedTuple):
@@ -38,7 +39,8 @@ class Run(NamedTuple):
 class Examination:
     """The trials of one pair of models so far.
 
-    With `forgives_overflow`, the second model may give numbers where the first gives NaN or infinity on large inputs.
+    With `forgives_overflow`, the second model may give numbers where the first gives NaN or infinity on large inputs
+    or on zeros.
     """
 
     def __init__(self, pair: ModelPair, tolerance: float | None, forgives_overflow: bool = False) -> None:
@@ -65,13 +67,13 @@ class Examination:
         """Compare the models on one feed. Returns None if the first model cannot run it."""
         try:
             results = self.pair.run_first(run.feed)
-        except EvaluationError as error:
+        except _FAILED_RUN as error:
             self.errors.append(error)
             return None
         description = run.distribution.description if run.distribution else ""
         try:
             found = self.pair.run_second(run.feed)
-        except EvaluationError as error:
+        except _FAILED_RUN as error:
             trial = Trial(run.sizes, run.flags, (), str(error), description)
         else:
             expected = {name: result_of(results[name]) for name in self.pair.outputs}
@@ -122,6 +124,14 @@ class Examination:
                 allowed = allowed + _INTEGER_ROUNDING * min(run.distribution.scale, _MAX_INTEGER) * expected.scales
             if (apart <= allowed).all():
                 return True, allowed
+        elif run.distribution.has_zero_rows and apart is not None:
+            # 0/0 has no right result, but a model that gives a number for it is not one that gives NaN.
+            if self._forgives_overflow:
+                allowed = np.where(np.isfinite(expected.numbers()), allowed, np.inf)
+            if (apart <= allowed).all():
+                return True, allowed
+            if (np.isinf(apart) & np.isfinite(allowed)).any():
+                return False, None
         widened, size_changes = allowed, []
         for other in perturbed:
             if other.form != expected.form:
@@ -178,7 +188,10 @@ class _Sensitivity:
         for number in range(2 * _PERTURBATION_COUNT if self.has_float_inputs else 0):
             if number == len(self._perturbed):
                 size = _NARROW_PERTURBATION if has_narrow_floats(self._pair.first) else _PERTURBATION
-                self._perturbed.append(self._run_changed(number // 2, size * (-1) ** number, absolute=0))
+                size *= (-1) ** number
+                # No factor changes a zero, yet a normalisation magnifies the rounding errors in what is made of zeros.
+                has_zero_rows = self._run.distribution is not None and self._run.distribution.has_zero_rows
+                self._perturbed.append(self._run_changed(number // 2, size, absolute=size if has_zero_rows else 0))
             if (results := self._perturbed[number]) is not None:
                 yield result_of(results[name])
 
@@ -203,7 +216,7 @@ class _Sensitivity:
         feed = {name: data if name in self._run.flags else changed(data) for name, data in self._run.feed.items()}
         try:
             return self._pair.run_first(feed)
-        except EvaluationError:
+        except _FAILED_RUN:
             return None
 
 

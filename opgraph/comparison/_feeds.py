@@ -10,6 +10,7 @@ from ..errors import EvaluationError, ShapeError, UsageError
 from ..graph import Graph, Value, declaration
 from ..types import Array, ElementType, tensor_inside
 from ._flags import Setting, flags_of, settings
+from ._further_sizes import Sizes, Wish, branch_conditions, meeting, with_other_remainders
 from ._input_data import Distribution, InputMaker, thresholds
 from ._tables import ChangedTable
 
@@ -22,7 +23,7 @@ _MIN_BYTES = 1024
 _MANY = 37
 _MAX_SHRINKINGS = 10
 _NODE_LOAD = 1e-4  # the time to call one kernel, as a share of what a trial may take
-_SIZES_FOR_BRANCHES = (1, 2, 3, 4, *(2**power + 1 for power in range(2, 20)))
+_LOAD_FOR_ALL_REMAINDERS = 0.1
 
 
 class Case(NamedTuple):
@@ -39,8 +40,13 @@ class Case(NamedTuple):
         return ({**feed, **self.flag_arrays} for feed in self.maker.feeds(distribution))
 
 
-def cases(graph: Graph, tables: Sequence[ChangedTable] = (), *, distinct: bool) -> Iterator[Case]:
-    """A few for each branch that a flag selects. Indices read the changed rows of `tables` first."""
+def cases(
+    graph: Graph, tables: Sequence[ChangedTable] = (), wishes: Sequence[Wish] = (), *, distinct: bool
+) -> Iterator[Case]:
+    """A few for each branch that a flag selects. Indices read the changed rows of `tables` first.
+
+    Each of the `wishes` is met by the sizes of some case, if affordable ones are found.
+    """
     graph, rng = with_named_inputs(graph), np.random.default_rng(0)
     for value in graph.required_inputs:
         kind = tensor_inside(declaration(value).type)
@@ -62,7 +68,7 @@ def cases(graph: Graph, tables: Sequence[ChangedTable] = (), *, distinct: bool) 
             fixed = {name: _filled(graph.value(name), number) for name, number in flags.items()}
             typical = _sizes(cost, distinct)
             node_count = sum(len(inner.nodes) for inner in bound.walk())
-            for sizes in [*typical, *_sizes_for_branches(bound, cost, typical)]:
+            for sizes in [*typical, *_further_sizes(bound, cost, typical, wishes)]:
                 load = _load(cost, sizes) + node_count * _NODE_LOAD
                 yield Case(sizes, flags, load, InputMaker(bound, sizes, tables, rng), fixed)
 
@@ -115,18 +121,12 @@ def _load(cost: Cost, sizes: Mapping[str, int]) -> float:
     return max((totals["macs"] or 0) / _MAX_MACS, (totals["peak_bytes"] or 0) / _MAX_BYTES)
 
 
-def _sizes_for_branches(graph: Graph, cost: Cost, typical: Sequence[dict[str, int]]) -> list[dict[str, int]]:
-    """Further valid sizes, for the branches that the sizes choose and that none of the typical ones take."""
-    found: list[dict[str, int]] = []
-    holders = [(types, node) for types in graph.infer().with_bodies() for node in types.graph.nodes if node.subgraphs]
-    for condition in (runs.when for types, node in holders for runs in types.runs(node).values()):
-        if not typical or any(condition.evaluate(sizes) is not False for sizes in [*typical, *found]):
-            continue
-        near_thresholds = {int(number) + step for number in thresholds(graph) for step in (-1, 0, 1)}
-        numbers = sorted(number for number in {*_SIZES_FOR_BRANCHES, *near_thresholds} if 0 < number < 2**31)
-        aims = (typical[-1] | {name: number} for number in numbers for name in sorted(condition.symbols))
-        valid = (cost.valid_sizes.nearest(aim) for aim in aims if condition.evaluate(aim))
-        sizes = next((sizes for sizes in valid if sizes is not None and condition.evaluate(sizes)), None)
-        if sizes is not None and _load(cost, sizes) <= 1:
-            found.append(sizes)
-    return found
+def _further_sizes(graph: Graph, cost: Cost, typical: Sequence[Sizes], wishes: Sequence[Wish]) -> list[Sizes]:
+    """Affordable sizes for what the typical ones leave out. Where runs are dear, the only remainders are those by 2."""
+    if not typical or not typical[0]:
+        return []
+    tried = sorted(typical, key=lambda sizes: (0 in sizes.values(), _load(cost, sizes)))
+    divisors = (2, 3, 4) if _load(cost, tried[0]) <= _LOAD_FOR_ALL_REMAINDERS else (2,)
+    found = with_other_remainders(cost.valid_sizes, tried, divisors)
+    found += meeting([*branch_conditions(graph), *wishes], cost.valid_sizes, [*tried, *found], thresholds(graph))
+    return [sizes for sizes in found if _load(cost, sizes) <= 1]

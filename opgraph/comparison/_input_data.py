@@ -1,5 +1,6 @@
 """Random inputs that can tell two models apart: of several scales and signs, at thresholds, and across tables."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -22,6 +23,8 @@ _NON_FINITE = (np.nan, np.inf, -np.inf)
 _MAX_SCALE = 1e10  # its cube is still a float32
 _MAX_NARROW_SCALE = 30  # a sum of such squares is still a float16
 _MAX_SIZE = 6  # for integers that may serve as sizes or counts
+_MAX_COUNT = 2048  # for the product of such integers, in the one run that takes them past the models' constants
+_TEXTS = ("Hello", "WORLD", "word", "Two Words", " padded ", "a,B;c-d.", "Élan", "")
 _UNKNOWN_SIZE = 2
 _MAP_SIZE = 16
 
@@ -31,7 +34,11 @@ class Distribution(NamedTuple):
 
     Floats come from `draw`, and are about `scale` in size. Integers that are neither masks nor indices are those
     floats rounded, if `scale` is above 1. A share of the elements is then replaced by `exact_values`. With
-    `only_integers`, float inputs are standard normal instead.
+    `only_integers`, float inputs are standard normal instead. With `has_zero_rows`, such integers are 1 where
+    the floats are positive, and otherwise 0.
+
+    `count` is the value for integers that serve as sizes or counts, which are otherwise small. Strings are digits and
+    the models' own words, unless `has_mixed_case`.
     """
 
     description: str
@@ -39,6 +46,9 @@ class Distribution(NamedTuple):
     draw: Callable[[np.random.Generator, _Shape], Array]
     exact_values: tuple[float, ...] = ()
     only_integers: bool = False
+    has_zero_rows: bool = False
+    count: int = 0
+    has_mixed_case: bool = False
 
     @property
     def is_large(self) -> bool:
@@ -65,6 +75,14 @@ def _spikes(rng: np.random.Generator, shape: _Shape) -> Array:
     return np.asarray(rng.normal(0, 1, shape) * np.where(rng.random(shape) < 0.01, _MAX_NARROW_SCALE, 0.1))
 
 
+def _zero_rows(rng: np.random.Generator, shape: _Shape) -> Array:
+    """The first sample is all zeros if there are several, and so is a quarter of the rows."""
+    numbers = np.where(rng.random([*shape[:-1], 1][: len(shape)]) < 0.25, 0, rng.normal(0, 1, shape))
+    if len(shape) > 1 and shape[0] > 1:
+        numbers[0] = 0
+    return numbers
+
+
 def _large_integers(rng: np.random.Generator, shape: _Shape) -> Array:
     return np.asarray(rng.choice([-1, 1], shape) * 2 ** rng.uniform(0, 40, shape))
 
@@ -84,9 +102,32 @@ def distributions(*graphs: Graph) -> list[Distribution]:
         found.append(Distribution("large integers", _MAX_SCALE, _large_integers, only_integers=True))
     if any(map(_expects_non_finite_inputs, graphs)):
         found.append(STANDARD._replace(description="inputs with NaNs and infinities", exact_values=_NON_FINITE))
+    if any(tensor_inside(declaration(x).type).dtype is ElementType.STRING for x in graphs[0].required_inputs):
+        found.append(STANDARD._replace(description="strings in mixed case", has_mixed_case=True))
+    if count := _count_past_thresholds(*graphs):
+        found.append(_normal(8)._replace(description=f"counts of {count}", only_integers=True, count=count))
+    found.append(Distribution("inputs with rows of zeros", 1, _zero_rows, has_zero_rows=True))
+    found.append(Distribution("inputs of zeros", 1, lambda _, shape: np.zeros(shape), has_zero_rows=True))
     exact = tuple(dict.fromkeys([*_ROUND_NUMBERS, *reachable]))
     description = "inputs that include round numbers and the models' own thresholds"
     return [*found, _normal(2)._replace(description=description, exact_values=exact)]
+
+
+def _count_past_thresholds(*graphs: Graph) -> int:
+    """A value for inputs that are sizes or counts, beyond the thresholds that not all the models have; or 0."""
+    each = [set(thresholds(graph)) for graph in graphs]
+    if not (unshared := set.union(*each) - set.intersection(*each)):
+        return 0
+    graph = graphs[0]
+    inputs = [x for x in graph.required_inputs if x.dtype.is_integer and _sets_sizes(graph, x, uses_of(graph, x, {}))]
+    shapes = [x.tensor_type.static_shape for x in inputs]
+    elements = sum(_MAX_COUNT if shape is None else math.prod(shape) for shape in shapes)
+    limit = _MAX_COUNT ** (1 / elements) if elements else 0
+    return max((int(number) + 1 for number in unshared if _MAX_SIZE <= number < limit), default=0)
+
+
+def _sets_sizes(graph: Graph, value: Value, uses: InputUses) -> bool:
+    return uses.sets_sizes or value in graph.derived(sources_of_sizes)
 
 
 def _casts_of_integer_inputs(graph: Graph) -> frozenset[ElementType]:
@@ -203,11 +244,11 @@ class InputMaker:
             raise EvaluationError(f"cannot make up input {value.name!r} of type {kind}; give the inputs")
         shape = [_UNKNOWN_SIZE if (size := dim.evaluate(self._sizes)) is None else size for dim in kind.dims]
         if kind.dtype is ElementType.STRING:
-            return np.asarray(self._rng.choice(self._graph.derived(_words), shape)).astype(object)
+            return self._strings(shape, distribution)
         if self._uses[value].lookups and (kind.dtype.is_integer or distribution.scale == 1 or distribution.is_large):
             numbers = self._indices(value, shape, attempt.table_share, distribution.exact_values)
         elif not _is_integral(value):
-            if distribution.is_large and value in self._graph.derived(sources_of_sizes):
+            if (distribution.is_large or distribution.has_zero_rows) and value in self._graph.derived(sources_of_sizes):
                 distribution = POSITIVE  # a large one could take all the memory there is
             numbers = self._floats(shape, STANDARD if distribution.only_integers else distribution)
         elif kind.dtype is ElementType.UINT8 and len(shape) > 2 and not any_integers:  # an image
@@ -221,6 +262,14 @@ class InputMaker:
             numbers = np.clip(numbers, float(least), float(greatest))
         return np.asarray(numbers).astype(kind.dtype.numpy)
 
+    def _strings(self, shape: _Shape, distribution: Distribution) -> Array:
+        words = self._graph.derived(_words)
+        if not distribution.has_mixed_case:
+            return np.asarray(self._rng.choice(words, shape)).astype(object)
+        recased = [change(word) for word in words for change in (str.upper, str.lower, str.title)]
+        texts, known = self._rng.choice(_TEXTS, shape), self._rng.choice(recased, shape)
+        return np.where(self._rng.random(shape) < 0.5, texts, known).astype(object)
+
     def _floats(self, shape: _Shape, distribution: Distribution) -> Array:
         numbers = np.asarray(distribution.draw(self._rng, shape))
         if not distribution.exact_values:
@@ -228,12 +277,17 @@ class InputMaker:
         return np.where(self._rng.random(shape) < 0.5, self._rng.choice(distribution.exact_values, shape), numbers)
 
     def _integers(self, value: Value, shape: _Shape, distribution: Distribution) -> Array:
+        sets_sizes = _sets_sizes(self._graph, value, self._uses[value])
+        if distribution.has_zero_rows and not _is_mask(value) and not sets_sizes:
+            return np.asarray(self._floats(shape, distribution) > 0)
         if _is_mask(value) or not distribution.is_large:
             bits = np.asarray(self._rng.integers(0, 2, shape))
             if _is_mask(value) and bits.ndim > 1:
                 bits[..., :1] = 1  # attention to no token at all has no agreed result
             return bits
-        if self._uses[value].sets_sizes or value in self._graph.derived(sources_of_sizes):
+        if sets_sizes and distribution.count:
+            return np.full(shape, distribution.count)
+        if sets_sizes:
             return np.asarray(self._rng.integers(1, _MAX_SIZE, shape, endpoint=True))
         return np.asarray(np.round(self._floats(shape, distribution)))
 

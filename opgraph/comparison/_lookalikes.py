@@ -1,11 +1,13 @@
 """Finds nodes that stand in the same place in two models and differ, although no run has shown it.
 
-Random inputs may never reach one row of a table, one leaf of a tree, or the upper bound of a Clip deep in a network.
-If the node that holds such a difference gave the same results in both models, the runs say nothing about it.
+Random inputs may never reach one row of a table, one leaf of a tree, the cap on a loop, or the upper bound of a Clip
+deep in a network. If the node that holds such a difference gave the same results in both models, the runs say
+nothing about it.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -18,26 +20,78 @@ from ._dependence import dependent_on_data
 from ._differences import distances, result_of
 from ._examination import Examination
 from ._pairs import ModelPair, have_same_op
+from ._settings import MAX_SETTING_SIZE, Change, changed_settings
 
-_MAX_SETTING_SIZE = 16  # Smaller constants may be axes, shapes or unused settings, which can differ and mean the same.
 _SAME_RESULT = 1e-6  # the relative error up to which a change of weights has had no effect
+
+_NodePairs = list[tuple[Node, Node]]
 
 
 def unseen_differences(examination: Examination) -> Iterator[str]:
     """Describe the first pair of nodes, if any, whose difference has had no effect on their own results."""
-    for ours, theirs in _unequal_nodes(examination.pair):
-        difference = _unseen_weights(ours, theirs, examination) or _unseen_function(ours, theirs, examination)
-        if difference:
-            yield f"the models differ at {ours}, {difference}, but no run has shown an effect of that"
-            return
+    unequal = _unequal_nodes(examination.pair)
+    for node, difference in chain(
+        _unseen_weights_and_functions(unequal, examination), _unseen_settings(unequal, examination)
+    ):
+        yield f"the models differ at {node}, {difference}, but no run has shown an effect of that"
+        return
+
+
+def _unseen_weights_and_functions(unequal: _NodePairs, examination: Examination) -> Iterator[tuple[Node, str]]:
+    for ours, theirs in unequal:
+        if difference := _unseen_weights(ours, theirs, examination) or _unseen_function(ours, theirs, examination):
+            yield ours, difference
+
+
+def _unseen_settings(unequal: _NodePairs, examination: Examination) -> Iterator[tuple[Node, str]]:
+    """Settings that have had no effect on their nodes' results, or none on the outputs, as the fill value of a mask."""
+    pair, tolerance = examination.pair, examination.tolerance
+    is_same_structure = _structure(pair.first) == _structure(pair.second)
+    alike = [(x, y) for x, y in unequal if _op_names(x) == _op_names(y) and _consumers(x) == _consumers(y)]
+    changes = {(x, y): found for x, y in alike if (found := _changes(x, y, tolerance, modes=is_same_structure))}
+    # Of several different changes, one may make up for another, as when a factor has moved into a weight.
+    is_sole_change = (
+        is_same_structure
+        and len({(each.first, each.second) for found in changes.values() for each in found}) == 1
+        and not any(_difference_in_weights(x, y, tolerance) for x, y in alike)
+    )
+    outputs = (x for trial in examination.trials for x in trial.outputs)
+    has_no_effect = is_sole_change and all(x.relative <= _SAME_RESULT for x in outputs)
+    for (ours, theirs), found in changes.items():
+        if has_no_effect or _have_same_results(ours, theirs, examination):
+            yield ours, str(found[0])
+
+
+def _structure(graph: Graph) -> Counter[str]:
+    variables = _variables(graph)
+    nodes = (node for node in graph.nodes if any(x in variables for x in node.operands))
+    return Counter(node.op.name for node in nodes if not node.op.is_a(ops.Identity))
+
+
+def _changes(ours: Node, theirs: Node, tolerance: float | None, *, modes: bool) -> list[Change]:
+    """The settings that differ in two nodes, or in their subgraphs."""
+    graphs = [inner for node in (ours, theirs) for subgraph in node.subgraphs for inner in subgraph.walk()]
+    captured = {leaf: outer for inner in graphs for leaf, outer in zip(inner.placeholders, inner.captures)}
+
+    def constant(value: Value) -> Tensor | None:
+        while value in captured:
+            value = captured[value]
+        return value.tensor if value.node.graph in graphs else _constant(value)
+
+    nodes = zip([ours, *_inner_nodes(ours)], [theirs, *_inner_nodes(theirs)])
+    return [change for x, y in nodes for change in changed_settings(x, y, constant, tolerance, modes=modes)]
+
+
+def _have_same_results(ours: Node, theirs: Node, examination: Examination) -> bool:
+    results = {x.name: y.name for x, y in zip(ours.outputs, theirs.outputs) if x.is_used}
+    return bool(results) and _have_agreed(results, examination, _SAME_RESULT)
 
 
 def _unseen_weights(ours: Node, theirs: Node, examination: Examination) -> str | None:
     if _op_names(ours) != _op_names(theirs) or _consumers(ours) != _consumers(theirs):
         return None
     difference = _difference_in_weights(ours, theirs, examination.tolerance)
-    results = {x.name: y.name for x, y in zip(ours.outputs, theirs.outputs) if x.is_used}
-    return difference if difference and results and _have_agreed(results, examination, _SAME_RESULT) else None
+    return difference if difference and _have_same_results(ours, theirs, examination) else None
 
 
 def _unseen_function(ours: Node, theirs: Node, examination: Examination) -> str | None:
@@ -53,7 +107,7 @@ def _unseen_function(ours: Node, theirs: Node, examination: Examination) -> str 
     return difference if difference and _have_agreed(ends, examination, np.inf) else None
 
 
-def _unequal_nodes(pair: ModelPair) -> list[tuple[Node, Node]]:
+def _unequal_nodes(pair: ModelPair) -> _NodePairs:
     """The nodes that read corresponding tensors, and differ in their ops, their constants or the ops that they feed."""
     our_variables, their_variables = _variables(pair.first), _variables(pair.second)
     readers = defaultdict[frozenset[str], list[Node]](list)
@@ -73,7 +127,8 @@ def _unequal_nodes(pair: ModelPair) -> list[tuple[Node, Node]]:
             copies.add(copy)
         else:
             found.append((node, copy))
-        if counterpart := copy or next(iter(alike), None):
+        namesakes = (other for other in alike if other.outputs[0].name == node.outputs[0].name)
+        if counterpart := copy or next(chain(namesakes, alike), None):
             renamed |= {x.name: y.name for x, y in zip(node.outputs, counterpart.outputs)}
     return [(ours, theirs) for ours, theirs in found if theirs not in copies]
 
@@ -93,7 +148,9 @@ def _consumers(node: Node) -> set[str]:
 
 def _is_copy(ours: Node, theirs: Node) -> bool:
     is_same_op = _op_names(ours) == _op_names(theirs) if ours.subgraphs else have_same_op(ours, theirs)
-    return is_same_op and _constants(ours) == _constants(theirs)
+    if not is_same_op or _constants(ours) != _constants(theirs):
+        return False
+    return not ours.subgraphs or not _changes(ours, theirs, 0, modes=True)
 
 
 def _op_names(node: Node) -> list[str]:
@@ -127,7 +184,7 @@ def _constant(value: Value | None) -> Tensor | None:
 def _difference_in_weights(ours: Node, theirs: Node, tolerance: float | None) -> str | None:
     """Where two nodes of one op hold other numbers: in a table or a weight, or in the attributes of a tree."""
     for a, b in zip(_constants(ours), _constants(theirs)):
-        if a is None or b is None or a.shape != b.shape or a.size <= _MAX_SETTING_SIZE or a == b:
+        if a is None or b is None or a.shape != b.shape or a.size <= MAX_SETTING_SIZE or a == b:
             continue
         if (index := _first_difference(a.read(), b.read(), tolerance)) is not None:
             return f"in element {list(map(int, np.unravel_index(index, a.shape)))} of a constant"

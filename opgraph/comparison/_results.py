@@ -73,9 +73,9 @@ class Comparison:
 
     def __str__(self) -> str:
         lines = list(self.interface)
-        if not self.trials:
+        if not self.trials and not self.inconclusive:
             return "\n".join([*lines, "the models were not run, as they cannot take the same inputs"])
-        last, worst = self.trials[-1], self.largest
+        last, worst = next(reversed(self.trials), Trial({}, {}, ())), self.largest
         if last.failure:
             lines.append(f"only the first model runs{last.where}: {last.failure}")
         elif not last.passed:

@@ -8,6 +8,7 @@ from ..graph import Graph
 from ..progress import track
 from ._examination import Examination, Run
 from ._feeds import Case, cases
+from ._further_sizes import unequal_shapes
 from ._input_data import POSITIVE, STANDARD, Distribution, distributions
 from ._lookalikes import unseen_differences
 from ._repeated_labels import with_separate_axes
@@ -52,8 +53,9 @@ def run_on_random_inputs(examination: Examination, graph: Graph, max_extra_runs:
 def _run_typical_sizes(examination: Examination, graph: Graph, *, distinct: bool) -> list[Case]:
     """Run the models on inputs of size about 1 until they differ. Returns the cases that the first model can run."""
     tables = changed_tables(examination.pair.first, examination.pair.second, examination.tolerance)
+    wishes = unequal_shapes(graph, examination.pair.second)
     usable = []
-    for case in track(list(cases(graph, tables, distinct=distinct)), "Comparing"):
+    for case in track(list(cases(graph, tables, wishes, distinct=distinct)), "Comparing"):
         if not examination.has_failed and (_run(examination, case, STANDARD) or _run(examination, case, POSITIVE)):
             usable.append(case)
     return usable

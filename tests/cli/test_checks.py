@@ -67,3 +67,30 @@ def test_the_check_of_a_batch_catches_an_axis_that_is_no_batch(run, monkeypatch)
     monkeypatch.setattr("opgraph.cli._adapting.make_batched", lambda *_, **__: each_step_alone)
     assert "no batch axis" in run("batch a.onnx b.onnx --check", status=1)
     assert not Path("b.onnx").exists()
+
+
+RANDOM = "(float[1,8] x) => (y) <float ratio={0.5}, bool training={1}> { %s }"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Dropout(x, ratio, training)",
+        "r = RandomNormalLike(x)  y = Mul(x, r)",
+        "r = RandomUniform<shape=[1, 8], seed=3.0>()  y = Add(x, r)",
+        "p = Sigmoid(x)  y = Bernoulli(p)",
+        "y = Multinomial<sample_size=2>(x)",
+    ],
+)
+def test_random_ops_are_no_difference_in_a_batch(run, body):
+    onnx.save(parse(RANDOM % body), "a.onnx")
+    assert "held fixed" in run("batch a.onnx b.onnx --check")
+    assert any(map(og.passes.is_random, og.load("b.onnx").nodes))
+
+
+def test_a_faulty_batch_is_caught_beside_a_random_op(run, monkeypatch):
+    text = RANDOM % "d = Dropout(x, ratio, training)  y = Softmax<axis=@>(d)"
+    onnx.save(parse(text.replace("@", "1")), "a.onnx")
+    across_samples = og.load(parse(text.replace("@", "0").replace("[1,8]", "[N,8]")))
+    monkeypatch.setattr("opgraph.cli._adapting.make_batched", lambda *_, **__: across_samples)
+    assert "differs" in run("batch a.onnx b.onnx --check", status=1)
