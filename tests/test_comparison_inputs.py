@@ -232,3 +232,8 @@ def test_an_attribute_whose_effect_no_run_shows():
     a, b = (og.load(parse(f"(string[N] x) => (y) {{ {template.format(x)} }}", opset=20)) for x in ("cat+", "dog+"))
     found = og.compare(a, b)
     assert found.verdict == "inconclusive" and "'pattern'" in str(found)
+
+
+def test_the_length_of_a_window_is_no_index_into_a_table():
+    a, b = (model(f"y = {window}(n)", "int64 n") for window in ("HannWindow", "HammingWindow"))
+    assert og.compare(a, b).verdict == "different"

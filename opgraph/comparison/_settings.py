@@ -14,12 +14,12 @@ MAX_SETTING_SIZE = 16  # a larger constant is a weight or a table
 
 _NO_LIMIT = 2**31 - 1  # exporters write any integer from this one up to mean that
 # Axes and windows have many spellings. Other ones would change the result of any run, or the formulas for its shape.
-_LAYOUT_OPS = (
-    ops.AveragePool, ops.AvgPool, ops.Conv, ops.ConvTranspose, ops.Expand, ops.Gather, ops.LpPool, ops.MaxPool,
-    ops.Resize, ops.Split, ops.Tile, ops.Transpose,
-)  # fmt: skip
-# Attributes and inputs that spell an axis or a type, or need not bear on the result at all.
-_IGNORED = frozenset({"axis", "axes", "flatten", "momentum", "noop_with_empty_axes", "pads", "seed", "stash_type"})
+_LAYOUT_OPS = (ops.Expand, ops.Resize, ops.Split, ops.Tile, ops.Transpose, ops.Windowed)
+# Attributes and inputs that spell positions or a type, mark the version of an op, or need not bear on the result.
+_IGNORED = frozenset({
+    "axes", "axis", "broadcasts", "equation", "flatten", "float32_defaults", "float32_division", "indices", "momentum",
+    "noop_with_empty_axes", "pad_mask", "pads", "per_group", "seed", "stash_type",
+})  # fmt: skip
 
 
 class Change(NamedTuple):

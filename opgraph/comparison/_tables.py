@@ -14,6 +14,8 @@ from ._differences import distances, result_of
 from ._pairs import Feed, with_outputs
 from ._runtimes import runner
 
+_MAX_ROWS = 2**31 - 1  # a greater bound is that of a size, such as the length of a window, and not of a table
+
 
 class Lookup(NamedTuple):
     """A table of `rows` rows that is read at `factor * x + offset` for an input's elements `x`.
@@ -56,8 +58,9 @@ def uses_of(graph: Graph, source: Value, sizes: Mapping[str, int]) -> InputUses:
                 pending += [(body, leaf, so_far) for body, leaf in inner]
             doubts = [x for x in types.of(node).doubts if x.subject == types.type(value) and not x.divisor]
             if doubts and not node.op.is_data_input(at):
-                highest = (doubt.high.evaluate(sizes) for doubt in doubts)
-                lookups += [so_far._replace(rows=high + 1) for high in highest if high is not None and high >= 0]
+                highest = [high for doubt in doubts if (high := doubt.high.evaluate(sizes)) is not None]
+                lookups += [so_far._replace(rows=high + 1) for high in highest if 0 <= high < _MAX_ROWS]
+                sets_sizes |= any(high >= _MAX_ROWS for high in highest)
             elif not (node.op.is_data_input(at) or node.op.is_elementwise or node.op.is_a((ops.Shape, ops.Size))):
                 sets_sizes |= value.dtype.is_integer
             elif not node.op.is_a((ops.Shape, ops.Size)):
