@@ -37,7 +37,7 @@ class Distribution(NamedTuple):
     `only_integers`, float inputs are standard normal instead. With `has_zero_rows`, such integers are 1 where
     the floats are positive, and otherwise 0.
 
-    `count` is the value for integers that serve as sizes or counts, which are otherwise small. Strings are digits and
+    `size` is the value for integers that serve as sizes or counts, which are otherwise small. Strings are digits and
     the models' own words, unless `has_mixed_case`.
     """
 
@@ -47,7 +47,7 @@ class Distribution(NamedTuple):
     exact_values: tuple[float, ...] = ()
     only_integers: bool = False
     has_zero_rows: bool = False
-    count: int = 0
+    size: int = 0
     has_mixed_case: bool = False
 
     @property
@@ -105,7 +105,7 @@ def distributions(*graphs: Graph) -> list[Distribution]:
     if any(tensor_inside(declaration(x).type).dtype is ElementType.STRING for x in graphs[0].required_inputs):
         found.append(STANDARD._replace(description="strings in mixed case", has_mixed_case=True))
     if count := _count_past_thresholds(*graphs):
-        found.append(_normal(8)._replace(description=f"counts of {count}", only_integers=True, count=count))
+        found.append(_normal(8)._replace(description=f"counts of {count}", only_integers=True, size=count))
     found.append(Distribution("inputs with rows of zeros", 1, _zero_rows, has_zero_rows=True))
     found.append(Distribution("inputs of zeros", 1, lambda _, shape: np.zeros(shape), has_zero_rows=True))
     exact = tuple(dict.fromkeys([*_ROUND_NUMBERS, *reachable]))
@@ -285,8 +285,8 @@ class InputMaker:
             if _is_mask(value) and bits.ndim > 1:
                 bits[..., :1] = 1  # attention to no token at all has no agreed result
             return bits
-        if sets_sizes and distribution.count:
-            return np.full(shape, distribution.count)
+        if sets_sizes and distribution.size:
+            return np.full(shape, distribution.size)
         if sets_sizes:
             return np.asarray(self._rng.integers(1, _MAX_SIZE, shape, endpoint=True))
         return np.asarray(np.round(self._floats(shape, distribution)))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from .. import ops
-from ..graph import Graph, Node, Value, as_values, constant
+from ..graph import Graph, Node, Value, as_values, call_decompose, constant
 from ..passes import InlineFunctions, RemoveDeadNodes, is_random
 
 _NORMAL_DRAW, _UNIFORM_DRAW = 0.75, 0.625
@@ -31,7 +31,7 @@ def without_draws(graph: Graph) -> Graph:
         return graph
     graph = graph.clone()
     for node in _live_nodes(graph):  # batching replaces a Bernoulli by its body, which draws uniform numbers
-        if node.op.is_a(ops.Bernoulli) and (results := node.op.decompose(*node.inputs)) is not None:
+        if node.op.is_a(ops.Bernoulli) and (results := call_decompose(node.op, node.inputs)) is not None:
             graph.replace(node.outputs[0], as_values(results)[0])
     for node in _live_nodes(graph):
         if node.op.is_a(ops.Dropout):

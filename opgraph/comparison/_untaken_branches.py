@@ -8,8 +8,7 @@ from .. import ops
 from ..errors import OpgraphError
 from ..graph import Graph, Inference, Node
 from ._examination import Examination, Run
-from ._pairs import with_outputs
-from ._runtimes import runner
+from ._pairs import ModelPair, with_outputs
 
 _MAX_RUNS = 4  # for each branch
 
@@ -29,9 +28,9 @@ def untested_branches(examination: Examination) -> Iterator[str]:
     paths += [({}, path) for path in _paths(pair.second) if list(path)[-1] not in partners.values()]
     if not paths:
         return
-    taken = [*_conditions(pair.first, examination.runs, pair.runtime, {})]
+    taken = _conditions(pair, examination.runs, of_first=True)
     if any(not ours for ours, _ in paths):
-        for seen, more in zip(taken, _conditions(pair.second, examination.runs, pair.runtime, pair.inputs)):
+        for seen, more in zip(taken, _conditions(pair, examination.runs, of_first=False)):
             seen.update(more)
     for ours, theirs in paths:
         path = ours or theirs
@@ -87,21 +86,19 @@ def _paths(graph: Graph) -> Iterator[_Path]:
                 yield longer
 
 
-def _conditions(
-    graph: Graph, runs: Sequence[Run], runtime: str, input_names: Mapping[str, str]
-) -> list[dict[Node, bool]]:
-    """For each run, the condition of each If in the main graph. Those in subgraphs cannot be made outputs."""
+def _conditions(pair: ModelPair, runs: Sequence[Run], *, of_first: bool) -> list[dict[Node, bool]]:
+    """For each run, the condition of each If in one model's main graph. Those in subgraphs cannot be made outputs."""
+    graph = pair.first if of_first else pair.second
     names = {node: node.inputs[0].name for node in graph.nodes if node.op.is_a(ops.If)}
     if not names:
         return [{} for _ in runs]
-    evaluate = runner(with_outputs(graph, names.values()), runtime)
-    known = {value.name for value in graph.inputs}
-    found = []
-    for run in runs:
-        feed = {input_names.get(name, name): data for name, data in run.feed.items()}
-        results = evaluate({name: data for name, data in feed.items() if name in known})
-        found.append({node: bool(np.asarray(results[name]).all()) for node, name in names.items()})
-    return found
+    exposed, outputs = with_outputs(graph, names.values()), {name: name for name in names.values()}
+    if of_first:
+        evaluate = pair.with_graphs(exposed, pair.second, outputs).run_first
+    else:
+        evaluate = pair.with_graphs(pair.first, exposed, outputs).run_second
+    results = (evaluate(run.feed) for run in runs)
+    return [{node: bool(np.asarray(each[name]).all()) for node, name in names.items()} for each in results]
 
 
 def _agree_when_forced(examination: Examination, ours: _Path, theirs: _Path, runs: Sequence[Run]) -> bool:

@@ -94,3 +94,11 @@ def test_a_faulty_batch_is_caught_beside_a_random_op(run, monkeypatch):
     across_samples = og.load(parse(text.replace("@", "0").replace("[1,8]", "[N,8]")))
     monkeypatch.setattr("opgraph.cli._adapting.make_batched", lambda *_, **__: across_samples)
     assert "differs" in run("batch a.onnx b.onnx --check", status=1)
+
+
+def test_the_check_of_a_batch_with_a_branch(run):
+    text = """(float[1,8] x, bool c) => (float[1,8] y) {
+        y = If(c) <then_branch = t () => (float[1,8] p) { r = RandomNormalLike(x)  p = Add(x, r) },
+                   else_branch = e () => (float[1,8] q) { q = Neg(x) }> }"""
+    onnx.save(parse(text), "a.onnx")
+    assert "the same" in run("batch a.onnx b.onnx --check --shared c")
