@@ -1707,7 +1707,7 @@ class BatchNormalization(_CalledLikeBatchNormalization, _normalization.BatchNorm
     ) -> None: ...
 
 class Bernoulli(_CalledLikeAcos, _standard.Bernoulli):
-    """1 with the probability that each element gives, otherwise 0."""
+    """1 where a uniform sample exceeds the element, otherwise 0, as in ONNX's function body and in ONNX Runtime."""
 
     def __init__(self, *, dtype: DTypeLike | int | None = ..., seed: SupportsFloat | None = ...) -> None: ...
 

@@ -62,7 +62,7 @@ class _OfFloats(Standard):
 
 
 class Bernoulli(_OfFloats):
-    """1 with the probability that each element gives, otherwise 0."""
+    """1 where a uniform sample exceeds the element, otherwise 0, as in ONNX's function body and in ONNX Runtime."""
 
     deterministic = False
     dtype: ElementType | None = None
