@@ -27,8 +27,8 @@ oldest: .venv/.test
 	.venv/bin/python -m tests.packaging oldest
 
 fuzz: .venv/.test
-	OPGRAPH_FUZZ=$(or $(SEEDS),50000) .venv/bin/pytest -q -n auto tests/test_random_graphs.py tests/test_mutations.py \
-		tests/graph/test_random_edits.py tests/formats/test_onnx_conformance.py
+	OPGRAPH_FUZZ=$(or $(SEEDS),50000) .venv/bin/pytest -q -n auto --dist worksteal tests/test_random_graphs.py \
+		tests/test_mutations.py tests/graph/test_random_edits.py tests/formats/test_onnx_conformance.py
 
 # Rewrites the generated parts of docs/, the ops' stub, and tests/current_surface.txt.
 docs: .venv/.test

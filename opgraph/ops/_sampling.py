@@ -95,7 +95,8 @@ class AffineGrid(Op):
 
     def compute(self, theta: Array, size: Array) -> Array:
         sizes = size.tolist()[2:]
-        steps = (np.linspace(-1, 1, n) * (1 if self.align_corners else 1 - 1 / max(n, 1)) for n in sizes)
+        # As in ONNX Runtime, a single point lies at the far corner.
+        steps = (np.linspace(1, -1, n)[::-1] * (1 if self.align_corners else 1 - 1 / max(n, 1)) for n in sizes)
         points = np.stack([*np.meshgrid(*steps, indexing="ij")[::-1], np.ones(sizes)], -1)
         return like(np.einsum("...j,nij->n...i", points, wide(theta)), theta)
 

@@ -235,3 +235,14 @@ def test_a_batch_keeps_the_strings_of_every_sample():
     model, _ = one_node("Gather", 19, [WORDS[:1, :1, 0], np.int64([0])], constants=[1])
     (y,) = run_ort(og.make_batched(og.load(model), "N"), {"x0": WORDS[0, :, :1]})
     assert y.tolist() == WORDS[0, :, :1].tolist()
+
+
+def test_a_grid_of_one_row_lies_at_the_same_corner():
+    inputs = [normal(1, 2, 3), np.int64([1, 1, 1, 3])]
+    assert_meaning_is_kept(*one_node("AffineGrid", 20, inputs, constants=[1], align_corners=1), [13])
+
+
+def test_masked_scores_stay_infinite_at_an_older_opset():
+    q = normal(1, 1, 2, 2)
+    model, feed = one_node("Attention", 25, [q, q, q], outputs=4, is_causal=1, qk_matmul_output_mode=2)
+    assert_meaning_is_kept(model, feed, [24])

@@ -126,6 +126,9 @@ class _Attention(Spelling):
         return False  # that depends on the mask's shape, so `objection` decides
 
     def objection(self, op: ops.Attention, node: Node, opset: int) -> str | None:
+        shows_masked_scores = op.qk_matmul_output_mode == 2 and len(node.outputs) > 3 and node.outputs[3].is_used
+        if shows_masked_scores and opset < 25 <= (_source_opset(node) or 0):
+            return f"ONNX Runtime shows a masked score as the least float at opset {opset}, and not as -inf"
         if node.input(3) is None:
             return None
         has_all_columns = _mask_spans(node, -1, [node.inputs[1], node.input(4)])

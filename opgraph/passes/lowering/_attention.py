@@ -18,6 +18,8 @@ def with_a_full_mask(
     mask, past_key = (*optional, None, None)[:2]
     if mask is None or (past_key is not None and outputs == 1):  # ONNX Runtime needs outputs for a cache
         return None
+    if outputs == 4 and op.qk_matmul_output_mode == 2:  # its kernel would show masked scores as finite, unlike the spec
+        return None
     steps, total = size_of(q, -2), size_of(k, -2)
     if past_key is not None:
         total += size_of(past_key, -2)

@@ -291,7 +291,8 @@ def affine_grid(op: ops.AffineGrid, theta: Value, size: Value) -> Value | None:
     for axis in range(rank):
         count = size[2 + axis].astype(matrices.dtype)
         at = arange(size[2 + axis]).astype(matrices.dtype)
-        steps = at * 2 / ops.Max()(count - 1, 1) - 1 if op.align_corners else (at * 2 + 1) / count - 1
+        # Aligned points are counted from the end, where a single one lies.
+        steps = 1 - (count - 1 - at) * 2 / ops.Max()(count - 1, 1) if op.align_corners else (at * 2 + 1) / count - 1
         column = ops.Unsqueeze()(matrices[:, :, rank - 1 - axis], list(range(1, rank + 1)))
         result += column * laid_along(steps, 1 + axis, rank + 2)
     return converted(result, theta.dtype)
