@@ -38,6 +38,9 @@ def run_kernel(op: Op, inputs: Sequence[Datum], output_count: int) -> tuple[Datu
         check_inputs(op, inputs, output_count)  # the shape rule usually has the better explanation
         raise EvaluationError(str(error) or type(error).__name__) from error
     results = (result,) if type(result) is np.ndarray else as_results(result, output_count)
+    if op.is_builtin and len(results) < output_count:
+        check_inputs(op, inputs, output_count)
+        raise EvaluationError(f"these inputs give {len(results)} results for its {output_count} outputs")
     if not op.is_builtin and not (op.takes_rule_from_decomposition() and type(op).compute is Op.compute):
         check_results(check_inputs(op, inputs, output_count), results)
     return results

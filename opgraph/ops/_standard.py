@@ -218,6 +218,15 @@ class CausalConvWithState(Standard):
                 return [x.like(unknown_dims(ctx, 3, reason)) for _ in range(2)]
         return self._infer(ctx, x, weight, bias, past_state)
 
+    def decompose(self, x: Value, weight: Value, *optional: Value | None) -> tuple[Value, ...] | None:  # type: ignore[override]
+        """Other ops can stand for it only if the state is proved to be as long as the kernel's reach."""
+        _, past_state = (*optional, None, None)[:2]
+        if past_state is not None:
+            has_reach = equal(past_state.shape[2], (weight.shape[2] - 1) * self.dilation)
+            if not past_state.facts.merge(weight.facts).decide(has_reach):
+                return None
+        return super().decompose(x, weight, *optional)
+
 
 class DeformConv(Standard):
     """A convolution whose taps are moved by offsets."""

@@ -246,3 +246,19 @@ def test_masked_scores_stay_infinite_at_an_older_opset():
     q = normal(1, 1, 2, 2)
     model, feed = one_node("Attention", 25, [q, q, q], outputs=4, is_causal=1, qk_matmul_output_mode=2)
     assert_meaning_is_kept(model, feed, [24])
+
+
+def test_disputed_nodes_are_refused_where_another_opset_cannot_mean_the_same():
+    state = [normal(1, 2, 5), normal(2, 1, 4), None, normal(1, 2, 3)]
+    for model, _ in (
+        one_node("ReduceMin", 20, [np.ones((2, 2), bool), np.int64([1])], constants=[1], keepdims=-1),
+        one_node("CausalConvWithState", 27, state, outputs=2, shapes={3: [1, 2, "past"]}),
+    ):
+        with pytest.raises(og.errors.FormatError, match="cannot be written at opset 18"):
+            og.to_onnx(og.load(model), opset=18)
+
+
+def test_a_split_with_too_few_sizes_is_a_clear_error():
+    model, feed = one_node("Split", 18, [normal(2), np.int64([2])], outputs=3, shapes={1: ["count"]})
+    with pytest.raises(og.OpgraphError, match="expected 3 sizes"):
+        og.evaluate(og.load(model), feed)

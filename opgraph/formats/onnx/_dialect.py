@@ -148,7 +148,7 @@ class OnnxDialect:
     def lacks_op(self, node: Node) -> Objection | None:
         """The objections that concern the op, its attributes and its element types, but not shapes or contents."""
         if isinstance(node.op, Foreign):
-            return self._to_foreign(node.op)
+            return self._to_foreign(node, node.op)
         if node.op.is_a(ops.Constant):
             return self._to_constant(node)
         if not self._is_checked(node):
@@ -193,7 +193,7 @@ class OnnxDialect:
             return False
         return self._strict or not (isinstance(source, NodeSource) and source.op is op and source.opset == self._opset)
 
-    def _to_foreign(self, op: Foreign) -> Objection | None:
+    def _to_foreign(self, node: Node, op: Foreign) -> Objection | None:
         definition = op.payload
         if not isinstance(definition, Definition):
             return Objection(f"the op {op.op_type} is unknown, so it cannot be converted to ONNX")
@@ -203,7 +203,7 @@ class OnnxDialect:
         if definition.opset == self._opset and not (self._strict and new is None and op.has_decomposition):
             return None
         if isinstance(op, Disputed) and new is not None and op.reads_alike_at(new, self._opset):
-            return None
+            return self._to_types(node, new, node.inputs)
         if not isinstance(op, Disputed) and old is not None and new is not None and old.opsets == new.opsets:
             return None
         is_final = isinstance(op, Disputed) and op.has_other_sizes_by_spec
