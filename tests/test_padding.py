@@ -232,3 +232,18 @@ def test_a_rule_that_ties_sizes_is_reported_as_it_holds_for_the_padded_model():
     report = og.accept_any_size(graph := og.load(model))
     assert report.limits == ("M == 4*((L + 3)//4) or M == 1",)
     assert run_ort(graph, {"x": np.ones(5, "f"), "z": np.ones(8, "f")})[0].tolist() == [2] * 5
+
+
+@pytest.mark.parametrize("table", ["Identity(words)", "Neg(words)"])
+def test_an_op_of_the_runtime_still_sees_the_fixed_sizes_of_a_padded_input(table):
+    text = f"""(float[V, 4] words, float[2, 4] places, float[4] scale) => (y) <int32[1, 2] ids = {{0, 5}}> {{
+        table = {table} y, lengths = com.microsoft.EmbedLayerNormalization(ids, , table, places, , scale, scale) }}"""
+    model = parse(text, domains=', "com.microsoft": 1')
+    graph = og.load(model)
+    assert "V" in og.accept_any_size(graph).padded
+    rng = np.random.default_rng(0)
+    feed = {"words": rng.random((3, 4), "f"), "places": rng.random((2, 4), "f"), "scale": rng.random(4, "f")}
+    expected = run_ort(model, feed | {"words": np.pad(feed["words"], [(0, 3), (0, 0)], "edge")})
+    assert_same(run_ort(graph, feed), expected)
+    og.simplify(graph)
+    assert_same(run_ort(graph, feed), expected)

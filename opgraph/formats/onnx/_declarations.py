@@ -12,6 +12,7 @@ from ...graph import Constant, Graph, Value, declaration, rewrite_limits, type_o
 from ...ops import Opaque
 from ...types import UNKNOWN_TYPE, ElementType, TensorType, ValueType, tensor_inside, without_shape
 from ._annotations import annotations_of, copy_denotations, says_more_than_a_type
+from ._contrib import ContribOp
 from ._dead_bodies import telltale_values
 from ._sources import GraphSource, InitializerSource, NodeSource, text_of
 from ._types import is_anonymous, read_type, write_type
@@ -56,6 +57,26 @@ class Declarations:
         with rewrite_limits(self.graph):
             return {value: type_or_none(value) for value in read}
 
+    def _operand_types(self) -> dict[Value, TensorType]:
+        """The fixed sizes of the computed tensors that ONNX Runtime's own ops read.
+
+        Its inference loses sizes, as after a Pad by computed amounts. Some of those ops, such as
+        EmbedLayerNormalization, then keep the model from loading.
+        """
+        nodes = (node for inner in self.graph.walk() for node in inner.nodes)
+        read = {x for node in nodes if isinstance(node.op, ContribOp) for x in node.inputs}
+        if not read:
+            return {}
+        computed = (x for node in self.graph.nodes if type(node.op) is not Constant for x in node.outputs)
+        hidden = telltale_values(self.graph)
+        with rewrite_limits(self.graph):
+            kinds = {x: x.local_type for x in computed if x in read and x not in hidden and type_or_none(x) is not None}
+        return {
+            x: kind.like(dim if dim.is_static else interval() for dim in kind.dims)
+            for x, kind in kinds.items()
+            if isinstance(kind, TensorType) and any(dim.is_static for dim in kind.known_dims or ())
+        }
+
     def _input_type(self, value: Value, old: ValueInfoProto | None) -> ValueType | None:
         """None if the old declaration stays."""
         kind = declaration(value).type if value.tensor is None else value.tensor.type
@@ -97,15 +118,17 @@ class Declarations:
     def _write_value_info(self, proto: GraphProto, hidden: set[Value]) -> None:
         done = hidden.union(self.graph.outputs)
         template, add = functools.cache(_template), proto.value_info.add
+        operands = {} if self.annotate else self._operand_types()
         for node in self.graph.nodes:
             # The types of an unknown op's outputs are always written, as nothing else can tell them.
             writes_types = type(node.op) is not Constant and (self.annotate or type(node.op) is Opaque)
             for value in node.outputs:
                 info = None if value.source is None else annotations_of(value).info
-                is_wanted = writes_types or (info is not None and says_more_than_a_type(info))
+                is_wanted = writes_types or value in operands or (info is not None and says_more_than_a_type(info))
                 if not is_wanted or value in done or (not value.is_used and _was_omitted(value)):
                     continue
-                kind, name = type_or_none(value), self.name_of(value)
+                kind = operands[value] if value in operands and not writes_types else type_or_none(value)
+                name = self.name_of(value)
                 if (written := template(kind)) is None:
                     continue
                 if info is None:
