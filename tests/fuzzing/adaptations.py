@@ -79,8 +79,11 @@ def _outcome(graph, feed, expected, where):
     return "same"
 
 
-def check_padding(model, cases):
-    """`cases` are sizes with their feeds. The result must be that of padding, running and cropping by hand."""
+def check_padding(model, cases, is_undefined):
+    """`cases` are sizes with their feeds. The result must be that of padding, running and cropping by hand.
+
+    `is_undefined` tells from a broken rule whether the runtime's result may be whatever its memory held.
+    """
     original, graph, counts = og.load(model), og.load(model), Counter()
     try:
         report = og.accept_any_size(graph)
@@ -92,6 +95,9 @@ def check_padding(model, cases):
         if 0 in sizes.values() or any(larger[name] > size + 256 for name, size in sizes.items()):
             continue
         assert report.limits or not valid.violations(larger) or valid.unknowns, f"{larger} is no valid size"
+        if any(is_undefined(f"{each.node.op.name}: {each.reason}") for each in valid.violations(larger)):
+            counts["pad: undefined past a reported limit"] += 1
+            continue
         by_hand = dict(feed)
         for value in (value for value in original.inputs if isinstance(feed.get(value.name), np.ndarray)):
             x = feed[value.name]

@@ -18,9 +18,10 @@ from tests.fuzzing.runtime_samples import MICROSOFT
 from tests.support import exposed, score
 
 BINDINGS = 8
+_OVERHANG = "a window of .* does not fit size"
 # What the spec forbids and the runtime does not check: it overhangs, reads past a tensor, or leaves results unwritten.
 _UNCHECKED = [
-    "a window of .* does not fit size",
+    _OVERHANG,
     "^Attention",
     "^LinearAttention.* reshape",
     "^RotaryEmbedding.* in pairs",
@@ -84,9 +85,8 @@ def judge(generator, transforms=True):
     if transforms and steady and not any("leaves dilations" in x for x in valid.unknowns):
         counts += check_conversions(model, [run[1:] for run in steady[:2]], _passes_the_checker(model), generator.count)
         counts += check_batching(model, *steady[0][:2], generator.count)
-        counts += check_padding(
-            model, [({name: sizes[name] for name in graph.symbols}, feed) for sizes, feed, _ in cases[:4]]
-        )
+        feeds = [({name: sizes[name] for name in graph.symbols}, feed) for sizes, feed, _ in cases[:4]]
+        counts += check_padding(model, feeds, _result_is_undefined)
     return counts
 
 
@@ -141,6 +141,11 @@ def _are_numbers(arrays):
 
 def _runtime_is_lenient(reason):
     return any(re.search(pattern, reason) for pattern in _UNCHECKED)
+
+
+def _result_is_undefined(reason):
+    """A window that overhangs still has a definite result."""
+    return _runtime_is_lenient(reason) and not re.search(_OVERHANG, reason)
 
 
 def _runs_on_plain_values(model, feed):
