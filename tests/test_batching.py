@@ -325,3 +325,40 @@ def test_indices_that_count_through_the_batch(name, size):
     x = np.random.default_rng(0).standard_normal((3, 2, 6, 4), "f")
     expected = np.concatenate([run_ort(model, {"x": sample[None]})[0] for sample in x])
     assert_same(run_ort(og.make_batched(og.load(model), size), {"x": x}), [expected])
+
+
+POOL = "AveragePool<ceil_mode = 1, kernel_shape = [2, 2], strides = [6, 1]>"
+
+
+@pytest.mark.parametrize("size", ["N", 3])
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"p = {POOL}(s) y = Relu(p)",
+        f"p = {POOL}(x) y = Softmax<axis = 0>(p)",
+        f"p = {POOL}(x) q = {POOL}(s) y = Concat<axis = 0>(p, q)",
+    ],
+)
+def test_a_pooling_whose_size_onnx_infers_wrongly_still_loads_with_a_batch(body, size):
+    model = onnx.parser.parse_model(f"""<ir_version: 8, opset_import: ["" : 13]>
+        g (float[1, 1, 4, 4] x, float[1, 1, 4, 4] s) => (float[?, ?, ?, ?] y) {{ {body} }}""")
+    adapting.check_batch(model, samples(model), shared=["s"], size=size)
+
+
+def test_a_branch_that_another_output_rules_out_takes_a_batch():
+    """The MatMul needs C = 6, at which `r` is not empty. The else branch is for C <= 1, at which it is."""
+    model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["" : 22]>
+        g (float[1, C, C] x, float[1, 1, C, C] image) => (float[?, ?] z, float[?, ?] y) {{
+            {ints("zero", 0)} {ints("one", 1)} {ints("twelve", 12)} {ints("last", 2**63 - 1)} {ints("axis", -2)}
+            w = Constant<value = float[6, 1] {{1, 2, 3, 4, 5, 6}}>() first = Constant<value_int = 0>()
+            scales = Constant<value = float[2] {{1, 0.5}}>()
+            a = Gather(x, first) p = MatMul(a, w) z = Concat<axis = 0>(p, p) r = Resize<mode = "linear">(a, "", scales)
+            shape = Shape(r) rows = Gather(shape, axis) many = Greater(rows, one)
+            y = If(many) <
+                then_branch = t () => (float[?, ?] u) {{
+                    n = Sub(rows, one) m = Div(twelve, n) u = Slice(r, zero, m, axis)
+                }},
+                else_branch = e () => (float[?, ?] v) {{ v = Slice(r, last, one, zero, one) }}
+            >
+        }}""")
+    adapting.check_batch(model, samples(model, C=6), shared=["image"])

@@ -17,9 +17,10 @@ from ..graph import (
     name_anonymous_dims,
     rewrite_limits,
     solution_of,
+    substitute,
     take_over,
 )
-from ..passes import lowering, simplify
+from ..passes import lowering, nodes_with_misread_sizes, simplify
 from ..types import MapSequenceType, dims_in, tensor_inside
 from ._following import Follower
 from ._independence import check_independence
@@ -55,6 +56,7 @@ def make_batched(
         result = _for_many(single, batch, count)
     if symbols:
         _check_symbols_are_batches(work, batch, symbols)
+    _state_misread_sizes(result)
     result = _with_zip_maps(result, zip_maps)
     if not count.is_static:  # that it is not 0 has kept the new nodes plain, and is no promise of the user's
         result.assume({str(size): "0.."})
@@ -100,6 +102,19 @@ def _assembled(model: Graph, inputs: Sequence[Value], outputs: Sequence[Value]) 
     graph.opsets = dict(model.opsets)
     simplify(graph, skip=_FUSIONS)
     return graph
+
+
+def _state_misread_sizes(graph: Graph) -> None:
+    """Put a Reshape to the true sizes behind each node for which `onnx` infers wrong ones.
+
+    The nodes that move the batch hold true sizes, and a runtime refuses a model in which the wrong ones meet those.
+    """
+    opset = graph.target.opsets.get("", 1)
+    misread = [node for types in graph.infer().with_bodies() for node in nodes_with_misread_sizes(types, opset)]
+    for node in misread:
+        shapes = [[dim.value or 0 for dim in value.tensor_type.known_dims or ()] for value in node.outputs]
+        if all(map(any, shapes)):
+            substitute(node.outputs, list(map(ops.Reshape(), copy_node(node, node.inputs).outputs, shapes)))
 
 
 def _without_zip_maps(graph: Graph) -> tuple[Graph, dict[str, Node]]:

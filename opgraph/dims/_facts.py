@@ -81,6 +81,13 @@ class Facts:
             return self
         return other if self is NO_FACTS else _merge(self, other)
 
+    def contradicts(self, other: Facts) -> bool:
+        """Whether it is proved that no sizes satisfy both."""
+        common = (sizes.intersect(self.sizes(symbol)) for symbol, sizes in other.sets.items())
+        if any(both is not None and both.is_empty for both in common):
+            return True
+        return any(a.decide(each) is False for a, b in ((self, other), (other, self)) for each in b.relations)
+
     def about(self, symbols: frozenset[Symbol]) -> Facts:
         """Those that speak of these symbols, and of at most one other each."""
         near = [each for each in self.relations if each.variables & symbols and len(each.variables - symbols) < 2]

@@ -7,7 +7,7 @@ from ._folding import FoldConstants
 from ._inlining import InlineFunctions, TakeKnownBranches
 from ._manager import Pass, PassManager, PassReport, PassRun
 from ._patterns import AnyOf, Const, Maybe, Pattern
-from ._pinning import nodes_hiding_sizes as nodes_hiding_sizes
+from ._pinning import nodes_hiding_sizes as nodes_hiding_sizes, nodes_with_misread_sizes as nodes_with_misread_sizes
 from ._pipelines import fold_constants, infer_shapes, simplify, simplify_passes
 from ._randomness import is_deterministic as is_deterministic, is_random as is_random
 from ._rewriter import Rewriter

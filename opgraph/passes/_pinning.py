@@ -43,6 +43,13 @@ def nodes_hiding_sizes(types: Inference, opset: int) -> set[Node]:
     return {node for node in _with_descendants(hiding, region) if node.operands}
 
 
+def nodes_with_misread_sizes(types: Inference, opset: int) -> list[Node]:
+    """The graph's own nodes to whose outputs `onnx` gives the right rank, but a wrong size."""
+    tests = (_may_drop_its_last_window, _adds_to_same_padding, _scales_by_rounding_up)
+    suspects = ((node, _MISREAD.get(node.op.name)) for node in types.graph.derived(_suspects))
+    return [node for node, test in suspects if test in tests and test(node, types, opset)]
+
+
 def _with_descendants(roots: Iterable[Node], ordered: Iterable[Node]) -> list[Node]:
     """Those of the ordered nodes that are among the roots, or downstream of one."""
     reached, found = set(roots), []

@@ -44,7 +44,9 @@ class Scope:
 
     def __init__(self, graph: Graph, types: Inference, target: Target, outer: Facts) -> None:
         self.graph, self.types, self.target = graph, types, target
-        self.facts = outer
+        # The rest of the model may rule out the sizes at which a subgraph runs. Inference does not know that, and
+        # would find a fault in a rewrite that rests on it.
+        self.facts = NO_FACTS if outer is not NO_FACTS and outer.contradicts(types.output_facts()) else outer
         for value in graph.outputs:
             self.facts = self.facts.merge(value.facts)
         self.changed = False
