@@ -347,18 +347,18 @@ def test_a_pooling_whose_size_onnx_infers_wrongly_still_loads_with_a_batch(body,
 
 def test_a_branch_that_another_output_rules_out_takes_a_batch():
     """The MatMul needs C = 6, at which `r` is not empty. The else branch is for C <= 1, at which it is."""
-    model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["" : 22]>
-        g (float[1, C, C] x, float[1, 1, C, C] image) => (float[?, ?] z, float[?, ?] y) {{
-            {ints("zero", 0)} {ints("one", 1)} {ints("twelve", 12)} {ints("last", 2**63 - 1)} {ints("axis", -2)}
-            w = Constant<value = float[6, 1] {{1, 2, 3, 4, 5, 6}}>() first = Constant<value_int = 0>()
-            scales = Constant<value = float[2] {{1, 0.5}}>()
-            a = Gather(x, first) p = MatMul(a, w) z = Concat<axis = 0>(p, p) r = Resize<mode = "linear">(a, "", scales)
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 22]>
+        g (float[1, C, C] x, float[A, A, C, C] image) => (float[?, ?] z, float[?, ?] y) <
+            int64[1] zero = {0}, int64[1] one = {1}, int64[1] twelve = {12}, int64[1] last = {9223372036854775807},
+            int64[1] axis = {-2}, int64 first = {0}, float[2] scales = {1, 0.5}, float[6, 1] w = {1, 2, 3, 4, 5, 6}
+        > {
+            a = Gather(x, first) z = MatMul(a, w) r = Resize<mode = "linear">(a, "", scales)
             shape = Shape(r) rows = Gather(shape, axis) many = Greater(rows, one)
             y = If(many) <
-                then_branch = t () => (float[?, ?] u) {{
+                then_branch = t () => (float[?, ?] u) {
                     n = Sub(rows, one) m = Div(twelve, n) u = Slice(r, zero, m, axis)
-                }},
-                else_branch = e () => (float[?, ?] v) {{ v = Slice(r, last, one, zero, one) }}
+                },
+                else_branch = e () => (float[?, ?] v) { v = Slice(r, last, one, zero, one) }
             >
-        }}""")
-    adapting.check_batch(model, samples(model, C=6), shared=["image"])
+        }""")
+    adapting.check_batch(model, samples(model, A=1, C=6), shared=["image"], size="batch")
