@@ -9,7 +9,7 @@ import pytest
 import opgraph as og
 from opgraph import ops
 from opgraph.cli import main
-from tests import adapting, zoo
+from tests import adapting, verifying, zoo
 from tests.support import assert_same, corpus, corpus_tool, needs_shared, op_counts, parse, run_ort, shared_tool
 
 
@@ -345,8 +345,9 @@ def test_a_pooling_whose_size_onnx_infers_wrongly_still_loads_with_a_batch(body,
     adapting.check_batch(model, samples(model), shared=["s"], size=size)
 
 
-def test_a_branch_that_another_output_rules_out_takes_a_batch():
+def test_a_branch_that_another_output_rules_out_takes_a_batch(monkeypatch):
     """The MatMul needs C = 6, at which `r` is not empty. The else branch is for C <= 1, at which it is."""
+    verifying.stop_verifying(monkeypatch)
     model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 22]>
         g (float[1, C, C] x, float[A, A, C, C] image) => (float[?, ?] z, float[?, ?] y) <
             int64[1] zero = {0}, int64[1] one = {1}, int64[1] twelve = {12}, int64[1] last = {9223372036854775807},

@@ -1,15 +1,26 @@
 """Has every pass that a test runs followed by `graph.verify()`."""
 
 import functools
+import inspect
 
 import opgraph as og
 from opgraph import passes
 
 
-def verify_after_every_pass():
+def _pass_classes():
     kinds = [kind for name in passes.__all__ if isinstance(kind := getattr(passes, name), type)]
-    for kind, run in [(kind, kind.run) for kind in kinds if issubclass(kind, og.Pass) and kind is not og.Pass]:
+    return [kind for kind in kinds if issubclass(kind, og.Pass) and kind is not og.Pass]
+
+
+def verify_after_every_pass():
+    for kind, run in [(kind, kind.run) for kind in _pass_classes()]:
         kind.run = verified(run)
+
+
+def stop_verifying(monkeypatch):
+    """Verifying brings all types up to date, which hides a pass that reads old ones."""
+    for kind in _pass_classes():
+        monkeypatch.setattr(kind, "run", inspect.unwrap(kind.run))
 
 
 def is_sound(graph):

@@ -117,6 +117,11 @@ class Inference:
             raise record.error()
         return record
 
+    def has_faults(self) -> bool:
+        """Whether a node is at fault, once the edits so far have been followed."""
+        self._update()
+        return bool(self._faults)
+
     @property
     def has_disputes(self) -> bool:
         """False if none of the nodes that have been inferred so far is disputed."""
