@@ -252,6 +252,7 @@ def test_disputed_nodes_are_refused_where_another_opset_cannot_mean_the_same():
     state = [normal(1, 2, 5), normal(2, 1, 4), None, normal(1, 2, 3)]
     for model, _ in (
         one_node("ReduceMin", 20, [np.ones((2, 2), bool), np.int64([1])], constants=[1], keepdims=-1),
+        one_node("DFT", 20, [normal(1, 3, 4, 2)], inverse=2),
         one_node("CausalConvWithState", 27, state, outputs=2, shapes={3: [1, 2, "past"]}),
     ):
         with pytest.raises(og.errors.FormatError, match="cannot be written at opset 18"):

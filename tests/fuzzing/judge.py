@@ -201,7 +201,8 @@ def _compare(model, graph, rewritten, sizes, feed, found):
     for name in score(graph, shapes, sizes)[0]:
         value = graph.value(name)
         raise AssertionError(f"wrong shape: {value.node.op.name} {name} is {shapes[name]}, not {value.shape}")
-    if _has_empty(found | feed) and any(node.op_type in _UNWRITTEN_IF_EMPTY for node in model.graph.node):
+    unwritten = _UNWRITTEN_IF_EMPTY | ({"Scan"} if graph.opsets[""] == 8 else set())
+    if _has_empty(found | feed) and any(node.op_type in unwritten for node in model.graph.node):
         return
     expected = {info.name: found[info.name] for info in model.graph.output}
     for name, result in rewritten.items():

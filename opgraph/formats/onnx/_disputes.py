@@ -14,7 +14,7 @@ from ._functions import Definition
 from ._irregular import spelling_of
 from ._nodes import Recipe, recipe
 from ._specs import OpSpec
-from ._versions import flags_of
+from ._versions import class_of, flags_of
 
 
 class Extent(enum.Enum):
@@ -114,6 +114,8 @@ class Disputed(Foreign):
     def reads_alike_at(self, spec: OpSpec, opset: int) -> bool:
         """Whether the node, as it was written, is the same op in the same dispute at another opset."""
         node = self.payload.node
+        if class_of(node.op_type, opset) is not class_of(node.op_type, self.payload.opset):
+            return False  # as for DFT, whose default axis has changed
         try:
             spec._check(node, opset)
             found = recipe(type(self._op), node, self.undeclared_attributes(), spec, opset)
