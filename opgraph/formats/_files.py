@@ -90,6 +90,11 @@ def _aligned(offset: int) -> int:
     return -(-offset // _ALIGNMENT) * _ALIGNMENT
 
 
+def in_real_folder(path: Path) -> Path:
+    """The path with the links among its folders resolved. The file itself may still be a link."""
+    return Path(os.path.realpath(path.parent)) / path.name
+
+
 def link_target(path: Path) -> Path:
     """The file that a save to this path writes: the path itself, or the file that it is a symbolic link to.
 
@@ -98,7 +103,7 @@ def link_target(path: Path) -> Path:
     """
     target = Path(os.path.realpath(path))
     is_in_a_store = target.is_file() and target.suffix.lower() != path.suffix.lower()
-    return Path(os.path.realpath(path.parent)) / path.name if is_in_a_store else target
+    return in_real_folder(path) if is_in_a_store else target
 
 
 @contextlib.contextmanager

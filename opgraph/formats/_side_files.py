@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..errors import FormatError, OpgraphError
-from ._files import link_target
+from ._files import in_real_folder, link_target
 
 # The name that `onnx.serialization` has for the format of each extension.
 ONNX_FORMS = {
@@ -115,7 +115,7 @@ def ir_side_files(model: Path, source: Path | None) -> list[Path]:
 
 def _names_of(model: Path) -> list[Path]:
     """The paths by which the model is loaded: the given one, and the model file that it links to."""
-    return list(dict.fromkeys([_in_real_folder(model), link_target(model)]))
+    return list(dict.fromkeys([in_real_folder(model), link_target(model)]))
 
 
 def _links_to(names: list[Path]) -> Iterator[Path]:
@@ -124,11 +124,6 @@ def _links_to(names: list[Path]) -> Iterator[Path]:
         for path in folder.iterdir():
             if path.is_symlink() and path not in names and link_target(path) == names[-1]:
                 yield path
-
-
-def _in_real_folder(path: Path) -> Path:
-    """The path with the links among its folders resolved. The file itself may still be a link."""
-    return Path(os.path.realpath(path.parent)) / path.name
 
 
 def _may_overwrite(side: Path, replaced: list[Path], source: Path | None) -> bool:

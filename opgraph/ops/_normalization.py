@@ -11,7 +11,7 @@ from ._checks import check_choice, check_positive, dims_from_rank, expect_filled
 from ._constants import ints
 from ._logic import Where
 from ._measuring import Shape
-from ._numeric import along, like, wide
+from ._numeric import along, is_finite, like, wide
 from ._parts import converted, repeated, size_of, widened
 from ._reductions import ReduceL1, ReduceL2, ReduceMean
 from ._reshaping import Reshape
@@ -29,11 +29,6 @@ def _check_channels(ctx: Context, x: TensorType, *vectors: TensorType) -> None:
 def _per_channel(vector: Array, x: Array) -> Array:
     # Before opset 9, BatchNormalization could have a parameter for each position too.
     return along(wide(vector), 1, x.ndim) if vector.ndim == 1 and x.ndim > 1 else wide(vector)
-
-
-def _is_finite(x: Tensor) -> bool:
-    """ONNX Runtime keeps running sums, in which an infinity turns into NaN where the spec's formula has none."""
-    return bool(np.isfinite(wide(x.read())).all())
 
 
 def _mean(x: Array, axes: tuple[int, ...]) -> Array:
@@ -245,7 +240,7 @@ class LayerNormalization(_OverLastAxes):
         return like(result, x), *(part.astype(self.stash_type.numpy) for part in statistics)
 
     def can_fold(self, x: Tensor, *parameters: Tensor | None) -> bool:
-        return _is_finite(x)
+        return is_finite(x)  # in ONNX Runtime's running sums, an infinity turns into NaN where the spec has none
 
     def decompose(self, x: Value, scale: Value, bias: Value | None = None) -> tuple[Value, Value, Value]:
         result, mean, deviation = _standardised(x, self._axes_of(x), self.epsilon)
@@ -355,7 +350,7 @@ class LRN(Op):
         return like(wide(x) / (self.bias + self.alpha / self.size * sums) ** self.beta, x)
 
     def can_fold(self, x: Tensor) -> bool:
-        return _is_finite(x)
+        return is_finite(x)  # in ONNX Runtime's running sums, an infinity turns into NaN where the spec has none
 
     def decompose(self, x: Value) -> Value:
         """The sums come from a mean pooling, over an image whose rows are the channels."""

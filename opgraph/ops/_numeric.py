@@ -38,6 +38,10 @@ def has_nan(*tensors: Tensor) -> bool:
     return any(x.dtype.is_float and np.isnan(wide(x.read())).any() for x in tensors)
 
 
+def is_finite(x: Tensor) -> bool:
+    return bool(np.isfinite(wide(x.read())).all())
+
+
 def is_above_lowest(x: Tensor) -> bool:
     """Without NaN and -inf. ONNX Runtime's max poolings start from the least finite float."""
     return not x.dtype.is_float or bool((wide(x.read()) > -np.inf).all())

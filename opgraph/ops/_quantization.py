@@ -14,7 +14,7 @@ from ._convolution import Conv, Convolution
 from ._exact_sums import exact_channel_ranges
 from ._indexing import Gather
 from ._logic import Where
-from ._numeric import along, finite_range, has_nan, wide
+from ._numeric import along, finite_range, has_nan, is_finite, wide
 from ._parts import arange, as_scalar, converted, laid_along, size_of, widened
 from ._products import MatMul, matmul, matmul_dims, matmul_links
 from ._reductions import ReduceMax, ReduceMin
@@ -201,7 +201,7 @@ class DynamicQuantizeLinear(Op):
         return [x.like(dtype=ElementType.UINT8), x.like([]), x.like([], ElementType.UINT8)]
 
     def can_fold(self, x: Tensor) -> bool:
-        return bool(np.isfinite(wide(x.read())).all())  # otherwise the range is undefined
+        return is_finite(x)  # otherwise the range is undefined
 
     def compute(self, x: Array) -> tuple[Array, ...]:
         low, high = x.min(initial=0), x.max(initial=0)

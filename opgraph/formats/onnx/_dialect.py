@@ -254,9 +254,10 @@ class OnnxDialect:
         name, dtype = node.op.name, tensor_inside(_type_of(node.outputs[0])).dtype
         if reason := missing_kernel(name, self._opset, dtype):
             return Objection(reason)
-        if reason := lost_kernel(name, (source.opset for source in _sources(node)), self._opset):
+        old_opsets = [source.opset for source in _sources(node)]
+        if reason := lost_kernel(name, old_opsets, self._opset):
             return Objection(reason, is_final=True)  # their lowerings lead only to one another
-        if reason := changed_divisor(node, (source.opset for source in _sources(node)), self._opset):
+        if reason := changed_divisor(node, old_opsets, self._opset):
             return Objection(reason)
         return None
 
