@@ -20,19 +20,19 @@ types: .venv/.test
 
 # Installs a wheel, and the last commit through git, into fresh environments and runs the demo there.
 package: .venv/.test
-	.venv/bin/python -m tests.packaging wheel git
+	.venv/bin/python -m tests.project.packaging wheel git
 
 # The tests, with each dependency at its lower bound.
 oldest: .venv/.test
-	.venv/bin/python -m tests.packaging oldest
+	.venv/bin/python -m tests.project.packaging oldest
 
 fuzz: .venv/.test
-	OPGRAPH_FUZZ=$(or $(SEEDS),50000) .venv/bin/pytest -q -n auto --dist worksteal tests/test_random_graphs.py \
-		tests/test_mutations.py tests/graph/test_random_edits.py tests/formats/test_onnx_conformance.py
+	OPGRAPH_FUZZ=$(or $(SEEDS),50000) .venv/bin/pytest -q -n auto --dist worksteal tests/fuzzing/test_random_graphs.py \
+		tests/fuzzing/test_mutations.py tests/graph/test_random_edits.py tests/formats/onnx/test_conformance.py
 
 # Rewrites the generated parts of docs/, the ops' stub, and tests/current_surface.txt.
 docs: .venv/.test
-	OPGRAPH_UPDATE_DOCS=1 .venv/bin/pytest -q tests/test_generated_docs.py
+	OPGRAPH_UPDATE_DOCS=1 .venv/bin/pytest -q tests/project/test_generated_docs.py
 
 real-models: .venv/.bench
 	.venv/bin/pytest -q -s -n 0 tests/real_models/check_*.py

@@ -6,19 +6,17 @@ import functools as _functools
 import importlib as _importlib
 import typing as _typing
 
-from . import errors
-from .errors import OpgraphError
-from .upcalls import Upcalls as _Upcalls
+from opgraph import errors
+from opgraph.errors import OpgraphError
+from opgraph.upcalls import Upcalls as _Upcalls
 
 if _typing.TYPE_CHECKING:
-    from . import adapting, analysis, builders, comparison, dims, fields, formats, nn, ops, passes
-    from .adapting import accept_any_size, make_batched
-    from .analysis import cost, explain, valid_sizes
-    from .comparison import compare
-    from .dims import Condition, Dim, dim, interval, symbol
-    from .fields import receptive_field, tiling
-    from .formats import draw, load, save, to_onnx
-    from .graph import (
+    from opgraph import analysis, builders, comparison, dims, formats, nn, ops, passes, transforms
+    from opgraph.analysis import cost, explain, receptive_field, valid_sizes
+    from opgraph.comparison import compare
+    from opgraph.dims import Condition, Dim, dim, interval, symbol
+    from opgraph.formats import draw, load, save, to_onnx
+    from opgraph.graph import (
         AttributeVisitor,
         Context,
         Graph,
@@ -32,8 +30,9 @@ if _typing.TYPE_CHECKING:
         evaluate,
         parameter,
     )
-    from .passes import Pass, PassManager, fold_constants, infer_shapes, simplify
-    from .types import Array, ElementType, OptionalType, PartialShape, SequenceType, Tensor, TensorType
+    from opgraph.passes import Pass, PassManager, fold_constants, infer_shapes, simplify
+    from opgraph.transforms import accept_any_size, make_batched, tiling
+    from opgraph.types import Array, ElementType, OptionalType, PartialShape, SequenceType, Tensor, TensorType
 
 __all__ = [
     "Array",
@@ -60,7 +59,6 @@ __all__ = [
     "TensorType",
     "Value",
     "accept_any_size",
-    "adapting",
     "analysis",
     "builders",
     "compare",
@@ -73,7 +71,6 @@ __all__ = [
     "errors",
     "evaluate",
     "explain",
-    "fields",
     "fold_constants",
     "formats",
     "infer_shapes",
@@ -90,18 +87,18 @@ __all__ = [
     "symbol",
     "tiling",
     "to_onnx",
+    "transforms",
     "valid_sizes",
 ]
 
 
 # Each layer is imported when it is first used.
 _DEFERRED = {
-    "adapting": ("accept_any_size", "make_batched"),
-    "analysis": ("cost", "explain", "valid_sizes"),
+    "transforms": ("accept_any_size", "make_batched", "tiling"),
+    "analysis": ("cost", "explain", "receptive_field", "valid_sizes"),
     "builders": (),
     "comparison": ("compare",),
     "dims": ("Condition", "Dim", "dim", "interval", "symbol"),
-    "fields": ("receptive_field", "tiling"),
     "formats": ("draw", "load", "save", "to_onnx"),
     "graph": (
         *("AttributeVisitor", "Context", "Graph", "Link", "Node", "Op", "Operand", "Reach", "Value"),
@@ -139,10 +136,17 @@ def __dir__() -> list[str]:
 if not _typing.TYPE_CHECKING:  # a checker that saw it would pass any misspelt name
     __getattr__ = _deferred
 
-_Upcalls.operation = _functools.cache(lambda name: _deferred("ops").operation(name))
-_Upcalls.size_builder = lambda opset: _deferred("ops").SizeBuilder(opset)
-_Upcalls.picture = lambda graph: _deferred("formats").notebook_picture(graph)
-_Upcalls.onnx_has = lambda op, opset, dtype: _deferred("formats").onnx.has_op(op, opset, dtype)
-_Upcalls.onnx_dtype = lambda code: _deferred("formats").onnx.dtype_of(code)
-_Upcalls.onnx_inputs = lambda kind: _deferred("formats").onnx.input_names(kind)
-_Upcalls.onnx_definition = lambda op, present, outputs: _deferred("formats").onnx.definition_of(op, present, outputs)
+
+def _module(name: str) -> _typing.Any:
+    return _importlib.import_module(f"{__name__}.{name}")
+
+
+_Upcalls.operation = _functools.cache(lambda name: _module("ops.building.operators").operation(name))
+_Upcalls.size_builder = lambda opset: _module("ops.building.formulas").SizeBuilder(opset)
+_Upcalls.picture = lambda graph: _module("formats.drawing").notebook_picture(graph)
+_Upcalls.onnx_has = lambda op, opset, dtype: _module("formats.onnx.target").has_op(op, opset, dtype)
+_Upcalls.onnx_dtype = lambda code: _module("formats.onnx.tensors").dtype_of(code)
+_Upcalls.onnx_inputs = lambda kind: _module("formats.onnx.definitions").input_names(kind)
+_Upcalls.onnx_definition = lambda op, present, outputs: _importlib.import_module(
+    "opgraph.formats.onnx.definitions"
+).definition_of(op, present, outputs)

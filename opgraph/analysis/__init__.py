@@ -1,44 +1,30 @@
 """Questions about a graph: which sizes it accepts, why a tensor has its shape, and what it costs."""
 
-from ._branches import BranchRules
-from ._code import shape_code
-from ._cost import Cost, Summary, cost
-from ._counting import BodyCost, NodeCost
-from ._explain import Explanation, Step, explain
-from ._rules import Constraint, SizeRule
-from ._sizes import ValidSizes, valid_sizes
-
-# Not public: what the layers above need of this one.
-# isort: off
-from ._counting import all_rows as all_rows, attribute_holding as attribute_holding
-from ._elements import Frame as Frame
-from ._amounts import parse_bytes as parse_bytes
-from ._assumptions import Assumption as Assumption
-from ._sizes import (
-    assumptions_beyond_rewrites as assumptions_beyond_rewrites,
-    accepted_sets as accepted_sets,
-    data_symbols as data_symbols,
-    plain_sets as plain_sets,
-    ties as ties,
-    tolerated_sizes as tolerated_sizes,
-    with_named_inputs as with_named_inputs,
-)
-from ._wiring import Shape as Shape, Wiring as Wiring, WiringStep as WiringStep, checked_sizes as checked_sizes
-# isort: on
+from opgraph.analysis.codegen import shape_code
+from opgraph.analysis.costs.counting import BodyCost, NodeCost
+from opgraph.analysis.costs.report import Cost, Summary, cost
+from opgraph.analysis.explanation import Explanation, Step, explain
+from opgraph.analysis.receptive_fields.field import AxisField, ReceptiveField, receptive_field
+from opgraph.analysis.sizes.branches import BranchRules
+from opgraph.analysis.sizes.constraints import Constraint, SizeRule
+from opgraph.analysis.sizes.valid import ValidSizes, valid_sizes
 
 __all__ = [
+    "AxisField",
     "BodyCost",
     "BranchRules",
     "Constraint",
     "Cost",
     "Explanation",
     "NodeCost",
+    "ReceptiveField",
     "SizeRule",
     "Step",
     "Summary",
     "ValidSizes",
     "cost",
     "explain",
+    "receptive_field",
     "shape_code",
     "valid_sizes",
 ]

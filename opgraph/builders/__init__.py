@@ -1,7 +1,7 @@
 """Layer builders, as Inference Engine spells them."""
 
-from ._base import Layer, Port
-from ._layers import (
+from opgraph.builders.base import Layer, Port
+from opgraph.builders.layers import (
     ConcatLayer,
     ConstLayer,
     ConvolutionLayer,
@@ -16,7 +16,7 @@ from ._layers import (
     RoundingType,
     SoftMaxLayer,
 )
-from ._network import Network
+from opgraph.builders.network import Network
 
 __all__ = [
     "ConcatLayer",

@@ -4,8 +4,8 @@ import io
 import os
 import sys
 
-from ..errors import OpgraphError, UsageError
-from ._commands import app_for
+from opgraph.cli.app import app_for
+from opgraph.errors import OpgraphError, UsageError
 
 __all__ = ["main"]
 
@@ -35,8 +35,8 @@ def main(arguments: list[str] | None = None) -> int:
 
 def _report(error: Exception) -> bool:
     """Say in one line what went wrong. False if the fault is ours, which a traceback tells better."""
-    from ._output import warn
-    from ._plugins import place_in_a_custom_op
+    from opgraph.cli.output import warn
+    from opgraph.cli.plugins import place_in_a_custom_op
 
     if isinstance(error, OpgraphError):
         advice = f"; to go on without that pass, add --skip {error.failed_pass}" if error.failed_pass else ""

@@ -1,113 +1,16 @@
 """Model files. Each format's library is imported only when a file needs it."""
 
 import importlib
-import os
-from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from ..errors import FormatError, UsageError
-from ..graph import Graph
-from ._drawing import draw, to_dot
-from ._files import about as about
-from ._provenance import path_of
-from ._side_files import ONNX_FORMS, ir_side_files
-
-# Not public: what the layers above need of this one.
-# isort: off
-from ._drawing import notebook_picture as notebook_picture
-from ._files import replacing as replacing
-from ._provenance import module_paths as module_paths, origin_of as origin_of
-from ._side_files import is_same_file as is_same_file, side_files_of as side_files_of, stored_bytes as stored_bytes
-# isort: on
+from opgraph.formats.api import load, save, to_onnx
+from opgraph.formats.drawing import draw, to_dot
 
 __all__ = ["draw", "load", "save", "to_dot", "to_onnx"]
 
 if TYPE_CHECKING:
-    from onnx import ModelProto
-
-    from . import onnx as onnx
-
-
-def load(source: "str | os.PathLike[str] | ModelProto", *, overhang: bool = False) -> Graph:
-    """Read a file or an `onnx.ModelProto`, without inferring shapes.
-
-    `.xml` is OpenVINO IR; ONNX's text forms have the extensions that `onnx.save` gives them; any other file is binary
-    ONNX. The graph borrows a ModelProto's weights, so leave that unchanged while the graph is in use.
-
-    With `overhang`, an ONNX pooling gives one window for an input that is too short for it, as in ONNX Runtime.
-    """
-    if not isinstance(source, str | os.PathLike):
-        from .onnx._reader import ModelProto, read_model
-
-        if not isinstance(source, ModelProto):
-            raise UsageError(f"expected a path or a ModelProto, found {type(source).__name__}")
-        return read_model(source, overhang=overhang)
-    path = Path(source)
-    with about(path):
-        with path.open("rb") as file:
-            start = file.read(64)
-        if not start:
-            raise FormatError("the file is empty")
-        if start.startswith(b"version https://git-lfs"):
-            raise FormatError("this is a Git LFS pointer, not a model; fetch the model with `git lfs pull`")
-        if path.suffix.lower() == ".xml":
-            from .openvino._reader import read_ir
-
-            return read_ir(path)
-        from .onnx._storage import load_file
-
-        return load_file(path, ONNX_FORMS.get(path.suffix.lower(), "protobuf"), overhang)
-
-
-def save(
-    graph: Graph, path: str | os.PathLike[str], *, external_data: bool | None = None, opset: int | None = None
-) -> None:
-    """Write a file in the format that its extension names. A failed save leaves the old file whole.
-
-    ONNX weights go to `<path>.data` if `external_data` is true; by default, if they came from such a file or the
-    model would pass 2 GB. If that file belongs to another model, they get a free name instead. An IR's `.bin` can have
-    no other name, so there the save is refused. `opset` is as for `to_onnx`.
-    """
-    path = Path(path)
-    suffix, opset = path.suffix.lower(), check_target(path, opset)
-    source = path_of(graph)
-    with about(path):
-        if source and path.exists() and any(is_same_file(path, side) for side in side_files_of(source)):
-            raise FormatError(f"this file holds the weights of {source.name}; choose another name")
-        if suffix == ".xml":
-            from .openvino._writer import write_ir
-
-            write_ir(graph, path, ir_side_files(path, source))
-        else:
-            from .onnx._storage import save_file
-
-            save_file(graph, path, ONNX_FORMS[suffix], external_data, opset)
-
-
-def to_onnx(graph: Graph, *, opset: int | None = None) -> "ModelProto":
-    """The graph as an `onnx.ModelProto` that holds all its weights. One read from ONNX keeps its opset.
-
-    `opset` converts to any other from 9 on, and leaves the graph as it is. The error lists each op that blocks that.
-    """
-    from .onnx._preparation import checked_opset
-    from .onnx._writer import write_model
-
-    return write_model(graph, opset=None if opset is None else checked_opset(opset))
-
-
-def check_target(path: Path, opset: int | None) -> int | None:
-    """Raise unless a file of this name can be written, and can have this opset."""
-    if path.suffix.lower() not in (*ONNX_FORMS, ".xml"):
-        raise UsageError(f"{path}: the name must end in one of {', '.join(ONNX_FORMS)} or .xml")
-    if opset is None:
-        return None
-    if path.suffix.lower() == ".xml":
-        raise UsageError(f"{path}: an opset can be chosen only for ONNX, not for OpenVINO IR")
-    from .onnx._preparation import checked_opset
-
-    return checked_opset(opset)
-
+    from opgraph.formats import onnx as onnx
 
 if not TYPE_CHECKING:  # a checker that saw it would pass any misspelt name
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, ParamSpec, Protocol, overload
 
-from ..types import ValueType
-from ._node import Operand
-from ._value import Value
+from opgraph.graph.node import Operand
+from opgraph.graph.value import Value
+from opgraph.types import ValueType
 
 _P = ParamSpec("_P")
 _In = Operand | None

@@ -1,7 +1,7 @@
 """Pooling layers as Paddle spells them."""
 
-from . import sparse
-from ._pooling import (
+from opgraph.nn import sparse
+from opgraph.nn.pooling import (
     AdaptiveAvgPool1D,
     AdaptiveAvgPool2D,
     AdaptiveAvgPool3D,
@@ -20,7 +20,7 @@ from ._pooling import (
     MaxUnPool2D,
     MaxUnPool3D,
 )
-from .sparse import SparseCooTensor
+from opgraph.nn.sparse import SparseCooTensor
 
 __all__ = [
     "AdaptiveAvgPool1D",

@@ -7,12 +7,12 @@ import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..errors import InputTypeError, InvalidAttributeError, ShapeError
-from ..graph import Value
-from ..ops import SparseMaxPool
-from ..types import Array
-from ._arguments import Padding, Size
-from ._families import Sliding
+from opgraph.errors import InputTypeError, InvalidAttributeError, ShapeError
+from opgraph.graph import Value
+from opgraph.nn.arguments import Padding, Size
+from opgraph.nn.families import Sliding
+from opgraph.ops.pooling.sparse import SparseMaxPool
+from opgraph.types import Array
 
 __all__ = ["MaxPool3D", "SparseCooTensor"]
 

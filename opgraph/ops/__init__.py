@@ -1,8 +1,24 @@
 """The ops. They take ONNX's meaning; `v1`, `v8`, `v14` and `v16` spell the poolings as nGraph does."""
 
-from ..graph import Constant, Identity, Parameter
-from . import v1, v8, v14, v16
-from ._activations import (
+from opgraph.graph.leaves import Constant, Identity, Parameter
+from opgraph.ops import v1, v8, v14, v16
+from opgraph.ops.control_flow.conditional import If
+from opgraph.ops.control_flow.loops import Loop, Scan
+from opgraph.ops.control_flow.sequence_map import SequenceMap
+from opgraph.ops.control_flow.sequences import (
+    ConcatFromSequence,
+    Optional,
+    OptionalGetElement,
+    OptionalHasElement,
+    SequenceAt,
+    SequenceConstruct,
+    SequenceEmpty,
+    SequenceErase,
+    SequenceInsert,
+    SequenceLength,
+    SplitToSequence,
+)
+from opgraph.ops.elementwise.activations import (
     Elu,
     Gelu,
     Hardmax,
@@ -20,25 +36,9 @@ from ._activations import (
     Softsign,
     ThresholdedRelu,
 )
-from ._arithmetic import Add, Clip, Div, Max, Mean, Min, Mod, Mul, Pow, Sub, Sum
-from ._attention import Attention, RotaryEmbedding
-from ._branching import If
-from ._casts import BitCast, Cast, CastLike
-from ._convolution import Col2Im, Conv, ConvTranspose
-from ._creation import ConstantOfShape, EyeLike, Range
-from ._foreign import Opaque
-from ._fourier import DFT, STFT
-from ._indexing import (
-    Gather,
-    GatherElements,
-    GatherND,
-    OneHot,
-    ReverseSequence,
-    ScatterElements,
-    ScatterND,
-    TensorScatter,
-)
-from ._logic import (
+from opgraph.ops.elementwise.arithmetic import Add, Clip, Div, Max, Mean, Min, Mod, Mul, Pow, Sub, Sum
+from opgraph.ops.elementwise.casts import BitCast, Cast, CastLike
+from opgraph.ops.elementwise.logic import (
     And,
     BitShift,
     BitwiseAnd,
@@ -57,92 +57,7 @@ from ._logic import (
     Where,
     Xor,
 )
-from ._loops import Loop, Scan
-from ._mapping import SequenceMap
-from ._measuring import Shape, Size
-from ._normalization import (
-    LRN,
-    BatchNormalization,
-    GroupNormalization,
-    InstanceNormalization,
-    LayerNormalization,
-    LpNormalization,
-    MeanVarianceNormalization,
-    RMSNormalization,
-)
-from ._products import Det, Einsum, Gemm, MatMul
-from ._quantization import (
-    ConvInteger,
-    DequantizeLinear,
-    DynamicQuantizeLinear,
-    MatMulInteger,
-    QLinearConv,
-    QLinearMatMul,
-    QuantizeLinear,
-)
-from ._random import Dropout, Multinomial, RandomNormal, RandomNormalLike, RandomUniform, RandomUniformLike
-from ._recurrent import GRU, LSTM, RNN
-from ._reductions import (
-    ArgMax,
-    ArgMin,
-    CumProd,
-    CumSum,
-    ReduceL1,
-    ReduceL2,
-    ReduceLogSum,
-    ReduceLogSumExp,
-    ReduceMax,
-    ReduceMean,
-    ReduceMin,
-    ReduceProd,
-    ReduceSum,
-    ReduceSumSquare,
-)
-from ._reshaping import DepthToSpace, Expand, Flatten, Reshape, SpaceToDepth, Squeeze, Tile, Transpose, Unsqueeze
-from ._resize import Resize, Upsample
-from ._sampling import AffineGrid, GridSample, RoiAlign
-from ._selection import Compress, NonMaxSuppression, NonZero, TopK, Unique
-from ._sequences import (
-    ConcatFromSequence,
-    Optional,
-    OptionalGetElement,
-    OptionalHasElement,
-    SequenceAt,
-    SequenceConstruct,
-    SequenceEmpty,
-    SequenceErase,
-    SequenceInsert,
-    SequenceLength,
-    SplitToSequence,
-)
-from ._slicing import Concat, Pad, Slice, Split, Trilu
-from ._standard import (
-    Bernoulli,
-    BlackmanWindow,
-    CausalConvWithState,
-    Celu,
-    CenterCropPad,
-    DeformConv,
-    DequantizePacked,
-    GeGLU,
-    GroupedMatMul,
-    HammingWindow,
-    HannWindow,
-    ImageDecoder,
-    LinearAttention,
-    LogCumSumExp,
-    MaxRoiPool,
-    MelWeightMatrix,
-    Mish,
-    NegativeLogLikelihoodLoss,
-    Pack,
-    SoftmaxCrossEntropyLoss,
-    SwiGLU,
-    Swish,
-    Unpack,
-)
-from ._text import RegexFullMatch, StringConcat, StringNormalizer, StringSplit, TfIdfVectorizer
-from ._unary import (
+from opgraph.ops.elementwise.unary import (
     Abs,
     Acos,
     Acosh,
@@ -169,7 +84,75 @@ from ._unary import (
     Tan,
     Tanh,
 )
-from .pooling import (
+from opgraph.ops.foreign import Opaque
+from opgraph.ops.neural.attention import Attention, RotaryEmbedding
+from opgraph.ops.neural.convolution import Col2Im, Conv, ConvTranspose
+from opgraph.ops.neural.grid_sampling import AffineGrid, GridSample, RoiAlign
+from opgraph.ops.neural.normalization import (
+    LRN,
+    BatchNormalization,
+    GroupNormalization,
+    InstanceNormalization,
+    LayerNormalization,
+    LpNormalization,
+    MeanVarianceNormalization,
+    RMSNormalization,
+)
+from opgraph.ops.neural.quantization import (
+    ConvInteger,
+    DequantizeLinear,
+    DynamicQuantizeLinear,
+    MatMulInteger,
+    QLinearConv,
+    QLinearMatMul,
+    QuantizeLinear,
+)
+from opgraph.ops.neural.recurrent import GRU, LSTM, RNN
+from opgraph.ops.neural.resize import Resize, Upsample
+from opgraph.ops.numerical.fourier import DFT, STFT
+from opgraph.ops.numerical.products import Det, Einsum, Gemm, MatMul
+from opgraph.ops.numerical.reductions import (
+    ArgMax,
+    ArgMin,
+    CumProd,
+    CumSum,
+    ReduceL1,
+    ReduceL2,
+    ReduceLogSum,
+    ReduceLogSumExp,
+    ReduceMax,
+    ReduceMean,
+    ReduceMin,
+    ReduceProd,
+    ReduceSum,
+    ReduceSumSquare,
+)
+from opgraph.ops.onnx_defined import (
+    Bernoulli,
+    BlackmanWindow,
+    CausalConvWithState,
+    Celu,
+    CenterCropPad,
+    DeformConv,
+    DequantizePacked,
+    GeGLU,
+    GroupedMatMul,
+    HammingWindow,
+    HannWindow,
+    ImageDecoder,
+    LinearAttention,
+    LogCumSumExp,
+    MaxRoiPool,
+    MelWeightMatrix,
+    Mish,
+    NegativeLogLikelihoodLoss,
+    Pack,
+    SoftmaxCrossEntropyLoss,
+    SwiGLU,
+    Swish,
+    Unpack,
+)
+from opgraph.ops.pooling import (
     AdaptiveAvgPool,
     AdaptiveMaxPool,
     AvgPool,
@@ -183,52 +166,40 @@ from .pooling import (
     RoundingType,
     Window,
 )
-
-# Not public: what the layers above need of this one.
-# isort: off
-from ._activations import AlongAxis as AlongAxis
-from ._attention import head_dims as head_dims, heads_apart as heads_apart, heads_together as heads_together
-from ._checks import dims_from_rank as dims_from_rank, expect_filled as expect_filled
-from ._constants import ints as ints
-from ._convolution import Convolution as Convolution
-from ._elementwise import Variadic as Variadic
-from ._foreign import Call as Call, Foreign as Foreign
-from ._formulas import (
-    FormulaBuilder as FormulaBuilder,
-    PLAIN_OPSET as PLAIN_OPSET,
-    SizeBuilder as SizeBuilder,
-    UnavailableError as UnavailableError,
+from opgraph.ops.strings import RegexFullMatch, StringConcat, StringNormalizer, StringSplit, TfIdfVectorizer
+from opgraph.ops.tensors.creation import ConstantOfShape, EyeLike, Range
+from opgraph.ops.tensors.indexing import (
+    Gather,
+    GatherElements,
+    GatherND,
+    OneHot,
+    ReverseSequence,
+    ScatterElements,
+    ScatterND,
+    TensorScatter,
 )
-from ._fourier import FixedAxisDFT as FixedAxisDFT
-from ._loops import BatchedScan as BatchedScan
-from ._normalization import by_channel as by_channel
-from ._numeric import finite_range as finite_range, full_range as full_range
-from ._operators import operation as operation
-from ._parts import (
-    arange as arange,
-    as_scalar as as_scalar,
-    converted as converted,
-    full as full,
-    laid_along as laid_along,
-    positions as positions,
-    repeated as repeated,
-    reshaped as reshaped,
-    size_of as size_of,
-    sizes_of as sizes_of,
-    stacked as stacked,
-    widened as widened,
+from opgraph.ops.tensors.random import (
+    Dropout,
+    Multinomial,
+    RandomNormal,
+    RandomNormalLike,
+    RandomUniform,
+    RandomUniformLike,
 )
-from ._products import einsum_sides as einsum_sides, matmul_dims as matmul_dims
-from ._recurrent import Recurrent as Recurrent, activations_of as activations_of
-from ._reductions import Reduction as Reduction
-from ._slicing import FAR as FAR
-from ._standard import Standard as Standard
-from ._windowed import Windowed as Windowed
-from .pooling._adaptive import AdaptivePool as AdaptivePool, spatial_axes as spatial_axes
-from .pooling._ngraph import NODES as NODES, PoolNode as PoolNode, Versioned as Versioned
-from .pooling._ops import Pool as Pool
-from .pooling._sparse import SparseMaxPool as SparseMaxPool
-# isort: on
+from opgraph.ops.tensors.reshaping import (
+    DepthToSpace,
+    Expand,
+    Flatten,
+    Reshape,
+    SpaceToDepth,
+    Squeeze,
+    Tile,
+    Transpose,
+    Unsqueeze,
+)
+from opgraph.ops.tensors.selection import Compress, NonMaxSuppression, NonZero, TopK, Unique
+from opgraph.ops.tensors.shapes import Shape, Size
+from opgraph.ops.tensors.slicing import Concat, Pad, Slice, Split, Trilu
 
 AveragePool, Scatter = AvgPool, ScatterElements  # ONNX's names for them
 

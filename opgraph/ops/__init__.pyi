@@ -7,91 +7,54 @@ from typing import Literal, SupportsFloat, SupportsIndex, overload
 
 from numpy.typing import ArrayLike
 
-from .. import graph as _graph
-from ..graph import Graph, Operand, Value
-from ..types import DTypeLike, Tensor
-from . import (
-    _activations,
-    _arithmetic,
-    _attention,
-    _branching,
-    _casts,
-    _convolution,
-    _creation,
-    _foreign,
-    _fourier,
-    _indexing,
-    _logic,
-    _loops,
-    _mapping,
-    _measuring,
-    _normalization,
-    _products,
-    _quantization,
-    _random,
-    _recurrent,
-    _reductions,
-    _reshaping,
-    _resize,
-    _sampling,
-    _selection,
-    _sequences,
-    _slicing,
-    _standard,
-    _text,
-    _unary,
-    v1,
-    v8,
-    v14,
-    v16,
+from opgraph.graph import Graph, Operand, Value, leaves as _graph_leaves
+from opgraph.ops import foreign as _foreign, onnx_defined as _onnx_defined, strings as _strings, v1, v8, v14, v16
+from opgraph.ops.control_flow import (
+    conditional as _control_flow_conditional,
+    loops as _control_flow_loops,
+    sequence_map as _control_flow_sequence_map,
+    sequences as _control_flow_sequences,
 )
-from .pooling import PadType, RoundingType, Window, _adaptive, _ops, _unpool
-
-# Not public: what the layers above need of this one.
-# isort: off
-from ._activations import AlongAxis as AlongAxis
-from ._attention import head_dims as head_dims, heads_apart as heads_apart, heads_together as heads_together
-from ._checks import dims_from_rank as dims_from_rank, expect_filled as expect_filled
-from ._constants import ints as ints
-from ._convolution import Convolution as Convolution
-from ._elementwise import Variadic as Variadic
-from ._foreign import Call as Call, Foreign as Foreign
-from ._formulas import (
-    FormulaBuilder as FormulaBuilder,
-    PLAIN_OPSET as PLAIN_OPSET,
-    SizeBuilder as SizeBuilder,
-    UnavailableError as UnavailableError,
+from opgraph.ops.elementwise import (
+    activations as _elementwise_activations,
+    arithmetic as _elementwise_arithmetic,
+    casts as _elementwise_casts,
+    logic as _elementwise_logic,
+    unary as _elementwise_unary,
 )
-from ._fourier import FixedAxisDFT as FixedAxisDFT
-from ._loops import BatchedScan as BatchedScan
-from ._normalization import by_channel as by_channel
-from ._numeric import finite_range as finite_range, full_range as full_range
-from ._operators import operation as operation
-from ._parts import (
-    arange as arange,
-    as_scalar as as_scalar,
-    converted as converted,
-    full as full,
-    laid_along as laid_along,
-    positions as positions,
-    repeated as repeated,
-    reshaped as reshaped,
-    size_of as size_of,
-    sizes_of as sizes_of,
-    stacked as stacked,
-    widened as widened,
+from opgraph.ops.neural import (
+    attention as _neural_attention,
+    convolution as _neural_convolution,
+    grid_sampling as _neural_grid_sampling,
+    normalization as _neural_normalization,
+    quantization as _neural_quantization,
+    recurrent as _neural_recurrent,
+    resize as _neural_resize,
 )
-from ._products import einsum_sides as einsum_sides, matmul_dims as matmul_dims
-from ._recurrent import Recurrent as Recurrent, activations_of as activations_of
-from ._reductions import Reduction as Reduction
-from ._slicing import FAR as FAR
-from ._standard import Standard as Standard
-from ._windowed import Windowed as Windowed
-from .pooling._adaptive import AdaptivePool as AdaptivePool, spatial_axes as spatial_axes
-from .pooling._ngraph import NODES as NODES, PoolNode as PoolNode, Versioned as Versioned
-from .pooling._ops import Pool as Pool
-from .pooling._sparse import SparseMaxPool as SparseMaxPool
-# isort: on
+from opgraph.ops.numerical import (
+    fourier as _numerical_fourier,
+    products as _numerical_products,
+    reductions as _numerical_reductions,
+)
+from opgraph.ops.pooling import (
+    PadType,
+    RoundingType,
+    Window,
+    adaptive as _pooling_adaptive,
+    sliding as _pooling_sliding,
+    unpool as _pooling_unpool,
+)
+from opgraph.ops.tensors import (
+    creation as _tensors_creation,
+    indexing as _tensors_indexing,
+    random as _tensors_random,
+    reshaping as _tensors_reshaping,
+    selection as _tensors_selection,
+    shapes as _tensors_shapes,
+    slicing as _tensors_slicing,
+)
+from opgraph.types import Tensor
+from opgraph.types.element_type import DTypeLike
 
 __all__ = [
     "DFT", "GRU", "LRN", "LSTM", "RNN", "STFT", "Abs", "Acos", "Acosh", "AdaptiveAvgPool", "AdaptiveMaxPool", "Add",
@@ -1545,33 +1508,33 @@ class _CalledLikeWhere:
         self, condition: Operand, X: Operand, Y: Operand, *, name: str = ..., outputs: Literal[1] | None = ...
     ) -> Value: ...
 
-class Abs(_CalledLikeAbs, _unary.Abs):
+class Abs(_CalledLikeAbs, _elementwise_unary.Abs):
     """Absolute value."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class Acos(_CalledLikeAcos, _unary.Acos):
+class Acos(_CalledLikeAcos, _elementwise_unary.Acos):
     """Inverse cosine."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class Acosh(_CalledLikeAcos, _unary.Acosh):
+class Acosh(_CalledLikeAcos, _elementwise_unary.Acosh):
     """Inverse hyperbolic cosine."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class AdaptiveAvgPool(_CalledLikeAdaptiveAvgPool, _adaptive.AdaptiveAvgPool):
+class AdaptiveAvgPool(_CalledLikeAdaptiveAvgPool, _pooling_adaptive.AdaptiveAvgPool):
     """The mean of each of `output_size` bins."""
 
     def __init__(self, *, output_size: Iterable[SupportsIndex]) -> None: ...
 
-class AdaptiveMaxPool(_CalledLikeAdaptiveMaxPool, _adaptive.AdaptiveMaxPool):
+class AdaptiveMaxPool(_CalledLikeAdaptiveMaxPool, _pooling_adaptive.AdaptiveMaxPool):
     """The greatest element of each of `output_size` bins and, `with_indices`, its position in the channel."""
 
     def __init__(
@@ -1582,68 +1545,68 @@ class AdaptiveMaxPool(_CalledLikeAdaptiveMaxPool, _adaptive.AdaptiveMaxPool):
         index_element_type: DTypeLike | int = ...,
     ) -> None: ...
 
-class Add(_CalledLikeAdd, _arithmetic.Add):
+class Add(_CalledLikeAdd, _elementwise_arithmetic.Add):
     """`a + b`."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class AffineGrid(_CalledLikeAffineGrid, _sampling.AffineGrid):
+class AffineGrid(_CalledLikeAffineGrid, _neural_grid_sampling.AffineGrid):
     """The grid for GridSample that applies affine maps to an image of shape `size`."""
 
     def __init__(self, *, align_corners: bool | int = ...) -> None: ...
 
-class And(_CalledLikeAdd, _logic.And):
+class And(_CalledLikeAdd, _elementwise_logic.And):
     """Logical and."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class ArgMax(_CalledLikeArgMax, _reductions.ArgMax):
+class ArgMax(_CalledLikeArgMax, _numerical_reductions.ArgMax):
     """Positions of maxima."""
 
     def __init__(
         self, *, axis: SupportsIndex = ..., keepdims: bool | int = ..., select_last_index: bool | int = ...
     ) -> None: ...
 
-class ArgMin(_CalledLikeArgMax, _reductions.ArgMin):
+class ArgMin(_CalledLikeArgMax, _numerical_reductions.ArgMin):
     """Positions of minima."""
 
     def __init__(
         self, *, axis: SupportsIndex = ..., keepdims: bool | int = ..., select_last_index: bool | int = ...
     ) -> None: ...
 
-class Asin(_CalledLikeAcos, _unary.Asin):
+class Asin(_CalledLikeAcos, _elementwise_unary.Asin):
     """Inverse sine."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class Asinh(_CalledLikeAcos, _unary.Asinh):
+class Asinh(_CalledLikeAcos, _elementwise_unary.Asinh):
     """Inverse hyperbolic sine."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class Atan(_CalledLikeAcos, _unary.Atan):
+class Atan(_CalledLikeAcos, _elementwise_unary.Atan):
     """Inverse tangent."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class Atanh(_CalledLikeAcos, _unary.Atanh):
+class Atanh(_CalledLikeAcos, _elementwise_unary.Atanh):
     """Inverse hyperbolic tangent."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class Attention(_CalledLikeAttention, _attention.Attention):
+class Attention(_CalledLikeAttention, _neural_attention.Attention):
     """Scaled dot-product attention. Also gives the keys and values after the past ones, and the scores."""
 
     def __init__(
@@ -1661,7 +1624,7 @@ class Attention(_CalledLikeAttention, _attention.Attention):
         pad_mask: bool | int = ...,
     ) -> None: ...
 
-class AvgPool(_CalledLikeAbs, _ops.AvgPool):
+class AvgPool(_CalledLikeAbs, _pooling_sliding.AvgPool):
     """The mean of each window. Unless `exclude_pad`, pads count as zeros."""
 
     @overload
@@ -1699,99 +1662,99 @@ class AvgPool(_CalledLikeAbs, _ops.AvgPool):
         count_include_pad: int = ...,
     ) -> None: ...
 
-class BatchNormalization(_CalledLikeBatchNormalization, _normalization.BatchNormalization):
+class BatchNormalization(_CalledLikeBatchNormalization, _neural_normalization.BatchNormalization):
     """Normalises each channel by given statistics; in `training_mode`, by the batch's own, and updates them."""
 
     def __init__(
         self, *, epsilon: SupportsFloat = ..., momentum: SupportsFloat = ..., training_mode: bool | int = ...
     ) -> None: ...
 
-class Bernoulli(_CalledLikeAcos, _standard.Bernoulli):
+class Bernoulli(_CalledLikeAcos, _onnx_defined.Bernoulli):
     """1 where a uniform sample exceeds the element, otherwise 0, as in ONNX's function body and in ONNX Runtime."""
 
     def __init__(self, *, dtype: DTypeLike | int | None = ..., seed: SupportsFloat | None = ...) -> None: ...
 
-class BitCast(_CalledLikeAcos, _casts.BitCast):
+class BitCast(_CalledLikeAcos, _elementwise_casts.BitCast):
     """Reads the same bits as another element type of equal width."""
 
     def __init__(self, *, to: DTypeLike | int) -> None: ...
 
-class BitShift(_CalledLikeBitShift, _logic.BitShift):
+class BitShift(_CalledLikeBitShift, _elementwise_logic.BitShift):
     """`a << b` or `a >> b`, as `direction` is `"LEFT"` or `"RIGHT"`."""
 
     def __init__(self, *, direction: str) -> None: ...
 
-class BitwiseAnd(_CalledLikeAdd, _logic.BitwiseAnd):
+class BitwiseAnd(_CalledLikeAdd, _elementwise_logic.BitwiseAnd):
     """`a & b`."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class BitwiseNot(_CalledLikeAbs, _logic.BitwiseNot):
+class BitwiseNot(_CalledLikeAbs, _elementwise_logic.BitwiseNot):
     """`~x`."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class BitwiseOr(_CalledLikeAdd, _logic.BitwiseOr):
+class BitwiseOr(_CalledLikeAdd, _elementwise_logic.BitwiseOr):
     """`a | b`."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class BitwiseXor(_CalledLikeAdd, _logic.BitwiseXor):
+class BitwiseXor(_CalledLikeAdd, _elementwise_logic.BitwiseXor):
     """`a ^ b`."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class BlackmanWindow(_CalledLikeBlackmanWindow, _standard.BlackmanWindow):
+class BlackmanWindow(_CalledLikeBlackmanWindow, _onnx_defined.BlackmanWindow):
     """A Blackman window of some length."""
 
     def __init__(self, *, output_datatype: DTypeLike | int = ..., periodic: bool | int = ...) -> None: ...
 
-class Cast(_CalledLikeAcos, _casts.Cast):
+class Cast(_CalledLikeAcos, _elementwise_casts.Cast):
     """Converts to the element type `to`."""
 
     def __init__(self, *, saturate: bool | int = ..., round_mode: str = ..., to: DTypeLike | int) -> None: ...
 
-class CastLike(_CalledLikeCastLike, _casts.CastLike):
+class CastLike(_CalledLikeCastLike, _elementwise_casts.CastLike):
     """Converts to the element type of a second tensor."""
 
     def __init__(self, *, saturate: bool | int = ..., round_mode: str = ...) -> None: ...
 
-class CausalConvWithState(_CalledLikeCausalConvWithState, _standard.CausalConvWithState):
+class CausalConvWithState(_CalledLikeCausalConvWithState, _onnx_defined.CausalConvWithState):
     """A depthwise 1-D convolution over the past only, and the state for its next call."""
 
     def __init__(self, *, activation: str = ..., dilation: SupportsIndex = ...) -> None: ...
 
-class Ceil(_CalledLikeAbs, _unary.Ceil):
+class Ceil(_CalledLikeAbs, _elementwise_unary.Ceil):
     """Rounds up."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class Celu(_CalledLikeAbs, _standard.Celu):
+class Celu(_CalledLikeAbs, _onnx_defined.Celu):
     """`alpha*(e**(x/alpha) - 1)` below zero, `x` above."""
 
     def __init__(self, *, alpha: SupportsFloat = ...) -> None: ...
 
-class CenterCropPad(_CalledLikeCenterCropPad, _standard.CenterCropPad):
+class CenterCropPad(_CalledLikeCenterCropPad, _onnx_defined.CenterCropPad):
     """Crops or pads about the centre, to a shape."""
 
     def __init__(self, *, axes: Iterable[SupportsIndex] | None = ...) -> None: ...
 
-class Clip(_CalledLikeClip, _arithmetic.Clip):
+class Clip(_CalledLikeClip, _elementwise_arithmetic.Clip):
     """`min(max(x, low), high)`. A bound that is left out is the least or greatest finite number of the element type."""
 
     def __init__(self, *, float32_defaults: bool | int = ...) -> None: ...
 
-class Col2Im(_CalledLikeCol2Im, _convolution.Col2Im):
+class Col2Im(_CalledLikeCol2Im, _neural_convolution.Col2Im):
     """Adds up the columns of `[batch, channels*block, positions]` as overlapping blocks of an image."""
 
     def __init__(
@@ -1805,22 +1768,22 @@ class Col2Im(_CalledLikeCol2Im, _convolution.Col2Im):
         pads: Sequence[int] = ...,
     ) -> None: ...
 
-class Compress(_CalledLikeCompress, _selection.Compress):
+class Compress(_CalledLikeCompress, _tensors_selection.Compress):
     """The slices along `axis`, or the flat elements, for which a condition is true."""
 
     def __init__(self, *, axis: SupportsIndex | None = ...) -> None: ...
 
-class Concat(_CalledLikeConcat, _slicing.Concat):
+class Concat(_CalledLikeConcat, _tensors_slicing.Concat):
     """Joins tensors along an axis."""
 
     def __init__(self, *, axis: SupportsIndex) -> None: ...
 
-class ConcatFromSequence(_CalledLikeConcatFromSequence, _sequences.ConcatFromSequence):
+class ConcatFromSequence(_CalledLikeConcatFromSequence, _control_flow_sequences.ConcatFromSequence):
     """Joins the items along an axis or, with `new_axis`, stacks them."""
 
     def __init__(self, *, axis: SupportsIndex, new_axis: bool | int = ...) -> None: ...
 
-class Constant(_CalledLikeConstant, _graph.Constant):
+class Constant(_CalledLikeConstant, _graph_leaves.Constant):
     """A fixed tensor."""
 
     @overload
@@ -1838,12 +1801,12 @@ class Constant(_CalledLikeConstant, _graph.Constant):
     @overload
     def __init__(self, *, value_strings: Sequence[str]) -> None: ...
 
-class ConstantOfShape(_CalledLikeConstantOfShape, _creation.ConstantOfShape):
+class ConstantOfShape(_CalledLikeConstantOfShape, _tensors_creation.ConstantOfShape):
     """A tensor filled with one value; by default, float32 zero."""
 
     def __init__(self, *, value: Tensor | ArrayLike | None = ...) -> None: ...
 
-class Conv(_CalledLikeConv, _convolution.Conv):
+class Conv(_CalledLikeConv, _neural_convolution.Conv):
     """Convolves `[batch, channels, *spatial]` with weights `[filters, channels/group, *kernel]`."""
 
     def __init__(
@@ -1860,7 +1823,7 @@ class Conv(_CalledLikeConv, _convolution.Conv):
         pads: Sequence[int] = ...,
     ) -> None: ...
 
-class ConvInteger(_CalledLikeConvInteger, _quantization.ConvInteger):
+class ConvInteger(_CalledLikeConvInteger, _neural_quantization.ConvInteger):
     """The int32 convolution of 8-bit tensors, less their zero points."""
 
     def __init__(
@@ -1877,7 +1840,7 @@ class ConvInteger(_CalledLikeConvInteger, _quantization.ConvInteger):
         pads: Sequence[int] = ...,
     ) -> None: ...
 
-class ConvTranspose(_CalledLikeConv, _convolution.ConvTranspose):
+class ConvTranspose(_CalledLikeConv, _neural_convolution.ConvTranspose):
     """The transpose of Conv, with weights `[channels, filters/group, *kernel]`."""
 
     def __init__(
@@ -1896,31 +1859,31 @@ class ConvTranspose(_CalledLikeConv, _convolution.ConvTranspose):
         pads: Sequence[int] = ...,
     ) -> None: ...
 
-class Cos(_CalledLikeAcos, _unary.Cos):
+class Cos(_CalledLikeAcos, _elementwise_unary.Cos):
     """Cosine."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class Cosh(_CalledLikeAcos, _unary.Cosh):
+class Cosh(_CalledLikeAcos, _elementwise_unary.Cosh):
     """Hyperbolic cosine."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class CumProd(_CalledLikeCumProd, _reductions.CumProd):
+class CumProd(_CalledLikeCumProd, _numerical_reductions.CumProd):
     """Running products."""
 
     def __init__(self, *, exclusive: bool | int = ..., reverse: bool | int = ...) -> None: ...
 
-class CumSum(_CalledLikeCumProd, _reductions.CumSum):
+class CumSum(_CalledLikeCumProd, _numerical_reductions.CumSum):
     """Running sums."""
 
     def __init__(self, *, exclusive: bool | int = ..., reverse: bool | int = ...) -> None: ...
 
-class DeformConv(_CalledLikeDeformConv, _standard.DeformConv):
+class DeformConv(_CalledLikeDeformConv, _onnx_defined.DeformConv):
     """A convolution whose taps are moved by offsets."""
 
     def __init__(
@@ -1934,144 +1897,144 @@ class DeformConv(_CalledLikeDeformConv, _standard.DeformConv):
         strides: Iterable[SupportsIndex] | None = ...,
     ) -> None: ...
 
-class DepthToSpace(_CalledLikeAcos, _reshaping.DepthToSpace):
+class DepthToSpace(_CalledLikeAcos, _tensors_reshaping.DepthToSpace):
     """Moves channels into square blocks of pixels."""
 
     def __init__(self, *, blocksize: SupportsIndex, mode: str = ...) -> None: ...
 
-class DequantizeLinear(_CalledLikeDequantizeLinear, _quantization.DequantizeLinear):
+class DequantizeLinear(_CalledLikeDequantizeLinear, _neural_quantization.DequantizeLinear):
     """`(x - zero_point) * scale`."""
 
     def __init__(
         self, *, axis: SupportsIndex = ..., block_size: SupportsIndex = ..., output_dtype: DTypeLike | int | None = ...
     ) -> None: ...
 
-class DequantizePacked(_CalledLikeAdaptiveAvgPool, _standard.DequantizePacked):
+class DequantizePacked(_CalledLikeAdaptiveAvgPool, _onnx_defined.DequantizePacked):
     """A tensor of floats from the bytes of a packed quantisation format."""
 
     def __init__(self, *, format: str, shape: Iterable[SupportsIndex], output_dtype: DTypeLike | int = ...) -> None: ...
 
-class Det(_CalledLikeAbs, _products.Det):
+class Det(_CalledLikeAbs, _numerical_products.Det):
     """Determinants of the matrices in the last two axes."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class DFT(_CalledLikeDFT, _fourier.DFT):
+class DFT(_CalledLikeDFT, _numerical_fourier.DFT):
     """The transform along an axis, by default the last but one. `onesided` keeps, or takes, half the spectrum."""
 
     def __init__(self, *, inverse: bool | int = ..., onesided: bool | int = ...) -> None: ...
 
-class Div(_CalledLikeAdd, _arithmetic.Div):
+class Div(_CalledLikeAdd, _elementwise_arithmetic.Div):
     """`a / b`. Integers round toward zero."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class Dropout(_CalledLikeDropout, _random.Dropout):
+class Dropout(_CalledLikeDropout, _tensors_random.Dropout):
     """Its input and a mask of ones, unless `training` is given and true."""
 
     def __init__(
         self, *, seed: SupportsIndex | None = ..., typed_mask: bool | int = ..., undefined_mask: bool | int = ...
     ) -> None: ...
 
-class DynamicQuantizeLinear(_CalledLikeDynamicQuantizeLinear, _quantization.DynamicQuantizeLinear):
+class DynamicQuantizeLinear(_CalledLikeDynamicQuantizeLinear, _neural_quantization.DynamicQuantizeLinear):
     """Quantises to uint8 over the data's own range, widened to hold 0. Also gives the scale and zero point."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class Einsum(_CalledLikeConcat, _products.Einsum):
+class Einsum(_CalledLikeConcat, _numerical_products.Einsum):
     """numpy's `einsum`."""
 
     def __init__(self, *, equation: str) -> None: ...
 
-class Elu(_CalledLikeAbs, _activations.Elu):
+class Elu(_CalledLikeAbs, _elementwise_activations.Elu):
     """`alpha*(e**x - 1)` below zero, `x` above."""
 
     def __init__(self, *, alpha: SupportsFloat = ...) -> None: ...
 
-class Equal(_CalledLikeAdd, _logic.Equal):
+class Equal(_CalledLikeAdd, _elementwise_logic.Equal):
     """`a == b`."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class Erf(_CalledLikeAcos, _unary.Erf):
+class Erf(_CalledLikeAcos, _elementwise_unary.Erf):
     """The error function."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class Exp(_CalledLikeAcos, _unary.Exp):
+class Exp(_CalledLikeAcos, _elementwise_unary.Exp):
     """`e**x`."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class Expand(_CalledLikeExpand, _reshaping.Expand):
+class Expand(_CalledLikeExpand, _tensors_reshaping.Expand):
     """Broadcasts against a shape."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class Expm1(_CalledLikeAcos, _unary.Expm1):
+class Expm1(_CalledLikeAcos, _elementwise_unary.Expm1):
     """`e**x - 1`."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class EyeLike(_CalledLikeAcos, _creation.EyeLike):
+class EyeLike(_CalledLikeAcos, _tensors_creation.EyeLike):
     """Ones on diagonal `k` of a matrix shaped as the input."""
 
     def __init__(self, *, dtype: DTypeLike | int | None = ..., k: SupportsIndex = ...) -> None: ...
 
-class Flatten(_CalledLikeAcos, _reshaping.Flatten):
+class Flatten(_CalledLikeAcos, _tensors_reshaping.Flatten):
     """A matrix: the axes before `axis` make its rows, the rest its columns."""
 
     def __init__(self, *, axis: SupportsIndex = ...) -> None: ...
 
-class Floor(_CalledLikeAbs, _unary.Floor):
+class Floor(_CalledLikeAbs, _elementwise_unary.Floor):
     """Rounds down."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class Gather(_CalledLikeGather, _indexing.Gather):
+class Gather(_CalledLikeGather, _tensors_indexing.Gather):
     """numpy's `take`."""
 
     def __init__(self, *, axis: SupportsIndex = ...) -> None: ...
 
-class GatherElements(_CalledLikeGather, _indexing.GatherElements):
+class GatherElements(_CalledLikeGather, _tensors_indexing.GatherElements):
     """numpy's `take_along_axis`, without broadcasting."""
 
     def __init__(self, *, axis: SupportsIndex = ...) -> None: ...
 
-class GatherND(_CalledLikeGather, _indexing.GatherND):
+class GatherND(_CalledLikeGather, _tensors_indexing.GatherND):
     """Picks slices by rows of indices."""
 
     def __init__(self, *, batch_dims: SupportsIndex = ...) -> None: ...
 
-class GeGLU(_CalledLikeAdd, _standard.GeGLU):
+class GeGLU(_CalledLikeAdd, _onnx_defined.GeGLU):
     """`gelu(a) * b`."""
 
     def __init__(self, *, approximate: str = ...) -> None: ...
 
-class Gelu(_CalledLikeAbs, _activations.Gelu):
+class Gelu(_CalledLikeAbs, _elementwise_activations.Gelu):
     """`x` times the normal distribution function, or its `"tanh"` approximation."""
 
     def __init__(self, *, approximate: str = ...) -> None: ...
 
-class Gemm(_CalledLikeGemm, _products.Gemm):
+class Gemm(_CalledLikeGemm, _numerical_products.Gemm):
     """`alpha * a @ b + beta * c` where `b` is a matrix. Either operand's last two axes may be swapped first."""
 
     def __init__(
@@ -2085,50 +2048,50 @@ class Gemm(_CalledLikeGemm, _products.Gemm):
         transB: int = ...,
     ) -> None: ...
 
-class GlobalAveragePool(_CalledLikeAbs, _adaptive.GlobalAveragePool):
+class GlobalAveragePool(_CalledLikeAbs, _pooling_adaptive.GlobalAveragePool):
     """The mean of each channel."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class GlobalLpPool(_CalledLikeAbs, _adaptive.GlobalLpPool):
+class GlobalLpPool(_CalledLikeAbs, _pooling_adaptive.GlobalLpPool):
     """The `p`-norm of each channel."""
 
     def __init__(self, *, p: SupportsIndex = ...) -> None: ...
 
-class GlobalMaxPool(_CalledLikeAbs, _adaptive.GlobalMaxPool):
+class GlobalMaxPool(_CalledLikeAbs, _pooling_adaptive.GlobalMaxPool):
     """The greatest element of each channel."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class Greater(_CalledLikeAdd, _logic.Greater):
+class Greater(_CalledLikeAdd, _elementwise_logic.Greater):
     """`a > b`."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class GreaterOrEqual(_CalledLikeAdd, _logic.GreaterOrEqual):
+class GreaterOrEqual(_CalledLikeAdd, _elementwise_logic.GreaterOrEqual):
     """`a >= b`."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class GridSample(_CalledLikeGridSample, _sampling.GridSample):
+class GridSample(_CalledLikeGridSample, _neural_grid_sampling.GridSample):
     """Samples `[batch, channels, *spatial]` at a grid of positions in [-1, 1], given last axis first."""
 
     def __init__(self, *, mode: str = ..., padding_mode: str = ..., align_corners: bool | int = ...) -> None: ...
 
-class GroupedMatMul(_CalledLikeGroupedMatMul, _standard.GroupedMatMul):
+class GroupedMatMul(_CalledLikeGroupedMatMul, _onnx_defined.GroupedMatMul):
     """Multiplies each row by the weights of the groups that are chosen for it."""
 
     def __init__(self, *, trans_b: SupportsIndex = ..., transB: int = ...) -> None: ...
 
-class GroupNormalization(_CalledLikeGroupNormalization, _normalization.GroupNormalization):
+class GroupNormalization(_CalledLikeGroupNormalization, _neural_normalization.GroupNormalization):
     """Normalises groups of channels. Scale and bias are per channel or, as before ONNX's opset 21, `per_group`."""
 
     def __init__(
@@ -2140,7 +2103,7 @@ class GroupNormalization(_CalledLikeGroupNormalization, _normalization.GroupNorm
         per_group: bool | int = ...,
     ) -> None: ...
 
-class GRU(_CalledLikeGRU, _recurrent.GRU):
+class GRU(_CalledLikeGRU, _neural_recurrent.GRU):
     """A gated recurrent layer, with gates in the order update, reset, hidden."""
 
     def __init__(
@@ -2156,7 +2119,7 @@ class GRU(_CalledLikeGRU, _recurrent.GRU):
         linear_before_reset: bool | int = ...,
     ) -> None: ...
 
-class HammingWindow(_CalledLikeBlackmanWindow, _standard.HammingWindow):
+class HammingWindow(_CalledLikeBlackmanWindow, _onnx_defined.HammingWindow):
     """A Hamming window of some length. The defaults are what ONNX's are before opset 29, which others need."""
 
     def __init__(
@@ -2168,89 +2131,89 @@ class HammingWindow(_CalledLikeBlackmanWindow, _standard.HammingWindow):
         beta: SupportsFloat = ...,
     ) -> None: ...
 
-class HannWindow(_CalledLikeBlackmanWindow, _standard.HannWindow):
+class HannWindow(_CalledLikeBlackmanWindow, _onnx_defined.HannWindow):
     """A Hann window of some length."""
 
     def __init__(self, *, output_datatype: DTypeLike | int = ..., periodic: bool | int = ...) -> None: ...
 
-class Hardmax(_CalledLikeAcos, _activations.Hardmax):
+class Hardmax(_CalledLikeAcos, _elementwise_activations.Hardmax):
     """1 at the first maximum along an axis, 0 elsewhere."""
 
     def __init__(self, *, axis: SupportsIndex = ..., flatten: bool | int = ...) -> None: ...
 
-class HardSigmoid(_CalledLikeAbs, _activations.HardSigmoid):
+class HardSigmoid(_CalledLikeAbs, _elementwise_activations.HardSigmoid):
     """`alpha*x + beta`, clipped to [0, 1]."""
 
     def __init__(self, *, alpha: SupportsFloat = ..., beta: SupportsFloat = ...) -> None: ...
 
-class HardSwish(_CalledLikeAbs, _activations.HardSwish):
+class HardSwish(_CalledLikeAbs, _elementwise_activations.HardSwish):
     """`x` times `x/6 + 1/2` clipped to [0, 1]."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class Identity(_CalledLikeAcos, _graph.Identity):
+class Identity(_CalledLikeAcos, _graph_leaves.Identity):
     """Its input."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class If(_CalledLikeIf, _branching.If):
+class If(_CalledLikeIf, _control_flow_conditional.If):
     """The outputs of one of two graphs without inputs."""
 
     def __init__(self, *, then_branch: Graph, else_branch: Graph) -> None: ...
 
-class ImageDecoder(_CalledLikeImageDecoder, _standard.ImageDecoder):
+class ImageDecoder(_CalledLikeImageDecoder, _onnx_defined.ImageDecoder):
     """The pixels of an image file's bytes."""
 
     def __init__(self, *, pixel_format: str = ...) -> None: ...
 
-class InstanceNormalization(_CalledLikeInstanceNormalization, _normalization.InstanceNormalization):
+class InstanceNormalization(_CalledLikeInstanceNormalization, _neural_normalization.InstanceNormalization):
     """Normalises each channel of each sample."""
 
     def __init__(self, *, epsilon: SupportsFloat = ...) -> None: ...
 
-class IsInf(_CalledLikeAbs, _logic.IsInf):
+class IsInf(_CalledLikeAbs, _elementwise_logic.IsInf):
     """Whether each element is infinite."""
 
     def __init__(self, *, detect_negative: bool | int = ..., detect_positive: bool | int = ...) -> None: ...
 
-class IsNaN(_CalledLikeAbs, _logic.IsNaN):
+class IsNaN(_CalledLikeAbs, _elementwise_logic.IsNaN):
     """Whether each element is NaN."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class LayerNormalization(_CalledLikeLayerNormalization, _normalization.LayerNormalization):
+class LayerNormalization(_CalledLikeLayerNormalization, _neural_normalization.LayerNormalization):
     """Normalises over the axes from `axis` on. Also gives the mean and the inverse of the deviation."""
 
     def __init__(
         self, *, axis: SupportsIndex = ..., epsilon: SupportsFloat = ..., stash_type: DTypeLike | int = ...
     ) -> None: ...
 
-class LeakyRelu(_CalledLikeAbs, _activations.LeakyRelu):
+class LeakyRelu(_CalledLikeAbs, _elementwise_activations.LeakyRelu):
     """`alpha*x` below zero, `x` above."""
 
     def __init__(self, *, alpha: SupportsFloat = ...) -> None: ...
 
-class Less(_CalledLikeAdd, _logic.Less):
+class Less(_CalledLikeAdd, _elementwise_logic.Less):
     """`a < b`."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class LessOrEqual(_CalledLikeAdd, _logic.LessOrEqual):
+class LessOrEqual(_CalledLikeAdd, _elementwise_logic.LessOrEqual):
     """`a <= b`."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class LinearAttention(_CalledLikeLinearAttention, _standard.LinearAttention):
+class LinearAttention(_CalledLikeLinearAttention, _onnx_defined.LinearAttention):
     """Attention as a recurrence over a state, and that state."""
 
     def __init__(
@@ -2264,41 +2227,41 @@ class LinearAttention(_CalledLikeLinearAttention, _standard.LinearAttention):
         update_rule: str = ...,
     ) -> None: ...
 
-class Log(_CalledLikeAcos, _unary.Log):
+class Log(_CalledLikeAcos, _elementwise_unary.Log):
     """Natural logarithm."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class Log1p(_CalledLikeAcos, _unary.Log1p):
+class Log1p(_CalledLikeAcos, _elementwise_unary.Log1p):
     """`log(1 + x)`."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class LogCumSumExp(_CalledLikeAbs, _standard.LogCumSumExp):
+class LogCumSumExp(_CalledLikeAbs, _onnx_defined.LogCumSumExp):
     """The logarithm of the running sum of exponentials along an axis."""
 
     def __init__(self, *, axis: SupportsIndex = ...) -> None: ...
 
-class LogSoftmax(_CalledLikeAcos, _activations.LogSoftmax):
+class LogSoftmax(_CalledLikeAcos, _elementwise_activations.LogSoftmax):
     """The logarithm of Softmax."""
 
     def __init__(self, *, axis: SupportsIndex = ..., flatten: bool | int = ...) -> None: ...
 
-class Loop(_CalledLikeLoop, _loops.Loop):
+class Loop(_CalledLikeLoop, _control_flow_loops.Loop):
     """Runs `body(trip, condition, *carried)`, which gives the next condition, the carried values, and more to stack."""
 
     def __init__(self, *, body: Graph) -> None: ...
 
-class LpNormalization(_CalledLikeAcos, _normalization.LpNormalization):
+class LpNormalization(_CalledLikeAcos, _neural_normalization.LpNormalization):
     """Divides by the 1-norm or 2-norm along an axis."""
 
     def __init__(self, *, axis: SupportsIndex = ..., p: SupportsIndex = ...) -> None: ...
 
-class LpPool(_CalledLikeAbs, _ops.LpPool):
+class LpPool(_CalledLikeAbs, _pooling_sliding.LpPool):
     """The `p`-norm of each window."""
 
     @overload
@@ -2332,14 +2295,14 @@ class LpPool(_CalledLikeAbs, _ops.LpPool):
         ceil_mode: int = ...,
     ) -> None: ...
 
-class LRN(_CalledLikeAbs, _normalization.LRN):
+class LRN(_CalledLikeAbs, _neural_normalization.LRN):
     """Divides by a power of the sum of squares over `size` neighbouring channels."""
 
     def __init__(
         self, *, size: SupportsIndex, alpha: SupportsFloat = ..., beta: SupportsFloat = ..., bias: SupportsFloat = ...
     ) -> None: ...
 
-class LSTM(_CalledLikeLSTM, _recurrent.LSTM):
+class LSTM(_CalledLikeLSTM, _neural_recurrent.LSTM):
     """A long short-term memory layer, with gates in the order input, output, forget, cell."""
 
     def __init__(
@@ -2355,26 +2318,26 @@ class LSTM(_CalledLikeLSTM, _recurrent.LSTM):
         input_forget: bool | int = ...,
     ) -> None: ...
 
-class MatMul(_CalledLikeAdd, _products.MatMul):
+class MatMul(_CalledLikeAdd, _numerical_products.MatMul):
     """numpy's `matmul`."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class MatMulInteger(_CalledLikeMatMulInteger, _quantization.MatMulInteger):
+class MatMulInteger(_CalledLikeMatMulInteger, _neural_quantization.MatMulInteger):
     """The int32 product of 8-bit matrices, less their zero points."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class Max(_CalledLikeConcat, _arithmetic.Max):
+class Max(_CalledLikeConcat, _elementwise_arithmetic.Max):
     """The greatest of any number of tensors."""
 
     def __init__(self, *, broadcasts: bool | int = ...) -> None: ...
 
-class MaxPool(_CalledLikeMaxPool, _ops.MaxPool):
+class MaxPool(_CalledLikeMaxPool, _pooling_sliding.MaxPool):
     """The greatest element of each window and, `with_indices`, the position of the first such element."""
 
     @overload
@@ -2416,12 +2379,12 @@ class MaxPool(_CalledLikeMaxPool, _ops.MaxPool):
         storage_order: int = ...,
     ) -> None: ...
 
-class MaxRoiPool(_CalledLikeMaxRoiPool, _standard.MaxRoiPool):
+class MaxRoiPool(_CalledLikeMaxRoiPool, _onnx_defined.MaxRoiPool):
     """Max pooling of regions to a fixed size."""
 
     def __init__(self, *, pooled_shape: Iterable[SupportsIndex], spatial_scale: SupportsFloat = ...) -> None: ...
 
-class MaxUnpool(_CalledLikeMaxUnpool, _unpool.MaxUnpool):
+class MaxUnpool(_CalledLikeMaxUnpool, _pooling_unpool.MaxUnpool):
     """Zeros, with each value put at its index. Indices count through the output flattened from `axis` (0 or 2) on."""
 
     @overload
@@ -2447,84 +2410,84 @@ class MaxUnpool(_CalledLikeMaxUnpool, _unpool.MaxUnpool):
         pads: Sequence[int] = ...,
     ) -> None: ...
 
-class Mean(_CalledLikeConcat, _arithmetic.Mean):
+class Mean(_CalledLikeConcat, _elementwise_arithmetic.Mean):
     """The mean of any number of tensors."""
 
     def __init__(self, *, broadcasts: bool | int = ...) -> None: ...
 
-class MeanVarianceNormalization(_CalledLikeAbs, _normalization.MeanVarianceNormalization):
+class MeanVarianceNormalization(_CalledLikeAbs, _neural_normalization.MeanVarianceNormalization):
     """Gives zero mean and unit variance over some axes."""
 
     def __init__(self, *, axes: Iterable[SupportsIndex] = ..., epsilon: SupportsFloat = ...) -> None: ...
 
-class MelWeightMatrix(_CalledLikeMelWeightMatrix, _standard.MelWeightMatrix):
+class MelWeightMatrix(_CalledLikeMelWeightMatrix, _onnx_defined.MelWeightMatrix):
     """The matrix that takes a linear spectrum to the mel scale."""
 
     def __init__(self, *, output_datatype: DTypeLike | int = ...) -> None: ...
 
-class Min(_CalledLikeConcat, _arithmetic.Min):
+class Min(_CalledLikeConcat, _elementwise_arithmetic.Min):
     """The least of any number of tensors."""
 
     def __init__(self, *, broadcasts: bool | int = ...) -> None: ...
 
-class Mish(_CalledLikeAbs, _standard.Mish):
+class Mish(_CalledLikeAbs, _onnx_defined.Mish):
     """`x * tanh(softplus(x))`."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class Mod(_CalledLikeAdd, _arithmetic.Mod):
+class Mod(_CalledLikeAdd, _elementwise_arithmetic.Mod):
     """The remainder, with the divisor's sign; under `fmod`, with the dividend's."""
 
     def __init__(self, *, fmod: bool | int = ...) -> None: ...
 
-class Mul(_CalledLikeAdd, _arithmetic.Mul):
+class Mul(_CalledLikeAdd, _elementwise_arithmetic.Mul):
     """`a * b`."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class Multinomial(_CalledLikeAcos, _random.Multinomial):
+class Multinomial(_CalledLikeAcos, _tensors_random.Multinomial):
     """Class indices drawn from rows of log-probabilities."""
 
     def __init__(
         self, *, seed: SupportsFloat | None = ..., dtype: DTypeLike | int | None = ..., sample_size: SupportsIndex = ...
     ) -> None: ...
 
-class Neg(_CalledLikeAbs, _unary.Neg):
+class Neg(_CalledLikeAbs, _elementwise_unary.Neg):
     """`-x`."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class NegativeLogLikelihoodLoss(_CalledLikeNegativeLogLikelihoodLoss, _standard.NegativeLogLikelihoodLoss):
+class NegativeLogLikelihoodLoss(_CalledLikeNegativeLogLikelihoodLoss, _onnx_defined.NegativeLogLikelihoodLoss):
     """The negated log-probabilities of the target classes."""
 
     def __init__(self, *, ignore_index: SupportsIndex | None = ..., reduction: str = ...) -> None: ...
 
-class NonMaxSuppression(_CalledLikeNonMaxSuppression, _selection.NonMaxSuppression):
+class NonMaxSuppression(_CalledLikeNonMaxSuppression, _tensors_selection.NonMaxSuppression):
     """Rows of `[batch, class, box]` for the boxes that no better box overlaps too much."""
 
     def __init__(self, *, center_point_box: bool | int = ...) -> None: ...
 
-class NonZero(_CalledLikeAbs, _selection.NonZero):
+class NonZero(_CalledLikeAbs, _tensors_selection.NonZero):
     """The coordinates of the elements that are not zero, one row per axis."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class Not(_CalledLikeAbs, _logic.Not):
+class Not(_CalledLikeAbs, _elementwise_logic.Not):
     """Logical not."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class OneHot(_CalledLikeOneHot, _indexing.OneHot):
+class OneHot(_CalledLikeOneHot, _tensors_indexing.OneHot):
     """`values[1]` at each index along a new axis of size `depth`, `values[0]` elsewhere."""
 
     def __init__(self, *, axis: SupportsIndex = ...) -> None: ...
@@ -2534,33 +2497,33 @@ class Opaque(_CalledLikeOpaque, _foreign.Opaque):
 
     def __init__(self, *, op_type: str, op_domain: str = ..., payload: object = ..., graphs: object = ...) -> None: ...
 
-class Optional(_CalledLikeOptional, _sequences.Optional):
+class Optional(_CalledLikeOptional, _control_flow_sequences.Optional):
     """Wraps its input or, with none, stands for an absent value of `type`."""
 
     def __init__(self, *, type: object = ...) -> None: ...
 
-class OptionalGetElement(_CalledLikeAcos, _sequences.OptionalGetElement):
+class OptionalGetElement(_CalledLikeAcos, _control_flow_sequences.OptionalGetElement):
     """The value, which must be present."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class OptionalHasElement(_CalledLikeOptional, _sequences.OptionalHasElement):
+class OptionalHasElement(_CalledLikeOptional, _control_flow_sequences.OptionalHasElement):
     """Whether the value is present."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class Or(_CalledLikeAdd, _logic.Or):
+class Or(_CalledLikeAdd, _elementwise_logic.Or):
     """Logical or."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class Pack(_CalledLikeAbs, _standard.Pack):
+class Pack(_CalledLikeAbs, _onnx_defined.Pack):
     """Packs small codes into words along an axis."""
 
     def __init__(
@@ -2573,31 +2536,31 @@ class Pack(_CalledLikeAbs, _standard.Pack):
         output_type: DTypeLike | int = ...,
     ) -> None: ...
 
-class Pad(_CalledLikePad, _slicing.Pad):
+class Pad(_CalledLikePad, _tensors_slicing.Pad):
     """Pads, or with negative amounts crops. `pads` lists all the begins, then all the ends."""
 
     def __init__(self, *, mode: str = ...) -> None: ...
 
-class Parameter(_CalledLikeConstant, _graph.Parameter):
+class Parameter(_CalledLikeConstant, _graph_leaves.Parameter):
     """An input. With a `default` it is an initializer that a caller may override."""
 
     def __init__(self, *, type: object, default: Tensor | ArrayLike | None = ...) -> None: ...
 
-class Pow(_CalledLikeBitShift, _arithmetic.Pow):
+class Pow(_CalledLikeBitShift, _elementwise_arithmetic.Pow):
     """`a ** b`, in the element type of `a`."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class PRelu(_CalledLikePRelu, _activations.PRelu):
+class PRelu(_CalledLikePRelu, _elementwise_activations.PRelu):
     """`slope*x` below zero, `x` above."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class QLinearConv(_CalledLikeQLinearConv, _quantization.QLinearConv):
+class QLinearConv(_CalledLikeQLinearConv, _neural_quantization.QLinearConv):
     """Conv on quantised tensors. Takes each operand with its scale and zero point, the output's, then a bias."""
 
     def __init__(
@@ -2614,14 +2577,14 @@ class QLinearConv(_CalledLikeQLinearConv, _quantization.QLinearConv):
         pads: Sequence[int] = ...,
     ) -> None: ...
 
-class QLinearMatMul(_CalledLikeQLinearMatMul, _quantization.QLinearMatMul):
+class QLinearMatMul(_CalledLikeQLinearMatMul, _neural_quantization.QLinearMatMul):
     """MatMul on quantised tensors. Takes each operand with its scale and zero point, then the output's."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class QuantizeLinear(_CalledLikeQuantizeLinear, _quantization.QuantizeLinear):
+class QuantizeLinear(_CalledLikeQuantizeLinear, _neural_quantization.QuantizeLinear):
     """`round(x / scale) + zero_point`, saturated to the zero point's type."""
 
     def __init__(
@@ -2635,7 +2598,7 @@ class QuantizeLinear(_CalledLikeQuantizeLinear, _quantization.QuantizeLinear):
         float32_division: bool | int = ...,
     ) -> None: ...
 
-class RandomNormal(_CalledLikeConstant, _random.RandomNormal):
+class RandomNormal(_CalledLikeConstant, _tensors_random.RandomNormal):
     """Normal samples of a given shape."""
 
     def __init__(
@@ -2648,7 +2611,7 @@ class RandomNormal(_CalledLikeConstant, _random.RandomNormal):
         shape: Iterable[SupportsIndex],
     ) -> None: ...
 
-class RandomNormalLike(_CalledLikeAcos, _random.RandomNormalLike):
+class RandomNormalLike(_CalledLikeAcos, _tensors_random.RandomNormalLike):
     """Normal samples shaped as the input."""
 
     def __init__(
@@ -2660,7 +2623,7 @@ class RandomNormalLike(_CalledLikeAcos, _random.RandomNormalLike):
         scale: SupportsFloat = ...,
     ) -> None: ...
 
-class RandomUniform(_CalledLikeConstant, _random.RandomUniform):
+class RandomUniform(_CalledLikeConstant, _tensors_random.RandomUniform):
     """Uniform samples of a given shape."""
 
     def __init__(
@@ -2673,7 +2636,7 @@ class RandomUniform(_CalledLikeConstant, _random.RandomUniform):
         shape: Iterable[SupportsIndex],
     ) -> None: ...
 
-class RandomUniformLike(_CalledLikeAcos, _random.RandomUniformLike):
+class RandomUniformLike(_CalledLikeAcos, _tensors_random.RandomUniformLike):
     """Uniform samples shaped as the input."""
 
     def __init__(
@@ -2685,86 +2648,86 @@ class RandomUniformLike(_CalledLikeAcos, _random.RandomUniformLike):
         high: SupportsFloat = ...,
     ) -> None: ...
 
-class Range(_CalledLikeRange, _creation.Range):
+class Range(_CalledLikeRange, _tensors_creation.Range):
     """From `start` up to `limit`, in steps of `delta`."""
 
     def __init__(self, *, stash_type: DTypeLike | int = ...) -> None: ...
 
-class Reciprocal(_CalledLikeAbs, _unary.Reciprocal):
+class Reciprocal(_CalledLikeAbs, _elementwise_unary.Reciprocal):
     """`1/x`."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class ReduceL1(_CalledLikeReduceL1, _reductions.ReduceL1):
+class ReduceL1(_CalledLikeReduceL1, _numerical_reductions.ReduceL1):
     """Sums of absolute values."""
 
     def __init__(self, *, keepdims: bool | int = ..., noop_with_empty_axes: bool | int = ...) -> None: ...
 
-class ReduceL2(_CalledLikeReduceL1, _reductions.ReduceL2):
+class ReduceL2(_CalledLikeReduceL1, _numerical_reductions.ReduceL2):
     """Euclidean norms."""
 
     def __init__(self, *, keepdims: bool | int = ..., noop_with_empty_axes: bool | int = ...) -> None: ...
 
-class ReduceLogSum(_CalledLikeReduceL1, _reductions.ReduceLogSum):
+class ReduceLogSum(_CalledLikeReduceL1, _numerical_reductions.ReduceLogSum):
     """Logarithms of sums."""
 
     def __init__(self, *, keepdims: bool | int = ..., noop_with_empty_axes: bool | int = ...) -> None: ...
 
-class ReduceLogSumExp(_CalledLikeReduceL1, _reductions.ReduceLogSumExp):
+class ReduceLogSumExp(_CalledLikeReduceL1, _numerical_reductions.ReduceLogSumExp):
     """Logarithms of sums of exponentials."""
 
     def __init__(self, *, keepdims: bool | int = ..., noop_with_empty_axes: bool | int = ...) -> None: ...
 
-class ReduceMax(_CalledLikeReduceL1, _reductions.ReduceMax):
+class ReduceMax(_CalledLikeReduceL1, _numerical_reductions.ReduceMax):
     """Maxima."""
 
     def __init__(self, *, keepdims: bool | int = ..., noop_with_empty_axes: bool | int = ...) -> None: ...
 
-class ReduceMean(_CalledLikeReduceL1, _reductions.ReduceMean):
+class ReduceMean(_CalledLikeReduceL1, _numerical_reductions.ReduceMean):
     """Means. That of no elements is 0, as in ONNX Runtime."""
 
     def __init__(self, *, keepdims: bool | int = ..., noop_with_empty_axes: bool | int = ...) -> None: ...
 
-class ReduceMin(_CalledLikeReduceL1, _reductions.ReduceMin):
+class ReduceMin(_CalledLikeReduceL1, _numerical_reductions.ReduceMin):
     """Minima."""
 
     def __init__(self, *, keepdims: bool | int = ..., noop_with_empty_axes: bool | int = ...) -> None: ...
 
-class ReduceProd(_CalledLikeReduceL1, _reductions.ReduceProd):
+class ReduceProd(_CalledLikeReduceL1, _numerical_reductions.ReduceProd):
     """Products."""
 
     def __init__(self, *, keepdims: bool | int = ..., noop_with_empty_axes: bool | int = ...) -> None: ...
 
-class ReduceSum(_CalledLikeReduceL1, _reductions.ReduceSum):
+class ReduceSum(_CalledLikeReduceL1, _numerical_reductions.ReduceSum):
     """Sums."""
 
     def __init__(self, *, keepdims: bool | int = ..., noop_with_empty_axes: bool | int = ...) -> None: ...
 
-class ReduceSumSquare(_CalledLikeReduceL1, _reductions.ReduceSumSquare):
+class ReduceSumSquare(_CalledLikeReduceL1, _numerical_reductions.ReduceSumSquare):
     """Sums of squares."""
 
     def __init__(self, *, keepdims: bool | int = ..., noop_with_empty_axes: bool | int = ...) -> None: ...
 
-class RegexFullMatch(_CalledLikeAbs, _text.RegexFullMatch):
+class RegexFullMatch(_CalledLikeAbs, _strings.RegexFullMatch):
     """Whether each string matches a pattern."""
 
     def __init__(self, *, pattern: str | None = ...) -> None: ...
 
-class Relu(_CalledLikeAbs, _activations.Relu):
+class Relu(_CalledLikeAbs, _elementwise_activations.Relu):
     """`max(x, 0)`."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class Reshape(_CalledLikeReshape, _reshaping.Reshape):
+class Reshape(_CalledLikeReshape, _tensors_reshaping.Reshape):
     """In `shape`, -1 takes what is left, and 0 copies the input's dim unless `allowzero` is set."""
 
     def __init__(self, *, allowzero: bool | int = ...) -> None: ...
 
-class Resize(_CalledLikeResize, _resize.Resize):
+class Resize(_CalledLikeResize, _neural_resize.Resize):
     """Resizes by `scales` or to `sizes`. `nearest_mode="simple"` is the rule of ONNX's opset 10 and before."""
 
     def __init__(
@@ -2781,19 +2744,19 @@ class Resize(_CalledLikeResize, _resize.Resize):
         keep_aspect_ratio_policy: str = ...,
     ) -> None: ...
 
-class ReverseSequence(_CalledLikeReverseSequence, _indexing.ReverseSequence):
+class ReverseSequence(_CalledLikeReverseSequence, _tensors_indexing.ReverseSequence):
     """Reverses the first `lengths[b]` steps of each batch entry."""
 
     def __init__(self, *, batch_axis: SupportsIndex = ..., time_axis: SupportsIndex = ...) -> None: ...
 
-class RMSNormalization(_CalledLikeRMSNormalization, _normalization.RMSNormalization):
+class RMSNormalization(_CalledLikeRMSNormalization, _neural_normalization.RMSNormalization):
     """Divides by the root mean square over the axes from `axis` on."""
 
     def __init__(
         self, *, axis: SupportsIndex = ..., epsilon: SupportsFloat = ..., stash_type: DTypeLike | int = ...
     ) -> None: ...
 
-class RNN(_CalledLikeGRU, _recurrent.RNN):
+class RNN(_CalledLikeGRU, _neural_recurrent.RNN):
     """A plain recurrent layer."""
 
     def __init__(
@@ -2808,7 +2771,7 @@ class RNN(_CalledLikeGRU, _recurrent.RNN):
         activation_beta: Iterable[SupportsFloat] = ...,
     ) -> None: ...
 
-class RoiAlign(_CalledLikeRoiAlign, _sampling.RoiAlign):
+class RoiAlign(_CalledLikeRoiAlign, _neural_grid_sampling.RoiAlign):
     """Pools each region `[x1, y1, x2, y2]` to a fixed size, from bilinear samples."""
 
     def __init__(
@@ -2822,7 +2785,7 @@ class RoiAlign(_CalledLikeRoiAlign, _sampling.RoiAlign):
         coordinate_transformation_mode: str = ...,
     ) -> None: ...
 
-class RotaryEmbedding(_CalledLikeRotaryEmbedding, _attention.RotaryEmbedding):
+class RotaryEmbedding(_CalledLikeRotaryEmbedding, _neural_attention.RotaryEmbedding):
     """Rotates pairs of features by angles that depend on the position."""
 
     def __init__(
@@ -2833,14 +2796,14 @@ class RotaryEmbedding(_CalledLikeRotaryEmbedding, _attention.RotaryEmbedding):
         rotary_embedding_dim: SupportsIndex = ...,
     ) -> None: ...
 
-class Round(_CalledLikeAbs, _unary.Round):
+class Round(_CalledLikeAbs, _elementwise_unary.Round):
     """Rounds halves to even."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class Scan(_CalledLikeOpaque, _loops.Scan):
+class Scan(_CalledLikeOpaque, _control_flow_loops.Scan):
     """Runs `body(*states, *slices)` along the last `num_scan_inputs` inputs; it gives new states, and more to stack."""
 
     def __init__(
@@ -2854,186 +2817,186 @@ class Scan(_CalledLikeOpaque, _loops.Scan):
         scan_output_directions: Iterable[SupportsIndex] = ...,
     ) -> None: ...
 
-class ScatterElements(_CalledLikeScatterElements, _indexing.ScatterElements):
+class ScatterElements(_CalledLikeScatterElements, _tensors_indexing.ScatterElements):
     """Writes where GatherElements reads."""
 
     def __init__(self, *, reduction: str = ..., axis: SupportsIndex = ...) -> None: ...
 
-class ScatterND(_CalledLikeScatterElements, _indexing.ScatterND):
+class ScatterND(_CalledLikeScatterElements, _tensors_indexing.ScatterND):
     """Writes where GatherND reads."""
 
     def __init__(self, *, reduction: str = ...) -> None: ...
 
-class Selu(_CalledLikeAbs, _activations.Selu):
+class Selu(_CalledLikeAbs, _elementwise_activations.Selu):
     """`gamma` times Elu."""
 
     def __init__(self, *, alpha: SupportsFloat = ..., gamma: SupportsFloat = ...) -> None: ...
 
-class SequenceAt(_CalledLikeSequenceAt, _sequences.SequenceAt):
+class SequenceAt(_CalledLikeSequenceAt, _control_flow_sequences.SequenceAt):
     """One item."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class SequenceConstruct(_CalledLikeConcat, _sequences.SequenceConstruct):
+class SequenceConstruct(_CalledLikeConcat, _control_flow_sequences.SequenceConstruct):
     """A sequence of the inputs."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class SequenceEmpty(_CalledLikeConstant, _sequences.SequenceEmpty):
+class SequenceEmpty(_CalledLikeConstant, _control_flow_sequences.SequenceEmpty):
     """A sequence of no tensors."""
 
     def __init__(self, *, dtype: DTypeLike | int = ...) -> None: ...
 
-class SequenceErase(_CalledLikeSequenceErase, _sequences.SequenceErase):
+class SequenceErase(_CalledLikeSequenceErase, _control_flow_sequences.SequenceErase):
     """The sequence without one item, by default the last."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class SequenceInsert(_CalledLikeSequenceInsert, _sequences.SequenceInsert):
+class SequenceInsert(_CalledLikeSequenceInsert, _control_flow_sequences.SequenceInsert):
     """The sequence with one more item, by default at the end."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class SequenceLength(_CalledLikeConcatFromSequence, _sequences.SequenceLength):
+class SequenceLength(_CalledLikeConcatFromSequence, _control_flow_sequences.SequenceLength):
     """The number of items."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class SequenceMap(_CalledLikeSequenceMap, _mapping.SequenceMap):
+class SequenceMap(_CalledLikeSequenceMap, _control_flow_sequence_map.SequenceMap):
     """Runs `body` on each item of a sequence, and of any further ones. A tensor among the inputs goes to every run."""
 
     def __init__(self, *, body: Graph) -> None: ...
 
-class Shape(_CalledLikeArgMax, _measuring.Shape):
+class Shape(_CalledLikeArgMax, _tensors_shapes.Shape):
     """The dims from `start` to `end`."""
 
     def __init__(self, *, start: SupportsIndex = ..., end: SupportsIndex | None = ...) -> None: ...
 
-class Shrink(_CalledLikeAcos, _activations.Shrink):
+class Shrink(_CalledLikeAcos, _elementwise_activations.Shrink):
     """0 from `-lambd` to `lambd`; elsewhere `x`, moved toward 0 by `bias`."""
 
     def __init__(self, *, bias: SupportsFloat = ..., lambd: SupportsFloat = ...) -> None: ...
 
-class Sigmoid(_CalledLikeAbs, _activations.Sigmoid):
+class Sigmoid(_CalledLikeAbs, _elementwise_activations.Sigmoid):
     """`1/(1 + e**-x)`."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class Sign(_CalledLikeAcos, _unary.Sign):
+class Sign(_CalledLikeAcos, _elementwise_unary.Sign):
     """-1, 0 or 1."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class Sin(_CalledLikeAcos, _unary.Sin):
+class Sin(_CalledLikeAcos, _elementwise_unary.Sin):
     """Sine."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class Sinh(_CalledLikeAcos, _unary.Sinh):
+class Sinh(_CalledLikeAcos, _elementwise_unary.Sinh):
     """Hyperbolic sine."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class Size(_CalledLikeArgMax, _measuring.Size):
+class Size(_CalledLikeArgMax, _tensors_shapes.Size):
     """The number of elements."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class Slice(_CalledLikeSlice, _slicing.Slice):
+class Slice(_CalledLikeSlice, _tensors_slicing.Slice):
     """`x[starts:ends:steps]` on the given axes."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class Softmax(_CalledLikeAcos, _activations.Softmax):
+class Softmax(_CalledLikeAcos, _elementwise_activations.Softmax):
     """Exponentials that sum to 1 along an axis."""
 
     def __init__(self, *, axis: SupportsIndex = ..., flatten: bool | int = ...) -> None: ...
 
-class SoftmaxCrossEntropyLoss(_CalledLikeSoftmaxCrossEntropyLoss, _standard.SoftmaxCrossEntropyLoss):
+class SoftmaxCrossEntropyLoss(_CalledLikeSoftmaxCrossEntropyLoss, _onnx_defined.SoftmaxCrossEntropyLoss):
     """The cross entropy of scores against the target classes; then the log-probabilities."""
 
     def __init__(self, *, ignore_index: SupportsIndex | None = ..., reduction: str = ...) -> None: ...
 
-class Softplus(_CalledLikeAbs, _activations.Softplus):
+class Softplus(_CalledLikeAbs, _elementwise_activations.Softplus):
     """`log(1 + e**x)`."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class Softsign(_CalledLikeAcos, _activations.Softsign):
+class Softsign(_CalledLikeAcos, _elementwise_activations.Softsign):
     """`x/(1 + |x|)`."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class SpaceToDepth(_CalledLikeAcos, _reshaping.SpaceToDepth):
+class SpaceToDepth(_CalledLikeAcos, _tensors_reshaping.SpaceToDepth):
     """Moves square blocks of pixels into channels."""
 
     def __init__(self, *, blocksize: SupportsIndex, mode: str = ...) -> None: ...
 
-class Split(_CalledLikeSplit, _slicing.Split):
+class Split(_CalledLikeSplit, _tensors_slicing.Split):
     """Cuts an axis into the given sizes, or into `num_outputs` parts of which the last may be smaller."""
 
     def __init__(
         self, *, axis: SupportsIndex = ..., num_outputs: SupportsIndex | None = ..., even: bool | int = ...
     ) -> None: ...
 
-class SplitToSequence(_CalledLikeSplitToSequence, _sequences.SplitToSequence):
+class SplitToSequence(_CalledLikeSplitToSequence, _control_flow_sequences.SplitToSequence):
     """Cuts an axis into parts of the given sizes, of one size, or of size 1."""
 
     def __init__(self, *, axis: SupportsIndex = ..., keepdims: bool | int = ...) -> None: ...
 
-class Sqrt(_CalledLikeAbs, _unary.Sqrt):
+class Sqrt(_CalledLikeAbs, _elementwise_unary.Sqrt):
     """Square root."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class Squeeze(_CalledLikeReduceL1, _reshaping.Squeeze):
+class Squeeze(_CalledLikeReduceL1, _tensors_reshaping.Squeeze):
     """Drops the given axes, which must have size 1; with none given, every axis of size 1."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class STFT(_CalledLikeSTFT, _fourier.STFT):
+class STFT(_CalledLikeSTFT, _numerical_fourier.STFT):
     """The transform of each frame of `[batch, samples, 1 or 2]`. As in ONNX Runtime, a real signal may have rank 2."""
 
     def __init__(self, *, onesided: bool | int = ...) -> None: ...
 
-class StringConcat(_CalledLikeBitShift, _text.StringConcat):
+class StringConcat(_CalledLikeBitShift, _strings.StringConcat):
     """Joins strings pairwise, with broadcasting."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class StringNormalizer(_CalledLikeAbs, _text.StringNormalizer):
+class StringNormalizer(_CalledLikeAbs, _strings.StringNormalizer):
     """Drops stop words, and changes the letter case."""
 
     def __init__(
@@ -3045,53 +3008,53 @@ class StringNormalizer(_CalledLikeAbs, _text.StringNormalizer):
         stopwords: Iterable[str] | None = ...,
     ) -> None: ...
 
-class StringSplit(_CalledLikeStringSplit, _text.StringSplit):
+class StringSplit(_CalledLikeStringSplit, _strings.StringSplit):
     """The parts of each string, and how many there are."""
 
     def __init__(self, *, delimiter: str | None = ..., maxsplit: SupportsIndex | None = ...) -> None: ...
 
-class Sub(_CalledLikeAdd, _arithmetic.Sub):
+class Sub(_CalledLikeAdd, _elementwise_arithmetic.Sub):
     """`a - b`."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class Sum(_CalledLikeConcat, _arithmetic.Sum):
+class Sum(_CalledLikeConcat, _elementwise_arithmetic.Sum):
     """The sum of any number of tensors."""
 
     def __init__(self, *, broadcasts: bool | int = ...) -> None: ...
 
-class SwiGLU(_CalledLikeAdd, _standard.SwiGLU):
+class SwiGLU(_CalledLikeAdd, _onnx_defined.SwiGLU):
     """`swish(a) * b`."""
 
     def __init__(self, *, alpha: SupportsFloat = ...) -> None: ...
 
-class Swish(_CalledLikeAbs, _standard.Swish):
+class Swish(_CalledLikeAbs, _onnx_defined.Swish):
     """`x * sigmoid(alpha*x)`."""
 
     def __init__(self, *, alpha: SupportsFloat = ...) -> None: ...
 
-class Tan(_CalledLikeAcos, _unary.Tan):
+class Tan(_CalledLikeAcos, _elementwise_unary.Tan):
     """Tangent."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class Tanh(_CalledLikeAcos, _unary.Tanh):
+class Tanh(_CalledLikeAcos, _elementwise_unary.Tanh):
     """Hyperbolic tangent."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class TensorScatter(_CalledLikeTensorScatter, _indexing.TensorScatter):
+class TensorScatter(_CalledLikeTensorScatter, _tensors_indexing.TensorScatter):
     """Writes `update` into a cache along `axis`, from each batch entry's own position."""
 
     def __init__(self, *, axis: SupportsIndex = ..., mode: str = ...) -> None: ...
 
-class TfIdfVectorizer(_CalledLikeAbs, _text.TfIdfVectorizer):
+class TfIdfVectorizer(_CalledLikeAbs, _strings.TfIdfVectorizer):
     """Counts or weighs the n-grams in each row."""
 
     def __init__(
@@ -3108,39 +3071,39 @@ class TfIdfVectorizer(_CalledLikeAbs, _text.TfIdfVectorizer):
         weights: Iterable[SupportsFloat] | None = ...,
     ) -> None: ...
 
-class ThresholdedRelu(_CalledLikeAbs, _activations.ThresholdedRelu):
+class ThresholdedRelu(_CalledLikeAbs, _elementwise_activations.ThresholdedRelu):
     """`x` above `alpha`, 0 elsewhere."""
 
     def __init__(self, *, alpha: SupportsFloat = ...) -> None: ...
 
-class Tile(_CalledLikeTile, _reshaping.Tile):
+class Tile(_CalledLikeTile, _tensors_reshaping.Tile):
     """Repeats the tensor along each axis."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class TopK(_CalledLikeTopK, _selection.TopK):
+class TopK(_CalledLikeTopK, _tensors_selection.TopK):
     """The `k` greatest or least elements along an axis, and their positions. Ties go to the first."""
 
     def __init__(self, *, axis: SupportsIndex = ..., largest: bool | int = ..., sorted: bool | int = ...) -> None: ...
 
-class Transpose(_CalledLikeArgMax, _reshaping.Transpose):
+class Transpose(_CalledLikeArgMax, _tensors_reshaping.Transpose):
     """Permutes the axes; by default, reverses them."""
 
     def __init__(self, *, perm: Iterable[SupportsIndex] | None = ...) -> None: ...
 
-class Trilu(_CalledLikeTrilu, _slicing.Trilu):
+class Trilu(_CalledLikeTrilu, _tensors_slicing.Trilu):
     """The upper or lower triangle of each matrix, from diagonal `k` on."""
 
     def __init__(self, *, upper: bool | int = ...) -> None: ...
 
-class Unique(_CalledLikeMaxPool, _selection.Unique):
+class Unique(_CalledLikeMaxPool, _tensors_selection.Unique):
     """Distinct elements or slices, where each first occurs, the inverse map, and the counts."""
 
     def __init__(self, *, axis: SupportsIndex | None = ..., sorted: bool | int = ...) -> None: ...
 
-class Unpack(_CalledLikeUnpack, _standard.Unpack):
+class Unpack(_CalledLikeUnpack, _onnx_defined.Unpack):
     """Unpacks `count` small codes from words along an axis."""
 
     def __init__(
@@ -3152,26 +3115,26 @@ class Unpack(_CalledLikeUnpack, _standard.Unpack):
         radix: SupportsIndex | None = ...,
     ) -> None: ...
 
-class Unsqueeze(_CalledLikeUnsqueeze, _reshaping.Unsqueeze):
+class Unsqueeze(_CalledLikeUnsqueeze, _tensors_reshaping.Unsqueeze):
     """Adds axes of size 1 at the given places in the output."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class Upsample(_CalledLikeUpsample, _resize.Upsample):
+class Upsample(_CalledLikeUpsample, _neural_resize.Upsample):
     """ONNX's old Resize, which takes each output from the input before it. A model's Upsample is read as a Resize."""
 
     def __init__(self, *, mode: str = ...) -> None: ...
 
-class Where(_CalledLikeWhere, _logic.Where):
+class Where(_CalledLikeWhere, _elementwise_logic.Where):
     """`a` where the condition holds, `b` elsewhere."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class Xor(_CalledLikeAdd, _logic.Xor):
+class Xor(_CalledLikeAdd, _elementwise_logic.Xor):
     """Logical exclusive or."""
 
     def __init__(

@@ -1,7 +1,7 @@
 """The poolings of nGraph's opset 1."""
 
-from .pooling import PadType, RoundingType
-from .pooling._ngraph import AvgPoolV1, MaxPoolV1
+from opgraph.ops.pooling import PadType, RoundingType
+from opgraph.ops.pooling.ngraph import AvgPoolV1, MaxPoolV1
 
 __all__ = ["AvgPool", "MaxPool", "PadType", "RoundingType"]
 

@@ -1,7 +1,7 @@
 """The poolings of nGraph's opset 14."""
 
-from .pooling import PadType, RoundingType
-from .pooling._ngraph import AvgPoolV14, MaxPoolV14
+from opgraph.ops.pooling import PadType, RoundingType
+from opgraph.ops.pooling.ngraph import AvgPoolV14, MaxPoolV14
 
 __all__ = ["AvgPool", "MaxPool", "PadType", "RoundingType"]
 

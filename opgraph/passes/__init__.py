@@ -1,20 +1,15 @@
 """Passes, the pass manager and the pattern rewriter."""
 
-from . import lowering as lowering
-from ._basic import InferShapes, MakePadsExplicit, RemoveDeadNodes
-from ._duplicates import MergeDuplicates
-from ._folding import FoldConstants
-from ._inlining import InlineFunctions, TakeKnownBranches
-from ._manager import Pass, PassManager, PassReport, PassRun
-from ._patterns import AnyOf, Const, Maybe, Pattern
-from ._pinning import nodes_hiding_sizes as nodes_hiding_sizes, nodes_with_misread_sizes as nodes_with_misread_sizes
-from ._pipelines import fold_constants, infer_shapes, simplify, simplify_passes
-from ._randomness import is_deterministic as is_deterministic, is_random as is_random
-from ._rewriter import Rewriter
-from ._rules import Match, Rule, rule
-from ._sampling import differ as differ, random_datum as random_datum
-from ._shape_arithmetic import RebuildShapes
-from ._support import uniform as uniform
+from opgraph.passes.basic import InferShapes, MakePadsExplicit, RemoveDeadNodes
+from opgraph.passes.constant_folding import FoldConstants
+from opgraph.passes.cse import MergeDuplicates
+from opgraph.passes.inliner import InlineFunctions, TakeKnownBranches
+from opgraph.passes.manager import Pass, PassManager, PassReport, PassRun
+from opgraph.passes.pipelines import fold_constants, infer_shapes, simplify, simplify_passes
+from opgraph.passes.rewrite.patterns import AnyOf, Const, Maybe, Pattern
+from opgraph.passes.rewrite.rewriter import Rewriter
+from opgraph.passes.rewrite.rules import Match, Rule, rule
+from opgraph.passes.shape_arithmetic import RebuildShapes
 
 __all__ = [
     "AnyOf",

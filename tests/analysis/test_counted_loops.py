@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import opgraph as og
-from tests.claims.support import after
+from tests.analysis.support import after
 from tests.support import assert_same, parse, run_ort
 
 

@@ -7,6 +7,7 @@ import onnx
 import pytest
 
 import opgraph as og
+from opgraph.passes.randomness import is_random
 from tests.support import assert_same, parse, run_ort
 
 # At equal sizes the Reshape does nothing, so `simplify` removes it.
@@ -64,7 +65,7 @@ def test_the_check_of_a_batch_catches_an_axis_that_is_no_batch(run, monkeypatch)
     text = "(float[T,2] x) => (float[T,2] y) <int64 axis={0}> { y = %s }"
     onnx.save(parse(text % "CumSum(x, axis)"), "a.onnx")
     each_step_alone = og.load(parse(text % "Identity(x)"))
-    monkeypatch.setattr("opgraph.cli._adapting.make_batched", lambda *_, **__: each_step_alone)
+    monkeypatch.setattr("opgraph.cli.commands.adapt.make_batched", lambda *_, **__: each_step_alone)
     assert "no batch axis" in run("batch a.onnx b.onnx --check", status=1)
     assert not Path("b.onnx").exists()
 
@@ -85,14 +86,14 @@ RANDOM = "(float[1,8] x) => (y) <float ratio={0.5}, bool training={1}> { %s }"
 def test_random_ops_are_no_difference_in_a_batch(run, body):
     onnx.save(parse(RANDOM % body), "a.onnx")
     assert "held fixed" in run("batch a.onnx b.onnx --check")
-    assert any(map(og.passes.is_random, og.load("b.onnx").nodes))
+    assert any(map(is_random, og.load("b.onnx").nodes))
 
 
 def test_a_faulty_batch_is_caught_beside_a_random_op(run, monkeypatch):
     text = RANDOM % "d = Dropout(x, ratio, training)  y = Softmax<axis=@>(d)"
     onnx.save(parse(text.replace("@", "1")), "a.onnx")
     across_samples = og.load(parse(text.replace("@", "0").replace("[1,8]", "[N,8]")))
-    monkeypatch.setattr("opgraph.cli._adapting.make_batched", lambda *_, **__: across_samples)
+    monkeypatch.setattr("opgraph.cli.commands.adapt.make_batched", lambda *_, **__: across_samples)
     assert "differs" in run("batch a.onnx b.onnx --check", status=1)
 
 

@@ -9,9 +9,9 @@ import pytest
 import sympy
 
 from opgraph.dims import at_least, dim, divisible, equal, interval, maximum, minimum, prove, symbol
-from opgraph.dims._conditions import indicator
-from opgraph.dims._facts import NO_FACTS, Facts
-from opgraph.dims._solver import solve
+from opgraph.dims.conditions import indicator
+from opgraph.dims.facts import NO_FACTS, Facts
+from opgraph.dims.solver import solve
 
 H, W = symbol("H"), symbol("W")
 GRID = [{"H": h, "W": w} for h, w in itertools.product([0, 1, 2, 3, 4, 5, 7, 8, 12, 16, 33], repeat=2)]

@@ -5,22 +5,10 @@ import random
 
 import pytest
 
-from opgraph.dims import (
-    NO_FACTS,
-    at_least,
-    broadcast,
-    choose,
-    dim,
-    divisible,
-    equal,
-    maximum,
-    minimum,
-    parse_formula,
-    simplest_condition,
-    simplest_dim,
-    solved,
-    symbol,
-)
+from opgraph.dims import at_least, broadcast, dim, divisible, equal, maximum, minimum, symbol
+from opgraph.dims.facts import NO_FACTS
+from opgraph.dims.parser import parse_formula
+from opgraph.dims.simplify import choose, simplest_condition, simplest_dim, solved
 from tests.dims.test_algebra import formula
 
 H, W = symbol("H"), symbol("W")

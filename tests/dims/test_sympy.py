@@ -7,8 +7,9 @@ import random
 import pytest
 import sympy
 
-from opgraph.dims import at_least, dim, divisible, equal, from_terms, minimum, prove, symbol
-from opgraph.dims._algebra import factored
+from opgraph.dims import at_least, dim, divisible, equal, minimum, prove, symbol
+from opgraph.dims.algebra import factored
+from opgraph.dims.expr import from_terms
 
 H, W, N, M = map(symbol, "HWNM")
 h, w, k = sympy.symbols("H W k")

@@ -6,8 +6,8 @@ from collections import defaultdict
 import numpy as np
 from onnx import AttributeProto, TensorProto, helper
 
-from opgraph.formats.onnx._contrib import ENTRIES
-from opgraph.formats.onnx._versions import OPS
+from opgraph.formats.onnx.contrib.registry import ENTRIES
+from opgraph.formats.onnx.op_names import OPS
 from tests.fuzzing.runtime_samples import SAMPLES, Sample
 from tests.support import arrays, node_cases
 

@@ -6,7 +6,7 @@ import pytest
 
 import opgraph as og
 from opgraph import ops
-from tests.claims.support import assert_sound, feed_for, runs
+from tests.analysis.support import assert_sound, feed_for, runs
 from tests.support import parse, runtime_shapes, score
 
 

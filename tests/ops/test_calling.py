@@ -9,7 +9,7 @@ import pytest
 
 import opgraph as og
 from opgraph import errors, ops
-from opgraph.formats.onnx._tensors import CODES
+from opgraph.formats.onnx.tensors import CODES
 from tests.support import arrays, assert_same, node_cases, parse, run_ort
 
 SCHEMAS = {schema.name: schema for schema in onnx.defs.get_all_schemas() if not schema.domain}

@@ -7,6 +7,7 @@ import pytest
 import opgraph as og
 from opgraph import errors, ops
 from opgraph.dims import at_least
+from opgraph.passes.randomness import is_random
 from tests.support import assert_same, op_names, parse, run_openvino, run_ort
 
 X = og.parameter("x", "float32", ["N", 4])
@@ -200,4 +201,4 @@ def test_an_op_that_decomposes_into_itself_is_left_alone():
     graph = og.Graph([X], [Twice()(X)])
     og.simplify(graph)
     assert op_names(graph) == ["Twice"]
-    assert og.passes.is_random(graph.outputs[0].node)
+    assert is_random(graph.outputs[0].node)

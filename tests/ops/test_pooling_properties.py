@@ -10,7 +10,7 @@ import pytest
 
 import opgraph as og
 from opgraph import nn, ops
-from opgraph.ops.pooling import _fast
+from opgraph.ops.pooling import numba_dispatch
 from tests.support import assert_same, parse, run_ort
 
 
@@ -158,16 +158,16 @@ def test_integer_maxima_save_to_onnx(dtype):
 def test_the_choice_of_numba_does_not_depend_on_earlier_calls(monkeypatch):
     monkeypatch.delenv("OPGRAPH_FAST")
     small, large = np.zeros((1, 64, 112, 112), "f"), np.zeros((8, 64, 112, 112), "f")
-    assert [_fast.suits(x, []) for x in [small, large] * 10] == [False, True] * 10
+    assert [numba_dispatch.suits(x, []) for x in [small, large] * 10] == [False, True] * 10
 
 
 def test_a_terminal_is_told_of_a_compilation(monkeypatch, capsys):
-    from opgraph.ops.pooling import _compiled
+    from opgraph.ops.pooling import numba_kernels
 
-    monkeypatch.setattr(_compiled, "_KERNELS", {(double := lambda x: 2 * x)})
+    monkeypatch.setattr(numba_kernels, "_KERNELS", {(double := lambda x: 2 * x)})
     for at_terminal in False, True:
         monkeypatch.setattr("sys.stderr.isatty", lambda answer=at_terminal: answer)
-        assert _compiled.numba.njit(double)(2) == 4
+        assert numba_kernels.numba.njit(double)(2) == 4
         assert ("compiling" in capsys.readouterr().err) is at_terminal
 
 

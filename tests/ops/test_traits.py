@@ -6,8 +6,8 @@ import pytest
 
 import opgraph as og
 from opgraph import errors, ops
-from opgraph.formats.onnx._tensors import CODES
-from opgraph.formats.onnx._versions import OPS
+from opgraph.formats.onnx.op_names import OPS
+from opgraph.formats.onnx.tensors import CODES
 from opgraph.graph import Target
 from opgraph.passes import Pattern, Rewriter, rule
 from tests.support import arrays, assert_same, node_cases, op_names, parse, run_openvino, run_ort

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import opgraph as og
-from tests.claims.support import after, assert_sound
+from tests.analysis.support import after, assert_sound
 from tests.support import assert_same, op_names, parse, run_ort
 
 END = 2**63 - 1

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import opgraph as og
-from opgraph.passes import is_random
+from opgraph.passes.randomness import is_random
 from tests.support import assert_same, parse, run_ort, session
 
 FUNCTION = """<domain: "local", opset_import: ["": 18]> f (a, mode) => (b) {

@@ -6,15 +6,16 @@ import numpy as np
 import pytest
 
 import opgraph as og
-from tests import adapting, zoo
+from tests.models import zoo
 from tests.support import LIGHT, SHARED, corpus, light_model, needs_shared, shared_tool
+from tests.transforms import support
 
 
 @pytest.mark.parametrize("name", sorted(path.name.partition(".")[0] for path in SHARED.glob("zoo/*_static.onnx.gz")))
 def test_a_batch_for_the_zoo(name):
     model, entry = zoo.load(name)
     samples = [shared_tool("oracle").feeds(entry, seed)[0] for seed in range(3)]
-    print(f"\n{name}: {adapting.check_node_count(model, adapting.check_batch(model, samples))} nodes")
+    print(f"\n{name}: {support.check_node_count(model, support.check_batch(model, samples))} nodes")
 
 
 @pytest.mark.parametrize("name", sorted(path.stem.removeprefix("light_") for path in LIGHT.glob("*.onnx")))
@@ -24,7 +25,7 @@ def test_a_batch_for_the_light_networks(name):
         np.random.default_rng(0).standard_normal((3, 1, 3, 224, 224), "f"),
     )
     samples = [{og.load(model).required_inputs[0].name: image} for image in images]
-    adapting.check_node_count(model, adapting.check_batch(model, samples))
+    support.check_node_count(model, support.check_batch(model, samples))
 
 
 @needs_shared
@@ -36,4 +37,4 @@ def test_any_size(name, period):
     _, channels, *spatial = og.load(model).inputs[0].shape
     sweeps = (itertools.islice(itertools.cycle(range(1, 2 * period + 4)), 7 * at, None) for at in range(len(spatial)))
     shapes = [(1, int(channels), *sizes) for sizes in itertools.islice(zip(*sweeps), 2 * period + 3)]
-    adapting.check_padding(model, shapes, period)
+    support.check_padding(model, shapes, period)

@@ -5,8 +5,9 @@ import onnx
 import pytest
 from huggingface_hub import hf_hub_download
 
-from tests import conversion, zoo
-from tests.formats import test_openvino_layers as layers
+from tests.conversion import support
+from tests.formats.openvino import test_layers as layers
+from tests.models import zoo
 from tests.real_models import wheels
 from tests.support import MODELS, SHARED, corpus, feeds, needs_shared, op_counts, shared_tool
 
@@ -27,16 +28,16 @@ DOWNLOADS = {
 
 
 @needs_shared
-@pytest.mark.parametrize("opset", conversion.OPSETS)
+@pytest.mark.parametrize("opset", support.OPSETS)
 @pytest.mark.parametrize("name", MODELS)
 def test_the_corpus_at_each_opset(name, opset):
     model, truth = corpus(name)
-    conversion.check_opset(model, feeds(truth), opset)
+    support.check_opset(model, feeds(truth), opset)
 
 
 @pytest.mark.parametrize("opset", [13, 17, 21])
 def test_the_node_tests(opset):
-    outcomes = conversion.move_node_tests(opset)
+    outcomes = support.move_node_tests(opset)
     print(f"\nopset {opset}: {dict(outcomes)}")
     assert outcomes["same"] >= 0.85 * outcomes.total()
 
@@ -58,10 +59,10 @@ def _load(name):
     return model, shared_tool("oracle").feeds(entry)
 
 
-@pytest.mark.parametrize("check", [conversion.check_to_ir, conversion.check_from_ir])
+@pytest.mark.parametrize("check", [support.check_to_ir, support.check_from_ir])
 @pytest.mark.parametrize("name", [*ZOO, *wheels.FILES, *DOWNLOADS])
 def test_through_ir(name, check, tmp_path):
-    if check is conversion.check_from_ir and name in NOT_FROM_IR:
+    if check is support.check_from_ir and name in NOT_FROM_IR:
         pytest.skip(NOT_FROM_IR[name])
     model, given = _load(name)
     # One rounding that falls the other way moves all that follows, and OpenVINO's 8-bit kernels round otherwise.

@@ -3,8 +3,9 @@
 import pytest
 
 import opgraph as og
-from tests import fields, zoo
+from tests.models import zoo
 from tests.support import corpus, needs_shared
+from tests.transforms import field_support
 
 UNET = {"H": 496, "W": 336}, {"H": 300, "W": 200}
 ODD_UNET = {"H": 301, "W": 203}, {"H": 130, "W": 110}
@@ -29,8 +30,8 @@ def _load(name, sizes):
 def test_regions_and_tiles(name):
     sizes, tile = TILED[name]
     model, sizes = _load(name, sizes)
-    fields.check_region(model, sizes, {2: range(40, 41), 3: range(70, 73)})
-    print(f"\n{name}: {fields.check_tiles(model, sizes, tile)}")
+    field_support.check_region(model, sizes, {2: range(40, 41), 3: range(70, 73)})
+    print(f"\n{name}: {field_support.check_tiles(model, sizes, tile)}")
 
 
 @needs_shared
@@ -42,6 +43,6 @@ def test_refusals(name, why):
 
 
 def test_random_networks():
-    tiled = sum(map(fields.check_random_network, range(1000)))
+    tiled = sum(map(field_support.check_random_network, range(1000)))
     print(f"\n{tiled} of 1000 were run in tiles")
     assert tiled > 900

@@ -3,9 +3,9 @@
 import pytest
 
 import opgraph as og
+from tests.models.zoo import check_fusions
 from tests.real_models import wheels
 from tests.support import assert_same, run_ort, runtime_shapes, score
-from tests.zoo import check_fusions
 
 
 @pytest.mark.parametrize("name", wheels.FILES)

@@ -3,7 +3,7 @@
 import pytest
 
 from opgraph.cli import main
-from tests import test_classic_networks as classic, zoo
+from tests.models import test_classic_networks as classic, zoo
 from tests.support import SHARED, needs_shared
 
 pytestmark = needs_shared

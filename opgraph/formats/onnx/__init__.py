@@ -2,13 +2,9 @@
 
 import sys
 
-from ._backend import Backend as _Backend
-from ._dialect import has_op as has_op
-from ._preparation import at_opset as at_opset
-from ._reader import read_node
-from ._specs import OpSpec, op_spec
-from ._standard import definition_of as definition_of, input_names as input_names
-from ._tensors import dtype_of as dtype_of
+from opgraph.formats.onnx.backend_api import Backend as _Backend
+from opgraph.formats.onnx.importer import read_node
+from opgraph.formats.onnx.schemas import OpSpec, op_spec
 
 __all__ = ["OpSpec", "backend", "op_spec", "read_node"]
 

@@ -1,9 +1,15 @@
 """Pooling ops, and the window that they share with convolutions."""
 
-from ...graph import PadType, RoundingType, Window
-from ._adaptive import AdaptiveAvgPool, AdaptiveMaxPool, GlobalAveragePool, GlobalLpPool, GlobalMaxPool
-from ._ops import AvgPool, LpPool, MaxPool
-from ._unpool import MaxUnpool
+from opgraph.graph.window import PadType, RoundingType, Window
+from opgraph.ops.pooling.adaptive import (
+    AdaptiveAvgPool,
+    AdaptiveMaxPool,
+    GlobalAveragePool,
+    GlobalLpPool,
+    GlobalMaxPool,
+)
+from opgraph.ops.pooling.sliding import AvgPool, LpPool, MaxPool
+from opgraph.ops.pooling.unpool import MaxUnpool
 
 __all__ = [
     "AdaptiveAvgPool",

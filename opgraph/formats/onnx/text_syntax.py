@@ -1,0 +1,77 @@
+"""Guards for ONNX's text syntax (`.onnxtxt`), whose printer and parser cover only a part of the format."""
+
+import numpy as np
+import onnx
+from onnx import GraphProto, ModelProto, TensorProto
+
+from opgraph.errors import FormatError, LimitError
+from opgraph.formats.onnx.external_data import stored_tensors
+from opgraph.formats.onnx.tensors import TensorReader, dtype_of
+
+_MAX_NESTING = 200
+_ADVICE = "write .onnx, .textproto or .json instead"
+
+
+def check_nesting(text: str) -> None:
+    """Refuse a text that is nested too deeply. The parser recurses in C++, where that would end the process."""
+    codes = np.frombuffer(text.encode(), np.uint8)
+    steps = np.isin(codes, list(b"({")).astype(np.int32) - np.isin(codes, list(b")}"))
+    if np.cumsum(steps).max(initial=0) > _MAX_NESTING:
+        raise LimitError(f"brackets are nested deeper than the limit of {_MAX_NESTING}")
+
+
+def to_text(model: ModelProto) -> str:
+    """Print a model, and refuse it unless parsing the text gives the same tensors back.
+
+    The printer reports nothing when it leaves something out, and what it covers depends on the version of `onnx`.
+    """
+    if model.graph.quantization_annotation:
+        raise FormatError(f"the text syntax cannot hold quantization annotations; {_ADVICE}")
+    if model.training_info:
+        raise FormatError(f"the text syntax cannot hold training information; {_ADVICE}")
+    if _has_denotations(model.graph):
+        raise FormatError(f"the text syntax cannot hold denotations; {_ADVICE}")
+    tensors = [proto for proto, _ in stored_tensors(model)]
+    try:
+        text = onnx.printer.to_text(model)
+        check_nesting(text)
+        parsed = [proto for proto, _ in stored_tensors(onnx.parser.parse_model(text))]
+    except (onnx.parser.ParseError, ValueError, IndexError, RuntimeError):
+        lost = next((f"{_describe(proto)}" for proto in tensors if not _survives_alone(proto)), "this model")
+        raise FormatError(f"the text syntax cannot hold {lost}; {_ADVICE}") from None
+    if len(parsed) != len(tensors):
+        raise FormatError(f"the text syntax cannot hold sparse tensors; {_ADVICE}")
+    for before, after in zip(tensors, parsed):
+        if not _is_same(before, after):
+            raise FormatError(f"the text syntax cannot hold {_describe(before)}; {_ADVICE}")
+    return text
+
+
+def _has_denotations(graph: GraphProto) -> bool:
+    types = [info.type for info in (*graph.input, *graph.output, *graph.value_info)]
+    return any(kind.denotation or any(dim.denotation for dim in kind.tensor_type.shape.dim) for kind in types)
+
+
+def _describe(proto: TensorProto) -> str:
+    return f"the {dtype_of(proto.data_type)} tensor {proto.name!r}"
+
+
+def _survives_alone(proto: TensorProto) -> bool:
+    """Whether a graph that holds only this tensor can be printed and parsed."""
+    try:
+        onnx.parser.parse_graph(onnx.printer.to_text(GraphProto(name="graph", initializer=[proto])))
+    except (onnx.parser.ParseError, ValueError, IndexError, RuntimeError):
+        return False
+    return True
+
+
+def _is_same(before: TensorProto, after: TensorProto) -> bool:
+    if before.data_location == TensorProto.EXTERNAL:
+        return before.external_data == after.external_data
+    if before.data_type == TensorProto.STRING:
+        return before.string_data == after.string_data
+    first, second = (TensorReader(None).read(proto) for proto in (before, after))
+    if first == second:
+        return True
+    # The text has one spelling for NaN, whatever its bits are.
+    return first.dtype.is_float and np.array_equal(first.read(), second.read(), equal_nan=True)

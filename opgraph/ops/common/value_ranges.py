@@ -1,0 +1,43 @@
+"""The least and greatest element of index tensors, from which Gather learns a table's limit."""
+
+from collections.abc import Iterable, Sequence
+
+from opgraph.dims import Dim, at_least, equal
+from opgraph.dims.atoms import Origin
+from opgraph.dims.expr import wrap
+from opgraph.graph import Context
+from opgraph.types import TensorType
+from opgraph.types.value_types import Span, spans_of
+
+Bounds = Sequence[Span | None]  # for each input, limits of its elements that need not be reached
+
+
+def span_of(x: TensorType) -> Span | None:
+    spans = spans_of(x)
+    if spans is None or len(spans) != 1:
+        return None
+    return None if any(s.origin is Origin.VALUE for end in spans[0] for s in end.variables) else spans[0]
+
+
+def with_span(result: TensorType, span: Span | None) -> TensorType:
+    return result if span is None else result.with_elements(spans=(span,))
+
+
+def filled(result: TensorType, number: float) -> TensorType:
+    """The type of a tensor that has this number throughout."""
+    if number in (0, 1) or (result.dtype.is_integer and isinstance(number, int)):
+        end = wrap(int(number))
+        return with_span(result, Span(end, end))
+    return result
+
+
+def rearranged(x: TensorType, dims: Iterable[Dim | int]) -> TensorType:
+    """The type of a tensor that has each of the elements of `x`, and no others."""
+    return with_span(x.like(dims), span_of(x) if x.spans else None)
+
+
+def require_within(ctx: Context, indices: TensorType, size: Dim, column: int | None = None) -> None:
+    """Require indices to fit an axis, counting from either end."""
+    if not ctx.decide(at_least(size, 1)):
+        ctx.require(at_least(size, 1) | equal(indices.size, 0), "an empty axis cannot be indexed")
+    ctx.require_range(indices, -size, size - 1, f"indices into an axis of size {size}", column=column)

@@ -1,0 +1,254 @@
+"""Activation functions."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from opgraph.dims import Dim
+from opgraph.graph import Context, Link, Op, Value, constant
+from opgraph.graph.axes import broadcast_links, in_place, in_place_but
+from opgraph.ops.common.arrays import erf, like, sigmoid, softmax, wide
+from opgraph.ops.common.checks import check_choice
+from opgraph.ops.elementwise.arithmetic import Clip, Max
+from opgraph.ops.elementwise.base import Unary
+from opgraph.ops.elementwise.logic import Where
+from opgraph.ops.elementwise.unary import Erf, Tanh
+from opgraph.ops.numerical.reductions import ReduceProd
+from opgraph.ops.tensors.reshaping import Flatten, Reshape
+from opgraph.ops.tensors.shapes import Shape
+from opgraph.ops.tensors.slicing import Concat
+from opgraph.types import Array, Tensor, TensorType
+from opgraph.types.element_type import FLOATS, NUMBERS
+
+
+class Relu(Unary):
+    """`max(x, 0)`."""
+
+    element_types = NUMBERS
+
+    def _apply(self, x: Array) -> Array:
+        return np.maximum(x, 0)
+
+    def _on_dims(self, ctx: Context, x: Dim) -> Dim:
+        return ctx.maximum(x, 0)
+
+    def decompose(self, x: Value) -> Value:
+        return Max()(x, 0)
+
+
+class Sigmoid(Unary):
+    """`1/(1 + e**-x)`."""
+
+    _function = sigmoid
+
+
+class LeakyRelu(Unary):
+    """`alpha*x` below zero, `x` above."""
+
+    alpha: float = 0.01
+
+    def _apply(self, x: Array) -> Array:
+        return np.where(x < 0, x * self.alpha, x)
+
+    def decompose(self, x: Value) -> Value:
+        return PRelu()(x, constant([self.alpha], x.dtype))
+
+
+class ThresholdedRelu(Unary):
+    """`x` above `alpha`, 0 elsewhere."""
+
+    alpha: float = 1.0
+
+    def _apply(self, x: Array) -> Array:
+        return np.where(x > self.alpha, x, 0)
+
+    def decompose(self, x: Value) -> Value:
+        return Where()(x > self.alpha, x, 0)
+
+
+class Elu(Unary):
+    """`alpha*(e**x - 1)` below zero, `x` above."""
+
+    alpha: float = 1.0
+
+    def _apply(self, x: Array) -> Array:
+        return np.where(x < 0, self.alpha * np.expm1(x), x)
+
+
+class Selu(Unary):
+    """`gamma` times Elu."""
+
+    alpha: float = 1.67326319217681884765625
+    gamma: float = 1.05070102214813232421875
+
+    def _apply(self, x: Array) -> Array:
+        return self.gamma * np.where(x < 0, self.alpha * np.expm1(x), x)
+
+
+class HardSigmoid(Unary):
+    """`alpha*x + beta`, clipped to [0, 1]."""
+
+    alpha: float = 0.2
+    beta: float = 0.5
+
+    def _apply(self, x: Array) -> Array:
+        return np.clip(self.alpha * x + self.beta, 0, 1)
+
+    def decompose(self, x: Value) -> Value:
+        return Clip()(x * self.alpha + self.beta, constant(0, x.dtype), constant(1, x.dtype))
+
+
+class HardSwish(Unary):
+    """`x` times `x/6 + 1/2` clipped to [0, 1]."""
+
+    def _apply(self, x: Array) -> Array:
+        return x * np.clip(x / 6 + 0.5, 0, 1)
+
+    def decompose(self, x: Value) -> Value:
+        return x * HardSigmoid(alpha=1 / 6)(x)
+
+
+class Softplus(Unary):
+    """`log(1 + e**x)`."""
+
+    def _apply(self, x: Array) -> Array:
+        return np.logaddexp(x, 0)
+
+
+class Softsign(Unary):
+    """`x/(1 + |x|)`."""
+
+    def _apply(self, x: Array) -> Array:
+        return x / (1 + np.abs(x))
+
+
+class Gelu(Unary):
+    """`x` times the normal distribution function, or its `"tanh"` approximation."""
+
+    approximate: str = "none"
+
+    def validate(self) -> None:
+        check_choice(self, "approximate", "none", "tanh")
+
+    def _apply(self, x: Array) -> Array:
+        if self.approximate == "tanh":
+            return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+        return 0.5 * x * (1 + erf(x * math.sqrt(0.5)))
+
+    def decompose(self, x: Value) -> Value:
+        """As PyTorch exports it, which is what runtimes know how to fuse."""
+        if self.approximate == "tanh":
+            return x * (Tanh()((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)) + 1) * 0.5
+        return x * (Erf()(x / math.sqrt(2)) + 1) * 0.5
+
+
+class Shrink(Unary):
+    """0 from `-lambd` to `lambd`; elsewhere `x`, moved toward 0 by `bias`."""
+
+    element_types = NUMBERS
+    bias: float = 0.0
+    lambd: float = 0.5
+
+    def _apply(self, x: Array) -> Array:
+        return np.where(x < -self.lambd, x + self.bias, np.where(x > self.lambd, x - self.bias, 0))
+
+    def can_fold(self, x: Tensor) -> bool:
+        return x.dtype.is_float  # for integers ONNX's function body rounds the attributes, and its text does not
+
+    def decompose(self, x: Value) -> Value | None:
+        if not x.dtype.is_float:
+            return None
+        return Where()(x < -self.lambd, x + self.bias, Where()(x > self.lambd, x - self.bias, 0))
+
+
+class PRelu(Op):
+    """`slope*x` below zero, `x` above."""
+
+    input_dtypes = (0,)
+    element_types = NUMBERS
+    data_inputs = slice(None)
+
+    def infer(self, ctx: Context, x: TensorType, slope: TensorType) -> TensorType:
+        return x.like(ctx.broadcast(x.dims, slope.dims), ctx.same_dtype(x, slope))
+
+    def compute(self, x: Array, slope: Array) -> Array:
+        return np.where(x < 0, x * slope, x)
+
+    def decompose(self, x: Value, slope: Value) -> Value:
+        return Where()(x < 0, x * slope, x)
+
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        return [link._replace(broadcasts=link.input == 1) for link in broadcast_links(inputs, outputs[0].rank)]
+
+
+class AlongAxis(Op):
+    """`flatten` treats all axes from `axis` on as one, as ONNX did before opset 13."""
+
+    element_types = FLOATS
+    axis: int = -1
+    flatten: bool = False
+
+    def infer(self, ctx: Context, x: TensorType) -> TensorType:
+        ctx.axis(self.axis, x.rank)
+        return x.like()
+
+    def _apply(self, x: Array, axis: int) -> Array:
+        raise NotImplementedError
+
+    def compute(self, x: Array) -> Array:
+        if not x.size:
+            return x
+        if self.flatten:
+            return like(self._apply(wide(x).reshape(*x.shape[: self.axis], -1), -1), x).reshape(x.shape)
+        return like(self._apply(wide(x), self.axis), x)
+
+    def decompose(self, x: Value) -> Value | None:
+        """Along the last axis, where flattening makes no difference."""
+        plain = self.evolve(axis=-1, flatten=False)
+        if self.axis == -1 or self.axis + 1 == x.shape.rank:
+            return plain(x) if self.flatten else None
+        if self.flatten:
+            return Reshape(allowzero=True)(plain(Flatten(axis=self.axis)(x)), Shape()(x))
+        if x.shape.rank is None:
+            # Three axes will do for any rank: all those before the chosen one, that one, and all those after it.
+            parts = Shape(end=self.axis), Shape(start=self.axis, end=self.axis + 1), Shape(start=self.axis + 1)
+            grouped = Reshape(allowzero=True)(x, Concat(axis=0)(*(ReduceProd()(part(x)) for part in parts)))
+            return Reshape(allowzero=True)(plain(grouped.transpose(0, 2, 1)).transpose(0, 2, 1), Shape()(x))
+        order = list(range(len(x.shape)))
+        order[self.axis], order[-1] = order[-1], order[self.axis]
+        return plain(x.transpose(order)).transpose(order)
+
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        x = inputs[0]
+        return in_place(0, range(x.rank)[: self.axis]) if self.flatten else in_place_but(x, self.axis)
+
+
+class Softmax(AlongAxis):
+    """Exponentials that sum to 1 along an axis."""
+
+    def _apply(self, x: Array, axis: int) -> Array:
+        return softmax(x, axis)
+
+
+class LogSoftmax(AlongAxis):
+    """The logarithm of Softmax."""
+
+    def can_fold(self, x: Tensor) -> bool:
+        return not np.isposinf(wide(x.read())).any()  # the other elements then become -inf, or NaN in ONNX Runtime
+
+    def _apply(self, x: Array, axis: int) -> Array:
+        shifted = x - x.max(axis, keepdims=True)
+        # Leaving out the maximum's own 1 keeps log-probabilities near zero accurate.
+        others = np.exp(shifted)
+        np.put_along_axis(others, x.argmax(axis, keepdims=True), 0, axis)
+        return shifted - np.log1p(others.sum(axis, keepdims=True))
+
+
+class Hardmax(AlongAxis):
+    """1 at the first maximum along an axis, 0 elsewhere."""
+
+    def _apply(self, x: Array, axis: int) -> Array:
+        result = np.zeros_like(x)
+        np.put_along_axis(result, x.argmax(axis, keepdims=True), 1, axis)
+        return result

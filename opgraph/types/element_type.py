@@ -1,0 +1,117 @@
+"""Element types."""
+
+from __future__ import annotations
+
+import enum
+import importlib
+import re
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+
+from opgraph.errors import UsageError
+
+
+class ElementType(enum.StrEnum):
+    """The type of a tensor's elements. `ElementType(x)` takes a name, nGraph's short name or a numpy dtype."""
+
+    DYNAMIC = "dynamic"
+    BOOL = "bool"
+    STRING = "string"
+    INT2 = "int2"
+    INT4 = "int4"
+    INT8 = "int8"
+    INT16 = "int16"
+    INT32 = "int32"
+    INT64 = "int64"
+    UINT2 = "uint2"
+    UINT4 = "uint4"
+    UINT8 = "uint8"
+    UINT16 = "uint16"
+    UINT32 = "uint32"
+    UINT64 = "uint64"
+    FLOAT16 = "float16"
+    BFLOAT16 = "bfloat16"
+    FLOAT32 = "float32"
+    FLOAT64 = "float64"
+    FLOAT8_E4M3FN = "float8_e4m3fn"
+    FLOAT8_E4M3FNUZ = "float8_e4m3fnuz"
+    FLOAT8_E5M2 = "float8_e5m2"
+    FLOAT8_E5M2FNUZ = "float8_e5m2fnuz"
+    FLOAT8_E8M0FNU = "float8_e8m0fnu"
+    FLOAT6_E2M3FN = "float6_e2m3fn"
+    FLOAT6_E3M2FN = "float6_e3m2fn"
+    FLOAT4_E2M1FN = "float4_e2m1fn"
+    COMPLEX64 = "complex64"
+    COMPLEX128 = "complex128"
+
+    @classmethod
+    def _missing_(cls, value: object) -> ElementType:
+        if isinstance(value, str):
+            if (found := _BY_NAME.get(value.lower())) is not None:
+                return found
+        elif isinstance(value, np.dtype | type):
+            return element_type_of(np.dtype(value))
+        raise UsageError(f"unknown element type {value!r}; expected one such as 'float32' or 'int64'")
+
+    @cached_property
+    def numpy(self) -> np.dtype[np.generic]:
+        """The numpy dtype; `object` for strings."""
+        if self in ("dynamic", "string"):
+            return np.dtype(object)
+        # ml_dtypes takes longer to import than numpy and sympy together, so it waits for a type that needs it.
+        scalar: type = getattr(np if hasattr(np, self) else importlib.import_module("ml_dtypes"), self)
+        return np.dtype(scalar)
+
+    @cached_property
+    def bits(self) -> int:
+        """Width of one element in a file."""
+        width = re.search(r"\d+", self)
+        return int(width[0]) if width else 8 * self.numpy.itemsize
+
+    @cached_property
+    def is_integer(self) -> bool:
+        """Whether this is a signed or unsigned integer type."""
+        return self.startswith(("int", "uint"))
+
+    @cached_property
+    def is_float(self) -> bool:
+        """Whether this is a real floating-point type."""
+        return "float" in self
+
+
+DTypeLike: TypeAlias = ElementType | str | np.dtype[np.generic] | type
+
+FLOATS = frozenset(member for member in ElementType if member.is_float)
+INTEGERS = frozenset(member for member in ElementType if member.is_integer)
+NUMBERS = FLOATS | INTEGERS | {ElementType.COMPLEX64, ElementType.COMPLEX128}
+BOOLS = frozenset([ElementType.BOOL])
+ALL_TYPES = frozenset(ElementType) - {ElementType.DYNAMIC}
+
+
+def element_type(dtype: DTypeLike) -> ElementType:
+    if type(dtype) is ElementType:
+        return dtype
+    return ElementType(dtype)  # type: ignore[arg-type]  # `_missing_` takes more than text
+
+
+_BY_DTYPE = {member.numpy: member for member in ElementType if member == "string" or hasattr(np, member)}
+SHORT_NAMES = {
+    member: member.replace("uint", "u").replace("int", "i").replace("float", "f").replace("bool", "boolean")
+    for member in ElementType
+} | {
+    ElementType.FLOAT8_E4M3FN: "f8e4m3",
+    ElementType.FLOAT8_E5M2: "f8e5m2",
+    ElementType.FLOAT8_E8M0FNU: "f8e8m0",
+    ElementType.FLOAT4_E2M1FN: "f4e2m1",
+}
+_BY_NAME = {member.value: member for member in ElementType} | {name: member for member, name in SHORT_NAMES.items()}
+
+
+def element_type_of(dtype: np.dtype[np.generic]) -> ElementType:
+    if (found := _BY_DTYPE.get(dtype)) is not None:
+        return found
+    if dtype.kind in "SUT":
+        return ElementType.STRING
+    return ElementType(dtype.name)

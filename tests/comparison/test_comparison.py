@@ -1,0 +1,124 @@
+"""`og.compare`: it must see a real difference, and no other."""
+
+import math
+import sys
+
+import numpy as np
+import pytest
+
+import opgraph as og
+from tests.support import parse
+
+both_runtimes = pytest.mark.parametrize("runtime", ["opgraph", "onnxruntime"])
+
+
+def load(text, **options):
+    return og.load(parse(text, **options))
+
+
+def compared(template, a, b, **options):
+    return og.compare(
+        *(load(template.replace("@", part), domains=', "com.microsoft": 1') for part in (a, b)), **options
+    )
+
+
+def test_sizes_are_typical_and_distinct():
+    template = "(float[N,3,H,W] x) => (y) { y = @(x) }"
+    trials = compared(template, "Relu", "Relu").trials
+    assert all({x.sizes[name] % divisor for x in trials} == set(range(divisor)) for name in "NHW" for divisor in (3, 4))
+    assert all(len(set(x.sizes.values())) == 3 and x.sizes["H"] > 50 for x in trials)
+    assert "not float32[" in str(compared(template, "Identity", "Transpose<perm=[0,1,3,2]>"))
+
+
+@both_runtimes
+@pytest.mark.parametrize(
+    ("flag", "condition", "value"),
+    [("bool f", "Identity(f)", True), ("bool[1] f", "Not(f)", False), ("int64 f", "Equal(f, rate)", 16000)],
+)
+def test_every_branch_of_a_flag_is_tried(flag, condition, value, runtime):
+    template = f"""(float[N] x, {flag}) => (y) <int64 rate={{16000}}> {{ c = {condition}
+        y = If(c) <then_branch = t () => (float[] p) {{ p = @(x) }},
+            else_branch = e () => (float[] q) {{ q = Neg(x) }}> }}"""
+    same = compared(template, "Abs", "Abs", runtime=runtime)
+    assert same and len({trial.flags["f"] for trial in same.trials}) == 2
+    other = compared(template, "Abs", "Relu", runtime=runtime)
+    assert not other and other.trials[-1].flags == {"f": value}
+
+
+@both_runtimes
+def test_random_ops_draw_alike(runtime):
+    template = "(float[N,4] x) => (y) { r = RandomNormalLike@(x)  y = Add(x, r) }"
+    assert compared(template, "", "", runtime=runtime) and not compared(template, "", "<scale=2.0>", runtime=runtime)
+
+
+@both_runtimes
+def test_contrib_ops(runtime):
+    template = "(float[N,4] x) => (y) { y = @(x) }"
+    assert not compared(template, "com.microsoft.Gelu", "com.microsoft.QuickGelu", runtime=runtime)
+    assert compared(template, "com.microsoft.Gelu", "com.microsoft.FastGelu", runtime=runtime, tolerance=1e-2)
+
+
+def test_a_tiny_model_gets_a_large_batch():
+    assert max(trial.sizes["N"] for trial in compared("(float[N,2] x) => (y) { y = @(x) }", "Abs", "Abs").trials) > 100
+
+
+def test_sizes_that_must_be_equal_for_a_hidden_reason():
+    template = "(float[P] x, float[Q] z) => (y) { all = Equal(x, x)  u = Compress(x, all)  y = @(u, z) }"
+    assert compared(template, "Add", "Add") and not compared(template, "Add", "Sub")
+
+
+def test_a_model_that_is_dear_at_any_size_runs_at_its_least(monkeypatch):
+    monkeypatch.setattr("opgraph.comparison.inputs.cases._MAX_BYTES", 1)
+    trials = compared("(float[N,1,H,W] x) => (y) { y = MaxPool<kernel_shape=[8,@]>(x) }", "8", "8").trials
+    assert trials and all(math.prod(trial.sizes.values()) <= 3 * 8 * 8 for trial in trials)
+
+
+def test_indices_range_over_their_table():
+    ids = og.parameter("ids", "int64", ["N", "T"])
+    tables = [np.arange(20, dtype="f") for _ in range(2)]
+    tables[1][19] = 0
+    assert not og.compare(*(og.Graph([ids], [og.ops.Gather()(table, ids)]) for table in tables))
+
+
+@pytest.mark.parametrize(
+    ("other", "message", "has_run"),
+    [
+        ("(float[B,2] x) => (y) { y = Relu(x) }", None, True),
+        ("(float[N,2] z) => (y) { y = Relu(z) }", "input 'x' is called 'z' in the second", True),
+        ("(float[4,2] x) => (y) { y = Relu(x) }", "but float32[4, 2] in the second", True),
+        ("(float[N,2] x) => (y, w) { y = Relu(x) w = Neg(x) }", "output 'w' is only in the second", True),
+        ("(float[N,3] x) => (y) { y = Relu(x) }", "but float32[N, 3] in the second", False),
+    ],
+)
+def test_interfaces(other, message, has_run):
+    found = og.compare(load("(float[N,2] x) => (y) { y = Relu(x) }"), load(other))
+    assert found.same is (message is None) and (message or "") in str(found)
+    assert bool(found.trials) is has_run and all(trial.passed for trial in found.trials)
+
+
+def test_nans_must_lie_in_the_same_places():
+    template = "(float[N] x) => (y) { a = @(x)  y = Sqrt(a) }"
+    assert compared(template, "Neg", "Neg")
+    assert "NaNs" in compared(template, "Identity", "Abs", tolerance=1e9).largest.mismatch
+
+
+def test_a_second_model_that_fails_differs():
+    template = "(float[N] x) => (y) <int64[1] s={@}> { y = Reshape(x, s) }"
+    assert "only the first model runs" in str(compared(template, "-1", "2"))
+
+
+def test_the_graphs_are_left_as_they_were():
+    graph = load("(float[?] x) => (y) { unused = Neg(x)  y = RandomUniformLike(x) }")
+    before = og.to_onnx(graph)
+    assert og.compare(graph, graph) and og.to_onnx(graph) == before
+
+
+def test_what_cannot_be_compared(monkeypatch):
+    graph = load("(float[2] x) => (y) { y = my.Op(x) }", domains=', "my": 1')
+    with pytest.raises(og.errors.EvaluationError, match="unknown op"):
+        og.compare(graph, graph)
+    with pytest.raises(og.errors.UsageError, match="negative"):
+        og.compare(graph, graph, tolerance=float("nan"))
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    with pytest.raises(og.errors.UsageError, match=r"opgraph\[onnxruntime\]"):
+        og.compare(graph, graph, runtime="onnxruntime")

@@ -1,0 +1,102 @@
+"""Models as ONNX Runtime's tools write them, and faults in its ops."""
+
+import random
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnx import helper
+
+import opgraph as og
+from opgraph.formats.onnx.contrib.registry import ENTRIES
+from tests.support import SHARED, corpus, feeds, needs_shared, parse, run_ort, runtime_shapes, score
+
+
+def optimise(source, target, truth, level="EXTENDED"):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, f"ORT_ENABLE_{level}")
+    options.optimized_model_filepath = str(target)
+    onnxruntime.InferenceSession(source, options)
+
+
+def lay_out(source, target, truth):
+    """For this processor, with the NCHWc ops."""
+    optimise(source, target, truth, "ALL")
+
+
+def quantise(source, target, truth):
+    from onnxruntime import quantization
+
+    class Samples(quantization.CalibrationDataReader):
+        remaining = iter(feeds(truth)[:1])
+
+        def get_next(self):
+            return next(self.remaining, None)
+
+    quantization.quantize_static(
+        source, target, Samples(), quantization.QuantFormat.QOperator, activation_type=quantization.QuantType.QUInt8
+    )
+
+
+def quantise_dynamically(source, target, truth):
+    from onnxruntime import quantization
+
+    quantization.quantize_dynamic(source, target, op_types_to_quantize=["MatMul", "LSTM"])
+    optimise(target, target, truth)
+
+
+@needs_shared
+@pytest.mark.parametrize("transform", [optimise, lay_out, quantise, quantise_dynamically])
+@pytest.mark.parametrize("name", ["bert", "resnet", "yolo", "llama_kv", "crnn", "vit", "c3d"])
+def test_optimised_and_quantised_models(name, transform, tmp_path):
+    truth, source = corpus(f"{name}_trace")[1], tmp_path / "source.onnx"
+    source.write_bytes((SHARED / f"models/{name}_trace.onnx").read_bytes())
+    transform(source, tmp_path / "model.onnx", truth)
+    model = onnx.load(tmp_path / "model.onnx")
+    del model.graph.value_info[:]
+    graph = og.load(model)
+    for sizes, feed in list(zip(truth["bindings"], feeds(truth)))[:2]:
+        assert score(graph, runtime_shapes(model, feed), sizes) == ([], [])
+        for ours, theirs in zip(og.evaluate(graph, feed).values(), run_ort(model, feed), strict=True):
+            slack = 1e-3 if transform in (optimise, lay_out) else 0.1
+            np.testing.assert_allclose(ours, theirs, 0, slack * np.abs(theirs).max())
+    if transform is not lay_out:  # which pads the channels
+        assert og.cost(graph).at(sizes)["macs"] == og.cost(og.load(source)).at(sizes)["macs"]
+
+
+@pytest.mark.parametrize(
+    ("node", "error", "message"),
+    [
+        ("FusedMatMul(x)", og.errors.ArityError, "input 1 is required"),
+        ("MatMulNBits<N=2>(x, x, x)", og.errors.MissingAttributeError, "'K' is required"),
+        ('MatMulNBits<K="4", N=2>(x, x, x)', og.errors.InvalidAttributeError, "'K' must be of type int"),
+        ("Attention<num_heads=0>(x, x)", og.errors.InvalidAttributeError, "num_heads must be positive"),
+        ("MatMulNBits<K=4, N=2>(s, x, x)", og.errors.ShapeError, "rank 1 or more"),
+    ],
+)
+def test_each_fault_has_its_own_error(node, error, message):
+    text = f"(float[1, 2, 4] x, float s) => (y) {{ y = com.microsoft.{node} }}"
+    with pytest.raises(error, match=message):
+        og.infer_shapes(og.load(parse(text, domains=', "com.microsoft": 1')))
+
+
+def test_no_rule_trips_over_wrong_inputs_or_attributes():
+    rng = random.Random(0)
+    names = "num_heads kv_num_heads K N axis axes keepdims hidden_size qkv_hidden_sizes kernel_shape pads channels_last"
+    names += " block_size groups opset quant_type channels scales"
+    settings = [1, 1, 2, 2, 0, -1, 1.5, "text", [1], [2, 2], [2, 2, 2], [0.5]]
+    infos = [helper.make_tensor_value_info(f"x{rank}", onnx.TensorProto.FLOAT, [2] * rank) for rank in range(6)]
+    outcomes = set()
+    for domain, op in [*ENTRIES] * 25:
+        inputs = rng.choices(["", *(info.name for info in infos * 2)], k=rng.randrange(11))
+        attributes = {name: rng.choice(settings[: rng.choice([4, 4, 12])]) for name in names.split()}
+        node = helper.make_node(op, inputs, ["y"], domain=domain, **attributes)
+        try:
+            graph = og.load(helper.make_model(helper.make_graph([node], "g", infos, [onnx.ValueInfoProto(name="y")])))
+            og.cost(graph)
+            og.evaluate(graph, {value.name: np.ones(value.shape.evaluate({}), "f") for value in graph.inputs})
+            outcomes.add("inferred")
+        except og.OpgraphError:
+            outcomes.add("refused")
+    assert outcomes == {"inferred", "refused"}

@@ -1,0 +1,160 @@
+"""ONNX Runtime's own ops at the ends of their attributes and types, against what it computes."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper
+
+import opgraph as og
+from tests.formats.onnx.test_contrib_kernels import model_of
+from tests.fuzzing.runtime_samples import SAMPLES, Sample, f, q, scale, u
+from tests.support import op_names, run_ort
+
+HEADS = {"num_heads": 2}
+STEPS = [np.array(0.02, "f"), np.array(100, np.uint8)]
+
+
+def assert_close(found, expected):
+    for ours, theirs in zip(found, expected, strict=True):
+        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+        tolerance = {1: 1, 2: 5e-3}.get(theirs.itemsize, 1e-4)
+        np.testing.assert_allclose(ours.astype(float), theirs.astype(float), 1e-3, tolerance)
+
+
+def in_standard_ops(model):
+    graph = og.load(model)
+    (node,) = (node for node in graph.nodes if node.op.name == model.graph.node[0].op_type)
+    results = node.op.decompose(*node.inputs)
+    return og.Graph(graph.inputs, [results if isinstance(results, og.Value) else results[0]])
+
+
+def attention(mask, **attributes):
+    return Sample("Attention", [f(2, 3, 4), f(4, 12), f(12), np.int32(mask)], HEADS | attributes)
+
+
+def changed(op, at, change):
+    """The op's first sample, with one input changed."""
+    sample = next(sample for sample in SAMPLES if sample.op == op)
+    return sample._replace(inputs=[change(x) if place == at else x for place, x in enumerate(sample.inputs)])
+
+
+def grouped(past, last, outputs=3, **attributes):
+    """A GroupQueryAttention of three new tokens."""
+    tensors = [f(1, 3, 32), f(1, 3, 16), f(1, 3, 16), f(1, 1, past, 16), f(1, 1, past, 16)]
+    lengths = [np.int32([last]), np.array(past + 3, np.int32)]
+    return Sample("GroupQueryAttention", [*tensors, *lengths], HEADS | {"kv_num_heads": 1} | attributes, outputs)
+
+
+CORNERS = {
+    "a causal query with all its keys masked": attention(
+        [[0, 0, 1], [1, 1, 1]], unidirectional=1, mask_filter_value=float(np.finfo("f").min)
+    ),
+    "integer sums that overflow float16": Sample(
+        "QAttention", [u(1, 3, 16), u(16, 12), *(x.astype("e") for x in (f(12), scale() / 8, scale() / 8))], HEADS
+    ),
+    "a skip input of more samples": Sample("SkipLayerNormalization", [f(1, 3, 4), f(2, 3, 4), f(4), f(4)]),
+    "a mean that is not subtracted": Sample("SkipSimplifiedLayerNormalization", [f(2, 3, 4), f(3, 4), f(4)], {}, 3),
+    "experts with equal scores": changed("MoE", 1, np.zeros_like),
+    "quantised experts with equal scores": changed("QMoE", 1, np.zeros_like),
+    "scales in the other order": Sample("MatMulIntegerToFloat", [u(3, 5), u(5, 4), scale(4), scale(), u(), u(), f(4)]),
+    "a mask of one column": attention([[0], [1]]),
+    "a mask that float16 cannot add": Sample(
+        "MultiHeadAttention",
+        [*(f(2, 3, 4).astype("e") for _ in range(3)), None, np.int32([[0, 0, 0], [1, 0, 1]])],
+        HEADS | {"mask_filter_value": -1e5},
+    ),
+    "rotary tables for a whole head": Sample(
+        "RotaryEmbedding", [f(1, 2, 16), np.int64([[3, 1]]), f(8, 4), f(8, 4)], HEADS | {"rotary_embedding_dim": 4}
+    ),
+    "a window past the pads": Sample(
+        "QLinearAveragePool",
+        [*q(1, 2, 4, 4), *STEPS],
+        {"kernel_shape": [3, 3], "strides": [2, 2], "ceil_mode": 1, "count_include_pad": 1},
+    ),
+}
+
+
+@pytest.mark.parametrize("sample", CORNERS.values(), ids=CORNERS)
+def test_kernels(sample):
+    model, feed = model_of(sample)
+    graph = og.load(model)
+    assert_close(og.evaluate(graph, feed).values(), run_ort(model, feed))
+    assert og.valid_sizes(graph).accepts({}) is not False
+
+
+@pytest.mark.parametrize("mask", [[3, 2], [3, 2, 1, 0], [[1], [0]], [[1, 1, 0], [0, 1, 1]]], ids=str)
+def test_a_mask_of_symbolic_size_may_have_any_form(mask):
+    model, feed = model_of(attention(mask))
+    feed["x3"] = onnx.numpy_helper.to_array(model.graph.initializer.pop())
+    model.graph.input.append(helper.make_tensor_value_info("x3", onnx.TensorProto.INT32, [*"BM"][-np.ndim(mask) :]))
+    assert_close(run_ort(in_standard_ops(model), feed), run_ort(model, feed))
+
+
+def test_a_flag_that_is_neither_0_nor_1_has_no_meaning():
+    model, feed = model_of(attention([3, 3], unidirectional=2))
+    graph = og.load(model)
+    assert og.valid_sizes(graph).accepts({}) is None
+    with pytest.raises(og.OpgraphError, match="must be 0 or 1"):
+        og.evaluate(graph, feed)
+
+
+SAME = {"auto_pad": "SAME_UPPER", "kernel_shape": [3]}
+AGAINST_ITS_DOCUMENTS = {
+    "a transposed matrix by a vector": Sample("FusedMatMul", [f(2, 2), f(2)], {"transA": 1}),
+    "a scale after the bias": Sample("DynamicQuantizeMatMul", [f(2, 3, 5), u(1, 5, 4), scale(4), None, f(4)]),
+    "an output scale without a zero point": Sample("QGemm", [*q(3, 5), *q(5, 4), None, scale()]),
+    "packed zero points with g_idx": Sample(
+        "MatMulNBits",
+        [f(2, 32), u(3, 2, 8), scale(3, 2), u(3, 1), np.int32([0, 1] * 16)],
+        {"K": 32, "N": 3, "block_size": 16},
+    ),
+    "SAME padding with dilations": Sample("NhwcMaxPool", [u(1, 4, 3)], SAME | {"strides": [3], "dilations": [2]}),
+    "SAME padding with gaps": Sample("QLinearAveragePool", [*q(1, 2, 6), *STEPS], SAME | {"strides": [6]}),
+    "a past without presents": grouped(2, 4, outputs=1),
+    "a padded prompt past its window": grouped(0, 0, local_window_size=2),
+}
+
+
+@pytest.mark.parametrize("sample", AGAINST_ITS_DOCUMENTS.values(), ids=AGAINST_ITS_DOCUMENTS)
+def test_what_the_runtime_computes_against_its_documents_is_refused(sample):
+    model, feed = model_of(sample)
+    graph = og.load(model)
+    assert all(size.value in (None, real) for size, real in zip(graph.outputs[0].shape, run_ort(model, feed)[0].shape))
+    assert og.valid_sizes(graph).accepts({}) is None
+    with pytest.raises(og.errors.EvaluationError):
+        og.evaluate(graph, feed)
+
+
+@pytest.mark.parametrize(
+    "sample",
+    [
+        Sample("Attention", [f(2, 3, 4), f(4, 12), f(12), None, f(2, 2, 2, 1, 2), f(2, 2, 3, 4)], HEADS, 2),
+        Sample("FusedConv", [f(1, 2, 4), f(2, 2, 1)], {"activation": "LeakyRelu"}),
+        Sample("FusedGemm", [f(3, 4), f(4, 4)]),
+        Sample("SkipLayerNormalization", [f(3, 4), f(3, 4), f(4)], {"epsilon": -1.0}),
+        Sample("QLinearGlobalAveragePool", [*q(1, 2, 3), STEPS[0], None]),
+        Sample("QGemm", [*q(5), *q(5, 4), None, STEPS[0], STEPS[1].view("i1")]),
+        grouped(0, 2, qk_output=1),
+    ],
+    ids=lambda sample: sample.op,
+)
+def test_what_the_runtime_refuses_is_not_accepted(sample):
+    model, feed = model_of(sample)
+    with pytest.raises(Exception, match="ONNXRuntimeError"):
+        run_ort(model, feed)
+    assert og.valid_sizes(og.load(model)).accepts({}) is None
+
+
+def test_a_window_may_overhang_on_request():
+    model, feed = model_of(Sample("NhwcMaxPool", [u(1, 2, 3)], {"kernel_shape": [3], "strides": [2]}))
+    assert_close(og.evaluate(og.load(model, overhang=True), feed).values(), run_ort(model, feed))
+
+
+def test_a_packed_table_stays_packed_in_a_batch():
+    model, feed = model_of(Sample("GatherBlockQuantized", [u(5, 16), np.int64(0), scale(5, 2)], {"block_size": 16}))
+    model.graph.initializer[0].CopyFrom(onnx.numpy_helper.from_array(feed["x0"], "x0"))
+    model.graph.input[0].CopyFrom(helper.make_tensor_value_info("x1", onnx.TensorProto.INT64, [1, 3]))
+    batched, ids = og.make_batched(og.load(model)), np.int64([[0, 4, 2], [1, 1, 3]])
+    assert op_names(batched) == ["GatherBlockQuantized"]
+    expected = np.concatenate([run_ort(model, {"x1": row[None]})[0] for row in ids])
+    assert_close(run_ort(batched, {"x1": ids}), [expected])

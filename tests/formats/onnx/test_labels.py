@@ -1,0 +1,77 @@
+"""A dim's label in a file is a name, unless the user or opgraph itself made it a formula."""
+
+import json
+import sys
+
+import onnx
+import pytest
+
+import opgraph as og
+from opgraph.cli import main
+from tests.analysis.support import after, assert_sound
+from tests.support import SHARED, needs_shared, parse, score
+
+DECODER = """(float[new] x, float[old] cache, float["old + 1"] mask) => (float[?] y, int64[1] added) {
+    all = Concat<axis=0>(cache, x)  y = Mul(all, mask)
+    total = Shape(mask)  before = Shape(cache)  added = Sub(total, before) }"""
+
+
+def test_a_label_is_one_symbol_that_the_conditions_tie():
+    assert_sound(DECODER, {"new": 5, "old": 3, "old + 1": 8}, {"new": 1, "old": 3, "old + 1": 4})
+    sizes = og.valid_sizes(og.load(parse(DECODER)))
+    assert set(sizes.symbols) == {"new", "old", "old + 1"}
+    assert sizes.accepts({"new": 5, "old": 3, "old + 1": 8}) is True
+    assert sizes.accepts({"new": 5, "old": 3, "old + 1": 4}) is False
+
+
+def test_sizes_mentions_only_a_label_that_is_not_borne_out(tmp_path, capsys):
+    onnx.save(parse(DECODER), tmp_path / "m.onnx")
+    assert main(["sizes", str(tmp_path / "m.onnx")]) == 0
+    assert "does not bear out the label 'old + 1'" in capsys.readouterr().out
+    true = (
+        """(float[1, a] x, float[1, "2*a"] z) => (y) { twice = Concat<axis=1>(x, x)  y = Concat<axis=0>(twice, z) }"""
+    )
+    assert og.valid_sizes(og.load(parse(true))).doubtful_labels == ()
+
+
+@pytest.mark.parametrize("producer", ["pytorch", "opgraph"])
+def test_names_and_formulas_stay_what_they_are_in_a_written_file(producer):
+    model = parse(DECODER)
+    model.producer_name = producer
+    graph = og.load(model)
+    assert ("old + 1" in graph.symbols) == (producer != "opgraph")
+    assert set(og.load(og.to_onnx(after(og.simplify, model))).symbols) == set(graph.symbols)
+    graph.reshape({"mask": ["old + new"]})
+    again = og.load(og.to_onnx(graph))
+    assert set(again.symbols) == {"old", "new"} and again.value("mask").shape == ["old + new"]
+
+
+def test_a_name_and_a_formula_may_look_alike():
+    graph = og.load(parse(DECODER))
+    graph.reshape({"x": ["old + 1"]})
+    again = og.load(og.to_onnx(graph))
+    assert [again.value(name).shape.evaluate({"old": 3, "old + 1": 9}) for name in ("x", "mask")] == [(4,), (9,)]
+
+
+@pytest.mark.parametrize("text", ["old + 1", json.dumps({"a": 1}), json.dumps([1])])
+def test_a_spoilt_list_of_formulas_is_refused(text):
+    model = parse(DECODER)
+    model.metadata_props.add(key="opgraph.formulas", value=text)
+    with pytest.raises(og.errors.FormatError, match="JSON list of labels"):
+        og.load(model)
+
+
+@needs_shared
+@pytest.mark.parametrize("name", ["optimum_gpt2", "optimum_llama", "optimum_whisper_merged"])
+def test_optimum_decoders(name, monkeypatch):
+    monkeypatch.syspath_prepend(SHARED / "tools")
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    import oracle
+    import zoo
+
+    model, entry = zoo.load(name), zoo.index()[name]
+    graph, truth = og.load(model), oracle.truth(model, entry)["shapes"]
+    original, simplified = oracle.session(model), oracle.session(og.to_onnx(after(og.simplify, model)))
+    for at, (binding, feed) in enumerate(zip(entry["bindings"], oracle.feeds(entry))):
+        assert score(graph, {tensor: tuple(shapes[at]) for tensor, shapes in truth.items()}, binding)[0] == []
+        assert oracle.same(simplified.run(None, feed), original.run(None, feed))

@@ -1,0 +1,36 @@
+"""Each layer that we read means what it means to OpenVINO: evaluated, as ONNX, and as IR again."""
+
+import onnx
+import openvino
+import pytest
+
+import opgraph as og
+from opgraph.formats.openvino.layers.importers import layers_read
+from tests.formats.openvino.layers import CASES, build
+from tests.support import assert_same, run_openvino, run_ort
+
+
+@pytest.mark.parametrize("name", list(CASES)[::2])
+def test_layer(name, tmp_path):
+    """`make real-models` has them all."""
+    check_layer(name, tmp_path)
+
+
+def check_layer(name, tmp_path):
+    model, feed = build(name)
+    openvino.save_model(model, path := tmp_path / "theirs.xml", compress_to_fp16=False)
+    graph, expected = og.load(path), run_openvino(path, feed)
+    for value, array in zip(graph.outputs, expected):
+        assert value.shape.rank == array.ndim
+        assert all(dim.value in (None, size) for dim, size in zip(value.shape, array.shape))
+    assert_same(og.evaluate(graph, feed), expected, atol=1e-4)
+    onnx.checker.check_model(converted := og.to_onnx(graph), full_check=True)
+    assert_same(run_ort(converted, feed), expected, atol=1e-4)
+    og.simplify(graph)
+    og.save(graph, path)
+    assert_same(run_openvino(path, feed), expected, atol=1e-4)
+
+
+def test_every_layer_that_is_read_has_a_case():
+    made = {node.get_type_name().lower() for name in CASES for node in build(name)[0].get_ops()}
+    assert {name.lower() for name in layers_read()} <= made
