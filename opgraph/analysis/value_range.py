@@ -138,7 +138,7 @@ class Frame:
         node, op = value.node, value.node.op
         if self._outer is not None and value in self._sources:
             return self._outer.is_computable(self._sources[value])
-        if not (op.has_kernel and op.is_understood) or op.subgraphs or self.types.of(node).is_disputed:
+        if not (op.has_kernel and op.is_registered) or op.subgraphs or self.types.of(node).is_disputed:
             return False
         if not op.is_deterministic_for(self.types.operand_types(node)):
             return False

@@ -2,7 +2,7 @@
 
 from opgraph.errors import FormatError
 from opgraph.graph import Graph, Node
-from opgraph.graph.editing.rewriting import pass_on_notes, substitute
+from opgraph.graph.editing.rewriting import propagate_metadata, substitute
 from opgraph.graph.inference.session import MAX_NESTING
 from opgraph.graph.value import as_values
 from opgraph.ops.foreign import Call
@@ -33,5 +33,5 @@ def _inline(model: Graph, node: Node) -> None:
     for domain, version in body.opsets.items():  # a model need not import what only its functions use
         model.opsets.setdefault(domain, version)
     values = as_values(body(*filter(None, node.operands)))
-    pass_on_notes([node], values)
+    propagate_metadata([node], values)
     substitute(node.outputs, values)

@@ -15,7 +15,7 @@ from opgraph.errors import FormatError, OpgraphError
 from opgraph.graph import Graph, Node, Op, Value, constant
 from opgraph.graph.adoption import copy_node
 from opgraph.graph.decompose import body_of, call_decompose
-from opgraph.graph.editing.rewriting import pass_on_notes, remove_dead_nodes, substitute
+from opgraph.graph.editing.rewriting import propagate_metadata, remove_dead_nodes, substitute
 from opgraph.graph.execution.kernels import folding, run_kernel
 from opgraph.graph.inference.session import MAX_NESTING
 from opgraph.graph.leaves import Sizes
@@ -146,7 +146,7 @@ def _replace(node: Node, outputs: _Outputs) -> None:
             new.source, new.aliases = old.source, old.aliases
     if pairs:  # otherwise what used it has been replaced by something that does not
         olds, news = zip(*pairs)
-        pass_on_notes([node], news)
+        propagate_metadata([node], news)
         substitute(olds, news)
 
 
@@ -242,7 +242,7 @@ class _Search:
             lowerings.insert(0 if is_of_floats else len(lowerings), casts)
         for lowering in (*self._dialect.lowerings.find(op), *lowerings):
             try:
-                yield lowering(op, *(node.operands if op.is_builtin and op.is_understood else node.inputs))
+                yield lowering(op, *(node.operands if op.is_builtin and op.is_registered else node.inputs))
             except OpgraphError:  # such as for an unknown rank
                 if not op.is_builtin:
                     raise

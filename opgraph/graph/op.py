@@ -139,7 +139,7 @@ class Op(Calls):
     """Whether inputs may be sequences and optionals too."""
     types_subgraphs: ClassVar[bool] = False
     """Whether `infer` passes the subgraphs to `Context.infer_graph`. If not, each is inferred by itself."""
-    is_understood: ClassVar[bool] = True
+    is_registered: ClassVar[bool] = True
     """False for an op that only a file defines. Its rule may miss requirements; passes keep out of its subgraphs."""
     reads_hints: ClassVar[bool] = False
     """Whether `infer` uses `Context.hints`."""

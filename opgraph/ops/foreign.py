@@ -28,7 +28,7 @@ class Foreign(Op):
 
     outputs = (0, MANY)
     takes_any_kind = types_subgraphs = True
-    is_understood = False
+    is_registered = False
     op_type: str
     op_domain: str = ""
     payload: object = None

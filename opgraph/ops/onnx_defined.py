@@ -35,7 +35,7 @@ _INT64, _FLOAT32 = ElementType.INT64, ElementType.FLOAT32
 class Standard(Op):
     """Goes through its function body, made of our own ops, or else through `onnx`'s inference and evaluator."""
 
-    is_understood = False
+    is_registered = False
     input_dtypes: ClassVar[InputDtypes] = (0,)
 
     def _defined(self, inputs: Sequence[object], outputs: int) -> Foreign:

@@ -24,7 +24,7 @@ class RemoveDeadNodes(Pass):
         changed = False
         for inner in reversed(list(graph.walk())):
             for node in holders_in(inner):
-                for subgraph in node.subgraphs if node.op.is_understood else ():
+                for subgraph in node.subgraphs if node.op.is_registered else ():
                     changed |= remove_dead_captures(subgraph)
             changed |= remove_dead_nodes(inner)
         return changed

@@ -181,7 +181,7 @@ def _deferred(node: Node, inputs: list[Tensor | None], types: list[TensorType]) 
     """The node's one result as a promise, if it comes from weights that are still in their file."""
     shape, given = types[0].static_shape, [x for x in inputs if x is not None]
     depth = max((x.source.depth for x in given if isinstance(x.source, Deferred)), default=0)
-    if shape is None or len(types) > 1 or node.subgraphs or not node.op.is_understood or depth >= _MAX_DEFERRALS:
+    if shape is None or len(types) > 1 or node.subgraphs or not node.op.is_registered or depth >= _MAX_DEFERRALS:
         return None
     if all(x.is_loaded or x.nbytes < _LARGE for x in given):
         return None

@@ -44,7 +44,7 @@ def nodes_hiding_sizes(types: Inference, opset: int) -> set[Node]:
         # A subgraph or a function may use any operand as a size.
         operands = filter(None, node.operands) if _bodies(node, types) or node.subgraphs else _size_operands(node)
         computed = [value.node for value in operands if value.tensor is None]
-        if computed or node.subgraphs or not node.op.is_understood:
+        if computed or node.subgraphs or not node.op.is_registered:
             hiding.update([node, *computed])
     return {node for node in _with_descendants(hiding, region) if node.operands}
 
@@ -208,7 +208,7 @@ def _has_plain_width(value: Value, types: Inference) -> bool:
     """Whether `onnx` too will know the static last dim of a value, once constants are folded."""
 
     def has_known_sizes(node: Node) -> bool:
-        return node.op.is_understood and all(tensor_inside(types.type(x)).is_constant for x in _size_operands(node))
+        return node.op.is_registered and all(tensor_inside(types.type(x)).is_constant for x in _size_operands(node))
 
     def is_like_the_value(x: Value | None) -> bool:
         dims = x and _dims(x, types)

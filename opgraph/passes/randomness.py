@@ -21,7 +21,7 @@ def is_random(node: Node) -> bool:
 
     A Dropout is random, in both its outputs, unless it is known not to train or to have a ratio of 0. A node is also
     random if a node in its subgraphs, its function or its decomposition is. An unknown op does not count as random;
-    ask `Op.is_understood` about that.
+    ask `Op.is_registered` about that.
     """
     pending: list[tuple[Node, Inference | None, int]] = [(node, None, 0)]
     seen: set[Graph | Inference] = set()

@@ -7,7 +7,7 @@ from opgraph import ops
 from opgraph.dims import Condition, Dim, equal
 from opgraph.dims.facts import NO_FACTS, Facts
 from opgraph.graph import Graph, Node, Op, Target, Value
-from opgraph.graph.editing.rewriting import pass_on_notes, restate, substitute
+from opgraph.graph.editing.rewriting import propagate_metadata, restate, substitute
 from opgraph.graph.inference.engine import Inference
 from opgraph.graph.store import holders_in
 from opgraph.graph.typed_store import rewriting, working_types
@@ -77,7 +77,7 @@ class Scope:
 
     def replace_all(self, pairs: Mapping[Value, Value], matched: Sequence[Node]) -> None:
         """Swap in equal values, whose new nodes stand for the matched ones."""
-        pass_on_notes(matched, list(pairs.values())[::-1])
+        propagate_metadata(matched, list(pairs.values())[::-1])
         for old, new in pairs.items():
             if old.node.graph is not None:  # it may have been needed only by one that has gone
                 substitute([old], [new])
@@ -101,7 +101,7 @@ class ScopedPass(Pass):
         self._run(scope)
         changed = scope.changed
         for node in holders_in(scope.graph):
-            for inner in node.subgraphs if node.op.is_understood and node not in scope.hiding_sizes else ():
+            for inner in node.subgraphs if node.op.is_registered and node not in scope.hiding_sizes else ():
                 if (types := scope.types.body(node, inner)) is not None and not types.has_faults():
                     changed |= self._run_from(Scope(inner, types, scope.target, scope.facts))
                 elif not node.op.types_subgraphs and not inner.captures:  # a graph by itself, in a user's op

@@ -84,7 +84,7 @@ class Doubts:
     def _visit(self, frame: Frame, is_top: bool) -> list[Frame]:
         types, inner, has_subjects = frame.types, list[Frame](), False
         for node in types.graph.nodes:
-            is_plain = node.op.is_understood and not node.subgraphs and not types.of(node).bodies
+            is_plain = node.op.is_registered and not node.subgraphs and not types.of(node).bodies
             if is_plain and not node.operands and not node.op.takes_rule_from_decomposition():
                 continue
             for doubt in types.of(node).doubts:
@@ -92,7 +92,7 @@ class Doubts:
                 has_subjects |= doubt.subject is not None
             if not is_plain:
                 inner += _frames_in(frame, node)
-                if not node.op.is_understood and types.called(node) is None:
+                if not node.op.is_registered and types.called(node) is None:
                     self.unknowns.append(f"the op {node.op.name} is not checked")
         self.unknowns += _lost_sizes(types, is_top)
         if not has_subjects and not inner:
@@ -158,7 +158,7 @@ def _frames_in(frame: Frame, node: Node) -> Iterator[Frame]:
     if (called := frame.types.called(node)) is not None:
         sources = dict(zip(called.graph.leaves, filter(None, node.operands)))
         # An op that has a rule of its own need not fail where its decomposition does.
-        is_binding = not node.op.is_understood or node.op.takes_rule_from_decomposition()
+        is_binding = not node.op.is_registered or node.op.takes_rule_from_decomposition()
         yield Frame(called, frame, sources, frame.always_runs and is_binding)
     for graph in node.subgraphs:
         body = frame.types.body(node, graph) if node.op.types_subgraphs else graph.infer(hints=False)
@@ -185,7 +185,7 @@ def _lost_sizes(types: Inference, is_top: bool) -> Iterator[str]:
             new = {s for dim in dims for s in dim.variables if s.origin is not Origin.INPUT} - lost
             is_vague = any(is_top or symbol.origin is Origin.UNKNOWN for symbol in new)
             lacks_rank = tensor_inside(kind).known_dims is None and not (sequence and sequence.length == 0)
-            if (is_vague or (lacks_rank and not has_lost_rank)) and (node.op.is_understood or types.called(node)):
+            if (is_vague or (lacks_rank and not has_lost_rank)) and (node.op.is_registered or types.called(node)):
                 why = "depends on the data" if any(map(depends_on_data, new)) else "is not known"
                 yield f"{node} gives a size that {why}"
             lost |= new

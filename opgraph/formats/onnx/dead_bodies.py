@@ -42,7 +42,7 @@ def _lies_in_a_node_that_hides_sizes(graph: Graph) -> bool:
 
 
 def _holds_a_fault(node: Node) -> bool:
-    for inner in node.subgraphs if node.op.is_understood else ():
+    for inner in node.subgraphs if node.op.is_registered else ():
         if node.graph.infer().body(node, inner) is None:
             if _fails_plainly(inner):
                 return True

@@ -22,7 +22,7 @@ class Inherited(NamedTuple):
     sources: tuple[object, ...]
 
 
-def pass_on_notes(olds: Sequence[Node], news: Sequence[Value]) -> None:
+def propagate_metadata(olds: Sequence[Node], news: Sequence[Value]) -> None:
     """Give the new nodes behind these values the old nodes' metadata, and the last of them the first one's name."""
     is_new = [value.node for value in news if value.node._owner is None and value.tensor is None]
     if not is_new:

@@ -75,7 +75,7 @@ def infer_op(
 
 def _doubt_unexamined(op: Op, operands: Operands, ctx: Context) -> None:
     """An integer input may be an index, a count or a divisor. Unless the rule has seen to it, the node may fail."""
-    if op.types_subgraphs or not op.is_understood or op.takes_rule_from_decomposition():
+    if op.types_subgraphs or not op.is_registered or op.takes_rule_from_decomposition():
         return
     for at, x in enumerate(operands):
         has_integers = type(x) is TensorType and x.dtype in INTEGERS and 0 not in (x.static_shape or ())

@@ -129,7 +129,7 @@ class Follower:
 
     def _check_types(self, node: Node) -> None:
         op = node.op
-        if not op.is_understood and not op.has_decomposition:
+        if not op.is_registered and not op.has_decomposition:
             raise refusal(node, "the op is unknown, and so is what it would make of a batch")
         for value in filter(None, (*node.inputs, *node.outputs)):
             if not isinstance(value.local_type, TensorType):

@@ -144,7 +144,7 @@ class _Prover:
             return [None] * len(node.outputs)
         if node.subgraphs and not op.has_decomposition:
             return self._of_control_flow(node)
-        if not op.is_understood and not op.has_decomposition:
+        if not op.is_registered and not op.has_decomposition:
             raise refusal(node, "the op is unknown, and so is what it would make of a batch")
         for value in filter(None, (*node.inputs, *node.outputs)):
             if value.tensor_type.known_dims is None:

@@ -21,7 +21,7 @@ from opgraph.types.value_types import tensor_inside
 class ContribOp(Opaque):
     """It is written back as it was read. The runtime's kernels round in ways of their own, so it is never folded."""
 
-    deterministic = is_understood = True
+    deterministic = is_registered = True
     payload: Definition
 
     @cached_property

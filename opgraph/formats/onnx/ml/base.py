@@ -33,7 +33,7 @@ def _has_squares_in_range(x: Tensor) -> bool:
 class MlOp(Delegated):
     """Its shapes and its kernel are ours, and its element types come from the `onnx` package."""
 
-    is_understood = True
+    is_registered = True
 
     @cached_property
     def _attributes(self) -> Attributes:
