@@ -7,7 +7,7 @@ from typing import NamedTuple
 from onnx import SparseTensorProto, TensorProto
 
 from opgraph import ops
-from opgraph.conversion.legalizer import Objection
+from opgraph.conversion.casting import Objection
 from opgraph.conversion.lowerings.arithmetic import clip_to_bounds_of_its_type
 from opgraph.conversion.lowerings.pooling import dilated_lp_pool
 from opgraph.conversion.table import Lowerings

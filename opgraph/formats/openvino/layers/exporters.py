@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from opgraph.conversion.legalizer import Objection
+from opgraph.conversion.casting import Objection
 from opgraph.conversion.table import Lowerings
 from opgraph.errors import FormatError
 from opgraph.formats.openvino.attributes import ToXml

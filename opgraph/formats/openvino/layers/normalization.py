@@ -1,7 +1,7 @@
 """Normalisations, and softmax."""
 
 from opgraph import ops
-from opgraph.conversion.legalizer import Objection
+from opgraph.conversion.casting import Objection
 from opgraph.conversion.table import COMMON
 from opgraph.formats.openvino.attributes import FromXml
 from opgraph.formats.openvino.layers.exporters import LOWERINGS, Spec, checks, exports, lacks, visited
