@@ -38,7 +38,7 @@ class OpgraphError(Exception):
         self._places = (str(place), *self._places)
         return self
 
-    def without_places(self) -> "OpgraphError":
+    def clear_location(self) -> "OpgraphError":
         """Drop the prefixes that `at` has added."""
         self._places = ()
         return self
@@ -115,7 +115,7 @@ class PassError(OpgraphError):
     """A pass of `fold_constants` or `simplify` broke down. Its `__cause__` is the original exception."""
 
 
-def no_such(kind: str, name: object, known: Iterable[str]) -> UsageError:
+def unknown_name_error(kind: str, name: object, known: Iterable[str]) -> UsageError:
     """The error for a mistyped name, with the closest matches."""
     names = list(known)
     folded = {candidate.lower(): candidate for candidate in names}

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from opgraph import ops
 from opgraph.conversion.legalizer import decomposed
-from opgraph.errors import UsageError, no_such
+from opgraph.errors import UsageError, unknown_name_error
 from opgraph.graph import Graph, Link, Node, Op, Value
 from opgraph.graph.inference.session import MAX_NESTING
 from opgraph.graph.traversal import nodes_between
@@ -38,7 +38,7 @@ class WiringStep(NamedTuple):
 def checked_sizes(graph: Graph, sizes: Mapping[str, int]) -> dict[str, int]:
     for name, size in sizes.items():
         if name not in graph.symbols:
-            raise no_such("symbol", name, graph.symbols)
+            raise unknown_name_error("symbol", name, graph.symbols)
         if isinstance(size, bool) or not hasattr(size, "__index__") or size < 1:
             raise UsageError(f"{name} must be an integer from 1 on, found {size!r}")
     return {name: int(size) for name, size in sizes.items()}

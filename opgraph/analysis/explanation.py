@@ -11,7 +11,7 @@ from opgraph.graph import Graph, Node, Value
 from opgraph.graph.leaves import Parameter
 from opgraph.graph.printer import printable
 from opgraph.types import ValueType
-from opgraph.types.value_types import dims_in, tensor_inside
+from opgraph.types.value_types import dims_in, inner_tensor_type
 
 
 @attrs.frozen
@@ -47,7 +47,7 @@ class Explanation:
 
     def __str__(self) -> str:
         lines = [printable(f"{self.value.name}: {self._type}")]
-        dims = tensor_inside(self._type).known_dims
+        dims = inner_tensor_type(self._type).known_dims
         for axis, steps in enumerate(self.steps):
             lines.append("  rank" if dims is None else printable(f"  axis {axis} = {dims[axis]}"))
             lines += [f"    {step}" for step in steps]
@@ -93,7 +93,7 @@ def _trace(value: Value, dim: Dim, outer: dict[Value, Value]) -> Iterator[Step]:
         ]
         yield Step(node, tuple(sources), dim, _reason(node, own[0].reason) if own else "")
         pending += [(x, size) for size, x in sources.items()]
-        if own and (vague := next((x for x in inputs if tensor_inside(x.local_type).known_dims is None), None)):
+        if own and (vague := next((x for x in inputs if inner_tensor_type(x.local_type).known_dims is None), None)):
             yield _lost_rank(vague, outer)
 
 
@@ -117,7 +117,7 @@ def _counterparts(x: Value, result: Value, dim: Dim) -> list[Dim]:
 def _lost_rank(value: Value, outer: dict[Value, Value]) -> Step:
     while True:
         inputs = [outer[value]] if value in outer else value.node.operands
-        earlier = next((x for x in inputs if x and tensor_inside(x.local_type).known_dims is None), None)
+        earlier = next((x for x in inputs if x and inner_tensor_type(x.local_type).known_dims is None), None)
         if earlier is None:
             default = "the rank depends on sizes or values that are not known" if inputs else "no shape is declared"
             return Step(value.node, (), None, _reason(value.node, default))
@@ -139,7 +139,7 @@ def explain(graph: Graph, name: str) -> Explanation:
     value = graph.value(name)
     subgraphs = list(graph.walk())[1:]
     outer = {inner: x for sub in subgraphs for inner, x in zip(sub.placeholders, sub.captures)}
-    dims = tensor_inside(value.local_type).known_dims
+    dims = inner_tensor_type(value.local_type).known_dims
     if dims is None:
         return Explanation(value, ((_lost_rank(value, outer),),))
     traces = (dict.fromkeys(_trace(value, dim, outer)) for dim in dims)

@@ -22,11 +22,11 @@ from opgraph.graph.traversal import nodes_behind
 from opgraph.ops import Cast, Concat, CumSum, Expand, ReduceSum
 from opgraph.ops.common.arrays import finite_range
 from opgraph.types import Array, ElementType, Tensor, TensorType
-from opgraph.types.value_types import Span, hull, spans_of, tensor_inside
+from opgraph.types.value_types import ValueRange, covering_range, inner_tensor_type, value_ranges_of
 
 _T = TypeVar("_T")
 MAX_ELEMENTS = 1 << 25  # that are computed in order to judge one set of sizes
-_MASK = Span(ZERO, ONE)
+_MASK = ValueRange(ZERO, ONE)
 
 
 class Frame:
@@ -44,7 +44,7 @@ class Frame:
         self.assumptions: list[tuple[Node, Requirement]] = []
         """The limits on sizes that the answers of `bounds` have rested on so far."""
         self._from_caller: dict[Value, bool] = {}
-        self._bounds: dict[Value, Span | None] = {}
+        self._bounds: dict[Value, ValueRange | None] = {}
         self._counted: dict[Value, bool] = {}
         self._computable: dict[Value, bool] = {}
 
@@ -71,7 +71,7 @@ class Frame:
         return self._solve(value, self._counted, self._is_plainly_counted, self._is_counted)
 
     def _is_plainly_counted(self, value: Value) -> bool | None:
-        if not tensor_inside(self.types.type(value)).dtype.is_integer or value.node.op.is_a(Concat):
+        if not inner_tensor_type(self.types.type(value)).dtype.is_integer or value.node.op.is_a(Concat):
             return False
         return value.node.op.is_a((CumSum, ReduceSum)) or None
 
@@ -80,21 +80,21 @@ class Frame:
             return self._outer.is_counted(self._sources[value])
         return any(x is not None and self._counted[x] for x in value.node.operands)
 
-    def extremes(self, value: Value, column: int | None) -> Span | None:
+    def extremes(self, value: Value, column: int | None) -> ValueRange | None:
         """The least and the greatest element, or those at one place of the last axis, if they are known exactly."""
         if (tensor := self.constant(value)) is not None and tensor.size:
             return span_of_array(tensor.read() if column is None else tensor.read()[..., column])
-        spans = spans_of(tensor_inside(self.types.type(value)), column) or []
-        return hull(NO_FACTS, spans) if all(_is_of_sizes(end) for span in spans for end in span) else None
+        spans = value_ranges_of(inner_tensor_type(self.types.type(value)), column) or []
+        return covering_range(NO_FACTS, spans) if all(_is_of_sizes(end) for span in spans for end in span) else None
 
-    def bounds(self, value: Value) -> Span | None:
+    def bounds(self, value: Value) -> ValueRange | None:
         """Limits of the elements, given that the caller's integers are 0 or 1, as a mask's are.
 
         No element need reach them, and all columns share them.
         """
         return self._solve(value, self._bounds, self._plain_bounds, self._derived_bounds)
 
-    def _plain_bounds(self, value: Value) -> Span | None:
+    def _plain_bounds(self, value: Value) -> ValueRange | None:
         kind = self.types.type(value)
         if not isinstance(kind, TensorType) or not (kind.dtype.is_integer or kind.dtype is ElementType.BOOL):
             return None
@@ -103,12 +103,12 @@ class Frame:
         parameter = value.made_by(Parameter)
         if (tensor := self.constant(value) or (parameter and parameter.default)) and tensor.size:
             return span_of_array(tensor.read())
-        spans = spans_of(kind) or []
+        spans = value_ranges_of(kind) or []
         if any(symbol.origin is Origin.VALUE for span in spans for end in span for symbol in end.variables):
             return None
-        return hull(NO_FACTS, spans)
+        return covering_range(NO_FACTS, spans)
 
-    def _derived_bounds(self, value: Value) -> Span | None:
+    def _derived_bounds(self, value: Value) -> ValueRange | None:
         node, kind = value.node, self.types.type(value)
         if not isinstance(kind, TensorType) or not kind.dtype.is_integer:
             return None
@@ -122,7 +122,7 @@ class Frame:
         if found is not None and all(ctx.fits(end, kind.dtype) for end in found):
             self.assumptions += [(node, assumption) for assumption in assumptions_of(ctx)]
             return found
-        return Span(*(wrap(int(end)) for end in finite_range(kind.dtype.numpy)))
+        return ValueRange(*(wrap(int(end)) for end in finite_range(kind.dtype.numpy)))
 
     def is_computable(self, value: Value) -> bool:
         """Whether the elements follow from the model's sizes and constants alone."""
@@ -212,7 +212,7 @@ def column_source(types: Inference, value: Value, column: int) -> tuple[Value, i
 
 
 def _column_before(types: Inference, value: Value, column: int) -> tuple[Value, int] | None:
-    op, kind = value.node.op, tensor_inside(types.type(value))
+    op, kind = value.node.op, inner_tensor_type(types.type(value))
     if isinstance(op, Concat) and kind.known_dims and op.axis % kind.rank == kind.rank - 1:
         for part in value.node.inputs:
             if (width := _width(types, part)) is None:
@@ -223,7 +223,7 @@ def _column_before(types: Inference, value: Value, column: int) -> tuple[Value, 
     elif op.is_view or op.is_a(Expand) or (op.is_a(Cast) and kind.dtype is ElementType.INT64):
         source = value.node.inputs[0]
         width = _width(types, source)
-        may_wrap = tensor_inside(types.type(source)).dtype is ElementType.UINT64
+        may_wrap = inner_tensor_type(types.type(source)).dtype is ElementType.UINT64
         if width is not None and width == _width(types, value) and not may_wrap:
             return source, column
     return None
@@ -235,8 +235,8 @@ def _width(types: Inference, value: Value) -> int | None:
     return kind.dims[-1].value if isinstance(kind, TensorType) and kind.dtype.is_integer and kind.known_dims else None
 
 
-def span_of_array(array: Array) -> Span:
-    return Span(wrap(int(array.min())), wrap(int(array.max())))
+def span_of_array(array: Array) -> ValueRange:
+    return ValueRange(wrap(int(array.min())), wrap(int(array.max())))
 
 
 def _is_of_sizes(item: object) -> bool:

@@ -4,7 +4,7 @@ import graphlib
 from collections.abc import Iterable
 
 from opgraph.builders.base import BUILDERS, Layer, LayerBuilder
-from opgraph.errors import GraphError, no_such
+from opgraph.errors import GraphError, unknown_name_error
 from opgraph.graph import Graph, Value
 
 
@@ -20,7 +20,7 @@ class Network:
         """Add a copy of a layer, fed by these layers' outputs in order."""
         generic = layer.to_layer() if isinstance(layer, LayerBuilder) else layer._copy()
         if generic.type.lower() not in BUILDERS:
-            raise no_such("layer type", generic.type, (builder._type for builder in BUILDERS.values()))
+            raise unknown_name_error("layer type", generic.type, (builder._type for builder in BUILDERS.values()))
         sources = {port: self._known(source) for port, source in enumerate(inputs)}
         self._layers.append(generic)
         self._sources.append(sources)

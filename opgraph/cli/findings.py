@@ -12,7 +12,7 @@ from opgraph.comparison.inputs.repeated_labels import repeated_labels, separate_
 from opgraph.graph import Graph
 from opgraph.graph.inference.model import depends_on_data
 from opgraph.types import ValueType
-from opgraph.types.value_types import dims_in, tensor_inside
+from opgraph.types.value_types import dims_in, inner_tensor_type
 
 
 class Finding(NamedTuple):
@@ -79,5 +79,5 @@ def _depends_on_data(kind: ValueType) -> bool:
 
 def _is_lost(whole: ValueType) -> bool:
     """A branch that cannot run has no types, and does not count."""
-    kind = tensor_inside(whole)
+    kind = inner_tensor_type(whole)
     return kind.dtype != "dynamic" and (kind.known_dims is None or not all(dim.is_known for dim in kind.dims))

@@ -17,14 +17,14 @@ from opgraph.cli.overwriting import check_outputs
 from opgraph.cli.plugins import import_ops
 from opgraph.comparison.interfaces import paired
 from opgraph.dims import Dim
-from opgraph.errors import FormatError, UsageError, no_such
+from opgraph.errors import FormatError, UsageError, unknown_name_error
 from opgraph.formats import load
 from opgraph.formats.files import about
 from opgraph.graph import Graph
 from opgraph.graph.editing.declarations import name_anonymous_dims
 from opgraph.graph.store import declaration
 from opgraph.types import ElementType, PartialShape
-from opgraph.types.value_types import tensor_inside
+from opgraph.types.value_types import inner_tensor_type
 
 _INPUT = typer.Option(
     "--input", metavar="NAME=N,3,H,W", help="Declare an input's shape. With one input, NAME= may be left out."
@@ -155,13 +155,13 @@ def _shapes(graph: Graph, texts: list[str]) -> dict[str, PartialShape]:
 
 
 def _value(graph: Graph, text: str) -> tuple[str, object]:
-    types = {value.name: tensor_inside(declaration(value).type) for value in graph.inputs}
+    types = {value.name: inner_tensor_type(declaration(value).type) for value in graph.inputs}
     name = max((name for name in types if text.startswith(f"{name}=")), key=len, default=text.partition("=")[0])
     name, written = name if name in types else name.strip(), text[len(name) + 1 :]
     if "=" not in text:
         raise UsageError(f"--value {text}: expected NAME=VALUE, such as use_cache_branch=true")
     if name not in types:
-        raise no_such("input", name, types)
+        raise unknown_name_error("input", name, types)
     if written.lower().endswith(".npy"):
         with about(Path(written)), Path(written).open("rb") as file:
             try:
@@ -185,7 +185,7 @@ def _data_sizes(graph: Graph, given: dict[str, Dim], path: Path) -> dict[str, in
         known = data_symbols(graph.infer())
     for name, size in given.items():
         if name not in known:
-            raise no_such("symbol", name, [*graph.symbols, *known])
+            raise unknown_name_error("symbol", name, [*graph.symbols, *known])
         if not size.is_static:
             raise UsageError(f"--set {name}: that size depends on the data, and takes only a number")
     return {name: int(size) for name, size in given.items()}

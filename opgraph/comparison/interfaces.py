@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from opgraph.graph import Graph, Value
 from opgraph.graph.store import declaration
 from opgraph.types import ElementType, ValueType
-from opgraph.types.value_types import tensor_inside
+from opgraph.types.value_types import inner_tensor_type
 
 Pairs = list[tuple[Value, Value]]
 
@@ -37,7 +37,7 @@ def interface_differences(a: Graph, b: Graph) -> Iterator[str]:
 
 
 def _form(kind: ValueType) -> object:
-    item = tensor_inside(kind)
+    item = inner_tensor_type(kind)
     return type(kind), item.dtype, item.known_dims and [dim.value for dim in item.dims]
 
 

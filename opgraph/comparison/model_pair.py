@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from opgraph.comparison.interfaces import paired
-from opgraph.errors import EvaluationError, UsageError, no_such
+from opgraph.errors import EvaluationError, UsageError, unknown_name_error
 from opgraph.formats import save
 from opgraph.graph import Graph, Node, evaluate
 from opgraph.graph.execution.input_checks import InputChecker
@@ -27,7 +27,7 @@ Runner = Callable[[Mapping[str, Datum]], dict[str, Datum]]
 def runner(graph: Graph, runtime: str) -> Runner:
     """A function from the inputs to the outputs, both by name."""
     if runtime not in _RUNTIMES:
-        raise no_such("runtime", runtime, _RUNTIMES)
+        raise unknown_name_error("runtime", runtime, _RUNTIMES)
     return _RUNTIMES[runtime](graph)
 
 
@@ -56,7 +56,7 @@ def _onnxruntime(graph: Graph) -> Runner:
 
     def run(feed: Mapping[str, Datum]) -> dict[str, Datum]:
         for name in feed.keys() - types.keys():
-            raise no_such("input", name, types)
+            raise unknown_name_error("input", name, types)
         checker = InputChecker()
         arrays = {name: checker.admit(name, types[name], data) for name, data in feed.items()}
         try:

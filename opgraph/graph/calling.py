@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from opgraph.errors import CallError, InputTypeError, no_such
+from opgraph.errors import CallError, InputTypeError, unknown_name_error
 from opgraph.graph.input_dtypes import Numbers
 from opgraph.graph.node import Node, as_value
 from opgraph.graph.op import Op
@@ -38,7 +38,7 @@ def _in_order(op: Op, inputs: Sequence[object], named: Mapping[str, object]) -> 
     given = dict(enumerate(inputs))
     for name, value in named.items():
         if name not in places:
-            raise CallError(str(no_such("input", name, places))).at(op.name)
+            raise CallError(str(unknown_name_error("input", name, places))).at(op.name)
         if places[name] in given:
             raise CallError(f"input {name!r} is given twice").at(op.name)
         given[places[name]] = value

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from opgraph.dims import Dim, equal, interval, prove
 from opgraph.dims.atoms import Origin, Symbol
-from opgraph.errors import ArityError, CallError, InputTypeError, ShapeError, no_such
+from opgraph.errors import ArityError, CallError, InputTypeError, ShapeError, unknown_name_error
 from opgraph.graph.clone import copy_nodes
 from opgraph.graph.input_dtypes import Numbers
 from opgraph.graph.node import Node, ancestors, as_value, constant
@@ -14,7 +14,7 @@ from opgraph.graph.store import Store, declaration
 from opgraph.graph.traversal import nodes_between
 from opgraph.graph.value import Value
 from opgraph.types import ElementType, TensorType, ValueType
-from opgraph.types.value_types import UNKNOWN_TYPE, map_dims, tensor_inside
+from opgraph.types.value_types import UNKNOWN_TYPE, inner_tensor_type, map_dims
 
 
 def call(graph: Store, values: Sequence[object], named: Mapping[str, object], prefix: str) -> list[Value]:
@@ -40,7 +40,7 @@ def _arguments(graph: Store, values: Sequence[object], named: Mapping[str, objec
     given, by_name = dict(zip(graph.inputs, values)), {value.name: value for value in graph.inputs}
     for name, value in named.items():
         if name not in by_name:
-            raise CallError(str(no_such("input", name, by_name)))
+            raise CallError(str(unknown_name_error("input", name, by_name)))
         if by_name[name] in given:
             raise CallError(f"input {name!r} is given twice")
         given[by_name[name]] = value
@@ -53,7 +53,7 @@ def _argument(inner: Value, given: object) -> Value:
         if op.default is None:
             raise ArityError(f"input {inner.name!r} is missing; expected {op.type}")
         return constant(op.default)
-    dtype, numbers = tensor_inside(op.type).dtype, Numbers.of(given)
+    dtype, numbers = inner_tensor_type(op.type).dtype, Numbers.of(given)
     is_held = numbers is not None and dtype is not ElementType.DYNAMIC and numbers.fit(dtype)
     return as_value(given, dtype if is_held else None)
 
@@ -63,7 +63,7 @@ def _check(name: str, declared: ValueType, found: ValueType, sizes: dict[str, Di
     problem = f"input {name!r} must be {declared}, found {found}"
     if UNKNOWN_TYPE in (declared, found):
         return
-    dtypes = {tensor_inside(declared).dtype, tensor_inside(found).dtype} - {ElementType.DYNAMIC}
+    dtypes = {inner_tensor_type(declared).dtype, inner_tensor_type(found).dtype} - {ElementType.DYNAMIC}
     if type(declared) is not type(found) or len(dtypes) > 1:
         raise InputTypeError(problem)
     if not isinstance(declared, TensorType) or not isinstance(found, TensorType):

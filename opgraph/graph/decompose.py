@@ -20,7 +20,7 @@ from opgraph.graph.value import Value, as_operand
 from opgraph.types import ElementType, ValueType
 from opgraph.types.shape import UnknownRankError
 from opgraph.types.tensor import Datum
-from opgraph.types.value_types import UNKNOWN_TYPE, map_dims, tensor_inside, type_of
+from opgraph.types.value_types import UNKNOWN_TYPE, inner_tensor_type, map_dims, type_of
 
 _MAX_BODIES = 32  # kept for one op
 _depth = contextvars.ContextVar("depth", default=0)
@@ -61,7 +61,7 @@ def _prove_equal(a: Dim | int, b: Dim | int) -> bool | None:
 
 
 def _traced(op: Op, inputs: Operands) -> Graph | None:
-    if any(kind and tensor_inside(kind).dtype is ElementType.DYNAMIC for kind in inputs):
+    if any(kind and inner_tensor_type(kind).dtype is ElementType.DYNAMIC for kind in inputs):
         return None  # the numbers in it would get a guessed type
     values = [kind and parameter(f"input{at}", kind) for at, kind in enumerate(inputs)]
     check_nesting(_depth.get())

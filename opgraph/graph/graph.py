@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 from opgraph.dims.parser import DimLike
-from opgraph.errors import GraphError, OpgraphError, no_such
+from opgraph.errors import GraphError, OpgraphError, unknown_name_error
 from opgraph.graph import builder, clone, composition, printer, verifier
 from opgraph.graph.adoption import make_kin
 from opgraph.graph.editing import declarations, interface, replacement
@@ -117,7 +117,7 @@ class Graph(TypedStore):
                 return min(named, key=lambda value: (value.node._rank > 0, not value.is_output, value.node._rank))
         if name not in (aliases := self.derived(_aliases)):
             known = (value.name for graph in self.walk() for node in graph._in_order() for value in node.outputs)
-            raise no_such("tensor", name, dict.fromkeys([*known, *aliases]))
+            raise unknown_name_error("tensor", name, dict.fromkeys([*known, *aliases]))
         return aliases[name]
 
     def reshape(self, shapes: Mapping[str, ShapeLike]) -> None:

@@ -8,7 +8,7 @@ from opgraph.graph.op import Op
 from opgraph.graph.signatures import Spelling
 from opgraph.types import Array, ElementType, Tensor, TensorType, ValueType
 from opgraph.types.tensor import Datum
-from opgraph.types.value_types import tensor_type, tracks_contents
+from opgraph.types.value_types import has_tracked_elements, tensor_type
 
 # The source of a constant that its file holds as an attribute of the node that uses it.
 IN_ATTRIBUTE = "in an attribute"
@@ -71,7 +71,7 @@ class Sizes(Op):
             number = Ratio(dim) if self.dtype.is_float else dim
             return number if ctx.fits(number, self.dtype) else None
 
-        is_tracked = tracks_contents(self.dtype, len(self.dims)) and self.dtype.bits >= 32 and self.dtype[0] != "u"
+        is_tracked = has_tracked_elements(self.dtype, len(self.dims)) and self.dtype.bits >= 32 and self.dtype[0] != "u"
         return tensor_type(self.dtype, self.shape, tuple(map(element, unwrap(self.dims))) if is_tracked else None)
 
     def __repr__(self) -> str:

@@ -29,7 +29,7 @@ from opgraph.graph.window import Window
 from opgraph.types import Array, ElementType, TensorType, ValueType
 from opgraph.types.element_type import ALL_TYPES
 from opgraph.types.tensor import Datum
-from opgraph.types.value_types import hull
+from opgraph.types.value_types import covering_range
 
 if TYPE_CHECKING:
     from opgraph.graph._calls import Calls
@@ -267,7 +267,7 @@ class Op(Calls):
         """A `Span` that no element of an integer output leaves, from those of the inputs; None for each unknown one."""
         if self.moved_inputs is None and not self.is_view:
             return None
-        return hull(facts, bounds[self.moved_inputs or slice(1)])
+        return covering_range(facts, bounds[self.moved_inputs or slice(1)])
 
     def trace_elements(self, ctx: Context, *inputs: Any) -> Array | None:
         """The output's symbolic elements as an object array, from small inputs of which some are known."""

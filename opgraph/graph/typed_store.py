@@ -19,7 +19,7 @@ from opgraph.graph.node import Node, ancestors
 from opgraph.graph.store import Store
 from opgraph.graph.value import Value
 from opgraph.types import ValueType
-from opgraph.types.value_types import UNKNOWN_TYPE, dims_in, tensor_inside
+from opgraph.types.value_types import UNKNOWN_TYPE, dims_in, inner_tensor_type
 
 
 class TypedStore(Store):
@@ -140,7 +140,7 @@ def _no_solutions(graph: Store) -> dict[object, Solution]:
 
 @lru_cache(1024)
 def _is_plain(kind: ValueType) -> bool:
-    return tensor_inside(kind).known_dims is not None and all(map(_is_polynomial, dims_in(kind)))
+    return inner_tensor_type(kind).known_dims is not None and all(map(_is_polynomial, dims_in(kind)))
 
 
 @lru_cache(1024)

@@ -13,7 +13,7 @@ from opgraph.graph.op import Op
 from opgraph.types import Array, ElementType, PartialShape, Tensor, TensorType, ValueType
 from opgraph.types.element_type import DTypeLike
 from opgraph.types.shape import limited_shape
-from opgraph.types.value_types import UNKNOWN_TYPE, dims_in, tensor_inside
+from opgraph.types.value_types import UNKNOWN_TYPE, dims_in, inner_tensor_type
 
 if TYPE_CHECKING:
     from opgraph.graph.node import Node
@@ -138,7 +138,7 @@ class Value(ArrayMethods):
     @property
     def shape(self) -> PartialShape:
         """The shape; for a sequence or an optional, that of the tensors in it."""
-        kind = tensor_inside(self.type)
+        kind = inner_tensor_type(self.type)
         if kind.static_shape is not None:
             return kind.shape
         return limited_shape(kind.known_dims, lambda sizes: self.node._is_exceeded(self, sizes))
@@ -146,7 +146,7 @@ class Value(ArrayMethods):
     @property
     def dtype(self) -> ElementType:
         """The element type."""
-        return tensor_inside(self.local_type).dtype
+        return inner_tensor_type(self.local_type).dtype
 
     @property
     def uses(self) -> list[tuple[Node, int]]:

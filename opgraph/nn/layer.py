@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from opgraph import ops
-from opgraph.errors import CallError, no_such
+from opgraph.errors import CallError, unknown_name_error
 from opgraph.graph import Graph, Node, Op, Operand, Value, evaluate, parameter
 from opgraph.graph.node import as_value
 from opgraph.nn.arguments import is_channels_last
@@ -32,7 +32,7 @@ class Layer:
         for keyword, value in named.items():
             name = "x" if keyword == "input" else keyword  # Paddle has both
             if name not in self._inputs:
-                raise CallError(str(no_such("input", keyword, self._inputs))).at(type(self).__name__)
+                raise CallError(str(unknown_name_error("input", keyword, self._inputs))).at(type(self).__name__)
             if name in given:
                 raise CallError(f"input {name!r} is given twice").at(type(self).__name__)
             given[name] = value

@@ -16,7 +16,7 @@ from opgraph.passes.canonicalize.checker_fixes import copy_outputs_that_hide_the
 from opgraph.passes.scope import Scope, ScopedPass
 from opgraph.types import Array, ElementType, Tensor, TensorType, ValueType
 from opgraph.types.element_type import FLOATS, INTEGERS
-from opgraph.types.value_types import UNKNOWN_TYPE, dims_in, fits_numpy, tensor_inside
+from opgraph.types.value_types import UNKNOWN_TYPE, dims_in, fits_numpy, inner_tensor_type
 
 MAX_GROWTH = 1 << 20
 MAX_ALLOCATION = 1 << 31
@@ -190,7 +190,7 @@ def _deferred(node: Node, inputs: list[Tensor | None], types: list[TensorType]) 
 
 
 def _most_bytes(kind: ValueType) -> float:
-    item = tensor_inside(kind)
+    item = inner_tensor_type(kind)
     if item.known_dims is None or item.dtype is ElementType.DYNAMIC:
         return math.inf
     return math.prod(max(min(dim.upper, 2**64), 0) for dim in dims_in(kind)) * item.dtype.bits / 8

@@ -23,7 +23,7 @@ from opgraph.graph.window import PadType, RoundingType
 from opgraph.ops.foreign import Call
 from opgraph.ops.pooling.sliding import Pool
 from opgraph.types import TensorType
-from opgraph.types.value_types import tensor_inside
+from opgraph.types.value_types import inner_tensor_type
 
 _Test = Callable[[Node, Inference, int], bool]  # given a node, the types of its graph, and the opset
 _UNEQUAL_BRANCHES = 11  # the first opset that allows an If's branches to differ in shape
@@ -74,7 +74,7 @@ def _size_operands(node: Node) -> Iterator[Value]:
     for at, value in enumerate(node.inputs):
         if value is None or op.is_data_input(at):
             continue
-        kind = tensor_inside(value.local_type)
+        kind = inner_tensor_type(value.local_type)
         is_list = kind.known_dims is None or kind.rank <= 1
         if is_list and (kind.dtype.is_integer or op.is_a(_SIZED_BY_FLOATS)):
             yield value
@@ -113,7 +113,7 @@ def _bodies(node: Node, types: Inference) -> list[Inference]:
 
 
 def _dims(value: Value, types: Inference) -> tuple[Dim, ...] | None:
-    return tensor_inside(types.type(value)).known_dims
+    return inner_tensor_type(types.type(value)).known_dims
 
 
 # What `onnx` infers wrongly.
@@ -131,8 +131,8 @@ def _has_disputed_shape(node: Node, types: Inference) -> bool:
     """A disputed node has only the sizes that both sides agree on. Its integer inputs may also be ones to reject."""
     if any(value.tensor is None and value.dtype.is_integer for value in _size_operands(node)):
         return True
-    known = {dim for kind in types.operand_types(node) if kind for dim in tensor_inside(kind).known_dims or ()}
-    shapes = [tensor_inside(kind).known_dims for kind in types.of(node).types]
+    known = {dim for kind in types.operand_types(node) if kind for dim in inner_tensor_type(kind).known_dims or ()}
+    shapes = [inner_tensor_type(kind).known_dims for kind in types.of(node).types]
     return any(dims is None or not all(dim.is_known or dim in known for dim in dims) for dims in shapes)
 
 
@@ -163,7 +163,7 @@ def is_idle_loop(node: Node, types: Inference) -> bool:
     if not node.op.is_a(ops.Loop) or _bodies(node, types):
         return False
     condition, carried = node.input(1), node.inputs[2:]
-    never_starts = condition is not None and tensor_inside(types.type(condition)).values == (False,)
+    never_starts = condition is not None and inner_tensor_type(types.type(condition)).values == (False,)
     may_start = not never_starts and node.op.most_trips(types.operand_types(node)) > 0
     if may_start and may_hold_a_pooling(node.subgraphs[0]):
         return False
@@ -182,7 +182,7 @@ def _may_turn_out_disputed(node: Node, types: Inference, opset: int) -> bool:
 
 def _may_fold_to(value: Value, types: Inference, test: Callable[[int], bool]) -> bool:
     """Whether an element that passes the test is known, or may be found by folding what inference does not trace."""
-    kind = tensor_inside(types.type(value))
+    kind = inner_tensor_type(types.type(value))
     if kind.values is not None:
         return any(map(test, kind.values))
     items = kind.elements or [None]
@@ -208,7 +208,7 @@ def _has_plain_width(value: Value, types: Inference) -> bool:
     """Whether `onnx` too will know the static last dim of a value, once constants are folded."""
 
     def has_known_sizes(node: Node) -> bool:
-        return node.op.is_registered and all(tensor_inside(types.type(x)).is_constant for x in _size_operands(node))
+        return node.op.is_registered and all(inner_tensor_type(types.type(x)).is_constant for x in _size_operands(node))
 
     def is_like_the_value(x: Value | None) -> bool:
         dims = x and _dims(x, types)
@@ -243,7 +243,7 @@ def _scales_by_rounding_up(node: Node, types: Inference, opset: int) -> bool:
     before, after = _dims(node.inputs[0], types), _dims(node.outputs[0], types)
     if not isinstance(op, ops.Resize) or given is None or before is None or after is None:
         return False
-    for axis, scale in zip(op.axes or range(len(before)), tensor_inside(types.type(given)).values or ()):
+    for axis, scale in zip(op.axes or range(len(before)), inner_tensor_type(types.type(given)).values or ()):
         size, scaled = before[axis].value, after[axis].value
         if size is not None and scaled is not None and not scaled <= size * scale < scaled + 1:
             return True
@@ -255,7 +255,7 @@ def _may_drop_its_last_window(node: Node, types: Inference, opset: int) -> bool:
     x = types.type(node.inputs[0])
     if opset >= _LAST_WINDOW_DROPPED or not isinstance(x, TensorType):
         return False
-    window, y = node.op.sliding_window([x]), tensor_inside(types.type(node.outputs[0]))
+    window, y = node.op.sliding_window([x]), inner_tensor_type(types.type(node.outputs[0]))
     if window is None or window.rounding_type is RoundingType.FLOOR or None in (x.known_dims, y.known_dims):
         return False
     axes = zip(x.dims[2:], y.dims[2:], *window.pads(x.dims[2:]), window.extents, window.strides)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from opgraph.errors import OpgraphError, PassError, no_such
+from opgraph.errors import OpgraphError, PassError, unknown_name_error
 from opgraph.graph import Graph, Value
 from opgraph.graph.typed_store import rewriting
 from opgraph.passes.basic import InferShapes, RemoveDeadNodes
@@ -118,7 +118,7 @@ def _without(passes: list[Pass], skip: Iterable[str]) -> list[Pass]:
     by_name = {step.name: step for step in passes}
     for name in dict.fromkeys([skip] if isinstance(skip, str) else skip):
         if by_name.pop(name, None) is None:
-            raise no_such("pass", name, by_name)
+            raise unknown_name_error("pass", name, by_name)
     return list(by_name.values())
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from opgraph.dims import Dim
 from opgraph.dims.atoms import Symbol
-from opgraph.errors import AdaptationError, UsageError, no_such
+from opgraph.errors import AdaptationError, UsageError, unknown_name_error
 from opgraph.graph import Graph, Value
 from opgraph.graph.store import declaration
 from opgraph.types import TensorType
@@ -49,7 +49,7 @@ def batch_axes(graph: Graph, axes: Mapping[str, int], shared: Iterable[str]) -> 
     names = [value.name for value in (*graph.inputs, *graph.outputs)]
     for name in (*axes, *sorted(shared)):
         if name not in names:
-            raise no_such("input or output", name, names)
+            raise unknown_name_error("input or output", name, names)
         if name in axes and name in shared:
             raise UsageError(f"{name!r} cannot both have a batch axis and be shared")
     given = [x for x in graph.inputs if x.name in axes or (x in graph.required_inputs and x.name not in shared)]

@@ -112,7 +112,7 @@ class PartialShape:
         other = PartialShape(other)
         if self.known_dims is None or other.known_dims is None:
             return PartialShape()
-        pairs = list(zip(*aligned([self.known_dims, other.known_dims])))
+        pairs = list(zip(*pad_to_same_rank([self.known_dims, other.known_dims])))
         if any(prove(equal(a, b) | equal(a, 1) | equal(b, 1)) is False for a, b in pairs):
             raise ShapeError(f"shapes {self} and {other} do not broadcast")
         return self._of(tuple(broadcast(a, b) for a, b in pairs))
@@ -155,7 +155,7 @@ class PartialShape:
         return PartialShape, (self.known_dims,)  # without the model that it may have come from
 
     def __repr__(self) -> str:
-        return "[...]" if self.known_dims is None else dims_text(self.known_dims)
+        return "[...]" if self.known_dims is None else format_dims(self.known_dims)
 
     def _repr_latex_(self) -> str:
         inside = r"\ldots" if self.known_dims is None else r",\ ".join(map(dim_latex, self.known_dims))
@@ -170,11 +170,11 @@ def limited_shape(dims: tuple[Dim, ...] | None, is_exceeded: _LimitCheck) -> Par
     return PartialShape._of(dims, is_exceeded)
 
 
-def dims_text(dims: Iterable[object]) -> str:
+def format_dims(dims: Iterable[object]) -> str:
     return f"[{', '.join(map(str, dims))}]"
 
 
-def aligned(shapes: list[tuple[Dim, ...]]) -> list[tuple[Dim, ...]]:
+def pad_to_same_rank(shapes: list[tuple[Dim, ...]]) -> list[tuple[Dim, ...]]:
     """The shapes with leading ones added, up to one rank."""
     rank = max(map(len, shapes))
     return [(ONE,) * (rank - len(dims)) + dims for dims in shapes]

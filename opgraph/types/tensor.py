@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from opgraph.errors import UsageError
 from opgraph.types.element_type import DTypeLike, ElementType, element_type, element_type_of
-from opgraph.types.value_types import TensorType, static_type, tracks_contents, type_of_array
+from opgraph.types.value_types import TensorType, has_tracked_elements, static_type, type_of_array
 
 # The union tells mypy that numpy's many functions which return Any give arrays.
 Array: TypeAlias = NDArray[Any] | Any
@@ -104,7 +104,7 @@ class Tensor:
     def type(self) -> TensorType:
         """Element type and shape."""
         if self._type is None:
-            small = tracks_contents(self.dtype, self.size)
+            small = has_tracked_elements(self.dtype, self.size)
             self._type = type_of_array(self.numpy()) if small else static_type(self.dtype, self.shape)
         return self._type
 

@@ -20,7 +20,7 @@ from opgraph.errors import LimitError
 from opgraph.types.element_type import DTypeLike, ElementType, element_type, element_type_of
 from opgraph.types.shape import MAX_RANK, PartialShape, ShapeLike, UnknownRankError
 
-MAX_CONTENTS = 64
+MAX_TRACKED_ELEMENTS = 64
 _MAX_FLOAT_CONTENTS = 10  # enough for Resize's scales and region, while most weights stay unread
 _TRACKED_FLOATS = frozenset([ElementType.FLOAT16, ElementType.FLOAT32, ElementType.FLOAT64])
 _TRACKED = _TRACKED_FLOATS | {ElementType.BOOL} | {t for t in ElementType if t.is_integer and t.bits >= 8}
@@ -32,19 +32,19 @@ _PLAIN = frozenset([int, bool, float])
 Elements: TypeAlias = tuple[Any, ...]
 
 
-class Span(NamedTuple):
+class ValueRange(NamedTuple):
     """The least and greatest element of a non-empty tensor."""
 
     low: Dim
     high: Dim
 
 
-def hull(facts: Facts, spans: Sequence[Span | None]) -> Span | None:
+def covering_range(facts: Facts, spans: Sequence[ValueRange | None]) -> ValueRange | None:
     """The least span that covers some others; None if any is unknown."""
     known = [span for span in spans if span is not None]
     if not known or len(known) < len(spans):
         return None
-    return Span(facts.minimum(*(span.low for span in known)), facts.maximum(*(span.high for span in known)))
+    return ValueRange(facts.minimum(*(span.low for span in known)), facts.maximum(*(span.high for span in known)))
 
 
 def fits_numpy(shape: Sequence[int]) -> bool:
@@ -52,8 +52,8 @@ def fits_numpy(shape: Sequence[int]) -> bool:
     return math.prod(filter(None, shape)) < 2**58
 
 
-def tracks_contents(dtype: ElementType, size: int) -> bool:
-    return size <= (_MAX_FLOAT_CONTENTS if dtype in _TRACKED_FLOATS else MAX_CONTENTS) and dtype in _TRACKED
+def has_tracked_elements(dtype: ElementType, size: int) -> bool:
+    return size <= (_MAX_FLOAT_CONTENTS if dtype in _TRACKED_FLOATS else MAX_TRACKED_ELEMENTS) and dtype in _TRACKED
 
 
 @final
@@ -68,7 +68,7 @@ class TensorType:
     """The dims as integers, if they all are."""
     elements: Elements | None
     """What is known of a small tensor's elements, flat: numbers, dims, conditions, or None for each unknown one."""
-    spans: tuple[Span, ...] | None
+    spans: tuple[ValueRange, ...] | None
     """The range of the elements: one for the tensor, or one for each column of its last axis."""
     is_constant: bool
     """Whether the elements are all known numbers."""
@@ -81,7 +81,7 @@ class TensorType:
         dtype: ElementType,
         dims: tuple[Dim, ...] | None,
         contents: Elements | None,
-        spans: tuple[Span, ...] | None,
+        spans: tuple[ValueRange, ...] | None,
     ) -> TensorType:
         sizes: Any = None if dims is None else tuple(map(_VALUE, dims))
         if sizes and len(sizes) > MAX_RANK:
@@ -90,7 +90,7 @@ class TensorType:
         self.static_shape = None if sizes is None or None in sizes else sizes
         return self._hold(contents, spans)
 
-    def _hold(self, contents: Elements | None, spans: tuple[Span, ...] | None) -> TensorType:
+    def _hold(self, contents: Elements | None, spans: tuple[ValueRange, ...] | None) -> TensorType:
         self.elements, self.spans = contents, spans
         self.is_constant = contents is not None and _PLAIN.issuperset(map(type, contents))
         if contents and self.dtype in _TRACKED_FLOATS:  # -0.0 == 0.0, and nan != nan
@@ -141,7 +141,9 @@ class TensorType:
             return self
         return _new(TensorType)._fill(own_dtype, self.known_dims, None, None)
 
-    def with_elements(self, elements: Elements | None = None, spans: tuple[Span, ...] | None = None) -> TensorType:
+    def with_elements(
+        self, elements: Elements | None = None, spans: tuple[ValueRange, ...] | None = None
+    ) -> TensorType:
         """The same element type and shape, with these known elements or ranges."""
         kind = _new(TensorType)
         kind.dtype, kind.known_dims, kind.static_shape = self.dtype, self.known_dims, self.static_shape
@@ -180,7 +182,7 @@ def tensor_type(
     dtype: ElementType,
     dims: Iterable[Dim | int] | None,
     contents: Elements | None = None,
-    spans: tuple[Span, ...] | None = None,
+    spans: tuple[ValueRange, ...] | None = None,
 ) -> TensorType:
     return _new(TensorType)._fill(dtype, None if dims is None else tuple(map(wrap, dims)), contents, spans)
 
@@ -191,15 +193,15 @@ def static_type(dtype: ElementType, shape: tuple[int, ...]) -> TensorType:
     return tensor_type(dtype, shape)
 
 
-def spans_of(x: TensorType, column: int | None = None) -> list[Span] | None:
+def value_ranges_of(x: TensorType, column: int | None = None) -> list[ValueRange] | None:
     """Spans that together have the ends of an integer tensor, or of one place of its last axis; None if unknown."""
     if x.elements is not None and x.dtype.is_integer and x.static_shape is not None:
         items = x.elements if column is None else x.elements[column :: x.static_shape[-1]]
         if None in items:
             return None
         numbers = [item for item in items if type(item) is int]
-        formulas = [Span(item, item) for item in dict.fromkeys(items) if type(item) is not int]
-        return [Span(static(min(numbers)), static(max(numbers))), *formulas] if numbers else formulas
+        formulas = [ValueRange(item, item) for item in dict.fromkeys(items) if type(item) is not int]
+        return [ValueRange(static(min(numbers)), static(max(numbers))), *formulas] if numbers else formulas
     if x.spans is None or column is None:
         return None if x.spans is None else list(x.spans)
     return [x.spans[column]] if x.dims[-1] == len(x.spans) else None
@@ -207,13 +209,13 @@ def spans_of(x: TensorType, column: int | None = None) -> list[Span] | None:
 
 def is_all_zeros_or_ones(x: TensorType) -> bool:
     """Whether the spans say so. Floats and booleans have spans for nothing else."""
-    return x.dtype in _TRACKED and x.spans in ((Span(ZERO, ZERO),), (Span(ONE, ONE),))
+    return x.dtype in _TRACKED and x.spans in ((ValueRange(ZERO, ZERO),), (ValueRange(ONE, ONE),))
 
 
 def type_of_array(array: NDArray[np.generic]) -> TensorType:
     dtype = element_type_of(array.dtype)
     kind = static_type(dtype, array.shape)
-    return kind.with_elements(tuple(array.ravel().tolist())) if tracks_contents(dtype, array.size) else kind
+    return kind.with_elements(tuple(array.ravel().tolist())) if has_tracked_elements(dtype, array.size) else kind
 
 
 UNKNOWN_TYPE = tensor_type(ElementType.DYNAMIC, None)
@@ -282,7 +284,7 @@ _Present: TypeAlias = TensorType | SequenceType | MapType | MapSequenceType
 ValueType = TensorType | SequenceType | OptionalType | MapType | MapSequenceType
 
 
-def tensor_inside(kind: ValueType) -> TensorType:
+def inner_tensor_type(kind: ValueType) -> TensorType:
     while not isinstance(kind, TensorType):
         kind = kind.element
     return kind
@@ -333,9 +335,9 @@ def without_shape(kind: ValueType) -> ValueType:
     """Only the element type, and whether it is in a sequence or an optional."""
     if isinstance(kind, MapType | MapSequenceType):
         return without_sizes(kind)
-    bare: TensorType | SequenceType = tensor_inside(kind).like(None)
+    bare: TensorType | SequenceType = inner_tensor_type(kind).like(None)
     if isinstance(kind.element if isinstance(kind, OptionalType) else kind, SequenceType):
-        bare = SequenceType(tensor_inside(bare))
+        bare = SequenceType(inner_tensor_type(bare))
     return OptionalType(bare) if isinstance(kind, OptionalType) else bare
 
 

@@ -21,7 +21,7 @@ from opgraph.graph.inference.session import Runs, is_of_inputs
 from opgraph.graph.leaves import Constant, Parameter
 from opgraph.types import ElementType, MapSequenceType, MapType, SequenceType, Tensor, ValueType
 from opgraph.types.shape import UnknownRankError
-from opgraph.types.value_types import dims_in, tensor_inside
+from opgraph.types.value_types import dims_in, inner_tensor_type
 
 
 @attrs.frozen
@@ -140,7 +140,7 @@ def bytes_of(value: Value) -> Dim | None:
 
 @lru_cache(1024)
 def _bytes_in(kind: ValueType) -> Dim | None:
-    item = tensor_inside(kind)
+    item = inner_tensor_type(kind)
     if item.known_dims is None or item.dtype is ElementType.DYNAMIC or isinstance(kind, MapType | MapSequenceType):
         return None
     size = item.size * item.dtype.numpy.itemsize * (kind.length if isinstance(kind, SequenceType) else 1)

@@ -19,7 +19,7 @@ from opgraph.dims.atoms import INF
 from opgraph.dims.expr import ONE, ZERO
 from opgraph.dims.printer import latex, terms_text
 from opgraph.dims.terms import Terms, combine
-from opgraph.errors import ShapeError, UsageError, no_such
+from opgraph.errors import ShapeError, UsageError, unknown_name_error
 from opgraph.graph import Graph, Node
 from opgraph.graph.typed_store import solution_of
 
@@ -176,7 +176,7 @@ class Cost:
     def _check(self, sizes: Iterable[str]) -> None:
         known = {*self._symbols, *self.data_symbols}
         for name in set(sizes) - known:
-            raise no_such("symbol", name, sorted(known))
+            raise unknown_name_error("symbol", name, sorted(known))
 
     def at(self, sizes: Mapping[str, int]) -> dict[str, int | None]:
         """Each total by its attribute's name, as a number; None where that needs a symbol that is missing."""

@@ -16,7 +16,7 @@ from opgraph.graph import Node
 from opgraph.graph.inference.assumptions import RecordedAssumption
 from opgraph.graph.inference.engine import Inference
 from opgraph.graph.inference.session import is_of_inputs
-from opgraph.types.value_types import tensor_inside
+from opgraph.types.value_types import inner_tensor_type
 
 MAX_INT64 = 2**63 - 1
 
@@ -61,7 +61,7 @@ def symbolic_shapes(types: Inference) -> dict[tuple[Dim, ...], Node]:
     for result in types.with_bodies():
         for value in (*result.graph.leaves, *(value for node in result.graph.nodes for value in node.outputs)):
             kind = result.known_type(value)
-            tensor = kind and tensor_inside(kind)
+            tensor = kind and inner_tensor_type(kind)
             if tensor and tensor.static_shape is None and tensor.known_dims and all(map(is_of_inputs, tensor.dims)):
                 shapes.setdefault(tensor.dims, value.node)
     return shapes

@@ -14,7 +14,7 @@ from opgraph.graph.inference.model import depends_on_data
 from opgraph.graph.inference.session import Doubt, Requirement, Strength
 from opgraph.ops import MaxPool
 from opgraph.types import SequenceType, TensorType
-from opgraph.types.value_types import Span, dims_in, tensor_inside
+from opgraph.types.value_types import ValueRange, dims_in, inner_tensor_type
 
 _MAX_FRAMES = 10_000
 _MAX_BOUND = 2**31 - 2  # an index that may be greater is as good as unbounded
@@ -144,7 +144,7 @@ def _usually_reaches_its_bounds(frame: Frame, value: Value, doubt: Doubt) -> boo
     return bool(value.made_by(MaxPool)) or (doubt.high.is_static and frame.is_counted(value))
 
 
-def _inside(span: Span | None, doubt: Doubt) -> Condition:
+def _inside(span: ValueRange | None, doubt: Doubt) -> Condition:
     if span is None:
         return FALSE
     if doubt.divisor:
@@ -184,7 +184,7 @@ def _lost_sizes(types: Inference, is_top: bool) -> Iterator[str]:
             dims = (dim for item in (sequence and sequence.items) or [kind] for dim in dims_in(item))
             new = {s for dim in dims for s in dim.variables if s.origin is not Origin.INPUT} - lost
             is_vague = any(is_top or symbol.origin is Origin.UNKNOWN for symbol in new)
-            lacks_rank = tensor_inside(kind).known_dims is None and not (sequence and sequence.length == 0)
+            lacks_rank = inner_tensor_type(kind).known_dims is None and not (sequence and sequence.length == 0)
             if (is_vague or (lacks_rank and not has_lost_rank)) and (node.op.is_registered or types.called(node)):
                 why = "depends on the data" if any(map(depends_on_data, new)) else "is not known"
                 yield f"{node} gives a size that {why}"

@@ -21,7 +21,7 @@ from opgraph.dims.facts import Facts
 from opgraph.dims.magnitude import WIDE, rewrite_assumptions
 from opgraph.dims.parser import parse_formula
 from opgraph.dims.solver import SizeSet
-from opgraph.errors import UsageError, no_such
+from opgraph.errors import UsageError, unknown_name_error
 from opgraph.graph import Graph, Node
 from opgraph.graph.editing.declarations import input_symbols, name_anonymous_dims
 from opgraph.graph.inference.assumptions import RecordedAssumption, gather_assumptions
@@ -33,7 +33,7 @@ from opgraph.graph.node import ancestors
 from opgraph.graph.store import declaration
 from opgraph.graph.typed_store import rewrite_limits, solution_of
 from opgraph.types import TensorType, ValueType
-from opgraph.types.value_types import dims_in, map_dims, tensor_inside
+from opgraph.types.value_types import dims_in, inner_tensor_type, map_dims
 
 _Need = tuple[Node, Requirement]
 
@@ -64,7 +64,7 @@ class ValidSizes:
         graph = with_named_inputs(graph)
         types = graph.infer(hints=False)
         self._symbols = input_symbols(graph)
-        self._inputs = [tensor_inside(types.type(value)) for value in graph.required_inputs]
+        self._inputs = [inner_tensor_type(types.type(value)) for value in graph.required_inputs]
         self._data_symbols = data_symbols(types)
         self._weak: set[Constraint] = set()
         self._types: dict[Node, list[ValueType]] = {}
@@ -182,7 +182,7 @@ class ValidSizes:
         """The sizes of the inputs' symbols. Any others must be sizes that depend on the data."""
         for name, size in sizes.items():
             if name not in self._symbols and name not in self._data_symbols:
-                raise no_such("symbol", name, [*self._symbols, *self._data_symbols])
+                raise unknown_name_error("symbol", name, [*self._symbols, *self._data_symbols])
             if not hasattr(size, "__index__") or not 0 <= operator.index(size) < 2**63:
                 raise UsageError(f"{name} must be an integer from 0 to 2**63 - 1, found {size!r}")
         return {name: operator.index(size) for name, size in sizes.items() if name in self._symbols}
@@ -290,7 +290,7 @@ class ValidSizes:
         """
         given = self._checked(sizes)
         if symbol not in given:
-            raise no_such("symbol", symbol, given)
+            raise unknown_name_error("symbol", symbol, given)
         found = (self._plain_search if plain else self._search).neighbours(given, symbol)
         below, above = (None if size is None or self._exceeded(given | {symbol: size}) else size for size in found)
         return below, above
@@ -353,7 +353,7 @@ class ValidSizes:
 
     def shapes_at(self, node: Node, sizes: Mapping[str, int]) -> list[str]:
         """A constrained node's input shapes at these sizes."""
-        shapes = (tensor_inside(kind).shape for kind in self._types.get(node, ()))
+        shapes = (inner_tensor_type(kind).shape for kind in self._types.get(node, ()))
         return [str(shape if shape.rank is None else [dim.substitute(sizes) for dim in shape]) for shape in shapes]
 
     def __str__(self) -> str:

@@ -17,7 +17,7 @@ from opgraph.formats.files import about
 from opgraph.graph import Graph, Value
 from opgraph.graph.traversal import nodes_between
 from opgraph.types import ElementType
-from opgraph.types.value_types import tensor_inside
+from opgraph.types.value_types import inner_tensor_type
 
 
 def cut(
@@ -78,7 +78,7 @@ def _part(graph: Graph, starts: list[Value], ends: list[Value]) -> Graph:
     for value in starts:
         if value not in needed:
             raise UsageError(f"--from {value.name}: no output needs it, or another --from stands in the way")
-        if tensor_inside(value.type).dtype is ElementType.DYNAMIC:
+        if inner_tensor_type(value.type).dtype is ElementType.DYNAMIC:
             raise UsageError(f"--from {value.name}: its element type is not known, so it cannot be an input")
     return graph.extract([*starts, *(value for value in graph.inputs if value in needed and value not in starts)], ends)
 

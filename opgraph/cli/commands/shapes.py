@@ -17,13 +17,13 @@ from opgraph.cli.output import counted, print_json, print_table, report_unknown_
 from opgraph.dims import Condition, Dim
 from opgraph.dims.atoms import Origin
 from opgraph.dims.ratio import Ratio
-from opgraph.errors import UsageError, no_such
+from opgraph.errors import UsageError, unknown_name_error
 from opgraph.formats.files import about
 from opgraph.graph import Graph, Value
 from opgraph.graph.typed_store import solution_of
 from opgraph.ops import Constant
 from opgraph.types import TensorType, ValueType
-from opgraph.types.value_types import map_dims, tensor_inside
+from opgraph.types.value_types import inner_tensor_type, map_dims
 
 _MAX_CONTENTS = 16  # elements that are shown
 
@@ -82,7 +82,7 @@ class _Tensor(NamedTuple):
         return [indent + self.value.node.name, indent + self.value.name, self.op, str(self.value.dtype), shape]
 
     def to_json(self) -> dict[str, object]:
-        dims = tensor_inside(self.kind).known_dims
+        dims = inner_tensor_type(self.kind).known_dims
         return {
             "name": self.value.name,
             "node": self.value.node.name,
@@ -120,7 +120,7 @@ def _chosen(rows: list[_Tensor], op_names: list[str], patterns: list[str]) -> li
     known = {row.op.lower(): row.op for row in rows}
     for name in op_names:
         if name.lower() not in known:
-            raise no_such("op in the model", name, known.values())
+            raise unknown_name_error("op in the model", name, known.values())
     if op_names:
         rows = [row for row in rows if row.op.lower() in map(str.lower, op_names)]
     if tests := list(map(_matcher, patterns)):

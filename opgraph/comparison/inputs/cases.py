@@ -15,7 +15,7 @@ from opgraph.errors import EvaluationError, ShapeError, UsageError
 from opgraph.graph import Graph, Value
 from opgraph.graph.store import declaration
 from opgraph.types import Array, ElementType
-from opgraph.types.value_types import tensor_inside
+from opgraph.types.value_types import inner_tensor_type
 
 # Each is a batch, a share of the usual sizes, and whether they meet the plain rules; an odd size rounds otherwise.
 _TRIALS = ((2, 0.5, True), (1, 1.0, True), (3, 0.3, False))
@@ -52,7 +52,7 @@ def cases(
     """
     graph, rng = with_named_inputs(graph), np.random.default_rng(0)
     for value in graph.required_inputs:
-        kind = tensor_inside(declaration(value).type)
+        kind = inner_tensor_type(declaration(value).type)
         if kind.known_dims is None or kind.dtype is ElementType.DYNAMIC:
             raise EvaluationError(f"cannot make up input {value.name!r} of type {kind}; declare its shape")
     seen = set()

@@ -14,7 +14,7 @@ from opgraph.graph import Graph, Value
 from opgraph.graph.store import declaration
 from opgraph.ops.common.arrays import finite_range
 from opgraph.types import Array, ElementType, MapType, OptionalType, SequenceType, TensorType, ValueType
-from opgraph.types.value_types import tensor_inside
+from opgraph.types.value_types import inner_tensor_type
 
 _Shape = Sequence[int]
 _THRESHOLD_OPS = (
@@ -105,7 +105,7 @@ def distributions(*graphs: Graph) -> list[Distribution]:
         found.append(Distribution("large integers", _MAX_SCALE, _large_integers, only_integers=True))
     if any(map(_expects_non_finite_inputs, graphs)):
         found.append(STANDARD._replace(description="inputs with NaNs and infinities", exact_values=_NON_FINITE))
-    if any(tensor_inside(declaration(x).type).dtype is ElementType.STRING for x in graphs[0].required_inputs):
+    if any(inner_tensor_type(declaration(x).type).dtype is ElementType.STRING for x in graphs[0].required_inputs):
         found.append(STANDARD._replace(description="strings in mixed case", has_mixed_case=True))
     if count := _count_past_thresholds(*graphs):
         found.append(_normal(8)._replace(description=f"counts of {count}", only_integers=True, size=count))
@@ -321,7 +321,7 @@ class InputMaker:
 
 
 def _is_integral(value: Value) -> bool:
-    dtype = tensor_inside(declaration(value).type).dtype
+    dtype = inner_tensor_type(declaration(value).type).dtype
     return dtype.is_integer or dtype is ElementType.BOOL
 
 

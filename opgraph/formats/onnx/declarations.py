@@ -20,7 +20,7 @@ from opgraph.graph.typed_store import rewrite_limits
 from opgraph.graph.value import type_or_none
 from opgraph.ops import Opaque
 from opgraph.types import ElementType, TensorType, ValueType
-from opgraph.types.value_types import UNKNOWN_TYPE, tensor_inside, without_shape
+from opgraph.types.value_types import UNKNOWN_TYPE, inner_tensor_type, without_shape
 
 
 @attrs.frozen
@@ -151,7 +151,7 @@ def _without_unsure_sizes(found: TensorType, sure: ValueType | None) -> TensorTy
 
 
 def _template(kind: ValueType | None) -> TypeProto | None:
-    return None if kind is None or tensor_inside(kind).dtype is ElementType.DYNAMIC else write_type(kind)
+    return None if kind is None or inner_tensor_type(kind).dtype is ElementType.DYNAMIC else write_type(kind)
 
 
 def _old_entry(
@@ -191,7 +191,7 @@ def _add(
         info.metadata_props.extend(described_by.metadata_props)
     if kind == UNKNOWN_TYPE:
         return  # a runtime infers a missing type, but refuses an undefined one
-    if kind is not None and (old is None or tensor_inside(kind).dtype is not ElementType.DYNAMIC):
+    if kind is not None and (old is None or inner_tensor_type(kind).dtype is not ElementType.DYNAMIC):
         info.type.CopyFrom(write_type(kind))
         if described_by is not None:
             copy_denotations(described_by.type, info.type)
@@ -210,7 +210,7 @@ def _contradicts(declared: ValueType | None, found: ValueType | None) -> bool:
 
 def _covers(declared: ValueType, found: ValueType) -> bool:
     """Whether what is declared of a subgraph's input is true of all that it is found to be."""
-    theirs, ours = tensor_inside(declared), tensor_inside(found)
+    theirs, ours = inner_tensor_type(declared), inner_tensor_type(found)
     if theirs.dtype is ElementType.DYNAMIC:
         return True
     pairs = zip(theirs.known_dims or (), ours.known_dims or ())

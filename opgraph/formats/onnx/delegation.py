@@ -11,7 +11,7 @@ from opgraph.graph import Context
 from opgraph.ops.foreign import Foreign
 from opgraph.types import ElementType, Tensor, TensorType, ValueType
 from opgraph.types.tensor import Datum
-from opgraph.types.value_types import UNKNOWN_TYPE, map_dims, tensor_inside
+from opgraph.types.value_types import UNKNOWN_TYPE, inner_tensor_type, map_dims
 
 
 class Delegated(Foreign):
@@ -23,7 +23,7 @@ class Delegated(Foreign):
         self.infer_graphs(ctx, inputs)
         node = self.payload.node
         given = {name: kind for name, kind in zip(node.input, inputs) if kind is not None}
-        if self.graphs or any(tensor_inside(kind).dtype is ElementType.DYNAMIC for kind in given.values()):
+        if self.graphs or any(inner_tensor_type(kind).dtype is ElementType.DYNAMIC for kind in given.values()):
             return [UNKNOWN_TYPE] * ctx.output_count
         # Formulas travel as plain names, and come back wherever `onnx` copies a dim.
         names: dict[Dim, Dim] = {}

@@ -20,7 +20,7 @@ from opgraph.ops.foreign import Foreign
 from opgraph.ops.neural.convolution import Convolution
 from opgraph.ops.pooling.sliding import Pool
 from opgraph.types import Array, Tensor, TensorType, ValueType
-from opgraph.types.value_types import tensor_inside, without_shape
+from opgraph.types.value_types import inner_tensor_type, without_shape
 
 
 class Extent(enum.Enum):
@@ -102,12 +102,12 @@ class Disputed(Foreign):
         if extent is Extent.RANK:  # what one reading needs of the inputs, the other may not
             operands = [x and without_shape(x) for x in operands]
         found = list(apply_rule(self._op, operands, ctx))
-        if extent is Extent.LEFTOVERS and _leaves_no_gap(ctx, self._op, opset, inputs[0], tensor_inside(found[0])):
+        if extent is Extent.LEFTOVERS and _leaves_no_gap(ctx, self._op, opset, inputs[0], inner_tensor_type(found[0])):
             return found
         ctx.dispute(reason)
         if extent is Extent.RANK:
             return [y.like(None) if isinstance(y, TensorType) else without_shape(y) for y in found]
-        tensors = list(map(tensor_inside, found))
+        tensors = list(map(inner_tensor_type, found))
         if extent is Extent.SPATIAL_SIZES:
             return [y.like([*y.dims[:2], *(ctx.unknown(reason) for _ in y.dims[2:])]) for y in tensors]
         return [y.like() for y in tensors]

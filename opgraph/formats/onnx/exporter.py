@@ -33,7 +33,7 @@ from opgraph.graph.op import CUSTOM_OPS
 from opgraph.graph.store import declaration
 from opgraph.graph.value import type_or_none
 from opgraph.types import ElementType, Tensor
-from opgraph.types.value_types import tensor_inside
+from opgraph.types.value_types import inner_tensor_type
 
 # The IR version that brought each of the later element types.
 _NEWER_TYPES = {
@@ -163,7 +163,7 @@ def _least_ir_version(graph: Graph, opsets: dict[str, int]) -> int:
     needed = helper.find_min_ir_version_for([helper.make_opsetid(*entry) for entry in opsets.items()], True)
     values = (value for inner in graph.walk() for node in inner.nodes for value in node.outputs)
     kinds = (*map(type_or_none, values), *(declaration(value).type for value in graph.inputs))
-    dtypes = {tensor_inside(kind).dtype for kind in kinds if kind is not None}
+    dtypes = {inner_tensor_type(kind).dtype for kind in kinds if kind is not None}
     later = (since for dtype in dtypes for prefix, since in _NEWER_TYPES.items() if dtype.startswith(prefix))
     return max(4, needed, *later)
 

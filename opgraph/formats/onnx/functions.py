@@ -21,7 +21,7 @@ from opgraph.graph.inference.session import MAX_NESTING, check_nesting
 from opgraph.ops.foreign import Call
 from opgraph.passes.randomness import is_deterministic
 from opgraph.types import ElementType, TensorType, ValueType
-from opgraph.types.value_types import map_dims, tensor_inside
+from opgraph.types.value_types import inner_tensor_type, map_dims
 
 MAX_EXPANDED_NODES = 2_000_000
 _RANDOM = ("Bernoulli",)
@@ -101,7 +101,7 @@ class Functions:
                 try:
                     self._bodies[key] = self._measured(self._graph(call, proto, function.opset_import))
                 except LimitError as error:
-                    raise error.without_places() from None  # thirty levels of callers would hide the message
+                    raise error.clear_location() from None  # thirty levels of callers would hide the message
                 finally:
                     self._open.pop()
             return self._bodies[key][0]
@@ -193,7 +193,7 @@ class FunctionCall(Call):
         # A body may depend on element types, ranks and static sizes.
         types = [write_type(_coarse(kind)) if kind else TypeProto() for kind in self.own_inputs(inputs)]
         dependent = schema.has_context_dependent_function
-        if dependent and any(x and tensor_inside(x).dtype is ElementType.DYNAMIC for x in self.own_inputs(inputs)):
+        if dependent and any(x and inner_tensor_type(x).dtype is ElementType.DYNAMIC for x in self.own_inputs(inputs)):
             return None
         encoded = tuple(kind.SerializeToString() for kind in types) if dependent else ()
 

@@ -33,7 +33,7 @@ from opgraph.graph.editing.rewriting import Inherited
 from opgraph.ops.foreign import Foreign
 from opgraph.ops.pooling.sliding import Pool
 from opgraph.types import ElementType, OptionalType, SequenceType, Tensor, ValueType
-from opgraph.types.value_types import UNKNOWN_TYPE, tensor_inside
+from opgraph.types.value_types import UNKNOWN_TYPE, inner_tensor_type
 
 _TYPE_NAMES = {dtype: f"tensor({TensorProto.DataType.Name(code).lower()})" for dtype, code in CODES.items()}
 _NEGATIVE_AXES_SINCE = 11
@@ -85,15 +85,15 @@ def _type_of(value: Value) -> ValueType:
 
 
 def _type_name(kind: ValueType) -> str | None:
-    if tensor_inside(kind).dtype is ElementType.DYNAMIC:
+    if inner_tensor_type(kind).dtype is ElementType.DYNAMIC:
         return None
     if isinstance(kind, SequenceType | OptionalType):
         return f"{'seq' if isinstance(kind, SequenceType) else 'optional'}({_type_name(kind.element)})"
-    return _TYPE_NAMES[tensor_inside(kind).dtype]
+    return _TYPE_NAMES[inner_tensor_type(kind).dtype]
 
 
 def _shown(kind: ValueType) -> str:
-    dtype = tensor_inside(kind).dtype
+    dtype = inner_tensor_type(kind).dtype
     if isinstance(kind, SequenceType):
         return f"a sequence of {dtype}"
     return f"an optional of {dtype}" if isinstance(kind, OptionalType) else str(dtype)
@@ -112,7 +112,7 @@ def _has_its_old_op(node: Node) -> bool:
 def _is_a_new_gather_of_string_rows(node: Node) -> bool:
     if not isinstance(node.op, ops.Gather) or isinstance(node.source, NodeSource):
         return False
-    return node.op.may_take_rows_of_strings(tensor_inside(_type_of(node.inputs[0])))
+    return node.op.may_take_rows_of_strings(inner_tensor_type(_type_of(node.inputs[0])))
 
 
 def _cannot_run(node: Node) -> bool:
@@ -262,7 +262,7 @@ class OnnxDialect:
         return None
 
     def _lacks_kernel(self, node: Node) -> Objection | None:
-        name, dtype = node.op.name, tensor_inside(_type_of(node.outputs[0])).dtype
+        name, dtype = node.op.name, inner_tensor_type(_type_of(node.outputs[0])).dtype
         if reason := missing_kernel(name, self._opset, dtype):
             return Objection(reason)
         old_opsets = [source.opset for source in _sources(node)]

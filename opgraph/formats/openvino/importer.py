@@ -29,7 +29,7 @@ from opgraph.graph.node import raw_node
 from opgraph.graph.store import declaration
 from opgraph.graph.value import as_values
 from opgraph.types import Array, ElementType, PartialShape, Tensor, TensorType
-from opgraph.types.value_types import tensor_inside
+from opgraph.types.value_types import inner_tensor_type
 
 _MAX_DEPTH = 100
 _STATE_LAYERS = ("ReadValue", "Assign")
@@ -79,7 +79,7 @@ def _port_type(port: Element) -> TensorType:
 
 
 def _declared_type(value: Value) -> TensorType:
-    return tensor_inside(declaration(value).type) if value.tensor is None else value.tensor.type.like()
+    return inner_tensor_type(declaration(value).type) if value.tensor is None else value.tensor.type.like()
 
 
 def _is_readable(data: Mapping[str, str]) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from opgraph.dims import Dim, dim, symbol
 from opgraph.dims.atoms import Symbol
 from opgraph.dims.parser import DimLike
-from opgraph.errors import EvaluationError, UsageError, no_such
+from opgraph.errors import EvaluationError, UsageError, unknown_name_error
 from opgraph.graph.execution.input_checks import InputChecker
 from opgraph.graph.leaves import Parameter, constant_op
 from opgraph.graph.store import Store, declaration, with_one_symbol_per_name
@@ -57,7 +57,7 @@ def _retyped(types: Mapping[Value, ValueType]) -> dict[Value, Parameter]:
 
 def _declared_tensor(inputs: Mapping[str, Value], name: str, purpose: str) -> TensorType:
     if name not in inputs:
-        raise no_such("input", name, inputs)
+        raise unknown_name_error("input", name, inputs)
     kind = declaration(inputs[name]).type
     if not isinstance(kind, TensorType):
         raise UsageError(f"input {name!r} is a {kind}, and only a tensor can be {purpose}")
@@ -80,7 +80,7 @@ def assume(graph: Store, sizes: Mapping[str, DimLike]) -> None:
     replacements: dict[str, Dim] = {}
     for name, size in sizes.items():
         if name not in symbols:
-            raise no_such("symbol", name, symbols)
+            raise unknown_name_error("symbol", name, symbols)
         new = dim(size)
         if not new.is_known:
             lower, upper = new.bounds

@@ -18,7 +18,7 @@ from opgraph.graph.op import Op
 from opgraph.graph.typed_store import TypedStore
 from opgraph.graph.value import Successor, Value
 from opgraph.types import ValueType
-from opgraph.types.value_types import tensor_inside, without_shape, without_sizes
+from opgraph.types.value_types import inner_tensor_type, without_shape, without_sizes
 
 
 def locate(graph: TypedStore, value: Value) -> Value:
@@ -151,7 +151,7 @@ def _drop_outdated_hints(node: Node, before: Operands) -> None:
     if not after:
         _weaken_hints(nodes)
         return
-    old, new = ([tensor_inside(kind) for kind in kinds if kind is not None] for kinds in (before, after))
+    old, new = ([inner_tensor_type(kind) for kind in kinds if kind is not None] for kinds in (before, after))
     same_dtypes = [kind.dtype for kind in old] == [kind.dtype for kind in new]
     _weaken_hints(nodes, same_dtypes, [kind.shape.rank for kind in old] == [kind.shape.rank for kind in new])
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from opgraph.errors import EvaluationError, OpgraphError, UsageError, no_such
+from opgraph.errors import EvaluationError, OpgraphError, UsageError, unknown_name_error
 from opgraph.graph.array_methods import ArrayMethods
 from opgraph.graph.execution.input_checks import InputChecker
 from opgraph.graph.execution.kernels import run_kernel
@@ -38,7 +38,7 @@ def evaluate(
     inputs = dict(inputs or {})
     names = [value.name for value in graph.inputs]
     for name in inputs.keys() - set(names):
-        raise no_such("input", name, names)
+        raise unknown_name_error("input", name, names)
     checker = InputChecker()
     arrays: list[Datum] = []
     for value in graph.inputs:

@@ -29,8 +29,8 @@ from opgraph.graph.inference.session import (
 )
 from opgraph.graph.names import Namer
 from opgraph.types import ElementType, TensorType, ValueType
-from opgraph.types.shape import MAX_RANK, UnknownRankError, aligned, dims_text
-from opgraph.types.value_types import spans_of, tracks_contents
+from opgraph.types.shape import MAX_RANK, UnknownRankError, format_dims, pad_to_same_rank
+from opgraph.types.value_types import has_tracked_elements, value_ranges_of
 
 # No memory holds a tensor of this many elements, and no loop lives to make so many trips.
 _UNREACHABLE = Assumed(2**48, 2**48)
@@ -127,7 +127,7 @@ class Context:
     ) -> None:
         """Require the elements of an integer input, or those at one place of its last axis, to lie within bounds."""
         self._examined.append(x)
-        low, high, spans = wrap(low), wrap(high), spans_of(x, column)
+        low, high, spans = wrap(low), wrap(high), value_ranges_of(x, column)
         if x.static_shape is not None and 0 in x.static_shape:
             return
         if spans is None or any(s.origin is Origin.VALUE for span in spans for end in span for s in end.variables):
@@ -212,12 +212,12 @@ class Context:
     def same_dims(self, a: Sequence[Dim | int], b: Sequence[Dim | int], what: str) -> tuple[Dim, ...]:
         """Require two shapes to be equal, and return the simpler dims."""
         if len(a) != len(b):
-            raise ShapeError(f"{what} must have one rank, found {dims_text(a)} and {dims_text(b)}")
+            raise ShapeError(f"{what} must have one rank, found {format_dims(a)} and {format_dims(b)}")
         return tuple(self.same(x, y, f"{what} on axis {axis}") for axis, (x, y) in enumerate(zip(a, b)))
 
     def broadcast(self, *shapes: Sequence[Dim]) -> tuple[Dim, ...]:
         """Require shapes to broadcast by numpy's rules, and return the result."""
-        result, *others = aligned([tuple(shape) for shape in shapes])
+        result, *others = pad_to_same_rank([tuple(shape) for shape in shapes])
         for other in others:
             result = tuple([self._broadcast(a, b) for a, b in zip(result, other)])
         return result
@@ -235,7 +235,7 @@ class Context:
     def broadcast_to(self, dims: Sequence[Dim], target: Sequence[Dim], what: str) -> None:
         """Require a shape to broadcast to `target` without changing it."""
         if len(dims) > len(target):
-            raise ShapeError(f"{what} must broadcast to {dims_text(target)}, found {dims_text(dims)}")
+            raise ShapeError(f"{what} must broadcast to {format_dims(target)}, found {format_dims(dims)}")
         for size, goal in zip(reversed(dims), reversed(target)):
             if size != goal:
                 self.require(equal(size, goal) | equal(size, ONE), f"{what} must have size {goal} or 1, found {size}")
@@ -313,7 +313,7 @@ class Context:
         dims = [None if item is None else wrap(item) for item in elements]
         if not kind.dtype.is_integer or kind.size != len(dims):
             raise UsageError(f"contents need integers and a static shape that holds them; found {kind} for {len(dims)}")
-        if tracks_contents(kind.dtype, len(dims)):
+        if has_tracked_elements(kind.dtype, len(dims)):
             exact = (dim if dim is not None and self.fits(dim, kind.dtype) else None for dim in dims)
             kind = kind.with_elements(tuple(dim if dim is None or dim.value is None else dim.value for dim in exact))
         self._with_contents.append(kind)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from opgraph.dims import Dim
 from opgraph.dims.magnitude import SizeLimits
 from opgraph.types import ValueType
-from opgraph.types.value_types import tensor_inside
+from opgraph.types.value_types import inner_tensor_type
 
 _LEAST_FIXED_SIDE = 8  # beside a shorter fixed axis, a symbolic one is more likely the length of a signal
 
@@ -40,7 +40,7 @@ def image_sides(inputs: Iterable[ValueType]) -> frozenset[str]:
     sides: set[str] = set()
     lengths: set[str] = set()
     for kind in inputs:
-        dims = tensor_inside(kind).known_dims or ()
+        dims = inner_tensor_type(kind).known_dims or ()
         names = lengths if len(dims) < 3 else sides
         for dim in dims if len(dims) < 3 else _spatial_dims(dims):
             names.update(dim.symbols)

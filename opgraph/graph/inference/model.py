@@ -17,7 +17,7 @@ from opgraph.graph.node import Node, ancestors
 from opgraph.graph.op import Op
 from opgraph.graph.value import Value
 from opgraph.types import TensorType, ValueType
-from opgraph.types.value_types import dims_in, tensor_inside
+from opgraph.types.value_types import dims_in, inner_tensor_type
 
 # Tells which nodes compute the same, so that their data-dependent sizes can be one symbol.
 
@@ -149,7 +149,7 @@ class ModelInference(Inference):
         for value in self._source.outputs:
             if value._hint is None or not isinstance(record := self._records.get(value.node), Inferred):
                 continue
-            found, declared = (tensor_inside(t).known_dims or () for t in (record.types[value.index], value._hint))
+            found, declared = (inner_tensor_type(t).known_dims or () for t in (record.types[value.index], value._hint))
             for ours, theirs in zip(found, declared) if len(found) == len(declared) else ():
                 a, b = ours.as_atom(), theirs.as_atom()
                 if not (isinstance(a, Symbol) and isinstance(b, Symbol) and depends_on_data(a)):

@@ -24,14 +24,14 @@ from opgraph.types import Array, ElementType, Tensor, TensorType, ValueType
 from opgraph.types.element_type import INTEGERS
 from opgraph.types.shape import UnknownRankError
 from opgraph.types.value_types import (
-    MAX_CONTENTS,
+    MAX_TRACKED_ELEMENTS,
     UNKNOWN_TYPE,
     Elements,
     fits_numpy,
+    has_tracked_elements,
+    inner_tensor_type,
     is_all_zeros_or_ones,
-    tensor_inside,
     tensor_type,
-    tracks_contents,
     without_elements,
     without_shape,
 )
@@ -126,7 +126,7 @@ def apply_rule(op: Op, inputs: Operands, ctx: Context) -> list[ValueType]:
 
 def _unknown_ranks(op: Op, inputs: Operands, count: int) -> list[TensorType]:
     sources = [op.output_dtypes[min(at, len(op.output_dtypes) - 1)] for at in range(count)]
-    dtypes = (tensor_inside(inputs[s] or UNKNOWN_TYPE).dtype if isinstance(s, int) else s for s in sources)
+    dtypes = (inner_tensor_type(inputs[s] or UNKNOWN_TYPE).dtype if isinstance(s, int) else s for s in sources)
     return [tensor_type(dtype, None) for dtype in dtypes]
 
 
@@ -152,12 +152,12 @@ def _count(kind: TensorType) -> float:
 
 
 def _small_ones(types: Operands) -> list[TensorType]:
-    return [kind for kind in types if type(kind) is TensorType and _count(kind) <= MAX_CONTENTS]
+    return [kind for kind in types if type(kind) is TensorType and _count(kind) <= MAX_TRACKED_ELEMENTS]
 
 
 def _with_elements(op: Op, inputs: Operands, types: list[TensorType], ctx: Context) -> list[TensorType]:
     for y in types:
-        if y.elements is not None or not tracks_contents(y.dtype, int(_count(y))):
+        if y.elements is not None or not has_tracked_elements(y.dtype, int(_count(y))):
             return types
     given = _small_ones(inputs)
     if len(given) < len([x for x in inputs if x is not None]) or all(x.elements is None for x in given):
@@ -173,7 +173,7 @@ def _with_elements(op: Op, inputs: Operands, types: list[TensorType], ctx: Conte
     try:
         if not all(x.is_constant for x in given):
             result = op.trace_elements(ctx, *inputs)
-        elif op.can_fold(*(tensors := [x and Tensor.of_type(tensor_inside(x)) for x in inputs])):
+        elif op.can_fold(*(tensors := [x and Tensor.of_type(inner_tensor_type(x)) for x in inputs])):
             with np.errstate(all="ignore"):
                 result = op.compute(*(x and x.numpy() for x in tensors))
             if not op.is_builtin:

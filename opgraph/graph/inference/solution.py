@@ -23,7 +23,7 @@ from opgraph.graph.inference.session import is_of_inputs
 from opgraph.graph.node import ancestors
 from opgraph.graph.value import Value
 from opgraph.types import TensorType, ValueType
-from opgraph.types.value_types import dims_in, map_dims, tensor_inside
+from opgraph.types.value_types import dims_in, inner_tensor_type, map_dims
 
 _MAX_ROUNDS = 3
 _PLAIN = 16  # parts of a formula with a clamp, up to which inferring again is not worth its time
@@ -137,7 +137,7 @@ def _refine(facts: Facts, dim: Dim) -> Dim:
 
 
 def _is_lost(kind: ValueType) -> bool:
-    return tensor_inside(kind).known_dims is None or not all(map(_is_plain, dims_in(kind)))
+    return inner_tensor_type(kind).known_dims is None or not all(map(_is_plain, dims_in(kind)))
 
 
 def _is_plain(dim: Dim) -> bool:

@@ -8,7 +8,7 @@ from opgraph.errors import InvalidAttributeError, ShapeError
 from opgraph.graph import Context, Op
 from opgraph.graph.inference.session import Strength
 from opgraph.types import TensorType
-from opgraph.types.shape import dims_text
+from opgraph.types.shape import format_dims
 
 
 def check_choice(op: Op, name: str, *choices: object) -> None:
@@ -62,7 +62,7 @@ def known_axes(ctx: Context, axes: TensorType, rank: int, may_repeat: bool = Fal
 def require_shape(ctx: Context, x: TensorType | None, dims: Sequence[Dim | int], what: str) -> None:
     """Require an input, unless it is left out, to have these dims."""
     if x is not None:
-        ctx.same_dims(ctx.dims(x, len(dims), what), dims, f"{what} and {dims_text(dims)}")
+        ctx.same_dims(ctx.dims(x, len(dims), what), dims, f"{what} and {format_dims(dims)}")
 
 
 def expect_filled(ctx: Context, sizes: Iterable[Dim], what: str, unless: Condition = FALSE) -> None:

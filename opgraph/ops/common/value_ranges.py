@@ -7,19 +7,19 @@ from opgraph.dims.atoms import Origin
 from opgraph.dims.expr import wrap
 from opgraph.graph import Context
 from opgraph.types import TensorType
-from opgraph.types.value_types import Span, spans_of
+from opgraph.types.value_types import ValueRange, value_ranges_of
 
-Bounds = Sequence[Span | None]  # for each input, limits of its elements that need not be reached
+Bounds = Sequence[ValueRange | None]  # for each input, limits of its elements that need not be reached
 
 
-def span_of(x: TensorType) -> Span | None:
-    spans = spans_of(x)
+def span_of(x: TensorType) -> ValueRange | None:
+    spans = value_ranges_of(x)
     if spans is None or len(spans) != 1:
         return None
     return None if any(s.origin is Origin.VALUE for end in spans[0] for s in end.variables) else spans[0]
 
 
-def with_span(result: TensorType, span: Span | None) -> TensorType:
+def with_span(result: TensorType, span: ValueRange | None) -> TensorType:
     return result if span is None else result.with_elements(spans=(span,))
 
 
@@ -27,7 +27,7 @@ def filled(result: TensorType, number: float) -> TensorType:
     """The type of a tensor that has this number throughout."""
     if number in (0, 1) or (result.dtype.is_integer and isinstance(number, int)):
         end = wrap(int(number))
-        return with_span(result, Span(end, end))
+        return with_span(result, ValueRange(end, end))
     return result
 
 

@@ -27,7 +27,7 @@ from opgraph.ops.elementwise.base import ONE_OR_MORE, as_condition
 from opgraph.types import Array, ElementType, OptionalType, SequenceType, TensorType, ValueType
 from opgraph.types.element_type import INTEGERS
 from opgraph.types.tensor import Datum
-from opgraph.types.value_types import UNKNOWN_TYPE, dims_in, map_dims, tensor_inside, tensor_type, without_elements
+from opgraph.types.value_types import UNKNOWN_TYPE, dims_in, inner_tensor_type, map_dims, tensor_type, without_elements
 
 _T = TypeVar("_T")
 _EMPTY_STACK = "runtimes differ on the shape of a stack of no results"
@@ -101,9 +101,9 @@ class _Iteration:
 
     def _widest(self, kind: ValueType) -> ValueType:
         inner = kind.element if isinstance(kind, OptionalType) else kind
-        widest: TensorType | SequenceType = tensor_inside(kind).like(None)
+        widest: TensorType | SequenceType = inner_tensor_type(kind).like(None)
         if isinstance(inner, SequenceType):
-            widest = SequenceType(tensor_inside(widest), self._vary(inner.length))
+            widest = SequenceType(inner_tensor_type(widest), self._vary(inner.length))
         return OptionalType(widest) if isinstance(kind, OptionalType) else widest
 
     def _vary(self, old: Dim, new: Dim | None = None) -> Dim:
@@ -168,7 +168,7 @@ class _Iteration:
         return [map_dims(kind, after) for kind in self.carried]
 
     def stacked(self, kind: ValueType, trips: Dim, axis: int = 0) -> TensorType:
-        item = self.invariant(tensor_inside(kind))
+        item = self.invariant(inner_tensor_type(kind))
         if item.known_dims is None:
             return item
         axis = self.ctx.axis(axis, item.rank + 1)
@@ -255,15 +255,15 @@ def _stack(items: list[Array], body: Graph, at: int, axis: int = 0) -> Array:
     if items:
         return np.stack(items, axis)
     value = body.outputs[at]
-    kind = tensor_inside(value.hint or value.type)
+    kind = inner_tensor_type(value.hint or value.type)
     if kind.known_dims is None:  # ONNX Runtime falls back on inference too
-        kind = tensor_inside(value.type)
+        kind = inner_tensor_type(value.type)
     empty = np.zeros([0, *(dim.value or 0 for dim in kind.known_dims or ())], kind.dtype.numpy)
     return np.moveaxis(empty, 0, axis)
 
 
 def _as_declared(body: Graph) -> list[Prefer]:
-    return [Prefer(tensor_inside(declaration(value).type).dtype) for value in body.inputs]
+    return [Prefer(inner_tensor_type(declaration(value).type).dtype) for value in body.inputs]
 
 
 class Loop(Op):
@@ -292,21 +292,23 @@ class Loop(Op):
 
     def _leading_shapes(self) -> list[list[int]]:
         """A runtime gives the trip number and the condition the ranks that the body declares."""
-        return [[1] * len(tensor_inside(declaration(value).type).known_dims or ()) for value in self.body.inputs[:2]]
+        return [
+            [1] * len(inner_tensor_type(declaration(value).type).known_dims or ()) for value in self.body.inputs[:2]
+        ]
 
     def most_trips(self, inputs: Sequence[ValueType | None]) -> float:
-        limit = tensor_inside(inputs[0]).values if inputs and inputs[0] else None
+        limit = inner_tensor_type(inputs[0]).values if inputs and inputs[0] else None
         return max(limit[0], 0) if limit else math.inf
 
     def infer(
         self, ctx: Context, limit: ValueType | None = None, condition: ValueType | None = None, *rest: ValueType
     ) -> list[ValueType]:
         count = len(self.body.inputs) - 2
-        most = limit and scalar(ctx, tensor_inside(limit), "the trip limit")
+        most = limit and scalar(ctx, inner_tensor_type(limit), "the trip limit")
         most = None if most is None else ctx.maximum(most, 0)
         starts = ~FALSE if condition is None else flag_of(ctx, condition)
         enters = starts if most is None else starts & at_least(most, 1)
-        declared = [tensor_inside(value.hint or UNKNOWN_TYPE) for value in self.body.outputs[1 + count :]]
+        declared = [inner_tensor_type(value.hint or UNKNOWN_TYPE) for value in self.body.outputs[1 + count :]]
         if most == 0 or ctx.decide(starts) is False:
             if any(item.static_shape is None for item in declared):
                 ctx.dispute(_EMPTY_STACK)
@@ -326,7 +328,7 @@ class Loop(Op):
             return iteration, iteration.solve(leading, rest[count:], known, 1)
 
         def count_trips(iteration: _Iteration, outputs: Sequence[ValueType]) -> Dim | None:
-            flag = tensor_inside(outputs[0])
+            flag = inner_tensor_type(outputs[0])
             if flag.dtype is not ElementType.BOOL or not flag.elements or flag.elements[0] is None:
                 return None
             if condition is None and flag.values != (True,):
@@ -358,7 +360,7 @@ class Loop(Op):
         ctx.note_runs(self.body, Runs(trips, steps=iteration.steps() | {trip: (ZERO, ONE)}))
         finals = iteration.final(trips)
         for at, each in counters.items():
-            if ctx.fits(last := each.after(trips), tensor_inside(finals[at]).dtype):
+            if ctx.fits(last := each.after(trips), inner_tensor_type(finals[at]).dtype):
                 finals[at] = _holding(finals[at], last)
         stacks = [iteration.stacked(kind, trips) for kind in outputs[1 + count :]]
         if stacks and not ctx.decide(enters):
@@ -410,7 +412,7 @@ class Scan(Op):
             raise ArityError(f"the body must give its {states} states")
 
     def most_trips(self, inputs: Sequence[ValueType | None]) -> float:
-        scanned = inputs[-1] and tensor_inside(inputs[-1])
+        scanned = inputs[-1] and inner_tensor_type(inputs[-1])
         return math.inf if scanned is None or scanned.known_dims is None else scanned.size.upper
 
     def _parts(self, inputs: Sequence[_T]) -> tuple[Sequence[_T], Sequence[_T], Sequence[_T]]:
@@ -423,7 +425,7 @@ class Scan(Op):
     def _infer_samples(self, ctx: Context, inputs: Sequence[ValueType], samples: Dim) -> list[ValueType]:
         states, scanned, captured = self._parts(inputs)
         trips, slices = ctx.unknown("the scanned inputs have unknown rank"), []
-        for x, axis in zip(map(tensor_inside, scanned), _padded(self.scan_input_axes)):
+        for x, axis in zip(map(inner_tensor_type, scanned), _padded(self.scan_input_axes)):
             if x.known_dims is not None:
                 axis = ctx.axis(axis, x.rank)
                 trips = ctx.same(trips, x.dims[axis], "the scanned lengths") if trips.is_known else x.dims[axis]
@@ -470,13 +472,13 @@ class BatchedScan(Scan):
 
     def infer(self, ctx: Context, *inputs: ValueType) -> list[ValueType]:
         own, captured = inputs[1 : 1 + len(self.body.inputs)], inputs[1 + len(self.body.inputs) :]
-        tensors = list(map(tensor_inside, own))
+        tensors = list(map(inner_tensor_type, own))
         batch = tensors[0].dims[:1]
         for x in tensors[1:]:
             batch = ctx.same_dims(batch, x.dims[:1], "the batch sizes")
         expect_filled(ctx, batch, "the batch")
         outputs = self._infer_samples(ctx, [*(x.like(x.dims[1:]) for x in tensors), *captured], product(batch))
-        return [x if x.known_dims is None else x.like(batch + x.dims) for x in map(tensor_inside, outputs)]
+        return [x if x.known_dims is None else x.like(batch + x.dims) for x in map(inner_tensor_type, outputs)]
 
     def compute(self, *inputs: Array) -> tuple[Datum, ...]:
         own, captured = inputs[1 : 1 + len(self.body.inputs)], inputs[1 + len(self.body.inputs) :]

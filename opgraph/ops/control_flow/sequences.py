@@ -13,7 +13,7 @@ from opgraph.ops.control_flow.type_union import common_item
 from opgraph.ops.tensors.slicing import Concat
 from opgraph.types import Array, ElementType, OptionalType, SequenceType, TensorType, ValueType
 from opgraph.types.tensor import Datum
-from opgraph.types.value_types import MAX_CONTENTS, UNKNOWN_TYPE, tensor_type
+from opgraph.types.value_types import MAX_TRACKED_ELEMENTS, UNKNOWN_TYPE, tensor_type
 
 _T = TypeVar("_T")
 _Maybe = TensorType | None
@@ -39,7 +39,7 @@ def _tensor(kind: ValueType) -> TensorType:
 
 def _listed(ctx: Context, items: list[TensorType], empty: TensorType) -> SequenceType:
     element = common_item(ctx, items) if items else empty
-    return SequenceType(element, static(len(items)), tuple(items) if len(items) <= MAX_CONTENTS else None)
+    return SequenceType(element, static(len(items)), tuple(items) if len(items) <= MAX_TRACKED_ELEMENTS else None)
 
 
 def any_item(ctx: Context, sequence: SequenceType) -> TensorType:
@@ -165,7 +165,7 @@ class SplitToSequence(Op):
 
         if split is None:
             return SequenceType(part(ONE) if self.keepdims else part(), size)
-        if int(split.size) > MAX_CONTENTS:
+        if int(split.size) > MAX_TRACKED_ELEMENTS:
             return SequenceType(part(ctx.unknown("the sizes are not known")), split.size)
         sizes = ctx.sizes(split, "a part's size")
         if split.rank:
@@ -177,7 +177,7 @@ class SplitToSequence(Op):
             return SequenceType(x.like(None), (size + step - 1) // ctx.maximum(step, 1))
         ctx.require(at_least(step, 1), "the size of a part must be positive")
         count = (size + step - 1) // step
-        if count.value is not None and count.value <= MAX_CONTENTS:
+        if count.value is not None and count.value <= MAX_TRACKED_ELEMENTS:
             return _listed(ctx, [part(ctx.minimum(step, size - at * step)) for at in range(count)], x.like(None))
         even = ctx.decide(at_least(size, product([count, step])))
         return SequenceType(part(step if even else ctx.unknown("the last part may be smaller")), count)

@@ -20,7 +20,7 @@ from opgraph.ops.elementwise.base import Binary, Elementwise, Variadic
 from opgraph.ops.elementwise.logic import Where
 from opgraph.types import Array, ElementType, Tensor, TensorType
 from opgraph.types.element_type import FLOATS, NUMBERS, element_type_of
-from opgraph.types.value_types import Elements, Span
+from opgraph.types.value_types import Elements, ValueRange
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
@@ -28,7 +28,7 @@ _FLOAT32_MAX = float(np.finfo(np.float32).max)
 class _Monotonic(Binary):
     """Keeps track of the range of index tensors."""
 
-    def _span(self, facts: Facts, a: Span, b: Span) -> Span | None:
+    def _span(self, facts: Facts, a: ValueRange, b: ValueRange) -> ValueRange | None:
         """The results at the operands' ends, between which all others lie."""
         raise NotImplementedError
 
@@ -41,7 +41,9 @@ class _Monotonic(Binary):
         apart = all(x == 1 or y == 1 for x, y in zip(reversed(a.dims), reversed(b.dims)))
         return with_span(result, self._span(ctx.facts, left, right) if left and right and apart else None)
 
-    def element_bounds(self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int) -> Span | None:
+    def element_bounds(
+        self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int
+    ) -> ValueRange | None:
         a, b = bounds
         return None if a is None or b is None else self._span(facts, a, b)
 
@@ -59,8 +61,8 @@ class Add(_Monotonic):
     def _on_ratios(self, ctx: Context, floats: FloatFormat, a: Ratio, b: Ratio) -> Ratio | None:
         return floats.plus(a, b)
 
-    def _span(self, facts: Facts, a: Span, b: Span) -> Span:
-        return Span(a.low + b.low, a.high + b.high)
+    def _span(self, facts: Facts, a: ValueRange, b: ValueRange) -> ValueRange:
+        return ValueRange(a.low + b.low, a.high + b.high)
 
 
 class Sub(_Monotonic):
@@ -75,8 +77,8 @@ class Sub(_Monotonic):
     def _on_ratios(self, ctx: Context, floats: FloatFormat, a: Ratio, b: Ratio) -> Ratio | None:
         return floats.plus(a, b.negated())
 
-    def _span(self, facts: Facts, a: Span, b: Span) -> Span:
-        return Span(a.low - b.high, a.high - b.low)
+    def _span(self, facts: Facts, a: ValueRange, b: ValueRange) -> ValueRange:
+        return ValueRange(a.low - b.high, a.high - b.low)
 
 
 class Mul(_Monotonic):
@@ -98,11 +100,11 @@ class Mul(_Monotonic):
     def _on_ratios(self, ctx: Context, floats: FloatFormat, a: Ratio, b: Ratio) -> Ratio | None:
         return a.times(b)
 
-    def _span(self, facts: Facts, a: Span, b: Span) -> Span:
+    def _span(self, facts: Facts, a: ValueRange, b: ValueRange) -> ValueRange:
         if facts.decide(at_least(a.low, 0) & at_least(b.low, 0)):
-            return Span(a.low * b.low, a.high * b.high)
+            return ValueRange(a.low * b.low, a.high * b.high)
         corners = [x * y for x in a for y in b]
-        return Span(facts.minimum(*corners), facts.maximum(*corners))
+        return ValueRange(facts.minimum(*corners), facts.maximum(*corners))
 
 
 def truncated(ctx: Context, a: Dim, b: Dim) -> Dim | None:
@@ -143,8 +145,12 @@ class Div(_Division, _Monotonic):
     def _on_dims(self, ctx: Context, a: Dim, b: Dim) -> Dim | None:
         return truncated(ctx, a, b)
 
-    def _span(self, facts: Facts, a: Span, b: Span) -> Span | None:
-        return Span(a.low // b.high, a.high // b.low) if facts.decide(at_least(a.low, 0) & at_least(b.low, 1)) else None
+    def _span(self, facts: Facts, a: ValueRange, b: ValueRange) -> ValueRange | None:
+        return (
+            ValueRange(a.low // b.high, a.high // b.low)
+            if facts.decide(at_least(a.low, 0) & at_least(b.low, 1))
+            else None
+        )
 
     def _on_ratios(self, ctx: Context, floats: FloatFormat, a: Ratio, b: Ratio) -> Ratio | None:
         if ctx.decide(at_least(b.top, 1)):
@@ -179,12 +185,14 @@ class Mod(_Division):
             return False
         return super().can_fold(a, b)
 
-    def element_bounds(self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int) -> Span | None:
+    def element_bounds(
+        self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int
+    ) -> ValueRange | None:
         a, b = bounds
         if b is None or not facts.decide(at_least(b.low, 1)):
             return None
         keeps_sign = self.fmod and not (a and facts.decide(at_least(a.low, 0)))
-        return Span(1 - b.high if keeps_sign else ZERO, b.high - 1)
+        return ValueRange(1 - b.high if keeps_sign else ZERO, b.high - 1)
 
 
 def with_divisors_sign(rest: Value) -> Value:
@@ -258,16 +266,18 @@ class Mean(Variadic):
         return reduce(Add(), inputs) / len(inputs)
 
 
-def _either_end(facts: Facts, bounds: Bounds, is_max: bool) -> Span | None:
+def _either_end(facts: Facts, bounds: Bounds, is_max: bool) -> ValueRange | None:
     known = [span for span in bounds if span is not None]
     if len(known) < len(bounds):
         return None
     pick = facts.maximum if is_max else facts.minimum
-    return Span(pick(*(span.low for span in known)), pick(*(span.high for span in known)))
+    return ValueRange(pick(*(span.low for span in known)), pick(*(span.high for span in known)))
 
 
 class _Extreme(Variadic):
-    def element_bounds(self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int) -> Span | None:
+    def element_bounds(
+        self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int
+    ) -> ValueRange | None:
         return _either_end(facts, bounds, isinstance(self, Max))
 
     def _on_ratios(self, ctx: Context, floats: FloatFormat, *ratios: Ratio) -> Ratio | None:
@@ -327,7 +337,9 @@ class Clip(Elementwise):
             require_scalar(ctx, bound, "a bound")
         return x.like()
 
-    def element_bounds(self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int) -> Span | None:
+    def element_bounds(
+        self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int
+    ) -> ValueRange | None:
         result = bounds[0]
         for at in range(1, len(inputs)):
             if inputs[at] is not None:

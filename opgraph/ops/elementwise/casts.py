@@ -18,7 +18,7 @@ from opgraph.ops.elementwise.arithmetic import truncated
 from opgraph.ops.elementwise.base import computed, map_elements
 from opgraph.types import Array, ElementType, Tensor, TensorType, ValueType
 from opgraph.types.element_type import element_type_of
-from opgraph.types.value_types import Span, is_all_zeros_or_ones
+from opgraph.types.value_types import ValueRange, is_all_zeros_or_ones
 
 _HOLD_SIZES = (ElementType.INT64, ElementType.INT32)
 _HOLD_RATIOS = (ElementType.FLOAT32, ElementType.FLOAT64)
@@ -139,7 +139,9 @@ class Cast(_Conversion):
     def can_fold(self, x: Tensor) -> bool:
         return _is_settled(x, self.to, self.saturate)
 
-    def element_bounds(self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int) -> Span | None:
+    def element_bounds(
+        self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int
+    ) -> ValueRange | None:
         return bounds[0]
 
 

@@ -17,7 +17,7 @@ from opgraph.ops.common.value_ranges import Bounds
 from opgraph.ops.elementwise.base import Binary, Unary, map_elements
 from opgraph.types import Array, ElementType, Tensor, TensorType
 from opgraph.types.element_type import ALL_TYPES, BOOLS, INTEGERS
-from opgraph.types.value_types import Span, hull
+from opgraph.types.value_types import ValueRange, covering_range
 
 
 class _Comparison(Binary):
@@ -222,8 +222,10 @@ class Where(Op):
     def decompose(self, condition: Value, a: Value, b: Value) -> Value | None:
         return (condition & a) | (~condition & b) if a.dtype is ElementType.BOOL else None
 
-    def element_bounds(self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int) -> Span | None:
-        return hull(facts, bounds[1:])
+    def element_bounds(
+        self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int
+    ) -> ValueRange | None:
+        return covering_range(facts, bounds[1:])
 
     def trace_elements(self, ctx: Context, *inputs: TensorType) -> Array:
         def element(condition: Any, a: Dim | int | None, b: Dim | int | None) -> Dim | int | None:

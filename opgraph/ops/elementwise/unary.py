@@ -15,7 +15,7 @@ from opgraph.ops.elementwise.base import Unary
 from opgraph.ops.elementwise.logic import Equal, IsInf, Where
 from opgraph.types import Tensor, TensorType
 from opgraph.types.element_type import NUMBERS
-from opgraph.types.value_types import Span
+from opgraph.types.value_types import ValueRange
 
 
 class Acos(Unary):
@@ -174,9 +174,11 @@ class Abs(Unary):
     def _on_dims(self, ctx: Context, x: Dim) -> Dim:
         return ctx.maximum(x, -x)
 
-    def element_bounds(self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int) -> Span | None:
+    def element_bounds(
+        self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int
+    ) -> ValueRange | None:
         (x,) = bounds
-        return x and Span(ZERO, facts.maximum(x.high, -x.low))
+        return x and ValueRange(ZERO, facts.maximum(x.high, -x.low))
 
 
 class Neg(Unary):
@@ -191,9 +193,11 @@ class Neg(Unary):
     def _on_ratios(self, ctx: Context, floats: FloatFormat, x: Ratio) -> Ratio:
         return x.negated()
 
-    def element_bounds(self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int) -> Span | None:
+    def element_bounds(
+        self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int
+    ) -> ValueRange | None:
         (x,) = bounds
-        return x and Span(-x.high, -x.low)
+        return x and ValueRange(-x.high, -x.low)
 
 
 class Floor(Unary):

@@ -15,7 +15,7 @@ from opgraph.ops.common.checks import expect_filled, known_axes, scalar, unknown
 from opgraph.ops.common.value_ranges import Bounds
 from opgraph.types import Array, ElementType, Tensor, TensorType
 from opgraph.types.element_type import BOOLS, NUMBERS
-from opgraph.types.value_types import Span
+from opgraph.types.value_types import ValueRange
 
 _Axes = tuple[int, ...] | None  # None is all of them
 
@@ -104,12 +104,14 @@ class ReduceSum(Reduction):
     def _on_dims(self, ctx: Context, dims: list[Dim]) -> Dim:
         return total(dims)
 
-    def element_bounds(self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int) -> Span | None:
+    def element_bounds(
+        self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int
+    ) -> ValueRange | None:
         axes = inputs[1].values if len(inputs) > 1 and inputs[1] is not None else None
         if bounds[0] is None or not axes or not inputs[0].rank:
             return None
         count = product(inputs[0].dims[axis] for axis in {axis % inputs[0].rank for axis in axes})
-        return Span(bounds[0].low * count, bounds[0].high * count)
+        return ValueRange(bounds[0].low * count, bounds[0].high * count)
 
 
 class ReduceProd(Reduction):
@@ -213,8 +215,8 @@ class _ArgExtreme(Op):
     def can_fold(self, x: Tensor) -> bool:
         return not has_nan(x)
 
-    def element_bounds(self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int) -> Span:
-        return Span(ZERO, inputs[0].dims[self.axis] - 1)
+    def element_bounds(self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int) -> ValueRange:
+        return ValueRange(ZERO, inputs[0].dims[self.axis] - 1)
 
     def compute(self, x: Array) -> Array:
         if not x.size:
@@ -270,12 +272,14 @@ class CumSum(_Cumulative):
 
     _function = np.add
 
-    def element_bounds(self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int) -> Span | None:
+    def element_bounds(
+        self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int
+    ) -> ValueRange | None:
         x, axis = bounds[0], inputs[1].values
         if x is None or not axis:
             return None
         count = inputs[0].dims[axis[0]]
-        return Span(facts.minimum(x.low, 0) * count, facts.maximum(x.high, 0) * count)
+        return ValueRange(facts.minimum(x.low, 0) * count, facts.maximum(x.high, 0) * count)
 
 
 class CumProd(_Cumulative):

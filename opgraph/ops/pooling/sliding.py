@@ -22,7 +22,7 @@ from opgraph.ops.common.windowed import Windowed
 from opgraph.ops.pooling import kernels
 from opgraph.types import Array, ElementType, Tensor, TensorType
 from opgraph.types.element_type import BOOLS, NUMBERS
-from opgraph.types.value_types import Span
+from opgraph.types.value_types import ValueRange
 
 _Size = TypeVar("_Size", Dim, int)
 
@@ -101,8 +101,10 @@ class MaxPool(Pool):
     def can_fold(self, x: Tensor) -> bool:
         return is_above_lowest(x)
 
-    def element_bounds(self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int) -> Span | None:
-        return Span(ZERO, product(inputs[0].dims[self.axis :]) - 1) if output else None
+    def element_bounds(
+        self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int
+    ) -> ValueRange | None:
+        return ValueRange(ZERO, product(inputs[0].dims[self.axis :]) - 1) if output else None
 
     def compute(self, x: Array) -> Array | tuple[Array, Array]:
         axes = self.window.axes(x.shape[2:])

@@ -18,7 +18,7 @@ from opgraph.ops.elementwise.base import as_ratio
 from opgraph.ops.tensors.reshaping import Expand
 from opgraph.types import Array, ElementType, Tensor, TensorType
 from opgraph.types.element_type import BOOLS, INTEGERS, NUMBERS
-from opgraph.types.value_types import Span, tensor_type
+from opgraph.types.value_types import ValueRange, tensor_type
 
 
 class ConstantOfShape(Op):
@@ -41,7 +41,9 @@ class ConstantOfShape(Op):
     def compute(self, shape: Array) -> Array:
         return np.full(shape.ravel().tolist(), self.value.numpy().reshape(()) if self.value else np.float32(0))
 
-    def element_bounds(self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int) -> Span | None:
+    def element_bounds(
+        self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int
+    ) -> ValueRange | None:
         return None if self.value is None else span_of(self.value.type)
 
     def decompose(self, shape: Value) -> Value:
@@ -74,10 +76,10 @@ class Range(Op):
             return tensor_type(dtype, [ctx.data_size("range")])
         if ctx.decide(at_least(step, 1)):
             count = ctx.maximum((end - first + step - 1) // step, 0)
-            span = Span(first, first + (count - 1) * step)
+            span = ValueRange(first, first + (count - 1) * step)
         elif ctx.decide(at_least(-1, step)):
             count = ctx.maximum((first - end - step - 1) // -step, 0)
-            span = Span(first + (count - 1) * step, first)
+            span = ValueRange(first + (count - 1) * step, first)
         else:
             return tensor_type(dtype, [ctx.data_size("range")])
         return with_span(tensor_type(dtype, [count]), span if dtype.is_integer else None)

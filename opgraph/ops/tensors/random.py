@@ -14,7 +14,7 @@ from opgraph.ops.tensors.reshaping import Expand
 from opgraph.ops.tensors.shapes import Shape
 from opgraph.types import Array, ElementType, TensorType, ValueType
 from opgraph.types.element_type import FLOATS
-from opgraph.types.value_types import tensor_inside, tensor_type
+from opgraph.types.value_types import inner_tensor_type, tensor_type
 
 
 def _generator(seed: float | None) -> np.random.RandomState:
@@ -136,9 +136,9 @@ class Dropout(Op):
 
     def may_drop(self, x: object, ratio: ValueType | None = None, training: ValueType | None = None) -> bool:
         """False if the types of the inputs show that it is not training, or that its ratio is 0."""
-        if training is None or tensor_inside(training).values == (False,):
+        if training is None or inner_tensor_type(training).values == (False,):
             return False
-        return ratio is None or tensor_inside(ratio).values != (0,)
+        return ratio is None or inner_tensor_type(ratio).values != (0,)
 
     def compute(self, x: Array, ratio: Array | None = None, training: Array | None = None) -> tuple[Array, Array]:
         if training is None or not training.item():

@@ -24,7 +24,7 @@ from opgraph.ops.numerical.reductions import ReduceProd
 from opgraph.ops.tensors.shapes import Shape
 from opgraph.ops.tensors.slicing import Concat
 from opgraph.types import Array, ElementType, TensorType
-from opgraph.types.shape import UnknownRankError, dims_text
+from opgraph.types.shape import UnknownRankError, format_dims
 
 
 class Rearrangement(Op):
@@ -59,7 +59,7 @@ class Reshape(View):
     def infer(self, ctx: Context, x: TensorType, shape: TensorType) -> TensorType:
         wanted = ctx.integers(shape)
         if wanted.count(-1) > 1:  # type: ignore[arg-type]
-            raise ShapeError(f"at most one size may be -1, found {dims_text(wanted)}")
+            raise ShapeError(f"at most one size may be -1, found {format_dims(wanted)}")
         has_rest = -1 in wanted
         signed = [size for size in wanted if size is not None and size.lower < 0 and size != -1]
         for a, b in itertools.combinations(signed, 2):
@@ -70,7 +70,7 @@ class Reshape(View):
         given = [dim for dim in dims if dim is not None]
         if x.known_dims is None:
             return x.like([ctx.unknown("the input has unknown rank") if dim is None else dim for dim in dims])
-        problem = f"cannot reshape to {dims_text('?' if size is None else size for size in wanted)}"
+        problem = f"cannot reshape to {format_dims('?' if size is None else size for size in wanted)}"
         shared, have, want = _cancel(x.dims, given)
 
         def require_unless_empty(condition: Condition) -> None:

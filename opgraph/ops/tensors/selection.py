@@ -15,7 +15,7 @@ from opgraph.ops.common.checks import scalar
 from opgraph.ops.common.value_ranges import Bounds, span_of, with_span
 from opgraph.types import Array, ElementType, Tensor, TensorType
 from opgraph.types.element_type import FLOATS, NUMBERS
-from opgraph.types.value_types import Span
+from opgraph.types.value_types import ValueRange
 
 _INT64 = ElementType.INT64
 
@@ -38,7 +38,7 @@ class NonZero(Op):
             count = ctx.data_size("nonzero", x.size)
         # For a scalar ONNX says no rows, and ONNX Runtime gives one.
         result = x.like([x.rank or ctx.unknown("runtimes differ on a scalar"), count], _INT64)
-        return with_span(result, Span(ZERO, count - 1) if is_full and x.rank == 1 else None)
+        return with_span(result, ValueRange(ZERO, count - 1) if is_full and x.rank == 1 else None)
 
     def compute(self, x: Array) -> Array:
         return np.array(np.nonzero(np.atleast_1d(x)), np.int64)
@@ -117,8 +117,10 @@ class TopK(Op):
     def can_fold(self, x: Tensor, k: Tensor) -> bool:
         return self.sorted and not has_nan(x)
 
-    def element_bounds(self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int) -> Span | None:
-        return Span(ZERO, inputs[0].dims[self.axis] - 1) if output else bounds[0]
+    def element_bounds(
+        self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int
+    ) -> ValueRange | None:
+        return ValueRange(ZERO, inputs[0].dims[self.axis] - 1) if output else bounds[0]
 
     def compute(self, x: Array, k: Array) -> tuple[Array, Array]:
         keys = wide(x)

@@ -26,7 +26,7 @@ from opgraph.ops.common.checks import (
 from opgraph.ops.common.value_ranges import Bounds, span_of, with_span
 from opgraph.ops.elementwise.base import ONE_OR_MORE
 from opgraph.types import Array, ElementType, TensorType
-from opgraph.types.value_types import Span, hull
+from opgraph.types.value_types import ValueRange, covering_range
 
 # Exporters write these for "to the end". Symbolic sizes are taken to be smaller.
 FAR = 2**31 - 1
@@ -287,9 +287,11 @@ class Pad(Op):
             )
         return result
 
-    def element_bounds(self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int) -> Span | None:
+    def element_bounds(
+        self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int
+    ) -> ValueRange | None:
         has_value = len(inputs) > 2 and inputs[2] is not None
-        return hull(facts, [bounds[0], bounds[2] if has_value else Span(ZERO, ZERO)])
+        return covering_range(facts, [bounds[0], bounds[2] if has_value else ValueRange(ZERO, ZERO)])
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
         x, amounts = inputs[0], inputs[1].elements

@@ -8,7 +8,7 @@ from opgraph.graph.editing.rewriting import restate
 from opgraph.ops.building.constants import ints
 from opgraph.passes.scope import Scope
 from opgraph.types import ElementType
-from opgraph.types.value_types import tensor_inside
+from opgraph.types.value_types import inner_tensor_type
 
 _RESPELLED = (ops.Resize, ops.Pad, ops.OneHot, ops.Split, ops.TopK)
 
@@ -38,7 +38,7 @@ def hides_its_length(value: Value) -> bool:
     if not value.is_output or value.tensor is None or value.hint is None:
         return False
     is_list = value.dtype.is_integer and len(value.tensor.shape) == 1
-    return is_list and tensor_inside(value.hint).static_shape is None
+    return is_list and inner_tensor_type(value.hint).static_shape is None
 
 
 def copy_outputs_that_hide_their_length(scope: Scope) -> None:

@@ -13,7 +13,7 @@ from opgraph.ops.numerical.reductions import Reduction
 from opgraph.passes.rewrite.patterns import After, Const, Filled, Maybe, Pattern
 from opgraph.passes.rewrite.rules import Match, Rule, rule
 from opgraph.passes.scope import uniform
-from opgraph.types.shape import aligned
+from opgraph.types.shape import pad_to_same_rank
 
 _MAX_MERGED = 64  # inputs of a Concat that is merged into another
 _MAX_MOVES = 6  # nodes between a state and the zeros that it is made of
@@ -170,7 +170,7 @@ def zero_initial_states(m: Match) -> Node | None:
 
 def _gives_the_output(m: Match, shapes: list[tuple[Dim, ...]]) -> bool:
     """Whether these shapes provably broadcast to that of the output."""
-    result, columns = m.dims(m.output), list(zip(*aligned(shapes)))
+    result, columns = m.dims(m.output), list(zip(*pad_to_same_rank(shapes)))
     if len(columns) != len(result):
         return False
     return all(any(m.same_dims([size], [dim]) for dim in column) for size, column in zip(result, columns))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from opgraph.errors import UnexpectedAttributeError, no_such
+from opgraph.errors import UnexpectedAttributeError, unknown_name_error
 from opgraph.graph import Op
 from opgraph.ops.common.windowed import Windowed
 from opgraph.ops.neural.convolution import Convolution
@@ -23,7 +23,7 @@ def tests_for(kinds: Sequence[type[Op]], given: Mapping[str, object]) -> list[Op
         if not (unknown := (functions.keys() | values.keys()) - declared.keys()):
             tests = [functools.partial(_has, name, declared[name].convert(value)) for name, value in values.items()]
             return [*tests, *(functools.partial(_passes, name, test) for name, test in functions.items())]
-    raise UnexpectedAttributeError(str(no_such("attribute", min(unknown), declared))).at(kind.__name__)
+    raise UnexpectedAttributeError(str(unknown_name_error("attribute", min(unknown), declared))).at(kind.__name__)
 
 
 def is_like(wanted: Op, op: Op) -> bool:

@@ -19,7 +19,7 @@ from opgraph.passes.rewrite.random_data import differ
 from opgraph.passes.rewrite.trials import Trial
 from opgraph.types import ElementType, TensorType, ValueType
 from opgraph.types.tensor import Datum
-from opgraph.types.value_types import UNKNOWN_TYPE, tensor_inside
+from opgraph.types.value_types import UNKNOWN_TYPE, inner_tensor_type
 
 _Pairs = Mapping[Value, Value]
 _SCALES = (1, -1, 8, -8)
@@ -35,7 +35,7 @@ def check_types(pairs: _Pairs, facts: Facts) -> None:
 def _is_another_type(old: ValueType, new: ValueType, facts: Facts) -> bool:
     if UNKNOWN_TYPE in (old, new):
         return False
-    if type(old) is not type(new) or len({tensor_inside(x).dtype for x in (old, new)} - {ElementType.DYNAMIC}) > 1:
+    if type(old) is not type(new) or len({inner_tensor_type(x).dtype for x in (old, new)} - {ElementType.DYNAMIC}) > 1:
         return True
     if not isinstance(old, TensorType) or not isinstance(new, TensorType) or None in (old.known_dims, new.known_dims):
         return False

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import attrs
 
 from opgraph.dims import Condition, Dim
-from opgraph.errors import UsageError, no_such
+from opgraph.errors import UsageError, unknown_name_error
 from opgraph.graph import Node, Op, Value
 from opgraph.passes.rewrite.patterns import (
     NOTHING_YET,
@@ -132,7 +132,9 @@ class Rule:
                 raise UsageError(f"{root!r} shares no name with the patterns before it")
             names |= names_in(root)
         if len(unknown := [name for name in parameters or () if name not in names]) > 1:
-            raise no_such("input", unknown[-1], (name for name in names if not name.startswith("#"))).at(self.name)
+            raise unknown_name_error("input", unknown[-1], (name for name in names if not name.startswith("#"))).at(
+                self.name
+            )
         object.__setattr__(self, "_roots", roots)
         object.__setattr__(self, "_parameters", parameters)
 

@@ -88,7 +88,7 @@ class Follower:
             except AdaptationError:
                 raise
             except OpgraphError as error:
-                raise refusal(node, f"it cannot take a batch: {error.without_places()}") from None
+                raise refusal(node, f"it cannot take a batch: {error.clear_location()}") from None
             for old, new in zip(node.outputs, results):
                 self.values[old] = self._settled(old, new)
 
@@ -272,7 +272,7 @@ class Follower:
         try:
             self.follow(nodes_between(self.values, values))
         except AdaptationError as error:
-            raise refusal(node, str(error.without_places())) from None
+            raise refusal(node, str(error.clear_location())) from None
         finally:
             self._depth -= 1
         return [self.values[value] for value in values]

@@ -27,7 +27,7 @@ from opgraph.transforms.batch.unbatcher import Narrower
 from opgraph.transforms.common import refusal
 from opgraph.transforms.interface import BatchAxes, batch_axes, check_stateless, without_declared_sizes
 from opgraph.types import MapSequenceType
-from opgraph.types.value_types import dims_in, tensor_inside
+from opgraph.types.value_types import dims_in, inner_tensor_type
 
 _FUSIONS = ("fuse-composites", "fuse-into-weights")
 
@@ -216,7 +216,7 @@ def _for_one_sample(graph: Graph, batch: BatchAxes, names: Sequence[str]) -> Gra
         return graph
     inputs = {value: _like(value) for value in graph.inputs}
     for value, axis in axes.items():
-        dims = tensor_inside(declaration(value).type).dims
+        dims = inner_tensor_type(declaration(value).type).dims
         inputs[value] = _like(value, [*dims[:axis], wrap(1), *dims[axis + 1 :]])
     axes |= _output_axes(graph, batch)
     return _assembled(graph, list(inputs.values()), Narrower(int(batch.size)).narrowed(graph, inputs, axes))

@@ -21,7 +21,7 @@ from opgraph.transforms.batch.batch_dim import Dims, Place, place_in, quotient
 from opgraph.transforms.batch.parallel_axes import lanes_of
 from opgraph.transforms.common import MAX_DEPTH, refusal
 from opgraph.types import ElementType
-from opgraph.types.value_types import Span
+from opgraph.types.value_types import ValueRange
 
 _MIXES = "the samples are not known to stay apart here"
 _COUNTS = "its result may depend on the number of samples"
@@ -35,7 +35,7 @@ class _Numbering(NamedTuple):
     """
 
     stride: Dim
-    span: Span
+    span: ValueRange
     column: int | None = None
     is_regular: bool = True
 
@@ -205,7 +205,7 @@ class _Prover:
         if start is None or step is None or step.lower < 0:
             return None
         each = node.outputs[0].tensor_type.dims[0] // self._count
-        return _Numbering(step * each, Span(start, start + step * (each - 1)))
+        return _Numbering(step * each, ValueRange(start, start + step * (each - 1)))
 
     def _scalar(self, value: Value) -> Dim | None:
         """The formula for a single integer that has nothing to do with the batch."""
@@ -248,16 +248,18 @@ class _Prover:
             if at == 0 and (op.is_view or op.is_a((ops.Expand, ops.Transpose, ops.Cast))):
                 return numbering
             if op.is_a(ops.Mul) and (factor := self._scalar(node.inputs[1 - at])) is not None and factor.lower >= 0:
-                return numbering._replace(stride=numbering.stride * factor, span=Span(low * factor, high * factor))
+                return numbering._replace(
+                    stride=numbering.stride * factor, span=ValueRange(low * factor, high * factor)
+                )
             if op.is_a(ops.Add) and (span := self._bounds(node.inputs[1 - at])) is not None:
                 is_regular = numbering.is_regular and 1 - at not in samples
-                return numbering._replace(span=Span(low + span[0], high + span[1]), is_regular=is_regular)
+                return numbering._replace(span=ValueRange(low + span[0], high + span[1]), is_regular=is_regular)
             joins_columns = isinstance(op, ops.Concat) and op.axis % result.rank == result.rank - 1
             if joins_columns and all(x.tensor_type.dims[-1] == 1 for x in node.inputs):
                 return numbering._replace(column=at)
         raise refusal(node, "its result may depend on a sample's position in the batch")
 
-    def _bounds(self, value: Value) -> Span | None:
+    def _bounds(self, value: Value) -> ValueRange | None:
         frame = self._frame
         return frame.bounds(value) if frame is not None and value.node.graph is frame.types.graph else None
 

@@ -19,7 +19,7 @@ from opgraph.dims.atoms import INF
 from opgraph.dims.conditions import TRUE, substitute
 from opgraph.dims.expr import wrap
 from opgraph.dims.solver import SizeSet
-from opgraph.errors import AdaptationError, ShapeError, no_such
+from opgraph.errors import AdaptationError, ShapeError, unknown_name_error
 from opgraph.graph import Graph, Value, constant
 from opgraph.graph.adoption import copy_node
 from opgraph.graph.clone import copy_nodes
@@ -34,7 +34,7 @@ from opgraph.transforms.common import refusal
 from opgraph.transforms.interface import check_stateless, without_declared_sizes
 from opgraph.transforms.pad.alignment import Alignment, aligned_axes
 from opgraph.types import ElementType, TensorType
-from opgraph.types.value_types import dims_in, tensor_inside
+from opgraph.types.value_types import dims_in, inner_tensor_type
 
 _MODES = ("edge", "reflect", "constant")
 _MAX_LISTED = 16
@@ -90,7 +90,7 @@ def accept_any_size(graph: Graph, *, mode: str = "edge") -> Padding:
     other sizes too, as those are now padded.
     """
     if mode not in _MODES:
-        raise no_such("mode", mode, _MODES)
+        raise unknown_name_error("mode", mode, _MODES)
     work = graph.clone()
     name_anonymous_dims(work)
     valid = ValidSizes(work)
@@ -156,7 +156,7 @@ def _check_branches(padded: Graph) -> None:
     for types in padded.infer().with_bodies():
         for node in types.graph.nodes:
             if node.op.is_a(ops.If) and any(types.body(node, branch) is None for branch in node.subgraphs):
-                condition = tensor_inside(types.type(node.inputs[0])).elements
+                condition = inner_tensor_type(types.type(node.inputs[0])).elements
                 if not condition or condition[0] is None:
                     raise refusal(node, "the data may choose a branch of it that cannot run at the padded sizes")
 

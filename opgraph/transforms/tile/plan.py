@@ -10,7 +10,7 @@ from xml.sax.saxutils import escape
 import attrs
 import numpy as np
 
-from opgraph.errors import EvaluationError, LimitError, UsageError, no_such
+from opgraph.errors import EvaluationError, LimitError, UsageError, unknown_name_error
 from opgraph.progress import track
 from opgraph.types import Array, TensorType
 
@@ -157,7 +157,7 @@ class Tiling:
         given = {name: array for name, array in (out or {}).items() if array is not None}
         for name, array in given.items():
             if name not in self.outputs:
-                raise no_such("output", name, self.outputs)
+                raise unknown_name_error("output", name, self.outputs)
             _check_shape(f"the array for output {name!r}", array, self.outputs[name].static_shape)
         return [
             given[name] if name in given else np.empty(kind.static_shape or (), kind.dtype.numpy)

@@ -15,7 +15,7 @@ from opgraph.ops.common.checks import expect_filled
 from opgraph.types import Array, Tensor, TensorType, ValueType
 from opgraph.types.shape import UnknownRankError
 from opgraph.types.tensor import Datum
-from opgraph.types.value_types import tensor_inside
+from opgraph.types.value_types import inner_tensor_type
 
 
 class ContribOp(Opaque):
@@ -63,7 +63,7 @@ class ContribOp(Opaque):
         if any(self._attributes.wanted[len(known) :]):
             ctx.doubt("it has outputs that are not known")
         first = next(kind for kind in inputs if kind is not None)
-        expect_filled(ctx, [*(tensor_inside(first).known_dims or ()), *(known[0].known_dims or ())], "the tensors")
+        expect_filled(ctx, [*(inner_tensor_type(first).known_dims or ()), *(known[0].known_dims or ())], "the tensors")
         if self._entry.body is not None:
             self._expect_what_the_body_needs(ctx, inputs)
         return [*known, *declared[len(known) :]]

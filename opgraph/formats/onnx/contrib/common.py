@@ -9,7 +9,7 @@ from opgraph.graph import Context, Op, Value
 from opgraph.graph.inference.session import Strength
 from opgraph.ops.common.checks import dims_from_rank
 from opgraph.types import TensorType
-from opgraph.types.shape import dims_text
+from opgraph.types.shape import format_dims
 
 MaybeType = TensorType | None
 MaybeValue = Value | None
@@ -50,7 +50,9 @@ def expect_shape(ctx: Context, x: MaybeType, *dims: Dim | int) -> None:
     if x is not None and x.rank != len(dims):
         ctx.doubt(f"an input must have rank {len(dims)}, found {x.rank}")
     elif x is not None:
-        ctx.expect(all_of(map(equal, x.dims, dims)), f"an input must have the shape {dims_text(dims)}", Strength.MAYBE)
+        ctx.expect(
+            all_of(map(equal, x.dims, dims)), f"an input must have the shape {format_dims(dims)}", Strength.MAYBE
+        )
 
 
 def expect_rank(ctx: Context, x: TensorType, *ranks: int) -> None:

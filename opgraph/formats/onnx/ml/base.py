@@ -18,7 +18,7 @@ from opgraph.graph import Context, Link, Value
 from opgraph.types import ElementType, MapSequenceType, MapType, Tensor, TensorType, ValueType
 from opgraph.types.shape import UnknownRankError
 from opgraph.types.tensor import Datum
-from opgraph.types.value_types import UNKNOWN_TYPE, tensor_inside
+from opgraph.types.value_types import UNKNOWN_TYPE, inner_tensor_type
 
 DOMAIN = "ai.onnx.ml"
 _KERNELS: dict[str, Callable[..., Any]] = features.KERNELS | predictors.KERNELS | trees.KERNELS
@@ -64,10 +64,10 @@ class MlOp(Delegated):
         """`onnx` has no rule for some of these ops, and is stricter about ranks than runtimes are for others."""
         if self.op_type == "CastMap":
             return [features.cast_map_type(self._attributes)]
-        bare = [kind and tensor_inside(kind).like(None) for kind in inputs]
+        bare = [kind and inner_tensor_type(kind).like(None) for kind in inputs]
         if self.op_type == "DictVectorizer":
             return [x.dtype for x in bare if x is not None]
-        dtypes = [tensor_inside(kind).dtype for kind in super().infer(ctx, *bare)]
+        dtypes = [inner_tensor_type(kind).dtype for kind in super().infer(ctx, *bare)]
         schema = self.payload.schema
         for at, formal in enumerate(schema.outputs[: len(dtypes)]):
             if dtypes[at] is ElementType.DYNAMIC and formal.type_str == "tensor(float)":
