@@ -107,7 +107,7 @@ class LayerBuilder:
             result: Value = self._build(*inputs)
             _check_port("the output port", layer.output_ports[0], result)
         except OpgraphError as error:
-            raise error.at(layer) from None
+            raise error.add_location(layer) from None
         return result
 
     def _set(self, name: str, value: object) -> Self:

@@ -20,7 +20,7 @@ def require_runnable(graph: Graph, loading: Loading) -> None:
         graph.infer()
         valid = valid_sizes(graph)
     except (ShapeError, InputTypeError) as error:
-        raise error.at(refusal) from None
+        raise error.add_location(refusal) from None
     if valid.accepts({}) is False:
         for broken in valid.violations({}):
             raise ShapeError(broken.reason).at(broken.node).at(refusal)

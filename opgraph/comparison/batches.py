@@ -45,7 +45,7 @@ def compare_with_single_runs(
     examination = Examination(pair, tolerance, forgives_overflow=True)
     run_on_random_inputs(examination, batched, _MAX_EXTRA_RUNS)
     for error in () if examination.trials else examination.errors:
-        raise error.at("the original cannot be run on made-up inputs")
+        raise error.add_location("the original cannot be run on made-up inputs")
     if not examination.trials:
         raise EvaluationError("no input sizes were found to try it at")
     trials = tuple(examination.trials)

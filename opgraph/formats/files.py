@@ -198,4 +198,4 @@ def about(path: object) -> Iterator[None]:
     except OSError as error:
         raise FormatError(f"{path}: {error.strerror or error}") from error
     except OpgraphError as error:
-        raise error.at(path) from None
+        raise error.add_location(path) from None

@@ -180,7 +180,7 @@ class Graph(TypedStore):
             try:
                 results = composition.call(self, values, named, name)
             except OpgraphError as error:
-                raise error.at(f"the graph {self.name!r}") from None
+                raise error.add_location(f"the graph {self.name!r}") from None
             return results[0] if len(results) == 1 else tuple(results)
 
     def extract(self, inputs: Iterable[str | Value], outputs: Iterable[str | Value]) -> Graph:

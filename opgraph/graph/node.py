@@ -104,7 +104,7 @@ class Node:
             try:
                 op, count = op.for_inputs(values)
             except OpgraphError as error:
-                raise error.at(f"{op.name} {name!r}" if name else op.name) from None
+                raise error.add_location(f"{op.name} {name!r}" if name else op.name) from None
         self._start(op, values, count if outputs is None else outputs, name)
         self._note_successors()
         if not lazy:
@@ -278,7 +278,7 @@ class Node:
     def blame(self, error: OpgraphError) -> OpgraphError:
         """The error, now naming this node."""
         error.node = error.node or self
-        return error.at(self)
+        return error.add_location(self)
 
     # Reading and editing.
 
@@ -503,7 +503,7 @@ def as_inputs(op: Op, inputs: Iterable[object]) -> list[Value | None]:
                 shape = numbers[at].shape or ((1,) if is_list else ())
                 values[at] = as_value(Numbers(numbers[at].items, shape), dtype)
         except OpgraphError as error:
-            raise error.at(op.name) from None
+            raise error.add_location(op.name) from None
     return values
 
 

@@ -174,7 +174,7 @@ class _Job(NamedTuple):
             with np.errstate(all="ignore"):
                 return run_kernel(self.op, [x and x.read() for x in self.inputs], self.outputs)
         except OpgraphError as error:
-            raise error.at(self.place) from None
+            raise error.add_location(self.place) from None
 
 
 def _deferred(node: Node, inputs: list[Tensor | None], types: list[TensorType]) -> Tensor | None:

@@ -158,4 +158,4 @@ def _attempt(step: Pass, graph: Graph) -> PassRun:
     except Exception as cause:
         failure = PassError(f"{type(cause).__name__}: {cause}")
         failure.failed_pass = step.name
-        raise failure.at(f"the pass {step.name} failed") from cause
+        raise failure.add_location(f"the pass {step.name} failed") from cause

@@ -147,7 +147,7 @@ class Reader:
                 op, values = self._op_and_inputs(source, names, len(outputs), scope)
             except OpgraphError as error:
                 named = repr(source.name) if source.name else f"-> {next(iter(outputs), '')!r}"
-                raise error.at(f"{source.op_type} {named}") from None
+                raise error.add_location(f"{source.op_type} {named}") from None
             if at in scope.early:
                 (node := scope.early[at]).rebuild(op, values)
             else:

@@ -155,7 +155,7 @@ class _Reader:
                     raise GraphError("an input is not connected to any layer's output")
                 made[at] = self._typed(layer, [ports[feed] for feed in feeds[at]], given)
             except OpgraphError as error:
-                raise error.at(f"{layer.get('type')} {layer.get('name')!r}") from None
+                raise error.add_location(f"{layer.get('type')} {layer.get('name')!r}") from None
             ports.update(((at, port.get("id")), each) for port, each in zip(layer.iterfind("output/port"), made[at]))
         return [(layer, made[at]) for at, layer in layers.items()]
 

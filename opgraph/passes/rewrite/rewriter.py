@@ -92,7 +92,7 @@ class Rewriter(ScopedPass):
                 except UnknownRankError:
                     continue
                 except RewriteError as error:
-                    raise node.blame(error.at(f"the rule {each.name}")) from None
+                    raise node.blame(error.add_location(f"the rule {each.name}")) from None
         return None
 
     def _allows(self, rule: Rule, pairs: dict[Value, Value], found: Found, match: Match) -> bool:

@@ -43,7 +43,7 @@ def traced(build: Builder) -> list[Pattern]:
     except UnknownRankError:
         raise UsageError("it is built before any shape is known; ask for shapes in the rule").at(place) from None
     except OpgraphError as error:
-        raise error.at(place) from None
+        raise error.add_location(place) from None
     results = [as_operand(each) for each in (made if isinstance(made, Sequence) else [made])]
     if not results or not all(isinstance(value, Value) and value.node.inputs for value in results):
         raise UsageError(f"it must return what an op makes of its parameters, found {made!r}").at(place)
