@@ -33,7 +33,7 @@ class OpgraphError(Exception):
     failed_pass: str | None = None
     _places: tuple[str, ...] = ()
 
-    def at(self, place: object) -> "OpgraphError":
+    def add_location(self, place: object) -> "OpgraphError":
         """Prefix the message with a file or node, outermost first."""
         self._places = (str(place), *self._places)
         return self
