@@ -84,8 +84,12 @@ class Frame:
         """The least and the greatest element, or those at one place of the last axis, if they are known exactly."""
         if (tensor := self.constant(value)) is not None and tensor.size:
             return span_of_array(tensor.read() if column is None else tensor.read()[..., column])
-        spans = value_ranges_of(inner_tensor_type(self.types.type(value)), column) or []
-        return covering_range(NO_FACTS, spans) if all(_is_of_sizes(end) for span in spans for end in span) else None
+        value_ranges = value_ranges_of(inner_tensor_type(self.types.type(value)), column) or []
+        return (
+            covering_range(NO_FACTS, value_ranges)
+            if all(_is_of_sizes(end) for span in value_ranges for end in span)
+            else None
+        )
 
     def bounds(self, value: Value) -> ValueRange | None:
         """Limits of the elements, given that the caller's integers are 0 or 1, as a mask's are.
@@ -103,10 +107,10 @@ class Frame:
         parameter = value.made_by(Parameter)
         if (tensor := self.constant(value) or (parameter and parameter.default)) and tensor.size:
             return span_of_array(tensor.read())
-        spans = value_ranges_of(kind) or []
-        if any(symbol.origin is Origin.VALUE for span in spans for end in span for symbol in end.variables):
+        value_ranges = value_ranges_of(kind) or []
+        if any(symbol.origin is Origin.VALUE for span in value_ranges for end in span for symbol in end.variables):
             return None
-        return covering_range(NO_FACTS, spans)
+        return covering_range(NO_FACTS, value_ranges)
 
     def _derived_bounds(self, value: Value) -> ValueRange | None:
         node, kind = value.node, self.types.type(value)

@@ -23,5 +23,5 @@ def require_runnable(graph: Graph, loading: Loading) -> None:
         raise error.add_location(refusal) from None
     if valid.accepts({}) is False:
         for broken in valid.violations({}):
-            raise ShapeError(broken.reason).at(broken.node).at(refusal)
-        raise ShapeError("no input sizes meet all that its nodes require").at(refusal)
+            raise ShapeError(broken.reason).add_location(broken.node).add_location(refusal)
+        raise ShapeError("no input sizes meet all that its nodes require").add_location(refusal)

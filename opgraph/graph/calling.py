@@ -38,9 +38,9 @@ def _in_order(op: Op, inputs: Sequence[object], named: Mapping[str, object]) -> 
     given = dict(enumerate(inputs))
     for name, value in named.items():
         if name not in places:
-            raise CallError(str(unknown_name_error("input", name, places))).at(op.name)
+            raise CallError(str(unknown_name_error("input", name, places))).add_location(op.name)
         if places[name] in given:
-            raise CallError(f"input {name!r} is given twice").at(op.name)
+            raise CallError(f"input {name!r} is given twice").add_location(op.name)
         given[places[name]] = value
     last = max((at for at, value in given.items() if value is not None), default=-1)
     return [given.get(at) for at in range(max(last + 1, op.declared_inputs().required))]

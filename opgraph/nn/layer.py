@@ -32,13 +32,15 @@ class Layer:
         for keyword, value in named.items():
             name = "x" if keyword == "input" else keyword  # Paddle has both
             if name not in self._inputs:
-                raise CallError(str(unknown_name_error("input", keyword, self._inputs))).at(type(self).__name__)
+                raise CallError(str(unknown_name_error("input", keyword, self._inputs))).add_location(
+                    type(self).__name__
+                )
             if name in given:
-                raise CallError(f"input {name!r} is given twice").at(type(self).__name__)
+                raise CallError(f"input {name!r} is given twice").add_location(type(self).__name__)
             given[name] = value
         if len(inputs) + len(named) != len(self._inputs):
             problem = f"expected {' and '.join(self._inputs)}, found {len(inputs) + len(named)} inputs"
-            raise CallError(problem).at(type(self).__name__)
+            raise CallError(problem).add_location(type(self).__name__)
         return [given[name] for name in self._inputs]
 
     def _run(self, inputs: Sequence[object]) -> Any:

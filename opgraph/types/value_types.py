@@ -39,10 +39,10 @@ class ValueRange(NamedTuple):
     high: Dim
 
 
-def covering_range(facts: Facts, spans: Sequence[ValueRange | None]) -> ValueRange | None:
+def covering_range(facts: Facts, value_ranges: Sequence[ValueRange | None]) -> ValueRange | None:
     """The least span that covers some others; None if any is unknown."""
-    known = [span for span in spans if span is not None]
-    if not known or len(known) < len(spans):
+    known = [span for span in value_ranges if span is not None]
+    if not known or len(known) < len(value_ranges):
         return None
     return ValueRange(facts.minimum(*(span.low for span in known)), facts.maximum(*(span.high for span in known)))
 
@@ -60,7 +60,7 @@ def has_tracked_elements(dtype: ElementType, size: int) -> bool:
 class TensorType:
     """An element type and a shape, and for small tensors what is known of the elements."""
 
-    __slots__ = ("_hash", "_key", "dtype", "elements", "is_constant", "known_dims", "spans", "static_shape")
+    __slots__ = ("_hash", "_key", "dtype", "elements", "is_constant", "known_dims", "value_ranges", "static_shape")
     dtype: ElementType
     known_dims: tuple[Dim, ...] | None
     """The dims, or None if the rank is unknown."""
@@ -68,7 +68,7 @@ class TensorType:
     """The dims as integers, if they all are."""
     elements: Elements | None
     """What is known of a small tensor's elements, flat: numbers, dims, conditions, or None for each unknown one."""
-    spans: tuple[ValueRange, ...] | None
+    value_ranges: tuple[ValueRange, ...] | None
     """The range of the elements: one for the tensor, or one for each column of its last axis."""
     is_constant: bool
     """Whether the elements are all known numbers."""
@@ -81,21 +81,21 @@ class TensorType:
         dtype: ElementType,
         dims: tuple[Dim, ...] | None,
         contents: Elements | None,
-        spans: tuple[ValueRange, ...] | None,
+        value_ranges: tuple[ValueRange, ...] | None,
     ) -> TensorType:
         sizes: Any = None if dims is None else tuple(map(_VALUE, dims))
         if sizes and len(sizes) > MAX_RANK:
             raise LimitError(f"rank {len(sizes)} is past the limit of {MAX_RANK}")
         self.dtype, self.known_dims = dtype, dims
         self.static_shape = None if sizes is None or None in sizes else sizes
-        return self._hold(contents, spans)
+        return self._hold(contents, value_ranges)
 
-    def _hold(self, contents: Elements | None, spans: tuple[ValueRange, ...] | None) -> TensorType:
-        self.elements, self.spans = contents, spans
+    def _hold(self, contents: Elements | None, value_ranges: tuple[ValueRange, ...] | None) -> TensorType:
+        self.elements, self.value_ranges = contents, value_ranges
         self.is_constant = contents is not None and _PLAIN.issuperset(map(type, contents))
         if contents and self.dtype in _TRACKED_FLOATS:  # -0.0 == 0.0, and nan != nan
             contents = tuple([x.hex() if type(x) is float else x for x in contents])
-        self._key = (self.dtype, self.static_shape or self.known_dims, contents, spans)
+        self._key = (self.dtype, self.static_shape or self.known_dims, contents, value_ranges)
         self._hash = hash(self._key)
         return self
 
@@ -137,17 +137,17 @@ class TensorType:
         own_dtype = self.dtype if dtype is None else element_type(dtype)
         if dims is not ...:
             return tensor_type(own_dtype, dims)
-        if own_dtype is self.dtype and self.elements is None and self.spans is None:
+        if own_dtype is self.dtype and self.elements is None and self.value_ranges is None:
             return self
         return _new(TensorType)._fill(own_dtype, self.known_dims, None, None)
 
     def with_elements(
-        self, elements: Elements | None = None, spans: tuple[ValueRange, ...] | None = None
+        self, elements: Elements | None = None, value_ranges: tuple[ValueRange, ...] | None = None
     ) -> TensorType:
         """The same element type and shape, with these known elements or ranges."""
         kind = _new(TensorType)
         kind.dtype, kind.known_dims, kind.static_shape = self.dtype, self.known_dims, self.static_shape
-        return kind._hold(elements, spans)
+        return kind._hold(elements, value_ranges)
 
     def to_array(self) -> NDArray[Any]:
         """The elements: a real array if all are known numbers, else an object array."""
@@ -169,7 +169,7 @@ class TensorType:
         return self._hash
 
     def __reduce__(self) -> tuple[object, ...]:
-        return tensor_type, (self.dtype, self.known_dims, self.elements, self.spans)
+        return tensor_type, (self.dtype, self.known_dims, self.elements, self.value_ranges)
 
     def __repr__(self) -> str:
         return f"{self.dtype}{self.shape}"
@@ -182,9 +182,9 @@ def tensor_type(
     dtype: ElementType,
     dims: Iterable[Dim | int] | None,
     contents: Elements | None = None,
-    spans: tuple[ValueRange, ...] | None = None,
+    value_ranges: tuple[ValueRange, ...] | None = None,
 ) -> TensorType:
-    return _new(TensorType)._fill(dtype, None if dims is None else tuple(map(wrap, dims)), contents, spans)
+    return _new(TensorType)._fill(dtype, None if dims is None else tuple(map(wrap, dims)), contents, value_ranges)
 
 
 @lru_cache(1024)
@@ -202,14 +202,14 @@ def value_ranges_of(x: TensorType, column: int | None = None) -> list[ValueRange
         numbers = [item for item in items if type(item) is int]
         formulas = [ValueRange(item, item) for item in dict.fromkeys(items) if type(item) is not int]
         return [ValueRange(static(min(numbers)), static(max(numbers))), *formulas] if numbers else formulas
-    if x.spans is None or column is None:
-        return None if x.spans is None else list(x.spans)
-    return [x.spans[column]] if x.dims[-1] == len(x.spans) else None
+    if x.value_ranges is None or column is None:
+        return None if x.value_ranges is None else list(x.value_ranges)
+    return [x.value_ranges[column]] if x.dims[-1] == len(x.value_ranges) else None
 
 
 def is_all_zeros_or_ones(x: TensorType) -> bool:
     """Whether the spans say so. Floats and booleans have spans for nothing else."""
-    return x.dtype in _TRACKED and x.spans in ((ValueRange(ZERO, ZERO),), (ValueRange(ONE, ONE),))
+    return x.dtype in _TRACKED and x.value_ranges in ((ValueRange(ZERO, ZERO),), (ValueRange(ONE, ONE),))
 
 
 def type_of_array(array: NDArray[np.generic]) -> TensorType:

@@ -127,14 +127,16 @@ class Context:
     ) -> None:
         """Require the elements of an integer input, or those at one place of its last axis, to lie within bounds."""
         self._examined.append(x)
-        low, high, spans = wrap(low), wrap(high), value_ranges_of(x, column)
+        low, high, value_ranges = wrap(low), wrap(high), value_ranges_of(x, column)
         if x.static_shape is not None and 0 in x.static_shape:
             return
-        if spans is None or any(s.origin is Origin.VALUE for span in spans for end in span for s in end.variables):
+        if value_ranges is None or any(
+            s.origin is Origin.VALUE for span in value_ranges for end in span for s in end.variables
+        ):
             reason = f"{what} must be from {low} to {high}"
             self._doubts.append(Doubt(reason, x, low, high, column, strength=strength))
             return
-        for least, most in spans:
+        for least, most in value_ranges:
             if not self.decide(inside := at_least(least, low) & at_least(high, most)):
                 reason = f"{what} must be from {low} to {high}, found {least}{'' if least == most else f' to {most}'}"
                 self.expect(inside | equal(x.size, 0), reason, strength)

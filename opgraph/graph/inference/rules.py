@@ -135,13 +135,13 @@ def _simplified(kind: ValueType, facts: Facts) -> ValueType:
         return kind
     if not any(map(facts.may_simplify, kind.known_dims or ())):
         return kind
-    return tensor_type(kind.dtype, (simplest_dim(facts, dim) for dim in kind.dims), None, kind.spans)
+    return tensor_type(kind.dtype, (simplest_dim(facts, dim) for dim in kind.dims), None, kind.value_ranges)
 
 
 def _without_wrapped_spans(kind: ValueType, ctx: Context) -> ValueType:
-    if type(kind) is not TensorType or kind.spans is None or is_all_zeros_or_ones(kind):
+    if type(kind) is not TensorType or kind.value_ranges is None or is_all_zeros_or_ones(kind):
         return kind
-    fit = all(ctx.fits(end, kind.dtype) for span in kind.spans for end in span)
+    fit = all(ctx.fits(end, kind.dtype) for span in kind.value_ranges for end in span)
     return kind if fit else kind.with_elements(kind.elements)
 
 

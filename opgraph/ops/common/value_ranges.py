@@ -13,14 +13,14 @@ Bounds = Sequence[ValueRange | None]  # for each input, limits of its elements t
 
 
 def span_of(x: TensorType) -> ValueRange | None:
-    spans = value_ranges_of(x)
-    if spans is None or len(spans) != 1:
+    value_ranges = value_ranges_of(x)
+    if value_ranges is None or len(value_ranges) != 1:
         return None
-    return None if any(s.origin is Origin.VALUE for end in spans[0] for s in end.variables) else spans[0]
+    return None if any(s.origin is Origin.VALUE for end in value_ranges[0] for s in end.variables) else value_ranges[0]
 
 
 def with_span(result: TensorType, span: ValueRange | None) -> TensorType:
-    return result if span is None else result.with_elements(spans=(span,))
+    return result if span is None else result.with_elements(value_ranges=(span,))
 
 
 def filled(result: TensorType, number: float) -> TensorType:
@@ -33,7 +33,7 @@ def filled(result: TensorType, number: float) -> TensorType:
 
 def rearranged(x: TensorType, dims: Iterable[Dim | int]) -> TensorType:
     """The type of a tensor that has each of the elements of `x`, and no others."""
-    return with_span(x.like(dims), span_of(x) if x.spans else None)
+    return with_span(x.like(dims), span_of(x) if x.value_ranges else None)
 
 
 def require_within(ctx: Context, indices: TensorType, size: Dim, column: int | None = None) -> None:

@@ -34,7 +34,7 @@ class _Monotonic(Binary):
 
     def infer(self, ctx: Context, a: TensorType, b: TensorType) -> TensorType:
         result = super().infer(ctx, a, b)
-        if not (a.spans or b.spans):
+        if not (a.value_ranges or b.value_ranges):
             return result
         left, right = span_of(a), span_of(b)
         # The extremes meet only if the operands vary along different axes.

@@ -118,7 +118,9 @@ class _Conversion(Op):
             return x
         if x.dtype is ElementType.STRING:
             ctx.doubt("a string may be no number")
-        return x.like(dtype=to).with_elements(spans=x.spans if to in _HOLD_SIZES or is_all_zeros_or_ones(x) else None)
+        return x.like(dtype=to).with_elements(
+            spans=x.value_ranges if to in _HOLD_SIZES or is_all_zeros_or_ones(x) else None
+        )
 
 
 class Cast(_Conversion):

@@ -28,7 +28,7 @@ class NonZero(Op):
     def infer(self, ctx: Context, x: TensorType) -> TensorType:
         if x.known_dims is None:
             return x.like([ctx.unknown("the input has unknown rank"), ctx.data_size("nonzero")], _INT64)
-        span = span_of(x) if x.spans else None
+        span = span_of(x) if x.value_ranges else None
         is_full = span is not None and ctx.decide(at_least(span.low, 1) | at_least(-1, span.high))
         if x.values is not None:
             count = wrap(np.count_nonzero(x.values))

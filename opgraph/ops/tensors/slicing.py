@@ -69,7 +69,7 @@ class Slice(Op):
                 dims[axis] = ctx.unknown("runtimes differ on a backward slice to the greatest integer")
             else:
                 dims[axis] = _length(ctx, dims[axis], start, end, int(step))
-        return with_span(x.like(dims), span_of(x) if x.spans and tuple(dims) == x.dims else None)
+        return with_span(x.like(dims), span_of(x) if x.value_ranges and tuple(dims) == x.dims else None)
 
     def compute(
         self, x: Array, starts: Array, ends: Array, axes: Array | None = None, steps: Array | None = None
@@ -153,9 +153,9 @@ class Concat(Op):
                     dims[at] = ctx.same(dims[at], size, f"the sizes on axis {at}")
         dims[axis] = total(shape[axis] for shape in shapes)
         result = first.like(dims, dtype)
-        if first.spans and axis == rank - 1 and all(shape[axis] == 1 for shape in shapes):
+        if first.value_ranges and axis == rank - 1 and all(shape[axis] == 1 for shape in shapes):
             columns = tuple(filter(None, map(span_of, parts)))
-            return result.with_elements(spans=columns if len(columns) == len(parts) else None)
+            return result.with_elements(value_ranges=columns if len(columns) == len(parts) else None)
         return result
 
     def compute(self, *inputs: Array) -> Array:

@@ -23,7 +23,9 @@ def tests_for(kinds: Sequence[type[Op]], given: Mapping[str, object]) -> list[Op
         if not (unknown := (functions.keys() | values.keys()) - declared.keys()):
             tests = [functools.partial(_has, name, declared[name].convert(value)) for name, value in values.items()]
             return [*tests, *(functools.partial(_passes, name, test) for name, test in functions.items())]
-    raise UnexpectedAttributeError(str(unknown_name_error("attribute", min(unknown), declared))).at(kind.__name__)
+    raise UnexpectedAttributeError(str(unknown_name_error("attribute", min(unknown), declared))).add_location(
+        kind.__name__
+    )
 
 
 def is_like(wanted: Op, op: Op) -> bool:

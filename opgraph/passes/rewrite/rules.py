@@ -132,9 +132,9 @@ class Rule:
                 raise UsageError(f"{root!r} shares no name with the patterns before it")
             names |= names_in(root)
         if len(unknown := [name for name in parameters or () if name not in names]) > 1:
-            raise unknown_name_error("input", unknown[-1], (name for name in names if not name.startswith("#"))).at(
-                self.name
-            )
+            raise unknown_name_error(
+                "input", unknown[-1], (name for name in names if not name.startswith("#"))
+            ).add_location(self.name)
         object.__setattr__(self, "_roots", roots)
         object.__setattr__(self, "_parameters", parameters)
 

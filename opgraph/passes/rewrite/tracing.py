@@ -41,12 +41,14 @@ def traced(build: Builder) -> list[Pattern]:
     try:
         made = build(*given.values())
     except UnknownRankError:
-        raise UsageError("it is built before any shape is known; ask for shapes in the rule").at(place) from None
+        raise UsageError("it is built before any shape is known; ask for shapes in the rule").add_location(
+            place
+        ) from None
     except OpgraphError as error:
         raise error.add_location(place) from None
     results = [as_operand(each) for each in (made if isinstance(made, Sequence) else [made])]
     if not results or not all(isinstance(value, Value) and value.node.inputs for value in results):
-        raise UsageError(f"it must return what an op makes of its parameters, found {made!r}").at(place)
+        raise UsageError(f"it must return what an op makes of its parameters, found {made!r}").add_location(place)
     names = {value: name for name, value in given.items()}
     patterns: dict[Value, Pattern] = {}
 

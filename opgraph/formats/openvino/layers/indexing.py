@@ -21,7 +21,7 @@ def _span_of(indices: Value) -> tuple[Dim | int, Dim | int] | None:
     """The least and the greatest index, if they are known."""
     if (known := indices.constant) is not None and known.size:
         return int(known.min()), int(known.max())
-    spans = indices.tensor_type.spans or ()
+    spans = indices.tensor_type.value_ranges or ()
     return (spans[0][0], spans[0][1]) if len(spans) == 1 else None
 
 

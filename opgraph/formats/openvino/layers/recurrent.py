@@ -136,7 +136,7 @@ def _heeds(lengths: Value | None, x: Value) -> bool:
     """Unless the shape is static, OpenVINO runs every sample to the end, whatever its length."""
     if lengths is None or x.shape.is_static:
         return True
-    spans = lengths.tensor_type.spans or ()
+    spans = lengths.tensor_type.value_ranges or ()
     known = lengths.tensor_type.elements or (spans[0] if len(spans) == 1 else [None])
     return x.shape[0].is_known and all(length == x.shape[0] for length in known)
 
