@@ -10,7 +10,7 @@ import numpy as np
 from opgraph import ops
 from opgraph.conversion.blocked import BlockedError
 from opgraph.conversion.casting import Objection as Objection, with_casts
-from opgraph.conversion.table import COMMON, Lowering, Lowerings, Made
+from opgraph.conversion.table import COMMON, Lowering, Made
 from opgraph.errors import FormatError, OpgraphError
 from opgraph.graph import Graph, Node, Op, Value, constant
 from opgraph.graph.adoption import copy_node
@@ -19,6 +19,7 @@ from opgraph.graph.editing.rewriting import propagate_metadata, remove_dead_node
 from opgraph.graph.execution.kernels import folding, run_kernel
 from opgraph.graph.inference.session import MAX_NESTING
 from opgraph.graph.leaves import Sizes
+from opgraph.graph.op_table import OpTable
 from opgraph.graph.traversal import loose_nodes, nodes_behind
 from opgraph.graph.typed_store import rewrite_limits
 from opgraph.graph.value import as_values
@@ -40,7 +41,7 @@ _Outputs = dict[int, Value]  # by position, what stands for the outputs that are
 class Dialect(Protocol):
     """What a format, in one version, can write."""
 
-    lowerings: Lowerings
+    lowerings: OpTable[Lowering]
     """Its own, which are tried first."""
 
     def objection(self, node: Node) -> Objection | None:
@@ -235,12 +236,12 @@ class _Search:
             return with_casts(node, objection)
 
         op = node.op
-        lowerings: list[Lowering] = [*COMMON.find(op), decomposed]
+        lowerings: list[Lowering] = [*COMMON.matching(op), decomposed]
         if op.is_builtin and objection.inputs:
             # Wider floats keep the op whole. For integers a decomposition is likelier to be exact and quick.
             is_of_floats = all(node.inputs[at].dtype.is_float for at in objection.inputs)
             lowerings.insert(0 if is_of_floats else len(lowerings), casts)
-        for lowering in (*self._dialect.lowerings.find(op), *lowerings):
+        for lowering in (*self._dialect.lowerings.matching(op), *lowerings):
             try:
                 yield lowering(op, *(node.operands if op.is_builtin and op.is_registered else node.inputs))
             except OpgraphError:  # such as for an unknown rank

@@ -5,17 +5,17 @@ from opgraph.conversion.table import COMMON
 from opgraph.graph import Value
 
 
-@COMMON.of(ops.Elu, ops.Selu)
+@COMMON.register(ops.Elu, ops.Selu)
 def exponential_below_zero(op: ops.Elu | ops.Selu, x: Value) -> Value:
     y = ops.Where()(x < 0, ops.Expm1()(x) * op.alpha, x)
     return y * op.gamma if isinstance(op, ops.Selu) else y
 
 
-@COMMON.of(ops.Softplus)
+@COMMON.register(ops.Softplus)
 def softplus_without_overflow(op: ops.Softplus, x: Value) -> Value:
     return ops.Relu()(x) + ops.Log1p()(ops.Exp()(-abs(x)))
 
 
-@COMMON.of(ops.Softsign)
+@COMMON.register(ops.Softsign)
 def softsign_as_a_quotient(op: ops.Softsign, x: Value) -> Value:
     return x / (abs(x) + 1)

@@ -34,4 +34,4 @@ def with_a_full_mask(
 
 # The legaliser takes the first of these that has all the outputs in use.
 for _count in (1, 3, 4):
-    COMMON.of(ops.Attention)(functools.partial(with_a_full_mask, outputs=_count))
+    COMMON.register(ops.Attention)(functools.partial(with_a_full_mask, outputs=_count))

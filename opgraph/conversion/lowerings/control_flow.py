@@ -12,7 +12,7 @@ from opgraph.types import ElementType, OptionalType, SequenceType, TensorType, V
 from opgraph.types.value_types import without_elements, without_sizes
 
 
-@COMMON.of(ops.OptionalHasElement)
+@COMMON.register(ops.OptionalHasElement)
 def has_no_optional(op: Op, x: Value | None = None) -> Value | None:
     if x is not None and x.made_by(ops.Optional):
         return constant(x.node.input(0) is not None)
@@ -21,14 +21,14 @@ def has_no_optional(op: Op, x: Value | None = None) -> Value | None:
     return constant(x is not None)
 
 
-@COMMON.of(ops.OptionalGetElement)
+@COMMON.register(ops.OptionalGetElement)
 def gets_from_no_optional(op: Op, x: Value) -> Value | None:
     if x.made_by(ops.Optional):
         return x.node.input(0)
     return None if isinstance(x.local_type, OptionalType) or x.dtype is ElementType.DYNAMIC else x
 
 
-@COMMON.of(ops.Identity)
+@COMMON.register(ops.Identity)
 def no_node(op: Op, x: Value) -> Value | None:
     """An output needs a node of its own, which for a sequence may be one that puts an item in and takes it out."""
     if not isinstance(x.local_type, SequenceType):
@@ -55,7 +55,7 @@ def _counted_loop(
     return Node(ops.Loop(body=body), [count, constant(True), *carried]).outputs
 
 
-@COMMON.of(BatchedScan)
+@COMMON.register(BatchedScan)
 def scan_each_sample(op: BatchedScan, lengths: Value | None, *operands: Value) -> Made | None:
     if lengths is not None:
         return None
@@ -66,7 +66,7 @@ def scan_each_sample(op: BatchedScan, lengths: Value | None, *operands: Value) -
     return Node(ops.Scan(body=body, num_scan_inputs=len(own)), own).outputs
 
 
-@COMMON.of(ops.Scan)
+@COMMON.register(ops.Scan)
 def scan_in_a_loop(op: ops.Scan, *operands: Value) -> Made | None:
     if isinstance(op, BatchedScan):
         return None
@@ -89,7 +89,7 @@ def scan_in_a_loop(op: ops.Scan, *operands: Value) -> Made | None:
     return results
 
 
-@COMMON.of(ops.SequenceMap)
+@COMMON.register(ops.SequenceMap)
 def map_in_a_loop(op: ops.SequenceMap, *operands: Value) -> Made:
     own = list(operands[: len(op.body.inputs)])
 
@@ -101,7 +101,7 @@ def map_in_a_loop(op: ops.SequenceMap, *operands: Value) -> Made:
     return _counted_loop(ops.SequenceLength()(own[0]), empty, step, [*own, *op.body.captures], "map")
 
 
-@COMMON.of(ops.If)
+@COMMON.register(ops.If)
 def the_branch_that_is_taken(op: ops.If, condition: Value, *captured: Value) -> Made | None:
     known = condition.tensor_type.values
     if not known:
@@ -114,7 +114,7 @@ def _is_only_appended_to(state: Value, updated: Value) -> bool:
     return bool(is_append) and updated.node.inputs[0] is state and state.use_count == updated.use_count == 1
 
 
-@COMMON.of(ops.Loop)
+@COMMON.register(ops.Loop)
 def lists_as_stacks(op: ops.Loop, *operands: Value) -> Made | None:
     """A sequence that starts empty, and gains an item of one shape in each trip, is a stack that is split afterward."""
     body, inputs = op.body, operands[: len(op.body.inputs)]

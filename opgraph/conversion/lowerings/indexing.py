@@ -39,7 +39,7 @@ def _flat_index(places: Sequence[Value], sizes: Sequence[Value]) -> Value:
     return index
 
 
-@COMMON.of(ops.GatherElements)
+@COMMON.register(ops.GatherElements)
 def gather_elements_from_a_vector(op: ops.GatherElements, x: Value, indices: Value) -> Value:
     sizes = sizes_of(x)
     places = [positions(indices, axis) for axis in range(len(sizes))]
@@ -57,13 +57,13 @@ def _as_rows(x: Value, indices: Value, skipped: int) -> tuple[Value, Value] | No
     return reshaped(x, [product(sizes[: len(places)]), *sizes[len(places) :]]), _flat_index(places, sizes)
 
 
-@COMMON.of(ops.GatherND)
+@COMMON.register(ops.GatherND)
 def gather_rows(op: ops.GatherND, x: Value, indices: Value) -> Value | None:
     found = _as_rows(x, indices, op.batch_dims)
     return None if found is None else ops.Gather()(*found)
 
 
-@COMMON.of(ops.ScatterND)
+@COMMON.register(ops.ScatterND)
 def scatter_rows(op: ops.ScatterND, x: Value, indices: Value, updates: Value) -> Value | None:
     if (found := _as_rows(x, indices, 0)) is None:
         return None
@@ -73,7 +73,7 @@ def scatter_rows(op: ops.ScatterND, x: Value, indices: Value, updates: Value) ->
     return reshaped(ops.ScatterElements(reduction=op.reduction)(rows, places, updates), sizes_of(x))
 
 
-@COMMON.of(ops.ScatterElements)
+@COMMON.register(ops.ScatterElements)
 def scatter_means(op: ops.ScatterElements, x: Value, indices: Value, updates: Value) -> Value | None:
     if op.reduction != "mean" or not x.dtype.is_float:
         return None
@@ -82,7 +82,7 @@ def scatter_means(op: ops.ScatterElements, x: Value, indices: Value, updates: Va
     return add(x, indices, updates) / add(ones[0], indices, ones[1])
 
 
-@COMMON.of(ops.TensorScatter)
+@COMMON.register(ops.TensorScatter)
 def scatter_into_a_cache(op: ops.TensorScatter, cache: Value, update: Value, at: Value | None = None) -> Value:
     index = positions(update, op.axis)
     if at is not None:
@@ -92,7 +92,7 @@ def scatter_into_a_cache(op: ops.TensorScatter, cache: Value, update: Value, at:
     return ops.ScatterElements(axis=op.axis)(cache, ops.Expand()(index, ops.Shape()(update)), update)
 
 
-@COMMON.of(ops.OneHot)
+@COMMON.register(ops.OneHot)
 def one_hot_by_comparing(op: ops.OneHot, indices: Value, depth: Value, values: Value) -> Value:
     size = converted(as_scalar(depth), ElementType.INT64)
     hot = ops.Unsqueeze()(from_the_front(indices, size), [op.axis])
@@ -100,7 +100,7 @@ def one_hot_by_comparing(op: ops.OneHot, indices: Value, depth: Value, values: V
     return ops.Gather()(values, is_hot.astype("int64"))
 
 
-@COMMON.of(ops.Compress)
+@COMMON.register(ops.Compress)
 def compress_by_gathering(op: ops.Compress, x: Value, condition: Value) -> Value:
     """ONNX Runtime ignores the flags past the end of the axis."""
     data, axis = (ops.Reshape()(x, [-1]), 0) if op.axis is None else (x, op.axis)
@@ -115,7 +115,7 @@ def _has_as_many(x: Value, axis: int, flags: Value) -> bool:
     return bool(x.facts.merge(flags.facts).decide(at_least(x.shape[axis], flags.shape[0])))
 
 
-@COMMON.of(ops.TopK)
+@COMMON.register(ops.TopK)
 def greatest_floats_in_order(op: ops.TopK, x: Value, k: Value) -> Made | None:
     if not x.dtype.is_float and x.dtype.bits > 32:
         return None

@@ -24,7 +24,7 @@ from opgraph.types import ElementType
 _Sizes = Sequence[Dim | int]
 
 
-@COMMON.of(Versioned)
+@COMMON.register(Versioned)
 def unversioned(op: Versioned, x: Value) -> Made | None:
     if _adds_a_window(op):
         return None
@@ -38,12 +38,12 @@ def _adds_a_window(op: Pool) -> bool:
     return op.window.is_same and any(op.window.overhangs())
 
 
-@COMMON.of(ops.MaxPool)
+@COMMON.register(ops.MaxPool)
 def without_indices(op: ops.MaxPool, x: Value) -> Made:
     return op.evolve(with_indices=False, axis=0, index_element_type="int64", column_major=False)(x)
 
 
-@COMMON.of(Pool)
+@COMMON.register(Pool)
 def overhanging_pool(op: Pool, x: Value) -> Made | None:
     """A pooling that truncates, as one that rounds down: for static sizes, with pads where the window overhangs."""
     if op.rounding_type is not RoundingType.TRUNCATE:
@@ -68,7 +68,7 @@ def ceils_agree(op: Pool, x: Value) -> bool:
     return all(x.facts.decide(equal(a, b)) for a, b in zip(torch.counts(dims[2:]), plain.counts(dims[2:])))
 
 
-@COMMON.of(Pool)
+@COMMON.register(Pool)
 def with_plainer_rounding(op: Pool, x: Value) -> Made | None:
     if op.window.is_same:
         return None if _adds_a_window(op) else op.evolve(rounding_type="floor")(x)
@@ -77,7 +77,7 @@ def with_plainer_rounding(op: Pool, x: Value) -> Made | None:
     return None
 
 
-@COMMON.of(Pool)
+@COMMON.register(Pool)
 def overhang_as_pads(op: Pool, x: Value) -> Made | None:
     """Where pads count just as the overhang does, more of them at the end do what rounding up does."""
     window = op.window
@@ -89,7 +89,7 @@ def overhang_as_pads(op: Pool, x: Value) -> Made | None:
     return op.evolve(rounding_type="floor", auto_pad="explicit", pads_begin=window.pads_begin, pads_end=ends)(x)
 
 
-@COMMON.of(Pool)
+@COMMON.register(Pool)
 def pool_in_floats(op: Pool, x: Value) -> Made | None:
     if x.dtype.is_float or x.dtype.bits > 32:
         return None
@@ -101,7 +101,7 @@ def pool_in_floats(op: Pool, x: Value) -> Made | None:
     return [converted(values, x.dtype), *rest]
 
 
-@COMMON.of(ops.MaxPool)
+@COMMON.register(ops.MaxPool)
 def pool_indices(op: ops.MaxPool, x: Value) -> Made | None:
     """Indices from any axis on and of either type, from int64 ones that count through the whole input."""
     if not op.with_indices:
@@ -125,7 +125,7 @@ def _bare(op: Pool, kind: type[Pool] | None = None, **more: Any) -> Pool:
     return kind(kernel=op.kernel, strides=op.window.strides, dilations=op.window.dilations, **more)
 
 
-@COMMON.of(Pool)
+@COMMON.register(Pool)
 def padded_pool(op: Pool, x: Value) -> Made | None:
     """Any pooling, as an explicit Pad and a window that needs no more."""
     window = op.window
@@ -212,7 +212,7 @@ def dilated_lp_pool(op: ops.LpPool, x: Value) -> Value | None:
     return _gathered_with_overhang(op, x) if is_dilated and x.dtype.is_float and may_overhang(op, x) else None
 
 
-@COMMON.of(ops.AvgPool, ops.MaxPool)
+@COMMON.register(ops.AvgPool, ops.MaxPool)
 def pool_by_gathering(op: Pool, x: Value) -> Value | None:
     """A window without pads, one axis at a time."""
     if op != _bare(op) or not x.dtype.is_float:
@@ -227,7 +227,7 @@ def pool_by_gathering(op: Pool, x: Value) -> Value | None:
     return x
 
 
-@COMMON.of(ops.LpPool)
+@COMMON.register(ops.LpPool)
 def lp_pool(op: ops.LpPool, x: Value) -> Made:
     fields = {name: value for name, value in op.field_values().items() if name != "p"}
     sizes = ops.Abs()(x)
@@ -242,7 +242,7 @@ def lp_pool(op: ops.LpPool, x: Value) -> Made:
     return (means * math.prod(op.kernel)) ** (1 / op.p)
 
 
-@COMMON.of(AdaptivePool)
+@COMMON.register(AdaptivePool)
 def adaptive_pool(op: AdaptivePool, x: Value) -> Made:
     """Gathers each bin along one axis at a time, repeating its last element up to the widest bin's length."""
     rank = len(op.output_size) + 2
@@ -277,7 +277,7 @@ def adaptive_pool(op: AdaptivePool, x: Value) -> Made:
     return (x, converted(places, maximum.index_element_type)) if maximum and places else x
 
 
-@COMMON.of(ops.MaxUnpool)
+@COMMON.register(ops.MaxUnpool)
 def unpool(op: ops.MaxUnpool, x: Value, indices: Value, shape: Value | None = None) -> Made:
     sizes = Measures(x, len(op.kernel) + 2)
     target = shape or sizes.vector([*sizes.dims[:2], *op.output_sizes(sizes.dims[2:])])

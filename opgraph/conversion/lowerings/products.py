@@ -11,12 +11,12 @@ from opgraph.ops.building.helpers import positions, reshaped, size_of, stacked
 from opgraph.ops.numerical.products import einsum_sides
 
 
-@COMMON.of(ops.Gemm)
+@COMMON.register(ops.Gemm)
 def with_a_bias(op: ops.Gemm, a: Value, b: Value, c: Value | None = None) -> Value | None:
     return op(a, b, constant(0, a.dtype)) if c is None else None
 
 
-@COMMON.of(ops.Conv)
+@COMMON.register(ops.Conv)
 def explicit_pads(op: ops.Conv, x: Value, w: Value, bias: Value | None = None) -> Value | None:
     kernel = op.kernel or (w.tensor_type.static_shape or ())[2:]
     if not kernel or not op.window_for(kernel).is_same:
@@ -102,7 +102,7 @@ def _contracted(a: _Term, b: _Term, kept: list[str]) -> _Term:
     return _Term(result, batch + rows + columns)
 
 
-@COMMON.of(ops.Einsum)
+@COMMON.register(ops.Einsum)
 def einsum_by_pairs(op: ops.Einsum, *inputs: Value) -> Value:
     texts, wanted = einsum_sides(op.equation)
     spares = [len(x.shape) - len(text.replace(".", "")) for text, x in zip(texts, inputs)]

@@ -9,19 +9,19 @@ from opgraph.ops.building.helpers import converted, full
 from opgraph.types import ElementType
 
 
-@COMMON.of(ops.RandomUniform, ops.RandomNormal)
+@COMMON.register(ops.RandomUniform, ops.RandomNormal)
 def shaped_as_a_tensor(op: ops.RandomUniform | ops.RandomNormal) -> Value:
     fields = {name: value for name, value in op.field_values().items() if name != "shape"}
     like = ops.RandomUniformLike if isinstance(op, ops.RandomUniform) else ops.RandomNormalLike
     return like(**fields)(full(op.shape, 0, ElementType.FLOAT32))
 
 
-@COMMON.of(ops.Dropout)
+@COMMON.register(ops.Dropout)
 def without_a_mask(op: ops.Dropout, x: Value, *settings: Value | None) -> Made:
     return ops.Dropout(seed=op.seed)(x, *settings)
 
 
-@COMMON.of(ops.Dropout)
+@COMMON.register(ops.Dropout)
 def with_the_other_type_of_mask(op: ops.Dropout, x: Value, *settings: Value | None) -> Made | None:
     """The mask has the input's element type before opset 10, and is boolean from then on."""
     if not op.undefined_mask:
@@ -30,7 +30,7 @@ def with_the_other_type_of_mask(op: ops.Dropout, x: Value, *settings: Value | No
     return y, mask.astype(x.dtype if op.typed_mask else ElementType.BOOL)
 
 
-@COMMON.of(ops.RandomNormalLike)
+@COMMON.register(ops.RandomNormalLike)
 def box_muller(op: ops.RandomNormalLike, x: Value) -> Value:
     seeds = (None, None) if op.seed is None else (op.seed, op.seed + 1)
     first, second = (ops.RandomUniformLike(dtype="float32", seed=seed)(x) for seed in seeds)

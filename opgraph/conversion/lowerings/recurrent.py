@@ -11,7 +11,7 @@ from opgraph.ops.neural.recurrent import Recurrent, activations_of
 from opgraph.types import ElementType
 
 
-@COMMON.of(Recurrent)
+@COMMON.register(Recurrent)
 def time_first(op: Recurrent, x: Value, *others: Value | None) -> Made | None:
     if not op.layout:
         return None
@@ -79,7 +79,7 @@ def _scanned(cell: _Cell, fed: Value, initial: Sequence[Value], is_live: Value, 
     return Node(scan, [*initial, fed, is_live]).outputs
 
 
-@COMMON.of(Recurrent)
+@COMMON.register(Recurrent)
 def step_by_step(op: Recurrent, x: Value, w: Value, r: Value, *optional: Value | None) -> Made | None:
     if op.layout:
         return None

@@ -19,7 +19,7 @@ def _reduce(op: Reduction, kind: type[Reduction], x: Value, axes: Value | None, 
     return other(x) if axes is None else other(x, axes)
 
 
-@COMMON.of(Reduction)
+@COMMON.register(Reduction)
 def without_empty_axes(op: Reduction, x: Value, axes: Value | None = None) -> Value | None:
     count = 0 if axes is None else axes.tensor_type.size.value
     if count is None:
@@ -29,12 +29,12 @@ def without_empty_axes(op: Reduction, x: Value, axes: Value | None = None) -> Va
     return _reduce(op, type(op), x, axes if count else None, noop_with_empty_axes=False)
 
 
-@COMMON.of(ops.ReduceMax, ops.ReduceMin)
+@COMMON.register(ops.ReduceMax, ops.ReduceMin)
 def booleans_as_numbers(op: Reduction, x: Value, axes: Value | None = None) -> Value | None:
     return _reduce(op, type(op), x.astype("int32"), axes) > 0 if x.dtype is ElementType.BOOL else None
 
 
-@COMMON.of(ops.ReduceL1, ops.ReduceL2, ops.ReduceSumSquare, ops.ReduceLogSum)
+@COMMON.register(ops.ReduceL1, ops.ReduceL2, ops.ReduceSumSquare, ops.ReduceLogSum)
 def as_a_sum(op: Reduction, x: Value, axes: Value | None = None) -> Value:
     data = widened(x)
     if isinstance(op, ops.ReduceL1):
@@ -48,7 +48,7 @@ def as_a_sum(op: Reduction, x: Value, axes: Value | None = None) -> Value:
     return converted(sums, x.dtype)
 
 
-@COMMON.of(Reduction)
+@COMMON.register(Reduction)
 def over_fixed_axes(op: Reduction, x: Value, axes: Value | None = None) -> Value | None:
     """Splits each axis in two, puts its size in the second if it is to be reduced, and reduces all the second ones."""
     if axes is None or axes.tensor is not None or not axes.tensor_type.size.value:
@@ -61,7 +61,7 @@ def over_fixed_axes(op: Reduction, x: Value, axes: Value | None = None) -> Value
     return kept if op.keepdims else ops.Squeeze()(kept, axes)
 
 
-@COMMON.of(ops.ReduceLogSumExp)
+@COMMON.register(ops.ReduceLogSumExp)
 def below_the_peak(op: Reduction, x: Value, axes: Value | None = None) -> Value:
     data = widened(x) if x.dtype.is_float else x.astype("float64")
     peak = _reduce(op, ops.ReduceMax, data, axes, keepdims=True)
@@ -70,7 +70,7 @@ def below_the_peak(op: Reduction, x: Value, axes: Value | None = None) -> Value:
     return converted(ops.Log()(sums) + _reduce(op, ops.ReduceSum, peak, axes), x.dtype)
 
 
-@COMMON.of(ops.ArgMax, ops.ArgMin)
+@COMMON.register(ops.ArgMax, ops.ArgMin)
 def first_from_the_end(op: ops.ArgMax | ops.ArgMin, x: Value) -> Value | None:
     if not op.select_last_index:
         return None
@@ -78,7 +78,7 @@ def first_from_the_end(op: ops.ArgMax | ops.ArgMin, x: Value) -> Value | None:
     return size_of(x, op.axis) - 1 - op.evolve(select_last_index=False)(backward)
 
 
-@COMMON.of(ops.ArgMax, ops.ArgMin)
+@COMMON.register(ops.ArgMax, ops.ArgMin)
 def top_one(op: ops.ArgMax | ops.ArgMin, x: Value) -> Value | None:
     if op.select_last_index:
         return None
@@ -86,14 +86,14 @@ def top_one(op: ops.ArgMax | ops.ArgMin, x: Value) -> Value | None:
     return places if op.keepdims else ops.Squeeze()(places, [op.axis])
 
 
-@COMMON.of(ops.Hardmax)
+@COMMON.register(ops.Hardmax)
 def one_at_the_maximum(op: ops.Hardmax, x: Value) -> Value | None:
     if op.flatten:
         return None
     return ops.Equal()(ops.ArgMax(axis=op.axis)(x), positions(x, op.axis)).astype(x.dtype)
 
 
-@COMMON.of(ops.CumSum, ops.CumProd)
+@COMMON.register(ops.CumSum, ops.CumProd)
 def running_in_a_scan(op: ops.CumSum | ops.CumProd, x: Value, axis: Value) -> Value:
     """One more slice, which changes nothing, gives the exclusive form too, and keeps the scan from being empty."""
     if not axis.tensor_type.values:

@@ -63,7 +63,7 @@ def _may_keep_size(op: ops.Resize, x: Value, scales: Sequence[float]) -> list[bo
     return [may_keep_size(dims[axis], scale) if dims else 1 < scale < 1.5 for axis, scale in zip(axes, scales)]
 
 
-@COMMON.of(ops.Resize)
+@COMMON.register(ops.Resize)
 def plain_resize(
     op: ops.Resize, x: Value, roi: Value | None = None, scales: Value | None = None, sizes: Value | None = None
 ) -> Value | None:
@@ -98,7 +98,7 @@ def _spread(axes: list[int], rank: int, others: Value, given: Value) -> Value:
     return ops.Gather()(ops.Concat(axis=0)(others, given), places)
 
 
-@COMMON.of(ops.Resize)
+@COMMON.register(ops.Resize)
 def with_empty_inputs(
     op: ops.Resize, x: Value, roi: Value | None = None, scales: Value | None = None, sizes: Value | None = None
 ) -> Value | None:
@@ -111,7 +111,7 @@ def with_empty_inputs(
     return op(x, roi or empty, scales or empty, *([sizes] if sizes else []))
 
 
-@COMMON.of(ops.Resize)
+@COMMON.register(ops.Resize)
 def as_an_upsampling(
     op: ops.Resize, x: Value, roi: Value | None = None, scales: Value | None = None, sizes: Value | None = None
 ) -> Value | None:
@@ -209,7 +209,7 @@ def _is_sampled(op: ops.Resize, old: Value, factors: Value, lengths: Value) -> V
     return (factors != 1) & (ops.ReduceSum()(changes.astype("int64")) > 0)
 
 
-@COMMON.of(ops.Resize)
+@COMMON.register(ops.Resize)
 def resize_by_gathering(
     op: ops.Resize, x: Value, roi: Value | None = None, scales: Value | None = None, sizes: Value | None = None
 ) -> Value | None:
@@ -265,7 +265,7 @@ def _neighbours(op: ops.GridSample, position: Value, size: Value) -> list[_Tap]:
     return [(_brought_inside(op, tap, size).astype("int64"), weight) for tap, weight in taps]
 
 
-@COMMON.of(ops.GridSample)
+@COMMON.register(ops.GridSample)
 def sample_by_gathering(op: ops.GridSample, x: Value, grid: Value) -> Value | None:
     if not x.dtype.is_float:
         return None
@@ -282,7 +282,7 @@ def sample_by_gathering(op: ops.GridSample, x: Value, grid: Value) -> Value | No
     return converted(functools.reduce(ops.Add(), terms).transpose(0, rank - 1, *range(1, rank - 1)), x.dtype)
 
 
-@COMMON.of(ops.AffineGrid)
+@COMMON.register(ops.AffineGrid)
 def affine_grid(op: ops.AffineGrid, theta: Value, size: Value) -> Value | None:
     if size.shape[0].value is None:
         return None

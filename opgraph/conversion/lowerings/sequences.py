@@ -31,7 +31,7 @@ def _edges(items: Value, op: ops.SplitToSequence) -> Value | None:
     return ops.Range()(0, size_of(x, op.axis) + sizes, sizes) if op.keepdims else None
 
 
-@COMMON.of(ops.SequenceLength)
+@COMMON.register(ops.SequenceLength)
 def length_from_the_parts(op: Op, items: Value) -> Value | None:
     if (tensors := _listed(items)) is not None:
         return ints(len(tensors))
@@ -39,7 +39,7 @@ def length_from_the_parts(op: Op, items: Value) -> Value | None:
     return None if edges is None else size_of(edges, 0) - 1
 
 
-@COMMON.of(ops.SequenceAt)
+@COMMON.register(ops.SequenceAt)
 def item_from_the_parts(op: Op, items: Value, position: Value) -> Value | None:
     tensors, known = _listed(items), position.tensor_type.values
     if tensors is not None and known:
@@ -54,7 +54,7 @@ def item_from_the_parts(op: Op, items: Value, position: Value) -> Value | None:
     return ops.Slice()(x, ops.Gather()(edges, at), ops.Gather()(edges, at + 1), [split.axis])
 
 
-@COMMON.of(ops.ConcatFromSequence)
+@COMMON.register(ops.ConcatFromSequence)
 def joined_from_the_parts(op: ops.ConcatFromSequence, items: Value) -> Value | None:
     if tensors := _listed(items):
         return ops.Concat(axis=op.axis)(*(ops.Unsqueeze()(x, [op.axis]) if op.new_axis else x for x in tensors))

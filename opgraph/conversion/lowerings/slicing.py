@@ -22,7 +22,7 @@ def _within(x: Value, low: Value | int, high: Value) -> Value:
     return ops.Min()(ops.Max()(x, low), high)
 
 
-@COMMON.of(ops.Slice)
+@COMMON.register(ops.Slice)
 def slice_without_steps(
     op: ops.Slice, x: Value, starts: Value, ends: Value, axes: Value | None = None, steps: Value | None = None
 ) -> Value | None:
@@ -36,7 +36,7 @@ def slice_without_steps(
     return op(x, starts, ends, axes)
 
 
-@COMMON.of(ops.Slice)
+@COMMON.register(ops.Slice)
 def slice_by_gathering(
     op: ops.Slice, x: Value, starts: Value, ends: Value, axes: Value | None = None, steps: Value | None = None
 ) -> Value | None:
@@ -57,7 +57,7 @@ def slice_by_gathering(
     return x
 
 
-@COMMON.of(ops.Split)
+@COMMON.register(ops.Split)
 def split_in_the_other_form(op: ops.Split, x: Value, sizes: Value | None = None) -> Made | None:
     count = op.num_outputs or 0
     if sizes is not None:
@@ -69,7 +69,7 @@ def split_in_the_other_form(op: ops.Split, x: Value, sizes: Value | None = None)
     return ops.Split(axis=op.axis)(x, stacked([*[part] * (count - 1), size - part * (count - 1)]))
 
 
-@COMMON.of(ops.Split)
+@COMMON.register(ops.Split)
 def split_by_slicing(op: ops.Split, x: Value, sizes: Value | None = None) -> Made | None:
     if sizes is None:
         return None
@@ -86,7 +86,7 @@ def _fill(x: Value, value: Value | None) -> Value | None:
     return None if value is None or value.tensor_type.size == 0 else as_scalar(converted(value, x.dtype))
 
 
-@COMMON.of(ops.Pad)
+@COMMON.register(ops.Pad)
 def pad_every_axis(op: ops.Pad, x: Value, pads: Value, value: Value | None = None, axes: Value | None = None) -> Value:
     if axes is not None:
         rank = len(x.shape)
@@ -96,7 +96,7 @@ def pad_every_axis(op: ops.Pad, x: Value, pads: Value, value: Value | None = Non
     return op(x, pads) if fill is None else op(x, pads, fill)
 
 
-@COMMON.of(ops.Pad)
+@COMMON.register(ops.Pad)
 def _pad_by_gathering(
     op: ops.Pad, x: Value, pads: Value, value: Value | None = None, axes: Value | None = None
 ) -> Value | None:
@@ -134,14 +134,14 @@ def _folded_into(mode: str, at: Value, size: Value) -> Value:
     return ops.Min()(place, period - place - int(mode == "symmetric"))
 
 
-@COMMON.of(ops.Trilu)
+@COMMON.register(ops.Trilu)
 def triangle_from_positions(op: ops.Trilu, x: Value, k: Value | None = None) -> Value:
     rows, columns = ops.Unsqueeze()(arange(size_of(x, -2)), [1]), arange(size_of(x, -1))
     offsets, diagonal = columns - rows, 0 if k is None else as_scalar(k)
     return ops.Where()(offsets < diagonal if op.upper else offsets > diagonal, constant(0, x.dtype), x)
 
 
-@COMMON.of(ops.ReverseSequence)
+@COMMON.register(ops.ReverseSequence)
 def reverse_by_gathering(op: ops.ReverseSequence, x: Value, lengths: Value) -> Value:
     time, ends = positions(x, op.time_axis), laid_along(lengths, op.batch_axis, len(x.shape))
     index = ops.Expand()(ops.Where()(time < ends, ends - 1 - time, time), ops.Shape()(x))

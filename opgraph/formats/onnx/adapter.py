@@ -10,6 +10,7 @@ from opgraph.errors import FormatError
 from opgraph.formats.onnx.op_names import NAMES, attribute_name, class_of
 from opgraph.formats.onnx.schemas import OpSpec
 from opgraph.graph import Node, Op
+from opgraph.graph.op_table import OpTable
 
 Fields = dict[str, Any]
 _S = TypeVar("_S", bound=type["Spelling"])
@@ -95,14 +96,14 @@ def unwritable(name: str, value: object, opset: int) -> FormatError:
     return FormatError(f"{name}={str(value) if isinstance(value, str) else value!r} cannot be written at opset {opset}")
 
 
-SPELLINGS: dict[type[Op], Spelling] = {}
+SPELLINGS: OpTable[Spelling] = OpTable()
 
 
 def spells(*kinds: type[Op]) -> Callable[[_S], _S]:
     """Make a class the spelling of these ops, and of their subclasses."""
 
     def register(spelling: _S) -> _S:
-        SPELLINGS.update(dict.fromkeys(kinds, spelling()))
+        SPELLINGS.add(kinds, spelling())
         return spelling
 
     return register

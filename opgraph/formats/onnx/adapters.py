@@ -29,11 +29,9 @@ _REGULAR = Spelling()
 
 
 def spelling_of(kind: type[Op]) -> Spelling:
-    if not kind.domain:
-        for base in kind.__mro__:
-            if base in SPELLINGS:
-                return SPELLINGS[base]
-    return _REGULAR
+    if kind.domain:
+        return _REGULAR
+    return SPELLINGS.nearest(kind) or _REGULAR
 
 
 def _rank_of(value: Value) -> int | None:

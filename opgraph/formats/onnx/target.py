@@ -10,7 +10,7 @@ from opgraph import ops
 from opgraph.conversion.casting import Objection
 from opgraph.conversion.lowerings.arithmetic import clip_to_bounds_of_its_type
 from opgraph.conversion.lowerings.pooling import dilated_lp_pool
-from opgraph.conversion.table import Lowerings
+from opgraph.conversion.table import Lowering
 from opgraph.errors import FormatError, OpgraphError
 from opgraph.formats.onnx.adapter import Fields, Form
 from opgraph.formats.onnx.adapters import spelling_of
@@ -30,6 +30,7 @@ from opgraph.formats.onnx.sources import NodeSource
 from opgraph.formats.onnx.tensors import CODES
 from opgraph.graph import Node, Op, Value, constant
 from opgraph.graph.editing.rewriting import Inherited
+from opgraph.graph.op_table import OpTable
 from opgraph.ops.foreign import Foreign
 from opgraph.ops.pooling.sliding import Pool
 from opgraph.types import ElementType, OptionalType, SequenceType, Tensor, ValueType
@@ -131,14 +132,14 @@ def _cannot_run(node: Node) -> bool:
 class OnnxDialect:
     """Unless `strict`, what the file had at this opset is trusted, as runtimes take more than the schemas say."""
 
-    lowerings = Lowerings()
+    lowerings: OpTable[Lowering] = OpTable()
 
     def __init__(self, opset: int, strict: bool) -> None:
         self._opset, self._strict = opset, strict
         self._accepted: set[tuple[object, ...]] = set()
         if opset >= OVERHANG_UNCOUNTED_SINCE:
             self.lowerings = self.lowerings.copy()
-            self.lowerings.of(ops.AvgPool)(with_the_overhang_counted)
+            self.lowerings.register(ops.AvgPool)(with_the_overhang_counted)
 
     def objection(self, node: Node) -> Objection | None:
         if (found := self.lacks_op(node)) is not None or not self._is_checked(node):
@@ -273,7 +274,7 @@ class OnnxDialect:
         return None
 
 
-@OnnxDialect.lowerings.of(ops.Div, ops.Resize)
+@OnnxDialect.lowerings.register(ops.Div, ops.Resize)
 def _as_the_standard_op(op: Op, *inputs: Value | None) -> Value | None:
     """These ops have subclasses that compute the same, and differ only in what OpenVINO needs to know."""
     standard = OPS.get(op.name, type(op))
@@ -281,18 +282,18 @@ def _as_the_standard_op(op: Op, *inputs: Value | None) -> Value | None:
 
 
 # This must come before any cast to a wider type, which would change what a missing bound means.
-OnnxDialect.lowerings.of(ops.Clip)(clip_to_bounds_of_its_type)
-OnnxDialect.lowerings.of(Pool)(rounded_down_and_cropped)
-OnnxDialect.lowerings.of(ops.LpPool)(dilated_lp_pool)
+OnnxDialect.lowerings.register(ops.Clip)(clip_to_bounds_of_its_type)
+OnnxDialect.lowerings.register(Pool)(rounded_down_and_cropped)
+OnnxDialect.lowerings.register(ops.LpPool)(dilated_lp_pool)
 
 
-@OnnxDialect.lowerings.of(ops.QuantizeLinear)
+@OnnxDialect.lowerings.register(ops.QuantizeLinear)
 def _with_a_narrow_division(op: ops.QuantizeLinear, x: Value, scale: Value, zero: Value | None = None) -> Value | None:
     """This too must come before any cast to a wider type, in which the quotient would be rounded otherwise."""
     return op.decompose(x, scale, zero) if op.division_type(scale.dtype).bits < 32 else None
 
 
-@OnnxDialect.lowerings.of(ops.Gather)
+@OnnxDialect.lowerings.register(ops.Gather)
 def _along_the_last_axis(op: ops.Gather, x: Value, indices: Value) -> Value | None:
     """Each index then picks one string."""
     if not op.may_take_rows_of_strings(x.tensor_type):
@@ -303,6 +304,6 @@ def _along_the_last_axis(op: ops.Gather, x: Value, indices: Value) -> Value | No
     return picked.transpose(*order)
 
 
-@OnnxDialect.lowerings.of(ops.Constant)
+@OnnxDialect.lowerings.register(ops.Constant)
 def _as_a_dense_initializer(op: ops.Constant) -> Value:
     return constant(Tensor.sharing(op.value.numpy()))

@@ -1,33 +1,28 @@
 """Nodes that run, but that `onnx`'s checker, and so a runtime, refuses once folding has made an input plain to see."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from opgraph import ops
 from opgraph.graph import Node, Value, constant
 from opgraph.graph.editing.rewriting import restate
+from opgraph.graph.op_table import OpTable
 from opgraph.ops.building.constants import ints
 from opgraph.passes.scope import Scope
 from opgraph.types import ElementType
 from opgraph.types.value_types import inner_tensor_type
 
-_RESPELLED = (ops.Resize, ops.Pad, ops.OneHot, ops.Split, ops.TopK)
+_FIXES: OpTable[Callable[[Scope, Node], None]] = OpTable()
 
 
 def may_need_respelling(node: Node) -> bool:
-    return isinstance(node.op, _RESPELLED)
+    return isinstance(node.op, _FIXES.op_classes)
 
 
 def respell(scope: Scope, node: Node) -> None:
-    if node.op.is_a(ops.Resize):
-        _drop_empty_sizes(scope, node)
-    elif node.op.is_a(ops.Pad):
-        _widen_axes(scope, node)
-    elif node.op.is_a(ops.OneHot) and scope.target.opsets.get("", 11) < 11:
-        _count_from_the_front(scope, node)
-    elif node.op.is_a(ops.Split) and scope.target.opsets.get("", 0) >= 18:
-        _state_the_count(node)
-    elif top_k := node.outputs[0].made_by(ops.TopK):
-        _take_nothing(scope, node, top_k.axis)
+    for fix in _FIXES.matching(node.op):
+        fix(scope, node)
 
 
 def hides_its_length(value: Value) -> bool:
@@ -51,6 +46,7 @@ def copy_outputs_that_hide_their_length(scope: Scope) -> None:
                 scope.restate(node, node.op, [copy if x is value else x for x in node.inputs])
 
 
+@_FIXES.register(ops.Resize)
 def _drop_empty_sizes(scope: Scope, node: Node) -> None:
     """The checker takes any `sizes` beside `scales` for a second answer."""
     sizes = node.input(3)
@@ -58,6 +54,7 @@ def _drop_empty_sizes(scope: Scope, node: Node) -> None:
         scope.restate(node, node.op, node.inputs[:3])
 
 
+@_FIXES.register(ops.Pad)
 def _widen_axes(scope: Scope, node: Node) -> None:
     """The spec allows int32, but the checker reads only int64."""
     axes = node.input(3)
@@ -65,8 +62,11 @@ def _widen_axes(scope: Scope, node: Node) -> None:
         scope.restate(node, node.op, [*node.inputs[:3], ints(values)])
 
 
+@_FIXES.register(ops.OneHot)
 def _count_from_the_front(scope: Scope, node: Node) -> None:
     """ONNX Runtime counts a negative index from the end at every opset, but the checker refuses one before 11."""
+    if scope.target.opsets.get("", 11) >= 11:
+        return
     indices, depth, values = node.inputs
     if indices.tensor is None or depth.tensor is None or indices.tensor.numpy().min(initial=0) >= 0:
         return
@@ -76,17 +76,22 @@ def _count_from_the_front(scope: Scope, node: Node) -> None:
         scope.restate(node, node.op, [constant(converted), depth, values])
 
 
-def _state_the_count(node: Node) -> None:
+@_FIXES.register(ops.Split)
+def _state_the_count(scope: Scope, node: Node) -> None:
     """The checker wants `num_outputs`, which a file may lack. An equal op is spelled anew, and that is no change."""
+    if scope.target.opsets.get("", 0) < 18:
+        return
     if node.op.field_values()["even"] and node.source is not None:
         restate(node, node.op.evolve(), node.inputs)
 
 
-def _take_nothing(scope: Scope, node: Node, axis: int) -> None:
+@_FIXES.register(ops.TopK)
+def _take_nothing(scope: Scope, node: Node) -> None:
     """The checker wants a positive `k`."""
+    assert isinstance(node.op, ops.TopK)
     x, k = node.inputs
     if k.tensor_type.values == (0,):
-        nothing = ops.Gather(axis=axis)(x, ints([]))
+        nothing = ops.Gather(axis=node.op.axis)(x, ints([]))
         for old, new in zip(node.outputs, (nothing, ops.Cast(to=ElementType.INT64)(nothing))):
             if old.is_used:
                 scope.replace(old, new)

@@ -180,7 +180,7 @@ class Follower:
         # A lane may lie behind the axis of a Gather, where ONNX Runtime would lose all strings but the first sample's.
         picks_strings = node.op.is_a(ops.Gather) and node.inputs[0].dtype is ElementType.STRING
         if plan is None or plan.cost > lifting or picks_strings:
-            for rule in LIFTS.find(node.op):
+            for rule in LIFTS.matching(node.op):
                 if (made := rule(node.op, *operands)) is not None:
                     return [self._lifted(new, old) for new, old in zip(as_values(made), node.outputs)]
         return plan and self._in_lane(node, operands, plan)
@@ -292,7 +292,7 @@ class Follower:
         return [Batched(new, self.dims(old), FRONT, self.size) for old, new in zip(node.outputs, results)]
 
     def _through_a_loop(self, node: Node) -> Sequence[Operand]:
-        rule = next(iter(COMMON.find(node.op)), None) if type(node.op) is ops.Scan else None
+        rule = next(iter(COMMON.matching(node.op)), None) if type(node.op) is ops.Scan else None
         if rule is None:
             raise refusal(node, "it has subgraphs that cannot take a batch")
         values = as_values(rule(node.op, *node.operands))

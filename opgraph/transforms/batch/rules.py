@@ -5,13 +5,14 @@ batch in front, or None where it does not apply.
 """
 
 import string
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from opgraph import ops
-from opgraph.conversion.table import Lowerings, Made
+from opgraph.conversion.table import Made
 from opgraph.dims import Dim
 from opgraph.dims.expr import ONE, product, wrap
 from opgraph.graph import Op, Value, constant
+from opgraph.graph.op_table import OpTable
 from opgraph.graph.value import as_values
 from opgraph.ops.building.helpers import arange, converted, laid_along, size_of
 from opgraph.ops.elementwise.activations import AlongAxis
@@ -21,7 +22,7 @@ from opgraph.transforms.batch.batch_dim import FRONT, Batched, Place, reshaped
 from opgraph.types import ElementType
 
 Operand = Batched | Value
-LIFTS = Lowerings()
+LIFTS: OpTable[Callable[..., Made | None]] = OpTable()
 
 
 def _rank(x: Operand) -> int:
@@ -52,7 +53,7 @@ def _numbers(x: Operand) -> tuple[int, ...] | None:
     return None if isinstance(x, Batched) or x.tensor_type.values is None else tuple(map(int, x.tensor_type.values))
 
 
-@LIFTS.of(Op)
+@LIFTS.register(Op)
 def _by_broadcasting(op: Op, *inputs: Operand) -> Made | None:
     if not op.is_elementwise or not op.field_values().get("broadcasts", True):
         return None
@@ -60,22 +61,24 @@ def _by_broadcasting(op: Op, *inputs: Operand) -> Made | None:
     return op(*(_in_front(x, rank) for x in inputs))
 
 
-@LIFTS.of(ops.Clip, ops.Trilu, ops.Det, ops.Dropout, ops.RandomNormalLike, ops.RandomUniformLike, ops.Mish, ops.Celu)
+@LIFTS.register(
+    ops.Clip, ops.Trilu, ops.Det, ops.Dropout, ops.RandomNormalLike, ops.RandomUniformLike, ops.Mish, ops.Celu
+)
 def _as_it_is(op: Op, x: Operand, *others: Operand | None) -> Made | None:
     return op(_in_front(x), *others, outputs=op.outputs[1]) if _are_shared(*others) else None
 
 
-@LIFTS.of(AlongAxis, ops.LpNormalization, ops.ArgMax, ops.ArgMin, ops.TopK, ops.OneHot, ops.Split)
+@LIFTS.register(AlongAxis, ops.LpNormalization, ops.ArgMax, ops.ArgMin, ops.TopK, ops.OneHot, ops.Split)
 def _along_the_next_axis(op: AlongAxis, x: Operand, *others: Operand | None) -> Made | None:
     return op.evolve(axis=_shifted(op.axis))(_in_front(x), *others) if _are_shared(*others) else None
 
 
-@LIFTS.of(ops.Concat, ops.GatherElements, ops.ScatterElements)
+@LIFTS.register(ops.Concat, ops.GatherElements, ops.ScatterElements)
 def _all_along_the_next_axis(op: ops.Concat, *inputs: Operand) -> Made:
     return op.evolve(axis=_shifted(op.axis))(*_all_in_front(inputs))
 
 
-@LIFTS.of(Reduction)
+@LIFTS.register(Reduction)
 def _reduction(op: Reduction, x: Operand, axes: Operand | None = None) -> Made | None:
     given = () if axes is None or (isinstance(axes, Value) and axes.tensor_type.size == 0) else _numbers(axes)
     if given is None:
@@ -86,18 +89,18 @@ def _reduction(op: Reduction, x: Operand, axes: Operand | None = None) -> Made |
     return op(_in_front(x), reduced)
 
 
-@LIFTS.of(ops.CumSum, ops.CumProd)
+@LIFTS.register(ops.CumSum, ops.CumProd)
 def _cumulative(op: Op, x: Operand, axis: Operand) -> Made | None:
     given = _numbers(axis)
     return op(_in_front(x), _shifted(given[0])) if given else None
 
 
-@LIFTS.of(ops.Transpose)
+@LIFTS.register(ops.Transpose)
 def _transpose(op: ops.Transpose, x: Operand) -> Made:
     return _in_front(x).transpose(0, *(axis % _rank(x) + 1 for axis in op.perm or range(_rank(x))[::-1]))
 
 
-@LIFTS.of(ops.Slice)
+@LIFTS.register(ops.Slice)
 def _slice(
     op: Op, x: Operand, starts: Operand, ends: Operand, axes: Operand | None = None, steps: Operand | None = None
 ) -> Made | None:
@@ -107,7 +110,7 @@ def _slice(
     return op(_in_front(x), starts, ends, list(map(_shifted, cut)), steps) if cut else None
 
 
-@LIFTS.of(ops.Pad)
+@LIFTS.register(ops.Pad)
 def _pad(op: Op, x: Operand, pads: Operand, value: Operand | None = None, axes: Operand | None = None) -> Made | None:
     padded = range(_rank(x)) if axes is None else _numbers(axes)
     if padded is None or not _are_shared(pads, value):
@@ -115,12 +118,12 @@ def _pad(op: Op, x: Operand, pads: Operand, value: Operand | None = None, axes: 
     return op(_in_front(x), pads, value, list(map(_shifted, padded)))
 
 
-@LIFTS.of(ops.Tile)
+@LIFTS.register(ops.Tile)
 def _tile(op: Op, x: Operand, repeats: Operand) -> Made | None:
     return op(_in_front(x), ops.Concat(axis=0)([1], repeats)) if isinstance(repeats, Value) else None
 
 
-@LIFTS.of(ops.Gather)
+@LIFTS.register(ops.Gather)
 def _gather(op: ops.Gather, x: Operand, indices: Operand) -> Made:
     if isinstance(indices, Value):
         return op.evolve(axis=_shifted(op.axis))(_in_front(x), indices)
@@ -133,12 +136,12 @@ def _gather(op: ops.Gather, x: Operand, indices: Operand) -> Made:
     return result.transpose(axis, *range(axis), *range(axis + 1, rank)) if axis else result
 
 
-@LIFTS.of(ops.GatherND)
+@LIFTS.register(ops.GatherND)
 def _gather_nd(op: ops.GatherND, *inputs: Operand) -> Made:
     return op.evolve(batch_dims=op.batch_dims + 1)(*_all_in_front(inputs))
 
 
-@LIFTS.of(ops.ScatterND)
+@LIFTS.register(ops.ScatterND)
 def _scatter_nd(op: Op, x: Operand, indices: Operand, updates: Operand) -> Made:
     if isinstance(indices, Value):  # the batch goes last, where each update is a slice along it
         data, new = (each.transpose(*range(1, len(each.tensor_type.dims)), 0) for each in _all_in_front([x, updates]))
@@ -160,7 +163,7 @@ def _starts(indices: Value, length: Dim) -> Value:
     return converted(starts, indices.dtype)
 
 
-@LIFTS.of(ops.MaxPool)
+@LIFTS.register(ops.MaxPool)
 def _max_pool(op: ops.MaxPool, x: Batched) -> Made | None:
     """Indices that count through the whole batch are made to count through their own sample."""
     if not op.with_indices:
@@ -169,7 +172,7 @@ def _max_pool(op: ops.MaxPool, x: Batched) -> Made | None:
     return [values, indices if op.axis % len(x.dims) else indices - _starts(indices, product(x.dims))]
 
 
-@LIFTS.of(ops.MaxUnpool)
+@LIFTS.register(ops.MaxUnpool)
 def _max_unpool(op: ops.MaxUnpool, x: Operand, indices: Operand, shape: Operand | None = None) -> Made | None:
     if not isinstance(x, Batched) or isinstance(shape, Batched):
         return None
@@ -190,7 +193,7 @@ def _sizes_in(shape: Value) -> list[Dim]:
     return [] if any(item is None for item in elements) else [wrap(item) for item in elements]
 
 
-@LIFTS.of(ops.RoiAlign)
+@LIFTS.register(ops.RoiAlign)
 def _roi_align(op: Op, x: Operand, regions: Operand, images: Operand) -> Made | None:
     if not isinstance(x, Batched):
         return None
@@ -200,7 +203,7 @@ def _roi_align(op: Op, x: Operand, regions: Operand, images: Operand) -> Made | 
     return _by_sample(op(x.moved(Place(0)).value, boxes.reshape(-1, 4), numbers), x, count)
 
 
-@LIFTS.of(ops.MatMul)
+@LIFTS.register(ops.MatMul)
 def _matmul(op: Op, a: Operand, b: Operand) -> Made:
     """The caller's reshape removes the axes that vectors get here."""
     if _rank(b) == 1:
@@ -209,7 +212,7 @@ def _matmul(op: Op, a: Operand, b: Operand) -> Made:
     return op(_in_front(a, rank), _in_front(b, rank))
 
 
-@LIFTS.of(ops.MatMulInteger)
+@LIFTS.register(ops.MatMulInteger)
 def _matmul_integer(
     op: Op, a: Operand, b: Operand, a_zero: Operand | None = None, b_zero: Operand | None = None
 ) -> Made | None:
@@ -226,7 +229,7 @@ def _matmul_integer(
     return op(_in_front(a), b, None, b_zero) - zero * op(ones, b, None, b_zero)
 
 
-@LIFTS.of(ops.ConvInteger)
+@LIFTS.register(ops.ConvInteger)
 def _conv_integer(
     op: Op, x: Operand, w: Operand, x_zero: Operand | None = None, w_zero: Operand | None = None
 ) -> Made | None:
@@ -240,7 +243,7 @@ def _conv_integer(
     return by_sample - _in_front(x_zero, len(x.dims)).astype(ElementType.INT32) * of_ones
 
 
-@LIFTS.of(ops.Einsum)
+@LIFTS.register(ops.Einsum)
 def _einsum(op: ops.Einsum, *inputs: Operand) -> Made | None:
     terms, result = einsum_sides(op.equation)
     letter = next((letter for letter in string.ascii_letters if letter not in op.equation), None)

@@ -50,7 +50,7 @@ class ScaledDotProductAttention(Op):
 same("ScaledDotProductAttention", 13, ScaledDotProductAttention, causal="causal")
 
 
-@LOWERINGS.of(ops.Attention)
+@LOWERINGS.register(ops.Attention)
 def _attention(op: ops.Attention, q: Value, k: Value, v: Value, *optional: Value | None) -> Made | None:
     mask, past_key, past_value, lengths = (*optional, None, None, None, None)[:4]
     is_plain = not op.softcap and op.left_window_size < 0 and op.right_window_size < 0 and lengths is None

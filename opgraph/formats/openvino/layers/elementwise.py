@@ -207,7 +207,7 @@ def _write_hard_sigmoid(op: ops.HardSigmoid, x: Value) -> Spec:
     return Spec("HardSigmoid", 1, [x, constant(op.alpha, x.dtype), constant(op.beta, x.dtype)])
 
 
-@LOWERINGS.of(ops.HardSigmoid)
+@LOWERINGS.register(ops.HardSigmoid)
 def _hard_sigmoid_by_clipping(op: ops.HardSigmoid, x: Value) -> Value:
     return ops.Clip()(x * op.alpha + op.beta, 0, 1)
 
@@ -226,7 +226,7 @@ def _write_selu(op: ops.Selu, x: Value) -> Spec:
     return Spec("Selu", 1, [x, constant([op.alpha], x.dtype), constant([op.gamma], x.dtype)])
 
 
-@LOWERINGS.of(ops.Selu)
+@LOWERINGS.register(ops.Selu)
 def _selu_by_elu(op: ops.Selu, x: Value) -> Value:
     return ops.Elu(alpha=op.alpha)(x) * op.gamma
 

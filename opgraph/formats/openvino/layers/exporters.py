@@ -4,15 +4,16 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from opgraph.conversion.casting import Objection
-from opgraph.conversion.table import Lowerings
+from opgraph.conversion.table import Lowering
 from opgraph.errors import FormatError
 from opgraph.formats.openvino.attributes import ToXml
 from opgraph.graph import Graph, Node, Op, Value
+from opgraph.graph.op_table import OpTable
 
 _E = TypeVar("_E", bound=Callable[..., "Spec"])
 Port = tuple[Value, Mapping[str, object]]  # of a body, with the attributes of its entry in the port map
 BROADCAST = {"auto_broadcast": "numpy"}
-LOWERINGS = Lowerings()
+LOWERINGS: OpTable[Lowering] = OpTable()
 """Those that lead to one of OpenVINO's layers, or around a corner in which it means something else."""
 
 
@@ -37,27 +38,22 @@ class Spec(NamedTuple):
     bodies: Sequence[Body] = ()
 
 
-_EXPORTERS: dict[type[Op], Callable[..., Spec]] = {}
+_EXPORTERS: OpTable[Callable[..., Spec]] = OpTable()
 
 
 def exports(*kinds: type[Op]) -> Callable[[_E], _E]:
     """An exporter takes the op and its inputs. It raises a `FormatError` where no one layer is that op."""
-
-    def register(exporter: _E) -> _E:
-        _EXPORTERS.update(dict.fromkeys(kinds, exporter))
-        return exporter
-
-    return register
+    return _EXPORTERS.register(*kinds)
 
 
 def spec_of(node: Node) -> Spec:
-    if (exporter := _EXPORTERS.get(type(node.op))) is None:
+    if (exporter := _EXPORTERS.exact(type(node.op))) is None:
         raise FormatError("OpenVINO has no such layer")
     return exporter(node.op, *node.operands)
 
 
 _Check = Callable[[Node], Objection | None]
-_CHECKS: list[tuple[tuple[type[Op], ...], _Check]] = []
+_CHECKS: OpTable[_Check] = OpTable()
 
 
 def checks(*kinds: type[Op]) -> Callable[[_Check], _Check]:
@@ -65,16 +61,11 @@ def checks(*kinds: type[Op]) -> Callable[[_Check], _Check]:
 
     It applies only to nodes that were not read from IR. Those that were read are written back as they came.
     """
-
-    def register(check: _Check) -> _Check:
-        _CHECKS.append((kinds, check))
-        return check
-
-    return register
+    return _CHECKS.register(*kinds)
 
 
 def objection_to_new(node: Node) -> Objection | None:
-    objections = (check(node) for kinds, check in _CHECKS if node.op.is_a(kinds))
+    objections = (check(node) for check in _CHECKS.matching(node.op))
     return next((found for found in objections if found is not None), None)
 
 

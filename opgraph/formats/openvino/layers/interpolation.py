@@ -343,7 +343,7 @@ def _write_resize(
     return Spec("Interpolate", 11, [x, given[2:], spatial_axes(x)], data)
 
 
-@LOWERINGS.of(ops.Resize)
+@LOWERINGS.register(ops.Resize)
 def _whole_scales_as_sizes(
     op: ops.Resize, x: Value, roi: Value | None = None, scales: Value | None = None, sizes: Value | None = None
 ) -> Value | None:
@@ -356,7 +356,7 @@ def _whole_scales_as_sizes(
     return op(x, None, None, stacked([size_of(x, axis) * int(scale) for axis, scale in enumerate(known)]))
 
 
-@LOWERINGS.of(ExactDiv)
+@LOWERINGS.register(ExactDiv)
 def _corrected_quotient(op: ExactDiv, a: Value, b: Value) -> Value:
     """OpenVINO multiplies by the reciprocal. Adding the remainder's share gives the correctly rounded quotient."""
     quotient, remainder = a / b, a

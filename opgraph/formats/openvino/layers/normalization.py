@@ -67,7 +67,7 @@ def _write_mvn(op: MVN, x: Value) -> Spec:
     return Spec("MVN", 6, [x, ints(op.axes)], data)
 
 
-@COMMON.of(MVN)
+@COMMON.register(MVN)
 def _mvn_as_layer_norm(op: MVN, x: Value) -> Value | None:
     rank, count = len(x.shape), len(op.axes)
     is_last = count and sorted(axis % rank for axis in op.axes) == list(range(rank))[-count:]
@@ -77,14 +77,14 @@ def _mvn_as_layer_norm(op: MVN, x: Value) -> Value | None:
     return ops.LayerNormalization(axis=-count, epsilon=op.eps)(x, ones)
 
 
-@LOWERINGS.of(ops.LayerNormalization)
+@LOWERINGS.register(ops.LayerNormalization)
 def _layer_norm(op: ops.LayerNormalization, x: Value, scale: Value, bias: Value | None = None) -> Value:
     rank = len(x.shape)
     scaled = MVN(axes=tuple(range(rank)[op.axis :]), eps=op.epsilon)(x) * scale
     return scaled if bias is None else scaled + bias
 
 
-@LOWERINGS.of(ops.InstanceNormalization)
+@LOWERINGS.register(ops.InstanceNormalization)
 def _instance_norm(op: ops.InstanceNormalization, x: Value, scale: Value, bias: Value) -> Value:
     return MVN(axes=tuple(range(2, len(x.shape))), eps=op.epsilon)(x) * by_channel(scale, x) + by_channel(bias, x)
 

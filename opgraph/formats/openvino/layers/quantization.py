@@ -71,7 +71,7 @@ def _linear(low: Value, high: Value, rank: int) -> tuple[int, Value, Value] | No
     return (axes or [1])[0], constant(scale.reshape(shape), "float32"), constant(zero.reshape(shape), "uint8")
 
 
-@COMMON.of(FakeQuantize)
+@COMMON.register(FakeQuantize)
 def _as_a_pair(op: FakeQuantize, x: Value, *limits: Value) -> Value | None:
     inward, outward = _linear(limits[0], limits[1], len(x.shape)), _linear(limits[2], limits[3], len(x.shape))
     if op.levels != _LEVELS or x.dtype is not ElementType.FLOAT32 or inward is None or outward is None:
@@ -80,7 +80,7 @@ def _as_a_pair(op: FakeQuantize, x: Value, *limits: Value) -> Value | None:
     return ops.DequantizeLinear(axis=outward[0])(codes, *outward[1:])
 
 
-@LOWERINGS.of(ops.QuantizeLinear)
+@LOWERINGS.register(ops.QuantizeLinear)
 def _fake_quantised(op: ops.QuantizeLinear, x: Value, scale: Value, zero: Value | None = None) -> Value | None:
     dtype = zero.dtype if zero else op.output_dtype or ElementType.UINT8
     steps, zeros = scale.constant, np.zeros(()) if zero is None else zero.constant

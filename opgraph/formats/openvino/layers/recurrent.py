@@ -141,7 +141,7 @@ def _heeds(lengths: Value | None, x: Value) -> bool:
     return x.shape[0].is_known and all(length == x.shape[0] for length in known)
 
 
-@LOWERINGS.of(Recurrent)
+@LOWERINGS.register(Recurrent)
 def _batch_first(op: Recurrent, x: Value, w: Value, r: Value, *optional: Value | None) -> Made | None:
     bias, lengths, *initial, peepholes = (*optional, *[None] * 5)[:5]
     kind, size, ways = _KINDS[op.name], r.shape[2].value, 2 if op.direction == "bidirectional" else 1

@@ -64,7 +64,7 @@ def _check_roi_align(node: Node) -> Objection | None:
     return None
 
 
-@LOWERINGS.of(ops.RoiAlign)
+@LOWERINGS.register(ops.RoiAlign)
 def _zeros_for_empty_regions(op: ops.RoiAlign, x: Value, regions: Value, batch_indices: Value) -> Value | None:
     if op.mode != "avg":
         return None

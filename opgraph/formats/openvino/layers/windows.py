@@ -77,7 +77,7 @@ def _check_pool(node: Node) -> Objection | None:
     return None
 
 
-@LOWERINGS.of(ops.MaxPool, ops.AvgPool)
+@LOWERINGS.register(ops.MaxPool, ops.AvgPool)
 def _versioned_pool(op: ops.MaxPool | ops.AvgPool, x: Value) -> Made | None:
     window = op.window
     rounding = RoundingType.FLOOR if window.is_same else window.rounding_type
@@ -152,7 +152,7 @@ def _write_convolution(op: Convolution, x: Value, w: Value, bias: Value | None =
     return Spec(f"Group{name}", 1, [x, reshaped(w, [op.group, filters / op.group, *rest])], data)
 
 
-@LOWERINGS.of(ops.Conv, ops.ConvTranspose)
+@LOWERINGS.register(ops.Conv, ops.ConvTranspose)
 def _bias_apart(op: Convolution, x: Value, w: Value, bias: Value | None = None) -> Value | None:
     return None if bias is None else op(x, w) + by_channel(bias, w)
 
@@ -181,7 +181,7 @@ def _write_gemm(op: ops.Gemm, a: Value, b: Value, c: Value | None = None) -> Spe
     return Spec("MatMul", 1, [a, b], visited(op, {"trans_a": "transpose_a", "trans_b": "transpose_b"}, ("beta",)))
 
 
-@LOWERINGS.of(ops.Gemm)
+@LOWERINGS.register(ops.Gemm)
 def _product_apart(op: ops.Gemm, a: Value, b: Value, c: Value | None = None) -> Value:
     product = op.evolve(alpha=1.0, beta=1.0)(a, b)
     if op.alpha != 1:
