@@ -17,7 +17,7 @@ from opgraph.dims.facts import NO_FACTS, Facts
 from opgraph.dims.magnitude import Assumed, greatest_magnitude
 from opgraph.errors import UsageError
 from opgraph.graph import Graph
-from opgraph.graph.inference.session import is_of_inputs
+from opgraph.graph.inference.session import depends_only_on_inputs
 from opgraph.types import TensorType
 
 _LIMIT = 2**31 - 2  # of a size; see "Assumptions" in docs/limits.md
@@ -66,7 +66,7 @@ def shape_code(graph: Graph, language: str) -> str:
     writer = CodeWriter(language, names, _IN_RANGE)
 
     def text(dim: Dim) -> str | None:
-        return writer.dim(dim) if is_of_inputs(dim) else None
+        return writer.dim(dim) if depends_only_on_inputs(dim) else None
 
     kinds = [(value.name, value.type) for value in graph.outputs]
     outputs = [
@@ -116,7 +116,9 @@ def _conditions(valid: ValidSizes) -> list[Condition]:
         return [FALSE]
     needed = [each.condition for symbol in exact.sets for each in exact._needed(symbol)]
     known = [each.condition for each in valid.constraints if each.condition.symbols <= set(valid.symbols)]
-    parts = [part for condition in (*needed, *known) if is_of_inputs(condition) for part in conjuncts(condition)]
+    parts = [
+        part for condition in (*needed, *known) if depends_only_on_inputs(condition) for part in conjuncts(condition)
+    ]
     facts: Facts = NO_FACTS
     found = []
     for part in sorted(parts, key=lambda part: (len(part.symbols), len(part.parts))):

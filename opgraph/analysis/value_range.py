@@ -14,7 +14,7 @@ from opgraph.dims.facts import NO_FACTS
 from opgraph.errors import EvaluationError
 from opgraph.graph import Context, Node, Value
 from opgraph.graph.execution.kernels import run_kernel
-from opgraph.graph.inference.context import assumptions_of
+from opgraph.graph.inference.context import recorded_assumptions
 from opgraph.graph.inference.engine import Inference
 from opgraph.graph.inference.session import Requirement
 from opgraph.graph.leaves import Parameter
@@ -124,7 +124,7 @@ class Frame:
             found = node.op.element_bounds(facts, inputs, [x and self._bounds[x] for x in node.operands], value.index)
         ctx = Context(facts, 1, None)
         if found is not None and all(ctx.fits(end, kind.dtype) for end in found):
-            self.assumptions += [(node, assumption) for assumption in assumptions_of(ctx)]
+            self.assumptions += [(node, assumption) for assumption in recorded_assumptions(ctx)]
             return found
         return ValueRange(*(wrap(int(end)) for end in finite_range(kind.dtype.numpy)))
 

@@ -9,7 +9,7 @@ from opgraph.builders.base import LayerBuilder, Port, WindowedBuilder
 from opgraph.errors import InvalidAttributeError, MissingAttributeError
 from opgraph.graph import Value, constant, parameter
 from opgraph.graph.attributes import to_enum
-from opgraph.graph.signatures import MANY
+from opgraph.graph.signatures import UNLIMITED
 from opgraph.types import ElementType
 
 
@@ -210,7 +210,7 @@ class _AlongAxis(LayerBuilder):
 class ConcatLayer(_AlongAxis):
     """Joins its inputs along an axis."""
 
-    _type, _inputs = "Concat", (1, MANY)
+    _type, _inputs = "Concat", (1, UNLIMITED)
 
     def _build(self, *inputs: Value) -> Value:
         return ops.Concat(axis=self.get_axis())(*inputs, name=self.get_name())
@@ -228,7 +228,7 @@ class SoftMaxLayer(_AlongAxis):
 class EltwiseLayer(LayerBuilder):
     """Combines two or more inputs element by element."""
 
-    _type, _inputs, _defaults = "Eltwise", (2, MANY), {"operation": "sum"}
+    _type, _inputs, _defaults = "Eltwise", (2, UNLIMITED), {"operation": "sum"}
 
     def _build(self, *inputs: Value) -> Value:
         kind = (ops.Add, ops.Max, ops.Mul, ops.Sub, ops.Div, ops.Min)[self.get_eltwise_type() - 1]

@@ -14,7 +14,7 @@ from opgraph.conversion.table import COMMON, Lowering, Made
 from opgraph.errors import FormatError, OpgraphError
 from opgraph.graph import Graph, Node, Op, Value, constant
 from opgraph.graph.adoption import copy_node
-from opgraph.graph.decompose import body_of, call_decompose
+from opgraph.graph.decompose import call_decompose, decomposition_graph
 from opgraph.graph.editing.rewriting import propagate_metadata, remove_dead_nodes, substitute
 from opgraph.graph.execution.kernels import folding, run_kernel
 from opgraph.graph.inference.session import MAX_NESTING
@@ -154,7 +154,7 @@ def _replace(node: Node, outputs: _Outputs) -> None:
 def decomposed(op: Op, *inputs: Value | None) -> Made | None:
     if not op.takes_rule_from_decomposition():
         return call_decompose(op, inputs)
-    body = body_of(op, [x and x.local_type for x in inputs])  # the one that gave the node its types
+    body = decomposition_graph(op, [x and x.local_type for x in inputs])  # the one that gave the node its types
     return None if body is None else body(*filter(None, inputs))
 
 

@@ -13,7 +13,7 @@ from opgraph.dims.facts import NO_FACTS
 from opgraph.errors import FormatError, OpgraphError, UsageError
 from opgraph.formats.files import about, replacing
 from opgraph.graph import AttributeKind, Graph, Node, Value
-from opgraph.graph.attributes import collect
+from opgraph.graph.attributes import collect_attributes
 from opgraph.graph.editing.declarations import input_symbols
 from opgraph.graph.leaves import Constant, Parameter
 from opgraph.graph.printer import printable
@@ -64,12 +64,12 @@ def _conditions(node: Node) -> list[Condition]:
 
 
 def _details(node: Node) -> Iterator[str]:
-    for attribute, setting in collect(node):
+    for attribute, setting in collect_attributes(node):
         usual = 0 if "pads" in attribute.name else 1
         is_trivial = attribute.kind is AttributeKind.INTS and set(setting or ()) <= {usual}
         if attribute.kind is AttributeKind.GRAPH or (is_trivial and attribute.name not in ("kernel", "perm")):
             continue
-        texts = (text for text in node.op.settings_text() if text.startswith(f"{attribute.name}="))
+        texts = (text for text in node.op.format_attributes() if text.startswith(f"{attribute.name}="))
         yield from (text[:60] for text in texts if "epsilon" not in text)
     for tensor in filter(None, (value and _weight(value) for value in node.inputs)):
         if tensor.size == 1 or (tensor.size <= 8 and tensor.dtype.is_integer):

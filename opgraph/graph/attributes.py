@@ -36,7 +36,7 @@ class AttributeKind(enum.StrEnum):
     OBJECT = "object"
 
 
-class Subgraph:
+class GraphMarker:
     """Marks `Graph`, which is defined on top of this module."""
 
     __slots__ = ()
@@ -104,7 +104,7 @@ def _convert(kind: AttributeKind, declared: Any, value: Any) -> Any:
             return tuple([_convert(item, None, x) for x in value])
         case AttributeKind.TENSOR:
             return value if isinstance(value, Tensor) else Tensor(value)
-        case AttributeKind.GRAPH if isinstance(value, Subgraph):
+        case AttributeKind.GRAPH if isinstance(value, GraphMarker):
             return value
         case AttributeKind.OBJECT:
             return value
@@ -121,7 +121,7 @@ def to_enum(kind: type[_E], value: object) -> _E:
     return kind(value)
 
 
-def declare(cls: type) -> tuple[Attribute, ...]:
+def declare_attributes(cls: type) -> tuple[Attribute, ...]:
     declared = []
     for field in attrs.fields(cls):
         annotation = typing.get_type_hints(cls)[field.name] if isinstance(field.type, str) else field.type
@@ -132,7 +132,7 @@ def declare(cls: type) -> tuple[Attribute, ...]:
         kind = AttributeKind.OBJECT if others else _KINDS.get(main, AttributeKind.OBJECT)
         if typing.get_origin(main) is list:
             raise UsageError(f"{cls.__name__}.{field.name} must be a tuple, as ops are immutable")
-        if isinstance(main, type) and issubclass(main, enum.Enum | Subgraph):
+        if isinstance(main, type) and issubclass(main, enum.Enum | GraphMarker):
             kind = AttributeKind.ENUM if issubclass(main, enum.Enum) else AttributeKind.GRAPH
         required = field.default is attrs.NOTHING
         default = None if required else field.default
@@ -169,14 +169,16 @@ class _Visited(Protocol):
     def visit_attributes(self, visitor: AttributeVisitor) -> object: ...
 
 
-def collect(subject: _Visited) -> list[tuple[Attribute, Any]]:
+def collect_attributes(subject: _Visited) -> list[tuple[Attribute, Any]]:
     """Each attribute of an op or node, with its value."""
     collector = _Collector()
     subject.visit_attributes(collector)
     return collector.found
 
 
-def visit(visitor: AttributeVisitor, attributes: Iterable[Attribute], values: dict[str, object]) -> dict[str, object]:
+def run_visitor(
+    visitor: AttributeVisitor, attributes: Iterable[Attribute], values: dict[str, object]
+) -> dict[str, object]:
     """The values that the visitor wrote."""
     written = {}
     for attribute in attributes:

@@ -44,15 +44,15 @@ class Link(NamedTuple):
     output: int | None = None
 
 
-def in_place(input: int, axes: Iterable[int]) -> list[Link]:
+def identity_links(input: int, axes: Iterable[int]) -> list[Link]:
     """Links of some axes to the output axes of the same numbers."""
     return [Link(input, axis, axis) for axis in axes]
 
 
-def in_place_but(x: TensorType, *axes: int, input: int = 0) -> list[Link]:
+def identity_links_except(x: TensorType, *axes: int, input: int = 0) -> list[Link]:
     """Links of all axes but these."""
     left_out = {axis % max(x.rank, 1) for axis in axes}
-    return in_place(input, (axis for axis in range(x.rank) if axis not in left_out))
+    return identity_links(input, (axis for axis in range(x.rank) if axis not in left_out))
 
 
 def broadcast_links(inputs: Sequence[TensorType | None], rank: int, but_last: int = 0) -> list[Link]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from opgraph.errors import CallError, InputTypeError, unknown_name_error
-from opgraph.graph.input_dtypes import Numbers
+from opgraph.graph.input_dtypes import PythonNumbers
 from opgraph.graph.node import Node, as_value
 from opgraph.graph.op import Op
 from opgraph.graph.value import Value
@@ -21,7 +21,7 @@ def _add_node(
     except InputTypeError:
         # A user's op need not declare its `input_dtypes`. If it objects to plain numbers, they follow its first value.
         dtype = next((x.dtype for x in inputs if isinstance(x, Value)), ElementType.DYNAMIC)
-        numbers = {at: found for at, x in enumerate(inputs) if (found := Numbers.of(x))}
+        numbers = {at: found for at, x in enumerate(inputs) if (found := PythonNumbers.of(x))}
         if op.is_builtin or dtype is ElementType.DYNAMIC or not numbers:
             raise
         if not all(each.fit(dtype) for each in numbers.values()):

@@ -8,7 +8,7 @@ from opgraph.dims import Dim, equal, interval, prove
 from opgraph.dims.atoms import Origin, Symbol
 from opgraph.errors import ArityError, CallError, InputTypeError, ShapeError, unknown_name_error
 from opgraph.graph.clone import copy_nodes
-from opgraph.graph.input_dtypes import Numbers
+from opgraph.graph.input_dtypes import PythonNumbers
 from opgraph.graph.node import Node, ancestors, as_value, constant
 from opgraph.graph.store import Store, declaration
 from opgraph.graph.traversal import nodes_between
@@ -53,7 +53,7 @@ def _argument(inner: Value, given: object) -> Value:
         if op.default is None:
             raise ArityError(f"input {inner.name!r} is missing; expected {op.type}")
         return constant(op.default)
-    dtype, numbers = inner_tensor_type(op.type).dtype, Numbers.of(given)
+    dtype, numbers = inner_tensor_type(op.type).dtype, PythonNumbers.of(given)
     is_held = numbers is not None and dtype is not ElementType.DYNAMIC and numbers.fit(dtype)
     return as_value(given, dtype if is_held else None)
 

@@ -12,7 +12,7 @@ from opgraph.errors import ArityError, EvaluationError, OpgraphError, UsageError
 from opgraph.graph.execution.interpreter import run_graph
 from opgraph.graph.graph import Graph
 from opgraph.graph.inference.context import Context
-from opgraph.graph.inference.rules import Operands
+from opgraph.graph.inference.rules import OperandTypes
 from opgraph.graph.inference.session import check_nesting
 from opgraph.graph.node import parameter
 from opgraph.graph.op import Op
@@ -26,7 +26,7 @@ _MAX_BODIES = 32  # kept for one op
 _depth = contextvars.ContextVar("depth", default=0)
 
 
-def body_of(op: Op, inputs: Operands) -> Graph | None:
+def decomposition_graph(op: Op, inputs: OperandTypes) -> Graph | None:
     """The decomposition as a graph of the inputs that are present; None if too little is known of them."""
     stand_ins: dict[Dim, Dim] = {}
 
@@ -42,7 +42,7 @@ def body_of(op: Op, inputs: Operands) -> Graph | None:
         return stand_ins[dim]
 
     key = tuple(kind and map_dims(kind, simple) for kind in inputs)
-    bodies: dict[Operands, Graph | None] = op.__dict__.setdefault("_bodies", {})
+    bodies: dict[OperandTypes, Graph | None] = op.__dict__.setdefault("_bodies", {})
     if key in bodies:
         return bodies[key]
     if len(bodies) >= _MAX_BODIES:
@@ -60,7 +60,7 @@ def _prove_equal(a: Dim | int, b: Dim | int) -> bool | None:
     return prove(equal(a, b))
 
 
-def _traced(op: Op, inputs: Operands) -> Graph | None:
+def _traced(op: Op, inputs: OperandTypes) -> Graph | None:
     if any(kind and inner_tensor_type(kind).dtype is ElementType.DYNAMIC for kind in inputs):
         return None  # the numbers in it would get a guessed type
     values = [kind and parameter(f"input{at}", kind) for at, kind in enumerate(inputs)]
@@ -83,8 +83,8 @@ def _traced(op: Op, inputs: Operands) -> Graph | None:
     return Graph(filter(None, values), outputs, op.name)
 
 
-def _infer(op: Op, ctx: Context, inputs: Operands) -> Sequence[ValueType]:
-    body = body_of(op, inputs)
+def _infer(op: Op, ctx: Context, inputs: OperandTypes) -> Sequence[ValueType]:
+    body = decomposition_graph(op, inputs)
     if body is None:
         ctx.doubt("it cannot be decomposed for such inputs")
         return [UNKNOWN_TYPE] * ctx.output_count
@@ -101,22 +101,22 @@ def _infer(op: Op, ctx: Context, inputs: Operands) -> Sequence[ValueType]:
 
 
 def _compute(op: Op, inputs: Sequence[Datum]) -> tuple[Datum, ...]:
-    body = body_of(op, [None if x is None else type_of(x) for x in inputs])
+    body = decomposition_graph(op, [None if x is None else type_of(x) for x in inputs])
     if body is None:
         raise EvaluationError("it cannot be decomposed for these inputs")
     return tuple(run_graph(body, [x for x in inputs if x is not None]))
 
 
-def _count(op: Op, inputs: Operands) -> int | None:
-    body = body_of(op, inputs)
+def _count(op: Op, inputs: OperandTypes) -> int | None:
+    body = decomposition_graph(op, inputs)
     return None if body is None else len(body.outputs)
 
 
-def _is_deterministic(op: Op, inputs: Operands) -> bool:
+def _is_deterministic(op: Op, inputs: OperandTypes) -> bool:
     token = _depth.set(_depth.get() + 1)
     try:
         check_nesting(_depth.get() - 1)  # an op may decompose into itself
-        if (body := body_of(op, inputs)) is None:
+        if (body := decomposition_graph(op, inputs)) is None:
             return False
         nodes = (node for inner in body.walk() for node in inner.nodes)
         return all(node.op.is_deterministic_for(x and x.local_type for x in node.inputs) for node in nodes)

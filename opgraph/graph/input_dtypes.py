@@ -17,14 +17,14 @@ _NUMBERS = frozenset([bool, int, float, complex, Dim])
 _WIDENING = (ElementType.BOOL, ElementType.INT64, ElementType.FLOAT32, ElementType.COMPLEX128)
 
 
-class Numbers(NamedTuple):
+class PythonNumbers(NamedTuple):
     """Python numbers and dims, flat. They have no element type of their own."""
 
     items: list[Dim | complex]
     shape: tuple[int, ...]
 
     @classmethod
-    def of(cls, data: object) -> Numbers | None:
+    def of(cls, data: object) -> PythonNumbers | None:
         """None for anything else, such as an array, or a list that is ragged or holds text."""
         items, shape = [data], list[int]()
         while items and isinstance(items[0], _NESTS):
@@ -81,7 +81,9 @@ def _plain(item: object) -> Dim | complex:
     return item
 
 
-Given = ElementType | Numbers | None  # an input: its element type, or that it has none yet, or that it is left out
+InputDescription = (
+    ElementType | PythonNumbers | None
+)  # an input: its element type, or that it has none yet, or that it is left out
 
 
 def _entry(op: Op, at: int) -> ElementType | int | Prefer | None:
@@ -95,12 +97,12 @@ def _leader(op: Op, at: int) -> int:
     return entry if isinstance(entry, int) else at
 
 
-def dtypes_for_numbers(op: Op, inputs: Sequence[Given]) -> Iterator[tuple[int, ElementType | None]]:
+def dtypes_for_numbers(op: Op, inputs: Sequence[InputDescription]) -> Iterator[tuple[int, ElementType | None]]:
     """For each input that is only numbers, the element type that its place needs; None if any will do."""
     typed: dict[int, ElementType] = {}
-    groups: dict[int, dict[int, Numbers]] = {}
+    groups: dict[int, dict[int, PythonNumbers]] = {}
     for at, given in enumerate(inputs):
-        if isinstance(given, Numbers):
+        if isinstance(given, PythonNumbers):
             groups.setdefault(_leader(op, at), {})[at] = given
         elif given is not None and given is not ElementType.DYNAMIC:
             typed.setdefault(_leader(op, at), given)
@@ -113,7 +115,7 @@ def dtypes_for_numbers(op: Op, inputs: Sequence[Given]) -> Iterator[tuple[int, E
             yield at, dtype
 
 
-def _unguided(op: Op, leader: int, members: list[Numbers], typed: dict[int, ElementType]) -> ElementType | None:
+def _unguided(op: Op, leader: int, members: list[PythonNumbers], typed: dict[int, ElementType]) -> ElementType | None:
     """The element type of inputs that share one, and are all numbers."""
     entry = _entry(op, leader)
     if isinstance(entry, ElementType):

@@ -5,7 +5,7 @@ from opgraph.dims.expr import unwrap
 from opgraph.dims.ratio import Ratio
 from opgraph.graph.inference.context import Context
 from opgraph.graph.op import Op
-from opgraph.graph.signatures import Spelling
+from opgraph.graph.signatures import AttributeAlias
 from opgraph.types import Array, ElementType, Tensor, TensorType, ValueType
 from opgraph.types.tensor import Datum
 from opgraph.types.value_types import has_tracked_elements, tensor_type
@@ -24,14 +24,14 @@ class Parameter(Op):
         return self.type
 
 
-def _literal(annotation: str, dtype: str) -> Spelling:
-    return Spelling(annotation, lambda data: {"value": Tensor(data, dtype)})
+def _literal(annotation: str, dtype: str) -> AttributeAlias:
+    return AttributeAlias(annotation, lambda data: {"value": Tensor(data, dtype)})
 
 
 class Constant(Op):
     """A fixed tensor."""
 
-    spellings = {
+    attribute_aliases = {
         "value_float": _literal("float", "float32"),
         "value_floats": _literal("Sequence[float]", "float32"),
         "value_int": _literal("int", "int64"),
@@ -81,7 +81,7 @@ class Sizes(Op):
 class Identity(Op):
     """Its input."""
 
-    takes_any_kind = is_view = is_elementwise = True
+    takes_non_tensors = is_view = is_elementwise = True
 
     def infer(self, ctx: Context, x: ValueType) -> ValueType:
         return x

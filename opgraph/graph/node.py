@@ -13,11 +13,11 @@ from opgraph.dims import Condition, Dim
 from opgraph.dims.expr import wrap
 from opgraph.dims.facts import NO_FACTS
 from opgraph.errors import GraphError, InputTypeError, OpgraphError, UsageError
-from opgraph.graph.attributes import AttributeVisitor, collect
-from opgraph.graph.execution.kernels import check_inputs, run_kernel
+from opgraph.graph.attributes import AttributeVisitor, collect_attributes
+from opgraph.graph.execution.kernels import infer_from_arrays, run_kernel
 from opgraph.graph.inference.rules import infer_op
-from opgraph.graph.inference.session import Inferred, Session, Strength
-from opgraph.graph.input_dtypes import Given, Numbers, check_dtypes, dtypes_for_numbers
+from opgraph.graph.inference.session import NodeResult, Session, Strength
+from opgraph.graph.input_dtypes import InputDescription, PythonNumbers, check_dtypes, dtypes_for_numbers
 from opgraph.graph.leaves import Constant, Parameter, Sizes, constant_op
 from opgraph.graph.names import Namer
 from opgraph.graph.op import Op, TypeInfo
@@ -40,7 +40,7 @@ class Owner(Protocol):
 
     @property
     def parent(self) -> Owner | None: ...
-    def _inferred(self, node: Node) -> Inferred: ...
+    def _inferred(self, node: Node) -> NodeResult: ...
     def _reported_type(self, value: Value, kind: ValueType) -> ValueType: ...
     def _is_exceeded(self, value: Value, sizes: Mapping[str, int]) -> bool: ...
     def _settle_names(self, sizes: Iterable[Dim | Condition]) -> None: ...
@@ -59,7 +59,7 @@ class Owner(Protocol):
 class _Draft(NamedTuple):
     """A loose node's types. It shares its session with the loose nodes upstream."""
 
-    inferred: Inferred
+    inferred: NodeResult
     session: Session
     graph: Owner | None  # the first one upstream
 
@@ -102,7 +102,7 @@ class Node:
         count = op.default_output_count()
         if not lazy:
             try:
-                op, count = op.for_inputs(values)
+                op, count = op.specialize_for_inputs(values)
             except OpgraphError as error:
                 raise error.add_location(f"{op.name} {name!r}" if name else op.name) from None
         self._start(op, values, count if outputs is None else outputs, name)
@@ -202,7 +202,7 @@ class Node:
 
     # Types.
 
-    def _inferred(self) -> Inferred:
+    def _inferred(self) -> NodeResult:
         if self._owner is not None:
             return self._owner._inferred(self)
         if self._draft is None:
@@ -318,7 +318,7 @@ class Node:
     @property
     def attributes(self) -> dict[str, Any]:
         """Each attribute by name. For those that a file gives an unknown op, see `Op.undeclared_attributes`."""
-        return {attribute.name: value for attribute, value in collect(self)}
+        return {attribute.name: value for attribute, value in collect_attributes(self)}
 
     @property
     def type_info(self) -> TypeInfo:
@@ -371,10 +371,10 @@ class Node:
     def evaluate(self, inputs: Iterable[Datum]) -> list[Datum]:
         """The outputs for these input arrays, followed by those for any captured values."""
         op, count = self._op, len(self.outputs)
-        arrays = [x if x is None or op.takes_any_kind else np.asarray(x) for x in inputs]
+        arrays = [x if x is None or op.takes_non_tensors else np.asarray(x) for x in inputs]
         try:
             op.check_arity(arrays[: len(arrays) - len(captured_by(op))], count)
-            check_inputs(op, arrays, count)
+            infer_from_arrays(op, arrays, count)
             with np.errstate(all="ignore"):
                 return list(run_kernel(op, arrays, count))
         except OpgraphError as error:
@@ -472,7 +472,7 @@ def as_value(x: object, dtype: ElementType | None = None) -> Value:
         return x
     if isinstance(x, Node):
         return x.outputs[0]
-    numbers = x if isinstance(x, Numbers) else Numbers.of(x)
+    numbers = x if isinstance(x, PythonNumbers) else PythonNumbers.of(x)
     if numbers is None or (numbers.is_symbolic and numbers.own_dtype is not ElementType.INT64):
         items = x if numbers is None else numbers.items
         items = list(map(as_operand, items)) if isinstance(items, list | tuple) else items
@@ -488,20 +488,22 @@ def as_value(x: object, dtype: ElementType | None = None) -> Value:
 def as_inputs(op: Op, inputs: Iterable[object]) -> list[Value | None]:
     """Values for an op's inputs, in which Python numbers and dims have the element type that their place needs."""
     given = list(inputs)
-    if op.takes_a_condition and given and type(given[0]) is bool:
+    if op.takes_condition and given and type(given[0]) is bool:
         raise InputTypeError(
             f"{op.name}: the condition is Python's {given[0]}, as `not` and `==` between dims give; compare dims with "
             "`ops.Equal()(a, b)`, negate with `~`, or write a constant as `og.constant(True)`"
         )
-    numbers = {at: found for at, x in enumerate(given) if type(x) is not Value and (found := Numbers.of(x))}
+    numbers = {at: found for at, x in enumerate(given) if type(x) is not Value and (found := PythonNumbers.of(x))}
     values = [None if x is None or at in numbers else as_value(x) for at, x in enumerate(given)]
     if numbers:
-        kinds: list[Given] = [numbers.get(at) or (value and _dtype_of(value)) for at, value in enumerate(values)]
+        kinds: list[InputDescription] = [
+            numbers.get(at) or (value and _dtype_of(value)) for at, value in enumerate(values)
+        ]
         try:
             for at, dtype in dtypes_for_numbers(op, kinds):
                 is_list = op.list_inputs is not None and at in range(at + 1)[op.list_inputs]
                 shape = numbers[at].shape or ((1,) if is_list else ())
-                values[at] = as_value(Numbers(numbers[at].items, shape), dtype)
+                values[at] = as_value(PythonNumbers(numbers[at].items, shape), dtype)
         except OpgraphError as error:
             raise error.add_location(op.name) from None
     return values

@@ -20,11 +20,26 @@ from opgraph.errors import (
     MissingAttributeError,
     UnexpectedAttributeError,
 )
-from opgraph.graph.attributes import Attribute, AttributeKind, AttributeVisitor, collect, declare, visit
+from opgraph.graph.attributes import (
+    Attribute,
+    AttributeKind,
+    AttributeVisitor,
+    collect_attributes,
+    declare_attributes,
+    run_visitor,
+)
 from opgraph.graph.axes import Link, broadcast_links
 from opgraph.graph.inference.context import Context
 from opgraph.graph.registry import Registry
-from opgraph.graph.signatures import MANY, Inputs, OwnSignature, ShownAs, Spelling, attribute_signature, input_signature
+from opgraph.graph.signatures import (
+    UNLIMITED,
+    AttributeAlias,
+    InputSignature,
+    OwnSignature,
+    ShownAs,
+    attribute_signature,
+    input_signature,
+)
 from opgraph.graph.window import Window
 from opgraph.types import Array, ElementType, TensorType, ValueType
 from opgraph.types.element_type import ALL_TYPES
@@ -39,14 +54,22 @@ else:
 Classes: TypeAlias = "type[Op] | tuple[type[Op], ...]"
 _T = TypeVar("_T")
 STANDARD_DOMAIN = "ai.onnx"  # what an op calls the default domain, as `""` says that it has none
-_AS_DECOMPOSED = (1, MANY)  # outputs
+_AS_DECOMPOSED = (1, UNLIMITED)  # outputs
 _MAX_SHOWN = 16  # items of a list attribute
 _HEAVY = frozenset([AttributeKind.TENSOR, AttributeKind.GRAPH, AttributeKind.OBJECT])
 _FLOATS = frozenset([AttributeKind.FLOAT, AttributeKind.FLOATS])
 # These speak of a kernel, so a subclass of one of our ops, which may have another, does not inherit them.
 _TRAITS = (
     *("is_commutative", "is_elementwise", "is_view", "moved_inputs", "right_identity", "sums_products"),
-    *("element_types", "sliding_window", "axis_links", "weight_factors", "trace_elements", "most_trips", "decompose"),
+    *(
+        "element_types",
+        "sliding_window",
+        "axis_links",
+        "weight_factors",
+        "propagate_data",
+        "max_trip_count",
+        "decompose",
+    ),
     *("data_inputs", "element_bounds", "input_dtypes", "list_inputs", "converts_scalars"),
     *("has_exact_decomposition", "dequantizes"),
 )
@@ -110,7 +133,7 @@ class Op(Calls):
     """The inputs that are lists, such as axes. One Python number there is a list of one."""
     converts_scalars: ClassVar[bool] = False
     """Whether a constant of one element may have another type than the input whose type it shares."""
-    spellings: ClassVar[Mapping[str, Spelling]] = {}
+    attribute_aliases: ClassVar[Mapping[str, AttributeAlias]] = {}
     """Other names that the constructor takes for its attributes."""
     is_commutative: ClassVar[bool] = False
     """Whether the order of the inputs makes no difference."""
@@ -133,11 +156,11 @@ class Op(Calls):
     """
     dequantizes: ClassVar[bool] = False
     """Whether it gives the real numbers that quantised ones stand for. Folding leaves it for the runtime to see."""
-    takes_a_condition: ClassVar[bool] = False
+    takes_condition: ClassVar[bool] = False
     """Whether the first input chooses between others. A Python bool there is refused, as it is a sign of a mistake."""
-    takes_any_kind: ClassVar[bool] = False
+    takes_non_tensors: ClassVar[bool] = False
     """Whether inputs may be sequences and optionals too."""
-    types_subgraphs: ClassVar[bool] = False
+    infers_subgraphs: ClassVar[bool] = False
     """Whether `infer` passes the subgraphs to `Context.infer_graph`. If not, each is inferred by itself."""
     is_registered: ClassVar[bool] = True
     """False for an op that only a file defines. Its rule may miss requirements; passes keep out of its subgraphs."""
@@ -178,10 +201,10 @@ class Op(Calls):
     def __init__(self, **attributes: object) -> None:
         declared, fields = _declared(type(self)), self.__dict__
         graphs = []
-        if self.spellings and not self.spellings.keys().isdisjoint(attributes):
+        if self.attribute_aliases and not self.attribute_aliases.keys().isdisjoint(attributes):
             attributes = self.respelled(attributes)
         if not attributes.keys() <= declared.keys():
-            unknown, known = min(attributes.keys() - declared.keys()), ", ".join([*declared, *self.spellings])
+            unknown, known = min(attributes.keys() - declared.keys()), ", ".join([*declared, *self.attribute_aliases])
             raise UnexpectedAttributeError(
                 f"{type(self).__name__} has no attribute {unknown!r}; it has {known or 'none'}"
             )
@@ -200,9 +223,9 @@ class Op(Calls):
     @classmethod
     def respelled(cls, attributes: Mapping[str, object]) -> dict[str, object]:
         """The attributes under the names of their fields."""
-        fields = {name: value for name, value in attributes.items() if name not in cls.spellings}
-        for name in (name for name in attributes if name in cls.spellings):
-            spelling, given = cls.spellings[name], attributes[name]
+        fields = {name: value for name, value in attributes.items() if name not in cls.attribute_aliases}
+        for name in (name for name in attributes if name in cls.attribute_aliases):
+            spelling, given = cls.attribute_aliases[name], attributes[name]
             try:
                 meant = spelling.fields(given)
             except (TypeError, KeyError):
@@ -255,7 +278,7 @@ class Op(Calls):
         """What to multiply the second input, of this shape, by in order to scale each channel of the output."""
         return None
 
-    def most_trips(self, inputs: Sequence[ValueType | None]) -> float:
+    def max_trip_count(self, inputs: Sequence[ValueType | None]) -> float:
         """How often a subgraph can run, at most, on inputs of these types."""
         return math.inf
 
@@ -269,7 +292,7 @@ class Op(Calls):
             return None
         return covering_range(facts, bounds[self.moved_inputs or slice(1)])
 
-    def trace_elements(self, ctx: Context, *inputs: Any) -> Array | None:
+    def propagate_data(self, ctx: Context, *inputs: Any) -> Array | None:
         """The output's symbolic elements as an object array, from small inputs of which some are known."""
         if self.moved_inputs is None:
             return None
@@ -320,7 +343,7 @@ class Op(Calls):
         """How many outputs a node gets unless the call says otherwise."""
         return max(self.outputs[0], 1)
 
-    def for_inputs(self, inputs: Sequence[Any]) -> tuple[Self, int]:
+    def specialize_for_inputs(self, inputs: Sequence[Any]) -> tuple[Self, int]:
         """The op that a call on these values means, and how many outputs it gives unless the call says so."""
         count = None
         if self.takes_rule_from_decomposition():
@@ -336,7 +359,7 @@ class Op(Calls):
             raise _wrong_count("input", len(inputs), least, most)
         if not self.outputs[0] <= outputs <= self.outputs[1]:
             raise _wrong_count("output", outputs, *self.outputs)
-        required = inputs[:least] if self.takes_any_kind or most < MANY else inputs
+        required = inputs[:least] if self.takes_non_tensors or most < UNLIMITED else inputs
         for at, given in enumerate(required):
             if given is None:
                 raise ArityError(f"input {declared.names[at] if at < least else at!r} is required, but is absent")
@@ -362,7 +385,7 @@ class Op(Calls):
         return cls.infer is Op.infer and cls.decompose is not Op.decompose
 
     @classmethod
-    def declared_inputs(cls) -> Inputs:
+    def declared_inputs(cls) -> InputSignature:
         """The inputs' names, from the signature of `infer` or of `decompose`."""
         return _inputs(cls)
 
@@ -374,11 +397,11 @@ class Op(Calls):
     @classmethod
     def from_visitor(cls, visitor: AttributeVisitor) -> Self:
         """The op whose attributes the visitor supplies."""
-        return cls(**visit(visitor, cls.declared_attributes(), {}))
+        return cls(**run_visitor(visitor, cls.declared_attributes(), {}))
 
     def visit_attributes(self, visitor: AttributeVisitor) -> Self:
         """Show each attribute to the visitor; return the op with whatever it wrote."""
-        written = visit(visitor, self.declared_attributes(), self.__dict__)
+        written = run_visitor(visitor, self.declared_attributes(), self.__dict__)
         return self.evolve(**written) if written else self
 
     def evolve(self, **changes: object) -> Self:
@@ -412,7 +435,7 @@ class Op(Calls):
     def _identity(self) -> tuple[int, tuple[object, ...]]:
         """A hash and a key, made once. Floats go by their text, so that -0.0 is not 0.0, and nan is nan."""
         if "_key" not in self.__dict__:
-            settings = [repr(value) if a.kind in _FLOATS else value for a, value in collect(self)]
+            settings = [repr(value) if a.kind in _FLOATS else value for a, value in collect_attributes(self)]
             key: tuple[object, ...] = (type(self), *settings)
             self.__dict__["_key"] = (hash(key), key) if _is_heavy(type(self)) else _shared_identity(key)
         return self.__dict__["_key"]
@@ -426,19 +449,21 @@ class Op(Calls):
     def __getstate__(self) -> dict[str, object]:
         return self.field_values() | {"subgraphs": self.subgraphs}
 
-    def settings_text(self) -> list[str]:
+    def format_attributes(self) -> list[str]:
         """`name=value` for each attribute that is not at its default."""
-        return [f"{a.name}={_short(value)}" for a, value in collect(self) if a.required or value != a.default]
+        return [
+            f"{a.name}={_short(value)}" for a, value in collect_attributes(self) if a.required or value != a.default
+        ]
 
     def __repr__(self) -> str:
-        return f"{self.name}({', '.join(self.settings_text())})"
+        return f"{self.name}({', '.join(self.format_attributes())})"
 
 
 CUSTOM_OPS: Registry[type[Op]] = Registry()
 
 
 def _wrong_count(what: str, found: int, low: int, high: int) -> ArityError:
-    expected = low if low == high else f"at least {low}" if high == MANY else f"{low} to {high}"
+    expected = low if low == high else f"at least {low}" if high == UNLIMITED else f"{low} to {high}"
     return ArityError(f"expected {expected} {what}{'' if expected == 1 else 's'}, found {found}")
 
 
@@ -458,7 +483,7 @@ def _provider(cls: type, name: str) -> type:
 
 @_per_class
 def _declared(cls: type[Op]) -> dict[str, Attribute]:
-    return {attribute.name: attribute for attribute in declare(cls)} if attrs.has(cls) else {}
+    return {attribute.name: attribute for attribute in declare_attributes(cls)} if attrs.has(cls) else {}
 
 
 @_per_class
@@ -467,8 +492,10 @@ def _is_heavy(cls: type[Op]) -> bool:
 
 
 @_per_class
-def _inputs(cls: type[Op]) -> Inputs:
-    return Inputs.of(cls.decompose, 1) if cls.takes_rule_from_decomposition() else Inputs.of(cls.infer, 2)
+def _inputs(cls: type[Op]) -> InputSignature:
+    return (
+        InputSignature.of(cls.decompose, 1) if cls.takes_rule_from_decomposition() else InputSignature.of(cls.infer, 2)
+    )
 
 
 def _input_signature(cls: type[Op]) -> inspect.Signature:
@@ -476,7 +503,7 @@ def _input_signature(cls: type[Op]) -> inspect.Signature:
 
 
 def _attribute_signature(cls: type[Op]) -> inspect.Signature:
-    return attribute_signature(_declared(cls).values(), cls.spellings)
+    return attribute_signature(_declared(cls).values(), cls.attribute_aliases)
 
 
 @_per_class

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from opgraph.graph.attributes import AttributeKind, collect
+from opgraph.graph.attributes import AttributeKind, collect_attributes
 from opgraph.graph.store import Store
 from opgraph.graph.value import Value, type_or_none
 
@@ -32,8 +32,8 @@ def _lines(graph: Store, title: str, outer: dict[Value, str]) -> Iterator[str]:
         if node.outputs and (tensor := node.outputs[0].tensor) is not None:
             yield f"  {name(node.outputs[0])} = Constant {tensor}"
             continue
-        graphs = {id(value): a.name for a, value in collect(op) if a.kind is AttributeKind.GRAPH}
-        settings = [text for text in op.settings_text() if text.partition("=")[0] not in graphs.values()]
+        graphs = {id(value): a.name for a, value in collect_attributes(op) if a.kind is AttributeKind.GRAPH}
+        settings = [text for text in op.format_attributes() if text.partition("=")[0] not in graphs.values()]
         arguments = ", ".join([*map(name, node.inputs), *settings])
         yield f"  {', '.join(map(typed, node.outputs))} = {printable(op.name)}({arguments})"
         for inner in node.subgraphs:

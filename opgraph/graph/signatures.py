@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 from opgraph.graph.attributes import Attribute
 
-MANY = 1 << 31
+UNLIMITED = 1 << 31
 
 
-class Inputs(NamedTuple):
+class InputSignature(NamedTuple):
     """The names of an op's inputs. The first `required` must be given; `rest` stands for any number of further ones."""
 
     names: tuple[str, ...]
@@ -21,7 +21,7 @@ class Inputs(NamedTuple):
     rest: str | None
 
     @classmethod
-    def of(cls, method: Callable[..., object], skipped: int) -> Inputs:
+    def of(cls, method: Callable[..., object], skipped: int) -> InputSignature:
         parameters = list(inspect.signature(method).parameters.values())
         named = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)][skipped:]
         rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), None)
@@ -29,29 +29,29 @@ class Inputs(NamedTuple):
 
     @property
     def most(self) -> int:
-        return len(self.names) if self.rest is None else MANY
+        return len(self.names) if self.rest is None else UNLIMITED
 
 
-class Spelling(NamedTuple):
+class AttributeAlias(NamedTuple):
     """Another name for some attributes. `fields` turns a value given under that name into theirs."""
 
     annotation: str
     fields: Callable[[Any], Mapping[str, object]]
 
 
-def attribute_signature(attributes: Iterable[Attribute], spellings: Mapping[str, Spelling]) -> Signature:
+def attribute_signature(attributes: Iterable[Attribute], attribute_aliases: Mapping[str, AttributeAlias]) -> Signature:
     parameters = [
         Parameter(
             a.name, Parameter.KEYWORD_ONLY, default=Parameter.empty if a.required else a.default, annotation=_of(a)
         )
         for a in attributes
     ]
-    for name, spelling in spellings.items():
+    for name, spelling in attribute_aliases.items():
         parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=..., annotation=_Text(spelling.annotation)))
     return Signature(parameters)
 
 
-def input_signature(inputs: Inputs) -> Signature:
+def input_signature(inputs: InputSignature) -> Signature:
     parameters = [
         Parameter(name, Parameter.POSITIONAL_OR_KEYWORD, default=Parameter.empty if at < inputs.required else None)
         for at, name in enumerate(inputs.names)

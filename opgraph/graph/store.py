@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar, cast
 from opgraph.dims.atoms import Origin, Symbol
 from opgraph.dims.expr import namesakes, replace
 from opgraph.errors import GraphError, ShapeError
-from opgraph.graph.attributes import Subgraph
+from opgraph.graph.attributes import GraphMarker
 from opgraph.graph.inference.engine import Inference
 from opgraph.graph.inference.model import ModelInference
 from opgraph.graph.inference.session import check_nesting
@@ -25,7 +25,7 @@ _T = TypeVar("_T")
 _RESULT = Result()
 
 
-class Store(Owner, Subgraph):
+class Store(Owner, GraphMarker):
     """The lowest part of `Graph`.
 
     Each node has a rank above those of its inputs; the inputs and placeholders have rank 0. An edit notes the nodes
@@ -303,10 +303,10 @@ class Store(Owner, Subgraph):
         for result in self._watchers:
             if unaffected:
                 result._postpone(unaffected)
-            result._touch(touched)
+            result._invalidate(touched)
         if outputs_changed:
             for own in self._results.values():
-                own._touch_outputs()
+                own._invalidate_outputs()
         self._order = None
         self._count_revision()
         by_a_pass = self._holder is not None and any(graph._is_being_rewritten for graph in self._enclosing())
@@ -316,7 +316,7 @@ class Store(Owner, Subgraph):
                 graph._holder._forget()
             elif graph._holder is not None and graph.parent is not None:
                 for result in graph.parent._watchers:
-                    result._touch_inside(graph._holder, graph, by_a_pass)
+                    result._invalidate_subgraph(graph._holder, graph, by_a_pass)
 
     def _count_revision(self) -> None:
         for graph in self._enclosing():

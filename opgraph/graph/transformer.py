@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import Generic, TypeVar
 
-from opgraph.graph.decompose import body_of, call_decompose
+from opgraph.graph.decompose import call_decompose, decomposition_graph
 from opgraph.graph.inference.session import MAX_NESTING
 from opgraph.graph.node import Node
 from opgraph.graph.op import Op
@@ -32,7 +32,7 @@ def build_decomposition(op: Op, *inputs: Value | None) -> Value | Sequence[Value
         return call_decompose(op, inputs)
     # The op's output types were inferred from a cached graph of its decomposition. Copying that graph, rather than
     # calling `decompose` again, makes sure that the new nodes have the same types.
-    body = body_of(op, [None if value is None else value.local_type for value in inputs])
+    body = decomposition_graph(op, [None if value is None else value.local_type for value in inputs])
     if body is None:
         return None
     return body(*(value for value in inputs if value is not None))

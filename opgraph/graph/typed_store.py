@@ -11,10 +11,10 @@ from opgraph.dims import Condition, Dim
 from opgraph.dims.atoms import Origin, Symbol
 from opgraph.dims.facts import NO_FACTS, Facts
 from opgraph.graph.inference.engine import Inference
-from opgraph.graph.inference.limits import image_sides, limits_of_a_rewrite
+from opgraph.graph.inference.limits import image_sides, use_rewrite_limits
 from opgraph.graph.inference.model import ModelInference, depends_on_data
-from opgraph.graph.inference.session import Inferred, Session
-from opgraph.graph.inference.solution import Solution
+from opgraph.graph.inference.refinement import Refinement
+from opgraph.graph.inference.session import NodeResult, Session
 from opgraph.graph.node import Node, ancestors
 from opgraph.graph.store import Store
 from opgraph.graph.value import Value
@@ -35,7 +35,7 @@ class TypedStore(Store):
 
     def _typed_by(self) -> TypedStore | None:
         holder = self._holder
-        return self.parent if holder is not None and holder._op.types_subgraphs else None
+        return self.parent if holder is not None and holder._op.infers_subgraphs else None
 
     def _root(self) -> TypedStore:
         graph = self
@@ -46,7 +46,7 @@ class TypedStore(Store):
     def _model(self, hints: bool = True) -> ModelInference:
         trusting = self._has_hints and hints and not self._is_being_rewritten
         result = self._results.get(trusting)
-        if result is not None and not result.adopt_purpose():
+        if result is not None and not result.try_switch_limits():
             self._dismiss_onlookers()
             result = None
         if result is None:
@@ -58,7 +58,7 @@ class TypedStore(Store):
             return model or self._model()
         if (result := outer._result(model, even_if_faulty)) is None:
             return None
-        return result._any_body(self._holder, self) if even_if_faulty else result.body(self._holder, self)
+        return result._body_even_if_failed(self._holder, self) if even_if_faulty else result.body(self._holder, self)
 
     def _settle(self, result: ModelInference) -> None:
         before = result._session.namer
@@ -69,9 +69,9 @@ class TypedStore(Store):
     def _infer_inside(self, inputs: Sequence[ValueType], facts: Facts, session: Session, depth: int) -> Inference:
         return Inference(self, inputs, facts, session, depth)
 
-    def _inferred(self, node: Node) -> Inferred:
+    def _inferred(self, node: Node) -> NodeResult:
         result = self._model() if self._holder is None else self._result()
-        return Inferred((UNKNOWN_TYPE,) * len(node.outputs), NO_FACTS) if result is None else result.of(node)
+        return NodeResult((UNKNOWN_TYPE,) * len(node.outputs), NO_FACTS) if result is None else result.of(node)
 
     def _settle_names(self, sizes: Iterable[Dim | Condition]) -> None:
         """If these speak of data-dependent symbols, see to it that those have the names that they are saved with."""
@@ -101,7 +101,7 @@ class TypedStore(Store):
         while True:
             if (result := graph._result(even_if_faulty=True)) is not None:
                 result.of(start)
-                for fault in result._all_faults():
+                for fault in result._all_diagnostics():
                     if start in ancestors([fault.node]):
                         raise fault.error()
             if graph._holder is None or (outer := graph._typed_by()) is None:
@@ -110,7 +110,7 @@ class TypedStore(Store):
 
     def _hint_changed(self, node: Node) -> None:
         for result in self._watchers:
-            result._ask_again(node)
+            result._force_reinfer(node)
         self._touched.append(self._sink)  # an output's hint may name a size
         self._publish()
 
@@ -124,17 +124,17 @@ class TypedStore(Store):
         return Session(root._loose_namer, ours.symbols, ours.trusts_hints, ours.memo, ours.limits)
 
 
-def solution_of(graph: TypedStore, hints: bool = True) -> Solution:
+def solution_of(graph: TypedStore, hints: bool = True) -> Refinement:
     """What holds whenever the model that this graph is part of runs."""
     graph = graph._root()
     model, kept = graph._model(hints), graph.derived(_no_solutions)
     key = model, model._session.namer  # which is new if the model has been inferred from scratch
     if key not in kept:
-        kept[key] = Solution(model)
+        kept[key] = Refinement(model)
     return kept[key]
 
 
-def _no_solutions(graph: Store) -> dict[object, Solution]:
+def _no_solutions(graph: Store) -> dict[object, Refinement]:
     return {}
 
 
@@ -168,7 +168,7 @@ def rewrite_limits(graph: TypedStore) -> contextlib.AbstractContextManager[None]
     A size that passes through float32 or int32 keeps its formula if it is a side of an image or a volume, or is
     otherwise known to be small enough. This goes for every graph and loose node that is inferred within the block.
     """
-    return limits_of_a_rewrite(image_sides(graph._root()._input_types().values()))
+    return use_rewrite_limits(image_sides(graph._root()._input_types().values()))
 
 
 @contextlib.contextmanager
@@ -191,5 +191,5 @@ def rewriting(graph: TypedStore) -> Iterator[bool]:
     finally:
         root._is_being_rewritten = False
         for result in root._watchers:
-            result._catch_up()
+            result._flush_postponed()
         root._dismiss_onlookers()

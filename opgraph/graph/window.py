@@ -16,7 +16,7 @@ from opgraph.dims.parser import DimLike
 from opgraph.errors import InvalidAttributeError, LimitError, ShapeError
 from opgraph.graph.attributes import to_enum
 from opgraph.graph.inference.context import Context, is_for_rewrite, may_outgrow_float32
-from opgraph.graph.inference.session import Strength, is_of_inputs
+from opgraph.graph.inference.session import Strength, depends_only_on_inputs
 from opgraph.types import Array
 
 # A window along one axis, as SVG.
@@ -89,7 +89,7 @@ class Taps(NamedTuple):
     step: int = 1
 
 
-class Axis(NamedTuple):
+class WindowAxis(NamedTuple):
     """A window along one axis of known size, with its pads resolved."""
 
     size: int
@@ -272,14 +272,14 @@ class Window:
         """ONNX Runtime divides in float32 before it rounds the number of windows up."""
         for room, stride in zip(self._rooms(sizes), self.strides):
             if room.value is None:
-                if is_of_inputs(room):
+                if depends_only_on_inputs(room):
                     ctx.assume_range(room, -INF, 2**24, _FLOAT_COUNT)
             elif 2**24 < room.value < 2**63:
                 in_floats = int(np.ceil(np.float32(room.value) / np.float32(stride)))
                 if in_floats != -(-room.value // stride):
                     ctx.dispute(_FLOAT_COUNT)
 
-    def axes(self, sizes: Sequence[int], may_be_empty: bool = False) -> list[Axis]:
+    def axes(self, sizes: Sequence[int], may_be_empty: bool = False) -> list[WindowAxis]:
         """Each axis with its numbers resolved, for these input sizes."""
         outputs = fitting = self.counts(sizes)
         if self.rounding_type is RoundingType.TRUNCATE:
@@ -287,7 +287,7 @@ class Window:
         if len(sizes) != self.rank or min(fitting) < 1 or (0 in sizes and not may_be_empty):
             raise ShapeError(f"the window does not fit {list(sizes)}")
         before, after = ([int(pad) for pad in side] for side in self.pads(sizes))
-        return list(map(Axis, sizes, outputs, self.kernel, self.strides, self.dilations, before, after))
+        return list(map(WindowAxis, sizes, outputs, self.kernel, self.strides, self.dilations, before, after))
 
     def draw(self, size: int, axis: int = 0) -> str:
         """An SVG picture of the inputs and pads that each output covers along one axis of this size."""

@@ -8,7 +8,7 @@ from opgraph.dims.conditions import FALSE
 from opgraph.dims.expr import of_atom
 from opgraph.graph import Context, Graph, Op
 from opgraph.graph.execution.interpreter import run_graph
-from opgraph.graph.signatures import MANY
+from opgraph.graph.signatures import UNLIMITED
 from opgraph.graph.store import declaration
 from opgraph.ops.control_flow.conditional import pass_on
 from opgraph.types import ValueType
@@ -26,8 +26,8 @@ class Payload(Protocol):
 class Foreign(Op):
     """`payload` is whatever the format needs in order to write the node back."""
 
-    outputs = (0, MANY)
-    takes_any_kind = types_subgraphs = True
+    outputs = (0, UNLIMITED)
+    takes_non_tensors = infers_subgraphs = True
     is_registered = False
     op_type: str
     op_domain: str = ""
@@ -48,7 +48,7 @@ class Foreign(Op):
     def undeclared_attributes(self) -> dict[str, Any]:
         return self.payload.attributes(self.graphs) if isinstance(self.payload, Payload) else {}
 
-    def settings_text(self) -> list[str]:
+    def format_attributes(self) -> list[str]:
         return [f"domain={self.op_domain!r}"] if self.op_domain else []
 
     def own_inputs(self, operands: Sequence[_T]) -> Sequence[_T]:

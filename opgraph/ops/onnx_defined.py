@@ -10,7 +10,7 @@ import numpy as np
 from opgraph.dims import equal
 from opgraph.errors import EvaluationError
 from opgraph.graph import Context, Link, Op, Value
-from opgraph.graph.axes import in_place_but
+from opgraph.graph.axes import identity_links_except
 from opgraph.graph.op import InputDtypes, Prefer
 from opgraph.graph.value import as_values
 from opgraph.ops.building.helpers import converted, widened
@@ -97,14 +97,14 @@ class Celu(_OfFloats):
         return (converted(Where()(data < 0, Expm1()(data / self.alpha) * self.alpha, data), x.dtype),)
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        return in_place_but(inputs[0])
+        return identity_links_except(inputs[0])
 
 
 class Mish(_OfFloats):
     """`x * tanh(softplus(x))`."""
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        return in_place_but(inputs[0])
+        return identity_links_except(inputs[0])
 
 
 class Swish(_OfFloats):
@@ -113,7 +113,7 @@ class Swish(_OfFloats):
     alpha: float = 1.0
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        return in_place_but(inputs[0])
+        return identity_links_except(inputs[0])
 
 
 class LogCumSumExp(_OfFloats):
@@ -285,7 +285,7 @@ class GroupedMatMul(Standard):
 
     element_types = FLOATS
     input_dtypes = (0, 0, _INT64, 0)
-    spellings = {"transB": renamed("trans_b")}
+    attribute_aliases = {"transB": renamed("trans_b")}
     trans_b: int = 0  # no flag, as the spec gives a meaning to every number
 
     def infer(

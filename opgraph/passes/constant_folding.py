@@ -208,7 +208,7 @@ def _steps(types: Inference, node: Node) -> float:
     else:
         bodies = list(filter(None, (types.body(node, inner) for inner in node.subgraphs)))
         if node.subgraphs:
-            trips = node.op.most_trips(types.operand_types(node)[: len(node.inputs)])
+            trips = node.op.max_trip_count(types.operand_types(node)[: len(node.inputs)])
     total = 1 if trips < math.inf else math.inf
     for body in bodies:
         for inner in (inner for inner in body.graph.nodes if not inner.op.is_a(ops.Constant)):

@@ -164,7 +164,7 @@ def is_idle_loop(node: Node, types: Inference) -> bool:
         return False
     condition, carried = node.input(1), node.inputs[2:]
     never_starts = condition is not None and inner_tensor_type(types.type(condition)).values == (False,)
-    may_start = not never_starts and node.op.most_trips(types.operand_types(node)) > 0
+    may_start = not never_starts and node.op.max_trip_count(types.operand_types(node)) > 0
     if may_start and may_hold_a_pooling(node.subgraphs[0]):
         return False
     return bool(carried) and not any(value.is_used for value in node.outputs[len(carried) :])

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from opgraph import ops
 from opgraph.graph import Graph, Node
-from opgraph.graph.decompose import body_of
+from opgraph.graph.decompose import decomposition_graph
 from opgraph.graph.inference.engine import Inference
 from opgraph.graph.inference.session import MAX_NESTING
 from opgraph.ops.foreign import Call
@@ -57,5 +57,5 @@ def _bodies(
         types = node.graph.infer()
     if types is not None and (called := types.called(node)) is not None:
         return [*bodies, (called.graph, called)]
-    body = op.body(operands) if isinstance(op, Call) else body_of(op, operands)
+    body = op.body(operands) if isinstance(op, Call) else decomposition_graph(op, operands)
     return bodies if body is None else [*bodies, (body, None)]

@@ -102,9 +102,9 @@ class ScopedPass(Pass):
         changed = scope.changed
         for node in holders_in(scope.graph):
             for inner in node.subgraphs if node.op.is_registered and node not in scope.hiding_sizes else ():
-                if (types := scope.types.body(node, inner)) is not None and not types.has_faults():
+                if (types := scope.types.body(node, inner)) is not None and not types.has_errors():
                     changed |= self._run_from(Scope(inner, types, scope.target, scope.facts))
-                elif not node.op.types_subgraphs and not inner.captures:  # a graph by itself, in a user's op
+                elif not node.op.infers_subgraphs and not inner.captures:  # a graph by itself, in a user's op
                     changed |= self.run(inner)
         return changed
 

@@ -9,7 +9,7 @@ import textwrap
 import opgraph as og
 from opgraph import ops
 from opgraph.formats.onnx.definitions import input_names
-from opgraph.graph.signatures import MANY
+from opgraph.graph.signatures import UNLIMITED
 
 CLASSES = {
     name: kind
@@ -68,8 +68,8 @@ def _constructor(kind):
     """One overload, and one more for each spelling that can stand in for a required attribute."""
     required = {a.name for a in kind.declared_attributes() if a.required}
     types = {a.name: _accepted(a) for a in kind.declared_attributes()}
-    types |= {name: spelling.annotation for name, spelling in kind.spellings.items()}
-    stand_ins = {name: required & _supplies(spelling) for name, spelling in kind.spellings.items()}
+    types |= {name: spelling.annotation for name, spelling in kind.attribute_aliases.items()}
+    stand_ins = {name: required & _supplies(spelling) for name, spelling in kind.attribute_aliases.items()}
     stand_ins = {name: fields for name, fields in stand_ins.items() if fields}
     signatures = []
     for needed in required, *(required - fields | {name} for name, fields in stand_ins.items()):
@@ -162,11 +162,11 @@ def reference_rows():
             yield [name, f"Another name for {kind.__name__}.", "", "", ""]
             continue
         attributes = ", ".join(map(_attribute_text, kind.declared_attributes()))
-        if kind.spellings:
+        if kind.attribute_aliases:
             attributes += f"; also spelt {', '.join(f'`{spelling}`' for spelling in kind.spellings)}"
         declared = kind.declared_inputs()
         inputs = [f"**`{x}`**" if at < declared.required else f"`{x}`" for at, x in enumerate(declared.names)]
         inputs += [f"`*{declared.rest}`"] * bool(declared.rest)
         least, most = kind.outputs
-        outputs = str(least) if least == most else f"{least} or more" if most == MANY else f"{least} to {most}"
+        outputs = str(least) if least == most else f"{least} or more" if most == UNLIMITED else f"{least} to {most}"
         yield [name, _summary(kind).replace("|", "\\|"), attributes, ", ".join(inputs), outputs]

@@ -17,7 +17,7 @@ from opgraph.dims.conditions import indicator
 from opgraph.dims.expr import ZERO, product, replace, total, wrap
 from opgraph.graph import Graph, Node, Op, Value
 from opgraph.graph.inference.engine import Inference
-from opgraph.graph.inference.session import Runs, is_of_inputs
+from opgraph.graph.inference.session import SubgraphRuns, depends_only_on_inputs
 from opgraph.graph.leaves import Constant, Parameter
 from opgraph.types import ElementType, MapSequenceType, MapType, SequenceType, Tensor, ValueType
 from opgraph.types.shape import UnknownRankError
@@ -55,7 +55,7 @@ class BodyCost:
     name: str
     graph: Graph
     nodes: tuple[NodeCost, ...]
-    _runs: Runs = attrs.field(repr=False)
+    _runs: SubgraphRuns = attrs.field(repr=False)
 
     @property
     def runs(self) -> Dim:
@@ -81,11 +81,11 @@ def _symbols_of(value: Value) -> Iterator[Symbol]:
     return (symbol for size in sizes if isinstance(size, Dim) for symbol in size.variables)
 
 
-def _in_run(runs: Runs, number: Dim) -> dict[Symbol, Dim]:
+def _in_run(runs: SubgraphRuns, number: Dim) -> dict[Symbol, Dim]:
     return {symbol: first + step * number for symbol, (first, step) in runs.steps.items()}
 
 
-def _summed(amount: Dim, runs: Runs, changing: set[Symbol]) -> Dim | None:
+def _summed(amount: Dim, runs: SubgraphRuns, changing: set[Symbol]) -> Dim | None:
     if runs.times == 1 and not runs.steps:
         return amount
     if not changing <= runs.steps.keys():
@@ -109,7 +109,7 @@ def of_bodies(bodies: Sequence[BodyCost], amount_of: Callable[[BodyCost], Dim]) 
         amount, when = body.over_all_runs(amount_of(body)), body._runs.when
         if amount is None:
             return None
-        if is_of_inputs(when):
+        if depends_only_on_inputs(when):
             certain += amount * indicator(when)
         else:
             choices.append(amount)
@@ -150,10 +150,10 @@ def _bytes_in(kind: ValueType) -> Dim | None:
 def output_bytes(node: Node, bodies: Sequence[BodyCost]) -> list[Dim | None]:
     """For each output. Of branches that the data chooses between, the one that gives more counts."""
     sizes = list(map(bytes_of, node.outputs))
-    if not bodies or any(is_of_inputs(body._runs.when) for body in bodies):
+    if not bodies or any(depends_only_on_inputs(body._runs.when) for body in bodies):
         return sizes
     for at, size in enumerate(sizes):
-        if size is None or not is_of_inputs(size):
+        if size is None or not depends_only_on_inputs(size):
             options = [option for body in bodies if (option := bytes_of(body.graph.outputs[at])) is not None]
             sizes[at] = maximum(*options) if len(options) == len(bodies) else size
     return sizes

@@ -15,7 +15,7 @@ from opgraph.dims.magnitude import Assumed, stays_within
 from opgraph.graph import Node
 from opgraph.graph.inference.assumptions import RecordedAssumption
 from opgraph.graph.inference.engine import Inference
-from opgraph.graph.inference.session import is_of_inputs
+from opgraph.graph.inference.session import depends_only_on_inputs
 from opgraph.types.value_types import inner_tensor_type
 
 MAX_INT64 = 2**63 - 1
@@ -58,11 +58,16 @@ def follows_from(condition: Condition, assumed: Assumed) -> bool:
 def symbolic_shapes(types: Inference) -> dict[tuple[Dim, ...], Node]:
     """Each shape that follows from the inputs' sizes and is not static, with the first node that gives it."""
     shapes: dict[tuple[Dim, ...], Node] = {}
-    for result in types.with_bodies():
+    for result in types.with_nested():
         for value in (*result.graph.leaves, *(value for node in result.graph.nodes for value in node.outputs)):
             kind = result.known_type(value)
             tensor = kind and inner_tensor_type(kind)
-            if tensor and tensor.static_shape is None and tensor.known_dims and all(map(is_of_inputs, tensor.dims)):
+            if (
+                tensor
+                and tensor.static_shape is None
+                and tensor.known_dims
+                and all(map(depends_only_on_inputs, tensor.dims))
+            ):
                 shapes.setdefault(tensor.dims, value.node)
     return shapes
 

@@ -9,7 +9,7 @@ from opgraph.analysis.sizes.constraints import Constraint, Reduction, SizeRule
 from opgraph.dims.atoms import Symbol
 from opgraph.graph import Graph, Node
 from opgraph.graph.inference.engine import Inference
-from opgraph.graph.inference.session import is_of_inputs
+from opgraph.graph.inference.session import depends_only_on_inputs
 from opgraph.ops import Cast, Equal, If
 
 
@@ -29,7 +29,7 @@ class BranchRules:
 def chosen_by_data(types: Inference) -> Iterator[tuple[Node, Inference]]:
     for node in types.graph.nodes:
         for graph, runs in types.runs(node).items() if node.subgraphs else ():
-            if not is_of_inputs(runs.when) and (body := types.body(node, graph)) is not None:
+            if not depends_only_on_inputs(runs.when) and (body := types.body(node, graph)) is not None:
                 yield node, body
 
 

@@ -161,7 +161,7 @@ def _frames_in(frame: Frame, node: Node) -> Iterator[Frame]:
         is_binding = not node.op.is_registered or node.op.takes_rule_from_decomposition()
         yield Frame(called, frame, sources, frame.always_runs and is_binding)
     for graph in node.subgraphs:
-        body = frame.types.body(node, graph) if node.op.types_subgraphs else graph.infer(hints=False)
+        body = frame.types.body(node, graph) if node.op.infers_subgraphs else graph.infer(hints=False)
         if body is not None:
             yield Frame(body, frame, dict(zip(graph.placeholders, graph.captures)), always_runs=False)
 

@@ -27,7 +27,7 @@ from opgraph.graph.editing.declarations import input_symbols, name_anonymous_dim
 from opgraph.graph.inference.assumptions import RecordedAssumption, gather_assumptions
 from opgraph.graph.inference.engine import Inference
 from opgraph.graph.inference.model import depends_on_data
-from opgraph.graph.inference.session import Requirement, Strength, is_of_inputs
+from opgraph.graph.inference.session import Requirement, Strength, depends_only_on_inputs
 from opgraph.graph.leaves import Parameter
 from opgraph.graph.node import ancestors
 from opgraph.graph.store import declaration
@@ -51,7 +51,7 @@ def with_named_inputs(graph: Graph) -> Graph:
 def data_symbols(types: Inference) -> tuple[str, ...]:
     """The names of the sizes, and of the numbers of trips, that depend on the data."""
     sizes: set[Dim] = set()
-    for each in types.with_bodies():
+    for each in types.with_nested():
         sizes.update(dim for kind in each.all_types() for dim in dims_in(kind))
         sizes.update(runs.times for node in each.graph.nodes if node.subgraphs for runs in each.runs(node).values())
     return tuple(sorted({symbol.name for size in sizes for symbol in size.variables if depends_on_data(symbol)}))
@@ -76,7 +76,7 @@ class ValidSizes:
         *earlier, last = solution_of(graph, hints=False).rounds if graph.parent is None else [types]
         doubts = Doubts(last)
         # The last inference rests on what the earlier ones need, and says anew all that they could not.
-        needs = [need for each in earlier for need in each.requirements() if is_of_inputs(need[1].condition)]
+        needs = [need for each in earlier for need in each.requirements() if depends_only_on_inputs(need[1].condition)]
         needs += _in_order(graph, last.requirements(), doubts.requirements)
         self._first_needs = {(node, need.condition) for node, need in types.requirements()}
         for node, (condition, reason, strength) in needs:
@@ -87,7 +87,7 @@ class ValidSizes:
                     self._weak.add(constraint)
         self._assumed = [found for each in (*earlier, last) for found in gather_assumptions(each, doubts.assumptions)]
         self._shapes, self._limits = symbolic_shapes(last), last.limits
-        uncheckable = (each for each in self._assumed if not is_of_inputs(each.condition))
+        uncheckable = (each for each in self._assumed if not depends_only_on_inputs(each.condition))
         doubts.unknowns += map(str, tightest(uncheckable))
         self._checks, self._is_sure = doubts.checks, not doubts.unknowns
         for check in self._checks:
@@ -120,7 +120,7 @@ class ValidSizes:
     @property
     def assumptions(self) -> tuple[Constraint, ...]:
         """The limits on the sizes that the formulas rest on. Past one, the model may run, but the rules say nothing."""
-        return tightest(each for each in self._assumed if is_of_inputs(each.condition))
+        return tightest(each for each in self._assumed if depends_only_on_inputs(each.condition))
 
     @cached_property
     def _checkable(self) -> list[Constraint]:

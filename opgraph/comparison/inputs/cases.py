@@ -82,7 +82,7 @@ def _filled(flag: Value, number: float) -> Array:
 
 def _course(graph: Graph) -> tuple[tuple[bool, ...], ...]:
     """Which subgraphs can run. Two values of a flag that agree in this need no trial each."""
-    results = graph.infer().with_bodies()
+    results = graph.infer().with_nested()
     return tuple(
         tuple(types.body(node, x) is None for node in types.graph.nodes for x in node.subgraphs) for types in results
     )

@@ -41,7 +41,7 @@ def with_other_remainders(valid: ValidSizes, tried: Sequence[Sizes], divisors: S
 
 def branch_conditions(graph: Graph) -> Iterator[Wish]:
     """For each subgraph, the sizes at which it runs."""
-    for types in graph.infer().with_bodies():
+    for types in graph.infer().with_nested():
         for node in (node for node in types.graph.nodes if node.subgraphs):
             yield from ((runs.when.evaluate, runs.when.symbols) for runs in types.runs(node).values())
 

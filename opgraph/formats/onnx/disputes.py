@@ -13,7 +13,7 @@ from opgraph.formats.onnx.node_importer import Recipe, recipe
 from opgraph.formats.onnx.op_names import class_of, flags_of
 from opgraph.formats.onnx.schemas import OpSpec
 from opgraph.graph import Context, Op, Value, constant
-from opgraph.graph.inference.rules import apply_rule
+from opgraph.graph.inference.rules import infer_output_types
 from opgraph.ops import MaxPool
 from opgraph.ops.common.windowed import Windowed
 from opgraph.ops.foreign import Foreign
@@ -101,7 +101,7 @@ class Disputed(Foreign):
         operands = [*inputs, *(x and x.type for x in self._moved)]
         if extent is Extent.RANK:  # what one reading needs of the inputs, the other may not
             operands = [x and without_shape(x) for x in operands]
-        found = list(apply_rule(self._op, operands, ctx))
+        found = list(infer_output_types(self._op, operands, ctx))
         if extent is Extent.LEFTOVERS and _leaves_no_gap(ctx, self._op, opset, inputs[0], inner_tensor_type(found[0])):
             return found
         ctx.dispute(reason)

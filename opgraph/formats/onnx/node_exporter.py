@@ -19,7 +19,7 @@ from opgraph.formats.onnx.sources import NodeSource, text_of
 from opgraph.formats.onnx.tensors import CODES, TensorWriter
 from opgraph.formats.onnx.value_types import write_type
 from opgraph.graph import AttributeKind, Graph, Node, Op, Value
-from opgraph.graph.attributes import collect
+from opgraph.graph.attributes import collect_attributes
 from opgraph.graph.editing.rewriting import Inherited
 from opgraph.graph.op import STANDARD_DOMAIN
 from opgraph.ops.foreign import Foreign
@@ -45,7 +45,7 @@ def spell(node: Node, opset: int, for_runtime: bool = False) -> tuple[OpSpec, di
     op, inputs, spelling = node.op, list(node.inputs), spelling_of(type(node.op))
     name = spelling.op_type(op, opset)
     spec = (runtime_spec(name, opset) if for_runtime else None) or op_spec(name, opset)
-    fields = {attribute.name: value for attribute, value in collect(node)}
+    fields = {attribute.name: value for attribute, value in collect_attributes(node)}
     if isinstance(op, ops.Constant):
         return spec, fields, []
     form = Form(opset, sum(x is not None for x in inputs), len(node.outputs))
@@ -183,7 +183,7 @@ class NodeWriter:
                 proto.op_type = op.name
                 if op.domain != STANDARD_DOMAIN:
                     proto.domain = op.domain
-                attributes = {a.name: value for a, value in collect(node) if value is not None}
+                attributes = {a.name: value for a, value in collect_attributes(node) if value is not None}
                 kinds: Mapping[str, int | None] = {a.name: _LIST_KINDS.get(a.kind) for a in op.declared_attributes()}
             else:
                 spec, attributes, values = spell(node, self._opset, for_runtime=True)

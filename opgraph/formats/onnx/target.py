@@ -123,7 +123,7 @@ def _cannot_run(node: Node) -> bool:
         return False
     while (outer := graph.parent) is not None:
         holder = next(each for each in outer.nodes if graph in each.subgraphs)
-        if holder.op.types_subgraphs and outer.infer().body(holder, graph) is None:
+        if holder.op.infers_subgraphs and outer.infer().body(holder, graph) is None:
             return True
         graph = outer
     return False

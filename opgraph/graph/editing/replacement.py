@@ -10,8 +10,8 @@ from opgraph.errors import GraphError, OpgraphError
 from opgraph.graph.adoption import counterpart
 from opgraph.graph.editing.declarations import redeclare
 from opgraph.graph.editing.steps import Replacement, rewire, take_back
-from opgraph.graph.inference.engine import Effects, Inference
-from opgraph.graph.inference.rules import Operands
+from opgraph.graph.inference.engine import EditEffects, Inference
+from opgraph.graph.inference.rules import OperandTypes
 from opgraph.graph.leaves import Parameter
 from opgraph.graph.node import REMOVED, Node, as_value
 from opgraph.graph.op import Op
@@ -62,7 +62,7 @@ def replace(graph: TypedStore, old: Value | Node, new: Value | Node) -> None:
     _after_edit(inner, effects)
 
 
-def _try(graph: TypedStore, replacement: Replacement) -> Effects:
+def _try(graph: TypedStore, replacement: Replacement) -> EditEffects:
     """Make all of a replacement that can be taken back. An error if a node that was sound is no longer."""
     result = graph._result(even_if_faulty=True)
     replacement.add()
@@ -72,7 +72,7 @@ def _try(graph: TypedStore, replacement: Replacement) -> Effects:
     pairs = zip(replacement.olds, replacement.news)
     if result is None or all([_is_same_type(result, old, new) for old, new in pairs]):  # noqa: C419 - each may raise
         replacement.redirect()
-        return Effects()
+        return EditEffects()
     with _watching(graph) as effects:
         replacement.redirect()
         graph._publish()
@@ -91,11 +91,11 @@ def _is_same_type(result: Inference, old: Value, new: Value) -> bool:
 
 
 @contextlib.contextmanager
-def _watching(graph: TypedStore) -> Iterator[Effects]:
+def _watching(graph: TypedStore) -> Iterator[EditEffects]:
     """Collects what the edits made inside do to the types downstream."""
     model = graph._root()._model()
     model._update()
-    effects = model._session.effects = Effects()
+    effects = model._session.effects = EditEffects()
     try:
         yield effects
         model._update()
@@ -110,8 +110,8 @@ def rebuild(graph: TypedStore, node: Node, op: Op, inputs: Sequence[Value | None
         return redeclare(graph, {node.outputs[0]: op})
     if not any(each._has_hints for each in graph._enclosing()):
         rewire(node, op, inputs)
-        return _after_edit(graph, Effects())
-    effects, done = Effects(), False
+        return _after_edit(graph, EditEffects())
+    effects, done = EditEffects(), False
     try:
         with _watching(graph) as effects:
             rewire(node, op, inputs)
@@ -126,11 +126,11 @@ def rebuild(graph: TypedStore, node: Node, op: Op, inputs: Sequence[Value | None
     return _after_edit(graph, effects)
 
 
-def _after_edit(graph: TypedStore, effects: Effects) -> None:
+def _after_edit(graph: TypedStore, effects: EditEffects) -> None:
     for each in graph._enclosing():
         each._redeclared = True
         for result in each._results.values():
-            result._separate_twins()
+            result._unshare_symbols()
     # What a file declares of an unknown op's outputs was for its old inputs. Dropping that may change more types.
     while effects.retyped and graph._root()._has_hints:
         retyped = effects.retyped
@@ -140,7 +140,7 @@ def _after_edit(graph: TypedStore, effects: Effects) -> None:
                     _drop_outdated_hints(node, before)
 
 
-def _drop_outdated_hints(node: Node, before: Operands) -> None:
+def _drop_outdated_hints(node: Node, before: OperandTypes) -> None:
     try:
         after = [value and value.local_type for value in node._operands]
     except OpgraphError:

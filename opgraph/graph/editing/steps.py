@@ -178,7 +178,7 @@ class Replacement:
                 if new._hint is None or not new.node._op.reads_hints:
                     new._hint = old._hint
                     for result in graph._watchers if new.node._op.reads_hints else ():
-                        result._ask_again(new.node)
+                        result._force_reinfer(new.node)
             elif old._uses:
                 continue
             else:

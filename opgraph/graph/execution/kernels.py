@@ -10,7 +10,7 @@ from opgraph.dims.facts import NO_FACTS
 from opgraph.errors import EvaluationError, OpgraphError
 from opgraph.graph.execution.result_checks import as_results, check_results
 from opgraph.graph.inference.context import Context
-from opgraph.graph.inference.rules import apply_rule, rule_types
+from opgraph.graph.inference.rules import call_shape_rule, infer_output_types
 from opgraph.graph.op import Op
 from opgraph.types import Tensor, ValueType
 from opgraph.types.tensor import Datum
@@ -37,23 +37,23 @@ def run_kernel(op: Op, inputs: Sequence[Datum], output_count: int) -> tuple[Datu
     except OpgraphError:
         raise
     except (ValueError, IndexError, ArithmeticError, TypeError, MemoryError) as error:
-        check_inputs(op, inputs, output_count)  # the shape rule usually has the better explanation
+        infer_from_arrays(op, inputs, output_count)  # the shape rule usually has the better explanation
         raise EvaluationError(str(error) or type(error).__name__) from error
     results = (result,) if type(result) is np.ndarray else as_results(result, output_count)
     if op.is_builtin and len(results) < output_count:
-        check_inputs(op, inputs, output_count)
+        infer_from_arrays(op, inputs, output_count)
         raise EvaluationError(f"these inputs give {len(results)} results for its {output_count} outputs")
     if not op.is_builtin and not (op.takes_rule_from_decomposition() and type(op).compute is Op.compute):
-        check_results(check_inputs(op, inputs, output_count), results)
+        check_results(infer_from_arrays(op, inputs, output_count), results)
     return results
 
 
-def check_inputs(op: Op, inputs: Sequence[Datum], output_count: int) -> list[ValueType]:
+def infer_from_arrays(op: Op, inputs: Sequence[Datum], output_count: int) -> list[ValueType]:
     """Apply the op's shape rule to real arrays. An op with subgraphs gives no types."""
     if op.subgraphs:
         return []
     types = [None if x is None else type_of(x) for x in inputs]
-    rule = apply_rule if op.is_builtin else rule_types  # which does not run the kernel once more
+    rule = infer_output_types if op.is_builtin else call_shape_rule  # which does not run the kernel once more
     try:
         return rule(op, types, Context(NO_FACTS, output_count, None))
     except OpgraphError as error:

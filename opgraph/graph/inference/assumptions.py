@@ -8,7 +8,7 @@ from opgraph.dims.atoms import INF, Origin
 from opgraph.dims.conditions import TRUE, Kind, all_of, any_of, compared
 from opgraph.dims.expr import ZERO, fresh, replace
 from opgraph.graph.inference.engine import Inference
-from opgraph.graph.inference.session import Requirement, Runs, is_of_inputs
+from opgraph.graph.inference.session import Requirement, SubgraphRuns, depends_only_on_inputs
 from opgraph.graph.node import Node
 from opgraph.graph.value import Value
 from opgraph.types import TensorType
@@ -34,7 +34,7 @@ def gather_assumptions(
             own = [*_without_unread(result), *further.get(result, ())]
             recorded = [RecordedAssumption(each.condition, node, each.reason, node) for node, each in own]
             for node, body in result.bodies():
-                runs = result.runs(node).get(body.graph, Runs())
+                runs = result.runs(node).get(body.graph, SubgraphRuns())
                 for inner in dict.fromkeys(each._replace(outer_node=node) for each in gather(body)):
                     recorded.append(inner._replace(condition=_in_every_run(inner.condition, runs)))
             found[result] = [each for each in recorded if each.condition is not TRUE]
@@ -79,7 +79,7 @@ def _is_only_data(types: Inference, node: Node, at: int, value: Value) -> bool:
     return op.is_data_input(at) and (kind.elements is None or op.is_view or op.moved_inputs is not None)
 
 
-def _in_every_run(condition: Condition, runs: Runs) -> Condition:
+def _in_every_run(condition: Condition, runs: SubgraphRuns) -> Condition:
     """A subgraph's condition as one of the node that runs it. What cannot be restated keeps its inner symbols."""
     trip = fresh("trip", 0, INF, Origin.DATA)
     (trip_symbol,) = trip.variables
@@ -99,4 +99,4 @@ def _in_every_run(condition: Condition, runs: Runs) -> Condition:
         return at_least(start, 0) & at_least(start + slope * (runs.times - 1), 0)
 
     condition = throughout(condition) if at_trip else condition
-    return condition | ~runs.when if is_of_inputs(runs.when) else condition
+    return condition | ~runs.when if depends_only_on_inputs(runs.when) else condition

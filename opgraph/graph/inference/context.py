@@ -18,13 +18,13 @@ from opgraph.dims.simplify import simplest_condition
 from opgraph.errors import InputTypeError, ShapeError, UsageError
 from opgraph.graph.inference.session import (
     Doubt,
-    Inferable,
-    InnerResult,
-    Outcome,
+    InferableGraph,
     Requirement,
-    Runs,
     Session,
     Strength,
+    SubgraphInference,
+    SubgraphRuns,
+    SubgraphSummary,
     check_nesting,
 )
 from opgraph.graph.names import Namer
@@ -57,25 +57,27 @@ class Context:
         self._examined: list[TensorType] = []
         self._with_contents: list[TensorType] = []
         self._is_disputed = False
-        self._bodies: dict[Inferable, InnerResult] = {}
-        self._runs: dict[object, Runs] = {}
+        self._bodies: dict[InferableGraph, SubgraphInference] = {}
+        self._runs: dict[object, SubgraphRuns] = {}
 
     @property
     def input_symbols(self) -> Mapping[str, Symbol]:
         """The symbols of the model's inputs, by name."""
         return self._session.symbols
 
-    def infer_graph(self, graph: Inferable, inputs: Sequence[ValueType], given: Condition = TRUE) -> Outcome:
+    def infer_graph(
+        self, graph: InferableGraph, inputs: Sequence[ValueType], given: Condition = TRUE
+    ) -> SubgraphSummary:
         """Infer a graph that the node runs, from the types of its inputs and then of its captures."""
         check_nesting(self.depth + 1)
         body = self._bodies[graph] = graph._infer_inside(inputs, self.facts.learn(given), self._session, self.depth + 1)
         return body.outcome()
 
-    def note_runs(self, graph: Inferable, runs: Runs) -> None:
+    def record_runs(self, graph: InferableGraph, runs: SubgraphRuns) -> None:
         """Say how often a subgraph runs. Without that, it has no cost."""
         self._runs[graph] = runs
 
-    def forget_graph(self, graph: Inferable) -> None:
+    def forget_graph(self, graph: InferableGraph) -> None:
         """Withdraw what `infer_graph` found, so that the graph's values have unknown types."""
         self._bodies.pop(graph, None)
 
@@ -252,7 +254,7 @@ class Context:
 
     def unknown(self, reason: str) -> Dim:
         """A dim of which nothing is known. `opgraph explain` shows the reason."""
-        self._session.symbols_made += 1
+        self._session.symbol_count += 1
         return fresh("?", 0, INF, Origin.UNKNOWN, reason)
 
     def data_size(self, stem: str, upper: Dim | int | None = None, lower: Dim | int = 0) -> Dim:
@@ -266,7 +268,7 @@ class Context:
 
     def symbol(self, stem: str, lower: Bound, upper: Bound, origin: Origin) -> Dim:
         """A fresh symbol for a number that depends on the data. For a size, use `data_size`."""
-        self._session.symbols_made += 1
+        self._session.symbol_count += 1
         name = self._namer.name(re.sub(r"\W+|^(?=\d)", "_", stem))
         return fresh(name, lower, upper, origin, "it depends on the values in a tensor")
 
@@ -346,12 +348,12 @@ def may_outgrow_float32(ctx: Context, size: Dim) -> bool:
     return is_for_rewrite(ctx)
 
 
-def assume(ctx: Context, condition: Condition, reason: str) -> None:
+def record_assumption(ctx: Context, condition: Condition, reason: str) -> None:
     """Record that the node's formulas hold only under a condition. For a range, see `Context.assume_range`."""
     ctx._requirements.append(Requirement(condition, reason, Strength.ASSUMED))
 
 
-def assumptions_of(ctx: Context) -> list[Requirement]:
+def recorded_assumptions(ctx: Context) -> list[Requirement]:
     """The limits on sizes that the context's answers have rested on."""
     return [each for each in ctx._requirements if each.strength is Strength.ASSUMED]
 

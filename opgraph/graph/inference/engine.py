@@ -19,8 +19,8 @@ from opgraph.dims.atoms import Symbol
 from opgraph.dims.facts import NO_FACTS, Facts
 from opgraph.dims.magnitude import SizeLimits
 from opgraph.errors import OpgraphError, ShapeError
-from opgraph.graph.inference.rules import Operands, infer_op
-from opgraph.graph.inference.session import Inferred, Outcome, Requirement, Runs, Session, Strength
+from opgraph.graph.inference.rules import OperandTypes, infer_op
+from opgraph.graph.inference.session import NodeResult, Requirement, Session, Strength, SubgraphRuns, SubgraphSummary
 from opgraph.graph.leaves import Constant
 from opgraph.graph.node import Node, users_of
 from opgraph.graph.op import Op
@@ -29,7 +29,7 @@ from opgraph.graph.value import Value
 from opgraph.types import ValueType
 
 
-class Source(Protocol):
+class SourceGraph(Protocol):
     """What inference reads of a graph. It changes none of it."""
 
     @property
@@ -42,7 +42,7 @@ class Source(Protocol):
     def _notify(self, result: Inference) -> None: ...
 
 
-class Fault(NamedTuple):
+class Diagnostic(NamedTuple):
     """Stands for the types of a node whose rule failed, and of every node downstream of it."""
 
     node: Node
@@ -64,15 +64,17 @@ class _Question(NamedTuple):
 
     op: Op
     facts: Facts
-    operands: Operands
+    operands: OperandTypes
 
 
 @attrs.define
-class Effects:
+class EditEffects:
     """What an edit did downstream."""
 
-    broken: list[Fault] = attrs.Factory(list)
-    retyped: list[tuple[Node, Operands]] = attrs.Factory(list)  # nodes that may rest on hints, with their old inputs
+    broken: list[Diagnostic] = attrs.Factory(list)
+    retyped: list[tuple[Node, OperandTypes]] = attrs.Factory(
+        list
+    )  # nodes that may rest on hints, with their old inputs
 
 
 @attrs.define(eq=False)
@@ -80,19 +82,19 @@ class GraphSession(Session):
     """`is_exact` ends once symbols may have other names, or be shared otherwise, than inference from scratch gives."""
 
     is_exact: bool = True
-    effects: Effects | None = None  # collected while an edit is being checked
+    effects: EditEffects | None = None  # collected while an edit is being checked
 
 
 class Inference:
     """A result of inference. It follows edits to its graph: a node is inferred again when it is next asked about."""
 
     def __init__(
-        self, graph: Source, inputs: Sequence[ValueType] | None, facts: Facts, session: Session, depth: int
+        self, graph: SourceGraph, inputs: Sequence[ValueType] | None, facts: Facts, session: Session, depth: int
     ) -> None:
         self.graph: Any = graph
-        self._source, self._given, self._given_facts, self._session, self._depth = graph, inputs, facts, session, depth
+        self._source, self._given, self._input_facts, self._session, self._depth = graph, inputs, facts, session, depth
         self._ties = itertools.count()
-        self._reported: Outcome | None = None
+        self._reported: SubgraphSummary | None = None
         self._infer_all()
         graph._notify(self)
 
@@ -106,20 +108,20 @@ class Inference:
     def known_type(self, value: Value) -> ValueType | None:
         """As `type`, but None for a value that is at fault."""
         record = self._record(value.node)
-        return record.types[value.index] if isinstance(record, Inferred) else None
+        return record.types[value.index] if isinstance(record, NodeResult) else None
 
     def operand_types(self, node: Node) -> list[ValueType | None]:
         """The types of a node's inputs, then of what its subgraphs capture."""
         return [value and self.type(value) for value in node._operands]
 
-    def of(self, node: Node) -> Inferred:
+    def of(self, node: Node) -> NodeResult:
         """All that is known of one node. An error if it, or a node upstream, is at fault."""
         record = self._record(node)
-        if isinstance(record, Fault):
+        if isinstance(record, Diagnostic):
             raise record.error()
         return record
 
-    def has_faults(self) -> bool:
+    def has_errors(self) -> bool:
         """Whether a node is at fault, once the edits so far have been followed."""
         self._update()
         return bool(self._faults)
@@ -154,21 +156,21 @@ class Inference:
 
     def output_facts(self) -> Facts:
         """What holds once every output that is not at fault has been computed."""
-        facts = self._given_facts
+        facts = self._input_facts
         for value in self._source.outputs:
-            if isinstance(record := self._record(value.node), Inferred):
+            if isinstance(record := self._record(value.node), NodeResult):
                 facts = facts.merge(record.facts)
         return facts
 
     def body(self, node: Node, graph: object) -> Inference | None:
         """The result for one of a node's subgraphs; None if that never runs, or fails if it does."""
-        body = self._any_body(node, graph)
+        body = self._body_even_if_failed(node, graph)
         return None if body is None or body._faults else body
 
-    def runs(self, node: Node) -> Mapping[object, Runs]:
+    def runs(self, node: Node) -> Mapping[object, SubgraphRuns]:
         """How often the node runs each subgraph, where its rule has said."""
         record = self._record(node)
-        return record.runs if isinstance(record, Inferred) else {}
+        return record.runs if isinstance(record, NodeResult) else {}
 
     def called(self, node: Node) -> Inference | None:
         """The result for the function body that computes a node, at this node's types; None if it has none."""
@@ -179,7 +181,7 @@ class Inference:
         self._update()
         return [(node, body) for node, record in self._records.items() for body in _bodies(record)]
 
-    def with_bodies(self) -> list[Inference]:
+    def with_nested(self) -> list[Inference]:
         """This result, and those of all the graphs that its nodes run, however deep."""
         results, seen = [self], {self}
         for result in results:
@@ -193,42 +195,44 @@ class Inference:
     def all_types(self) -> Iterator[ValueType]:
         """The types of the values that are not at fault, constants aside."""
         self._update()
-        return (kind for record in self._records.values() if isinstance(record, Inferred) for kind in record.types)
+        return (kind for record in self._records.values() if isinstance(record, NodeResult) for kind in record.types)
 
     def check(self) -> None:
         """Raise the first fault, if there is one."""
-        for fault in self._all_faults():
+        for fault in self._all_diagnostics():
             raise fault.error()
 
-    def outcome(self) -> Outcome:
+    def outcome(self) -> SubgraphSummary:
         """What the node that runs this graph learns. An error if a node in it is at fault."""
         self._reported = None
         self._reported = self._outcome()
         return self._reported
 
-    def _outcome(self) -> Outcome:
+    def _outcome(self) -> SubgraphSummary:
         self.check()
-        return Outcome(tuple(map(self.type, self._source.outputs)), tuple(found for _, found in self.requirements()))
+        return SubgraphSummary(
+            tuple(map(self.type, self._source.outputs)), tuple(found for _, found in self.requirements())
+        )
 
-    def _all_faults(self) -> list[Fault]:
+    def _all_diagnostics(self) -> list[Diagnostic]:
         self._update()
         return [self._faults[node] for node in sorted(self._faults, key=by_rank)]
 
-    def _any_body(self, node: Node, graph: object) -> Inference | None:
+    def _body_even_if_failed(self, node: Node, graph: object) -> Inference | None:
         return next((body for body in _bodies(self._record(node)) if body.graph is graph), None)
 
-    def _record(self, node: Node) -> Inferred | Fault:
+    def _record(self, node: Node) -> NodeResult | Diagnostic:
         if self._is_stale or (self._waiting and self._waiting[0][0] <= node._rank):
             self._update(node._rank)
         op = node._op
-        return Inferred((op.value.type,), NO_FACTS) if type(op) is Constant else self._records[node]
+        return NodeResult((op.value.type,), NO_FACTS) if type(op) is Constant else self._records[node]
 
     # Inference from scratch.
 
     def _infer_all(self) -> None:
         self._is_stale = True  # until the end, in case a user's rule raises
-        self._records: dict[Node, Inferred | Fault] = {}  # constants need none
-        self._faults: dict[Node, Fault] = {}
+        self._records: dict[Node, NodeResult | Diagnostic] = {}  # constants need none
+        self._faults: dict[Node, Diagnostic] = {}
         self._demanding: dict[Node, None] = {}
         self._questions: dict[Node, _Question] = {}
         self._dirty: set[Node] = set()
@@ -243,7 +247,7 @@ class Inference:
 
     def _infer_leaves(self) -> None:
         for value, kind in zip(self._source.leaves, self._given or (), strict=True):
-            self._records[value.node] = Inferred((kind,), self._given_facts)
+            self._records[value.node] = NodeResult((kind,), self._input_facts)
 
     def _infer_first(self, node: Node) -> None:
         self._infer(node)
@@ -259,7 +263,7 @@ class Inference:
                     operands.append(None)
                 elif type(source := value.node._op) is Constant:
                     operands.append(source.value.type)
-                elif isinstance(record := records[value.node], Fault):
+                elif isinstance(record := records[value.node], Diagnostic):
                     return self._keep(node, record)
                 else:
                     operands.append(record.types[value.index])
@@ -267,22 +271,22 @@ class Inference:
                         facts = facts.merge(record.facts)
             if node in self._questions and self._still_holds(node, _Question(op, facts, operands)):
                 return None
-            symbols_before = session.symbols_made
+            symbols_before = session.symbol_count
             inferred = infer_op(op, operands, facts, [value._hint for value in node.outputs], session, self._depth)
         except OpgraphError as error:
-            return self._keep(node, Fault(node, error.with_traceback(None)))
+            return self._keep(node, Diagnostic(node, error.with_traceback(None)))
         self._keep(node, inferred)
         if inferred.is_disputed:
             session.has_disputes = True
-        if session.symbols_made != symbols_before or op.subgraphs or op.reads_hints:
+        if session.symbol_count != symbols_before or op.subgraphs or op.reads_hints:
             self._questions[node] = _Question(op, facts, operands)
         return None
 
-    def _keep(self, node: Node, record: Inferred | Fault) -> None:
+    def _keep(self, node: Node, record: NodeResult | Diagnostic) -> None:
         if node in self._records:
             self._drop(node)
         self._records[node] = record
-        if isinstance(record, Fault):
+        if isinstance(record, Diagnostic):
             if record.node is node:
                 self._faults[node] = record
         elif record.requirements:
@@ -294,7 +298,7 @@ class Inference:
 
     # Following edits. The graph calls the first five.
 
-    def _touch(self, nodes: Iterable[Node]) -> None:
+    def _invalidate(self, nodes: Iterable[Node]) -> None:
         """These nodes were added, changed, moved or removed."""
         for node in nodes:
             if node._owner is self.graph:
@@ -308,24 +312,24 @@ class Inference:
         """A pass gave these nodes equal inputs of the same types. Only facts can differ, and the old ones are true."""
         self._postponed.update(dict.fromkeys(nodes))
 
-    def _catch_up(self) -> None:
+    def _flush_postponed(self) -> None:
         postponed, self._postponed = self._postponed, {}
-        self._touch(postponed)
+        self._invalidate(postponed)
 
-    def _ask_again(self, node: Node) -> None:
+    def _force_reinfer(self, node: Node) -> None:
         """The node's rule may answer otherwise, though its op and inputs are the same."""
         if node in self._questions:
             self._questions[node] = self._questions[node]._replace(op=Op())
-        self._touch([node])
+        self._invalidate([node])
 
-    def _touch_inside(self, holder: Node, graph: object, by_a_pass: bool) -> None:
+    def _invalidate_subgraph(self, holder: Node, graph: object, by_a_pass: bool) -> None:
         """A subgraph was edited. What a pass leaves of it still has the types that the holder knows."""
         if not any(body.graph is graph and not body._is_stale for body in _bodies(self._records.get(holder))):
-            self._ask_again(holder)
+            self._force_reinfer(holder)
         elif by_a_pass:
             self._postpone([holder])
         else:
-            self._touch([holder])
+            self._invalidate([holder])
 
     def _queue(self, node: Node) -> None:
         self._dirty.add(node)
@@ -335,7 +339,7 @@ class Inference:
         if self._is_stale:
             self._infer_all()
         if self._postponed and up_to == math.inf:
-            self._catch_up()
+            self._flush_postponed()
         waiting = self._waiting
         while waiting and waiting[0][0] <= up_to:
             rank, _, node = heapq.heappop(waiting)
@@ -349,21 +353,21 @@ class Inference:
 
     def _infer_again(self, node: Node) -> None:
         before, asked, session = self._records.get(node), self._questions.get(node), self._session
-        symbols_before = session.symbols_made
+        symbols_before = session.symbol_count
         if type(node._op) is Constant:
             self._drop(node)
         elif node._rank:  # a leaf changes only with the whole result
             self._infer(node)
         after = self._records.get(node)
         if isinstance(session, GraphSession):
-            if session.symbols_made != symbols_before:
+            if session.symbol_count != symbols_before:
                 session.is_exact = False
             if session.effects is not None and after is not before:
-                if isinstance(after, Fault) and after.node is node and not isinstance(before, Fault):
+                if isinstance(after, Diagnostic) and after.node is node and not isinstance(before, Diagnostic):
                     session.effects.broken.append(after)
                 if asked is not None:
                     session.effects.retyped.append((node, asked.operands))
-        if not (isinstance(before, Inferred) and isinstance(after, Inferred) and before[:2] == after[:2]):
+        if not (isinstance(before, NodeResult) and isinstance(after, NodeResult) and before[:2] == after[:2]):
             for user in users_of(node):
                 if user not in self._dirty and user._rank < SINK_RANK:
                     self._queue(user)
@@ -376,9 +380,9 @@ class Inference:
 
     def _is_as_reported(self) -> bool:
         if self._reported is None:
-            return bool(self._all_faults())
-        return not self._all_faults() and self._outcome() == self._reported
+            return bool(self._all_diagnostics())
+        return not self._all_diagnostics() and self._outcome() == self._reported
 
 
-def _bodies(record: Inferred | Fault | None) -> list[Inference]:
-    return [body for body in record.bodies if isinstance(body, Inference)] if isinstance(record, Inferred) else []
+def _bodies(record: NodeResult | Diagnostic | None) -> list[Inference]:
+    return [body for body in record.bodies if isinstance(body, Inference)] if isinstance(record, NodeResult) else []

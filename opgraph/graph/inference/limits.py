@@ -16,7 +16,7 @@ _rewritten_sides = contextvars.ContextVar[frozenset[str] | None]("rewritten_side
 
 
 @contextlib.contextmanager
-def limits_of_a_rewrite(sides: frozenset[str]) -> Iterator[None]:
+def use_rewrite_limits(sides: frozenset[str]) -> Iterator[None]:
     """Infer for a rewrite within this block. `sides` serves nodes that belong to no graph; a graph finds its own."""
     token = _rewritten_sides.set(sides)
     try:

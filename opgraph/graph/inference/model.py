@@ -9,9 +9,9 @@ from opgraph.dims.atoms import Origin, Symbol
 from opgraph.dims.facts import NO_FACTS, Facts
 from opgraph.dims.magnitude import Groups, SizeLimits
 from opgraph.graph.garbage_collection import collector_paused
-from opgraph.graph.inference.engine import GraphSession, Inference, Source
+from opgraph.graph.inference.engine import GraphSession, Inference, SourceGraph
 from opgraph.graph.inference.limits import image_sides, is_rewriting
-from opgraph.graph.inference.session import Inferred, Strength, is_of_inputs
+from opgraph.graph.inference.session import NodeResult, Strength, depends_only_on_inputs
 from opgraph.graph.names import Namer
 from opgraph.graph.node import Node, ancestors
 from opgraph.graph.op import Op
@@ -70,19 +70,19 @@ class ModelInference(Inference):
 
     _session: GraphSession
 
-    def __init__(self, graph: Source, trusts_hints: bool, facts: Facts = NO_FACTS) -> None:
+    def __init__(self, graph: SourceGraph, trusts_hints: bool, facts: Facts = NO_FACTS) -> None:
         super().__init__(graph, None, facts, GraphSession(trusts_hints=trusts_hints), 0)
 
     def settle(self) -> None:
         """Make the result the very one that inference from scratch gives."""
         if self._postponed:
-            self._catch_up()
+            self._flush_postponed()
         if self._session.is_exact:
             self._update()
         if not self._session.is_exact:
             self._infer_all()
 
-    def adopt_purpose(self) -> bool:
+    def try_switch_limits(self) -> bool:
         """Switch between the limits of a report and of a rewrite, to suit the caller. False if types would differ."""
         limits, for_rewrite = self._session.limits, is_rewriting()
         if not limits.purpose_matters:
@@ -95,7 +95,7 @@ class ModelInference(Inference):
         if not needs:
             return []
         live = self.graph.derived(_live_nodes)
-        return list(dict.fromkeys(need for node, need in needs if node in live and is_of_inputs(need)))
+        return list(dict.fromkeys(need for node, need in needs if node in live and depends_only_on_inputs(need)))
 
     @collector_paused()
     def _infer_all(self) -> None:
@@ -121,21 +121,21 @@ class ModelInference(Inference):
 
     def _recorded_type(self, value: Value) -> ValueType:
         record = self._records.get(value.node)
-        return record.types[value.index] if isinstance(record, Inferred) else value.local_type  # a constant's
+        return record.types[value.index] if isinstance(record, NodeResult) else value.local_type  # a constant's
 
     def _infer_leaves(self) -> None:
         for value, kind in self._source._input_types().items():
             op = value.node._op
             self._infer(value.node, op if kind is op.field_values()["type"] else op.evolve(type=kind))
-            if isinstance(record := self._records[value.node], Inferred):
-                self._records[value.node] = record._replace(facts=self._given_facts)
+            if isinstance(record := self._records[value.node], NodeResult):
+                self._records[value.node] = record._replace(facts=self._input_facts)
 
     def _infer_first(self, node: Node) -> None:
-        symbols_before = self._session.symbols_made
+        symbols_before = self._session.symbol_count
         self._infer(node)
-        if self._session.symbols_made != symbols_before and node in self._questions:
+        if self._session.symbol_count != symbols_before and node in self._questions:
             twin = self._numbering.first_like(node)
-            if twin is not node and isinstance(first := self._records[twin], Inferred):
+            if twin is not node and isinstance(first := self._records[twin], NodeResult):
                 question = self._questions[node]
                 assumed = tuple(each for each in first.requirements if each.strength is Strength.ASSUMED)
                 facts = question.facts.merge(first.facts)
@@ -147,7 +147,7 @@ class ModelInference(Inference):
         """For each data-dependent symbol that an output has under a name of its own, that name."""
         preferred: dict[str, str] = {}
         for value in self._source.outputs:
-            if value._hint is None or not isinstance(record := self._records.get(value.node), Inferred):
+            if value._hint is None or not isinstance(record := self._records.get(value.node), NodeResult):
                 continue
             found, declared = (inner_tensor_type(t).known_dims or () for t in (record.types[value.index], value._hint))
             for ours, theirs in zip(found, declared) if len(found) == len(declared) else ():
@@ -158,11 +158,11 @@ class ModelInference(Inference):
                     preferred.setdefault(a.name, b.name)
         return preferred
 
-    def _touch(self, nodes: Iterable[Node]) -> None:
+    def _invalidate(self, nodes: Iterable[Node]) -> None:
         nodes = list(nodes)
         if self._numbering and any(node in self._numbering for node in nodes):
             self._session.is_exact = False
-        super()._touch(nodes)
+        super()._invalidate(nodes)
 
     def _infer_again(self, node: Node) -> None:
         before = self._records.get(node)
@@ -171,23 +171,23 @@ class ModelInference(Inference):
             self._session.is_exact = False
 
     def _may_name(self, node: Node) -> bool:
-        return bool(self._session.symbols_made) and any(value._hint and value.is_output for value in node.outputs)
+        return bool(self._session.symbol_count) and any(value._hint and value.is_output for value in node.outputs)
 
-    def _touch_outputs(self) -> None:
-        if self._session.symbols_made:
+    def _invalidate_outputs(self) -> None:
+        if self._session.symbol_count:
             self._session.is_exact = False
 
-    def _separate_twins(self) -> None:
+    def _unshare_symbols(self) -> None:
         """Nodes that shared their sizes may no longer compute the same."""
         if not self._session.is_exact:
             twins, self._twins = self._twins, []
             for node in twins:
-                self._ask_again(node)
+                self._force_reinfer(node)
 
 
 def depends_on_data(symbol: Symbol) -> bool:
     return symbol.origin in (Origin.DATA, Origin.VALUE)
 
 
-def _live_nodes(graph: Source) -> set[Node]:
+def _live_nodes(graph: SourceGraph) -> set[Node]:
     return set(ancestors(value.node for value in graph.outputs))

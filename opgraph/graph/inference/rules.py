@@ -18,7 +18,7 @@ from opgraph.dims.simplify import simplest_dim
 from opgraph.errors import ArityError, InputTypeError, OpgraphError, ShapeError, UsageError
 from opgraph.graph.execution.result_checks import as_results, check_results
 from opgraph.graph.inference.context import Context
-from opgraph.graph.inference.session import Inferred, Session
+from opgraph.graph.inference.session import NodeResult, Session
 from opgraph.graph.op import Op
 from opgraph.types import Array, ElementType, Tensor, TensorType, ValueType
 from opgraph.types.element_type import INTEGERS
@@ -41,41 +41,41 @@ _MAX_SYMBOLIC_VALUES = 8
 _MAX_TERM = 1 << 62  # a formula with a greater coefficient could not be built from int64 nodes
 _MAX_ATTRIBUTE = 256  # a kernel's work may grow with its attributes, however small its inputs and outputs
 
-Operands = Sequence[ValueType | None]  # the types of a node's inputs, then of what its subgraphs capture
+OperandTypes = Sequence[ValueType | None]  # the types of a node's inputs, then of what its subgraphs capture
 
 
 def infer_op(
-    op: Op, operands: Operands, facts: Facts, hints: Sequence[ValueType | None], session: Session, depth: int = 0
-) -> Inferred:
+    op: Op, operands: OperandTypes, facts: Facts, hints: Sequence[ValueType | None], session: Session, depth: int = 0
+) -> NodeResult:
     """What follows for a node, which has one output for each of `hints`."""
     key = (op, facts, len(hints), *operands) if operands and not op.subgraphs and not op.reads_hints else None
     if key is not None and (known := session.memo.get(key)) is not None:
         return known
-    ctx, symbols_before = Context(facts, len(hints), None, depth, session=session), session.symbols_made
+    ctx, symbols_before = Context(facts, len(hints), None, depth, session=session), session.symbol_count
     if op.reads_hints:
         ctx.hints = hints if session.trusts_hints else [hint and without_shape(hint) for hint in hints]
     captures = sum(len(graph.placeholders) for graph in op.subgraphs) if op.subgraphs else 0
     op.check_arity(operands[: len(operands) - captures], len(hints))
     try:
-        types = apply_rule(op, operands, ctx)
+        types = infer_output_types(op, operands, ctx)
     except ShapeError as error:
         if error.node is None:
             error.args = (f"{error.args[0]} (inputs: {', '.join(str(t) for t in operands[:6] if t is not None)})",)
         raise
     _doubt_unexamined(op, operands, ctx)
     found = tuple(ctx._requirements), tuple(ctx._bodies.values()), tuple(ctx._doubts), ctx._is_disputed
-    inferred = Inferred(tuple(types), ctx.facts, *found, ctx._runs)
+    inferred = NodeResult(tuple(types), ctx.facts, *found, ctx._runs)
     # A symbol that was made for this node may not be shared with another.
-    if key is not None and session.symbols_made == symbols_before:
+    if key is not None and session.symbol_count == symbols_before:
         if len(session.memo) >= _MAX_MEMO:
             session.memo.clear()
         session.memo[key] = inferred
     return inferred
 
 
-def _doubt_unexamined(op: Op, operands: Operands, ctx: Context) -> None:
+def _doubt_unexamined(op: Op, operands: OperandTypes, ctx: Context) -> None:
     """An integer input may be an index, a count or a divisor. Unless the rule has seen to it, the node may fail."""
-    if op.types_subgraphs or not op.is_registered or op.takes_rule_from_decomposition():
+    if op.infers_subgraphs or not op.is_registered or op.takes_rule_from_decomposition():
         return
     for at, x in enumerate(operands):
         has_integers = type(x) is TensorType and x.dtype in INTEGERS and 0 not in (x.static_shape or ())
@@ -83,10 +83,10 @@ def _doubt_unexamined(op: Op, operands: Operands, ctx: Context) -> None:
             ctx.doubt(f"the values of input {at} are not checked")
 
 
-def rule_types(op: Op, inputs: Operands, ctx: Context) -> list[ValueType]:
+def call_shape_rule(op: Op, inputs: OperandTypes, ctx: Context) -> list[ValueType]:
     """The op's output types, as its shape rule gives them."""
     op.validate()
-    if not op.takes_any_kind:
+    if not op.takes_non_tensors:
         for at, kind in enumerate(inputs):
             if kind is not None and type(kind) is not TensorType:
                 raise InputTypeError(f"input {at} must be a tensor, found {kind}")
@@ -112,9 +112,9 @@ def _as_vouched_for(kind: object, ctx: Context) -> ValueType:
     return kind if any(kind is each for each in ctx._with_contents) else without_elements(kind)
 
 
-def apply_rule(op: Op, inputs: Operands, ctx: Context) -> list[ValueType]:
+def infer_output_types(op: Op, inputs: OperandTypes, ctx: Context) -> list[ValueType]:
     """The op's output types, with what is known of their elements."""
-    types = rule_types(op, inputs, ctx)
+    types = call_shape_rule(op, inputs, ctx)
     types = [_simplified(_without_wrapped_spans(kind, ctx), ctx.facts) for kind in types]
     small = _small_ones(types)
     if not small:
@@ -124,7 +124,7 @@ def apply_rule(op: Op, inputs: Operands, ctx: Context) -> list[ValueType]:
     return [_with_value_symbols(kind, op, ctx) for kind in types]
 
 
-def _unknown_ranks(op: Op, inputs: Operands, count: int) -> list[TensorType]:
+def _unknown_ranks(op: Op, inputs: OperandTypes, count: int) -> list[TensorType]:
     sources = [op.output_dtypes[min(at, len(op.output_dtypes) - 1)] for at in range(count)]
     dtypes = (inner_tensor_type(inputs[s] or UNKNOWN_TYPE).dtype if isinstance(s, int) else s for s in sources)
     return [tensor_type(dtype, None) for dtype in dtypes]
@@ -151,11 +151,11 @@ def _count(kind: TensorType) -> float:
     return math.prod(kind.static_shape) or (0 if fits_numpy(kind.static_shape) else math.inf)
 
 
-def _small_ones(types: Operands) -> list[TensorType]:
+def _small_ones(types: OperandTypes) -> list[TensorType]:
     return [kind for kind in types if type(kind) is TensorType and _count(kind) <= MAX_TRACKED_ELEMENTS]
 
 
-def _with_elements(op: Op, inputs: Operands, types: list[TensorType], ctx: Context) -> list[TensorType]:
+def _with_elements(op: Op, inputs: OperandTypes, types: list[TensorType], ctx: Context) -> list[TensorType]:
     for y in types:
         if y.elements is not None or not has_tracked_elements(y.dtype, int(_count(y))):
             return types
@@ -172,7 +172,7 @@ def _with_elements(op: Op, inputs: Operands, types: list[TensorType], ctx: Conte
         return [y.with_elements(()) for y in types]
     try:
         if not all(x.is_constant for x in given):
-            result = op.trace_elements(ctx, *inputs)
+            result = op.propagate_data(ctx, *inputs)
         elif op.can_fold(*(tensors := [x and Tensor.of_type(inner_tensor_type(x)) for x in inputs])):
             with np.errstate(all="ignore"):
                 result = op.compute(*(x and x.numpy() for x in tensors))
@@ -206,11 +206,11 @@ def _elements(array: Array, ctx: Context, computed_in: ElementType | None) -> El
         items = array.ravel().tolist()
     if computed_in is not None:
         items = [None if type(x) in (Dim, Ratio) and not ctx.fits(x, computed_in) else x for x in items]
-    elements = tuple([settle_element(item, ctx.facts) for item in items])
+    elements = tuple([simplify_element(item, ctx.facts) for item in items])
     return None if elements and all(item is None for item in elements) else elements
 
 
-def settle_element(item: Any, facts: Facts) -> object:
+def simplify_element(item: Any, facts: Facts) -> object:
     """A symbolic element in its simplest form; None if it is too large to keep."""
     if type(item) is Dim:
         item = simplest_dim(facts, item)

@@ -27,7 +27,7 @@ def check_nesting(depth: int) -> None:
         raise LimitError(f"subgraphs and functions are nested deeper than the limit of {MAX_NESTING}")
 
 
-def is_of_inputs(size: Dim | Condition) -> bool:
+def depends_only_on_inputs(size: Dim | Condition) -> bool:
     """Whether it speaks only of the sizes that the inputs are declared with."""
     return all(symbol.origin is Origin.INPUT for symbol in size.variables)
 
@@ -65,14 +65,14 @@ class Doubt(NamedTuple):
     strength: Strength = Strength.ALWAYS
 
 
-class Outcome(NamedTuple):
+class SubgraphSummary(NamedTuple):
     """What a node learns from a graph that it runs."""
 
     types: tuple[ValueType, ...]
     requirements: tuple[Requirement, ...]
 
 
-class Runs(NamedTuple):
+class SubgraphRuns(NamedTuple):
     """How a node runs a subgraph: so many `times`, `when` that holds.
 
     `steps` has the sizes in it that start at one value, and grow by another with each run.
@@ -83,31 +83,33 @@ class Runs(NamedTuple):
     steps: Mapping[Symbol, tuple[Dim, Dim]] = {}
 
 
-class InnerResult(Protocol):
+class SubgraphInference(Protocol):
     """The inference of a graph that a node runs."""
 
     @property
     def graph(self) -> object: ...
 
-    def outcome(self) -> Outcome: ...
+    def outcome(self) -> SubgraphSummary: ...
 
 
-class Inferable(Protocol):
+class InferableGraph(Protocol):
     """A graph, as a shape rule sees it."""
 
-    def _infer_inside(self, inputs: Sequence[ValueType], facts: Facts, session: Session, depth: int) -> InnerResult: ...
+    def _infer_inside(
+        self, inputs: Sequence[ValueType], facts: Facts, session: Session, depth: int
+    ) -> SubgraphInference: ...
 
 
-class Inferred(NamedTuple):
+class NodeResult(NamedTuple):
     """All that inference says of one node. `facts` hold once it has run."""
 
     types: tuple[ValueType, ...]
     facts: Facts
     requirements: tuple[Requirement, ...] = ()
-    bodies: tuple[InnerResult, ...] = ()
+    bodies: tuple[SubgraphInference, ...] = ()
     doubts: tuple[Doubt, ...] = ()
     is_disputed: bool = False
-    runs: Mapping[object, Runs] = {}  # by subgraph, where the rule has said
+    runs: Mapping[object, SubgraphRuns] = {}  # by subgraph, where the rule has said
 
     @property
     def conditions(self) -> list[Condition]:
@@ -122,7 +124,7 @@ class Session:
     namer: Namer = attrs.Factory(Namer)
     symbols: Mapping[str, Symbol] = attrs.Factory(dict)  # those of the model's inputs
     trusts_hints: bool = True
-    memo: dict[tuple[object, ...], Inferred] = attrs.Factory(dict)
+    memo: dict[tuple[object, ...], NodeResult] = attrs.Factory(dict)
     limits: SizeLimits = attrs.Factory(current_limits)
-    symbols_made: int = 0
+    symbol_count: int = 0
     has_disputes: bool = False

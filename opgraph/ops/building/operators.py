@@ -8,7 +8,7 @@ import numpy as np
 from opgraph.dims import at_least
 from opgraph.errors import InputTypeError, ShapeError
 from opgraph.graph import Node, Op, Operand, Value, constant
-from opgraph.graph.input_dtypes import Numbers
+from opgraph.graph.input_dtypes import PythonNumbers
 from opgraph.graph.node import as_value
 from opgraph.ops.building.subscripts import index
 from opgraph.ops.elementwise.arithmetic import Add, Div, Mod, Mul, Pow, Sub, with_divisors_sign
@@ -62,7 +62,7 @@ def _logical(on_bools: Op, on_integers: Op, *operands: object) -> Value:
 
 
 def power(a: object, b: object) -> Value:
-    numbers = Numbers.of(b if isinstance(a, Value) else a)
+    numbers = PythonNumbers.of(b if isinstance(a, Value) else a)
     if numbers is not None and (dtype := _dtype([a, b])).is_integer and not numbers.fit(dtype):
         raise InputTypeError(f"the power would be cut down to {dtype}; convert the value with astype first")
     return _apply(Pow(), a, b)
@@ -125,7 +125,7 @@ def vector(items: Sequence[object], dtype: ElementType | None) -> Value:
                 raise ShapeError(f"a value in a list of numbers must have one element, found {item.type}")
             parts.append(item if item.shape.rank else Unsqueeze()(item, [0]))
             continue
-        numbers = Numbers.of([item.item() if isinstance(item, np.generic) else item])
+        numbers = PythonNumbers.of([item.item() if isinstance(item, np.generic) else item])
         if numbers is None or numbers.shape != (1,) or not (dtype is ElementType.DYNAMIC or numbers.fit(dtype)):
             raise InputTypeError(f"a list of {dtype} cannot hold {item!r}")
         parts.append(as_value(numbers, None if dtype is ElementType.DYNAMIC else dtype))

@@ -4,16 +4,16 @@ import operator
 from collections.abc import Sequence
 
 from opgraph.errors import InvalidAttributeError
-from opgraph.graph.signatures import Spelling
+from opgraph.graph.signatures import AttributeAlias
 from opgraph.graph.window import RoundingType
 
 
-def renamed(field: str, annotation: str = "int") -> Spelling:
-    return Spelling(annotation, lambda value: {field: value})
+def renamed(field: str, annotation: str = "int") -> AttributeAlias:
+    return AttributeAlias(annotation, lambda value: {field: value})
 
 
-def flag(field: str, off: object, on: object) -> Spelling:
-    return Spelling("int", lambda value: {field: on if operator.index(value) else off})
+def flag(field: str, off: object, on: object) -> AttributeAlias:
+    return AttributeAlias("int", lambda value: {field: on if operator.index(value) else off})
 
 
 def _halves(pads: Sequence[int]) -> dict[str, object]:
@@ -22,6 +22,6 @@ def _halves(pads: Sequence[int]) -> dict[str, object]:
     return {"pads_begin": pads[: len(pads) // 2], "pads_end": pads[len(pads) // 2 :]}
 
 
-PADS = {"pads": Spelling("Sequence[int]", _halves)}
+PADS = {"pads": AttributeAlias("Sequence[int]", _halves)}
 KERNEL = {"kernel_shape": renamed("kernel", "Sequence[int]"), **PADS}
 POOL = {**KERNEL, "ceil_mode": flag("rounding_type", RoundingType.FLOOR, RoundingType.CEIL_TORCH)}

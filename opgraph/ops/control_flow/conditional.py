@@ -11,8 +11,8 @@ from opgraph.dims.simplify import choose_between_branches, simplest_condition, s
 from opgraph.errors import ArityError, InputTypeError, ShapeError
 from opgraph.graph import Context, Graph, Op
 from opgraph.graph.execution.interpreter import run_graph
-from opgraph.graph.inference.rules import settle_element
-from opgraph.graph.inference.session import Requirement, Runs, Strength
+from opgraph.graph.inference.rules import simplify_element
+from opgraph.graph.inference.session import Requirement, Strength, SubgraphRuns
 from opgraph.ops.common.checks import require_scalar
 from opgraph.ops.control_flow.type_union import either
 from opgraph.ops.elementwise.base import ONE_OR_MORE, as_condition
@@ -68,7 +68,7 @@ class If(Op):
 
     outputs = ONE_OR_MORE
     element_types = BOOLS
-    takes_any_kind = types_subgraphs = takes_a_condition = True
+    takes_non_tensors = infers_subgraphs = takes_condition = True
     then_branch: Graph
     else_branch: Graph
 
@@ -81,7 +81,7 @@ class If(Op):
     def default_output_count(self) -> int:
         return len(self.then_branch.outputs)
 
-    def most_trips(self, inputs: Sequence[ValueType | None]) -> float:
+    def max_trip_count(self, inputs: Sequence[ValueType | None]) -> float:
         return 1
 
     def _shares(self, captured: Sequence[_T]) -> tuple[Sequence[_T], Sequence[_T]]:
@@ -103,7 +103,7 @@ class If(Op):
             else:
                 results.append(list(outputs))
                 needs.append((requirements, ~case))
-                ctx.note_runs(graph, Runs(when=case))
+                ctx.record_runs(graph, SubgraphRuns(when=case))
         if not results:
             raise faults[0][0]
         for fault, avoided in faults:
@@ -133,5 +133,5 @@ class If(Op):
 
 def _settled(ctx: Context, kind: ValueType) -> ValueType:
     if isinstance(kind, TensorType) and kind.elements:
-        return kind.with_elements(tuple(settle_element(item, ctx.facts) for item in kind.elements))
+        return kind.with_elements(tuple(simplify_element(item, ctx.facts) for item in kind.elements))
     return kind

@@ -14,10 +14,10 @@ from opgraph.dims.expr import ONE, ZERO, of_atom, product, replace, unwrap, wrap
 from opgraph.errors import ArityError, InputTypeError, ShapeError
 from opgraph.graph import Context, Graph, Op
 from opgraph.graph.execution.interpreter import run_graph
-from opgraph.graph.inference.context import assume, is_for_rewrite
-from opgraph.graph.inference.session import Requirement, Runs, Strength, is_of_inputs
+from opgraph.graph.inference.context import is_for_rewrite, record_assumption
+from opgraph.graph.inference.session import Requirement, Strength, SubgraphRuns, depends_only_on_inputs
 from opgraph.graph.op import Prefer
-from opgraph.graph.signatures import MANY
+from opgraph.graph.signatures import UNLIMITED
 from opgraph.graph.store import declaration
 from opgraph.ops.common.checks import expect_filled, scalar
 from opgraph.ops.control_flow.conditional import flag_of, pass_on
@@ -235,8 +235,8 @@ def _also_without_trips(ctx: Context, stack: TensorType, declared: TensorType, i
     trips, *item = stack.dims
     if not item or (declared.static_shape is not None and declared.dims == tuple(item)):
         return stack
-    if is_of_inputs(is_filled) and not is_for_rewrite(ctx):
-        assume(ctx, is_filled, _EMPTY_STACK)
+    if depends_only_on_inputs(is_filled) and not is_for_rewrite(ctx):
+        record_assumption(ctx, is_filled, _EMPTY_STACK)
         return stack
     if declared.known_dims is not None and declared.rank != len(item):
         return stack.like(None)
@@ -274,7 +274,7 @@ class Loop(Op):
 
     element_types = INTEGERS
     outputs = ONE_OR_MORE
-    takes_any_kind = types_subgraphs = True
+    takes_non_tensors = infers_subgraphs = True
     body: Graph
 
     @property
@@ -296,7 +296,7 @@ class Loop(Op):
             [1] * len(inner_tensor_type(declaration(value).type).known_dims or ()) for value in self.body.inputs[:2]
         ]
 
-    def most_trips(self, inputs: Sequence[ValueType | None]) -> float:
+    def max_trip_count(self, inputs: Sequence[ValueType | None]) -> float:
         limit = inner_tensor_type(inputs[0]).values if inputs and inputs[0] else None
         return max(limit[0], 0) if limit else math.inf
 
@@ -357,14 +357,16 @@ class Loop(Op):
         if trips is None:
             trips = ctx.data_size("trips", most)
         iteration.pass_on(trips, counter)
-        ctx.note_runs(self.body, Runs(trips, steps=iteration.steps() | {trip: (ZERO, ONE)}))
+        ctx.record_runs(self.body, SubgraphRuns(trips, steps=iteration.steps() | {trip: (ZERO, ONE)}))
         finals = iteration.final(trips)
         for at, each in counters.items():
             if ctx.fits(last := each.after(trips), inner_tensor_type(finals[at]).dtype):
                 finals[at] = _holding(finals[at], last)
         stacks = [iteration.stacked(kind, trips) for kind in outputs[1 + count :]]
         if stacks and not ctx.decide(enters):
-            is_filled = at_least(trips, 1) if is_of_inputs(trips) or not is_of_inputs(enters) else enters
+            is_filled = (
+                at_least(trips, 1) if depends_only_on_inputs(trips) or not depends_only_on_inputs(enters) else enters
+            )
             ctx.expect(is_filled, _EMPTY_STACK, Strength.MAYBE)
             stacks = [_also_without_trips(ctx, stack, item, is_filled) for stack, item in zip(stacks, declared)]
         return [*finals, *stacks]
@@ -388,8 +390,8 @@ class Loop(Op):
 class Scan(Op):
     """Runs `body(*states, *slices)` along the last `num_scan_inputs` inputs; it gives new states, and more to stack."""
 
-    outputs = (1, MANY)
-    takes_any_kind = types_subgraphs = True
+    outputs = (1, UNLIMITED)
+    takes_non_tensors = infers_subgraphs = True
     body: Graph
     num_scan_inputs: int
     scan_input_axes: tuple[int, ...] = ()
@@ -411,7 +413,7 @@ class Scan(Op):
         if states > len(self.body.outputs):
             raise ArityError(f"the body must give its {states} states")
 
-    def most_trips(self, inputs: Sequence[ValueType | None]) -> float:
+    def max_trip_count(self, inputs: Sequence[ValueType | None]) -> float:
         scanned = inputs[-1] and inner_tensor_type(inputs[-1])
         return math.inf if scanned is None or scanned.known_dims is None else scanned.size.upper
 
@@ -438,7 +440,7 @@ class Scan(Op):
                 ctx.doubt("a state must keep its shape")
         outputs = outputs[len(states) :]
         iteration.pass_on(trips)
-        ctx.note_runs(self.body, Runs(trips * samples, steps=iteration.steps() if samples == 1 else {}))
+        ctx.record_runs(self.body, SubgraphRuns(trips * samples, steps=iteration.steps() if samples == 1 else {}))
         expect_filled(ctx, [trips], "the scanned axis")
         stacked = map(iteration.stacked, outputs, itertools.repeat(trips), _padded(self.scan_output_axes))
         return [*iteration.final(trips), *stacked]

@@ -6,7 +6,7 @@ from opgraph.dims import Dim, equal
 from opgraph.errors import ArityError, InputTypeError
 from opgraph.graph import Context, Graph, Op
 from opgraph.graph.execution.interpreter import run_graph
-from opgraph.graph.inference.session import Runs
+from opgraph.graph.inference.session import SubgraphRuns
 from opgraph.ops.control_flow.conditional import pass_on
 from opgraph.ops.control_flow.sequences import any_item
 from opgraph.ops.elementwise.base import ONE_OR_MORE
@@ -19,7 +19,7 @@ class SequenceMap(Op):
     """Runs `body` on each item of a sequence, and of any further ones. A tensor among the inputs goes to every run."""
 
     outputs = ONE_OR_MORE
-    takes_any_kind = types_subgraphs = True
+    takes_non_tensors = infers_subgraphs = True
     body: Graph
 
     def default_output_count(self) -> int:
@@ -44,7 +44,7 @@ class SequenceMap(Op):
         one_of_each = [any_item(ctx, kind) if isinstance(kind, SequenceType) else kind for kind in own]
         results, requirements = ctx.infer_graph(self.body, [*one_of_each, *captured])
         pass_on(ctx, requirements, equal(length, 0))
-        ctx.note_runs(self.body, Runs(length))
+        ctx.record_runs(self.body, SubgraphRuns(length))
         outside = {s for kind in (*own, *captured) for dim in dims_in(kind) if dim.is_known for s in dim.variables}
 
         def common(dim: Dim) -> Dim:

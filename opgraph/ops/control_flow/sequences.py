@@ -20,7 +20,7 @@ _Maybe = TensorType | None
 
 
 class _OnEveryKind(Op):
-    takes_any_kind = True
+    takes_non_tensors = True
 
 
 def _sequence(ctx: Context, kind: ValueType) -> SequenceType:

@@ -7,7 +7,7 @@ import numpy as np
 
 from opgraph.dims import Dim
 from opgraph.graph import Context, Link, Op, Value, constant
-from opgraph.graph.axes import broadcast_links, in_place, in_place_but
+from opgraph.graph.axes import broadcast_links, identity_links, identity_links_except
 from opgraph.ops.common.arrays import erf, like, sigmoid, softmax, wide
 from opgraph.ops.common.checks import check_choice
 from opgraph.ops.elementwise.arithmetic import Clip, Max
@@ -221,7 +221,7 @@ class AlongAxis(Op):
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
         x = inputs[0]
-        return in_place(0, range(x.rank)[: self.axis]) if self.flatten else in_place_but(x, self.axis)
+        return identity_links(0, range(x.rank)[: self.axis]) if self.flatten else identity_links_except(x, self.axis)
 
 
 class Softmax(AlongAxis):

@@ -10,7 +10,7 @@ from opgraph.dims.expr import ZERO, product, total
 from opgraph.dims.facts import Facts
 from opgraph.dims.ratio import FloatFormat, Ratio
 from opgraph.graph import Context, Link, Value, constant
-from opgraph.graph.axes import in_place_but
+from opgraph.graph.axes import identity_links_except
 from opgraph.graph.leaves import Identity
 from opgraph.graph.op import Prefer
 from opgraph.ops.common.arrays import finite_range, has_nan, like, wide
@@ -361,14 +361,14 @@ class Clip(Elementwise):
             return not has_nan(*bounds) and not np.any(np.abs(wide(x.read())) > _FLOAT32_MAX)
         return not has_nan(*bounds)
 
-    def trace_elements(self, ctx: Context, *inputs: TensorType) -> Array | None:
+    def propagate_data(self, ctx: Context, *inputs: TensorType) -> Array | None:
         x, *bounds = inputs
         items = [item for each in inputs if each is not None for item in each.elements or ()]
         if any(type(item) is float and not abs(item) <= _FLOAT32_MAX for item in items):
             return None  # Max and Min know nothing of the default bounds, and treat NaN otherwise
         for op, bound in zip((Max(), Min()), bounds):
             if bound is not None:
-                if (elements := op.trace_elements(ctx, x, bound)) is None:
+                if (elements := op.propagate_data(ctx, x, bound)) is None:
                     return None
                 x = x.with_elements(tuple(elements.flat))
         return x.to_objects()
@@ -384,7 +384,7 @@ class Clip(Elementwise):
         return Identity()(x) if result is x else result
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        return in_place_but(inputs[0])
+        return identity_links_except(inputs[0])
 
 
 def _as_bound(bound: Value, dtype: ElementType) -> Value:

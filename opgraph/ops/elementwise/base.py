@@ -13,7 +13,7 @@ from opgraph.dims.ratio import FloatFormat, Ratio, exact_ratio
 from opgraph.graph import Context, Link, Op
 from opgraph.graph.axes import broadcast_links
 from opgraph.graph.inference.session import Strength
-from opgraph.graph.signatures import MANY
+from opgraph.graph.signatures import UNLIMITED
 from opgraph.ops.common.arrays import like, wide
 from opgraph.types import Array, ElementType, Tensor, TensorType
 from opgraph.types.element_type import FLOATS, NUMBERS
@@ -53,7 +53,7 @@ class Elementwise(Op):
         ratios = list(map(as_ratio, items))
         return None if None in ratios else self._on_ratios(ctx, floats, *ratios)
 
-    def trace_elements(self, ctx: Context, *inputs: TensorType) -> Array | None:
+    def propagate_data(self, ctx: Context, *inputs: TensorType) -> Array | None:
         def element(*items: Any) -> object:
             if any(item is None for item in items):
                 return None
@@ -135,4 +135,4 @@ class Variadic(Elementwise):
         return [link._replace(broadcasts=self.broadcasts) for link in broadcast_links(inputs, outputs[0].rank)]
 
 
-ONE_OR_MORE = (1, MANY)
+ONE_OR_MORE = (1, UNLIMITED)

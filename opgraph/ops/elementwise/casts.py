@@ -9,7 +9,7 @@ from opgraph.dims.conditions import indicator
 from opgraph.dims.facts import Facts
 from opgraph.dims.ratio import Ratio
 from opgraph.graph import Context, Op, Value
-from opgraph.graph.inference.rules import apply_rule
+from opgraph.graph.inference.rules import infer_output_types
 from opgraph.graph.op import Prefer
 from opgraph.ops.common.arrays import finite_range, wide
 from opgraph.ops.common.checks import check_choice
@@ -135,7 +135,7 @@ class Cast(_Conversion):
     def compute(self, x: Array) -> Array:
         return cast(x, self.to, self.saturate, self.round_mode)
 
-    def trace_elements(self, ctx: Context, x: TensorType) -> Array:
+    def propagate_data(self, ctx: Context, x: TensorType) -> Array:
         return map_elements(lambda item: _cast_element(ctx, item, x.dtype, self), x)
 
     def can_fold(self, x: Tensor) -> bool:
@@ -154,7 +154,7 @@ class CastLike(_Conversion):
 
     def infer(self, ctx: Context, x: TensorType, target: TensorType) -> ValueType:
         from_cast = Cast(to=target.dtype, saturate=self.saturate, round_mode=self.round_mode)
-        return apply_rule(from_cast, [x], ctx)[0]
+        return infer_output_types(from_cast, [x], ctx)[0]
 
     def compute(self, x: Array, target: Array) -> Array:
         return cast(x, element_type_of(target.dtype), self.saturate, self.round_mode)

@@ -208,7 +208,7 @@ class Where(Op):
     """`a` where the condition holds, `b` elsewhere."""
 
     input_dtypes = (ElementType.BOOL, 1)
-    is_elementwise = takes_a_condition = True
+    is_elementwise = takes_condition = True
     element_types = BOOLS
     output_dtypes = (1,)
     data_inputs = slice(None)
@@ -227,7 +227,7 @@ class Where(Op):
     ) -> ValueRange | None:
         return covering_range(facts, bounds[1:])
 
-    def trace_elements(self, ctx: Context, *inputs: TensorType) -> Array:
+    def propagate_data(self, ctx: Context, *inputs: TensorType) -> Array:
         def element(condition: Any, a: Dim | int | None, b: Dim | int | None) -> Dim | int | None:
             answer = ctx.decide(condition) if isinstance(condition, Condition) else condition
             if answer is not None:

@@ -11,9 +11,9 @@ from opgraph.dims import Dim, at_least, divisible
 from opgraph.dims.expr import product
 from opgraph.errors import InvalidAttributeError
 from opgraph.graph import Context, Link, Reach, Value
-from opgraph.graph.axes import in_place, window_links
+from opgraph.graph.axes import identity_links, window_links
 from opgraph.graph.inference.session import Strength
-from opgraph.graph.window import Axis, PadType, Window
+from opgraph.graph.window import PadType, Window, WindowAxis
 from opgraph.ops.common.arrays import along, like, wide
 from opgraph.ops.common.attribute_aliases import KERNEL, PADS
 from opgraph.ops.common.checks import check_positive, dims_from_rank, expect_filled, require_shape, unknown_dims
@@ -22,13 +22,13 @@ from opgraph.types import Array, ElementType, TensorType
 from opgraph.types.element_type import FLOATS
 
 
-def _positions(axes: Sequence[Axis]) -> Iterator[tuple[tuple[int | slice, ...], ...]]:
+def _positions(axes: Sequence[WindowAxis]) -> Iterator[tuple[tuple[int | slice, ...], ...]]:
     """For each kernel position: its index, the outputs that it serves, and the inputs that they read."""
     for choice in itertools.product(*(axis.slices() for axis in axes)):
         yield tuple(zip(*choice))
 
 
-def _overlap_add(patches: Array, axes: Sequence[Axis]) -> Array:
+def _overlap_add(patches: Array, axes: Sequence[WindowAxis]) -> Array:
     """The image of `[batch, channels, *kernel, *positions]`."""
     result = np.zeros((*patches.shape[:2], *(axis.size for axis in axes)), patches.dtype)
     for tap, sources, targets in _positions(axes):
@@ -39,7 +39,7 @@ def _overlap_add(patches: Array, axes: Sequence[Axis]) -> Array:
 class Convolution(Windowed):
     """The kernel's size comes from the weights; `kernel`, if given, must agree."""
 
-    spellings = KERNEL
+    attribute_aliases = KERNEL
     _weights_at: ClassVar[int] = 1
     sums_products = True
     data_inputs = slice(None)
@@ -176,7 +176,9 @@ class ConvTranspose(Convolution):
         window = self.window_for(w.shape[2:])
         sizes, cuts = self._geometry(window, x.shape[2:])
         before = [max(cut, 0) for cut in cuts]
-        axes = list(map(Axis, sizes, x.shape[2:], window.kernel, window.strides, window.dilations, before, before))
+        axes = list(
+            map(WindowAxis, sizes, x.shape[2:], window.kernel, window.strides, window.dilations, before, before)
+        )
         depth, count = len(w) // self.group, w.shape[1] * self.group
         filters = wide(w).reshape(self.group, depth, math.prod(w.shape[1:])).swapaxes(1, 2)
         patches = filters @ wide(x).reshape(len(x), self.group, depth, math.prod(x.shape[2:]))
@@ -230,7 +232,7 @@ class Col2Im(Windowed):
     """Adds up the columns of `[batch, channels*block, positions]` as overlapping blocks of an image."""
 
     input_dtypes = (None, ElementType.INT64)
-    spellings = PADS
+    attribute_aliases = PADS
     data_inputs = slice(1)
 
     def infer(self, ctx: Context, x: TensorType, image: TensorType, block: TensorType) -> TensorType:
@@ -253,4 +255,4 @@ class Col2Im(Windowed):
         return like(_overlap_add(patches, axes), x)
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        return in_place(0, [0])
+        return identity_links(0, [0])

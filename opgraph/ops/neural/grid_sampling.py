@@ -9,7 +9,7 @@ import numpy as np
 
 from opgraph.dims import Dim
 from opgraph.graph import Context, Link, Op
-from opgraph.graph.axes import in_place
+from opgraph.graph.axes import identity_links
 from opgraph.ops.common.arrays import like, wide
 from opgraph.ops.common.checks import check_choice, check_positive, dims_from_rank, expect_filled
 from opgraph.ops.neural.resize import cubic_weights
@@ -72,7 +72,11 @@ class GridSample(Op):
         return like(np.moveaxis(result, -1, 1), x)
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        return [*in_place(0, [0, 1]), Link(1, 0, 0), *(Link(1, at, at + 1) for at in range(1, inputs[1].rank - 1))]
+        return [
+            *identity_links(0, [0, 1]),
+            Link(1, 0, 0),
+            *(Link(1, at, at + 1) for at in range(1, inputs[1].rank - 1)),
+        ]
 
 
 class AffineGrid(Op):

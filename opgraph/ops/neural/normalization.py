@@ -6,7 +6,7 @@ import numpy as np
 
 from opgraph.dims import divisible, equal
 from opgraph.graph import Context, Link, Op, Reach, Value
-from opgraph.graph.axes import broadcast_links, in_place, in_place_but
+from opgraph.graph.axes import broadcast_links, identity_links, identity_links_except
 from opgraph.graph.inference.session import Strength
 from opgraph.graph.op import Prefer
 from opgraph.ops.building.constants import ints
@@ -132,7 +132,7 @@ class BatchNormalization(Op):
         if self.training_mode or len(outputs) > 1:
             return []  # the statistics come from every sample and every position
         is_by_channel = all(each.rank == 1 for each in inputs[1:])
-        return in_place(0, [0, *range(2, x.rank if is_by_channel else 0)])
+        return identity_links(0, [0, *range(2, x.rank if is_by_channel else 0)])
 
 
 class InstanceNormalization(Op):
@@ -159,7 +159,7 @@ class InstanceNormalization(Op):
         return result * by_channel(scale, x) + by_channel(bias, x)
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        return in_place(0, [0])
+        return identity_links(0, [0])
 
 
 class GroupNormalization(Op):
@@ -200,7 +200,7 @@ class GroupNormalization(Op):
         return Reshape()(converted(groups, x.dtype), Shape()(x)) * by_channel(scale, x) + by_channel(bias, x)
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        return in_place(0, [0])
+        return identity_links(0, [0])
 
 
 class _OverLastAxes(Op):
@@ -227,7 +227,7 @@ class _OverLastAxes(Op):
         rank = inputs[0].rank
         axis = self.axis % rank
         parameters = [link for link in broadcast_links(inputs, rank) if link.input and link.output_axis < axis]
-        return [*in_place(0, range(axis)), *parameters]
+        return [*identity_links(0, range(axis)), *parameters]
 
 
 class LayerNormalization(_OverLastAxes):
@@ -307,7 +307,7 @@ class MeanVarianceNormalization(Op):
         return converted(centred / (Sqrt()(ReduceMean()(centred * centred, axes)) + self.epsilon), x.dtype)
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        return in_place_but(inputs[0], *self.axes) if self.axes else []
+        return identity_links_except(inputs[0], *self.axes) if self.axes else []
 
 
 class LpNormalization(Op):
@@ -334,7 +334,7 @@ class LpNormalization(Op):
         return converted(data / Where()(norm != 0, norm, 1), x.dtype)
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        return in_place_but(inputs[0], self.axis)
+        return identity_links_except(inputs[0], self.axis)
 
 
 class LRN(Op):
@@ -372,4 +372,4 @@ class LRN(Op):
         return converted(data / (Reshape()(means, Shape()(x)) * self.alpha + self.bias) ** self.beta, x.dtype)
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        return [*in_place_but(inputs[0], 1), Link(0, 1, 1, Reach(1, -((self.size - 1) // 2), self.size // 2))]
+        return [*identity_links_except(inputs[0], 1), Link(0, 1, 1, Reach(1, -((self.size - 1) // 2), self.size // 2))]

@@ -8,7 +8,7 @@ from opgraph.dims import Dim, equal
 from opgraph.dims.conditions import FALSE
 from opgraph.dims.expr import product
 from opgraph.graph import Context, Link, Op, Value
-from opgraph.graph.axes import in_place_but
+from opgraph.graph.axes import identity_links_except
 from opgraph.graph.inference.session import Strength
 from opgraph.graph.op import Prefer
 from opgraph.ops.building.helpers import arange, as_scalar, converted, laid_along, size_of, widened
@@ -109,7 +109,7 @@ class _Linear(Op):
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link] | None:
         if self.block_size:
             return None
-        return in_place_but(inputs[0]) if inputs[1].size == 1 else in_place_but(inputs[0], self.axis)
+        return identity_links_except(inputs[0]) if inputs[1].size == 1 else identity_links_except(inputs[0], self.axis)
 
 
 class QuantizeLinear(_Linear):

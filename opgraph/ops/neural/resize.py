@@ -13,9 +13,9 @@ from opgraph.dims.expr import wrap
 from opgraph.dims.ratio import Ratio
 from opgraph.errors import ShapeError
 from opgraph.graph import Context, Link, Op, Reach, Value
-from opgraph.graph.axes import in_place, in_place_but
+from opgraph.graph.axes import identity_links, identity_links_except
 from opgraph.graph.inference.context import may_outgrow_float32
-from opgraph.graph.inference.session import Strength, is_of_inputs
+from opgraph.graph.inference.session import Strength, depends_only_on_inputs
 from opgraph.ops.common.arrays import along, finite_range, like, wide
 from opgraph.ops.common.checks import check_choice, expect_filled, unknown_dims
 from opgraph.types import Array, ElementType, Tensor, TensorType
@@ -216,13 +216,13 @@ class Resize(Op):
         scales = inputs[2].elements if len(inputs) > 2 and inputs[2] and inputs[2].size != 0 else None
         by_sizes = len(inputs) > 3 and inputs[3] is not None and inputs[3].size != 0
         axes = [axis % x.rank for axis in self.axes or range(x.rank)]
-        links = in_place_but(x, *axes)
+        links = identity_links_except(x, *axes)
         if self.coordinate_transformation_mode == _CROP or self.keep_aspect_ratio_policy != "stretch":
             return links
         for axis, scale in zip(axes, [None] * len(axes) if by_sizes else scales or ()):
             old, new = x.dims[axis], y.dims[axis]
             if (old.is_known and old == new) if by_sizes else scale == 1:
-                links += in_place(0, [axis])
+                links += identity_links(0, [axis])
             elif old.value and new.value and (by_sizes or isinstance(scale, float)):
                 factor = Fraction(new.value, old.value) if by_sizes else Fraction(float(scale or 0))
                 if old != new:  # otherwise it depends on the other axes whether this one is copied
@@ -282,7 +282,7 @@ def _scaled(ctx: Context, size: Dim, scale: object, is_batch: bool) -> Dim:
         reason = "ONNX Runtime rounds a size to float32 even for a scale of 1"
         if not is_batch and may_outgrow_float32(ctx, size):
             return ctx.unknown(reason)
-        if is_of_inputs(size):
+        if depends_only_on_inputs(size):
             ctx.assume_range(size, -INF, 2**24, reason)
         return size
     if ratio is None or not floats.holds(ratio):

@@ -9,7 +9,7 @@ from opgraph.dims import Dim, at_least, equal
 from opgraph.dims.conditions import any_of
 from opgraph.errors import ShapeError
 from opgraph.graph import Context, Link, Op
-from opgraph.graph.axes import in_place, in_place_but
+from opgraph.graph.axes import identity_links, identity_links_except
 from opgraph.graph.inference.session import Strength
 from opgraph.ops.common.arrays import like, wide
 from opgraph.ops.common.checks import dims_from_rank, scalar, unknown_dims
@@ -66,7 +66,7 @@ class DFT(Op):
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
         given = inputs[2].values if len(inputs) > 2 and inputs[2] else [-2]
-        return in_place_but(inputs[0], given[0], -1) if given else []
+        return identity_links_except(inputs[0], given[0], -1) if given else []
 
 
 class FixedAxisDFT(DFT):
@@ -81,7 +81,7 @@ class FixedAxisDFT(DFT):
         return super().compute(x, length, np.array(self.axis))
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        return in_place_but(inputs[0], self.axis, -1)
+        return identity_links_except(inputs[0], self.axis, -1)
 
 
 class STFT(Op):
@@ -119,4 +119,4 @@ class STFT(Op):
         return _to_pairs((np.fft.rfft if self.onesided else np.fft.fft)(frames), x)
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        return in_place(0, [0])
+        return identity_links(0, [0])

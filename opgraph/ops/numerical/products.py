@@ -10,7 +10,7 @@ from opgraph.dims import Dim
 from opgraph.dims.expr import product
 from opgraph.errors import InvalidAttributeError, ShapeError
 from opgraph.graph import Context, Link, Op, Value
-from opgraph.graph.axes import broadcast_links, in_place_but
+from opgraph.graph.axes import broadcast_links, identity_links_except
 from opgraph.ops.common.arrays import like, wide
 from opgraph.ops.common.attribute_aliases import renamed
 from opgraph.ops.common.checks import dims_from_rank
@@ -66,7 +66,7 @@ class Gemm(Op):
     """`alpha * a @ b + beta * c` where `b` is a matrix. Either operand's last two axes may be swapped first."""
 
     input_dtypes = (0,)
-    spellings = {"transA": renamed("trans_a"), "transB": renamed("trans_b")}
+    attribute_aliases = {"transA": renamed("trans_a"), "transB": renamed("trans_b")}
     sums_products = True
     element_types = NUMBERS
     data_inputs = slice(None)
@@ -200,4 +200,4 @@ class Det(Op):
         return like(np.linalg.det(wide(x)), x)
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        return in_place_but(inputs[0], -1, -2)
+        return identity_links_except(inputs[0], -1, -2)

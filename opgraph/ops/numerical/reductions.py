@@ -9,7 +9,7 @@ from opgraph.dims import Dim, at_least
 from opgraph.dims.expr import ONE, ZERO, product, total, wrap
 from opgraph.dims.facts import Facts
 from opgraph.graph import Context, Link, Op
-from opgraph.graph.axes import in_place_but
+from opgraph.graph.axes import identity_links_except
 from opgraph.ops.common.arrays import finite_range, full_range, has_nan, like, wide
 from opgraph.ops.common.checks import expect_filled, known_axes, scalar, unknown_dims
 from opgraph.ops.common.value_ranges import Bounds
@@ -25,7 +25,7 @@ def _reduced(dims: Sequence[Dim], axes: Sequence[int], keep: bool) -> list[Dim]:
 
 
 def _kept_links(x: TensorType, axes: Sequence[int], keep: bool) -> list[Link]:
-    links = in_place_but(x, *axes)
+    links = identity_links_except(x, *axes)
     return links if keep else [link._replace(output_axis=at) for at, link in enumerate(links)]
 
 
@@ -79,7 +79,7 @@ class Reduction(Op):
     def _on_dims(self, ctx: Context, dims: list[Dim]) -> Dim | None:
         return None
 
-    def trace_elements(self, ctx: Context, *inputs: TensorType) -> Array | None:
+    def propagate_data(self, ctx: Context, *inputs: TensorType) -> Array | None:
         x, axes = (*inputs, None)[:2]
         if x is None or x.rank != 1 or not x.elements or None in x.elements or x.dtype is not ElementType.INT64:
             return None
@@ -264,7 +264,7 @@ class _Cumulative(Op):
         return like(np.moveaxis(result[order], 0, axis.item()), x)
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        return in_place_but(inputs[0], *inputs[1].values) if inputs[1].values else []
+        return identity_links_except(inputs[0], *inputs[1].values) if inputs[1].values else []
 
 
 class CumSum(_Cumulative):

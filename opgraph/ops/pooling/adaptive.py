@@ -9,7 +9,7 @@ from opgraph.dims import Dim, at_least, equal
 from opgraph.dims.conditions import all_of
 from opgraph.errors import InvalidAttributeError
 from opgraph.graph import Context, Link, Op, Value, constant
-from opgraph.graph.axes import in_place
+from opgraph.graph.axes import identity_links
 from opgraph.graph.window import Taps
 from opgraph.ops.building.constants import ints
 from opgraph.ops.common.arrays import is_above_lowest, like, wide
@@ -51,7 +51,7 @@ class _Global(Op):
         return like(self._reduce(kernels.rows(wide(x))), x).reshape(*x.shape[:2], *[1] * (x.ndim - 2))
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        return in_place(0, [0, 1])
+        return identity_links(0, [0, 1])
 
 
 class GlobalAveragePool(_Global):
@@ -116,7 +116,7 @@ class AdaptivePool(Op):
         return [Taps(edge[:-1] // m, -(-edge[1:] // m) - edge[:-1] // m) for edge, m in edges]
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        return in_place(0, [0, 1])
+        return identity_links(0, [0, 1])
 
 
 class AdaptiveAvgPool(AdaptivePool):

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from opgraph.graph.window import Axis, Taps
+from opgraph.graph.window import Taps, WindowAxis
 from opgraph.ops.common.arrays import along, finite_range, full_range, like, wide
 from opgraph.ops.pooling import numba_dispatch
 from opgraph.types import Array, ElementType
 
 _BLOCK_BYTES = 1 << 19
-Axes = Sequence[Axis | Taps]
+Axes = Sequence[WindowAxis | Taps]
 _Read = tuple[slice | Array, slice | Array]  # some outputs, and the input that each of them reads
 
 
@@ -26,12 +26,12 @@ def row_sums(planes: Array) -> Array:
 
 
 def _taps(axes: Axes, with_pads: bool = False) -> list[Taps]:
-    return [axis.taps(with_pads) if isinstance(axis, Axis) else axis for axis in axes]
+    return [axis.taps(with_pads) if isinstance(axis, WindowAxis) else axis for axis in axes]
 
 
-def _reads(axis: Axis | Taps) -> Iterator[_Read]:
+def _reads(axis: WindowAxis | Taps) -> Iterator[_Read]:
     """For each kernel position, some outputs and the input that each of them reads."""
-    if isinstance(axis, Axis):
+    if isinstance(axis, WindowAxis):
         yield from ((outputs, inputs) for _, outputs, inputs in axis.slices())
         return
     for tap in range(axis.counts.max()):
@@ -68,7 +68,7 @@ def _reduce_axis(x: Array, at: int, size: int, reads: list[_Read], combine: np.u
     return result
 
 
-def _reduce_short_rows(x: Array, axis: Axis, combine: np.ufunc, identity: float) -> Array:
+def _reduce_short_rows(x: Array, axis: WindowAxis, combine: np.ufunc, identity: float) -> Array:
     """At stride 1 padded rows can be swept as one, which spares numpy a call for each."""
     pitch = max(axis.before + axis.size, axis.outputs + (axis.kernel - 1) * axis.dilation)
     count = x.size // axis.size * pitch
@@ -82,16 +82,16 @@ def _reduce_short_rows(x: Array, axis: Axis, combine: np.ufunc, identity: float)
 
 
 def _reduce(x: Array, axes: Axes, combine: np.ufunc, identity: float) -> Array:
-    sizes = [axis.outputs if isinstance(axis, Axis) else len(axis.starts) for axis in axes]
+    sizes = [axis.outputs if isinstance(axis, WindowAxis) else len(axis.starts) for axis in axes]
     reads, last = [list(_reads(axis)) for axis in axes], axes[-1]
-    short = isinstance(last, Axis) and last.stride == 1 and 1 < last.kernel * last.dilation <= last.size <= 256
+    short = isinstance(last, WindowAxis) and last.stride == 1 and 1 < last.kernel * last.dilation <= last.size <= 256
     planes = x.reshape(x.shape[0] * x.shape[1], *x.shape[2:])
     result = np.empty((len(planes), *sizes), x.dtype)
 
     def work(block: slice) -> None:
         part = planes[block]
         for at, size in enumerate(sizes, 1):
-            if at == len(sizes) and short and isinstance(last, Axis) and last.kernel > 1:
+            if at == len(sizes) and short and isinstance(last, WindowAxis) and last.kernel > 1:
                 part = _reduce_short_rows(part, last, combine, identity)
             else:
                 part = _reduce_axis(part, at, size, reads[at - 1], combine, identity)
@@ -129,7 +129,7 @@ def _sums(x: Array, axes: Axes, divisors: Array | None = None) -> Array:
     return result
 
 
-def means(x: Array, axes: Axes, counted: Sequence[Axis] | None = None) -> Array:
+def means(x: Array, axes: Axes, counted: Sequence[WindowAxis] | None = None) -> Array:
     """Divides by the inputs in each window or, given `counted`, by its inputs and those pads."""
     with_pads, whole = counted is not None, x.dtype.kind in "biu"
     data = x.astype(np.float64) if whole else wide(x)

@@ -9,7 +9,7 @@ from functools import cache, lru_cache
 
 import numpy as np
 
-from opgraph.graph.window import Axis, Taps
+from opgraph.graph.window import Taps, WindowAxis
 from opgraph.types import Array
 
 # Loading numba takes half a second and compiling several more, which only a large job repays.
@@ -24,14 +24,14 @@ def _installed() -> bool:
     return importlib.util.find_spec("numba") is not None
 
 
-def suits(x: Array, axes: Sequence[Axis | Taps]) -> bool:
+def suits(x: Array, axes: Sequence[WindowAxis | Taps]) -> bool:
     """By the call and the settings alone: `OPGRAPH_FAST=1` takes numba at any size, and `OPGRAPH_FAST=0` never."""
     setting = os.environ.get("OPGRAPH_FAST")
     if setting == "0" or x.size < (1 if setting == "1" else _SMALLEST):
         return False
     if x.dtype not in (np.float32, np.float64) or not 3 <= x.ndim <= 5:
         return False
-    reaches = (max(a.kernel * a.dilation, a.stride, a.before, a.after) for a in axes if isinstance(a, Axis))
+    reaches = (max(a.kernel * a.dilation, a.stride, a.before, a.after) for a in axes if isinstance(a, WindowAxis))
     return max(reaches, default=0) <= _LARGEST_REACH and _installed()
 
 
@@ -58,11 +58,11 @@ def in_shares(work: Callable[[slice], None], planes: Array) -> None:
         job.result()
 
 
-def _run(name: str, x: Array, axes: Sequence[Axis | Taps], extra: Array | None) -> tuple[Array, Array]:
+def _run(name: str, x: Array, axes: Sequence[WindowAxis | Taps], extra: Array | None) -> tuple[Array, Array]:
     """Run a kernel over shares of the planes. `extra` is the divisors, if any. Also gives the positions, if any."""
     from opgraph.ops.pooling import numba_kernels
 
-    taps = [axis.taps() if isinstance(axis, Axis) else axis for axis in axes]
+    taps = [axis.taps() if isinstance(axis, WindowAxis) else axis for axis in axes]
     spare = 3 - len(taps)
     tables = [np.array([[0], [1], [1]], np.int64)] * spare
     tables += [np.stack([t.starts, t.counts, np.full_like(t.starts, t.step)]).astype(np.int64) for t in taps]
@@ -71,12 +71,14 @@ def _run(name: str, x: Array, axes: Sequence[Axis | Taps], extra: Array | None) 
     sizes = [table.shape[1] for table in tables]
     result = np.empty((len(planes), *sizes), x.dtype)
     last = axes[-1]
-    regular = (last.kernel, last.stride, last.dilation, last.before) if isinstance(last, Axis) else (0, 0, 0, 0)
+    regular = (last.kernel, last.stride, last.dilation, last.before) if isinstance(last, WindowAxis) else (0, 0, 0, 0)
     per_plane = name == "argmax"
     divisors = np.ones(0, x.dtype) if extra is None else extra.ravel()
     other = np.empty(result.shape, np.int64) if per_plane else divisors
     geometry: Sequence[object] = [*tables, *regular]
-    unit = [(axis.kernel, axis.dilation, axis.before) for axis in axes if isinstance(axis, Axis) and axis.stride == 1]
+    unit = [
+        (axis.kernel, axis.dilation, axis.before) for axis in axes if isinstance(axis, WindowAxis) and axis.stride == 1
+    ]
     if len(unit) == len(axes) == 2 and not per_plane and max(planes[0].size, result[0].size) <= _SMALL_PLANE:
         name, geometry = f"dense_{name}", unit
 
@@ -87,13 +89,13 @@ def _run(name: str, x: Array, axes: Sequence[Axis | Taps], extra: Array | None) 
     return result.reshape(*x.shape[:2], *sizes[spare:]), other
 
 
-def maxima(x: Array, axes: Sequence[Axis | Taps]) -> Array:
+def maxima(x: Array, axes: Sequence[WindowAxis | Taps]) -> Array:
     return _run("maxima", x, axes, None)[0]
 
 
-def sums(x: Array, axes: Sequence[Axis | Taps], divisors: Array | None) -> Array:
+def sums(x: Array, axes: Sequence[WindowAxis | Taps], divisors: Array | None) -> Array:
     return _run("sums", x, axes, divisors)[0]
 
 
-def maxima_with_places(x: Array, axes: Sequence[Axis | Taps]) -> tuple[Array, Array]:
+def maxima_with_places(x: Array, axes: Sequence[WindowAxis | Taps]) -> tuple[Array, Array]:
     return _run("argmax", x, axes, None)

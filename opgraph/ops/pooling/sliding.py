@@ -12,7 +12,7 @@ from opgraph.dims.expr import ZERO, product
 from opgraph.dims.facts import Facts
 from opgraph.errors import InvalidAttributeError, ShapeError
 from opgraph.graph import Context, Link
-from opgraph.graph.axes import in_place, window_links
+from opgraph.graph.axes import identity_links, window_links
 from opgraph.graph.window import RoundingType, Window
 from opgraph.ops.common.arrays import is_above_lowest
 from opgraph.ops.common.attribute_aliases import POOL, flag, renamed
@@ -30,7 +30,7 @@ _Size = TypeVar("_Size", Dim, int)
 class Pool(Windowed):
     """Input and output are `[batch, channels, *spatial]`."""
 
-    spellings = POOL
+    attribute_aliases = POOL
     element_types = NUMBERS | BOOLS
     data_inputs = slice(1)
     kernel: tuple[int, ...]
@@ -68,7 +68,7 @@ class Pool(Windowed):
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
         if self.sliding_window(inputs) is None:
             return []
-        links = [*in_place(0, [0, 1]), *window_links(self.window, inputs[0])]
+        links = [*identity_links(0, [0, 1]), *window_links(self.window, inputs[0])]
         return [link._replace(output=0) for link in links]  # indices tell where in the whole tensor they are
 
 
@@ -78,7 +78,7 @@ class MaxPool(Pool):
     A position counts through the input flattened from `axis` on; the spatial axes go in reverse if `column_major`.
     """
 
-    spellings = {**POOL, "storage_order": renamed("column_major")}
+    attribute_aliases = {**POOL, "storage_order": renamed("column_major")}
     outputs = (1, 2)
     with_indices: bool = False
     index_element_type: ElementType = ElementType.INT64
@@ -120,7 +120,7 @@ class AvgPool(Pool):
     Paddle; or to the end of the `"window"`, however far ceil rounding takes it.
     """
 
-    spellings = {**POOL, "count_include_pad": flag("exclude_pad", True, False)}
+    attribute_aliases = {**POOL, "count_include_pad": flag("exclude_pad", True, False)}
     exclude_pad: bool = True
     counted_end: str = "pads_end"
 

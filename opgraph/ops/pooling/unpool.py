@@ -23,7 +23,7 @@ class MaxUnpool(Op):
     """Zeros, with each value put at its index. Indices count through the output flattened from `axis` (0 or 2) on."""
 
     input_dtypes = (None, ElementType.INT64)
-    spellings = KERNEL
+    attribute_aliases = KERNEL
     element_types = NUMBERS | BOOLS
     data_inputs = slice(1)
     kernel: tuple[int, ...]

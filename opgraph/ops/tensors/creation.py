@@ -92,7 +92,7 @@ class Range(Op):
         """ONNX Runtime adds the step again and again, where the spec multiplies it. Fractions may round otherwise."""
         return not start.dtype.is_float or all(exact_ratio(float(x.read().item())) for x in (start, delta))
 
-    def trace_elements(self, ctx: Context, *inputs: TensorType) -> Array | None:
+    def propagate_data(self, ctx: Context, *inputs: TensorType) -> Array | None:
         first, step = (x.elements[0] if x.elements else None for x in inputs[::2])
         if first is None or step is None or not inputs[0].dtype.is_integer:
             return None

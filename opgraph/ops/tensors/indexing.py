@@ -9,7 +9,7 @@ from opgraph.dims import Dim, at_least, equal
 from opgraph.dims.expr import product
 from opgraph.errors import ShapeError
 from opgraph.graph import Context, Link, Op
-from opgraph.graph.axes import in_place, in_place_but
+from opgraph.graph.axes import identity_links, identity_links_except
 from opgraph.graph.inference.session import Strength
 from opgraph.ops.common.arrays import along
 from opgraph.ops.common.checks import check_choice, dims_from_rank, require_scalar, require_shape
@@ -55,7 +55,7 @@ class Gather(Op):
         x, indices = inputs
         axis = self.axis % x.rank
         behind = [Link(0, at, at + indices.rank - 1) for at in range(axis + 1, x.rank)]
-        return [*in_place(0, range(axis)), *(Link(1, at, axis + at) for at in range(indices.rank)), *behind]
+        return [*identity_links(0, range(axis)), *(Link(1, at, axis + at) for at in range(indices.rank)), *behind]
 
 
 def _check_elements(ctx: Context, x: TensorType, indices: TensorType, axis: int) -> None:
@@ -88,7 +88,7 @@ class GatherElements(Op):
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
         shared = _equally_long(inputs, self.axis)
-        return [*in_place(0, shared), *in_place(1, [*shared, self.axis % inputs[0].rank])]
+        return [*identity_links(0, shared), *identity_links(1, [*shared, self.axis % inputs[0].rank])]
 
 
 def _addressed_dims(ctx: Context, x: TensorType, indices: TensorType, skipped: int) -> list[Dim]:
@@ -128,7 +128,7 @@ class GatherND(Op):
         if depth is None:
             return []
         behind = [Link(0, at, at - shared - depth + indices.rank - 1) for at in range(shared + depth, x.rank)]
-        return [*in_place(0, range(shared)), *in_place(1, range(indices.rank - 1)), *behind]
+        return [*identity_links(0, range(shared)), *identity_links(1, range(indices.rank - 1)), *behind]
 
 
 def _zero_rows(indices: Array) -> Array:
@@ -185,11 +185,11 @@ class ScatterElements(_Scatter):
     def _index(self, indices: Array) -> tuple[Array, ...]:
         return _element_index(indices, self.axis)
 
-    def trace_elements(self, ctx: Context, *inputs: TensorType) -> Array | None:
+    def propagate_data(self, ctx: Context, *inputs: TensorType) -> Array | None:
         return _scatter_elements(self, 1, *inputs)
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        return [link for at in range(3) for link in in_place(at, _equally_long(inputs, self.axis))]
+        return [link for at in range(3) for link in identity_links(at, _equally_long(inputs, self.axis))]
 
 
 class ScatterND(_Scatter):
@@ -211,14 +211,14 @@ class ScatterND(_Scatter):
     def can_fold(self, x: Tensor, indices: Tensor, updates: Tensor) -> bool:
         return indices.shape[-1] > 0 and super().can_fold(x, indices, updates)
 
-    def trace_elements(self, ctx: Context, *inputs: TensorType) -> Array | None:
+    def propagate_data(self, ctx: Context, *inputs: TensorType) -> Array | None:
         return _scatter_elements(self, 2, *inputs)
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
         x, indices, updates = inputs
         depth = indices.dims[-1].value
         behind = range(x.rank if depth is None else depth, x.rank)
-        return [*in_place(0, behind), *(Link(2, at + updates.rank - x.rank, at) for at in behind)]
+        return [*identity_links(0, behind), *(Link(2, at + updates.rank - x.rank, at) for at in behind)]
 
 
 def _scatter_elements(
@@ -283,7 +283,7 @@ class ReverseSequence(Op):
         return np.take_along_axis(x, np.broadcast_to(index, x.shape), self.time_axis)
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        return [*in_place_but(inputs[0], self.time_axis), Link(1, 0, self.batch_axis)]
+        return [*identity_links_except(inputs[0], self.time_axis), Link(1, 0, self.batch_axis)]
 
 
 class TensorScatter(Op):

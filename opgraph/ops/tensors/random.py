@@ -6,7 +6,7 @@ import numpy as np
 
 from opgraph.errors import InvalidAttributeError
 from opgraph.graph import Context, Link, Op, Value, constant
-from opgraph.graph.axes import in_place, in_place_but
+from opgraph.graph.axes import identity_links, identity_links_except
 from opgraph.graph.leaves import Identity
 from opgraph.ops.common.arrays import like
 from opgraph.ops.common.checks import expect_filled, require_scalar
@@ -70,7 +70,7 @@ class _Like(_Random):
         return self._draw(x.shape).astype(self.dtype.numpy if self.dtype else x.dtype)
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        return in_place_but(inputs[0])
+        return identity_links_except(inputs[0])
 
 
 class RandomNormal(_OfShape, _Normal):
@@ -110,7 +110,7 @@ class Multinomial(_Random):
         return (x[:, None] + noise).argmax(-1).astype((self.dtype or ElementType.INT32).numpy)
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        return in_place(0, [0])
+        return identity_links(0, [0])
 
 
 class Dropout(Op):
@@ -157,4 +157,4 @@ class Dropout(Op):
         return Identity()(x), Expand()(constant(1, x.dtype if self.typed_mask else ElementType.BOOL), Shape()(x))
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        return in_place_but(inputs[0])
+        return identity_links_except(inputs[0])

@@ -14,7 +14,7 @@ from opgraph.dims.expr import ONE, product
 from opgraph.dims.simplify import choose
 from opgraph.errors import ShapeError
 from opgraph.graph import Context, Link, Op, Reach, Value
-from opgraph.graph.axes import broadcast_links, in_place
+from opgraph.graph.axes import broadcast_links, identity_links
 from opgraph.graph.inference.session import Strength
 from opgraph.graph.leaves import Sizes
 from opgraph.ops.building.constants import ints
@@ -44,7 +44,7 @@ class Reshape(View):
 
     allowzero: bool = False
 
-    def for_inputs(self, inputs: Sequence[Value | None]) -> tuple[Self, int]:
+    def specialize_for_inputs(self, inputs: Sequence[Value | None]) -> tuple[Self, int]:
         """A dim that is given as a size means that size, even when it is 0."""
         x, shape = (*inputs, None, None)[:2]
         sizes = shape and shape.made_by(Sizes)
@@ -271,7 +271,7 @@ class Tile(Rearrangement):
         return np.tile(x, repeats.tolist())
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        return in_place(0, (axis for axis, count in enumerate(inputs[1].elements or ()) if count == 1))
+        return identity_links(0, (axis for axis, count in enumerate(inputs[1].elements or ()) if count == 1))
 
 
 class _Blocks(Op):

@@ -8,7 +8,7 @@ from opgraph.dims import at_least, equal
 from opgraph.dims.expr import ZERO, wrap
 from opgraph.dims.facts import Facts
 from opgraph.graph import Context, Link, Op
-from opgraph.graph.axes import in_place_but
+from opgraph.graph.axes import identity_links_except
 from opgraph.graph.inference.session import Strength
 from opgraph.ops.common.arrays import has_nan, wide
 from opgraph.ops.common.checks import scalar
@@ -130,7 +130,7 @@ class TopK(Op):
         return np.take_along_axis(x, order, self.axis), order
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        return in_place_but(inputs[0], self.axis)
+        return identity_links_except(inputs[0], self.axis)
 
 
 class NonMaxSuppression(Op):

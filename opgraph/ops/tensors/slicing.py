@@ -12,7 +12,7 @@ from opgraph.dims.facts import Facts
 from opgraph.dims.simplify import choose
 from opgraph.errors import ShapeError
 from opgraph.graph import Context, Link, Op, Reach, Value
-from opgraph.graph.axes import in_place, in_place_but
+from opgraph.graph.axes import identity_links, identity_links_except
 from opgraph.graph.inference.session import Strength
 from opgraph.ops.common.checks import (
     check_choice,
@@ -86,7 +86,7 @@ class Slice(Op):
         cut = axes.values if axes else starts.static_shape and range(int(starts.size))
         if cut is None:
             return []
-        links = in_place_but(x, *cut)
+        links = identity_links_except(x, *cut)
         for axis, start, step in zip(cut, starts.values or (), (steps.values or ()) if steps else [1] * len(cut)):
             if (size := x.dims[axis].value) is not None:
                 first = _python_slice(size, start, 0, step).indices(size)[0]
@@ -164,7 +164,7 @@ class Concat(Op):
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
         axis, links, start = self.axis % outputs[0].rank, [], ZERO
         for at, x in enumerate(inputs):
-            links += in_place_but(x, axis, input=at)
+            links += identity_links_except(x, axis, input=at)
             if start.value is not None:
                 links.append(Link(at, axis, axis, Reach(1, -start.value, -start.value)))
             start += x.dims[axis]
@@ -191,7 +191,7 @@ class Split(Op):
     def default_output_count(self) -> int:
         return self.num_outputs or 1
 
-    def for_inputs(self, inputs: Sequence[Value | None]) -> tuple[Self, int]:
+    def specialize_for_inputs(self, inputs: Sequence[Value | None]) -> tuple[Self, int]:
         sizes = inputs[1].tensor_type.static_shape if len(inputs) > 1 and inputs[1] is not None else None
         return self, sizes[0] if sizes and 0 < sizes[0] <= _MAX_PARTS else self.default_output_count()
 
@@ -221,7 +221,7 @@ class Split(Op):
         return tuple(part.copy() for part in np.split(x, cuts, self.axis))
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        axis, links, start = self.axis % inputs[0].rank, in_place_but(inputs[0], self.axis), ZERO
+        axis, links, start = self.axis % inputs[0].rank, identity_links_except(inputs[0], self.axis), ZERO
         for at, y in enumerate(outputs):
             if start.value is not None:
                 links.append(Link(0, axis, axis, Reach(1, start.value, start.value), output=at))
@@ -298,10 +298,10 @@ class Pad(Op):
         padded = inputs[3].values if len(inputs) > 3 and inputs[3] else range(x.rank)
         if padded is None:
             return []
-        links = in_place_but(x, *padded)
+        links = identity_links_except(x, *padded)
         for axis, before, after in zip(padded, amounts or (), (amounts or ())[len(padded) :]):
             if before == 0 and after == 0:
-                links += in_place(0, [axis % x.rank])
+                links += identity_links(0, [axis % x.rank])
             elif isinstance(before, int) and isinstance(after, int) and self._is_local(before, after):
                 links.append(Link(0, axis % x.rank, axis % x.rank, Reach(1, -before, -before, border=self.mode)))
         return links
@@ -333,4 +333,4 @@ class Trilu(Op):
         return (np.triu if self.upper else np.tril)(x, 0 if k is None else k.item())
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        return in_place_but(inputs[0], -1, -2)
+        return identity_links_except(inputs[0], -1, -2)

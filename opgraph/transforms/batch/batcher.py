@@ -16,7 +16,7 @@ from opgraph.errors import AdaptationError, OpgraphError
 from opgraph.graph import Graph, Node, Value, parameter
 from opgraph.graph.adoption import copy_node
 from opgraph.graph.inference.model import depends_on_data
-from opgraph.graph.inference.session import is_of_inputs
+from opgraph.graph.inference.session import depends_only_on_inputs
 from opgraph.graph.leaves import Sizes
 from opgraph.graph.node import as_value
 from opgraph.graph.traversal import nodes_between
@@ -67,7 +67,7 @@ class Follower:
         return interval() if known is None else self._safe(known)
 
     def _known(self, dim: Dim) -> Dim | None:
-        if is_of_inputs(dim) or dim in self._sizes:
+        if depends_only_on_inputs(dim) or dim in self._sizes:
             return self._sizes.get(dim, dim)
         others = [symbol for symbol in dim.variables if symbol.origin is not Origin.INPUT]
         if all(of_atom(symbol) in self._sizes for symbol in others):
@@ -105,7 +105,7 @@ class Follower:
             axis = new.place.axis
             news = news[1:] if axis is None else (*news[:axis], news[axis] // self.size, *news[axis + 1 :])
         for was, now in zip(olds, news):
-            if not is_of_inputs(was):
+            if not depends_only_on_inputs(was):
                 self._sizes.setdefault(was, now)
         return new._replace(dims=self.dims(old)) if isinstance(new, Batched) else new
 

@@ -110,7 +110,7 @@ def _state_misread_sizes(graph: Graph) -> None:
     The nodes that move the batch hold true sizes, and a runtime refuses a model in which the wrong ones meet those.
     """
     opset = graph.target.opsets.get("", 1)
-    misread = [node for types in graph.infer().with_bodies() for node in nodes_with_misread_sizes(types, opset)]
+    misread = [node for types in graph.infer().with_nested() for node in nodes_with_misread_sizes(types, opset)]
     for node in misread:
         shapes = [[dim.value or 0 for dim in value.tensor_type.known_dims or ()] for value in node.outputs]
         if all(map(any, shapes)):

@@ -14,7 +14,7 @@ from opgraph.dims import Condition, Dim, at_least, symbol
 from opgraph.dims.expr import ONE, ZERO, product, wrap
 from opgraph.errors import AdaptationError, OpgraphError
 from opgraph.graph import Graph, Node, Value, parameter
-from opgraph.graph.inference.session import is_of_inputs
+from opgraph.graph.inference.session import depends_only_on_inputs
 from opgraph.graph.traversal import nodes_between
 from opgraph.graph.value import as_values
 from opgraph.transforms.batch.batch_dim import Dims, Place, place_in, quotient
@@ -130,7 +130,7 @@ class _Prover:
         elements = value.tensor_type.elements
         for item in (None,) if elements is None else elements:
             if isinstance(item, Dim | Condition):
-                if self._has_count(item) or not is_of_inputs(item):
+                if self._has_count(item) or not depends_only_on_inputs(item):
                     return False
             elif not isinstance(item, int | float):
                 return False
@@ -176,13 +176,13 @@ class _Prover:
             return False
         dims[state.axis] = rest
         needs_formulas = any(self.states[x] is _COUNT for x in node.inputs if x is not None)
-        return not any(self._has_count(dim) or (needs_formulas and not is_of_inputs(dim)) for dim in dims)
+        return not any(self._has_count(dim) or (needs_formulas and not depends_only_on_inputs(dim)) for dim in dims)
 
     def _of_sizes(self, node: Node) -> Sequence[_State]:
         """For a node that takes the number of samples but no samples. It may make a tensor with a part for each."""
         op, value = node.op, node.outputs[0]
         dims = [dim for output in node.outputs for dim in output.tensor_type.dims]
-        if all(is_of_inputs(dim) and not self._has_count(dim) for dim in dims):
+        if all(depends_only_on_inputs(dim) and not self._has_count(dim) for dim in dims):
             return [_COUNT] * len(node.outputs)
         made = _Samples(next((axis for axis, dim in enumerate(value.tensor_type.dims) if self._has_count(dim)), 0))
         if value.tensor_type.rank and self._fits(node, value, made):

@@ -153,7 +153,7 @@ def _changed_sizes(graph: Graph, valid: ValidSizes, padded: Mapping[str, Dim]) -
 
 def _check_branches(padded: Graph) -> None:
     """Refuse if padding has left an If with a branch that cannot run, although the data may still choose it."""
-    for types in padded.infer().with_bodies():
+    for types in padded.infer().with_nested():
         for node in types.graph.nodes:
             if node.op.is_a(ops.If) and any(types.body(node, branch) is None for branch in node.subgraphs):
                 condition = inner_tensor_type(types.type(node.inputs[0])).elements

@@ -8,7 +8,7 @@ from opgraph.errors import EvaluationError, InputTypeError, OpgraphError
 from opgraph.formats.onnx.contrib.registry import ENTRIES, Attributes, Entry, UnclearFlagError, call
 from opgraph.formats.onnx.functions import Definition
 from opgraph.graph import Context, Link, Op, Value
-from opgraph.graph.decompose import body_of
+from opgraph.graph.decompose import decomposition_graph
 from opgraph.graph.inference.session import Strength
 from opgraph.ops import Opaque
 from opgraph.ops.common.checks import expect_filled
@@ -72,7 +72,7 @@ class ContribOp(Opaque):
         """The runtime may be more lenient than the standard ops, so none of it is required."""
         graph = None
         try:
-            if (graph := body_of(self._body, inputs)) is None:
+            if (graph := decomposition_graph(self._body, inputs)) is None:
                 return ctx.doubt("it is not known for such inputs")
             _, requirements = ctx.infer_graph(graph, [kind for kind in inputs if kind is not None])
         except OpgraphError as error:

@@ -10,7 +10,7 @@ from opgraph.errors import InvalidAttributeError
 from opgraph.formats.onnx.contrib.common import MaybeType, MaybeValue, expect_shape, plus
 from opgraph.formats.onnx.contrib.registry import Attributes, approximate, body, links, macs, optional, rule
 from opgraph.graph import Context, Link, Value, constant
-from opgraph.graph.axes import in_place_but
+from opgraph.graph.axes import identity_links_except
 from opgraph.ops.common.checks import dims_from_rank
 from opgraph.types import ElementType, TensorType
 
@@ -66,7 +66,7 @@ def _product_macs(a: Attributes, outputs: Sequence[TensorType], x: TensorType) -
 
 @links("MatMulNBits", "MatMulBnb4")
 def _product_links(a: Attributes, outputs: Sequence[TensorType], x: TensorType) -> list[Link]:
-    return in_place_but(x, -1)
+    return identity_links_except(x, -1)
 
 
 def _may_quantise_input(a: Attributes, zeros: MaybeValue, groups: MaybeValue) -> bool:

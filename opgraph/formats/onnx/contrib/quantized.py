@@ -30,7 +30,7 @@ from opgraph.formats.onnx.contrib.products import (
 )
 from opgraph.formats.onnx.contrib.registry import Attributes, body, links, optional, required, rule
 from opgraph.graph import Context, Link, Op, Value, constant
-from opgraph.graph.axes import broadcast_links, in_place_but
+from opgraph.graph.axes import broadcast_links, identity_links_except
 from opgraph.graph.inference.session import Strength
 from opgraph.ops.numerical.products import matmul_dims
 from opgraph.types import ElementType, Tensor, TensorType
@@ -78,9 +78,9 @@ def _unary(a: Attributes, x: Value, *rest: MaybeValue) -> Value:
 @links("QLinearSigmoid", "QLinearLeakyRelu", "QLinearSoftmax")
 def _unary_links(a: Attributes, outputs: Sequence[TensorType], x: TensorType) -> list[Link]:
     if a.op_type != "QLinearSoftmax":
-        return in_place_but(x)
+        return identity_links_except(x)
     axis = a.integer("axis", -1) % max(x.rank, 1)
-    return in_place_but(x, *(range(axis, x.rank) if a.integer("opset") < 13 else [axis]))
+    return identity_links_except(x, *(range(axis, x.rank) if a.integer("opset") < 13 else [axis]))
 
 
 @links("QLinearAdd", "QLinearMul", "QLinearWhere")

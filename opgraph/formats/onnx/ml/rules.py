@@ -6,7 +6,7 @@ from opgraph.dims import Dim
 from opgraph.dims.expr import ONE
 from opgraph.formats.onnx.contrib.registry import Attributes
 from opgraph.graph import Link
-from opgraph.graph.axes import in_place_but
+from opgraph.graph.axes import identity_links_except
 from opgraph.ops.common.checks import dims_from_rank
 from opgraph.types import TensorType
 
@@ -102,9 +102,9 @@ def axis_links(op_type: str, inputs: Sequence[TensorType | None]) -> list[Link]:
     if x is None or x.known_dims is None:
         return []
     if op_type in _ELEMENTWISE:
-        return in_place_but(x)
+        return identity_links_except(x)
     if op_type == "ArrayFeatureExtractor":
-        return in_place_but(x, -1)
+        return identity_links_except(x, -1)
     if op_type in ("Scaler", "Imputer"):  # their attributes run along axis 1
         return [Link(0, 0, 0)] if x.rank >= 2 else []
     if all(each is not None and len(each.known_dims or ()) == 2 for each in inputs):

@@ -52,7 +52,7 @@ class GatherOrZero(Op):
             result[sample] = np.take(x[sample], places[sample], axis - shared)
         return result
 
-    def trace_elements(self, ctx: Context, x: TensorType, indices: TensorType) -> Array | None:
+    def propagate_data(self, ctx: Context, x: TensorType, indices: TensorType) -> Array | None:
         return self.compute(x.to_objects(), indices.to_array()) if indices.is_constant else None
 
     def _stays_inside(self, x: Value, indices: Value) -> bool:

@@ -19,7 +19,7 @@ from opgraph.errors import OpgraphError
 from opgraph.graph.inference.assumptions import RecordedAssumption, gather_assumptions
 from opgraph.graph.inference.engine import Inference
 from opgraph.graph.inference.model import ModelInference
-from opgraph.graph.inference.session import is_of_inputs
+from opgraph.graph.inference.session import depends_only_on_inputs
 from opgraph.graph.node import ancestors
 from opgraph.graph.value import Value
 from opgraph.types import TensorType, ValueType
@@ -28,7 +28,7 @@ from opgraph.types.value_types import dims_in, inner_tensor_type, map_dims
 _MAX_ROUNDS = 3
 _PLAIN = 16  # parts of a formula with a clamp, up to which inferring again is not worth its time
 
-Within = Callable[[ModelInference], Inference | None]  # finds a subgraph's result in that of the model
+InferenceFinder = Callable[[ModelInference], Inference | None]  # finds a subgraph's result in that of the model
 
 
 class _Refined(NamedTuple):
@@ -36,7 +36,7 @@ class _Refined(NamedTuple):
     is_lost: bool
 
 
-class Solution:
+class Refinement:
     """Holds until the next edit. Rules never see these types, so that no node's needs rest on themselves."""
 
     def __init__(self, first: ModelInference) -> None:
@@ -64,7 +64,7 @@ class Solution:
             facts, before = solved(again.needs(), facts), facts
         return rounds
 
-    def type(self, value: Value, within: Within) -> ValueType:
+    def type(self, value: Value, within: InferenceFinder) -> ValueType:
         """A value's type. Sizes that depend on data keep the symbols that the first inference gave them."""
         first = self._refined(self._first, value, within)
         assert first is not None
@@ -76,14 +76,14 @@ class Solution:
         if not isinstance(kind, TensorType) or not isinstance(better, TensorType) or better.known_dims is None:
             return kind
         if kind.known_dims is None:
-            return better if all(map(is_of_inputs, better.dims)) else kind
-        return kind.like(new if is_of_inputs(new) else old for old, new in zip(kind.dims, better.dims))
+            return better if all(map(depends_only_on_inputs, better.dims)) else kind
+        return kind.like(new if depends_only_on_inputs(new) else old for old, new in zip(kind.dims, better.dims))
 
     def size(self, dim: Dim) -> Dim:
         """The simplest form of a size from the first inference."""
         return _refine(self._facts_in(self._first, self._first), dim)
 
-    def is_exceeded(self, value: Value, within: Within, sizes: Mapping[str, int]) -> bool:
+    def is_exceeded(self, value: Value, within: InferenceFinder, sizes: Mapping[str, int]) -> bool:
         """Whether these sizes break an assumption that the value's type may rest on."""
         first = self._refined(self._first, value, within)
         assert first is not None
@@ -106,7 +106,7 @@ class Solution:
             self._assumed[model] = by_condition
         return self._assumed[model]
 
-    def _refined(self, model: ModelInference, value: Value, within: Within) -> _Refined | None:
+    def _refined(self, model: ModelInference, value: Value, within: InferenceFinder) -> _Refined | None:
         if (result := within(model)) is None:
             return None
         kind = result.type(value)
@@ -119,7 +119,7 @@ class Solution:
 
     def _facts_in(self, result: Inference, model: ModelInference) -> Facts:
         if result not in self._known:
-            facts = self.facts if model is self._first else solved(model.needs(), model._given_facts)
+            facts = self.facts if model is self._first else solved(model.needs(), model._input_facts)
             self._known[result] = facts.merge(result.output_facts())
         return self._known[result]
 
@@ -141,9 +141,11 @@ def _is_lost(kind: ValueType) -> bool:
 
 
 def _is_plain(dim: Dim) -> bool:
-    return dim.value is not None or (is_of_inputs(dim) and dim.complexity <= (_PLAIN if dim.is_clamped else 4 * _PLAIN))
+    return dim.value is not None or (
+        depends_only_on_inputs(dim) and dim.complexity <= (_PLAIN if dim.is_clamped else 4 * _PLAIN)
+    )
 
 
 def _has_losses(result: Inference, facts: Facts) -> bool:
-    kinds = {kind for each in result.with_bodies() for kind in each.all_types()}
+    kinds = {kind for each in result.with_nested() for kind in each.all_types()}
     return any(_is_lost(kind) and _is_lost(map_dims(kind, lambda dim: simplest_dim(facts, dim))) for kind in kinds)
