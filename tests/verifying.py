@@ -35,10 +35,10 @@ def verified(run):
     @functools.wraps(run)
     def wrapper(self, graph):
         # Some tests give passes faulty graphs on purpose. The verdict is kept until the next edit.
-        was_sound, revision = graph.derived(is_sound), graph.revision
+        was_sound, revision = graph.cached(is_sound), graph.revision
         changed = run(self, graph)
         assert graph.revision != revision or not changed, f"{self.name} reports a change that it did not make"
-        if was_sound and not graph.derived(is_sound):
+        if was_sound and not graph.cached(is_sound):
             try:
                 graph.verify()
             except og.OpgraphError as error:

@@ -18,7 +18,7 @@ from opgraph.graph.inference.context import recorded_assumptions
 from opgraph.graph.inference.engine import Inference
 from opgraph.graph.inference.session import Requirement
 from opgraph.graph.leaves import Parameter
-from opgraph.graph.traversal import nodes_behind
+from opgraph.graph.traversal import nodes_upstream
 from opgraph.ops import Cast, Concat, CumSum, Expand, ReduceSum
 from opgraph.ops.common.arrays import finite_range
 from opgraph.types import Array, ElementType, Tensor, TensorType
@@ -156,7 +156,7 @@ class Frame:
         arrays = run.arrays.setdefault(self, {})
         if value not in arrays and self._is_given(value):
             arrays[value] = self._given(value, run)
-        for node in nodes_behind([value], lambda x: x not in arrays and not self._is_given(x)):
+        for node in nodes_upstream([value], lambda x: x not in arrays and not self._is_given(x)):
             arrays.update(zip(node.outputs, self._run(node, run)))
         return arrays[value]
 
@@ -188,7 +188,7 @@ class Frame:
                 known[x] = answer
             return x not in known
 
-        for node in nodes_behind([value], is_open):
+        for node in nodes_upstream([value], is_open):
             for output in filter(is_open, node.outputs):
                 known[output] = derived(output)
         return known[value]

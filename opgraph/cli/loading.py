@@ -22,7 +22,7 @@ from opgraph.formats import load
 from opgraph.formats.files import about
 from opgraph.graph import Graph
 from opgraph.graph.editing.declarations import name_anonymous_dims
-from opgraph.graph.store import declaration
+from opgraph.graph.store import parameter_op
 from opgraph.types import ElementType, PartialShape
 from opgraph.types.value_types import inner_tensor_type
 
@@ -155,7 +155,7 @@ def _shapes(graph: Graph, texts: list[str]) -> dict[str, PartialShape]:
 
 
 def _value(graph: Graph, text: str) -> tuple[str, object]:
-    types = {value.name: inner_tensor_type(declaration(value).type) for value in graph.inputs}
+    types = {value.name: inner_tensor_type(parameter_op(value).type) for value in graph.inputs}
     name = max((name for name in types if text.startswith(f"{name}=")), key=len, default=text.partition("=")[0])
     name, written = name if name in types else name.strip(), text[len(name) + 1 :]
     if "=" not in text:

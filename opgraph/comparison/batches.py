@@ -14,7 +14,7 @@ from opgraph.comparison.schedule import reasons_for_doubt, run_on_random_inputs,
 from opgraph.comparison.seeding import without_draws
 from opgraph.errors import EvaluationError
 from opgraph.graph import Graph
-from opgraph.graph.store import declaration
+from opgraph.graph.store import parameter_op
 from opgraph.passes.randomness import is_random
 from opgraph.types import TensorType
 
@@ -109,7 +109,7 @@ def _trials_of_whole_batches(examination: Examination, batching: _Batching) -> t
     Otherwise the axis is something else, such as time, and batching changes the result for inputs that ran before.
     """
     original, axes = examination.pair.first, batching.axes
-    inputs = {value.name: declaration(value).type for value in original.inputs if value.name in axes}
+    inputs = {value.name: parameter_op(value).type for value in original.inputs if value.name in axes}
     fixed = {name for name, kind in inputs.items() if isinstance(kind, TensorType) and kind.dims[axes[name]].is_static}
     if fixed == inputs.keys():
         return ()

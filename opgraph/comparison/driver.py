@@ -16,7 +16,7 @@ from opgraph.errors import EvaluationError, OpgraphError, UsageError
 from opgraph.graph import Graph
 from opgraph.graph.leaves import Constant
 from opgraph.graph.node import ancestors
-from opgraph.graph.store import declaration
+from opgraph.graph.store import parameter_op
 from opgraph.ops import Opaque
 from opgraph.types import TensorType
 from opgraph.types.tensor import Datum
@@ -106,7 +106,7 @@ def _on_common_inputs(a: Graph, b: Graph) -> Graph | None:
     if len(pairs) < len(b.required_inputs):
         return None
     for x, y in pairs:
-        ours, theirs = declaration(x).type, declaration(y).type
+        ours, theirs = parameter_op(x).type, parameter_op(y).type
         if type(ours) is not type(theirs) or x.dtype is not y.dtype or not x.shape.compatible(y.shape):
             return None
         for size, other in zip(x.shape, y.shape) if isinstance(ours, TensorType) and x.shape and y.shape else ():

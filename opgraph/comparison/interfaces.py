@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from opgraph.graph import Graph, Value
-from opgraph.graph.store import declaration
+from opgraph.graph.store import parameter_op
 from opgraph.types import ElementType, ValueType
 from opgraph.types.value_types import inner_tensor_type
 
@@ -29,7 +29,7 @@ def interface_differences(a: Graph, b: Graph) -> Iterator[str]:
         for x, y in pairs:
             if x.name != y.name:
                 yield f"{role} {x.name!r} is called {y.name!r} in the second"
-            if _are_at_odds(x, y) if role == "output" else _form(declaration(x).type) != _form(declaration(y).type):
+            if _are_at_odds(x, y) if role == "output" else _form(parameter_op(x).type) != _form(parameter_op(y).type):
                 yield f"{role} {x.name!r} is {x.type} in the first, but {y.type} in the second"
         partners = {y for _, y in pairs}
         if [y for _, y in pairs] != [y for y in theirs if y in partners]:

@@ -13,7 +13,7 @@ from opgraph.errors import EvaluationError, UsageError, unknown_name_error
 from opgraph.formats import save
 from opgraph.graph import Graph, Node, evaluate
 from opgraph.graph.execution.input_checks import InputChecker
-from opgraph.graph.store import declaration
+from opgraph.graph.store import parameter_op
 from opgraph.ops.foreign import Foreign
 from opgraph.passes.randomness import is_random
 from opgraph.types.tensor import Datum
@@ -52,7 +52,7 @@ def _onnxruntime(graph: Graph) -> Runner:
             raise EvaluationError(
                 f"ONNX Runtime cannot load it: {str(error).replace(str(path), 'the model')}"
             ) from None
-    types = {value.name: declaration(value).type for value in graph.inputs}
+    types = {value.name: parameter_op(value).type for value in graph.inputs}
 
     def run(feed: Mapping[str, Datum]) -> dict[str, Datum]:
         for name in feed.keys() - types.keys():

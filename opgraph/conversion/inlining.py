@@ -29,7 +29,7 @@ def _inline(model: Graph, node: Node) -> None:
     assert isinstance(node.op, Call)
     body = node.op.body([x and x.local_type for x in node.operands])
     if body is None:
-        raise node.blame(FormatError("it has no definition for these inputs"))
+        raise node.attach_location(FormatError("it has no definition for these inputs"))
     for domain, version in body.opsets.items():  # a model need not import what only its functions use
         model.opsets.setdefault(domain, version)
     values = as_values(body(*filter(None, node.operands)))

@@ -20,7 +20,7 @@ from opgraph.graph.execution.kernels import folding, run_kernel
 from opgraph.graph.inference.session import MAX_NESTING
 from opgraph.graph.leaves import Sizes
 from opgraph.graph.op_table import OpTable
-from opgraph.graph.traversal import loose_nodes, nodes_behind
+from opgraph.graph.traversal import detached_nodes, nodes_upstream
 from opgraph.graph.typed_store import rewrite_limits
 from opgraph.graph.value import as_values
 from opgraph.passes.pinning import may_hold_a_pooling
@@ -67,7 +67,7 @@ def _legalised(graph: Graph, dialect: Dialect) -> Graph:
             if blocked and not plans:  # otherwise what uses them may yet go away
                 raise BlockedError(blocked)
             is_final = not blocked and not any(
-                _waits(node) for _, outputs in plans for node in loose_nodes(outputs.values())
+                _waits(node) for _, outputs in plans for node in detached_nodes(outputs.values())
             )
             # Backward, so that each replacement finds the inputs that it was built on.
             for node, outputs in reversed(plans):
@@ -253,7 +253,7 @@ class _Search:
         def is_new(value: Value) -> bool:
             return value.node.graph is None and value not in given
 
-        nodes = nodes_behind(outputs.values(), is_new)
+        nodes = nodes_upstream(outputs.values(), is_new)
         needed = {*outputs.values(), *(x for node in nodes for x in node.operands)}
         stand_ins: dict[Value | None, Value] = {}
         for node in nodes:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Protocol, runtime_checkable
 
 from opgraph.graph import Graph, Node
-from opgraph.graph.editing.rewriting import Inherited
+from opgraph.graph.editing.rewriting import InheritedSources
 
 
 @runtime_checkable
@@ -34,7 +34,7 @@ def module_paths(nodes: Sequence[Node]) -> list[list[str]]:
 
 
 def _by_scope(node: Node) -> list[str]:
-    sources = node.source.sources if isinstance(node.source, Inherited) else [node.source]
+    sources = node.source.sources if isinstance(node.source, InheritedSources) else [node.source]
     for source in sources:
         if hasattr(source, "scope") and (scope := source.scope()):
             return scope.split(".")

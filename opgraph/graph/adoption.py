@@ -7,7 +7,7 @@ from typing import cast
 
 from opgraph.graph.leaves import Parameter, Sizes
 from opgraph.graph.node import Node, cycle_at, raw_node
-from opgraph.graph.ordering import topological
+from opgraph.graph.ordering import topological_sort
 from opgraph.graph.size_inputs import Surroundings, computed_sizes
 from opgraph.graph.store import Store
 from opgraph.graph.value import Value
@@ -85,7 +85,7 @@ class Claim:
         self.anchors = {}
         self._operands: dict[Node, list[Value | None]] = {}
         self._values = [value and self._resolve(value) for value in self._asked]
-        self.nodes = topological(self._producers(self._values), self._before, cycle_at)
+        self.nodes = topological_sort(self._producers(self._values), self._before, cycle_at)
 
     def _resolve(self, value: Value) -> Value:
         value = self._sizes.get(value, value)
@@ -144,7 +144,7 @@ class Claim:
         for node in reversed(self.added):
             seen = node._seen
             graph._remove(node)
-            node._rank, node._seen = 0, seen
+            node._order_index, node._seen = 0, seen
         for node, operands in self._rewired.items():
             node._become(node._op, operands[: node._arity], operands[node._arity :])
         for node in self.added:

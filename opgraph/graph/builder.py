@@ -6,17 +6,17 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from opgraph.errors import GraphError, OpgraphError
 from opgraph.graph.adoption import Claim, copy_node, make_kin
-from opgraph.graph.garbage_collection import collector_paused
+from opgraph.graph.garbage_collection import gc_paused
 from opgraph.graph.leaves import Parameter
 from opgraph.graph.node import Node, ancestors, raw_node
 from opgraph.graph.size_inputs import Surroundings, downstream
-from opgraph.graph.store import Store, check_names, declaration, stray, with_one_symbol_per_name
+from opgraph.graph.store import Store, check_names, parameter_op, stray, with_one_symbol_per_name
 from opgraph.graph.value import Value
 from opgraph.types import ValueType
 from opgraph.types.value_types import UNKNOWN_TYPE
 
 
-def placeholder(outer: Value, kind: ValueType = UNKNOWN_TYPE) -> Value:
+def make_placeholder(outer: Value, kind: ValueType = UNKNOWN_TYPE) -> Value:
     """A parameter to stand for a captured value. `kind` is its type until a graph holds the subgraph."""
     inner = raw_node(Parameter(type=kind), []).outputs[0]
     inner._name = outer._name
@@ -25,12 +25,12 @@ def placeholder(outer: Value, kind: ValueType = UNKNOWN_TYPE) -> Value:
 
 def typed_placeholder(outer: Value) -> Value:
     try:
-        return placeholder(outer, outer.local_type)
+        return make_placeholder(outer, outer.local_type)
     except OpgraphError:
-        return placeholder(outer)
+        return make_placeholder(outer)
 
 
-@collector_paused()
+@gc_paused()
 def build(graph: Store, inputs: Sequence[Value], outputs: Sequence[Value], captures: Iterable[Value]) -> None:
     """Claim the inputs, and all that lies between them and the outputs. An error leaves everything as it was."""
     for value in inputs:
@@ -47,7 +47,7 @@ def build(graph: Store, inputs: Sequence[Value], outputs: Sequence[Value], captu
             raise stray(node.outputs[0])
     check_names("inputs", inputs)
     check_names("outputs", outputs)
-    with_one_symbol_per_name({value: declaration(value).type for value in (*inputs, *captured.values())})
+    with_one_symbol_per_name({value: parameter_op(value).type for value in (*inputs, *captured.values())})
 
     own = {value: claimed(value) for value in dict.fromkeys(inputs)}
     graph._inputs = tuple(own[value] for value in inputs)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from opgraph.errors import GraphError
 from opgraph.graph.adoption import copy_node
 from opgraph.graph.builder import assemble
-from opgraph.graph.garbage_collection import collector_paused
+from opgraph.graph.garbage_collection import gc_paused
 from opgraph.graph.leaves import Parameter
 from opgraph.graph.node import Node, parameter, raw_node
 from opgraph.graph.op import Op
@@ -38,7 +38,7 @@ class Flat(NamedTuple):
     outputs: list[int]
 
 
-@collector_paused()
+@gc_paused()
 def flatten(graph: Store) -> Flat:
     numbers: dict[Value, int] = {}
     records = []
@@ -52,7 +52,7 @@ def flatten(graph: Store) -> Flat:
     return Flat(records, *([numbers[value] for value in values] for values in ends))
 
 
-@collector_paused()
+@gc_paused()
 def unflatten(graph: Store, flat: Flat) -> None:
     values: list[Value] = []
     nodes = []

@@ -10,7 +10,7 @@ from opgraph.errors import ArityError, CallError, InputTypeError, ShapeError, un
 from opgraph.graph.clone import copy_nodes
 from opgraph.graph.input_dtypes import PythonNumbers
 from opgraph.graph.node import Node, ancestors, as_value, constant
-from opgraph.graph.store import Store, declaration
+from opgraph.graph.store import Store, parameter_op
 from opgraph.graph.traversal import nodes_between
 from opgraph.graph.value import Value
 from opgraph.types import ElementType, TensorType, ValueType
@@ -21,7 +21,7 @@ def call(graph: Store, values: Sequence[object], named: Mapping[str, object], pr
     arguments = _arguments(graph, values, named)
     sizes: dict[str, Dim] = {}
     for inner, outer in arguments.items():
-        _check(inner.name, declaration(inner).type, outer.local_type, sizes)
+        _check(inner.name, parameter_op(inner).type, outer.local_type, sizes)
     arguments.update(zip(graph.placeholders, graph.captures, strict=True))
     needed = set(ancestors(value.node for value in graph.outputs))
     results = copy_nodes([node for node in graph.nodes if node in needed], arguments, graph.outputs)
@@ -48,7 +48,7 @@ def _arguments(graph: Store, values: Sequence[object], named: Mapping[str, objec
 
 
 def _argument(inner: Value, given: object) -> Value:
-    op = declaration(inner)
+    op = parameter_op(inner)
     if given is None:
         if op.default is None:
             raise ArityError(f"input {inner.name!r} is missing; expected {op.type}")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 
 @contextlib.contextmanager
-def collector_paused() -> Iterator[None]:
+def gc_paused() -> Iterator[None]:
     """For work that makes many objects that last, and little garbage: the collector would take a third of its time."""
     if not gc.isenabled():  # whoever paused it, in this thread or another, will start it again
         yield

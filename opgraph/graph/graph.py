@@ -83,7 +83,7 @@ class Graph(TypedStore):
             if isinstance(result, str):
                 raise GraphError(f"an output must be a value, found {result!r}; `graph.value` finds one by its name")
         owners = dict.fromkeys(value.node.graph for value in leaves if isinstance(value, Value))
-        self._inherit([owner for owner in owners if owner is not None and owner._holder is None])
+        self._inherit([owner for owner in owners if owner is not None and owner._parent_node is None])
         builder.build(self, leaves, [as_value(result) for result in results], map(as_operand, captures))
 
     def _inherit(self, models: Sequence[Graph]) -> None:
@@ -106,7 +106,7 @@ class Graph(TypedStore):
     @property
     def target(self) -> Target:
         """Tells which ops the model's opsets have."""
-        *_, outermost = self._enclosing()
+        *_, outermost = self._scopes()
         return Target(outermost.opsets)
 
     def value(self, name: str) -> Value:
@@ -114,9 +114,11 @@ class Graph(TypedStore):
         for graph in self.walk():
             named = [value for value in graph._names().find(name) if value not in graph._placeholders]
             if named:  # where several share it, the inputs and outputs have the first right to it
-                return min(named, key=lambda value: (value.node._rank > 0, not value.is_output, value.node._rank))
-        if name not in (aliases := self.derived(_aliases)):
-            known = (value.name for graph in self.walk() for node in graph._in_order() for value in node.outputs)
+                return min(
+                    named, key=lambda value: (value.node._order_index > 0, not value.is_output, value.node._order_index)
+                )
+        if name not in (aliases := self.cached(_aliases)):
+            known = (value.name for graph in self.walk() for node in graph._sorted_nodes() for value in node.outputs)
             raise unknown_name_error("tensor", name, dict.fromkeys([*known, *aliases]))
         return aliases[name]
 
@@ -149,7 +151,7 @@ class Graph(TypedStore):
 
     def remove_input(self, value: str | Value) -> None:
         """Drop an input that no output needs. One that has a default becomes a constant."""
-        interface.remove_input(self, self._find(value))
+        interface.remove_input(self, self._resolve(value))
 
     def add_output(self, value: str | Operand) -> Value:
         """Make a value the last output, unless it is one already. Returns the graph's own value for it."""
@@ -157,13 +159,13 @@ class Graph(TypedStore):
 
     def remove_output(self, value: str | Value) -> None:
         """Drop an output, and the nodes that only it needs."""
-        interface.remove_output(self, self._find(value))
+        interface.remove_output(self, self._resolve(value))
 
     def rename(self, value: str | Value, name: str) -> None:
         """Give an input, an output or any other value a name that no other has."""
-        interface.rename(self, self._find(value), name)
+        interface.rename(self, self._resolve(value), name)
 
-    def _find(self, value: str | Value) -> Value:
+    def _resolve(self, value: str | Value) -> Value:
         return self.value(value) if isinstance(value, str) else replacement.locate(self, as_operand(value))
 
     if TYPE_CHECKING:  # as with a user's op, one value stands for any number of them
@@ -185,7 +187,7 @@ class Graph(TypedStore):
 
     def extract(self, inputs: Iterable[str | Value], outputs: Iterable[str | Value]) -> Graph:
         """A copy of the part between these values. The new inputs take their inferred types."""
-        part = type(self)(*clone.copy_between(list(map(self._find, inputs)), list(map(self._find, outputs))))
+        part = type(self)(*clone.copy_between(list(map(self._resolve, inputs)), list(map(self._resolve, outputs))))
         part._describe(self._description()._replace(saves_shapes=False, redeclared=True))
         return part
 
@@ -246,11 +248,11 @@ def _restore(kind: type[Graph], flat: clone.Flat, model: _Model) -> Graph:
 
 
 def _aliases(graph: Graph) -> dict[str, Value]:
-    values = (value for inner in graph.walk() for node in inner._in_order() for value in node.outputs)
+    values = (value for inner in graph.walk() for node in inner._sorted_nodes() for value in node.outputs)
     return {alias: value for value in values for alias in value.aliases}
 
 
-def take_over(graph: Graph, other: Graph) -> None:
+def replace_contents(graph: Graph, other: Graph) -> None:
     """Give a graph the inputs, nodes and outputs of another. It keeps what it says of itself, such as its opsets."""
     model = graph._description()._replace(revision=graph.revision + 1, redeclared=True)
     flat = clone.flatten(other)
@@ -258,7 +260,7 @@ def take_over(graph: Graph, other: Graph) -> None:
     graph._dismiss_onlookers()
     for node in graph._sink, *graph._members:
         node._unlink()
-        node._owner, node._rank, node._seen = None, REMOVED, None
+        node._owner, node._order_index, node._seen = None, REMOVED, None
     clone.unflatten(graph._start(model.name), flat)
     graph._describe(model)
 

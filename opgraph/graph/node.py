@@ -21,7 +21,7 @@ from opgraph.graph.input_dtypes import InputDescription, PythonNumbers, check_dt
 from opgraph.graph.leaves import Constant, Parameter, Sizes, constant_op
 from opgraph.graph.names import Namer
 from opgraph.graph.op import Op, TypeInfo
-from opgraph.graph.ordering import topological
+from opgraph.graph.ordering import topological_sort
 from opgraph.graph.value import Value, as_operand, as_tensor
 from opgraph.types import ElementType, PartialShape, Tensor, TensorType, ValueType
 from opgraph.types.element_type import DTypeLike
@@ -35,7 +35,7 @@ REMOVED = -1  # the rank of a node that a graph has let go
 class Owner(Protocol):
     """A graph, as its nodes and the node that holds it see it."""
 
-    _holder: Node | None
+    _parent_node: Node | None
     _captured: list[Value]
 
     @property
@@ -77,7 +77,7 @@ class Node:
         "_op",
         "_operands",
         "_owner",
-        "_rank",
+        "_order_index",
         "_seen",
         "name",
         "outputs",
@@ -91,7 +91,7 @@ class Node:
     _operands: list[Value | None]  # the op's own `_arity` inputs, then what its subgraphs capture
     _arity: int
     _owner: Owner | None
-    _rank: int  # within the owner, greater than that of every node upstream
+    _order_index: int  # within the owner, greater than that of every node upstream
     _draft: _Draft | None
     _seen: tuple[tuple[Value, int], ...] | None  # the inputs that had successors when they were given, and how many
 
@@ -114,11 +114,11 @@ class Node:
             except BaseException:
                 self._unlink()
                 for graph in self._op.subgraphs:
-                    graph._holder = None
+                    graph._parent_node = None
                 raise
 
     def _start(self, op: Op, inputs: list[Value | None], outputs: int, name: str) -> Self:
-        self._op, self._operands, self._arity, self._rank, self.name = op, inputs, len(inputs), 0, name
+        self._op, self._operands, self._arity, self._order_index, self.name = op, inputs, len(inputs), 0, name
         self._owner = self._draft = self._seen = self.source = None
         self.outputs = (Value(self, 0),) if outputs == 1 else tuple([Value(self, at) for at in range(outputs)])
         if op.subgraphs:
@@ -162,7 +162,7 @@ class Node:
             graph = graph.parent
 
         def is_free(graph: Owner) -> bool:
-            return graph._holder in (None, self) and graph not in unavailable
+            return graph._parent_node in (None, self) and graph not in unavailable
 
         def take(graph: Owner) -> Owner:
             unavailable.append(graph if is_free(graph) else graph._twin())
@@ -176,9 +176,9 @@ class Node:
         """Take another op and other operands. By default, its subgraphs keep what they capture."""
         self._unlink()
         for graph in self._op.subgraphs:
-            graph._holder = None
+            graph._parent_node = None
         for graph in op.subgraphs:
-            graph._holder = self
+            graph._parent_node = self
         self._op, self._arity = op, len(inputs)
         self._operands = [*inputs, *(captured_by(op) if captured is None else captured)]
         self._link()
@@ -218,7 +218,7 @@ class Node:
             self._op.check_arity(inputs, len(self.outputs))
             check_dtypes(self._op, dtypes, [value and value.tensor for value in inputs])
         except OpgraphError as error:
-            raise self.blame(error) from None
+            raise self.attach_location(error) from None
 
     def _make_draft(self) -> _Draft:
         self._link()  # so that it hears of changes upstream
@@ -240,7 +240,7 @@ class Node:
         try:
             inferred = infer_op(self._op, types, facts, [value._hint for value in self.outputs], session)
         except OpgraphError as error:
-            raise self.blame(error) from None
+            raise self.attach_location(error) from None
         return _Draft(inferred, session, graph)
 
     def _forget(self) -> None:
@@ -272,10 +272,10 @@ class Node:
         if self._owner is not None:
             self._owner._check_from(self)
         else:
-            for node in reversed(topological([self], users_of, cycle_at)):
+            for node in reversed(topological_sort([self], users_of, cycle_at)):
                 node._inferred()
 
-    def blame(self, error: OpgraphError) -> OpgraphError:
+    def attach_location(self, error: OpgraphError) -> OpgraphError:
         """The error, now naming this node."""
         error.node = error.node or self
         return error.add_location(self)
@@ -378,7 +378,7 @@ class Node:
             with np.errstate(all="ignore"):
                 return list(run_kernel(op, arrays, count))
         except OpgraphError as error:
-            raise self.blame(error) from None
+            raise self.attach_location(error) from None
 
     def get_default_value(self) -> Value | None:
         """A constant of zeros with the first output's type, as in nGraph; None unless that type is static."""
@@ -439,7 +439,7 @@ def ancestors(roots: Iterable[Node], enter: Callable[[Value], bool] | None = Non
     def producers(node: Node) -> list[Node]:
         return [value.node for value in node._operands if value is not None and (enter is None or enter(value))]
 
-    return topological(roots, producers, cycle_at)
+    return topological_sort(roots, producers, cycle_at)
 
 
 def _needs_draft(value: Value) -> bool:
@@ -448,7 +448,7 @@ def _needs_draft(value: Value) -> bool:
 
 
 def cycle_at(node: Node) -> OpgraphError:
-    return node.blame(GraphError("it is part of a cycle"))
+    return node.attach_location(GraphError("it is part of a cycle"))
 
 
 def parameter(name: str, dtype: DTypeLike | ValueType = "float32", shape: ShapeLike = None) -> Value:

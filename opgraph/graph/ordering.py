@@ -7,21 +7,21 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol, TypeVar
 
 # Ranks start this far apart, so that an edit nearly always finds room between them.
-GAP = 1 << 40
-_STEP = GAP >> 10
-SINK_RANK = 1 << 200  # that of the node which holds a graph's outputs
-by_rank = operator.attrgetter("_rank")
+INDEX_GAP = 1 << 40
+_STEP = INDEX_GAP >> 10
+SINK_INDEX = 1 << 200  # that of the node which holds a graph's outputs
+by_order_index = operator.attrgetter("_order_index")
 
 
 class _Ranked(Protocol):
-    _rank: int
+    _order_index: int
 
 
 _T = TypeVar("_T")
 _R = TypeVar("_R", bound=_Ranked)
 
 
-def topological(
+def topological_sort(
     roots: Iterable[_T], before: Callable[[_T], Sequence[_T]], on_cycle: Callable[[_T], Exception]
 ) -> list[_T]:
     """The roots and all that must come before them, keeping the roots' order where that allows."""
@@ -58,7 +58,7 @@ def make_room(fresh: Sequence[_R], low: int, users: Iterable[_R], after: Callabl
     """
     ties = itertools.count()
     seen = dict.fromkeys(users)
-    waiting = [(user._rank, next(ties), user) for user in seen]
+    waiting = [(user._order_index, next(ties), user) for user in seen]
     heapq.heapify(waiting)
     moved: list[_R] = []
     while waiting and waiting[0][0] - low <= (len(fresh) + len(moved) + 1) ** 2:
@@ -66,11 +66,11 @@ def make_room(fresh: Sequence[_R], low: int, users: Iterable[_R], after: Callabl
         for follower in after(moved[-1]):
             if follower not in seen:
                 seen[follower] = None
-                heapq.heappush(waiting, (follower._rank, next(ties), follower))
-    step = (waiting[0][0] - low) // (len(fresh) + len(moved) + 1) if waiting else GAP
+                heapq.heappush(waiting, (follower._order_index, next(ties), follower))
+    step = (waiting[0][0] - low) // (len(fresh) + len(moved) + 1) if waiting else INDEX_GAP
     if not moved:
         step = min(step, _STEP)  # stay near the place of the edit
     ranks = {item: low + at * step for at, item in enumerate(fresh, 1)}
     for at, item in enumerate(moved, len(fresh) + 1):
-        ranks[item] = max(low + at * step, item._rank)  # never earlier, as it has other inputs
+        ranks[item] = max(low + at * step, item._order_index)  # never earlier, as it has other inputs
     return ranks

@@ -16,7 +16,7 @@ from opgraph.graph.inference.session import check_nesting
 from opgraph.graph.leaves import Parameter, Result
 from opgraph.graph.names import Namer, NameTable
 from opgraph.graph.node import REMOVED, Node, Owner, ancestors, raw_node, users_of
-from opgraph.graph.ordering import GAP, SINK_RANK, by_rank, make_room
+from opgraph.graph.ordering import INDEX_GAP, SINK_INDEX, by_order_index, make_room
 from opgraph.graph.value import Value
 from opgraph.types import ValueType
 from opgraph.types.value_types import dims_in, map_dims
@@ -41,11 +41,11 @@ class Store(Owner, GraphMarker):
         self.name = name
         self._inputs: tuple[Value, ...] = ()
         self._placeholders: tuple[Value, ...] = ()
-        self._captured, self._holder = [], None
+        self._captured, self._parent_node = [], None
         self._sink = raw_node(_RESULT, [], 0)  # makes the outputs uses like any other
-        self._sink._owner, self._sink._rank = self, SINK_RANK
+        self._sink._owner, self._sink._order_index = self, SINK_INDEX
         self._members: dict[Node, None] = {}
-        self._holders: dict[Node, None] = {}  # the members that have subgraphs
+        self._nodes_with_subgraphs: dict[Node, None] = {}  # the members that have subgraphs
         self._by_kin: dict[object, Value] = {}
         self._table: NameTable[Value] | None = None  # made when it is first needed
         self._namer = Namer()
@@ -54,7 +54,7 @@ class Store(Owner, GraphMarker):
         self._has_hints = False
         self._revision = 0
         self._redeclared = False
-        self._has_another_batch = False  # than the fixed one that an input was first declared with
+        self._batch_size_changed = False  # than the fixed one that an input was first declared with
         self._touched: list[Node] = []
         self._derived: dict[Hashable, Any] = {}
         self._results: dict[bool, ModelInference] = {}  # with hints, and without
@@ -71,7 +71,7 @@ class Store(Owner, GraphMarker):
     @property
     def required_inputs(self) -> tuple[Value, ...]:
         """The inputs that have no default."""
-        return tuple(value for value in self._inputs if declaration(value).default is None)
+        return tuple(value for value in self._inputs if parameter_op(value).default is None)
 
     @property
     def outputs(self) -> tuple[Value, ...]:
@@ -96,7 +96,7 @@ class Store(Owner, GraphMarker):
     @property
     def parent(self) -> Self | None:
         """The graph that this one is a subgraph of."""
-        return cast("Self | None", self._holder and self._holder._owner)
+        return cast("Self | None", self._parent_node and self._parent_node._owner)
 
     @property
     def revision(self) -> int:
@@ -106,13 +106,13 @@ class Store(Owner, GraphMarker):
     @property
     def nodes(self) -> tuple[Node, ...]:
         """Every node but the parameters, producers first. Subgraphs have their own."""
-        self.derived(_check_names)
+        self.cached(_check_names)
         if self._order is None:
             nodes = []
-            for node in self._in_order():
+            for node in self._sorted_nodes():
                 if type(node._op) is not Parameter:
                     nodes.append(node)
-                elif node._rank and node.outputs[0]._uses:
+                elif node._order_index and node.outputs[0]._uses:
                     raise stray(node.outputs[0])
             self._order = tuple(nodes)
         return self._order
@@ -129,22 +129,22 @@ class Store(Owner, GraphMarker):
             graph, depth = stack.pop()
             check_nesting(depth)
             yield graph
-            holders = sorted(graph._holders, key=by_rank, reverse=True)
+            holders = sorted(graph._nodes_with_subgraphs, key=by_order_index, reverse=True)
             stack += [(inner, depth + 1) for node in holders for inner in reversed(node._op.subgraphs)]
 
-    def derived(self, make: Callable[[Self], _T]) -> _T:
+    def cached(self, make: Callable[[Self], _T]) -> _T:
         """`make(graph)`, kept until the next edit. It must not depend on types, which outer graphs can change."""
         if make not in self._derived:
             self._derived[make] = make(self)
         return self._derived[make]
 
-    def _in_order(self) -> list[Node]:
+    def _sorted_nodes(self) -> list[Node]:
         if self._may_have_cycle:
-            self._rank_anew(ancestors(sorted(self._members, key=by_rank)))
+            self._rank_anew(ancestors(sorted(self._members, key=by_order_index)))
             self._may_have_cycle = False
-        return sorted(self._members, key=by_rank)
+        return sorted(self._members, key=by_order_index)
 
-    def _enclosing(self) -> Iterator[Self]:
+    def _scopes(self) -> Iterator[Self]:
         """This graph, then each that it lies in."""
         graph: Self | None = self
         while graph is not None:
@@ -157,13 +157,13 @@ class Store(Owner, GraphMarker):
         return any(node is self._sink for node, _ in value._uses)
 
     def _position(self, node: Node) -> int:
-        return self.derived(_positions)[node]
+        return self.cached(_positions)[node]
 
     def _node_at(self, position: int) -> Node:
-        return self.derived(_numbered)[position]
+        return self.cached(_numbered)[position]
 
     def _input_types(self) -> dict[Value, ValueType]:
-        return with_one_symbol_per_name({value: declaration(value).type for value in self.leaves})
+        return with_one_symbol_per_name({value: parameter_op(value).type for value in self.leaves})
 
     def _symbols(self) -> dict[str, Symbol]:
         types = self._input_types()
@@ -230,21 +230,21 @@ class Store(Owner, GraphMarker):
 
     def _note_op(self, node: Node) -> None:
         """Keep track of a member's subgraphs, whose types now come from us, and of whether hints matter."""
-        self._holders.pop(node, None)
+        self._nodes_with_subgraphs.pop(node, None)
         for graph in node._op.subgraphs:
-            self._holders[node] = None
+            self._nodes_with_subgraphs[node] = None
             graph._results.clear()
             graph._dismiss_onlookers()
         if node._op.reads_hints or any(graph._has_hints for graph in node._op.subgraphs):
-            for graph in self._enclosing():
+            for graph in self._scopes():
                 graph._has_hints = True
 
     def _remove(self, node: Node) -> None:
         """Let go of a node that nothing uses. It keeps its inputs, and can be claimed again."""
         node._unlink()
-        node._owner, node._rank, node._seen = None, REMOVED, None
+        node._owner, node._order_index, node._seen = None, REMOVED, None
         del self._members[node]
-        self._holders.pop(node, None)
+        self._nodes_with_subgraphs.pop(node, None)
         for value in node.outputs:
             if self._table is not None:
                 self._table.remove(value._name, value)
@@ -257,7 +257,7 @@ class Store(Owner, GraphMarker):
         stack = list(nodes)
         while stack:
             node = stack.pop()
-            if node._owner is self and node._rank and not is_needed(node):
+            if node._owner is self and node._order_index and not is_needed(node):
                 self._remove(node)
                 stack += [value.node for value in node._operands if value is not None]
 
@@ -267,7 +267,7 @@ class Store(Owner, GraphMarker):
 
     def _recapture(self, pairs: Iterable[tuple[Value, Value]]) -> None:
         """Set the placeholders of a subgraph that a graph holds, each with the outer value that it stands for."""
-        holder, parent, captured = self._holder, self.parent, dict(pairs)
+        holder, parent, captured = self._parent_node, self.parent, dict(pairs)
         assert holder is not None and parent is not None
         self._placeholders, self._captured = tuple(captured), list(captured.values())
         holder._become(holder._op, holder.inputs)
@@ -277,13 +277,13 @@ class Store(Owner, GraphMarker):
     def _rank_anew(self, nodes: Iterable[Node]) -> None:
         leaves = {value.node for value in self.leaves}
         for at, node in enumerate(nodes, 1):
-            node._rank = 0 if node in leaves else at * GAP
+            node._order_index = 0 if node in leaves else at * INDEX_GAP
 
     def _place(self, fresh: Sequence[Node], low: int, users: Iterable[Node]) -> dict[Node, int]:
         """Rank new nodes above `low` and below their future users. Returns the old ranks of what had to move."""
         ranks = make_room(fresh, low, users, users_of)
         ranks.pop(self._sink, None)
-        moved = {node: node._rank for node in ranks}
+        moved = {node: node._order_index for node in ranks}
         self._set_ranks(ranks)
         for node in fresh:
             del moved[node]
@@ -291,7 +291,7 @@ class Store(Owner, GraphMarker):
 
     def _set_ranks(self, ranks: Mapping[Node, int]) -> None:
         for node, rank in ranks.items():
-            node._rank = rank
+            node._order_index = rank
         self._touched += ranks
 
     def _publish(self, unaffected: Sequence[Node] = ()) -> None:
@@ -309,17 +309,17 @@ class Store(Owner, GraphMarker):
                 own._invalidate_outputs()
         self._order = None
         self._count_revision()
-        by_a_pass = self._holder is not None and any(graph._is_being_rewritten for graph in self._enclosing())
-        for graph in self._enclosing():
+        by_a_pass = self._parent_node is not None and any(graph._is_being_rewritten for graph in self._scopes())
+        for graph in self._scopes():
             graph._dismiss_onlookers()
-            if graph._holder is not None and graph.parent is None:
-                graph._holder._forget()
-            elif graph._holder is not None and graph.parent is not None:
+            if graph._parent_node is not None and graph.parent is None:
+                graph._parent_node._forget()
+            elif graph._parent_node is not None and graph.parent is not None:
                 for result in graph.parent._watchers:
-                    result._invalidate_subgraph(graph._holder, graph, by_a_pass)
+                    result._invalidate_subgraph(graph._parent_node, graph, by_a_pass)
 
     def _count_revision(self) -> None:
-        for graph in self._enclosing():
+        for graph in self._scopes():
             graph._revision += 1
             graph._derived.clear()
 
@@ -328,7 +328,7 @@ class Store(Owner, GraphMarker):
         for result in self._watchers:
             result._is_stale = True
 
-    def _notify(self, result: Inference) -> None:
+    def _add_watcher(self, result: Inference) -> None:
         self._watchers.add(result)
 
     def _dismiss_onlookers(self) -> None:
@@ -340,7 +340,7 @@ class Store(Owner, GraphMarker):
                     node._forget()
 
 
-def declaration(value: Value) -> Parameter:
+def parameter_op(value: Value) -> Parameter:
     """The op of an input or a placeholder."""
     op = value.node._op
     assert isinstance(op, Parameter)
@@ -354,11 +354,11 @@ def is_needed(node: Node) -> bool:
     return node._op.has_effects
 
 
-def holders_in(graph: Store) -> list[Node]:
+def nodes_with_subgraphs(graph: Store) -> list[Node]:
     """The nodes that have subgraphs, in order."""
     if graph._may_have_cycle:
-        graph._in_order()
-    return sorted(graph._holders, key=by_rank)
+        graph._sorted_nodes()
+    return sorted(graph._nodes_with_subgraphs, key=by_order_index)
 
 
 def stray(parameter: Value) -> GraphError:

@@ -6,16 +6,16 @@ from opgraph.graph.node import Node, ancestors
 from opgraph.graph.value import Value
 
 
-def nodes_behind(values: Iterable[Value], enter: Callable[[Value], bool]) -> list[Node]:
+def nodes_upstream(values: Iterable[Value], enter: Callable[[Value], bool]) -> list[Node]:
     """Producers first. Unlike `ancestors`, it asks `enter` about the given values too."""
     return ancestors([value.node for value in values if enter(value)], enter)
 
 
 def nodes_between(given: Container[Value], values: Iterable[Value]) -> list[Node]:
     """Those that compute the values from the given ones."""
-    return nodes_behind(values, lambda value: value not in given)
+    return nodes_upstream(values, lambda value: value not in given)
 
 
-def loose_nodes(values: Iterable[Value]) -> list[Node]:
+def detached_nodes(values: Iterable[Value]) -> list[Node]:
     """Those that no graph has claimed yet."""
-    return nodes_behind(values, lambda value: value.node._owner is None)
+    return nodes_upstream(values, lambda value: value.node._owner is None)

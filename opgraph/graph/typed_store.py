@@ -34,12 +34,12 @@ class TypedStore(Store):
         return self._result(result) or self._model(hints)
 
     def _typed_by(self) -> TypedStore | None:
-        holder = self._holder
+        holder = self._parent_node
         return self.parent if holder is not None and holder._op.infers_subgraphs else None
 
     def _root(self) -> TypedStore:
         graph = self
-        while graph._holder is not None and (outer := graph._typed_by()) is not None:
+        while graph._parent_node is not None and (outer := graph._typed_by()) is not None:
             graph = outer
         return graph
 
@@ -54,11 +54,15 @@ class TypedStore(Store):
         return result
 
     def _result(self, model: ModelInference | None = None, even_if_faulty: bool = False) -> Inference | None:
-        if self._holder is None or (outer := self._typed_by()) is None:
+        if self._parent_node is None or (outer := self._typed_by()) is None:
             return model or self._model()
         if (result := outer._result(model, even_if_faulty)) is None:
             return None
-        return result._body_even_if_failed(self._holder, self) if even_if_faulty else result.body(self._holder, self)
+        return (
+            result._body_even_if_failed(self._parent_node, self)
+            if even_if_faulty
+            else result.body(self._parent_node, self)
+        )
 
     def _settle(self, result: ModelInference) -> None:
         before = result._session.namer
@@ -70,7 +74,7 @@ class TypedStore(Store):
         return Inference(self, inputs, facts, session, depth)
 
     def _inferred(self, node: Node) -> NodeResult:
-        result = self._model() if self._holder is None else self._result()
+        result = self._model() if self._parent_node is None else self._result()
         return NodeResult((UNKNOWN_TYPE,) * len(node.outputs), NO_FACTS) if result is None else result.of(node)
 
     def _settle_names(self, sizes: Iterable[Dim | Condition]) -> None:
@@ -104,9 +108,9 @@ class TypedStore(Store):
                 for fault in result._all_diagnostics():
                     if start in ancestors([fault.node]):
                         raise fault.error()
-            if graph._holder is None or (outer := graph._typed_by()) is None:
+            if graph._parent_node is None or (outer := graph._typed_by()) is None:
                 return
-            start, graph = graph._holder, outer
+            start, graph = graph._parent_node, outer
 
     def _hint_changed(self, node: Node) -> None:
         for result in self._watchers:
@@ -127,7 +131,7 @@ class TypedStore(Store):
 def solution_of(graph: TypedStore, hints: bool = True) -> Refinement:
     """What holds whenever the model that this graph is part of runs."""
     graph = graph._root()
-    model, kept = graph._model(hints), graph.derived(_no_solutions)
+    model, kept = graph._model(hints), graph.cached(_no_solutions)
     key = model, model._session.namer  # which is new if the model has been inferred from scratch
     if key not in kept:
         kept[key] = Refinement(model)

@@ -155,7 +155,7 @@ class Value(ArrayMethods):
         A subgraph's captures follow its node's inputs, and are listed even before a graph claims that node.
         """
         uses = [use for use in self._uses if type(use[0]._op) is not Result]
-        uses.sort(key=lambda use: use[0]._rank)
+        uses.sort(key=lambda use: use[0]._order_index)
         return uses + [use for use in self._guests or () if use[0]._owner is None and use not in self._uses]
 
     @property
@@ -263,7 +263,7 @@ def have_clashing_annotations(a: Value, b: Value) -> bool:
     return isinstance(a.source, Annotations) and a.source.contradicts(b.source)
 
 
-def pass_on_annotations(old: Value, new: Value) -> None:
+def propagate_annotations(old: Value, new: Value) -> None:
     """Give the value that has taken over the uses of another whatever annotations it lacks."""
     if isinstance(old.source, Annotations):
         new.source = new.source.completed_by(old.source) if isinstance(new.source, Annotations) else old.source

@@ -16,7 +16,7 @@ def verify(graph: TypedStore) -> None:
             try:
                 _check_links(inner, node)
             except OpgraphError as error:
-                raise node.blame(error) from None
+                raise node.attach_location(error) from None
     graph.infer()
     root = graph._root()
     fresh = ModelInference(root, root._model()._session.trusts_hints)
@@ -37,13 +37,13 @@ def _check_links(graph: TypedStore, node: Node) -> None:
     for at, value in enumerate(node._operands):
         if value is not None:
             _require(value.node._owner is graph, f"input {at} belongs to another graph")
-            _require(value.node._rank < node._rank, f"input {at} is computed after it")
+            _require(value.node._order_index < node._order_index, f"input {at} is computed after it")
             _require((node, at) in value._uses, f"input {at} does not list it as a user")
     for value in node.outputs:
         _require(value in graph._names().find(value._name), f"output {value.index} cannot be found by its name")
         for user, at in value._uses:
             _require(user._owner is graph and user._operands[at] is value, f"{user} is wrongly listed as a user")
-    _require(all(inner._holder is node for inner in node.subgraphs), "a subgraph belongs to another node")
+    _require(all(inner._parent_node is node for inner in node.subgraphs), "a subgraph belongs to another node")
     captured = [value for inner in node.subgraphs for value in inner.captures]
     _require(captured == node._operands[node._arity :], "its subgraphs capture other values than it takes")
     if node is not graph._sink:
@@ -55,8 +55,8 @@ def _check_types(graph: TypedStore, kept: Inference, fresh: Inference | None) ->
     for node in graph.nodes:
         first = node.input(0)
         if first is not None and first.dtype is not ElementType.DYNAMIC and first.dtype not in node._op.element_types:
-            raise node.blame(InputTypeError(f"it cannot take {first.dtype}"))
+            raise node.attach_location(InputTypeError(f"it cannot take {first.dtype}"))
         for value in node.outputs:
             ours, right = kept.type(value), fresh and fresh.type(value)
             if str(ours) != str(right):
-                raise node.blame(GraphError(f"{value.name!r} has the stale type {ours}, in place of {right}"))
+                raise node.attach_location(GraphError(f"{value.name!r} has the stale type {ours}, in place of {right}"))

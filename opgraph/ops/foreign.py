@@ -9,7 +9,7 @@ from opgraph.dims.expr import of_atom
 from opgraph.graph import Context, Graph, Op
 from opgraph.graph.execution.interpreter import run_graph
 from opgraph.graph.signatures import UNLIMITED
-from opgraph.graph.store import declaration
+from opgraph.graph.store import parameter_op
 from opgraph.ops.control_flow.conditional import pass_on
 from opgraph.types import ValueType
 from opgraph.types.tensor import Datum
@@ -59,7 +59,7 @@ class Foreign(Op):
         """Give the subgraphs' values their types, from what their inputs are declared to be."""
         captured = filter(None, operands[len(self.own_inputs(operands)) :])
         for graph in self.graphs:
-            own = [_declared(ctx, declaration(value).type, ()) for value in graph.inputs]
+            own = [_declared(ctx, parameter_op(value).type, ()) for value in graph.inputs]
             ctx.infer_graph(graph, [*own, *(next(captured) for _ in graph.placeholders)])
 
 

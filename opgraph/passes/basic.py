@@ -2,7 +2,7 @@
 
 from opgraph.graph import Graph
 from opgraph.graph.editing.rewriting import remove_dead_captures, remove_dead_nodes
-from opgraph.graph.store import holders_in
+from opgraph.graph.store import nodes_with_subgraphs
 from opgraph.graph.window import PadType
 from opgraph.passes.manager import Pass
 from opgraph.passes.scope import Scope, ScopedPass
@@ -23,7 +23,7 @@ class RemoveDeadNodes(Pass):
     def run(self, graph: Graph) -> bool:
         changed = False
         for inner in reversed(list(graph.walk())):
-            for node in holders_in(inner):
+            for node in nodes_with_subgraphs(inner):
                 for subgraph in node.subgraphs if node.op.is_registered else ():
                     changed |= remove_dead_captures(subgraph)
             changed |= remove_dead_nodes(inner)

@@ -4,7 +4,7 @@ from opgraph import ops
 from opgraph.graph import Graph, Value
 from opgraph.graph.editing.rewriting import inline, substitute
 from opgraph.graph.inference.engine import Inference
-from opgraph.graph.store import holders_in
+from opgraph.graph.store import nodes_with_subgraphs
 from opgraph.ops.foreign import Call
 from opgraph.passes.pinning import is_idle_loop
 from opgraph.passes.scope import Scope, ScopedPass
@@ -56,7 +56,7 @@ class TakeKnownBranches(ScopedPass):
     """
 
     def _run(self, scope: Scope) -> None:
-        for node in holders_in(scope.graph):
+        for node in nodes_with_subgraphs(scope.graph):
             if node.graph is None or not node.outputs or node in scope.hiding_sizes:
                 continue
             runnable = [inner for inner in node.subgraphs if scope.types.body(node, inner) is not None]

@@ -52,7 +52,7 @@ def nodes_hiding_sizes(types: Inference, opset: int) -> set[Node]:
 def nodes_with_misread_sizes(types: Inference, opset: int) -> list[Node]:
     """The graph's own nodes to whose outputs `onnx` gives the right rank, but a wrong size."""
     tests = (_may_drop_its_last_window, _adds_to_same_padding, _scales_by_rounding_up)
-    suspects = ((node, _MISREAD.get(node.op.name)) for node in types.graph.derived(_suspects))
+    suspects = ((node, _MISREAD.get(node.op.name)) for node in types.graph.cached(_suspects))
     return [node for node, test in suspects if test in tests and test(node, types, opset)]
 
 
@@ -85,7 +85,7 @@ def _nodes_where(test: _Test, types: Inference, opset: int) -> list[Node]:
 
     @functools.cache  # equal calls of a function share one body
     def search(types: Inference) -> list[Node]:
-        candidates = types.graph.derived(_computing_nodes if types.has_disputes else _suspects)
+        candidates = types.graph.cached(_computing_nodes if types.has_disputes else _suspects)
         return [node for node in candidates if test(node, types, opset) or any(map(search, _bodies(node, types)))]
 
     return search(types)

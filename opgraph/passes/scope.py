@@ -7,9 +7,9 @@ from opgraph import ops
 from opgraph.dims import Condition, Dim, equal
 from opgraph.dims.facts import NO_FACTS, Facts
 from opgraph.graph import Graph, Node, Op, Target, Value
-from opgraph.graph.editing.rewriting import propagate_metadata, restate, substitute
+from opgraph.graph.editing.rewriting import modify_in_place, propagate_metadata, substitute
 from opgraph.graph.inference.engine import Inference
-from opgraph.graph.store import holders_in
+from opgraph.graph.store import nodes_with_subgraphs
 from opgraph.graph.typed_store import rewriting, working_types
 from opgraph.passes.manager import Pass
 from opgraph.passes.pinning import nodes_hiding_sizes, nodes_sharing_overwritten_memory
@@ -85,7 +85,7 @@ class Scope:
 
     def restate(self, node: Node, op: Op, inputs: Sequence[Value | None]) -> None:
         """Give a node an op and inputs that compute the same."""
-        restate(node, op, inputs)
+        modify_in_place(node, op, inputs)
         self.changed = True
 
 
@@ -100,7 +100,7 @@ class ScopedPass(Pass):
     def _run_from(self, scope: Scope) -> bool:
         self._run(scope)
         changed = scope.changed
-        for node in holders_in(scope.graph):
+        for node in nodes_with_subgraphs(scope.graph):
             for inner in node.subgraphs if node.op.is_registered and node not in scope.hiding_sizes else ():
                 if (types := scope.types.body(node, inner)) is not None and not types.has_errors():
                     changed |= self._run_from(Scope(inner, types, scope.target, scope.facts))

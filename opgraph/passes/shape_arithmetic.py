@@ -11,7 +11,7 @@ from opgraph.dims.atoms import Origin
 from opgraph.dims.expr import ONE, ZERO, wrap
 from opgraph.dims.facts import Facts
 from opgraph.graph import Node, Op, Target, Value
-from opgraph.graph.traversal import loose_nodes
+from opgraph.graph.traversal import detached_nodes
 from opgraph.ops.building.formulas import FormulaBuilder, UnavailableError
 from opgraph.passes.fusion.runtime_patterns import counts_positions
 from opgraph.passes.scope import Scope, ScopedPass
@@ -164,7 +164,7 @@ def _plan(scope: Scope, known: _Known, constants_only: bool) -> Iterator[_Edit]:
 
 def _gain(edits: list[_Edit]) -> int:
     """Nodes that the edits leave unused, less those that they add."""
-    added = [node for node in loose_nodes(edit.new for edit in edits) if node.inputs]
+    added = [node for node in detached_nodes(edit.new for edit in edits) if node.inputs]
     remaining = Counter(value.node for node in added for value in node.inputs)
     counted: set[Node] = set()
     gain, stack = -len(added), [edit.old.node for edit in edits]

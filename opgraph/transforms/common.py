@@ -10,7 +10,7 @@ MAX_DEPTH = 16  # of decompositions within decompositions
 
 
 def refusal(node: Node, reason: str) -> OpgraphError:
-    return node.blame(AdaptationError(reason))
+    return node.attach_location(AdaptationError(reason))
 
 
 def with_sizes(node: Node, operands: list[Value | None], dims: Dims) -> list[Value | None]:

@@ -8,7 +8,7 @@ from opgraph.dims import Dim
 from opgraph.dims.atoms import Symbol
 from opgraph.errors import AdaptationError, UsageError, unknown_name_error
 from opgraph.graph import Graph, Value
-from opgraph.graph.store import declaration
+from opgraph.graph.store import parameter_op
 from opgraph.types import TensorType
 from opgraph.types.value_types import without_sizes
 
@@ -23,7 +23,9 @@ class BatchAxes(NamedTuple):
 
 def check_stateless(graph: Graph) -> None:
     for node in (node for node in graph.nodes if node.op.has_effects):
-        raise node.blame(AdaptationError("it keeps a state between runs, whose shape would have to change too"))
+        raise node.attach_location(
+            AdaptationError("it keeps a state between runs, whose shape would have to change too")
+        )
 
 
 def without_declared_sizes(graph: Graph) -> None:
@@ -55,7 +57,7 @@ def batch_axes(graph: Graph, axes: Mapping[str, int], shared: Iterable[str]) -> 
     given = [x for x in graph.inputs if x.name in axes or (x in graph.required_inputs and x.name not in shared)]
     if not given:
         raise UsageError("at least one input must have the batch")
-    inputs = {value.name: _axis(value, declaration(value).type, axes, "input") for value in given}
+    inputs = {value.name: _axis(value, parameter_op(value).type, axes, "input") for value in given}
     sizes = {value.name: value.tensor_type.dims[inputs[value.name]] for value in given}
     size = next(iter(sizes.values()))
     are_symbols = all(isinstance(each.as_atom(), Symbol) or each == 1 for each in sizes.values())

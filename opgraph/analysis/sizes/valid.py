@@ -30,7 +30,7 @@ from opgraph.graph.inference.model import depends_on_data
 from opgraph.graph.inference.session import Requirement, Strength, depends_only_on_inputs
 from opgraph.graph.leaves import Parameter
 from opgraph.graph.node import ancestors
-from opgraph.graph.store import declaration
+from opgraph.graph.store import parameter_op
 from opgraph.graph.typed_store import rewrite_limits, solution_of
 from opgraph.types import TensorType, ValueType
 from opgraph.types.value_types import dims_in, inner_tensor_type, map_dims
@@ -40,7 +40,7 @@ _Need = tuple[Node, Requirement]
 
 def with_named_inputs(graph: Graph) -> Graph:
     """The graph, or a copy in which anonymous input dims have names."""
-    types = (declaration(value).type for value in graph.inputs)
+    types = (parameter_op(value).type for value in graph.inputs)
     if all(dim.is_known for kind in types if isinstance(kind, TensorType) for dim in dims_in(kind)):
         return graph
     graph = graph.clone()

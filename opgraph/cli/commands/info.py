@@ -17,7 +17,7 @@ from opgraph.comparison.driver import op_counts
 from opgraph.formats.files import about
 from opgraph.formats.provenance import origin_of
 from opgraph.graph import Graph
-from opgraph.graph.store import declaration
+from opgraph.graph.store import parameter_op
 from opgraph.types import ValueType
 
 _LINES = 60
@@ -36,7 +36,7 @@ def info(model: Model, loading: Loading, as_json: Json = False) -> None:
     counts, screen = op_counts(graph), _Screen()
     if not as_json:  # ahead of inference, so that a model at fault still shows what it is
         screen.show(wrapped(_headline(model, graph, counts.total()), lines=2))
-        screen.section("Inputs", _tensor_lines([(x.name, declaration(x).type) for x in graph.required_inputs]))
+        screen.section("Inputs", _tensor_lines([(x.name, parameter_op(x).type) for x in graph.required_inputs]))
     with about(model):
         found = analysis.cost(graph)
     valid, given = found.valid_sizes, {name: size for name, size in given.items() if name in found.data_symbols}

@@ -16,7 +16,7 @@ from opgraph.comparison.model_pair import runner
 from opgraph.errors import EvaluationError, FormatError, UsageError
 from opgraph.formats.files import about, replacing
 from opgraph.graph import Graph
-from opgraph.graph.store import declaration
+from opgraph.graph.store import parameter_op
 from opgraph.transforms.tile.plan import Tiling
 from opgraph.types import Array
 from opgraph.types.element_type import element_type_of
@@ -91,7 +91,7 @@ def _read(graph: Graph, text: str) -> dict[str, Array]:
 def _sizes(graph: Graph, feed: Mapping[str, Array]) -> dict[str, int]:
     sizes: dict[str, int] = {}
     for value in graph.required_inputs:
-        kind = declaration(value).type
+        kind = parameter_op(value).type
         if value.name not in feed or feed[value.name].ndim != len(dims := list(dims_in(kind))):
             found = list(feed[value.name].shape) if value.name in feed else "none"
             raise EvaluationError(f"input {value.name!r} must be {kind}, found {found}")

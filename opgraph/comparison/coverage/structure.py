@@ -174,7 +174,7 @@ def _constant(value: Value | None) -> Tensor | None:
     if value is None or value.tensor is not None:
         return None if value is None else value.tensor
     graph = value.node.graph
-    if graph is None or value in graph.derived(_variables):
+    if graph is None or value in graph.cached(_variables):
         return None
     try:
         data = evaluate(graph, {}, [value])[value.name]

@@ -13,7 +13,7 @@ from opgraph.comparison.inputs.sizes import Sizes, Wish, branch_conditions, meet
 from opgraph.comparison.inputs.tables import ChangedTable
 from opgraph.errors import EvaluationError, ShapeError, UsageError
 from opgraph.graph import Graph, Value
-from opgraph.graph.store import declaration
+from opgraph.graph.store import parameter_op
 from opgraph.types import Array, ElementType
 from opgraph.types.value_types import inner_tensor_type
 
@@ -52,7 +52,7 @@ def cases(
     """
     graph, rng = with_named_inputs(graph), np.random.default_rng(0)
     for value in graph.required_inputs:
-        kind = inner_tensor_type(declaration(value).type)
+        kind = inner_tensor_type(parameter_op(value).type)
         if kind.known_dims is None or kind.dtype is ElementType.DYNAMIC:
             raise EvaluationError(f"cannot make up input {value.name!r} of type {kind}; declare its shape")
     seen = set()

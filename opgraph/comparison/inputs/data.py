@@ -11,7 +11,7 @@ from opgraph.comparison.dependence import sources_of_sizes
 from opgraph.comparison.inputs.tables import ChangedTable, InputUses, uses_of
 from opgraph.errors import EvaluationError
 from opgraph.graph import Graph, Value
-from opgraph.graph.store import declaration
+from opgraph.graph.store import parameter_op
 from opgraph.ops.common.arrays import finite_range
 from opgraph.types import Array, ElementType, MapType, OptionalType, SequenceType, TensorType, ValueType
 from opgraph.types.value_types import inner_tensor_type
@@ -105,7 +105,7 @@ def distributions(*graphs: Graph) -> list[Distribution]:
         found.append(Distribution("large integers", _MAX_SCALE, _large_integers, only_integers=True))
     if any(map(_expects_non_finite_inputs, graphs)):
         found.append(STANDARD._replace(description="inputs with NaNs and infinities", exact_values=_NON_FINITE))
-    if any(inner_tensor_type(declaration(x).type).dtype is ElementType.STRING for x in graphs[0].required_inputs):
+    if any(inner_tensor_type(parameter_op(x).type).dtype is ElementType.STRING for x in graphs[0].required_inputs):
         found.append(STANDARD._replace(description="strings in mixed case", has_mixed_case=True))
     if count := _count_past_thresholds(*graphs):
         found.append(_normal(8)._replace(description=f"counts of {count}", only_integers=True, size=count))
@@ -130,7 +130,7 @@ def _count_past_thresholds(*graphs: Graph) -> int:
 
 
 def _sets_sizes(graph: Graph, value: Value, uses: InputUses) -> bool:
-    return uses.sets_sizes or value in graph.derived(sources_of_sizes)
+    return uses.sets_sizes or value in graph.cached(sources_of_sizes)
 
 
 def _casts_of_integer_inputs(graph: Graph) -> frozenset[ElementType]:
@@ -222,12 +222,12 @@ class InputMaker:
         """Alternatives with ever tamer integers. Stop at the first that the model can run."""
         inputs = self._graph.required_inputs
         if distribution is not STANDARD and any(_is_integral(x) and not self._uses[x].lookups for x in inputs):
-            yield {x.name: self._datum(x, declaration(x).type, distribution, self._attempts[0], True) for x in inputs}
+            yield {x.name: self._datum(x, parameter_op(x).type, distribution, self._attempts[0], True) for x in inputs}
         for attempt in list(self._attempts):
             # The last one that is asked for has worked, so it comes first from then on.
             self._attempts.remove(attempt)
             self._attempts.insert(0, attempt)
-            yield {x.name: self._datum(x, declaration(x).type, distribution, attempt, False) for x in inputs}
+            yield {x.name: self._datum(x, parameter_op(x).type, distribution, attempt, False) for x in inputs}
         self._attempts.reverse()  # none has worked, so the order is put back
 
     def _datum(
@@ -240,7 +240,7 @@ class InputMaker:
             count = _UNKNOWN_SIZE if length is None else length
             return [self._datum(value, kind.element, distribution, attempt, any_integers) for _ in range(count)]
         if isinstance(kind, MapType):
-            keys = self._graph.derived(_words) if kind.key is ElementType.STRING else range(_MAP_SIZE)
+            keys = self._graph.cached(_words) if kind.key is ElementType.STRING else range(_MAP_SIZE)
             items = (self._datum(value, kind.element, distribution, attempt, any_integers) for _ in keys)
             return {key: np.asarray(item).item() for key, item in zip(keys, items)}
         if not isinstance(kind, TensorType):
@@ -251,7 +251,7 @@ class InputMaker:
         if self._uses[value].lookups and (kind.dtype.is_integer or distribution.scale == 1 or distribution.is_large):
             numbers = self._indices(value, shape, attempt.table_share, distribution.exact_values)
         elif not _is_integral(value):
-            if (distribution.is_large or distribution.has_zero_rows) and value in self._graph.derived(sources_of_sizes):
+            if (distribution.is_large or distribution.has_zero_rows) and value in self._graph.cached(sources_of_sizes):
                 distribution = POSITIVE  # a large one could take all the memory there is
             numbers = self._floats(shape, STANDARD if distribution.only_integers else distribution)
         elif kind.dtype is ElementType.UINT8 and len(shape) > 2 and not any_integers:  # an image
@@ -266,7 +266,7 @@ class InputMaker:
         return np.asarray(numbers).astype(kind.dtype.numpy)
 
     def _strings(self, shape: _Shape, distribution: Distribution) -> Array:
-        words = self._graph.derived(_words)
+        words = self._graph.cached(_words)
         if not distribution.has_mixed_case:
             return np.asarray(self._rng.choice(words, shape)).astype(object)
         recased = [change(word) for word in words for change in (str.upper, str.lower, str.title)]
@@ -321,7 +321,7 @@ class InputMaker:
 
 
 def _is_integral(value: Value) -> bool:
-    dtype = inner_tensor_type(declaration(value).type).dtype
+    dtype = inner_tensor_type(parameter_op(value).type).dtype
     return dtype.is_integer or dtype is ElementType.BOOL
 
 

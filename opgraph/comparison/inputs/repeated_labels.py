@@ -11,7 +11,7 @@ from opgraph.comparison.interfaces import paired
 from opgraph.dims import Dim, symbol
 from opgraph.dims.atoms import Symbol
 from opgraph.graph import Graph
-from opgraph.graph.store import declaration
+from opgraph.graph.store import parameter_op
 from opgraph.types import TensorType
 
 
@@ -19,7 +19,7 @@ def repeated_labels(graph: Graph) -> dict[str, str]:
     """Each label that stands on several axes of one input, with the name of the first such input."""
     found: dict[str, str] = {}
     for value in graph.required_inputs:
-        if isinstance(kind := declaration(value).type, TensorType):
+        if isinstance(kind := parameter_op(value).type, TensorType):
             counts = Counter(map(_label, kind.known_dims or ()))
             for label in (label for label, count in counts.items() if label is not None and count > 1):
                 found.setdefault(label, value.name)
@@ -35,7 +35,7 @@ def separate_shapes(graph: Graph, labels: Collection[str]) -> dict[str, list[Dim
     """The shapes of the inputs that have these labels, with a symbol of its own, such as `image_2`, for each axis."""
     taken, shapes = set(graph.symbols), dict[str, list[Dim]]()
     for value in graph.required_inputs:
-        kind = declaration(value).type
+        kind = parameter_op(value).type
         for axis, size in enumerate(kind.known_dims or () if isinstance(kind, TensorType) else ()):
             if _label(size) in labels:
                 name = "".join(c if f"_{c}".isidentifier() else "_" for c in value.name) + f"_{axis}"

@@ -10,7 +10,7 @@ from opgraph.dims.facts import NO_FACTS
 from opgraph.errors import OpgraphError
 from opgraph.graph import Context, Graph, Node, Value
 from opgraph.graph.node import ancestors
-from opgraph.graph.store import declaration, holders_in
+from opgraph.graph.store import nodes_with_subgraphs, parameter_op
 from opgraph.passes.pinning import nodes_hiding_sizes
 from opgraph.types import ValueType
 from opgraph.types.value_types import map_dims
@@ -20,7 +20,7 @@ def telltale_values(graph: Graph) -> set[Value]:
     """The values whose shapes would lead a runtime to refuse the model."""
     if _lies_in_a_node_that_hides_sizes(graph):
         return {value for node in graph.nodes for value in node.outputs}
-    holders = [node for node in holders_in(graph) if _holds_a_fault(node)]
+    holders = [node for node in nodes_with_subgraphs(graph) if _holds_a_fault(node)]
     captured = [value.node for node in holders for inner in node.subgraphs for value in inner.captures]
     return {value for node in (*ancestors(captured), *_hiding_sizes(graph)) for value in node.outputs}
 
@@ -46,13 +46,13 @@ def _holds_a_fault(node: Node) -> bool:
         if node.graph.infer().body(node, inner) is None:
             if _fails_plainly(inner):
                 return True
-        elif any(map(_holds_a_fault, holders_in(inner))):
+        elif any(map(_holds_a_fault, nodes_with_subgraphs(inner))):
             return True
     return False
 
 
 def _fails_plainly(body: Graph) -> bool:
-    types = [declaration(value).type for value in body.inputs] + [_as_written(value) for value in body.captures]
+    types = [parameter_op(value).type for value in body.inputs] + [_as_written(value) for value in body.captures]
     try:
         Context(NO_FACTS, 1, None).infer_graph(body, types)
     except OpgraphError:

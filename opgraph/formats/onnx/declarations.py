@@ -15,7 +15,7 @@ from opgraph.formats.onnx.sources import GraphSource, InitializerSource, NodeSou
 from opgraph.formats.onnx.value_types import is_anonymous, read_type, write_type
 from opgraph.graph import Graph, Value
 from opgraph.graph.leaves import Constant
-from opgraph.graph.store import declaration
+from opgraph.graph.store import parameter_op
 from opgraph.graph.typed_store import rewrite_limits
 from opgraph.graph.value import type_or_none
 from opgraph.ops import Opaque
@@ -84,7 +84,7 @@ class Declarations:
 
     def _input_type(self, value: Value, old: ValueInfoProto | None) -> ValueType | None:
         """None if the old declaration stays."""
-        kind = declaration(value).type if value.tensor is None else value.tensor.type
+        kind = parameter_op(value).type if value.tensor is None else value.tensor.type
         if self.redeclared and self.graph.parent is not None:
             found = type_or_none(value)
             if found is not None and not _covers(kind, found):

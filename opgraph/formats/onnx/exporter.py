@@ -26,11 +26,11 @@ from opgraph.formats.onnx.sources import (
 from opgraph.formats.onnx.tensors import TensorWriter
 from opgraph.graph import Graph, Node, Value
 from opgraph.graph.editing.declarations import is_redeclared
-from opgraph.graph.garbage_collection import collector_paused
+from opgraph.graph.garbage_collection import gc_paused
 from opgraph.graph.leaves import Parameter
 from opgraph.graph.names import Namer
 from opgraph.graph.op import CUSTOM_OPS
-from opgraph.graph.store import declaration
+from opgraph.graph.store import parameter_op
 from opgraph.graph.value import type_or_none
 from opgraph.types import ElementType, Tensor
 from opgraph.types.value_types import inner_tensor_type
@@ -84,7 +84,7 @@ def _keeps_name(node: Node) -> bool:
     return not isinstance(node.source, NodeSource) or node.source.proto.name == node.name
 
 
-@collector_paused()
+@gc_paused()
 def write_model(graph: Graph, tensors: TensorWriter | None = None, opset: int | None = None) -> ModelProto:
     if graph.placeholders:
         raise FormatError("a subgraph that captures values cannot be saved by itself")
@@ -162,7 +162,7 @@ def _least_ir_version(graph: Graph, opsets: dict[str, int]) -> int:
     """The oldest that has these opsets, and the graph's element types."""
     needed = helper.find_min_ir_version_for([helper.make_opsetid(*entry) for entry in opsets.items()], True)
     values = (value for inner in graph.walk() for node in inner.nodes for value in node.outputs)
-    kinds = (*map(type_or_none, values), *(declaration(value).type for value in graph.inputs))
+    kinds = (*map(type_or_none, values), *(parameter_op(value).type for value in graph.inputs))
     dtypes = {inner_tensor_type(kind).dtype for kind in kinds if kind is not None}
     later = (since for dtype in dtypes for prefix, since in _NEWER_TYPES.items() if dtype.startswith(prefix))
     return max(4, needed, *later)
@@ -186,12 +186,14 @@ def _with_custom_domains(opsets: dict[str, int], nodes: NodeWriter, model: Model
     for kind, node in nodes.custom.items():
         domain, version = kind.domain, raised[kind.domain]
         if (domain, node.op.name) in functions:
-            raise node.blame(FormatError("the model has a function of the same name, which would take its place"))
+            raise node.attach_location(
+                FormatError("the model has a function of the same name, which would take its place")
+            )
         if version == opsets.get(domain) and isinstance(node.source, NodeSource):
             continue
         meant = CUSTOM_OPS.find(domain, node.op.name, version) or kind
         if meant.version != kind.version or nodes.domains.get(domain, version) != version:
-            raise node.blame(FormatError(f"the graph mixes several versions of the domain {domain!r}"))
+            raise node.attach_location(FormatError(f"the graph mixes several versions of the domain {domain!r}"))
     return raised
 
 
@@ -211,7 +213,7 @@ class _GraphWriter:
         # A subgraph that has come into a graph built in code may have other inputs there.
         redeclared = is_redeclared(graph) or model_of(self._top) is None
         untouched = source is not None and source.size == len(graph.nodes) and not redeclared
-        stored = [(value, tensor) for value in graph.inputs if (tensor := declaration(value).default) is not None]
+        stored = [(value, tensor) for value in graph.inputs if (tensor := parameter_op(value).default) is not None]
 
         def write_subgraph(inner: Graph, target: GraphProto) -> bool:
             return self.write(inner, target, names, taken)
@@ -229,7 +231,7 @@ class _GraphWriter:
             try:
                 untouched &= self.nodes.write(node, proto, names, write_subgraph)
             except OpgraphError as error:
-                raise node.blame(error) from None
+                raise node.attach_location(error) from None
         if not untouched:
             _make_node_names_unique(proto)
         stored.sort(key=lambda entry: _position(entry[0].node))

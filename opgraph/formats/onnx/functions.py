@@ -176,7 +176,7 @@ class FunctionCall(Call):
             return self.op_type not in _RANDOM and not self.graphs
         body = self.body([None if not name else TensorType() for name in self.payload.node.input])
         assert body is not None
-        return body.derived(_is_deterministic)
+        return body.cached(_is_deterministic)
 
     @property
     def is_local(self) -> bool:

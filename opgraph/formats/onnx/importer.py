@@ -35,9 +35,9 @@ from opgraph.formats.onnx.sources import (
 from opgraph.formats.onnx.tensors import TensorReader
 from opgraph.formats.onnx.value_types import read_type
 from opgraph.graph import Function, Graph, Node, Op, Value
-from opgraph.graph.builder import placeholder
-from opgraph.graph.editing.declarations import named_dim
-from opgraph.graph.garbage_collection import collector_paused
+from opgraph.graph.builder import make_placeholder
+from opgraph.graph.editing.declarations import name_anonymous_dim
+from opgraph.graph.garbage_collection import gc_paused
 from opgraph.graph.graph import raw_graph
 from opgraph.graph.inference.session import check_nesting
 from opgraph.graph.leaves import IN_ATTRIBUTE, Constant, Parameter, constant_op
@@ -54,7 +54,7 @@ __all__ = ["ModelProto"]
 _SMALL = 512  # bytes of attributes, up to which equal nodes share one op
 
 
-@collector_paused()
+@gc_paused()
 def read_model(model: ModelProto, path: Path | None = None, overhang: bool = False) -> Graph:
     if not model.HasField("graph"):
         raise FormatError("not an ONNX model: it holds no graph")
@@ -124,7 +124,7 @@ class _Scope:
             proto = self._proto.node[at]
             self.early[at] = self.define_outputs(raw_node(Op(), [], len(proto.output), proto.name), proto.output)
         elif self._outer is not None and (outer := self._outer.find(name)) is not None:
-            inner = self.values[name] = placeholder(outer)
+            inner = self.values[name] = make_placeholder(outer)
             self.captures[inner] = outer
         else:
             raise GraphError(f"{name!r} is needed, but is no input, initializer or output of a node")
@@ -309,7 +309,7 @@ def _named(infos: list[ValueInfoProto], types: list[ValueType]) -> list[ValueTyp
             dims = list(kind.known_dims)
             for axis, dim in enumerate(dims):
                 if not dim.is_known:
-                    dims[axis] = named_dim(str(info.name), axis, dim, taken)
+                    dims[axis] = name_anonymous_dim(str(info.name), axis, dim, taken)
             kind = kind.like(dims)
         named.append(kind)
     return named

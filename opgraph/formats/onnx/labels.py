@@ -13,7 +13,7 @@ from opgraph.dims.atoms import Symbol
 from opgraph.dims.parser import parse_formula
 from opgraph.errors import FormatError
 from opgraph.graph import Graph
-from opgraph.graph.store import declaration
+from opgraph.graph.store import parameter_op
 from opgraph.types import OptionalType, TensorType
 
 FORMULAS_KEY = "opgraph.formulas"  # in a model's metadata: the labels that are formulas, as a JSON list
@@ -58,7 +58,7 @@ def mark_formulas(graph: Graph, model: ModelProto) -> None:
 def _labelled(graph: Graph, model: ModelProto) -> Iterator[tuple[Dim, TensorShapeProto.Dimension]]:
     infos = {info.name: info for info in model.graph.input}
     for value in graph.inputs:
-        kind = declaration(value).type
+        kind = parameter_op(value).type
         kind = kind.element if isinstance(kind, OptionalType) else kind
         if isinstance(kind, TensorType) and value.name in infos:
             pairs = zip(kind.known_dims or (), _dims_of(infos[value.name].type))

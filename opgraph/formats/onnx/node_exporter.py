@@ -20,7 +20,7 @@ from opgraph.formats.onnx.tensors import CODES, TensorWriter
 from opgraph.formats.onnx.value_types import write_type
 from opgraph.graph import AttributeKind, Graph, Node, Op, Value
 from opgraph.graph.attributes import collect_attributes
-from opgraph.graph.editing.rewriting import Inherited
+from opgraph.graph.editing.rewriting import InheritedSources
 from opgraph.graph.op import STANDARD_DOMAIN
 from opgraph.ops.foreign import Foreign
 from opgraph.types import ElementType, Tensor, ValueType
@@ -75,7 +75,7 @@ def _as_attribute(name: str, value: Value, kind: int, opset: int) -> object:
     return float(array.item()) if kind == AttributeProto.FLOAT else array.item()
 
 
-def _inherit_notes(proto: NodeProto, inherited: Inherited) -> None:
+def _inherit_notes(proto: NodeProto, inherited: InheritedSources) -> None:
     """Where the nodes that a rewrite has replaced say different things, the first is right."""
     originals = [source.proto for source in inherited.sources if isinstance(source, NodeSource)]
     entries = {entry.key: entry for original in reversed(originals) for entry in original.metadata_props}
@@ -120,7 +120,7 @@ class NodeWriter:
         outputs = [names[value] for value in node.outputs]
         if source is None:
             proto = graph.node.add()
-            if isinstance(node.source, Inherited):
+            if isinstance(node.source, InheritedSources):
                 _inherit_notes(proto, node.source)
             self._spell_new(node, proto, names, write_subgraph)
             _name(proto, node, outputs)

@@ -29,7 +29,7 @@ from opgraph.formats.onnx.schemas import OpSpec, find_spec, op_spec
 from opgraph.formats.onnx.sources import NodeSource
 from opgraph.formats.onnx.tensors import CODES
 from opgraph.graph import Node, Op, Value, constant
-from opgraph.graph.editing.rewriting import Inherited
+from opgraph.graph.editing.rewriting import InheritedSources
 from opgraph.graph.op_table import OpTable
 from opgraph.ops.foreign import Foreign
 from opgraph.ops.pooling.sliding import Pool
@@ -101,7 +101,7 @@ def _shown(kind: ValueType) -> str:
 
 
 def _sources(node: Node) -> list[NodeSource]:
-    sources = node.source.sources if isinstance(node.source, Inherited) else [node.source]
+    sources = node.source.sources if isinstance(node.source, InheritedSources) else [node.source]
     return [source for source in sources if isinstance(source, NodeSource)]
 
 

@@ -23,7 +23,7 @@ from opgraph.formats.openvino.sources import LayerSource, NetSource, PortSource,
 from opgraph.formats.openvino.target import IrDialect
 from opgraph.graph import Graph, Node, Value
 from opgraph.graph.names import Namer
-from opgraph.graph.store import declaration
+from opgraph.graph.store import parameter_op
 from opgraph.graph.traversal import nodes_between
 from opgraph.graph.value import Annotations
 from opgraph.passes import RemoveDeadNodes
@@ -147,7 +147,7 @@ class _Writer:
             try:
                 self._node(node)
             except OpgraphError as error:
-                raise (error if error.node else node.blame(error)) from None
+                raise (error if error.node else node.attach_location(error)) from None
 
     def result(self, value: Value, name: str, rt_info: bytes = b"") -> Element:
         return self._layer(name, Spec("Result", 1, [value]), rt_info)
@@ -162,7 +162,7 @@ class _Writer:
         if value.dtype not in DTYPES:
             raise FormatError(f"{_REFUSAL}: the input {value.name!r} holds {value.dtype}, which OpenVINO does not have")
         name, shape = node.name or value.name, "..." if dims is None else ",".join(map(_interval, dims))
-        default = declaration(value).default if self._tensor_names is not None else None
+        default = parameter_op(value).default if self._tensor_names is not None else None
         if default is None:
             spec = Spec("Parameter", 1, [], {"shape": shape, "element_type": value.dtype})
             layer = self._layer(name, spec, _rt_info(node))

@@ -20,13 +20,13 @@ from opgraph.formats.openvino.sources import LayerSource, NetSource, PortSource,
 from opgraph.formats.openvino.version_10 import upgrade
 from opgraph.formats.side_files import ir_weights_path
 from opgraph.graph import Graph, Node, Value
-from opgraph.graph.garbage_collection import collector_paused
+from opgraph.graph.garbage_collection import gc_paused
 from opgraph.graph.graph import raw_graph
 from opgraph.graph.inference.session import check_nesting
 from opgraph.graph.leaves import constant_op
 from opgraph.graph.names import Namer
 from opgraph.graph.node import raw_node
-from opgraph.graph.store import declaration
+from opgraph.graph.store import parameter_op
 from opgraph.graph.value import as_values
 from opgraph.types import Array, ElementType, PartialShape, Tensor, TensorType
 from opgraph.types.value_types import inner_tensor_type
@@ -39,7 +39,7 @@ _SHAPE = re.compile(r"[\d\s,.?\[\]-]*", re.ASCII)
 _Typed = tuple[Value, TensorType]  # with the type that the file declares
 
 
-@collector_paused()
+@gc_paused()
 def read_ir(path: Path) -> Graph:
     try:
         net = ElementTree.parse(path).getroot()
@@ -79,7 +79,7 @@ def _port_type(port: Element) -> TensorType:
 
 
 def _declared_type(value: Value) -> TensorType:
-    return inner_tensor_type(declaration(value).type) if value.tensor is None else value.tensor.type.like()
+    return inner_tensor_type(parameter_op(value).type) if value.tensor is None else value.tensor.type.like()
 
 
 def _is_readable(data: Mapping[str, str]) -> bool:
@@ -111,7 +111,7 @@ class _Reader:
         inputs = {values[0].name: values[0] for layer, values in layers if layer.get("type") == "Parameter"}
         types = {name: _declared_type(value) for name, value in inputs.items()}
         for name, kind in labelled(types, read_labels(net)).items():
-            inputs[name].node.op = declaration(inputs[name]).evolve(type=kind)
+            inputs[name].node.op = parameter_op(inputs[name]).evolve(type=kind)
         return self._assemble(net, layers)
 
     def _body(self, body: Element, parameters: Mapping[str, Value]) -> dict[str, _Typed]:

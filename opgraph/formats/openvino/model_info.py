@@ -10,7 +10,7 @@ from opgraph.dims.atoms import Symbol
 from opgraph.dims.parser import parse_formula
 from opgraph.errors import FormatError
 from opgraph.graph import Graph, Value
-from opgraph.graph.store import declaration
+from opgraph.graph.store import parameter_op
 from opgraph.graph.value import Annotations
 from opgraph.types import TensorType
 from opgraph.types.value_types import dims_in
@@ -136,7 +136,7 @@ def _label(dim: Dim) -> str | None:
 
 
 def write_labels(net: Element, inputs: Sequence[Value]) -> None:
-    labels = {value.name: list(map(_label, dims_in(declaration(value).type))) for value in inputs}
+    labels = {value.name: list(map(_label, dims_in(parameter_op(value).type))) for value in inputs}
     set_entry(net, _TAG, {name: texts for name, texts in labels.items() if any(texts)})
 
 

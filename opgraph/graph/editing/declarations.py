@@ -12,7 +12,7 @@ from opgraph.dims.parser import DimLike
 from opgraph.errors import EvaluationError, UsageError, unknown_name_error
 from opgraph.graph.execution.input_checks import InputChecker
 from opgraph.graph.leaves import Parameter, constant_op
-from opgraph.graph.store import Store, declaration, with_one_symbol_per_name
+from opgraph.graph.store import Store, parameter_op, with_one_symbol_per_name
 from opgraph.graph.value import Value, annotations_or_none
 from opgraph.types import ElementType, PartialShape, Tensor, TensorType, ValueType
 from opgraph.types.shape import ShapeLike
@@ -26,12 +26,12 @@ def input_symbols(graph: Store) -> dict[str, Symbol]:
 
 def is_redeclared(graph: Store) -> bool:
     """Whether an edit may have made the shapes and element types that the graph's file declares out of date."""
-    return any(each._redeclared for each in graph._enclosing())
+    return any(each._redeclared for each in graph._scopes())
 
 
 def redeclare(graph: Store, ops: Mapping[Value, Parameter], change: Callable[[Dim], Dim] | None = None) -> None:
     """Declare some inputs anew. `change` brings each size in a hint up to date; by default, it is forgotten."""
-    with_one_symbol_per_name({value: ops.get(value, declaration(value)).type for value in graph.leaves})
+    with_one_symbol_per_name({value: ops.get(value, parameter_op(value)).type for value in graph.leaves})
     names = set(graph.symbols)
     for value, op in ops.items():
         value.node._op = op
@@ -45,20 +45,20 @@ def redeclare(graph: Store, ops: Mapping[Value, Parameter], change: Callable[[Di
         for value in (value for node in inner._members for value in node.outputs):
             if value._hint is not None:
                 value._hint = map_dims(value._hint, change or forget)
-    for each in graph._enclosing():
+    for each in graph._scopes():
         each._redeclared = True
     graph._start_over()
     graph._publish()
 
 
 def _retyped(types: Mapping[Value, ValueType]) -> dict[Value, Parameter]:
-    return {value: declaration(value).evolve(type=kind) for value, kind in types.items()}
+    return {value: parameter_op(value).evolve(type=kind) for value, kind in types.items()}
 
 
 def _declared_tensor(inputs: Mapping[str, Value], name: str, purpose: str) -> TensorType:
     if name not in inputs:
         raise unknown_name_error("input", name, inputs)
-    kind = declaration(inputs[name]).type
+    kind = parameter_op(inputs[name]).type
     if not isinstance(kind, TensorType):
         raise UsageError(f"input {name!r} is a {kind}, and only a tensor can be {purpose}")
     return kind
@@ -70,9 +70,9 @@ def reshape(graph: Store, shapes: Mapping[str, ShapeLike]) -> None:
     for name, shape in shapes.items():
         kind = _declared_tensor(inputs, name, "reshaped")
         types[inputs[name]] = kind.like(PartialShape(shape).known_dims)
-    firsts = [([*dims_in(declaration(value).type)][:1], [*dims_in(kind)][:1]) for value, kind in types.items()]
+    firsts = [([*dims_in(parameter_op(value).type)][:1], [*dims_in(kind)][:1]) for value, kind in types.items()]
     redeclare(graph, _retyped(types))
-    graph._has_another_batch |= any(old and new and old[0].is_static and old != new for old, new in firsts)
+    graph._batch_size_changed |= any(old and new and old[0].is_static and old != new for old, new in firsts)
 
 
 def assume(graph: Store, sizes: Mapping[str, DimLike]) -> None:
@@ -90,7 +90,7 @@ def assume(graph: Store, sizes: Mapping[str, DimLike]) -> None:
     def change(size: Dim) -> Dim:
         return size.substitute(replacements)
 
-    types = {value: map_dims(declaration(value).type, change) for value in graph.inputs}
+    types = {value: map_dims(parameter_op(value).type, change) for value in graph.inputs}
     for value, kind in types.items():
         if any(d.upper < 0 for d in dims_in(kind)):
             raise UsageError(f"input {value.name!r} would have a negative size: {kind}")
@@ -102,15 +102,17 @@ def name_anonymous_dims(graph: Store) -> None:
     taken = set(graph.symbols)
     types = {}
     for value in graph.inputs:
-        kind = declaration(value).type
+        kind = parameter_op(value).type
         if isinstance(kind, TensorType) and not all(d.is_known for d in dims_in(kind)):
-            dims = (d if d.is_known else named_dim(value.name, axis, d, taken) for axis, d in enumerate(kind.dims))
+            dims = (
+                d if d.is_known else name_anonymous_dim(value.name, axis, d, taken) for axis, d in enumerate(kind.dims)
+            )
             types[value] = kind.like(dims)
     if types:
         redeclare(graph, _retyped(types), lambda size: size)
 
 
-def named_dim(input_name: str, axis: int, anonymous: Dim, taken: set[str]) -> Dim:
+def name_anonymous_dim(input_name: str, axis: int, anonymous: Dim, taken: set[str]) -> Dim:
     name = "".join(c if f"_{c}".isidentifier() else "_" for c in input_name) + f"_{axis}"
     while name in taken or not name.isidentifier():
         name = f"_{name}"
@@ -132,7 +134,7 @@ def bind(graph: Store, values: Mapping[str, object]) -> None:
     if checker.sizes:  # other inputs may share them
         assume(graph, checker.sizes)
     for value, tensor in tensors.items():
-        value.node._op, value.node._rank, value.source = constant_op(tensor), 1, annotations_or_none(value)
+        value.node._op, value.node._order_index, value.source = constant_op(tensor), 1, annotations_or_none(value)
     graph._inputs = tuple(value for value in graph.inputs if value not in tensors)
     redeclare(graph, {}, lambda size: size)
 
@@ -160,8 +162,8 @@ def freeze_defaults(graph: Store) -> None:
     if required == graph.inputs:
         return
     for value in dict.fromkeys(graph.inputs):
-        if (default := declaration(value).default) is not None:
-            value.node._op, value.node._rank, value.source = constant_op(default), 1, annotations_or_none(value)
+        if (default := parameter_op(value).default) is not None:
+            value.node._op, value.node._order_index, value.source = constant_op(default), 1, annotations_or_none(value)
     graph._inputs = required
     graph._start_over()
     graph._publish()

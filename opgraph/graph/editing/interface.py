@@ -10,8 +10,8 @@ from opgraph.graph.builder import claimed
 from opgraph.graph.editing.steps import Undo, plan, take_back
 from opgraph.graph.leaves import Parameter, constant_op
 from opgraph.graph.node import ancestors
-from opgraph.graph.ordering import SINK_RANK
-from opgraph.graph.store import Store, check_names, declaration, stray, with_one_symbol_per_name
+from opgraph.graph.ordering import SINK_INDEX
+from opgraph.graph.store import Store, check_names, parameter_op, stray, with_one_symbol_per_name
 from opgraph.graph.value import Value, annotations_or_none
 
 
@@ -22,12 +22,12 @@ def add_input(graph: Store, value: Value) -> Value:
         raise GraphError(f"{value.name!r} is an input already")
     if any(other is not own for other in graph._names().find(value.name)):
         raise GraphError(f"the graph has a tensor named {value.name!r} already")
-    with_one_symbol_per_name({leaf: declaration(leaf).type for leaf in (*graph.leaves, value)})
+    with_one_symbol_per_name({leaf: parameter_op(leaf).type for leaf in (*graph.leaves, value)})
     if own is None:  # otherwise an edit has brought it in
         own = claimed(value)
         graph._adopt([own.node])
         graph._name_all([own.node])
-    own.node._rank = 0
+    own.node._order_index = 0
     _set_inputs(graph, [*graph.inputs, own])
     return own
 
@@ -35,7 +35,7 @@ def add_input(graph: Store, value: Value) -> Value:
 def remove_input(graph: Store, value: Value) -> None:
     if value not in graph.inputs:
         raise UsageError(f"{value.name!r} is no input of the graph {graph.name!r}")
-    default = declaration(value).default
+    default = parameter_op(value).default
     if value.is_used and default is None:
         if value.node in ancestors([graph._sink, *(node for node in graph.nodes if node._op.has_effects)]):
             user = value.users[0] if value.users else "an output"
@@ -46,7 +46,7 @@ def remove_input(graph: Store, value: Value) -> None:
                 reached.add(node)
         graph._discard(node for node in graph.nodes if node in reached)
     if value.is_used and default is not None:
-        value.node._op, value.node._rank, value.source = constant_op(default), 1, annotations_or_none(value)
+        value.node._op, value.node._order_index, value.source = constant_op(default), 1, annotations_or_none(value)
     else:
         graph._remove(value.node)
     _set_inputs(graph, [other for other in graph.inputs if other is not value])
@@ -60,11 +60,11 @@ def _set_inputs(graph: Store, inputs: Sequence[Value]) -> None:
 
 def add_output(graph: Store, value: Value) -> Value:
     owner = value.node.graph
-    if owner is not None and owner is not graph and graph in owner._enclosing():
+    if owner is not None and owner is not graph and graph in owner._scopes():
         raise GraphError(f"{value.name!r} lies in a subgraph, so it cannot be an output of the graph outside")
     undo = Undo()
     try:
-        claim = plan(graph, [value], undo, SINK_RANK)
+        claim = plan(graph, [value], undo, SINK_INDEX)
         for node in claim.nodes:
             if type(node._op) is Parameter:
                 raise stray(node.outputs[0])
@@ -75,7 +75,7 @@ def add_output(graph: Store, value: Value) -> Value:
         raise
     (own,) = claim.carry_out(graph)
     assert own is not None
-    graph._place(claim.added, max((anchor.node._rank for anchor in claim.anchors), default=0), [])
+    graph._place(claim.added, max((anchor.node._order_index for anchor in claim.anchors), default=0), [])
     graph._name_all(claim.added)
     if own not in graph.outputs:
         _set_outputs(graph, [*graph.outputs, own])

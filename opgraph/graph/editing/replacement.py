@@ -24,7 +24,7 @@ from opgraph.types.value_types import inner_tensor_type, without_shape, without_
 def locate(graph: TypedStore, value: Value) -> Value:
     """What stands for a value in this graph or one of its subgraphs."""
     owner = cast("TypedStore | None", value.node._owner)
-    if owner is not None and graph in owner._enclosing():
+    if owner is not None and graph in owner._scopes():
         return value
     for inner in graph.walk():
         if (found := counterpart(inner, value)) is not None:
@@ -38,7 +38,7 @@ def replace(graph: TypedStore, old: Value | Node, new: Value | Node) -> None:
     try:
         olds = tuple(locate(graph, value) for value in olds)
     except GraphError:
-        if olds[0].node._rank == REMOVED:
+        if olds[0].node._order_index == REMOVED:
             return  # an earlier edit has left it without uses
         raise
     if any(value.is_used for value in olds[len(news) :]):
@@ -47,7 +47,7 @@ def replace(graph: TypedStore, old: Value | Node, new: Value | Node) -> None:
         return
     replacement = Replacement(olds, news)
     inner = cast(TypedStore, replacement.graph)
-    revisions = [(each, each._revision) for each in inner._enclosing()]
+    revisions = [(each, each._revision) for each in inner._scopes()]
     try:
         effects = _try(inner, replacement)
     except BaseException:
@@ -104,11 +104,11 @@ def _watching(graph: TypedStore) -> Iterator[EditEffects]:
 
 
 def rebuild(graph: TypedStore, node: Node, op: Op, inputs: Sequence[Value | None]) -> None:
-    if not node._rank and node.outputs and node.outputs[0] in graph.leaves:
+    if not node._order_index and node.outputs and node.outputs[0] in graph.leaves:
         if type(op) is not Parameter or inputs:
             raise GraphError(f"the input {node.outputs[0].name!r} must stay a parameter; use `Graph.replace`")
         return redeclare(graph, {node.outputs[0]: op})
-    if not any(each._has_hints for each in graph._enclosing()):
+    if not any(each._has_hints for each in graph._scopes()):
         rewire(node, op, inputs)
         return _after_edit(graph, EditEffects())
     effects, done = EditEffects(), False
@@ -127,7 +127,7 @@ def rebuild(graph: TypedStore, node: Node, op: Op, inputs: Sequence[Value | None
 
 
 def _after_edit(graph: TypedStore, effects: EditEffects) -> None:
-    for each in graph._enclosing():
+    for each in graph._scopes():
         each._redeclared = True
         for result in each._results.values():
             result._unshare_symbols()

@@ -11,12 +11,12 @@ from opgraph.graph.node import Node, ancestors
 from opgraph.graph.op import Op
 from opgraph.graph.store import Store, is_needed
 from opgraph.graph.typed_store import TypedStore
-from opgraph.graph.value import Value, have_clashing_annotations, pass_on_annotations
+from opgraph.graph.value import Value, have_clashing_annotations, propagate_annotations
 
 _MAX_SOURCES = 8
 
 
-class Inherited(NamedTuple):
+class InheritedSources(NamedTuple):
     """The source of a node that a rewrite has made: those of the nodes that it stands for."""
 
     sources: tuple[object, ...]
@@ -31,10 +31,10 @@ def propagate_metadata(olds: Sequence[Node], news: Sequence[Value]) -> None:
     stays = any(x is not None and x.node is olds[0] for node in added for x in node._operands)
     if not stays and not any(value.is_used for value in olds[0].outputs[len(news) :]):
         is_new[0].name = is_new[0].name or olds[0].name
-    groups = (node.source.sources if isinstance(node.source, Inherited) else [node.source] for node in olds)
+    groups = (node.source.sources if isinstance(node.source, InheritedSources) else [node.source] for node in olds)
     sources = {id(source): source for group in groups for source in group if source is not None}
     if sources:
-        inherited = Inherited(tuple(sources.values())[:_MAX_SOURCES])
+        inherited = InheritedSources(tuple(sources.values())[:_MAX_SOURCES])
         for node in added:
             if node.source is None and node._operands:
                 node.source = inherited
@@ -64,13 +64,13 @@ def merge_constants(graph: Store, copies: Mapping[Value, Value]) -> None:
     for old, new in copies.items():
         for user, at in list(old._uses):
             user._set_operand(at, new)
-        pass_on_annotations(old, new)
+        propagate_annotations(old, new)
         graph._remove(old.node)
     if copies:
         graph._publish()
 
 
-def restate(node: Node, op: Op, inputs: Sequence[Value | None]) -> None:
+def modify_in_place(node: Node, op: Op, inputs: Sequence[Value | None]) -> None:
     """Give a node an op and inputs that compute the same, and remove what nothing needs any more."""
     before = [value.node for value in node._operands if value is not None]
     rewire(node, op, inputs)

@@ -11,10 +11,10 @@ from opgraph.graph.builder import typed_placeholder
 from opgraph.graph.leaves import Identity, Parameter
 from opgraph.graph.node import Node, ancestors, captured_by, raw_node
 from opgraph.graph.op import Op
-from opgraph.graph.ordering import GAP
+from opgraph.graph.ordering import INDEX_GAP
 from opgraph.graph.size_inputs import Surroundings
 from opgraph.graph.store import Store
-from opgraph.graph.value import Annotations, Value, pass_on_annotations
+from opgraph.graph.value import Annotations, Value, propagate_annotations
 
 Undo = list[Callable[[], None]]
 
@@ -24,7 +24,7 @@ def plan(graph: Store, values: Sequence[Value | None], undo: Undo, last_rank: in
 
     Dims among them may be read from any node up to `last_rank`.
     """
-    enclosing = list(graph._enclosing())
+    enclosing = list(graph._scopes())
 
     def lookup(value: Value) -> Value | None:
         for each in enclosing:
@@ -35,8 +35,8 @@ def plan(graph: Store, values: Sequence[Value | None], undo: Undo, last_rank: in
     def earlier_nodes() -> Iterator[Node]:
         last = last_rank
         for each in enclosing:
-            yield from (node for node in each._in_order() if node._rank <= last)
-            last = each._holder._rank - 1 if each._holder is not None else 0
+            yield from (node for node in each._sorted_nodes() if node._order_index <= last)
+            last = each._parent_node._order_index - 1 if each._parent_node is not None else 0
 
     leaves = (value for each in enclosing for value in each.leaves)
     claim = Claim(values, lookup, Surroundings(enclosing[-1].opsets.get("", 1), leaves, earlier_nodes), enclosing)
@@ -49,14 +49,14 @@ def plan(graph: Store, values: Sequence[Value | None], undo: Undo, last_rank: in
 
 
 def _capture(graph: Store, outer: Value, undo: Undo) -> Value:
-    holder, parent = graph._holder, graph.parent
+    holder, parent = graph._parent_node, graph.parent
     assert holder is not None and parent is not None
     if outer.node._owner is not parent:
         outer = counterpart(parent, outer) or _capture(parent, outer, undo)
-    if holder in _upstream([outer], holder._rank - 1):
-        raise holder.blame(GraphError(f"its subgraph cannot use {outer.name!r}, which is computed from it"))
+    if holder in _upstream([outer], holder._order_index - 1):
+        raise holder.attach_location(GraphError(f"its subgraph cannot use {outer.name!r}, which is computed from it"))
     before, inner = list(zip(graph._placeholders, graph._captured)), typed_placeholder(outer)
-    moved = parent._place([], outer.node._rank, [holder])
+    moved = parent._place([], outer.node._order_index, [holder])
     graph._adopt([inner.node])
     graph._name_all([inner.node])
     graph._recapture([*before, (inner, outer)])
@@ -74,27 +74,29 @@ def _capture(graph: Store, outer: Value, undo: Undo) -> Value:
 
 def _upstream(values: Sequence[Value], above: int) -> set[Node]:
     """The nodes of a rank above this that the values come from."""
-    roots = [value.node for value in values if value.node._rank > above]
-    return set(ancestors(roots, lambda value: value.node._rank > above)) if roots else set()
+    roots = [value.node for value in values if value.node._order_index > above]
+    return set(ancestors(roots, lambda value: value.node._order_index > above)) if roots else set()
 
 
 def _last_rank(claim: Claim, at_least: int) -> int:
-    return max(at_least, 0, *(value.node._rank for value in claim.anchors))
+    return max(at_least, 0, *(value.node._order_index for value in claim.anchors))
 
 
 def rewire(node: Node, op: Op, inputs: Sequence[Value | None]) -> None:
     """Give a node another op and other inputs. If that closes a cycle, the graph says so when it is next read."""
     graph, undo = cast(Store, node._owner), Undo()
     try:
-        claim = plan(graph, [*inputs, *captured_by(op)], undo, node._rank - 1)
+        claim = plan(graph, [*inputs, *captured_by(op)], undo, node._order_index - 1)
     except BaseException:
         take_back(graph, undo)
         raise
-    if graph._may_have_cycle or node in _upstream(list(claim.anchors), node._rank - 1):
+    if graph._may_have_cycle or node in _upstream(list(claim.anchors), node._order_index - 1):
         graph._may_have_cycle = True
         graph._start_over()
     operands = claim.carry_out(graph)
-    graph._place(claim.added, _last_rank(claim, node._rank - GAP // 2), [] if graph._may_have_cycle else [node])
+    graph._place(
+        claim.added, _last_rank(claim, node._order_index - INDEX_GAP // 2), [] if graph._may_have_cycle else [node]
+    )
     node._become(op, operands[: len(inputs)], operands[len(inputs) :])
     graph._note_op(node)
     graph._name_all(claim.added)
@@ -106,7 +108,7 @@ def take_back(graph: Store, undo: Undo) -> None:
     if undo:
         for step in reversed(undo):
             step()
-        for each in reversed(list(graph._enclosing())):
+        for each in reversed(list(graph._scopes())):
             each._publish()
 
 
@@ -125,11 +127,13 @@ class Replacement:
 
     def add(self) -> None:
         """Bring the new values into the graph, ahead of the nodes that will use them."""
-        graph, rank = self.graph, self.olds[0].node._rank
+        graph, rank = self.graph, self.olds[0].node._order_index
         if graph._may_have_cycle:
-            graph._in_order()
-            rank = self.olds[0].node._rank
-        if all(new.node._owner is graph and new.node._rank < rank for new in self.news):  # as after most rewrites
+            graph._sorted_nodes()
+            rank = self.olds[0].node._order_index
+        if all(
+            new.node._owner is graph and new.node._order_index < rank for new in self.news
+        ):  # as after most rewrites
             self._uses = [list(old._uses) for old in self.olds]
             return
         claim = plan(graph, self.news, self.undo, rank)
@@ -153,7 +157,7 @@ class Replacement:
             if keeps_its_name(new):
                 identity = raw_node(Identity(), [new])
                 self.graph._adopt([identity])
-                self.graph._place([identity], max(new.node._rank, old.node._rank), [])
+                self.graph._place([identity], max(new.node._order_index, old.node._order_index), [])
                 self._added.append(identity)
                 new = identity.outputs[0]
             self._results[old] = new
@@ -182,7 +186,7 @@ class Replacement:
             elif old._uses:
                 continue
             else:
-                pass_on_annotations(old, new)
+                propagate_annotations(old, new)
                 if new._name:
                     continue
             graph._set_name(new, old._name)

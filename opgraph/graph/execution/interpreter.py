@@ -17,7 +17,7 @@ from opgraph.graph.execution.result_checks import check_against_inference
 from opgraph.graph.graph import Graph
 from opgraph.graph.leaves import Constant
 from opgraph.graph.node import Node, ancestors
-from opgraph.graph.store import declaration
+from opgraph.graph.store import parameter_op
 from opgraph.graph.value import Value, as_operand
 from opgraph.types import OptionalType
 from opgraph.types.tensor import Datum
@@ -42,7 +42,7 @@ def evaluate(
     checker = InputChecker()
     arrays: list[Datum] = []
     for value in graph.inputs:
-        op = declaration(value)
+        op = parameter_op(value)
         if value.name in inputs:
             arrays.append(checker.admit(value.name, op.type, inputs[value.name]))
         elif op.default is not None or isinstance(op.type, OptionalType):
@@ -54,7 +54,7 @@ def evaluate(
     checker.check_formulas()
     with np.errstate(all="ignore"), _checking_shapes_at(checker.sizes):
         if needed is None:
-            held = _run(graph, graph.derived(last_uses), arrays)
+            held = _run(graph, graph.cached(last_uses), arrays)
         else:
             held = _run(graph, _last_uses([node for node in graph.nodes if node in needed], wanted.values()), arrays)
     return {name: _detached(held[value], arrays) for name, value in wanted.items()}
@@ -85,7 +85,7 @@ def _check_users_op(node: Node, held: Mapping[Value | None, Datum]) -> None:
 def _chosen(graph: Graph, outputs: Iterable[str | Value]) -> dict[str, Value]:
     chosen = {}
     for each in map(as_operand, [outputs] if isinstance(outputs, str | ArrayMethods) else outputs):
-        value = graph._find(each)
+        value = graph._resolve(each)
         if value.node.graph is not graph:
             raise UsageError(f"{value.name!r} lies in a subgraph, which may run many times or never")
         chosen[each if isinstance(each, str) else value.name] = value
@@ -122,7 +122,7 @@ def _last_uses(nodes: Sequence[Node], kept: Iterable[Value]) -> dict[Node, list[
 
 def run_graph(graph: Graph, inputs: Sequence[Datum]) -> list[Any]:
     """Outputs from unchecked inputs and captures."""
-    held = _run(graph, graph.derived(last_uses), inputs)
+    held = _run(graph, graph.cached(last_uses), inputs)
     return [held[value] for value in graph.outputs]
 
 
@@ -138,7 +138,7 @@ def _run(graph: Graph, steps: Mapping[Node, list[Value]], inputs: Sequence[Datum
                 if not op.is_builtin:
                     _check_users_op(node, held)
             except OpgraphError as error:
-                raise node.blame(error) from None
+                raise node.attach_location(error) from None
         for value in freed:
             held.pop(value, None)
     return held

@@ -24,7 +24,7 @@ from opgraph.graph.inference.session import NodeResult, Requirement, Session, St
 from opgraph.graph.leaves import Constant
 from opgraph.graph.node import Node, users_of
 from opgraph.graph.op import Op
-from opgraph.graph.ordering import SINK_RANK, by_rank
+from opgraph.graph.ordering import SINK_INDEX, by_order_index
 from opgraph.graph.value import Value
 from opgraph.types import ValueType
 
@@ -36,10 +36,10 @@ class SourceGraph(Protocol):
     def leaves(self) -> tuple[Value, ...]: ...
     @property
     def outputs(self) -> tuple[Value, ...]: ...
-    def _in_order(self) -> Sequence[Node]: ...
+    def _sorted_nodes(self) -> Sequence[Node]: ...
     def _input_types(self) -> dict[Value, ValueType]: ...
     def _symbols(self) -> dict[str, Symbol]: ...
-    def _notify(self, result: Inference) -> None: ...
+    def _add_watcher(self, result: Inference) -> None: ...
 
 
 class Diagnostic(NamedTuple):
@@ -50,13 +50,9 @@ class Diagnostic(NamedTuple):
 
     def error(self) -> OpgraphError:
         error, graph = copy.copy(self.cause), self.node.graph  # a copy, as callers add to the message
-        if (
-            isinstance(error, ShapeError)
-            and graph is not None
-            and any(x._has_another_batch for x in graph._enclosing())
-        ):
+        if isinstance(error, ShapeError) and graph is not None and any(x._batch_size_changed for x in graph._scopes()):
             error.args = (f"{error.args[0]}; if the batch is baked in, use `opgraph batch` or `make_batched`",)
-        return self.node.blame(error)
+        return self.node.attach_location(error)
 
 
 class _Question(NamedTuple):
@@ -96,7 +92,7 @@ class Inference:
         self._ties = itertools.count()
         self._reported: SubgraphSummary | None = None
         self._infer_all()
-        graph._notify(self)
+        graph._add_watcher(self)
 
     # Answers.
 
@@ -151,7 +147,7 @@ class Inference:
 
     def _recorded(self) -> list[tuple[Node, Requirement]]:
         self._update()
-        nodes = sorted(self._demanding, key=by_rank)
+        nodes = sorted(self._demanding, key=by_order_index)
         return [(node, requirement) for node in nodes for requirement in self.of(node).requirements]
 
     def output_facts(self) -> Facts:
@@ -216,14 +212,14 @@ class Inference:
 
     def _all_diagnostics(self) -> list[Diagnostic]:
         self._update()
-        return [self._faults[node] for node in sorted(self._faults, key=by_rank)]
+        return [self._faults[node] for node in sorted(self._faults, key=by_order_index)]
 
     def _body_even_if_failed(self, node: Node, graph: object) -> Inference | None:
         return next((body for body in _bodies(self._record(node)) if body.graph is graph), None)
 
     def _record(self, node: Node) -> NodeResult | Diagnostic:
-        if self._is_stale or (self._waiting and self._waiting[0][0] <= node._rank):
-            self._update(node._rank)
+        if self._is_stale or (self._waiting and self._waiting[0][0] <= node._order_index):
+            self._update(node._order_index)
         op = node._op
         return NodeResult((op.value.type,), NO_FACTS) if type(op) is Constant else self._records[node]
 
@@ -238,7 +234,7 @@ class Inference:
         self._dirty: set[Node] = set()
         self._postponed: dict[Node, None] = {}
         self._waiting: list[tuple[int, int, Node]] = []
-        nodes = self._source._in_order()
+        nodes = self._source._sorted_nodes()
         self._infer_leaves()
         for node in nodes:
             if type(node._op) is not Constant and node not in self._records:
@@ -333,7 +329,7 @@ class Inference:
 
     def _queue(self, node: Node) -> None:
         self._dirty.add(node)
-        heapq.heappush(self._waiting, (node._rank, next(self._ties), node))
+        heapq.heappush(self._waiting, (node._order_index, next(self._ties), node))
 
     def _update(self, up_to: float = math.inf) -> None:
         if self._is_stale:
@@ -343,7 +339,7 @@ class Inference:
         waiting = self._waiting
         while waiting and waiting[0][0] <= up_to:
             rank, _, node = heapq.heappop(waiting)
-            if node in self._dirty and rank == node._rank:  # if it has moved, it is queued at its new rank too
+            if node in self._dirty and rank == node._order_index:  # if it has moved, it is queued at its new rank too
                 self._dirty.remove(node)
                 try:
                     self._infer_again(node)
@@ -356,7 +352,7 @@ class Inference:
         symbols_before = session.symbol_count
         if type(node._op) is Constant:
             self._drop(node)
-        elif node._rank:  # a leaf changes only with the whole result
+        elif node._order_index:  # a leaf changes only with the whole result
             self._infer(node)
         after = self._records.get(node)
         if isinstance(session, GraphSession):
@@ -369,7 +365,7 @@ class Inference:
                     session.effects.retyped.append((node, asked.operands))
         if not (isinstance(before, NodeResult) and isinstance(after, NodeResult) and before[:2] == after[:2]):
             for user in users_of(node):
-                if user not in self._dirty and user._rank < SINK_RANK:
+                if user not in self._dirty and user._order_index < SINK_INDEX:
                     self._queue(user)
 
     def _still_holds(self, node: Node, question: _Question) -> bool:

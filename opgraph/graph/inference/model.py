@@ -8,7 +8,7 @@ from opgraph.dims import Condition
 from opgraph.dims.atoms import Origin, Symbol
 from opgraph.dims.facts import NO_FACTS, Facts
 from opgraph.dims.magnitude import Groups, SizeLimits
-from opgraph.graph.garbage_collection import collector_paused
+from opgraph.graph.garbage_collection import gc_paused
 from opgraph.graph.inference.engine import GraphSession, Inference, SourceGraph
 from opgraph.graph.inference.limits import image_sides, is_rewriting
 from opgraph.graph.inference.session import NodeResult, Strength, depends_only_on_inputs
@@ -94,10 +94,10 @@ class ModelInference(Inference):
         needs = [(node, each.condition) for node, each in self.requirements() if each.strength is not Strength.MAYBE]
         if not needs:
             return []
-        live = self.graph.derived(_live_nodes)
+        live = self.graph.cached(_live_nodes)
         return list(dict.fromkeys(need for node, need in needs if node in live and depends_only_on_inputs(need)))
 
-    @collector_paused()
+    @gc_paused()
     def _infer_all(self) -> None:
         self._infer_with_names({})
         if preferred := self._authors_names():

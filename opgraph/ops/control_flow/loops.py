@@ -18,7 +18,7 @@ from opgraph.graph.inference.context import is_for_rewrite, record_assumption
 from opgraph.graph.inference.session import Requirement, Strength, SubgraphRuns, depends_only_on_inputs
 from opgraph.graph.op import Prefer
 from opgraph.graph.signatures import UNLIMITED
-from opgraph.graph.store import declaration
+from opgraph.graph.store import parameter_op
 from opgraph.ops.common.checks import expect_filled, scalar
 from opgraph.ops.control_flow.conditional import flag_of, pass_on
 from opgraph.ops.control_flow.trip_count import counted_trips
@@ -263,7 +263,7 @@ def _stack(items: list[Array], body: Graph, at: int, axis: int = 0) -> Array:
 
 
 def _as_declared(body: Graph) -> list[Prefer]:
-    return [Prefer(inner_tensor_type(declaration(value).type).dtype) for value in body.inputs]
+    return [Prefer(inner_tensor_type(parameter_op(value).type).dtype) for value in body.inputs]
 
 
 class Loop(Op):
@@ -293,7 +293,7 @@ class Loop(Op):
     def _leading_shapes(self) -> list[list[int]]:
         """A runtime gives the trip number and the condition the ranks that the body declares."""
         return [
-            [1] * len(inner_tensor_type(declaration(value).type).known_dims or ()) for value in self.body.inputs[:2]
+            [1] * len(inner_tensor_type(parameter_op(value).type).known_dims or ()) for value in self.body.inputs[:2]
         ]
 
     def max_trip_count(self, inputs: Sequence[ValueType | None]) -> float:

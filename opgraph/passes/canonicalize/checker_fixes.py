@@ -6,7 +6,7 @@ import numpy as np
 
 from opgraph import ops
 from opgraph.graph import Node, Value, constant
-from opgraph.graph.editing.rewriting import restate
+from opgraph.graph.editing.rewriting import modify_in_place
 from opgraph.graph.op_table import OpTable
 from opgraph.ops.building.constants import ints
 from opgraph.passes.scope import Scope
@@ -82,7 +82,7 @@ def _state_the_count(scope: Scope, node: Node) -> None:
     if scope.target.opsets.get("", 0) < 18:
         return
     if node.op.field_values()["even"] and node.source is not None:
-        restate(node, node.op.evolve(), node.inputs)
+        modify_in_place(node, node.op.evolve(), node.inputs)
 
 
 @_FIXES.register(ops.TopK)

@@ -12,7 +12,7 @@ from opgraph.dims.facts import Facts
 from opgraph.errors import RewriteError
 from opgraph.graph import Node, Value
 from opgraph.graph.node import ancestors
-from opgraph.graph.traversal import nodes_behind
+from opgraph.graph.traversal import nodes_upstream
 from opgraph.passes.randomness import is_deterministic
 from opgraph.passes.rewrite.patterns import Found
 from opgraph.passes.rewrite.random_data import differ
@@ -62,7 +62,7 @@ def drops_an_input(pairs: _Pairs, found: Found, seen: Collection[Node], facts: F
     def is_entered(value: Value) -> bool:
         return value.node.graph is None or value.node in inside
 
-    kept = nodes_behind(pairs.values(), is_entered)
+    kept = nodes_upstream(pairs.values(), is_entered)
     used = {*pairs.values(), *(x for node in kept for x in node.operands)}
     dropped = {value: node for value, node in unmentioned.items() if value not in used}
     if not dropped:

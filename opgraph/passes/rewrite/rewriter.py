@@ -8,7 +8,7 @@ from typing import NamedTuple
 from opgraph.errors import RewriteError, UsageError
 from opgraph.graph import Node, Op, Value
 from opgraph.graph.editing.rewriting import can_merge
-from opgraph.graph.traversal import loose_nodes
+from opgraph.graph.traversal import detached_nodes
 from opgraph.graph.value import as_operand, have_clashing_annotations
 from opgraph.ops import Identity
 from opgraph.passes.rewrite import checks
@@ -92,7 +92,7 @@ class Rewriter(ScopedPass):
                 except UnknownRankError:
                     continue
                 except RewriteError as error:
-                    raise node.blame(error.add_location(f"the rule {each.name}")) from None
+                    raise node.attach_location(error.add_location(f"the rule {each.name}")) from None
         return None
 
     def _allows(self, rule: Rule, pairs: dict[Value, Value], found: Found, match: Match) -> bool:
@@ -101,7 +101,7 @@ class Rewriter(ScopedPass):
         checks.check_types(pairs, match.facts)
         if self._verify:
             checks.verify(pairs, found, match.facts)
-        added = loose_nodes(pairs.values())
+        added = detached_nodes(pairs.values())
         if _wraps(added, pairs, found):  # which would match for ever
             self._wrapped[id(rule)].update([found.hits[0].node, *added])
         return True

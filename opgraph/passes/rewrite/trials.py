@@ -15,7 +15,7 @@ from opgraph.graph import Node, Value
 from opgraph.graph.execution.kernels import run_kernel
 from opgraph.graph.leaves import Sizes
 from opgraph.graph.node import ancestors
-from opgraph.graph.traversal import nodes_behind, nodes_between
+from opgraph.graph.traversal import nodes_between, nodes_upstream
 from opgraph.passes.randomness import is_deterministic
 from opgraph.passes.rewrite.random_data import random_datum
 from opgraph.passes.scope import uniform
@@ -89,7 +89,7 @@ def _feeding(values: Sequence[Value], inside: Collection[Node]) -> dict[Value, N
     def is_run(value: Value) -> bool:
         return value.node in inside or (value.node.graph is None and value.tensor is None)
 
-    nodes = nodes_behind(values, is_run)
+    nodes = nodes_upstream(values, is_run)
     used = [*values, *(x for node in nodes for x in node.operands if x is not None)]
     return dict.fromkeys(value for value in used if not is_run(value))
 

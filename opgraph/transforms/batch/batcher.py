@@ -20,7 +20,7 @@ from opgraph.graph.inference.session import depends_only_on_inputs
 from opgraph.graph.leaves import Sizes
 from opgraph.graph.node import as_value
 from opgraph.graph.traversal import nodes_between
-from opgraph.graph.value import as_values, pass_on_annotations
+from opgraph.graph.value import as_values, propagate_annotations
 from opgraph.ops.building.constants import ints
 from opgraph.passes.randomness import is_random
 from opgraph.transforms.batch.batch_dim import FRONT, Batched, Dims, Place, place_in, quotient
@@ -95,7 +95,7 @@ class Follower:
     def _settled(self, old: Value, new: Operand) -> Operand:
         """Note the sizes that have no formula, and give the new value the old one's name and annotations."""
         value = new.value if isinstance(new, Batched) else new
-        pass_on_annotations(old, value)
+        propagate_annotations(old, value)
         if not value.name and value.tensor is None:
             value.name = old.name
             if not old.index:

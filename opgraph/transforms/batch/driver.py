@@ -14,9 +14,9 @@ from opgraph.graph import Graph, Node, Value
 from opgraph.graph.adoption import copy_node
 from opgraph.graph.editing.declarations import name_anonymous_dims
 from opgraph.graph.editing.rewriting import substitute
-from opgraph.graph.graph import take_over
-from opgraph.graph.store import declaration
-from opgraph.graph.traversal import loose_nodes
+from opgraph.graph.graph import replace_contents
+from opgraph.graph.store import parameter_op
+from opgraph.graph.traversal import detached_nodes
 from opgraph.graph.typed_store import rewrite_limits, solution_of
 from opgraph.passes import simplify
 from opgraph.passes.pinning import nodes_with_misread_sizes
@@ -60,7 +60,7 @@ def make_batched(
     result = _with_zip_maps(result, zip_maps)
     if not count.is_static:  # that it is not 0 has kept the new nodes plain, and is no promise of the user's
         result.assume({str(size): "0.."})
-    take_over(graph, result)
+    replace_contents(graph, result)
     graph.functions = {}
     return graph
 
@@ -90,7 +90,7 @@ def _assembled(model: Graph, inputs: Sequence[Value], outputs: Sequence[Value]) 
         if old not in named:
             is_input = new in inputs and new.name == old.name
             named[old] = new if is_input else ops.Identity()(new)
-    for node in loose_nodes(outputs):
+    for node in detached_nodes(outputs):
         for value in (value for value in node.outputs if value.name in names and value not in inputs):
             value.name = ""
     for old, new in named.items():
@@ -167,7 +167,7 @@ def _batch_symbols(graph: Graph, batch: BatchAxes) -> list[str]:
     atoms = (value.tensor_type.dims[axis].as_atom() for value, axis in axes.items())
     names = {atom.name for atom in atoms if isinstance(atom, Symbol)}
     for value in graph.inputs:
-        others = (dim for at, dim in enumerate(dims_in(declaration(value).type)) if at != axes.get(value))
+        others = (dim for at, dim in enumerate(dims_in(parameter_op(value).type)) if at != axes.get(value))
         if tied := [name for dim in others for name in sorted(dim.symbols & names)]:
             raise AdaptationError(f"{tied[0]} is the batch, but the input {value.name!r} has it on another axis")
     return sorted(names)
@@ -191,7 +191,7 @@ def _check_symbols_are_batches(graph: Graph, batch: BatchAxes, names: Sequence[s
     sizes = {name: count if name in free else wrap(1) for name in names}
     axes = _input_axes(graph, batch)
     try:
-        graph.reshape({x.name: [dim.substitute(sizes) for dim in dims_in(declaration(x).type)] for x in axes})
+        graph.reshape({x.name: [dim.substitute(sizes) for dim in dims_in(parameter_op(x).type)] for x in axes})
         simplify(graph, skip=_FUSIONS)
         check_independence(graph, count, _input_axes(graph, batch) | _output_axes(graph, batch))
     except (AdaptationError, ShapeError) as error:
@@ -216,7 +216,7 @@ def _for_one_sample(graph: Graph, batch: BatchAxes, names: Sequence[str]) -> Gra
         return graph
     inputs = {value: _like(value) for value in graph.inputs}
     for value, axis in axes.items():
-        dims = inner_tensor_type(declaration(value).type).dims
+        dims = inner_tensor_type(parameter_op(value).type).dims
         inputs[value] = _like(value, [*dims[:axis], wrap(1), *dims[axis + 1 :]])
     axes |= _output_axes(graph, batch)
     return _assembled(graph, list(inputs.values()), Narrower(int(batch.size)).narrowed(graph, inputs, axes))

@@ -14,7 +14,7 @@ from opgraph.graph import Graph, Node, Value, constant
 from opgraph.graph.adoption import copy_node
 from opgraph.graph.node import as_value
 from opgraph.graph.traversal import nodes_between
-from opgraph.graph.value import as_values, pass_on_annotations
+from opgraph.graph.value import as_values, propagate_annotations
 from opgraph.passes.randomness import is_random
 from opgraph.transforms.batch.batch_dim import Dims, Place, place_in, quotient, reshaped
 from opgraph.transforms.batch.independence import output_places
@@ -60,7 +60,7 @@ class Narrower:
             results = self._results(node, samples) if samples else copy_node(node, whole).outputs
             for old, new in zip(node.outputs, results):
                 self._values[old] = new
-                pass_on_annotations(old, new.value if isinstance(new, _Sample) else new)
+                propagate_annotations(old, new.value if isinstance(new, _Sample) else new)
 
     def _mixing(self, node: Node) -> OpgraphError:
         return refusal(node, f"the model is for {self._count} samples, and they are not known to stay apart here")

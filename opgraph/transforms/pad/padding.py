@@ -24,10 +24,10 @@ from opgraph.graph import Graph, Value, constant
 from opgraph.graph.adoption import copy_node
 from opgraph.graph.clone import copy_nodes
 from opgraph.graph.editing.declarations import input_symbols, name_anonymous_dims
-from opgraph.graph.graph import take_over
+from opgraph.graph.graph import replace_contents
 from opgraph.graph.inference.limits import image_sides
 from opgraph.graph.node import as_value
-from opgraph.graph.value import pass_on_annotations
+from opgraph.graph.value import propagate_annotations
 from opgraph.ops.building.helpers import size_of
 from opgraph.passes import TakeKnownBranches
 from opgraph.transforms.common import refusal
@@ -117,7 +117,7 @@ def accept_any_size(graph: Graph, *, mode: str = "edge") -> Padding:
     lengths = padded.keys() - image_sides(value.local_type for value in work.inputs)
     on_lengths = (each.condition for each in valid.assumptions if each.condition.symbols & lengths)
     assumed = tuple(str(_before_padding(condition, padded)) for condition in on_lengths)
-    take_over(graph, wrapped)
+    replace_contents(graph, wrapped)
     cropped = {value.name: tuple(crop) for value, crop in crops.items() if crop}
     return Padding(padded, cropped, left, tuple(limits), changed, assumed)
 
@@ -275,7 +275,7 @@ def _wrapped(
             new.node.op = new.node.op.evolve(type=kind.like([dim.substitute(sizes) for dim in kind.dims]))
             dims = [dim.substitute({**sizes, **padded}) for dim in kind.dims]
             given[old] = _in_movable_type(new, partial(_padded, dims=dims, mode=mode))
-            pass_on_annotations(old, given[old])
+            propagate_annotations(old, given[old])
     outputs = dict(zip(graph.outputs, copy_nodes(graph.nodes, given, graph.outputs)))
     for old, new in outputs.items():
         if old in inputs:

@@ -48,7 +48,7 @@ class Match:
         needed = _needed_tensors(whole)
         for ours, theirs in zip(whole.steps, tile.steps):
             if (ours.inputs, type(ours.op)) != (theirs.inputs, type(theirs.op)):
-                raise ours.node.blame(AdaptationError("it computes something else at another size"))
+                raise ours.node.attach_location(AdaptationError("it computes something else at another size"))
             for output, tensor in enumerate(ours.outputs):
                 if tensor in needed:
                     self._contents[tensor] = self._content(ours, theirs, output)
@@ -79,7 +79,7 @@ class Match:
         return shapes[0] == shapes[1] and self._whole.types[tensor].static_shape is not None
 
     def _object(self, node: Node, reason: str) -> None:
-        self.obstacles.append(node.blame(AdaptationError(reason)))
+        self.obstacles.append(node.attach_location(AdaptationError(reason)))
 
     def _content(self, ours: WiringStep, theirs: WiringStep, output: int) -> _Content:
         tensor, inputs = ours.outputs[output], {at: self._of(x) for at, x in enumerate(ours.inputs) if x is not None}

@@ -61,7 +61,7 @@ class _Planner:
             raise refusal
         for value, tensor in zip(self._graph.outputs, self.whole.outputs):
             if not match.is_sliced(tensor) or (match.obstacles and not match.tracks(tensor)):
-                raise value.node.blame(
+                raise value.node.attach_location(
                     AdaptationError(f"the output {value.name!r} of a tile is no slice of the whole one")
                 )
         return wiring, match
