@@ -4,6 +4,7 @@ from onnx import IR_VERSION, helper
 
 from opgraph.formats.onnx.delegation import Delegated
 from opgraph.formats.onnx.functions import Definition, FunctionCall, Functions
+from opgraph.formats.onnx.importer import read_function_body
 from opgraph.formats.onnx.op_names import NAMES, attribute_name
 from opgraph.formats.onnx.schemas import NEWEST_OPSET, find_spec, op_spec
 from opgraph.formats.onnx.sources import Reading
@@ -36,6 +37,6 @@ def _defined(op: Op, present: tuple[bool, ...], outputs: int) -> Foreign:
         if (name := attribute_name(field)) in spec.defaults and value is not None:
             code = CODES[value] if isinstance(value, ElementType) else value
             node.attribute.append(helper.make_attribute(name, code, attr_type=spec._kinds[name]))
-    functions = Functions([], Reading(IR_VERSION, frozenset(), overhang=False))
+    functions = Functions([], Reading(IR_VERSION, frozenset(), overhang=False), read_function_body)
     definition = Definition.of(node, NEWEST_OPSET, {"": NEWEST_OPSET}, functions)
     return (FunctionCall if definition.has_body else Delegated)(op_type=spec.name, payload=definition)

@@ -25,7 +25,7 @@ from opgraph.types.value_types import inner_tensor_type, map_dims
 
 MAX_EXPANDED_NODES = 2_000_000
 _RANDOM = ("Bernoulli",)
-_Read = Callable[[GraphProto, Iterable[OperatorSetIdProto]], Graph]
+BodyReader = Callable[[GraphProto, dict[str, int], "Functions", TensorReader], Graph]
 
 
 @attrs.frozen
@@ -69,20 +69,30 @@ class Definition:
 class Functions:
     """A model's functions, and the bodies that have been made from them."""
 
-    def __init__(self, protos: Iterable[FunctionProto], reading: Reading, read: _Read | None = None) -> None:
+    def __init__(
+        self,
+        protos: Iterable[FunctionProto],
+        reading: Reading,
+        read_body: BodyReader,
+        model_opsets: dict[str, int] | None = None,
+        tensors: TensorReader | None = None,
+    ) -> None:
         self.protos = {(proto.domain, proto.name, proto.overload): proto for proto in protos}
-        self._reading, self._read = reading, read
+        self.reading = reading
+        self._read_body = read_body
+        self._model_opsets = model_opsets
+        self._tensors = tensors
         self._bodies: dict[Hashable, tuple[Graph, int, int]] = {}
         self._open: list[str] = []
         self._lock = threading.RLock()
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Functions, (list(self.protos.values()), self._reading)
+        return Functions, (list(self.protos.values()), self.reading, self._read_body)
 
     @property
     def overhang(self) -> bool:
         """Whether the model was loaded so that a pooling's window may overhang its padded input."""
-        return self._reading.overhang
+        return self.reading.overhang
 
     def find(self, node: NodeProto) -> FunctionProto | None:
         return self.protos.get((node.domain, node.op_type, node.overload)) if self.protos else None
@@ -107,11 +117,8 @@ class Functions:
             return self._bodies[key][0]
 
     def _graph(self, call: Definition, proto: GraphProto, imports: Iterable[OperatorSetIdProto]) -> Graph:
-        if self._read is not None:
-            return self._read(proto, imports)
-        from opgraph.formats.onnx.importer import Reader  # after unpickling; the reader depends on this module
-
-        return Reader(call.opsets | opsets_of(imports), self, TensorReader(None), self._reading).graph(proto)
+        outer_opsets = call.opsets if self._model_opsets is None else self._model_opsets
+        return self._read_body(proto, outer_opsets | opsets_of(imports), self, self._tensors or TensorReader(None))
 
     def _measured(self, graph: Graph) -> tuple[Graph, int, int]:
         """A body with its size and depth once every call in it is expanded."""

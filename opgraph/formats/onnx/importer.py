@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, ValueInfoProto
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, ValueInfoProto
 
 from opgraph import ops
 from opgraph.errors import FormatError, GraphError, OpgraphError
@@ -60,11 +60,7 @@ def read_model(model: ModelProto, path: Path | None = None, overhang: bool = Fal
         raise FormatError("not an ONNX model: it holds no graph")
     opsets = opsets_of(model.opset_import)
     tensors, reading = TensorReader(path), Reading(model.ir_version, plain_names(model), overhang)
-
-    def read_function(body: GraphProto, imports: Iterable[OperatorSetIdProto]) -> Graph:
-        return Reader(opsets | opsets_of(imports), functions, tensors, reading).graph(body)
-
-    functions = Functions(model.functions, reading, read_function)
+    functions = Functions(model.functions, reading, read_function_body, opsets, tensors)
     graph = Reader(opsets, functions, tensors, reading).graph(model.graph, top=True)
     source = graph.source
     assert isinstance(source, GraphSource)
@@ -77,6 +73,10 @@ def read_model(model: ModelProto, path: Path | None = None, overhang: bool = Fal
         for key, proto in functions.protos.items()
     }
     return graph
+
+
+def read_function_body(proto: GraphProto, opsets: dict[str, int], functions: Functions, tensors: TensorReader) -> Graph:
+    return Reader(opsets, functions, tensors, functions.reading).graph(proto)
 
 
 class _Scope:

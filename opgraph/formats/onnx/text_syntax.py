@@ -1,15 +1,62 @@
 """Guards for ONNX's text syntax (`.onnxtxt`), whose printer and parser cover only a part of the format."""
 
+import mmap
+import warnings
+from pathlib import Path
+
 import numpy as np
 import onnx
-from onnx import GraphProto, ModelProto, TensorProto
+from google.protobuf import json_format, message, text_format
+from onnx import GraphProto, ModelProto, TensorProto, serialization
 
 from opgraph.errors import FormatError, LimitError
-from opgraph.formats.onnx.external_data import stored_tensors
+from opgraph.formats.onnx.external_data import external_locations, stored_tensors
 from opgraph.formats.onnx.tensors import TensorReader, dtype_of
 
 _MAX_NESTING = 200
 _ADVICE = "write .onnx, .textproto or .json instead"
+
+
+_PARSE_ERRORS = (message.DecodeError, text_format.ParseError, json_format.ParseError, onnx.parser.ParseError)
+# Every reference to external data has this key. Searching a file for it is much quicker than visiting every tensor.
+_LOCATION_KEY = "location"
+
+
+def data_locations(path: Path, form: str) -> list[str]:
+    """The names of the files that hold the external data of the model in this file."""
+    return external_locations(parse_model(path, form)) if may_have_external_data(path) else []
+
+
+def may_have_external_data(path: Path) -> bool:
+    if not path.is_file() or not path.stat().st_size:  # a pipe or an empty file cannot be mapped
+        return False
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
+        return contents.find(_LOCATION_KEY.encode()) >= 0
+
+
+def parse_model(path: Path, form: str) -> ModelProto:
+    try:
+        data: str | bytes = path.read_bytes() if form == "protobuf" else path.read_text("utf-8-sig")
+        if form == "onnxtxt":
+            check_nesting(str(data))
+        with warnings.catch_warnings(action="ignore"):  # that the text syntax is experimental
+            return serialization.registry.get(form).deserialize_proto(data, ModelProto())
+    except UnicodeDecodeError:
+        raise FormatError("expected text in UTF-8") from None
+    except (*_PARSE_ERRORS, RecursionError, ValueError, IndexError, RuntimeError, TypeError, AttributeError) as error:
+        detail = (
+            error.args[0].decode(errors="replace") if error.args and isinstance(error.args[0], bytes) else str(error)
+        )
+        raise FormatError(f"not an ONNX model, or a truncated one ({' '.join(detail.split())[:300]})") from None
+
+
+def serialize_model(model: ModelProto, form: str) -> bytes:
+    if form == "onnxtxt":
+        return to_text(model).encode()
+    try:
+        return serialization.registry.get(form).serialize_proto(model)
+    except message.EncodeError:
+        raise LimitError("the model is past protobuf's limit of 2 GB; save it with external data") from None
 
 
 def check_nesting(text: str) -> None:
