@@ -14,14 +14,14 @@ from opgraph.dims.codegen import CodeWriter
 from opgraph.dims.conditions import FALSE, conjuncts
 from opgraph.dims.expr import product
 from opgraph.dims.facts import NO_FACTS, Facts
-from opgraph.dims.magnitude import Assumed, greatest_magnitude
+from opgraph.dims.magnitude import AssumedSizes, greatest_magnitude
 from opgraph.errors import UsageError
 from opgraph.graph import Graph
 from opgraph.graph.inference.session import depends_only_on_inputs
 from opgraph.types import TensorType
 
 _LIMIT = 2**31 - 2  # of a size; see "Assumptions" in docs/limits.md
-_IN_RANGE = Assumed(_LIMIT, INF)  # the sizes that pass the first check
+_IN_RANGE = AssumedSizes(_LIMIT, INF)  # the sizes that pass the first check
 _HELPERS = {  # for each: in Python, and in C
     "floor_div": ("a // b if b else 0", "b ? a / b - (a % b != 0 && (a < 0) != (b < 0)) : 0"),
     "least": ("min(a, b)", "a < b ? a : b"),

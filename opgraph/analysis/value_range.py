@@ -9,7 +9,7 @@ import numpy as np
 
 from opgraph.dims import Condition, Dim
 from opgraph.dims.atoms import Origin
-from opgraph.dims.expr import ONE, ZERO, wrap
+from opgraph.dims.expr import ONE, ZERO, as_dim
 from opgraph.dims.facts import NO_FACTS
 from opgraph.errors import EvaluationError
 from opgraph.graph import Context, Node, Value
@@ -126,7 +126,7 @@ class Frame:
         if found is not None and all(ctx.fits(end, kind.dtype) for end in found):
             self.assumptions += [(node, assumption) for assumption in recorded_assumptions(ctx)]
             return found
-        return ValueRange(*(wrap(int(end)) for end in finite_range(kind.dtype.numpy)))
+        return ValueRange(*(as_dim(int(end)) for end in finite_range(kind.dtype.numpy)))
 
     def is_computable(self, value: Value) -> bool:
         """Whether the elements follow from the model's sizes and constants alone."""
@@ -240,7 +240,7 @@ def _width(types: Inference, value: Value) -> int | None:
 
 
 def span_of_array(array: Array) -> ValueRange:
-    return ValueRange(wrap(int(array.min())), wrap(int(array.max())))
+    return ValueRange(as_dim(int(array.min())), as_dim(int(array.max())))
 
 
 def _is_of_sizes(item: object) -> bool:

@@ -12,7 +12,7 @@ import attrs
 import numpy as np
 import typer
 
-from opgraph.analysis.sizes.valid import data_symbols
+from opgraph.analysis.sizes.valid import data_dependent_symbols
 from opgraph.cli.overwriting import check_outputs
 from opgraph.cli.plugins import import_ops
 from opgraph.comparison.interfaces import paired
@@ -182,7 +182,7 @@ def _data_sizes(graph: Graph, given: dict[str, Dim], path: Path) -> dict[str, in
     if not given:
         return {}
     with about(path):
-        known = data_symbols(graph.infer())
+        known = data_dependent_symbols(graph.infer())
     for name, size in given.items():
         if name not in known:
             raise unknown_name_error("symbol", name, [*graph.symbols, *known])

@@ -14,7 +14,7 @@ from sympy.polys.rings import PolyElement, PolyRing
 from sympy.polys.solvers import solve_lin_sys
 
 from opgraph.dims.atoms import Atom
-from opgraph.dims.terms import Terms, common_term, monomial, negate, without_term
+from opgraph.dims.polynomial import Terms, common_term, monomial, negate, without_term
 
 # The time for a general gcd or factoring grows steeply. Past these, only divisors and monomials are found.
 _MAX_ATOMS = 6
@@ -39,12 +39,12 @@ def factors(terms: Terms) -> list[Terms]:
     appearances = Counter(atom for atoms in terms for atom in atoms)
     if not appearances or any(count == 1 and (atom,) in terms for atom, count in appearances.items()):
         return [terms]  # with an atom that stands once and alone, it is no product
-    shared, sums = factored(terms)
+    shared, sums = factorize(terms)
     singles: list[Terms] = [{(atom,): 1} for atoms in shared for atom in atoms]
     return singles + sums
 
 
-def factored(terms: Terms) -> tuple[Terms, list[Terms]]:
+def factorize(terms: Terms) -> tuple[Terms, list[Terms]]:
     """A monomial, and the sums to multiply it by in order to get the polynomial."""
     if len(terms) == 1:
         return terms, []

@@ -9,9 +9,9 @@ from sympy.printing.c import C99CodePrinter
 from sympy.printing.pycode import PythonCodePrinter
 
 from opgraph.dims.atoms import Atom, Function, Symbol
-from opgraph.dims.conditions import Condition, Kind, sides
-from opgraph.dims.expr import Dim, from_terms, of_atom
-from opgraph.dims.magnitude import Assumed, greatest_magnitude
+from opgraph.dims.conditions import Condition, ConditionKind, sides
+from opgraph.dims.expr import Dim, from_atom, from_terms
+from opgraph.dims.magnitude import AssumedSizes, greatest_magnitude
 
 FUNCTIONS = {"//": "floor_div", "min": "least", "max": "greatest", "broadcast": "broadcast"}
 """What the code calls each kind of node. Whoever uses it defines them, for two integers each."""
@@ -53,7 +53,7 @@ class CodeWriter:
     Arithmetic in C that could overflow there is written as `checked_add(a, b, &overflow)`, or with `checked_mul`.
     """
 
-    def __init__(self, language: str, names: Mapping[str, str], assumed: Assumed) -> None:
+    def __init__(self, language: str, names: Mapping[str, str], assumed: AssumedSizes) -> None:
         self._printer = _Python() if language == "python" else _C()
         self._names, self._assumed, self._can_overflow = names, assumed, language != "python"
         self.functions_used: set[str] = set()
@@ -72,8 +72,10 @@ class CodeWriter:
         return str(self._printer.doprint(self._relation(condition)))
 
     def _relation(self, condition: Condition) -> sympy.logic.boolalg.Boolean:
-        if condition.kind in (Kind.ALL, Kind.ANY):
-            return (sympy.And if condition.kind is Kind.ALL else sympy.Or)(*map(self._relation, condition.parts))
+        if condition.kind in (ConditionKind.ALL, ConditionKind.ANY):
+            return (sympy.And if condition.kind is ConditionKind.ALL else sympy.Or)(
+                *map(self._relation, condition.parts)
+            )
         left, right = map(from_terms, sides(condition.dim.terms))
         if left.is_static:  # `a + b <= 64` reads better than `0 >= a + b - 64`
             constant = right.terms.get((), 0)
@@ -88,7 +90,7 @@ class CodeWriter:
 
     def _reach(self, atoms: Sequence[Atom], coefficient: int) -> int:
         """A bound on the absolute value of a term, and of every partial product on the way to it."""
-        bounds = (min(greatest_magnitude(of_atom(atom), self._assumed), _MAX_INT64) for atom in atoms)
+        bounds = (min(greatest_magnitude(from_atom(atom), self._assumed), _MAX_INT64) for atom in atoms)
         return abs(coefficient) * math.prod(max(int(bound), 1) for bound in bounds)
 
     def _checked_term(self, atoms: Sequence[Atom], coefficient: int) -> sympy.Expr:

@@ -9,7 +9,7 @@ from functools import lru_cache, reduce
 
 import sympy
 
-from opgraph.dims import algebra, terms as _terms
+from opgraph.dims import algebra, polynomial as _terms
 from opgraph.dims.atoms import FloorDiv, Max, Min, Symbol
 from opgraph.dims.expr import (
     CACHE_SIZE,
@@ -17,25 +17,25 @@ from opgraph.dims.expr import (
     ZERO,
     Dim,
     Numbers,
-    compute,
+    as_dim,
     difference,
+    evaluate_dim,
+    from_atom,
     from_terms,
     maximum,
     minimum,
-    of_atom,
     product,
-    replace,
-    values_of as _values_of,
-    wrap,
+    replace_symbols,
+    values_by_symbol as _values_of,
 )
-from opgraph.dims.printer import terms_text
-from opgraph.dims.terms import Terms
+from opgraph.dims.polynomial import Terms
+from opgraph.dims.printer import format_terms
 from opgraph.errors import InputTypeError
 
-MAX_PARTS = 64
+MAX_CONDITION_PARTS = 64
 
 
-class Kind(enum.Enum):
+class ConditionKind(enum.Enum):
     GE = ">="
     EQ = "=="
     NE = "!="
@@ -48,7 +48,7 @@ class Condition:
 
     __slots__ = ("_hash", "complexity", "dim", "kind", "parts", "variables")
 
-    def __init__(self, _kind: Kind, _dim: Dim = ZERO, _parts: tuple[Condition, ...] = ()) -> None:
+    def __init__(self, _kind: ConditionKind, _dim: Dim = ZERO, _parts: tuple[Condition, ...] = ()) -> None:
         self.kind, self.dim, self.parts = _kind, _dim, _parts  # a comparison is `dim kind 0`
         self.variables: frozenset[Symbol] = _dim.variables
         self.complexity: int = 1
@@ -64,15 +64,15 @@ class Condition:
 
     def evaluate(self, sizes: Mapping[str, int]) -> bool | None:
         """Whether it holds at these sizes; None if that depends on a missing symbol."""
-        if self.kind in (Kind.ALL, Kind.ANY):
+        if self.kind in (ConditionKind.ALL, ConditionKind.ANY):
             return connect(self.kind, (part.evaluate(sizes) for part in self.parts))
         values = _values_of(self.variables, sizes)
-        return bool(holds(self, values)) if len(values) == len(self.variables) else None
+        return bool(evaluate_condition(self, values)) if len(values) == len(self.variables) else None
 
     def to_sympy(self) -> sympy.logic.boolalg.Boolean:
         """A sympy relation, or an `And` or `Or` of them, over the symbols of `Dim.to_sympy`."""
-        if self.kind in (Kind.ALL, Kind.ANY):
-            join = sympy.And if self.kind is Kind.ALL else sympy.Or
+        if self.kind in (ConditionKind.ALL, ConditionKind.ANY):
+            join = sympy.And if self.kind is ConditionKind.ALL else sympy.Or
             return join(*(part.to_sympy() for part in self.parts))
         left, right = sides(self.dim.terms)
         return sympy.Rel(from_terms(left).to_sympy(), from_terms(right).to_sympy(), self.kind.value)
@@ -80,10 +80,10 @@ class Condition:
     _sympy_ = to_sympy
 
     def __bool__(self) -> bool:
-        if self.parts or self.kind not in (Kind.ALL, Kind.ANY):
+        if self.parts or self.kind not in (ConditionKind.ALL, ConditionKind.ANY):
             advice = "combine conditions with &, | and ~, and ask ctx.decide, match.proves or dims.prove"
             raise InputTypeError(f"{self} depends on the sizes, so it is neither true nor false; {advice}")
-        return self.kind is Kind.ALL
+        return self.kind is ConditionKind.ALL
 
     def __and__(self, other: Condition) -> Condition:
         return all_of([self, other])
@@ -92,11 +92,11 @@ class Condition:
         return any_of([self, other])
 
     def __invert__(self) -> Condition:
-        if self.kind is Kind.GE:
+        if self.kind is ConditionKind.GE:
             return at_least(-1, self.dim)
-        if self.kind in (Kind.EQ, Kind.NE):
-            return Condition(Kind.NE if self.kind is Kind.EQ else Kind.EQ, self.dim)
-        return (any_of if self.kind is Kind.ALL else all_of)(~part for part in self.parts)
+        if self.kind in (ConditionKind.EQ, ConditionKind.NE):
+            return Condition(ConditionKind.NE if self.kind is ConditionKind.EQ else ConditionKind.EQ, self.dim)
+        return (any_of if self.kind is ConditionKind.ALL else all_of)(~part for part in self.parts)
 
     def __eq__(self, other: object) -> bool:
         return self is other or (
@@ -111,17 +111,17 @@ class Condition:
         return _restore, (self.kind, self.dim, self.parts)
 
     def __repr__(self) -> str:
-        if self.kind in (Kind.ALL, Kind.ANY):
+        if self.kind in (ConditionKind.ALL, ConditionKind.ANY):
             texts = [f"({part})" if part.parts else str(part) for part in self.parts]
-            return f" {self.kind.value} ".join(texts) or str(self.kind is Kind.ALL)
+            return f" {self.kind.value} ".join(texts) or str(self.kind is ConditionKind.ALL)
         return _comparison_text(self.kind, self.dim.terms)
 
 
-TRUE, FALSE = Condition(Kind.ALL), Condition(Kind.ANY)
+TRUE, FALSE = Condition(ConditionKind.ALL), Condition(ConditionKind.ANY)
 
 
-def _restore(kind: Kind, dim: Dim, parts: tuple[Condition, ...]) -> Condition:
-    return _join(kind, parts) if kind in (Kind.ALL, Kind.ANY) else Condition(kind, dim)
+def _restore(kind: ConditionKind, dim: Dim, parts: tuple[Condition, ...]) -> Condition:
+    return _join(kind, parts) if kind in (ConditionKind.ALL, ConditionKind.ANY) else Condition(kind, dim)
 
 
 def sides(terms: Terms) -> tuple[Terms, Terms]:
@@ -130,26 +130,26 @@ def sides(terms: Terms) -> tuple[Terms, Terms]:
     return left, _terms.combine(left, 1, terms, -1)
 
 
-def _comparison_text(kind: Kind, terms: Terms) -> str:
-    if kind is not Kind.GE:
+def _comparison_text(kind: ConditionKind, terms: Terms) -> str:
+    if kind is not ConditionKind.GE:
         for atoms, c in terms.items():
             if atoms and isinstance(atoms[0], FloorDiv) and len(atoms) == 1:
                 top, bottom = atoms[0].operands
                 remainder = _terms.combine(top.terms, 1, _terms.multiply(bottom.terms, {atoms: 1}), -1)
                 if bottom.value and remainder == (terms if c < 0 else _terms.negate(terms)):
-                    text = terms_text(top.terms)
+                    text = format_terms(top.terms)
                     return f"{text if top.as_atom() else f'({text})'} % {bottom} {kind.value} 0"
     left = {atoms: c for atoms, c in terms.items() if c > 0 and atoms}
     right = {atoms: -c for atoms, c in terms.items() if c < 0 and atoms}
     sign, constant = kind.value, terms.get((), 0)
     if not left or 0 < len(right) < len(left):
         left, right, constant, sign = right, left, -constant, sign.replace(">", "<")
-    return f"{terms_text(left)} {sign} {terms_text(_terms.combine(right, 1, {(): constant}, -1))}"
+    return f"{format_terms(left)} {sign} {format_terms(_terms.combine(right, 1, {(): constant}, -1))}"
 
 
-def connect(kind: Kind, answers: Iterable[bool | None]) -> bool | None:
+def connect(kind: ConditionKind, answers: Iterable[bool | None]) -> bool | None:
     """Three-valued `and` or `or`."""
-    decisive = kind is Kind.ANY
+    decisive = kind is ConditionKind.ANY
     result: bool | None = not decisive
     for answer in answers:
         if answer is decisive:
@@ -159,17 +159,25 @@ def connect(kind: Kind, answers: Iterable[bool | None]) -> bool | None:
     return result
 
 
-def holds(condition: Condition, values: Mapping[Symbol, Numbers]) -> Numbers:
+def evaluate_condition(condition: Condition, values: Mapping[Symbol, Numbers]) -> Numbers:
     """The condition at integers, or at arrays of them."""
-    if condition.kind in (Kind.ALL, Kind.ANY):
-        every = condition.kind is Kind.ALL
-        return reduce(operator.and_ if every else operator.or_, (holds(p, values) for p in condition.parts), every)
-    value = compute(condition.dim, values)
-    return value >= 0 if condition.kind is Kind.GE else value == 0 if condition.kind is Kind.EQ else value != 0
+    if condition.kind in (ConditionKind.ALL, ConditionKind.ANY):
+        every = condition.kind is ConditionKind.ALL
+        return reduce(
+            operator.and_ if every else operator.or_, (evaluate_condition(p, values) for p in condition.parts), every
+        )
+    value = evaluate_dim(condition.dim, values)
+    return (
+        value >= 0
+        if condition.kind is ConditionKind.GE
+        else value == 0
+        if condition.kind is ConditionKind.EQ
+        else value != 0
+    )
 
 
-def _join(kind: Kind, conditions: Iterable[Condition]) -> Condition:
-    neutral, decisive = (TRUE, FALSE) if kind is Kind.ALL else (FALSE, TRUE)
+def _join(kind: ConditionKind, conditions: Iterable[Condition]) -> Condition:
+    neutral, decisive = (TRUE, FALSE) if kind is ConditionKind.ALL else (FALSE, TRUE)
     parts: dict[Condition, None] = {}
     for condition in conditions:
         if condition is decisive:
@@ -182,20 +190,20 @@ def _join(kind: Kind, conditions: Iterable[Condition]) -> Condition:
 
 
 def all_of(conditions: Iterable[Condition]) -> Condition:
-    return _join(Kind.ALL, conditions)
+    return _join(ConditionKind.ALL, conditions)
 
 
 def any_of(conditions: Iterable[Condition]) -> Condition:
-    return _join(Kind.ANY, conditions)
+    return _join(ConditionKind.ANY, conditions)
 
 
 def conjuncts(condition: Condition) -> tuple[Condition, ...]:
-    return condition.parts if condition.kind is Kind.ALL else (condition,)
+    return condition.parts if condition.kind is ConditionKind.ALL else (condition,)
 
 
 def at_least(a: Dim | int, b: Dim | int) -> Condition:
     """`a >= b`."""
-    a, b = wrap(a), wrap(b)
+    a, b = as_dim(a), as_dim(b)
     if a.lower >= b.upper:
         return TRUE
     return FALSE if a.upper < b.lower else _at_least(a, b)
@@ -218,15 +226,15 @@ def _at_least(a: Dim, b: Dim) -> Condition:
             join = all_of if isinstance(first, Min) == (sign > 0) else any_of
             return join(at_least(operand * sign, -constant) for operand in first.operands)
         if len(atoms) > 1 and all(atom.lower >= 0 for atom in atoms) and (sign, constant) in ((1, -1), (-1, 0)):
-            positive = all_of(at_least(of_atom(atom), 1) for atom in atoms)
+            positive = all_of(at_least(from_atom(atom), 1) for atom in atoms)
             return positive if sign > 0 else ~positive
     dim = from_terms(terms)
-    return TRUE if dim.lower >= 0 else FALSE if dim.upper < 0 else Condition(Kind.GE, dim)
+    return TRUE if dim.lower >= 0 else FALSE if dim.upper < 0 else Condition(ConditionKind.GE, dim)
 
 
 def equal(a: Dim | int, b: Dim | int) -> Condition:
     """`a == b`."""
-    a, b = wrap(a), wrap(b)
+    a, b = as_dim(a), as_dim(b)
     if a == b:
         return TRUE
     return FALSE if a.upper < b.lower or b.upper < a.lower else _equal(a, b)
@@ -245,48 +253,48 @@ def _is_zero(terms: Terms) -> Condition:
     gcd *= 1 if _terms.leading(terms) > 0 else -1
     terms = {atoms: c // gcd for atoms, c in terms.items()}
     dim = from_terms(terms)
-    return FALSE if dim.lower > 0 or dim.upper < 0 else Condition(Kind.EQ, dim)
+    return FALSE if dim.lower > 0 or dim.upper < 0 else Condition(ConditionKind.EQ, dim)
 
 
 def divisible(a: Dim | int, b: Dim | int) -> Condition:
     """`a % b == 0`, for `b` other than 0."""
-    return equal(wrap(a) % b, 0)
+    return equal(as_dim(a) % b, 0)
 
 
-def compared(kind: Kind, dim: Dim) -> Condition:
+def compare_to_zero(kind: ConditionKind, dim: Dim) -> Condition:
     """`dim >= 0`, `dim == 0` or `dim != 0`."""
-    if kind is Kind.GE:
+    if kind is ConditionKind.GE:
         return at_least(dim, 0)
-    return equal(dim, 0) if kind is Kind.EQ else ~equal(dim, 0)
+    return equal(dim, 0) if kind is ConditionKind.EQ else ~equal(dim, 0)
 
 
-def dims_of(condition: Condition) -> Iterator[Dim]:
+def compared_dims(condition: Condition) -> Iterator[Dim]:
     """What each comparison holds against 0."""
-    if condition.kind in (Kind.ALL, Kind.ANY):
+    if condition.kind in (ConditionKind.ALL, ConditionKind.ANY):
         for part in condition.parts:
-            yield from dims_of(part)
+            yield from compared_dims(part)
     else:
         yield condition.dim
 
 
 def map_sides(condition: Condition, change: Callable[[Dim], Dim]) -> Condition:
-    if condition.kind in (Kind.ALL, Kind.ANY):
+    if condition.kind in (ConditionKind.ALL, ConditionKind.ANY):
         return _join(condition.kind, (map_sides(part, change) for part in condition.parts))
     dim = change(condition.dim)
-    return condition if dim is condition.dim else compared(condition.kind, dim)
+    return condition if dim is condition.dim else compare_to_zero(condition.kind, dim)
 
 
 def substitute(condition: Condition, replacements: Mapping[Symbol, Dim]) -> Condition:
     if condition.variables.isdisjoint(replacements):
         return condition
-    return map_sides(condition, lambda dim: replace(dim, replacements))
+    return map_sides(condition, lambda dim: replace_symbols(dim, replacements))
 
 
 def indicator(condition: Condition) -> Dim:
     """1 where the condition holds, 0 elsewhere."""
-    if condition.kind is Kind.ALL:
+    if condition.kind is ConditionKind.ALL:
         return product(map(indicator, condition.parts))
-    if condition.kind in (Kind.ANY, Kind.EQ):
+    if condition.kind in (ConditionKind.ANY, ConditionKind.EQ):
         return ONE - indicator(~condition)
     dim = condition.dim
-    return minimum(maximum(dim + 1, 0) if condition.kind is Kind.GE else maximum(dim, -dim), 1)
+    return minimum(maximum(dim + 1, 0) if condition.kind is ConditionKind.GE else maximum(dim, -dim), 1)

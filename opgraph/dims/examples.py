@@ -3,16 +3,16 @@
 from collections.abc import Iterable, Iterator
 
 from opgraph.dims.atoms import Symbol
-from opgraph.dims.conditions import holds
+from opgraph.dims.conditions import evaluate_condition
 from opgraph.dims.facts import Facts
+from opgraph.dims.polynomial import atom_order
 from opgraph.dims.solver import SizeSet
-from opgraph.dims.terms import atom_order
 
 _MAX_CANDIDATES = 64  # above the size that is aimed at
 _MAX_STEPS = 20_000
 
 
-def example(facts: Facts, wanted: Iterable[Symbol], least: int) -> dict[Symbol, int] | None:
+def find_example(facts: Facts, wanted: Iterable[Symbol], least: int) -> dict[Symbol, int] | None:
     """A size for each symbol: from `least` on, and all different, where the facts allow. None if none is found."""
     needed = set(wanted)
     while more := {s for each in facts.relations if each.variables & needed for s in each.variables} - needed:
@@ -34,7 +34,7 @@ def example(facts: Facts, wanted: Iterable[Symbol], least: int) -> dict[Symbol, 
             continue
         sizes[symbol] = size
         settled = (each for each in facts.relations if symbol in each.variables and each.variables <= sizes.keys())
-        if not all(holds(each, sizes) for each in settled):
+        if not all(evaluate_condition(each, sizes) for each in settled):
             sizes.popitem()
     return None
 

@@ -14,10 +14,10 @@ from typing import Any, SupportsIndex, TypeAlias, TypeVar, overload
 import numpy as np
 import sympy
 
-from opgraph.dims import algebra, printer, terms as _terms
+from opgraph.dims import algebra, polynomial as _terms, printer
 from opgraph.dims.atoms import INF, Atom, Bound, Broadcast, FloorDiv, Function, Max, Min, Origin, Symbol
 from opgraph.dims.equality import equal_in_rule, running_rule
-from opgraph.dims.terms import Terms
+from opgraph.dims.polynomial import Terms
 from opgraph.errors import ShapeError, UsageError
 
 # Past these a result is an unknown dim, which is always sound.
@@ -94,12 +94,12 @@ class Dim:
 
     def evaluate(self, sizes: Mapping[str, int]) -> int | None:
         """The value at these sizes, or None if a symbol is missing."""
-        values = values_of(self.variables, sizes)
-        return int(compute(self, values)) if len(values) == len(self.variables) else None
+        values = values_by_symbol(self.variables, sizes)
+        return int(evaluate_dim(self, values)) if len(values) == len(self.variables) else None
 
     def substitute(self, sizes: Mapping[str, Dim | int]) -> Dim:
         """The dim with the named symbols replaced."""
-        return replace(self, {s: wrap(size) for s, size in values_of(self.variables, sizes).items()})
+        return replace_symbols(self, {s: as_dim(size) for s, size in values_by_symbol(self.variables, sizes).items()})
 
     def to_sympy(self) -> sympy.Expr:
         """A sympy expression over plain `sympy.Symbol`s, with the standard `floor`, `Min` and `Max`."""
@@ -146,13 +146,13 @@ class Dim:
         return _binary(operator.floordiv, _floor_divide, self, other)
 
     def __rfloordiv__(self, other: int) -> Dim:
-        return wrap(other) // self
+        return as_dim(other) // self
 
     def __mod__(self, other: Dim | int) -> Dim:
         return self - self // other * other if hasattr(other, "__index__") else NotImplemented
 
     def __rmod__(self, other: int) -> Dim:
-        return wrap(other) % self
+        return as_dim(other) % self
 
     def __truediv__(self, other: Dim | float) -> float:
         return _on_numbers(operator.truediv, self, other)
@@ -232,7 +232,7 @@ class _NotStaticError(ShapeError, TypeError):
 
 
 @lru_cache(CACHE_SIZE)
-def static(value: int) -> Dim:
+def static_dim(value: int) -> Dim:
     dim = Dim()
     dim.value = dim.lower = dim.upper = value
     dim.terms = {(): value} if value else {}
@@ -241,14 +241,14 @@ def static(value: int) -> Dim:
     return dim
 
 
-ZERO, ONE = static(0), static(1)
+ZERO, ONE = static_dim(0), static_dim(1)
 
 
-def wrap(value: Dim | SupportsIndex) -> Dim:
-    return value if type(value) is Dim else static(operator.index(value))
+def as_dim(value: Dim | SupportsIndex) -> Dim:
+    return value if type(value) is Dim else static_dim(operator.index(value))
 
 
-def unwrap(dims: Iterable[Dim]) -> tuple[Dim | int, ...]:
+def unwrap_static(dims: Iterable[Dim]) -> tuple[Dim | int, ...]:
     """Static dims as plain integers, and the others as they are."""
     return tuple(dim if dim.value is None else dim.value for dim in dims)
 
@@ -259,7 +259,7 @@ def _own_bounds(atom: Atom) -> tuple[Bound, Bound]:
 
 def from_terms(terms: Terms) -> Dim:
     if not terms or (len(terms) == 1 and () in terms):
-        return static(terms.get((), 0))
+        return static_dim(terms.get((), 0))
     return _from_items(frozenset(terms.items()))
 
 
@@ -288,11 +288,13 @@ def _from_items(items: frozenset[tuple[_terms.Monomial, int]]) -> Dim:
 
 
 def _too_complex(lower: Bound, upper: Bound) -> Dim:
-    return fresh("?", 0 if lower >= 0 else -INF, 0 if upper <= 0 else INF, reason="the formula grew past the limit")
+    return fresh_symbol(
+        "?", 0 if lower >= 0 else -INF, 0 if upper <= 0 else INF, reason="the formula grew past the limit"
+    )
 
 
 @lru_cache(CACHE_SIZE)
-def of_atom(atom: Atom) -> Dim:
+def from_atom(atom: Atom) -> Dim:
     return from_terms({(atom,): 1})
 
 
@@ -304,30 +306,30 @@ def _checked_bounds(lower: int, upper: int | None) -> tuple[Bound, Bound]:
 
 def symbol(name: str, lower: int = 0, upper: int | None = None) -> Dim:
     """A named size. One name is one value throughout a graph; the bounds are assumptions."""
-    return of_atom(Symbol(name, *_checked_bounds(lower, upper)))
+    return from_atom(Symbol(name, *_checked_bounds(lower, upper)))
 
 
 def interval(lower: int = 0, upper: int | None = None) -> Dim:
     """An anonymous size within bounds, as nGraph's `1..8`. With no bounds it is `?`."""
-    return fresh("?", *_checked_bounds(lower, upper), reason="it is declared without a name")
+    return fresh_symbol("?", *_checked_bounds(lower, upper), reason="it is declared without a name")
 
 
-def fresh(name: str, lower: Bound, upper: Bound, origin: Origin = Origin.UNKNOWN, reason: str = "") -> Dim:
+def fresh_symbol(name: str, lower: Bound, upper: Bound, origin: Origin = Origin.UNKNOWN, reason: str = "") -> Dim:
     if lower == upper:
-        return static(int(lower))
-    return of_atom(Symbol(name, lower, upper, origin, next(_serials), reason))
+        return static_dim(int(lower))
+    return from_atom(Symbol(name, lower, upper, origin, next(_serials), reason))
 
 
 def _binary(plain: Callable[[int, int], int], general: Callable[[Dim, Dim], Dim], a: Dim | int, b: Dim | int) -> Dim:
     if type(a) is not Dim or type(b) is not Dim:
         try:
-            a, b = wrap(a), wrap(b)
+            a, b = as_dim(a), as_dim(b)
         except TypeError:
             return NotImplemented
     if a.value is None or b.value is None:
         return general(a, b)
     result = plain(a.value, b.value)
-    return static(result) if abs(result) <= _MAX_MAGNITUDE else _too_complex(result, result)
+    return static_dim(result) if abs(result) <= _MAX_MAGNITUDE else _too_complex(result, result)
 
 
 def _on_numbers(function: Callable[[Any, Any], _T], a: Dim | float, b: Dim | float) -> _T:
@@ -343,7 +345,7 @@ def _on_numbers(function: Callable[[Any, Any], _T], a: Dim | float, b: Dim | flo
     return function(*(int(x) if isinstance(x, Dim) else x for x in (a, b)))
 
 
-def namesakes(symbols: Iterable[Symbol]) -> dict[Symbol, Dim]:
+def merge_symbols_by_name(symbols: Iterable[Symbol]) -> dict[Symbol, Dim]:
     """One name is one size: for each symbol that is declared with several bounds, the one that has them all."""
     by_name: dict[str, set[Symbol]] = {}
     for each in symbols:
@@ -355,7 +357,7 @@ def namesakes(symbols: Iterable[Symbol]) -> dict[Symbol, Dim]:
             lower, upper = max(each.lower for each in group), min(each.upper for each in group)
             if lower > upper:
                 raise ShapeError(f"{name} is declared to be at least {lower}, and also at most {upper}")
-            merged.update(dict.fromkeys(group, of_atom(Symbol(name, lower, upper))))
+            merged.update(dict.fromkeys(group, from_atom(Symbol(name, lower, upper))))
     return merged
 
 
@@ -364,10 +366,10 @@ def _reconciled(*dims: Dim) -> tuple[Dim, ...]:
     if len(symbols) < 2 or len({each.name for each in symbols}) == len(symbols):
         return dims
     try:
-        merged = namesakes(symbols)
+        merged = merge_symbols_by_name(symbols)
     except ShapeError:
         return dims  # no graph can hold both, so they come from different ones
-    return tuple(replace(dim, merged) for dim in dims)
+    return tuple(replace_symbols(dim, merged) for dim in dims)
 
 
 def difference(a: Dim, b: Dim) -> Terms:
@@ -405,7 +407,7 @@ def _floor_divide(a: Dim, b: Dim) -> Dim:
     top, bottom = map(from_terms, algebra.cancel(a.terms, b.terms))
     if bottom.value is not None:
         return _divide_by_constant(top.terms, bottom.value)
-    return of_atom(FloorDiv(top, bottom))
+    return from_atom(FloorDiv(top, bottom))
 
 
 def _divide_by_constant(terms: Terms, divisor: int) -> Dim:
@@ -429,19 +431,19 @@ def _divide_by_constant(terms: Terms, divisor: int) -> Dim:
         del rest[nested[0][0],]
         merged = _terms.combine(nested[0][0].operands[0].terms, 1, rest, inner)
         return outside + _divide_by_constant(merged, inner * divisor)
-    return outside + of_atom(FloorDiv(from_terms(rest), static(divisor)))
+    return outside + from_atom(FloorDiv(from_terms(rest), static_dim(divisor)))
 
 
 def _flatten(kind: type[Function], operands: Iterable[Dim | int]) -> list[Dim]:
     flat: dict[Dim, None] = {}
-    for operand in _reconciled(*map(wrap, operands)):
+    for operand in _reconciled(*map(as_dim, operands)):
         atom = operand.as_atom()
         flat.update(dict.fromkeys(atom.operands if isinstance(atom, kind) else [operand]))
     return list(flat)
 
 
 def _node(kind: type[Function], operands: list[Dim]) -> Dim:
-    return operands[0] if len(operands) == 1 else of_atom(kind(*sorted(operands, key=Dim._order)))
+    return operands[0] if len(operands) == 1 else from_atom(kind(*sorted(operands, key=Dim._order)))
 
 
 def extreme(kind: type[Function], operands: Iterable[Dim | int], never_less: Callable[[Dim, Dim], bool]) -> Dim:
@@ -483,7 +485,7 @@ def broadcast(*operands: Dim | int) -> Dim:
 
 def product(dims: Iterable[Dim | int]) -> Dim:
     constant, result = 1, ONE
-    for dim in map(wrap, dims):
+    for dim in map(as_dim, dims):
         if dim.value is None:
             result = dim if result is ONE else result * dim
         else:
@@ -510,23 +512,23 @@ def map_atoms(dim: Dim, change: Callable[[Atom], Dim]) -> Dim:
     return total(product(news) * c for news, _, c in changed)
 
 
-def replace(dim: Dim, replacements: Mapping[Symbol, Dim]) -> Dim:
+def replace_symbols(dim: Dim, replacements: Mapping[Symbol, Dim]) -> Dim:
     if dim.variables.isdisjoint(replacements):
         return dim
 
     def change(atom: Atom) -> Dim:
         if isinstance(atom, Symbol):
-            return replacements.get(atom, of_atom(atom))
-        return BUILDERS[type(atom)](*(replace(operand, replacements) for operand in atom.operands))
+            return replacements.get(atom, from_atom(atom))
+        return BUILDERS[type(atom)](*(replace_symbols(operand, replacements) for operand in atom.operands))
 
     return map_atoms(dim, change)
 
 
-def values_of(symbols: Iterable[Symbol], sizes: Mapping[str, _T]) -> dict[Symbol, _T]:
+def values_by_symbol(symbols: Iterable[Symbol], sizes: Mapping[str, _T]) -> dict[Symbol, _T]:
     return {s: sizes[s.name] for s in symbols if s.name in sizes and s.origin is not Origin.UNKNOWN}
 
 
-def compute(dim: Dim, values: Mapping[Symbol, Numbers]) -> Numbers:
+def evaluate_dim(dim: Dim, values: Mapping[Symbol, Numbers]) -> Numbers:
     """The dim at integers, or at arrays of them. Division by 0 gives 0: a condition guards each real one."""
     result: Numbers = 0
     for atoms, c in dim.terms.items():
@@ -535,7 +537,7 @@ def compute(dim: Dim, values: Mapping[Symbol, Numbers]) -> Numbers:
             if isinstance(atom, Symbol):
                 term = term * values[atom]
             else:
-                term = term * apply_function(atom, [compute(operand, values) for operand in atom.operands])
+                term = term * apply_function(atom, [evaluate_dim(operand, values) for operand in atom.operands])
         result = result + term
     return result
 

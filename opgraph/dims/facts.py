@@ -5,28 +5,28 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 
-from opgraph.dims import algebra, terms as _terms
+from opgraph.dims import algebra, polynomial as _terms
 from opgraph.dims.atoms import INF, Atom, Broadcast, Function, Max, Min, Symbol
 from opgraph.dims.conditions import (
     FALSE,
     TRUE,
     Condition,
-    Kind,
+    ConditionKind,
     all_of,
     any_of,
     at_least,
-    compared,
+    compare_to_zero,
     conjuncts,
     connect,
     equal,
     map_sides,
 )
-from opgraph.dims.expr import BUILDERS, CACHE_SIZE, Dim, broadcast, extreme, from_terms, map_atoms, of_atom
+from opgraph.dims.expr import BUILDERS, CACHE_SIZE, Dim, broadcast, extreme, from_atom, from_terms, map_atoms
 from opgraph.dims.periodicity import Cycle, as_one_division, in_cycles
+from opgraph.dims.polynomial import Interval, Terms
 from opgraph.dims.prover import Prover
 from opgraph.dims.sampling import Point, sample_points
-from opgraph.dims.solver import SizeSet, solve
-from opgraph.dims.terms import Interval, Terms
+from opgraph.dims.solver import SizeSet, solve_single_symbol
 
 # Forgetting is always sound, and keeps each step's cost bounded.
 _MAX_RELATIONS = 24
@@ -42,8 +42,8 @@ class Facts:
         self.sets, self.relations = dict(sets), relations
         self._related = frozenset([symbol for relation in relations for symbol in relation.variables])
         self._cycles = {s: cycle for s, sizes in self.sets.items() if sizes.period > 1 and (cycle := _cycle(sizes))}
-        self._known: list[Terms] = [r.dim.terms for r in relations if r.kind in (Kind.GE, Kind.EQ)]
-        self._known += [_terms.negate(r.dim.terms) for r in relations if r.kind is Kind.EQ]
+        self._known: list[Terms] = [r.dim.terms for r in relations if r.kind in (ConditionKind.GE, ConditionKind.EQ)]
+        self._known += [_terms.negate(r.dim.terms) for r in relations if r.kind is ConditionKind.EQ]
 
     def __reduce__(self) -> tuple[object, ...]:
         return _facts, (self.sets, self.relations)
@@ -71,7 +71,7 @@ class Facts:
             return TRUE if answer else FALSE
         if not condition.parts:
             return map_sides(condition, self.simplify)
-        return (all_of if condition.kind is Kind.ALL else any_of)(map(self.reduce, condition.parts))
+        return (all_of if condition.kind is ConditionKind.ALL else any_of)(map(self.reduce, condition.parts))
 
     def learn(self, condition: Condition) -> Facts:
         return self if self.decide(condition) is not None else _learn(self, condition)
@@ -139,7 +139,9 @@ class Facts:
         """Whether a product is 0 once the linear equations are solved. The prover sees to sums."""
         if algebra.degree(terms) < 2:
             return False
-        equations = [r.dim.terms for r in self.relations if r.kind is Kind.EQ and algebra.degree(r.dim.terms) == 1]
+        equations = [
+            r.dim.terms for r in self.relations if r.kind is ConditionKind.EQ and algebra.degree(r.dim.terms) == 1
+        ]
         return bool(equations) and algebra.vanishes(terms, equations)
 
     def _samples(self, dim: Dim) -> list[int]:
@@ -204,7 +206,7 @@ def _function_bounds(facts: Facts, atom: Function) -> Interval:
 
 def _narrowed(facts: Facts, condition: Condition) -> SizeSet | None:
     """The sizes still open to the condition's only symbol if it holds."""
-    if len(condition.variables) != 1 or (sizes := solve(condition)) is None:
+    if len(condition.variables) != 1 or (sizes := solve_single_symbol(condition)) is None:
         return None
     return sizes.intersect(facts.sizes(*condition.variables))
 
@@ -212,18 +214,20 @@ def _narrowed(facts: Facts, condition: Condition) -> SizeSet | None:
 @lru_cache(4 * CACHE_SIZE)
 def _decide(facts: Facts, condition: Condition) -> bool | None:
     kind, terms = condition.kind, condition.dim.terms
-    if kind is Kind.NE:
+    if kind is ConditionKind.NE:
         answer = facts.decide(~condition)
         return None if answer is None else not answer
     if not condition.parts:
         low, high = facts.bounds(condition.dim)
-        if high < 0 or (low > 0 and kind is Kind.EQ):
+        if high < 0 or (low > 0 and kind is ConditionKind.EQ):
             return False
-        if low >= 0 and (kind is Kind.GE or high == 0):
+        if low >= 0 and (kind is ConditionKind.GE or high == 0):
             return True
     if condition in facts.relations:
         return True
-    if kind is Kind.ANY and any(r.kind is kind and set(r.parts) <= set(condition.parts) for r in facts.relations):
+    if kind is ConditionKind.ANY and any(
+        r.kind is kind and set(r.parts) <= set(condition.parts) for r in facts.relations
+    ):
         return True
     if (sizes := _narrowed(facts, condition)) is not None:
         if sizes.is_empty:
@@ -237,13 +241,13 @@ def _decide(facts: Facts, condition: Condition) -> bool | None:
     if len(condition.variables) > 1 and not condition.dim.is_clamped and facts.may_simplify(condition.dim):
         shorter = facts.simplify(condition.dim)
         if shorter.complexity < condition.dim.complexity:
-            return facts.decide(compared(kind, shorter))
+            return facts.decide(compare_to_zero(kind, shorter))
     samples = facts._samples(condition.dim)
     least, most = min(samples, default=INF), max(samples, default=-INF)
     if least >= 0 >= most and facts._vanishes(terms):
         return True
     if least >= 0 and facts._non_negative(terms):
-        if kind is Kind.GE or (most <= 0 and facts._non_negative(terms, sign=-1)):
+        if kind is ConditionKind.GE or (most <= 0 and facts._non_negative(terms, sign=-1)):
             return True
         if least > 0 and facts._non_negative(terms, -1):
             return False
@@ -258,7 +262,7 @@ def _learn(facts: Facts, condition: Condition) -> Facts:
     for part in conjuncts(all_of(map(_term_by_term, conjuncts(facts.reduce(condition))))):
         sizes = _narrowed(facts, part)
         terms = part.dim.terms
-        if sizes is None and part.kind is Kind.GE and len(part.variables) == 1:
+        if sizes is None and part.kind is ConditionKind.GE and len(part.variables) == 1:
             # A signed symbol gets its set once it is known not to be negative.
             (symbol,) = part.variables
             if terms.keys() <= {(symbol,), ()} and terms[symbol,] > 0 and terms.get((), 0) <= 0:
@@ -273,8 +277,8 @@ def _learn(facts: Facts, condition: Condition) -> Facts:
 
 def _term_by_term(condition: Condition) -> Condition:
     """A sum of sizes that is not above 0 has only zeros in it."""
-    dim = -condition.dim if condition.kind is Kind.GE else condition.dim
-    if condition.kind not in (Kind.GE, Kind.EQ) or len(dim.terms) < 2:
+    dim = -condition.dim if condition.kind is ConditionKind.GE else condition.dim
+    if condition.kind not in (ConditionKind.GE, ConditionKind.EQ) or len(dim.terms) < 2:
         return condition
     if not all(atoms and c > 0 and all(atom.lower >= 0 for atom in atoms) for atoms, c in dim.terms.items()):
         return condition
@@ -310,7 +314,7 @@ def _simplify(facts: Facts, dim: Dim) -> Dim:
     builders = {**BUILDERS, Min: facts.minimum, Max: facts.maximum, Broadcast: facts.broadcast}
 
     def change(atom: Atom) -> Dim:
-        return builders[type(atom)](*map(facts.simplify, atom.operands)) if atom.operands else of_atom(atom)
+        return builders[type(atom)](*map(facts.simplify, atom.operands)) if atom.operands else from_atom(atom)
 
     simplified = as_one_division(map_atoms(dim, change))
     if not simplified.variables.isdisjoint(facts._cycles):

@@ -6,17 +6,17 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
-from opgraph.dims import terms as _terms
+from opgraph.dims import polynomial as _terms
 from opgraph.dims.atoms import Atom, Bound, FloorDiv, Function, Origin, Symbol
 from opgraph.dims.expr import CACHE_SIZE, Dim
-from opgraph.dims.terms import Interval, Terms
+from opgraph.dims.polynomial import Interval, Terms
 
 _T = TypeVar("_T")
-Groups = frozenset[frozenset[Symbol]]  # for each input of a model, the symbols that its dims are made of
+SymbolGroups = frozenset[frozenset[Symbol]]  # for each input of a model, the symbols that its dims are made of
 _Majorant = dict[tuple[Symbol, ...], float]  # a polynomial in the symbols' magnitudes
 
 
-class Assumed(NamedTuple):
+class AssumedSizes(NamedTuple):
     """The greatest size, and the greatest product of different sizes: of any, or only of those in one of `groups`.
 
     The symbols that are named in `sides` are at most `side` rather than `size`.
@@ -24,13 +24,13 @@ class Assumed(NamedTuple):
 
     size: int
     product: Bound
-    groups: Groups | None = None
+    groups: SymbolGroups | None = None
     sides: frozenset[str] = frozenset()
     side: int = 0
 
 
-WIDE = Assumed(2**31 - 2, 2**40)  # for sizes in 64 bits
-ANY_SIZE = Assumed(2**63 - 1, math.inf)  # what holds of every size, and so needs no assumption
+INT64_SIZES = AssumedSizes(2**31 - 2, 2**40)  # for sizes in 64 bits
+ANY_SIZE = AssumedSizes(2**63 - 1, math.inf)  # what holds of every size, and so needs no assumption
 NARROW_SIZE = 16_700_000  # for sizes in 32 bits; the gap to 2**24 leaves room for adding a pad or a stride
 USUAL_SIZE = 2**20  # a whole number that leaves float32's range even at such sizes is not assumed to stay in it
 _REWRITE_SIZE = 2_100_000_000  # all that a rewrite may assume of a size that is no side; likewise a little under 2**31
@@ -44,7 +44,7 @@ class SizeLimits:
     """
 
     def __init__(
-        self, for_rewrite: bool = False, sides: frozenset[str] = frozenset(), groups: Groups = frozenset()
+        self, for_rewrite: bool = False, sides: frozenset[str] = frozenset(), groups: SymbolGroups = frozenset()
     ) -> None:
         self.for_rewrite, self.sides, self.groups = for_rewrite, sides, groups
         self.purpose_matters = False
@@ -58,33 +58,33 @@ class SizeLimits:
         """Whether the dim lies from `low` to `high` at all the sizes that are assumed."""
         return self._answer(lambda assumed: stays_within(dim, low, high, assumed), NARROW_SIZE)
 
-    def _answer(self, question: Callable[[Assumed], _T], size: int) -> _T:
-        in_report = question(Assumed(size, size, self.groups))
+    def _answer(self, question: Callable[[AssumedSizes], _T], size: int) -> _T:
+        in_report = question(AssumedSizes(size, size, self.groups))
         in_rewrite = question(rewrite_assumptions(self, size))
         self.purpose_matters |= in_report != in_rewrite
         return in_rewrite if self.for_rewrite else in_report
 
 
-def rewrite_assumptions(limits: SizeLimits, side: int = USUAL_SIZE) -> Assumed:
+def rewrite_assumptions(limits: SizeLimits, side: int = USUAL_SIZE) -> AssumedSizes:
     """The sizes in 32 bits that a rewrite rests on, if the sides of images and volumes are at most `side`."""
-    return Assumed(_REWRITE_SIZE, _REWRITE_SIZE, limits.groups, limits.sides, side)
+    return AssumedSizes(_REWRITE_SIZE, _REWRITE_SIZE, limits.groups, limits.sides, side)
 
 
 @lru_cache(CACHE_SIZE)
-def stays_within(dim: Dim, low: Bound, high: Bound, assumed: Assumed) -> bool:
+def stays_within(dim: Dim, low: Bound, high: Bound, assumed: AssumedSizes) -> bool:
     """Whether the dim lies from `low` to `high` at all the sizes that are assumed."""
     least, most = _interval(dim.terms, assumed)
     return (low <= least and most <= high) or magnitude(dim, assumed) <= min(-low, high)
 
 
 @lru_cache(CACHE_SIZE)
-def magnitude(dim: Dim, assumed: Assumed) -> Bound:
+def magnitude(dim: Dim, assumed: AssumedSizes) -> Bound:
     """A bound on the dim's absolute value."""
     by_products = sum(c * _product(symbols, assumed) for symbols, c in _majorant(dim.terms).items())
     return min(greatest_magnitude(dim, assumed), by_products)
 
 
-def greatest_magnitude(dim: Dim, assumed: Assumed) -> Bound:
+def greatest_magnitude(dim: Dim, assumed: AssumedSizes) -> Bound:
     """A bound on the dim's absolute value from the limit on each size alone, whatever their products are."""
     least, most = _interval(dim.terms, assumed)
     return max(-least, most)
@@ -94,7 +94,7 @@ def _is_size(symbol: Symbol) -> bool:
     return symbol.origin is not Origin.VALUE and symbol.lower >= 0
 
 
-def _interval(terms: Terms, assumed: Assumed) -> Interval:
+def _interval(terms: Terms, assumed: AssumedSizes) -> Interval:
     def bounds(atom: Atom) -> Interval:
         if isinstance(atom, Function):
             return atom.interval([_interval(operand.terms, assumed) for operand in atom.operands])
@@ -143,7 +143,7 @@ def _atom_majorant(atom: Atom) -> _Majorant:
     return widest
 
 
-def _product(symbols: tuple[Symbol, ...], assumed: Assumed) -> float:
+def _product(symbols: tuple[Symbol, ...], assumed: AssumedSizes) -> float:
     """A bound on a product, taken in layers that hold each symbol once."""
     result, left = 1.0, Counter(symbols)
     while left:

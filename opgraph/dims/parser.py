@@ -16,6 +16,7 @@ from opgraph.dims.expr import (
     MAX_DEGREE,
     ONE,
     Dim,
+    as_dim,
     broadcast,
     interval,
     maximum,
@@ -23,13 +24,12 @@ from opgraph.dims.expr import (
     product,
     symbol,
     total,
-    wrap,
 )
 from opgraph.errors import OpgraphError, UsageError
 
 DimLike: TypeAlias = Dim | SupportsIndex | str | Sequence[int | None] | sympy.Expr | None
 
-MAX_TEXT = 2000
+MAX_FORMULA_LENGTH = 2000
 _MAX_NESTING = 64
 _INTERVAL = re.compile(r"(\d{0,19})\s*\.\.\s*(\d{0,19})", re.ASCII)
 _PLACEHOLDER = re.compile(
@@ -76,12 +76,12 @@ def dim(value: DimLike) -> Dim:
         raise UsageError(f"expected an integer, a name or a formula for a dim, found {value!r}") from None
     if not -1 <= number < 2**63:
         raise UsageError(f"a dim must be from 0 to 2**63 - 1, or -1 for unknown; found {number}")
-    return interval() if number == -1 else wrap(number)
+    return interval() if number == -1 else as_dim(number)
 
 
 def is_placeholder(label: str) -> bool:
     """Whether a dim's label, such as `?`, `*` or `dynamic`, only says that the size varies, and names no size."""
-    return len(label) <= MAX_TEXT and _PLACEHOLDER.fullmatch(label) is not None
+    return len(label) <= MAX_FORMULA_LENGTH and _PLACEHOLDER.fullmatch(label) is not None
 
 
 def _from_text(text: str) -> Dim:
@@ -100,7 +100,7 @@ def parse_formula(text: str) -> Dim | None:
     """The formula in `text`, or None if it is not one that we can read."""
     if text.isidentifier():
         return symbol(text)
-    if len(text) > MAX_TEXT:
+    if len(text) > MAX_FORMULA_LENGTH:
         return None
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -115,7 +115,7 @@ def _from_ast(node: ast.expr, depth: int) -> Dim:
         raise ValueError("too deep")
     match node:
         case ast.Constant(value=int() as number) if not isinstance(number, bool):
-            return wrap(number)
+            return as_dim(number)
         case ast.Name(id=name) | ast.Constant(value=str() as name) if name:
             return symbol(name)
         case ast.UnaryOp(op=ast.USub(), operand=operand):
@@ -137,7 +137,7 @@ def _from_sympy(expression: sympy.Expr) -> Dim:
 def _fraction(expression: sympy.Expr) -> tuple[Dim, Dim]:
     """Numerator and denominator."""
     if expression.is_Rational:
-        return wrap(expression.p), wrap(expression.q)
+        return as_dim(expression.p), as_dim(expression.q)
     if expression.is_Symbol:
         return symbol(expression.name, 1 if expression.is_positive else 0), ONE
     parts = [_fraction(arg) for arg in expression.args if isinstance(arg, sympy.Expr)]

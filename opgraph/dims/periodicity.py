@@ -9,8 +9,19 @@ from typing import NamedTuple
 from opgraph.dims.algebra import degree
 from opgraph.dims.atoms import INF, Atom, FloorDiv, Origin, Symbol
 from opgraph.dims.conditions import Condition, all_of, equal
-from opgraph.dims.expr import CACHE_SIZE, ONE, Dim, compute, from_terms, map_atoms, of_atom, product, replace, total
-from opgraph.dims.terms import Interval, atom_order
+from opgraph.dims.expr import (
+    CACHE_SIZE,
+    ONE,
+    Dim,
+    evaluate_dim,
+    from_atom,
+    from_terms,
+    map_atoms,
+    product,
+    replace_symbols,
+    total,
+)
+from opgraph.dims.polynomial import Interval, atom_order
 
 _MAX_PERIOD = 1024
 _STAND_IN = -1  # the serial of the symbols that are made here, and never leave
@@ -32,20 +43,22 @@ def in_cycles(dim: Dim, cycles: Mapping[Symbol, Cycle]) -> Dim:
     symbols = sorted(dim.variables & cycles.keys(), key=atom_order)
     stand_ins = {_stand_in(f"cycles{at}"): symbol for at, symbol in enumerate(symbols)}
     counts: dict[Atom, Symbol] = dict(stand_ins.items())
-    unrolled = replace(dim, {s: of_atom(k) * cycles[s].period + cycles[s].remainder for k, s in stand_ins.items()})
-    quotients = {count: of_atom(symbol) // cycles[symbol].period for count, symbol in stand_ins.items()}
+    unrolled = replace_symbols(
+        dim, {s: from_atom(k) * cycles[s].period + cycles[s].remainder for k, s in stand_ins.items()}
+    )
+    quotients = {count: from_atom(symbol) // cycles[symbol].period for count, symbol in stand_ins.items()}
 
     def rolled(atoms: tuple[Atom, ...], c: int) -> Dim:
         exact = [atom for atom in atoms if atom in counts and not cycles[counts[atom]].remainder]
         whole = [counts[atom] for atom in exact]
         period = math.prod(cycles[symbol].period for symbol in whole)
-        others = product(replace(of_atom(atom), quotients) for atom in atoms if atom not in exact)
+        others = product(replace_symbols(from_atom(atom), quotients) for atom in atoms if atom not in exact)
         if c % period == 0:
-            return product(map(of_atom, whole)) * others * (c // period)
+            return product(map(from_atom, whole)) * others * (c // period)
         if len(whole) == 1:
             shared = math.gcd(c, period)
-            return of_atom(whole[0]) // (period // shared) * others * (c // shared)
-        return replace(from_terms({atoms: c}), quotients)
+            return from_atom(whole[0]) // (period // shared) * others * (c // shared)
+        return replace_symbols(from_terms({atoms: c}), quotients)
 
     shorter = total(rolled(atoms, c) for atoms, c in unrolled.terms.items())
     return shorter if shorter.complexity < dim.complexity and shorter.variables <= dim.variables else dim
@@ -64,12 +77,12 @@ def as_one_division(dim: Dim) -> Dim:
         return dim
     if any(degree(atom.operands[0].terms) > 1 for atom, _ in quotients):
         return dim
-    values = [compute(dim, {symbol: size}) for size in range(period + 1)]
+    values = [evaluate_dim(dim, {symbol: size}) for size in range(period + 1)]
     rise = values[-1] - values[0]
     offset = max(value * period - rise * size for size, value in enumerate(values))
     if any((rise * size + offset) // period != value for size, value in enumerate(values)):
         return dim
-    return min(dim, (of_atom(symbol) * rise + offset) // period, key=lambda each: each.complexity)
+    return min(dim, (from_atom(symbol) * rise + offset) // period, key=lambda each: each.complexity)
 
 
 class _Pair(NamedTuple):
@@ -83,13 +96,13 @@ class _Pair(NamedTuple):
 
     @property
     def gap(self) -> Dim:
-        return of_atom(self.fine) - of_atom(self.coarse) * self.ratio
+        return from_atom(self.fine) - from_atom(self.coarse) * self.ratio
 
 
 def _pair(fine: Atom, coarse: Atom) -> _Pair | None:
     if not isinstance(coarse, FloorDiv):
         return None
-    top, by = fine.operands if isinstance(fine, FloorDiv) else (of_atom(fine), ONE)
+    top, by = fine.operands if isinstance(fine, FloorDiv) else (from_atom(fine), ONE)
     offset, small, large = (coarse.operands[0] - top).value, by.value, coarse.operands[1].value
     if offset is None or not small or not large or large % small or large == small:
         return None
@@ -110,9 +123,9 @@ def zero_by_parts(dim: Dim, bounds: Callable[[Atom], Interval]) -> Condition | N
 
     def stand_in(meaning: Dim) -> Dim:
         meanings[symbol := _stand_in(f"part{len(meanings)}")] = meaning
-        return of_atom(symbol)
+        return from_atom(symbol)
 
-    parts = {atom: stand_in(of_atom(atom) - int(bounds(atom)[0])) + int(bounds(atom)[0]) for atom in atoms}
+    parts = {atom: stand_in(from_atom(atom) - int(bounds(atom)[0])) + int(bounds(atom)[0]) for atom in atoms}
     rounded_down = parts | {p.fine: parts[p.coarse] * p.ratio + p.least + stand_in(p.gap - p.least) for p in pairs}
     options = [map_atoms(dim, rounded_down.__getitem__)]
     if all(len(set(factors)) == len(factors) for factors in dim.terms):
@@ -120,7 +133,7 @@ def zero_by_parts(dim: Dim, bounds: Callable[[Atom], Interval]) -> Condition | N
         rounded_up = parts | {p.coarse: parts[p.fine] - p.most + stand_in(p.most - p.gap) for p in pairs}
         scales = {factors: math.prod(p.ratio for p in pairs if p.coarse not in factors) for factors in dim.terms}
         scaled = from_terms({factors: c * scales[factors] for factors, c in dim.terms.items()})
-        options.append(map_atoms(scaled, lambda atom: rounded_up.get(atom, of_atom(atom))))
+        options.append(map_atoms(scaled, lambda atom: rounded_up.get(atom, from_atom(atom))))
     for expanded in options:
         if expanded.variables <= meanings.keys() and len({c > 0 for c in expanded.terms.values()}) == 1:
             return all_of(equal(product(meanings[atom] for atom in factors), 0) for factors in expanded.terms)

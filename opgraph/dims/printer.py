@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 import sympy
 
-from opgraph.dims import algebra, terms as _terms
+from opgraph.dims import algebra, polynomial as _terms
 from opgraph.dims.atoms import INF, Atom, Broadcast, FloorDiv, Function, Min, Origin, Symbol
-from opgraph.dims.terms import Terms
+from opgraph.dims.polynomial import Terms
 
 if TYPE_CHECKING:
     from opgraph.dims.expr import Dim
@@ -31,15 +31,15 @@ def dim_text(dim: Dim) -> str:
         low = max(dim.lower, 0)
         return "?" if low == 0 and dim.upper == INF else f"{low}..{'' if dim.upper == INF else dim.upper}"
     atom = dim.as_atom()
-    return atom.name if isinstance(atom, Symbol) else terms_text(dim.terms)
+    return atom.name if isinstance(atom, Symbol) else format_terms(dim.terms)
 
 
-def terms_text(terms: Terms) -> str:
+def format_terms(terms: Terms) -> str:
     """As a sum, or as a product where that is shorter."""
     text = _sum_text(terms)
     if not 1 < len(terms) <= _MAX_FACTORED or (algebra.degree(terms) < 2 and math.gcd(*terms.values()) == 1):
         return text
-    shared, sums = algebra.factored(terms)
+    shared, sums = algebra.factorize(terms)
     if shared == {(): -1}:
         shared, sums = {(): 1}, [_terms.negate(sums[0]), *sums[1:]]
     parts = sorted(f"({_sum_text(factor)})" for factor in sums)
@@ -73,7 +73,7 @@ def _sum_text(terms: Terms) -> str:
 
 
 def _division_text(top: Terms, bottom: Dim) -> str:
-    left, right = terms_text(top), terms_text(bottom.terms)
+    left, right = format_terms(top), format_terms(bottom.terms)
     simple = bottom.value is not None or isinstance(bottom.as_atom(), Symbol)
     return f"{left if len(top) == 1 else f'({left})'}//{right if simple else f'({right})'}"
 
@@ -85,7 +85,7 @@ def _atom_text(atom: Atom) -> str:
     assert isinstance(atom, Function)
     if isinstance(atom, FloorDiv):
         return _division_text(atom.operands[0].terms, atom.operands[1])
-    operands = [terms_text(operand.terms) for operand in atom.operands]
+    operands = [format_terms(operand.terms) for operand in atom.operands]
     if isinstance(atom, Broadcast):
         return reduce(lambda a, b: f"broadcast({a}, {b})", operands)
     return f"{atom.label}({', '.join(operands)})"
@@ -110,7 +110,7 @@ def _standard(atom: Atom) -> sympy.Expr:
     return (sympy.Min if isinstance(atom, Min) else sympy.Max)(*operands)
 
 
-def latex(expression: sympy.Expr) -> str:
+def format_latex(expression: sympy.Expr) -> str:
     """LaTeX in which a symbol's name stays text."""
 
     def name(text: str) -> str:
@@ -121,4 +121,4 @@ def latex(expression: sympy.Expr) -> str:
 
 
 def dim_latex(dim: Dim) -> str:
-    return latex(to_sympy(dim)) if dim.is_known else str(dim)
+    return format_latex(to_sympy(dim)) if dim.is_known else str(dim)

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 
-from opgraph.dims import terms as _terms
+from opgraph.dims import polynomial as _terms
 from opgraph.dims.atoms import INF, Atom, Broadcast, FloorDiv, Max, Min
-from opgraph.dims.terms import Interval, Terms
+from opgraph.dims.polynomial import Interval, Terms
 
 _STEPS = 120  # a proof that needs more is answered "unknown"
 

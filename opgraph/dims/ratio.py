@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from opgraph.dims.atoms import Bound
-from opgraph.dims.expr import ONE, Dim, from_terms, wrap
-from opgraph.dims.magnitude import NARROW_SIZE, USUAL_SIZE, WIDE, SizeLimits, magnitude
+from opgraph.dims.expr import ONE, Dim, as_dim, from_terms
+from opgraph.dims.magnitude import INT64_SIZES, NARROW_SIZE, USUAL_SIZE, SizeLimits, magnitude
 
 _MAX_DENOMINATOR = 1024
 
@@ -56,7 +56,7 @@ def exact_ratio(number: float) -> Ratio | None:
     if not abs(number) <= 1 << 24:
         return None
     top, bottom = number.as_integer_ratio()
-    return Ratio(wrap(top), wrap(bottom)) if bottom == 1 or max(abs(top), bottom) <= _MAX_DENOMINATOR else None
+    return Ratio(as_dim(top), as_dim(bottom)) if bottom == 1 or max(abs(top), bottom) <= _MAX_DENOMINATOR else None
 
 
 class FloatFormat(NamedTuple):
@@ -71,7 +71,7 @@ class FloatFormat(NamedTuple):
         return 2**24 if self.scalar is np.float32 else 2**53
 
     def _magnitude(self, dim: Dim, size: int = NARROW_SIZE) -> Bound:
-        return self.limits.magnitude(dim, size) if self.scalar is np.float32 else magnitude(dim, WIDE)
+        return self.limits.magnitude(dim, size) if self.scalar is np.float32 else magnitude(dim, INT64_SIZES)
 
     def _is_at_most(self, dim: Dim, most: int, size: int = NARROW_SIZE) -> bool:
         """Whether the dim's absolute value may be assumed to be at most `most`. If so, that is recorded."""
@@ -124,7 +124,7 @@ class FloatFormat(NamedTuple):
         top = size * fraction.numerator
         if not is_near or not self._is_at_most(top, (2 * self._exact_up_to - 1) // 3):
             return None
-        return Ratio(top, wrap(fraction.denominator), rounded=True)
+        return Ratio(top, as_dim(fraction.denominator), rounded=True)
 
 
 @lru_cache(256)

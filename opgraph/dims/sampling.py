@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from opgraph.dims.atoms import Atom, Symbol
-from opgraph.dims.conditions import FALSE, Condition, Kind
+from opgraph.dims.conditions import FALSE, Condition, ConditionKind
 from opgraph.dims.expr import Dim, apply_function
 from opgraph.dims.solver import SizeSet
 
@@ -28,12 +28,14 @@ class Point:
         return total
 
     def satisfies(self, condition: Condition) -> bool:
-        if condition.kind is Kind.ALL:
+        if condition.kind is ConditionKind.ALL:
             return all(map(self.satisfies, condition.parts))
-        if condition.kind is Kind.ANY:
+        if condition.kind is ConditionKind.ANY:
             return any(map(self.satisfies, condition.parts))
         value = self.value_of(condition.dim)
-        return value >= 0 if condition.kind is Kind.GE else (value == 0) is (condition.kind is Kind.EQ)
+        return (
+            value >= 0 if condition.kind is ConditionKind.GE else (value == 0) is (condition.kind is ConditionKind.EQ)
+        )
 
 
 def sample_points(sets: Mapping[Symbol, SizeSet], relations: Sequence[Condition]) -> list[Point]:

@@ -13,20 +13,20 @@ from opgraph.dims.conditions import (
     FALSE,
     TRUE,
     Condition,
-    Kind,
+    ConditionKind,
     all_of,
     any_of,
     at_least,
+    compared_dims,
     conjuncts,
-    dims_of,
     equal,
     indicator,
     map_sides,
 )
-from opgraph.dims.expr import BUILDERS, CACHE_SIZE, ONE, ZERO, Dim, map_atoms, of_atom, static
+from opgraph.dims.expr import BUILDERS, CACHE_SIZE, ONE, ZERO, Dim, from_atom, map_atoms, static_dim
 from opgraph.dims.facts import NO_FACTS, Facts
 from opgraph.dims.periodicity import zero_by_parts
-from opgraph.dims.solver import solve
+from opgraph.dims.solver import solve_single_symbol
 
 # Each doubles the work. Past these, a dim or a condition stays as it is.
 _MAX_DIM_FORKS = 8
@@ -100,9 +100,9 @@ class _Side(NamedTuple):
             return map_atoms(self.value, self._change)
         low, high = self.facts.atom_bounds(atom)
         if low == high:
-            return static(int(low))
+            return static_dim(int(low))
         operands = [map_atoms(operand, self._change) for operand in atom.operands]
-        return BUILDERS[type(atom)](*operands) if operands else of_atom(atom)
+        return BUILDERS[type(atom)](*operands) if operands else from_atom(atom)
 
 
 def _sides(facts: Facts, fork: _Fork) -> list[_Side]:
@@ -124,7 +124,7 @@ def _assuming(facts: Facts, case: Condition) -> Facts | None:
     return learnt
 
 
-def simplest_dim(facts: Facts, dim: Dim) -> Dim:
+def simplify_dim(facts: Facts, dim: Dim) -> Dim:
     """The dim in the plainest form that is found, such as `H` for `max(H - 4, 0) + min(H, 4)`."""
     dim = facts.simplify(dim)
     if not dim.is_clamped or not _is_small(dim.variables, dim.complexity):
@@ -191,7 +191,7 @@ def choose_between_branches(facts: Facts, case: Condition, then: Dim, otherwise:
 
     def spelled_out(atom: Atom) -> Dim:
         if not atom.operands or atom in shared:
-            return of_atom(atom)
+            return from_atom(atom)
         operands = [map_atoms(operand, spelled_out) for operand in atom.operands]
         if isinstance(atom, Broadcast):
             return reduce(lambda a, b: a + (b - a) * indicator(equal(a, 1)), operands)
@@ -219,7 +219,7 @@ def with_safe_divisors(facts: Facts, dim: Dim) -> Dim:
 
     def change(atom: Atom) -> Dim:
         if not atom.operands:
-            return of_atom(atom)
+            return from_atom(atom)
         operands = [with_safe_divisors(facts, operand) for operand in atom.operands]
         if isinstance(atom, FloorDiv) and _may_be_zero(facts, atom.operands[1]):
             top, bottom = operands
@@ -230,25 +230,25 @@ def with_safe_divisors(facts: Facts, dim: Dim) -> Dim:
     return map_atoms(dim, change)
 
 
-def simplest_condition(facts: Facts, condition: Condition) -> Condition:
+def simplify_condition(facts: Facts, condition: Condition) -> Condition:
     """A condition that is equivalent under the facts, in the plainest form that is found."""
     condition = facts.reduce(condition)
-    if not condition.variables or (len(condition.variables) == 1 and solve(condition) is not None):
+    if not condition.variables or (len(condition.variables) == 1 and solve_single_symbol(condition) is not None):
         return condition
     return _simplest(facts, condition)
 
 
 @lru_cache(CACHE_SIZE)
 def _simplest(facts: Facts, condition: Condition) -> Condition:
-    if condition.kind is Kind.ALL:
-        return all_of(_in_turn(facts, condition.parts, simplest_condition))
+    if condition.kind is ConditionKind.ALL:
+        return all_of(_in_turn(facts, condition.parts, simplify_condition))
     if not _is_small(condition.variables, _size(condition)):
         return condition
     try:
         plain = _without_clamps(facts.about(condition.variables), condition, _Budget(_MAX_CONDITION_FORKS))
     except _TooManyCasesError:
         return condition
-    is_solved = all(len(part.variables) == 1 and solve(part) is not None for part in conjuncts(plain))
+    is_solved = all(len(part.variables) == 1 and solve_single_symbol(part) is not None for part in conjuncts(plain))
     return plain if is_solved or _size(plain) <= _size(condition) else condition
 
 
@@ -263,11 +263,11 @@ def _in_turn(
     return list(shortened.values())
 
 
-def solved(conditions: Iterable[Condition], facts: Facts = NO_FACTS) -> Facts:
+def solve_conditions(conditions: Iterable[Condition], facts: Facts = NO_FACTS) -> Facts:
     """All that these say together. Each is read again in the light of the others, for as long as that helps."""
     pending = list(conditions)
     for _ in range(_MAX_ROUNDS):
-        shorter = list(conjuncts(all_of(_in_turn(facts, pending, simplest_condition))))
+        shorter = list(conjuncts(all_of(_in_turn(facts, pending, simplify_condition))))
         if shorter == pending:
             break
         pending = shorter
@@ -277,11 +277,11 @@ def solved(conditions: Iterable[Condition], facts: Facts = NO_FACTS) -> Facts:
 
 
 def _size(condition: Condition) -> int:
-    return sum(dim.complexity for dim in dims_of(condition))
+    return sum(dim.complexity for dim in compared_dims(condition))
 
 
 def _without_clamps(facts: Facts, condition: Condition, budget: _Budget) -> Condition:
-    clamped = next((dim for dim in dims_of(condition) if dim.is_clamped), None)
+    clamped = next((dim for dim in compared_dims(condition) if dim.is_clamped), None)
     if clamped is None:
         return _by_remainders(facts, condition)
     budget.spend()
@@ -311,8 +311,8 @@ def _either(facts: Facts, case: Condition, then: Condition, otherwise: Condition
 
 def _or(case: Condition, other: Condition) -> Condition:
     """`T <= 63 or T == 64` is `T <= 64`."""
-    if case.kind is Kind.GE:
-        options = other.parts if other.kind is Kind.ANY else (other,)
+    if case.kind is ConditionKind.GE:
+        options = other.parts if other.kind is ConditionKind.ANY else (other,)
         if (edge := equal(case.dim, -1)) in options:
             return any_of([at_least(case.dim, -1), *(option for option in options if option != edge)])
     return case | other
@@ -320,9 +320,9 @@ def _or(case: Condition, other: Condition) -> Condition:
 
 def _by_remainders(facts: Facts, condition: Condition) -> Condition:
     if condition.parts:
-        join = all_of if condition.kind is Kind.ALL else any_of
+        join = all_of if condition.kind is ConditionKind.ALL else any_of
         return join(_by_remainders(facts, part) for part in condition.parts)
-    if condition.kind is not Kind.EQ or len(condition.variables) < 2:
+    if condition.kind is not ConditionKind.EQ or len(condition.variables) < 2:
         return condition
     parts = zero_by_parts(condition.dim, facts.atom_bounds)
     if parts is None:

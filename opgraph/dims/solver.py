@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opgraph.dims.atoms import INF, Atom, Bound, Broadcast, FloorDiv, Min, Symbol
-from opgraph.dims.conditions import Condition, Kind, holds
+from opgraph.dims.conditions import Condition, ConditionKind, evaluate_condition
 from opgraph.dims.expr import Dim
 
 MAX_PERIOD = 1 << 16
@@ -198,15 +198,17 @@ def _pattern(condition: Condition) -> tuple[int, int]:
 
 
 @lru_cache(2048)
-def solve(condition: Condition) -> SizeSet | None:
+def solve_single_symbol(condition: Condition) -> SizeSet | None:
     """The sizes that satisfy a condition in one non-negative symbol; None if it is beyond this method."""
     (symbol,) = condition.variables
     if symbol.lower < 0:
         return None
     terms = condition.dim.terms
-    if condition.kind in (Kind.GE, Kind.EQ) and terms.keys() <= {(symbol,), ()}:
+    if condition.kind in (ConditionKind.GE, ConditionKind.EQ) and terms.keys() <= {(symbol,), ()}:
         edge = -terms.get((), 0) * terms[symbol,]
-        lower, upper = (edge, edge) if condition.kind is Kind.EQ else (edge, INF) if terms[symbol,] > 0 else (0, edge)
+        lower, upper = (
+            (edge, edge) if condition.kind is ConditionKind.EQ else (edge, INF) if terms[symbol,] > 0 else (0, edge)
+        )
         return SizeSet(max(lower, 0), upper)
     try:
         start, period = _pattern(condition)
@@ -214,6 +216,6 @@ def solve(condition: Condition) -> SizeSet | None:
         return None
     if period > MAX_PERIOD or start > MAX_THRESHOLD:
         return None
-    answers = holds(condition, {symbol: np.arange(start + period)})
+    answers = evaluate_condition(condition, {symbol: np.arange(start + period)})
     bits = int.from_bytes(np.packbits(answers, bitorder="little").tobytes(), "little")
     return SizeSet(0, INF, start, period, bits).tightened()

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from opgraph.dims import Condition, Dim, at_least, interval
-from opgraph.dims.expr import of_atom
+from opgraph.dims.expr import from_atom
 from opgraph.dims.facts import NO_FACTS
 from opgraph.errors import FormatError, OpgraphError, UsageError
 from opgraph.formats.files import about, replacing
@@ -116,7 +116,7 @@ def to_dot(
     failing = failing or next(broken, None)
     nonempty = NO_FACTS
     for symbol in input_symbols(graph).values():
-        nonempty = nonempty.learn(at_least(of_atom(symbol), 1))
+        nonempty = nonempty.learn(at_least(from_atom(symbol), 1))
     everything = (node for inner in graph.walk() for node in (*(v.node for v in inner.inputs), *inner.nodes))
     ids = {
         n: f"n{at}"

@@ -1,7 +1,7 @@
 """The ops at a graph's edges."""
 
 from opgraph.dims import Dim
-from opgraph.dims.expr import unwrap
+from opgraph.dims.expr import unwrap_static
 from opgraph.dims.ratio import Ratio
 from opgraph.graph.inference.context import Context
 from opgraph.graph.op import Op
@@ -72,7 +72,9 @@ class Sizes(Op):
             return number if ctx.fits(number, self.dtype) else None
 
         is_tracked = has_tracked_elements(self.dtype, len(self.dims)) and self.dtype.bits >= 32 and self.dtype[0] != "u"
-        return tensor_type(self.dtype, self.shape, tuple(map(element, unwrap(self.dims))) if is_tracked else None)
+        return tensor_type(
+            self.dtype, self.shape, tuple(map(element, unwrap_static(self.dims))) if is_tracked else None
+        )
 
     def __repr__(self) -> str:
         return str(list(self.dims) if self.shape else self.dims[0])

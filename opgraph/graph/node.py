@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opgraph.dims import Condition, Dim
-from opgraph.dims.expr import wrap
+from opgraph.dims.expr import as_dim
 from opgraph.dims.facts import NO_FACTS
 from opgraph.errors import GraphError, InputTypeError, OpgraphError, UsageError
 from opgraph.graph.attributes import AttributeVisitor, collect_attributes
@@ -481,7 +481,7 @@ def as_value(x: object, dtype: ElementType | None = None) -> Value:
         return constant(x)
     if not numbers.is_symbolic:
         return constant(numbers.tensor(dtype))
-    dims = tuple(map(wrap, numbers.items))  # type: ignore[arg-type]
+    dims = tuple(map(as_dim, numbers.items))  # type: ignore[arg-type]
     return raw_node(Sizes(dims=dims, shape=numbers.shape, dtype=dtype or ElementType.INT64), []).outputs[0]
 
 

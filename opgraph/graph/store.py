@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from typing import Any, Self, TypeVar, cast
 
 from opgraph.dims.atoms import Origin, Symbol
-from opgraph.dims.expr import namesakes, replace
+from opgraph.dims.expr import merge_symbols_by_name, replace_symbols
 from opgraph.errors import GraphError, ShapeError
 from opgraph.graph.attributes import GraphMarker
 from opgraph.graph.inference.engine import Inference
@@ -375,12 +375,14 @@ def check_names(role: str, values: Iterable[Value]) -> None:
 def with_one_symbol_per_name(types: dict[Value, ValueType]) -> dict[Value, ValueType]:
     """Input types in which a symbol has the bounds of all its declarations."""
     try:
-        merged = namesakes(each for kind in types.values() for dim in dims_in(kind) for each in dim.variables)
+        merged = merge_symbols_by_name(
+            each for kind in types.values() for dim in dims_in(kind) for each in dim.variables
+        )
     except ShapeError as error:
         raise GraphError(str(error)) from None
     if not merged:
         return types
-    return {value: map_dims(kind, lambda dim: replace(dim, merged)) for value, kind in types.items()}
+    return {value: map_dims(kind, lambda dim: replace_symbols(dim, merged)) for value, kind in types.items()}
 
 
 def _check_names(graph: Store) -> None:

@@ -5,7 +5,7 @@ from typing import Any, Protocol, Self, TypeVar, cast, runtime_checkable
 
 from opgraph.dims import Dim
 from opgraph.dims.conditions import FALSE
-from opgraph.dims.expr import of_atom
+from opgraph.dims.expr import from_atom
 from opgraph.graph import Context, Graph, Op
 from opgraph.graph.execution.interpreter import run_graph
 from opgraph.graph.signatures import UNLIMITED
@@ -70,7 +70,7 @@ def _declared(ctx: Context, hint: ValueType | None, inputs: Sequence[ValueType |
 
     def size(dim: Dim) -> Dim:
         if dim.is_known and dim.symbols <= known.keys():
-            return dim.substitute({name: of_atom(known[name]) for name in dim.symbols})
+            return dim.substitute({name: from_atom(known[name]) for name in dim.symbols})
         return ctx.unknown("the op is not known")
 
     return UNKNOWN_TYPE if hint is None else map_dims(hint, size)

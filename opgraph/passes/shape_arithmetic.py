@@ -8,7 +8,7 @@ from typing import NamedTuple
 from opgraph import ops
 from opgraph.dims import Dim, at_least, equal
 from opgraph.dims.atoms import Origin
-from opgraph.dims.expr import ONE, ZERO, wrap
+from opgraph.dims.expr import ONE, ZERO, as_dim
 from opgraph.dims.facts import Facts
 from opgraph.graph import Node, Op, Target, Value
 from opgraph.graph.traversal import detached_nodes
@@ -18,7 +18,7 @@ from opgraph.passes.scope import Scope, ScopedPass
 from opgraph.types import ElementType, TensorType
 
 _Known = dict[Value, tuple[Dim, ...]]  # the contents of the tensors of sizes that nodes compute
-_REST, _END = wrap(-1), wrap(2**63 - 1)
+_REST, _END = as_dim(-1), as_dim(2**63 - 1)
 
 
 def reshape_targets(
@@ -67,7 +67,7 @@ def _formulas(facts: Facts, kind: TensorType) -> tuple[Dim, ...] | None:
     """The contents of an int64 tensor, if they are all formulas of sizes."""
     if not kind.elements or kind.dtype is not ElementType.INT64 or any(item is None for item in kind.elements):
         return None
-    dims = tuple(facts.simplify(wrap(item)) for item in kind.elements)
+    dims = tuple(facts.simplify(as_dim(item)) for item in kind.elements)
     return None if any(s.origin is Origin.VALUE for dim in dims for s in dim.variables) else dims
 
 

@@ -9,7 +9,7 @@ from typing import TypeAlias, overload
 from opgraph.dims import Dim, at_least, broadcast, dim, equal, interval, prove, symbol
 from opgraph.dims.atoms import INF, Origin
 from opgraph.dims.expr import ONE
-from opgraph.dims.parser import MAX_TEXT, DimLike, parse_formula
+from opgraph.dims.parser import MAX_FORMULA_LENGTH, DimLike, parse_formula
 from opgraph.dims.printer import dim_latex
 from opgraph.errors import LimitError, ShapeError, UsageError
 
@@ -203,8 +203,8 @@ def _refines(a: Dim, b: Dim) -> bool:
 
 
 def _parse(text: str) -> list[str] | None:
-    if len(text) > MAX_RANK * MAX_TEXT:
-        raise LimitError(f"a shape of {len(text)} characters is past the limit of {MAX_RANK * MAX_TEXT}")
+    if len(text) > MAX_RANK * MAX_FORMULA_LENGTH:
+        raise LimitError(f"a shape of {len(text)} characters is past the limit of {MAX_RANK * MAX_FORMULA_LENGTH}")
     inside = text.strip()
     if inside[:1] + inside[-1:] in ("[]", "{}") or (inside[:1] + inside[-1:] == "()" and _split(inside) == [inside]):
         inside = inside[1:-1].strip()

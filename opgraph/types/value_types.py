@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opgraph.dims import Dim, interval
-from opgraph.dims.expr import ONE, ZERO, product, static, wrap
+from opgraph.dims.expr import ONE, ZERO, as_dim, product, static_dim
 from opgraph.dims.facts import Facts
 from opgraph.errors import LimitError
 from opgraph.types.element_type import DTypeLike, ElementType, element_type, element_type_of
@@ -184,7 +184,7 @@ def tensor_type(
     contents: Elements | None = None,
     value_ranges: tuple[ValueRange, ...] | None = None,
 ) -> TensorType:
-    return _new(TensorType)._fill(dtype, None if dims is None else tuple(map(wrap, dims)), contents, value_ranges)
+    return _new(TensorType)._fill(dtype, None if dims is None else tuple(map(as_dim, dims)), contents, value_ranges)
 
 
 @lru_cache(1024)
@@ -201,7 +201,7 @@ def value_ranges_of(x: TensorType, column: int | None = None) -> list[ValueRange
             return None
         numbers = [item for item in items if type(item) is int]
         formulas = [ValueRange(item, item) for item in dict.fromkeys(items) if type(item) is not int]
-        return [ValueRange(static(min(numbers)), static(max(numbers))), *formulas] if numbers else formulas
+        return [ValueRange(static_dim(min(numbers)), static_dim(max(numbers))), *formulas] if numbers else formulas
     if x.value_ranges is None or column is None:
         return None if x.value_ranges is None else list(x.value_ranges)
     return [x.value_ranges[column]] if x.dims[-1] == len(x.value_ranges) else None
@@ -357,8 +357,8 @@ def type_of(data: NDArray[np.generic] | list[Any] | dict[Any, Any] | None) -> Va
     if isinstance(data, dict):
         return _type_of_map(data)
     if isinstance(data, list) and data and isinstance(data[0], dict):
-        return MapSequenceType(_type_of_map(data[0]), static(len(data)))
+        return MapSequenceType(_type_of_map(data[0]), static_dim(len(data)))
     if isinstance(data, list):
         items = tuple(map(type_of_array, data))
-        return SequenceType(items[0].like(None) if items else UNKNOWN_TYPE, static(len(items)), items)
+        return SequenceType(items[0].like(None) if items else UNKNOWN_TYPE, static_dim(len(items)), items)
     return type_of_array(data)

@@ -11,7 +11,7 @@ import sympy
 from opgraph.dims import at_least, dim, divisible, equal, interval, maximum, minimum, prove, symbol
 from opgraph.dims.conditions import indicator
 from opgraph.dims.facts import NO_FACTS, Facts
-from opgraph.dims.solver import solve
+from opgraph.dims.solver import solve_single_symbol
 
 H, W = symbol("H"), symbol("W")
 GRID = [{"H": h, "W": w} for h, w in itertools.product([0, 1, 2, 3, 4, 5, 7, 8, 12, 16, 33], repeat=2)]
@@ -121,9 +121,9 @@ def test_the_solver_finds_exactly_the_sizes_that_hold():
     rng, solved = random.Random(0), 0
     for _ in range(600):
         (a, f), (b, g) = statement(rng, "H"), statement(rng, "H")
-        if a.symbols and b.symbols and solve(a) and solve(b):
+        if a.symbols and b.symbols and solve_single_symbol(a) and solve_single_symbol(b):
             solved += 1
-            sizes = solve(a).intersect(solve(b))
+            sizes = solve_single_symbol(a).intersect(solve_single_symbol(b))
             expected = [h for h in range(300) if f({"H": h}) and g({"H": h})]
             assert [h for h in range(300) if sizes.has(h)] == expected
             assert sizes.at_or_below(150) == max((h for h in expected if h <= 150), default=None)

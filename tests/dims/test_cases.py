@@ -8,7 +8,7 @@ import pytest
 from opgraph.dims import at_least, broadcast, dim, divisible, equal, maximum, minimum, symbol
 from opgraph.dims.facts import NO_FACTS
 from opgraph.dims.parser import parse_formula
-from opgraph.dims.simplify import choose, simplest_condition, simplest_dim, solved
+from opgraph.dims.simplify import choose, simplify_condition, simplify_dim, solve_conditions
 from tests.dims.test_algebra import formula
 
 H, W = symbol("H"), symbol("W")
@@ -31,14 +31,14 @@ def random_dim(rng):
 
 @pytest.mark.parametrize("given", GIVEN, ids=str)
 def test_simplest_forms_are_equal_wherever_the_facts_hold(given):
-    rng, facts, shortened = random.Random(len(str(given))), solved(given), 0
+    rng, facts, shortened = random.Random(len(str(given))), solve_conditions(given), 0
     points = [sizes for sizes in GRID if all(each.evaluate(sizes) for each in given)]
     for _ in range(60):
         a, b = random_dim(rng), random_dim(rng)
         if not (a.is_known and b.is_known):
             continue
         condition = rng.choice([equal(a, b), at_least(a, b), equal(a, b) | equal(a, 1), ~equal(a, 0) & at_least(b, 2)])
-        plain, plainer = simplest_dim(facts, a), simplest_condition(facts, condition)
+        plain, plainer = simplify_dim(facts, a), simplify_condition(facts, condition)
         assert [plain.evaluate(sizes) for sizes in points] == [a.evaluate(sizes) for sizes in points], a
         assert [plainer.evaluate(sizes) for sizes in points] == [condition.evaluate(sizes) for sizes in points]
         assert parse_formula(str(a)).evaluate(points[-1]) == a.evaluate(points[-1])
@@ -53,17 +53,17 @@ def test_a_broadcast_keeps_its_value_wherever_its_sizes_fit():
     for a, b in pairs:
         fits, merged = equal(a, b) | equal(a, 1) | equal(b, 1), broadcast(a, b)
         points = [sizes for sizes in GRID if fits.evaluate(sizes)]
-        for facts in NO_FACTS, solved([fits]):
-            plain = simplest_dim(facts, merged)
+        for facts in NO_FACTS, solve_conditions([fits]):
+            plain = simplify_dim(facts, merged)
             assert [plain.evaluate(sizes) for sizes in points] == [merged.evaluate(sizes) for sizes in points], merged
 
 
 @pytest.mark.parametrize("given", [[], [at_least(H, W)], [at_least(0, W)]], ids=str)
 def test_a_choice_does_not_rest_on_a_division_by_zero(given):
-    facts = solved(given)
+    facts = solve_conditions(given)
     for then, case in (W // H, at_least(H, 1)), (minimum(H, W) // W, at_least(W, 1)):
         chosen = choose(facts, case, then, H * W)
-        for form in chosen, simplest_dim(facts, chosen):
+        for form in chosen, simplify_dim(facts, chosen):
             assert form.substitute({"W": H}).evaluate({"H": 0}) == 0
 
 
@@ -75,7 +75,7 @@ def test_products_of_roundings():
         coarse = [(x + rng.choice([0, 1, d * k - 1])) // (d * k) for x, d, k in zip((H, W), small, ratio)]
         condition = equal(fine[0] * fine[1], coarse[0] * coarse[1] * ratio[0] * ratio[1])
         least = rng.choice([1, 8])
-        plain = simplest_condition(solved([at_least(H, least), at_least(W, least)]), condition)
+        plain = simplify_condition(solve_conditions([at_least(H, least), at_least(W, least)]), condition)
         points = [sizes for sizes in GRID if min(sizes.values()) >= least]
         assert [plain.evaluate(sizes) for sizes in points] == [condition.evaluate(sizes) for sizes in points]
         separated += plain != condition
@@ -91,7 +91,7 @@ def test_products_of_roundings():
     ],
 )
 def test_conditions_as_a_person_would_write_them(condition, given, text):
-    assert str(simplest_condition(solved(given), condition)) == text
+    assert str(simplify_condition(solve_conditions(given), condition)) == text
 
 
 @pytest.mark.parametrize(
@@ -104,7 +104,7 @@ def test_conditions_as_a_person_would_write_them(condition, given, text):
     ],
 )
 def test_dims_as_a_person_would_write_them(size, given, text):
-    assert str(simplest_dim(solved(given) if given else NO_FACTS, size)) == text
+    assert str(simplify_dim(solve_conditions(given) if given else NO_FACTS, size)) == text
 
 
 @pytest.mark.parametrize(

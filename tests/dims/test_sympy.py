@@ -8,7 +8,7 @@ import pytest
 import sympy
 
 from opgraph.dims import at_least, dim, divisible, equal, minimum, prove, symbol
-from opgraph.dims.algebra import factored
+from opgraph.dims.algebra import factorize
 from opgraph.dims.expr import from_terms
 
 H, W, N, M = map(symbol, "HWNM")
@@ -74,7 +74,7 @@ def test_factors_multiply_back_and_are_as_many_as_sympy_finds():
         size = dim(polynomial() * polynomial() + rng.choice([0, 0, 1]) * polynomial())
         if size.is_static:
             continue
-        shared, sums = factored(size.terms)
+        shared, sums = factorize(size.terms)
         assert math.prod(map(from_terms, sums), start=from_terms(shared)) == size
         _, expected = sympy.factor_list(size.to_sympy())
         assert len(sums) == sum(power for factor, power in expected if factor.is_Add)

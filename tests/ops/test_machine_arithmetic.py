@@ -5,7 +5,7 @@ import pytest
 
 import opgraph as og
 from opgraph import ops
-from opgraph.dims.expr import compute
+from opgraph.dims.expr import evaluate_dim
 from tests.analysis.support import assert_sound
 from tests.support import parse
 
@@ -33,7 +33,7 @@ def test_a_formula_through_float32_is_what_numpy_computes(factor, divisor, offse
     dim = size_through("float32", lambda size: getattr(ops, rounding.title())()(scaled(size)))
     expected = getattr(np, rounding)(scaled(SIZES.astype(f32)))
     if dim.symbols == {"L"}:
-        assert np.array_equal(compute(dim, dict.fromkeys(dim.variables, SIZES)), expected)
+        assert np.array_equal(evaluate_dim(dim, dict.fromkeys(dim.variables, SIZES)), expected)
     else:
         assert "L" not in dim.symbols
 

@@ -14,7 +14,7 @@ import sympy
 from opgraph.dims import Dim, maximum
 from opgraph.dims.atoms import Origin, Symbol
 from opgraph.dims.conditions import indicator
-from opgraph.dims.expr import ZERO, product, replace, total, wrap
+from opgraph.dims.expr import ZERO, as_dim, product, replace_symbols, total
 from opgraph.graph import Graph, Node, Op, Value
 from opgraph.graph.inference.engine import Inference
 from opgraph.graph.inference.session import SubgraphRuns, depends_only_on_inputs
@@ -68,7 +68,7 @@ class BodyCost:
 
     def at_the_ends(self, size: Dim) -> tuple[Dim, Dim]:
         """A size in the first run, and in the last."""
-        first, last = (replace(size, _in_run(self._runs, run)) for run in (ZERO, maximum(self.runs - 1, 0)))
+        first, last = (replace_symbols(size, _in_run(self._runs, run)) for run in (ZERO, maximum(self.runs - 1, 0)))
         return first, last
 
     def _born_inside(self, amount: Dim) -> set[Symbol]:
@@ -94,7 +94,7 @@ def _summed(amount: Dim, runs: SubgraphRuns, changing: set[Symbol]) -> Dim | Non
         return None  # it is no polynomial in the number of the run
     degree = max((sum(atom in changing for atom in atoms) for atoms in amount.terms), default=0)
     # Newton's formula: the k-th difference at the first run counts `times` choose k + 1 times.
-    values = [replace(amount, _in_run(runs, wrap(run))) for run in range(degree + 1)]
+    values = [replace_symbols(amount, _in_run(runs, as_dim(run))) for run in range(degree + 1)]
     scale, result = math.factorial(degree + 1), ZERO
     for order in range(1, degree + 2):
         result += values[0] * product(runs.times - at for at in range(order)) * (scale // math.factorial(order))

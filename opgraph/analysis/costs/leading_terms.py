@@ -6,7 +6,7 @@ from itertools import product
 
 from opgraph.dims import Dim
 from opgraph.dims.atoms import Atom, FloorDiv, Symbol
-from opgraph.dims.expr import of_atom
+from opgraph.dims.expr import from_atom
 
 _Powers = tuple[tuple[str, int], ...]
 _Smooth = dict[_Powers, float]  # a polynomial without rounding or clamps
@@ -78,7 +78,7 @@ def _smooth_atom(atom: Atom, sizes: Mapping[str, int]) -> _Smooth:
         return {((atom.name, 1),): 1.0}
     known = {symbol.name: sizes.get(symbol.name, 1) for symbol in atom.symbols}
     if not isinstance(atom, FloorDiv):
-        value = of_atom(atom).evaluate(known)
+        value = from_atom(atom).evaluate(known)
         return _smooth(next(each for each in atom.operands if each.evaluate(known) == value), sizes)
     top, bottom = (_smooth(operand, sizes) for operand in atom.operands)
     powers, c = max(bottom.items(), key=lambda item: abs(item[1] * _at(item[0], sizes)))

@@ -17,8 +17,8 @@ from opgraph.analysis.sizes.valid import ValidSizes, with_named_inputs
 from opgraph.dims import Dim, symbol
 from opgraph.dims.atoms import INF
 from opgraph.dims.expr import ONE, ZERO
-from opgraph.dims.printer import latex, terms_text
-from opgraph.dims.terms import Terms, combine
+from opgraph.dims.polynomial import Terms, combine
+from opgraph.dims.printer import format_latex, format_terms
 from opgraph.errors import ShapeError, UsageError, unknown_name_error
 from opgraph.graph import Graph, Node
 from opgraph.graph.typed_store import solution_of
@@ -59,7 +59,7 @@ def _text(total: Mapping[Dim, int], sizes: Mapping[str, int]) -> str:
     terms: Terms = {}
     for dim, times in total.items():
         terms = combine(terms, 1, dim.substitute(sizes).terms, times)
-    return terms_text(terms)
+    return format_terms(terms)
 
 
 def _number(total: Mapping[Dim, int], sizes: Mapping[str, int]) -> int | None:
@@ -245,7 +245,7 @@ class Cost:
 
     def _repr_latex_(self) -> str:
         rows = (
-            rf"\text{{{name}}} & {latex(sympy.Integer(total) if isinstance(total, int) else total)}"
+            rf"\text{{{name}}} & {format_latex(sympy.Integer(total) if isinstance(total, int) else total)}"
             for name, total in self._rows()
         )
         return r"$$\begin{array}{ll}" + r" \\ ".join(rows) + r"\end{array}$$"

@@ -8,10 +8,10 @@ import attrs
 from opgraph.analysis.sizes.constraints import Constraint
 from opgraph.dims import Condition, Dim, at_least
 from opgraph.dims.atoms import INF
-from opgraph.dims.conditions import Kind, conjuncts
+from opgraph.dims.conditions import ConditionKind, conjuncts
 from opgraph.dims.expr import product
 from opgraph.dims.facts import NO_FACTS
-from opgraph.dims.magnitude import Assumed, stays_within
+from opgraph.dims.magnitude import AssumedSizes, stays_within
 from opgraph.graph import Node
 from opgraph.graph.inference.assumptions import RecordedAssumption
 from opgraph.graph.inference.engine import Inference
@@ -47,12 +47,14 @@ def _constant(condition: Condition) -> int:
     return condition.dim.terms.get((), 0)
 
 
-def follows_from(condition: Condition, assumed: Assumed) -> bool:
+def follows_from(condition: Condition, assumed: AssumedSizes) -> bool:
     """Whether a limit is met by all sizes within `assumed`."""
-    if condition.kind in (Kind.ALL, Kind.ANY):
-        return (all if condition.kind is Kind.ALL else any)(follows_from(part, assumed) for part in condition.parts)
+    if condition.kind in (ConditionKind.ALL, ConditionKind.ANY):
+        return (all if condition.kind is ConditionKind.ALL else any)(
+            follows_from(part, assumed) for part in condition.parts
+        )
     limit = _constant(condition)
-    return condition.kind is Kind.GE and stays_within(condition.dim - limit, -limit, INF, assumed)
+    return condition.kind is ConditionKind.GE and stays_within(condition.dim - limit, -limit, INF, assumed)
 
 
 def symbolic_shapes(types: Inference) -> dict[tuple[Dim, ...], Node]:

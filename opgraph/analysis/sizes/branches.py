@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import attrs
 
 from opgraph.analysis.costs.counting import attribute_holding
-from opgraph.analysis.sizes.constraints import Constraint, Reduction, SizeRule
+from opgraph.analysis.sizes.constraints import Constraint, SizeRule, SolvedConstraints
 from opgraph.dims.atoms import Symbol
 from opgraph.graph import Graph, Node
 from opgraph.graph.inference.engine import Inference
@@ -39,13 +39,13 @@ def branch_rules(
     """`outer` are the constraints that hold around this graph."""
     known = None
     for node, body in chosen_by_data(types):
-        known = known or {rule.text for rule in Reduction(symbols, outer, least).rules()}
+        known = known or {rule.text for rule in SolvedConstraints(symbols, outer, least).rules()}
         needs = (need for need in body.requirements() if need[1].condition.variables <= set(symbols))
         own = [Constraint(each.condition, inner, each.reason) for inner, each in needs]
         when = f"{context} and " if context else "when "
         when += _case_text(node, body.graph)
         constraints = [*own, *outer]
-        rules = tuple(rule for rule in Reduction(symbols, constraints, least).rules() if rule.text not in known)
+        rules = tuple(rule for rule in SolvedConstraints(symbols, constraints, least).rules() if rule.text not in known)
         if rules:
             yield BranchRules(node, body.graph, when, rules)
         yield from branch_rules(body, symbols, constraints, least, when)

@@ -8,11 +8,11 @@ import attrs
 
 from opgraph.dims import Condition, Dim, equal
 from opgraph.dims.atoms import INF, Atom, Symbol
-from opgraph.dims.conditions import FALSE, TRUE, Kind, conjuncts
-from opgraph.dims.expr import map_atoms, of_atom
+from opgraph.dims.conditions import FALSE, TRUE, ConditionKind, conjuncts
+from opgraph.dims.expr import from_atom, map_atoms
 from opgraph.dims.facts import Facts
-from opgraph.dims.simplify import simplest_condition
-from opgraph.dims.solver import EMPTY, SizeSet, solve
+from opgraph.dims.simplify import simplify_condition
+from opgraph.dims.solver import EMPTY, SizeSet, solve_single_symbol
 from opgraph.graph import Node
 
 _MAX_PRUNED = 48
@@ -44,7 +44,7 @@ class SizeRule:
         return self.text
 
 
-class Reduction:
+class SolvedConstraints:
     """The exact set of each symbol, and the conditions that no such set captures."""
 
     def __init__(self, symbols: Iterable[Symbol], constraints: Sequence[Constraint], least: int = 0) -> None:
@@ -58,7 +58,7 @@ class Reduction:
             for tie in reversed(self.ties):
                 others = [other for other in self.ties if other is not tie]
                 facts = Facts(self.sets.items(), tuple(condition for condition, _ in others))
-                if simplest_condition(facts, tie[0]) is TRUE:
+                if simplify_condition(facts, tie[0]) is TRUE:
                     self.ties = others
 
     @property
@@ -75,10 +75,10 @@ class Reduction:
         facts = Facts(before.items(), ())
         ties: dict[Condition, Constraint] = {}
         for condition, constraint in pending:
-            alone = len(condition.variables) == 1 and solve(condition) is not None
-            for part in [condition] if alone else conjuncts(simplest_condition(facts, _unified(facts, condition))):
+            alone = len(condition.variables) == 1 and solve_single_symbol(condition) is not None
+            for part in [condition] if alone else conjuncts(simplify_condition(facts, _unified(facts, condition))):
                 symbol = next(iter(part.variables), None)
-                wanted = solve(part) if len(part.variables) == 1 and symbol in self.sets else None
+                wanted = solve_single_symbol(part) if len(part.variables) == 1 and symbol in self.sets else None
                 if symbol is None or wanted is None or (both := self.sets[symbol].intersect(wanted)) is None:
                     ties.setdefault(part, constraint)
                 elif not both.equals(self.sets[symbol]):
@@ -114,12 +114,12 @@ class Reduction:
 
 def _unified(facts: Facts, condition: Condition) -> Condition:
     """An equation in which parts that the symbols' sets make equal, such as `H//8` and `(H + 4)//8`, are one."""
-    if condition.kind is not Kind.EQ:
+    if condition.kind is not ConditionKind.EQ:
         return condition
     kept: list[Dim] = []
 
     def first_equal(atom: Atom) -> Dim:
-        part = of_atom(atom)
+        part = from_atom(atom)
         same = (x for x in kept if x.variables == part.variables and facts.decide(equal(x, part)))
         kept.append(next(same, part))
         return kept[-1]

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from opgraph.analysis.sizes.search import Search
 from opgraph.dims import Condition, symbol
-from opgraph.dims.conditions import Kind
+from opgraph.dims.conditions import ConditionKind
 from opgraph.types import TensorType
 
 _IMAGE, _VOLUME, _SAMPLES, _TOKENS = 224, 64, 16_000, 128
@@ -84,9 +84,9 @@ def _usual_length(kind: TensorType, free_axes: int) -> int:
 def _twins(conditions: Sequence[Condition], symbols: Sequence[str]) -> Iterator[tuple[str, str]]:
     """Each symbol that is meant to equal an earlier one, though it may be allowed to be 1 instead."""
     for condition in conditions:
-        for part in condition.parts if condition.kind is Kind.ANY else [condition]:
+        for part in condition.parts if condition.kind is ConditionKind.ANY else [condition]:
             is_difference = sorted(part.dim.terms.values()) == [-1, 1] and part.dim.complexity == 3
-            if part.kind is Kind.EQ and is_difference and len(part.symbols) == 2:
+            if part.kind is ConditionKind.EQ and is_difference and len(part.symbols) == 2:
                 first, second = sorted(part.symbols, key=symbols.index)
                 yield second, first
 
@@ -94,8 +94,12 @@ def _twins(conditions: Sequence[Condition], symbols: Sequence[str]) -> Iterator[
 def _sums(conditions: Sequence[Condition]) -> Iterator[tuple[str, frozenset[str]]]:
     """Each symbol that is meant to be the sum of others, as a mask covers the past and the new tokens."""
     for condition in conditions:
-        for part in condition.parts if condition.kind is Kind.ANY else [condition]:
-            for name in sorted(part.symbols) if part.kind in (Kind.EQ, Kind.GE) and len(part.symbols) > 2 else ():
+        for part in condition.parts if condition.kind is ConditionKind.ANY else [condition]:
+            for name in (
+                sorted(part.symbols)
+                if part.kind in (ConditionKind.EQ, ConditionKind.GE) and len(part.symbols) > 2
+                else ()
+            ):
                 others = part.symbols - {name}
                 rest = part.dim.substitute({name: sum(map(symbol, others))})
                 if rest.substitute({other: symbol(other) for other in others}) == 0:

@@ -7,7 +7,7 @@ import numpy as np
 
 from opgraph.analysis.sizes.constraints import Constraint
 from opgraph.dims.atoms import INF, Symbol
-from opgraph.dims.conditions import holds
+from opgraph.dims.conditions import evaluate_condition
 from opgraph.dims.solver import SizeSet
 from opgraph.types import Array
 
@@ -46,7 +46,7 @@ class Search:
         values = {self._symbols[name]: size for name, size in sizes.items()}
         passing = np.ones(shape, bool)
         for constraint in constraints:
-            passing &= holds(constraint.condition, values)
+            passing &= evaluate_condition(constraint.condition, values)
         return passing
 
     def find(self, given: dict[str, int], fixed: set[str]) -> dict[str, int] | None:

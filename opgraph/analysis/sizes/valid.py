@@ -8,7 +8,7 @@ import attrs
 
 from opgraph.analysis.sizes.assumptions import follows_from, symbolic_shapes, tightest, too_large
 from opgraph.analysis.sizes.branches import BranchRules, branch_rules, chosen_by_data
-from opgraph.analysis.sizes.constraints import Constraint, Reduction, SizeRule, plain_set
+from opgraph.analysis.sizes.constraints import Constraint, SizeRule, SolvedConstraints, plain_set
 from opgraph.analysis.sizes.defaults import Habits
 from opgraph.analysis.sizes.doubts import Check, Doubts
 from opgraph.analysis.sizes.search import Search
@@ -16,9 +16,9 @@ from opgraph.analysis.value_range import Run
 from opgraph.dims import Condition, Dim, at_least, equal, symbol as unbounded
 from opgraph.dims.atoms import INF, Symbol
 from opgraph.dims.conditions import all_of, substitute
-from opgraph.dims.expr import of_atom, values_of, wrap
+from opgraph.dims.expr import as_dim, from_atom, values_by_symbol
 from opgraph.dims.facts import Facts
-from opgraph.dims.magnitude import WIDE, rewrite_assumptions
+from opgraph.dims.magnitude import INT64_SIZES, rewrite_assumptions
 from opgraph.dims.parser import parse_formula
 from opgraph.dims.solver import SizeSet
 from opgraph.errors import UsageError, unknown_name_error
@@ -48,7 +48,7 @@ def with_named_inputs(graph: Graph) -> Graph:
     return graph
 
 
-def data_symbols(types: Inference) -> tuple[str, ...]:
+def data_dependent_symbols(types: Inference) -> tuple[str, ...]:
     """The names of the sizes, and of the numbers of trips, that depend on the data."""
     sizes: set[Dim] = set()
     for each in types.with_nested():
@@ -65,7 +65,7 @@ class ValidSizes:
         types = graph.infer(hints=False)
         self._symbols = input_symbols(graph)
         self._inputs = [inner_tensor_type(types.type(value)) for value in graph.required_inputs]
-        self._data_symbols = data_symbols(types)
+        self._data_symbols = data_dependent_symbols(types)
         self._weak: set[Constraint] = set()
         self._types: dict[Node, list[ValueType]] = {}
         found: dict[Hashable, Constraint] = {}
@@ -128,14 +128,14 @@ class ValidSizes:
         return [c for c in self.constraints if c.condition.variables <= known]
 
     @cached_property
-    def _exact(self) -> Reduction:
-        return Reduction(self._symbols.values(), self._checkable)
+    def _exact(self) -> SolvedConstraints:
+        return SolvedConstraints(self._symbols.values(), self._checkable)
 
     @cached_property
-    def _shown(self) -> Reduction:
+    def _shown(self) -> SolvedConstraints:
         """Alternatives for empty tensors can hide a simple rule, so they are left out where they do."""
         if self._exact.ties:
-            positive = Reduction(self._symbols.values(), self._checkable, least=1)
+            positive = SolvedConstraints(self._symbols.values(), self._checkable, least=1)
             if not positive.is_empty and [tie for tie, _ in positive.ties] != [tie for tie, _ in self._exact.ties]:
                 return positive
         return self._exact
@@ -163,7 +163,7 @@ class ValidSizes:
     @property
     def doubtful_labels(self) -> tuple[str, ...]:
         """The symbols whose names read as formulas of other symbols, which the model's conditions do not bear out."""
-        symbols = {name: of_atom(symbol) for name, symbol in self._symbols.items()}
+        symbols = {name: from_atom(symbol) for name, symbol in self._symbols.items()}
         found = []
         for name, size in symbols.items():
             formula = parse_formula(name)
@@ -261,7 +261,7 @@ class ValidSizes:
             narrowed = [
                 attrs.evolve(c, condition=_at(c.condition, given)) for c in self._checkable if c not in self._weak
             ]
-            return False if Reduction(self._symbols.values(), narrowed).is_empty else None
+            return False if SolvedConstraints(self._symbols.values(), narrowed).is_empty else None
         for _, passes in self._tried(complete):
             if passes is False and complete == given:
                 return False
@@ -346,7 +346,7 @@ class ValidSizes:
         checks = (each for each in self._checks if each.needs_data and each.enough.variables <= known)
         further = [Constraint(each.enough, each.node, each.doubt.reason) for each in checks]
         constraints = [*self._checkable, *further]
-        if not further or (safe := Reduction(self._symbols.values(), constraints, least=1)).is_empty:
+        if not further or (safe := SolvedConstraints(self._symbols.values(), constraints, least=1)).is_empty:
             return None
         sets = {name: plain_set(safe.sets[symbol]) for name, symbol in self._symbols.items()}
         return Search(self._symbols, sets, constraints)
@@ -372,7 +372,7 @@ def assumptions_beyond_rewrites(valid: ValidSizes) -> list[Constraint]:
     """
     usual = rewrite_assumptions(valid._limits)
     batches = {name for kind in valid._inputs if len(kind.known_dims or ()) > 2 for name in kind.dims[0].symbols}
-    granted = WIDE, usual._replace(sides=usual.sides | batches)
+    granted = INT64_SIZES, usual._replace(sides=usual.sides | batches)
     return [each for each in valid.assumptions if not any(follows_from(each.condition, sizes) for sizes in granted)]
 
 
@@ -390,11 +390,13 @@ def tolerated_sizes(graph: Graph, names: Iterable[str]) -> dict[str, Iterator[in
     with rewrite_limits(graph):  # under which a pooling has the runtime's sizes, and not only the spec's
         valid = ValidSizes(graph)
     certain = [each for each in valid._checkable if each not in valid._weak]
-    lenient, strict = (Reduction(valid._symbols.values(), each, least=1) for each in (certain, valid._checkable))
+    lenient, strict = (
+        SolvedConstraints(valid._symbols.values(), each, least=1) for each in (certain, valid._checkable)
+    )
     return {name: _only_in_first(lenient, strict, valid._symbols[name]) for name in names}
 
 
-def _only_in_first(first: Reduction, second: Reduction, symbol: Symbol) -> Iterator[int]:
+def _only_in_first(first: SolvedConstraints, second: SolvedConstraints, symbol: Symbol) -> Iterator[int]:
     sets = first.sets[symbol], second.sets[symbol]
     if first.ties == second.ties and sets[0].equals(sets[1]):
         return
@@ -410,7 +412,7 @@ def plain_sets(valid: ValidSizes) -> dict[str, SizeSet]:
     return dict(valid._plain_search.sets)
 
 
-def ties(valid: ValidSizes) -> list[Condition]:
+def joint_conditions(valid: ValidSizes) -> list[Condition]:
     """The conditions that no one symbol's set captures."""
     return [tie for tie, _ in valid._shown.ties]
 
@@ -424,7 +426,7 @@ def _in_order(graph: Graph, own: list[_Need], further: list[_Need]) -> list[_Nee
 
 
 def _at(condition: Condition, sizes: dict[str, int]) -> Condition:
-    return substitute(condition, {s: wrap(size) for s, size in values_of(condition.variables, sizes).items()})
+    return substitute(condition, {s: as_dim(size) for s, size in values_by_symbol(condition.variables, sizes).items()})
 
 
 def valid_sizes(graph: Graph) -> ValidSizes:

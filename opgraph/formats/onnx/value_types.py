@@ -7,7 +7,7 @@ from functools import lru_cache
 from onnx import TensorShapeProto, TypeProto
 
 from opgraph.dims import Dim, dim, interval, symbol
-from opgraph.dims.expr import static
+from opgraph.dims.expr import static_dim
 from opgraph.dims.parser import is_placeholder
 from opgraph.errors import UsageError
 from opgraph.formats.onnx.tensors import CODES, dtype_of
@@ -24,7 +24,7 @@ def is_anonymous(label: str) -> bool:
 
 def _read_dim(proto: TensorShapeProto.Dimension, names: Container[str]) -> Dim:
     if proto.HasField("dim_value"):
-        return static(proto.dim_value) if proto.dim_value >= 0 else interval()
+        return static_dim(proto.dim_value) if proto.dim_value >= 0 else interval()
     text = str(proto.dim_param)
     if is_anonymous(text):
         return interval()

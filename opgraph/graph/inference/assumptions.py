@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from opgraph.dims import Condition, at_least
 from opgraph.dims.atoms import INF, Origin
-from opgraph.dims.conditions import TRUE, Kind, all_of, any_of, compared
-from opgraph.dims.expr import ZERO, fresh, replace
+from opgraph.dims.conditions import TRUE, ConditionKind, all_of, any_of, compare_to_zero
+from opgraph.dims.expr import ZERO, fresh_symbol, replace_symbols
 from opgraph.graph.inference.engine import Inference
 from opgraph.graph.inference.session import Requirement, SubgraphRuns, depends_only_on_inputs
 from opgraph.graph.node import Node
@@ -81,19 +81,19 @@ def _is_only_data(types: Inference, node: Node, at: int, value: Value) -> bool:
 
 def _in_every_run(condition: Condition, runs: SubgraphRuns) -> Condition:
     """A subgraph's condition as one of the node that runs it. What cannot be restated keeps its inner symbols."""
-    trip = fresh("trip", 0, INF, Origin.DATA)
+    trip = fresh_symbol("trip", 0, INF, Origin.DATA)
     (trip_symbol,) = trip.variables
     at_trip = {symbol: first + step * trip for symbol, (first, step) in runs.steps.items()}
 
     def throughout(part: Condition) -> Condition:
-        if part.kind in (Kind.ALL, Kind.ANY):
-            return (all_of if part.kind is Kind.ALL else any_of)(map(throughout, part.parts))
-        dim = replace(part.dim, at_trip)
+        if part.kind in (ConditionKind.ALL, ConditionKind.ANY):
+            return (all_of if part.kind is ConditionKind.ALL else any_of)(map(throughout, part.parts))
+        dim = replace_symbols(part.dim, at_trip)
         if trip_symbol not in dim.variables:
-            return compared(part.kind, dim)
-        start = replace(dim, {trip_symbol: ZERO})
-        slope = replace(dim, {trip_symbol: ZERO + 1}) - start
-        if part.kind is not Kind.GE or dim != start + slope * trip:
+            return compare_to_zero(part.kind, dim)
+        start = replace_symbols(dim, {trip_symbol: ZERO})
+        slope = replace_symbols(dim, {trip_symbol: ZERO + 1}) - start
+        if part.kind is not ConditionKind.GE or dim != start + slope * trip:
             return part
         # It is linear in the trip, so it holds in all trips if it holds in the first and the last.
         return at_least(start, 0) & at_least(start + slope * (runs.times - 1), 0)

@@ -9,12 +9,12 @@ import numpy as np
 
 from opgraph.dims import Condition, Dim, at_least, equal
 from opgraph.dims.atoms import INF, Bound, Broadcast, Origin, Symbol
-from opgraph.dims.conditions import FALSE, TRUE, all_of, dims_of
-from opgraph.dims.expr import ONE, fresh, wrap
+from opgraph.dims.conditions import FALSE, TRUE, all_of, compared_dims
+from opgraph.dims.expr import ONE, as_dim, fresh_symbol
 from opgraph.dims.facts import Facts
-from opgraph.dims.magnitude import ANY_SIZE, WIDE, Assumed, rewrite_assumptions, stays_within
+from opgraph.dims.magnitude import ANY_SIZE, INT64_SIZES, AssumedSizes, rewrite_assumptions, stays_within
 from opgraph.dims.ratio import FloatFormat, Ratio
-from opgraph.dims.simplify import simplest_condition
+from opgraph.dims.simplify import simplify_condition
 from opgraph.errors import InputTypeError, ShapeError, UsageError
 from opgraph.graph.inference.session import (
     Doubt,
@@ -33,7 +33,7 @@ from opgraph.types.shape import MAX_RANK, UnknownRankError, format_dims, pad_to_
 from opgraph.types.value_types import has_tracked_elements, value_ranges_of
 
 # No memory holds a tensor of this many elements, and no loop lives to make so many trips.
-_UNREACHABLE = Assumed(2**48, 2**48)
+_UNREACHABLE = AssumedSizes(2**48, 2**48)
 
 
 class Context:
@@ -84,15 +84,15 @@ class Context:
     def decide(self, condition: Condition) -> bool | None:
         """True or False where that is provable here, otherwise None."""
         answer = self.facts.decide(condition)
-        if answer is None and any(dim.is_clamped for dim in dims_of(condition)):
-            return self.facts.decide(simplest_condition(self.facts, condition))
+        if answer is None and any(dim.is_clamped for dim in compared_dims(condition)):
+            return self.facts.decide(simplify_condition(self.facts, condition))
         return answer
 
     def require(self, condition: Condition | bool, reason: str) -> None:
         """Record what the node needs in order to run. An error if that is provably false."""
         if condition is True or condition is TRUE:
             return
-        condition = FALSE if condition is False else simplest_condition(self.facts, condition)
+        condition = FALSE if condition is False else simplify_condition(self.facts, condition)
         if condition is FALSE:
             raise ShapeError(reason)
         if condition is not TRUE:
@@ -103,7 +103,7 @@ class Context:
         """Record a requirement of any strength. No rule relies on a weak one."""
         if strength is Strength.ALWAYS:
             self.require(condition, reason)
-        elif (condition := simplest_condition(self.facts, condition)) is FALSE:
+        elif (condition := simplify_condition(self.facts, condition)) is FALSE:
             self.doubt(reason)
         elif condition is not TRUE:
             self._requirements.append(Requirement(condition, reason, strength))
@@ -129,7 +129,7 @@ class Context:
     ) -> None:
         """Require the elements of an integer input, or those at one place of its last axis, to lie within bounds."""
         self._examined.append(x)
-        low, high, value_ranges = wrap(low), wrap(high), value_ranges_of(x, column)
+        low, high, value_ranges = as_dim(low), as_dim(high), value_ranges_of(x, column)
         if x.static_shape is not None and 0 in x.static_shape:
             return
         if value_ranges is None or any(
@@ -149,7 +149,7 @@ class Context:
         if x.elements is None or None in x.elements:
             self._doubts.append(Doubt("the divisor must not be 0", x, divisor=True, strength=Strength.MAYBE))
             return
-        for divisor in dict.fromkeys(map(wrap, x.elements)):
+        for divisor in dict.fromkeys(map(as_dim, x.elements)):
             usable = at_least(divisor, 1) | at_least(-1, divisor)
             if usable is not TRUE:
                 self.require(usable | equal(count, 0), f"the divisor {divisor} must not be 0")
@@ -198,7 +198,7 @@ class Context:
         if low <= number.lower and number.upper <= high:
             return True
         if dtype.bits == 64:
-            is_within = stays_within(number, low, high, WIDE)
+            is_within = stays_within(number, low, high, INT64_SIZES)
         else:
             is_within = self._session.limits.stays_within(number, low, high)
         if is_within:
@@ -207,7 +207,7 @@ class Context:
 
     def same(self, a: Dim | int, b: Dim | int, what: str) -> Dim:
         """Require two dims to be equal, and return the simpler."""
-        a, b = wrap(a), wrap(b)
+        a, b = as_dim(a), as_dim(b)
         if a is b or a == b:
             return a
         self.require(equal(a, b), f"{what} must be equal, found {a} and {b}")
@@ -255,11 +255,11 @@ class Context:
     def unknown(self, reason: str) -> Dim:
         """A dim of which nothing is known. `opgraph explain` shows the reason."""
         self._session.symbol_count += 1
-        return fresh("?", 0, INF, Origin.UNKNOWN, reason)
+        return fresh_symbol("?", 0, INF, Origin.UNKNOWN, reason)
 
     def data_size(self, stem: str, upper: Dim | int | None = None, lower: Dim | int = 0) -> Dim:
         """A fresh symbol for a size that depends on the data, named after `stem`."""
-        lower, most = wrap(lower), None if upper is None else wrap(upper)
+        lower, most = as_dim(lower), None if upper is None else as_dim(upper)
         if lower == most:
             return lower
         size = self.symbol(stem, max(lower.lower, 0), INF if most is None else most.upper, Origin.DATA)
@@ -270,7 +270,7 @@ class Context:
         """A fresh symbol for a number that depends on the data. For a size, use `data_size`."""
         self._session.symbol_count += 1
         name = self._namer.name(re.sub(r"\W+|^(?=\d)", "_", stem))
-        return fresh(name, lower, upper, origin, "it depends on the values in a tensor")
+        return fresh_symbol(name, lower, upper, origin, "it depends on the values in a tensor")
 
     def dims(self, x: TensorType, rank: int, what: str = "the input") -> tuple[Dim, ...]:
         """Require a rank and return the dims, which are unknown ones if the rank was unknown."""
@@ -300,7 +300,7 @@ class Context:
         if x.elements is not None:
             if None not in x.elements:
                 self._examined.append(x)
-            return [None if item is None else self.facts.simplify(wrap(item)) for item in x.elements]
+            return [None if item is None else self.facts.simplify(as_dim(item)) for item in x.elements]
         count = x.size.value
         if count is None or count > 2 * MAX_RANK:
             raise UnknownRankError("the number of elements is unknown")
@@ -314,7 +314,7 @@ class Context:
 
     def with_contents(self, kind: TensorType, elements: Iterable[Dim | int | None]) -> TensorType:
         """The type of a small integer output, with a formula for each element, flat; None for each unknown one."""
-        dims = [None if item is None else wrap(item) for item in elements]
+        dims = [None if item is None else as_dim(item) for item in elements]
         if not kind.dtype.is_integer or kind.size != len(dims):
             raise UsageError(f"contents need integers and a static shape that holds them; found {kind} for {len(dims)}")
         if has_tracked_elements(kind.dtype, len(dims)):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from opgraph.dims import Condition
 from opgraph.dims.atoms import Origin, Symbol
 from opgraph.dims.facts import NO_FACTS, Facts
-from opgraph.dims.magnitude import Groups, SizeLimits
+from opgraph.dims.magnitude import SizeLimits, SymbolGroups
 from opgraph.graph.garbage_collection import gc_paused
 from opgraph.graph.inference.engine import GraphSession, Inference, SourceGraph
 from opgraph.graph.inference.limits import image_sides, is_rewriting
@@ -115,7 +115,7 @@ class ModelInference(Inference):
         self._twins: list[Node] = []
         super()._infer_all()
 
-    def _groups(self) -> Groups:
+    def _groups(self) -> SymbolGroups:
         shapes = map(dims_in, self._source._input_types().values())
         return frozenset(frozenset(symbol for dim in dims for symbol in dim.variables) for dims in shapes)
 

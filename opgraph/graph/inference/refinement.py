@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 from opgraph.dims import Condition, Dim
 from opgraph.dims.atoms import Origin
-from opgraph.dims.expr import replace, wrap
+from opgraph.dims.expr import as_dim, replace_symbols
 from opgraph.dims.facts import NO_FACTS, Facts
-from opgraph.dims.simplify import simplest_dim, solved
+from opgraph.dims.simplify import simplify_dim, solve_conditions
 from opgraph.errors import OpgraphError
 from opgraph.graph.inference.assumptions import RecordedAssumption, gather_assumptions
 from opgraph.graph.inference.engine import Inference
@@ -48,7 +48,7 @@ class Refinement:
     @cached_property
     def facts(self) -> Facts:
         """What holds of the inputs' sizes whenever the model runs, as far as the first inference tells."""
-        return solved(self._first.needs())
+        return solve_conditions(self._first.needs())
 
     @cached_property
     def rounds(self) -> list[ModelInference]:
@@ -61,7 +61,7 @@ class Refinement:
             except OpgraphError:
                 break  # no sizes work, which `valid_sizes` is there to say
             rounds.append(again)
-            facts, before = solved(again.needs(), facts), facts
+            facts, before = solve_conditions(again.needs(), facts), facts
         return rounds
 
     def type(self, value: Value, within: InferenceFinder) -> ValueType:
@@ -119,7 +119,7 @@ class Refinement:
 
     def _facts_in(self, result: Inference, model: ModelInference) -> Facts:
         if result not in self._known:
-            facts = self.facts if model is self._first else solved(model.needs(), model._input_facts)
+            facts = self.facts if model is self._first else solve_conditions(model.needs(), model._input_facts)
             self._known[result] = facts.merge(result.output_facts())
         return self._known[result]
 
@@ -132,8 +132,8 @@ def _says_more(facts: Facts, before: Facts) -> bool:
 def _refine(facts: Facts, dim: Dim) -> Dim:
     """A size that nothing was known of is a number if later nodes can take only one."""
     vague = (symbol for symbol in dim.variables if symbol.origin is Origin.UNKNOWN)
-    pinned = {s: wrap(sizes.lower) for s in vague if (sizes := facts.sets.get(s)) and sizes.lower == sizes.upper}
-    return simplest_dim(facts, replace(dim, pinned))
+    pinned = {s: as_dim(sizes.lower) for s in vague if (sizes := facts.sets.get(s)) and sizes.lower == sizes.upper}
+    return simplify_dim(facts, replace_symbols(dim, pinned))
 
 
 def _is_lost(kind: ValueType) -> bool:
@@ -148,4 +148,4 @@ def _is_plain(dim: Dim) -> bool:
 
 def _has_losses(result: Inference, facts: Facts) -> bool:
     kinds = {kind for each in result.with_nested() for kind in each.all_types()}
-    return any(_is_lost(kind) and _is_lost(map_dims(kind, lambda dim: simplest_dim(facts, dim))) for kind in kinds)
+    return any(_is_lost(kind) and _is_lost(map_dims(kind, lambda dim: simplify_dim(facts, dim))) for kind in kinds)

@@ -10,11 +10,11 @@ import numpy as np
 
 from opgraph.dims import Condition, Dim, equal
 from opgraph.dims.atoms import INF, Origin
-from opgraph.dims.conditions import MAX_PARTS
+from opgraph.dims.conditions import MAX_CONDITION_PARTS
 from opgraph.dims.equality import call_rule
 from opgraph.dims.facts import Facts
 from opgraph.dims.ratio import Ratio
-from opgraph.dims.simplify import simplest_dim
+from opgraph.dims.simplify import simplify_dim
 from opgraph.errors import ArityError, InputTypeError, OpgraphError, ShapeError, UsageError
 from opgraph.graph.execution.result_checks import as_results, check_results
 from opgraph.graph.inference.context import Context
@@ -135,7 +135,7 @@ def _simplified(kind: ValueType, facts: Facts) -> ValueType:
         return kind
     if not any(map(facts.may_simplify, kind.known_dims or ())):
         return kind
-    return tensor_type(kind.dtype, (simplest_dim(facts, dim) for dim in kind.dims), None, kind.value_ranges)
+    return tensor_type(kind.dtype, (simplify_dim(facts, dim) for dim in kind.dims), None, kind.value_ranges)
 
 
 def _without_wrapped_spans(kind: ValueType, ctx: Context) -> ValueType:
@@ -213,7 +213,7 @@ def _elements(array: Array, ctx: Context, computed_in: ElementType | None) -> El
 def simplify_element(item: Any, facts: Facts) -> object:
     """A symbolic element in its simplest form; None if it is too large to keep."""
     if type(item) is Dim:
-        item = simplest_dim(facts, item)
+        item = simplify_dim(facts, item)
         if item.value is not None:
             return item.value if -(2**63) <= item.value < 2**63 else None
         return item if all(abs(c) < _MAX_TERM for c in item.terms.values()) else None
@@ -221,7 +221,7 @@ def simplify_element(item: Any, facts: Facts) -> object:
         answer = facts.decide(item)
         if answer is not None:
             return answer
-        return item if item.complexity <= MAX_PARTS else None
+        return item if item.complexity <= MAX_CONDITION_PARTS else None
     return item
 
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from opgraph.dims import Dim, at_least
 from opgraph.dims.atoms import Atom, Broadcast, FloorDiv, Max, Min, Origin, Symbol
-from opgraph.dims.expr import from_terms, of_atom, replace, wrap
+from opgraph.dims.expr import as_dim, from_atom, from_terms, replace_symbols
 from opgraph.dims.facts import NO_FACTS, Facts
-from opgraph.dims.magnitude import WIDE, stays_within
-from opgraph.dims.terms import combine
+from opgraph.dims.magnitude import INT64_SIZES, stays_within
+from opgraph.dims.polynomial import combine
 from opgraph.graph import Node, Op, Target, Value
 from opgraph.graph.leaves import Sizes
 from opgraph.ops.building.constants import ints
@@ -66,7 +66,7 @@ class FormulaBuilder:
         return 2 + sum(1 if dim in self._places else 1 + dim.complexity for dim in missing)
 
     def tensor(self, dims: Sequence[Dim | int], shape: tuple[int, ...]) -> Value:
-        items = tuple(map(wrap, dims))
+        items = tuple(map(as_dim, dims))
         if all(dim.value is not None for dim in items):
             return ints(np.reshape([int(dim) for dim in items], shape))
         if len(shape) == 1:
@@ -79,7 +79,7 @@ class FormulaBuilder:
         return self._scalars[dim]
 
     def vector(self, dims: Sequence[Dim | int]) -> Value:
-        items = tuple(map(wrap, dims))
+        items = tuple(map(as_dim, dims))
         if all(dim.value is not None for dim in items):
             if any(abs(int(dim)) >= 2**63 for dim in items):  # divisions in a row merge their divisors
                 raise UnavailableError
@@ -127,19 +127,19 @@ class FormulaBuilder:
         # A size that differs by a constant from one at hand is one node away.
         for known in itertools.chain((items[0] for items in self._vectors if len(items) == 1), self._places):
             if known.terms.keys() - {()} == dim.terms.keys() - {()} and (gap := (dim - known).value):
-                return self._binary(Add(), known, wrap(gap))
+                return self._binary(Add(), known, as_dim(gap))
         atoms, c = max(reversed(dim.terms.items()), key=lambda item: (not item[0], item[1] < 0))
         if len(dim.terms) > 1:
             rest = from_terms(combine(dim.terms, 1, {atoms: c}, -1))
             return self._binary(Add() if c > 0 else Sub(), rest, from_terms({atoms: abs(c)}))
         if c != 1:
-            return self._binary(Mul(), from_terms({atoms: 1}), wrap(c))
+            return self._binary(Mul(), from_terms({atoms: 1}), as_dim(c))
         if len(atoms) > 1:
-            return self._binary(Mul(), from_terms({atoms[:-1]: 1}), of_atom(atoms[-1]))
+            return self._binary(Mul(), from_terms({atoms[:-1]: 1}), from_atom(atoms[-1]))
         return self._atom(atoms[0])
 
     def _cannot_wrap(self, dim: Dim) -> bool:
-        return stays_within(dim, -(2**63), 2**63 - 1, WIDE)
+        return stays_within(dim, -(2**63), 2**63 - 1, INT64_SIZES)
 
     def _may_divide_by(self, dim: Dim) -> bool:
         return self._facts.decide(at_least(dim, 1)) is True  # the model may divide only behind a guard
@@ -182,14 +182,14 @@ class SizeBuilder(FormulaBuilder):
     def read_from(self, tensor: Value, kind: TensorType) -> None:
         for symbol in (symbol for dim in kind.known_dims or () for symbol in dim.variables):
             if symbol.origin is Origin.INPUT:
-                self._named.setdefault(symbol.name, of_atom(symbol))
+                self._named.setdefault(symbol.name, from_atom(symbol))
         self.offer(tensor, kind.known_dims and tuple(map(self._renamed, kind.known_dims)))
 
     def _renamed(self, dim: Dim) -> Dim:
         """One name is one size, whatever bounds each declaration gives it."""
         named = (s for s in dim.variables if s.origin is Origin.INPUT and s.name in self._named)
         changes = {s: self._named[s.name] for s in named if self._named[s.name].as_atom() is not s}
-        return replace(dim, changes) if changes else dim
+        return replace_symbols(dim, changes) if changes else dim
 
     def build(self, sizes: Sizes) -> Value | None:
         if sizes not in self._built:
@@ -213,7 +213,7 @@ class SizeBuilder(FormulaBuilder):
             return super()._atom(atom)
         for size in [size for size in self._places if (atom,) in size.terms and size not in self._solving]:
             factor = size.terms[(atom,)]
-            rest = size - of_atom(atom) * factor
+            rest = size - from_atom(atom) * factor
             if atom in rest.variables:
                 continue
             self._solving.add(size)

@@ -7,7 +7,7 @@ import numpy as np
 
 from opgraph.dims import Dim, at_least, equal
 from opgraph.dims.conditions import indicator
-from opgraph.dims.expr import wrap
+from opgraph.dims.expr import as_dim
 from opgraph.errors import ShapeError, UsageError
 from opgraph.graph import Value
 from opgraph.graph.leaves import Identity
@@ -15,7 +15,7 @@ from opgraph.ops.tensors.indexing import Gather
 from opgraph.ops.tensors.reshaping import Unsqueeze
 from opgraph.ops.tensors.slicing import FAR, Slice
 
-_END, _BEFORE_START = wrap(2**63 - 1), wrap(-(2**63))
+_END, _BEFORE_START = as_dim(2**63 - 1), as_dim(-(2**63))
 _Position = Dim | Value
 
 
@@ -72,7 +72,7 @@ def _position(item: object) -> _Position:
         return item
     is_scalar = not isinstance(item, np.ndarray) or (not item.ndim and item.dtype.kind in "iu")
     if isinstance(item, SupportsIndex) and is_scalar and not isinstance(item, bool | np.bool_):
-        return wrap(min(max(operator.index(item), int(_BEFORE_START)), int(_END)))
+        return as_dim(min(max(operator.index(item), int(_BEFORE_START)), int(_END)))
     raise UsageError(
         f"an index must be an integer, a dim, a slice, None or an ellipsis, found {item!r:.60}; "
         "for lists use ops.Gather, and for masks ops.Compress"
@@ -88,17 +88,17 @@ def _cuts(x: Value, axis: int, item: slice) -> tuple[_Cut | None, _Cut | None]:
     if step > 0:
         if not isinstance(start, Value) and start in (None, 0) and end is None and step == 1:
             return None, None
-        return None, _Cut(wrap(0) if start is None else start, _END if end is None else end, axis, step)
+        return None, _Cut(as_dim(0) if start is None else start, _END if end is None else end, axis, step)
     if isinstance(start, Value) or isinstance(end, Value):
         raise UsageError("a slice that goes backward takes only integers and dims")
     size = None if x.shape.rank is None else x.shape[axis]
-    first = wrap(-1) if start is None else start
+    first = as_dim(-1) if start is None else start
     # Going backward, ONNX moves a start before the axis into it, and runtimes differ on a huge end.
     starts_inside = first.lower >= -1 or (size is not None and x.facts.decide(at_least(first, -size)))
     if starts_inside and (end is None or (end.value or 0) < FAR):
         return None, _Cut(first, _BEFORE_START if end is None else end, axis, step)
-    narrowing = _Cut(wrap(0) if end is None else _after(x, end, size), _after(x, first, size), axis)
-    return narrowing, _Cut(wrap(-1), _BEFORE_START, axis, step)
+    narrowing = _Cut(as_dim(0) if end is None else _after(x, end, size), _after(x, first, size), axis)
+    return narrowing, _Cut(as_dim(-1), _BEFORE_START, axis, step)
 
 
 def _after(x: Value, position: Dim, size: Dim | None) -> Dim:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from opgraph.dims import Dim, at_least, equal
 from opgraph.dims.atoms import Origin
-from opgraph.dims.expr import wrap
+from opgraph.dims.expr import as_dim
 from opgraph.graph import Context
 from opgraph.types import TensorType
 from opgraph.types.value_types import ValueRange, value_ranges_of
@@ -26,7 +26,7 @@ def with_span(result: TensorType, span: ValueRange | None) -> TensorType:
 def filled(result: TensorType, number: float) -> TensorType:
     """The type of a tensor that has this number throughout."""
     if number in (0, 1) or (result.dtype.is_integer and isinstance(number, int)):
-        end = wrap(int(number))
+        end = as_dim(int(number))
         return with_span(result, ValueRange(end, end))
     return result
 

@@ -6,8 +6,8 @@ from typing import TypeVar
 
 from opgraph.dims import Condition, Dim, equal
 from opgraph.dims.atoms import Origin
-from opgraph.dims.conditions import MAX_PARTS, TRUE, all_of, conjuncts
-from opgraph.dims.simplify import choose_between_branches, simplest_condition, solved
+from opgraph.dims.conditions import MAX_CONDITION_PARTS, TRUE, all_of, conjuncts
+from opgraph.dims.simplify import choose_between_branches, simplify_condition, solve_conditions
 from opgraph.errors import ArityError, InputTypeError, ShapeError
 from opgraph.graph import Context, Graph, Op
 from opgraph.graph.execution.interpreter import run_graph
@@ -43,14 +43,14 @@ def _require_either(ctx: Context, a: Iterable[Requirement], b: Iterable[Requirem
             ctx.require(shared, left[shared])
         return
     for ours, theirs in (left, right), (right, left):
-        others = solved(theirs, ctx.facts)
+        others = solve_conditions(theirs, ctx.facts)
         for part, reason in ours.items():
-            if simplest_condition(others, part) is TRUE:
+            if simplify_condition(others, part) is TRUE:
                 ctx.require(part, reason)
     for symbol in dict.fromkeys(symbol for part in left if len(part.variables) == 1 for symbol in part.variables):
         here, there = (all_of(part for part in parts if part.variables == {symbol}) for parts in (left, right))
         ctx.require(here | there, _NEITHER)
-    if (one := ctx.facts.reduce(all_of(left) | all_of(right))).complexity <= MAX_PARTS:
+    if (one := ctx.facts.reduce(all_of(left) | all_of(right))).complexity <= MAX_CONDITION_PARTS:
         ctx.require(one, _NEITHER)
 
 

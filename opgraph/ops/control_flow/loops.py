@@ -9,8 +9,8 @@ import numpy as np
 
 from opgraph.dims import Condition, Dim, at_least, equal
 from opgraph.dims.atoms import Origin, Symbol
-from opgraph.dims.conditions import FALSE, Kind, conjuncts, substitute
-from opgraph.dims.expr import ONE, ZERO, of_atom, product, replace, unwrap, wrap
+from opgraph.dims.conditions import FALSE, ConditionKind, conjuncts, substitute
+from opgraph.dims.expr import ONE, ZERO, as_dim, from_atom, product, replace_symbols, unwrap_static
 from opgraph.errors import ArityError, InputTypeError, ShapeError
 from opgraph.graph import Context, Graph, Op
 from opgraph.graph.execution.interpreter import run_graph
@@ -49,12 +49,14 @@ def _integer(kind: ValueType) -> Dim | None:
     """The formula for the only element of an integer tensor."""
     if not isinstance(kind, TensorType) or kind.dtype not in (ElementType.INT32, ElementType.INT64):
         return None
-    return wrap(kind.elements[0]) if kind.elements and len(kind.elements) == 1 and None not in kind.elements else None
+    return as_dim(kind.elements[0]) if kind.elements and len(kind.elements) == 1 and None not in kind.elements else None
 
 
 def _holding(kind: ValueType, number: Dim) -> ValueType:
     """The type with this as its only element, if it is that of a tensor with one element."""
-    return kind.with_elements(unwrap([number])) if isinstance(kind, TensorType) and _has_one_element(kind) else kind
+    return (
+        kind.with_elements(unwrap_static([number])) if isinstance(kind, TensorType) and _has_one_element(kind) else kind
+    )
 
 
 def _has_one_element(kind: TensorType) -> bool:
@@ -157,7 +159,7 @@ class _Iteration:
         return outputs
 
     def final(self, trips: Dim) -> list[ValueType]:
-        results = {of_atom(symbol): first + step * trips for symbol, (first, step) in self.steps().items()}
+        results = {from_atom(symbol): first + step * trips for symbol, (first, step) in self.steps().items()}
         for size, updated in self._changing():
             if size not in results and updated.variables <= self.outer and self.ctx.decide(at_least(trips, 1)):
                 results[size] = updated
@@ -202,7 +204,7 @@ def _find_counters(
         counters = {}
         for at, first in firsts.items():
             second = _integer(iteration.updated[at])
-            step = None if second is None else replace(second, dict.fromkeys(trip.variables, ZERO)) - first
+            step = None if second is None else replace_symbols(second, dict.fromkeys(trip.variables, ZERO)) - first
             if step is not None and iteration.is_invariant(step):
                 counters[at] = _Counter(first, step)
         for _ in range(_MAX_ROUNDS):
@@ -247,8 +249,8 @@ def _also_without_trips(ctx: Context, stack: TensorType, declared: TensorType, i
 def _is_linear(condition: Condition, symbol: Symbol) -> bool:
     """Whether an inequality holds for a range of `symbol` as soon as it holds at both ends."""
     dim = condition.dim
-    rest = dim - replace(dim, {symbol: ZERO})
-    return condition.kind is Kind.GE and rest.terms.keys() == {(symbol,)}
+    rest = dim - replace_symbols(dim, {symbol: ZERO})
+    return condition.kind is ConditionKind.GE and rest.terms.keys() == {(symbol,)}
 
 
 def _stack(items: list[Array], body: Graph, at: int, axis: int = 0) -> Array:

@@ -5,7 +5,7 @@ from typing import TypeVar
 import numpy as np
 
 from opgraph.dims import Dim, at_least
-from opgraph.dims.expr import ONE, ZERO, product, static, total, unwrap
+from opgraph.dims.expr import ONE, ZERO, product, static_dim, total, unwrap_static
 from opgraph.errors import InputTypeError
 from opgraph.graph import Context, Op
 from opgraph.ops.common.checks import scalar
@@ -39,7 +39,7 @@ def _tensor(kind: ValueType) -> TensorType:
 
 def _listed(ctx: Context, items: list[TensorType], empty: TensorType) -> SequenceType:
     element = common_item(ctx, items) if items else empty
-    return SequenceType(element, static(len(items)), tuple(items) if len(items) <= MAX_TRACKED_ELEMENTS else None)
+    return SequenceType(element, static_dim(len(items)), tuple(items) if len(items) <= MAX_TRACKED_ELEMENTS else None)
 
 
 def any_item(ctx: Context, sequence: SequenceType) -> TensorType:
@@ -49,7 +49,7 @@ def any_item(ctx: Context, sequence: SequenceType) -> TensorType:
 
 
 def _position(ctx: Context, sequence: SequenceType, position: _Maybe, default: int, spare: int = 0) -> int | None:
-    at = static(default) if position is None else scalar(ctx, _tensor(position), "the position")
+    at = static_dim(default) if position is None else scalar(ctx, _tensor(position), "the position")
     if at is not None:
         inside = at_least(at, -sequence.length) & at_least(sequence.length - 1 + spare, at)
         ctx.require(inside, f"position {at} is outside a sequence of length {sequence.length}")
@@ -140,7 +140,7 @@ class SequenceLength(_OnEveryKind):
 
     def infer(self, ctx: Context, items: ValueType) -> TensorType:
         length = _sequence(ctx, items).length
-        return tensor_type(ElementType.INT64, [], unwrap([length]))
+        return tensor_type(ElementType.INT64, [], unwrap_static([length]))
 
     def compute(self, items: list[Array]) -> Array:
         return np.array(len(items), np.int64)

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 from opgraph.dims import Condition, Dim, at_least
 from opgraph.dims.atoms import INF, Symbol
-from opgraph.dims.conditions import Kind
-from opgraph.dims.expr import ONE, ZERO, of_atom, replace
+from opgraph.dims.conditions import ConditionKind
+from opgraph.dims.expr import ONE, ZERO, from_atom, replace_symbols
 from opgraph.dims.facts import Facts
-from opgraph.dims.simplify import choose, simplest_dim
+from opgraph.dims.simplify import choose, simplify_dim
 from opgraph.graph import Context
 from opgraph.ops.tensors.slicing import FAR
 
@@ -32,7 +32,7 @@ def counted_trips(
         return None
     facts, started = ctx.facts, ctx.facts.learn(starts)
     limits = []
-    for part in goes_on.parts if goes_on.kind is Kind.ALL else (goes_on,):
+    for part in goes_on.parts if goes_on.kind is ConditionKind.ALL else (goes_on,):
         if (limit := _trips_allowed(started, part, trip, is_invariant)) is None:
             return None
         limits.append(limit)
@@ -44,26 +44,26 @@ def counted_trips(
         trips = facts.maximum(allowed, 0)  # the first test is the same as the others, as in any `while` loop
     else:
         trips = choose(facts, starts, started.maximum(allowed, 1), ZERO)
-    return simplest_dim(facts, trips if most is None else _least(ctx, [trips, most]))
+    return simplify_dim(facts, trips if most is None else _least(ctx, [trips, most]))
 
 
 def _trips_allowed(
     facts: Facts, test: Condition, trip: Symbol, is_invariant: Callable[[Dim | Condition], bool]
 ) -> Dim | None:
     """How many trips a loop makes until this one test fails. A result below 1 means that it fails after the first."""
-    if test.kind is Kind.ANY:  # which includes False, with no parts
-        if not all(part.kind is Kind.GE for part in test.parts):
+    if test.kind is ConditionKind.ANY:  # which includes False, with no parts
+        if not all(part.kind is ConditionKind.GE for part in test.parts):
             return None  # only a test that stays false once it has failed can be taken apart
         options = [_trips_allowed(facts, part, trip, is_invariant) for part in test.parts]
         known = [option for option in options if option is not None]
         return facts.maximum(*known or [ONE]) if len(known) == len(options) else None
-    first = replace(test.dim, {trip: ZERO})
-    fall = first - replace(test.dim, {trip: ONE})
-    if test.dim != first - fall * of_atom(trip) or not is_invariant(first) or not is_invariant(fall):
+    first = replace_symbols(test.dim, {trip: ZERO})
+    fall = first - replace_symbols(test.dim, {trip: ONE})
+    if test.dim != first - fall * from_atom(trip) or not is_invariant(first) or not is_invariant(fall):
         return None
-    if test.kind is Kind.GE and facts.decide(at_least(fall, 1)):
+    if test.kind is ConditionKind.GE and facts.decide(at_least(fall, 1)):
         return first // fall + 2  # the test holds up to trip `first // fall`, and so one more follows that
-    if test.kind is Kind.NE and fall.value in (1, -1) and facts.decide(at_least(first * fall, 0)):
+    if test.kind is ConditionKind.NE and fall.value in (1, -1) and facts.decide(at_least(first * fall, 0)):
         return first * fall + 1
     return None
 

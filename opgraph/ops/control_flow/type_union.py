@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from opgraph.dims import Dim
-from opgraph.dims.expr import wrap
+from opgraph.dims.expr import as_dim
 from opgraph.errors import InputTypeError
 from opgraph.graph import Context
 from opgraph.types import ElementType, OptionalType, SequenceType, TensorType, ValueType
@@ -38,7 +38,9 @@ def _either_tensor(ctx: Context, a: TensorType, b: TensorType, differ: Differ, c
     items = None
     if contents and dtype.is_integer and a.elements and b.elements and a.static_shape == b.static_shape:
         pairs = zip(a.elements, b.elements)
-        items = tuple(x if x == y else None if x is None or y is None else differ(wrap(x), wrap(y)) for x, y in pairs)
+        items = tuple(
+            x if x == y else None if x is None or y is None else differ(as_dim(x), as_dim(y)) for x, y in pairs
+        )
     return tensor_type(dtype, (x if x == y else differ(x, y) for x, y in zip(a.dims, b.dims)), items)
 
 

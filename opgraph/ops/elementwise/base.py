@@ -8,7 +8,7 @@ import numpy as np
 
 from opgraph.dims import Condition, equal
 from opgraph.dims.conditions import FALSE, TRUE, all_of
-from opgraph.dims.expr import wrap
+from opgraph.dims.expr import as_dim
 from opgraph.dims.ratio import FloatFormat, Ratio, exact_ratio
 from opgraph.graph import Context, Link, Op
 from opgraph.graph.axes import broadcast_links
@@ -62,7 +62,7 @@ class Elementwise(Op):
             if dtype is ElementType.BOOL:
                 return self._on_conditions(*map(as_condition, items))
             if dtype in (ElementType.INT64, ElementType.INT32):
-                return self._on_dims(ctx, *map(wrap, items))
+                return self._on_dims(ctx, *map(as_dim, items))
             floats = ctx.float_format(dtype)
             return None if floats is None else self._on_floats(ctx, floats, items)
 

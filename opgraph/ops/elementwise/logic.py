@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opgraph.dims import Condition, Dim, at_least, equal
-from opgraph.dims.expr import wrap
+from opgraph.dims.expr import as_dim
 from opgraph.dims.facts import Facts
 from opgraph.dims.ratio import FloatFormat, Ratio
 from opgraph.dims.simplify import choose
@@ -234,6 +234,6 @@ class Where(Op):
                 return a if answer else b
             if condition is None or a is None or b is None or not inputs[1].dtype.is_integer:
                 return None
-            return choose(ctx.facts, condition, wrap(a), wrap(b))
+            return choose(ctx.facts, condition, as_dim(a), as_dim(b))
 
         return map_elements(element, *inputs)

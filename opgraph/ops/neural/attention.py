@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from opgraph.dims import Dim, at_least, divisible, equal
-from opgraph.dims.expr import wrap
+from opgraph.dims.expr import as_dim
 from opgraph.errors import InvalidAttributeError
 from opgraph.graph import Context, Link, Op, Value, constant
 from opgraph.graph.inference.session import Strength
@@ -44,7 +44,7 @@ def head_dims(ctx: Context, x: TensorType, heads: int | None) -> tuple[Dim, ...]
         raise InvalidAttributeError("an input of rank 3 needs the number of heads")
     batch, steps, width = x.dims
     ctx.require(divisible(width, heads), f"cannot split {width} features into {heads} heads")
-    return batch, wrap(heads), steps, width // heads
+    return batch, as_dim(heads), steps, width // heads
 
 
 def _split_heads(x: Array, heads: int | None) -> Array:
@@ -251,7 +251,7 @@ class RotaryEmbedding(Op):
         self, ctx: Context, x: TensorType, cos: TensorType, sin: TensorType, positions: _Maybe = None
     ) -> TensorType:
         batch, _, steps, size = head_dims(ctx, x, self.num_heads)
-        rotated = wrap(self.rotary_embedding_dim or size)
+        rotated = as_dim(self.rotary_embedding_dim or size)
         ctx.require(at_least(size, rotated), f"cannot rotate {rotated} of {size} features")
         ctx.require(divisible(rotated, 2), f"cannot rotate {rotated} features in pairs")
         rows = [batch, steps] if positions is None else ctx.dims(cos, 2, "the tables")[:1]

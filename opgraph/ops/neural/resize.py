@@ -9,7 +9,7 @@ import numpy as np
 from opgraph.dims import Condition, Dim, at_least, equal
 from opgraph.dims.atoms import INF
 from opgraph.dims.conditions import FALSE, TRUE
-from opgraph.dims.expr import wrap
+from opgraph.dims.expr import as_dim
 from opgraph.dims.ratio import Ratio
 from opgraph.errors import ShapeError
 from opgraph.graph import Context, Link, Op, Reach, Value
@@ -79,7 +79,9 @@ class Resize(Op):
                     expect_filled(ctx, [after], "a resized axis", unless=equal(before, 0))
                 if self.keep_aspect_ratio_policy != "stretch":
                     static = all(size.value for size in (*old, *new))
-                    new = list(map(wrap, self._fitted(list(map(int, old)), list(map(int, new)))[0])) if static else None
+                    new = (
+                        list(map(as_dim, self._fitted(list(map(int, old)), list(map(int, new)))[0])) if static else None
+                    )
             elif given[0].elements and self.coordinate_transformation_mode != _CROP:  # runtimes differ on a crop
                 factors = dict(zip(axes, given[0].elements))
                 has_batch = x.rank > 2 and any(scale != 1 for scale in factors.values())
@@ -273,7 +275,7 @@ def _scaled(ctx: Context, size: Dim, scale: object, is_batch: bool) -> Dim:
     if isinstance(scale, float):
         ctx.require(0 < scale < math.inf, f"a scale must be positive, found {scale}")
         if size.value is not None and size.value * scale < 2**63:
-            return wrap(int(np.float32(scale) * np.float32(size.value)))
+            return as_dim(int(np.float32(scale) * np.float32(size.value)))
         ratio = floats.scaled(size, scale)
     elif isinstance(scale, Ratio):
         ctx.require(at_least(scale.top, 1), "a scale must be positive")

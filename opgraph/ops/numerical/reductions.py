@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from opgraph.dims import Dim, at_least
-from opgraph.dims.expr import ONE, ZERO, product, total, wrap
+from opgraph.dims.expr import ONE, ZERO, as_dim, product, total
 from opgraph.dims.facts import Facts
 from opgraph.graph import Context, Link, Op
 from opgraph.graph.axes import identity_links_except
@@ -85,7 +85,7 @@ class Reduction(Op):
             return None
         if (axes is not None and axes.values is None) or self._axes(axes and axes.to_array()) == ():
             return None
-        return self._on_dims(ctx, list(map(wrap, x.elements)))
+        return self._on_dims(ctx, list(map(as_dim, x.elements)))
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
         x, axes = inputs[0], inputs[1] if len(inputs) > 1 else None

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, TypeVar, cast
 import attrs
 
 from opgraph.dims import Dim
-from opgraph.dims.expr import unwrap
+from opgraph.dims.expr import unwrap_static
 from opgraph.dims.parser import DimLike
 from opgraph.errors import InvalidAttributeError
 from opgraph.graph import Context, Node
@@ -119,7 +119,7 @@ class PoolNode(Node):
         op = cast(Pool, self.op)
         if op.auto_pad is PadType.EXPLICIT or not self.inputs or self.inputs[0].shape.rank is None:
             return [list(op.pads_begin), list(op.pads_end)]
-        return [list(unwrap(side)) for side in op.window.pads(self.inputs[0].shape.dims[2:])]
+        return [list(unwrap_static(side)) for side in op.window.pads(self.inputs[0].shape.dims[2:])]
 
     def get_kernel(self) -> list[int]:
         """The window's size."""

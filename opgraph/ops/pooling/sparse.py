@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from opgraph.dims import Dim
-from opgraph.dims.expr import product, unwrap
+from opgraph.dims.expr import product, unwrap_static
 from opgraph.graph import Context
 from opgraph.ops.pooling.sliding import Pool
 from opgraph.types import Array, ElementType, TensorType
@@ -32,7 +32,7 @@ class SparseMaxPool(Pool):
         return [
             indices.like([rank + 1, active]),
             values.like([active, channels]),
-            tensor_type(ElementType.INT64, [rank + 2], unwrap(dense)),
+            tensor_type(ElementType.INT64, [rank + 2], unwrap_static(dense)),
         ]
 
     def compute(self, indices: Array, values: Array, shape: Array) -> tuple[Array, ...]:

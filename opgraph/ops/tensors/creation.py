@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opgraph.dims import Dim, at_least
-from opgraph.dims.expr import wrap
+from opgraph.dims.expr import as_dim
 from opgraph.dims.facts import Facts
 from opgraph.dims.ratio import Ratio, exact_ratio
 from opgraph.graph import Context, Op, Value
@@ -106,7 +106,7 @@ def _count(first: float, end: float, step: float) -> int:
 
 def _whole(item: Dim | Ratio | float | None, dtype: ElementType) -> Dim | None:
     if item is None or not dtype.is_float:
-        return wrap(item) if isinstance(item, Dim | int) else None
+        return as_dim(item) if isinstance(item, Dim | int) else None
     ratio = None if isinstance(item, Dim) else as_ratio(item)
     return ratio.top if ratio is not None and ratio.bottom == 1 and not ratio.rounded else None
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from opgraph.dims import at_least, equal
-from opgraph.dims.expr import ZERO, wrap
+from opgraph.dims.expr import ZERO, as_dim
 from opgraph.dims.facts import Facts
 from opgraph.graph import Context, Link, Op
 from opgraph.graph.axes import identity_links_except
@@ -31,7 +31,7 @@ class NonZero(Op):
         span = span_of(x) if x.value_ranges else None
         is_full = span is not None and ctx.decide(at_least(span.low, 1) | at_least(-1, span.high))
         if x.values is not None:
-            count = wrap(np.count_nonzero(x.values))
+            count = as_dim(np.count_nonzero(x.values))
         elif is_full or span == (ZERO, ZERO):
             count = x.size if is_full else ZERO
         else:

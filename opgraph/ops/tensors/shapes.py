@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from opgraph.dims.expr import unwrap
+from opgraph.dims.expr import unwrap_static
 from opgraph.graph import Context, Op, Value
 from opgraph.ops.numerical.reductions import ReduceProd
 from opgraph.types import Array, ElementType, TensorType
@@ -20,7 +20,7 @@ class Shape(Op):
         if x.known_dims is None:
             return tensor_type(ElementType.INT64, [ctx.unknown("the input has unknown rank")])
         dims = x.dims[self.start : self.end]
-        return tensor_type(ElementType.INT64, [len(dims)], unwrap(map(ctx.facts.simplify, dims)))
+        return tensor_type(ElementType.INT64, [len(dims)], unwrap_static(map(ctx.facts.simplify, dims)))
 
     def compute(self, x: Array) -> Array:
         return np.array(x.shape[self.start : self.end], np.int64)
@@ -33,7 +33,7 @@ class Size(Op):
 
     def infer(self, ctx: Context, x: TensorType) -> TensorType:
         known = x.known_dims is not None and (x.size.value or 0) < 2**63
-        return tensor_type(ElementType.INT64, [], unwrap([x.size]) if known else None)
+        return tensor_type(ElementType.INT64, [], unwrap_static([x.size]) if known else None)
 
     def compute(self, x: Array) -> Array:
         return np.array(x.size, np.int64)

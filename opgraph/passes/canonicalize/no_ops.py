@@ -6,7 +6,7 @@ import numpy as np
 
 from opgraph import ops
 from opgraph.dims import Dim, equal
-from opgraph.dims.expr import wrap
+from opgraph.dims.expr import as_dim
 from opgraph.graph import Node, Op, Value
 from opgraph.ops.elementwise.base import Variadic
 from opgraph.ops.numerical.reductions import Reduction
@@ -192,7 +192,7 @@ def expand_that_broadcasting_does(m: Match) -> Value | None:
 @rule(Pattern(ops.Expand, Pattern(ops.Expand, "x", shared=True), "shape"))
 def two_expands(m: Match) -> Value | None:
     shape = m["shape"].tensor_type.elements
-    if shape is None or None in shape or not _gives_the_output(m, [m.dims(m["x"]), tuple(map(wrap, shape))]):
+    if shape is None or None in shape or not _gives_the_output(m, [m.dims(m["x"]), tuple(map(as_dim, shape))]):
         return None
     return m.op(m["x"], m["shape"])
 

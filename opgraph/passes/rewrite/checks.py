@@ -6,8 +6,8 @@ import numpy as np
 
 from opgraph.dims import equal
 from opgraph.dims.atoms import Origin
-from opgraph.dims.conditions import holds
-from opgraph.dims.examples import example
+from opgraph.dims.conditions import evaluate_condition
+from opgraph.dims.examples import find_example
 from opgraph.dims.facts import Facts
 from opgraph.errors import RewriteError
 from opgraph.graph import Node, Value
@@ -46,8 +46,8 @@ def _is_another_type(old: ValueType, new: ValueType, facts: Facts) -> bool:
             return True
         # Two sizes that depend on data may always be equal, for all that we know.
         if answer is None and all(symbol.origin is Origin.INPUT for symbol in same.variables):
-            examples = (example(facts, same.variables, least) for least in (2, 7, 40))
-            if any(sizes is not None and not holds(same, sizes) for sizes in examples):
+            examples = (find_example(facts, same.variables, least) for least in (2, 7, 40))
+            if any(sizes is not None and not evaluate_condition(same, sizes) for sizes in examples):
                 return True
     return False
 

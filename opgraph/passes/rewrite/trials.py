@@ -6,8 +6,8 @@ import numpy as np
 
 from opgraph.dims import Dim
 from opgraph.dims.atoms import Symbol
-from opgraph.dims.examples import example
-from opgraph.dims.expr import compute
+from opgraph.dims.examples import find_example
+from opgraph.dims.expr import evaluate_dim
 from opgraph.dims.facts import Facts
 from opgraph.dims.ratio import Ratio
 from opgraph.errors import EvaluationError
@@ -54,7 +54,7 @@ class Trial:
         has_ranks = all(value.shape.rank is not None for value in self._free)
         for number, scale in enumerate(scales):
             pair = number // 2  # a scale and its negative get the same numbers
-            if (sizes := example(self._facts, symbols, 5 if pair % 2 else 3)) is None:
+            if (sizes := find_example(self._facts, symbols, 5 if pair % 2 else 3)) is None:
                 continue
             for rank in _RANKS[:1] if has_ranks else _RANKS:
                 rng = np.random.default_rng(pair)
@@ -117,7 +117,7 @@ def _made_up(value: Value, rank: int, sizes: Mapping[Symbol, int], scale: float,
         kind = TensorType(dtype, [3] * rank if kind.known_dims is None else kind.dims)
     elif value.shape.rank is None:
         raise EvaluationError(f"cannot make up data of type {kind}")
-    data = random_datum(kind, lambda dim: int(compute(dim, sizes)), rng)
+    data = random_datum(kind, lambda dim: int(evaluate_dim(dim, sizes)), rng)
     if not isinstance(data, np.ndarray) or value.dtype is ElementType.STRING:
         return data
     if (number := uniform(value)) is not None:
@@ -132,8 +132,8 @@ def _made_up(value: Value, rank: int, sizes: Mapping[Symbol, int], scale: float,
 
 def _number(element: object, sizes: Mapping[Symbol, int]) -> object:
     if isinstance(element, Ratio):
-        return np.divide(compute(element.top, sizes), compute(element.bottom, sizes))
-    return compute(element, sizes) if isinstance(element, Dim) else element
+        return np.divide(evaluate_dim(element.top, sizes), evaluate_dim(element.bottom, sizes))
+    return evaluate_dim(element, sizes) if isinstance(element, Dim) else element
 
 
 def _run(nodes: Sequence[Node], given: Mapping[Value, Datum], sizes: Mapping[Symbol, int]) -> dict[Value, Datum]:
@@ -141,7 +141,9 @@ def _run(nodes: Sequence[Node], given: Mapping[Value, Datum], sizes: Mapping[Sym
     with np.errstate(all="ignore"):
         for node in nodes:
             if isinstance(op := node.op, Sizes):
-                data[node.outputs[0]] = np.array([compute(d, sizes) for d in op.dims], op.dtype.numpy).reshape(op.shape)
+                data[node.outputs[0]] = np.array([evaluate_dim(d, sizes) for d in op.dims], op.dtype.numpy).reshape(
+                    op.shape
+                )
             else:
                 inputs = [x and data[x] for x in node.operands]
                 data.update(zip(node.outputs, run_kernel(op, inputs, len(node.outputs))))

@@ -9,7 +9,7 @@ from opgraph.conversion.legalizer import decomposed
 from opgraph.conversion.table import COMMON
 from opgraph.dims import Dim, interval
 from opgraph.dims.atoms import Origin
-from opgraph.dims.expr import ONE, of_atom, replace
+from opgraph.dims.expr import ONE, from_atom, replace_symbols
 from opgraph.dims.facts import Facts
 from opgraph.dims.simplify import with_safe_divisors
 from opgraph.errors import AdaptationError, OpgraphError
@@ -70,8 +70,8 @@ class Follower:
         if depends_only_on_inputs(dim) or dim in self._sizes:
             return self._sizes.get(dim, dim)
         others = [symbol for symbol in dim.variables if symbol.origin is not Origin.INPUT]
-        if all(of_atom(symbol) in self._sizes for symbol in others):
-            return replace(dim, {symbol: self._sizes[of_atom(symbol)] for symbol in others})
+        if all(from_atom(symbol) in self._sizes for symbol in others):
+            return replace_symbols(dim, {symbol: self._sizes[from_atom(symbol)] for symbol in others})
         return None
 
     def at(self, value: Value, place: Place) -> Value:

@@ -8,7 +8,7 @@ from opgraph.analysis import ValidSizes
 from opgraph.conversion.inlining import without_calls
 from opgraph.dims import Dim, symbol
 from opgraph.dims.atoms import Symbol
-from opgraph.dims.expr import wrap
+from opgraph.dims.expr import as_dim
 from opgraph.errors import AdaptationError, GraphError, ShapeError, UsageError
 from opgraph.graph import Graph, Node, Value
 from opgraph.graph.adoption import copy_node
@@ -72,7 +72,7 @@ def _checked_size(size: str | int, graph: Graph) -> Dim:
         return symbol(size, 1)
     if isinstance(size, str | bool) or not hasattr(size, "__index__") or not 1 <= operator.index(size) < 2**31:
         raise UsageError(f"the size of the batch must be a name, or a number from 1 on, found {size!r}")
-    return wrap(size)
+    return as_dim(size)
 
 
 def _like(value: Value, dims: Sequence[Dim] | None = None) -> Value:
@@ -188,7 +188,7 @@ def _check_symbols_are_batches(graph: Graph, batch: BatchAxes, names: Sequence[s
     if not free:
         return
     count = symbol(free[0], 1)
-    sizes = {name: count if name in free else wrap(1) for name in names}
+    sizes = {name: count if name in free else as_dim(1) for name in names}
     axes = _input_axes(graph, batch)
     try:
         graph.reshape({x.name: [dim.substitute(sizes) for dim in dims_in(parameter_op(x).type)] for x in axes})
@@ -217,7 +217,7 @@ def _for_one_sample(graph: Graph, batch: BatchAxes, names: Sequence[str]) -> Gra
     inputs = {value: _like(value) for value in graph.inputs}
     for value, axis in axes.items():
         dims = inner_tensor_type(parameter_op(value).type).dims
-        inputs[value] = _like(value, [*dims[:axis], wrap(1), *dims[axis + 1 :]])
+        inputs[value] = _like(value, [*dims[:axis], as_dim(1), *dims[axis + 1 :]])
     axes |= _output_axes(graph, batch)
     return _assembled(graph, list(inputs.values()), Narrower(int(batch.size)).narrowed(graph, inputs, axes))
 

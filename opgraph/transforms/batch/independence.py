@@ -11,7 +11,7 @@ from opgraph import ops
 from opgraph.analysis.value_range import Frame
 from opgraph.conversion.legalizer import decomposed
 from opgraph.dims import Condition, Dim, at_least, symbol
-from opgraph.dims.expr import ONE, ZERO, product, wrap
+from opgraph.dims.expr import ONE, ZERO, as_dim, product
 from opgraph.errors import AdaptationError, OpgraphError
 from opgraph.graph import Graph, Node, Value, parameter
 from opgraph.graph.inference.session import depends_only_on_inputs
@@ -213,7 +213,7 @@ class _Prover:
         if self.states[value] is not None or not kind.dtype.is_integer or len(kind.elements or ()) != 1:
             return None
         (item,) = kind.elements or ()
-        return wrap(item) if isinstance(item, int | Dim) else None
+        return as_dim(item) if isinstance(item, int | Dim) else None
 
     def _viewed(self, node: Node, samples: Mapping[int, _Samples]) -> list[_Samples] | None:
         if list(samples) != [0]:

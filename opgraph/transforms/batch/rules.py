@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from opgraph import ops
 from opgraph.conversion.table import Made
 from opgraph.dims import Dim
-from opgraph.dims.expr import ONE, product, wrap
+from opgraph.dims.expr import ONE, as_dim, product
 from opgraph.graph import Op, Value, constant
 from opgraph.graph.op_table import OpTable
 from opgraph.graph.value import as_values
@@ -190,7 +190,7 @@ def _max_unpool(op: ops.MaxUnpool, x: Operand, indices: Operand, shape: Operand 
 def _sizes_in(shape: Value) -> list[Dim]:
     """The elements of a shape; none unless each has a formula."""
     elements = shape.tensor_type.elements or ()
-    return [] if any(item is None for item in elements) else [wrap(item) for item in elements]
+    return [] if any(item is None for item in elements) else [as_dim(item) for item in elements]
 
 
 @LIFTS.register(ops.RoiAlign)

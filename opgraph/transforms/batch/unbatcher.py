@@ -8,7 +8,7 @@ import numpy as np
 from opgraph import ops
 from opgraph.conversion.legalizer import decomposed
 from opgraph.dims import Dim
-from opgraph.dims.expr import ONE, product, wrap
+from opgraph.dims.expr import ONE, as_dim, product
 from opgraph.errors import OpgraphError
 from opgraph.graph import Graph, Node, Value, constant
 from opgraph.graph.adoption import copy_node
@@ -166,7 +166,7 @@ class Narrower:
             return constant(parts[:, 0].reshape(list(map(int, one))))
         if not _is_uniform(value, axis):
             raise self._mixing(user)
-        return reshaped(reshaped(whole, [position, wrap(self._count), product(one) // position])[:, 0], one)
+        return reshaped(reshaped(whole, [position, as_dim(self._count), product(one) // position])[:, 0], one)
 
 
 def _is_uniform(value: Value, axis: int) -> bool:

@@ -12,12 +12,12 @@ import attrs
 from opgraph import ops
 from opgraph.analysis import ValidSizes
 from opgraph.analysis.axis_flow import Wiring
-from opgraph.analysis.sizes.valid import accepted_sets, plain_sets, ties, tolerated_sizes
+from opgraph.analysis.sizes.valid import accepted_sets, joint_conditions, plain_sets, tolerated_sizes
 from opgraph.conversion.lowerings.slicing import pad_by_gathering
 from opgraph.dims import Condition, Dim, equal, maximum, minimum, prove, symbol
 from opgraph.dims.atoms import INF
 from opgraph.dims.conditions import TRUE, substitute
-from opgraph.dims.expr import wrap
+from opgraph.dims.expr import as_dim
 from opgraph.dims.solver import SizeSet
 from opgraph.errors import AdaptationError, ShapeError, unknown_name_error
 from opgraph.graph import Graph, Value, constant
@@ -129,7 +129,7 @@ def _before_padding(condition: Condition, padded: Mapping[str, Dim]) -> Conditio
 
 def _remaining_rules(valid: ValidSizes, padded: Mapping[str, Dim]) -> list[str]:
     """The rules that tie several sizes, and those of branches, as they hold for the padded model."""
-    conditions = (_before_padding(tie, padded) for tie in ties(valid))
+    conditions = (_before_padding(tie, padded) for tie in joint_conditions(valid))
     found = [str(condition) for condition in conditions if condition is not TRUE]
     for branch in valid.branches:
         names = sorted({name for rule in branch.rules for name in rule.symbols} & padded.keys())
@@ -252,7 +252,9 @@ def _ratio(dim: Dim, name: str, sizes: SizeSet) -> Fraction | None:
     first = [size for size in _members(sizes, max(sizes.start - sizes.lower, 0) + sizes.period + 1) if size]
     ratio = Fraction(dim.evaluate({name: first[0]}) or 0, first[0])
     for start in first[:_MAX_LISTED]:
-        size = wrap(start) if start < sizes.start or sizes.lower == sizes.upper else start + sizes.period * symbol(name)
+        size = (
+            as_dim(start) if start < sizes.start or sizes.lower == sizes.upper else start + sizes.period * symbol(name)
+        )
         if not prove(equal(dim.substitute({name: size}) * ratio.denominator, size * ratio.numerator)):
             return None
     return ratio

@@ -7,7 +7,7 @@ import numpy as np
 
 from opgraph import ops
 from opgraph.dims import Dim, at_least, divisible, equal
-from opgraph.dims.expr import ZERO, wrap
+from opgraph.dims.expr import ZERO, as_dim
 from opgraph.errors import EvaluationError
 from opgraph.formats.onnx.contrib.common import MaybeType, expect_shape, expect_single
 from opgraph.formats.onnx.contrib.registry import Attributes, kernel, macs, required, rule
@@ -118,7 +118,7 @@ def _expect_the_usual(
     expect_shape(ctx, given.sinks, heads)
     if given.bias is not None:
         expect_shape(ctx, given.bias, *given.bias.dims[:2], steps, count)
-        for have, want in zip(given.bias.dims, (batch, wrap(heads))):
+        for have, want in zip(given.bias.dims, (batch, as_dim(heads))):
             ctx.expect(equal(have, want) | equal(have, 1), "the bias must fit the scores", Strength.MAYBE)
     return None
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from opgraph import ops
 from opgraph.dims import Dim, interval
-from opgraph.dims.expr import wrap
+from opgraph.dims.expr import as_dim
 from opgraph.errors import EvaluationError, InputTypeError
 from opgraph.formats.onnx.contrib.registry import Attributes, call
 from opgraph.formats.onnx.delegation import Delegated
@@ -58,7 +58,7 @@ class MlOp(Delegated):
 
     @staticmethod
     def _size(ctx: Context, size: Dim | int | None) -> Dim:
-        return ctx.data_size("entries") if size is None else wrap(size)
+        return ctx.data_size("entries") if size is None else as_dim(size)
 
     def _dtypes(self, ctx: Context, inputs: tuple[ValueType | None, ...]) -> list[ElementType]:
         """`onnx` has no rule for some of these ops, and is stricter about ranks than runtimes are for others."""
