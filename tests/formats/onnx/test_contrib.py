@@ -81,6 +81,14 @@ def test_each_fault_has_its_own_error(node, error, message):
         og.infer_shapes(og.load(parse(text, domains=', "com.microsoft": 1')))
 
 
+@pytest.mark.parametrize(("total", "macs"), [("six", 2 * 3 * 32 * 6), ("fed", 0)])
+def test_cost_of_group_query_attention_without_its_caches(total, macs):
+    """Without the present keys, only a constant total length tells how many keys there are."""
+    text = f"""(float[1, 3, 64] qkv, int32[1] last, int32 fed) => (y) <int32 six = {{6}}> {{
+        y = com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=1>(qkv, "", "", "", "", last, {total}) }}"""
+    assert og.cost(og.load(parse(text, domains=', "com.microsoft": 1'))).macs == macs
+
+
 def test_no_rule_trips_over_wrong_inputs_or_attributes():
     rng = random.Random(0)
     names = "num_heads kv_num_heads K N axis axes keepdims hidden_size qkv_hidden_sizes kernel_shape pads channels_last"

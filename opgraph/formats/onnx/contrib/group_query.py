@@ -124,9 +124,11 @@ def _expect_the_usual(
 
 
 @macs("GroupQueryAttention")
-def _macs(a: Attributes, outputs: Sequence[TensorType], q: TensorType, *rest: MaybeType) -> Dim:
+def _macs(a: Attributes, outputs: Sequence[TensorType], q: TensorType, *rest: MaybeType) -> Dim | None:
     length = required(rest, 5, "the total length").elements
-    return 2 * outputs[0].size * (length[0] if length and length[0] is not None else outputs[1].dims[2])
+    if length and length[0] is not None:
+        return 2 * outputs[0].size * length[0]
+    return 2 * outputs[0].size * outputs[1].dims[2] if len(outputs) > 1 else None
 
 
 @kernel("GroupQueryAttention")

@@ -47,7 +47,7 @@ class Entry:
     rule: Callable[..., TensorType | list[TensorType]] = attrs.field(init=False)
     body: Callable[..., Value | Sequence[Value] | None] | None = None
     kernel: Callable[..., Array | tuple[Array, ...]] | None = None
-    macs: Callable[..., Dim] | None = None
+    macs: Callable[..., Dim | None] | None = None
     approximate: Callable[..., bool] | None = None
     links: Callable[..., Sequence[Link] | None] | None = None
 
