@@ -1,10 +1,21 @@
-"""Puts a function's body, or the one branch that can run, in the place of its node."""
+"""Inlining: replacing a node by a copy of the graph that it runs.
+
+`InlineFunctions` and `TakeKnownBranches` are the passes. `with_functions_inlined` serves code that cannot handle
+functions at all, such as the OpenVINO exporter. A function is *local* if the model itself defines it; an op that a
+standard defines by a function body is never inlined here.
+"""
+
+from collections.abc import Sequence
 
 from opgraph import ops
-from opgraph.graph import Graph, Value
-from opgraph.graph.editing.rewriting import inline, substitute
+from opgraph.errors import FormatError
+from opgraph.graph import Graph, Node, Value
+from opgraph.graph.clone import copy_nodes
+from opgraph.graph.editing.rewriting import propagate_metadata, substitute
 from opgraph.graph.inference.engine import Inference
+from opgraph.graph.inference.session import MAX_NESTING
 from opgraph.graph.store import nodes_with_subgraphs
+from opgraph.graph.value import as_values
 from opgraph.ops.foreign import Call
 from opgraph.passes.pinning import is_idle_loop
 from opgraph.passes.scope import Scope, ScopedPass
@@ -12,7 +23,13 @@ from opgraph.types import TensorType
 
 
 class InlineFunctions(ScopedPass):
-    """Replaces calls of a model's own functions by their bodies; with `only_foldable`, where that helps folding."""
+    """Replaces each call of a local function by the function's body.
+
+    One run opens one level of calls. A call is left alone if it has no used output, or is given graphs as attributes.
+
+    Args:
+        only_foldable: Inline only the calls in whose body constant folding may find something to do.
+    """
 
     def __init__(self, *, only_foldable: bool = False) -> None:
         self.only_foldable = only_foldable
@@ -20,49 +37,102 @@ class InlineFunctions(ScopedPass):
     def _run(self, scope: Scope) -> None:
         for node in scope.graph.nodes:
             op = node.op
-            if not isinstance(op, Call) or not op.is_local or op.graphs or not any(v.is_used for v in node.outputs):
+            if not isinstance(op, Call) or not op.is_local or op.graphs:
                 continue
-            body, arguments = scope.types.called(node), [value for value in node.inputs if value is not None]
-            if body is not None and (not self.only_foldable or _has_foldable(body, arguments)):
-                _import_opsets(scope.graph, body.graph)
-                inline(node, body.graph, arguments)
-                scope.changed = True
-
-
-def _import_opsets(graph: Graph, body: Graph) -> None:
-    """A model need not import a domain that only its functions use."""
-    while graph.parent is not None:
-        graph = graph.parent
-    for domain, version in body.opsets.items():
-        graph.opsets.setdefault(domain, version)
-
-
-def _has_foldable(body: Inference, arguments: list[Value]) -> bool:
-    fixed = {inner for inner, outer in zip(body.graph.inputs, arguments) if outer.tensor}
-    return any(
-        body.called(node)
-        or node.subgraphs
-        or all(value is None or value in fixed or value.tensor for value in node.operands)
-        or all(isinstance(kind, TensorType) and kind.is_constant for kind in body.of(node).types)
-        for node in body.graph.nodes
-        if not node.op.is_a(ops.Constant) and node.op.is_deterministic_for(body.operand_types(node))
-    )
+            if not any(value.is_used for value in node.outputs):
+                continue
+            body = scope.types.called(node)
+            arguments = [value for value in node.inputs if value is not None]
+            if body is None or (self.only_foldable and not _may_have_foldable_node(body, arguments)):
+                continue
+            _replace_call(node, body.graph, _copy_body(body.graph, arguments))
+            scope.changed = True
 
 
 class TakeKnownBranches(ScopedPass):
-    """Replaces an If by the branch that it is known to take, and a Loop that can make no trip by what it is given.
+    """Replaces an If by the only branch that can run, and a Loop that can make no trip by its initial values.
 
-    A body that cannot run must go: once its fault is plain to see, a runtime refuses to load the model.
+    This is needed for more than size. Once folding has made the fault in a dead body visible, a runtime refuses to load
+    the model, although the body would never run.
     """
 
     def _run(self, scope: Scope) -> None:
         for node in nodes_with_subgraphs(scope.graph):
             if node.graph is None or not node.outputs or node in scope.hiding_sizes:
                 continue
-            runnable = [inner for inner in node.subgraphs if scope.types.body(node, inner) is not None]
+            runnable = [subgraph for subgraph in node.subgraphs if scope.types.body(node, subgraph) is not None]
             if node.op.is_a(ops.If) and len(runnable) == 1:
-                inline(node, runnable[0], runnable[0].captures)
+                (branch,) = runnable
+                substitute(node.outputs, _copy_body(branch, branch.captures))
                 scope.changed = True
             elif is_idle_loop(node, scope.types):
-                substitute(node.outputs, node.inputs[2:])
+                initial_values = node.inputs[2:]  # The first two inputs are the trip count and the condition.
+                substitute(node.outputs, initial_values)
                 scope.changed = True
+
+
+def with_functions_inlined(graph: Graph) -> Graph:
+    """Return a copy of the graph with every local function inlined, or the graph itself if it has no functions.
+
+    Unlike `InlineFunctions`, this also inlines unused calls, and those in subgraphs that cannot run.
+
+    Raises:
+        FormatError: If a function has no body for the types that it is called with.
+    """
+    if not graph.functions and not _local_calls(graph):
+        return graph
+    graph = graph.clone()
+    for _ in range(MAX_NESTING + 1):  # Each round opens one level of calls.
+        for call in _local_calls(graph):
+            if call.graph is None:  # An earlier replacement has left it unused, and removed it.
+                continue
+            assert isinstance(call.op, Call)
+            body = call.op.body([None if value is None else value.local_type for value in call.operands])
+            if body is None:
+                raise call.attach_location(FormatError("it has no definition for these inputs"))
+            # Calling the graph, unlike `_copy_body`, checks the arguments and drops the names that the body uses.
+            arguments = [value for value in call.operands if value is not None]
+            _replace_call(call, body, as_values(body(*arguments)))
+    graph.functions = {}
+    return graph
+
+
+def _local_calls(graph: Graph) -> list[Node]:
+    """Return the calls of local functions in the graph and all its subgraphs."""
+    calls = []
+    for subgraph in graph.walk():
+        calls += [node for node in subgraph.nodes if isinstance(node.op, Call) and node.op.is_local]
+    return calls
+
+
+def _copy_body(body: Graph, arguments: Sequence[Value]) -> list[Value]:
+    """Copy a graph's nodes onto arguments, one for each input and capture, and return the copy's outputs."""
+    return copy_nodes(body.nodes, dict(zip(body.leaves, arguments, strict=True)), body.outputs)
+
+
+def _replace_call(call: Node, body: Graph, results: Sequence[Value]) -> None:
+    """Replace a call by `results`, the outputs of a copy of its body. The copied nodes inherit the call's metadata."""
+    model = call.graph
+    assert model is not None
+    while model.parent is not None:
+        model = model.parent
+    # A model need not import a domain that only its functions use, but it must once their nodes are its own.
+    for domain, version in body.opsets.items():
+        model.opsets.setdefault(domain, version)
+    propagate_metadata([call], results)
+    substitute(call.outputs, results)
+
+
+def _may_have_foldable_node(body: Inference, arguments: list[Value]) -> bool:
+    """Return whether folding may find work in a function body that is called with these arguments."""
+    constant_inputs = {inner for inner, outer in zip(body.graph.inputs, arguments) if outer.tensor}
+    for node in body.graph.nodes:
+        if node.op.is_a(ops.Constant) or not node.op.is_deterministic_for(body.operand_types(node)):
+            continue
+        if body.called(node) or node.subgraphs:  # The work may lie one level further down.
+            return True
+        if all(value is None or value in constant_inputs or value.tensor for value in node.operands):
+            return True
+        if all(isinstance(output, TensorType) and output.is_constant for output in body.of(node).types):
+            return True
+    return False

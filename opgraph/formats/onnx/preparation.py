@@ -3,7 +3,6 @@
 import operator
 
 from opgraph.conversion.blocked import BlockedError
-from opgraph.conversion.inlining import without_calls
 from opgraph.conversion.legalizer import can_legalise, legalised
 from opgraph.errors import FormatError, UsageError
 from opgraph.formats.onnx.functions import Definition, FunctionCall
@@ -13,6 +12,7 @@ from opgraph.formats.onnx.sources import NodeSource, model_of, opsets_of
 from opgraph.formats.onnx.target import OnnxDialect
 from opgraph.graph import Graph, Node
 from opgraph.graph.graph import DEFAULT_OPSET, has_inherited_opset
+from opgraph.passes.inliner import with_functions_inlined
 
 _OLDEST_TARGET = 9  # before it there is no Where, no ConstantOfShape, and no constant of integers
 
@@ -62,7 +62,7 @@ def _fitted(graph: Graph, opset: int, strict: bool) -> Graph:
 
 def _legalised(graph: Graph, opset: int, strict: bool) -> Graph:
     if _functions_disagree(graph, opset):
-        graph = without_calls(graph)
+        graph = with_functions_inlined(graph)
     return legalised(graph, OnnxDialect(opset, strict))
 
 

@@ -10,7 +10,6 @@ from defusedxml.ElementTree import fromstring
 
 from opgraph import ops
 from opgraph.conversion.blocked import BlockedError
-from opgraph.conversion.inlining import without_calls
 from opgraph.conversion.legalizer import legal_value, legalised
 from opgraph.dims import Dim
 from opgraph.errors import FormatError, OpgraphError
@@ -27,6 +26,7 @@ from opgraph.graph.store import parameter_op
 from opgraph.graph.traversal import nodes_between
 from opgraph.graph.value import Annotations
 from opgraph.passes import RemoveDeadNodes
+from opgraph.passes.inliner import with_functions_inlined
 from opgraph.types import ElementType, Tensor, TensorType
 
 _NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
@@ -41,7 +41,7 @@ def write_ir(graph: Graph, path: Path, sides: Sequence[Path]) -> None:
     graph.infer()
     weights = _Weights()
     try:
-        net = _model(legalised(without_calls(graph), IrDialect()), weights)
+        net = _model(legalised(with_functions_inlined(graph), IrDialect()), weights)
     except BlockedError as error:
         has_defaults = graph.required_inputs != graph.inputs
         raise error.described(_REFUSAL + (_WITH_DEFAULTS if has_defaults else "")) from None

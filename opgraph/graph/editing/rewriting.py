@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, cast
 
-from opgraph.graph.clone import copy_nodes
 from opgraph.graph.editing.steps import Replacement, keeps_its_name, rewire
 from opgraph.graph.node import Node, ancestors
 from opgraph.graph.op import Op
@@ -75,12 +74,6 @@ def modify_in_place(node: Node, op: Op, inputs: Sequence[Value | None]) -> None:
     before = [value.node for value in node._operands if value is not None]
     rewire(node, op, inputs)
     discard(node.graph, before)
-
-
-def inline(node: Node, body: Store, arguments: Sequence[Value]) -> None:
-    """Replace a node by a copy of a graph, whose inputs and captures get these values."""
-    results = copy_nodes(body.nodes, dict(zip(body.leaves, arguments, strict=True)), body.outputs)
-    substitute(node.outputs, results)
 
 
 def discard(graph: Store, nodes: Iterable[Node]) -> None:

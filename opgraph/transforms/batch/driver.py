@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from opgraph import ops
 from opgraph.analysis import ValidSizes
-from opgraph.conversion.inlining import without_calls
 from opgraph.dims import Dim, symbol
 from opgraph.dims.atoms import Symbol
 from opgraph.dims.expr import as_dim
@@ -19,6 +18,7 @@ from opgraph.graph.store import parameter_op
 from opgraph.graph.traversal import detached_nodes
 from opgraph.graph.typed_store import rewrite_limits, solution_of
 from opgraph.passes import simplify
+from opgraph.passes.inliner import with_functions_inlined
 from opgraph.passes.pinning import nodes_with_misread_sizes
 from opgraph.transforms.batch.batch_dim import FRONT, Batched, Place
 from opgraph.transforms.batch.batcher import Follower
@@ -43,7 +43,7 @@ def make_batched(
     the graph.
     """
     check_stateless(graph)
-    work = without_calls(graph)
+    work = with_functions_inlined(graph)
     work = work.clone() if work is graph else work
     name_anonymous_dims(work)
     without_declared_sizes(work)
