@@ -23,7 +23,7 @@ def load(source: "str | os.PathLike[str] | ModelProto", *, overhang: bool = Fals
     With `overhang`, an ONNX pooling gives one window for an input that is too short for it, as in ONNX Runtime.
     """
     if not isinstance(source, str | os.PathLike):
-        from opgraph.formats.onnx.importer import ModelProto, read_model
+        from opgraph.formats.onnx.reading.importer import ModelProto, read_model
 
         if not isinstance(source, ModelProto):
             raise UsageError(f"expected a path or a ModelProto, found {type(source).__name__}")
@@ -75,10 +75,10 @@ def to_onnx(graph: Graph, *, opset: int | None = None) -> "ModelProto":
 
     `opset` converts to any other from 9 on, and leaves the graph as it is. The error lists each op that blocks that.
     """
-    from opgraph.formats.onnx.exporter import write_model
-    from opgraph.formats.onnx.preparation import checked_opset
+    from opgraph.formats.onnx.writing.exporter import write_model
+    from opgraph.formats.onnx.writing.opset_selection import check_opset
 
-    return write_model(graph, opset=None if opset is None else checked_opset(opset))
+    return write_model(graph, opset=None if opset is None else check_opset(opset))
 
 
 def check_target(path: Path, opset: int | None) -> int | None:
@@ -89,6 +89,6 @@ def check_target(path: Path, opset: int | None) -> int | None:
         return None
     if path.suffix.lower() == ".xml":
         raise UsageError(f"{path}: an opset can be chosen only for ONNX, not for OpenVINO IR")
-    from opgraph.formats.onnx.preparation import checked_opset
+    from opgraph.formats.onnx.writing.opset_selection import check_opset
 
-    return checked_opset(opset)
+    return check_opset(opset)

@@ -45,7 +45,7 @@ def _ir_locations(model: Path) -> list[str]:
 
 
 def _onnx_locations(model: Path) -> list[str]:
-    from opgraph.formats.onnx.text_syntax import data_locations
+    from opgraph.formats.onnx.serialization import data_locations
 
     return data_locations(model, ONNX_FORMS.get(model.suffix.lower(), "protobuf"))
 

@@ -7,7 +7,7 @@ import numpy as np
 from onnx import AttributeProto, TensorProto, helper
 
 from opgraph.formats.onnx.contrib.registry import ENTRIES
-from opgraph.formats.onnx.op_names import OPS
+from opgraph.formats.onnx.op_mapping import OP_CLASSES
 from tests.fuzzing.runtime_samples import SAMPLES, Sample
 from tests.support import arrays, node_cases
 
@@ -16,7 +16,7 @@ from tests.support import arrays, node_cases
 def registry():
     """Every op that has a rule of ours."""
     contrib = {f"{domain}.{name}".lstrip(".") for domain, name in ENTRIES}
-    return sorted(OPS.keys() | contrib)
+    return sorted(OP_CLASSES.keys() | contrib)
 
 
 def _floats(*shape):

@@ -6,7 +6,7 @@ import pytest
 
 import opgraph as og
 from opgraph import errors, ops
-from opgraph.formats.onnx.op_names import OPS
+from opgraph.formats.onnx.op_mapping import OP_CLASSES
 from opgraph.formats.onnx.tensors import CODES
 from opgraph.graph import Target
 from opgraph.passes import Pattern, Rewriter, rule
@@ -16,7 +16,9 @@ A, B = np.random.default_rng(0).integers(1, 9, (2, 2, 3))
 
 
 def with_trait(has):
-    return pytest.mark.parametrize("kind", dict.fromkeys(filter(has, OPS.values())), ids=lambda kind: kind.__name__)
+    return pytest.mark.parametrize(
+        "kind", dict.fromkeys(filter(has, OP_CLASSES.values())), ids=lambda kind: kind.__name__
+    )
 
 
 def operands(kind):
@@ -38,9 +40,9 @@ def test_right_identity(kind):
 def test_element_types_are_at_least_those_of_onnx():
     names = {f"tensor({onnx.TensorProto.DataType.Name(code).lower()})": dtype for dtype, code in CODES.items()}
     for schema in onnx.defs.get_all_schemas_with_history():
-        if not schema.domain and schema.name in OPS and schema.inputs:
+        if not schema.domain and schema.name in OP_CLASSES and schema.inputs:
             allowed = {names[name] for name in schema.inputs[0].types if name in names}
-            assert allowed <= OPS[schema.name].element_types, schema.name
+            assert allowed <= OP_CLASSES[schema.name].element_types, schema.name
     assert "int64" not in ops.Conv.element_types and "float32" not in ops.And.element_types
 
 
@@ -48,7 +50,7 @@ def single_node_cases(has):
     for case in node_cases().values():
         first, *others = case.model.graph.node
         is_alone = not others and len(first.input) == len(case.model.graph.input)
-        if is_alone and first.op_type in OPS and has(OPS[first.op_type]):
+        if is_alone and first.op_type in OP_CLASSES and has(OP_CLASSES[first.op_type]):
             graph = og.load(case.model)
             yield case, graph, graph.nodes[-1], *map(arrays, case.data_sets[0])
 

@@ -8,7 +8,7 @@ import textwrap
 
 import opgraph as og
 from opgraph import ops
-from opgraph.formats.onnx.definitions import input_names
+from opgraph.formats.onnx.reading.definitions import input_names
 from opgraph.graph.signatures import UNLIMITED
 
 CLASSES = {

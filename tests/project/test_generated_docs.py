@@ -10,9 +10,9 @@ import pytest
 import opgraph as og
 from opgraph import builders, nn, ops
 from opgraph.formats.onnx.contrib.registry import ENTRIES
-from opgraph.formats.onnx.delegation import Delegated
 from opgraph.formats.onnx.ml.rules import RULES
-from opgraph.formats.onnx.op_names import OPS
+from opgraph.formats.onnx.op_mapping import OP_CLASSES
+from opgraph.formats.onnx.reading.delegation import Delegated
 from opgraph.formats.openvino.layers.importers import layers_read
 from opgraph.ops.onnx_defined import Standard
 from tests.formats.onnx.test_conformance import FAILING
@@ -45,7 +45,7 @@ def table(*rows):
 def test_op_table():
     groups = {"Our own rule and kernel": [], "Function body": [], "Delegated": []}
     for schema in onnx.defs.get_all_schemas():
-        own = not schema.domain and not issubclass(OPS.get(schema.name, Standard), Standard)
+        own = not schema.domain and not issubclass(OP_CLASSES.get(schema.name, Standard), Standard)
         body = schema.has_function or schema.has_context_dependent_function
         list(groups.values())[0 if own else 1 if body else 2].append(f"{schema.domain}.{schema.name}".lstrip("."))
     groups["Our own rule and kernel, in `ai.onnx.ml`"] = list(RULES)

@@ -64,9 +64,9 @@ def _reduced(graph: Graph, reduce: Callable[[Graph], object], opset: int | None)
     """Passes run first, as they may remove what an opset lacks; and again on what the conversion has added."""
     reduce(graph)
     if opset is not None:
-        from opgraph.formats.onnx.preparation import at_opset
+        from opgraph.formats.onnx.writing.opset_selection import convert_to_opset
 
-        graph = at_opset(graph, opset)
+        graph = convert_to_opset(graph, opset)
         reduce(graph)
     return graph
 

@@ -3,7 +3,7 @@
 import sys
 
 from opgraph.formats.onnx.backend_api import Backend as _Backend
-from opgraph.formats.onnx.importer import read_node
+from opgraph.formats.onnx.reading.importer import read_node
 from opgraph.formats.onnx.schemas import OpSpec, op_spec
 
 __all__ = ["OpSpec", "backend", "op_spec", "read_node"]

@@ -10,7 +10,7 @@ from opgraph.conversion.lowerings.pooling import ceils_agree
 from opgraph.dims import equal
 from opgraph.dims.expr import total
 from opgraph.errors import FormatError, InvalidAttributeError
-from opgraph.formats.onnx.adapter import SPELLINGS, Fields, Form, Spelling, spells, unwritable
+from opgraph.formats.onnx.op_mapping import ADAPTERS, Adapter, Fields, NodeForm, adapts, unwritable_error
 from opgraph.formats.onnx.schemas import OpSpec, op_spec
 from opgraph.formats.onnx.sources import NodeSource
 from opgraph.graph import Node, Op, Value
@@ -25,13 +25,13 @@ from opgraph.types import ElementType, TensorType
 
 _AUTO_PADS = ("NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID")
 _OLD_MODES = {"bilinear": "linear", "bicubic": "cubic"}
-_REGULAR = Spelling()
+_REGULAR = Adapter()
 
 
-def spelling_of(kind: type[Op]) -> Spelling:
+def adapter_for(kind: type[Op]) -> Adapter:
     if kind.domain:
         return _REGULAR
-    return SPELLINGS.nearest(kind) or _REGULAR
+    return ADAPTERS.nearest(kind) or _REGULAR
 
 
 def _rank_of(value: Value) -> int | None:
@@ -43,22 +43,22 @@ def _source_opset(node: Node) -> int | None:
     return node.source.opset if isinstance(node.source, NodeSource) else None
 
 
-@spells(Reduction, ops.Squeeze, ops.Unsqueeze)
-class _WithAxes(Spelling):
+@adapts(Reduction, ops.Squeeze, ops.Unsqueeze)
+class _WithAxes(Adapter):
     moved = ("axes",)
 
 
-@spells(ops.TopK)
-class _TopK(Spelling):
+@adapts(ops.TopK)
+class _TopK(Adapter):
     moved = ("k",)
 
 
-@spells(ops.Slice)
-class _Slice(Spelling):
+@adapts(ops.Slice)
+class _Slice(Adapter):
     moved = ("starts", "ends", "axes")
 
 
-class _WithFloatAttributes(Spelling):
+class _WithFloatAttributes(Adapter):
     """Before opset 11 their numbers were float32 attributes, whatever the data's type."""
 
     def objection(self, op: Op, node: Node, opset: int) -> str | None:
@@ -72,14 +72,14 @@ class _WithFloatAttributes(Spelling):
         return None if is_exact else f"its numbers must be float32 at opset {opset}"
 
 
-@spells(ops.Clip)
+@adapts(ops.Clip)
 class _Clip(_WithFloatAttributes):
     moved = ("min", "max")
 
-    def implied(self, form: Form) -> Fields:
+    def implied(self, form: NodeForm) -> Fields:
         return {"float32_defaults": form.opset < 12}
 
-    def matters(self, field: str, op: Op, form: Form) -> bool:
+    def matters(self, field: str, op: Op, form: NodeForm) -> bool:
         return False  # that depends on the element type, so `objection` decides
 
     def objection(self, op: ops.Clip, node: Node, opset: int) -> str | None:  # type: ignore[override]
@@ -95,8 +95,8 @@ class _Clip(_WithFloatAttributes):
         return super().objection(op, node, opset)
 
 
-@spells(ops.DequantizeLinear)
-class _LinearQuantisation(Spelling):
+@adapts(ops.DequantizeLinear)
+class _LinearQuantisation(Adapter):
     def objection(self, op: Op, node: Node, opset: int) -> str | None:
         """A node that quantises along the default axis has no attribute to show it. Only its scale does."""
         if opset >= 13 or (_source_opset(node) or 13) < 13:
@@ -105,12 +105,12 @@ class _LinearQuantisation(Spelling):
         return None if are_scalars else f"its scale and zero point must be scalars at opset {opset}"
 
 
-@spells(ops.QuantizeLinear)
+@adapts(ops.QuantizeLinear)
 class _QuantizeLinear(_LinearQuantisation):
-    def implied(self, form: Form) -> Fields:
+    def implied(self, form: NodeForm) -> Fields:
         return {"float32_division": form.opset < 23}
 
-    def matters(self, field: str, op: Op, form: Form) -> bool:
+    def matters(self, field: str, op: Op, form: NodeForm) -> bool:
         return False  # that depends on the scale's element type, so `objection` decides
 
     def objection(self, op: ops.QuantizeLinear, node: Node, opset: int) -> str | None:  # type: ignore[override]
@@ -120,14 +120,14 @@ class _QuantizeLinear(_LinearQuantisation):
         return super().objection(op, node, opset)
 
 
-@spells(ops.Attention)
-class _Attention(Spelling):
+@adapts(ops.Attention)
+class _Attention(Adapter):
     """Opset 23 broadcasts the last axis of a short mask, and later ones pad it."""
 
-    def implied(self, form: Form) -> Fields:
+    def implied(self, form: NodeForm) -> Fields:
         return {"pad_mask": form.opset >= 24}
 
-    def matters(self, field: str, op: Op, form: Form) -> bool:
+    def matters(self, field: str, op: Op, form: NodeForm) -> bool:
         return False  # that depends on the mask's shape, so `objection` decides
 
     def objection(self, op: ops.Attention, node: Node, opset: int) -> str | None:
@@ -155,23 +155,23 @@ def _mask_spans(node: Node, axis: int, sequences: Sequence[Value | None]) -> boo
     return bool(node.outputs[0].facts.decide(equal(mask.tensor_type.dims[axis], length)))
 
 
-@spells(ops.Pad)
+@adapts(ops.Pad)
 class _Pad(_WithFloatAttributes):
     moved = ("pads", "value")
     late_values = {"mode": {"wrap": 19}}
 
 
-@spells(ops.Dropout)
-class _Dropout(Spelling):
+@adapts(ops.Dropout)
+class _Dropout(Adapter):
     moved = ("ratio",)
 
-    def implied(self, form: Form) -> Fields:
+    def implied(self, form: NodeForm) -> Fields:
         return {"typed_mask": form.opset < 10, "undefined_mask": form.opset < 12}
 
-    def matters(self, field: str, op: Op, form: Form) -> bool:
+    def matters(self, field: str, op: Op, form: NodeForm) -> bool:
         return False  # `objection` explains it better
 
-    def write(self, op: Op, changed: Fields, spec: OpSpec, form: Form) -> None:
+    def write(self, op: Op, changed: Fields, spec: OpSpec, form: NodeForm) -> None:
         if form.opset < 12 and form.inputs > 2:
             raise FormatError(f"it has no training mode at opset {form.opset}")
 
@@ -183,64 +183,64 @@ class _Dropout(Spelling):
         return None
 
 
-@spells(ops.Split)
-class _Split(Spelling):
+@adapts(ops.Split)
+class _Split(Adapter):
     moved = ("split",)
 
-    def implied(self, form: Form) -> Fields:
+    def implied(self, form: NodeForm) -> Fields:
         if form.opset >= 18:
             return {}
         return {"num_outputs": form.outputs, "even": True} if form.inputs < 2 else {"num_outputs": None}
 
-    def matters(self, field: str, op: Op, form: Form) -> bool:
+    def matters(self, field: str, op: Op, form: NodeForm) -> bool:
         return form.inputs < 2
 
-    def read(self, fields: Fields, form: Form) -> None:
+    def read(self, fields: Fields, form: NodeForm) -> None:
         if form.inputs < 2 and "num_outputs" not in fields:  # as ONNX Runtime reads it
             fields |= {"num_outputs": form.outputs, "even": True}
 
-    def write(self, op: Op, changed: Fields, spec: OpSpec, form: Form) -> None:
+    def write(self, op: Op, changed: Fields, spec: OpSpec, form: NodeForm) -> None:
         changed.pop("even", None)  # where the parts are equal, it makes no difference
         if form.inputs > 1:
             changed.pop("num_outputs", None)
 
 
-@spells(ops.ScatterND)
-class _Scatter(Spelling):
+@adapts(ops.ScatterND)
+class _Scatter(Adapter):
     late_values = {"reduction": {"max": 18, "min": 18, "mean": 29}}
 
 
-@spells(ops.ScatterElements)
+@adapts(ops.ScatterElements)
 class _ScatterElements(_Scatter):
     def op_type(self, op: Op, opset: int) -> str:
         name = super().op_type(op, opset)
         return "Scatter" if opset < 11 else name
 
 
-@spells(AlongAxis)
-class _AlongAxis(Spelling):
-    def implied(self, form: Form) -> Fields:
+@adapts(AlongAxis)
+class _AlongAxis(Adapter):
+    def implied(self, form: NodeForm) -> Fields:
         return {"flatten": form.opset < 13}
 
-    def read(self, fields: Fields, form: Form) -> None:
+    def read(self, fields: Fields, form: NodeForm) -> None:
         if form.opset < 13:
             fields.setdefault("axis", 1)
 
-    def write(self, op: AlongAxis, changed: Fields, spec: OpSpec, form: Form) -> None:
+    def write(self, op: AlongAxis, changed: Fields, spec: OpSpec, form: NodeForm) -> None:
         changed["axis"] = op.axis
 
 
-@spells(ops.Sum, ops.Mean, ops.Min, ops.Max)
-class _Variadic(Spelling):
-    def read(self, fields: Fields, form: Form) -> None:
+@adapts(ops.Sum, ops.Mean, ops.Min, ops.Max)
+class _Variadic(Adapter):
+    def read(self, fields: Fields, form: NodeForm) -> None:
         fields["broadcasts"] = form.opset >= 8
 
-    def write(self, op: Op, changed: Fields, spec: OpSpec, form: Form) -> None:
+    def write(self, op: Op, changed: Fields, spec: OpSpec, form: NodeForm) -> None:
         changed.pop("broadcasts", None)  # the inputs' shapes decide
 
 
-@spells(ops.Mod)
-class _Mod(Spelling):
+@adapts(ops.Mod)
+class _Mod(Adapter):
     def objection(self, op: ops.Mod, node: Node, opset: int) -> str | None:
         return (
             f"floats need fmod at opset {opset}"
@@ -249,29 +249,29 @@ class _Mod(Spelling):
         )
 
 
-@spells(ops.Gemm)
-class _Gemm(Spelling):
+@adapts(ops.Gemm)
+class _Gemm(Adapter):
     def objection(self, op: Op, node: Node, opset: int) -> str | None:
         return (
             f"A must be a matrix at opset {opset}" if opset < 29 and _rank_of(node.inputs[0]) not in (2, None) else None
         )
 
 
-@spells(Windowed, ops.MaxUnpool)
-class _Windowed(Spelling):
-    def to_fields(self, kind: type[Op], attributes: Fields, form: Form) -> Fields:
+@adapts(Windowed, ops.MaxUnpool)
+class _Windowed(Adapter):
+    def to_fields(self, kind: type[Op], attributes: Fields, form: NodeForm) -> Fields:
         pads = attributes.get("pads")
         if pads is not None and len(pads) != 2 * len(attributes.get("kernel_shape", pads[::2])):
             raise InvalidAttributeError(f"pads must have two values for each spatial axis, found {list(pads)}")
         return super().to_fields(kind, attributes, form)
 
-    def read(self, fields: Fields, form: Form) -> None:
+    def read(self, fields: Fields, form: NodeForm) -> None:
         if "auto_pad" in fields:
             fields["auto_pad"] = way = fields["auto_pad"] or "NOTSET"
             if way not in _AUTO_PADS:
                 raise InvalidAttributeError(f"auto_pad must be one of {', '.join(_AUTO_PADS)}, found {way!r}")
 
-    def write(self, op: Op, changed: Fields, spec: OpSpec, form: Form) -> None:
+    def write(self, op: Op, changed: Fields, spec: OpSpec, form: NodeForm) -> None:
         begin, end = changed.pop("pads_begin", ()), changed.pop("pads_end", ())
         if "auto_pad" in changed:
             changed["auto_pad"] = PadType(changed["auto_pad"]).name
@@ -281,7 +281,7 @@ class _Windowed(Spelling):
             del changed["dilations"]
 
 
-@spells(ops.Conv)
+@adapts(ops.Conv)
 class _Conv(_Windowed):
     def objection(self, op: Convolution, node: Node, opset: int) -> str | None:
         is_same = op.auto_pad in (PadType.SAME_UPPER, PadType.SAME_LOWER)
@@ -291,11 +291,11 @@ class _Conv(_Windowed):
 
 
 class _Pool(_Windowed):
-    def write(self, op: Pool, changed: Fields, spec: OpSpec, form: Form) -> None:  # type: ignore[override]
+    def write(self, op: Pool, changed: Fields, spec: OpSpec, form: NodeForm) -> None:  # type: ignore[override]
         super().write(op, changed, spec, form)
         if changed.pop("rounding_type", None) is not None:
             if op.rounding_type is not RoundingType.CEIL_TORCH or op.window.is_same:
-                raise unwritable("rounding_type", op.rounding_type.name.lower(), form.opset)
+                raise unwritable_error("rounding_type", op.rounding_type.name.lower(), form.opset)
             changed["ceil_mode"] = 1
 
     def objection(self, op: Pool, node: Node, opset: int) -> str | None:
@@ -310,26 +310,26 @@ class _Pool(_Windowed):
         return None
 
 
-@spells(ops.MaxPool)
+@adapts(ops.MaxPool)
 class _MaxPool(_Pool):
-    def implied(self, form: Form) -> Fields:
+    def implied(self, form: NodeForm) -> Fields:
         return {"with_indices": form.outputs > 1}
 
 
-@spells(ops.AvgPool)
+@adapts(ops.AvgPool)
 class _AvgPool(_Pool):
-    def write(self, op: Pool, changed: Fields, spec: OpSpec, form: Form) -> None:  # type: ignore[override]
+    def write(self, op: Pool, changed: Fields, spec: OpSpec, form: NodeForm) -> None:  # type: ignore[override]
         super().write(op, changed, spec, form)
         if "exclude_pad" in changed:
             changed["count_include_pad"] = not changed.pop("exclude_pad")
 
 
-@spells(ops.LpPool)
+@adapts(ops.LpPool)
 class _LpPool(_Pool):
-    def write(self, op: ops.LpPool, changed: Fields, spec: OpSpec, form: Form) -> None:  # type: ignore[override]
+    def write(self, op: ops.LpPool, changed: Fields, spec: OpSpec, form: NodeForm) -> None:  # type: ignore[override]
         super().write(op, changed, spec, form)
         if not (math.isfinite(op.p) and op.p.is_integer()):
-            raise unwritable("p", op.p, form.opset)
+            raise unwritable_error("p", op.p, form.opset)
         if "p" in changed:
             changed["p"] = int(op.p)
 
@@ -339,8 +339,8 @@ def _read_mode(fields: Fields) -> None:
         fields["mode"] = _OLD_MODES.get(fields["mode"], fields["mode"])
 
 
-@spells(ops.Resize)
-class _Resize(Spelling):
+@adapts(ops.Resize)
+class _Resize(Adapter):
     """Before opset 10 it is Upsample, which only enlarges."""
 
     moved = ("scales",)
@@ -352,7 +352,7 @@ class _Resize(Spelling):
     def lacks_second_input(self, opset: int) -> bool:
         return opset < 11
 
-    def implied(self, form: Form) -> Fields:
+    def implied(self, form: NodeForm) -> Fields:
         if form.opset >= 11:
             return {}
         return {
@@ -360,20 +360,20 @@ class _Resize(Spelling):
             "nearest_mode": "simple" if form.opset == 10 else "floor",
         }
 
-    def matters(self, field: str, op: ops.Resize, form: Form) -> bool:
+    def matters(self, field: str, op: ops.Resize, form: NodeForm) -> bool:
         return field != "nearest_mode" or op.mode == "nearest"
 
-    def read(self, fields: Fields, form: Form) -> None:
+    def read(self, fields: Fields, form: NodeForm) -> None:
         _read_mode(fields)
 
-    def write(self, op: ops.Resize, changed: Fields, spec: OpSpec, form: Form) -> None:
+    def write(self, op: ops.Resize, changed: Fields, spec: OpSpec, form: NodeForm) -> None:
         if changed.get("nearest_mode") == "simple":
-            raise unwritable("nearest_mode", "simple", form.opset)
+            raise unwritable_error("nearest_mode", "simple", form.opset)
         if op.mode == "cubic" and form.opset < 11:
-            raise unwritable("mode", op.mode, form.opset)
+            raise unwritable_error("mode", op.mode, form.opset)
         way = op.coordinate_transformation_mode
         if (way == "half_pixel_symmetric" and form.opset < 19) or (way == "tf_half_pixel_for_nn" and form.opset >= 13):
-            raise unwritable("coordinate_transformation_mode", way, form.opset)
+            raise unwritable_error("coordinate_transformation_mode", way, form.opset)
 
     def objection(self, op: Op, node: Node, opset: int) -> str | None:
         scales, sizes = node.input(2), node.input(3)
@@ -383,12 +383,12 @@ class _Resize(Spelling):
         return "it cannot have both scales and sizes" if opset >= 13 and scales and sizes and is_either_empty else None
 
 
-@spells(ops.GridSample)
-class _GridSample(Spelling):
-    def read(self, fields: Fields, form: Form) -> None:
+@adapts(ops.GridSample)
+class _GridSample(Adapter):
+    def read(self, fields: Fields, form: NodeForm) -> None:
         _read_mode(fields)
 
-    def write(self, op: ops.GridSample, changed: Fields, spec: OpSpec, form: Form) -> None:
+    def write(self, op: ops.GridSample, changed: Fields, spec: OpSpec, form: NodeForm) -> None:
         if form.opset < 20 and op.mode == "cubic":
             changed["mode"] = "bicubic"
 
@@ -400,18 +400,18 @@ class _GridSample(Spelling):
         )
 
 
-@spells(ops.RoiAlign)
-class _RoiAlign(Spelling):
-    def implied(self, form: Form) -> Fields:
+@adapts(ops.RoiAlign)
+class _RoiAlign(Adapter):
+    def implied(self, form: NodeForm) -> Fields:
         return {"coordinate_transformation_mode": "output_half_pixel"} if form.opset < 16 else {}
 
 
-@spells(ops.BatchNormalization)
-class _BatchNormalization(Spelling):
-    def implied(self, form: Form) -> Fields:
+@adapts(ops.BatchNormalization)
+class _BatchNormalization(Adapter):
+    def implied(self, form: NodeForm) -> Fields:
         return {"training_mode": form.outputs > 1} if form.opset < 14 else {}
 
-    def read(self, fields: Fields, form: Form) -> None:
+    def read(self, fields: Fields, form: NodeForm) -> None:
         fields.pop("spatial", None)  # the shapes of the parameters say the same
 
     def objection(self, op: ops.BatchNormalization, node: Node, opset: int) -> str | None:
@@ -422,59 +422,59 @@ class _BatchNormalization(Spelling):
         return None
 
 
-@spells(ops.GroupNormalization)
-class _GroupNormalization(Spelling):
-    def implied(self, form: Form) -> Fields:
+@adapts(ops.GroupNormalization)
+class _GroupNormalization(Adapter):
+    def implied(self, form: NodeForm) -> Fields:
         return {"per_group": form.opset < 21}
 
 
-@spells(ops.HammingWindow)
-class _HammingWindow(Spelling):
+@adapts(ops.HammingWindow)
+class _HammingWindow(Adapter):
     """Opset 29 has made its constants attributes, with other defaults."""
 
-    def read(self, fields: Fields, form: Form) -> None:
+    def read(self, fields: Fields, form: NodeForm) -> None:
         fields |= {**op_spec("HammingWindow", form.opset).defaults, **fields}
 
-    def write(self, op: ops.HammingWindow, changed: Fields, spec: OpSpec, form: Form) -> None:
+    def write(self, op: ops.HammingWindow, changed: Fields, spec: OpSpec, form: NodeForm) -> None:
         if "alpha" in spec.defaults:
             changed |= {"alpha": op.alpha, "beta": op.beta}
 
 
-@spells(BatchedScan)
-class _BatchedScan(Spelling):
-    def read(self, fields: Fields, form: Form) -> None:
+@adapts(BatchedScan)
+class _BatchedScan(Adapter):
+    def read(self, fields: Fields, form: NodeForm) -> None:
         if "directions" in fields:
             fields["scan_input_directions"] = fields.pop("directions")
 
-    def write(self, op: Op, changed: Fields, spec: OpSpec, form: Form) -> None:
+    def write(self, op: Op, changed: Fields, spec: OpSpec, form: NodeForm) -> None:
         if "scan_input_directions" in changed:
             changed["directions"] = changed.pop("scan_input_directions")
 
 
-@spells(ops.MeanVarianceNormalization)
-class _MeanVarianceNormalization(Spelling):
-    def write(self, op: ops.MeanVarianceNormalization, changed: Fields, spec: OpSpec, form: Form) -> None:
+@adapts(ops.MeanVarianceNormalization)
+class _MeanVarianceNormalization(Adapter):
+    def write(self, op: ops.MeanVarianceNormalization, changed: Fields, spec: OpSpec, form: NodeForm) -> None:
         changed["axes"] = op.axes  # `onnx` cannot expand its function body with the default
 
 
-@spells(ops.Range)
-class _Range(Spelling):
+@adapts(ops.Range)
+class _Range(Adapter):
     def objection(self, op: Op, node: Node, opset: int) -> str | None:
         """Runtimes take vectors of one element too, but `onnx` refuses them once they are constants."""
         is_vector = all(x.tensor_type.is_constant for x in node.inputs) and any(map(_rank_of, node.inputs))
         return "its inputs must be scalars" if is_vector else None
 
 
-@spells(ops.OneHot)
-class _OneHot(Spelling):
+@adapts(ops.OneHot)
+class _OneHot(Adapter):
     def objection(self, op: Op, node: Node, opset: int) -> str | None:
         indices = node.inputs[0].constant
         is_negative = opset < 11 and indices is not None and indices.min(initial=0) < 0
         return f"an index must not be negative at opset {opset}" if is_negative else None
 
 
-@spells(ops.If)
-class _If(Spelling):
+@adapts(ops.If)
+class _If(Adapter):
     def objection(self, op: ops.If, node: Node, opset: int) -> str | None:
         if opset >= 11 or (_source_opset(node) or 11) < 11:
             return None

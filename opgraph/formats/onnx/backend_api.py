@@ -7,7 +7,7 @@ import numpy as np
 from onnx import ModelProto, NodeProto, helper
 from onnx.backend import base
 
-from opgraph.formats.onnx.importer import read_model
+from opgraph.formats.onnx.reading.importer import read_model
 from opgraph.formats.onnx.schemas import NEWEST_OPSET
 from opgraph.graph import Graph, evaluate
 

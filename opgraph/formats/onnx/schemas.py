@@ -39,7 +39,7 @@ class OpSpec:
     def opsets(self) -> tuple[int, int]:
         """The first and last opset at which the op has this form."""
         first = self._schema.since_version
-        later = [version for version in versions(self.name, self._schema.domain) if version > first]
+        later = [version for version in op_versions(self.name, self._schema.domain) if version > first]
         return first, min(later, default=NEWEST_OPSET + 1) - 1
 
     def _check(self, node: NodeProto, opset: int) -> None:
@@ -64,7 +64,7 @@ class OpSpec:
 
     def _unknown(self, name: str, opset: int) -> InvalidAttributeError:
         domain = self._schema.domain
-        having = [v for v in versions(self.name, domain) if name in defs.get_schema(self.name, v, domain).attributes]
+        having = [v for v in op_versions(self.name, domain) if name in defs.get_schema(self.name, v, domain).attributes]
         if not having:
             return UnexpectedAttributeError(
                 f"unexpected attribute {name!r}; it has {', '.join(sorted(self._kinds)) or 'none'}"
@@ -83,11 +83,11 @@ def _history() -> dict[tuple[str, str], list[int]]:
     return {key: sorted(found) for key, found in history.items()}
 
 
-def versions(op_type: str, domain: str = "") -> list[int]:
+def op_versions(op_type: str, domain: str = "") -> list[int]:
     return _history().get((op_type, domain), [])
 
 
-def plain(attribute: AttributeProto) -> Any:
+def decode_attribute(attribute: AttributeProto) -> Any:
     if attribute.type == AttributeProto.INTS:  # by far the commonest, so spared the general route
         return tuple(attribute.ints[:])
     value = helper.get_attribute_value(attribute)
@@ -106,7 +106,10 @@ def find_spec(op_type: str, opset: int, domain: str = "") -> OpSpec | None:
         op_type,
         (schema.min_input, schema.max_input),
         (schema.min_output, schema.max_output),
-        {name: plain(default) if (default := a.default_value).name else None for name, a in attributes.items()},
+        {
+            name: decode_attribute(default) if (default := a.default_value).name else None
+            for name, a in attributes.items()
+        },
         frozenset(name for name, a in attributes.items() if a.required),
         schema,
         {name: int(a.type.value) for name, a in attributes.items()},
@@ -116,11 +119,11 @@ def find_spec(op_type: str, opset: int, domain: str = "") -> OpSpec | None:
 def op_spec(op_type: str, opset: int = NEWEST_OPSET) -> OpSpec:
     """What a standard op accepts at an opset."""
     if (spec := find_spec(op_type, opset)) is None:
-        since = versions(op_type)
+        since = op_versions(op_type)
         raise FormatError(f"{op_type} needs opset {since[0]}, found {opset}" if since else f"{op_type} is no ONNX op")
     return spec
 
 
-def runtime_spec(op_type: str, opset: int) -> OpSpec | None:
+def find_runtime_spec(op_type: str, opset: int) -> OpSpec | None:
     """As `find_spec`, but also for the ops that ONNX Runtime runs, and its optimiser writes, before ONNX had them."""
     return find_spec(op_type, max(opset, _EARLY_IN_RUNTIME.get(op_type, 0)))

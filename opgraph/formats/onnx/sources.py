@@ -8,12 +8,12 @@ from typing import NamedTuple
 from onnx import GraphProto, ModelProto, NodeProto, OperatorSetIdProto
 
 from opgraph.errors import FormatError
-from opgraph.formats.onnx.labels import FORMULAS_KEY
 from opgraph.formats.onnx.schemas import NEWEST_OPSET
+from opgraph.formats.onnx.value_types import FORMULAS_KEY
 from opgraph.graph import Graph, Op
 
 
-class Reading(NamedTuple):
+class ReadSettings(NamedTuple):
     """What holds for all the graphs of one model."""
 
     ir_version: int
@@ -29,7 +29,7 @@ class NodeSource(NamedTuple):
     def scope(self) -> str:
         """The module's dotted name. PyTorch's exporter writes a list of them, which ends in the node's own name."""
         listed = next(
-            (text_of(x.value) for x in self.proto.metadata_props if x.key == "pkg.torch.onnx.name_scopes"), ""
+            (decode_text(x.value) for x in self.proto.metadata_props if x.key == "pkg.torch.onnx.name_scopes"), ""
         )
         return "".join(re.findall(r"'([^']*)'", listed)[-2:-1])
 
@@ -51,30 +51,32 @@ class GraphSource(NamedTuple):
         model = self.model or ModelProto()
         return (
             f"ONNX IR {model.ir_version}",
-            f"{text_of(model.producer_name)} {text_of(model.producer_version)}".strip(),
+            f"{decode_text(model.producer_name)} {decode_text(model.producer_version)}".strip(),
         )
 
 
-def model_of(graph: Graph) -> ModelProto | None:
+def source_model(graph: Graph) -> ModelProto | None:
     return graph.source.model if isinstance(graph.source, GraphSource) else None
 
 
-def imports_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
+def opset_versions(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
     return {"" if entry.domain == "ai.onnx" else str(entry.domain): entry.version for entry in imports}
 
 
-def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
-    """As `imports_of`, for nodes that are going to be read."""
-    opsets = imports_of(imports)
+def read_opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
+    """As `opset_versions`, for nodes that are going to be read."""
+    opsets = opset_versions(imports)
     if opsets.get("", 0) > NEWEST_OPSET:
         raise FormatError(f"opset {opsets['']} is newer than {NEWEST_OPSET}, the newest that the installed onnx knows")
     return opsets
 
 
-def metadata_of(model: ModelProto) -> dict[str, str]:
-    return {text_of(entry.key): text_of(entry.value) for entry in model.metadata_props if entry.key != FORMULAS_KEY}
+def read_metadata(model: ModelProto) -> dict[str, str]:
+    return {
+        decode_text(entry.key): decode_text(entry.value) for entry in model.metadata_props if entry.key != FORMULAS_KEY
+    }
 
 
-def text_of(field: str | bytes) -> str:
+def decode_text(field: str | bytes) -> str:
     """Protobuf gives a string that is not valid UTF-8 as bytes."""
     return field.decode(errors="replace") if isinstance(field, bytes) else field

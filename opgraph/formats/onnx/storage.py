@@ -7,12 +7,12 @@ from onnx import ModelProto
 
 from opgraph.errors import FormatError, LimitError
 from opgraph.formats.files import replacing, save_pair
-from opgraph.formats.onnx.exporter import write_model
 from opgraph.formats.onnx.external_data import embed_attached_tensors, external_locations
-from opgraph.formats.onnx.importer import read_model
-from opgraph.formats.onnx.sources import model_of
+from opgraph.formats.onnx.reading.importer import read_model
+from opgraph.formats.onnx.serialization import may_have_external_data, parse_model, serialize_model
+from opgraph.formats.onnx.sources import source_model
 from opgraph.formats.onnx.tensors import MAX_INLINE_BYTES, TensorWriter, is_external
-from opgraph.formats.onnx.text_syntax import may_have_external_data, parse_model, serialize_model
+from opgraph.formats.onnx.writing.exporter import write_model
 from opgraph.formats.provenance import path_of
 from opgraph.formats.side_files import onnx_side_files
 from opgraph.graph import Graph
@@ -44,7 +44,7 @@ def save_file(graph: Graph, path: Path, form: str, external_data: bool | None, o
     tensors = TensorWriter(external=external_data)
     model = write_model(graph, tensors, opset)
     is_from_file = path_of(graph) is not None
-    may_refer_to_files = tensors.has_unresolved or (model_of(graph) is not None and not is_from_file)
+    may_refer_to_files = tensors.has_unresolved or (source_model(graph) is not None and not is_from_file)
     unresolved = _unresolved_locations(model, path) if may_refer_to_files else []
 
     if not tensors.layout.size:

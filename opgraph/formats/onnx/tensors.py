@@ -67,7 +67,7 @@ class TensorReader:
             def unavailable() -> Array:
                 raise FormatError(f"tensor {proto.name!r} is in {location!r}; load the model by its path to read that")
 
-            return Tensor.lazy(dtype, shape, unavailable, Unresolved(proto))
+            return Tensor.lazy(dtype, shape, unavailable, UnresolvedData(proto))
         try:
             offset, length = int(entries.get("offset", 0)), int(entries.get("length", needed))
         except ValueError:
@@ -97,7 +97,7 @@ class TensorReader:
         return Tensor.lazy(values.dtype, shape, densify, proto)
 
 
-class Unresolved:
+class UnresolvedData:
     """A reference to external data in a model whose folder is not known. It is written back as it is."""
 
     def __init__(self, proto: TensorProto) -> None:
@@ -132,7 +132,7 @@ class TensorWriter:
 
     def moves(self, tensor: Tensor) -> bool:
         """Whether the tensor cannot be written as the model held it."""
-        return is_external(tensor) or isinstance(tensor.source, Unresolved) or self._goes_to_the_side_file(tensor)
+        return is_external(tensor) or isinstance(tensor.source, UnresolvedData) or self._goes_to_the_side_file(tensor)
 
     def _goes_to_the_side_file(self, tensor: Tensor) -> bool:
         if not self.external or tensor.dtype is ElementType.STRING or id(tensor) in self._kept_inline:
@@ -141,7 +141,7 @@ class TensorWriter:
 
     def write(self, tensor: Tensor, proto: TensorProto) -> None:
         source = tensor.source
-        if isinstance(source, Unresolved):
+        if isinstance(source, UnresolvedData):
             self.has_unresolved = True
             return proto.CopyFrom(source.proto)
         if isinstance(source, TensorProto) and not self.moves(tensor):

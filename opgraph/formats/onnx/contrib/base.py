@@ -6,7 +6,7 @@ from functools import cached_property
 from opgraph.dims import Dim
 from opgraph.errors import EvaluationError, InputTypeError, OpgraphError
 from opgraph.formats.onnx.contrib.registry import ENTRIES, Attributes, Entry, UnclearFlagError, call
-from opgraph.formats.onnx.functions import Definition
+from opgraph.formats.onnx.reading.functions import ForeignNode
 from opgraph.graph import Context, Link, Op, Value
 from opgraph.graph.decompose import decomposition_graph
 from opgraph.graph.inference.session import Strength
@@ -22,7 +22,7 @@ class ContribOp(Opaque):
     """It is written back as it was read. The runtime's kernels round in ways of their own, so it is never folded."""
 
     deterministic = is_registered = True
-    payload: Definition
+    payload: ForeignNode
 
     @cached_property
     def _entry(self) -> Entry:

@@ -16,9 +16,9 @@ from onnx import NodeProto, TensorProto, numpy_helper
 
 from opgraph.dims import Dim
 from opgraph.errors import ArityError, EvaluationError, InvalidAttributeError, MissingAttributeError
-from opgraph.formats.onnx.disputes import unclear_flag
-from opgraph.formats.onnx.node_importer import recipe
-from opgraph.formats.onnx.schemas import NEWEST_OPSET, plain
+from opgraph.formats.onnx.reading.disputes import describe_unclear_flag
+from opgraph.formats.onnx.reading.node_importer import import_op
+from opgraph.formats.onnx.schemas import NEWEST_OPSET, decode_attribute
 from opgraph.graph import Link, Op, Value
 from opgraph.types import Array, TensorType
 
@@ -100,7 +100,7 @@ class Attributes:
         self.overhang = overhang  # whether the model was loaded with that option, for poolings
         self.opset = opset  # the version of the op's domain
         self.op_type, self.wanted = node.op_type, tuple(map(bool, node.output))
-        self._values = {attribute.name: plain(attribute) for attribute in node.attribute}
+        self._values = {attribute.name: decode_attribute(attribute) for attribute in node.attribute}
 
     def __contains__(self, name: str) -> bool:
         return name in self._values
@@ -163,7 +163,7 @@ class Attributes:
         for name in {"kernel_shape", "pads"}.intersection(names):
             self.integers(name)
         values = {name: value for name, value in self._values.items() if name in names}
-        op = recipe(kind, NodeProto(), values, None, NEWEST_OPSET).op
-        if (unclear := unclear_flag(op, values)) is not None:
+        op = import_op(kind, NodeProto(), values, None, NEWEST_OPSET).op
+        if (unclear := describe_unclear_flag(op, values)) is not None:
             raise UnclearFlagError(unclear)
         return cast(_O, op)

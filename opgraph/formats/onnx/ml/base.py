@@ -11,9 +11,9 @@ from opgraph.dims import Dim, interval
 from opgraph.dims.expr import as_dim
 from opgraph.errors import EvaluationError, InputTypeError
 from opgraph.formats.onnx.contrib.registry import Attributes, call
-from opgraph.formats.onnx.delegation import Delegated
 from opgraph.formats.onnx.ml import features, predictors, trees
 from opgraph.formats.onnx.ml.rules import RULES, axis_links
+from opgraph.formats.onnx.reading.delegation import Delegated
 from opgraph.graph import Context, Link, Value
 from opgraph.types import ElementType, MapSequenceType, MapType, Tensor, TensorType, ValueType
 from opgraph.types.shape import UnknownRankError

@@ -10,12 +10,11 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, SparseTen
 
 from opgraph import ops
 from opgraph.errors import FormatError
-from opgraph.formats.onnx.adapter import Form
-from opgraph.formats.onnx.adapters import spelling_of
-from opgraph.formats.onnx.functions import Definition
-from opgraph.formats.onnx.op_names import OPS
-from opgraph.formats.onnx.schemas import OpSpec, find_spec, op_spec, plain, runtime_spec
-from opgraph.formats.onnx.sources import NodeSource, text_of
+from opgraph.formats.onnx.adapters import adapter_for
+from opgraph.formats.onnx.op_mapping import OP_CLASSES, NodeForm
+from opgraph.formats.onnx.reading.functions import ForeignNode
+from opgraph.formats.onnx.schemas import OpSpec, decode_attribute, find_runtime_spec, find_spec, op_spec
+from opgraph.formats.onnx.sources import NodeSource, decode_text
 from opgraph.formats.onnx.tensors import CODES, TensorWriter
 from opgraph.formats.onnx.value_types import write_type
 from opgraph.graph import AttributeKind, Graph, Node, Op, Value
@@ -25,7 +24,7 @@ from opgraph.graph.op import STANDARD_DOMAIN
 from opgraph.ops.foreign import Foreign
 from opgraph.types import ElementType, Tensor, ValueType
 
-Names = dict[Value | None, str]
+ValueNames = dict[Value | None, str]
 _WriteGraph = Callable[[Graph, GraphProto], bool]  # says whether the graph is just as it was read
 _Subgraph = Callable[[Graph, GraphProto], None]
 _LIST_KINDS = {
@@ -37,18 +36,22 @@ _LIST_KINDS = {
 
 @functools.cache
 def _with_moved_attributes(opset: int) -> frozenset[type[Op]]:
-    return frozenset(kind for name, kind in OPS.items() if spelling_of(kind).moved_attributes(find_spec(name, opset)))
+    return frozenset(
+        kind for name, kind in OP_CLASSES.items() if adapter_for(kind).moved_attributes(find_spec(name, opset))
+    )
 
 
-def spell(node: Node, opset: int, for_runtime: bool = False) -> tuple[OpSpec, dict[str, Any], list[Value | None]]:
+def to_standard_form(
+    node: Node, opset: int, for_runtime: bool = False
+) -> tuple[OpSpec, dict[str, Any], list[Value | None]]:
     """A standard node's spec, attributes and inputs at an opset. An error if it has no such form."""
-    op, inputs, spelling = node.op, list(node.inputs), spelling_of(type(node.op))
+    op, inputs, spelling = node.op, list(node.inputs), adapter_for(type(node.op))
     name = spelling.op_type(op, opset)
-    spec = (runtime_spec(name, opset) if for_runtime else None) or op_spec(name, opset)
+    spec = (find_runtime_spec(name, opset) if for_runtime else None) or op_spec(name, opset)
     fields = {attribute.name: value for attribute, value in collect_attributes(node)}
     if isinstance(op, ops.Constant):
         return spec, fields, []
-    form = Form(opset, sum(x is not None for x in inputs), len(node.outputs))
+    form = NodeForm(opset, sum(x is not None for x in inputs), len(node.outputs))
     attributes = spelling.to_attributes(op, fields, spec, form)
     if spelling.lacks_second_input(opset):
         del inputs[1:2]
@@ -81,7 +84,7 @@ def _inherit_notes(proto: NodeProto, inherited: InheritedSources) -> None:
     entries = {entry.key: entry for original in reversed(originals) for entry in original.metadata_props}
     proto.metadata_props.extend(entries.values())
     if text := next((original.doc_string for original in originals if original.doc_string), ""):
-        proto.doc_string = text_of(text)
+        proto.doc_string = decode_text(text)
 
 
 def _name(proto: NodeProto, node: Node, outputs: list[str]) -> None:
@@ -90,12 +93,12 @@ def _name(proto: NodeProto, node: Node, outputs: list[str]) -> None:
         proto.name = node.name
 
 
-def is_spelled_by_op_alone(op: Op, opset: int) -> bool:
+def has_fixed_attributes(op: Op, opset: int) -> bool:
     """Whether the inputs' values make no difference to the attributes, and the op is cheap to compare."""
     kind = type(op)
     if not op.is_builtin or op.subgraphs or isinstance(op, Foreign) or "value" in vars(op):
         return False
-    return kind not in _with_moved_attributes(opset) and not spelling_of(kind).lacks_second_input(opset)
+    return kind not in _with_moved_attributes(opset) and not adapter_for(kind).lacks_second_input(opset)
 
 
 class NodeWriter:
@@ -112,7 +115,7 @@ class NodeWriter:
             return False
         return all(type(node.op) in self._with_moved and at > 0 for node, at in value.uses)
 
-    def write(self, node: Node, graph: GraphProto, names: Names, write_subgraph: _WriteGraph) -> bool:
+    def write(self, node: Node, graph: GraphProto, names: ValueNames, write_subgraph: _WriteGraph) -> bool:
         """Append the node, and say whether it is just as it was read."""
         op, source = node.op, node.source if isinstance(node.source, NodeSource) else None
         if op.domain not in ("", STANDARD_DOMAIN):
@@ -148,10 +151,10 @@ class NodeWriter:
         _name(proto, node, outputs)
         return same_op and inner_ones_are_untouched and keeps_names and proto.input[:] == old_inputs
 
-    def _spell_new(self, node: Node, proto: NodeProto, names: Names, write_subgraph: _WriteGraph) -> None:
+    def _spell_new(self, node: Node, proto: NodeProto, names: ValueNames, write_subgraph: _WriteGraph) -> None:
         """Equal ops are spelled once, unless an input's value goes into the spelling."""
         op, inputs = node.op, [names[value] for value in node.inputs]
-        if "" in inputs or not is_spelled_by_op_alone(op, self._opset):
+        if "" in inputs or not has_fixed_attributes(op, self._opset):
             self._spell(node, proto, names, write_subgraph, None)
             return
         key = type(node), op, len(inputs), len(node.outputs)
@@ -163,7 +166,7 @@ class NodeWriter:
         proto.input.extend(inputs)
 
     def _spell(
-        self, node: Node, proto: NodeProto, names: Names, write_subgraph: _WriteGraph, source: NodeSource | None
+        self, node: Node, proto: NodeProto, names: ValueNames, write_subgraph: _WriteGraph, source: NodeSource | None
     ) -> bool:
         """Fill in the op, attributes and inputs, and say whether the subgraphs are just as they were read.
 
@@ -186,16 +189,16 @@ class NodeWriter:
                 attributes = {a.name: value for a, value in collect_attributes(node) if value is not None}
                 kinds: Mapping[str, int | None] = {a.name: _LIST_KINDS.get(a.kind) for a in op.declared_attributes()}
             else:
-                spec, attributes, values = spell(node, self._opset, for_runtime=True)
+                spec, attributes, values = to_standard_form(node, self._opset, for_runtime=True)
                 proto.op_type, kinds = spec.name, spec._kinds
             # The file's own attributes keep their order and their spelled-out defaults.
             for old in source.proto.attribute if source else ():
-                moved = not op.domain and old.name in spelling_of(type(op)).moved_attributes(spec)
+                moved = not op.domain and old.name in adapter_for(type(op)).moved_attributes(spec)
                 if isinstance(op, ops.Constant) and old.name != "value":
                     attributes.clear()
                 value = attributes.pop(old.name, None)
                 if isinstance(value, Graph | Tensor) or (
-                    moved and value is not None and repr(value) != repr(plain(old))
+                    moved and value is not None and repr(value) != repr(decode_attribute(old))
                 ):
                     self._attribute(proto, old.name, value, old.type, subgraph)
                 elif value is not None or not moved:
@@ -211,7 +214,7 @@ class NodeWriter:
         return tensor is None or type(tensor) is not Tensor or tensor.source is None or not self._tensors.moves(tensor)
 
     def _foreign(self, op: Foreign, proto: NodeProto, subgraph: _Subgraph) -> None:
-        if not isinstance(op.payload, Definition):
+        if not isinstance(op.payload, ForeignNode):
             raise FormatError(f"the op {op.op_type} is unknown, so it cannot be converted to ONNX")
         bare, graphs = op.payload.node, iter(op.graphs)
         self.domains.setdefault(op.op_domain, op.payload.opset)

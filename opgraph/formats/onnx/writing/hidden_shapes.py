@@ -16,7 +16,7 @@ from opgraph.types import ValueType
 from opgraph.types.value_types import map_dims
 
 
-def telltale_values(graph: Graph) -> set[Value]:
+def values_with_hidden_shapes(graph: Graph) -> set[Value]:
     """The values whose shapes would lead a runtime to refuse the model."""
     if _lies_in_a_node_that_hides_sizes(graph):
         return {value for node in graph.nodes for value in node.outputs}

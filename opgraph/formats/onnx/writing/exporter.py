@@ -10,20 +10,20 @@ from onnx import FunctionProto, GraphProto, ModelProto, SparseTensorProto, helpe
 from opgraph import __version__
 from opgraph.errors import FormatError, OpgraphError
 from opgraph.formats.onnx.annotations import annotations_of, write_quantization
-from opgraph.formats.onnx.declarations import Declarations
-from opgraph.formats.onnx.labels import PRODUCER, mark_formulas
-from opgraph.formats.onnx.node_exporter import Names, NodeWriter
-from opgraph.formats.onnx.preparation import prepared
 from opgraph.formats.onnx.sources import (
     GraphSource,
     InitializerSource,
     NodeSource,
-    metadata_of,
-    model_of,
-    opsets_of,
-    text_of,
+    decode_text,
+    read_metadata,
+    read_opsets,
+    source_model,
 )
 from opgraph.formats.onnx.tensors import TensorWriter
+from opgraph.formats.onnx.value_types import PRODUCER, mark_formulas
+from opgraph.formats.onnx.writing.declarations import Declarations
+from opgraph.formats.onnx.writing.node_exporter import NodeWriter, ValueNames
+from opgraph.formats.onnx.writing.opset_selection import prepare_for_export
 from opgraph.graph import Graph, Node, Value
 from opgraph.graph.editing.declarations import is_redeclared
 from opgraph.graph.garbage_collection import gc_paused
@@ -63,7 +63,7 @@ def _copy_other_fields(source: Message, target: Message) -> None:
     for field, value in source.ListFields():
         if field.name not in _REBUILT:
             if isinstance(value, str | bytes):
-                setattr(target, field.name, text_of(value))
+                setattr(target, field.name, decode_text(value))
             elif isinstance(value, int):
                 setattr(target, field.name, value)
             else:
@@ -77,7 +77,7 @@ def _is_as_read(graph: Graph) -> bool:
         return False
     if graph.revision or is_redeclared(graph) or graph.name != source.proto.name:
         return False
-    return graph.opsets == opsets_of(source.model.opset_import) and all(map(_keeps_name, graph.nodes))
+    return graph.opsets == read_opsets(source.model.opset_import) and all(map(_keeps_name, graph.nodes))
 
 
 def _keeps_name(node: Node) -> bool:
@@ -88,14 +88,14 @@ def _keeps_name(node: Node) -> bool:
 def write_model(graph: Graph, tensors: TensorWriter | None = None, opset: int | None = None) -> ModelProto:
     if graph.placeholders:
         raise FormatError("a subgraph that captures values cannot be saved by itself")
-    source = model_of(graph)
+    source = source_model(graph)
     if graph.saves_shapes or source is None:
         graph.infer()
     if source is not None and tensors is None and opset is None and _is_as_read(graph):
         model = _copied(graph, source)
     else:
         model = _rebuilt(graph, source, tensors or TensorWriter(), opset)
-    if graph.metadata != metadata_of(model):
+    if graph.metadata != read_metadata(model):
         model.ClearField("metadata_props")
         for key, value in graph.metadata.items():
             if not isinstance(key, str) or not isinstance(value, str):
@@ -117,7 +117,7 @@ def _copied(graph: Graph, source: ModelProto) -> ModelProto:
 
 
 def _rebuilt(graph: Graph, source: ModelProto | None, tensors: TensorWriter, wanted: int | None) -> ModelProto:
-    graph, opset = prepared(graph, wanted)
+    graph, opset = prepare_for_export(graph, wanted)
     if source is None and graph.source is not None:
         _require_ranks(graph)
     model = ModelProto()
@@ -128,7 +128,7 @@ def _rebuilt(graph: Graph, source: ModelProto | None, tensors: TensorWriter, wan
     else:
         model.producer_name, model.producer_version = PRODUCER, __version__
     opsets = graph.opsets | {"": opset} if "" in graph.opsets or wanted else dict(graph.opsets)
-    before = {} if source is None else opsets_of(source.opset_import)
+    before = {} if source is None else read_opsets(source.opset_import)
     if wanted or opsets != before:
         is_kept = graph.functions or (not wanted and opsets.get("") == before.get(""))
         model.ir_version = max(model.ir_version if is_kept else 0, _least_ir_version(graph, opsets))
@@ -143,9 +143,9 @@ def _rebuilt(graph: Graph, source: ModelProto | None, tensors: TensorWriter, wan
     for key, function in (writer.nodes.functions | ours).items():
         if key not in present:
             model.functions.append(function)
-            opsets = opsets_of(function.opset_import) | opsets
+            opsets = read_opsets(function.opset_import) | opsets
     opsets = _with_custom_domains(writer.nodes.domains | opsets, writer.nodes, model)
-    if opsets != opsets_of(model.opset_import):
+    if opsets != read_opsets(model.opset_import):
         model.ClearField("opset_import")
         model.opset_import.extend(helper.make_opsetid(*entry) for entry in sorted(opsets.items()))
     return model
@@ -202,7 +202,7 @@ class _GraphWriter:
         self._top, self._ir_version, self._tensors = top, ir_version, tensors
         self.nodes = NodeWriter(opset, tensors)
 
-    def write(self, graph: Graph, proto: GraphProto, outer: Names, visible: set[str]) -> bool:
+    def write(self, graph: Graph, proto: GraphProto, outer: ValueNames, visible: set[str]) -> bool:
         """Fill `proto`, and say whether the graph is just as it was read."""
         source = graph.source if isinstance(graph.source, GraphSource) else None
         if source is not None:
@@ -211,7 +211,7 @@ class _GraphWriter:
             proto.name = graph.name or "graph"
         names, taken = self._names(graph, outer, visible)
         # A subgraph that has come into a graph built in code may have other inputs there.
-        redeclared = is_redeclared(graph) or model_of(self._top) is None
+        redeclared = is_redeclared(graph) or source_model(self._top) is None
         untouched = source is not None and source.size == len(graph.nodes) and not redeclared
         stored = [(value, tensor) for value in graph.inputs if (tensor := parameter_op(value).default) is not None]
 
@@ -254,7 +254,7 @@ class _GraphWriter:
             if (tensor := _data_of(value)) is not None and _may_be_read_by_shape_inference(value, tensor):
                 self._tensors.keep_inline(tensor)
 
-    def _write_quantization(self, graph: Graph, proto: GraphProto, names: Names, taken: set[str]) -> None:
+    def _write_quantization(self, graph: Graph, proto: GraphProto, names: ValueNames, taken: set[str]) -> None:
         annotated = [value for value in names if value is not None and annotations_of(value).quantization]
         if not annotated:
             return
@@ -275,9 +275,9 @@ class _GraphWriter:
         write_quantization(proto, [(value, present[value]) for value in annotated if value in present], store)
 
     @staticmethod
-    def _names(graph: Graph, outer: Names, visible: set[str]) -> tuple[Names, set[str]]:
+    def _names(graph: Graph, outer: ValueNames, visible: set[str]) -> tuple[ValueNames, set[str]]:
         """A name for each value that no other value in scope has. Inputs and outputs choose first."""
-        names: Names = {None: ""}
+        names: ValueNames = {None: ""}
         names.update((inner, outer[value]) for inner, value in zip(graph.placeholders, graph.captures))
         taken = set(visible)
         clashing = {}
@@ -328,7 +328,7 @@ def _make_node_names_unique(proto: GraphProto) -> None:
     namer, seen = Namer(names), set()
     for node in proto.node:
         if node.name and node.name in seen:
-            node.name = namer.name(text_of(node.name))
+            node.name = namer.name(decode_text(node.name))
         seen.add(node.name)
 
 

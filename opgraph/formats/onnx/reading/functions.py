@@ -11,9 +11,9 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorS
 
 from opgraph.dims import interval
 from opgraph.errors import ArityError, FormatError, LimitError
-from opgraph.formats.onnx.node_importer import attribute_values
+from opgraph.formats.onnx.reading.node_importer import read_attributes
 from opgraph.formats.onnx.schemas import find_spec
-from opgraph.formats.onnx.sources import Reading, opsets_of
+from opgraph.formats.onnx.sources import ReadSettings, read_opsets
 from opgraph.formats.onnx.tensors import TensorReader
 from opgraph.formats.onnx.value_types import write_type
 from opgraph.graph import Graph
@@ -25,20 +25,20 @@ from opgraph.types.value_types import inner_tensor_type, map_dims
 
 MAX_EXPANDED_NODES = 2_000_000
 _RANDOM = ("Bernoulli",)
-BodyReader = Callable[[GraphProto, dict[str, int], "Functions", TensorReader], Graph]
+BodyReader = Callable[[GraphProto, dict[str, int], "FunctionTable", TensorReader], Graph]
 
 
 @attrs.frozen
-class Definition:
+class ForeignNode:
     """A node that has no op class of ours: its attributes as they were, and what is needed to look it up."""
 
     node_bytes: bytes
     opset: int
     opsets: dict[str, int] = attrs.field(eq=False)
-    functions: Functions = attrs.field(repr=False)
+    functions: FunctionTable = attrs.field(repr=False)
 
     @classmethod
-    def of(cls, node: NodeProto, opset: int, opsets: dict[str, int], functions: Functions) -> Definition:
+    def of(cls, node: NodeProto, opset: int, opsets: dict[str, int], functions: FunctionTable) -> ForeignNode:
         bare = NodeProto(
             op_type=node.op_type, domain=node.domain, overload=node.overload or None, attribute=node.attribute
         )
@@ -53,7 +53,7 @@ class Definition:
     def attributes(self, graphs: Sequence[Graph]) -> dict[str, Any]:
         """The node's attributes, decoded. `graphs` are those among them, in order."""
         remaining, tensors = iter(graphs), TensorReader(None)
-        return attribute_values(self.node, tensors, lambda _: next(remaining))
+        return read_attributes(self.node, tensors, lambda _: next(remaining))
 
     @property
     def schema(self) -> Any:
@@ -66,13 +66,13 @@ class Definition:
         return bool(self.schema.has_function or self.schema.has_context_dependent_function)
 
 
-class Functions:
+class FunctionTable:
     """A model's functions, and the bodies that have been made from them."""
 
     def __init__(
         self,
         protos: Iterable[FunctionProto],
-        reading: Reading,
+        reading: ReadSettings,
         read_body: BodyReader,
         model_opsets: dict[str, int] | None = None,
         tensors: TensorReader | None = None,
@@ -87,7 +87,7 @@ class Functions:
         self._lock = threading.RLock()
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Functions, (list(self.protos.values()), self.reading, self._read_body)
+        return FunctionTable, (list(self.protos.values()), self.reading, self._read_body)
 
     @property
     def overhang(self) -> bool:
@@ -97,7 +97,7 @@ class Functions:
     def find(self, node: NodeProto) -> FunctionProto | None:
         return self.protos.get((node.domain, node.op_type, node.overload)) if self.protos else None
 
-    def body(self, call: Definition, key: Hashable, make: Callable[[], tuple[FunctionProto, GraphProto]]) -> Graph:
+    def body(self, call: ForeignNode, key: Hashable, make: Callable[[], tuple[FunctionProto, GraphProto]]) -> Graph:
         with self._lock:
             if key not in self._bodies:
                 try:
@@ -116,9 +116,9 @@ class Functions:
                     self._open.pop()
             return self._bodies[key][0]
 
-    def _graph(self, call: Definition, proto: GraphProto, imports: Iterable[OperatorSetIdProto]) -> Graph:
+    def _graph(self, call: ForeignNode, proto: GraphProto, imports: Iterable[OperatorSetIdProto]) -> Graph:
         outer_opsets = call.opsets if self._model_opsets is None else self._model_opsets
-        return self._read_body(proto, outer_opsets | opsets_of(imports), self, self._tensors or TensorReader(None))
+        return self._read_body(proto, outer_opsets | read_opsets(imports), self, self._tensors or TensorReader(None))
 
     def _measured(self, graph: Graph) -> tuple[Graph, int, int]:
         """A body with its size and depth once every call in it is expanded."""
@@ -175,7 +175,7 @@ def _instantiate(
 class FunctionCall(Call):
     """A node that goes through its function's body."""
 
-    payload: Definition
+    payload: ForeignNode
 
     @property
     def deterministic(self) -> bool:  # type: ignore[override]

@@ -5,11 +5,11 @@ import operator
 from opgraph.conversion.blocked import BlockedError
 from opgraph.conversion.legalizer import can_legalise, legalised
 from opgraph.errors import FormatError, UsageError
-from opgraph.formats.onnx.functions import Definition, FunctionCall
-from opgraph.formats.onnx.runtime_kernels import LAST_OPSET_WITH_KERNELS, OPS_WITHOUT_LATER_KERNELS
+from opgraph.formats.onnx.reading.functions import ForeignNode, FunctionCall
 from opgraph.formats.onnx.schemas import NEWEST_OPSET, OLDEST_OPSET
-from opgraph.formats.onnx.sources import NodeSource, model_of, opsets_of
-from opgraph.formats.onnx.target import OnnxDialect
+from opgraph.formats.onnx.sources import NodeSource, read_opsets, source_model
+from opgraph.formats.onnx.writing.runtime_workarounds import LAST_OPSET_WITH_KERNELS, OPS_WITHOUT_LATER_KERNELS
+from opgraph.formats.onnx.writing.target import OpsetTarget
 from opgraph.graph import Graph, Node
 from opgraph.graph.graph import DEFAULT_OPSET, has_inherited_opset
 from opgraph.passes.inliner import with_functions_inlined
@@ -17,14 +17,14 @@ from opgraph.passes.inliner import with_functions_inlined
 _OLDEST_TARGET = 9  # before it there is no Where, no ConstantOfShape, and no constant of integers
 
 
-def checked_opset(opset: int) -> int:
+def check_opset(opset: int) -> int:
     is_integer = hasattr(opset, "__index__") and not isinstance(opset, bool)
     if not is_integer or not _OLDEST_TARGET <= opset <= NEWEST_OPSET:
         raise UsageError(f"the opset must be from {_OLDEST_TARGET} to {NEWEST_OPSET}, found {opset!r}")
     return operator.index(opset)
 
 
-def at_opset(graph: Graph, opset: int) -> Graph:
+def convert_to_opset(graph: Graph, opset: int) -> Graph:
     """The graph, or a copy of it, in which every node is valid at an opset that the user has asked for."""
     fitted = _fitted(graph, opset, strict=True)
     if fitted.opsets.get("") != opset:
@@ -33,16 +33,16 @@ def at_opset(graph: Graph, opset: int) -> Graph:
     return fitted
 
 
-def prepared(graph: Graph, wanted: int | None) -> tuple[Graph, int]:
+def prepare_for_export(graph: Graph, wanted: int | None) -> tuple[Graph, int]:
     """The graph, or a copy of it with only ONNX's ops, and the opset to write it at."""
     if wanted is not None:
         return _fitted(graph, wanted, strict=True), wanted
-    model, opset = model_of(graph), graph.opsets.get("", 1)
+    model, opset = source_model(graph), graph.opsets.get("", 1)
     if opset == DEFAULT_OPSET and model is None:
         return _at_nearest_opset(graph, _usual_opset(graph))
     if has_inherited_opset(graph):
         return _at_nearest_opset(graph, opset)
-    is_changed = model is None or opsets_of(model.opset_import).get("", 1) != opset
+    is_changed = model is None or read_opsets(model.opset_import).get("", 1) != opset
     if is_changed and not OLDEST_OPSET <= opset <= NEWEST_OPSET:
         raise FormatError(f"the opset must be from {OLDEST_OPSET} to {NEWEST_OPSET}, found {opset}")
     return _fitted(graph, opset, strict=False), opset
@@ -63,14 +63,14 @@ def _fitted(graph: Graph, opset: int, strict: bool) -> Graph:
 def _legalised(graph: Graph, opset: int, strict: bool) -> Graph:
     if _functions_disagree(graph, opset):
         graph = with_functions_inlined(graph)
-    return legalised(graph, OnnxDialect(opset, strict))
+    return legalised(graph, OpsetTarget(opset, strict))
 
 
 def _nearest_for(nodes: list[Node], opset: int) -> int | None:
     """The nearest other opset at which these nodes can be written."""
     others = (other for other in range(_OLDEST_TARGET, NEWEST_OPSET + 1) if other != opset)
     for other in sorted(others, key=lambda other: (abs(other - opset), -other)):
-        dialect = OnnxDialect(other, strict=True)
+        dialect = OpsetTarget(other, strict=True)
         if all(can_legalise(node, dialect) for node in nodes):
             return other
     return None
@@ -93,7 +93,7 @@ def _usual_opset(graph: Graph) -> int:
 
 def _at_nearest_opset(graph: Graph, preferred: int) -> tuple[Graph, int]:
     """The first opset from the preferred one on that has every op that any has; failing that, any that will do."""
-    dialects = {opset: OnnxDialect(opset, strict=False) for opset in (preferred, *range(preferred, NEWEST_OPSET + 1))}
+    dialects = {opset: OpsetTarget(opset, strict=False) for opset in (preferred, *range(preferred, NEWEST_OPSET + 1))}
     first = preferred
     for node in _all_nodes(graph):
         objection = dialects[first].lacks_op(node)
@@ -113,8 +113,8 @@ def _at_nearest_opset(graph: Graph, preferred: int) -> tuple[Graph, int]:
 
 def _functions_disagree(graph: Graph, opset: int) -> bool:
     """A function has an opset of its own, which must be the model's, and a name that no other may have."""
-    model = model_of(graph)
-    is_as_read = model is not None and opsets_of(model.opset_import).get("", 1) == opset
+    model = source_model(graph)
+    is_as_read = model is not None and read_opsets(model.opset_import).get("", 1) == opset
     if not is_as_read and any(function.opsets.get("", opset) != opset for function in graph.functions.values()):
         return True
     functions = {key: function.source for key, function in graph.functions.items()}
@@ -122,11 +122,11 @@ def _functions_disagree(graph: Graph, opset: int) -> bool:
     for key, proto in (entry for each in calls.values() for entry in each.protos.items()):
         is_new = key not in functions
         if functions.setdefault(key, proto) != proto or (
-            is_new and opsets_of(proto.opset_import).get("", opset) != opset
+            is_new and read_opsets(proto.opset_import).get("", opset) != opset
         ):
             return True
     return False
 
 
-def _call(node: Node) -> Definition | None:
+def _call(node: Node) -> ForeignNode | None:
     return node.op.payload if isinstance(node.op, FunctionCall) and node.op.is_local else None

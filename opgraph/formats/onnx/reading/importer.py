@@ -10,30 +10,29 @@ from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, ValueInfoPro
 
 from opgraph import ops
 from opgraph.errors import FormatError, GraphError, OpgraphError
-from opgraph.formats.onnx.adapters import spelling_of
+from opgraph.formats.onnx.adapters import adapter_for
 from opgraph.formats.onnx.annotations import attach_annotations
 from opgraph.formats.onnx.contrib.base import ContribOp
 from opgraph.formats.onnx.contrib.registry import ENTRIES
-from opgraph.formats.onnx.delegation import Delegated
-from opgraph.formats.onnx.disputes import Disputed, dispute
-from opgraph.formats.onnx.functions import Definition, FunctionCall, Functions
-from opgraph.formats.onnx.labels import plain_names
 from opgraph.formats.onnx.ml.base import DOMAIN, MlOp
 from opgraph.formats.onnx.ml.rules import RULES
-from opgraph.formats.onnx.node_importer import Recipe, attribute_values, recipe
-from opgraph.formats.onnx.op_names import class_of
-from opgraph.formats.onnx.schemas import NEWEST_OPSET, OLDEST_OPSET, OpSpec, find_spec, op_spec, runtime_spec
+from opgraph.formats.onnx.op_mapping import find_op_class
+from opgraph.formats.onnx.reading.delegation import Delegated
+from opgraph.formats.onnx.reading.disputes import Disputed, find_dispute
+from opgraph.formats.onnx.reading.functions import ForeignNode, FunctionCall, FunctionTable
+from opgraph.formats.onnx.reading.node_importer import ImportedOp, import_op, read_attributes
+from opgraph.formats.onnx.schemas import NEWEST_OPSET, OLDEST_OPSET, OpSpec, find_runtime_spec, find_spec, op_spec
 from opgraph.formats.onnx.sources import (
     GraphSource,
     InitializerSource,
     NodeSource,
-    Reading,
-    imports_of,
-    metadata_of,
-    opsets_of,
+    ReadSettings,
+    opset_versions,
+    read_metadata,
+    read_opsets,
 )
 from opgraph.formats.onnx.tensors import TensorReader
-from opgraph.formats.onnx.value_types import read_type
+from opgraph.formats.onnx.value_types import read_plain_labels, read_type
 from opgraph.graph import Function, Graph, Node, Op, Value
 from opgraph.graph.builder import make_placeholder
 from opgraph.graph.editing.declarations import name_anonymous_dim
@@ -58,25 +57,27 @@ _SMALL = 512  # bytes of attributes, up to which equal nodes share one op
 def read_model(model: ModelProto, path: Path | None = None, overhang: bool = False) -> Graph:
     if not model.HasField("graph"):
         raise FormatError("not an ONNX model: it holds no graph")
-    opsets = opsets_of(model.opset_import)
-    tensors, reading = TensorReader(path), Reading(model.ir_version, plain_names(model), overhang)
-    functions = Functions(model.functions, reading, read_function_body, opsets, tensors)
-    graph = Reader(opsets, functions, tensors, reading).graph(model.graph, top=True)
+    opsets = read_opsets(model.opset_import)
+    tensors, reading = TensorReader(path), ReadSettings(model.ir_version, read_plain_labels(model), overhang)
+    functions = FunctionTable(model.functions, reading, read_function_body, opsets, tensors)
+    graph = GraphReader(opsets, functions, tensors, reading).graph(model.graph, top=True)
     source = graph.source
     assert isinstance(source, GraphSource)
     is_flat = len(list(graph.walk())) == 1
     is_plain = is_flat and source.is_sorted and model.ir_version >= 4 and not tensors.has_files
     graph.source = source._replace(model=model, is_plain=is_plain, path=path and path.absolute())
-    graph.metadata = metadata_of(model)
+    graph.metadata = read_metadata(model)
     graph.functions = {
-        key: Function(*key, tuple(proto.input), tuple(proto.output), imports_of(proto.opset_import), proto)
+        key: Function(*key, tuple(proto.input), tuple(proto.output), opset_versions(proto.opset_import), proto)
         for key, proto in functions.protos.items()
     }
     return graph
 
 
-def read_function_body(proto: GraphProto, opsets: dict[str, int], functions: Functions, tensors: TensorReader) -> Graph:
-    return Reader(opsets, functions, tensors, functions.reading).graph(proto)
+def read_function_body(
+    proto: GraphProto, opsets: dict[str, int], functions: FunctionTable, tensors: TensorReader
+) -> Graph:
+    return GraphReader(opsets, functions, tensors, functions.reading).graph(proto)
 
 
 class _Scope:
@@ -131,10 +132,12 @@ class _Scope:
         return self.values[name]
 
 
-class Reader:
-    def __init__(self, opsets: dict[str, int], functions: Functions, tensors: TensorReader, reading: Reading) -> None:
+class GraphReader:
+    def __init__(
+        self, opsets: dict[str, int], functions: FunctionTable, tensors: TensorReader, reading: ReadSettings
+    ) -> None:
         self._opsets, self._functions, self._tensors, self._reading = opsets, functions, tensors, reading
-        self._recipes: dict[tuple[object, ...], Recipe] = {}
+        self._recipes: dict[tuple[object, ...], ImportedOp] = {}
 
     def graph(self, proto: GraphProto, outer: _Scope | None = None, top: bool = False) -> Graph:
         scope = _Scope(proto, outer)
@@ -219,7 +222,7 @@ class Reader:
             op.check_arity(inputs, outputs)
         return op, inputs
 
-    def recipe(self, node: NodeProto, scope: _Scope) -> Recipe:
+    def recipe(self, node: NodeProto, scope: _Scope) -> ImportedOp:
         op_type, domain = node.op_type, "" if node.domain == "ai.onnx" else node.domain
         if type(op_type) is not str or type(domain) is not str:
             raise FormatError("the op's name is not valid UTF-8")
@@ -227,13 +230,13 @@ class Reader:
             raise FormatError("the model does not say which opset it uses")
         opset = self._opsets.get(domain, 1)
         function = self._functions.find(node)
-        spec = find_spec(op_type, opset, domain) if domain or function else runtime_spec(op_type, opset)
+        spec = find_spec(op_type, opset, domain) if domain or function else find_runtime_spec(op_type, opset)
         kind = CUSTOM_OPS.find(domain or STANDARD_DOMAIN, op_type, opset)
         if kind is not None and function is None and not domain:
-            return recipe(
-                kind, node, attribute_values(node, self._tensors, lambda g: self.graph(g, scope)), None, opset
+            return import_op(
+                kind, node, read_attributes(node, self._tensors, lambda g: self.graph(g, scope)), None, opset
             )
-        kind = kind if domain else class_of(op_type, opset)
+        kind = kind if domain else find_op_class(op_type, opset)
         if not domain and spec is None and function is None and kind is not None:
             if not issubclass(kind, _NAMED_EARLY):
                 op_spec(op_type, opset)
@@ -243,8 +246,8 @@ class Reader:
                 raise FormatError(f"opset {opset} is older than {OLDEST_OPSET}; update it with onnx.version_converter")
             spec._check(node, opset)
         if kind is not None and function is None:
-            values = attribute_values(node, self._tensors, lambda graph: self.graph(graph, scope))
-            found = recipe(kind, node, values, spec, opset)
+            values = read_attributes(node, self._tensors, lambda graph: self.graph(graph, scope))
+            found = import_op(kind, node, values, spec, opset)
             if not found.op.subgraphs and kind is not Constant:
                 given: list[object] = [*(name or None for name in node.input), *found.moved]
                 if kind is ops.Resize and _lacks_roi(op_type, opset):
@@ -252,7 +255,7 @@ class Reader:
                 found.op.check_arity(given, len(node.output))
             return self._as_runtimes_read(found, node, values, opset)
         graphs = tuple(self.graph(graph, scope) for a in node.attribute for graph in _graphs_in(a))
-        definition = Definition.of(node, opset, self._opsets, self._functions)
+        definition = ForeignNode.of(node, opset, self._opsets, self._functions)
         foreign: type[Foreign] = ops.Opaque
         if function is not None or (spec is not None and definition.has_body):
             foreign = FunctionCall
@@ -263,15 +266,17 @@ class Reader:
         op = foreign(op_type=op_type, op_domain=domain, payload=definition, graphs=graphs)
         if isinstance(op, FunctionCall) and function is not None:
             op.body([TensorType() if name else None for name in node.input])
-        return Recipe(op)
+        return ImportedOp(op)
 
-    def _as_runtimes_read(self, found: Recipe, node: NodeProto, values: dict[str, object], opset: int) -> Recipe:
+    def _as_runtimes_read(
+        self, found: ImportedOp, node: NodeProto, values: dict[str, object], opset: int
+    ) -> ImportedOp:
         op = found.op
-        if op.is_builtin and (disputed := dispute(op, values, opset)):
-            definition = Definition.of(node, opset, self._opsets, self._functions)
-            return Recipe(Disputed(op_type=node.op_type, payload=definition, by_spec=found, dispute=disputed))
+        if op.is_builtin and (disputed := find_dispute(op, values, opset)):
+            definition = ForeignNode.of(node, opset, self._opsets, self._functions)
+            return ImportedOp(Disputed(op_type=node.op_type, payload=definition, by_spec=found, dispute=disputed))
         if self._reading.overhang and isinstance(op, Pool) and op.rounding_type is RoundingType.FLOOR:
-            return Recipe(op.evolve(rounding_type=RoundingType.TRUNCATE))
+            return ImportedOp(op.evolve(rounding_type=RoundingType.TRUNCATE))
         return found
 
 
@@ -282,7 +287,7 @@ _NAMED_EARLY = (ops.MeanVarianceNormalization, ops.SequenceMap, Standard)
 
 
 def _lacks_roi(op_type: str, opset: int) -> bool:
-    return op_type == "Upsample" or spelling_of(ops.Resize).lacks_second_input(opset)
+    return op_type == "Upsample" or adapter_for(ops.Resize).lacks_second_input(opset)
 
 
 def _same_form(spec: OpSpec) -> bool:

@@ -8,9 +8,9 @@ from onnx import AttributeProto, GraphProto, NodeProto
 
 from opgraph import ops
 from opgraph.errors import FormatError, InvalidAttributeError, UnexpectedAttributeError
-from opgraph.formats.onnx.adapter import Form
-from opgraph.formats.onnx.adapters import spelling_of
-from opgraph.formats.onnx.schemas import OpSpec, plain
+from opgraph.formats.onnx.adapters import adapter_for
+from opgraph.formats.onnx.op_mapping import NodeForm
+from opgraph.formats.onnx.schemas import OpSpec, decode_attribute
 from opgraph.formats.onnx.tensors import TensorReader, dtype_of
 from opgraph.formats.onnx.value_types import read_type
 from opgraph.graph import Attribute, AttributeVisitor, Graph, Op
@@ -18,7 +18,7 @@ from opgraph.graph.leaves import constant_op
 from opgraph.types import ElementType, Tensor
 
 
-class Recipe(NamedTuple):
+class ImportedOp(NamedTuple):
     """How to build a node: its op, and constants for the attributes that are inputs here."""
 
     op: Op
@@ -36,7 +36,7 @@ class _Supplier(AttributeVisitor):
         return found
 
 
-def attribute_values(
+def read_attributes(
     node: NodeProto, tensors: TensorReader, read_graph: Callable[[GraphProto], Graph]
 ) -> dict[str, Any]:
     values: dict[str, Any] = {}
@@ -57,29 +57,29 @@ def attribute_values(
             case AttributeProto.TYPE_PROTO:
                 values[attribute.name] = read_type(attribute.tp)
             case _:
-                values[attribute.name] = plain(attribute)
+                values[attribute.name] = decode_attribute(attribute)
     return values
 
 
-def recipe(kind: type[Op], node: NodeProto, values: dict[str, Any], spec: OpSpec | None, opset: int) -> Recipe:
+def import_op(kind: type[Op], node: NodeProto, values: dict[str, Any], spec: OpSpec | None, opset: int) -> ImportedOp:
     if kind is ops.Constant:
         if len(values) != 1:
             raise FormatError(f"expected one attribute, found {len(values)}")
         ((name, value),) = values.items()
-        return Recipe(constant_op(value) if isinstance(value, Tensor) else kind(**{name: value}))
-    spelling = spelling_of(kind)
+        return ImportedOp(constant_op(value) if isinstance(value, Tensor) else kind(**{name: value}))
+    spelling = adapter_for(kind)
     moved = [values.pop(name, None) for name in spelling.moved_attributes(spec)]
     while moved and moved[-1] is None:
         moved.pop()
     inputs = sum(map(bool, node.input)) + len(moved)
     supplier = _Supplier(
-        values if kind.domain else spelling.to_fields(kind, values, Form(opset, inputs, len(node.output)))
+        values if kind.domain else spelling.to_fields(kind, values, NodeForm(opset, inputs, len(node.output)))
     )
     op = kind.from_visitor(supplier)
     if supplier.values:
         raise UnexpectedAttributeError(f"unexpected attribute {min(supplier.values)!r}")
     op.validate()
-    return Recipe(op, tuple(None if value is None else _tensor(value) for value in moved))
+    return ImportedOp(op, tuple(None if value is None else _tensor(value) for value in moved))
 
 
 def _tensor(value: object) -> Tensor:

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from opgraph import ops
 from opgraph.dims import Dim, at_least
 from opgraph.errors import OpgraphError
-from opgraph.formats.onnx.adapters import spelling_of
-from opgraph.formats.onnx.functions import Definition
-from opgraph.formats.onnx.node_importer import Recipe, recipe
-from opgraph.formats.onnx.op_names import class_of, flags_of
+from opgraph.formats.onnx.adapters import adapter_for
+from opgraph.formats.onnx.op_mapping import boolean_attribute_names, find_op_class
+from opgraph.formats.onnx.reading.functions import ForeignNode
+from opgraph.formats.onnx.reading.node_importer import ImportedOp, import_op
 from opgraph.formats.onnx.schemas import OpSpec
 from opgraph.graph import Context, Op, Value, constant
 from opgraph.graph.inference.rules import infer_output_types
@@ -38,11 +38,11 @@ class Dispute(NamedTuple):
     is_in_spec: bool = True  # otherwise the spec gives the node no meaning to convert it by
 
 
-def dispute(op: Op, attributes: Mapping[str, object], opset: int) -> Dispute | None:
+def find_dispute(op: Op, attributes: Mapping[str, object], opset: int) -> Dispute | None:
     """For an op that was read from these attributes."""
-    if (unclear := unclear_flag(op, attributes)) is not None:
+    if (unclear := describe_unclear_flag(op, attributes)) is not None:
         return Dispute(unclear, Extent.RANK, is_in_spec=False)
-    if late := spelling_of(type(op)).too_early(op, opset):
+    if late := adapter_for(type(op)).too_early(op, opset):
         return Dispute(f"opset {opset} has no {late}={attributes[late]!r}", is_in_spec=False)
     if not isinstance(op, Windowed) or not op.auto_pad.name.startswith("SAME"):
         return None
@@ -58,8 +58,8 @@ def dispute(op: Op, attributes: Mapping[str, object], opset: int) -> Dispute | N
     return None
 
 
-def unclear_flag(op: Op, attributes: Mapping[str, object]) -> str | None:
-    for name in flags_of(op):
+def describe_unclear_flag(op: Op, attributes: Mapping[str, object]) -> str | None:
+    for name in boolean_attribute_names(op):
         if attributes.get(name, 0) not in (0, 1):
             return f"runtimes differ on {name}={attributes[name]}, which is neither 0 nor 1"
     return None
@@ -80,19 +80,19 @@ def _leaves_no_gap(ctx: Context, op: Op, opset: int, x: ValueType | None, y: Ten
 class Disputed(Foreign):
     """Has only the types that both allow. It is evaluated and converted by the spec, and written back as it was."""
 
-    payload: Definition
+    payload: ForeignNode
     by_spec: object
     dispute: object
     data_inputs = slice(None)
 
     @property
     def _op(self) -> Op:
-        assert isinstance(self.by_spec, Recipe)
+        assert isinstance(self.by_spec, ImportedOp)
         return self.by_spec.op
 
     @property
     def _moved(self) -> tuple[Tensor | None, ...]:
-        assert isinstance(self.by_spec, Recipe)
+        assert isinstance(self.by_spec, ImportedOp)
         return self.by_spec.moved
 
     def infer(self, ctx: Context, *inputs: ValueType | None) -> list[ValueType]:
@@ -120,14 +120,14 @@ class Disputed(Foreign):
     def reads_alike_at(self, spec: OpSpec, opset: int) -> bool:
         """Whether the node, as it was written, is the same op in the same dispute at another opset."""
         node = self.payload.node
-        if class_of(node.op_type, opset) is not class_of(node.op_type, self.payload.opset):
+        if find_op_class(node.op_type, opset) is not find_op_class(node.op_type, self.payload.opset):
             return False  # as for DFT, whose default axis has changed
         try:
             spec._check(node, opset)
-            found = recipe(type(self._op), node, self.undeclared_attributes(), spec, opset)
+            found = import_op(type(self._op), node, self.undeclared_attributes(), spec, opset)
         except OpgraphError:
             return False
-        return found.op == self._op and dispute(found.op, self.undeclared_attributes(), opset) == self.dispute
+        return found.op == self._op and find_dispute(found.op, self.undeclared_attributes(), opset) == self.dispute
 
     def compute(self, *inputs: Array) -> Array:
         return self._op.compute(*inputs, *(x and x.read() for x in self._moved))

@@ -10,9 +10,9 @@ from onnx import GraphProto, TypeProto, ValueInfoProto
 from opgraph.dims import Dim, interval
 from opgraph.formats.onnx.annotations import annotations_of, copy_denotations, says_more_than_a_type
 from opgraph.formats.onnx.contrib.base import ContribOp
-from opgraph.formats.onnx.dead_bodies import telltale_values
-from opgraph.formats.onnx.sources import GraphSource, InitializerSource, NodeSource, text_of
+from opgraph.formats.onnx.sources import GraphSource, InitializerSource, NodeSource, decode_text
 from opgraph.formats.onnx.value_types import is_anonymous, read_type, write_type
+from opgraph.formats.onnx.writing.hidden_shapes import values_with_hidden_shapes
 from opgraph.graph import Graph, Value
 from opgraph.graph.leaves import Constant
 from opgraph.graph.store import parameter_op
@@ -41,7 +41,7 @@ class Declarations:
         for value in sorted(leaves, key=lambda v: order.get(self.name_of(v), len(order))) if listed else leaves:
             old = _old_entry(value, self.name_of(value), source.input, order)
             _add(proto.input, self.name_of(value), old, self._input_type(value, old), annotations_of(value).info)
-        hidden = telltale_values(self.graph) if self.annotate else set()
+        hidden = values_with_hidden_shapes(self.graph) if self.annotate else set()
         order = {info.name: at for at, info in enumerate(source.output)}
         for value, name in zip(self.graph.outputs, output_names):
             writer = attrs.evolve(self, annotate=False) if value in hidden else self
@@ -73,7 +73,7 @@ class Declarations:
         if not read:
             return {}
         computed = (x for node in self.graph.nodes if type(node.op) is not Constant for x in node.outputs)
-        hidden = telltale_values(self.graph)
+        hidden = values_with_hidden_shapes(self.graph)
         with rewrite_limits(self.graph):
             kinds = {x: x.local_type for x in computed if x in read and x not in hidden and type_or_none(x) is not None}
         return {
@@ -187,7 +187,7 @@ def _add(
         info.CopyFrom(old)
         described_by = old
     elif described_by is not None:
-        info.MergeFrom(ValueInfoProto(doc_string=text_of(described_by.doc_string) or None))
+        info.MergeFrom(ValueInfoProto(doc_string=decode_text(described_by.doc_string) or None))
         info.metadata_props.extend(described_by.metadata_props)
     if kind == UNKNOWN_TYPE:
         return  # a runtime infers a missing type, but refuses an undefined one

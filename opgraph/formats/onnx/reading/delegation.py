@@ -5,7 +5,7 @@ from onnx import TensorProto, TypeProto, checker, helper, numpy_helper, shape_in
 
 from opgraph.dims import Dim, symbol
 from opgraph.errors import EvaluationError, ShapeError
-from opgraph.formats.onnx.functions import Definition
+from opgraph.formats.onnx.reading.functions import ForeignNode
 from opgraph.formats.onnx.value_types import read_type, write_type
 from opgraph.graph import Context
 from opgraph.ops.foreign import Foreign
@@ -17,7 +17,7 @@ from opgraph.types.value_types import UNKNOWN_TYPE, inner_tensor_type, map_dims
 class Delegated(Foreign):
     """A standard op that has no rule or kernel of ours."""
 
-    payload: Definition
+    payload: ForeignNode
 
     def infer(self, ctx: Context, *inputs: ValueType | None) -> list[ValueType]:
         self.infer_graphs(ctx, inputs)

@@ -12,22 +12,22 @@ from opgraph.conversion.lowerings.arithmetic import clip_to_bounds_of_its_type
 from opgraph.conversion.lowerings.pooling import dilated_lp_pool
 from opgraph.conversion.table import Lowering
 from opgraph.errors import FormatError, OpgraphError
-from opgraph.formats.onnx.adapter import Fields, Form
-from opgraph.formats.onnx.adapters import spelling_of
-from opgraph.formats.onnx.disputes import Disputed
-from opgraph.formats.onnx.functions import Definition
-from opgraph.formats.onnx.node_exporter import is_spelled_by_op_alone, spell
-from opgraph.formats.onnx.op_names import OPS
-from opgraph.formats.onnx.overhang import (
-    OVERHANG_UNCOUNTED_SINCE,
-    changed_divisor,
-    rounded_down_and_cropped,
-    with_the_overhang_counted,
-)
-from opgraph.formats.onnx.runtime_kernels import lost_kernel, missing_kernel
+from opgraph.formats.onnx.adapters import adapter_for
+from opgraph.formats.onnx.op_mapping import OP_CLASSES, Fields, NodeForm
+from opgraph.formats.onnx.reading.disputes import Disputed
+from opgraph.formats.onnx.reading.functions import ForeignNode
 from opgraph.formats.onnx.schemas import OpSpec, find_spec, op_spec
 from opgraph.formats.onnx.sources import NodeSource
 from opgraph.formats.onnx.tensors import CODES
+from opgraph.formats.onnx.writing.node_exporter import has_fixed_attributes, to_standard_form
+from opgraph.formats.onnx.writing.runtime_workarounds import (
+    OVERHANG_UNCOUNTED_SINCE,
+    changed_divisor,
+    lost_kernel,
+    missing_kernel,
+    rounded_down_and_cropped,
+    with_the_overhang_counted,
+)
 from opgraph.graph import Node, Op, Value, constant
 from opgraph.graph.editing.rewriting import InheritedSources
 from opgraph.graph.op_table import OpTable
@@ -44,10 +44,10 @@ def has_op(op: Op, opset: int, dtype: ElementType | None) -> bool:
     """Whether one standard node at this opset can be this op; if `dtype` is given, on such a first input."""
     if isinstance(op, Foreign):
         return not op.op_domain and find_spec(op.op_type, opset) is not None
-    spelling = spelling_of(type(op))
+    spelling = adapter_for(type(op))
     try:
         spec = op_spec(spelling.op_type(op, opset), opset)
-        spelling.to_attributes(op, op.field_values(), spec, Form(opset, spec.inputs[0], op.default_output_count()))
+        spelling.to_attributes(op, op.field_values(), spec, NodeForm(opset, spec.inputs[0], op.default_output_count()))
     except FormatError:
         return False
     if dtype is None or dtype is ElementType.DYNAMIC:
@@ -129,7 +129,7 @@ def _cannot_run(node: Node) -> bool:
     return False
 
 
-class OnnxDialect:
+class OpsetTarget:
     """Unless `strict`, what the file had at this opset is trusted, as runtimes take more than the schemas say."""
 
     lowerings: OpTable[Lowering] = OpTable()
@@ -150,7 +150,7 @@ class OnnxDialect:
         if self._is_trusted(node) and _has_its_old_op(node):
             return None
         try:
-            reason = spelling_of(type(op)).objection(op, node, self._opset)
+            reason = adapter_for(type(op)).objection(op, node, self._opset)
         except OpgraphError:
             return None
         if reason is not None:
@@ -165,7 +165,7 @@ class OnnxDialect:
             return self._to_constant(node)
         if not self._is_checked(node):
             return None
-        if node.source is not None or not is_spelled_by_op_alone(node.op, self._opset):
+        if node.source is not None or not has_fixed_attributes(node.op, self._opset):
             return self._to_standard(node)
         # Nodes that were built in code differ in nothing else.
         key = type(node), node.op, len(node.outputs), *[x and _type_of(x) for x in (*node.inputs, *node.outputs)]
@@ -178,7 +178,7 @@ class OnnxDialect:
     def _to_standard(self, node: Node) -> Objection | None:
         is_trusted = self._is_trusted(node)
         try:
-            spec, attributes, inputs = spell(node, self._opset, for_runtime=is_trusted)
+            spec, attributes, inputs = to_standard_form(node, self._opset, for_runtime=is_trusted)
         except FormatError as error:
             return Objection(str(error))
         if is_trusted:
@@ -207,7 +207,7 @@ class OnnxDialect:
 
     def _to_foreign(self, node: Node, op: Foreign) -> Objection | None:
         definition = op.payload
-        if not isinstance(definition, Definition):
+        if not isinstance(definition, ForeignNode):
             return Objection(f"the op {op.op_type} is unknown, so it cannot be converted to ONNX")
         if op.op_domain or definition.functions.find(definition.node) is not None:
             return None
@@ -274,26 +274,26 @@ class OnnxDialect:
         return None
 
 
-@OnnxDialect.lowerings.register(ops.Div, ops.Resize)
+@OpsetTarget.lowerings.register(ops.Div, ops.Resize)
 def _as_the_standard_op(op: Op, *inputs: Value | None) -> Value | None:
     """These ops have subclasses that compute the same, and differ only in what OpenVINO needs to know."""
-    standard = OPS.get(op.name, type(op))
+    standard = OP_CLASSES.get(op.name, type(op))
     return None if type(op) is standard else standard(**op.field_values())(*inputs)
 
 
 # This must come before any cast to a wider type, which would change what a missing bound means.
-OnnxDialect.lowerings.register(ops.Clip)(clip_to_bounds_of_its_type)
-OnnxDialect.lowerings.register(Pool)(rounded_down_and_cropped)
-OnnxDialect.lowerings.register(ops.LpPool)(dilated_lp_pool)
+OpsetTarget.lowerings.register(ops.Clip)(clip_to_bounds_of_its_type)
+OpsetTarget.lowerings.register(Pool)(rounded_down_and_cropped)
+OpsetTarget.lowerings.register(ops.LpPool)(dilated_lp_pool)
 
 
-@OnnxDialect.lowerings.register(ops.QuantizeLinear)
+@OpsetTarget.lowerings.register(ops.QuantizeLinear)
 def _with_a_narrow_division(op: ops.QuantizeLinear, x: Value, scale: Value, zero: Value | None = None) -> Value | None:
     """This too must come before any cast to a wider type, in which the quotient would be rounded otherwise."""
     return op.decompose(x, scale, zero) if op.division_type(scale.dtype).bits < 32 else None
 
 
-@OnnxDialect.lowerings.register(ops.Gather)
+@OpsetTarget.lowerings.register(ops.Gather)
 def _along_the_last_axis(op: ops.Gather, x: Value, indices: Value) -> Value | None:
     """Each index then picks one string."""
     if not op.may_take_rows_of_strings(x.tensor_type):
@@ -304,6 +304,6 @@ def _along_the_last_axis(op: ops.Gather, x: Value, indices: Value) -> Value | No
     return picked.transpose(*order)
 
 
-@OnnxDialect.lowerings.register(ops.Constant)
+@OpsetTarget.lowerings.register(ops.Constant)
 def _as_a_dense_initializer(op: ops.Constant) -> Value:
     return constant(Tensor.sharing(op.value.numpy()))
