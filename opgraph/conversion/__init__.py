@@ -2,16 +2,16 @@
 
 from opgraph.conversion.lowerings import (
     activations as activations,
-    arithmetic as arithmetic,
     attention as attention,
     control_flow as control_flow,
+    elementwise as elementwise,
     indexing as indexing,
     pooling as pooling,
     products as products,
     random as random,
     recurrent as recurrent,
     reductions as reductions,
-    resampling as resampling,
+    resize as resize,
     sequences as sequences,
     shapes as shapes,
     slicing as slicing,

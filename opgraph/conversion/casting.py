@@ -10,7 +10,7 @@ from opgraph.types import ElementType
 _HOLDERS = {ElementType.INT32: 32, ElementType.INT64: 64, ElementType.FLOAT32: 0, ElementType.FLOAT64: 0}
 
 
-class Objection(NamedTuple):
+class Illegality(NamedTuple):
     """Why a node cannot be written. Where element types are to blame, some `inputs` must share one of the `allowed`."""
 
     reason: str
@@ -33,16 +33,16 @@ def _is_index(node: Node, at: int) -> bool:
     return entry in (ElementType.INT32, ElementType.INT64) and node.inputs[at].dtype.is_integer
 
 
-def with_casts(node: Node, objection: Objection) -> list[Value] | None:
+def with_casts(node: Node, why_illegal: Illegality) -> list[Value] | None:
     """Floats stay floats and integers stay integers. So the op means the same, and casting back rounds or wraps."""
-    if node.subgraphs and not all(_is_index(node, at) for at in objection.inputs):
+    if node.subgraphs and not all(_is_index(node, at) for at in why_illegal.inputs):
         return None
-    usable = [dtype for dtype in _HOLDERS if dtype in objection.allowed]
-    holders = [dtype for dtype in usable if all(_holds(dtype, node.inputs[at].dtype) for at in objection.inputs)]
-    if all(_is_index(node, at) for at in objection.inputs):
+    usable = [dtype for dtype in _HOLDERS if dtype in why_illegal.allowed]
+    holders = [dtype for dtype in usable if all(_holds(dtype, node.inputs[at].dtype) for at in why_illegal.inputs)]
+    if all(_is_index(node, at) for at in why_illegal.inputs):
         holders += [dtype for dtype in reversed(usable) if dtype.is_integer]
     if not holders:
         return None
-    inputs = [converted(x, holders[0]) if at in objection.inputs else x for at, x in enumerate(node.inputs)]
+    inputs = [converted(x, holders[0]) if at in why_illegal.inputs else x for at, x in enumerate(node.inputs)]
     made = Node(node.op, inputs, outputs=len(node.outputs), lazy=True).outputs
     return [converted(new, old.dtype) for old, new in zip(node.outputs, made)]

@@ -8,9 +8,9 @@ from typing import Protocol
 import numpy as np
 
 from opgraph import ops
-from opgraph.conversion.blocked import BlockedError
-from opgraph.conversion.casting import Objection as Objection, with_casts
-from opgraph.conversion.table import COMMON, Lowering, Made
+from opgraph.conversion.casting import Illegality as Illegality, with_casts
+from opgraph.conversion.lowerings.common import COMMON_LOWERINGS, Lowering, Outputs
+from opgraph.conversion.target import IllegalNodesError
 from opgraph.errors import FormatError, OpgraphError
 from opgraph.graph import Graph, Node, Op, Value, constant
 from opgraph.graph.adoption import copy_node
@@ -38,24 +38,24 @@ _LEFT_FOR_LATER = (Sizes, ops.SplitToSequence)
 _Outputs = dict[int, Value]  # by position, what stands for the outputs that are needed
 
 
-class Dialect(Protocol):
+class ConversionTarget(Protocol):
     """What a format, in one version, can write."""
 
     lowerings: OpTable[Lowering]
     """Its own, which are tried first."""
 
-    def objection(self, node: Node) -> Objection | None:
+    def why_illegal(self, node: Node) -> Illegality | None:
         """Why the node cannot be written as it is."""
 
 
-def legalised(graph: Graph, dialect: Dialect) -> Graph:
-    """The graph itself if all its nodes can be written, otherwise a rewritten copy; or a `BlockedError`."""
+def legalize(graph: Graph, dialect: ConversionTarget) -> Graph:
+    """The graph itself if all its nodes can be written, otherwise a rewritten copy; or a `IllegalNodesError`."""
     with rewrite_limits(graph):
         return _legalised(graph, dialect)
 
 
-def _legalised(graph: Graph, dialect: Dialect) -> Graph:
-    if not any(dialect.objection(node) for inner in graph.walk() for node in inner.nodes):
+def _legalised(graph: Graph, dialect: ConversionTarget) -> Graph:
+    if not any(dialect.why_illegal(node) for inner in graph.walk() for node in inner.nodes):
         return graph
     graph = graph.clone()
     with _without_declared_sizes(graph):
@@ -65,7 +65,7 @@ def _legalised(graph: Graph, dialect: Dialect) -> Graph:
             graph.infer()
             plans, blocked = _plan(graph, dialect)
             if blocked and not plans:  # otherwise what uses them may yet go away
-                raise BlockedError(blocked)
+                raise IllegalNodesError(blocked)
             is_final = not blocked and not any(
                 _waits(node) for _, outputs in plans for node in detached_nodes(outputs.values())
             )
@@ -77,11 +77,11 @@ def _legalised(graph: Graph, dialect: Dialect) -> Graph:
     raise FormatError("its subgraphs are nested too deeply to be converted")
 
 
-def can_legalise(node: Node, dialect: Dialect) -> bool:
+def can_legalize(node: Node, dialect: ConversionTarget) -> bool:
     return _Search(dialect).legal(node, _used(node)) is not None
 
 
-def legal_value(value: Value, dialect: Dialect, given: Container[Value]) -> Value:
+def legalize_value(value: Value, dialect: ConversionTarget, given: Container[Value]) -> Value:
     """An equal value, for a loose one that is computed from those `given`, whose nodes can all be written."""
     found = _Search(dialect).all_legal({0: value}, given)
     if found is None:
@@ -105,7 +105,7 @@ def _used(node: Node) -> list[int]:
     return [value.index for value in node.outputs if value.is_used]
 
 
-def _only_branch(node: Node, dialect: Dialect) -> Graph | None:
+def _only_branch(node: Node, dialect: ConversionTarget) -> Graph | None:
     """Nothing is known of the types in a branch that is never taken, or that would fail, so it cannot be converted."""
     if not node.op.is_a(ops.If) or node.graph is None:
         return None
@@ -113,25 +113,27 @@ def _only_branch(node: Node, dialect: Dialect) -> Graph | None:
         return node.subgraphs[0 if known[0] else 1]
     for branch, other in permutations(node.subgraphs):
         is_dead = node.graph.infer().body(node, branch) is None and not may_hold_a_pooling(branch)
-        if is_dead and any(dialect.objection(each) for inner in branch.walk() for each in inner.nodes):
+        if is_dead and any(dialect.why_illegal(each) for inner in branch.walk() for each in inner.nodes):
             return other
     return None
 
 
-def _plan(graph: Graph, dialect: Dialect) -> tuple[list[tuple[Node, _Outputs]], list[tuple[Node, str]]]:
+def _plan(graph: Graph, dialect: ConversionTarget) -> tuple[list[tuple[Node, _Outputs]], list[tuple[Node, str]]]:
     """Replacements, each built on the unchanged graph. The subgraphs of a node that is replaced wait for a round."""
     search, plans, graphs = _Search(dialect), [], [graph]
     blocked = []
     while graphs:
         for node in graphs.pop().nodes:
-            objection = dialect.objection(node)
-            outputs = search.without_dead_branch(node) or (objection and search.lowered(node, objection, _used(node)))
+            why_illegal = dialect.why_illegal(node)
+            outputs = search.without_dead_branch(node) or (
+                why_illegal and search.lowered(node, why_illegal, _used(node))
+            )
             if outputs:
                 plans.append((node, outputs))
                 continue
             graphs += node.subgraphs
-            if objection is not None:
-                blocked.append((node, objection.reason))
+            if why_illegal is not None:
+                blocked.append((node, why_illegal.reason))
     return plans, blocked
 
 
@@ -151,7 +153,7 @@ def _replace(node: Node, outputs: _Outputs) -> None:
         substitute(olds, news)
 
 
-def decomposed(op: Op, *inputs: Value | None) -> Made | None:
+def decomposed(op: Op, *inputs: Value | None) -> Outputs | None:
     if not op.takes_rule_from_decomposition():
         return call_decompose(op, inputs)
     body = decomposition_graph(op, [x and x.local_type for x in inputs])  # the one that gave the node its types
@@ -191,16 +193,16 @@ def _unpacks_weights(node: Node) -> bool:
 class _Search:
     """Tries a node's lowerings depth first, on loose nodes, until one has only nodes that can be written."""
 
-    def __init__(self, dialect: Dialect) -> None:
+    def __init__(self, dialect: ConversionTarget) -> None:
         self._dialect = dialect
         self._open: list[Hashable] = []
 
     def legal(self, node: Node, needed: Collection[int]) -> _Outputs | None:
         if (node.graph is None and node.op.is_a(_LEFT_FOR_LATER)) or (
-            objection := self._dialect.objection(node)
+            why_illegal := self._dialect.why_illegal(node)
         ) is None:
             return dict(enumerate(node.outputs))
-        return self.lowered(node, objection, needed)
+        return self.lowered(node, why_illegal, needed)
 
     def without_dead_branch(self, node: Node) -> _Outputs | None:
         if (branch := _only_branch(node, self._dialect)) is None:
@@ -208,20 +210,20 @@ class _Search:
         values = as_values(branch())
         return self.all_legal({at: values[at] for at in _used(node)}, set(node.operands))
 
-    def lowered(self, node: Node, objection: Objection, needed: Collection[int]) -> _Outputs | None:
-        if objection.is_final:
+    def lowered(self, node: Node, why_illegal: Illegality, needed: Collection[int]) -> _Outputs | None:
+        if why_illegal.is_final:
             return None
         operands = [*map(_as_constant, node.inputs), *node.operands[len(node.inputs) :]]
         if operands != list(node.operands) and not node.subgraphs:
             copy = _nameless_copy(node, operands)
-            still = self._dialect.objection(copy)
+            still = self._dialect.why_illegal(copy)
             return dict(enumerate(copy.outputs)) if still is None else self.lowered(copy, still, needed)
         form = (node.op, *(x and x.local_type for x in operands))
         if form in self._open or len(self._open) > _MAX_DEPTH:
             return None
         self._open.append(form)
         try:
-            for made in self._candidates(node, objection):
+            for made in self._candidates(node, why_illegal):
                 values = as_values(made)
                 if max(needed, default=0) >= len(values):
                     continue
@@ -231,15 +233,15 @@ class _Search:
         finally:
             self._open.pop()
 
-    def _candidates(self, node: Node, objection: Objection) -> Iterator[Made | None]:
-        def casts(op: Op, *inputs: Value | None) -> Made | None:
-            return with_casts(node, objection)
+    def _candidates(self, node: Node, why_illegal: Illegality) -> Iterator[Outputs | None]:
+        def casts(op: Op, *inputs: Value | None) -> Outputs | None:
+            return with_casts(node, why_illegal)
 
         op = node.op
-        lowerings: list[Lowering] = [*COMMON.matching(op), decomposed]
-        if op.is_builtin and objection.inputs:
+        lowerings: list[Lowering] = [*COMMON_LOWERINGS.matching(op), decomposed]
+        if op.is_builtin and why_illegal.inputs:
             # Wider floats keep the op whole. For integers a decomposition is likelier to be exact and quick.
-            is_of_floats = all(node.inputs[at].dtype.is_float for at in objection.inputs)
+            is_of_floats = all(node.inputs[at].dtype.is_float for at in why_illegal.inputs)
             lowerings.insert(0 if is_of_floats else len(lowerings), casts)
         for lowering in (*self._dialect.lowerings.matching(op), *lowerings):
             try:
@@ -268,7 +270,7 @@ class _Search:
         return {at: stand_ins.get(value, value) for at, value in outputs.items()}
 
     def _legal_constants(self, constants: Sequence[Value]) -> _Outputs | None:
-        if any(self._dialect.objection(value.node) for value in constants):
+        if any(self._dialect.why_illegal(value.node) for value in constants):
             return None
         return dict(enumerate(constants))
 

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from opgraph import ops
-from opgraph.conversion.table import COMMON, Made
+from opgraph.conversion.lowerings.common import COMMON_LOWERINGS, Outputs
 from opgraph.graph import Value, constant
 from opgraph.ops.building.helpers import converted, size_of, stacked
 from opgraph.types import ElementType
@@ -13,7 +13,7 @@ from opgraph.types import ElementType
 
 def with_a_full_mask(
     op: ops.Attention, q: Value, k: Value, v: Value, *optional: Value | None, outputs: int
-) -> Made | None:
+) -> Outputs | None:
     """Gives the mask a row for each query and a column for each key, so that `pad_mask` can have its other value."""
     mask, past_key = (*optional, None, None)[:2]
     if mask is None or (past_key is not None and outputs == 1):  # ONNX Runtime needs outputs for a cache
@@ -34,4 +34,4 @@ def with_a_full_mask(
 
 # The legaliser takes the first of these that has all the outputs in use.
 for _count in (1, 3, 4):
-    COMMON.register(ops.Attention)(functools.partial(with_a_full_mask, outputs=_count))
+    COMMON_LOWERINGS.register(ops.Attention)(functools.partial(with_a_full_mask, outputs=_count))

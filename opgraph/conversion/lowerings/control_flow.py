@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from opgraph import ops
-from opgraph.conversion.table import COMMON, Made
+from opgraph.conversion.lowerings.common import COMMON_LOWERINGS, Outputs
 from opgraph.graph import Graph, Node, Op, Value, constant, parameter
 from opgraph.graph.value import as_values
 from opgraph.ops.building.helpers import size_of
@@ -12,7 +12,7 @@ from opgraph.types import ElementType, OptionalType, SequenceType, TensorType, V
 from opgraph.types.value_types import without_elements, without_sizes
 
 
-@COMMON.register(ops.OptionalHasElement)
+@COMMON_LOWERINGS.register(ops.OptionalHasElement)
 def has_no_optional(op: Op, x: Value | None = None) -> Value | None:
     if x is not None and x.made_by(ops.Optional):
         return constant(x.node.input(0) is not None)
@@ -21,14 +21,14 @@ def has_no_optional(op: Op, x: Value | None = None) -> Value | None:
     return constant(x is not None)
 
 
-@COMMON.register(ops.OptionalGetElement)
+@COMMON_LOWERINGS.register(ops.OptionalGetElement)
 def gets_from_no_optional(op: Op, x: Value) -> Value | None:
     if x.made_by(ops.Optional):
         return x.node.input(0)
     return None if isinstance(x.local_type, OptionalType) or x.dtype is ElementType.DYNAMIC else x
 
 
-@COMMON.register(ops.Identity)
+@COMMON_LOWERINGS.register(ops.Identity)
 def no_node(op: Op, x: Value) -> Value | None:
     """An output needs a node of its own, which for a sequence may be one that puts an item in and takes it out."""
     if not isinstance(x.local_type, SequenceType):
@@ -55,8 +55,8 @@ def _counted_loop(
     return Node(ops.Loop(body=body), [count, constant(True), *carried]).outputs
 
 
-@COMMON.register(BatchedScan)
-def scan_each_sample(op: BatchedScan, lengths: Value | None, *operands: Value) -> Made | None:
+@COMMON_LOWERINGS.register(BatchedScan)
+def scan_each_sample(op: BatchedScan, lengths: Value | None, *operands: Value) -> Outputs | None:
     if lengths is not None:
         return None
     own = operands[: len(op.body.inputs)]
@@ -66,8 +66,8 @@ def scan_each_sample(op: BatchedScan, lengths: Value | None, *operands: Value) -
     return Node(ops.Scan(body=body, num_scan_inputs=len(own)), own).outputs
 
 
-@COMMON.register(ops.Scan)
-def scan_in_a_loop(op: ops.Scan, *operands: Value) -> Made | None:
+@COMMON_LOWERINGS.register(ops.Scan)
+def scan_in_a_loop(op: ops.Scan, *operands: Value) -> Outputs | None:
     if isinstance(op, BatchedScan):
         return None
     count = len(op.body.inputs) - op.num_scan_inputs
@@ -89,8 +89,8 @@ def scan_in_a_loop(op: ops.Scan, *operands: Value) -> Made | None:
     return results
 
 
-@COMMON.register(ops.SequenceMap)
-def map_in_a_loop(op: ops.SequenceMap, *operands: Value) -> Made:
+@COMMON_LOWERINGS.register(ops.SequenceMap)
+def map_in_a_loop(op: ops.SequenceMap, *operands: Value) -> Outputs:
     own = list(operands[: len(op.body.inputs)])
 
     def step(trip: Value, lists: list[Value]) -> list[Value]:
@@ -101,8 +101,8 @@ def map_in_a_loop(op: ops.SequenceMap, *operands: Value) -> Made:
     return _counted_loop(ops.SequenceLength()(own[0]), empty, step, [*own, *op.body.captures], "map")
 
 
-@COMMON.register(ops.If)
-def the_branch_that_is_taken(op: ops.If, condition: Value, *captured: Value) -> Made | None:
+@COMMON_LOWERINGS.register(ops.If)
+def the_branch_that_is_taken(op: ops.If, condition: Value, *captured: Value) -> Outputs | None:
     known = condition.tensor_type.values
     if not known:
         return None
@@ -114,8 +114,8 @@ def _is_only_appended_to(state: Value, updated: Value) -> bool:
     return bool(is_append) and updated.node.inputs[0] is state and state.use_count == updated.use_count == 1
 
 
-@COMMON.register(ops.Loop)
-def lists_as_stacks(op: ops.Loop, *operands: Value) -> Made | None:
+@COMMON_LOWERINGS.register(ops.Loop)
+def lists_as_stacks(op: ops.Loop, *operands: Value) -> Outputs | None:
     """A sequence that starts empty, and gains an item of one shape in each trip, is a stack that is split afterward."""
     body, inputs = op.body, operands[: len(op.body.inputs)]
     finals = Node(op, inputs).outputs

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Sequence
 
 from opgraph import ops
-from opgraph.conversion.table import COMMON, Made
+from opgraph.conversion.lowerings.common import COMMON_LOWERINGS, Outputs
 from opgraph.dims import at_least
 from opgraph.graph import Value
 from opgraph.ops.building.constants import ints
@@ -23,12 +23,12 @@ from opgraph.ops.building.helpers import (
 from opgraph.types import ElementType
 
 
-def from_the_front(indices: Value, size: Value) -> Value:
+def wrap_negative(indices: Value, size: Value) -> Value:
     places = converted(indices, ElementType.INT64)
     return ops.Where()(places < 0, places + size, places)
 
 
-def product(sizes: Sequence[Value]) -> Value:
+def multiply_sizes(sizes: Sequence[Value]) -> Value:
     return functools.reduce(ops.Mul(), sizes) if sizes else ints(1)
 
 
@@ -39,11 +39,11 @@ def _flat_index(places: Sequence[Value], sizes: Sequence[Value]) -> Value:
     return index
 
 
-@COMMON.register(ops.GatherElements)
+@COMMON_LOWERINGS.register(ops.GatherElements)
 def gather_elements_from_a_vector(op: ops.GatherElements, x: Value, indices: Value) -> Value:
     sizes = sizes_of(x)
     places = [positions(indices, axis) for axis in range(len(sizes))]
-    places[op.axis] = from_the_front(indices, sizes[op.axis])
+    places[op.axis] = wrap_negative(indices, sizes[op.axis])
     return ops.Gather()(ops.Reshape()(x, [-1]), _flat_index(places, sizes))
 
 
@@ -52,28 +52,28 @@ def _as_rows(x: Value, indices: Value, skipped: int) -> tuple[Value, Value] | No
     width, sizes = indices.shape[-1].value, sizes_of(x)
     if not width:
         return None
-    columns = [from_the_front(indices[..., at], sizes[skipped + at]) for at in range(width)]
+    columns = [wrap_negative(indices[..., at], sizes[skipped + at]) for at in range(width)]
     places = [*(positions(columns[0], axis) for axis in range(skipped)), *columns]
-    return reshaped(x, [product(sizes[: len(places)]), *sizes[len(places) :]]), _flat_index(places, sizes)
+    return reshaped(x, [multiply_sizes(sizes[: len(places)]), *sizes[len(places) :]]), _flat_index(places, sizes)
 
 
-@COMMON.register(ops.GatherND)
+@COMMON_LOWERINGS.register(ops.GatherND)
 def gather_rows(op: ops.GatherND, x: Value, indices: Value) -> Value | None:
     found = _as_rows(x, indices, op.batch_dims)
     return None if found is None else ops.Gather()(*found)
 
 
-@COMMON.register(ops.ScatterND)
+@COMMON_LOWERINGS.register(ops.ScatterND)
 def scatter_rows(op: ops.ScatterND, x: Value, indices: Value, updates: Value) -> Value | None:
     if (found := _as_rows(x, indices, 0)) is None:
         return None
     rows, index = found
-    updates = reshaped(updates, [product(sizes_of(index)), *sizes_of(rows)[1:]])
+    updates = reshaped(updates, [multiply_sizes(sizes_of(index)), *sizes_of(rows)[1:]])
     places = ops.Expand()(laid_along(ops.Reshape()(index, [-1]), 0, len(rows.shape)), ops.Shape()(updates))
     return reshaped(ops.ScatterElements(reduction=op.reduction)(rows, places, updates), sizes_of(x))
 
 
-@COMMON.register(ops.ScatterElements)
+@COMMON_LOWERINGS.register(ops.ScatterElements)
 def scatter_means(op: ops.ScatterElements, x: Value, indices: Value, updates: Value) -> Value | None:
     if op.reduction != "mean" or not x.dtype.is_float:
         return None
@@ -82,7 +82,7 @@ def scatter_means(op: ops.ScatterElements, x: Value, indices: Value, updates: Va
     return add(x, indices, updates) / add(ones[0], indices, ones[1])
 
 
-@COMMON.register(ops.TensorScatter)
+@COMMON_LOWERINGS.register(ops.TensorScatter)
 def scatter_into_a_cache(op: ops.TensorScatter, cache: Value, update: Value, at: Value | None = None) -> Value:
     index = positions(update, op.axis)
     if at is not None:
@@ -92,15 +92,15 @@ def scatter_into_a_cache(op: ops.TensorScatter, cache: Value, update: Value, at:
     return ops.ScatterElements(axis=op.axis)(cache, ops.Expand()(index, ops.Shape()(update)), update)
 
 
-@COMMON.register(ops.OneHot)
+@COMMON_LOWERINGS.register(ops.OneHot)
 def one_hot_by_comparing(op: ops.OneHot, indices: Value, depth: Value, values: Value) -> Value:
     size = converted(as_scalar(depth), ElementType.INT64)
-    hot = ops.Unsqueeze()(from_the_front(indices, size), [op.axis])
+    hot = ops.Unsqueeze()(wrap_negative(indices, size), [op.axis])
     is_hot = ops.Equal()(hot, laid_along(arange(size), op.axis, len(hot.shape)))
     return ops.Gather()(values, is_hot.astype("int64"))
 
 
-@COMMON.register(ops.Compress)
+@COMMON_LOWERINGS.register(ops.Compress)
 def compress_by_gathering(op: ops.Compress, x: Value, condition: Value) -> Value:
     """ONNX Runtime ignores the flags past the end of the axis."""
     data, axis = (ops.Reshape()(x, [-1]), 0) if op.axis is None else (x, op.axis)
@@ -115,8 +115,8 @@ def _has_as_many(x: Value, axis: int, flags: Value) -> bool:
     return bool(x.facts.merge(flags.facts).decide(at_least(x.shape[axis], flags.shape[0])))
 
 
-@COMMON.register(ops.TopK)
-def greatest_floats_in_order(op: ops.TopK, x: Value, k: Value) -> Made | None:
+@COMMON_LOWERINGS.register(ops.TopK)
+def greatest_floats_in_order(op: ops.TopK, x: Value, k: Value) -> Outputs | None:
     if not x.dtype.is_float and x.dtype.bits > 32:
         return None
     data = x if x.dtype.is_float else x.astype("float64")

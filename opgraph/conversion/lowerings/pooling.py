@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from opgraph import ops
-from opgraph.conversion.lowerings.sizes import Measures
-from opgraph.conversion.table import COMMON, Made
+from opgraph.conversion.lowerings.common import COMMON_LOWERINGS, Outputs, SizeFormulas
 from opgraph.dims import Dim, equal
 from opgraph.dims.expr import product
 from opgraph.graph import Node, Value, constant
@@ -24,8 +23,8 @@ from opgraph.types import ElementType
 _Sizes = Sequence[Dim | int]
 
 
-@COMMON.register(Versioned)
-def unversioned(op: Versioned, x: Value) -> Made | None:
+@COMMON_LOWERINGS.register(Versioned)
+def unversioned(op: Versioned, x: Value) -> Outputs | None:
     if _adds_a_window(op):
         return None
     if not isinstance(op, ops.AvgPool):
@@ -38,13 +37,13 @@ def _adds_a_window(op: Pool) -> bool:
     return op.window.is_same and any(op.window.overhangs())
 
 
-@COMMON.register(ops.MaxPool)
-def without_indices(op: ops.MaxPool, x: Value) -> Made:
+@COMMON_LOWERINGS.register(ops.MaxPool)
+def without_indices(op: ops.MaxPool, x: Value) -> Outputs:
     return op.evolve(with_indices=False, axis=0, index_element_type="int64", column_major=False)(x)
 
 
-@COMMON.register(Pool)
-def overhanging_pool(op: Pool, x: Value) -> Made | None:
+@COMMON_LOWERINGS.register(Pool)
+def overhanging_pool(op: Pool, x: Value) -> Outputs | None:
     """A pooling that truncates, as one that rounds down: for static sizes, with pads where the window overhangs."""
     if op.rounding_type is not RoundingType.TRUNCATE:
         return None
@@ -60,7 +59,7 @@ def overhanging_pool(op: Pool, x: Value) -> Made | None:
     return floor.evolve(auto_pad="explicit", pads_begin=window.pads_begin, pads_end=ends)(x)
 
 
-def ceils_agree(op: Pool, x: Value) -> bool:
+def ceil_modes_agree(op: Pool, x: Value) -> bool:
     """Whether no window starts in the end padding, at this input's sizes."""
     plain, torch = (op.window_for(op.kernel, rounding) for rounding in (RoundingType.CEIL, RoundingType.CEIL_TORCH))
     if (dims := x.shape.known_dims) is None:
@@ -68,17 +67,17 @@ def ceils_agree(op: Pool, x: Value) -> bool:
     return all(x.facts.decide(equal(a, b)) for a, b in zip(torch.counts(dims[2:]), plain.counts(dims[2:])))
 
 
-@COMMON.register(Pool)
-def with_plainer_rounding(op: Pool, x: Value) -> Made | None:
+@COMMON_LOWERINGS.register(Pool)
+def with_plainer_rounding(op: Pool, x: Value) -> Outputs | None:
     if op.window.is_same:
         return None if _adds_a_window(op) else op.evolve(rounding_type="floor")(x)
-    if op.rounding_type is RoundingType.CEIL and ceils_agree(op, x):
+    if op.rounding_type is RoundingType.CEIL and ceil_modes_agree(op, x):
         return op.evolve(rounding_type="ceil_torch")(x)
     return None
 
 
-@COMMON.register(Pool)
-def overhang_as_pads(op: Pool, x: Value) -> Made | None:
+@COMMON_LOWERINGS.register(Pool)
+def overhang_as_pads(op: Pool, x: Value) -> Outputs | None:
     """Where pads count just as the overhang does, more of them at the end do what rounding up does."""
     window = op.window
     if window.is_same or op.rounding_type not in (RoundingType.CEIL, RoundingType.CEIL_TORCH):
@@ -89,8 +88,8 @@ def overhang_as_pads(op: Pool, x: Value) -> Made | None:
     return op.evolve(rounding_type="floor", auto_pad="explicit", pads_begin=window.pads_begin, pads_end=ends)(x)
 
 
-@COMMON.register(Pool)
-def pool_in_floats(op: Pool, x: Value) -> Made | None:
+@COMMON_LOWERINGS.register(Pool)
+def pool_in_floats(op: Pool, x: Value) -> Outputs | None:
     if x.dtype.is_float or x.dtype.bits > 32:
         return None
     values, *rest = Node(op, [converted(x, ElementType.FLOAT32 if x.dtype.bits < 16 else ElementType.FLOAT64)]).outputs
@@ -101,15 +100,15 @@ def pool_in_floats(op: Pool, x: Value) -> Made | None:
     return [converted(values, x.dtype), *rest]
 
 
-@COMMON.register(ops.MaxPool)
-def pool_indices(op: ops.MaxPool, x: Value) -> Made | None:
+@COMMON_LOWERINGS.register(ops.MaxPool)
+def pool_indices(op: ops.MaxPool, x: Value) -> Outputs | None:
     """Indices from any axis on and of either type, from int64 ones that count through the whole input."""
     if not op.with_indices:
         return None
     rank = len(op.kernel) + 2
     values, places = op.evolve(axis=0, index_element_type="int64")(x)
     if op.axis % rank:
-        sizes = Measures(x, rank)
+        sizes = SizeFormulas(x, rank)
         places %= sizes.scalar(product(sizes.dims[op.axis :]))
     return values, converted(places, op.index_element_type)
 
@@ -125,8 +124,8 @@ def _bare(op: Pool, kind: type[Pool] | None = None, **more: Any) -> Pool:
     return kind(kernel=op.kernel, strides=op.window.strides, dilations=op.window.dilations, **more)
 
 
-@COMMON.register(Pool)
-def padded_pool(op: Pool, x: Value) -> Made | None:
+@COMMON_LOWERINGS.register(Pool)
+def pool_with_explicit_pad(op: Pool, x: Value) -> Outputs | None:
     """Any pooling, as an explicit Pad and a window that needs no more."""
     window = op.window
     is_padded = window.is_same or any((*window.pads_begin, *window.pads_end, *window.overhangs()))
@@ -136,7 +135,7 @@ def padded_pool(op: Pool, x: Value) -> Made | None:
         return None
     if not is_padded:
         return _bare(op, **_own_fields(op))(x)
-    sizes = Measures(x, window.rank + 2)
+    sizes = SizeFormulas(x, window.rank + 2)
     spatial = sizes.dims[2:]
     before, after = window.pads(spatial)
     beyond = [pad + more for pad, more in zip(after, window.overhangs())]
@@ -179,7 +178,7 @@ def may_overhang(op: Pool, x: Value) -> bool:
     """Whether the input may be too short for the window. ONNX Runtime then gives one partial window, or none."""
     if op.window.is_same or isinstance(op, Versioned):
         return False
-    sizes = Measures(x, op.window.rank + 2).dims if x.shape.known_dims is None else x.shape.dims
+    sizes = SizeFormulas(x, op.window.rank + 2).dims if x.shape.known_dims is None else x.shape.dims
     return not x.facts.decide(op.window.fits(sizes[2:]))
 
 
@@ -206,13 +205,13 @@ def _gathered_with_overhang(op: Pool, x: Value) -> Value:
     return x ** (1 / op.p) if isinstance(op, ops.LpPool) else x
 
 
-def dilated_lp_pool(op: ops.LpPool, x: Value) -> Value | None:
+def dilated_lp_pool_by_gathering(op: ops.LpPool, x: Value) -> Value | None:
     """For a window that may overhang. `lp_pool` would take the mean of fewer elements there than the kernel has."""
     is_dilated = op == _bare(op, p=op.p) and op.p < math.inf and max(op.window.dilations) > 1
     return _gathered_with_overhang(op, x) if is_dilated and x.dtype.is_float and may_overhang(op, x) else None
 
 
-@COMMON.register(ops.AvgPool, ops.MaxPool)
+@COMMON_LOWERINGS.register(ops.AvgPool, ops.MaxPool)
 def pool_by_gathering(op: Pool, x: Value) -> Value | None:
     """A window without pads, one axis at a time."""
     if op != _bare(op) or not x.dtype.is_float:
@@ -227,8 +226,8 @@ def pool_by_gathering(op: Pool, x: Value) -> Value | None:
     return x
 
 
-@COMMON.register(ops.LpPool)
-def lp_pool(op: ops.LpPool, x: Value) -> Made:
+@COMMON_LOWERINGS.register(ops.LpPool)
+def lp_pool(op: ops.LpPool, x: Value) -> Outputs:
     fields = {name: value for name, value in op.field_values().items() if name != "p"}
     sizes = ops.Abs()(x)
     if op.p == math.inf:
@@ -242,11 +241,11 @@ def lp_pool(op: ops.LpPool, x: Value) -> Made:
     return (means * math.prod(op.kernel)) ** (1 / op.p)
 
 
-@COMMON.register(AdaptivePool)
-def adaptive_pool(op: AdaptivePool, x: Value) -> Made:
+@COMMON_LOWERINGS.register(AdaptivePool)
+def adaptive_pool(op: AdaptivePool, x: Value) -> Outputs:
     """Gathers each bin along one axis at a time, repeating its last element up to the widest bin's length."""
     rank = len(op.output_size) + 2
-    maximum, sizes = op if isinstance(op, ops.AdaptiveMaxPool) else None, Measures(x, rank)
+    maximum, sizes = op if isinstance(op, ops.AdaptiveMaxPool) else None, SizeFormulas(x, rank)
     if not maximum and x.dtype.is_integer:
         return converted(ops.Round()(op(converted(x, ElementType.FLOAT64))), x.dtype)
     places: Value | None = None
@@ -277,9 +276,9 @@ def adaptive_pool(op: AdaptivePool, x: Value) -> Made:
     return (x, converted(places, maximum.index_element_type)) if maximum and places else x
 
 
-@COMMON.register(ops.MaxUnpool)
-def unpool(op: ops.MaxUnpool, x: Value, indices: Value, shape: Value | None = None) -> Made:
-    sizes = Measures(x, len(op.kernel) + 2)
+@COMMON_LOWERINGS.register(ops.MaxUnpool)
+def unpool(op: ops.MaxUnpool, x: Value, indices: Value, shape: Value | None = None) -> Outputs:
+    sizes = SizeFormulas(x, len(op.kernel) + 2)
     target = shape or sizes.vector([*sizes.dims[:2], *op.output_sizes(sizes.dims[2:])])
     zeros = ops.ConstantOfShape(value=np.zeros(1, x.dtype.numpy))(target)
     flat = map(ops.Flatten(axis=op.axis), (zeros, indices, x))

@@ -3,25 +3,24 @@
 from typing import NamedTuple
 
 from opgraph import ops
-from opgraph.conversion.lowerings.indexing import product
-from opgraph.conversion.lowerings.sizes import Measures
-from opgraph.conversion.table import COMMON
+from opgraph.conversion.lowerings.common import COMMON_LOWERINGS, SizeFormulas
+from opgraph.conversion.lowerings.indexing import multiply_sizes
 from opgraph.graph import Value, constant
 from opgraph.ops.building.helpers import positions, reshaped, size_of, stacked
 from opgraph.ops.numerical.products import einsum_sides
 
 
-@COMMON.register(ops.Gemm)
+@COMMON_LOWERINGS.register(ops.Gemm)
 def with_a_bias(op: ops.Gemm, a: Value, b: Value, c: Value | None = None) -> Value | None:
     return op(a, b, constant(0, a.dtype)) if c is None else None
 
 
-@COMMON.register(ops.Conv)
+@COMMON_LOWERINGS.register(ops.Conv)
 def explicit_pads(op: ops.Conv, x: Value, w: Value, bias: Value | None = None) -> Value | None:
     kernel = op.kernel or (w.tensor_type.static_shape or ())[2:]
     if not kernel or not op.window_for(kernel).is_same:
         return None
-    sizes = Measures(x, len(kernel) + 2)
+    sizes = SizeFormulas(x, len(kernel) + 2)
     before, after = op.window_for(kernel).pads(sizes.dims[2:])
     plain = op.evolve(auto_pad="explicit", pads_begin=(), pads_end=())
     if all(pad.is_static for pad in (*before, *after)):
@@ -92,7 +91,7 @@ def _contracted(a: _Term, b: _Term, kept: list[str]) -> _Term:
         arranged = term.arranged(batch + first + second)
         if len(first) == len(second) == 1:
             return arranged
-        merged = (product(list(map(term.size, group))) for group in (first, second))
+        merged = (multiply_sizes(list(map(term.size, group))) for group in (first, second))
         return reshaped(arranged, [*map(term.size, batch), *merged])
 
     result = matrices(a, rows, inner) @ matrices(b, inner, columns)
@@ -102,7 +101,7 @@ def _contracted(a: _Term, b: _Term, kept: list[str]) -> _Term:
     return _Term(result, batch + rows + columns)
 
 
-@COMMON.register(ops.Einsum)
+@COMMON_LOWERINGS.register(ops.Einsum)
 def einsum_by_pairs(op: ops.Einsum, *inputs: Value) -> Value:
     texts, wanted = einsum_sides(op.equation)
     spares = [len(x.shape) - len(text.replace(".", "")) for text, x in zip(texts, inputs)]

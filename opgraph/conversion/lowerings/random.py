@@ -3,26 +3,26 @@
 import math
 
 from opgraph import ops
-from opgraph.conversion.table import COMMON, Made
+from opgraph.conversion.lowerings.common import COMMON_LOWERINGS, Outputs
 from opgraph.graph import Value
 from opgraph.ops.building.helpers import converted, full
 from opgraph.types import ElementType
 
 
-@COMMON.register(ops.RandomUniform, ops.RandomNormal)
+@COMMON_LOWERINGS.register(ops.RandomUniform, ops.RandomNormal)
 def shaped_as_a_tensor(op: ops.RandomUniform | ops.RandomNormal) -> Value:
     fields = {name: value for name, value in op.field_values().items() if name != "shape"}
     like = ops.RandomUniformLike if isinstance(op, ops.RandomUniform) else ops.RandomNormalLike
     return like(**fields)(full(op.shape, 0, ElementType.FLOAT32))
 
 
-@COMMON.register(ops.Dropout)
-def without_a_mask(op: ops.Dropout, x: Value, *settings: Value | None) -> Made:
+@COMMON_LOWERINGS.register(ops.Dropout)
+def without_a_mask(op: ops.Dropout, x: Value, *settings: Value | None) -> Outputs:
     return ops.Dropout(seed=op.seed)(x, *settings)
 
 
-@COMMON.register(ops.Dropout)
-def with_the_other_type_of_mask(op: ops.Dropout, x: Value, *settings: Value | None) -> Made | None:
+@COMMON_LOWERINGS.register(ops.Dropout)
+def with_the_other_type_of_mask(op: ops.Dropout, x: Value, *settings: Value | None) -> Outputs | None:
     """The mask has the input's element type before opset 10, and is boolean from then on."""
     if not op.undefined_mask:
         return None
@@ -30,7 +30,7 @@ def with_the_other_type_of_mask(op: ops.Dropout, x: Value, *settings: Value | No
     return y, mask.astype(x.dtype if op.typed_mask else ElementType.BOOL)
 
 
-@COMMON.register(ops.RandomNormalLike)
+@COMMON_LOWERINGS.register(ops.RandomNormalLike)
 def box_muller(op: ops.RandomNormalLike, x: Value) -> Value:
     seeds = (None, None) if op.seed is None else (op.seed, op.seed + 1)
     first, second = (ops.RandomUniformLike(dtype="float32", seed=seed)(x) for seed in seeds)

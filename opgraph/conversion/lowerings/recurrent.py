@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from opgraph import ops
-from opgraph.conversion.table import COMMON, Made
+from opgraph.conversion.lowerings.common import COMMON_LOWERINGS, Outputs
 from opgraph.graph import Graph, Node, Op, Value, parameter
 from opgraph.ops.building.helpers import arange, converted, full, size_of
 from opgraph.ops.neural.recurrent import Recurrent, activations_of
 from opgraph.types import ElementType
 
 
-@COMMON.register(Recurrent)
-def time_first(op: Recurrent, x: Value, *others: Value | None) -> Made | None:
+@COMMON_LOWERINGS.register(Recurrent)
+def time_first(op: Recurrent, x: Value, *others: Value | None) -> Outputs | None:
     if not op.layout:
         return None
     rest = [state.transpose(1, 0, 2) if state and at in (4, 5) else state for at, state in enumerate(others)]
@@ -79,8 +79,8 @@ def _scanned(cell: _Cell, fed: Value, initial: Sequence[Value], is_live: Value, 
     return Node(scan, [*initial, fed, is_live]).outputs
 
 
-@COMMON.register(Recurrent)
-def step_by_step(op: Recurrent, x: Value, w: Value, r: Value, *optional: Value | None) -> Made | None:
+@COMMON_LOWERINGS.register(Recurrent)
+def step_by_step(op: Recurrent, x: Value, w: Value, r: Value, *optional: Value | None) -> Outputs | None:
     if op.layout:
         return None
     bias, lengths, *initial, peepholes = (*optional, *[None] * 5)[:5]

@@ -1,9 +1,9 @@
 """Lowerings of reductions, and of running sums and products."""
 
 from opgraph import ops
-from opgraph.conversion.lowerings.indexing import from_the_front
-from opgraph.conversion.lowerings.shapes import chosen_axes
-from opgraph.conversion.table import COMMON
+from opgraph.conversion.lowerings.common import COMMON_LOWERINGS
+from opgraph.conversion.lowerings.indexing import wrap_negative
+from opgraph.conversion.lowerings.shapes import axis_mask
 from opgraph.graph import Graph, Value, parameter
 from opgraph.ops.building.constants import ints
 from opgraph.ops.building.helpers import converted, full, positions, size_of, sizes_of, widened
@@ -19,7 +19,7 @@ def _reduce(op: Reduction, kind: type[Reduction], x: Value, axes: Value | None, 
     return other(x) if axes is None else other(x, axes)
 
 
-@COMMON.register(Reduction)
+@COMMON_LOWERINGS.register(Reduction)
 def without_empty_axes(op: Reduction, x: Value, axes: Value | None = None) -> Value | None:
     count = 0 if axes is None else axes.tensor_type.size.value
     if count is None:
@@ -29,12 +29,12 @@ def without_empty_axes(op: Reduction, x: Value, axes: Value | None = None) -> Va
     return _reduce(op, type(op), x, axes if count else None, noop_with_empty_axes=False)
 
 
-@COMMON.register(ops.ReduceMax, ops.ReduceMin)
+@COMMON_LOWERINGS.register(ops.ReduceMax, ops.ReduceMin)
 def booleans_as_numbers(op: Reduction, x: Value, axes: Value | None = None) -> Value | None:
     return _reduce(op, type(op), x.astype("int32"), axes) > 0 if x.dtype is ElementType.BOOL else None
 
 
-@COMMON.register(ops.ReduceL1, ops.ReduceL2, ops.ReduceSumSquare, ops.ReduceLogSum)
+@COMMON_LOWERINGS.register(ops.ReduceL1, ops.ReduceL2, ops.ReduceSumSquare, ops.ReduceLogSum)
 def as_a_sum(op: Reduction, x: Value, axes: Value | None = None) -> Value:
     data = widened(x)
     if isinstance(op, ops.ReduceL1):
@@ -48,20 +48,20 @@ def as_a_sum(op: Reduction, x: Value, axes: Value | None = None) -> Value:
     return converted(sums, x.dtype)
 
 
-@COMMON.register(Reduction)
+@COMMON_LOWERINGS.register(Reduction)
 def over_fixed_axes(op: Reduction, x: Value, axes: Value | None = None) -> Value | None:
     """Splits each axis in two, puts its size in the second if it is to be reduced, and reduces all the second ones."""
     if axes is None or axes.tensor is not None or not axes.tensor_type.size.value:
         return None
     rank, shape = len(x.shape), ops.Shape()(x)
-    chosen = chosen_axes(axes, rank)
+    chosen = axis_mask(axes, rank)
     halves = ops.Where()(chosen, 1, shape), ops.Where()(chosen, shape, 1)
     pairs = ops.Reshape()(ops.Concat(axis=1)(*(ops.Unsqueeze()(half, [1]) for half in halves)), [2 * rank])
     kept = type(op)(keepdims=False)(ops.Reshape(allowzero=True)(x, pairs), ints(range(1, 2 * rank, 2)))
     return kept if op.keepdims else ops.Squeeze()(kept, axes)
 
 
-@COMMON.register(ops.ReduceLogSumExp)
+@COMMON_LOWERINGS.register(ops.ReduceLogSumExp)
 def below_the_peak(op: Reduction, x: Value, axes: Value | None = None) -> Value:
     data = widened(x) if x.dtype.is_float else x.astype("float64")
     peak = _reduce(op, ops.ReduceMax, data, axes, keepdims=True)
@@ -70,7 +70,7 @@ def below_the_peak(op: Reduction, x: Value, axes: Value | None = None) -> Value:
     return converted(ops.Log()(sums) + _reduce(op, ops.ReduceSum, peak, axes), x.dtype)
 
 
-@COMMON.register(ops.ArgMax, ops.ArgMin)
+@COMMON_LOWERINGS.register(ops.ArgMax, ops.ArgMin)
 def first_from_the_end(op: ops.ArgMax | ops.ArgMin, x: Value) -> Value | None:
     if not op.select_last_index:
         return None
@@ -78,7 +78,7 @@ def first_from_the_end(op: ops.ArgMax | ops.ArgMin, x: Value) -> Value | None:
     return size_of(x, op.axis) - 1 - op.evolve(select_last_index=False)(backward)
 
 
-@COMMON.register(ops.ArgMax, ops.ArgMin)
+@COMMON_LOWERINGS.register(ops.ArgMax, ops.ArgMin)
 def top_one(op: ops.ArgMax | ops.ArgMin, x: Value) -> Value | None:
     if op.select_last_index:
         return None
@@ -86,18 +86,18 @@ def top_one(op: ops.ArgMax | ops.ArgMin, x: Value) -> Value | None:
     return places if op.keepdims else ops.Squeeze()(places, [op.axis])
 
 
-@COMMON.register(ops.Hardmax)
+@COMMON_LOWERINGS.register(ops.Hardmax)
 def one_at_the_maximum(op: ops.Hardmax, x: Value) -> Value | None:
     if op.flatten:
         return None
     return ops.Equal()(ops.ArgMax(axis=op.axis)(x), positions(x, op.axis)).astype(x.dtype)
 
 
-@COMMON.register(ops.CumSum, ops.CumProd)
+@COMMON_LOWERINGS.register(ops.CumSum, ops.CumProd)
 def running_in_a_scan(op: ops.CumSum | ops.CumProd, x: Value, axis: Value) -> Value:
     """One more slice, which changes nothing, gives the exclusive form too, and keeps the scan from being empty."""
     if not axis.tensor_type.values:
-        shape, at = ops.Shape()(x), ops.Reshape()(from_the_front(axis, ints(len(x.shape))), [1])
+        shape, at = ops.Shape()(x), ops.Reshape()(wrap_negative(axis, ints(len(x.shape))), [1])
         before, after = (ops.ReduceProd()(ops.Slice()(shape, *ends)) for ends in (([0], at), (at + 1, [2**63 - 1])))
         rows = ops.Reshape(allowzero=True)(x, ops.Concat(axis=0)(before, ops.Gather()(shape, at), after))
         return ops.Reshape(allowzero=True)(op(rows, 1), shape)

@@ -1,8 +1,8 @@
 """Lowerings of the ops that read a sequence, to ops on the tensors that it was made from."""
 
 from opgraph import ops
-from opgraph.conversion.lowerings.indexing import from_the_front
-from opgraph.conversion.table import COMMON
+from opgraph.conversion.lowerings.common import COMMON_LOWERINGS
+from opgraph.conversion.lowerings.indexing import wrap_negative
 from opgraph.graph import Op, Value
 from opgraph.ops.building.constants import ints
 from opgraph.ops.building.helpers import as_scalar, converted, reshaped, size_of, sizes_of
@@ -31,7 +31,7 @@ def _edges(items: Value, op: ops.SplitToSequence) -> Value | None:
     return ops.Range()(0, size_of(x, op.axis) + sizes, sizes) if op.keepdims else None
 
 
-@COMMON.register(ops.SequenceLength)
+@COMMON_LOWERINGS.register(ops.SequenceLength)
 def length_from_the_parts(op: Op, items: Value) -> Value | None:
     if (tensors := _listed(items)) is not None:
         return ints(len(tensors))
@@ -39,7 +39,7 @@ def length_from_the_parts(op: Op, items: Value) -> Value | None:
     return None if edges is None else size_of(edges, 0) - 1
 
 
-@COMMON.register(ops.SequenceAt)
+@COMMON_LOWERINGS.register(ops.SequenceAt)
 def item_from_the_parts(op: Op, items: Value, position: Value) -> Value | None:
     tensors, known = _listed(items), position.tensor_type.values
     if tensors is not None and known:
@@ -50,11 +50,11 @@ def item_from_the_parts(op: Op, items: Value, position: Value) -> Value | None:
     x = items.node.inputs[0]
     if items.node.input(1) is None and not split.keepdims:
         return ops.Gather(axis=split.axis)(x, as_scalar(position))
-    at = ops.Reshape()(from_the_front(position, size_of(edges, 0) - 1), [1])
+    at = ops.Reshape()(wrap_negative(position, size_of(edges, 0) - 1), [1])
     return ops.Slice()(x, ops.Gather()(edges, at), ops.Gather()(edges, at + 1), [split.axis])
 
 
-@COMMON.register(ops.ConcatFromSequence)
+@COMMON_LOWERINGS.register(ops.ConcatFromSequence)
 def joined_from_the_parts(op: ops.ConcatFromSequence, items: Value) -> Value | None:
     if tensors := _listed(items):
         return ops.Concat(axis=op.axis)(*(ops.Unsqueeze()(x, [op.axis]) if op.new_axis else x for x in tensors))

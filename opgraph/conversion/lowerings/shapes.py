@@ -1,7 +1,7 @@
 """Lowerings of the ops that read or change shapes, and of how axes are named."""
 
 from opgraph import ops
-from opgraph.conversion.table import COMMON, Made
+from opgraph.conversion.lowerings.common import COMMON_LOWERINGS, Outputs
 from opgraph.graph import Node, Op, Value
 from opgraph.ops.building.constants import ints
 from opgraph.ops.building.helpers import arange, reshaped, sizes_of
@@ -13,8 +13,8 @@ _WITH_AXIS = (ops.ArgMax, ops.ArgMin, ops.Compress, ops.Concat, ops.Flatten, ops
 _MORE_WITH_AXIS = (ops.LpNormalization, ops.OneHot, ops.ScatterElements, ops.Split, ops.TopK, AlongAxis)
 
 
-@COMMON.register(*_WITH_AXIS, *_MORE_WITH_AXIS)
-def axis_from_the_front(op: Op, x: Value, *others: Value | None) -> Made | None:
+@COMMON_LOWERINGS.register(*_WITH_AXIS, *_MORE_WITH_AXIS)
+def axis_from_the_front(op: Op, x: Value, *others: Value | None) -> Outputs | None:
     axis = op.field_values()["axis"]
     if axis is None or axis >= 0:
         return None
@@ -22,13 +22,13 @@ def axis_from_the_front(op: Op, x: Value, *others: Value | None) -> Made | None:
     return Node(op.evolve(axis=axis + rank), [x, *others]).outputs
 
 
-@COMMON.register(AlongAxis)
+@COMMON_LOWERINGS.register(AlongAxis)
 def flattened_from_the_last_axis(op: AlongAxis, x: Value) -> Value | None:
     is_last = op.axis == -1 or op.axis + 1 == x.shape.rank
     return op.evolve(flatten=not op.flatten)(x) if is_last else None
 
 
-@COMMON.register(AlongAxis)
+@COMMON_LOWERINGS.register(AlongAxis)
 def along_the_rows_of_a_matrix(op: AlongAxis, x: Value) -> Value | None:
     """For the last axis of an unknown rank, which has no number where axes cannot be negative."""
     if op.axis != -1 or x.shape.rank is not None:
@@ -36,8 +36,8 @@ def along_the_rows_of_a_matrix(op: AlongAxis, x: Value) -> Value | None:
     return ops.Reshape(allowzero=True)(op.evolve(axis=1)(ops.Flatten(axis=-1)(x)), ops.Shape()(x))
 
 
-@COMMON.register(ops.Scan)
-def scanned_axes_from_the_front(op: ops.Scan, *operands: Value) -> Made | None:
+@COMMON_LOWERINGS.register(ops.Scan)
+def scanned_axes_from_the_front(op: ops.Scan, *operands: Value) -> Outputs | None:
     if min((*op.scan_input_axes, *op.scan_output_axes), default=0) >= 0:
         return None
     states = len(op.body.inputs) - op.num_scan_inputs
@@ -46,7 +46,7 @@ def scanned_axes_from_the_front(op: ops.Scan, *operands: Value) -> Made | None:
     return Node(op.evolve(scan_input_axes=inward, scan_output_axes=outward), operands[: len(op.body.inputs)]).outputs
 
 
-@COMMON.register(ops.Squeeze, ops.Unsqueeze, Reduction)
+@COMMON_LOWERINGS.register(ops.Squeeze, ops.Unsqueeze, Reduction)
 def axes_from_the_front(op: Op, x: Value, axes: Value | None = None) -> Value | None:
     given = axes and axes.tensor_type.values
     if not given or min(given) >= 0:
@@ -55,19 +55,19 @@ def axes_from_the_front(op: Op, x: Value, axes: Value | None = None) -> Value | 
     return op(x, ints([axis % rank for axis in given]))
 
 
-@COMMON.register(ops.MeanVarianceNormalization)
+@COMMON_LOWERINGS.register(ops.MeanVarianceNormalization)
 def normalised_axes_from_the_front(op: ops.MeanVarianceNormalization, x: Value) -> Value:
     return op.evolve(axes=[axis % len(x.shape) for axis in op.axes])(x)
 
 
-def chosen_axes(axes: Value, rank: int) -> Value:
+def axis_mask(axes: Value, rank: int) -> Value:
     """For each axis, whether it is among some that are known only at run time."""
     named = ops.Reshape()(axes, [-1, 1])
     matches = ops.Equal()(named, arange(ints(rank))) | ops.Equal()(named + rank, arange(ints(rank)))
     return ops.ReduceSum(keepdims=False)(matches.astype("int32"), [0]) > 0
 
 
-@COMMON.register(ops.Squeeze)
+@COMMON_LOWERINGS.register(ops.Squeeze)
 def squeeze_by_reshaping(op: ops.Squeeze, x: Value, axes: Value | None = None) -> Value | None:
     count = None if axes is None else axes.tensor_type.size.value
     if count == 0:  # which ONNX Runtime takes for all
@@ -75,21 +75,21 @@ def squeeze_by_reshaping(op: ops.Squeeze, x: Value, axes: Value | None = None) -
     if axes is None or count is None:
         return None
     rank = len(x.shape)
-    kept = ops.Compress(axis=0)(ops.Shape()(x), ~chosen_axes(axes, rank))
+    kept = ops.Compress(axis=0)(ops.Shape()(x), ~axis_mask(axes, rank))
     return ops.Reshape(allowzero=True)(x, ops.Reshape()(kept, [rank - count])) if rank > count else x.reshape(())
 
 
-@COMMON.register(ops.Unsqueeze)
+@COMMON_LOWERINGS.register(ops.Unsqueeze)
 def unsqueeze_by_reshaping(op: ops.Unsqueeze, x: Value, axes: Value) -> Value | None:
     if (count := axes.tensor_type.size.value) is None:
         return None
     rank = len(x.shape) + count
-    is_old = (~chosen_axes(axes, rank)).astype("int64")
+    is_old = (~axis_mask(axes, rank)).astype("int64")
     sizes = ops.Concat(axis=0)(ints([1]), ops.Shape()(x))
     return ops.Reshape(allowzero=True)(x, ops.Gather()(sizes, ops.CumSum()(is_old, 0) * is_old))
 
 
-@COMMON.register(ops.Shape)
+@COMMON_LOWERINGS.register(ops.Shape)
 def part_of_the_shape(op: ops.Shape, x: Value) -> Value | None:
     if op == ops.Shape():
         return None
@@ -99,7 +99,7 @@ def part_of_the_shape(op: ops.Shape, x: Value) -> Value | None:
     return ops.Gather()(ops.Shape()(x), ints(axes)) if axes else ints([])
 
 
-@COMMON.register(ops.DepthToSpace)
+@COMMON_LOWERINGS.register(ops.DepthToSpace)
 def depth_to_space(op: ops.DepthToSpace, x: Value) -> Value:
     (batch, channels, height, width), size = sizes_of(x), op.blocksize
     depth = channels / (size * size)
@@ -110,7 +110,7 @@ def depth_to_space(op: ops.DepthToSpace, x: Value) -> Value:
     return reshaped(blocks, [batch, depth, height * size, width * size])
 
 
-@COMMON.register(ops.SpaceToDepth)
+@COMMON_LOWERINGS.register(ops.SpaceToDepth)
 def space_to_depth(op: ops.SpaceToDepth, x: Value) -> Value:
     (batch, channels, height, width), size = sizes_of(x), op.blocksize
     rows, columns = height / size, width / size
@@ -119,7 +119,7 @@ def space_to_depth(op: ops.SpaceToDepth, x: Value) -> Value:
     return reshaped(blocks.transpose(order), [batch, channels * (size * size), rows, columns])
 
 
-@COMMON.register(ops.DFT)
+@COMMON_LOWERINGS.register(ops.DFT)
 def other_form_of_dft(op: ops.DFT, x: Value, length: Value | None = None, axis: Value | None = None) -> Value | None:
     if isinstance(op, FixedAxisDFT):
         return ops.DFT(inverse=op.inverse, onesided=op.onesided)(x, length, op.axis)

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from opgraph import ops
-from opgraph.conversion.lowerings.indexing import from_the_front
-from opgraph.conversion.table import COMMON, Made
+from opgraph.conversion.lowerings.common import COMMON_LOWERINGS, Outputs
+from opgraph.conversion.lowerings.indexing import wrap_negative
 from opgraph.graph import Value, constant
 from opgraph.ops.building.constants import ints
 from opgraph.ops.building.helpers import arange, as_scalar, converted, laid_along, positions, size_of, sizes_of, stacked
@@ -22,7 +22,7 @@ def _within(x: Value, low: Value | int, high: Value) -> Value:
     return ops.Min()(ops.Max()(x, low), high)
 
 
-@COMMON.register(ops.Slice)
+@COMMON_LOWERINGS.register(ops.Slice)
 def slice_without_steps(
     op: ops.Slice, x: Value, starts: Value, ends: Value, axes: Value | None = None, steps: Value | None = None
 ) -> Value | None:
@@ -36,7 +36,7 @@ def slice_without_steps(
     return op(x, starts, ends, axes)
 
 
-@COMMON.register(ops.Slice)
+@COMMON_LOWERINGS.register(ops.Slice)
 def slice_by_gathering(
     op: ops.Slice, x: Value, starts: Value, ends: Value, axes: Value | None = None, steps: Value | None = None
 ) -> Value | None:
@@ -57,8 +57,8 @@ def slice_by_gathering(
     return x
 
 
-@COMMON.register(ops.Split)
-def split_in_the_other_form(op: ops.Split, x: Value, sizes: Value | None = None) -> Made | None:
+@COMMON_LOWERINGS.register(ops.Split)
+def split_in_the_other_form(op: ops.Split, x: Value, sizes: Value | None = None) -> Outputs | None:
     count = op.num_outputs or 0
     if sizes is not None:
         return ops.Split(axis=op.axis)(x, sizes)
@@ -69,8 +69,8 @@ def split_in_the_other_form(op: ops.Split, x: Value, sizes: Value | None = None)
     return ops.Split(axis=op.axis)(x, stacked([*[part] * (count - 1), size - part * (count - 1)]))
 
 
-@COMMON.register(ops.Split)
-def split_by_slicing(op: ops.Split, x: Value, sizes: Value | None = None) -> Made | None:
+@COMMON_LOWERINGS.register(ops.Split)
+def split_by_slicing(op: ops.Split, x: Value, sizes: Value | None = None) -> Outputs | None:
     if sizes is None:
         return None
     parts, start = [], ints([0])
@@ -86,17 +86,17 @@ def _fill(x: Value, value: Value | None) -> Value | None:
     return None if value is None or value.tensor_type.size == 0 else as_scalar(converted(value, x.dtype))
 
 
-@COMMON.register(ops.Pad)
+@COMMON_LOWERINGS.register(ops.Pad)
 def pad_every_axis(op: ops.Pad, x: Value, pads: Value, value: Value | None = None, axes: Value | None = None) -> Value:
     if axes is not None:
         rank = len(x.shape)
-        places = from_the_front(axes, ints(rank))
+        places = wrap_negative(axes, ints(rank))
         pads = ops.ScatterElements()(ints([0] * 2 * rank), ops.Concat(axis=0)(places, places + rank), pads)
     fill = _fill(x, value) if op.mode == "constant" else None
     return op(x, pads) if fill is None else op(x, pads, fill)
 
 
-@COMMON.register(ops.Pad)
+@COMMON_LOWERINGS.register(ops.Pad)
 def _pad_by_gathering(
     op: ops.Pad, x: Value, pads: Value, value: Value | None = None, axes: Value | None = None
 ) -> Value | None:
@@ -134,14 +134,14 @@ def _folded_into(mode: str, at: Value, size: Value) -> Value:
     return ops.Min()(place, period - place - int(mode == "symmetric"))
 
 
-@COMMON.register(ops.Trilu)
+@COMMON_LOWERINGS.register(ops.Trilu)
 def triangle_from_positions(op: ops.Trilu, x: Value, k: Value | None = None) -> Value:
     rows, columns = ops.Unsqueeze()(arange(size_of(x, -2)), [1]), arange(size_of(x, -1))
     offsets, diagonal = columns - rows, 0 if k is None else as_scalar(k)
     return ops.Where()(offsets < diagonal if op.upper else offsets > diagonal, constant(0, x.dtype), x)
 
 
-@COMMON.register(ops.ReverseSequence)
+@COMMON_LOWERINGS.register(ops.ReverseSequence)
 def reverse_by_gathering(op: ops.ReverseSequence, x: Value, lengths: Value) -> Value:
     time, ends = positions(x, op.time_axis), laid_along(lengths, op.batch_axis, len(x.shape))
     index = ops.Expand()(ops.Where()(time < ends, ends - 1 - time, time), ops.Shape()(x))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from opgraph import ops
-from opgraph.conversion.lowerings.pooling import ceils_agree
+from opgraph.conversion.lowerings.pooling import ceil_modes_agree
 from opgraph.dims import equal
 from opgraph.dims.expr import total
 from opgraph.errors import FormatError, InvalidAttributeError
@@ -61,7 +61,7 @@ class _Slice(Adapter):
 class _WithFloatAttributes(Adapter):
     """Before opset 11 their numbers were float32 attributes, whatever the data's type."""
 
-    def objection(self, op: Op, node: Node, opset: int) -> str | None:
+    def why_illegal(self, op: Op, node: Node, opset: int) -> str | None:
         x, *others = node.inputs
         numbers = [each.tensor for each in others if each and each.dtype.is_float and each.tensor is not None]
         if opset >= 11:
@@ -80,9 +80,9 @@ class _Clip(_WithFloatAttributes):
         return {"float32_defaults": form.opset < 12}
 
     def matters(self, field: str, op: Op, form: NodeForm) -> bool:
-        return False  # that depends on the element type, so `objection` decides
+        return False  # that depends on the element type, so `why_illegal` decides
 
-    def objection(self, op: ops.Clip, node: Node, opset: int) -> str | None:  # type: ignore[override]
+    def why_illegal(self, op: ops.Clip, node: Node, opset: int) -> str | None:  # type: ignore[override]
         dtype, bounds = node.inputs[0].dtype, (node.input(1), node.input(2))
         lacks_a_bound = any(bound is None for bound in bounds)
         if lacks_a_bound and dtype.is_float and dtype.bits < 32 and op.float32_defaults != (opset < 12):
@@ -92,12 +92,12 @@ class _Clip(_WithFloatAttributes):
             low, high = (default if bound is None else bound.constant for bound, default in zip(bounds, defaults))
             if low is not None and high is not None and not float(low.item()) <= float(high.item()):
                 return f"ONNX Runtime wants min to be at most max at opset {opset}"
-        return super().objection(op, node, opset)
+        return super().why_illegal(op, node, opset)
 
 
 @adapts(ops.DequantizeLinear)
 class _LinearQuantisation(Adapter):
-    def objection(self, op: Op, node: Node, opset: int) -> str | None:
+    def why_illegal(self, op: Op, node: Node, opset: int) -> str | None:
         """A node that quantises along the default axis has no attribute to show it. Only its scale does."""
         if opset >= 13 or (_source_opset(node) or 13) < 13:
             return None
@@ -111,13 +111,13 @@ class _QuantizeLinear(_LinearQuantisation):
         return {"float32_division": form.opset < 23}
 
     def matters(self, field: str, op: Op, form: NodeForm) -> bool:
-        return False  # that depends on the scale's element type, so `objection` decides
+        return False  # that depends on the scale's element type, so `why_illegal` decides
 
-    def objection(self, op: ops.QuantizeLinear, node: Node, opset: int) -> str | None:  # type: ignore[override]
+    def why_illegal(self, op: ops.QuantizeLinear, node: Node, opset: int) -> str | None:  # type: ignore[override]
         dtype = node.inputs[1].dtype
         if op.evolve(float32_division=opset < 23).division_type(dtype) is not op.division_type(dtype):
             return f"it would divide in another precision at opset {opset}"
-        return super().objection(op, node, opset)
+        return super().why_illegal(op, node, opset)
 
 
 @adapts(ops.Attention)
@@ -128,9 +128,9 @@ class _Attention(Adapter):
         return {"pad_mask": form.opset >= 24}
 
     def matters(self, field: str, op: Op, form: NodeForm) -> bool:
-        return False  # that depends on the mask's shape, so `objection` decides
+        return False  # that depends on the mask's shape, so `why_illegal` decides
 
-    def objection(self, op: ops.Attention, node: Node, opset: int) -> str | None:
+    def why_illegal(self, op: ops.Attention, node: Node, opset: int) -> str | None:
         shows_masked_scores = op.qk_matmul_output_mode == 2 and len(node.outputs) > 3 and node.outputs[3].is_used
         if shows_masked_scores and opset < 25 <= (_source_opset(node) or 0):
             return f"ONNX Runtime shows a masked score as the least float at opset {opset}, and not as -inf"
@@ -169,13 +169,13 @@ class _Dropout(Adapter):
         return {"typed_mask": form.opset < 10, "undefined_mask": form.opset < 12}
 
     def matters(self, field: str, op: Op, form: NodeForm) -> bool:
-        return False  # `objection` explains it better
+        return False  # `why_illegal` explains it better
 
     def write(self, op: Op, changed: Fields, spec: OpSpec, form: NodeForm) -> None:
         if form.opset < 12 and form.inputs > 2:
             raise FormatError(f"it has no training mode at opset {form.opset}")
 
-    def objection(self, op: ops.Dropout, node: Node, opset: int) -> str | None:
+    def why_illegal(self, op: ops.Dropout, node: Node, opset: int) -> str | None:
         if len(node.outputs) > 1 and op.undefined_mask != (opset < 12):
             return "its mask is undefined before opset 12, and all ones from then on"
         if len(node.outputs) > 1 and op.typed_mask != (opset < 10):
@@ -241,7 +241,7 @@ class _Variadic(Adapter):
 
 @adapts(ops.Mod)
 class _Mod(Adapter):
-    def objection(self, op: ops.Mod, node: Node, opset: int) -> str | None:
+    def why_illegal(self, op: ops.Mod, node: Node, opset: int) -> str | None:
         return (
             f"floats need fmod at opset {opset}"
             if not op.fmod and node.inputs[0].dtype.is_float and opset < 28
@@ -251,7 +251,7 @@ class _Mod(Adapter):
 
 @adapts(ops.Gemm)
 class _Gemm(Adapter):
-    def objection(self, op: Op, node: Node, opset: int) -> str | None:
+    def why_illegal(self, op: Op, node: Node, opset: int) -> str | None:
         return (
             f"A must be a matrix at opset {opset}" if opset < 29 and _rank_of(node.inputs[0]) not in (2, None) else None
         )
@@ -283,7 +283,7 @@ class _Windowed(Adapter):
 
 @adapts(ops.Conv)
 class _Conv(_Windowed):
-    def objection(self, op: Convolution, node: Node, opset: int) -> str | None:
+    def why_illegal(self, op: Convolution, node: Node, opset: int) -> str | None:
         is_same = op.auto_pad in (PadType.SAME_UPPER, PadType.SAME_LOWER)
         return (
             "ONNX Runtime refuses dilations with SAME padding" if is_same and max(op.dilations, default=1) > 1 else None
@@ -298,14 +298,14 @@ class _Pool(_Windowed):
                 raise unwritable_error("rounding_type", op.rounding_type.name.lower(), form.opset)
             changed["ceil_mode"] = 1
 
-    def objection(self, op: Pool, node: Node, opset: int) -> str | None:
+    def why_illegal(self, op: Pool, node: Node, opset: int) -> str | None:
         window = op.window
         sides = (window.pads_begin, window.pads_end)
         if any(pad >= size for pads in sides for pad, size in zip(pads, op.kernel)):
             return "ONNX Runtime refuses pads as large as the kernel"
         if window.is_same and (max(window.dilations) > 1 or any(s > k for s, k in zip(window.strides, op.kernel))):
             return "ONNX Runtime has ideas of its own on SAME padding with dilations or gaps"
-        if op.rounding_type is RoundingType.CEIL_TORCH and opset < 22 and not ceils_agree(op, node.inputs[0]):
+        if op.rounding_type is RoundingType.CEIL_TORCH and opset < 22 and not ceil_modes_agree(op, node.inputs[0]):
             return f"at opset {opset} the spec keeps a window that starts in the padding"
         return None
 
@@ -375,7 +375,7 @@ class _Resize(Adapter):
         if (way == "half_pixel_symmetric" and form.opset < 19) or (way == "tf_half_pixel_for_nn" and form.opset >= 13):
             raise unwritable_error("coordinate_transformation_mode", way, form.opset)
 
-    def objection(self, op: Op, node: Node, opset: int) -> str | None:
+    def why_illegal(self, op: Op, node: Node, opset: int) -> str | None:
         scales, sizes = node.input(2), node.input(3)
         if opset < 10 and min((scales and scales.tensor_type.values) or [0]) < 1:
             return f"it must be known to enlarge at opset {opset}"
@@ -392,7 +392,7 @@ class _GridSample(Adapter):
         if form.opset < 20 and op.mode == "cubic":
             changed["mode"] = "bicubic"
 
-    def objection(self, op: Op, node: Node, opset: int) -> str | None:
+    def why_illegal(self, op: Op, node: Node, opset: int) -> str | None:
         return (
             f"it takes only images at opset {opset}"
             if opset < 20 and _rank_of(node.inputs[1]) not in (4, None)
@@ -414,7 +414,7 @@ class _BatchNormalization(Adapter):
     def read(self, fields: Fields, form: NodeForm) -> None:
         fields.pop("spatial", None)  # the shapes of the parameters say the same
 
-    def objection(self, op: ops.BatchNormalization, node: Node, opset: int) -> str | None:
+    def why_illegal(self, op: ops.BatchNormalization, node: Node, opset: int) -> str | None:
         if _rank_of(node.inputs[1]) not in (1, None):
             return "its parameters must be vectors"
         if op.training_mode and len(node.outputs) != (3 if opset >= 14 else 5):
@@ -459,7 +459,7 @@ class _MeanVarianceNormalization(Adapter):
 
 @adapts(ops.Range)
 class _Range(Adapter):
-    def objection(self, op: Op, node: Node, opset: int) -> str | None:
+    def why_illegal(self, op: Op, node: Node, opset: int) -> str | None:
         """Runtimes take vectors of one element too, but `onnx` refuses them once they are constants."""
         is_vector = all(x.tensor_type.is_constant for x in node.inputs) and any(map(_rank_of, node.inputs))
         return "its inputs must be scalars" if is_vector else None
@@ -467,7 +467,7 @@ class _Range(Adapter):
 
 @adapts(ops.OneHot)
 class _OneHot(Adapter):
-    def objection(self, op: Op, node: Node, opset: int) -> str | None:
+    def why_illegal(self, op: Op, node: Node, opset: int) -> str | None:
         indices = node.inputs[0].constant
         is_negative = opset < 11 and indices is not None and indices.min(initial=0) < 0
         return f"an index must not be negative at opset {opset}" if is_negative else None
@@ -475,7 +475,7 @@ class _OneHot(Adapter):
 
 @adapts(ops.If)
 class _If(Adapter):
-    def objection(self, op: ops.If, node: Node, opset: int) -> str | None:
+    def why_illegal(self, op: ops.If, node: Node, opset: int) -> str | None:
         if opset >= 11 or (_source_opset(node) or 11) < 11:
             return None
         if all(

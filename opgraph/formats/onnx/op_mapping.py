@@ -94,7 +94,7 @@ class Adapter:
     def write(self, op: Any, changed: Fields, spec: OpSpec, form: NodeForm) -> None:
         """Turn the fields that are not at their defaults into attributes, in place."""
 
-    def objection(self, op: Any, node: Node, opset: int) -> str | None:
+    def why_illegal(self, op: Any, node: Node, opset: int) -> str | None:
         """Why these inputs would make the node invalid, or mean something else, though it can be spelled."""
         return None
 

@@ -9,8 +9,8 @@ import numpy as np
 from defusedxml.ElementTree import fromstring
 
 from opgraph import ops
-from opgraph.conversion.blocked import BlockedError
-from opgraph.conversion.legalizer import legal_value, legalised
+from opgraph.conversion.legalizer import legalize, legalize_value
+from opgraph.conversion.target import IllegalNodesError
 from opgraph.dims import Dim
 from opgraph.errors import FormatError, OpgraphError
 from opgraph.formats.files import Layout, save_pair
@@ -41,10 +41,10 @@ def write_ir(graph: Graph, path: Path, sides: Sequence[Path]) -> None:
     graph.infer()
     weights = _Weights()
     try:
-        net = _model(legalised(with_functions_inlined(graph), IrDialect()), weights)
-    except BlockedError as error:
+        net = _model(legalize(with_functions_inlined(graph), IrDialect()), weights)
+    except IllegalNodesError as error:
         has_defaults = graph.required_inputs != graph.inputs
-        raise error.described(_REFUSAL + (_WITH_DEFAULTS if has_defaults else "")) from None
+        raise error.to_format_error(_REFUSAL + (_WITH_DEFAULTS if has_defaults else "")) from None
 
     def render(start: int) -> bytes:
         for data, offset in weights.offsets:
@@ -233,7 +233,7 @@ class _Writer:
     def _need(self, value: Value) -> None:
         """Write the helper nodes that an exporter has just made."""
         if value not in self._ports:
-            legal = legal_value(value, IrDialect(), self._ports.keys())
+            legal = legalize_value(value, IrDialect(), self._ports.keys())
             for node in nodes_between(self._ports, [legal]):
                 self._node(node)
             self._ports[value] = self._ports[legal]

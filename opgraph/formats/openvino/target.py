@@ -1,7 +1,7 @@
 """What OpenVINO IR can write."""
 
 from opgraph import ops
-from opgraph.conversion.casting import Objection
+from opgraph.conversion.casting import Illegality
 from opgraph.errors import FormatError, ShapeError
 from opgraph.formats.openvino.attributes import DTYPES
 from opgraph.formats.openvino.layers.exporters import LOWERINGS, objection_to_new, spec_of
@@ -26,19 +26,19 @@ def needs_no_exporter(op: Op) -> bool:
 class IrDialect:
     lowerings = LOWERINGS
 
-    def objection(self, node: Node) -> Objection | None:
+    def why_illegal(self, node: Node) -> Illegality | None:
         op = node.op
         for value in (*node.operands, *node.outputs):
             if value is not None and not isinstance(value.local_type, TensorType):
-                return Objection("OpenVINO has only tensors")
+                return Illegality("OpenVINO has only tensors")
             if value is not None and value.dtype not in DTYPES:
-                return Objection(f"OpenVINO has no {value.dtype}")
+                return Illegality(f"OpenVINO has no {value.dtype}")
         if op.is_a(ops.Constant) and node.outputs[0].dtype is ElementType.STRING:
-            return Objection("constants of strings cannot be written")
+            return Illegality("constants of strings cannot be written")
         is_new = not isinstance(node.source, LayerSource)
         is_untyped = node.inputs and any(value.dtype is ElementType.DYNAMIC for value in node.outputs)
         if is_new and is_untyped and not isinstance(op, Foreign):
-            return Objection("its element type is unknown")
+            return Illegality("its element type is unknown")
         if needs_no_exporter(op):
             return None
         if is_new and (found := self._to_element_types(node) or objection_to_new(node)) is not None:
@@ -46,15 +46,15 @@ class IrDialect:
         try:
             spec_of(node)
         except (FormatError, ShapeError) as error:  # the second for an unknown rank
-            return Objection(str(error))
+            return Illegality(str(error))
         return None
 
     @staticmethod
-    def _to_element_types(node: Node) -> Objection | None:
+    def _to_element_types(node: Node) -> Illegality | None:
         dtypes = [value.dtype for value in node.inputs if value is not None]
         if ElementType.STRING in dtypes:
-            return Objection("OpenVINO computes nothing on strings")
+            return Illegality("OpenVINO computes nothing on strings")
         if node.op.is_a(_THROUGH_FLOATS) and dtypes[0].is_integer and dtypes[0].bits < 32:
             same = tuple(at for at, value in enumerate(node.inputs) if value is not None and value.dtype is dtypes[0])
-            return Objection(f"OpenVINO rounds and saturates {dtypes[0]}", same, _WIDE)
+            return Illegality(f"OpenVINO rounds and saturates {dtypes[0]}", same, _WIDE)
         return None

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from opgraph import ops
 from opgraph.conversion.legalizer import decomposed
-from opgraph.conversion.table import COMMON
+from opgraph.conversion.lowerings.common import COMMON_LOWERINGS
 from opgraph.dims import Dim, interval
 from opgraph.dims.atoms import Origin
 from opgraph.dims.expr import ONE, from_atom, replace_symbols
@@ -292,7 +292,7 @@ class Follower:
         return [Batched(new, self.dims(old), FRONT, self.size) for old, new in zip(node.outputs, results)]
 
     def _through_a_loop(self, node: Node) -> Sequence[Operand]:
-        rule = next(iter(COMMON.matching(node.op)), None) if type(node.op) is ops.Scan else None
+        rule = next(iter(COMMON_LOWERINGS.matching(node.op)), None) if type(node.op) is ops.Scan else None
         if rule is None:
             raise refusal(node, "it has subgraphs that cannot take a batch")
         values = as_values(rule(node.op, *node.operands))

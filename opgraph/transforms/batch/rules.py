@@ -8,7 +8,7 @@ import string
 from collections.abc import Callable, Sequence
 
 from opgraph import ops
-from opgraph.conversion.table import Made
+from opgraph.conversion.lowerings.common import Outputs
 from opgraph.dims import Dim
 from opgraph.dims.expr import ONE, as_dim, product
 from opgraph.graph import Op, Value, constant
@@ -22,7 +22,7 @@ from opgraph.transforms.batch.batch_dim import FRONT, Batched, Place, reshaped
 from opgraph.types import ElementType
 
 Operand = Batched | Value
-LIFTS: OpTable[Callable[..., Made | None]] = OpTable()
+LIFTS: OpTable[Callable[..., Outputs | None]] = OpTable()
 
 
 def _rank(x: Operand) -> int:
@@ -54,7 +54,7 @@ def _numbers(x: Operand) -> tuple[int, ...] | None:
 
 
 @LIFTS.register(Op)
-def _by_broadcasting(op: Op, *inputs: Operand) -> Made | None:
+def _by_broadcasting(op: Op, *inputs: Operand) -> Outputs | None:
     if not op.is_elementwise or not op.field_values().get("broadcasts", True):
         return None
     rank = max(map(_rank, inputs))
@@ -64,22 +64,22 @@ def _by_broadcasting(op: Op, *inputs: Operand) -> Made | None:
 @LIFTS.register(
     ops.Clip, ops.Trilu, ops.Det, ops.Dropout, ops.RandomNormalLike, ops.RandomUniformLike, ops.Mish, ops.Celu
 )
-def _as_it_is(op: Op, x: Operand, *others: Operand | None) -> Made | None:
+def _as_it_is(op: Op, x: Operand, *others: Operand | None) -> Outputs | None:
     return op(_in_front(x), *others, outputs=op.outputs[1]) if _are_shared(*others) else None
 
 
 @LIFTS.register(AlongAxis, ops.LpNormalization, ops.ArgMax, ops.ArgMin, ops.TopK, ops.OneHot, ops.Split)
-def _along_the_next_axis(op: AlongAxis, x: Operand, *others: Operand | None) -> Made | None:
+def _along_the_next_axis(op: AlongAxis, x: Operand, *others: Operand | None) -> Outputs | None:
     return op.evolve(axis=_shifted(op.axis))(_in_front(x), *others) if _are_shared(*others) else None
 
 
 @LIFTS.register(ops.Concat, ops.GatherElements, ops.ScatterElements)
-def _all_along_the_next_axis(op: ops.Concat, *inputs: Operand) -> Made:
+def _all_along_the_next_axis(op: ops.Concat, *inputs: Operand) -> Outputs:
     return op.evolve(axis=_shifted(op.axis))(*_all_in_front(inputs))
 
 
 @LIFTS.register(Reduction)
-def _reduction(op: Reduction, x: Operand, axes: Operand | None = None) -> Made | None:
+def _reduction(op: Reduction, x: Operand, axes: Operand | None = None) -> Outputs | None:
     given = () if axes is None or (isinstance(axes, Value) and axes.tensor_type.size == 0) else _numbers(axes)
     if given is None:
         return None
@@ -90,20 +90,20 @@ def _reduction(op: Reduction, x: Operand, axes: Operand | None = None) -> Made |
 
 
 @LIFTS.register(ops.CumSum, ops.CumProd)
-def _cumulative(op: Op, x: Operand, axis: Operand) -> Made | None:
+def _cumulative(op: Op, x: Operand, axis: Operand) -> Outputs | None:
     given = _numbers(axis)
     return op(_in_front(x), _shifted(given[0])) if given else None
 
 
 @LIFTS.register(ops.Transpose)
-def _transpose(op: ops.Transpose, x: Operand) -> Made:
+def _transpose(op: ops.Transpose, x: Operand) -> Outputs:
     return _in_front(x).transpose(0, *(axis % _rank(x) + 1 for axis in op.perm or range(_rank(x))[::-1]))
 
 
 @LIFTS.register(ops.Slice)
 def _slice(
     op: Op, x: Operand, starts: Operand, ends: Operand, axes: Operand | None = None, steps: Operand | None = None
-) -> Made | None:
+) -> Outputs | None:
     if not isinstance(starts, Value) or not _are_shared(ends, steps):
         return None
     cut = range(starts.tensor_type.size.value or 0) if axes is None else _numbers(axes)
@@ -111,7 +111,9 @@ def _slice(
 
 
 @LIFTS.register(ops.Pad)
-def _pad(op: Op, x: Operand, pads: Operand, value: Operand | None = None, axes: Operand | None = None) -> Made | None:
+def _pad(
+    op: Op, x: Operand, pads: Operand, value: Operand | None = None, axes: Operand | None = None
+) -> Outputs | None:
     padded = range(_rank(x)) if axes is None else _numbers(axes)
     if padded is None or not _are_shared(pads, value):
         return None
@@ -119,12 +121,12 @@ def _pad(op: Op, x: Operand, pads: Operand, value: Operand | None = None, axes: 
 
 
 @LIFTS.register(ops.Tile)
-def _tile(op: Op, x: Operand, repeats: Operand) -> Made | None:
+def _tile(op: Op, x: Operand, repeats: Operand) -> Outputs | None:
     return op(_in_front(x), ops.Concat(axis=0)([1], repeats)) if isinstance(repeats, Value) else None
 
 
 @LIFTS.register(ops.Gather)
-def _gather(op: ops.Gather, x: Operand, indices: Operand) -> Made:
+def _gather(op: ops.Gather, x: Operand, indices: Operand) -> Outputs:
     if isinstance(indices, Value):
         return op.evolve(axis=_shifted(op.axis))(_in_front(x), indices)
     axis, data, places = op.axis % _rank(x), _in_front(x), converted(_in_front(indices), ElementType.INT64)
@@ -137,12 +139,12 @@ def _gather(op: ops.Gather, x: Operand, indices: Operand) -> Made:
 
 
 @LIFTS.register(ops.GatherND)
-def _gather_nd(op: ops.GatherND, *inputs: Operand) -> Made:
+def _gather_nd(op: ops.GatherND, *inputs: Operand) -> Outputs:
     return op.evolve(batch_dims=op.batch_dims + 1)(*_all_in_front(inputs))
 
 
 @LIFTS.register(ops.ScatterND)
-def _scatter_nd(op: Op, x: Operand, indices: Operand, updates: Operand) -> Made:
+def _scatter_nd(op: Op, x: Operand, indices: Operand, updates: Operand) -> Outputs:
     if isinstance(indices, Value):  # the batch goes last, where each update is a slice along it
         data, new = (each.transpose(*range(1, len(each.tensor_type.dims)), 0) for each in _all_in_front([x, updates]))
         return op(data, indices, new).transpose(_rank(x), *range(_rank(x)))
@@ -164,7 +166,7 @@ def _starts(indices: Value, length: Dim) -> Value:
 
 
 @LIFTS.register(ops.MaxPool)
-def _max_pool(op: ops.MaxPool, x: Batched) -> Made | None:
+def _max_pool(op: ops.MaxPool, x: Batched) -> Outputs | None:
     """Indices that count through the whole batch are made to count through their own sample."""
     if not op.with_indices:
         return None
@@ -173,7 +175,7 @@ def _max_pool(op: ops.MaxPool, x: Batched) -> Made | None:
 
 
 @LIFTS.register(ops.MaxUnpool)
-def _max_unpool(op: ops.MaxUnpool, x: Operand, indices: Operand, shape: Operand | None = None) -> Made | None:
+def _max_unpool(op: ops.MaxUnpool, x: Operand, indices: Operand, shape: Operand | None = None) -> Outputs | None:
     if not isinstance(x, Batched) or isinstance(shape, Batched):
         return None
     sizes = op.output_sizes(x.dims[2:]) if shape is None else _sizes_in(shape)[2:]
@@ -194,7 +196,7 @@ def _sizes_in(shape: Value) -> list[Dim]:
 
 
 @LIFTS.register(ops.RoiAlign)
-def _roi_align(op: Op, x: Operand, regions: Operand, images: Operand) -> Made | None:
+def _roi_align(op: Op, x: Operand, regions: Operand, images: Operand) -> Outputs | None:
     if not isinstance(x, Batched):
         return None
     _, boxes, numbers = _all_in_front([x, regions, images])
@@ -204,7 +206,7 @@ def _roi_align(op: Op, x: Operand, regions: Operand, images: Operand) -> Made | 
 
 
 @LIFTS.register(ops.MatMul)
-def _matmul(op: Op, a: Operand, b: Operand) -> Made:
+def _matmul(op: Op, a: Operand, b: Operand) -> Outputs:
     """The caller's reshape removes the axes that vectors get here."""
     if _rank(b) == 1:
         b = b.viewed((*b.dims, ONE)) if isinstance(b, Batched) else reshaped(b, [*b.tensor_type.dims, ONE])
@@ -215,7 +217,7 @@ def _matmul(op: Op, a: Operand, b: Operand) -> Made:
 @LIFTS.register(ops.MatMulInteger)
 def _matmul_integer(
     op: Op, a: Operand, b: Operand, a_zero: Operand | None = None, b_zero: Operand | None = None
-) -> Made | None:
+) -> Outputs | None:
     """For a zero point of each sample's own, as dynamic quantisation gives. The weights stay 8 bits wide.
 
     The product of `a - zero` is that of `a`, less `zero` times that of a row of ones.
@@ -232,7 +234,7 @@ def _matmul_integer(
 @LIFTS.register(ops.ConvInteger)
 def _conv_integer(
     op: Op, x: Operand, w: Operand, x_zero: Operand | None = None, w_zero: Operand | None = None
-) -> Made | None:
+) -> Outputs | None:
     """As for MatMulInteger, with an image of ones. The sums stay exact, which they would not in float32."""
     if not isinstance(x, Batched) or not isinstance(x_zero, Batched) or not _are_shared(w, w_zero):
         return None
@@ -244,7 +246,7 @@ def _conv_integer(
 
 
 @LIFTS.register(ops.Einsum)
-def _einsum(op: ops.Einsum, *inputs: Operand) -> Made | None:
+def _einsum(op: ops.Einsum, *inputs: Operand) -> Outputs | None:
     terms, result = einsum_sides(op.equation)
     letter = next((letter for letter in string.ascii_letters if letter not in op.equation), None)
     if letter is None:

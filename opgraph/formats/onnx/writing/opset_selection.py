@@ -2,8 +2,8 @@
 
 import operator
 
-from opgraph.conversion.blocked import BlockedError
-from opgraph.conversion.legalizer import can_legalise, legalised
+from opgraph.conversion.legalizer import can_legalize, legalize
+from opgraph.conversion.target import IllegalNodesError
 from opgraph.errors import FormatError, UsageError
 from opgraph.formats.onnx.reading.functions import ForeignNode, FunctionCall
 from opgraph.formats.onnx.schemas import NEWEST_OPSET, OLDEST_OPSET
@@ -51,7 +51,7 @@ def prepare_for_export(graph: Graph, wanted: int | None) -> tuple[Graph, int]:
 def _fitted(graph: Graph, opset: int, strict: bool) -> Graph:
     try:
         return _legalised(graph, opset, strict)
-    except BlockedError as error:
+    except IllegalNodesError as error:
 
         def advice(nodes: list[Node]) -> str:
             other = _nearest_for(nodes, opset)
@@ -63,7 +63,7 @@ def _fitted(graph: Graph, opset: int, strict: bool) -> Graph:
 def _legalised(graph: Graph, opset: int, strict: bool) -> Graph:
     if _functions_disagree(graph, opset):
         graph = with_functions_inlined(graph)
-    return legalised(graph, OpsetTarget(opset, strict))
+    return legalize(graph, OpsetTarget(opset, strict))
 
 
 def _nearest_for(nodes: list[Node], opset: int) -> int | None:
@@ -71,7 +71,7 @@ def _nearest_for(nodes: list[Node], opset: int) -> int | None:
     others = (other for other in range(_OLDEST_TARGET, NEWEST_OPSET + 1) if other != opset)
     for other in sorted(others, key=lambda other: (abs(other - opset), -other)):
         dialect = OpsetTarget(other, strict=True)
-        if all(can_legalise(node, dialect) for node in nodes):
+        if all(can_legalize(node, dialect) for node in nodes):
             return other
     return None
 
@@ -96,17 +96,17 @@ def _at_nearest_opset(graph: Graph, preferred: int) -> tuple[Graph, int]:
     dialects = {opset: OpsetTarget(opset, strict=False) for opset in (preferred, *range(preferred, NEWEST_OPSET + 1))}
     first = preferred
     for node in _all_nodes(graph):
-        objection = dialects[first].lacks_op(node)
-        if objection is None or node.op.is_view:  # another way to say the same view is no reason for a newer opset
+        why_illegal = dialects[first].lacks_op(node)
+        if why_illegal is None or node.op.is_view:  # another way to say the same view is no reason for a newer opset
             continue
         having = (opset for opset, dialect in dialects.items() if opset >= first and not dialect.lacks_op(node))
         needed = next(having, first)
         # Nor is an element type a reason for one that runtimes may lack, if casts will do.
-        if needed <= DEFAULT_OPSET or not objection.inputs or not can_legalise(node, dialects[first]):
+        if needed <= DEFAULT_OPSET or not why_illegal.inputs or not can_legalize(node, dialects[first]):
             first = needed
     try:
         return _legalised(graph, first, strict=False), first
-    except BlockedError as error:
+    except IllegalNodesError as error:
         opset = _nearest_for(error.nodes, first) or first
     return _fitted(graph, opset, strict=False), opset
 

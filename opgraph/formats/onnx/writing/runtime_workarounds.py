@@ -7,8 +7,8 @@ import math
 from collections.abc import Iterable
 
 from opgraph import ops
-from opgraph.conversion.lowerings.pooling import may_overhang, overhang_as_pads, padded_pool
-from opgraph.conversion.lowerings.sizes import Measures
+from opgraph.conversion.lowerings.common import SizeFormulas
+from opgraph.conversion.lowerings.pooling import may_overhang, overhang_as_pads, pool_with_explicit_pad
 from opgraph.dims import minimum
 from opgraph.dims.expr import product
 from opgraph.formats.onnx.schemas import find_spec
@@ -106,7 +106,7 @@ def with_the_overhang_counted(op: ops.AvgPool, x: Value) -> Value | None:
     window = op.window
     if not _counts_pads_of_a_short_input(op, x) or max(window.dilations) > 1 or not x.dtype.is_float:
         return None
-    sizes = Measures(x, window.rank + 2)
+    sizes = SizeFormulas(x, window.rank + 2)
     axes = zip(sizes.dims[2:], window.pads_begin, window.pads_end, window.kernel)
     covered = product([minimum(size + begin + end, kernel) for size, begin, end, kernel in axes])
     return op(x) * (converted(sizes.scalar(covered), x.dtype) / math.prod(window.kernel))
@@ -119,10 +119,10 @@ def rounded_down_and_cropped(op: Pool, x: Value) -> list[Value] | None:
     """
     if op.rounding_type is not RoundingType.CEIL_TORCH or not may_overhang(op, x):
         return None
-    made = overhang_as_pads(op, x) or padded_pool(op, x)
+    made = overhang_as_pads(op, x) or pool_with_explicit_pad(op, x)
     if made is None:
         return None
     rank = op.window.rank
-    sizes = Measures(x, rank + 2)
+    sizes = SizeFormulas(x, rank + 2)
     ends = sizes.vector(op.window.counts(sizes.dims[2:]))
     return [ops.Slice()(y, [0] * rank, ends, list(range(2, rank + 2))) for y in as_values(made)]

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from onnx import SparseTensorProto, TensorProto
 
 from opgraph import ops
-from opgraph.conversion.casting import Objection
-from opgraph.conversion.lowerings.arithmetic import clip_to_bounds_of_its_type
-from opgraph.conversion.lowerings.pooling import dilated_lp_pool
-from opgraph.conversion.table import Lowering
+from opgraph.conversion.casting import Illegality
+from opgraph.conversion.lowerings.common import Lowering
+from opgraph.conversion.lowerings.elementwise import clip_with_typed_bounds
+from opgraph.conversion.lowerings.pooling import dilated_lp_pool_by_gathering
 from opgraph.errors import FormatError, OpgraphError
 from opgraph.formats.onnx.adapters import adapter_for
 from opgraph.formats.onnx.op_mapping import OP_CLASSES, Fields, NodeForm
@@ -141,23 +141,23 @@ class OpsetTarget:
             self.lowerings = self.lowerings.copy()
             self.lowerings.register(ops.AvgPool)(with_the_overhang_counted)
 
-    def objection(self, node: Node) -> Objection | None:
+    def why_illegal(self, node: Node) -> Illegality | None:
         if (found := self.lacks_op(node)) is not None or not self._is_checked(node):
             return found
         op = node.op
         if _is_a_new_gather_of_string_rows(node):
-            return Objection("ONNX Runtime gathers only the first string of a row")
+            return Illegality("ONNX Runtime gathers only the first string of a row")
         if self._is_trusted(node) and _has_its_old_op(node):
             return None
         try:
-            reason = adapter_for(type(op)).objection(op, node, self._opset)
+            reason = adapter_for(type(op)).why_illegal(op, node, self._opset)
         except OpgraphError:
             return None
         if reason is not None:
-            return Objection(reason)
+            return Illegality(reason)
         return None if self._is_from_this_opset(node) else self._lacks_kernel(node)
 
-    def lacks_op(self, node: Node) -> Objection | None:
+    def lacks_op(self, node: Node) -> Illegality | None:
         """The objections that concern the op, its attributes and its element types, but not shapes or contents."""
         if isinstance(node.op, Foreign):
             return self._to_foreign(node, node.op)
@@ -175,18 +175,18 @@ class OpsetTarget:
             self._accepted.add(key)
         return found
 
-    def _to_standard(self, node: Node) -> Objection | None:
+    def _to_standard(self, node: Node) -> Illegality | None:
         is_trusted = self._is_trusted(node)
         try:
             spec, attributes, inputs = to_standard_form(node, self._opset, for_runtime=is_trusted)
         except FormatError as error:
-            return Objection(str(error))
+            return Illegality(str(error))
         if is_trusted:
             return None
         if spec._schema.deprecated:
-            return Objection(f"ONNX has withdrawn its form of opset {self._opset}")
+            return Illegality(f"ONNX has withdrawn its form of opset {self._opset}")
         if self._is_newer(node, spec) and _cannot_run(node):
-            return Objection("its subgraph would fail if it ran, so its element types are not known", is_final=True)
+            return Illegality("its subgraph would fail if it ran, so its element types are not known", is_final=True)
         return self._to_axes(spec, attributes) or self._to_types(node, spec, inputs)
 
     def _is_newer(self, node: Node, spec: OpSpec) -> bool:
@@ -205,10 +205,10 @@ class OpsetTarget:
             return False
         return self._strict or not (isinstance(source, NodeSource) and source.op is op and source.opset == self._opset)
 
-    def _to_foreign(self, node: Node, op: Foreign) -> Objection | None:
+    def _to_foreign(self, node: Node, op: Foreign) -> Illegality | None:
         definition = op.payload
         if not isinstance(definition, ForeignNode):
-            return Objection(f"the op {op.op_type} is unknown, so it cannot be converted to ONNX")
+            return Illegality(f"the op {op.op_type} is unknown, so it cannot be converted to ONNX")
         if op.op_domain or definition.functions.find(definition.node) is not None:
             return None
         old, new = (find_spec(op.op_type, opset) for opset in (definition.opset, self._opset))
@@ -219,58 +219,58 @@ class OpsetTarget:
         if not isinstance(op, Disputed) and old is not None and new is not None and old.opsets == new.opsets:
             return None
         is_final = isinstance(op, Disputed) and op.has_other_sizes_by_spec
-        return Objection(f"it can only be written as it is at opset {definition.opset}", is_final=is_final)
+        return Illegality(f"it can only be written as it is at opset {definition.opset}", is_final=is_final)
 
-    def _to_constant(self, node: Node) -> Objection | None:
+    def _to_constant(self, node: Node) -> Illegality | None:
         tensor, source = node.outputs[0].tensor, node.source
         if tensor is None or (isinstance(source, NodeSource) and source.opset == self._opset):
             return None
         if isinstance(tensor.source, SparseTensorProto) and self._opset < 11:
-            return Objection(f"it cannot be sparse at opset {self._opset}")
+            return Illegality(f"it cannot be sparse at opset {self._opset}")
         if isinstance(source, NodeSource):  # any other is an initializer
             return self._to_types(node, op_spec("Constant", self._opset), [])
         return None
 
-    def _to_axes(self, spec: OpSpec, attributes: Fields) -> Objection | None:
+    def _to_axes(self, spec: OpSpec, attributes: Fields) -> Illegality | None:
         for name in ("axis", "axes", "scan_input_axes", "scan_output_axes"):
             axes = attributes.get(name)
             if axes == () and spec.name != "Slice":
-                return Objection(f"{name} cannot be empty at opset {self._opset}")
+                return Illegality(f"{name} cannot be empty at opset {self._opset}")
             if self._opset < _NEGATIVE_AXES_SINCE and axes and min(axes if isinstance(axes, tuple) else [axes]) < 0:
-                return Objection(f"{name} cannot be negative at opset {self._opset}")
+                return Illegality(f"{name} cannot be negative at opset {self._opset}")
         return None
 
-    def _to_types(self, node: Node, spec: OpSpec, inputs: Sequence[Value | None]) -> Objection | None:
+    def _to_types(self, node: Node, spec: OpSpec, inputs: Sequence[Value | None]) -> Illegality | None:
         formal_inputs, formal_outputs = _formals(spec)
         groups: dict[object, list[tuple[_Formal, Value]]] = {}
         for at, (formal, value) in enumerate(_paired(formal_inputs, inputs)):
             if value is not None:
                 groups.setdefault(formal.group or at, []).append((formal, value))
             elif formal.is_required:
-                return Objection(f"it needs the input {formal.name!r} at opset {self._opset}")
+                return Illegality(f"it needs the input {formal.name!r} at opset {self._opset}")
         for members in groups.values():
             allowed, values = members[0][0].types, [value for _, value in members]
             kinds = {_type_name(kind): kind for kind in map(_type_of, values) if _type_name(kind)}
             if len(kinds) > 1 or not kinds.keys() <= allowed:
                 reason = f"it cannot take {' with '.join(map(_shown, kinds.values()))} at opset {self._opset}"
                 if len(kinds) > 1 and node.op.converts_scalars:
-                    return Objection(reason)
+                    return Illegality(reason)
                 places = tuple(at for at, value in enumerate(node.inputs) if value in values)
-                return Objection(reason, places, frozenset(x for x, name in _TYPE_NAMES.items() if name in allowed))
+                return Illegality(reason, places, frozenset(x for x, name in _TYPE_NAMES.items() if name in allowed))
         for formal, value in _paired(formal_outputs, node.outputs):
             if value is not None and _type_name(kind := _type_of(value)) not in (None, *formal.types):
-                return Objection(f"it cannot give {_shown(kind)} at opset {self._opset}")
+                return Illegality(f"it cannot give {_shown(kind)} at opset {self._opset}")
         return None
 
-    def _lacks_kernel(self, node: Node) -> Objection | None:
+    def _lacks_kernel(self, node: Node) -> Illegality | None:
         name, dtype = node.op.name, inner_tensor_type(_type_of(node.outputs[0])).dtype
         if reason := missing_kernel(name, self._opset, dtype):
-            return Objection(reason)
+            return Illegality(reason)
         old_opsets = [source.opset for source in _sources(node)]
         if reason := lost_kernel(name, old_opsets, self._opset):
-            return Objection(reason, is_final=True)  # their lowerings lead only to one another
+            return Illegality(reason, is_final=True)  # their lowerings lead only to one another
         if reason := changed_divisor(node, old_opsets, self._opset):
-            return Objection(reason)
+            return Illegality(reason)
         return None
 
 
@@ -282,9 +282,9 @@ def _as_the_standard_op(op: Op, *inputs: Value | None) -> Value | None:
 
 
 # This must come before any cast to a wider type, which would change what a missing bound means.
-OpsetTarget.lowerings.register(ops.Clip)(clip_to_bounds_of_its_type)
+OpsetTarget.lowerings.register(ops.Clip)(clip_with_typed_bounds)
 OpsetTarget.lowerings.register(Pool)(rounded_down_and_cropped)
-OpsetTarget.lowerings.register(ops.LpPool)(dilated_lp_pool)
+OpsetTarget.lowerings.register(ops.LpPool)(dilated_lp_pool_by_gathering)
 
 
 @OpsetTarget.lowerings.register(ops.QuantizeLinear)

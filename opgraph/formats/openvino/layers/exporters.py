@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from opgraph.conversion.casting import Objection
-from opgraph.conversion.table import Lowering
+from opgraph.conversion.casting import Illegality
+from opgraph.conversion.lowerings.common import Lowering
 from opgraph.errors import FormatError
 from opgraph.formats.openvino.attributes import ToXml
 from opgraph.graph import Graph, Node, Op, Value
@@ -52,7 +52,7 @@ def spec_of(node: Node) -> Spec:
     return exporter(node.op, *node.operands)
 
 
-_Check = Callable[[Node], Objection | None]
+_Check = Callable[[Node], Illegality | None]
 _CHECKS: OpTable[_Check] = OpTable()
 
 
@@ -64,7 +64,7 @@ def checks(*kinds: type[Op]) -> Callable[[_Check], _Check]:
     return _CHECKS.register(*kinds)
 
 
-def objection_to_new(node: Node) -> Objection | None:
+def objection_to_new(node: Node) -> Illegality | None:
     objections = (check(node) for check in _CHECKS.matching(node.op))
     return next((found for found in objections if found is not None), None)
 

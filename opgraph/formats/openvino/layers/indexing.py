@@ -3,7 +3,7 @@
 import numpy as np
 
 from opgraph import ops
-from opgraph.conversion.lowerings.indexing import from_the_front
+from opgraph.conversion.lowerings.indexing import wrap_negative
 from opgraph.dims import Dim, at_least
 from opgraph.formats.openvino.layers.exporters import Spec, exports, lacks
 from opgraph.formats.openvino.layers.importers import Layer, Made, follows_from_shapes, imports, make, need
@@ -132,7 +132,7 @@ def _write_gather_elements(op: ops.GatherElements, x: Value, indices: Value) -> 
     """OpenVINO takes no negative indices, and needs the other axes to be as long as those of the indices."""
     axis, span = op.axis % len(x.shape), _span_of(indices)
     if span is None or not indices.facts.decide(at_least(span[0], 0)):
-        indices = from_the_front(indices, size_of(x, axis))
+        indices = wrap_negative(indices, size_of(x, axis))
     for at, (ours, theirs) in enumerate(zip(x.shape, indices.shape)):
         if at != axis and not (ours.is_known and ours == theirs):
             x = ops.Gather(axis=at)(x, arange(size_of(indices, at)))  # it would take a Slice here for needless
@@ -226,4 +226,4 @@ def _read_one_hot(layer: Layer) -> Made:
 @exports(ops.OneHot)
 def _write_one_hot(op: ops.OneHot, indices: Value, depth: Value, values: Value) -> Spec:
     size = converted(as_scalar(depth), ElementType.INT64)
-    return Spec("OneHot", 1, [from_the_front(indices, size), size, values[1], values[0]], {"axis": op.axis})
+    return Spec("OneHot", 1, [wrap_negative(indices, size), size, values[1], values[0]], {"axis": op.axis})

@@ -15,7 +15,7 @@ from fractions import Fraction
 import numpy as np
 
 from opgraph import ops
-from opgraph.conversion.lowerings.resampling import ExactDiv, may_keep_size, sampled_along, source_positions
+from opgraph.conversion.lowerings.resize import ExactDiv, may_keep_size, sample_along_axis, source_positions
 from opgraph.dims import Dim, equal
 from opgraph.formats.openvino.layers.exporters import LOWERINGS, Spec, exports, lacks, visited
 from opgraph.formats.openvino.layers.importers import Layer, Made, imports, make, need
@@ -199,7 +199,7 @@ class Interpolate(Op):
         positions = ops.Where()(ops.Equal()(length, size), outputs, positions)
         if self.filters_volumes(len(x.shape)):
             return _filtered(x, axis, positions, scale)
-        return sampled_along(resize, x, axis, positions, scale)
+        return sample_along_axis(resize, x, axis, positions, scale)
 
 
 def _filtered(x: Value, axis: int, positions: Value, scale: Value) -> Value:

@@ -1,8 +1,8 @@
 """Normalisations, and softmax."""
 
 from opgraph import ops
-from opgraph.conversion.casting import Objection
-from opgraph.conversion.table import COMMON
+from opgraph.conversion.casting import Illegality
+from opgraph.conversion.lowerings.common import COMMON_LOWERINGS
 from opgraph.formats.openvino.attributes import FromXml
 from opgraph.formats.openvino.layers.exporters import LOWERINGS, Spec, checks, exports, lacks, visited
 from opgraph.formats.openvino.layers.importers import Layer, Made, imports, make, need
@@ -67,7 +67,7 @@ def _write_mvn(op: MVN, x: Value) -> Spec:
     return Spec("MVN", 6, [x, ints(op.axes)], data)
 
 
-@COMMON.register(MVN)
+@COMMON_LOWERINGS.register(MVN)
 def _mvn_as_layer_norm(op: MVN, x: Value) -> Value | None:
     rank, count = len(x.shape), len(op.axes)
     is_last = count and sorted(axis % rank for axis in op.axes) == list(range(rank))[-count:]
@@ -116,12 +116,12 @@ def _write_batch_norm(op: ops.BatchNormalization, x: Value, *parameters: Value) 
 
 
 @checks(MVN, ops.BatchNormalization)
-def _check_epsilon(node: Node) -> Objection | None:
+def _check_epsilon(node: Node) -> Illegality | None:
     """OpenVINO rounds these layers' epsilon to the type of the data."""
     epsilon = node.op.eps if isinstance(node.op, MVN) else node.attributes["epsilon"]
     in_float16 = tuple(at for at, x in enumerate(node.inputs) if x.dtype is ElementType.FLOAT16)
     if 0 in in_float16 and 0 < epsilon < _LEAST_FLOAT16_EPSILON:
-        return Objection(f"float16 cannot hold {epsilon}", in_float16, frozenset([ElementType.FLOAT32]))
+        return Illegality(f"float16 cannot hold {epsilon}", in_float16, frozenset([ElementType.FLOAT32]))
     return None
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from opgraph import ops
-from opgraph.conversion.table import COMMON
+from opgraph.conversion.lowerings.common import COMMON_LOWERINGS
 from opgraph.formats.openvino.layers.exporters import BROADCAST, LOWERINGS, Spec, exports
 from opgraph.formats.openvino.layers.importers import Layer, Made, imports, make
 from opgraph.graph import Op, Value, constant
@@ -71,7 +71,7 @@ def _linear(low: Value, high: Value, rank: int) -> tuple[int, Value, Value] | No
     return (axes or [1])[0], constant(scale.reshape(shape), "float32"), constant(zero.reshape(shape), "uint8")
 
 
-@COMMON.register(FakeQuantize)
+@COMMON_LOWERINGS.register(FakeQuantize)
 def _as_a_pair(op: FakeQuantize, x: Value, *limits: Value) -> Value | None:
     inward, outward = _linear(limits[0], limits[1], len(x.shape)), _linear(limits[2], limits[3], len(x.shape))
     if op.levels != _LEVELS or x.dtype is not ElementType.FLOAT32 or inward is None or outward is None:

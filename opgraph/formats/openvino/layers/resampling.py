@@ -1,7 +1,7 @@
 """Layers that read an image at positions that another input gives."""
 
 from opgraph import ops
-from opgraph.conversion.casting import Objection
+from opgraph.conversion.casting import Illegality
 from opgraph.formats.openvino.attributes import FromXml
 from opgraph.formats.openvino.layers.exporters import LOWERINGS, Spec, checks, exports, lacks, visited
 from opgraph.formats.openvino.layers.importers import Layer, Made, imports, make, need
@@ -57,10 +57,10 @@ class _RoiAlignOfFilledRegions(ops.RoiAlign):
 
 
 @checks(ops.RoiAlign)
-def _check_roi_align(node: Node) -> Objection | None:
+def _check_roi_align(node: Node) -> Illegality | None:
     op = node.op
     if type(op) is ops.RoiAlign and not op.sampling_ratio and op.coordinate_transformation_mode == "half_pixel":
-        return Objection("OpenVINO gives NaN for an empty region, in which it takes no samples")
+        return Illegality("OpenVINO gives NaN for an empty region, in which it takes no samples")
     return None
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from opgraph import ops
-from opgraph.conversion.casting import Objection
+from opgraph.conversion.casting import Illegality
 from opgraph.dims import at_least
 from opgraph.dims.conditions import all_of
 from opgraph.formats.openvino.attributes import PRECISIONS, WINDOW, FromXml
@@ -67,13 +67,13 @@ def _fits(op: Pool, x: Value) -> bool | None:
 
 
 @checks(Versioned)
-def _check_pool(node: Node) -> Objection | None:
+def _check_pool(node: Node) -> Illegality | None:
     op, x = node.op, node.inputs[0]
     assert isinstance(op, Versioned)
     if not _fits(op, x):
-        return Objection("OpenVINO has no pooling whose kernel may be longer than the padded input")
+        return Illegality("OpenVINO has no pooling whose kernel may be longer than the padded input")
     if len(node.outputs) > 1 and op.window.is_same and not x.shape.is_static:
-        return Objection("OpenVINO leaves out the SAME padding of a MaxPool with indices, unless the shape is static")
+        return Illegality("OpenVINO leaves out the SAME padding of a MaxPool with indices, unless the shape is static")
     return None
 
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from opgraph import ops
-from opgraph.conversion.lowerings.indexing import product
-from opgraph.conversion.table import COMMON
+from opgraph.conversion.lowerings.common import COMMON_LOWERINGS
+from opgraph.conversion.lowerings.indexing import multiply_sizes
 from opgraph.dims import Dim
 from opgraph.graph import Value, constant
 from opgraph.ops.building.helpers import arange, converted, laid_along, reshaped, size_of, sizes_of, stacked, widened
@@ -63,7 +63,7 @@ def _may_keep_size(op: ops.Resize, x: Value, scales: Sequence[float]) -> list[bo
     return [may_keep_size(dims[axis], scale) if dims else 1 < scale < 1.5 for axis, scale in zip(axes, scales)]
 
 
-@COMMON.register(ops.Resize)
+@COMMON_LOWERINGS.register(ops.Resize)
 def plain_resize(
     op: ops.Resize, x: Value, roi: Value | None = None, scales: Value | None = None, sizes: Value | None = None
 ) -> Value | None:
@@ -98,7 +98,7 @@ def _spread(axes: list[int], rank: int, others: Value, given: Value) -> Value:
     return ops.Gather()(ops.Concat(axis=0)(others, given), places)
 
 
-@COMMON.register(ops.Resize)
+@COMMON_LOWERINGS.register(ops.Resize)
 def with_empty_inputs(
     op: ops.Resize, x: Value, roi: Value | None = None, scales: Value | None = None, sizes: Value | None = None
 ) -> Value | None:
@@ -111,7 +111,7 @@ def with_empty_inputs(
     return op(x, roi or empty, scales or empty, *([sizes] if sizes else []))
 
 
-@COMMON.register(ops.Resize)
+@COMMON_LOWERINGS.register(ops.Resize)
 def as_an_upsampling(
     op: ops.Resize, x: Value, roi: Value | None = None, scales: Value | None = None, sizes: Value | None = None
 ) -> Value | None:
@@ -194,7 +194,7 @@ def _interpolated(op: ops.Resize, x: Value, axis: int, at: Value, scale: Value) 
     return ops.ReduceSum(keepdims=False)(near * weights, [axis + 1])
 
 
-def sampled_along(op: ops.Resize, x: Value, axis: int, positions: Value, scale: Value) -> Value:
+def sample_along_axis(op: ops.Resize, x: Value, axis: int, positions: Value, scale: Value) -> Value:
     """The values of `x` at fractional positions along one axis, in the op's mode."""
     if op.mode != "nearest":
         return _interpolated(op, x, axis, positions, scale)
@@ -209,7 +209,7 @@ def _is_sampled(op: ops.Resize, old: Value, factors: Value, lengths: Value) -> V
     return (factors != 1) & (ops.ReduceSum()(changes.astype("int64")) > 0)
 
 
-@COMMON.register(ops.Resize)
+@COMMON_LOWERINGS.register(ops.Resize)
 def resize_by_gathering(
     op: ops.Resize, x: Value, roi: Value | None = None, scales: Value | None = None, sizes: Value | None = None
 ) -> Value | None:
@@ -234,7 +234,7 @@ def resize_by_gathering(
         sources = ops.Where()(is_sampled[at], sources, arange(length).astype(_FLOAT32))
         if is_crop:
             outside.append(laid_along(~_is_inside(sources, size), axis, rank))
-        result = sampled_along(op, result, axis, sources, scale)
+        result = sample_along_axis(op, result, axis, sources, scale)
     for mask in outside:
         result = ops.Where()(mask, constant(op.extrapolation_value).astype(result.dtype), result)
     return converted(result, x.dtype)
@@ -265,13 +265,13 @@ def _neighbours(op: ops.GridSample, position: Value, size: Value) -> list[_Tap]:
     return [(_brought_inside(op, tap, size).astype("int64"), weight) for tap, weight in taps]
 
 
-@COMMON.register(ops.GridSample)
+@COMMON_LOWERINGS.register(ops.GridSample)
 def sample_by_gathering(op: ops.GridSample, x: Value, grid: Value) -> Value | None:
     if not x.dtype.is_float:
         return None
     (batch, channels, *sizes), rank, data = sizes_of(x), len(x.shape), widened(x)
     points = converted(grid, data.dtype)
-    pixels = reshaped(data.transpose(0, *range(2, rank), 1), [product([batch, *sizes]), channels])
+    pixels = reshaped(data.transpose(0, *range(2, rank), 1), [multiply_sizes([batch, *sizes]), channels])
     terms = []
     for corner in itertools.product(*(_neighbours(op, points[..., -1 - at], size) for at, size in enumerate(sizes))):
         index = laid_along(arange(batch), 0, rank - 1)
@@ -282,7 +282,7 @@ def sample_by_gathering(op: ops.GridSample, x: Value, grid: Value) -> Value | No
     return converted(functools.reduce(ops.Add(), terms).transpose(0, rank - 1, *range(1, rank - 1)), x.dtype)
 
 
-@COMMON.register(ops.AffineGrid)
+@COMMON_LOWERINGS.register(ops.AffineGrid)
 def affine_grid(op: ops.AffineGrid, theta: Value, size: Value) -> Value | None:
     if size.shape[0].value is None:
         return None

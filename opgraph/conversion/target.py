@@ -8,14 +8,14 @@ from opgraph.graph import Node
 _MAX_NAMED = 3  # nodes in one line
 
 
-class BlockedError(Exception):
+class IllegalNodesError(Exception):
     """Each node that no lowering helps, with the objection to it. The format makes the error for the user of it."""
 
     def __init__(self, blocked: Sequence[tuple[Node, str]]) -> None:
         self._blocked = blocked
         self.nodes = [node for node, _ in blocked]
 
-    def described(self, title: str, advice: Callable[[list[Node]], str] = lambda _: "") -> FormatError:
+    def to_format_error(self, title: str, advice: Callable[[list[Node]], str] = lambda _: "") -> FormatError:
         """With a line for each op and reason."""
         groups: dict[tuple[str, str], list[Node]] = {}
         for node, reason in self._blocked:

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from opgraph import ops
-from opgraph.conversion.table import COMMON, Made
+from opgraph.conversion.lowerings.common import COMMON_LOWERINGS, Outputs
 from opgraph.graph import Op, Value, constant
 from opgraph.ops.building.helpers import arange, as_scalar, converted, full, repeated, size_of, sizes_of
 from opgraph.types import ElementType
@@ -13,7 +13,7 @@ from opgraph.types import ElementType
 _MAX_FACTORS = 8
 
 
-@COMMON.register(ops.Pow)
+@COMMON_LOWERINGS.register(ops.Pow)
 def power_in_one_float_type(op: ops.Pow, a: Value, b: Value) -> Value | None:
     if a.dtype.is_float:
         if a.dtype is b.dtype:
@@ -29,8 +29,8 @@ def power_in_one_float_type(op: ops.Pow, a: Value, b: Value) -> Value | None:
     return power.astype(a.dtype)
 
 
-@COMMON.register(ops.Clip)
-def clip_to_bounds_of_its_type(op: ops.Clip, x: Value, low: Value | None = None, high: Value | None = None) -> Value:
+@COMMON_LOWERINGS.register(ops.Clip)
+def clip_with_typed_bounds(op: ops.Clip, x: Value, low: Value | None = None, high: Value | None = None) -> Value:
     """Old opsets gave the bounds as float32, whatever the data's type.
 
     For floats both bounds are spelled out, because what a missing one means depends on the opset and the type.
@@ -44,12 +44,12 @@ def clip_to_bounds_of_its_type(op: ops.Clip, x: Value, low: Value | None = None,
     return ops.Clip()(x, *bounds)
 
 
-@COMMON.register(ops.Where)
+@COMMON_LOWERINGS.register(ops.Where)
 def choose_among_long_integers(op: ops.Where, condition: Value, a: Value, b: Value) -> Value | None:
     return op(condition, a.astype("int64"), b.astype("int64")).astype(a.dtype) if a.dtype.is_integer else None
 
 
-@COMMON.register(ops.BitShift)
+@COMMON_LOWERINGS.register(ops.BitShift)
 def shift_by_a_factor(op: ops.BitShift, a: Value, b: Value) -> Value | None:
     if a.dtype.bits > 32:
         return None
@@ -58,7 +58,7 @@ def shift_by_a_factor(op: ops.BitShift, a: Value, b: Value) -> Value | None:
     return (wide * factor if op.direction == "LEFT" else wide // factor).astype(a.dtype)
 
 
-@COMMON.register(ops.BitwiseAnd, ops.BitwiseOr, ops.BitwiseXor)
+@COMMON_LOWERINGS.register(ops.BitwiseAnd, ops.BitwiseOr, ops.BitwiseXor)
 def bit_by_bit(op: Op, a: Value, b: Value) -> Value:
     """The bits that both have give the other two ops as well: a sum counts them twice."""
     x, y = (converted(each, ElementType.INT64) for each in (a, b))
@@ -70,7 +70,7 @@ def bit_by_bit(op: Op, a: Value, b: Value) -> Value:
     return converted(x + y - (both if isinstance(op, ops.BitwiseOr) else both * 2), a.dtype)
 
 
-@COMMON.register(ops.Cast)
+@COMMON_LOWERINGS.register(ops.Cast)
 def cast_without_settings(op: ops.Cast, x: Value) -> Value | None:
     """Saturation and rounding are for the 8-bit floats alone."""
     if x.dtype is op.to:
@@ -84,7 +84,7 @@ def _is_per_tensor(scale: Value) -> bool:
     return scale.tensor_type.static_shape is not None and scale.tensor_type.size == 1
 
 
-@COMMON.register(ops.QuantizeLinear)
+@COMMON_LOWERINGS.register(ops.QuantizeLinear)
 def plain_quantisation(op: ops.QuantizeLinear, x: Value, scale: Value, zero: Value | None = None) -> Value:
     """Without the attributes that the inputs can say, or that make no difference."""
     if zero is None and op.output_dtype is not None:
@@ -100,7 +100,7 @@ def plain_quantisation(op: ops.QuantizeLinear, x: Value, scale: Value, zero: Val
     return op.evolve(**changes)(x, scale) if zero is None else op.evolve(**changes)(x, scale, zero)
 
 
-@COMMON.register(ops.QuantizeLinear)
+@COMMON_LOWERINGS.register(ops.QuantizeLinear)
 def quantisation_of_float32(op: ops.QuantizeLinear, x: Value, scale: Value, *zero: Value | None) -> Value | None:
     """With both operands in the type of the division, every opset divides alike."""
     if op.division_type(scale.dtype) is not ElementType.FLOAT32:
@@ -108,7 +108,7 @@ def quantisation_of_float32(op: ops.QuantizeLinear, x: Value, scale: Value, *zer
     return op.evolve(precision=None)(converted(x, ElementType.FLOAT32), converted(scale, ElementType.FLOAT32), *zero)
 
 
-@COMMON.register(ops.DequantizeLinear)
+@COMMON_LOWERINGS.register(ops.DequantizeLinear)
 def plain_dequantisation(op: ops.DequantizeLinear, x: Value, scale: Value, zero: Value | None = None) -> Value:
     """The same, and with 8 bits for integers that have fewer."""
     dtype = op.output_dtype or scale.dtype
@@ -122,32 +122,32 @@ def plain_dequantisation(op: ops.DequantizeLinear, x: Value, scale: Value, zero:
     return converted(op(x, scale) if zero is None else op(x, scale, zero), dtype)
 
 
-@COMMON.register(ops.GroupNormalization)
+@COMMON_LOWERINGS.register(ops.GroupNormalization)
 def parameters_per_channel(op: ops.GroupNormalization, x: Value, scale: Value, bias: Value) -> Value | None:
     if not op.per_group:
         return None
     return op.evolve(per_group=False)(x, *(repeated(vector, 0, size_of(x, 1)) for vector in (scale, bias)))
 
 
-@COMMON.register(ops.BatchNormalization)
+@COMMON_LOWERINGS.register(ops.BatchNormalization)
 def statistics_of_its_type(op: ops.BatchNormalization, x: Value, *parameters: Value) -> Value | None:
     if op.training_mode or x.dtype.bits < 32:
         return None
     return op(x, *(converted(each, x.dtype) for each in parameters))
 
 
-@COMMON.register(ops.BatchNormalization)
-def training_with_three_outputs(op: ops.BatchNormalization, *inputs: Value) -> Made | None:
+@COMMON_LOWERINGS.register(ops.BatchNormalization)
+def training_with_three_outputs(op: ops.BatchNormalization, *inputs: Value) -> Outputs | None:
     """Opset 14 dropped the last two of the five outputs that a node must have in training."""
     return op(*inputs, outputs=3) if op.training_mode else None
 
 
-@COMMON.register(ops.Range)
+@COMMON_LOWERINGS.register(ops.Range)
 def range_of_scalars(op: ops.Range, *inputs: Value) -> Value | None:
     return op(*map(as_scalar, inputs)) if any(x.shape.rank for x in inputs) else None
 
 
-@COMMON.register(ops.Range)
+@COMMON_LOWERINGS.register(ops.Range)
 def range_from_nonzero(op: ops.Range, *inputs: Value) -> Value:
     start, limit, delta = map(as_scalar, inputs)
     if start.dtype.is_float:
@@ -159,7 +159,7 @@ def range_from_nonzero(op: ops.Range, *inputs: Value) -> Value:
     return converted(ops.Squeeze()(ops.NonZero()(ones), [0]), start.dtype) * delta + start
 
 
-@COMMON.register(ops.EyeLike)
+@COMMON_LOWERINGS.register(ops.EyeLike)
 def eye_from_positions(op: ops.EyeLike, x: Value) -> Value:
     rows = ops.Unsqueeze()(arange(size_of(x, 0)), [1])
     return ops.Equal()(rows + op.k, arange(size_of(x, 1))).astype(op.dtype or x.dtype)

@@ -1,11 +1,22 @@
-"""Formulas of a tensor's sizes, as nodes."""
+"""The table of the lowerings that serve every format."""
+
+from collections.abc import Callable, Sequence
 
 from opgraph.dims import Dim, symbol
 from opgraph.graph import Target, Value
+from opgraph.graph.op_table import OpTable
 from opgraph.ops.building.formulas import PLAIN_OPSET, FormulaBuilder
 
+Outputs = Value | Sequence[Value]
+Lowering = Callable[..., Outputs | None]
 
-class Measures:
+COMMON_LOWERINGS: OpTable[Lowering] = OpTable()
+
+
+# Formulas of a tensor's sizes, as nodes.
+
+
+class SizeFormulas:
     """Formulas of an image's dims, computed from its own shape whatever is known of them."""
 
     def __init__(self, x: Value, rank: int) -> None:
