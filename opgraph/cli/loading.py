@@ -19,7 +19,7 @@ from opgraph.comparison.interfaces import paired
 from opgraph.dims import Dim
 from opgraph.errors import FormatError, UsageError, unknown_name_error
 from opgraph.formats import load
-from opgraph.formats.files import about
+from opgraph.formats.files import naming_file_in_errors
 from opgraph.graph import Graph
 from opgraph.graph.editing.declarations import name_anonymous_dims
 from opgraph.graph.store import parameter_op
@@ -163,7 +163,7 @@ def _value(graph: Graph, text: str) -> tuple[str, object]:
     if name not in types:
         raise unknown_name_error("input", name, types)
     if written.lower().endswith(".npy"):
-        with about(Path(written)), Path(written).open("rb") as file:
+        with naming_file_in_errors(Path(written)), Path(written).open("rb") as file:
             try:
                 return name, np.lib.format.read_array(file, allow_pickle=False)
             except (ValueError, EOFError) as error:
@@ -181,7 +181,7 @@ def _value(graph: Graph, text: str) -> tuple[str, object]:
 def _data_sizes(graph: Graph, given: dict[str, Dim], path: Path) -> dict[str, int]:
     if not given:
         return {}
-    with about(path):
+    with naming_file_in_errors(path):
         known = data_dependent_symbols(graph.infer())
     for name, size in given.items():
         if name not in known:

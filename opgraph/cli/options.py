@@ -9,7 +9,7 @@ import numpy as np
 import typer
 
 from opgraph.errors import FormatError
-from opgraph.formats.files import about
+from opgraph.formats.files import naming_file_in_errors
 from opgraph.types import Array
 
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX or OpenVINO IR file.", readable=False)]
@@ -34,7 +34,7 @@ Tolerance = Annotated[
 def read_arrays(path: Path | None) -> dict[str, Array] | None:
     if path is None:
         return None
-    with about(path), path.open("rb") as file:
+    with naming_file_in_errors(path), path.open("rb") as file:
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
                 return dict(archive)

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from opgraph.errors import FormatError, UsageError
-from opgraph.formats.files import about
-from opgraph.formats.provenance import path_of
-from opgraph.formats.side_files import ONNX_FORMS, ir_side_files, is_same_file, side_files_of
+from opgraph.formats.files import naming_file_in_errors
+from opgraph.formats.provenance import source_path
+from opgraph.formats.side_files import ONNX_SERIALIZATIONS, choose_ir_side_files, is_same_file, side_files_of
 from opgraph.graph import Graph
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ def load(source: "str | os.PathLike[str] | ModelProto", *, overhang: bool = Fals
             raise UsageError(f"expected a path or a ModelProto, found {type(source).__name__}")
         return read_model(source, overhang=overhang)
     path = Path(source)
-    with about(path):
+    with naming_file_in_errors(path):
         with path.open("rb") as file:
             start = file.read(64)
         if not start:
@@ -42,7 +42,7 @@ def load(source: "str | os.PathLike[str] | ModelProto", *, overhang: bool = Fals
             return read_ir(path)
         from opgraph.formats.onnx.storage import load_file
 
-        return load_file(path, ONNX_FORMS.get(path.suffix.lower(), "protobuf"), overhang)
+        return load_file(path, ONNX_SERIALIZATIONS.get(path.suffix.lower(), "protobuf"), overhang)
 
 
 def save(
@@ -55,19 +55,19 @@ def save(
     no other name, so there the save is refused. `opset` is as for `to_onnx`.
     """
     path = Path(path)
-    suffix, opset = path.suffix.lower(), check_target(path, opset)
-    source = path_of(graph)
-    with about(path):
+    suffix, opset = path.suffix.lower(), check_save_options(path, opset)
+    source = source_path(graph)
+    with naming_file_in_errors(path):
         if source and path.exists() and any(is_same_file(path, side) for side in side_files_of(source)):
             raise FormatError(f"this file holds the weights of {source.name}; choose another name")
         if suffix == ".xml":
             from opgraph.formats.openvino.exporter import write_ir
 
-            write_ir(graph, path, ir_side_files(path, source))
+            write_ir(graph, path, choose_ir_side_files(path, source))
         else:
             from opgraph.formats.onnx.storage import save_file
 
-            save_file(graph, path, ONNX_FORMS[suffix], external_data, opset)
+            save_file(graph, path, ONNX_SERIALIZATIONS[suffix], external_data, opset)
 
 
 def to_onnx(graph: Graph, *, opset: int | None = None) -> "ModelProto":
@@ -81,10 +81,10 @@ def to_onnx(graph: Graph, *, opset: int | None = None) -> "ModelProto":
     return write_model(graph, opset=None if opset is None else check_opset(opset))
 
 
-def check_target(path: Path, opset: int | None) -> int | None:
+def check_save_options(path: Path, opset: int | None) -> int | None:
     """Raise unless a file of this name can be written, and can have this opset."""
-    if path.suffix.lower() not in (*ONNX_FORMS, ".xml"):
-        raise UsageError(f"{path}: the name must end in one of {', '.join(ONNX_FORMS)} or .xml")
+    if path.suffix.lower() not in (*ONNX_SERIALIZATIONS, ".xml"):
+        raise UsageError(f"{path}: the name must end in one of {', '.join(ONNX_SERIALIZATIONS)} or .xml")
     if opset is None:
         return None
     if path.suffix.lower() == ".xml":

@@ -11,7 +11,7 @@ from opgraph.dims import Condition, Dim, at_least, interval
 from opgraph.dims.expr import from_atom
 from opgraph.dims.facts import NO_FACTS
 from opgraph.errors import FormatError, OpgraphError, UsageError
-from opgraph.formats.files import about, replacing
+from opgraph.formats.files import atomic_write, naming_file_in_errors
 from opgraph.graph import AttributeKind, Graph, Node, Value
 from opgraph.graph.attributes import collect_attributes
 from opgraph.graph.editing.declarations import input_symbols
@@ -192,7 +192,7 @@ def draw(graph: Graph, path: str | os.PathLike[str], **options: Any) -> None:
     if form not in ("dot", "gv", "svg", "png"):
         raise UsageError(f"{path}: the name must end in .dot, .svg or .png")
     source = to_dot(graph, **options)
-    with about(path), replacing(path) as file:
+    with naming_file_in_errors(path), atomic_write(path) as file:
         file.write(source.encode() if form in ("dot", "gv") else _render(source, form))
 
 

@@ -66,7 +66,7 @@ def to_bytes(tensor: Tensor) -> Array:
     return data
 
 
-class Layout:
+class WeightLayout:
     """Where each tensor will lie in a side file."""
 
     def __init__(self) -> None:
@@ -90,12 +90,12 @@ def _aligned(offset: int) -> int:
     return -(-offset // _ALIGNMENT) * _ALIGNMENT
 
 
-def in_real_folder(path: Path) -> Path:
+def resolve_folder(path: Path) -> Path:
     """The path with the links among its folders resolved. The file itself may still be a link."""
     return Path(os.path.realpath(path.parent)) / path.name
 
 
-def link_target(path: Path) -> Path:
+def save_target(path: Path) -> Path:
     """The file that a save to this path writes: the path itself, or the file that it is a symbolic link to.
 
     A link to a file with another extension leads into a store such as Hugging Face's cache, where that file may serve
@@ -103,16 +103,16 @@ def link_target(path: Path) -> Path:
     """
     target = Path(os.path.realpath(path))
     is_in_a_store = target.is_file() and target.suffix.lower() != path.suffix.lower()
-    return in_real_folder(path) if is_in_a_store else target
+    return resolve_folder(path) if is_in_a_store else target
 
 
 @contextlib.contextmanager
-def replacing(path: Path, follow_link: bool = True) -> Iterator[BinaryIO]:
+def atomic_write(path: Path, follow_link: bool = True) -> Iterator[BinaryIO]:
     """Open a file that takes the place of `path` only once it is complete and on disk.
 
-    If `path` is a symbolic link, the file replaces its `link_target`, or the link itself if `follow_link` is False.
+    If `path` is a symbolic link, the file replaces its `save_target`, or the link itself if `follow_link` is False.
     """
-    path = link_target(path) if follow_link else path
+    path = save_target(path) if follow_link else path
     temporary = path.with_name(f".{os.urandom(8).hex()}.part")
     with _saving_in(path.parent):
         try:
@@ -158,7 +158,9 @@ def _remove_parts(folder: Path) -> None:
             part.unlink()
 
 
-def save_pair(path: Path, sides: Sequence[Path], layout: Layout, render: Callable[[int], bytes]) -> None:
+def save_with_side_files(
+    path: Path, sides: Sequence[Path], layout: WeightLayout, render: Callable[[int], bytes]
+) -> None:
     """Save a model, and its weights in each of `sides`. `render(start)` is the model for weights that begin at `start`.
 
     Two files cannot be swapped at once. So when both exist, each step leaves a side file that suits the models
@@ -167,11 +169,11 @@ def save_pair(path: Path, sides: Sequence[Path], layout: Layout, render: Callabl
     """
 
     def write(start: int, keep_old: bool = False, second_start: int = 0) -> None:
-        with replacing(path) as model:
+        with atomic_write(path) as model:
             model.write(render(start))
             model.flush()
             for side in sides:
-                with replacing(side, follow_link=False) as data:
+                with atomic_write(side, follow_link=False) as data:
                     if keep_old and side.exists():
                         with side.open("rb") as previous:
                             shutil.copyfileobj(previous, data, _CHUNK)
@@ -191,7 +193,7 @@ def save_pair(path: Path, sides: Sequence[Path], layout: Layout, render: Callabl
 
 
 @contextlib.contextmanager
-def about(path: object) -> Iterator[None]:
+def naming_file_in_errors(path: object) -> Iterator[None]:
     """Name the file in any error."""
     try:
         yield

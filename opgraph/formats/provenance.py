@@ -14,12 +14,12 @@ class _Described(Protocol):
     def origin(self) -> tuple[str, str]: ...
 
 
-def origin_of(graph: Graph) -> tuple[str, str]:
+def format_and_producer(graph: Graph) -> tuple[str, str]:
     """The format, and the program that wrote the file. Either may be empty."""
     return graph.source.origin() if isinstance(graph.source, _Described) else ("", "")
 
 
-def path_of(graph: Graph) -> Path | None:
+def source_path(graph: Graph) -> Path | None:
     """The ONNX file that the graph was loaded from, if any."""
     return getattr(graph.source, "path", None)
 

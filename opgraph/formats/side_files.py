@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from opgraph.errors import FormatError, OpgraphError
-from opgraph.formats.files import in_real_folder, link_target
+from opgraph.formats.files import resolve_folder, save_target
 
 # The name that `onnx.serialization` has for the format of each extension.
-ONNX_FORMS = {
+ONNX_SERIALIZATIONS = {
     ".onnx": "protobuf",
     **dict.fromkeys([".onnxtxt", ".onnxtext"], "onnxtxt"),
     **dict.fromkeys([".textproto", ".txtpb", ".pbtxt", ".prototxt"], "textproto"),
@@ -47,7 +47,7 @@ def _ir_locations(model: Path) -> list[str]:
 def _onnx_locations(model: Path) -> list[str]:
     from opgraph.formats.onnx.serialization import data_locations
 
-    return data_locations(model, ONNX_FORMS.get(model.suffix.lower(), "protobuf"))
+    return data_locations(model, ONNX_SERIALIZATIONS.get(model.suffix.lower(), "protobuf"))
 
 
 def ir_weights_path(model: Path) -> Path:
@@ -66,7 +66,7 @@ def is_same_file(first: Path, second: Path) -> bool:
     return os.path.exists(first) and os.path.exists(second) and os.path.samefile(first, second)
 
 
-def onnx_side_files(model: Path, source: Path | None, reserved: list[str]) -> list[Path]:
+def choose_onnx_side_files(model: Path, source: Path | None, reserved: list[str]) -> list[Path]:
     """Choose where the external data of an ONNX model goes: `model.onnx.data`, or else `model.onnx.1.data` and so on.
 
     Args:
@@ -87,7 +87,7 @@ def onnx_side_files(model: Path, source: Path | None, reserved: list[str]) -> li
     return sides
 
 
-def ir_side_files(model: Path, source: Path | None) -> list[Path]:
+def choose_ir_side_files(model: Path, source: Path | None) -> list[Path]:
     """Return where the weights of an IR go. OpenVINO derives that name from the model's, so no other can be chosen.
 
     Raises:
@@ -115,14 +115,14 @@ def ir_side_files(model: Path, source: Path | None) -> list[Path]:
 
 def _names_of(model: Path) -> list[Path]:
     """The paths by which the model is loaded: the given one, and the model file that it links to."""
-    return list(dict.fromkeys([in_real_folder(model), link_target(model)]))
+    return list(dict.fromkeys([resolve_folder(model), save_target(model)]))
 
 
 def _links_to(names: list[Path]) -> Iterator[Path]:
     """The other symbolic links to a model that lie in its own folders."""
     for folder in {name.parent for name in names if name.parent.is_dir()}:
         for path in folder.iterdir():
-            if path.is_symlink() and path not in names and link_target(path) == names[-1]:
+            if path.is_symlink() and path not in names and save_target(path) == names[-1]:
                 yield path
 
 
@@ -134,7 +134,7 @@ def _may_overwrite(side: Path, replaced: list[Path], source: Path | None) -> boo
         return False
     target = replaced[-1]
     others = itertools.chain([source] if source else [], _likely_models(side.parent, replaced[0]))
-    return not any(link_target(other) != target and _reads(other, side) for other in others)
+    return not any(save_target(other) != target and _reads(other, side) for other in others)
 
 
 def _reads(model: Path, side: Path) -> bool:
@@ -145,7 +145,7 @@ def _likely_models(folder: Path, model: Path) -> Iterator[Path]:
     """The files in a folder that are named like a model, or like a backup of this one, such as `model.bak`."""
     for path in folder.iterdir():
         suffix = path.suffix.lower()
-        is_named_like_a_model = suffix in (*ONNX_FORMS, ".pb") or ".onnx" in path.name.lower()
+        is_named_like_a_model = suffix in (*ONNX_SERIALIZATIONS, ".pb") or ".onnx" in path.name.lower()
         if suffix == ".xml":
             if path.stem == model.stem or path.with_suffix(".bin").is_symlink():
                 yield path

@@ -14,8 +14,8 @@ from opgraph.cli.runnable import require_runnable
 from opgraph.comparison import Trial
 from opgraph.comparison.batches import compare_with_single_runs
 from opgraph.errors import UsageError
-from opgraph.formats.api import check_target
-from opgraph.formats.files import about
+from opgraph.formats.api import check_save_options
+from opgraph.formats.files import naming_file_in_errors
 from opgraph.passes.randomness import is_random
 from opgraph.transforms import accept_any_size, make_batched
 from opgraph.transforms.interface import batch_axes
@@ -53,11 +53,11 @@ def batch(
     """
     if not check and (tolerance is not None or runtime != "opgraph"):
         raise UsageError("--runtime and --tolerance are for --check")
-    check_target(target, opset)
+    check_save_options(target, opset)
     given, original = _axes(axes or []), loading.model(source, name_dims=True)
     count = int(size) if size.strip().lstrip("+-").isdecimal() else size.strip()
     trials: tuple[Trial, ...] = ()
-    with about(source):
+    with naming_file_in_errors(source):
         graph = make_batched(original.clone(), count, axes=given, shared=shared or ())
         require_runnable(graph, loading)
         if check:
@@ -88,9 +88,9 @@ def pad(
 
     Example: opgraph pad unet.onnx any_size.onnx
     """
-    check_target(target, opset)
+    check_save_options(target, opset)
     graph = loading.model(source)
-    with about(source):
+    with naming_file_in_errors(source):
         report = accept_any_size(graph, mode=mode)
         require_runnable(graph, loading)
     formats.save(graph, target, opset=opset)

@@ -32,7 +32,7 @@ from opgraph.cli.output import (
     wrapped,
 )
 from opgraph.dims import Dim, symbol
-from opgraph.formats.files import about
+from opgraph.formats.files import naming_file_in_errors
 
 _LINES = 38  # of a table that nobody has asked more of
 _NAME_WIDTH = 52
@@ -65,7 +65,7 @@ def cost(
     """
     limit = None if fit is None else parse_bytes(fit)
     graph, given = loading.for_a_report(model)
-    with about(model):
+    with naming_file_in_errors(model):
         found = analysis.cost(graph)
         given = {name: size for name, size in given.items() if name in found.data_symbols}
         best = None if limit is None else found.fit(limit, given)

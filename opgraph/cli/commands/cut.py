@@ -12,8 +12,8 @@ from opgraph.cli.options import Json, Opset, Source, Target
 from opgraph.cli.output import interface_of, print_interface, print_json
 from opgraph.cli.runnable import require_runnable
 from opgraph.errors import GraphError, UsageError
-from opgraph.formats.api import check_target
-from opgraph.formats.files import about
+from opgraph.formats.api import check_save_options
+from opgraph.formats.files import naming_file_in_errors
 from opgraph.graph import Graph, Value
 from opgraph.graph.traversal import nodes_between
 from opgraph.types import ElementType
@@ -39,9 +39,9 @@ def cut(
 
     Example: opgraph cut model.onnx backbone.onnx --to /layer4/Relu_output_0 --rename /layer4/Relu_output_0=features
     """
-    check_target(target, opset)
+    check_save_options(target, opset)
     graph = loading.model(source)
-    with about(source):
+    with naming_file_in_errors(source):
         graph.infer()
         part = _part(graph, _tensors(graph, starts), _tensors(graph, ends)) if starts or ends else graph
         _rename(part, renames or [])

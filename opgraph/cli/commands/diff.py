@@ -12,7 +12,7 @@ from opgraph.cli.options import Arrays, Json, Runtime, Tolerance, read_arrays
 from opgraph.cli.output import counted, print_json, print_table, say
 from opgraph.comparison import Comparison, Difference
 from opgraph.comparison.driver import compare_models
-from opgraph.formats.files import about
+from opgraph.formats.files import naming_file_in_errors
 
 
 def diff(
@@ -32,10 +32,10 @@ def diff(
     """
     a, b = loading.pair(first, second)
     for path, graph in (first, a), (second, b):
-        with about(path):
+        with naming_file_in_errors(path):
             graph.infer()
     feed = read_arrays(arrays)
-    with about(first):
+    with naming_file_in_errors(first):
         found = compare_models(a, b, feed, runtime, tolerance, stated_labels=stated_labels(a, loading))
     if as_json:
         print_json(_report(found))

@@ -8,7 +8,7 @@ from opgraph import analysis
 from opgraph.cli.loading import Loading
 from opgraph.cli.options import Json, Model
 from opgraph.cli.output import node_json, print_json
-from opgraph.formats.files import about
+from opgraph.formats.files import naming_file_in_errors
 
 
 def explain(
@@ -22,7 +22,7 @@ def explain(
     Example: opgraph explain model.onnx logits
     """
     graph, _ = loading.for_a_report(model)
-    with about(model):
+    with naming_file_in_errors(model):
         found = analysis.explain(graph, tensor)
     if as_json:
         axes = [

@@ -13,7 +13,7 @@ from opgraph.cli.loading import Loading
 from opgraph.cli.options import Json, Model, listed
 from opgraph.cli.output import print_json, print_table, say, warn
 from opgraph.errors import UsageError
-from opgraph.formats.files import about, replacing
+from opgraph.formats.files import atomic_write, naming_file_in_errors
 from opgraph.graph import Graph
 from opgraph.transforms.tile.plan import Tiling
 from opgraph.transforms.tile.planner import tiling
@@ -85,13 +85,13 @@ def field(
     if draw is not None and draw.suffix.lower() != ".svg":
         raise UsageError(f"{draw}: the name must end in .svg")
     graph, sizes = loading.symbolic(model)
-    with about(model):
+    with naming_file_in_errors(model):
         found = receptive_field(graph, tensor, sizes=sizes)
         axes, steps = found.axes, found.layers() if layers else []
         batches = {name: 1 for x in graph.required_inputs if x.shape.rank for name in x.shape[0].symbols}
         plan = planned(graph, batches | sizes, tile, memory, approximate) if is_tiled else None
     if plan is not None and draw is not None:
-        with about(draw), replacing(draw) as file:
+        with naming_file_in_errors(draw), atomic_write(draw) as file:
             file.write(plan.draw().encode())
     if as_json:
         growth = [{"node": str(node), "axes": list(map(_json, own))} for node, own in steps]

@@ -14,8 +14,8 @@ from opgraph.cli.loading import Loading
 from opgraph.cli.options import Json, Model
 from opgraph.cli.output import WIDTH, clipped, counted, print_json, say, shortened, wrapped
 from opgraph.comparison.driver import op_counts
-from opgraph.formats.files import about
-from opgraph.formats.provenance import origin_of
+from opgraph.formats.files import naming_file_in_errors
+from opgraph.formats.provenance import format_and_producer
 from opgraph.graph import Graph
 from opgraph.graph.store import parameter_op
 from opgraph.types import ValueType
@@ -37,7 +37,7 @@ def info(model: Model, loading: Loading, as_json: Json = False) -> None:
     if not as_json:  # ahead of inference, so that a model at fault still shows what it is
         screen.show(wrapped(_headline(model, graph, counts.total()), lines=2))
         screen.section("Inputs", _tensor_lines([(x.name, parameter_op(x).type) for x in graph.required_inputs]))
-    with about(model):
+    with naming_file_in_errors(model):
         found = analysis.cost(graph)
     valid, given = found.valid_sizes, {name: size for name, size in given.items() if name in found.data_symbols}
     attention = list(findings(graph, valid, model))
@@ -63,7 +63,7 @@ class _Screen:
 
 
 def _headline(path: Path, graph: Graph, nodes: int) -> str:
-    form, producer = origin_of(graph)
+    form, producer = format_and_producer(graph)
     used = {getattr(node.op, "op_domain", node.op.domain) for inner in graph.walk() for node in inner.nodes}
     opsets = [
         f"{domain or 'opset'} {version}" for domain, version in graph.opsets.items() if not domain or domain in used
@@ -132,7 +132,7 @@ def _command_lines(words: Sequence[str]) -> list[str]:
 
 
 def _report(graph: Graph, found: Cost, given: Mapping[str, int], attention: Sequence[Finding]) -> dict[str, object]:
-    form, producer = origin_of(graph)
+    form, producer = format_and_producer(graph)
     return {
         "format": form,
         "producer": producer,

@@ -14,7 +14,7 @@ from opgraph.cli.options import Json, Model, Runtime, read_arrays
 from opgraph.cli.output import print_json, print_table, say
 from opgraph.comparison.model_pair import runner
 from opgraph.errors import EvaluationError, FormatError, UsageError
-from opgraph.formats.files import about, replacing
+from opgraph.formats.files import atomic_write, naming_file_in_errors
 from opgraph.graph import Graph
 from opgraph.graph.store import parameter_op
 from opgraph.transforms.tile.plan import Tiling
@@ -51,14 +51,14 @@ def run(
         raise UsageError(f"{output}: this file exists and holds no arrays; name a .npz or .npy file as the output")
     graph = loading.model(model, name_dims=is_tiled)
     feed = {name: array for text in arrays or () for name, array in _read(graph, text).items()}
-    with about(model):
+    with naming_file_in_errors(model):
         plan = planned(graph, _sizes(graph, feed), tile, memory, approximate) if is_tiled else None
     if output is not None and _is_npy(output):
         _require_one_array(len(graph.outputs), output)
     if plan is not None and output is not None and _is_npy(output):
         flat = _into_a_mapped_file(plan, graph, runtime, feed, output)
     else:
-        with about(model):
+        with naming_file_in_errors(model):
             evaluate = runner(graph, runtime)
             flat = _flattened(evaluate(feed) if plan is None else dict(zip(plan.outputs, plan.run(evaluate, feed))))
         if output is not None:
@@ -74,14 +74,14 @@ def run(
 def _read(graph: Graph, text: str) -> dict[str, Array]:
     names = [value.name for value in graph.inputs if text.startswith(f"{value.name}=")]
     path = Path(text[len(max(names, key=len)) + 1 :] if names else text)
-    with about(path), path.open("rb") as file:
+    with naming_file_in_errors(path), path.open("rb") as file:
         is_one_array = file.read(len(np.lib.format.MAGIC_PREFIX)) == np.lib.format.MAGIC_PREFIX
     if not is_one_array and not names:
         return read_arrays(path) or {}
     needed = [value.name for value in graph.required_inputs]
     if not names and len(needed) != 1:
         raise UsageError(f"--inputs {text} needs a name, as NAME={text}; the inputs are {', '.join(needed)}")
-    with about(path):
+    with naming_file_in_errors(path):
         try:
             return {max(names or needed, key=len): np.lib.format.open_memmap(path, "r")}
         except (ValueError, EOFError) as error:
@@ -114,7 +114,7 @@ def _into_a_mapped_file(
     plan: Tiling, graph: Graph, runtime: str, feed: Mapping[str, Array], path: Path
 ) -> dict[str, Array]:
     ((name, kind),), evaluate = plan.outputs.items(), runner(graph, runtime)
-    with about(path), replacing(path) as file:
+    with naming_file_in_errors(path), atomic_write(path) as file:
         result = np.lib.format.open_memmap(
             file.name, "w+", _portable(np.empty(0, kind.dtype.numpy)).dtype, kind.static_shape
         )
@@ -137,18 +137,18 @@ def _holds_something_else(path: Path) -> bool:
         return False
     if not zipfile.is_zipfile(path):
         return True
-    with about(path), zipfile.ZipFile(path) as archive:
+    with naming_file_in_errors(path), zipfile.ZipFile(path) as archive:
         return not all(name.endswith(".npy") for name in archive.namelist())
 
 
 def _write(arrays: Mapping[str, Array], path: Path) -> None:
     if _is_npy(path):
         _require_one_array(len(arrays), path)  # an output that is a sequence may have given several
-        with about(path), replacing(path) as file:
+        with naming_file_in_errors(path), atomic_write(path) as file:
             np.save(file, _portable(*arrays.values()), allow_pickle=False)
         return
     # Not numpy.savez, which would take an output called `file` for its own argument.
-    with about(path), replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with naming_file_in_errors(path), atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
                 np.save(entry, _portable(array), allow_pickle=False)

@@ -18,7 +18,7 @@ from opgraph.dims import Condition, Dim
 from opgraph.dims.atoms import Origin
 from opgraph.dims.ratio import Ratio
 from opgraph.errors import UsageError, unknown_name_error
-from opgraph.formats.files import about
+from opgraph.formats.files import naming_file_in_errors
 from opgraph.graph import Graph, Value
 from opgraph.graph.typed_store import solution_of
 from opgraph.ops import Constant
@@ -160,7 +160,7 @@ def shapes(
     Example: opgraph shapes model.onnx --input image=N,3,H,W --op Conv
     """
     graph, given = loading.for_a_report(model, name_dims=emit is not None or model.suffix.lower() != ".xml")
-    with about(model):
+    with naming_file_in_errors(model):
         graph.infer()
     unknown = report_unknown_ops(graph)
     if emit is not None:

@@ -8,7 +8,7 @@ from opgraph.analysis.sizes.valid import assumptions_beyond_rewrites
 from opgraph.cli.loading import Loading
 from opgraph.cli.options import Json, Model
 from opgraph.cli.output import node_json, print_json, say, sizes_text
-from opgraph.formats.files import about
+from opgraph.formats.files import naming_file_in_errors
 
 _MAX_UNKNOWNS = 5
 
@@ -32,7 +32,7 @@ def sizes(
     Example: opgraph sizes unet.onnx --set H=600 --set W=800
     """
     graph, given = loading.symbolic(model)
-    with about(model):
+    with naming_file_in_errors(model):
         valid = analysis.valid_sizes(graph)
     answer = valid.accepts(given) if given else None
     violations = valid.violations(given) if given and not answer else []

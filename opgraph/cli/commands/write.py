@@ -35,8 +35,8 @@ from opgraph.cli.output import counted, print_json, print_table, report_unknown_
 from opgraph.cli.runnable import require_runnable
 from opgraph.comparison.driver import compare_models, op_counts
 from opgraph.errors import OpgraphError, UsageError
-from opgraph.formats.api import check_target
-from opgraph.formats.files import about
+from opgraph.formats.api import check_save_options
+from opgraph.formats.files import naming_file_in_errors
 from opgraph.formats.side_files import stored_bytes
 from opgraph.graph import Graph
 
@@ -51,9 +51,9 @@ def infer(
 
     Example: opgraph infer model.onnx shaped.onnx
     """
-    check_target(target, opset)
+    check_save_options(target, opset)
     graph = loading.model(source)
-    with about(source):
+    with naming_file_in_errors(source):
         require_runnable(graph, loading)
         passes.infer_shapes(graph)
     report_unknown_ops(graph)
@@ -103,7 +103,7 @@ def fold(
     Example: opgraph fold model.onnx folded.onnx --set N=1
     """
     growth = parse_bytes(max_growth)
-    check_target(target, opset)
+    check_save_options(target, opset)
     graph = loading.model(source)
     before = op_counts(graph)
     reduce = partial(
@@ -113,7 +113,7 @@ def fold(
         dequantize=dequantize,
         freeze_defaults=freeze_defaults,
     )
-    with about(source):
+    with naming_file_in_errors(source):
         require_runnable(graph, loading)
         graph = _reduced(graph, reduce, opset)
     _save_and_compare(graph, before, source, target, opset, as_json)
@@ -154,13 +154,13 @@ def simplify(
     growth, skipped = parse_bytes(max_growth), listed(skip)
     if not check and (arrays or tolerance is not None or runtime != "opgraph"):
         raise UsageError("--inputs, --runtime and --tolerance are for --check")
-    check_target(target, opset)
+    check_save_options(target, opset)
     graph, feed = loading.model(source), read_arrays(arrays)
     before, old = op_counts(graph), graph.clone() if check else None
     reduce = partial(
         passes.simplify, skip=skipped, max_growth=growth, dequantize=dequantize, freeze_defaults=freeze_defaults
     )
-    with about(source):
+    with naming_file_in_errors(source):
         require_runnable(graph, loading)
         graph = _reduced(graph, reduce, opset)
         if keep_shapes:
@@ -194,9 +194,9 @@ def convert(
 
     Example: opgraph convert model.onnx old.onnx --opset 13
     """
-    check_target(target, opset)
+    check_save_options(target, opset)
     graph = loading.model(source)
-    with about(source):
+    with naming_file_in_errors(source):
         require_runnable(graph, loading)
     formats.save(graph, target, opset=opset)
 

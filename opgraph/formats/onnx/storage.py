@@ -6,15 +6,15 @@ from pathlib import Path
 from onnx import ModelProto
 
 from opgraph.errors import FormatError, LimitError
-from opgraph.formats.files import replacing, save_pair
+from opgraph.formats.files import atomic_write, save_with_side_files
 from opgraph.formats.onnx.external_data import embed_attached_tensors, external_locations
 from opgraph.formats.onnx.reading.importer import read_model
 from opgraph.formats.onnx.serialization import may_have_external_data, parse_model, serialize_model
 from opgraph.formats.onnx.sources import source_model
 from opgraph.formats.onnx.tensors import MAX_INLINE_BYTES, TensorWriter, is_external
 from opgraph.formats.onnx.writing.exporter import write_model
-from opgraph.formats.provenance import path_of
-from opgraph.formats.side_files import onnx_side_files
+from opgraph.formats.provenance import source_path
+from opgraph.formats.side_files import choose_onnx_side_files
 from opgraph.graph import Graph
 from opgraph.types import Tensor
 
@@ -43,21 +43,21 @@ def save_file(graph: Graph, path: Path, form: str, external_data: bool | None, o
         external_data = too_large or (form == "protobuf" and any(map(is_external, stored)))
     tensors = TensorWriter(external=external_data)
     model = write_model(graph, tensors, opset)
-    is_from_file = path_of(graph) is not None
+    is_from_file = source_path(graph) is not None
     may_refer_to_files = tensors.has_unresolved or (source_model(graph) is not None and not is_from_file)
     unresolved = _unresolved_locations(model, path) if may_refer_to_files else []
 
     if not tensors.layout.size:
-        with replacing(path) as file:
+        with atomic_write(path) as file:
             file.write(serialize_model(model, form))
         return
-    sides = onnx_side_files(path, path_of(graph), unresolved)
+    sides = choose_onnx_side_files(path, source_path(graph), unresolved)
 
     def render(start: int) -> bytes:
         tensors.refer_to(sides[0].name, start)
         return serialize_model(model, form)
 
-    save_pair(path, sides, tensors.layout, render)
+    save_with_side_files(path, sides, tensors.layout, render)
 
 
 def _unresolved_locations(model: ModelProto, path: Path) -> list[str]:

@@ -8,7 +8,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from opgraph.errors import FormatError
-from opgraph.formats.files import Layout, SideFile, from_bytes, to_bytes
+from opgraph.formats.files import SideFile, WeightLayout, from_bytes, to_bytes
 from opgraph.types import Array, ElementType, Tensor
 from opgraph.types.element_type import element_type_of
 from opgraph.types.shape import MAX_RANK
@@ -120,7 +120,7 @@ class TensorWriter:
 
     def __init__(self, external: bool = False) -> None:
         self.external = external
-        self.layout = Layout()
+        self.layout = WeightLayout()
         self.has_unresolved = False
         """Whether a reference to data that could not be read has been written."""
         self._kept_inline: dict[int, Tensor] = {}

@@ -13,7 +13,7 @@ from opgraph.conversion.legalizer import legalize, legalize_value
 from opgraph.conversion.target import IllegalNodesError
 from opgraph.dims import Dim
 from opgraph.errors import FormatError, OpgraphError
-from opgraph.formats.files import Layout, save_pair
+from opgraph.formats.files import WeightLayout, save_with_side_files
 from opgraph.formats.openvino.attributes import DTYPES, PRECISIONS, join_names, spell, split_names
 from opgraph.formats.openvino.layers.control_flow import captured_tensor
 from opgraph.formats.openvino.layers.exporters import Body, Spec, spec_of
@@ -54,12 +54,12 @@ def write_ir(graph: Graph, path: Path, sides: Sequence[Path]) -> None:
             raise FormatError(f"a name or the metadata holds the character {found[0]!r}, which XML cannot")
         return f'<?xml version="1.0"?>\n{text}\n'.encode()
 
-    save_pair(path, sides, weights.layout, render)
+    save_with_side_files(path, sides, weights.layout, render)
 
 
 class _Weights:
     def __init__(self) -> None:
-        self.layout, self.offsets = Layout(), list[tuple[Element, int]]()
+        self.layout, self.offsets = WeightLayout(), list[tuple[Element, int]]()
 
     def store(self, data: Element, tensor: Tensor) -> None:
         data.attrib.update(offset="0", size=str(tensor.nbytes))
