@@ -4,12 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from opgraph import ops
-from opgraph.conversion.legalizer import decomposed
 from opgraph.errors import UsageError, unknown_name_error
 from opgraph.graph import Graph, Link, Node, Op, Value
-from opgraph.graph.inference.session import MAX_NESTING
-from opgraph.graph.traversal import nodes_between
-from opgraph.graph.value import as_values
+from opgraph.graph.transformer import Transformer
 from opgraph.passes.randomness import is_random
 from opgraph.types import TensorType
 
@@ -44,10 +41,11 @@ def checked_sizes(graph: Graph, sizes: Mapping[str, int]) -> dict[str, int]:
     return {name: int(size) for name, size in sizes.items()}
 
 
-class Wiring:
+class Wiring(Transformer[int]):
     """`types` has the type of each tensor, and `holds_data` whether it depends on the contents of the inputs."""
 
     def __init__(self, model: Graph, sizes: Mapping[str, int]) -> None:
+        super().__init__()
         self.sizes = checked_sizes(model, sizes)
         if missing := [name for name in model.symbols if name not in sizes]:
             raise UsageError(f"a size is needed for {', '.join(missing)}")
@@ -60,48 +58,43 @@ class Wiring:
         self.types: list[TensorType] = []
         self.holds_data: list[bool] = []
         self.steps: list[WiringStep] = []
-        self._numbers: dict[Value, int] = {}
         for value in graph.inputs:
-            self._add(value, value in graph.required_inputs)
+            self.results[value] = self._add(value, value in graph.required_inputs)
         for node, original in zip(graph.nodes, model.nodes):
-            self._wire(node, original, 0)
-        self.inputs = {value.name: self._numbers[value] for value in graph.required_inputs}
-        self.outputs = [self._numbers[value] for value in graph.outputs]
+            self._model_node = original
+            self.run([node])
+        self.inputs = {value.name: self.results[value] for value in graph.required_inputs}
+        self.outputs = [self.results[value] for value in graph.outputs]
 
     def number(self, name: str) -> int:
         value = self.graph.value(name)
-        if value not in self._numbers:
+        if value not in self.results:
             raise UsageError(f"{name!r} lies in a subgraph; only the model's own tensors have a field")
-        return self._numbers[value]
+        return self.results[value]
 
     def shape(self, tensor: int) -> Shape:
         """Of a tensor whose shape is static, as those of linked tensors are."""
         return self.types[tensor].static_shape or ()
 
     def _add(self, value: Value, holds_data: bool) -> int:
-        self._numbers[value] = len(self.types)
         self.types.append(value.tensor_type)
         self.holds_data.append(holds_data)
         return len(self.types) - 1
 
-    def _wire(self, node: Node, blamed: Node, depth: int) -> None:
-        op, inputs = node.op, tuple(x and self._numbers[x] for x in node.operands)
+    def visit(self, node: Node) -> Sequence[int]:
+        op, inputs = node.op, tuple(x and self.results[x] for x in node.operands)
         types = [x and x.tensor_type for x in node.operands]
         results = [y.tensor_type for y in node.outputs]
         is_static = not node.subgraphs and all(x is None or x.static_shape is not None for x in (*types, *results))
         links = op.axis_links(types, results) if is_static and inputs else None
         holds_data = any(self.holds_data[x] for x in inputs if x is not None) and not op.is_a((ops.Shape, ops.Size))
         is_view = is_static and op.is_view
-        if holds_data and is_static and links is None and not is_view and self._wire_parts(node, blamed, depth):
-            return
+        if holds_data and is_static and links is None and not is_view:
+            values = self.decompose(node)
+            if len(values) >= len(node.outputs):
+                return self.run_decomposition(values)
         outputs = tuple(self._add(value, holds_data) for value in node.outputs)
-        self.steps.append(WiringStep(blamed, op, inputs, outputs, links or (), is_view and not links, is_random(node)))
-
-    def _wire_parts(self, node: Node, blamed: Node, depth: int) -> bool:
-        values = as_values(decomposed(node.op, *node.inputs)) if depth < MAX_NESTING else []
-        if len(values) < len(node.outputs):
-            return False
-        for part in nodes_between(self._numbers, values):
-            self._wire(part, blamed, depth + 1)
-        self._numbers.update((old, self._numbers[new]) for old, new in zip(node.outputs, values))
-        return True
+        self.steps.append(
+            WiringStep(self._model_node, op, inputs, outputs, links or (), is_view and not links, is_random(node))
+        )
+        return outputs

@@ -14,12 +14,12 @@ from opgraph.conversion.target import IllegalNodesError
 from opgraph.errors import FormatError, OpgraphError
 from opgraph.graph import Graph, Node, Op, Value, constant
 from opgraph.graph.adoption import copy_node
-from opgraph.graph.decompose import call_decompose, decomposition_graph
 from opgraph.graph.editing.rewriting import propagate_metadata, remove_dead_nodes, substitute
 from opgraph.graph.execution.kernels import folding, run_kernel
 from opgraph.graph.inference.session import MAX_NESTING
 from opgraph.graph.leaves import Sizes
 from opgraph.graph.op_table import OpTable
+from opgraph.graph.transformer import MAX_DECOMPOSITION_DEPTH, build_decomposition
 from opgraph.graph.traversal import detached_nodes, nodes_upstream
 from opgraph.graph.typed_store import rewrite_limits
 from opgraph.graph.value import as_values
@@ -28,7 +28,6 @@ from opgraph.passes.randomness import is_deterministic
 from opgraph.types import Tensor, TensorType
 from opgraph.types.value_types import without_sizes
 
-_MAX_DEPTH = 24  # of lowerings within lowerings
 _SMALL = 4096  # elements of a constant that a lowering's nodes are folded to as a matter of course
 _LARGE = 1 << 28  # and of one that is computed because there is no other way
 
@@ -153,13 +152,6 @@ def _replace(node: Node, outputs: _Outputs) -> None:
         substitute(olds, news)
 
 
-def decomposed(op: Op, *inputs: Value | None) -> Outputs | None:
-    if not op.takes_rule_from_decomposition():
-        return call_decompose(op, inputs)
-    body = decomposition_graph(op, [x and x.local_type for x in inputs])  # the one that gave the node its types
-    return None if body is None else body(*filter(None, inputs))
-
-
 def _as_constant(value: Value | None) -> Value | None:
     if value is None or value.tensor is not None or not value.tensor_type.is_constant:
         return value
@@ -219,7 +211,7 @@ class _Search:
             still = self._dialect.why_illegal(copy)
             return dict(enumerate(copy.outputs)) if still is None else self.lowered(copy, still, needed)
         form = (node.op, *(x and x.local_type for x in operands))
-        if form in self._open or len(self._open) > _MAX_DEPTH:
+        if form in self._open or len(self._open) >= MAX_DECOMPOSITION_DEPTH:
             return None
         self._open.append(form)
         try:
@@ -238,7 +230,7 @@ class _Search:
             return with_casts(node, why_illegal)
 
         op = node.op
-        lowerings: list[Lowering] = [*COMMON_LOWERINGS.matching(op), decomposed]
+        lowerings: list[Lowering] = [*COMMON_LOWERINGS.matching(op), build_decomposition]
         if op.is_builtin and why_illegal.inputs:
             # Wider floats keep the op whole. For integers a decomposition is likelier to be exact and quick.
             is_of_floats = all(node.inputs[at].dtype.is_float for at in why_illegal.inputs)

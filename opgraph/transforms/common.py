@@ -6,8 +6,6 @@ from opgraph.graph import Node, Value
 from opgraph.graph.node import as_value
 from opgraph.transforms.batch.batch_dim import Dims
 
-MAX_DEPTH = 16  # of decompositions within decompositions
-
 
 def refusal(node: Node, reason: str) -> OpgraphError:
     return node.attach_location(AdaptationError(reason))

@@ -5,7 +5,6 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from opgraph import ops
-from opgraph.conversion.legalizer import decomposed
 from opgraph.conversion.lowerings.common import COMMON_LOWERINGS
 from opgraph.dims import Dim, interval
 from opgraph.dims.atoms import Origin
@@ -19,6 +18,7 @@ from opgraph.graph.inference.model import depends_on_data
 from opgraph.graph.inference.session import depends_only_on_inputs
 from opgraph.graph.leaves import Sizes
 from opgraph.graph.node import as_value
+from opgraph.graph.transformer import Transformer
 from opgraph.graph.traversal import nodes_between
 from opgraph.graph.value import as_values, propagate_annotations
 from opgraph.ops.building.constants import ints
@@ -27,7 +27,7 @@ from opgraph.transforms.batch.batch_dim import FRONT, Batched, Dims, Place, plac
 from opgraph.transforms.batch.independence import output_places
 from opgraph.transforms.batch.parallel_axes import Lane, lanes_of
 from opgraph.transforms.batch.rules import LIFTS, Operand
-from opgraph.transforms.common import MAX_DEPTH, refusal, with_sizes
+from opgraph.transforms.common import refusal, with_sizes
 from opgraph.types import ElementType, TensorType
 from opgraph.types.value_types import without_elements
 
@@ -47,16 +47,15 @@ def _moving_cost(x: Batched, place: Place) -> int:
     return 0 if place == x.place else _RESHAPE if place.position(x.dims) == x.position else _TRANSPOSE
 
 
-class Follower:
+class Follower(Transformer[Operand]):
     """Maps each value of the model to a shared one, or to a `Batched`."""
 
     def __init__(self, size: Dim, facts: Facts) -> None:
+        super().__init__()
         self.size = size
         self._safe = cache(partial(with_safe_divisors, facts))  # the model may divide only behind a guard
-        self.values: dict[Value, Operand] = {}
         self.inputs: list[Value] = []  # the new ones, from which a subgraph reads the sizes that it needs
         self._sizes: dict[Dim, Dim] = {}  # what those that are no formula of the inputs are in the new nodes
-        self._depth = 0
 
     def dims(self, value: Value) -> Dims:
         """One sample's dims."""
@@ -76,21 +75,19 @@ class Follower:
 
     def at(self, value: Value, place: Place) -> Value:
         """The batch of a value, even of one that is the same for all samples."""
-        x = self.values[value]
+        x = self.results[value]
         return (
             x.moved(place) if isinstance(x, Batched) else Batched.spread(x, self.dims(value), place, self.size)
         ).value
 
-    def follow(self, nodes: Sequence[Node]) -> None:
-        for node in nodes:
-            try:
-                results = self._results(node, [x and self.values[x] for x in node.operands])
-            except AdaptationError:
-                raise
-            except OpgraphError as error:
-                raise refusal(node, f"it cannot take a batch: {error.clear_location()}") from None
-            for old, new in zip(node.outputs, results):
-                self.values[old] = self._settled(old, new)
+    def visit(self, node: Node) -> list[Operand]:
+        try:
+            results = self._results(node, self.results_of(node.operands))
+        except AdaptationError:
+            raise
+        except OpgraphError as error:
+            raise refusal(node, f"it cannot take a batch: {error.clear_location()}") from None
+        return [self._settled(old, new) for old, new in zip(node.outputs, results)]
 
     def _settled(self, old: Value, new: Operand) -> Operand:
         """Note the sizes that have no formula, and give the new value the old one's name and annotations."""
@@ -244,7 +241,7 @@ class Follower:
 
     def _kept_whole(self, node: Node) -> list[Batched]:
         """For an op that its decomposition may not replace. That only shows in which axis the op can take a batch."""
-        operands = [x and self.values[x] for x in node.inputs]
+        operands = [x and self.results[x] for x in node.inputs]
         batched = {at: x for at, x in enumerate(operands) if isinstance(x, Batched)}
         for axis in range(min((len(x.dims) for x in batched.values()), default=0)):
             inputs = {at: (node.inputs[at].tensor_type.dims, Place(axis)) for at in batched}
@@ -257,8 +254,8 @@ class Follower:
     def _decomposed(self, node: Node) -> Sequence[Operand]:
         if not node.op.has_exact_decomposition:
             return self._kept_whole(node)
-        made = decomposed(node.op, *node.inputs) if self._depth < MAX_DEPTH else None
-        if made is None:
+        values = self.decompose(node)
+        if not values:
             dims = (dim for value in node.outputs for dim in value.tensor_type.dims)
             if self._has_new_sizes(node) and any(depends_on_data(symbol) for dim in dims for symbol in dim.variables):
                 raise refusal(
@@ -267,15 +264,10 @@ class Follower:
             raise refusal(
                 node, "no axis of it is known to keep samples apart, given which of its inputs they differ in"
             )
-        values = as_values(made)
-        self._depth += 1
         try:
-            self.follow(nodes_between(self.values, values))
+            return self.run_decomposition(values)
         except AdaptationError as error:
             raise refusal(node, str(error.clear_location())) from None
-        finally:
-            self._depth -= 1
-        return [self.values[value] for value in values]
 
     def _of_control_flow(self, node: Node, operands: _Operands) -> Sequence[Operand]:
         """The subgraphs take and give their tensors with the batch in front. All samples must take the same course."""
@@ -296,16 +288,16 @@ class Follower:
         if rule is None:
             raise refusal(node, "it has subgraphs that cannot take a batch")
         values = as_values(rule(node.op, *node.operands))
-        self.follow(nodes_between(self.values, values))
-        return [self.values[value] for value in values]
+        self.run(nodes_between(self.results, values))
+        return [self.results[value] for value in values]
 
     def _subgraph(self, holder: Node, flags: int, graph: Graph) -> Graph:
         """`flags` is how many of the outputs, and half as many as of the inputs, steer a loop."""
-        outer = [self.values[value] for value in graph.captures]
-        self.values.update(zip(graph.placeholders, outer))
+        outer = [self.results[value] for value in graph.captures]
+        self.results.update(zip(graph.placeholders, outer))
         inputs = [self._body_input(value, at >= 2 * flags) for at, value in enumerate(graph.inputs)]
-        self.follow(graph.nodes)
-        steering = [self.values[value] for value in graph.outputs[:flags]]
+        self.run(graph.nodes)
+        steering = [self.results[value] for value in graph.outputs[:flags]]
         if any(isinstance(x, Batched) for x in steering):
             raise refusal(holder, "when it ends depends on the data, so it may differ from sample to sample")
         outputs = [*steering, *(self.at(value, FRONT) for value in graph.outputs[flags:])]
@@ -318,8 +310,8 @@ class Follower:
         kind = without_elements(value.tensor_type)
         assert isinstance(kind, TensorType)
         if not is_batched:
-            self.values[value] = new = parameter(value.name, kind)
+            self.results[value] = new = parameter(value.name, kind)
             return new
         new = parameter(value.name, kind.like([self.size, *kind.dims]))
-        self.values[value] = self._settled(value, Batched(new, kind.dims, FRONT, self.size))
+        self.results[value] = self._settled(value, Batched(new, kind.dims, FRONT, self.size))
         return new

@@ -228,17 +228,17 @@ def _for_many(graph: Graph, batch: BatchAxes, size: Dim) -> Graph:
         if value.name in batch.inputs:
             place, dims = Place(batch.inputs[value.name]), value.tensor_type.dims
             inputs.append(_like(value, place.shape(dims, size)))
-            follower.values[value] = Batched(inputs[-1], dims, place, size)
+            follower.results[value] = Batched(inputs[-1], dims, place, size)
         else:
             inputs.append(_like(value))
-            follower.values[value] = inputs[-1]
+            follower.results[value] = inputs[-1]
     follower.inputs = inputs
-    follower.follow(graph.nodes)
+    follower.run(graph.nodes)
     return _assembled(graph, inputs, [_output(follower, value, batch) for value in graph.outputs])
 
 
 def _output(follower: Follower, value: Value, batch: BatchAxes) -> Value:
-    found = follower.values[value]
+    found = follower.results[value]
     if value.name in batch.outputs:
         if value.tensor_type.known_dims is None:
             raise refusal(value.node, f"the output {value.name!r} must be a tensor of known rank, found {value.type}")

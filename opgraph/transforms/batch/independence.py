@@ -9,17 +9,15 @@ from typing import NamedTuple
 
 from opgraph import ops
 from opgraph.analysis.value_range import Frame
-from opgraph.conversion.legalizer import decomposed
 from opgraph.dims import Condition, Dim, at_least, symbol
 from opgraph.dims.expr import ONE, ZERO, as_dim, product
 from opgraph.errors import AdaptationError, OpgraphError
 from opgraph.graph import Graph, Node, Value, parameter
 from opgraph.graph.inference.session import depends_only_on_inputs
-from opgraph.graph.traversal import nodes_between
-from opgraph.graph.value import as_values
+from opgraph.graph.transformer import Transformer
 from opgraph.transforms.batch.batch_dim import Dims, Place, place_in, quotient
 from opgraph.transforms.batch.parallel_axes import lanes_of
-from opgraph.transforms.common import MAX_DEPTH, refusal
+from opgraph.transforms.common import refusal
 from opgraph.types import ElementType
 from opgraph.types.value_types import ValueRange
 
@@ -73,10 +71,10 @@ def check_independence(graph: Graph, count: Dim, axes: Mapping[Value, int]) -> N
     """
     prover = _Prover(count, _AnyInputs(graph.infer(hints=False)))
     for value in graph.inputs:
-        prover.states[value] = _Samples(axes[value]) if value in axes and value.shape[axes[value]] == count else None
-    prover.follow(graph.nodes)
+        prover.results[value] = _Samples(axes[value]) if value in axes and value.shape[axes[value]] == count else None
+    prover.run(graph.nodes)
     for value in graph.outputs:
-        found, name = prover.states[value], value.name
+        found, name = prover.results[value], value.name
         if value not in axes:
             if found is not None:
                 raise refusal(value.node, f"the output {name!r} depends on the batch, so it cannot be shared")
@@ -95,32 +93,30 @@ def output_places(node: Node, inputs: Mapping[int, tuple[Dims, Place]]) -> list[
     """
     count = symbol("number of samples", 1)
     prover, operands = _Prover(count, None), list(node.inputs)
-    prover.states.update((value, None) for value in operands if value is not None)
+    prover.results.update((value, None) for value in operands if value is not None)
     for at, (dims, place) in inputs.items():
         operands[at] = parameter(f"input_{at}", node.inputs[at].tensor_type.like(place.shape(dims, count)))
-        prover.states[operands[at]] = _Samples(place.axis or 0, place.outer)
+        prover.results[operands[at]] = _Samples(place.axis or 0, place.outer)
     try:
         trial = Node(node.op, operands, outputs=len(node.outputs))
-        prover.follow([trial])
+        prover.run([trial])
     except OpgraphError:
         return None
-    states = [prover.states[value] for value in trial.outputs]
+    states = [prover.results[value] for value in trial.outputs]
     places = [Place(each.axis, each.outer) for each in states if isinstance(each, _Samples) and not each.numbering]
     return places if len(places) == len(states) else None
 
 
-class _Prover:
+class _Prover(Transformer[_State]):
     """Follows the batch through the nodes, and raises at the first one at which the samples may meet."""
 
     def __init__(self, count: Dim, frame: Frame | None) -> None:
+        super().__init__()
         self._count, self._frame = count, frame
-        self.states: dict[Value, _State] = {}
-        self._depth = 0
 
-    def follow(self, nodes: Sequence[Node]) -> None:
-        for node in nodes:
-            for value, state in zip(node.outputs, self._outputs(node), strict=True):
-                self.states[value] = None if state is _COUNT and self._is_known_without_count(value) else state
+    def visit(self, node: Node) -> list[_State]:
+        pairs = zip(node.outputs, self._outputs(node), strict=True)
+        return [None if state is _COUNT and self._is_known_without_count(value) else state for value, state in pairs]
 
     def _has_count(self, formula: Dim | Condition) -> bool:
         return not self._count.variables.isdisjoint(formula.variables)
@@ -137,7 +133,7 @@ class _Prover:
         return True
 
     def _outputs(self, node: Node) -> Sequence[_State]:
-        op, states = node.op, [x and self.states[x] for x in node.operands]
+        op, states = node.op, [x and self.results[x] for x in node.operands]
         if not node.operands:  # a constant, or sizes that are read from the inputs
             return [_COUNT if self._mentions_count(value) else None for value in node.outputs]
         if all(state is None for state in states):
@@ -175,7 +171,7 @@ class _Prover:
         if rest is None:
             return False
         dims[state.axis] = rest
-        needs_formulas = any(self.states[x] is _COUNT for x in node.inputs if x is not None)
+        needs_formulas = any(self.results[x] is _COUNT for x in node.inputs if x is not None)
         return not any(self._has_count(dim) or (needs_formulas and not depends_only_on_inputs(dim)) for dim in dims)
 
     def _of_sizes(self, node: Node) -> Sequence[_State]:
@@ -186,7 +182,7 @@ class _Prover:
             return [_COUNT] * len(node.outputs)
         made = _Samples(next((axis for axis, dim in enumerate(value.tensor_type.dims) if self._has_count(dim)), 0))
         if value.tensor_type.rank and self._fits(node, value, made):
-            has_plain_data = self.states[node.inputs[0]] is None
+            has_plain_data = self.results[node.inputs[0]] is None
             if op.is_a(ops.ConstantOfShape) or (op.is_a((ops.Expand, ops.Tile)) and has_plain_data):
                 if not op.is_a(ops.Expand) or self._is_broadcast(node, made.axis):
                     return [made]
@@ -210,7 +206,7 @@ class _Prover:
     def _scalar(self, value: Value) -> Dim | None:
         """The formula for a single integer that has nothing to do with the batch."""
         kind = value.tensor_type
-        if self.states[value] is not None or not kind.dtype.is_integer or len(kind.elements or ()) != 1:
+        if self.results[value] is not None or not kind.dtype.is_integer or len(kind.elements or ()) != 1:
             return None
         (item,) = kind.elements or ()
         return as_dim(item) if isinstance(item, int | Dim) else None
@@ -284,21 +280,17 @@ class _Prover:
         return result if stays_inside and stride * self._count == data.dims[x.axis] else None
 
     def _decomposed(self, node: Node, reason: str) -> Sequence[_State]:
-        values = as_values(decomposed(node.op, *node.inputs)) if self._depth < MAX_DEPTH else []
+        values = self.decompose(node)
         if len(values) < len(node.outputs):
             raise refusal(node, reason)
-        self._depth += 1
         try:
-            self.follow(nodes_between(self.states, values))
+            return self.run_decomposition(values)[: len(node.outputs)]
         except AdaptationError:
             raise refusal(node, reason) from None
-        finally:
-            self._depth -= 1
-        return [self.states[value] for value in values[: len(node.outputs)]]
 
     def _of_control_flow(self, node: Node) -> Sequence[_State]:
         """All samples must take the same course, and the batch must lie in the same place on every path."""
-        op, given = node.op, [x and self.states[x] for x in node.inputs]
+        op, given = node.op, [x and self.results[x] for x in node.inputs]
         if op.is_a(ops.If) and given == [None]:
             first, second = (self._of_subgraph(branch, []) for branch in node.subgraphs)
             if first == second:
@@ -336,10 +328,10 @@ class _Prover:
         return results[: len(node.outputs)]
 
     def _of_subgraph(self, graph: Graph, inputs: Sequence[_State]) -> list[_State]:
-        self.states.update(zip(graph.placeholders, [self.states[value] for value in graph.captures]))
-        self.states.update(zip(graph.inputs, inputs))
-        self.follow(graph.nodes)
-        return [self.states[value] for value in graph.outputs]
+        self.results.update(zip(graph.placeholders, [self.results[value] for value in graph.captures]))
+        self.results.update(zip(graph.inputs, inputs))
+        self.run(graph.nodes)
+        return [self.results[value] for value in graph.outputs]
 
 
 def _stacked(state: _State, axis: int = 0) -> _State:

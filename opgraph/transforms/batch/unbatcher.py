@@ -1,25 +1,24 @@
 """Rebuilds a model that was exported for several samples as one for a single sample, if they are independent."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from opgraph import ops
-from opgraph.conversion.legalizer import decomposed
 from opgraph.dims import Dim
 from opgraph.dims.expr import ONE, as_dim, product
 from opgraph.errors import OpgraphError
 from opgraph.graph import Graph, Node, Value, constant
 from opgraph.graph.adoption import copy_node
 from opgraph.graph.node import as_value
-from opgraph.graph.traversal import nodes_between
-from opgraph.graph.value import as_values, propagate_annotations
+from opgraph.graph.transformer import Transformer
+from opgraph.graph.value import propagate_annotations
 from opgraph.passes.randomness import is_random
 from opgraph.transforms.batch.batch_dim import Dims, Place, place_in, quotient, reshaped
 from opgraph.transforms.batch.independence import output_places
 from opgraph.transforms.batch.parallel_axes import Lane, lanes_of
-from opgraph.transforms.common import MAX_DEPTH, refusal, with_sizes
+from opgraph.transforms.common import refusal, with_sizes
 
 
 class _Sample(NamedTuple):
@@ -30,37 +29,35 @@ class _Sample(NamedTuple):
     outer: Dim = ONE
 
 
-class Narrower:
+class Narrower(Transformer[Value | _Sample]):
     """Maps each value of the model to a copy of it, or to one sample's part if it holds the batch."""
 
     def __init__(self, count: int) -> None:
+        super().__init__()
         self._count = count
-        self._values: dict[Value, Value | _Sample] = {}
-        self._depth = 0
 
     def narrowed(self, graph: Graph, inputs: Mapping[Value, Value], axes: Mapping[Value, int]) -> list[Value]:
         for old, new in inputs.items():
-            self._values[old] = _Sample(new, axes[old]) if old in axes else new
-        self._follow(graph.nodes)
+            self.results[old] = _Sample(new, axes[old]) if old in axes else new
+        self.run(graph.nodes)
         return [self._output(value, axes.get(value)) for value in graph.outputs]
 
     def _output(self, value: Value, axis: int | None) -> Value:
-        found = self._values[value]
+        found = self.results[value]
         if isinstance(found, _Sample):
             if found.axis != axis or found.outer != 1:
                 raise refusal(value.node, f"the samples of the output {value.name!r} lie along its axis {found.axis}")
             return found.value
         return found if axis is None else self._part(value.node, value, Place(axis))
 
-    def _follow(self, nodes: tuple[Node, ...] | list[Node]) -> None:
-        for node in nodes:
-            operands = [x and self._values[x] for x in node.operands]
-            samples = {at: x for at, x in enumerate(operands) if isinstance(x, _Sample)}
-            whole = [x for x in operands if not isinstance(x, _Sample)]
-            results = self._results(node, samples) if samples else copy_node(node, whole).outputs
-            for old, new in zip(node.outputs, results):
-                self._values[old] = new
-                propagate_annotations(old, new.value if isinstance(new, _Sample) else new)
+    def visit(self, node: Node) -> Sequence[Value | _Sample]:
+        operands = self.results_of(node.operands)
+        samples = {at: x for at, x in enumerate(operands) if isinstance(x, _Sample)}
+        whole = [x for x in operands if not isinstance(x, _Sample)]
+        results = self._results(node, samples) if samples else copy_node(node, whole).outputs
+        for old, new in zip(node.outputs, results):
+            propagate_annotations(old, new.value if isinstance(new, _Sample) else new)
+        return results
 
     def _mixing(self, node: Node) -> OpgraphError:
         return refusal(node, f"the model is for {self._count} samples, and they are not known to stay apart here")
@@ -92,22 +89,18 @@ class Narrower:
         )
         if places is None:
             raise self._mixing(node)
-        operands = [x and self._values[x] for x in node.inputs]
+        operands = [x and self.results[x] for x in node.inputs]
         made = copy_node(node, [x.value if isinstance(x, _Sample) else x for x in operands])
         return [_Sample(new, place.axis or 0, place.outer) for new, place in zip(made.outputs, places)]
 
     def _decomposed(self, node: Node) -> list[Value | _Sample]:
-        values = as_values(decomposed(node.op, *node.inputs)) if self._depth < MAX_DEPTH else []
+        values = self.decompose(node)
         if not values:
             raise self._mixing(node)
-        self._depth += 1
         try:
-            self._follow(nodes_between(self._values, values))
+            return self.run_decomposition(values)
         except OpgraphError:
             raise self._mixing(node) from None
-        finally:
-            self._depth -= 1
-        return [self._values[value] for value in values]
 
     def _viewed(self, node: Node, x: _Sample) -> _Sample:
         position, dims = product(node.inputs[0].tensor_type.dims[: x.axis]) * x.outer, node.outputs[0].tensor_type.dims
@@ -142,7 +135,7 @@ class Narrower:
     def _in_lane(self, node: Node, samples: Mapping[int, _Sample], lane: Lane, outer: Dim) -> list[Value | _Sample]:
         inputs: list[Value | None] = []
         for at, value in enumerate(node.inputs):
-            link, found = lane.inputs.get(at), value and self._values[value]
+            link, found = lane.inputs.get(at), value and self.results[value]
             if isinstance(found, _Sample):
                 found = found.value
             elif link is not None and not (link.broadcasts and value.tensor_type.dims[link.axis] == 1):
@@ -154,7 +147,7 @@ class Narrower:
 
     def _part(self, user: Node, value: Value, place: Place) -> Value:
         """One sample's part of a tensor that does not depend on the batch. It must be the same for all."""
-        axis, dims, whole = place.axis or 0, value.tensor_type.dims, self._values[value]
+        axis, dims, whole = place.axis or 0, value.tensor_type.dims, self.results[value]
         assert isinstance(whole, Value)
         if axis >= len(dims) or quotient(dims[axis], place.outer * self._count) is None:
             raise self._mixing(user)
