@@ -23,7 +23,7 @@ from opgraph.graph.transformer import MAX_DECOMPOSITION_DEPTH, build_decompositi
 from opgraph.graph.traversal import detached_nodes, nodes_upstream
 from opgraph.graph.typed_store import rewrite_limits
 from opgraph.graph.value import as_values
-from opgraph.passes.pinning import may_hold_a_pooling
+from opgraph.passes.pinning import may_contain_pooling
 from opgraph.passes.randomness import is_deterministic
 from opgraph.types import Tensor, TensorType
 from opgraph.types.value_types import without_sizes
@@ -111,7 +111,7 @@ def _only_branch(node: Node, dialect: ConversionTarget) -> Graph | None:
     if known := node.inputs[0].tensor_type.values:
         return node.subgraphs[0 if known[0] else 1]
     for branch, other in permutations(node.subgraphs):
-        is_dead = node.graph.infer().body(node, branch) is None and not may_hold_a_pooling(branch)
+        is_dead = node.graph.infer().body(node, branch) is None and not may_contain_pooling(branch)
         if is_dead and any(dialect.why_illegal(each) for inner in branch.walk() for each in inner.nodes):
             return other
     return None

@@ -141,14 +141,14 @@ def _has_misread_branches(node: Node, types: Inference, opset: int) -> bool:
     branches = _bodies(node, types)
     if len(branches) < 2:
         faulty = [body.graph for body in types.of(node).bodies if body not in branches]
-        return any(may_hold_a_pooling(branch) for branch in node.subgraphs if branch in faulty)
+        return any(may_contain_pooling(branch) for branch in node.subgraphs if branch in faulty)
     if opset >= _UNEQUAL_BRANCHES:
         return False
     then, otherwise = ([_dims(y, body) for y in body.graph.outputs] for body in branches)
     return then != otherwise or None in then
 
 
-def may_hold_a_pooling(body: Graph) -> bool:
+def may_contain_pooling(body: Graph) -> bool:
     """A pooling window that does not fit is a fault by the spec, but ONNX Runtime lets it overhang."""
     return any(isinstance(node.op, Pool | Call) for inner in body.walk() for node in inner.nodes)
 
@@ -165,7 +165,7 @@ def is_idle_loop(node: Node, types: Inference) -> bool:
     condition, carried = node.input(1), node.inputs[2:]
     never_starts = condition is not None and inner_tensor_type(types.type(condition)).values == (False,)
     may_start = not never_starts and node.op.max_trip_count(types.operand_types(node)) > 0
-    if may_start and may_hold_a_pooling(node.subgraphs[0]):
+    if may_start and may_contain_pooling(node.subgraphs[0]):
         return False
     return bool(carried) and not any(value.is_used for value in node.outputs[len(carried) :])
 

@@ -11,11 +11,11 @@ from opgraph.passes.canonicalize import chains, no_ops, transposes
 from opgraph.passes.constant_folding import MAX_GROWTH, FoldConstants
 from opgraph.passes.cse import MergeDuplicates
 from opgraph.passes.fusion import composites, linear
-from opgraph.passes.fusion.runtime_patterns import IdiomKeepingRewriter
+from opgraph.passes.fusion.runtime_patterns import FusionPreservingRewriter
 from opgraph.passes.inliner import InlineFunctions, TakeKnownBranches
 from opgraph.passes.manager import Pass, PassReport, PassRun, timed_run
 from opgraph.passes.randomness import is_deterministic
-from opgraph.passes.rewrite.rewriter import ProvenRewriter
+from opgraph.passes.rewrite.rewriter import BuiltinRewriter
 from opgraph.passes.scope import ScopedPass
 from opgraph.passes.shape_arithmetic import RebuildShapes
 from opgraph.progress import track
@@ -82,12 +82,12 @@ def simplify_passes(*, max_growth: int = MAX_GROWTH, dequantize: bool = False) -
         InlineFunctions(),
         TakeKnownBranches(),
         FoldConstants(max_growth=max_growth, dequantize=dequantize),
-        IdiomKeepingRewriter(no_ops.RULES, "remove-no-ops"),
+        FusionPreservingRewriter(no_ops.RULES, "remove-no-ops"),
         MergeDuplicates(),
-        IdiomKeepingRewriter([*chains.RULES, *transposes.RULES], "shorten-chains"),
+        FusionPreservingRewriter([*chains.RULES, *transposes.RULES], "shorten-chains"),
         RebuildShapes(),
-        ProvenRewriter(composites.RULES, "fuse-composites", only_fusing=True),
-        IdiomKeepingRewriter(linear.RULES, "fuse-into-weights", only_fusing=True),
+        BuiltinRewriter(composites.RULES, "fuse-composites", only_fusing=True),
+        FusionPreservingRewriter(linear.RULES, "fuse-into-weights", only_fusing=True),
     ]
 
 

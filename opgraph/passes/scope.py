@@ -20,7 +20,7 @@ _FILLED = (ops.Constant, ops.ConstantOfShape)
 _MAX_UNIFORM = 4096  # a larger constant is not read just to see whether its elements are equal
 
 
-class PerClass(dict[type[Op], _T]):
+class OpClassCache(dict[type[Op], _T]):
     """What a function says of each op class, asked once."""
 
     def __init__(self, ask: Callable[[type[Op]], _T]) -> None:
@@ -116,7 +116,7 @@ def may_be_uniform(value: Value) -> bool:
     return isinstance(value.node.op, _FILLED)
 
 
-def uniform(value: Value | None) -> float | None:
+def uniform_value(value: Value | None) -> float | None:
     """The number that fills a tensor, if one is known to."""
     if value is None:
         return None

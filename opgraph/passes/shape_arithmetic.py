@@ -13,7 +13,7 @@ from opgraph.dims.facts import Facts
 from opgraph.graph import Node, Op, Target, Value
 from opgraph.graph.traversal import detached_nodes
 from opgraph.ops.building.formulas import FormulaBuilder, UnavailableError
-from opgraph.passes.fusion.runtime_patterns import counts_positions
+from opgraph.passes.fusion.runtime_patterns import is_position_embedding_length
 from opgraph.passes.scope import Scope, ScopedPass
 from opgraph.types import ElementType, TensorType
 
@@ -77,7 +77,12 @@ def _computed_sizes(scope: Scope) -> _Known:
         if node in scope.pinned:
             continue
         for value, kind in zip(node.outputs, scope.types.of(node).types) if type(node.op) is not ops.Constant else ():
-            if type(kind) is TensorType and kind.elements and (dims := formulas(kind)) and not counts_positions(value):
+            if (
+                type(kind) is TensorType
+                and kind.elements
+                and (dims := formulas(kind))
+                and not is_position_embedding_length(value)
+            ):
                 known[value] = dims
     return known
 

@@ -14,7 +14,7 @@ _MAX_CHAIN = 8
 _MAX_SIBLINGS = 64
 
 
-def permutation(value: Value) -> list[int] | None:
+def transpose_order(value: Value) -> list[int] | None:
     """The order of the axes, if a Transpose of known rank makes this value."""
     op = value.made_by(ops.Transpose)
     if op is None or (dims := value.tensor_type.known_dims) is None:
@@ -24,7 +24,7 @@ def permutation(value: Value) -> list[int] | None:
 
 def _keeps_order(value: Value) -> bool:
     """Whether the node that makes this value leaves the elements in their order."""
-    if (order := permutation(value)) is not None:
+    if (order := transpose_order(value)) is not None:
         moved = [axis for axis, dim in zip(order, value.tensor_type.dims) if dim != 1]
         return moved == sorted(moved)
     return _reshapes(type(value.node.op))
@@ -87,7 +87,7 @@ def chain_of_views(m: Match) -> Value | None:
 
 @rule(Pattern(ops.Transpose, Pattern(ops.Transpose, "x", bind="inner", shared=True)))
 def two_transposes(m: Match) -> Value | None:
-    first, second = permutation(m["inner"]), permutation(m.output)
+    first, second = transpose_order(m["inner"]), transpose_order(m.output)
     if first is None or second is None:
         return None
     both = [first[axis] for axis in second]

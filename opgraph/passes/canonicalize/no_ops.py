@@ -10,9 +10,9 @@ from opgraph.dims.expr import as_dim
 from opgraph.graph import Node, Op, Value
 from opgraph.ops.elementwise.base import Variadic
 from opgraph.ops.numerical.reductions import Reduction
-from opgraph.passes.rewrite.patterns import After, Const, Filled, Maybe, Pattern
+from opgraph.passes.rewrite.patterns import Const, Maybe, Pattern, Uniform, UserOf
 from opgraph.passes.rewrite.rules import Match, Rule, rule
-from opgraph.passes.scope import uniform
+from opgraph.passes.scope import uniform_value
 from opgraph.types.shape import pad_to_same_rank
 
 _MAX_MERGED = 64  # inputs of a Concat that is merged into another
@@ -28,7 +28,7 @@ def operand(m: Match) -> Value:
 
 @rule(Pattern(ops.Dropout, "x", Maybe("ratio"), Maybe("training")))
 def dropout_in_inference(m: Match) -> Value | None:
-    return m["x"] if "training" not in m or uniform(m["training"]) is False else None
+    return m["x"] if "training" not in m or uniform_value(m["training"]) is False else None
 
 
 def same_shape(m: Match) -> Value | None:
@@ -82,9 +82,9 @@ def cast_through_wider(m: Match) -> Value | None:
     return m.op(m["x"]) if exact else None
 
 
-@rule(Pattern(Op, "x", Filled("other"), only=lambda op: op.right_identity is not None))
+@rule(Pattern(Op, "x", Uniform("other"), only=lambda op: op.right_identity is not None))
 def neutral_operand(m: Match) -> Value | None:
-    number = uniform(m["other"])
+    number = uniform_value(m["other"])
     if number is None or number != m.op.right_identity or not m.keeps_shape(m["x"]):
         return None
     if m["x"].node.op.sums_products:
@@ -98,7 +98,7 @@ def neutral_operand(m: Match) -> Value | None:
 
 @rule(Pattern(ops.Where, "condition", "a", "b"))
 def known_choice(m: Match) -> Value | None:
-    answer = True if m["a"] is m["b"] else uniform(m["condition"])
+    answer = True if m["a"] is m["b"] else uniform_value(m["condition"])
     chosen = m["a" if answer else "b"]
     return chosen if answer is not None and m.keeps_shape(chosen) else None
 
@@ -120,7 +120,7 @@ def relu_twice(m: Match) -> Value:
 
 @rule(Pattern(ops.Clip, Pattern(ops.Relu, "x"), Const("low")))
 def relu_before_clip(m: Match) -> Value | None:
-    low = uniform(m["low"])
+    low = uniform_value(m["low"])
     return m.op(m["x"], *m.node.inputs[1:]) if low is not None and low >= 0 else None
 
 
@@ -151,7 +151,7 @@ def _is_all_zeros(value: Value) -> bool:
         value = value.node.inputs[0]
     if value.tensor is not None:
         return value.tensor.nbytes <= _MAX_STATE_BYTES and not value.tensor.read().any()
-    return uniform(value) == 0
+    return uniform_value(value) == 0
 
 
 @rule(Pattern((ops.RNN, ops.GRU, ops.LSTM), bind=("y",)))
@@ -176,7 +176,7 @@ def _gives_the_output(m: Match, shapes: list[tuple[Dim, ...]]) -> bool:
     return all(any(m.same_dims([size], [dim]) for dim in column) for size, column in zip(result, columns))
 
 
-@rule(After(ops.Expand, only=lambda op: op.is_elementwise))
+@rule(UserOf(ops.Expand, only=lambda op: op.is_elementwise))
 def expand_that_broadcasting_does(m: Match) -> Value | None:
     inputs = m.node.inputs
     if not getattr(m.op, "broadcasts", True):  # as Sum and Max before opset 8

@@ -3,8 +3,8 @@
 from opgraph import ops
 from opgraph.graph import Node, Op, Value, constant
 from opgraph.graph.node import ancestors
-from opgraph.passes.canonicalize.chains import permutation
-from opgraph.passes.rewrite.patterns import After, Pattern
+from opgraph.passes.canonicalize.chains import transpose_order
+from opgraph.passes.rewrite.patterns import Pattern, UserOf
 from opgraph.passes.rewrite.rules import Match, rule
 
 _MAX_REGION = 12  # elementwise nodes
@@ -44,7 +44,7 @@ def _reordered(value: Value, order: list[int]) -> Value:
     if value.constant is not None:
         array = value.constant.reshape((1,) * (len(order) - value.constant.ndim) + value.constant.shape)
         return constant(array.transpose(order).copy())
-    first = permutation(value)
+    first = transpose_order(value)
     assert first is not None
     both, source = [first[axis] for axis in order], value.node.inputs[0]
     return source if both == sorted(both) else ops.Transpose(perm=tuple(both))(source)
@@ -55,7 +55,7 @@ def _rebuilt(m: Match, nodes: list[Node], order: list[int], saved: int) -> Value
     inside = set(nodes)
     leaves = dict.fromkeys(x for node in nodes for x in node.inputs if x is not None and x.node not in inside)
     for leaf in (leaf for leaf in leaves if not _is_cheap(leaf, len(order))):
-        if (first := permutation(leaf)) is None or len(first) != len(order):
+        if (first := transpose_order(leaf)) is None or len(first) != len(order):
             return None
         goes = not leaf.is_output and leaf.use_count <= _MAX_REGION and inside.issuperset(leaf.users)
         saved += goes - ([first[axis] for axis in order] != sorted(order))
@@ -71,16 +71,16 @@ def _rebuilt(m: Match, nodes: list[Node], order: list[int], saved: int) -> Value
 
 @rule(Pattern(ops.Transpose, Pattern(Op, bind="x", only=_ignores_layout)))
 def transposes_around_elementwise(m: Match) -> Value | None:
-    order = permutation(m.output)
+    order = transpose_order(m.output)
     return None if order is None else _rebuilt(m, _region(m["x"]), order, saved=1)
 
 
-@rule(After(ops.Transpose, only=_ignores_layout))
+@rule(UserOf(ops.Transpose, only=_ignores_layout))
 def transposes_before_elementwise(m: Match) -> Value | None:
     """Several inputs that were transposed alike need only the result transposed."""
     if len(m.node.outputs) > 1:
         return None
-    order = next(filter(None, (permutation(x) for x in m.node.inputs if x is not None)), None)
+    order = next(filter(None, (transpose_order(x) for x in m.node.inputs if x is not None)), None)
     if order is None or len(order) != len(m.dims(m.output)):
         return None
     back = sorted(range(len(order)), key=order.__getitem__)

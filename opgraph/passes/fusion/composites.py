@@ -7,9 +7,9 @@ import numpy as np
 from opgraph import ops
 from opgraph.graph import Op, Value, constant
 from opgraph.passes.fusion.runtime_patterns import GELU
-from opgraph.passes.rewrite.patterns import AnyOf, Const, Input, Pattern
+from opgraph.passes.rewrite.patterns import AnyOf, Const, Pattern, PatternLike
 from opgraph.passes.rewrite.rules import Match, Rule, rule
-from opgraph.passes.scope import uniform
+from opgraph.passes.scope import uniform_value
 from opgraph.types import ElementType
 
 _FLOATS = (ElementType.FLOAT32, ElementType.FLOAT16)  # runtimes have the fused ops for these
@@ -22,7 +22,7 @@ def _can_fuse_into(m: Match, op: Op) -> bool:
 
 def _near(m: Match, numbers: dict[str, float]) -> bool:
     tolerance = 1e-6 if m["x"].dtype is ElementType.FLOAT32 else 1e-3
-    found = ((uniform(m[name]), wanted) for name, wanted in numbers.items() if name in m)
+    found = ((uniform_value(m[name]), wanted) for name, wanted in numbers.items() if name in m)
     return all(x is not None and math.isclose(x, wanted, rel_tol=tolerance) for x, wanted in found)
 
 
@@ -41,7 +41,7 @@ def _deviation(of: str) -> Pattern:
 
 
 def _normalised(m: Match, kind: type[Op]) -> Value | None:
-    epsilon = uniform(m["epsilon"])
+    epsilon = uniform_value(m["epsilon"])
     if epsilon is None or not _can_fuse_into(m, kind()):
         return None
     axis = _last_axes(m, m["variance"])
@@ -75,7 +75,7 @@ _NORMS = (ops.LayerNormalization, ops.RMSNormalization)
 
 @rule(Pattern(ops.Mul, Pattern(_NORMS, "x", "scale", None, bind="y"), Const("c")))
 def scale_into_norm(m: Match) -> Value | None:
-    return m["y"].node.op(m["x"], m["c"]) if _fits_the_scale(m) and uniform(m["scale"]) == 1 else None
+    return m["y"].node.op(m["x"], m["c"]) if _fits_the_scale(m) and uniform_value(m["scale"]) == 1 else None
 
 
 @rule(Pattern(ops.Add, Pattern(ops.LayerNormalization, "x", "scale", None, bind="y"), Const("c")))
@@ -93,14 +93,18 @@ def gelu(m: Match) -> Value | None:
 
 def _number(m: Match, name: str) -> float | None:
     """A constant that acts on `x` as one number."""
-    return uniform(m[name]) if len(m.dims(m[name])) <= len(m.dims(m["x"])) and m[name].tensor_type.size == 1 else None
+    return (
+        uniform_value(m[name])
+        if len(m.dims(m[name])) <= len(m.dims(m["x"])) and m[name].tensor_type.size == 1
+        else None
+    )
 
 
-def _at_least(x: Input) -> AnyOf:
+def _at_least(x: PatternLike) -> AnyOf:
     return Pattern(ops.Max, x, Const("low"), None) | Pattern(ops.Max, Const("low"), x, None)
 
 
-def _at_most(x: Input) -> AnyOf:
+def _at_most(x: PatternLike) -> AnyOf:
     return Pattern(ops.Min, x, Const("high"), None) | Pattern(ops.Min, Const("high"), x, None)
 
 

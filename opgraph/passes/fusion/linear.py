@@ -11,11 +11,11 @@ from opgraph import ops
 from opgraph.dims import at_least
 from opgraph.graph import Op, Value, constant
 from opgraph.graph.window import PadType, RoundingType, Window
-from opgraph.passes.canonicalize.chains import permutation
-from opgraph.passes.fusion.runtime_patterns import is_in_an_idiom
+from opgraph.passes.canonicalize.chains import transpose_order
+from opgraph.passes.fusion.runtime_patterns import is_in_fusion_pattern
 from opgraph.passes.rewrite.patterns import Const, Maybe, Pattern
 from opgraph.passes.rewrite.rules import Match, rule
-from opgraph.passes.scope import uniform
+from opgraph.passes.scope import uniform_value
 from opgraph.types import Array, ElementType, Tensor
 
 # In narrower floats, moving a factor changes the result by more than rounding noise.
@@ -151,7 +151,7 @@ def matmul_plus_add(m: Match) -> Value | None:
 def transpose_into_gemm(m: Match) -> Value | None:
     inputs = list(m.node.inputs)
     for at, name in enumerate(["trans_a", "trans_b"]):
-        if permutation(inputs[at]) == [1, 0]:
+        if transpose_order(inputs[at]) == [1, 0]:
             inputs[at] = inputs[at].node.inputs[0]
             return m.op.evolve(**{name: not getattr(m.op, name)})(*inputs)
     return None
@@ -165,7 +165,7 @@ def _scaled(value: Value, factor: float, depth: int = 0) -> Value | None:
     """`factor * value` at no cost, by changing constants upstream of it; None if there are none to change."""
     if value.tensor is not None:
         return _times(value, factor) if _may_scale(value) else None
-    if not value.has_one_user or depth > _MAX_REACH or (value.made_by(ops.Mul) and is_in_an_idiom(value.node)):
+    if not value.has_one_user or depth > _MAX_REACH or (value.made_by(ops.Mul) and is_in_fusion_pattern(value.node)):
         return None
     inputs = list(value.node.inputs)
     if _only_rearranges(value):
@@ -196,7 +196,7 @@ def _from_product(value: Value) -> bool:
 
 def _moderate(value: Value) -> float | None:
     """The number that fills a constant, unless activations might overflow or vanish if it is applied elsewhere."""
-    number = uniform(value)
+    number = uniform_value(value)
     return number if number is not None and 2**-10 <= abs(number) <= 2**10 else None
 
 
@@ -244,7 +244,7 @@ def _spatial_pads(m: Match) -> Array | None:
 
 
 def _filler(m: Match) -> float | None:
-    return uniform(m["filler"]) if "filler" in m else 0
+    return uniform_value(m["filler"]) if "filler" in m else 0
 
 
 def _padded_op(m: Match) -> Op | None:

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 from opgraph import ops
 from opgraph.graph import Node, Op, Value
-from opgraph.passes.rewrite.patterns import NOTHING_YET, AnyOf, Const, Found, Input, Part, Pattern
-from opgraph.passes.rewrite.rewriter import ProvenRewriter
+from opgraph.passes.rewrite.patterns import EMPTY_MATCH, AnyOf, Const, PartialMatch, Pattern, PatternLike, ValuePattern
+from opgraph.passes.rewrite.rewriter import BuiltinRewriter
 from opgraph.passes.rewrite.rules import Match, Rule
-from opgraph.passes.scope import PerClass
+from opgraph.passes.scope import OpClassCache
 
 _MAX_VISITED = 24  # values that are tried as the end of an idiom
 
 
-def _cast(inner: Input) -> Pattern:
+def _cast(inner: PatternLike) -> Pattern:
     return Pattern(ops.Cast, inner, optional=True)
 
 
@@ -21,8 +21,8 @@ _ERF = Pattern(ops.Erf, Pattern(ops.Div, "x", Const("divisor")) | Pattern(ops.Mu
 _GATE = Pattern(ops.Add, _ERF | Pattern(ops.Tanh, Pattern(ops.Mul, Pattern(ops.Add, "x", _CUBE), Const("slope"))), 1)
 
 
-def _products(x: Input, gate: Input) -> list[Pattern]:
-    orders: list[tuple[Input, Input, Input]] = [(x, gate, 0.5), (x, 0.5, gate), (gate, 0.5, x)]
+def _products(x: PatternLike, gate: PatternLike) -> list[Pattern]:
+    orders: list[tuple[PatternLike, PatternLike, PatternLike]] = [(x, gate, 0.5), (x, 0.5, gate), (gate, 0.5, x)]
     return [Pattern(ops.Mul, Pattern(ops.Mul, a, b), c) for a, b, c in orders]
 
 
@@ -64,26 +64,26 @@ _QUANTISED = AnyOf(
     Pattern(ops.MatMul, "x", _DEQUANTISED),
 )
 
-_IDIOMS: list[Part] = [*_ANY_GELU, _NORM, _WEIGHTS, _ATTENTION, _PADDING, _PLACES, _EMBEDDINGS, _QUANTISED]
-_ENDING_IN = PerClass(lambda kind: [idiom for idiom in _IDIOMS if idiom._admits(kind)])
+_IDIOMS: list[ValuePattern] = [*_ANY_GELU, _NORM, _WEIGHTS, _ATTENTION, _PADDING, _PLACES, _EMBEDDINGS, _QUANTISED]
+_ENDING_IN = OpClassCache(lambda kind: [idiom for idiom in _IDIOMS if idiom._admits(kind)])
 _AT_RISK = (ops.Add, ops.Mul, ops.Div, ops.MatMul, ops.Unsqueeze)  # what our rules would take away
 
 
-def is_in_an_idiom(node: Node) -> bool:
+def is_in_fusion_pattern(node: Node) -> bool:
     """Whether it is one of the nodes by which a runtime knows a GELU, a norm, attention and the like."""
     if not node.op.is_a(_AT_RISK):
         return False
     likely = ((end, idiom) for end in _ends(node) for idiom in _ENDING_IN[type(end.node.op)])
-    matches = (x for end, idiom in likely if idiom._may_match(end) for x in idiom._matches(end, None, NOTHING_YET))
+    matches = (x for end, idiom in likely if idiom._may_match(end) for x in idiom._matches(end, None, EMPTY_MATCH))
     # A product whose inputs the idiom leaves open may have them changed.
     return any(hit.node is node and hit.pattern._parts() for found in matches for hit in found.hits)
 
 
-def counts_positions(value: Value) -> bool:
+def is_position_embedding_length(value: Value) -> bool:
     """Whether it is the length by which a runtime knows a sum of embeddings."""
     if not value.made_by(ops.Unsqueeze) or value.use_count >= _MAX_VISITED:
         return False
-    return any(user.op.is_a(ops.Slice) and user.input(2) is value for user in value.users) and is_in_an_idiom(
+    return any(user.op.is_a(ops.Slice) and user.input(2) is value for user in value.users) and is_in_fusion_pattern(
         value.node
     )
 
@@ -96,10 +96,12 @@ def _ends(node: Node) -> Iterator[Value]:
             values += [user.outputs[0] for user in value.users if user.outputs][: _MAX_VISITED - len(values)]
 
 
-class IdiomKeepingRewriter(ProvenRewriter):
+class FusionPreservingRewriter(BuiltinRewriter):
     """Leaves out each rewrite that would take a node from an idiom."""
 
-    def _allows(self, rule: Rule, pairs: dict[Value, Value], found: Found, match: Match) -> bool:
+    def _allows(self, rule: Rule, pairs: dict[Value, Value], found: PartialMatch, match: Match) -> bool:
         if not super()._allows(rule, pairs, found, match):
             return False
-        return not any(is_in_an_idiom(hit.node) for hit in found.hits if hit.node.outputs[0] not in pairs.values())
+        return not any(
+            is_in_fusion_pattern(hit.node) for hit in found.hits if hit.node.outputs[0] not in pairs.values()
+        )

@@ -14,7 +14,7 @@ from opgraph.graph import Node, Value
 from opgraph.graph.node import ancestors
 from opgraph.graph.traversal import nodes_upstream
 from opgraph.passes.randomness import is_deterministic
-from opgraph.passes.rewrite.patterns import Found
+from opgraph.passes.rewrite.patterns import PartialMatch
 from opgraph.passes.rewrite.random_data import differ
 from opgraph.passes.rewrite.trials import Trial
 from opgraph.types import ElementType, TensorType, ValueType
@@ -52,7 +52,7 @@ def _is_another_type(old: ValueType, new: ValueType, facts: Facts) -> bool:
     return False
 
 
-def drops_an_input(pairs: _Pairs, found: Found, seen: Collection[Node], facts: Facts) -> bool:
+def drops_an_input(pairs: _Pairs, found: PartialMatch, seen: Collection[Node], facts: Facts) -> bool:
     """Whether the replacement does without an input that the pattern does not mention, and that makes a difference."""
     unmentioned = {value: hit.node for hit in found.hits for value in hit.unmentioned if value is not None}
     if not unmentioned:
@@ -89,7 +89,7 @@ def _differ_where_finite(before: Datum, after: Datum, tolerance: float = 0) -> b
     return differ(before, after, tolerance)
 
 
-def verify(pairs: _Pairs, found: Found, facts: Facts) -> None:
+def verify(pairs: _Pairs, found: PartialMatch, facts: Facts) -> None:
     """Raise unless the old and the new values agree on the evaluator."""
     matched = {hit.node for hit in found.hits}
     problem = _disagreement(Trial(pairs, matched, facts))

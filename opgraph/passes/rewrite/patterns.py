@@ -14,15 +14,15 @@ from opgraph.errors import UsageError
 from opgraph.graph import Node, Op, Value
 from opgraph.ops.pooling.ngraph import PoolNode
 from opgraph.passes.rewrite.attribute_matching import is_like, tests_for
-from opgraph.passes.scope import PerClass, may_be_uniform, uniform
+from opgraph.passes.scope import OpClassCache, may_be_uniform, uniform_value
 from opgraph.types import Array
 
 _GLANCE = 3  # nodes upstream that a quick look goes; round diamonds, its time doubles with each
 _Classes: TypeAlias = type[Op] | type[PoolNode]
-Input: TypeAlias = "Part | str | complex | Sequence[object] | np.ndarray[Any] | np.generic | None"
+PatternLike: TypeAlias = "ValuePattern | str | complex | Sequence[object] | np.ndarray[Any] | np.generic | None"
 
 
-class Hit(NamedTuple):
+class MatchedNode(NamedTuple):
     """A node that a pattern has matched, and those of its inputs of which the pattern says nothing."""
 
     pattern: Pattern
@@ -30,25 +30,25 @@ class Hit(NamedTuple):
     unmentioned: Sequence[Value | None]
 
 
-class Found(NamedTuple):
+class PartialMatch(NamedTuple):
     """A match so far. The outermost node is first."""
 
     bound: dict[str, Value]
-    hits: tuple[Hit, ...] = ()
+    hits: tuple[MatchedNode, ...] = ()
 
-    def binding(self, name: str, value: Value) -> list[Found]:
+    def binding(self, name: str, value: Value) -> list[PartialMatch]:
         if not name or self.bound.get(name) is value:
             return [self]
-        return [] if name in self.bound else [Found({**self.bound, name: value}, self.hits)]
+        return [] if name in self.bound else [PartialMatch({**self.bound, name: value}, self.hits)]
 
 
-NOTHING_YET = Found({})
+EMPTY_MATCH = PartialMatch({})
 
 
-class Part:
+class ValuePattern:
     """Stands for one input of a node. `a | b` matches what either does."""
 
-    def _matches(self, value: Value | None, user: Node | None, found: Found) -> Iterable[Found]:
+    def _matches(self, value: Value | None, user: Node | None, found: PartialMatch) -> Iterable[PartialMatch]:
         raise NotImplementedError
 
     def _may_match(self, value: Value | None, depth: int = _GLANCE) -> bool:
@@ -59,20 +59,20 @@ class Part:
         """Whether the outermost node can have such an op."""
         return False
 
-    def _parts(self) -> Sequence[Part]:
+    def _parts(self) -> Sequence[ValuePattern]:
         return ()
 
     def _own_names(self) -> Sequence[str]:
         return ()
 
-    def __or__(self, other: Input) -> AnyOf:
+    def __or__(self, other: PatternLike) -> AnyOf:
         return AnyOf(self, other)
 
-    def __ror__(self, other: Input) -> AnyOf:
+    def __ror__(self, other: PatternLike) -> AnyOf:
         return AnyOf(other, self)
 
 
-def all_parts(outermost: Part) -> list[Part]:
+def all_parts(outermost: ValuePattern) -> list[ValuePattern]:
     parts, stack = {id(outermost): outermost}, [outermost]
     while stack:
         fresh = {id(part): part for part in stack.pop()._parts() if id(part) not in parts}
@@ -81,15 +81,15 @@ def all_parts(outermost: Part) -> list[Part]:
     return list(parts.values())
 
 
-def names_in(outermost: Part) -> set[str]:
+def names_in(outermost: ValuePattern) -> set[str]:
     return {name for part in all_parts(outermost) for name in part._own_names() if name}
 
 
 @attrs.frozen(repr=False)
-class _Name(Part):
+class _Name(ValuePattern):
     name: str
 
-    def _matches(self, value: Value | None, user: Node | None, found: Found) -> Iterable[Found]:
+    def _matches(self, value: Value | None, user: Node | None, found: PartialMatch) -> Iterable[PartialMatch]:
         return () if value is None else found.binding(self.name, value)
 
     def _own_names(self) -> Sequence[str]:
@@ -103,7 +103,7 @@ class _Name(Part):
 class Const(_Name):
     """Matches a constant, and binds it to a name."""
 
-    def _matches(self, value: Value | None, user: Node | None, found: Found) -> Iterable[Found]:
+    def _matches(self, value: Value | None, user: Node | None, found: PartialMatch) -> Iterable[PartialMatch]:
         return () if value is None or value.tensor is None else found.binding(self.name, value)
 
     def _may_match(self, value: Value | None, depth: int = _GLANCE) -> bool:
@@ -114,18 +114,18 @@ class Const(_Name):
 
 
 @attrs.frozen(repr=False)
-class Filled(_Name):
-    """Matches what `uniform` may know the number of."""
+class Uniform(_Name):
+    """Matches what `uniform_value` may know the number of."""
 
-    def _matches(self, value: Value | None, user: Node | None, found: Found) -> Iterable[Found]:
+    def _matches(self, value: Value | None, user: Node | None, found: PartialMatch) -> Iterable[PartialMatch]:
         return found.binding(self.name, value) if value is not None and may_be_uniform(value) else ()
 
     def _may_match(self, value: Value | None, depth: int = _GLANCE) -> bool:
         return value is not None and may_be_uniform(value)
 
 
-class _Absent(Part):
-    def _matches(self, value: Value | None, user: Node | None, found: Found) -> Iterable[Found]:
+class _Absent(ValuePattern):
+    def _matches(self, value: Value | None, user: Node | None, found: PartialMatch) -> Iterable[PartialMatch]:
         return [found] if value is None else ()
 
     def _may_match(self, value: Value | None, depth: int = _GLANCE) -> bool:
@@ -135,19 +135,19 @@ class _Absent(Part):
         return "None"
 
 
-class _Literal(Part):
+class _Literal(ValuePattern):
     """Numbers, as the constant's own element type holds them."""
 
     def __init__(self, numbers: Array) -> None:
         self._numbers = numbers
 
-    def _matches(self, value: Value | None, user: Node | None, found: Found) -> Iterable[Found]:
+    def _matches(self, value: Value | None, user: Node | None, found: PartialMatch) -> Iterable[PartialMatch]:
         if value is None or value.tensor_type.known_dims is None:
             return ()
         if self._numbers.ndim:
             have = value.constant if value.tensor_type.static_shape == self._numbers.shape else None
         else:
-            have = uniform(value) if _acts_as_a_scalar(value, user) else None
+            have = uniform_value(value) if _acts_as_a_scalar(value, user) else None
         if have is None:
             return ()
         with np.errstate(all="ignore"):
@@ -174,8 +174,8 @@ def _acts_as_a_scalar(value: Value, user: Node | None) -> bool:
     )
 
 
-def _part(given: object) -> Part:
-    if isinstance(given, Part):
+def _part(given: object) -> ValuePattern:
+    if isinstance(given, ValuePattern):
         return given
     if isinstance(given, str):
         return _Name(given)
@@ -188,13 +188,13 @@ def _part(given: object) -> Part:
     raise UsageError(f"a pattern's input must be a name, a pattern, numbers, None or a last ..., found {given!r}")
 
 
-class AnyOf(Part):
+class AnyOf(ValuePattern):
     """Matches what any of its options does. The first is tried first."""
 
-    def __init__(self, *options: Input) -> None:
+    def __init__(self, *options: PatternLike) -> None:
         self._options = [_part(option) for option in options]
 
-    def _matches(self, value: Value | None, user: Node | None, found: Found) -> Iterable[Found]:
+    def _matches(self, value: Value | None, user: Node | None, found: PartialMatch) -> Iterable[PartialMatch]:
         return [more for option in self._options for more in option._matches(value, user, found)]
 
     def _may_match(self, value: Value | None, depth: int = _GLANCE) -> bool:
@@ -206,7 +206,7 @@ class AnyOf(Part):
     def _admits(self, kind: type[Op]) -> bool:
         return any(option._admits(kind) for option in self._options)
 
-    def _parts(self) -> Sequence[Part]:
+    def _parts(self) -> Sequence[ValuePattern]:
         return self._options
 
     def __repr__(self) -> str:
@@ -216,14 +216,14 @@ class AnyOf(Part):
 class Maybe(AnyOf):
     """Matches an input that is there, or is left out. `Match.get` gives None for the names of one left out."""
 
-    def __init__(self, present: Input) -> None:
+    def __init__(self, present: PatternLike) -> None:
         super().__init__(present, None)
 
     def __repr__(self) -> str:
         return f"Maybe({self._options[0]!r})"
 
 
-class Pattern(Part):
+class Pattern(ValuePattern):
     """Matches a node whose op `is_a` class, or equals an op, and whose first inputs match in turn.
 
     An input is a pattern, a `Const`, numbers, None for one that is left out, or a name, which matches any value, and
@@ -239,7 +239,7 @@ class Pattern(Part):
     def __init__(
         self,
         op: Op | _Classes | tuple[_Classes, ...],
-        *inputs: Input | EllipsisType,
+        *inputs: PatternLike | EllipsisType,
         bind: str | tuple[str, ...] = "",
         shared: bool = False,
         only: Callable[[type[Op]], bool] | None = None,
@@ -262,7 +262,7 @@ class Pattern(Part):
             self._tests.append(functools.partial(is_like, op))
         if where is not None:
             self._tests.append(where)
-        self._admitted = PerClass(self._is_of_class)
+        self._admitted = OpClassCache(self._is_of_class)
         self._choosy_inputs = [(at, part) for at, part in enumerate(self._inputs) if type(part) is not _Name]
 
     def _is_of_class(self, kind: type[Op]) -> bool:
@@ -273,7 +273,7 @@ class Pattern(Part):
     def _admits(self, kind: type[Op]) -> bool:
         return self._admitted[kind] or (self._optional and self._inputs[0]._admits(kind))
 
-    def _parts(self) -> Sequence[Part]:
+    def _parts(self) -> Sequence[ValuePattern]:
         return self._inputs
 
     def _own_names(self) -> Sequence[str]:
@@ -297,16 +297,16 @@ class Pattern(Part):
                 return False
         return True
 
-    def _matches(self, value: Value | None, user: Node | None, found: Found) -> Iterable[Found]:
+    def _matches(self, value: Value | None, user: Node | None, found: PartialMatch) -> Iterable[PartialMatch]:
         if value is None:
             return ()
-        op, ways = value.node.op, list[Found]()
+        op, ways = value.node.op, list[PartialMatch]()
         is_of_kind = value.index == (self._output or 0) and self._admitted[type(op)]
         if is_of_kind and (not self._tests or all(test(op) for test in self._tests)):
             ways = self._node_matches(value, found)
         return [*ways, *self._inputs[0]._matches(value, user, found)] if self._optional else ways
 
-    def _node_matches(self, value: Value, found: Found) -> list[Found]:
+    def _node_matches(self, value: Value, found: PartialMatch) -> list[PartialMatch]:
         node = value.node
         for hit in found.hits:
             if hit.pattern is self and hit.node is node:  # the other way round a diamond
@@ -318,8 +318,8 @@ class Pattern(Part):
         for order in (inputs, inputs[::-1]) if may_swap else (inputs,):
             if may_swap and not self._may_take(order, 0):
                 continue
-            hit = Hit(self, node, () if self._sees_to_the_rest else order[count:])
-            partial = [Found(way.bound, (*way.hits, hit)) for way in ways]
+            hit = MatchedNode(self, node, () if self._sees_to_the_rest else order[count:])
+            partial = [PartialMatch(way.bound, (*way.hits, hit)) for way in ways]
             for at, part in enumerate(self._inputs):
                 actual = order[at] if at < len(order) else None
                 if not (partial := [more for way in partial for more in part._matches(actual, node, way)]):
@@ -327,7 +327,7 @@ class Pattern(Part):
             whole += partial
         return whole
 
-    def _with_outputs_bound(self, value: Value, found: Found) -> list[Found]:
+    def _with_outputs_bound(self, value: Value, found: PartialMatch) -> list[PartialMatch]:
         outputs = value.node.outputs if isinstance(self._bind, tuple) else [value]
         ways = [found] if len(outputs) >= len(self._own_names()) else []
         for name, output in zip(self._own_names(), outputs):
@@ -343,7 +343,7 @@ class Pattern(Part):
         return f"Pattern({', '.join([head, *map(repr, self._inputs), *['...'] * self._sees_to_the_rest, *texts])})"
 
 
-class After(Pattern):
+class UserOf(Pattern):
     """Matches a node of a kind that `only` allows, if an op of this class makes one of its several inputs."""
 
     def __init__(self, maker: type[Op], only: Callable[[type[Op]], bool]) -> None:
@@ -358,7 +358,7 @@ def _op_class(kind: _Classes) -> type[Op]:
     return kind if issubclass(kind, Op) else kind.op_class
 
 
-def is_self_contained(found: Found, results: Sequence[Value]) -> bool:
+def is_self_contained(found: PartialMatch, results: Sequence[Value]) -> bool:
     """Whether nothing outside a match uses its inner nodes, nor an outermost one's outputs that it does not name."""
     if len(found.hits) == 1 and len(found.hits[0].node.outputs) == 1:
         return True

@@ -12,9 +12,9 @@ from opgraph.graph.traversal import detached_nodes
 from opgraph.graph.value import as_operand, have_clashing_annotations
 from opgraph.ops import Identity
 from opgraph.passes.rewrite import checks
-from opgraph.passes.rewrite.patterns import Found
+from opgraph.passes.rewrite.patterns import PartialMatch
 from opgraph.passes.rewrite.rules import Match, Replacement, Rule
-from opgraph.passes.scope import PerClass, Scope, ScopedPass
+from opgraph.passes.scope import OpClassCache, Scope, ScopedPass
 from opgraph.types.shape import UnknownRankError
 
 _MAX_REWRITES = 16  # of one node in one run; rules that undo each other then show as no fixed point
@@ -36,7 +36,7 @@ class Rewriter(ScopedPass):
         for each in self._rules:
             if not isinstance(each, Rule):
                 raise UsageError(f"expected a rule, found {each!r}; decorate a function with `rule(pattern)`")
-        self._rules_for = PerClass(self._admitting)
+        self._rules_for = OpClassCache(self._admitting)
         self._wrapped = defaultdict[int, weakref.WeakSet[Node]](weakref.WeakSet)  # by the id of the rule
 
     @property
@@ -95,7 +95,7 @@ class Rewriter(ScopedPass):
                     raise node.attach_location(error.add_location(f"the rule {each.name}")) from None
         return None
 
-    def _allows(self, rule: Rule, pairs: dict[Value, Value], found: Found, match: Match) -> bool:
+    def _allows(self, rule: Rule, pairs: dict[Value, Value], found: PartialMatch, match: Match) -> bool:
         if checks.drops_an_input(pairs, found, match._seen, match.facts):
             return False
         checks.check_types(pairs, match.facts)
@@ -107,7 +107,7 @@ class Rewriter(ScopedPass):
         return True
 
 
-class ProvenRewriter(Rewriter):
+class BuiltinRewriter(Rewriter):
     """For our own rules, which prove what they need, and are tested with all the checks on.
 
     They leave pinned nodes alone, unless they are said to be `only_fusing`: a fusion keeps the inputs that decide a
@@ -118,12 +118,12 @@ class ProvenRewriter(Rewriter):
         super().__init__(rules, name)
         self._only_fusing = only_fusing
 
-    def _allows(self, rule: Rule, pairs: dict[Value, Value], found: Found, match: Match) -> bool:
+    def _allows(self, rule: Rule, pairs: dict[Value, Value], found: PartialMatch, match: Match) -> bool:
         pinned = set() if self._only_fusing else match._scope.pinned
         return not pinned or pinned.isdisjoint([*(hit.node for hit in found.hits), *(old.node for old in pairs)])
 
 
-def _wraps(added: Sequence[Node], olds: Collection[Value], found: Found) -> bool:
+def _wraps(added: Sequence[Node], olds: Collection[Value], found: PartialMatch) -> bool:
     """Whether the new nodes are put around the match, or around a copy of its only node."""
     used = {x for node in added for x in node.operands}
     if not used.isdisjoint(olds):

@@ -12,20 +12,20 @@ from opgraph.dims import Condition, Dim
 from opgraph.errors import UsageError, unknown_name_error
 from opgraph.graph import Node, Op, Value
 from opgraph.passes.rewrite.patterns import (
-    NOTHING_YET,
+    EMPTY_MATCH,
     AnyOf,
-    Found,
-    Part,
+    PartialMatch,
     Pattern,
+    ValuePattern,
     all_parts,
     is_self_contained,
     names_in,
 )
-from opgraph.passes.rewrite.tracing import Builder, traced
+from opgraph.passes.rewrite.tracing import PatternFunction, trace_patterns
 from opgraph.passes.scope import Scope
 
 Replacement: TypeAlias = Value | Node | Sequence[Value | None] | None
-_Patterns: TypeAlias = Pattern | AnyOf | Sequence[Pattern | AnyOf] | Builder
+_Patterns: TypeAlias = Pattern | AnyOf | Sequence[Pattern | AnyOf] | PatternFunction
 
 
 class Match:
@@ -115,13 +115,13 @@ class Rule:
 
     pattern: _Patterns
     rewrite: Callable[..., Replacement]
-    _roots: Sequence[Part] = attrs.field(init=False, eq=False)
+    _roots: Sequence[ValuePattern] = attrs.field(init=False, eq=False)
     _parameters: Sequence[str] | None = attrs.field(init=False, eq=False)
 
     def __attrs_post_init__(self) -> None:
         given, parameters = self.pattern, None
         if inspect.isfunction(given) or inspect.ismethod(given):
-            given, parameters = traced(given), list(inspect.signature(self.rewrite).parameters)
+            given, parameters = trace_patterns(given), list(inspect.signature(self.rewrite).parameters)
         listed = given if isinstance(given, Sequence) else [given]
         roots = [root for root in listed if isinstance(root, Pattern | AnyOf)]
         if not roots or len(roots) < len(listed):
@@ -151,13 +151,13 @@ class Rule:
         first = self._roots[0]
         return isinstance(first, AnyOf) or (isinstance(first, Pattern) and first._optional)
 
-    def _matches(self, node: Node) -> Iterator[tuple[Found, Sequence[Value]]]:
+    def _matches(self, node: Node) -> Iterator[tuple[PartialMatch, Sequence[Value]]]:
         """Each way to match with this node outermost, and the values to be replaced."""
         for value in node.outputs:
-            for found in self._roots[0]._matches(value, None, NOTHING_YET):
+            for found in self._roots[0]._matches(value, None, EMPTY_MATCH):
                 if not found.hits:
                     continue
-                ways: Iterable[tuple[Found, Sequence[Value]]]
+                ways: Iterable[tuple[PartialMatch, Sequence[Value]]]
                 if len(self._roots) > 1:
                     ways = self._with_the_others(found, [value])
                 else:
@@ -169,7 +169,9 @@ class Rule:
                     if is_used and is_self_contained(whole, results):
                         yield whole, results
 
-    def _with_the_others(self, found: Found, results: list[Value]) -> Iterator[tuple[Found, Sequence[Value]]]:
+    def _with_the_others(
+        self, found: PartialMatch, results: list[Value]
+    ) -> Iterator[tuple[PartialMatch, Sequence[Value]]]:
         if len(results) == len(self._roots):
             yield found, results
             return

@@ -9,23 +9,23 @@ from opgraph.errors import OpgraphError, UsageError
 from opgraph.graph import Node, Value, parameter
 from opgraph.graph.node import ancestors
 from opgraph.graph.value import as_operand
-from opgraph.passes.rewrite.patterns import Found, Input, Pattern
+from opgraph.passes.rewrite.patterns import PartialMatch, Pattern, PatternLike
 from opgraph.types import ElementType
 from opgraph.types.shape import UnknownRankError
 from opgraph.types.value_types import UNKNOWN_TYPE
 
-Builder = Callable[..., Value | Sequence[Value]]
+PatternFunction = Callable[..., Value | Sequence[Value]]
 
 
 class _Traced(Pattern):
     """A node that a function has built: it has these inputs and no others."""
 
-    def __init__(self, node: Node, inputs: Sequence[Input], number: int, output: int) -> None:
+    def __init__(self, node: Node, inputs: Sequence[PatternLike], number: int, output: int) -> None:
         names = tuple(f"#{number}.{at}" for at in range(output + 1))  # so that a value built once is matched once
         several = len(node.outputs) > 1
         super().__init__(node.op, *inputs, bind=names if several else names[0], output=output if several else None)
 
-    def _matches(self, value: Value | None, user: Node | None, found: Found) -> Sequence[Found]:
+    def _matches(self, value: Value | None, user: Node | None, found: PartialMatch) -> Sequence[PartialMatch]:
         if value is None or any(x is not None for x in value.node.inputs[len(self._inputs) :]):
             return ()
         return list(super()._matches(value, user, found))
@@ -34,7 +34,7 @@ class _Traced(Pattern):
         return f"{self._op!r}({', '.join(map(repr, self._inputs))})" + f"[{self._output}]" * bool(self._output)
 
 
-def traced(build: Builder) -> list[Pattern]:
+def trace_patterns(build: PatternFunction) -> list[Pattern]:
     """A pattern for each value that the function returns. Its parameters are the names."""
     given = {name: parameter(name, UNKNOWN_TYPE) for name in inspect.signature(build).parameters}
     place = f"the pattern {getattr(build, '__name__', build)}"
@@ -52,7 +52,7 @@ def traced(build: Builder) -> list[Pattern]:
     names = {value: name for name, value in given.items()}
     patterns: dict[Value, Pattern] = {}
 
-    def part(value: Value | None) -> Input:
+    def part(value: Value | None) -> PatternLike:
         if value is None or value in names:
             return value and names[value]
         return patterns[value] if value.tensor is None else _as_written(value)
@@ -64,7 +64,7 @@ def traced(build: Builder) -> list[Pattern]:
     return [patterns[value] for value in results]
 
 
-def _as_written(constant: Value) -> Input:
+def _as_written(constant: Value) -> PatternLike:
     """With no type to follow, 0.1 has become a float32. It is to match a float64 too."""
     numbers = np.asarray(constant.constant)
     return numbers.astype(str).astype(float) if constant.dtype is ElementType.FLOAT32 else numbers

@@ -18,7 +18,7 @@ from opgraph.graph.node import ancestors
 from opgraph.graph.traversal import nodes_between, nodes_upstream
 from opgraph.passes.randomness import is_deterministic
 from opgraph.passes.rewrite.random_data import random_datum
-from opgraph.passes.scope import uniform
+from opgraph.passes.scope import uniform_value
 from opgraph.types import ElementType, TensorType, ValueType
 from opgraph.types.tensor import Datum
 from opgraph.types.value_types import dims_in
@@ -120,7 +120,7 @@ def _made_up(value: Value, rank: int, sizes: Mapping[Symbol, int], scale: float,
     data = random_datum(kind, lambda dim: int(evaluate_dim(dim, sizes)), rng)
     if not isinstance(data, np.ndarray) or value.dtype is ElementType.STRING:
         return data
-    if (number := uniform(value)) is not None:
+    if (number := uniform_value(value)) is not None:
         return np.full_like(data, number)
     if value.dtype is ElementType.BOOL:
         return np.asarray(data ^ (scale < 0))
