@@ -119,7 +119,7 @@ class _Conversion(Op):
         if x.dtype is ElementType.STRING:
             ctx.doubt("a string may be no number")
         return x.like(dtype=to).with_elements(
-            spans=x.value_ranges if to in _HOLD_SIZES or is_all_zeros_or_ones(x) else None
+            value_ranges=x.value_ranges if to in _HOLD_SIZES or is_all_zeros_or_ones(x) else None
         )
 
 
