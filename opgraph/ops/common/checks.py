@@ -22,6 +22,11 @@ def check_positive(op: Op, *names: str) -> None:
             raise InvalidAttributeError(f"{name} must be positive, found {value}")
 
 
+def is_same_size(a: Dim, b: Dim | int) -> bool:
+    """Return True only if the sizes are equal whatever their symbols stand for."""
+    return (a - b).value == 0
+
+
 def dims_from_rank(x: TensorType, least: int, what: str = "the input") -> tuple[Dim, ...]:
     if x.rank < least:
         raise ShapeError(f"{what} must have rank {least} or more, found rank {x.rank}")

@@ -22,7 +22,7 @@ from opgraph.ops.building.helpers import (
     widened,
 )
 from opgraph.ops.common.arrays import like, softmax, wide
-from opgraph.ops.common.checks import check_choice, check_positive, expect_filled, require_shape
+from opgraph.ops.common.checks import check_choice, check_positive, expect_filled, is_same_size, require_shape
 from opgraph.ops.elementwise.activations import Softmax
 from opgraph.ops.elementwise.logic import IsInf, Where
 from opgraph.ops.elementwise.unary import Sqrt, Tanh
@@ -65,10 +65,6 @@ def heads_apart(x: Value, heads: int | None) -> Value:
 
 def heads_together(x: Value, rank: int) -> Value:
     return Reshape()(x.transpose(0, 2, 1, 3), stacked([0, 0, size_of(x, 1) * size_of(x, 3)])) if rank == 3 else x
-
-
-def _is_same_size(a: Dim, b: Dim) -> bool:
-    return a.is_known and b.is_known and (a - b).value == 0
 
 
 class Attention(Op):
@@ -198,7 +194,8 @@ class Attention(Op):
         bias, zero = None, constant(0, scores.dtype)
         if mask is not None:
             bias = Where()(mask, zero, -np.inf) if mask.dtype is ElementType.BOOL else converted(mask, scores.dtype)
-            if self.pad_mask and len(mask.shape) and not _is_same_size(mask.shape[-1], scores.shape[-1]):
+            keys = scores.shape[-1]
+            if self.pad_mask and len(mask.shape) and not (keys.is_known and is_same_size(mask.shape[-1], keys)):
                 bias = Pad()(bias, stacked([0, total - size_of(mask, -1)]), -np.inf, [-1])
         for allowed in limits:
             bias = Where()(allowed, zero if bias is None else bias, -np.inf)

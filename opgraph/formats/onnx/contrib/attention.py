@@ -10,7 +10,6 @@ from opgraph.errors import InvalidAttributeError
 from opgraph.formats.onnx.contrib.common import (
     MaybeType,
     MaybeValue,
-    are_equal,
     expect_rank,
     expect_shape,
     expect_single,
@@ -22,7 +21,7 @@ from opgraph.formats.onnx.contrib.registry import Attributes, body, optional, re
 from opgraph.graph import Context, Value, constant
 from opgraph.graph.inference.session import Strength
 from opgraph.graph.node import as_value
-from opgraph.ops.common.checks import dims_from_rank
+from opgraph.ops.common.checks import dims_from_rank, is_same_size
 from opgraph.ops.neural.attention import head_dims
 from opgraph.types import ElementType, TensorType
 
@@ -93,7 +92,7 @@ def _attend(
     q, k, v = (x if len(x.shape) == 4 else ops.Reshape()(x, [0, 0, heads, -1]).transpose(0, 2, 1, 3) for x in qkv)
     (batch, _, steps, _), count = q.shape, k.shape[2] + (past[0].shape[2] if past else 0)
     is_causal = a.flag("unidirectional")
-    if is_causal and not are_equal(k.shape[2], steps):
+    if is_causal and not is_same_size(k.shape[2], steps):
         return None
     if mask is not None:
         if (allowed := _allowed(mask, batch, count)) is None:
@@ -124,7 +123,7 @@ def _allowed(mask: Value, batch: Dim, count: Dim) -> Value | None:
     if rank != 2:
         return None
     allowed, width = mask > 0, mask.shape[1]
-    if not are_equal(width, count) and width.lower <= 1:  # the runtime ignores a mask of one column
+    if not is_same_size(width, count) and width.lower <= 1:  # the runtime ignores a mask of one column
         allowed = ops.Expand()(allowed | ops.Equal()(as_value(width), 1), [1, count])
     return ops.Unsqueeze()(allowed, [1, 2])
 
@@ -132,10 +131,10 @@ def _allowed(mask: Value, batch: Dim, count: Dim) -> Value | None:
 def _between_ends_and_starts(mask: Value, batch: Dim, count: Dim) -> Value:
     """A vector begins with the end of each sample's keys. Their starts follow only if it has twice the batch's size."""
     places, length = ops.Range()(0, count, 1), mask.shape[0]
-    if are_equal(length, batch):
+    if is_same_size(length, batch):
         return places < ops.Unsqueeze()(mask, [1, 2, 3])
     starts = ops.Concat(axis=0)(mask, mask)[batch : 2 * batch]  # which has the batch's size in every form
-    if not are_equal(length, 2 * batch):
+    if not is_same_size(length, 2 * batch):
         starts = ops.Where()(ops.Equal()(as_value(length), as_value(2 * batch)), starts, 0)
     return (places < ops.Unsqueeze()(mask[:batch], [1, 2, 3])) & (places >= ops.Unsqueeze()(starts, [1, 2, 3]))
 

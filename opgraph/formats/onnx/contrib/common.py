@@ -96,11 +96,6 @@ def in_layout(channels_last: bool, x: Value, build: Callable[[Value], Value]) ->
     return build(x.transpose(0, rank - 1, *range(1, rank - 1))).transpose(0, *range(2, rank), 1)
 
 
-def are_equal(a: Dim, b: Dim | int) -> bool:
-    """True only if the sizes are equal whatever their symbols stand for."""
-    return (a - b).value == 0
-
-
 def scaled(sums: Value, x_scale: Value, w_scale: Value) -> Value:
     """Sums of integer products as float32, since they overflow float16 before they are scaled."""
     return sums.astype("float32") * (x_scale.astype("float32") * w_scale.astype("float32"))

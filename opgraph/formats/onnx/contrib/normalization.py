@@ -7,7 +7,6 @@ from opgraph.dims import at_least
 from opgraph.formats.onnx.contrib.common import (
     MaybeType,
     MaybeValue,
-    are_equal,
     expect_present,
     expect_rank,
     expect_shape,
@@ -18,7 +17,7 @@ from opgraph.formats.onnx.contrib.common import (
 from opgraph.formats.onnx.contrib.registry import Attributes, body, optional, required, rule
 from opgraph.graph import Context, Value
 from opgraph.graph.inference.session import Strength
-from opgraph.ops.common.checks import dims_from_rank
+from opgraph.ops.common.checks import dims_from_rank, is_same_size
 from opgraph.types import ElementType, TensorType
 
 _EPSILON = 1e-12
@@ -70,7 +69,11 @@ def _skip_types(ctx: Context, a: Attributes, x: TensorType, skip: TensorType, *r
 @body("SkipLayerNormalization", "SkipSimplifiedLayerNormalization")
 def _skip_norm(a: Attributes, x: Value, skip: Value, scale: Value, third: MaybeValue, last: MaybeValue) -> list[Value]:
     epsilon, is_centred = a.number("epsilon", _EPSILON), a.op_type == "SkipLayerNormalization"
-    if len(skip.shape) == len(x.shape) == 3 and not are_equal(skip.shape[0], x.shape[0]) and skip.shape[0].value != 1:
+    if (
+        len(skip.shape) == len(x.shape) == 3
+        and not is_same_size(skip.shape[0], x.shape[0])
+        and skip.shape[0].value != 1
+    ):
         skip = skip[: x.shape[0]]  # the runtime ignores further samples, and does not broadcast x against them
     summed = plus(x, skip, last if is_centred else third)
     if is_centred:

@@ -9,7 +9,6 @@ from opgraph.dims import equal
 from opgraph.formats.onnx.contrib.common import (
     MaybeType,
     MaybeValue,
-    are_equal,
     expect_present,
     expect_rank,
     expect_shape,
@@ -32,6 +31,7 @@ from opgraph.formats.onnx.contrib.registry import Attributes, body, links, optio
 from opgraph.graph import Context, Link, Op, Value, constant
 from opgraph.graph.axes import broadcast_links, identity_links_except
 from opgraph.graph.inference.session import Strength
+from opgraph.ops.common.checks import is_same_size
 from opgraph.ops.numerical.products import matmul_dims
 from opgraph.types import ElementType, Tensor, TensorType
 
@@ -257,7 +257,7 @@ def _is_scaled_before_the_bias(w: Value, first: Value, second: Value) -> bool:
     if _is_single(second) or (len(second.shape), len(w.shape)) == (1, 2):
         return True
     wanted = [*w.shape[:-2], 1, w.shape[-1]]
-    return len(second.shape) == len(w.shape) and all(map(are_equal, second.shape, wanted))
+    return len(second.shape) == len(w.shape) and all(map(is_same_size, second.shape, wanted))
 
 
 @body("MatMulIntegerToFloat")

@@ -15,6 +15,7 @@ from opgraph.formats.onnx.ml import features, predictors, trees
 from opgraph.formats.onnx.ml.rules import RULES, axis_links
 from opgraph.formats.onnx.reading.delegation import Delegated
 from opgraph.graph import Context, Link, Value
+from opgraph.ops.common.arrays import is_finite
 from opgraph.types import ElementType, MapSequenceType, MapType, Tensor, TensorType, ValueType
 from opgraph.types.shape import UnknownRankError
 from opgraph.types.tensor import Datum
@@ -98,7 +99,7 @@ class MlOp(Delegated):
         tensors = [x for x in inputs if isinstance(x, Tensor)]
         if self.op_type == "Normalizer" and not all(map(_has_squares_in_range, tensors)):
             return False
-        return all(not x.dtype.is_float or bool(np.isfinite(x.read()).all()) for x in tensors)
+        return all(not x.dtype.is_float or is_finite(x) for x in tensors)
 
     def axis_links(self, inputs: Sequence[TensorType | None], outputs: Sequence[TensorType]) -> list[Link]:
         return axis_links(self.op_type, inputs)
