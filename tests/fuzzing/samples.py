@@ -6,7 +6,7 @@ from collections import defaultdict
 import numpy as np
 from onnx import AttributeProto, TensorProto, helper
 
-from opgraph.formats.onnx.contrib.registry import ENTRIES
+from opgraph.formats.onnx.contrib.table import CONTRIB_OPS
 from opgraph.formats.onnx.op_mapping import OP_CLASSES
 from tests.fuzzing.runtime_samples import SAMPLES, Sample
 from tests.support import arrays, node_cases
@@ -15,7 +15,7 @@ from tests.support import arrays, node_cases
 @functools.cache
 def registry():
     """Every op that has a rule of ours."""
-    contrib = {f"{domain}.{name}".lstrip(".") for domain, name in ENTRIES}
+    contrib = {f"{domain}.{name}".lstrip(".") for domain, name in CONTRIB_OPS}
     return sorted(OP_CLASSES.keys() | contrib)
 
 

@@ -9,8 +9,8 @@ import pytest
 
 import opgraph as og
 from opgraph import builders, nn, ops
-from opgraph.formats.onnx.contrib.registry import ENTRIES
-from opgraph.formats.onnx.ml.rules import RULES
+from opgraph.formats.onnx.contrib.table import CONTRIB_OPS
+from opgraph.formats.onnx.ml.table import ML_OPS
 from opgraph.formats.onnx.op_mapping import OP_CLASSES
 from opgraph.formats.onnx.reading.delegation import Delegated
 from opgraph.formats.openvino.layers.importers import layers_read
@@ -48,9 +48,9 @@ def test_op_table():
         own = not schema.domain and not issubclass(OP_CLASSES.get(schema.name, Standard), Standard)
         body = schema.has_function or schema.has_context_dependent_function
         list(groups.values())[0 if own else 1 if body else 2].append(f"{schema.domain}.{schema.name}".lstrip("."))
-    groups["Our own rule and kernel, in `ai.onnx.ml`"] = list(RULES)
-    groups["Delegated"] = [name for name in groups["Delegated"] if name.removeprefix("ai.onnx.ml.") not in RULES]
-    for domain, name in ENTRIES:
+    groups["Our own rule and kernel, in `ai.onnx.ml`"] = [name for _, name in ML_OPS]
+    groups["Delegated"] = [name for name in groups["Delegated"] if name.rpartition(".")[::2] not in ML_OPS]
+    for domain, name in CONTRIB_OPS:
         groups.setdefault(f"ONNX Runtime's, in `{domain or 'ai.onnx'}`", []).append(name)
     rows = ([kind, ", ".join(sorted(names))] for kind, names in groups.items())
     assert_current("docs/onnx-ops.md", table(["Handling", f"Ops, with `onnx` {onnx.__version__}"], *rows))

@@ -9,7 +9,7 @@ import pytest
 from onnx import helper
 
 import opgraph as og
-from opgraph.formats.onnx.contrib.registry import ENTRIES
+from opgraph.formats.onnx.contrib.table import CONTRIB_OPS
 from tests.support import SHARED, corpus, feeds, needs_shared, parse, run_ort, runtime_shapes, score
 
 
@@ -96,7 +96,7 @@ def test_no_rule_trips_over_wrong_inputs_or_attributes():
     settings = [1, 1, 2, 2, 0, -1, 1.5, "text", [1], [2, 2], [2, 2, 2], [0.5]]
     infos = [helper.make_tensor_value_info(f"x{rank}", onnx.TensorProto.FLOAT, [2] * rank) for rank in range(6)]
     outcomes = set()
-    for domain, op in [*ENTRIES] * 25:
+    for domain, op in [*CONTRIB_OPS] * 25:
         inputs = rng.choices(["", *(info.name for info in infos * 2)], k=rng.randrange(11))
         attributes = {name: rng.choice(settings[: rng.choice([4, 4, 12])]) for name in names.split()}
         node = helper.make_node(op, inputs, ["y"], domain=domain, **attributes)

@@ -7,7 +7,7 @@ from onnx import helper, numpy_helper
 
 import opgraph as og
 from opgraph import ops
-from opgraph.formats.onnx.contrib.registry import ENTRIES
+from opgraph.formats.onnx.contrib.table import CONTRIB_OPS
 from tests.fuzzing.runtime_samples import MICROSOFT, SAMPLES, Sample, f, q, scale, u
 from tests.support import assert_same, run_ort
 
@@ -89,7 +89,7 @@ def test_against_the_unfused_nodes(sample, unfused):
 
 def test_every_op_is_tried():
     tried = {sample.op for sample in (*SAMPLES, *(case[0] for case in WITHOUT_A_KERNEL))}
-    assert tried == {name for domain, name in ENTRIES if not domain.endswith("nchwc")}
+    assert tried == {name for domain, name in CONTRIB_OPS if not domain.endswith("nchwc")}
 
 
 @pytest.mark.parametrize(

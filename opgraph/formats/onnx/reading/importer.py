@@ -12,10 +12,8 @@ from opgraph import ops
 from opgraph.errors import FormatError, GraphError, OpgraphError
 from opgraph.formats.onnx.adapters import adapter_for
 from opgraph.formats.onnx.annotations import attach_annotations
-from opgraph.formats.onnx.contrib.base import ContribOp
-from opgraph.formats.onnx.contrib.registry import ENTRIES
-from opgraph.formats.onnx.ml.base import DOMAIN, MlOp
-from opgraph.formats.onnx.ml.rules import RULES
+from opgraph.formats.onnx.contrib.table import CONTRIB_OPS
+from opgraph.formats.onnx.ml.table import ML_OPS
 from opgraph.formats.onnx.op_mapping import find_op_class
 from opgraph.formats.onnx.reading.delegation import Delegated
 from opgraph.formats.onnx.reading.disputes import Disputed, find_dispute
@@ -260,9 +258,9 @@ class GraphReader:
         if function is not None or (spec is not None and definition.has_body):
             foreign = FunctionCall
         elif spec is not None:
-            foreign = MlOp if domain == DOMAIN and op_type in RULES else Delegated
-        elif (domain, op_type) in ENTRIES and not graphs:
-            foreign = ContribOp
+            foreign = ML_OPS.get((domain, op_type), Delegated)
+        elif (domain, op_type) in CONTRIB_OPS and not graphs:
+            foreign = CONTRIB_OPS[domain, op_type]
         op = foreign(op_type=op_type, op_domain=domain, payload=definition, graphs=graphs)
         if isinstance(op, FunctionCall) and function is not None:
             op.body([TensorType() if name else None for name in node.input])
