@@ -18,7 +18,7 @@ from opgraph.formats.api import check_save_options
 from opgraph.formats.files import naming_file_in_errors
 from opgraph.passes.randomness import is_random
 from opgraph.transforms import accept_any_size, make_batched
-from opgraph.transforms.interface import batch_axes
+from opgraph.transforms.batch.interface import find_batch_axes
 
 
 def _axes(texts: list[str]) -> dict[str, int]:
@@ -61,7 +61,7 @@ def batch(
         graph = make_batched(original.clone(), count, axes=given, shared=shared or ())
         require_runnable(graph, loading)
         if check:
-            found = batch_axes(original, given, shared or ())
+            found = find_batch_axes(original, given, shared or ())
             places, copies = found.outputs | found.inputs, found.size.value or 1
             stated = stated_labels(original, loading)
             checked = compare_with_single_runs(original, graph, places, copies, runtime, tolerance, stated)

@@ -23,9 +23,9 @@ from opgraph.passes.pinning import nodes_with_misread_sizes
 from opgraph.transforms.batch.batch_dim import FRONT, Batched, Place
 from opgraph.transforms.batch.batcher import Follower
 from opgraph.transforms.batch.independence import check_independence
+from opgraph.transforms.batch.interface import BatchAxes, check_stateless, find_batch_axes, without_declared_sizes
 from opgraph.transforms.batch.unbatcher import Narrower
 from opgraph.transforms.common import refusal
-from opgraph.transforms.interface import BatchAxes, batch_axes, check_stateless, without_declared_sizes
 from opgraph.types import MapSequenceType
 from opgraph.types.value_types import dims_in, inner_tensor_type
 
@@ -47,7 +47,7 @@ def make_batched(
     work = work.clone() if work is graph else work
     name_anonymous_dims(work)
     without_declared_sizes(work)
-    batch = batch_axes(work, axes or {}, shared)
+    batch = find_batch_axes(work, axes or {}, shared)
     work, zip_maps = _without_zip_maps(work)
     symbols = _batch_symbols(work, batch)
     with rewrite_limits(work):

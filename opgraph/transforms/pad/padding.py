@@ -30,8 +30,8 @@ from opgraph.graph.node import as_value
 from opgraph.graph.value import propagate_annotations
 from opgraph.ops.building.helpers import size_of
 from opgraph.passes import TakeKnownBranches
+from opgraph.transforms.batch.interface import check_stateless, without_declared_sizes
 from opgraph.transforms.common import refusal
-from opgraph.transforms.interface import check_stateless, without_declared_sizes
 from opgraph.transforms.pad.alignment import Alignment, aligned_axes
 from opgraph.types import ElementType, TensorType
 from opgraph.types.value_types import dims_in, inner_tensor_type

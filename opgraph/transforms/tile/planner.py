@@ -13,7 +13,7 @@ from opgraph.analysis.costs.memory import parse_bytes
 from opgraph.analysis.sizes.valid import with_named_inputs
 from opgraph.errors import AdaptationError, ShapeError, UsageError
 from opgraph.graph import Graph
-from opgraph.transforms.tile.matching import Match
+from opgraph.transforms.tile.checker import Match
 from opgraph.transforms.tile.plan import Cut, Tiling
 from opgraph.types.value_types import dims_in, without_elements
 

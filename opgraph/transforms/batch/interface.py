@@ -46,7 +46,7 @@ def _axis(value: Value, kind: object, axes: Mapping[str, int], side: str) -> int
     return operator.index(given) % rank
 
 
-def batch_axes(graph: Graph, axes: Mapping[str, int], shared: Iterable[str]) -> BatchAxes:
+def find_batch_axes(graph: Graph, axes: Mapping[str, int], shared: Iterable[str]) -> BatchAxes:
     shared = {shared} if isinstance(shared, str) else set(shared)
     names = [value.name for value in (*graph.inputs, *graph.outputs)]
     for name in (*axes, *sorted(shared)):
