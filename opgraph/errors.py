@@ -1,4 +1,8 @@
-"""Every error that opgraph raises."""
+"""The errors that opgraph raises.
+
+All of them derive from `OpgraphError`, so one `except` clause catches any fault in a model or an argument. Most also
+derive from the built-in exception that Python code would expect, such as `ValueError`.
+"""
 
 import difflib
 from collections.abc import Iterable
@@ -25,26 +29,36 @@ __all__ = [
     "UsageError",
 ]
 
+_MAX_LISTED_NAMES = 8
+
 
 class OpgraphError(Exception):
-    """Base of all opgraph errors. `node` is the node at fault, and `failed_pass` the pass, if any."""
+    """The base class of all opgraph errors.
+
+    The message starts with the locations that callers added while the error travelled up, such as the file and the
+    node.
+
+    Attributes:
+        node: The node at fault, or None if the error is not about one node.
+        failed_pass: The name of the pass that was running, or None.
+    """
 
     node: Any = None
     failed_pass: str | None = None
-    _places: tuple[str, ...] = ()
+    _locations: tuple[str, ...] = ()
 
-    def add_location(self, place: object) -> "OpgraphError":
-        """Prefix the message with a file or node, outermost first."""
-        self._places = (str(place), *self._places)
+    def add_location(self, location: object) -> "OpgraphError":
+        """Put a location, such as a file or a node, in front of the message. Return the error, so it can be raised."""
+        self._locations = (str(location), *self._locations)
         return self
 
     def clear_location(self) -> "OpgraphError":
-        """Drop the prefixes that `at` has added."""
-        self._places = ()
+        """Remove every location that `add_location` has added, and return the error."""
+        self._locations = ()
         return self
 
     def __str__(self) -> str:
-        return ": ".join([*self._places, super().__str__()])
+        return ": ".join([*self._locations, super().__str__()])
 
 
 class UsageError(OpgraphError, ValueError):
@@ -52,11 +66,11 @@ class UsageError(OpgraphError, ValueError):
 
 
 class ShapeError(OpgraphError, ValueError):
-    """Shapes provably do not fit an op."""
+    """The shapes of the inputs provably do not fit an op."""
 
 
 class InputTypeError(OpgraphError, TypeError):
-    """An input has the wrong element type, or is no tensor."""
+    """An input has the wrong element type, or is not a tensor where one is needed."""
 
 
 class ArityError(OpgraphError, ValueError):
@@ -76,19 +90,19 @@ class MissingAttributeError(InvalidAttributeError):
 
 
 class UnexpectedAttributeError(InvalidAttributeError):
-    """The op has no such attribute."""
+    """An attribute was given that the op does not have."""
 
 
 class AttributeVersionError(InvalidAttributeError):
-    """The attribute exists, but not at the model's opset."""
+    """A node has an attribute that ONNX defines for its op, but not at the model's opset."""
 
 
 class GraphError(OpgraphError, ValueError):
-    """The structure is broken: a cycle, a dangling input, a duplicate name."""
+    """The structure of a graph is broken, for example by a cycle, a dangling input or a duplicate name."""
 
 
 class RewriteError(GraphError):
-    """A rule's replacement has another type or, with `verify`, other numbers."""
+    """The replacement that a rewrite rule gave has another type or, if rules are verified, computes other numbers."""
 
 
 class FormatError(OpgraphError):
@@ -96,11 +110,11 @@ class FormatError(OpgraphError):
 
 
 class EvaluationError(OpgraphError, ValueError):
-    """Inputs do not match their declarations, or a kernel failed."""
+    """The inputs given for evaluation do not match their declarations, or a kernel failed."""
 
 
 class KernelError(EvaluationError):
-    """The kernel of a user's op gave something else than its shape rule says."""
+    """The kernel of a custom op returned a result that contradicts the op's shape rule."""
 
 
 class AdaptationError(OpgraphError, ValueError):
@@ -108,22 +122,30 @@ class AdaptationError(OpgraphError, ValueError):
 
 
 class LimitError(OpgraphError):
-    """Input is past one of the limits in docs/limits.md."""
+    """The input is larger or more deeply nested than one of the limits in docs/limits.md allows."""
 
 
 class PassError(OpgraphError):
-    """A pass of `fold_constants` or `simplify` broke down. Its `__cause__` is the original exception."""
+    """A pass of `fold_constants` or `simplify` failed. The `__cause__` of the error is the original exception."""
 
 
 def unknown_name_error(kind: str, name: object, known: Iterable[str]) -> UsageError:
-    """The error for a mistyped name, with the closest matches."""
+    """Return the error for a name that does not exist, with a suggestion of the closest known names.
+
+    Args:
+        kind: What was looked for, such as "input" or "symbol".
+        name: The name that was not found.
+        known: The names that exist.
+    """
     names = list(known)
-    folded = {candidate.lower(): candidate for candidate in names}
-    close = [folded[match] for match in difflib.get_close_matches(str(name).lower(), folded)]
+    by_lower_case = {candidate.lower(): candidate for candidate in names}
+    close = [by_lower_case[match] for match in difflib.get_close_matches(str(name).lower(), by_lower_case)]
     if close:
         hint = f"did you mean {' or '.join(map(repr, close))}?"
     elif names:
-        hint = f"there are {', '.join(map(repr, names[:8]))}{', ...' if len(names) > 8 else ''}"
+        hint = f"there are {', '.join(map(repr, names[:_MAX_LISTED_NAMES]))}"
+        if len(names) > _MAX_LISTED_NAMES:
+            hint += ", ..."
     else:
         hint = "there are none"
     return UsageError(f"no {kind} named {name!r}; {hint}")

@@ -1,4 +1,8 @@
-"""Shapes of which any part may be unknown."""
+"""Shapes of which any part may be unknown, and reading them from text.
+
+Each dim of a shape is a `Dim`: an integer, a formula of named symbols such as `2*H + 1`, or an anonymous dim, of which
+only an interval is known and which prints as `?` or `1..8`. The rank itself may be unknown too.
+"""
 
 from __future__ import annotations
 
@@ -14,21 +18,50 @@ from opgraph.dims.printer import dim_latex
 from opgraph.errors import LimitError, ShapeError, UsageError
 
 MAX_RANK = 64  # numpy's limit
-_TOP_LEVEL_COMMA = re.compile(r"[(),]")
-_TYPED_DIM = r"(?:-?\d+|\?|\d*\.\.\d*|[A-Z])"
-_TIMES_FORM = re.compile(rf"{_TYPED_DIM}(?:\s*[x\u00d7]\s*{_TYPED_DIM})+")
+_PARENTHESIS_OR_COMMA = re.compile(r"[(),]")
+# A shape may be typed as `1x3x224x224`. Its dims are then numbers, intervals or single capital letters.
+_SHORT_DIM = r"(?:-?\d+|\?|\d*\.\.\d*|[A-Z])"
+_TIMES_FORM = re.compile(rf"{_SHORT_DIM}(?:\s*[x\u00d7]\s*{_SHORT_DIM})+")
+_NAME = re.compile(r"[^\W\d][\w .:/]*")
+_INTERVAL = re.compile(r"\?|[0-9]{0,19}\s*\.\.\s*[0-9]{0,19}")
+# Text such as `batchx3x224` or `N 3` is a shape with a typing slip, and must not pass for the name of one symbol.
+_MISTYPED_SHAPE = re.compile(r"x\d+x|\s\d")
 
+# Given the sizes of the symbols, this tells whether they are past a limit that a shape's formulas assume.
 _LimitCheck: TypeAlias = Callable[[Mapping[str, int]], bool]
 
 
 class UnknownRankError(ShapeError):
-    """The dims of a shape of unknown rank were asked for. In a shape rule, this gives outputs of unknown rank."""
+    """The dims of a shape of unknown rank were asked for.
+
+    Inference catches this error when a shape rule raises it, and gives the node's outputs an unknown rank. So a rule
+    need not test for that case.
+    """
 
 
 class PartialShape:
-    """A list of dims, or unknown rank.
+    """The shape of a tensor: an immutable sequence of dims, or a shape of unknown rank.
 
-    Takes dims in any form that `dim` does, text such as `"[N, 3, ?, 1..8]"`, or None for unknown rank.
+    The class and its methods are named after nGraph's. A shape compares equal to a list of anything that `og.dim`
+    takes.
+
+    Args:
+        dims: The dims, each in any form that `og.dim` takes; or text such as `"[N, 3, ?, 1..8]"` or `"1x3x224x224"`; or
+            None for an unknown rank.
+
+    Raises:
+        UsageError: If `dims` cannot be read as a shape.
+        LimitError: If there are more than 64 dims.
+
+    Attributes:
+        known_dims: The dims, or None if the rank is unknown.
+
+    Example:
+        >>> shape = og.PartialShape("[N, 3, 2*H]")
+        >>> shape.rank, shape == ["N", 3, "2*H"]
+        (3, True)
+        >>> shape.evaluate({"N": 1, "H": 5})
+        (1, 3, 10)
     """
 
     __slots__ = ("_is_exceeded", "known_dims")
@@ -50,6 +83,7 @@ class PartialShape:
 
     @classmethod
     def _of(cls, dims: tuple[Dim, ...] | None, is_exceeded: _LimitCheck | None = None) -> PartialShape:
+        """Make a shape from dims that need no conversion or check, which is faster than the constructor."""
         shape = cls.__new__(cls)
         shape.known_dims, shape._is_exceeded = dims, is_exceeded
         return shape
@@ -61,7 +95,7 @@ class PartialShape:
 
     @property
     def dims(self) -> tuple[Dim, ...]:
-        """The dims. An error if the rank is unknown."""
+        """The dims. Raises `UnknownRankError` if the rank is unknown."""
         if self.known_dims is None:
             raise UnknownRankError("the rank is unknown")
         return self.known_dims
@@ -72,23 +106,37 @@ class PartialShape:
         return self.known_dims is not None and all(d.value is not None for d in self.known_dims)
 
     def evaluate(self, sizes: Mapping[str, int]) -> tuple[int | None, ...]:
-        """The dims at these sizes; None for one that needs a missing symbol.
+        """Return the dims as integers, for the given sizes of the symbols.
 
-        For the shape of a value, all are None if the sizes are past a limit that its formulas assume.
+        Args:
+            sizes: The size of each symbol, by name.
+
+        Returns:
+            One item for each dim, which is None if the dim depends on a symbol that `sizes` lacks. The formulas
+            inferred for a value may assume limits on the sizes (see docs/limits.md); past such a limit, every item is
+            None.
         """
         if self._is_exceeded is not None and self._is_exceeded(sizes):
             return (None,) * len(self.dims)
         return tuple(d.evaluate(sizes) for d in self.dims)
 
     def compatible(self, other: ShapeLike) -> bool:
-        """Whether one tensor could have both shapes, as far as can be proved dim by dim."""
+        """Return False if the ranks differ or some pair of dims provably differs, and True otherwise."""
         other = PartialShape(other)
         if self.known_dims is None or other.known_dims is None:
             return True
         return self.rank == other.rank and all(prove(equal(a, b)) is not False for a, b in zip(self, other))
 
     def merge(self, other: ShapeLike) -> PartialShape:
-        """All that is known of a tensor that has both shapes. An error if they are not compatible."""
+        """Return all that is known of a tensor that has both this shape and the other.
+
+        Raises:
+            ShapeError: If the shapes are not compatible.
+
+        Example:
+            >>> og.PartialShape("[?, 3]").merge("[N, ?]")
+            [N, 3]
+        """
         other = PartialShape(other)
         if not self.compatible(other):
             raise ShapeError(f"shapes {self} and {other} are not compatible")
@@ -97,18 +145,22 @@ class PartialShape:
         return self._of(tuple(map(_merge, self, other)))
 
     def refines(self, other: ShapeLike) -> bool:
-        """Whether every tensor of this shape provably has the other shape too."""
+        """Return whether every tensor of this shape provably has the other shape too, as `[2, 3]` refines `[?, 3]`."""
         other = PartialShape(other)
         if self.known_dims is None or other.known_dims is None:
             return other.known_dims is None
         return self.rank == other.rank and all(map(_refines, self, other))
 
     def relaxes(self, other: ShapeLike) -> bool:
-        """Whether the other shape refines this one."""
+        """Return whether the other shape refines this one."""
         return PartialShape(other).refines(self)
 
     def broadcast_merge(self, other: ShapeLike) -> PartialShape:
-        """The shape that the two broadcast to, by numpy's rules. An error if they provably do not."""
+        """Return the shape that this one and the other broadcast to, by numpy's rules.
+
+        Raises:
+            ShapeError: If the shapes provably do not broadcast.
+        """
         other = PartialShape(other)
         if self.known_dims is None or other.known_dims is None:
             return PartialShape()
@@ -134,8 +186,8 @@ class PartialShape:
         return self._of(self.dims[index], self._is_exceeded) if isinstance(index, slice) else self.dims[index]
 
     def _key(self) -> tuple[Dim | str, ...] | None:
-        # Symbols compare without their bounds and, as in nGraph, anonymous dims by their intervals.
-        return None if self.known_dims is None else tuple(_compared(d) for d in self.known_dims)
+        """Return the form of the dims that equality and hashing use."""
+        return None if self.known_dims is None else tuple(_comparison_key(d) for d in self.known_dims)
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, list | tuple):
@@ -145,14 +197,15 @@ class PartialShape:
                 return False
         if not isinstance(other, PartialShape):
             return False
-        # The dims are compared too, because in a user's shape rule they refuse an answer that depends on the sizes.
+        # If the keys differ, the dims themselves are compared. Inside a custom op's shape rule, that raises an error
+        # where the answer depends on the sizes, instead of letting the rule take a branch that may be wrong.
         return self._key() == other._key() or (self.rank == other.rank and self.known_dims == other.known_dims)
 
     def __hash__(self) -> int:
         return hash(self._key())
 
     def __reduce__(self) -> tuple[object, ...]:
-        return PartialShape, (self.known_dims,)  # without the model that it may have come from
+        return PartialShape, (self.known_dims,)  # The limit check is dropped, as it refers to a whole model.
 
     def __repr__(self) -> str:
         return "[...]" if self.known_dims is None else format_dims(self.known_dims)
@@ -166,57 +219,72 @@ ShapeLike: TypeAlias = PartialShape | Iterable[DimLike] | str | None
 
 
 def limited_shape(dims: tuple[Dim, ...] | None, is_exceeded: _LimitCheck) -> PartialShape:
-    """A shape whose formulas do not hold at the sizes for which `is_exceeded` is true."""
+    """Return a shape whose formulas are known not to hold at the sizes for which `is_exceeded` returns True."""
     return PartialShape._of(dims, is_exceeded)
 
 
 def format_dims(dims: Iterable[object]) -> str:
+    """Return the dims as text, such as `[N, 3]`."""
     return f"[{', '.join(map(str, dims))}]"
 
 
 def pad_to_same_rank(shapes: list[tuple[Dim, ...]]) -> list[tuple[Dim, ...]]:
-    """The shapes with leading ones added, up to one rank."""
+    """Return the shapes with leading ones added, so that all have the highest rank among them."""
     rank = max(map(len, shapes))
     return [(ONE,) * (rank - len(dims)) + dims for dims in shapes]
 
 
-def _compared(size: Dim) -> Dim | str:
+def _comparison_key(size: Dim) -> Dim | str:
+    """Return what stands for a dim when shapes are compared.
+
+    As in nGraph, two anonymous dims are equal if their intervals are. A named symbol is compared without its bounds, so
+    that a shape with an `N` that is bounded still equals `["N"]`.
+    """
     if not size.is_known:
         return str(size)
-    inputs = (each.name for each in size.variables if each.origin is Origin.INPUT and (each.lower or each.upper < INF))
-    return size.substitute({name: symbol(name) for name in inputs})
+    without_bounds = {}
+    for variable in size.variables:
+        if variable.origin is Origin.INPUT and (variable.lower or variable.upper < INF):
+            without_bounds[variable.name] = symbol(variable.name)
+    return size.substitute(without_bounds)
 
 
 def _merge(a: Dim, b: Dim) -> Dim:
+    """Return the more informative of two dims that describe one size, or for two intervals their intersection."""
     if a.is_known or b.is_known:
-        return min(a, b, key=lambda d: (not d.is_known, not d.is_static))
+        # An integer is preferred to a formula, and a formula to an anonymous dim.
+        return min(a, b, key=lambda size: (not size.is_known, not size.is_static))
     uppers = [upper for upper in (a.bounds[1], b.bounds[1]) if upper is not None]
     return interval(max(a.bounds[0] or 0, b.bounds[0] or 0, 0), min(uppers, default=None))
 
 
 def _refines(a: Dim, b: Dim) -> bool:
+    """Return whether `a` provably equals `b` or, if `b` is anonymous, lies within its interval."""
     if b.is_known:
         return bool(prove(equal(a, b)))
     lower, upper = b.bounds
-    above = not lower or lower < 0 or prove(at_least(a, lower))
-    return bool(above and (upper is None or prove(at_least(upper, a))))
+    if lower is not None and lower > 0 and not prove(at_least(a, lower)):
+        return False
+    return upper is None or bool(prove(at_least(upper, a)))
 
 
 def _parse(text: str) -> list[str] | None:
+    """Return the text of each dim in a shape as users type it, or None for `...`, which is an unknown rank."""
     if len(text) > MAX_RANK * MAX_FORMULA_LENGTH:
         raise LimitError(f"a shape of {len(text)} characters is past the limit of {MAX_RANK * MAX_FORMULA_LENGTH}")
     inside = text.strip()
-    if inside[:1] + inside[-1:] in ("[]", "{}") or (inside[:1] + inside[-1:] == "()" and _split(inside) == [inside]):
+    ends = inside[:1] + inside[-1:]
+    # In `(a + 1), (b + 1)` the outer parentheses belong to the dims, which shows in the comma between them.
+    if ends in ("[]", "{}") or (ends == "()" and _split_dims(inside) == [inside]):
         inside = inside[1:-1].strip()
     if inside == "...":
         return None
     if _TIMES_FORM.fullmatch(inside):
         return [part.strip() for part in re.split(r"[x\u00d7]", inside)]
-    parts = _split(inside.removesuffix(",")) if inside else []
+    parts = _split_dims(inside.removesuffix(",")) if inside else []
     for part in parts:
-        # A typing slip must not pass for the name of a symbol.
-        is_name = re.fullmatch(r"[^\W\d][\w .:/]*", part) and not re.search(r"x\d+x|\s\d", part)
-        if not (is_name or re.fullmatch(r"\?|[0-9]{0,19}\s*\.\.\s*[0-9]{0,19}", part) or _is_formula(part)):
+        is_name = _NAME.fullmatch(part) and not _MISTYPED_SHAPE.search(part)
+        if not (is_name or _INTERVAL.fullmatch(part) or _is_formula(part)):
             raise UsageError(f"cannot read {part!r} in the shape {text!r}; expected one such as N,3,224,224")
     return ["?" if part == "None" else part for part in parts]
 
@@ -225,9 +293,10 @@ def _is_formula(text: str) -> bool:
     return not text.isidentifier() and parse_formula(text) is not None
 
 
-def _split(text: str) -> list[str]:
+def _split_dims(text: str) -> list[str]:
+    """Split text at the commas that are outside parentheses, so that `N, max(a, b)` has two parts."""
     parts, start, depth = [], 0, 0
-    for match in _TOP_LEVEL_COMMA.finditer(text):
+    for match in _PARENTHESIS_OR_COMMA.finditer(text):
         depth += {"(": 1, ")": -1, ",": 0}[match[0]]
         if match[0] == "," and not depth:
             parts.append(text[start : match.start()].strip())

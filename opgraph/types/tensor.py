@@ -1,4 +1,4 @@
-"""Constant data, which may stay in its file until it is needed."""
+"""Constant data, such as a weight, which may stay in its file until it is needed."""
 
 from __future__ import annotations
 
@@ -14,17 +14,39 @@ from opgraph.errors import UsageError
 from opgraph.types.element_type import DTypeLike, ElementType, element_type, element_type_of
 from opgraph.types.value_types import TensorType, has_tracked_elements, static_type, type_of_array
 
-# The union tells mypy that numpy's many functions which return Any give arrays.
+# Many of numpy's functions are annotated to return Any. With Any in this union, mypy accepts their results as arrays.
 Array: TypeAlias = NDArray[Any] | Any
-Datum: TypeAlias = Array | list[Array] | None  # what a value holds at run time: a tensor, a sequence, or nothing
-_MAX_SHOWN = 8  # elements
+# What a graph value holds at run time: a tensor, a sequence of tensors, or None for an empty optional.
+Datum: TypeAlias = Array | list[Array] | None
+_COMPARED_BYTES = 1 << 20  # Tensors are compared in chunks of this size, to stop early and to use little memory.
+_MAX_SHOWN = 8  # The elements of a larger tensor are not printed.
 _BRIEF = reprlib.Repr()
 _BRIEF.maxlist = _BRIEF.maxlevel = _MAX_SHOWN
 
 
 @final
 class Tensor:
-    """An immutable array."""
+    """An immutable array: the data of a constant, or the value of a tensor attribute.
+
+    A tensor that was read from a file knows its element type and shape at once, and reads its elements on first use.
+
+    Args:
+        data: Anything that `numpy.array` takes. It is copied.
+        dtype: The element type, if it should differ from the one that numpy chooses.
+
+    Raises:
+        UsageError: If `data` is not an array of numbers or strings.
+
+    Attributes:
+        dtype: The element type.
+        shape: The dims, as integers.
+        source: The format's record of how a file stored the tensor, or None. With it, the tensor can be written back
+            without being decoded.
+
+    Example:
+        >>> og.Tensor([1, 2], "int32")
+        int32[2] [1, 2]
+    """
 
     __slots__ = ("_array", "_load", "_type", "dtype", "shape", "source")
     dtype: ElementType
@@ -33,7 +55,6 @@ class Tensor:
     _load: Callable[[], Array] | None
     _type: TensorType | None
     source: object
-    """How a file stored it, so that it can be written back without being decoded."""
 
     def __init__(self, data: object, dtype: DTypeLike | None = None) -> None:
         try:
@@ -42,9 +63,10 @@ class Tensor:
             raise UsageError(f"cannot make a tensor of {type(data).__name__}: {error}") from None
         if array.dtype.kind == "O" and not all(isinstance(x, str | bytes) for x in array.flat):
             raise UsageError(f"cannot make a tensor of {type(data).__name__}: expected numbers or strings")
-        self._hold(array)
+        self._set_array(array)
 
-    def _hold(self, array: Array) -> Tensor:
+    def _set_array(self, array: Array) -> Tensor:
+        """Initialize the tensor with a read-only view of the array, and return the tensor."""
         self.dtype, self.shape = element_type_of(array.dtype), array.shape
         self._array = array.astype(self.dtype.numpy, copy=False).view()
         self._array.flags.writeable = False
@@ -53,24 +75,24 @@ class Tensor:
 
     @classmethod
     def sharing(cls, array: Array) -> Tensor:
-        """Without a copy, for an array that nothing else will change."""
-        return cls.__new__(cls)._hold(np.asarray(array))
+        """Return a tensor that shares the array's memory. The caller must ensure that nothing changes the array."""
+        return cls.__new__(cls)._set_array(np.asarray(array))
 
     @classmethod
     def lazy(
         cls, dtype: ElementType, shape: tuple[int, ...], load: Callable[[], Array], source: object = None
     ) -> Tensor:
-        """A tensor whose data is fetched when it is first needed."""
+        """Return a tensor that calls `load` for its data when that is first needed."""
         tensor = cls.__new__(cls)
         tensor.dtype, tensor.shape, tensor._load, tensor.source = dtype, shape, load, source
         tensor._array = tensor._type = None
         return tensor
 
     @classmethod
-    def of_type(cls, kind: TensorType) -> Tensor:
-        """The one tensor of a type whose elements are all known numbers."""
-        tensor = cls.sharing(kind.to_array())
-        tensor._type = kind
+    def of_type(cls, tensor_type: TensorType) -> Tensor:
+        """Return the tensor that a type describes. All the elements in the type must be known numbers."""
+        tensor = cls.sharing(tensor_type.to_array())
+        tensor._type = tensor_type
         return tensor
 
     @property
@@ -79,7 +101,7 @@ class Tensor:
         return self._array is not None
 
     def numpy(self) -> Array:
-        """The data, read-only."""
+        """Return the data as a read-only array. It is loaded if need be, and then stays in memory."""
         if self._array is None:
             array = self.read()
             array.flags.writeable = False
@@ -87,8 +109,10 @@ class Tensor:
         return self._array
 
     def read(self) -> Array:
-        """The data, not kept: a pass over huge weights then holds one tensor at a time."""
-        return self._load() if self._array is None and self._load else self._array
+        """Return the data without caching it, so that a pass over huge weights holds one tensor at a time."""
+        if self._array is None and self._load is not None:
+            return self._load()
+        return self._array
 
     @property
     def size(self) -> int:
@@ -97,31 +121,36 @@ class Tensor:
 
     @property
     def nbytes(self) -> int:
-        """Bytes that the elements take in a file."""
+        """The number of bytes that the elements take in a file, where types of fewer than 8 bits are packed."""
         return -(-self.size * self.dtype.bits // 8)
 
     @property
     def type(self) -> TensorType:
-        """Element type and shape."""
+        """The type of the tensor: its element type and shape and, if it is small, its elements."""
         if self._type is None:
-            small = has_tracked_elements(self.dtype, self.size)
-            self._type = type_of_array(self.numpy()) if small else static_type(self.dtype, self.shape)
+            is_small = has_tracked_elements(self.dtype, self.size)
+            self._type = type_of_array(self.numpy()) if is_small else static_type(self.dtype, self.shape)
         return self._type
 
     def __array__(self, dtype: np.dtype[np.generic] | None = None, copy: bool | None = None) -> Array:
         return np.array(self.numpy(), dtype, copy=copy)
 
     def __eq__(self, other: object) -> bool:
-        """Bit for bit, so -0.0 is not 0.0 and a NaN equals itself."""
+        """Compare two tensors bit for bit, so that -0.0 differs from 0.0 and a NaN equals itself."""
         if not isinstance(other, Tensor | np.ndarray | np.generic):
-            return NotImplemented  # a graph's value builds the comparison
-        if self is other or not isinstance(other, Tensor) or (self.dtype, self.shape) != (other.dtype, other.shape):
-            return self is other
+            return NotImplemented  # If the other operand is a graph value, it builds an Equal node.
+        if self is other:
+            return True
+        if not isinstance(other, Tensor) or (self.dtype, self.shape) != (other.dtype, other.shape):
+            return False
         if self.dtype is ElementType.STRING:
             return bool(np.array_equal(self.read(), other.read()))
         a, b = (np.ascontiguousarray(t.read()).reshape(-1).view(np.uint8) for t in (self, other))
-        step = 1 << 20
-        return all(np.array_equal(a[at : at + step], b[at : at + step]) for at in range(0, a.size, step))
+        for start in range(0, a.size, _COMPARED_BYTES):
+            chunk = slice(start, start + _COMPARED_BYTES)
+            if not np.array_equal(a[chunk], b[chunk]):
+                return False
+        return True
 
     def __hash__(self) -> int:
         return hash(self.type)
@@ -133,10 +162,11 @@ class Tensor:
         return self
 
     def __repr__(self) -> str:
-        kind = f"{self.dtype}{list(self.shape)}"
+        header = f"{self.dtype}{list(self.shape)}"
+        # Zeros are left out of the product, as an empty tensor of shape [1000, 0] would print a thousand empty lists.
         if math.prod(filter(None, self.shape)) > _MAX_SHOWN:
-            return kind
+            return header
         array = self.numpy()
         if self.dtype.is_float:
             array = np.array([float(f"{item:.6g}") for item in array.ravel().tolist()]).reshape(self.shape)
-        return f"{kind} {_BRIEF.repr(array.tolist())}"
+        return f"{header} {_BRIEF.repr(array.tolist())}"

@@ -1,4 +1,13 @@
-"""The types of graph values: tensors, sequences, optionals and maps."""
+"""The types of graph values: tensors, sequences, optionals and maps.
+
+A tensor's type says more than ONNX's does. Besides the element type and the symbolic dims, it can describe the data in
+two ways, which shape rules pass from node to node:
+
+- The *elements* of a small tensor. For an input of shape `[N, 3]`, the output of Shape has the elements `(N, 3)`, so a
+  Reshape further on knows its target as formulas.
+- The *value ranges* of an integer tensor of any size. The output of `Range(0, N, 1)` lies from 0 to `N - 1`, so a
+  Gather further on can require that its table has at least `N` rows.
+"""
 
 from __future__ import annotations
 
@@ -21,81 +30,108 @@ from opgraph.types.element_type import DTypeLike, ElementType, element_type, ele
 from opgraph.types.shape import MAX_RANK, PartialShape, ShapeLike, UnknownRankError
 
 MAX_TRACKED_ELEMENTS = 64
-_MAX_FLOAT_CONTENTS = 10  # enough for Resize's scales and region, while most weights stay unread
-_TRACKED_FLOATS = frozenset([ElementType.FLOAT16, ElementType.FLOAT32, ElementType.FLOAT64])
-_TRACKED = _TRACKED_FLOATS | {ElementType.BOOL} | {t for t in ElementType if t.is_integer and t.bits >= 8}
-_VALUE = operator.attrgetter("value")
-_PLAIN = frozenset([int, bool, float])
+_MAX_TRACKED_FLOATS = 10  # This is enough for the scales and region of Resize, and leaves most weights unread.
+_TRACKED_FLOAT_TYPES = frozenset([ElementType.FLOAT16, ElementType.FLOAT32, ElementType.FLOAT64])
+_TRACKED_TYPES = _TRACKED_FLOAT_TYPES | {ElementType.BOOL} | {t for t in ElementType if t.is_integer and t.bits >= 8}
+_integer_or_none = operator.attrgetter("value")
+_NUMBER_CLASSES = frozenset([int, bool, float])
 
 
-# Flat. Each is a Python number; a Dim, Condition or Ratio for an integer, bool or float; or None if it is unknown.
+# The elements of a small tensor, in row-major order. Each is a Python number if it is known, and None if it is not. One
+# that depends on the input sizes is a formula: a Dim for an integer, a Condition for a bool, and a Ratio for a float.
 Elements: TypeAlias = tuple[Any, ...]
 
 
 class ValueRange(NamedTuple):
-    """The least and greatest element of a non-empty tensor."""
+    """The least and the greatest element of a tensor, as formulas. It says nothing if the tensor is empty."""
 
     low: Dim
     high: Dim
 
 
 def covering_range(facts: Facts, value_ranges: Sequence[ValueRange | None]) -> ValueRange | None:
-    """The least span that covers some others; None if any is unknown."""
-    known = [span for span in value_ranges if span is not None]
+    """Return the smallest range that covers all the given ones, or None if there are none or one is unknown."""
+    known = [value_range for value_range in value_ranges if value_range is not None]
     if not known or len(known) < len(value_ranges):
         return None
-    return ValueRange(facts.minimum(*(span.low for span in known)), facts.maximum(*(span.high for span in known)))
+    return ValueRange(
+        facts.minimum(*(value_range.low for value_range in known)),
+        facts.maximum(*(value_range.high for value_range in known)),
+    )
 
 
 def fits_numpy(shape: Sequence[int]) -> bool:
-    """numpy limits the product of the other dims even in an empty array."""
+    """Return whether numpy can make an array of this shape. Even if a dim is 0, it limits the product of the rest."""
     return math.prod(filter(None, shape)) < 2**58
 
 
 def has_tracked_elements(dtype: ElementType, size: int) -> bool:
-    return size <= (_MAX_FLOAT_CONTENTS if dtype in _TRACKED_FLOATS else MAX_TRACKED_ELEMENTS) and dtype in _TRACKED
+    """Return whether a tensor with `size` elements of this type is small enough for its type to hold the elements."""
+    return (
+        size <= (_MAX_TRACKED_FLOATS if dtype in _TRACKED_FLOAT_TYPES else MAX_TRACKED_ELEMENTS)
+        and dtype in _TRACKED_TYPES
+    )
 
 
 @final
 class TensorType:
-    """An element type and a shape, and for small tensors what is known of the elements."""
+    """The type of a tensor: an element type, a shape and, for a small tensor, what is known of its elements.
 
-    __slots__ = ("_hash", "_key", "dtype", "elements", "is_constant", "known_dims", "value_ranges", "static_shape")
+    A shape rule receives one of these for each input, and returns one for each output, usually made with `like`.
+
+    Args:
+        dtype: The element type. The default means that it is unknown.
+        shape: The shape, in any form that `PartialShape` takes. The default means that the rank is unknown.
+
+    Attributes:
+        dtype: The element type.
+        known_dims: The dims, or None if the rank is unknown.
+        static_shape: The dims as integers, or None unless they all are integers.
+        elements: The elements of a small tensor in row-major order, or None. See `Elements` for what each can be.
+        value_ranges: The range of the elements, or None if it is unknown. There is either one range for the whole
+            tensor, or one for each position along its last axis, as suits the index tuples of GatherND.
+        is_constant: Whether all the elements are known numbers.
+
+    Example:
+        >>> x = og.TensorType("float32", ["N", 3])
+        >>> x.like([*x.dims, 1], "int64")
+        int64[N, 3, 1]
+    """
+
+    __slots__ = ("_hash", "_key", "dtype", "elements", "is_constant", "known_dims", "static_shape", "value_ranges")
     dtype: ElementType
     known_dims: tuple[Dim, ...] | None
-    """The dims, or None if the rank is unknown."""
     static_shape: tuple[int, ...] | None
-    """The dims as integers, if they all are."""
     elements: Elements | None
-    """What is known of a small tensor's elements, flat: numbers, dims, conditions, or None for each unknown one."""
     value_ranges: tuple[ValueRange, ...] | None
-    """The range of the elements: one for the tensor, or one for each column of its last axis."""
     is_constant: bool
-    """Whether the elements are all known numbers."""
 
     def __init__(self, dtype: DTypeLike = ElementType.DYNAMIC, shape: ShapeLike = None) -> None:
-        self._fill(element_type(dtype), PartialShape(shape).known_dims, None, None)
+        self._initialize(element_type(dtype), PartialShape(shape).known_dims, None, None)
 
-    def _fill(
+    def _initialize(
         self,
         dtype: ElementType,
         dims: tuple[Dim, ...] | None,
-        contents: Elements | None,
+        elements: Elements | None,
         value_ranges: tuple[ValueRange, ...] | None,
     ) -> TensorType:
-        sizes: Any = None if dims is None else tuple(map(_VALUE, dims))
+        """Initialize every field and return the type. Types are made often, so most skip `__init__` and call this."""
+        sizes: Any = None if dims is None else tuple(map(_integer_or_none, dims))
         if sizes and len(sizes) > MAX_RANK:
             raise LimitError(f"rank {len(sizes)} is past the limit of {MAX_RANK}")
         self.dtype, self.known_dims = dtype, dims
         self.static_shape = None if sizes is None or None in sizes else sizes
-        return self._hold(contents, value_ranges)
+        return self._set_data(elements, value_ranges)
 
-    def _hold(self, contents: Elements | None, value_ranges: tuple[ValueRange, ...] | None) -> TensorType:
-        self.elements, self.value_ranges = contents, value_ranges
-        self.is_constant = contents is not None and _PLAIN.issuperset(map(type, contents))
-        if contents and self.dtype in _TRACKED_FLOATS:  # -0.0 == 0.0, and nan != nan
-            contents = tuple([x.hex() if type(x) is float else x for x in contents])
-        self._key = (self.dtype, self.static_shape or self.known_dims, contents, value_ranges)
+    def _set_data(self, elements: Elements | None, value_ranges: tuple[ValueRange, ...] | None) -> TensorType:
+        """Initialize the fields that describe the data, and the key for equality and hashing. Return the type."""
+        self.elements, self.value_ranges = elements, value_ranges
+        self.is_constant = elements is not None and _NUMBER_CLASSES.issuperset(map(type, elements))
+        if elements and self.dtype in _TRACKED_FLOAT_TYPES:
+            # Floats are compared by their text, since Python would take -0.0 for 0.0 and no NaN for itself.
+            elements = tuple([x.hex() if type(x) is float else x for x in elements])
+        self._key = (self.dtype, self.static_shape or self.known_dims, elements, value_ranges)
         self._hash = hash(self._key)
         return self
 
@@ -106,58 +142,70 @@ class TensorType:
 
     @property
     def dims(self) -> tuple[Dim, ...]:
-        """The dims. If the rank is unknown, a shape rule that asks ends with outputs of unknown rank."""
+        """The dims.
+
+        Raises:
+            UnknownRankError: If the rank is unknown. A shape rule need not catch it: its outputs then get an unknown
+                rank.
+        """
         if self.known_dims is None:
             raise UnknownRankError("the rank is unknown")
         return self.known_dims
 
     @property
     def rank(self) -> int:
-        """The number of dims; see `dims`."""
+        """The number of dims. Raises `UnknownRankError` if that is unknown."""
         return len(self.dims)
 
     @property
     def size(self) -> Dim:
-        """The number of elements; see `dims`."""
+        """The number of elements. Raises `UnknownRankError` if the rank is unknown."""
         return product(self.dims)
 
     @property
     def values(self) -> Elements | None:
-        """The elements, flat, if the tensor is small and they are all known numbers."""
+        """The elements in row-major order if they are all known numbers, and otherwise None."""
         return self.elements if self.is_constant else None
 
     @property
     def is_exact(self) -> bool:
-        """Whether the elements are known so exactly that two tensors of this type are equal."""
-        items = self.elements
-        return items is not None and not any(x is None or getattr(x, "rounded", False) for x in items)
+        """Whether each element is known as a number or an exact formula, so that tensors of this type are equal."""
+        if self.elements is None:
+            return False
+        # A Ratio that is marked as rounded is only close to the float that the model computes.
+        return not any(item is None or getattr(item, "rounded", False) for item in self.elements)
 
     def like(self, dims: Iterable[Dim | int] | EllipsisType | None = ..., dtype: DTypeLike | None = None) -> TensorType:
-        """A type with this element type and shape unless others are given, and no known elements."""
-        own_dtype = self.dtype if dtype is None else element_type(dtype)
+        """Return a type like this one, without any knowledge of the elements.
+
+        Args:
+            dims: The dims of the result, or None for an unknown rank. By default they are those of this type.
+            dtype: The element type of the result. By default it is that of this type.
+        """
+        result_dtype = self.dtype if dtype is None else element_type(dtype)
         if dims is not ...:
-            return tensor_type(own_dtype, dims)
-        if own_dtype is self.dtype and self.elements is None and self.value_ranges is None:
+            return tensor_type(result_dtype, dims)
+        if result_dtype is self.dtype and self.elements is None and self.value_ranges is None:
             return self
-        return _new(TensorType)._fill(own_dtype, self.known_dims, None, None)
+        return _uninitialized(TensorType)._initialize(result_dtype, self.known_dims, None, None)
 
     def with_elements(
         self, elements: Elements | None = None, value_ranges: tuple[ValueRange, ...] | None = None
     ) -> TensorType:
-        """The same element type and shape, with these known elements or ranges."""
-        kind = _new(TensorType)
-        kind.dtype, kind.known_dims, kind.static_shape = self.dtype, self.known_dims, self.static_shape
-        return kind._hold(elements, value_ranges)
+        """Return a type with the same element type and shape, and with the given elements and value ranges."""
+        result = _uninitialized(TensorType)
+        result.dtype, result.known_dims, result.static_shape = self.dtype, self.known_dims, self.static_shape
+        return result._set_data(elements, value_ranges)
 
     def to_array(self) -> NDArray[Any]:
-        """The elements: a real array if all are known numbers, else an object array."""
+        """Return the elements as a numeric array if all are known numbers, and otherwise as an object array."""
         assert self.static_shape is not None
         if self.is_constant:
             return np.array(self.elements, self.dtype.numpy).reshape(self.static_shape)
         return self.to_objects()
 
     def to_objects(self) -> NDArray[np.object_]:
-        """The elements as an object array, with None for those that are unknown."""
+        """Return the elements as an object array, with None for those that are unknown. The shape must be static."""
         assert self.static_shape is not None
         size = math.prod(self.static_shape)
         return np.fromiter(self.elements or [None] * size, object, size).reshape(self.static_shape)
@@ -175,47 +223,68 @@ class TensorType:
         return f"{self.dtype}{self.shape}"
 
 
-_new = object.__new__
+_uninitialized = object.__new__
 
 
 def tensor_type(
     dtype: ElementType,
     dims: Iterable[Dim | int] | None,
-    contents: Elements | None = None,
+    elements: Elements | None = None,
     value_ranges: tuple[ValueRange, ...] | None = None,
 ) -> TensorType:
-    return _new(TensorType)._fill(dtype, None if dims is None else tuple(map(as_dim, dims)), contents, value_ranges)
+    """Make a `TensorType` from dims and integers. This is faster than the constructor, which also reads text."""
+    return _uninitialized(TensorType)._initialize(
+        dtype, None if dims is None else tuple(map(as_dim, dims)), elements, value_ranges
+    )
 
 
 @lru_cache(1024)
 def static_type(dtype: ElementType, shape: tuple[int, ...]) -> TensorType:
-    """Shared, as a model's constants have few distinct shapes."""
+    """Return the type of a tensor of fixed shape. It is cached, since a model's constants have few distinct shapes."""
     return tensor_type(dtype, shape)
 
 
 def value_ranges_of(x: TensorType, column: int | None = None) -> list[ValueRange] | None:
-    """Spans that together have the ends of an integer tensor, or of one place of its last axis; None if unknown."""
+    """Return ranges that together cover the elements of an integer tensor, or None if they are unknown.
+
+    Several ranges are returned rather than one, because the least of two formulas is often not known.
+
+    Args:
+        x: The type of the tensor.
+        column: If given, only the elements at this position of the last axis are covered.
+    """
     if x.elements is not None and x.dtype.is_integer and x.static_shape is not None:
         items = x.elements if column is None else x.elements[column :: x.static_shape[-1]]
         if None in items:
             return None
         numbers = [item for item in items if type(item) is int]
         formulas = [ValueRange(item, item) for item in dict.fromkeys(items) if type(item) is not int]
-        return [ValueRange(static_dim(min(numbers)), static_dim(max(numbers))), *formulas] if numbers else formulas
-    if x.value_ranges is None or column is None:
-        return None if x.value_ranges is None else list(x.value_ranges)
-    return [x.value_ranges[column]] if x.dims[-1] == len(x.value_ranges) else None
+        if not numbers:
+            return formulas
+        return [ValueRange(static_dim(min(numbers)), static_dim(max(numbers))), *formulas]
+    if x.value_ranges is None:
+        return None
+    if column is None:
+        return list(x.value_ranges)
+    has_one_for_each_column = x.dims[-1] == len(x.value_ranges)
+    return [x.value_ranges[column]] if has_one_for_each_column else None
 
 
 def is_all_zeros_or_ones(x: TensorType) -> bool:
-    """Whether the spans say so. Floats and booleans have spans for nothing else."""
-    return x.dtype in _TRACKED and x.value_ranges in ((ValueRange(ZERO, ZERO),), (ValueRange(ONE, ONE),))
+    """Return whether the value ranges say that every element is 0, or that every element is 1.
+
+    These are the only two value ranges that are ever recorded for a tensor of floats or booleans.
+    """
+    return x.dtype in _TRACKED_TYPES and x.value_ranges in ((ValueRange(ZERO, ZERO),), (ValueRange(ONE, ONE),))
 
 
 def type_of_array(array: NDArray[np.generic]) -> TensorType:
+    """Return the type of an array, which includes the elements if the array is small."""
     dtype = element_type_of(array.dtype)
-    kind = static_type(dtype, array.shape)
-    return kind.with_elements(tuple(array.ravel().tolist())) if has_tracked_elements(dtype, array.size) else kind
+    value_type = static_type(dtype, array.shape)
+    if not has_tracked_elements(dtype, array.size):
+        return value_type
+    return value_type.with_elements(tuple(array.ravel().tolist()))
 
 
 UNKNOWN_TYPE = tensor_type(ElementType.DYNAMIC, None)
@@ -224,9 +293,13 @@ UNKNOWN_TYPE = tensor_type(ElementType.DYNAMIC, None)
 @attrs.frozen(repr=False)
 @final
 class SequenceType:
-    """A list of tensors. `items` has each one's type where that is known.
+    """The type of a list of tensors.
 
-    An anonymous dim in `element` may differ from item to item; any other is the same in all.
+    Attributes:
+        element: A type that fits every item. An anonymous dim in it may differ from item to item; any other dim is the
+            same in all.
+        length: The number of items.
+        items: The type of each item, or None if the items are not known one by one.
     """
 
     element: TensorType
@@ -240,7 +313,7 @@ class SequenceType:
 @attrs.frozen(repr=False)
 @final
 class OptionalType:
-    """A value that may be absent."""
+    """The type of a value that may be absent. `element` is its type when it is present."""
 
     element: TensorType | SequenceType | MapType | MapSequenceType
 
@@ -251,7 +324,7 @@ class OptionalType:
 @attrs.frozen(repr=False)
 @final
 class MapType:
-    """A dict from integers or strings to scalars, as the `ai.onnx.ml` ops DictVectorizer and CastMap take it."""
+    """The type of a dict from integers or strings to scalars, as the ops DictVectorizer and CastMap take it."""
 
     key: ElementType
     value: ElementType
@@ -268,9 +341,9 @@ class MapType:
 @attrs.frozen(repr=False)
 @final
 class MapSequenceType:
-    """A list of dicts, one for each sample, as ZipMap gives it.
+    """The type of a list of dicts, one for each sample, as ZipMap returns it.
 
-    It is no `SequenceType`, because ONNX's sequence ops take only sequences of tensors.
+    This is a class apart from `SequenceType`, because ONNX's sequence ops take only sequences of tensors.
     """
 
     element: MapType
@@ -280,69 +353,72 @@ class MapSequenceType:
         return f"sequence({self.element}, {self.length})"
 
 
-_Present: TypeAlias = TensorType | SequenceType | MapType | MapSequenceType
+_NonOptionalType: TypeAlias = TensorType | SequenceType | MapType | MapSequenceType
 ValueType = TensorType | SequenceType | OptionalType | MapType | MapSequenceType
 
 
-def inner_tensor_type(kind: ValueType) -> TensorType:
-    while not isinstance(kind, TensorType):
-        kind = kind.element
-    return kind
+def inner_tensor_type(value_type: ValueType) -> TensorType:
+    """Return the type itself if it is a tensor type, and otherwise the type of the tensors that it contains."""
+    while not isinstance(value_type, TensorType):
+        value_type = value_type.element
+    return value_type
 
 
-def dims_in(kind: ValueType) -> Iterator[Dim]:
-    """Every size that the type speaks of."""
-    if isinstance(kind, TensorType):
-        yield from kind.known_dims or ()
+def dims_in(value_type: ValueType) -> Iterator[Dim]:
+    """Yield every size in the type: the dims of its tensors, and the length of a sequence."""
+    if isinstance(value_type, TensorType):
+        yield from value_type.known_dims or ()
     else:
-        if isinstance(kind, SequenceType | MapSequenceType):
-            yield kind.length
-        yield from dims_in(kind.element)
+        if isinstance(value_type, SequenceType | MapSequenceType):
+            yield value_type.length
+        yield from dims_in(value_type.element)
 
 
 @overload
-def map_dims(kind: TensorType, change: Callable[[Dim], Dim]) -> TensorType: ...
+def map_dims(value_type: TensorType, change: Callable[[Dim], Dim]) -> TensorType: ...
 @overload
-def map_dims(kind: TensorType | SequenceType, change: Callable[[Dim], Dim]) -> TensorType | SequenceType: ...
+def map_dims(value_type: TensorType | SequenceType, change: Callable[[Dim], Dim]) -> TensorType | SequenceType: ...
 @overload
-def map_dims(kind: _Present, change: Callable[[Dim], Dim]) -> _Present: ...
+def map_dims(value_type: _NonOptionalType, change: Callable[[Dim], Dim]) -> _NonOptionalType: ...
 @overload
-def map_dims(kind: ValueType, change: Callable[[Dim], Dim]) -> ValueType: ...
-def map_dims(kind: ValueType, change: Callable[[Dim], Dim]) -> ValueType:
-    """The type with each size changed, and without known elements."""
-    if isinstance(kind, TensorType):
-        return kind.like(None if kind.known_dims is None else map(change, kind.known_dims))
-    if isinstance(kind, OptionalType):
-        return OptionalType(map_dims(kind.element, change))
-    if isinstance(kind, MapType):
-        return kind
-    if isinstance(kind, MapSequenceType):
-        return MapSequenceType(kind.element, change(kind.length))
-    items = kind.items and tuple(map_dims(item, change) for item in kind.items)
-    return SequenceType(map_dims(kind.element, change), change(kind.length), items)
+def map_dims(value_type: ValueType, change: Callable[[Dim], Dim]) -> ValueType: ...
+def map_dims(value_type: ValueType, change: Callable[[Dim], Dim]) -> ValueType:
+    """Return the type with `change` applied to each size, and without any knowledge of the elements."""
+    if isinstance(value_type, TensorType):
+        return value_type.like(None if value_type.known_dims is None else map(change, value_type.known_dims))
+    if isinstance(value_type, OptionalType):
+        return OptionalType(map_dims(value_type.element, change))
+    if isinstance(value_type, MapType):
+        return value_type
+    if isinstance(value_type, MapSequenceType):
+        return MapSequenceType(value_type.element, change(value_type.length))
+    items = value_type.items and tuple(map_dims(item, change) for item in value_type.items)
+    return SequenceType(map_dims(value_type.element, change), change(value_type.length), items)
 
 
-def without_elements(kind: ValueType) -> ValueType:
-    return map_dims(kind, lambda dim: dim)
+def without_elements(value_type: ValueType) -> ValueType:
+    """Return the type without its known elements and value ranges."""
+    return map_dims(value_type, lambda dim: dim)
 
 
-def without_sizes(kind: ValueType) -> ValueType:
-    """The ranks stay, and every dim is a new unknown one."""
-    return map_dims(kind, lambda _: interval())
+def without_sizes(value_type: ValueType) -> ValueType:
+    """Return the type with the same ranks, and with a new anonymous dim in place of each size."""
+    return map_dims(value_type, lambda _: interval())
 
 
-def without_shape(kind: ValueType) -> ValueType:
-    """Only the element type, and whether it is in a sequence or an optional."""
-    if isinstance(kind, MapType | MapSequenceType):
-        return without_sizes(kind)
-    bare: TensorType | SequenceType = inner_tensor_type(kind).like(None)
-    if isinstance(kind.element if isinstance(kind, OptionalType) else kind, SequenceType):
+def without_shape(value_type: ValueType) -> ValueType:
+    """Return the type with an unknown rank. The element type stays, as does a sequence or optional around it."""
+    if isinstance(value_type, MapType | MapSequenceType):
+        return without_sizes(value_type)
+    bare: TensorType | SequenceType = inner_tensor_type(value_type).like(None)
+    when_present = value_type.element if isinstance(value_type, OptionalType) else value_type
+    if isinstance(when_present, SequenceType):
         bare = SequenceType(inner_tensor_type(bare))
-    return OptionalType(bare) if isinstance(kind, OptionalType) else bare
+    return OptionalType(bare) if isinstance(value_type, OptionalType) else bare
 
 
 def _type_of_map(data: dict[Any, Any]) -> MapType:
-    """Python's floats have no width, so a map whose values are such floats has an unknown value type."""
+    """Return the type of a dict. Python's floats have no stated width, so for them the value type is unknown."""
     if not data:
         return MapType(ElementType.DYNAMIC, ElementType.DYNAMIC)
     key, value = next(iter(data.items()))
@@ -351,7 +427,7 @@ def _type_of_map(data: dict[Any, Any]) -> MapType:
 
 
 def type_of(data: NDArray[np.generic] | list[Any] | dict[Any, Any] | None) -> ValueType:
-    """The type of something that the evaluator holds."""
+    """Return the type of run-time data: an array, a list of arrays or dicts, a dict, or None for an empty optional."""
     if data is None:
         return OptionalType(UNKNOWN_TYPE)
     if isinstance(data, dict):
