@@ -1,22 +1,12 @@
 """Runs an op in another element type, where a format lacks it for the given one."""
 
-from typing import NamedTuple
-
+from opgraph.conversion.target import Illegality
 from opgraph.graph import Node, Value
 from opgraph.ops.building.helpers import converted
 from opgraph.types import ElementType
 
 # For each type that may stand in for another, the widest integers that it holds exactly, sign included.
 _HOLDERS = {ElementType.INT32: 32, ElementType.INT64: 64, ElementType.FLOAT32: 0, ElementType.FLOAT64: 0}
-
-
-class Illegality(NamedTuple):
-    """Why a node cannot be written. Where element types are to blame, some `inputs` must share one of the `allowed`."""
-
-    reason: str
-    inputs: tuple[int, ...] = ()
-    allowed: frozenset[ElementType] = frozenset()
-    is_final: bool = False  # no lowering could be trusted
 
 
 def _holds(holder: ElementType, dtype: ElementType) -> bool:

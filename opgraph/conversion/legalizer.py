@@ -3,14 +3,13 @@
 import contextlib
 from collections.abc import Collection, Container, Hashable, Iterator, Sequence
 from itertools import permutations
-from typing import Protocol
 
 import numpy as np
 
 from opgraph import ops
-from opgraph.conversion.casting import Illegality as Illegality, with_casts
+from opgraph.conversion.casting import with_casts
 from opgraph.conversion.lowerings.common import COMMON_LOWERINGS, Lowering, Outputs
-from opgraph.conversion.target import IllegalNodesError
+from opgraph.conversion.target import ConversionTarget, Illegality, IllegalNodesError
 from opgraph.errors import FormatError, OpgraphError
 from opgraph.graph import Graph, Node, Op, Value, constant
 from opgraph.graph.adoption import copy_node
@@ -18,7 +17,6 @@ from opgraph.graph.editing.rewriting import propagate_metadata, remove_dead_node
 from opgraph.graph.execution.kernels import folding, run_kernel
 from opgraph.graph.inference.session import MAX_NESTING
 from opgraph.graph.leaves import Sizes
-from opgraph.graph.op_table import OpTable
 from opgraph.graph.transformer import MAX_DECOMPOSITION_DEPTH, build_decomposition
 from opgraph.graph.traversal import detached_nodes, nodes_upstream
 from opgraph.graph.typed_store import rewrite_limits
@@ -35,16 +33,6 @@ _LARGE = 1 << 28  # and of one that is computed because there is no other way
 _LEFT_FOR_LATER = (Sizes, ops.SplitToSequence)
 
 _Outputs = dict[int, Value]  # by position, what stands for the outputs that are needed
-
-
-class ConversionTarget(Protocol):
-    """What a format, in one version, can write."""
-
-    lowerings: OpTable[Lowering]
-    """Its own, which are tried first."""
-
-    def why_illegal(self, node: Node) -> Illegality | None:
-        """Why the node cannot be written as it is."""
 
 
 def legalize(graph: Graph, dialect: ConversionTarget) -> Graph:

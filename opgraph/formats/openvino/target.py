@@ -1,7 +1,7 @@
 """What OpenVINO IR can write."""
 
 from opgraph import ops
-from opgraph.conversion.casting import Illegality
+from opgraph.conversion.target import Illegality
 from opgraph.errors import FormatError, ShapeError
 from opgraph.formats.openvino.attributes import DTYPES
 from opgraph.formats.openvino.layers.exporters import LOWERINGS, objection_to_new, spec_of

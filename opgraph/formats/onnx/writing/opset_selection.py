@@ -57,7 +57,7 @@ def _fitted(graph: Graph, opset: int, strict: bool) -> Graph:
             other = _nearest_for(nodes, opset)
             return "" if other is None else f"; opset {other} would do"
 
-        raise error.described(f"the model cannot be written at opset {opset}", advice) from None
+        raise error.to_format_error(f"the model cannot be written at opset {opset}", advice) from None
 
 
 def _legalised(graph: Graph, opset: int, strict: bool) -> Graph:

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from onnx import SparseTensorProto, TensorProto
 
 from opgraph import ops
-from opgraph.conversion.casting import Illegality
 from opgraph.conversion.lowerings.common import Lowering
 from opgraph.conversion.lowerings.elementwise import clip_with_typed_bounds
 from opgraph.conversion.lowerings.pooling import dilated_lp_pool_by_gathering
+from opgraph.conversion.target import Illegality
 from opgraph.errors import FormatError, OpgraphError
 from opgraph.formats.onnx.adapters import adapter_for
 from opgraph.formats.onnx.op_mapping import OP_CLASSES, Fields, NodeForm

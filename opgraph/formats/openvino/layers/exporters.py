@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from opgraph.conversion.casting import Illegality
 from opgraph.conversion.lowerings.common import Lowering
+from opgraph.conversion.target import Illegality
 from opgraph.errors import FormatError
 from opgraph.formats.openvino.attributes import ToXml
 from opgraph.graph import Graph, Node, Op, Value

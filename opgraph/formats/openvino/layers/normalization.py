@@ -1,8 +1,8 @@
 """Normalisations, and softmax."""
 
 from opgraph import ops
-from opgraph.conversion.casting import Illegality
 from opgraph.conversion.lowerings.common import COMMON_LOWERINGS
+from opgraph.conversion.target import Illegality
 from opgraph.formats.openvino.attributes import FromXml
 from opgraph.formats.openvino.layers.exporters import LOWERINGS, Spec, checks, exports, lacks, visited
 from opgraph.formats.openvino.layers.importers import Layer, Made, imports, make, need

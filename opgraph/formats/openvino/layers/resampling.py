@@ -1,7 +1,7 @@
 """Layers that read an image at positions that another input gives."""
 
 from opgraph import ops
-from opgraph.conversion.casting import Illegality
+from opgraph.conversion.target import Illegality
 from opgraph.formats.openvino.attributes import FromXml
 from opgraph.formats.openvino.layers.exporters import LOWERINGS, Spec, checks, exports, lacks, visited
 from opgraph.formats.openvino.layers.importers import Layer, Made, imports, make, need

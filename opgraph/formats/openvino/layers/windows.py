@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from opgraph import ops
-from opgraph.conversion.casting import Illegality
+from opgraph.conversion.target import Illegality
 from opgraph.dims import at_least
 from opgraph.dims.conditions import all_of
 from opgraph.formats.openvino.attributes import PRECISIONS, WINDOW, FromXml
