@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from inspect import Parameter, Signature
 from typing import Any, NamedTuple
 
+from opgraph.errors import CallError, unknown_name_error
 from opgraph.graph.attributes import Attribute
 
 UNLIMITED = 1 << 31
@@ -30,6 +31,33 @@ class InputSignature(NamedTuple):
     @property
     def most(self) -> int:
         return len(self.names) if self.rest is None else UNLIMITED
+
+
+def bind_arguments(
+    positional: Sequence[object], named: Mapping[str, object], positions: Mapping[str, int]
+) -> dict[int, object]:
+    """Match the arguments of a call of an op or a graph to its inputs, and return them by input index.
+
+    Args:
+        positional: The arguments for the first inputs.
+        named: The keyword arguments.
+        positions: The index of the input that each keyword stands for.
+
+    Raises:
+        CallError: If a keyword is unknown, or an input is given twice. The number of arguments is not checked.
+
+    Example:
+        >>> bind_arguments(["image"], {"scales": 2}, {"x": 0, "roi": 1, "scales": 2})
+        {0: 'image', 2: 2}
+    """
+    arguments = dict(enumerate(positional))
+    for name, argument in named.items():
+        if name not in positions:
+            raise CallError(str(unknown_name_error("input", name, positions)))
+        if positions[name] in arguments:
+            raise CallError(f"input {name!r} is given twice")
+        arguments[positions[name]] = argument
+    return arguments
 
 
 class AttributeAlias(NamedTuple):

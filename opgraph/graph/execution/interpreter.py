@@ -1,4 +1,11 @@
-"""Evaluates a graph on the host."""
+"""Runs the nodes of a graph on numpy arrays.
+
+`Interpreter` is the one loop that does so. `evaluate` uses it to run a whole model for the user, and `run_graph` to run
+the body of a Loop, an If or a decomposition. Other layers subclass it to run a few nodes on data of their own.
+
+A *datum* is what a value holds at run time: an array, a list for a sequence, a dict for a map, or None for an absent
+optional.
+"""
 
 from __future__ import annotations
 
@@ -22,46 +29,202 @@ from opgraph.graph.value import Value, as_operand
 from opgraph.types import OptionalType
 from opgraph.types.tensor import Datum
 
-# The values of the model's symbols while `evaluate` runs. Folding and inference run kernels too, but without them.
+# The value of each symbolic input size, by name, while `evaluate` runs. It is a context variable so that it reaches
+# subgraphs through their ops' kernels. It is None when folding or inference runs a graph.
 _input_sizes: contextvars.ContextVar[Mapping[str, int] | None] = contextvars.ContextVar("input_sizes", default=None)
+
+
+class Interpreter:
+    """Runs nodes one after another, and keeps the data of their outputs.
+
+    As in `torch.fx.Interpreter`, each step is a method that a subclass may override:
+
+        run                  loops over the nodes, and stores their results in `env`
+        +-- run_node         computes the outputs of one node with its op's kernel
+            +-- fetch_inputs looks up the data of the node's operands
+
+    Args:
+        inputs: The data of the values that the nodes read but do not compute.
+
+    Attributes:
+        env: The data of each value so far. The key None stands for an optional input that is left out.
+
+    Example:
+        >>> x = og.parameter("x", "float32", [2])
+        >>> y = -x
+        >>> Interpreter({x: np.array([1, 2], np.float32)}).run([y.node])[y]
+        array([-1., -2.], dtype=float32)
+    """
+
+    def __init__(self, inputs: Mapping[Value, Datum] | None = None) -> None:
+        self.env: dict[Value | None, Datum] = {None: None}
+        if inputs is not None:
+            self.env.update(inputs.items())
+
+    def run(
+        self, nodes: Iterable[Node], last_uses: Mapping[Node, Iterable[Value]] | None = None
+    ) -> dict[Value | None, Datum]:
+        """Run nodes that are in topological order, and return `env`.
+
+        numpy's warnings are silenced, because overflow and division by zero are ordinary results in a model.
+
+        Args:
+            nodes: The nodes to run.
+            last_uses: For each node, the values to drop from `env` once it has run. By default all are kept.
+        """
+        with np.errstate(all="ignore"):
+            return self._run_nodes(nodes, last_uses)
+
+    def _run_nodes(
+        self, nodes: Iterable[Node], last_uses: Mapping[Node, Iterable[Value]] | None
+    ) -> dict[Value | None, Datum]:
+        env = self.env
+        for node in nodes:
+            env.update(zip(node.outputs, self.run_node(node)))
+            if last_uses is not None:
+                for value in last_uses[node]:
+                    env.pop(value, None)
+        return env
+
+    def run_node(self, node: Node) -> Sequence[Datum]:
+        """Compute the node's outputs, and return one datum for each."""
+        return run_kernel(node._op, self.fetch_inputs(node), len(node.outputs))
+
+    def fetch_inputs(self, node: Node) -> list[Datum]:
+        """Return the data of the node's inputs, followed by that of the values that its subgraphs capture."""
+        return [*map(self.env.__getitem__, node._operands)]
+
+
+class _GraphInterpreter(Interpreter):
+    """Runs a model or a subgraph. It names the node in any error, and checks the results of custom ops."""
+
+    def __init__(self, graph: Graph, inputs: Sequence[Datum]) -> None:
+        self.env = dict(zip(graph.leaves, inputs, strict=True))
+        self.env[None] = None
+
+    def run_node(self, node: Node) -> Sequence[Datum]:
+        op = node._op
+        if type(op) is Constant:
+            return (op.value.numpy(),)
+        try:
+            results = run_kernel(op, self.fetch_inputs(node), len(node.outputs))
+            if not op.is_builtin:
+                self._check_custom_op(node, results)
+        except OpgraphError as error:
+            raise node.attach_location(error) from None
+        return results
+
+    def _check_custom_op(self, node: Node, results: Sequence[Datum]) -> None:
+        """Raise `KernelError` if the results contradict the symbolic shapes that were inferred for the node."""
+        sizes = _input_sizes.get()
+        if sizes is None:
+            return
+        result_of = dict(zip(node.outputs, results))
+        try:
+            inputs = [(value.local_type, self.env[value]) for value in node._operands if value is not None]
+            outputs = [(value.local_type, result_of.get(value)) for value in node.outputs]
+        except OpgraphError:
+            return  # No shape was inferred, so none can be contradicted.
+        check_against_inference(inputs, outputs, sizes)
+
+
+def run_graph(graph: Graph, inputs: Sequence[Datum]) -> list[Any]:
+    """Run a subgraph from within a kernel, and return its outputs.
+
+    `inputs` has the data of the graph's inputs, then that of the values that it captures. It is not checked.
+    """
+    schedule = graph.cached(last_uses)
+    # Whoever runs the kernel has silenced numpy's warnings, and a Loop should not pay for that again in every trip.
+    env = _GraphInterpreter(graph, inputs)._run_nodes(schedule, schedule)
+    return [env[value] for value in graph.outputs]
 
 
 def evaluate(
     graph: Graph, inputs: Mapping[str, object] | None = None, outputs: Iterable[str | Value] | None = None
 ) -> dict[str, Any]:
-    """Run the graph on arrays given by input name. Returns the outputs by name, in order.
+    """Run a graph on the host with numpy.
 
-    `outputs` asks for other tensors. Only what they need is then run, and only the inputs that they need are required.
+    Args:
+        graph: The graph to run.
+        inputs: An array, or nested lists of numbers, for each input by name. A sequence is a list of arrays, and a map
+            is a dict. An input that has a default, or is of an optional type, may be left out.
+        outputs: Other tensors to compute in place of the graph's outputs, as names or values. Only the nodes that they
+            depend on are then run, and only the inputs that they depend on are required.
+
+    Returns:
+        The outputs by name, in order. Writing to one of these arrays changes no input and no weight.
+
+    Raises:
+        EvaluationError: If an input is missing or does not have its declared type, or if a node fails.
+        KernelError: If the result of a custom op contradicts its shape rule.
+        UsageError: If one of `outputs` lies in a subgraph.
+
+    Example:
+        >>> x = og.parameter("x", "float32", ["N"])
+        >>> graph = og.Graph([x], [ops.Relu()(x)])
+        >>> (y,) = og.evaluate(graph, {"x": [-1.0, 2.0]}).values()
+        >>> y
+        array([0., 2.], dtype=float32)
     """
-    wanted = {value.name: value for value in graph.outputs} if outputs is None else _chosen(graph, outputs)
-    needed = None if outputs is None else set(ancestors(value.node for value in wanted.values()))
-    inputs = dict(inputs or {})
+    if outputs is None:
+        requested = {value.name: value for value in graph.outputs}
+        needed = None
+    else:
+        requested = _resolve_outputs(graph, outputs)
+        needed = set(ancestors(value.node for value in requested.values()))
+    input_data, sizes = _prepare_inputs(graph, dict(inputs or {}), needed)
+    if needed is None:
+        schedule = graph.cached(last_uses)
+    else:
+        schedule = _last_uses([node for node in graph.nodes if node in needed], requested.values())
+    with _checking_shapes_at(sizes):
+        env = _GraphInterpreter(graph, input_data).run(schedule, schedule)
+    return {name: _copy_if_shared(env[value], input_data) for name, value in requested.items()}
+
+
+def _resolve_outputs(graph: Graph, outputs: Iterable[str | Value]) -> dict[str, Value]:
+    """Return the values that the caller of `evaluate` asks for, under the names that the results will have."""
+    if isinstance(outputs, str | ArrayMethods):
+        outputs = [outputs]  # A single name or value was passed without a list.
+    resolved = {}
+    for output in map(as_operand, outputs):
+        value = graph._resolve(output)
+        if value.node.graph is not graph:
+            raise UsageError(f"{value.name!r} lies in a subgraph, which may run many times or never")
+        resolved[output if isinstance(output, str) else value.name] = value
+    return resolved
+
+
+def _prepare_inputs(
+    graph: Graph, inputs: Mapping[str, object], needed: set[Node] | None
+) -> tuple[list[Datum], dict[str, int]]:
+    """Check the caller's inputs. Return a datum for each input of the graph, and the value of each symbolic size.
+
+    `needed` holds the nodes that will run, or is None if all will.
+    """
     names = [value.name for value in graph.inputs]
-    for name in inputs.keys() - set(names):
-        raise unknown_name_error("input", name, names)
+    unknown_names = inputs.keys() - set(names)
+    if unknown_names:
+        raise unknown_name_error("input", unknown_names.pop(), names)
     checker = InputChecker()
-    arrays: list[Datum] = []
+    data: list[Datum] = []
     for value in graph.inputs:
         op = parameter_op(value)
         if value.name in inputs:
-            arrays.append(checker.admit(value.name, op.type, inputs[value.name]))
-        elif op.default is not None or isinstance(op.type, OptionalType):
-            arrays.append(op.default and op.default.numpy())
-        elif needed is not None and value.node not in needed:
-            arrays.append(None)
+            data.append(checker.admit(value.name, op.type, inputs[value.name]))
+        elif op.default is not None:
+            data.append(op.default.numpy())
+        elif isinstance(op.type, OptionalType) or (needed is not None and value.node not in needed):
+            data.append(None)
         else:
             raise EvaluationError(f"input {value.name!r} is missing; expected {op.type}")
     checker.check_formulas()
-    with np.errstate(all="ignore"), _checking_shapes_at(checker.sizes):
-        if needed is None:
-            held = _run(graph, graph.cached(last_uses), arrays)
-        else:
-            held = _run(graph, _last_uses([node for node in graph.nodes if node in needed], wanted.values()), arrays)
-    return {name: _detached(held[value], arrays) for name, value in wanted.items()}
+    return data, checker.sizes
 
 
 @contextlib.contextmanager
 def _checking_shapes_at(sizes: Mapping[str, int]) -> Iterator[None]:
+    """Within this block, check the results of custom ops against their inferred shapes at these sizes."""
     token = _input_sizes.set(sizes)
     try:
         yield
@@ -69,76 +232,31 @@ def _checking_shapes_at(sizes: Mapping[str, int]) -> Iterator[None]:
         _input_sizes.reset(token)
 
 
-def _check_users_op(node: Node, held: Mapping[Value | None, Datum]) -> None:
-    """Hold the results of a user's op against the shapes that were inferred for them."""
-    sizes = _input_sizes.get()
-    if sizes is None:
-        return
-    try:
-        inputs = [(value.local_type, held[value]) for value in node._operands if value is not None]
-        outputs = [(value.local_type, held.get(value)) for value in node.outputs]
-    except OpgraphError:
-        return  # no shape was inferred, so none can be contradicted
-    check_against_inference(inputs, outputs, sizes)
-
-
-def _chosen(graph: Graph, outputs: Iterable[str | Value]) -> dict[str, Value]:
-    chosen = {}
-    for each in map(as_operand, [outputs] if isinstance(outputs, str | ArrayMethods) else outputs):
-        value = graph._resolve(each)
-        if value.node.graph is not graph:
-            raise UsageError(f"{value.name!r} lies in a subgraph, which may run many times or never")
-        chosen[each if isinstance(each, str) else value.name] = value
-    return chosen
-
-
-def _detached(result: Datum, inputs: list[Datum]) -> Datum:
-    """The caller may write to a result without touching a weight or an input."""
-    if isinstance(result, np.ndarray) and (
-        not result.flags.writeable or any(isinstance(x, np.ndarray) and np.may_share_memory(result, x) for x in inputs)
-    ):
+def _copy_if_shared(result: Datum, inputs: list[Datum]) -> Datum:
+    """Copy an array that is a weight or a view of an input, so that the caller may write to it."""
+    if not isinstance(result, np.ndarray):
+        return result
+    is_read_only = not result.flags.writeable
+    if is_read_only or any(isinstance(x, np.ndarray) and np.may_share_memory(result, x) for x in inputs):
         return result.copy()
     return result
 
 
 def last_uses(graph: Graph) -> dict[Node, list[Value]]:
-    """For each node, the values that nothing needs once it has run."""
+    """Map each node, in the order in which they run, to the values that nothing needs once it has run."""
     return _last_uses(graph.nodes, graph.outputs)
 
 
-def _last_uses(nodes: Sequence[Node], kept: Iterable[Value]) -> dict[Node, list[Value]]:
-    last: dict[Value, Node] = {}
+def _last_uses(nodes: Sequence[Node], outputs: Iterable[Value]) -> dict[Node, list[Value]]:
+    """Do as `last_uses` for some of a graph's nodes. The `outputs` are needed to the end."""
+    last_node: dict[Value, Node] = {}
     for node in nodes:
         for value in (*node._operands, *node.outputs):
             if value is not None:
-                last[value] = node
-    for value in kept:
-        last.pop(value, None)
-    freed: dict[Node, list[Value]] = {node: [] for node in nodes}
-    for value, node in last.items():
-        freed[node].append(value)
-    return freed
-
-
-def run_graph(graph: Graph, inputs: Sequence[Datum]) -> list[Any]:
-    """Outputs from unchecked inputs and captures."""
-    held = _run(graph, graph.cached(last_uses), inputs)
-    return [held[value] for value in graph.outputs]
-
-
-def _run(graph: Graph, steps: Mapping[Node, list[Value]], inputs: Sequence[Datum]) -> dict[Value | None, Datum]:
-    held: dict[Value | None, Datum] = {None: None, **dict(zip(graph.leaves, inputs, strict=True))}
-    for node, freed in steps.items():
-        op = node._op
-        if type(op) is Constant:
-            held[node.outputs[0]] = op.value.numpy()
-        else:
-            try:
-                held.update(zip(node.outputs, run_kernel(op, [held[x] for x in node._operands], len(node.outputs))))
-                if not op.is_builtin:
-                    _check_users_op(node, held)
-            except OpgraphError as error:
-                raise node.attach_location(error) from None
-        for value in freed:
-            held.pop(value, None)
-    return held
+                last_node[value] = node
+    for value in outputs:
+        last_node.pop(value, None)
+    unneeded: dict[Node, list[Value]] = {node: [] for node in nodes}
+    for value, node in last_node.items():
+        unneeded[node].append(value)
+    return unneeded
