@@ -30,7 +30,7 @@ fuzz: .venv/.test
 	OPGRAPH_FUZZ=$(or $(SEEDS),50000) .venv/bin/pytest -q -n auto --dist worksteal tests/fuzzing/test_random_graphs.py \
 		tests/fuzzing/test_mutations.py tests/graph/test_random_edits.py tests/formats/onnx/test_conformance.py
 
-# Rewrites the generated parts of docs/, the ops' stub, and tests/current_surface.txt.
+# Rewrites the generated parts of docs/, the ops' stub, and tests/project/current_surface.txt.
 docs: .venv/.test
 	OPGRAPH_UPDATE_DOCS=1 .venv/bin/pytest -q tests/project/test_generated_docs.py
 

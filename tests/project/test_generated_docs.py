@@ -163,4 +163,4 @@ def test_pooling_examples():
 
 def test_current_surface():
     """So that a new public name is a choice that shows in the diff."""
-    assert_current("tests/current_surface.txt", "\n".join(surface()) + "\n")
+    assert_current("tests/project/current_surface.txt", "\n".join(surface()) + "\n")
