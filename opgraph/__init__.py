@@ -144,9 +144,3 @@ def _module(name: str) -> _typing.Any:
 _Upcalls.operation = _functools.cache(lambda name: _module("ops.building.operators").operation(name))
 _Upcalls.size_builder = lambda opset: _module("ops.building.formulas").SizeBuilder(opset)
 _Upcalls.picture = lambda graph: _module("formats.drawing").notebook_picture(graph)
-_Upcalls.onnx_has = lambda op, opset, dtype: _module("formats.onnx.writing.target").has_op(op, opset, dtype)
-_Upcalls.onnx_dtype = lambda code: _module("formats.onnx.tensors").dtype_of(code)
-_Upcalls.onnx_inputs = lambda kind: _module("formats.onnx.reading.definitions").input_names(kind)
-_Upcalls.onnx_definition = lambda op, present, outputs: _importlib.import_module(
-    "opgraph.formats.onnx.reading.definitions"
-).definition_of(op, present, outputs)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,7 +13,7 @@ from opgraph.dims.expr import ONE, ZERO, as_dim
 from opgraph.dims.facts import NO_FACTS
 from opgraph.errors import EvaluationError
 from opgraph.graph import Context, Node, Value
-from opgraph.graph.execution.kernels import run_kernel
+from opgraph.graph.execution.interpreter import Interpreter
 from opgraph.graph.inference.context import recorded_assumptions
 from opgraph.graph.inference.engine import Inference
 from opgraph.graph.inference.session import Requirement
@@ -22,6 +22,7 @@ from opgraph.graph.traversal import nodes_upstream
 from opgraph.ops import Cast, Concat, CumSum, Expand, ReduceSum
 from opgraph.ops.common.arrays import finite_range
 from opgraph.types import Array, ElementType, Tensor, TensorType
+from opgraph.types.tensor import Datum
 from opgraph.types.value_types import ValueRange, covering_range, inner_tensor_type, value_ranges_of
 
 _T = TypeVar("_T")
@@ -153,29 +154,9 @@ class Frame:
 
     def compute(self, value: Value, run: Run) -> Array:
         """The elements of a computable value. An `EvaluationError` if a kernel fails, or they are too many."""
-        arrays = run.arrays.setdefault(self, {})
-        if value not in arrays and self._is_given(value):
-            arrays[value] = self._given(value, run)
-        for node in nodes_upstream([value], lambda x: x not in arrays and not self._is_given(x)):
-            arrays.update(zip(node.outputs, self._run(node, run)))
-        return arrays[value]
-
-    def _given(self, value: Value, run: Run) -> Array:
-        if value.tensor is not None:
-            return value.tensor.read()
-        kind = self.types.type(value)
-        assert isinstance(kind, TensorType) and kind.elements is not None
-        items = [item.evaluate(run.sizes) if isinstance(item, Dim | Condition) else item for item in kind.elements]
-        return np.array(items).astype(kind.dtype.numpy).reshape(kind.static_shape or ())
-
-    def _run(self, node: Node, run: Run) -> tuple[Array, ...]:
-        if self._outer is not None and node.outputs[0] in self._sources:
-            return (self._outer.compute(self._sources[node.outputs[0]], run),)
-        for kind in self.types.of(node).types:
-            assert isinstance(kind, TensorType)
-            run.spend(kind.size.evaluate(run.sizes) or 0)
-        with np.errstate(all="ignore"):
-            return run_kernel(node.op, [x and self.compute(x, run) for x in node.operands], len(node.outputs))
+        if self not in run.interpreters:
+            run.interpreters[self] = _FrameInterpreter(self, run)
+        return run.interpreters[self].compute(value)
 
     @staticmethod
     def _solve(
@@ -199,13 +180,52 @@ class Run:
 
     def __init__(self, sizes: Mapping[str, int]) -> None:
         self.sizes = sizes
-        self.arrays: dict[Frame, dict[Value, Array]] = {}
+        self.interpreters: dict[Frame, _FrameInterpreter] = {}
         self._left = MAX_ELEMENTS
 
     def spend(self, elements: int) -> None:
         self._left -= abs(elements)
         if self._left < 0:
             raise EvaluationError("there are too many elements to compute")
+
+
+class _FrameInterpreter(Interpreter):
+    """Computes the values of one frame on demand, at the sizes of one `Run` and within its budget of elements."""
+
+    def __init__(self, frame: Frame, run: Run) -> None:
+        super().__init__()
+        self._frame, self._run = frame, run
+
+    def compute(self, value: Value) -> Array:
+        """Return a value's elements. Only the nodes whose outputs are neither computed nor inferred yet are run."""
+        env, is_given = self.env, self._frame._is_given
+        if value not in env and is_given(value):
+            env[value] = self._inferred_elements(value)
+        if value not in env:
+            self.run(nodes_upstream([value], lambda x: x not in env and not is_given(x)))
+        return env[value]
+
+    def _inferred_elements(self, value: Value) -> Array:
+        """Return the elements of a constant, or of a tensor that has a formula for each of them."""
+        if value.tensor is not None:
+            return value.tensor.read()
+        tensor_type = self._frame.types.type(value)
+        assert isinstance(tensor_type, TensorType) and tensor_type.elements is not None
+        sizes = self._run.sizes
+        items = [item.evaluate(sizes) if isinstance(item, Dim | Condition) else item for item in tensor_type.elements]
+        return np.array(items).astype(tensor_type.dtype.numpy).reshape(tensor_type.static_shape or ())
+
+    def run_node(self, node: Node) -> Sequence[Datum]:
+        frame = self._frame
+        if frame._outer is not None and node.outputs[0] in frame._sources:
+            return [frame._outer.compute(frame._sources[node.outputs[0]], self._run)]
+        for output_type in frame.types.of(node).types:
+            assert isinstance(output_type, TensorType)
+            self._run.spend(output_type.size.evaluate(self._run.sizes) or 0)
+        return super().run_node(node)
+
+    def fetch_inputs(self, node: Node) -> list[Datum]:
+        return [None if value is None else self.compute(value) for value in node.operands]
 
 
 def column_source(types: Inference, value: Value, column: int) -> tuple[Value, int]:

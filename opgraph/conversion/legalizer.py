@@ -14,7 +14,8 @@ from opgraph.errors import FormatError, OpgraphError
 from opgraph.graph import Graph, Node, Op, Value, constant
 from opgraph.graph.adoption import copy_node
 from opgraph.graph.editing.rewriting import propagate_metadata, remove_dead_nodes, substitute
-from opgraph.graph.execution.kernels import folding, run_kernel
+from opgraph.graph.execution.interpreter import Interpreter
+from opgraph.graph.execution.kernels import folding
 from opgraph.graph.inference.session import MAX_NESTING
 from opgraph.graph.leaves import Sizes
 from opgraph.graph.transformer import MAX_DECOMPOSITION_DEPTH, build_decomposition
@@ -158,11 +159,11 @@ def _computed(node: Node, most: int) -> list[Value] | None:
     if any(kind.static_shape is None or int(kind.size) > most for kind in types):
         return None
     try:
-        with folding(), np.errstate(all="ignore"):
-            arrays = run_kernel(node.op, [x and x.constant for x in node.inputs], len(types))
+        with folding():
+            arrays = Interpreter({x: x.constant for x in node.inputs if x is not None}).run([node])
     except OpgraphError:
         return None
-    return [constant(Tensor.sharing(np.asarray(array))) for array in arrays]
+    return [constant(Tensor.sharing(np.asarray(arrays[value]))) for value in node.outputs]
 
 
 def _unpacks_weights(node: Node) -> bool:

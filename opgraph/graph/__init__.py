@@ -1,6 +1,5 @@
 """Ops, nodes, values and graphs; attribute visitors; inference and the evaluator."""
 
-from opgraph.graph import calling as calling
 from opgraph.graph.attributes import Attribute, AttributeKind, AttributeVisitor
 from opgraph.graph.axes import Link, Reach
 from opgraph.graph.execution.interpreter import evaluate

@@ -15,7 +15,7 @@ import numpy as np
 
 from opgraph.errors import FormatError, InvalidAttributeError, UsageError
 from opgraph.types import ElementType, Tensor
-from opgraph.upcalls import Upcalls
+from opgraph.types.element_type import ONNX_ELEMENT_TYPES
 
 _E = TypeVar("_E", bound=enum.Enum)
 
@@ -96,7 +96,7 @@ def _convert(kind: AttributeKind, declared: Any, value: Any) -> Any:
         case AttributeKind.STRING if isinstance(value, str):
             return str(value)
         case AttributeKind.ENUM if declared is ElementType and type(value) is int:
-            return Upcalls.onnx_dtype(value)
+            return ONNX_ELEMENT_TYPES[value]
         case AttributeKind.ENUM:
             return to_enum(declared, value)
         case AttributeKind.FLOATS | AttributeKind.STRINGS if not isinstance(value, str):

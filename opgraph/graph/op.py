@@ -43,7 +43,6 @@ from opgraph.graph.signatures import (
 from opgraph.graph.window import Window
 from opgraph.types import Array, ElementType, TensorType, ValueType
 from opgraph.types.element_type import ALL_TYPES
-from opgraph.types.tensor import Datum
 from opgraph.types.value_types import covering_range
 
 if TYPE_CHECKING:
@@ -173,13 +172,6 @@ class Op(Calls):
     is_builtin: ClassVar[bool] = True
     """False for a class of a user's, unless it only gives one of ours another name."""
 
-    # These are set beside `Node` and `Graph`, which are defined on top of this module.
-    _add_node: ClassVar[Callable[[Op, Sequence[object], Mapping[str, object], str, int | None], Sequence[object]]]
-    _infer_decomposed: ClassVar[Callable[[Op, Context, Sequence[ValueType | None]], Sequence[ValueType]]]
-    _compute_decomposed: ClassVar[Callable[[Op, Sequence[Datum]], tuple[Datum, ...]]]
-    _count_decomposed: ClassVar[Callable[[Op, Sequence[ValueType | None]], int | None]]
-    _is_deterministic_decomposed: ClassVar[Callable[[Op, Sequence[ValueType | None]], bool]]
-
     def __init_subclass__(cls) -> None:
         added = [base for base in cls.__mro__ if base is not object and not _is_ours(base)]
         if any(inspect.get_annotations(base) or any(name[:2] != "__" for name in vars(base)) for base in added):
@@ -244,13 +236,17 @@ class Op(Calls):
         """The output type, or a list of them, from the input types. The signature names the inputs."""
         if not self.has_decomposition:
             raise NotImplementedError(f"{self.name} defines neither infer nor decompose")
-        return Op._infer_decomposed(self, ctx, inputs)
+        from opgraph.graph.decompose import infer_decomposed
+
+        return infer_decomposed(self, ctx, inputs)
 
     def compute(self, *inputs: Any, **_: Any) -> Any:
         """The output array, or a tuple of them. It must not change its inputs."""
         if not self.has_decomposition:
             raise EvaluationError(f"{self.name} has no kernel")
-        return Op._compute_decomposed(self, inputs)
+        from opgraph.graph.decompose import compute_decomposed
+
+        return compute_decomposed(self, inputs)
 
     def macs(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> Dim | None:
         """Multiply-accumulates, from the input and output types. None leaves the op uncounted."""
@@ -319,7 +315,9 @@ class Op(Calls):
         runs_decomposition = not self.is_builtin and self.has_decomposition and type(self).compute is Op.compute
         if not runs_decomposition and not self.takes_rule_from_decomposition():
             return True
-        return Op._is_deterministic_decomposed(self, list(inputs))
+        from opgraph.graph.decompose import is_decomposition_deterministic
+
+        return is_decomposition_deterministic(self, list(inputs))
 
     def is_data_input(self, at: int) -> bool:
         """Whether the traits say that this input may hold any integers."""
@@ -348,7 +346,9 @@ class Op(Calls):
         count = None
         if self.takes_rule_from_decomposition():
             self.check_arity(inputs, self.default_output_count())
-            count = Op._count_decomposed(self, [value and value.local_type for value in inputs])
+            from opgraph.graph.decompose import count_decomposed_outputs
+
+            count = count_decomposed_outputs(self, [value and value.local_type for value in inputs])
         return self, count or self.default_output_count()
 
     def check_arity(self, inputs: Sequence[object], outputs: int) -> None:
@@ -425,7 +425,9 @@ class Op(Calls):
 
         def __call__(self, /, *inputs: object, name: str = "", outputs: int | None = None, **named: object) -> object:
             """Apply the op. Gives a `Value`, or a tuple of them if there are several `outputs`."""
-            values = Op._add_node(self, inputs, named, name, outputs)
+            from opgraph.graph.calling import call_op
+
+            values = call_op(self, inputs, named, name, outputs)
             return values[0] if len(values) == 1 else values
 
         __init__ = ShownAs(__init__, lambda cls: _attribute_signature(cls))

@@ -1,28 +1,46 @@
-"""What a model may contain."""
+"""The ops that a pass may add to a model, given the opsets that the model imports."""
 
 from collections.abc import Mapping
 
 from opgraph.graph.op import STANDARD_DOMAIN, Op
 from opgraph.types import ElementType
-from opgraph.upcalls import Upcalls
 
 
 class Target:
-    """The ops of some opsets. A pass asks before it adds one."""
+    """Tells which ops exist in some ONNX opsets. A pass asks `graph.target` before it adds a node.
+
+    Args:
+        opsets: The version of each ONNX domain. The key `""` is the default domain.
+
+    Example:
+        >>> Target({"": 13}).has(ops.HardSwish())
+        False
+        >>> Target({"": 14}).has(ops.HardSwish())
+        True
+    """
 
     def __init__(self, opsets: Mapping[str, int]) -> None:
         self.opsets = dict(opsets)
-        self._answers: dict[tuple[Op, ElementType | None], bool] = {}
+        self._cache: dict[tuple[Op, ElementType | None], bool] = {}
 
     def has(self, op: Op, dtype: ElementType | None = None) -> bool:
-        """Whether one node can be this op with these attributes; if `dtype` is given, on such a first input."""
+        """Return whether the op, with its attributes, can be written as a single node.
+
+        Args:
+            op: The op to look for.
+            dtype: If given, the op must also take a first input of this element type.
+        """
         if dtype is not None and dtype not in op.element_types:
             return False
-        if op.domain:
-            return self.opsets.get("" if op.domain == STANDARD_DOMAIN else op.domain, 0) >= op.version
-        if (op, dtype) not in self._answers:
-            self._answers[op, dtype] = Upcalls.onnx_has(op, self.opsets.get("", 0), dtype)
-        return self._answers[op, dtype]
+        if op.domain:  # A custom op states its own domain and version.
+            domain = "" if op.domain == STANDARD_DOMAIN else op.domain
+            return self.opsets.get(domain, 0) >= op.version
+        if (op, dtype) not in self._cache:
+            # Only the ONNX exporter, a higher layer, knows how a built-in op is written at each opset.
+            from opgraph.formats.onnx.writing.target import has_op
+
+            self._cache[op, dtype] = has_op(op, self.opsets.get("", 0), dtype)
+        return self._cache[op, dtype]
 
     def __repr__(self) -> str:
         return f"Target({self.opsets})"

@@ -24,7 +24,6 @@ from opgraph.ops.foreign import Call, Foreign
 from opgraph.types import Array, ElementType, Tensor, TensorType, ValueType
 from opgraph.types.element_type import FLOATS, INTEGERS
 from opgraph.types.tensor import Datum
-from opgraph.upcalls import Upcalls
 
 _Maybe = TensorType | None
 _Types = list[ValueType]
@@ -39,7 +38,10 @@ class Standard(Op):
     input_dtypes: ClassVar[InputDtypes] = (0,)
 
     def _defined(self, inputs: Sequence[object], outputs: int) -> Foreign:
-        return Upcalls.onnx_definition(self, tuple(x is not None for x in inputs), outputs)
+        # The definition is read with the ONNX importer, which is built on the ops and loads the `onnx` package.
+        from opgraph.formats.onnx.reading.definitions import definition_of
+
+        return definition_of(self, tuple(x is not None for x in inputs), outputs)
 
     def _infer(self, ctx: Context, *inputs: _Maybe) -> _Types:
         types: Any = self._defined(inputs, ctx.output_count).infer(ctx, *inputs)

@@ -89,6 +89,39 @@ NUMBERS = FLOATS | INTEGERS | {ElementType.COMPLEX64, ElementType.COMPLEX128}
 BOOLS = frozenset([ElementType.BOOL])
 ALL_TYPES = frozenset(ElementType) - {ElementType.DYNAMIC}
 
+ONNX_ELEMENT_TYPES = {
+    0: ElementType.DYNAMIC,
+    1: ElementType.FLOAT32,
+    2: ElementType.UINT8,
+    3: ElementType.INT8,
+    4: ElementType.UINT16,
+    5: ElementType.INT16,
+    6: ElementType.INT32,
+    7: ElementType.INT64,
+    8: ElementType.STRING,
+    9: ElementType.BOOL,
+    10: ElementType.FLOAT16,
+    11: ElementType.FLOAT64,
+    12: ElementType.UINT32,
+    13: ElementType.UINT64,
+    14: ElementType.COMPLEX64,
+    15: ElementType.COMPLEX128,
+    16: ElementType.BFLOAT16,
+    17: ElementType.FLOAT8_E4M3FN,
+    18: ElementType.FLOAT8_E4M3FNUZ,
+    19: ElementType.FLOAT8_E5M2,
+    20: ElementType.FLOAT8_E5M2FNUZ,
+    21: ElementType.UINT4,
+    22: ElementType.INT4,
+    23: ElementType.FLOAT4_E2M1FN,
+    24: ElementType.FLOAT8_E8M0FNU,
+    25: ElementType.UINT2,
+    26: ElementType.INT2,
+    27: ElementType.FLOAT6_E2M3FN,
+    28: ElementType.FLOAT6_E3M2FN,
+}
+"""The element type for each code of ONNX's `TensorProto.DataType`, as in `Cast(to=7)`."""
+
 
 def element_type(dtype: DTypeLike) -> ElementType:
     if type(dtype) is ElementType:

@@ -1,9 +1,11 @@
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 
 import opgraph as og
 from opgraph import ElementType, PartialShape
+from opgraph.types.element_type import ONNX_ELEMENT_TYPES, element_type_of
 
 
 def test_ngraph_verbs():
@@ -44,3 +46,9 @@ def test_element_types():
     assert [ElementType(name).bits for name in ("int4", "float8_e5m2", "float4_e2m1fn", "bool")] == [4, 8, 4, 8]
     assert og.Tensor([1, 2, 3], "uint4").nbytes == 2
     assert og.Tensor([0.0]) != og.Tensor([-0.0]) and og.Tensor([np.nan]) == og.Tensor([np.nan])
+
+
+def test_onnx_codes_agree_with_the_onnx_package():
+    codes = onnx.helper.get_all_tensor_dtypes()
+    expected = {code: element_type_of(onnx.helper.tensor_dtype_to_np_dtype(code)) for code in codes}
+    assert {0: "dynamic"} | expected == ONNX_ELEMENT_TYPES

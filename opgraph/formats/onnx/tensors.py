@@ -10,22 +10,19 @@ from onnx import TensorProto, helper, numpy_helper
 from opgraph.errors import FormatError
 from opgraph.formats.files import SideFile, WeightLayout, from_bytes, to_bytes
 from opgraph.types import Array, ElementType, Tensor
-from opgraph.types.element_type import element_type_of
+from opgraph.types.element_type import ONNX_ELEMENT_TYPES
 from opgraph.types.shape import MAX_RANK
 
-DTYPES: dict[int, ElementType] = {0: ElementType.DYNAMIC} | {
-    code: element_type_of(helper.tensor_dtype_to_np_dtype(code)) for code in helper.get_all_tensor_dtypes()
-}
-CODES = {dtype: code for code, dtype in DTYPES.items()}
-_BITS = {code: dtype.bits for code, dtype in DTYPES.items()}
+CODES = {dtype: code for code, dtype in ONNX_ELEMENT_TYPES.items()}
+_BITS = {code: dtype.bits for code, dtype in ONNX_ELEMENT_TYPES.items()}
 MAX_INLINE_BYTES = 2**31 - 2**26  # protobuf's limit, less room for the graph itself
 _SMALLEST_EXTERNAL = 1024
 
 
 def dtype_of(code: object) -> ElementType:
-    if not isinstance(code, int) or code not in DTYPES:
+    if not isinstance(code, int) or code not in ONNX_ELEMENT_TYPES:
         raise FormatError(f"unknown element type {code!r}")
-    return DTYPES[code]
+    return ONNX_ELEMENT_TYPES[code]
 
 
 class TensorReader:
@@ -106,7 +103,7 @@ class UnresolvedData:
 
 def _decode(proto: TensorProto) -> Array:
     try:
-        return numpy_helper.to_array(proto).astype(DTYPES[proto.data_type].numpy, copy=False)
+        return numpy_helper.to_array(proto).astype(ONNX_ELEMENT_TYPES[proto.data_type].numpy, copy=False)
     except (ValueError, TypeError) as error:
         raise FormatError(f"tensor {proto.name!r} is malformed: {error}") from None
 

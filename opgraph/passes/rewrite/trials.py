@@ -12,7 +12,7 @@ from opgraph.dims.facts import Facts
 from opgraph.dims.ratio import Ratio
 from opgraph.errors import EvaluationError
 from opgraph.graph import Node, Value
-from opgraph.graph.execution.kernels import run_kernel
+from opgraph.graph.execution.interpreter import Interpreter
 from opgraph.graph.leaves import Sizes
 from opgraph.graph.node import ancestors
 from opgraph.graph.traversal import nodes_between, nodes_upstream
@@ -61,11 +61,11 @@ class Trial:
                 try:
                     with np.errstate(all="ignore"):
                         data = {value: _made_up(value, rank, sizes, scale, rng) for value in self._free}
-                    before = _run(self._old_nodes, data, sizes)
+                    before = _TrialInterpreter(data, sizes).run(self._old_nodes)
                 except EvaluationError:
                     continue
                 try:
-                    after: Mapping[Value, Datum] = _run(self._new_nodes, data, sizes)
+                    after = _TrialInterpreter(data, sizes).run(self._new_nodes)
                 except EvaluationError as error:
                     after = dict.fromkeys(self._pairs.values(), error)
                 yield from ((old, before[old], after[new]) for old, new in self._pairs.items())
@@ -136,15 +136,16 @@ def _number(element: object, sizes: Mapping[Symbol, int]) -> object:
     return evaluate_dim(element, sizes) if isinstance(element, Dim) else element
 
 
-def _run(nodes: Sequence[Node], given: Mapping[Value, Datum], sizes: Mapping[Symbol, int]) -> dict[Value, Datum]:
-    data = dict(given)
-    with np.errstate(all="ignore"):
-        for node in nodes:
-            if isinstance(op := node.op, Sizes):
-                data[node.outputs[0]] = np.array([evaluate_dim(d, sizes) for d in op.dims], op.dtype.numpy).reshape(
-                    op.shape
-                )
-            else:
-                inputs = [x and data[x] for x in node.operands]
-                data.update(zip(node.outputs, run_kernel(op, inputs, len(node.outputs))))
-    return data
+class _TrialInterpreter(Interpreter):
+    """Also runs `Sizes` nodes, which have no kernel, by putting the trial's numbers into their formulas."""
+
+    def __init__(self, inputs: Mapping[Value, Datum], sizes: Mapping[Symbol, int]) -> None:
+        super().__init__(inputs)
+        self._sizes = sizes
+
+    def run_node(self, node: Node) -> Sequence[Datum]:
+        op = node.op
+        if not isinstance(op, Sizes):
+            return super().run_node(node)
+        numbers = [evaluate_dim(dim, self._sizes) for dim in op.dims]
+        return [np.array(numbers, op.dtype.numpy).reshape(op.shape)]

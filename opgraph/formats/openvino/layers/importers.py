@@ -1,19 +1,20 @@
 """What the importers of layers work with. Their nodes are lazy: shapes are inferred only where a rank is in doubt."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 from xml.etree.ElementTree import Element
 
 import numpy as np
 
 from opgraph import ops
-from opgraph.errors import MissingAttributeError, OpgraphError
+from opgraph.errors import EvaluationError, MissingAttributeError, OpgraphError
 from opgraph.formats.openvino.attributes import parse
 from opgraph.graph import AttributeKind, Node, Op, Value, constant
-from opgraph.graph.execution.kernels import run_kernel
+from opgraph.graph.execution.interpreter import Interpreter
 from opgraph.graph.node import ancestors, raw_node
 from opgraph.ops.building.constants import ints
 from opgraph.types import Array, ElementType, TensorType
+from opgraph.types.tensor import Datum
 
 Made = Value | tuple[Value, ...]
 _MAX_NUMBERS, _MAX_STEPS = 1024, 32  # of a constant that decides what a layer means
@@ -46,18 +47,21 @@ def _computed(value: Value) -> Array | None:
     nodes = ancestors([value.node], is_followed)
     if len(seen) > _MAX_STEPS or not all(map(_is_small_and_fixed, nodes)):
         return None
-    arrays: dict[Value | None, Array | None] = {None: None}
     try:
-        for node in nodes:
-            sizes = (each.tensor_type.size.value for each in node.outputs)
-            if not all(size is not None and size <= _MAX_NUMBERS for size in sizes):
-                return None
-            with np.errstate(all="ignore"):
-                results = run_kernel(node.op, [arrays[x] for x in node.inputs], len(node.outputs))
-            arrays.update(zip(node.outputs, results))
-    except OpgraphError:  # inference will report it
+        return _SmallTensorInterpreter().run(nodes)[value]
+    except OpgraphError:  # A tensor is too large, or a node has an error, which inference will report.
         return None
-    return arrays[value]
+
+
+class _SmallTensorInterpreter(Interpreter):
+    """Refuses to run a node unless each of its outputs is known to be small."""
+
+    def run_node(self, node: Node) -> Sequence[Datum]:
+        for output in node.outputs:
+            size = output.tensor_type.size.value
+            if size is None or size > _MAX_NUMBERS:
+                raise EvaluationError("it may have too many elements to compute")
+        return super().run_node(node)
 
 
 def follows_from_shapes(value: Value) -> bool:
