@@ -9,7 +9,8 @@ import numpy as np
 
 from opgraph.dims import Dim
 from opgraph.errors import InputTypeError, UsageError
-from opgraph.graph.op import Op, Prefer
+from opgraph.graph.op import Op
+from opgraph.graph.traits import Prefer
 from opgraph.types import ElementType, PartialShape, Tensor
 
 _NESTS = (list, tuple, range, PartialShape)

@@ -3,9 +3,9 @@
 from opgraph.dims import Dim
 from opgraph.dims.expr import unwrap_static
 from opgraph.dims.ratio import Ratio
+from opgraph.graph.attributes import AttributeAlias
 from opgraph.graph.inference.context import Context
 from opgraph.graph.op import Op
-from opgraph.graph.signatures import AttributeAlias
 from opgraph.types import Array, ElementType, Tensor, TensorType, ValueType
 from opgraph.types.tensor import Datum
 from opgraph.types.value_types import has_tracked_elements, tensor_type

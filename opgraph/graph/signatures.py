@@ -1,36 +1,51 @@
-"""The signatures of an op's constructor and of its call, as `help` and `inspect` show them."""
+"""The signatures of an op: the attributes that its constructor takes, and the inputs that a call of it takes.
+
+An op declares its attributes as fields, and its inputs as the parameters of its `infer` method. This module reads the
+inputs off that method, matches a call's arguments to them, and makes `help` and `inspect.signature` show each op's own
+parameters, although all ops share one `__init__` and one `__call__`.
+"""
 
 from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from inspect import Parameter, Signature
 from typing import Any, NamedTuple
 
 from opgraph.errors import CallError, unknown_name_error
-from opgraph.graph.attributes import Attribute
+from opgraph.graph.attributes import Attribute, AttributeRecord, fields_by_name
 
 UNLIMITED = 1 << 31
+"""The greatest number of inputs or outputs of an op that takes any number of them."""
 
 
 class InputSignature(NamedTuple):
-    """The names of an op's inputs. The first `required` must be given; `rest` stands for any number of further ones."""
+    """The inputs of an op class.
+
+    Attributes:
+        names: The name of each input that has one.
+        required: How many of those, from the first on, must be given.
+        variadic: The name of the parameter that takes any number of further inputs, or None if there is none.
+    """
 
     names: tuple[str, ...]
     required: int
-    rest: str | None
+    variadic: str | None
 
     @classmethod
-    def of(cls, method: Callable[..., object], skipped: int) -> InputSignature:
+    def from_method(cls, method: Callable[..., object], skip: int) -> InputSignature:
+        """Read the inputs off a method's positional parameters, leaving out the first `skip` of them."""
         parameters = list(inspect.signature(method).parameters.values())
-        named = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)][skipped:]
-        rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), None)
-        return cls(tuple(p.name for p in named), sum(p.default is p.empty for p in named), rest)
+        named = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)][skip:]
+        required = [p for p in named if p.default is p.empty]
+        variadic = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), None)
+        return cls(tuple(p.name for p in named), len(required), variadic)
 
     @property
-    def most(self) -> int:
-        return len(self.names) if self.rest is None else UNLIMITED
+    def max_count(self) -> int:
+        """The greatest number of inputs."""
+        return len(self.names) if self.variadic is None else UNLIMITED
 
 
 def bind_arguments(
@@ -60,80 +75,97 @@ def bind_arguments(
     return arguments
 
 
-class AttributeAlias(NamedTuple):
-    """Another name for some attributes. `fields` turns a value given under that name into theirs."""
-
-    annotation: str
-    fields: Callable[[Any], Mapping[str, object]]
-
-
-def attribute_signature(attributes: Iterable[Attribute], attribute_aliases: Mapping[str, AttributeAlias]) -> Signature:
-    parameters = [
-        Parameter(
-            a.name, Parameter.KEYWORD_ONLY, default=Parameter.empty if a.required else a.default, annotation=_of(a)
-        )
-        for a in attributes
-    ]
-    for name, spelling in attribute_aliases.items():
-        parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=..., annotation=_Text(spelling.annotation)))
+def attribute_signature(op_class: type[AttributeRecord]) -> Signature:
+    """Return the signature to show for an op's constructor: its attributes, then their aliases."""
+    parameters = []
+    for attribute in fields_by_name(op_class).values():
+        default = Parameter.empty if attribute.required else attribute.default
+        annotation = _annotation(attribute)
+        parameters.append(Parameter(attribute.name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation))
+    for name, alias in op_class.attribute_aliases.items():
+        parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=..., annotation=_Unquoted(alias.annotation)))
     return Signature(parameters)
 
 
 def input_signature(inputs: InputSignature) -> Signature:
-    parameters = [
-        Parameter(name, Parameter.POSITIONAL_OR_KEYWORD, default=Parameter.empty if at < inputs.required else None)
-        for at, name in enumerate(inputs.names)
-    ]
-    if inputs.rest is not None:
-        parameters.append(Parameter(inputs.rest, Parameter.VAR_POSITIONAL))
-    for name, default in ("name", ""), ("outputs", None):
-        if name not in (*inputs.names, inputs.rest):
-            parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=default))
+    """Return the signature to show for a call of an op: its inputs, then the keywords `name` and `outputs`."""
+    parameters = []
+    for index, name in enumerate(inputs.names):
+        default = Parameter.empty if index < inputs.required else None
+        parameters.append(Parameter(name, Parameter.POSITIONAL_OR_KEYWORD, default=default))
+    if inputs.variadic is not None:
+        parameters.append(Parameter(inputs.variadic, Parameter.VAR_POSITIONAL))
+    for keyword, keyword_default in ("name", ""), ("outputs", None):
+        if keyword not in (*inputs.names, inputs.variadic):  # A signature cannot have one name twice.
+            parameters.append(Parameter(keyword, Parameter.KEYWORD_ONLY, default=keyword_default))
     return Signature(parameters)
 
 
-class _Text(str):
-    """An annotation that prints without quotes."""
+class _Unquoted(str):
+    """An annotation, given as text, that a signature prints without quotes."""
 
     def __repr__(self) -> str:
         return str(self)
 
 
-def _of(attribute: Attribute) -> _Text:
-    kind = attribute.type
-    text = kind.__name__ if isinstance(kind, type) else str(kind)
-    return _Text(f"{text} | None" if attribute.optional else text)
+def _annotation(attribute: Attribute) -> _Unquoted:
+    text = attribute.type.__name__ if isinstance(attribute.type, type) else str(attribute.type)
+    return _Unquoted(f"{text} | None" if attribute.optional else text)
 
 
-class ShownAs:
-    """A method that all ops share, which on each subclass shows that subclass's signature."""
+class MethodWithSignature:
+    """A descriptor for a method that a base class defines once, but that shows another signature on each subclass.
 
-    def __init__(self, method: Callable[..., object], signature: Callable[[Any], Signature]) -> None:
-        self._method, self._signature = method, signature
-        self._shown = functools.cache(self._with_signature)
+    Looked up on an instance, it is the plain method. Looked up on a subclass, as `help` does, it is a wrapper that
+    carries that subclass's signature.
+
+    Args:
+        method: The method itself.
+        signature_for: Gives the signature for a subclass, without `self`.
+    """
+
+    def __init__(self, method: Callable[..., object], signature_for: Callable[[Any], Signature]) -> None:
+        self._method = method
+        self._signature_for = signature_for
+        self._wrapper_for = functools.cache(self._make_wrapper)
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._base_class = owner
 
     def __get__(self, instance: object, owner: type) -> object:
         if instance is not None:
             return self._method.__get__(instance, owner)
-        return self._method if owner.__bases__ == (object,) else self._shown(owner)
+        return self._method if owner is self._base_class else self._wrapper_for(owner)
 
-    def _with_signature(self, owner: type) -> Callable[..., object]:
+    def _make_wrapper(self, subclass: type) -> Callable[..., object]:
         @functools.wraps(self._method)
-        def method(*arguments: object, **named: object) -> object:
+        def wrapper(*arguments: object, **named: object) -> object:
             return self._method(*arguments, **named)
 
-        rest = self._signature(owner).parameters.values()
-        method.__dict__["__signature__"] = Signature([Parameter("self", Parameter.POSITIONAL_ONLY), *rest])
-        return method
+        parameters = self._signature_for(subclass).parameters.values()
+        wrapper.__dict__["__signature__"] = Signature([Parameter("self", Parameter.POSITIONAL_ONLY), *parameters])
+        return wrapper
 
 
-class OwnSignature:
-    """`__signature__`: of an op class, its attributes; of an op, its inputs."""
+class SignatureProperty:
+    """A descriptor for `__signature__` that differs between a class and its instances.
 
-    def __init__(self, of_class: Callable[[Any], Signature], of_instance: Callable[[Any], Signature]) -> None:
-        self._of_class, self._of_instance = of_class, of_instance
+    Calling an op class takes attributes, while calling an op takes inputs. The base class itself gives None, so that
+    `inspect` goes on to its `__init__`.
+
+    Args:
+        for_class: Gives the signature of a subclass.
+        for_instance: Gives the signature of an instance, from its class.
+    """
+
+    def __init__(self, for_class: Callable[[Any], Signature], for_instance: Callable[[Any], Signature]) -> None:
+        self._for_class = for_class
+        self._for_instance = for_instance
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._base_class = owner
 
     def __get__(self, instance: object, owner: type) -> Signature | None:
         if instance is not None:
-            return self._of_instance(owner)
-        return None if owner.__bases__ == (object,) else self._of_class(owner)
+            return self._for_instance(owner)
+        return None if owner is self._base_class else self._for_class(owner)

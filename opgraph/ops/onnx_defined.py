@@ -11,7 +11,7 @@ from opgraph.dims import equal
 from opgraph.errors import EvaluationError
 from opgraph.graph import Context, Link, Op, Value
 from opgraph.graph.axes import identity_links_except
-from opgraph.graph.op import InputDtypes, Prefer
+from opgraph.graph.traits import InputDtypes, Prefer
 from opgraph.graph.value import as_values
 from opgraph.ops.building.helpers import converted, widened
 from opgraph.ops.common.arrays import like, wide

@@ -103,7 +103,9 @@ def _call(kind):
         inputs = [f"{x}: Operand" + " | None = ..." * (at >= declared.required) for at, x in enumerate(names)]
         if kind.is_a((ops.Loop, ops.Scan)):
             inputs = [text.replace(": Operand", ": Operand | None") if "None" not in text else text for text in inputs]
-        start = ", ".join([*inputs, f"*{declared.rest}: Operand | None" if declared.rest else "*", "name: str = ..."])
+        start = ", ".join(
+            [*inputs, f"*{declared.variadic}: Operand | None" if declared.variadic else "*", "name: str = ..."]
+        )
         if kind.outputs[1] == 1:
             signatures.append((f"{start}, outputs: Literal[1] | None = ...", "Value"))
         elif _result(kind) == "Value":
@@ -163,10 +165,10 @@ def reference_rows():
             continue
         attributes = ", ".join(map(_attribute_text, kind.declared_attributes()))
         if kind.attribute_aliases:
-            attributes += f"; also spelt {', '.join(f'`{spelling}`' for spelling in kind.spellings)}"
+            attributes += f"; also spelt {', '.join(f'`{spelling}`' for spelling in kind.attribute_aliases)}"
         declared = kind.declared_inputs()
         inputs = [f"**`{x}`**" if at < declared.required else f"`{x}`" for at, x in enumerate(declared.names)]
-        inputs += [f"`*{declared.rest}`"] * bool(declared.rest)
+        inputs += [f"`*{declared.variadic}`"] * bool(declared.variadic)
         least, most = kind.outputs
         outputs = str(least) if least == most else f"{least} or more" if most == UNLIMITED else f"{least} to {most}"
         yield [name, _summary(kind).replace("|", "\\|"), attributes, ", ".join(inputs), outputs]

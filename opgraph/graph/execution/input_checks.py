@@ -27,16 +27,16 @@ class InputChecker:
         self._bound_by: dict[str, str] = {}
         self._formulas: list[tuple[str, Dim, int]] = []
 
-    def admit(self, name: str, kind: ValueType, data: object) -> Datum:
+    def check_input(self, name: str, kind: ValueType, data: object) -> Datum:
         if isinstance(kind, OptionalType):
-            return None if data is None else self.admit(name, kind.element, data)
+            return None if data is None else self.check_input(name, kind.element, data)
         if isinstance(kind, MapType):
             return self._map(name, kind, data)
         if isinstance(kind, SequenceType | MapSequenceType):
             if not isinstance(data, list | tuple):
                 items = "arrays" if isinstance(kind, SequenceType) else "dicts"
                 raise EvaluationError(f"input {name!r} must be a list of {items}, found {type(data).__name__}")
-            return [self.admit(name, kind.element, item) for item in data]
+            return [self.check_input(name, kind.element, item) for item in data]
         array = self._array(name, kind, data)
         if kind.known_dims is not None:
             problem = f"input {name!r} must have shape {kind.shape}, found {list(array.shape)}"

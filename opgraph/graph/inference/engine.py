@@ -99,7 +99,7 @@ class Inference:
     def type(self, value: Value) -> ValueType:
         """The type that rests only on the nodes upstream."""
         op = value.node._op
-        return op.value.type if type(op) is Constant else self.of(value.node).types[value.index]
+        return op.value.type if type(op) is Constant else self.result_for(value.node).types[value.index]
 
     def known_type(self, value: Value) -> ValueType | None:
         """As `type`, but None for a value that is at fault."""
@@ -110,7 +110,7 @@ class Inference:
         """The types of a node's inputs, then of what its subgraphs capture."""
         return [value and self.type(value) for value in node._operands]
 
-    def of(self, node: Node) -> NodeResult:
+    def result_for(self, node: Node) -> NodeResult:
         """All that is known of one node. An error if it, or a node upstream, is at fault."""
         record = self._record(node)
         if isinstance(record, Diagnostic):
@@ -148,7 +148,7 @@ class Inference:
     def _recorded(self) -> list[tuple[Node, Requirement]]:
         self._update()
         nodes = sorted(self._demanding, key=by_order_index)
-        return [(node, requirement) for node in nodes for requirement in self.of(node).requirements]
+        return [(node, requirement) for node in nodes for requirement in self.result_for(node).requirements]
 
     def output_facts(self) -> Facts:
         """What holds once every output that is not at fault has been computed."""
@@ -168,7 +168,7 @@ class Inference:
         record = self._record(node)
         return record.runs if isinstance(record, NodeResult) else {}
 
-    def called(self, node: Node) -> Inference | None:
+    def callee(self, node: Node) -> Inference | None:
         """The result for the function body that computes a node, at this node's types; None if it has none."""
         return next((body for body in _bodies(self._record(node)) if body.graph not in node._op.subgraphs), None)
 

@@ -73,7 +73,7 @@ class ModelInference(Inference):
     def __init__(self, graph: SourceGraph, trusts_hints: bool, facts: Facts = NO_FACTS) -> None:
         super().__init__(graph, None, facts, GraphSession(trusts_hints=trusts_hints), 0)
 
-    def settle(self) -> None:
+    def canonicalize(self) -> None:
         """Make the result the very one that inference from scratch gives."""
         if self._postponed:
             self._flush_postponed()
@@ -89,7 +89,7 @@ class ModelInference(Inference):
             limits.for_rewrite = for_rewrite
         return limits.for_rewrite == for_rewrite
 
-    def needs(self) -> list[Condition]:
+    def input_conditions(self) -> list[Condition]:
         """What the outputs need of the inputs' sizes, as far as the spec says."""
         needs = [(node, each.condition) for node, each in self.requirements() if each.strength is not Strength.MAYBE]
         if not needs:

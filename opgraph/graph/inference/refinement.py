@@ -48,7 +48,7 @@ class Refinement:
     @cached_property
     def facts(self) -> Facts:
         """What holds of the inputs' sizes whenever the model runs, as far as the first inference tells."""
-        return solve_conditions(self._first.needs())
+        return solve_conditions(self._first.input_conditions())
 
     @cached_property
     def rounds(self) -> list[ModelInference]:
@@ -61,7 +61,7 @@ class Refinement:
             except OpgraphError:
                 break  # no sizes work, which `valid_sizes` is there to say
             rounds.append(again)
-            facts, before = solve_conditions(again.needs(), facts), facts
+            facts, before = solve_conditions(again.input_conditions(), facts), facts
         return rounds
 
     def type(self, value: Value, within: InferenceFinder) -> ValueType:
@@ -119,7 +119,9 @@ class Refinement:
 
     def _facts_in(self, result: Inference, model: ModelInference) -> Facts:
         if result not in self._known:
-            facts = self.facts if model is self._first else solve_conditions(model.needs(), model._input_facts)
+            facts = (
+                self.facts if model is self._first else solve_conditions(model.input_conditions(), model._input_facts)
+            )
             self._known[result] = facts.merge(result.output_facts())
         return self._known[result]
 

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Sequence
 
 from opgraph.errors import InvalidAttributeError
-from opgraph.graph.signatures import AttributeAlias
+from opgraph.graph.attributes import AttributeAlias
 from opgraph.graph.window import RoundingType
 
 

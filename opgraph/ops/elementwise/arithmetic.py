@@ -12,7 +12,7 @@ from opgraph.dims.ratio import FloatFormat, Ratio
 from opgraph.graph import Context, Link, Value, constant
 from opgraph.graph.axes import identity_links_except
 from opgraph.graph.leaves import Identity
-from opgraph.graph.op import Prefer
+from opgraph.graph.traits import Prefer
 from opgraph.ops.common.arrays import finite_range, has_nan, like, wide
 from opgraph.ops.common.checks import require_scalar
 from opgraph.ops.common.value_ranges import Bounds, span_of, with_span

@@ -10,7 +10,7 @@ from opgraph.dims.facts import Facts
 from opgraph.dims.ratio import Ratio
 from opgraph.graph import Context, Op, Value
 from opgraph.graph.inference.rules import infer_output_types
-from opgraph.graph.op import Prefer
+from opgraph.graph.traits import Prefer
 from opgraph.ops.common.arrays import finite_range, wide
 from opgraph.ops.common.checks import check_choice
 from opgraph.ops.common.value_ranges import Bounds

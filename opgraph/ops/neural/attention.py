@@ -9,7 +9,7 @@ from opgraph.dims.expr import as_dim
 from opgraph.errors import InvalidAttributeError
 from opgraph.graph import Context, Link, Op, Value, constant
 from opgraph.graph.inference.session import Strength
-from opgraph.graph.op import Prefer
+from opgraph.graph.traits import Prefer
 from opgraph.ops.building.helpers import (
     arange,
     converted,

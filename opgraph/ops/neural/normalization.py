@@ -8,7 +8,7 @@ from opgraph.dims import divisible, equal
 from opgraph.graph import Context, Link, Op, Reach, Value
 from opgraph.graph.axes import broadcast_links, identity_links, identity_links_except
 from opgraph.graph.inference.session import Strength
-from opgraph.graph.op import Prefer
+from opgraph.graph.traits import Prefer
 from opgraph.ops.building.constants import ints
 from opgraph.ops.building.helpers import converted, repeated, size_of, widened
 from opgraph.ops.common.arrays import along, is_finite, like, wide

@@ -10,7 +10,7 @@ from opgraph.dims.expr import product
 from opgraph.graph import Context, Link, Op, Value
 from opgraph.graph.axes import identity_links_except
 from opgraph.graph.inference.session import Strength
-from opgraph.graph.op import Prefer
+from opgraph.graph.traits import Prefer
 from opgraph.ops.building.helpers import arange, as_scalar, converted, laid_along, size_of, widened
 from opgraph.ops.common.arrays import along, finite_range, has_nan, is_finite, wide
 from opgraph.ops.common.checks import require_scalar, require_shape
