@@ -120,7 +120,7 @@ class Frame:
         if self._outer is not None and value in self._sources:
             return self._outer.bounds(self._sources[value])
         inputs: list[Any] = self.types.operand_types(node)
-        facts, found = self.types.of(node).facts, None
+        facts, found = self.types.result_for(node).facts, None
         if inputs and all(x is None or (isinstance(x, TensorType) and x.known_dims is not None) for x in inputs):
             found = node.op.element_bounds(facts, inputs, [x and self._bounds[x] for x in node.operands], value.index)
         ctx = Context(facts, 1, None)
@@ -143,11 +143,11 @@ class Frame:
         node, op = value.node, value.node.op
         if self._outer is not None and value in self._sources:
             return self._outer.is_computable(self._sources[value])
-        if not (op.has_kernel and op.is_registered) or op.subgraphs or self.types.of(node).is_disputed:
+        if not (op.has_kernel and op.is_registered) or op.subgraphs or self.types.result_for(node).is_disputed:
             return False
         if not op.is_deterministic_for(self.types.operand_types(node)):
             return False
-        for kind in self.types.of(node).types:
+        for kind in self.types.result_for(node).types:
             if not isinstance(kind, TensorType) or kind.known_dims is None or not all(map(_is_of_sizes, kind.dims)):
                 return False
         return all(x is None or self._computable[x] for x in node.operands)
@@ -219,7 +219,7 @@ class _FrameInterpreter(Interpreter):
         frame = self._frame
         if frame._outer is not None and node.outputs[0] in frame._sources:
             return [frame._outer.compute(frame._sources[node.outputs[0]], self._run)]
-        for output_type in frame.types.of(node).types:
+        for output_type in frame.types.result_for(node).types:
             assert isinstance(output_type, TensorType)
             self._run.spend(output_type.size.evaluate(self._run.sizes) or 0)
         return super().run_node(node)

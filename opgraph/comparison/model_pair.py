@@ -58,7 +58,7 @@ def _onnxruntime(graph: Graph) -> Runner:
         for name in feed.keys() - types.keys():
             raise unknown_name_error("input", name, types)
         checker = InputChecker()
-        arrays = {name: checker.admit(name, types[name], data) for name, data in feed.items()}
+        arrays = {name: checker.check_input(name, types[name], data) for name, data in feed.items()}
         try:
             results = session.run(None, arrays)
         except Exception as error:

@@ -12,7 +12,7 @@ from typing import Generic, TypeVar
 from opgraph.graph.decompose import call_decompose, decomposition_graph
 from opgraph.graph.inference.session import MAX_NESTING
 from opgraph.graph.node import Node
-from opgraph.graph.op import Op
+from opgraph.graph.op import Op, infers_by_decomposition
 from opgraph.graph.traversal import nodes_between
 from opgraph.graph.value import Value, as_values
 
@@ -28,7 +28,7 @@ def build_decomposition(op: Op, *inputs: Value | None) -> Value | Sequence[Value
     The new nodes are detached: they read the inputs, but belong to no graph. The result is None if the op has no
     decomposition, or none for such inputs.
     """
-    if not op.takes_rule_from_decomposition():
+    if not infers_by_decomposition(type(op)):
         return call_decompose(op, inputs)
     # The op's output types were inferred from a cached graph of its decomposition. Copying that graph, rather than
     # calling `decompose` again, makes sure that the new nodes have the same types.

@@ -66,7 +66,7 @@ class TypedStore(Store):
 
     def _settle(self, result: ModelInference) -> None:
         before = result._session.namer
-        result.settle()
+        result.canonicalize()
         if result._session.namer is not before and result is self._model():  # its symbols are new
             self._dismiss_onlookers()
 
@@ -75,7 +75,7 @@ class TypedStore(Store):
 
     def _inferred(self, node: Node) -> NodeResult:
         result = self._model() if self._parent_node is None else self._result()
-        return NodeResult((UNKNOWN_TYPE,) * len(node.outputs), NO_FACTS) if result is None else result.of(node)
+        return NodeResult((UNKNOWN_TYPE,) * len(node.outputs), NO_FACTS) if result is None else result.result_for(node)
 
     def _settle_names(self, sizes: Iterable[Dim | Condition]) -> None:
         """If these speak of data-dependent symbols, see to it that those have the names that they are saved with."""
@@ -104,7 +104,7 @@ class TypedStore(Store):
         start, graph = node, self
         while True:
             if (result := graph._result(even_if_faulty=True)) is not None:
-                result.of(start)
+                result.result_for(start)
                 for fault in result._all_diagnostics():
                     if start in ancestors([fault.node]):
                         raise fault.error()

@@ -9,6 +9,7 @@ import numpy as np
 from opgraph import ops
 from opgraph.errors import EvaluationError, KernelError, OpgraphError
 from opgraph.graph import Graph, Node, Op, Value, constant
+from opgraph.graph.attributes import largest_integer_attribute
 from opgraph.graph.editing.rewriting import can_merge, substitute
 from opgraph.graph.execution.kernels import folding, run_kernel
 from opgraph.graph.inference.engine import Inference
@@ -52,18 +53,18 @@ class FoldConstants(ScopedPass):
                 scope.replace(inner, constant(tensor))
         computing = [node for node in scope.graph.nodes if type(node.op) is not ops.Constant]
         # Backward, so that a chain of shape arithmetic becomes one constant, not one for each of its nodes.
-        for node in reversed([node for node in computing if _is_known(scope.types.of(node).types)]):
+        for node in reversed([node for node in computing if _is_known(scope.types.result_for(node).types)]):
             self._visit(scope, node, captured)
         for node in computing:
             if node.graph is None:
                 continue
-            may_fold = _has_fixed_operands(node, captured) or _is_known(scope.types.of(node).types)
+            may_fold = _has_fixed_operands(node, captured) or _is_known(scope.types.result_for(node).types)
             if may_fold or may_need_respelling(node):
                 self._visit(scope, node, captured)
         copy_outputs_that_hide_their_length(scope)
 
     def _visit(self, scope: Scope, node: Node, captured: dict[Value, Tensor]) -> None:
-        if not any(value.is_used for value in node.outputs) or scope.types.of(node).is_disputed:
+        if not any(value.is_used for value in node.outputs) or scope.types.result_for(node).is_disputed:
             return
         if node in scope.pinned or (not self.dequantize and _decompresses_weights(node)):
             return
@@ -74,7 +75,7 @@ class FoldConstants(ScopedPass):
             respell(scope, node)
 
     def _fold(self, scope: Scope, node: Node, captured: dict[Value, Tensor]) -> list[Value] | None:
-        types = [kind for kind in scope.types.of(node).types if isinstance(kind, TensorType)]
+        types = [kind for kind in scope.types.result_for(node).types if isinstance(kind, TensorType)]
         if len(types) < len(node.outputs) or not all(fits_numpy(kind.static_shape or ()) for kind in types):
             return None
         if _is_known(types):
@@ -200,10 +201,10 @@ def _steps(types: Inference, node: Node) -> float:
     """The most nodes that computing this one can run. Infinite if that is random, or may allocate too much."""
     if not node.op.is_deterministic_for(types.operand_types(node)):
         return math.inf
-    if types.of(node).is_disputed or node.op.greatest_attribute() > _MAX_ATTRIBUTE:
+    if types.result_for(node).is_disputed or largest_integer_attribute(node.op) > _MAX_ATTRIBUTE:
         return math.inf
     trips: float = 1
-    if (called := types.called(node)) is not None:
+    if (called := types.callee(node)) is not None:
         bodies = [called]
     else:
         bodies = list(filter(None, (types.body(node, inner) for inner in node.subgraphs)))
@@ -212,7 +213,7 @@ def _steps(types: Inference, node: Node) -> float:
     total = 1 if trips < math.inf else math.inf
     for body in bodies:
         for inner in (inner for inner in body.graph.nodes if not inner.op.is_a(ops.Constant)):
-            size = sum(_most_bytes(kind) for kind in body.of(inner).types if kind is not UNKNOWN_TYPE)
+            size = sum(_most_bytes(kind) for kind in body.result_for(inner).types if kind is not UNKNOWN_TYPE)
             total += math.inf if size * max(trips, 1) > MAX_ALLOCATION else max(trips, 1) * _steps(body, inner)
             if total > MAX_STEPS:
                 return total

@@ -41,7 +41,7 @@ class InlineFunctions(ScopedPass):
                 continue
             if not any(value.is_used for value in node.outputs):
                 continue
-            body = scope.types.called(node)
+            body = scope.types.callee(node)
             arguments = [value for value in node.inputs if value is not None]
             if body is None or (self.only_foldable and not _may_have_foldable_node(body, arguments)):
                 continue
@@ -129,10 +129,10 @@ def _may_have_foldable_node(body: Inference, arguments: list[Value]) -> bool:
     for node in body.graph.nodes:
         if node.op.is_a(ops.Constant) or not node.op.is_deterministic_for(body.operand_types(node)):
             continue
-        if body.called(node) or node.subgraphs:  # The work may lie one level further down.
+        if body.callee(node) or node.subgraphs:  # The work may lie one level further down.
             return True
         if all(value is None or value in constant_inputs or value.tensor for value in node.operands):
             return True
-        if all(isinstance(output, TensorType) and output.is_constant for output in body.of(node).types):
+        if all(isinstance(output, TensorType) and output.is_constant for output in body.result_for(node).types):
             return True
     return False

@@ -19,6 +19,7 @@ from opgraph.dims.atoms import Origin
 from opgraph.graph import Graph, Node, Value
 from opgraph.graph.inference.engine import Inference
 from opgraph.graph.node import ancestors
+from opgraph.graph.traits import is_data_input
 from opgraph.graph.window import PadType, RoundingType
 from opgraph.ops.foreign import Call
 from opgraph.ops.pooling.sliding import Pool
@@ -72,7 +73,7 @@ def _size_operands(node: Node) -> Iterator[Value]:
     if op.is_elementwise or op.sums_products:
         return
     for at, value in enumerate(node.inputs):
-        if value is None or op.is_data_input(at):
+        if value is None or is_data_input(op, at):
             continue
         kind = inner_tensor_type(value.local_type)
         is_list = kind.known_dims is None or kind.rank <= 1
@@ -106,7 +107,7 @@ def _suspects(graph: Graph) -> list[Node]:
 
 def _bodies(node: Node, types: Inference) -> list[Inference]:
     if isinstance(node.op, Call) and node.op.is_local:
-        bodies = [types.called(node)]
+        bodies = [types.callee(node)]
     else:
         bodies = [types.body(node, inner) for inner in node.subgraphs]
     return [body for body in bodies if body is not None]
@@ -121,7 +122,7 @@ def _dims(value: Value, types: Inference) -> tuple[Dim, ...] | None:
 
 def _is_misread(node: Node, types: Inference, opset: int) -> bool:
     """Whether `onnx` may reject the node, or give it other shapes than it has, once the sizes of its inputs show."""
-    if types.has_disputes and types.of(node).is_disputed and _has_disputed_shape(node, types):
+    if types.has_disputes and types.result_for(node).is_disputed and _has_disputed_shape(node, types):
         return True
     test = _MISREAD.get(node.op.name)
     return test is not None and test(node, types, opset)
@@ -132,7 +133,7 @@ def _has_disputed_shape(node: Node, types: Inference) -> bool:
     if any(value.tensor is None and value.dtype.is_integer for value in _size_operands(node)):
         return True
     known = {dim for kind in types.operand_types(node) if kind for dim in inner_tensor_type(kind).known_dims or ()}
-    shapes = [inner_tensor_type(kind).known_dims for kind in types.of(node).types]
+    shapes = [inner_tensor_type(kind).known_dims for kind in types.result_for(node).types]
     return any(dims is None or not all(dim.is_known or dim in known for dim in dims) for dims in shapes)
 
 
@@ -140,7 +141,7 @@ def _has_misread_branches(node: Node, types: Inference, opset: int) -> bool:
     """Whether an old If's branches differ in shape, or a branch that is at fault may run all the same."""
     branches = _bodies(node, types)
     if len(branches) < 2:
-        faulty = [body.graph for body in types.of(node).bodies if body not in branches]
+        faulty = [body.graph for body in types.result_for(node).bodies if body not in branches]
         return any(may_contain_pooling(branch) for branch in node.subgraphs if branch in faulty)
     if opset >= _UNEQUAL_BRANCHES:
         return False

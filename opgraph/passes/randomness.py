@@ -55,7 +55,7 @@ def _bodies(
         return bodies
     if types is None and node.graph is not None:
         types = node.graph.infer()
-    if types is not None and (called := types.called(node)) is not None:
+    if types is not None and (called := types.callee(node)) is not None:
         return [*bodies, (called.graph, called)]
     body = op.body(operands) if isinstance(op, Call) else decomposition_graph(op, operands)
     return bodies if body is None else [*bodies, (body, None)]

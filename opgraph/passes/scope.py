@@ -53,10 +53,10 @@ class Scope:
 
     def is_near_a_dispute(self, node: Node) -> bool:
         """Whether runtimes disagree on what the node, or one that feeds it, computes."""
-        if self.types.of(node).is_disputed:
+        if self.types.result_for(node).is_disputed:
             return True
         feeding = (value.node for value in node.inputs if value is not None and value.tensor is None)
-        return self.types.has_disputes and any(self.types.of(each).is_disputed for each in feeding)
+        return self.types.has_disputes and any(self.types.result_for(each).is_disputed for each in feeding)
 
     def dims(self, value: Value) -> tuple[Dim, ...]:
         """A tensor's dims in their simplest form. An `UnknownRankError` if there are none to rely on."""

@@ -76,7 +76,9 @@ def _computed_sizes(scope: Scope) -> _Known:
     for node in scope.graph.nodes:
         if node in scope.pinned:
             continue
-        for value, kind in zip(node.outputs, scope.types.of(node).types) if type(node.op) is not ops.Constant else ():
+        for value, kind in (
+            zip(node.outputs, scope.types.result_for(node).types) if type(node.op) is not ops.Constant else ()
+        ):
             if (
                 type(kind) is TensorType
                 and kind.elements
@@ -90,7 +92,7 @@ def _computed_sizes(scope: Scope) -> _Known:
 def _options(scope: Scope, node: Node, at: int, items: tuple[Dim, ...]) -> Iterator[_Option]:
     op, x = node.op, node.input(0)
     yield _Option(items, op)
-    if x is None or not node.outputs or scope.types.of(node).is_disputed:
+    if x is None or not node.outputs or scope.types.result_for(node).is_disputed:
         return
     if None in (x.tensor_type.known_dims, node.outputs[0].tensor_type.known_dims):
         return

@@ -220,7 +220,7 @@ class Counter:
         if type(node.op).macs is not Op.macs:
             with contextlib.suppress(UnknownRankError):
                 count = node.op.macs([x and type_of(x) for x in node.operands], list(map(type_of, node.outputs)))
-        if count is None and (called := types.called(node)) is not None:
+        if count is None and (called := types.callee(node)) is not None:
             if called not in self._calls:
                 self._calls[called] = _all_macs(self.rows(called, is_called=True))
             count = self._calls[called]

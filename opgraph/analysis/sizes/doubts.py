@@ -12,6 +12,8 @@ from opgraph.graph import Node, Value
 from opgraph.graph.inference.engine import Inference
 from opgraph.graph.inference.model import depends_on_data
 from opgraph.graph.inference.session import Doubt, Requirement, Strength
+from opgraph.graph.op import infers_by_decomposition
+from opgraph.graph.traits import is_data_input
 from opgraph.ops import MaxPool
 from opgraph.types import SequenceType, TensorType
 from opgraph.types.value_types import ValueRange, dims_in, inner_tensor_type
@@ -84,15 +86,15 @@ class Doubts:
     def _visit(self, frame: Frame, is_top: bool) -> list[Frame]:
         types, inner, has_subjects = frame.types, list[Frame](), False
         for node in types.graph.nodes:
-            is_plain = node.op.is_registered and not node.subgraphs and not types.of(node).bodies
-            if is_plain and not node.operands and not node.op.takes_rule_from_decomposition():
+            is_plain = node.op.is_registered and not node.subgraphs and not types.result_for(node).bodies
+            if is_plain and not node.operands and not infers_by_decomposition(type(node.op)):
                 continue
-            for doubt in types.of(node).doubts:
+            for doubt in types.result_for(node).doubts:
                 self._sort(frame, node, doubt)
                 has_subjects |= doubt.subject is not None
             if not is_plain:
                 inner += _frames_in(frame, node)
-                if not node.op.is_registered and types.called(node) is None:
+                if not node.op.is_registered and types.callee(node) is None:
                     self.unknowns.append(f"the op {node.op.name} is not checked")
         self.unknowns += _lost_sizes(types, is_top)
         if not has_subjects and not inner:
@@ -102,7 +104,7 @@ class Doubts:
     def _sort(self, frame: Frame, node: Node, doubt: Doubt) -> None:
         given = zip(node.operands, frame.types.operand_types(node))
         values = [
-            x for at, (x, kind) in enumerate(given) if x and kind == doubt.subject and not node.op.is_data_input(at)
+            x for at, (x, kind) in enumerate(given) if x and kind == doubt.subject and not is_data_input(node.op, at)
         ]
         if len(set(values)) > 1:  # the rule saw only their common type
             doubt = doubt._replace(strength=Strength.MAYBE)
@@ -112,7 +114,7 @@ class Doubts:
 
     def _settle(self, frame: Frame, node: Node, value: Value, doubt: Doubt) -> bool:
         assert doubt.subject is not None
-        facts, strength = frame.types.of(node).facts, Strength.MAYBE
+        facts, strength = frame.types.result_for(node).facts, Strength.MAYBE
         is_empty = FALSE if doubt.subject.known_dims is None else equal(doubt.subject.size, 0)
         if doubt.column is not None:
             value, column = column_source(frame.types, value, doubt.column)
@@ -155,10 +157,10 @@ def _inside(span: ValueRange | None, doubt: Doubt) -> Condition:
 
 
 def _frames_in(frame: Frame, node: Node) -> Iterator[Frame]:
-    if (called := frame.types.called(node)) is not None:
+    if (called := frame.types.callee(node)) is not None:
         sources = dict(zip(called.graph.leaves, filter(None, node.operands)))
         # An op that has a rule of its own need not fail where its decomposition does.
-        is_binding = not node.op.is_registered or node.op.takes_rule_from_decomposition()
+        is_binding = not node.op.is_registered or infers_by_decomposition(type(node.op))
         yield Frame(called, frame, sources, frame.always_runs and is_binding)
     for graph in node.subgraphs:
         body = frame.types.body(node, graph) if node.op.infers_subgraphs else graph.infer(hints=False)
@@ -185,7 +187,7 @@ def _lost_sizes(types: Inference, is_top: bool) -> Iterator[str]:
             new = {s for dim in dims for s in dim.variables if s.origin is not Origin.INPUT} - lost
             is_vague = any(is_top or symbol.origin is Origin.UNKNOWN for symbol in new)
             lacks_rank = inner_tensor_type(kind).known_dims is None and not (sequence and sequence.length == 0)
-            if (is_vague or (lacks_rank and not has_lost_rank)) and (node.op.is_registered or types.called(node)):
+            if (is_vague or (lacks_rank and not has_lost_rank)) and (node.op.is_registered or types.callee(node)):
                 why = "depends on the data" if any(map(depends_on_data, new)) else "is not known"
                 yield f"{node} gives a size that {why}"
             lost |= new

@@ -12,6 +12,7 @@ from opgraph.comparison.model_pair import Feed, runner, with_outputs
 from opgraph.errors import OpgraphError
 from opgraph.graph import Graph, Node, Value
 from opgraph.graph.inference.engine import Inference
+from opgraph.graph.traits import is_data_input
 from opgraph.types import Array, Tensor
 
 _MAX_ROWS = 2**31 - 1  # a greater bound is that of a size, such as the length of a window, and not of a table
@@ -56,12 +57,12 @@ def uses_of(graph: Graph, source: Value, sizes: Mapping[str, int]) -> InputUses:
         for node, at in value.uses:
             if inner := list(_inside(types, node, value)):
                 pending += [(body, leaf, so_far) for body, leaf in inner]
-            doubts = [x for x in types.of(node).doubts if x.subject == types.type(value) and not x.divisor]
-            if doubts and not node.op.is_data_input(at):
+            doubts = [x for x in types.result_for(node).doubts if x.subject == types.type(value) and not x.divisor]
+            if doubts and not is_data_input(node.op, at):
                 highest = [high for doubt in doubts if (high := doubt.high.evaluate(sizes)) is not None]
                 lookups += [so_far._replace(rows=high + 1) for high in highest if 0 <= high < _MAX_ROWS]
                 sets_sizes |= any(high >= _MAX_ROWS for high in highest)
-            elif not (node.op.is_data_input(at) or node.op.is_elementwise or node.op.is_a((ops.Shape, ops.Size))):
+            elif not (is_data_input(node.op, at) or node.op.is_elementwise or node.op.is_a((ops.Shape, ops.Size))):
                 sets_sizes |= value.dtype.is_integer
             elif not node.op.is_a((ops.Shape, ops.Size)):
                 only_moves = node.op.is_view or node.op.moved_inputs is not None or node.op.is_a(ops.Cast)
@@ -76,7 +77,7 @@ def _inside(types: Inference, node: Node, value: Value) -> Iterator[tuple[Infere
     for graph in node.subgraphs:
         if (body := types.body(node, graph)) is not None:
             yield from ((body, leaf) for leaf, outer in zip(graph.placeholders, graph.captures) if outer is value)
-    if (called := types.called(node)) is not None:
+    if (called := types.callee(node)) is not None:
         given = zip(called.graph.leaves, filter(None, node.operands))
         yield from ((called, leaf) for leaf, outer in given if outer is value)
 

@@ -10,6 +10,7 @@ from opgraph import ops
 from opgraph.errors import FormatError
 from opgraph.formats.onnx.schemas import OpSpec
 from opgraph.graph import AttributeKind, Node, Op
+from opgraph.graph.attributes import resolve_aliases
 from opgraph.graph.op_table import OpTable
 from opgraph.ops.control_flow.loops import BatchedScan
 from opgraph.ops.numerical.fourier import FixedAxisDFT
@@ -107,7 +108,7 @@ class Adapter:
         return next((name for name, added in self.late_values.items() if opset < added.get(getattr(op, name), 0)), None)
 
     def to_fields(self, kind: type[Op], attributes: Fields, form: NodeForm) -> Fields:
-        fields: Fields = kind.respelled(attributes)
+        fields: Fields = resolve_aliases(kind, attributes)
         self.read(fields, form)
         return fields | self.implied(form)
 

@@ -127,7 +127,7 @@ def bind(graph: Store, values: Mapping[str, object]) -> None:
     for name, data in values.items():
         kind = _declared_tensor(inputs, name, "given a value")
         try:
-            tensors[inputs[name]] = Tensor(checker.admit(name, kind, _as_declared(name, kind, data)))
+            tensors[inputs[name]] = Tensor(checker.check_input(name, kind, _as_declared(name, kind, data)))
             checker.check_formulas()
         except EvaluationError as error:
             raise UsageError(str(error)) from None

@@ -83,9 +83,9 @@ def _try(graph: TypedStore, replacement: Replacement) -> EditEffects:
 
 def _is_same_type(result: Inference, old: Value, new: Value) -> bool:
     """An error if the new value is at fault. The old one may be, as this edit may be its repair."""
-    after = result.type(new), result.of(new.node).facts
+    after = result.type(new), result.result_for(new.node).facts
     try:
-        return after == (result.type(old), result.of(old.node).facts)
+        return after == (result.type(old), result.result_for(old.node).facts)
     except OpgraphError:
         return False
 

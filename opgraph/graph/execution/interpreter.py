@@ -211,7 +211,7 @@ def _prepare_inputs(
     for value in graph.inputs:
         op = parameter_op(value)
         if value.name in inputs:
-            data.append(checker.admit(value.name, op.type, inputs[value.name]))
+            data.append(checker.check_input(value.name, op.type, inputs[value.name]))
         elif op.default is not None:
             data.append(op.default.numpy())
         elif isinstance(op.type, OptionalType) or (needed is not None and value.node not in needed):

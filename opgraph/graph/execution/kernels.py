@@ -11,7 +11,7 @@ from opgraph.errors import EvaluationError, OpgraphError
 from opgraph.graph.execution.result_checks import as_results, check_results
 from opgraph.graph.inference.context import Context
 from opgraph.graph.inference.rules import call_shape_rule, infer_output_types
-from opgraph.graph.op import Op
+from opgraph.graph.op import Op, infers_by_decomposition
 from opgraph.types import Tensor, ValueType
 from opgraph.types.tensor import Datum
 from opgraph.types.value_types import type_of
@@ -43,7 +43,7 @@ def run_kernel(op: Op, inputs: Sequence[Datum], output_count: int) -> tuple[Datu
     if op.is_builtin and len(results) < output_count:
         infer_from_arrays(op, inputs, output_count)
         raise EvaluationError(f"these inputs give {len(results)} results for its {output_count} outputs")
-    if not op.is_builtin and not (op.takes_rule_from_decomposition() and type(op).compute is Op.compute):
+    if not op.is_builtin and not (infers_by_decomposition(type(op)) and type(op).compute is Op.compute):
         check_results(infer_from_arrays(op, inputs, output_count), results)
     return results
 

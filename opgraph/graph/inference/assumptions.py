@@ -10,6 +10,7 @@ from opgraph.dims.expr import ZERO, fresh_symbol, replace_symbols
 from opgraph.graph.inference.engine import Inference
 from opgraph.graph.inference.session import Requirement, SubgraphRuns, depends_only_on_inputs
 from opgraph.graph.node import Node
+from opgraph.graph.traits import is_data_input
 from opgraph.graph.value import Value
 from opgraph.types import TensorType
 
@@ -74,9 +75,9 @@ def _is_only_data(types: Inference, node: Node, at: int, value: Value) -> bool:
     if node.subgraphs or not isinstance(kind, TensorType):
         return False
     if op.is_elementwise:
-        return kind.dtype.is_float or op.is_data_input(at)
+        return kind.dtype.is_float or is_data_input(op, at)
     # An input that may hold any number can still decide a size, as the limit of a Range does.
-    return op.is_data_input(at) and (kind.elements is None or op.is_view or op.moved_inputs is not None)
+    return is_data_input(op, at) and (kind.elements is None or op.is_view or op.moved_inputs is not None)
 
 
 def _in_every_run(condition: Condition, runs: SubgraphRuns) -> Condition:

@@ -16,10 +16,12 @@ from opgraph.dims.facts import Facts
 from opgraph.dims.ratio import Ratio
 from opgraph.dims.simplify import simplify_dim
 from opgraph.errors import ArityError, InputTypeError, OpgraphError, ShapeError, UsageError
+from opgraph.graph.attributes import largest_integer_attribute
 from opgraph.graph.execution.result_checks import as_results, check_results
 from opgraph.graph.inference.context import Context
 from opgraph.graph.inference.session import NodeResult, Session
-from opgraph.graph.op import Op
+from opgraph.graph.op import Op, infers_by_decomposition
+from opgraph.graph.traits import is_data_input
 from opgraph.types import Array, ElementType, Tensor, TensorType, ValueType
 from opgraph.types.element_type import INTEGERS
 from opgraph.types.shape import UnknownRankError
@@ -75,11 +77,11 @@ def infer_op(
 
 def _doubt_unexamined(op: Op, operands: OperandTypes, ctx: Context) -> None:
     """An integer input may be an index, a count or a divisor. Unless the rule has seen to it, the node may fail."""
-    if op.infers_subgraphs or not op.is_registered or op.takes_rule_from_decomposition():
+    if op.infers_subgraphs or not op.is_registered or infers_by_decomposition(type(op)):
         return
     for at, x in enumerate(operands):
         has_integers = type(x) is TensorType and x.dtype in INTEGERS and 0 not in (x.static_shape or ())
-        if has_integers and not op.is_data_input(at) and x not in ctx._examined:
+        if has_integers and not is_data_input(op, at) and x not in ctx._examined:
             ctx.doubt(f"the values of input {at} are not checked")
 
 
@@ -98,7 +100,7 @@ def call_shape_rule(op: Op, inputs: OperandTypes, ctx: Context) -> list[ValueTyp
     except UnknownRankError:
         result = _unknown_ranks(op, inputs, ctx.output_count)
     types: list[ValueType] = list(result[: ctx.output_count]) if isinstance(result, list | tuple) else [result]
-    if not op.is_builtin and not op.takes_rule_from_decomposition():
+    if not op.is_builtin and not infers_by_decomposition(type(op)):
         types = [_as_vouched_for(kind, ctx) for kind in types]
     if len(types) < ctx.output_count:
         raise ArityError(f"expected {len(types)} outputs, found {ctx.output_count}")
@@ -162,7 +164,7 @@ def _with_elements(op: Op, inputs: OperandTypes, types: list[TensorType], ctx: C
     given = _small_ones(inputs)
     if len(given) < len([x for x in inputs if x is not None]) or all(x.elements is None for x in given):
         return types
-    if not (op.has_kernel and op.is_deterministic_for(inputs)) or op.greatest_attribute() > _MAX_ATTRIBUTE:
+    if not (op.has_kernel and op.is_deterministic_for(inputs)) or largest_integer_attribute(op) > _MAX_ATTRIBUTE:
         return types
     if ctx._bodies:  # which have given what is known; running them could take any time
         return types

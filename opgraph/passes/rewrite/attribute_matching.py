@@ -7,6 +7,7 @@ import numpy as np
 
 from opgraph.errors import UnexpectedAttributeError, unknown_name_error
 from opgraph.graph import Op
+from opgraph.graph.attributes import resolve_aliases
 from opgraph.ops.common.windowed import Windowed
 from opgraph.ops.neural.convolution import Convolution
 
@@ -19,7 +20,7 @@ def tests_for(kinds: Sequence[type[Op]], given: Mapping[str, object]) -> list[Op
     functions = {name: test for name, test in given.items() if callable(test) and not isinstance(test, type)}
     for kind in kinds:
         declared = {attribute.name: attribute for attribute in kind.declared_attributes()}
-        values = kind.respelled({name: value for name, value in given.items() if name not in functions})
+        values = resolve_aliases(kind, {name: value for name, value in given.items() if name not in functions})
         if not (unknown := (functions.keys() | values.keys()) - declared.keys()):
             tests = [functools.partial(_has, name, declared[name].convert(value)) for name, value in values.items()]
             return [*tests, *(functools.partial(_passes, name, test) for name, test in functions.items())]

@@ -10,6 +10,7 @@ from opgraph.analysis.axis_flow import Wiring, WiringStep
 from opgraph.analysis.receptive_fields.growth import factor_at
 from opgraph.errors import AdaptationError, OpgraphError
 from opgraph.graph import Link, Node, Op, Reach
+from opgraph.graph.traits import is_data_input
 from opgraph.transforms.tile.tracks import Lines, Pair, Track
 
 
@@ -116,7 +117,7 @@ class Match:
         op, tensor = ours.op, ours.inputs[at] or 0
         shapes_data = op.is_view or op.is_a((ops.Slice, ops.Split, ops.Pad, ops.Expand, ops.Tile, ops.Resize))
         is_known = self._whole.types[tensor].is_constant and self._tile.types[tensor].is_constant
-        return shapes_data and is_known and not op.is_data_input(at)
+        return shapes_data and is_known and not is_data_input(op, at)
 
     def _untracked(self, ours: WiringStep, theirs: WiringStep, output: int, inputs: Mapping[int, _Content]) -> _Content:
         tensor = ours.outputs[output]

@@ -31,6 +31,7 @@ from opgraph.graph.leaves import Parameter
 from opgraph.graph.names import Namer
 from opgraph.graph.op import CUSTOM_OPS
 from opgraph.graph.store import parameter_op
+from opgraph.graph.traits import is_data_input
 from opgraph.graph.value import type_or_none
 from opgraph.types import ElementType, Tensor
 from opgraph.types.value_types import inner_tensor_type
@@ -317,7 +318,7 @@ def _may_be_read_by_shape_inference(value: Value, tensor: Tensor) -> bool:
         return False
     if tensor.nbytes > _LARGEST_SHAPE_OPERAND:
         return False
-    return any(node.subgraphs or not node.op.is_data_input(at) for node, at in value.uses)
+    return any(node.subgraphs or not is_data_input(node.op, at) for node, at in value.uses)
 
 
 def _make_node_names_unique(proto: GraphProto) -> None:
