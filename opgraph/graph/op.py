@@ -200,12 +200,6 @@ class Op(AttributeRecord, Traits, Calls):
                 label = signature.names[index] if index < min_count else index
                 raise ArityError(f"input {label!r} is required, but is absent")
 
-    @classmethod
-    def respelled(cls, attributes: Any) -> Any:
-        from opgraph.graph import attributes as module
-
-        return module.resolve_aliases(cls, attributes)
-
     # Calling and subclassing.
 
     if not TYPE_CHECKING:  # Type checkers read `Calls` instead.
