@@ -27,7 +27,7 @@ PATIENCE = 20  # seconds, after which a tool counts as failing
 ROUNDS = 3
 _CACHING = (
     *("opgraph.dims", "opgraph.types", "opgraph.ops", "opgraph.analysis"),
-    *("opgraph.graph.typed_store", "opgraph.formats.onnx.value_types"),
+    *("opgraph.graph.inference.cache", "opgraph.formats.onnx.value_types"),
 )
 WARM_UP = """(float[n, 2, 9] x, float[2, 2, 2] w) => (float[?, ?] y) {
     c = Conv(x, w)  s = Shape(c)  r = Reshape(c, s)  y = Flatten(r) }"""

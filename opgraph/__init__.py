@@ -2,13 +2,11 @@
 
 __version__ = "0.2.0"
 
-import functools as _functools
 import importlib as _importlib
 import typing as _typing
 
 from opgraph import errors
 from opgraph.errors import OpgraphError
-from opgraph.upcalls import Upcalls as _Upcalls
 
 if _typing.TYPE_CHECKING:
     from opgraph import analysis, builders, comparison, dims, formats, nn, ops, passes, transforms
@@ -135,12 +133,3 @@ def __dir__() -> list[str]:
 
 if not _typing.TYPE_CHECKING:  # a checker that saw it would pass any misspelt name
     __getattr__ = _deferred
-
-
-def _module(name: str) -> _typing.Any:
-    return _importlib.import_module(f"{__name__}.{name}")
-
-
-_Upcalls.operation = _functools.cache(lambda name: _module("ops.building.operators").operation(name))
-_Upcalls.size_builder = lambda opset: _module("ops.building.formulas").SizeBuilder(opset)
-_Upcalls.picture = lambda graph: _module("formats.drawing").notebook_picture(graph)

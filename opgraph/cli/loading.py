@@ -21,8 +21,8 @@ from opgraph.errors import FormatError, UsageError, unknown_name_error
 from opgraph.formats import load
 from opgraph.formats.files import naming_file_in_errors
 from opgraph.graph import Graph
-from opgraph.graph.editing.declarations import name_anonymous_dims
-from opgraph.graph.store import parameter_op
+from opgraph.graph.editing.interface import name_anonymous_dims
+from opgraph.graph.node import parameter_op
 from opgraph.types import ElementType, PartialShape
 from opgraph.types.value_types import inner_tensor_type
 

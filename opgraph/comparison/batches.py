@@ -14,7 +14,7 @@ from opgraph.comparison.schedule import reasons_for_doubt, run_on_random_inputs,
 from opgraph.comparison.seeding import without_draws
 from opgraph.errors import EvaluationError
 from opgraph.graph import Graph
-from opgraph.graph.store import parameter_op
+from opgraph.graph.node import parameter_op
 from opgraph.passes.randomness import is_random
 from opgraph.types import TensorType
 

@@ -2,7 +2,7 @@
 
 from opgraph import ops
 from opgraph.graph import Graph, Value
-from opgraph.graph.node import ancestors
+from opgraph.graph.traversal import ancestors
 from opgraph.passes.randomness import is_random
 
 _OPS_THAT_READ_ONLY_SIZES = (ops.Shape, ops.Size, ops.EyeLike, ops.RandomNormalLike, ops.RandomUniformLike)

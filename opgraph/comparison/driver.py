@@ -15,8 +15,8 @@ from opgraph.comparison.seeding import seeded
 from opgraph.errors import EvaluationError, OpgraphError, UsageError
 from opgraph.graph import Graph
 from opgraph.graph.leaves import Constant
-from opgraph.graph.node import ancestors
-from opgraph.graph.store import parameter_op
+from opgraph.graph.node import parameter_op
+from opgraph.graph.traversal import ancestors
 from opgraph.ops import Opaque
 from opgraph.types import TensorType
 from opgraph.types.tensor import Datum

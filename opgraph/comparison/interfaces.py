@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from opgraph.graph import Graph, Value
-from opgraph.graph.store import parameter_op
+from opgraph.graph.node import parameter_op
 from opgraph.types import ElementType, ValueType
 from opgraph.types.value_types import inner_tensor_type
 

@@ -13,7 +13,7 @@ from opgraph.errors import EvaluationError, UsageError, unknown_name_error
 from opgraph.formats import save
 from opgraph.graph import Graph, Node, evaluate
 from opgraph.graph.execution.input_checks import InputChecker
-from opgraph.graph.store import parameter_op
+from opgraph.graph.node import parameter_op
 from opgraph.ops.foreign import Foreign
 from opgraph.passes.randomness import is_random
 from opgraph.types.tensor import Datum

@@ -16,11 +16,11 @@ from opgraph.graph.adoption import copy_node
 from opgraph.graph.editing.rewriting import propagate_metadata, remove_dead_nodes, substitute
 from opgraph.graph.execution.interpreter import Interpreter
 from opgraph.graph.execution.kernels import folding
+from opgraph.graph.inference.cache import rewrite_limits
 from opgraph.graph.inference.session import MAX_NESTING
 from opgraph.graph.leaves import Sizes
 from opgraph.graph.transformer import MAX_DECOMPOSITION_DEPTH, build_decomposition
 from opgraph.graph.traversal import detached_nodes, nodes_upstream
-from opgraph.graph.typed_store import rewrite_limits
 from opgraph.graph.value import as_values
 from opgraph.passes.pinning import may_contain_pooling
 from opgraph.passes.randomness import is_deterministic

@@ -14,7 +14,7 @@ from opgraph.errors import FormatError, OpgraphError, UsageError
 from opgraph.formats.files import atomic_write, naming_file_in_errors
 from opgraph.graph import AttributeKind, Graph, Node, Value
 from opgraph.graph.attributes import collect_attributes
-from opgraph.graph.editing.declarations import input_symbols
+from opgraph.graph.editing.interface import input_symbols
 from opgraph.graph.leaves import Constant, Parameter
 from opgraph.graph.printer import printable
 from opgraph.graph.value import type_or_none

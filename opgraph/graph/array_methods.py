@@ -1,8 +1,16 @@
-"""What a value shares with a numpy array. The nodes are built a layer above, where the ops are."""
+"""The numpy-style operators and methods of a `Value`, each of which adds nodes to the computation.
+
+This module only maps Python's syntax to named operations, which `opgraph.ops.building.operators` implements.
+
+`==` needs care, because Python also calls it for `value in values`, where the caller wants a bool and no new node.
+Compared with numbers, a value builds an `Equal` node at once, whose output tests as false until it is used. Compared
+with anything else, it returns a `Comparison`, which builds the node only if it is used as an operand.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from types import EllipsisType
 from typing import Any, Self, SupportsIndex, overload
 
@@ -12,44 +20,73 @@ from opgraph.dims import Dim
 from opgraph.errors import InputTypeError
 from opgraph.types import Array, PartialShape, Tensor
 from opgraph.types.element_type import DTypeLike
-from opgraph.upcalls import Upcalls
+
+_NUMBER_TYPES = (int, float, complex, Dim, np.generic, np.ndarray, Tensor)
+_Index = SupportsIndex | slice | EllipsisType | None
+
+
+@functools.cache
+def _find_operation(name: str) -> Callable[..., Any]:
+    """Return the function that builds the nodes for an operation, such as "Add" or "reshape"."""
+    # `x + y` needs the ops, which are themselves defined in terms of values.
+    from opgraph.ops.building.operators import operation
+
+    return operation(name)
 
 
 class ArrayMethods:
+    """The operators that `Value` and `Comparison` share."""
+
     __slots__ = ()
-    __array_ufunc__ = None  # so that `array + value` comes to us
-    __hash__ = object.__hash__
+    __array_ufunc__ = None  # This makes numpy leave `array + value` to `__radd__`.
+    __hash__ = object.__hash__  # Defining `__eq__` would otherwise make values unhashable.
 
     def _build(self, operation: str, *arguments: object) -> Self:
-        operands = (x._as_operand() if isinstance(x, ArrayMethods) else x for x in arguments)
-        return Upcalls.operation(operation)(*operands)
+        """Add the nodes for a named operation, and return its result."""
+        operands = (item._as_operand() if isinstance(item, ArrayMethods) else item for item in arguments)
+        return _find_operation(operation)(*operands)
 
     def _as_operand(self) -> Any:
-        """The plain value that stands for this object in a node. Only the results of comparisons have work to do."""
+        """Return the plain value to use as a node's input. Only the results of comparisons override this."""
         return self
 
     def astype(self, dtype: DTypeLike) -> Self:
-        """The elements converted to another type."""
+        """Return the value with its elements converted to another type, such as `"float16"`."""
         return self._build("astype", self, dtype)
 
     def reshape(self, *shape: SupportsIndex | Sequence[SupportsIndex | Self] | PartialShape | Self) -> Self:
-        """The elements in another shape, which may hold dims and one -1. As in numpy, 0 means 0."""
+        """Return the value with the same elements in another shape.
+
+        Args:
+            *shape: The new dims, separately or as one sequence. They may be symbolic, and one may be -1. As in numpy,
+                and unlike ONNX's default, 0 means a size of 0.
+
+        Example:
+            >>> x = og.parameter("x", "float32", ["N", 2, 3])
+            >>> print(x.reshape(-1, 6).shape)
+            [N, 6]
+        """
         return self._build("reshape", self, shape)
 
     def transpose(self, *axes: int | Sequence[int] | None) -> Self:
-        """The axes in another order; by default, reversed."""
+        """Return the value with its axes permuted.
+
+        Args:
+            *axes: The old axis for each new one, separately or as one sequence. By default the axes are reversed.
+        """
         return self._build("transpose", self, axes)
 
     @property
     def T(self) -> Self:
-        """The axes reversed."""
+        """The value with its axes reversed."""
         return self.transpose()
 
     def __getitem__(self, index: _Index | Self | tuple[_Index | Self, ...]) -> Self:
         return self._build("index", self, index)
 
     def __iter__(self) -> Iterator[Self]:
-        # To go through the rows would hide a missing output. Checkers take this as leave to unpack an op's results.
+        # Iterating over rows, as numpy does, would let `a, b = op(x)` hide a missing output. Defining the method
+        # also lets type checkers accept the unpacking of an op's results, which are annotated as one value.
         raise InputTypeError(f"{self!r} is one value, not several; index it, or call its op with `outputs=`")
 
     def __add__(self, other: object) -> Self:
@@ -123,8 +160,8 @@ class ArrayMethods:
     @overload
     def __eq__(self, other: object) -> bool: ...
     def __eq__(self, other: object) -> Self | bool:
-        """The elementwise comparison. In an `if` or with `in`, it tells whether both sides are the same object."""
-        if isinstance(other, _NUMBERS):
+        """Compare elementwise. In an `if` or with `in`, the result tells whether both sides are the same object."""
+        if isinstance(other, _NUMBER_TYPES):
             return self._build("Equal", self, other)._false_until_used()
         if other is None:
             return False
@@ -135,17 +172,19 @@ class ArrayMethods:
     @overload
     def __ne__(self, other: object) -> bool: ...
     def __ne__(self, other: object) -> Self | bool:
-        """The opposite of `==`."""
-        if isinstance(other, _NUMBERS):
+        """Compare elementwise. In an `if`, the result tells whether the two sides are different objects."""
+        if isinstance(other, _NUMBER_TYPES):
             return ~self._build("Equal", self, other)
         if other is None:
             return True
         return Comparison(self, other, negated=True, truth=not _is_same_value(self, other))  # type: ignore[return-value]
 
     def _false_until_used(self) -> Self:
+        """Make the new result of `==` test as false until it is used as an operand. `Value` implements this."""
         raise NotImplementedError
 
     def _without_truth_until_used(self) -> Self:
+        """Make the new result of `<` or its like refuse truth tests until it is used. `Value` implements this."""
         raise NotImplementedError
 
     def __and__(self, other: object) -> Self:
@@ -175,14 +214,16 @@ class Comparison(ArrayMethods):
     __hash__ = object.__hash__
 
     def __init__(self, left: ArrayMethods, right: object, negated: bool, truth: bool) -> None:
-        self._left, self._right, self._negated, self._truth = left, right, negated, truth
-        self._built = None
+        self._left, self._right = left, right
+        self._negated = negated  # This is true for `!=`.
+        self._truth = truth
+        self._built = None  # The elementwise result is stored here once it is needed.
 
     def __bool__(self) -> bool:
         return self._truth
 
     def __eq__(self, other: object) -> Any:
-        if isinstance(other, bool):  # `(x == y) == False` has both meanings too
+        if isinstance(other, bool):  # `(x == y) == False` has both meanings too.
             return Comparison(self, other, negated=False, truth=self._truth == other)
         return super().__eq__(other)
 
@@ -198,12 +239,13 @@ class Comparison(ArrayMethods):
         return self._built
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):  # libraries probe for protocols such as `__array__`
+        if name.startswith("_"):  # Libraries probe for protocols such as `__array__`, which must build nothing.
             raise AttributeError(name)
         return getattr(self._as_operand(), name)
 
     @property
     def name(self) -> str:
+        """The name of the elementwise result. This is a property because `__getattr__` cannot forward assignment."""
         return self._as_operand().name
 
     @name.setter
@@ -214,10 +256,8 @@ class Comparison(ArrayMethods):
         return f"<Comparison {self._left!r} {'!=' if self._negated else '=='} {self._right!r}>"
 
 
-def _is_same_value(a: object, b: object) -> bool:
-    """Whether two objects are one, or one is a comparison that has built the other."""
-    return a is b or (type(a) is Comparison and a._built is b) or (type(b) is Comparison and b._built is a)
-
-
-_NUMBERS = (int, float, complex, Dim, np.generic, np.ndarray, Tensor)
-_Index = SupportsIndex | slice | EllipsisType | None
+def _is_same_value(left: object, right: object) -> bool:
+    """Return whether two objects are identical, or one is a comparison that has built the other."""
+    if left is right:
+        return True
+    return (type(left) is Comparison and left._built is right) or (type(right) is Comparison and right._built is left)

@@ -1,99 +1,249 @@
-"""Copies of graphs. They go through flat records, so that no depth of graph meets the recursion limit."""
+"""The three ways to copy a graph's nodes.
+
+- `flatten` and `unflatten` copy a whole graph, for `Graph.clone` and for pickling. They go through a flat list of
+  records, so that no depth of graph meets Python's recursion limit.
+- `copy_between` copies a part of a graph, for `Graph.extract`.
+- `call_graph` copies a graph onto other values, for `Graph.__call__`.
+
+The last two return *detached* nodes, which belong to no graph until one is built on them.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
-from opgraph.errors import GraphError
-from opgraph.graph.adoption import copy_node
-from opgraph.graph.builder import assemble
+from opgraph.dims import Dim, equal, interval, prove
+from opgraph.dims.atoms import Origin, Symbol
+from opgraph.errors import ArityError, GraphError, InputTypeError, ShapeError
+from opgraph.graph.adoption import assemble_graph, copy_node
+from opgraph.graph.editing.primitives import with_nested_nodes
 from opgraph.graph.garbage_collection import gc_paused
+from opgraph.graph.input_dtypes import PythonNumbers
 from opgraph.graph.leaves import Parameter
-from opgraph.graph.node import Node, parameter, raw_node
+from opgraph.graph.node import Node, as_value, constant, parameter, parameter_op, raw_node
 from opgraph.graph.op import Op
-from opgraph.graph.store import Store
-from opgraph.graph.traversal import nodes_between
+from opgraph.graph.signatures import bind_arguments
+from opgraph.graph.traversal import ancestors, nodes_between
 from opgraph.graph.value import Value, annotations_or_none
-from opgraph.types import ValueType
-from opgraph.types.value_types import without_elements
+from opgraph.types import ElementType, TensorType, ValueType
+from opgraph.types.value_types import UNKNOWN_TYPE, inner_tensor_type, map_dims, without_elements
+
+if TYPE_CHECKING:
+    from opgraph.graph.graph import Graph
 
 
-class _Record(NamedTuple):
-    kind: type[Node]
+# Copying a whole graph.
+
+
+class _FlatNode(NamedTuple):
+    """A node whose operands are given by number."""
+
+    node_class: type[Node]
     op: Op
     name: str
     source: object
     arity: int
+    """How many of the operands are inputs. The rest are captured by subgraphs."""
     operands: list[int | None]
     outputs: list[tuple[str, ValueType | None, object, tuple[str, ...]]]
+    """The name, hint, source and aliases of each output."""
 
 
-class Flat(NamedTuple):
-    """A graph in which values are numbers. The inputs come first, then the placeholders."""
+class FlatGraph(NamedTuple):
+    """A graph whose values are numbered in the order in which its nodes produce them."""
 
-    records: list[_Record]
+    nodes: list[_FlatNode]
+    """The parameters of the inputs and placeholders, followed by the other nodes in topological order."""
     inputs: list[int]
     placeholders: list[int]
     outputs: list[int]
 
 
 @gc_paused()
-def flatten(graph: Store) -> Flat:
+def flatten(graph: Graph) -> FlatGraph:
+    """Describe a graph's nodes by flat records. Subgraphs stay inside their ops, and are copied by `unflatten`."""
     numbers: dict[Value, int] = {}
     records = []
-    for node in dict.fromkeys((*(value.node for value in graph.leaves), *graph.nodes)):
+    leaf_nodes = [value.node for value in graph.leaves]
+    for node in dict.fromkeys((*leaf_nodes, *graph.nodes)):  # One parameter may be listed as two inputs.
         operands = [None if value is None else numbers[value] for value in node._operands]
         for value in node.outputs:
             numbers[value] = len(numbers)
         outputs = [(value._name, value._hint, value.source, value.aliases) for value in node.outputs]
-        records.append(_Record(type(node), node._op, node.name, node.source, node._arity, operands, outputs))
-    ends = graph.inputs, graph.placeholders, graph.outputs
-    return Flat(records, *([numbers[value] for value in values] for values in ends))
+        records.append(_FlatNode(type(node), node._op, node.name, node.source, node._arity, operands, outputs))
+    return FlatGraph(
+        nodes=records,
+        inputs=[numbers[value] for value in graph.inputs],
+        placeholders=[numbers[value] for value in graph.placeholders],
+        outputs=[numbers[value] for value in graph.outputs],
+    )
 
 
 @gc_paused()
-def unflatten(graph: Store, flat: Flat) -> None:
+def unflatten(graph: Graph, flat: FlatGraph) -> None:
+    """Fill an empty graph with new nodes made from flat records."""
     values: list[Value] = []
     nodes = []
-    for kind, op, name, source, arity, numbers, outputs in flat.records:
-        operands = [None if number is None else values[number] for number in numbers]
-        nodes.append(node := raw_node(op, operands[:arity], len(outputs), name, kind))
+    for node_class, op, name, source, arity, operand_numbers, outputs in flat.nodes:
+        operands = [None if number is None else values[number] for number in operand_numbers]
+        node = raw_node(op, operands[:arity], len(outputs), name, node_class)
         if op.subgraphs:
-            node._become(node._op, operands[:arity], operands[arity:])
+            node._assign(node._op, operands[:arity], operands[arity:])
         node.source = source
-        for value, saved in zip(node.outputs, outputs):
-            value._name, value._hint, value.source, value.aliases = saved
+        for value, fields in zip(node.outputs, outputs):
+            value._name, value._hint, value.source, value.aliases = fields
+        nodes.append(node)
         values += node.outputs
-    inputs, placeholders, results = ([values[at] for at in numbers] for numbers in flat[1:])
-    assemble(graph, inputs, results, nodes, dict.fromkeys(placeholders))
+    inputs = [values[number] for number in flat.inputs]
+    results = [values[number] for number in flat.outputs]
+    captures = dict.fromkeys(values[number] for number in flat.placeholders)  # The caller supplies the outer values.
+    assemble_graph(graph, inputs, results, nodes, captures)
+
+
+# Copying a part of a graph.
 
 
 def copy_nodes(nodes: Sequence[Node], replacements: Mapping[Value, Value], outputs: Sequence[Value]) -> list[Value]:
-    """Loose copies of sorted nodes, on other inputs. Returns the counterparts of `outputs`."""
+    """Make detached copies of some nodes.
+
+    Args:
+        nodes: The nodes to copy, producers first.
+        replacements: What the copies use in place of some values. It must cover each operand that `nodes` do not make.
+        outputs: The values of interest among the originals.
+
+    Returns:
+        The counterparts of `outputs`.
+    """
     copies = dict(replacements)
     for node in nodes:
-        for old, new in zip(node.outputs, copy_node(node, [x and copies[x] for x in node._operands]).outputs):
+        operands = [None if value is None else copies[value] for value in node._operands]
+        for old, new in zip(node.outputs, copy_node(node, operands).outputs):
             new.source, new.aliases = annotations_or_none(old), ()
-            if copies.setdefault(old, new) is not new:
+            if old in copies:  # This output is replaced, and the replacement may have its name.
                 new._name = ""
+            else:
+                copies[old] = new
     return [copies[value] for value in outputs]
 
 
 def copy_between(inputs: Sequence[Value], outputs: Sequence[Value]) -> tuple[list[Value], list[Value]]:
-    """Loose parameters and results for the part of a graph between these values."""
+    """Copy the part of a graph between some values, and return the parameters and the results of the copy.
+
+    The parameters are one for each of `inputs`, and then one for each input with a default that the part also needs.
+    """
     cut = set(inputs)
     nodes = nodes_between(cut, outputs)
+    other_inputs = [node.outputs[0] for node in nodes if isinstance(node._op, Parameter)]
     parameters = {}
-    for value in [*inputs, *(node.outputs[0] for node in nodes if isinstance(node._op, Parameter))]:
+    for value in [*inputs, *other_inputs]:
         op = value.node._op
         if not isinstance(op, Parameter):
-            parameters[value] = parameter(value._name, without_elements(value.type))
+            # A caller may feed any data, so what inference knew of the value's elements does not carry over.
+            new_input = parameter(value._name, without_elements(value.type))
         elif value in cut or op.default is not None:
-            parameters[value] = raw_node(op, []).outputs[0]
-            parameters[value]._name = value._name
+            new_input = raw_node(op, []).outputs[0]
+            new_input._name = value._name
         else:
             raise GraphError(f"the outputs also need {value.name!r}, which is not among the given inputs")
-        parameters[value].source = annotations_or_none(value)
+        new_input.source = annotations_or_none(value)
+        parameters[value] = new_input
     results = copy_nodes([node for node in nodes if not isinstance(node._op, Parameter)], parameters, outputs)
     return list(parameters.values()), results
+
+
+# Calling a graph.
+
+
+def call_graph(graph: Graph, positional: Sequence[object], named: Mapping[str, object], prefix: str) -> list[Value]:
+    """Copy the nodes that a graph's outputs need onto some arguments, and return the copies of the outputs."""
+    arguments = _bind_arguments(graph, positional, named)
+    sizes: dict[str, Dim] = {}
+    for graph_input, argument in arguments.items():
+        _check_argument(graph_input.name, parameter_op(graph_input).type, argument.local_type, sizes)
+    arguments.update(zip(graph.placeholders, graph.captures, strict=True))
+
+    needed = set(ancestors(value.node for value in graph.outputs))
+    results = copy_nodes([node for node in graph.nodes if node in needed], arguments, graph.outputs)
+    copies = nodes_between(set(arguments.values()), results)
+    for node in copies:
+        nested = with_nested_nodes(node)
+        _prefix_names(nested, node.outputs, prefix)
+        _translate_hints(nested, sizes)
+    for node in copies:
+        node._inferred()  # As when an op is called, a mistake raises at once.
+    return results
+
+
+def _bind_arguments(graph: Graph, positional: Sequence[object], named: Mapping[str, object]) -> dict[Value, Value]:
+    """Return the value that a call passes for each input of a graph."""
+    if len(positional) > len(graph.inputs):
+        raise ArityError(f"expected {len(graph.inputs)} inputs, found {len(positional)}")
+    positions: dict[str, int] = {}
+    for index, graph_input in enumerate(graph.inputs):
+        positions.setdefault(graph_input.name, index)  # One parameter may be listed as two inputs.
+    arguments = {graph.inputs[index]: item for index, item in bind_arguments(positional, named, positions).items()}
+    return {graph_input: _convert_argument(graph_input, arguments.get(graph_input)) for graph_input in graph.inputs}
+
+
+def _convert_argument(graph_input: Value, argument: object) -> Value:
+    """Convert an argument to a value. None means the default, and numbers take the input's element type if they fit."""
+    op = parameter_op(graph_input)
+    if argument is None:
+        if op.default is None:
+            raise ArityError(f"input {graph_input.name!r} is missing; expected {op.type}")
+        return constant(op.default)
+    dtype = inner_tensor_type(op.type).dtype
+    numbers = PythonNumbers.of(argument)
+    fits_dtype = numbers is not None and dtype is not ElementType.DYNAMIC and numbers.fit(dtype)
+    return as_value(argument, dtype if fits_dtype else None)
+
+
+def _check_argument(name: str, declared: ValueType, actual: ValueType, sizes: dict[str, Dim]) -> None:
+    """Raise if an argument provably lacks the type that its input declares.
+
+    `sizes` collects the caller's dim for each symbol of the called graph, so that two inputs cannot disagree on one.
+    """
+    problem = f"input {name!r} must be {declared}, found {actual}"
+    if UNKNOWN_TYPE in (declared, actual):
+        return
+    known_dtypes = {inner_tensor_type(declared).dtype, inner_tensor_type(actual).dtype} - {ElementType.DYNAMIC}
+    if type(declared) is not type(actual) or len(known_dtypes) > 1:
+        raise InputTypeError(problem)
+    if not isinstance(declared, TensorType) or not isinstance(actual, TensorType):
+        return
+    if declared.known_dims is None or actual.known_dims is None:
+        return
+    if declared.rank != actual.rank:
+        raise ShapeError(problem)
+    for declared_dim, actual_dim in zip(declared.dims, actual.dims):
+        if actual_dim.upper < declared_dim.lower or actual_dim.lower > declared_dim.upper:
+            raise ShapeError(problem)
+        atom = declared_dim.as_atom()
+        if isinstance(atom, Symbol) and atom.origin is Origin.INPUT:
+            earlier = sizes.setdefault(atom.name, actual_dim)
+            if prove(equal(earlier, actual_dim)) is False:
+                raise ShapeError(f"{problem}: {declared_dim} is {earlier} in another place")
+
+
+def _prefix_names(nodes: Iterable[Node], values: Iterable[Value], prefix: str) -> None:
+    """Prefix the names of copies, or clear them if there is no prefix, so that two calls do not share names."""
+    for node in nodes:
+        node.name = f"{prefix}/{node.name}" if prefix and node.name else ""
+    for value in values:
+        value._name = f"{prefix}/{value._name}" if prefix and value._name else ""
+
+
+def _translate_hints(nodes: Iterable[Node], sizes: Mapping[str, Dim]) -> None:
+    """Express the hints of copied nodes in the caller's dims, and drop those that their ops do not read.
+
+    A hint, the type that a file declares, uses the called graph's symbols, whose names may mean something else here.
+    """
+
+    def translate(dim: Dim) -> Dim:
+        return dim.substitute(sizes) if dim.is_known and dim.symbols <= sizes.keys() else interval()
+
+    for node in nodes:
+        for value in node.outputs:
+            if value._hint is not None:
+                value._hint = map_dims(value._hint, translate) if node._op.reads_hints else None

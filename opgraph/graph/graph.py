@@ -1,43 +1,62 @@
-"""The graph."""
+"""The `Graph` class: its state, its public methods, and the few private ones that nodes and inference call.
+
+The longer algorithms live in modules of their own, as functions that take the graph: `adoption` fills a new graph,
+the `editing` package changes one, `clone` copies one, and `inference.cache` provides its types.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple, Self
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, cast
 
+from opgraph.dims.atoms import Origin, Symbol
+from opgraph.dims.facts import Facts
 from opgraph.dims.parser import DimLike
 from opgraph.errors import GraphError, OpgraphError, unknown_name_error
-from opgraph.graph import builder, clone, composition, printer, verifier
-from opgraph.graph.adoption import make_kin
-from opgraph.graph.editing import declarations, interface, replacement
-from opgraph.graph.node import REMOVED, Node, Operand, as_value
+from opgraph.graph import adoption, clone, printer, verifier
+from opgraph.graph.attributes import GraphMarker
+from opgraph.graph.editing import checked, interface, primitives
+from opgraph.graph.inference.cache import InferenceCache
+from opgraph.graph.inference.engine import Inference
+from opgraph.graph.inference.session import Session, check_nesting
+from opgraph.graph.leaves import Parameter, Result
+from opgraph.graph.names import Namer, NameTable
+from opgraph.graph.node import Node, Operand, as_value, parameter_op, raw_node
 from opgraph.graph.op import Op
 from opgraph.graph.target import Target
-from opgraph.graph.typed_store import TypedStore
+from opgraph.graph.traversal import LEAF_INDEX, REMOVED_INDEX, SINK_INDEX, ancestors, by_order_index
 from opgraph.graph.value import Value, as_operand
+from opgraph.types import ValueType
 from opgraph.types.shape import ShapeLike
-from opgraph.upcalls import Upcalls
+from opgraph.types.value_types import dims_in
 
-DEFAULT_OPSET = 22  # the first at which `onnx`'s own inference agrees with runtimes on `ceil_mode`
+DEFAULT_OPSET = 22
+"""The ONNX opset of a new graph: the first at which `onnx`'s own inference agrees with runtimes on `ceil_mode`."""
+
+_T = TypeVar("_T")
+_RESULT_OP = Result()
 
 
 class Function(NamedTuple):
-    """One of a model's own functions. Only the format that read it can make use of `source`."""
+    """A function that a model defines for its own nodes to call, like ONNX's `FunctionProto`."""
 
     domain: str
     name: str
     overload: str
+    """Distinguishes functions of one domain and name. It is usually empty."""
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     opsets: Mapping[str, int]
+    """The version of each domain that the body uses."""
     source: object
+    """The definition as it was read. Only the format that read it can interpret this."""
 
     def __repr__(self) -> str:
         return f"<Function {self.domain}.{self.name}({', '.join(self.inputs)}) -> {', '.join(self.outputs)}>"
 
 
-class _Model(NamedTuple):
-    """What a copy keeps beside the nodes."""
+class _Header(NamedTuple):
+    """What a copy of a graph keeps besides the nodes. Each field mirrors the `Graph` attribute of that name."""
 
     name: str
     opsets: dict[str, int]
@@ -50,24 +69,51 @@ class _Model(NamedTuple):
     inherited_opset: int | None
 
 
-class Graph(TypedStore):
-    """Inputs, outputs and the nodes between them.
+class Graph(GraphMarker):
+    """A computation: inputs, outputs, and the nodes between them.
 
-    A graph owns its nodes. It takes over those that no graph has yet, and copies the others. One that is built on
-    another's inputs has that one's opsets, metadata and functions.
-    A subgraph lists the outer values that it uses in `captures`; they become uses by the node that holds it.
+    A graph owns its nodes. It adopts those that belong to no graph yet and copies the others, so editing one graph
+    never changes another. Its methods accept an original value in place of its copy. A graph that is built on another's
+    inputs inherits that graph's opsets, metadata and functions.
+
+    Types are inferred when they are needed, and follow every edit.
+
+    Args:
+        inputs: Values made by `parameter`, or the inputs of another graph.
+        outputs: The results, as values or as objects that convert to values.
+        name: The graph's name.
+        captures: For a subgraph, such as a branch of an `If`, the outer values that it uses. They become operands of
+            the node that is given the subgraph.
+
+    Raises:
+        GraphError: If an input is not a parameter, an output depends on a parameter that is not listed, or two inputs
+            or two outputs share a name.
+
+    Example:
+        >>> x = og.parameter("x", "float32", ["N", 3])
+        >>> y = ops.Relu()(x)
+        >>> first = og.Graph([x], [y])
+        >>> y.node.graph is first  # The node had no graph, so it was adopted.
+        True
+        >>> second = og.Graph([x], [-y])
+        >>> y.node in second.nodes, len(second.nodes)  # This graph has a copy of it.
+        (False, 2)
     """
 
+    name: str
+    """The graph's name."""
+    opsets: dict[str, int]
+    """The version of each ONNX domain. The standard domain is `""`."""
     metadata: dict[str, str]
     """The model's own keys and values, which ONNX calls `metadata_props`."""
     functions: Mapping[tuple[str, str, str], Function]
-    """The model's own functions, by domain, name and overload."""
+    """The functions that the model defines, by domain, name and overload."""
     source: object
-    """What else a file said of the graph. Only that file's format reads this."""
+    """What else a model file said about the graph. Only that file's format interprets this."""
     saves_shapes: bool
     """Whether a saved model carries the inferred shapes, as it does after `infer_shapes`."""
 
-    _inherited_opset: int | None
+    _is_being_rewritten = False  # `inference.cache.rewriting` sets this while a pass runs.
 
     def __init__(
         self,
@@ -77,197 +123,567 @@ class Graph(TypedStore):
         *,
         captures: Iterable[Value] = (),
     ) -> None:
-        self._start(name)
-        leaves, results = list(inputs), list(outputs)
+        self._reset(name)
+        parameters, results = list(inputs), list(outputs)
         for result in results:
             if isinstance(result, str):
                 raise GraphError(f"an output must be a value, found {result!r}; `graph.value` finds one by its name")
-        owners = dict.fromkeys(value.node.graph for value in leaves if isinstance(value, Value))
-        self._inherit([owner for owner in owners if owner is not None and owner._parent_node is None])
-        builder.build(self, leaves, [as_value(result) for result in results], map(as_operand, captures))
+        owners = dict.fromkeys(value.node._owner for value in parameters if isinstance(value, Value))
+        self._inherit_header([owner for owner in owners if owner is not None and owner._parent_node is None])
+        adoption.build_graph(self, parameters, [as_value(result) for result in results], map(as_operand, captures))
 
-    def _inherit(self, models: Sequence[Graph]) -> None:
-        if not models:
-            return
-        first = models[0]._description()
-        name = first.name if self.name == "graph" else self.name
-        self._describe(first._replace(name=name, saves_shapes=False, revision=0, redeclared=True))
-        for other in models[1:]:
-            self.opsets |= {domain: max(v, self.opsets.get(domain, v)) for domain, v in other.opsets.items()}
-            self.metadata, self.functions = other.metadata | self.metadata, {**other.functions, **self.functions}
-        self._inherited_opset = self.opsets.get("")
+    def _reset(self, name: str) -> Self:
+        """Give the graph the state of an empty one."""
+        self.name = name
+        self.opsets = {"": DEFAULT_OPSET}
+        self.metadata = {}
+        self.functions = {}
+        self.source = None
+        self.saves_shapes = False
+        self._inherited_opset: int | None = None  # The standard opset, if it came from a graph this was built on.
 
-    def _start(self, name: str) -> Self:
-        self.opsets, self.metadata, self.functions = {"": DEFAULT_OPSET}, {}, {}
-        self.source, self.saves_shapes = None, False
-        self._inherited_opset = None
-        return super()._start(name)
+        # The interface. The outputs are the operands of a hidden last node, the sink, so they are uses like any other.
+        self._inputs: tuple[Value, ...] = ()
+        self._placeholders: tuple[Value, ...] = ()
+        self._captured: list[Value] = []
+        self._parent_node: Node | None = None
+        self._sink = raw_node(_RESULT_OP, [], 0)
+        self._sink._owner, self._sink._order_index = self, SINK_INDEX
+
+        # The nodes. Dicts serve as sets with a repeatable order; the topological order is in the nodes' order indices.
+        self._members: dict[Node, None] = {}  # These include the parameters, but not the sink.
+        self._nodes_with_subgraphs: dict[Node, None] = {}
+        self._nodes: tuple[Node, ...] | None = None  # This caches the `nodes` property.
+        self._may_have_cycle = False  # Setters may pass through a cycle, and the order indices then mean nothing.
+        self._by_clone_origin: dict[object, Value] = {}  # This finds the copy of another graph's value.
+        self._values_by_name: NameTable[Value] | None = None  # `_name_table` builds this on first use.
+        self._namer = Namer()
+
+        # What edits have done.
+        self._revision = 0
+        self._touched: list[Node] = []  # The edit in progress has added, changed, moved or removed these nodes.
+        self._redeclared = False  # True if an edit may have outdated the types that the file declares.
+        self._batch_size_changed = False  # True if `reshape` has changed the fixed first dim of an input.
+
+        # What is derived from the nodes.
+        self._has_hints = False  # True if an op here or in a subgraph reads the types that the file declares.
+        self._cached: dict[Hashable, Any] = {}
+        self._inference_cache = InferenceCache(self)
+        return self
+
+    # Reading the graph.
+
+    @property
+    def inputs(self) -> tuple[Value, ...]:
+        """The input values, including those that have a default."""
+        return self._inputs
+
+    @property
+    def required_inputs(self) -> tuple[Value, ...]:
+        """The inputs that have no default, and so must be given to run the graph."""
+        return tuple(value for value in self._inputs if parameter_op(value).default is None)
+
+    @property
+    def outputs(self) -> tuple[Value, ...]:
+        """The output values."""
+        return self._sink.inputs
+
+    @property
+    def captures(self) -> tuple[Value, ...]:
+        """The outer values that this subgraph uses. Its nodes refer to them only through `placeholders`."""
+        return tuple(self._captured)
+
+    @property
+    def placeholders(self) -> tuple[Value, ...]:
+        """The parameters that stand for the `captures` inside this subgraph, in the same order."""
+        return self._placeholders
+
+    @property
+    def leaves(self) -> tuple[Value, ...]:
+        """All the values that come from outside: the inputs, followed by the placeholders."""
+        return self._inputs + self._placeholders
+
+    @property
+    def parent(self) -> Self | None:
+        """The graph that this one is a subgraph of, or None."""
+        return None if self._parent_node is None else cast("Self | None", self._parent_node._owner)
+
+    @property
+    def nodes(self) -> tuple[Node, ...]:
+        """The nodes in topological order, without the parameters and without the nodes of subgraphs.
+
+        The tuple is a snapshot, so it is safe to edit the graph while iterating over it.
+
+        Raises:
+            GraphError: If edits have left a cycle, a used parameter that is not an input, or two inputs or two outputs
+                of one name.
+        """
+        self.cached(_check_interface_names)  # Caching makes the check run once per edit.
+        if self._nodes is None:
+            nodes = []
+            for node in self._sorted_nodes():
+                if type(node._op) is not Parameter:
+                    nodes.append(node)
+                elif node._order_index != LEAF_INDEX and node.outputs[0]._uses:
+                    raise verifier.stray_parameter_error(node.outputs[0])
+            self._nodes = tuple(nodes)
+        return self._nodes
+
+    @property
+    def symbols(self) -> tuple[str, ...]:
+        """The names of the symbols in the inputs' shapes, in order of appearance."""
+        return tuple(self._symbols())
 
     @property
     def target(self) -> Target:
-        """Tells which ops the model's opsets have."""
+        """A `Target` that tells which ops exist in the opsets of the model, which is the outermost graph."""
         *_, outermost = self._scopes()
         return Target(outermost.opsets)
 
+    @property
+    def revision(self) -> int:
+        """A counter that grows with each edit to this graph or its subgraphs, and at no other time."""
+        return self._revision
+
+    def walk(self) -> Iterator[Self]:
+        """Yield this graph and all the subgraphs nested in it, depth first, each before its own subgraphs.
+
+        Raises:
+            LimitError: If subgraphs are nested too deeply.
+        """
+        stack = [(self, 0)]
+        while stack:
+            graph, depth = stack.pop()
+            check_nesting(depth)
+            yield graph
+            for node in sorted(graph._nodes_with_subgraphs, key=by_order_index, reverse=True):
+                stack += [(subgraph, depth + 1) for subgraph in reversed(node._op.subgraphs)]
+
     def value(self, name: str) -> Value:
-        """The value of that name, here or in a subgraph."""
+        """Return the value that has this name or alias, in this graph or else in a subgraph.
+
+        If several values of one graph share the name, an input comes first, then an output, then the earliest.
+
+        Raises:
+            UsageError: If no value has the name.
+        """
+
+        def precedence(value: Value) -> tuple[bool, bool, int]:
+            order_index = value.node._order_index
+            return order_index > LEAF_INDEX, not value.is_output, order_index
+
         for graph in self.walk():
-            named = [value for value in graph._names().find(name) if value not in graph._placeholders]
-            if named:  # where several share it, the inputs and outputs have the first right to it
-                return min(
-                    named, key=lambda value: (value.node._order_index > 0, not value.is_output, value.node._order_index)
-                )
-        if name not in (aliases := self.cached(_aliases)):
-            known = (value.name for graph in self.walk() for node in graph._sorted_nodes() for value in node.outputs)
-            raise unknown_name_error("tensor", name, dict.fromkeys([*known, *aliases]))
-        return aliases[name]
+            matches = [value for value in graph._name_table().find(name) if value not in graph._placeholders]
+            if matches:
+                return min(matches, key=precedence)
+        by_alias = self.cached(_values_by_alias)
+        if name not in by_alias:
+            known_names = [value.name for value in _all_values(self)]
+            raise unknown_name_error("tensor", name, dict.fromkeys([*known_names, *by_alias]))
+        return by_alias[name]
+
+    def infer(self, *, hints: bool = True) -> Inference:
+        """Infer the types of all values. Reading a value's type infers it too, so call this mainly to check a graph.
+
+        Args:
+            hints: Whether the types that the model's file declares may fill gaps, such as the outputs of unknown ops.
+
+        Returns:
+            The result, which has each value's type and each node's requirements, and follows later edits.
+
+        Raises:
+            OpgraphError: The error of the first node whose shape rule fails.
+        """
+        return self._inference_cache.infer(hints)
+
+    def verify(self) -> None:
+        """Check the graph and its subgraphs: the structure, each node's attributes and element types, and the shapes.
+
+        Raises:
+            OpgraphError: For the first problem found, naming its node.
+        """
+        verifier.verify(self)
+
+    def cached(self, make: Callable[[Self], _T]) -> _T:
+        """Return `make(graph)`, computing it at most once between edits.
+
+        The function itself is the cache key. Its result must not depend on types, since an edit to an outer graph can
+        change those without clearing this cache.
+        """
+        if make not in self._cached:
+            self._cached[make] = make(self)
+        return self._cached[make]
+
+    # Changing what the inputs are declared to be.
 
     def reshape(self, shapes: Mapping[str, ShapeLike]) -> None:
-        """Declare the shapes of some inputs anew. Types are inferred again when they are next needed."""
-        declarations.reshape(self, shapes)
+        """Declare new shapes for some inputs. The other types are inferred again when they are next needed.
+
+        Args:
+            shapes: The new shape of each input to change, by name.
+
+        Raises:
+            UsageError: If a name is not that of a tensor input.
+
+        Example:
+            >>> x = og.parameter("x", "float32", [1, 3])
+            >>> graph = og.Graph([x], [x.T])
+            >>> graph.reshape({"x": ["N", 3]})
+            >>> print(graph.outputs[0].shape)
+            [3, N]
+        """
+        interface.reshape(self, shapes)
 
     def assume(self, sizes: Mapping[str, DimLike]) -> None:
-        """Replace symbols in the inputs' shapes by numbers or formulas, or give them bounds such as `"1..8"`."""
-        declarations.assume(self, sizes)
+        """Substitute for symbols in the inputs' shapes, or give them bounds.
+
+        Args:
+            sizes: For each symbol to change, by name: a number, a formula such as `"2*K"`, or bounds such as `"1..8"`.
+
+        Raises:
+            UsageError: If no input has such a symbol, or an input would get a negative size.
+
+        Example:
+            >>> x = og.parameter("x", "float32", ["N", "C"])
+            >>> graph = og.Graph([x], [x.T])
+            >>> graph.assume({"N": 8, "C": "2*K"})
+            >>> print(graph.outputs[0].shape)
+            [2*K, 8]
+        """
+        interface.assume(self, sizes)
 
     def bind(self, values: Mapping[str, object]) -> None:
-        """Turn inputs into constants with these values. One number fills an input whose shape is static."""
-        declarations.bind(self, values)
+        """Turn some inputs into constants. Symbols that their data fixes are also substituted in the other inputs.
+
+        Args:
+            values: The data for each input, by name. A single number fills an input whose shape is static.
+
+        Raises:
+            UsageError: If a name is not that of a tensor input, or the data does not fit the input's type.
+        """
+        interface.bind(self, values)
 
     def freeze_defaults(self) -> None:
-        """Turn each input that has a default into a constant, so that it can be folded."""
-        declarations.freeze_defaults(self)
+        """Turn each input that has a default into a constant, so that it can be folded.
+
+        In ONNX's terms, these are the initializers that are also listed as inputs.
+        """
+        interface.freeze_defaults(self)
+
+    # Editing. These methods take a value of this graph, or the original of which this graph has a copy.
 
     def replace(self, old: Value | Node, new: Value | Node) -> None:
-        """Make everything that uses `old`, here or in a subgraph, use `new`. Outputs keep their names.
+        """Make every user of `old` use `new`, and remove the nodes that are no longer needed.
 
-        If that would put a node at fault, it is an error, and the graph stays as it was.
+        Graph outputs keep their names. The nodes that compute `new` keep using `old`, so `replace(y, op(y))` inserts a
+        node after `y`.
+
+        Args:
+            old: A value of this graph or of a subgraph, or a node to replace output by output.
+            new: The replacement. The graph adopts or copies any nodes that it needs for this.
+
+        Raises:
+            GraphError: If `old` is not in the graph, or has more outputs in use than `new` has.
+            OpgraphError: If inference would fail at a node where it succeeded before. The graph then stays as it was.
+
+        Example:
+            >>> x = og.parameter("x", "float32", [3])
+            >>> y = ops.Relu()(x)
+            >>> graph = og.Graph([x], [-y])
+            >>> graph.replace(y, ops.Tanh()(x))
+            >>> [node.op.name for node in graph.nodes]
+            ['Tanh', 'Neg']
         """
-        replacement.replace(self, as_operand(old), as_operand(new))
+        checked.replace(self, as_operand(old), as_operand(new))
 
     def add_input(self, value: Value) -> Value:
-        """Make a parameter the last input. Returns the graph's own value for it."""
+        """Append a parameter to the inputs.
+
+        Returns:
+            The graph's own value for the input, which is a copy if another graph owns `value`.
+
+        Raises:
+            GraphError: If `value` is not a parameter, is an input already, or has a name that is taken.
+        """
         return interface.add_input(self, value)
 
     def remove_input(self, value: str | Value) -> None:
-        """Drop an input that no output needs. One that has a default becomes a constant."""
+        """Remove an input, given as a value or by name. If it is used and has a default, it becomes that constant.
+
+        Raises:
+            UsageError: If the value is not an input.
+            GraphError: If an output needs the input and it has no default.
+        """
         interface.remove_input(self, self._resolve(value))
 
     def add_output(self, value: str | Operand) -> Value:
-        """Make a value the last output, unless it is one already. Returns the graph's own value for it."""
+        """Append a value to the outputs, unless it is an output already.
+
+        Args:
+            value: A value of the graph, its name, or a new value that is computed from the graph's values.
+
+        Returns:
+            The graph's own value for the output.
+
+        Raises:
+            GraphError: If the value lies in a subgraph, needs a parameter that is not an input, or has the name of
+                another output.
+        """
         return interface.add_output(self, self.value(value) if isinstance(value, str) else as_value(value))
 
     def remove_output(self, value: str | Value) -> None:
-        """Drop an output, and the nodes that only it needs."""
+        """Remove an output, given as a value or by name, and the nodes that only it needs.
+
+        Raises:
+            UsageError: If the value is not an output.
+        """
         interface.remove_output(self, self._resolve(value))
 
     def rename(self, value: str | Value, name: str) -> None:
-        """Give an input, an output or any other value a name that no other has."""
+        """Rename an input, an output or any other value, given as a value or by its present name.
+
+        Raises:
+            UsageError: If the new name is empty.
+            GraphError: If another value in the graph or its subgraphs has the new name.
+        """
         interface.rename(self, self._resolve(value), name)
 
-    def _resolve(self, value: str | Value) -> Value:
-        return self.value(value) if isinstance(value, str) else replacement.locate(self, as_operand(value))
+    # Copying.
 
-    if TYPE_CHECKING:  # as with a user's op, one value stands for any number of them
+    if TYPE_CHECKING:  # As for a custom op, type checkers are told of one result, which they let callers unpack.
 
         def __call__(self, /, *values: Operand | None, **named: Operand | None) -> Value: ...
 
     else:
 
         def __call__(self, /, *values: object, name: str = "", **named: object) -> Value | tuple[Value, ...]:
-            """Copy the nodes onto these values, given in order or by input name. Gives a value, or a tuple of them.
+            """Apply the graph to other values like an op, by copying its nodes onto them. To run it, use `evaluate`.
 
-            The copies have no names, unless `name` is given as a prefix for the old ones.
+            Args:
+                *values: The arguments, in the order of the inputs. An input that has a default may be omitted.
+                name: A prefix for the names of the copied nodes and values. Without it, the copies have no names.
+                **named: Further arguments, by input name.
+
+            Returns:
+                The copy of the graph's output, or a tuple if there are several.
+
+            Raises:
+                OpgraphError: If an argument is missing, or cannot have the type that its input declares.
+
+            Example:
+                >>> x = og.parameter("x", "float32", ["N", 3])
+                >>> transpose = og.Graph([x], [x.T])
+                >>> print(transpose(og.parameter("y", "float32", [5, 3])).shape)
+                [3, 5]
             """
             try:
-                results = composition.call(self, values, named, name)
+                results = clone.call_graph(self, values, named, name)
             except OpgraphError as error:
                 raise error.add_location(f"the graph {self.name!r}") from None
             return results[0] if len(results) == 1 else tuple(results)
 
     def extract(self, inputs: Iterable[str | Value], outputs: Iterable[str | Value]) -> Graph:
-        """A copy of the part between these values. The new inputs take their inferred types."""
-        part = type(self)(*clone.copy_between(list(map(self._resolve, inputs)), list(map(self._resolve, outputs))))
-        part._describe(self._description()._replace(saves_shapes=False, redeclared=True))
+        """Return a copy of the part of the graph between some values.
+
+        Args:
+            inputs: The values, or their names, at which to cut. Each becomes an input with its inferred type.
+            outputs: The values, or their names, that become the outputs.
+
+        Raises:
+            GraphError: If the outputs also need an input of this graph that is not listed and has no default.
+        """
+        parameters, results = clone.copy_between(list(map(self._resolve, inputs)), list(map(self._resolve, outputs)))
+        part = type(self)(parameters, results)
+        part._set_header(self._header()._replace(saves_shapes=False, redeclared=True))
         return part
 
     def clone(self) -> Self:
-        """An independent copy. Constant data, being immutable, is shared."""
-        copy = _restore(type(self), clone.flatten(self), self._description())
+        """Return an independent copy. The data of constants is immutable, and so is shared rather than copied."""
+        copy = _restore_graph(type(self), clone.flatten(self), self._header())
         copy._captured = list(self._captured)
         return copy  # type: ignore[return-value]
 
-    def verify(self) -> None:
-        """Raise if anything is amiss: in the structure, a node's attributes or element types, or the shapes."""
-        verifier.verify(self)
-
-    def _twin(self) -> Self:
-        """A clone whose values stand for ours as arguments, and ours for them."""
+    def _linked_clone(self) -> Self:
+        """Return a clone that accepts this graph's values in place of its own, and whose values this graph accepts."""
         copy = self.clone()
-        for ours, theirs in zip(*((*(v.node for v in each.leaves), *each.nodes) for each in (self, copy))):
-            for pair in zip(ours.outputs, theirs.outputs):
-                make_kin(*pair)
+        for original_node, copied_node in zip(_leaves_and_nodes(self), _leaves_and_nodes(copy)):
+            for original, copied in zip(original_node.outputs, copied_node.outputs):
+                adoption.link_clone(original, copied)
         return copy
 
+    def _header(self) -> _Header:
+        return _Header(
+            name=self.name,
+            opsets=self.opsets,
+            metadata=self.metadata,
+            functions=self.functions,
+            source=self.source,
+            saves_shapes=self.saves_shapes,
+            revision=self._revision,
+            redeclared=interface.is_redeclared(self),
+            inherited_opset=self._inherited_opset,
+        )
+
+    def _set_header(self, header: _Header) -> None:
+        self.name = header.name
+        self.opsets = dict(header.opsets)
+        self.metadata = dict(header.metadata)
+        self.functions = header.functions
+        self.source = header.source
+        self.saves_shapes = header.saves_shapes
+        self._revision = header.revision
+        self._redeclared = header.redeclared
+        self._inherited_opset = header.inherited_opset
+
+    def _inherit_header(self, models: Sequence[Graph]) -> None:
+        """Take the header of the graphs that this one is built on: the newest opsets, and otherwise the first's."""
+        if not models:
+            return
+        first = models[0]._header()
+        name = first.name if self.name == "graph" else self.name
+        self._set_header(first._replace(name=name, saves_shapes=False, revision=0, redeclared=True))
+        for other in models[1:]:
+            for domain, version in other.opsets.items():
+                self.opsets[domain] = max(version, self.opsets.get(domain, version))
+            self.metadata = other.metadata | self.metadata
+            self.functions = {**other.functions, **self.functions}
+        self._inherited_opset = self.opsets.get("")
+
+    # Queries for the rest of this package.
+
+    def _scopes(self) -> Iterator[Self]:
+        """Yield this graph, and then each graph that encloses it, from the inside out."""
+        graph: Self | None = self
+        while graph is not None:
+            yield graph
+            graph = graph.parent
+
+    def _sorted_nodes(self) -> list[Node]:
+        """Return all the nodes in topological order, including the parameters. A cycle is an error."""
+        if self._may_have_cycle:
+            primitives.renumber(self, ancestors(sorted(self._members, key=by_order_index)))
+            self._may_have_cycle = False
+        return sorted(self._members, key=by_order_index)
+
+    def _name_table(self) -> NameTable[Value]:
+        """Return the index of this graph's own values by name."""
+        if self._values_by_name is None:
+            self._values_by_name = NameTable()
+            for node in self._members:
+                for value in node.outputs:
+                    self._values_by_name.add(value._name, value)
+        return self._values_by_name
+
+    def _resolve(self, value: str | Value) -> Value:
+        """Return the value of this graph, or of a subgraph, that a caller means by a name or a value."""
+        return self.value(value) if isinstance(value, str) else adoption.locate(self, as_operand(value))
+
+    def _is_output(self, value: Value) -> bool:
+        # Search the shorter list: the outputs, or the value's uses.
+        if len(value._uses) > len(self._sink._operands):
+            return value in self._sink._operands
+        return any(user is self._sink for user, _ in value._uses)
+
+    def _input_types(self) -> dict[Value, ValueType]:
+        """Return the declared types of the inputs and placeholders, with one symbol per name."""
+        return verifier.unify_symbols({value: parameter_op(value).type for value in self.leaves})
+
+    def _symbols(self) -> dict[str, Symbol]:
+        """Return the symbols in the inputs' shapes by name, leaving out anonymous dims."""
+        types = self._input_types()
+        symbols = {}
+        for value in self._inputs:
+            for dim in dims_in(types[value]):
+                for symbol in sorted(dim.variables, key=lambda symbol: symbol.name):
+                    if symbol.origin is not Origin.UNKNOWN:
+                        symbols[symbol.name] = symbol
+        return symbols
+
+    # Calls from inference, and from the setters of nodes and values.
+
+    def _infer_inside(self, inputs: Sequence[ValueType], facts: Facts, session: Session, depth: int) -> Inference:
+        """Infer this graph at the given types of its leaves, for the shape rule of a node that runs it."""
+        return Inference(self, inputs, facts, session, depth)
+
+    def _add_watcher(self, result: Inference) -> None:
+        """Tell a result of inference about every edit, for as long as it is in use."""
+        self._inference_cache.watchers.add(result)
+
     def _rebuild(self, node: Node, op: Op, inputs: list[Value | None]) -> None:
-        replacement.rebuild(self, node, op, inputs)
+        checked.rebuild(self, node, op, inputs)
 
-    def _description(self) -> _Model:
-        return _Model(
-            self.name, self.opsets, self.metadata, self.functions, self.source, self.saves_shapes, self._revision,
-            declarations.is_redeclared(self), self._inherited_opset,
-        )  # fmt: skip
+    def _rename(self, value: Value, name: str) -> None:
+        if name != value._name:
+            primitives.set_name(self, value, name)
+            primitives.generate_names(self, [value.node])  # The new name may be empty.
+            primitives.bump_revision(self)
 
-    def _describe(self, model: _Model) -> None:
-        self.name, self.opsets, self.metadata = model.name, dict(model.opsets), dict(model.metadata)
-        self.functions, self.source, self.saves_shapes = model.functions, model.source, model.saves_shapes
-        self._revision, self._redeclared = model.revision, model.redeclared
-        self._inherited_opset = model.inherited_opset
+    def _hint_changed(self, node: Node) -> None:
+        for result in self._inference_cache.watchers:
+            result._force_reinfer(node)
+        self._touched.append(self._sink)  # The hint of an output may give a data-dependent size its name.
+        primitives.publish(self)
+
+    # Pickling and printing. A pickled node refers to its graph and its position there.
+
+    def _position_of(self, node: Node) -> int:
+        return self.cached(_node_positions)[node]
+
+    def _node_at(self, position: int) -> Node:
+        return self.cached(_leaves_and_nodes)[position]
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _restore, (type(self), clone.flatten(self), self._description())
+        return _restore_graph, (type(self), clone.flatten(self), self._header())
 
     def __deepcopy__(self, memo: object) -> Self:
         return self.clone()
 
     def __str__(self) -> str:
-        return printer.graph_text(self)
+        return printer.format_graph(self)
 
     def __repr__(self) -> str:
         return f"<Graph {self.name!r}: {len(self.nodes)} nodes>"
 
     def _repr_svg_(self) -> str | None:
-        return Upcalls.picture(self)
+        """Return a picture of the graph for a Jupyter notebook, or None if it cannot be drawn."""
+        # Notebooks look for this method on the graph itself, but drawing belongs to a higher layer.
+        from opgraph.formats.drawing import notebook_picture
+
+        return notebook_picture(self)
 
 
-def _restore(kind: type[Graph], flat: clone.Flat, model: _Model) -> Graph:
-    graph = kind.__new__(kind)._start(model.name)
+def _restore_graph(graph_class: type[Graph], flat: clone.FlatGraph, header: _Header) -> Graph:
+    graph = graph_class.__new__(graph_class)._reset(header.name)
     clone.unflatten(graph, flat)
-    graph._describe(model)
+    graph._set_header(header)
     return graph
 
 
-def _aliases(graph: Graph) -> dict[str, Value]:
-    values = (value for inner in graph.walk() for node in inner._sorted_nodes() for value in node.outputs)
-    return {alias: value for value in values for alias in value.aliases}
+def _check_interface_names(graph: Graph) -> None:
+    verifier.check_unique_names("inputs", graph.inputs)
+    verifier.check_unique_names("outputs", graph.outputs)
 
 
-def replace_contents(graph: Graph, other: Graph) -> None:
-    """Give a graph the inputs, nodes and outputs of another. It keeps what it says of itself, such as its opsets."""
-    model = graph._description()._replace(revision=graph.revision + 1, redeclared=True)
-    flat = clone.flatten(other)
-    graph._start_over()
-    graph._dismiss_onlookers()
-    for node in graph._sink, *graph._members:
-        node._unlink()
-        node._owner, node._order_index, node._seen = None, REMOVED, None
-    clone.unflatten(graph._start(model.name), flat)
-    graph._describe(model)
+def _leaves_and_nodes(graph: Graph) -> list[Node]:
+    return [*(value.node for value in graph.leaves), *graph.nodes]
 
 
-def has_inherited_opset(graph: Graph) -> bool:
-    """Whether the opset is only that of the graph that this one was built on, so that new ops may raise it."""
-    return graph._inherited_opset is not None and graph._inherited_opset == graph.opsets.get("")
+def _node_positions(graph: Graph) -> dict[Node, int]:
+    return {node: position for position, node in enumerate(_leaves_and_nodes(graph))}
+
+
+def _all_values(graph: Graph) -> Iterator[Value]:
+    """Yield the values of a graph and of all its subgraphs."""
+    for scope in graph.walk():
+        for node in scope._sorted_nodes():
+            yield from node.outputs
+
+
+def _values_by_alias(graph: Graph) -> dict[str, Value]:
+    return {alias: value for value in _all_values(graph) for alias in value.aliases}
+
+
+# Functions for importers, exporters and passes, which are not part of the public interface.
 
 
 def raw_graph(
@@ -278,8 +694,44 @@ def raw_graph(
     captures: Mapping[Value, Value] | None = None,
     is_in_order: bool = False,
 ) -> Graph:
-    """A graph of loose nodes that keeps them all, in this order where it can. `captures` are by placeholder."""
-    graph = Graph.__new__(Graph)._start(name)
-    builder.assemble(graph, inputs, outputs, nodes, captures or {}, is_in_order)
-    graph.nodes  # noqa: B018 - finds a stray parameter, or two inputs of one name, now
+    """Create a graph from nodes that belong to no graph, as an importer does.
+
+    Unlike the constructor, this keeps nodes that no output needs, and keeps their order where it is topological.
+
+    Args:
+        inputs: The parameters.
+        outputs: The results.
+        name: The graph's name.
+        nodes: The nodes other than parameters.
+        captures: For a subgraph, the outer value that each placeholder stands for.
+        is_in_order: A promise that the nodes are newly made, complete and sorted, which saves sorting them.
+    """
+    graph = Graph.__new__(Graph)._reset(name)
+    adoption.assemble_graph(graph, inputs, outputs, nodes, captures or {}, is_in_order)
+    graph.nodes  # noqa: B018 - Reading this raises for a stray parameter, or for two inputs of one name.
     return graph
+
+
+def replace_contents(graph: Graph, other: Graph) -> None:
+    """Give a graph copies of another's inputs, nodes and outputs. It keeps its name, opsets, metadata and functions."""
+    header = graph._header()._replace(revision=graph.revision + 1, redeclared=True)
+    flat = clone.flatten(other)
+    graph._inference_cache.invalidate_all()
+    graph._inference_cache.invalidate_detached_users()
+    for node in graph._sink, *graph._members:
+        node._unlink()
+        node._owner, node._order_index, node._replacement_counts = None, REMOVED_INDEX, None
+    clone.unflatten(graph._reset(header.name), flat)
+    graph._set_header(header)
+
+
+def has_inherited_opset(graph: Graph) -> bool:
+    """Return whether a graph merely inherited its opset from one it was built on, so that new ops may raise it."""
+    return graph._inherited_opset is not None and graph._inherited_opset == graph.opsets.get("")
+
+
+def nodes_with_subgraphs(graph: Graph) -> list[Node]:
+    """Return the nodes of a graph that have subgraphs, in topological order, without visiting the others."""
+    if graph._may_have_cycle:
+        graph._sorted_nodes()  # This repairs the order indices, or raises.
+    return sorted(graph._nodes_with_subgraphs, key=by_order_index)

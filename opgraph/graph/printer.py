@@ -1,43 +1,73 @@
-"""The readable form of a graph."""
+"""The text that `print(graph)` shows: one line per node, with each subgraph indented below its node.
+
+>>> x = og.parameter("x", "float32", ["N", 3])
+>>> print(og.Graph([x], [ops.Softmax(axis=0)(x)], "demo"))
+graph demo(%x: float32[N, 3]) {
+  %softmax_0: float32[N, 3] = Softmax(%x, axis=0)
+  return %softmax_0
+}
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from opgraph.graph.attributes import AttributeKind, collect_attributes
-from opgraph.graph.store import Store
 from opgraph.graph.value import Value, type_or_none
+
+if TYPE_CHECKING:
+    from opgraph.graph.graph import Graph
 
 
 def printable(text: str) -> str:
-    """Text from a model, safe for one line of a terminal."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    """Escape the control characters in text from a model, so that it is safe on one line of a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
-def graph_text(graph: Store) -> str:
-    return "\n".join(_lines(graph, f"graph {printable(graph.name)}", {}))
+def format_graph(graph: Graph) -> str:
+    """Return the text form of a graph and its subgraphs."""
+    return "\n".join(_graph_lines(graph, f"graph {printable(graph.name)}", {}))
 
 
-def _lines(graph: Store, title: str, outer: dict[Value, str]) -> Iterator[str]:
+def _graph_lines(graph: Graph, title: str, outer_names: dict[Value, str]) -> Iterator[str]:
+    """Yield the lines for one graph.
+
+    Inside a subgraph, a placeholder stands for each outer value that it uses. `outer_names` maps those placeholders to
+    the printed names of the outer values, so that the text reads as if scopes were nested.
+    """
+
     def name(value: Value | None) -> str:
-        return "_" if value is None else outer.get(value) or f"%{printable(value.name)}"
+        if value is None:  # An optional input is omitted.
+            return "_"
+        return outer_names.get(value) or f"%{printable(value.name)}"
 
-    def typed(value: Value) -> str:
-        kind = type_or_none(value)  # a faulty graph prints with the types that it has
-        return name(value) + ("" if kind is None else f": {printable(str(kind))}")
+    def name_and_type(value: Value) -> str:
+        value_type = type_or_none(value)  # A graph with an error still prints, with the types that it has.
+        if value_type is None:
+            return name(value)
+        return f"{name(value)}: {printable(str(value_type))}"
 
-    yield f"{title}({', '.join(map(typed, graph.inputs))}) {{"
+    yield f"{title}({', '.join(map(name_and_type, graph.inputs))}) {{"
     for node in graph.nodes:
         op = node.op
-        if node.outputs and (tensor := node.outputs[0].tensor) is not None:
-            yield f"  {name(node.outputs[0])} = Constant {tensor}"
+        if node.outputs and node.outputs[0].tensor is not None:
+            yield f"  {name(node.outputs[0])} = Constant {node.outputs[0].tensor}"
             continue
-        graphs = {id(value): a.name for a, value in collect_attributes(op) if a.kind is AttributeKind.GRAPH}
-        settings = [text for text in op.format_attributes() if text.partition("=")[0] not in graphs.values()]
-        arguments = ", ".join([*map(name, node.inputs), *settings])
-        yield f"  {', '.join(map(typed, node.outputs))} = {printable(op.name)}({arguments})"
-        for inner in node.subgraphs:
-            names = dict(zip(inner.placeholders, map(name, inner.captures)))
-            yield from (f"    {line}" for line in _lines(inner, graphs.get(id(inner), "graph"), names))
+        # A subgraph is printed below the node, titled with its attribute's name, rather than among the attributes.
+        subgraph_titles = {
+            id(value): attribute.name
+            for attribute, value in collect_attributes(op)
+            if attribute.kind is AttributeKind.GRAPH
+        }
+        attributes = [text for text in op.format_attributes() if text.partition("=")[0] not in subgraph_titles.values()]
+        arguments = ", ".join([*map(name, node.inputs), *attributes])
+        yield f"  {', '.join(map(name_and_type, node.outputs))} = {printable(op.name)}({arguments})"
+        for subgraph in node.subgraphs:
+            captured_names = dict(zip(subgraph.placeholders, map(name, subgraph.captures)))
+            for line in _graph_lines(subgraph, subgraph_titles.get(id(subgraph), "graph"), captured_names):
+                yield f"    {line}"
     yield f"  return {', '.join(map(name, graph.outputs))}"
     yield "}"

@@ -1,4 +1,9 @@
-"""Values: the outputs of nodes."""
+"""Values, the edges of a graph. Each is one output of a node, and keeps a list of the nodes that use it.
+
+A value does not store its type. It asks its node, which infers the type itself while it is *detached* (in no graph),
+and otherwise asks its graph. There are two views of the type: `local_type` follows from the nodes upstream alone, and
+`type` also uses what the rest of the model requires.
+"""
 
 from __future__ import annotations
 
@@ -16,74 +21,77 @@ from opgraph.types.shape import limited_shape
 from opgraph.types.value_types import UNKNOWN_TYPE, dims_in, inner_tensor_type
 
 if TYPE_CHECKING:
+    from opgraph.graph.graph import Graph
     from opgraph.graph.node import Node
 
-_O = TypeVar("_O", bound=Op)
-_Use: TypeAlias = "tuple[Node, int]"
-_FEW_USES = 8  # up to so many are a tuple, which takes a quarter of the memory of a dict
-_Classes = type[_O] | tuple[type[_O], ...]
+_OpT = TypeVar("_OpT", bound=Op)
+_OpClasses = type[_OpT] | tuple[type[_OpT], ...]
+_Use: TypeAlias = "tuple[Node, int]"  # A user, and the position of the value among its operands.
+_MAX_TUPLE_USES = 8  # A use list up to this long is a tuple, which takes a quarter of the memory of a dict.
 
 
-class Successor(NamedTuple):
-    """What `Graph.replace` put in a value's place, and how many successors that had at the time."""
+class ReplacementRecord(NamedTuple):
+    """A record that `Graph.replace` replaced a value. Detached nodes built on the old value follow it when adopted."""
 
-    value: Value
-    seen: int
-    graph: object
-
-
-class Annotations:
-    """A `Value.source` that describes the tensor itself, such as its quantization parameters.
-
-    It stays with the tensor when the node is copied, and passes to the value that replaces it.
-    """
-
-    def completed_by(self, other: object) -> Annotations:
-        """These annotations, with whatever they leave open taken from the source of the replacing value."""
-        return self
-
-    def contradicts(self, other: object) -> bool:
-        """Whether one value cannot have both these annotations and those of the other source."""
-        return False
+    new_value: Value
+    earlier_count: int
+    """How many such records `new_value` had at the time. Only its later ones continue the chain."""
+    graph: Graph
+    """The graph in which the value was replaced."""
 
 
 @final
 class Value(ArrayMethods):
-    """One output of a node. It has numpy's operators and basic indexing."""
+    """One output of a node: a tensor, a sequence or an optional, with a type that may be symbolic.
 
-    __slots__ = ("_guests", "_hint", "_kin", "_name", "_successors", "_uses", "aliases", "index", "node", "source")
+    Values come from `parameter`, from `constant` and from calling ops. They have numpy's operators and basic indexing,
+    which add nodes rather than compute anything.
+
+    Example:
+        >>> x = og.parameter("x", "float32", ["N", 4])
+        >>> y = x[:, :2] + 1
+        >>> print(y.type, y.node.op.name)
+        float32[N, 2] Add
+    """
+
+    __slots__ = (
+        "_clone_origin",
+        "_detached_captures",
+        "_hint",
+        "_name",
+        "_replacements",
+        "_uses",
+        "aliases",
+        "index",
+        "node",
+        "source",
+    )
 
     def __init__(self, node: Node, index: int) -> None:
-        self.node, self.index = node, index
+        self.node = node
+        """The node that produces the value."""
+        self.index = index
+        """The position of the value among its node's outputs."""
         self.aliases: tuple[str, ...] = ()
-        """Other names by which `Graph.value` finds it."""
+        """Further names by which `Graph.value` finds the value."""
         self.source: object = None
-        """What else a file said of it. Only that file's format reads this."""
+        """What else a model file said about the value. Only that file's format interprets this."""
         self._name = ""
         self._hint: ValueType | None = None
-        self._uses: tuple[_Use, ...] | dict[_Use, None] = ()  # by nodes that have the same owner, or like it have none
-        self._guests: dict[tuple[Node, int], None] | None = None  # captures by nodes that no graph has claimed
-        self._successors: tuple[Successor, ...] = ()
-        self._kin: object = None  # shared with the copies that other graphs have made of it
-
-    def _add_use(self, use: _Use) -> None:
-        uses = self._uses
-        if isinstance(uses, dict):
-            uses[use] = None
-        elif use not in uses:
-            self._uses = (*uses, use) if len(uses) < _FEW_USES else dict.fromkeys((*uses, use))
-
-    def _drop_use(self, use: _Use) -> None:
-        uses = self._uses
-        if isinstance(uses, dict):
-            uses.pop(use, None)
-        elif use in uses:
-            at = uses.index(use)
-            self._uses = uses[:at] + uses[at + 1 :]
+        # The uses by nodes in the same graph or, if the producer is detached, by other detached nodes.
+        self._uses: tuple[_Use, ...] | dict[_Use, None] = ()
+        # The captures of a graph's value by the subgraphs of detached nodes.
+        self._detached_captures: dict[_Use, None] | None = None
+        self._replacements: tuple[ReplacementRecord, ...] = ()
+        # A token shared with the copies that other graphs have made of this value; see `adoption`.
+        self._clone_origin: object = None
 
     @property
     def name(self) -> str:
-        """The name. A graph gives one to each value that has none."""
+        """The value's name. A graph generates one for each value that has none.
+
+        Assigning a name does not check that it is unique, whereas `Graph.rename` does.
+        """
         return self._name
 
     @name.setter
@@ -93,116 +101,166 @@ class Value(ArrayMethods):
         else:
             self.node._owner._rename(self, name)
 
+    # Types.
+
+    @property
+    def type(self) -> ValueType:
+        """The type that the value has whenever the model runs.
+
+        In a graph, this may be simpler than `local_type`, as it uses the conditions of all the nodes that the outputs
+        need. If a later node requires `N == M`, for example, a dim `broadcast(N, M)` becomes one symbol.
+
+        Raises:
+            OpgraphError: If inference fails at the value's node or upstream of it.
+        """
+        local_type, owner = self.local_type, self.node._owner
+        if isinstance(local_type, TensorType) and local_type.static_shape is not None:
+            return local_type
+        if owner is not None:
+            return owner._inference_cache.reported_type(self, local_type)
+        detached = self.node._detached_types
+        if detached is not None and detached.upstream_graph is not None:
+            detached.upstream_graph._inference_cache.settle_names(dims_in(local_type))
+        return self.local_type  # This is read again, as settling may have renamed data-dependent symbols.
+
+    @property
+    def local_type(self) -> ValueType:
+        """The type as shape rules see it, which follows from the nodes upstream alone."""
+        op = self.node._op
+        return op.value.type if type(op) is Constant else self.node._inferred().types[self.index]
+
+    @property
+    def tensor_type(self) -> TensorType:
+        """The `local_type` if the value is a tensor, and otherwise a tensor type of which nothing is known."""
+        local_type = self.local_type
+        return local_type if type(local_type) is TensorType else UNKNOWN_TYPE
+
+    @property
+    def shape(self) -> PartialShape:
+        """The shape of `type`. For a sequence or an optional, this is the shape of the tensors in it."""
+        tensor_type = inner_tensor_type(self.type)
+        if tensor_type.static_shape is not None:
+            return tensor_type.shape
+        # The formulas may hold only up to an assumed limit on sizes, which the shape checks when it is given sizes.
+        return limited_shape(tensor_type.known_dims, lambda sizes: self.node._breaks_assumption(self, sizes))
+
+    @property
+    def dtype(self) -> ElementType:
+        """The element type. For a sequence or an optional, this is the element type of the tensors in it."""
+        return inner_tensor_type(self.local_type).dtype
+
+    @property
+    def facts(self) -> Facts:
+        """What is known about the sizes once this value has been computed, given that no node upstream failed."""
+        return NO_FACTS if type(self.node._op) is Constant else self.node._inferred().facts
+
     @property
     def hint(self) -> ValueType | None:
-        """What a file declares the type to be. It fills gaps in reports; no rewrite and no verdict rests on it."""
+        """The type that a model file declares for the value, as in ONNX's `value_info`, or None.
+
+        A hint fills gaps in reports, such as the output of an unknown op. As it may be wrong, no rewrite and no verdict
+        on valid sizes relies on it.
+        """
         return self._hint
 
     @hint.setter
     def hint(self, hint: ValueType | None) -> None:
         self._hint = hint
         if self.node._owner is None:
-            self.node._forget()
+            self.node._invalidate_types()
         else:
             self.node._owner._hint_changed(self.node)
 
-    @property
-    def type(self) -> ValueType:
-        """The type whenever the model runs."""
-        kind, owner = self.local_type, self.node._owner
-        if isinstance(kind, TensorType) and kind.static_shape is not None:
-            return kind
-        if owner is not None:
-            return owner._reported_type(self, kind)
-        if (draft := self.node._draft) is not None and draft.graph is not None:
-            draft.graph._settle_names(dims_in(kind))
-        return self.local_type
-
-    @property
-    def local_type(self) -> ValueType:
-        """The type as shape rules see it, which rests only on the nodes upstream."""
-        op = self.node._op
-        return op.value.type if type(op) is Constant else self.node._inferred().types[self.index]
-
-    @property
-    def tensor_type(self) -> TensorType:
-        """`local_type` for a tensor. For anything else, a type of which nothing is known."""
-        kind = self.local_type
-        return kind if type(kind) is TensorType else UNKNOWN_TYPE
-
-    @property
-    def facts(self) -> Facts:
-        """What holds of the sizes once this value has been computed."""
-        return NO_FACTS if type(self.node._op) is Constant else self.node._inferred().facts
-
-    @property
-    def shape(self) -> PartialShape:
-        """The shape; for a sequence or an optional, that of the tensors in it."""
-        kind = inner_tensor_type(self.type)
-        if kind.static_shape is not None:
-            return kind.shape
-        return limited_shape(kind.known_dims, lambda sizes: self.node._is_exceeded(self, sizes))
-
-    @property
-    def dtype(self) -> ElementType:
-        """The element type."""
-        return inner_tensor_type(self.local_type).dtype
-
-    @property
-    def uses(self) -> list[tuple[Node, int]]:
-        """Each node of the same graph that takes this value, with the position.
-
-        A subgraph's captures follow its node's inputs, and are listed even before a graph claims that node.
-        """
-        uses = [use for use in self._uses if type(use[0]._op) is not Result]
-        uses.sort(key=lambda use: use[0]._order_index)
-        return uses + [use for use in self._guests or () if use[0]._owner is None and use not in self._uses]
-
-    @property
-    def users(self) -> list[Node]:
-        """The distinct nodes of the same graph that take this value."""
-        return [node for node in dict.fromkeys(node for node, _ in self._uses) if type(node._op) is not Result]
-
-    @property
-    def is_used(self) -> bool:
-        """Whether a node of the same graph takes it, or it is an output."""
-        return bool(self._uses)
-
-    @property
-    def use_count(self) -> int:
-        """How many inputs of nodes, and outputs of the graph, it is."""
-        return len(self._uses)
-
-    @property
-    def has_one_user(self) -> bool:
-        """Whether just one node takes it, where being an output counts as a node."""
-        if len(self._uses) < 2:
-            return bool(self._uses)
-        users = (node for node, _ in self._uses)
-        first = next(users)
-        return all(node is first for node in users)
-
-    @property
-    def is_output(self) -> bool:
-        """Whether it is among its graph's outputs."""
-        return self.node._owner is not None and self.node._owner._is_output(self)
+    # The producer.
 
     @property
     def tensor(self) -> Tensor | None:
-        """The data, which may still be in its file, if this is a constant."""
+        """The data if the value is a constant, and otherwise None. Data that is still in a file is not loaded."""
         op = self.node._op
         return op.value if type(op) is Constant else None
 
     @property
     def constant(self) -> Array | None:
-        """The array, if this is a constant."""
+        """The data as a numpy array if the value is a constant, and otherwise None."""
         tensor = self.tensor
         return None if tensor is None else tensor.numpy()
 
-    def made_by(self, classes: _Classes[_O]) -> _O | None:
-        """The op that makes this value, if it `is_a` one of these."""
+    def made_by(self, classes: _OpClasses[_OpT]) -> _OpT | None:
+        """Return the op that produces this value if it is of a given class, and otherwise None.
+
+        Args:
+            classes: An op class or a tuple of them, as for `Op.is_a`.
+
+        Example:
+            >>> y = ops.Softmax(axis=0)(og.parameter("x", "float32", [2, 3]))
+            >>> y.made_by(ops.Softmax).axis, y.made_by(ops.Relu)
+            (0, None)
+        """
         op = self.node._op
-        return cast(_O, op) if op.is_a(classes) else None
+        return cast(_OpT, op) if op.is_a(classes) else None
+
+    # The users. A graph's outputs are operands of a hidden `Result` node, which `uses` and `users` leave out.
+
+    @property
+    def uses(self) -> list[tuple[Node, int]]:
+        """Each node of the same graph that takes this value, with the value's position among its `operands`.
+
+        A capture by a subgraph counts as a use by the subgraph's node, and is listed even before a graph adopts that
+        node.
+        """
+        uses = [(user, index) for user, index in self._uses if type(user._op) is not Result]
+        uses.sort(key=lambda use: use[0]._order_index)
+        for user, index in self._detached_captures or ():
+            if user._owner is None and (user, index) not in self._uses:
+                uses.append((user, index))
+        return uses
+
+    @property
+    def users(self) -> list[Node]:
+        """The distinct nodes of the same graph that take this value."""
+        distinct = dict.fromkeys(user for user, _ in self._uses)
+        return [user for user in distinct if type(user._op) is not Result]
+
+    @property
+    def is_used(self) -> bool:
+        """Whether a node of the same graph takes the value, or it is an output of the graph."""
+        return bool(self._uses)
+
+    @property
+    def use_count(self) -> int:
+        """How many times the value occurs among the operands of nodes and the outputs of the graph."""
+        return len(self._uses)
+
+    @property
+    def has_one_user(self) -> bool:
+        """Whether exactly one node takes the value, perhaps several times. The graph's outputs count as one node."""
+        if len(self._uses) < 2:
+            return bool(self._uses)
+        users = (user for user, _ in self._uses)
+        first = next(users)
+        return all(user is first for user in users)
+
+    @property
+    def is_output(self) -> bool:
+        """Whether the value is among its graph's outputs."""
+        return self.node._owner is not None and self.node._owner._is_output(self)
+
+    def _add_use(self, use: _Use) -> None:
+        uses = self._uses
+        if isinstance(uses, dict):
+            uses[use] = None
+        elif use not in uses:
+            self._uses = (*uses, use) if len(uses) < _MAX_TUPLE_USES else dict.fromkeys((*uses, use))
+
+    def _drop_use(self, use: _Use) -> None:
+        uses = self._uses
+        if isinstance(uses, dict):
+            uses.pop(use, None)
+        elif use in uses:
+            position = uses.index(use)
+            self._uses = uses[:position] + uses[position + 1 :]
+
+    # Python's protocols.
 
     def _false_until_used(self) -> Self:
         self.__class__ = _UnusedEquality  # type: ignore[assignment]
@@ -213,17 +271,22 @@ class Value(ArrayMethods):
         return self
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _output_of, (self.node, self.index)
+        return _restore_value, (self.node, self.index)
 
     def __repr__(self) -> str:
-        kind = type_or_none(self)
-        return f"<Value {self._name or self.node._op.name}{'' if kind is None else f': {kind}'}>"
+        label, value_type = self._name or self.node._op.name, type_or_none(self)
+        return f"<Value {label}>" if value_type is None else f"<Value {label}: {value_type}>"
+
+
+def _restore_value(node: Node, index: int) -> Value:
+    return node.outputs[index]
 
 
 class _UnusedEquality(Value):  # type: ignore[misc]
-    """The value that `x == 0` has built, until it is used. It is false, so that `x in [0, 1]` does not find `x`.
+    """The class of the result of `x == 0` until that is used as an operand, when it becomes a plain `Value`.
 
-    Every other value is true. A class of its own spares all of those a `__bool__`, which inference would call often.
+    Such a value is false, so that `x in [0, 1]` does not find `x`. Every other value is true. Switching the class
+    spares all of those a `__bool__` method, which would slow down every truth test of a value.
     """
 
     __slots__ = ()
@@ -237,7 +300,10 @@ class _UnusedEquality(Value):  # type: ignore[misc]
 
 
 class _UnusedOrdering(_UnusedEquality):  # type: ignore[misc]
-    """The value that `x < y` has built, until it is used. If it were true, `0 < x < 2` would lose its first half."""
+    """The class of the result of `x < y` until that is used as an operand.
+
+    Testing its truth is an error. If it were simply true, `0 < x < 2` would silently lose its first half.
+    """
 
     __slots__ = ()
 
@@ -248,49 +314,63 @@ class _UnusedOrdering(_UnusedEquality):  # type: ignore[misc]
         )
 
 
-def as_operand(x: Any) -> Any:
-    """The plain value for the result of a comparison. Anything else is returned as it is."""
-    return x._as_operand() if isinstance(x, ArrayMethods) else x
+def as_operand(operand: Any) -> Any:
+    """Turn the result of a comparison operator into a plain value, and return anything else unchanged."""
+    return operand._as_operand() if isinstance(operand, ArrayMethods) else operand
 
 
-def annotations_or_none(value: Value) -> Annotations | None:
-    """The part of a value's source that still holds for a copy of it."""
-    return value.source if isinstance(value.source, Annotations) else None
-
-
-def have_clashing_annotations(a: Value, b: Value) -> bool:
-    """Whether merging two equal values would lose an annotation, as when they have different quantization scales."""
-    return isinstance(a.source, Annotations) and a.source.contradicts(b.source)
-
-
-def propagate_annotations(old: Value, new: Value) -> None:
-    """Give the value that has taken over the uses of another whatever annotations it lacks."""
-    if isinstance(old.source, Annotations):
-        new.source = new.source.completed_by(old.source) if isinstance(new.source, Annotations) else old.source
-
-
-def _output_of(node: Node, index: int) -> Value:
-    return node.outputs[index]
-
-
-def type_or_none(value: Value) -> ValueType | None:
-    """The value's type; None at or behind a node that is at fault."""
-    try:
-        return value.type
-    except OpgraphError:
-        return None
+def as_values(results: Value | Iterable[Value] | None) -> list[Value]:
+    """Return as a list what an op, a graph or a decomposition returned: one value, several values, or None."""
+    if type(results) is Value:
+        return [results]
+    if isinstance(results, ArrayMethods):
+        return [results._as_operand()]
+    return [as_operand(result) for result in results or ()]
 
 
 def as_tensor(data: object, dtype: DTypeLike | None = None) -> Tensor:
-    """Python floats become float32 unless `dtype` says otherwise."""
+    """Convert data to a tensor. Python floats become float32, rather than numpy's float64, unless `dtype` is given."""
     tensor = data if isinstance(data, Tensor) and dtype is None else Tensor(data, dtype)
     if dtype is None and tensor.dtype is ElementType.FLOAT64 and not hasattr(data, "dtype"):
         return Tensor(data, ElementType.FLOAT32)
     return tensor
 
 
-def as_values(made: Value | Iterable[Value] | None) -> list[Value]:
-    """What an op, a graph or a decomposition gave, which is a value by itself where there is only one."""
-    if type(made) is Value:
-        return [made]
-    return [as_operand(each) for each in ([made] if isinstance(made, ArrayMethods) else made or ())]
+def type_or_none(value: Value) -> ValueType | None:
+    """Return a value's type, or None if inference fails at its node or upstream of it."""
+    try:
+        return value.type
+    except OpgraphError:
+        return None
+
+
+class Annotations:
+    """The base class for a `Value.source` that describes the tensor itself, such as its quantization parameters.
+
+    Annotations stay with the tensor when its node is copied, and pass to a value that replaces it. A file format
+    subclasses this to say how two sets of annotations combine.
+    """
+
+    def completed_by(self, other: object) -> Annotations:
+        """Return these annotations, with whatever they leave open taken from `other`, another value's source."""
+        return self
+
+    def contradicts(self, other: object) -> bool:
+        """Return whether no value can have both these annotations and those of `other`, another value's source."""
+        return False
+
+
+def annotations_or_none(value: Value) -> Annotations | None:
+    """Return the part of a value's source that still holds for a copy of the value."""
+    return value.source if isinstance(value.source, Annotations) else None
+
+
+def have_clashing_annotations(first: Value, second: Value) -> bool:
+    """Return whether merging two equal values would lose an annotation, as when their quantization scales differ."""
+    return isinstance(first.source, Annotations) and first.source.contradicts(second.source)
+
+
+def propagate_annotations(old: Value, new: Value) -> None:
+    """Give `new`, which has taken over the uses of `old`, whatever annotations of `old` it lacks."""
+    if isinstance(old.source, Annotations):
+        new.source = new.source.completed_by(old.source) if isinstance(new.source, Annotations) else old.source

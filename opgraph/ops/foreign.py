@@ -8,8 +8,8 @@ from opgraph.dims.conditions import FALSE
 from opgraph.dims.expr import from_atom
 from opgraph.graph import Context, Graph, Op
 from opgraph.graph.execution.interpreter import run_graph
+from opgraph.graph.node import parameter_op
 from opgraph.graph.signatures import UNLIMITED
-from opgraph.graph.store import parameter_op
 from opgraph.ops.control_flow.conditional import pass_on
 from opgraph.types import ValueType
 from opgraph.types.tensor import Datum

@@ -2,7 +2,7 @@
 
 from opgraph.graph import Graph
 from opgraph.graph.editing.rewriting import remove_dead_captures, remove_dead_nodes
-from opgraph.graph.store import nodes_with_subgraphs
+from opgraph.graph.graph import nodes_with_subgraphs
 from opgraph.graph.window import PadType
 from opgraph.passes.manager import Pass
 from opgraph.passes.scope import Scope, ScopedPass

@@ -12,9 +12,9 @@ from opgraph.errors import FormatError
 from opgraph.graph import Graph, Node, Value
 from opgraph.graph.clone import copy_nodes
 from opgraph.graph.editing.rewriting import propagate_metadata, substitute
+from opgraph.graph.graph import nodes_with_subgraphs
 from opgraph.graph.inference.engine import Inference
 from opgraph.graph.inference.session import MAX_NESTING
-from opgraph.graph.store import nodes_with_subgraphs
 from opgraph.graph.value import as_values
 from opgraph.ops.foreign import Call
 from opgraph.passes.pinning import is_idle_loop

@@ -18,8 +18,8 @@ from opgraph.dims import Dim
 from opgraph.dims.atoms import Origin
 from opgraph.graph import Graph, Node, Value
 from opgraph.graph.inference.engine import Inference
-from opgraph.graph.node import ancestors
 from opgraph.graph.traits import is_data_input
+from opgraph.graph.traversal import ancestors
 from opgraph.graph.window import PadType, RoundingType
 from opgraph.ops.foreign import Call
 from opgraph.ops.pooling.sliding import Pool

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from opgraph.errors import OpgraphError, PassError, unknown_name_error
 from opgraph.graph import Graph, Value
-from opgraph.graph.typed_store import rewriting
+from opgraph.graph.inference.cache import rewriting
 from opgraph.passes.basic import InferShapes, RemoveDeadNodes
 from opgraph.passes.canonicalize import chains, no_ops, transposes
 from opgraph.passes.constant_folding import MAX_GROWTH, FoldConstants

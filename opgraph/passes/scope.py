@@ -8,9 +8,9 @@ from opgraph.dims import Condition, Dim, equal
 from opgraph.dims.facts import NO_FACTS, Facts
 from opgraph.graph import Graph, Node, Op, Target, Value
 from opgraph.graph.editing.rewriting import modify_in_place, propagate_metadata, substitute
+from opgraph.graph.graph import nodes_with_subgraphs
+from opgraph.graph.inference.cache import rewriting, working_types
 from opgraph.graph.inference.engine import Inference
-from opgraph.graph.store import nodes_with_subgraphs
-from opgraph.graph.typed_store import rewriting, working_types
 from opgraph.passes.manager import Pass
 from opgraph.passes.pinning import nodes_hiding_sizes, nodes_sharing_overwritten_memory
 from opgraph.types import ElementType

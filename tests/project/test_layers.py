@@ -13,7 +13,7 @@ from collections import defaultdict
 from tests.support import ROOT
 
 LAYERS = [
-    "errors progress upcalls",
+    "errors progress",
     "dims",
     "types",
     "graph",

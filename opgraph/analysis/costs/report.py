@@ -21,7 +21,7 @@ from opgraph.dims.polynomial import Terms, combine
 from opgraph.dims.printer import format_latex, format_terms
 from opgraph.errors import ShapeError, UsageError, unknown_name_error
 from opgraph.graph import Graph, Node
-from opgraph.graph.typed_store import solution_of
+from opgraph.graph.inference.cache import solution_of
 
 _SHORT = 48  # characters of a formula
 _Sum = Counter[Dim]  # a total as multiples of sizes, which no limit on the length of one dim cuts short

@@ -23,15 +23,15 @@ from opgraph.dims.parser import parse_formula
 from opgraph.dims.solver import SizeSet
 from opgraph.errors import UsageError, unknown_name_error
 from opgraph.graph import Graph, Node
-from opgraph.graph.editing.declarations import input_symbols, name_anonymous_dims
+from opgraph.graph.editing.interface import input_symbols, name_anonymous_dims
 from opgraph.graph.inference.assumptions import RecordedAssumption, gather_assumptions
+from opgraph.graph.inference.cache import rewrite_limits, solution_of
 from opgraph.graph.inference.engine import Inference
 from opgraph.graph.inference.model import depends_on_data
 from opgraph.graph.inference.session import Requirement, Strength, depends_only_on_inputs
 from opgraph.graph.leaves import Parameter
-from opgraph.graph.node import ancestors
-from opgraph.graph.store import parameter_op
-from opgraph.graph.typed_store import rewrite_limits, solution_of
+from opgraph.graph.node import parameter_op
+from opgraph.graph.traversal import ancestors
 from opgraph.types import TensorType, ValueType
 from opgraph.types.value_types import dims_in, inner_tensor_type, map_dims
 

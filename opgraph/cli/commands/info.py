@@ -17,7 +17,7 @@ from opgraph.comparison.driver import op_counts
 from opgraph.formats.files import naming_file_in_errors
 from opgraph.formats.provenance import format_and_producer
 from opgraph.graph import Graph
-from opgraph.graph.store import parameter_op
+from opgraph.graph.node import parameter_op
 from opgraph.types import ValueType
 
 _LINES = 60

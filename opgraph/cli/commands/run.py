@@ -16,7 +16,7 @@ from opgraph.comparison.model_pair import runner
 from opgraph.errors import EvaluationError, FormatError, UsageError
 from opgraph.formats.files import atomic_write, naming_file_in_errors
 from opgraph.graph import Graph
-from opgraph.graph.store import parameter_op
+from opgraph.graph.node import parameter_op
 from opgraph.transforms.tile.plan import Tiling
 from opgraph.types import Array
 from opgraph.types.element_type import element_type_of

@@ -20,7 +20,7 @@ from opgraph.dims.ratio import Ratio
 from opgraph.errors import UsageError, unknown_name_error
 from opgraph.formats.files import naming_file_in_errors
 from opgraph.graph import Graph, Value
-from opgraph.graph.typed_store import solution_of
+from opgraph.graph.inference.cache import solution_of
 from opgraph.ops import Constant
 from opgraph.types import TensorType, ValueType
 from opgraph.types.value_types import inner_tensor_type, map_dims

@@ -13,7 +13,7 @@ from opgraph.comparison.inputs.sizes import Sizes, Wish, branch_conditions, meet
 from opgraph.comparison.inputs.tables import ChangedTable
 from opgraph.errors import EvaluationError, ShapeError, UsageError
 from opgraph.graph import Graph, Value
-from opgraph.graph.store import parameter_op
+from opgraph.graph.node import parameter_op
 from opgraph.types import Array, ElementType
 from opgraph.types.value_types import inner_tensor_type
 

@@ -11,7 +11,7 @@ from opgraph.comparison.dependence import sources_of_sizes
 from opgraph.comparison.inputs.tables import ChangedTable, InputUses, uses_of
 from opgraph.errors import EvaluationError
 from opgraph.graph import Graph, Value
-from opgraph.graph.store import parameter_op
+from opgraph.graph.node import parameter_op
 from opgraph.ops.common.arrays import finite_range
 from opgraph.types import Array, ElementType, MapType, OptionalType, SequenceType, TensorType, ValueType
 from opgraph.types.value_types import inner_tensor_type

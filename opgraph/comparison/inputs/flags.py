@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from opgraph import ops
 from opgraph.graph import Graph, Value
-from opgraph.graph.node import ancestors
+from opgraph.graph.traversal import ancestors
 from opgraph.types import ElementType
 
 _MAX_COMBINATIONS = 16

@@ -11,7 +11,7 @@ from opgraph.comparison.interfaces import paired
 from opgraph.dims import Dim, symbol
 from opgraph.dims.atoms import Symbol
 from opgraph.graph import Graph
-from opgraph.graph.store import parameter_op
+from opgraph.graph.node import parameter_op
 from opgraph.types import TensorType
 
 

@@ -14,7 +14,7 @@ from opgraph.dims.parser import is_placeholder, parse_formula
 from opgraph.errors import FormatError, UsageError
 from opgraph.formats.onnx.tensors import CODES, dtype_of
 from opgraph.graph import Graph
-from opgraph.graph.store import parameter_op
+from opgraph.graph.node import parameter_op
 from opgraph.types import MapSequenceType, MapType, OptionalType, SequenceType, TensorType, ValueType
 from opgraph.types.value_types import UNKNOWN_TYPE, map_dims, tensor_type
 

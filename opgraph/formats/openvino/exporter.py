@@ -22,7 +22,7 @@ from opgraph.formats.openvino.sources import LayerSource, NetSource, PortSource,
 from opgraph.formats.openvino.target import IrDialect
 from opgraph.graph import Graph, Node, Value
 from opgraph.graph.names import Namer
-from opgraph.graph.store import parameter_op
+from opgraph.graph.node import parameter_op
 from opgraph.graph.traversal import nodes_between
 from opgraph.graph.value import Annotations
 from opgraph.passes import RemoveDeadNodes

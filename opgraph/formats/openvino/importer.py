@@ -25,8 +25,7 @@ from opgraph.graph.graph import raw_graph
 from opgraph.graph.inference.session import check_nesting
 from opgraph.graph.leaves import constant_op
 from opgraph.graph.names import Namer
-from opgraph.graph.node import raw_node
-from opgraph.graph.store import parameter_op
+from opgraph.graph.node import parameter_op, raw_node
 from opgraph.graph.value import as_values
 from opgraph.types import Array, ElementType, PartialShape, Tensor, TensorType
 from opgraph.types.value_types import inner_tensor_type

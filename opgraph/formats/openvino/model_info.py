@@ -10,7 +10,7 @@ from opgraph.dims.atoms import Symbol
 from opgraph.dims.parser import parse_formula
 from opgraph.errors import FormatError
 from opgraph.graph import Graph, Value
-from opgraph.graph.store import parameter_op
+from opgraph.graph.node import parameter_op
 from opgraph.graph.value import Annotations
 from opgraph.types import TensorType
 from opgraph.types.value_types import dims_in

@@ -1,105 +1,334 @@
-"""Edits to a graph's inputs and outputs, and to names."""
+"""Edits to a graph's interface: which inputs and outputs it has, their names, and the inputs' declared types.
+
+Most functions here implement the `Graph` method of the same name, which documents the arguments and errors.
+
+Any change to the inputs has all types inferred from scratch. A change to their declared types also affects the *hints*,
+the types that the model's file declares for other values, since those were written for the old inputs.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
-from opgraph.errors import GraphError, UsageError
-from opgraph.graph.adoption import counterpart
-from opgraph.graph.builder import claimed
-from opgraph.graph.editing.steps import Undo, plan, take_back
+import numpy as np
+
+from opgraph.dims import Dim, dim, symbol
+from opgraph.dims.atoms import Symbol
+from opgraph.dims.parser import DimLike
+from opgraph.errors import EvaluationError, GraphError, UsageError, unknown_name_error
+from opgraph.graph.adoption import adoptable_parameter, counterpart
+from opgraph.graph.editing import primitives
+from opgraph.graph.editing.mutation import UndoLog, plan_adoption, roll_back
+from opgraph.graph.execution.input_checks import InputChecker
 from opgraph.graph.leaves import Parameter, constant_op
-from opgraph.graph.node import ancestors
-from opgraph.graph.ordering import SINK_INDEX
-from opgraph.graph.store import Store, check_names, parameter_op, stray, with_one_symbol_per_name
+from opgraph.graph.node import parameter_op
+from opgraph.graph.traversal import LEAF_INDEX, SINK_INDEX, ancestors
 from opgraph.graph.value import Value, annotations_or_none
+from opgraph.graph.verifier import check_unique_names, stray_parameter_error, unify_symbols
+from opgraph.types import ElementType, PartialShape, Tensor, TensorType, ValueType
+from opgraph.types.shape import ShapeLike
+from opgraph.types.value_types import dims_in, map_dims
+
+if TYPE_CHECKING:
+    from opgraph.graph.graph import Graph
 
 
-def add_input(graph: Store, value: Value) -> Value:
+# Adding, removing and renaming inputs and outputs.
+
+
+def add_input(graph: Graph, value: Value) -> Value:
+    """Append a parameter to the inputs, and return the graph's own value for it."""
     if not isinstance(value, Value) or type(value.node._op) is not Parameter:
         raise GraphError(f"a graph input must be a parameter, found {value!r}; to cut a graph, use `extract`")
-    if (own := counterpart(graph, value)) in graph.leaves:
+    own = counterpart(graph, value)  # An earlier edit that used the parameter may have brought it in already.
+    if own in graph.leaves:
         raise GraphError(f"{value.name!r} is an input already")
-    if any(other is not own for other in graph._names().find(value.name)):
+    if any(other is not own for other in graph._name_table().find(value.name)):
         raise GraphError(f"the graph has a tensor named {value.name!r} already")
-    with_one_symbol_per_name({leaf: parameter_op(leaf).type for leaf in (*graph.leaves, value)})
-    if own is None:  # otherwise an edit has brought it in
-        own = claimed(value)
-        graph._adopt([own.node])
-        graph._name_all([own.node])
-    own.node._order_index = 0
+    # This raises if the new input gives a symbol bounds that contradict those of another input.
+    unify_symbols({leaf: parameter_op(leaf).type for leaf in (*graph.leaves, value)})
+    if own is None:
+        own = adoptable_parameter(value)
+        primitives.adopt_nodes(graph, [own.node])
+        primitives.generate_names(graph, [own.node])
+    own.node._order_index = LEAF_INDEX
     _set_inputs(graph, [*graph.inputs, own])
     return own
 
 
-def remove_input(graph: Store, value: Value) -> None:
+def remove_input(graph: Graph, value: Value) -> None:
+    """Remove an input that no output needs, or turn a used one into its default."""
     if value not in graph.inputs:
         raise UsageError(f"{value.name!r} is no input of the graph {graph.name!r}")
     default = parameter_op(value).default
     if value.is_used and default is None:
-        if value.node in ancestors([graph._sink, *(node for node in graph.nodes if node._op.has_effects)]):
-            user = value.users[0] if value.users else "an output"
-            raise GraphError(f"the input {value.name!r} is needed by {user}; `replace` it first")
-        reached = {value.node}
-        for node in graph.nodes:
-            if any(x is not None and x.node in reached for x in node._operands):
-                reached.add(node)
-        graph._discard(node for node in graph.nodes if node in reached)
+        _remove_dead_users(graph, value)
     if value.is_used and default is not None:
-        value.node._op, value.node._order_index, value.source = constant_op(default), 1, annotations_or_none(value)
+        _turn_into_constant(value, default)
     else:
-        graph._remove(value.node)
+        primitives.remove_node(graph, value.node)
     _set_inputs(graph, [other for other in graph.inputs if other is not value])
 
 
-def _set_inputs(graph: Store, inputs: Sequence[Value]) -> None:
+def _remove_dead_users(graph: Graph, graph_input: Value) -> None:
+    """Remove all the nodes that depend on an input, or raise if an output or a side effect needs one of them."""
+    with_effects = [node for node in graph.nodes if node._op.has_effects]
+    if graph_input.node in ancestors([graph._sink, *with_effects]):
+        user = graph_input.users[0] if graph_input.users else "an output"
+        raise GraphError(f"the input {graph_input.name!r} is needed by {user}; `replace` it first")
+    dependents = {graph_input.node}
+    for node in graph.nodes:
+        if any(value is not None and value.node in dependents for value in node._operands):
+            dependents.add(node)
+    primitives.remove_unused(graph, (node for node in graph.nodes if node in dependents))
+
+
+def _turn_into_constant(graph_input: Value, tensor: Tensor) -> None:
+    """Make an input's node a constant in place, so that its users stay. The caller removes it from the inputs."""
+    node = graph_input.node
+    node._op = constant_op(tensor)
+    node._order_index = LEAF_INDEX + 1  # It is no leaf any more, but must still precede all its users.
+    graph_input.source = annotations_or_none(graph_input)
+
+
+def _set_inputs(graph: Graph, inputs: Sequence[Value]) -> None:
     graph._inputs = tuple(inputs)
-    graph._start_over()
-    graph._publish()
+    graph._inference_cache.invalidate_all()
+    primitives.publish(graph)
 
 
-def add_output(graph: Store, value: Value) -> Value:
-    owner = value.node.graph
+def add_output(graph: Graph, value: Value) -> Value:
+    """Append a value to the outputs, bringing in the nodes that it needs, and return the graph's own value for it."""
+    owner = value.node._owner
     if owner is not None and owner is not graph and graph in owner._scopes():
         raise GraphError(f"{value.name!r} lies in a subgraph, so it cannot be an output of the graph outside")
-    undo = Undo()
+    undo_log: UndoLog = []
     try:
-        claim = plan(graph, [value], undo, SINK_INDEX)
-        for node in claim.nodes:
+        plan = plan_adoption(graph, [value], undo_log, SINK_INDEX)
+        for node in plan.nodes:
             if type(node._op) is Parameter:
-                raise stray(node.outputs[0])
+                raise stray_parameter_error(node.outputs[0])
         if counterpart(graph, value) is None:
-            check_names("outputs", [*graph.outputs, value])
+            check_unique_names("outputs", [*graph.outputs, value])
     except BaseException:
-        take_back(graph, undo)
+        roll_back(graph, undo_log)
         raise
-    (own,) = claim.carry_out(graph)
+    (own,) = plan.apply(graph)
     assert own is not None
-    graph._place(claim.added, max((anchor.node._order_index for anchor in claim.anchors), default=0), [])
-    graph._name_all(claim.added)
+    last_used_index = max((anchor.node._order_index for anchor in plan.anchors), default=LEAF_INDEX)
+    primitives.insert_in_order(graph, plan.added, last_used_index, [])
+    primitives.generate_names(graph, plan.added)
     if own not in graph.outputs:
         _set_outputs(graph, [*graph.outputs, own])
     return own
 
 
-def remove_output(graph: Store, value: Value) -> None:
+def remove_output(graph: Graph, value: Value) -> None:
+    """Remove an output, and the nodes that only it needs."""
     if value not in graph.outputs:
         raise UsageError(f"{value.name!r} is no output of the graph {graph.name!r}")
     _set_outputs(graph, [other for other in graph.outputs if other is not value])
-    graph._discard([value.node])
-    graph._publish()
+    primitives.remove_unused(graph, [value.node])
+    primitives.publish(graph)
 
 
-def _set_outputs(graph: Store, outputs: Sequence[Value]) -> None:
-    graph._sink._become(graph._sink._op, outputs)
+def _set_outputs(graph: Graph, outputs: Sequence[Value]) -> None:
+    """Set a graph's outputs, which are stored as the operands of its hidden last node, the sink."""
+    graph._sink._assign(graph._sink._op, outputs)
     graph._touched.append(graph._sink)
-    graph._publish()
+    primitives.publish(graph)
 
 
-def rename(graph: Store, value: Value, name: str) -> None:
+def rename(graph: Graph, value: Value, name: str) -> None:
+    """Give a value a name that no other value in the graph or its subgraphs has."""
     if not isinstance(name, str) or not name:
         raise UsageError(f"a name must be some text, found {name!r}")
-    for inner in graph.walk():
-        if any(other is not value and other not in inner.placeholders for other in inner._names().find(name)):
-            raise GraphError(f"the graph has a tensor named {name!r} already")
+    for scope in graph.walk():
+        for other in scope._name_table().find(name):
+            # A placeholder only repeats the name of the outer value that it stands for.
+            if other is not value and other not in scope.placeholders:
+                raise GraphError(f"the graph has a tensor named {name!r} already")
     value.name = name
+
+
+# Changing the declared types of inputs.
+
+
+def input_symbols(graph: Graph) -> dict[str, Symbol]:
+    """Return the symbols in the inputs' shapes by name, each with the bounds of all its declarations."""
+    return graph._symbols()
+
+
+def is_redeclared(graph: Graph) -> bool:
+    """Return whether an edit may have outdated the shapes and element types that the graph's file declares."""
+    return any(scope._redeclared for scope in graph._scopes())
+
+
+def redeclare(graph: Graph, ops: Mapping[Value, Parameter], update_dim: Callable[[Dim], Dim] | None = None) -> None:
+    """Give some inputs new `Parameter` ops, and bring the hints of all values up to date.
+
+    Args:
+        graph: The graph to edit.
+        ops: The new op for each input that changes.
+        update_dim: Maps a dim of a hint to what it is under the new declarations. By default it becomes unknown.
+    """
+    # This raises, before anything has changed, if two inputs would give a symbol contradictory bounds.
+    unify_symbols({value: ops.get(value, parameter_op(value)).type for value in graph.leaves})
+    old_and_new_symbols = set(graph.symbols)
+    for value, op in ops.items():
+        value.node._op = op
+    old_and_new_symbols.update(graph.symbols)
+
+    def forget(size: Dim) -> Dim:
+        # Only the name that the model's author gave a data-dependent size still holds.
+        return size if size.symbols and size.symbols.isdisjoint(old_and_new_symbols) else dim(None)
+
+    for scope in graph.walk():
+        for node in scope._members:
+            for value in node.outputs:
+                if value._hint is not None:
+                    value._hint = map_dims(value._hint, update_dim or forget)
+    for scope in graph._scopes():
+        scope._redeclared = True
+    graph._inference_cache.invalidate_all()
+    primitives.publish(graph)
+
+
+def _keep_dim(size: Dim) -> Dim:
+    """Serve as the `update_dim` of `redeclare` where the hints still hold."""
+    return size
+
+
+def _retyped_ops(types: Mapping[Value, ValueType]) -> dict[Value, Parameter]:
+    """Return each input's op with a new type and the same default."""
+    return {value: parameter_op(value).evolve(type=value_type) for value, value_type in types.items()}
+
+
+def _declared_tensor_type(inputs: Mapping[str, Value], name: str, action: str) -> TensorType:
+    """Return the declared type of a named input, which must be a tensor. `action` completes the error's message."""
+    if name not in inputs:
+        raise unknown_name_error("input", name, inputs)
+    declared = parameter_op(inputs[name]).type
+    if not isinstance(declared, TensorType):
+        raise UsageError(f"input {name!r} is a {declared}, and only a tensor can be {action}")
+    return declared
+
+
+def reshape(graph: Graph, shapes: Mapping[str, ShapeLike]) -> None:
+    """Declare new shapes for some inputs."""
+    inputs = {value.name: value for value in graph.inputs}
+    types = {}
+    changes_batch_size = False
+    for name, shape in shapes.items():
+        old_type = _declared_tensor_type(inputs, name, "reshaped")
+        new_type = old_type.like(PartialShape(shape).known_dims)
+        types[inputs[name]] = new_type
+        old_dims, new_dims = old_type.known_dims, new_type.known_dims
+        if old_dims and new_dims and old_dims[0].is_static and old_dims[0] != new_dims[0]:
+            changes_batch_size = True
+    redeclare(graph, _retyped_ops(types))
+    if changes_batch_size:  # A later shape error can then suggest that the old batch size is baked into the model.
+        graph._batch_size_changed = True
+
+
+def assume(graph: Graph, sizes: Mapping[str, DimLike]) -> None:
+    """Substitute numbers, formulas or bounded symbols for symbols, in the inputs' shapes and in all hints."""
+    symbols = graph._symbols()
+    replacements: dict[str, Dim] = {}
+    for name, size in sizes.items():
+        if name not in symbols:
+            raise unknown_name_error("symbol", name, symbols)
+        replacement = dim(size)
+        if not replacement.is_known:  # Only bounds are given, such as "1..8", so the symbol keeps its name.
+            lower, upper = replacement.bounds
+            replacement = symbol(name, lower or 0, upper)
+        replacements[name] = replacement
+
+    def substitute(size: Dim) -> Dim:
+        return size.substitute(replacements)
+
+    types = {value: map_dims(parameter_op(value).type, substitute) for value in graph.inputs}
+    for value, value_type in types.items():
+        if any(size.upper < 0 for size in dims_in(value_type)):
+            raise UsageError(f"input {value.name!r} would have a negative size: {value_type}")
+    redeclare(graph, _retyped_ops(types), substitute)
+
+
+def name_anonymous_dims(graph: Graph) -> None:
+    """Replace each anonymous dim of an input by a symbol named after the input and the axis, such as `image_2`."""
+    taken = set(graph.symbols)
+    types = {}
+    for value in graph.inputs:
+        declared = parameter_op(value).type
+        if isinstance(declared, TensorType) and not all(size.is_known for size in dims_in(declared)):
+            types[value] = declared.like(
+                size if size.is_known else name_anonymous_dim(value.name, axis, size, taken)
+                for axis, size in enumerate(declared.dims)
+            )
+    if types:
+        redeclare(graph, _retyped_ops(types), _keep_dim)
+
+
+def name_anonymous_dim(input_name: str, axis: int, anonymous: Dim, taken: set[str]) -> Dim:
+    """Return a symbol with the bounds of an anonymous dim and a new name, and add that name to `taken`."""
+    stem = "".join(char if f"_{char}".isidentifier() else "_" for char in input_name)
+    name = f"{stem}_{axis}"
+    while name in taken or not name.isidentifier():
+        name = f"_{name}"
+    taken.add(name)
+    lower, upper = anonymous.bounds
+    return symbol(name, max(lower or 0, 0), upper)
+
+
+# Turning inputs into constants.
+
+
+def bind(graph: Graph, values: Mapping[str, object]) -> None:
+    """Turn some inputs into constants, after checking the data against their declared types."""
+    inputs = {value.name: value for value in graph.inputs}
+    checker = InputChecker()
+    tensors = {}
+    for name, data in values.items():
+        declared = _declared_tensor_type(inputs, name, "given a value")
+        try:
+            tensors[inputs[name]] = Tensor(checker.check_input(name, declared, _convert_data(name, declared, data)))
+            checker.check_formulas()
+        except EvaluationError as error:
+            raise UsageError(str(error)) from None
+    if checker.sizes:  # The data fixes these symbols, which other inputs may share.
+        assume(graph, checker.sizes)
+    for value, tensor in tensors.items():
+        _turn_into_constant(value, tensor)
+    graph._inputs = tuple(value for value in graph.inputs if value not in tensors)
+    redeclare(graph, {}, _keep_dim)
+
+
+def _convert_data(name: str, declared: TensorType, data: object) -> object:
+    """Prepare the data for an input: convert Python numbers to its element type, and expand a scalar to its shape."""
+    dtype = declared.dtype
+    converted = data
+    if not hasattr(data, "dtype") and (dtype.is_integer or dtype is ElementType.BOOL):
+        try:
+            converted = np.asarray(data).astype(dtype.numpy)
+            is_lossless = np.array_equal(converted, data)  # type: ignore[arg-type]
+        except (ValueError, TypeError, OverflowError):
+            is_lossless = False
+        if not is_lossless:
+            raise UsageError(f"input {name!r} has element type {dtype}, which cannot hold {data!r}")
+    if isinstance(data, int | float | str | np.generic) and declared.static_shape:
+        filled = np.full(declared.static_shape, converted)
+        return filled.astype(dtype.numpy) if dtype.is_float and isinstance(data, int | float) else filled
+    return converted
+
+
+def freeze_defaults(graph: Graph) -> None:
+    """Turn each input that has a default into a constant."""
+    required = graph.required_inputs
+    if required == graph.inputs:
+        return
+    for value in dict.fromkeys(graph.inputs):
+        default = parameter_op(value).default
+        if default is not None:
+            _turn_into_constant(value, default)
+    _set_inputs(graph, required)

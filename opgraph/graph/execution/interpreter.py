@@ -23,8 +23,8 @@ from opgraph.graph.execution.kernels import run_kernel
 from opgraph.graph.execution.result_checks import check_against_inference
 from opgraph.graph.graph import Graph
 from opgraph.graph.leaves import Constant
-from opgraph.graph.node import Node, ancestors
-from opgraph.graph.store import parameter_op
+from opgraph.graph.node import Node, parameter_op
+from opgraph.graph.traversal import ancestors
 from opgraph.graph.value import Value, as_operand
 from opgraph.types import OptionalType
 from opgraph.types.tensor import Datum

@@ -22,9 +22,9 @@ from opgraph.errors import OpgraphError, ShapeError
 from opgraph.graph.inference.rules import OperandTypes, infer_op
 from opgraph.graph.inference.session import NodeResult, Requirement, Session, Strength, SubgraphRuns, SubgraphSummary
 from opgraph.graph.leaves import Constant
-from opgraph.graph.node import Node, users_of
+from opgraph.graph.node import Node
 from opgraph.graph.op import Op
-from opgraph.graph.ordering import SINK_INDEX, by_order_index
+from opgraph.graph.traversal import SINK_INDEX, by_order_index, users_of
 from opgraph.graph.value import Value
 from opgraph.types import ValueType
 

@@ -13,8 +13,9 @@ from opgraph.graph.inference.engine import GraphSession, Inference, SourceGraph
 from opgraph.graph.inference.limits import image_sides, is_rewriting
 from opgraph.graph.inference.session import NodeResult, Strength, depends_only_on_inputs
 from opgraph.graph.names import Namer
-from opgraph.graph.node import Node, ancestors
+from opgraph.graph.node import Node
 from opgraph.graph.op import Op
+from opgraph.graph.traversal import ancestors
 from opgraph.graph.value import Value
 from opgraph.types import TensorType, ValueType
 from opgraph.types.value_types import dims_in, inner_tensor_type

@@ -20,7 +20,7 @@ from opgraph.graph.inference.assumptions import RecordedAssumption, gather_assum
 from opgraph.graph.inference.engine import Inference
 from opgraph.graph.inference.model import ModelInference
 from opgraph.graph.inference.session import depends_only_on_inputs
-from opgraph.graph.node import ancestors
+from opgraph.graph.traversal import ancestors
 from opgraph.graph.value import Value
 from opgraph.types import TensorType, ValueType
 from opgraph.types.value_types import dims_in, inner_tensor_type, map_dims

@@ -16,8 +16,8 @@ from opgraph.graph import Context, Graph, Op
 from opgraph.graph.execution.interpreter import run_graph
 from opgraph.graph.inference.context import is_for_rewrite, record_assumption
 from opgraph.graph.inference.session import Requirement, Strength, SubgraphRuns, depends_only_on_inputs
+from opgraph.graph.node import parameter_op
 from opgraph.graph.signatures import UNLIMITED
-from opgraph.graph.store import parameter_op
 from opgraph.graph.traits import Prefer
 from opgraph.ops.common.checks import expect_filled, scalar
 from opgraph.ops.control_flow.conditional import flag_of, pass_on

@@ -2,7 +2,7 @@
 
 from opgraph import ops
 from opgraph.graph import Node, Op, Value, constant
-from opgraph.graph.node import ancestors
+from opgraph.graph.traversal import ancestors
 from opgraph.passes.canonicalize.chains import transpose_order
 from opgraph.passes.rewrite.patterns import Pattern, UserOf
 from opgraph.passes.rewrite.rules import Match, rule

@@ -11,8 +11,7 @@ from opgraph.dims.examples import find_example
 from opgraph.dims.facts import Facts
 from opgraph.errors import RewriteError
 from opgraph.graph import Node, Value
-from opgraph.graph.node import ancestors
-from opgraph.graph.traversal import nodes_upstream
+from opgraph.graph.traversal import ancestors, nodes_upstream
 from opgraph.passes.randomness import is_deterministic
 from opgraph.passes.rewrite.patterns import PartialMatch
 from opgraph.passes.rewrite.random_data import differ

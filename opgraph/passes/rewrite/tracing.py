@@ -7,7 +7,7 @@ import numpy as np
 
 from opgraph.errors import OpgraphError, UsageError
 from opgraph.graph import Node, Value, parameter
-from opgraph.graph.node import ancestors
+from opgraph.graph.traversal import ancestors
 from opgraph.graph.value import as_operand
 from opgraph.passes.rewrite.patterns import PartialMatch, Pattern, PatternLike
 from opgraph.types import ElementType

@@ -14,8 +14,7 @@ from opgraph.errors import EvaluationError
 from opgraph.graph import Node, Value
 from opgraph.graph.execution.interpreter import Interpreter
 from opgraph.graph.leaves import Sizes
-from opgraph.graph.node import ancestors
-from opgraph.graph.traversal import nodes_between, nodes_upstream
+from opgraph.graph.traversal import ancestors, nodes_between, nodes_upstream
 from opgraph.passes.randomness import is_deterministic
 from opgraph.passes.rewrite.random_data import random_datum
 from opgraph.passes.scope import uniform_value

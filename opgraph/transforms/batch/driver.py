@@ -11,12 +11,12 @@ from opgraph.dims.expr import as_dim
 from opgraph.errors import AdaptationError, GraphError, ShapeError, UsageError
 from opgraph.graph import Graph, Node, Value
 from opgraph.graph.adoption import copy_node
-from opgraph.graph.editing.declarations import name_anonymous_dims
+from opgraph.graph.editing.interface import name_anonymous_dims
 from opgraph.graph.editing.rewriting import substitute
 from opgraph.graph.graph import replace_contents
-from opgraph.graph.store import parameter_op
+from opgraph.graph.inference.cache import rewrite_limits, solution_of
+from opgraph.graph.node import parameter_op
 from opgraph.graph.traversal import detached_nodes
-from opgraph.graph.typed_store import rewrite_limits, solution_of
 from opgraph.passes import simplify
 from opgraph.passes.inliner import with_functions_inlined
 from opgraph.passes.pinning import nodes_with_misread_sizes

@@ -8,7 +8,7 @@ from opgraph.dims import Dim
 from opgraph.dims.atoms import Symbol
 from opgraph.errors import AdaptationError, UsageError, unknown_name_error
 from opgraph.graph import Graph, Value
-from opgraph.graph.store import parameter_op
+from opgraph.graph.node import parameter_op
 from opgraph.types import TensorType
 from opgraph.types.value_types import without_sizes
 

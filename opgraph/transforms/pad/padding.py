@@ -23,7 +23,7 @@ from opgraph.errors import AdaptationError, ShapeError, unknown_name_error
 from opgraph.graph import Graph, Value, constant
 from opgraph.graph.adoption import copy_node
 from opgraph.graph.clone import copy_nodes
-from opgraph.graph.editing.declarations import input_symbols, name_anonymous_dims
+from opgraph.graph.editing.interface import input_symbols, name_anonymous_dims
 from opgraph.graph.graph import replace_contents
 from opgraph.graph.inference.limits import image_sides
 from opgraph.graph.node import as_value

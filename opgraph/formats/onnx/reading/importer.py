@@ -32,8 +32,8 @@ from opgraph.formats.onnx.sources import (
 from opgraph.formats.onnx.tensors import TensorReader
 from opgraph.formats.onnx.value_types import read_plain_labels, read_type
 from opgraph.graph import Function, Graph, Node, Op, Value
-from opgraph.graph.builder import make_placeholder
-from opgraph.graph.editing.declarations import name_anonymous_dim
+from opgraph.graph.adoption import make_placeholder
+from opgraph.graph.editing.interface import name_anonymous_dim
 from opgraph.graph.garbage_collection import gc_paused
 from opgraph.graph.graph import raw_graph
 from opgraph.graph.inference.session import check_nesting

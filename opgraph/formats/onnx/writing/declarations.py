@@ -14,9 +14,9 @@ from opgraph.formats.onnx.sources import GraphSource, InitializerSource, NodeSou
 from opgraph.formats.onnx.value_types import is_anonymous, read_type, write_type
 from opgraph.formats.onnx.writing.hidden_shapes import values_with_hidden_shapes
 from opgraph.graph import Graph, Value
+from opgraph.graph.inference.cache import rewrite_limits
 from opgraph.graph.leaves import Constant
-from opgraph.graph.store import parameter_op
-from opgraph.graph.typed_store import rewrite_limits
+from opgraph.graph.node import parameter_op
 from opgraph.graph.value import type_or_none
 from opgraph.ops import Opaque
 from opgraph.types import ElementType, TensorType, ValueType

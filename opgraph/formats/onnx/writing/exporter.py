@@ -25,12 +25,12 @@ from opgraph.formats.onnx.writing.declarations import Declarations
 from opgraph.formats.onnx.writing.node_exporter import NodeWriter, ValueNames
 from opgraph.formats.onnx.writing.opset_selection import prepare_for_export
 from opgraph.graph import Graph, Node, Value
-from opgraph.graph.editing.declarations import is_redeclared
+from opgraph.graph.editing.interface import is_redeclared
 from opgraph.graph.garbage_collection import gc_paused
 from opgraph.graph.leaves import Parameter
 from opgraph.graph.names import Namer
+from opgraph.graph.node import parameter_op
 from opgraph.graph.op import CUSTOM_OPS
-from opgraph.graph.store import parameter_op
 from opgraph.graph.traits import is_data_input
 from opgraph.graph.value import type_or_none
 from opgraph.types import ElementType, Tensor

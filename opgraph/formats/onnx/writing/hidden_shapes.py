@@ -9,8 +9,9 @@ from opgraph.dims import interval
 from opgraph.dims.facts import NO_FACTS
 from opgraph.errors import OpgraphError
 from opgraph.graph import Context, Graph, Node, Value
-from opgraph.graph.node import ancestors
-from opgraph.graph.store import nodes_with_subgraphs, parameter_op
+from opgraph.graph.graph import nodes_with_subgraphs
+from opgraph.graph.node import parameter_op
+from opgraph.graph.traversal import ancestors
 from opgraph.passes.pinning import nodes_hiding_sizes
 from opgraph.types import ValueType
 from opgraph.types.value_types import map_dims

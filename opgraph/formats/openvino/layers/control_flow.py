@@ -10,7 +10,7 @@ from opgraph import ops
 from opgraph.formats.openvino.layers.exporters import Body, Port, Spec, exports, lacks
 from opgraph.formats.openvino.layers.importers import Layer, Made, UnsupportedError, attribute, imports, make, need
 from opgraph.graph import Graph, Value, constant, parameter
-from opgraph.graph.builder import make_placeholder
+from opgraph.graph.adoption import make_placeholder
 from opgraph.graph.graph import raw_graph
 from opgraph.graph.node import raw_node
 from opgraph.ops.building.constants import ints

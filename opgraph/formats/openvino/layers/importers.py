@@ -11,7 +11,8 @@ from opgraph.errors import EvaluationError, MissingAttributeError, OpgraphError
 from opgraph.formats.openvino.attributes import parse
 from opgraph.graph import AttributeKind, Node, Op, Value, constant
 from opgraph.graph.execution.interpreter import Interpreter
-from opgraph.graph.node import ancestors, raw_node
+from opgraph.graph.node import raw_node
+from opgraph.graph.traversal import ancestors
 from opgraph.ops.building.constants import ints
 from opgraph.types import Array, ElementType, TensorType
 from opgraph.types.tensor import Datum
@@ -31,7 +32,7 @@ def need(condition: object) -> None:
 
 
 def make(op: Op, *inputs: Value | None, outputs: int = 1, kind: type[Node] = Node) -> Any:
-    node = raw_node(op, list(inputs), outputs, kind=kind)
+    node = raw_node(op, list(inputs), outputs, node_class=kind)
     op.validate()
     op.check_arity(inputs, outputs)
     return node.outputs[0] if outputs == 1 else node.outputs
