@@ -1,4 +1,4 @@
-"""Holds arrays against what a graph's inputs are declared to be."""
+"""Checks the data that a caller passes to a graph against the declared types of the graph's inputs."""
 
 from collections.abc import Mapping
 
@@ -22,74 +22,104 @@ from opgraph.types.tensor import Datum
 
 
 class InputChecker:
+    """Checks and converts the inputs of one run, and finds the value of each symbolic size from their shapes.
+
+    Call `check_input` for each input, and then `check_formulas`. A dim such as `2*N` waits for that second step,
+    because the input that gives `N` may come later.
+
+    Attributes:
+        sizes: The value of each symbol that has stood alone as a dim so far, by name.
+
+    Example:
+        >>> checker = InputChecker()
+        >>> checker.check_input("x", og.TensorType("float32", ["N"]), [1, 2, 3])
+        array([1., 2., 3.], dtype=float32)
+        >>> checker.sizes
+        {'N': 3}
+    """
+
     def __init__(self) -> None:
         self.sizes: dict[str, int] = {}
-        self._bound_by: dict[str, str] = {}
-        self._formulas: list[tuple[str, Dim, int]] = []
+        self._first_input_with: dict[str, str] = {}  # For each symbol, the name of the input that gave its value.
+        self._deferred: list[tuple[str, Dim, int]] = []  # An error message, a dim that is no symbol, and its size.
 
-    def check_input(self, name: str, kind: ValueType, data: object) -> Datum:
-        if isinstance(kind, OptionalType):
-            return None if data is None else self.check_input(name, kind.element, data)
-        if isinstance(kind, MapType):
-            return self._map(name, kind, data)
-        if isinstance(kind, SequenceType | MapSequenceType):
+    def check_input(self, name: str, declared: ValueType, data: object) -> Datum:
+        """Return the data for one input in the form that kernels take.
+
+        Raises:
+            EvaluationError: If it does not have the declared type, or gives a symbol another size than before.
+        """
+        if isinstance(declared, OptionalType):
+            return None if data is None else self.check_input(name, declared.element, data)
+        if isinstance(declared, MapType):
+            return _to_map(name, declared, data)
+        if isinstance(declared, SequenceType | MapSequenceType):
             if not isinstance(data, list | tuple):
-                items = "arrays" if isinstance(kind, SequenceType) else "dicts"
+                items = "arrays" if isinstance(declared, SequenceType) else "dicts"
                 raise EvaluationError(f"input {name!r} must be a list of {items}, found {type(data).__name__}")
-            return [self.check_input(name, kind.element, item) for item in data]
-        array = self._array(name, kind, data)
-        if kind.known_dims is not None:
-            problem = f"input {name!r} must have shape {kind.shape}, found {list(array.shape)}"
-            if array.ndim != len(kind.known_dims):
-                raise EvaluationError(problem)
-            for dim, size in zip(kind.known_dims, array.shape):
-                self._match(name, dim, size, problem)
+            return [self.check_input(name, declared.element, item) for item in data]
+        array = _to_array(name, declared, data)
+        if declared.known_dims is not None:
+            message = f"input {name!r} must have shape {declared.shape}, found {list(array.shape)}"
+            if array.ndim != len(declared.known_dims):
+                raise EvaluationError(message)
+            for dim, size in zip(declared.known_dims, array.shape):
+                self._check_dim(name, dim, size, message)
         return array
 
-    def _map(self, name: str, kind: MapType, data: object) -> Datum:
-        """A dict whose values are numpy scalars of the declared type, or strings."""
-        if not isinstance(data, Mapping):
-            raise EvaluationError(f"input {name!r} must be a dict, found {type(data).__name__}")
-        key_class = str if kind.key is ElementType.STRING else int | np.integer
-        if not all(isinstance(key, key_class) for key in data):
-            raise EvaluationError(f"the keys of input {name!r} must have type {kind.key}")
-        values = self._array(name, kind.element, list(data.values()))
-        if values.ndim != 1:
-            raise EvaluationError(f"the values of input {name!r} must be scalars")
-        return dict(zip(data, values))
-
-    @staticmethod
-    def _array(name: str, kind: TensorType, data: object) -> Array:
-        try:
-            array = np.asarray(data)
-        except ValueError as error:
-            raise EvaluationError(f"input {name!r} is not an array: {error}") from None
-        found = element_type_of(array.dtype)
-        # Python numbers have no width of their own.
-        loose = not hasattr(data, "dtype") and (
-            not array.size or (kind.dtype.is_float and found.is_float) or (found.is_integer and kind.dtype != "bool")
-        )
-        if kind.dtype not in (found, ElementType.DYNAMIC) and not loose:
-            raise EvaluationError(f"input {name!r} must have element type {kind.dtype}, found {found}")
-        return array.astype((found if kind.dtype is ElementType.DYNAMIC else kind.dtype).numpy, copy=False)
-
-    def _match(self, name: str, dim: Dim, size: int, problem: str) -> None:
+    def _check_dim(self, name: str, dim: Dim, size: int, message: str) -> None:
+        """Check one axis of the input `name` against its bounds, and bind its symbol or put off its formula."""
         if not dim.lower <= size <= dim.upper:
-            limits = f": {dim} is from {dim.lower} to {dim.upper}" if dim.symbols else ""
-            raise EvaluationError(problem + limits)
+            bounds = f": {dim} is from {dim.lower} to {dim.upper}" if dim.symbols else ""
+            raise EvaluationError(message + bounds)
         symbol = dim.as_atom()
         if isinstance(symbol, Symbol) and dim.is_known:
-            self._bound_by.setdefault(symbol.name, name)
-            if (earlier := self.sizes.setdefault(symbol.name, size)) != size:
-                raise EvaluationError(f"{problem}: {dim} is {earlier} in input {self._bound_by[symbol.name]!r}")
+            first_input = self._first_input_with.setdefault(symbol.name, name)
+            earlier_size = self.sizes.setdefault(symbol.name, size)
+            if earlier_size != size:
+                raise EvaluationError(f"{message}: {dim} is {earlier_size} in input {first_input!r}")
         else:
-            self._formulas.append((problem, dim, size))
+            self._deferred.append((message, dim, size))
 
     def check_formulas(self) -> None:
-        seen: dict[Dim, int] = {}
-        for problem, dim, size in self._formulas:
+        """Raise `EvaluationError` if a dim that is a formula, such as `2*N`, disagrees with the size of its axis."""
+        first_size_of: dict[Dim, int] = {}
+        for message, dim, size in self._deferred:
             expected = dim.evaluate(self.sizes)
             if expected is None and dim.is_known:
-                expected = seen.setdefault(dim, size)
+                # No input gives its symbols, but the formula must still have the same size wherever it stands.
+                expected = first_size_of.setdefault(dim, size)
             if expected not in (None, size):
-                raise EvaluationError(f"{problem}: {dim} is {expected}")
+                raise EvaluationError(f"{message}: {dim} is {expected}")
+
+
+def _to_array(name: str, declared: TensorType, data: object) -> Array:
+    """Return the data as an array of the declared element type. An array must have that type already."""
+    try:
+        array = np.asarray(data)
+    except ValueError as error:
+        raise EvaluationError(f"input {name!r} is not an array: {error}") from None
+    actual = element_type_of(array.dtype)
+    if declared.dtype is ElementType.DYNAMIC:
+        return array.astype(actual.numpy, copy=False)
+    if declared.dtype != actual:
+        # Python numbers have no width of their own, so floats may become any float, and integers anything but bool.
+        is_python_data = not hasattr(data, "dtype")
+        are_floats = declared.dtype.is_float and actual.is_float
+        are_integers = actual.is_integer and declared.dtype != "bool"
+        if not (is_python_data and (array.size == 0 or are_floats or are_integers)):
+            raise EvaluationError(f"input {name!r} must have element type {declared.dtype}, found {actual}")
+    return array.astype(declared.dtype.numpy, copy=False)
+
+
+def _to_map(name: str, declared: MapType, data: object) -> Datum:
+    """Return the data as a dict whose values are numpy scalars of the declared type, or strings."""
+    if not isinstance(data, Mapping):
+        raise EvaluationError(f"input {name!r} must be a dict, found {type(data).__name__}")
+    key_class = str if declared.key is ElementType.STRING else int | np.integer
+    if not all(isinstance(key, key_class) for key in data):
+        raise EvaluationError(f"the keys of input {name!r} must have type {declared.key}")
+    values = _to_array(name, declared.element, list(data.values()))
+    if values.ndim != 1:
+        raise EvaluationError(f"the values of input {name!r} must be scalars")
+    return dict(zip(data, values))

@@ -1,4 +1,4 @@
-"""Runs one op's kernel."""
+"""Runs one op's kernel, its `compute` method, and turns whatever goes wrong into an error that the user can act on."""
 
 import contextlib
 import contextvars
@@ -21,7 +21,10 @@ _is_folding = contextvars.ContextVar("is_folding", default=False)
 
 @contextlib.contextmanager
 def folding() -> Iterator[None]:
-    """Within it, an op that cannot be folded on its inputs raises an `EvaluationError`, however deep it lies."""
+    """Mark the kernels that run within this block as constant folding.
+
+    An op whose `can_fold` refuses its inputs then raises `EvaluationError`, however deep in subgraphs it lies.
+    """
     token = _is_folding.set(True)
     try:
         yield
@@ -30,32 +33,54 @@ def folding() -> Iterator[None]:
 
 
 def run_kernel(op: Op, inputs: Sequence[Datum], output_count: int) -> tuple[Datum, ...]:
-    if _is_folding.get() and not op.can_fold(*(Tensor.sharing(x) if isinstance(x, np.ndarray) else x for x in inputs)):
-        raise EvaluationError("it is not computed ahead of time on these inputs")
+    """Compute an op on arrays, and return the result for each of its first `output_count` outputs.
+
+    For speed, a built-in op's inputs are checked against its shape rule only if its kernel fails. A custom op's inputs
+    and results are always checked.
+
+    Raises:
+        EvaluationError: If the kernel fails, or the op must not be folded on these inputs and this is `folding`.
+        KernelError: If a custom op's results contradict its shape rule.
+    """
+    if _is_folding.get():
+        tensors = [Tensor.sharing(x) if isinstance(x, np.ndarray) else x for x in inputs]
+        if not op.can_fold(*tensors):
+            raise EvaluationError("it is not computed ahead of time on these inputs")
     try:
         result = op.compute(*inputs)
     except OpgraphError:
         raise
     except (ValueError, IndexError, ArithmeticError, TypeError, MemoryError) as error:
-        infer_from_arrays(op, inputs, output_count)  # the shape rule usually has the better explanation
+        infer_from_arrays(op, inputs, output_count)  # The shape rule usually raises a better explanation than numpy.
         raise EvaluationError(str(error) or type(error).__name__) from error
     results = (result,) if type(result) is np.ndarray else as_results(result, output_count)
-    if op.is_builtin and len(results) < output_count:
-        infer_from_arrays(op, inputs, output_count)
-        raise EvaluationError(f"these inputs give {len(results)} results for its {output_count} outputs")
-    if not op.is_builtin and not (infers_by_decomposition(type(op)) and type(op).compute is Op.compute):
+    if op.is_builtin:
+        if len(results) < output_count:
+            infer_from_arrays(op, inputs, output_count)
+            raise EvaluationError(f"these inputs give {len(results)} results for its {output_count} outputs")
+        return results
+    # If the rule and the kernel both come from the op's decomposition, they cannot disagree.
+    is_only_decomposed = infers_by_decomposition(type(op)) and type(op).compute is Op.compute
+    if not is_only_decomposed:
         check_results(infer_from_arrays(op, inputs, output_count), results)
     return results
 
 
 def infer_from_arrays(op: Op, inputs: Sequence[Datum], output_count: int) -> list[ValueType]:
-    """Apply the op's shape rule to real arrays. An op with subgraphs gives no types."""
+    """Apply the op's shape rule to the types of real arrays, and return the output types.
+
+    An op with subgraphs is not checked, and gives no types.
+
+    Raises:
+        EvaluationError: If the rule rejects the inputs.
+    """
     if op.subgraphs:
         return []
     types = [None if x is None else type_of(x) for x in inputs]
-    rule = infer_output_types if op.is_builtin else call_shape_rule  # which does not run the kernel once more
+    # For a custom op only the rule itself is called, as working out the elements would run its kernel once more.
+    infer = infer_output_types if op.is_builtin else call_shape_rule
     try:
-        return rule(op, types, Context(NO_FACTS, output_count, None))
+        return infer(op, types, Context(NO_FACTS, output_count, None))
     except OpgraphError as error:
-        shapes = ", ".join(str(kind) for kind in types if kind is not None)
-        raise EvaluationError(f"{error} (inputs: {shapes})") from None
+        input_types = ", ".join(str(x) for x in types if x is not None)
+        raise EvaluationError(f"{error} (inputs: {input_types})") from None

@@ -1,4 +1,9 @@
-"""What a kernel returns. That of a user's op is held against its shape rule."""
+"""Checks that what a custom op's kernel returns agrees with its shape rule.
+
+There are two checks. `check_results` compares the results with what the rule says for the very arrays that the kernel
+was given. `check_against_inference` compares them with the symbolic shapes that were inferred for the node, which also
+finds a rule that is right for numbers but wrong for symbols.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -13,85 +18,109 @@ from opgraph.types.tensor import Datum
 
 
 def as_results(result: object, output_count: int) -> tuple[Datum, ...]:
-    """What a kernel returns, as one datum for each output."""
+    """Return what a kernel gave as a tuple of at most `output_count` results, with numpy scalars turned into arrays.
+
+    A tuple holds several outputs. A list is one output, a sequence, and None is an absent optional.
+    """
     results = result[:output_count] if type(result) is tuple else (result,)
     return tuple([x if x is None or isinstance(x, list) else np.asarray(x) for x in results])
 
 
 def check_results(types: Sequence[ValueType], results: Sequence[Datum]) -> None:
+    """Raise `KernelError` unless each result has the type that the shape rule gave, and any elements that it gave."""
     if len(results) < len(types):
         raise KernelError(f"its kernel gave {len(results)} outputs, but its shape rule {len(types)}")
-    sizes: dict[Dim, int] = {}
-    for at, (kind, result) in enumerate(zip(types, results)):
-        if not _is_of_type(result, kind, sizes):
-            raise KernelError(f"its kernel gave {_text(result)} for output {at}, but its shape rule says {kind}")
-        claimed = getattr(kind, "values", None)
-        if claimed is not None and not np.array_equal(np.ravel(result), claimed, equal_nan=True):  # type: ignore[arg-type]
-            found = np.ravel(result).tolist()  # type: ignore[arg-type]
-            raise KernelError(f"its kernel gave {found} for output {at}, but its shape rule says {list(claimed)}")
+    dim_sizes: dict[Dim, int] = {}
+    for index, (output_type, result) in enumerate(zip(types, results)):
+        if not _has_type(result, output_type, dim_sizes):
+            actual = _describe(result)
+            raise KernelError(f"its kernel gave {actual} for output {index}, but its shape rule says {output_type}")
+        expected = getattr(output_type, "values", None)  # Only a tensor whose elements are all numbers has these.
+        if expected is not None:
+            elements = np.ravel(result)  # type: ignore[arg-type]
+            if not np.array_equal(elements, expected, equal_nan=True):
+                raise KernelError(
+                    f"its kernel gave {elements.tolist()} for output {index}, but its shape rule says {list(expected)}"
+                )
 
 
 def check_against_inference(
     inputs: Iterable[tuple[ValueType, Datum]], outputs: Iterable[tuple[ValueType, Datum]], sizes: Mapping[str, int]
 ) -> None:
-    """Raise if a kernel's result contradicts the symbolic shape that was inferred for its node.
+    """Raise `KernelError` if a kernel's result contradicts the symbolic shape that was inferred for its node.
 
-    Each input and output comes with its inferred type. `sizes` has the values of the model's symbols. If an input
-    does not have its own inferred shape, as past an assumed limit on sizes, the node is not to blame.
+    If an input does not have its own inferred shape, as happens past an assumed limit on sizes, the node is not to
+    blame, and nothing is checked.
+
+    Args:
+        inputs: The inferred type and the data of each input.
+        outputs: The same for each output.
+        sizes: The value of each symbol of the model's inputs, by name.
     """
-    known, seen = dict(sizes), dict[Dim, int]()
-    if not all(_fits_formulas(kind, datum, known, seen) for kind, datum in inputs):
+    symbol_values = dict(sizes)
+    dim_sizes: dict[Dim, int] = {}
+    if not all(_has_inferred_shape(datum, input_type, symbol_values, dim_sizes) for input_type, datum in inputs):
         return
-    for at, (kind, result) in enumerate(outputs):
-        if not _fits_formulas(kind, result, known, seen):
-            where = ", ".join(f"{name}={size}" for name, size in known.items())
-            inferred = f"{kind} was inferred" + (f" (at {where})" if where else "")
-            raise KernelError(f"its kernel gave {_text(result)} for output {at}, but {inferred}")
+    for index, (output_type, result) in enumerate(outputs):
+        if not _has_inferred_shape(result, output_type, symbol_values, dim_sizes):
+            message = f"its kernel gave {_describe(result)} for output {index}, but {output_type} was inferred"
+            assignments = ", ".join(f"{name}={size}" for name, size in symbol_values.items())
+            raise KernelError(f"{message} (at {assignments})" if assignments else message)
 
 
-def _fits_formulas(kind: ValueType, datum: Datum, known: dict[str, int], seen: dict[Dim, int]) -> bool:
-    """Whether a tensor has its inferred shape. `known` learns the size of each new symbol, and `seen` of each dim."""
-    if not isinstance(kind, TensorType) or not isinstance(datum, np.ndarray) or kind.known_dims is None:
+def _has_inferred_shape(
+    datum: Datum, value_type: ValueType, symbol_values: dict[str, int], dim_sizes: dict[Dim, int]
+) -> bool:
+    """Return whether a tensor has the shape that its formulas give. Anything but a tensor of known rank passes.
+
+    The size of each new symbol is added to `symbol_values`, and that of each dim to `dim_sizes`.
+    """
+    if not isinstance(value_type, TensorType) or not isinstance(datum, np.ndarray) or value_type.known_dims is None:
         return True
-    if datum.ndim != kind.rank:
+    if datum.ndim != value_type.rank:
         return False
-    for size, dim in zip(datum.shape, kind.dims):
-        if not _has_size(size, dim, seen) or dim.evaluate(known) not in (None, size):
+    for size, dim in zip(datum.shape, value_type.dims):
+        if not _matches_dim(size, dim, dim_sizes) or dim.evaluate(symbol_values) not in (None, size):
             return False
-        if isinstance(symbol := dim.as_atom(), Symbol) and dim.is_known:
-            known[symbol.name] = size
+        atom = dim.as_atom()
+        if isinstance(atom, Symbol) and dim.is_known:
+            symbol_values[atom.name] = size
     return True
 
 
-def _is_of_type(result: Datum, kind: ValueType, sizes: dict[Dim, int]) -> bool:
-    """`sizes` has what each data-dependent dim has turned out to be."""
-    if isinstance(kind, OptionalType):
-        return result is None or _is_of_type(result, kind.element, sizes)
-    if isinstance(kind, MapType):
+def _has_type(result: Datum, value_type: ValueType, dim_sizes: dict[Dim, int]) -> bool:
+    """Return whether a result is of this type. `dim_sizes` collects what each data-dependent dim turns out to be."""
+    if isinstance(value_type, OptionalType):
+        return result is None or _has_type(result, value_type.element, dim_sizes)
+    if isinstance(value_type, MapType):
         return isinstance(result, dict)
-    if isinstance(kind, MapSequenceType):
-        is_maps = isinstance(result, list) and all(isinstance(item, dict) for item in result)
-        return is_maps and _has_size(len(result or ()), kind.length, sizes)
-    if isinstance(kind, SequenceType):
-        if not isinstance(result, list) or not _has_size(len(result), kind.length, sizes):
+    if isinstance(value_type, MapSequenceType):
+        if not isinstance(result, list) or not all(isinstance(item, dict) for item in result):
             return False
-        return all(
-            _is_of_type(item, each, {}) for item, each in zip(result, kind.items or [kind.element] * len(result))
-        )
+        return _matches_dim(len(result), value_type.length, dim_sizes)
+    if isinstance(value_type, SequenceType):
+        if not isinstance(result, list) or not _matches_dim(len(result), value_type.length, dim_sizes):
+            return False
+        item_types = value_type.items or [value_type.element] * len(result)
+        # An unknown dim may have another size in each item, so the items do not share `dim_sizes`.
+        return all(_has_type(item, item_type, {}) for item, item_type in zip(result, item_types))
     if not isinstance(result, np.ndarray | np.generic):
-        return kind.dtype is ElementType.DYNAMIC and kind.known_dims is None
-    if kind.dtype not in (element_type_of(result.dtype), ElementType.DYNAMIC):
+        return value_type.dtype is ElementType.DYNAMIC and value_type.known_dims is None  # Nothing was claimed.
+    if value_type.dtype not in (element_type_of(result.dtype), ElementType.DYNAMIC):
         return False
-    if kind.known_dims is None:
+    if value_type.known_dims is None:
         return True
-    return result.ndim == kind.rank and all(_has_size(size, dim, sizes) for size, dim in zip(result.shape, kind.dims))
+    if result.ndim != value_type.rank:
+        return False
+    return all(_matches_dim(size, dim, dim_sizes) for size, dim in zip(result.shape, value_type.dims))
 
 
-def _has_size(size: int, dim: Dim, sizes: dict[Dim, int]) -> bool:
-    return dim.lower <= size <= dim.upper and sizes.setdefault(dim, size) == size
+def _matches_dim(size: int, dim: Dim, dim_sizes: dict[Dim, int]) -> bool:
+    """Return whether a size is within the dim's bounds and is the one that the dim had before, and record it."""
+    return dim.lower <= size <= dim.upper and dim_sizes.setdefault(dim, size) == size
 
 
-def _text(result: Datum) -> str:
+def _describe(result: Datum) -> str:
     if isinstance(result, np.ndarray | np.generic):
         return f"{result.dtype}{list(result.shape)}"
     return "None" if result is None else f"a list of {len(result)} (several outputs go in a tuple)"

@@ -198,7 +198,7 @@ class Inference:
         for fault in self._all_diagnostics():
             raise fault.error()
 
-    def outcome(self) -> SubgraphSummary:
+    def summary(self) -> SubgraphSummary:
         """What the node that runs this graph learns. An error if a node in it is at fault."""
         self._reported = None
         self._reported = self._outcome()

@@ -1,4 +1,10 @@
-"""Which sizes inference may assume to be small. See "Assumptions" in docs/limits.md."""
+"""Decides which sizes inference may assume to be small. See "Assumptions" in docs/limits.md.
+
+A size that passes through float32 or int32, as in a Resize by 0.5, keeps its exact formula only below some limit. When
+types are inferred for a *report*, every size is assumed to be below it, since the assumption is recorded and can be
+checked. Nothing checks the inputs of a rewritten model, so for a *rewrite* that is assumed only of *sides*: the height,
+width and depth of an image or a volume. The length of a signal, by contrast, may really be so large.
+"""
 
 import contextlib
 import contextvars
@@ -9,59 +15,77 @@ from opgraph.dims.magnitude import SizeLimits
 from opgraph.types import ValueType
 from opgraph.types.value_types import inner_tensor_type
 
-_LEAST_FIXED_SIDE = 8  # beside a shorter fixed axis, a symbolic one is more likely the length of a signal
+_COLOR_CHANNELS = 3
+_MIN_IMAGE_RANK = 3
+_MIN_FIXED_SIDE = 8  # Beside a shorter fixed axis, a symbolic one is more likely to be the length of a signal.
 
-# While a model is being rewritten, the names of its sides; otherwise None.
-_rewritten_sides = contextvars.ContextVar[frozenset[str] | None]("rewritten_sides", default=None)
+# While a model is being rewritten, this holds the names of its sides. Otherwise it is None.
+_rewrite_sides = contextvars.ContextVar[frozenset[str] | None]("rewrite_sides", default=None)
 
 
 @contextlib.contextmanager
 def use_rewrite_limits(sides: frozenset[str]) -> Iterator[None]:
-    """Infer for a rewrite within this block. `sides` serves nodes that belong to no graph; a graph finds its own."""
-    token = _rewritten_sides.set(sides)
+    """Within this block, infer types for a rewrite rather than for a report.
+
+    `sides` has the names of the symbols that are sides, for nodes that belong to no graph. A graph finds its own.
+    """
+    token = _rewrite_sides.set(sides)
     try:
         yield
     finally:
-        _rewritten_sides.reset(token)
+        _rewrite_sides.reset(token)
 
 
 def is_rewriting() -> bool:
-    return _rewritten_sides.get() is not None
+    """Return whether the caller is within `use_rewrite_limits`."""
+    return _rewrite_sides.get() is not None
 
 
 def current_limits() -> SizeLimits:
-    """The limits for an inference that starts now, before it has seen any inputs."""
-    sides = _rewritten_sides.get()
-    return SizeLimits() if sides is None else SizeLimits(True, sides)
+    """Return the limits for an inference that starts here, before it has seen any inputs."""
+    sides = _rewrite_sides.get()
+    return SizeLimits() if sides is None else SizeLimits(for_rewrite=True, sides=sides)
 
 
 def image_sides(inputs: Iterable[ValueType]) -> frozenset[str]:
-    """The names of the symbols that are sides of images or volumes, judging by the shapes of a model's inputs."""
+    """Return the names of the symbols that are sides of images or volumes, judging by the types of a model's inputs.
+
+    Example:
+        >>> sorted(image_sides([og.TensorType("float32", ["N", 3, "H", "W"])]))
+        ['H', 'W']
+    """
     sides: set[str] = set()
     lengths: set[str] = set()
-    for kind in inputs:
-        dims = inner_tensor_type(kind).known_dims or ()
-        names = lengths if len(dims) < 3 else sides
-        for dim in dims if len(dims) < 3 else _spatial_dims(dims):
-            names.update(dim.symbols)
-    # An attention mask has the shape of an image, but its sizes are also those of the tokens.
+    for input_type in inputs:
+        dims = inner_tensor_type(input_type).known_dims or ()
+        if len(dims) < _MIN_IMAGE_RANK:
+            for dim in dims:
+                lengths.update(dim.symbols)
+        else:
+            for dim in _spatial_dims(dims):
+                sides.update(dim.symbols)
+    # An attention mask has the shape of an image, but its sizes are also those of the tokens, which have a lower rank.
     return frozenset(sides - lengths)
 
 
 def _spatial_dims(dims: Sequence[Dim]) -> Sequence[Dim]:
-    """The spatial dims of an input, or none unless it is plainly an image or a volume.
+    """Return the spatial dims of an input if it is plainly an image or a volume, and otherwise none.
 
     Exporters often give audio rank 4, as in `[N, 1, 1, L]`, and a decoder's cache has that rank too. So an input
     needs two symbolic spatial dims, or else three colours and no short fixed side.
     """
-    if len(dims) == 3 and dims[0].value == 3:  # one colour image without a batch axis
+    if len(dims) == 3 and dims[0].value == _COLOR_CHANNELS:  # One colour image without a batch axis.
         return dims[1:] if all(dim.value is None for dim in dims[1:]) else ()
     if len(dims) not in (4, 5):
         return ()
-    first, last = dims[1].value, dims[-1].value
-    has_channels_last = last is not None and (first is None or (last == 3 and first >= _LEAST_FIXED_SIDE))
-    channels, spatial = (last, dims[1:-1]) if has_channels_last else (first, dims[2:])
-    fixed = [dim.value for dim in spatial if dim.value is not None]
-    if len(spatial) - len(fixed) >= 2 or (channels == 3 and min(fixed) >= _LEAST_FIXED_SIDE):
+    after_batch, last = dims[1].value, dims[-1].value
+    if last is None:
+        has_channels_last = False
+    else:
+        has_channels_last = after_batch is None or (last == _COLOR_CHANNELS and after_batch >= _MIN_FIXED_SIDE)
+    channels, spatial = (last, dims[1:-1]) if has_channels_last else (after_batch, dims[2:])
+    fixed_sides = [dim.value for dim in spatial if dim.value is not None]
+    symbolic_count = len(spatial) - len(fixed_sides)
+    if symbolic_count >= 2 or (channels == _COLOR_CHANNELS and min(fixed_sides) >= _MIN_FIXED_SIDE):
         return spatial
     return ()
