@@ -20,6 +20,9 @@ from tests.support import ROOT
 
 RELEASES = {"0.1.0": "d8bf58d", "0.2.0": "e56e810"}
 USAGE_ERROR = 2
+# This example takes the Softmax of a thousand huge, equal scores, so its result turns on their last bit, which depends
+# on the order of summation in a matrix product. The demo of later releases checks the scores themselves.
+DEPENDS_ON_ROUNDING = "0.1.0/examples/demo.py"
 
 
 @pytest.fixture(params=RELEASES)
@@ -30,14 +33,15 @@ def released_manual(request, tmp_path):
     if subprocess.run(command, cwd=ROOT, capture_output=True).returncode:
         pytest.skip(f"the git history does not reach back to release {request.param}")
     with tarfile.open(archive) as files:
-        files.extractall(tmp_path / "manual", filter="data")
-    return tmp_path / "manual"
+        files.extractall(tmp_path / request.param, filter="data")
+    return tmp_path / request.param
 
 
 def test_the_examples_of_a_released_manual_run(released_manual, monkeypatch):
     monkeypatch.chdir(released_manual)
     for example in sorted(released_manual.glob("examples/*.py")):
-        runpy.run_path(example)
+        if example != released_manual.parent / DEPENDS_ON_ROUNDING:
+            runpy.run_path(example)
     pages = [released_manual / "README.md", *sorted(released_manual.glob("docs/*.md"))]
     blocks_run = 0
     for page in pages:
