@@ -1,20 +1,11 @@
-"""The legaliser, which fits a graph to a format, and the lowerings that it may use for any format."""
+"""Conversion of a graph to the ops that a file format can write, such as those of an older ONNX opset or of OpenVINO.
 
-from opgraph.conversion.lowerings import (
-    activations as activations,
-    attention as attention,
-    control_flow as control_flow,
-    elementwise as elementwise,
-    indexing as indexing,
-    pooling as pooling,
-    products as products,
-    random as random,
-    recurrent as recurrent,
-    reductions as reductions,
-    resize as resize,
-    sequences as sequences,
-    shapes as shapes,
-    slicing as slicing,
-)
+The design follows MLIR's dialect conversion. A format provides a *conversion target* (`target`), which says whether
+each node is *legal*, meaning that it can be written as it is. The legalizer (`legalizer`) replaces each illegal node by
+trying *lowerings*, which are functions that build equivalent nodes, until one leads to legal nodes only. The lowerings
+that serve every format are in `lowerings`, and `casting` runs an op in another element type.
 
-__all__: list[str] = []  # it serves the formats, and is not public
+This package serves the formats and the transforms, and has no public names.
+"""
+
+__all__: list[str] = []

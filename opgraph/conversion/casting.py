@@ -1,38 +1,63 @@
-"""Runs an op in another element type, where a format lacks it for the given one."""
+"""Runs an op in another element type, where a format has the op but not for the node's own types.
+
+For example, a MaxPool of bfloat16 becomes a Cast to float32, the MaxPool, and a Cast back. Floats stay floats and
+integers stay integers. So the op means the same, and the cast back rounds or wraps as the op itself would.
+"""
 
 from opgraph.conversion.target import Illegality
 from opgraph.graph import Node, Value
 from opgraph.ops.building.helpers import converted
 from opgraph.types import ElementType
 
-# For each type that may stand in for another, the widest integers that it holds exactly, sign included.
-_HOLDERS = {ElementType.INT32: 32, ElementType.INT64: 64, ElementType.FLOAT32: 0, ElementType.FLOAT64: 0}
+# The types that may stand in for another, with the narrower of each kind first.
+_SUBSTITUTE_TYPES = (ElementType.INT32, ElementType.INT64, ElementType.FLOAT32, ElementType.FLOAT64)
 
 
-def _holds(holder: ElementType, dtype: ElementType) -> bool:
+def with_casts(node: Node, illegality: Illegality) -> list[Value] | None:
+    """Return the node's outputs as computed in an element type that the target allows, or None if none will do.
+
+    The inputs that `illegality` lists are cast to that type, and each output is cast back to the type that it had.
+    """
+    dtype = _choose_substitute(node, illegality)
+    if dtype is None:
+        return None
+    inputs = [converted(x, dtype) if index in illegality.inputs else x for index, x in enumerate(node.inputs)]
+    new_outputs = Node(node.op, inputs, outputs=len(node.outputs), lazy=True).outputs
+    return [converted(new, old.dtype) for old, new in zip(node.outputs, new_outputs)]
+
+
+def _choose_substitute(node: Node, illegality: Illegality) -> ElementType | None:
+    """Return the narrowest allowed type that holds all the offending inputs exactly, or None.
+
+    Indices and sizes are assumed to fit in any integer type that a format has for them, so they may also be narrowed.
+    """
+    are_indices = all(_is_index_input(node, index) for index in illegality.inputs)
+    if node.subgraphs and not are_indices:
+        return None  # The subgraphs would still have the old types.
+    allowed = [dtype for dtype in _SUBSTITUTE_TYPES if dtype in illegality.allowed]
+    for dtype in allowed:
+        if all(_can_hold(dtype, node.inputs[index].dtype) for index in illegality.inputs):
+            return dtype
+    allowed_integers = [dtype for dtype in allowed if dtype.is_integer]
+    return allowed_integers[-1] if are_indices and allowed_integers else None
+
+
+def _can_hold(substitute: ElementType, dtype: ElementType) -> bool:
+    """Return whether the substitute is the same kind of number as `dtype`, and holds all its values exactly."""
     if dtype.is_float:
-        return holder.is_float and holder.bits >= dtype.bits
-    return dtype.is_integer and _HOLDERS[holder] >= dtype.bits + dtype.startswith("u")
+        return substitute.is_float and substitute.bits >= dtype.bits
+    if not dtype.is_integer or not substitute.is_integer:
+        return False
+    is_unsigned = dtype.startswith("u")
+    bits_with_sign = dtype.bits + 1 if is_unsigned else dtype.bits
+    return substitute.bits >= bits_with_sign
 
 
-def _is_index(node: Node, at: int) -> bool:
-    """Whether an input holds positions or sizes, which fit any type that a format has for them."""
-    declared = node.op.input_dtypes
-    entry = declared[min(at, len(declared) - 1)]
-    entry = declared[entry] if isinstance(entry, int) else entry
-    return entry in (ElementType.INT32, ElementType.INT64) and node.inputs[at].dtype.is_integer
-
-
-def with_casts(node: Node, why_illegal: Illegality) -> list[Value] | None:
-    """Floats stay floats and integers stay integers. So the op means the same, and casting back rounds or wraps."""
-    if node.subgraphs and not all(_is_index(node, at) for at in why_illegal.inputs):
-        return None
-    usable = [dtype for dtype in _HOLDERS if dtype in why_illegal.allowed]
-    holders = [dtype for dtype in usable if all(_holds(dtype, node.inputs[at].dtype) for at in why_illegal.inputs)]
-    if all(_is_index(node, at) for at in why_illegal.inputs):
-        holders += [dtype for dtype in reversed(usable) if dtype.is_integer]
-    if not holders:
-        return None
-    inputs = [converted(x, holders[0]) if at in why_illegal.inputs else x for at, x in enumerate(node.inputs)]
-    made = Node(node.op, inputs, outputs=len(node.outputs), lazy=True).outputs
-    return [converted(new, old.dtype) for old, new in zip(node.outputs, made)]
+def _is_index_input(node: Node, index: int) -> bool:
+    """Return whether this input holds indices or sizes: it is of integers, and the op declares it as int32 or int64."""
+    # The last entry of `input_dtypes` also covers any further inputs. A number refers to another input's entry.
+    input_dtypes = node.op.input_dtypes
+    declared = input_dtypes[min(index, len(input_dtypes) - 1)]
+    if isinstance(declared, int):
+        declared = input_dtypes[declared]
+    return declared in (ElementType.INT32, ElementType.INT64) and node.inputs[index].dtype.is_integer

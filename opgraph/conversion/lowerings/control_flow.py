@@ -1,6 +1,13 @@
-"""Lowerings of the ops with subgraphs, and of those on optionals."""
+"""Lowerings of the ops with subgraphs (If, Loop, Scan and SequenceMap), and of the ops on optionals.
 
-from collections.abc import Callable
+Each registered function takes an op and its operands, and returns equal outputs built from other nodes, or None if it
+does not apply. The legalizer tries them from top to bottom on a node that a format cannot write.
+
+The operands of a node with subgraphs are its inputs, followed by the *captures*: the outer values that the subgraphs
+read. Calling a graph, as in `op.body(x, y)`, copies its nodes onto those arguments and returns its outputs.
+"""
+
+from collections.abc import Callable, Sequence
 
 from opgraph import ops
 from opgraph.conversion.lowerings.common import COMMON_LOWERINGS, Outputs
@@ -12,130 +19,202 @@ from opgraph.types import ElementType, OptionalType, SequenceType, TensorType, V
 from opgraph.types.value_types import without_elements, without_sizes
 
 
+def _may_be_optional(x: Value) -> bool:
+    """Return whether the value is an optional, or has an unknown type and so might be one."""
+    return isinstance(x.local_type, OptionalType) or x.dtype is ElementType.DYNAMIC
+
+
 @COMMON_LOWERINGS.register(ops.OptionalHasElement)
-def has_no_optional(op: Op, x: Value | None = None) -> Value | None:
-    if x is not None and x.made_by(ops.Optional):
+def has_element_as_constant(op: Op, x: Value | None = None) -> Value | None:
+    """Replace OptionalHasElement with a constant, if its input is absent, comes from Optional, or is no optional."""
+    if x is None:
+        return constant(False)
+    if x.made_by(ops.Optional):
         return constant(x.node.input(0) is not None)
-    if x is not None and (isinstance(x.local_type, OptionalType) or x.dtype is ElementType.DYNAMIC):
-        return None
-    return constant(x is not None)
+    return None if _may_be_optional(x) else constant(True)
 
 
 @COMMON_LOWERINGS.register(ops.OptionalGetElement)
-def gets_from_no_optional(op: Op, x: Value) -> Value | None:
+def bypass_get_element(op: Op, x: Value) -> Value | None:
+    """Replace OptionalGetElement with the value that an Optional node wrapped, or with an input that is no optional."""
     if x.made_by(ops.Optional):
         return x.node.input(0)
-    return None if isinstance(x.local_type, OptionalType) or x.dtype is ElementType.DYNAMIC else x
+    return None if _may_be_optional(x) else x
 
 
 @COMMON_LOWERINGS.register(ops.Identity)
-def no_node(op: Op, x: Value) -> Value | None:
-    """An output needs a node of its own, which for a sequence may be one that puts an item in and takes it out."""
+def sequence_identity_by_insert_and_erase(op: Op, x: Value) -> Value | None:
+    """Replace the Identity of a sequence with nodes that append an item and erase it again.
+
+    The node cannot simply be dropped, because an output of a graph needs a node of its own.
+    """
     if not isinstance(x.local_type, SequenceType):
         return None
     return ops.SequenceErase()(ops.SequenceInsert()(x, constant(0, x.dtype)))
 
 
-def _like(name: str, kind: ValueType) -> Value:
-    """A parameter of a body. Only its ranks are declared, as the sizes may change from trip to trip."""
-    return parameter(name, without_sizes(without_elements(kind)))
+def _body_parameter(name: str, value_type: ValueType) -> Value:
+    """Return an input for a loop's body. It declares no sizes, because they may change between iterations."""
+    return parameter(name, without_sizes(without_elements(value_type)))
 
 
-def _counted_loop(
-    count: Value,
-    carried: list[Value],
-    step: Callable[[Value, list[Value]], list[Value]],
+def _build_for_loop(
+    trip_count: Value,
+    initial_states: list[Value],
+    build_step: Callable[[Value, list[Value]], list[Value]],
     captures: list[Value],
     name: str,
 ) -> tuple[Value, ...]:
-    trip, going = parameter("trip", "int64", []), parameter("going", "bool", [])
-    states = [_like(f"state{at}", value.local_type) for at, value in enumerate(carried)]
-    outputs = [ops.Identity()(going), *step(trip, states)]
-    body = Graph([trip, going, *states], outputs, name, captures=dict.fromkeys(captures))
-    return Node(ops.Loop(body=body), [count, constant(True), *carried]).outputs
+    """Build a Loop that runs exactly `trip_count` times, and return its outputs.
+
+    Args:
+        trip_count: The number of iterations.
+        initial_states: The first values of what is carried from one iteration to the next.
+        build_step: A function that builds the body from the iteration number and the states. It returns the new
+            states, followed by any values that the Loop is to stack.
+        captures: The outer values that the body reads. Duplicates are allowed.
+        name: The name of the body.
+    """
+    iteration, condition = parameter("trip", "int64", []), parameter("going", "bool", [])
+    states = [_body_parameter(f"state{index}", value.local_type) for index, value in enumerate(initial_states)]
+    outputs = [ops.Identity()(condition), *build_step(iteration, states)]
+    body = Graph([iteration, condition, *states], outputs, name, captures=dict.fromkeys(captures))
+    return Node(ops.Loop(body=body), [trip_count, constant(True), *initial_states]).outputs
 
 
 @COMMON_LOWERINGS.register(BatchedScan)
-def scan_each_sample(op: BatchedScan, lengths: Value | None, *operands: Value) -> Outputs | None:
+def batched_scan_as_nested_scans(op: BatchedScan, lengths: Value | None, *operands: Value) -> Outputs | None:
+    """Replace the Scan of opset 8, whose inputs have a batch axis, with a Scan over the batch around a plain Scan.
+
+    The samples are independent, so the outer Scan has no state. This does not apply if they have their own `lengths`.
+    """
     if lengths is not None:
         return None
-    own = operands[: len(op.body.inputs)]
-    samples = [_like(f"sample{at}", x.tensor_type.like(x.tensor_type.dims[1:])) for at, x in enumerate(own)]
-    inner = Node(ops.Scan(**op.field_values()), samples).outputs
-    body = Graph(samples, inner, "sample", captures=dict.fromkeys(op.body.captures))
-    return Node(ops.Scan(body=body, num_scan_inputs=len(own)), own).outputs
+    inputs = operands[: len(op.body.inputs)]
+    samples = []
+    for index, x in enumerate(inputs):
+        sample_type = x.tensor_type.like(x.tensor_type.dims[1:])
+        samples.append(_body_parameter(f"sample{index}", sample_type))
+    sample_outputs = Node(ops.Scan(**op.field_values()), samples).outputs
+    body = Graph(samples, sample_outputs, "sample", captures=dict.fromkeys(op.body.captures))
+    return Node(ops.Scan(body=body, num_scan_inputs=len(inputs)), inputs).outputs
 
 
 @COMMON_LOWERINGS.register(ops.Scan)
-def scan_in_a_loop(op: ops.Scan, *operands: Value) -> Outputs | None:
+def scan_as_loop(op: ops.Scan, *operands: Value) -> Outputs | None:
+    """Replace a Scan with a Loop that gathers one slice of each scanned input in every iteration.
+
+    A Loop always stacks its results forward along axis 0, so they are reversed and transposed afterward as needed.
+    """
     if isinstance(op, BatchedScan):
         return None
-    count = len(op.body.inputs) - op.num_scan_inputs
-    initial, scanned = list(operands[:count]), list(operands[count : len(op.body.inputs)])
+    state_count = len(op.body.inputs) - op.num_scan_inputs
+    initial_states = list(operands[:state_count])
+    scanned = list(operands[state_count : len(op.body.inputs)])
     axes = op.scan_input_axes or (0,) * len(scanned)
+    directions = op.scan_input_directions or (0,) * len(scanned)
 
-    def step(trip: Value, states: list[Value]) -> list[Value]:
-        ways = zip(scanned, axes, op.scan_input_directions or (0,) * len(scanned))
-        slices = [ops.Gather(axis=axis)(x, -1 - trip if back else trip) for x, axis, back in ways]
+    def build_step(iteration: Value, states: list[Value]) -> list[Value]:
+        slices = []
+        for x, axis, is_reversed in zip(scanned, axes, directions):
+            index = -1 - iteration if is_reversed else iteration
+            slices.append(ops.Gather(axis=axis)(x, index))
         return as_values(op.body(*states, *slices))
 
-    results = list(_counted_loop(size_of(scanned[0], axes[0]), initial, step, [*scanned, *op.body.captures], "scan"))
-    for at, back in enumerate(op.scan_output_directions, count):
-        results[at] = results[at][::-1] if back else results[at]
-    for at, axis in enumerate(op.scan_output_axes, count):
-        order = list(range(1, len(results[at].shape)))
+    trip_count = size_of(scanned[0], axes[0])
+    results = list(_build_for_loop(trip_count, initial_states, build_step, [*scanned, *op.body.captures], "scan"))
+    for index, is_reversed in enumerate(op.scan_output_directions, state_count):
+        if is_reversed:
+            results[index] = results[index][::-1]
+    for index, axis in enumerate(op.scan_output_axes, state_count):
+        order = list(range(1, len(results[index].shape)))
         order.insert(axis % (len(order) + 1), 0)
-        results[at] = results[at].transpose(order)
+        results[index] = results[index].transpose(order)
     return results
 
 
 @COMMON_LOWERINGS.register(ops.SequenceMap)
-def map_in_a_loop(op: ops.SequenceMap, *operands: Value) -> Outputs:
-    own = list(operands[: len(op.body.inputs)])
+def sequence_map_as_loop(op: ops.SequenceMap, *operands: Value) -> Outputs:
+    """Replace SequenceMap with a Loop that runs the body on each item, and appends the results to empty sequences."""
+    inputs = list(operands[: len(op.body.inputs)])
 
-    def step(trip: Value, lists: list[Value]) -> list[Value]:
-        items = [x if isinstance(x.local_type, TensorType) else ops.SequenceAt()(x, trip) for x in own]
-        return list(map(ops.SequenceInsert(), lists, as_values(op.body(*items))))
+    def build_step(iteration: Value, sequences: list[Value]) -> list[Value]:
+        # An input that is a tensor is passed whole to every iteration.
+        items = [x if isinstance(x.local_type, TensorType) else ops.SequenceAt()(x, iteration) for x in inputs]
+        results = as_values(op.body(*items))
+        return [ops.SequenceInsert()(sequence, result) for sequence, result in zip(sequences, results)]
 
-    empty = [ops.SequenceEmpty(dtype=value.dtype)() for value in op.body.outputs]
-    return _counted_loop(ops.SequenceLength()(own[0]), empty, step, [*own, *op.body.captures], "map")
+    empty_sequences = [ops.SequenceEmpty(dtype=value.dtype)() for value in op.body.outputs]
+    trip_count = ops.SequenceLength()(inputs[0])
+    return _build_for_loop(trip_count, empty_sequences, build_step, [*inputs, *op.body.captures], "map")
 
 
 @COMMON_LOWERINGS.register(ops.If)
-def the_branch_that_is_taken(op: ops.If, condition: Value, *captured: Value) -> Outputs | None:
-    known = condition.tensor_type.values
-    if not known:
+def inline_taken_branch(op: ops.If, condition: Value, *captures: Value) -> Outputs | None:
+    """Replace an If whose condition is known with the nodes of the branch that it takes."""
+    known_condition = condition.tensor_type.values
+    if not known_condition:
         return None
-    return op.then_branch() if known[0] else op.else_branch()
-
-
-def _is_only_appended_to(state: Value, updated: Value) -> bool:
-    is_append = updated.made_by(ops.SequenceInsert) and updated.node.input(2) is None
-    return bool(is_append) and updated.node.inputs[0] is state and state.use_count == updated.use_count == 1
+    return op.then_branch() if known_condition[0] else op.else_branch()
 
 
 @COMMON_LOWERINGS.register(ops.Loop)
-def lists_as_stacks(op: ops.Loop, *operands: Value) -> Outputs | None:
-    """A sequence that starts empty, and gains an item of one shape in each trip, is a stack that is split afterward."""
+def loop_sequences_as_stacks(op: ops.Loop, *operands: Value) -> Outputs | None:
+    """Replace the sequences that a Loop carries with scan outputs, which are split into sequences afterward.
+
+    This applies if each sequence starts empty, and the body only appends one item to it, always of the same shape.
+    The Loop can then stack those items itself. The SplitToSequence that follows often cancels with its users.
+    """
+    # A Loop's first two inputs are the trip count and the condition, and the states follow. Below, an index counts
+    # the Loop's outputs, which are the final states and then the scan outputs.
     body, inputs = op.body, operands[: len(op.body.inputs)]
-    finals = Node(op, inputs).outputs
-    lists = [at for at, value in enumerate(inputs[2:]) if isinstance(value.local_type, SequenceType)]
-    for at in lists:
-        is_even = all(dim.is_known for dim in finals[at].shape.dims)
-        start = inputs[2 + at].local_type
-        is_empty = isinstance(start, SequenceType) and start.length == 0
-        if not (is_even and is_empty and _is_only_appended_to(body.inputs[2 + at], body.outputs[1 + at])):
+    controls, initial_states = inputs[:2], inputs[2:]
+    final_states = Node(op, inputs).outputs
+    sequence_indices = [index for index, x in enumerate(initial_states) if isinstance(x.local_type, SequenceType)]
+    for index in sequence_indices:
+        has_uniform_items = all(dim.is_known for dim in final_states[index].shape.dims)
+        if not has_uniform_items or not _is_empty_sequence(initial_states[index]):
             return None
-    arguments = [parameter(value.name, without_elements(value.local_type)) for value in body.inputs[:2]]
-    for at, value in enumerate(body.inputs[2:]):
-        arguments.append(ops.SequenceEmpty(dtype=value.dtype)() if at in lists else _like(value.name, value.local_type))
-    going, *results = as_values(body(*arguments))
-    kept = [at for at in range(len(results)) if at not in lists]
-    carried = [at for at in kept if at < len(inputs) - 2]
-    outputs = [going, *(results[at] for at in kept), *(results[at].node.inputs[1] for at in lists)]
-    parameters = [*arguments[:2], *(arguments[2 + at] for at in carried)]
-    stacking = Graph(parameters, map(ops.Identity(), outputs), body.name, captures=dict.fromkeys(body.captures))
-    made = Node(ops.Loop(body=stacking), [*inputs[:2], *(inputs[2 + at] for at in carried)]).outputs
-    by_position = dict(zip([*kept, *lists], made))
-    unstack = ops.SplitToSequence(keepdims=False)
-    return [unstack(by_position[at]) if at in lists else by_position[at] for at in range(len(results))]
+        if not _is_only_appended_to(body.inputs[2 + index], body.outputs[1 + index]):
+            return None
+
+    stacking_body, output_order = _build_stacking_body(body, sequence_indices)
+    tensor_states = [x for index, x in enumerate(initial_states) if index not in sequence_indices]
+    outputs = dict(zip(output_order, Node(ops.Loop(body=stacking_body), [*controls, *tensor_states]).outputs))
+    for index in sequence_indices:
+        outputs[index] = ops.SplitToSequence(keepdims=False)(outputs[index])
+    return [outputs[index] for index in range(len(output_order))]
+
+
+def _is_empty_sequence(x: Value) -> bool:
+    return isinstance(x.local_type, SequenceType) and x.local_type.length == 0
+
+
+def _is_only_appended_to(state: Value, updated: Value) -> bool:
+    """Return whether `updated` is the sequence `state` with one more item at its end, and neither has other users."""
+    if not updated.made_by(ops.SequenceInsert) or updated.node.input(2) is not None:
+        return False
+    return updated.node.inputs[0] is state and state.use_count == updated.use_count == 1
+
+
+def _build_stacking_body(body: Graph, sequence_indices: Sequence[int]) -> tuple[Graph, list[int]]:
+    """Copy a Loop's body, so that it outputs each appended item in place of carrying the sequences at these indices.
+
+    Returns:
+        The new body, and for each output of the new Loop, the index of the old Loop's output that it stands for.
+    """
+    controls = [parameter(value.name, without_elements(value.local_type)) for value in body.inputs[:2]]
+    states = []
+    for index, value in enumerate(body.inputs[2:]):
+        if index in sequence_indices:
+            states.append(ops.SequenceEmpty(dtype=value.dtype)())  # This is a dummy, on which no output will depend.
+        else:
+            states.append(_body_parameter(value.name, value.local_type))
+    condition, *results = as_values(body(*controls, *states))
+
+    other_indices = [index for index in range(len(results)) if index not in sequence_indices]
+    appended_items = [results[index].node.inputs[1] for index in sequence_indices]
+    outputs = [condition, *(results[index] for index in other_indices), *appended_items]
+    inputs = controls + [state for index, state in enumerate(states) if index not in sequence_indices]
+    new_body = Graph(inputs, map(ops.Identity(), outputs), body.name, captures=dict.fromkeys(body.captures))
+    return new_body, [*other_indices, *sequence_indices]

@@ -1,165 +1,142 @@
-"""Lowerings of elementwise ops, casts and quantisation."""
+"""Lowerings of activations, elementwise arithmetic and Cast.
+
+Each registered function takes an op and its inputs, and returns an equal value built from other nodes, or None if it
+does not apply. The legalizer tries them from top to bottom on a node that a format cannot write. Most of those here
+serve element types for which an opset or a runtime lacks the op.
+"""
 
 import functools
 
 import numpy as np
 
 from opgraph import ops
-from opgraph.conversion.lowerings.common import COMMON_LOWERINGS, Outputs
+from opgraph.conversion.lowerings.common import COMMON_LOWERINGS, INT64_MIN
 from opgraph.graph import Op, Value, constant
-from opgraph.ops.building.helpers import arange, as_scalar, converted, full, repeated, size_of, sizes_of
+from opgraph.ops.building.helpers import as_scalar, converted
 from opgraph.types import ElementType
 
-_MAX_FACTORS = 8
+_UNROLLED_EXPONENTS = range(2, 8)  # An integer power with one of these exponents becomes a chain of Mul nodes.
+_MAX_SHIFT = 32
+
+
+@COMMON_LOWERINGS.register(ops.Elu, ops.Selu)
+def elu_as_arithmetic(op: ops.Elu | ops.Selu, x: Value) -> Value:
+    """Replace Elu with its definition, `alpha * (exp(x) - 1)` below 0 and `x` elsewhere. Selu is that times `gamma`."""
+    y = ops.Where()(x < 0, ops.Expm1()(x) * op.alpha, x)
+    return y * op.gamma if isinstance(op, ops.Selu) else y
+
+
+@COMMON_LOWERINGS.register(ops.Softplus)
+def softplus_as_arithmetic(op: ops.Softplus, x: Value) -> Value:
+    """Replace Softplus with `max(x, 0) + log(1 + exp(-|x|))`, which equals `log(1 + exp(x))` but cannot overflow."""
+    return ops.Relu()(x) + ops.Log1p()(ops.Exp()(-abs(x)))
+
+
+@COMMON_LOWERINGS.register(ops.Softsign)
+def softsign_as_arithmetic(op: ops.Softsign, x: Value) -> Value:
+    """Replace Softsign with its definition."""
+    return x / (abs(x) + 1)
 
 
 @COMMON_LOWERINGS.register(ops.Pow)
-def power_in_one_float_type(op: ops.Pow, a: Value, b: Value) -> Value | None:
-    if a.dtype.is_float:
-        if a.dtype is b.dtype:
+def pow_in_one_float_type(op: ops.Pow, base: Value, exponent: Value) -> Value | None:
+    """Replace a Pow of integers or of mixed types with a Pow of one float type, the only kind before opset 12.
+
+    The result is cast back to the type of the base. An integer base with a small constant exponent is multiplied by
+    itself instead, which is exact.
+    """
+    if base.dtype.is_float:
+        if base.dtype is exponent.dtype:
             return None
-        dtype = ElementType.FLOAT64 if ElementType.FLOAT64 in (a.dtype, b.dtype) else ElementType.FLOAT32
-        return converted(op(converted(a, dtype), converted(b, dtype)), a.dtype)
-    exponent = b.tensor_type.values or ()
-    if len(exponent) == 1 and exponent[0] in range(2, _MAX_FACTORS) and len(b.shape) <= len(a.shape):
-        return functools.reduce(ops.Mul(), [a] * int(exponent[0]))
-    power = op(a.astype("float64"), b.astype("float64"))
-    if b.dtype.is_integer:  # a runtime's 3.0 ** 2.0 may be just below 9
-        power = ops.Where()(b.astype("float64") < 0, power, ops.Round()(power))
-    return power.astype(a.dtype)
+        dtype = ElementType.FLOAT64 if ElementType.FLOAT64 in (base.dtype, exponent.dtype) else ElementType.FLOAT32
+        return converted(op(converted(base, dtype), converted(exponent, dtype)), base.dtype)
+
+    exponents = exponent.tensor_type.values or ()
+    is_small_constant = len(exponents) == 1 and exponents[0] in _UNROLLED_EXPONENTS
+    # An exponent of higher rank would add axes to the result by broadcasting.
+    if is_small_constant and len(exponent.shape) <= len(base.shape):
+        return functools.reduce(ops.Mul(), [base] * int(exponents[0]))
+
+    power = op(base.astype("float64"), exponent.astype("float64"))
+    if exponent.dtype.is_integer:
+        # A runtime's 3.0 ** 2.0 may be just below 9, which the cast would truncate to 8. A negative exponent gives a
+        # true fraction, which must be truncated.
+        power = ops.Where()(exponent.astype("float64") < 0, power, ops.Round()(power))
+    return power.astype(base.dtype)
 
 
 @COMMON_LOWERINGS.register(ops.Clip)
 def clip_with_typed_bounds(op: ops.Clip, x: Value, low: Value | None = None, high: Value | None = None) -> Value:
-    """Old opsets gave the bounds as float32, whatever the data's type.
+    """Rewrite a Clip so that its bounds are scalars of the input's type. Old opsets always gave them as float32.
 
-    For floats both bounds are spelled out, because what a missing one means depends on the opset and the type.
+    For floats both bounds are made explicit, because what a missing one means depends on the opset and the type.
     """
     if x.dtype.is_float:
-        least, greatest = op.default_bounds(x.dtype)
-        low, high = low or constant(least), high or constant(greatest)
-    bounds = [bound and as_scalar(converted(bound, x.dtype)) for bound in (low, high)]
+        default_low, default_high = op.default_bounds(x.dtype)
+        low, high = low or constant(default_low), high or constant(default_high)
+    bounds = [None if bound is None else as_scalar(converted(bound, x.dtype)) for bound in (low, high)]
     while bounds and bounds[-1] is None:
         bounds.pop()
     return ops.Clip()(x, *bounds)
 
 
 @COMMON_LOWERINGS.register(ops.Where)
-def choose_among_long_integers(op: ops.Where, condition: Value, a: Value, b: Value) -> Value | None:
-    return op(condition, a.astype("int64"), b.astype("int64")).astype(a.dtype) if a.dtype.is_integer else None
+def where_in_int64(op: ops.Where, condition: Value, a: Value, b: Value) -> Value | None:
+    """Run a Where of integers in int64. It only copies elements, so the cast back restores even those that wrapped."""
+    if not a.dtype.is_integer:
+        return None
+    return op(condition, a.astype("int64"), b.astype("int64")).astype(a.dtype)
 
 
 @COMMON_LOWERINGS.register(ops.BitShift)
-def shift_by_a_factor(op: ops.BitShift, a: Value, b: Value) -> Value | None:
-    if a.dtype.bits > 32:
+def shift_as_arithmetic(op: ops.BitShift, x: Value, amount: Value) -> Value | None:
+    """Replace a BitShift of up to 32 bits with a multiplication or a floor division by `2 ** amount`, in int64.
+
+    The cast back drops the bits that were shifted out on the left. An amount that is negative or too large is taken
+    as 32, which shifts out every bit.
+    """
+    if x.dtype.bits > _MAX_SHIFT:
         return None
-    wide, shift = a.astype("int64"), b.astype("int64")
-    factor = ops.Gather()(2 ** np.arange(33, dtype=np.int64), ops.Where()((shift < 0) | (shift > 32), 32, shift))
-    return (wide * factor if op.direction == "LEFT" else wide // factor).astype(a.dtype)
+    wide, amount = x.astype("int64"), amount.astype("int64")
+    amount = ops.Where()((amount < 0) | (amount > _MAX_SHIFT), _MAX_SHIFT, amount)
+    powers_of_two = 2 ** np.arange(_MAX_SHIFT + 1, dtype=np.int64)
+    factor = ops.Gather()(powers_of_two, amount)
+    shifted = wide * factor if op.direction == "LEFT" else wide // factor
+    return shifted.astype(x.dtype)
 
 
 @COMMON_LOWERINGS.register(ops.BitwiseAnd, ops.BitwiseOr, ops.BitwiseXor)
-def bit_by_bit(op: Op, a: Value, b: Value) -> Value:
-    """The bits that both have give the other two ops as well: a sum counts them twice."""
-    x, y = (converted(each, ElementType.INT64) for each in (a, b))
-    powers = 2 ** np.arange(min(a.dtype.bits, 63), dtype=np.int64)
-    digits = (x[..., None] // powers % 2) * (y[..., None] // powers % 2)
-    both = (digits[..., None, :] @ powers[:, None])[..., 0, 0] + ((x < 0) & (y < 0)).astype("int64") * -(2**63)
+def bitwise_as_arithmetic(op: Op, a: Value, b: Value) -> Value:
+    """Replace a bitwise op with int64 arithmetic on the binary digits, which are laid out along a new last axis.
+
+    `a & b` is the sum of the place values at which both digits are 1. The sum `a + b` counts those bits twice, so
+    `a | b` is `a + b - (a & b)`, and `a ^ b` is `a + b - 2 * (a & b)`.
+    """
+    x, y = converted(a, ElementType.INT64), converted(b, ElementType.INT64)
+    # The place value of bit 63 is negative, so that bit is handled through the signs.
+    place_values = 2 ** np.arange(min(a.dtype.bits, 63), dtype=np.int64)
+    shared_digits = (x[..., None] // place_values % 2) * (y[..., None] // place_values % 2)
+    low_bits = (shared_digits[..., None, :] @ place_values[:, None])[..., 0, 0]
+    sign_bit = ((x < 0) & (y < 0)).astype("int64") * INT64_MIN
+    shared_bits = low_bits + sign_bit
     if isinstance(op, ops.BitwiseAnd):
-        return converted(both, a.dtype)
-    return converted(x + y - (both if isinstance(op, ops.BitwiseOr) else both * 2), a.dtype)
+        result = shared_bits
+    elif isinstance(op, ops.BitwiseOr):
+        result = x + y - shared_bits
+    else:
+        result = x + y - shared_bits * 2
+    return converted(result, a.dtype)
 
 
 @COMMON_LOWERINGS.register(ops.Cast)
-def cast_without_settings(op: ops.Cast, x: Value) -> Value | None:
-    """Saturation and rounding are for the 8-bit floats alone."""
+def cast_with_default_attributes(op: ops.Cast, x: Value) -> Value | None:
+    """Drop a Cast to the input's own type, or else reset the attributes that make no difference to it.
+
+    The rounding mode matters only for a cast to float8e8m0, and saturation only for one to a float of at most 8 bits.
+    """
     if x.dtype is op.to:
         return x
     if op.to is ElementType.FLOAT8_E8M0FNU:
         return None
-    return ops.Cast(to=op.to, saturate=op.saturate or not (op.to.is_float and op.to.bits <= 8))(x)
-
-
-def _is_per_tensor(scale: Value) -> bool:
-    return scale.tensor_type.static_shape is not None and scale.tensor_type.size == 1
-
-
-@COMMON_LOWERINGS.register(ops.QuantizeLinear)
-def plain_quantisation(op: ops.QuantizeLinear, x: Value, scale: Value, zero: Value | None = None) -> Value:
-    """Without the attributes that the inputs can say, or that make no difference."""
-    if zero is None and op.output_dtype is not None:
-        zero = full(sizes_of(scale), 0, op.output_dtype)
-    changes: dict[str, object] = {"output_dtype": None}
-    if zero is None or zero.dtype.is_integer:
-        changes["saturate"] = True
-    if op.precision is op.evolve(precision=None).division_type(scale.dtype):
-        changes["precision"] = None
-    if _is_per_tensor(scale):
-        changes |= {"axis": 1, "block_size": 0}
-        scale, zero = as_scalar(scale), zero and as_scalar(zero)
-    return op.evolve(**changes)(x, scale) if zero is None else op.evolve(**changes)(x, scale, zero)
-
-
-@COMMON_LOWERINGS.register(ops.QuantizeLinear)
-def quantisation_of_float32(op: ops.QuantizeLinear, x: Value, scale: Value, *zero: Value | None) -> Value | None:
-    """With both operands in the type of the division, every opset divides alike."""
-    if op.division_type(scale.dtype) is not ElementType.FLOAT32:
-        return None
-    return op.evolve(precision=None)(converted(x, ElementType.FLOAT32), converted(scale, ElementType.FLOAT32), *zero)
-
-
-@COMMON_LOWERINGS.register(ops.DequantizeLinear)
-def plain_dequantisation(op: ops.DequantizeLinear, x: Value, scale: Value, zero: Value | None = None) -> Value:
-    """The same, and with 8 bits for integers that have fewer."""
-    dtype = op.output_dtype or scale.dtype
-    op = op.evolve(output_dtype=None)
-    if x.dtype.is_integer and x.dtype.bits < 8:
-        x, zero = x.astype("int8"), zero and zero.astype("int8")
-    if dtype is not scale.dtype:
-        scale = converted(scale, ElementType.FLOAT32)
-    if _is_per_tensor(scale):
-        op, scale, zero = op.evolve(axis=1, block_size=0), as_scalar(scale), zero and as_scalar(zero)
-    return converted(op(x, scale) if zero is None else op(x, scale, zero), dtype)
-
-
-@COMMON_LOWERINGS.register(ops.GroupNormalization)
-def parameters_per_channel(op: ops.GroupNormalization, x: Value, scale: Value, bias: Value) -> Value | None:
-    if not op.per_group:
-        return None
-    return op.evolve(per_group=False)(x, *(repeated(vector, 0, size_of(x, 1)) for vector in (scale, bias)))
-
-
-@COMMON_LOWERINGS.register(ops.BatchNormalization)
-def statistics_of_its_type(op: ops.BatchNormalization, x: Value, *parameters: Value) -> Value | None:
-    if op.training_mode or x.dtype.bits < 32:
-        return None
-    return op(x, *(converted(each, x.dtype) for each in parameters))
-
-
-@COMMON_LOWERINGS.register(ops.BatchNormalization)
-def training_with_three_outputs(op: ops.BatchNormalization, *inputs: Value) -> Outputs | None:
-    """Opset 14 dropped the last two of the five outputs that a node must have in training."""
-    return op(*inputs, outputs=3) if op.training_mode else None
-
-
-@COMMON_LOWERINGS.register(ops.Range)
-def range_of_scalars(op: ops.Range, *inputs: Value) -> Value | None:
-    return op(*map(as_scalar, inputs)) if any(x.shape.rank for x in inputs) else None
-
-
-@COMMON_LOWERINGS.register(ops.Range)
-def range_from_nonzero(op: ops.Range, *inputs: Value) -> Value:
-    start, limit, delta = map(as_scalar, inputs)
-    if start.dtype.is_float:
-        count = ops.Ceil()((limit - start).astype("float64") / delta.astype("float64")).astype("int64")
-    else:
-        step = converted(delta, ElementType.INT64)
-        count = (converted(limit - start, ElementType.INT64) + step - ops.Sign()(step)) / step
-    ones = ops.ConstantOfShape(value=np.ones(1, np.float32))(ops.Unsqueeze()(ops.Max()(count, 0), [0]))
-    return converted(ops.Squeeze()(ops.NonZero()(ones), [0]), start.dtype) * delta + start
-
-
-@COMMON_LOWERINGS.register(ops.EyeLike)
-def eye_from_positions(op: ops.EyeLike, x: Value) -> Value:
-    rows = ops.Unsqueeze()(arange(size_of(x, 0)), [1])
-    return ops.Equal()(rows + op.k, arange(size_of(x, 1))).astype(op.dtype or x.dtype)
+    saturation_matters = op.to.is_float and op.to.bits <= 8
+    return ops.Cast(to=op.to, saturate=op.saturate if saturation_matters else True)(x)

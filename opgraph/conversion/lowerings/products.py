@@ -1,113 +1,163 @@
-"""Lowerings of matrix products and convolutions."""
+"""Lowerings of Gemm, Conv and Einsum.
+
+Each registered function takes an op and its inputs, and returns an equal value built from other nodes, or None if it
+does not apply. The legalizer calls it on a node that a format cannot write.
+"""
 
 from typing import NamedTuple
 
 from opgraph import ops
-from opgraph.conversion.lowerings.common import COMMON_LOWERINGS, SizeFormulas
-from opgraph.conversion.lowerings.indexing import multiply_sizes
+from opgraph.conversion.lowerings.common import COMMON_LOWERINGS, SizeFormulas, multiply_sizes
+from opgraph.dims import Dim
 from opgraph.graph import Value, constant
 from opgraph.ops.building.helpers import positions, reshaped, size_of, stacked
 from opgraph.ops.numerical.products import einsum_sides
 
 
 @COMMON_LOWERINGS.register(ops.Gemm)
-def with_a_bias(op: ops.Gemm, a: Value, b: Value, c: Value | None = None) -> Value | None:
+def gemm_with_bias(op: ops.Gemm, a: Value, b: Value, c: Value | None = None) -> Value | None:
+    """Give a Gemm without a bias a bias of 0, as that input is required before opset 11."""
     return op(a, b, constant(0, a.dtype)) if c is None else None
 
 
 @COMMON_LOWERINGS.register(ops.Conv)
-def explicit_pads(op: ops.Conv, x: Value, w: Value, bias: Value | None = None) -> Value | None:
+def conv_with_explicit_pads(op: ops.Conv, x: Value, w: Value, bias: Value | None = None) -> Value | None:
+    """Replace SAME padding with the pads that it stands for: as attributes if they are static, or else as a Pad node.
+
+    This applies if the kernel's size is known, from the attribute or from the weights.
+    """
     kernel = op.kernel or (w.tensor_type.static_shape or ())[2:]
     if not kernel or not op.window_for(kernel).is_same:
         return None
     sizes = SizeFormulas(x, len(kernel) + 2)
     before, after = op.window_for(kernel).pads(sizes.dims[2:])
-    plain = op.evolve(auto_pad="explicit", pads_begin=(), pads_end=())
+    conv = op.evolve(auto_pad="explicit", pads_begin=(), pads_end=())
     if all(pad.is_static for pad in (*before, *after)):
-        plain = plain.evolve(pads_begin=list(map(int, before)), pads_end=list(map(int, after)))
+        conv = conv.evolve(pads_begin=list(map(int, before)), pads_end=list(map(int, after)))
     else:
         x = ops.Pad()(x, sizes.vector([0, 0, *before, 0, 0, *after]))
-    return plain(x, w) if bias is None else plain(x, w, bias)
+    return conv(x, w) if bias is None else conv(x, w, bias)
+
+
+@COMMON_LOWERINGS.register(ops.Einsum)
+def einsum_as_matmuls(op: ops.Einsum, *inputs: Value) -> Value:
+    """Replace Einsum with a chain of MatMul nodes, which takes in the inputs from left to right.
+
+    A label is summed over as soon as neither the output nor a later input has it. For `ij,jk,kl->li`, the first
+    MatMul sums over `j` and gives `ik`, the second sums over `k` and gives `il`, and a Transpose gives `li`.
+    """
+    input_subscripts, output_subscripts = einsum_sides(op.equation)
+    ellipsis_ranks = [len(x.shape) - len(text.replace(".", "")) for text, x in zip(input_subscripts, inputs)]
+    terms = []
+    for x, subscripts, ellipsis_rank in zip(inputs, input_subscripts, ellipsis_ranks):
+        terms.append(_take_diagonals(_Term(x, _parse_labels(subscripts, ellipsis_rank))))
+    output_labels = _parse_labels(output_subscripts, max(ellipsis_ranks))
+
+    result, *remaining = terms
+    while remaining:
+        term = remaining.pop(0)
+        later_labels = [label for later in remaining for label in later.labels]
+        result = _contract(result, term, output_labels + later_labels)
+    return result.sum_all_except(output_labels).transpose_to(output_labels)
 
 
 class _Term(NamedTuple):
-    """A tensor, with a label for each axis."""
+    """An operand or an intermediate result of an Einsum: a tensor with a label for each axis."""
 
     value: Value
     labels: list[str]
 
+    def dim(self, label: str) -> Dim:
+        """Return what inference knows about the size of the axis with this label."""
+        return self.value.shape[self.labels.index(label)]
+
     def size(self, label: str) -> Value:
+        """Return a scalar that holds the size of the axis with this label at run time."""
         return size_of(self.value, self.labels.index(label))
 
-    def arranged(self, labels: list[str]) -> Value:
+    def transpose_to(self, labels: list[str]) -> Value:
+        """Return the tensor with its axes in the order of these labels."""
         order = [self.labels.index(label) for label in labels]
         return self.value if order == sorted(order) else self.value.transpose(order)
 
-    def summed_but_for(self, kept: list[str]) -> "_Term":
-        axes = [axis for axis, label in enumerate(self.labels) if label not in kept]
+    def sum_all_except(self, labels: list[str]) -> "_Term":
+        """Return the term summed over each axis whose label is not among these."""
+        axes = [axis for axis, label in enumerate(self.labels) if label not in labels]
         if not axes:
             return self
-        return _Term(ops.ReduceSum(keepdims=False)(self.value, axes), [x for x in self.labels if x in kept])
+        remaining_labels = [label for label in self.labels if label in labels]
+        return _Term(ops.ReduceSum(keepdims=False)(self.value, axes), remaining_labels)
 
 
-def _labels(term: str, spare: int) -> list[str]:
-    """The axes of an ellipsis are numbered from the end, as they broadcast."""
-    return [x for letter in term for x in (map(str, range(-spare, 0)) if letter == "." else letter)]
+def _parse_labels(subscripts: str, ellipsis_rank: int) -> list[str]:
+    """Return a label for each axis, from subscripts in which a single dot stands for the ellipsis.
+
+    The axes of an ellipsis are numbered from the end, because that is how they broadcast. So `"i.j"` with an ellipsis
+    of two axes gives `["i", "-2", "-1", "j"]`.
+    """
+    labels: list[str] = []
+    for letter in subscripts:
+        if letter == ".":
+            labels += [str(axis) for axis in range(-ellipsis_rank, 0)]
+        else:
+            labels.append(letter)
+    return labels
 
 
-def _without_diagonals(term: _Term) -> _Term:
+def _take_diagonals(term: _Term) -> _Term:
+    """Return the term with each label only once, by zeroing what is off a diagonal and summing over the repeat."""
     x, labels = term.value, list(term.labels)
     for axis in reversed(range(len(labels))):
-        if (first := labels.index(labels[axis])) != axis:
-            on_it = ops.Equal()(positions(x, first), positions(x, axis))
-            x = ops.ReduceSum(keepdims=False)(ops.Where()(on_it, x, 0), [axis])
+        first_axis = labels.index(labels[axis])
+        if first_axis != axis:
+            is_on_diagonal = ops.Equal()(positions(x, first_axis), positions(x, axis))
+            x = ops.ReduceSum(keepdims=False)(ops.Where()(is_on_diagonal, x, 0), [axis])
             del labels[axis]
     return _Term(x, labels)
 
 
-def _stretched(term: _Term, other: _Term, labels: list[str]) -> _Term:
-    """Broadcast along the summed axes, which a matrix product does not do."""
+def _broadcast_along(term: _Term, other: _Term, labels: list[str]) -> _Term:
+    """Return the term expanded to the other's sizes along these labels, where its own size may be 1.
 
-    def may_grow(label: str) -> bool:
-        ours, theirs = (each.value.shape[each.labels.index(label)] for each in (term, other))
-        return ours.lower <= 1 and not (ours.is_known and ours == theirs)
+    Einsum broadcasts the axes that it sums over, but MatMul does not.
+    """
 
-    grown = list(filter(may_grow, labels))
-    if not grown:
+    def may_broadcast(label: str) -> bool:
+        dim, other_dim = term.dim(label), other.dim(label)
+        return dim.lower <= 1 and not (dim.is_known and dim == other_dim)
+
+    broadcast_labels = [label for label in labels if may_broadcast(label)]
+    if not broadcast_labels:
         return term
-    return _Term(
-        ops.Expand()(term.value, stacked([other.size(x) if x in grown else 1 for x in term.labels])), term.labels
-    )
+    shape = stacked([other.size(label) if label in broadcast_labels else 1 for label in term.labels])
+    return _Term(ops.Expand()(term.value, shape), term.labels)
 
 
-def _contracted(a: _Term, b: _Term, kept: list[str]) -> _Term:
-    a, b = a.summed_but_for(kept + b.labels), b.summed_but_for(kept + a.labels)
-    batch = [x for x in a.labels if x in b.labels and x in kept]
-    inner = [x for x in a.labels if x not in kept]
-    rows, columns = [x for x in a.labels if x not in b.labels], [x for x in b.labels if x not in a.labels]
-    a, b = _stretched(a, b, inner), _stretched(b, a, inner)
+def _contract(a: _Term, b: _Term, needed: list[str]) -> _Term:
+    """Return the product of two terms, summed over each label that is not `needed` afterward, using one MatMul.
 
-    def matrices(term: _Term, first: list[str], second: list[str]) -> Value:
-        arranged = term.arranged(batch + first + second)
-        if len(first) == len(second) == 1:
-            return arranged
-        merged = (multiply_sizes(list(map(term.size, group))) for group in (first, second))
-        return reshaped(arranged, [*map(term.size, batch), *merged])
+    The labels fall into four groups, so that the MatMul is `[*batch, rows, inner] @ [*batch, inner, columns]`.
+    """
+    a, b = a.sum_all_except(needed + b.labels), b.sum_all_except(needed + a.labels)
+    batch = [label for label in a.labels if label in b.labels and label in needed]
+    inner = [label for label in a.labels if label not in needed]
+    rows = [label for label in a.labels if label not in b.labels]
+    columns = [label for label in b.labels if label not in a.labels]
+    a, b = _broadcast_along(a, b, inner), _broadcast_along(b, a, inner)
 
-    result = matrices(a, rows, inner) @ matrices(b, inner, columns)
-    if not len(rows) == len(columns) == 1:
-        leading = [size_of(result, axis) for axis in range(len(batch))]
-        result = reshaped(result, [*leading, *map(a.size, rows), *map(b.size, columns)])
+    result = _as_matrices(a, batch, rows, inner) @ _as_matrices(b, batch, inner, columns)
+    if len(rows) != 1 or len(columns) != 1:
+        batch_sizes = [size_of(result, axis) for axis in range(len(batch))]
+        result = reshaped(result, [*batch_sizes, *map(a.size, rows), *map(b.size, columns)])
     return _Term(result, batch + rows + columns)
 
 
-@COMMON_LOWERINGS.register(ops.Einsum)
-def einsum_by_pairs(op: ops.Einsum, *inputs: Value) -> Value:
-    texts, wanted = einsum_sides(op.equation)
-    spares = [len(x.shape) - len(text.replace(".", "")) for text, x in zip(texts, inputs)]
-    labels = map(_labels, texts, spares)
-    result, *rest = (_without_diagonals(_Term(*each)) for each in zip(inputs, labels))
-    output = _labels(wanted, max(spares))
-    for at, term in enumerate(rest):
-        result = _contracted(result, term, output + [x for later in rest[at + 1 :] for x in later.labels])
-    return result.summed_but_for(output).arranged(output)
+def _as_matrices(term: _Term, batch: list[str], rows: list[str], columns: list[str]) -> Value:
+    """Return the tensor as a batch of matrices, with the axes of `rows` merged into one and those of `columns` too."""
+    transposed = term.transpose_to(batch + rows + columns)
+    if len(rows) == len(columns) == 1:
+        return transposed
+    batch_sizes = [term.size(label) for label in batch]
+    row_count = multiply_sizes([term.size(label) for label in rows])
+    column_count = multiply_sizes([term.size(label) for label in columns])
+    return reshaped(transposed, [*batch_sizes, row_count, column_count])

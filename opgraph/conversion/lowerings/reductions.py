@@ -1,119 +1,170 @@
-"""Lowerings of reductions, and of running sums and products."""
+"""Lowerings of reductions, of ArgMax, ArgMin and Hardmax, and of running sums and products.
+
+Each registered function takes an op and its inputs, and returns an equal value built from other nodes, or None if it
+does not apply. The legalizer tries them from top to bottom on a node that a format cannot write. A reduction always
+takes its axes as an input here. An exporter turns a constant one into an attribute for the opsets that need that.
+"""
 
 from opgraph import ops
-from opgraph.conversion.lowerings.common import COMMON_LOWERINGS
-from opgraph.conversion.lowerings.indexing import wrap_negative
-from opgraph.conversion.lowerings.shapes import axis_mask
+from opgraph.conversion.lowerings.common import COMMON_LOWERINGS, INT64_MAX, INT64_MIN, axis_mask, wrap_negative
 from opgraph.graph import Graph, Value, parameter
 from opgraph.ops.building.constants import ints
 from opgraph.ops.building.helpers import converted, full, positions, size_of, sizes_of, widened
 from opgraph.ops.numerical.reductions import Reduction
 from opgraph.types import ElementType
 
-_LEAVE_ONE_AS_IT_IS = (ops.ReduceSum, ops.ReduceProd, ops.ReduceMax, ops.ReduceMin, ops.ReduceMean, ops.ReduceLogSumExp)
+# These reduce a single element to itself. The others, such as ReduceL1, change it.
+_IDENTITY_ON_ONE_ELEMENT = (
+    ops.ReduceSum,
+    ops.ReduceProd,
+    ops.ReduceMax,
+    ops.ReduceMin,
+    ops.ReduceMean,
+    ops.ReduceLogSumExp,
+)
 
 
-def _reduce(op: Reduction, kind: type[Reduction], x: Value, axes: Value | None, **changes: object) -> Value:
-    """Another reduction over the same axes."""
-    other = kind(**op.field_values()).evolve(**changes)
-    return other(x) if axes is None else other(x, axes)
+def _reduce_like(op: Reduction, op_class: type[Reduction], x: Value, axes: Value | None, **changes: object) -> Value:
+    """Apply a reduction of the class `op_class` that has the attributes of `op`, apart from `changes`."""
+    reduction = op_class(**op.field_values()).evolve(**changes)
+    return reduction(x) if axes is None else reduction(x, axes)
 
 
 @COMMON_LOWERINGS.register(Reduction)
-def without_empty_axes(op: Reduction, x: Value, axes: Value | None = None) -> Value | None:
-    count = 0 if axes is None else axes.tensor_type.size.value
-    if count is None:
+def reduce_without_noop_flag(op: Reduction, x: Value, axes: Value | None = None) -> Value | None:
+    """Remove `noop_with_empty_axes` and any empty `axes` input, if the number of axes is known.
+
+    The flag matters only if there are no axes. Each element is then reduced alone, which for most reductions gives
+    the input.
+    """
+    axis_count = 0 if axes is None else axes.tensor_type.size.value
+    if axis_count is None:
         return None
-    if count == 0 and op.noop_with_empty_axes:
-        return x if isinstance(op, _LEAVE_ONE_AS_IT_IS) else None
-    return _reduce(op, type(op), x, axes if count else None, noop_with_empty_axes=False)
+    if axis_count == 0 and op.noop_with_empty_axes:
+        return x if isinstance(op, _IDENTITY_ON_ONE_ELEMENT) else None
+    return _reduce_like(op, type(op), x, axes if axis_count else None, noop_with_empty_axes=False)
 
 
 @COMMON_LOWERINGS.register(ops.ReduceMax, ops.ReduceMin)
-def booleans_as_numbers(op: Reduction, x: Value, axes: Value | None = None) -> Value | None:
-    return _reduce(op, type(op), x.astype("int32"), axes) > 0 if x.dtype is ElementType.BOOL else None
+def reduce_booleans_as_integers(op: Reduction, x: Value, axes: Value | None = None) -> Value | None:
+    """Take the maximum or minimum of booleans as that of the integers 0 and 1."""
+    if x.dtype is not ElementType.BOOL:
+        return None
+    return _reduce_like(op, type(op), x.astype("int32"), axes) > 0
 
 
 @COMMON_LOWERINGS.register(ops.ReduceL1, ops.ReduceL2, ops.ReduceSumSquare, ops.ReduceLogSum)
-def as_a_sum(op: Reduction, x: Value, axes: Value | None = None) -> Value:
-    data = widened(x)
+def reduce_as_sum(op: Reduction, x: Value, axes: Value | None = None) -> Value:
+    """Replace a reduction with its definition in terms of ReduceSum. Narrow floats are summed in float32."""
+    terms = widened(x)
     if isinstance(op, ops.ReduceL1):
-        data = ops.Abs()(data)
+        terms = ops.Abs()(terms)
     elif not isinstance(op, ops.ReduceLogSum):
-        data = data * data
-    sums = _reduce(op, ops.ReduceSum, data, axes)
+        terms = terms * terms
+    result = _reduce_like(op, ops.ReduceSum, terms, axes)
     if isinstance(op, ops.ReduceL2 | ops.ReduceLogSum):
-        sums = sums if sums.dtype.is_float else sums.astype("float64")
-        sums = ops.Sqrt()(sums) if isinstance(op, ops.ReduceL2) else ops.Log()(sums)
-    return converted(sums, x.dtype)
+        if not result.dtype.is_float:
+            result = result.astype("float64")
+        result = ops.Sqrt()(result) if isinstance(op, ops.ReduceL2) else ops.Log()(result)
+    return converted(result, x.dtype)
 
 
 @COMMON_LOWERINGS.register(Reduction)
-def over_fixed_axes(op: Reduction, x: Value, axes: Value | None = None) -> Value | None:
-    """Splits each axis in two, puts its size in the second if it is to be reduced, and reduces all the second ones."""
+def reduce_over_constant_axes(op: Reduction, x: Value, axes: Value | None = None) -> Value | None:
+    """Replace a reduction over axes that are known only at run time with a Reshape and one over constant axes.
+
+    Each axis is split in two: `[1, size]` if it is to be reduced, and `[size, 1]` if not. Then all the odd axes are
+    reduced. For example, the shape `[2, 3]` with the axes `[1]` becomes `[2, 1, 1, 3]`, which reduces to `[2, 1]`.
+    The rank and the number of axes must be known.
+    """
     if axes is None or axes.tensor is not None or not axes.tensor_type.size.value:
         return None
     rank, shape = len(x.shape), ops.Shape()(x)
-    chosen = axis_mask(axes, rank)
-    halves = ops.Where()(chosen, 1, shape), ops.Where()(chosen, shape, 1)
-    pairs = ops.Reshape()(ops.Concat(axis=1)(*(ops.Unsqueeze()(half, [1]) for half in halves)), [2 * rank])
-    kept = type(op)(keepdims=False)(ops.Reshape(allowzero=True)(x, pairs), ints(range(1, 2 * rank, 2)))
-    return kept if op.keepdims else ops.Squeeze()(kept, axes)
+    is_reduced = axis_mask(axes, rank)
+    even_sizes, odd_sizes = ops.Where()(is_reduced, 1, shape), ops.Where()(is_reduced, shape, 1)
+    size_pairs = ops.Concat(axis=1)(ops.Unsqueeze()(even_sizes, [1]), ops.Unsqueeze()(odd_sizes, [1]))
+    split = ops.Reshape(allowzero=True)(x, ops.Reshape()(size_pairs, [2 * rank]))
+    reduced = type(op)(keepdims=False)(split, ints(range(1, 2 * rank, 2)))
+    return reduced if op.keepdims else ops.Squeeze()(reduced, axes)
 
 
 @COMMON_LOWERINGS.register(ops.ReduceLogSumExp)
-def below_the_peak(op: Reduction, x: Value, axes: Value | None = None) -> Value:
+def log_sum_exp_as_sum(op: Reduction, x: Value, axes: Value | None = None) -> Value:
+    """Replace ReduceLogSumExp with `log(sum(exp(x - max))) + max`, in which the exponential cannot overflow."""
     data = widened(x) if x.dtype.is_float else x.astype("float64")
-    peak = _reduce(op, ops.ReduceMax, data, axes, keepdims=True)
-    peak = ops.Where()(ops.IsInf()(peak), 0, peak)
-    sums = _reduce(op, ops.ReduceSum, ops.Exp()(data - peak), axes)
-    return converted(ops.Log()(sums) + _reduce(op, ops.ReduceSum, peak, axes), x.dtype)
+    maximum = _reduce_like(op, ops.ReduceMax, data, axes, keepdims=True)
+    maximum = ops.Where()(ops.IsInf()(maximum), 0, maximum)  # Subtracting an infinity from itself would give NaN.
+    logs = ops.Log()(_reduce_like(op, ops.ReduceSum, ops.Exp()(data - maximum), axes))
+    # This sum is over axes of size 1. It only drops them, if the op does.
+    return converted(logs + _reduce_like(op, ops.ReduceSum, maximum, axes), x.dtype)
 
 
 @COMMON_LOWERINGS.register(ops.ArgMax, ops.ArgMin)
-def first_from_the_end(op: ops.ArgMax | ops.ArgMin, x: Value) -> Value | None:
+def last_index_by_reversing(op: ops.ArgMax | ops.ArgMin, x: Value) -> Value | None:
+    """Remove `select_last_index`: the last extreme element is the first one of the reversed axis."""
     if not op.select_last_index:
         return None
-    backward = ops.Slice()(x, [-1], [-(2**63)], [op.axis], [-1])
-    return size_of(x, op.axis) - 1 - op.evolve(select_last_index=False)(backward)
+    reversed_x = ops.Slice()(x, [-1], [INT64_MIN], [op.axis], [-1])
+    return size_of(x, op.axis) - 1 - op.evolve(select_last_index=False)(reversed_x)
 
 
 @COMMON_LOWERINGS.register(ops.ArgMax, ops.ArgMin)
-def top_one(op: ops.ArgMax | ops.ArgMin, x: Value) -> Value | None:
+def arg_extreme_as_top_k(op: ops.ArgMax | ops.ArgMin, x: Value) -> Value | None:
+    """Replace ArgMax or ArgMin with a TopK of one element. That picks the first of a tie, so the op must too."""
     if op.select_last_index:
         return None
-    _, places = ops.TopK(axis=op.axis, largest=isinstance(op, ops.ArgMax))(x, [1])
-    return places if op.keepdims else ops.Squeeze()(places, [op.axis])
+    _, indices = ops.TopK(axis=op.axis, largest=isinstance(op, ops.ArgMax))(x, [1])
+    return indices if op.keepdims else ops.Squeeze()(indices, [op.axis])
 
 
 @COMMON_LOWERINGS.register(ops.Hardmax)
-def one_at_the_maximum(op: ops.Hardmax, x: Value) -> Value | None:
+def hardmax_by_comparing(op: ops.Hardmax, x: Value) -> Value | None:
+    """Replace a Hardmax along a single axis with a comparison of each index to the ArgMax."""
     if op.flatten:
         return None
     return ops.Equal()(ops.ArgMax(axis=op.axis)(x), positions(x, op.axis)).astype(x.dtype)
 
 
 @COMMON_LOWERINGS.register(ops.CumSum, ops.CumProd)
-def running_in_a_scan(op: ops.CumSum | ops.CumProd, x: Value, axis: Value) -> Value:
-    """One more slice, which changes nothing, gives the exclusive form too, and keeps the scan from being empty."""
-    if not axis.tensor_type.values:
-        shape, at = ops.Shape()(x), ops.Reshape()(wrap_negative(axis, ints(len(x.shape))), [1])
-        before, after = (ops.ReduceProd()(ops.Slice()(shape, *ends)) for ends in (([0], at), (at + 1, [2**63 - 1])))
-        rows = ops.Reshape(allowzero=True)(x, ops.Concat(axis=0)(before, ops.Gather()(shape, at), after))
-        return ops.Reshape(allowzero=True)(op(rows, 1), shape)
-    at, sizes, is_sum = axis.tensor_type.values[0] % len(x.shape), sizes_of(x), isinstance(op, ops.CumSum)
-    data, neutral = widened(x), 0 if is_sum else 1
-    slab = full([*sizes[:at], 1, *sizes[at + 1 :]], neutral, data.dtype)
-    state, item = (parameter(name, data.dtype, [None] * (len(sizes) - 1)) for name in ("so_far", "item"))
-    updated = state + item if is_sum else state * item
+def cumulative_as_scan(op: ops.CumSum | ops.CumProd, x: Value, axis_input: Value) -> Value:
+    """Replace CumSum or CumProd with a Scan that carries the running total.
+
+    The Scan first reads an added slice of zeros (or ones), so that it is never empty, and so that it gives both forms
+    of the result. Summing `[1, 2, 3]` gives `[0, 1, 3, 6]`: the exclusive form drops the last of these, and the
+    inclusive form drops the first.
+    """
+    if not axis_input.tensor_type.values:
+        return _accumulate_along_middle_axis(op, x, axis_input)
+    axis = axis_input.tensor_type.values[0] % len(x.shape)
+    is_sum = isinstance(op, ops.CumSum)
+    sizes, data = sizes_of(x), widened(x)
+    neutral_slice = full([*sizes[:axis], 1, *sizes[axis + 1 :]], 0 if is_sum else 1, data.dtype)
+
+    slice_shape = [None] * (len(sizes) - 1)
+    total, item = parameter("so_far", data.dtype, slice_shape), parameter("item", data.dtype, slice_shape)
+    new_total = total + item if is_sum else total * item
+    direction = 1 if op.reverse else 0
     scan = ops.Scan(
-        body=Graph([state, item], [updated, ops.Identity()(updated)], "running"),
+        body=Graph([total, item], [new_total, ops.Identity()(new_total)], "running"),
         num_scan_inputs=1,
-        scan_input_axes=[at],
-        scan_output_axes=[at],
-        scan_input_directions=[int(op.reverse)],
-        scan_output_directions=[int(op.reverse)],
+        scan_input_axes=[axis],
+        scan_output_axes=[axis],
+        scan_input_directions=[direction],
+        scan_output_directions=[direction],
     )
-    _, running = scan(ops.Squeeze()(slab, [at]), ops.Concat(axis=at)(*([data, slab] if op.reverse else [slab, data])))
-    start, end = (0, -1) if op.exclusive != op.reverse else (1, 2**63 - 1)
-    return converted(ops.Slice()(running, [start], [end], [at]), x.dtype)
+    parts = [data, neutral_slice] if op.reverse else [neutral_slice, data]
+    _, totals = scan(ops.Squeeze()(neutral_slice, [axis]), ops.Concat(axis=axis)(*parts))
+    drops_last = op.exclusive != op.reverse
+    start, end = (0, -1) if drops_last else (1, INT64_MAX)
+    return converted(ops.Slice()(totals, [start], [end], [axis]), x.dtype)
+
+
+def _accumulate_along_middle_axis(op: ops.CumSum | ops.CumProd, x: Value, axis: Value) -> Value:
+    """Apply the op along an axis that is known only at run time, as axis 1 of the shape `[before, size, after]`."""
+    shape = ops.Shape()(x)
+    axis = ops.Reshape()(wrap_negative(axis, ints(len(x.shape))), [1])
+    next_axis = axis + 1
+    before = ops.ReduceProd()(ops.Slice()(shape, [0], axis))
+    after = ops.ReduceProd()(ops.Slice()(shape, next_axis, [INT64_MAX]))
+    three_axes = ops.Reshape(allowzero=True)(x, ops.Concat(axis=0)(before, ops.Gather()(shape, axis), after))
+    return ops.Reshape(allowzero=True)(op(three_axes, 1), shape)

@@ -1,72 +1,109 @@
-"""Lowerings of the ops that read a sequence, to ops on the tensors that it was made from."""
+"""Lowerings of the ops that read a sequence, to ops on the tensors that the sequence was made from.
+
+Each registered function takes an op and its inputs, and returns an equal value built from other nodes, or None if it
+does not apply. They look at the node that produces the sequence, and apply in two cases: the sequence was listed item
+by item, or it was cut from one tensor by SplitToSequence. Once all its users are lowered the sequence is dead, so the
+graph can be written in a format that has no sequences.
+"""
 
 from opgraph import ops
-from opgraph.conversion.lowerings.common import COMMON_LOWERINGS
-from opgraph.conversion.lowerings.indexing import wrap_negative
+from opgraph.conversion.lowerings.common import COMMON_LOWERINGS, wrap_negative
 from opgraph.graph import Op, Value
 from opgraph.ops.building.constants import ints
 from opgraph.ops.building.helpers import as_scalar, converted, reshaped, size_of, sizes_of
 from opgraph.types import ElementType
 
 
-def _listed(items: Value) -> list[Value] | None:
-    """The tensors of a sequence that was put together from them, one after another."""
+def _listed_items(sequence: Value) -> list[Value] | None:
+    """Return the items of a sequence made by SequenceConstruct or SequenceEmpty and any appends, or else None."""
     appended = []
-    while items.made_by(ops.SequenceInsert) and items.node.input(2) is None:
-        items, last = items.node.inputs[:2]
-        appended.append(last)
-    if not items.made_by((ops.SequenceConstruct, ops.SequenceEmpty)):
+    # A SequenceInsert without a position appends.
+    while sequence.made_by(ops.SequenceInsert) and sequence.node.input(2) is None:
+        sequence, item = sequence.node.inputs[:2]
+        appended.append(item)
+    if not sequence.made_by((ops.SequenceConstruct, ops.SequenceEmpty)):
         return None
-    return [*items.node.inputs, *reversed(appended)]
+    return [*sequence.node.inputs, *reversed(appended)]
 
 
-def _edges(items: Value, op: ops.SplitToSequence) -> Value | None:
-    """Where each part begins, and where the last one ends."""
-    x, split = items.node.inputs[0], items.node.input(1)
+def _split_boundaries(sequence: Value, op: ops.SplitToSequence) -> Value | None:
+    """Return a vector of the offsets at which the parts made by `op` begin, followed by the end of the last part.
+
+    If all parts have one given size, that end may lie past the axis, where Slice clamps it. The result is None for
+    one given size without `keepdims`.
+    """
+    x, split = sequence.node.inputs[0], sequence.node.input(1)
     if split is None:
         return ops.Range()(0, size_of(x, op.axis) + 1, 1)
-    sizes = converted(split, ElementType.INT64)
-    if len(sizes.shape):
-        return ops.CumSum()(ops.Concat(axis=0)(ints([0]), sizes), 0)
-    return ops.Range()(0, size_of(x, op.axis) + sizes, sizes) if op.keepdims else None
+    split = converted(split, ElementType.INT64)
+    if len(split.shape):  # Each part has its own size.
+        return ops.CumSum()(ops.Concat(axis=0)(ints([0]), split), 0)
+    return ops.Range()(0, size_of(x, op.axis) + split, split) if op.keepdims else None
 
 
 @COMMON_LOWERINGS.register(ops.SequenceLength)
-def length_from_the_parts(op: Op, items: Value) -> Value | None:
-    if (tensors := _listed(items)) is not None:
-        return ints(len(tensors))
-    edges = _edges(items, split) if (split := items.made_by(ops.SplitToSequence)) else None
-    return None if edges is None else size_of(edges, 0) - 1
+def sequence_length_from_source(op: Op, sequence: Value) -> Value | None:
+    """Replace SequenceLength with the number of listed items, or with the number of parts of the split."""
+    items = _listed_items(sequence)
+    if items is not None:
+        return ints(len(items))
+    split_op = sequence.made_by(ops.SplitToSequence)
+    if split_op is None:
+        return None
+    boundaries = _split_boundaries(sequence, split_op)
+    return None if boundaries is None else size_of(boundaries, 0) - 1
 
 
 @COMMON_LOWERINGS.register(ops.SequenceAt)
-def item_from_the_parts(op: Op, items: Value, position: Value) -> Value | None:
-    tensors, known = _listed(items), position.tensor_type.values
-    if tensors is not None and known:
-        return tensors[known[0]]
-    split = items.made_by(ops.SplitToSequence)
-    if split is None or (edges := _edges(items, split)) is None:
+def sequence_at_from_source(op: Op, sequence: Value, position: Value) -> Value | None:
+    """Replace SequenceAt with the listed item at a known position, or with a slice of the tensor that was split."""
+    items, known_position = _listed_items(sequence), position.tensor_type.values
+    if items is not None and known_position:
+        return items[known_position[0]]
+    split_op = sequence.made_by(ops.SplitToSequence)
+    if split_op is None:
         return None
-    x = items.node.inputs[0]
-    if items.node.input(1) is None and not split.keepdims:
-        return ops.Gather(axis=split.axis)(x, as_scalar(position))
-    at = ops.Reshape()(wrap_negative(position, size_of(edges, 0) - 1), [1])
-    return ops.Slice()(x, ops.Gather()(edges, at), ops.Gather()(edges, at + 1), [split.axis])
+    boundaries = _split_boundaries(sequence, split_op)
+    if boundaries is None:
+        return None
+    x = sequence.node.inputs[0]
+    if _drops_axis(sequence, split_op):
+        return ops.Gather(axis=split_op.axis)(x, as_scalar(position))
+    index = ops.Reshape()(wrap_negative(position, size_of(boundaries, 0) - 1), [1])
+    start, end = ops.Gather()(boundaries, index), ops.Gather()(boundaries, index + 1)
+    return ops.Slice()(x, start, end, [split_op.axis])
+
+
+def _drops_axis(sequence: Value, op: ops.SplitToSequence) -> bool:
+    """Return whether `op` cuts its input into single slices, and removes the split axis from each."""
+    return sequence.node.input(1) is None and not op.keepdims
 
 
 @COMMON_LOWERINGS.register(ops.ConcatFromSequence)
-def joined_from_the_parts(op: ops.ConcatFromSequence, items: Value) -> Value | None:
-    if tensors := _listed(items):
-        return ops.Concat(axis=op.axis)(*(ops.Unsqueeze()(x, [op.axis]) if op.new_axis else x for x in tensors))
-    split = items.made_by(ops.SplitToSequence)
-    if split is None or split.keepdims or items.node.input(1) is not None:
+def concat_from_source(op: ops.ConcatFromSequence, sequence: Value) -> Value | None:
+    """Replace ConcatFromSequence with a Concat of the listed items, or with a Transpose of the tensor that was split.
+
+    The second applies if the split dropped its axis. Stacking the slices then only moves that axis, and concatenating
+    them also merges it with the next one.
+    """
+    items = _listed_items(sequence)
+    if items:
+        if op.new_axis:
+            items = [ops.Unsqueeze()(item, [op.axis]) for item in items]
+        return ops.Concat(axis=op.axis)(*items)
+    split_op = sequence.made_by(ops.SplitToSequence)
+    if split_op is None or not _drops_axis(sequence, split_op):
         return None
-    x = items.node.inputs[0]
-    order = [axis for axis in range(len(x.shape)) if axis != split.axis % len(x.shape)]
-    axis = op.axis % (len(order) + op.new_axis)
-    order.insert(axis, split.axis % len(x.shape))
+    x = sequence.node.inputs[0]
+    rank = len(x.shape)
+    split_axis = split_op.axis % rank
+    output_rank = rank if op.new_axis else rank - 1
+    concat_axis = op.axis % output_rank
+    order = [axis for axis in range(rank) if axis != split_axis]
+    order.insert(concat_axis, split_axis)
     stack = x.transpose(order)
     if op.new_axis:
         return stack
     sizes = sizes_of(stack)
-    return reshaped(stack, [*sizes[:axis], sizes[axis] * sizes[axis + 1], *sizes[axis + 2 :]])
+    merged_size = sizes[concat_axis] * sizes[concat_axis + 1]
+    return reshaped(stack, [*sizes[:concat_axis], merged_size, *sizes[concat_axis + 2 :]])

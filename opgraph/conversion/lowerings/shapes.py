@@ -1,96 +1,141 @@
-"""Lowerings of the ops that read or change shapes, and of how axes are named."""
+"""Lowerings that change how an op's axes are given, and lowerings of the ops that read or change shapes.
+
+Each registered function takes an op and its inputs, and returns equal outputs built from other nodes, or None if it
+does not apply. The legalizer tries them from top to bottom on a node that a format cannot write, and skips one that
+asks for a rank that is unknown. Several exist because ONNX allows negative axes only from opset 11 on, and takes axes
+as inputs, which may be computed at run time, only from opset 13 on.
+"""
 
 from opgraph import ops
-from opgraph.conversion.lowerings.common import COMMON_LOWERINGS, Outputs
+from opgraph.conversion.lowerings.common import COMMON_LOWERINGS, Outputs, axis_mask
 from opgraph.graph import Node, Op, Value
 from opgraph.ops.building.constants import ints
-from opgraph.ops.building.helpers import arange, reshaped, sizes_of
+from opgraph.ops.building.helpers import reshaped, sizes_of
 from opgraph.ops.elementwise.activations import AlongAxis
 from opgraph.ops.numerical.fourier import FixedAxisDFT
 from opgraph.ops.numerical.reductions import Reduction
 
-_WITH_AXIS = (ops.ArgMax, ops.ArgMin, ops.Compress, ops.Concat, ops.Flatten, ops.Gather, ops.GatherElements)
-_MORE_WITH_AXIS = (ops.LpNormalization, ops.OneHot, ops.ScatterElements, ops.Split, ops.TopK, AlongAxis)
+_OPS_WITH_AXIS_ATTRIBUTE = (
+    AlongAxis,  # This is the base of Softmax, LogSoftmax and Hardmax.
+    ops.ArgMax,
+    ops.ArgMin,
+    ops.Compress,
+    ops.Concat,
+    ops.Flatten,
+    ops.Gather,
+    ops.GatherElements,
+    ops.LpNormalization,
+    ops.OneHot,
+    ops.ScatterElements,
+    ops.Split,
+    ops.TopK,
+)
+_DEFAULT_DFT_AXIS = -2
 
 
-@COMMON_LOWERINGS.register(*_WITH_AXIS, *_MORE_WITH_AXIS)
-def axis_from_the_front(op: Op, x: Value, *others: Value | None) -> Outputs | None:
+@COMMON_LOWERINGS.register(*_OPS_WITH_AXIS_ATTRIBUTE)
+def nonnegative_axis(op: Op, x: Value, *others: Value | None) -> Outputs | None:
+    """Replace a negative `axis` attribute with the same axis counted from the front."""
     axis = op.field_values()["axis"]
     if axis is None or axis >= 0:
         return None
-    rank = len(x.shape) + isinstance(op, ops.OneHot)
+    rank = len(x.shape)
+    if isinstance(op, ops.OneHot):
+        rank += 1  # Its axis is one of the output's.
     return Node(op.evolve(axis=axis + rank), [x, *others]).outputs
 
 
 @COMMON_LOWERINGS.register(AlongAxis)
-def flattened_from_the_last_axis(op: AlongAxis, x: Value) -> Value | None:
+def softmax_in_other_form(op: AlongAxis, x: Value) -> Value | None:
+    """Switch a Softmax or its like between the two meanings of `axis`, which agree if it is the last axis.
+
+    Before opset 13 the op treats all axes from `axis` on as one (`flatten`). Later it works along that axis alone.
+    """
     is_last = op.axis == -1 or op.axis + 1 == x.shape.rank
     return op.evolve(flatten=not op.flatten)(x) if is_last else None
 
 
 @COMMON_LOWERINGS.register(AlongAxis)
-def along_the_rows_of_a_matrix(op: AlongAxis, x: Value) -> Value | None:
-    """For the last axis of an unknown rank, which has no number where axes cannot be negative."""
+def softmax_over_matrix_rows(op: AlongAxis, x: Value) -> Value | None:
+    """Apply a Softmax or its like along the last axis of an unknown rank, by flattening the input to a matrix.
+
+    That axis cannot be counted from the front, but in the matrix it is axis 1.
+    """
     if op.axis != -1 or x.shape.rank is not None:
         return None
-    return ops.Reshape(allowzero=True)(op.evolve(axis=1)(ops.Flatten(axis=-1)(x)), ops.Shape()(x))
+    rows = op.evolve(axis=1)(ops.Flatten(axis=-1)(x))
+    return ops.Reshape(allowzero=True)(rows, ops.Shape()(x))
 
 
 @COMMON_LOWERINGS.register(ops.Scan)
-def scanned_axes_from_the_front(op: ops.Scan, *operands: Value) -> Outputs | None:
+def nonnegative_scan_axes(op: ops.Scan, *operands: Value) -> Outputs | None:
+    """Replace the negative input and output axes of a Scan with the same axes counted from the front."""
     if min((*op.scan_input_axes, *op.scan_output_axes), default=0) >= 0:
         return None
-    states = len(op.body.inputs) - op.num_scan_inputs
-    inward = [axis % len(x.shape) for axis, x in zip(op.scan_input_axes, operands[states:])]
-    outward = [axis % (len(y.shape) + 1) for axis, y in zip(op.scan_output_axes, op.body.outputs[states:])]
-    return Node(op.evolve(scan_input_axes=inward, scan_output_axes=outward), operands[: len(op.body.inputs)]).outputs
+    inputs = operands[: len(op.body.inputs)]  # The other operands are the outer values that the body reads.
+    state_count = len(op.body.inputs) - op.num_scan_inputs
+    input_axes = [axis % len(x.shape) for axis, x in zip(op.scan_input_axes, operands[state_count:])]
+    # An output of the Scan has one more axis than the body's output that it stacks.
+    output_axes = [axis % (len(y.shape) + 1) for axis, y in zip(op.scan_output_axes, op.body.outputs[state_count:])]
+    return Node(op.evolve(scan_input_axes=input_axes, scan_output_axes=output_axes), inputs).outputs
 
 
 @COMMON_LOWERINGS.register(ops.Squeeze, ops.Unsqueeze, Reduction)
-def axes_from_the_front(op: Op, x: Value, axes: Value | None = None) -> Value | None:
-    given = axes and axes.tensor_type.values
-    if not given or min(given) >= 0:
+def nonnegative_axes_input(op: Op, x: Value, axes: Value | None = None) -> Value | None:
+    """Replace a known `axes` input that has negative entries with the same axes counted from the front."""
+    known_axes = None if axes is None else axes.tensor_type.values
+    if not known_axes or min(known_axes) >= 0:
         return None
-    rank = len(x.shape) + (len(given) if isinstance(op, ops.Unsqueeze) else 0)
-    return op(x, ints([axis % rank for axis in given]))
+    rank = len(x.shape)
+    if isinstance(op, ops.Unsqueeze):
+        rank += len(known_axes)  # Its axes are the output's.
+    return op(x, ints([axis % rank for axis in known_axes]))
 
 
 @COMMON_LOWERINGS.register(ops.MeanVarianceNormalization)
-def normalised_axes_from_the_front(op: ops.MeanVarianceNormalization, x: Value) -> Value:
+def nonnegative_axes_attribute(op: ops.MeanVarianceNormalization, x: Value) -> Value:
+    """Replace the `axes` attribute with the same axes counted from the front."""
     return op.evolve(axes=[axis % len(x.shape) for axis in op.axes])(x)
 
 
-def axis_mask(axes: Value, rank: int) -> Value:
-    """For each axis, whether it is among some that are known only at run time."""
-    named = ops.Reshape()(axes, [-1, 1])
-    matches = ops.Equal()(named, arange(ints(rank))) | ops.Equal()(named + rank, arange(ints(rank)))
-    return ops.ReduceSum(keepdims=False)(matches.astype("int32"), [0]) > 0
-
-
 @COMMON_LOWERINGS.register(ops.Squeeze)
-def squeeze_by_reshaping(op: ops.Squeeze, x: Value, axes: Value | None = None) -> Value | None:
-    count = None if axes is None else axes.tensor_type.size.value
-    if count == 0:  # which ONNX Runtime takes for all
-        return op(x)
-    if axes is None or count is None:
+def squeeze_as_reshape(op: ops.Squeeze, x: Value, axes: Value | None = None) -> Value | None:
+    """Replace a Squeeze with a Reshape to the sizes of the other axes. Only the number of axes has to be known."""
+    if axes is None:
         return None
+    axis_count = axes.tensor_type.size.value
+    if axis_count is None:
+        return None
+    if axis_count == 0:
+        return op(x)  # ONNX Runtime treats an empty list like a missing one, and drops every axis of size 1.
     rank = len(x.shape)
-    kept = ops.Compress(axis=0)(ops.Shape()(x), ~axis_mask(axes, rank))
-    return ops.Reshape(allowzero=True)(x, ops.Reshape()(kept, [rank - count])) if rank > count else x.reshape(())
+    remaining_sizes = ops.Compress(axis=0)(ops.Shape()(x), ~axis_mask(axes, rank))
+    if rank <= axis_count:
+        return x.reshape(())
+    # The inner Reshape gives the new shape a static length, so that the result has a known rank.
+    return ops.Reshape(allowzero=True)(x, ops.Reshape()(remaining_sizes, [rank - axis_count]))
 
 
 @COMMON_LOWERINGS.register(ops.Unsqueeze)
-def unsqueeze_by_reshaping(op: ops.Unsqueeze, x: Value, axes: Value) -> Value | None:
-    if (count := axes.tensor_type.size.value) is None:
+def unsqueeze_as_reshape(op: ops.Unsqueeze, x: Value, axes: Value) -> Value | None:
+    """Replace an Unsqueeze with a Reshape to a shape computed at run time. Only the number of axes has to be known.
+
+    The new shape is gathered from `[1, *shape]`. For the shape `[5, 7]` and the axes `[1]`, the old axes are marked
+    `[1, 0, 1]`. The running sum times those marks is `[1, 0, 2]`, which picks `[5, 1, 7]` from `[1, 5, 7]`.
+    """
+    axis_count = axes.tensor_type.size.value
+    if axis_count is None:
         return None
-    rank = len(x.shape) + count
-    is_old = (~axis_mask(axes, rank)).astype("int64")
-    sizes = ops.Concat(axis=0)(ints([1]), ops.Shape()(x))
-    return ops.Reshape(allowzero=True)(x, ops.Gather()(sizes, ops.CumSum()(is_old, 0) * is_old))
+    output_rank = len(x.shape) + axis_count
+    is_old_axis = (~axis_mask(axes, output_rank)).astype("int64")
+    one_and_sizes = ops.Concat(axis=0)(ints([1]), ops.Shape()(x))
+    new_shape = ops.Gather()(one_and_sizes, ops.CumSum()(is_old_axis, 0) * is_old_axis)
+    return ops.Reshape(allowzero=True)(x, new_shape)
 
 
 @COMMON_LOWERINGS.register(ops.Shape)
-def part_of_the_shape(op: ops.Shape, x: Value) -> Value | None:
+def shape_without_range(op: ops.Shape, x: Value) -> Value | None:
+    """Replace a Shape that has `start` or `end` with the whole shape, from which that part is then taken."""
     if op == ops.Shape():
         return None
     if x.shape.rank is None:
@@ -100,31 +145,39 @@ def part_of_the_shape(op: ops.Shape, x: Value) -> Value | None:
 
 
 @COMMON_LOWERINGS.register(ops.DepthToSpace)
-def depth_to_space(op: ops.DepthToSpace, x: Value) -> Value:
-    (batch, channels, height, width), size = sizes_of(x), op.blocksize
-    depth = channels / (size * size)
+def depth_to_space_as_transpose(op: ops.DepthToSpace, x: Value) -> Value:
+    """Replace DepthToSpace with the Reshape, Transpose and Reshape by which ONNX defines it."""
+    batch, channels, height, width = sizes_of(x)
+    block = op.blocksize
+    depth = channels / (block * block)
     if op.mode == "DCR":
-        blocks = reshaped(x, [batch, size, size, depth, height, width]).transpose(0, 3, 4, 1, 5, 2)
+        blocks = reshaped(x, [batch, block, block, depth, height, width]).transpose(0, 3, 4, 1, 5, 2)
     else:
-        blocks = reshaped(x, [batch, depth, size, size, height, width]).transpose(0, 1, 4, 2, 5, 3)
-    return reshaped(blocks, [batch, depth, height * size, width * size])
+        blocks = reshaped(x, [batch, depth, block, block, height, width]).transpose(0, 1, 4, 2, 5, 3)
+    return reshaped(blocks, [batch, depth, height * block, width * block])
 
 
 @COMMON_LOWERINGS.register(ops.SpaceToDepth)
-def space_to_depth(op: ops.SpaceToDepth, x: Value) -> Value:
-    (batch, channels, height, width), size = sizes_of(x), op.blocksize
-    rows, columns = height / size, width / size
-    blocks = reshaped(x, [batch, channels, rows, size, columns, size])
+def space_to_depth_as_transpose(op: ops.SpaceToDepth, x: Value) -> Value:
+    """Replace SpaceToDepth with a Reshape, a Transpose and a Reshape that undo those of DepthToSpace."""
+    batch, channels, height, width = sizes_of(x)
+    block = op.blocksize
+    rows, columns = height / block, width / block
+    blocks = reshaped(x, [batch, channels, rows, block, columns, block])
     order = (0, 3, 5, 1, 2, 4) if op.mode == "DCR" else (0, 1, 3, 5, 2, 4)
-    return reshaped(blocks.transpose(order), [batch, channels * (size * size), rows, columns])
+    return reshaped(blocks.transpose(order), [batch, channels * (block * block), rows, columns])
 
 
 @COMMON_LOWERINGS.register(ops.DFT)
-def other_form_of_dft(op: ops.DFT, x: Value, length: Value | None = None, axis: Value | None = None) -> Value | None:
+def dft_in_other_form(op: ops.DFT, x: Value, length: Value | None = None, axis: Value | None = None) -> Value | None:
+    """Switch a DFT between taking its axis as an attribute, as before opset 20, and taking it as an input.
+
+    An input can become an attribute only if it is known.
+    """
     if isinstance(op, FixedAxisDFT):
         return ops.DFT(inverse=op.inverse, onesided=op.onesided)(x, length, op.axis)
-    given = (-2,) if axis is None else axis.tensor_type.values
-    if not given:
+    known_axis = (_DEFAULT_DFT_AXIS,) if axis is None else axis.tensor_type.values
+    if not known_axis:
         return None
-    fixed = FixedAxisDFT(inverse=op.inverse, onesided=op.onesided, axis=given[0] % len(x.shape))
-    return fixed(x) if length is None else fixed(x, length)
+    dft = FixedAxisDFT(inverse=op.inverse, onesided=op.onesided, axis=known_axis[0] % len(x.shape))
+    return dft(x) if length is None else dft(x, length)

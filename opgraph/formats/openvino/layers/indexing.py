@@ -3,7 +3,7 @@
 import numpy as np
 
 from opgraph import ops
-from opgraph.conversion.lowerings.indexing import wrap_negative
+from opgraph.conversion.lowerings.common import wrap_negative
 from opgraph.dims import Dim, at_least
 from opgraph.formats.openvino.layers.exporters import Spec, exports, lacks
 from opgraph.formats.openvino.layers.importers import Layer, Made, follows_from_shapes, imports, make, need
