@@ -1,4 +1,14 @@
-"""Passes, the pass manager and the pattern rewriter."""
+"""Passes, the pass manager and the pattern rewriter.
+
+A *pass* changes a graph in place and keeps what it computes. `manager` defines `Pass` and runs passes in order, and
+`pipelines` arranges the built-in ones into `simplify` and `fold_constants`. Most built-in passes derive from
+`scope.ScopedPass`, which visits the graph and each subgraph, and says what can be proved about the sizes there.
+
+- `basic`, `inliner`, `constant_folding`, `cse` and `shape_arithmetic` hold the passes that are written as loops.
+- `rewrite` is the pattern rewriter, a pass that applies *rules*. The built-in rules are in `canonicalize` (removing
+  and shortening) and `fusion` (merging several nodes into one).
+- `pinning` and `randomness` find the nodes that passes must leave alone.
+"""
 
 from opgraph.passes.basic import InferShapes, MakePadsExplicit, RemoveDeadNodes
 from opgraph.passes.constant_folding import FoldConstants

@@ -1,4 +1,14 @@
-"""Constant folding."""
+"""Constant folding: the `fold-constants` pass.
+
+A node can be folded in two ways. Inference tracks the elements of small tensors, so it may already know the result, as
+for the `Shape` of a tensor with static dims. Otherwise, if all the node's operands are constants, its kernel is run.
+
+Running kernels is bounded in time and memory, because a model may come from anywhere. A large result of weights that
+are still in their file is *deferred*: it becomes a lazy tensor, which is computed when it is saved or read.
+
+A newly visible constant can make `onnx`'s checker refuse a node that it accepted before. So this pass also applies the
+repairs in `checker_fixes` to the nodes that it cannot fold.
+"""
 
 import math
 from collections.abc import Sequence
@@ -13,114 +23,166 @@ from opgraph.graph.attributes import largest_integer_attribute
 from opgraph.graph.editing.rewriting import can_merge, substitute
 from opgraph.graph.execution.kernels import folding, run_kernel
 from opgraph.graph.inference.engine import Inference
-from opgraph.passes.canonicalize.checker_fixes import copy_outputs_that_hide_their_length, may_need_respelling, respell
+from opgraph.passes.canonicalize.checker_fixes import (
+    apply_checker_fixes,
+    copy_outputs_that_hide_their_length,
+    may_need_checker_fix,
+)
 from opgraph.passes.scope import Scope, ScopedPass
 from opgraph.types import Array, ElementType, Tensor, TensorType, ValueType
 from opgraph.types.element_type import FLOATS, INTEGERS
 from opgraph.types.value_types import UNKNOWN_TYPE, dims_in, fits_numpy, inner_tensor_type
 
-MAX_GROWTH = 1 << 20
-MAX_ALLOCATION = 1 << 31
-MAX_STEPS = 20_000  # nodes run in order to fold one loop
-_SMALL = 1024
-_LARGE = 1 << 20
-_MAX_DEFERRALS = 6
-_MAX_ATTRIBUTE = 1 << 16  # a window, say, may cost time and memory however small the tensors are
-_MAX_SETTINGS = 8  # elements of a vector that is not taken for weights
+MAX_GROWTH = 1 << 20  # By default, folding one node may add this many bytes to the model.
+_MAX_ALLOCATION = 1 << 31  # No kernel is run if its results may take more bytes than this.
+_MAX_STEPS = 20_000  # Folding one loop or call may run this many nodes.
+_MAX_ATTRIBUTE = 1 << 16  # A greater attribute, such as a window's size, may be costly however small the tensors are.
+_MAX_COPIED_BYTES = 1024  # An outer constant up to this size is copied into the subgraphs that capture it.
+_MIN_DEFERRED_BYTES = 1 << 20  # A smaller result is computed at once.
+_MAX_DEFERRAL_DEPTH = 6  # This many deferred results may be stacked on each other.
+_MAX_SETTING_LENGTH = 8  # A longer vector is taken for weights.
 _COMPRESSED_TYPES = frozenset(dtype for dtype in FLOATS | INTEGERS if dtype.bits <= 16)
 
-
-class Deferred(NamedTuple):
-    """Marks a large result that is computed only when it is read, so that folding holds no weights in memory."""
-
-    depth: int
+# A subgraph sees each outer value through a placeholder. This maps those that stand for constants to their tensors.
+_CapturedConstants = dict[Value, Tensor]
 
 
 class FoldConstants(ScopedPass):
-    """Computes what does not depend on the inputs' values or unknown sizes.
+    """Replaces by constants the values that depend neither on the inputs' values nor on unknown sizes.
 
-    It leaves random ops, and nodes that add more than `max_growth` bytes. Unless `dequantize` is set, it also leaves
-    weights compressed: it folds no DequantizeLinear or FakeQuantize, and no Cast of weights to a wider type.
+    Random nodes are never folded, and nor are nodes on whose result the runtimes and the spec disagree.
+
+    Args:
+        max_growth: The most bytes that folding one node may add to the model.
+        dequantize: Also fold the nodes that decompress weights: DequantizeLinear, FakeQuantize, and a Cast of weights
+            to a wider type.
     """
 
     def __init__(self, *, max_growth: int = MAX_GROWTH, dequantize: bool = False) -> None:
-        self.max_growth, self.dequantize = max_growth, dequantize
+        self.max_growth = max_growth
+        self.dequantize = dequantize
 
     def _run(self, scope: Scope) -> None:
         captured = _captured_constants(scope.graph)
-        for inner, tensor in captured.items():
-            if tensor.nbytes <= _SMALL and inner.is_used and not inner.is_output and inner.node not in scope.pinned:
-                scope.replace(inner, constant(tensor))
-        computing = [node for node in scope.graph.nodes if type(node.op) is not ops.Constant]
-        # Backward, so that a chain of shape arithmetic becomes one constant, not one for each of its nodes.
-        for node in reversed([node for node in computing if _is_known(scope.types.result_for(node).types)]):
-            self._visit(scope, node, captured)
-        for node in computing:
+        for placeholder, tensor in captured.items():
+            is_worth_copying = tensor.nbytes <= _MAX_COPIED_BYTES and placeholder.is_used and not placeholder.is_output
+            if is_worth_copying and placeholder.node not in scope.pinned:
+                scope.replace(placeholder, constant(tensor))
+
+        nodes = [node for node in scope.graph.nodes if type(node.op) is not ops.Constant]
+        # The results that inference knows are folded backward, so that a chain of shape arithmetic becomes one
+        # constant and not one for each of its nodes.
+        already_known = [node for node in nodes if _all_elements_known(scope.types.result_for(node).types)]
+        for node in reversed(already_known):
+            self._fold_or_fix(scope, node, captured)
+
+        # Kernels are run forward, so that each result can feed the next node.
+        for node in nodes:
             if node.graph is None:
                 continue
-            may_fold = _has_fixed_operands(node, captured) or _is_known(scope.types.result_for(node).types)
-            if may_fold or may_need_respelling(node):
-                self._visit(scope, node, captured)
+            may_fold = _has_constant_operands(node, captured) or _all_elements_known(scope.types.result_for(node).types)
+            if may_fold or may_need_checker_fix(node):
+                self._fold_or_fix(scope, node, captured)
         copy_outputs_that_hide_their_length(scope)
 
-    def _visit(self, scope: Scope, node: Node, captured: dict[Value, Tensor]) -> None:
+    def _fold_or_fix(self, scope: Scope, node: Node, captured: _CapturedConstants) -> None:
+        """Replace the node by constants or, if that is not possible, make it acceptable to `onnx`'s checker."""
         if not any(value.is_used for value in node.outputs) or scope.types.result_for(node).is_disputed:
             return
         if node in scope.pinned or (not self.dequantize and _decompresses_weights(node)):
             return
-        if results := self._fold(scope, node, captured):
+        results = self._folded_outputs(scope, node, captured)
+        if results:
             substitute(node.outputs, results)
             scope.changed = True
         else:
-            respell(scope, node)
+            apply_checker_fixes(scope, node)
 
-    def _fold(self, scope: Scope, node: Node, captured: dict[Value, Tensor]) -> list[Value] | None:
-        types = [kind for kind in scope.types.result_for(node).types if isinstance(kind, TensorType)]
-        if len(types) < len(node.outputs) or not all(fits_numpy(kind.static_shape or ()) for kind in types):
+    def _folded_outputs(self, scope: Scope, node: Node, captured: _CapturedConstants) -> list[Value] | None:
+        """Return a constant for each of the node's outputs, or None if the node cannot be folded."""
+        output_types = [output for output in scope.types.result_for(node).types if isinstance(output, TensorType)]
+        if len(output_types) < len(node.outputs):  # There are no constant sequences or optionals.
             return None
-        if _is_known(types):
-            return [constant(Tensor.of_type(kind)) for kind in types]
-        if not _has_fixed_operands(node, captured):
+        if not all(fits_numpy(output.static_shape or ()) for output in output_types):
+            return None
+        if _all_elements_known(output_types):
+            return [constant(Tensor.of_type(output)) for output in output_types]
+        if not _has_constant_operands(node, captured):
             return None
         if node.op.is_a(ops.Identity) and can_merge(node.outputs[0], node.inputs[0]):
             return [node.inputs[0]]
-        inputs = [value and (value.tensor or captured[value]) for value in node.operands]
-        tensors = self._results(scope, node, inputs, types)
-        return None if tensors is None else list(map(constant, tensors))
+        inputs = [None if value is None else value.tensor or captured[value] for value in node.operands]
+        tensors = self._compute(scope, node, inputs, output_types)
+        return None if tensors is None else [constant(tensor) for tensor in tensors]
 
-    def _results(
-        self, scope: Scope, node: Node, inputs: list[Tensor | None], types: list[TensorType]
+    def _compute(
+        self, scope: Scope, node: Node, inputs: list[Tensor | None], output_types: list[TensorType]
     ) -> list[Tensor] | None:
-        by_value = dict(zip(node.operands, inputs))
-        freed = sum(tensor.nbytes for value, tensor in by_value.items() if tensor and value and value.has_one_user)
-        size = sum(map(_most_bytes, types))
-        is_static = all(kind.static_shape is not None for kind in types)
-        if is_static and size - freed > self.max_growth:
+        """Run the node's kernel, now or deferred. Return None if that fails, costs too much, or grows the model."""
+        freed_bytes = _freed_bytes(node, inputs)
+        max_bytes = sum(map(_max_bytes, output_types))
+        is_static = all(output.static_shape is not None for output in output_types)
+        if is_static and max_bytes - freed_bytes > self.max_growth:
             return None
-        if not node.op.has_kernel or _steps(scope.types, node) > MAX_STEPS:
+        if not node.op.has_kernel or _max_steps(scope.types, node) > _MAX_STEPS:
             return None
-        if is_static and not size:  # a kernel may work hard along the other axes
-            return [Tensor.sharing(np.empty(kind.static_shape or (), kind.dtype.numpy)) for kind in types]
-        if size >= _LARGE and (deferred := _deferred(node, inputs, types)) is not None:
-            return [deferred] if node.op.can_fold(*inputs) else None
-        if size > MAX_ALLOCATION:
+        if is_static and max_bytes == 0:  # Even for an empty result, a kernel may work hard along the other axes.
+            return [Tensor.sharing(np.empty(output.static_shape or (), output.dtype.numpy)) for output in output_types]
+        if max_bytes >= _MIN_DEFERRED_BYTES:
+            deferred = _deferred_result(node, inputs, output_types)
+            if deferred is not None:
+                return [deferred] if node.op.can_fold(*inputs) else None
+        if max_bytes > _MAX_ALLOCATION:
             return None
+
         try:
             with folding():
-                tensors = [Tensor.sharing(array) for array in _Job.of(node, inputs).run()]
-        except KernelError:
+                tensors = [Tensor.sharing(array) for array in _KernelCall.for_node(node, inputs).run()]
+        except KernelError:  # The kernel itself is at fault, and not the model.
             raise
         except EvaluationError:
-            return None  # it may lie in a branch that is never taken
-        if any(kind.static_shape not in (None, tensor.shape) for kind, tensor in zip(types, tensors)):
-            return None  # numpy has broadcast inputs that a runtime may refuse
-        return tensors if sum(tensor.nbytes for tensor in tensors) - freed <= self.max_growth else None
+            return None  # The node may lie in a branch that is never taken.
+        if any(output.static_shape not in (None, tensor.shape) for output, tensor in zip(output_types, tensors)):
+            return None  # numpy has broadcast inputs that a runtime may refuse.
+        growth = sum(tensor.nbytes for tensor in tensors) - freed_bytes
+        return tensors if growth <= self.max_growth else None
+
+
+# What can be folded.
+
+
+def _all_elements_known(types: Sequence[ValueType]) -> bool:
+    """Return whether inference has found a number for every element of every one of these types."""
+    for value_type in types:
+        if type(value_type) is not TensorType or not value_type.is_constant:
+            return False
+    return True
+
+
+def _has_constant_operands(node: Node, captured: _CapturedConstants) -> bool:
+    """Return whether each operand is left out, a constant, or a captured constant."""
+    for value in node.operands:
+        if value is not None and value.tensor is None and value not in captured:
+            return False
+    return True
+
+
+def _captured_constants(graph: Graph) -> _CapturedConstants:
+    """Return the tensor of each placeholder that stands for a constant, in whichever enclosing graph that lies."""
+    captured_by_parent = {} if graph.parent is None else _captured_constants(graph.parent)
+    captured = {}
+    for placeholder, outer in zip(graph.placeholders, graph.captures):
+        tensor = outer.tensor or captured_by_parent.get(outer)
+        if tensor is not None:
+            captured[placeholder] = tensor
+    return captured
 
 
 def _decompresses_weights(node: Node) -> bool:
-    """Whether the node is the first step from stored weights to the numbers that they stand for.
+    """Return whether the node is the first step from compressed weights to the numbers that they stand for.
 
-    What follows it, such as the subtraction of a zero point and the scaling, then has no constant to fold or fuse.
+    Leaving that step is enough to keep the weights compressed. What follows it, such as the subtraction of a zero point
+    and the scaling, then has no constant to fold or fuse.
     """
     if node.op.dequantizes:
         return True
@@ -132,89 +194,122 @@ def _decompresses_weights(node: Node) -> bool:
     if stored.static_shape is None:
         return False
     # A single number or a short list is a setting, such as an epsilon or a Resize's scales, which rules need to see.
-    count = math.prod(stored.static_shape)
-    return count > (_MAX_SETTINGS if stored.rank <= 1 else 1)
+    max_setting_size = _MAX_SETTING_LENGTH if stored.rank <= 1 else 1
+    return math.prod(stored.static_shape) > max_setting_size
 
 
-def _is_known(types: Sequence[ValueType]) -> bool:
-    """Whether inference has found every element."""
-    for kind in types:
-        if type(kind) is not TensorType or not kind.is_constant:
-            return False
-    return True
+# What folding costs.
 
 
-def _has_fixed_operands(node: Node, captured: dict[Value, Tensor]) -> bool:
-    for value in node.operands:
-        if value is not None and value.tensor is None and value not in captured:
-            return False
-    return True
+def _freed_bytes(node: Node, inputs: list[Tensor | None]) -> int:
+    """Return the size of the constants that only this node uses, which go away when it is folded."""
+    total = 0
+    for value, tensor in dict(zip(node.operands, inputs)).items():  # An operand that appears twice counts once.
+        if value is not None and tensor is not None and value.has_one_user:
+            total += tensor.nbytes
+    return total
 
 
-def _captured_constants(graph: Graph) -> dict[Value, Tensor]:
-    """The placeholders that stand for constants, however far out those are."""
-    further = {} if graph.parent is None else _captured_constants(graph.parent)
-    found = ((inner, outer.tensor or further.get(outer)) for inner, outer in zip(graph.placeholders, graph.captures))
-    return {inner: tensor for inner, tensor in found if tensor is not None}
-
-
-class _Job(NamedTuple):
-    """A node's computation, apart from the node, which would keep its graph alive."""
-
-    op: Op
-    inputs: Sequence[Tensor | None]
-    outputs: int
-    place: str
-
-    @classmethod
-    def of(cls, node: Node, inputs: Sequence[Tensor | None]) -> "_Job":
-        return cls(node.op, inputs, len(node.outputs), str(node))
-
-    def run(self) -> tuple[Array, ...]:
-        try:
-            with np.errstate(all="ignore"):
-                return run_kernel(self.op, [x and x.read() for x in self.inputs], self.outputs)
-        except OpgraphError as error:
-            raise error.add_location(self.place) from None
-
-
-def _deferred(node: Node, inputs: list[Tensor | None], types: list[TensorType]) -> Tensor | None:
-    """The node's one result as a promise, if it comes from weights that are still in their file."""
-    shape, given = types[0].static_shape, [x for x in inputs if x is not None]
-    depth = max((x.source.depth for x in given if isinstance(x.source, Deferred)), default=0)
-    if shape is None or len(types) > 1 or node.subgraphs or not node.op.is_registered or depth >= _MAX_DEFERRALS:
-        return None
-    if all(x.is_loaded or x.nbytes < _LARGE for x in given):
-        return None
-    job = _Job.of(node, inputs)
-    return Tensor.lazy(types[0].dtype, shape, lambda: job.run()[0], Deferred(depth + 1))
-
-
-def _most_bytes(kind: ValueType) -> float:
-    item = inner_tensor_type(kind)
-    if item.known_dims is None or item.dtype is ElementType.DYNAMIC:
+def _max_bytes(value_type: ValueType) -> float:
+    """Return an upper bound on the size of a value of this type, or infinity if its rank or element type is unknown."""
+    tensor_type = inner_tensor_type(value_type)
+    if tensor_type.known_dims is None or tensor_type.dtype is ElementType.DYNAMIC:
         return math.inf
-    return math.prod(max(min(dim.upper, 2**64), 0) for dim in dims_in(kind)) * item.dtype.bits / 8
+    # An unbounded dim counts as 2**64 and not as infinity, so that a dim of 0 still makes the product 0.
+    max_sizes = (max(min(dim.upper, 2**64), 0) for dim in dims_in(value_type))
+    return math.prod(max_sizes) * tensor_type.dtype.bits / 8
 
 
-def _steps(types: Inference, node: Node) -> float:
-    """The most nodes that computing this one can run. Infinite if that is random, or may allocate too much."""
+def _max_steps(types: Inference, node: Node) -> float:
+    """Return how many nodes computing this one may run, counting each trip through its subgraphs or function.
+
+    The result is infinite if the node or one inside it must not be run: if it is random, if runtimes disagree on it, or
+    if it may take too much time or memory. Counting stops early once it has passed `_MAX_STEPS`.
+    """
     if not node.op.is_deterministic_for(types.operand_types(node)):
         return math.inf
     if types.result_for(node).is_disputed or largest_integer_attribute(node.op) > _MAX_ATTRIBUTE:
         return math.inf
+
     trips: float = 1
-    if (called := types.callee(node)) is not None:
-        bodies = [called]
+    callee = types.callee(node)
+    if callee is not None:
+        bodies = [callee]
     else:
-        bodies = list(filter(None, (types.body(node, inner) for inner in node.subgraphs)))
+        subgraph_types = [types.body(node, subgraph) for subgraph in node.subgraphs]
+        bodies = [body for body in subgraph_types if body is not None]
         if node.subgraphs:
-            trips = node.op.max_trip_count(types.operand_types(node)[: len(node.inputs)])
-    total = 1 if trips < math.inf else math.inf
+            trips = max(node.op.max_trip_count(types.operand_types(node)[: len(node.inputs)]), 1)
+    if trips == math.inf:
+        return math.inf
+
+    total: float = 1
     for body in bodies:
-        for inner in (inner for inner in body.graph.nodes if not inner.op.is_a(ops.Constant)):
-            size = sum(_most_bytes(kind) for kind in body.result_for(inner).types if kind is not UNKNOWN_TYPE)
-            total += math.inf if size * max(trips, 1) > MAX_ALLOCATION else max(trips, 1) * _steps(body, inner)
-            if total > MAX_STEPS:
+        for inner in body.graph.nodes:
+            if inner.op.is_a(ops.Constant):
+                continue
+            output_types = body.result_for(inner).types
+            bytes_per_trip = sum(_max_bytes(output) for output in output_types if output is not UNKNOWN_TYPE)
+            if bytes_per_trip * trips > _MAX_ALLOCATION:
+                return math.inf
+            total += trips * _max_steps(body, inner)
+            if total > _MAX_STEPS:
                 return total
     return total
+
+
+# Running kernels, now or later.
+
+
+class _KernelCall(NamedTuple):
+    """All that is needed to compute a node's outputs. It does not refer to the node, which would keep its graph alive.
+
+    Attributes:
+        op: The op whose kernel is run.
+        inputs: A tensor for each operand, or None for one that is left out.
+        output_count: How many outputs the node has.
+        location: The node's description, for error messages.
+    """
+
+    op: Op
+    inputs: Sequence[Tensor | None]
+    output_count: int
+    location: str
+
+    @classmethod
+    def for_node(cls, node: Node, inputs: Sequence[Tensor | None]) -> "_KernelCall":
+        return cls(node.op, inputs, len(node.outputs), str(node))
+
+    def run(self) -> tuple[Array, ...]:
+        """Read the inputs and run the kernel."""
+        try:
+            with np.errstate(all="ignore"):
+                arrays = [None if tensor is None else tensor.read() for tensor in self.inputs]
+                return run_kernel(self.op, arrays, self.output_count)
+        except OpgraphError as error:
+            raise error.add_location(self.location) from None
+
+
+class Deferred(NamedTuple):
+    """The `source` of a folded tensor that is computed only when it is read, so that folding holds no weights.
+
+    Attributes:
+        depth: The length of the longest chain of deferred tensors that reading this one computes, itself included.
+    """
+
+    depth: int
+
+
+def _deferred_result(node: Node, inputs: list[Tensor | None], output_types: list[TensorType]) -> Tensor | None:
+    """Return the node's only result as a lazy tensor if a large input is not in memory yet, and otherwise None."""
+    shape = output_types[0].static_shape
+    if shape is None or len(output_types) > 1 or node.subgraphs or not node.op.is_registered:
+        return None
+    tensors = [tensor for tensor in inputs if tensor is not None]
+    depth = max((tensor.source.depth for tensor in tensors if isinstance(tensor.source, Deferred)), default=0)
+    if depth >= _MAX_DEFERRAL_DEPTH:
+        return None
+    if all(tensor.is_loaded or tensor.nbytes < _MIN_DEFERRED_BYTES for tensor in tensors):
+        return None
+    call = _KernelCall.for_node(node, inputs)
+    return Tensor.lazy(output_types[0].dtype, shape, lambda: call.run()[0], Deferred(depth + 1))

@@ -1,8 +1,13 @@
-"""Makes one value of equal ones."""
+"""Common subexpression elimination: the `merge-duplicates` pass.
+
+Constants are merged first, so that nodes which read equal constants come to have the very same inputs. One sweep in
+topological order then merges the nodes, and with them whole duplicated chains, as each merge makes the next visible.
+"""
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,89 +20,112 @@ from opgraph.passes.randomness import is_deterministic
 from opgraph.passes.scope import Scope, ScopedPass
 from opgraph.types import ElementType, Tensor, TensorType
 
-_Constant = tuple[Value, Tensor]
-_BEGINNING = 64  # elements
+_PREFIX_LENGTH = 64  # Tensors are compared by this many leading elements before they are hashed in full.
 
 
 class MergeDuplicates(ScopedPass):
-    """Makes one value of equal constants, of equal nodes on equal inputs, and of equal symbolic contents."""
+    """Replaces each value that is computed twice by the first of the two.
+
+    It merges equal constants, equal ops on the same inputs, and tensors whose elements are the same formulas. For
+    example, `Shape(x)` and `Shape(Relu(x))` both hold `[N, 3]`. Random nodes and nodes with subgraphs are never merged.
+    """
 
     def _run(self, scope: Scope) -> None:
-        _merge_constants(scope)
-        seen: dict[Hashable, Node] = {}
-        holders: dict[TensorType, Value] = {}
+        _merge_equal_constants(scope)
+        first_nodes: dict[Hashable, Node] = {}
+        first_values: dict[TensorType, Value] = {}
         for node in scope.graph.nodes:
             op = node.op
-            if (
-                type(op) is Constant
-                or node.graph is None
-                or op.subgraphs
-                or not node.outputs
-                or not is_deterministic(node)
-            ):
+            if type(op) is Constant or node.graph is None or op.subgraphs or not node.outputs:
                 continue
-            if node in scope.pinned:
+            if not is_deterministic(node) or node in scope.pinned:
                 continue
-            inputs = node.inputs
-            key = op, len(node.outputs), tuple(sorted(inputs, key=id)) if op.is_commutative else inputs
-            twin = seen.setdefault(key, node)
+
+            inputs = tuple(sorted(node.inputs, key=id)) if op.is_commutative else node.inputs
+            twin = first_nodes.setdefault((op, len(node.outputs), inputs), node)
             if twin is not node and twin.graph is not None and all(map(can_merge, node.outputs, twin.outputs)):
+                # An output that the twin leaves unused may be one that its file does not ask it to compute.
                 if all(new.is_used or not old.is_used for old, new in zip(node.outputs, twin.outputs)):
                     substitute(node.outputs, twin.outputs)
                     scope.changed = True
-            elif len(node.outputs) == 1 and (value := node.outputs[0]).tensor_type.is_exact:
-                holder = holders.setdefault(value.tensor_type, value)
-                if can_merge(value, holder) and holder.node.graph is not None:
-                    scope.replace(value, holder)
+            elif len(node.outputs) == 1 and node.outputs[0].tensor_type.is_exact:
+                # An exact type lists every element, as a number or a formula, so equal types mean equal tensors.
+                value = node.outputs[0]
+                first = first_values.setdefault(value.tensor_type, value)
+                if can_merge(value, first) and first.node.graph is not None:
+                    scope.replace(value, first)
 
 
-def _merge_constants(scope: Scope) -> None:
-    kept = scope.pinned.union(value.node for value in scope.graph.outputs if hides_its_length(value))
-    nodes = [node for node in scope.graph.nodes if node not in kept]
-    constants = [(node.outputs[0], op.value) for node in nodes if type(op := node.op) is Constant]
-    copies = {}
-    for (first, _), *others in _equal_constants(constants):
-        for value, _ in others:
-            if not can_merge(value, first):
+class _Constant(NamedTuple):
+    """The output of a Constant node, and the tensor that it holds."""
+
+    value: Value
+    tensor: Tensor
+
+
+def _merge_equal_constants(scope: Scope) -> None:
+    """Replace each constant by the first one in the graph that has the same contents."""
+    # An output that is declared without its length must not gain users; `hides_its_length` says why.
+    excluded = scope.pinned.union(value.node for value in scope.graph.outputs if hides_its_length(value))
+    constants = []
+    for node in scope.graph.nodes:
+        op = node.op
+        if type(op) is Constant and node not in excluded:
+            constants.append(_Constant(node.outputs[0], op.value))
+
+    replacements = {}
+    for group in _groups_of_equal_constants(constants):
+        first, *duplicates = (constant.value for constant in group)
+        for duplicate in duplicates:
+            if not can_merge(duplicate, first):
                 continue
-            if value.is_output:
-                substitute([value], [first])
+            if duplicate.is_output:  # The quick way below cannot keep an output's name.
+                substitute([duplicate], [first])
             else:
-                copies[value] = first
-            scope.changed |= IN_ATTRIBUTE not in (value.node.source, first.node.source)  # or no file would differ
-    merge_constants(scope.graph, copies)
+                replacements[duplicate] = first
+            # A constant that stands for an attribute is saved as one again, so merging it changes no file.
+            if IN_ATTRIBUTE not in (duplicate.node.source, first.node.source):
+                scope.changed = True
+    merge_constants(scope.graph, replacements)
 
 
-def _groups(constants: Iterable[_Constant], key: Callable[[Tensor], Hashable]) -> list[list[_Constant]]:
+def _groups_of_equal_constants(constants: list[_Constant]) -> Iterator[list[_Constant]]:
+    """Yield each group of two or more constants with equal contents.
+
+    Weights are large, so the constants are told apart as cheaply as possible: first by type, then by their leading
+    elements, and only then by a hash of all their data.
+    """
+    for same_type in _group_by(constants, lambda tensor: tensor.type):
+        if same_type[0].tensor.type.is_constant:  # The type of a small tensor lists all its elements.
+            yield same_type
+            continue
+        for same_prefix in _group_by(same_type, _prefix):
+            first = same_prefix[0].tensor
+            if first.size <= _PREFIX_LENGTH or all(constant.tensor is first for constant in same_prefix):
+                yield same_prefix
+            else:
+                yield from _group_by(same_prefix, _digest)
+
+
+def _group_by(constants: Iterable[_Constant], key: Callable[[Tensor], Hashable]) -> list[list[_Constant]]:
+    """Group the constants by a key of their tensors, and drop the groups of one."""
     groups = defaultdict(list)
-    for value, tensor in constants:
-        groups[key(tensor)].append((value, tensor))
+    for constant in constants:
+        groups[key(constant.tensor)].append(constant)
     return [group for group in groups.values() if len(group) > 1]
 
 
-def _beginning(tensor: Tensor) -> Hashable:
+def _prefix(tensor: Tensor) -> Hashable:
+    """Return a key of the tensor's leading elements."""
     if not tensor.is_loaded and isinstance(tensor.source, Deferred):
-        return id(tensor)  # comparing would mean computing it
-    data = tensor.read().reshape(-1)[:_BEGINNING]
+        return id(tensor)  # Folding has put off computing this tensor, and comparing it would force that.
+    data = tensor.read().reshape(-1)[:_PREFIX_LENGTH]
     return tuple(data) if tensor.dtype is ElementType.STRING else data.tobytes()
 
 
 def _digest(tensor: Tensor) -> Hashable:
+    """Return a key of all the tensor's elements."""
     data = tensor.read().reshape(-1)
     if tensor.dtype is ElementType.STRING:
         return tuple(data)
     return hashlib.blake2b(np.ascontiguousarray(data).view(np.uint8).data).digest()
-
-
-def _equal_constants(constants: list[_Constant]) -> Iterable[list[_Constant]]:
-    """Reads a large tensor whole only if another has the same shape and beginning."""
-    for alike in _groups(constants, lambda tensor: tensor.type):
-        if alike[0][1].type.is_constant:
-            yield alike
-            continue
-        for similar in _groups(alike, _beginning):
-            first = similar[0][1]
-            if first.size <= _BEGINNING or all(tensor is first for _, tensor in similar):
-                yield similar
-            else:
-                yield from _groups(similar, _digest)

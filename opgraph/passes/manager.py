@@ -1,4 +1,4 @@
-"""Passes, and running them in order."""
+"""The `Pass` base class, the `PassManager` that runs passes in order, and the report that it returns."""
 
 import re
 import time
@@ -13,15 +13,26 @@ from opgraph.progress import track
 
 
 class Pass:
-    """A change to a graph, made in place, that keeps what the graph computes."""
+    """A change to a graph that is made in place and keeps what the graph computes. Subclasses implement `run`.
+
+    Example:
+        >>> class RemoveIdentities(og.Pass):
+        ...     def run(self, graph):
+        ...         identities = [node for node in graph.nodes if node.op.is_a(ops.Identity)]
+        ...         for node in identities:
+        ...             graph.replace(node.outputs[0], node.inputs[0])
+        ...         return bool(identities)
+        >>> RemoveIdentities().name
+        'remove-identities'
+    """
 
     @property
     def name(self) -> str:
-        """By default the class's name, as in `fold-constants`."""
+        """The name in reports and in `skip`. By default it follows the class: `FoldConstants` is `fold-constants`."""
         return re.sub(r"(?<=.)(?=[A-Z])", "-", type(self).__name__).lower()
 
     def run(self, graph: Graph) -> bool:
-        """Apply the pass, and say whether it changed anything."""
+        """Apply the pass to the graph, and return whether it changed anything."""
         raise NotImplementedError
 
     def __repr__(self) -> str:
@@ -29,8 +40,14 @@ class Pass:
         return f"{type(self).__name__}({', '.join(settings)})"
 
 
+_GraphFunction = Callable[[Graph], object]
+
+
 class _FunctionPass(Pass):
-    def __init__(self, function: Callable[[Graph], object]) -> None:
+    """Makes a pass of a plain function that changes a graph in place."""
+
+    def __init__(self, function: _GraphFunction) -> None:
+        # A class is callable too, but is surely a pass that someone forgot to instantiate.
         if isinstance(function, type) or not callable(function):
             raise UsageError(
                 f"expected a pass, such as RemoveDeadNodes(), or a function of a graph, found {function!r}"
@@ -42,41 +59,47 @@ class _FunctionPass(Pass):
         return getattr(self._function, "__name__", "function").replace("_", "-")
 
     def run(self, graph: Graph) -> bool:
-        before = graph.revision
-        answer = self._function(graph)
-        if isinstance(answer, Graph) and answer is not graph:
+        revision_before = graph.revision
+        result = self._function(graph)
+        if result is None or result is graph:
+            return graph.revision != revision_before
+        if isinstance(result, Graph):
             raise UsageError(f"the pass {self.name} returned another graph, but must change the one that it is given")
-        return graph.revision != before if answer is None or answer is graph else bool(answer)
+        return bool(result)
 
     def __repr__(self) -> str:
         return self.name
 
 
-_Step = Pass | Callable[[Graph], object]
-
-
-def _as_pass(step: _Step) -> Pass:
-    is_pass = hasattr(step, "run") and not isinstance(step, type)  # a subclass of `Pass` or not
-    return cast(Pass, step) if is_pass else _FunctionPass(cast(Callable[[Graph], object], step))
+def _as_pass(pass_or_function: Pass | _GraphFunction) -> Pass:
+    """Wrap a function as a pass. Any object with a `run` method is one already, whether or not it subclasses `Pass`."""
+    if hasattr(pass_or_function, "run") and not isinstance(pass_or_function, type):
+        return cast(Pass, pass_or_function)
+    return _FunctionPass(cast(_GraphFunction, pass_or_function))
 
 
 class PassRun(NamedTuple):
-    """One run of one pass."""
+    """The record of one run of one pass: the pass's name, whether it changed the graph, and how long it took."""
 
     name: str
     changed: bool
     seconds: float
 
 
-def timed_run(step: Pass, graph: Graph) -> PassRun:
+def timed_run(pass_: Pass, graph: Graph) -> PassRun:
+    """Run one pass on the graph, and return the record of that run."""
     start = time.perf_counter()
-    changed = bool(step.run(graph))
-    return PassRun(step.name, changed, time.perf_counter() - start)
+    changed = bool(pass_.run(graph))
+    return PassRun(pass_.name, changed, time.perf_counter() - start)
 
 
 @attrs.frozen
 class PassReport:
-    """Every run, in order. True if any changed the graph."""
+    """What a sequence of passes did. The report is truthy if any of them changed the graph.
+
+    Attributes:
+        runs: Every run of every pass, in order. A pass appears once for each round.
+    """
 
     runs: tuple[PassRun, ...]
 
@@ -87,7 +110,7 @@ class PassReport:
 
     @property
     def seconds(self) -> dict[str, float]:
-        """Total time by pass."""
+        """The total time of each pass over all rounds, by the pass's name."""
         totals: dict[str, float] = {}
         for run in self.runs:
             totals[run.name] = totals.get(run.name, 0) + run.seconds
@@ -98,24 +121,47 @@ class PassReport:
 
 
 class PassManager:
-    """Runs passes in order; with `fixed_point`, round after round until none of them changes anything.
+    """Runs passes in order.
 
-    A function of a graph is a pass too. It may say whether it changed anything; if not, the graph's revision does.
+    Args:
+        passes: Instances of `Pass`, or functions that change a graph in place. A function may return whether it changed
+            anything. If it returns None, the manager compares the graph's `revision` before and after.
+        fixed_point: Repeat all the passes, round after round, until a round changes nothing.
+        max_rounds: The number of rounds after which to give up on reaching a fixed point.
+
+    Example:
+        >>> x = og.parameter("x", "float32", ["N"])
+        >>> graph = og.Graph([x], [ops.Relu()(x) + ops.Relu()(x)])
+        >>> og.PassManager([og.passes.MergeDuplicates()]).run(graph).changed
+        True
+        >>> [node.op.name for node in graph.nodes]
+        ['Relu', 'Add']
     """
 
-    def __init__(self, passes: Iterable[_Step], *, fixed_point: bool = False, max_rounds: int = 100) -> None:
-        self.passes = [_as_pass(step) for step in passes]
-        self.fixed_point, self.max_rounds = fixed_point, max_rounds
+    def __init__(
+        self, passes: Iterable[Pass | _GraphFunction], *, fixed_point: bool = False, max_rounds: int = 100
+    ) -> None:
+        self.passes = [_as_pass(pass_) for pass_ in passes]
+        self.fixed_point = fixed_point
+        self.max_rounds = max_rounds
 
     def __repr__(self) -> str:
-        return f"<PassManager {', '.join(step.name for step in self.passes)}{', to a fixed point' * self.fixed_point}>"
+        names = ", ".join(pass_.name for pass_ in self.passes)
+        suffix = ", to a fixed point" if self.fixed_point else ""
+        return f"<PassManager {names}{suffix}>"
 
     def run(self, graph: Graph) -> PassReport:
-        """Apply the passes to the graph."""
+        """Apply the passes to the graph, in place, and return a report of every run.
+
+        Raises:
+            LimitError: If a fixed point is asked for, and round `max_rounds` still changes the graph.
+        """
         runs: list[PassRun] = []
+        latest_round: list[PassRun] = []
         for number in range(1, self.max_rounds + 1):
-            runs += [timed_run(step, graph) for step in track(self.passes, f"Round {number}")]
-            if not self.fixed_point or not any(run.changed for run in runs[-len(self.passes) :]):
+            latest_round = [timed_run(pass_, graph) for pass_ in track(self.passes, f"Round {number}")]
+            runs += latest_round
+            if not self.fixed_point or not any(run.changed for run in latest_round):
                 return PassReport(tuple(runs))
-        busy = dict.fromkeys(run.name for run in runs[-len(self.passes) :] if run.changed)
+        busy = dict.fromkeys(run.name for run in latest_round if run.changed)
         raise LimitError(f"no fixed point after {self.max_rounds} rounds; still changing the graph: {', '.join(busy)}")

@@ -1,4 +1,9 @@
-"""The three calls that most users need."""
+"""The ready-made sequences of passes: `infer_shapes`, `fold_constants` and `simplify`.
+
+A pipeline repeats its passes in rounds, since one pass often uncovers work for another. It stops when a round changes
+nothing, or fails to reduce the `TerminationMetric`, so rewrites that undo each other cannot keep it running. Every
+rewrite keeps what the graph computes, which makes it safe to stop after any round.
+"""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -10,7 +15,7 @@ from opgraph.passes.basic import InferShapes, RemoveDeadNodes
 from opgraph.passes.canonicalize import chains, no_ops, transposes
 from opgraph.passes.constant_folding import MAX_GROWTH, FoldConstants
 from opgraph.passes.cse import MergeDuplicates
-from opgraph.passes.fusion import composites, linear
+from opgraph.passes.fusion import composites, linear, padding
 from opgraph.passes.fusion.runtime_patterns import FusionPreservingRewriter
 from opgraph.passes.inliner import InlineFunctions, TakeKnownBranches
 from opgraph.passes.manager import Pass, PassReport, PassRun, timed_run
@@ -20,40 +25,15 @@ from opgraph.passes.scope import ScopedPass
 from opgraph.passes.shape_arithmetic import RebuildShapes
 from opgraph.progress import track
 
-# What folding and `simplify` lower. As it cannot fall for ever, they end.
-
-
-class Measure(NamedTuple):
-    """Counts over a graph and its subgraphs, compared in this order."""
-
-    run_time_nodes: int  # that depend on an input
-    nodes: int  # constants aside
-    run_time_operands: int
-    depth: int  # for each operand, the longest path to it from an input
-    rest: int  # constants, captures and operands
-
-
-def measure(graph: Graph) -> Measure:
-    run_time_nodes = nodes = operands = depth = rest = 0
-    depths: dict[Value | None, int] = {}  # of the values that depend on an input
-    for inner in graph.walk():
-        depths.update(dict.fromkeys(inner.inputs, 1))
-        depths.update((x, depths[outer] + 1) for x, outer in zip(inner.placeholders, inner.captures) if outer in depths)
-        for node in inner.nodes:
-            given = [depths[value] for value in node.operands if value in depths]
-            rest += 1 + len(node.operands)
-            nodes += 1 if node.operands else 0
-            if given or node.subgraphs or not is_deterministic(node):
-                depths.update(dict.fromkeys(node.outputs, max(given, default=0) + 1))
-                run_time_nodes, operands, depth = run_time_nodes + 1, operands + len(given), depth + sum(given)
-    return Measure(run_time_nodes, nodes, operands, depth, rest)
-
-
-MAX_ROUNDS = 100
+_MAX_ROUNDS = 100
 
 
 def infer_shapes(graph: Graph) -> None:
-    """Infer the type of every value, or raise the first fault. A saved model then carries the shapes."""
+    """Infer the type of every value, and have those types written when the graph is saved.
+
+    Raises:
+        OpgraphError: The first error that inference finds, such as a `ShapeError`. It names the node.
+    """
     InferShapes().run(graph)
 
 
@@ -65,18 +45,43 @@ def fold_constants(
     freeze_defaults: bool = False,
     skip: Iterable[str] = (),
 ) -> PassReport:
-    """Compute ahead of time what can be, in place, and remove dead nodes.
+    """Compute ahead of time whatever can be, take known branches, and remove dead nodes, all in place.
 
-    Left alone unless asked: nodes that add more than `max_growth` bytes, weights that are quantised or stored in a
-    narrower type (`dequantize`), and inputs with defaults. `skip` names passes.
+    Args:
+        graph: The graph to change.
+        max_growth: The most bytes that folding one node may add to the model.
+        dequantize: Also fold weights that are quantized or stored in a narrower type, which makes the model larger.
+        freeze_defaults: First turn each input that has a default value into a constant.
+        skip: The names of passes to leave out, such as "inline-functions".
+
+    Returns:
+        A report of every run of a pass. It is truthy if a pass changed the graph.
+
+    Raises:
+        OpgraphError: If `skip` has an unknown name, the graph has an error, or a pass fails. In the last case, the
+            error's `failed_pass` names the pass.
+
+    Example:
+        >>> x = og.parameter("x", "float32", ["N"])
+        >>> graph = og.Graph([x], [x * ops.Sqrt()(og.constant(4.0, "float32"))])
+        >>> report = og.fold_constants(graph)
+        >>> [node.op.name for node in graph.nodes]
+        ['Constant', 'Mul']
     """
-    folding = FoldConstants(max_growth=max_growth, dequantize=dequantize)
-    passes = [RemoveDeadNodes(), InlineFunctions(only_foldable=True), TakeKnownBranches(), folding]
-    return _run(graph, _without(passes, skip), freeze_defaults)
+    passes = [
+        RemoveDeadNodes(),
+        InlineFunctions(only_foldable=True),
+        TakeKnownBranches(),
+        FoldConstants(max_growth=max_growth, dequantize=dequantize),
+    ]
+    return _run_pipeline(graph, _without_skipped(passes, skip), freeze_defaults)
 
 
 def simplify_passes(*, max_growth: int = MAX_GROWTH, dequantize: bool = False) -> list[Pass]:
-    """The passes of `simplify`, in order."""
+    """Return new instances of the passes of `simplify`, in order, to run beside your own in a `PassManager`.
+
+    The arguments are those of `simplify`.
+    """
     return [
         RemoveDeadNodes(),
         InlineFunctions(),
@@ -87,7 +92,7 @@ def simplify_passes(*, max_growth: int = MAX_GROWTH, dequantize: bool = False) -
         FusionPreservingRewriter([*chains.RULES, *transposes.RULES], "shorten-chains"),
         RebuildShapes(),
         BuiltinRewriter(composites.RULES, "fuse-composites", only_fusing=True),
-        FusionPreservingRewriter(linear.RULES, "fuse-into-weights", only_fusing=True),
+        FusionPreservingRewriter([*linear.RULES, *padding.RULES], "fuse-into-weights", only_fusing=True),
     ]
 
 
@@ -99,13 +104,85 @@ def simplify(
     dequantize: bool = False,
     freeze_defaults: bool = False,
 ) -> PassReport:
-    """Fold and rewrite in place until nothing changes. The arguments are those of `fold_constants`."""
+    """Fold constants, and remove, merge and fuse nodes, in place, until the graph gets no smaller.
+
+    Every input that the graph accepted gives the same outputs afterwards, up to float rounding where weights are
+    merged. Dynamic axes stay dynamic.
+
+    Args:
+        graph: The graph to change.
+        skip: The names of passes to leave out, such as "fuse-into-weights". `simplify_passes` lists the passes.
+        max_growth: The most bytes that folding one node may add to the model.
+        dequantize: Also fold weights that are quantized or stored in a narrower type, which makes the model larger.
+        freeze_defaults: First turn each input that has a default value into a constant.
+
+    Returns:
+        A report of every run of a pass. It is truthy if a pass changed the graph.
+
+    Raises:
+        OpgraphError: If `skip` has an unknown name, the graph has an error, or a pass fails. In the last case, the
+            error's `failed_pass` names the pass.
+
+    Example:
+        >>> x = og.parameter("x", "float32", ["N", 3])
+        >>> graph = og.Graph([x], [ops.Relu()(x.T.T * 1)])
+        >>> report = og.simplify(graph)
+        >>> [node.op.name for node in graph.nodes]
+        ['Relu']
+    """
     passes = simplify_passes(max_growth=max_growth, dequantize=dequantize)
-    return _run(graph, _without(passes, skip), freeze_defaults)
+    return _run_pipeline(graph, _without_skipped(passes, skip), freeze_defaults)
+
+
+def _without_skipped(passes: list[Pass], skip: Iterable[str]) -> list[Pass]:
+    """Return the passes that `skip` does not name. A single string counts as one name."""
+    by_name = {pass_.name: pass_ for pass_ in passes}
+    skipped_names = [skip] if isinstance(skip, str) else dict.fromkeys(skip)
+    for name in skipped_names:
+        if name not in by_name:
+            raise unknown_name_error("pass", name, by_name)
+        del by_name[name]
+    return list(by_name.values())
+
+
+def _run_pipeline(graph: Graph, passes: list[Pass], freeze_defaults: bool) -> PassReport:
+    """Repeat the passes until a round changes nothing, or no longer reduces the termination metric."""
+    if freeze_defaults:
+        graph.freeze_defaults()
+    passes = _passes_of_a_round(passes)
+    runs: list[PassRun] = []
+    previous_metric = None
+    with rewriting(graph):
+        for number in range(1, _MAX_ROUNDS + 1):
+            this_round = [_run_naming_failures(pass_, graph) for pass_ in track(passes, f"Round {number}")]
+            runs += this_round
+            if not any(run.changed for run in this_round):
+                break
+            if number == 1:  # Most graphs stop changing in the second round, and so are never measured.
+                continue
+            metric = _termination_metric(graph)
+            # Inlining adds nodes, but it ends by itself, since functions are nested only so deep.
+            has_inlined = any(run.changed and run.name == InlineFunctions().name for run in this_round)
+            if previous_metric is not None and metric >= previous_metric and not has_inlined:
+                break
+            previous_metric = metric
+    return PassReport(tuple(runs))
+
+
+def _passes_of_a_round(passes: list[Pass]) -> list[Pass]:
+    """Add the two steps that a round has beside the chosen passes: inferring types, and merging once more."""
+    first_to_need_types = next((index for index, pass_ in enumerate(passes) if isinstance(pass_, ScopedPass)), 0)
+    # Rewrites make constants, mostly equal ones. If those were left to the next round, merging them would count as a
+    # change and call for yet another round.
+    final_merge = [pass_ for pass_ in passes if isinstance(pass_, MergeDuplicates)]
+    return [*passes[:first_to_need_types], _Reinfer(), *passes[first_to_need_types:], *final_merge]
 
 
 class _Reinfer(Pass):
-    """Rewrites keep the types true, but inferring again may find more. The passes of one round share this."""
+    """Brings the types up to date, once for all the passes of a round.
+
+    Rewrites leave the old types true, but inferring again may make them more precise.
+    """
 
     name = "infer-shapes"
 
@@ -114,48 +191,57 @@ class _Reinfer(Pass):
         return False
 
 
-def _without(passes: list[Pass], skip: Iterable[str]) -> list[Pass]:
-    by_name = {step.name: step for step in passes}
-    for name in dict.fromkeys([skip] if isinstance(skip, str) else skip):
-        if by_name.pop(name, None) is None:
-            raise unknown_name_error("pass", name, by_name)
-    return list(by_name.values())
-
-
-def _run(graph: Graph, passes: list[Pass], freeze_defaults: bool) -> PassReport:
-    """Repeat the passes while a round lowers the measure. Every rewrite keeps the meaning, so any round may be last."""
-    if freeze_defaults:
-        graph.freeze_defaults()
-    at = next((at for at, step in enumerate(passes) if isinstance(step, ScopedPass)), 0)
-    merging = [step for step in passes if isinstance(step, MergeDuplicates)]
-    # Rewrites make constants, mostly equal ones. Were those left to the next round, it would call for yet another.
-    passes = [*passes[:at], _Reinfer(), *passes[at:], *merging]
-    runs: list[PassRun] = []
-    least = None
-    with rewriting(graph):
-        for number in range(1, MAX_ROUNDS + 1):
-            this_round = [_attempt(step, graph) for step in track(passes, f"Round {number}")]
-            runs += this_round
-            if not any(run.changed for run in this_round):
-                break
-            if number == 1:  # most graphs need no third round, and so no measure
-                continue
-            now = measure(graph)
-            # Inlining adds nodes, but can go only as deep as functions are nested.
-            has_inlined = any(run.changed and run.name == InlineFunctions().name for run in this_round)
-            if least is not None and now >= least and not has_inlined:
-                break
-            least = now
-    return PassReport(tuple(runs))
-
-
-def _attempt(step: Pass, graph: Graph) -> PassRun:
+def _run_naming_failures(pass_: Pass, graph: Graph) -> PassRun:
+    """Run one pass. If it fails, set the error's `failed_pass`, so that the user can be told which pass to skip."""
     try:
-        return timed_run(step, graph)
+        return timed_run(pass_, graph)
     except OpgraphError as error:
-        error.failed_pass = None if isinstance(step, _Reinfer) else step.name
+        error.failed_pass = None if isinstance(pass_, _Reinfer) else pass_.name  # Inference cannot be skipped.
         raise
     except Exception as cause:
         failure = PassError(f"{type(cause).__name__}: {cause}")
-        failure.failed_pass = step.name
-        raise failure.add_location(f"the pass {step.name} failed") from cause
+        failure.failed_pass = pass_.name
+        raise failure.add_location(f"the pass {pass_.name} failed") from cause
+
+
+class TerminationMetric(NamedTuple):
+    """A metric that each round must reduce, which guarantees that the passes terminate.
+
+    The fields are counts over a graph and its subgraphs, and are compared in order, as in any tuple. A value is
+    *run-time* if it depends on an input, on a random node, or on a node with subgraphs.
+
+    Attributes:
+        run_time_nodes: The nodes whose outputs are run-time values.
+        nodes: The nodes that have operands, which leaves out constants.
+        run_time_operands: The uses of run-time values as operands.
+        depth: The sum, over those uses, of the longest path to the value from an input.
+        rest: All nodes, constants included, plus all operands, captures included.
+    """
+
+    run_time_nodes: int
+    nodes: int
+    run_time_operands: int
+    depth: int
+    rest: int
+
+
+def _termination_metric(graph: Graph) -> TerminationMetric:
+    """Measure the graph and its subgraphs."""
+    run_time_nodes = nodes = run_time_operands = depth = rest = 0
+    depths: dict[Value | None, int] = {}  # Only run-time values have an entry.
+    for current in graph.walk():
+        depths.update(dict.fromkeys(current.inputs, 1))
+        for placeholder, captured in zip(current.placeholders, current.captures):
+            if captured in depths:
+                depths[placeholder] = depths[captured] + 1
+        for node in current.nodes:
+            rest += 1 + len(node.operands)
+            if node.operands:
+                nodes += 1
+            operand_depths = [depths[value] for value in node.operands if value in depths]
+            if operand_depths or node.subgraphs or not is_deterministic(node):
+                depths.update(dict.fromkeys(node.outputs, max(operand_depths, default=0) + 1))
+                run_time_nodes += 1
+                run_time_operands += len(operand_depths)
+                depth += sum(operand_depths)
+    return TerminationMetric(run_time_nodes, nodes, run_time_operands, depth, rest)

@@ -1,4 +1,9 @@
-"""Tells whether a node draws random numbers."""
+"""Tells whether a node draws random numbers.
+
+The two questions here are not each other's opposites. `is_deterministic` is quick and cautious, for code that wants to
+fold or merge a node. `is_random` searches everything that the node runs, for code that must know whether two runs of
+a model can be compared. For an unknown op, both return False.
+"""
 
 from collections.abc import Sequence
 
@@ -12,50 +17,71 @@ from opgraph.types import ValueType
 
 
 def is_deterministic(node: Node) -> bool:
-    """Whether the node's op is sure to give the same outputs in each run. False for any Dropout or unknown op."""
-    return node.op.is_deterministic_for(x and x.local_type for x in node.inputs)
+    """Return whether the node's op is sure to give the same outputs in each run.
+
+    The answer is False for every Dropout and every unknown op.
+    """
+    return node.op.is_deterministic_for(None if value is None else value.local_type for value in node.inputs)
 
 
 def is_random(node: Node) -> bool:
-    """Whether the node may give other outputs in each run, for the same inputs.
+    """Return whether the node may give other outputs in each run, for the same inputs.
 
     A Dropout is random, in both its outputs, unless it is known not to train or to have a ratio of 0. A node is also
     random if a node in its subgraphs, its function or its decomposition is. An unknown op does not count as random;
     ask `Op.is_registered` about that.
     """
+    # Each entry has a node, the types of its graph if they are at hand, and how deeply that graph is nested.
     pending: list[tuple[Node, Inference | None, int]] = [(node, None, 0)]
-    seen: set[Graph | Inference] = set()
+    visited: set[Graph | Inference] = set()
     while pending:
         current, types, depth = pending.pop()
-        if depth > MAX_NESTING:  # an op that decomposes into itself cannot be shown to be deterministic
+        if depth > MAX_NESTING:  # An op that decomposes into itself cannot be shown to be deterministic.
             return True
-        operands = types.operand_types(current) if types else [x and x.local_type for x in current.operands]
         op = current.op
+        operand_types = _operand_types(current, types)
         if isinstance(op, ops.Dropout):
-            if op.may_drop(*operands):
+            if op.may_drop(*operand_types):
                 return True
             continue
-        bodies = _bodies(current, operands, types)
-        if not op.deterministic and not isinstance(op, ops.Opaque) and not (bodies and isinstance(op, Call)):
+
+        bodies = _bodies(current, operand_types, types)
+        is_decided_by_body = isinstance(op, Call) and bool(bodies)
+        if not op.deterministic and not isinstance(op, ops.Opaque) and not is_decided_by_body:
             return True
-        for graph, inner_types in bodies:
-            if (inner_types or graph) not in seen:
-                seen.add(inner_types or graph)
-                pending += [(inner, inner_types, depth + 1) for inner in graph.nodes if not inner.op.is_a(ops.Constant)]
+        for body, body_types in bodies:
+            # One function may be random for some arguments only, so it is searched once for each set of types.
+            key = body if body_types is None else body_types
+            if key not in visited:
+                visited.add(key)
+                pending += [(inner, body_types, depth + 1) for inner in body.nodes if not inner.op.is_a(ops.Constant)]
     return False
 
 
+def _operand_types(node: Node, types: Inference | None) -> Sequence[ValueType | None]:
+    """Return the types of the node's operands: from `types` if given, and otherwise from the values themselves."""
+    if types is not None:
+        return types.operand_types(node)
+    return [None if value is None else value.local_type for value in node.operands]
+
+
 def _bodies(
-    node: Node, operands: Sequence[ValueType | None], types: Inference | None
+    node: Node, operand_types: Sequence[ValueType | None], types: Inference | None
 ) -> list[tuple[Graph, Inference | None]]:
-    """The graphs that the node runs. Each comes with its types for this node's inputs, where those are at hand."""
+    """Return the graphs that the node runs, each with its types for this node's inputs where those are at hand.
+
+    They are the node's subgraphs and its function body. An op's decomposition is included only if the op calls itself
+    deterministic while `is_deterministic_for` cannot confirm that.
+    """
     op = node.op
-    bodies = [(graph, types and types.body(node, graph)) for graph in node.subgraphs]
-    if not isinstance(op, Call) and (not op.deterministic or op.is_deterministic_for(operands)):
-        return bodies
+    subgraphs = [(graph, None if types is None else types.body(node, graph)) for graph in node.subgraphs]
+    if not isinstance(op, Call) and (not op.deterministic or op.is_deterministic_for(operand_types)):
+        return subgraphs
+
     if types is None and node.graph is not None:
         types = node.graph.infer()
-    if types is not None and (called := types.callee(node)) is not None:
-        return [*bodies, (called.graph, called)]
-    body = op.body(operands) if isinstance(op, Call) else decomposition_graph(op, operands)
-    return bodies if body is None else [*bodies, (body, None)]
+    callee = None if types is None else types.callee(node)
+    if callee is not None:
+        return [*subgraphs, (callee.graph, callee)]
+    body = op.body(operand_types) if isinstance(op, Call) else decomposition_graph(op, operand_types)
+    return subgraphs if body is None else [*subgraphs, (body, None)]

@@ -1,9 +1,15 @@
-"""What the built-in passes share."""
+"""The base class of the built-in passes, and the `Scope` through which they query and edit one graph.
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import TypeVar
+A `ScopedPass` runs once on the main graph and once on each subgraph. Each time it is given a `Scope`, which holds the
+*facts* of that graph: the conditions on sizes, such as `N >= 1`, that are true whenever the graph runs without error.
+A rewrite is valid if it keeps the results under those facts.
 
-from opgraph import ops
+Two kinds of node need care. A *pinned* node must stay as it is, because ONNX Runtime would notice even an equivalent
+rewrite (see `pinning`). A *disputed* node is one on whose result the runtimes and the spec disagree.
+"""
+
+from collections.abc import Mapping, Sequence
+
 from opgraph.dims import Condition, Dim, equal
 from opgraph.dims.facts import NO_FACTS, Facts
 from opgraph.graph import Graph, Node, Op, Target, Value
@@ -13,120 +19,120 @@ from opgraph.graph.inference.cache import rewriting, working_types
 from opgraph.graph.inference.engine import Inference
 from opgraph.passes.manager import Pass
 from opgraph.passes.pinning import nodes_hiding_sizes, nodes_sharing_overwritten_memory
-from opgraph.types import ElementType
-
-_T = TypeVar("_T")
-_FILLED = (ops.Constant, ops.ConstantOfShape)
-_MAX_UNIFORM = 4096  # a larger constant is not read just to see whether its elements are equal
-
-
-class OpClassCache(dict[type[Op], _T]):
-    """What a function says of each op class, asked once."""
-
-    def __init__(self, ask: Callable[[type[Op]], _T]) -> None:
-        self._ask = ask
-
-    def __missing__(self, kind: type[Op]) -> _T:
-        self[kind] = answer = self._ask(kind)
-        return answer
 
 
 class Scope:
-    """One graph or subgraph, with what holds whenever it runs."""
+    """One graph or subgraph during one run of a pass.
 
-    def __init__(self, graph: Graph, types: Inference, target: Target, outer: Facts) -> None:
-        self.graph, self.types, self.target = graph, types, target
+    Attributes:
+        graph: The graph that the pass is to edit.
+        types: The inferred types of the graph's values.
+        target: The ops and opsets that the model may use.
+        facts: The conditions on sizes that hold whenever this graph runs.
+        pinned: The nodes that may not be folded, merged or removed.
+        hiding_sizes: Those of the pinned nodes whose subgraphs must stay as they are too.
+        changed: Whether the pass has edited the graph. The editing methods below set it; a pass that edits the graph in
+            another way must set it itself.
+    """
+
+    def __init__(self, graph: Graph, types: Inference, target: Target, outer_facts: Facts) -> None:
+        self.graph = graph
+        self.types = types
+        self.target = target
+        self.changed = False
+
         # The rest of the model may rule out the sizes at which a subgraph runs. Inference does not know that, and
-        # would find a fault in a rewrite that rests on it.
-        self.facts = NO_FACTS if outer is not NO_FACTS and outer.contradicts(types.output_facts()) else outer
+        # would report an error in a rewrite that rests on it, so the outer facts are dropped in that case.
+        is_ruled_out = outer_facts is not NO_FACTS and outer_facts.contradicts(types.output_facts())
+        self.facts = NO_FACTS if is_ruled_out else outer_facts
         for value in graph.outputs:
             self.facts = self.facts.merge(value.facts)
-        self.changed = False
+
         opset = target.opsets.get("", 1)
         self.hiding_sizes = nodes_hiding_sizes(types, opset)
-        """The pinned nodes whose subgraphs must stay as they are too."""
         self.pinned = self.hiding_sizes | nodes_sharing_overwritten_memory(types, opset)
-        """The nodes that may not be folded, merged or removed."""
 
     def proves(self, condition: Condition) -> bool:
+        """Return whether the condition provably holds whenever the graph runs."""
         return self.facts.decide(condition) is True
 
     def is_near_a_dispute(self, node: Node) -> bool:
-        """Whether runtimes disagree on what the node, or one that feeds it, computes."""
+        """Return whether the node, or the producer of one of its inputs, is disputed."""
         if self.types.result_for(node).is_disputed:
             return True
-        feeding = (value.node for value in node.inputs if value is not None and value.tensor is None)
-        return self.types.has_disputes and any(self.types.result_for(each).is_disputed for each in feeding)
+        if not self.types.has_disputes:
+            return False
+        producers = (value.node for value in node.inputs if value is not None and value.tensor is None)
+        return any(self.types.result_for(producer).is_disputed for producer in producers)
 
     def dims(self, value: Value) -> tuple[Dim, ...]:
-        """A tensor's dims in their simplest form. An `UnknownRankError` if there are none to rely on."""
-        kind = value.tensor_type
-        return kind.dims if kind.static_shape is not None else tuple(map(self.facts.simplify, kind.dims))
+        """Return a tensor's dims, simplified under the facts. Raise `UnknownRankError` if its rank is unknown."""
+        tensor_type = value.tensor_type
+        if tensor_type.static_shape is not None:
+            return tensor_type.dims
+        return tuple(map(self.facts.simplify, tensor_type.dims))
 
     def same_dims(self, a: Sequence[Dim], b: Sequence[Dim]) -> bool:
+        """Return whether two shapes are provably equal."""
         if len(a) != len(b):
             return False
         for x, y in zip(a, b):
-            if x is not y and x != y and not self.proves(equal(self.facts.simplify(x), self.facts.simplify(y))):
+            if x is y or x == y:  # Most equal dims have the same form, and need no proof.
+                continue
+            if not self.proves(equal(self.facts.simplify(x), self.facts.simplify(y))):
                 return False
         return True
 
     def replace(self, old: Value, new: Value) -> None:
-        """Swap in an equal value."""
+        """Replace every use of `old` by the equal value `new`, and remove the nodes that this leaves unused."""
         self.replace_all({old: new}, [old.node])
 
-    def replace_all(self, pairs: Mapping[Value, Value], matched: Sequence[Node]) -> None:
-        """Swap in equal values, whose new nodes stand for the matched ones."""
-        propagate_metadata(matched, list(pairs.values())[::-1])
-        for old, new in pairs.items():
-            if old.node.graph is not None:  # it may have been needed only by one that has gone
+    def replace_all(self, replacements: Mapping[Value, Value], matched: Sequence[Node]) -> None:
+        """Replace several values by equal ones. The new nodes inherit the metadata of the `matched` nodes.
+
+        The node that computes the last replacement also inherits the name of the first matched node.
+        """
+        propagate_metadata(matched, list(replacements.values())[::-1])
+        for old, new in replacements.items():
+            if old.node.graph is not None:  # An earlier replacement may have removed its only user, and it with that.
                 substitute([old], [new])
         self.changed = True
 
-    def restate(self, node: Node, op: Op, inputs: Sequence[Value | None]) -> None:
-        """Give a node an op and inputs that compute the same."""
+    def modify_in_place(self, node: Node, op: Op, inputs: Sequence[Value | None]) -> None:
+        """Give a node another op and other inputs, which must compute the same. Its output values stay."""
         modify_in_place(node, op, inputs)
         self.changed = True
 
 
 class ScopedPass(Pass):
-    """Works on the graph and on each subgraph that can run, with only the types that a rewrite may rest on."""
+    """A pass that works on the main graph and then on each subgraph that can run. Subclasses implement `_run`.
+
+    While the pass runs, values show only the types that a rewrite may rest on. In particular, the shapes that a file
+    merely declares are ignored.
+    """
+
+    def _run(self, scope: Scope) -> None:
+        """Edit `scope.graph`, but not its subgraphs, which get calls of their own."""
+        raise NotImplementedError
 
     def run(self, graph: Graph) -> bool:
         with rewriting(graph) as is_outermost:
+            # Within a pipeline, which has opened the outermost block, the passes of a round share one inference.
             types = graph.infer() if is_outermost else working_types(graph)
-            return self._run_from(Scope(graph, types, graph.target, NO_FACTS))
+            return self._run_with_subgraphs(Scope(graph, types, graph.target, NO_FACTS))
 
-    def _run_from(self, scope: Scope) -> bool:
+    def _run_with_subgraphs(self, scope: Scope) -> bool:
+        """Run on a graph and then on the graphs nested in it, and return whether any of them changed."""
         self._run(scope)
         changed = scope.changed
         for node in nodes_with_subgraphs(scope.graph):
-            for inner in node.subgraphs if node.op.is_registered and node not in scope.hiding_sizes else ():
-                if (types := scope.types.body(node, inner)) is not None and not types.has_errors():
-                    changed |= self._run_from(Scope(inner, types, scope.target, scope.facts))
-                elif not node.op.infers_subgraphs and not inner.captures:  # a graph by itself, in a user's op
-                    changed |= self.run(inner)
+            if not node.op.is_registered or node in scope.hiding_sizes:
+                continue
+            for subgraph in node.subgraphs:
+                types = scope.types.body(node, subgraph)
+                if types is not None and not types.has_errors():
+                    changed |= self._run_with_subgraphs(Scope(subgraph, types, scope.target, scope.facts))
+                elif not node.op.infers_subgraphs and not subgraph.captures:
+                    # A custom op may hold a graph that it never infers. One that captures nothing stands by itself.
+                    changed |= self.run(subgraph)
         return changed
-
-    def _run(self, scope: Scope) -> None:
-        raise NotImplementedError
-
-
-def may_be_uniform(value: Value) -> bool:
-    return isinstance(value.node.op, _FILLED)
-
-
-def uniform_value(value: Value | None) -> float | None:
-    """The number that fills a tensor, if one is known to."""
-    if value is None:
-        return None
-    if filled := value.made_by(ops.ConstantOfShape):
-        return filled.value.numpy().item() if filled.value else 0.0
-    tensor = value.tensor
-    if tensor is None or not 0 < tensor.size <= _MAX_UNIFORM or tensor.dtype is ElementType.STRING:
-        return None
-    items = tensor.type.values or tensor.numpy().ravel().tolist()
-    if len(items) == 1:
-        return items[0]
-    first = repr(items[0])  # by their text, so that -0.0 is not 0.0, and nan is nan
-    return items[0] if all(repr(item) == first for item in items) else None

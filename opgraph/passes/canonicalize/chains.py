@@ -1,6 +1,14 @@
-"""Rules that shorten chains of reshapes, transposes and slices."""
+"""The rules of `shorten-chains` that replace several reshapes, transposes or slices by one node.
+
+Each rule's docstring shows what it matches and what that becomes, and says why the two are equal. A rule returns the
+replacement, or None if it cannot prove that. `RULES`, at the end, gives the order in which they are tried.
+
+A *view* here is a node that changes only the shape, and leaves the elements in their order: a Reshape, Flatten,
+Squeeze or Unsqueeze, or a Transpose that moves only axes of size 1.
+"""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from opgraph import ops
 from opgraph.dims import Dim, equal
@@ -10,184 +18,278 @@ from opgraph.passes.rewrite.rules import Match, rule
 from opgraph.passes.shape_arithmetic import reshape_targets
 from opgraph.types import SequenceType
 
-_MAX_CHAIN = 8
-_MAX_SIBLINGS = 64
+_MAX_CHAIN_LENGTH = 8  # One rewrite replaces at most this many views.
+_MAX_SIBLINGS = 64  # The users of a value with more uses than this are not searched for slices.
+_MAX_INT32 = 2**31 - 1
+
+
+# Transposes and views.
 
 
 def transpose_order(value: Value) -> list[int] | None:
-    """The order of the axes, if a Transpose of known rank makes this value."""
-    op = value.made_by(ops.Transpose)
-    if op is None or (dims := value.tensor_type.known_dims) is None:
+    """Return the `perm`, without negative axes, of the Transpose that makes a value of known rank. Otherwise None."""
+    transpose = value.made_by(ops.Transpose)
+    if transpose is None:
         return None
-    return [axis % len(dims) for axis in op.perm or range(len(dims))[::-1]]
+    dims = value.tensor_type.known_dims
+    if dims is None:
+        return None
+    perm = transpose.perm or reversed(range(len(dims)))
+    return [axis % len(dims) for axis in perm]
 
 
-def _keeps_order(value: Value) -> bool:
-    """Whether the node that makes this value leaves the elements in their order."""
-    if (order := transpose_order(value)) is not None:
-        moved = [axis for axis, dim in zip(order, value.tensor_type.dims) if dim != 1]
-        return moved == sorted(moved)
-    return _reshapes(type(value.node.op))
+def transpose_once(x: Value, first: Sequence[int], second: Sequence[int]) -> Value:
+    """Return `x` transposed by `first` and then by `second`, with one Transpose, or with none if the two cancel."""
+    combined = [first[axis] for axis in second]
+    return x if combined == sorted(combined) else ops.Transpose(perm=tuple(combined))(x)
 
 
-def _reshapes(op: type[Op]) -> bool:
-    return op.is_view and not op.is_elementwise  # which leaves out Identity
+@rule(Pattern(ops.Transpose, Pattern(ops.Transpose, "x", bind="inner", shared=True)))
+def two_transposes(match: Match) -> Value | None:
+    """Transpose(Transpose(x, p), q) -> Transpose(x, p[q]), or x itself if that moves no axis."""
+    first, second = transpose_order(match["inner"]), transpose_order(match.output)
+    if first is None or second is None:
+        return None
+    return transpose_once(match["x"], first, second)
 
 
-def _extra_ones(short: Sequence[Dim], long: Sequence[Dim]) -> list[int] | None:
-    """The axes of size 1 that make one shape into the other."""
-    rest, axes = list(short), []
+def _is_reshape_class(op_class: type[Op]) -> bool:
+    return op_class.is_view and not op_class.is_elementwise  # The second test leaves out Identity.
+
+
+def _is_made_by_view(value: Value) -> bool:
+    order = transpose_order(value)
+    if order is None:
+        return _is_reshape_class(type(value.node.op))
+    axes_with_data = [axis for axis, dim in zip(order, value.tensor_type.dims) if dim != 1]
+    return axes_with_data == sorted(axes_with_data)
+
+
+@rule(Pattern(Op, "x", only=lambda op: _is_reshape_class(op) or op.is_a(ops.Transpose)))
+def chain_of_views(match: Match) -> Value | None:
+    """Reshape(Unsqueeze(Flatten(x))) -> Reshape(x), or one Squeeze or Unsqueeze, or x itself. Likewise for any views.
+
+    No view changes the order of the elements, so only the last shape matters. A single Reshape whose target is computed
+    is also replaced, if a constant target does the same.
+    """
+    if not _is_made_by_view(match.output):
+        return None
+    sources = [match["x"]]  # These are the inputs of the views in the chain, the nearest first.
+    while _is_made_by_view(sources[-1]) and len(sources) < _MAX_CHAIN_LENGTH:
+        sources.append(sources[-1].node.inputs[0])
+    for source in reversed(sources[1:]):
+        view = _single_view(match, source)
+        if view is not None:
+            return view
+
+    if not match.op.is_a(ops.Reshape):
+        return None
+    shape = match.node.inputs[1]
+    if not shape.tensor_type.is_constant:
+        view = _single_view(match, match["x"])
+        if view is not None:
+            return view
+    # The Reshape can also keep its own target. One without zeros to copy means the same whatever its input's shape is.
+    sizes = shape.tensor_type.elements
+    has_no_zero = sizes is not None and all(size is not None and match.proves(~equal(size, 0)) for size in sizes)
+    if len(sources) > 1 and (match.op.allowzero or has_no_zero):
+        return match.op(sources[-1], shape)
+    return None
+
+
+def _single_view(match: Match, x: Value) -> Value | None:
+    """Return `x` in the shape of the matched output, by at most one node with constant arguments. Otherwise None."""
+    if x.tensor_type.known_dims is None or match.output.tensor_type.known_dims is None:
+        return None
+    input_dims, output_dims = match.dims(x), match.dims(match.output)
+    if match.same_dims(input_dims, output_dims):
+        return x
+    if added_axes := _inserted_unit_axes(input_dims, output_dims):
+        return ops.Unsqueeze()(x, added_axes)
+    if removed_axes := _inserted_unit_axes(output_dims, input_dims):
+        return ops.Squeeze()(x, removed_axes)
+    for shape, reshape in reshape_targets(match.facts, match.target, input_dims, output_dims):
+        if all(size.is_static for size in shape):
+            return reshape(x, shape)
+    return None
+
+
+def _inserted_unit_axes(short: Sequence[Dim], long: Sequence[Dim]) -> list[int] | None:
+    """Return the axes of `long` that remain if `short` is taken out of it, or None unless they all have size 1."""
+    unmatched = list(short)
+    axes = []
     for axis, dim in enumerate(long):
-        if rest and rest[0] == dim:
-            del rest[0]
+        if unmatched and unmatched[0] == dim:
+            del unmatched[0]
         elif dim == 1:
             axes.append(axis)
         else:
             return None
-    return None if rest else axes
+    return None if unmatched else axes
 
 
-def _one_view(m: Match, x: Value) -> Value | None:
-    """One node with only constant arguments that gives `x` the matched node's shape."""
-    if x.tensor_type.known_dims is None or m.output.tensor_type.known_dims is None:
-        return None
-    have, want = m.dims(x), m.dims(m.output)
-    if m.same_dims(have, want):
-        return x
-    if axes := _extra_ones(have, want):
-        return ops.Unsqueeze()(x, axes)
-    if axes := _extra_ones(want, have):
-        return ops.Squeeze()(x, axes)
-    for target, reshape in reshape_targets(m.facts, m.target, have, want):
-        if all(size.is_static for size in target):
-            return reshape(x, target)
-    return None
-
-
-@rule(Pattern(Op, "x", only=lambda op: _reshapes(op) or op.is_a(ops.Transpose)))
-def chain_of_views(m: Match) -> Value | None:
-    if not _keeps_order(m.output):
-        return None
-    sources = [m["x"]]
-    while _keeps_order(sources[-1]) and len(sources) < _MAX_CHAIN:
-        sources.append(sources[-1].node.inputs[0])
-    for source in sources[:0:-1]:
-        if (made := _one_view(m, source)) is not None:
-            return made
-    if not m.op.is_a(ops.Reshape):
-        return None
-    shape = m.node.inputs[1]
-    if not shape.tensor_type.is_constant and (made := _one_view(m, m["x"])) is not None:
-        return made
-    # A target without zeros to copy means the same whatever shape its input has.
-    sizes = shape.tensor_type.elements
-    has_no_zero = sizes is not None and all(size is not None and m.proves(~equal(size, 0)) for size in sizes)
-    return m.op(sources[-1], shape) if len(sources) > 1 and (m.op.allowzero or has_no_zero) else None
-
-
-@rule(Pattern(ops.Transpose, Pattern(ops.Transpose, "x", bind="inner", shared=True)))
-def two_transposes(m: Match) -> Value | None:
-    first, second = transpose_order(m["inner"]), transpose_order(m.output)
-    if first is None or second is None:
-        return None
-    both = [first[axis] for axis in second]
-    return m["x"] if both == sorted(both) else ops.Transpose(perm=tuple(both))(m["x"])
-
-
-def _cuts(value: Value) -> dict[int, tuple[int, int, int]] | None:
-    """A constant Slice as `{axis: (start, end, step)}`."""
-    x, given = value.node.inputs[0], [value.node.input(at) for at in range(1, 5)]
-    if x.tensor_type.known_dims is None or any(v is not None and not v.tensor_type.values for v in given):
-        return None
-    starts, ends, axes, steps = ((v and v.tensor_type.values) or () for v in given)
-    columns = zip(axes or range(len(starts)), starts, ends, steps or [1] * len(starts))
-    return {axis % x.tensor_type.rank: (start, end, step) for axis, start, end, step in columns}
-
-
-@rule(Pattern(ops.Slice, Pattern(ops.Slice, "x", bind="inner")))
-def two_slices(m: Match) -> Value | None:
-    cuts, then = _cuts(m["inner"]), _cuts(m.output)
-    if cuts is None or then is None:
-        return None
-    for axis, (start, end, step) in then.items():
-        if axis in cuts:
-            first, last, stride = cuts[axis]
-            if stride != 1 or step < 1 or min(first, last, start, end) < 0 or first + start >= 2**31 - 1:
-                return None
-            start, end = first + start, min(last, first + end)
-        cuts[axis] = start, end, step
-    starts, ends, steps = zip(*cuts.values())
-    inputs = [starts, ends, list(cuts)] if set(steps) == {1} else [starts, ends, list(cuts), steps]
-    return ops.Slice()(m["x"], *inputs)
-
-
-@rule(Pattern(ops.Slice, "x"))
-def slices_that_make_a_split(m: Match) -> Value | None:
-    """Sibling slices that tile a static axis."""
-    mine = _cuts(m.output)
-    if mine is None or len(mine) != 1 or m["x"].use_count > _MAX_SIBLINGS:
-        return None
-    (axis,) = mine
-    if not (size := m["x"].tensor_type.dims[axis].value):
-        return None
-    parts = {}
-    for user in m["x"].users:
-        cuts = _cuts(user.outputs[0]) if user.op.is_a(ops.Slice) and user.inputs[0] is m["x"] else None
-        if cuts and list(cuts) == [axis] and cuts[axis][2] == 1 and (covered := range(size)[slice(*cuts[axis])]):
-            parts[covered.start, covered.stop] = user.outputs[0]
-    edges = sorted(parts)
-    tiles = len(edges) > 1 and [0, *(stop for _, stop in edges)] == [*(start for start, _ in edges), size]
-    if not tiles or m.output not in parts.values():
-        return None
-    return _split(m, axis, [stop - start for start, stop in edges], [[parts[edge]] for edge in edges])
-
-
-def _split(m: Match, axis: int, sizes: list[int], readers: list[list[Value]]) -> Value:
-    """Make one Split serve all these values, and return the part for the matched one."""
-    made = Node(ops.Split(axis=axis), [m["x"], sizes], outputs=len(sizes)).outputs
-    pairs = {old: new for olds, new in zip(readers, made) for old in olds}
-    mine = pairs.pop(m.output)
-    for old, new in pairs.items():
-        m.replace(old, new)
-    return mine
-
-
-@rule(Pattern(ops.SequenceAt, Pattern(ops.SplitToSequence, "x", "split", bind="parts", shared=True), Const("at")))
-def items_of_a_split(m: Match) -> Value | None:
-    sequence, axis = m["parts"].local_type, m["parts"].node.attributes["axis"]
-    items = sequence.items if isinstance(sequence, SequenceType) else None
-    if not items or m["parts"].is_output or not all(item.dims[axis].is_static for item in items):
-        return None
-    readers: list[list[Value]] = [[] for _ in items]
-    for user in m["parts"].users:
-        if not user.op.is_a(ops.SequenceAt) or not (position := user.inputs[1].tensor_type.values):
-            return None
-        readers[position[0] % len(items)].append(user.outputs[0])
-    return _split(m, axis, [int(item.dims[axis]) for item in items], readers)
-
-
-@rule(Pattern(ops.Concat, "first"))
-def concat_of_a_split(m: Match) -> Value | None:
-    split = m["first"].made_by(ops.Split)
-    if split is None or m["first"].node.outputs != m.node.inputs:
-        return None
-    return m["first"].node.inputs[0] if (split.axis - m.op.axis) % len(m.dims(m.output)) == 0 else None
-
-
-_ROWS = Pattern(Op, "x", bind="rows", only=_reshapes)
+_ROWS = Pattern(Op, "x", bind="rows", only=_is_reshape_class)
 _GEMM = Pattern(ops.Gemm, _ROWS, Const("w"), Const("bias"), bind="product", alpha=1, beta=1, trans_a=False)
 
 
-@rule(Pattern(Op, _GEMM, only=_reshapes))
-def gemm_between_reshapes(m: Match) -> Value | None:
-    if not m["w"].has_one_user or len(m.dims(m["bias"])) > 1:
+@rule(Pattern(Op, _GEMM, only=_is_reshape_class))
+def gemm_between_reshapes(match: Match) -> Value | None:
+    """Reshape(Gemm(Reshape(x, [-1, K]), w, bias), [..., M]) -> x @ w + bias
+
+    The reshapes only flatten the leading axes of x and restore them, and MatMul takes such axes as they are. The
+    weights must have no other user, as transposing them would make a second copy.
+    """
+    x, weights, bias, product = match["x"], match["w"], match["bias"], match["product"]
+    if not weights.has_one_user or len(match.dims(bias)) > 1:
         return None
-    have, rows = m.dims(m["x"]), m.dims(m["rows"])
-    if len(have) < 3 or have[-1] != rows[-1]:
+    x_dims, rows_dims = match.dims(x), match.dims(match["rows"])
+    if len(x_dims) < 3 or x_dims[-1] != rows_dims[-1]:
         return None
-    if not m.same_dims([*have[:-1], m.dims(m["product"])[-1]], m.dims(m.output)):
+    matmul_dims = [*x_dims[:-1], match.dims(product)[-1]]
+    if not match.same_dims(matmul_dims, match.dims(match.output)):
         return None
-    return m["x"] @ (m["w"].T if m["product"].node.attributes["trans_b"] else m["w"]) + m["bias"]
+    if product.node.attributes["trans_b"]:
+        weights = weights.T
+    return x @ weights + bias
+
+
+# Slices and splits.
+
+
+class _AxisSlice(NamedTuple):
+    """What a Slice takes along one axis. The numbers are as the node has them, and may be negative or out of range."""
+
+    start: int
+    end: int
+    step: int
+
+
+def _constant_slices(value: Value) -> dict[int, _AxisSlice] | None:
+    """Return, by axis, what the Slice that makes this value takes, or None unless all its arguments are known."""
+    node = value.node
+    x_type = node.inputs[0].tensor_type
+    if x_type.known_dims is None:
+        return None
+    arguments: list[Sequence[int]] = []
+    for position in range(1, 5):
+        argument = node.input(position)
+        if argument is None:
+            arguments.append(())
+        elif argument.tensor_type.values:
+            arguments.append(argument.tensor_type.values)
+        else:
+            return None
+    starts, ends, axes, steps = arguments
+    rows = zip(axes or range(len(starts)), starts, ends, steps or [1] * len(starts))
+    return {axis % x_type.rank: _AxisSlice(start, end, step) for axis, start, end, step in rows}
+
+
+@rule(Pattern(ops.Slice, Pattern(ops.Slice, "x", bind="inner")))
+def two_slices(match: Match) -> Value | None:
+    """x[2:10][1:4] -> x[3:6], and x[2:10][:, 1:4] -> x[2:10, 1:4]
+
+    Slices of different axes are independent. Two of one axis are merged only where the result does not depend on the
+    size of the axis: no bound counts from the end, the first has step 1, and the second goes forward.
+    """
+    merged, outer_slices = _constant_slices(match["inner"]), _constant_slices(match.output)
+    if merged is None or outer_slices is None:
+        return None
+    for axis, outer in outer_slices.items():
+        inner = merged.get(axis)
+        if inner is None:
+            merged[axis] = outer
+            continue
+        if inner.step != 1 or outer.step < 1 or min(inner.start, inner.end, outer.start, outer.end) < 0:
+            return None
+        start = inner.start + outer.start
+        if start >= _MAX_INT32:  # Such a bound stands for "the end", and a sum of two could overflow.
+            return None
+        merged[axis] = _AxisSlice(start, min(inner.end, inner.start + outer.end), outer.step)
+    starts, ends, steps = zip(*merged.values())
+    axes = list(merged)
+    if set(steps) == {1}:
+        return ops.Slice()(match["x"], starts, ends, axes)
+    return ops.Slice()(match["x"], starts, ends, axes, steps)
+
+
+@rule(Pattern(ops.Slice, "x"))
+def slices_that_make_a_split(match: Match) -> Value | None:
+    """x[0:2], x[2:5] -> Split(x, [2, 3]), if the slices cover an axis of static size without a gap or an overlap."""
+    x, own_slices = match["x"], _constant_slices(match.output)
+    if own_slices is None or len(own_slices) != 1 or x.use_count > _MAX_SIBLINGS:
+        return None
+    (axis,) = own_slices
+    size = x.tensor_type.dims[axis].value
+    if not size:
+        return None
+    parts = _contiguous_slices(x, axis, size)
+    if len(parts) < 2 or match.output not in parts.values():
+        return None
+    ranges = sorted(parts)
+    starts, stops = zip(*ranges)
+    if (0, *stops) != (*starts, size):  # Each part must start where the one before it stops.
+        return None
+    sizes = [stop - start for start, stop in ranges]
+    return _replace_by_split(match, axis, sizes, [[parts[bounds]] for bounds in ranges])
+
+
+def _contiguous_slices(x: Value, axis: int, size: int) -> dict[tuple[int, int], Value]:
+    """Return, by start and stop, the Slices of `x` that take a non-empty range of this axis and all of the others."""
+    parts = {}
+    for user in x.users:
+        if not user.op.is_a(ops.Slice) or user.inputs[0] is not x:
+            continue
+        slices = _constant_slices(user.outputs[0])
+        if slices is None or list(slices) != [axis] or slices[axis].step != 1:
+            continue
+        covered = range(size)[slices[axis].start : slices[axis].end]  # Python clamps the bounds as Slice does.
+        if covered:
+            parts[covered.start, covered.stop] = user.outputs[0]
+    return parts
+
+
+@rule(Pattern(ops.SequenceAt, Pattern(ops.SplitToSequence, "x", "split", bind="parts", shared=True), Const("position")))
+def items_of_a_split(match: Match) -> Value | None:
+    """SequenceAt(SplitToSequence(x, split), i) -> Split(x, sizes)[i], for all the users of the sequence at once.
+
+    The parts must have static sizes, and every user must take a known item, so that the sequence is no longer needed.
+    """
+    sequence = match["parts"]
+    sequence_type, axis = sequence.local_type, sequence.node.attributes["axis"]
+    item_types = sequence_type.items if isinstance(sequence_type, SequenceType) else None
+    if not item_types or sequence.is_output or not all(item.dims[axis].is_static for item in item_types):
+        return None
+    values_by_part: list[list[Value]] = [[] for _ in item_types]
+    for user in sequence.users:
+        position = user.inputs[1].tensor_type.values if user.op.is_a(ops.SequenceAt) else None
+        if not position:
+            return None
+        values_by_part[position[0] % len(item_types)].append(user.outputs[0])
+    sizes = [int(item.dims[axis]) for item in item_types]
+    return _replace_by_split(match, axis, sizes, values_by_part)
+
+
+def _replace_by_split(match: Match, axis: int, sizes: list[int], values_by_part: list[list[Value]]) -> Value:
+    """Build a Split of "x", whose parts replace the listed values. Return the part for the matched output."""
+    parts = Node(ops.Split(axis=axis), [match["x"], sizes], outputs=len(sizes)).outputs
+    replacements = {}
+    for old_values, part in zip(values_by_part, parts):
+        replacements.update(dict.fromkeys(old_values, part))
+    own_part = replacements.pop(match.output)
+    for old, new in replacements.items():
+        match.replace(old, new)
+    return own_part
+
+
+@rule(Pattern(ops.Concat, "first"))
+def concat_of_a_split(match: Match) -> Value | None:
+    """Concat(*Split(x)) -> x, if the Concat takes all the parts, in order, along the axis on which they were split."""
+    first = match["first"]
+    split = first.made_by(ops.Split)
+    if split is None or first.node.outputs != match.node.inputs:
+        return None
+    rank = len(match.dims(match.output))
+    return first.node.inputs[0] if split.axis % rank == match.op.axis % rank else None
 
 
 RULES = [

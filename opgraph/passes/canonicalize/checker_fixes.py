@@ -1,4 +1,9 @@
-"""Nodes that run, but that `onnx`'s checker, and so a runtime, refuses once folding has made an input plain to see."""
+"""Repairs for nodes that run well, but that `onnx`'s checker refuses once folding has made an input constant.
+
+The checker can object only to the numbers that it sees. A TopK whose `k` is computed passes; with `k` folded to 0, it
+does not, and a runtime then refuses to load the model. So constant folding calls `apply_checker_fixes` on the nodes
+that it leaves, and each fix rewrites one op into a form that computes the same and that the checker accepts.
+"""
 
 from collections.abc import Callable
 
@@ -16,19 +21,87 @@ from opgraph.types.value_types import inner_tensor_type
 _FIXES: OpTable[Callable[[Scope, Node], None]] = OpTable()
 
 
-def may_need_respelling(node: Node) -> bool:
+def may_need_checker_fix(node: Node) -> bool:
+    """Return whether there is a fix for the node's op. This is a quick test, which does not look at the inputs."""
     return isinstance(node.op, _FIXES.op_classes)
 
 
-def respell(scope: Scope, node: Node) -> None:
+def apply_checker_fixes(scope: Scope, node: Node) -> None:
+    """Rewrite the node if the checker would refuse it as it is."""
     for fix in _FIXES.matching(node.op):
         fix(scope, node)
 
 
-def hides_its_length(value: Value) -> bool:
-    """Whether it is a constant list of integers, and an output that is declared without its length.
+@_FIXES.register(ops.Resize)
+def _drop_empty_sizes(scope: Scope, node: Node) -> None:
+    """Leave out an empty `sizes` input. The checker refuses any `sizes` beside `scales`, even an empty one."""
+    sizes = node.input(3)
+    if sizes is not None and sizes.tensor_type.static_shape == (0,):
+        scope.modify_in_place(node, node.op, node.inputs[:3])
 
-    The checker believes the declaration, and refuses a Resize whose sizes are made from a list of unknown length.
+
+@_FIXES.register(ops.Pad)
+def _widen_axes(scope: Scope, node: Node) -> None:
+    """Turn constant int32 `axes` into int64. The spec allows both, but the checker reads only int64."""
+    axes = node.input(3)
+    if axes is None or axes.dtype is not ElementType.INT32:
+        return
+    numbers = axes.tensor_type.values
+    if numbers is not None:
+        scope.modify_in_place(node, node.op, [*node.inputs[:3], ints(numbers)])
+
+
+@_FIXES.register(ops.OneHot)
+def _wrap_negative_indices(scope: Scope, node: Node) -> None:
+    """Replace negative constant indices by those that count from the front.
+
+    ONNX Runtime counts a negative index from the end at every opset, but the checker refuses one before opset 11.
+    """
+    if scope.target.opsets.get("", 11) >= 11:
+        return
+    indices, depth, values = node.inputs
+    if indices.tensor is None or depth.tensor is None or indices.tensor.numpy().min(initial=0) >= 0:
+        return
+    class_count = int(depth.tensor.numpy().item())
+    positions = indices.tensor.numpy().astype(np.int64)
+    positions = np.where(positions < 0, positions + class_count, positions)
+    # An index that is still negative was out of range. It selects nothing, and so does one just past the end.
+    positions = np.where(positions < 0, class_count, positions)
+    converted = positions.astype(indices.dtype.numpy)
+    if np.array_equal(converted, positions):  # The new indices may not fit a narrow type.
+        scope.modify_in_place(node, node.op, [constant(converted), depth, values])
+
+
+@_FIXES.register(ops.Split)
+def _write_num_outputs(scope: Scope, node: Node) -> None:
+    """Have an even Split saved with `num_outputs`, which the checker wants from opset 18 on and a file may lack."""
+    if scope.target.opsets.get("", 0) < 18:
+        return
+    if node.op.field_values()["even"] and node.source is not None:
+        # A node that still has the op object that it was loaded with is saved as it was read. With an equal copy it is
+        # written afresh. This goes around `scope`, since the graph is the same and no further round is needed.
+        modify_in_place(node, node.op.evolve(), node.inputs)
+
+
+@_FIXES.register(ops.TopK)
+def _replace_empty_top_k(scope: Scope, node: Node) -> None:
+    """Replace a TopK of 0 elements by a Gather of no indices. The checker wants a positive `k`."""
+    assert isinstance(node.op, ops.TopK)
+    x, k = node.inputs
+    if k.tensor_type.values != (0,):
+        return
+    no_values = ops.Gather(axis=node.op.axis)(x, ints([]))
+    no_indices = ops.Cast(to=ElementType.INT64)(no_values)
+    for old, new in zip(node.outputs, (no_values, no_indices)):
+        if old.is_used:
+            scope.replace(old, new)
+
+
+def hides_its_length(value: Value) -> bool:
+    """Return whether the value is a constant list of integers, and a graph output that is declared without its length.
+
+    The checker believes the declaration, and refuses a Resize whose sizes are made from a list of unknown length. So no
+    node should read such a value.
     """
     if not value.is_output or value.tensor is None or value.hint is None:
         return False
@@ -37,61 +110,11 @@ def hides_its_length(value: Value) -> bool:
 
 
 def copy_outputs_that_hide_their_length(scope: Scope) -> None:
-    """Give the nodes that read such an output a constant of their own."""
+    """Give the nodes that read an output for which `hides_its_length` holds a copy of it, which has no declaration."""
     for value in filter(hides_its_length, scope.graph.outputs):
-        readers = [node for node in value.users if node not in scope.pinned and any(x is value for x in node.inputs)]
-        if readers and value.tensor is not None:
+        # A node that only captures the value for a subgraph is a user too, but has no input to change.
+        users = [node for node in value.users if node not in scope.pinned and any(x is value for x in node.inputs)]
+        if users and value.tensor is not None:
             copy = constant(value.tensor)
-            for node in readers:
-                scope.restate(node, node.op, [copy if x is value else x for x in node.inputs])
-
-
-@_FIXES.register(ops.Resize)
-def _drop_empty_sizes(scope: Scope, node: Node) -> None:
-    """The checker takes any `sizes` beside `scales` for a second answer."""
-    sizes = node.input(3)
-    if sizes is not None and sizes.tensor_type.static_shape == (0,):
-        scope.restate(node, node.op, node.inputs[:3])
-
-
-@_FIXES.register(ops.Pad)
-def _widen_axes(scope: Scope, node: Node) -> None:
-    """The spec allows int32, but the checker reads only int64."""
-    axes = node.input(3)
-    if axes is not None and axes.dtype is ElementType.INT32 and (values := axes.tensor_type.values) is not None:
-        scope.restate(node, node.op, [*node.inputs[:3], ints(values)])
-
-
-@_FIXES.register(ops.OneHot)
-def _count_from_the_front(scope: Scope, node: Node) -> None:
-    """ONNX Runtime counts a negative index from the end at every opset, but the checker refuses one before 11."""
-    if scope.target.opsets.get("", 11) >= 11:
-        return
-    indices, depth, values = node.inputs
-    if indices.tensor is None or depth.tensor is None or indices.tensor.numpy().min(initial=0) >= 0:
-        return
-    places, size = indices.tensor.numpy().astype(np.int64), int(depth.tensor.numpy().item())
-    places = np.where(places < -size, size, np.where(places < 0, places + size, places))
-    if np.array_equal(converted := places.astype(indices.dtype.numpy), places):
-        scope.restate(node, node.op, [constant(converted), depth, values])
-
-
-@_FIXES.register(ops.Split)
-def _state_the_count(scope: Scope, node: Node) -> None:
-    """The checker wants `num_outputs`, which a file may lack. An equal op is spelled anew, and that is no change."""
-    if scope.target.opsets.get("", 0) < 18:
-        return
-    if node.op.field_values()["even"] and node.source is not None:
-        modify_in_place(node, node.op.evolve(), node.inputs)
-
-
-@_FIXES.register(ops.TopK)
-def _take_nothing(scope: Scope, node: Node) -> None:
-    """The checker wants a positive `k`."""
-    assert isinstance(node.op, ops.TopK)
-    x, k = node.inputs
-    if k.tensor_type.values == (0,):
-        nothing = ops.Gather(axis=node.op.axis)(x, ints([]))
-        for old, new in zip(node.outputs, (nothing, ops.Cast(to=ElementType.INT64)(nothing))):
-            if old.is_used:
-                scope.replace(old, new)
+            for node in users:
+                scope.modify_in_place(node, node.op, [copy if x is value else x for x in node.inputs])

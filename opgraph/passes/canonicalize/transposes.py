@@ -1,91 +1,135 @@
-"""Rules that move transposes through elementwise ops, wherever that leaves fewer of them."""
+"""The rules of `shorten-chains` that move transposes through elementwise ops, wherever that leaves fewer of them.
+
+An elementwise op treats all positions alike, so transposing its result equals transposing each of its inputs. Both
+rules apply that to a *region*: a connected group of elementwise nodes of which only the last is used outside. The
+region is built again with its axes in another order. That is possible if each of its inputs is a Transpose, which
+merges with the new one and often cancels it, or a scalar or small constant, which is reordered at no run-time cost.
+"""
 
 from opgraph import ops
 from opgraph.graph import Node, Op, Value, constant
 from opgraph.graph.traversal import ancestors
-from opgraph.passes.canonicalize.chains import transpose_order
+from opgraph.passes.canonicalize.chains import transpose_once, transpose_order
 from opgraph.passes.rewrite.patterns import Pattern, UserOf
 from opgraph.passes.rewrite.rules import Match, rule
 
-_MAX_REGION = 12  # elementwise nodes
-_MAX_CONSTANT_BYTES = 1 << 16  # of one that is copied in another order
+_MAX_REGION_SIZE = 12  # A region has at most this many nodes.
+_MAX_CONSTANT_BYTES = 1 << 16  # A larger constant is not copied in another order.
 
 
-def _ignores_layout(op: type[Op]) -> bool:
-    return op.is_builtin and (op.is_elementwise or op.is_a(ops.Clip))
-
-
-def _region(end: Value) -> list[Node]:
-    """The elementwise nodes of full rank that nothing needs but this value, producers first."""
-    inside, pending, rank = {end.node}, [end.node], len(end.tensor_type.dims)
-    for node in pending:
-        for x in filter(None, node.inputs):
-            if x.node in inside or len(inside) >= _MAX_REGION or not _ignores_layout(type(x.node.op)):
-                continue
-            is_private = x.use_count <= _MAX_REGION and not x.is_output and inside.issuperset(x.users)
-            if is_private and len(x.node.outputs) == 1 and len(x.tensor_type.dims) == rank:
-                inside.add(x.node)
-                pending.append(x.node)
-    return ancestors([end.node], lambda value: value.node in inside)
-
-
-def _is_one_number(value: Value, rank: int) -> bool:
-    return value.tensor_type.size == 1 and value.tensor_type.rank <= rank
-
-
-def _is_cheap(value: Value, rank: int) -> bool:
-    """Whether it can be had in another order for nothing, once constants are folded."""
-    return _is_one_number(value, rank) or (value.tensor is not None and value.tensor.nbytes <= _MAX_CONSTANT_BYTES)
-
-
-def _reordered(value: Value, order: list[int]) -> Value:
-    if _is_one_number(value, len(order)):
-        return value
-    if value.constant is not None:
-        array = value.constant.reshape((1,) * (len(order) - value.constant.ndim) + value.constant.shape)
-        return constant(array.transpose(order).copy())
-    first = transpose_order(value)
-    assert first is not None
-    both, source = [first[axis] for axis in order], value.node.inputs[0]
-    return source if both == sorted(both) else ops.Transpose(perm=tuple(both))(source)
-
-
-def _rebuilt(m: Match, nodes: list[Node], order: list[int], saved: int) -> Value | None:
-    """The last node's result with its axes in this order, if that and the `saved` transposes make for fewer."""
-    inside = set(nodes)
-    leaves = dict.fromkeys(x for node in nodes for x in node.inputs if x is not None and x.node not in inside)
-    for leaf in (leaf for leaf in leaves if not _is_cheap(leaf, len(order))):
-        if (first := transpose_order(leaf)) is None or len(first) != len(order):
-            return None
-        goes = not leaf.is_output and leaf.use_count <= _MAX_REGION and inside.issuperset(leaf.users)
-        saved += goes - ([first[axis] for axis in order] != sorted(order))
-    if saved <= 0 or all(_is_cheap(leaf, len(order)) for leaf in leaves) or any(map(m._scope.is_near_a_dispute, nodes)):
-        return None
-    if not m._scope.pinned.isdisjoint([*nodes, *(leaf.node for leaf in leaves)]):
-        return None
-    made = {leaf: _reordered(leaf, order) for leaf in leaves}
-    for node in nodes:
-        made[node.outputs[0]] = node.op(*(x and made[x] for x in node.inputs))
-    return made[nodes[-1].outputs[0]]
+def _ignores_layout(op_class: type[Op]) -> bool:
+    """Return whether transposing the op's inputs just transposes its result. A custom op is not trusted to."""
+    return op_class.is_builtin and (op_class.is_elementwise or op_class.is_a(ops.Clip))
 
 
 @rule(Pattern(ops.Transpose, Pattern(Op, bind="x", only=_ignores_layout)))
-def transposes_around_elementwise(m: Match) -> Value | None:
-    order = transpose_order(m.output)
-    return None if order is None else _rebuilt(m, _region(m["x"]), order, saved=1)
+def transposes_around_elementwise(match: Match) -> Value | None:
+    """Transpose(Relu(Transpose(x, p)), q) -> Relu(x), where q undoes p. Likewise for any region.
+
+    The outer Transpose moves up to the region's inputs.
+    """
+    order = transpose_order(match.output)
+    if order is None:
+        return None
+    return _transpose_region(match, _region_ending_in(match["x"]), order, transposes_saved=1)
 
 
 @rule(UserOf(ops.Transpose, only=_ignores_layout))
-def transposes_before_elementwise(m: Match) -> Value | None:
-    """Several inputs that were transposed alike need only the result transposed."""
-    if len(m.node.outputs) > 1:
+def transposes_before_elementwise(match: Match) -> Value | None:
+    """Transpose(a, p) + Transpose(b, p) -> Transpose(a + b, p). Likewise for any region.
+
+    The region is built in the order that its first transposed input had before, and one Transpose is added after it.
+    """
+    if len(match.node.outputs) > 1:
         return None
-    order = next(filter(None, (transpose_order(x) for x in m.node.inputs if x is not None)), None)
-    if order is None or len(order) != len(m.dims(m.output)):
+    input_orders = (transpose_order(value) for value in match.node.inputs if value is not None)
+    order = next(filter(None, input_orders), None)
+    if order is None or len(order) != len(match.dims(match.output)):
         return None
-    back = sorted(range(len(order)), key=order.__getitem__)
-    result = _rebuilt(m, _region(m.output), back, saved=-1)
+    inverse = sorted(range(len(order)), key=lambda axis: order[axis])
+    result = _transpose_region(match, _region_ending_in(match.output), inverse, transposes_saved=-1)
     return None if result is None else ops.Transpose(perm=tuple(order))(result)
+
+
+def _region_ending_in(result: Value) -> list[Node]:
+    """Return the elementwise nodes of the result's rank that nothing needs except for the result, producers first."""
+    rank = len(result.tensor_type.dims)
+    region = {result.node}
+    queue = [result.node]
+    for node in queue:  # The queue grows while it is read.
+        for value in node.inputs:
+            if value is None or value.node in region or len(region) >= _MAX_REGION_SIZE:
+                continue
+            producer = value.node
+            if not _ignores_layout(type(producer.op)) or not _is_used_only_by(value, region):
+                continue
+            if len(producer.outputs) == 1 and len(value.tensor_type.dims) == rank:
+                region.add(producer)
+                queue.append(producer)
+    return ancestors([result.node], lambda value: value.node in region)
+
+
+def _is_used_only_by(value: Value, nodes: set[Node]) -> bool:
+    # Testing the count first avoids listing the users of a value that has very many.
+    return not value.is_output and value.use_count <= _MAX_REGION_SIZE and nodes.issuperset(value.users)
+
+
+def _transpose_region(match: Match, region: list[Node], order: list[int], transposes_saved: int) -> Value | None:
+    """Return the region's result with its axes in this order, or None unless that leaves fewer Transpose nodes.
+
+    `transposes_saved` is how many the calling rule removes after the region, and is negative if it adds one there.
+    """
+    members = set(region)
+    operands = (value for node in region for value in node.inputs)
+    inputs = list(dict.fromkeys(value for value in operands if value is not None and value.node not in members))
+
+    run_time_inputs = [value for value in inputs if not _is_free_to_transpose(value, len(order))]
+    for value in run_time_inputs:
+        existing_order = transpose_order(value)
+        if existing_order is None or len(existing_order) != len(order):
+            return None
+        if _is_used_only_by(value, members):  # Its present Transpose goes away.
+            transposes_saved += 1
+        if [existing_order[axis] for axis in order] != sorted(order):  # The two orders do not cancel.
+            transposes_saved -= 1
+    if transposes_saved <= 0 or not run_time_inputs:
+        return None
+
+    # The rewriter applies these two guards only to the nodes of the pattern, and the region reaches beyond those.
+    scope = match._scope
+    if any(scope.is_near_a_dispute(node) for node in region):
+        return None
+    if not scope.pinned.isdisjoint([*region, *(value.node for value in inputs)]):
+        return None
+
+    transposed = {value: _transpose_input(value, order) for value in inputs}
+    for node in region:
+        new_inputs = [None if value is None else transposed[value] for value in node.inputs]
+        transposed[node.outputs[0]] = node.op(*new_inputs)
+    return transposed[region[-1].outputs[0]]
+
+
+def _is_one_number(value: Value, rank: int) -> bool:
+    """Return whether the value broadcasts like a scalar against tensors of this rank, so that its order is moot."""
+    return value.tensor_type.size == 1 and value.tensor_type.rank <= rank
+
+
+def _is_free_to_transpose(value: Value, rank: int) -> bool:
+    """Return whether the value can be had in another order without a node that runs."""
+    return _is_one_number(value, rank) or (value.tensor is not None and value.tensor.nbytes <= _MAX_CONSTANT_BYTES)
+
+
+def _transpose_input(value: Value, order: list[int]) -> Value:
+    """Return an input of a region with its axes in this order. It is one number, a constant, or a Transpose."""
+    if _is_one_number(value, len(order)):
+        return value
+    array = value.constant
+    if array is not None:
+        full_rank_shape = (1,) * (len(order) - array.ndim) + array.shape
+        return constant(array.reshape(full_rank_shape).transpose(order).copy())
+    existing_order = transpose_order(value)
+    assert existing_order is not None
+    return transpose_once(value.node.inputs[0], existing_order, order)
 
 
 RULES = [transposes_around_elementwise, transposes_before_elementwise]

@@ -1,6 +1,11 @@
-"""Rules that merge arithmetic into convolutions and matrix products, and pads into windows.
+"""The rules of `fuse-into-weights` that merge constant arithmetic into convolutions and matrix products.
 
-Large weights that are still in their file are scaled by a node, which folding then computes lazily.
+These ops are linear in their weights, so scaling a channel of the result equals scaling the weights that compute it,
+and shifting it equals changing the bias. The results are equal up to float rounding. To keep it so, weights are changed
+only in float32 and float64, and never so that they overflow or vanish.
+
+Each rule's docstring shows what it matches and what that becomes. `RULES`, at the end, gives the order in which they
+are tried. In the patterns, "y" is the result of the layer, "w" its weights, and "c" the constant to be merged.
 """
 
 from typing import NamedTuple
@@ -8,183 +13,239 @@ from typing import NamedTuple
 import numpy as np
 
 from opgraph import ops
-from opgraph.dims import at_least
 from opgraph.graph import Op, Value, constant
-from opgraph.graph.window import PadType, RoundingType, Window
 from opgraph.passes.canonicalize.chains import transpose_order
 from opgraph.passes.fusion.runtime_patterns import is_in_fusion_pattern
 from opgraph.passes.rewrite.patterns import Const, Maybe, Pattern
+from opgraph.passes.rewrite.predicates import uniform_value
 from opgraph.passes.rewrite.rules import Match, rule
-from opgraph.passes.scope import uniform_value
 from opgraph.types import Array, ElementType, Tensor
 
 # In narrower floats, moving a factor changes the result by more than rounding noise.
-_WIDE = (ElementType.FLOAT32, ElementType.FLOAT64)
-_SHARED_WEIGHT_BYTES = 1 << 16  # a larger weight that something else uses is not copied
-_LARGE_BYTES = 1 << 20
-_MAX_REACH = 6  # nodes that a factor is moved past
-
-_LINEAR = Pattern(
-    Op, "x", Const("w"), Maybe(Const("b")), bind="y", only=lambda op: op.weight_factors is not Op.weight_factors
-)
-_NORMALISED = Pattern(ops.BatchNormalization, "x", Const("scale"), Const("bias"), bind="y", training_mode=False)
-_PRODUCT = Pattern(ops.MatMul, "x", Const("w"))
+_WIDE_FLOATS = (ElementType.FLOAT32, ElementType.FLOAT64)
+_MAX_COPIED_BYTES = 1 << 16  # Larger weights that something else uses too are not copied in order to scale them.
+_MIN_LAZY_BYTES = 1 << 20  # Weights of this size that are still in their file are scaled lazily.
+_MAX_DISTANCE = 6  # A factor is moved past about this many nodes at most.
+_MIN_FACTOR, _MAX_FACTOR = 2**-10, 2**10  # Moving a more extreme factor might make activations overflow or vanish.
 
 
-class _Affine(NamedTuple):
-    """`scale*y + shift`, with one float64 of each for every channel."""
-
-    scale: Array
-    shift: Array
+# Changing constants safely.
 
 
-def _floats(value: Value) -> Array:
+def _as_float64(value: Value) -> Array:
     return np.asarray(value.constant, np.float64)
 
 
-def _may_scale(weight: Value) -> bool:
-    tensor = weight.tensor
-    if tensor is None or tensor.dtype not in _WIDE:
+def _is_scalable(weights: Value) -> bool:
+    """Return whether the value is a constant of wide floats that can be scaled without duplicating much data."""
+    tensor = weights.tensor
+    if tensor is None or tensor.dtype not in _WIDE_FLOATS:
         return False
-    return weight.has_one_user or tensor.nbytes <= _SHARED_WEIGHT_BYTES
+    return weights.has_one_user or tensor.nbytes <= _MAX_COPIED_BYTES
 
 
-def _times(weight: Value, factors: Array | float) -> Value | None:
-    """A constant times some factors; None if any product would overflow, or all would vanish."""
-    tensor = weight.tensor
+def _scale_constant(weights: Value, factors: Array | float) -> Value | None:
+    """Return a constant times some factors, or None if any product might overflow or all might vanish."""
+    tensor = weights.tensor
     assert tensor is not None
     data = tensor.read()
-    limits = np.finfo(data.dtype)
     with np.errstate(all="ignore"):
         multiplier = np.asarray(factors, data.dtype)
-        peaks = [float(np.maximum(x.max(initial=0), -x.min(initial=0))) for x in (data, np.asarray(factors))]
-    peak = peaks[0] * peaks[1]
-    if not (peak < float(limits.max) and peaks[1] < float(limits.max)):
+        max_weight, max_factor = _max_magnitude(data), _max_magnitude(np.asarray(factors))
+    max_product = max_weight * max_factor
+
+    limits = np.finfo(data.dtype)
+    if not (max_product < float(limits.max) and max_factor < float(limits.max)):  # This also refuses a NaN.
         return None
-    if all(peaks) and min(peak, peaks[1]) < float(limits.tiny) / float(limits.eps):
+    min_precise = float(limits.tiny) / float(limits.eps)  # Below this, a number's last digits are subnormal.
+    if max_weight != 0 and max_factor != 0 and min(max_product, max_factor) < min_precise:
         return None
-    if tensor.nbytes >= _LARGE_BYTES and not tensor.is_loaded:
-        return weight * multiplier
+    if tensor.nbytes >= _MIN_LAZY_BYTES and not tensor.is_loaded:
+        return weights * multiplier  # Constant folding turns this Mul into a tensor that is computed when it is saved.
     return constant(Tensor.sharing(data * multiplier))
 
 
-def _held(array: Array, dtype: ElementType) -> Value | None:
-    """The numbers as a constant, if they are all finite in that type."""
+def _max_magnitude(array: Array) -> float:
+    """Return the greatest absolute value in the array, without making a copy of it as `abs` would."""
+    return float(np.maximum(array.max(initial=0), -array.min(initial=0)))
+
+
+def _finite_constant(array: Array, dtype: ElementType) -> Value | None:
+    """Return the numbers as a constant of this type, or None unless they are all finite in it."""
     with np.errstate(all="ignore"):
         rounded = array.astype(dtype.numpy)
     return constant(rounded) if np.isfinite(rounded).all() else None
 
 
-def _into_weights(m: Match, affine: _Affine) -> Value | None:
-    """The matched convolution or Gemm, with the change to its channels folded in."""
-    op, x, weights, bias = m["y"].node.op, m["x"], m["w"], m.get("b")
-    if not _may_scale(weights) or not np.isfinite(affine.scale).all():
+# A scale and a shift for each channel, after a layer.
+
+# This matches any op that says how to scale its output channels through its weights, such as Conv and Gemm.
+_LAYER = Pattern(
+    Op, "x", Const("w"), Maybe(Const("b")), bind="y", only=lambda op: op.weight_factors is not Op.weight_factors
+)
+_BATCH_NORM = Pattern(ops.BatchNormalization, "x", Const("scale"), Const("bias"), bind="y", training_mode=False)
+
+
+class _ChannelAffine(NamedTuple):
+    """The map `scale * y + shift`. Each of the two arrays has one float64 for each channel of `y`."""
+
+    scale: Array
+    shift: Array
+
+
+@rule(Pattern(ops.BatchNormalization, _LAYER, Const("scale"), Const("bias"), Const("mean"), Const("variance")))
+def batch_norm_into_weights(match: Match) -> Value | None:
+    """BatchNormalization(Conv(x, w, b)) -> Conv(x, w * factor, (b - mean) * factor + bias). Likewise for Gemm.
+
+    Outside training, the normalization only scales and shifts each channel. Here
+    `factor = scale / sqrt(variance + epsilon)`.
+    """
+    scale, bias, mean, variance = (_as_float64(match[name]) for name in ("scale", "bias", "mean", "variance"))
+    if match.op.training_mode or scale.ndim != 1 or not match.dims(match["y"]):
+        return None
+    if np.any(variance + match.op.epsilon <= 0):
+        return None
+    factor = scale / np.sqrt(variance + match.op.epsilon)
+    return _layer_with_affine(match, _ChannelAffine(factor, bias - mean * factor))
+
+
+@rule(Pattern((ops.Mul, ops.Div, ops.Add, ops.Sub), _LAYER, Const("c")))
+def arithmetic_into_weights(match: Match) -> Value | None:
+    """Conv(x, w, b) * c -> Conv(x, w * c, b * c), and Conv(x, w, b) + c -> Conv(x, w, b + c)
+
+    Likewise for Div and Sub, and for Gemm. The constant may vary along the channels only.
+    """
+    affine = _arithmetic_as_affine(match)
+    return None if affine is None else _layer_with_affine(match, affine)
+
+
+@rule(Pattern((ops.Mul, ops.Add), _BATCH_NORM, Const("c")))
+def arithmetic_into_batch_norm(match: Match) -> Value | None:
+    """BatchNormalization(x, scale, bias, ...) * c -> BatchNormalization(x, scale * c, bias * c, ...). Likewise for Add.
+
+    The normalization ends by applying its scale and bias. The constant may vary along the channels only.
+    """
+    batch_norm, scale = match["y"].node, match["scale"]
+    if _as_float64(scale).ndim != 1:
+        return None
+    affine = _arithmetic_as_affine(match)
+    if affine is None or not np.isfinite(affine).all() or scale.dtype not in _WIDE_FLOATS:
+        return None
+    new_scale = _scale_constant(scale, affine.scale)
+    new_bias = _finite_constant(_as_float64(match["bias"]) * affine.scale + affine.shift, scale.dtype)
+    if new_scale is None or new_bias is None:
+        return None
+    return batch_norm.op(match["x"], new_scale, new_bias, *batch_norm.inputs[3:])
+
+
+def _arithmetic_as_affine(match: Match) -> _ChannelAffine | None:
+    """Return what the outermost node does to "y" with "c", or None if "c" varies along any axis but the channels."""
+    y_dims, c_dims = match.dims(match["y"]), match.dims(match["c"])
+    if match["y"].dtype not in _WIDE_FLOATS or len(y_dims) < 2 or len(c_dims) > len(y_dims):
+        return None
+    channels = y_dims[1]
+    c_batch, c_channels, *c_spatial = (1,) * (len(y_dims) - len(c_dims)) + c_dims
+    if not channels.is_static or c_channels not in (1, channels) or any(size != 1 for size in (c_batch, *c_spatial)):
+        return None
+    c = np.broadcast_to(_as_float64(match["c"]).ravel(), int(channels))
+
+    # Applying the op to its identity gives the scale (1 * c or 1 / c) or the shift (0 + c or 0 - c).
+    identity = match.op.right_identity
+    with np.errstate(all="ignore"):
+        result = match.op.compute(np.full_like(c, identity), c)
+    if identity == 0:
+        return _ChannelAffine(scale=np.ones_like(c), shift=result)
+    return _ChannelAffine(scale=result, shift=np.zeros_like(c))
+
+
+def _layer_with_affine(match: Match, affine: _ChannelAffine) -> Value | None:
+    """Return the layer that `_LAYER` has matched, with the map of its channels folded into its weights and bias."""
+    op, x, weights, bias = match["y"].node.op, match["x"], match["w"], match.get("b")
+    if not _is_scalable(weights) or not np.isfinite(affine.scale).all():
         return None
     bias_factor = 1.0
-    if gemm := m["y"].made_by(ops.Gemm):
-        if len(m.dims(m["y"])) != 2:
+    gemm = match["y"].made_by(ops.Gemm)
+    if gemm is not None:
+        if len(match.dims(match["y"])) != 2:  # At any other rank, axis 1 is not the columns of the weights.
             return None
+        # Gemm multiplies its bias by beta, which the shift must be spared.
         bias_factor, op = gemm.beta, gemm.evolve(beta=1.0)
+
     offset = affine.shift
-    if bias is not None and bias_factor:
-        offset = offset + _floats(bias) * bias_factor * affine.scale
+    if bias is not None and bias_factor != 0:
+        offset = offset + _as_float64(bias) * bias_factor * affine.scale
     if not np.all(affine.scale == 1):
-        factors = op.weight_factors(affine.scale, tuple(map(int, m.dims(weights))))
-        if (scaled := _times(weights, factors)) is None:
+        weights_shape = tuple(int(dim) for dim in match.dims(weights))
+        scaled_weights = _scale_constant(weights, op.weight_factors(affine.scale, weights_shape))
+        if scaled_weights is None:
             return None
-        weights = scaled
+        weights = scaled_weights
     if bias is None and not np.any(offset):
         return op(x, weights)
-    new_bias = _held(offset, weights.dtype)
+    new_bias = _finite_constant(offset, weights.dtype)
     return None if new_bias is None else op(x, weights, new_bias)
 
 
-def _matched_arithmetic(m: Match) -> _Affine | None:
-    """The outermost node, `y` with a constant `c`, if that varies along no other axis than the channels."""
-    dims, shape = m.dims(m["y"]), m.dims(m["c"])
-    if m["y"].dtype not in _WIDE or len(dims) < 2 or len(shape) > len(dims) or not dims[1].is_static:
-        return None
-    first, channels, *rest = (1,) * (len(dims) - len(shape)) + shape
-    if any(size != 1 for size in (first, *rest)) or channels not in (1, dims[1]):
-        return None
-    c = np.broadcast_to(_floats(m["c"]).ravel(), int(dims[1]))
-    with np.errstate(all="ignore"):
-        result = m.op.compute(np.full_like(c, m.op.right_identity), c)
-    # What the op makes of its identity, 0 or 1, is the shift or the scale.
-    return _Affine(result, np.zeros_like(c)) if m.op.right_identity else _Affine(np.ones_like(c), result)
-
-
-@rule(Pattern(ops.BatchNormalization, _LINEAR, Const("scale"), Const("bias"), Const("mean"), Const("variance")))
-def batch_norm_into_weights(m: Match) -> Value | None:
-    scale, bias, mean, variance = (_floats(m[name]) for name in ("scale", "bias", "mean", "variance"))
-    if m.op.training_mode or scale.ndim != 1 or not m.dims(m["y"]) or np.any(variance + m.op.epsilon <= 0):
-        return None
-    factor = scale / np.sqrt(variance + m.op.epsilon)
-    return _into_weights(m, _Affine(factor, bias - mean * factor))
-
-
-@rule(Pattern((ops.Mul, ops.Div, ops.Add, ops.Sub), _LINEAR, Const("c")))
-def arithmetic_into_weights(m: Match) -> Value | None:
-    affine = _matched_arithmetic(m)
-    return None if affine is None else _into_weights(m, affine)
-
-
-@rule(Pattern((ops.Mul, ops.Add), _NORMALISED, Const("c")))
-def arithmetic_into_batch_norm(m: Match) -> Value | None:
-    node, scale, bias = m["y"].node, _floats(m["scale"]), _floats(m["bias"])
-    affine = None if scale.ndim != 1 else _matched_arithmetic(m)
-    if affine is None or not np.isfinite(affine).all():
-        return None
-    new_scale = _times(m["scale"], affine.scale) if m["scale"].dtype in _WIDE else None
-    new_bias = _held(bias * affine.scale + affine.shift, m["scale"].dtype)
-    return None if new_scale is None or new_bias is None else node.op(m["x"], new_scale, new_bias, *node.inputs[3:])
+# Forming a Gemm.
 
 
 @rule(Pattern(ops.Add, Pattern(ops.MatMul, "a", "b", bind="y"), "c"))
-def matmul_plus_add(m: Match) -> Value | None:
-    if m["y"].dtype not in (*_WIDE, ElementType.FLOAT16) or not m.keeps_shape(m["y"]):
+def matmul_plus_add(match: Match) -> Value | None:
+    """a @ b + c -> Gemm(a, b, c), for float matrices, if c does not broadcast the product to a larger shape."""
+    a, b, product = match["a"], match["b"], match["y"]
+    if product.dtype not in (*_WIDE_FLOATS, ElementType.FLOAT16) or not match.keeps_shape(product):
         return None
-    return ops.Gemm()(m["a"], m["b"], m["c"]) if len(m.dims(m["a"])) == len(m.dims(m["b"])) == 2 else None
+    are_matrices = len(match.dims(a)) == len(match.dims(b)) == 2
+    return ops.Gemm()(a, b, match["c"]) if are_matrices else None
 
 
 @rule(Pattern(ops.Gemm))
-def transpose_into_gemm(m: Match) -> Value | None:
-    inputs = list(m.node.inputs)
-    for at, name in enumerate(["trans_a", "trans_b"]):
-        if transpose_order(inputs[at]) == [1, 0]:
-            inputs[at] = inputs[at].node.inputs[0]
-            return m.op.evolve(**{name: not getattr(m.op, name)})(*inputs)
+def transpose_into_gemm(match: Match) -> Value | None:
+    """Gemm(Transpose(a), b) -> Gemm(a, b, trans_a=True), and likewise for b. A flag that is set already is cleared."""
+    inputs = list(match.node.inputs)
+    for position, flag in enumerate(["trans_a", "trans_b"]):
+        if transpose_order(inputs[position]) == [1, 0]:
+            inputs[position] = inputs[position].node.inputs[0]
+            flipped = match.op.evolve(**{flag: not getattr(match.op, flag)})
+            return flipped(*inputs)
     return None
 
 
-def _only_rearranges(value: Value) -> bool:
+# Factors around a matrix product.
+
+
+@rule(Pattern((ops.Mul, ops.Div), "x", Const("c")))
+def scalar_into_weights(match: Match) -> Value | None:
+    """Reshape(a @ w + bias) * c -> Reshape(a @ (w * c) + bias * c), for a single number c. Likewise for Div.
+
+    A factor can be moved upstream through views, transposes, sums and products. It is moved only if a MatMul lies
+    there, whose own rounding is the greater. An exact result, such as `floor(x * c)`, must not change.
+    """
+    x = match["x"]
+    if x.dtype not in _WIDE_FLOATS or x.tensor is not None:
+        return None
+    number = _moderate_factor(match["c"])
+    if number is None or not _comes_from_matmul(x) or not match.keeps_shape(x):
+        return None
+    factor = float(match.op.compute(np.array(1.0), np.array(number)))  # This is c for Mul, and 1 / c for Div.
+    return _scale_upstream(x, factor)
+
+
+def _moderate_factor(value: Value) -> float | None:
+    """Return the number that fills a constant, or None if there is none or it is too extreme to be moved."""
+    number = uniform_value(value)
+    return number if number is not None and _MIN_FACTOR <= abs(number) <= _MAX_FACTOR else None
+
+
+def _is_rearrangement(value: Value) -> bool:
+    """Return whether the node that makes this value only reshapes or transposes its first input."""
     return value.node.op.is_view or value.made_by(ops.Transpose) is not None
 
 
-def _scaled(value: Value, factor: float, depth: int = 0) -> Value | None:
-    """`factor * value` at no cost, by changing constants upstream of it; None if there are none to change."""
-    if value.tensor is not None:
-        return _times(value, factor) if _may_scale(value) else None
-    if not value.has_one_user or depth > _MAX_REACH or (value.made_by(ops.Mul) and is_in_fusion_pattern(value.node)):
-        return None
-    inputs = list(value.node.inputs)
-    if _only_rearranges(value):
-        changed = [0]
-    elif value.made_by((ops.MatMul, ops.Mul, ops.Add)) and any(map(_may_scale, inputs)):
-        weight = 1 if _may_scale(inputs[1]) else 0
-        changed = [0, 1] if value.made_by(ops.Add) else [weight]
-    else:
-        return None
-    for at in changed:
-        if (scaled := _scaled(inputs[at], factor, depth + 1)) is None:
-            return None
-        inputs[at] = scaled
-    return value.node.op(*inputs)
-
-
-def _from_product(value: Value) -> bool:
-    for _ in range(_MAX_REACH + 1):
-        if _only_rearranges(value):
+def _comes_from_matmul(value: Value) -> bool:
+    """Return whether a MatMul lies shortly upstream, with only rearrangements, Add and Mul in between."""
+    for _ in range(_MAX_DISTANCE + 1):
+        if _is_rearrangement(value):
             value = value.node.inputs[0]
         elif value.made_by((ops.Add, ops.Mul)):
             left, right = value.node.inputs
@@ -194,114 +255,66 @@ def _from_product(value: Value) -> bool:
     return value.made_by(ops.MatMul) is not None
 
 
-def _moderate(value: Value) -> float | None:
-    """The number that fills a constant, unless activations might overflow or vanish if it is applied elsewhere."""
-    number = uniform_value(value)
-    return number if number is not None and 2**-10 <= abs(number) <= 2**10 else None
+def _scale_upstream(value: Value, factor: float, distance: int = 0) -> Value | None:
+    """Return `factor * value` without an extra node, by scaling constants upstream. Return None if that cannot be done.
 
+    `distance` counts the nodes that the factor has passed so far.
+    """
+    if value.tensor is not None:
+        return _scale_constant(value, factor) if _is_scalable(value) else None
+    if not value.has_one_user or distance > _MAX_DISTANCE:
+        return None
+    if value.made_by(ops.Mul) and is_in_fusion_pattern(value.node):  # A runtime may know the pattern by its constant.
+        return None
 
-@rule(Pattern((ops.Mul, ops.Div), "x", Const("c")))
-def scalar_into_weights(m: Match) -> Value | None:
-    if m["x"].dtype not in _WIDE or m["x"].tensor or (number := _moderate(m["c"])) is None:
+    inputs = list(value.node.inputs)
+    if _is_rearrangement(value):
+        positions_to_scale = [0]
+    elif not value.made_by((ops.MatMul, ops.Mul, ops.Add)) or not any(map(_is_scalable, inputs)):
         return None
-    # Only ahead of a matrix product, whose own rounding is the greater: exact results such as floor(x*c) must not move.
-    if not _from_product(m["x"]) or not m.keeps_shape(m["x"]):
-        return None
-    return _scaled(m["x"], float(m.op.compute(np.array(1.0), np.array(number))))
-
-
-@rule(Pattern(ops.Mul, Pattern(ops.Add, _PRODUCT, Const("bias"), optional=True), Const("c")))
-def column_scale_into_matmul(m: Match) -> Value | None:
-    weights = m.dims(m["w"])
-    if len(weights) != 2 or m.dims(m["c"]) != weights[1:] or not _may_scale(m["w"]):
-        return None
-    scaled = [_times(m[name], _floats(m["c"])) for name in ("w", "bias") if name in m]
-    if (weights_scaled := scaled[0]) is None or None in scaled:
-        return None
-    return m["x"] @ weights_scaled + scaled[1] if "bias" in m else m["x"] @ weights_scaled
+    elif value.made_by(ops.Add):  # A sum needs both of its terms scaled, and a product only one factor.
+        positions_to_scale = [0, 1]
+    else:
+        positions_to_scale = [1] if _is_scalable(inputs[1]) else [0]
+    for position in positions_to_scale:
+        scaled = _scale_upstream(inputs[position], factor, distance + 1)
+        if scaled is None:
+            return None
+        inputs[position] = scaled
+    return value.node.op(*inputs)
 
 
 @rule(Pattern((ops.MatMul, ops.Conv), Pattern(ops.Mul, "x", Const("c")), Const("w")))
-def scalar_before_product(m: Match) -> Value | None:
-    if not _may_scale(m["w"]) or m["c"].tensor_type.static_shape not in ((), (1,)) or not m.dims(m["x"]):
+def scalar_before_product(match: Match) -> Value | None:
+    """(x * c) @ w -> x @ (w * c), for a single number c. Likewise for Conv, which is linear too."""
+    x, c, weights = match["x"], match["c"], match["w"]
+    # The Mul must not change the shape of x, as a c of shape [1] would that of a scalar.
+    if not _is_scalable(weights) or c.tensor_type.static_shape not in ((), (1,)) or not match.dims(x):
         return None
-    number = _moderate(m["c"])
-    scaled = None if number is None else _times(m["w"], number)
-    return None if scaled is None else m.op(m["x"], scaled, *m.node.inputs[2:])
-
-
-def _spatial_pads(m: Match) -> Array | None:
-    """A constant Pad's amounts as `[begins, ends]`, if it only adds, and only to spatial axes that are not empty."""
-    dims = m.dims(m["x"])
-    if not (axes := m["axes"].tensor_type.values if "axes" in m else range(len(dims))):
+    number = _moderate_factor(c)
+    if number is None:
         return None
-    amounts = np.zeros((2, len(dims)), np.int64)
-    amounts[:, list(axes)] = np.asarray(m["pads"].constant).reshape(2, -1)
-    # A window may lie over padding alone, but the axis itself must not be empty.
-    if amounts.min() < 0 or amounts[:, :2].any() or not all(m.proves(at_least(size, 1)) for size in dims[2:]):
+    scaled_weights = _scale_constant(weights, number)
+    return None if scaled_weights is None else match.op(x, scaled_weights, *match.node.inputs[2:])
+
+
+_MATMUL_WITH_BIAS = Pattern(ops.Add, Pattern(ops.MatMul, "x", Const("w")), Const("bias"), optional=True)
+
+
+@rule(Pattern(ops.Mul, _MATMUL_WITH_BIAS, Const("c")))
+def column_scale_into_matmul(match: Match) -> Value | None:
+    """(x @ w + bias) * c -> x @ (w * c) + bias * c, where c has a factor for each column of w. The bias is optional."""
+    weights_dims = match.dims(match["w"])
+    if len(weights_dims) != 2 or match.dims(match["c"]) != weights_dims[1:] or not _is_scalable(match["w"]):
         return None
-    return amounts[:, 2:]
-
-
-def _filler(m: Match) -> float | None:
-    return uniform_value(m["filler"]) if "filler" in m else 0
-
-
-def _padded_op(m: Match) -> Op | None:
-    """The outermost op, with the Pad's amounts added to its own."""
-    amounts = _spatial_pads(m)
-    if amounts is None or m.op.auto_pad not in (PadType.EXPLICIT, PadType.VALID):
+    factors = _as_float64(match["c"])
+    scaled_weights = _scale_constant(match["w"], factors)
+    if scaled_weights is None:
         return None
-    if m.op.auto_pad is PadType.EXPLICIT:
-        amounts = amounts + np.array([side or (0,) * amounts.shape[1] for side in (m.op.pads_begin, m.op.pads_end)])
-    return m.op.evolve(pads_begin=amounts[0], pads_end=amounts[1], auto_pad="explicit")
-
-
-def _padded_pool(m: Match) -> Op | None:
-    """As `_padded_op`, if every window still holds an input, which runtimes ask of a pooling."""
-    op = _padded_op(m)
-    window = None if op is None else op.sliding_window([m["x"].tensor_type])
-    return op if window is not None and _always_meets_the_input(window) else None
-
-
-def _always_meets_the_input(window: Window) -> bool:
-    if window.rounding_type is not RoundingType.FLOOR or max(window.dilations) > 1:
-        return False
-    return all(max(pads) < size for size, *pads in zip(window.kernel, window.pads_begin, window.pads_end))
-
-
-_PADDED = Pattern(ops.Pad(), "x", Const("pads"), Maybe("filler"), Maybe("axes"))
-
-
-@rule(Pattern(ops.Conv, _PADDED))
-def pad_into_conv(m: Match) -> Value | None:
-    op = _padded_op(m) if _filler(m) == 0 else None
-    return None if op is None else op(m["x"], *m.node.inputs[1:])
-
-
-@rule(Pattern(ops.LpPool, _PADDED))
-def pad_into_lp_pool(m: Match) -> Value | None:
-    op = _padded_pool(m) if _filler(m) == 0 else None
-    return None if op is None else op(m["x"])
-
-
-@rule(Pattern(ops.AvgPool, _PADDED, counted_end="pads_end"))
-def pad_into_average_pool(m: Match) -> Value | None:
-    has_pads = any((*m.op.window.pads_begin, *m.op.window.pads_end))
-    if _filler(m) != 0 or (m.op.exclude_pad and has_pads):
-        return None
-    op = _padded_pool(m)
-    # Where the window overhangs, ONNX Runtime's divisor depends on whether pads count.
-    if op is None or not m.proves(m.op.window.fits(m.dims(m.node.inputs[0])[2:])):
-        return None
-    return op.evolve(exclude_pad=False)(m["x"])
-
-
-@rule(Pattern(ops.MaxPool, _PADDED, with_indices=False))
-def pad_into_max_pool(m: Match) -> Value | None:
-    never_wins = _filler(m) == -np.inf or (_filler(m) == 0 and m["x"].made_by(ops.Relu))
-    op = _padded_pool(m) if never_wins else None
-    return None if op is None else op(m["x"])
+    if "bias" not in match:
+        return match["x"] @ scaled_weights
+    scaled_bias = _scale_constant(match["bias"], factors)
+    return None if scaled_bias is None else match["x"] @ scaled_weights + scaled_bias
 
 
 RULES = [
@@ -313,8 +326,4 @@ RULES = [
     scalar_into_weights,
     scalar_before_product,
     column_scale_into_matmul,
-    pad_into_conv,
-    pad_into_lp_pool,
-    pad_into_average_pool,
-    pad_into_max_pool,
 ]

@@ -1,107 +1,165 @@
-"""Groups of nodes that runtimes fuse into one kernel. A rewrite that saved a node of one would cost all the others."""
+"""The *fusion patterns* of runtimes: groups of nodes that a runtime recognizes and runs as one kernel.
+
+A runtime finds such a group by its exact shape. Folding GELU's factor of 0.5 into the next weights saves one node, but
+the runtime then no longer sees a GELU, and runs all its other nodes one by one. So the built-in rules run in a
+`FusionPreservingRewriter`, which refuses a rewrite that would take a node out of one of the patterns below.
+
+The patterns are only used to hold a rewrite back. They may therefore be loose: a false match costs a missed
+simplification, and never a wrong result.
+"""
 
 from collections.abc import Iterator
 
 from opgraph import ops
 from opgraph.graph import Node, Op, Value
-from opgraph.passes.rewrite.patterns import EMPTY_MATCH, AnyOf, Const, PartialMatch, Pattern, PatternLike, ValuePattern
+from opgraph.passes.rewrite.patterns import (
+    EMPTY_MATCH,
+    AnyOf,
+    Const,
+    OpClassCache,
+    PartialMatch,
+    Pattern,
+    PatternLike,
+    ValuePattern,
+)
 from opgraph.passes.rewrite.rewriter import BuiltinRewriter
 from opgraph.passes.rewrite.rules import Match, Rule
-from opgraph.passes.scope import OpClassCache
 
-_MAX_VISITED = 24  # values that are tried as the end of an idiom
+_MAX_VALUES_TRIED = 24  # This many values downstream of a node are tried as the result of a pattern.
 
 
-def _cast(inner: PatternLike) -> Pattern:
+def _maybe_cast(inner: PatternLike) -> Pattern:
     return Pattern(ops.Cast, inner, optional=True)
 
 
-_CUBE = Pattern(ops.Mul, Pattern(ops.Pow, "x", 3), Const("cubic"))
-_ERF = Pattern(ops.Erf, Pattern(ops.Div, "x", Const("divisor")) | Pattern(ops.Mul, "x", Const("factor")))
-_GATE = Pattern(ops.Add, _ERF | Pattern(ops.Tanh, Pattern(ops.Mul, Pattern(ops.Add, "x", _CUBE), Const("slope"))), 1)
+# GELU is 0.5 * x * (1 + erf(x / sqrt(2))), or with tanh(slope * (x + cubic * x**3)) in the place of the erf.
 
 
-def _products(x: PatternLike, gate: PatternLike) -> list[Pattern]:
+def _half_products(x: PatternLike, gate: PatternLike) -> list[Pattern]:
+    """Return a pattern for each way to bracket `0.5 * x * gate`."""
     orders: list[tuple[PatternLike, PatternLike, PatternLike]] = [(x, gate, 0.5), (x, 0.5, gate), (gate, 0.5, x)]
-    return [Pattern(ops.Mul, Pattern(ops.Mul, a, b), c) for a, b, c in orders]
+    return [Pattern(ops.Mul, Pattern(ops.Mul, first, second), third) for first, second, third in orders]
 
 
-GELU = _products("x", _GATE)
-_ANY_GELU = _products("x", Pattern(ops.Add, Pattern((ops.Erf, ops.Tanh)), 1))  # whatever its argument's spelling
+_ERF = Pattern(ops.Erf, Pattern(ops.Div, "x", Const("divisor")) | Pattern(ops.Mul, "x", Const("factor")))
+_CUBIC_TERM = Pattern(ops.Mul, Pattern(ops.Pow, "x", 3), Const("cubic"))
+_TANH = Pattern(ops.Tanh, Pattern(ops.Mul, Pattern(ops.Add, "x", _CUBIC_TERM), Const("slope")))
+# These exact forms are for `composites`, which replaces them by a Gelu where the opset has one.
+GELU_PATTERNS = _half_products("x", Pattern(ops.Add, _ERF | _TANH, 1))
+# These leave open how the argument of the erf or tanh is written.
+_LOOSE_GELU_PATTERNS = _half_products("x", Pattern(ops.Add, Pattern((ops.Erf, ops.Tanh)), 1))
 
-_ROOT = Pattern(ops.Sqrt, Pattern(ops.Add, Pattern(ops.ReduceMean), Const("epsilon")))
-_INVERSE = Pattern(ops.Reciprocal, _ROOT) | Pattern(ops.Div, 1, _ROOT)
-_NORMALISED = Pattern(ops.Div, "x", _ROOT) | Pattern(ops.Mul, "x", _INVERSE)
-_NORM = Pattern(ops.Add, Pattern(ops.Mul, _cast(_NORMALISED), Const("scale")), Const("bias"), optional=True)
+# A layer norm or an RMS norm is x / sqrt(mean(...) + epsilon) * scale, with or without a bias.
+_DEVIATION = Pattern(ops.Sqrt, Pattern(ops.Add, Pattern(ops.ReduceMean), Const("epsilon")))
+_INVERSE_DEVIATION = Pattern(ops.Reciprocal, _DEVIATION) | Pattern(ops.Div, 1, _DEVIATION)
+_NORMALIZED = Pattern(ops.Div, "x", _DEVIATION) | Pattern(ops.Mul, "x", _INVERSE_DEVIATION)
+_NORM = Pattern(ops.Add, Pattern(ops.Mul, _maybe_cast(_NORMALIZED), Const("scale")), Const("bias"), optional=True)
+
+# Attention weights are the softmax of scaled scores, which may be masked by an Add or a Where.
+_SCORES = Pattern((ops.Div, ops.Mul), Pattern(ops.MatMul), Const("scale"))
+_MASKED_SCORES = Pattern(ops.Add, _SCORES, "mask", optional=True) | Pattern(ops.Where, "keep", _SCORES, "filler")
+_ATTENTION_WEIGHTS = Pattern(ops.Softmax, _MASKED_SCORES)
 
 
-def _heads(name: str) -> Pattern:
-    projection = Pattern(ops.Add, Pattern(ops.MatMul), Const(name))
+def _projected_heads(bias_name: str) -> Pattern:
+    """Return a pattern for a linear projection that is then split into attention heads."""
+    projection = Pattern(ops.Add, Pattern(ops.MatMul), Const(bias_name))
     return Pattern(ops.Transpose, Pattern(ops.Reshape, projection))
 
 
-_SCORES = Pattern((ops.Div, ops.Mul), Pattern(ops.MatMul), Const("scale"))
-_MASKED = Pattern(ops.Add, _SCORES, "mask", optional=True) | Pattern(ops.Where, "keep", _SCORES, "filler")
-_WEIGHTS = Pattern(ops.Softmax, _MASKED)
-_PROJECTED = Pattern(ops.MatMul, _heads("q"), _heads("k"))
+# BERT's whole attention is softmax(Q @ K / scale + mask) @ V, with the three projections.
+_QUERY_KEY_PRODUCT = Pattern(ops.MatMul, _projected_heads("q"), _projected_heads("k"))
 _ATTENTION = Pattern(
     ops.MatMul,
-    Pattern(ops.Softmax, Pattern(ops.Add, Pattern(ops.Div, _PROJECTED, Const("scale")), "mask")),
-    _heads("v"),
+    Pattern(ops.Softmax, Pattern(ops.Add, Pattern(ops.Div, _QUERY_KEY_PRODUCT, Const("scale")), "mask")),
+    _projected_heads("v"),
 )
 
-_SPREAD = Pattern(ops.Unsqueeze, Pattern(ops.Unsqueeze, "mask"))
-_PADDING = Pattern(ops.Mul, Pattern(ops.Sub, 1, _cast(_SPREAD)), Const("filler"))
+# Its padding mask is (1 - mask[:, None, None]) * filler, where the filler is a large negative number.
+_UNSQUEEZED_MASK = Pattern(ops.Unsqueeze, Pattern(ops.Unsqueeze, "mask"))
+_PADDING_MASK = Pattern(ops.Mul, Pattern(ops.Sub, 1, _maybe_cast(_UNSQUEEZED_MASK)), Const("filler"))
 
-_LENGTH = Pattern(ops.Unsqueeze, Pattern(ops.Gather, Pattern(ops.Shape)))
-_PLACES = Pattern(ops.Gather, Const("table"), Pattern(ops.Slice, Const("ids"), Const("start"), _LENGTH))
-_ROWS = Pattern(ops.Gather, Const("words"))
-_EMBEDDINGS = Pattern(ops.LayerNormalization, Pattern(ops.Add, Pattern(ops.Add, _ROWS, "places"), "segments"))
-
-_DEQUANTISED = Pattern(ops.DequantizeLinear)
-_QUANTISED = AnyOf(
-    Pattern(ops.QuantizeLinear, Pattern(Op, _DEQUANTISED, only=lambda op: op.is_elementwise or op.sums_products)),
-    Pattern(ops.MatMul, "x", _DEQUANTISED),
+# Its embedding layer is LayerNormalization(words + positions + segments), where positions = table[ids[start:length]].
+_SEQUENCE_LENGTH = Pattern(ops.Unsqueeze, Pattern(ops.Gather, Pattern(ops.Shape)))
+_POSITION_IDS = Pattern(ops.Slice, Const("ids"), Const("start"), _SEQUENCE_LENGTH)
+_POSITION_EMBEDDINGS = Pattern(ops.Gather, Const("table"), _POSITION_IDS)
+_WORD_EMBEDDINGS = Pattern(ops.Gather, Const("words"))
+_EMBEDDING_SUM = Pattern(
+    ops.LayerNormalization, Pattern(ops.Add, Pattern(ops.Add, _WORD_EMBEDDINGS, "positions"), "segments")
 )
 
-_IDIOMS: list[ValuePattern] = [*_ANY_GELU, _NORM, _WEIGHTS, _ATTENTION, _PADDING, _PLACES, _EMBEDDINGS, _QUANTISED]
-_ENDING_IN = OpClassCache(lambda kind: [idiom for idiom in _IDIOMS if idiom._admits(kind)])
-_AT_RISK = (ops.Add, ops.Mul, ops.Div, ops.MatMul, ops.Unsqueeze)  # what our rules would take away
+# A quantized op lies between a DequantizeLinear and a QuantizeLinear, or is a MatMul with dequantized weights.
+_DEQUANTIZED = Pattern(ops.DequantizeLinear)
+_QUANTIZED_OP = AnyOf(
+    Pattern(ops.QuantizeLinear, Pattern(Op, _DEQUANTIZED, only=lambda op: op.is_elementwise or op.sums_products)),
+    Pattern(ops.MatMul, "x", _DEQUANTIZED),
+)
+
+_FUSION_PATTERNS: list[ValuePattern] = [
+    *_LOOSE_GELU_PATTERNS,
+    _NORM,
+    _ATTENTION_WEIGHTS,
+    _ATTENTION,
+    _PADDING_MASK,
+    _POSITION_EMBEDDINGS,
+    _EMBEDDING_SUM,
+    _QUANTIZED_OP,
+]
+_PATTERNS_BY_LAST_OP = OpClassCache(
+    lambda op_class: [pattern for pattern in _FUSION_PATTERNS if pattern._can_start_at(op_class)]
+)
+# Of the ops in the patterns, these are the ones that the built-in rules would take away.
+_OPS_AT_RISK = (ops.Add, ops.Mul, ops.Div, ops.MatMul, ops.Unsqueeze)
 
 
 def is_in_fusion_pattern(node: Node) -> bool:
-    """Whether it is one of the nodes by which a runtime knows a GELU, a norm, attention and the like."""
-    if not node.op.is_a(_AT_RISK):
+    """Return whether a runtime needs this node in order to recognize a GELU, a norm, attention or the like."""
+    if not node.op.is_a(_OPS_AT_RISK):
         return False
-    likely = ((end, idiom) for end in _ends(node) for idiom in _ENDING_IN[type(end.node.op)])
-    matches = (x for end, idiom in likely if idiom._may_match(end) for x in idiom._matches(end, None, EMPTY_MATCH))
-    # A product whose inputs the idiom leaves open may have them changed.
-    return any(hit.node is node and hit.pattern._parts() for found in matches for hit in found.hits)
+    # Patterns match upstream from their last node, so each is tried on the values shortly after this node.
+    for result in _values_downstream(node):
+        for pattern in _PATTERNS_BY_LAST_OP[type(result.node.op)]:
+            if not pattern._may_match(result):
+                continue
+            if any(_relies_on(structure, node) for structure in pattern._matches(result, None, EMPTY_MATCH)):
+                return True
+    return False
+
+
+def _relies_on(structure: PartialMatch, node: Node) -> bool:
+    """Return whether a match includes the node and says what its inputs are. If it does not, those may be changed."""
+    return any(matched.node is node and matched.pattern._children() for matched in structure.nodes)
+
+
+def _values_downstream(node: Node) -> Iterator[Value]:
+    """Yield the node's first output, and then those of the nodes after it, breadth first, up to a fixed number."""
+    queue = [node.outputs[0]]
+    for value in queue:  # The queue grows while it is read.
+        yield value
+        if value.use_count < _MAX_VALUES_TRIED:
+            room = _MAX_VALUES_TRIED - len(queue)
+            queue += [user.outputs[0] for user in value.users if user.outputs][:room]
 
 
 def is_position_embedding_length(value: Value) -> bool:
-    """Whether it is the length by which a runtime knows a sum of embeddings."""
-    if not value.made_by(ops.Unsqueeze) or value.use_count >= _MAX_VISITED:
+    """Return whether the value is the sequence length at which BERT's position ids are sliced.
+
+    A runtime recognizes the embedding layer by the nodes that compute this length, so they must not be rebuilt.
+    """
+    if not value.made_by(ops.Unsqueeze) or value.use_count >= _MAX_VALUES_TRIED:
         return False
-    return any(user.op.is_a(ops.Slice) and user.input(2) is value for user in value.users) and is_in_fusion_pattern(
-        value.node
-    )
-
-
-def _ends(node: Node) -> Iterator[Value]:
-    values = [node.outputs[0]]
-    for value in values:
-        yield value
-        if value.use_count < _MAX_VISITED:
-            values += [user.outputs[0] for user in value.users if user.outputs][: _MAX_VISITED - len(values)]
+    is_end_of_slice = any(user.op.is_a(ops.Slice) and user.input(2) is value for user in value.users)
+    return is_end_of_slice and is_in_fusion_pattern(value.node)
 
 
 class FusionPreservingRewriter(BuiltinRewriter):
-    """Leaves out each rewrite that would take a node from an idiom."""
+    """A rewriter that refuses each rewrite that would take a node out of a runtime's fusion pattern."""
 
-    def _allows(self, rule: Rule, pairs: dict[Value, Value], found: PartialMatch, match: Match) -> bool:
-        if not super()._allows(rule, pairs, found, match):
+    def _accepts(self, rule: Rule, replacements: dict[Value, Value], structure: PartialMatch, match: Match) -> bool:
+        if not super()._accepts(rule, replacements, structure, match):
             return False
-        return not any(
-            is_in_fusion_pattern(hit.node) for hit in found.hits if hit.node.outputs[0] not in pairs.values()
-        )
+        for matched in structure.nodes:
+            survives = matched.node.outputs[0] in replacements.values()
+            if not survives and is_in_fusion_pattern(matched.node):
+                return False
+        return True

@@ -1,11 +1,27 @@
-"""Patterns, and the ways in which they match."""
+"""Patterns, which describe a group of nodes, and the algorithm that matches them.
+
+A pattern is a tree of `ValuePattern` objects, each of which stands for one value. `Pattern` matches the output of a
+node and has a child for each input; the other classes are leaves or alternatives. The tree's root matches the
+*outermost* node, which computes the result, and matching proceeds upstream from there.
+
+A pattern may match in several ways, so each step takes one `PartialMatch` and returns all the ways to extend it. Take
+`Pattern(Mul, "x", Pattern(Sigmoid, "x"))` and the value `Sigmoid(a) * a`:
+
+1. The root matches the Mul. Mul is commutative, so both orders of its inputs are considered.
+2. In the order `Sigmoid(a), a`, the second child needs a Sigmoid but meets `a`, so this order fails.
+3. In the order `a, Sigmoid(a)`, "x" is bound to `a`. The second child matches the Sigmoid, whose input is the value
+   that "x" is already bound to. That gives one match.
+
+Building partial matches is slow, and nearly all attempts fail. So callers first ask `_may_match`, which looks only at
+the ops a few nodes upstream. The underscored methods are hidden from users, but shared within `opgraph.passes`.
+"""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from types import EllipsisType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import attrs
 import numpy as np
@@ -13,56 +29,83 @@ import numpy as np
 from opgraph.errors import UsageError
 from opgraph.graph import Node, Op, Value
 from opgraph.ops.pooling.ngraph import PoolNode
-from opgraph.passes.rewrite.attribute_matching import is_like, tests_for
-from opgraph.passes.scope import OpClassCache, may_be_uniform, uniform_value
+from opgraph.passes.rewrite.predicates import attribute_tests, is_equivalent_op, may_be_uniform, uniform_value
 from opgraph.types import Array
 
-_GLANCE = 3  # nodes upstream that a quick look goes; round diamonds, its time doubles with each
-_Classes: TypeAlias = type[Op] | type[PoolNode]
+_T = TypeVar("_T")
+# nGraph's pooling classes are node classes, which name their op in `op_class`. A pattern takes them as it does ops.
+_OpClass: TypeAlias = type[Op] | type[PoolNode]
 PatternLike: TypeAlias = "ValuePattern | str | complex | Sequence[object] | np.ndarray[Any] | np.generic | None"
+
+_PRECHECK_DEPTH = 3  # `_may_match` looks this many nodes upstream. Where paths rejoin, each level doubles its time.
+
+
+class OpClassCache(dict[type[Op], _T]):
+    """A dict that computes its entry for an op class on the first lookup. Later lookups cost no Python call."""
+
+    def __init__(self, compute: Callable[[type[Op]], _T]) -> None:
+        self._compute = compute
+
+    def __missing__(self, op_class: type[Op]) -> _T:
+        self[op_class] = entry = self._compute(op_class)
+        return entry
 
 
 class MatchedNode(NamedTuple):
-    """A node that a pattern has matched, and those of its inputs of which the pattern says nothing."""
+    """A node, the `Pattern` that matched it, and the trailing inputs of the node that the pattern does not mention."""
 
     pattern: Pattern
     node: Node
-    unmentioned: Sequence[Value | None]
+    unmentioned_inputs: Sequence[Value | None]
 
 
 class PartialMatch(NamedTuple):
-    """A match so far. The outermost node is first."""
+    """The state of a match so far. It is never changed in place, so that alternatives can share it.
 
-    bound: dict[str, Value]
-    hits: tuple[MatchedNode, ...] = ()
+    Attributes:
+        bindings: The value that each name is bound to.
+        nodes: The matched nodes, the outermost first.
+    """
 
-    def binding(self, name: str, value: Value) -> list[PartialMatch]:
-        if not name or self.bound.get(name) is value:
+    bindings: dict[str, Value]
+    nodes: tuple[MatchedNode, ...] = ()
+
+    def bind(self, name: str, value: Value) -> list[PartialMatch]:
+        """Return a list of this match with the name bound, or an empty list if the name is bound to another value."""
+        if not name or self.bindings.get(name) is value:
             return [self]
-        return [] if name in self.bound else [PartialMatch({**self.bound, name: value}, self.hits)]
+        if name in self.bindings:
+            return []
+        return [PartialMatch({**self.bindings, name: value}, self.nodes)]
 
 
 EMPTY_MATCH = PartialMatch({})
 
 
 class ValuePattern:
-    """Stands for one input of a node. `a | b` matches what either does."""
+    """The base class of everything that can stand for one input in a pattern. `a | b` matches what either does."""
 
-    def _matches(self, value: Value | None, user: Node | None, found: PartialMatch) -> Iterable[PartialMatch]:
+    def _matches(self, value: Value | None, user: Node | None, partial: PartialMatch) -> Iterable[PartialMatch]:
+        """Return every way to extend `partial` so that this pattern matches the value.
+
+        `value` is None for an input that is left out. `user` is the node whose input it is, or None at the root.
+        """
         raise NotImplementedError
 
-    def _may_match(self, value: Value | None, depth: int = _GLANCE) -> bool:
-        """A quick look at the ops alone. It is seldom True, and only then are the ways to match worked out."""
+    def _may_match(self, value: Value | None, depth: int = _PRECHECK_DEPTH) -> bool:
+        """Return False if the ops up to `depth` nodes upstream already rule out a match."""
         return value is not None
 
-    def _admits(self, kind: type[Op]) -> bool:
-        """Whether the outermost node can have such an op."""
+    def _can_start_at(self, op_class: type[Op]) -> bool:
+        """Return whether the outermost node of a match can have an op of this class."""
         return False
 
-    def _parts(self) -> Sequence[ValuePattern]:
+    def _children(self) -> Sequence[ValuePattern]:
+        """Return the patterns directly below this one."""
         return ()
 
     def _own_names(self) -> Sequence[str]:
+        """Return the names that this pattern binds itself, without those of its children."""
         return ()
 
     def __or__(self, other: PatternLike) -> AnyOf:
@@ -72,25 +115,51 @@ class ValuePattern:
         return AnyOf(other, self)
 
 
-def all_parts(outermost: ValuePattern) -> list[ValuePattern]:
-    parts, stack = {id(outermost): outermost}, [outermost]
-    while stack:
-        fresh = {id(part): part for part in stack.pop()._parts() if id(part) not in parts}
-        parts |= fresh
-        stack += fresh.values()
-    return list(parts.values())
+def subpatterns(root: ValuePattern) -> list[ValuePattern]:
+    """Return the pattern and all the patterns below it, each once."""
+    by_id = {id(root): root}
+    pending = [root]
+    while pending:
+        for child in pending.pop()._children():
+            if id(child) not in by_id:
+                by_id[id(child)] = child
+                pending.append(child)
+    return list(by_id.values())
 
 
-def names_in(outermost: ValuePattern) -> set[str]:
-    return {name for part in all_parts(outermost) for name in part._own_names() if name}
+def names_in(root: ValuePattern) -> set[str]:
+    """Return all the names that a pattern can bind."""
+    return {name for pattern in subpatterns(root) for name in pattern._own_names() if name}
+
+
+def _as_pattern(pattern_like: object) -> ValuePattern:
+    """Convert what a user may write as an input of a pattern: a pattern, a name, None, or numbers."""
+    if isinstance(pattern_like, ValuePattern):
+        return pattern_like
+    if isinstance(pattern_like, str):
+        return _Name(pattern_like)
+    if pattern_like is None:
+        return _Absent()
+    if isinstance(pattern_like, int | float | complex | list | tuple | np.ndarray | np.generic):
+        items = np.asarray(pattern_like, object).flat
+        if all(isinstance(item, int | float | complex | np.number | np.bool_) for item in items):
+            return _Literal(np.asarray(pattern_like))
+    raise UsageError(
+        f"a pattern's input must be a name, a pattern, numbers, None or a last ..., found {pattern_like!r}"
+    )
+
+
+# The leaves.
 
 
 @attrs.frozen(repr=False)
 class _Name(ValuePattern):
+    """Matches any value and binds it to a name. Wherever else the name appears, it must be the same value."""
+
     name: str
 
-    def _matches(self, value: Value | None, user: Node | None, found: PartialMatch) -> Iterable[PartialMatch]:
-        return () if value is None else found.binding(self.name, value)
+    def _matches(self, value: Value | None, user: Node | None, partial: PartialMatch) -> Iterable[PartialMatch]:
+        return () if value is None else partial.bind(self.name, value)
 
     def _own_names(self) -> Sequence[str]:
         return [self.name]
@@ -101,12 +170,12 @@ class _Name(ValuePattern):
 
 @attrs.frozen(repr=False)
 class Const(_Name):
-    """Matches a constant, and binds it to a name."""
+    """Matches any constant and binds it to a name, as in `Pattern(ops.MatMul, "x", Const("weights"))`."""
 
-    def _matches(self, value: Value | None, user: Node | None, found: PartialMatch) -> Iterable[PartialMatch]:
-        return () if value is None or value.tensor is None else found.binding(self.name, value)
+    def _matches(self, value: Value | None, user: Node | None, partial: PartialMatch) -> Iterable[PartialMatch]:
+        return () if value is None or value.tensor is None else partial.bind(self.name, value)
 
-    def _may_match(self, value: Value | None, depth: int = _GLANCE) -> bool:
+    def _may_match(self, value: Value | None, depth: int = _PRECHECK_DEPTH) -> bool:
         return value is not None and value.tensor is not None
 
     def __repr__(self) -> str:
@@ -115,20 +184,22 @@ class Const(_Name):
 
 @attrs.frozen(repr=False)
 class Uniform(_Name):
-    """Matches what `uniform_value` may know the number of."""
+    """Matches a constant or a ConstantOfShape and binds it. The rule then asks `uniform_value` what fills it."""
 
-    def _matches(self, value: Value | None, user: Node | None, found: PartialMatch) -> Iterable[PartialMatch]:
-        return found.binding(self.name, value) if value is not None and may_be_uniform(value) else ()
+    def _matches(self, value: Value | None, user: Node | None, partial: PartialMatch) -> Iterable[PartialMatch]:
+        return partial.bind(self.name, value) if value is not None and may_be_uniform(value) else ()
 
-    def _may_match(self, value: Value | None, depth: int = _GLANCE) -> bool:
+    def _may_match(self, value: Value | None, depth: int = _PRECHECK_DEPTH) -> bool:
         return value is not None and may_be_uniform(value)
 
 
 class _Absent(ValuePattern):
-    def _matches(self, value: Value | None, user: Node | None, found: PartialMatch) -> Iterable[PartialMatch]:
-        return [found] if value is None else ()
+    """Matches an optional input that is left out."""
 
-    def _may_match(self, value: Value | None, depth: int = _GLANCE) -> bool:
+    def _matches(self, value: Value | None, user: Node | None, partial: PartialMatch) -> Iterable[PartialMatch]:
+        return [partial] if value is None else ()
+
+    def _may_match(self, value: Value | None, depth: int = _PRECHECK_DEPTH) -> bool:
         return value is None
 
     def __repr__(self) -> str:
@@ -136,25 +207,28 @@ class _Absent(ValuePattern):
 
 
 class _Literal(ValuePattern):
-    """Numbers, as the constant's own element type holds them."""
+    """Matches a constant of given numbers, rounded to the constant's own element type if that is a float.
+
+    A single number also matches a tensor full of it, provided that the tensor's shape makes no difference to its user.
+    """
 
     def __init__(self, numbers: Array) -> None:
         self._numbers = numbers
 
-    def _matches(self, value: Value | None, user: Node | None, found: PartialMatch) -> Iterable[PartialMatch]:
+    def _matches(self, value: Value | None, user: Node | None, partial: PartialMatch) -> Iterable[PartialMatch]:
         if value is None or value.tensor_type.known_dims is None:
             return ()
         if self._numbers.ndim:
-            have = value.constant if value.tensor_type.static_shape == self._numbers.shape else None
+            actual = value.constant if value.tensor_type.static_shape == self._numbers.shape else None
         else:
-            have = uniform_value(value) if _acts_as_a_scalar(value, user) else None
-        if have is None:
+            actual = uniform_value(value) if _acts_as_a_scalar(value, user) else None
+        if actual is None:
             return ()
         with np.errstate(all="ignore"):
-            wanted = self._numbers.astype(value.dtype.numpy) if value.dtype.is_float else self._numbers
-        return [found] if np.all(wanted == have) else ()
+            expected = self._numbers.astype(value.dtype.numpy) if value.dtype.is_float else self._numbers
+        return [partial] if np.all(expected == actual) else ()
 
-    def _may_match(self, value: Value | None, depth: int = _GLANCE) -> bool:
+    def _may_match(self, value: Value | None, depth: int = _PRECHECK_DEPTH) -> bool:
         return value is not None and may_be_uniform(value)
 
     def __repr__(self) -> str:
@@ -162,51 +236,46 @@ class _Literal(ValuePattern):
 
 
 def _acts_as_a_scalar(value: Value, user: Node | None) -> bool:
-    """Whether a tensor of equal elements gives its user the shape that one number would."""
+    """Return whether the value is a scalar, or broadcasts to the shape of another input of its elementwise user."""
     dims = value.tensor_type.dims
-    if not dims or user is None or not user.op.is_elementwise:
-        return not dims
-    others = (x.tensor_type.known_dims for x in user.inputs if x is not None and x is not value)
-    return any(
-        len(other) >= len(dims) and all(a in (1, b) for a, b in zip(dims[::-1], other[::-1]))
-        for other in others
-        if other is not None
-    )
+    if not dims:
+        return True
+    if user is None or not user.op.is_elementwise:
+        return False
+    for other in user.inputs:
+        other_dims = None if other is None or other is value else other.tensor_type.known_dims
+        if other_dims is None or len(other_dims) < len(dims):
+            continue
+        if all(dim in (1, other_dim) for dim, other_dim in zip(reversed(dims), reversed(other_dims))):
+            return True
+    return False
 
 
-def _part(given: object) -> ValuePattern:
-    if isinstance(given, ValuePattern):
-        return given
-    if isinstance(given, str):
-        return _Name(given)
-    if given is None:
-        return _Absent()
-    if isinstance(given, int | float | complex | list | tuple | np.ndarray | np.generic):
-        numbers = np.asarray(given, object)
-        if all(isinstance(item, int | float | complex | np.number | np.bool_) for item in numbers.flat):
-            return _Literal(np.asarray(given))
-    raise UsageError(f"a pattern's input must be a name, a pattern, numbers, None or a last ..., found {given!r}")
+# Alternatives.
 
 
 class AnyOf(ValuePattern):
-    """Matches what any of its options does. The first is tried first."""
+    """Matches what any of its options does, trying them in order. `a | b` is short for `AnyOf(a, b)`."""
 
     def __init__(self, *options: PatternLike) -> None:
-        self._options = [_part(option) for option in options]
+        self._options = [_as_pattern(option) for option in options]
 
-    def _matches(self, value: Value | None, user: Node | None, found: PartialMatch) -> Iterable[PartialMatch]:
-        return [more for option in self._options for more in option._matches(value, user, found)]
+    def _matches(self, value: Value | None, user: Node | None, partial: PartialMatch) -> Iterable[PartialMatch]:
+        matches: list[PartialMatch] = []
+        for option in self._options:
+            matches += option._matches(value, user, partial)
+        return matches
 
-    def _may_match(self, value: Value | None, depth: int = _GLANCE) -> bool:
+    def _may_match(self, value: Value | None, depth: int = _PRECHECK_DEPTH) -> bool:
         for option in self._options:
             if option._may_match(value, depth):
                 return True
         return False
 
-    def _admits(self, kind: type[Op]) -> bool:
-        return any(option._admits(kind) for option in self._options)
+    def _can_start_at(self, op_class: type[Op]) -> bool:
+        return any(option._can_start_at(op_class) for option in self._options)
 
-    def _parts(self) -> Sequence[ValuePattern]:
+    def _children(self) -> Sequence[ValuePattern]:
         return self._options
 
     def __repr__(self) -> str:
@@ -214,7 +283,7 @@ class AnyOf(ValuePattern):
 
 
 class Maybe(AnyOf):
-    """Matches an input that is there, or is left out. `Match.get` gives None for the names of one left out."""
+    """Matches an optional input, whether it is present or left out. For one left out, `Match.get` gives None."""
 
     def __init__(self, present: PatternLike) -> None:
         super().__init__(present, None)
@@ -223,22 +292,37 @@ class Maybe(AnyOf):
         return f"Maybe({self._options[0]!r})"
 
 
+# Nodes.
+
+
 class Pattern(ValuePattern):
-    """Matches a node whose op `is_a` class, or equals an op, and whose first inputs match in turn.
+    """Matches a node by its op, and its leading inputs by further patterns.
 
-    An input is a pattern, a `Const`, numbers, None for one that is left out, or a name, which matches any value, and
-    the same one wherever it appears. A last `...` says that the rule sees to any further inputs. A commutative op
-    matches its inputs in either order.
+    Args:
+        op: An op class or a tuple of them, of which the node's op `is_a` one. An op instance also fixes the attributes.
+        *inputs: What the node's first inputs must be, in order, or in either order if the op is commutative. Each is a
+            pattern, a `Const`, numbers, None for an input that is left out, or a name. A name matches any value, and
+            the same one wherever it appears. A last `...` says that the rule takes care of any further inputs.
+        bind: A name for the matched value, or a tuple of names for the node's outputs.
+        shared: Allow an inner node to be used outside the match too.
+        only: A test of the op's class, usually of a trait such as `is_view`.
+        where: A test of the op.
+        optional: Also match where the node is missing, with the pattern's first input in its place.
+        output: Which output of the node to match, if not the first.
+        **attributes: For each attribute, the value that it must have, or a test of its value.
 
-    `bind` names the matched value or, as a tuple, the node's outputs. `output` says which output is matched.
-    Nothing outside the match may use an inner node, unless it is `shared`. An `optional` node may be missing, with
-    its first input in its place. `only` narrows the classes by their traits, and `where` the ops. Any other keyword
-    is an attribute, and its value or a test of it.
+    Raises:
+        UsageError: If `op` or an input is none of the above.
+        UnexpectedAttributeError: If the op has no such attribute.
+
+    Example:
+        >>> Pattern(ops.Add, Pattern(ops.MatMul, "x", Const("w")), Const("bias"), optional=True)
+        Pattern(Add, Pattern(MatMul, 'x', Const('w')), Const('bias'), optional=True)
     """
 
     def __init__(
         self,
-        op: Op | _Classes | tuple[_Classes, ...],
+        op: Op | _OpClass | tuple[_OpClass, ...],
         *inputs: PatternLike | EllipsisType,
         bind: str | tuple[str, ...] = "",
         shared: bool = False,
@@ -248,131 +332,143 @@ class Pattern(ValuePattern):
         output: int | None = None,
         **attributes: object,
     ) -> None:
-        self._op, self._bind, self._shared, self._only, self._where = op, bind, shared, only, where
-        self._optional, self._output, self._given_attributes = optional, output, attributes
-        self._sees_to_the_rest = bool(inputs) and inputs[-1] is ...
-        self._inputs = [_part(given) for given in inputs[: len(inputs) - self._sees_to_the_rest]]
-        self._classes = (type(op),) if isinstance(op, Op) else op if isinstance(op, tuple) else (op,)
-        if not all(isinstance(kind, type) and issubclass(kind, Op | PoolNode) for kind in self._classes):
-            raise UsageError(f"a pattern starts with an op, an op class or a tuple of classes, found {op!r}")
+        self._op, self._only, self._where, self._attributes = op, only, where, attributes
+        self._bind, self._shared, self._optional, self._output = bind, shared, optional, output
+
+        self._ends_in_ellipsis = bool(inputs) and inputs[-1] is ...
+        self._inputs = [_as_pattern(item) for item in (inputs[:-1] if self._ends_in_ellipsis else inputs)]
+        # A bare name matches any value, so `_may_match` need only look at the other inputs.
+        self._selective_inputs = [(index, item) for index, item in enumerate(self._inputs) if type(item) is not _Name]
+
+        self._classes = _classes_of(op)
+        self._matches_class = OpClassCache(self._test_class)
         if optional and not self._inputs:
             raise UsageError("an optional pattern needs an input to take its place")
-        self._tests = tests_for(list(map(_op_class, self._classes)), attributes) if attributes else []
+
+        op_classes = [cls if issubclass(cls, Op) else cls.op_class for cls in self._classes]
+        self._op_tests = attribute_tests(op_classes, attributes) if attributes else []
         if isinstance(op, Op):
-            self._tests.append(functools.partial(is_like, op))
+            self._op_tests.append(functools.partial(is_equivalent_op, op))
         if where is not None:
-            self._tests.append(where)
-        self._admitted = OpClassCache(self._is_of_class)
-        self._choosy_inputs = [(at, part) for at, part in enumerate(self._inputs) if type(part) is not _Name]
+            self._op_tests.append(where)
 
-    def _is_of_class(self, kind: type[Op]) -> bool:
-        # A later version of nGraph's inherits from an earlier one, but is another op.
-        fits = (kind.is_a(each) if issubclass(each, Op) else kind is each.op_class for each in self._classes)
-        return any(fits) and (self._only is None or self._only(kind))
+    def _test_class(self, op_class: type[Op]) -> bool:
+        # A later version of one of nGraph's poolings inherits from an earlier one but is another op, hence the `is`.
+        is_listed = any(
+            op_class.is_a(cls) if issubclass(cls, Op) else op_class is cls.op_class for cls in self._classes
+        )
+        return is_listed and (self._only is None or self._only(op_class))
 
-    def _admits(self, kind: type[Op]) -> bool:
-        return self._admitted[kind] or (self._optional and self._inputs[0]._admits(kind))
+    def _can_start_at(self, op_class: type[Op]) -> bool:
+        return self._matches_class[op_class] or (self._optional and self._inputs[0]._can_start_at(op_class))
 
-    def _parts(self) -> Sequence[ValuePattern]:
+    def _children(self) -> Sequence[ValuePattern]:
         return self._inputs
 
     def _own_names(self) -> Sequence[str]:
         return self._bind if isinstance(self._bind, tuple) else [self._bind]
 
-    def _may_match(self, value: Value | None, depth: int = _GLANCE) -> bool:
+    def _may_match(self, value: Value | None, depth: int = _PRECHECK_DEPTH) -> bool:
         if value is None:
             return False
         node = value.node
-        if self._admitted[type(node.op)]:
+        if self._matches_class[type(node.op)]:
             inputs = node.inputs
-            if not depth or self._may_take(inputs, depth - 1):
+            if depth == 0 or self._inputs_may_match(inputs, depth - 1):
                 return True
-            if node.op.is_commutative and self._may_take(inputs[::-1], depth - 1):
+            if node.op.is_commutative and self._inputs_may_match(inputs[::-1], depth - 1):
                 return True
         return self._optional and self._inputs[0]._may_match(value, depth)
 
-    def _may_take(self, inputs: Sequence[Value | None], depth: int) -> bool:
-        for at, part in self._choosy_inputs:
-            if not part._may_match(inputs[at] if at < len(inputs) else None, depth):
+    def _inputs_may_match(self, inputs: Sequence[Value | None], depth: int) -> bool:
+        """Apply `_may_match` to a node's inputs, in the given order."""
+        for index, pattern in self._selective_inputs:
+            if not pattern._may_match(inputs[index] if index < len(inputs) else None, depth):
                 return False
         return True
 
-    def _matches(self, value: Value | None, user: Node | None, found: PartialMatch) -> Iterable[PartialMatch]:
+    def _matches(self, value: Value | None, user: Node | None, partial: PartialMatch) -> Iterable[PartialMatch]:
         if value is None:
             return ()
-        op, ways = value.node.op, list[PartialMatch]()
-        is_of_kind = value.index == (self._output or 0) and self._admitted[type(op)]
-        if is_of_kind and (not self._tests or all(test(op) for test in self._tests)):
-            ways = self._node_matches(value, found)
-        return [*ways, *self._inputs[0]._matches(value, user, found)] if self._optional else ways
+        op = value.node.op
+        matches: list[PartialMatch] = []
+        is_candidate = value.index == (self._output or 0) and self._matches_class[type(op)]
+        if is_candidate and (not self._op_tests or all(test(op) for test in self._op_tests)):
+            matches = self._match_node(value, partial)
+        if self._optional:  # The matches without the node come last, so that the longer ones win.
+            matches += self._inputs[0]._matches(value, user, partial)
+        return matches
 
-    def _node_matches(self, value: Value, found: PartialMatch) -> list[PartialMatch]:
+    def _match_node(self, value: Value, partial: PartialMatch) -> list[PartialMatch]:
+        """Return the ways to match the outputs and inputs of the value's node, whose op has passed the tests."""
         node = value.node
-        for hit in found.hits:
-            if hit.pattern is self and hit.node is node:  # the other way round a diamond
-                return [found]
-        ways = self._with_outputs_bound(value, found) if self._bind else [found]
-        inputs, count = node.inputs, len(self._inputs)
-        may_swap = node.op.is_commutative and count and inputs != inputs[::-1]
-        whole = []
-        for order in (inputs, inputs[::-1]) if may_swap else (inputs,):
-            if may_swap and not self._may_take(order, 0):
-                continue
-            hit = MatchedNode(self, node, () if self._sees_to_the_rest else order[count:])
-            partial = [PartialMatch(way.bound, (*way.hits, hit)) for way in ways]
-            for at, part in enumerate(self._inputs):
-                actual = order[at] if at < len(order) else None
-                if not (partial := [more for way in partial for more in part._matches(actual, node, way)]):
-                    break
-            whole += partial
-        return whole
+        for matched in partial.nodes:
+            if matched.pattern is self and matched.node is node:  # Another path from the root has been here already.
+                return [partial]
+        starts = self._bind_outputs(value, partial) if self._bind else [partial]
 
-    def _with_outputs_bound(self, value: Value, found: PartialMatch) -> list[PartialMatch]:
+        inputs, mentioned_count = node.inputs, len(self._inputs)
+        may_swap = node.op.is_commutative and mentioned_count > 0 and inputs != inputs[::-1]
+        orders = (inputs, inputs[::-1]) if may_swap else (inputs,)
+        matches = []
+        for ordered_inputs in orders:
+            if may_swap and not self._inputs_may_match(ordered_inputs, 0):
+                continue
+            matched = MatchedNode(self, node, () if self._ends_in_ellipsis else ordered_inputs[mentioned_count:])
+            ways = [PartialMatch(start.bindings, (*start.nodes, matched)) for start in starts]
+            for index, pattern in enumerate(self._inputs):
+                operand = ordered_inputs[index] if index < len(ordered_inputs) else None
+                ways = [extended for way in ways for extended in pattern._matches(operand, node, way)]
+                if not ways:
+                    break
+            matches += ways
+        return matches
+
+    def _bind_outputs(self, value: Value, partial: PartialMatch) -> list[PartialMatch]:
+        """Return a list of the match with the names in `bind` bound, or an empty list if that is not possible."""
+        names = self._own_names()
         outputs = value.node.outputs if isinstance(self._bind, tuple) else [value]
-        ways = [found] if len(outputs) >= len(self._own_names()) else []
-        for name, output in zip(self._own_names(), outputs):
-            ways = [more for way in ways for more in way.binding(name, output)]
-        return ways
+        if len(outputs) < len(names):
+            return []
+        for name, output in zip(names, outputs):
+            extended = partial.bind(name, output)
+            if not extended:
+                return []
+            (partial,) = extended
+        return [partial]
 
     def __repr__(self) -> str:
-        head = repr(self._op) if isinstance(self._op, Op) else " | ".join(kind.__name__ for kind in self._classes)
-        flags = {"bind": self._bind, "shared": self._shared, "optional": self._optional, "output": self._output}
+        arguments = [repr(self._op) if isinstance(self._op, Op) else " | ".join(cls.__name__ for cls in self._classes)]
+        arguments += map(repr, self._inputs)
+        if self._ends_in_ellipsis:
+            arguments.append("...")
+        options = {"bind": self._bind, "shared": self._shared, "optional": self._optional, "output": self._output}
         tests = {"only": self._only, "where": self._where}
-        settings = {name: given for name, given in (flags | tests).items() if given} | self._given_attributes
-        texts = [f"{name}={getattr(given, '__name__', None) or repr(given)}" for name, given in settings.items()]
-        return f"Pattern({', '.join([head, *map(repr, self._inputs), *['...'] * self._sees_to_the_rest, *texts])})"
+        keywords = {name: setting for name, setting in (options | tests).items() if setting} | self._attributes
+        for name, setting in keywords.items():
+            arguments.append(f"{name}={getattr(setting, '__name__', None) or repr(setting)}")
+        return f"Pattern({', '.join(arguments)})"
+
+
+def _classes_of(op: Op | _OpClass | tuple[_OpClass, ...]) -> tuple[_OpClass, ...]:
+    """Return the classes that the first argument of a `Pattern` stands for."""
+    if isinstance(op, Op):
+        return (type(op),)
+    classes = op if isinstance(op, tuple) else (op,)
+    if not all(isinstance(cls, type) and issubclass(cls, Op | PoolNode) for cls in classes):
+        raise UsageError(f"a pattern starts with an op, an op class or a tuple of classes, found {op!r}")
+    return classes
 
 
 class UserOf(Pattern):
-    """Matches a node of a kind that `only` allows, if an op of this class makes one of its several inputs."""
+    """Matches a node with several inputs, one of which comes from a `producer` op. `only` tests the node's op class.
 
-    def __init__(self, maker: type[Op], only: Callable[[type[Op]], bool]) -> None:
+    The producer is not part of the match. Only `_may_match` looks for it, so the rule must find it again itself.
+    """
+
+    def __init__(self, producer: type[Op], only: Callable[[type[Op]], bool]) -> None:
         super().__init__(Op, only=only)
-        self._maker = Pattern(maker)
+        self._producer = Pattern(producer)
 
-    def _may_take(self, inputs: Sequence[Value | None], depth: int) -> bool:
-        return len(inputs) > 1 and any(map(self._maker._may_match, inputs))
-
-
-def _op_class(kind: _Classes) -> type[Op]:
-    return kind if issubclass(kind, Op) else kind.op_class
-
-
-def is_self_contained(found: PartialMatch, results: Sequence[Value]) -> bool:
-    """Whether nothing outside a match uses its inner nodes, nor an outermost one's outputs that it does not name."""
-    if len(found.hits) == 1 and len(found.hits[0].node.outputs) == 1:
-        return True
-    inside = {hit.node for hit in found.hits}
-    for pattern, node, _ in found.hits:
-        if any(value.node is node for value in results):
-            if len(node.outputs) == 1 or pattern._output is not None or isinstance(pattern._bind, tuple):
-                continue
-        elif pattern._shared:
-            continue
-        for value in node.outputs:
-            if value in results or not value.is_used:
-                continue
-            most_uses = sum(len(each.operands) for each in inside)
-            if value.is_output or value.use_count > most_uses or not inside.issuperset(value.users):
-                return False
-    return True
+    def _inputs_may_match(self, inputs: Sequence[Value | None], depth: int) -> bool:
+        return len(inputs) > 1 and any(map(self._producer._may_match, inputs))

@@ -1,4 +1,10 @@
-"""The pass that applies rules."""
+"""The `Rewriter`, a pass that applies rules.
+
+One run is one sweep over the graph. At each node the rewriter takes the rules that can start at its op, and calls each
+rule's function on each match, until one returns a replacement that passes the checks. The replacement's nodes stay
+detached from the graph until then, so a rejected one leaves no trace. If the replacement ends in a new node, the rules
+are tried on that node at once. Any other match that an edit uncovers waits for the next run.
+"""
 
 import weakref
 from collections import defaultdict
@@ -12,36 +18,62 @@ from opgraph.graph.traversal import detached_nodes
 from opgraph.graph.value import as_operand, have_clashing_annotations
 from opgraph.ops import Identity
 from opgraph.passes.rewrite import checks
-from opgraph.passes.rewrite.patterns import PartialMatch
+from opgraph.passes.rewrite.patterns import OpClassCache, PartialMatch
 from opgraph.passes.rewrite.rules import Match, Replacement, Rule
-from opgraph.passes.scope import OpClassCache, Scope, ScopedPass
+from opgraph.passes.scope import Scope, ScopedPass
 from opgraph.types.shape import UnknownRankError
 
-_MAX_REWRITES = 16  # of one node in one run; rules that undo each other then show as no fixed point
+# One run rewrites one place at most this often. Rules that undo each other then show up as a missing fixed point.
+_MAX_REWRITES_PER_NODE = 16
 
 
 class _Rewrite(NamedTuple):
-    pairs: dict[Value, Value]  # the new value for each old one; the outermost is last
-    matched: list[Node]
+    """An edit that has passed the checks.
+
+    Attributes:
+        replacements: The new value for each old one. The outermost node's result comes last.
+        matched_nodes: The nodes that the new ones stand for, the outermost first.
+    """
+
+    replacements: dict[Value, Value]
+    matched_nodes: list[Node]
 
 
 class Rewriter(ScopedPass):
-    """A pass that tries rules on each node, in subgraphs too. The first rule that returns a value wins.
+    """A pass that tries rules on each node, in subgraphs too. The first rule that returns a replacement wins.
 
-    A replacement of another type is an error. With `verify`, so is one that gives other numbers on the evaluator.
+    Running the pass raises `RewriteError` if a replacement has another element type or shape than what it replaces.
+
+    Args:
+        rules: The rules, in the order in which to try them.
+        name: The pass's name in reports.
+        verify: Also run the old and the new nodes on random data, and raise `RewriteError` if the results differ.
+
+    Example:
+        >>> @og.passes.rule(og.passes.Pattern(ops.Abs, og.passes.Pattern(ops.Neg, "x")))
+        ... def abs_of_negated(match):
+        ...     return ops.Abs()(match["x"])
+        >>> x = og.parameter("x", "float32", ["N"])
+        >>> graph = og.Graph([x], [ops.Abs()(-x)])
+        >>> Rewriter([abs_of_negated], verify=True).run(graph)
+        True
     """
 
     def __init__(self, rules: Iterable[Rule], name: str = "rewrite", *, verify: bool = False) -> None:
-        self._rules, self._name, self._verify = list(rules), name, verify
-        for each in self._rules:
-            if not isinstance(each, Rule):
-                raise UsageError(f"expected a rule, found {each!r}; decorate a function with `rule(pattern)`")
-        self._rules_for = OpClassCache(self._admitting)
-        self._wrapped = defaultdict[int, weakref.WeakSet[Node]](weakref.WeakSet)  # by the id of the rule
+        self._rules = list(rules)
+        self._name = name
+        self._verify = verify
+        for rule in self._rules:
+            if not isinstance(rule, Rule):
+                raise UsageError(f"expected a rule, found {rule!r}; decorate a function with `rule(pattern)`")
+        self._rules_by_class = OpClassCache(self._rules_starting_at)
+        # A rule that wraps its match in new nodes would match again for ever. This holds, by the id of each such rule,
+        # the nodes that it has wrapped or added, on which it is not tried again.
+        self._wrapped_nodes = defaultdict[int, weakref.WeakSet[Node]](weakref.WeakSet)
 
     @property
     def name(self) -> str:
-        """The name that it was given."""
+        """The name that the pass was given."""
         return self._name
 
     @property
@@ -50,110 +82,137 @@ class Rewriter(ScopedPass):
         return tuple(self._rules)
 
     def __repr__(self) -> str:
-        return f"<Rewriter {self._name}: {', '.join(each.name for each in self._rules)}>"
+        return f"<Rewriter {self._name}: {', '.join(rule.name for rule in self._rules)}>"
+
+    def _rules_starting_at(self, op_class: type[Op]) -> list[Rule]:
+        return [rule for rule in self._rules if rule._can_start_at(op_class)]
 
     def _run(self, scope: Scope) -> None:
-        longest_first = any(each._may_stop_short() for each in self._rules)
-        for node in scope.graph.nodes[::-1] if longest_first else scope.graph.nodes:
-            if self._rules_for[type(node.op)]:
-                self._rewrite_again_and_again(node, scope)
+        nodes = scope.graph.nodes
+        if any(rule._has_nested_matches() for rule in self._rules):
+            nodes = nodes[::-1]  # Going backward meets the longer match before the one inside it.
+        for node in nodes:
+            if self._rules_by_class[type(node.op)]:
+                self._rewrite_repeatedly(node, scope)
 
-    def _admitting(self, kind: type[Op]) -> list[Rule]:
-        return [each for each in self._rules if each._admits(kind)]
-
-    def _rewrite_again_and_again(self, node: Node, scope: Scope) -> None:
-        for _ in range(_MAX_REWRITES):
-            if (rewrite := self._rewrite_of(node, scope)) is None:
+    def _rewrite_repeatedly(self, node: Node, scope: Scope) -> None:
+        """Rewrite a node, then the new node that takes its place, and so on while some rule applies."""
+        for _ in range(_MAX_REWRITES_PER_NODE):
+            rewrite = self._find_rewrite(node, scope)
+            if rewrite is None:
                 return
-            *_, last = rewrite.pairs.values()
-            is_new = not last.is_used
-            scope.replace_all(rewrite.pairs, rewrite.matched)
-            if not is_new:
+            *_, new_result = rewrite.replacements.values()
+            was_in_use = new_result.is_used
+            scope.replace_all(rewrite.replacements, rewrite.matched_nodes)
+            if was_in_use:  # The replacement is an existing node, which has its own turn in the sweep.
                 return
-            node = last.node
+            node = new_result.node
 
-    def _rewrite_of(self, node: Node, scope: Scope) -> _Rewrite | None:
+    def _find_rewrite(self, node: Node, scope: Scope) -> _Rewrite | None:
+        """Return the first acceptable rewrite that has this node outermost, or None."""
         if node.graph is not scope.graph or not node.outputs:
             return None
-        for each in self._rules_for[type(node.op)]:
-            if not each._roots[0]._may_match(node.outputs[0]):
+        for rule in self._rules_by_class[type(node.op)]:
+            if not rule._roots[0]._may_match(node.outputs[0]):
                 continue
-            if self._wrapped and node in self._wrapped[id(each)]:
+            if self._wrapped_nodes and node in self._wrapped_nodes[id(rule)]:
                 continue
-            for found, results in each._matches(node):
+            for structure, results in rule._matches(node):
+                # Where runtimes disagree on a result, no rewrite can keep it for all of them.
                 if scope.is_near_a_dispute(node):
                     return None
-                match = Match(node, found.bound, scope)
-                match._results = results
+                match = Match(node, structure.bindings, scope, results)
                 try:
-                    pairs = _paired(match, each._apply(match))
-                    if pairs and self._allows(each, pairs, found, match):
-                        return _Rewrite(pairs, [hit.node for hit in found.hits])
-                except UnknownRankError:
+                    replacements = _replacements(match, rule._apply(match))
+                    if replacements and self._accepts(rule, replacements, structure, match):
+                        return _Rewrite(replacements, [matched.node for matched in structure.nodes])
+                except UnknownRankError:  # The rule has asked for dims that are not known, which means no match.
                     continue
                 except RewriteError as error:
-                    raise node.attach_location(error.add_location(f"the rule {each.name}")) from None
+                    raise node.attach_location(error.add_location(f"the rule {rule.name}")) from None
         return None
 
-    def _allows(self, rule: Rule, pairs: dict[Value, Value], found: PartialMatch, match: Match) -> bool:
-        if checks.drops_an_input(pairs, found, match._seen, match.facts):
+    def _accepts(self, rule: Rule, replacements: dict[Value, Value], structure: PartialMatch, match: Match) -> bool:
+        """Return whether to make the replacements. Raise `RewriteError` if they show that the rule is wrong."""
+        if checks.drops_an_input(replacements, structure, match._exposed_nodes, match.facts):
             return False
-        checks.check_types(pairs, match.facts)
+        checks.check_types(replacements, match.facts)
         if self._verify:
-            checks.verify(pairs, found, match.facts)
-        added = detached_nodes(pairs.values())
-        if _wraps(added, pairs, found):  # which would match for ever
-            self._wrapped[id(rule)].update([found.hits[0].node, *added])
+            checks.verify(replacements, structure, match.facts)
+        added = detached_nodes(replacements.values())
+        if _wraps_the_match(added, replacements, structure):
+            self._wrapped_nodes[id(rule)].update([structure.nodes[0].node, *added])
         return True
 
 
 class BuiltinRewriter(Rewriter):
-    """For our own rules, which prove what they need, and are tested with all the checks on.
+    """The rewriter for the built-in rules. It skips the checks, which the tests apply to those rules instead.
 
-    They leave pinned nodes alone, unless they are said to be `only_fusing`: a fusion keeps the inputs that decide a
-    shape, and its result has memory of its own.
+    It leaves alone the pinned nodes, whose rewriting ONNX Runtime would notice (see `passes.pinning`).
+
+    Args:
+        rules: The rules, in the order in which to try them.
+        name: The pass's name in reports.
+        only_fusing: The rules only fuse nodes, and so may rewrite pinned ones too. A fusion keeps the inputs that
+            decide a shape, and its result has memory of its own.
     """
 
     def __init__(self, rules: Iterable[Rule], name: str = "rewrite", *, only_fusing: bool = False) -> None:
         super().__init__(rules, name)
         self._only_fusing = only_fusing
 
-    def _allows(self, rule: Rule, pairs: dict[Value, Value], found: PartialMatch, match: Match) -> bool:
-        pinned = set() if self._only_fusing else match._scope.pinned
-        return not pinned or pinned.isdisjoint([*(hit.node for hit in found.hits), *(old.node for old in pairs)])
+    def _accepts(self, rule: Rule, replacements: dict[Value, Value], structure: PartialMatch, match: Match) -> bool:
+        pinned = match._scope.pinned
+        if self._only_fusing or not pinned:
+            return True
+        affected = [matched.node for matched in structure.nodes] + [old.node for old in replacements]
+        return pinned.isdisjoint(affected)
 
 
-def _wraps(added: Sequence[Node], olds: Collection[Value], found: PartialMatch) -> bool:
-    """Whether the new nodes are put around the match, or around a copy of its only node."""
-    used = {x for node in added for x in node.operands}
-    if not used.isdisjoint(olds):
-        return True
-    old, computing = found.hits[0].node, [node for node in added if node.operands]
-    if len(found.hits) > 1 or len(computing) < 2 or not used.issuperset(old.inputs):
-        return False
-    return any(node.op == old.op and _shapes(node) == _shapes(old) for node in computing)
+def _replacements(match: Match, returned: Replacement) -> dict[Value, Value]:
+    """Pair what a rule returned with the values that it replaces, leaving out the pairs that would change nothing.
 
+    Those from `Match.replace` come first, and the outermost node's result last.
+    """
+    if returned is None:
+        return match._extra_replacements
+    old_values = match._results
+    new_values: Sequence[object]
+    if isinstance(returned, Node):
+        new_values = returned.outputs[: len(old_values)]
+    elif isinstance(returned, list | tuple):
+        new_values = returned
+    else:
+        new_values = [returned]
+    new_values = [as_operand(new) for new in new_values]
+    if len(new_values) > len(old_values) or not all(new is None or isinstance(new, Value) for new in new_values):
+        expected = "a value" if len(old_values) == 1 else f"{len(old_values)} values"
+        raise RewriteError(f"it must return {expected} or None, found {returned!r}")
 
-def _shapes(node: Node) -> list[object]:
-    return [x and x.tensor_type.known_dims for x in node.inputs]
-
-
-def _paired(match: Match, made: Replacement) -> dict[Value, Value]:
-    """The values that change."""
-    if made is None:
-        return match._also
-    olds = match._results
-    news: Sequence[object] = made.outputs[: len(olds)] if isinstance(made, Node) else [made]
-    if isinstance(made, list | tuple):
-        news = made
-    news = [as_operand(new) for new in news]
-    if len(news) > len(olds) or not all(new is None or isinstance(new, Value) for new in news):
-        expected = "a value" if len(olds) == 1 else f"{len(olds)} values"
-        raise RewriteError(f"it must return {expected} or None, found {made!r}")
-    pairs = dict(match._also)
-    for old, new in reversed(list(zip(olds, news))):
+    replacements = dict(match._extra_replacements)
+    for old, new in reversed(list(zip(old_values, new_values))):
         if not isinstance(new, Value) or new is old or not old.is_used or have_clashing_annotations(old, new):
             continue
-        if not old.node.op.is_a(Identity) or can_merge(old, new):  # one that names an output would only come back
-            pairs[old] = new
-    return pairs
+        # An Identity that is there to give an output its name would only be put back.
+        if not old.node.op.is_a(Identity) or can_merge(old, new):
+            replacements[old] = new
+    return replacements
+
+
+def _wraps_the_match(added: Sequence[Node], old_values: Collection[Value], structure: PartialMatch) -> bool:
+    """Return whether the added nodes are put around the match, or around a copy of its only node.
+
+    `Relu(x) -> Cast(Relu(Cast(x)))` is such a rule: its replacement contains a match for it again.
+    """
+    operands = {value for node in added for value in node.operands}
+    if not operands.isdisjoint(old_values):
+        return True
+    old_node = structure.nodes[0].node
+    non_constants = [node for node in added if node.operands]
+    if len(structure.nodes) > 1 or len(non_constants) < 2 or not operands.issuperset(old_node.inputs):
+        return False
+    return any(node.op == old_node.op and _input_shapes(node) == _input_shapes(old_node) for node in non_constants)
+
+
+def _input_shapes(node: Node) -> list[object]:
+    return [None if value is None else value.tensor_type.known_dims for value in node.inputs]

@@ -1,4 +1,9 @@
-"""Rules: what they are made of, where they match, and what they are given."""
+"""Rewrite rules, and the `Match` through which a rule's function sees what its pattern has matched.
+
+A `Rule` is a pattern and a function. The pattern's root matches the *outermost* node, whose output is the *result* to
+be replaced; the other matched nodes lie upstream of it. A rule may also have several patterns, and so several results.
+The underscored members of both classes are hidden from users, and are there for the rewriter.
+"""
 
 from __future__ import annotations
 
@@ -17,34 +22,46 @@ from opgraph.passes.rewrite.patterns import (
     PartialMatch,
     Pattern,
     ValuePattern,
-    all_parts,
-    is_self_contained,
     names_in,
+    subpatterns,
 )
-from opgraph.passes.rewrite.tracing import PatternFunction, trace_patterns
+from opgraph.passes.rewrite.tracing import GENERATED_NAME_PREFIX, PatternFunction, trace_patterns
 from opgraph.passes.scope import Scope
 
+# A rule's function returns a value, a node whose outputs are the values, a value or None for each result, or None.
 Replacement: TypeAlias = Value | Node | Sequence[Value | None] | None
 _Patterns: TypeAlias = Pattern | AnyOf | Sequence[Pattern | AnyOf] | PatternFunction
+_MatchAndResults: TypeAlias = tuple[PartialMatch, Sequence[Value]]
 
 
 class Match:
-    """What a rule is given: `match["x"]` is a bound value, and `node` the outermost node.
+    """What a rule's function is given: the matched values, and ways to ask about their sizes.
 
-    `target` tells which ops the model may have, and `facts` what holds of the sizes whenever it runs.
+    `match["x"]` is the value that the pattern has bound to "x", and `"x" in match` says whether there is one.
+
+    Attributes:
+        target: The ops and opsets that the model may use, as in `match.target.has(ops.Gelu(), dtype)`.
+        facts: The conditions on sizes that hold whenever the model runs.
     """
 
-    def __init__(self, node: Node, bound: dict[str, Value], scope: Scope) -> None:
-        self.target, self.facts = scope.target, scope.facts
-        self._node, self._bound, self._scope = node, bound, scope
-        self._results: Sequence[Value] = node.outputs[:1]
-        self._also: dict[Value, Value] = {}
-        self._seen: set[Node] = set()  # the nodes whose inputs the rule may have read
+    def __init__(
+        self, node: Node, bound: dict[str, Value], scope: Scope, results: Sequence[Value] | None = None
+    ) -> None:
+        self.target = scope.target
+        self.facts = scope.facts
+        self._node = node
+        self._bindings = bound
+        self._scope = scope
+        self._results = node.outputs[:1] if results is None else results
+        self._extra_replacements: dict[Value, Value] = {}
+        # These are the nodes that the rule has been handed, and whose inputs it may therefore have read.
+        # `checks.drops_an_input` is more lenient with them.
+        self._exposed_nodes: set[Node] = set()
 
     @property
     def node(self) -> Node:
-        """The outermost node."""
-        self._seen.add(self._node)
+        """The outermost node, which the root of the pattern has matched."""
+        self._exposed_nodes.add(self._node)
         return self._node
 
     @property
@@ -54,154 +71,222 @@ class Match:
 
     @property
     def output(self) -> Value:
-        """The value to be replaced; of several, the first."""
+        """The value to be replaced, or the first of them if there are several."""
         return self.outputs[0]
 
     @property
     def outputs(self) -> tuple[Value, ...]:
-        """The values to be replaced: one for each of several patterns, or all of a node's that `bind` names."""
-        self._seen.update(value.node for value in self._results)
+        """The values to be replaced: one for each pattern, or all the node's outputs if `bind` is a tuple."""
+        self._exposed_nodes.update(value.node for value in self._results)
         return tuple(self._results)
 
     @property
     def opset(self) -> int:
-        """The model's version of the standard ops."""
+        """The version of the standard ONNX ops that the model uses."""
         return self.target.opsets.get("", 1)
 
     def __getitem__(self, name: str) -> Value:
-        self._seen.add(self._bound[name].node)
-        return self._bound[name]
+        value = self._bindings[name]
+        self._exposed_nodes.add(value.node)
+        return value
 
     def __contains__(self, name: str) -> bool:
-        return name in self._bound
+        return name in self._bindings
 
     def get(self, name: str) -> Value | None:
-        """A bound value, or None if the part of the pattern that names it is missing."""
-        return self[name] if name in self._bound else None
+        """Return a bound value, or None if the name is in a part of the pattern that did not take part in the match."""
+        return self[name] if name in self._bindings else None
 
     def proves(self, condition: Condition) -> bool:
-        """Whether the condition provably holds whenever the model runs."""
+        """Return whether the condition provably holds whenever the model runs."""
         return self._scope.proves(condition)
 
     def dims(self, value: Value) -> tuple[Dim, ...]:
-        """A tensor's dims. If its rank is unknown, the rule ends there, and leaves the node as it is."""
+        """Return a tensor's dims. If its rank is unknown, the rule ends at this call, and the node stays as it is."""
         return self._scope.dims(value)
 
     def same_dims(self, a: Sequence[Dim], b: Sequence[Dim]) -> bool:
-        """Whether two shapes are provably equal."""
+        """Return whether two shapes are provably equal."""
         return self._scope.same_dims(a, b)
 
     def keeps_shape(self, value: Value) -> bool:
-        """Whether the output provably has this value's shape."""
-        have, want = value.tensor_type.known_dims, self._results[0].tensor_type.known_dims
-        return have is not None and want is not None and self.same_dims(have, want)
+        """Return whether the value to be replaced provably has the shape of `value`."""
+        dims, output_dims = value.tensor_type.known_dims, self._results[0].tensor_type.known_dims
+        return dims is not None and output_dims is not None and self.same_dims(dims, output_dims)
 
     def replace(self, old: Value, new: Value) -> None:
-        """Put an equal value in the place of another than the output, as soon as the rule returns."""
-        self._also[old] = new
+        """Also replace `old`, which is not the matched output, by the equal value `new` when the rule returns."""
+        self._extra_replacements[old] = new
 
     def __repr__(self) -> str:
-        names = (f"{name}={value.name}" for name, value in self._bound.items() if not name.startswith("#"))
-        return f"<Match {self._node}: {', '.join(names)}>"
+        shown = [name for name in self._bindings if not name.startswith(GENERATED_NAME_PREFIX)]
+        bindings = ", ".join(f"{name}={self._bindings[name].name}" for name in shown)
+        return f"<Match {self._node}: {bindings}>"
 
 
 @attrs.frozen(repr=False)
 class Rule:
-    """A pattern, and a function that returns an equal value to put in its place, or None to leave it.
+    """A pattern, and a function that builds an equal value to put in its place. The `rule` decorator makes one.
 
-    Several patterns that share a name match together, and the function returns a value for each. A function that
-    builds ops is a pattern too. The rule's parameters of the same names then get those values, and any other the match.
+    Args:
+        pattern: A `Pattern`; or several that share a name, and must all match; or a function that builds the ops to
+            look for.
+        rewrite: The function, which returns a new value for each pattern, or None to leave the graph as it is. It takes
+            the `Match`. If the pattern is a function, then those parameters that are named like the pattern's get the
+            matched values, and one other parameter may take the `Match`.
+
+    Raises:
+        UsageError: If `pattern` is none of these, or several patterns share no name.
     """
 
     pattern: _Patterns
     rewrite: Callable[..., Replacement]
-    _roots: Sequence[ValuePattern] = attrs.field(init=False, eq=False)
-    _parameters: Sequence[str] | None = attrs.field(init=False, eq=False)
+    _roots: Sequence[ValuePattern] = attrs.field(init=False, eq=False)  # There is one for each pattern.
+    _parameters: Sequence[str] | None = attrs.field(init=False, eq=False)  # None if `rewrite` takes only the match.
 
     def __attrs_post_init__(self) -> None:
-        given, parameters = self.pattern, None
-        if inspect.isfunction(given) or inspect.ismethod(given):
-            given, parameters = trace_patterns(given), list(inspect.signature(self.rewrite).parameters)
-        listed = given if isinstance(given, Sequence) else [given]
-        roots = [root for root in listed if isinstance(root, Pattern | AnyOf)]
-        if not roots or len(roots) < len(listed):
-            raise UsageError(f"a rule needs a Pattern, several, or a function that builds ops, found {given!r}")
+        patterns, parameters = self.pattern, None
+        if inspect.isfunction(patterns) or inspect.ismethod(patterns):
+            patterns = trace_patterns(patterns)
+            parameters = list(inspect.signature(self.rewrite).parameters)
+        candidates = patterns if isinstance(patterns, Sequence) else [patterns]
+        roots = [root for root in candidates if isinstance(root, Pattern | AnyOf)]
+        if not roots or len(roots) < len(candidates):
+            raise UsageError(f"a rule needs a Pattern, several, or a function that builds ops, found {patterns!r}")
+
         names = names_in(roots[0])
         for root in roots[1:]:
             if names.isdisjoint(names_in(root)):
                 raise UsageError(f"{root!r} shares no name with the patterns before it")
             names |= names_in(root)
-        if len(unknown := [name for name in parameters or () if name not in names]) > 1:
-            raise unknown_name_error(
-                "input", unknown[-1], (name for name in names if not name.startswith("#"))
-            ).add_location(self.name)
-        object.__setattr__(self, "_roots", roots)
+        unbound = [name for name in parameters or () if name not in names]
+        if len(unbound) > 1:  # One parameter may take the match. A second is likely to be a misspelled name.
+            choices = (name for name in names if not name.startswith(GENERATED_NAME_PREFIX))
+            raise unknown_name_error("input", unbound[-1], choices).add_location(self.name)
+
+        object.__setattr__(self, "_roots", roots)  # The class is frozen.
         object.__setattr__(self, "_parameters", parameters)
 
     @property
     def name(self) -> str:
-        """The function's name."""
+        """The name of the rule's function."""
         return getattr(self.rewrite, "__name__", "rule")
 
-    def _admits(self, kind: type[Op]) -> bool:
-        return self._roots[0]._admits(kind)
+    def _can_start_at(self, op_class: type[Op]) -> bool:
+        """Return whether the outermost node of a match can have an op of this class."""
+        return self._roots[0]._can_start_at(op_class)
 
-    def _may_stop_short(self) -> bool:
-        """Whether it has matches that end inside longer ones."""
-        first = self._roots[0]
-        return isinstance(first, AnyOf) or (isinstance(first, Pattern) and first._optional)
+    def _has_nested_matches(self) -> bool:
+        """Return whether the outermost node of one match may be an inner node of a longer one."""
+        root = self._roots[0]
+        return isinstance(root, AnyOf) or (isinstance(root, Pattern) and root._optional)
 
-    def _matches(self, node: Node) -> Iterator[tuple[PartialMatch, Sequence[Value]]]:
-        """Each way to match with this node outermost, and the values to be replaced."""
+    def _matches(self, node: Node) -> Iterator[_MatchAndResults]:
+        """Yield each match that has this node outermost and is worth replacing, with the values to be replaced."""
         for value in node.outputs:
-            for found in self._roots[0]._matches(value, None, EMPTY_MATCH):
-                if not found.hits:
+            for first in self._roots[0]._matches(value, None, EMPTY_MATCH):
+                if not first.nodes:  # All the optional nodes are missing, so there is nothing to rewrite.
                     continue
-                ways: Iterable[tuple[PartialMatch, Sequence[Value]]]
+                candidates: Iterable[_MatchAndResults]
                 if len(self._roots) > 1:
-                    ways = self._with_the_others(found, [value])
+                    candidates = self._match_remaining_roots(first, [value])
                 else:
-                    pattern = found.hits[0].pattern
-                    is_whole = isinstance(pattern._bind, tuple) and pattern._output is None
-                    ways = [(found, node.outputs if is_whole else [value])]
-                for whole, results in ways:
+                    pattern = first.nodes[0].pattern
+                    replaces_all_outputs = isinstance(pattern._bind, tuple) and pattern._output is None
+                    candidates = [(first, node.outputs if replaces_all_outputs else [value])]
+                for complete, results in candidates:
                     is_used = value.is_used or any(result.is_used for result in results)
-                    if is_used and is_self_contained(whole, results):
-                        yield whole, results
+                    if is_used and _is_self_contained(complete, results):
+                        yield complete, results
 
-    def _with_the_others(
-        self, found: PartialMatch, results: list[Value]
-    ) -> Iterator[tuple[PartialMatch, Sequence[Value]]]:
+    def _match_remaining_roots(self, partial: PartialMatch, results: list[Value]) -> Iterator[_MatchAndResults]:
+        """Extend a match of the first patterns, which have matched `results`, to all the rule's patterns.
+
+        The next pattern shares a name with those before it, so its outermost node lies a short way downstream of a
+        value that is bound already. The search starts from the one with the fewest uses.
+        """
         if len(results) == len(self._roots):
-            yield found, results
+            yield partial, results
             return
         root = self._roots[len(results)]
-        shared = [found.bound[name] for name in sorted(names_in(root)) if name in found.bound]
-        depth = sum(isinstance(part, Pattern) for part in all_parts(root))
-        for value in _downstream(min(shared, key=lambda value: value.use_count), depth) if shared else ():
-            for more in root._matches(value, None, found) if value not in results else ():
-                yield from self._with_the_others(more, [*results, value])
+        shared = [partial.bindings[name] for name in sorted(names_in(root)) if name in partial.bindings]
+        if not shared:
+            return
+        start = min(shared, key=lambda value: value.use_count)
+        max_distance = sum(isinstance(pattern, Pattern) for pattern in subpatterns(root))
+        for value in _values_downstream(start, max_distance):
+            if value in results:
+                continue
+            for extended in root._matches(value, None, partial):
+                yield from self._match_remaining_roots(extended, [*results, value])
 
     def _apply(self, match: Match) -> Replacement:
+        """Call the rule's function on a match."""
         if self._parameters is None:
             return self.rewrite(match)
-        return self.rewrite(*(match.get(name) or match for name in self._parameters))
+        values = [match.get(name) for name in self._parameters]
+        return self.rewrite(*(match if value is None else value for value in values))
 
     def __repr__(self) -> str:
         return f"<Rule {self.name}: {', '.join(map(repr, self._roots))}>"
 
 
-def _downstream(start: Value, depth: int) -> Iterator[Value]:
-    """The outputs of the value's own node, and of those up to so many steps after it."""
-    seen, level = {start.node}, list(start.node.outputs)
-    for _ in range(depth + 1):
-        yield from level
-        nodes = dict.fromkeys(user for value in level for user in value.users if user not in seen)
-        seen.update(nodes)
-        level = [value for node in nodes for value in node.outputs]
-
-
 def rule(pattern: _Patterns, *more: Pattern | AnyOf) -> Callable[[Callable[..., Replacement]], Rule]:
-    """Decorates a function to make a `Rule`."""
+    """Return a decorator that makes a `Rule` of a function.
+
+    Args:
+        pattern: A `Pattern`, or a function that builds the ops to look for.
+        *more: Further patterns that must match too. Each shares a name with one before it, and the decorated function
+            returns a value for each pattern.
+
+    Example:
+        >>> @rule(lambda a, b: a + -b)
+        ... def add_negated(a, b):
+        ...     return a - b
+        >>> x = og.parameter("x", "float32", ["N"])
+        >>> graph = og.Graph([x], [x + -x])
+        >>> og.passes.Rewriter([add_negated]).run(graph)
+        True
+        >>> [node.op.name for node in graph.nodes]
+        ['Sub']
+    """
     patterns: Any = (pattern, *more) if more else pattern
     return lambda rewrite: Rule(patterns, rewrite)
+
+
+def _values_downstream(start: Value, max_distance: int) -> Iterator[Value]:
+    """Yield the outputs of the value's own node, and of the nodes up to `max_distance` steps downstream of that."""
+    visited = {start.node}
+    level = list(start.node.outputs)
+    for _ in range(max_distance + 1):
+        yield from level
+        users = dict.fromkeys(user for value in level for user in value.users if user not in visited)
+        visited.update(users)
+        level = [value for user in users for value in user.outputs]
+
+
+def _is_self_contained(complete: PartialMatch, results: Sequence[Value]) -> bool:
+    """Return whether replacing the results frees the matched nodes, because nothing outside the match uses them.
+
+    A pattern can waive this: with `shared` for an inner node, and with `output` or a tuple for `bind` for the other
+    outputs of an outermost node.
+    """
+    if len(complete.nodes) == 1 and len(complete.nodes[0].node.outputs) == 1:
+        return True
+    inside = {matched.node for matched in complete.nodes}
+    for pattern, node, _ in complete.nodes:
+        is_outermost = any(value.node is node for value in results)
+        if is_outermost:
+            is_waived = len(node.outputs) == 1 or pattern._output is not None or isinstance(pattern._bind, tuple)
+        else:
+            is_waived = pattern._shared
+        if is_waived:
+            continue
+        for value in node.outputs:
+            if value in results or not value.is_used:
+                continue
+            # Comparing the counts first avoids listing the users of a value that has very many.
+            max_uses_inside = sum(len(member.operands) for member in inside)
+            if value.is_output or value.use_count > max_uses_inside or not inside.issuperset(value.users):
+                return False
+    return True

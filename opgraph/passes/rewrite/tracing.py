@@ -1,4 +1,9 @@
-"""Patterns from ordinary functions that build ops."""
+"""Makes patterns from an ordinary function that builds ops, such as `lambda a, b: a + -b`.
+
+The function is called once, on parameters of unknown type. The nodes that it builds are then turned into patterns:
+each parameter becomes a name, each constant a literal, and each other node a pattern for exactly its op and inputs.
+The example gives `Add()('a', Neg()('b'))`.
+"""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -16,55 +21,82 @@ from opgraph.types.value_types import UNKNOWN_TYPE
 
 PatternFunction = Callable[..., Value | Sequence[Value]]
 
-
-class _Traced(Pattern):
-    """A node that a function has built: it has these inputs and no others."""
-
-    def __init__(self, node: Node, inputs: Sequence[PatternLike], number: int, output: int) -> None:
-        names = tuple(f"#{number}.{at}" for at in range(output + 1))  # so that a value built once is matched once
-        several = len(node.outputs) > 1
-        super().__init__(node.op, *inputs, bind=names if several else names[0], output=output if several else None)
-
-    def _matches(self, value: Value | None, user: Node | None, found: PartialMatch) -> Sequence[PartialMatch]:
-        if value is None or any(x is not None for x in value.node.inputs[len(self._inputs) :]):
-            return ()
-        return list(super()._matches(value, user, found))
-
-    def __repr__(self) -> str:
-        return f"{self._op!r}({', '.join(map(repr, self._inputs))})" + f"[{self._output}]" * bool(self._output)
+GENERATED_NAME_PREFIX = "#"  # This starts the names that tracing binds for its own use, which users are not shown.
 
 
-def trace_patterns(build: PatternFunction) -> list[Pattern]:
-    """A pattern for each value that the function returns. Its parameters are the names."""
-    given = {name: parameter(name, UNKNOWN_TYPE) for name in inspect.signature(build).parameters}
-    place = f"the pattern {getattr(build, '__name__', build)}"
-    try:
-        made = build(*given.values())
-    except UnknownRankError:
-        raise UsageError("it is built before any shape is known; ask for shapes in the rule").add_location(
-            place
-        ) from None
-    except OpgraphError as error:
-        raise error.add_location(place) from None
-    results = [as_operand(each) for each in (made if isinstance(made, Sequence) else [made])]
-    if not results or not all(isinstance(value, Value) and value.node.inputs for value in results):
-        raise UsageError(f"it must return what an op makes of its parameters, found {made!r}").add_location(place)
-    names = {value: name for name, value in given.items()}
+def trace_patterns(function: PatternFunction) -> list[Pattern]:
+    """Return a pattern for each value that the function returns. The patterns bind the function's parameter names.
+
+    Raises:
+        UsageError: If the function asks for a shape, or returns anything but the outputs of ops.
+    """
+    names = {parameter(name, UNKNOWN_TYPE): name for name in inspect.signature(function).parameters}
+    results = _call_on_parameters(function, list(names))
     patterns: dict[Value, Pattern] = {}
 
-    def part(value: Value | None) -> PatternLike:
-        if value is None or value in names:
-            return value and names[value]
-        return patterns[value] if value.tensor is None else _as_written(value)
+    def pattern_for(value: Value | None) -> PatternLike:
+        if value is None:
+            return None
+        if value in names:
+            return names[value]
+        return patterns[value] if value.tensor is None else _literal_for(value)
 
-    for number, node in enumerate(ancestors(value.node for value in results)):
-        if node.outputs[0] not in names and node.outputs[0].tensor is None:
-            inputs = list(map(part, node.inputs))
-            patterns.update((value, _Traced(node, inputs, number, value.index)) for value in node.outputs)
+    # Producers come first, so the patterns of a node's inputs exist by the time that it is reached.
+    for node_number, node in enumerate(ancestors(value.node for value in results)):
+        if node.outputs[0] in names or node.outputs[0].tensor is not None:
+            continue
+        inputs = [pattern_for(value) for value in node.inputs]
+        for value in node.outputs:
+            patterns[value] = _TracedPattern(node, inputs, node_number, value.index)
     return [patterns[value] for value in results]
 
 
-def _as_written(constant: Value) -> PatternLike:
-    """With no type to follow, 0.1 has become a float32. It is to match a float64 too."""
+def _call_on_parameters(function: PatternFunction, parameters: list[Value]) -> list[Value]:
+    """Call a pattern function and return its results as a list. Any error names the function."""
+    location = f"the pattern {getattr(function, '__name__', function)}"
+    try:
+        returned = function(*parameters)
+    except UnknownRankError:
+        message = "it is built before any shape is known; ask for shapes in the rule"
+        raise UsageError(message).add_location(location) from None
+    except OpgraphError as error:
+        raise error.add_location(location) from None
+    results = [as_operand(result) for result in (returned if isinstance(returned, Sequence) else [returned])]
+    if not results or not all(isinstance(value, Value) and value.node.inputs for value in results):
+        message = f"it must return what an op makes of its parameters, found {returned!r}"
+        raise UsageError(message).add_location(location)
+    return results
+
+
+def _literal_for(constant: Value) -> PatternLike:
+    """Return the numbers of a constant as the function's author wrote them.
+
+    With no typed operand to follow, a Python 0.1 has become a float32. Going through its shortest decimal text gives
+    0.1 back, so that the pattern also matches a float64 0.1.
+    """
     numbers = np.asarray(constant.constant)
     return numbers.astype(str).astype(float) if constant.dtype is ElementType.FLOAT32 else numbers
+
+
+class _TracedPattern(Pattern):
+    """Matches one output of a node like a traced one. Unlike a `Pattern`, it allows no inputs beyond those listed."""
+
+    def __init__(self, node: Node, inputs: Sequence[PatternLike], node_number: int, output: int) -> None:
+        # Binding the outputs makes a node that the function built once, but used twice, match one node of the graph.
+        names = tuple(f"{GENERATED_NAME_PREFIX}{node_number}.{index}" for index in range(output + 1))
+        if len(node.outputs) > 1:
+            super().__init__(node.op, *inputs, bind=names, output=output)
+        else:
+            super().__init__(node.op, *inputs, bind=names[0])
+
+    def _matches(self, value: Value | None, user: Node | None, partial: PartialMatch) -> Sequence[PartialMatch]:
+        if value is None:
+            return ()
+        further_inputs = value.node.inputs[len(self._inputs) :]
+        if any(operand is not None for operand in further_inputs):
+            return ()
+        return list(super()._matches(value, user, partial))
+
+    def __repr__(self) -> str:
+        call = f"{self._op!r}({', '.join(map(repr, self._inputs))})"
+        return f"{call}[{self._output}]" if self._output else call

@@ -1,0 +1,110 @@
+"""The tests that patterns and rules apply to a single op or constant.
+
+One op can be written in several ways: a file rounds float attributes to float32, and may spell out a default that
+code leaves empty. The attribute tests here see through both, so that a pattern matches loaded and built graphs alike.
+"""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from opgraph import ops
+from opgraph.errors import UnexpectedAttributeError, unknown_name_error
+from opgraph.graph import Op, Value
+from opgraph.graph.attributes import resolve_aliases
+from opgraph.ops.common.windowed import Windowed
+from opgraph.ops.neural.convolution import Convolution
+from opgraph.types import ElementType
+
+OpTest = Callable[[Op], object]  # The result counts by its truth.
+
+# An empty tuple for one of these attributes of a window means this number on every axis.
+_WINDOW_DEFAULTS = {"strides": 1, "dilations": 1, "pads_begin": 0, "pads_end": 0, "output_padding": 0}
+_MAX_FLOAT32_MAGNITUDE = 2**127  # A float below this can be rounded to float32 without overflow.
+_CONSTANT_OPS = (ops.Constant, ops.ConstantOfShape)
+_MAX_UNIFORM_SIZE = 4096  # A constant with more elements is not read just to see whether they are all equal.
+
+
+def attribute_tests(op_classes: Sequence[type[Op]], attributes: Mapping[str, object]) -> list[OpTest]:
+    """Return a test of an op for each attribute that a pattern names.
+
+    Args:
+        op_classes: The classes that the pattern matches. The first that has all the attributes converts their values.
+        attributes: For each attribute, the value that it must have, or a function that says whether a value will do.
+
+    Raises:
+        UnexpectedAttributeError: If none of the classes has all the attributes.
+    """
+    predicates = {name: test for name, test in attributes.items() if callable(test) and not isinstance(test, type)}
+    plain_values = {name: value for name, value in attributes.items() if name not in predicates}
+    for op_class in op_classes:
+        declared = {attribute.name: attribute for attribute in op_class.declared_attributes()}
+        values = resolve_aliases(op_class, plain_values)
+        unknown = (predicates.keys() | values.keys()) - declared.keys()
+        if unknown:
+            continue
+        tests: list[OpTest] = []
+        for name, value in values.items():
+            tests.append(functools.partial(_attribute_equals, name, declared[name].convert(value)))
+        for name, predicate in predicates.items():
+            tests.append(functools.partial(_attribute_satisfies, name, predicate))
+        return tests
+    message = str(unknown_name_error("attribute", min(unknown), declared))
+    raise UnexpectedAttributeError(message).add_location(op_class.__name__)
+
+
+def is_equivalent_op(expected: Op, op: Op) -> bool:
+    """Return whether `op` has the same class as `expected`, and attributes that mean the same."""
+    if type(op) is not type(expected):
+        return False
+    return all(_attribute_equals(name, value, op) for name, value in expected.field_values().items())
+
+
+def _attribute_satisfies(name: str, predicate: Callable[[object], object], op: Op) -> object:
+    return hasattr(op, name) and predicate(getattr(op, name))
+
+
+def _attribute_equals(name: str, expected: object, op: Op) -> bool:
+    """Return whether the op's attribute has the expected value, or what a file would hold in its place."""
+    if not hasattr(op, name):
+        return False
+    actual = getattr(op, name)
+    if expected == actual:
+        return True
+    if isinstance(expected, float):
+        return abs(expected) < _MAX_FLOAT32_MAGNITUDE and float(np.float32(expected)) == actual
+    if isinstance(op, Convolution) and name == "kernel":
+        return expected == ()  # The attribute is optional, as it only repeats the shape of the weights.
+    if isinstance(op, Windowed) and name in _WINDOW_DEFAULTS and isinstance(expected, tuple):
+        return {*expected, *actual} == {_WINDOW_DEFAULTS[name]}
+    return False
+
+
+def may_be_uniform(value: Value) -> bool:
+    """Return whether `uniform_value` could give a number for this value, judging by its op alone."""
+    return isinstance(value.node.op, _CONSTANT_OPS)
+
+
+def uniform_value(value: Value | None) -> float | None:
+    """Return the one number that fills a constant or a ConstantOfShape, or None if there is no such number.
+
+    A large constant gives None without being read.
+
+    Example:
+        >>> uniform_value(og.constant([2.0, 2.0])), uniform_value(og.constant([0.0, -0.0]))
+        (2.0, None)
+    """
+    if value is None:
+        return None
+    fill = value.made_by(ops.ConstantOfShape)
+    if fill is not None:
+        return 0.0 if fill.value is None else fill.value.numpy().item()
+    tensor = value.tensor
+    if tensor is None or not 0 < tensor.size <= _MAX_UNIFORM_SIZE or tensor.dtype is ElementType.STRING:
+        return None
+    elements = tensor.type.values or tensor.numpy().ravel().tolist()
+    if len(elements) == 1:
+        return elements[0]
+    first_text = repr(elements[0])  # Comparing the text tells -0.0 from 0.0, and makes nan equal to nan.
+    return elements[0] if all(repr(element) == first_text for element in elements) else None
