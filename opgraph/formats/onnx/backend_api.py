@@ -1,4 +1,8 @@
-"""opgraph as an ONNX backend."""
+"""Implements ONNX's backend interface, `onnx.backend.base`, with opgraph's evaluator.
+
+This lets ONNX's conformance suite, and any other tool that takes a backend, run models in opgraph. Users reach the
+class `Backend` as `opgraph.formats.onnx.backend`.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,52 +11,73 @@ import numpy as np
 from onnx import ModelProto, NodeProto, helper
 from onnx.backend import base
 
+from opgraph.formats.onnx.reading.delegation import untyped_declarations
 from opgraph.formats.onnx.reading.importer import read_model
 from opgraph.formats.onnx.schemas import NEWEST_OPSET
 from opgraph.graph import Graph, evaluate
 
 
 class BackendRep(base.BackendRep):
-    """A model that is ready to run."""
+    """A model that has been read and is ready to run, any number of times."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
-        """Outputs in order, for inputs given in order or by name."""
+        """Run the model.
+
+        Args:
+            inputs: A mapping from names to data, a list of data in the order of the inputs, or a single array. A list
+                skips the inputs that have defaults, unless it is longer than the list of the required inputs.
+            **kwargs: Ignored.
+
+        Returns:
+            The outputs in order, in a tuple that can also be indexed by their names.
+        """
         if not isinstance(inputs, Mapping):
-            given = [inputs] if isinstance(inputs, np.ndarray) else list(inputs)
-            wanted = self.graph.required_inputs
-            inputs = {
-                value.name: x for value, x in zip(wanted if len(given) <= len(wanted) else self.graph.inputs, given)
-            }
+            data = [inputs] if isinstance(inputs, np.ndarray) else list(inputs)
+            required = self.graph.required_inputs
+            fed_values = required if len(data) <= len(required) else self.graph.inputs
+            inputs = {value.name: datum for value, datum in zip(fed_values, data)}
         results = evaluate(self.graph, inputs)
         names = [value.name for value in self.graph.outputs]
-        return base.namedtupledict("Outputs", names)(*(results[name] for name in names))
+        outputs_class = base.namedtupledict("Outputs", names)
+        return outputs_class(*(results[name] for name in names))
 
 
 class Backend(base.Backend):
-    """Runs models on the CPU with opgraph's evaluator."""
+    """An ONNX backend that runs models on the CPU with opgraph's evaluator.
+
+    Example:
+        >>> from onnx import helper
+        >>> from opgraph.formats.onnx import backend
+        >>> backend.run_node(helper.make_node("Neg", ["x"], ["y"]), [np.array([2, -3])])[0].tolist()
+        [-2, 3]
+    """
 
     @classmethod
     def prepare(cls, model: ModelProto, device: str = "CPU", **kwargs: Any) -> BackendRep:
-        """Read a model."""
+        """Read a model, and return an object whose `run` method evaluates it. The other arguments are ignored."""
         return BackendRep(read_model(model))
 
     @classmethod
     def run_node(
         cls, node: NodeProto, inputs: Any, device: str = "CPU", outputs_info: Any = None, **kwargs: Any
     ) -> Any:
-        """Run one node, at `opset_version` or the newest opset."""
-        sources, results = (
-            [helper.make_empty_tensor_value_info(n) for n in names if n] for names in (node.input, node.output)
-        )
+        """Run one standard node, and return its outputs.
+
+        Args:
+            node: The node to run.
+            inputs: The data for the inputs that the node does not omit, as for `BackendRep.run`.
+            device: Ignored.
+            outputs_info: Ignored.
+            **kwargs: `opset_version` chooses the opset, which is the newest by default.
+        """
+        graph = helper.make_graph([node], "node", untyped_declarations(node.input), untyped_declarations(node.output))
         imports = [helper.make_opsetid("", kwargs.get("opset_version", NEWEST_OPSET))]
-        return cls.prepare(
-            helper.make_model(helper.make_graph([node], "node", sources, results), opset_imports=imports)
-        ).run(inputs)
+        return cls.prepare(helper.make_model(graph, opset_imports=imports)).run(inputs)
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
-        """Only the CPU."""
+        """Return whether the device is a CPU, such as `CPU` or `CPU:0`."""
         return device.partition(":")[0] == "CPU"

@@ -1,4 +1,9 @@
-"""Finds the tensors of a model that are stored in other files, wherever in the model they are."""
+"""Finds the tensors of a ModelProto that are stored in other files, wherever in the model they are.
+
+The importer deals with the graph's own constants, and leaves their data in its file until it is needed. But a tensor
+can also stand in a function, in the attributes of any node, in a sparse initializer or in the training information.
+This module walks the messages themselves, and so finds them all.
+"""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -12,63 +17,69 @@ from opgraph.formats.onnx.tensors import MAX_INLINE_BYTES, TensorReader
 
 
 class StoredTensor(NamedTuple):
+    """A tensor somewhere in a model."""
+
     proto: TensorProto
     is_graph_constant: bool
     """True for a dense initializer or the value of a Constant node, in the main graph or one of its subgraphs."""
 
 
 def stored_tensors(model: ModelProto) -> Iterator[StoredTensor]:
-    """Every tensor of a model: in graphs, attributes, sparse initializers, functions and training information."""
-    # Each entry has a graph, and whether that is the main graph or lies within it.
-    graphs: list[tuple[GraphProto, bool]] = [(model.graph, True)]
+    """Yield every tensor in the model's graphs, attributes, sparse initializers, functions and training information."""
+    # Each graph that is still to be visited comes with whether it is the main graph or lies within it.
+    pending_graphs: list[tuple[GraphProto, bool]] = [(model.graph, True)]
     for training in model.training_info:
-        graphs += [(training.initialization, False), (training.algorithm, False)]
+        pending_graphs += [(training.initialization, False), (training.algorithm, False)]
 
-    def in_attributes(attributes: Iterable[AttributeProto], in_main: bool, is_constant: bool) -> Iterator[StoredTensor]:
+    def visit_attributes(
+        attributes: Iterable[AttributeProto], in_main_graph: bool, of_constant_node: bool
+    ) -> Iterator[StoredTensor]:
         for attribute in attributes:
             if attribute.HasField("t"):
-                yield StoredTensor(attribute.t, in_main and is_constant)
-            yield from (StoredTensor(tensor, False) for tensor in attribute.tensors)
+                yield StoredTensor(attribute.t, is_graph_constant=in_main_graph and of_constant_node)
+            yield from (StoredTensor(tensor, is_graph_constant=False) for tensor in attribute.tensors)
             if attribute.HasField("sparse_tensor"):
-                yield from _parts([attribute.sparse_tensor])
-            yield from _parts(attribute.sparse_tensors)
+                yield from _values_and_indices([attribute.sparse_tensor])
+            yield from _values_and_indices(attribute.sparse_tensors)
             if attribute.HasField("g"):
-                graphs.append((attribute.g, in_main))
-            graphs.extend((graph, in_main) for graph in attribute.graphs)
+                pending_graphs.append((attribute.g, in_main_graph))
+            pending_graphs.extend((graph, in_main_graph) for graph in attribute.graphs)
 
-    def in_nodes(nodes: Iterable[NodeProto], in_main: bool) -> Iterator[StoredTensor]:
+    def visit_nodes(nodes: Iterable[NodeProto], in_main_graph: bool) -> Iterator[StoredTensor]:
         for node in nodes:
             is_constant = node.op_type == "Constant" and node.domain in ("", "ai.onnx")
-            yield from in_attributes(node.attribute, in_main, is_constant)
+            yield from visit_attributes(node.attribute, in_main_graph, is_constant)
 
     for function in model.functions:
-        yield from in_attributes(function.attribute_proto, in_main=False, is_constant=False)
-        yield from in_nodes(function.node, in_main=False)
-    while graphs:
-        graph, in_main = graphs.pop()
-        yield from (StoredTensor(tensor, in_main) for tensor in graph.initializer)
-        yield from _parts(graph.sparse_initializer)
-        yield from in_nodes(graph.node, in_main)
+        yield from visit_attributes(function.attribute_proto, in_main_graph=False, of_constant_node=False)
+        yield from visit_nodes(function.node, in_main_graph=False)
+    while pending_graphs:
+        graph, in_main_graph = pending_graphs.pop()
+        yield from (StoredTensor(tensor, is_graph_constant=in_main_graph) for tensor in graph.initializer)
+        yield from _values_and_indices(graph.sparse_initializer)
+        yield from visit_nodes(graph.node, in_main_graph)
 
 
-def _parts(sparse_tensors: Iterable[SparseTensorProto]) -> Iterator[StoredTensor]:
+def _values_and_indices(sparse_tensors: Iterable[SparseTensorProto]) -> Iterator[StoredTensor]:
     for sparse in sparse_tensors:
-        yield StoredTensor(sparse.values, False)
-        yield StoredTensor(sparse.indices, False)
+        yield StoredTensor(sparse.values, is_graph_constant=False)
+        yield StoredTensor(sparse.indices, is_graph_constant=False)
 
 
 def external_locations(model: ModelProto) -> list[str]:
-    """The names of the files that hold the model's external data, relative to the model's folder."""
-    external = (proto for proto, _ in stored_tensors(model) if proto.data_location == TensorProto.EXTERNAL)
-    entries = (entry for proto in external for entry in proto.external_data)
-    return list(dict.fromkeys(str(entry.value) for entry in entries if entry.key == "location"))
+    """Return the names of the files that hold the model's external data, relative to the model's folder."""
+    locations = []
+    for proto, _ in stored_tensors(model):
+        if proto.data_location == TensorProto.EXTERNAL:
+            locations += [str(entry.value) for entry in proto.external_data if entry.key == "location"]
+    return list(dict.fromkeys(locations))
 
 
 def embed_attached_tensors(model: ModelProto, path: Path) -> None:
-    """Read into the model each external tensor that is not one of the graph's constants.
+    """Read into the model, which was parsed from `path`, each external tensor that is not a constant of the graph.
 
-    The graph's constants stay in their file until they are needed, and the writer copies them. Any other tensor is
-    part of a message that is written back as it was read, such as a function or the attributes of an unknown op. A
+    The graph's constants stay in their file until they are needed, and the exporter copies them. Any other tensor is
+    attached to a message that is written back as it was read, such as a function or the attributes of an unknown op. A
     reference to a file in there would lead to the wrong data, or to none, once the model has been saved.
     """
     attached = [

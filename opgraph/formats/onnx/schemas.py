@@ -1,4 +1,7 @@
-"""What each standard op accepts at each opset, taken from the `onnx` package's schemas."""
+"""Says what each standard op accepts at each opset, and checks nodes against that.
+
+All of it is taken from the schemas of the installed `onnx` package. `OpSpec` is a summary of one such schema.
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -19,76 +22,108 @@ from opgraph.errors import (
 
 OLDEST_OPSET = 7
 NEWEST_OPSET: int = defs.onnx_opset_version()
-_EARLY_IN_RUNTIME = {"LayerNormalization": 17, "ThresholdedRelu": 10}
+# ONNX Runtime runs these ops at any opset, and its optimizer writes them there. The numbers are when ONNX added them.
+_EARLY_RUNTIME_OPS = {"LayerNormalization": 17, "ThresholdedRelu": 10}
+# A schema gives a huge maximum for a variadic list. Any maximum above this one is reported as no limit.
+_LARGEST_FINITE_ARITY = 1000
 
 
 @attrs.frozen(eq=False)
 class OpSpec:
-    """One version of an ONNX op. `opsets`, `inputs` and `outputs` are inclusive ranges."""
+    """One version of an ONNX op, as `op_spec` returns it.
+
+    Attributes:
+        name: The op type, such as `MaxPool`.
+        inputs: The least and the greatest number of inputs.
+        outputs: The least and the greatest number of outputs.
+        defaults: Every attribute by name, with its default, or with None if it has none.
+        required: The names of the attributes that a node must have.
+    """
 
     name: str
     inputs: tuple[int, int]
     outputs: tuple[int, int]
     defaults: Mapping[str, Any]
-    """Every attribute, with its default or None."""
     required: frozenset[str]
-    _schema: Any = attrs.field(repr=False)
-    _kinds: Mapping[str, int] = attrs.field(repr=False)
+    # The other modules of the ONNX format use these two, but they are not part of the public interface.
+    _schema: Any = attrs.field(repr=False)  # The `onnx.defs.OpSchema`.
+    _attribute_types: Mapping[str, int] = attrs.field(repr=False)  # Each is an `AttributeProto.AttributeType`.
 
     @property
     def opsets(self) -> tuple[int, int]:
-        """The first and last opset at which the op has this form."""
+        """The first and the last opset at which the op has this version."""
         first = self._schema.since_version
         later = [version for version in op_versions(self.name, self._schema.domain) if version > first]
         return first, min(later, default=NEWEST_OPSET + 1) - 1
 
-    def _check(self, node: NodeProto, opset: int) -> None:
-        for what, found, (low, high) in (
-            ("inputs", len(node.input), self.inputs),
-            ("outputs", len(node.output), self.outputs),
-        ):
-            if not low <= found <= high:
-                expected = low if low == high else f"at least {low}" if high > 1000 else f"{low} to {high}"
-                raise ArityError(f"expected {expected} {what} at opset {opset}, found {found}")
-        for attribute in node.attribute[:]:
-            name = attribute.name
-            if name not in self._kinds:
-                raise self._unknown(name, opset)
-            if attribute.type != self._kinds[name]:
-                expected, kind = (
-                    AttributeProto.AttributeType.Name(t).lower() for t in (self._kinds[name], attribute.type)
-                )
-                raise InvalidAttributeError(f"attribute {name!r} must be of type {expected}, found {kind}")
-        if self.required and (missing := self.required.difference(attribute.name for attribute in node.attribute)):
-            raise MissingAttributeError(f"the attribute {min(missing)!r} is required")
 
-    def _unknown(self, name: str, opset: int) -> InvalidAttributeError:
-        domain = self._schema.domain
-        having = [v for v in op_versions(self.name, domain) if name in defs.get_schema(self.name, v, domain).attributes]
-        if not having:
-            return UnexpectedAttributeError(
-                f"unexpected attribute {name!r}; it has {', '.join(sorted(self._kinds)) or 'none'}"
-            )
-        if having[-1] > opset:
-            since = min(version for version in having if version > opset)
-            return AttributeVersionError(f"attribute {name!r} needs opset {since}, but the model has opset {opset}")
-        return AttributeVersionError(f"attribute {name!r} no longer exists at opset {opset}")
+def op_spec(op_type: str, opset: int = NEWEST_OPSET) -> OpSpec:
+    """Return what a standard op accepts at an opset.
+
+    Args:
+        op_type: ONNX's name for the op.
+        opset: The opset. By default it is the newest that the installed `onnx` package knows.
+
+    Raises:
+        FormatError: ONNX has no such op, or does not have it yet at this opset.
+
+    Example:
+        >>> spec = op_spec("MaxPool", 9)
+        >>> spec.opsets, spec.outputs, sorted(spec.required)
+        ((8, 9), (1, 2), ['kernel_shape'])
+    """
+    spec = find_spec(op_type, opset)
+    if spec is not None:
+        return spec
+    if versions := op_versions(op_type):
+        raise FormatError(f"{op_type} needs opset {versions[0]}, found {opset}")
+    raise FormatError(f"{op_type} is no ONNX op")
 
 
-@cache
-def _history() -> dict[tuple[str, str], list[int]]:
-    history = defaultdict(list)
-    for schema in defs.get_all_schemas_with_history():
-        history[schema.name, schema.domain].append(schema.since_version)
-    return {key: sorted(found) for key, found in history.items()}
+@lru_cache(2048)
+def find_spec(op_type: str, opset: int, domain: str = "") -> OpSpec | None:
+    """Return the version of an op that applies at this opset of its domain, or None if `onnx` knows of none."""
+    # `defs.has` takes a 32-bit integer, but a file may hold a larger one.
+    if not 0 < opset < 2**31 or not defs.has(op_type, opset, domain):
+        return None
+    schema: Any = defs.get_schema(op_type, opset, domain)
+    attributes = schema.attributes
+    defaults = {}
+    for name, attribute in attributes.items():
+        default = attribute.default_value
+        defaults[name] = decode_attribute(default) if default.name else None
+    return OpSpec(
+        name=op_type,
+        inputs=(schema.min_input, schema.max_input),
+        outputs=(schema.min_output, schema.max_output),
+        defaults=defaults,
+        required=frozenset(name for name, attribute in attributes.items() if attribute.required),
+        schema=schema,
+        attribute_types={name: int(attribute.type.value) for name, attribute in attributes.items()},
+    )
+
+
+def find_runtime_spec(op_type: str, opset: int) -> OpSpec | None:
+    """Do as `find_spec`, but also find the ops that ONNX Runtime accepts before the opset that introduced them."""
+    return find_spec(op_type, max(opset, _EARLY_RUNTIME_OPS.get(op_type, 0)))
 
 
 def op_versions(op_type: str, domain: str = "") -> list[int]:
-    return _history().get((op_type, domain), [])
+    """Return the opsets that introduced a version of the op, oldest first. The list is empty for an unknown op."""
+    return _versions_by_op().get((op_type, domain), [])
+
+
+@cache
+def _versions_by_op() -> dict[tuple[str, str], list[int]]:
+    versions_by_op = defaultdict(list)
+    for schema in defs.get_all_schemas_with_history():
+        versions_by_op[schema.name, schema.domain].append(schema.since_version)
+    return {key: sorted(versions) for key, versions in versions_by_op.items()}
 
 
 def decode_attribute(attribute: AttributeProto) -> Any:
-    if attribute.type == AttributeProto.INTS:  # by far the commonest, so spared the general route
+    """Return an attribute's value, with tuples for lists and `str` for bytes. Tensors and graphs stay messages."""
+    if attribute.type == AttributeProto.INTS:  # This is by far the most common type, so it takes a short cut.
         return tuple(attribute.ints[:])
     value = helper.get_attribute_value(attribute)
     if isinstance(value, list):
@@ -96,34 +131,55 @@ def decode_attribute(attribute: AttributeProto) -> Any:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
-@lru_cache(2048)
-def find_spec(op_type: str, opset: int, domain: str = "") -> OpSpec | None:
-    if not 0 < opset < 2**31 or not defs.has(op_type, opset, domain):
-        return None
-    schema: Any = defs.get_schema(op_type, opset, domain)
-    attributes = schema.attributes
-    return OpSpec(
-        op_type,
-        (schema.min_input, schema.max_input),
-        (schema.min_output, schema.max_output),
-        {
-            name: decode_attribute(default) if (default := a.default_value).name else None
-            for name, a in attributes.items()
-        },
-        frozenset(name for name, a in attributes.items() if a.required),
-        schema,
-        {name: int(a.type.value) for name, a in attributes.items()},
-    )
+def check_node(node: NodeProto, spec: OpSpec, opset: int) -> None:
+    """Check the numbers of a node's inputs and outputs, and the names and types of its attributes.
+
+    Raises:
+        ArityError: The node has too few or too many inputs or outputs.
+        InvalidAttributeError: An attribute is unknown at this opset, has the wrong type, or is missing.
+    """
+    for side, count, (least, most) in (
+        ("inputs", len(node.input), spec.inputs),
+        ("outputs", len(node.output), spec.outputs),
+    ):
+        if not least <= count <= most:
+            raise ArityError(f"expected {_describe_arity(least, most)} {side} at opset {opset}, found {count}")
+
+    for attribute in node.attribute[:]:
+        name = attribute.name
+        if name not in spec._attribute_types:
+            raise _unknown_attribute_error(spec, name, opset)
+        if attribute.type != spec._attribute_types[name]:
+            expected, actual = _attribute_type_name(spec._attribute_types[name]), _attribute_type_name(attribute.type)
+            raise InvalidAttributeError(f"attribute {name!r} must be of type {expected}, found {actual}")
+    if spec.required:
+        missing = spec.required.difference(attribute.name for attribute in node.attribute)
+        if missing:
+            raise MissingAttributeError(f"the attribute {min(missing)!r} is required")
 
 
-def op_spec(op_type: str, opset: int = NEWEST_OPSET) -> OpSpec:
-    """What a standard op accepts at an opset."""
-    if (spec := find_spec(op_type, opset)) is None:
-        since = op_versions(op_type)
-        raise FormatError(f"{op_type} needs opset {since[0]}, found {opset}" if since else f"{op_type} is no ONNX op")
-    return spec
+def _describe_arity(least: int, most: int) -> str:
+    if least == most:
+        return str(least)
+    return f"at least {least}" if most > _LARGEST_FINITE_ARITY else f"{least} to {most}"
 
 
-def find_runtime_spec(op_type: str, opset: int) -> OpSpec | None:
-    """As `find_spec`, but also for the ops that ONNX Runtime runs, and its optimiser writes, before ONNX had them."""
-    return find_spec(op_type, max(opset, _EARLY_IN_RUNTIME.get(op_type, 0)))
+def _attribute_type_name(attribute_type: int) -> str:
+    return AttributeProto.AttributeType.Name(attribute_type).lower()
+
+
+def _unknown_attribute_error(spec: OpSpec, name: str, opset: int) -> InvalidAttributeError:
+    """Return the error for an attribute that this version of the op lacks. It says if another version has it."""
+    domain = spec._schema.domain
+    versions_with_it = [
+        version
+        for version in op_versions(spec.name, domain)
+        if name in defs.get_schema(spec.name, version, domain).attributes
+    ]
+    if not versions_with_it:
+        known_names = ", ".join(sorted(spec._attribute_types)) or "none"
+        return UnexpectedAttributeError(f"unexpected attribute {name!r}; it has {known_names}")
+    if versions_with_it[-1] > opset:
+        since = min(version for version in versions_with_it if version > opset)
+        return AttributeVersionError(f"attribute {name!r} needs opset {since}, but the model has opset {opset}")
+    return AttributeVersionError(f"attribute {name!r} no longer exists at opset {opset}")

@@ -1,4 +1,9 @@
-"""Guards for ONNX's text syntax (`.onnxtxt`), whose printer and parser cover only a part of the format."""
+"""Parses and serializes a ModelProto in each of ONNX's encodings.
+
+An encoding has the name that `onnx.serialization` gives it: `protobuf` for the usual binary file, or `textproto`,
+`json` or `onnxtxt`. The last is ONNX's own text syntax, whose printer and parser cover only a part of the format. So a
+text is checked before it is parsed, and a model is refused if its text would not give it back.
+"""
 
 import mmap
 import warnings
@@ -13,112 +18,144 @@ from opgraph.errors import FormatError, LimitError
 from opgraph.formats.onnx.external_data import external_locations, stored_tensors
 from opgraph.formats.onnx.tensors import TensorReader, dtype_of
 
-_MAX_NESTING = 200
-_ADVICE = "write .onnx, .textproto or .json instead"
-
-
-_PARSE_ERRORS = (message.DecodeError, text_format.ParseError, json_format.ParseError, onnx.parser.ParseError)
+# For a damaged file, the parsers raise several built-in errors besides their own.
+_PARSE_ERRORS = (
+    message.DecodeError,
+    text_format.ParseError,
+    json_format.ParseError,
+    onnx.parser.ParseError,
+    RecursionError,
+    ValueError,
+    IndexError,
+    RuntimeError,
+    TypeError,
+    AttributeError,
+)
+_TEXT_SYNTAX_ERRORS = (onnx.parser.ParseError, ValueError, IndexError, RuntimeError)
+_MAX_DETAIL_LENGTH = 300  # A parser's message is cut to this many characters.
+_MAX_BRACKET_DEPTH = 200
 # Every reference to external data has this key. Searching a file for it is much quicker than visiting every tensor.
-_LOCATION_KEY = "location"
+_LOCATION_KEY = b"location"
 
 
-def data_locations(path: Path, form: str) -> list[str]:
-    """The names of the files that hold the external data of the model in this file."""
-    return external_locations(parse_model(path, form)) if may_have_external_data(path) else []
-
-
-def may_have_external_data(path: Path) -> bool:
-    if not path.is_file() or not path.stat().st_size:  # a pipe or an empty file cannot be mapped
-        return False
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
-        return contents.find(_LOCATION_KEY.encode()) >= 0
-
-
-def parse_model(path: Path, form: str) -> ModelProto:
+def parse_model(path: Path, encoding: str) -> ModelProto:
+    """Return the model in a file, without its external data, or raise `FormatError` if the file holds no model."""
     try:
-        data: str | bytes = path.read_bytes() if form == "protobuf" else path.read_text("utf-8-sig")
-        if form == "onnxtxt":
-            check_nesting(str(data))
-        with warnings.catch_warnings(action="ignore"):  # that the text syntax is experimental
-            return serialization.registry.get(form).deserialize_proto(data, ModelProto())
+        data: str | bytes = path.read_bytes() if encoding == "protobuf" else path.read_text("utf-8-sig")
+        if encoding == "onnxtxt":
+            _check_bracket_depth(str(data))
+        with warnings.catch_warnings(action="ignore"):  # `onnx` warns that the text syntax is experimental.
+            return serialization.registry.get(encoding).deserialize_proto(data, ModelProto())
     except UnicodeDecodeError:
         raise FormatError("expected text in UTF-8") from None
-    except (*_PARSE_ERRORS, RecursionError, ValueError, IndexError, RuntimeError, TypeError, AttributeError) as error:
-        detail = (
-            error.args[0].decode(errors="replace") if error.args and isinstance(error.args[0], bytes) else str(error)
-        )
-        raise FormatError(f"not an ONNX model, or a truncated one ({' '.join(detail.split())[:300]})") from None
+    except _PARSE_ERRORS as error:
+        has_bytes_message = error.args and isinstance(error.args[0], bytes)
+        detail = error.args[0].decode(errors="replace") if has_bytes_message else str(error)
+        one_line = " ".join(detail.split())[:_MAX_DETAIL_LENGTH]
+        raise FormatError(f"not an ONNX model, or a truncated one ({one_line})") from None
 
 
-def serialize_model(model: ModelProto, form: str) -> bytes:
-    if form == "onnxtxt":
-        return to_text(model).encode()
+def serialize_model(model: ModelProto, encoding: str) -> bytes:
+    """Return the contents of a file that holds the model.
+
+    Raises:
+        FormatError: The encoding is the text syntax, and that cannot hold all of the model.
+        LimitError: The model is too large for protobuf.
+    """
+    if encoding == "onnxtxt":
+        return _to_text_syntax(model).encode()
     try:
-        return serialization.registry.get(form).serialize_proto(model)
+        return serialization.registry.get(encoding).serialize_proto(model)
     except message.EncodeError:
         raise LimitError("the model is past protobuf's limit of 2 GB; save it with external data") from None
 
 
-def check_nesting(text: str) -> None:
+def data_locations(path: Path, encoding: str) -> list[str]:
+    """Return the names of the files that hold the external data of the model in this file."""
+    return external_locations(parse_model(path, encoding)) if may_have_external_data(path) else []
+
+
+def may_have_external_data(path: Path) -> bool:
+    """Return False if a quick search, without parsing, shows that the model in this file has no external data."""
+    if not path.is_file() or not path.stat().st_size:  # A pipe or an empty file cannot be mapped.
+        return False
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
+        return contents.find(_LOCATION_KEY) >= 0
+
+
+# The text syntax
+
+
+def _check_bracket_depth(text: str) -> None:
     """Refuse a text that is nested too deeply. The parser recurses in C++, where that would end the process."""
-    codes = np.frombuffer(text.encode(), np.uint8)
-    steps = np.isin(codes, list(b"({")).astype(np.int32) - np.isin(codes, list(b")}"))
-    if np.cumsum(steps).max(initial=0) > _MAX_NESTING:
-        raise LimitError(f"brackets are nested deeper than the limit of {_MAX_NESTING}")
+    characters = np.frombuffer(text.encode(), np.uint8)
+    opens = np.isin(characters, list(b"({")).astype(np.int32)
+    closes = np.isin(characters, list(b")}")).astype(np.int32)
+    if np.cumsum(opens - closes).max(initial=0) > _MAX_BRACKET_DEPTH:
+        raise LimitError(f"brackets are nested deeper than the limit of {_MAX_BRACKET_DEPTH}")
 
 
-def to_text(model: ModelProto) -> str:
+def _to_text_syntax(model: ModelProto) -> str:
     """Print a model, and refuse it unless parsing the text gives the same tensors back.
 
     The printer reports nothing when it leaves something out, and what it covers depends on the version of `onnx`.
     """
     if model.graph.quantization_annotation:
-        raise FormatError(f"the text syntax cannot hold quantization annotations; {_ADVICE}")
+        raise _text_syntax_error("quantization annotations")
     if model.training_info:
-        raise FormatError(f"the text syntax cannot hold training information; {_ADVICE}")
+        raise _text_syntax_error("training information")
     if _has_denotations(model.graph):
-        raise FormatError(f"the text syntax cannot hold denotations; {_ADVICE}")
+        raise _text_syntax_error("denotations")
+
     tensors = [proto for proto, _ in stored_tensors(model)]
     try:
         text = onnx.printer.to_text(model)
-        check_nesting(text)
-        parsed = [proto for proto, _ in stored_tensors(onnx.parser.parse_model(text))]
-    except (onnx.parser.ParseError, ValueError, IndexError, RuntimeError):
-        lost = next((f"{_describe(proto)}" for proto in tensors if not _survives_alone(proto)), "this model")
-        raise FormatError(f"the text syntax cannot hold {lost}; {_ADVICE}") from None
-    if len(parsed) != len(tensors):
-        raise FormatError(f"the text syntax cannot hold sparse tensors; {_ADVICE}")
-    for before, after in zip(tensors, parsed):
-        if not _is_same(before, after):
-            raise FormatError(f"the text syntax cannot hold {_describe(before)}; {_ADVICE}")
+        _check_bracket_depth(text)
+        parsed_tensors = [proto for proto, _ in stored_tensors(onnx.parser.parse_model(text))]
+    except _TEXT_SYNTAX_ERRORS:
+        culprits = (_describe_tensor(proto) for proto in tensors if not _parses_by_itself(proto))
+        raise _text_syntax_error(next(culprits, "this model")) from None
+    if len(parsed_tensors) != len(tensors):
+        raise _text_syntax_error("sparse tensors")
+    for original, parsed in zip(tensors, parsed_tensors):
+        if not _has_same_data(original, parsed):
+            raise _text_syntax_error(_describe_tensor(original))
     return text
 
 
-def _has_denotations(graph: GraphProto) -> bool:
-    types = [info.type for info in (*graph.input, *graph.output, *graph.value_info)]
-    return any(kind.denotation or any(dim.denotation for dim in kind.tensor_type.shape.dim) for kind in types)
+def _text_syntax_error(lost_part: str) -> FormatError:
+    return FormatError(f"the text syntax cannot hold {lost_part}; write .onnx, .textproto or .json instead")
 
 
-def _describe(proto: TensorProto) -> str:
+def _describe_tensor(proto: TensorProto) -> str:
     return f"the {dtype_of(proto.data_type)} tensor {proto.name!r}"
 
 
-def _survives_alone(proto: TensorProto) -> bool:
-    """Whether a graph that holds only this tensor can be printed and parsed."""
+def _has_denotations(graph: GraphProto) -> bool:
+    for info in (*graph.input, *graph.output, *graph.value_info):
+        if info.type.denotation or any(dim.denotation for dim in info.type.tensor_type.shape.dim):
+            return True
+    return False
+
+
+def _parses_by_itself(proto: TensorProto) -> bool:
+    """Return whether a graph that holds only this tensor can be printed and parsed."""
     try:
         onnx.parser.parse_graph(onnx.printer.to_text(GraphProto(name="graph", initializer=[proto])))
-    except (onnx.parser.ParseError, ValueError, IndexError, RuntimeError):
+    except _TEXT_SYNTAX_ERRORS:
         return False
     return True
 
 
-def _is_same(before: TensorProto, after: TensorProto) -> bool:
-    if before.data_location == TensorProto.EXTERNAL:
-        return before.external_data == after.external_data
-    if before.data_type == TensorProto.STRING:
-        return before.string_data == after.string_data
-    first, second = (TensorReader(None).read(proto) for proto in (before, after))
-    if first == second:
+def _has_same_data(original: TensorProto, parsed: TensorProto) -> bool:
+    """Return whether a tensor has come through printing and parsing unchanged."""
+    if original.data_location == TensorProto.EXTERNAL:
+        return original.external_data == parsed.external_data
+    if original.data_type == TensorProto.STRING:
+        return original.string_data == parsed.string_data
+    reader = TensorReader(None)
+    before, after = reader.read(original), reader.read(parsed)
+    if before == after:
         return True
-    # The text has one spelling for NaN, whatever its bits are.
-    return first.dtype.is_float and np.array_equal(first.read(), second.read(), equal_nan=True)
+    # The text writes every NaN in the same way, whatever its bits are.
+    return before.dtype.is_float and np.array_equal(before.read(), after.read(), equal_nan=True)

@@ -1,4 +1,8 @@
-"""What a graph remembers of the file that it came from, so that saving loses nothing."""
+"""The records by which a graph remembers the ONNX model that it was read from, and readers for that model's fields.
+
+The importer stores these records in `Graph.source` and `Node.source`. The exporter compares them with the graph to see
+what has been edited, and copies the rest from the original messages, so that saving a model loses nothing.
+"""
 
 import re
 from collections.abc import Iterable
@@ -12,59 +16,84 @@ from opgraph.formats.onnx.schemas import NEWEST_OPSET
 from opgraph.formats.onnx.value_types import FORMULAS_KEY
 from opgraph.graph import Graph, Op
 
+# The key under which PyTorch's exporter lists the modules that a node lies in.
+_TORCH_SCOPES_KEY = "pkg.torch.onnx.name_scopes"
+
 
 class ReadSettings(NamedTuple):
-    """What holds for all the graphs of one model."""
+    """The settings that apply to reading every graph and function of one model."""
 
     ir_version: int
-    names: frozenset[str]  # the labels that are not formulas
-    overhang: bool  # whether poolings may overhang their input, as in ONNX Runtime
+    plain_labels: frozenset[str]
+    """The `dim_param` labels that each name one symbol, even if they look like formulas (see `value_types`)."""
+    overhang: bool
+    """Whether a pooling gives one window for an input that is too short for it, as in ONNX Runtime."""
 
 
 class NodeSource(NamedTuple):
+    """The source of a node that was read from a NodeProto."""
+
     proto: NodeProto
     op: Op
+    """The op as it was read. If the node has another one by now, the attributes in `proto` are out of date."""
     opset: int
+    """The version of the standard domain in the graph that the node was read from."""
 
     def scope(self) -> str:
-        """The module's dotted name. PyTorch's exporter writes a list of them, which ends in the node's own name."""
-        listed = next(
-            (decode_text(x.value) for x in self.proto.metadata_props if x.key == "pkg.torch.onnx.name_scopes"), ""
-        )
-        return "".join(re.findall(r"'([^']*)'", listed)[-2:-1])
+        """Return the dotted name of the PyTorch module that the node lies in, or "" if the file does not say.
+
+        PyTorch's exporter writes a list such as `['', 'block', 'block.conv', 'conv2d']`. It ends in the node's own
+        name, so the module is the entry before that.
+        """
+        for entry in self.proto.metadata_props:
+            if entry.key == _TORCH_SCOPES_KEY:
+                names = re.findall(r"'([^']*)'", decode_text(entry.value))
+                return names[-2] if len(names) >= 2 else ""
+        return ""
 
 
 class InitializerSource(NamedTuple):
+    """The source of a node that was read from an initializer or from one of the graph's inputs."""
+
     op: Op
+    """The Constant or Parameter op as it was read."""
     position: int
+    """The place of its tensor among the file's initializers, or -1 for an input that has no default."""
 
 
 class GraphSource(NamedTuple):
+    """The source of a graph or a subgraph. The last three fields are set only for a model's main graph."""
+
     proto: GraphProto
-    size: int  # the number of nodes as read
+    node_count: int
+    """How many nodes the graph had just after it was read, including its constants."""
     is_sorted: bool
-    model: ModelProto | None = None  # at the top level
-    is_plain: bool = False  # whether a copy of the model is what the writer would make of it
-    path: Path | None = None  # at the top level, the file that was read
+    """Whether the file had the nodes in topological order."""
+    model: ModelProto | None = None
+    is_copyable: bool = False
+    """Whether a copy of `model` is just what the exporter would write for the unedited graph."""
+    path: Path | None = None
+    """The file that was read, unless the model was given as a ModelProto."""
 
     def origin(self) -> tuple[str, str]:
+        """Return the format with its version, and the program that wrote the file, as text for a report."""
         model = self.model or ModelProto()
-        return (
-            f"ONNX IR {model.ir_version}",
-            f"{decode_text(model.producer_name)} {decode_text(model.producer_version)}".strip(),
-        )
+        producer = f"{decode_text(model.producer_name)} {decode_text(model.producer_version)}"
+        return f"ONNX IR {model.ir_version}", producer.strip()
 
 
 def source_model(graph: Graph) -> ModelProto | None:
+    """Return the model that the graph was read from, or None if it is not the main graph of an ONNX model."""
     return graph.source.model if isinstance(graph.source, GraphSource) else None
 
 
 def opset_versions(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
+    """Return the version of each imported domain. The standard domain has the key "", whichever name the file uses."""
     return {"" if entry.domain == "ai.onnx" else str(entry.domain): entry.version for entry in imports}
 
 
 def read_opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
-    """As `opset_versions`, for nodes that are going to be read."""
+    """Do as `opset_versions`, but raise `FormatError` if the standard opset is too new for its nodes to be read."""
     opsets = opset_versions(imports)
     if opsets.get("", 0) > NEWEST_OPSET:
         raise FormatError(f"opset {opsets['']} is newer than {NEWEST_OPSET}, the newest that the installed onnx knows")
@@ -72,11 +101,11 @@ def read_opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
 
 
 def read_metadata(model: ModelProto) -> dict[str, str]:
-    return {
-        decode_text(entry.key): decode_text(entry.value) for entry in model.metadata_props if entry.key != FORMULAS_KEY
-    }
+    """Return the model's metadata, without the entry in which opgraph itself lists the labels that are formulas."""
+    entries = (entry for entry in model.metadata_props if entry.key != FORMULAS_KEY)
+    return {decode_text(entry.key): decode_text(entry.value) for entry in entries}
 
 
 def decode_text(field: str | bytes) -> str:
-    """Protobuf gives a string that is not valid UTF-8 as bytes."""
+    """Return a string field of a message as text. Protobuf gives one that is not valid UTF-8 as bytes."""
     return field.decode(errors="replace") if isinstance(field, bytes) else field

@@ -1,4 +1,9 @@
-"""Reads and writes ONNX files."""
+"""Loads and saves ONNX files, together with the side files that hold their external data.
+
+These functions do the work of `opgraph.load` and `opgraph.save` for ONNX. They join the conversion between graphs and
+messages (`reading`, `writing`) to the conversion between messages and bytes (`serialization`). An `encoding` is the
+name that `onnx.serialization` has for the kind of file, such as `protobuf` or `json`.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,52 +24,67 @@ from opgraph.graph import Graph
 from opgraph.types import Tensor
 
 
-def load_file(path: Path, form: str, overhang: bool) -> Graph:
-    """Read a model. `form` is the name that `onnx.serialization` has for the file's format."""
-    model = parse_model(path, form)
+def load_file(path: Path, encoding: str, overhang: bool) -> Graph:
+    """Read the model in a file. `overhang` is as for `opgraph.load`."""
+    model = parse_model(path, encoding)
     if may_have_external_data(path):
         embed_attached_tensors(model, path)
     return read_model(model, path, overhang)
 
 
-def _tensors(graph: Graph) -> Iterator[Tensor]:
-    for inner in graph.walk():
-        for node in (*(value.node for value in inner.inputs), *inner.nodes):
-            yield from (value for value in node.op.__dict__.values() if isinstance(value, Tensor))
-
-
-def save_file(graph: Graph, path: Path, form: str, external_data: bool | None, opset: int | None) -> None:
-    """Write a model, and its external data if it has any. The arguments are those of `save`."""
-    stored = list(_tensors(graph))
-    too_large = sum(tensor.nbytes for tensor in stored) > MAX_INLINE_BYTES
-    if external_data is False and too_large:
-        raise LimitError("the weights are past protobuf's limit of 2 GB, so they must be external")
-    if external_data is None:
-        external_data = too_large or (form == "protobuf" and any(map(is_external, stored)))
-    tensors = TensorWriter(external=external_data)
+def save_file(graph: Graph, path: Path, encoding: str, external_data: bool | None, opset: int | None) -> None:
+    """Write a model, and its side file if it needs one. `external_data` and `opset` are as for `opgraph.save`."""
+    tensors = TensorWriter(external=_uses_external_data(graph, encoding, external_data))
     model = write_model(graph, tensors, opset)
-    is_from_file = source_path(graph) is not None
-    may_refer_to_files = tensors.has_unresolved or (source_model(graph) is not None and not is_from_file)
-    unresolved = _unresolved_locations(model, path) if may_refer_to_files else []
+    was_read_from_proto = source_model(graph) is not None and source_path(graph) is None
+    unresolved_locations = []
+    if tensors.has_unresolved or was_read_from_proto:
+        unresolved_locations = _check_unresolved_locations(model, path)
 
     if not tensors.layout.size:
         with atomic_write(path) as file:
-            file.write(serialize_model(model, form))
+            file.write(serialize_model(model, encoding))
         return
-    sides = choose_onnx_side_files(path, source_path(graph), unresolved)
+    side_files = choose_onnx_side_files(path, source_path(graph), unresolved_locations)
 
-    def render(start: int) -> bytes:
-        tensors.refer_to(sides[0].name, start)
-        return serialize_model(model, form)
+    def serialize_for_offset(start: int) -> bytes:
+        tensors.set_side_file(side_files[0].name, start)
+        return serialize_model(model, encoding)
 
-    save_with_side_files(path, sides, tensors.layout, render)
+    save_with_side_files(path, side_files, tensors.layout, serialize_for_offset)
 
 
-def _unresolved_locations(model: ModelProto, path: Path) -> list[str]:
-    """The files that a model refers to because it came from a ModelProto whose external data had not been loaded.
+def _uses_external_data(graph: Graph, encoding: str, requested: bool | None) -> bool:
+    """Return whether the weights go to a side file.
 
-    Their data cannot be copied, so the model is whole only in a folder that has them already.
+    Unless the user has chosen, they do if they are too large for the model, or if a binary file is being written and
+    some of them came from a side file.
     """
+    tensors = list(_all_tensors(graph))
+    is_too_large = sum(tensor.nbytes for tensor in tensors) > MAX_INLINE_BYTES
+    if requested is None:
+        return is_too_large or (encoding == "protobuf" and any(map(is_external, tensors)))
+    if requested is False and is_too_large:
+        raise LimitError("the weights are past protobuf's limit of 2 GB, so they must be external")
+    return requested
+
+
+def _all_tensors(graph: Graph) -> Iterator[Tensor]:
+    """Yield the tensors that the ops of the graph and its subgraphs hold, such as constants and inputs' defaults."""
+    for subgraph in graph.walk():
+        for node in (*(value.node for value in subgraph.inputs), *subgraph.nodes):
+            yield from (field for field in vars(node.op).values() if isinstance(field, Tensor))
+
+
+def _check_unresolved_locations(model: ModelProto, path: Path) -> list[str]:
+    """Return the files that a model refers to because it came from a ModelProto whose external data was not loaded.
+
+    Their data cannot be copied, so the saved model is whole only in a folder that has them already.
+
+    Raises:
+        FormatError: One of them is not in the folder of `path`.
+    """
+    # The references to the new side file have no location yet.
     locations = [name for name in external_locations(model) if name]
     for name in locations:
         if not (path.parent / name).is_file():

@@ -1,4 +1,10 @@
-"""Tensors to and from protobuf."""
+"""Converts between ONNX's TensorProto and opgraph's `Tensor`.
+
+Reading is lazy. `TensorReader` checks at once that a tensor's shape fits its amount of data, but decodes the data only
+when it is needed. The tensor keeps its message as its `source`, and `TensorWriter` copies that message back if it can.
+
+A tensor's data may be "external", which means that it lies in a side file beside the model.
+"""
 
 import math
 from pathlib import Path
@@ -13,80 +19,114 @@ from opgraph.types import Array, ElementType, Tensor
 from opgraph.types.element_type import ONNX_ELEMENT_TYPES
 from opgraph.types.shape import MAX_RANK
 
+# ONNX's code for each element type, as in `TensorProto.data_type`.
 CODES = {dtype: code for code, dtype in ONNX_ELEMENT_TYPES.items()}
-_BITS = {code: dtype.bits for code, dtype in ONNX_ELEMENT_TYPES.items()}
-MAX_INLINE_BYTES = 2**31 - 2**26  # protobuf's limit, less room for the graph itself
-_SMALLEST_EXTERNAL = 1024
+_BITS_BY_CODE = {code: dtype.bits for code, dtype in ONNX_ELEMENT_TYPES.items()}
+
+# The most weights that a model can hold itself. This is protobuf's limit, less some room for the graph.
+MAX_INLINE_BYTES = 2**31 - 2**26
+# A smaller tensor stays in the model even if the model has external data.
+_MIN_EXTERNAL_BYTES = 1024
+# numpy cannot even describe an empty array whose other sizes multiply to about this many elements.
+_MAX_ELEMENTS = 2**58
 
 
 def dtype_of(code: object) -> ElementType:
+    """Return the element type that has this code in ONNX, or raise `FormatError` if there is none."""
     if not isinstance(code, int) or code not in ONNX_ELEMENT_TYPES:
         raise FormatError(f"unknown element type {code!r}")
     return ONNX_ELEMENT_TYPES[code]
 
 
+def is_external(tensor: Tensor) -> bool:
+    """Return whether the tensor was read from a side file."""
+    return isinstance(tensor.source, TensorProto) and tensor.source.data_location == TensorProto.EXTERNAL
+
+
+class UnresolvedData:
+    """The source of an external tensor in a model that has no path, so that its data cannot be found.
+
+    The reference to the side file is written back as it was read.
+    """
+
+    def __init__(self, proto: TensorProto) -> None:
+        self.proto = proto
+
+
 class TensorReader:
-    def __init__(self, model: Path | None) -> None:
-        self._model = model
-        self._files: dict[str, SideFile] = {}
+    """Reads the tensors of one model. `model_path` is that model's file, if it has one, and locates external data."""
+
+    def __init__(self, model_path: Path | None) -> None:
+        self._model_path = model_path
+        self._side_files: dict[str, SideFile] = {}
 
     @property
-    def has_files(self) -> bool:
-        return bool(self._files)
+    def has_side_files(self) -> bool:
+        """Whether any tensor so far has had its data in a side file."""
+        return bool(self._side_files)
 
     def read(self, proto: TensorProto) -> Tensor:
+        """Return a lazy tensor, or raise `FormatError` if the element type, the shape and the data do not fit."""
         code, shape = proto.data_type, tuple(proto.dims[:])
-        dtype = dtype_of(code or None)
-        size = math.prod(shape) if len(shape) <= MAX_RANK else -1
-        if size < 0 or (shape and min(shape) < 0) or math.prod(filter(None, shape)) >= 2**58:
+        dtype = dtype_of(code or None)  # The code 0, UNDEFINED, is valid in a type but not in a tensor.
+        if len(shape) > MAX_RANK or (shape and min(shape) < 0) or math.prod(filter(None, shape)) >= _MAX_ELEMENTS:
             raise FormatError(f"tensor {proto.name!r} has the impossible shape {list(shape[:MAX_RANK])}")
-        needed = -(-size * _BITS[code] // 8)
+        element_count, bits = math.prod(shape), _BITS_BY_CODE[code]
+        byte_count = (element_count * bits + 7) // 8
+
         if proto.data_location == TensorProto.EXTERNAL:
-            return self._external(proto, dtype, shape, needed)
+            return self._read_external(proto, dtype, shape, byte_count)
         if proto.HasField("raw_data") and dtype is not ElementType.STRING:
-            if (found := len(proto.raw_data)) != needed:
-                raise FormatError(
-                    f"tensor {proto.name!r} of type {dtype}{list(shape)} needs {needed} bytes, found {found}"
-                )
+            if len(proto.raw_data) != byte_count:
+                raise _wrong_length_error(proto, dtype, byte_count, len(proto.raw_data))
             return Tensor.lazy(
                 dtype, shape, lambda: from_bytes(np.frombuffer(proto.raw_data, np.uint8), dtype, shape), proto
             )
-        found = len(getattr(proto, helper.tensor_dtype_to_field(code)))
-        if found != (2 * size if "complex" in dtype else needed if _BITS[code] < 6 else size):
-            raise FormatError(f"tensor {proto.name!r} of type {dtype}{list(shape)} cannot be made of {found} values")
-        return Tensor.lazy(dtype, shape, lambda: _decode(proto), proto)
 
-    def _external(self, proto: TensorProto, dtype: ElementType, shape: tuple[int, ...], needed: int) -> Tensor:
+        # Otherwise the data is in a typed field, such as `float_data`.
+        if "complex" in dtype:
+            expected_count = 2 * element_count
+        elif bits < 6:  # Elements of 2 or 4 bits are packed, with one byte in each entry of the field.
+            expected_count = byte_count
+        else:
+            expected_count = element_count
+        count = len(getattr(proto, helper.tensor_dtype_to_field(code)))
+        if count != expected_count:
+            raise FormatError(f"tensor {proto.name!r} of type {dtype}{list(shape)} cannot be made of {count} values")
+        return Tensor.lazy(dtype, shape, lambda: _decode_typed_field(proto), proto)
+
+    def _read_external(self, proto: TensorProto, dtype: ElementType, shape: tuple[int, ...], byte_count: int) -> Tensor:
         entries = {entry.key: entry.value for entry in proto.external_data}
         location = str(entries.get("location", ""))
-        if self._model is None:
+        if self._model_path is None:
 
-            def unavailable() -> Array:
+            def fail() -> Array:
                 raise FormatError(f"tensor {proto.name!r} is in {location!r}; load the model by its path to read that")
 
-            return Tensor.lazy(dtype, shape, unavailable, UnresolvedData(proto))
+            return Tensor.lazy(dtype, shape, fail, UnresolvedData(proto))
         try:
-            offset, length = int(entries.get("offset", 0)), int(entries.get("length", needed))
+            offset, length = int(entries.get("offset", 0)), int(entries.get("length", byte_count))
         except ValueError:
             raise FormatError(f"tensor {proto.name!r} has a malformed offset or length") from None
-        if length != needed or dtype is ElementType.STRING:
-            raise FormatError(
-                f"tensor {proto.name!r} of type {dtype}{list(shape)} needs {needed} bytes, found {length}"
-            )
-        if location not in self._files:
-            self._files[location] = SideFile(self._model, location)
-        region = self._files[location].region(offset, length)
-        return Tensor.lazy(dtype, shape, lambda: from_bytes(region(), dtype, shape), proto)
+        if length != byte_count or dtype is ElementType.STRING:
+            raise _wrong_length_error(proto, dtype, byte_count, length)
+        if location not in self._side_files:
+            self._side_files[location] = SideFile(self._model_path, location)
+        map_bytes = self._side_files[location].region(offset, length)
+        return Tensor.lazy(dtype, shape, lambda: from_bytes(map_bytes(), dtype, shape), proto)
 
     def read_sparse(self, proto: onnx.SparseTensorProto) -> Tensor:
+        """Return a lazy tensor that is expanded to a dense array when its data is needed."""
         values, indices, shape = self.read(proto.values), self.read(proto.indices), tuple(proto.dims)
         if min(shape, default=0) < 0:
             raise FormatError(f"tensor {proto.values.name!r} has the impossible shape {list(shape)}")
 
         def densify() -> Array:
             try:
-                dense, where = np.zeros(shape, values.dtype.numpy), indices.numpy()
-                (dense.reshape(-1) if where.ndim == 1 else dense)[tuple(np.atleast_2d(where.T))] = values.numpy()
+                dense, positions = np.zeros(shape, values.dtype.numpy), indices.numpy()
+                # The indices are either a vector of flat positions, or a matrix with a row of coordinates per value.
+                target = dense.reshape(-1) if positions.ndim == 1 else dense
+                target[tuple(np.atleast_2d(positions.T))] = values.numpy()
             except (IndexError, ValueError, MemoryError) as error:
                 raise FormatError(f"sparse tensor {proto.values.name!r} is malformed: {error}") from None
             return dense
@@ -94,74 +134,84 @@ class TensorReader:
         return Tensor.lazy(values.dtype, shape, densify, proto)
 
 
-class UnresolvedData:
-    """A reference to external data in a model whose folder is not known. It is written back as it is."""
+def _wrong_length_error(proto: TensorProto, dtype: ElementType, expected: int, actual: int) -> FormatError:
+    return FormatError(
+        f"tensor {proto.name!r} of type {dtype}{list(proto.dims)} needs {expected} bytes, found {actual}"
+    )
 
-    def __init__(self, proto: TensorProto) -> None:
-        self.proto = proto
 
-
-def _decode(proto: TensorProto) -> Array:
+def _decode_typed_field(proto: TensorProto) -> Array:
     try:
         return numpy_helper.to_array(proto).astype(ONNX_ELEMENT_TYPES[proto.data_type].numpy, copy=False)
     except (ValueError, TypeError) as error:
         raise FormatError(f"tensor {proto.name!r} is malformed: {error}") from None
 
 
-def is_external(tensor: Tensor) -> bool:
-    return isinstance(tensor.source, TensorProto) and tensor.source.data_location == TensorProto.EXTERNAL
-
-
 class TensorWriter:
-    """Writes tensors into a model. With `external`, the data of large ones goes to `layout` instead."""
+    """Writes the tensors of one model.
+
+    External data is written in two steps. `write` only reserves a place for it in `layout`. Once the side file has been
+    chosen, `set_side_file` completes the references to it, and the caller writes the layout to that file.
+
+    Attributes:
+        external: Whether the data of large tensors goes to a side file.
+        layout: The place of each such tensor in the side file.
+        has_unresolved: Whether a reference to data that could not be read has been written back.
+    """
 
     def __init__(self, external: bool = False) -> None:
         self.external = external
         self.layout = WeightLayout()
         self.has_unresolved = False
-        """Whether a reference to data that could not be read has been written."""
-        self._kept_inline: dict[int, Tensor] = {}
-        self._references: list[tuple[TensorProto, int]] = []  # each external tensor, with its offset in the layout
+        self._inline_tensors: dict[int, Tensor] = {}  # These are by `id`, and are held so that no `id` is used again.
+        self._references: list[tuple[TensorProto, int]] = []  # Each external tensor, with its offset in the layout.
 
     def keep_inline(self, tensor: Tensor) -> None:
         """Have this tensor written into the model itself, however large it is."""
-        self._kept_inline[id(tensor)] = tensor
+        self._inline_tensors[id(tensor)] = tensor
 
-    def moves(self, tensor: Tensor) -> bool:
-        """Whether the tensor cannot be written as the model held it."""
-        return is_external(tensor) or isinstance(tensor.source, UnresolvedData) or self._goes_to_the_side_file(tensor)
+    def changes_storage(self, tensor: Tensor) -> bool:
+        """Return whether the tensor comes from or goes to a side file, so that its old message cannot be copied."""
+        return is_external(tensor) or isinstance(tensor.source, UnresolvedData) or self._goes_to_side_file(tensor)
 
-    def _goes_to_the_side_file(self, tensor: Tensor) -> bool:
-        if not self.external or tensor.dtype is ElementType.STRING or id(tensor) in self._kept_inline:
+    def _goes_to_side_file(self, tensor: Tensor) -> bool:
+        if not self.external or tensor.dtype is ElementType.STRING or id(tensor) in self._inline_tensors:
             return False
-        return tensor.nbytes >= _SMALLEST_EXTERNAL
+        return tensor.nbytes >= _MIN_EXTERNAL_BYTES
 
     def write(self, tensor: Tensor, proto: TensorProto) -> None:
+        """Fill in the empty message `proto`. Setting its name is left to the caller."""
         source = tensor.source
         if isinstance(source, UnresolvedData):
             self.has_unresolved = True
-            return proto.CopyFrom(source.proto)
-        if isinstance(source, TensorProto) and not self.moves(tensor):
-            return proto.CopyFrom(source)
-        if tensor.dtype is ElementType.STRING:
-            return proto.CopyFrom(numpy_helper.from_array(tensor.numpy()))
+            proto.CopyFrom(source.proto)
+        elif isinstance(source, TensorProto) and not self.changes_storage(tensor):
+            proto.CopyFrom(source)
+        elif tensor.dtype is ElementType.STRING:
+            proto.CopyFrom(numpy_helper.from_array(tensor.numpy()))
+        else:
+            self._write_raw(tensor, proto)
+
+    def _write_raw(self, tensor: Tensor, proto: TensorProto) -> None:
+        """Write a numeric tensor as `raw_data`, or as a reference to the side file."""
         proto.data_type = CODES[tensor.dtype]
         proto.dims.extend(tensor.shape)
-        if isinstance(source, TensorProto):
-            proto.metadata_props.extend(source.metadata_props)
-            if source.doc_string:
-                proto.doc_string = source.doc_string
-        if not self._goes_to_the_side_file(tensor):
+        if isinstance(tensor.source, TensorProto):
+            proto.metadata_props.extend(tensor.source.metadata_props)
+            if tensor.source.doc_string:
+                proto.doc_string = tensor.source.doc_string
+        if self._goes_to_side_file(tensor):
+            proto.data_location = TensorProto.EXTERNAL
+            proto.external_data.add(key="location")
+            proto.external_data.add(key="offset")
+            proto.external_data.add(key="length", value=str(tensor.nbytes))
+            self._references.append((proto, self.layout.place(tensor)))
+        else:
             proto.raw_data = to_bytes(tensor).tobytes()
-            return None
-        proto.data_location = TensorProto.EXTERNAL
-        proto.external_data.add(key="location")
-        proto.external_data.add(key="offset")
-        proto.external_data.add(key="length", value=str(tensor.nbytes))
-        self._references.append((proto, self.layout.place(tensor)))
-        return None
 
-    def refer_to(self, location: str, start: int) -> None:
-        """Fill in the external tensors' references, for a layout that begins at `start` in the file `location`."""
+    def set_side_file(self, location: str, start: int) -> None:
+        """Point the external tensors at the file `location`, in which the layout begins at byte `start`."""
         for proto, offset in self._references:
-            proto.external_data[0].value, proto.external_data[1].value = location, str(start + offset)
+            location_entry, offset_entry, _ = proto.external_data
+            location_entry.value = location
+            offset_entry.value = str(start + offset)

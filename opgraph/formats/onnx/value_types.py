@@ -1,4 +1,13 @@
-"""Types to and from protobuf."""
+"""Converts between ONNX's TypeProto and opgraph's value types, including the labels of symbolic dims.
+
+ONNX gives a symbolic dim a label, its `dim_param`, and attaches no meaning to the text. opgraph writes a formula such
+as `2*N` there, and reads it back as a formula. But other exporters write labels that only look like formulas, such as
+`past_sequence_length + 1` on a mask that really has `past + seq` positions. So a label on a model's input is "plain",
+which means that it names one symbol whatever it looks like, unless the file says otherwise:
+
+- If the model's metadata has the key `FORMULAS_KEY`, the labels that it lists are formulas and the others are plain.
+- Without that key, every label is a formula if opgraph produced the model, and plain if another program did.
+"""
 
 import json
 import re
@@ -18,128 +27,143 @@ from opgraph.graph.node import parameter_op
 from opgraph.types import MapSequenceType, MapType, OptionalType, SequenceType, TensorType, ValueType
 from opgraph.types.value_types import UNKNOWN_TYPE, map_dims, tensor_type
 
+# The key in a model's metadata whose value lists the labels that are formulas, in JSON.
+FORMULAS_KEY = "opgraph.formulas"
+# The `producer_name` of a model that opgraph has written from scratch.
+PRODUCER = "opgraph"
+
+# This matches labels such as `-1` and `1..8`.
 _NEGATIVE_OR_INTERVAL = re.compile(r"\s*(-\d+|\d*\s*\.\.\s*\d*)\s*")
 
 
-def is_anonymous(label: str) -> bool:
-    """Whether a `dim_param` names no size, so that each dim which has it is an unknown size of its own."""
-    return is_placeholder(label) or _NEGATIVE_OR_INTERVAL.fullmatch(label) is not None
+def read_type(proto: TypeProto, plain_labels: Container[str] = ()) -> ValueType:
+    """Return the value type for a TypeProto. Labels are parsed as formulas, except for those in `plain_labels`.
 
-
-def _read_dim(proto: TensorShapeProto.Dimension, names: Container[str]) -> Dim:
-    if proto.HasField("dim_value"):
-        return static_dim(proto.dim_value) if proto.dim_value >= 0 else interval()
-    text = str(proto.dim_param)
-    if is_anonymous(text):
-        return interval()
-    if text in names:
-        return symbol(text)
-    try:
-        return dim(text)
-    except UsageError:
-        return symbol(text)
-
-
-def read_type(proto: TypeProto, names: Container[str] = ()) -> ValueType:
-    """`names` are the labels that are not to be read as formulas."""
+    A type that opgraph cannot represent, such as a sequence of sequences, is read as unknown.
+    """
     match proto.WhichOneof("value"):
         case "tensor_type" | "sparse_tensor_type" as field:
             tensor = getattr(proto, field)
-            dims = [_read_dim(size, names) for size in tensor.shape.dim] if tensor.HasField("shape") else None
+            dims = [_read_dim(size, plain_labels) for size in tensor.shape.dim] if tensor.HasField("shape") else None
             return tensor_type(dtype_of(tensor.elem_type), dims)
-        case "sequence_type" if isinstance(item := read_type(proto.sequence_type.elem_type), TensorType):
-            # Exporters give a name to a size that differs from item to item.
-            return SequenceType(map_dims(item, lambda size: size if size.is_static else interval()))
-        case "sequence_type" if isinstance(item := read_type(proto.sequence_type.elem_type), MapType):
-            return MapSequenceType(item)
+        case "sequence_type":
+            item_type = read_type(proto.sequence_type.elem_type)
+            if isinstance(item_type, TensorType):
+                # Exporters give one name to a size that differs from item to item, so only static sizes are kept.
+                return SequenceType(map_dims(item_type, lambda size: size if size.is_static else interval()))
+            if isinstance(item_type, MapType):
+                return MapSequenceType(item_type)
         case "map_type" if proto.map_type.value_type.HasField("tensor_type"):
             return MapType(dtype_of(proto.map_type.key_type), dtype_of(proto.map_type.value_type.tensor_type.elem_type))
         case "optional_type":
-            inner = read_type(proto.optional_type.elem_type, names)
-            return UNKNOWN_TYPE if isinstance(inner, OptionalType) else OptionalType(inner)
-    return UNKNOWN_TYPE  # deeper nestings, such as a sequence of sequences
+            element_type = read_type(proto.optional_type.elem_type, plain_labels)
+            if not isinstance(element_type, OptionalType):
+                return OptionalType(element_type)
+    return UNKNOWN_TYPE
+
+
+def _read_dim(proto: TensorShapeProto.Dimension, plain_labels: Container[str]) -> Dim:
+    if proto.HasField("dim_value"):
+        return static_dim(proto.dim_value) if proto.dim_value >= 0 else interval()
+    label = str(proto.dim_param)
+    if is_anonymous(label):
+        return interval()
+    if label in plain_labels:
+        return symbol(label)
+    try:
+        return dim(label)
+    except UsageError:  # The label is not a valid formula, so it can only be a name.
+        return symbol(label)
+
+
+def is_anonymous(label: str) -> bool:
+    """Return whether a label such as `?` or `-1` names no size, so that each dim which has it is a separate unknown."""
+    return is_placeholder(label) or _NEGATIVE_OR_INTERVAL.fullmatch(label) is not None
 
 
 @lru_cache(2048)
-def write_type(kind: ValueType) -> TypeProto:
-    """Shared between callers, which copy it."""
+def write_type(value_type: ValueType) -> TypeProto:
+    """Return the TypeProto for a value type. The result is cached, so a caller must copy it rather than change it."""
     proto = TypeProto()
-    if isinstance(kind, SequenceType | MapSequenceType):
-        proto.sequence_type.elem_type.CopyFrom(write_type(kind.element))
-    elif isinstance(kind, MapType):
-        proto.map_type.key_type = CODES[kind.key]
-        proto.map_type.value_type.tensor_type.elem_type = CODES[kind.value]
-    elif isinstance(kind, OptionalType):
-        proto.optional_type.elem_type.CopyFrom(write_type(kind.element))
+    if isinstance(value_type, SequenceType | MapSequenceType):
+        proto.sequence_type.elem_type.CopyFrom(write_type(value_type.element))
+    elif isinstance(value_type, MapType):
+        proto.map_type.key_type = CODES[value_type.key]
+        proto.map_type.value_type.tensor_type.elem_type = CODES[value_type.value]
+    elif isinstance(value_type, OptionalType):
+        proto.optional_type.elem_type.CopyFrom(write_type(value_type.element))
     else:
-        proto.tensor_type.elem_type = CODES[kind.dtype]
-        if kind.known_dims is not None:
+        proto.tensor_type.elem_type = CODES[value_type.dtype]
+        if value_type.known_dims is not None:
             shape = proto.tensor_type.shape
-            shape.SetInParent()
-            for size in kind.known_dims:
-                if size.value is not None and size.value < 2**63:
-                    shape.dim.add().dim_value = size.value
+            shape.SetInParent()  # A scalar needs an empty shape, because a missing one means an unknown rank.
+            for size in value_type.known_dims:
+                dim_proto = shape.dim.add()
+                if size.value is not None and size.value < 2**63:  # `dim_value` is an int64.
+                    dim_proto.dim_value = size.value
                 elif size.is_known:
-                    shape.dim.add().dim_param = str(size)
-                else:
-                    shape.dim.add()
+                    dim_proto.dim_param = str(size)
     return proto
 
 
-# What the labels of a model's input dims mean. Each is a name, unless the file says that it is a formula.
-# Exporters write labels that only look like formulas: `past_sequence_length + 1` on a mask that has `past + seq` places.
-
-
-FORMULAS_KEY = "opgraph.formulas"  # in a model's metadata: the labels that are formulas, as a JSON list
-PRODUCER = "opgraph"
-
-
 def read_plain_labels(model: ModelProto) -> frozenset[str]:
-    """The labels on the model's inputs that each stand for one symbol, whatever they look like."""
-    labels = frozenset(str(dim.dim_param) for info in model.graph.input for dim in _dims_of(info.type))
-    listed = [entry.value for entry in model.metadata_props if entry.key == FORMULAS_KEY]
-    if not listed:
+    """Return the labels on the model's inputs that each name one symbol, whatever they look like."""
+    labels = frozenset(str(size.dim_param) for info in model.graph.input for size in _dim_protos(info.type))
+    listings = [entry.value for entry in model.metadata_props if entry.key == FORMULAS_KEY]
+    if not listings:
         return frozenset() if model.producer_name == PRODUCER else labels
+    listing = listings[-1]
     try:
-        formulas = json.loads(listed[-1])
+        formulas = json.loads(listing)
     except (ValueError, RecursionError):
         formulas = None
     if not isinstance(formulas, list) or not all(isinstance(text, str) for text in formulas):
-        raise FormatError(f"the metadata {FORMULAS_KEY!r} must be a JSON list of labels, found {listed[-1][:80]!r}")
+        raise FormatError(f"the metadata {FORMULAS_KEY!r} must be a JSON list of labels, found {listing[:80]!r}")
     return labels.difference(formulas)
 
 
 def mark_formulas(graph: Graph, model: ModelProto) -> None:
-    """See to it that the model's labels are read back as what they are in the graph."""
-    labelled = list(_labelled(graph, model))
-    formulas = {str(proto.dim_param) for size, proto in labelled if not isinstance(size.as_atom(), Symbol)}
-    names = set()
-    for size, proto in labelled:
-        if isinstance(atom := size.as_atom(), Symbol) and not atom.name.isidentifier():
-            if proto.dim_param in formulas or proto.dim_param == repr(atom.name):
-                proto.dim_param = repr(atom.name)  # in quotes, it is a formula that is nothing but this name
-                formulas.add(proto.dim_param)
-            elif parse_formula(atom.name) is not None:
-                names.add(atom.name)
-    stale = [entry for entry in model.metadata_props if entry.key == FORMULAS_KEY]
-    for entry in stale:
-        model.metadata_props.remove(entry)
-    needs_list = names if model.producer_name == PRODUCER else formulas
-    if needs_list:
+    """Make sure that the input labels of `model`, which was written from `graph`, will be read back as the same dims.
+
+    The formulas are listed in the model's metadata, but only if the default for its producer would misread a label.
+    """
+    labeled_dims = list(_labeled_input_dims(graph, model))
+    formulas = {str(proto.dim_param) for size, proto in labeled_dims if not isinstance(size.as_atom(), Symbol)}
+    has_name_like_formula = False
+    for size, proto in labeled_dims:
+        atom = size.as_atom()
+        if not isinstance(atom, Symbol) or atom.name.isidentifier():
+            continue
+        # In quotes, a name is a formula that is just that symbol. It needs them if a real formula has its text.
+        quoted_name = repr(atom.name)
+        if proto.dim_param in formulas or proto.dim_param == quoted_name:
+            proto.dim_param = quoted_name
+            formulas.add(quoted_name)
+        elif parse_formula(atom.name) is not None:
+            has_name_like_formula = True
+
+    for stale_entry in [entry for entry in model.metadata_props if entry.key == FORMULAS_KEY]:
+        model.metadata_props.remove(stale_entry)
+    needs_listing = has_name_like_formula if model.producer_name == PRODUCER else bool(formulas)
+    if needs_listing:
         model.metadata_props.add(key=FORMULAS_KEY, value=json.dumps(sorted(formulas)))
 
 
-def _labelled(graph: Graph, model: ModelProto) -> Iterator[tuple[Dim, TensorShapeProto.Dimension]]:
+def _labeled_input_dims(graph: Graph, model: ModelProto) -> Iterator[tuple[Dim, TensorShapeProto.Dimension]]:
+    """Yield each symbolic dim of the graph's inputs that has a label in the model, together with its message."""
     infos = {info.name: info for info in model.graph.input}
     for value in graph.inputs:
-        kind = parameter_op(value).type
-        kind = kind.element if isinstance(kind, OptionalType) else kind
-        if isinstance(kind, TensorType) and value.name in infos:
-            pairs = zip(kind.known_dims or (), _dims_of(infos[value.name].type))
-            yield from ((size, proto) for size, proto in pairs if proto.dim_param and size.is_known)
+        input_type = parameter_op(value).type
+        if isinstance(input_type, OptionalType):
+            input_type = input_type.element
+        if isinstance(input_type, TensorType) and value.name in infos:
+            for size, proto in zip(input_type.known_dims or (), _dim_protos(infos[value.name].type)):
+                if proto.dim_param and size.is_known:
+                    yield size, proto
 
 
-def _dims_of(kind: TypeProto) -> Iterable[TensorShapeProto.Dimension]:
-    if kind.HasField("optional_type"):
-        kind = kind.optional_type.elem_type
-    return (*kind.tensor_type.shape.dim, *kind.sparse_tensor_type.shape.dim)
+def _dim_protos(proto: TypeProto) -> Iterable[TensorShapeProto.Dimension]:
+    """Return the dims of a dense, sparse or optional tensor type. Any other type has none."""
+    if proto.HasField("optional_type"):
+        proto = proto.optional_type.elem_type
+    return (*proto.tensor_type.shape.dim, *proto.sparse_tensor_type.shape.dim)

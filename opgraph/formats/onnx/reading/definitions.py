@@ -36,7 +36,7 @@ def _defined(op: Op, present: tuple[bool, ...], outputs: int) -> Foreign:
     for field, value in op.field_values().items():
         if (name := onnx_attribute_name(field)) in spec.defaults and value is not None:
             code = CODES[value] if isinstance(value, ElementType) else value
-            node.attribute.append(helper.make_attribute(name, code, attr_type=spec._kinds[name]))
+            node.attribute.append(helper.make_attribute(name, code, attr_type=spec._attribute_types[name]))
     functions = FunctionTable([], ReadSettings(IR_VERSION, frozenset(), overhang=False), read_function_body)
-    definition = ForeignNode.of(node, NEWEST_OPSET, {"": NEWEST_OPSET}, functions)
-    return (FunctionCall if definition.has_body else Delegated)(op_type=spec.name, payload=definition)
+    definition = ForeignNode.from_proto(node, NEWEST_OPSET, {"": NEWEST_OPSET}, functions)
+    return (FunctionCall if definition.has_standard_body else Delegated)(op_type=spec.name, payload=definition)

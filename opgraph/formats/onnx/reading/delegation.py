@@ -1,7 +1,12 @@
-"""The one adapter to the `onnx` package's own inference and reference evaluator, for rare standard ops."""
+"""Hands rare standard ops to the `onnx` package's own shape inference and reference evaluator.
+
+This is the fallback for an op that has a schema, but no function body and no shape rule or kernel in opgraph.
+"""
+
+from collections.abc import Iterable
 
 import numpy as np
-from onnx import TensorProto, TypeProto, checker, helper, numpy_helper, shape_inference
+from onnx import TensorProto, TypeProto, ValueInfoProto, checker, helper, numpy_helper, shape_inference
 
 from opgraph.dims import Dim, symbol
 from opgraph.errors import EvaluationError, ShapeError
@@ -15,57 +20,76 @@ from opgraph.types.value_types import UNKNOWN_TYPE, inner_tensor_type, map_dims
 
 
 class Delegated(Foreign):
-    """A standard op that has no rule or kernel of ours."""
+    """A standard op that is inferred and evaluated by the `onnx` package."""
 
     payload: ForeignNode
 
     def infer(self, ctx: Context, *inputs: ValueType | None) -> list[ValueType]:
+        """Return the output types that `onnx` infers.
+
+        `onnx` knows nothing of formulas such as `2*N`, so each symbolic dim is passed to it under a plain name such as
+        `d0`. The formula comes back wherever `onnx` copies that dim to an output. Any other symbolic size is unknown.
+        """
         self.infer_graphs(ctx, inputs)
         node = self.payload.node
-        given = {name: kind for name, kind in zip(node.input, inputs) if kind is not None}
-        if self.graphs or any(inner_tensor_type(kind).dtype is ElementType.DYNAMIC for kind in given.values()):
+        input_types = {name: input_type for name, input_type in zip(node.input, inputs) if input_type is not None}
+        dtypes = [inner_tensor_type(input_type).dtype for input_type in input_types.values()]
+        if self.graphs or ElementType.DYNAMIC in dtypes:
             return [UNKNOWN_TYPE] * ctx.output_count
-        # Formulas travel as plain names, and come back wherever `onnx` copies a dim.
-        names: dict[Dim, Dim] = {}
 
-        def outward(dim: Dim) -> Dim:
-            return dim if dim.is_static else names.setdefault(dim, symbol(f"d{len(names)}"))
+        stand_ins: dict[Dim, Dim] = {}
 
-        types = {name: write_type(map_dims(kind, outward)) for name, kind in given.items()}
-        data: dict[str, TensorProto] = {
-            name: numpy_helper.from_array(x.to_array())
-            for name, x in given.items()
-            if isinstance(x, TensorType) and x.values is not None
-        }
-        imports = [helper.make_opsetid(*entry) for entry in self.payload.opsets.items()]
+        def to_stand_in(dim: Dim) -> Dim:
+            return dim if dim.is_static else stand_ins.setdefault(dim, symbol(f"d{len(stand_ins)}"))
+
+        type_protos = {name: write_type(map_dims(input_type, to_stand_in)) for name, input_type in input_types.items()}
+        known_contents: dict[str, TensorProto] = {}
+        for name, input_type in input_types.items():
+            if isinstance(input_type, TensorType) and input_type.values is not None:
+                known_contents[name] = numpy_helper.from_array(input_type.to_array())
+        imports = [helper.make_opsetid(domain, version) for domain, version in self.payload.opsets.items()]
         try:
-            found = shape_inference.infer_node_outputs(self.payload.schema, node, types, data, None, imports)
+            output_protos = shape_inference.infer_node_outputs(
+                self.payload.schema, node, type_protos, known_contents, None, imports
+            )
         except (shape_inference.InferenceError, checker.ValidationError, ValueError, RuntimeError) as error:
             raise ShapeError(str(error).strip().splitlines()[0]) from None
-        back = {name: dim for dim, name in names.items()}
 
-        def inward(dim: Dim) -> Dim:
-            return (
-                dim if dim.is_static else back[dim] if dim in back else ctx.unknown("onnx's own rule gives no formula")
-            )
+        originals = {stand_in: dim for dim, stand_in in stand_ins.items()}
 
-        return [map_dims(read_type(found.get(name, TypeProto())), inward) for name in node.output]
+        def from_stand_in(dim: Dim) -> Dim:
+            if dim.is_static:
+                return dim
+            return originals[dim] if dim in originals else ctx.unknown("onnx's own rule gives no formula")
+
+        return [map_dims(read_type(output_protos.get(name, TypeProto())), from_stand_in) for name in node.output]
 
     def can_fold(self, *inputs: Tensor | None) -> bool:
-        """The reference evaluator is wrong for some inputs, so only ops that are checked against a runtime fold."""
+        """Return False. The reference evaluator is wrong for some inputs, and folding would put that in a model."""
         return False
 
     def compute(self, *inputs: Datum) -> tuple[Datum, ...]:
-        from onnx.reference import ReferenceEvaluator  # slow to import
+        """Run the node in ONNX's reference evaluator. The result for an omitted output is None."""
+        from onnx.reference import ReferenceEvaluator  # This is slow to import.
 
         node = self.payload.node
-        feed = {name: x for name, x in zip(node.input, inputs) if name}
-        wanted = [name for name in node.output if name]
-        sources, results = ([helper.make_empty_tensor_value_info(name) for name in names] for names in (feed, wanted))
+        feed = {name: data for name, data in zip(node.input, inputs) if name}
+        output_names = [name for name in node.output if name]
         try:
-            evaluator = ReferenceEvaluator(helper.make_graph([node], "node", sources, results), self.payload.opsets)
-            found = dict(zip(wanted, evaluator.run(None, feed)))
-        except Exception as error:  # it raises many kinds
+            graph = helper.make_graph([node], "node", untyped_declarations(feed), untyped_declarations(output_names))
+            evaluator = ReferenceEvaluator(graph, self.payload.opsets)
+            results = dict(zip(output_names, evaluator.run(None, feed)))
+        except Exception as error:  # The evaluator raises exceptions of many classes.
             raise EvaluationError(f"onnx's reference evaluator failed: {error}") from error
-        arrays = (found.get(name) for name in node.output)
-        return tuple(x.astype(object) if isinstance(x, np.ndarray) and x.dtype.kind == "U" else x for x in arrays)
+        return tuple(_with_strings_as_objects(results.get(name)) for name in node.output)
+
+
+def untyped_declarations(names: Iterable[str]) -> list[ValueInfoProto]:
+    """Return a graph input or output without a type for each name that is not empty."""
+    return [helper.make_empty_tensor_value_info(name) for name in names if name]
+
+
+def _with_strings_as_objects(result: Datum) -> Datum:
+    """Convert an array of numpy's fixed-width strings to an array of objects, which is how opgraph holds strings."""
+    is_fixed_width = isinstance(result, np.ndarray) and result.dtype.kind == "U"
+    return result.astype(object) if is_fixed_width else result

@@ -1,4 +1,8 @@
-"""One ONNX node as a checked op."""
+"""Builds an op from the attributes of one ONNX node.
+
+`read_attributes` decodes the attributes into Python values. `import_op` then has the op's adapter (see `op_mapping`)
+turn those into the op's fields, and constructs and validates the op.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -19,28 +23,23 @@ from opgraph.types import ElementType, Tensor
 
 
 class ImportedOp(NamedTuple):
-    """How to build a node: its op, and constants for the attributes that are inputs here."""
+    """An op, and the inputs that a node of it needs besides those that the file lists."""
 
     op: Op
-    moved: tuple[Tensor | None, ...] = ()
+    constant_inputs: tuple[Tensor | None, ...] = ()
+    """Inputs of the op that the file's opset has as attributes, such as the `axes` of a Squeeze before opset 13.
 
-
-class _Supplier(AttributeVisitor):
-    def __init__(self, values: dict[str, object]) -> None:
-        self.values = values
-
-    def visit(self, attribute: Attribute, value: object) -> object:
-        found = self.values.pop(attribute.name, None)
-        if attribute.type is ElementType and isinstance(found, int):
-            return dtype_of(found) if found else None
-        return found
+    They follow the node's own inputs. None stands for one that is omitted.
+    """
 
 
 def read_attributes(
     node: NodeProto, tensors: TensorReader, read_graph: Callable[[GraphProto], Graph]
 ) -> dict[str, Any]:
+    """Return the node's attributes by name, as numbers, strings, tensors, types, graphs, or tuples of these."""
     values: dict[str, Any] = {}
     for attribute in node.attribute[:]:
+        # A reference to a function's attribute has been filled in by now, unless it stands outside any function.
         if attribute.ref_attr_name or attribute.name in values or not attribute.type:
             raise InvalidAttributeError(f"attribute {attribute.name!r} is repeated, or has no value")
         match attribute.type:
@@ -61,27 +60,61 @@ def read_attributes(
     return values
 
 
-def import_op(kind: type[Op], node: NodeProto, values: dict[str, Any], spec: OpSpec | None, opset: int) -> ImportedOp:
-    if kind is ops.Constant:
-        if len(values) != 1:
-            raise FormatError(f"expected one attribute, found {len(values)}")
-        ((name, value),) = values.items()
-        return ImportedOp(constant_op(value) if isinstance(value, Tensor) else kind(**{name: value}))
-    spelling = adapter_for(kind)
-    moved = [values.pop(name, None) for name in spelling.moved_attributes(spec)]
-    while moved and moved[-1] is None:
-        moved.pop()
-    inputs = sum(map(bool, node.input)) + len(moved)
-    supplier = _Supplier(
-        values if kind.domain else spelling.to_fields(kind, values, NodeForm(opset, inputs, len(node.output)))
-    )
-    op = kind.from_visitor(supplier)
-    if supplier.values:
-        raise UnexpectedAttributeError(f"unexpected attribute {min(supplier.values)!r}")
+def import_op(
+    op_class: type[Op], node: NodeProto, attributes: dict[str, Any], spec: OpSpec | None, opset: int
+) -> ImportedOp:
+    """Build and validate the op for a node.
+
+    Args:
+        op_class: The class of the op, built-in or custom.
+        node: The node. Only the numbers of its inputs and outputs are used.
+        attributes: What `read_attributes` has returned. Entries may be removed from it.
+        spec: The version of the ONNX op that the node has, if it has a schema.
+        opset: The version of the node's domain.
+
+    Raises:
+        InvalidAttributeError: An attribute is unexpected, missing or has a wrong value.
+    """
+    if op_class is ops.Constant:
+        # The one attribute is `value`, or a short form such as `value_ints`.
+        if len(attributes) != 1:
+            raise FormatError(f"expected one attribute, found {len(attributes)}")
+        ((name, value),) = attributes.items()
+        return ImportedOp(constant_op(value) if isinstance(value, Tensor) else op_class(**{name: value}))
+
+    adapter = adapter_for(op_class)
+    moved_values = [attributes.pop(name, None) for name in adapter.moved_attributes(spec)]
+    while moved_values and moved_values[-1] is None:
+        moved_values.pop()
+    if op_class.domain:  # The fields of a custom op are its attributes as they stand.
+        fields = attributes
+    else:
+        input_count = len([name for name in node.input if name]) + len(moved_values)
+        fields = adapter.to_fields(op_class, attributes, NodeForm(opset, input_count, len(node.output)))
+
+    supplier = _FieldSupplier(fields)
+    op = op_class.from_visitor(supplier)
+    if supplier.unused:
+        raise UnexpectedAttributeError(f"unexpected attribute {min(supplier.unused)!r}")
     op.validate()
-    return ImportedOp(op, tuple(None if value is None else _tensor(value) for value in moved))
+    return ImportedOp(op, tuple(None if value is None else _attribute_to_tensor(value) for value in moved_values))
 
 
-def _tensor(value: object) -> Tensor:
+class _FieldSupplier(AttributeVisitor):
+    """Gives `Op.from_visitor` the value of each field that it asks for. What it never asks for stays in `unused`."""
+
+    def __init__(self, fields: dict[str, object]) -> None:
+        self.unused = fields
+
+    def visit(self, attribute: Attribute, value: object) -> object:
+        supplied = self.unused.pop(attribute.name, None)
+        if attribute.type is ElementType and isinstance(supplied, int):
+            return dtype_of(supplied) if supplied else None  # The code 0 is ONNX's UNDEFINED.
+        return supplied
+
+
+def _attribute_to_tensor(value: object) -> Tensor:
+    """Return an attribute as the input that later replaced it. An integer, such as TopK's `k`, becomes a vector."""
     array = np.array([value] if isinstance(value, int) else value)
-    return Tensor(array, "float32" if array.dtype.kind == "f" and array.size else "int64")
+    has_floats = array.dtype.kind == "f" and array.size > 0  # numpy takes an empty list for floats.
+    return Tensor(array, "float32" if has_floats else "int64")

@@ -1,4 +1,9 @@
-"""Writes a graph's inputs, outputs and `value_info`."""
+"""Writes the declared types of a graph: its inputs, its outputs and its `value_info`.
+
+There are two sources for a type: what the file declared, and what opgraph infers. The file's declarations stay unless
+they may be out of date, or the user has asked for the inferred shapes to be saved. A file's declaration of a node's
+output is called its hint (`Value.hint`).
+"""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -24,194 +29,258 @@ from opgraph.types.value_types import UNKNOWN_TYPE, inner_tensor_type, without_s
 
 
 @attrs.frozen
-class Declarations:
-    """A file's own declarations stay unless they may be out of date."""
+class DeclarationWriter:
+    """Writes the inputs, outputs and `value_info` of one graph or subgraph."""
 
     graph: Graph
     name_of: Callable[[Value], str]
-    annotate: bool  # whether every inferred type is written
-    untouched: bool  # whether the nodes are as they were read
-    redeclared: bool  # whether an edit may have changed what they compute
+    """Returns the name under which a value is written."""
+    writes_all_types: bool
+    """Whether every inferred type is written, as it is after `infer_shapes`."""
+    is_unchanged: bool
+    """Whether the nodes are just as they were read."""
+    is_redeclared: bool
+    """Whether an edit may have changed the shapes or element types that the nodes compute."""
 
-    def write(self, proto: GraphProto, output_names: list[str], listed: list[Value]) -> None:
-        """`listed` are constants that must be inputs too."""
+    def write(self, proto: GraphProto, output_names: list[str], constant_inputs: list[Value]) -> None:
+        """Add the declarations to `proto`. `constant_inputs` are initializers that must be listed as inputs too."""
         source = self.graph.source.proto if isinstance(self.graph.source, GraphSource) else GraphProto()
-        order = {info.name: at for at, info in enumerate(source.input)}
-        leaves = [*self.graph.inputs, *listed]
-        for value in sorted(leaves, key=lambda v: order.get(self.name_of(v), len(order))) if listed else leaves:
-            old = _old_entry(value, self.name_of(value), source.input, order)
-            _add(proto.input, self.name_of(value), old, self._input_type(value, old), annotations_of(value).info)
-        hidden = values_with_hidden_shapes(self.graph) if self.annotate else set()
-        order = {info.name: at for at, info in enumerate(source.output)}
-        for value, name in zip(self.graph.outputs, output_names):
-            writer = attrs.evolve(self, annotate=False) if value in hidden else self
-            old = _old_entry(value, name, source.output, order)
-            _add(proto.output, name, old, writer._output_type(value, old), annotations_of(value).info)
-        if self.untouched and not self.annotate:
+        self._write_inputs(proto, source, constant_inputs)
+        hidden = values_with_hidden_shapes(self.graph) if self.writes_all_types else set()
+        self._write_outputs(proto, source, output_names, hidden)
+        if self.is_unchanged and not self.writes_all_types:
             proto.value_info.extend(source.value_info)
         else:
             self._write_value_info(proto, hidden)
 
-    @functools.cached_property
-    def _sure_types(self) -> dict[Value, ValueType | None]:
-        """For the model's outputs that nodes read too, the types that a rewrite may rest on.
-
-        A runtime folds a size that is declared as a number, so such a declaration is as good as a rewrite.
-        """
-        read = [value for value in self.graph.outputs if value.users] if self.graph.parent is None else []
-        with rewrite_limits(self.graph):
-            return {value: type_or_none(value) for value in read}
-
-    def _operand_types(self) -> dict[Value, TensorType]:
-        """The fixed sizes of the computed tensors that ONNX Runtime's own ops read.
-
-        Its inference loses sizes, as after a Pad by computed amounts. Some of those ops, such as
-        EmbedLayerNormalization, then keep the model from loading.
-        """
-        nodes = (node for inner in self.graph.walk() for node in inner.nodes)
-        read = {x for node in nodes if isinstance(node.op, ContribOp) for x in node.inputs}
-        if not read:
-            return {}
-        computed = (x for node in self.graph.nodes if type(node.op) is not Constant for x in node.outputs)
-        hidden = values_with_hidden_shapes(self.graph)
-        with rewrite_limits(self.graph):
-            kinds = {x: x.local_type for x in computed if x in read and x not in hidden and type_or_none(x) is not None}
-        return {
-            x: kind.like(dim if dim.is_static else interval() for dim in kind.dims)
-            for x, kind in kinds.items()
-            if isinstance(kind, TensorType) and any(dim.is_static for dim in kind.known_dims or ())
-        }
+    def _write_inputs(self, proto: GraphProto, source: GraphProto, constant_inputs: list[Value]) -> None:
+        positions = {info.name: position for position, info in enumerate(source.input)}
+        inputs = [*self.graph.inputs, *constant_inputs]
+        if constant_inputs:  # The file may have had them in between the real inputs.
+            inputs.sort(key=lambda value: positions.get(self.name_of(value), len(positions)))
+        for value in inputs:
+            name = self.name_of(value)
+            old = _find_old_declaration(value, name, source.input, positions)
+            _declare(proto.input, name, old, self._input_type(value, old), annotations_of(value).info)
 
     def _input_type(self, value: Value, old: ValueInfoProto | None) -> ValueType | None:
-        """None if the old declaration stays."""
-        kind = parameter_op(value).type if value.tensor is None else value.tensor.type
-        if self.redeclared and self.graph.parent is not None:
-            found = type_or_none(value)
-            if found is not None and not _covers(kind, found):
-                return found
+        """Return the type to declare for an input, or None if the file's declaration `old` stays."""
+        declared = parameter_op(value).type if value.tensor is None else value.tensor.type
+        if self.is_redeclared and self.graph.parent is not None:
+            inferred = type_or_none(value)
+            if inferred is not None and not _covers(declared, inferred):
+                return inferred
         source = value.node.source
         is_as_read = old is not None and isinstance(source, InitializerSource) and source.op is value.node.op
-        is_renamed = self.annotate and isinstance(kind, TensorType) and kind.static_shape is None and _unnamed(old)
-        return None if is_as_read and not is_renamed else kind
+        # The importer has given names to the anonymous dims, and the inferred shapes refer to those names.
+        needs_dim_names = (
+            self.writes_all_types
+            and isinstance(declared, TensorType)
+            and declared.static_shape is None
+            and _has_anonymous_dims(old)
+        )
+        return None if is_as_read and not needs_dim_names else declared
+
+    def _write_outputs(self, proto: GraphProto, source: GraphProto, names: list[str], hidden: set[Value]) -> None:
+        positions = {info.name: position for position, info in enumerate(source.output)}
+        for value, name in zip(self.graph.outputs, names):
+            writer = attrs.evolve(self, writes_all_types=False) if value in hidden else self
+            old = _find_old_declaration(value, name, source.output, positions)
+            _declare(proto.output, name, old, writer._output_type(value, old), annotations_of(value).info)
 
     def _output_type(self, value: Value, old: ValueInfoProto | None) -> ValueType | None:
-        """The inferred type, with the declared rank and the author's names where nothing else is known."""
-        if old is not None and not self.annotate and self.untouched:
+        """Return the type to declare for an output, or None if the file's declaration `old` stays."""
+        may_keep_old = old is not None and not self.writes_all_types
+        if may_keep_old and self.is_unchanged:
             return None
-        declared, found = value.hint, type_or_none(value)
-        if old is not None and not self.annotate and not self.redeclared and not _contradicts(declared, found):
+        declared, inferred = value.hint, type_or_none(value)
+        if may_keep_old and not self.is_redeclared and not _contradicts(declared, inferred):
             return None
-        if isinstance(found, TensorType) and not self.annotate and value in self._sure_types:
-            found = _without_unsure_sizes(found, self._sure_types[value])
-        if found is not None and declared == UNKNOWN_TYPE and not self.annotate and self.graph.parent is not None:
-            return without_shape(found)  # `onnx` cannot type a body's constant output without it
+        if not self.writes_all_types:
+            if isinstance(inferred, TensorType) and value in self._rewrite_safe_types:
+                inferred = _drop_unsafe_sizes(inferred, self._rewrite_safe_types[value])
+            if inferred is not None and declared == UNKNOWN_TYPE and self.graph.parent is not None:
+                return without_shape(inferred)  # Without this, `onnx` cannot type a subgraph's constant output.
         if declared is None and old is not None:
             declared = without_shape(read_type(old.type))
-        if not isinstance(declared, TensorType) or not isinstance(found, TensorType):
-            return found or declared
-        dtype = declared.dtype if found.dtype is ElementType.DYNAMIC else found.dtype
+        if not isinstance(declared, TensorType) or not isinstance(inferred, TensorType):
+            return inferred or declared
+        return self._fill_gaps(inferred, declared)
+
+    def _fill_gaps(self, inferred: TensorType, declared: TensorType) -> TensorType:
+        """Return the inferred type, with the declared element type, rank and dim names where it knows none."""
+        dtype = declared.dtype if inferred.dtype is ElementType.DYNAMIC else inferred.dtype
         if declared.known_dims is None:
-            return found.like(dtype=dtype)
-        symbols = self.graph.symbols
+            return inferred.like(dtype=dtype)
+        input_symbols = self.graph.symbols
 
-        def size(ours: Dim, theirs: Dim) -> Dim:
-            return theirs if not ours.is_known and theirs.symbols and theirs.symbols.isdisjoint(symbols) else ours
+        def choose(inferred_dim: Dim, declared_dim: Dim) -> Dim:
+            # A name that an input has too would claim an equality that has not been proved.
+            has_own_name = declared_dim.symbols and declared_dim.symbols.isdisjoint(input_symbols)
+            return declared_dim if has_own_name and not inferred_dim.is_known else inferred_dim
 
-        dims = found.known_dims if found.known_dims is not None else [interval() for _ in declared.dims]
-        return found.like(map(size, dims, declared.dims) if len(dims) == declared.rank else dims, dtype)
+        dims = inferred.known_dims if inferred.known_dims is not None else [interval() for _ in declared.dims]
+        if len(dims) != declared.rank:
+            return inferred.like(dims, dtype)
+        return inferred.like(map(choose, dims, declared.dims), dtype)
+
+    @functools.cached_property
+    def _rewrite_safe_types(self) -> dict[Value, ValueType | None]:
+        """The types that a rewrite may rely on, for those outputs of the model that nodes use too.
+
+        A runtime folds a size that is declared as a number, so such a declaration has the effect of a rewrite. And a
+        rewrite may assume less about the inputs' sizes than ordinary inference does.
+        """
+        used_outputs = [value for value in self.graph.outputs if value.users] if self.graph.parent is None else []
+        with rewrite_limits(self.graph):
+            return {value: type_or_none(value) for value in used_outputs}
 
     def _write_value_info(self, proto: GraphProto, hidden: set[Value]) -> None:
-        done = hidden.union(self.graph.outputs)
-        template, add = functools.cache(_template), proto.value_info.add
-        operands = {} if self.annotate else self._operand_types()
+        """Declare the intermediate values whose types are wanted or that have annotations, except those `hidden`."""
+        skipped = hidden.union(self.graph.outputs)
+        to_proto = functools.cache(_to_proto_if_typed)
+        add_value_info = proto.value_info.add
+        contrib_operands = {} if self.writes_all_types else self._contrib_operand_types()
         for node in self.graph.nodes:
             # The types of an unknown op's outputs are always written, as nothing else can tell them.
-            writes_types = type(node.op) is not Constant and (self.annotate or type(node.op) is Opaque)
+            writes_types = type(node.op) is not Constant and (self.writes_all_types or type(node.op) is Opaque)
             for value in node.outputs:
                 info = None if value.source is None else annotations_of(value).info
-                is_wanted = writes_types or value in operands or (info is not None and says_more_than_a_type(info))
-                if not is_wanted or value in done or (not value.is_used and _was_omitted(value)):
+                is_wanted = (
+                    writes_types or value in contrib_operands or (info is not None and says_more_than_a_type(info))
+                )
+                if not is_wanted or value in skipped or (not value.is_used and _was_omitted(value)):
                     continue
-                kind = operands[value] if value in operands and not writes_types else type_or_none(value)
+                value_type: ValueType | None
+                if value in contrib_operands and not writes_types:
+                    value_type = contrib_operands[value]
+                else:
+                    value_type = type_or_none(value)
                 name = self.name_of(value)
-                if (written := template(kind)) is None:
+                type_proto = to_proto(value_type)
+                if type_proto is None:
                     continue
                 if info is None:
-                    add(name=name, type=written)
+                    add_value_info(name=name, type=type_proto)
                 else:
-                    _add(proto.value_info, name, None, kind, info)
+                    _declare(proto.value_info, name, None, value_type, info)
+
+    def _contrib_operand_types(self) -> dict[Value, TensorType]:
+        """Return types that hold only the static sizes, for the computed inputs of ONNX Runtime's contrib ops.
+
+        The runtime's inference loses sizes, as it does after a Pad by computed amounts. Some contrib ops, such as
+        EmbedLayerNormalization, then keep the model from loading.
+        """
+        all_nodes = (node for subgraph in self.graph.walk() for node in subgraph.nodes)
+        operands = {value for node in all_nodes if isinstance(node.op, ContribOp) for value in node.inputs}
+        if not operands:
+            return {}
+        computed = (value for node in self.graph.nodes if type(node.op) is not Constant for value in node.outputs)
+        hidden = values_with_hidden_shapes(self.graph)
+        inferred_types = {}
+        with rewrite_limits(self.graph):
+            for value in computed:
+                if value in operands and value not in hidden and type_or_none(value) is not None:
+                    inferred_types[value] = value.local_type
+
+        static_types = {}
+        for value, inferred in inferred_types.items():
+            if isinstance(inferred, TensorType) and any(dim.is_static for dim in inferred.known_dims or ()):
+                static_types[value] = inferred.like(dim if dim.is_static else interval() for dim in inferred.dims)
+        return static_types
 
 
-def _without_unsure_sizes(found: TensorType, sure: ValueType | None) -> TensorType:
-    if not isinstance(sure, TensorType) or found.known_dims is None or sure.known_dims is None:
-        return found
-    return found.like(
-        interval() if ours.is_static and ours != dim else ours for ours, dim in zip(found.dims, sure.dims)
-    )
-
-
-def _template(kind: ValueType | None) -> TypeProto | None:
-    return None if kind is None or inner_tensor_type(kind).dtype is ElementType.DYNAMIC else write_type(kind)
-
-
-def _old_entry(
-    value: Value, name: str, entries: Sequence[ValueInfoProto], positions: dict[str, int]
-) -> ValueInfoProto | None:
-    """The file's declaration of an input or an output of this name, unless an edit gave the name to another tensor."""
-    own = annotations_of(value).info
-    if name not in positions or (own is not None and own.name != name):
-        return None
-    return entries[positions[name]]
-
-
-def _was_omitted(value: Value) -> bool:
-    source = value.node.source
-    return isinstance(source, NodeSource) and "" in source.proto.output[value.index : value.index + 1]
-
-
-def _unnamed(info: ValueInfoProto | None) -> bool:
-    dims = info.type.tensor_type.shape.dim if info else ()
-    return any(d.dim_value < 0 if d.HasField("dim_value") else is_anonymous(str(d.dim_param)) for d in dims)
-
-
-def _add(
-    group: RepeatedCompositeFieldContainer[ValueInfoProto],
+def _declare(
+    entries: RepeatedCompositeFieldContainer[ValueInfoProto],
     name: str,
     old: ValueInfoProto | None,
-    kind: ValueType | None,
+    value_type: ValueType | None,
     described_by: ValueInfoProto | None,
 ) -> None:
-    """Declare a tensor. `old` stays if `kind` is None. `described_by` has the doc string, metadata and denotations."""
-    info = group.add(name=name)
+    """Append the declaration of one value.
+
+    Args:
+        entries: The graph's inputs, outputs or `value_info`.
+        name: The value's written name.
+        old: The file's entry in the same list, if any. The new entry starts as a copy of it.
+        value_type: The type to declare, or None to keep that of `old`.
+        described_by: Where the doc string, metadata and denotations come from if there is no `old`.
+    """
+    info = entries.add(name=name)
     if old is not None:
         info.CopyFrom(old)
         described_by = old
     elif described_by is not None:
         info.MergeFrom(ValueInfoProto(doc_string=decode_text(described_by.doc_string) or None))
         info.metadata_props.extend(described_by.metadata_props)
-    if kind == UNKNOWN_TYPE:
-        return  # a runtime infers a missing type, but refuses an undefined one
-    if kind is not None and (old is None or inner_tensor_type(kind).dtype is not ElementType.DYNAMIC):
-        info.type.CopyFrom(write_type(kind))
+    if value_type == UNKNOWN_TYPE:
+        return  # A runtime infers a missing type, but refuses an undefined one.
+    if value_type is not None and (old is None or inner_tensor_type(value_type).dtype is not ElementType.DYNAMIC):
+        info.type.CopyFrom(write_type(value_type))
         if described_by is not None:
             copy_denotations(described_by.type, info.type)
 
 
-def _contradicts(declared: ValueType | None, found: ValueType | None) -> bool:
-    if not isinstance(declared, TensorType) or not isinstance(found, TensorType):
-        return False
-    if found.dtype not in (declared.dtype, ElementType.DYNAMIC):
-        return True
-    if declared.known_dims is None or found.known_dims is None:
-        return False
-    pairs = zip(declared.dims, found.dims)
-    return declared.rank != found.rank or any(a.is_static and b.is_static and a != b for a, b in pairs)
+def _find_old_declaration(
+    value: Value, name: str, entries: Sequence[ValueInfoProto], positions: dict[str, int]
+) -> ValueInfoProto | None:
+    """Return the file's input or output of this name, unless an edit has given the name to another tensor."""
+    own_entry = annotations_of(value).info
+    if name not in positions or (own_entry is not None and own_entry.name != name):
+        return None
+    return entries[positions[name]]
 
 
-def _covers(declared: ValueType, found: ValueType) -> bool:
-    """Whether what is declared of a subgraph's input is true of all that it is found to be."""
-    theirs, ours = inner_tensor_type(declared), inner_tensor_type(found)
-    if theirs.dtype is ElementType.DYNAMIC:
+def _drop_unsafe_sizes(inferred: TensorType, safe: ValueType | None) -> TensorType:
+    """Return the inferred type without the static sizes that the type `safe` does not confirm."""
+    if not isinstance(safe, TensorType) or inferred.known_dims is None or safe.known_dims is None:
+        return inferred
+    return inferred.like(
+        interval() if dim.is_static and dim != safe_dim else dim for dim, safe_dim in zip(inferred.dims, safe.dims)
+    )
+
+
+def _to_proto_if_typed(value_type: ValueType | None) -> TypeProto | None:
+    """Return the type as a TypeProto, or None if not even its element type is known."""
+    if value_type is None or inner_tensor_type(value_type).dtype is ElementType.DYNAMIC:
+        return None
+    return write_type(value_type)
+
+
+def _was_omitted(value: Value) -> bool:
+    """Return whether the file gave this optional output the empty name."""
+    source = value.node.source
+    return isinstance(source, NodeSource) and "" in source.proto.output[value.index : value.index + 1]
+
+
+def _has_anonymous_dims(info: ValueInfoProto | None) -> bool:
+    """Return whether a declaration has a dim that is neither a valid number nor a name."""
+    if info is None:
+        return False
+    return any(
+        dim.dim_value < 0 if dim.HasField("dim_value") else is_anonymous(str(dim.dim_param))
+        for dim in info.type.tensor_type.shape.dim
+    )
+
+
+def _contradicts(declared: ValueType | None, inferred: ValueType | None) -> bool:
+    """Return whether two tensor types differ in their element type, their rank or a static size."""
+    if not isinstance(declared, TensorType) or not isinstance(inferred, TensorType):
+        return False
+    if inferred.dtype not in (declared.dtype, ElementType.DYNAMIC):
         return True
-    pairs = zip(theirs.known_dims or (), ours.known_dims or ())
-    return not _contradicts(theirs, ours) and all(a == b or not (a.is_known and b.is_known) for a, b in pairs)
+    if declared.known_dims is None or inferred.known_dims is None:
+        return False
+    pairs = zip(declared.dims, inferred.dims)
+    return declared.rank != inferred.rank or any(a.is_static and b.is_static and a != b for a, b in pairs)
+
+
+def _covers(declared: ValueType, inferred: ValueType) -> bool:
+    """Return whether what is declared of a subgraph's input still fits the type that is inferred for it."""
+    declared_tensor, inferred_tensor = inner_tensor_type(declared), inner_tensor_type(inferred)
+    if declared_tensor.dtype is ElementType.DYNAMIC:
+        return True
+    if _contradicts(declared_tensor, inferred_tensor):
+        return False
+    pairs = zip(declared_tensor.known_dims or (), inferred_tensor.known_dims or ())
+    return all(a == b or not (a.is_known and b.is_known) for a, b in pairs)

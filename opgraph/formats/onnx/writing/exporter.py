@@ -1,7 +1,16 @@
-"""Graph to ModelProto."""
+"""Converts a `Graph` to an ONNX ModelProto.
+
+`write_model` takes one of two routes. If the graph has not changed since it was read, the source model is copied
+whole. Otherwise the graph is legalized for an opset and the model is rebuilt: `_GraphWriter` names the values and
+writes the nodes, initializers and declarations of each graph, and the fields that opgraph does not interpret are
+copied from the source model, if there is one.
+
+A graph is "redeclared" once an edit may have made the shapes and element types in its file out of date.
+"""
 
 from __future__ import annotations
 
+import math
 from operator import attrgetter
 
 from google.protobuf.message import Message
@@ -21,7 +30,7 @@ from opgraph.formats.onnx.sources import (
 )
 from opgraph.formats.onnx.tensors import TensorWriter
 from opgraph.formats.onnx.value_types import PRODUCER, mark_formulas
-from opgraph.formats.onnx.writing.declarations import Declarations
+from opgraph.formats.onnx.writing.declarations import DeclarationWriter
 from opgraph.formats.onnx.writing.node_exporter import NodeWriter, ValueNames
 from opgraph.formats.onnx.writing.opset_selection import prepare_for_export
 from opgraph.graph import Graph, Node, Value
@@ -36,8 +45,8 @@ from opgraph.graph.value import type_or_none
 from opgraph.types import ElementType, Tensor
 from opgraph.types.value_types import inner_tensor_type
 
-# The IR version that brought each of the later element types.
-_NEWER_TYPES = {
+# The IR version that introduced each of the later element types, by the start of the type's name.
+_IR_VERSION_BY_DTYPE_PREFIX = {
     "float8": 9,
     "int4": 10,
     "uint4": 10,
@@ -47,8 +56,10 @@ _NEWER_TYPES = {
     "uint2": 13,
     "float6_": 14,
 }
-_LARGEST_SHAPE_OPERAND = 1 << 24  # bytes; a longer list of integers is taken for data, such as a table of indices
-_REBUILT = {
+# A list of integers that has more bytes than this is taken for data, such as a table of indices.
+_MAX_SHAPE_OPERAND_BYTES = 1 << 24
+# The fields of ModelProto and GraphProto that are written from the graph. All others are copied from the source.
+_REBUILT_FIELDS = {
     "graph",
     "node",
     "initializer",
@@ -60,9 +71,101 @@ _REBUILT = {
 }
 
 
+@gc_paused()
+def write_model(graph: Graph, tensors: TensorWriter | None = None, opset: int | None = None) -> ModelProto:
+    """Return the graph as a ModelProto.
+
+    Args:
+        graph: The graph to write. If it has to be legalized, a copy of it is rewritten.
+        tensors: The writer that decides which weights become external data. By default the model holds them all.
+        opset: The opset to convert to. By default `prepare_for_export` chooses one.
+
+    Raises:
+        FormatError: The graph cannot be expressed in ONNX, or not at that opset.
+    """
+    if graph.placeholders:
+        raise FormatError("a subgraph that captures values cannot be saved by itself")
+    source = source_model(graph)
+    if graph.saves_shapes or source is None:
+        graph.infer()
+    if source is not None and tensors is None and opset is None and _can_copy_source(graph):
+        model = _copy_model(graph, source)
+    else:
+        model = _build_model(graph, source, tensors or TensorWriter(), opset)
+    _write_metadata(graph, model)
+    mark_formulas(graph, model)
+    return model
+
+
+def _can_copy_source(graph: Graph) -> bool:
+    """Return whether a copy of the source model will do, because nothing has been edited or renamed since."""
+    source = graph.source
+    if not isinstance(source, GraphSource) or source.model is None or not source.is_copyable:
+        return False
+    if graph.revision or is_redeclared(graph) or graph.name != source.proto.name:
+        return False
+    return graph.opsets == read_opsets(source.model.opset_import) and all(map(_has_original_name, graph.nodes))
+
+
+def _has_original_name(node: Node) -> bool:
+    return not isinstance(node.source, NodeSource) or node.source.proto.name == node.name
+
+
+def _copy_model(graph: Graph, source: ModelProto) -> ModelProto:
+    """Return a copy of the source of an unchanged graph, with the inferred shapes if the graph saves those."""
+    model = ModelProto()
+    model.CopyFrom(source)
+    if graph.saves_shapes:
+        for field in "input", "output", "value_info":
+            model.graph.ClearField(field)
+        declarations = DeclarationWriter(
+            graph, attrgetter("name"), writes_all_types=True, is_unchanged=True, is_redeclared=False
+        )
+        declarations.write(model.graph, [value.name for value in graph.outputs], constant_inputs=[])
+    return model
+
+
+def _build_model(
+    graph: Graph, source: ModelProto | None, tensors: TensorWriter, requested_opset: int | None
+) -> ModelProto:
+    """Legalize the graph and write it node by node. `source` is the model that it was read from, if any."""
+    graph, opset = prepare_for_export(graph, requested_opset)
+    is_from_another_format = source is None and graph.source is not None
+    if is_from_another_format:
+        _require_ranks(graph)
+
+    model = ModelProto()
+    if source is not None:
+        _copy_other_fields(source, model)
+        if not graph.functions:  # Any functions of the source have been inlined.
+            model.ClearField("functions")
+    else:
+        model.producer_name, model.producer_version = PRODUCER, __version__
+
+    opsets = dict(graph.opsets)
+    if "" in opsets or requested_opset:
+        opsets[""] = opset
+    source_opsets = {} if source is None else read_opsets(source.opset_import)
+    if requested_opset or opsets != source_opsets:
+        # A conversion may lower the IR version too, unless the model has functions, which may need the source's.
+        is_converted = requested_opset or opsets.get("") != source_opsets.get("")
+        floor = model.ir_version if graph.functions or not is_converted else 0
+        model.ir_version = max(floor, _min_ir_version(graph, opsets))
+    if model.ir_version < 4 and opset < 9 and _needs_subgraph_initializers(graph):
+        model.ir_version = 4
+
+    writer = _GraphWriter(graph, opset, model.ir_version, tensors)
+    writer.write(graph, model.graph, outer_names={}, visible_names=set())
+    if source is not None:
+        _check_training_info(source, model)
+    _write_functions_and_opsets(graph, model, writer.node_writer, opsets)
+    return model
+
+
 def _copy_other_fields(source: Message, target: Message) -> None:
+    """Copy the fields of a ModelProto or a GraphProto that are not rebuilt from the graph."""
     for field, value in source.ListFields():
-        if field.name not in _REBUILT:
+        if field.name not in _REBUILT_FIELDS:
             if isinstance(value, str | bytes):
                 setattr(target, field.name, decode_text(value))
             elif isinstance(value, int):
@@ -71,106 +174,19 @@ def _copy_other_fields(source: Message, target: Message) -> None:
                 getattr(target, field.name).MergeFrom(value)
 
 
-def _is_as_read(graph: Graph) -> bool:
-    """Whether one copy of the source will do, as nothing has been edited or renamed since it was read."""
-    source = graph.source
-    if not isinstance(source, GraphSource) or source.model is None or not source.is_plain:
-        return False
-    if graph.revision or is_redeclared(graph) or graph.name != source.proto.name:
-        return False
-    return graph.opsets == read_opsets(source.model.opset_import) and all(map(_keeps_name, graph.nodes))
-
-
-def _keeps_name(node: Node) -> bool:
-    return not isinstance(node.source, NodeSource) or node.source.proto.name == node.name
-
-
-@gc_paused()
-def write_model(graph: Graph, tensors: TensorWriter | None = None, opset: int | None = None) -> ModelProto:
-    if graph.placeholders:
-        raise FormatError("a subgraph that captures values cannot be saved by itself")
-    source = source_model(graph)
-    if graph.saves_shapes or source is None:
-        graph.infer()
-    if source is not None and tensors is None and opset is None and _is_as_read(graph):
-        model = _copied(graph, source)
-    else:
-        model = _rebuilt(graph, source, tensors or TensorWriter(), opset)
-    if graph.metadata != read_metadata(model):
-        model.ClearField("metadata_props")
-        for key, value in graph.metadata.items():
-            if not isinstance(key, str) or not isinstance(value, str):
-                raise FormatError(f"metadata must be text, found {key!r}: {value!r}")
-            model.metadata_props.add(key=key, value=value)
-    mark_formulas(graph, model)
-    return model
-
-
-def _copied(graph: Graph, source: ModelProto) -> ModelProto:
-    model = ModelProto()
-    model.CopyFrom(source)
-    if graph.saves_shapes:
-        for field in "input", "output", "value_info":
-            model.graph.ClearField(field)
-        declarations = Declarations(graph, attrgetter("name"), annotate=True, untouched=True, redeclared=False)
-        declarations.write(model.graph, [value.name for value in graph.outputs], [])
-    return model
-
-
-def _rebuilt(graph: Graph, source: ModelProto | None, tensors: TensorWriter, wanted: int | None) -> ModelProto:
-    graph, opset = prepare_for_export(graph, wanted)
-    if source is None and graph.source is not None:
-        _require_ranks(graph)
-    model = ModelProto()
-    if source is not None:
-        _copy_other_fields(source, model)
-        if not graph.functions:  # they have been inlined
-            model.ClearField("functions")
-    else:
-        model.producer_name, model.producer_version = PRODUCER, __version__
-    opsets = graph.opsets | {"": opset} if "" in graph.opsets or wanted else dict(graph.opsets)
-    before = {} if source is None else read_opsets(source.opset_import)
-    if wanted or opsets != before:
-        is_kept = graph.functions or (not wanted and opsets.get("") == before.get(""))
-        model.ir_version = max(model.ir_version if is_kept else 0, _least_ir_version(graph, opsets))
-    if model.ir_version < 4 and opset < 9 and _needs_inner_initializers(graph):
-        model.ir_version = 4
-    writer = _GraphWriter(graph, opset, model.ir_version, tensors)
-    writer.write(graph, model.graph, {}, set())
-    if source is not None:
-        _check_training_info(source, model)
-    present = {(function.domain, function.name, function.overload) for function in model.functions}
-    ours = {key: each.source for key, each in graph.functions.items() if isinstance(each.source, FunctionProto)}
-    for key, function in (writer.nodes.functions | ours).items():
-        if key not in present:
-            model.functions.append(function)
-            opsets = read_opsets(function.opset_import) | opsets
-    opsets = _with_custom_domains(writer.nodes.domains | opsets, writer.nodes, model)
-    if opsets != read_opsets(model.opset_import):
-        model.ClearField("opset_import")
-        model.opset_import.extend(helper.make_opsetid(*entry) for entry in sorted(opsets.items()))
-    return model
-
-
-def _needs_inner_initializers(graph: Graph) -> bool:
-    """Before opset 9 a Constant holds only floats, and before IR version 4 a subgraph has no initializers."""
-    nodes = (node for inner in graph.walk() if inner is not graph for node in inner.nodes)
-    tensors = (value.tensor for node in nodes if node.source is None for value in node.outputs)
-    return any(tensor is not None and not tensor.dtype.is_float for tensor in tensors)
-
-
-def _least_ir_version(graph: Graph, opsets: dict[str, int]) -> int:
-    """The oldest that has these opsets, and the graph's element types."""
-    needed = helper.find_min_ir_version_for([helper.make_opsetid(*entry) for entry in opsets.items()], True)
-    values = (value for inner in graph.walk() for node in inner.nodes for value in node.outputs)
-    kinds = (*map(type_or_none, values), *(parameter_op(value).type for value in graph.inputs))
-    dtypes = {inner_tensor_type(kind).dtype for kind in kinds if kind is not None}
-    later = (since for dtype in dtypes for prefix, since in _NEWER_TYPES.items() if dtype.startswith(prefix))
-    return max(4, needed, *later)
+def _write_metadata(graph: Graph, model: ModelProto) -> None:
+    """Replace the model's metadata with the graph's, if they differ."""
+    if graph.metadata == read_metadata(model):
+        return
+    model.ClearField("metadata_props")
+    for key, value in graph.metadata.items():
+        if not isinstance(key, str) or not isinstance(value, str):
+            raise FormatError(f"metadata must be text, found {key!r}: {value!r}")
+        model.metadata_props.add(key=key, value=value)
 
 
 def _require_ranks(graph: Graph) -> None:
-    """Another format may leave the rank of an input or an output open, but a valid ONNX model may not."""
+    """Raise if an input or an output has unknown rank. Another format may allow that, but ONNX does not."""
     for side, values in ("input", graph.inputs), ("output", graph.outputs):
         for value in values:
             if value.shape.rank is None:
@@ -178,147 +194,257 @@ def _require_ranks(graph: Graph) -> None:
                 raise FormatError(f"ONNX needs the rank of the {side} {value.name!r}, which is not known{advice}")
 
 
-def _with_custom_domains(opsets: dict[str, int], nodes: NodeWriter, model: ModelProto) -> dict[str, int]:
-    """A domain has one version in a model. Each op of a user's must be what its name means at that version."""
-    raised = dict(opsets)
-    for kind in nodes.custom:
-        raised[kind.domain] = max(raised.get(kind.domain, 0), kind.version)
-    functions = {(function.domain, function.name) for function in model.functions if not function.overload}
-    for kind, node in nodes.custom.items():
-        domain, version = kind.domain, raised[kind.domain]
-        if (domain, node.op.name) in functions:
+def _min_ir_version(graph: Graph, opsets: dict[str, int]) -> int:
+    """Return the oldest IR version from 4 on that has these opsets and all of the graph's element types."""
+    imports = [helper.make_opsetid(domain, version) for domain, version in opsets.items()]
+    ir_version = max(4, helper.find_min_ir_version_for(imports, ignore_unknown=True))
+    value_types = [type_or_none(value) for value in _all_node_outputs(graph)]
+    value_types += [parameter_op(value).type for value in graph.inputs]
+    dtypes = {inner_tensor_type(value_type).dtype for value_type in value_types if value_type is not None}
+    for prefix, since in _IR_VERSION_BY_DTYPE_PREFIX.items():
+        if any(dtype.startswith(prefix) for dtype in dtypes):
+            ir_version = max(ir_version, since)
+    return ir_version
+
+
+def _all_node_outputs(graph: Graph) -> list[Value]:
+    """Return the outputs of every node, including the nodes in subgraphs."""
+    return [value for subgraph in graph.walk() for node in subgraph.nodes for value in node.outputs]
+
+
+def _needs_subgraph_initializers(graph: Graph) -> bool:
+    """Return whether a subgraph has a new constant that is not of floats.
+
+    Before opset 9 a Constant node holds only floats, so such a constant has to be an initializer, and before IR
+    version 4 a subgraph cannot have any.
+    """
+    for subgraph in graph.walk():
+        if subgraph is graph:
+            continue
+        new_values = (value for node in subgraph.nodes if node.source is None for value in node.outputs)
+        if any(value.tensor is not None and not value.tensor.dtype.is_float for value in new_values):
+            return True
+    return False
+
+
+def _write_functions_and_opsets(
+    graph: Graph, model: ModelProto, node_writer: NodeWriter, opsets: dict[str, int]
+) -> None:
+    """Add the functions that the model lacks, and import every domain that its nodes and those functions use."""
+    existing = {(function.domain, function.name, function.overload) for function in model.functions}
+    needed = dict(node_writer.functions)
+    for key, function in graph.functions.items():
+        if isinstance(function.source, FunctionProto):
+            needed[key] = function.source
+    for key, proto in needed.items():
+        if key not in existing:
+            model.functions.append(proto)
+            opsets = read_opsets(proto.opset_import) | opsets
+
+    opsets = _add_custom_domains(node_writer.foreign_domains | opsets, node_writer, model)
+    if opsets != read_opsets(model.opset_import):
+        model.ClearField("opset_import")
+        model.opset_import.extend(helper.make_opsetid(domain, version) for domain, version in sorted(opsets.items()))
+
+
+def _add_custom_domains(opsets: dict[str, int], node_writer: NodeWriter, model: ModelProto) -> dict[str, int]:
+    """Return the opsets with each domain of a custom op at the highest version that any of its ops has.
+
+    Raises:
+        FormatError: A custom op would be read back as something else. A model imports a domain at one version, so
+            each op must be what its name means at that version, and no function may have its name.
+    """
+    new_opsets = dict(opsets)
+    for op_class in node_writer.custom_nodes:
+        new_opsets[op_class.domain] = max(new_opsets.get(op_class.domain, 0), op_class.version)
+
+    function_names = {(function.domain, function.name) for function in model.functions if not function.overload}
+    for op_class, node in node_writer.custom_nodes.items():
+        domain, version = op_class.domain, new_opsets[op_class.domain]
+        if (domain, node.op.name) in function_names:
             raise node.attach_location(
                 FormatError("the model has a function of the same name, which would take its place")
             )
-        if version == opsets.get(domain) and isinstance(node.source, NodeSource):
+        was_read_at_this_version = version == opsets.get(domain) and isinstance(node.source, NodeSource)
+        if was_read_at_this_version:
             continue
-        meant = CUSTOM_OPS.find(domain, node.op.name, version) or kind
-        if meant.version != kind.version or nodes.domains.get(domain, version) != version:
+        class_when_read = CUSTOM_OPS.find(domain, node.op.name, version) or op_class
+        if class_when_read.version != op_class.version or node_writer.foreign_domains.get(domain, version) != version:
             raise node.attach_location(FormatError(f"the graph mixes several versions of the domain {domain!r}"))
-    return raised
+    return new_opsets
+
+
+def _check_training_info(source: ModelProto, model: ModelProto) -> None:
+    """Raise if an edit has removed a tensor to which the model's training information refers by name."""
+    if not model.training_info:
+        return
+    removed = _tensor_names(source.graph) - _tensor_names(model.graph)
+    for training in model.training_info:
+        bound = [entry.key for entry in (*training.initialization_binding, *training.update_binding)]
+        used = [name for node in training.algorithm.node for name in node.input]
+        if missing := removed.intersection([*bound, *used]):
+            name = next(iter(missing))
+            raise FormatError(f"the model's training information needs the tensor {name!r}, which has been removed")
+
+
+def _tensor_names(proto: GraphProto) -> set[str]:
+    names = {info.name for info in proto.input} | {tensor.name for tensor in proto.initializer}
+    return names.union(name for node in proto.node for name in node.output if name)
 
 
 class _GraphWriter:
-    def __init__(self, top: Graph, opset: int, ir_version: int, tensors: TensorWriter) -> None:
-        self._top, self._ir_version, self._tensors = top, ir_version, tensors
-        self.nodes = NodeWriter(opset, tensors)
+    """Writes the main graph of one model and, as their nodes are reached, its subgraphs."""
 
-    def write(self, graph: Graph, proto: GraphProto, outer: ValueNames, visible: set[str]) -> bool:
-        """Fill `proto`, and say whether the graph is just as it was read."""
+    def __init__(self, main_graph: Graph, opset: int, ir_version: int, tensors: TensorWriter) -> None:
+        self._main_graph = main_graph
+        self._ir_version = ir_version
+        self._tensors = tensors
+        self.node_writer = NodeWriter(opset, tensors)
+
+    def write(self, graph: Graph, proto: GraphProto, outer_names: ValueNames, visible_names: set[str]) -> bool:
+        """Fill in `proto`, and return whether the graph is just as it was read.
+
+        Args:
+            graph: The main graph or a subgraph.
+            proto: The empty message to write to.
+            outer_names: The written names of the values in the enclosing graph.
+            visible_names: The names in all enclosing graphs, which this graph must not use again.
+        """
         source = graph.source if isinstance(graph.source, GraphSource) else None
         if source is not None:
             _copy_other_fields(source.proto, proto)
         if source is None or graph.name != source.proto.name:
             proto.name = graph.name or "graph"
-        names, taken = self._names(graph, outer, visible)
+        names, taken_names = _name_values(graph, outer_names, visible_names)
         # A subgraph that has come into a graph built in code may have other inputs there.
-        redeclared = is_redeclared(graph) or source_model(self._top) is None
-        untouched = source is not None and source.size == len(graph.nodes) and not redeclared
-        stored = [(value, tensor) for value in graph.inputs if (tensor := parameter_op(value).default) is not None]
+        redeclared = is_redeclared(graph) or source_model(self._main_graph) is None
+        is_unchanged = source is not None and source.node_count == len(graph.nodes) and not redeclared
 
-        def write_subgraph(inner: Graph, target: GraphProto) -> bool:
-            return self.write(inner, target, names, taken)
+        initializers: list[tuple[Value, Tensor]] = []
+        for value in graph.inputs:
+            if (default := parameter_op(value).default) is not None:
+                initializers.append((value, default))
+
+        def write_subgraph(subgraph: Graph, target: GraphProto) -> bool:
+            return self.write(subgraph, target, names, taken_names)
 
         if self._tensors.external:
             self._keep_shape_operands_inline(graph)
+        allows_initializers = self._ir_version >= 4 or graph is self._main_graph
         for node in graph.nodes:
             if len(node.outputs) == 1 and (tensor := node.outputs[0].tensor) is not None:
-                untouched &= node.source is not None
-                if self.nodes.only_feeds_attributes(node.outputs[0]):
+                is_unchanged &= node.source is not None
+                if self.node_writer.only_feeds_attributes(node.outputs[0]):
                     continue
-                if not isinstance(node.source, NodeSource) and (self._ir_version >= 4 or graph is self._top):
-                    stored.append((node.outputs[0], tensor))
+                # A constant that the file had as a Constant node stays one. Any other becomes an initializer.
+                if allows_initializers and not isinstance(node.source, NodeSource):
+                    initializers.append((node.outputs[0], tensor))
                     continue
             try:
-                untouched &= self.nodes.write(node, proto, names, write_subgraph)
+                is_unchanged &= self.node_writer.write(node, proto, names, write_subgraph)
             except OpgraphError as error:
                 raise node.attach_location(error) from None
-        if not untouched:
+        if not is_unchanged:
             _make_node_names_unique(proto)
-        stored.sort(key=lambda entry: _position(entry[0].node))
-        for value, tensor in stored:
-            self._initializer(tensor, names[value], proto)
-        self._write_quantization(graph, proto, names, taken)
-        outputs = [names[value] for value in graph.outputs]
-        for at, value in enumerate(graph.outputs):
-            if value in graph.placeholders:  # runtimes want a subgraph to make its own outputs
-                outputs[at] = Namer([*taken, *outputs]).name(names[value])
-                proto.node.append(helper.make_node("Identity", [names[value]], [outputs[at]]))
-        listed = [value for value, _ in stored if value.tensor is not None] if self._ir_version < 4 else []
-        Declarations(graph, names.__getitem__, self._top.saves_shapes, untouched, redeclared).write(
-            proto, outputs, listed
+
+        initializers.sort(key=lambda entry: _position_in_file(entry[0].node))
+        for value, tensor in initializers:
+            self._write_initializer(tensor, names[value], proto)
+        self._write_quantization(graph, proto, names, taken_names)
+
+        output_names = _name_outputs(graph, proto, names, taken_names)
+        constant_inputs = []
+        if self._ir_version < 4:  # Until then, every initializer had to be listed as an input too.
+            constant_inputs = [value for value, _ in initializers if value.tensor is not None]
+        declarations = DeclarationWriter(
+            graph,
+            names.__getitem__,
+            writes_all_types=self._main_graph.saves_shapes,
+            is_unchanged=is_unchanged,
+            is_redeclared=redeclared,
         )
-        return untouched
+        declarations.write(proto, output_names, constant_inputs)
+        return is_unchanged
 
     def _keep_shape_operands_inline(self, graph: Graph) -> None:
+        """Keep operands such as the sizes of a Split out of the external data.
+
+        Runtimes infer shapes before they load external data, and refuse a model in which such an operand is external.
+        """
         for value in (*graph.inputs, *(value for node in graph.nodes for value in node.outputs)):
-            if (tensor := _data_of(value)) is not None and _may_be_read_by_shape_inference(value, tensor):
+            tensor = _stored_tensor(value)
+            if tensor is not None and _may_be_shape_operand(value, tensor):
                 self._tensors.keep_inline(tensor)
 
-    def _write_quantization(self, graph: Graph, proto: GraphProto, names: ValueNames, taken: set[str]) -> None:
-        annotated = [value for value in names if value is not None and annotations_of(value).quantization]
-        if not annotated:
-            return
-        written = {tensor.name for tensor in proto.initializer} | {name for node in proto.node for name in node.output}
-        written.update(names[value] for value in graph.inputs)
-        present = {value: name for value, name in names.items() if value is not None and name in written}
-        constants = {id(_data_of(value)): name for value, name in present.items()}
-
-        def store(tensor: Tensor, name: str) -> str:
-            if id(tensor) not in constants:
-                in_subgraphs = (value.name for inner in graph.walk() for node in inner.nodes for value in node.outputs)
-                in_use = {*taken, *in_subgraphs}
-                constants[id(tensor)] = name = Namer(in_use).name(name) if name in in_use else name
-                taken.add(name)
-                self._initializer(tensor, name, proto)
-            return constants[id(tensor)]
-
-        write_quantization(proto, [(value, present[value]) for value in annotated if value in present], store)
-
-    @staticmethod
-    def _names(graph: Graph, outer: ValueNames, visible: set[str]) -> tuple[ValueNames, set[str]]:
-        """A name for each value that no other value in scope has. Inputs and outputs choose first."""
-        names: ValueNames = {None: ""}
-        names.update((inner, outer[value]) for inner, value in zip(graph.placeholders, graph.captures))
-        taken = set(visible)
-        clashing = {}
-        for value in (*graph.inputs, *graph.outputs, *(value for node in graph.nodes for value in node.outputs)):
-            if value not in names:
-                names[value] = name = value.name
-                if name in taken:
-                    clashing[value] = name
-                taken.add(name)
-        if clashing:
-            namer = Namer(taken)
-            names.update((value, namer.name(name)) for value, name in clashing.items())
-            taken.update(names.values())
-        return names, taken
-
-    def _initializer(self, tensor: Tensor, name: str, proto: GraphProto) -> None:
+    def _write_initializer(self, tensor: Tensor, name: str, proto: GraphProto) -> None:
         if isinstance(tensor.source, SparseTensorProto):
             proto.sparse_initializer.append(tensor.source)
             proto.sparse_initializer[-1].values.name = name
         else:
-            self._tensors.write(tensor, target := proto.initializer.add())
-            target.name = name
+            initializer = proto.initializer.add()
+            self._tensors.write(tensor, initializer)
+            initializer.name = name
+
+    def _write_quantization(self, graph: Graph, proto: GraphProto, names: ValueNames, taken_names: set[str]) -> None:
+        """Write the quantization annotations, and any scale or zero point of theirs that the graph does not hold."""
+        annotated = [value for value in names if value is not None and annotations_of(value).quantization]
+        if not annotated:
+            return
+        written_names = {tensor.name for tensor in proto.initializer}
+        written_names.update(name for node in proto.node for name in node.output)
+        written_names.update(names[value] for value in graph.inputs)
+        written = {value: name for value, name in names.items() if value is not None and name in written_names}
+        names_by_tensor_id = {id(_stored_tensor(value)): name for value, name in written.items()}
+
+        def store_parameter(tensor: Tensor, name: str) -> str:
+            if id(tensor) not in names_by_tensor_id:
+                names_in_use = taken_names.union(value.name for value in _all_node_outputs(graph))
+                if name in names_in_use:
+                    name = Namer(names_in_use).name(name)
+                names_by_tensor_id[id(tensor)] = name
+                taken_names.add(name)
+                self._write_initializer(tensor, name, proto)
+            return names_by_tensor_id[id(tensor)]
+
+        named_values = [(value, written[value]) for value in annotated if value in written]
+        write_quantization(proto, named_values, store_parameter)
 
 
-def _data_of(value: Value) -> Tensor | None:
-    """The data of a constant, or the default of an input."""
-    op = value.node.op
-    return op.default if isinstance(op, Parameter) else value.tensor
+def _name_values(graph: Graph, outer_names: ValueNames, visible_names: set[str]) -> tuple[ValueNames, set[str]]:
+    """Give each value a name that no other value in scope has. Inputs and outputs get the first choice.
 
-
-def _may_be_read_by_shape_inference(value: Value, tensor: Tensor) -> bool:
-    """Whether a constant may be an operand such as the sizes of a Split.
-
-    Runtimes infer shapes before they load external data, and refuse a model in which such an operand is external.
+    Returns:
+        The name of each value, and all the names that are now taken, including `visible_names`.
     """
-    if tensor.dtype not in (ElementType.INT32, ElementType.INT64) or len(tensor.shape) > 1:
-        return False
-    if tensor.nbytes > _LARGEST_SHAPE_OPERAND:
-        return False
-    return any(node.subgraphs or not is_data_input(node.op, at) for node, at in value.uses)
+    names: ValueNames = {None: ""}
+    for placeholder, captured in zip(graph.placeholders, graph.captures):
+        names[placeholder] = outer_names[captured]
+    taken_names = set(visible_names)
+    clashing = {}
+    for value in (*graph.inputs, *graph.outputs, *(value for node in graph.nodes for value in node.outputs)):
+        if value not in names:
+            names[value] = name = value.name
+            if name in taken_names:
+                clashing[value] = name
+            taken_names.add(name)
+    if clashing:
+        namer = Namer(taken_names)
+        names.update((value, namer.name(name)) for value, name in clashing.items())
+        taken_names.update(names.values())
+    return names, taken_names
+
+
+def _name_outputs(graph: Graph, proto: GraphProto, names: ValueNames, taken_names: set[str]) -> list[str]:
+    """Return the names of the graph's outputs, after adding an Identity node for each that is a captured value.
+
+    Runtimes want a subgraph to produce its own outputs.
+    """
+    output_names = [names[value] for value in graph.outputs]
+    for index, value in enumerate(graph.outputs):
+        if value in graph.placeholders:
+            output_names[index] = Namer([*taken_names, *output_names]).name(names[value])
+            proto.node.append(helper.make_node("Identity", [names[value]], [output_names[index]]))
+    return output_names
 
 
 def _make_node_names_unique(proto: GraphProto) -> None:
@@ -333,22 +459,21 @@ def _make_node_names_unique(proto: GraphProto) -> None:
         seen.add(node.name)
 
 
-def _check_training_info(source: ModelProto, model: ModelProto) -> None:
-    """Training information refers to the main graph's tensors by name, so it cannot follow an edit that drops one."""
-    if not model.training_info:
-        return
-    lost = _tensor_names(source.graph) - _tensor_names(model.graph)
-    for training in model.training_info:
-        bound = [entry.key for entry in (*training.initialization_binding, *training.update_binding)]
-        used = [name for node in training.algorithm.node for name in node.input]
-        for name in lost.intersection([*bound, *used]):
-            raise FormatError(f"the model's training information needs the tensor {name!r}, which has been removed")
+def _position_in_file(node: Node) -> float:
+    """Return a sort key that keeps the file's initializers in their order, and puts new ones last."""
+    return node.source.position if isinstance(node.source, InitializerSource) else math.inf
 
 
-def _tensor_names(proto: GraphProto) -> set[str]:
-    leaves = {entry.name for entries in (proto.input, proto.initializer) for entry in entries}
-    return leaves.union(name for node in proto.node for name in node.output if name)
+def _stored_tensor(value: Value) -> Tensor | None:
+    """Return the data of a constant or the default of an input, or None for any other value."""
+    op = value.node.op
+    return op.default if isinstance(op, Parameter) else value.tensor
 
 
-def _position(node: Node) -> float:
-    return node.source.position if isinstance(node.source, InitializerSource) else float("inf")
+def _may_be_shape_operand(value: Value, tensor: Tensor) -> bool:
+    """Return whether a runtime's shape inference may read the elements of this constant."""
+    if tensor.dtype not in (ElementType.INT32, ElementType.INT64) or len(tensor.shape) > 1:
+        return False
+    if tensor.nbytes > _MAX_SHAPE_OPERAND_BYTES:
+        return False
+    return any(user.subgraphs or not is_data_input(user.op, index) for user, index in value.uses)

@@ -1,8 +1,12 @@
 """Finds the values whose inferred shapes must not be written into a file.
 
-A runtime loads a faulty branch that is never taken only while it cannot see the fault, and the shapes of what the
-branch captures would show it. Likewise, it loads a node that `onnx` infers wrongly only while too few sizes are known
-to contradict that inference.
+A runtime runs its own shape inference when it loads a model, and starts from the shapes that the file declares. So
+declaring a true shape can make it refuse a model that it would otherwise run. That happens in two cases:
+
+- A subgraph has a shape error, but is never run. The runtime loads it only while it cannot see the error, and the
+  shapes of the values that the subgraph captures would reveal it.
+- `onnx` infers a wrong shape for a node. The runtime loads the model only while too few sizes are known to contradict
+  that shape. The nodes that keep those sizes unknown are said to hide sizes (see `nodes_hiding_sizes`).
 """
 
 from opgraph.dims import interval
@@ -18,50 +22,62 @@ from opgraph.types.value_types import map_dims
 
 
 def values_with_hidden_shapes(graph: Graph) -> set[Value]:
-    """The values whose shapes would lead a runtime to refuse the model."""
-    if _lies_in_a_node_that_hides_sizes(graph):
+    """Return the values whose shapes, if they were declared, could lead a runtime to refuse the model."""
+    if _is_inside_node_hiding_sizes(graph):
         return {value for node in graph.nodes for value in node.outputs}
-    holders = [node for node in nodes_with_subgraphs(graph) if _holds_a_fault(node)]
-    captured = [value.node for node in holders for inner in node.subgraphs for value in inner.captures]
-    return {value for node in (*ancestors(captured), *_hiding_sizes(graph)) for value in node.outputs}
+    captured_nodes = []
+    for node in nodes_with_subgraphs(graph):
+        if _has_failing_subgraph(node):
+            captured_nodes += [value.node for subgraph in node.subgraphs for value in subgraph.captures]
+    # A runtime could work out the shape of a captured value from those upstream, so they are hidden as well.
+    hidden_nodes = (*ancestors(captured_nodes), *_find_nodes_hiding_sizes(graph))
+    return {value for node in hidden_nodes for value in node.outputs}
 
 
-def _hiding_sizes(graph: Graph) -> set[Node]:
+def _find_nodes_hiding_sizes(graph: Graph) -> set[Node]:
     try:
-        types = graph.infer()
-    except OpgraphError:  # a body that cannot run has no types to write
+        inference = graph.infer()
+    except OpgraphError:  # A subgraph that cannot run has no types to write.
         return set()
-    return nodes_hiding_sizes(types, graph.target.opsets.get("", 1))
+    return nodes_hiding_sizes(inference, graph.target.opsets.get("", 1))
 
 
-def _lies_in_a_node_that_hides_sizes(graph: Graph) -> bool:
+def _is_inside_node_hiding_sizes(graph: Graph) -> bool:
+    """Return whether the graph is a subgraph, at any depth, of a node that hides sizes."""
     while graph.parent is not None:
-        if any(graph in node.subgraphs for node in _hiding_sizes(graph.parent)):
+        if any(graph in node.subgraphs for node in _find_nodes_hiding_sizes(graph.parent)):
             return True
         graph = graph.parent
     return False
 
 
-def _holds_a_fault(node: Node) -> bool:
-    for inner in node.subgraphs if node.op.is_registered else ():
-        if node.graph.infer().body(node, inner) is None:
-            if _fails_plainly(inner):
+def _has_failing_subgraph(node: Node) -> bool:
+    """Return whether a subgraph of the node, at any depth, has a shape error that a runtime could find."""
+    if not node.op.is_registered:
+        return False
+    for subgraph in node.subgraphs:
+        has_no_types = node.graph.infer().body(node, subgraph) is None
+        if has_no_types:
+            if _fails_on_static_sizes(subgraph):
                 return True
-        elif any(map(_holds_a_fault, nodes_with_subgraphs(inner))):
+        elif any(map(_has_failing_subgraph, nodes_with_subgraphs(subgraph))):
             return True
     return False
 
 
-def _fails_plainly(body: Graph) -> bool:
-    types = [parameter_op(value).type for value in body.inputs] + [_as_written(value) for value in body.captures]
+def _fails_on_static_sizes(subgraph: Graph) -> bool:
+    """Return whether inference fails on just the declared inputs and the static sizes of the captured values."""
+    input_types = [parameter_op(value).type for value in subgraph.inputs]
+    captured_types = [_static_type(value) for value in subgraph.captures]
     try:
-        Context(NO_FACTS, 1, None).infer_graph(body, types)
+        Context(NO_FACTS, 1, None).infer_graph(subgraph, input_types + captured_types)
     except OpgraphError:
         return True
     return False
 
 
-def _as_written(value: Value) -> ValueType:
+def _static_type(value: Value) -> ValueType:
+    """Return the value's type as a runtime sees it, which can do nothing with a formula for a size."""
     if value.tensor is not None:
         return value.tensor.type
     return map_dims(value.type, lambda dim: dim if dim.is_static else interval())

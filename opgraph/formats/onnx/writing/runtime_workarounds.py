@@ -1,6 +1,11 @@
-"""Forms of standard ops that are valid, but that ONNX Runtime has no kernel for.
+"""Keeps a model that ran in ONNX Runtime running, with the same results, through a change of opset.
 
-A conversion avoids them, so that a model which ran still runs. A node that the file had in such a form is left alone.
+ONNX's schemas do not tell the whole story. This module records two kinds of exception, which `OpsetTarget` consults:
+
+- Forms of standard ops that are valid, but for which the runtime has no kernel. A conversion avoids them. A node that
+  the file already had in such a form is left alone.
+- Poolings whose window may "overhang", because the input may be shorter than the window even with its pads. The spec
+  gives no output for that, but the runtime computes a partial window, in a way that depends on the op's form.
 """
 
 import math
@@ -19,8 +24,9 @@ from opgraph.ops.building.helpers import converted
 from opgraph.ops.pooling.sliding import Pool
 from opgraph.types import ElementType
 
-_INTEGERS = ("int32", "int64")
-# Where the runtime runs these in float64 at all, it does so through ONNX's function body, and only at some opsets.
+_INT32_AND_INT64 = ("int32", "int64")
+# The versions of these activations. Where the runtime runs them in float64 at all, it does so through ONNX's function
+# body, and only at some opsets.
 _FLOAT32_ACTIVATIONS = {
     "Elu": (6, 22),
     "HardSigmoid": (6, 22),
@@ -32,21 +38,21 @@ _FLOAT32_ACTIVATIONS = {
     "Softsign": (1, 22),
     "ThresholdedRelu": (10, 22),
 }
-# By op and version, the element types of the output that have no kernel.
-_MISSING_TYPES = {
+# The element types of the output that have no kernel, by op type and by the opset that introduced the op's version.
+_MISSING_DTYPES = {
     **{(name, version): ("float64",) for name, versions in _FLOAT32_ACTIVATIONS.items() for version in versions},
     **{("Where", version): ("bool", "int16", "uint16", "uint64") for version in (9, 16)},
     **{("Clip", version): ("float64",) for version in (6, 11)},
-    **{("Gemm", version): _INTEGERS for version in (9, 11, 13)},
-    **{("PRelu", version): (*_INTEGERS, "uint32", "float64") for version in (9, 16)},
+    **{("Gemm", version): _INT32_AND_INT64 for version in (9, 11, 13)},
+    **{("PRelu", version): (*_INT32_AND_INT64, "uint32", "float64") for version in (9, 16)},
     **{("MeanVarianceNormalization", version): ("float16", "float64") for version in (9, 13)},
     ("DepthToSpace", 1): ("int8", "uint8"),
     ("GlobalLpPool", 22): ("float16", "float32"),
     ("GridSample", 16): ("float64",),
-    ("ReduceLogSumExp", 18): ("float16",),  # at opset 18 it runs ONNX's function body instead, which overflows
+    ("ReduceLogSumExp", 18): ("float16",),  # At opset 18 the runtime runs ONNX's function body, which overflows.
     ("Relu", 14): ("int64",),
 }
-_OPS_WITH_MISSING_TYPES = frozenset(name for name, _ in _MISSING_TYPES)
+_OPS_WITH_MISSING_DTYPES = frozenset(op_type for op_type, _ in _MISSING_DTYPES)
 
 # Opset 22 has only added bfloat16 to these ops, and ONNX Runtime has no kernels for that version of them.
 LAST_OPSET_WITH_KERNELS = 21
@@ -64,47 +70,51 @@ OPS_WITHOUT_LATER_KERNELS = frozenset(
     ]
 )
 
+# Before this opset, ONNX Runtime counts an overhang along with the pads, in the divisor of a mean that rounds down.
+OVERHANG_UNCOUNTED_SINCE = 19
 
-def missing_kernel(op_type: str, opset: int, dtype: ElementType) -> str | None:
-    """Why ONNX Runtime cannot run this op for an output of this element type, or None if it is not known to fail."""
-    spec = find_spec(op_type, opset) if op_type in _OPS_WITH_MISSING_TYPES else None
-    if spec is not None and dtype in _MISSING_TYPES.get((op_type, spec.opsets[0]), ()):
+
+def describe_missing_kernel(op_type: str, opset: int, dtype: ElementType) -> str | None:
+    """Return why ONNX Runtime cannot run this op for an output of this element type, or None if no gap is known."""
+    if op_type not in _OPS_WITH_MISSING_DTYPES:
+        return None
+    spec = find_spec(op_type, opset)
+    if spec is not None and dtype in _MISSING_DTYPES.get((op_type, spec.opsets[0]), ()):
         return f"ONNX Runtime lacks it for {dtype} at opset {opset}"
     return None
 
 
-def lost_kernel(op_type: str, old_opsets: Iterable[int], opset: int) -> str | None:
-    """Why ONNX Runtime cannot run this op at `opset` although it could at one of `old_opsets`, or else None."""
+def describe_lost_kernel(op_type: str, old_opsets: Iterable[int], opset: int) -> str | None:
+    """Return why ONNX Runtime cannot run this op at `opset` although it could at one of `old_opsets`, or else None."""
     if op_type in OPS_WITHOUT_LATER_KERNELS and any(old <= LAST_OPSET_WITH_KERNELS < opset for old in old_opsets):
         return f"ONNX Runtime has no kernel for it after opset {LAST_OPSET_WITH_KERNELS}"
     return None
 
 
-# Keeps ONNX Runtime's result through a change of opset, where a pooling's input may be too short for its window.
+def describe_changed_divisor(node: Node, old_opsets: Iterable[int], opset: int) -> str | None:
+    """Return why ONNX Runtime may give an AvgPool other means at `opset` than at one of `old_opsets`, or else None."""
+    counts_overhang = opset < OVERHANG_UNCOUNTED_SINCE
+    counting_changes = any((old < OVERHANG_UNCOUNTED_SINCE) != counts_overhang for old in old_opsets)
+    if counting_changes and node.op.is_a(ops.AvgPool) and _divisor_depends_on_overhang(node.op, node.inputs[0]):
+        return f"ONNX Runtime counts a window that overhangs differently from opset {OVERHANG_UNCOUNTED_SINCE} on"
+    return None
 
 
-# Before this opset, ONNX Runtime counts an overhang along with the pads, in the divisor of a mean that rounds down.
-OVERHANG_UNCOUNTED_SINCE = 19
-
-
-def _counts_pads_of_a_short_input(op: Op, x: Value) -> bool:
+def _divisor_depends_on_overhang(op: Op, x: Value) -> bool:
+    """Return whether the op is an AvgPool that counts its pads and rounds down, on an input that may be too short."""
     if not isinstance(op, ops.AvgPool) or op.exclude_pad or op.rounding_type is not RoundingType.FLOOR:
         return False
     return may_overhang(op, x)
 
 
-def changed_divisor(node: Node, old_opsets: Iterable[int], opset: int) -> str | None:
-    """Why ONNX Runtime may give the node other means at `opset` than at one of `old_opsets`, or else None."""
-    crosses = any((old < OVERHANG_UNCOUNTED_SINCE) != (opset < OVERHANG_UNCOUNTED_SINCE) for old in old_opsets)
-    if crosses and node.op.is_a(ops.AvgPool) and _counts_pads_of_a_short_input(node.op, node.inputs[0]):
-        return f"ONNX Runtime counts a window that overhangs differently from opset {OVERHANG_UNCOUNTED_SINCE} on"
-    return None
+def avg_pool_counting_overhang(op: ops.AvgPool, x: Value) -> Value | None:
+    """Lower an AvgPool from before opset 19 to a later one, scaled so that an overhang still counts in the divisor.
 
-
-def with_the_overhang_counted(op: ops.AvgPool, x: Value) -> Value | None:
-    """A mean at a later opset, scaled by the share of the window that lies within the padded input."""
+    The scale is the share of the window that lies within the padded input. For example, take a kernel of 3 on an
+    unpadded input of 2. The old op divides the sum by 3 and the new one by 2, so the result is multiplied by 2/3.
+    """
     window = op.window
-    if not _counts_pads_of_a_short_input(op, x) or max(window.dilations) > 1 or not x.dtype.is_float:
+    if not _divisor_depends_on_overhang(op, x) or max(window.dilations) > 1 or not x.dtype.is_float:
         return None
     sizes = SizeFormulas(x, window.rank + 2)
     axes = zip(sizes.dims[2:], window.pads_begin, window.pads_end, window.kernel)
@@ -112,17 +122,19 @@ def with_the_overhang_counted(op: ops.AvgPool, x: Value) -> Value | None:
     return op(x) * (converted(sizes.scalar(covered), x.dtype) / math.prod(window.kernel))
 
 
-def rounded_down_and_cropped(op: Pool, x: Value) -> list[Value] | None:
-    """A pooling that rounds up, as one that rounds down and is cropped.
+def ceil_pool_as_cropped_floor_pool(op: Pool, x: Value) -> list[Value] | None:
+    """Lower a pooling that rounds up to one that rounds down, followed by a Slice to the original's output size.
 
-    Rounding up gives no window for an input that is far too short, but the other pooling would let one overhang.
+    The Slice matters for an input that is far too short. Rounding up then gives no window, whereas the pooling that
+    rounds down would let one overhang.
     """
     if op.rounding_type is not RoundingType.CEIL_TORCH or not may_overhang(op, x):
         return None
-    made = overhang_as_pads(op, x) or pool_with_explicit_pad(op, x)
-    if made is None:
+    pooled = overhang_as_pads(op, x) or pool_with_explicit_pad(op, x)
+    if pooled is None:
         return None
     rank = op.window.rank
     sizes = SizeFormulas(x, rank + 2)
     ends = sizes.vector(op.window.counts(sizes.dims[2:]))
-    return [ops.Slice()(y, [0] * rank, ends, list(range(2, rank + 2))) for y in as_values(made)]
+    spatial_axes = list(range(2, rank + 2))
+    return [ops.Slice()(output, [0] * rank, ends, spatial_axes) for output in as_values(pooled)]

@@ -1,10 +1,19 @@
-"""What one ONNX opset can write, by the `onnx` package's schemas."""
+"""Decides which nodes one ONNX opset can express.
+
+`OpsetTarget` is the conversion target that the legalizer consults. For each node it says why the node is illegal, if it
+is. The legalizer then tries lowerings, which are functions that compute the same outputs with other ops, and keeps the
+first whose nodes are all legal. The lowerings that only ONNX needs are at the end of this module.
+
+The verdicts come from the `onnx` package's schemas, from each op's adapter (see `op_mapping`), and from the known gaps
+in ONNX Runtime (see `runtime_workarounds`).
+"""
 
 import functools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from onnx import SparseTensorProto, TensorProto
+from onnx.defs import OpSchema
 
 from opgraph import ops
 from opgraph.conversion.lowerings.common import Lowering
@@ -22,11 +31,11 @@ from opgraph.formats.onnx.tensors import CODES
 from opgraph.formats.onnx.writing.node_exporter import has_fixed_attributes, to_standard_form
 from opgraph.formats.onnx.writing.runtime_workarounds import (
     OVERHANG_UNCOUNTED_SINCE,
-    changed_divisor,
-    lost_kernel,
-    missing_kernel,
-    rounded_down_and_cropped,
-    with_the_overhang_counted,
+    avg_pool_counting_overhang,
+    ceil_pool_as_cropped_floor_pool,
+    describe_changed_divisor,
+    describe_lost_kernel,
+    describe_missing_kernel,
 )
 from opgraph.graph import Node, Op, Value, constant
 from opgraph.graph.editing.rewriting import InheritedSources
@@ -36,146 +45,111 @@ from opgraph.ops.pooling.sliding import Pool
 from opgraph.types import ElementType, OptionalType, SequenceType, Tensor, ValueType
 from opgraph.types.value_types import UNKNOWN_TYPE, inner_tensor_type
 
-_TYPE_NAMES = {dtype: f"tensor({TensorProto.DataType.Name(code).lower()})" for dtype, code in CODES.items()}
+# What ONNX's schemas call a tensor of each element type, such as "tensor(float)".
+_SCHEMA_TYPE_NAMES = {dtype: f"tensor({TensorProto.DataType.Name(code).lower()})" for dtype, code in CODES.items()}
 _NEGATIVE_AXES_SINCE = 11
+_SPARSE_TENSORS_SINCE = 11
 
 
 def has_op(op: Op, opset: int, dtype: ElementType | None) -> bool:
-    """Whether one standard node at this opset can be this op; if `dtype` is given, on such a first input."""
+    """Return whether the op can be written as one standard node at this opset.
+
+    If `dtype` is given, the node must also accept that element type for its first input.
+    """
     if isinstance(op, Foreign):
         return not op.op_domain and find_spec(op.op_type, opset) is not None
-    spelling = adapter_for(type(op))
+    adapter = adapter_for(type(op))
     try:
-        spec = op_spec(spelling.op_type(op, opset), opset)
-        spelling.to_attributes(op, op.field_values(), spec, NodeForm(opset, spec.inputs[0], op.default_output_count()))
+        spec = op_spec(adapter.op_type(op, opset), opset)
+        adapter.to_attributes(op, op.field_values(), spec, NodeForm(opset, spec.inputs[0], op.default_output_count()))
     except FormatError:
         return False
     if dtype is None or dtype is ElementType.DYNAMIC:
         return True
-    return all(any(_TYPE_NAMES[dtype] in name for name in formal.types) for formal in _formals(spec)[0][:1])
-
-
-class _Formal(NamedTuple):
-    name: str
-    group: str  # the inputs of one group share their type
-    types: frozenset[str]
-    is_required: bool
-
-
-@functools.cache
-def _formals(spec: OpSpec) -> tuple[list[_Formal], ...]:
-    """Those of the inputs, and those of the outputs."""
-    return tuple(
-        [
-            _Formal(x.name, x.type_str if x.is_homogeneous else "", frozenset(x.types), x.option.name == "Single")
-            for x in side
-        ]
-        for side in (spec._schema.inputs, spec._schema.outputs)
-    )
-
-
-def _paired(formals: list[_Formal], values: Sequence[Value | None]) -> Iterator[tuple[_Formal, Value | None]]:
-    return ((formals[min(at, len(formals) - 1)], value) for at, value in enumerate(values))
-
-
-def _type_of(value: Value) -> ValueType:
-    try:
-        return value.local_type
-    except OpgraphError:  # a model with a fault can still be saved
-        return UNKNOWN_TYPE
-
-
-def _type_name(kind: ValueType) -> str | None:
-    if inner_tensor_type(kind).dtype is ElementType.DYNAMIC:
-        return None
-    if isinstance(kind, SequenceType | OptionalType):
-        return f"{'seq' if isinstance(kind, SequenceType) else 'optional'}({_type_name(kind.element)})"
-    return _TYPE_NAMES[inner_tensor_type(kind).dtype]
-
-
-def _shown(kind: ValueType) -> str:
-    dtype = inner_tensor_type(kind).dtype
-    if isinstance(kind, SequenceType):
-        return f"a sequence of {dtype}"
-    return f"an optional of {dtype}" if isinstance(kind, OptionalType) else str(dtype)
-
-
-def _sources(node: Node) -> list[NodeSource]:
-    sources = node.source.sources if isinstance(node.source, InheritedSources) else [node.source]
-    return [source for source in sources if isinstance(source, NodeSource)]
-
-
-def _has_its_old_op(node: Node) -> bool:
-    """Whether a pass has left the op as the file had it, though perhaps on other inputs."""
-    return any(source.op == node.op for source in _sources(node))
-
-
-def _is_a_new_gather_of_string_rows(node: Node) -> bool:
-    if not isinstance(node.op, ops.Gather) or isinstance(node.source, NodeSource):
-        return False
-    return node.op.may_take_rows_of_strings(inner_tensor_type(_type_of(node.inputs[0])))
-
-
-def _cannot_run(node: Node) -> bool:
-    """Whether it lies in a subgraph that has no types, as that never runs or would fail."""
-    graph = node.graph
-    if graph is None or any(_type_of(value) != UNKNOWN_TYPE for value in node.outputs):
-        return False
-    while (outer := graph.parent) is not None:
-        holder = next(each for each in outer.nodes if graph in each.subgraphs)
-        if holder.op.infers_subgraphs and outer.infer().body(holder, graph) is None:
-            return True
-        graph = outer
-    return False
+    formal_inputs, _ = _formal_parameters(spec)
+    if not formal_inputs:
+        return True
+    # This searches within each name, so that a sequence or an optional of such tensors counts too.
+    return any(_SCHEMA_TYPE_NAMES[dtype] in type_name for type_name in formal_inputs[0].allowed_types)
 
 
 class OpsetTarget:
-    """Unless `strict`, what the file had at this opset is trusted, as runtimes take more than the schemas say."""
+    """The conversion target for one opset of ONNX's standard domain.
+
+    Args:
+        opset: The opset to write.
+        strict: Whether to check every node. Otherwise a node that the file had at this very opset is trusted, since
+            runtimes accept more than the schemas say.
+    """
 
     lowerings: OpTable[Lowering] = OpTable()
 
     def __init__(self, opset: int, strict: bool) -> None:
-        self._opset, self._strict = opset, strict
-        self._accepted: set[tuple[object, ...]] = set()
+        self._opset = opset
+        self._strict = strict
+        self._supported_signatures: set[tuple[object, ...]] = set()
         if opset >= OVERHANG_UNCOUNTED_SINCE:
             self.lowerings = self.lowerings.copy()
-            self.lowerings.register(ops.AvgPool)(with_the_overhang_counted)
+            self.lowerings.add([ops.AvgPool], avg_pool_counting_overhang)
 
     def why_illegal(self, node: Node) -> Illegality | None:
-        if (found := self.lacks_op(node)) is not None or not self._is_checked(node):
-            return found
-        op = node.op
-        if _is_a_new_gather_of_string_rows(node):
+        """Return why the node cannot be written as it is, or None if it can."""
+        illegality = self.why_unsupported(node)
+        if illegality is not None or not self._needs_check(node):
+            return illegality
+        if _is_new_gather_of_string_rows(node):
             return Illegality("ONNX Runtime gathers only the first string of a row")
-        if self._is_trusted(node) and _has_its_old_op(node):
+        if self._is_trusted(node) and _has_original_op(node):
             return None
         try:
-            reason = adapter_for(type(op)).why_illegal(op, node, self._opset)
-        except OpgraphError:
+            reason = adapter_for(type(node.op)).why_illegal(node.op, node, self._opset)
+        except OpgraphError:  # The node's inputs have no types, but a model with a shape error can still be saved.
             return None
         if reason is not None:
             return Illegality(reason)
-        return None if self._is_from_this_opset(node) else self._lacks_kernel(node)
+        return None if self._is_from_this_opset(node) else self._check_runtime(node)
 
-    def lacks_op(self, node: Node) -> Illegality | None:
-        """The objections that concern the op, its attributes and its element types, but not shapes or contents."""
+    def why_unsupported(self, node: Node) -> Illegality | None:
+        """Return why the opset lacks the node's op, attributes or element types, or None if it has them.
+
+        This is the part of `why_illegal` that does not concern the shapes or the contents of the inputs.
+        """
         if isinstance(node.op, Foreign):
-            return self._to_foreign(node, node.op)
+            return self._check_foreign(node, node.op)
         if node.op.is_a(ops.Constant):
-            return self._to_constant(node)
-        if not self._is_checked(node):
+            return self._check_constant(node)
+        if not self._needs_check(node):
             return None
         if node.source is not None or not has_fixed_attributes(node.op, self._opset):
-            return self._to_standard(node)
-        # Nodes that were built in code differ in nothing else.
-        key = type(node), node.op, len(node.outputs), *[x and _type_of(x) for x in (*node.inputs, *node.outputs)]
-        if key in self._accepted:
-            return None
-        if (found := self._to_standard(node)) is None:
-            self._accepted.add(key)
-        return found
+            return self._check_standard(node)
 
-    def _to_standard(self, node: Node) -> Illegality | None:
+        # For a node that was built in code, the answer depends on nothing but this signature.
+        value_types = [None if value is None else _type_or_unknown(value) for value in (*node.inputs, *node.outputs)]
+        signature = type(node), node.op, len(node.outputs), *value_types
+        if signature in self._supported_signatures:
+            return None
+        illegality = self._check_standard(node)
+        if illegality is None:
+            self._supported_signatures.add(signature)
+        return illegality
+
+    def _needs_check(self, node: Node) -> bool:
+        """Return whether the node is of a built-in op, other than Constant, that is not simply copied from the file."""
+        op, source = node.op, node.source
+        if op.domain or isinstance(op, Foreign) or op.is_a(ops.Constant):
+            return False
+        is_as_read = isinstance(source, NodeSource) and source.op is op and source.opset == self._opset
+        return self._strict or not is_as_read
+
+    def _is_from_this_opset(self, node: Node) -> bool:
+        """Return whether the node, or one that it has replaced, was read at the target's opset."""
+        return node.source is not None and any(source.opset == self._opset for source in _onnx_sources(node))
+
+    def _is_trusted(self, node: Node) -> bool:
+        return not self._strict and self._is_from_this_opset(node)
+
+    def _check_standard(self, node: Node) -> Illegality | None:
+        """Check a node of a built-in op against the op's schema."""
         is_trusted = self._is_trusted(node)
         try:
             spec, attributes, inputs = to_standard_form(node, self._opset, for_runtime=is_trusted)
@@ -185,125 +159,247 @@ class OpsetTarget:
             return None
         if spec._schema.deprecated:
             return Illegality(f"ONNX has withdrawn its form of opset {self._opset}")
-        if self._is_newer(node, spec) and _cannot_run(node):
+        # A later version of the op may take more element types, so a downgrade has to know them.
+        is_downgrade = self._strict and any(source.opset > spec.opsets[1] for source in _onnx_sources(node))
+        if is_downgrade and _is_in_untyped_subgraph(node):
             return Illegality("its subgraph would fail if it ran, so its element types are not known", is_final=True)
-        return self._to_axes(spec, attributes) or self._to_types(node, spec, inputs)
+        return self._check_axes(spec, attributes) or self._check_types(node, spec, inputs)
 
-    def _is_newer(self, node: Node, spec: OpSpec) -> bool:
-        """Whether the file had a later version of the op, which may take more element types."""
-        return self._strict and any(source.opset > spec.opsets[1] for source in _sources(node))
-
-    def _is_from_this_opset(self, node: Node) -> bool:
-        return node.source is not None and any(source.opset == self._opset for source in _sources(node))
-
-    def _is_trusted(self, node: Node) -> bool:
-        return not self._strict and self._is_from_this_opset(node)
-
-    def _is_checked(self, node: Node) -> bool:
-        op, source = node.op, node.source
-        if op.domain or isinstance(op, Foreign) or op.is_a(ops.Constant):
-            return False
-        return self._strict or not (isinstance(source, NodeSource) and source.op is op and source.opset == self._opset)
-
-    def _to_foreign(self, node: Node, op: Foreign) -> Illegality | None:
-        definition = op.payload
-        if not isinstance(definition, ForeignNode):
+    def _check_foreign(self, node: Node, op: Foreign) -> Illegality | None:
+        """Check an op that is written back as it was read, and so must mean the same at the target's opset."""
+        payload = op.payload
+        if not isinstance(payload, ForeignNode):
             return Illegality(f"the op {op.op_type} is unknown, so it cannot be converted to ONNX")
-        if op.op_domain or definition.functions.find(definition.node) is not None:
+        if op.op_domain or payload.functions.find(payload.node) is not None:
+            return None  # Other domains and the model's own functions do not depend on the standard opset.
+        old_spec = find_spec(op.op_type, payload.opset)
+        new_spec = find_spec(op.op_type, self._opset)
+        # A strict conversion replaces an op that only a runtime knows, if it can be decomposed.
+        should_decompose = self._strict and new_spec is None and op.has_decomposition
+        if payload.opset == self._opset and not should_decompose:
             return None
-        old, new = (find_spec(op.op_type, opset) for opset in (definition.opset, self._opset))
-        if definition.opset == self._opset and not (self._strict and new is None and op.has_decomposition):
+        if isinstance(op, Disputed):
+            if new_spec is not None and op.means_the_same_at(new_spec, self._opset):
+                return self._check_types(node, new_spec, node.inputs)
+        elif old_spec is not None and new_spec is not None and old_spec.opsets == new_spec.opsets:
             return None
-        if isinstance(op, Disputed) and new is not None and op.reads_alike_at(new, self._opset):
-            return self._to_types(node, new, node.inputs)
-        if not isinstance(op, Disputed) and old is not None and new is not None and old.opsets == new.opsets:
-            return None
-        is_final = isinstance(op, Disputed) and op.has_other_sizes_by_spec
-        return Illegality(f"it can only be written as it is at opset {definition.opset}", is_final=is_final)
+        is_final = isinstance(op, Disputed) and op.has_disputed_sizes
+        return Illegality(f"it can only be written as it is at opset {payload.opset}", is_final=is_final)
 
-    def _to_constant(self, node: Node) -> Illegality | None:
+    def _check_constant(self, node: Node) -> Illegality | None:
         tensor, source = node.outputs[0].tensor, node.source
         if tensor is None or (isinstance(source, NodeSource) and source.opset == self._opset):
             return None
-        if isinstance(tensor.source, SparseTensorProto) and self._opset < 11:
+        if isinstance(tensor.source, SparseTensorProto) and self._opset < _SPARSE_TENSORS_SINCE:
             return Illegality(f"it cannot be sparse at opset {self._opset}")
-        if isinstance(source, NodeSource):  # any other is an initializer
-            return self._to_types(node, op_spec("Constant", self._opset), [])
+        # Only the file's Constant nodes are written as nodes. Any other becomes an initializer, which has no schema.
+        if isinstance(source, NodeSource):
+            return self._check_types(node, op_spec("Constant", self._opset), [])
         return None
 
-    def _to_axes(self, spec: OpSpec, attributes: Fields) -> Illegality | None:
+    def _check_axes(self, spec: OpSpec, attributes: Fields) -> Illegality | None:
+        """Check that no attribute of axes is empty, or is negative before ONNX allowed that."""
         for name in ("axis", "axes", "scan_input_axes", "scan_output_axes"):
             axes = attributes.get(name)
             if axes == () and spec.name != "Slice":
                 return Illegality(f"{name} cannot be empty at opset {self._opset}")
-            if self._opset < _NEGATIVE_AXES_SINCE and axes and min(axes if isinstance(axes, tuple) else [axes]) < 0:
-                return Illegality(f"{name} cannot be negative at opset {self._opset}")
+            if self._opset < _NEGATIVE_AXES_SINCE and axes:
+                lowest_axis = min(axes) if isinstance(axes, tuple) else axes
+                if lowest_axis < 0:
+                    return Illegality(f"{name} cannot be negative at opset {self._opset}")
         return None
 
-    def _to_types(self, node: Node, spec: OpSpec, inputs: Sequence[Value | None]) -> Illegality | None:
-        formal_inputs, formal_outputs = _formals(spec)
-        groups: dict[object, list[tuple[_Formal, Value]]] = {}
-        for at, (formal, value) in enumerate(_paired(formal_inputs, inputs)):
+    def _check_types(self, node: Node, spec: OpSpec, inputs: Sequence[Value | None]) -> Illegality | None:
+        """Check the types of `inputs`, which are the node's as they are written, and of the node's outputs."""
+        formal_inputs, formal_outputs = _formal_parameters(spec)
+        # The inputs of one type parameter, such as `T`, must share a type. Any other input is a group by itself.
+        groups: dict[str | int, tuple[frozenset[str], list[Value]]] = {}
+        for index, (formal, value) in enumerate(_pair_with_formals(formal_inputs, inputs)):
             if value is not None:
-                groups.setdefault(formal.group or at, []).append((formal, value))
+                _, members = groups.setdefault(formal.type_parameter or index, (formal.allowed_types, []))
+                members.append(value)
             elif formal.is_required:
                 return Illegality(f"it needs the input {formal.name!r} at opset {self._opset}")
-        for members in groups.values():
-            allowed, values = members[0][0].types, [value for _, value in members]
-            kinds = {_type_name(kind): kind for kind in map(_type_of, values) if _type_name(kind)}
-            if len(kinds) > 1 or not kinds.keys() <= allowed:
-                reason = f"it cannot take {' with '.join(map(_shown, kinds.values()))} at opset {self._opset}"
-                if len(kinds) > 1 and node.op.converts_scalars:
-                    return Illegality(reason)
-                places = tuple(at for at, value in enumerate(node.inputs) if value in values)
-                return Illegality(reason, places, frozenset(x for x, name in _TYPE_NAMES.items() if name in allowed))
-        for formal, value in _paired(formal_outputs, node.outputs):
-            if value is not None and _type_name(kind := _type_of(value)) not in (None, *formal.types):
-                return Illegality(f"it cannot give {_shown(kind)} at opset {self._opset}")
+        for allowed_types, members in groups.values():
+            if illegality := self._check_input_group(node, members, allowed_types):
+                return illegality
+
+        for formal, value in _pair_with_formals(formal_outputs, node.outputs):
+            assert value is not None
+            output_type = _type_or_unknown(value)
+            type_name = _schema_type_name(output_type)
+            if type_name is not None and type_name not in formal.allowed_types:
+                return Illegality(f"it cannot give {_describe_type(output_type)} at opset {self._opset}")
         return None
 
-    def _lacks_kernel(self, node: Node) -> Illegality | None:
-        name, dtype = node.op.name, inner_tensor_type(_type_of(node.outputs[0])).dtype
-        if reason := missing_kernel(name, self._opset, dtype):
+    def _check_input_group(self, node: Node, values: list[Value], allowed_types: frozenset[str]) -> Illegality | None:
+        """Check that these inputs share one of the allowed types. If not, tell the legalizer which casts would help."""
+        types_by_name = {}
+        for value_type in map(_type_or_unknown, values):
+            if type_name := _schema_type_name(value_type):
+                types_by_name[type_name] = value_type
+        is_mixed = len(types_by_name) > 1
+        if not is_mixed and types_by_name.keys() <= allowed_types:
+            return None
+        reason = f"it cannot take {' with '.join(map(_describe_type, types_by_name.values()))} at opset {self._opset}"
+        if is_mixed and node.op.converts_scalars:
+            return Illegality(reason)  # Only the scalars should change their type, so casting the group would be wrong.
+        indices = tuple(index for index, value in enumerate(node.inputs) if value in values)
+        allowed_dtypes = frozenset(dtype for dtype, name in _SCHEMA_TYPE_NAMES.items() if name in allowed_types)
+        return Illegality(reason, indices, allowed_dtypes)
+
+    def _check_runtime(self, node: Node) -> Illegality | None:
+        """Check that ONNX Runtime can run the node at the target's opset, with the results that it gave before."""
+        op_type = node.op.name
+        dtype = inner_tensor_type(_type_or_unknown(node.outputs[0])).dtype
+        if reason := describe_missing_kernel(op_type, self._opset, dtype):
             return Illegality(reason)
-        old_opsets = [source.opset for source in _sources(node)]
-        if reason := lost_kernel(name, old_opsets, self._opset):
-            return Illegality(reason, is_final=True)  # their lowerings lead only to one another
-        if reason := changed_divisor(node, old_opsets, self._opset):
+        old_opsets = [source.opset for source in _onnx_sources(node)]
+        if reason := describe_lost_kernel(op_type, old_opsets, self._opset):
+            return Illegality(reason, is_final=True)  # The lowerings of these ops lead only to one another.
+        if reason := describe_changed_divisor(node, old_opsets, self._opset):
             return Illegality(reason)
         return None
+
+
+# What the schemas say about inputs and outputs
+
+
+class _FormalParameter(NamedTuple):
+    """One input or output in an op's schema."""
+
+    name: str
+    type_parameter: str
+    """Such as `T`. It is empty for a variadic parameter whose values may differ in type."""
+    allowed_types: frozenset[str]
+    """Names such as `tensor(float)` and `seq(tensor(int64))`."""
+    is_required: bool
+
+
+@functools.cache
+def _formal_parameters(spec: OpSpec) -> tuple[list[_FormalParameter], list[_FormalParameter]]:
+    """Return the inputs and the outputs that the op's schema declares."""
+
+    def convert(formal: OpSchema.FormalParameter) -> _FormalParameter:
+        type_parameter = formal.type_str if formal.is_homogeneous else ""
+        return _FormalParameter(formal.name, type_parameter, frozenset(formal.types), formal.option.name == "Single")
+
+    return list(map(convert, spec._schema.inputs)), list(map(convert, spec._schema.outputs))
+
+
+def _pair_with_formals(
+    formals: list[_FormalParameter], values: Sequence[Value | None]
+) -> Iterator[tuple[_FormalParameter, Value | None]]:
+    """Pair each value with its formal parameter. The last parameter, which may be variadic, takes all the rest."""
+    return ((formals[min(index, len(formals) - 1)], value) for index, value in enumerate(values))
+
+
+def _schema_type_name(value_type: ValueType) -> str | None:
+    """Return what the schemas call this type, or None if its element type is not known."""
+    dtype = inner_tensor_type(value_type).dtype
+    if dtype is ElementType.DYNAMIC:
+        return None
+    if isinstance(value_type, SequenceType):
+        return f"seq({_schema_type_name(value_type.element)})"
+    if isinstance(value_type, OptionalType):
+        return f"optional({_schema_type_name(value_type.element)})"
+    return _SCHEMA_TYPE_NAMES[dtype]
+
+
+def _describe_type(value_type: ValueType) -> str:
+    """Return the type without its shape, in words for an error message."""
+    dtype = inner_tensor_type(value_type).dtype
+    if isinstance(value_type, SequenceType):
+        return f"a sequence of {dtype}"
+    if isinstance(value_type, OptionalType):
+        return f"an optional of {dtype}"
+    return str(dtype)
+
+
+# Questions about a node
+
+
+def _type_or_unknown(value: Value) -> ValueType:
+    try:
+        return value.local_type
+    except OpgraphError:  # A model with a shape error can still be saved.
+        return UNKNOWN_TYPE
+
+
+def _onnx_sources(node: Node) -> list[NodeSource]:
+    """Return the ONNX node that this one was read from, or the ONNX nodes that it has replaced in a rewrite."""
+    sources = node.source.sources if isinstance(node.source, InheritedSources) else [node.source]
+    return [source for source in sources if isinstance(source, NodeSource)]
+
+
+def _has_original_op(node: Node) -> bool:
+    """Return whether the op is still as the file had it, though a pass may have put it on other inputs."""
+    return any(source.op == node.op for source in _onnx_sources(node))
+
+
+def _is_new_gather_of_string_rows(node: Node) -> bool:
+    if not isinstance(node.op, ops.Gather) or isinstance(node.source, NodeSource):
+        return False
+    return node.op.may_take_rows_of_strings(inner_tensor_type(_type_or_unknown(node.inputs[0])))
+
+
+def _is_in_untyped_subgraph(node: Node) -> bool:
+    """Return whether the node lies in a subgraph that has no inferred types, because it never runs or would fail."""
+    graph = node.graph
+    if graph is None or any(_type_or_unknown(value) != UNKNOWN_TYPE for value in node.outputs):
+        return False
+    while (outer := graph.parent) is not None:
+        parent_node = next(candidate for candidate in outer.nodes if graph in candidate.subgraphs)
+        if parent_node.op.infers_subgraphs and outer.infer().body(parent_node, graph) is None:
+            return True
+        graph = outer
+    return False
+
+
+# The lowerings that only ONNX needs. The legalizer tries them before the common ones, and before any cast.
 
 
 @OpsetTarget.lowerings.register(ops.Div, ops.Resize)
-def _as_the_standard_op(op: Op, *inputs: Value | None) -> Value | None:
-    """These ops have subclasses that compute the same, and differ only in what OpenVINO needs to know."""
-    standard = OP_CLASSES.get(op.name, type(op))
-    return None if type(op) is standard else standard(**op.field_values())(*inputs)
+def _marker_subclass_as_base_op(op: Op, *inputs: Value | None) -> Value | None:
+    """Lower a built-in subclass of Div or Resize, such as `ExactDiv`, to a plain Div or Resize.
+
+    These subclasses compute the same as their bases, and only mark a node that needs special care in OpenVINO. They
+    report the name of their base, so that a user never sees the difference, and ONNX has op types for the bases alone.
+    """
+    base_class = OP_CLASSES.get(op.name)
+    if base_class is None or base_class is type(op):
+        return None
+    return base_class(**op.field_values())(*inputs)
 
 
-# This must come before any cast to a wider type, which would change what a missing bound means.
-OpsetTarget.lowerings.register(ops.Clip)(clip_with_typed_bounds)
-OpsetTarget.lowerings.register(Pool)(rounded_down_and_cropped)
-OpsetTarget.lowerings.register(ops.LpPool)(dilated_lp_pool_by_gathering)
+# A cast to a wider type would change what a missing bound means, so this must come before any.
+OpsetTarget.lowerings.add([ops.Clip], clip_with_typed_bounds)
+OpsetTarget.lowerings.add([Pool], ceil_pool_as_cropped_floor_pool)
+OpsetTarget.lowerings.add([ops.LpPool], dilated_lp_pool_by_gathering)
 
 
 @OpsetTarget.lowerings.register(ops.QuantizeLinear)
-def _with_a_narrow_division(op: ops.QuantizeLinear, x: Value, scale: Value, zero: Value | None = None) -> Value | None:
-    """This too must come before any cast to a wider type, in which the quotient would be rounded otherwise."""
-    return op.decompose(x, scale, zero) if op.division_type(scale.dtype).bits < 32 else None
+def _quantize_with_narrow_division(
+    op: ops.QuantizeLinear, x: Value, scale: Value, zero_point: Value | None = None
+) -> Value | None:
+    """Decompose a QuantizeLinear that divides in a narrow float. In a wider one, the quotient would be different."""
+    return op.decompose(x, scale, zero_point) if op.division_type(scale.dtype).bits < 32 else None
 
 
 @OpsetTarget.lowerings.register(ops.Gather)
-def _along_the_last_axis(op: ops.Gather, x: Value, indices: Value) -> Value | None:
-    """Each index then picks one string."""
+def _gather_strings_along_last_axis(op: ops.Gather, x: Value, indices: Value) -> Value | None:
+    """Move the gathered axis last, so that each index picks one string. ONNX Runtime gets whole rows of them wrong."""
     if not op.may_take_rows_of_strings(x.tensor_type):
         return None
-    rank, axis = len(x.shape), op.axis % len(x.shape)
-    picked = ops.Gather(axis=rank - 1)(x.transpose(*range(axis), *range(axis + 1, rank), axis), indices)
-    order = [*range(axis), *range(rank - 1, len(picked.shape)), *range(axis, rank - 1)]
-    return picked.transpose(*order)
+    rank = len(x.shape)
+    axis, last_axis = op.axis % rank, rank - 1
+    transposed = x.transpose(*range(axis), *range(axis + 1, rank), axis)
+    gathered = ops.Gather(axis=last_axis)(transposed, indices)
+    index_axes = range(last_axis, len(gathered.shape))
+    return gathered.transpose(*range(axis), *index_axes, *range(axis, last_axis))
 
 
 @OpsetTarget.lowerings.register(ops.Constant)
-def _as_a_dense_initializer(op: ops.Constant) -> Value:
+def _constant_as_dense_initializer(op: ops.Constant) -> Value:
+    """Lower a constant to a copy that has no source in the file, and is therefore written as a dense initializer."""
     return constant(Tensor.sharing(op.value.numpy()))
