@@ -683,7 +683,7 @@ def _values_by_alias(graph: Graph) -> dict[str, Value]:
     return {alias: value for value in _all_values(graph) for alias in value.aliases}
 
 
-# Functions for importers, exporters and passes, which are not part of the public interface.
+# Internal functions for importers, exporters and passes.
 
 
 def raw_graph(

@@ -134,7 +134,7 @@ def test_a_failed_edit_leaves_the_graph_as_it_was(name):
     assert new.node.graph is None and new.shape == ["N", 4] and new.node.inputs == (old, graph.value("x"))
 
 
-def test_a_faulty_graph_can_be_repaired_step_by_step():
+def test_an_invalid_graph_can_be_repaired_step_by_step():
     graph = og.load(parse("(float[2] x, float[3] z) => (y) { a = Add(x, z) y = Add(a, z) }"))
     x = graph.value("x")
     graph.replace(graph.value("a"), x + x)
@@ -246,7 +246,7 @@ def test_replacements_that_were_all_built_first_follow_each_other(order):
     for old, new in pairs[::order]:
         graph.replace(old, new)
     assert op_names(graph) == ["Add"] * 3
-    graph.replace(graph.outputs[0], values[-1])  # what was taken out comes back as it was
+    graph.replace(graph.outputs[0], values[-1])  # The removed nodes are adopted again, unchanged.
     assert op_names(graph)[-1] == "Neg"
 
 

@@ -1,3 +1,5 @@
+"""Building, reading, copying and running a graph."""
+
 import copy
 import gc
 import pickle
@@ -37,16 +39,16 @@ def test_broadcasting_does_not_guess():
 
 def test_replace_clone_and_extract():
     graph = small()
-    twin, hidden = graph.clone(), graph.value("hidden")
+    clone, hidden = graph.clone(), graph.value("hidden")
     graph.replace(hidden, ops.Concat(axis=0)(hidden, hidden))
-    assert graph.outputs[0].shape == ["2*N", 2] and twin.outputs[0].shape == ["N", 2]
+    assert graph.outputs[0].shape == ["2*N", 2] and clone.outputs[0].shape == ["N", 2]
     graph.replace(graph.outputs[0].node, ops.Neg()(hidden).node)
     assert og.evaluate(graph, {"x": ROW})["y"].tolist() == [[-1, 0, -5]]
     assert [node.op.name for node, _ in hidden.uses] == ["Neg"]
-    part = twin.extract(["hidden"], ["y"])
+    part = clone.extract(["hidden"], ["y"])
     assert part.inputs[0].shape == ["N", 3] and og.evaluate(part, {"hidden": ROW})["y"].tolist() == [[1, 1]]
     with pytest.raises(errors.GraphError, match="also need 'x'"):
-        twin.extract([], ["y"])
+        clone.extract([], ["y"])
 
 
 def test_captures_are_uses():

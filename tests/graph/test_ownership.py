@@ -56,7 +56,7 @@ def test_an_edit_to_one_graph_leaves_the_other(edited):
     graphs[edited].replace(hidden, -hidden + x)
     assert run(graphs[edited]) == [[[1, -1, 1]], [[0, -4, 0]]][edited]
     assert run(other) == expected[1 - edited] and other.revision == revision
-    other.replace(hidden, x)  # the held values still name their places there
+    other.replace(hidden, x)  # The original values stand for their copies in that graph.
     assert run(other) == [[[2, -4, 6]], [[2, -1, 4]]][edited]
     for graph in graphs:
         graph.verify()
@@ -92,7 +92,7 @@ def test_a_node_can_serve_two_branches_and_the_graph_outside():
     assert_same(og.evaluate(graph, feed), run_ort(graph, feed))
 
 
-def test_a_graph_that_cannot_be_made_claims_nothing():
+def test_a_graph_that_cannot_be_built_adopts_nothing():
     x, z = og.parameter("x", "float32", [3]), og.parameter("z", "float32", [3])
     y = -x + z
     with pytest.raises(errors.GraphError, match="needs 'z'"):
@@ -109,7 +109,7 @@ def test_a_value_of_no_graph_or_of_another_is_refused():
             graph.replace(stranger, x)
 
 
-def test_a_loose_node_follows_the_graph_that_it_reads():
+def test_a_detached_node_follows_the_graph_that_it_reads():
     x = og.parameter("x", "float32", ["N"])
     graph = og.Graph([x], [y := -x])
     doubled = ops.Relu()(ops.Concat(axis=0)(y, y))
@@ -122,12 +122,12 @@ def test_a_loose_node_follows_the_graph_that_it_reads():
 def test_a_node_pickles_and_copies_with_its_graph():
     x = og.parameter("x", "float32", ["N"])
     graph = og.Graph([x], [y := -x])
-    for twin, value in pickle.loads(pickle.dumps((graph, y))), copy.deepcopy((graph, y)):
-        assert twin.outputs == (value,) and value is not y and value.shape == ["N"]
+    for restored, value in pickle.loads(pickle.dumps((graph, y))), copy.deepcopy((graph, y)):
+        assert restored.outputs == (value,) and value is not y and value.shape == ["N"]
     assert pickle.loads(pickle.dumps(ops.Relu()(y))).shape == ["N"]
 
 
-def test_verify_finds_a_wrong_element_type_a_fault_and_a_broken_link():
+def test_verify_finds_a_wrong_element_type_a_shape_error_and_a_broken_link():
     x = og.parameter("x", "int64", [3])
     with pytest.raises(errors.InputTypeError, match=r"Sigmoid.*must hold floats, found int64"):
         og.Graph([x], [ops.Sigmoid()(x)]).verify()

@@ -1,4 +1,4 @@
-"""Random edits, held against inference from scratch, plain expressions, and the same edits made without looking."""
+"""Random edits, compared with inference from scratch, plain expressions, and the same edits with no type queries."""
 
 import os
 import random
@@ -66,33 +66,33 @@ class Editor:
     def grown(self, pool, nested=False):
         rng = self.rng
         while True:
-            a, b, kind = rng.choice(pool), rng.choice(pool), rng.random()
+            a, b, roll = rng.choice(pool), rng.choice(pool), rng.random()
             unary, binary, more = rng.choice(UNARY), rng.choice(BINARY), rng.choice(UNARY[:4])
             try:
-                if kind < 0.15 and not nested:
+                if roll < 0.15 and not nested:
                     branches = [og.Graph([], [more(unary(x))], captures=[x]) for x in (a, b)]
                     return ops.If(then_branch=branches[0], else_branch=branches[1])(self.flag)
-                return unary(a) if kind < 0.7 else binary(a, b)
+                return unary(a) if roll < 0.7 else binary(a, b)
             except og.errors.ShapeError:
                 continue
 
     def vectors(self, graph):
         values = [*graph.leaves, *(node.outputs[0] for node in graph.nodes if node.inputs)]
         shapes = ((value, value.local_type) for value in values)
-        return [value for value, kind in shapes if kind.dtype == "float32" and kind.shape.rank == 1]
+        return [value for value, value_type in shapes if value_type.dtype == "float32" and value_type.shape.rank == 1]
 
     def step(self):
         rng, graph = self.rng, self.graph
-        inner = rng.choice([each for each in graph.walk() if self.vectors(each)])
-        own, kind = self.vectors(inner), rng.random()
+        inner = rng.choice([scope for scope in graph.walk() if self.vectors(scope)])
+        own, roll = self.vectors(inner), rng.random()
         old = rng.choice(own)
         pool = own if inner is graph or rng.random() < 0.5 else own + self.vectors(graph)
-        if kind < 0.1:
+        if roll < 0.1:
             old.name = old.name if old in inner.leaves else f"{old.name}'"
-        elif kind < 0.25 and old.node.inputs and not old.node.subgraphs:
+        elif roll < 0.25 and old.node.inputs and not old.node.subgraphs:
             self.set_input(old, rng.choice(own))
         else:
-            self.replace(old, rng.choice(pool) if kind < 0.45 else self.grown(pool, nested=inner is not graph))
+            self.replace(old, rng.choice(pool) if roll < 0.45 else self.grown(pool, nested=inner is not graph))
 
     def set_input(self, value, source):
         before = value.node.inputs[0]

@@ -57,17 +57,17 @@ def test_a_job_names_its_sizes_the_same_whatever_came_before():
     def job(peek):
         x = og.parameter("x", "float32", ["N"])
         found = [ops.NonZero()(x), ops.NonZero()(-x)]
-        loose = [str(value.shape) for value in found]
+        detached = [str(value.shape) for value in found]
         graph = og.Graph([x], found)
         if peek:
             str(graph), ops.NonZero()(x), og.valid_sizes(graph)
         graph.replace(found[0], ops.NonZero()(x * x))
-        loose.append(str((-graph.outputs[0]).shape))
-        return loose, [str(value.shape) for value in graph.outputs], og.to_onnx(graph)
+        detached.append(str((-graph.outputs[0]).shape))
+        return detached, [str(value.shape) for value in graph.outputs], og.to_onnx(graph)
 
-    loose, named, _ = first = job(False)
+    detached, named, _ = first = job(False)
     assert job(True) == job(False) == first
-    assert loose[0] != loose[1] and loose[2] == named[0] and named == ["[1, nonzero_0]", "[1, nonzero_1]"]
+    assert detached[0] != detached[1] and detached[2] == named[0] and named == ["[1, nonzero_0]", "[1, nonzero_1]"]
 
 
 @pytest.mark.parametrize("order", [1, -1])
