@@ -1,12 +1,18 @@
-"""What the `onnx` package knows of an op class: its inputs' names and, for a rare op, its whole definition."""
+"""Gives opgraph's op classes access to what the `onnx` package knows about them.
 
-from onnx import IR_VERSION, helper
+Some rare built-in ops (see `opgraph.ops.onnx_defined`) declare only their attributes and inputs, and have no shape rule
+or kernel of their own. `definition_of` turns such an op into an ONNX node at the newest opset, and wraps that node in a
+foreign op, as the importer does for a node that has no class. The foreign op then infers and computes for the rare one,
+through ONNX's function body if there is one, and otherwise through the `onnx` package's own code.
+"""
+
+from onnx import IR_VERSION, NodeProto, helper
 
 from opgraph.formats.onnx.op_mapping import OP_TYPES, onnx_attribute_name
 from opgraph.formats.onnx.reading.delegation import Delegated
 from opgraph.formats.onnx.reading.functions import ForeignNode, FunctionCall, FunctionTable
 from opgraph.formats.onnx.reading.importer import read_function_body
-from opgraph.formats.onnx.schemas import NEWEST_OPSET, find_spec, op_spec
+from opgraph.formats.onnx.schemas import NEWEST_OPSET, OpSpec, find_spec, op_spec
 from opgraph.formats.onnx.sources import ReadSettings
 from opgraph.formats.onnx.tensors import CODES
 from opgraph.graph import Op
@@ -14,29 +20,48 @@ from opgraph.ops.foreign import Foreign
 from opgraph.types import ElementType
 
 
-def input_names(kind: type[Op]) -> list[str]:
-    spec = find_spec(OP_TYPES.get(kind, kind.__name__), NEWEST_OPSET)
-    return [formal.name for formal in spec._schema.inputs if formal.option.name != "Variadic"] if spec else []
+def input_names(op_class: type[Op]) -> list[str]:
+    """Return ONNX's names for the inputs of an op, other than variadic ones. An op that ONNX lacks has none."""
+    spec = find_spec(OP_TYPES.get(op_class, op_class.__name__), NEWEST_OPSET)
+    if spec is None:
+        return []
+    return [formal.name for formal in spec._schema.inputs if formal.option.name != "Variadic"]
 
 
-def definition_of(op: Op, present: tuple[bool, ...], outputs: int) -> Foreign:
-    """An op that infers and computes for this one. The op keeps it, and with it the function bodies made so far."""
-    kept: dict[object, Foreign] = op.__dict__.setdefault("_definitions", {})
-    if (present, outputs) not in kept:
-        kept[present, outputs] = _defined(op, present, outputs)
-    return kept[present, outputs]
+def definition_of(op: Op, present_inputs: tuple[bool, ...], output_count: int) -> Foreign:
+    """Return a foreign op that infers and computes for `op`, on a node with these inputs and this many outputs.
+
+    `present_inputs` says for each input whether the node has it. The result is cached on `op`, so the function bodies
+    that it instantiates last as long as the op does.
+    """
+    cache: dict[object, Foreign] = op.__dict__.setdefault("_definitions", {})
+    key = present_inputs, output_count
+    if key not in cache:
+        cache[key] = _make_foreign_op(op, present_inputs, output_count)
+    return cache[key]
 
 
-def _defined(op: Op, present: tuple[bool, ...], outputs: int) -> Foreign:
-    spec = op_spec(next(OP_TYPES[kind] for kind in type(op).__mro__ if kind in OP_TYPES))
-    inputs = ["in" if is_present else "" for is_present in present]
+def _make_foreign_op(op: Op, present_inputs: tuple[bool, ...], output_count: int) -> Foreign:
+    # A subclass of a built-in op has the definition of that op.
+    op_type = next(OP_TYPES[base] for base in type(op).__mro__ if base in OP_TYPES)
+    node = _make_node(op, op_spec(op_type), present_inputs, output_count)
+    # The node belongs to no model, so it gets a table without functions, which only caches ONNX's bodies.
+    settings = ReadSettings(IR_VERSION, plain_labels=frozenset(), overhang=False)
+    functions = FunctionTable([], settings, read_function_body)
+    payload = ForeignNode.from_proto(node, NEWEST_OPSET, {"": NEWEST_OPSET}, functions)
+    foreign_class = FunctionCall if payload.has_standard_body else Delegated
+    return foreign_class(op_type=op_type, payload=payload)
+
+
+def _make_node(op: Op, spec: OpSpec, present_inputs: tuple[bool, ...], output_count: int) -> NodeProto:
+    """Return an ONNX node that has the op's fields as its attributes. The names of its tensors mean nothing."""
+    inputs = ["in" if is_present else "" for is_present in present_inputs]
     while not inputs[-1]:
         inputs.pop()
-    node = helper.make_node(spec.name, inputs, ["out"] * outputs)
+    node = helper.make_node(spec.name, inputs, ["out"] * output_count)
     for field, value in op.field_values().items():
-        if (name := onnx_attribute_name(field)) in spec.defaults and value is not None:
-            code = CODES[value] if isinstance(value, ElementType) else value
-            node.attribute.append(helper.make_attribute(name, code, attr_type=spec._attribute_types[name]))
-    functions = FunctionTable([], ReadSettings(IR_VERSION, frozenset(), overhang=False), read_function_body)
-    definition = ForeignNode.from_proto(node, NEWEST_OPSET, {"": NEWEST_OPSET}, functions)
-    return (FunctionCall if definition.has_standard_body else Delegated)(op_type=spec.name, payload=definition)
+        name = onnx_attribute_name(field)
+        if name in spec.defaults and value is not None:
+            onnx_value = CODES[value] if isinstance(value, ElementType) else value
+            node.attribute.append(helper.make_attribute(name, onnx_value, attr_type=spec._attribute_types[name]))
+    return node

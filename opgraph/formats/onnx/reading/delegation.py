@@ -91,5 +91,6 @@ def untyped_declarations(names: Iterable[str]) -> list[ValueInfoProto]:
 
 def _with_strings_as_objects(result: Datum) -> Datum:
     """Convert an array of numpy's fixed-width strings to an array of objects, which is how opgraph holds strings."""
-    is_fixed_width = isinstance(result, np.ndarray) and result.dtype.kind == "U"
-    return result.astype(object) if is_fixed_width else result
+    if isinstance(result, np.ndarray) and result.dtype.kind == "U":
+        return result.astype(object)
+    return result

@@ -282,7 +282,8 @@ def _formal_parameters(spec: OpSpec) -> tuple[list[_FormalParameter], list[_Form
 
     def convert(formal: OpSchema.FormalParameter) -> _FormalParameter:
         type_parameter = formal.type_str if formal.is_homogeneous else ""
-        return _FormalParameter(formal.name, type_parameter, frozenset(formal.types), formal.option.name == "Single")
+        is_required = formal.option == OpSchema.FormalParameterOption.Single
+        return _FormalParameter(formal.name, type_parameter, frozenset(formal.types), is_required)
 
     return list(map(convert, spec._schema.inputs)), list(map(convert, spec._schema.outputs))
 
