@@ -9,7 +9,7 @@ import pytest
 
 import opgraph as og
 from opgraph import errors, ops
-from opgraph.formats.onnx.tensors import CODES
+from opgraph.formats.onnx.tensors import DTYPE_CODES
 from tests.support import arrays, assert_same, node_cases, parse, run_ort
 
 SCHEMAS = {schema.name: schema for schema in onnx.defs.get_all_schemas() if not schema.domain}
@@ -49,7 +49,7 @@ def test_conformance_cases_built_in_onnxs_spelling():
 
 
 def test_no_element_type_that_onnx_allows_is_refused():
-    names = {f"tensor({onnx.TensorProto.DataType.Name(code).lower()})": dtype for dtype, code in CODES.items()}
+    names = {f"tensor({onnx.TensorProto.DataType.Name(code).lower()})": dtype for dtype, code in DTYPE_CODES.items()}
     for schema in onnx.defs.get_all_schemas_with_history():
         if not schema.domain and schema.inputs and schema.since_version >= 7:
             allowed = {names[text] for text in schema.inputs[0].types if text in names}

@@ -7,7 +7,7 @@ import pytest
 import opgraph as og
 from opgraph import errors, ops
 from opgraph.formats.onnx.op_mapping import OP_CLASSES
-from opgraph.formats.onnx.tensors import CODES
+from opgraph.formats.onnx.tensors import DTYPE_CODES
 from opgraph.graph import Target
 from opgraph.passes import Pattern, Rewriter, rule
 from tests.support import arrays, assert_same, node_cases, op_names, parse, run_openvino, run_ort
@@ -38,7 +38,7 @@ def test_right_identity(kind):
 
 
 def test_element_types_are_at_least_those_of_onnx():
-    names = {f"tensor({onnx.TensorProto.DataType.Name(code).lower()})": dtype for dtype, code in CODES.items()}
+    names = {f"tensor({onnx.TensorProto.DataType.Name(code).lower()})": dtype for dtype, code in DTYPE_CODES.items()}
     for schema in onnx.defs.get_all_schemas_with_history():
         if not schema.domain and schema.name in OP_CLASSES and schema.inputs:
             allowed = {names[name] for name in schema.inputs[0].types if name in names}

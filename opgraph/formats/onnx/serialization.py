@@ -16,7 +16,7 @@ from onnx import GraphProto, ModelProto, TensorProto, serialization
 
 from opgraph.errors import FormatError, LimitError
 from opgraph.formats.onnx.external_data import external_locations, stored_tensors
-from opgraph.formats.onnx.tensors import TensorReader, dtype_of
+from opgraph.formats.onnx.tensors import TensorReader, dtype_from_code
 
 # For a damaged file, the parsers raise several built-in errors besides their own.
 _PARSE_ERRORS = (
@@ -128,7 +128,7 @@ def _text_syntax_error(lost_part: str) -> FormatError:
 
 
 def _describe_tensor(proto: TensorProto) -> str:
-    return f"the {dtype_of(proto.data_type)} tensor {proto.name!r}"
+    return f"the {dtype_from_code(proto.data_type)} tensor {proto.name!r}"
 
 
 def _has_denotations(graph: GraphProto) -> bool:

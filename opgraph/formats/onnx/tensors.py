@@ -20,7 +20,7 @@ from opgraph.types.element_type import ONNX_ELEMENT_TYPES
 from opgraph.types.shape import MAX_RANK
 
 # ONNX's code for each element type, as in `TensorProto.data_type`.
-CODES = {dtype: code for code, dtype in ONNX_ELEMENT_TYPES.items()}
+DTYPE_CODES = {dtype: code for code, dtype in ONNX_ELEMENT_TYPES.items()}
 _BITS_BY_CODE = {code: dtype.bits for code, dtype in ONNX_ELEMENT_TYPES.items()}
 
 # The most weights that a model can hold itself. This is protobuf's limit, less some room for the graph.
@@ -31,7 +31,7 @@ _MIN_EXTERNAL_BYTES = 1024
 _MAX_ELEMENTS = 2**58
 
 
-def dtype_of(code: object) -> ElementType:
+def dtype_from_code(code: object) -> ElementType:
     """Return the element type that has this code in ONNX, or raise `FormatError` if there is none."""
     if not isinstance(code, int) or code not in ONNX_ELEMENT_TYPES:
         raise FormatError(f"unknown element type {code!r}")
@@ -68,7 +68,7 @@ class TensorReader:
     def read(self, proto: TensorProto) -> Tensor:
         """Return a lazy tensor, or raise `FormatError` if the element type, the shape and the data do not fit."""
         code, shape = proto.data_type, tuple(proto.dims[:])
-        dtype = dtype_of(code or None)  # The code 0, UNDEFINED, is valid in a type but not in a tensor.
+        dtype = dtype_from_code(code or None)  # The code 0, UNDEFINED, is valid in a type but not in a tensor.
         if len(shape) > MAX_RANK or (shape and min(shape) < 0) or math.prod(filter(None, shape)) >= _MAX_ELEMENTS:
             raise FormatError(f"tensor {proto.name!r} has the impossible shape {list(shape[:MAX_RANK])}")
         element_count, bits = math.prod(shape), _BITS_BY_CODE[code]
@@ -194,7 +194,7 @@ class TensorWriter:
 
     def _write_raw(self, tensor: Tensor, proto: TensorProto) -> None:
         """Write a numeric tensor as `raw_data`, or as a reference to the side file."""
-        proto.data_type = CODES[tensor.dtype]
+        proto.data_type = DTYPE_CODES[tensor.dtype]
         proto.dims.extend(tensor.shape)
         if isinstance(tensor.source, TensorProto):
             proto.metadata_props.extend(tensor.source.metadata_props)

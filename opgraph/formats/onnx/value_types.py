@@ -21,7 +21,7 @@ from opgraph.dims.atoms import Symbol
 from opgraph.dims.expr import static_dim
 from opgraph.dims.parser import is_placeholder, parse_formula
 from opgraph.errors import FormatError, UsageError
-from opgraph.formats.onnx.tensors import CODES, dtype_of
+from opgraph.formats.onnx.tensors import DTYPE_CODES, dtype_from_code
 from opgraph.graph import Graph
 from opgraph.graph.node import parameter_op
 from opgraph.types import MapSequenceType, MapType, OptionalType, SequenceType, TensorType, ValueType
@@ -45,7 +45,7 @@ def read_type(proto: TypeProto, plain_labels: Container[str] = ()) -> ValueType:
         case "tensor_type" | "sparse_tensor_type" as field:
             tensor = getattr(proto, field)
             dims = [_read_dim(size, plain_labels) for size in tensor.shape.dim] if tensor.HasField("shape") else None
-            return tensor_type(dtype_of(tensor.elem_type), dims)
+            return tensor_type(dtype_from_code(tensor.elem_type), dims)
         case "sequence_type":
             item_type = read_type(proto.sequence_type.elem_type)
             if isinstance(item_type, TensorType):
@@ -54,7 +54,10 @@ def read_type(proto: TypeProto, plain_labels: Container[str] = ()) -> ValueType:
             if isinstance(item_type, MapType):
                 return MapSequenceType(item_type)
         case "map_type" if proto.map_type.value_type.HasField("tensor_type"):
-            return MapType(dtype_of(proto.map_type.key_type), dtype_of(proto.map_type.value_type.tensor_type.elem_type))
+            return MapType(
+                dtype_from_code(proto.map_type.key_type),
+                dtype_from_code(proto.map_type.value_type.tensor_type.elem_type),
+            )
         case "optional_type":
             element_type = read_type(proto.optional_type.elem_type, plain_labels)
             if not isinstance(element_type, OptionalType):
@@ -88,12 +91,12 @@ def write_type(value_type: ValueType) -> TypeProto:
     if isinstance(value_type, SequenceType | MapSequenceType):
         proto.sequence_type.elem_type.CopyFrom(write_type(value_type.element))
     elif isinstance(value_type, MapType):
-        proto.map_type.key_type = CODES[value_type.key]
-        proto.map_type.value_type.tensor_type.elem_type = CODES[value_type.value]
+        proto.map_type.key_type = DTYPE_CODES[value_type.key]
+        proto.map_type.value_type.tensor_type.elem_type = DTYPE_CODES[value_type.value]
     elif isinstance(value_type, OptionalType):
         proto.optional_type.elem_type.CopyFrom(write_type(value_type.element))
     else:
-        proto.tensor_type.elem_type = CODES[value_type.dtype]
+        proto.tensor_type.elem_type = DTYPE_CODES[value_type.dtype]
         if value_type.known_dims is not None:
             shape = proto.tensor_type.shape
             shape.SetInParent()  # A scalar needs an empty shape, because a missing one means an unknown rank.

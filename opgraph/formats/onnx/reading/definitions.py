@@ -14,7 +14,7 @@ from opgraph.formats.onnx.reading.functions import ForeignNode, FunctionCall, Fu
 from opgraph.formats.onnx.reading.importer import read_function_body
 from opgraph.formats.onnx.schemas import NEWEST_OPSET, OpSpec, find_spec, op_spec
 from opgraph.formats.onnx.sources import ReadSettings
-from opgraph.formats.onnx.tensors import CODES
+from opgraph.formats.onnx.tensors import DTYPE_CODES
 from opgraph.graph import Op
 from opgraph.ops.foreign import Foreign
 from opgraph.types import ElementType
@@ -62,6 +62,6 @@ def _make_node(op: Op, spec: OpSpec, present_inputs: tuple[bool, ...], output_co
     for field, value in op.field_values().items():
         name = onnx_attribute_name(field)
         if name in spec.defaults and value is not None:
-            onnx_value = CODES[value] if isinstance(value, ElementType) else value
+            onnx_value = DTYPE_CODES[value] if isinstance(value, ElementType) else value
             node.attribute.append(helper.make_attribute(name, onnx_value, attr_type=spec._attribute_types[name]))
     return node

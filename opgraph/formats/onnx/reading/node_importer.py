@@ -15,7 +15,7 @@ from opgraph.errors import FormatError, InvalidAttributeError, UnexpectedAttribu
 from opgraph.formats.onnx.adapters import adapter_for
 from opgraph.formats.onnx.op_mapping import NodeForm
 from opgraph.formats.onnx.schemas import OpSpec, decode_attribute
-from opgraph.formats.onnx.tensors import TensorReader, dtype_of
+from opgraph.formats.onnx.tensors import TensorReader, dtype_from_code
 from opgraph.formats.onnx.value_types import read_type
 from opgraph.graph import Attribute, AttributeVisitor, Graph, Op
 from opgraph.graph.leaves import constant_op
@@ -109,7 +109,7 @@ class _FieldSupplier(AttributeVisitor):
     def visit(self, attribute: Attribute, value: object) -> object:
         supplied = self.unused.pop(attribute.name, None)
         if attribute.type is ElementType and isinstance(supplied, int):
-            return dtype_of(supplied) if supplied else None  # The code 0 is ONNX's UNDEFINED.
+            return dtype_from_code(supplied) if supplied else None  # The code 0 is ONNX's UNDEFINED.
         return supplied
 
 

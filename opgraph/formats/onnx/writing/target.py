@@ -27,7 +27,7 @@ from opgraph.formats.onnx.reading.disputes import Disputed
 from opgraph.formats.onnx.reading.functions import ForeignNode
 from opgraph.formats.onnx.schemas import OpSpec, find_spec, op_spec
 from opgraph.formats.onnx.sources import NodeSource
-from opgraph.formats.onnx.tensors import CODES
+from opgraph.formats.onnx.tensors import DTYPE_CODES
 from opgraph.formats.onnx.writing.node_exporter import has_fixed_attributes, to_standard_form
 from opgraph.formats.onnx.writing.runtime_workarounds import (
     OVERHANG_UNCOUNTED_SINCE,
@@ -46,7 +46,9 @@ from opgraph.types import ElementType, OptionalType, SequenceType, Tensor, Value
 from opgraph.types.value_types import UNKNOWN_TYPE, inner_tensor_type
 
 # What ONNX's schemas call a tensor of each element type, such as "tensor(float)".
-_SCHEMA_TYPE_NAMES = {dtype: f"tensor({TensorProto.DataType.Name(code).lower()})" for dtype, code in CODES.items()}
+_SCHEMA_TYPE_NAMES = {
+    dtype: f"tensor({TensorProto.DataType.Name(code).lower()})" for dtype, code in DTYPE_CODES.items()
+}
 _NEGATIVE_AXES_SINCE = 11
 _SPARSE_TENSORS_SINCE = 11
 
