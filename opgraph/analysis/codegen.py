@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from opgraph.analysis.sizes.assumptions import MAX_INT64, follows_from
-from opgraph.analysis.sizes.valid import ValidSizes, with_named_inputs
+from opgraph.analysis.sizes.requirements import with_named_inputs
+from opgraph.analysis.sizes.valid import ValidSizes
 from opgraph.dims import Condition, Dim, at_least
 from opgraph.dims.atoms import INF
 from opgraph.dims.codegen import CodeWriter
@@ -114,7 +115,7 @@ def _conditions(valid: ValidSizes) -> list[Condition]:
     exact = valid._exact
     if exact.is_empty:
         return [FALSE]
-    needed = [each.condition for symbol in exact.sets for each in exact._needed(symbol)]
+    needed = [each.condition for symbol in exact.sets for each in exact.sources_of(symbol)]
     known = [each.condition for each in valid.constraints if each.condition.symbols <= set(valid.symbols)]
     parts = [
         part for condition in (*needed, *known) if depends_only_on_inputs(condition) for part in conjuncts(condition)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import attrs
 
-from opgraph.analysis.sizes.valid import with_named_inputs
+from opgraph.analysis.sizes.requirements import with_named_inputs
 from opgraph.dims import Dim
 from opgraph.dims.atoms import Origin
 from opgraph.graph import Graph, Node, Value

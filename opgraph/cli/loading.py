@@ -12,7 +12,7 @@ import attrs
 import numpy as np
 import typer
 
-from opgraph.analysis.sizes.valid import data_dependent_symbols
+from opgraph.analysis.sizes.requirements import data_dependent_symbols
 from opgraph.cli.overwriting import check_outputs
 from opgraph.cli.plugins import import_ops
 from opgraph.comparison.interfaces import paired

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Mapping
 
-from opgraph.analysis.sizes.valid import with_named_inputs
+from opgraph.analysis.sizes.requirements import with_named_inputs
 from opgraph.comparison.differences import Difference, difference, result_of
 from opgraph.comparison.examination import Examination, Run
 from opgraph.comparison.inputs.repeated_labels import repeated_labels, with_separate_axes

@@ -1,4 +1,32 @@
-"""Symbolic integers on sympy: bounds, conditions, proofs, parsing and printing."""
+"""Symbolic integers for tensor sizes, conditions on them, and a prover for those conditions.
+
+A `Dim` is a polynomial with integer coefficients. Its variables are called atoms: an atom is a symbol, such as `H`, or
+a floor division, min, max or broadcast of other dims. Arithmetic keeps dims in a normal form, but two dims that are
+equal at all sizes can still have different forms. To compare sizes, build a `Condition` and ask the prover, which
+answers True, False, or None if it cannot tell.
+
+    >>> from opgraph.dims import divisible, equal, prove, symbol
+    >>> H = symbol("H")
+    >>> (H - 3) // 2 + 1
+    (H - 1)//2
+    >>> prove(equal(H // 2 * 2, H), given=[divisible(H, 4)])
+    True
+
+The modules, each of which imports only from those listed before it:
+
+- `atoms`, `polynomial` and `printer`: symbols, tables of coefficients over atoms, and their text.
+- `equality`: what `==` on dims means inside a custom shape rule.
+- `expr`: `Dim`, the atoms that have dims as operands, and the arithmetic.
+- `parser`: dims from text and from sympy.
+- `conditions`: `Condition` and its normal form.
+- `solver`: the exact set of sizes at which a condition in one symbol holds.
+- `search`: concrete sizes that satisfy some conditions.
+- `prover` and `periodicity`: reasoning from bounds, and from remainders.
+- `facts`: `Facts`, a set of conditions taken as true, which uses all of the above to decide other conditions.
+- `simplify`: shorter dims and conditions, found case by case.
+- `fixed_point`: solving many conditions together.
+- `magnitude`, `ratio` and `codegen`: how large a dim can get, sizes that pass through floats, and dims as Python or C.
+"""
 
 from opgraph.dims.conditions import Condition, at_least, divisible, equal
 from opgraph.dims.expr import Dim, broadcast, interval, maximum, minimum, symbol

@@ -1,53 +1,90 @@
-"""The sympy nodes that dims are polynomials over: symbols, floor division, min, max and broadcast.
+"""Atoms, the variables that a dim is a polynomial in, and the simplest kind of atom, the symbol.
 
-Atoms are interned, so they hash and compare by identity, which is several times faster than sympy's own way.
+The dim `2*N*(H//2) + 1` has two atoms: the symbol `N`, and the floor division `H//2`. Atoms that have dims as operands
+(floor division, min, max and broadcast) are defined beside `Dim`, in `opgraph.dims.expr`.
+
+Every atom is also a sympy node. Atoms are interned: creating an equal one returns the same object. They therefore hash
+and compare by identity, which is several times faster than sympy's structural comparison.
 """
 
 from __future__ import annotations
 
 import enum
+import keyword
 import threading
 import weakref
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
 
 import sympy
 
-if TYPE_CHECKING:
-    from opgraph.dims.expr import Dim
+Bound = int | float
+"""A lower or upper bound. It is a float only if it is infinite."""
+Interval = tuple[Bound, Bound]
+"""A lower and an upper bound, both inclusive."""
+AtomOrder = tuple[int, str, int]
+"""A key that sorts atoms, symbols first, without depending on hashes or addresses."""
 
-Bound = int | float  # a float only for infinity
 INF = float("inf")
 
-_interned: weakref.WeakValueDictionary[tuple[object, ...], Any] = weakref.WeakValueDictionary()
-_lock = threading.RLock()
-_F = TypeVar("_F", bound="Function")
+_interned: weakref.WeakValueDictionary[tuple[object, ...], Symbol] = weakref.WeakValueDictionary()
+_interning_lock = threading.RLock()
 
 
 class Origin(enum.Enum):
     """What a symbol stands for."""
 
-    INPUT = enum.auto()  # named by the user or the model; one name is one value
-    UNKNOWN = enum.auto()  # anonymous: prints as `?` or as an interval
-    DATA = enum.auto()  # a size that depends on tensor values
-    VALUE = enum.auto()  # an element of an integer tensor, which may be negative
+    INPUT = enum.auto()  # A size that the user or the model has named. Equal names mean equal sizes.
+    UNKNOWN = enum.auto()  # An anonymous size, which prints as `?` or as an interval.
+    DATA = enum.auto()  # A size that depends on tensor values, such as the number of results of NonZero.
+    VALUE = enum.auto()  # An element of an integer tensor, which may be negative.
 
 
 class Atom:
-    """What the algebra needs to know of any node."""
+    """A variable of a polynomial. This base class has all that polynomial arithmetic and printing need to know.
+
+    Attributes:
+        lower: The least possible value, or minus infinity.
+        upper: The greatest possible value, or infinity.
+        symbols: The symbols that occur in the atom. A symbol contains itself.
+        depth: How deeply functions are nested in the atom: 0 for `H`, and 1 for `H//2`.
+        complexity: The number of symbols, integers and functions in the atom.
+        order: The key by which atoms are sorted within a product.
+        is_clamped: Whether the atom is or contains a min, max or broadcast. Such a "clamp" equals one of its operands,
+            so it can be removed once it is known which.
+        is_quotient: Whether the atom is a floor division, whose text needs parentheses inside a product.
+    """
 
     lower: Bound
     upper: Bound
-    operands: tuple[Dim, ...]
     symbols: frozenset[Symbol]
     depth: int
-    size: int
-    clamped = False  # holds a min, max or broadcast, which later facts may settle
-    order: tuple[int, str, int]
+    complexity: int
+    order: AtomOrder
+    is_clamped = False
+    is_quotient = False
+
+    def format(self) -> str:
+        """Return the atom as a Python expression."""
+        raise NotImplementedError
+
+    def format_plus(self, constant: int) -> str | None:
+        """Return a better text for `atom + constant` than the plain sum, or None if there is none."""
+        return None
+
+    def to_sympy(self) -> sympy.Expr:
+        """Return the atom in terms of sympy's standard symbols and functions."""
+        raise NotImplementedError
 
 
 class Symbol(Atom, sympy.Symbol):  # type: ignore[misc]
-    """An integer with bounds. `serial` tells apart fresh symbols of one name; `reason` says why one exists."""
+    """An integer variable with bounds.
+
+    Attributes:
+        name: The name that the symbol prints as.
+        origin: What the symbol stands for.
+        serial: A number that tells apart generated symbols of the same name, such as two `?`. It is 0 for a symbol
+            that is identified by its name.
+        reason: Why a generated symbol was needed, in words that can be shown to the user.
+    """
 
     __hash__ = object.__hash__
     __eq__ = object.__eq__
@@ -60,107 +97,32 @@ class Symbol(Atom, sympy.Symbol):  # type: ignore[misc]
         cls, name: str, lower: Bound, upper: Bound, origin: Origin = Origin.INPUT, serial: int = 0, reason: str = ""
     ) -> Symbol:
         key = (name, lower, upper, origin, serial, reason)
-        with _lock:
+        with _interning_lock:
             self: Symbol | None = _interned.get(key)
             if self is None:
+                # `__xnew__` bypasses sympy's own cache, which knows nothing of bounds and serials.
                 self = sympy.Symbol.__xnew__(cls, name, integer=True)
-                self.lower, self.upper, self.origin, self.serial, self.reason = key[1:]
-                self.operands, self.symbols = (), frozenset([self])
-                self.depth, self.size, self.order = 0, 1, (0, name, serial)
+                self.lower, self.upper = lower, upper
+                self.origin, self.serial, self.reason = origin, serial, reason
+                self.symbols = frozenset([self])
+                self.depth = 0
+                self.complexity = 1
+                self.order = (0, name, serial)
                 _interned[key] = self
         return self
 
+    def format(self) -> str:
+        """Return the name, quoted if it could be misread as part of a formula, as `batch size` or `a-b` could."""
+        is_identifier = self.name.isidentifier() and not keyword.iskeyword(self.name)
+        return self.name if is_identifier or self.origin is Origin.UNKNOWN else repr(self.name)
+
+    def to_sympy(self) -> sympy.Expr:
+        return sympy.Dummy("unknown") if self.origin is Origin.UNKNOWN else sympy.Symbol(self.name)
+
     def _hashable_content(self) -> tuple[object, ...]:
+        """Return what sympy compares when it sorts nodes."""
         return (self.name, self.serial, self.lower, self.upper)
 
     def __reduce_ex__(self, protocol: object) -> tuple[object, ...]:
+        # Unpickling goes through the constructor, so that the result is interned.
         return Symbol, (self.name, self.lower, self.upper, self.origin, self.serial, self.reason)
-
-
-class Function(Atom, sympy.Expr):  # type: ignore[misc]
-    """A node over dims. It does no simplifying of its own: `_dim` builds only normal forms."""
-
-    __hash__ = object.__hash__
-    __eq__ = object.__eq__
-    is_commutative = True
-    is_integer = True
-    label: str
-
-    def __new__(cls: type[_F], *operands: Dim) -> _F:
-        with _lock:
-            self: _F | None = _interned.get((cls, operands))
-            if self is None:
-                self = sympy.Expr.__new__(cls)
-                self.operands = operands
-                self.clamped = cls is not FloorDiv or any(operand.is_clamped for operand in operands)
-                self.symbols = frozenset().union(*(operand.variables for operand in operands))
-                self.depth = 1 + max(operand._depth for operand in operands)
-                self.size = 1 + sum(operand.complexity for operand in operands)
-                self.lower, self.upper = cls.interval([(operand.lower, operand.upper) for operand in operands])
-                names = " ".join(sorted(symbol.name for symbol in self.symbols))
-                self.order = (1, f"{names} {cls.label}{[list(operand._order()) for operand in operands]}", 0)
-                _interned[cls, operands] = self
-        return self
-
-    @cached_property
-    def args(self) -> tuple[sympy.Expr, ...]:
-        """The operands as sympy sees them, which inference seldom needs."""
-        return tuple(operand._polynomial() for operand in self.operands)
-
-    def _hashable_content(self) -> tuple[sympy.Expr, ...]:
-        return self.args
-
-    @staticmethod
-    def interval(operands: list[tuple[Bound, Bound]]) -> tuple[Bound, Bound]:
-        """Bounds of the result, from bounds of the operands."""
-        raise NotImplementedError
-
-    def __reduce_ex__(self, protocol: object) -> tuple[object, ...]:
-        return type(self), self.operands
-
-
-class FloorDiv(Function):
-    label = "//"
-
-    @staticmethod
-    def interval(operands: list[tuple[Bound, Bound]]) -> tuple[Bound, Bound]:
-        (low, high), (least, most) = operands
-        if least < 0:
-            reach = max(abs(low), abs(high))
-            return -reach, reach
-
-        def divide(x: Bound, by: Bound) -> Bound:
-            if abs(x) == INF:
-                return x
-            return (0 if x >= 0 else -1) if by == INF else x // max(by, 1)
-
-        # A formula of one branch is also read at the other's sizes, where its divisor may be 0. That gives 0.
-        by_zero = [] if least else [0]
-        lows, highs = ([divide(x, least), divide(x, most), *by_zero] for x in (low, high))
-        return min(lows), max(highs)
-
-
-class Min(Function):
-    label = "min"
-
-    @staticmethod
-    def interval(operands: list[tuple[Bound, Bound]]) -> tuple[Bound, Bound]:
-        return min(low for low, _ in operands), min(high for _, high in operands)
-
-
-class Max(Function):
-    label = "max"
-
-    @staticmethod
-    def interval(operands: list[tuple[Bound, Bound]]) -> tuple[Bound, Bound]:
-        return max(low for low, _ in operands), max(high for _, high in operands)
-
-
-class Broadcast(Function):
-    """The operand that is not 1, or 1. Defined where all such operands are equal."""
-
-    label = "broadcast"
-
-    @staticmethod
-    def interval(operands: list[tuple[Bound, Bound]]) -> tuple[Bound, Bound]:
-        return min(low for low, _ in operands), max(high for _, high in operands)

@@ -1,4 +1,10 @@
-"""Statements about dims, in a normal form."""
+"""`Condition`, a statement about sizes such as `H % 32 == 0 and W >= 8`.
+
+A condition is either a comparison of one dim with 0, or an `and` or `or` of other conditions. The constructors keep it
+in a normal form: `2*H >= 7` is stored as `H - 4 >= 0`, `N*H == 0` as `H == 0 or N == 0`, and anything that the dims'
+own bounds settle as one of the constants `TRUE` and `FALSE`, which can be tested for with `is`. Deciding a condition
+from other conditions is the job of `opgraph.dims.facts`.
+"""
 
 from __future__ import annotations
 
@@ -9,13 +15,15 @@ from functools import lru_cache, reduce
 
 import sympy
 
-from opgraph.dims import algebra, polynomial as _terms
-from opgraph.dims.atoms import FloorDiv, Max, Min, Symbol
+from opgraph.dims.atoms import Symbol
 from opgraph.dims.expr import (
     CACHE_SIZE,
     ONE,
     ZERO,
     Dim,
+    FloorDiv,
+    Max,
+    Min,
     Numbers,
     as_dim,
     difference,
@@ -26,16 +34,29 @@ from opgraph.dims.expr import (
     minimum,
     product,
     replace_symbols,
-    values_by_symbol as _values_of,
+    values_by_symbol,
 )
-from opgraph.dims.polynomial import Terms
+from opgraph.dims.polynomial import (
+    Monomial,
+    Terms,
+    coefficient_gcd,
+    combine,
+    floor_coefficients,
+    leading_coefficient,
+    multiply,
+    negate,
+    variable_factors,
+)
 from opgraph.dims.printer import format_terms
 from opgraph.errors import InputTypeError
 
 MAX_CONDITION_PARTS = 64
+"""The greatest `Condition.complexity` that inference is willing to work with."""
 
 
 class ConditionKind(enum.Enum):
+    """How a condition compares its dim with 0, or how it joins its parts. Each value is the Python operator."""
+
     GE = ">="
     EQ = "=="
     NE = "!="
@@ -43,13 +64,35 @@ class ConditionKind(enum.Enum):
     ANY = "or"
 
 
+COMPOUND_KINDS = (ConditionKind.ALL, ConditionKind.ANY)
+
+
 class Condition:
-    """A statement about sizes. Make one with `equal`, `at_least` or `divisible`; combine with `&`, `|` and `~`."""
+    """A statement about sizes. Make one with `equal`, `at_least` or `divisible`; combine with `&`, `|` and `~`.
+
+    A condition that depends on the sizes has no truth value, so `if condition:` raises an error. Use `evaluate` to test
+    it at given sizes, or `prove` to test it at all sizes.
+
+    Attributes:
+        kind: The comparison (`>=`, `==` or `!=`) or the connective (`and` or `or`).
+        dim: For a comparison, the dim that is compared with 0.
+        parts: For a connective, the conditions that it joins. An empty `and` is true, and an empty `or` is false.
+        variables: The `Symbol` objects in the condition, including anonymous ones.
+        complexity: The number of comparisons and connectives in the condition.
+
+    Example:
+        >>> H = og.symbol("H")
+        >>> fits = og.dims.divisible(H, 8) & og.dims.at_least(H, 16)
+        >>> fits
+        H % 8 == 0 and H >= 16
+        >>> fits.evaluate({"H": 20})
+        False
+    """
 
     __slots__ = ("_hash", "complexity", "dim", "kind", "parts", "variables")
 
     def __init__(self, _kind: ConditionKind, _dim: Dim = ZERO, _parts: tuple[Condition, ...] = ()) -> None:
-        self.kind, self.dim, self.parts = _kind, _dim, _parts  # a comparison is `dim kind 0`
+        self.kind, self.dim, self.parts = _kind, _dim, _parts
         self.variables: frozenset[Symbol] = _dim.variables
         self.complexity: int = 1
         for part in _parts:
@@ -59,28 +102,35 @@ class Condition:
 
     @property
     def symbols(self) -> frozenset[str]:
-        """Names of the symbols that it speaks of."""
+        """The names of the symbols in the condition."""
         return self.dim.symbols.union(*(part.symbols for part in self.parts))
 
     def evaluate(self, sizes: Mapping[str, int]) -> bool | None:
-        """Whether it holds at these sizes; None if that depends on a missing symbol."""
-        if self.kind in (ConditionKind.ALL, ConditionKind.ANY):
-            return connect(self.kind, (part.evaluate(sizes) for part in self.parts))
-        values = _values_of(self.variables, sizes)
+        """Return whether the condition holds at some sizes.
+
+        Args:
+            sizes: A size for each symbol, by name.
+
+        Returns:
+            True or False, or None if the answer depends on a symbol that is missing from `sizes`.
+        """
+        if self.kind in COMPOUND_KINDS:
+            return combine_answers(self.kind, (part.evaluate(sizes) for part in self.parts))
+        values = values_by_symbol(self.variables, sizes)
         return bool(evaluate_condition(self, values)) if len(values) == len(self.variables) else None
 
     def to_sympy(self) -> sympy.logic.boolalg.Boolean:
-        """A sympy relation, or an `And` or `Or` of them, over the symbols of `Dim.to_sympy`."""
-        if self.kind in (ConditionKind.ALL, ConditionKind.ANY):
+        """Return a sympy relation, or an `And` or `Or` of them, over the same symbols as `Dim.to_sympy` uses."""
+        if self.kind in COMPOUND_KINDS:
             join = sympy.And if self.kind is ConditionKind.ALL else sympy.Or
             return join(*(part.to_sympy() for part in self.parts))
-        left, right = sides(self.dim.terms)
-        return sympy.Rel(from_terms(left).to_sympy(), from_terms(right).to_sympy(), self.kind.value)
+        left, right = comparison_sides(self)
+        return sympy.Rel(left.to_sympy(), right.to_sympy(), self.kind.value)
 
-    _sympy_ = to_sympy
+    _sympy_ = to_sympy  # `sympy.sympify` looks for a method of this name.
 
     def __bool__(self) -> bool:
-        if self.parts or self.kind not in (ConditionKind.ALL, ConditionKind.ANY):
+        if self.parts or self.kind not in COMPOUND_KINDS:
             advice = "combine conditions with &, | and ~, and ask ctx.decide, match.proves or dims.prove"
             raise InputTypeError(f"{self} depends on the sizes, so it is neither true nor false; {advice}")
         return self.kind is ConditionKind.ALL
@@ -94,9 +144,12 @@ class Condition:
     def __invert__(self) -> Condition:
         if self.kind is ConditionKind.GE:
             return at_least(-1, self.dim)
-        if self.kind in (ConditionKind.EQ, ConditionKind.NE):
-            return Condition(ConditionKind.NE if self.kind is ConditionKind.EQ else ConditionKind.EQ, self.dim)
-        return (any_of if self.kind is ConditionKind.ALL else all_of)(~part for part in self.parts)
+        if self.kind is ConditionKind.EQ:
+            return Condition(ConditionKind.NE, self.dim)
+        if self.kind is ConditionKind.NE:
+            return Condition(ConditionKind.EQ, self.dim)
+        negated_parts = (~part for part in self.parts)
+        return any_of(negated_parts) if self.kind is ConditionKind.ALL else all_of(negated_parts)
 
     def __eq__(self, other: object) -> bool:
         return self is other or (
@@ -108,101 +161,104 @@ class Condition:
         return self._hash
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _restore, (self.kind, self.dim, self.parts)
+        return _unpickle, (self.kind, self.dim, self.parts)
 
     def __repr__(self) -> str:
-        if self.kind in (ConditionKind.ALL, ConditionKind.ANY):
-            texts = [f"({part})" if part.parts else str(part) for part in self.parts]
-            return f" {self.kind.value} ".join(texts) or str(self.kind is ConditionKind.ALL)
-        return _comparison_text(self.kind, self.dim.terms)
+        if self.kind not in COMPOUND_KINDS:
+            return _format_divisibility(self) or _format_comparison(self)
+        if not self.parts:
+            return "True" if self.kind is ConditionKind.ALL else "False"
+        texts = [f"({part})" if part.parts else str(part) for part in self.parts]
+        return f" {self.kind.value} ".join(texts)
 
 
 TRUE, FALSE = Condition(ConditionKind.ALL), Condition(ConditionKind.ANY)
 
 
-def _restore(kind: ConditionKind, dim: Dim, parts: tuple[Condition, ...]) -> Condition:
-    return _join(kind, parts) if kind in (ConditionKind.ALL, ConditionKind.ANY) else Condition(kind, dim)
+def _unpickle(kind: ConditionKind, dim: Dim, parts: tuple[Condition, ...]) -> Condition:
+    # Going through `join_conditions` keeps `TRUE` and `FALSE` unique.
+    return join_conditions(kind, parts) if kind in COMPOUND_KINDS else Condition(kind, dim)
 
 
-def sides(terms: Terms) -> tuple[Terms, Terms]:
-    """`(left, right)` with `terms == left - right`, and no negative multiple of a symbol in either."""
-    left = {atoms: c for atoms, c in terms.items() if c > 0 and atoms}
-    return left, _terms.combine(left, 1, terms, -1)
+# Printing.
 
 
-def _comparison_text(kind: ConditionKind, terms: Terms) -> str:
-    if kind is not ConditionKind.GE:
-        for atoms, c in terms.items():
-            if atoms and isinstance(atoms[0], FloorDiv) and len(atoms) == 1:
-                top, bottom = atoms[0].operands
-                remainder = _terms.combine(top.terms, 1, _terms.multiply(bottom.terms, {atoms: 1}), -1)
-                if bottom.value and remainder == (terms if c < 0 else _terms.negate(terms)):
-                    text = format_terms(top.terms)
-                    return f"{text if top.as_atom() else f'({text})'} % {bottom} {kind.value} 0"
-    left = {atoms: c for atoms, c in terms.items() if c > 0 and atoms}
-    right = {atoms: -c for atoms, c in terms.items() if c < 0 and atoms}
-    sign, constant = kind.value, terms.get((), 0)
+def comparison_sides(comparison: Condition) -> tuple[Dim, Dim]:
+    """Return a comparison's two sides, such as `(H, W + 2)` for `H - W - 2 >= 0`.
+
+    The variable terms with a positive coefficient go on the left. The others, and the constant, go on the right.
+    """
+    terms = comparison.dim.terms
+    left = {atoms: coeff for atoms, coeff in terms.items() if coeff > 0 and atoms}
+    return from_terms(left), from_terms(combine(left, 1, terms, -1))
+
+
+def _format_divisibility(comparison: Condition) -> str | None:
+    """Return `H % 4 == 0` for `H - 4*(H//4) == 0`, and likewise for `!=`. Return None for any other form."""
+    if comparison.kind is ConditionKind.GE:
+        return None
+    terms = comparison.dim.terms
+    for atoms, coeff in terms.items():
+        if len(atoms) == 1 and isinstance(atoms[0], FloorDiv):
+            top, bottom = atoms[0].operands
+            remainder = combine(top.terms, 1, multiply(bottom.terms, {atoms: 1}), -1)
+            if bottom.value and remainder == (terms if coeff < 0 else negate(terms)):
+                top_text = format_terms(top.terms)
+                if top.as_atom() is None:
+                    top_text = f"({top_text})"
+                return f"{top_text} % {bottom} {comparison.kind.value} 0"
+    return None
+
+
+def _format_comparison(comparison: Condition) -> str:
+    """Return a comparison with its terms on the side where they are positive, and the constant on the right."""
+    terms = comparison.dim.terms
+    left = {atoms: coeff for atoms, coeff in terms.items() if coeff > 0 and atoms}
+    right = {atoms: -coeff for atoms, coeff in terms.items() if coeff < 0 and atoms}
+    relation, constant = comparison.kind.value, terms.get((), 0)
     if not left or 0 < len(right) < len(left):
-        left, right, constant, sign = right, left, -constant, sign.replace(">", "<")
-    return f"{format_terms(left)} {sign} {format_terms(_terms.combine(right, 1, {(): constant}, -1))}"
+        # `H <= 64` reads better than `0 >= H - 64`, and `T == A + B` better than `A + B == T`.
+        left, right = right, left
+        relation, constant = relation.replace(">", "<"), -constant
+    return f"{format_terms(left)} {relation} {format_terms(combine(right, 1, {(): constant}, -1))}"
 
 
-def connect(kind: ConditionKind, answers: Iterable[bool | None]) -> bool | None:
-    """Three-valued `and` or `or`."""
-    decisive = kind is ConditionKind.ANY
-    result: bool | None = not decisive
-    for answer in answers:
-        if answer is decisive:
-            return decisive
-        if answer is None:
-            result = None
-    return result
+# Constructors.
 
 
-def evaluate_condition(condition: Condition, values: Mapping[Symbol, Numbers]) -> Numbers:
-    """The condition at integers, or at arrays of them."""
-    if condition.kind in (ConditionKind.ALL, ConditionKind.ANY):
-        every = condition.kind is ConditionKind.ALL
-        return reduce(
-            operator.and_ if every else operator.or_, (evaluate_condition(p, values) for p in condition.parts), every
-        )
-    value = evaluate_dim(condition.dim, values)
-    return (
-        value >= 0
-        if condition.kind is ConditionKind.GE
-        else value == 0
-        if condition.kind is ConditionKind.EQ
-        else value != 0
-    )
-
-
-def _join(kind: ConditionKind, conditions: Iterable[Condition]) -> Condition:
-    neutral, decisive = (TRUE, FALSE) if kind is ConditionKind.ALL else (FALSE, TRUE)
+def join_conditions(kind: ConditionKind, conditions: Iterable[Condition]) -> Condition:
+    """Return the `and` or the `or` of some conditions, flattened, and without duplicates or constants."""
+    neutral, absorbing = (TRUE, FALSE) if kind is ConditionKind.ALL else (FALSE, TRUE)
     parts: dict[Condition, None] = {}
     for condition in conditions:
-        if condition is decisive:
-            return decisive
+        if condition is absorbing:
+            return absorbing
         if condition.kind is not kind:
             parts[condition] = None
         elif condition.parts:
             parts.update(dict.fromkeys(condition.parts))
-    return Condition(kind, ZERO, tuple(parts)) if len(parts) > 1 else next(iter(parts), neutral)
+    if len(parts) > 1:
+        return Condition(kind, ZERO, tuple(parts))
+    return next(iter(parts), neutral)
 
 
 def all_of(conditions: Iterable[Condition]) -> Condition:
-    return _join(ConditionKind.ALL, conditions)
+    """Return the condition that all of these hold."""
+    return join_conditions(ConditionKind.ALL, conditions)
 
 
 def any_of(conditions: Iterable[Condition]) -> Condition:
-    return _join(ConditionKind.ANY, conditions)
-
-
-def conjuncts(condition: Condition) -> tuple[Condition, ...]:
-    return condition.parts if condition.kind is ConditionKind.ALL else (condition,)
+    """Return the condition that at least one of these holds."""
+    return join_conditions(ConditionKind.ANY, conditions)
 
 
 def at_least(a: Dim | int, b: Dim | int) -> Condition:
-    """`a >= b`."""
+    """Return the condition `a >= b`.
+
+    Example:
+        >>> og.dims.at_least(og.symbol("H") // 2, 4)
+        H >= 8
+    """
     a, b = as_dim(a), as_dim(b)
     if a.lower >= b.upper:
         return TRUE
@@ -212,28 +268,49 @@ def at_least(a: Dim | int, b: Dim | int) -> Condition:
 @lru_cache(CACHE_SIZE)
 def _at_least(a: Dim, b: Dim) -> Condition:
     terms = difference(a, b)
-    gcd = _terms.content(terms) or 1
-    terms = {atoms: c // gcd for atoms, c in terms.items() if c // gcd}
-    constant = terms.get((), 0)
-    variable = [(atoms, c) for atoms, c in terms.items() if atoms]
-    if len(variable) == 1:
-        ((atoms, sign),) = variable
-        first = atoms[0]
-        if len(atoms) == 1 and isinstance(first, FloorDiv) and (divisor := first.operands[1].value):
-            top = first.operands[0]
-            return at_least(top, -constant * divisor) if sign > 0 else at_least((constant + 1) * divisor - 1, top)
-        if len(atoms) == 1 and isinstance(first, Min | Max):
-            join = all_of if isinstance(first, Min) == (sign > 0) else any_of
-            return join(at_least(operand * sign, -constant) for operand in first.operands)
-        if len(atoms) > 1 and all(atom.lower >= 0 for atom in atoms) and (sign, constant) in ((1, -1), (-1, 0)):
-            positive = all_of(at_least(from_atom(atom), 1) for atom in atoms)
-            return positive if sign > 0 else ~positive
+    # Over the integers, the constant may be rounded down: 2*H - 7 >= 0 is H - 4 >= 0.
+    terms = floor_coefficients(terms, coefficient_gcd(terms) or 1)
+    variable_terms = [(atoms, coeff) for atoms, coeff in terms.items() if atoms]
+    if len(variable_terms) == 1:
+        ((atoms, sign),) = variable_terms
+        unwrapped = _unwrap_inequality(atoms, sign, terms.get((), 0))
+        if unwrapped is not None:
+            return unwrapped
     dim = from_terms(terms)
-    return TRUE if dim.lower >= 0 else FALSE if dim.upper < 0 else Condition(ConditionKind.GE, dim)
+    if dim.lower >= 0:
+        return TRUE
+    return FALSE if dim.upper < 0 else Condition(ConditionKind.GE, dim)
+
+
+def _unwrap_inequality(atoms: Monomial, sign: int, constant: int) -> Condition | None:
+    """Restate `sign*atoms + constant >= 0` in terms of operands or factors, or return None. `sign` is 1 or -1."""
+    if len(atoms) > 1:
+        # A product of sizes is at least 1 exactly if each of them is, and otherwise at most 0.
+        if (sign, constant) not in ((1, -1), (-1, 0)) or any(atom.lower < 0 for atom in atoms):
+            return None
+        all_positive = all_of(at_least(from_atom(atom), 1) for atom in atoms)
+        return all_positive if sign > 0 else ~all_positive
+    (atom,) = atoms
+    if isinstance(atom, FloorDiv):
+        # H//4 >= 2 is H >= 8, and H//4 <= 2 is H <= 11.
+        top, divisor = atom.operands[0], atom.operands[1].value
+        if divisor:
+            return at_least(top, -constant * divisor) if sign > 0 else at_least((constant + 1) * divisor - 1, top)
+    if isinstance(atom, Min | Max):
+        # min(a, b) >= 3 needs both operands to be at least 3, while min(a, b) <= 3 needs only one to be at most 3.
+        needs_every_operand = isinstance(atom, Min) == (sign > 0)
+        join = all_of if needs_every_operand else any_of
+        return join(at_least(operand * sign, -constant) for operand in atom.operands)
+    return None
 
 
 def equal(a: Dim | int, b: Dim | int) -> Condition:
-    """`a == b`."""
+    """Return the condition `a == b`.
+
+    Example:
+        >>> og.dims.equal(2 * og.symbol("H") + 2, 10)
+        H == 4
+    """
     a, b = as_dim(a), as_dim(b)
     if a == b:
         return TRUE
@@ -243,58 +320,104 @@ def equal(a: Dim | int, b: Dim | int) -> Condition:
 @lru_cache(CACHE_SIZE)
 def _equal(a: Dim, b: Dim) -> Condition:
     terms = difference(a, b)
-    return any_of(map(_is_zero, algebra.factors(terms))) if terms else TRUE
+    return any_of(map(_is_zero, variable_factors(terms))) if terms else TRUE
 
 
 def _is_zero(terms: Terms) -> Condition:
-    gcd = _terms.content(terms)
+    """Return `terms == 0`, for a nonzero polynomial, with coprime coefficients of which the first is positive."""
+    gcd = coefficient_gcd(terms)
     if not gcd or terms.get((), 0) % gcd:
-        return FALSE
-    gcd *= 1 if _terms.leading(terms) > 0 else -1
-    terms = {atoms: c // gcd for atoms, c in terms.items()}
-    dim = from_terms(terms)
+        return FALSE  # The polynomial is a constant, or has no integer root, like 2*H + 1.
+    divisor = gcd if leading_coefficient(terms) > 0 else -gcd
+    dim = from_terms(floor_coefficients(terms, divisor))
     return FALSE if dim.lower > 0 or dim.upper < 0 else Condition(ConditionKind.EQ, dim)
 
 
 def divisible(a: Dim | int, b: Dim | int) -> Condition:
-    """`a % b == 0`, for `b` other than 0."""
+    """Return the condition `a % b == 0`. The divisor `b` must not be 0.
+
+    Example:
+        >>> og.dims.divisible(2 * og.symbol("H"), 8)
+        H % 4 == 0
+    """
     return equal(as_dim(a) % b, 0)
 
 
 def compare_to_zero(kind: ConditionKind, dim: Dim) -> Condition:
-    """`dim >= 0`, `dim == 0` or `dim != 0`."""
+    """Return `dim >= 0`, `dim == 0` or `dim != 0` in normal form, as `kind` says."""
     if kind is ConditionKind.GE:
         return at_least(dim, 0)
     return equal(dim, 0) if kind is ConditionKind.EQ else ~equal(dim, 0)
 
 
+# Taking conditions apart, transforming them and evaluating them.
+
+
+def conjuncts(condition: Condition) -> tuple[Condition, ...]:
+    """Return the parts of an `and`, or else just the condition itself."""
+    return condition.parts if condition.kind is ConditionKind.ALL else (condition,)
+
+
+def disjuncts(condition: Condition) -> tuple[Condition, ...]:
+    """Return the parts of an `or`, or else just the condition itself."""
+    return condition.parts if condition.kind is ConditionKind.ANY else (condition,)
+
+
 def compared_dims(condition: Condition) -> Iterator[Dim]:
-    """What each comparison holds against 0."""
-    if condition.kind in (ConditionKind.ALL, ConditionKind.ANY):
+    """Yield the dim of each comparison in the condition."""
+    if condition.kind in COMPOUND_KINDS:
         for part in condition.parts:
             yield from compared_dims(part)
     else:
         yield condition.dim
 
 
-def map_sides(condition: Condition, change: Callable[[Dim], Dim]) -> Condition:
-    if condition.kind in (ConditionKind.ALL, ConditionKind.ANY):
-        return _join(condition.kind, (map_sides(part, change) for part in condition.parts))
-    dim = change(condition.dim)
+def map_compared_dims(condition: Condition, transform: Callable[[Dim], Dim]) -> Condition:
+    """Return the condition with `transform` applied to the dim of each comparison, in normal form."""
+    if condition.kind in COMPOUND_KINDS:
+        return join_conditions(condition.kind, (map_compared_dims(part, transform) for part in condition.parts))
+    dim = transform(condition.dim)
     return condition if dim is condition.dim else compare_to_zero(condition.kind, dim)
 
 
 def substitute(condition: Condition, replacements: Mapping[Symbol, Dim]) -> Condition:
+    """Return the condition with some symbols replaced."""
     if condition.variables.isdisjoint(replacements):
         return condition
-    return map_sides(condition, lambda dim: replace_symbols(dim, replacements))
+    return map_compared_dims(condition, lambda dim: replace_symbols(dim, replacements))
 
 
 def indicator(condition: Condition) -> Dim:
-    """1 where the condition holds, 0 elsewhere."""
+    """Return a dim that is 1 where the condition holds, and 0 elsewhere."""
     if condition.kind is ConditionKind.ALL:
         return product(map(indicator, condition.parts))
     if condition.kind in (ConditionKind.ANY, ConditionKind.EQ):
         return ONE - indicator(~condition)
     dim = condition.dim
-    return minimum(maximum(dim + 1, 0) if condition.kind is ConditionKind.GE else maximum(dim, -dim), 1)
+    positive_if_true = maximum(dim + 1, 0) if condition.kind is ConditionKind.GE else maximum(dim, -dim)
+    return minimum(positive_if_true, 1)
+
+
+def evaluate_condition(condition: Condition, values: Mapping[Symbol, Numbers]) -> Numbers:
+    """Return whether the condition holds, given an integer for every symbol. Arrays of integers give an array."""
+    if condition.kind in COMPOUND_KINDS:
+        answers = (evaluate_condition(part, values) for part in condition.parts)
+        if condition.kind is ConditionKind.ALL:
+            return reduce(operator.and_, answers, True)
+        return reduce(operator.or_, answers, False)
+    value = evaluate_dim(condition.dim, values)
+    if condition.kind is ConditionKind.GE:
+        return value >= 0
+    return value == 0 if condition.kind is ConditionKind.EQ else value != 0
+
+
+def combine_answers(kind: ConditionKind, answers: Iterable[bool | None]) -> bool | None:
+    """Return the three-valued `and` or `or` of some answers, in which None means unknown."""
+    decisive = kind is ConditionKind.ANY  # One True decides an `or`, and one False an `and`.
+    result: bool | None = not decisive
+    for answer in answers:
+        if answer is decisive:
+            return decisive
+        if answer is None:
+            result = None
+    return result

@@ -1,8 +1,11 @@
-"""Makes `==` on dims safe inside a user's shape rule.
+"""Makes `==` on dims safe inside a custom op's shape rule.
 
-Everywhere else, `a == b` compares normal forms, which is what dictionaries and caches need. But a rule that says
-`if dim == 1` means "is this size 1?", and for a symbolic dim the answer False would pick a branch that is wrong at some
-sizes. So while a user's rule runs, such a comparison gives a proved answer or raises an error.
+Everywhere else, `a == b` compares the dims' normal forms, which is what dictionaries and caches need. But a rule that
+says `if dim == 1` means "is this size 1?". For a symbolic dim, answering False would pick a branch that is wrong at
+some sizes. So while a custom rule runs, such a comparison either gives a proved answer or raises an error.
+
+`call_rule` marks that a rule is running, and `Dim.__eq__` and `Dim.__bool__` then defer to `equal_in_rule`. The rule
+may call library functions that rely on the ordinary `==`, so the call stack is inspected to see who is comparing.
 """
 
 import contextvars
@@ -14,16 +17,19 @@ from typing import Any, TypeVar
 from opgraph.errors import UsageError
 
 _T = TypeVar("_T")
+
 DecideEqual = Callable[[Any, Any], bool | None]
-"""Given two dims or integers, returns True or False where that is provable, and otherwise None."""
+"""A function that says whether two dims or integers are equal: True or False if that is provable, otherwise None."""
 
 running_rule: contextvars.ContextVar[DecideEqual | None] = contextvars.ContextVar("running_rule", default=None)
+"""The function that decides comparisons for the custom rule that is running, or None if none is."""
+
 _PACKAGE = __name__.partition(".")[0]
-_COMPARISON_METHODS = frozenset(["__eq__", "__bool__", "equal_in_rule"])
+_COMPARISON_FUNCTIONS = frozenset(["__eq__", "__bool__", "equal_in_rule"])
 
 
 def call_rule(decide: DecideEqual, rule: Callable[..., _T], *arguments: object) -> _T:
-    """Call a user's `infer` or `decompose`, and have `decide` answer the comparisons of dims that it makes."""
+    """Call a custom op's `infer` or `decompose`, and have `decide` answer the comparisons of dims that it makes."""
     token = running_rule.set(decide)
     try:
         return rule(*arguments)
@@ -32,7 +38,11 @@ def call_rule(decide: DecideEqual, rule: Callable[..., _T], *arguments: object) 
 
 
 def equal_in_rule(decide: DecideEqual, a: object, b: object) -> bool:
-    """The result of `a == b` while a rule is running, for dims whose normal forms differ."""
+    """Return the result of `a == b` while a custom rule is running, for dims whose normal forms differ.
+
+    Raises:
+        UsageError: If the rule itself is comparing, and the answer cannot be proved either way.
+    """
     if not _is_asked_by_the_rule(inspect.currentframe()):
         return False
     answer = decide(a, b)
@@ -45,10 +55,13 @@ def equal_in_rule(decide: DecideEqual, a: object, b: object) -> bool:
 
 
 def _is_asked_by_the_rule(frame: FrameType | None) -> bool:
-    """Whether the comparison comes from the user's code, and not from a function of this package that it has called."""
+    """Return whether a comparison comes from the rule's own code, rather than from a library function that it called.
+
+    It does if the nearest opgraph frame on the stack, apart from the comparison itself, is that of `call_rule`.
+    """
     while frame is not None:
-        is_ours = frame.f_globals.get("__name__", "").partition(".")[0] == _PACKAGE
-        if is_ours and frame.f_code.co_name not in _COMPARISON_METHODS:
+        is_in_opgraph = frame.f_globals.get("__name__", "").partition(".")[0] == _PACKAGE
+        if is_in_opgraph and frame.f_code.co_name not in _COMPARISON_FUNCTIONS:
             return frame.f_code is call_rule.__code__
         frame = frame.f_back
     return False

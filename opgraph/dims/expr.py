@@ -1,4 +1,14 @@
-"""Symbolic integers and their arithmetic."""
+"""`Dim`, a symbolic integer, and its arithmetic.
+
+A dim is a polynomial whose variables are atoms. An atom is either a `Symbol`, or a `Function` of other dims: a floor
+division, min, max or broadcast. Dims and functions contain each other, so both are defined here.
+
+Every operation returns a normal form. Products are multiplied out, common factors cancel, nested divisions merge, and a
+min or max loses the operands that cannot win. Only the symbols' own bounds are used for that; reasoning from conditions
+is left to `opgraph.dims.facts`. Dims are immutable, and a model has few distinct ones, so the operations are memoized.
+
+The file has, in order: `Dim`, the function atoms, constructors, arithmetic, and substitution and evaluation.
+"""
 
 from __future__ import annotations
 
@@ -7,41 +17,70 @@ import math
 import numbers
 import operator
 import os
+import threading
+import weakref
 from collections.abc import Callable, Iterable, Mapping
-from functools import lru_cache, reduce
+from functools import cached_property, lru_cache, reduce
 from typing import Any, SupportsIndex, TypeAlias, TypeVar, overload
 
 import numpy as np
 import sympy
 
-from opgraph.dims import algebra, polynomial as _terms, printer
-from opgraph.dims.atoms import INF, Atom, Bound, Broadcast, FloorDiv, Function, Max, Min, Origin, Symbol
+from opgraph.dims.atoms import INF, Atom, Bound, Interval, Origin, Symbol
 from opgraph.dims.equality import equal_in_rule, running_rule
-from opgraph.dims.polynomial import Terms
+from opgraph.dims.polynomial import (
+    Term,
+    TermOrder,
+    Terms,
+    cancel,
+    coefficient_gcd,
+    combine,
+    leading_coefficient,
+    multiply,
+    negate,
+    polynomial_bounds,
+    term_order,
+)
+from opgraph.dims.printer import format_latex, format_terms, terms_to_sympy
 from opgraph.errors import ShapeError, UsageError
 
-# Past these a result is an unknown dim, which is always sound.
-MAX_SIZE = 256
-MAX_DEPTH = 12
+# A result that exceeds one of these limits becomes an unknown dim. That loses precision, but is never wrong.
 MAX_DEGREE = 12
-MAX_BROADCAST = 6  # different sizes; each proof about them has a case for every one
-_MAX_EXTREME = 16  # operands of a min or max, each of which is compared with every other
-_MAX_MAGNITUDE = 2**128
-
-_T = TypeVar("_T")
-Numbers: TypeAlias = int | Any  # an integer, or an array of them
+_MAX_COMPLEXITY = 256
+_MAX_DEPTH = 12
+_MAX_COEFFICIENT = 2**128
+_MAX_BROADCAST_OPERANDS = 6  # Each proof about a broadcast has a case for every operand.
+_MAX_EXTREME_OPERANDS = 16  # Each operand of a min or max is compared with every other.
 
 CACHE_SIZE = 8192
+
+_T = TypeVar("_T")
+_F = TypeVar("_F", bound="Function")
+Numbers: TypeAlias = int | Any
+"""An integer, or a numpy array of integers."""
+
 _NO_SYMBOLS = frozenset[Symbol]()
-# The random start keeps symbols that were pickled in another process distinct from ours.
+# The random start keeps symbols that were pickled in another process distinct from those made in this one.
 _serials = itertools.count(int.from_bytes(os.urandom(7)))
+_interned: weakref.WeakValueDictionary[tuple[object, ...], Any] = weakref.WeakValueDictionary()
+_interning_lock = threading.RLock()
 
 
 class Dim:
-    """An integer, or a formula of symbols. Make one with `dim`, `symbol` or `interval`.
+    """The size of an axis: an integer, or a formula of symbols. Make one with `dim`, `symbol` or `interval`.
 
-    `==` compares normal forms: True means equal at all sizes, but False does not mean different. In a user's shape
-    rule, it gives a proved answer or raises an error.
+    Dims support `+`, `-`, `*`, `//`, `%` and small powers, with each other and with integers. A static dim, one that is
+    just an integer, also supports `<`, `/` and `int()`, and hashes as its integer does.
+
+    `==` compares normal forms: True means equal at all sizes, but False does not mean different. Use `equal` and
+    `prove` to ask that. Inside a custom op's shape rule, `==` gives a proved answer or raises an error.
+
+    Example:
+        >>> half = (og.symbol("H") + 1) // 2
+        >>> (half + 1) // 2
+        (H + 3)//4
+        >>> half.evaluate({"H": 7})
+        4
     """
 
     __slots__ = (
@@ -56,20 +95,20 @@ class Dim:
         "variables",
     )
     value: int | None
-    """The integer, if the dim is static."""
+    """The integer if the dim is static, and otherwise None."""
     terms: Terms
-    """The polynomial: a coefficient for each product of symbols and function nodes. Not to be changed."""
+    """The polynomial, as the coefficient of each product of atoms. It is shared, and must not be changed."""
     variables: frozenset[Symbol]
-    """The symbols themselves, anonymous ones too."""
+    """The `Symbol` objects in the formula, including anonymous ones. `symbols` has just the names."""
     lower: Bound
-    """The least value, or minus infinity."""
+    """A lower bound on the value, or minus infinity."""
     upper: Bound
-    """The greatest value, or infinity."""
+    """An upper bound on the value, or infinity."""
     is_clamped: bool
-    """Whether it holds a min, max or broadcast, which later facts may settle."""
+    """Whether the formula contains a min, max or broadcast, which more knowledge about the sizes may remove."""
     complexity: int
-    """The number of parts in the formula."""
-    _depth: int
+    """The number of symbols, integers and functions in the formula. Simplification tries to lower it."""
+    _depth: int  # How deeply functions are nested. It is 0 for a polynomial in symbols alone.
     _hash: int
 
     @property
@@ -80,49 +119,70 @@ class Dim:
     @property
     def is_known(self) -> bool:
         """Whether this is an integer or a formula of named symbols, rather than `?` or an interval."""
-        return all(s.origin is not Origin.UNKNOWN for s in self.variables)
+        return all(symbol.origin is not Origin.UNKNOWN for symbol in self.variables)
 
     @property
     def bounds(self) -> tuple[int | None, int | None]:
-        """Least and greatest value; None where there is no bound."""
-        return (None if self.lower == -INF else int(self.lower), None if self.upper == INF else int(self.upper))
+        """The lower and upper bound of the value, both inclusive, with None for a missing bound."""
+        lower = None if self.lower == -INF else int(self.lower)
+        upper = None if self.upper == INF else int(self.upper)
+        return lower, upper
 
     @property
     def symbols(self) -> frozenset[str]:
-        """Names of the symbols in the formula."""
-        return frozenset(s.name for s in self.variables if s.origin is not Origin.UNKNOWN)
+        """The names of the symbols in the formula."""
+        return frozenset(symbol.name for symbol in self.variables if symbol.origin is not Origin.UNKNOWN)
 
     def evaluate(self, sizes: Mapping[str, int]) -> int | None:
-        """The value at these sizes, or None if a symbol is missing."""
+        """Return the dim's value at some sizes.
+
+        Args:
+            sizes: A size for each symbol, by name. Names that the dim does not use are ignored.
+
+        Returns:
+            The value, or None if a symbol is missing from `sizes` or is anonymous.
+        """
         values = values_by_symbol(self.variables, sizes)
         return int(evaluate_dim(self, values)) if len(values) == len(self.variables) else None
 
     def substitute(self, sizes: Mapping[str, Dim | int]) -> Dim:
-        """The dim with the named symbols replaced."""
-        return replace_symbols(self, {s: as_dim(size) for s, size in values_by_symbol(self.variables, sizes).items()})
+        """Return the dim with some symbols replaced.
+
+        Args:
+            sizes: The integer or dim to put in place of each symbol, by name. Other symbols stay.
+
+        Example:
+            >>> og.dim("H*W + 1").substitute({"H": 2})
+            2*W + 1
+        """
+        values = values_by_symbol(self.variables, sizes)
+        return replace_symbols(self, {symbol: as_dim(size) for symbol, size in values.items()})
 
     def to_sympy(self) -> sympy.Expr:
-        """A sympy expression over plain `sympy.Symbol`s, with the standard `floor`, `Min` and `Max`."""
-        return printer.to_sympy(self)
+        """Return a sympy expression over plain `sympy.Symbol`s, with the standard `floor`, `Min` and `Max`."""
+        return terms_to_sympy(self.terms)
 
-    _sympy_ = to_sympy  # what `sympy.sympify` and sympy's operators ask for
-
-    def _polynomial(self) -> sympy.Expr:
-        """The polynomial over our own nodes. Its terms are collected already, so sympy is spared doing that again."""
-        factors = (atoms if c == 1 and atoms else (sympy.Integer(c), *atoms) for atoms, c in self.terms.items())
-        return sympy.Add(*(sympy.Mul(*term, evaluate=False) for term in factors), evaluate=False)
-
-    def _order(self) -> tuple[bool, int, list[tuple[_terms.TermOrder, int]]]:
-        """Sorts operands the same way in every process: symbols first, integers last."""
-        ranked = sorted((_terms.term_order(atoms), c) for atoms, c in self.terms.items())
-        return self.value is not None, self.complexity, ranked
+    _sympy_ = to_sympy  # `sympy.sympify` and sympy's operators look for a method of this name.
 
     def as_atom(self) -> Atom | None:
-        """The symbol or function node, if the dim is nothing more."""
+        """Return the symbol or function if the dim consists of nothing else, and otherwise None."""
         if len(self.terms) != 1:
             return None
-        ((atoms, c),) = self.terms.items()
-        return atoms[0] if c == 1 and len(atoms) == 1 else None
+        ((atoms, coeff),) = self.terms.items()
+        return atoms[0] if coeff == 1 and len(atoms) == 1 else None
+
+    def _as_sympy_node(self) -> sympy.Expr:
+        """Return a sympy sum over the atoms themselves. The terms are collected already, so sympy need not do that."""
+        products = []
+        for atoms, coeff in self.terms.items():
+            factors = atoms if coeff == 1 and atoms else (sympy.Integer(coeff), *atoms)
+            products.append(sympy.Mul(*factors, evaluate=False))
+        return sympy.Add(*products, evaluate=False)
+
+    def _sort_key(self) -> tuple[bool, int, list[tuple[TermOrder, int]]]:
+        """Return a key that sorts dims the same way in every process: simple formulas first, and integers last."""
+        terms = sorted((term_order(atoms), coeff) for atoms, coeff in self.terms.items())
+        return self.value is not None, self.complexity, terms
 
     def __add__(self, other: Dim | int) -> Dim:
         return _binary(operator.add, _add, self, other)
@@ -149,16 +209,18 @@ class Dim:
         return as_dim(other) // self
 
     def __mod__(self, other: Dim | int) -> Dim:
-        return self - self // other * other if hasattr(other, "__index__") else NotImplemented
+        if not hasattr(other, "__index__"):
+            return NotImplemented
+        return self - self // other * other
 
     def __rmod__(self, other: int) -> Dim:
         return as_dim(other) % self
 
     def __truediv__(self, other: Dim | float) -> float:
-        return _on_numbers(operator.truediv, self, other)
+        return _apply_to_static(operator.truediv, self, other)
 
     def __rtruediv__(self, other: float) -> float:
-        return _on_numbers(operator.truediv, other, self)
+        return _apply_to_static(operator.truediv, other, self)
 
     @overload
     def __pow__(self, exponent: int) -> Dim: ...
@@ -167,12 +229,13 @@ class Dim:
     def __pow__(self, exponent: float) -> Dim | float:
         if isinstance(exponent, int) and 0 <= exponent <= MAX_DEGREE:
             return product([self] * exponent)
-        return _on_numbers(operator.pow, self, exponent)
+        return _apply_to_static(operator.pow, self, exponent)
 
     def __neg__(self) -> Dim:
         return self * -1
 
     def __eq__(self, other: object) -> bool:
+        # This is very hot, so the commonest types of operand are tested first.
         if type(other) is int:
             if self.value is not None:
                 return self.value == other
@@ -184,10 +247,12 @@ class Dim:
         elif isinstance(other, float) and other.is_integer():
             return self == int(other)
         elif not isinstance(other, int | np.integer):
-            # This is numpy's convention for an object that handles operators itself, as a graph's value does.
-            return NotImplemented if getattr(other, "__array_ufunc__", True) is None else False
+            # This is numpy's convention for an object that handles operators itself, as a graph's `Value` does.
+            handles_operators = getattr(other, "__array_ufunc__", True) is None
+            return NotImplemented if handles_operators else False
         elif self.value is not None:
             return bool(self.value == other)
+        # The forms differ and one is symbolic. That means False, unless a custom shape rule is asking.
         decide = running_rule.get()
         return decide is not None and equal_in_rule(decide, self, other)
 
@@ -206,37 +271,262 @@ class Dim:
         return decide is None or not equal_in_rule(decide, self, 0)
 
     def __lt__(self, other: Dim | int) -> bool:
-        return _on_numbers(operator.lt, self, other)
+        return _apply_to_static(operator.lt, self, other)
 
     def __le__(self, other: Dim | int) -> bool:
-        return _on_numbers(operator.le, self, other)
+        return _apply_to_static(operator.le, self, other)
 
     def __gt__(self, other: Dim | int) -> bool:
-        return _on_numbers(operator.gt, self, other)
+        return _apply_to_static(operator.gt, self, other)
 
     def __ge__(self, other: Dim | int) -> bool:
-        return _on_numbers(operator.ge, self, other)
+        return _apply_to_static(operator.ge, self, other)
 
     def __repr__(self) -> str:
-        return str(self.value) if self.value is not None else printer.dim_text(self)
+        return str(self.value) if self.value is not None else _format_symbolic(self)
 
     def _repr_latex_(self) -> str:
-        return f"${printer.dim_latex(self)}$"
+        return f"${dim_latex(self)}$"
 
     def __reduce__(self) -> tuple[object, ...]:
         return from_terms, (self.terms,)
 
 
 class _NotStaticError(ShapeError, TypeError):
-    """Also a TypeError, which is what numpy and others expect of a failed `__index__`."""
+    """A symbolic dim was used as a number. This is a TypeError too, as numpy expects of a failed `__index__`."""
+
+
+@lru_cache(CACHE_SIZE)
+def _format_symbolic(dim: Dim) -> str:
+    """Return the formula, or just the bounds (`?`, `2..` or `1..8`) if the formula has anonymous symbols."""
+    if not dim.is_known:
+        lower = max(dim.lower, 0)
+        if dim.upper != INF:
+            return f"{lower}..{dim.upper}"
+        return f"{lower}.." if lower else "?"
+    atom = dim.as_atom()
+    # A name on its own needs no quotes, whatever characters it has.
+    return atom.name if isinstance(atom, Symbol) else format_terms(dim.terms)
+
+
+def dim_latex(dim: Dim) -> str:
+    """Return a dim as LaTeX, without the surrounding dollar signs."""
+    return format_latex(dim.to_sympy()) if dim.is_known else str(dim)
+
+
+# Function atoms.
+
+
+class Function(Atom, sympy.Expr):  # type: ignore[misc]
+    """An atom that applies a function to dims. Like symbols, these are interned and compare by identity.
+
+    The constructor does not simplify. Use `//`, `minimum`, `maximum` and `broadcast`, which build only normal forms.
+    """
+
+    __hash__ = object.__hash__
+    __eq__ = object.__eq__
+    is_commutative = True
+    is_integer = True
+    label: str
+    """The function's name or operator in a formula."""
+    operands: tuple[Dim, ...]
+
+    def __new__(cls: type[_F], *operands: Dim) -> _F:
+        with _interning_lock:
+            self: _F | None = _interned.get((cls, operands))
+            if self is None:
+                self = sympy.Expr.__new__(cls)
+                self.operands = operands
+                self.is_clamped = cls is not FloorDiv or any(operand.is_clamped for operand in operands)
+                self.symbols = frozenset().union(*(operand.variables for operand in operands))
+                self.depth = 1 + max(operand._depth for operand in operands)
+                self.complexity = 1 + sum(operand.complexity for operand in operands)
+                self.lower, self.upper = cls.result_bounds([(operand.lower, operand.upper) for operand in operands])
+                # Functions sort by the names of their symbols, and then by their structure.
+                names = " ".join(sorted(symbol.name for symbol in self.symbols))
+                structure = [list(operand._sort_key()) for operand in operands]
+                self.order = (1, f"{names} {cls.label}{structure}", 0)
+                _interned[cls, operands] = self
+        return self
+
+    @staticmethod
+    def result_bounds(operands: list[Interval]) -> Interval:
+        """Return bounds on the function's result, given bounds on each operand."""
+        raise NotImplementedError
+
+    @staticmethod
+    def build(*operands: Dim) -> Dim:
+        """Return this function of other operands, in normal form."""
+        raise NotImplementedError
+
+    def apply(self, a: Numbers, b: Numbers) -> Numbers:
+        """Return the function of two integers, or of arrays of them. Further operands are folded in one at a time.
+
+        The subclasses multiply by masks rather than branch or call `np.where`. That works for arrays too, and never
+        turns one of Python's unbounded integers into an int64.
+        """
+        raise NotImplementedError
+
+    def format(self) -> str:
+        return f"{self.label}({', '.join(format_terms(operand.terms) for operand in self.operands)})"
+
+    @cached_property
+    def args(self) -> tuple[sympy.Expr, ...]:
+        """The operands as sympy sees them. They are built on demand, since inference seldom needs them."""
+        return tuple(operand._as_sympy_node() for operand in self.operands)
+
+    def _hashable_content(self) -> tuple[sympy.Expr, ...]:
+        return self.args
+
+    def __reduce_ex__(self, protocol: object) -> tuple[object, ...]:
+        return type(self), self.operands
+
+
+class FloorDiv(Function):
+    """The quotient `top // bottom`, rounded down.
+
+    Division by 0 gives 0. Every division that a model really performs is guarded by a condition, but the formula for
+    one branch of an If is also evaluated at sizes that take the other branch, and its divisor may be 0 there.
+    """
+
+    label = "//"
+    is_quotient = True
+
+    @staticmethod
+    def result_bounds(operands: list[Interval]) -> Interval:
+        (top_low, top_high), (bottom_low, bottom_high) = operands
+        if bottom_low < 0:
+            largest = max(abs(top_low), abs(top_high))
+            return -largest, largest
+
+        def divide(top: Bound, bottom: Bound) -> Bound:
+            if abs(top) == INF:
+                return top
+            if bottom == INF:
+                return 0 if top >= 0 else -1
+            return top // max(bottom, 1)
+
+        if_divisor_is_zero = [0] if bottom_low == 0 else []
+        low = min(divide(top_low, bottom_low), divide(top_low, bottom_high), *if_divisor_is_zero)
+        high = max(divide(top_high, bottom_low), divide(top_high, bottom_high), *if_divisor_is_zero)
+        return low, high
+
+    @staticmethod
+    def build(*operands: Dim) -> Dim:
+        top, bottom = operands
+        return ZERO if bottom.value == 0 else top // bottom
+
+    def apply(self, a: Numbers, b: Numbers) -> Numbers:
+        if self.operands[1].value:
+            return a // b
+        return a // (b + (b == 0)) * (b != 0)
+
+    def format(self) -> str:
+        return self._format_with_top(self.operands[0].terms)
+
+    def format_plus(self, constant: int) -> str | None:
+        """Move the constant into a numerator that has one already, as `(H + 1)//2 - 1` reads better as `(H - 1)//2`."""
+        top, bottom = self.operands
+        if () not in top.terms or not bottom.value:
+            return None
+        return self._format_with_top(combine(top.terms, 1, {(): constant}, bottom.value))
+
+    def _format_with_top(self, top: Terms) -> str:
+        bottom = self.operands[1]
+        top_text, bottom_text = format_terms(top), format_terms(bottom.terms)
+        if len(top) != 1:
+            top_text = f"({top_text})"
+        if bottom.value is None and not isinstance(bottom.as_atom(), Symbol):
+            bottom_text = f"({bottom_text})"
+        return f"{top_text}//{bottom_text}"
+
+    def to_sympy(self) -> sympy.Expr:
+        top, bottom = self.operands
+        return sympy.floor(top.to_sympy() / bottom.to_sympy())
+
+
+class Min(Function):
+    """The least of two or more operands."""
+
+    label = "min"
+
+    @staticmethod
+    def result_bounds(operands: list[Interval]) -> Interval:
+        return min(low for low, _ in operands), min(high for _, high in operands)
+
+    @staticmethod
+    def build(*operands: Dim) -> Dim:
+        return minimum(*operands)
+
+    def apply(self, a: Numbers, b: Numbers) -> Numbers:
+        return a + (b - a) * (b < a)
+
+    def to_sympy(self) -> sympy.Expr:
+        return sympy.Min(*map(Dim.to_sympy, self.operands))
+
+
+class Max(Function):
+    """The greatest of two or more operands."""
+
+    label = "max"
+
+    @staticmethod
+    def result_bounds(operands: list[Interval]) -> Interval:
+        return max(low for low, _ in operands), max(high for _, high in operands)
+
+    @staticmethod
+    def build(*operands: Dim) -> Dim:
+        return maximum(*operands)
+
+    def apply(self, a: Numbers, b: Numbers) -> Numbers:
+        return a + (b - a) * (b > a)
+
+    def to_sympy(self) -> sympy.Expr:
+        return sympy.Max(*map(Dim.to_sympy, self.operands))
+
+
+class Broadcast(Function):
+    """The operand that is not 1, or 1 if they all are. It is defined only where the operands other than 1 are equal."""
+
+    label = "broadcast"
+
+    @staticmethod
+    def result_bounds(operands: list[Interval]) -> Interval:
+        return min(low for low, _ in operands), max(high for _, high in operands)
+
+    @staticmethod
+    def build(*operands: Dim) -> Dim:
+        return broadcast(*operands)
+
+    def apply(self, a: Numbers, b: Numbers) -> Numbers:
+        return a + (b - a) * (a == 1)
+
+    def format(self) -> str:
+        texts = [format_terms(operand.terms) for operand in self.operands]
+        return reduce(lambda a, b: f"broadcast({a}, {b})", texts)
+
+    def to_sympy(self) -> sympy.Expr:
+        *others, last = map(Dim.to_sympy, self.operands)
+        if len(others) == 1:
+            return sympy.Piecewise((last, sympy.Eq(others[0], 1)), (others[0], True))
+        # One flat Piecewise is used, because a nested one would double in size with each operand.
+        cases = [(operand, sympy.Ne(operand, 1)) for operand in others]
+        return sympy.Piecewise(*cases, (last, True), evaluate=False)
+
+
+# Constructors.
 
 
 @lru_cache(CACHE_SIZE)
 def static_dim(value: int) -> Dim:
+    """Return the dim for a Python integer, which may be negative."""
     dim = Dim()
     dim.value = dim.lower = dim.upper = value
     dim.terms = {(): value} if value else {}
-    dim.variables, dim.is_clamped, dim._depth, dim.complexity = _NO_SYMBOLS, False, 0, 1
+    dim.variables = _NO_SYMBOLS
+    dim.is_clamped = False
+    dim.complexity = 1
+    dim._depth = 0
     dim._hash = hash(value)
     return dim
 
@@ -245,143 +535,192 @@ ZERO, ONE = static_dim(0), static_dim(1)
 
 
 def as_dim(value: Dim | SupportsIndex) -> Dim:
+    """Return a dim as it is, and an integer of any type as a static dim."""
     return value if type(value) is Dim else static_dim(operator.index(value))
 
 
 def unwrap_static(dims: Iterable[Dim]) -> tuple[Dim | int, ...]:
-    """Static dims as plain integers, and the others as they are."""
+    """Return the dims with each static one replaced by its integer."""
     return tuple(dim if dim.value is None else dim.value for dim in dims)
 
 
-def _own_bounds(atom: Atom) -> tuple[Bound, Bound]:
-    return atom.lower, atom.upper
-
-
 def from_terms(terms: Terms) -> Dim:
+    """Return the dim for a polynomial, or an unknown dim if the polynomial is too complex."""
     if not terms or (len(terms) == 1 and () in terms):
         return static_dim(terms.get((), 0))
-    return _from_items(frozenset(terms.items()))
-
-
-@lru_cache(CACHE_SIZE)
-def _from_items(items: frozenset[tuple[_terms.Monomial, int]]) -> Dim:
-    dim = Dim()
-    dim.value = None
-    dim.terms = dict(sorted(items, key=lambda item: _terms.term_order(item[0])) if len(items) > 1 else items)
-    symbols = _NO_SYMBOLS
-    depth = size = degree = 0
-    clamped = False
-    for atoms, c in items:
-        if abs(c) > _MAX_MAGNITUDE:
-            return _too_complex(-INF, INF)
-        if c != 1 or not atoms:
-            size += 1
-        degree = max(degree, len(atoms))
-        for atom in atoms:
-            symbols, depth = symbols | atom.symbols if symbols else atom.symbols, max(depth, atom.depth)
-            size, clamped = size + atom.size, clamped or atom.clamped
-    dim.lower, dim.upper = _terms.interval(dim.terms, _own_bounds)
-    if size > MAX_SIZE or depth > MAX_DEPTH or degree > MAX_DEGREE:
-        return _too_complex(dim.lower, dim.upper)
-    dim.variables, dim._depth, dim.complexity, dim.is_clamped, dim._hash = symbols, depth, size, clamped, hash(items)
-    return dim
-
-
-def _too_complex(lower: Bound, upper: Bound) -> Dim:
-    return fresh_symbol(
-        "?", 0 if lower >= 0 else -INF, 0 if upper <= 0 else INF, reason="the formula grew past the limit"
-    )
+    return _symbolic_dim(frozenset(terms.items()))
 
 
 @lru_cache(CACHE_SIZE)
 def from_atom(atom: Atom) -> Dim:
+    """Return the dim that consists of one symbol or function."""
     return from_terms({(atom,): 1})
 
 
-def _checked_bounds(lower: int, upper: int | None) -> tuple[Bound, Bound]:
+@lru_cache(CACHE_SIZE)
+def _symbolic_dim(terms: frozenset[Term]) -> Dim:
+    """Build the dim for a polynomial that is not constant, and work out its bounds and other summary fields."""
+    dim = Dim()
+    dim.value = None
+    dim.terms = dict(sorted(terms, key=lambda term: term_order(term[0])) if len(terms) > 1 else terms)
+    symbols = _NO_SYMBOLS
+    depth = complexity = degree = 0
+    is_clamped = False
+    for atoms, coeff in terms:
+        if abs(coeff) > _MAX_COEFFICIENT:
+            return _too_complex(-INF, INF)
+        if coeff != 1 or not atoms:
+            complexity += 1
+        degree = max(degree, len(atoms))
+        for atom in atoms:
+            symbols = symbols | atom.symbols if symbols else atom.symbols
+            depth = max(depth, atom.depth)
+            complexity += atom.complexity
+            is_clamped = is_clamped or atom.is_clamped
+    dim.lower, dim.upper = polynomial_bounds(dim.terms, _own_bounds)
+    if complexity > _MAX_COMPLEXITY or depth > _MAX_DEPTH or degree > MAX_DEGREE:
+        return _too_complex(dim.lower, dim.upper)
+    dim.variables = symbols
+    dim.complexity = complexity
+    dim.is_clamped = is_clamped
+    dim._depth = depth
+    dim._hash = hash(terms)
+    return dim
+
+
+def _own_bounds(atom: Atom) -> Interval:
+    return atom.lower, atom.upper
+
+
+def _too_complex(lower: Bound, upper: Bound) -> Dim:
+    """Return an unknown dim to stand for a formula with these bounds. Only the formula's sign is kept."""
+    lower = 0 if lower >= 0 else -INF
+    upper = 0 if upper <= 0 else INF
+    return fresh_symbol("?", lower, upper, reason="the formula grew past the limit")
+
+
+def symbol(name: str, lower: int = 0, upper: int | None = None) -> Dim:
+    """Return a named size. Within a graph, symbols with the same name are the same size.
+
+    Args:
+        name: Any text, such as `"batch"`.
+        lower: The least value that the size is assumed to have.
+        upper: The greatest value that it is assumed to have, or None for no limit.
+
+    Raises:
+        UsageError: Unless `0 <= lower <= upper`.
+
+    Example:
+        >>> (2 * og.symbol("N", 1, 8)).bounds
+        (2, 16)
+    """
+    return from_atom(Symbol(name, *_check_bounds(lower, upper)))
+
+
+def interval(lower: int = 0, upper: int | None = None) -> Dim:
+    """Return an anonymous size within bounds, like nGraph's `1..8`. Each call gives a size of its own.
+
+    Args:
+        lower: The least possible value.
+        upper: The greatest possible value, or None for no limit.
+
+    Raises:
+        UsageError: Unless `0 <= lower <= upper`.
+
+    Example:
+        >>> og.interval(1, 8) * 2, og.interval()
+        (2..16, ?)
+    """
+    return fresh_symbol("?", *_check_bounds(lower, upper), reason="it is declared without a name")
+
+
+def _check_bounds(lower: int, upper: int | None) -> Interval:
     if lower < 0 or (upper is not None and upper < lower):
         raise UsageError(f"bounds must satisfy 0 <= lower <= upper, found {lower}..{upper}")
     return lower, INF if upper is None else upper
 
 
-def symbol(name: str, lower: int = 0, upper: int | None = None) -> Dim:
-    """A named size. One name is one value throughout a graph; the bounds are assumptions."""
-    return from_atom(Symbol(name, *_checked_bounds(lower, upper)))
-
-
-def interval(lower: int = 0, upper: int | None = None) -> Dim:
-    """An anonymous size within bounds, as nGraph's `1..8`. With no bounds it is `?`."""
-    return fresh_symbol("?", *_checked_bounds(lower, upper), reason="it is declared without a name")
-
-
 def fresh_symbol(name: str, lower: Bound, upper: Bound, origin: Origin = Origin.UNKNOWN, reason: str = "") -> Dim:
+    """Return a symbol that differs from all others whatever its name, or a static dim if the bounds meet."""
     if lower == upper:
         return static_dim(int(lower))
     return from_atom(Symbol(name, lower, upper, origin, next(_serials), reason))
 
 
-def _binary(plain: Callable[[int, int], int], general: Callable[[Dim, Dim], Dim], a: Dim | int, b: Dim | int) -> Dim:
+def merge_symbols_by_name(symbols: Iterable[Symbol]) -> dict[Symbol, Dim]:
+    """Return replacements that merge input symbols which share a name but were declared with different bounds.
+
+    Such symbols are distinct objects, but mean the same size. Each maps to one symbol that has the bounds of all.
+
+    Raises:
+        ShapeError: If no size lies within all the bounds of a name.
+    """
+    by_name: dict[str, set[Symbol]] = {}
+    for variable in symbols:
+        if variable.origin is Origin.INPUT:
+            by_name.setdefault(variable.name, set()).add(variable)
+    replacements = {}
+    for name, group in by_name.items():
+        if len(group) > 1:
+            lower = max(variable.lower for variable in group)
+            upper = min(variable.upper for variable in group)
+            if lower > upper:
+                raise ShapeError(f"{name} is declared to be at least {lower}, and also at most {upper}")
+            replacements.update(dict.fromkeys(group, from_atom(Symbol(name, lower, upper))))
+    return replacements
+
+
+def _unify_symbols(*dims: Dim) -> tuple[Dim, ...]:
+    """Return an operation's operands with one symbol for each name, so that `N - N` is 0 even if the bounds differ."""
+    symbols = _NO_SYMBOLS.union(*[dim.variables for dim in dims])
+    if len(symbols) < 2 or len({variable.name for variable in symbols}) == len(symbols):
+        return dims
+    try:
+        replacements = merge_symbols_by_name(symbols)
+    except ShapeError:
+        return dims  # No graph can have both symbols, so they come from different graphs and are unrelated.
+    return tuple(replace_symbols(dim, replacements) for dim in dims)
+
+
+# Arithmetic.
+
+
+def _binary(on_ints: Callable[[int, int], int], on_dims: Callable[[Dim, Dim], Dim], a: Dim | int, b: Dim | int) -> Dim:
+    """Implement a binary operator, by `on_ints` if both operands are static and by `on_dims` otherwise."""
     if type(a) is not Dim or type(b) is not Dim:
         try:
             a, b = as_dim(a), as_dim(b)
         except TypeError:
             return NotImplemented
     if a.value is None or b.value is None:
-        return general(a, b)
-    result = plain(a.value, b.value)
-    return static_dim(result) if abs(result) <= _MAX_MAGNITUDE else _too_complex(result, result)
+        return on_dims(a, b)
+    result = on_ints(a.value, b.value)
+    return static_dim(result) if abs(result) <= _MAX_COEFFICIENT else _too_complex(result, result)
 
 
-def _on_numbers(function: Callable[[Any, Any], _T], a: Dim | float, b: Dim | float) -> _T:
-    """What only static dims can do. Anything that is no number, such as a graph's value, gets its own turn."""
-    if not all(isinstance(x, Dim | numbers.Real | np.ndarray) for x in (a, b)):
-        return NotImplemented
-    for x in a, b:
-        if isinstance(x, Dim) and x.value is None:
+def _apply_to_static(function: Callable[[Any, Any], _T], a: Dim | float, b: Dim | float) -> _T:
+    """Implement an operator that only static dims support, such as `<` or `/`."""
+    if not all(isinstance(operand, Dim | numbers.Real | np.ndarray) for operand in (a, b)):
+        return NotImplemented  # The other operand, such as a graph's `Value`, may implement the operator.
+    for operand in a, b:
+        if isinstance(operand, Dim) and operand.value is None:
             advice = (
                 "compare with at_least or equal, divide with //, and for a float use a value, as in ops.Sqrt()(dim)"
             )
-            raise _NotStaticError(f"{x} is not a static dim; {advice}")
-    return function(*(int(x) if isinstance(x, Dim) else x for x in (a, b)))
-
-
-def merge_symbols_by_name(symbols: Iterable[Symbol]) -> dict[Symbol, Dim]:
-    """One name is one size: for each symbol that is declared with several bounds, the one that has them all."""
-    by_name: dict[str, set[Symbol]] = {}
-    for each in symbols:
-        if each.origin is Origin.INPUT:
-            by_name.setdefault(each.name, set()).add(each)
-    merged = {}
-    for name, group in by_name.items():
-        if len(group) > 1:
-            lower, upper = max(each.lower for each in group), min(each.upper for each in group)
-            if lower > upper:
-                raise ShapeError(f"{name} is declared to be at least {lower}, and also at most {upper}")
-            merged.update(dict.fromkeys(group, from_atom(Symbol(name, lower, upper))))
-    return merged
-
-
-def _reconciled(*dims: Dim) -> tuple[Dim, ...]:
-    symbols = _NO_SYMBOLS.union(*[dim.variables for dim in dims])
-    if len(symbols) < 2 or len({each.name for each in symbols}) == len(symbols):
-        return dims
-    try:
-        merged = merge_symbols_by_name(symbols)
-    except ShapeError:
-        return dims  # no graph can hold both, so they come from different ones
-    return tuple(replace_symbols(dim, merged) for dim in dims)
+            raise _NotStaticError(f"{operand} is not a static dim; {advice}")
+    return function(*(int(operand) if isinstance(operand, Dim) else operand for operand in (a, b)))
 
 
 def difference(a: Dim, b: Dim) -> Terms:
-    """`a - b`, however many terms that has."""
-    a, b = _reconciled(a, b)
-    return _terms.combine(a.terms, 1, b.terms, -1)
+    """Return `a - b` as a bare polynomial, to which the limits on a dim's complexity do not apply."""
+    a, b = _unify_symbols(a, b)
+    return combine(a.terms, 1, b.terms, -1)
 
 
 @lru_cache(CACHE_SIZE)
 def _add(a: Dim, b: Dim) -> Dim:
-    a, b = _reconciled(a, b)
-    return from_terms(_terms.combine(a.terms, 1, b.terms, 1))
+    a, b = _unify_symbols(a, b)
+    return from_terms(combine(a.terms, 1, b.terms, 1))
 
 
 @lru_cache(CACHE_SIZE)
@@ -391,10 +730,12 @@ def _subtract(a: Dim, b: Dim) -> Dim:
 
 @lru_cache(CACHE_SIZE)
 def _multiply(a: Dim, b: Dim) -> Dim:
-    if a.value == 1 or b.value == 1:
-        return b if a.value == 1 else a
-    a, b = _reconciled(a, b)
-    return from_terms(_terms.multiply(a.terms, b.terms))
+    if a.value == 1:
+        return b
+    if b.value == 1:
+        return a
+    a, b = _unify_symbols(a, b)
+    return from_terms(multiply(a.terms, b.terms))
 
 
 @lru_cache(CACHE_SIZE)
@@ -403,87 +744,131 @@ def _floor_divide(a: Dim, b: Dim) -> Dim:
         return _divide_by_constant(a.terms, b.value)
     if not a.terms:
         return ZERO
-    a, b = _reconciled(a, b)
-    top, bottom = map(from_terms, algebra.cancel(a.terms, b.terms))
+    a, b = _unify_symbols(a, b)
+    top, bottom = map(from_terms, cancel(a.terms, b.terms))
     if bottom.value is not None:
         return _divide_by_constant(top.terms, bottom.value)
     return from_atom(FloorDiv(top, bottom))
 
 
 def _divide_by_constant(terms: Terms, divisor: int) -> Dim:
+    """Return `terms // divisor` in normal form, in which as little as possible is left inside the division."""
     if divisor < 0:
-        return _divide_by_constant(_terms.negate(terms), -divisor)
-    if all(c % divisor == 0 for c in terms.values()):
-        return from_terms({atoms: c // divisor for atoms, c in terms.items()})
-    whole = {atoms: c // divisor for atoms, c in terms.items() if not atoms or c % divisor == 0}
-    rest = _terms.combine(terms, 1, whole, -divisor)
-    outside = from_terms({atoms: c for atoms, c in whole.items() if c})
-    low, high = _terms.interval(rest, _own_bounds)
+        return _divide_by_constant(negate(terms), -divisor)
+    if all(coeff % divisor == 0 for coeff in terms.values()):
+        return from_terms({atoms: coeff // divisor for atoms, coeff in terms.items()})
+
+    # Multiples of the divisor move outside: (4*N + H + 9)//4 is N + 2 + (H + 1)//4.
+    whole = {atoms: coeff // divisor for atoms, coeff in terms.items() if not atoms or coeff % divisor == 0}
+    inside = combine(terms, 1, whole, -divisor)
+    outside = from_terms({atoms: coeff for atoms, coeff in whole.items() if coeff})
+
+    # The bounds may leave only one possible quotient: H//4 is 0 if H is at most 3.
+    low, high = polynomial_bounds(inside, _own_bounds)
     if low > -INF and high < INF and low // divisor == high // divisor:
         return outside + int(low // divisor)
-    if _terms.leading(rest) < 0:
-        return outside - _divide_by_constant(_terms.combine(rest, -1, {(): divisor - 1}, 1), divisor)
-    if (gcd := math.gcd(_terms.content(rest), divisor)) > 1:
-        return outside + _divide_by_constant({atoms: c // gcd for atoms, c in rest.items()}, divisor // gcd)
-    nested = [(atom, len(atoms), c) for atoms, c in rest.items() for atom in atoms if isinstance(atom, FloorDiv)]
-    if len(nested) == 1 and nested[0][1:] == (1, 1) and (inner := nested[0][0].operands[1].value):
-        # (x//a + y)//b == (x + a*y)//(a*b)
-        del rest[nested[0][0],]
-        merged = _terms.combine(nested[0][0].operands[0].terms, 1, rest, inner)
-        return outside + _divide_by_constant(merged, inner * divisor)
-    return outside + from_atom(FloorDiv(from_terms(rest), static_dim(divisor)))
+
+    # The leading term is made positive: (-H)//4 is -((H + 3)//4).
+    if leading_coefficient(inside) < 0:
+        return outside - _divide_by_constant(combine(inside, -1, {(): divisor - 1}, 1), divisor)
+
+    # A common factor cancels, even if the constant lacks it: (2*H + 1)//4 is H//2.
+    gcd = math.gcd(coefficient_gcd(inside), divisor)
+    if gcd > 1:
+        return outside + _divide_by_constant({atoms: coeff // gcd for atoms, coeff in inside.items()}, divisor // gcd)
+
+    # A single nested division merges with this one: (x//a + y)//b is (x + a*y)//(a*b).
+    nested = [atom for atoms in inside for atom in atoms if isinstance(atom, FloorDiv)]
+    if len(nested) == 1 and inside.get((nested[0],)) == 1:
+        inner_top, inner_bottom = nested[0].operands
+        if inner_bottom.value:
+            del inside[(nested[0],)]
+            merged_top = combine(inner_top.terms, 1, inside, inner_bottom.value)
+            return outside + _divide_by_constant(merged_top, inner_bottom.value * divisor)
+
+    return outside + from_atom(FloorDiv(from_terms(inside), static_dim(divisor)))
 
 
-def _flatten(kind: type[Function], operands: Iterable[Dim | int]) -> list[Dim]:
+def _flatten(function: type[Function], operands: Iterable[Dim | int]) -> list[Dim]:
+    """Return the distinct operands, with nested calls of the same function opened up: `a, min(b, c)` is `a, b, c`."""
     flat: dict[Dim, None] = {}
-    for operand in _reconciled(*map(as_dim, operands)):
+    for operand in _unify_symbols(*map(as_dim, operands)):
         atom = operand.as_atom()
-        flat.update(dict.fromkeys(atom.operands if isinstance(atom, kind) else [operand]))
+        flat.update(dict.fromkeys(atom.operands if isinstance(atom, function) else [operand]))
     return list(flat)
 
 
-def _node(kind: type[Function], operands: list[Dim]) -> Dim:
-    return operands[0] if len(operands) == 1 else from_atom(kind(*sorted(operands, key=Dim._order)))
+def _commutative_call(function: type[Function], operands: list[Dim]) -> Dim:
+    """Return a min, max or broadcast of the operands in their canonical order, or the operand if there is just one."""
+    return operands[0] if len(operands) == 1 else from_atom(function(*sorted(operands, key=Dim._sort_key)))
 
 
-def extreme(kind: type[Function], operands: Iterable[Dim | int], never_less: Callable[[Dim, Dim], bool]) -> Dim:
-    """A min or max without the operands that `never_less` shows cannot win."""
-    kept: list[Dim] = []
-    loses = never_less if kind is Min else lambda a, b: never_less(b, a)
-    flat = _flatten(kind, operands)
-    for operand in sorted(flat, key=lambda d: d.complexity):
-        if not any(loses(operand, other) for other in kept):
-            kept = [other for other in kept if not loses(other, operand)] + [operand]
-        if len(kept) > _MAX_EXTREME:
-            pick = min if kind is Min else max
-            return _too_complex(pick(d.lower for d in flat), pick(d.upper for d in flat))
-    return _node(kind, kept)
+def extreme(function: type[Function], operands: Iterable[Dim | int], never_less: Callable[[Dim, Dim], bool]) -> Dim:
+    """Return a min or max without the operands that cannot affect its result.
+
+    Args:
+        function: `Min` or `Max`.
+        operands: The dims to take the least or the greatest of.
+        never_less: Returns True for `(a, b)` if it can prove that `a >= b`.
+    """
+    loses_to = never_less if function is Min else lambda a, b: never_less(b, a)
+    flat = _flatten(function, operands)
+    survivors: list[Dim] = []
+    # The simplest operands go first, so that they are the ones to survive a tie.
+    for operand in sorted(flat, key=lambda dim: dim.complexity):
+        if not any(loses_to(operand, other) for other in survivors):
+            survivors = [other for other in survivors if not loses_to(other, operand)] + [operand]
+        if len(survivors) > _MAX_EXTREME_OPERANDS:
+            return _too_complex(*function.result_bounds([(dim.lower, dim.upper) for dim in flat]))
+    return _commutative_call(function, survivors)
 
 
 def _never_less(a: Dim, b: Dim) -> bool:
-    return a.lower >= b.upper or _terms.interval(_terms.combine(a.terms, 1, b.terms, -1), _own_bounds)[0] >= 0
+    """Return True if `a >= b` follows from the atoms' own bounds."""
+    return a.lower >= b.upper or polynomial_bounds(combine(a.terms, 1, b.terms, -1), _own_bounds)[0] >= 0
 
 
 def minimum(*operands: Dim | int) -> Dim:
-    """The least of some dims."""
+    """Return the least of some dims or integers.
+
+    Example:
+        >>> T = og.symbol("T")
+        >>> og.dims.minimum(T, T + 1, 64)
+        min(T, 64)
+    """
     return extreme(Min, operands, _never_less)
 
 
 def maximum(*operands: Dim | int) -> Dim:
-    """The greatest of some dims."""
+    """Return the greatest of some dims or integers.
+
+    Example:
+        >>> og.dims.maximum(og.symbol("T") - 4, 0)
+        max(T - 4, 0)
+    """
     return extreme(Max, operands, _never_less)
 
 
 def broadcast(*operands: Dim | int) -> Dim:
-    """The size that these broadcast to, given that they do."""
+    """Return the size that some dims or integers broadcast to. Whether they do broadcast is not checked.
+
+    Example:
+        >>> N, M = og.symbol("N"), og.symbol("M")
+        >>> og.dims.broadcast(N, 1), og.dims.broadcast(N, 8), og.dims.broadcast(N, M)
+        (N, 8, broadcast(M, N))
+    """
     flat = [operand for operand in _flatten(Broadcast, operands) if operand != 1] or [ONE]
-    decided = [operand for operand in flat if operand.lower > 1 or operand.upper < 1]
-    if decided:
-        return min(decided, key=lambda d: (d.value is None, d.complexity))
-    return _node(Broadcast, flat) if len(flat) <= MAX_BROADCAST else _too_complex(0, INF)
+    never_one = [operand for operand in flat if operand.lower > 1 or operand.upper < 1]
+    if never_one:
+        # Each of these equals the result, so the simplest is taken.
+        return min(never_one, key=lambda dim: (dim.value is None, dim.complexity))
+    if len(flat) > _MAX_BROADCAST_OPERANDS:
+        return _too_complex(0, INF)
+    return _commutative_call(Broadcast, flat)
 
 
 def product(dims: Iterable[Dim | int]) -> Dim:
+    """Return the product of some dims or integers, which is 1 if there are none."""
     constant, result = 1, ONE
     for dim in map(as_dim, dims):
         if dim.value is None:
@@ -494,61 +879,65 @@ def product(dims: Iterable[Dim | int]) -> Dim:
 
 
 def total(dims: Iterable[Dim | int]) -> Dim:
+    """Return the sum of some dims or integers, which is 0 if there are none."""
     return reduce(operator.add, dims, ZERO)
 
 
-BUILDERS: dict[type, Callable[..., Dim]] = {
-    FloorDiv: lambda a, b: a // b if b else ZERO,
-    Min: minimum,
-    Max: maximum,
-    Broadcast: broadcast,
-}
+# Substitution and evaluation.
 
 
-def map_atoms(dim: Dim, change: Callable[[Atom], Dim]) -> Dim:
-    changed = [([change(atom) for atom in atoms], atoms, c) for atoms, c in dim.terms.items()]
-    if all(new.as_atom() is old for news, olds, _ in changed for new, old in zip(news, olds)):
+def map_atoms(dim: Dim, transform: Callable[[Atom], Dim]) -> Dim:
+    """Return the dim with `transform(atom)` in place of each atom, or the same object if no atom changes.
+
+    Only the polynomial's own atoms are visited. It is up to `transform` to look inside a function's operands.
+    """
+    new_terms = []
+    has_changed = False
+    for atoms, coeff in dim.terms.items():
+        factors = []
+        for atom in atoms:
+            factor = transform(atom)
+            has_changed = has_changed or factor.as_atom() is not atom
+            factors.append(factor)
+        new_terms.append((factors, coeff))
+    if not has_changed:
         return dim
-    return total(product(news) * c for news, _, c in changed)
+    return total(product(factors) * coeff for factors, coeff in new_terms)
 
 
 def replace_symbols(dim: Dim, replacements: Mapping[Symbol, Dim]) -> Dim:
+    """Return the dim with some symbols replaced at any depth, in normal form."""
     if dim.variables.isdisjoint(replacements):
         return dim
 
-    def change(atom: Atom) -> Dim:
+    def replace_in_atom(atom: Atom) -> Dim:
         if isinstance(atom, Symbol):
             return replacements.get(atom, from_atom(atom))
-        return BUILDERS[type(atom)](*(replace_symbols(operand, replacements) for operand in atom.operands))
+        assert isinstance(atom, Function)
+        return atom.build(*(replace_symbols(operand, replacements) for operand in atom.operands))
 
-    return map_atoms(dim, change)
+    return map_atoms(dim, replace_in_atom)
 
 
 def values_by_symbol(symbols: Iterable[Symbol], sizes: Mapping[str, _T]) -> dict[Symbol, _T]:
-    return {s: sizes[s.name] for s in symbols if s.name in sizes and s.origin is not Origin.UNKNOWN}
+    """Look symbols up by name. Those that are anonymous, or that are missing from `sizes`, are left out."""
+    return {
+        variable: sizes[variable.name]
+        for variable in symbols
+        if variable.name in sizes and variable.origin is not Origin.UNKNOWN
+    }
 
 
 def evaluate_dim(dim: Dim, values: Mapping[Symbol, Numbers]) -> Numbers:
-    """The dim at integers, or at arrays of them. Division by 0 gives 0: a condition guards each real one."""
+    """Return the dim's value, given an integer or an array of integers for every symbol. Division by 0 gives 0."""
     result: Numbers = 0
-    for atoms, c in dim.terms.items():
-        term: Numbers = c
+    for atoms, coeff in dim.terms.items():
+        term: Numbers = coeff
         for atom in atoms:
             if isinstance(atom, Symbol):
                 term = term * values[atom]
             else:
-                term = term * apply_function(atom, [evaluate_dim(operand, values) for operand in atom.operands])
+                assert isinstance(atom, Function)
+                term = term * reduce(atom.apply, [evaluate_dim(operand, values) for operand in atom.operands])
         result = result + term
     return result
-
-
-def apply_function(atom: Atom, operands: list[Numbers]) -> Numbers:
-    # Masks in place of branches serve arrays too, and Python's unbounded integers never become int64.
-    a, *others = operands
-    for b in others:
-        if isinstance(atom, FloorDiv):
-            a = a // b if atom.operands[1].value else a // (b + (b == 0)) * (b != 0)
-        else:
-            takes_b = b < a if isinstance(atom, Min) else b > a if isinstance(atom, Max) else a == 1
-            a = a + (b - a) * takes_b
-    return a

@@ -1,297 +1,471 @@
-"""What is known about symbols at some point of a graph, and what follows from it."""
+"""`Facts`, a set of conditions that are taken as true, and the decision procedure that says what follows from them.
+
+During inference, each value carries the facts that the nodes upstream of it need in order to run. A fact about a single
+symbol, such as `H % 32 == 0`, is stored as that symbol's exact set of sizes where possible. Any other fact, such as
+`H + W <= 64`, is stored as it is, and is called a relation.
+
+`Facts.decide` tries its methods from the cheapest to the most expensive:
+
+1. Interval arithmetic, with bounds from the sets.
+2. Looking the condition up among the relations.
+3. Solving it exactly, if it has only one symbol (`opgraph.dims.solver`).
+4. Searching for a proof (`opgraph.dims.prover`). A failed search is the slowest outcome, so the condition is first
+   evaluated at a few sizes that fit the facts, and no proof is attempted of a claim that fails at one of them.
+
+Facts are immutable, and equal ones are usually the same object. The work is done by module-level functions that are
+memoized on that object.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import lru_cache
 
-from opgraph.dims import algebra, polynomial as _terms
-from opgraph.dims.atoms import INF, Atom, Broadcast, Function, Max, Min, Symbol
+from opgraph.dims.atoms import INF, Atom, Interval, Symbol
 from opgraph.dims.conditions import (
     FALSE,
     TRUE,
     Condition,
     ConditionKind,
     all_of,
-    any_of,
     at_least,
+    combine_answers,
     compare_to_zero,
     conjuncts,
-    connect,
     equal,
-    map_sides,
+    join_conditions,
+    map_compared_dims,
 )
-from opgraph.dims.expr import BUILDERS, CACHE_SIZE, Dim, broadcast, extreme, from_atom, from_terms, map_atoms
-from opgraph.dims.periodicity import Cycle, as_one_division, in_cycles
-from opgraph.dims.polynomial import Interval, Terms
+from opgraph.dims.expr import (
+    CACHE_SIZE,
+    Broadcast,
+    Dim,
+    Function,
+    Max,
+    Min,
+    broadcast,
+    extreme,
+    from_atom,
+    from_terms,
+    map_atoms,
+)
+from opgraph.dims.periodicity import Congruence, merge_divisions, simplify_with_congruences
+from opgraph.dims.polynomial import (
+    Terms,
+    atom_order,
+    combine,
+    count_variable_terms,
+    degree,
+    negate,
+    polynomial_bounds,
+    vanishes,
+)
 from opgraph.dims.prover import Prover
-from opgraph.dims.sampling import Point, sample_points
+from opgraph.dims.search import Point, find_small_sizes, sample_points
 from opgraph.dims.solver import SizeSet, solve_single_symbol
 
-# Forgetting is always sound, and keeps each step's cost bounded.
+# Facts beyond these limits are forgotten. That is always sound, and it bounds the cost of each step.
 _MAX_RELATIONS = 24
 _MAX_SETS = 64
 
 
 class Facts:
-    """An immutable set of conditions taken as true: exact sets for single symbols, and other relations."""
+    """An immutable set of conditions that are taken as true. Start from `NO_FACTS`, and add to it with `learn`.
 
-    __slots__ = ("_cycles", "_known", "_related", "relations", "sets")
+    Attributes:
+        sets: The exact set of possible sizes, for each symbol about which more is known than its own bounds.
+        relations: The conditions that no one symbol's set captures.
+
+    Example:
+        >>> H = og.symbol("H")
+        >>> facts = NO_FACTS.learn(at_least(H, 8))
+        >>> facts.decide(at_least(H, 4)), facts.decide(at_least(H, 16)), facts.simplify(og.dim("min(H, 4)"))
+        (True, None, 4)
+    """
+
+    __slots__ = ("_congruences", "_inequalities", "_related_symbols", "relations", "sets")
 
     def __init__(self, sets: Iterable[tuple[Symbol, SizeSet]], relations: tuple[Condition, ...]) -> None:
-        self.sets, self.relations = dict(sets), relations
-        self._related = frozenset([symbol for relation in relations for symbol in relation.variables])
-        self._cycles = {s: cycle for s, sizes in self.sets.items() if sizes.period > 1 and (cycle := _cycle(sizes))}
-        self._known: list[Terms] = [r.dim.terms for r in relations if r.kind in (ConditionKind.GE, ConditionKind.EQ)]
-        self._known += [_terms.negate(r.dim.terms) for r in relations if r.kind is ConditionKind.EQ]
+        self.sets = dict(sets)
+        self.relations = relations
+        self._related_symbols = frozenset([symbol for relation in relations for symbol in relation.variables])
+        self._congruences: dict[Symbol, Congruence] = {}
+        for symbol, sizes in self.sets.items():
+            if sizes.period > 1 and (congruence := _as_congruence(sizes)):
+                self._congruences[symbol] = congruence
+        # The prover takes polynomials that are never negative. An equation gives two of those.
+        self._inequalities: list[Terms] = []
+        negated_equations = []
+        for relation in relations:
+            if relation.kind is ConditionKind.GE:
+                self._inequalities.append(relation.dim.terms)
+            elif relation.kind is ConditionKind.EQ:
+                self._inequalities.append(relation.dim.terms)
+                negated_equations.append(negate(relation.dim.terms))
+        self._inequalities += negated_equations
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _facts, (self.sets, self.relations)
+        return _make_facts, (self.sets, self.relations)
 
     def sizes(self, symbol: Symbol) -> SizeSet:
+        """Return the non-negative values that a symbol may take, without regard to the relations."""
         return self.sets.get(symbol) or SizeSet(int(max(symbol.lower, 0)), symbol.upper)
 
     def atom_bounds(self, atom: Atom) -> Interval:
-        if atom.operands:
-            return _function_bounds(self, atom)
-        known = self.sets.get(atom)  # type: ignore[call-overload]  # without operands, it is a symbol
-        return known[:2] if known else (atom.lower, atom.upper)
+        """Return bounds on a symbol or a function atom, as far as the sets give them."""
+        if isinstance(atom, Symbol):
+            sizes = self.sets.get(atom)
+            return (atom.lower, atom.upper) if sizes is None else (sizes.lower, sizes.upper)
+        return _function_bounds(self, atom)
 
     def bounds(self, dim: Dim) -> Interval:
-        return _terms.interval(dim.terms, self.atom_bounds)
+        """Return bounds on a dim, as far as the sets give them."""
+        return polynomial_bounds(dim.terms, self.atom_bounds)
 
     def decide(self, condition: Condition) -> bool | None:
-        """True or False where that is provable, otherwise None."""
-        return True if condition is TRUE else False if condition is FALSE else _decide(self, condition)
+        """Return True if the condition provably follows from the facts, False if its negation does, or else None."""
+        if condition is TRUE:
+            return True
+        return False if condition is FALSE else _decide(self, condition)
 
     def reduce(self, condition: Condition) -> Condition:
-        """An equivalent condition, without the parts that these facts settle."""
+        """Return a condition that is equivalent under the facts, without the parts that they decide."""
         answer = self.decide(condition)
         if answer is not None:
             return TRUE if answer else FALSE
         if not condition.parts:
-            return map_sides(condition, self.simplify)
-        return (all_of if condition.kind is ConditionKind.ALL else any_of)(map(self.reduce, condition.parts))
+            return map_compared_dims(condition, self.simplify)
+        return join_conditions(condition.kind, map(self.reduce, condition.parts))
 
     def learn(self, condition: Condition) -> Facts:
+        """Return these facts with one more. A condition that they already prove, or refute, is not added."""
         return self if self.decide(condition) is not None else _learn(self, condition)
 
     def merge(self, other: Facts) -> Facts:
+        """Return what is known where both these facts and the others hold."""
         if other is self or other is NO_FACTS:
             return self
         return other if self is NO_FACTS else _merge(self, other)
 
     def contradicts(self, other: Facts) -> bool:
-        """Whether it is proved that no sizes satisfy both."""
-        common = (sizes.intersect(self.sizes(symbol)) for symbol, sizes in other.sets.items())
-        if any(both is not None and both.is_empty for both in common):
+        """Return True if it is proved that no sizes satisfy both these facts and the others."""
+        for symbol, sizes in other.sets.items():
+            common = sizes.intersect(self.sizes(symbol))
+            if common is not None and common.is_empty:
+                return True
+        if any(self.decide(relation) is False for relation in other.relations):
             return True
-        return any(a.decide(each) is False for a, b in ((self, other), (other, self)) for each in b.relations)
+        return any(other.decide(relation) is False for relation in self.relations)
 
-    def about(self, symbols: frozenset[Symbol]) -> Facts:
-        """Those that speak of these symbols, and of at most one other each."""
-        near = [each for each in self.relations if each.variables & symbols and len(each.variables - symbols) < 2]
-        named = symbols.union(*(each.variables for each in near))
-        return _facts({symbol: sizes for symbol, sizes in self.sets.items() if symbol in named}, near)
+    def restrict_to(self, symbols: frozenset[Symbol]) -> Facts:
+        """Return the facts about some symbols. A relation is kept if it involves them and at most one other symbol."""
+        relations = [
+            relation
+            for relation in self.relations
+            if relation.variables & symbols and len(relation.variables - symbols) <= 1
+        ]
+        involved = symbols.union(*(relation.variables for relation in relations))
+        return _make_facts({symbol: sizes for symbol, sizes in self.sets.items() if symbol in involved}, relations)
 
     def simplify(self, dim: Dim) -> Dim:
-        """The dim without any min, max, broadcast or rounding that these facts settle."""
+        """Return an equal dim without any min, max, broadcast or rounding whose outcome follows from the facts."""
         return _simplify(self, dim) if self.may_simplify(dim) else dim
 
     def may_simplify(self, dim: Dim) -> bool:
+        """Return False if `simplify` is sure to leave the dim as it is. This test is cheap."""
         if not dim._depth:
             return False
-        return dim.is_clamped or len(dim.terms) - (() in dim.terms) > 1 or not dim.variables.isdisjoint(self._cycles)
+        return dim.is_clamped or count_variable_terms(dim.terms) > 1 or not dim.variables.isdisjoint(self._congruences)
 
     def minimum(self, *operands: Dim | int) -> Dim:
+        """Return the least of some dims, without the operands that the facts show to be unneeded."""
         return extreme(Min, operands, self._never_less)
 
     def maximum(self, *operands: Dim | int) -> Dim:
+        """Return the greatest of some dims, without the operands that the facts show to be unneeded."""
         return extreme(Max, operands, self._never_less)
 
     def broadcast(self, *operands: Dim) -> Dim:
-        kept: list[Dim] = []
+        """Return the size that some dims broadcast to, without the operands that the facts show to be unneeded."""
+        survivors: list[Dim] = []
+        for operand in sorted(operands, key=lambda dim: (dim.value is None, dim.complexity)):
+            if not any(self._absorbs(other, operand) for other in survivors):
+                survivors = [other for other in survivors if not self._absorbs(operand, other)] + [operand]
+        return broadcast(*survivors)
 
-        def absorbs(a: Dim, b: Dim) -> bool:
-            if a != b and self._is_free(a) and self._is_free(b):
-                return False
-            return bool(self.decide(~equal(a, 1) | equal(b, 1)) or self.decide(equal(a, b)))
+    def _absorbs(self, a: Dim, b: Dim) -> bool:
+        """Return True if `broadcast(a, b)` is provably `a`: either `a` is 1 only where `b` is, or they are equal."""
+        if a != b and self._is_unconstrained_symbol(a) and self._is_unconstrained_symbol(b):
+            return False  # This saves two proofs that would fail.
+        return bool(self.decide(~equal(a, 1) | equal(b, 1)) or self.decide(equal(a, b)))
 
-        for operand in sorted(operands, key=lambda d: (d.value is None, d.complexity)):
-            if not any(absorbs(other, operand) for other in kept):
-                kept = [other for other in kept if not absorbs(operand, other)] + [operand]
-        return broadcast(*kept)
-
-    def _is_free(self, dim: Dim) -> bool:
-        """Whether the dim is a symbol that may or may not be 1, and that no fact ties closely enough to prove more."""
+    def _is_unconstrained_symbol(self, dim: Dim) -> bool:
+        """Return whether the dim is a symbol that may or may not be 1, and that no fact says anything useful about."""
         symbol = dim.as_atom()
         if not isinstance(symbol, Symbol) or symbol in self.sets or not symbol.lower <= 1 < symbol.upper:
             return False
-        return symbol not in _closely_related(self)
+        return symbol not in _closely_related_symbols(self)
 
     def _never_less(self, a: Dim, b: Dim) -> bool:
         return bool(self.decide(at_least(a, b)))
 
-    def _non_negative(self, terms: Terms, offset: int = 0, sign: int = 1) -> bool:
-        return Prover(self._known, self.atom_bounds).non_negative(_terms.combine(terms, sign, {(): offset}, 1))
+    def _proves_at_least(self, terms: Terms, bound: int) -> bool:
+        """Return True if the prover shows that a polynomial is never less than `bound`."""
+        goal = combine(terms, 1, {(): bound}, -1)
+        return Prover(self._inequalities, self.atom_bounds).proves_non_negative(goal)
 
-    def _vanishes(self, terms: Terms) -> bool:
-        """Whether a product is 0 once the linear equations are solved. The prover sees to sums."""
-        if algebra.degree(terms) < 2:
-            return False
+    def _proves_zero_by_substitution(self, terms: Terms) -> bool:
+        """Return True if solving the linear equations among the facts makes a nonlinear polynomial 0."""
+        if degree(terms) < 2:
+            return False  # The prover handles linear polynomials.
         equations = [
-            r.dim.terms for r in self.relations if r.kind is ConditionKind.EQ and algebra.degree(r.dim.terms) == 1
+            relation.dim.terms
+            for relation in self.relations
+            if relation.kind is ConditionKind.EQ and degree(relation.dim.terms) == 1
         ]
-        return bool(equations) and algebra.vanishes(terms, equations)
+        return bool(equations) and vanishes(terms, equations)
 
-    def _samples(self, dim: Dim) -> list[int]:
-        """The dim at a few sizes that fit all that the prover knows. A counterexample spares the search for a proof."""
-        provable = _for_prover(self)
-        return [point.value_of(dim) for point in _points(provable, dim.variables | provable._related)]
-
-
-@lru_cache(2048)
-def _for_prover(facts: Facts) -> Facts:
-    """The facts that the prover can use. It ignores alternatives, and they are dear to find sizes for."""
-    return _facts(facts.sets, [each for each in facts.relations if not each.parts])
-
-
-@lru_cache(2048)
-def _closely_related(facts: Facts) -> frozenset[Symbol]:
-    """The symbols of the relations with at most two alternatives. That two sizes broadcast has three."""
-    return frozenset(symbol for each in facts.relations if len(each.parts) <= 2 for symbol in each.variables)
-
-
-@lru_cache(2048)
-def _cycle(sizes: SizeSet) -> Cycle | None:
-    """The step between the members, if it is the same throughout."""
-    second = sizes.at_or_above(sizes.lower + 1)
-    if second is None or not 1 < (period := second - sizes.lower) <= sizes.period:
-        return None
-    regular = SizeSet(sizes.lower, sizes.upper, 0, period, 1 << sizes.lower % period)
-    return Cycle(period, sizes.lower % period) if regular.equals(sizes) else None
-
-
-@lru_cache(2048)
-def _points(facts: Facts, variables: frozenset[Symbol]) -> list[Point]:
-    symbols = sorted(variables, key=_terms.atom_order)
-    return sample_points({symbol: facts.sizes(symbol) for symbol in symbols}, facts.relations)
-
-
-@lru_cache(2048)
-def _intern(sets: frozenset[tuple[Symbol, SizeSet]], relations: frozenset[Condition]) -> Facts:
-    return Facts(sorted(sets, key=lambda item: item[0].order), tuple(sorted(relations, key=_order)))
-
-
-@lru_cache(CACHE_SIZE)
-def _order(condition: Condition) -> tuple[object, ...]:
-    """The same in every process."""
-    return condition.kind.value, condition.dim._order(), *map(_order, condition.parts)
+    def _sample_values(self, dim: Dim) -> list[int]:
+        """Return the dim's values at a few sizes that satisfy all the facts that the prover can use."""
+        usable = _without_compound_relations(self)
+        return [point.value_of(dim) for point in _sample_points(usable, dim.variables | usable._related_symbols)]
 
 
 NO_FACTS = Facts((), ())
 
 
-def _facts(sets: dict[Symbol, SizeSet], relations: Iterable[Condition]) -> Facts:
+def prove(condition: Condition, given: Iterable[Condition] = ()) -> bool | None:
+    """Decide whether a condition holds at all sizes.
+
+    Args:
+        condition: The claim.
+        given: Conditions to assume. Only the sizes that satisfy all of them are considered.
+
+    Returns:
+        True if the claim holds at all those sizes, and False if it holds at none. None means that it depends on the
+        sizes, or that no proof was found.
+
+    Example:
+        >>> from opgraph.dims import at_least, prove, symbol
+        >>> H, W = symbol("H"), symbol("W")
+        >>> prove(at_least(H * W, W)), prove(at_least(H * W, W), given=[at_least(H, 1)])
+        (None, True)
+    """
+    facts = NO_FACTS
+    for assumption in given:
+        facts = facts.learn(assumption)
+    return facts.decide(condition)
+
+
+def find_example(facts: Facts, wanted: Iterable[Symbol], least: int) -> dict[Symbol, int] | None:
+    """Return small sizes that fit the facts, for the wanted symbols and all that relations connect to them.
+
+    The sizes are at least `least`, and all different, where the facts allow. Return None if none are found.
+    """
+    symbols = set(wanted)
+    while True:
+        relations = [relation for relation in facts.relations if relation.variables & symbols]
+        connected = symbols.union(*(relation.variables for relation in relations))
+        if connected == symbols:
+            return find_small_sizes(_sets_in_order(facts, symbols), relations, least)
+        symbols = connected
+
+
+# Construction.
+
+
+def _make_facts(sets: dict[Symbol, SizeSet], relations: Iterable[Condition]) -> Facts:
+    """Return the shared `Facts` object for these sets and relations. If there are too many, the last ones are kept."""
     relations = list(dict.fromkeys(relations))[-_MAX_RELATIONS:]
     if not sets and not relations:
         return NO_FACTS
     return _intern(frozenset(list(sets.items())[-_MAX_SETS:]), frozenset(relations))
 
 
+@lru_cache(2048)
+def _intern(sets: frozenset[tuple[Symbol, SizeSet]], relations: frozenset[Condition]) -> Facts:
+    return Facts(sorted(sets, key=lambda item: item[0].order), tuple(sorted(relations, key=_sort_key)))
+
+
 @lru_cache(CACHE_SIZE)
-def _function_bounds(facts: Facts, atom: Function) -> Interval:
-    return atom.interval([facts.bounds(operand) for operand in atom.operands])
+def _sort_key(condition: Condition) -> tuple[object, ...]:
+    """Return a key that sorts conditions the same way in every process, so that proofs are reproducible."""
+    return condition.kind.value, condition.dim._sort_key(), *map(_sort_key, condition.parts)
 
 
-def _narrowed(facts: Facts, condition: Condition) -> SizeSet | None:
-    """The sizes still open to the condition's only symbol if it holds."""
-    if len(condition.variables) != 1 or (sizes := solve_single_symbol(condition)) is None:
+@lru_cache(2048)
+def _as_congruence(sizes: SizeSet) -> Congruence | None:
+    """Return the set's step and remainder if its members are evenly spaced, at a step of more than 1."""
+    second = sizes.at_or_above(sizes.lower + 1)
+    if second is None:
         return None
-    return sizes.intersect(facts.sizes(*condition.variables))
+    step = second - sizes.lower
+    if not 1 < step <= sizes.period:
+        return None
+    remainder = sizes.lower % step
+    evenly_spaced = SizeSet(sizes.lower, sizes.upper, start=0, period=step, bits=1 << remainder)
+    return Congruence(step, remainder) if evenly_spaced.equals(sizes) else None
+
+
+# Deciding.
 
 
 @lru_cache(4 * CACHE_SIZE)
 def _decide(facts: Facts, condition: Condition) -> bool | None:
-    kind, terms = condition.kind, condition.dim.terms
+    kind, dim = condition.kind, condition.dim
     if kind is ConditionKind.NE:
-        answer = facts.decide(~condition)
-        return None if answer is None else not answer
+        is_zero = facts.decide(~condition)
+        return None if is_zero is None else not is_zero
+
     if not condition.parts:
-        low, high = facts.bounds(condition.dim)
+        low, high = facts.bounds(dim)
         if high < 0 or (low > 0 and kind is ConditionKind.EQ):
             return False
         if low >= 0 and (kind is ConditionKind.GE or high == 0):
             return True
+
     if condition in facts.relations:
         return True
-    if kind is ConditionKind.ANY and any(
-        r.kind is kind and set(r.parts) <= set(condition.parts) for r in facts.relations
-    ):
-        return True
-    if (sizes := _narrowed(facts, condition)) is not None:
+    if kind is ConditionKind.ANY:
+        # A known `a or b` proves `a or b or c`.
+        for relation in facts.relations:
+            if relation.kind is ConditionKind.ANY and set(relation.parts) <= set(condition.parts):
+                return True
+
+    sizes = _remaining_sizes(facts, condition)
+    if sizes is not None:
         if sizes.is_empty:
             return False
         if sizes.equals(facts.sizes(*condition.variables)):
             return True
-        if condition.variables.isdisjoint(facts._related):
-            return None
+        if condition.variables.isdisjoint(facts._related_symbols):
+            return None  # The set is all that is known, and the condition holds for only some of its members.
+
     if condition.parts:
-        return connect(kind, map(facts.decide, condition.parts))
-    if len(condition.variables) > 1 and not condition.dim.is_clamped and facts.may_simplify(condition.dim):
-        shorter = facts.simplify(condition.dim)
-        if shorter.complexity < condition.dim.complexity:
+        return combine_answers(kind, map(facts.decide, condition.parts))
+    # A dim with a min, max or broadcast is not simplified here, since simplifying those calls `decide` in turn.
+    if len(condition.variables) > 1 and not dim.is_clamped and facts.may_simplify(dim):
+        shorter = facts.simplify(dim)
+        if shorter.complexity < dim.complexity:
             return facts.decide(compare_to_zero(kind, shorter))
-    samples = facts._samples(condition.dim)
-    least, most = min(samples, default=INF), max(samples, default=-INF)
-    if least >= 0 >= most and facts._vanishes(terms):
-        return True
-    if least >= 0 and facts._non_negative(terms):
-        if kind is ConditionKind.GE or (most <= 0 and facts._non_negative(terms, sign=-1)):
-            return True
-        if least > 0 and facts._non_negative(terms, -1):
-            return False
-    elif most < 0 and facts._non_negative(terms, -1, sign=-1):
+    answer = _search_for_proof(facts, condition)
+    if answer is None and facts.relations and ~condition in facts.relations:
         return False
-    return False if facts.relations and ~condition in facts.relations else None
+    return answer
+
+
+def _search_for_proof(facts: Facts, comparison: Condition) -> bool | None:
+    """Try to prove or refute `dim >= 0` or `dim == 0`, attempting only the proofs that no sample contradicts."""
+    terms = comparison.dim.terms
+    samples = facts._sample_values(comparison.dim)
+    lowest, highest = min(samples, default=INF), max(samples, default=-INF)
+    if lowest >= 0 >= highest and facts._proves_zero_by_substitution(terms):
+        return True
+    if lowest >= 0 and facts._proves_at_least(terms, 0):
+        if comparison.kind is ConditionKind.GE:
+            return True
+        if highest <= 0 and facts._proves_at_least(negate(terms), 0):
+            return True
+        if lowest > 0 and facts._proves_at_least(terms, 1):
+            return False
+    elif highest < 0 and facts._proves_at_least(negate(terms), 1):
+        return False
+    return None
+
+
+def _remaining_sizes(facts: Facts, condition: Condition) -> SizeSet | None:
+    """Return the sizes that a condition's only symbol can still take if it holds, or None if it cannot be solved."""
+    if len(condition.variables) != 1:
+        return None
+    solutions = solve_single_symbol(condition)
+    return None if solutions is None else solutions.intersect(facts.sizes(*condition.variables))
+
+
+@lru_cache(CACHE_SIZE)
+def _function_bounds(facts: Facts, atom: Function) -> Interval:
+    return atom.result_bounds([facts.bounds(operand) for operand in atom.operands])
+
+
+@lru_cache(2048)
+def _without_compound_relations(facts: Facts) -> Facts:
+    """Return the facts without any `or`. The prover ignores those, and finding sizes that satisfy them is slow."""
+    return _make_facts(facts.sets, [relation for relation in facts.relations if not relation.parts])
+
+
+@lru_cache(2048)
+def _closely_related_symbols(facts: Facts) -> frozenset[Symbol]:
+    """Return the symbols of the relations that have at most two alternatives.
+
+    That leaves out the common relation that two sizes broadcast, `a == b or a == 1 or b == 1`.
+    """
+    close_relations = [relation for relation in facts.relations if len(relation.parts) <= 2]
+    return frozenset(symbol for relation in close_relations for symbol in relation.variables)
+
+
+@lru_cache(2048)
+def _sample_points(facts: Facts, symbols: frozenset[Symbol]) -> list[Point]:
+    return sample_points(_sets_in_order(facts, symbols), facts.relations)
+
+
+def _sets_in_order(facts: Facts, symbols: Iterable[Symbol]) -> dict[Symbol, SizeSet]:
+    """Return the possible sizes of each symbol, in an order that is the same in every process."""
+    return {symbol: facts.sizes(symbol) for symbol in sorted(symbols, key=atom_order)}
+
+
+# Learning.
 
 
 @lru_cache(CACHE_SIZE)
 def _learn(facts: Facts, condition: Condition) -> Facts:
-    before = facts
-    for part in conjuncts(all_of(map(_term_by_term, conjuncts(facts.reduce(condition))))):
-        sizes = _narrowed(facts, part)
-        terms = part.dim.terms
-        if sizes is None and part.kind is ConditionKind.GE and len(part.variables) == 1:
-            # A signed symbol gets its set once it is known not to be negative.
-            (symbol,) = part.variables
-            if terms.keys() <= {(symbol,), ()} and terms[symbol,] > 0 and terms.get((), 0) <= 0:
-                lower = max(-terms.get((), 0), facts.sizes(symbol).lower)
-                sizes = SizeSet(lower, INF)
+    old_sets = facts.sets
+    condition = all_of(map(_split_zero_sum, conjuncts(facts.reduce(condition))))
+    for part in conjuncts(condition):
+        sizes = _remaining_sizes(facts, part)
+        if sizes is None:
+            sizes = _sizes_of_signed_symbol(facts, part)
         if sizes is not None and not sizes.is_empty:
-            facts = _facts({**facts.sets, next(iter(part.variables)): sizes}, facts.relations)
+            (symbol,) = part.variables
+            facts = _make_facts({**facts.sets, symbol: sizes}, facts.relations)
         elif part.variables:
-            facts = _facts(facts.sets, (*facts.relations, part))
-    return _revisit(facts) if facts.sets != before.sets else facts
+            facts = _make_facts(facts.sets, (*facts.relations, part))
+    return _reduce_relations(facts) if facts.sets != old_sets else facts
 
 
-def _term_by_term(condition: Condition) -> Condition:
-    """A sum of sizes that is not above 0 has only zeros in it."""
+def _sizes_of_signed_symbol(facts: Facts, condition: Condition) -> SizeSet | None:
+    """Return the set for `symbol >= n`, where `n` is not negative, or None for any other condition.
+
+    The solver refuses a symbol that may be negative, but such a bound shows that it is not, so it can have a set.
+    """
+    if condition.kind is not ConditionKind.GE or len(condition.variables) != 1:
+        return None
+    (symbol,) = condition.variables
+    terms = condition.dim.terms
+    bound = -terms.get((), 0)
+    if terms.keys() <= {(symbol,), ()} and terms[(symbol,)] > 0 and bound >= 0:
+        return SizeSet(max(bound, facts.sizes(symbol).lower), INF)
+    return None
+
+
+def _split_zero_sum(condition: Condition) -> Condition:
+    """Turn `a + b <= 0` or `a + b == 0` into `a <= 0 and b <= 0`, if no term can be negative."""
+    if condition.kind not in (ConditionKind.GE, ConditionKind.EQ):
+        return condition
     dim = -condition.dim if condition.kind is ConditionKind.GE else condition.dim
-    if condition.kind not in (ConditionKind.GE, ConditionKind.EQ) or len(dim.terms) < 2:
+    if len(dim.terms) < 2:
         return condition
-    if not all(atoms and c > 0 and all(atom.lower >= 0 for atom in atoms) for atoms, c in dim.terms.items()):
-        return condition
+    for atoms, coeff in dim.terms.items():
+        if not atoms or coeff < 0 or any(atom.lower < 0 for atom in atoms):
+            return condition
     return all_of(at_least(0, from_terms({atoms: 1})) for atoms in dim.terms)
 
 
-def _revisit(facts: Facts) -> Facts:
-    """Narrower sets may settle a relation, or leave just one of its alternatives."""
+def _reduce_relations(facts: Facts) -> Facts:
+    """Check the relations again after a set has shrunk. That may prove one, or leave just one of its alternatives."""
     if not facts.relations:
         return facts
-    plain = _facts(facts.sets, ())
-    reduced = [(relation, plain.reduce(relation)) for relation in facts.relations]
-    facts = _facts(facts.sets, [old for old, new in reduced if new == old])
+    only_sets = _make_facts(facts.sets, ())
+    reduced = [(relation, only_sets.reduce(relation)) for relation in facts.relations]
+    facts = _make_facts(facts.sets, [old for old, new in reduced if new == old])
     for old, new in reduced:
         if new != old:
             facts = facts.learn(new)
@@ -301,30 +475,35 @@ def _revisit(facts: Facts) -> Facts:
 @lru_cache(CACHE_SIZE)
 def _merge(a: Facts, b: Facts) -> Facts:
     sets = dict(a.sets)
-    for symbol, sizes in b.sets.items():
-        known = sets.setdefault(symbol, sizes)
-        if known != sizes and (both := known.intersect(sizes)) is not None and not both.is_empty:
-            sets[symbol] = known if both.equals(known) else sizes if both.equals(sizes) else both
-    return _revisit(_facts(sets, a.relations + b.relations))
+    for symbol, b_sizes in b.sets.items():
+        a_sizes = sets.setdefault(symbol, b_sizes)
+        if a_sizes == b_sizes:
+            continue
+        common = a_sizes.intersect(b_sizes)
+        # An existing set is preferred to an equivalent new one, so that the result can be an existing `Facts`.
+        if common is not None and not common.is_empty and not common.equals(a_sizes):
+            sets[symbol] = b_sizes if common.equals(b_sizes) else common
+    return _reduce_relations(_make_facts(sets, a.relations + b.relations))
+
+
+# Simplifying.
 
 
 @lru_cache(CACHE_SIZE)
 def _simplify(facts: Facts, dim: Dim) -> Dim:
-    builders: dict[type, Callable[..., Dim]]
-    builders = {**BUILDERS, Min: facts.minimum, Max: facts.maximum, Broadcast: facts.broadcast}
+    def simplify_atom(atom: Atom) -> Dim:
+        if not isinstance(atom, Function):
+            return from_atom(atom)
+        operands = map(facts.simplify, atom.operands)
+        if isinstance(atom, Min):
+            return facts.minimum(*operands)
+        if isinstance(atom, Max):
+            return facts.maximum(*operands)
+        if isinstance(atom, Broadcast):
+            return facts.broadcast(*operands)
+        return atom.build(*operands)
 
-    def change(atom: Atom) -> Dim:
-        return builders[type(atom)](*map(facts.simplify, atom.operands)) if atom.operands else from_atom(atom)
-
-    simplified = as_one_division(map_atoms(dim, change))
-    if not simplified.variables.isdisjoint(facts._cycles):
-        simplified = in_cycles(simplified, facts._cycles)
+    simplified = merge_divisions(map_atoms(dim, simplify_atom))
+    if not simplified.variables.isdisjoint(facts._congruences):
+        simplified = simplify_with_congruences(simplified, facts._congruences)
     return dim if simplified == dim else simplified
-
-
-def prove(condition: Condition, given: Iterable[Condition] = ()) -> bool | None:
-    """True if the condition holds at all sizes that satisfy `given`, False if at none, None if that is unknown."""
-    facts = NO_FACTS
-    for known in given:
-        facts = facts.learn(known)
-    return facts.decide(condition)

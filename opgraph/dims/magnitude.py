@@ -1,4 +1,14 @@
-"""How large a formula can get for the sizes that we assume. See "Assumptions" in docs/limits.md."""
+"""Bounds how large a dim can get, on the assumption that the input sizes are not huge.
+
+A dim is exact, but a model may compute the same size in int32 or float32, where a large value wraps around or is
+rounded. A symbol usually has no upper bound, so nothing could ever be proved to fit. Instead, `AssumedSizes` states
+general limits, and this module says what they imply for a formula. See "Assumptions" in docs/limits.md.
+
+There is a limit on each size, and a limit on a product of different sizes. The second matters because `N*H*W` counts
+the elements of a tensor that has to exist, so it is far less than the product of three separate limits. To use it, a
+dim is bounded by a majorant: a polynomial in plain symbols, with positive coefficients, that is at least the dim's
+absolute value. For `N*(H//2) - 3` that is `0.5*N*H + 3`.
+"""
 
 import math
 from collections import Counter
@@ -6,20 +16,27 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
-from opgraph.dims import polynomial as _terms
-from opgraph.dims.atoms import Atom, Bound, FloorDiv, Function, Origin, Symbol
-from opgraph.dims.expr import CACHE_SIZE, Dim
-from opgraph.dims.polynomial import Interval, Terms
+from opgraph.dims.atoms import Atom, AtomOrder, Bound, Interval, Origin, Symbol
+from opgraph.dims.expr import CACHE_SIZE, Dim, FloorDiv, Function
+from opgraph.dims.polynomial import Terms, atom_order, polynomial_bounds
 
 _T = TypeVar("_T")
-SymbolGroups = frozenset[frozenset[Symbol]]  # for each input of a model, the symbols that its dims are made of
-_Majorant = dict[tuple[Symbol, ...], float]  # a polynomial in the symbols' magnitudes
+
+SymbolGroups = frozenset[frozenset[Symbol]]
+"""For each input of a model, the symbols in its shape."""
+
+_Majorant = dict[tuple[Symbol, ...], float]  # The coefficient of each product of the symbols' absolute values.
 
 
 class AssumedSizes(NamedTuple):
-    """The greatest size, and the greatest product of different sizes: of any, or only of those in one of `groups`.
+    """General limits on the sizes that have no declared upper bound.
 
-    The symbols that are named in `sides` are at most `side` rather than `size`.
+    Attributes:
+        size: The limit on each size.
+        product: The limit on a product of different sizes.
+        groups: If given, `product` applies only to sizes that are in the same group.
+        sides: The names of the symbols that are sides of images or volumes.
+        side: The limit on each of those, in place of `size`.
     """
 
     size: int
@@ -29,135 +46,174 @@ class AssumedSizes(NamedTuple):
     side: int = 0
 
 
-INT64_SIZES = AssumedSizes(2**31 - 2, 2**40)  # for sizes in 64 bits
-ANY_SIZE = AssumedSizes(2**63 - 1, math.inf)  # what holds of every size, and so needs no assumption
-NARROW_SIZE = 16_700_000  # for sizes in 32 bits; the gap to 2**24 leaves room for adding a pad or a stride
-USUAL_SIZE = 2**20  # a whole number that leaves float32's range even at such sizes is not assumed to stay in it
-_REWRITE_SIZE = 2_100_000_000  # all that a rewrite may assume of a size that is no side; likewise a little under 2**31
+INT64_SIZES = AssumedSizes(size=2**31 - 2, product=2**40)
+"""What is assumed where a model computes with sizes in 64 bits."""
+ANY_SIZE = AssumedSizes(size=2**63 - 1, product=math.inf)
+"""What is true of every size, and so needs no assumption."""
+NARROW_SIZE = 16_700_000
+"""The limit on a size that passes through 32 bits. The gap to 2**24 leaves room for adding a pad or a stride."""
+USUAL_SIZE = 2**20
+"""A tighter limit for whole numbers in float32. A formula that is inexact even at this size is not tracked."""
+# All that a rewrite may assume of a size that is not a side. It leaves a similar gap below 2**31.
+_REWRITE_SIZE = 2_100_000_000
 
 
 class SizeLimits:
-    """How large one inference is willing to assume the sizes that a model takes through 32-bit types.
+    """What one inference is willing to assume about the sizes that a model takes through 32-bit types.
 
-    A report assumes that every size is small, because the assumption is recorded and can be checked later. Nothing
-    checks the inputs of a rewritten model, so `for_rewrite` assumes this only of the `sides` of images and volumes.
+    An inference for a report assumes that every size is small, because the assumption is recorded and can be checked
+    later. Nothing checks the inputs of a rewritten model, so an inference for a rewrite assumes that only of the sides
+    of images and volumes.
+
+    Attributes:
+        for_rewrite: Whether the inference is for a rewrite rather than for a report.
+        sides: The names of the symbols that are sides of images or volumes.
+        groups: The symbols of each input, whose product is limited as one size is.
+        purpose_matters: Whether any answer so far would have been different with the other value of `for_rewrite`.
+            While this is False, the same inference can serve both purposes.
     """
 
     def __init__(
         self, for_rewrite: bool = False, sides: frozenset[str] = frozenset(), groups: SymbolGroups = frozenset()
     ) -> None:
-        self.for_rewrite, self.sides, self.groups = for_rewrite, sides, groups
+        self.for_rewrite = for_rewrite
+        self.sides = sides
+        self.groups = groups
         self.purpose_matters = False
-        """Whether any answer so far would have been different with the other value of `for_rewrite`."""
 
     def magnitude(self, dim: Dim, size: int = NARROW_SIZE) -> Bound:
-        """A bound on the dim's absolute value, if sizes are small in the sense of being at most `size`."""
+        """Return a bound on the dim's absolute value, if the sizes that are assumed to be small are at most `size`."""
         return self._answer(lambda assumed: magnitude(dim, assumed), size)
 
     def stays_within(self, dim: Dim, low: int, high: int) -> bool:
-        """Whether the dim lies from `low` to `high` at all the sizes that are assumed."""
+        """Return True if the dim provably lies from `low` to `high` at all the assumed sizes."""
         return self._answer(lambda assumed: stays_within(dim, low, high, assumed), NARROW_SIZE)
 
     def _answer(self, question: Callable[[AssumedSizes], _T], size: int) -> _T:
-        in_report = question(AssumedSizes(size, size, self.groups))
-        in_rewrite = question(rewrite_assumptions(self, size))
-        self.purpose_matters |= in_report != in_rewrite
-        return in_rewrite if self.for_rewrite else in_report
+        """Answer a question for this inference's purpose, and note whether the other purpose's answer differs."""
+        for_report = question(AssumedSizes(size, size, self.groups))
+        for_rewrite = question(rewrite_assumptions(self, size))
+        self.purpose_matters |= for_report != for_rewrite
+        return for_rewrite if self.for_rewrite else for_report
 
 
 def rewrite_assumptions(limits: SizeLimits, side: int = USUAL_SIZE) -> AssumedSizes:
-    """The sizes in 32 bits that a rewrite rests on, if the sides of images and volumes are at most `side`."""
+    """Return what a rewrite assumes of sizes in 32 bits, if the sides of images and volumes are at most `side`."""
     return AssumedSizes(_REWRITE_SIZE, _REWRITE_SIZE, limits.groups, limits.sides, side)
 
 
 @lru_cache(CACHE_SIZE)
 def stays_within(dim: Dim, low: Bound, high: Bound, assumed: AssumedSizes) -> bool:
-    """Whether the dim lies from `low` to `high` at all the sizes that are assumed."""
-    least, most = _interval(dim.terms, assumed)
-    return (low <= least and most <= high) or magnitude(dim, assumed) <= min(-low, high)
+    """Return True if the dim provably lies from `low` to `high` at all the assumed sizes."""
+    dim_low, dim_high = _assumed_bounds(dim.terms, assumed)
+    return (low <= dim_low and dim_high <= high) or magnitude(dim, assumed) <= min(-low, high)
 
 
 @lru_cache(CACHE_SIZE)
 def magnitude(dim: Dim, assumed: AssumedSizes) -> Bound:
-    """A bound on the dim's absolute value."""
-    by_products = sum(c * _product(symbols, assumed) for symbols, c in _majorant(dim.terms).items())
+    """Return a bound on the dim's absolute value, using the limits both on single sizes and on their products."""
+    by_products = sum(coeff * _product_bound(symbols, assumed) for symbols, coeff in _majorant(dim.terms).items())
     return min(greatest_magnitude(dim, assumed), by_products)
 
 
 def greatest_magnitude(dim: Dim, assumed: AssumedSizes) -> Bound:
-    """A bound on the dim's absolute value from the limit on each size alone, whatever their products are."""
-    least, most = _interval(dim.terms, assumed)
-    return max(-least, most)
+    """Return a bound on the dim's absolute value that uses only the limits on single sizes."""
+    low, high = _assumed_bounds(dim.terms, assumed)
+    return max(-low, high)
 
 
 def _is_size(symbol: Symbol) -> bool:
+    """Return whether the limits apply to a symbol. They do not apply to the elements of integer tensors."""
     return symbol.origin is not Origin.VALUE and symbol.lower >= 0
 
 
-def _interval(terms: Terms, assumed: AssumedSizes) -> Interval:
-    def bounds(atom: Atom) -> Interval:
+def _assumed_bounds(terms: Terms, assumed: AssumedSizes) -> Interval:
+    """Return bounds on a polynomial by interval arithmetic, with each size at most its assumed limit."""
+
+    def atom_bounds(atom: Atom) -> Interval:
         if isinstance(atom, Function):
-            return atom.interval([_interval(operand.terms, assumed) for operand in atom.operands])
+            return atom.result_bounds([_assumed_bounds(operand.terms, assumed) for operand in atom.operands])
         assert isinstance(atom, Symbol)
         if math.isfinite(atom.lower) and math.isfinite(atom.upper) and atom.origin is not Origin.DATA:
-            return atom.lower, atom.upper  # bounds that are declared count for more than an assumption
+            return atom.lower, atom.upper  # Declared bounds take precedence over an assumption.
         if _is_size(atom):
             is_side = atom.origin is Origin.INPUT and atom.name in assumed.sides
-            return atom.lower, min(atom.upper, max(assumed.side if is_side else assumed.size, atom.lower))
+            limit = assumed.side if is_side else assumed.size
+            return atom.lower, min(atom.upper, max(limit, atom.lower))
         if atom.origin is Origin.VALUE:
             return max(atom.lower, -(2**63)), min(atom.upper, 2**63 - 1)
         return atom.lower, atom.upper
 
-    return _terms.interval(terms, bounds)
+    return polynomial_bounds(terms, atom_bounds)
 
 
 def _majorant(terms: Terms) -> _Majorant:
-    total: _Majorant = {}
-    for atoms, c in terms.items():
-        product: _Majorant = {(): float(abs(c))}
+    """Return a polynomial in the symbols' absolute values that is never less than this one's absolute value."""
+    result: _Majorant = {}
+    for atoms, coeff in terms.items():
+        term: _Majorant = {(): float(abs(coeff))}
         for atom in atoms:
-            pairs = [(a + b, x * y) for a, x in product.items() for b, y in _atom_majorant(atom).items()]
-            product = {}
-            for symbols, factor in pairs:
-                key = tuple(sorted(symbols, key=_terms.atom_order))
-                product[key] = product.get(key, 0) + factor
-        for symbols, factor in product.items():
-            total[symbols] = total.get(symbols, 0) + factor
-    return total
+            term = _multiply_majorants(term, _atom_majorant(atom))
+        for symbols, term_coeff in term.items():
+            result[symbols] = result.get(symbols, 0) + term_coeff
+    return result
+
+
+def _multiply_majorants(a: _Majorant, b: _Majorant) -> _Majorant:
+    result: _Majorant = {}
+    for a_symbols, a_coeff in a.items():
+        for b_symbols, b_coeff in b.items():
+            symbols = tuple(sorted(a_symbols + b_symbols, key=atom_order))
+            result[symbols] = result.get(symbols, 0) + a_coeff * b_coeff
+    return result
 
 
 @lru_cache(CACHE_SIZE)
 def _atom_majorant(atom: Atom) -> _Majorant:
     if isinstance(atom, Symbol):
         return {(atom,): 1.0}
+    assert isinstance(atom, Function)
     if math.isfinite(atom.lower) and math.isfinite(atom.upper):
         return {(): float(max(-atom.lower, atom.upper))}
     if isinstance(atom, FloorDiv):
         top, bottom = atom.operands
-        quotient = {symbols: c / abs(bottom.value or 1) for symbols, c in _majorant(top.terms).items()}
-        return quotient if atom.lower >= 0 else quotient | {(): quotient.get((), 0) + 1}
+        least_divisor = abs(bottom.value or 1)
+        quotient = {symbols: coeff / least_divisor for symbols, coeff in _majorant(top.terms).items()}
+        if atom.lower < 0:  # A negative quotient is rounded away from 0.
+            quotient[()] = quotient.get((), 0) + 1
+        return quotient
+    # A min, max or broadcast equals one of its operands, so the greatest of each coefficient covers it.
     widest: _Majorant = {}
     for operand in atom.operands:
-        for symbols, c in _majorant(operand.terms).items():
-            widest[symbols] = max(widest.get(symbols, 0), c)
+        for symbols, coeff in _majorant(operand.terms).items():
+            widest[symbols] = max(widest.get(symbols, 0), coeff)
     return widest
 
 
-def _product(symbols: tuple[Symbol, ...], assumed: AssumedSizes) -> float:
-    """A bound on a product, taken in layers that hold each symbol once."""
-    result, left = 1.0, Counter(symbols)
-    while left:
-        sizes = frozenset(filter(_is_size, left))
-        shared = sizes
+def _product_bound(symbols: tuple[Symbol, ...], assumed: AssumedSizes) -> float:
+    """Return a bound on the absolute value of a product of symbols, which may repeat.
+
+    The limit on products applies only to different sizes of one group. So the product is split into such factors,
+    largest first, as in `H*H*W == (H*W) * H`, and each is bounded on its own.
+    """
+    result = 1.0
+    remaining = Counter(symbols)
+    while remaining:
+        sizes = frozenset(filter(_is_size, remaining))
         if assumed.groups is not None:
-            shared = max((sizes & group for group in assumed.groups), key=_preference, default=frozenset())
-        layer = shared or frozenset([min(left, key=_terms.atom_order)])
-        ends = (_interval({(symbol,): 1}, assumed) for symbol in layer)
-        bounds = [float(max(-least, most)) for least, most in ends]
-        result *= min(math.prod(bounds), max(assumed.product, *bounds)) if shared else bounds[0]
-        left -= Counter(layer)
+            sizes = max((sizes & group for group in assumed.groups), key=_size_then_order, default=frozenset())
+        factor = sizes or frozenset([min(remaining, key=atom_order)])
+        intervals = (_assumed_bounds({(symbol,): 1}, assumed) for symbol in factor)
+        bounds = [float(max(-low, high)) for low, high in intervals]
+        if sizes:
+            # A declared bound may be above the limit on products, and then it takes precedence.
+            result *= min(math.prod(bounds), max(assumed.product, *bounds))
+        else:
+            result *= bounds[0]
+        remaining -= Counter(factor)
     return result
 
 
-def _preference(symbols: frozenset[Symbol]) -> tuple[int, list[tuple[int, str, int]]]:
-    return len(symbols), sorted(map(_terms.atom_order, symbols))
+def _size_then_order(symbols: frozenset[Symbol]) -> tuple[int, list[AtomOrder]]:
+    """Return a key that orders sets by their size, and breaks ties in the same way in every process."""
+    return len(symbols), sorted(map(atom_order, symbols))

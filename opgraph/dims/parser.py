@@ -1,4 +1,9 @@
-"""Dims from text, integers and sympy expressions. Text goes through `ast` and a whitelist, and is never run."""
+"""Makes dims from integers, text and sympy expressions.
+
+Text often comes from a model file, so it is never run. It is parsed by Python's `ast`, and only integers, names, the
+operators `+ - * // %`, and calls of `min`, `max` and `broadcast` are accepted. Text that is not such a formula is taken
+as the name of one symbol.
+"""
 
 import ast
 import math
@@ -28,10 +33,13 @@ from opgraph.dims.expr import (
 from opgraph.errors import OpgraphError, UsageError
 
 DimLike: TypeAlias = Dim | SupportsIndex | str | Sequence[int | None] | sympy.Expr | None
+"""Anything that `dim` accepts."""
 
 MAX_FORMULA_LENGTH = 2000
 _MAX_NESTING = 64
+# An interval such as `1..8` or `2..`. An int64 has at most 19 digits.
 _INTERVAL = re.compile(r"(\d{0,19})\s*\.\.\s*(\d{0,19})", re.ASCII)
+# A label that only says that a size varies, such as `dynamic`, `unk_dim` or `<unknown>`.
 _PLACEHOLDER = re.compile(
     r"""
     [\W_]*  # punctuation alone is a placeholder too: ?, *, -, _
@@ -51,13 +59,23 @@ _OPERATORS: dict[type, Callable[[Dim, Dim], Dim]] = {
     ast.Mod: operator.mod,
 }
 _FUNCTIONS: dict[str, Callable[..., Dim]] = {"min": minimum, "max": maximum, "broadcast": broadcast}
+_SYMPY_FUNCTIONS: dict[type, Callable[..., Dim]] = {sympy.Min: minimum, sympy.Max: maximum, sympy.Mod: operator.mod}
 
 
 def dim(value: DimLike) -> Dim:
-    """A dim from an integer, a name, a formula, `"1..8"`, a `(lower, upper)` pair or a sympy expression.
+    """Convert a value to a dim.
 
-    None, -1 and placeholders such as `"?"` or `"dynamic"` give an unknown dim. Any other text that is no formula,
-    such as `batch size`, is one symbol.
+    Args:
+        value: An integer, a name, a formula such as `"H//2"`, an interval such as `"1..8"` or `(1, 8)`, a sympy
+            expression, or a dim. None, -1 and placeholders such as `"?"` or `"dynamic"` give an unknown dim. Any other
+            text that is not a formula, such as `"batch size"`, is the name of one symbol.
+
+    Raises:
+        UsageError: If the value is of another type, is out of range, or is a sympy expression that no dim can express.
+
+    Example:
+        >>> og.dim("2*(H + 1) - 2"), og.dim((1, 8)), og.dim(None)
+        (2*H, 1..8, ?)
     """
     if type(value) is Dim:
         return value
@@ -70,7 +88,8 @@ def dim(value: DimLike) -> Dim:
     try:
         if isinstance(value, tuple | list) and len(value) == 2:
             lower, upper = value
-            return interval(operator.index(lower), None if upper is None or upper == -1 else operator.index(upper))  # type: ignore[arg-type]
+            is_unbounded = upper is None or upper == -1
+            return interval(operator.index(lower), None if is_unbounded else operator.index(upper))  # type: ignore[arg-type]
         number = operator.index(value)  # type: ignore[arg-type]
     except TypeError:
         raise UsageError(f"expected an integer, a name or a formula for a dim, found {value!r}") from None
@@ -80,7 +99,7 @@ def dim(value: DimLike) -> Dim:
 
 
 def is_placeholder(label: str) -> bool:
-    """Whether a dim's label, such as `?`, `*` or `dynamic`, only says that the size varies, and names no size."""
+    """Return whether a dim's label, such as `?`, `*` or `dynamic`, only says that the size varies, and names none."""
     return len(label) <= MAX_FORMULA_LENGTH and _PLACEHOLDER.fullmatch(label) is not None
 
 
@@ -88,22 +107,24 @@ def _from_text(text: str) -> Dim:
     if is_placeholder(text):
         return interval()
     if match := _INTERVAL.fullmatch(text.strip()):
-        return interval(int(match[1] or 0), int(match[2]) if match[2] else None)
+        lower, upper = match.groups()
+        return interval(int(lower or 0), int(upper) if upper else None)
     parsed = parse_formula(text)
     if parsed is None:
         return symbol(text)
+    # Text such as "-1" is treated as that integer would be.
     return parsed if parsed.value is None else dim(parsed.value)
 
 
 @lru_cache(CACHE_SIZE)
 def parse_formula(text: str) -> Dim | None:
-    """The formula in `text`, or None if it is not one that we can read."""
+    """Return the dim that `text` is the formula of, or None if it is not a formula, or is too long or too complex."""
     if text.isidentifier():
         return symbol(text)
     if len(text) > MAX_FORMULA_LENGTH:
         return None
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"):  # Python warns about some odd text, such as bad escapes.
             parsed = _from_ast(ast.parse(text.strip(), mode="eval").body, 0)
     except (SyntaxError, ValueError, RecursionError, MemoryError, OpgraphError):
         return None
@@ -111,6 +132,7 @@ def parse_formula(text: str) -> Dim | None:
 
 
 def _from_ast(node: ast.expr, depth: int) -> Dim:
+    """Convert a syntax tree, and raise ValueError for any syntax that is not allowed. A quoted string is a name."""
     if depth > _MAX_NESTING:
         raise ValueError("too deep")
     match node:
@@ -128,33 +150,39 @@ def _from_ast(node: ast.expr, depth: int) -> Dim:
 
 
 def _from_sympy(expression: sympy.Expr) -> Dim:
-    top, bottom = _fraction(expression)
+    top, bottom = _as_fraction(expression)
     if bottom != 1:
         raise UsageError(f"{expression} is not always an integer; wrap it in floor() or ceiling()")
     return top
 
 
-def _fraction(expression: sympy.Expr) -> tuple[Dim, Dim]:
-    """Numerator and denominator."""
+def _as_fraction(expression: sympy.Expr) -> tuple[Dim, Dim]:
+    """Return a sympy expression as a numerator and a denominator.
+
+    sympy writes `H//2` as `floor(H/2)`, so fractions have to be carried along until a floor or a ceiling rounds them.
+    """
     if expression.is_Rational:
         return as_dim(expression.p), as_dim(expression.q)
     if expression.is_Symbol:
-        return symbol(expression.name, 1 if expression.is_positive else 0), ONE
-    parts = [_fraction(arg) for arg in expression.args if isinstance(arg, sympy.Expr)]
+        return symbol(expression.name, lower=1 if expression.is_positive else 0), ONE
+    fractions = [_as_fraction(arg) for arg in expression.args if isinstance(arg, sympy.Expr)]
     if expression.is_Mul:
-        return product(top for top, _ in parts), product(bottom for _, bottom in parts)
+        return product(top for top, _ in fractions), product(bottom for _, bottom in fractions)
     if expression.is_Add:
-        bottoms = {bottom for _, bottom in parts}
-        common = math.lcm(*(b.value for b in bottoms if b.value)) * product(b for b in bottoms if not b.is_static)
-        return total(top * (common // bottom) for top, bottom in parts), common
+        bottoms = {bottom for _, bottom in fractions}
+        static_part = math.lcm(*(bottom.value for bottom in bottoms if bottom.value))
+        common_bottom = static_part * product(bottom for bottom in bottoms if not bottom.is_static)
+        return total(top * (common_bottom // bottom) for top, bottom in fractions), common_bottom
     if expression.is_Pow and expression.exp.is_Integer and abs(expression.exp) <= MAX_DEGREE:
-        top, bottom = (product([part] * abs(int(expression.exp))) for part in parts[0])
-        return (top, bottom) if expression.exp > 0 else (bottom, top)
+        top, bottom = fractions[0]
+        exponent = int(expression.exp)
+        return (top**exponent, bottom**exponent) if exponent > 0 else (bottom**-exponent, top**-exponent)
     if isinstance(expression, sympy.floor):
-        return parts[0][0] // parts[0][1], ONE
+        top, bottom = fractions[0]
+        return top // bottom, ONE
     if isinstance(expression, sympy.ceiling):
-        return -(-parts[0][0] // parts[0][1]), ONE
-    builders: dict[type, Callable[..., Dim]] = {sympy.Min: minimum, sympy.Max: maximum, sympy.Mod: operator.mod}
-    if type(expression) in builders:
-        return builders[type(expression)](*map(_from_sympy, expression.args)), ONE
+        top, bottom = fractions[0]
+        return -(-top // bottom), ONE
+    if type(expression) in _SYMPY_FUNCTIONS:
+        return _SYMPY_FUNCTIONS[type(expression)](*map(_from_sympy, expression.args)), ONE
     raise UsageError(f"cannot use {expression} in a dim: expected + - *, floor, ceiling, Mod, Min or Max")

@@ -1,124 +1,90 @@
-"""Dims as Python expressions, as LaTeX and as standard sympy."""
+"""Polynomials as Python expressions, as standard sympy expressions, and as LaTeX.
 
-from __future__ import annotations
+This module lays out the sums and products. Each atom (a symbol, or a function such as `H//2`) supplies its own text and
+its own sympy form. The Python text of a dim with named symbols can be read back by `opgraph.dims.parser`.
+"""
 
-import keyword
 import math
 import re
-from functools import lru_cache, reduce
-from typing import TYPE_CHECKING
+from functools import lru_cache
 
 import sympy
 
-from opgraph.dims import algebra, polynomial as _terms
-from opgraph.dims.atoms import INF, Atom, Broadcast, FloorDiv, Function, Min, Origin, Symbol
-from opgraph.dims.polynomial import Terms
+from opgraph.dims.atoms import Atom
+from opgraph.dims.polynomial import Monomial, Terms, degree, factorize, negate, term_order
 
-if TYPE_CHECKING:
-    from opgraph.dims.expr import Dim
-
-
-_MAX_FACTORED = 256  # terms
-
-
-def is_identifier(name: str) -> bool:
-    return name.isidentifier() and not keyword.iskeyword(name)
-
-
-@lru_cache(8192)
-def dim_text(dim: Dim) -> str:
-    if not dim.is_known:
-        low = max(dim.lower, 0)
-        return "?" if low == 0 and dim.upper == INF else f"{low}..{'' if dim.upper == INF else dim.upper}"
-    atom = dim.as_atom()
-    return atom.name if isinstance(atom, Symbol) else format_terms(dim.terms)
+_MAX_TERMS_TO_FACTOR = 256
 
 
 def format_terms(terms: Terms) -> str:
-    """As a sum, or as a product where that is shorter."""
-    text = _sum_text(terms)
-    if not 1 < len(terms) <= _MAX_FACTORED or (algebra.degree(terms) < 2 and math.gcd(*terms.values()) == 1):
-        return text
-    shared, sums = algebra.factorize(terms)
-    if shared == {(): -1}:
-        shared, sums = {(): 1}, [_terms.negate(sums[0]), *sums[1:]]
-    parts = sorted(f"({_sum_text(factor)})" for factor in sums)
-    if shared != {(): 1}:
-        (atoms,) = shared
-        is_quotient = len(atoms) == 1 and isinstance(atoms[0], FloorDiv) and shared[atoms] == 1
-        parts.insert(0, f"({_sum_text(shared)})" if is_quotient else _sum_text(shared))
-    return min(text, "*".join(parts), key=len)
+    """Return a polynomial as a Python expression: a sum, or a product such as `N*(H + W)` if that is shorter."""
+    as_sum = _format_sum(terms)
+    if not 1 < len(terms) <= _MAX_TERMS_TO_FACTOR:
+        return as_sum
+    if degree(terms) < 2 and math.gcd(*terms.values()) == 1:
+        return as_sum  # There is no factor to take out.
+    return min(as_sum, _format_factored(terms), key=len)
 
 
-def _sum_text(terms: Terms) -> str:
+def _format_factored(terms: Terms) -> str:
+    """Return the polynomial as its common term, if it has one, times its other factors in parentheses."""
+    common, sums = factorize(terms)
+    if common == {(): -1}:
+        common, sums = {(): 1}, [negate(sums[0]), *sums[1:]]
+    factors = sorted(f"({_format_sum(factor)})" for factor in sums)
+    if common != {(): 1}:
+        ((atoms, coeff),) = common.items()
+        is_bare_quotient = coeff == 1 and len(atoms) == 1 and atoms[0].is_quotient
+        factors.insert(0, f"({_format_sum(common)})" if is_bare_quotient else _format_sum(common))
+    return "*".join(factors)
+
+
+def _format_sum(terms: Terms) -> str:
+    """Return the polynomial multiplied out, with the added terms before the subtracted ones."""
     if len(terms) == 2 and () in terms:
-        # (H + 1)//2 - 1 reads better as (H - 1)//2.
-        ((atoms, c),) = (item for item in terms.items() if item[0])
-        if c == 1 and len(atoms) == 1 and isinstance(atoms[0], FloorDiv):
-            top, bottom = atoms[0].operands
-            if () in top.terms and bottom.value:
-                return _division_text(_terms.combine(top.terms, 1, {(): terms[()]}, bottom.value), bottom)
+        ((atoms, coeff),) = (term for term in terms.items() if term[0])
+        if coeff == 1 and len(atoms) == 1:
+            merged = atoms[0].format_plus(terms[()])
+            if merged is not None:
+                return merged
     text = ""
-    for atoms, c in sorted(terms.items(), key=lambda item: (item[1] < 0, _terms.term_order(item[0]))):
-        alone = len(atoms) == 1 and (c == 1 or (c == -1 and bool(text)))
-        factors = [f"({_atom_text(a)})" if isinstance(a, FloorDiv) and not alone else _atom_text(a) for a in atoms]
-        if abs(c) != 1 or not atoms:
-            factors.insert(0, str(abs(c)))
-        if text:
-            text += " - " if c < 0 else " + "
-        elif c < 0:
+    for atoms, coeff in sorted(terms.items(), key=lambda term: (term[1] < 0, term_order(term[0]))):
+        is_first = not text
+        if not is_first:
+            text += " - " if coeff < 0 else " + "
+        elif coeff < 0:
             text = "-"
-        text += "*".join(factors)
+        text += _format_product(atoms, abs(coeff), has_unary_minus=is_first and coeff < 0)
     return text or "0"
 
 
-def _division_text(top: Terms, bottom: Dim) -> str:
-    left, right = format_terms(top), format_terms(bottom.terms)
-    simple = bottom.value is not None or isinstance(bottom.as_atom(), Symbol)
-    return f"{left if len(top) == 1 else f'({left})'}//{right if simple else f'({right})'}"
+def _format_product(atoms: Monomial, coeff: int, has_unary_minus: bool) -> str:
+    """Return one term without its sign."""
+    # Python would read `2*H//4` as `(2*H)//4`, and `-H//4` as `(-H)//4`.
+    wraps_quotients = len(atoms) > 1 or coeff != 1 or has_unary_minus
+    factors = [f"({atom.format()})" if atom.is_quotient and wraps_quotients else atom.format() for atom in atoms]
+    if coeff != 1 or not atoms:
+        factors.insert(0, str(coeff))
+    return "*".join(factors)
 
 
-def _atom_text(atom: Atom) -> str:
-    if isinstance(atom, Symbol):
-        # Quoted, a name such as `batch size` or `a-b` cannot be read as part of the formula around it.
-        return atom.name if is_identifier(atom.name) or atom.origin is Origin.UNKNOWN else repr(atom.name)
-    assert isinstance(atom, Function)
-    if isinstance(atom, FloorDiv):
-        return _division_text(atom.operands[0].terms, atom.operands[1])
-    operands = [format_terms(operand.terms) for operand in atom.operands]
-    if isinstance(atom, Broadcast):
-        return reduce(lambda a, b: f"broadcast({a}, {b})", operands)
-    return f"{atom.label}({', '.join(operands)})"
-
-
-def to_sympy(dim: Dim) -> sympy.Expr:
-    return sympy.Add(*(sympy.Mul(c, *map(_standard, atoms)) for atoms, c in dim.terms.items()))
+def terms_to_sympy(terms: Terms) -> sympy.Expr:
+    """Return a polynomial in terms of sympy's standard symbols and functions."""
+    return sympy.Add(*(sympy.Mul(coeff, *map(_atom_to_sympy, atoms)) for atoms, coeff in terms.items()))
 
 
 @lru_cache(8192)
-def _standard(atom: Atom) -> sympy.Expr:
-    if isinstance(atom, Symbol):
-        return sympy.Dummy("unknown") if atom.origin is Origin.UNKNOWN else sympy.Symbol(atom.name)
-    operands = [to_sympy(operand) for operand in atom.operands]
-    if isinstance(atom, FloorDiv):
-        return sympy.floor(operands[0] / operands[1])
-    if isinstance(atom, Broadcast):
-        if len(operands) == 2:
-            return sympy.Piecewise((operands[1], sympy.Eq(operands[0], 1)), (operands[0], True))
-        cases = [(operand, sympy.Ne(operand, 1)) for operand in operands[:-1]]
-        return sympy.Piecewise(*cases, (operands[-1], True), evaluate=False)  # nested, it would double with each
-    return (sympy.Min if isinstance(atom, Min) else sympy.Max)(*operands)
+def _atom_to_sympy(atom: Atom) -> sympy.Expr:
+    # Besides saving time, the cache makes all occurrences of an anonymous symbol share one `sympy.Dummy`.
+    return atom.to_sympy()
 
 
 def format_latex(expression: sympy.Expr) -> str:
-    """LaTeX in which a symbol's name stays text."""
-
-    def name(text: str) -> str:
-        escaped = re.sub(r"[^\w .]", "?", text).replace("_", r"\_").replace(" ", r"\ ")
-        return escaped if len(escaped) == 1 else rf"\mathit{{{escaped}}}"
-
-    return str(sympy.latex(expression, symbol_names={s: name(s.name) for s in expression.free_symbols}))
+    """Return a sympy expression as LaTeX. Names stay plain text, so the `len` of `seq_len` is not a subscript."""
+    names = {symbol: _latex_name(symbol.name) for symbol in expression.free_symbols}
+    return str(sympy.latex(expression, symbol_names=names))
 
 
-def dim_latex(dim: Dim) -> str:
-    return format_latex(to_sympy(dim)) if dim.is_known else str(dim)
+def _latex_name(name: str) -> str:
+    escaped = re.sub(r"[^\w .]", "?", name).replace("_", r"\_").replace(" ", r"\ ")
+    return escaped if len(escaped) == 1 else rf"\mathit{{{escaped}}}"

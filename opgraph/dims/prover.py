@@ -1,78 +1,141 @@
-"""Proves that a polynomial is not negative, by replacing one atom at a time with a bound on it."""
+"""Proves that a polynomial is never negative, by replacing one atom at a time with a bound on it.
+
+An atom is a variable of the polynomial: a symbol, or a floor division, min, max or broadcast. Each step of a proof
+turns the goal `p >= 0` into a simpler goal that implies it. The steps are tried in this order:
+
+1. Interval arithmetic. If the atoms' bounds show that `p >= 0`, the goal is proved.
+2. Subtract a multiple of a known inequality, so that a term cancels.
+3. Write `p` as `factor*atom + rest`. If `factor` is never negative, `p` rises with the atom, so it is enough to prove
+   the goal with a lower bound in the atom's place. If `factor` is never positive, an upper bound is used.
+
+For example, to prove `W//2 - H//2 >= 0` from the fact `W - H >= 0`:
+
+    W//2 - H//2 >= 0        Intervals only give -inf..inf, and the fact has no term in common with this.
+    2*(W//2) - H + 1 >= 0   The goal falls with H//2, which is at most H/2. Doubling keeps the coefficients whole,
+                            and allows adding 1, since for an integer p, `p >= 0` is the same as `2*p + 1 >= 0`.
+    2*(W//2) - W + 1 >= 0   The fact is subtracted, which cancels H.
+    1 >= 0                  The goal rises with W//2, which is at least (W - 1)/2. The scaling is as before.
+
+The method is sound but incomplete: a failed proof says nothing about whether the claim is true.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
 
-from opgraph.dims import polynomial as _terms
-from opgraph.dims.atoms import INF, Atom, Broadcast, FloorDiv, Max, Min
-from opgraph.dims.polynomial import Interval, Terms
+from opgraph.dims.atoms import INF, Atom, Interval
+from opgraph.dims.expr import Broadcast, FloorDiv, Max, Min
+from opgraph.dims.polynomial import (
+    Terms,
+    atoms_in,
+    coefficient_gcd,
+    combine,
+    floor_coefficients,
+    multiply,
+    negate,
+    polynomial_bounds,
+    split_on_atom,
+)
 
-_STEPS = 120  # a proof that needs more is answered "unknown"
+_MAX_STEPS = 120  # A proof that needs more goals than this is given up.
 
 
 class Prover:
-    """One attempt. `known` are polynomials that are not negative; `bounds` gives each atom's interval."""
+    """One attempt at a proof, with a limited number of steps.
 
-    def __init__(self, known: Sequence[Terms], bounds: Callable[[Atom], Interval]) -> None:
-        self._known, self._bounds, self._steps = known, bounds, _STEPS
+    Args:
+        facts: Polynomials that are known never to be negative.
+        atom_bounds: Returns the interval that an atom is known to lie in.
+    """
 
-    def non_negative(self, terms: Terms, used: frozenset[int] = frozenset()) -> bool:
-        low, high = _terms.interval(terms, self._bounds)
-        self._steps -= 1
-        if low >= 0 or high < 0 or self._steps < 0:
-            return low >= 0
-        if (gcd := _terms.content(terms)) > 1:
-            terms = {atoms: c // gcd for atoms, c in terms.items() if c // gcd}
-        products = terms.keys() - {()}
-        for at, fact in enumerate(self._known):
-            if at not in used and not products.isdisjoint(fact):
-                for rest in self._subtract(terms, fact):
-                    if self.non_negative(rest, used | {at}):
+    def __init__(self, facts: Sequence[Terms], atom_bounds: Callable[[Atom], Interval]) -> None:
+        self._facts = facts
+        self._atom_bounds = atom_bounds
+        self._steps_left = _MAX_STEPS
+
+    def proves_non_negative(self, goal: Terms, used_facts: frozenset[int] = frozenset()) -> bool:
+        """Return True if `goal >= 0` is proved, and False if no proof is found.
+
+        `used_facts` has the indices of the facts that were subtracted on the way to this goal. Each is used only once.
+        """
+        low, high = polynomial_bounds(goal, self._atom_bounds)
+        self._steps_left -= 1
+        if low >= 0:
+            return True
+        if high < 0 or self._steps_left < 0:
+            return False
+        gcd = coefficient_gcd(goal)
+        if gcd > 1:
+            goal = floor_coefficients(goal, gcd)
+
+        monomials = goal.keys() - {()}
+        for index, fact in enumerate(self._facts):
+            if index not in used_facts and not monomials.isdisjoint(fact):
+                for smaller_goal in _subtract_fact(goal, fact):
+                    if self.proves_non_negative(smaller_goal, used_facts | {index}):
                         return True
-        atoms = {atom for factors in terms for atom in factors}
-        for atom in sorted(atoms, key=lambda a: (-a.depth, a.order)):
-            factor, rest = _terms.split(terms, atom)
-            if self.non_negative(factor, used):
-                rising = True
-            elif self.non_negative(_terms.negate(factor), used):
-                rising = False
+        return self._proves_by_bounding_an_atom(goal, used_facts)
+
+    def _proves_by_bounding_an_atom(self, goal: Terms, used_facts: frozenset[int]) -> bool:
+        """Eliminate the first atom in which the goal is monotonic, and try to prove what is left."""
+        # The most deeply nested atoms go first, since their bounds are formulas of the others and may cancel them.
+        for atom in sorted(atoms_in(goal), key=lambda atom: (-atom.depth, atom.order)):
+            factor, rest = split_on_atom(goal, atom)
+            if self.proves_non_negative(factor, used_facts):
+                rises_with_atom = True
+            elif self.proves_non_negative(negate(factor), used_facts):
+                rises_with_atom = False
             else:
                 continue
-            return any(
-                all(self.non_negative(_replaced(factor, rest, bound, scale), used) for bound in bounds)
-                for bounds, scale in self._replacements(atom, rising)
-            )
+            for candidates, scale in self._bounds_of(atom, lower=rises_with_atom):
+                new_goals = (_substitute_bound(factor, rest, bound, scale) for bound in candidates)
+                if all(self.proves_non_negative(new_goal, used_facts) for new_goal in new_goals):
+                    return True
+            return False
         return False
 
-    def _subtract(self, terms: Terms, fact: Terms) -> Iterator[Terms]:
-        """`terms` less a multiple of `fact` that cancels a term they share."""
-        seen = set()
-        for atoms, c in fact.items():
-            if atoms and c * terms.get(atoms, 0) > 0:
-                gcd = math.gcd(c, terms[atoms])
-                scales = abs(c) // gcd, abs(terms[atoms]) // gcd
-                if scales not in seen:
-                    seen.add(scales)
-                    yield _terms.combine(terms, scales[0], fact, -scales[1])
+    def _bounds_of(self, atom: Atom, lower: bool) -> Iterator[tuple[list[Terms], int]]:
+        """Yield the ways to bound an atom from below, or from above, each as `(candidates, scale)`.
 
-    def _replacements(self, atom: Atom, lower: bool) -> Iterator[tuple[list[Terms], int]]:
-        """Lists of `scale` times a lower (or upper) bound of the atom. At least one in each list is such a bound."""
-        operands = [operand.terms for operand in atom.operands]
+        At any sizes, at least one of the candidates is a bound on `scale*atom`. Which one may depend on the sizes, so
+        the goal must be proved for all of them.
+        """
         if isinstance(atom, FloorDiv):
-            if by := atom.operands[1].value:
-                yield [_terms.combine(operands[0], 1, {(): by - 1}, -1 if lower else 0)], by
-            elif not lower and min(_terms.interval(terms, self._bounds)[0] for terms in operands) >= 0:
-                yield operands[:1], 1
-        elif isinstance(atom, Max if lower else Min):
-            yield from (([operand], 1) for operand in operands)
+            top, bottom = atom.operands
+            if bottom.value:
+                # top - (bottom - 1) <= bottom*(top//bottom) <= top
+                rounding = bottom.value - 1 if lower else 0
+                yield [combine(top.terms, 1, {(): rounding}, -1)], bottom.value
+            elif not lower and all(polynomial_bounds(dim.terms, self._atom_bounds)[0] >= 0 for dim in (top, bottom)):
+                yield [top.terms], 1
         elif isinstance(atom, Min | Max | Broadcast):
-            yield operands, 1
-        least, most = self._bounds(atom)
-        edge = least if lower else most
-        if abs(edge) != INF:
-            yield [{(): int(edge)}], 1
+            operands = [operand.terms for operand in atom.operands]
+            if isinstance(atom, Max if lower else Min):
+                # Every operand is a lower bound of a max, and an upper bound of a min.
+                for operand in operands:
+                    yield [operand], 1
+            else:
+                yield operands, 1  # The atom equals one of its operands.
+        low, high = self._atom_bounds(atom)
+        constant_bound = low if lower else high
+        if abs(constant_bound) != INF:
+            yield [{(): int(constant_bound)}], 1
 
 
-def _replaced(factor: Terms, rest: Terms, bound: Terms, scale: int) -> Terms:
+def _subtract_fact(goal: Terms, fact: Terms) -> Iterator[Terms]:
+    """Yield each `a*goal - b*fact`, for positive `a` and `b`, in which a term cancels."""
+    seen_scales = set()
+    for atoms, fact_coeff in fact.items():
+        goal_coeff = goal.get(atoms, 0)
+        if atoms and fact_coeff * goal_coeff > 0:
+            gcd = math.gcd(fact_coeff, goal_coeff)
+            goal_scale, fact_scale = abs(fact_coeff) // gcd, abs(goal_coeff) // gcd
+            if (goal_scale, fact_scale) not in seen_scales:
+                seen_scales.add((goal_scale, fact_scale))
+                yield combine(goal, goal_scale, fact, -fact_scale)
+
+
+def _substitute_bound(factor: Terms, rest: Terms, bound: Terms, scale: int) -> Terms:
+    """Return the goal that results from `factor*atom + rest` when `scale*atom` is replaced by `bound`."""
+    scaled_goal = combine(multiply(factor, bound), 1, rest, scale)
     # For an integer p, p >= 0 exactly when scale*p + scale - 1 >= 0.
-    return _terms.combine(_terms.combine(_terms.multiply(factor, bound), 1, rest, scale), 1, {(): scale - 1}, 1)
+    return combine(scaled_goal, 1, {(): scale - 1}, 1)

@@ -1,8 +1,13 @@
-"""Sizes that an exporter has taken through floats, tracked only where rounding cannot change the result."""
+"""Tracks sizes that a model takes through floating point.
+
+Exporters often compute a size as `Cast(Floor(Cast(H, float) / 2), int64)`. To give that the formula `H//2`, inference
+represents the float in between as a `Ratio` of two dims. This is right only as long as rounding cannot change the final
+integer. `FloatFormat` checks that at each step, for sizes up to an assumed limit, and records the limit that it relied
+on. An operation whose result cannot be vouched for returns None, and the size becomes unknown.
+"""
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Callable
 from fractions import Fraction
@@ -14,15 +19,24 @@ import numpy as np
 from opgraph.dims.atoms import Bound
 from opgraph.dims.expr import ONE, Dim, as_dim, from_terms
 from opgraph.dims.magnitude import INT64_SIZES, NARROW_SIZE, USUAL_SIZE, SizeLimits, magnitude
+from opgraph.dims.polynomial import floor_coefficients
 
-_MAX_DENOMINATOR = 1024
+_MAX_DENOMINATOR = 1024  # A constant counts as a simple fraction only up to this denominator.
+_FLOAT32_BITS = 24  # These are the widths of the significands.
+_FLOAT64_BITS = 53
 
 
 class Ratio(NamedTuple):
-    """`top / bottom`, with `bottom` positive.
+    """A float that stands for the fraction `top / bottom`.
 
-    If `rounded`, the float is only near that, but has the same floor and ceiling, and may not be scaled again. It
-    `is_nearest` if it was rounded only once.
+    The methods do exact arithmetic. Whether a float can hold their result is for `FloatFormat.holds` to say.
+
+    Attributes:
+        top: The numerator.
+        bottom: The denominator, which is positive.
+        rounded: Whether the float is only near the fraction. It still has the same floor and ceiling, but multiplying
+            or dividing it again could magnify the error.
+        is_nearest: Whether a rounded float was rounded only once, and so is the nearest one to the fraction.
     """
 
     top: Dim
@@ -31,36 +45,50 @@ class Ratio(NamedTuple):
     is_nearest: bool = False
 
     def floor(self) -> Dim:
+        """Return the fraction rounded down."""
         return self.top // self.bottom
 
     def ceil(self) -> Dim:
+        """Return the fraction rounded up."""
         return (self.top + self.bottom - 1) // self.bottom
 
     def negated(self) -> Ratio:
+        """Return `-self`, which adds no rounding error."""
         return self._replace(top=-self.top)
 
     def times(self, other: Ratio) -> Ratio | None:
-        return None if self.rounded or other.rounded else Ratio(self.top * other.top, self.bottom * other.bottom)
+        """Return `self * other`, or None if either is rounded."""
+        if self.rounded or other.rounded:
+            return None
+        return Ratio(self.top * other.top, self.bottom * other.bottom)
 
     def over(self, other: Ratio) -> Ratio | None:
-        """The quotient, for a positive divisor."""
+        """Return `self / other` for a positive `other`, or None if either is rounded."""
         if self.rounded or other.rounded:
             return None
         bottom = self.bottom * other.top
-        rounded = bottom.value is None or bottom.value.bit_count() != 1
-        return Ratio(self.top * other.bottom, bottom, rounded, rounded)
+        is_power_of_two = bottom.value is not None and bottom.value.bit_count() == 1
+        return Ratio(self.top * other.bottom, bottom, rounded=not is_power_of_two, is_nearest=not is_power_of_two)
 
 
 def exact_ratio(number: float) -> Ratio | None:
-    """A float that is a simple fraction."""
-    if not abs(number) <= 1 << 24:
+    """Return a float as a ratio if it is a whole number up to 2**24, or exactly a simple fraction such as 0.75."""
+    if not abs(number) <= 2**_FLOAT32_BITS:  # NaN fails this test too.
         return None
     top, bottom = number.as_integer_ratio()
-    return Ratio(as_dim(top), as_dim(bottom)) if bottom == 1 or max(abs(top), bottom) <= _MAX_DENOMINATOR else None
+    if bottom == 1 or max(abs(top), bottom) <= _MAX_DENOMINATOR:
+        return Ratio(as_dim(top), as_dim(bottom))
+    return None
 
 
 class FloatFormat(NamedTuple):
-    """float32 or float64. `assume` is called with each dim whose absolute value an answer rests on, and its limit."""
+    """Arithmetic on ratios as float32 or float64 would do it.
+
+    Attributes:
+        scalar: `np.float32` or `np.float64`.
+        limits: What may be assumed about the sizes that pass through float32.
+        assume: Called as `assume(dim, limit)` whenever an answer relies on `abs(dim) <= limit`.
+    """
 
     scalar: type[np.floating]
     limits: SizeLimits
@@ -68,74 +96,98 @@ class FloatFormat(NamedTuple):
 
     @property
     def _exact_up_to(self) -> int:
-        return 2**24 if self.scalar is np.float32 else 2**53
+        """The number up to which this format holds every integer."""
+        return 1 << (_FLOAT32_BITS if self.scalar is np.float32 else _FLOAT64_BITS)
 
     def _magnitude(self, dim: Dim, size: int = NARROW_SIZE) -> Bound:
+        """Return a bound on the dim's absolute value. For float32, small sizes are taken to be at most `size`."""
         return self.limits.magnitude(dim, size) if self.scalar is np.float32 else magnitude(dim, INT64_SIZES)
 
-    def _is_at_most(self, dim: Dim, most: int, size: int = NARROW_SIZE) -> bool:
-        """Whether the dim's absolute value may be assumed to be at most `most`. If so, that is recorded."""
-        if self._magnitude(dim, size) > most:
+    def _try_assume_at_most(self, dim: Dim, limit: int, size: int = NARROW_SIZE) -> bool:
+        """Return whether `abs(dim) <= limit` holds at the assumed sizes, and if so, record that it is relied on."""
+        if self._magnitude(dim, size) > limit:
             return False
-        self.assume(dim, most)
+        self.assume(dim, limit)
         return True
 
     def holds(self, ratio: Ratio) -> bool:
-        """Whether a result computed in this format is what the ratio says, at all the sizes that are assumed."""
-        shared = math.gcd(*ratio.top.terms.values()) or 1
-        twos = shared & -shared
-        if not ratio.rounded and ratio.bottom.value is not None:
-            significand = from_terms({atoms: c // twos for atoms, c in ratio.top.terms.items()})
-            is_whole = twos % ratio.bottom.value == 0
-            size = USUAL_SIZE if is_whole else NARROW_SIZE
-            return twos <= 2**24 and self._is_at_most(significand, self._exact_up_to, size)
-        # A quotient that is no integer is at least 1/bottom from one, which is more than its rounding error.
-        return self._is_at_most(ratio.top, self._exact_up_to - 1)
+        """Return whether a result that is computed in this format is what the ratio says, at all the assumed sizes."""
+        if ratio.rounded or ratio.bottom.value is None:
+            # A quotient that is no integer is at least 1/bottom away from one, which is more than its rounding error.
+            return self._try_assume_at_most(ratio.top, self._exact_up_to - 1)
+        # The float must be exact. Factors of two go into its exponent, so only the rest has to fit the significand.
+        gcd = math.gcd(*ratio.top.terms.values()) or 1
+        power_of_two = gcd & -gcd
+        if power_of_two > 2**_FLOAT32_BITS:
+            return False
+        significand = from_terms(floor_coefficients(ratio.top.terms, power_of_two))
+        is_whole_number = power_of_two % ratio.bottom.value == 0
+        return self._try_assume_at_most(significand, self._exact_up_to, USUAL_SIZE if is_whole_number else NARROW_SIZE)
 
     def plus(self, a: Ratio, b: Ratio) -> Ratio | None:
-        a, b = (b, a) if b.rounded else (a, b)
+        """Return `a + b`, or None if rounding might change its floor or its ceiling."""
+        if b.rounded:
+            a, b = b, a
         if not a.rounded:
             return Ratio(a.top * b.bottom + b.top * a.bottom, a.bottom * b.bottom)
+        # The only inexact sum that is tracked is a quotient plus a whole number, as in `(H - k)/stride + 1`.
         if not a.is_nearest or b.rounded or b.bottom != 1:
             return None
-        total = Ratio(a.top + b.top * a.bottom, a.bottom, rounded=True)
-        reach = self._magnitude(a.top)
-        spare = self._exact_up_to - 1 - reach - self._magnitude(total.top)
-        if spare >= 0:  # the two rounding errors together are too small to pass an integer
-            most = math.floor(reach + spare / 2)
-            self.assume(a.top, most)
-            self.assume(total.top, self._exact_up_to - 1 - most)
-            return total
+        result = Ratio(a.top + b.top * a.bottom, a.bottom, rounded=True)
+        top_bound = self._magnitude(a.top)
+        slack = self._exact_up_to - 1 - top_bound - self._magnitude(result.top)
+        if slack >= 0:
+            # The two rounding errors together are too small to reach an integer. Each limit gets half of the slack.
+            top_limit = math.floor(top_bound + slack / 2)
+            self.assume(a.top, top_limit)
+            self.assume(result.top, self._exact_up_to - 1 - top_limit)
+            return result
+        # Failing that, a constant divisor and a constant addend can be tried out.
         if a.bottom.value is None or b.top.value is None or self.scalar is not np.float32:
             return None
-        if reach >= self._exact_up_to or not _survives_adding(a.bottom.value, b.top.value, int(reach)):
+        if top_bound >= self._exact_up_to or not _sum_rounds_safely(a.bottom.value, b.top.value, int(top_bound)):
             return None
-        self.assume(a.top, int(reach))
-        return total
+        self.assume(a.top, int(top_bound))
+        return result
 
     def scaled(self, size: Dim, scale: float) -> Ratio | None:
-        """`size * scale`, for a whole number that this format holds."""
-        if (exact := exact_ratio(scale)) is not None:
-            return Ratio(size * exact.top, exact.bottom)
-        if not 0 < scale < _MAX_DENOMINATOR or not (fraction := Fraction(scale).limit_denominator(_MAX_DENOMINATOR)):
+        """Return `size * scale`, or None if it cannot be tracked. This format must hold `size` exactly."""
+        exact_scale = exact_ratio(scale)
+        if exact_scale is not None:
+            return Ratio(size * exact_scale.top, exact_scale.bottom)
+        if not 0 < scale < _MAX_DENOMINATOR:
             return None
-        # This near a simple fraction, as 1/3 is, a product that should be an integer rounds to it.
-        is_near = abs(Fraction(scale) / fraction - 1) <= Fraction(1, 2 * self._exact_up_to)
+        fraction = Fraction(scale).limit_denominator(_MAX_DENOMINATOR)
+        if fraction == 0:
+            return None
+        # If the scale is this near a simple fraction, as the float for 1/3 is, then a product that ought to be an
+        # integer rounds to that integer.
+        relative_error = abs(Fraction(scale) / fraction - 1)
+        if relative_error > Fraction(1, 2 * self._exact_up_to):
+            return None
+        # Any other product is at least 1/denominator away from an integer. The scale's error and the product's rounding
+        # come to a relative 1.5/exact_up_to, which is less than that gap as long as the numerator is below this limit.
         top = size * fraction.numerator
-        if not is_near or not self._is_at_most(top, (2 * self._exact_up_to - 1) // 3):
+        if not self._try_assume_at_most(top, (2 * self._exact_up_to - 1) // 3):
             return None
         return Ratio(top, as_dim(fraction.denominator), rounded=True)
 
 
 @lru_cache(256)
-def _survives_adding(divisor: int, addend: int, reach: int) -> bool:
-    """Whether no `n/divisor + addend` in float32 becomes an integer that it is not, for `n` up to `reach`.
+def _sum_rounds_safely(divisor: int, addend: int, limit: int) -> bool:
+    """Return whether `n/divisor + addend` in float32 has the right floor and ceiling for all `abs(n) <= limit`.
 
-    The rounding changes only where the quotient or the sum passes a power of two, and is worst next to an integer.
+    The precision changes only where the quotient or the sum passes a power of two, and an error matters most next to an
+    integer. So it is enough to try the numerators that are one away from a multiple of the divisor near those places.
     """
-    edges = [sign * 2**power for power in range(25) for sign in (1, -1)]
-    wholes = {edge - shift + step for edge in (0, *edges) for shift in (0, addend) for step in (-1, 0, 1)}
-    tops = np.array([whole * divisor + step for whole, step in itertools.product(wholes, (1, -1))])
-    tops = tops[np.abs(tops) <= reach]
-    sums = tops.astype(np.float32) / np.float32(divisor) + np.float32(addend)
-    return bool(np.array_equal(np.floor(sums), tops // divisor + addend) and np.all(sums != np.floor(sums)))
+    powers = [2**exponent for exponent in range(_FLOAT32_BITS + 1)]
+    quotients: set[int] = set()
+    for boundary in (0, *powers, *(-power for power in powers)):
+        for center in boundary, boundary - addend:
+            quotients.update((center - 1, center, center + 1))
+    numerators = np.array([quotient * divisor + step for quotient in quotients for step in (1, -1)])
+    numerators = numerators[np.abs(numerators) <= limit]
+    sums = numerators.astype(np.float32) / np.float32(divisor) + np.float32(addend)
+    has_right_floor = np.array_equal(np.floor(sums), numerators // divisor + addend)
+    is_never_whole = np.all(sums != np.floor(sums))
+    return bool(has_right_floor and is_never_whole)

@@ -1,6 +1,25 @@
-"""The exact set of sizes at which a condition in one symbol holds.
+"""Finds the exact set of sizes at which a condition in one symbol holds.
 
-Beyond a threshold such a condition is periodic, so trying each size up to threshold plus period settles it.
+Past some threshold, the truth of such a condition repeats with a fixed period. So it is enough to find a threshold and
+a period, and to evaluate the condition at every size below their sum. Both come from each dim's trend: a straight line,
+and a band around it within which the dim wobbles periodically.
+
+For example, take `H % 4 == 0 and min(H, 10) + H//4 >= 9`:
+
+- `H//4` is `H/4` plus a wobble from -3/4 to 0, with period 4.
+- `H % 4` is `H - 4*(H//4)`. The slopes cancel, which leaves only a wobble with period 4.
+- `min(H, 10)` is the constant 10 from 11 on. There `min(H, 10) + H//4 - 9` is above 0 and rising, so its sign is fixed.
+
+The threshold is 11 and the period is 4. Of the sizes from 0 to 14, the condition holds at 8 and 12. The answer is
+therefore 8, and every fourth size from 12 on:
+
+    >>> from opgraph.dims import at_least, divisible, minimum, symbol
+    >>> H = symbol("H")
+    >>> sizes = solve_single_symbol(divisible(H, 4) & at_least(minimum(H, 10) + H // 4, 9))
+    >>> sizes.start, sizes.period, [size for size in range(25) if sizes.has(size)]
+    (11, 4, [8, 12, 16, 20, 24])
+
+A dim that does not follow a straight line, such as `H*H`, is beyond this method.
 """
 
 from __future__ import annotations
@@ -12,17 +31,29 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opgraph.dims.atoms import INF, Atom, Bound, Broadcast, FloorDiv, Min, Symbol
+from opgraph.dims.atoms import INF, Atom, Bound
 from opgraph.dims.conditions import Condition, ConditionKind, evaluate_condition
-from opgraph.dims.expr import Dim
+from opgraph.dims.expr import Broadcast, Dim, FloorDiv, Function, Min
 
-MAX_PERIOD = 1 << 16
-MAX_THRESHOLD = 1 << 18
-_MAX_COEFFICIENT = 1 << 31  # keeps the trial within int64
+_MAX_PERIOD = 1 << 16
+_MAX_THRESHOLD = 1 << 18
+_MAX_COEFFICIENT = 1 << 31  # This keeps the evaluation, which uses numpy, within int64.
 
 
 class SizeSet(NamedTuple):
-    """The sizes from `lower` to `upper` whose bit is set. Bits from `start` on repeat every `period`."""
+    """A set of non-negative integers that is periodic from some point on. The default is the set of all sizes.
+
+    The multiples of 4 from 8 on are `SizeSet(lower=8, period=4, bits=0b0001)`. A set is "tightened" if its `lower` and
+    any finite `upper` are members. The sets that the solver returns are tightened.
+
+    Attributes:
+        lower: No member is less than this.
+        upper: No member is greater than this. It may be infinite.
+        start: The size at which the repeating part of `bits` begins.
+        period: The length of the repeating part.
+        bits: A mask of `start + period` bits, in which bit `n` says whether the size `n` is a member. Greater sizes
+            repeat the last `period` bits.
+    """
 
     lower: int = 0
     upper: Bound = INF
@@ -32,84 +63,102 @@ class SizeSet(NamedTuple):
 
     @property
     def is_empty(self) -> bool:
+        """Whether a tightened set has no members."""
         return self.lower > self.upper
 
     @property
     def _is_range(self) -> bool:
+        """Whether the mask excludes nothing, so that the set is all sizes from `lower` to `upper`."""
         return self.period == self.bits == 1 and not self.start
 
     def has(self, size: int) -> bool:
-        at = size if size < self.start else self.start + (size - self.start) % self.period
-        return self.lower <= size <= self.upper and bool(self.bits >> at & 1)
+        """Return whether a size is a member."""
+        position = size if size < self.start else self.start + (size - self.start) % self.period
+        return self.lower <= size <= self.upper and bool((self.bits >> position) & 1)
 
-    def window(self, first: int, length: int) -> int:
-        """Bits for the `length` sizes from `first` on, ignoring `lower` and `upper`."""
+    def mask(self, first: int, length: int) -> int:
+        """Return the bits of `length` consecutive sizes, with `first` as bit 0. `lower` and `upper` are ignored."""
         if first > self.start:
             first = self.start + (first - self.start) % self.period
-        cycle, span = self.bits >> self.start, self.period
-        while self.start + span < first + length:
-            cycle, span = cycle | cycle << span, 2 * span
-        return (self.bits | cycle << self.start) >> first & (1 << length) - 1
+        # The repeating part is doubled until it reaches the last size that is asked for.
+        repeated, repeated_length = self.bits >> self.start, self.period
+        while self.start + repeated_length < first + length:
+            repeated |= repeated << repeated_length
+            repeated_length *= 2
+        unrolled = self.bits | (repeated << self.start)
+        return (unrolled >> first) & ((1 << length) - 1)
 
     def at_or_above(self, size: int) -> int | None:
+        """Return the least member that is at least `size`, or None if there is none."""
         size = max(size, self.lower)
         if self._is_range:
             return size if size <= self.upper else None
-        bits = self.window(size, self.start + self.period)
-        found = size + (bits & -bits).bit_length() - 1
-        return found if bits and found <= self.upper else None
+        bits = self.mask(size, self.start + self.period)
+        lowest_bit = bits & -bits
+        member = size + lowest_bit.bit_length() - 1
+        return member if bits and member <= self.upper else None
 
     def at_or_below(self, size: int) -> int | None:
+        """Return the greatest member that is at most `size`, or None if there is none."""
         size = int(min(size, self.upper))
         if size < self.lower:
             return None
         first = max(size - self.period + 1, 0)
-        if not (bits := self.window(first, size - first + 1)):
-            first, bits = 0, self.window(0, min(size + 1, self.start))
-        found = first + bits.bit_length() - 1
-        return found if bits and found >= self.lower else None
+        bits = self.mask(first, size - first + 1)
+        if not bits:
+            # A whole period has no member, so only the sizes before the repeating part are left.
+            first, bits = 0, self.mask(0, min(size + 1, self.start))
+        member = first + bits.bit_length() - 1
+        return member if bits and member >= self.lower else None
 
     def near(self, size: int, count: int) -> set[int]:
-        """Up to `count` members from this size upward, and as many downward."""
+        """Return the nearest `count` members from `size` upward, together with the nearest `count` from it downward."""
         if self._is_range:
             above, below = max(size, self.lower), int(min(size, self.upper))
             upward = range(above, int(min(above + count, self.upper + 1)))
-            return {*upward, *range(max(below - count + 1, self.lower), below + 1)}
-        found = set()
-        for step, sign in (self.at_or_above, 1), (self.at_or_below, -1):
-            at = size
+            downward = range(max(below - count + 1, self.lower), below + 1)
+            return {*upward, *downward}
+        members = set()
+        for next_member, direction in (self.at_or_above, 1), (self.at_or_below, -1):
+            position = size
             for _ in range(count):
-                if (member := step(at)) is None:
+                member = next_member(position)
+                if member is None:
                     break
-                found.add(member)
-                at = member + sign
-        return found
+                members.add(member)
+                position = member + direction
+        return members
 
     def intersect(self, other: SizeSet) -> SizeSet | None:
-        """The common sizes; None if their period is past the limit."""
+        """Return the tightened set of common members, or None if its period would be too long to store."""
         start, period = max(self.start, other.start), math.lcm(self.period, other.period)
-        if period > MAX_PERIOD:
+        if period > _MAX_PERIOD:
             return None
-        bits = self.window(0, start + period) & other.window(0, start + period)
+        bits = self.mask(0, start + period) & other.mask(0, start + period)
         return SizeSet(max(self.lower, other.lower), min(self.upper, other.upper), start, period, bits).tightened()
 
     def equals(self, other: SizeSet) -> bool:
-        """Whether two tightened sets have the same members."""
-        if self[:2] != other[:2] or self.is_empty:
-            return self[:2] == other[:2]
-        length = int(min(self.upper - self.lower + 1, max(self.start, other.start) + self.period + other.period))
-        return self.window(self.lower, length) == other.window(self.lower, length)
+        """Return whether two tightened sets have the same members. `==` only compares their fields."""
+        if self.lower != other.lower or self.upper != other.upper:
+            return False
+        if self.is_empty:
+            return True
+        # Two periodic sequences that agree for the sum of their periods agree forever (Fine and Wilf's theorem).
+        enough = max(self.start, other.start) + self.period + other.period
+        length = int(min(self.upper - self.lower + 1, enough))
+        return self.mask(self.lower, length) == other.mask(self.lower, length)
 
     def tightened(self) -> SizeSet:
-        """The same set, with `lower` and `upper` among its members."""
+        """Return the same set with its bounds moved in to members, and without a mask if it has no gaps."""
         lower = self.at_or_above(0)
         if lower is None:
             return EMPTY
-        upper: Bound = self.upper if self.bits >> self.start else min(self.upper, self.start)
+        has_repeating_members = self.bits >> self.start
+        upper: Bound = self.upper if has_repeating_members else min(self.upper, self.start)
         if upper != INF:
             upper = self.at_or_below(int(upper)) or 0
         length = int(min(upper - lower + 1, self.start + self.period))
-        if self.window(lower, length) == (1 << length) - 1:
+        if self.mask(lower, length) == (1 << length) - 1:
             return SizeSet(lower, upper)
         return self._replace(lower=lower, upper=upper)
 
@@ -117,8 +166,53 @@ class SizeSet(NamedTuple):
 EMPTY = SizeSet(1, 0)
 
 
+@lru_cache(2048)
+def solve_single_symbol(condition: Condition) -> SizeSet | None:
+    """Return the sizes that satisfy a condition in exactly one symbol. They are not cut to the symbol's own bounds.
+
+    Return None if the symbol may be negative, if a dim has no linear trend, or if there are too many sizes to try.
+    """
+    (symbol,) = condition.variables
+    if symbol.lower < 0:
+        return None
+    terms = condition.dim.terms
+    if condition.kind in (ConditionKind.GE, ConditionKind.EQ) and terms.keys() <= {(symbol,), ()}:
+        # A plain bound needs no trial, however large it is. In normal form, the symbol's coefficient is 1 or -1.
+        sign = terms[(symbol,)]
+        bound = -terms.get((), 0) * sign
+        if condition.kind is ConditionKind.EQ:
+            return SizeSet(max(bound, 0), bound)
+        return SizeSet(max(bound, 0), INF) if sign > 0 else SizeSet(0, bound)
+    try:
+        threshold, period = _threshold_and_period(condition)
+    except _NoTrendError:
+        return None
+    if period > _MAX_PERIOD or threshold > _MAX_THRESHOLD:
+        return None
+    answers = evaluate_condition(condition, {symbol: np.arange(threshold + period)})
+    bits = int.from_bytes(np.packbits(answers, bitorder="little").tobytes(), "little")
+    return SizeSet(0, INF, threshold, period, bits).tightened()
+
+
+def is_solvable(condition: Condition) -> bool:
+    """Return whether a condition has exactly one symbol, and `solve_single_symbol` finds its sizes."""
+    return len(condition.variables) == 1 and solve_single_symbol(condition) is not None
+
+
+def _threshold_and_period(condition: Condition) -> tuple[int, int]:
+    """Return a size from which the condition's truth is periodic, and the period."""
+    if condition.parts:
+        thresholds, periods = zip(*map(_threshold_and_period, condition.parts))
+        return max(thresholds), math.lcm(*periods)
+    trend = _dim_trend(condition.dim)
+    return _sign_threshold(trend), 1 if trend.slope else trend.period
+
+
 class _Trend(NamedTuple):
-    """From `start` on, a dim is `slope*x` plus something that has this `period` and lies in `[low, high]`."""
+    """How a dim behaves for large values of its symbol `x`.
+
+    For `x >= start`, the dim is `slope*x` plus a wobble that lies from `low` to `high` and repeats every `period`.
+    """
 
     slope: Fraction | int
     low: Fraction | int
@@ -126,96 +220,100 @@ class _Trend(NamedTuple):
     start: int = 0
     period: int = 1
 
+    @property
+    def constant(self) -> Fraction | int | None:
+        """The value that the dim keeps from `start` on, or None if it may vary."""
+        return self.low if not self.slope and self.low == self.high else None
 
-class _UnsolvableError(Exception):
-    pass
+
+_ZERO_TREND = _Trend(0, 0, 0)
+_ONE_TREND = _Trend(0, 1, 1)
+_SYMBOL_TREND = _Trend(1, 0, 0)
 
 
-def _trend(dim: Dim) -> _Trend:
-    result = _Trend(0, 0, 0)
-    for atoms, c in dim.terms.items():
-        if abs(c) > _MAX_COEFFICIENT:
-            raise _UnsolvableError
-        result = _add(result, reduce(_times, map(_atom_trend, atoms)) if atoms else _Trend(0, 1, 1), c)
-    if not all(-_MAX_COEFFICIENT <= part <= _MAX_COEFFICIENT for part in (result.slope, result.low, result.high)):
-        raise _UnsolvableError
+class _NoTrendError(Exception):
+    """A dim has no linear trend that this module can find, or its numbers are too large."""
+
+
+def _sign_threshold(trend: _Trend) -> int:
+    """Return a size from which the dim's sign is constant or, if the slope is 0, periodic."""
+    if not trend.slope:
+        return trend.start
+    # This is the last size at which the band around the line can touch 0.
+    last_crossing = -trend.low // trend.slope if trend.slope > 0 else trend.high // -trend.slope
+    return max(trend.start, last_crossing + 1)
+
+
+def _dim_trend(dim: Dim) -> _Trend:
+    result = _ZERO_TREND
+    for atoms, coeff in dim.terms.items():
+        if abs(coeff) > _MAX_COEFFICIENT:
+            raise _NoTrendError
+        term = reduce(_multiply_trends, map(_atom_trend, atoms)) if atoms else _ONE_TREND
+        result = _add_trends(result, term, coeff)
+    if not all(-_MAX_COEFFICIENT <= number <= _MAX_COEFFICIENT for number in (result.slope, result.low, result.high)):
+        raise _NoTrendError
     return result
 
 
-def _add(a: _Trend, b: _Trend, scale: int) -> _Trend:
+def _add_trends(a: _Trend, b: _Trend, scale: int) -> _Trend:
+    """Return the trend of `a + scale*b`."""
     low, high = sorted([b.low * scale, b.high * scale])
     return _Trend(
         a.slope + b.slope * scale, a.low + low, a.high + high, max(a.start, b.start), math.lcm(a.period, b.period)
     )
 
 
-def _times(a: _Trend, b: _Trend) -> _Trend:
-    """One factor must end up as 0 or 1, as an indicator does."""
-    for flag, other in (a, b), (b, a):
-        if not flag.slope and flag.low == flag.high and flag.low in (0, 1):
-            return _add(_Trend(0, 0, 0, flag.start), other, int(flag.low))
-    raise _UnsolvableError
-
-
-def _settles(trend: _Trend) -> int:
-    """The size from which the dim's sign is constant, or periodic."""
-    if not trend.slope:
-        return trend.start
-    return max(trend.start, (-trend.low // trend.slope if trend.slope > 0 else trend.high // -trend.slope) + 1)
+def _multiply_trends(a: _Trend, b: _Trend) -> _Trend:
+    """Return the trend of `a*b`. One factor must end up as the constant 0 or 1, as `min(x, 1)` does."""
+    for switch, other in (a, b), (b, a):
+        if switch.constant in (0, 1):
+            return _add_trends(_Trend(0, 0, 0, switch.start), other, int(switch.low))
+    raise _NoTrendError
 
 
 @lru_cache(4096)
 def _atom_trend(atom: Atom) -> _Trend:
-    if isinstance(atom, Symbol):
-        return _Trend(1, 0, 0)
-    a, *others = map(_trend, atom.operands)
+    if not isinstance(atom, Function):
+        return _SYMBOL_TREND
+    result, *others = map(_dim_trend, atom.operands)
     if isinstance(atom, FloorDiv):
-        if not (by := atom.operands[1].value):
-            raise _UnsolvableError
-        period = a.period * by // math.gcd(int(a.slope * a.period), by)
-        return _Trend(Fraction(a.slope, by), Fraction(a.low - by + 1, by), Fraction(a.high, by), a.start, period)
-    for b in others:
-        gap = _add(a, b, -1)
+        return _quotient_trend(result, atom.operands[1].value)
+    for other in others:
         if isinstance(atom, Broadcast):
-            if not a.slope and not a.low == a.high:
-                raise _UnsolvableError
-            start = max(gap.start, _settles(_add(a, _Trend(0, 1, 1), -1)))
-            a = (b if a[:3] == (0, 1, 1) else a)._replace(start=start, period=gap.period)
-        elif gap.slope:
-            a = (a if (gap.slope < 0) == isinstance(atom, Min) else b)._replace(start=_settles(gap))
+            result = _broadcast_trend(result, other)
         else:
-            pick = min if isinstance(atom, Min) else max
-            a = _Trend(a.slope, pick(a.low, b.low), pick(a.high, b.high), gap.start, gap.period)
-    return a
+            result = _extreme_trend(result, other, is_min=isinstance(atom, Min))
+    return result
 
 
-def _pattern(condition: Condition) -> tuple[int, int]:
-    if condition.parts:
-        starts, periods = zip(*map(_pattern, condition.parts))
-        return max(starts), math.lcm(*periods)
-    trend = _trend(condition.dim)
-    return _settles(trend), 1 if trend.slope else trend.period
+def _quotient_trend(top: _Trend, divisor: int | None) -> _Trend:
+    """Return the trend of `top // divisor`. The divisor is None if it is symbolic."""
+    if not divisor:
+        raise _NoTrendError
+    # The rounding repeats once the numerator has risen by a multiple of the divisor.
+    rise_per_period = int(top.slope * top.period)
+    period = top.period * divisor // math.gcd(rise_per_period, divisor)
+    low, high = Fraction(top.low - divisor + 1, divisor), Fraction(top.high, divisor)
+    return _Trend(Fraction(top.slope, divisor), low, high, top.start, period)
 
 
-@lru_cache(2048)
-def solve_single_symbol(condition: Condition) -> SizeSet | None:
-    """The sizes that satisfy a condition in one non-negative symbol; None if it is beyond this method."""
-    (symbol,) = condition.variables
-    if symbol.lower < 0:
-        return None
-    terms = condition.dim.terms
-    if condition.kind in (ConditionKind.GE, ConditionKind.EQ) and terms.keys() <= {(symbol,), ()}:
-        edge = -terms.get((), 0) * terms[symbol,]
-        lower, upper = (
-            (edge, edge) if condition.kind is ConditionKind.EQ else (edge, INF) if terms[symbol,] > 0 else (0, edge)
-        )
-        return SizeSet(max(lower, 0), upper)
-    try:
-        start, period = _pattern(condition)
-    except _UnsolvableError:
-        return None
-    if period > MAX_PERIOD or start > MAX_THRESHOLD:
-        return None
-    answers = evaluate_condition(condition, {symbol: np.arange(start + period)})
-    bits = int.from_bytes(np.packbits(answers, bitorder="little").tobytes(), "little")
-    return SizeSet(0, INF, start, period, bits).tightened()
+def _broadcast_trend(a: _Trend, b: _Trend) -> _Trend:
+    """Return the trend of `broadcast(a, b)`, which is `b` where `a` is 1, and `a` elsewhere."""
+    if not a.slope and a.constant is None:
+        raise _NoTrendError  # `a` may be 1 again and again.
+    start = max(a.start, b.start, _sign_threshold(_add_trends(a, _ONE_TREND, -1)))
+    winner = b if a.constant == 1 else a
+    return winner._replace(start=start, period=math.lcm(a.period, b.period))
+
+
+def _extreme_trend(a: _Trend, b: _Trend, is_min: bool) -> _Trend:
+    """Return the trend of `min(a, b)`, or of `max(a, b)`."""
+    gap = _add_trends(a, b, -1)
+    if gap.slope:
+        # The lines diverge, so the same operand wins from some size on.
+        a_ends_up_lower = gap.slope < 0
+        winner = a if a_ends_up_lower == is_min else b
+        return winner._replace(start=_sign_threshold(gap))
+    pick = min if is_min else max
+    return _Trend(a.slope, pick(a.low, b.low), pick(a.high, b.high), gap.start, gap.period)

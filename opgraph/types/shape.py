@@ -12,9 +12,8 @@ from typing import TypeAlias, overload
 
 from opgraph.dims import Dim, at_least, broadcast, dim, equal, interval, prove, symbol
 from opgraph.dims.atoms import INF, Origin
-from opgraph.dims.expr import ONE
+from opgraph.dims.expr import ONE, dim_latex
 from opgraph.dims.parser import MAX_FORMULA_LENGTH, DimLike, parse_formula
-from opgraph.dims.printer import dim_latex
 from opgraph.errors import LimitError, ShapeError, UsageError
 
 MAX_RANK = 64  # numpy's limit

@@ -7,8 +7,9 @@ import pytest
 
 from opgraph.dims import at_least, broadcast, dim, divisible, equal, maximum, minimum, symbol
 from opgraph.dims.facts import NO_FACTS
+from opgraph.dims.fixed_point import solve_conditions
 from opgraph.dims.parser import parse_formula
-from opgraph.dims.simplify import choose, simplify_condition, simplify_dim, solve_conditions
+from opgraph.dims.simplify import choose, simplify_condition, simplify_dim
 from tests.dims.test_algebra import formula
 
 H, W = symbol("H"), symbol("W")

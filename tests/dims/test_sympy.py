@@ -8,8 +8,8 @@ import pytest
 import sympy
 
 from opgraph.dims import at_least, dim, divisible, equal, minimum, prove, symbol
-from opgraph.dims.algebra import factorize
 from opgraph.dims.expr import from_terms
+from opgraph.dims.polynomial import factorize
 
 H, W, N, M = map(symbol, "HWNM")
 h, w, k = sympy.symbols("H W k")

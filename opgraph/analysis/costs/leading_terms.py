@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from itertools import product
 
 from opgraph.dims import Dim
-from opgraph.dims.atoms import Atom, FloorDiv, Symbol
-from opgraph.dims.expr import from_atom
+from opgraph.dims.atoms import Atom, Symbol
+from opgraph.dims.expr import FloorDiv, Function, from_atom
 
 _Powers = tuple[tuple[str, int], ...]
 _Smooth = dict[_Powers, float]  # a polynomial without rounding or clamps
@@ -76,6 +76,7 @@ def _smooth(dim: Dim, sizes: Mapping[str, int]) -> _Smooth:
 def _smooth_atom(atom: Atom, sizes: Mapping[str, int]) -> _Smooth:
     if isinstance(atom, Symbol):
         return {((atom.name, 1),): 1.0}
+    assert isinstance(atom, Function)
     known = {symbol.name: sizes.get(symbol.name, 1) for symbol in atom.symbols}
     if not isinstance(atom, FloorDiv):
         value = from_atom(atom).evaluate(known)

@@ -13,7 +13,8 @@ from opgraph.analysis.costs.counting import NodeCost
 from opgraph.analysis.costs.kv_cache import cache_bytes_per_token
 from opgraph.analysis.costs.leading_terms import leading_terms
 from opgraph.analysis.costs.memory import memory_changes
-from opgraph.analysis.sizes.valid import ValidSizes, with_named_inputs
+from opgraph.analysis.sizes.requirements import with_named_inputs
+from opgraph.analysis.sizes.valid import ValidSizes
 from opgraph.dims import Dim, symbol
 from opgraph.dims.atoms import INF
 from opgraph.dims.expr import ONE, ZERO

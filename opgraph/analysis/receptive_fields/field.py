@@ -11,7 +11,8 @@ import numpy as np
 from opgraph.analysis.axis_flow import Wiring, checked_sizes
 from opgraph.analysis.receptive_fields.growth import Trace, traced
 from opgraph.analysis.receptive_fields.regions import Positions, regions_read
-from opgraph.analysis.sizes.valid import ValidSizes, with_named_inputs
+from opgraph.analysis.sizes.requirements import with_named_inputs
+from opgraph.analysis.sizes.valid import ValidSizes
 from opgraph.errors import ShapeError, UsageError
 from opgraph.graph import Graph, Node
 

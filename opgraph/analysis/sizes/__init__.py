@@ -1,0 +1,14 @@
+"""Works out which input sizes a model accepts, without running it.
+
+Shape inference records with each node the conditions that it needs, such as `H % 2 == 0`. This package gathers those
+conditions for the whole model, reduces them to one short rule for each symbol, and answers questions about given sizes.
+The entry point is `opgraph.valid_sizes`.
+
+- `valid`: `ValidSizes`, the object that answers the questions.
+- `requirements`: gathers from inference all that the model needs.
+- `doubts`: examines the ways to fail that depend on tensor values, such as an index that may be out of range.
+- `assumptions`: the limits on sizes, such as 2**24 for float32, past which the model's shape formulas do not hold.
+- `constraints`: reduces conditions to rules, and words them.
+- `branches`: the further rules of subgraphs that run only for some data.
+- `defaults`: guesses the sizes that people would use, for examples.
+"""

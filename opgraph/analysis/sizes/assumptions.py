@@ -1,4 +1,9 @@
-"""The limits on the inputs' sizes that a model's formulas rest on. See "Assumptions" in docs/limits.md."""
+"""The limits on a model's input sizes past which its shape formulas stop being right.
+
+Formulas use exact integers, but a model may compute a size in float32 or int32, and so round it or wrap it around.
+Where that could happen, inference records an assumption such as `H <= 16777216`. Unlike a broken constraint, an
+exceeded assumption does not mean that the model fails, only that nothing is known. See "Assumptions" in docs/limits.md.
+"""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -23,64 +28,74 @@ MAX_INT64 = 2**63 - 1
 
 @attrs.frozen
 class Assumption(Constraint):
-    """A limit on the input sizes past which a node may still run, but its formulas no longer hold."""
+    """A limit on the input sizes past which a node may still run, but its formulas do not hold."""
 
     def __str__(self) -> str:
         return f"the formulas for {self.node} assume {self.condition}, as {self.reason}"
 
 
-def tightest(assumptions: Iterable[RecordedAssumption]) -> tuple[Assumption, ...]:
-    """The simplest and lowest limits first, and only those that the earlier ones do not imply."""
-    parts: dict[Condition, Assumption] = {}
-    for assumption in assumptions:
+def tightest_assumptions(recorded: Iterable[RecordedAssumption]) -> tuple[Assumption, ...]:
+    """Return the simplest and lowest limits first, and leave out each one that those before it imply."""
+    by_condition: dict[Condition, Assumption] = {}
+    for assumption in recorded:
         for part in conjuncts(assumption.condition):
-            parts.setdefault(part, Assumption(part, assumption.node, assumption.reason))
-    kept, facts = [], NO_FACTS
-    for part in sorted(parts, key=lambda part: (len(part.parts), part.dim.complexity, _constant(part))):
+            by_condition.setdefault(part, Assumption(part, assumption.node, assumption.reason))
+    tightest, facts = [], NO_FACTS
+    for part in sorted(by_condition, key=lambda part: (len(part.parts), part.dim.complexity, _limit_of(part))):
         if not facts.decide(part):
-            kept.append(parts[part])
+            tightest.append(by_condition[part])
             facts = facts.learn(part)
-    return tuple(kept)
+    return tuple(tightest)
 
 
-def _constant(condition: Condition) -> int:
+def _limit_of(condition: Condition) -> int:
+    """Return the constant of a comparison. `H <= 100` is stored as `100 - H >= 0`, so for it that is the limit."""
     return condition.dim.terms.get((), 0)
 
 
 def follows_from(condition: Condition, assumed: AssumedSizes) -> bool:
-    """Whether a limit is met by all sizes within `assumed`."""
-    if condition.kind in (ConditionKind.ALL, ConditionKind.ANY):
-        return (all if condition.kind is ConditionKind.ALL else any)(
-            follows_from(part, assumed) for part in condition.parts
-        )
-    limit = _constant(condition)
+    """Return True if a limit is provably met by all sizes within the general bounds of `assumed`."""
+    if condition.kind is ConditionKind.ALL:
+        return all(follows_from(part, assumed) for part in condition.parts)
+    if condition.kind is ConditionKind.ANY:
+        return any(follows_from(part, assumed) for part in condition.parts)
+    limit = _limit_of(condition)
     return condition.kind is ConditionKind.GE and stays_within(condition.dim - limit, -limit, INF, assumed)
 
 
-def symbolic_shapes(types: Inference) -> dict[tuple[Dim, ...], Node]:
-    """Each shape that follows from the inputs' sizes and is not static, with the first node that gives it."""
+def symbolic_shapes(inference: Inference) -> dict[tuple[Dim, ...], Node]:
+    """Return each shape that is a formula of the input sizes and is not static, with the first node that produces it.
+
+    Subgraphs and called functions are included.
+    """
     shapes: dict[tuple[Dim, ...], Node] = {}
-    for result in types.with_nested():
-        for value in (*result.graph.leaves, *(value for node in result.graph.nodes for value in node.outputs)):
-            kind = result.known_type(value)
-            tensor = kind and inner_tensor_type(kind)
-            if (
-                tensor
-                and tensor.static_shape is None
-                and tensor.known_dims
-                and all(map(depends_only_on_inputs, tensor.dims))
-            ):
+    for nested in inference.with_nested():
+        node_outputs = [value for node in nested.graph.nodes for value in node.outputs]
+        for value in (*nested.graph.leaves, *node_outputs):
+            value_type = nested.known_type(value)
+            if value_type is None:
+                continue
+            tensor = inner_tensor_type(value_type)
+            if tensor.static_shape is None and tensor.known_dims and all(map(depends_only_on_inputs, tensor.dims)):
                 shapes.setdefault(tensor.dims, value.node)
     return shapes
 
 
-def too_large(shapes: Mapping[tuple[Dim, ...], Node], sizes: Mapping[str, int]) -> list[RecordedAssumption]:
-    """The tensors that would have 2**63 elements or more at these sizes, or an axis as long."""
-    lengths = {dim: dim.evaluate(sizes) or 0 for dim in {dim for dims in shapes for dim in dims}}
-    found = []
+def oversized_tensors(shapes: Mapping[tuple[Dim, ...], Node], sizes: Mapping[str, int]) -> list[RecordedAssumption]:
+    """Return an exceeded assumption for each shape that has 2**63 elements or more at these sizes, or an axis as long.
+
+    A dim with a symbol that is missing from `sizes` counts as 0.
+    """
+    distinct_dims = {dim for dims in shapes for dim in dims}
+    lengths = {dim: dim.evaluate(sizes) or 0 for dim in distinct_dims}
+    exceeded = []
     for dims, node in shapes.items():
         longest = max(dims, key=lengths.__getitem__)
-        if max(lengths[longest], math.prod(lengths[dim] for dim in dims)) > MAX_INT64:
-            count = longest if lengths[longest] > MAX_INT64 else product(dims)
-            found.append(RecordedAssumption(at_least(MAX_INT64, count), node, "no tensor has more elements", node))
-    return found
+        if lengths[longest] > MAX_INT64:
+            count = longest
+        elif math.prod(lengths[dim] for dim in dims) > MAX_INT64:
+            count = product(dims)
+        else:
+            continue
+        exceeded.append(RecordedAssumption(at_least(MAX_INT64, count), node, "no tensor has more elements", node))
+    return exceeded

@@ -1,4 +1,9 @@
-"""What each branch needs beyond the model's own rules, where the data chooses which one runs."""
+"""The size rules of subgraphs that run only for some data.
+
+If the data chooses the branch of an If, the model's own rules have only what is needed whichever branch runs. What one
+branch needs beyond that is reported apart, as in `when rate == 16000: L >= 256`. The same goes for the body of a loop
+that may not run at all.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -15,7 +20,14 @@ from opgraph.ops import Cast, Equal, If
 
 @attrs.frozen
 class BranchRules:
-    """The rules that hold only where one subgraph of a node runs. `when` says in words where that is."""
+    """The rules that the input sizes must meet only if one subgraph of a node runs.
+
+    Attributes:
+        node: The node that has the subgraph, such as an If.
+        graph: The subgraph.
+        when: The circumstances in which it runs, in words, such as `when rate == 16000`.
+        rules: The rules that differ from those outside the subgraph.
+    """
 
     node: Node
     graph: Graph
@@ -26,40 +38,64 @@ class BranchRules:
         return f"{self.when}: {'; '.join(map(str, self.rules))}"
 
 
-def chosen_by_data(types: Inference) -> Iterator[tuple[Node, Inference]]:
-    for node in types.graph.nodes:
-        for graph, runs in types.runs(node).items() if node.subgraphs else ():
-            if not depends_only_on_inputs(runs.when) and (body := types.body(node, graph)) is not None:
-                yield node, body
+def data_dependent_branches(inference: Inference) -> Iterator[tuple[Node, Inference]]:
+    """Yield the parent node and the inference of each subgraph for which the input sizes do not say whether it runs."""
+    for node in inference.graph.nodes:
+        if not node.subgraphs:
+            continue
+        for subgraph, runs in inference.runs(node).items():
+            if not depends_only_on_inputs(runs.when):
+                body = inference.body(node, subgraph)
+                if body is not None:
+                    yield node, body
 
 
 def branch_rules(
-    types: Inference, symbols: Sequence[Symbol], outer: Sequence[Constraint], least: int, context: str = ""
+    inference: Inference, symbols: Sequence[Symbol], outer: Sequence[Constraint], nonempty: bool, outer_when: str = ""
 ) -> Iterator[BranchRules]:
-    """`outer` are the constraints that hold around this graph."""
-    known = None
-    for node, body in chosen_by_data(types):
-        known = known or {rule.text for rule in SolvedConstraints(symbols, outer, least).rules()}
-        needs = (need for need in body.requirements() if need[1].condition.variables <= set(symbols))
-        own = [Constraint(each.condition, inner, each.reason) for inner, each in needs]
-        when = f"{context} and " if context else "when "
-        when += _case_text(node, body.graph)
-        constraints = [*own, *outer]
-        rules = tuple(rule for rule in SolvedConstraints(symbols, constraints, least).rules() if rule.text not in known)
-        if rules:
-            yield BranchRules(node, body.graph, when, rules)
-        yield from branch_rules(body, symbols, constraints, least, when)
+    """Yield the further rules of each data-dependent branch of a graph, and of the branches nested in it.
+
+    Args:
+        inference: The inference of the graph.
+        symbols: The symbols of the model's inputs. Requirements that involve any other symbol are left out.
+        outer: The constraints that hold whenever this graph runs.
+        nonempty: Whether the rules cover only sizes from 1 on.
+        outer_when: The circumstances in which this graph runs, if it is a branch itself.
+    """
+    branches = list(data_dependent_branches(inference))
+    if not branches:
+        return
+    outer_texts = {rule.text for rule in SolvedConstraints(symbols, outer, nonempty).rules()}
+    input_symbols = set(symbols)
+    for node, body in branches:
+        constraints = [
+            Constraint(requirement.condition, inner_node, requirement.reason)
+            for inner_node, requirement in body.requirements()
+            if requirement.condition.variables <= input_symbols
+        ]
+        constraints += outer
+        case = _describe_case(node, body.graph)
+        when = f"{outer_when} and {case}" if outer_when else f"when {case}"
+        all_rules = SolvedConstraints(symbols, constraints, nonempty).rules()
+        new_rules = tuple(rule for rule in all_rules if rule.text not in outer_texts)
+        if new_rules:
+            yield BranchRules(node, body.graph, when, new_rules)
+        yield from branch_rules(body, symbols, constraints, nonempty, when)
 
 
-def _case_text(node: Node, graph: Graph) -> str:
-    name = attribute_holding(node, graph)
+def _describe_case(node: Node, subgraph: Graph) -> str:
+    """Return words for when a subgraph runs, such as `rate == 16000` or `use_cache is false`."""
+    attribute = attribute_holding(node, subgraph)
     if not node.op.is_a(If):
-        return f"{node} runs its {name}"
-    flag, holds = node.inputs[0], name == "then_branch"
+        return f"{node} runs its {attribute}"
+    is_then_branch = attribute == "then_branch"
+    flag = node.inputs[0]
+    # Casts and reshapes are skipped, to reach a value whose name the user may know.
     while flag.made_by(Cast) or flag.node.op.is_view:
         flag = flag.node.inputs[0]
     if flag.made_by(Equal):
-        subject, number = sorted(flag.node.inputs, key=lambda value: value.tensor_type.values is not None)
-        if numbers := number.tensor_type.values:
-            return f"{subject.name} {'==' if holds else '!='} {numbers[0]}"
-    return f"{flag.name} is {str(holds).lower()}"
+        subject, constant = sorted(flag.node.inputs, key=lambda value: value.tensor_type.values is not None)
+        elements = constant.tensor_type.values
+        if elements:
+            return f"{subject.name} {'==' if is_then_branch else '!='} {elements[0]}"
+    return f"{flag.name} is {'true' if is_then_branch else 'false'}"

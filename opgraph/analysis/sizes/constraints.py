@@ -1,26 +1,34 @@
-"""Reduces conditions to the shortest statement for each symbol."""
+"""Turns the many conditions that a model's nodes need into a few rules for people to read.
 
-import itertools
-from collections.abc import Iterable, Sequence
+A `Constraint` is one condition with the node that needs it. `SolvedConstraints` reduces the constraints to an exact set
+of sizes for each symbol, and words each set as a `SizeRule`, such as `H % 16 == 0, H >= 16`. A condition that no one
+symbol's set captures, such as `H + W <= 64`, becomes a rule of its own.
+
+A model that is meant for multiples of 32 often runs at a few other sizes by accident. So each rule also has a plain
+form, which leaves those out.
+"""
+
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import attrs
 
-from opgraph.dims import Condition, Dim, equal
-from opgraph.dims.atoms import INF, Atom, Symbol
-from opgraph.dims.conditions import FALSE, TRUE, ConditionKind, conjuncts
-from opgraph.dims.expr import from_atom, map_atoms
-from opgraph.dims.facts import Facts
-from opgraph.dims.simplify import simplify_condition
-from opgraph.dims.solver import EMPTY, SizeSet, solve_single_symbol
+from opgraph.dims import Condition
+from opgraph.dims.atoms import INF, Symbol
+from opgraph.dims.fixed_point import SizeSetSolver
+from opgraph.dims.solver import SizeSet
 from opgraph.graph import Node
-
-_MAX_PRUNED = 48
 
 
 @attrs.frozen
 class Constraint:
-    """A condition on the input sizes, the node that needs it, and why."""
+    """A condition on the input sizes that a node needs in order to run.
+
+    Attributes:
+        condition: What must hold.
+        node: The node that needs it.
+        reason: Why the node needs it, in words.
+    """
 
     condition: Condition
     node: Node
@@ -32,159 +40,132 @@ class Constraint:
 
 @attrs.frozen
 class SizeRule:
-    """All that is asked of one symbol, or one condition that ties several; and the constraints behind it."""
+    """All that a model needs of one symbol, or one condition that ties several symbols together.
+
+    Attributes:
+        text: The exact rule.
+        symbols: The names of the symbols that the rule is about.
+        constraints: The constraints that give rise to the rule.
+        plain: The rule for people to follow, such as `H % 32 == 0`. It leaves out the sizes in `text` that only happen
+            to work.
+    """
 
     text: str
     symbols: tuple[str, ...]
     constraints: tuple[Constraint, ...]
     plain: str = attrs.field(default=attrs.Factory(lambda rule: rule.text, takes_self=True), eq=False)
-    """The rule to follow, such as `H % 32 == 0`. It leaves out the sizes in `text` that only happen to work."""
 
     def __str__(self) -> str:
         return self.text
 
 
-class SolvedConstraints:
-    """The exact set of each symbol, and the conditions that no such set captures."""
+class SolvedConstraints(SizeSetSolver[Constraint]):
+    """Constraints reduced to the exact `sets` of the symbols, and the `remaining` conditions that no set captures.
 
-    def __init__(self, symbols: Iterable[Symbol], constraints: Sequence[Constraint], least: int = 0) -> None:
-        self._start = {s: SizeSet(max(int(s.lower), min(least, int(min(s.upper, 1)))), s.upper) for s in symbols}
-        self.sets = dict(self._start)
-        self._causes: dict[Symbol, list[tuple[SizeSet, Constraint]]] = {symbol: [] for symbol in self.sets}
-        self.ties = [(constraint.condition, constraint) for constraint in constraints]
-        while self._narrow():
-            pass
-        if len(self.ties) <= _MAX_PRUNED:
-            for tie in reversed(self.ties):
-                others = [other for other in self.ties if other is not tie]
-                facts = Facts(self.sets.items(), tuple(condition for condition, _ in others))
-                if simplify_condition(facts, tie[0]) is TRUE:
-                    self.ties = others
+    With `nonempty`, only sizes from 1 on are considered.
+    """
 
-    @property
-    def is_empty(self) -> bool:
-        return any(sizes.is_empty for sizes in self.sets.values()) or any(tie is FALSE for tie, _ in self.ties)
-
-    def allows(self, symbol: Symbol, size: int) -> bool:
-        """Whether the size meets all the conditions that are about this symbol alone."""
-        own = (tie for tie, _ in self.ties if tie.variables == {symbol})
-        return self.sets[symbol].has(size) and all(tie.evaluate({symbol.name: size}) for tie in own)
-
-    def _narrow(self) -> bool:
-        before, pending = dict(self.sets), self.ties
-        facts = Facts(before.items(), ())
-        ties: dict[Condition, Constraint] = {}
-        for condition, constraint in pending:
-            alone = len(condition.variables) == 1 and solve_single_symbol(condition) is not None
-            for part in [condition] if alone else conjuncts(simplify_condition(facts, _unified(facts, condition))):
-                symbol = next(iter(part.variables), None)
-                wanted = solve_single_symbol(part) if len(part.variables) == 1 and symbol in self.sets else None
-                if symbol is None or wanted is None or (both := self.sets[symbol].intersect(wanted)) is None:
-                    ties.setdefault(part, constraint)
-                elif not both.equals(self.sets[symbol]):
-                    self.sets[symbol] = both
-                    self._causes[symbol].append((wanted, constraint))
-        self.ties = list(ties.items())
-        return self.sets != before and not self.is_empty
-
-    def _needed(self, symbol: Symbol) -> tuple[Constraint, ...]:
-        """The constraints that give the set, without those that the others make redundant."""
-        causes = self._causes[symbol][-_MAX_PRUNED:]
-        for cause in list(causes):
-            sizes = self._start[symbol]
-            for wanted, _ in (other for other in causes if other is not cause):
-                sizes = sizes.intersect(wanted) or EMPTY
-            if sizes.equals(self.sets[symbol]):
-                causes.remove(cause)
-        return tuple(dict.fromkeys(constraint for _, constraint in causes))
+    def __init__(self, symbols: Iterable[Symbol], constraints: Iterable[Constraint], nonempty: bool = False) -> None:
+        super().__init__(symbols, [(constraint.condition, constraint) for constraint in constraints], nonempty)
 
     def rules(self) -> list[SizeRule]:
-        found = [
-            SizeRule(
-                describe(symbol.name, sizes),
-                (symbol.name,),
-                self._needed(symbol),
-                describe(symbol.name, plain_set(sizes)),
-            )
-            for symbol, sizes in self.sets.items()
-            if self._causes[symbol] or not sizes.equals(self._start[symbol]) or sizes.lower > 1 or sizes.upper < INF
-        ]
-        return found + [SizeRule(str(tie), tuple(sorted(tie.symbols)), (constraint,)) for tie, constraint in self.ties]
-
-
-def _unified(facts: Facts, condition: Condition) -> Condition:
-    """An equation in which parts that the symbols' sets make equal, such as `H//8` and `(H + 4)//8`, are one."""
-    if condition.kind is not ConditionKind.EQ:
-        return condition
-    kept: list[Dim] = []
-
-    def first_equal(atom: Atom) -> Dim:
-        part = from_atom(atom)
-        same = (x for x in kept if x.variables == part.variables and facts.decide(equal(x, part)))
-        kept.append(next(same, part))
-        return kept[-1]
-
-    return equal(map_atoms(condition.dim, first_equal), 0)
-
-
-def _listing(numbers: Iterable[int]) -> str:
-    runs = [[n for _, n in run] for _, run in itertools.groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
-    texts = [f"{run[0]}..{run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs]
-    return "{" + ", ".join(texts) + "}"
+        """Return a rule for each symbol that is restricted, and then one for each remaining condition."""
+        rules = []
+        for symbol, sizes in self.sets.items():
+            # A lower bound of 1 is worth a rule only if some constraint needs it.
+            if self.is_narrowed(symbol) or sizes.lower > 1 or sizes.upper < INF:
+                text, plain = _describe(symbol.name, sizes), _describe(symbol.name, plain_set(sizes))
+                rules.append(SizeRule(text, (symbol.name,), self.sources_of(symbol), plain))
+        for condition, constraint in self.remaining:
+            rules.append(SizeRule(str(condition), tuple(sorted(condition.symbols)), (constraint,)))
+        return rules
 
 
 class _Pattern(NamedTuple):
-    """From `regular` on, a set has just the sizes that leave one of these `residues`."""
+    """From `regular_from` on, a set has exactly the sizes for which `size % period` is one of `remainders`."""
 
     period: int
-    residues: list[int]
-    regular: int
+    remainders: list[int]
+    regular_from: int
 
 
-def _is_a_list(sizes: SizeSet) -> bool:
-    return sizes.lower >= sizes.upper or (sizes.upper < sizes.start + sizes.period and sizes.bits != 1)
+def _has_no_pattern(sizes: SizeSet) -> bool:
+    """Return whether a set is best listed: it has at most one member, or has gaps and ends before they repeat."""
+    ends_within_first_period = sizes.upper < sizes.start + sizes.period
+    has_gaps = sizes.bits != 1
+    return sizes.lower >= sizes.upper or (ends_within_first_period and has_gaps)
 
 
-def _pattern(sizes: SizeSet) -> _Pattern:
-    first, full = -(-sizes.start // sizes.period) * sizes.period, sizes.period
-    cycle = f"{sizes.window(first, full):0{full}b}"[::-1]
-    period = next(p for p in range(1, full + 1) if full % p == 0 and cycle == cycle[:p] * (full // p))
-    irregular = (n for n in reversed(range(sizes.lower, sizes.start)) if sizes.has(n) != (cycle[n % period] == "1"))
-    return _Pattern(period, [r for r in range(period) if cycle[r] == "1"], next(irregular, -1) + 1)
+def _find_pattern(sizes: SizeSet) -> _Pattern:
+    """Return a set's shortest period and earliest regular size. The `period` and `start` it stores may be greater."""
+    stored_period = sizes.period
+    # One period is read from a multiple of the period on, so that `cycle[r]` is "1" if `r` is an allowed remainder.
+    mask = sizes.mask(_round_up(sizes.start, stored_period), stored_period)
+    cycle = f"{mask:0{stored_period}b}"[::-1]
+    divisors = (length for length in range(1, stored_period + 1) if stored_period % length == 0)
+    period = next(length for length in divisors if cycle == cycle[:length] * (stored_period // length))
+    remainders = [remainder for remainder in range(period) if cycle[remainder] == "1"]
+    for size in reversed(range(sizes.lower, sizes.start)):
+        if sizes.has(size) != (cycle[size % period] == "1"):
+            return _Pattern(period, remainders, regular_from=size + 1)
+    return _Pattern(period, remainders, regular_from=0)
+
+
+def _round_up(number: int, multiple: int) -> int:
+    return -(-number // multiple) * multiple
 
 
 def plain_set(sizes: SizeSet) -> SizeSet:
-    """The sizes that the model is made for: the multiples of its period, without those that only happen to work."""
-    if _is_a_list(sizes):
+    """Return the sizes that a model is meant for, without those that only happen to work.
+
+    These are the multiples of the set's period if it has them, and otherwise its regular part.
+    """
+    if _has_no_pattern(sizes):
         return sizes
-    period, residues, regular = _pattern(sizes)
-    lower = max(regular, sizes.lower)
-    if 0 not in residues:
+    period, remainders, regular_from = _find_pattern(sizes)
+    lower = max(regular_from, sizes.lower)
+    if 0 not in remainders:
         return sizes._replace(lower=lower).tightened()
-    lower = -(-lower // period) * period
+    lower = _round_up(lower, period)
+    # Multiples in the irregular part count too, as far down as they continue without a gap.
     while period > 1 and lower > period and sizes.has(lower - period):
         lower -= period
-    plain = SizeSet(lower, sizes.upper, 0, period).tightened()
-    return sizes if plain.is_empty else plain
+    multiples = SizeSet(lower, sizes.upper, period=period).tightened()
+    return sizes if multiples.is_empty else multiples
 
 
-def describe(name: str, sizes: SizeSet) -> str:
+def _describe(name: str, sizes: SizeSet) -> str:
+    """Return a symbol's set in words, such as `H % 8 == 0, H >= 16; or H in {1..3}`."""
     if sizes.is_empty:
         return f"no value of {name} works"
     if sizes.lower == sizes.upper:
         return f"{name} == {sizes.lower} (declared dynamic, but only {sizes.lower} works)"
-    if _is_a_list(sizes):
-        return f"{name} in {_listing(n for n in range(sizes.lower, int(sizes.upper) + 1) if sizes.has(n))}"
-    period, residues, regular = _pattern(sizes)
-    lower = sizes.at_or_above(regular)
-    parts = []
-    if period > 1:
-        parts.append(
-            f"{name} % {period} " + (f"== {residues[0]}" if len(residues) == 1 else f"in {_listing(residues)}")
-        )
+    if _has_no_pattern(sizes):
+        return f"{name} in {_format_set(filter(sizes.has, range(sizes.lower, int(sizes.upper) + 1)))}"
+
+    period, remainders, regular_from = _find_pattern(sizes)
+    clauses = []
+    if period > 1 and len(remainders) == 1:
+        clauses.append(f"{name} % {period} == {remainders[0]}")
+    elif period > 1:
+        clauses.append(f"{name} % {period} in {_format_set(remainders)}")
     if sizes.upper < INF:
-        parts.append(f"{name} <= {sizes.upper}")
-    if lower != residues[0] or not parts:
-        parts.append(f"{name} >= {lower}")
-    early = [n for n in range(sizes.lower, regular) if sizes.has(n)]
-    return ", ".join(parts) + (f"; or {name} in {_listing(early)}" if early else "")
+        clauses.append(f"{name} <= {sizes.upper}")
+    first_regular = sizes.at_or_above(regular_from)
+    if first_regular != remainders[0] or not clauses:  # Otherwise the lower bound goes without saying.
+        clauses.append(f"{name} >= {first_regular}")
+    text = ", ".join(clauses)
+    irregular = list(filter(sizes.has, range(sizes.lower, regular_from)))
+    return f"{text}; or {name} in {_format_set(irregular)}" if irregular else text
+
+
+def _format_set(numbers: Iterable[int]) -> str:
+    """Return rising numbers as a set in which runs of three or more are abbreviated, such as `{1..4, 7, 8}`."""
+    runs: list[list[int]] = []
+    for number in numbers:
+        if runs and number == runs[-1][-1] + 1:
+            runs[-1].append(number)
+        else:
+            runs.append([number])
+    texts = [f"{run[0]}..{run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs]
+    return "{" + ", ".join(texts) + "}"

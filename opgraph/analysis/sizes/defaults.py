@@ -1,106 +1,151 @@
-"""The sizes that people usually give such inputs. They only choose examples, so a wrong guess makes nothing wrong."""
+"""Guesses the sizes that people usually give a model's inputs, such as 224 for the side of an image.
+
+The guesses come from the inputs' ranks and element types, and from the symbols' names. They are only targets for a
+search among the valid sizes, so a bad guess gives an odd example, but never an invalid one.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
 
-from opgraph.analysis.sizes.search import Search
 from opgraph.dims import Condition, symbol
-from opgraph.dims.conditions import ConditionKind
+from opgraph.dims.conditions import ConditionKind, disjuncts
+from opgraph.dims.search import NearestSearch
 from opgraph.types import TensorType
 
-_IMAGE, _VOLUME, _SAMPLES, _TOKENS = 224, 64, 16_000, 128
+_IMAGE_SIDE = 224
+_VOLUME_SIDE = 64
+_AUDIO_SAMPLES = 16_000
+_TOKENS = 128
 _BATCH_NAME = re.compile(r"[nb]|bs|.*batch.*", re.IGNORECASE)
+
 _MAX_HALVINGS = 12
+_LOPSIDED_RATIO = 4  # Sizes are lopsided if one of them is this many times smaller than its target.
+_DISTINCT_STEP_DIVISOR = 7  # To make lengths differ, each is a further seventh above its usual value.
 
 
-class Habits:
+class DefaultSizes:
+    """The usual size of each symbol of a model, and valid sizes near those.
+
+    Args:
+        inputs: The types of the model's inputs.
+        symbols: The names of the inputs' symbols.
+        conditions: What the model needs of the sizes. These show which symbols are meant to be equal, or to add up.
+    """
+
     def __init__(self, inputs: Sequence[TensorType], symbols: Sequence[str], conditions: Sequence[Condition]) -> None:
-        shapes = [(kind, kind.dims) for kind in inputs if kind.known_dims]
-        leading = {name for _, dims in shapes if len(dims) > 1 for name in dims[0].symbols}
-        self._batches = set(filter(_BATCH_NAME.fullmatch, symbols)) or leading
-        self._lengths = dict.fromkeys(symbols, _TOKENS)
-        for kind, dims in reversed(shapes):
-            free = [dim for dim in dims if dim.symbols - self._batches]
-            for name in (name for dim in free for name in dim.symbols):
-                self._lengths[name] = _usual_length(kind, len(free))
-        self._twins = dict(_twins(conditions, symbols))
-        self._sums = dict(_sums(conditions))
+        inputs = [input_type for input_type in inputs if input_type.known_dims]
+        self._batch_symbols = set(filter(_BATCH_NAME.fullmatch, symbols))
+        if not self._batch_symbols:
+            first_dims = [input_type.dims[0] for input_type in inputs if input_type.rank > 1]
+            self._batch_symbols = {name for dim in first_dims for name in dim.symbols}
+        self._usual_lengths = dict.fromkeys(symbols, _TOKENS)
+        for input_type in reversed(inputs):  # In this order, the first input that has a symbol gets the last word.
+            free_dims = [dim for dim in input_type.dims if dim.symbols - self._batch_symbols]
+            for dim in free_dims:
+                self._usual_lengths.update(dict.fromkeys(dim.symbols, _usual_length(input_type, len(free_dims))))
+        self._equal_to = dict(_equal_symbols(conditions, symbols))
+        self._sum_of = dict(_summed_symbols(conditions))
 
-    def candidates(self, search: Search, batch: int, scale: float, distinct: bool) -> Iterator[dict[str, int]]:
-        """Valid sizes, the most usual first. Those where one has made room for another come late, any with a 0 last."""
-        lopsided, empty = [], []
+    def candidates(self, search: NearestSearch, batch: int, scale: float, distinct: bool) -> Iterator[dict[str, int]]:
+        """Yield valid sizes for all symbols, the most usual first.
+
+        The targets are halved again and again, in case the model has an upper limit. Lopsided sizes, where one symbol
+        has shrunk to make room for another, come late, and at most one set of sizes with a 0 in it comes last.
+
+        Args:
+            search: Finds valid sizes near a target.
+            batch: The target for batch sizes.
+            scale: A factor for all the other targets.
+            distinct: Whether different symbols should have different sizes, where the model allows.
+        """
+        lopsided, with_zero = [], []
         for halvings in range(_MAX_HALVINGS):
-            aims = search.filled(self._aims(batch, scale / 2**halvings, distinct))
-            if (sizes := search.find(aims, fixed=set())) is None:
+            targets = search.snap_to_sets(self._targets(batch, scale / 2**halvings, distinct))
+            sizes = search.find(targets, fixed=set())
+            if sizes is None:
                 continue
             if 0 in sizes.values():
-                empty.append(sizes)
-            elif any(4 * sizes[name] < aim for name, aim in aims.items()):
+                with_zero.append(sizes)
+            elif any(_LOPSIDED_RATIO * sizes[name] < target for name, target in targets.items()):
                 lopsided.append(sizes)
             else:
-                yield self._told_apart(search, sizes) if distinct else sizes
-        yield from (self._told_apart(search, sizes) if distinct else sizes for sizes in lopsided)
-        yield from empty[:1]
+                yield self._make_distinct(search, sizes) if distinct else sizes
+        for sizes in lopsided:
+            yield self._make_distinct(search, sizes) if distinct else sizes
+        yield from with_zero[:1]
 
-    def _aims(self, batch: int, scale: float, distinct: bool) -> dict[str, int]:
-        aims: dict[str, int] = {}
-        lengths = 0
-        for name, usual in self._lengths.items():
-            if name in self._twins:
-                aims[name] = aims[self._twins[name]]
-            elif name in self._batches:
-                aims[name] = batch
+    def _targets(self, batch: int, scale: float, distinct: bool) -> dict[str, int]:
+        """Return the size to aim at for each symbol, whether or not it is valid."""
+        targets: dict[str, int] = {}
+        length_count = 0
+        for name, usual_length in self._usual_lengths.items():
+            if name in self._equal_to:
+                targets[name] = targets[self._equal_to[name]]
+            elif name in self._batch_symbols:
+                targets[name] = batch
             else:
-                aims[name] = max(round(usual * scale * (1 + lengths / 7 if distinct else 1)), 1)
-                lengths += 1
-        return aims | {name: sum(aims[part] for part in parts) for name, parts in self._sums.items()}
+                spread = 1 + length_count / _DISTINCT_STEP_DIVISOR if distinct else 1
+                targets[name] = max(round(usual_length * scale * spread), 1)
+                length_count += 1
+        sums = {name: sum(targets[part] for part in parts) for name, parts in self._sum_of.items()}
+        return targets | sums
 
-    def _told_apart(self, search: Search, sizes: dict[str, int]) -> dict[str, int]:
-        """So that mixing two symbols up shows."""
+    def _make_distinct(self, search: NearestSearch, sizes: dict[str, int]) -> dict[str, int]:
+        """Move each symbol that repeats an earlier size to a nearby valid one, so that confusing the two would show."""
         seen: set[int] = set()
-        for name in (name for name in self._lengths if name not in self._twins):
-            others = search.around(name, sizes[name], 2 * len(sizes) + 2) if sizes[name] in seen else []
-            trials = (sizes | {name: size} for size in others if size and size not in sizes.values())
-            sizes = next((trial for trial in trials if search.find(trial, fixed=set(trial))), sizes)
+        for name in self._usual_lengths:
+            if name in self._equal_to:
+                continue
+            if sizes[name] in seen:
+                for size in search.members_near(name, sizes[name], 2 * len(sizes) + 2):
+                    trial = sizes | {name: size}
+                    if size and size not in sizes.values() and search.find(trial, fixed=set(trial)):
+                        sizes = trial
+                        break
             seen.add(sizes[name])
         return sizes
 
 
-def _usual_length(kind: TensorType, free_axes: int) -> int:
-    if not kind.dtype.is_float and kind.rank < 3:
+def _usual_length(input_type: TensorType, free_axis_count: int) -> int:
+    """Guess whether an input is text, sound, a volume or an image, and return the usual length of such an axis.
+
+    `free_axis_count` is the number of its axes that have a symbol other than the batch size.
+    """
+    rank, dims = input_type.rank, input_type.dims
+    if not input_type.dtype.is_float and rank < 3:
         return _TOKENS
-    if kind.rank == 2 or (kind.rank == 3 and kind.dims[1] == 1):
-        return _SAMPLES
-    if kind.rank == 5 and free_axes > 1:
-        return _VOLUME
-    has_colours = kind.rank in (3, 4) and any(dim.value in (1, 3) for dim in (kind.dims[-3], kind.dims[-1]))
-    return (
-        _IMAGE
-        if kind.rank in (3, 4) and (free_axes > 1 or has_colours) and kind.dims[-1].value in (None, 1, 3)
-        else _TOKENS
-    )
+    if rank == 2 or (rank == 3 and dims[1] == 1):
+        return _AUDIO_SAMPLES
+    if rank == 5 and free_axis_count > 1:
+        return _VOLUME_SIDE
+    if rank in (3, 4):
+        has_color_axis = dims[-3].value in (1, 3) or dims[-1].value in (1, 3)
+        ends_in_features = dims[-1].value not in (None, 1, 3)  # An example is [batch, tokens, 768].
+        if (free_axis_count > 1 or has_color_axis) and not ends_in_features:
+            return _IMAGE_SIDE
+    return _TOKENS
 
 
-def _twins(conditions: Sequence[Condition], symbols: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """Each symbol that is meant to equal an earlier one, though it may be allowed to be 1 instead."""
+def _equal_symbols(conditions: Sequence[Condition], symbols: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Yield `(later, earlier)` for each two symbols that are meant to be equal, even if one may also be 1."""
     for condition in conditions:
-        for part in condition.parts if condition.kind is ConditionKind.ANY else [condition]:
+        for part in disjuncts(condition):
+            # The dim `A - B` has a complexity of 3: two symbols, and the coefficient -1.
             is_difference = sorted(part.dim.terms.values()) == [-1, 1] and part.dim.complexity == 3
             if part.kind is ConditionKind.EQ and is_difference and len(part.symbols) == 2:
-                first, second = sorted(part.symbols, key=symbols.index)
-                yield second, first
+                earlier, later = sorted(part.symbols, key=symbols.index)
+                yield later, earlier
 
 
-def _sums(conditions: Sequence[Condition]) -> Iterator[tuple[str, frozenset[str]]]:
-    """Each symbol that is meant to be the sum of others, as a mask covers the past and the new tokens."""
+def _summed_symbols(conditions: Sequence[Condition]) -> Iterator[tuple[str, frozenset[str]]]:
+    """Yield each symbol that is meant to be the sum of others, with those. A mask covers past and new tokens so."""
     for condition in conditions:
-        for part in condition.parts if condition.kind is ConditionKind.ANY else [condition]:
-            for name in (
-                sorted(part.symbols)
-                if part.kind in (ConditionKind.EQ, ConditionKind.GE) and len(part.symbols) > 2
-                else ()
-            ):
+        for part in disjuncts(condition):
+            if part.kind not in (ConditionKind.EQ, ConditionKind.GE) or len(part.symbols) < 3:
+                continue
+            for name in sorted(part.symbols):
                 others = part.symbols - {name}
-                rest = part.dim.substitute({name: sum(map(symbol, others))})
-                if rest.substitute({other: symbol(other) for other in others}) == 0:
+                at_sum = part.dim.substitute({name: sum(map(symbol, others))})
+                # The other symbols may have bounds. They are replaced by unbounded ones too, so that they cancel.
+                if at_sum.substitute({other: symbol(other) for other in others}) == 0:
                     yield name, others

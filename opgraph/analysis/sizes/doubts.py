@@ -1,10 +1,23 @@
-"""The ways in which a model may fail that its nodes' conditions do not capture, and what can be made of each."""
+"""Examines the ways in which a model may fail that depend on tensor values rather than on sizes.
 
-from collections.abc import Iterator
+A shape rule that cannot prove that, say, Gather's indices are in range records a `Doubt`: the type of the input in
+question, which is its `subject`, and the range that the elements must lie in. Inference goes no further, so that it
+stays cheap. This module works out what is known about the elements, and each doubt ends up in one of four ways:
+
+- It is dismissed, because the elements are always in range.
+- It becomes a requirement on the sizes, such as `T <= 512` for positions that index a table of 512 rows.
+- It becomes a `DeferredCheck`, which is looked at again when concrete sizes are given.
+- It stays unknown, and then no sizes can be accepted for certain.
+
+The elements are analyzed by a `Frame`, which stands for one graph as one node runs it: the main graph, a subgraph, or
+one call of a function.
+"""
+
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from opgraph.analysis.value_range import Frame, Run, column_source
-from opgraph.dims import Condition, at_least, equal
+from opgraph.dims import Condition, Dim, at_least, equal
 from opgraph.dims.atoms import Origin, Symbol
 from opgraph.dims.conditions import FALSE, TRUE
 from opgraph.errors import EvaluationError
@@ -15,180 +28,236 @@ from opgraph.graph.inference.session import Doubt, Requirement, Strength
 from opgraph.graph.op import infers_by_decomposition
 from opgraph.graph.traits import is_data_input
 from opgraph.ops import MaxPool
-from opgraph.types import SequenceType, TensorType
+from opgraph.types import SequenceType, TensorType, ValueType
 from opgraph.types.value_types import ValueRange, dims_in, inner_tensor_type
 
 _MAX_FRAMES = 10_000
-_MAX_BOUND = 2**31 - 2  # an index that may be greater is as good as unbounded
+_MAX_INDEX_BOUND = 2**31 - 2  # An index whose bound is greater than this is as good as unbounded.
 
 
-class Check(NamedTuple):
+class DeferredCheck(NamedTuple):
     """A doubt that is looked at again once the sizes are given.
 
-    The node is safe at sizes that meet `enough`. At others, its input is computed if that needs no data.
+    Attributes:
+        frame: The graph that the node is in.
+        node: The node that may fail.
+        value: The tensor whose elements are in doubt.
+        doubt: The range that they must lie in.
+        sufficient: A condition on the sizes under which they are sure to. At other sizes, the elements are computed
+            if that is possible without the model's data.
     """
 
     frame: Frame
     node: Node
     value: Value
     doubt: Doubt
-    enough: Condition
+    sufficient: Condition
 
     @property
     def needs_data(self) -> bool:
+        """Whether the elements depend on more than the model's sizes and constants."""
         return not self.frame.is_computable(self.value)
 
     def __str__(self) -> str:
         if self.needs_data:
-            return f"{self.node} may fail for some data unless {self.enough}: {self.doubt.reason}"
+            return f"{self.node} may fail for some data unless {self.sufficient}: {self.doubt.reason}"
         return f"{self.node} is checked only at given sizes: {self.doubt.reason}"
 
     def passes(self, run: Run) -> bool | None:
-        """False only if the model fails for certain."""
+        """Return True if the node is safe at the run's sizes, False if the model is certain to fail, or else None."""
         doubt = self.doubt
-        if self.enough.evaluate(run.sizes):
+        if self.sufficient.evaluate(run.sizes):
             return True
         if self.needs_data:
             return None
         low, high = doubt.low.evaluate(run.sizes), doubt.high.evaluate(run.sizes)
         try:
-            array = self.frame.compute(self.value, run)
+            elements = self.frame.compute(self.value, run)
         except EvaluationError:
             return None
         if low is None or high is None:
             return None
-        part = array if doubt.column is None else array[..., doubt.column]
-        if not part.size or (part.all() if doubt.divisor else low <= int(part.min()) and int(part.max()) <= high):
+        if doubt.column is not None:
+            elements = elements[..., doubt.column]
+        if not elements.size:
+            return True
+        is_in_range = elements.all() if doubt.divisor else low <= int(elements.min()) and int(elements.max()) <= high
+        if is_in_range:
             return True
         return False if self.frame.always_runs and doubt.strength is Strength.ALWAYS else None
 
 
-class Doubts:
-    """Sorts a model's doubts into further `requirements`, `checks` for given sizes, and what stays in `unknowns`."""
+class DoubtAnalysis:
+    """The outcome of examining every doubt in a model, including those in its subgraphs and functions.
 
-    def __init__(self, types: Inference) -> None:
+    Attributes:
+        requirements: The conditions on sizes that doubts have turned into, each with its node.
+        checks: The doubts that can be looked at again when sizes are given.
+        unknowns: A sentence for each reason why the model may fail that nothing can be made of. Besides doubts, these
+            are unknown ops, and sizes that do not follow from the inputs' sizes.
+        assumptions: For each graph's inference, the limits on sizes that examining its doubts has relied on.
+    """
+
+    def __init__(self, inference: Inference) -> None:
         self.requirements: list[tuple[Node, Requirement]] = []
-        self.checks: list[Check] = []
+        self.checks: list[DeferredCheck] = []
         self.unknowns: list[str] = []
-        self._without_subjects: set[Inference] = set()  # nothing in these depends on which node runs them
-        frames = [Frame(types)]
-        for frame in frames:
-            if frame.types not in self._without_subjects:
-                frames += self._visit(frame, is_top=frame is frames[0])
+        # Calls of a function can share one inference. It is visited once if its outcome cannot depend on the caller.
+        self._caller_independent: set[Inference] = set()
+        frames = [Frame(inference)]
+        for frame in frames:  # The list grows as nested graphs are found.
+            if frame.types not in self._caller_independent:
+                frames += self._visit(frame, is_main_graph=frame is frames[0])
             if len(frames) > _MAX_FRAMES:
                 self.unknowns.append("there are too many calls of functions to check each")
                 break
         self.assumptions: dict[Inference, list[tuple[Node, Requirement]]] = {}
-        """For each graph, the limits on sizes that settling its doubts has rested on."""
         for frame in frames:
             self.assumptions.setdefault(frame.types, []).extend(frame.assumptions)
 
-    def _visit(self, frame: Frame, is_top: bool) -> list[Frame]:
-        types, inner, has_subjects = frame.types, list[Frame](), False
-        for node in types.graph.nodes:
-            is_plain = node.op.is_registered and not node.subgraphs and not types.result_for(node).bodies
-            if is_plain and not node.operands and not infers_by_decomposition(type(node.op)):
-                continue
-            for doubt in types.result_for(node).doubts:
-                self._sort(frame, node, doubt)
-                has_subjects |= doubt.subject is not None
-            if not is_plain:
-                inner += _frames_in(frame, node)
-                if not node.op.is_registered and types.callee(node) is None:
+    def _visit(self, frame: Frame, is_main_graph: bool) -> list[Frame]:
+        """Examine the doubts of one graph's nodes, and return frames for the graphs that those nodes run."""
+        inference = frame.types
+        nested_frames: list[Frame] = []
+        has_doubted_inputs = False
+        for node in inference.graph.nodes:
+            is_simple = node.op.is_registered and not node.subgraphs and not inference.result_for(node).bodies
+            if is_simple and not node.operands and not infers_by_decomposition(type(node.op)):
+                continue  # The node has no inputs and runs no graph, as with a constant.
+            for doubt in inference.result_for(node).doubts:
+                self._examine(frame, node, doubt)
+                has_doubted_inputs |= doubt.subject is not None
+            if not is_simple:
+                nested_frames += _nested_frames(frame, node)
+                if not node.op.is_registered and inference.callee(node) is None:
                     self.unknowns.append(f"the op {node.op.name} is not checked")
-        self.unknowns += _lost_sizes(types, is_top)
-        if not has_subjects and not inner:
-            self._without_subjects.add(types)
-        return inner
+        self.unknowns += _describe_untracked_sizes(inference, is_main_graph)
+        if not has_doubted_inputs and not nested_frames:
+            self._caller_independent.add(inference)
+        return nested_frames
 
-    def _sort(self, frame: Frame, node: Node, doubt: Doubt) -> None:
-        given = zip(node.operands, frame.types.operand_types(node))
-        values = [
-            x for at, (x, kind) in enumerate(given) if x and kind == doubt.subject and not is_data_input(node.op, at)
-        ]
-        if len(set(values)) > 1:  # the rule saw only their common type
+    def _examine(self, frame: Frame, node: Node, doubt: Doubt) -> None:
+        """Resolve a doubt for each input that it may be about, or else record it as unknown."""
+        # A shape rule sees only types, so a doubt names its input by type.
+        suspects = []
+        for index, (value, value_type) in enumerate(zip(node.operands, frame.types.operand_types(node))):
+            if value is not None and value_type == doubt.subject and not is_data_input(node.op, index):
+                suspects.append(value)
+        if len(set(suspects)) > 1:  # The doubt may be about just one of them.
             doubt = doubt._replace(strength=Strength.MAYBE)
-        settled = [self._settle(frame, node, value, doubt) for value in values]
-        if not settled or not all(settled):
+        resolved = [self._resolve(frame, node, value, doubt) for value in suspects]
+        if not resolved or not all(resolved):
             self.unknowns.append(f"{node} may fail: {doubt.reason}")
 
-    def _settle(self, frame: Frame, node: Node, value: Value, doubt: Doubt) -> bool:
+    def _resolve(self, frame: Frame, node: Node, value: Value, doubt: Doubt) -> bool:
+        """Dismiss a doubt about one value, or turn it into a requirement or a check. Return False if none will do."""
         assert doubt.subject is not None
-        facts, strength = frame.types.result_for(node).facts, Strength.MAYBE
+        facts = frame.types.result_for(node).facts
         is_empty = FALSE if doubt.subject.known_dims is None else equal(doubt.subject.size, 0)
         if doubt.column is not None:
             value, column = column_source(frame.types, value, doubt.column)
             doubt = doubt._replace(column=column)
+
         is_from_caller = frame.is_from_caller(value)
-        span = None if is_from_caller or doubt.divisor else frame.extremes(value, doubt.column)
-        if span is not None and frame.always_runs:
-            strength = doubt.strength
-        # The caller only needs some value to choose.
-        inside = at_least(doubt.high, doubt.low) if is_from_caller else _inside(span or frame.bounds(value), doubt)
-        if facts.decide(inside) or (needed := facts.reduce(inside | is_empty)) is TRUE:
+        exact_range = None if is_from_caller or doubt.divisor else frame.extremes(value, doubt.column)
+        if is_from_caller:
+            # The caller chooses elements such as token ids, so it is enough that some valid choice exists.
+            in_range = at_least(doubt.high, doubt.low)
+        else:
+            in_range = _range_is_safe(exact_range or frame.bounds(value), doubt)
+        if facts.decide(in_range):
             return True
-        if span is None and frame.is_computable(value):
-            self.checks.append(Check(frame, node, value, doubt, needed))
-        elif strength is not Strength.ALWAYS and facts.decide(inside) is False:
-            return False
-        elif span is not None or is_from_caller or _usually_reaches_its_bounds(frame, value, doubt):
-            self.requirements.append((node, Requirement(needed, doubt.reason, strength)))
-        else:  # staying within the bounds is sufficient, but the elements may never reach them
-            self.checks.append(Check(frame, node, value, doubt, needed))
+        condition = facts.reduce(in_range | is_empty)
+        if condition is TRUE:
+            return True
+
+        # Breaking the condition is sure to fail only if some element reaches each end of the range, and the node runs.
+        strength = doubt.strength if exact_range is not None and frame.always_runs else Strength.MAYBE
+        if exact_range is None and frame.is_computable(value):
+            self.checks.append(DeferredCheck(frame, node, value, doubt, condition))
+        elif strength is not Strength.ALWAYS and facts.decide(in_range) is False:
+            return False  # The requirement would reject every size, though the model may well run.
+        elif exact_range is not None or is_from_caller or _usually_reaches_its_bounds(frame, value, doubt):
+            self.requirements.append((node, Requirement(condition, doubt.reason, strength)))
+        else:
+            # The condition is sufficient, but is no rule, since the elements may never reach their bounds.
+            self.checks.append(DeferredCheck(frame, node, value, doubt, condition))
         return True
 
 
 def _usually_reaches_its_bounds(frame: Frame, value: Value, doubt: Doubt) -> bool:
-    """Whether ordinary data takes the indices to their bounds, so that these are worth stating as a rule.
+    """Return whether ordinary data takes some indices to their bounds, so that those are worth stating as a rule.
 
     That holds for a max pooling's indices, and for positions in a fixed table that are counted along a mask.
     """
     return bool(value.made_by(MaxPool)) or (doubt.high.is_static and frame.is_counted(value))
 
 
-def _inside(span: ValueRange | None, doubt: Doubt) -> Condition:
-    if span is None:
+def _range_is_safe(elements: ValueRange | None, doubt: Doubt) -> Condition:
+    """Return the condition under which elements within this range satisfy the doubt. None is an unknown range."""
+    if elements is None:
         return FALSE
     if doubt.divisor:
-        return at_least(span.low, 1) | at_least(-1, span.high)
-    if span.high.lower > _MAX_BOUND or span.low.upper < -_MAX_BOUND:
+        return at_least(elements.low, 1) | at_least(-1, elements.high)
+    if elements.high.lower > _MAX_INDEX_BOUND or elements.low.upper < -_MAX_INDEX_BOUND:
         return FALSE
-    return at_least(span.low, doubt.low) & at_least(doubt.high, span.high)
+    return at_least(elements.low, doubt.low) & at_least(doubt.high, elements.high)
 
 
-def _frames_in(frame: Frame, node: Node) -> Iterator[Frame]:
-    if (called := frame.types.callee(node)) is not None:
-        sources = dict(zip(called.graph.leaves, filter(None, node.operands)))
-        # An op that has a rule of its own need not fail where its decomposition does.
-        is_binding = not node.op.is_registered or infers_by_decomposition(type(node.op))
-        yield Frame(called, frame, sources, frame.always_runs and is_binding)
-    for graph in node.subgraphs:
-        body = frame.types.body(node, graph) if node.op.infers_subgraphs else graph.infer(hints=False)
+def _nested_frames(frame: Frame, node: Node) -> Iterator[Frame]:
+    """Yield a frame for the function or decomposition that a node calls, and for each of its subgraphs."""
+    callee = frame.types.callee(node)
+    if callee is not None:
+        arguments = [value for value in node.operands if value is not None]
+        # An op that has a shape rule of its own need not fail where its decomposition does.
+        fails_with_callee = not node.op.is_registered or infers_by_decomposition(type(node.op))
+        yield Frame(callee, frame, dict(zip(callee.graph.leaves, arguments)), frame.always_runs and fails_with_callee)
+    for subgraph in node.subgraphs:
+        body = frame.types.body(node, subgraph) if node.op.infers_subgraphs else subgraph.infer(hints=False)
         if body is not None:
-            yield Frame(body, frame, dict(zip(graph.placeholders, graph.captures)), always_runs=False)
+            yield Frame(body, frame, dict(zip(subgraph.placeholders, subgraph.captures)), always_runs=False)
 
 
-def _lost_sizes(types: Inference, is_top: bool) -> Iterator[str]:
-    """The nodes that first give a size, or a rank, that does not follow from the inputs' sizes.
+def _describe_untracked_sizes(inference: Inference, is_main_graph: bool) -> Iterator[str]:
+    """Yield a sentence for each node that introduces a size, or the first rank, that the input sizes do not determine.
 
-    In a body, sizes that depend on data do no harm by themselves: what is asked of them reaches the node that runs it.
+    In a nested graph, a size that depends on data is not reported: whatever is required of it is passed on to the node
+    that runs the graph. Neither is a size that the nested graph receives from outside.
     """
-    leaves = types.graph.leaves
-    lost: set[Symbol] = (
-        set() if is_top else {s for x in leaves for dim in dims_in(types.type(x)) for s in dim.variables}
-    )
-    has_lost_rank = False
-    for node in (*(value.node for value in leaves), *types.graph.nodes):
-        for kind in map(types.type, node.outputs):
-            if isinstance(kind, TensorType) and kind.static_shape is not None:
+    leaves = inference.graph.leaves
+    seen_symbols: set[Symbol] = set()
+    if not is_main_graph:
+        for leaf in leaves:
+            seen_symbols |= _untracked_symbols(dims_in(inference.type(leaf)))
+    has_seen_unknown_rank = False
+    for node in (*(leaf.node for leaf in leaves), *inference.graph.nodes):
+        for value_type in map(inference.type, node.outputs):
+            if isinstance(value_type, TensorType) and value_type.static_shape is not None:
                 continue
-            sequence = kind if isinstance(kind, SequenceType) else None
-            dims = (dim for item in (sequence and sequence.items) or [kind] for dim in dims_in(item))
-            new = {s for dim in dims for s in dim.variables if s.origin is not Origin.INPUT} - lost
-            is_vague = any(is_top or symbol.origin is Origin.UNKNOWN for symbol in new)
-            lacks_rank = inner_tensor_type(kind).known_dims is None and not (sequence and sequence.length == 0)
-            if (is_vague or (lacks_rank and not has_lost_rank)) and (node.op.is_registered or types.callee(node)):
-                why = "depends on the data" if any(map(depends_on_data, new)) else "is not known"
+            new_symbols = _untracked_symbols(_item_dims(value_type)) - seen_symbols
+            has_new_size = any(is_main_graph or symbol.origin is Origin.UNKNOWN for symbol in new_symbols)
+            has_unknown_rank = _has_unknown_rank(value_type)
+            is_first_occurrence = has_new_size or (has_unknown_rank and not has_seen_unknown_rank)
+            # An unknown op has been reported already.
+            if is_first_occurrence and (node.op.is_registered or inference.callee(node) is not None):
+                why = "depends on the data" if any(map(depends_on_data, new_symbols)) else "is not known"
                 yield f"{node} gives a size that {why}"
-            lost |= new
-            has_lost_rank |= lacks_rank
+            seen_symbols |= new_symbols
+            has_seen_unknown_rank |= has_unknown_rank
+
+
+def _untracked_symbols(dims: Iterable[Dim]) -> set[Symbol]:
+    """Return the symbols in some dims that are not sizes of the model's inputs."""
+    return {symbol for dim in dims for symbol in dim.variables if symbol.origin is not Origin.INPUT}
+
+
+def _item_dims(value_type: ValueType) -> Iterable[Dim]:
+    """Return the dims of a type. For a sequence whose items are known one by one, return the dims of the items."""
+    if isinstance(value_type, SequenceType) and value_type.items:
+        return [dim for item in value_type.items for dim in dims_in(item)]
+    return dims_in(value_type)
+
+
+def _has_unknown_rank(value_type: ValueType) -> bool:
+    is_empty_sequence = isinstance(value_type, SequenceType) and value_type.length == 0
+    return inner_tensor_type(value_type).known_dims is None and not is_empty_sequence

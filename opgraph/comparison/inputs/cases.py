@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opgraph.analysis import Cost
-from opgraph.analysis.sizes.valid import with_named_inputs
+from opgraph.analysis.sizes.requirements import with_named_inputs
 from opgraph.comparison.inputs.data import Distribution, InputMaker, thresholds
 from opgraph.comparison.inputs.flags import Setting, flags_of, settings
 from opgraph.comparison.inputs.sizes import Sizes, Wish, branch_conditions, meeting, with_other_remainders

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 
 from opgraph.analysis import ValidSizes
-from opgraph.analysis.sizes.valid import with_named_inputs
+from opgraph.analysis.sizes.requirements import with_named_inputs
 from opgraph.comparison.interfaces import paired
 from opgraph.dims import Dim
 from opgraph.graph import Graph, Value

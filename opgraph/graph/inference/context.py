@@ -12,9 +12,9 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from opgraph.dims import Condition, Dim, at_least, equal
-from opgraph.dims.atoms import INF, Bound, Broadcast, Origin, Symbol
+from opgraph.dims.atoms import INF, Bound, Origin, Symbol
 from opgraph.dims.conditions import FALSE, TRUE, all_of, compared_dims
-from opgraph.dims.expr import ONE, as_dim, fresh_symbol
+from opgraph.dims.expr import ONE, Broadcast, as_dim, fresh_symbol
 from opgraph.dims.facts import Facts
 from opgraph.dims.magnitude import ANY_SIZE, INT64_SIZES, AssumedSizes, rewrite_assumptions, stays_within
 from opgraph.dims.ratio import FloatFormat, Ratio

@@ -14,7 +14,8 @@ from opgraph.dims import Condition, Dim
 from opgraph.dims.atoms import Origin
 from opgraph.dims.expr import as_dim, replace_symbols
 from opgraph.dims.facts import NO_FACTS, Facts
-from opgraph.dims.simplify import simplify_dim, solve_conditions
+from opgraph.dims.fixed_point import solve_conditions
+from opgraph.dims.simplify import simplify_dim
 from opgraph.errors import OpgraphError
 from opgraph.graph.inference.assumptions import RecordedAssumption, gather_assumptions
 from opgraph.graph.inference.engine import Inference

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from opgraph.dims import Dim, at_least
-from opgraph.dims.atoms import Atom, Broadcast, FloorDiv, Max, Min, Origin, Symbol
-from opgraph.dims.expr import as_dim, from_atom, from_terms, replace_symbols
+from opgraph.dims.atoms import Atom, Origin, Symbol
+from opgraph.dims.expr import Broadcast, FloorDiv, Max, Min, as_dim, from_atom, from_terms, replace_symbols
 from opgraph.dims.facts import NO_FACTS, Facts
 from opgraph.dims.magnitude import INT64_SIZES, stays_within
 from opgraph.dims.polynomial import combine

@@ -7,7 +7,8 @@ from typing import TypeVar
 from opgraph.dims import Condition, Dim, equal
 from opgraph.dims.atoms import Origin
 from opgraph.dims.conditions import MAX_CONDITION_PARTS, TRUE, all_of, conjuncts
-from opgraph.dims.simplify import choose_between_branches, simplify_condition, solve_conditions
+from opgraph.dims.fixed_point import solve_conditions
+from opgraph.dims.simplify import choose_between_branches, simplify_condition
 from opgraph.errors import ArityError, InputTypeError, ShapeError
 from opgraph.graph import Context, Graph, Op
 from opgraph.graph.execution.interpreter import run_graph

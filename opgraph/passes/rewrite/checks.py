@@ -15,8 +15,7 @@ import numpy as np
 from opgraph.dims import Dim, equal
 from opgraph.dims.atoms import Origin
 from opgraph.dims.conditions import evaluate_condition
-from opgraph.dims.examples import find_example
-from opgraph.dims.facts import Facts
+from opgraph.dims.facts import Facts, find_example
 from opgraph.errors import RewriteError
 from opgraph.graph import Node, Value
 from opgraph.graph.traversal import ancestors, nodes_upstream

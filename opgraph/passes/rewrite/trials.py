@@ -11,9 +11,8 @@ import numpy as np
 
 from opgraph.dims import Dim
 from opgraph.dims.atoms import Symbol
-from opgraph.dims.examples import find_example
 from opgraph.dims.expr import evaluate_dim
-from opgraph.dims.facts import Facts
+from opgraph.dims.facts import Facts, find_example
 from opgraph.dims.ratio import Ratio
 from opgraph.errors import EvaluationError, UsageError
 from opgraph.graph import Node, Value

@@ -10,7 +10,7 @@ from itertools import islice
 from opgraph.analysis import Cost, ValidSizes
 from opgraph.analysis.axis_flow import Wiring, checked_sizes
 from opgraph.analysis.costs.memory import parse_bytes
-from opgraph.analysis.sizes.valid import with_named_inputs
+from opgraph.analysis.sizes.requirements import with_named_inputs
 from opgraph.errors import AdaptationError, ShapeError, UsageError
 from opgraph.graph import Graph
 from opgraph.transforms.tile.checker import Match
