@@ -168,7 +168,7 @@ class _FloatAttributesAdapter(Adapter):
 
 @adapts(ops.Clip)
 class _ClipAdapter(_FloatAttributesAdapter):
-    """Before opset 12, a missing bound is a limit of float32 rather than of the data's own type."""
+    """Before opset 12, a missing bound of a float narrower than float32 is infinite, and not the type's limit."""
 
     moved_to_inputs = ("min", "max")
 

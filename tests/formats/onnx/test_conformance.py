@@ -1,4 +1,4 @@
-"""ONNX's backend node tests."""
+"""ONNX's backend node tests pass in opgraph's backend, and inference agrees with their outputs."""
 
 import os
 import pickle

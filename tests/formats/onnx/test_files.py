@@ -1,3 +1,5 @@
+"""Reading and writing ONNX: checks against the schemas, old opsets, unknown ops, functions and tensors."""
+
 import numpy as np
 import onnx
 import pytest
@@ -12,7 +14,7 @@ VOLUME = og.TensorType("float32", [1, 1, 4, 4, 4])
 
 
 @pytest.mark.parametrize(
-    ("attributes", "opset", "kind", "error", "message"),
+    ("attributes", "opset", "input_type", "error", "message"),
     [
         ({"colour": 1}, 22, VOLUME, errors.UnexpectedAttributeError, "'colour'"),
         ({"kernel_shape": None}, 22, VOLUME, errors.MissingAttributeError, "'kernel_shape'"),
@@ -25,10 +27,12 @@ VOLUME = og.TensorType("float32", [1, 1, 4, 4, 4])
         ({}, 22, og.SequenceType(VOLUME), errors.InputTypeError, "must be a tensor"),
     ],
 )
-def test_checked_import(attributes, opset, kind, error, message):
+def test_checked_import(attributes, opset, input_type, error, message):
     with pytest.raises(error, match=f"MaxPool 'pool'.*{message}"):
         read_node(
-            helper.make_node("MaxPool", ["x"], ["y"], "pool", **{"kernel_shape": [2, 2, 2]} | attributes), [kind], opset
+            helper.make_node("MaxPool", ["x"], ["y"], "pool", **{"kernel_shape": [2, 2, 2]} | attributes),
+            [input_type],
+            opset,
         )
 
 
@@ -66,7 +70,7 @@ def test_old_opsets_are_read_and_written_at_their_own(opset, body):
 
 def test_inputs_as_exporters_declare_them():
     names = [None, -1, "?", "batch size", "a.b", "past_sequence_length + 1", "batch-size"]
-    inputs = [helper.make_tensor_value_info(f"in:{at}", 1, [name]) for at, name in enumerate(names)]
+    inputs = [helper.make_tensor_value_info(f"in:{index}", 1, [name]) for index, name in enumerate(names)]
     nodes = [
         helper.make_node("Neg", ["all"], ["y"]),
         helper.make_node("Concat", [x.name for x in inputs], ["all"], axis=0),

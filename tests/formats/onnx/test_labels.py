@@ -54,7 +54,7 @@ def test_a_name_and_a_formula_may_look_alike():
 
 
 @pytest.mark.parametrize("text", ["old + 1", json.dumps({"a": 1}), json.dumps([1])])
-def test_a_spoilt_list_of_formulas_is_refused(text):
+def test_a_malformed_list_of_formulas_is_refused(text):
     model = parse(DECODER)
     model.metadata_props.add(key="opgraph.formulas", value=text)
     with pytest.raises(og.errors.FormatError, match="JSON list of labels"):
@@ -72,6 +72,6 @@ def test_optimum_decoders(name, monkeypatch):
     model, entry = zoo.load(name), zoo.index()[name]
     graph, truth = og.load(model), oracle.truth(model, entry)["shapes"]
     original, simplified = oracle.session(model), oracle.session(og.to_onnx(after(og.simplify, model)))
-    for at, (binding, feed) in enumerate(zip(entry["bindings"], oracle.feeds(entry))):
-        assert score(graph, {tensor: tuple(shapes[at]) for tensor, shapes in truth.items()}, binding)[0] == []
+    for index, (binding, feed) in enumerate(zip(entry["bindings"], oracle.feeds(entry))):
+        assert score(graph, {tensor: tuple(shapes[index]) for tensor, shapes in truth.items()}, binding)[0] == []
         assert oracle.same(simplified.run(None, feed), original.run(None, feed))

@@ -1,4 +1,4 @@
-"""A graph's opsets, metadata and functions."""
+"""A graph's opsets, metadata and functions are read, copied and written with it."""
 
 import pickle
 
@@ -14,18 +14,18 @@ WITH_FUNCTION = """(float[N] x) => (float[N] y) { y = my.Twice(x) }
     <domain: "my", opset_import: ["": 17]> Twice (a) => (b) { b = Add(a, a) }"""
 
 
-def test_a_graph_knows_them_and_copies_keep_their_own():
+def test_a_graph_has_the_models_fields_and_copies_keep_their_own():
     model = parse(WITH_FUNCTION, 17, domains=', "my": 2')
     onnx.helper.set_model_props(model, {"author": "Zoë"})
     graph = og.load(model)
-    for each in graph.clone(), pickle.loads(pickle.dumps(graph)), graph.extract(["x"], ["y"]), graph:
-        assert each.opsets == {"": 17, "my": 2} and each.metadata == {"author": "Zoë"}
-        function = each.functions["my", "Twice", ""]
+    for variant in graph.clone(), pickle.loads(pickle.dumps(graph)), graph.extract(["x"], ["y"]), graph:
+        assert variant.opsets == {"": 17, "my": 2} and variant.metadata == {"author": "Zoë"}
+        function = variant.functions["my", "Twice", ""]
         assert (function.inputs, function.outputs, function.opsets) == (("a",), ("b",), {"": 17})
-        assert og.to_onnx(each).functions == model.functions
-        each.metadata["licence"] = "none"
-        del each.metadata["author"]
-        assert og.load(og.to_onnx(each)).metadata == {"licence": "none"}
+        assert og.to_onnx(variant).functions == model.functions
+        variant.metadata["licence"] = "none"
+        del variant.metadata["author"]
+        assert og.load(og.to_onnx(variant)).metadata == {"licence": "none"}
 
 
 def test_a_graph_built_in_code_takes_the_opset_that_is_set():

@@ -13,17 +13,17 @@ RNG = np.random.default_rng(0)
 
 
 def one_node(op_type, opset, inputs, outputs=1, constants=(), shapes=None, **attributes):
-    """A model of one node, and its feed. `shapes` overrides the declared shapes of inputs, by position."""
-    given = {f"x{at}": (at, np.asarray(x)) for at, x in enumerate(inputs) if x is not None}
-    names = ["" if x is None else f"x{at}" for at, x in enumerate(inputs)]
-    node = helper.make_node(op_type, names, [f"y{at}" for at in range(outputs)], **attributes)
+    """Return a model of one node, and its feed. `shapes` overrides the declared shapes of inputs, by position."""
+    present = {f"x{index}": (index, np.asarray(x)) for index, x in enumerate(inputs) if x is not None}
+    names = ["" if x is None else f"x{index}" for index, x in enumerate(inputs)]
+    node = helper.make_node(op_type, names, [f"y{index}" for index in range(outputs)], **attributes)
     graph = helper.make_graph([node], "g", [], [helper.make_empty_tensor_value_info(name) for name in node.output])
     feed = {}
-    for name, (at, x) in given.items():
-        if at in constants:
+    for name, (index, x) in present.items():
+        if index in constants:
             graph.initializer.append(numpy_helper.from_array(x, name))
         else:
-            dtype, shape = helper.np_dtype_to_tensor_dtype(x.dtype), (shapes or {}).get(at, x.shape)
+            dtype, shape = helper.np_dtype_to_tensor_dtype(x.dtype), (shapes or {}).get(index, x.shape)
             graph.input.append(helper.make_tensor_value_info(name, dtype, shape))
             feed[name] = x
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=12), feed
@@ -38,7 +38,7 @@ def simplified_with_constant_inputs(model, feed):
 
 
 def assert_meaning_is_kept(model, feed, opsets, expected=None, rtol=1e-3):
-    """Evaluating, folding and converting all give what ONNX Runtime gives for the original."""
+    """Check that evaluating, folding and converting all give what ONNX Runtime gives for the original."""
     expected = expected or run_ort(model, feed)
     assert_same(og.evaluate(og.load(model), feed), expected, rtol)
     assert_same(run_ort(simplified_with_constant_inputs(model, feed), {}), expected, rtol)

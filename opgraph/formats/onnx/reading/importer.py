@@ -348,7 +348,7 @@ class GraphReader:
             inputs.append(None if tensor is None else _constant_from_attribute(tensor))
         if type(op) is ops.Resize and _lacks_roi(op_type, self._opsets[""]):
             inputs.insert(1, None)
-        if op.subgraphs:  # For any other op, `_import_registered_op` has done this.
+        if op.subgraphs:  # For any other op, `_import_op_of_class` has done this.
             op.check_arity(inputs, output_count)
         return op, inputs
 
@@ -377,12 +377,12 @@ class GraphReader:
             check_node(node, spec, opset)
         if op_class is None or calls_function:
             return ImportedOp(self._import_foreign_op(node, domain, spec, opset, scope))
-        return self._import_registered_op(node, op_class, spec, opset, scope)
+        return self._import_op_of_class(node, op_class, spec, opset, scope)
 
     def _read_attributes(self, node: NodeProto, scope: _Scope) -> dict[str, object]:
         return read_attributes(node, self._tensors, lambda subgraph: self.read(subgraph, scope))
 
-    def _import_registered_op(
+    def _import_op_of_class(
         self, node: NodeProto, op_class: type[Op], spec: OpSpec | None, opset: int, scope: _Scope
     ) -> ImportedOp:
         """Build an op of a built-in or custom class, and adjust it where ONNX Runtime departs from the spec."""
