@@ -45,7 +45,8 @@ class RebuildShapes(ScopedPass):
         size_tensors = _find_size_tensors(scope)
         if not size_tensors:
             return
-        # Constants need no node at all, so they are always a gain. They must not fall with a plan that is not.
+        # Constants need no node at all, so they are always a gain. They get a plan of their own, which is applied even
+        # if the full plan would be rejected.
         if _apply_if_profitable(scope, _plan_edits(scope, size_tensors, constants_only=True)):
             size_tensors = _find_size_tensors(scope)
         if size_tensors:

@@ -13,7 +13,7 @@ RNG = np.random.default_rng(0)
 FEED = {"x": RNG.standard_normal((2, 32)).astype("f")}
 
 
-def compressed_ir(kind):
+def compressed_ir(storage):
     """A product with weights as NNCF and OpenVINO's converter store them."""
     ov = pytest.importorskip("openvino")
     from openvino import opset13 as opset
@@ -22,16 +22,20 @@ def compressed_ir(kind):
         numbers = RNG.integers(1, 8, shape).ravel().tolist()
         return ov.op.Constant(getattr(ov.Type, dtype), ov.Shape(shape), numbers)
 
-    if kind in ("f16", "bf16"):
-        weights = opset.convert(stored(kind, 16, 32), "f32")
-    elif kind == "grouped":
-        centred = opset.subtract(
+    if storage in ("f16", "bf16"):
+        weights = opset.convert(stored(storage, 16, 32), "f32")
+    elif storage == "grouped":
+        centered = opset.subtract(
             opset.convert(stored("u4", 16, 4, 8), "f16"), opset.convert(stored("u4", 16, 4, 1), "f16")
         )
-        weights = opset.convert(opset.reshape(opset.multiply(centred, stored("f16", 16, 4, 1)), [16, 32], False), "f32")
+        weights = opset.convert(
+            opset.reshape(opset.multiply(centered, stored("f16", 16, 4, 1)), [16, 32], False), "f32"
+        )
     else:
-        centred = opset.subtract(opset.convert(stored(kind, 16, 32), "f32"), opset.convert(stored(kind, 16, 1), "f32"))
-        weights = opset.multiply(centred, stored("f32", 16, 1))
+        centered = opset.subtract(
+            opset.convert(stored(storage, 16, 32), "f32"), opset.convert(stored(storage, 16, 1), "f32")
+        )
+        weights = opset.multiply(centered, stored("f32", 16, 1))
     x = opset.parameter([-1, 32], np.float32, name="x")
     return ov.Model([opset.multiply(opset.matmul(x, weights, False, True), np.float32(0.5))], [x])
 
@@ -41,10 +45,10 @@ def stored_bytes(path):
 
 
 @pytest.mark.parametrize("step", [og.fold_constants, og.simplify])
-@pytest.mark.parametrize("kind", ["i8", "u8", "i4", "u4", "grouped", "f16", "bf16"])
-def test_the_weights_of_an_ir_stay_compressed(tmp_path, step, kind):
+@pytest.mark.parametrize("storage", ["i8", "u8", "i4", "u4", "grouped", "f16", "bf16"])
+def test_the_weights_of_an_ir_stay_compressed(tmp_path, step, storage):
     source, result = tmp_path / "source.xml", tmp_path / "result.xml"
-    pytest.importorskip("openvino").save_model(compressed_ir(kind), source, compress_to_fp16=False)
+    pytest.importorskip("openvino").save_model(compressed_ir(storage), source, compress_to_fp16=False)
     graph = og.load(source)
     step(graph)
     og.save(graph, result)

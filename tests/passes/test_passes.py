@@ -1,3 +1,5 @@
+"""The built-in passes on small models, and the pass manager."""
+
 import numpy as np
 import onnx
 import pytest
@@ -106,8 +108,8 @@ def test_explicit_pads_where_sizes_allow():
 
 def test_the_manager_reports_and_finds_a_fixed_point():
     @rule(Pattern(ops.Abs, Pattern(ops.Neg, "x")))
-    def abs_of_neg(m):
-        return ops.Abs()(m["x"])
+    def abs_of_neg(match):
+        return ops.Abs()(match["x"])
 
     x = og.parameter("x", "float32", [2])
     report = og.PassManager([passes.RemoveDeadNodes(), Rewriter([abs_of_neg], "mine")], fixed_point=True).run(
@@ -120,14 +122,14 @@ def test_the_manager_reports_and_finds_a_fixed_point():
         ("mine", False),
     ]
     assert op_names(graph) == ["Abs"] and report.seconds["mine"] > 0
-    restless = Rewriter([rule(Pattern(ops.Abs, "x"))(lambda m: ops.Abs()(m["x"]))], "restless")
+    restless = Rewriter([rule(Pattern(ops.Abs, "x"))(lambda match: ops.Abs()(match["x"]))], "restless")
     with pytest.raises(og.errors.LimitError, match="restless"):
         og.PassManager([restless], fixed_point=True, max_rounds=3).run(graph)
 
 
 def test_a_size_is_read_from_a_shape_whose_first_dim_many_others_have():
     # Before opset 15, a part of a shape is gathered from the whole of it.
-    others = ", ".join(f"float[A, {at}] x{at}" for at in range(2, 22))
+    others = ", ".join(f"float[A, {index}] x{index}" for index in range(2, 22))
     model = parse(
         f"""({others}, float[A, B] z) => (y) <int64[1] i = {{1}}, int64[1] k = {{3}}> {{
             s = Shape(z) a = Gather(s, i) b = Add(a, a) c = Sub(b, a) d = Mul(c, k) y = ConstantOfShape(d) }}""",
@@ -135,7 +137,7 @@ def test_a_size_is_read_from_a_shape_whose_first_dim_many_others_have():
     )
     graph = og.load(model)
     og.simplify(graph)
-    feed = {f"x{at}": np.zeros((1, at), "f") for at in range(2, 22)} | {"z": np.zeros((1, 5), "f")}
+    feed = {f"x{index}": np.zeros((1, index), "f") for index in range(2, 22)} | {"z": np.zeros((1, 5), "f")}
     assert run_ort(graph, feed)[0].shape == (15,)
 
 
@@ -143,8 +145,8 @@ def test_rewriting_a_branch_takes_work_in_proportion_to_its_size():
     def work(layers):
         x, flag = og.parameter("x", "float32", ["N", "M"]), og.parameter("flag", "bool", [])
         y = x
-        for at in range(layers):
-            y = ops.Relu()(ops.Identity()(y)) + ops.Gather()(ops.LeakyRelu(alpha=at)(x), 0)
+        for index in range(layers):
+            y = ops.Relu()(ops.Identity()(y)) + ops.Gather()(ops.LeakyRelu(alpha=index)(x), 0)
         branches = og.Graph([], [y], captures=[x]), og.Graph([], [-x], captures=[x])
         graph = og.Graph([x, flag], [ops.If(then_branch=branches[0], else_branch=branches[1])(flag)])
         calls = calls_made(lambda: og.simplify(graph))

@@ -29,7 +29,7 @@ def rewritten(rules, outputs, inputs=None, **options):
 
 def count_matches(pattern, *outputs, inputs=None):
     matched = set()
-    Rewriter([Rule(pattern, lambda m: matched.add(m.node))]).run(og.Graph(inputs or [X], outputs))
+    Rewriter([Rule(pattern, lambda match: matched.add(match.node))]).run(og.Graph(inputs or [X], outputs))
     return len(matched)
 
 
@@ -64,36 +64,40 @@ def test_a_list_matches_that_tensor_and_none_an_absent_input():
 
 
 @pytest.mark.parametrize("bias", [np.ones(4, "f"), np.full(4, 1e-9, "f"), Y])
-@pytest.mark.parametrize("rewrite", [lambda m: m["a"] @ m["b"], lambda m: m.node.inputs[0] @ m.node.inputs[1]])
+@pytest.mark.parametrize(
+    "rewrite", [lambda match: match["a"] @ match["b"], lambda match: match.node.inputs[0] @ match.node.inputs[1]]
+)
 def test_a_bias_that_the_pattern_does_not_mention_is_not_dropped(bias, rewrite):
     unfuse = Rule(Pattern(ops.Gemm, "a", "b"), rewrite)
     assert rewritten(unfuse, [ops.Gemm()(X, W, bias), ops.Gemm()(X, W)], [X, Y]) == ["Gemm", "MatMul"]
 
 
-def test_nor_is_a_bound_or_the_bias_of_an_inner_node():
-    to_relu = Rule(Pattern(ops.Clip, "a", 0), lambda m: ops.Relu()(m["a"]))
+def test_an_unmentioned_bound_or_bias_of_an_inner_node_is_not_dropped():
+    to_relu = Rule(Pattern(ops.Clip, "a", 0), lambda match: ops.Relu()(match["a"]))
     assert rewritten(to_relu, [ops.Clip()(X, 0, 6000), ops.Clip()(X, 0)]) == ["Clip", "Relu"]
-    inner = Rule(Pattern(ops.Neg, Pattern(ops.Gemm, "a", "b")), lambda m: -m["a"] @ m["b"])
+    inner = Rule(Pattern(ops.Neg, Pattern(ops.Gemm, "a", "b")), lambda match: -match["a"] @ match["b"])
     assert rewritten(inner, -ops.Gemm()(X, W, [1, 2, 3, 4])) == ["Gemm", "Neg"]
     x = og.parameter("x", "float32", None)
     assert not Rewriter([to_relu]).run(og.Graph([x], [ops.Clip()(x, 0, 6)]))
 
 
 def test_patterns_that_leave_inputs_to_their_rule_still_work():
-    carried = Rule(Pattern(ops.Gemm, "a", "b"), lambda m: m["a"] @ m["b"] + m.node.inputs[2])
+    carried = Rule(Pattern(ops.Gemm, "a", "b"), lambda match: match["a"] @ match["b"] + match.node.inputs[2])
     assert rewritten(carried, ops.Gemm()(X, W, [1, 2, 3, 4])) == ["MatMul", "Add"]
-    same = Rule(Pattern((ops.Reshape, ops.Dropout), "a"), lambda m: m["a"] if m.keeps_shape(m["a"]) else None)
+    same = Rule(
+        Pattern((ops.Reshape, ops.Dropout), "a"), lambda match: match["a"] if match.keeps_shape(match["a"]) else None
+    )
     assert rewritten(same, -ops.Dropout()(ops.Reshape()(X, [-1, 4]), 0.5)) == ["Neg"]
-    rounded = Rule(Pattern(ops.Gemm, "a"), lambda m: m["a"] @ m.node.inputs[1].constant.round(1))
+    rounded = Rule(Pattern(ops.Gemm, "a"), lambda match: match["a"] @ match.node.inputs[1].constant.round(1))
     assert Rewriter([rounded]).run(og.Graph([X], [ops.Gemm()(X, W)]))
-    meant = Rule(Pattern(ops.Gemm, "a", "b", ...), lambda m: m["a"] @ m["b"])
+    meant = Rule(Pattern(ops.Gemm, "a", "b", ...), lambda match: match["a"] @ match["b"])
     assert Rewriter([meant]).run(og.Graph([X], [ops.Gemm()(X, W, [1, 2, 3, 4])]))
 
 
 def test_alternatives():
     even = Pattern(ops.Abs, Pattern(ops.Neg, "a") | Pattern(ops.Mul, "a", AnyOf(1, -1)))
     outputs = [abs(-X), abs(X * -1), abs(X * 2)]
-    assert rewritten(Rule(even, lambda m: abs(m["a"])), outputs) == ["Abs", "Abs", "Mul", "Abs"]
+    assert rewritten(Rule(even, lambda match: abs(match["a"])), outputs) == ["Abs", "Abs", "Mul", "Abs"]
     assert count_matches(Pattern(ops.Relu) | Pattern(ops.Tanh), ops.Relu()(X), ops.Tanh()(X), -X) == 2
 
 
@@ -101,10 +105,10 @@ def test_optional_nodes_match_the_longest_first():
     seen = []
 
     @rule(Pattern(ops.Relu, Pattern(ops.Add, Pattern(ops.MatMul, "a", "b"), "c", optional=True), optional=True))
-    def dense(m):
-        seen.append((m.op.name, m.get("c") is not None))
-        product = ops.Gemm()(m["a"], m["b"], m.get("c"))
-        return ops.Max()(product, 0) if m.op.is_a(ops.Relu) else product
+    def dense(match):
+        seen.append((match.op.name, match.get("c") is not None))
+        product = ops.Gemm()(match["a"], match["b"], match.get("c"))
+        return ops.Max()(product, 0) if match.op.is_a(ops.Relu) else product
 
     rewritten(dense, [ops.Relu()(X @ W + 1), ops.Relu()(X @ W), X @ W + 1, X @ W])
     assert sorted(seen) == [("Add", True), ("MatMul", False), ("Relu", False), ("Relu", True)]
@@ -146,8 +150,8 @@ def test_a_diamond_needs_no_shared_and_must_be_self_contained():
 
 def test_all_outputs_of_a_node():
     @rule(Pattern(ops.TopK, "a", [1], bind=("best", "place"), largest=True))
-    def top_one(m):
-        return ops.ReduceMax()(m["a"], [m.op.axis]), ops.ArgMax(axis=m.op.axis)(m["a"])
+    def top_one(match):
+        return ops.ReduceMax()(match["a"], [match.op.axis]), ops.ArgMax(axis=match.op.axis)(match["a"])
 
     assert sorted(rewritten(top_one, list(ops.TopK()(X, [1])), verify=True)) == ["ArgMax", "ReduceMax"]
     assert rewritten(top_one, ops.TopK()(X, [1])[1]) == ["ArgMax"]
@@ -159,9 +163,9 @@ def test_all_outputs_of_a_node():
 
 def test_several_patterns_match_together():
     @rule(Pattern(ops.MatMul, "a", Const("q")), Pattern(ops.MatMul, "a", Const("k")))
-    def side_by_side(m):
-        sizes = [m[name].shape[1] for name in "qk"]
-        return ops.Split(axis=-1)(m["a"] @ np.hstack([m["q"].constant, m["k"].constant]), sizes)
+    def side_by_side(match):
+        sizes = [match[name].shape[1] for name in "qk"]
+        return ops.Split(axis=-1)(match["a"] @ np.hstack([match["q"].constant, match["k"].constant]), sizes)
 
     names = rewritten(side_by_side, [X @ W, -(X @ W[:, :2]), Y @ W], [X, Y], verify=True)
     assert sorted(names) == ["MatMul", "MatMul", "Neg", "Split"]
@@ -170,13 +174,13 @@ def test_several_patterns_match_together():
 
 
 def test_a_replacement_wraps_its_match_once():
-    watch = Rule(Pattern(ops.Relu, "a"), lambda m: ops.Relu()(ops.Identity()(m.output)))
+    watch = Rule(Pattern(ops.Relu, "a"), lambda match: ops.Relu()(ops.Identity()(match.output)))
     assert rewritten(watch, -ops.Relu()(X, name="relu")) == ["Relu", "Identity", "Relu", "Neg"]
     assert rewritten(watch, ops.Relu()(X, name="relu")) == ["Relu", "Identity", "Relu"]
 
 
-def test_so_does_one_that_builds_the_node_anew():
-    before = Rule(Pattern(ops.Relu, "a"), lambda m: ops.Relu()(ops.Identity()(m["a"])))
+def test_a_replacement_wraps_a_copy_of_its_match_once():
+    before = Rule(Pattern(ops.Relu, "a"), lambda match: ops.Relu()(ops.Identity()(match["a"])))
     assert rewritten(before, ops.Relu()(X)) == ["Identity", "Relu"]
     around = Rule(lambda a: ops.Relu()(a), lambda a: ops.Relu()(a.astype("float64")).astype("float32"))
     assert rewritten(around, ops.Relu()(X)) == ["Cast", "Relu", "Cast"]
@@ -194,7 +198,7 @@ def test_functions_are_patterns():
 
     assert rewritten(mish, ops.Tanh()(ops.Softplus()(X)) * X, verify=True) == ["Mish"]
     assert "Mish" not in rewritten(mish, ops.Tanh()(ops.Softplus()(X)) * Y, [X, Y])
-    with_match = Rule(lambda a, b: a + -b, lambda m, b, a: a - b if m.keeps_shape(a) else None)
+    with_match = Rule(lambda a, b: a + -b, lambda match, b, a: a - b if match.keeps_shape(a) else None)
     assert rewritten(with_match, -Y + X, [X, Y]) == ["Sub"]
 
 
@@ -229,14 +233,14 @@ def test_a_function_means_all_that_it_builds():
 def test_a_replacement_of_another_type_is_an_error(wrong):
     graph = og.Graph([X], [-ops.Relu()(X, name="act")])
     with pytest.raises(errors.RewriteError, match=r"'act'.*the rule <lambda>"):
-        Rewriter([Rule(Pattern(ops.Relu, "a"), lambda m: wrong(m["a"]))]).run(graph)
+        Rewriter([Rule(Pattern(ops.Relu, "a"), lambda match: wrong(match["a"]))]).run(graph)
     assert op_names(graph) == ["Relu", "Neg"]
 
 
 def test_sizes_that_the_model_ties_together_are_one_type():
     z = og.parameter("z", "float32", ["M", 4])
     graph = og.Graph([X, z], [ops.Concat(axis=1)(X, z), -ops.Relu()(X)])
-    assert Rewriter([Rule(Pattern(ops.Relu, "a"), lambda m: abs(z))]).run(graph)
+    assert Rewriter([Rule(Pattern(ops.Relu, "a"), lambda match: abs(z))]).run(graph)
 
 
 @pytest.mark.parametrize("shape", [[], ["N", 4], None])
@@ -245,14 +249,14 @@ def test_verify_finds_a_wrong_rule(wrong, shape):
     x = og.parameter("x", "float32", shape)
     graph = og.Graph([x], [-ops.Relu()(x + 0)])
     with pytest.raises(errors.RewriteError, match=r"Relu.*differ on random data: .* becomes"):
-        Rewriter([Rule(Pattern(ops.Relu, "a"), lambda m: wrong(m["a"]))], verify=True).run(graph)
+        Rewriter([Rule(Pattern(ops.Relu, "a"), lambda match: wrong(match["a"]))], verify=True).run(graph)
     assert op_names(graph) == ["Add", "Relu", "Neg"]
 
 
 def test_verify_allows_for_where_an_input_comes_from_and_for_the_sizes_that_fit():
-    no_abs = Rule(Pattern(ops.Abs, "a"), lambda m: m["a"] if m["a"].made_by(ops.Relu) else None)
+    no_abs = Rule(Pattern(ops.Abs, "a"), lambda match: match["a"] if match["a"].made_by(ops.Relu) else None)
     assert rewritten(no_abs, -abs(ops.Relu()(X)), verify=True) == ["Relu", "Neg"]
-    by_dims = Rule(Pattern(ops.Flatten, "a"), lambda m: m["a"].reshape(m.dims(m.output)))
+    by_dims = Rule(Pattern(ops.Flatten, "a"), lambda match: match["a"].reshape(match.dims(match.output)))
     graph = og.Graph([X], [ops.Flatten(axis=0)(X.reshape(7, -1))])
     assert Rewriter([by_dims], verify=True).run(graph)
     assert og.evaluate(graph, {"x": np.ones((14, 4), "f")})[graph.outputs[0].name].shape == (1, 56)
@@ -261,7 +265,7 @@ def test_verify_allows_for_where_an_input_comes_from_and_for_the_sizes_that_fit(
 def test_verify_says_when_it_cannot():
     graph = og.load(parse("(float[2] x) => (float[2] y) { a = my.Odd(x) y = Neg(a) }", domains=', "my": 1'))
     with pytest.raises(errors.RewriteError, match="cannot be verified"):
-        Rewriter([Rule(Pattern(ops.Opaque, "a"), lambda m: m["a"])], verify=True).run(graph)
+        Rewriter([Rule(Pattern(ops.Opaque, "a"), lambda match: match["a"])], verify=True).run(graph)
 
 
 def test_rewrites_keep_node_metadata():
@@ -279,9 +283,9 @@ def test_rewrites_keep_node_metadata():
 
 def test_ngraphs_classes_match_their_own_version():
     x = og.parameter("x", "float32", [1, 1, 4])
-    pools = [kind(x, kernel=[2]).outputs[0] for kind in (ops.v1.MaxPool, ops.v8.MaxPool, ops.v14.MaxPool)]
-    for kind, count in (ops.v1.MaxPool, 1), (ops.v8.MaxPool, 1), (ops.v1.AvgPool, 0), (ops.MaxPool, 3):
-        assert count_matches(Pattern(kind, "a", kernel=[2]), *pools, inputs=[x]) == count
+    pools = [node_class(x, kernel=[2]).outputs[0] for node_class in (ops.v1.MaxPool, ops.v8.MaxPool, ops.v14.MaxPool)]
+    for node_class, count in (ops.v1.MaxPool, 1), (ops.v8.MaxPool, 1), (ops.v1.AvgPool, 0), (ops.MaxPool, 3):
+        assert count_matches(Pattern(node_class, "a", kernel=[2]), *pools, inputs=[x]) == count
 
 
 @pytest.mark.parametrize(
@@ -293,7 +297,7 @@ def test_ngraphs_classes_match_their_own_version():
         lambda: Pattern(ops.Relu, optional=True),
         lambda: Rule(ops.Relu, print),
         lambda: Rule(lambda a: a, abs),
-        lambda: Rule(lambda a: -a, lambda m, b: b),
+        lambda: Rule(lambda a: -a, lambda match, b: b),
         lambda: Rewriter([print]),
         lambda: og.PassManager([passes.RemoveDeadNodes]),
     ],

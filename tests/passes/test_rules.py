@@ -11,7 +11,7 @@ from opgraph import passes
 from opgraph.passes import Rewriter
 from tests.support import assert_same, op_names, parse, run_ort
 
-RULES = [each for step in passes.simplify_passes() if isinstance(step, Rewriter) for each in step.rules]
+RULES = [rule for step in passes.simplify_passes() if isinstance(step, Rewriter) for rule in step.rules]
 INPUTS = "float[N, 2, 4] x, float[N, 4] r, bool[4] mask"
 CONSTANTS = """<float half = {0.5}, float one = {1}, float two = {2}, float three = {3}, float zero = {0},
     float minus = {-1}, float tiny = {0.00001}, float root = {1.4142135}, float inverse = {0.70710678},
@@ -42,11 +42,11 @@ class Case(NamedTuple):
         return self.fires.replace(old, new), self.opset
 
 
-def norm(centre, square):
-    return f"{centre} c = {square} d = ReduceMean(c, last) e = Add(d, tiny) f = Sqrt(e) y = Div(b, f)"
+def norm(center, square):
+    return f"{center} c = {square} d = ReduceMean(c, last) e = Add(d, tiny) f = Sqrt(e) y = Div(b, f)"
 
 
-CENTRED = "a = ReduceMean(x, last) b = Sub(x, a)"
+CENTERED = "a = ReduceMean(x, last) b = Sub(x, a)"
 CURVES = [
     "a = Div(x, root) b = Erf(a)",
     "a = Mul(x, inverse) b = Erf(a)",
@@ -126,8 +126,8 @@ CASES = {
         Case("a = Reshape(x, rows) b = Gemm(a, m, gain) y = Reshape(b, cube)", "MatMul Add", "Gemm -> Gemm<alpha=2.0>")
     ],
     "layer_norm": [
-        Case(norm(CENTRED, "Pow(b, two)"), "LayerNormalization", "two -> three"),
-        Case(norm(CENTRED, "Mul(b, b)"), "LayerNormalization", "x, last -> x, i1"),
+        Case(norm(CENTERED, "Pow(b, two)"), "LayerNormalization", "two -> three"),
+        Case(norm(CENTERED, "Mul(b, b)"), "LayerNormalization", "x, last -> x, i1"),
     ],
     "rms_norm": [
         Case(norm("b = Neg(x)", "Pow(b, two)"), "Neg RMSNormalization", "c, last -> c, i1", 23),
@@ -233,7 +233,7 @@ def apply(rules, body, opset):
 
 
 def rules_named(name):
-    return [each for each in RULES if each.rewrite.__name__ == name]
+    return [rule for rule in RULES if rule.rewrite.__name__ == name]
 
 
 @EACH_CASE
@@ -253,6 +253,6 @@ def test_it_must_not_fire(name, case):
 
 
 def test_every_pattern_of_every_rule_has_a_case():
-    for name, rules in itertools.groupby(RULES, lambda each: each.rewrite.__name__):
-        for at, each in enumerate(rules):
-            assert any(apply([each], case.fires, case.opset)[1] for case in CASES.get(name, ())), (name, at)
+    for name, rules in itertools.groupby(RULES, lambda rule: rule.rewrite.__name__):
+        for index, rule in enumerate(rules):
+            assert any(apply([rule], case.fires, case.opset)[1] for case in CASES.get(name, ())), (name, index)

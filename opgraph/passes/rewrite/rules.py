@@ -141,7 +141,7 @@ class Rule:
 
     pattern: _Patterns
     rewrite: Callable[..., Replacement]
-    _roots: Sequence[ValuePattern] = attrs.field(init=False, eq=False)  # There is one for each pattern.
+    _roots: Sequence[ValuePattern] = attrs.field(init=False, eq=False)  # These are the patterns, as a list.
     _parameters: Sequence[str] | None = attrs.field(init=False, eq=False)  # None if `rewrite` takes only the match.
 
     def __attrs_post_init__(self) -> None:

@@ -19,13 +19,13 @@ def gelu(x):
     return y * (ops.Erf()(y / 2**0.5) + 1) * 0.5 @ weights(8, 8)
 
 
-def norm(x, is_centred):
-    y = x - ops.ReduceMean()(x, [-1]) if is_centred else x
+def norm(x, is_centered):
+    y = x - ops.ReduceMean()(x, [-1]) if is_centered else x
     scaled = y / ops.Sqrt()(ops.ReduceMean()(ops.Pow()(y, 2.0), [-1]) + 1e-5) * np.ones(8, "f")
-    return scaled + np.zeros(8, "f") if is_centred else scaled
+    return scaled + np.zeros(8, "f") if is_centered else scaled
 
 
-def quantised(x):
+def quantized(x):
     def stepped(y):
         return ops.DequantizeLinear()(ops.QuantizeLinear()(y, 0.1, np.uint8(9)), 0.1, np.uint8(9))
 
@@ -47,10 +47,10 @@ def simplified(inputs, output, opset):
         (gelu, "BiasGelu"),
         (lambda x: norm(x, True), "LayerNormalization"),
         (lambda x: norm(x, False), "SimplifiedLayerNormalization"),
-        (quantised, "QGemm"),
+        (quantized, "QGemm"),
     ],
 )
-def test_the_optimiser_finds_the_same(build, fused):
+def test_the_optimizer_fuses_the_same_ops(build, fused):
     x = og.parameter("x", "float32", ["B", "S", 8])
     before, after = map(fused_by_the_runtime, simplified([x], -build(x), 14))
     assert before[fused] == after[fused] == 1 and after.total() <= before.total()
@@ -70,5 +70,5 @@ def test_the_transformer_tools_find_attention_and_embeddings():
     mixed = ops.Reshape()((shares @ v.transpose(0, 2, 1, 3)).transpose(0, 2, 1, 3), [0, 0, 8])
     y = ops.LayerNormalization()(mixed @ weights(8, 8) + weights(8) + x, weights(8), weights(8))
     for model in simplified([ids, kinds, mask], y, 17):
-        found = optimize_by_fusion(model, "bert", 2, 8).get_fused_operator_statistics()
-        assert found["Attention"] == found["EmbedLayerNormalization"] == 1
+        fused_counts = optimize_by_fusion(model, "bert", 2, 8).get_fused_operator_statistics()
+        assert fused_counts["Attention"] == fused_counts["EmbedLayerNormalization"] == 1
