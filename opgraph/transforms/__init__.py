@@ -1,4 +1,15 @@
-"""Changes which input sizes a model accepts: gives it a batch axis, or pads inside it."""
+"""Transforms that change which input sizes a model can be run at.
+
+A pass keeps a model's interface. These transforms work on the interface itself, and each has a subpackage:
+
+- `batch`: `make_batched` gives a model a batch axis.
+- `pad`: `accept_any_size` pads the inputs and crops the outputs inside the model.
+- `tile`: `tiling` plans how to run a large input in overlapping tiles, without changing the model.
+
+All three rest on `Op.axis_links`, by which an op says how the axes of its outputs depend on those of its inputs. Where
+a transform cannot show that its result is right, it raises an `AdaptationError` and leaves the graph as it was.
+`common` holds the few helpers that they share.
+"""
 
 from opgraph.transforms.batch.driver import make_batched
 from opgraph.transforms.pad.padding import Padding, accept_any_size

@@ -1,19 +1,30 @@
-"""What following a batch and narrowing one share."""
+"""Helpers that batching, padding and tiling share."""
 
-from opgraph import ops
 from opgraph.errors import AdaptationError, OpgraphError
-from opgraph.graph import Node, Value
-from opgraph.graph.node import as_value
-from opgraph.transforms.batch.batch_dim import Dims
+from opgraph.graph import Graph, Node
+from opgraph.types.value_types import without_sizes
 
 
 def refusal(node: Node, reason: str) -> OpgraphError:
+    """Return an `AdaptationError` that names the node at which a transform cannot go on, for the caller to raise."""
     return node.attach_location(AdaptationError(reason))
 
 
-def with_sizes(node: Node, operands: list[Value | None], dims: Dims) -> list[Value | None]:
-    """A Resize's `sizes` name every axis, so they follow the dims that its output is to have."""
-    op = node.op
-    if isinstance(op, ops.Resize) and (sizes := node.input(3)) is not None and sizes.tensor_type.size != 0:
-        return [*operands[:3], as_value([dims[axis] for axis in op.axes or range(len(dims))])]
-    return operands
+def check_stateless(graph: Graph) -> None:
+    """Raise an `AdaptationError` if a node keeps a state between runs, as OpenVINO's variables do."""
+    for node in graph.nodes:
+        if node.op.has_effects:
+            raise refusal(node, "it keeps a state between runs, whose shape would have to change too")
+
+
+def drop_declared_sizes(graph: Graph) -> None:
+    """Forget the sizes in the graph's hints, which go out of date when the shapes of the inputs change.
+
+    A hint is the type that the model's file declares for a value. It is removed, unless the op's shape rule reads it,
+    as that of an unknown op does. Such a hint keeps its element type and its rank.
+    """
+    for subgraph in graph.walk():
+        for node in subgraph.nodes:
+            for value in node.outputs:
+                if value.hint is not None:
+                    value.hint = without_sizes(value.hint) if node.op.reads_hints else None

@@ -1,4 +1,13 @@
-"""Gives a model a batch axis."""
+"""Defines `make_batched`, which runs the stages that give a model a batch axis.
+
+All work is done on copies, so that a failure leaves the caller's graph as it was. The stages are:
+
+1. Prepare: inline the functions, drop the sizes that the file declares, and find the batch axes of the interface.
+2. Obtain a model for one sample. A symbolic batch size is set to 1, and a fixed one above 1 is undone by `unbatch`.
+3. Rebuild that model for the new batch size with the `Batcher`.
+4. If the batch axis held a symbol, prove that the old model kept its samples apart. Otherwise the symbol might be a
+   sequence length, say, and the new model would compute something else.
+"""
 
 import operator
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,7 +16,7 @@ from opgraph import ops
 from opgraph.analysis import ValidSizes
 from opgraph.dims import Dim, symbol
 from opgraph.dims.atoms import Symbol
-from opgraph.dims.expr import as_dim
+from opgraph.dims.expr import ONE, as_dim
 from opgraph.errors import AdaptationError, GraphError, ShapeError, UsageError
 from opgraph.graph import Graph, Node, Value
 from opgraph.graph.adoption import copy_node
@@ -20,16 +29,18 @@ from opgraph.graph.traversal import detached_nodes
 from opgraph.passes import simplify
 from opgraph.passes.inliner import with_functions_inlined
 from opgraph.passes.pinning import nodes_with_misread_sizes
-from opgraph.transforms.batch.batch_dim import FRONT, Batched, Place
-from opgraph.transforms.batch.batcher import Follower
+from opgraph.transforms.batch.batch_dim import FRONT, BatchDim, Batched, with_dim
+from opgraph.transforms.batch.batcher import Batcher
 from opgraph.transforms.batch.independence import check_independence
-from opgraph.transforms.batch.interface import BatchAxes, check_stateless, find_batch_axes, without_declared_sizes
-from opgraph.transforms.batch.unbatcher import Narrower
-from opgraph.transforms.common import refusal
+from opgraph.transforms.batch.interface import BatchAxes, find_batch_axes
+from opgraph.transforms.batch.rules import MaybeBatched
+from opgraph.transforms.batch.unbatcher import unbatch
+from opgraph.transforms.common import check_stateless, drop_declared_sizes, refusal
 from opgraph.types import MapSequenceType
 from opgraph.types.value_types import dims_in, inner_tensor_type
 
-_FUSIONS = ("fuse-composites", "fuse-into-weights")
+_FUSION_PASSES = ("fuse-composites", "fuse-into-weights")  # The model is simplified on the way, but without these.
+_MAX_SIZE = 2**31 - 1  # The largest fixed batch size.
 
 
 def make_batched(
@@ -37,212 +48,278 @@ def make_batched(
 ) -> Graph:
     """Give the model a batch axis, in place: its result is then that of a run on each sample, concatenated.
 
-    `size` is a name or a number. The batch is axis 0 of each input and output, unless `axes` gives another for its
-    name, or it is `shared` by all samples. If that axis already holds several samples or a symbol, the samples must be
-    proved to stay apart. An `AdaptationError` names the node that forbids it, and leaves the graph as it was. Returns
-    the graph.
+    If the batch axis already holds several samples or a symbol, the samples must be proved to stay apart. The model is
+    also simplified, without fusions, and its functions are inlined.
+
+    Args:
+        graph: The model.
+        size: The new batch size: the name of a symbol, or a number.
+        axes: The batch axis, by name, of each input or output on which it is not 0.
+        shared: The names of the inputs that all samples share, and of the outputs that they all give alike. Inputs
+            that have defaults are shared too, unless `axes` names them.
+
+    Returns:
+        The same graph.
+
+    Raises:
+        AdaptationError: The model cannot take a batch. The error names the node that forbids it, if there is one, and
+            the graph is left as it was.
+        UsageError: The size, an axis or a name is not valid for this model.
+
+    Example:
+        >>> x = og.parameter("x", "float32", [1, 6, 4])
+        >>> graph = og.Graph([x], [x.reshape(1, 24)])
+        >>> print(og.make_batched(graph, "N").outputs[0].shape)
+        [N, 24]
     """
     check_stateless(graph)
-    work = with_functions_inlined(graph)
-    work = work.clone() if work is graph else work
-    name_anonymous_dims(work)
-    without_declared_sizes(work)
-    batch = find_batch_axes(work, axes or {}, shared)
-    work, zip_maps = _without_zip_maps(work)
-    symbols = _batch_symbols(work, batch)
-    with rewrite_limits(work):
-        single = _for_one_sample(work.clone(), batch, symbols)
-        count = _checked_size(size, single)
-        result = _for_many(single, batch, count)
-    if symbols:
-        _check_symbols_are_batches(work, batch, symbols)
-    _state_misread_sizes(result)
-    result = _with_zip_maps(result, zip_maps)
-    if not count.is_static:  # that it is not 0 has kept the new nodes plain, and is no promise of the user's
+    source = with_functions_inlined(graph)
+    if source is graph:
+        source = graph.clone()
+    name_anonymous_dims(source)
+    drop_declared_sizes(source)
+    batch = find_batch_axes(source, axes or {}, shared)
+    source, zip_maps = _remove_zip_maps(source)
+    batch_symbols = _find_batch_symbols(source, batch)
+
+    # The new model cannot check limits on its sizes, so inference may assume only those that any rewrite does.
+    with rewrite_limits(source):
+        single = _build_single_sample_model(source.clone(), batch, batch_symbols)
+        batch_size = _parse_batch_size(size, single)
+        result = _build_batched_model(single, batch, batch_size)
+    if batch_symbols:
+        _check_symbols_are_batches(source, batch, batch_symbols)
+
+    _correct_misread_sizes(result)
+    result = _restore_zip_maps(result, zip_maps)
+    if not batch_size.is_static:
+        # A lower bound of 1 has kept the new nodes simple, but the user has not promised it.
         result.assume({str(size): "0.."})
     replace_contents(graph, result)
     graph.functions = {}
     return graph
 
 
-def _checked_size(size: str | int, graph: Graph) -> Dim:
+def _parse_batch_size(size: str | int, graph: Graph) -> Dim:
+    """Check the caller's batch size, and return it as a number or as a new symbol that is at least 1."""
     if isinstance(size, str) and size.strip() and not size.strip().lstrip("+-").isdecimal():
         if size in graph.symbols:
             raise UsageError(f"the model has another size named {size!r}, so give the batch another name")
         return symbol(size, 1)
-    if isinstance(size, str | bool) or not hasattr(size, "__index__") or not 1 <= operator.index(size) < 2**31:
+    if isinstance(size, str | bool) or not hasattr(size, "__index__") or not 1 <= operator.index(size) <= _MAX_SIZE:
         raise UsageError(f"the size of the batch must be a name, or a number from 1 on, found {size!r}")
     return as_dim(size)
 
 
-def _like(value: Value, dims: Sequence[Dim] | None = None) -> Value:
-    """A new input in the place of this one."""
-    new = copy_node(value.node, []).outputs[0]
-    if dims is not None:
-        new.node.op = ops.Parameter(type=value.tensor_type.like(dims))
+# Building the new models.
+
+
+def _build_single_sample_model(graph: Graph, batch: BatchAxes, batch_symbols: Sequence[str]) -> Graph:
+    """Return a model for one sample. The given graph is edited, and may itself be the result."""
+    input_axes = batch.input_axes(graph)
+    try:
+        graph.assume(dict.fromkeys(batch_symbols, 1))
+        graph.infer()
+    except ShapeError as error:
+        raise AdaptationError(f"the model does not run on a single sample: {error}") from None
+    simplify(graph, skip=_FUSION_PASSES)
+    if batch.size.value in (1, None):  # None means that it was a symbol.
+        return graph
+
+    inputs = {value: _copy_input(value) for value in graph.inputs}
+    for value, axis in input_axes.items():
+        dims = inner_tensor_type(parameter_op(value).type).dims
+        inputs[value] = _copy_input(value, with_dim(dims, axis, ONE))
+    outputs = unbatch(graph, int(batch.size), inputs, input_axes | batch.output_axes(graph))
+    return _assemble_model(graph, list(inputs.values()), outputs)
+
+
+def _build_batched_model(graph: Graph, batch: BatchAxes, batch_size: Dim) -> Graph:
+    """Return a model for `batch_size` samples, given a model for one."""
+    facts = solution_of(graph).facts
+    inputs: dict[Value, MaybeBatched] = {}
+    for value in graph.inputs:
+        if value.name in batch.inputs:
+            batch_dim, sample_dims = BatchDim(batch.inputs[value.name]), value.tensor_type.dims
+            new_input = _copy_input(value, batch_dim.batched_shape(sample_dims, batch_size))
+            inputs[value] = Batched(new_input, sample_dims, batch_dim, batch_size)
+        else:
+            inputs[value] = _copy_input(value)
+    batcher = Batcher(batch_size, facts, inputs)
+    batcher.run(graph.nodes)
+    outputs = [_batched_output(batcher, value, batch) for value in graph.outputs]
+    return _assemble_model(graph, batcher.new_inputs, outputs)
+
+
+def _batched_output(batcher: Batcher, old: Value, batch: BatchAxes) -> Value:
+    """Return the new value for an output of the model, with the batch on the axis that the caller has asked for."""
+    if old.name in batch.outputs:
+        if old.tensor_type.known_dims is None:
+            raise refusal(old.node, f"the output {old.name!r} must be a tensor of known rank, found {old.type}")
+        is_scalar = old.tensor_type.rank == 0
+        return batcher.value_with_batch_at(old, FRONT if is_scalar else BatchDim(batch.outputs[old.name]))
+    new = batcher.results[old]
+    if isinstance(new, Batched):
+        raise refusal(old.node, f"the output {old.name!r} depends on the batch, so it cannot be shared")
     return new
 
 
-def _assembled(model: Graph, inputs: Sequence[Value], outputs: Sequence[Value]) -> Graph:
-    """With the names that the model gives its outputs."""
-    names, named = {value.name for value in model.outputs}, {}
-    for old, new in zip(model.outputs, outputs):
-        if old not in named:
-            is_input = new in inputs and new.name == old.name
-            named[old] = new if is_input else ops.Identity()(new)
+def _copy_input(value: Value, dims: Sequence[Dim] | None = None) -> Value:
+    """Return a copy of a model's input, with other dims if they are given."""
+    copy = copy_node(value.node, []).outputs[0]
+    if dims is not None:
+        copy.node.op = ops.Parameter(type=value.tensor_type.like(dims))
+    return copy
+
+
+def _assemble_model(old_model: Graph, inputs: Sequence[Value], outputs: Sequence[Value]) -> Graph:
+    """Return a simplified graph of new inputs and outputs, with the old model's name, opsets and output names."""
+    # Each output gets an Identity to carry its name, as the new value may be an input or stand for several outputs.
+    named_outputs: dict[Value, Value] = {}
+    for old, new in zip(old_model.outputs, outputs):
+        if old not in named_outputs:
+            is_same_input = new in inputs and new.name == old.name
+            named_outputs[old] = new if is_same_input else ops.Identity()(new)
+    # The new nodes have inherited the old names, so those of the outputs must first be freed.
+    output_names = {value.name for value in old_model.outputs}
     for node in detached_nodes(outputs):
-        for value in (value for value in node.outputs if value.name in names and value not in inputs):
-            value.name = ""
-    for old, new in named.items():
+        for value in node.outputs:
+            if value.name in output_names and value not in inputs:
+                value.name = ""
+    for old, new in named_outputs.items():
         new.name, new.source = old.name, old.source
+
     try:
-        graph = Graph(inputs, [named[old] for old in model.outputs], model.name)
+        graph = Graph(inputs, [named_outputs[old] for old in old_model.outputs], old_model.name)
     except GraphError as error:
         raise AdaptationError(f"a size that has no formula would be needed: {error}") from None
-    graph.opsets = dict(model.opsets)
-    simplify(graph, skip=_FUSIONS)
+    graph.opsets = dict(old_model.opsets)
+    simplify(graph, skip=_FUSION_PASSES)
     return graph
 
 
-def _state_misread_sizes(graph: Graph) -> None:
-    """Put a Reshape to the true sizes behind each node for which `onnx` infers wrong ones.
+def _correct_misread_sizes(graph: Graph) -> None:
+    """Put a Reshape to the true sizes behind each node for which the `onnx` package infers wrong ones.
 
     The nodes that move the batch hold true sizes, and a runtime refuses a model in which the wrong ones meet those.
     """
     opset = graph.target.opsets.get("", 1)
-    misread = [node for types in graph.infer().with_nested() for node in nodes_with_misread_sizes(types, opset)]
+    misread = []
+    for inference in graph.infer().with_nested():
+        misread += nodes_with_misread_sizes(inference, opset)
     for node in misread:
-        shapes = [[dim.value or 0 for dim in value.tensor_type.known_dims or ()] for value in node.outputs]
-        if all(map(any, shapes)):
-            substitute(node.outputs, list(map(ops.Reshape(), copy_node(node, node.inputs).outputs, shapes)))
+        targets = [_static_reshape_target(value) for value in node.outputs]
+        if all(any(target) for target in targets):  # A target that holds only zeros would state nothing.
+            copy = copy_node(node, node.inputs)
+            substitute(node.outputs, [ops.Reshape()(value, target) for value, target in zip(copy.outputs, targets)])
 
 
-def _without_zip_maps(graph: Graph) -> tuple[Graph, dict[str, Node]]:
-    """The model with a matrix in place of each output that is a list of maps, and the nodes that made those lists.
-
-    A ZipMap makes one map of each row of scores, so a batch of maps is made from a batch of rows.
-    """
-    zip_maps, outputs = {}, list(graph.outputs)
-    for at, value in enumerate(graph.outputs):
-        source = value
-        while source.made_by(ops.Identity):
-            source = source.node.inputs[0]
-        scores = source.node.input(0)
-        if isinstance(value.local_type, MapSequenceType) and scores is not None and scores.tensor_type.known_dims:
-            zip_maps[value.name] = copy_node(source.node, [scores])
-            zip_maps[value.name].outputs[0].source = value.source
-            outputs[at] = ops.Flatten(axis=scores.tensor_type.rank - 1)(scores)
-    return _with_outputs(graph, outputs), zip_maps
+def _static_reshape_target(value: Value) -> list[int]:
+    """Return a value's shape with 0 for each symbolic size, which tells a Reshape to copy that size from its input."""
+    return [dim.value or 0 for dim in value.tensor_type.known_dims or ()]
 
 
-def _with_zip_maps(graph: Graph, zip_maps: Mapping[str, Node]) -> Graph:
-    outputs = [copy_node(zip_maps[x.name], [x]).outputs[0] if x.name in zip_maps else x for x in graph.outputs]
-    return _with_outputs(graph, outputs)
+# Symbolic batch sizes in the old model.
 
 
-def _with_outputs(graph: Graph, outputs: Sequence[Value]) -> Graph:
-    """A model in which these values take the places and the names of the outputs."""
-    if all(new is old for old, new in zip(graph.outputs, outputs)):
-        return graph
-    for old, new in zip(graph.outputs, outputs):
-        if new is not old:
-            name, old.name = old.name, f"{old.name}_rows"
-            new.name = name
-    result = Graph(graph.inputs, outputs, graph.name)
-    result.opsets = dict(graph.opsets)
-    return result
-
-
-def _input_axes(graph: Graph, batch: BatchAxes) -> dict[Value, int]:
-    return {value: batch.inputs[value.name] for value in graph.inputs if value.name in batch.inputs}
-
-
-def _output_axes(graph: Graph, batch: BatchAxes) -> dict[Value, int]:
-    return {value: batch.outputs[value.name] for value in graph.outputs if value.name in batch.outputs}
-
-
-def _batch_symbols(graph: Graph, batch: BatchAxes) -> list[str]:
-    """The symbols that stand on the batch axes of the inputs."""
-    axes = _input_axes(graph, batch)
+def _find_batch_symbols(graph: Graph, batch: BatchAxes) -> list[str]:
+    """Return the names of the symbols on the inputs' batch axes. No input may have one of them on another axis."""
+    axes = batch.input_axes(graph)
     atoms = (value.tensor_type.dims[axis].as_atom() for value, axis in axes.items())
     names = {atom.name for atom in atoms if isinstance(atom, Symbol)}
     for value in graph.inputs:
-        others = (dim for at, dim in enumerate(dims_in(parameter_op(value).type)) if at != axes.get(value))
-        if tied := [name for dim in others for name in sorted(dim.symbols & names)]:
-            raise AdaptationError(f"{tied[0]} is the batch, but the input {value.name!r} has it on another axis")
+        for axis, dim in enumerate(dims_in(parameter_op(value).type)):
+            misplaced = dim.symbols & names
+            if misplaced and axis != axes.get(value):
+                name = min(misplaced)
+                raise AdaptationError(f"{name} is the batch, but the input {value.name!r} has it on another axis")
     return sorted(names)
 
 
 def _check_symbols_are_batches(graph: Graph, batch: BatchAxes, names: Sequence[str]) -> None:
-    """Refuse unless the model treats the positions along these symbols as independent samples. Edits the graph."""
+    """Raise an `AdaptationError` unless the positions along these symbols are independent samples.
+
+    The graph is edited, so it must be a copy.
+    """
     graph.assume(dict.fromkeys(names, "1.."))
-    valid, free = ValidSizes(graph), []
-    for name in names:
-        only = valid.fixed.get(name)
-        if only not in (None, 1):
-            advice = f"if that is its number of samples, first fix it with `assume` or --set {name}={only}"
-            raise AdaptationError(f"the model runs only at {name}={only}; {advice}")
-        # Many a model declares a symbol but runs only at 1. It has no second sample to mix with the first.
-        if only is None or valid.accepts({name: 2}) is not False:
-            free.append(name)
-    if not free:
+    free_names = _symbols_that_may_exceed_one(graph, names)
+    if not free_names:
         return
-    count = symbol(free[0], 1)
-    sizes = {name: count if name in free else as_dim(1) for name in names}
-    axes = _input_axes(graph, batch)
+    # The proof needs one symbol for the number of samples, so the first stands in for the others.
+    batch_size = symbol(free_names[0], 1)
+    sizes = {name: batch_size if name in free_names else ONE for name in names}
     try:
-        graph.reshape({x.name: [dim.substitute(sizes) for dim in dims_in(parameter_op(x).type)] for x in axes})
-        simplify(graph, skip=_FUSIONS)
-        check_independence(graph, count, _input_axes(graph, batch) | _output_axes(graph, batch))
-    except (AdaptationError, ShapeError) as error:
+        shapes = {}
+        for value in batch.input_axes(graph):
+            shapes[value.name] = [dim.substitute(sizes) for dim in dims_in(parameter_op(value).type)]
+        graph.reshape(shapes)
+        simplify(graph, skip=_FUSION_PASSES)
+        check_independence(graph, batch_size, batch.input_axes(graph) | batch.output_axes(graph))
+    except (AdaptationError, ShapeError) as cause:
         advice = (
             "if the batch is another axis, name that with `axes` or --axis; "
-            f"to run each position on its own all the same, first fix {free[0]} at 1 with `assume` or --set"
+            f"to run each position on its own all the same, first fix {free_names[0]} at 1 with `assume` or --set"
         )
-        refused = AdaptationError(f"{' or '.join(free)} is not proved to be a batch: {error}; {advice}")
-        refused.node = error.node
-        raise refused from None
+        error = AdaptationError(f"{' or '.join(free_names)} is not proved to be a batch: {cause}; {advice}")
+        error.node = cause.node
+        raise error from None
 
 
-def _for_one_sample(graph: Graph, batch: BatchAxes, names: Sequence[str]) -> Graph:
-    axes = _input_axes(graph, batch)
-    try:
-        graph.assume(dict.fromkeys(names, 1))
-        graph.infer()
-    except ShapeError as error:
-        raise AdaptationError(f"the model does not run on a single sample: {error}") from None
-    simplify(graph, skip=_FUSIONS)
-    if batch.size.value in (1, None):
+def _symbols_that_may_exceed_one(graph: Graph, names: Sequence[str]) -> list[str]:
+    """Return the batch symbols that need a proof, and raise if the model fixes one at a size other than 1.
+
+    Many a model declares a symbol but runs only at 1. It has no second sample to mix with the first.
+    """
+    valid = ValidSizes(graph)
+    free_names = []
+    for name in names:
+        only_size = valid.fixed.get(name)
+        if only_size not in (None, 1):
+            advice = f"if that is its number of samples, first fix it with `assume` or --set {name}={only_size}"
+            raise AdaptationError(f"the model runs only at {name}={only_size}; {advice}")
+        if only_size is None or valid.accepts({name: 2}) is not False:
+            free_names.append(name)
+    return free_names
+
+
+# Outputs that are lists of maps. A ZipMap makes one map from each row of a matrix of scores, so a batch of maps can be
+# made from a batch of rows. Only tensors can hold a batch, so the ZipMaps are taken off first and put back at the end.
+
+
+def _remove_zip_maps(graph: Graph) -> tuple[Graph, dict[str, Node]]:
+    """Return the model with a matrix in place of each list of maps, and copies of the ZipMaps by output name."""
+    zip_maps, outputs = {}, list(graph.outputs)
+    for index, output in enumerate(graph.outputs):
+        maps = output
+        while maps.made_by(ops.Identity):
+            maps = maps.node.inputs[0]
+        scores = maps.node.input(0)
+        if isinstance(output.local_type, MapSequenceType) and scores is not None and scores.tensor_type.known_dims:
+            zip_map = copy_node(maps.node, [scores])
+            zip_map.outputs[0].source = output.source
+            zip_maps[output.name] = zip_map
+            outputs[index] = ops.Flatten(axis=scores.tensor_type.rank - 1)(scores)
+    return _replace_outputs(graph, outputs), zip_maps
+
+
+def _restore_zip_maps(graph: Graph, zip_maps: Mapping[str, Node]) -> Graph:
+    """Return the model with each of these ZipMaps applied to the output of its name."""
+    outputs = list(graph.outputs)
+    for index, output in enumerate(graph.outputs):
+        if output.name in zip_maps:
+            outputs[index] = copy_node(zip_maps[output.name], [output]).outputs[0]
+    return _replace_outputs(graph, outputs)
+
+
+def _replace_outputs(graph: Graph, outputs: Sequence[Value]) -> Graph:
+    """Return a model in which these values take the places and the names of the outputs."""
+    if all(new is old for old, new in zip(graph.outputs, outputs)):
         return graph
-    inputs = {value: _like(value) for value in graph.inputs}
-    for value, axis in axes.items():
-        dims = inner_tensor_type(parameter_op(value).type).dims
-        inputs[value] = _like(value, [*dims[:axis], as_dim(1), *dims[axis + 1 :]])
-    axes |= _output_axes(graph, batch)
-    return _assembled(graph, list(inputs.values()), Narrower(int(batch.size)).narrowed(graph, inputs, axes))
-
-
-def _for_many(graph: Graph, batch: BatchAxes, size: Dim) -> Graph:
-    follower, inputs = Follower(size, solution_of(graph).facts), []
-    for value in graph.inputs:
-        if value.name in batch.inputs:
-            place, dims = Place(batch.inputs[value.name]), value.tensor_type.dims
-            inputs.append(_like(value, place.shape(dims, size)))
-            follower.results[value] = Batched(inputs[-1], dims, place, size)
-        else:
-            inputs.append(_like(value))
-            follower.results[value] = inputs[-1]
-    follower.inputs = inputs
-    follower.run(graph.nodes)
-    return _assembled(graph, inputs, [_output(follower, value, batch) for value in graph.outputs])
-
-
-def _output(follower: Follower, value: Value, batch: BatchAxes) -> Value:
-    found = follower.results[value]
-    if value.name in batch.outputs:
-        if value.tensor_type.known_dims is None:
-            raise refusal(value.node, f"the output {value.name!r} must be a tensor of known rank, found {value.type}")
-        return follower.at(value, Place(batch.outputs[value.name]) if value.tensor_type.rank else FRONT)
-    if isinstance(found, Batched):
-        raise refusal(value.node, f"the output {value.name!r} depends on the batch, so it cannot be shared")
-    return found
+    for old, new in zip(graph.outputs, outputs):
+        if new is not old:
+            name = old.name
+            old.name = f"{name}_rows"
+            new.name = name
+    result = Graph(graph.inputs, outputs, graph.name)
+    result.opsets = dict(graph.opsets)
+    return result

@@ -2,6 +2,20 @@
 
 A symbol on the batch axis may just as well be a sequence length. It is a batch only if each sample's part of every
 output is computed from that sample alone, and depends neither on the number of samples nor on the sample's position.
+
+The proof visits the nodes in order, builds nothing, and gives each value one of three states: it has nothing to do with
+the batch (None), it is computed from the number of samples (`_FROM_BATCH_SIZE`), or it has a separate part for each
+sample (`_PerSample`). For example, with a batch of N:
+
+    x: [N, 6, 4]                  per sample, in axis 0
+    s = Shape(x)[0] * 6           from the batch size
+    y = Reshape(x, [s, 4])        per sample, in axis 0, since s affects only the shape
+    Softmax(y, axis=1)            per sample, since axis 0 is parallel: the op computes its positions separately
+    Softmax(y, axis=0)            refused, since the samples meet
+    y / s                         refused, since the result depends on N
+
+A sample's position may be used in one way: to index that same sample, as in `x[arange(N), last_token]`. `_SampleIndex`
+follows such indices from the Range to the op that uses them.
 """
 
 from collections.abc import Mapping, Sequence
@@ -10,338 +24,456 @@ from typing import NamedTuple
 from opgraph import ops
 from opgraph.analysis.value_range import Frame
 from opgraph.dims import Condition, Dim, at_least, symbol
-from opgraph.dims.expr import ONE, ZERO, as_dim, product
+from opgraph.dims.expr import ONE, ZERO, as_dim
 from opgraph.errors import AdaptationError, OpgraphError
 from opgraph.graph import Graph, Node, Value, parameter
 from opgraph.graph.inference.session import depends_only_on_inputs
 from opgraph.graph.transformer import Transformer
-from opgraph.transforms.batch.batch_dim import Dims, Place, place_in, quotient
-from opgraph.transforms.batch.parallel_axes import lanes_of
+from opgraph.transforms.batch.batch_dim import BatchDim, Dims, batch_dim_in_axis, exact_quotient
+from opgraph.transforms.batch.parallel_axes import ParallelAxis, find_parallel_axes
 from opgraph.transforms.common import refusal
 from opgraph.types import ElementType
 from opgraph.types.value_types import ValueRange
 
-_MIXES = "the samples are not known to stay apart here"
-_COUNTS = "its result may depend on the number of samples"
+_MAY_MIX_SAMPLES = "the samples are not known to stay apart here"
+_MAY_USE_BATCH_SIZE = "its result may depend on the number of samples"
+
+_SLICE_ENDS = 2  # The index of Slice's input `ends`.
+_RESIZE_SIZES = 3  # The index of Resize's input `sizes`.
 
 
-class _Numbering(NamedTuple):
-    """The elements of sample `i` are `i*stride` plus something within `span`, as those of `arange(batch)` are.
+class _SampleIndex(NamedTuple):
+    """Says that the elements of sample `i` are `i*stride + offset`. Such a tensor may serve only as indices.
 
-    With a `column`, that holds only for this position on the last axis. If it `is_regular`, what is added to
-    `i*stride` is the same for all samples. Such a tensor may serve only as indices.
+    `arange(N)` has a stride of 1 and an offset of 0.
+
+    Attributes:
+        stride: How much the elements grow from one sample to the next.
+        offsets: The least and the greatest offset.
+        column: The one position on the last axis for which this holds, as in the indices of a GatherND. None if it
+            holds for the whole tensor.
+        has_shared_offsets: Whether all samples have the same offsets.
     """
 
     stride: Dim
-    span: ValueRange
+    offsets: ValueRange
     column: int | None = None
-    is_regular: bool = True
+    has_shared_offsets: bool = True
 
 
-class _Samples(NamedTuple):
-    """A tensor whose `axis` is `[outer, batch, rest]`, and in which each sample's part depends on no other."""
+class _PerSample(NamedTuple):
+    """The state of a tensor that has a part for each sample, which depends on no other sample.
+
+    Attributes:
+        axis: The axis that holds the batch.
+        outer: The size that comes before the batch within that axis, which is laid out as `[outer, batch, rest]`.
+        sample_index: How the elements depend on the sample's position in the batch, or None if they do not.
+    """
 
     axis: int
     outer: Dim = ONE
-    numbering: _Numbering | None = None
+    sample_index: _SampleIndex | None = None
 
 
-class _Count:
-    """A tensor that is computed from the number of samples, such as a shape."""
+class _FromBatchSize:
+    """The state of a tensor that is computed from the number of samples, such as a shape."""
 
 
-_COUNT = _Count()
-_State = _Samples | _Count | None  # None for a tensor that has nothing to do with the batch
+_FROM_BATCH_SIZE = _FromBatchSize()
+_State = _PerSample | _FromBatchSize | None  # None is the state of a tensor that has nothing to do with the batch.
 
 
-class _AnyInputs(Frame):
-    """Gives bounds that hold for all inputs. By default, a model's integer inputs are taken for masks."""
+class _BoundsForAnyInput(Frame):
+    """Gives bounds on integer tensors that hold for all inputs. The base class assumes that inputs hold 0 or 1."""
 
     def is_from_caller(self, value: Value) -> bool:
         return False
 
 
-def check_independence(graph: Graph, count: Dim, axes: Mapping[Value, int]) -> None:
+def check_independence(graph: Graph, batch_size: Dim, axes: Mapping[Value, int]) -> None:
     """Raise an `AdaptationError` unless the samples stay apart.
 
     Args:
         graph: The model.
-        count: The symbol for the number of samples.
+        batch_size: The symbol for the number of samples.
         axes: The batch axis of each input and output that has one. All other outputs must be free of the batch.
     """
-    prover = _Prover(count, _AnyInputs(graph.infer(hints=False)))
+    prover = _IndependenceProver(batch_size, _BoundsForAnyInput(graph.infer(hints=False)))
     for value in graph.inputs:
-        prover.results[value] = _Samples(axes[value]) if value in axes and value.shape[axes[value]] == count else None
+        holds_batch = value in axes and value.shape[axes[value]] == batch_size
+        prover.results[value] = _PerSample(axes[value]) if holds_batch else None
     prover.run(graph.nodes)
+
     for value in graph.outputs:
-        found, name = prover.results[value], value.name
+        state, name = prover.results[value], value.name
         if value not in axes:
-            if found is not None:
+            if state is not None:
                 raise refusal(value.node, f"the output {name!r} depends on the batch, so it cannot be shared")
-        elif found is None:
+        elif state is None:
             raise refusal(value.node, f"the output {name!r} is the same for any batch, but is not named as shared")
-        elif not isinstance(found, _Samples) or found.numbering is not None:
-            raise refusal(value.node, _COUNTS)
-        elif found != _Samples(axes[value]):
-            raise refusal(value.node, f"the samples of the output {name!r} lie along its axis {found.axis}")
+        elif not isinstance(state, _PerSample) or state.sample_index is not None:
+            raise refusal(value.node, _MAY_USE_BATCH_SIZE)
+        elif state != _PerSample(axes[value]):
+            raise refusal(value.node, f"the samples of the output {name!r} lie along its axis {state.axis}")
 
 
-def output_places(node: Node, inputs: Mapping[int, tuple[Dims, Place]]) -> list[Place] | None:
-    """Where the batch lies in each output of a node, or None if its samples may not stay apart.
+def output_batch_dims(node: Node, layouts: Mapping[int, tuple[Dims, BatchDim]]) -> list[BatchDim] | None:
+    """Return where the batch would lie in each output of a node, or None if its samples might not stay apart.
 
-    `inputs` has one sample's dims, and the place of the batch, for each input that is to hold a batch.
+    Args:
+        node: The node, which is not changed.
+        layouts: For each input that is to hold a batch, by index, one sample's dims and the place of the batch.
     """
-    count = symbol("number of samples", 1)
-    prover, operands = _Prover(count, None), list(node.inputs)
-    prover.results.update((value, None) for value in operands if value is not None)
-    for at, (dims, place) in inputs.items():
-        operands[at] = parameter(f"input_{at}", node.inputs[at].tensor_type.like(place.shape(dims, count)))
-        prover.results[operands[at]] = _Samples(place.axis or 0, place.outer)
+    batch_size = symbol("number of samples", 1)
+    prover = _IndependenceProver(batch_size, None)
+    inputs = list(node.inputs)
+    prover.results.update((value, None) for value in inputs if value is not None)
+    for index, (sample_dims, batch_dim) in layouts.items():
+        batched_type = node.inputs[index].tensor_type.like(batch_dim.batched_shape(sample_dims, batch_size))
+        inputs[index] = parameter(f"input_{index}", batched_type)
+        prover.results[inputs[index]] = _PerSample(batch_dim.axis or 0, batch_dim.outer)
     try:
-        trial = Node(node.op, operands, outputs=len(node.outputs))
-        prover.run([trial])
+        batched_node = Node(node.op, inputs, outputs=len(node.outputs))
+        prover.run([batched_node])
     except OpgraphError:
         return None
-    states = [prover.results[value] for value in trial.outputs]
-    places = [Place(each.axis, each.outer) for each in states if isinstance(each, _Samples) and not each.numbering]
-    return places if len(places) == len(states) else None
+
+    batch_dims = []
+    for state in prover.results_of(batched_node.outputs):
+        if not isinstance(state, _PerSample) or state.sample_index is not None:
+            return None
+        batch_dims.append(BatchDim(state.axis, state.outer))
+    return batch_dims
 
 
-class _Prover(Transformer[_State]):
-    """Follows the batch through the nodes, and raises at the first one at which the samples may meet."""
+class _IndependenceProver(Transformer[_State]):
+    """Gives each value its state, and raises an `AdaptationError` at the first node at which the samples may meet.
 
-    def __init__(self, count: Dim, frame: Frame | None) -> None:
+    The methods take `samples`, which has the states of those operands of a node that hold the batch, by index.
+
+    Args:
+        batch_size: The symbol for the number of samples.
+        bounds: The source of bounds on the model's integer tensors, or None if none are known.
+    """
+
+    def __init__(self, batch_size: Dim, bounds: Frame | None) -> None:
         super().__init__()
-        self._count, self._frame = count, frame
+        self._batch_size = batch_size
+        self._bounds = bounds
 
     def visit(self, node: Node) -> list[_State]:
-        pairs = zip(node.outputs, self._outputs(node), strict=True)
-        return [None if state is _COUNT and self._is_known_without_count(value) else state for value, state in pairs]
+        """Return the state of each output of a node."""
+        states = []
+        for value, state in zip(node.outputs, self._output_states(node), strict=True):
+            # A size that is picked from a shape, for example, need not be the batch size.
+            is_cleared = state is _FROM_BATCH_SIZE and self._is_free_of_batch_size(value)
+            states.append(None if is_cleared else state)
+        return states
 
-    def _has_count(self, formula: Dim | Condition) -> bool:
-        return not self._count.variables.isdisjoint(formula.variables)
-
-    def _is_known_without_count(self, value: Value) -> bool:
-        """Whether all elements have formulas, none of which has the number of samples in it."""
-        elements = value.tensor_type.elements
-        for item in (None,) if elements is None else elements:
-            if isinstance(item, Dim | Condition):
-                if self._has_count(item) or not depends_only_on_inputs(item):
-                    return False
-            elif not isinstance(item, int | float):
-                return False
-        return True
-
-    def _outputs(self, node: Node) -> Sequence[_State]:
-        op, states = node.op, [x and self.results[x] for x in node.operands]
-        if not node.operands:  # a constant, or sizes that are read from the inputs
-            return [_COUNT if self._mentions_count(value) else None for value in node.outputs]
+    def _output_states(self, node: Node) -> Sequence[_State]:
+        """Return the states that follow from the op and from the states of its operands."""
+        op, states = node.op, self.results_of(node.operands)
+        if not node.operands:  # It is a constant, or stands for sizes that are read from the inputs.
+            return [_FROM_BATCH_SIZE if self._contains_batch_size(value) else None for value in node.outputs]
         if all(state is None for state in states):
             return [None] * len(node.outputs)
         if node.subgraphs and not op.has_decomposition:
-            return self._of_control_flow(node)
+            return self._through_control_flow(node)
         if not op.is_registered and not op.has_decomposition:
             raise refusal(node, "the op is unknown, and so is what it would make of a batch")
         for value in filter(None, (*node.inputs, *node.outputs)):
             if value.tensor_type.known_dims is None:
                 raise refusal(node, f"{value.name!r} must be a tensor of known rank, found {value.local_type}")
         if op.is_a((ops.Shape, ops.Size)):
-            return [_COUNT]
-        samples = {at: state for at, state in enumerate(states) if isinstance(state, _Samples)}
+            return [_FROM_BATCH_SIZE]
+
+        samples = {index: state for index, state in enumerate(states) if isinstance(state, _PerSample)}
         if not samples:
-            return self._of_sizes(node)
-        if (picked := self._picked(node, samples)) is not None:
-            return [picked]
-        if any(state is _COUNT and not _gives_only_a_shape(node, at) for at, state in enumerate(states)):
-            return self._decomposed(node, _COUNTS)
-        found = self._viewed(node, samples) if op.is_view else self._in_a_lane(node, samples)
-        if found is None or not all(self._fits(node, value, state) for value, state in zip(node.outputs, found)):
-            return self._decomposed(node, _MIXES)
-        if any(state.numbering for state in samples.values()):
-            return [found[0]._replace(numbering=self._numbering(node, samples))]
-        return found
+            return self._from_batch_size(node)
+        indexed = self._through_indexing(node, samples)
+        if indexed is not None:
+            return [indexed]
+        for index, state in enumerate(states):
+            if state is _FROM_BATCH_SIZE and not _affects_only_shape(node, index):
+                return self._through_decomposition(node, _MAY_USE_BATCH_SIZE)
 
-    def _mentions_count(self, value: Value) -> bool:
-        return any(isinstance(x, Dim | Condition) and self._has_count(x) for x in value.tensor_type.elements or ())
+        outputs = self._through_reshape(node, samples) if op.is_view else self._through_parallel_axis(node, samples)
+        if outputs is None:
+            return self._through_decomposition(node, _MAY_MIX_SAMPLES)
+        if not all(self._has_fixed_sample_shape(value, state) for value, state in zip(node.outputs, outputs)):
+            return self._through_decomposition(node, _MAY_MIX_SAMPLES)
+        if any(state.sample_index is not None for state in samples.values()):
+            return [outputs[0]._replace(sample_index=self._propagate_sample_index(node, samples))]
+        return outputs
 
-    def _fits(self, node: Node, value: Value, state: _Samples) -> bool:
-        """Whether one sample's part of an output has the same shape for any number of samples."""
-        dims = list(value.tensor_type.dims)
-        rest = quotient(dims[state.axis], state.outer * self._count)
-        if rest is None:
-            return False
-        dims[state.axis] = rest
-        needs_formulas = any(self.results[x] is _COUNT for x in node.inputs if x is not None)
-        return not any(self._has_count(dim) or (needs_formulas and not depends_only_on_inputs(dim)) for dim in dims)
-
-    def _of_sizes(self, node: Node) -> Sequence[_State]:
-        """For a node that takes the number of samples but no samples. It may make a tensor with a part for each."""
-        op, value = node.op, node.outputs[0]
-        dims = [dim for output in node.outputs for dim in output.tensor_type.dims]
-        if all(depends_only_on_inputs(dim) and not self._has_count(dim) for dim in dims):
-            return [_COUNT] * len(node.outputs)
-        made = _Samples(next((axis for axis, dim in enumerate(value.tensor_type.dims) if self._has_count(dim)), 0))
-        if value.tensor_type.rank and self._fits(node, value, made):
-            has_plain_data = self.results[node.inputs[0]] is None
-            if op.is_a(ops.ConstantOfShape) or (op.is_a((ops.Expand, ops.Tile)) and has_plain_data):
-                if not op.is_a(ops.Expand) or self._is_broadcast(node, made.axis):
-                    return [made]
-            elif op.is_a(ops.Range) and (numbering := self._of_range(node)) is not None:
-                return [made._replace(numbering=numbering)]
-        return self._decomposed(node, _COUNTS)
-
-    @staticmethod
-    def _is_broadcast(expand: Node, axis: int) -> bool:
-        before, after = expand.inputs[0].tensor_type, expand.outputs[0].tensor_type
-        own_axis = axis - (after.rank - before.rank)
-        return own_axis < 0 or before.dims[own_axis] == 1
-
-    def _of_range(self, node: Node) -> _Numbering | None:
-        start, step = self._scalar(node.inputs[0]), self._scalar(node.inputs[2])
-        if start is None or step is None or step.lower < 0:
-            return None
-        each = node.outputs[0].tensor_type.dims[0] // self._count
-        return _Numbering(step * each, ValueRange(start, start + step * (each - 1)))
-
-    def _scalar(self, value: Value) -> Dim | None:
-        """The formula for a single integer that has nothing to do with the batch."""
-        kind = value.tensor_type
-        if self.results[value] is not None or not kind.dtype.is_integer or len(kind.elements or ()) != 1:
-            return None
-        (item,) = kind.elements or ()
-        return as_dim(item) if isinstance(item, int | Dim) else None
-
-    def _viewed(self, node: Node, samples: Mapping[int, _Samples]) -> list[_Samples] | None:
-        if list(samples) != [0]:
-            return None
-        x, dims = samples[0], node.outputs[0].tensor_type.dims
-        position = product(node.inputs[0].tensor_type.dims[: x.axis]) * x.outer
-        for axis in (axis for axis, dim in enumerate(dims) if self._has_count(dim)):
-            if (place := place_in(axis, dims, position)) is not None:
-                return [_Samples(axis, place.outer)]
-        return None
-
-    def _in_a_lane(self, node: Node, samples: Mapping[int, _Samples]) -> list[_Samples] | None:
-        outers = {state.outer for state in samples.values()}
-        for lane in lanes_of(node) if len(outers) == 1 else ():
-            if any(at not in lane.inputs or lane.inputs[at].axis != state.axis for at, state in samples.items()):
-                continue
-            sizes = {at: node.inputs[at].tensor_type.dims[link.axis] for at, link in lane.inputs.items()}
-            length = node.outputs[0].tensor_type.dims[lane.axes[0]]
-            if all(
-                size == length if at in samples else size == 1 and lane.inputs[at].broadcasts
-                for at, size in sizes.items()
-            ):
-                return [_Samples(axis, next(iter(outers))) for axis in lane.axes]
-        return None
-
-    def _numbering(self, node: Node, samples: Mapping[int, _Samples]) -> _Numbering:
-        """What a node makes of the numbers of the samples, on their way to being used as indices."""
-        op, result = node.op, node.outputs[0].tensor_type
-        (at, numbering), *more = [(at, state.numbering) for at, state in samples.items() if state.numbering]
-        if not more and numbering.column is None and result.dtype in (ElementType.INT32, ElementType.INT64):
-            low, high = numbering.span
-            if at == 0 and (op.is_view or op.is_a((ops.Expand, ops.Transpose, ops.Cast))):
-                return numbering
-            if op.is_a(ops.Mul) and (factor := self._scalar(node.inputs[1 - at])) is not None and factor.lower >= 0:
-                return numbering._replace(
-                    stride=numbering.stride * factor, span=ValueRange(low * factor, high * factor)
-                )
-            if op.is_a(ops.Add) and (span := self._bounds(node.inputs[1 - at])) is not None:
-                is_regular = numbering.is_regular and 1 - at not in samples
-                return numbering._replace(span=ValueRange(low + span[0], high + span[1]), is_regular=is_regular)
-            joins_columns = isinstance(op, ops.Concat) and op.axis % result.rank == result.rank - 1
-            if joins_columns and all(x.tensor_type.dims[-1] == 1 for x in node.inputs):
-                return numbering._replace(column=at)
-        raise refusal(node, "its result may depend on a sample's position in the batch")
-
-    def _bounds(self, value: Value) -> ValueRange | None:
-        frame = self._frame
-        return frame.bounds(value) if frame is not None and value.node.graph is frame.types.graph else None
-
-    def _picked(self, node: Node, samples: Mapping[int, _Samples]) -> _Samples | None:
-        """For a Gather, a GatherND or a ScatterND in which each sample's indices point into that very sample."""
-        op, x, indices = node.op, samples.get(0), samples.get(1)
-        if x is None or x.numbering or x.outer != 1 or indices is None or indices.numbering is None:
-            return None
-        stride, (low, high), column, is_regular = indices.numbering
-        data = node.inputs[0].tensor_type
-        if isinstance(op, ops.Gather) and column is None and op.axis % data.rank == x.axis:
-            result = _Samples(x.axis + indices.axis, indices.outer)
-        elif isinstance(op, ops.GatherND) and not op.batch_dims and column == x.axis:
-            result = _Samples(indices.axis, indices.outer)
-        elif op.is_a(ops.ScatterND) and column == x.axis and samples.get(2) == indices._replace(numbering=None):
-            result = x
-        else:
-            return None
-        # If regular indices reached into the next sample, the last sample's would be out of range and the model fail.
-        inside = at_least(low, ZERO) if is_regular else at_least(low, ZERO) & at_least(stride - 1, high)
-        stays_inside = node.outputs[0].facts.decide(inside)
-        return result if stays_inside and stride * self._count == data.dims[x.axis] else None
-
-    def _decomposed(self, node: Node, reason: str) -> Sequence[_State]:
-        values = self.decompose(node)
-        if len(values) < len(node.outputs):
+    def _through_decomposition(self, node: Node, reason: str) -> Sequence[_State]:
+        """Prove a node through the simpler ops that it decomposes into, or refuse it for the given reason."""
+        outputs = self.decompose(node)
+        if len(outputs) < len(node.outputs):
             raise refusal(node, reason)
         try:
-            return self.run_decomposition(values)[: len(node.outputs)]
+            return self.run_decomposition(outputs)[: len(node.outputs)]
         except AdaptationError:
             raise refusal(node, reason) from None
 
-    def _of_control_flow(self, node: Node) -> Sequence[_State]:
-        """All samples must take the same course, and the batch must lie in the same place on every path."""
-        op, given = node.op, [x and self.results[x] for x in node.inputs]
-        if op.is_a(ops.If) and given == [None]:
-            first, second = (self._of_subgraph(branch, []) for branch in node.subgraphs)
-            if first == second:
-                return first
-        elif op.is_a(ops.Loop) and not any(given[:2]):
-            carried = given[2:]
-            goes_on, *results = self._of_subgraph(node.subgraphs[0], [None, None, *carried])
-            if goes_on is None and results[: len(carried)] == carried:
-                return [*carried, *(_stacked(state) for state in results[len(carried) :])]
-        elif type(op) is ops.Scan and (found := self._of_scan(node, op, given)) is not None:
-            return found
+    # Uses of the batch size.
+
+    def _uses_batch_size(self, formula: Dim | Condition) -> bool:
+        return not self._batch_size.variables.isdisjoint(formula.variables)
+
+    def _contains_batch_size(self, value: Value) -> bool:
+        """Return whether an element of a tensor is known to be a formula of the batch size."""
+        elements = value.tensor_type.elements or ()
+        return any(isinstance(element, Dim | Condition) and self._uses_batch_size(element) for element in elements)
+
+    def _is_free_of_batch_size(self, value: Value) -> bool:
+        """Return whether every element is known to be a number, or a formula of input sizes other than the batch's."""
+        elements = value.tensor_type.elements
+        if elements is None:
+            return False
+        for element in elements:
+            if isinstance(element, Dim | Condition):
+                if self._uses_batch_size(element) or not depends_only_on_inputs(element):
+                    return False
+            elif not isinstance(element, int | float):
+                return False
+        return True
+
+    def _has_fixed_sample_shape(self, output: Value, state: _PerSample) -> bool:
+        """Return whether one sample's part of an output has the same shape for any number of samples."""
+        dims = list(output.tensor_type.dims)
+        rest = exact_quotient(dims[state.axis], state.outer * self._batch_size)
+        if rest is None:
+            return False
+        dims[state.axis] = rest
+        if any(self._uses_batch_size(dim) for dim in dims):
+            return False
+        # If the node reads the batch size, a dim that has no formula might depend on it unseen.
+        reads_batch_size = any(operand is _FROM_BATCH_SIZE for operand in self.results_of(output.node.inputs))
+        return not reads_batch_size or all(depends_only_on_inputs(dim) for dim in dims)
+
+    def _from_batch_size(self, node: Node) -> Sequence[_State]:
+        """Return the states for a node that reads the batch size but no samples.
+
+        Most such nodes do arithmetic on shapes. A few create a tensor with a part for each sample, as `zeros([N, 4])`
+        and `arange(N)` do.
+        """
+        op, output = node.op, node.outputs[0]
+        all_dims = [dim for value in node.outputs for dim in value.tensor_type.dims]
+        if all(depends_only_on_inputs(dim) and not self._uses_batch_size(dim) for dim in all_dims):
+            return [_FROM_BATCH_SIZE] * len(node.outputs)
+
+        batch_axes = (axis for axis, dim in enumerate(output.tensor_type.dims) if self._uses_batch_size(dim))
+        state = _PerSample(next(batch_axes, 0))
+        if output.tensor_type.rank and self._has_fixed_sample_shape(output, state):
+            has_shared_data = self.results[node.inputs[0]] is None
+            if op.is_a(ops.ConstantOfShape) or (op.is_a(ops.Tile) and has_shared_data):
+                return [state]
+            if op.is_a(ops.Expand) and has_shared_data and _is_broadcast_axis(node, state.axis):
+                return [state]
+            if op.is_a(ops.Range):
+                sample_index = self._sample_index_of_range(node)
+                if sample_index is not None:
+                    return [state._replace(sample_index=sample_index)]
+        return self._through_decomposition(node, _MAY_USE_BATCH_SIZE)
+
+    # Ops that keep the samples apart.
+
+    def _through_reshape(self, node: Node, samples: Mapping[int, _PerSample]) -> list[_PerSample] | None:
+        """Return the state after an op that only reshapes, or None if the batch does not start within one axis."""
+        if list(samples) != [0]:
+            return None
+        position = BatchDim(samples[0].axis, samples[0].outer).position(node.inputs[0].tensor_type.dims)
+        dims = node.outputs[0].tensor_type.dims
+        for axis, dim in enumerate(dims):
+            if self._uses_batch_size(dim):
+                batch_dim = batch_dim_in_axis(axis, dims, position)
+                if batch_dim is not None:
+                    return [_PerSample(axis, batch_dim.outer)]
+        return None
+
+    def _through_parallel_axis(self, node: Node, samples: Mapping[int, _PerSample]) -> list[_PerSample] | None:
+        """Return the outputs' states if all inputs have the batch at one place in a parallel axis, or else None."""
+        outers = {state.outer for state in samples.values()}
+        if len(outers) != 1:
+            return None
+        (outer,) = outers
+        for axis in find_parallel_axes(node):
+            if _carries_batch(node, axis, samples):
+                return [_PerSample(output_axis, outer) for output_axis in axis.output_axes]
+        return None
+
+    # Indices that are computed from the position of a sample.
+
+    def _shared_integer(self, value: Value) -> Dim | None:
+        """Return the formula for a single integer that has nothing to do with the batch, or None for other values."""
+        elements = value.tensor_type.elements or ()
+        if self.results[value] is not None or not value.tensor_type.dtype.is_integer or len(elements) != 1:
+            return None
+        return as_dim(elements[0]) if isinstance(elements[0], int | Dim) else None
+
+    def _value_range(self, value: Value) -> ValueRange | None:
+        """Return bounds on the elements of a tensor. None are known inside subgraphs and decompositions."""
+        if self._bounds is None or value.node.graph is not self._bounds.types.graph:
+            return None
+        return self._bounds.bounds(value)
+
+    def _sample_index_of_range(self, node: Node) -> _SampleIndex | None:
+        """Describe the output of a Range whose length is a multiple of the batch size, or return None."""
+        start, step = self._shared_integer(node.inputs[0]), self._shared_integer(node.inputs[2])
+        if start is None or step is None or step.lower < 0:
+            return None
+        per_sample = node.outputs[0].tensor_type.dims[0] // self._batch_size
+        return _SampleIndex(step * per_sample, ValueRange(start, start + step * (per_sample - 1)))
+
+    def _propagate_sample_index(self, node: Node, samples: Mapping[int, _PerSample]) -> _SampleIndex:
+        """Describe the output of a node that computes indices from the samples' positions, or refuse the node."""
+        op, output_type = node.op, node.outputs[0].tensor_type
+        indexed = [(index, state.sample_index) for index, state in samples.items() if state.sample_index is not None]
+        index, source = indexed[0]
+        is_index_type = output_type.dtype in (ElementType.INT32, ElementType.INT64)
+        if len(indexed) == 1 and source.column is None and is_index_type:
+            low, high = source.offsets
+            other = 1 - index  # The second operand of a Mul or an Add.
+            if index == 0 and (op.is_view or op.is_a((ops.Expand, ops.Transpose, ops.Cast))):
+                return source
+            if op.is_a(ops.Mul):
+                factor = self._shared_integer(node.inputs[other])
+                if factor is not None and factor.lower >= 0:
+                    offsets = ValueRange(low * factor, high * factor)
+                    return source._replace(stride=source.stride * factor, offsets=offsets)
+            if op.is_a(ops.Add):
+                addend = self._value_range(node.inputs[other])
+                if addend is not None:
+                    offsets = ValueRange(low + addend.low, high + addend.high)
+                    are_shared = source.has_shared_offsets and other not in samples
+                    return source._replace(offsets=offsets, has_shared_offsets=are_shared)
+            joins_last_axis = isinstance(op, ops.Concat) and op.axis % output_type.rank == output_type.rank - 1
+            if joins_last_axis and all(value.tensor_type.dims[-1] == 1 for value in node.inputs):
+                return source._replace(column=index)
+        raise refusal(node, "its result may depend on a sample's position in the batch")
+
+    def _through_indexing(self, node: Node, samples: Mapping[int, _PerSample]) -> _PerSample | None:
+        """Return the state after a Gather, a GatherND or a ScatterND in which each sample indexes only itself.
+
+        The result is None for any other node.
+        """
+        op, data, indices = node.op, samples.get(0), samples.get(1)
+        if data is None or data.sample_index is not None or data.outer != 1:
+            return None
+        if indices is None or indices.sample_index is None:
+            return None
+        stride, (low, high), column, has_shared_offsets = indices.sample_index
+        data_type = node.inputs[0].tensor_type
+        if isinstance(op, ops.Gather) and column is None and op.axis % data_type.rank == data.axis:
+            result = _PerSample(data.axis + indices.axis, indices.outer)
+        elif isinstance(op, ops.GatherND) and not op.batch_dims and column == data.axis:
+            result = _PerSample(indices.axis, indices.outer)
+        elif op.is_a(ops.ScatterND) and column == data.axis and samples.get(2) == indices._replace(sample_index=None):
+            result = data
+        else:
+            return None
+
+        # Shared offsets need no upper bound. If they reached into the next sample, those of the last sample would be
+        # out of range, and the model would fail.
+        stays_inside = at_least(low, ZERO)
+        if not has_shared_offsets:
+            stays_inside = stays_inside & at_least(stride - 1, high)
+        if node.outputs[0].facts.decide(stays_inside) and stride * self._batch_size == data_type.dims[data.axis]:
+            return result
+        return None
+
+    # Control flow.
+
+    def _through_control_flow(self, node: Node) -> Sequence[_State]:
+        """Return the states after an If, a Loop or a Scan.
+
+        All samples must take the same path, and the batch must lie in the same place on every path and every trip.
+        """
+        op, inputs = node.op, self.results_of(node.inputs)
+        if op.is_a(ops.If) and inputs == [None]:
+            then_states, else_states = (self._through_subgraph(branch, []) for branch in node.subgraphs)
+            if then_states == else_states:
+                return then_states
+        elif op.is_a(ops.Loop) and not any(inputs[:2]):  # Those two are the trip count and the condition.
+            carried = inputs[2:]
+            condition, *outputs = self._through_subgraph(node.subgraphs[0], [None, None, *carried])
+            if condition is None and outputs[: len(carried)] == carried:
+                return [*carried, *(_after_stacking(state, 0) for state in outputs[len(carried) :])]
+        elif type(op) is ops.Scan:
+            scan_outputs = self._through_scan(node, op, inputs)
+            if scan_outputs is not None:
+                return scan_outputs
         raise refusal(node, "its course may depend on the samples, or they are not known to stay apart in it")
 
-    def _of_scan(self, node: Node, op: ops.Scan, given: list[_State]) -> list[_State] | None:
-        """None if it steps along the batch, or if the batch does not stay in its place in the carried values."""
-        first_scanned = len(given) - op.num_scan_inputs
-        carried, slices = given[:first_scanned], list[_State]()
-        for at, axis in enumerate(op.scan_input_axes or [0] * op.num_scan_inputs, first_scanned):
-            state = given[at]
-            if isinstance(state, _Samples) and not state.numbering:
-                axis %= node.inputs[at].tensor_type.rank
-                if axis == state.axis:
+    def _through_scan(self, node: Node, op: ops.Scan, inputs: list[_State]) -> list[_State] | None:
+        """Return the states after a Scan, or None if it steps along the batch or moves it in a carried value."""
+        carried_count = len(inputs) - op.num_scan_inputs
+        carried = inputs[:carried_count]
+        slices: list[_State] = []
+        for index, scan_axis in enumerate(op.scan_input_axes or [0] * op.num_scan_inputs, carried_count):
+            state = inputs[index]
+            if isinstance(state, _PerSample) and state.sample_index is None:
+                scan_axis %= node.inputs[index].tensor_type.rank
+                if scan_axis == state.axis:
                     return None
-                state = state._replace(axis=state.axis - (axis < state.axis))
+                if scan_axis < state.axis:  # The body sees a slice, which lacks the scanned axis.
+                    state = state._replace(axis=state.axis - 1)
             elif state is not None:
                 return None
             slices.append(state)
-        body = node.subgraphs[0]
-        results = self._of_subgraph(body, [*carried, *slices])
-        if results[:first_scanned] != carried or any(isinstance(x, _Samples) and x.numbering for x in results):
-            return None
-        for at, axis in enumerate(op.scan_output_axes or [0] * (len(results) - first_scanned), first_scanned):
-            if isinstance(results[at], _Samples):
-                results[at] = _stacked(results[at], axis % (body.outputs[at].tensor_type.rank + 1))
-        return results[: len(node.outputs)]
 
-    def _of_subgraph(self, graph: Graph, inputs: Sequence[_State]) -> list[_State]:
-        self.results.update(zip(graph.placeholders, [self.results[value] for value in graph.captures]))
+        body = node.subgraphs[0]
+        outputs = self._through_subgraph(body, [*carried, *slices])
+        if outputs[:carried_count] != carried:
+            return None
+        if any(isinstance(state, _PerSample) and state.sample_index is not None for state in outputs):
+            return None
+        for index, scan_axis in enumerate(op.scan_output_axes or [0] * (len(outputs) - carried_count), carried_count):
+            if isinstance(outputs[index], _PerSample):
+                stacked_rank = body.outputs[index].tensor_type.rank + 1
+                outputs[index] = _after_stacking(outputs[index], scan_axis % stacked_rank)
+        return outputs[: len(node.outputs)]
+
+    def _through_subgraph(self, graph: Graph, inputs: Sequence[_State]) -> list[_State]:
+        """Return the states of a subgraph's outputs, given those of its inputs."""
+        self.results.update(zip(graph.placeholders, self.results_of(graph.captures)))
         self.results.update(zip(graph.inputs, inputs))
         self.run(graph.nodes)
-        return [self.results[value] for value in graph.outputs]
+        return self.results_of(graph.outputs)
 
 
-def _stacked(state: _State, axis: int = 0) -> _State:
-    """The state of a scan output, which has a new axis for the trips."""
-    return state._replace(axis=state.axis + (axis <= state.axis)) if isinstance(state, _Samples) else state
+def _carries_batch(node: Node, axis: ParallelAxis, samples: Mapping[int, _PerSample]) -> bool:
+    """Return whether a parallel axis holds the batch of every input that has one, and the other inputs broadcast."""
+    links = axis.input_links
+    if any(index not in links or links[index].axis != state.axis for index, state in samples.items()):
+        return False
+    output_length = node.outputs[0].tensor_type.dims[axis.output_axes[0]]
+    for index, link in links.items():
+        length = node.inputs[index].tensor_type.dims[link.axis]
+        fits = length == output_length if index in samples else (length == 1 and link.broadcasts)
+        if not fits:
+            return False
+    return True
 
 
-def _gives_only_a_shape(node: Node, at: int) -> bool:
-    """Whether an input has no other effect than on the shape of the output."""
+def _is_broadcast_axis(expand: Node, output_axis: int) -> bool:
+    """Return whether an Expand adds this axis of its output, or stretches it from size 1."""
+    before, after = expand.inputs[0].tensor_type, expand.outputs[0].tensor_type
+    input_axis = output_axis - (after.rank - before.rank)
+    return input_axis < 0 or before.dims[input_axis] == 1
+
+
+def _after_stacking(state: _State, new_axis: int) -> _State:
+    """Return the state of a loop body's output once its values from all trips are stacked along a new axis."""
+    if isinstance(state, _PerSample) and new_axis <= state.axis:
+        return state._replace(axis=state.axis + 1)
+    return state
+
+
+def _affects_only_shape(node: Node, index: int) -> bool:
+    """Return whether an input has no other effect than on the shape of the output."""
     op = node.op
     if op.is_view or op.is_a((ops.Expand, ops.Tile)):
-        return at > 0
-    return (op.is_a(ops.Slice) and at == 2) or (op.is_a(ops.Resize) and at == 3)
+        return index > 0
+    return (op.is_a(ops.Slice) and index == _SLICE_ENDS) or (op.is_a(ops.Resize) and index == _RESIZE_SIZES)

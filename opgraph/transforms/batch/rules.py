@@ -1,7 +1,11 @@
-"""Ops as they are for inputs that have one more axis in front. These serve where no axis of an op can hold a batch.
+"""Batching rules, which rewrite an op for inputs that have the batch on an extra axis in front.
 
-A rule takes the op and its inputs, of which each is `Batched`, a shared `Value` or None. It gives the outputs with the
-batch in front, or None where it does not apply.
+These are like the rules of JAX's `vmap`: a Softmax over axis 1 of a sample becomes a Softmax over axis 2 of the batch.
+The batcher turns to them when no existing axis of an op can carry the batch, or when that would cost more.
+
+A rule takes the op and its inputs. Each input is either `Batched`, or a plain `Value` that all samples share, or None
+if it is omitted. At least one is batched. The rule returns the outputs with the batch in front, or None if it does not
+apply. The rules that match an op are tried in the order of this file.
 """
 
 import string
@@ -18,240 +22,325 @@ from opgraph.ops.building.helpers import arange, converted, laid_along, size_of
 from opgraph.ops.elementwise.activations import AlongAxis
 from opgraph.ops.numerical.products import einsum_sides
 from opgraph.ops.numerical.reductions import Reduction
-from opgraph.transforms.batch.batch_dim import FRONT, Batched, Place, reshaped
+from opgraph.transforms.batch.batch_dim import FRONT, BatchDim, Batched, reshape_to
 from opgraph.types import ElementType
 
-Operand = Batched | Value
-LIFTS: OpTable[Callable[..., Outputs | None]] = OpTable()
+MaybeBatched = Batched | Value
+"""A batch of samples, or a plain value that is the same for all of them."""
+
+BATCHING_RULES: OpTable[Callable[..., Outputs | None]] = OpTable()
 
 
-def _rank(x: Operand) -> int:
-    return len(x.dims if isinstance(x, Batched) else x.tensor_type.dims)
+def _sample_rank(x: MaybeBatched) -> int:
+    return len(x.sample_dims if isinstance(x, Batched) else x.tensor_type.dims)
 
 
-def _in_front(x: Operand, rank: int = 0) -> Value:
-    """A batch gets axes of size 1 behind it, up to a rank for each sample. What is shared stays as it is."""
-    return x.viewed((ONE,) * (rank - len(x.dims)) + x.dims, FRONT).value if isinstance(x, Batched) else x
+def _batch_first(x: MaybeBatched, sample_rank: int = 0) -> Value:
+    """Return a batch with its own axis in front, or a shared value as it is.
+
+    Axes of size 1 are inserted after the batch axis until each sample has `sample_rank`. That keeps the batch axis
+    clear of the axes of other inputs when they are broadcast together.
+    """
+    return x.pad_rank(sample_rank, FRONT).value if isinstance(x, Batched) else x
 
 
-def _all_in_front(inputs: Sequence[Operand]) -> list[Value]:
-    size = next(x.size for x in inputs if isinstance(x, Batched))
-    return [
-        _in_front(x if isinstance(x, Batched) else Batched.spread(x, x.tensor_type.dims, FRONT, size)) for x in inputs
-    ]
+def _all_batch_first(inputs: Sequence[MaybeBatched]) -> list[Value]:
+    """Return all inputs with a batch axis in front. A shared input is copied for each sample."""
+    batch_size = next(x.batch_size for x in inputs if isinstance(x, Batched))
+    values = []
+    for x in inputs:
+        batched = x if isinstance(x, Batched) else Batched.from_shared(x, x.tensor_type.dims, FRONT, batch_size)
+        values.append(_batch_first(batched))
+    return values
 
 
-def _shifted(axis: int) -> int:
-    return axis + (axis >= 0)
+def _concatenate_samples(x: Batched, axis: int = 0) -> Value:
+    """Return the samples laid end to end along one of their axes."""
+    return x.move_batch(BatchDim(axis)).value
 
 
-def _are_shared(*inputs: Operand | None) -> bool:
+def _split_samples(x: Value, batch_size: Dim, length: Dim) -> Value:
+    """Give the batch its own axis in front, where the samples lie end to end along axis 0 and each has this length."""
+    return reshape_to(x, [batch_size, length, *x.tensor_type.dims[1:]])
+
+
+def _sample_offsets(indices: Value, length: Dim) -> Value:
+    """Return where each sample begins if all have this length and lie end to end.
+
+    The result can be added to `indices`, which must have the batch in front.
+    """
+    offsets = laid_along(arange(size_of(indices, 0)) * length, 0, indices.tensor_type.rank)
+    return converted(offsets, indices.dtype)
+
+
+def _shift_axis(axis: int) -> int:
+    """Return the number of a sample's axis once the batch is in front. One that counts from the end is unchanged."""
+    return axis + 1 if axis >= 0 else axis
+
+
+def _are_shared(*inputs: MaybeBatched | None) -> bool:
     return not any(isinstance(x, Batched) for x in inputs)
 
 
-def _numbers(x: Operand) -> tuple[int, ...] | None:
-    return None if isinstance(x, Batched) or x.tensor_type.values is None else tuple(map(int, x.tensor_type.values))
+def _constant_ints(x: MaybeBatched | None) -> tuple[int, ...] | None:
+    """Return the elements of a shared input, or None if it is batched or they are not known."""
+    if not isinstance(x, Value) or x.tensor_type.values is None:
+        return None
+    return tuple(map(int, x.tensor_type.values))
 
 
-@LIFTS.register(Op)
-def _by_broadcasting(op: Op, *inputs: Operand) -> Outputs | None:
+# Ops that need no more than other axis numbers.
+
+
+@BATCHING_RULES.register(Op)
+def _elementwise(op: Op, *inputs: MaybeBatched) -> Outputs | None:
+    """Let an elementwise op broadcast its shared inputs over the batch."""
     if not op.is_elementwise or not op.field_values().get("broadcasts", True):
         return None
-    rank = max(map(_rank, inputs))
-    return op(*(_in_front(x, rank) for x in inputs))
+    rank = max(map(_sample_rank, inputs))
+    return op(*(_batch_first(x, rank) for x in inputs))
 
 
-@LIFTS.register(
+@BATCHING_RULES.register(
     ops.Clip, ops.Trilu, ops.Det, ops.Dropout, ops.RandomNormalLike, ops.RandomUniformLike, ops.Mish, ops.Celu
 )
-def _as_it_is(op: Op, x: Operand, *others: Operand | None) -> Outputs | None:
-    return op(_in_front(x), *others, outputs=op.outputs[1]) if _are_shared(*others) else None
-
-
-@LIFTS.register(AlongAxis, ops.LpNormalization, ops.ArgMax, ops.ArgMin, ops.TopK, ops.OneHot, ops.Split)
-def _along_the_next_axis(op: AlongAxis, x: Operand, *others: Operand | None) -> Outputs | None:
-    return op.evolve(axis=_shifted(op.axis))(_in_front(x), *others) if _are_shared(*others) else None
-
-
-@LIFTS.register(ops.Concat, ops.GatherElements, ops.ScatterElements)
-def _all_along_the_next_axis(op: ops.Concat, *inputs: Operand) -> Outputs:
-    return op.evolve(axis=_shifted(op.axis))(*_all_in_front(inputs))
-
-
-@LIFTS.register(Reduction)
-def _reduction(op: Reduction, x: Operand, axes: Operand | None = None) -> Outputs | None:
-    given = () if axes is None or (isinstance(axes, Value) and axes.tensor_type.size == 0) else _numbers(axes)
-    if given is None:
+def _unchanged(op: Op, x: MaybeBatched, *others: MaybeBatched | None) -> Outputs | None:
+    """Keep an op whose first input may have any number of leading axes."""
+    if not _are_shared(*others):
         return None
-    reduced = [_shifted(axis) for axis in given or (() if op.noop_with_empty_axes else range(_rank(x)))]
-    if not reduced:  # such as ReduceL1, which still takes the magnitude
-        return op.evolve(keepdims=False)(_in_front(x)[..., None], [-1])
-    return op(_in_front(x), reduced)
+    _, max_outputs = op.outputs
+    return op(_batch_first(x), *others, outputs=max_outputs)
 
 
-@LIFTS.register(ops.CumSum, ops.CumProd)
-def _cumulative(op: Op, x: Operand, axis: Operand) -> Outputs | None:
-    given = _numbers(axis)
-    return op(_in_front(x), _shifted(given[0])) if given else None
+@BATCHING_RULES.register(AlongAxis, ops.LpNormalization, ops.ArgMax, ops.ArgMin, ops.TopK, ops.OneHot, ops.Split)
+def _along_axis(op: AlongAxis, x: MaybeBatched, *others: MaybeBatched | None) -> Outputs | None:
+    """Shift the `axis` attribute of an op whose other inputs are settings."""
+    if not _are_shared(*others):
+        return None
+    return op.evolve(axis=_shift_axis(op.axis))(_batch_first(x), *others)
 
 
-@LIFTS.register(ops.Transpose)
-def _transpose(op: ops.Transpose, x: Operand) -> Outputs:
-    return _in_front(x).transpose(0, *(axis % _rank(x) + 1 for axis in op.perm or range(_rank(x))[::-1]))
+@BATCHING_RULES.register(ops.Concat, ops.GatherElements, ops.ScatterElements)
+def _all_inputs_along_axis(op: ops.Concat, *inputs: MaybeBatched) -> Outputs:
+    """Shift the `axis` attribute of an op whose inputs all have the same rank, so that all need the batch axis."""
+    return op.evolve(axis=_shift_axis(op.axis))(*_all_batch_first(inputs))
 
 
-@LIFTS.register(ops.Slice)
+@BATCHING_RULES.register(Reduction)
+def _reduction(op: Reduction, x: MaybeBatched, axes: MaybeBatched | None = None) -> Outputs | None:
+    """List the reduced axes explicitly, because the default of all axes would include the batch."""
+    has_no_axes = axes is None or (isinstance(axes, Value) and axes.tensor_type.size == 0)
+    sample_axes: Sequence[int] | None = () if has_no_axes else _constant_ints(axes)
+    if sample_axes is None:
+        return None
+    if not sample_axes and not op.noop_with_empty_axes:
+        sample_axes = range(_sample_rank(x))
+    if not sample_axes:
+        # Even over no axes the op may have an effect: ReduceL1 takes the magnitude. A new axis of size 1 keeps that.
+        return op.evolve(keepdims=False)(_batch_first(x)[..., None], [-1])
+    return op(_batch_first(x), [_shift_axis(axis) for axis in sample_axes])
+
+
+@BATCHING_RULES.register(ops.CumSum, ops.CumProd)
+def _cumulative(op: Op, x: MaybeBatched, axis: MaybeBatched) -> Outputs | None:
+    axes = _constant_ints(axis)
+    return op(_batch_first(x), _shift_axis(axes[0])) if axes else None
+
+
+@BATCHING_RULES.register(ops.Transpose)
+def _transpose(op: ops.Transpose, x: MaybeBatched) -> Outputs:
+    rank = _sample_rank(x)
+    order = op.perm or range(rank)[::-1]
+    return _batch_first(x).transpose(0, *(axis % rank + 1 for axis in order))
+
+
+@BATCHING_RULES.register(ops.Slice)
 def _slice(
-    op: Op, x: Operand, starts: Operand, ends: Operand, axes: Operand | None = None, steps: Operand | None = None
+    op: Op,
+    x: MaybeBatched,
+    starts: MaybeBatched,
+    ends: MaybeBatched,
+    axes: MaybeBatched | None = None,
+    steps: MaybeBatched | None = None,
 ) -> Outputs | None:
     if not isinstance(starts, Value) or not _are_shared(ends, steps):
         return None
-    cut = range(starts.tensor_type.size.value or 0) if axes is None else _numbers(axes)
-    return op(_in_front(x), starts, ends, list(map(_shifted, cut)), steps) if cut else None
-
-
-@LIFTS.register(ops.Pad)
-def _pad(
-    op: Op, x: Operand, pads: Operand, value: Operand | None = None, axes: Operand | None = None
-) -> Outputs | None:
-    padded = range(_rank(x)) if axes is None else _numbers(axes)
-    if padded is None or not _are_shared(pads, value):
+    sliced_axes = range(starts.tensor_type.size.value or 0) if axes is None else _constant_ints(axes)
+    if not sliced_axes:
         return None
-    return op(_in_front(x), pads, value, list(map(_shifted, padded)))
+    return op(_batch_first(x), starts, ends, [_shift_axis(axis) for axis in sliced_axes], steps)
 
 
-@LIFTS.register(ops.Tile)
-def _tile(op: Op, x: Operand, repeats: Operand) -> Outputs | None:
-    return op(_in_front(x), ops.Concat(axis=0)([1], repeats)) if isinstance(repeats, Value) else None
+@BATCHING_RULES.register(ops.Pad)
+def _pad(
+    op: Op, x: MaybeBatched, pads: MaybeBatched, value: MaybeBatched | None = None, axes: MaybeBatched | None = None
+) -> Outputs | None:
+    padded_axes = range(_sample_rank(x)) if axes is None else _constant_ints(axes)
+    if padded_axes is None or not _are_shared(pads, value):
+        return None
+    return op(_batch_first(x), pads, value, [_shift_axis(axis) for axis in padded_axes])
 
 
-@LIFTS.register(ops.Gather)
-def _gather(op: ops.Gather, x: Operand, indices: Operand) -> Outputs:
+@BATCHING_RULES.register(ops.Tile)
+def _tile(op: Op, x: MaybeBatched, repeats: MaybeBatched) -> Outputs | None:
+    if not isinstance(repeats, Value):
+        return None
+    return op(_batch_first(x), ops.Concat(axis=0)([1], repeats))
+
+
+# Ops that take or give indices, which must keep pointing into their own sample.
+
+
+@BATCHING_RULES.register(ops.Gather)
+def _gather(op: ops.Gather, x: MaybeBatched, indices: MaybeBatched) -> Outputs:
     if isinstance(indices, Value):
-        return op.evolve(axis=_shifted(op.axis))(_in_front(x), indices)
-    axis, data, places = op.axis % _rank(x), _in_front(x), converted(_in_front(indices), ElementType.INT64)
-    if isinstance(x, Batched):  # the samples lie end to end along the axis, and each takes from its own stretch
-        data, length = x.moved(Place(axis)).value, x.dims[axis]
-        places = ops.Where()(places < 0, places + length, places) + _starts(places, length)
-    result = ops.Gather(axis=axis)(data, places)
+        return op.evolve(axis=_shift_axis(op.axis))(_batch_first(x), indices)
+    axis = op.axis % _sample_rank(x)
+    data = _batch_first(x)
+    positions = converted(_batch_first(indices), ElementType.INT64)
+    if isinstance(x, Batched):
+        # The samples are laid end to end along the axis, and the indices of each are offset to its own part.
+        data, length = _concatenate_samples(x, axis), x.sample_dims[axis]
+        positions = ops.Where()(positions < 0, positions + length, positions) + _sample_offsets(positions, length)
+    result = ops.Gather(axis=axis)(data, positions)
+    if axis == 0:
+        return result
+    # Gather has put the axes of the indices, of which the batch is the first, in the place of `axis`.
     rank = len(result.tensor_type.dims)
-    return result.transpose(axis, *range(axis), *range(axis + 1, rank)) if axis else result
+    return result.transpose(axis, *range(axis), *range(axis + 1, rank))
 
 
-@LIFTS.register(ops.GatherND)
-def _gather_nd(op: ops.GatherND, *inputs: Operand) -> Outputs:
-    return op.evolve(batch_dims=op.batch_dims + 1)(*_all_in_front(inputs))
+@BATCHING_RULES.register(ops.GatherND)
+def _gather_nd(op: ops.GatherND, *inputs: MaybeBatched) -> Outputs:
+    return op.evolve(batch_dims=op.batch_dims + 1)(*_all_batch_first(inputs))
 
 
-@LIFTS.register(ops.ScatterND)
-def _scatter_nd(op: Op, x: Operand, indices: Operand, updates: Operand) -> Outputs:
-    if isinstance(indices, Value):  # the batch goes last, where each update is a slice along it
-        data, new = (each.transpose(*range(1, len(each.tensor_type.dims)), 0) for each in _all_in_front([x, updates]))
-        return op(data, indices, new).transpose(_rank(x), *range(_rank(x)))
-    data, rows, new = _all_in_front([x, indices, updates])
-    numbers = laid_along(arange(size_of(rows, 0)), 0, len(indices.dims) + 1)
-    samples = ops.Expand()(numbers, [1, *indices.dims[:-1], 1])
-    return op(data, ops.Concat(axis=-1)(samples, converted(rows, ElementType.INT64)), new)
+@BATCHING_RULES.register(ops.ScatterND)
+def _scatter_nd(op: Op, x: MaybeBatched, indices: MaybeBatched, updates: MaybeBatched) -> Outputs:
+    if isinstance(indices, Value):
+        # With the batch as the last axis, each shared index writes a slice that covers all samples.
+        data, new_values = (
+            value.transpose(*range(1, len(value.tensor_type.dims)), 0) for value in _all_batch_first([x, updates])
+        )
+        rank = _sample_rank(x)
+        return op(data, indices, new_values).transpose(rank, *range(rank))
+    # Each index tuple gets the number of its sample as a new first coordinate.
+    data, coordinates, new_values = _all_batch_first([x, indices, updates])
+    sample_numbers = laid_along(arange(size_of(coordinates, 0)), 0, len(indices.sample_dims) + 1)
+    first_coordinate = ops.Expand()(sample_numbers, [1, *indices.sample_dims[:-1], 1])
+    return op(data, ops.Concat(axis=-1)(first_coordinate, converted(coordinates, ElementType.INT64)), new_values)
 
 
-def _by_sample(x: Value, batch: Batched, count: Dim | None = None) -> Value:
-    """Takes the samples out of axis 0, in which each has `count` positions; by default, as many as in `batch`."""
-    return reshaped(x, [batch.size, batch.dims[0] if count is None else count, *x.tensor_type.dims[1:]])
-
-
-def _starts(indices: Value, length: Dim) -> Value:
-    """For indices with the batch in front, where each sample begins if all lie end to end and have this length."""
-    starts = laid_along(arange(size_of(indices, 0)) * length, 0, indices.tensor_type.rank)
-    return converted(starts, indices.dtype)
-
-
-@LIFTS.register(ops.MaxPool)
+@BATCHING_RULES.register(ops.MaxPool)
 def _max_pool(op: ops.MaxPool, x: Batched) -> Outputs | None:
-    """Indices that count through the whole batch are made to count through their own sample."""
+    """Pool all samples at once, and make the indices count from the start of their own sample."""
     if not op.with_indices:
         return None
-    values, indices = (_by_sample(each, x) for each in as_values(op(x.moved(Place(0)).value)))
-    return [values, indices if op.axis % len(x.dims) else indices - _starts(indices, product(x.dims))]
+    pooled = as_values(op(_concatenate_samples(x)))
+    values, indices = (_split_samples(output, x.batch_size, x.sample_dims[0]) for output in pooled)
+    # The indices count through the input flattened from `op.axis` on, so they cross samples only if that is axis 0.
+    if op.axis % len(x.sample_dims) == 0:
+        indices = indices - _sample_offsets(indices, product(x.sample_dims))
+    return [values, indices]
 
 
-@LIFTS.register(ops.MaxUnpool)
-def _max_unpool(op: ops.MaxUnpool, x: Operand, indices: Operand, shape: Operand | None = None) -> Outputs | None:
+@BATCHING_RULES.register(ops.MaxUnpool)
+def _max_unpool(
+    op: ops.MaxUnpool, x: MaybeBatched, indices: MaybeBatched, shape: MaybeBatched | None = None
+) -> Outputs | None:
+    """Unpool all samples at once. Indices that count from axis 0 are offset to their own sample's output."""
     if not isinstance(x, Batched) or isinstance(shape, Batched):
         return None
-    sizes = op.output_sizes(x.dims[2:]) if shape is None else _sizes_in(shape)[2:]
-    if len(sizes) != len(op.kernel):
+    spatial_dims = op.output_sizes(x.sample_dims[2:]) if shape is None else _dims_in_shape(shape)[2:]
+    if len(spatial_dims) != len(op.kernel):
         return None
-    _, places = _all_in_front([x, indices])
-    if not op.axis:
-        places = places + _starts(places, product([*x.dims[:2], *sizes]))
-    data = x.moved(Place(0)).value
-    whole = [] if shape is None else [[x.size * x.dims[0], x.dims[1], *sizes]]
-    return _by_sample(op(data, reshaped(places, data.tensor_type.dims), *whole), x)
+    images, channels = x.sample_dims[:2]
+    _, positions = _all_batch_first([x, indices])
+    if op.axis == 0:
+        positions = positions + _sample_offsets(positions, product([images, channels, *spatial_dims]))
+    data = _concatenate_samples(x)
+    inputs: list[Value | list[Dim]] = [data, reshape_to(positions, data.tensor_type.dims)]
+    if shape is not None:
+        inputs.append([x.batch_size * images, channels, *spatial_dims])
+    return _split_samples(op(*inputs), x.batch_size, images)
 
 
-def _sizes_in(shape: Value) -> list[Dim]:
-    """The elements of a shape; none unless each has a formula."""
+def _dims_in_shape(shape: Value) -> list[Dim]:
+    """Return the elements of a shape tensor, or an empty list unless a formula is known for each."""
     elements = shape.tensor_type.elements or ()
-    return [] if any(item is None for item in elements) else [as_dim(item) for item in elements]
+    if any(element is None for element in elements):
+        return []
+    return [as_dim(element) for element in elements]
 
 
-@LIFTS.register(ops.RoiAlign)
-def _roi_align(op: Op, x: Operand, regions: Operand, images: Operand) -> Outputs | None:
+@BATCHING_RULES.register(ops.RoiAlign)
+def _roi_align(op: Op, x: MaybeBatched, regions: MaybeBatched, image_indices: MaybeBatched) -> Outputs | None:
+    """Join the images and the regions of all samples, and offset each region's image index to its own sample."""
     if not isinstance(x, Batched):
         return None
-    _, boxes, numbers = _all_in_front([x, regions, images])
-    count = numbers.tensor_type.dims[1]
-    numbers = reshaped(numbers + _starts(numbers, x.dims[0]), [x.size * count])
-    return _by_sample(op(x.moved(Place(0)).value, boxes.reshape(-1, 4), numbers), x, count)
+    _, boxes, indices = _all_batch_first([x, regions, image_indices])
+    region_count = indices.tensor_type.dims[1]
+    indices = reshape_to(indices + _sample_offsets(indices, x.sample_dims[0]), [x.batch_size * region_count])
+    result = op(_concatenate_samples(x), boxes.reshape(-1, 4), indices)
+    return _split_samples(result, x.batch_size, region_count)
 
 
-@LIFTS.register(ops.MatMul)
-def _matmul(op: Op, a: Operand, b: Operand) -> Outputs:
-    """The caller's reshape removes the axes that vectors get here."""
-    if _rank(b) == 1:
-        b = b.viewed((*b.dims, ONE)) if isinstance(b, Batched) else reshaped(b, [*b.tensor_type.dims, ONE])
-    rank = max(_rank(a), _rank(b))
-    return op(_in_front(a, rank), _in_front(b, rank))
+# Products.
 
 
-@LIFTS.register(ops.MatMulInteger)
+@BATCHING_RULES.register(ops.MatMul)
+def _matmul(op: Op, a: MaybeBatched, b: MaybeBatched) -> Outputs:
+    """Broadcast over the batch. A vector is turned into a matrix, and the batcher removes the extra axis again."""
+    if _sample_rank(b) == 1:
+        b = b.reshape((*b.sample_dims, ONE)) if isinstance(b, Batched) else reshape_to(b, [*b.tensor_type.dims, ONE])
+    rank = max(_sample_rank(a), _sample_rank(b))
+    return op(_batch_first(a, rank), _batch_first(b, rank))
+
+
+@BATCHING_RULES.register(ops.MatMulInteger)
 def _matmul_integer(
-    op: Op, a: Operand, b: Operand, a_zero: Operand | None = None, b_zero: Operand | None = None
+    op: Op, a: MaybeBatched, b: MaybeBatched, a_zero: MaybeBatched | None = None, b_zero: MaybeBatched | None = None
 ) -> Outputs | None:
-    """For a zero point of each sample's own, as dynamic quantisation gives. The weights stay 8 bits wide.
+    """Handle a zero point that differs between samples, as dynamic quantization gives.
 
-    The product of `a - zero` is that of `a`, less `zero` times that of a row of ones.
+    The rule uses `(a - zero) @ b == a @ b - zero * (ones @ b)`, so that the weights stay 8 bits wide.
     """
     if not isinstance(a, Batched) or not isinstance(a_zero, Batched) or not _are_shared(b, b_zero):
         return None
-    if _rank(a) < 2 or _rank(b) != 2 or any(dim != 1 for dim in a_zero.dims):
+    if _sample_rank(a) < 2 or _sample_rank(b) != 2 or any(dim != 1 for dim in a_zero.sample_dims):
         return None
-    ones = ops.Expand()(constant(1, a.value.dtype), [ONE, a.dims[-1]])
-    zero = _in_front(a_zero, _rank(a)).astype(ElementType.INT32)
-    return op(_in_front(a), b, None, b_zero) - zero * op(ones, b, None, b_zero)
+    ones = ops.Expand()(constant(1, a.value.dtype), [ONE, a.sample_dims[-1]])
+    zero = _batch_first(a_zero, _sample_rank(a)).astype(ElementType.INT32)
+    return op(_batch_first(a), b, None, b_zero) - zero * op(ones, b, None, b_zero)
 
 
-@LIFTS.register(ops.ConvInteger)
+@BATCHING_RULES.register(ops.ConvInteger)
 def _conv_integer(
-    op: Op, x: Operand, w: Operand, x_zero: Operand | None = None, w_zero: Operand | None = None
+    op: Op, x: MaybeBatched, w: MaybeBatched, x_zero: MaybeBatched | None = None, w_zero: MaybeBatched | None = None
 ) -> Outputs | None:
-    """As for MatMulInteger, with an image of ones. The sums stay exact, which they would not in float32."""
+    """Handle a zero point that differs between samples, by `conv(x - zero) == conv(x) - zero * conv(ones)`.
+
+    The sums stay exact, which they would not in a float32 convolution.
+    """
     if not isinstance(x, Batched) or not isinstance(x_zero, Batched) or not _are_shared(w, w_zero):
         return None
-    ones = ops.Expand()(constant(1, x.value.dtype), [ONE, *x.dims[1:]])
-    of_ones = op(ones, w, None, w_zero)
-    sums = op(x.moved(Place(0)).value, w, None, w_zero)
-    by_sample = reshaped(sums, [x.size, x.dims[0], *of_ones.tensor_type.dims[1:]])
-    return by_sample - _in_front(x_zero, len(x.dims)).astype(ElementType.INT32) * of_ones
+    ones = ops.Expand()(constant(1, x.value.dtype), [ONE, *x.sample_dims[1:]])
+    conv_of_ones = op(ones, w, None, w_zero)
+    conv_of_x = op(_concatenate_samples(x), w, None, w_zero)
+    conv_of_x = reshape_to(conv_of_x, [x.batch_size, x.sample_dims[0], *conv_of_ones.tensor_type.dims[1:]])
+    zero = _batch_first(x_zero, len(x.sample_dims)).astype(ElementType.INT32)
+    return conv_of_x - zero * conv_of_ones
 
 
-@LIFTS.register(ops.Einsum)
-def _einsum(op: ops.Einsum, *inputs: Operand) -> Outputs | None:
-    terms, result = einsum_sides(op.equation)
+@BATCHING_RULES.register(ops.Einsum)
+def _einsum(op: ops.Einsum, *inputs: MaybeBatched) -> Outputs | None:
+    """Put an unused letter for the batch before the term of each batched input, and before that of the output."""
+    input_terms, output_term = einsum_sides(op.equation)  # These write an ellipsis as a single dot.
     letter = next((letter for letter in string.ascii_letters if letter not in op.equation), None)
     if letter is None:
         return None
-    left = ",".join(letter + term if isinstance(x, Batched) else term for term, x in zip(terms, inputs))
-    if "." not in left:
-        result = result.replace(".", "")
-    return op.evolve(equation=f"{left}->{letter}{result}".replace(".", "..."))(*map(_in_front, inputs))
+    left_side = ",".join(letter + term if isinstance(x, Batched) else term for term, x in zip(input_terms, inputs))
+    if "." not in left_side:
+        output_term = output_term.replace(".", "")
+    equation = f"{left_side}->{letter}{output_term}".replace(".", "...")
+    return op.evolve(equation=equation)(*map(_batch_first, inputs))

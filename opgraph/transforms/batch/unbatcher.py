@@ -1,4 +1,13 @@
-"""Rebuilds a model that was exported for several samples as one for a single sample, if they are independent."""
+"""Rebuilds a model that was exported for a fixed number of samples as one for a single sample.
+
+This is the first step in changing a batch size that is baked into a model. The unbatcher follows the batch from the
+inputs, and copies each node with the axis that holds the batch divided by the number of samples. A `[8, 6, 4]` input
+for 8 samples that is reshaped to `[24, 2, 4]` becomes a `[1, 6, 4]` input that is reshaped to `[3, 2, 4]`.
+
+That is right only if the samples never meet and are all treated alike. So at each node the batch must lie in a parallel
+axis, which is one whose positions the op computes separately, and a constant that runs along that axis must be the same
+for each sample. Otherwise the unbatcher tries the op's decomposition, or raises an `AdaptationError`.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -15,171 +24,249 @@ from opgraph.graph.node import as_value
 from opgraph.graph.transformer import Transformer
 from opgraph.graph.value import propagate_annotations
 from opgraph.passes.randomness import is_random
-from opgraph.transforms.batch.batch_dim import Dims, Place, place_in, quotient, reshaped
-from opgraph.transforms.batch.independence import output_places
-from opgraph.transforms.batch.parallel_axes import Lane, lanes_of
-from opgraph.transforms.common import refusal, with_sizes
+from opgraph.transforms.batch.batch_dim import BatchDim, Dims, batch_dim_in_axis, exact_quotient, reshape_to, with_dim
+from opgraph.transforms.batch.independence import output_batch_dims
+from opgraph.transforms.batch.parallel_axes import ParallelAxis, find_parallel_axes, input_types, update_resize_sizes
+from opgraph.transforms.common import refusal
 
 
 class _Sample(NamedTuple):
-    """One sample's part of a tensor, and the place in it at which the whole has the batch."""
+    """One sample's part of a tensor that holds the batch in the old model.
+
+    Attributes:
+        value: The part, as a value of the new model.
+        axis: The axis of the old tensor that holds the batch.
+        outer: The size that comes before the batch within that axis, which is laid out as `[outer, batch, rest]`.
+    """
 
     value: Value
     axis: int
     outer: Dim = ONE
 
 
-class Narrower(Transformer[Value | _Sample]):
-    """Maps each value of the model to a copy of it, or to one sample's part if it holds the batch."""
+def unbatch(graph: Graph, batch_size: int, inputs: Mapping[Value, Value], axes: Mapping[Value, int]) -> list[Value]:
+    """Build the nodes of a model for one sample, and return its outputs.
 
-    def __init__(self, count: int) -> None:
+    Args:
+        graph: The old model.
+        batch_size: The number of samples that the old model takes.
+        inputs: The new input for each old one.
+        axes: The batch axis of each old input and output that has one.
+
+    Raises:
+        AdaptationError: The samples are not known to stay apart, or are treated differently.
+    """
+    unbatcher = _Unbatcher(batch_size)
+    for old, new in inputs.items():
+        unbatcher.results[old] = _Sample(new, axes[old]) if old in axes else new
+    unbatcher.run(graph.nodes)
+    return [unbatcher.new_output(value, axes.get(value)) for value in graph.outputs]
+
+
+class _Unbatcher(Transformer[Value | _Sample]):
+    """Maps each old value to one sample's part of it if it holds the batch, and otherwise to a plain copy.
+
+    The methods take `samples`, which has the results for those operands of a node that hold the batch, by index.
+    """
+
+    def __init__(self, batch_size: int) -> None:
         super().__init__()
-        self._count = count
-
-    def narrowed(self, graph: Graph, inputs: Mapping[Value, Value], axes: Mapping[Value, int]) -> list[Value]:
-        for old, new in inputs.items():
-            self.results[old] = _Sample(new, axes[old]) if old in axes else new
-        self.run(graph.nodes)
-        return [self._output(value, axes.get(value)) for value in graph.outputs]
-
-    def _output(self, value: Value, axis: int | None) -> Value:
-        found = self.results[value]
-        if isinstance(found, _Sample):
-            if found.axis != axis or found.outer != 1:
-                raise refusal(value.node, f"the samples of the output {value.name!r} lie along its axis {found.axis}")
-            return found.value
-        return found if axis is None else self._part(value.node, value, Place(axis))
+        self._batch_size = batch_size
 
     def visit(self, node: Node) -> Sequence[Value | _Sample]:
+        """Build the single-sample form of a node."""
         operands = self.results_of(node.operands)
-        samples = {at: x for at, x in enumerate(operands) if isinstance(x, _Sample)}
-        whole = [x for x in operands if not isinstance(x, _Sample)]
-        results = self._results(node, samples) if samples else copy_node(node, whole).outputs
-        for old, new in zip(node.outputs, results):
+        samples = {index: x for index, x in enumerate(operands) if isinstance(x, _Sample)}
+        shared = [x for x in operands if not isinstance(x, _Sample)]
+        outputs = self._unbatch_node(node, samples) if samples else copy_node(node, shared).outputs
+        for old, new in zip(node.outputs, outputs):
             propagate_annotations(old, new.value if isinstance(new, _Sample) else new)
-        return results
+        return outputs
 
-    def _mixing(self, node: Node) -> OpgraphError:
-        return refusal(node, f"the model is for {self._count} samples, and they are not known to stay apart here")
+    def new_output(self, old: Value, axis: int | None) -> Value:
+        """Return the new value for an output of the model, whose batch must be on `axis`. None means it is shared."""
+        new = self.results[old]
+        if isinstance(new, _Sample):
+            if new.axis != axis or new.outer != 1:
+                raise refusal(old.node, f"the samples of the output {old.name!r} lie along its axis {new.axis}")
+            return new.value
+        return new if axis is None else self._take_common_part(old.node, old, BatchDim(axis))
 
-    def _one(self, dims: Dims, axis: int) -> Dims:
-        return *dims[:axis], dims[axis] // self._count, *dims[axis + 1 :]
+    def _mixing_error(self, node: Node) -> OpgraphError:
+        return refusal(node, f"the model is for {self._batch_size} samples, and they are not known to stay apart here")
 
-    def _results(self, node: Node, samples: Mapping[int, _Sample]) -> list[Value | _Sample]:
-        op, first = node.op, samples.get(0)
-        if node.subgraphs or any(x.tensor_type.known_dims is None for x in filter(None, (*node.inputs, *node.outputs))):
-            raise self._mixing(node)
+    def _sample_dims(self, dims: Dims, axis: int) -> Dims:
+        """Return one sample's dims, given those of a tensor that holds the batch in this axis."""
+        return with_dim(dims, axis, dims[axis] // self._batch_size)
+
+    def _unbatch_node(self, node: Node, samples: Mapping[int, _Sample]) -> list[Value | _Sample]:
+        """Build and return the new outputs of a node that reads the batch."""
+        op = node.op
+        tensors = filter(None, (*node.inputs, *node.outputs))
+        if node.subgraphs or any(value.tensor_type.known_dims is None for value in tensors):
+            raise self._mixing_error(node)
         if isinstance(op, ops.Shape) and op.is_builtin:
+            # Like everything that does not hold the batch, a shape keeps the value that it has in the old model.
             return [as_value(list(node.inputs[0].tensor_type.dims[op.start : op.end]))]
-        if first is not None and len(samples) == 1:
+
+        if list(samples) == [0]:
             if op.is_view:
-                return [self._viewed(node, first)]
-            if op.is_a((ops.Gather, ops.GatherND)) and (taken := self._gathered(node, first)) is not None:
-                return [taken]
-        for lane in lanes_of(node):
-            places = {(at in lane.inputs and lane.inputs[at].axis == x.axis, x.outer) for at, x in samples.items()}
-            if len(places) == 1 and (found := places.pop())[0]:
-                return self._in_lane(node, samples, lane, found[1])
-        return self._decomposed(node) if op.has_exact_decomposition else self._kept_whole(node, samples)
+                return [self._unbatch_reshape(node, samples[0])]
+            if op.is_a((ops.Gather, ops.GatherND)):
+                gathered = self._unbatch_gather(node, samples[0])
+                if gathered is not None:
+                    return [gathered]
 
-    def _kept_whole(self, node: Node, samples: Mapping[int, _Sample]) -> list[Value | _Sample]:
-        """For an op that its decomposition may not replace. That only shows whether the samples stay apart."""
-        places = output_places(
-            node, {at: (x.value.tensor_type.dims, Place(x.axis, x.outer)) for at, x in samples.items()}
-        )
-        if places is None:
-            raise self._mixing(node)
-        operands = [x and self.results[x] for x in node.inputs]
-        made = copy_node(node, [x.value if isinstance(x, _Sample) else x for x in operands])
-        return [_Sample(new, place.axis or 0, place.outer) for new, place in zip(made.outputs, places)]
+        outers = {x.outer for x in samples.values()}
+        for axis in find_parallel_axes(node):
+            links = axis.input_links
+            holds_batch = all(index in links and links[index].axis == x.axis for index, x in samples.items())
+            if holds_batch and len(outers) == 1:
+                return self._unbatch_in_parallel_axis(node, axis, outers.pop())
+        if op.has_exact_decomposition:
+            return self._unbatch_decomposition(node)
+        return self._unbatch_without_replacing(node, samples)
 
-    def _decomposed(self, node: Node) -> list[Value | _Sample]:
-        values = self.decompose(node)
-        if not values:
-            raise self._mixing(node)
+    def _unbatch_decomposition(self, node: Node) -> list[Value | _Sample]:
+        """Unbatch the simpler ops that a node decomposes into. An error names the node, as the user knows only that."""
+        outputs = self.decompose(node)
+        if not outputs:
+            raise self._mixing_error(node)
         try:
-            return self.run_decomposition(values)
+            return self.run_decomposition(outputs)
         except OpgraphError:
-            raise self._mixing(node) from None
+            raise self._mixing_error(node) from None
 
-    def _viewed(self, node: Node, x: _Sample) -> _Sample:
-        position, dims = product(node.inputs[0].tensor_type.dims[: x.axis]) * x.outer, node.outputs[0].tensor_type.dims
+    def _unbatch_without_replacing(self, node: Node, samples: Mapping[int, _Sample]) -> list[Value | _Sample]:
+        """Unbatch an op whose decomposition only approximates it, as for a quantized kernel.
+
+        The op itself is kept. Its decomposition serves only to show that the samples stay apart.
+        """
+        layouts = {index: (x.value.tensor_type.dims, BatchDim(x.axis, x.outer)) for index, x in samples.items()}
+        batch_dims = output_batch_dims(node, layouts)
+        if batch_dims is None:
+            raise self._mixing_error(node)
+        copy = copy_node(node, [x.value if isinstance(x, _Sample) else x for x in self.results_of(node.inputs)])
+        return [_Sample(new, batch_dim.axis or 0, batch_dim.outer) for new, batch_dim in zip(copy.outputs, batch_dims)]
+
+    def _unbatch_reshape(self, node: Node, x: _Sample) -> _Sample:
+        """Unbatch an op that only reshapes `x`. The batch must end up whole inside one axis of the output."""
+        position = BatchDim(x.axis, x.outer).position(node.inputs[0].tensor_type.dims)
+        dims = node.outputs[0].tensor_type.dims
         for axis in range(len(dims)):
-            place = place_in(axis, dims, position)
-            if place is not None and quotient(dims[axis], place.outer * self._count) is not None:
-                return _Sample(reshaped(x.value, self._one(dims, axis)), axis, place.outer)
-        raise self._mixing(node)
+            batch_dim = batch_dim_in_axis(axis, dims, position)
+            if batch_dim is not None and exact_quotient(dims[axis], batch_dim.outer * self._batch_size) is not None:
+                return _Sample(reshape_to(x.value, self._sample_dims(dims, axis)), axis, batch_dim.outer)
+        raise self._mixing_error(node)
 
-    def _gathered(self, node: Node, x: _Sample) -> _Sample | None:
-        """Constant indices that take from each sample alike, as those of `mask[samples, positions]` do."""
+    def _unbatch_gather(self, node: Node, x: _Sample) -> _Sample | None:
+        """Unbatch a Gather or a GatherND whose constant indices take the same elements from each sample in turn.
+
+        An example is `mask[[0, 1, 2], [5, 5, 5]]` for three samples, which becomes `mask[[0], [5]]`. The result is
+        None for any other indices.
+        """
         op, (data, indices) = node.op, node.inputs
-        size, rows = data.tensor_type.dims[x.axis].value, indices.constant
-        if rows is None or not size or not x.outer.is_static:
+        length, coordinates = data.tensor_type.dims[x.axis].value, indices.constant
+        if coordinates is None or not length or not x.outer.is_static:
             return None
+        # Treat both ops alike: the last axis of `coordinates` runs over the data's axes from `first_axis` on.
         if isinstance(op, ops.Gather):
-            rows, first = rows[..., None], op.axis % len(data.tensor_type.dims)
-        else:
-            first = 0 if op == ops.GatherND() else x.axis + 1
-        if not first <= x.axis < first + rows.shape[-1]:
+            coordinates, first_axis = coordinates[..., None], op.axis % len(data.tensor_type.dims)
+        elif op == ops.GatherND():
+            first_axis = 0
+        else:  # It has `batch_dims`.
             return None
-        own, inner = rows.copy(), size // (int(x.outer) * self._count)
-        before, sample, after = np.unravel_index(rows[..., x.axis - first] % size, (int(x.outer), self._count, inner))
-        own[..., x.axis - first] = before * inner + after
-        for at in (at for at, length in enumerate(sample.shape) if length == self._count):
-            if np.all(np.moveaxis(sample, at, -1) == np.arange(self._count)) and np.all(
-                own == (one := own.take([0], at))
-            ):
-                return _Sample(op(x.value, one[..., 0] if isinstance(op, ops.Gather) else one), first + at)
+        column = x.axis - first_axis
+        if not 0 <= column < coordinates.shape[-1]:
+            return None
+
+        # Split each coordinate on the batch's axis into the number of a sample and a position within that sample.
+        inner = length // (int(x.outer) * self._batch_size)
+        layout = (int(x.outer), self._batch_size, inner)
+        outer_index, sample_number, inner_index = np.unravel_index(coordinates[..., column] % length, layout)
+        within_sample = coordinates.copy()
+        within_sample[..., column] = outer_index * inner + inner_index
+
+        # Look for an axis of the indices along which the sample counts up from 0 and nothing else changes.
+        for axis, size in enumerate(sample_number.shape):
+            if size != self._batch_size or not np.all(np.moveaxis(sample_number, axis, -1) == np.arange(size)):
+                continue
+            first_sample = within_sample.take([0], axis)
+            if np.all(within_sample == first_sample):
+                new_indices = first_sample[..., 0] if isinstance(op, ops.Gather) else first_sample
+                return _Sample(op(x.value, new_indices), first_axis + axis)
         return None
 
-    def _in_lane(self, node: Node, samples: Mapping[int, _Sample], lane: Lane, outer: Dim) -> list[Value | _Sample]:
+    def _unbatch_in_parallel_axis(self, node: Node, axis: ParallelAxis, outer: Dim) -> list[Value | _Sample]:
+        """Copy a node for one sample. An input that runs along the axis without holding the batch is cut to match."""
         inputs: list[Value | None] = []
-        for at, value in enumerate(node.inputs):
-            link, found = lane.inputs.get(at), value and self.results[value]
-            if isinstance(found, _Sample):
-                found = found.value
-            elif link is not None and not (link.broadcasts and value.tensor_type.dims[link.axis] == 1):
-                found = self._part(node, value, Place(link.axis, outer))
-            inputs.append(found)
-        dims = self._one(node.outputs[0].tensor_type.dims, lane.axes[0])
-        inputs = [inputs[0], as_value(list(dims))] if node.op.is_a(ops.Expand) else with_sizes(node, inputs, dims)
-        return [_Sample(new, axis, outer) for new, axis in zip(copy_node(node, inputs).outputs, lane.axes)]
+        for index, (old, new) in enumerate(zip(node.inputs, self.results_of(node.inputs))):
+            link = axis.input_links.get(index)
+            if isinstance(new, _Sample):
+                inputs.append(new.value)
+            elif link is None or (link.broadcasts and old.tensor_type.dims[link.axis] == 1):
+                inputs.append(new)
+            else:
+                inputs.append(self._take_common_part(node, old, BatchDim(link.axis, outer)))
 
-    def _part(self, user: Node, value: Value, place: Place) -> Value:
-        """One sample's part of a tensor that does not depend on the batch. It must be the same for all."""
-        axis, dims, whole = place.axis or 0, value.tensor_type.dims, self.results[value]
+        output_dims = self._sample_dims(node.outputs[0].tensor_type.dims, axis.output_axes[0])
+        if node.op.is_a(ops.Expand):
+            inputs = [inputs[0], as_value(list(output_dims))]
+        else:
+            inputs = update_resize_sizes(node, inputs, output_dims)
+        copy = copy_node(node, inputs)
+        return [_Sample(new, output_axis, outer) for new, output_axis in zip(copy.outputs, axis.output_axes)]
+
+    def _take_common_part(self, user: Node, old: Value, batch_dim: BatchDim) -> Value:
+        """Return one sample's part of a tensor that is sized for the batch, but is not computed from the samples.
+
+        An initial state of zeros is an example. All samples must have the same part; if not, the error names `user`.
+        """
+        axis, dims, whole = batch_dim.axis or 0, old.tensor_type.dims, self.results[old]
         assert isinstance(whole, Value)
-        if axis >= len(dims) or quotient(dims[axis], place.outer * self._count) is None:
-            raise self._mixing(user)
-        one, position = self._one(dims, axis), place.position(dims)
-        if (array := value.constant) is not None:
-            parts = array.reshape(int(position), self._count, -1)
-            if any(parts[:, at].tobytes() != parts[:, 0].tobytes() for at in range(self._count)):
-                raise refusal(user, f"{value.name!r} has other numbers for each of the {self._count} samples")
-            return constant(parts[:, 0].reshape(list(map(int, one))))
-        if not _is_uniform(value, axis):
-            raise self._mixing(user)
-        return reshaped(reshaped(whole, [position, as_dim(self._count), product(one) // position])[:, 0], one)
+        if axis >= len(dims) or exact_quotient(dims[axis], batch_dim.outer * self._batch_size) is None:
+            raise self._mixing_error(user)
+        sample_dims, position = self._sample_dims(dims, axis), batch_dim.position(dims)
+
+        array = old.constant
+        if array is not None:
+            parts = array.reshape(int(position), self._batch_size, -1)
+            if any(parts[:, sample].tobytes() != parts[:, 0].tobytes() for sample in range(self._batch_size)):
+                raise refusal(user, f"{old.name!r} has other numbers for each of the {self._batch_size} samples")
+            return constant(parts[:, 0].reshape(list(map(int, sample_dims))))
+
+        if not _is_uniform_along(old, axis):
+            raise self._mixing_error(user)
+        by_sample = reshape_to(whole, [position, as_dim(self._batch_size), product(sample_dims) // position])
+        return reshape_to(by_sample[:, 0], sample_dims)
 
 
-def _is_uniform(value: Value, axis: int) -> bool:
-    """Whether all slices along an axis are the same, because they are computed alike from what is broadcast."""
+def _is_uniform_along(value: Value, axis: int) -> bool:
+    """Return whether all slices of a tensor along an axis are known to be equal.
+
+    The axis is followed upstream through ops that compute each of its positions alike. Every path must end where the
+    axis is broadcast, or at a constant whose slices are equal.
+    """
     pending, seen = [(value, axis)], set()
     while pending:
-        value, axis = entry = pending.pop()
-        if entry in seen or value.tensor_type.dims[axis] == 1 or value.made_by(ops.ConstantOfShape):
+        value, axis = pending.pop()
+        if (value, axis) in seen or value.tensor_type.dims[axis] == 1 or value.made_by(ops.ConstantOfShape):
             continue
-        seen.add(entry)
-        node = value.node
-        if (array := value.constant) is not None:
+        seen.add((value, axis))
+        array = value.constant
+        if array is not None:
             if not np.all(array == array.take([0], axis)):
                 return False
             continue
-        if is_random(node) or any(x and x.tensor_type.known_dims is None for x in node.inputs):
+
+        node = value.node
+        if is_random(node) or any(x.tensor_type.known_dims is None for x in filter(None, node.inputs)):
             return False
-        links = node.op.axis_links([x and x.tensor_type for x in node.inputs], [y.tensor_type for y in node.outputs])
-        own = [link for link in links or () if link.output_axis == axis and link.output in (None, value.index)]
-        if any(link.reach for link in own) or not (own or node.op.is_a(ops.Expand)):
+        all_links = node.op.axis_links(input_types(node), [output.tensor_type for output in node.outputs]) or ()
+        links = [link for link in all_links if link.output_axis == axis and link.output in (None, value.index)]
+        if any(link.reach is not None for link in links):  # The positions read windows or are shifted.
             return False
-        pending += [(node.inputs[link.input], link.axis) for link in own]
+        if not links and not node.op.is_a(ops.Expand):  # An Expand has no link for an axis that it adds.
+            return False
+        pending += [(node.inputs[link.input], link.axis) for link in links]
     return True

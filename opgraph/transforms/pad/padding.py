@@ -30,8 +30,7 @@ from opgraph.graph.node import as_value
 from opgraph.graph.value import propagate_annotations
 from opgraph.ops.building.helpers import size_of
 from opgraph.passes import TakeKnownBranches
-from opgraph.transforms.batch.interface import check_stateless, without_declared_sizes
-from opgraph.transforms.common import refusal
+from opgraph.transforms.common import check_stateless, drop_declared_sizes, refusal
 from opgraph.transforms.pad.alignment import Alignment, aligned_axes
 from opgraph.types import ElementType, TensorType
 from opgraph.types.value_types import dims_in, inner_tensor_type
@@ -107,7 +106,7 @@ def accept_any_size(graph: Graph, *, mode: str = "edge") -> Padding:
         return Padding({}, {}, (), tuple(limits))
     check_stateless(work)
     changed = _changed_sizes(work, valid, padded)
-    without_declared_sizes(work)
+    drop_declared_sizes(work)
     TakeKnownBranches().run(work)
     crops = _crops(work, valid, {name: sets[name] for name in padded}, sizes)
     left = tuple(value.name for value, crop in crops.items() if not _is_restored(value, crop, padded))
