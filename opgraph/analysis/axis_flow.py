@@ -1,4 +1,13 @@
-"""A model at given sizes, as steps between numbered tensors, each with the links of its axes."""
+"""Flattens a model at fixed input sizes into a list of steps that say how axes run from tensor to tensor.
+
+Receptive fields, tiling and padding all ask which input positions an output position reads. An op answers through
+`Op.axis_links`: each `Link` ties an axis of an input to an axis of the outputs, position by position or through a
+window (a `Reach`). An input axis that has no link is read whole. An op that gives no links is replaced here by the
+steps of its decomposition, if it has one.
+
+Tensors are identified by number rather than by `Value`. Two flows of one model at different sizes thus give a tensor
+the same number, as long as its ops decompose in the same way, and can be compared step by step.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -10,11 +19,23 @@ from opgraph.graph.transformer import Transformer
 from opgraph.passes.randomness import is_random
 from opgraph.types import TensorType
 
-Shape = tuple[int, ...]
+StaticShape = tuple[int, ...]
+
+_SHAPE_READERS = (ops.Shape, ops.Size)
 
 
-class WiringStep(NamedTuple):
-    """One node, or a part of its decomposition. Without `links`, it reads everything, unless it is a view."""
+class FlowStep(NamedTuple):
+    """One node of the model, or one node of its decomposition.
+
+    Attributes:
+        node: The model's own node, which is the one to name in a report or an error.
+        op: The op of this step. Within a decomposition it differs from `node.op`.
+        inputs: The numbers of the tensors that the step reads, with None for an omitted input.
+        outputs: The numbers of the tensors that it gives.
+        links: How its axes are linked. If there are none, it reads all of every input, unless it is a view.
+        is_view: Whether it has no links and only reshapes its first input, keeping the order of the elements.
+        is_random: Whether it gives other numbers in each run.
+    """
 
     node: Node
     op: Op
@@ -26,13 +47,22 @@ class WiringStep(NamedTuple):
 
     @property
     def reads_only_shapes(self) -> bool:
-        return self.op.is_a((ops.Shape, ops.Size))
+        """Whether the outputs depend on the shape of the input, but not on its elements."""
+        return self.op.is_a(_SHAPE_READERS)
 
-    def links_of(self, at: int, output: int) -> list[Link]:
-        return [link for link in self.links if link.input == at and link.output in (None, output)]
+    def input_tensor(self, index: int) -> int:
+        """Return the number of the tensor at an input that is known not to be omitted."""
+        tensor = self.inputs[index]
+        assert tensor is not None
+        return tensor
+
+    def links_between(self, input_index: int, output_index: int) -> list[Link]:
+        """Return the links from one input to one output."""
+        return [link for link in self.links if link.input == input_index and link.output in (None, output_index)]
 
 
-def checked_sizes(graph: Graph, sizes: Mapping[str, int]) -> dict[str, int]:
+def validate_sizes(graph: Graph, sizes: Mapping[str, int]) -> dict[str, int]:
+    """Return the sizes as plain integers. Raise a `UsageError` unless each is positive and names an input symbol."""
     for name, size in sizes.items():
         if name not in graph.symbols:
             raise unknown_name_error("symbol", name, graph.symbols)
@@ -41,60 +71,89 @@ def checked_sizes(graph: Graph, sizes: Mapping[str, int]) -> dict[str, int]:
     return {name: int(size) for name, size in sizes.items()}
 
 
-class Wiring(Transformer[int]):
-    """`types` has the type of each tensor, and `holds_data` whether it depends on the contents of the inputs."""
+class AxisFlow(Transformer[int]):
+    """The steps of a model at fixed sizes. `results` maps each value of a private copy of it to a tensor's number.
+
+    Args:
+        model: The model, which is not changed.
+        sizes: A size for every symbol of its inputs.
+
+    Attributes:
+        sizes: The same sizes, as plain integers.
+        steps: The steps, in topological order.
+        types: The type of each tensor, by number.
+        holds_data: For each tensor, whether it depends on the elements of the inputs. Weights and shapes do not.
+        inputs: The number of each required input, by name.
+        outputs: The numbers of the model's outputs, in order.
+    """
 
     def __init__(self, model: Graph, sizes: Mapping[str, int]) -> None:
         super().__init__()
-        self.sizes = checked_sizes(model, sizes)
-        if missing := [name for name in model.symbols if name not in sizes]:
+        self.sizes = validate_sizes(model, sizes)
+        missing = [name for name in model.symbols if name not in sizes]
+        if missing:
             raise UsageError(f"a size is needed for {', '.join(missing)}")
-        self.graph = graph = model.clone()
-        for value in (value for inner in graph.walk() for node in inner.nodes for value in node.outputs):
-            if value.hint is not None and not value.node.op.reads_hints:
-                value.hint = None
-        graph.assume(self.sizes)
-        graph.infer()
+        self._graph = graph = _copy_at_sizes(model, self.sizes)
+        self.steps: list[FlowStep] = []
         self.types: list[TensorType] = []
         self.holds_data: list[bool] = []
-        self.steps: list[WiringStep] = []
+
         for value in graph.inputs:
-            self.results[value] = self._add(value, value in graph.required_inputs)
+            self.results[value] = self._add_tensor(value, holds_data=value in graph.required_inputs)
         for node, original in zip(graph.nodes, model.nodes):
-            self._model_node = original
+            self._model_node = original  # The steps of a decomposition are attributed to it as well.
             self.run([node])
         self.inputs = {value.name: self.results[value] for value in graph.required_inputs}
         self.outputs = [self.results[value] for value in graph.outputs]
 
-    def number(self, name: str) -> int:
-        value = self.graph.value(name)
+    def find_tensor(self, name: str) -> int:
+        """Return the number of the model's tensor of this name."""
+        value = self._graph.value(name)
         if value not in self.results:
             raise UsageError(f"{name!r} lies in a subgraph; only the model's own tensors have a field")
         return self.results[value]
 
-    def shape(self, tensor: int) -> Shape:
-        """Of a tensor whose shape is static, as those of linked tensors are."""
+    def shape(self, tensor: int) -> StaticShape:
+        """Return the shape of a tensor, or `()` if it is not static. A tensor that has links has a static shape."""
         return self.types[tensor].static_shape or ()
 
-    def _add(self, value: Value, holds_data: bool) -> int:
+    def visit(self, node: Node) -> Sequence[int]:
+        """Add the step or the steps for a node, and return the numbers of its outputs."""
+        op, inputs = node.op, tuple(self.results_of(node.operands))
+        input_types = [None if value is None else value.tensor_type for value in node.operands]
+        output_types = [value.tensor_type for value in node.outputs]
+        all_types = (*input_types, *output_types)
+        is_static = not node.subgraphs and all(x is None or x.static_shape is not None for x in all_types)
+        links = op.axis_links(input_types, output_types) if is_static and inputs else None
+        reads_data = any(self.holds_data[tensor] for tensor in inputs if tensor is not None)
+        holds_data = reads_data and not op.is_a(_SHAPE_READERS)
+        is_view = is_static and op.is_view
+
+        if holds_data and is_static and links is None and not is_view:
+            decomposition = self.decompose(node)
+            if len(decomposition) >= len(node.outputs):
+                return self.run_decomposition(decomposition)
+        outputs = tuple(self._add_tensor(value, holds_data) for value in node.outputs)
+        step = FlowStep(self._model_node, op, inputs, outputs, links or (), is_view and not links, is_random(node))
+        self.steps.append(step)
+        return outputs
+
+    def _add_tensor(self, value: Value, holds_data: bool) -> int:
+        """Record a tensor, and return its number."""
         self.types.append(value.tensor_type)
         self.holds_data.append(holds_data)
         return len(self.types) - 1
 
-    def visit(self, node: Node) -> Sequence[int]:
-        op, inputs = node.op, tuple(x and self.results[x] for x in node.operands)
-        types = [x and x.tensor_type for x in node.operands]
-        results = [y.tensor_type for y in node.outputs]
-        is_static = not node.subgraphs and all(x is None or x.static_shape is not None for x in (*types, *results))
-        links = op.axis_links(types, results) if is_static and inputs else None
-        holds_data = any(self.holds_data[x] for x in inputs if x is not None) and not op.is_a((ops.Shape, ops.Size))
-        is_view = is_static and op.is_view
-        if holds_data and is_static and links is None and not is_view:
-            values = self.decompose(node)
-            if len(values) >= len(node.outputs):
-                return self.run_decomposition(values)
-        outputs = tuple(self._add(value, holds_data) for value in node.outputs)
-        self.steps.append(
-            WiringStep(self._model_node, op, inputs, outputs, links or (), is_view and not links, is_random(node))
-        )
-        return outputs
+
+def _copy_at_sizes(model: Graph, sizes: Mapping[str, int]) -> Graph:
+    """Return a copy of the model with its symbols fixed, or raise a `ShapeError` if it does not run at these sizes."""
+    graph = model.clone()
+    # The types that the file declares (the hints) may be for other sizes. They stay only where a shape rule needs them.
+    for subgraph in graph.walk():
+        for node in subgraph.nodes:
+            for value in node.outputs:
+                if value.hint is not None and not node.op.reads_hints:
+                    value.hint = None
+    graph.assume(sizes)
+    graph.infer()
+    return graph

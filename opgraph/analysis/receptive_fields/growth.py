@@ -1,4 +1,18 @@
-"""Follows one axis of a tensor back to the inputs, as if it had no borders."""
+"""Follows one axis of a tensor back to the inputs, as if it had no borders.
+
+The walk starts from a list of positions along the axis. For each tensor upstream it finds the first and the last
+position that each of them reads. Take a Conv of kernel 3 and stride 2, followed by a Conv of kernel 3:
+
+    Tensor          Position 0 reads   Position 1 reads   Stride
+    the output      0 to 0             1 to 1             1
+    between them    0 to 2             1 to 3             1
+    the input       0 to 6             2 to 8             2
+
+A `Link` of an op ties an input axis to an output axis, and its `Reach` gives the window. Where an input has no link to
+the axis, the positions are taken to read all of it, and the node is recorded as the cause.
+"""
+
+from __future__ import annotations
 
 import math
 from collections.abc import Iterator
@@ -7,122 +21,188 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opgraph.analysis.axis_flow import Shape, Wiring, WiringStep
+from opgraph.analysis.axis_flow import AxisFlow, FlowStep, StaticShape
 from opgraph.graph import Node, Reach
 from opgraph.types import Array
 
+# A scale such as 0.7 is a fraction of very large numbers. Past this divisor, products could overflow 64 bits.
+_MAX_INT64_DIVISOR = 2**24
 
-class Trace(NamedTuple):
-    """What some output positions read of a tensor, whose axis is seen as `[outer, size, rest]`."""
+
+class AxisReads(NamedTuple):
+    """What the starting positions read of one tensor.
+
+    A reshape may have merged the followed axis with others, so it is the middle factor of an axis that is laid out as
+    `[outer, size, rest]`.
+
+    Attributes:
+        axis: The axis of the tensor.
+        outer: The size that comes before the followed factor within that axis.
+        size: The size of the followed factor.
+        first: For each starting position, the first position of the factor that it reads. It may lie past a border.
+        last: Likewise, the last position that it reads.
+        stride: How far the reads move per starting position. None if that differs between paths, or with the sizes.
+        path_strides: The strides at all the tensors on the way, this one included.
+    """
 
     axis: int
     outer: int
     size: int
     first: Array
     last: Array
-    stride: Fraction | None  # None where it is not the same along every path, or at every size
-    finest: frozenset[Fraction]  # the strides of all the tensors on the way
+    stride: Fraction | None
+    path_strides: frozenset[Fraction]
 
-    def scaled(self, reach: Reach, size: int) -> "Trace":
-        """Through a window, onto an axis of this size."""
-        kind = object if reach.divisor > 2**24 else np.int64  # a scale such as 0.7 is a fraction of large numbers
-        ends = [x.astype(kind) * reach.stride for x in (self.first, self.last)][:: 1 if reach.stride >= 0 else -1]
-        first, last = (
-            ((x + more) // reach.divisor).astype(np.int64) for x, more in zip(ends, (reach.first, reach.last))
-        )
+    def through_window(self, reach: Reach, size: int) -> AxisReads:
+        """Return the reads one step further upstream, behind a window that slides over an axis of this size."""
+        dtype = object if reach.divisor > _MAX_INT64_DIVISOR else np.int64
+        low, high = self.first.astype(dtype) * reach.stride, self.last.astype(dtype) * reach.stride
+        if reach.stride < 0:
+            low, high = high, low
+        first = ((low + reach.first) // reach.divisor).astype(np.int64)
+        last = ((high + reach.last) // reach.divisor).astype(np.int64)
         stride = self.stride * Fraction(reach.stride, reach.divisor) if self.stride and reach.is_regular else None
-        return self._replace(
-            size=size, first=first, last=last, stride=stride, finest=self.finest | {stride or Fraction(1)}
-        )
+        path_strides = self.path_strides | {stride or Fraction(1)}
+        return self._replace(size=size, first=first, last=last, stride=stride, path_strides=path_strides)
 
-    def whole_axis(self, size: int) -> "Trace | None":
-        """With the rest of its axis taken in."""
+    def on_whole_axis(self, length: int) -> AxisReads | None:
+        """Return the reads as positions of the whole axis, which has this length, rather than of one factor of it.
+
+        The result is None if another factor comes first, because the reads are then scattered over the axis.
+        """
         if self.outer != 1:
             return None
-        rest = size // self.size
-        return self if rest == 1 else self.scaled(Reach(rest, 0, rest - 1), size)
+        rest = length // self.size
+        return self if rest == 1 else self.through_window(Reach(rest, 0, rest - 1), length)
 
 
-Reached = Trace | Node  # or the node from which on it is all of the tensor
+Dependence = AxisReads | Node
+"""How the starting positions depend on a tensor: they read parts of one axis, or a node makes them read all of it."""
 
 
-def traced(wiring: Wiring, tensor: int, axis: int, positions: Array) -> dict[int, Reached]:
+def follow_axis(flow: AxisFlow, tensor: int, axis: int, positions: Array) -> dict[int, Dependence]:
+    """Return how some positions along an axis of a tensor depend on each tensor upstream, by that tensor's number.
+
+    Tensors that do not depend on the elements of the model's inputs, such as weights, are left out.
+    """
     one = Fraction(1)
-    found: dict[int, Reached] = {
-        tensor: Trace(axis, 1, wiring.shape(tensor)[axis], positions, positions, one, frozenset([one]))
-    }
-    for step in reversed(wiring.steps):
-        for output, number in enumerate(step.outputs):
-            if number in found and not step.reads_only_shapes:
-                for source, reached in _sources(wiring, step, output, found[number]):
-                    found[source] = _joined(found.get(source), reached, wiring.shape(source), step.node)
-    return found
+    start = AxisReads(axis, 1, flow.shape(tensor)[axis], positions, positions, one, frozenset([one]))
+    dependences: dict[int, Dependence] = {tensor: start}
+    for step in reversed(flow.steps):
+        for output_index, output in enumerate(step.outputs):
+            if output not in dependences or step.reads_only_shapes:
+                continue
+            for source, dependence in _input_dependences(flow, step, output_index, dependences[output]):
+                if source in dependences:
+                    dependence = _merge(dependences[source], dependence, flow.shape(source), step.node)
+                dependences[source] = dependence
+    return dependences
 
 
-def _sources(wiring: Wiring, step: WiringStep, output: int, reached: Reached) -> Iterator[tuple[int, Reached]]:
-    for at, source in enumerate(step.inputs):
-        if source is not None and wiring.holds_data[source]:
-            before = _before(wiring, step, at, output, reached) if isinstance(reached, Trace) else reached
-            yield source, _cause(wiring, step, source, reached) if before is None else before
+def locate_factor(shape: StaticShape, size_before: int, has_size_one: bool) -> tuple[int, int] | None:
+    """Find where a factor of an axis starts after a reshape to `shape`.
 
+    Args:
+        shape: The new shape.
+        size_before: The product of all sizes that come before the factor in the order of the elements.
+        has_size_one: Whether the factor has size 1, so that an axis of size 1 can hold it.
 
-def _cause(wiring: Wiring, step: WiringStep, source: int, lost: Reached) -> Node:
-    """Where an axis is lost by broadcasting, the node upstream that has pooled it is to blame."""
-    is_broadcast = any(link.broadcasts and step.inputs[link.input] == source for link in step.links)
-    if is_broadcast and isinstance(lost, Trace):
-        for earlier in reversed(wiring.steps):
-            if source in earlier.outputs and earlier.inputs and (first := earlier.inputs[0]) is not None:
-                linked = {link.axis for link in earlier.links if link.input == 0}
-                pooled = [size for axis, size in enumerate(wiring.shape(first)) if axis not in linked]
-                if lost.size in pooled and math.prod(wiring.shape(source)) * lost.size <= math.prod(
-                    wiring.shape(first)
-                ):
-                    return earlier.node
-                source = first
-    return step.node
-
-
-def _before(wiring: Wiring, step: WiringStep, at: int, output: int, trace: Trace) -> Trace | None:
-    old, new = wiring.shape(step.inputs[at] or 0), wiring.shape(step.outputs[output])
-    if step.is_view and at == 0:
-        return _before_a_view(trace, new, old)
-    link = next((link for link in step.links_of(at, output) if link.output_axis == trace.axis), None)
-    if link is None or (link.reach is None and old[link.axis] != new[trace.axis]):
-        return None
-    if link.reach is None:
-        return trace._replace(axis=link.axis)
-    whole = trace.whole_axis(new[trace.axis])
-    return whole and whole.scaled(link.reach, old[link.axis])._replace(axis=link.axis)
-
-
-def factor_at(shape: Shape, position: int, is_one: bool) -> tuple[int, int] | None:
-    """The axis in which a factor starts that has so many elements before it, and how many of them are in that axis."""
+    Returns:
+        The axis, and the size that comes before the factor within it. None if the reshape cuts across that point.
+    """
     for axis, size in enumerate(shape):
-        outer, remainder = divmod(position, math.prod(shape[:axis]) or 1)
-        if outer and not remainder and size % outer == 0 and (size > outer or (is_one and size == 1)):
+        outer, remainder = divmod(size_before, math.prod(shape[:axis]) or 1)
+        starts_in_axis = outer != 0 and remainder == 0 and size % outer == 0
+        if starts_in_axis and (size > outer or (has_size_one and size == 1)):
             return axis, outer
     return None
 
 
-def _before_a_view(trace: Trace, new: Shape, old: Shape) -> Trace | None:
-    if (found := factor_at(old, math.prod(new[: trace.axis]) * trace.outer, trace.size == 1)) is None:
+def _input_dependences(
+    flow: AxisFlow, step: FlowStep, output_index: int, dependence: Dependence
+) -> Iterator[tuple[int, Dependence]]:
+    """Yield each input of a step that holds data, with the dependence on it that follows from that on one output."""
+    for input_index, source in enumerate(step.inputs):
+        if source is None or not flow.holds_data[source]:
+            continue
+        if isinstance(dependence, AxisReads):
+            reads = _reads_of_input(flow, step, input_index, output_index, dependence)
+            yield source, _find_cause(flow, step, source, dependence) if reads is None else reads
+        else:
+            yield source, dependence
+
+
+def _reads_of_input(
+    flow: AxisFlow, step: FlowStep, input_index: int, output_index: int, reads: AxisReads
+) -> AxisReads | None:
+    """Turn the reads of a step's output into reads of one input. Return None if the axis does not continue there."""
+    input_shape, output_shape = flow.shape(step.input_tensor(input_index)), flow.shape(step.outputs[output_index])
+    if step.is_view and input_index == 0:
+        return _reads_before_reshape(reads, input_shape, output_shape)
+    links = step.links_between(input_index, output_index)
+    link = next((link for link in links if link.output_axis == reads.axis), None)
+    if link is None:
         return None
-    moved, rest = trace._replace(axis=found[0], outer=found[1]), old[found[0]] // found[1]
-    if rest % trace.size == 0:
+    if link.reach is None:
+        is_broadcast = input_shape[link.axis] != output_shape[reads.axis]
+        return None if is_broadcast else reads._replace(axis=link.axis)
+    whole = reads.on_whole_axis(output_shape[reads.axis])
+    if whole is None:
+        return None
+    return whole.through_window(link.reach, input_shape[link.axis])._replace(axis=link.axis)
+
+
+def _reads_before_reshape(reads: AxisReads, input_shape: StaticShape, output_shape: StaticShape) -> AxisReads | None:
+    """Turn the reads of a reshape's output into reads of its input. Return None if the factors do not line up."""
+    size_before = math.prod(output_shape[: reads.axis]) * reads.outer
+    location = locate_factor(input_shape, size_before, has_size_one=reads.size == 1)
+    if location is None:
+        return None
+    axis, outer = location
+    moved = reads._replace(axis=axis, outer=outer)
+    available = input_shape[axis] // outer
+    if available % reads.size == 0:  # The factor fits inside that axis.
         return moved
-    return moved.scaled(Reach(1, 0, 0, trace.size // rest), rest) if trace.size % rest == 0 else None
+    if reads.size % available == 0:  # The factor spans several axes. Follow the outermost, which moves more slowly.
+        return moved.through_window(Reach(1, 0, 0, divisor=reads.size // available), available)
+    return None
 
 
-def _joined(a: Reached | None, b: Reached, shape: Shape, node: Node) -> Reached:
-    if a is None or not isinstance(b, Trace):
-        return a if isinstance(a, Node) else b
-    if not isinstance(a, Trace):
+def _find_cause(flow: AxisFlow, step: FlowStep, source: int, reads: AxisReads) -> Node:
+    """Return the node to name when the followed axis does not continue into `source`, an input of the step.
+
+    That is usually the step's own node. But if the step broadcasts the input, as the Mul of a squeeze-and-excitation
+    block does, it is more useful to name the node upstream that has pooled the axis away.
+    """
+    if not any(link.broadcasts and step.inputs[link.input] == source for link in step.links):
+        return step.node
+    for earlier in reversed(flow.steps):  # Walk up the chain of first inputs.
+        first_input = earlier.inputs[0] if earlier.inputs else None
+        if source not in earlier.outputs or first_input is None:
+            continue
+        input_shape = flow.shape(first_input)
+        linked_axes = {link.axis for link in earlier.links if link.input == 0}
+        pooled_sizes = [size for axis, size in enumerate(input_shape) if axis not in linked_axes]
+        if reads.size in pooled_sizes and math.prod(flow.shape(source)) * reads.size <= math.prod(input_shape):
+            return earlier.node
+        source = first_input
+    return step.node
+
+
+def _merge(a: Dependence, b: Dependence, shape: StaticShape, node: Node) -> Dependence:
+    """Combine the dependences on one tensor along two paths. If they are on different axes, `node` is the cause."""
+    if not isinstance(a, AxisReads):
         return a
+    if not isinstance(b, AxisReads):
+        return b
     if a.size != b.size:
-        a, b = a.whole_axis(shape[a.axis]) or a, b.whole_axis(shape[b.axis]) or b
-    if a[:3] != b[:3]:
+        a = a.on_whole_axis(shape[a.axis]) or a
+        b = b.on_whole_axis(shape[b.axis]) or b
+    if (a.axis, a.outer, a.size) != (b.axis, b.outer, b.size):
         return node
-    first, last = np.minimum(a.first, b.first), np.maximum(a.last, b.last)
     return a._replace(
-        first=first, last=last, stride=a.stride if a.stride == b.stride else None, finest=a.finest | b.finest
+        first=np.minimum(a.first, b.first),
+        last=np.maximum(a.last, b.last),
+        stride=a.stride if a.stride == b.stride else None,
+        path_strides=a.path_strides | b.path_strides,
     )

@@ -1,53 +1,73 @@
-"""Follows a set of output elements back to the input elements that they read."""
+"""Follows a set of a tensor's elements back to the input elements that they read, borders included.
+
+A region is a set of positions for each axis, and stands for all their combinations. The walk goes backward over the
+model's steps. Each `Link` of a step maps the positions on an output axis to those on an input axis, through a window (a
+`Reach`) if it has one, and an input axis that has no link is read whole.
+
+Positions are listed one by one, because strides and dilations leave gaps that a later step may or may not fill. Where
+a list would be too long, the range that covers it is used instead. So a region may be too large, but never too small.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from opgraph.analysis.axis_flow import Shape, Wiring, WiringStep
-from opgraph.graph import Link, Reach
+from opgraph.analysis.axis_flow import AxisFlow, FlowStep, StaticShape
+from opgraph.graph import Link
 from opgraph.types import Array
 
-_MAX_LISTED = 1 << 20  # positions that are followed one by one, which strides and dilations need in order to be tight
+_MAX_LISTED = 1 << 20  # The most positions that are followed one by one.
+_MAX_INT64_PRODUCT = 2**60  # Past this, numpy's arithmetic on the positions might overflow.
 
-Positions = range | Array  # sorted, and not empty
-Region = list[Positions] | None  # for each axis; None is all of a tensor whose shape is not known
+Positions = range | Array
+"""Positions along one axis, in ascending order. Within a region there is at least one."""
+
+Region = list[Positions] | None
+"""The positions on each axis of a tensor. None stands for the whole tensor, whose shape need not be known."""
 
 
-def regions_read(wiring: Wiring, tensor: int, region: Region) -> dict[int, Region]:
-    """For each tensor that has a say in that region of one."""
+def find_regions_read(flow: AxisFlow, tensor: int, region: Region) -> dict[int, Region]:
+    """Return the region of each tensor upstream that can affect the given region of one tensor, by tensor number.
+
+    Tensors that do not depend on the elements of the model's inputs, such as weights, are left out.
+    """
     regions = {tensor: region}
-    for step in reversed(wiring.steps):
-        for output, number in enumerate(step.outputs):
-            if number in regions and not step.reads_only_shapes:
-                for source, read in _read_by(wiring, step, output, regions[number]):
-                    regions[source] = _joined(regions[source], read) if source in regions else read
+    for step in reversed(flow.steps):
+        for output_index, output in enumerate(step.outputs):
+            if output in regions and not step.reads_only_shapes:
+                for source, read in _input_regions(flow, step, output_index, regions[output]):
+                    regions[source] = _merge_regions(regions[source], read) if source in regions else read
     return regions
 
 
-def _read_by(wiring: Wiring, step: WiringStep, output: int, region: Region) -> Iterator[tuple[int, Region]]:
-    for at, source in enumerate(step.inputs):
-        if source is None or not wiring.holds_data[source]:
-            continue
-        if (shape := wiring.types[source].static_shape) is None:
-            yield source, None
-            continue
-        read: list[Positions] = list(map(range, shape))
-        if region is not None and step.is_view and at == 0 and all(shape):
-            read = _before_a_view(region, wiring.shape(step.outputs[0]), shape)
-        for link in step.links_of(at, output) if region is not None else ():
-            assert region is not None
-            read[link.axis] = _through(link, region[link.output_axis], shape[link.axis])
-        if all(map(len, read)):
-            yield source, read
-
-
-def _hull(positions: Positions) -> range:
+def enclosing_range(positions: Positions) -> range:
+    """Return the range from the first of the positions to the last."""
     return range(int(positions[0]), int(positions[-1]) + 1)
 
 
-def _joined(first: Region, second: Region) -> Region:
+def _input_regions(flow: AxisFlow, step: FlowStep, output_index: int, region: Region) -> Iterator[tuple[int, Region]]:
+    """Yield each input of a step that a region of one output reads, with the region that is read."""
+    for input_index, source in enumerate(step.inputs):
+        if source is None or not flow.holds_data[source]:
+            continue
+        shape = flow.types[source].static_shape
+        if shape is None:
+            yield source, None
+            continue
+        read: list[Positions] = [range(size) for size in shape]
+        if region is not None:
+            if step.is_view and input_index == 0 and 0 not in shape:
+                read = _region_before_reshape(region, shape, flow.shape(step.outputs[0]))
+            for link in step.links_between(input_index, output_index):
+                read[link.axis] = _positions_read(link, region[link.output_axis], shape[link.axis])
+        # An input may not be read at all, for example if the region lies in another part of a Concat.
+        if all(len(positions) for positions in read):
+            yield source, read
+
+
+def _merge_regions(first: Region, second: Region) -> Region:
+    """Return a region that contains both."""
     if first is None or second is None:
         return None
     return list(map(_union, first, second))
@@ -59,56 +79,72 @@ def _union(a: Positions, b: Positions) -> Positions:
     return range(min(int(a[0]), int(b[0])), max(int(a[-1]), int(b[-1])) + 1)
 
 
-def _through(link: Link, outputs: Positions, size: int) -> Positions:
+def _positions_read(link: Link, outputs: Positions, size: int) -> Positions:
+    """Return the positions of an input axis of this size that some positions of the linked output axis read."""
     reach = link.reach
     if reach is None:
         return range(1) if link.broadcasts and size == 1 else outputs
-    width = max((reach.last - reach.first) // reach.divisor + 2, 1)
-    if (
-        len(outputs) * width > _MAX_LISTED
-        or max(abs(reach.stride) * (int(outputs[-1]) + 1), reach.divisor * size) > 2**60
-    ):
-        return _inside(reach.of(_hull(outputs)), size, reach)
+    max_width = max((reach.last - reach.first) // reach.divisor + 2, 1)
+    largest_product = max(abs(reach.stride) * (int(outputs[-1]) + 1), reach.divisor * size)
+    if len(outputs) * max_width > _MAX_LISTED or largest_product > _MAX_INT64_PRODUCT:
+        return _clip_to_axis(reach.of(enclosing_range(outputs)), size, reach.border)
+
+    # Make a row of candidates for each output, and keep those that lie within its window and on one of its taps.
     origins = np.asarray(outputs)[:, None] * reach.stride
-    places = (origins + reach.first) // reach.divisor + np.arange(width)
-    rest = origins + reach.last - places * reach.divisor
-    read = places[(rest >= 0) & (rest % reach.dilation == 0)]
+    candidates = (origins + reach.first) // reach.divisor + np.arange(max_width)
+    distance_to_end = origins + reach.last - candidates * reach.divisor
+    read = candidates[(distance_to_end >= 0) & (distance_to_end % reach.dilation == 0)]
+
+    if reach.border == "constant":  # Positions past a border read nothing.
+        return np.unique(read[(read >= 0) & (read < size)])
     if reach.border == "reflect":
         read = size - 1 - abs(size - 1 - abs(read))
-    return np.unique(read[(read >= 0) & (read < size)] if reach.border == "constant" else read.clip(0, size - 1))
+    return np.unique(read.clip(0, size - 1))
 
 
-def _inside(read: range, size: int, reach: Reach) -> range:
+def _clip_to_axis(read: range, size: int, border: str) -> range:
+    """Return the positions of an axis that are read for a range which may run past its borders."""
     first, last = read.start, read.stop - 1
-    if reach.border == "reflect":
+    if border == "reflect":  # Include the mirror images of both overhangs.
         first, last = min(first, 2 * (size - 1) - last), max(last, -first)
-    if reach.border != "constant":
+    if border != "constant":  # Even a range that lies wholly outside reads the edge.
         first, last = min(first, size - 1), max(last, 0)
     return range(max(first, 0), min(last + 1, size))
 
 
-def _groups(old: Shape, new: Shape) -> Iterator[tuple[slice, slice]]:
-    """The shortest runs of axes that have equally many elements before and after a reshape."""
-    starts, ends = (0, 0), [0, 0]
-    while ends[0] < len(old) or ends[1] < len(new):
-        counts = math.prod(old[: ends[0]]), math.prod(new[: ends[1]])
-        ends[counts[0] > counts[1] or ends[0] == len(old)] += 1
-        if math.prod(old[: ends[0]]) == math.prod(new[: ends[1]]):
-            yield slice(starts[0], ends[0]), slice(starts[1], ends[1])
-            starts = ends[0], ends[1]
+def _reshape_groups(old: StaticShape, new: StaticShape) -> Iterator[tuple[slice, slice]]:
+    """Yield the shortest runs of axes that have equally many elements before and after a reshape.
 
-
-def _before_a_view(region: Sequence[Positions], new: Shape, old: Shape) -> list[Positions]:
-    read: list[Positions] = []
-    for before, after in _groups(old, new):
-        own, sizes = region[after], old[before]
-        if math.prod(sizes) == 1:
-            read += [range(1)] * len(sizes)
-        elif math.prod(map(len, own)) <= _MAX_LISTED:
-            flat = np.ravel_multi_index(np.ix_(*own), new[after])
-            read += map(np.unique, np.unravel_index(flat, sizes))
+    From `(2, 3, 4)` to `(6, 2, 2)`, these are `(2, 3)` with `(6,)`, and then `(4,)` with `(2, 2)`.
+    """
+    old_start = new_start = old_end = new_end = 0
+    while old_end < len(old) or new_end < len(new):
+        if old_end == len(old) or math.prod(old[:old_end]) > math.prod(new[:new_end]):
+            new_end += 1
         else:
-            ends = [np.unravel_index(np.ravel_multi_index([x[end] for x in own], new[after]), sizes) for end in (0, -1)]
-            for axis, (first, last) in enumerate(zip(*ends)):
-                read.append(range(first, last + 1) if ends[0][:axis] == ends[1][:axis] else range(sizes[axis]))
+            old_end += 1
+        if math.prod(old[:old_end]) == math.prod(new[:new_end]):
+            yield slice(old_start, old_end), slice(new_start, new_end)
+            old_start, new_start = old_end, new_end
+
+
+def _region_before_reshape(
+    region: Sequence[Positions], input_shape: StaticShape, output_shape: StaticShape
+) -> list[Positions]:
+    """Return the region of a reshape's input that contains the elements of a region of its output."""
+    read: list[Positions] = []
+    for input_axes, output_axes in _reshape_groups(input_shape, output_shape):
+        positions, input_sizes, output_sizes = region[output_axes], input_shape[input_axes], output_shape[output_axes]
+        if math.prod(input_sizes) == 1:
+            read += [range(1)] * len(input_sizes)
+        elif math.prod(map(len, positions)) <= _MAX_LISTED:
+            flat_indices = np.ravel_multi_index(np.ix_(*positions), output_sizes)
+            read += map(np.unique, np.unravel_index(flat_indices, input_sizes))
+        else:
+            # Cover everything from the first element to the last. Once the two differ on an axis, the elements between
+            # them may have any position on the later axes.
+            first = np.unravel_index(np.ravel_multi_index([x[0] for x in positions], output_sizes), input_sizes)
+            last = np.unravel_index(np.ravel_multi_index([x[-1] for x in positions], output_sizes), input_sizes)
+            for axis, size in enumerate(input_sizes):
+                read.append(range(first[axis], last[axis] + 1) if first[:axis] == last[:axis] else range(size))
     return read

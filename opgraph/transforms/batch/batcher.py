@@ -27,7 +27,7 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from opgraph import ops
-from opgraph.conversion.lowerings.control_flow import scan_in_a_loop
+from opgraph.conversion.lowerings.control_flow import scan_as_loop
 from opgraph.dims import Dim, interval
 from opgraph.dims.atoms import Origin
 from opgraph.dims.expr import ONE, from_atom, replace_symbols
@@ -418,7 +418,7 @@ class Batcher(Transformer[MaybeBatched]):
         """
         op = node.op
         if type(op) is ops.Scan:
-            loop_outputs = as_values(scan_in_a_loop(op, *filter(None, node.operands)))
+            loop_outputs = as_values(scan_as_loop(op, *filter(None, node.operands)))
             self.run(nodes_between(self.results, loop_outputs))
             return [self.results[value] for value in loop_outputs]
         counts = _CONTROL_COUNTS.get(type(op))

@@ -1,9 +1,23 @@
 """Finds the output axes whose positions line up with those of a padded input axis.
 
 Only such an axis may be cropped, because only there does the padding end up at the end. Each padded axis is followed
-forward through the links of the ops, at given sizes. A reshape may split it or merge it with other axes, so an axis is
-described by its factors: an axis of size 24 may be 3 channels times 8 positions.
+forward through the model's `AxisFlow`, which lists its steps at fixed sizes. A step's links say which output axis each
+input axis runs along, and by what window (a `Reach`) it is read.
+
+A reshape may split a padded axis or merge it with others, so an axis is described by its factors. For example, with a
+padded axis T of 8 positions:
+
+    Tensor                  Shape       Padded factors of the last axis
+    x                       [3, 8]      8 positions with a step of 1
+    y = x[:, ::2]           [3, 4]      4 positions with a step of 2: position i stands for input 2*i
+    z = Reshape(y, [12])    [12]        the same 4 positions, after an outer size of 3
+    Reshape(z, [3, 4])      [3, 4]      as for y
+    x[:, ::-1]              [3, 8]      8 positions in an unknown order
+
+The last axis of y can be cropped. That of z cannot, because it has padding after each of its three rows.
 """
+
+from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -11,14 +25,14 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from opgraph import ops
-from opgraph.analysis.axis_flow import Shape, Wiring, WiringStep
+from opgraph.analysis.axis_flow import AxisFlow, FlowStep, StaticShape
 from opgraph.graph import Link, Reach
 from opgraph.ops.elementwise.activations import AlongAxis
 from opgraph.ops.neural.recurrent import Recurrent
 
 # These read a whole axis, so they have no link along it, but they give each position of their first input a result
 # in the same place.
-_IN_PLACE = (
+_POSITION_PRESERVING_OPS = (
     *(AlongAxis, ops.CumSum, ops.CumProd, ops.Trilu, ops.Attention, ops.RotaryEmbedding),
     *(ops.BatchNormalization, ops.InstanceNormalization, ops.GroupNormalization, ops.LayerNormalization),
     *(ops.RMSNormalization, ops.MeanVarianceNormalization, ops.LpNormalization),
@@ -28,41 +42,55 @@ _CONTRACTIONS = (ops.Einsum, ops.MatMulInteger, ops.QLinearMatMul)
 
 
 class Alignment(NamedTuple):
-    """Position `i` stands for the input positions from `i*step + low` to before `i*step + high`.
+    """Says that position `i` of an axis stands for the input positions from `i*step + low` to before `i*step + high`.
 
-    Those are positions along the padded `symbols`. There are several if inputs that have different ones are combined.
-    If the axis is `rolled`, each position is that much further on, and those past the end wrap round to the start.
-
-    A position need not read all of that range, but it does read one that is no later than `i*step + start`.
+    Attributes:
+        symbols: The padded symbols along which those input positions run. There are several if inputs that have
+            different ones are combined.
+        step: How many input positions lie between one position and the next.
+        low: Where the range of position 0 begins.
+        high: Where the range of position 0 ends.
+        roll: If the axis has been rolled, each position is this much further on, and those past the end wrap round to
+            the start.
+        first_read: A position need not read all of its range, but it does read an input that is no later than
+            `i*step + first_read`.
     """
 
     symbols: frozenset[str]
     step: Fraction
     low: Fraction
     high: Fraction
-    rolled: Fraction = Fraction(0)
-    start: Fraction = Fraction(0)
+    roll: Fraction = Fraction(0)
+    first_read: Fraction = Fraction(0)
 
-    def shifted(self, amount: Fraction) -> "Alignment":
-        """The alignment of positions that each stand for input positions so much further on."""
-        return self._replace(low=self.low + amount, high=self.high + amount, start=self.start + amount)
+    @property
+    def is_in_line(self) -> bool:
+        """Whether each position's range overlaps its own part of the input, from `i*step` to `(i + 1)*step`."""
+        return not self.roll and self.low < self.step and self.high > 0
+
+    def shift(self, amount: Fraction) -> Alignment:
+        """Return the alignment of positions that each stand for input positions so much further on."""
+        return self._replace(low=self.low + amount, high=self.high + amount, first_read=self.first_read + amount)
 
     def crop_offset(self) -> Fraction | None:
-        """The number such that position `i` comes only from padding if `i*step + offset` reaches the unpadded size.
+        """Return the offset such that position `i` is only padding once `i*step + offset` reaches the unpadded size.
 
-        None if too little is known to tell where those positions begin.
+        The true offset lies between `low` and `first_read`. The result is None if it matters which of them it is.
         """
-        early, late = max(self.low, Fraction(0)), max(self.start, Fraction(0))
-        for size in range(self.step.numerator):  # the counts of positions repeat from there on
-            if math.ceil((size - early) / self.step) != math.ceil((size - late) / self.step):
+        earliest, latest = max(self.low, Fraction(0)), max(self.first_read, Fraction(0))
+        for size in range(self.step.numerator):  # The counts of positions repeat from there on.
+            if math.ceil((size - earliest) / self.step) != math.ceil((size - latest) / self.step):
                 return None
-        return early
+        return earliest
 
 
 class _Factor(NamedTuple):
-    """The middle factor of an axis that is seen as `[outer, length, rest]`.
+    """A part of an axis that holds padded positions: the middle of an axis that is laid out `[outer, length, rest]`.
 
-    Without an `alignment`, it holds padded positions in an order that is not known.
+    Attributes:
+        outer: The size that comes before the factor within the axis.
+        length: The number of its positions.
+        alignment: What those positions stand for, or None if their order is not known.
     """
 
     outer: int
@@ -71,284 +99,364 @@ class _Factor(NamedTuple):
 
     @property
     def end(self) -> int:
+        """The `outer` of a factor that directly follows this one."""
         return self.outer * self.length
 
 
-_Axis = list[_Factor]  # outermost first; empty if the axis has nothing to do with the padded positions
+_Axis = list[_Factor]  # The factors of an axis, outermost first. It has none if it holds no padded positions.
 
 
-def aligned_axes(wiring: Wiring, steps: Mapping[tuple[str, int], Alignment | None]) -> list[dict[int, Alignment]]:
-    """For each output, the axes on which every position is computed from the input position that it stands for.
+def find_aligned_axes(flow: AxisFlow, inputs: Mapping[tuple[str, int], Alignment | None]) -> list[dict[int, Alignment]]:
+    """Return, for each output, the axes on which every position is computed from the input position it stands for.
 
     Args:
-        wiring: The model at sizes that need no padding.
-        steps: The alignment of each padded axis, by the input's name and the axis. None if it has no simple one.
+        flow: The model at sizes that need no padding.
+        inputs: The alignment of each padded axis, by the input's name and the axis. None if it has no simple one.
     """
-    tracker = _Tracker(wiring)
-    for name, tensor in wiring.inputs.items():
+    tracker = _AlignmentTracker(flow)
+    for name, tensor in flow.inputs.items():
         tracker.axes[tensor] = [
-            [_Factor(1, size, steps[name, axis])] if (name, axis) in steps else []
-            for axis, size in enumerate(wiring.shape(tensor))
+            [_Factor(1, size, inputs[name, axis])] if (name, axis) in inputs else []
+            for axis, size in enumerate(flow.shape(tensor))
         ]
-    for step in wiring.steps:
+    for step in flow.steps:
         tracker.follow(step)
-    found = []
-    for tensor in wiring.outputs:
+
+    outputs = []
+    for tensor in flow.outputs:
         aligned = {}
-        for axis, (factors, size) in enumerate(zip(tracker.axes.get(tensor, ()), wiring.shape(tensor))):
-            whole = _merged(factors, size)
-            if whole is not None and not whole.rolled and whole.low < whole.step and whole.high > 0:
-                aligned[axis] = whole
-        found.append(aligned)
-    return found
+        for axis, (factors, size) in enumerate(zip(tracker.axes.get(tensor, ()), flow.shape(tensor))):
+            alignment = _whole_axis_alignment(factors, size)
+            if alignment is not None and alignment.is_in_line:
+                aligned[axis] = alignment
+        outputs.append(aligned)
+    return outputs
 
 
-class _Tracker:
-    """`axes` has each tensor that holds padded positions. It has no axes for one whose shape is not known."""
+class _AlignmentTracker:
+    """Follows the padded positions through the steps of a flow.
 
-    def __init__(self, wiring: Wiring) -> None:
-        self._wiring = wiring
+    The methods take `sources`, which has the numbers of those inputs of a step that hold padded positions, by index.
+
+    Attributes:
+        axes: The axes of each tensor that holds padded positions, by its number. The list is empty for a tensor whose
+            shape is not known.
+    """
+
+    def __init__(self, flow: AxisFlow) -> None:
+        self._flow = flow
         self.axes: dict[int, list[_Axis]] = {}
-        # The earliest tensor that has the same elements in the same order. Reshapes are taken from there, so that
-        # one which cuts across an axis does no harm if a later one undoes it.
+        # For a tensor, the earliest one that has the same elements in the same order. Reshapes are taken from there, so
+        # that one which cuts across an axis does no harm if a later one undoes it.
         self._origins: dict[int, int] = {}
 
-    def follow(self, step: WiringStep) -> None:
-        sources = {at: x for at, x in enumerate(step.inputs) if x is not None and x in self.axes}
+    def follow(self, step: FlowStep) -> None:
+        """Record the axes of those outputs of a step that hold padded positions."""
+        sources = {
+            index: tensor for index, tensor in enumerate(step.inputs) if tensor is not None and tensor in self.axes
+        }
         if not sources or step.reads_only_shapes:
             return
-        shape_of = self._wiring.shape
+        shape_of = self._flow.shape
         first = next(iter(sources.values()))
         is_reshape = step.is_view and list(sources) == [0]
         is_pointwise = step.op.is_elementwise and bool(step.links) and len(set(sources.values())) == 1
-        for output, tensor in enumerate(step.outputs):
-            if self.axes[first] and (is_reshape or (is_pointwise and shape_of(first) == shape_of(tensor))):
+        for output_index, tensor in enumerate(step.outputs):
+            keeps_element_order = is_reshape or (is_pointwise and shape_of(first) == shape_of(tensor))
+            if self.axes[first] and keeps_element_order:
                 origin = self._origins[tensor] = self._origins.get(first, first)
-                self.axes[tensor] = _reshaped(self.axes[origin], shape_of(origin), shape_of(tensor))
+                self.axes[tensor] = _reshape_axes(self.axes[origin], shape_of(origin), shape_of(tensor))
                 continue
-            axes = self._through_links(step, output, sources)
-            for dropped in self._dropped_factors(step, output, sources):
-                axes = [[_without_a_start(factor, dropped) for factor in factors] for factors in axes]
-            if any(axes) or self._wiring.types[tensor].static_shape is None:
+            axes = self._follow_links(step, output_index, sources)
+            for selected in self._selected_factors(step, output_index, sources):
+                axes = [[_after_selection(factor, selected) for factor in factors] for factors in axes]
+            if any(axes) or self._flow.types[tensor].static_shape is None:
                 self.axes[tensor] = axes
 
-    def _dropped_factors(self, step: WiringStep, output: int, sources: Mapping[int, int]) -> Iterator[_Factor]:
-        """The factors of each axis from which the op selects positions that may not include the first."""
-        if step.op.moved_inputs is None:
+    def _follow_links(self, step: FlowStep, output_index: int, sources: Mapping[int, int]) -> list[_Axis]:
+        """Return the axes of one output, by combining what each input brings to them."""
+        shape = self._flow.shape(step.outputs[output_index])
+        contributions: list[list[_Axis]] = [[] for _ in shape]
+        for input_index, source in sources.items():
+            input_axes, input_shape = self.axes[source], self._flow.shape(source)
+            links = step.links_between(input_index, output_index)
+            if input_index == 0 and output_index == 0:
+                links += _position_preserving_links(step, input_shape, shape)
+            for link in links:
+                factors = _follow_link(link, input_axes[link.axis], input_shape[link.axis], shape[link.output_axis])
+                contributions[link.output_axis].append(factors)
+
+            # Padded positions on an axis without a link may turn up on any output axis that has no link either.
+            linked_axes = {link.axis for link in links}
+            has_unlinked_padding = any(factors for axis, factors in enumerate(input_axes) if axis not in linked_axes)
+            if (not input_axes or has_unlinked_padding) and not _sums_over_unlinked_axes(step):
+                for axis in set(range(len(shape))) - {link.output_axis for link in links}:
+                    contributions[axis].append(_unordered(shape[axis]))
+
+        axes = []
+        for axis, (parts, size) in enumerate(zip(contributions, shape)):
+            # Only a concatenation has several shifted links to one axis. Each shift is minus the start of its piece.
+            starts = [-link.reach.first for link in step.links if link.reach and link.output_axis == axis]
+            axes.append(_concatenate(parts, starts, size) if len(starts) > 1 else _combine(parts, size))
+        return axes
+
+    def _selected_factors(self, step: FlowStep, output_index: int, sources: Mapping[int, int]) -> Iterator[_Factor]:
+        """Yield the factors of each input axis from which the op selects positions that may not include the first."""
+        if step.op.moved_inputs is None:  # The op computes, and does not merely move elements as Slice and Gather do.
             return
-        shape = self._wiring.shape(step.outputs[output])
-        for at, source in sources.items():
-            links = {link.axis: link for link in step.links_of(at, output)}
-            for axis, (factors, size) in enumerate(zip(self.axes[source], self._wiring.shape(source))):
+        shape = self._flow.shape(step.outputs[output_index])
+        for input_index, source in sources.items():
+            links = {link.axis: link for link in step.links_between(input_index, output_index)}
+            for axis, (factors, size) in enumerate(zip(self.axes[source], self._flow.shape(source))):
                 link = links.get(axis)
                 if link is None or (link.reach and link.reach.first > 0 and shape[link.output_axis] < size):
                     yield from factors
 
-    def _through_links(self, step: WiringStep, output: int, sources: Mapping[int, int]) -> list[_Axis]:
-        shape = self._wiring.shape(step.outputs[output])
-        arriving: list[list[_Axis]] = [[] for _ in shape]
-        for at, source in sources.items():
-            axes, sizes = self.axes[source], self._wiring.shape(source)
-            links = [*step.links_of(at, output), *_links_in_place(step, at, output, sizes, shape)]
-            for link in links:
-                arriving[link.output_axis].append(_along(link, axes[link.axis], sizes[link.axis], shape))
-            linked = {link.axis for link in links}
-            is_lost = not axes or any(factors for axis, factors in enumerate(axes) if axis not in linked)
-            if is_lost and not _mixes_evenly(step):
-                for axis in set(range(len(shape))) - {link.output_axis for link in links}:
-                    arriving[axis].append(_unordered(shape[axis]))
-        axes = []
-        for axis, parts in enumerate(arriving):
-            starts = [-link.reach.first for link in step.links if link.reach and link.output_axis == axis]
-            is_concatenated = len(starts) > 1
-            axes.append(_concatenated(parts, starts, shape[axis]) if is_concatenated else _joined(parts, shape[axis]))
-        return axes
-
-
-def _without_a_start(factor: _Factor, dropped: _Factor) -> _Factor:
-    """If `dropped` counts the places within each of the factor's positions, those may now hold only a late place."""
-    outer, inner = factor.alignment, dropped.alignment
-    if outer is None or (inner is not None and inner.symbols.isdisjoint(outer.symbols)):
-        return factor
-    if dropped.length * (1 if inner is None else inner.step) > outer.step:
-        return factor
-    return factor._replace(alignment=outer._replace(start=outer.high))
-
-
-def _mixes_evenly(step: WiringStep) -> bool:
-    """Whether the op sums or normalises over an axis that has no link, rather than moving its positions elsewhere."""
-    op = step.op
-    return bool(step.links) and (op.sums_products or op.is_a((*_CONTRACTIONS, *_IN_PLACE, Recurrent)))
-
-
-def _links_in_place(step: WiringStep, at: int, output: int, old: Shape, new: Shape) -> list[Link]:
-    """Further links, for axes whose positions keep their places although each depends on the others."""
-    op = step.op
-    if at or output or not old or not new:
-        return []
-    if isinstance(op, Recurrent) and op.is_builtin:
-        return [Link(0, int(op.layout), int(op.layout))]
-    if op.is_a(_IN_PLACE):
-        return [Link(0, axis, axis) for axis, (before, after) in enumerate(zip(old, new)) if before == after]
-    return []
-
 
 def _unordered(size: int) -> _Axis:
+    """Return an axis that holds padded positions in an unknown order."""
     return [_Factor(1, size, None)] if size > 1 else []
 
 
-def _along(link: Link, factors: _Axis, size: int, shape: Shape) -> _Axis:
-    """What one input axis, of this size, brings to the output axis that it is linked to."""
-    length, reach = shape[link.output_axis], link.reach
-    if not factors or (size == 1 and link.broadcasts and length != 1):
+def _whole_axis_alignment(factors: _Axis, size: int) -> Alignment | None:
+    """Return the alignment of a whole axis, or None unless it runs through the input positions once and in order."""
+    if not factors or factors[0].outer != 1 or size == 0:
+        return None
+    merged, end = factors[0].alignment, factors[0].end
+    for factor in factors[1:]:
+        # Each further factor must directly follow the last, and count the places within one of its positions.
+        inner = factor.alignment
+        if merged is None or inner is None or inner.roll or factor.outer != end:
+            return None
+        if merged.step != inner.step * factor.length or merged.symbols.isdisjoint(inner.symbols):
+            return None
+        merged = merged._replace(
+            step=inner.step,
+            low=merged.low + inner.low,
+            high=merged.high + inner.high - merged.step,
+            first_read=merged.first_read + inner.first_read,
+        )
+        end = factor.end
+    if merged is None:
+        return None
+    # What is left of the axis gives each position several values in a row, as the channels do in a pixel shuffle.
+    step = merged.step * Fraction(end, size)
+    return merged._replace(step=step, low=merged.low - (merged.step - step))
+
+
+# Following one axis through an op.
+
+
+def _sums_over_unlinked_axes(step: FlowStep) -> bool:
+    """Return whether the op sums or normalizes over the axes that have no link, rather than moving their positions."""
+    op = step.op
+    return bool(step.links) and (op.sums_products or op.is_a((*_CONTRACTIONS, *_POSITION_PRESERVING_OPS, Recurrent)))
+
+
+def _position_preserving_links(step: FlowStep, input_shape: StaticShape, output_shape: StaticShape) -> list[Link]:
+    """Return extra links from the first input to the first output, for axes whose positions keep their places.
+
+    The op itself gives no link for such an axis, because each position depends on the others, as in a Softmax.
+    """
+    op = step.op
+    if not input_shape or not output_shape:
         return []
-    if reach is None or reach[:4] == (1, 0, 0, 1):
-        if size == length:
-            return factors
-        if reach is None:
-            return _unordered(length)
-    whole = _merged(factors, size)
-    if whole is None or reach.stride <= 0 or not length:
-        return _unordered(length)
-    moved = _through_window(whole, reach) if reach.is_regular else _stretched(whole, reach, size, length)
-    return [_Factor(1, length, moved)]
+    if isinstance(op, Recurrent) and op.is_builtin:
+        time_axis = int(op.layout)
+        return [Link(0, time_axis, time_axis)]
+    if op.is_a(_POSITION_PRESERVING_OPS):
+        return [Link(0, axis, axis) for axis, (old, new) in enumerate(zip(input_shape, output_shape)) if old == new]
+    return []
 
 
-def _through_window(source: Alignment, reach: Reach) -> Alignment:
-    # How far before and after `i*stride/divisor` any output `i` reads, once the positions are rounded down.
+def _follow_link(link: Link, factors: _Axis, input_size: int, output_size: int) -> _Axis:
+    """Return what an input axis with these factors brings to the output axis that it is linked to."""
+    reach = link.reach
+    is_broadcast = link.broadcasts and input_size == 1 and output_size != 1
+    if not factors or is_broadcast:
+        return []
+    if reach is None:
+        return factors if input_size == output_size else _unordered(output_size)
+    reads_same_position = reach.stride == reach.divisor == 1 and reach.first == reach.last == 0
+    if reads_same_position and input_size == output_size:
+        return factors
+
+    source = _whole_axis_alignment(factors, input_size)
+    if source is None or reach.stride <= 0 or output_size == 0:
+        return _unordered(output_size)
+    if reach.is_regular:
+        return [_Factor(1, output_size, _after_window(source, reach))]
+    return [_Factor(1, output_size, _after_drifting_window(source, reach, input_size, output_size))]
+
+
+def _after_window(source: Alignment, reach: Reach) -> Alignment:
+    """Return the alignment after a window, by which output `i` reads from `(i*stride + first) // divisor` on."""
+    # `i*stride` is always a multiple of `unit`, which limits how much the division can round down.
     unit = math.gcd(reach.stride, reach.divisor)
-    first = Fraction(reach.first - reach.first % unit + unit - reach.divisor, reach.divisor)
-    last = Fraction(reach.last - reach.last % unit, reach.divisor)
-    step = source.step * Fraction(reach.stride, reach.divisor)
-    low, high = source.low + source.step * first, source.high + source.step * last
-    start = source.start + source.step * Fraction(reach.first - reach.first % unit, reach.divisor)
-    return source._replace(step=step, low=low, high=high, start=start)
+    first = reach.first - reach.first % unit
+    last = reach.last - reach.last % unit
+    # Relative to `i*stride/divisor`, these bound where the reads of any output begin, and where they end.
+    earliest_start = Fraction(first - (reach.divisor - unit), reach.divisor)
+    latest_start = Fraction(first, reach.divisor)
+    latest_end = Fraction(last, reach.divisor)
+    return source._replace(
+        step=source.step * Fraction(reach.stride, reach.divisor),
+        low=source.low + source.step * earliest_start,
+        high=source.high + source.step * latest_end,
+        first_read=source.first_read + source.step * latest_start,
+    )
 
 
-def _stretched(source: Alignment, reach: Reach, size: int, length: int) -> Alignment | None:
-    """For a reach that drifts along the axis, as with `align_corners`.
+def _after_drifting_window(source: Alignment, reach: Reach, input_size: int, output_size: int) -> Alignment | None:
+    """Return the alignment after a window that drifts along the axis, as with `align_corners`, or None if it strays.
 
     The drift is linear. So if the two ends of the output read the two ends of the input, no position is further off.
     """
-    ratio = Fraction(size, length)
+    ratio = Fraction(input_size, output_size)
     slack = math.ceil(ratio) + 1
-    for position in 0, length - 1:
+    for position in 0, output_size - 1:
         read = reach.of(range(position, position + 1))
         if not read.start - slack <= position * ratio <= read.stop + slack:
             return None
     margin = source.step * max(ratio, Fraction(1))
-    start = source.start + margin if ratio > 1 else source.start  # only shrinking skips positions
-    return source._replace(step=source.step * ratio, low=source.low - margin, high=source.high + margin, start=start)
+    skips_positions = ratio > 1  # Only shrinking does.
+    return source._replace(
+        step=source.step * ratio,
+        low=source.low - margin,
+        high=source.high + margin,
+        first_read=source.first_read + margin if skips_positions else source.first_read,
+    )
 
 
-def _merged(factors: _Axis, size: int) -> Alignment | None:
-    """The alignment of a whole axis, if its positions run through those of the input once and in order."""
-    if not factors or factors[0].outer != 1 or not size:
-        return None
-    whole, end = factors[0].alignment, factors[0].end
-    for factor in factors[1:]:
-        inner = factor.alignment
-        if whole is None or inner is None or inner.rolled or factor.outer != end:
-            return None
-        if whole.step != inner.step * factor.length or whole.symbols.isdisjoint(inner.symbols):
-            return None
-        low, high = whole.low + inner.low, whole.high + inner.high - whole.step
-        whole, end = whole._replace(step=inner.step, low=low, high=high, start=whole.start + inner.start), factor.end
-    if whole is None:
-        return None
-    # What is left of the axis gives each position several values in a row, as the channels do in a pixel shuffle.
-    step = whole.step * Fraction(end, size)
-    return whole._replace(step=step, low=whole.low - (whole.step - step))
+def _after_selection(factor: _Factor, selected: _Factor) -> _Factor:
+    """Return a factor of an op's output, given that the op has kept only some positions of the factor `selected`.
+
+    That matters if `selected` counts the places within each of the factor's positions, as in `x.reshape(-1, 2)[:, 1]`.
+    Each position may then hold only a late place of its range.
+    """
+    outer, inner = factor.alignment, selected.alignment
+    if outer is None or (inner is not None and inner.symbols.isdisjoint(outer.symbols)):
+        return factor
+    inner_step = 1 if inner is None else inner.step
+    if selected.length * inner_step > outer.step:
+        return factor
+    return factor._replace(alignment=outer._replace(first_read=outer.high))
 
 
-def _split(factor: _Factor, boundaries: Iterable[int]) -> _Axis | None:
-    """The factor, cut wherever the product of the sizes so far reaches a boundary. None if a cut does not divide it."""
+# Reshapes. A boundary is the product of all sizes before some point in the order of the elements, as `outer` is.
+
+
+def _split_factor(factor: _Factor, boundaries: Iterable[int]) -> list[_Factor] | None:
+    """Cut a factor at each boundary that lies inside it. Return None if a cut does not divide it evenly."""
     parts = []
     for boundary in sorted(set(boundaries)):
-        if factor.outer < boundary < factor.end:
-            if boundary % factor.outer or factor.end % boundary:
-                return None
-            inner, whole = factor.end // boundary, factor.alignment
-            major = minor = None
-            if whole is not None:
-                major = whole._replace(step=whole.step * inner, high=whole.high + whole.step * (inner - 1))
-                minor = Alignment(whole.symbols, whole.step, Fraction(0), whole.step)
-            parts.append(_Factor(factor.outer, boundary // factor.outer, major))
-            factor = _Factor(boundary, inner, minor)
+        if not factor.outer < boundary < factor.end:
+            continue
+        if boundary % factor.outer or factor.end % boundary:
+            return None
+        # The first part counts blocks of `block_size` positions, and the second counts the places within a block.
+        block_size, alignment = factor.end // boundary, factor.alignment
+        of_blocks = within_block = None
+        if alignment is not None:
+            step = alignment.step
+            of_blocks = alignment._replace(step=step * block_size, high=alignment.high + step * (block_size - 1))
+            within_block = Alignment(alignment.symbols, step, low=Fraction(0), high=step)
+        parts.append(_Factor(factor.outer, boundary // factor.outer, of_blocks))
+        factor = _Factor(boundary, block_size, within_block)
     return [*parts, factor]
 
 
-def _reshaped(axes: Sequence[_Axis], old: Shape, new: Shape) -> list[_Axis]:
-    if old == new:
+def _reshape_axes(axes: Sequence[_Axis], old_shape: StaticShape, new_shape: StaticShape) -> list[_Axis]:
+    """Return the axes of a tensor after a reshape, by flattening its factors and dealing them out to the new axes."""
+    if old_shape == new_shape:
         return list(axes)
-    if 0 in new:
-        return [_unordered(size) for size in new]
-    boundaries = [math.prod(new[:axis]) for axis in range(len(new) + 1)]
-    flat = [
-        factor._replace(outer=factor.outer * math.prod(old[:axis]))
-        for axis, factors in enumerate(axes)
-        for factor in factors
-        if factor.length > 1
-    ]
-    result = []
-    for size, start, end in zip(new, boundaries, boundaries[1:]):
-        inside: _Axis = []
-        for factor in flat:
-            if size == 1 or factor.end <= start or factor.outer >= end:
-                continue
-            parts = [part for part in _split(factor, boundaries) or () if start <= part.outer < end]
-            if not parts or parts[0].outer % start or end % parts[0].end:
-                inside = _unordered(size)
-                break
-            inside.append(parts[0]._replace(outer=parts[0].outer // start))
-        result.append(inside)
-    return result
+    if 0 in new_shape:
+        return [_unordered(size) for size in new_shape]
+    flat_factors = []
+    for axis, factors in enumerate(axes):
+        size_before = math.prod(old_shape[:axis])
+        flat_factors += [factor._replace(outer=factor.outer * size_before) for factor in factors if factor.length > 1]
+    boundaries = [math.prod(new_shape[:axis]) for axis in range(len(new_shape) + 1)]
+    return [_factors_in_axis(flat_factors, boundaries, axis) for axis in range(len(new_shape))]
 
 
-def _concatenated(parts: Sequence[_Axis], starts: Sequence[int], size: int) -> _Axis:
-    """An output axis from pieces that begin at `starts`. Each part is already shifted to its piece's place."""
-    wholes = [_merged(part, size) for part in parts if part]
-    pieces = [whole for whole in wholes if whole is not None]
-    if len(pieces) < len(wholes):
+def _factors_in_axis(flat_factors: Sequence[_Factor], boundaries: Sequence[int], axis: int) -> _Axis:
+    """Return the parts of a flattened tensor's factors that lie in one axis, given the boundaries of all axes."""
+    start, end = boundaries[axis], boundaries[axis + 1]
+    size = end // start
+    inside: _Axis = []
+    for factor in flat_factors:
+        if size == 1 or factor.end <= start or factor.outer >= end:
+            continue
+        parts = _split_factor(factor, boundaries) or ()
+        part = next((part for part in parts if start <= part.outer < end), None)
+        if part is None or part.outer % start or end % part.end:
+            return _unordered(size)
+        inside.append(part._replace(outer=part.outer // start))
+    return inside
+
+
+# Axes to which several inputs contribute.
+
+
+def _concatenate(parts: Sequence[_Axis], starts: Sequence[int], size: int) -> _Axis:
+    """Return an output axis of pieces that begin at `starts`. Each part is already shifted to its piece's place."""
+    alignments = [_whole_axis_alignment(part, size) for part in parts if part]
+    pieces = [alignment for alignment in alignments if alignment is not None]
+    if len(pieces) < len(alignments):
         return _unordered(size)
-    if not pieces or max(piece.low for piece in pieces) <= min(piece.high for piece in pieces):
-        joined = _joined(parts, size)
-        if (whole := _merged(joined, size)) is None or all(piece.start == whole.start for piece in pieces):
-            return joined
-        # Each position comes from just one of the pieces, which may be the one that starts latest.
-        return [_Factor(1, size, whole._replace(start=max(piece.start for piece in pieces)))]
-    # The pieces are out of order. A roll is followed further, as a later one may undo it.
+
+    are_in_order = not pieces or max(piece.low for piece in pieces) <= min(piece.high for piece in pieces)
+    if are_in_order:
+        combined = _combine(parts, size)
+        alignment = _whole_axis_alignment(combined, size)
+        if alignment is None or all(piece.first_read == alignment.first_read for piece in pieces):
+            return combined
+        # Each position comes from just one of the pieces, which may be the one that reads latest.
+        return [_Factor(1, size, alignment._replace(first_read=max(piece.first_read for piece in pieces)))]
+
+    # Two pieces that are a whole axis apart are a roll. It is followed further, as a later roll may undo it.
     first, extent = pieces[0], pieces[0].step * size
-    if len(starts) == 2 and pieces[1:] == [first.shifted(-extent)]:
-        shift = extent - first.step * starts[1]
-        rolled = first.shifted(-shift)._replace(rolled=(first.rolled + shift) % extent)
-        return [_Factor(1, size, rolled)]
+    if len(starts) == 2 and pieces[1:] == [first.shift(-extent)]:
+        amount = extent - first.step * starts[1]
+        return [_Factor(1, size, first.shift(-amount)._replace(roll=(first.roll + amount) % extent))]
     return _unordered(size)
 
 
-def _joined(parts: Sequence[_Axis], size: int) -> _Axis:
-    """An output axis, from what each input brings to it. One input that is out of line is enough to spoil it."""
+def _combine(parts: Sequence[_Axis], size: int) -> _Axis:
+    """Return an output axis on which each position reads all the parts. One that is out of line spoils the axis."""
     parts = [part for part in parts if part]
+    if not parts:
+        return []
     if all(part == parts[0] for part in parts):
-        return parts[0] if parts else []
-    wholes = [_merged(part, size) for part in parts]
-    if None not in wholes:
-        return [_Factor(1, size, _hull(wholes))]
-    boundaries = [edge for part in parts for factor in part for edge in (factor.outer, factor.end)]
-    slots: dict[tuple[int, int], list[Alignment | None]] = {}
-    for factor in (factor for part in parts for factor in part):
-        pieces = _split(factor, boundaries)
+        return parts[0]
+    alignments = [_whole_axis_alignment(part, size) for part in parts]
+    if None not in alignments:
+        return [_Factor(1, size, _covering_alignment(alignments))]
+
+    # Cut all factors at each other's edges, and combine the pieces that then coincide.
+    factors = [factor for part in parts for factor in part]
+    boundaries = [edge for factor in factors for edge in (factor.outer, factor.end)]
+    coinciding: dict[tuple[int, int], list[Alignment | None]] = {}
+    for factor in factors:
+        pieces = _split_factor(factor, boundaries)
         if pieces is None:
             return _unordered(size)
         for piece in pieces:
-            slots.setdefault((piece.outer, piece.length), []).append(piece.alignment)
-    return [_Factor(*slot, _hull(slots[slot])) for slot in sorted(slots)]
+            coinciding.setdefault((piece.outer, piece.length), []).append(piece.alignment)
+    return [
+        _Factor(outer, length, _covering_alignment(coinciding[outer, length])) for outer, length in sorted(coinciding)
+    ]
 
 
-def _hull(alignments: Sequence[Alignment | None]) -> Alignment | None:
-    known = [each for each in alignments if each is not None]
-    if len(known) < len(alignments) or len({(each.step, each.rolled) for each in known}) > 1:
+def _covering_alignment(alignments: Sequence[Alignment | None]) -> Alignment | None:
+    """Return the alignment of positions that read all of these, or None unless they agree in step and in roll."""
+    known = [alignment for alignment in alignments if alignment is not None]
+    if len(known) < len(alignments) or len({(alignment.step, alignment.roll) for alignment in known}) > 1:
         return None
-    low, high = min(each.low for each in known), max(each.high for each in known)
-    symbols = frozenset(name for each in known for name in each.symbols)
-    return known[0]._replace(symbols=symbols, low=low, high=high, start=min(each.start for each in known))
+    return known[0]._replace(
+        symbols=frozenset(name for alignment in known for name in alignment.symbols),
+        low=min(alignment.low for alignment in known),
+        high=max(alignment.high for alignment in known),
+        first_read=min(alignment.first_read for alignment in known),
+    )

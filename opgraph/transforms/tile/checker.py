@@ -1,246 +1,395 @@
-"""Holds a run on a tile against one on the whole, step by step, to see what they have in common."""
+"""Compares a run on a tile with a run on the whole input, step by step, to check that tiles can be exact.
+
+Nothing is executed. The checker takes two `AxisFlow`s of the model, one at the whole's sizes and one at a tile's. Each
+lists the same steps with static shapes, and with links that say how a step's output axes read its input axes. For each
+tensor the checker decides how the tile's version relates to the whole's. For example, with T = 100 and a tile of 20:
+
+    Step                    Whole          Tile          The tile's tensor is
+    x                       [1, 2, 100]    [1, 2, 20]    a part of the whole's, along axis 2
+    w                       [2, 2, 3]      [2, 2, 3]     equal
+    y = Conv(x, w)          [1, 2, 98]     [1, 2, 18]    a part along axis 2, in a new domain
+    s = Shape(y)            [3]            [3]           size-dependent: it holds 18 in place of 98
+    z = ConstantOfShape(s)  [1, 2, 98]     [1, 2, 18]    uniform: it has another size, but the same value everywhere
+    y + z                   [1, 2, 98]     [1, 2, 18]    a part along axis 2, in the domain of y
+
+A domain is a run of positions along the tiled axis that several tensors may share. The checker records in `Domains` how
+each follows from earlier ones, which later tells which positions of a tile are right.
+
+Two other last steps would be obstacles, that is, reasons why tiles cannot be exact. `y / s[2]` lets a size-dependent
+value into the data, and `ReduceMean(y)` has no link along the tiled axis. After an obstacle the checker goes on as if
+the step were local, so that an approximate tiling can still be planned.
+"""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from fractions import Fraction
 from typing import NamedTuple
 
 from opgraph import ops
-from opgraph.analysis.axis_flow import Wiring, WiringStep
-from opgraph.analysis.receptive_fields.growth import factor_at
+from opgraph.analysis.axis_flow import AxisFlow, FlowStep
+from opgraph.analysis.receptive_fields.growth import locate_factor
 from opgraph.errors import AdaptationError, OpgraphError
 from opgraph.graph import Link, Node, Op, Reach
 from opgraph.graph.traits import is_data_input
-from opgraph.transforms.tile.tracks import Lines, Pair, Track
+from opgraph.transforms.common import refusal
+from opgraph.transforms.tile.valid_regions import SAME_POSITION, Domains, SizePair, TiledAxis
+
+InputRates = Mapping[tuple[str, int], Fraction]
+"""For each input axis that has a symbol, by the input's name and the axis, how much it grows per unit of the symbol."""
+
+_ONE = SizePair(1, 1)
+_MAX_GUESSED_DENOMINATOR = 64  # Of the scale that is assumed for a step whose windows depend on the size.
+
+# Apart from their data, these ops and the views take only inputs that say where the data goes.
+_LAYOUT_OPS = (ops.Slice, ops.Split, ops.Pad, ops.Expand, ops.Tile, ops.Resize)
 
 
-class _Content(NamedTuple):
-    """How a tile's tensor relates to the whole's. With nothing set, they are equal."""
+class _Relation(NamedTuple):
+    """How a tile's tensor relates to the whole's. At most one field is set, and with none the two are equal.
 
-    tracks: Mapping[str, Track] = {}  # it is a part of it along these symbols
-    is_uniform: bool = False  # its size differs only on axes along which it is constant
-    differs_from: Node | None = None  # it is computed from the sizes, starting there
+    Attributes:
+        tiled_axes: The tile's tensor is a part of the whole's. This says where each tiled symbol runs in it.
+        is_uniform: The two differ in size only on axes along which they are constant.
+        size_origin: The elements depend on the sizes of the input. This is the node to name as the origin of that.
+    """
+
+    tiled_axes: Mapping[str, TiledAxis] = {}
+    is_uniform: bool = False
+    size_origin: Node | None = None
 
     @property
     def is_equal(self) -> bool:
-        return not self.tracks and not self.is_uniform and self.differs_from is None
+        return not self.tiled_axes and not self.is_uniform and self.size_origin is None
 
 
-class Match:
-    """`obstacles` are the reasons why tiles cannot be exact. Past each, the match goes on as if it were local."""
+_EQUAL = _Relation()
 
-    def __init__(self, whole: Wiring, tile: Wiring, rates: Mapping[str, Mapping[tuple[str, int], Fraction]]) -> None:
-        """`rates` has, for each tiled symbol, the axes of inputs that it is in, and how they move with it."""
-        self._whole, self._tile = whole, tile
-        self.lines = {symbol: Lines() for symbol in rates}
+
+class _StepPair(NamedTuple):
+    """One step as it is in both runs, and which of its outputs is being checked."""
+
+    whole: FlowStep
+    tile: FlowStep
+    output_index: int
+
+    @property
+    def node(self) -> Node:
+        return self.whole.node
+
+    @property
+    def output(self) -> int:
+        """The number of the output tensor, which is the same in both runs."""
+        return self.whole.outputs[self.output_index]
+
+
+class TileChecker:
+    """Compares two flows of a model when it is constructed, and then answers questions about their tensors.
+
+    Args:
+        whole: The flow at the sizes of the whole input.
+        tile: The flow at the sizes of a tile.
+        rates: For each tiled symbol, the input axes that have it and how they grow with it.
+
+    Attributes:
+        tile: The flow at the sizes of a tile.
+        domains: The domains along each tiled symbol.
+        obstacles: The reasons why tiles cannot be exact, as errors that name a node, in the order of the steps.
+
+    Raises:
+        AdaptationError: An input has a tiled symbol on two axes, or the two flows have different steps.
+    """
+
+    def __init__(self, whole: AxisFlow, tile: AxisFlow, rates: Mapping[str, InputRates]) -> None:
+        self._whole, self.tile = whole, tile
+        self.domains = {symbol: Domains() for symbol in rates}
         self.obstacles: list[OpgraphError] = []
-        self._contents: dict[int, _Content] = {}
+        self._relations: dict[int, _Relation] = {}
         for name, tensor in whole.inputs.items():
-            tracks = {}
-            for symbol, axes in rates.items():
-                for axis in (axis for own, axis in axes if own == name):
-                    if symbol in tracks:
-                        raise AdaptationError(
-                            f"the input {name!r} has {symbol} on two axes, so it cannot be cut along it"
-                        )
-                    line = self.lines[symbol].of_input(self._size(tensor, axis), axes[name, axis])
-                    tracks[symbol] = Track(axis, (1, 1), line)
-            self._contents[tensor] = _Content(tracks)
+            self._relations[tensor] = self._relate_input(name, tensor, rates)
         needed = _needed_tensors(whole)
-        for ours, theirs in zip(whole.steps, tile.steps):
-            if (ours.inputs, type(ours.op)) != (theirs.inputs, type(theirs.op)):
-                raise ours.node.attach_location(AdaptationError("it computes something else at another size"))
-            for output, tensor in enumerate(ours.outputs):
+        for whole_step, tile_step in zip(whole.steps, tile.steps):
+            if whole_step.inputs != tile_step.inputs or type(whole_step.op) is not type(tile_step.op):
+                raise refusal(whole_step.node, "it computes something else at another size")
+            for output_index, tensor in enumerate(whole_step.outputs):
                 if tensor in needed:
-                    self._contents[tensor] = self._content(ours, theirs, output)
+                    self._relations[tensor] = self._relate_output(_StepPair(whole_step, tile_step, output_index))
 
-    def tracks(self, tensor: int) -> Mapping[str, Track]:
-        return self._of(tensor).tracks
+    def tiled_axes(self, tensor: int) -> Mapping[str, TiledAxis]:
+        """Return where each tiled symbol runs in a tensor. A symbol along which it is not cut is left out."""
+        return self._relation(tensor).tiled_axes
 
-    def is_sliced(self, tensor: int) -> bool:
-        """Whether a tile's tensor is the whole's, or a plain slice of it."""
-        content = self._of(tensor)
-        fills = all(self._fills_axis(symbol, track, tensor) for symbol, track in content.tracks.items())
-        return content.is_equal or (bool(content.tracks) and fills and self._keeps_other_axes(tensor, content.tracks))
+    def is_slice(self, tensor: int) -> bool:
+        """Return whether a tile's tensor is the whole's, or a plain slice of it."""
+        relation = self._relation(tensor)
+        if not relation.tiled_axes:
+            return relation.is_equal
+        fills_axes = all(self._fills_axis(symbol, tiled, tensor) for symbol, tiled in relation.tiled_axes.items())
+        return fills_axes and self._other_sizes_agree(tensor, relation.tiled_axes)
 
-    def _of(self, tensor: int) -> _Content:
-        return self._contents.get(tensor, _Content())
+    def _relation(self, tensor: int) -> _Relation:
+        return self._relations.get(tensor, _EQUAL)
 
-    def _size(self, tensor: int, axis: int) -> Pair:
-        return self._whole.shape(tensor)[axis], self._tile.shape(tensor)[axis]
+    def _size(self, tensor: int, axis: int) -> SizePair:
+        return SizePair(self._whole.shape(tensor)[axis], self.tile.shape(tensor)[axis])
 
-    def _fills_axis(self, symbol: str, track: Track, tensor: int) -> bool:
-        return self.lines[symbol].size(track.line) == self._size(tensor, track.axis)
+    def _is_constant(self, tensor: int) -> bool:
+        """Return whether the elements of a tensor are known in both runs. They need not be the same."""
+        return self._whole.types[tensor].is_constant and self.tile.types[tensor].is_constant
 
-    def _keeps_other_axes(self, tensor: int, tracks: Mapping[str, Track]) -> bool:
-        shapes = [list(wiring.shape(tensor)) for wiring in (self._whole, self._tile)]
-        for symbol, track in tracks.items():
-            for shape, size in zip(shapes, self.lines[symbol].size(track.line)):
-                shape[track.axis] //= size or 1
-        return shapes[0] == shapes[1] and self._whole.types[tensor].static_shape is not None
+    def _fills_axis(self, symbol: str, tiled: TiledAxis, tensor: int) -> bool:
+        """Return whether the tiled positions make up the whole axis, rather than being merged with another."""
+        return self.domains[symbol].size(tiled.domain) == self._size(tensor, tiled.axis)
 
-    def _object(self, node: Node, reason: str) -> None:
-        self.obstacles.append(node.attach_location(AdaptationError(reason)))
+    def _other_sizes_agree(self, tensor: int, tiled_axes: Mapping[str, TiledAxis]) -> bool:
+        """Return whether a tensor has the same static shape in both runs, once the tiled sizes are divided out."""
+        whole_shape, tile_shape = list(self._whole.shape(tensor)), list(self.tile.shape(tensor))
+        for symbol, tiled in tiled_axes.items():
+            size = self.domains[symbol].size(tiled.domain)
+            whole_shape[tiled.axis] //= size.whole or 1
+            tile_shape[tiled.axis] //= size.tile or 1
+        return whole_shape == tile_shape and self._whole.types[tensor].static_shape is not None
 
-    def _content(self, ours: WiringStep, theirs: WiringStep, output: int) -> _Content:
-        tensor, inputs = ours.outputs[output], {at: self._of(x) for at, x in enumerate(ours.inputs) if x is not None}
-        kinds = self._whole.types[tensor], self._tile.types[tensor]
-        if all(kind.is_constant for kind in kinds) and kinds[0] == kinds[1]:
-            return _Content()
-        if self.lines:  # otherwise the one tile is the whole input
-            self._check_repeatable(ours)
-        if all(content.is_equal for content in inputs.values()):
-            return _Content()
-        if ours.reads_only_shapes or not any(content.tracks for content in inputs.values()):
-            return self._untracked(ours, theirs, output, inputs)
-        for at, content in inputs.items():
-            if content.differs_from is not None and not self._is_geometry(ours, theirs, at):
-                self._object(content.differs_from, f"it makes values from the size of the input, for {ours.node}")
-        symbols = dict.fromkeys(symbol for content in inputs.values() for symbol in content.tracks)
-        found = {symbol: self._track(symbol, ours, theirs, output, inputs) for symbol in symbols}
-        tracks = {symbol: track for symbol, track in found.items() if track is not None}
-        moved = {track.axis for track in tracks.values()}
-        others = [[link for link in step.links if link.output_axis not in moved] for step in (ours, theirs)]
-        if not self._keeps_other_axes(tensor, tracks) or others[0] != others[1]:
-            self._object(ours.node, "it treats its other axes according to the size of the input")
-        return _Content(tracks)
+    def _add_obstacle(self, node: Node, reason: str) -> None:
+        self.obstacles.append(refusal(node, reason))
 
-    def _check_repeatable(self, step: WiringStep) -> None:
+    # Relating whole tensors.
+
+    def _relate_input(self, name: str, tensor: int, rates: Mapping[str, InputRates]) -> _Relation:
+        """Return the relation of a model's input, and add a domain for each tiled symbol that it has."""
+        tiled_axes = {}
+        for symbol, input_rates in rates.items():
+            for (input_name, axis), rate in input_rates.items():
+                if input_name != name:
+                    continue
+                if symbol in tiled_axes:
+                    raise AdaptationError(f"the input {name!r} has {symbol} on two axes, so it cannot be cut along it")
+                domain = self.domains[symbol].add_input(self._size(tensor, axis), rate)
+                tiled_axes[symbol] = TiledAxis(axis, _ONE, domain)
+        return _Relation(tiled_axes)
+
+    def _relate_output(self, step: _StepPair) -> _Relation:
+        """Return the relation of a step's output, and record any obstacles at the step."""
+        output = step.output
+        if self._is_constant(output) and self._whole.types[output] == self.tile.types[output]:
+            return _EQUAL
+        if self.domains:  # Otherwise the one tile is the whole input, and the model runs only once.
+            self._check_repeatable(step.whole)
+        inputs = {index: self._relation(tensor) for index, tensor in enumerate(step.whole.inputs) if tensor is not None}
+        if all(relation.is_equal for relation in inputs.values()):
+            return _EQUAL
+        if step.whole.reads_only_shapes or not any(relation.tiled_axes for relation in inputs.values()):
+            return self._relate_size_dependent(step, inputs)
+
+        for index, relation in inputs.items():
+            if relation.size_origin is not None and not self._is_layout_input(step.whole, index):
+                self._add_obstacle(relation.size_origin, f"it makes values from the size of the input, for {step.node}")
+        tiled_axes = {}
+        for symbol in dict.fromkeys(symbol for relation in inputs.values() for symbol in relation.tiled_axes):
+            tiled = self._follow_symbol(symbol, step, inputs)
+            if tiled is not None:
+                tiled_axes[symbol] = tiled
+
+        cut_axes = {tiled.axis for tiled in tiled_axes.values()}
+        other_whole_links = [link for link in step.whole.links if link.output_axis not in cut_axes]
+        other_tile_links = [link for link in step.tile.links if link.output_axis not in cut_axes]
+        if not self._other_sizes_agree(output, tiled_axes) or other_whole_links != other_tile_links:
+            self._add_obstacle(step.node, "it treats its other axes according to the size of the input")
+        return _Relation(tiled_axes)
+
+    def _check_repeatable(self, step: FlowStep) -> None:
+        """Record an obstacle if the step may give each tile another result for the same inputs."""
         op = step.op
         if step.is_random:
-            self._object(step.node, "it draws other numbers in each run")
+            self._add_obstacle(step.node, "it draws other numbers in each run")
         elif isinstance(op, ops.Opaque) and not op.deterministic and not op.has_decomposition:
-            self._object(step.node, "the op is unknown, so it may give another result in each run")
+            self._add_obstacle(step.node, "the op is unknown, so it may give another result in each run")
 
-    def _is_geometry(self, ours: WiringStep, theirs: WiringStep, at: int) -> bool:
-        """Whether an input only says what the shapes and the links tell anyway."""
-        op, tensor = ours.op, ours.inputs[at] or 0
-        shapes_data = op.is_view or op.is_a((ops.Slice, ops.Split, ops.Pad, ops.Expand, ops.Tile, ops.Resize))
-        is_known = self._whole.types[tensor].is_constant and self._tile.types[tensor].is_constant
-        return shapes_data and is_known and not is_data_input(op, at)
+    def _is_layout_input(self, step: FlowStep, index: int) -> bool:
+        """Return whether an input only says where the data goes, as the target of a Reshape does.
 
-    def _untracked(self, ours: WiringStep, theirs: WiringStep, output: int, inputs: Mapping[int, _Content]) -> _Content:
-        tensor = ours.outputs[output]
-        shapes = self._whole.types[tensor].static_shape, self._tile.types[tensor].static_shape
-        data = {at: x for at, x in inputs.items() if not x.is_equal and not self._is_geometry(ours, theirs, at)}
-        if ours.op.is_a(ops.ConstantOfShape) or (ours.op.is_a(ops.Expand) and not data):
-            return _Content(is_uniform=shapes[0] != shapes[1])
-        if data and all(x.is_uniform for x in data.values()) and ours.op.is_elementwise:
-            return _Content(is_uniform=True)
-        # The node to blame is the first whose shape follows the size, or else the one that reads the size.
-        earlier = [(at, x.differs_from) for at, x in inputs.items() if x.differs_from is not None]
-        grids = [
-            node
-            for at, node in earlier
-            if self._whole.shape(ours.inputs[at] or 0) != self._tile.shape(ours.inputs[at] or 0)
+        Such an input may depend on the size, because its whole effect shows in the shapes and the links.
+        """
+        op = step.op
+        is_layout_op = op.is_view or op.is_a(_LAYOUT_OPS)
+        return is_layout_op and self._is_constant(step.input_tensor(index)) and not is_data_input(op, index)
+
+    def _relate_size_dependent(self, step: _StepPair, inputs: Mapping[int, _Relation]) -> _Relation:
+        """Return the relation of an output that depends on the size of the tile, but not on its elements."""
+        op = step.whole.op
+        keeps_shape = self._whole.types[step.output].static_shape == self.tile.types[step.output].static_shape
+        differing_data = [
+            relation
+            for index, relation in inputs.items()
+            if not relation.is_equal and not self._is_layout_input(step.whole, index)
         ]
-        plain = [node for _, node in earlier] if shapes[0] == shapes[1] else []
-        return _Content(differs_from=[*grids, *plain, ours.node][0])
+        if op.is_a(ops.ConstantOfShape) or (op.is_a(ops.Expand) and not differing_data):
+            return _Relation(is_uniform=not keeps_shape)
+        if differing_data and all(relation.is_uniform for relation in differing_data) and op.is_elementwise:
+            return _Relation(is_uniform=True)
 
-    def _track(
-        self, symbol: str, ours: WiringStep, theirs: WiringStep, output: int, inputs: Mapping[int, _Content]
-    ) -> Track | None:
-        lines, given = self.lines[symbol], {at: x.tracks[symbol] for at, x in inputs.items() if symbol in x.tracks}
-        found = {at: self._after(symbol, ours, theirs, at, output, track) for at, track in given.items()}
-        tracks = [track for track in found.values() if track is not None]
-        if len(tracks) < len(found):
-            self._object(ours.node, f"an output of it depends on all positions along {symbol}")
-        if not tracks:
-            return next(self._guesses(symbol, ours, given, ours.outputs[output]), None)
+        # The most telling node to name is the first whose shape follows the size, such as the Range that makes a grid
+        # of positions. If there is none, it is the node that read the size.
+        origins = {
+            index: relation.size_origin for index, relation in inputs.items() if relation.size_origin is not None
+        }
+        for index, origin in origins.items():
+            source = step.whole.input_tensor(index)
+            if self._whole.shape(source) != self.tile.shape(source):
+                return _Relation(size_origin=origin)
+        if keeps_shape and origins:
+            return _Relation(size_origin=next(iter(origins.values())))
+        return _Relation(size_origin=step.node)
 
-        def form(track: Track) -> object:
-            return track.axis, track.outer, lines.size(track.line), lines.rate(track.line)
+    # Following one tiled symbol through a step.
 
-        alike = [track for track in tracks if form(track) == form(tracks[0])]
-        along = [link for link in ours.links if link.output_axis == tracks[0].axis and link.output in (None, output)]
-        if len(alike) < len(tracks) or (len(tracks) > 1 and any(link.reach for link in along)):
-            self._object(ours.node, f"it combines positions along {symbol} that may lie far apart")
-            alike = tracks[:1]
-        for link in (link for link in along if link.input not in given):
-            if not self._is_alike_along(ours, link, inputs[link.input]):
-                self._object(ours.node, f"an input of it has its own value for each position along {symbol}")
-        return tracks[0]._replace(line=lines.joined([track.line for track in alike]))
+    def _follow_symbol(self, symbol: str, step: _StepPair, inputs: Mapping[int, _Relation]) -> TiledAxis | None:
+        """Return where a tiled symbol runs in a step's output, or None if it is lost there."""
+        domains = self.domains[symbol]
+        cut_inputs = {
+            index: relation.tiled_axes[symbol] for index, relation in inputs.items() if symbol in relation.tiled_axes
+        }
+        followed = [self._follow_input(symbol, step, index, tiled) for index, tiled in cut_inputs.items()]
+        arrivals = [tiled for tiled in followed if tiled is not None]
+        if len(arrivals) < len(followed):
+            self._add_obstacle(step.node, f"an output of it depends on all positions along {symbol}")
+        if not arrivals:
+            return self._guess_tiled_axis(step, cut_inputs)
 
-    def _is_alike_along(self, step: WiringStep, link: Link, content: _Content) -> bool:
-        """Of an input that is not cut. Joined on, it is as a padding is."""
-        size = self._size(step.inputs[link.input] or 0, link.axis)
-        if link.reach is not None:
-            return size[0] == size[1]
-        is_cut = any(track.axis == link.axis for track in content.tracks.values())
-        return size == (1, 1) or (size[0] != size[1] and not is_cut)
+        # Several inputs must meet position by position. Those of a Concat along the axis, which have reaches, do not.
+        first = arrivals[0]
+        layouts = {(x.axis, x.outer, domains.size(x.domain), domains.rate(x.domain)) for x in arrivals}
+        links = [
+            link
+            for link in step.whole.links
+            if link.output_axis == first.axis and link.output in (None, step.output_index)
+        ]
+        if len(layouts) > 1 or (len(arrivals) > 1 and any(link.reach is not None for link in links)):
+            self._add_obstacle(step.node, f"it combines positions along {symbol} that may lie far apart")
+            arrivals = [first]
+        for link in links:
+            if link.input not in cut_inputs and not self._suits_every_tile(step.whole, link, inputs[link.input]):
+                self._add_obstacle(step.node, f"an input of it has its own value for each position along {symbol}")
+        return first._replace(domain=domains.join([tiled.domain for tiled in arrivals]))
 
-    def _after(
-        self, symbol: str, ours: WiringStep, theirs: WiringStep, at: int, output: int, track: Track
-    ) -> Track | None:
-        source, tensor = ours.inputs[at] or 0, ours.outputs[output]
-        if ours.is_view and theirs.is_view and at == 0:
-            return self._after_a_view(self.lines[symbol], track, source, tensor)
-        whole, tile = (
-            next((x for x in step.links_of(at, output) if x.axis == track.axis), None) for step in (ours, theirs)
-        )
-        if whole is None or tile is None or whole.output_axis != tile.output_axis:
+    def _suits_every_tile(self, step: FlowStep, link: Link, relation: _Relation) -> bool:
+        """Return whether an input that is linked to the tiled axis, but is not cut along it, is right for any tile."""
+        size = self._size(step.input_tensor(link.input), link.axis)
+        if link.reach is not None:  # It is concatenated, and so acts as padding if it has a fixed length.
+            return size.whole == size.tile
+        if size == _ONE:  # It is broadcast.
+            return True
+        # If its length follows the size, it is uniform or is reported as size-dependent, unless another symbol cuts it.
+        is_cut_by_other_symbol = any(tiled.axis == link.axis for tiled in relation.tiled_axes.values())
+        return size.whole != size.tile and not is_cut_by_other_symbol
+
+    def _follow_input(self, symbol: str, step: _StepPair, index: int, tiled: TiledAxis) -> TiledAxis | None:
+        """Return where the tiled axis of one input arrives in the output, or None if it does not."""
+        domains, source = self.domains[symbol], step.whole.input_tensor(index)
+        if step.whole.is_view and step.tile.is_view and index == 0:
+            return self._follow_reshape(domains, tiled, source, step.output)
+        whole_link = _find_link(step.whole, index, tiled.axis, step.output_index)
+        tile_link = _find_link(step.tile, index, tiled.axis, step.output_index)
+        if whole_link is None or tile_link is None or whole_link.output_axis != tile_link.output_axis:
             return None
-        lines, size = self.lines[symbol], self._size(tensor, whole.output_axis)
-        if whole.reach is None and tile.reach is None:
-            return track._replace(axis=whole.output_axis) if size == self._size(source, track.axis) else None
-        if not self._fills_axis(symbol, track, source):
+        axis = whole_link.output_axis
+        input_size, output_size = self._size(source, tiled.axis), self._size(step.output, axis)
+        some_reach = whole_link.reach or tile_link.reach
+        if some_reach is None:
+            return tiled._replace(axis=axis) if output_size == input_size else None
+        if not self._fills_axis(symbol, tiled, source):
             return None
-        border = (whole.reach or tile.reach or Reach(1, 0, 0)).border
-        a, b = (link.reach or Reach(1, 0, 0, border=border) for link in (whole, tile))
-        if not (a.is_regular and a.stride > 0 and _form(a) == _form(b)):
-            self._object(ours.node, f"where it reads along {symbol} depends on the size, as with `align_corners`")
-            scale = Fraction(self._size(source, track.axis)[0], size[0] or 1).limit_denominator(64) or Fraction(1)
-            a = b = Reach(scale.numerator, -scale.denominator, scale.numerator + scale.denominator, scale.denominator)
-        elif max(size[0], self._size(source, track.axis)[0]) > (limit := _exact_positions(ours.op)):
-            self._object(
-                ours.node, f"it computes positions along {symbol} in float32, which rounds those past {limit:,}"
-            )
-        return Track(whole.output_axis, (1, 1), lines.windowed(track.line, size, a, b))
 
-    def _after_a_view(self, lines: Lines, track: Track, source: int, tensor: int) -> Track | None:
-        wirings, size = (self._whole, self._tile), lines.size(track.line)
-        before = [math.prod(x.shape(source)[: track.axis]) * outer for x, outer in zip(wirings, track.outer)]
-        if (found := factor_at(self._whole.shape(tensor), before[0], size[0] == 1)) is None:
+        # The window may be missing from one run, as when a Pad that is computed from the size adds nothing there.
+        no_window = SAME_POSITION._replace(border=some_reach.border)
+        whole_reach, tile_reach = whole_link.reach or no_window, tile_link.reach or no_window
+        exact_length = _max_exact_length(step.whole.op)
+        if not _are_same_window(whole_reach, tile_reach):
+            reason = f"where it reads along {symbol} depends on the size, as with `align_corners`"
+            self._add_obstacle(step.node, reason)
+            whole_reach = tile_reach = _guess_reach(input_size.whole, output_size.whole)
+        elif max(output_size.whole, input_size.whole) > exact_length:
+            reason = f"it computes positions along {symbol} in float32, which rounds those past {exact_length:,}"
+            self._add_obstacle(step.node, reason)
+        return TiledAxis(axis, _ONE, domains.add_window(tiled.domain, output_size, whole_reach, tile_reach))
+
+    def _follow_reshape(self, domains: Domains, tiled: TiledAxis, source: int, output: int) -> TiledAxis | None:
+        """Return where the tiled axis of `source` lies after a reshape to `output`, or None if it is torn apart."""
+        size = domains.size(tiled.domain)
+        # Find the axis in which the tiled factor starts, from the product of the sizes before it. The tile must agree.
+        whole_before = math.prod(self._whole.shape(source)[: tiled.axis]) * tiled.outer.whole
+        tile_before = math.prod(self.tile.shape(source)[: tiled.axis]) * tiled.outer.tile
+        location = locate_factor(self._whole.shape(output), whole_before, has_size_one=size.whole == 1)
+        if location is None:
             return None
-        axis, in_tile = found[0], Fraction(before[1], math.prod(self._tile.shape(tensor)[: found[0]]) or 1)
-        lengths = self._size(tensor, axis)
-        rests = Fraction(lengths[0], found[1]), lengths[1] / (in_tile or Fraction(1))
-        if in_tile.denominator > 1 or rests[1].denominator > 1 or 0 in size:
+        axis, whole_outer = location
+        tile_outer = Fraction(tile_before, math.prod(self.tile.shape(output)[:axis]) or 1)
+
+        # Compare what is left of that axis with the size of the tiled factor.
+        length = self._size(output, axis)
+        whole_rest = Fraction(length.whole, whole_outer)
+        tile_rest = length.tile / (tile_outer or Fraction(1))
+        if tile_outer.denominator > 1 or tile_rest.denominator > 1 or 0 in size:
             return None
-        moved, ratios = Track(axis, (found[1], int(in_tile)), track.line), [rests[0] / size[0], rests[1] / size[1]]
-        if ratios[0] != ratios[1]:  # it is merged with another tiled axis
-            return moved if ratios[0].denominator == ratios[1].denominator == 1 else None
-        if 1 not in (ratios[0].numerator, ratios[0].denominator):
+        moved = TiledAxis(axis, SizePair(whole_outer, int(tile_outer)), tiled.domain)
+        ratio, tile_ratio = whole_rest / size.whole, tile_rest / size.tile
+        if ratio != tile_ratio:  # It is merged with another tiled axis.
+            return moved if ratio.denominator == tile_ratio.denominator == 1 else None
+        if ratio == 1:
+            return moved
+        if 1 not in (ratio.numerator, ratio.denominator):
             return None
-        reach = Reach(ratios[0].denominator, 0, ratios[0].denominator - 1, ratios[0].numerator)
-        new = int(rests[0]), int(rests[1])
-        return moved if ratios[0] == 1 else moved._replace(line=lines.windowed(track.line, new, reach, reach))
+        # Either each position has become several in a row, or the positions have been grouped into blocks.
+        block = ratio.denominator
+        reach = Reach(stride=block, first=0, last=block - 1, divisor=ratio.numerator)
+        new_size = SizePair(int(whole_rest), int(tile_rest))
+        return moved._replace(domain=domains.add_window(tiled.domain, new_size, reach, reach))
 
-    def _guesses(self, symbol: str, step: WiringStep, given: Mapping[int, Track], tensor: int) -> Iterator[Track]:
-        """Past an obstacle: an axis that has the size of the one that was lost, the same one first."""
-        for at, track in given.items():
-            size = self._size(step.inputs[at] or 0, track.axis)
-            for axis in sorted(range(len(self._whole.shape(tensor))), key=lambda axis: axis != track.axis):
-                if self._size(tensor, axis) == size:
-                    yield track._replace(axis=axis)
+    def _guess_tiled_axis(self, step: _StepPair, cut_inputs: Mapping[int, TiledAxis]) -> TiledAxis | None:
+        """After an obstacle, return an output axis with the size of the lost one, preferring the same axis number."""
+        rank = len(self._whole.shape(step.output))
+        for index, tiled in cut_inputs.items():
+            size = self._size(step.whole.input_tensor(index), tiled.axis)
+            for axis in sorted(range(rank), key=lambda axis: axis != tiled.axis):
+                if self._size(step.output, axis) == size:
+                    return tiled._replace(axis=axis)
+        return None
 
 
-def _needed_tensors(wiring: Wiring) -> set[int]:
-    """Those that the outputs are computed from. The others, such as a pooling's unused indices, may be wrong."""
-    needed = set(wiring.outputs)
-    for step in reversed(wiring.steps):
+def _needed_tensors(flow: AxisFlow) -> set[int]:
+    """Return the tensors that the outputs are computed from. Others, like a pooling's unused indices, may be wrong."""
+    needed = set(flow.outputs)
+    for step in reversed(flow.steps):
         if not needed.isdisjoint(step.outputs):
             needed.update(tensor for tensor in step.inputs if tensor is not None)
     return needed
 
 
-def _exact_positions(op: Op) -> float:
-    """The length of an axis up to which an op reads where its links say. A Resize adds 0.5 in most of its modes."""
+def _find_link(step: FlowStep, input_index: int, axis: int, output_index: int) -> Link | None:
+    """Return the link from one axis of a step's input to one of its outputs, or None if there is none."""
+    return next((link for link in step.links_between(input_index, output_index) if link.axis == axis), None)
+
+
+def _are_same_window(whole: Reach, tile: Reach) -> bool:
+    """Return whether both runs slide the same window forward in even steps. Only its starting point may differ."""
+
+    def from_zero(reach: Reach) -> Reach:
+        return reach._replace(first=0, last=reach.last - reach.first)
+
+    return whole.is_regular and whole.stride > 0 and from_zero(whole) == from_zero(tile)
+
+
+def _guess_reach(input_length: int, output_length: int) -> Reach:
+    """After an obstacle, return a window that rescales an axis by about the right ratio, with a margin on each side."""
+    scale = Fraction(input_length, output_length or 1).limit_denominator(_MAX_GUESSED_DENOMINATOR) or Fraction(1)
+    stride, divisor = scale.numerator, scale.denominator
+    return Reach(stride=stride, first=-divisor, last=stride + divisor, divisor=divisor)
+
+
+def _max_exact_length(op: Op) -> float:
+    """Return the length of an axis up to which an op reads exactly where its links say.
+
+    A Resize computes positions in float32, which has 24 bits. Most of its modes add 0.5, which takes one of them.
+    """
     if not isinstance(op, ops.Resize):
         return math.inf
     return 2**24 if op.coordinate_transformation_mode == "asymmetric" else 2**23
-
-
-def _form(reach: Reach) -> Reach:
-    """What must be the same for the whole and a tile. Where the first window starts need not."""
-    return reach._replace(first=0, last=reach.last - reach.first)

@@ -1,4 +1,8 @@
-"""A plan of tiles, and running it."""
+"""Holds a finished plan of tiles, which can list them, run a model on them, and draw them.
+
+A plan does not refer to the model. For each symbol along which the input is cut it has a list of `Cut`s, and a tile is
+one choice of a cut for each symbol. So 5 cuts along H and 4 along W make 20 tiles, which are built only when asked for.
+"""
 
 import itertools
 import math
@@ -14,80 +18,73 @@ from opgraph.errors import EvaluationError, LimitError, UsageError, unknown_name
 from opgraph.progress import track
 from opgraph.types import Array, TensorType
 
-# A tiling, as SVG.
+# The measures of the picture, in pixels.
+_LONGEST_SIDE = 640
+_STRIP_HEIGHT = 48  # The height of a picture that shows fewer than two symbols.
+_TITLE_HEIGHT = 24
 
-
-_SIDE, _STRIP, _MARGIN = 640, 48, 24
-_MAX_TILES = 10_000
-
-
-def tiling_picture(axes: Mapping[str, tuple[int, Sequence[range]]]) -> str:
-    """Each tile is a translucent box, so overlaps are darker. `axes` has the size and the tiles of each symbol."""
-    shown = list(axes.values())[:2]
-    scale = _SIDE / max((size for size, _ in shown), default=1)
-    sides = [(size * scale, [(x.start * scale, len(x) * scale) for x in spans]) for size, spans in shown]
-    (height, rows), (width, columns) = [(_STRIP, [(0, _STRIP)]), (_SIDE, [(0, _SIDE)])][: 2 - len(sides)] + sides
-    if len(rows) * len(columns) > _MAX_TILES:
-        raise LimitError(f"cannot draw more than {_MAX_TILES:,} tiles")
-    boxes = (
-        f'<rect x="{x:.1f}" y="{y + _MARGIN:.1f}" width="{across:.1f}" height="{down:.1f}"/>'
-        for (y, down), (x, across) in itertools.product(rows, columns)
-    )
-    title = ", ".join(
-        f"{name}: {len(spans)} tiles of {len(spans[0])} in {size}" for name, (size, spans) in axes.items()
-    )
-    return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{max(width, _SIDE) + 1:.0f}" '
-        f'height="{height + _MARGIN + 1:.0f}" font-family="sans-serif" font-size="13">'
-        '<rect width="100%" height="100%" fill="white"/>'
-        f'<text x="2" y="16">{escape(title or "1 tile")}</text>'
-        f'<g fill="#7ea6e0" fill-opacity="0.35" stroke="#35598f">{"".join(boxes)}</g></svg>\n'
-    )
-
+_MAX_DRAWN_TILES = 10_000
 
 Slices = tuple[slice, ...]
 
 
 class Tile(NamedTuple):
-    """The part of each input to run on. Of each result, in order, the part `keep` goes to the place `outputs`."""
+    """One tile of a plan, as plain slices with one for each axis.
+
+    Run the model on `feeds[name][tile.inputs[name]]`. For its output number `i`, then assign
+    `whole[i][tile.outputs[i]] = result[i][tile.keep[i]]`.
+
+    Attributes:
+        inputs: The part of each whole input to run on, by name.
+        keep: For each output in order, the part of the tile's result to keep.
+        outputs: For each output in order, the place in the whole output to which that part goes.
+    """
 
     inputs: dict[str, Slices]
     keep: tuple[Slices, ...]
     outputs: tuple[Slices, ...]
 
 
+class OutputPart(NamedTuple):
+    """What one cut contributes to an output: along `axis`, its positions `keep` go to `target` in the whole output."""
+
+    axis: int
+    keep: range
+    target: range
+
+
 class Cut(NamedTuple):
-    """One tile along one symbol: an axis and a range for each input that has it, and for each output what it adds."""
+    """The extent of a tile along one symbol.
 
-    span: range
+    Attributes:
+        extent: The range of the symbol that the tile covers.
+        inputs: For each input that has the symbol, by name, the axis and the range to read on it.
+        outputs: For each output that has the symbol, by index, what the tile contributes to it.
+    """
+
+    extent: range
     inputs: dict[str, tuple[int, range]]
-    outputs: dict[int, tuple[int, range, range]]  # the axis, in the tile's result, and in the whole's
-
-
-def _sliced(shape: Sequence[int], parts: Mapping[int, range]) -> Slices:
-    return tuple(
-        slice(*((parts[axis].start, parts[axis].stop) if axis in parts else (0, size)))
-        for axis, size in enumerate(shape)
-    )
+    outputs: dict[int, OutputPart]
 
 
 @attrs.frozen
 class Tiling:
-    """The answer of `tiling`. It is a sequence of `Tile`s, which all have one shape, and it pickles."""
+    """A plan of tiles, as `tiling` returns it. It is a sequence of `Tile`s of one shape, and it pickles."""
 
     sizes: dict[str, int]
-    """Those of the whole input."""
+    """The size of each symbol in the whole input."""
     tile: dict[str, int]
-    """Those of each tile."""
+    """The size of each symbol in a tile."""
     grid: dict[str, int]
     """For each symbol that is cut, the number that each tile starts at a multiple of."""
     inputs: dict[str, TensorType]
-    """The types of the whole inputs."""
+    """The types of the whole inputs, by name."""
     outputs: dict[str, TensorType]
-    """And of the whole outputs, in order."""
+    """The types of the whole outputs, by name and in order."""
     is_exact: bool
-    _cuts: dict[str, Sequence[Cut]] = attrs.field(repr=False)
-    _tile_shapes: tuple[tuple[int, ...], ...] = attrs.field(repr=False)
+    """Whether the tiles give the result of one run on the whole. It can be false only with `approximate`."""
+    _cuts: dict[str, Sequence[Cut]] = attrs.field(repr=False)  # For each symbol that is cut, its cuts in order.
+    _tile_shapes: tuple[tuple[int, ...], ...] = attrs.field(repr=False)  # The shapes of a tile's outputs.
 
     @property
     def overhead(self) -> float:
@@ -98,23 +95,21 @@ class Tiling:
         return math.prod(map(len, self._cuts.values()))
 
     def __iter__(self) -> Iterator[Tile]:
-        return map(self._tile, itertools.product(*self._cuts.values()))
+        return map(self._make_tile, itertools.product(*self._cuts.values()))
 
-    def __getitem__(self, at: int) -> Tile:
-        places = np.unravel_index(range(len(self))[at], [len(cuts) for cuts in self._cuts.values()] or [1])
-        return self._tile([cuts[int(place)] for cuts, place in zip(self._cuts.values(), places)])
+    def __getitem__(self, index: int) -> Tile:
+        flat_index = range(len(self))[index]  # This resolves a negative index, and raises an IndexError as lists do.
+        counts = [len(cuts) for cuts in self._cuts.values()]
+        cut_indices = np.unravel_index(flat_index, counts or [1])
+        return self._make_tile([cuts[int(i)] for cuts, i in zip(self._cuts.values(), cut_indices)])
 
-    def _tile(self, cuts: Sequence[Cut]) -> Tile:
-        inputs = {
-            name: _sliced(kind.static_shape or (), dict(cut.inputs[name] for cut in cuts if name in cut.inputs))
-            for name, kind in self.inputs.items()
-        }
-        keep, outputs = [], []
-        for at, kind in enumerate(self.outputs.values()):
-            parts = [cut.outputs[at] for cut in cuts if at in cut.outputs]
-            keep.append(_sliced(kind.static_shape or (), {axis: own for axis, own, _ in parts}))
-            outputs.append(_sliced(kind.static_shape or (), {axis: place for axis, _, place in parts}))
-        return Tile(inputs, tuple(keep), tuple(outputs))
+    def __str__(self) -> str:
+        if not self._cuts:
+            return "1 tile, which is the whole input"
+        shape = ", ".join(f"{name}={self.tile[name]}" for name in self._cuts)
+        counts = " x ".join(str(len(cuts)) for cuts in self._cuts.values())
+        caveat = "" if self.is_exact else "; approximate"
+        return f"{counts} tiles of {shape}; the overlap adds {self.overhead:.0%}{caveat}"
 
     def run(
         self,
@@ -123,30 +118,65 @@ class Tiling:
         *,
         out: Sequence[Any] | Mapping[str, Any] | None = None,
     ) -> list[Any]:
-        """The whole outputs, in order. `model` gives those of one tile, in order or by name.
+        """Run a model on each tile in turn, and put the results together.
 
-        The feeds, and the outputs in `out`, may be anything that slices like an array, such as a memmap.
+        The feeds, and the arrays in `out`, may be anything that slices like an array, such as a memmap.
+
+        Args:
+            model: A function that takes one tile's inputs by name, and returns its outputs in order or by name.
+            feeds: The whole inputs, by name. Entries that are not among the plan's `inputs` are passed on unchanged.
+            out: Arrays to write the whole outputs to, in order or by name. Any that is missing or None is allocated.
+
+        Returns:
+            The whole outputs, in order.
+
+        Raises:
+            EvaluationError: An input is missing, or an array or a tile's result does not fit the plan.
+            UsageError: `out` does not match the model's outputs.
         """
-        for name, kind in self.inputs.items():
+        for name, input_type in self.inputs.items():
             if name not in feeds:
-                raise EvaluationError(f"input {name!r} is missing; expected {kind}")
-            _check_shape(f"input {name!r}", feeds[name], kind.static_shape)
-        results = self._targets(out)
-        for tile in map(self.__getitem__, track(range(len(self)), "Tiles")):
-            parts = {name: _part(feeds[name], where) for name, where in tile.inputs.items()}
-            made = model({**feeds, **parts})
-            arrays = [made[name] for name in self.outputs] if isinstance(made, Mapping) else list(made)
+                raise EvaluationError(f"input {name!r} is missing; expected {input_type}")
+            _check_shape(f"input {name!r}", feeds[name], input_type.static_shape)
+        results = self._prepare_outputs(out)
+        for tile_index in track(range(len(self)), "Tiles"):
+            tile = self[tile_index]
+            tile_feeds = {name: _read_part(feeds[name], slices) for name, slices in tile.inputs.items()}
+            returned = model({**feeds, **tile_feeds})
+            arrays = [returned[name] for name in self.outputs] if isinstance(returned, Mapping) else list(returned)
             if len(arrays) != len(results):
                 raise EvaluationError(f"expected {len(results)} outputs from each tile, found {len(arrays)}")
-            for at, name in enumerate(self.outputs):
-                _check_shape(f"a tile's output {name!r}", arrays[at], self._tile_shapes[at])
-                results[at][tile.outputs[at]] = np.asarray(arrays[at])[tile.keep[at]]
+            for index, name in enumerate(self.outputs):
+                _check_shape(f"a tile's output {name!r}", arrays[index], self._tile_shapes[index])
+                results[index][tile.outputs[index]] = np.asarray(arrays[index])[tile.keep[index]]
             for array in *feeds.values(), *results:
-                _release(array)
+                _release_pages(array)
         return results
 
-    def _targets(self, out: Sequence[Any] | Mapping[str, Any] | None) -> list[Any]:
-        if out is not None and hasattr(out, "shape"):
+    def draw(self) -> str:
+        """Return an SVG picture of the tiles along the first two symbols that are cut.
+
+        Raises:
+            LimitError: The picture would have more than 10,000 tiles.
+        """
+        return _draw_tiles(self.sizes, self._cuts)
+
+    def _make_tile(self, cuts: Sequence[Cut]) -> Tile:
+        """Return the tile that has these cuts, one for each symbol."""
+        inputs = {}
+        for name, input_type in self.inputs.items():
+            ranges = dict(cut.inputs[name] for cut in cuts if name in cut.inputs)
+            inputs[name] = _to_slices(input_type, ranges)
+        keep, targets = [], []
+        for index, output_type in enumerate(self.outputs.values()):
+            parts = [cut.outputs[index] for cut in cuts if index in cut.outputs]
+            keep.append(_to_slices(output_type, {part.axis: part.keep for part in parts}))
+            targets.append(_to_slices(output_type, {part.axis: part.target for part in parts}))
+        return Tile(inputs, tuple(keep), tuple(targets))
+
+    def _prepare_outputs(self, out: Sequence[Any] | Mapping[str, Any] | None) -> list[Any]:
+        """Return an array for each whole output: the caller's, once it is checked, or else a new one."""
+        if out is not None and hasattr(out, "shape"):  # It is a single array.
             out = [out]
         if out is not None and not isinstance(out, Mapping):
             if len(out) != len(self.outputs):
@@ -154,46 +184,83 @@ class Tiling:
                     f"`out` must have an array or None for each of {len(self.outputs)} outputs, found {len(out)}"
                 )
             out = dict(zip(self.outputs, out))
-        given = {name: array for name, array in (out or {}).items() if array is not None}
-        for name, array in given.items():
+        provided = {name: array for name, array in (out or {}).items() if array is not None}
+        for name, array in provided.items():
             if name not in self.outputs:
                 raise unknown_name_error("output", name, self.outputs)
             _check_shape(f"the array for output {name!r}", array, self.outputs[name].static_shape)
         return [
-            given[name] if name in given else np.empty(kind.static_shape or (), kind.dtype.numpy)
-            for name, kind in self.outputs.items()
+            provided[name] if name in provided else np.empty(output_type.static_shape or (), output_type.dtype.numpy)
+            for name, output_type in self.outputs.items()
         ]
 
-    def draw(self) -> str:
-        """An SVG picture of the tiles along the first two symbols that are cut."""
-        return tiling_picture(
-            {name: (self.sizes[name], [cut.span for cut in cuts]) for name, cuts in self._cuts.items()}
-        )
 
-    def __str__(self) -> str:
-        if not self._cuts:
-            return "1 tile, which is the whole input"
-        shape = ", ".join(f"{name}={self.tile[name]}" for name in self._cuts)
-        counts = " x ".join(str(len(cuts)) for cuts in self._cuts.values())
-        return (
-            f"{counts} tiles of {shape}; the overlap adds {self.overhead:.0%}{'' if self.is_exact else '; approximate'}"
-        )
+def _to_slices(tensor_type: TensorType, ranges: Mapping[int, range]) -> Slices:
+    """Return a slice for each axis of a tensor: the given range if there is one, and otherwise the whole axis."""
+    slices = []
+    for axis, size in enumerate(tensor_type.static_shape or ()):
+        positions = ranges.get(axis, range(size))
+        slices.append(slice(positions.start, positions.stop))
+    return tuple(slices)
 
 
-def _check_shape(what: str, array: Any, shape: tuple[int, ...] | None) -> None:
-    found = tuple(array.shape if hasattr(array, "shape") else np.shape(array))
-    if found != shape:
-        raise EvaluationError(f"{what} must have the shape {list(shape or ())}, found {list(found)}")
+def _check_shape(description: str, array: Any, expected: tuple[int, ...] | None) -> None:
+    shape = tuple(array.shape if hasattr(array, "shape") else np.shape(array))
+    if shape != expected:
+        raise EvaluationError(f"{description} must have the shape {list(expected or ())}, found {list(shape)}")
 
 
-def _part(array: Any, where: Slices) -> Array:
-    return np.array((array if hasattr(array, "shape") else np.asarray(array))[where], order="C")
+def _read_part(array: Any, slices: Slices) -> Array:
+    """Return a contiguous copy of a part of an array. The rest is not loaded if the array lives on disk."""
+    if not hasattr(array, "shape"):
+        array = np.asarray(array)
+    return np.array(array[slices], order="C")
 
 
-def _release(array: object) -> None:
-    """The pages of a mapped file count as the process's memory until it lets go of them. They stay in the file."""
+def _release_pages(array: object) -> None:
+    """Let go of the pages of a memory-mapped file, which count as the process's memory until then.
+
+    Their contents stay in the file. That is not so for a copy-on-write mapping (mode "c"), which is left alone.
+    """
     if isinstance(array, np.memmap) and array.mode != "c" and hasattr(mmap, "MADV_DONTNEED"):
         while isinstance(array, np.ndarray):
             array = array.base
         if isinstance(array, mmap.mmap):
             array.madvise(mmap.MADV_DONTNEED)
+
+
+class _Side(NamedTuple):
+    """One side of the picture, in pixels: its length, and the start and the length of each tile along it."""
+
+    length: float
+    tiles: Sequence[tuple[float, float]]
+
+
+def _draw_tiles(sizes: Mapping[str, int], cuts: Mapping[str, Sequence[Cut]]) -> str:
+    """Return an SVG picture in which each tile is a translucent box, so that overlaps are darker."""
+    shown = list(cuts)[:2]
+    scale = _LONGEST_SIDE / max((sizes[name] for name in shown), default=1)
+    sides = []
+    for name in shown:
+        tiles = [(cut.extent.start * scale, len(cut.extent) * scale) for cut in cuts[name]]
+        sides.append(_Side(sizes[name] * scale, tiles))
+    # Of two symbols, the first runs down and the second across. A single one runs across a strip.
+    down = sides[0] if len(sides) == 2 else _Side(_STRIP_HEIGHT, [(0, _STRIP_HEIGHT)])
+    across = sides[-1] if sides else _Side(_LONGEST_SIDE, [(0, _LONGEST_SIDE)])
+    if len(down.tiles) * len(across.tiles) > _MAX_DRAWN_TILES:
+        raise LimitError(f"cannot draw more than {_MAX_DRAWN_TILES:,} tiles")
+
+    boxes = (
+        f'<rect x="{x:.1f}" y="{y + _TITLE_HEIGHT:.1f}" width="{width:.1f}" height="{height:.1f}"/>'
+        for (y, height), (x, width) in itertools.product(down.tiles, across.tiles)
+    )
+    title = ", ".join(
+        f"{name}: {len(cuts[name])} tiles of {len(cuts[name][0].extent)} in {sizes[name]}" for name in cuts
+    )
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{max(across.length, _LONGEST_SIDE) + 1:.0f}" '
+        f'height="{down.length + _TITLE_HEIGHT + 1:.0f}" font-family="sans-serif" font-size="13">'
+        '<rect width="100%" height="100%" fill="white"/>'
+        f'<text x="2" y="16">{escape(title or "1 tile")}</text>'
+        f'<g fill="#7ea6e0" fill-opacity="0.35" stroke="#35598f">{"".join(boxes)}</g></svg>\n'
+    )
