@@ -1,4 +1,15 @@
-"""How the axes of an op's outputs depend on those of its inputs."""
+"""Describes how the axes of an op's outputs depend on those of its inputs, for `Op.axis_links`.
+
+A `Link` says that an output axis runs along an input axis, position by position or through a window (a `Reach`). From
+these links, batching learns where samples stay apart, and tiling and `receptive_field` learn what each output reads.
+A 3x3 convolution with pads of 1 on `[N, C, H, W]`, for example, has these links for its first input:
+
+    Link(0, 0, 0)                     each sample comes from the same sample
+    Link(0, 2, 2, Reach(1, -1, 1))    row i comes from rows i - 1 to i + 1
+    Link(0, 3, 3, Reach(1, -1, 1))    and likewise each column
+
+Its channel axis has no link, which says that every output reads all the channels.
+"""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -8,11 +19,22 @@ from opgraph.types import TensorType
 
 
 class Reach(NamedTuple):
-    """Output `i` reads the inputs from `(i*stride + first) // divisor` to `(i*stride + last) // divisor`.
+    """The window of input positions that each output position reads along one axis.
 
-    `border` says what stands for a position outside the input: a `"constant"`, the `"edge"`, or by `"reflect"`.
-    Outputs that are `divisor` apart are computed alike, unless `is_regular` is false. With a `dilation`, it reads only
-    those inputs `j` for which `i*stride + last - j*divisor` is a multiple of that.
+    Output `i` reads the inputs from `(i*stride + first) // divisor` to `(i*stride + last) // divisor`, inclusive.
+
+    Attributes:
+        stride: How far the window moves from one output to the next.
+        first: The offset of the window's first position. It is negative where there is padding.
+        last: The offset of its last position.
+        divisor: The factor by which the axis is stretched, as in upsampling.
+        border: What stands for a position outside the input: `"constant"`, `"edge"` or `"reflect"`.
+        is_regular: Whether outputs that are `divisor` apart are computed alike.
+        dilation: Output `i` reads only those inputs `j` for which `i*stride + last - j*divisor` is a multiple of this.
+
+    Example:
+        >>> Reach(stride=2, first=-1, last=1).of(range(0, 3))
+        range(-1, 6)
     """
 
     stride: int
@@ -24,16 +46,22 @@ class Reach(NamedTuple):
     dilation: int = 1
 
     def of(self, outputs: range) -> range:
-        """The inputs that some outputs read, those past the borders included."""
-        ends = sorted([outputs[0] * self.stride, outputs[-1] * self.stride])
-        return range((ends[0] + self.first) // self.divisor, (ends[1] + self.last) // self.divisor + 1)
+        """Return the input positions that these output positions read, including any past the input's borders."""
+        low, high = sorted([outputs[0] * self.stride, outputs[-1] * self.stride])  # The stride may be negative.
+        return range((low + self.first) // self.divisor, (high + self.last) // self.divisor + 1)
 
 
 class Link(NamedTuple):
-    """An axis of an input that runs along an axis of the outputs, or of the one `output`.
+    """An axis of an input that runs along an axis of the outputs. An input axis that has no link is read whole.
 
-    Without a `reach`, each position comes from the same position of the input, and all are computed alike. If it
-    `broadcasts`, an input of size 1 serves them all. An axis that has no link is read whole.
+    Attributes:
+        input: The index of the input.
+        axis: The axis of that input.
+        output_axis: The axis of the outputs.
+        reach: The window of positions that each output position reads. With None, each comes from the same position of
+            the input, and all are computed alike.
+        broadcasts: Whether an input of size 1 on this axis serves every output position.
+        output: The index of the one output that the link is for, or None if it is for all.
     """
 
     input: int
@@ -45,31 +73,38 @@ class Link(NamedTuple):
 
 
 def identity_links(input: int, axes: Iterable[int]) -> list[Link]:
-    """Links of some axes to the output axes of the same numbers."""
+    """Link each of these axes of an input, position by position, to the output axis of the same number."""
     return [Link(input, axis, axis) for axis in axes]
 
 
 def identity_links_except(x: TensorType, *axes: int, input: int = 0) -> list[Link]:
-    """Links of all axes but these."""
-    left_out = {axis % max(x.rank, 1) for axis in axes}
-    return identity_links(input, (axis for axis in range(x.rank) if axis not in left_out))
+    """Return the `identity_links` for all axes of an input of type `x`, except these, which may be negative."""
+    excluded = {axis % max(x.rank, 1) for axis in axes}
+    return identity_links(input, (axis for axis in range(x.rank) if axis not in excluded))
 
 
 def broadcast_links(inputs: Sequence[TensorType | None], rank: int, but_last: int = 0) -> list[Link]:
-    """Links of axes that line up from the end with those of an output of this rank."""
-    return [
-        Link(at, axis, axis + rank - x.rank, broadcasts=True)
-        for at, x in enumerate(inputs)
-        if x is not None
-        for axis in range(x.rank - but_last)
-    ]
+    """Link the axes of all inputs to those of an output of this rank, lined up from the end as in broadcasting.
+
+    The last `but_last` axes of each input get no link, as with the two matrix axes of MatMul.
+    """
+    links = []
+    for index, x in enumerate(inputs):
+        if x is not None:
+            for axis in range(x.rank - but_last):
+                links.append(Link(index, axis, axis + rank - x.rank, broadcasts=True))
+    return links
 
 
 def window_links(window: Window, x: TensorType) -> list[Link]:
-    """Links of the spatial axes of a first input, over which a window slides."""
-    sides = zip(window.strides, window.extents, window.dilations, window.pads(x.dims[2:])[0])
-    return [
-        Link(0, axis, axis, Reach(stride, -before.value, extent - 1 - before.value, dilation=dilation))
-        for axis, (stride, extent, dilation, before) in enumerate(sides, 2)
-        if before.value is not None
-    ]
+    """Link the spatial axes of a first input `[N, C, ...]` over which a window slides.
+
+    An axis whose pad at the beginning depends on a symbolic size gets no link.
+    """
+    pads_begin, _ = window.pads(x.dims[2:])
+    spatial_axes = zip(window.strides, window.extents, window.dilations, pads_begin)
+    links = []
+    for axis, (stride, extent, dilation, pad) in enumerate(spatial_axes, start=2):
+        if pad.value is not None:
+            links.append(Link(0, axis, axis, Reach(stride, -pad.value, extent - 1 - pad.value, dilation=dilation)))
+    return links

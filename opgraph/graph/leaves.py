@@ -1,4 +1,7 @@
-"""The ops at a graph's edges."""
+"""The few ops that the graph layer itself needs: those for a graph's inputs, constants and outputs, and Identity.
+
+All other built-in ops are in `opgraph.ops`, which is built on this layer.
+"""
 
 from opgraph.dims import Dim
 from opgraph.dims.expr import unwrap_static
@@ -10,8 +13,10 @@ from opgraph.types import Array, ElementType, Tensor, TensorType, ValueType
 from opgraph.types.tensor import Datum
 from opgraph.types.value_types import has_tracked_elements, tensor_type
 
-# The source of a constant that its file holds as an attribute of the node that uses it.
 IN_ATTRIBUTE = "in an attribute"
+"""The `Node.source` of a constant that the model file holds as an attribute of the node that uses it."""
+
+_EXACT_FLOAT_LIMIT = 2**11  # Even float16 holds every integer below this.
 
 
 class Parameter(Op):
@@ -24,20 +29,22 @@ class Parameter(Op):
         return self.type
 
 
-def _literal(annotation: str, dtype: str) -> AttributeAlias:
+def _literal_alias(annotation: str, dtype: str) -> AttributeAlias:
+    """Return an alias that gives a Constant's `value` as Python data, which becomes a tensor of this element type."""
     return AttributeAlias(annotation, lambda data: {"value": Tensor(data, dtype)})
 
 
 class Constant(Op):
     """A fixed tensor."""
 
+    # These are the other attributes of ONNX's Constant.
     attribute_aliases = {
-        "value_float": _literal("float", "float32"),
-        "value_floats": _literal("Sequence[float]", "float32"),
-        "value_int": _literal("int", "int64"),
-        "value_ints": _literal("Sequence[int]", "int64"),
-        "value_string": _literal("str", "string"),
-        "value_strings": _literal("Sequence[str]", "string"),
+        "value_float": _literal_alias("float", "float32"),
+        "value_floats": _literal_alias("Sequence[float]", "float32"),
+        "value_int": _literal_alias("int", "int64"),
+        "value_ints": _literal_alias("Sequence[int]", "int64"),
+        "value_string": _literal_alias("str", "string"),
+        "value_strings": _literal_alias("Sequence[str]", "string"),
     }
     value: Tensor
 
@@ -49,32 +56,43 @@ class Constant(Op):
 
 
 def constant_op(tensor: Tensor) -> Constant:
-    """Skips the checks of `Op.__init__`: half the nodes of an exported model are constants."""
+    """Return `Constant(value=tensor)` without the constructor's checks, as half of a model's nodes may be constants."""
     op = Constant.__new__(Constant)
     object.__setattr__(op, "value", tensor)
     return op
 
 
 class Sizes(Op):
-    """Dims as a tensor. It lasts until a graph claims it, and puts nodes that compute them in its place."""
+    """A temporary stand-in for symbolic dims that are used as an input, as in `Reshape()(x, [n * h, -1])`.
+
+    It has no kernel. When a graph adopts the node, it puts nodes in its place that compute the dims from the shapes of
+    tensors. That must wait for the graph, since only the graph knows which tensors are at hand.
+
+    Attributes:
+        dims: The elements, in row-major order.
+        shape: The shape of the tensor that they make up.
+        dtype: Its element type.
+    """
 
     dims: tuple[Dim, ...]
     shape: tuple[int, ...]
     dtype: ElementType
 
     def infer(self, ctx: Context) -> TensorType:
-        def element(dim: Dim | int) -> object:
-            if isinstance(dim, int):
-                return (
-                    float(dim) if self.dtype.is_float and abs(dim) < 2**11 else dim if self.dtype.is_integer else None
-                )
-            number = Ratio(dim) if self.dtype.is_float else dim
-            return number if ctx.fits(number, self.dtype) else None
+        is_wide_and_signed = self.dtype.bits >= 32 and not self.dtype.startswith("u")
+        if not (is_wide_and_signed and has_tracked_elements(self.dtype, len(self.dims))):
+            return tensor_type(self.dtype, self.shape, None)
+        elements = tuple(self._element(ctx, dim) for dim in unwrap_static(self.dims))
+        return tensor_type(self.dtype, self.shape, elements)
 
-        is_tracked = has_tracked_elements(self.dtype, len(self.dims)) and self.dtype.bits >= 32 and self.dtype[0] != "u"
-        return tensor_type(
-            self.dtype, self.shape, tuple(map(element, unwrap_static(self.dims))) if is_tracked else None
-        )
+    def _element(self, ctx: Context, dim: Dim | int) -> object:
+        """Return a dim as an element of the output's type, or None if the element type may not hold it exactly."""
+        if isinstance(dim, int):
+            if self.dtype.is_float and abs(dim) < _EXACT_FLOAT_LIMIT:
+                return float(dim)
+            return dim if self.dtype.is_integer else None
+        formula = Ratio(dim) if self.dtype.is_float else dim
+        return formula if ctx.fits(formula, self.dtype) else None
 
     def __repr__(self) -> str:
         return str(list(self.dims) if self.shape else self.dims[0])
@@ -83,7 +101,9 @@ class Sizes(Op):
 class Identity(Op):
     """Its input."""
 
-    takes_non_tensors = is_view = is_elementwise = True
+    takes_non_tensors = True
+    is_view = True
+    is_elementwise = True
 
     def infer(self, ctx: Context, x: ValueType) -> ValueType:
         return x
@@ -93,4 +113,4 @@ class Identity(Op):
 
 
 class Result(Op):
-    """Holds a graph's outputs, which makes them uses like any other."""
+    """The op of a graph's hidden last node. It takes the graph's outputs, so that each has an ordinary use."""

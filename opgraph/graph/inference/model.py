@@ -1,15 +1,21 @@
-"""Inference of a graph by itself, with what only the whole of it can say."""
+"""Inference of a whole model from its declared inputs, with the steps that need to see all of it.
+
+Those steps concern *data-dependent sizes*, such as the number of results of NonZero, for which a shape rule makes a new
+symbol. Nodes that compute the same thing should get the same symbol, and a symbol that reaches an output should keep
+the name that the model file gives it there. `ModelInference` sees to both.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import TYPE_CHECKING
 
 from opgraph.dims import Condition
 from opgraph.dims.atoms import Origin, Symbol
 from opgraph.dims.facts import NO_FACTS, Facts
 from opgraph.dims.magnitude import SizeLimits, SymbolGroups
 from opgraph.graph.garbage_collection import gc_paused
-from opgraph.graph.inference.engine import GraphSession, Inference, SourceGraph
+from opgraph.graph.inference.engine import GraphSession, Inference
 from opgraph.graph.inference.limits import image_sides, is_rewriting
 from opgraph.graph.inference.session import NodeResult, Strength, depends_only_on_inputs
 from opgraph.graph.names import Namer
@@ -20,175 +26,245 @@ from opgraph.graph.value import Value
 from opgraph.types import TensorType, ValueType
 from opgraph.types.value_types import dims_in, inner_tensor_type
 
-# Tells which nodes compute the same, so that their data-dependent sizes can be one symbol.
+if TYPE_CHECKING:
+    from opgraph.graph.graph import Graph
 
 
-class Numbering:
-    def __init__(self, type_of: Callable[[Value], ValueType]) -> None:
-        self._type_of = type_of
-        self._asked: set[Node] = set()
-        self._first_with: dict[Op, Node] = {}
-        self._first: dict[Node, Node] = {}
-        self._by_key: dict[Hashable, Node] = {}
-
-    def first_like(self, node: Node) -> Node:
-        """The first node asked about that applies the same op to equal inputs. All upstream must have their types."""
-        self._asked.add(node)
-        if not self._is_comparable(node) or (earliest := self._first_with.setdefault(node._op, node)) is node:
-            return node
-        for pending in ancestors([earliest, node], lambda value: value.node not in self._first):
-            if pending not in self._first:
-                self._first[pending] = self._by_key.setdefault(self._key(pending), pending)
-        return self._first[node]
-
-    def _key(self, node: Node) -> Hashable:
-        kind = self._type_of(node.outputs[0]) if node not in self._asked and len(node.outputs) == 1 else None
-        if isinstance(kind, TensorType) and kind.is_exact:
-            return kind
-        if not self._is_comparable(node):
-            return node
-        return node._op, len(node.outputs), *(x and (self._first[x.node], x.index) for x in node._operands)
-
-    def _is_comparable(self, node: Node) -> bool:
-        if not node._operands or not node.outputs or node._op.subgraphs:
-            return False
-        return node._op.is_deterministic_for(x and self._type_of(x) for x in node._operands)
-
-    def __contains__(self, node: Node) -> bool:
-        """Whether an answer so far has depended on this node."""
-        return node in self._asked or node in self._first
-
-    def __bool__(self) -> bool:
-        return bool(self._asked)
+def depends_on_data(symbol: Symbol) -> bool:
+    """Return whether a symbol stands for a data-dependent size, or for an unknown element of a tensor."""
+    return symbol.origin in (Origin.DATA, Origin.VALUE)
 
 
 class ModelInference(Inference):
-    """Starts from the declared inputs. It names the data-dependent sizes, and shares them between equal nodes.
+    """The inference of a top-level graph. It names the data-dependent sizes, and shares them between equal nodes.
 
-    Both depend on the whole graph. After an edit that may change them, the types stay right, and `settle` makes them
-    what they would have been without any history.
+    Both depend on the whole graph, so following an edit node by node may leave other names, or less sharing, than
+    inference from scratch would give. The types are then still correct, but the result is not *canonical*, and
+    `canonicalize` infers the graph anew. Callers do that only when names matter.
+
+    Args:
+        graph: The graph to infer.
+        trusts_hints: Whether to use the shapes that the model file declares for the outputs of unknown ops.
+        facts: What to take as known of the inputs' sizes.
     """
 
     _session: GraphSession
 
-    def __init__(self, graph: SourceGraph, trusts_hints: bool, facts: Facts = NO_FACTS) -> None:
+    def __init__(self, graph: Graph, trusts_hints: bool, facts: Facts = NO_FACTS) -> None:
         super().__init__(graph, None, facts, GraphSession(trusts_hints=trusts_hints), 0)
 
     def canonicalize(self) -> None:
-        """Make the result the very one that inference from scratch gives."""
+        """Make the result the very one that inference from scratch gives, whatever edits led to the graph."""
         if self._postponed:
             self._flush_postponed()
-        if self._session.is_exact:
-            self._update()
-        if not self._session.is_exact:
+        if self._session.is_canonical:
+            self._update()  # This may find that it is not canonical after all.
+        if not self._session.is_canonical:
             self._infer_all()
 
     def try_switch_limits(self) -> bool:
-        """Switch between the limits of a report and of a rewrite, to suit the caller. False if types would differ."""
+        """Make this result serve the caller's purpose, a report or a rewrite, and return whether that was possible.
+
+        A rewrite may assume less of the sizes than a report; see `limits`. If any rule's answer has depended on the
+        purpose, the result cannot be switched, and the caller needs a new one.
+        """
         limits, for_rewrite = self._session.limits, is_rewriting()
         if not limits.purpose_matters:
             limits.for_rewrite = for_rewrite
         return limits.for_rewrite == for_rewrite
 
     def input_conditions(self) -> list[Condition]:
-        """What the outputs need of the inputs' sizes, as far as the spec says."""
-        needs = [(node, each.condition) for node, each in self.requirements() if each.strength is not Strength.MAYBE]
-        if not needs:
+        """Return the conditions that the spec puts on the inputs' sizes, from the nodes that the outputs depend on."""
+        requirements = [(node, item) for node, item in self.requirements() if item.strength is not Strength.MAYBE]
+        if not requirements:
             return []
-        live = self.graph.cached(_live_nodes)
-        return list(dict.fromkeys(need for node, need in needs if node in live and depends_only_on_inputs(need)))
+        live_nodes = self.graph.cached(_live_nodes)
+        conditions = (item.condition for node, item in requirements if node in live_nodes)
+        return list(dict.fromkeys(filter(depends_only_on_inputs, conditions)))
+
+    # Inference from scratch.
 
     @gc_paused()
     def _infer_all(self) -> None:
+        # Only a first pass shows which symbols reach the outputs. If the file names those, a second uses its names.
         self._infer_with_names({})
-        if preferred := self._authors_names():
-            self._infer_with_names(preferred)
+        declared_names = self._declared_names()
+        if declared_names:
+            self._infer_with_names(declared_names)
 
-    def _infer_with_names(self, preferred: Mapping[str, str]) -> None:
+    def _infer_with_names(self, preferred_names: Mapping[str, str]) -> None:
+        """Infer every node. A new symbol whose default name is in `preferred_names` gets the name given there."""
         session = self._session
-        session.symbols = self._source._symbols()
-        limits, groups, sides = session.limits, self._groups(), image_sides(self._source._input_types().values())
-        if (groups, sides) != (limits.groups, limits.sides):
-            session.limits = SizeLimits(limits.for_rewrite, sides, groups)
-            session.memo.clear()
-        session.namer, session.is_exact = Namer(session.symbols, preferred), True
-        self._numbering = Numbering(self._recorded_type)
-        self._twins: list[Node] = []
+        session.symbols = self.graph._symbols()
+        groups = self._symbol_groups()
+        sides = image_sides(self.graph._input_types().values())
+        if (groups, sides) != (session.limits.groups, session.limits.sides):
+            session.limits = SizeLimits(session.limits.for_rewrite, sides, groups)
+            session.memo.clear()  # Its entries rest on the old limits.
+        session.namer = Namer(session.symbols, preferred_names)
+        session.is_canonical = True
+        self._numbering = _ValueNumbering(self._recorded_type)
+        self._nodes_sharing_symbols: list[Node] = []
         super()._infer_all()
 
-    def _groups(self) -> SymbolGroups:
-        shapes = map(dims_in, self._source._input_types().values())
-        return frozenset(frozenset(symbol for dim in dims for symbol in dim.variables) for dims in shapes)
+    def _symbol_groups(self) -> SymbolGroups:
+        """Return, for each input, the set of symbols in its shape."""
+        groups = []
+        for input_type in self.graph._input_types().values():
+            groups.append(frozenset(symbol for dim in dims_in(input_type) for symbol in dim.variables))
+        return frozenset(groups)
 
     def _recorded_type(self, value: Value) -> ValueType:
+        """Return a value's type while `_infer_all` is under way, when `type` would start it again."""
         record = self._records.get(value.node)
-        return record.types[value.index] if isinstance(record, NodeResult) else value.local_type  # a constant's
+        # A constant has no record.
+        return record.types[value.index] if isinstance(record, NodeResult) else value.local_type
 
     def _infer_leaves(self) -> None:
-        for value, kind in self._source._input_types().items():
+        for value, input_type in self.graph._input_types().items():
+            # The graph makes one symbol of all that have the same name, so this may not be the very type declared.
             op = value.node._op
-            self._infer(value.node, op if kind is op.field_values()["type"] else op.evolve(type=kind))
-            if isinstance(record := self._records[value.node], NodeResult):
+            self._infer(value.node, op if input_type is op.field_values()["type"] else op.evolve(type=input_type))
+            record = self._records[value.node]
+            if isinstance(record, NodeResult):
                 self._records[value.node] = record._replace(facts=self._input_facts)
 
-    def _infer_first(self, node: Node) -> None:
+    def _infer_first_time(self, node: Node) -> None:
         symbols_before = self._session.symbol_count
         self._infer(node)
-        if self._session.symbol_count != symbols_before and node in self._questions:
-            twin = self._numbering.first_like(node)
-            if twin is not node and isinstance(first := self._records[twin], NodeResult):
-                question = self._questions[node]
-                assumed = tuple(each for each in first.requirements if each.strength is Strength.ASSUMED)
-                facts = question.facts.merge(first.facts)
-                self._keep(node, first._replace(facts=facts, requirements=assumed, doubts=()))
-                self._questions[node] = question
-                self._twins.append(node)
+        if self._session.symbol_count != symbols_before and node in self._rule_arguments:
+            self._share_symbols(node)
 
-    def _authors_names(self) -> dict[str, str]:
-        """For each data-dependent symbol that an output has under a name of its own, that name."""
-        preferred: dict[str, str] = {}
-        for value in self._source.outputs:
-            if value._hint is None or not isinstance(record := self._records.get(value.node), NodeResult):
+    def _share_symbols(self, node: Node) -> None:
+        """Give a node that has made new symbols the types of an earlier node that computes the same, if any does."""
+        earlier_node = self._numbering.first_equal(node)
+        earlier = self._records[earlier_node]
+        if earlier_node is node or not isinstance(earlier, NodeResult):
+            return
+        arguments = self._rule_arguments[node]
+        # The earlier node already reports the conditions and doubts. The assumptions go with the types.
+        assumptions = tuple(item for item in earlier.requirements if item.strength is Strength.ASSUMED)
+        facts = arguments.facts.merge(earlier.facts)
+        self._store(node, earlier._replace(facts=facts, requirements=assumptions, doubts=()))
+        self._rule_arguments[node] = arguments  # `_store` has discarded them.
+        self._nodes_sharing_symbols.append(node)
+
+    def _declared_names(self) -> dict[str, str]:
+        """Map the name of each data-dependent symbol in an output's shape to the name that the file has for that dim.
+
+        A name is not used if an input's size has it, or if another symbol has taken it.
+        """
+        names: dict[str, str] = {}
+        for value in self.graph.outputs:
+            record = self._records.get(value.node)
+            if value._hint is None or not isinstance(record, NodeResult):
                 continue
-            found, declared = (inner_tensor_type(t).known_dims or () for t in (record.types[value.index], value._hint))
-            for ours, theirs in zip(found, declared) if len(found) == len(declared) else ():
-                a, b = ours.as_atom(), theirs.as_atom()
-                if not (isinstance(a, Symbol) and isinstance(b, Symbol) and depends_on_data(a)):
+            inferred_dims = inner_tensor_type(record.types[value.index]).known_dims or ()
+            declared_dims = inner_tensor_type(value._hint).known_dims or ()
+            if len(inferred_dims) != len(declared_dims):
+                continue
+            for inferred_dim, declared_dim in zip(inferred_dims, declared_dims):
+                inferred, declared = inferred_dim.as_atom(), declared_dim.as_atom()
+                if not (isinstance(inferred, Symbol) and isinstance(declared, Symbol) and depends_on_data(inferred)):
                     continue
-                if b.origin is Origin.INPUT and b.name not in (*self._session.symbols, *preferred.values()):
-                    preferred.setdefault(a.name, b.name)
-        return preferred
+                is_taken = declared.name in self._session.symbols or declared.name in names.values()
+                if declared.origin is Origin.INPUT and not is_taken:  # That origin marks a dim that has a name.
+                    names.setdefault(inferred.name, declared.name)
+        return names
+
+    # Noticing when an edit makes the result non-canonical.
 
     def _invalidate(self, nodes: Iterable[Node]) -> None:
         nodes = list(nodes)
-        if self._numbering and any(node in self._numbering for node in nodes):
-            self._session.is_exact = False
+        if self._numbering.is_used and any(self._numbering.depends_on(node) for node in nodes):
+            self._session.is_canonical = False
         super()._invalidate(nodes)
 
-    def _infer_again(self, node: Node) -> None:
+    def _reinfer(self, node: Node) -> None:
         before = self._records.get(node)
-        super()._infer_again(node)
-        if self._records.get(node) != before and (node in self._numbering or self._may_name(node)):
-            self._session.is_exact = False
+        super()._reinfer(node)
+        if self._records.get(node) != before and (self._numbering.depends_on(node) or self._may_name_symbols(node)):
+            self._session.is_canonical = False
 
-    def _may_name(self, node: Node) -> bool:
-        return bool(self._session.symbol_count) and any(value._hint and value.is_output for value in node.outputs)
+    def _may_name_symbols(self, node: Node) -> bool:
+        """Return whether the node gives an output of the graph whose declared type may supply a symbol's name."""
+        if not self._session.symbol_count:
+            return False
+        return any(value._hint is not None and value.is_output for value in node.outputs)
 
     def _invalidate_outputs(self) -> None:
+        """Note that the graph's outputs, or their declared types, have changed, and with them perhaps some names."""
         if self._session.symbol_count:
-            self._session.is_exact = False
+            self._session.is_canonical = False
 
     def _unshare_symbols(self) -> None:
-        """Nodes that shared their sizes may no longer compute the same."""
-        if not self._session.is_exact:
-            twins, self._twins = self._twins, []
-            for node in twins:
+        """After an edit that may change what nodes compute, give those that shared symbols their own again."""
+        if not self._session.is_canonical:
+            nodes, self._nodes_sharing_symbols = self._nodes_sharing_symbols, []
+            for node in nodes:
                 self._force_reinfer(node)
 
 
-def depends_on_data(symbol: Symbol) -> bool:
-    return symbol.origin in (Origin.DATA, Origin.VALUE)
-
-
-def _live_nodes(graph: SourceGraph) -> set[Node]:
+def _live_nodes(graph: Graph) -> set[Node]:
+    """Return the nodes that the graph's outputs depend on."""
     return set(ancestors(value.node for value in graph.outputs))
+
+
+class _ValueNumbering:
+    """Finds the nodes that compute the same thing, by value numbering as in a compiler.
+
+    Each node gets a *representative*: the first node with the same op whose operands have the same representatives.
+    This is done lazily, and only upstream of two nodes that have the same op, so most models pay nothing for it.
+
+    Args:
+        type_of: Gives the type of a value that has been inferred.
+    """
+
+    def __init__(self, type_of: Callable[[Value], ValueType]) -> None:
+        self._type_of = type_of
+        self._queried: set[Node] = set()
+        self._first_queried_with: dict[Op, Node] = {}
+        self._representative: dict[Node, Node] = {}
+        self._node_by_key: dict[Hashable, Node] = {}
+
+    @property
+    def is_used(self) -> bool:
+        """Whether `first_equal` has been called."""
+        return bool(self._queried)
+
+    def depends_on(self, node: Node) -> bool:
+        """Return whether any answer so far has depended on this node."""
+        return node in self._queried or node in self._representative
+
+    def first_equal(self, node: Node) -> Node:
+        """Return the first node asked about that applies the same op to equal inputs, which may be this node itself.
+
+        All the nodes upstream must have been inferred.
+        """
+        self._queried.add(node)
+        if not self._is_comparable(node):
+            return node
+        first_with_op = self._first_queried_with.setdefault(node._op, node)
+        if first_with_op is node:
+            return node
+        for ancestor in ancestors([first_with_op, node], lambda value: value.node not in self._representative):
+            if ancestor not in self._representative:
+                self._representative[ancestor] = self._node_by_key.setdefault(self._key(ancestor), ancestor)
+        return self._representative[node]
+
+    def _key(self, node: Node) -> Hashable:
+        """Return a key that is equal for nodes that compute the same. The operands must have representatives."""
+        if node not in self._queried and len(node.outputs) == 1:
+            output_type = self._type_of(node.outputs[0])
+            if isinstance(output_type, TensorType) and output_type.is_exact:
+                return output_type  # All its elements are known, so it does not matter how they were computed.
+        if not self._is_comparable(node):
+            return node
+        operands = (None if x is None else (self._representative[x.node], x.index) for x in node._operands)
+        return node._op, len(node.outputs), *operands
+
+    def _is_comparable(self, node: Node) -> bool:
+        """Return whether another node with the same op and the same operands is sure to give the same outputs."""
+        if not node._operands or not node.outputs or node._op.subgraphs:
+            return False
+        return node._op.is_deterministic_for(None if x is None else self._type_of(x) for x in node._operands)

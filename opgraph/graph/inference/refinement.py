@@ -1,7 +1,13 @@
-"""The types that hold whenever the model runs: its conditions are solved first, and its sizes inferred under them.
+"""Simplifies inferred types under the conditions of the whole model. These are the types that `Value.type` reports.
 
-A shape rule knows only what the nodes upstream need. So `min(seq, 64)` stands until a later node needs `seq <= 64`,
-and what is built on it in the meantime may grow past reading, or past the limit of a formula.
+A shape rule knows only what the nodes upstream require. So a size `min(seq, 64)` stands even if a later node needs
+`seq <= 64`, and what is built on it may grow too long to read, or so long that it is given up as unknown. But whenever
+the model runs at all, that size is just `seq`.
+
+`Refinement` therefore solves the conditions of all the nodes, which gives *facts* about the inputs' sizes, and
+simplifies each type under those. If a type is still *vague*, meaning long or unknown, it infers the model again with
+those facts known from the start, for a few rounds. Shape rules never see the refined types, so that no node's condition
+is proved from itself.
 """
 
 from __future__ import annotations
@@ -26,25 +32,34 @@ from opgraph.graph.value import Value
 from opgraph.types import TensorType, ValueType
 from opgraph.types.value_types import dims_in, inner_tensor_type, map_dims
 
-_MAX_ROUNDS = 3
-_PLAIN = 16  # parts of a formula with a clamp, up to which inferring again is not worth its time
+_MAX_EXTRA_ROUNDS = 3
+# Up to these numbers of parts, a formula is short enough that inferring the model again is not worth the time.
+_MAX_PLAIN_COMPLEXITY = 64
+_MAX_PLAIN_CLAMPED_COMPLEXITY = 16  # For a formula with a min, a max or a broadcast.
 
-InferenceFinder = Callable[[ModelInference], Inference | None]  # finds a subgraph's result in that of the model
+InferenceFinder = Callable[[ModelInference], Inference | None]
+"""Given an inference of the whole model, returns the one for the graph that a value lies in, or None if it has none."""
 
 
-class _Refined(NamedTuple):
-    kind: ValueType
-    is_lost: bool
+class _RefinedType(NamedTuple):
+    """A type after simplification, and whether it is still vague."""
+
+    type: ValueType
+    is_vague: bool
 
 
 class Refinement:
-    """Holds until the next edit. Rules never see these types, so that no node's needs rest on themselves."""
+    """The types that hold whenever a model runs. They are computed on demand, and are valid until the next edit.
+
+    Args:
+        first: The model's ordinary inference.
+    """
 
     def __init__(self, first: ModelInference) -> None:
         self._first = first
-        self._known: dict[Inference, Facts] = {}
-        self._types: dict[tuple[Inference, ValueType], _Refined] = {}
-        self._assumed: dict[Inference, dict[Condition, list[RecordedAssumption]]] = {}
+        self._facts_cache: dict[Inference, Facts] = {}
+        self._type_cache: dict[tuple[Inference, ValueType], _RefinedType] = {}
+        self._assumption_cache: dict[Inference, dict[Condition, list[RecordedAssumption]]] = {}
 
     @cached_property
     def facts(self) -> Facts:
@@ -53,102 +68,136 @@ class Refinement:
 
     @cached_property
     def rounds(self) -> list[ModelInference]:
-        """The first inference, then each further one, under all that those before it need."""
-        rounds, facts, before = [self._first], self.facts, NO_FACTS
-        while _says_more(facts, before) and len(rounds) <= _MAX_ROUNDS and _has_losses(rounds[-1], facts):
-            again = ModelInference(self._first.graph, self._first._session.trusts_hints, facts)
+        """The first inference, followed by any further ones, each under all that those before it require."""
+        rounds = [self._first]
+        facts, previous_facts = self.facts, NO_FACTS
+        while (
+            _says_more(facts, previous_facts)
+            and len(rounds) <= _MAX_EXTRA_ROUNDS
+            and _has_vague_types(rounds[-1], facts)
+        ):
+            next_round = ModelInference(self._first.graph, self._first._session.trusts_hints, facts)
             try:
-                again.check()
+                next_round.check()
             except OpgraphError:
-                break  # no sizes work, which `valid_sizes` is there to say
-            rounds.append(again)
-            facts, before = solve_conditions(again.input_conditions(), facts), facts
+                break  # The model runs at no sizes at all. Reporting that is the job of `valid_sizes`.
+            rounds.append(next_round)
+            facts, previous_facts = solve_conditions(next_round.input_conditions(), facts), facts
         return rounds
 
-    def type(self, value: Value, within: InferenceFinder) -> ValueType:
-        """A value's type. Sizes that depend on data keep the symbols that the first inference gave them."""
-        first = self._refined(self._first, value, within)
+    def type(self, value: Value, find_inference: InferenceFinder) -> ValueType:
+        """Return a value's refined type. Data-dependent sizes keep the symbols that the first inference gave them."""
+        first = self._refine_type(self._first, value, find_inference)
         assert first is not None
-        kind = first.kind
-        if not first.is_lost or len(self.rounds) == 1:
-            return kind
-        last = self._refined(self.rounds[-1], value, within)
-        better = last and last.kind
-        if not isinstance(kind, TensorType) or not isinstance(better, TensorType) or better.known_dims is None:
-            return kind
-        if kind.known_dims is None:
-            return better if all(map(depends_only_on_inputs, better.dims)) else kind
-        return kind.like(new if depends_only_on_inputs(new) else old for old, new in zip(kind.dims, better.dims))
+        if not first.is_vague or len(self.rounds) == 1:
+            return first.type
+        last = self._refine_type(self.rounds[-1], value, find_inference)
+        if last is None:
+            return first.type
+        old, new = first.type, last.type
+        if not isinstance(old, TensorType) or not isinstance(new, TensorType) or new.known_dims is None:
+            return old
+        # Each round makes its own symbols, so only a formula of the inputs' sizes can be taken from a later one.
+        if old.known_dims is None:
+            return new if all(map(depends_only_on_inputs, new.dims)) else old
+        dim_pairs = zip(old.dims, new.dims)
+        return old.like(new_dim if depends_only_on_inputs(new_dim) else old_dim for old_dim, new_dim in dim_pairs)
 
     def size(self, dim: Dim) -> Dim:
-        """The simplest form of a size from the first inference."""
-        return _refine(self._facts_in(self._first, self._first), dim)
+        """Return the simplest form of a size that comes from the first inference."""
+        return _refine_dim(self._facts_for(self._first, self._first), dim)
 
-    def is_exceeded(self, value: Value, within: InferenceFinder, sizes: Mapping[str, int]) -> bool:
-        """Whether these sizes break an assumption that the value's type may rest on."""
-        first = self._refined(self._first, value, within)
+    def is_exceeded(self, value: Value, find_inference: InferenceFinder, sizes: Mapping[str, int]) -> bool:
+        """Return whether these sizes exceed an assumed limit on which the value's type may rest."""
+        first = self._refine_type(self._first, value, find_inference)
         assert first is not None
         exceeded: list[RecordedAssumption] = []
-        for model in self.rounds if first.is_lost else [self._first]:
-            for condition, recorded in self._assumptions(model).items():
+        models = self.rounds if first.is_vague else [self._first]
+        for model in models:
+            for condition, assumptions in self._assumptions_by_condition(model).items():
                 if condition.evaluate(sizes) is False:
-                    exceeded += recorded
+                    exceeded += assumptions
         if not exceeded:
             return False
-        if within(self._first) is not self._first or self.type(value, within) != self._first.type(value):
-            return True  # the type rests on more than the nodes upstream in its own graph
-        return not {each.outer_node for each in exceeded}.isdisjoint(ancestors([value.node]))
+        is_in_subgraph = find_inference(self._first) is not self._first
+        if is_in_subgraph or self.type(value, find_inference) != self._first.type(value):
+            return True  # The type rests on more than the nodes upstream in its own graph, so any limit may matter.
+        exceeded_nodes = {assumption.outer_node for assumption in exceeded}
+        return not exceeded_nodes.isdisjoint(ancestors([value.node]))
 
-    def _assumptions(self, model: ModelInference) -> dict[Condition, list[RecordedAssumption]]:
-        if model not in self._assumed:
+    def _assumptions_by_condition(self, model: ModelInference) -> dict[Condition, list[RecordedAssumption]]:
+        if model not in self._assumption_cache:
             by_condition: dict[Condition, list[RecordedAssumption]] = {}
-            for each in gather_assumptions(model, {}):
-                by_condition.setdefault(each.condition, []).append(each)
-            self._assumed[model] = by_condition
-        return self._assumed[model]
+            for assumption in gather_assumptions(model, {}):
+                by_condition.setdefault(assumption.condition, []).append(assumption)
+            self._assumption_cache[model] = by_condition
+        return self._assumption_cache[model]
 
-    def _refined(self, model: ModelInference, value: Value, within: InferenceFinder) -> _Refined | None:
-        if (result := within(model)) is None:
+    def _refine_type(self, model: ModelInference, value: Value, find_inference: InferenceFinder) -> _RefinedType | None:
+        """Return the value's type in one round, simplified; or None if that round has no result for its graph."""
+        inference = find_inference(model)
+        if inference is None:
             return None
-        kind = result.type(value)
-        if (refined := self._types.get((result, kind))) is None:
-            facts, plainer = self._facts_in(result, model), kind
-            if any(_refine(facts, dim) is not dim for dim in dims_in(kind)):
-                plainer = map_dims(kind, lambda dim: _refine(facts, dim))
-            refined = self._types[result, kind] = _Refined(plainer, _is_lost(plainer))
+        value_type = inference.type(value)
+        refined = self._type_cache.get((inference, value_type))
+        if refined is None:
+            facts = self._facts_for(inference, model)
+            simplified = value_type
+            if any(_refine_dim(facts, dim) is not dim for dim in dims_in(value_type)):
+                simplified = map_dims(value_type, lambda dim: _refine_dim(facts, dim))
+            refined = self._type_cache[inference, value_type] = _RefinedType(simplified, _is_vague(simplified))
         return refined
 
-    def _facts_in(self, result: Inference, model: ModelInference) -> Facts:
-        if result not in self._known:
-            facts = (
-                self.facts if model is self._first else solve_conditions(model.input_conditions(), model._input_facts)
-            )
-            self._known[result] = facts.merge(result.output_facts())
-        return self._known[result]
+    def _facts_for(self, inference: Inference, model: ModelInference) -> Facts:
+        """Return what holds in one graph of a round: the model's solved conditions, and what the graph requires."""
+        if inference not in self._facts_cache:
+            if model is self._first:
+                model_facts = self.facts
+            else:
+                model_facts = solve_conditions(model.input_conditions(), model._input_facts)
+            self._facts_cache[inference] = model_facts.merge(inference.output_facts())
+        return self._facts_cache[inference]
 
 
-def _says_more(facts: Facts, before: Facts) -> bool:
-    """Alternatives alone, as broadcasting gives them, settle nothing."""
-    return facts.sets != before.sets or any(not each.parts and each not in before.relations for each in facts.relations)
+def _says_more(facts: Facts, previous: Facts) -> bool:
+    """Return whether `facts` adds anything to `previous` that another round of inference could use.
+
+    A compound condition, such as the "N == M, or one is 1" of broadcasting, does not count, as it settles nothing.
+    """
+    if facts.sets != previous.sets:
+        return True
+    return any(not relation.parts and relation not in previous.relations for relation in facts.relations)
 
 
-def _refine(facts: Facts, dim: Dim) -> Dim:
-    """A size that nothing was known of is a number if later nodes can take only one."""
-    vague = (symbol for symbol in dim.variables if symbol.origin is Origin.UNKNOWN)
-    pinned = {s: as_dim(sizes.lower) for s in vague if (sizes := facts.sets.get(s)) and sizes.lower == sizes.upper}
-    return simplify_dim(facts, replace_symbols(dim, pinned))
+def _refine_dim(facts: Facts, dim: Dim) -> Dim:
+    """Simplify a dim under the facts. An unknown size becomes a number if later nodes accept only that one."""
+    numbers = {}
+    for symbol in dim.variables:
+        if symbol.origin is Origin.UNKNOWN:
+            allowed = facts.sets.get(symbol)
+            if allowed and allowed.lower == allowed.upper:
+                numbers[symbol] = as_dim(allowed.lower)
+    return simplify_dim(facts, replace_symbols(dim, numbers))
 
 
-def _is_lost(kind: ValueType) -> bool:
-    return inner_tensor_type(kind).known_dims is None or not all(map(_is_plain, dims_in(kind)))
+def _is_vague(value_type: ValueType) -> bool:
+    """Return whether a type has an unknown rank, or a dim that is not a short formula of the inputs' sizes."""
+    return inner_tensor_type(value_type).known_dims is None or not all(map(_is_plain, dims_in(value_type)))
 
 
 def _is_plain(dim: Dim) -> bool:
-    return dim.value is not None or (
-        depends_only_on_inputs(dim) and dim.complexity <= (_PLAIN if dim.is_clamped else 4 * _PLAIN)
-    )
+    if dim.value is not None:
+        return True
+    limit = _MAX_PLAIN_CLAMPED_COMPLEXITY if dim.is_clamped else _MAX_PLAIN_COMPLEXITY
+    return depends_only_on_inputs(dim) and dim.complexity <= limit
 
 
-def _has_losses(result: Inference, facts: Facts) -> bool:
-    kinds = {kind for each in result.with_nested() for kind in each.all_types()}
-    return any(_is_lost(kind) and _is_lost(map_dims(kind, lambda dim: simplify_dim(facts, dim))) for kind in kinds)
+def _has_vague_types(model: Inference, facts: Facts) -> bool:
+    """Return whether any type in the model, subgraphs included, stays vague when it is simplified under the facts."""
+    types: set[ValueType] = set()
+    for inference in model.with_nested():
+        types.update(inference.all_types())
+    for value_type in types:
+        if _is_vague(value_type) and _is_vague(map_dims(value_type, lambda dim: simplify_dim(facts, dim))):
+            return True
+    return False
