@@ -1,52 +1,132 @@
-"""Activations, some with a bias in front."""
+"""ONNX Runtime's activation ops, and the activations that it fuses into other ops by name."""
+
+from collections.abc import Sequence
+from typing import ClassVar
 
 from opgraph import ops
-from opgraph.formats.onnx.contrib.common import MaybeType, MaybeValue, expect_present, expect_shape, plus
-from opgraph.formats.onnx.contrib.registry import Attributes, body, rule
-from opgraph.graph import Context, Value
+from opgraph.formats.onnx.contrib.attributes import Float
+from opgraph.formats.onnx.contrib.base import ContribOp
+from opgraph.formats.onnx.contrib.common import (
+    MaybeType,
+    MaybeValue,
+    add_optional,
+    expect_present,
+    expect_shape,
+    require_input,
+)
+from opgraph.graph import Context, Op, Value
 from opgraph.types import TensorType
 
 
-@rule("Gelu", "QuickGelu")
-def _same(ctx: Context, a: Attributes, x: TensorType) -> TensorType:
-    return x.like()
+class Gelu(ContribOp):
+    """The exact GELU activation."""
+
+    def infer_outputs(self, ctx: Context, x: TensorType, *_: MaybeType) -> TensorType:
+        return x.like()
+
+    def decompose(self, x: Value, bias: MaybeValue = None, *_: MaybeValue) -> Value:
+        return ops.Gelu(approximate="none")(add_optional(x, bias))
 
 
-@rule("FastGelu", "BiasGelu", "BiasAdd")
-def _biased(ctx: Context, a: Attributes, x: TensorType, bias: MaybeType, skip: MaybeType) -> TensorType:
-    if a.op_type != "FastGelu":
-        expect_present(ctx, [bias], 0)
-    if x.known_dims:
-        expect_shape(ctx, bias, x.dims[-1])
-        expect_shape(ctx, skip, *x.dims)
-    else:
-        ctx.doubt("the input must have an axis")
-    return x.like()
+class QuickGelu(ContribOp):
+    """`x * sigmoid(alpha * x)`, which approximates GELU."""
+
+    alpha = Float(1.702)
+
+    def infer_outputs(self, ctx: Context, x: TensorType, *_: MaybeType) -> TensorType:
+        return x.like()
+
+    def decompose(self, x: Value, *_: MaybeValue) -> Value:
+        return x * ops.Sigmoid()(x * self.alpha)
 
 
-@body("Gelu", "FastGelu", "BiasGelu")
-def _gelu(a: Attributes, x: Value, bias: MaybeValue) -> Value:
-    return ops.Gelu(approximate="tanh" if a.op_type == "FastGelu" else "none")(plus(x, bias))
+class _WithBias(ContribOp):
+    """An op that keeps its input's shape, and first adds a bias along the last axis."""
+
+    is_bias_optional: ClassVar[bool] = False
+
+    def infer_outputs(
+        self, ctx: Context, x: TensorType, bias: MaybeType = None, skip: MaybeType = None, *_: MaybeType
+    ) -> TensorType:
+        if not self.is_bias_optional:
+            expect_present(ctx, bias)
+        if x.known_dims:
+            expect_shape(ctx, bias, x.dims[-1])
+            expect_shape(ctx, skip, *x.dims)
+        else:
+            ctx.doubt("the input must have an axis")
+        return x.like()
 
 
-@body("QuickGelu")
-def _quick_gelu(a: Attributes, x: Value) -> Value:
-    return x * ops.Sigmoid()(x * a.number("alpha", 1.702))
+class BiasGelu(_WithBias):
+    """The exact GELU of `x + bias`."""
+
+    def decompose(self, x: Value, bias: MaybeValue = None, *_: MaybeValue) -> Value:
+        return ops.Gelu(approximate="none")(add_optional(x, bias))
 
 
-@body("BiasAdd")
-def _bias_add(a: Attributes, x: Value, bias: Value, skip: Value) -> Value:
-    return x + bias + skip
+class FastGelu(_WithBias):
+    """The tanh approximation of GELU, after an optional bias."""
+
+    is_bias_optional = True
+
+    def decompose(self, x: Value, bias: MaybeValue = None, *_: MaybeValue) -> Value:
+        return ops.Gelu(approximate="tanh")(add_optional(x, bias))
 
 
-@rule("BiasSplitGelu")
-def _halved(ctx: Context, a: Attributes, x: TensorType, bias: TensorType) -> TensorType:
-    batch, steps, width = ctx.dims(x, 3)
-    expect_shape(ctx, bias, width)
-    return x.like([batch, steps, width // 2])
+class BiasAdd(_WithBias):
+    """`x + bias + skip`, where `skip` is a residual connection of the same shape as `x`."""
+
+    def decompose(self, x: Value, bias: MaybeValue = None, skip: MaybeValue = None, *_: MaybeValue) -> Value:
+        bias, skip = require_input(bias, "input 1"), require_input(skip, "input 2")
+        return x + bias + skip
 
 
-@body("BiasSplitGelu")
-def _bias_split_gelu(a: Attributes, x: Value, bias: Value) -> Value:
-    left, right = ops.Split(axis=-1, num_outputs=2, even=True)(x + bias)
-    return left * ops.Gelu()(right)
+class BiasSplitGelu(ContribOp):
+    """Adds a bias, splits the last axis in halves, and multiplies the left half by the GELU of the right one."""
+
+    def infer_outputs(self, ctx: Context, x: TensorType, bias: TensorType, *_: MaybeType) -> TensorType:
+        batch, steps, width = ctx.dims(x, 3)
+        expect_shape(ctx, bias, width)
+        return x.like([batch, steps, width // 2])
+
+    def decompose(self, x: Value, bias: Value, *_: MaybeValue) -> Value:
+        left, right = ops.Split(axis=-1, num_outputs=2, even=True)(x + bias)
+        return left * ops.Gelu()(right)
+
+
+# For each name in the `activation` attribute of FusedConv or FusedGemm: the op, and the attributes that its parameters
+# set, in order.
+_FUSED_ACTIVATIONS: dict[str, tuple[type[Op], tuple[str, ...]]] = {
+    "Relu": (ops.Relu, ()),
+    "Tanh": (ops.Tanh, ()),
+    "Sigmoid": (ops.Sigmoid, ()),
+    "Softplus": (ops.Softplus, ()),
+    "Softsign": (ops.Softsign, ()),
+    "HardSwish": (ops.HardSwish, ()),
+    "LeakyRelu": (ops.LeakyRelu, ("alpha",)),
+    "Elu": (ops.Elu, ("alpha",)),
+    "ThresholdedRelu": (ops.ThresholdedRelu, ("alpha",)),
+    "HardSigmoid": (ops.HardSigmoid, ("alpha", "beta")),
+    "Selu": (ops.Selu, ("alpha", "gamma")),
+}
+
+
+def activation_parameter_names(activation: str) -> tuple[str, ...]:
+    """Return the names of a fused activation's parameters, such as `("alpha",)` for LeakyRelu."""
+    if activation not in _FUSED_ACTIVATIONS:
+        return ()
+    _, names = _FUSED_ACTIVATIONS[activation]
+    return names
+
+
+def apply_fused_activation(x: Value, activation: str, parameters: Sequence[float]) -> Value | None:
+    """Apply the activation of this name to `x`. Return None if the name is not known."""
+    if activation in ("", "Identity"):
+        return x
+    if activation == "Clip" and len(parameters) == 2:  # Its bounds are inputs, not attributes.
+        return ops.Clip()(x, *parameters)
+    if activation not in _FUSED_ACTIVATIONS:
+        return None
+    op_class, names = _FUSED_ACTIVATIONS[activation]
+    return op_class(**dict(zip(names, parameters)))(x)

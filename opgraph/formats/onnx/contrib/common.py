@@ -1,87 +1,83 @@
-"""What several families share."""
+"""Checks and graph builders that several families of contrib ops share.
+
+The `expect_*` functions state what ONNX Runtime's documentation asks of an input. The runtime may let other inputs
+through, so a mismatch is not an error but a *doubt*: opgraph goes on, and does not promise that the model runs.
+"""
 
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
-from opgraph import ops
 from opgraph.dims import Dim, equal
 from opgraph.dims.conditions import all_of
-from opgraph.graph import Context, Op, Value
+from opgraph.errors import ArityError
+from opgraph.graph import Context, Value
 from opgraph.graph.inference.session import Strength
 from opgraph.ops.common.checks import dims_from_rank
-from opgraph.types import TensorType
+from opgraph.types import Array, TensorType
 from opgraph.types.shape import format_dims
 
+# An input that a node may leave out, as a shape rule, a decomposition and a kernel see it.
 MaybeType = TensorType | None
 MaybeValue = Value | None
+MaybeArray = Array | None
 
-_ACTIVATIONS: dict[str, tuple[type[Op], tuple[str, ...]]] = {
-    "Relu": (ops.Relu, ()),
-    "Tanh": (ops.Tanh, ()),
-    "Sigmoid": (ops.Sigmoid, ()),
-    "Softplus": (ops.Softplus, ()),
-    "Softsign": (ops.Softsign, ()),
-    "HardSwish": (ops.HardSwish, ()),
-    "LeakyRelu": (ops.LeakyRelu, ("alpha",)),
-    "Elu": (ops.Elu, ("alpha",)),
-    "ThresholdedRelu": (ops.ThresholdedRelu, ("alpha",)),
-    "HardSigmoid": (ops.HardSigmoid, ("alpha", "beta")),
-    "Selu": (ops.Selu, ("alpha", "gamma")),
-}
+_T = TypeVar("_T")
+_Size = TypeVar("_Size", int, Dim)
 
 
-def activation_settings(name: str) -> tuple[str, ...]:
-    return _ACTIVATIONS[name][1] if name in _ACTIVATIONS else ()
+def require_input(value: _T | None, what: str) -> _T:
+    """Return an input, or raise `ArityError` if it is absent. `what` names it in the message."""
+    if value is None:
+        raise ArityError(f"{what} is required, but is absent")
+    return value
 
 
-def activated(x: Value, name: str, settings: Sequence[float]) -> Value | None:
-    """A fused activation; None if it is not known."""
-    if name in ("", "Identity"):
-        return x
-    if name == "Clip" and len(settings) == 2:
-        return ops.Clip()(x, *settings)
-    if name not in _ACTIVATIONS:
-        return None
-    kind, fields = _ACTIVATIONS[name]
-    return kind(**dict(zip(fields, settings)))(x)
+def pad_inputs(inputs: Sequence[_T | None], count: int) -> list[_T | None]:
+    """Return the first `count` inputs, with None for those that the node does not have."""
+    return [*inputs[:count], *[None] * (count - len(inputs))]
 
 
-def expect_shape(ctx: Context, x: MaybeType, *dims: Dim | int) -> None:
-    """The shape that the runtime's documents ask for. It may let others through."""
-    if x is not None and x.rank != len(dims):
-        ctx.doubt(f"an input must have rank {len(dims)}, found {x.rank}")
-    elif x is not None:
-        ctx.expect(
-            all_of(map(equal, x.dims, dims)), f"an input must have the shape {format_dims(dims)}", Strength.MAYBE
-        )
+def expect_present(ctx: Context, *inputs: MaybeType) -> None:
+    """Expect inputs that have an obvious default, but that the runtime does not let a node leave out."""
+    if any(x is None for x in inputs):
+        ctx.doubt("it lacks an input that ONNX Runtime needs")
 
 
 def expect_rank(ctx: Context, x: TensorType, *ranks: int) -> None:
+    """Expect an input to have one of these ranks."""
     if x.rank not in ranks:
         ctx.doubt(f"an input must have rank {' or '.join(map(str, ranks))}, found {x.rank}")
 
 
-def expect_present(ctx: Context, inputs: Sequence[MaybeType], *places: int) -> None:
-    """Inputs that have an obvious default, but that the runtime does not let a node leave out."""
-    if any(at >= len(inputs) or inputs[at] is None for at in places):
-        ctx.doubt("it lacks an input that ONNX Runtime needs")
+def expect_shape(ctx: Context, x: MaybeType, *dims: Dim | int) -> None:
+    """Expect an input to have these dims, if it is present."""
+    if x is None:
+        return
+    if x.rank != len(dims):
+        ctx.doubt(f"an input must have rank {len(dims)}, found {x.rank}")
+        return
+    has_shape = all_of(map(equal, x.dims, dims))
+    ctx.expect(has_shape, f"an input must have the shape {format_dims(dims)}", Strength.MAYBE)
 
 
-def expect_single(ctx: Context, *inputs: MaybeType) -> None:
-    for x in filter(None, inputs):
-        expect_shape(ctx, x, *[1] * min(x.rank, 1))
+def expect_scalars(ctx: Context, *inputs: MaybeType) -> None:
+    """Expect each input that is present to be a scalar, or a vector of one element."""
+    for x in inputs:
+        if x is not None and x.rank > 0:
+            expect_shape(ctx, x, 1)
 
 
-def expect_single_or(ctx: Context, count: Dim, scale: TensorType, zero: MaybeType) -> None:
-    """One scale and zero point, or so many."""
+def expect_per_tensor_or_channel(ctx: Context, channels: Dim, scale: TensorType, zero_point: MaybeType) -> None:
+    """Expect either one scale and zero point for a whole tensor, or one of each for every channel."""
     if scale.size == 1:
-        expect_single(ctx, scale, zero)
+        expect_scalars(ctx, scale, zero_point)
     else:
-        expect_shape(ctx, scale, count)
-        expect_shape(ctx, zero, count)
+        expect_shape(ctx, scale, channels)
+        expect_shape(ctx, zero_point, channels)
 
 
-def type_in_layout(channels_last: bool, x: TensorType, infer: Callable[[TensorType], TensorType]) -> TensorType:
-    """`infer` takes and gives the channels first."""
+def infer_in_layout(channels_last: bool, x: TensorType, infer: Callable[[TensorType], TensorType]) -> TensorType:
+    """Apply a shape rule that is written for channels first (NCHW) to a type that may have them last (NHWC)."""
     if not channels_last:
         return infer(x)
     batch, *sizes, channels = dims_from_rank(x, 2)
@@ -89,19 +85,28 @@ def type_in_layout(channels_last: bool, x: TensorType, infer: Callable[[TensorTy
     return y.like([y.dims[0], *y.dims[2:], y.dims[1]])
 
 
-def in_layout(channels_last: bool, x: Value, build: Callable[[Value], Value]) -> Value:
+def build_in_layout(channels_last: bool, x: Value, build: Callable[[Value], Value]) -> Value:
+    """Apply `build`, which takes and gives channels first, between two transposes if `x` has its channels last."""
     if not channels_last:
         return build(x)
     rank = len(x.shape)
-    return build(x.transpose(0, rank - 1, *range(1, rank - 1))).transpose(0, *range(2, rank), 1)
+    y = build(x.transpose(0, rank - 1, *range(1, rank - 1)))
+    return y.transpose(0, *range(2, rank), 1)
 
 
-def scaled(sums: Value, x_scale: Value, w_scale: Value) -> Value:
-    """Sums of integer products as float32, since they overflow float16 before they are scaled."""
+def dequantize_sums(sums: Value, x_scale: Value, w_scale: Value) -> Value:
+    """Scale the sums of an integer product. The result is float32, since unscaled sums overflow float16."""
     return sums.astype("float32") * (x_scale.astype("float32") * w_scale.astype("float32"))
 
 
-def plus(x: Value, *others: MaybeValue) -> Value:
-    for other in filter(None, others):
-        x = x + other
+def add_optional(x: Value, *addends: MaybeValue) -> Value:
+    """Add to `x` those of the addends that are present."""
+    for addend in addends:
+        if addend is not None:
+            x = x + addend
     return x
+
+
+def ceil_div(size: _Size, divisor: int) -> _Size:
+    """Divide an integer or a dim by a positive integer, rounding up."""
+    return (size + divisor - 1) // divisor

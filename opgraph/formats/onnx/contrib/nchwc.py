@@ -1,142 +1,209 @@
-"""The NCHWc ops. Their tensors have the shape `[N, C, H, W]`, but hold `[N, C/block, H, W, block]`.
+"""The ops of the domain `com.microsoft.nchwc`, which ONNX Runtime writes when it optimises for one processor.
+
+Their tensors have the shape `[N, C, H, W]`, but the elements lie in the order `[N, C/block, H, W, block]`, so that a
+block of channels fills a SIMD register. ReorderInput and ReorderOutput convert to and from this *blocked* layout.
 
 The block is 8 or 16 channels, as the processor has it, and the file does not say which. So the runtime runs such a
-model only on the kind of processor that wrote it, and the kernels here take this one's block too.
+model only on the kind of processor that wrote it, and the kernels here use this processor's block too. Each kernel
+unblocks its inputs, runs the standard op, and blocks the result.
 """
 
 from collections.abc import Sequence
 from functools import cache
+from typing import Any
 
 import numpy as np
 
 from opgraph import ops
 from opgraph.dims import Dim, at_least, divisible
 from opgraph.errors import EvaluationError, InvalidAttributeError
-from opgraph.formats.onnx.contrib.common import MaybeType, expect_rank, expect_shape
-from opgraph.formats.onnx.contrib.products import (
-    conv_type,
-    convolution,
-    fused_conv,
-    is_pooling_disputed,
-    pool_type,
-    pooling,
-)
-from opgraph.formats.onnx.contrib.registry import Attributes, call, kernel, macs, rule
-from opgraph.graph import Context, Graph, constant, evaluate
+from opgraph.formats.onnx.contrib.attributes import Flag, Ints, PositiveInt, String
+from opgraph.formats.onnx.contrib.base import ContribOp
+from opgraph.formats.onnx.contrib.common import MaybeArray, MaybeType, ceil_div, expect_rank, expect_shape
+from opgraph.formats.onnx.contrib.convolution import ConvBase, PoolBase
+from opgraph.graph import Context, Graph, Value, constant, evaluate
 from opgraph.graph.inference.session import Strength
 from opgraph.ops.common.checks import dims_from_rank
 from opgraph.types import Array, Tensor, TensorType
 
-_DOMAIN = "com.microsoft.nchwc"
-_POOLS = ("MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool")
-_BLOCKS = (8, 16)
+_SMALL_BLOCK = 8
+_LARGE_BLOCK = 16
 
 
 @cache
-def _block() -> int:
+def _block_size() -> int:
+    """Return the number of channels in a block on this processor."""
     extensions = np.show_config("dicts")["SIMD Extensions"]
-    names = {*extensions["baseline"], *extensions.get("found", ())}
-    return 16 if names & {"AVX512F", "X86_V4", "ASIMD"} else 8
+    available = {*extensions["baseline"], *extensions.get("found", ())}
+    return _LARGE_BLOCK if available & {"AVX512F", "X86_V4", "ASIMD"} else _SMALL_BLOCK
 
 
-def _plain(x: Array) -> Array:
+def _from_blocked(x: Array) -> Array:
+    """Reorder the elements from the blocked layout to plain NCHW. The shape stays the same."""
     batch, channels, *sizes = x.shape
-    return np.moveaxis(x.reshape(batch, channels // _block(), *sizes, _block()), -1, 2).reshape(x.shape)
+    block = _block_size()
+    return np.moveaxis(x.reshape(batch, channels // block, *sizes, block), -1, 2).reshape(x.shape)
 
 
-def _blocked(x: Array) -> Array:
+def _to_blocked(x: Array) -> Array:
+    """Reorder the elements from plain NCHW to the blocked layout. The shape stays the same."""
     batch, channels, *sizes = x.shape
-    return np.moveaxis(x.reshape(batch, channels // _block(), _block(), *sizes), 2, -1).reshape(x.shape)
+    block = _block_size()
+    return np.moveaxis(x.reshape(batch, channels // block, block, *sizes), 2, -1).reshape(x.shape)
 
 
-def _expect_blocks(ctx: Context, x: TensorType) -> None:
-    """Whether the block fits the processor is no matter of sizes."""
+def _expect_whole_blocks(ctx: Context, x: TensorType) -> None:
+    """Expect an image whose channels fill blocks of the smaller size. Which size applies is no matter of shapes."""
     expect_rank(ctx, x, 4)
-    ctx.expect(divisible(dims_from_rank(x, 2)[1], min(_BLOCKS)), "the channels must fill their blocks", Strength.MAYBE)
+    channels = dims_from_rank(x, 2)[1]
+    ctx.expect(divisible(channels, _SMALL_BLOCK), "the channels must fill their blocks", Strength.MAYBE)
 
 
-@rule("ReorderInput", domain=_DOMAIN)
-def _input_type(ctx: Context, a: Attributes, x: TensorType) -> TensorType:
-    batch, *others = dims_from_rank(x, 2)
-    channels = others.pop(-1 if a.flag("channels_last") else 0)
-    ctx.expect(divisible(channels, 4), "the channels must be a multiple of 4", Strength.MAYBE)
-    small, large = ((channels + block - 1) // block * block for block in _BLOCKS)
-    return x.like([batch, small if small == large else ctx.unknown("it depends on the processor"), *others])
+class ReorderInput(ContribOp):
+    """Converts an NCHW or NHWC image to the blocked layout, and pads its channels with zeros to whole blocks."""
+
+    channels_last = Flag()
+
+    def infer_outputs(self, ctx: Context, x: TensorType, *_: MaybeType) -> TensorType:
+        batch, *sizes = dims_from_rank(x, 2)
+        channels = sizes.pop(-1 if self.channels_last else 0)
+        ctx.expect(divisible(channels, 4), "the channels must be a multiple of 4", Strength.MAYBE)
+        in_small_blocks = ceil_div(channels, _SMALL_BLOCK) * _SMALL_BLOCK
+        in_large_blocks = ceil_div(channels, _LARGE_BLOCK) * _LARGE_BLOCK
+        padded = in_small_blocks if in_small_blocks == in_large_blocks else ctx.unknown("it depends on the processor")
+        return x.like([batch, padded, *sizes])
+
+    def compute_outputs(self, x: Array, *_: MaybeArray) -> Array:
+        if self.channels_last:
+            x = np.moveaxis(x, -1, 1)
+        pads = [(0, 0)] * x.ndim
+        pads[1] = (0, -x.shape[1] % _block_size())
+        return _to_blocked(np.pad(x, pads))
 
 
-@kernel("ReorderInput", domain=_DOMAIN)
-def _reorder_input(a: Attributes, x: Array) -> Array:
-    x = np.moveaxis(x, -1, 1) if a.flag("channels_last") else x
-    return _blocked(np.pad(x, [(0, 0), (0, -x.shape[1] % _block()), *[(0, 0)] * (x.ndim - 2)]))
+class ReorderOutput(ContribOp):
+    """Converts a blocked image to NCHW or NHWC, and keeps its first `channels` channels."""
+
+    channels = PositiveInt()
+    channels_last = Flag()
+
+    def infer_outputs(self, ctx: Context, x: TensorType, *_: MaybeType) -> TensorType:
+        batch, padded_channels, *sizes = dims_from_rank(x, 2)
+        channels = self.channels
+        ctx.require(at_least(padded_channels, channels), f"there are fewer than {channels} channels")
+        return x.like([batch, *sizes, channels] if self.channels_last else [batch, channels, *sizes])
+
+    def compute_outputs(self, x: Array, *_: MaybeArray) -> Array:
+        y = _from_blocked(x)[:, : self.channels]
+        return np.ascontiguousarray(np.moveaxis(y, 1, -1) if self.channels_last else y)
 
 
-@rule("ReorderOutput", domain=_DOMAIN)
-def _output_type(ctx: Context, a: Attributes, x: TensorType) -> TensorType:
-    (batch, padded, *sizes), channels = dims_from_rank(x, 2), a.count("channels")
-    ctx.require(at_least(padded, channels), f"there are fewer than {channels} channels")
-    return x.like([batch, *sizes, channels] if a.flag("channels_last") else [batch, channels, *sizes])
+class Conv(ConvBase):
+    """`activation(conv(x, w, bias) + addend)` on blocked images, with blocked weights."""
+
+    group = PositiveInt(1)
+
+    def infer_outputs(
+        self,
+        ctx: Context,
+        x: TensorType,
+        w: TensorType,
+        bias: MaybeType = None,
+        addend: MaybeType = None,
+        *_: MaybeType,
+    ) -> TensorType:
+        y = self.infer_conv(ctx, x, w, addend)
+        _expect_whole_blocks(ctx, y)
+        expect_shape(ctx, bias, y.dims[1])
+        return y
+
+    def compute_outputs(
+        self, x: Array, w: Array, bias: MaybeArray = None, addend: MaybeArray = None, *_: MaybeArray
+    ) -> Array:
+        filters, channels, *window = w.shape
+        block = _block_size()
+        if channels < block:
+            # Only the filters are blocked. This is a depthwise convolution, or a first layer, whose input is plain.
+            if self.group > 1:
+                x = _from_blocked(x)
+            w = _from_blocked(w.reshape(1, *w.shape))[0]
+        else:
+            # Both the filters and the channels are blocked, with a block of filters innermost.
+            tiles = w.reshape(filters // block, channels // block, *window, block, block)
+            x = _from_blocked(x)
+            w = np.moveaxis(tiles, [-1, -2], [1, 3]).reshape(w.shape)
+        y = self.build_conv(
+            _as_constant(x),
+            _as_constant(w),
+            None if bias is None else _as_constant(bias),
+            None if addend is None else _as_constant(_from_blocked(addend)),
+        )
+        if y is None:
+            raise EvaluationError(f"the activation {self.activation!r} is not known")
+        (result,) = evaluate(Graph([], [y])).values()
+        return _to_blocked(result)
+
+    def macs(self, inputs: Sequence[Any], outputs: Sequence[TensorType]) -> Dim:
+        return self.standard_conv().macs(inputs[:2], outputs)
 
 
-@kernel("ReorderOutput", domain=_DOMAIN)
-def _reorder_output(a: Attributes, x: Array) -> Array:
-    y = _plain(x)[:, : a.count("channels")]
-    return np.ascontiguousarray(np.moveaxis(y, 1, -1) if a.flag("channels_last") else y)
+def _as_constant(array: Array) -> Value:
+    return constant(Tensor.sharing(array))
 
 
-@rule("Conv", domain=_DOMAIN)
-def _conv_type(
-    ctx: Context, a: Attributes, x: TensorType, w: TensorType, bias: MaybeType, addend: MaybeType
-) -> TensorType:
-    y = conv_type(ctx, a, x, w, bias, addend)
-    _expect_blocks(ctx, y)
-    expect_shape(ctx, bias, y.dims[1])
-    return y
+class _BlockedPool(PoolBase):
+    """A pooling of a blocked image."""
+
+    def infer_outputs(self, ctx: Context, x: TensorType, *_: MaybeType) -> TensorType:
+        _expect_whole_blocks(ctx, x)
+        return self.infer_pool(ctx, x)
+
+    def compute_outputs(self, x: Array, *_: MaybeArray) -> Array:
+        if self.departs_from_spec:
+            raise EvaluationError("SAME padding is not defined with dilations, or with a stride above the kernel")
+        return _to_blocked(self.standard_pool().compute(_from_blocked(x)))
 
 
-@macs("Conv", domain=_DOMAIN)
-def _conv_macs(a: Attributes, outputs: Sequence[TensorType], x: TensorType, w: TensorType) -> Dim:
-    return convolution(a).macs([x, w], outputs)
+class MaxPool(_BlockedPool):
+    """MaxPool of a blocked image."""
+
+    pool_class = ops.MaxPool
 
 
-@kernel("Conv", domain=_DOMAIN)
-def _conv(a: Attributes, x: Array, w: Array, bias: Array | None, addend: Array | None) -> Array:
-    filters, channels, *window = w.shape
-    if channels < _block():  # a first layer, whose input is plain, or a depthwise one
-        x, w = _plain(x) if a.count("group", 1) > 1 else x, _plain(w.reshape(1, *w.shape))[0]
-    else:
-        tiles = w.reshape(filters // _block(), channels // _block(), *window, _block(), _block())
-        x, w = _plain(x), np.moveaxis(tiles, [-1, -2], [1, 3]).reshape(w.shape)
-    arrays = x, w, bias, None if addend is None else _plain(addend)
-    inputs = [None if array is None else constant(Tensor.sharing(array)) for array in arrays]
-    if (y := call(fused_conv, [a], inputs)) is None:
-        raise EvaluationError(f"the activation {a.text('activation')!r} is not known")
-    (result,) = evaluate(Graph([], [y])).values()
-    return _blocked(result)
+class AveragePool(_BlockedPool):
+    """AveragePool of a blocked image."""
+
+    pool_class = ops.AvgPool
 
 
-@rule(*_POOLS, domain=_DOMAIN)
-def _pool_type(ctx: Context, a: Attributes, x: TensorType) -> TensorType:
-    _expect_blocks(ctx, x)
-    return pool_type(ctx, a, x)
+class GlobalMaxPool(_BlockedPool):
+    """GlobalMaxPool of a blocked image."""
+
+    pool_class = ops.GlobalMaxPool
 
 
-@kernel(*_POOLS, domain=_DOMAIN)
-def _pool(a: Attributes, x: Array) -> Array:
-    if is_pooling_disputed(a):
-        raise EvaluationError("SAME padding is not defined with dilations, or with a stride above the kernel")
-    return _blocked(pooling(a).compute(_plain(x)))
+class GlobalAveragePool(_BlockedPool):
+    """GlobalAveragePool of a blocked image."""
+
+    pool_class = ops.GlobalAveragePool
 
 
-@rule("Upsample", domain=_DOMAIN)
-def _upsample_type(ctx: Context, a: Attributes, x: TensorType) -> TensorType:
-    if len(scales := a.integers("scales")) != 4 or min(scales) < 1:
-        raise InvalidAttributeError(f"scales must be 4 positive integers, found {list(scales)}")
-    _expect_blocks(ctx, x)
-    return x.like([size * scale for size, scale in zip(ctx.dims(x, 4), scales)])
+class Upsample(ContribOp):
+    """Enlarges a blocked image by an integer factor along each axis."""
 
+    scales = Ints()
+    mode = String("nearest")
+    coordinate_transformation_mode = String("asymmetric")
 
-@kernel("Upsample", domain=_DOMAIN)
-def _upsample(a: Attributes, x: Array) -> Array:
-    placing = a.text("coordinate_transformation_mode", "asymmetric")
-    op = ops.Resize(mode=a.text("mode", "nearest"), coordinate_transformation_mode=placing, nearest_mode="floor")
-    return _blocked(op.compute(_plain(x), None, np.array(a.integers("scales"), np.float32)))
+    def infer_outputs(self, ctx: Context, x: TensorType, *_: MaybeType) -> TensorType:
+        scales = self.scales
+        if len(scales) != 4 or min(scales) < 1:
+            raise InvalidAttributeError(f"scales must be 4 positive integers, found {list(scales)}")
+        _expect_whole_blocks(ctx, x)
+        return x.like([size * scale for size, scale in zip(ctx.dims(x, 4), scales)])
+
+    def compute_outputs(self, x: Array, *_: MaybeArray) -> Array:
+        resize = ops.Resize(
+            coordinate_transformation_mode=self.coordinate_transformation_mode, mode=self.mode, nearest_mode="floor"
+        )
+        return _to_blocked(resize.compute(_from_blocked(x), None, np.array(self.scales, np.float32)))

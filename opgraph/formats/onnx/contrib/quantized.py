@@ -1,280 +1,304 @@
-"""Ops on 8-bit tensors. Most dequantise, apply a standard op, and quantise again."""
+"""ONNX Runtime's ops on 8-bit tensors, apart from the matrix products, which are in `products`.
+
+An 8-bit tensor `q` stands for the real numbers `(q - zero_point) * scale`. A "QLinear" op takes a scale and a zero
+point for each such input and for its output. Most decompose into three steps: dequantise, apply a standard op, and
+quantise again.
+"""
 
 from collections.abc import Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 
 from opgraph import ops
-from opgraph.dims import equal
+from opgraph.formats.onnx.contrib.attributes import Float, Int, Ints
+from opgraph.formats.onnx.contrib.base import ContribOp
 from opgraph.formats.onnx.contrib.common import (
     MaybeType,
     MaybeValue,
+    build_in_layout,
     expect_present,
     expect_rank,
-    expect_shape,
-    expect_single,
-    expect_single_or,
-    in_layout,
-    plus,
-    scaled,
+    expect_scalars,
+    pad_inputs,
+    require_input,
 )
-from opgraph.formats.onnx.contrib.products import (
-    conv_type,
-    convolution,
-    gemm_type,
-    is_channels_last,
-    is_pooling_disputed,
-    pool_type,
-    pooling,
-)
-from opgraph.formats.onnx.contrib.registry import Attributes, body, links, optional, required, rule
+from opgraph.formats.onnx.contrib.convolution import ConvBase, PoolBase
 from opgraph.graph import Context, Link, Op, Value, constant
 from opgraph.graph.axes import broadcast_links, identity_links_except
-from opgraph.graph.inference.session import Strength
-from opgraph.ops.common.checks import is_same_size
-from opgraph.ops.numerical.products import matmul_dims
 from opgraph.types import ElementType, Tensor, TensorType
 
 
-def _real(inputs: Sequence[MaybeValue], at: int) -> Value:
-    """The tensor at this place, by the scale and zero point that follow it."""
-    return ops.DequantizeLinear()(
-        required(inputs, at, "a tensor"), required(inputs, at + 1, "a scale"), optional(inputs, at + 2)
-    )
+def dequantize(x: MaybeValue, scale: MaybeValue, zero_point: MaybeValue) -> Value:
+    """Return the real numbers that an 8-bit tensor stands for. Only the zero point may be absent."""
+    return ops.DequantizeLinear()(require_input(x, "a tensor"), require_input(scale, "a scale"), zero_point)
 
 
-def _stepped(y: Value, inputs: Sequence[MaybeValue], at: int, dtype: ElementType) -> Value:
-    """A result quantised by the scale at this place, and the zero point that follows it."""
-    zero = optional(inputs, at + 1) or constant(0, dtype)
-    return ops.QuantizeLinear()(y, required(inputs, at, "the output's scale"), zero)
+def quantize(y: Value, scale: MaybeValue, zero_point: MaybeValue, dtype: ElementType) -> Value:
+    """Quantise an op's float result. If the zero point is absent, it is 0 and the result has the type `dtype`."""
+    if zero_point is None:
+        zero_point = constant(0, dtype)
+    return ops.QuantizeLinear()(y, require_input(scale, "the output's scale"), zero_point)
 
 
-def _known_scales(parameters: Sequence[MaybeType]) -> list[float]:
-    """Among scales and zero points that take turns."""
-    return [scale.values[0] for scale in parameters[::2] if scale is not None and scale.values]
+def _constant_scales(scales: Sequence[MaybeType]) -> list[float]:
+    """Return the values of those per-tensor scales that are constants."""
+    return [scale.values[0] for scale in scales if scale is not None and scale.values]
 
 
-@rule("QLinearSigmoid", "QLinearLeakyRelu", "QLinearSoftmax")
-def _unary_type(ctx: Context, a: Attributes, x: TensorType, *parameters: MaybeType) -> TensorType:
-    expect_single(ctx, *parameters)
-    if a.op_type == "QLinearSoftmax":
-        expect_present(ctx, parameters, 3)
-    if a.op_type == "QLinearSoftmax" and not all(scale > 0 for scale in _known_scales(parameters[:1])):
-        ctx.doubt("the input's scale must be positive")
-    return x.like()
+def _broadcast_operands(inputs: Sequence[MaybeType], operands: Sequence[int], y: TensorType) -> list[Link]:
+    """Link the axes of the inputs at the indices `operands` to the output. The others are scales and zero points."""
+    return broadcast_links([x if index in operands else None for index, x in enumerate(inputs)], y.rank)
 
 
-@body("QLinearSigmoid", "QLinearLeakyRelu", "QLinearSoftmax")
-def _unary(a: Attributes, x: Value, *rest: MaybeValue) -> Value:
-    op: Op = ops.Sigmoid()
-    if a.op_type == "QLinearLeakyRelu":
-        op = ops.LeakyRelu(alpha=a.number("alpha", 0.01))
-    elif a.op_type == "QLinearSoftmax":
-        is_flat = a.integer("opset") < 13
-        op = ops.Softmax(axis=a.integer("axis", -1), flatten=is_flat)
-    return _stepped(op(_real([x, *rest], 0)), rest, 2, x.dtype)
+class QuantizeLinear(ContribOp):
+    """The runtime's own version of the standard QuantizeLinear."""
+
+    axis = Int(1)
+
+    def infer_outputs(
+        self, ctx: Context, x: TensorType, scale: TensorType, zero_point: MaybeType = None, *_: MaybeType
+    ) -> TensorType:
+        return ops.QuantizeLinear(axis=self.axis).infer(ctx, x, scale, zero_point)
+
+    def decompose(self, x: Value, scale: Value, zero_point: MaybeValue = None, *_: MaybeValue) -> Value:
+        return ops.QuantizeLinear(axis=self.axis)(x, scale, zero_point)
 
 
-@links("QLinearSigmoid", "QLinearLeakyRelu", "QLinearSoftmax")
-def _unary_links(a: Attributes, outputs: Sequence[TensorType], x: TensorType) -> list[Link]:
-    if a.op_type != "QLinearSoftmax":
-        return identity_links_except(x)
-    axis = a.integer("axis", -1) % max(x.rank, 1)
-    return identity_links_except(x, *(range(axis, x.rank) if a.integer("opset") < 13 else [axis]))
+class DequantizeLinear(ContribOp):
+    """The runtime's own version of the standard DequantizeLinear."""
+
+    dequantizes = True
+
+    axis = Int(1)
+
+    def infer_outputs(self, ctx: Context, x: TensorType, scale: TensorType, *_: MaybeType) -> TensorType:
+        return x.like(dtype=scale.dtype)
+
+    def decompose(self, x: Value, scale: Value, zero_point: MaybeValue = None, *_: MaybeValue) -> Value:
+        return ops.DequantizeLinear(axis=self.axis)(x, scale, zero_point)
 
 
-@links("QLinearAdd", "QLinearMul", "QLinearWhere")
-def _broadcast_links(a: Attributes, outputs: Sequence[TensorType], *inputs: MaybeType) -> list[Link]:
-    operands = (0, 1, 4) if a.op_type == "QLinearWhere" else (0, 3)  # the others are scales and zero points
-    return broadcast_links([x if at in operands else None for at, x in enumerate(inputs)], outputs[0].rank)
+class _QLinearOp(ContribOp):
+    """An op whose output is quantised. The runtime may round it to the integer next to the decomposition's."""
+
+    has_exact_decomposition = False
 
 
-@rule("QLinearAdd", "QLinearMul")
-def _binary_type(ctx: Context, a: Attributes, x: TensorType, *rest: MaybeType) -> TensorType:
-    expect_single(ctx, *rest[:2], *rest[3:])
-    return x.like(ctx.broadcast(x.dims, required(rest, 2, "B").dims))
+class _QLinearUnary(_QLinearOp):
+    """A standard op of one input. After `x` come the `parameters`: x_scale, x_zero, y_scale and y_zero."""
+
+    def float_op(self) -> Op:
+        """Return the standard op that is applied to the dequantised input."""
+        raise NotImplementedError
+
+    def infer_outputs(self, ctx: Context, x: TensorType, *parameters: MaybeType) -> TensorType:
+        expect_scalars(ctx, *parameters)
+        return x.like()
+
+    def decompose(self, x: Value, *parameters: MaybeValue) -> Value:
+        x_scale, x_zero, y_scale, y_zero = pad_inputs(parameters, 4)
+        y = self.float_op()(dequantize(x, x_scale, x_zero))
+        return quantize(y, y_scale, y_zero, x.dtype)
+
+    def axis_links(self, inputs: Sequence[Any], outputs: Sequence[TensorType]) -> list[Link]:
+        return identity_links_except(inputs[0])
 
 
-@body("QLinearAdd", "QLinearMul")
-def _binary(a: Attributes, x: Value, *rest: MaybeValue) -> Value:
-    op = ops.Add() if a.op_type == "QLinearAdd" else ops.Mul()
-    return _stepped(op(_real([x, *rest], 0), _real(rest, 2)), rest, 5, x.dtype)
+class QLinearSigmoid(_QLinearUnary):
+    """Sigmoid of an 8-bit tensor."""
+
+    def float_op(self) -> Op:
+        return ops.Sigmoid()
 
 
-@rule("QLinearWhere")
-def _where_type(ctx: Context, a: Attributes, condition: TensorType, x: TensorType, *rest: MaybeType) -> TensorType:
-    expect_single(ctx, *rest[:2], *rest[3:])
-    expect_present(ctx, rest, 1, 4, 6)
-    return x.like(ctx.broadcast(condition.dims, x.dims, required(rest, 2, "Y").dims))
+class QLinearLeakyRelu(_QLinearUnary):
+    """LeakyRelu of an 8-bit tensor."""
+
+    alpha = Float(0.01)
+
+    def float_op(self) -> Op:
+        return ops.LeakyRelu(alpha=self.alpha)
 
 
-@body("QLinearWhere")
-def _where(a: Attributes, condition: Value, x: Value, *rest: MaybeValue) -> Value:
-    return _stepped(ops.Where()(condition, _real([x, *rest], 0), _real(rest, 2)), rest, 5, x.dtype)
+class QLinearSoftmax(_QLinearUnary):
+    """Softmax of an 8-bit tensor, as the ONNX version in the attribute `opset` defines it."""
+
+    axis = Int(-1)
+    opset = Int()
+
+    @property
+    def _flattens(self) -> bool:
+        """Before opset 13, Softmax normalises over all the axes from `axis` on."""
+        return self.opset < 13
+
+    def float_op(self) -> Op:
+        return ops.Softmax(flatten=self._flattens, axis=self.axis)
+
+    def infer_outputs(self, ctx: Context, x: TensorType, *parameters: MaybeType) -> TensorType:
+        x_scale, _x_zero, _y_scale, y_zero = pad_inputs(parameters, 4)
+        expect_scalars(ctx, *parameters)
+        expect_present(ctx, y_zero)
+        if not all(scale > 0 for scale in _constant_scales([x_scale])):
+            ctx.doubt("the input's scale must be positive")
+        return x.like()
+
+    def axis_links(self, inputs: Sequence[Any], outputs: Sequence[TensorType]) -> list[Link]:
+        x = inputs[0]
+        axis = self.axis % max(x.rank, 1)
+        normalized_axes = range(axis, x.rank) if self._flattens else [axis]
+        return identity_links_except(x, *normalized_axes)
 
 
-@rule("QLinearConcat")
-def _concat_type(
-    ctx: Context, a: Attributes, scale: MaybeType, zero: TensorType, first: TensorType, *rest: MaybeType
-) -> TensorType:
-    parts = [x.like(dtype=zero.dtype) for x in (first, *rest)[::3] if x]
-    if any(0 in (x.known_dims or ()) for x in parts):  # the runtime skips such a part, whatever its other dims are
-        return zero.like(None)
-    expect_single(ctx, scale, zero, *rest[::3], *rest[1::3])
-    if len(rest) % 3 != 2 or None in rest:
-        ctx.doubt("each part needs a scale and a zero point")
-    return ops.Concat(axis=a.integer("axis")).infer(ctx, *parts)
+class _QLinearBinary(_QLinearOp):
+    """A binary op of 8-bit tensors. The inputs are a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero."""
+
+    float_class: ClassVar[type[Op]]
+    """The standard op that is applied to the dequantised inputs."""
+
+    def infer_outputs(
+        self,
+        ctx: Context,
+        a: TensorType,
+        a_scale: MaybeType = None,
+        a_zero: MaybeType = None,
+        b: MaybeType = None,
+        *parameters: MaybeType,
+    ) -> TensorType:
+        expect_scalars(ctx, a_scale, a_zero, *parameters)
+        return a.like(ctx.broadcast(a.dims, require_input(b, "B").dims))
+
+    def decompose(self, a: Value, *others: MaybeValue) -> Value:
+        a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = pad_inputs(others, 7)
+        y = self.float_class()(dequantize(a, a_scale, a_zero), dequantize(b, b_scale, b_zero))
+        return quantize(y, y_scale, y_zero, a.dtype)
+
+    def axis_links(self, inputs: Sequence[Any], outputs: Sequence[TensorType]) -> list[Link]:
+        return _broadcast_operands(inputs, (0, 3), outputs[0])
 
 
-@body("QLinearConcat")
-def _concat(a: Attributes, scale: Value, zero: Value, *rest: MaybeValue) -> Value:
-    parts = (_real(rest, at) for at in range(0, len(rest), 3))
-    return ops.QuantizeLinear()(ops.Concat(axis=a.integer("axis"))(*parts), scale, zero)
+class QLinearAdd(_QLinearBinary):
+    """The sum of two 8-bit tensors."""
+
+    float_class = ops.Add
 
 
-@rule("QLinearAveragePool", "QLinearGlobalAveragePool")
-def _pool_type(ctx: Context, a: Attributes, x: TensorType, *parameters: MaybeType) -> TensorType:
-    expect_single(ctx, *parameters)
-    if "Global" in a.op_type:
-        expect_present(ctx, parameters, 1, 3)
-    expect_rank(ctx, x, 3, 4, 5)
-    scales = _known_scales(parameters)
-    if not all(scale > 0 for scale in scales) or (len(scales) == 2 and scales[0] >= 256 * scales[1]):
-        ctx.doubt("the scales must be positive, and the input's less than 256 times the output's")
-    return pool_type(ctx, a, x)
+class QLinearMul(_QLinearBinary):
+    """The elementwise product of two 8-bit tensors."""
+
+    float_class = ops.Mul
 
 
-@body("QLinearAveragePool", "QLinearGlobalAveragePool")
-def _pool(a: Attributes, x: Value, *rest: MaybeValue) -> Value | None:
-    if is_pooling_disputed(a):
-        return None
-    return _stepped(in_layout(is_channels_last(a), _real([x, *rest], 0), pooling(a)), rest, 2, x.dtype)
+class QLinearWhere(_QLinearOp):
+    """Takes each element from the 8-bit tensor `x` where the condition holds, and from `y` elsewhere."""
+
+    def infer_outputs(self, ctx: Context, condition: TensorType, x: TensorType, *others: MaybeType) -> TensorType:
+        x_scale, x_zero, y, y_scale, y_zero, result_scale, result_zero = pad_inputs(others, 7)
+        expect_scalars(ctx, x_scale, x_zero, y_scale, y_zero, result_scale, result_zero, *others[7:])
+        expect_present(ctx, x_zero, y_zero, result_zero)
+        return x.like(ctx.broadcast(condition.dims, x.dims, require_input(y, "Y").dims))
+
+    def decompose(self, condition: Value, x: Value, *others: MaybeValue) -> Value:
+        x_scale, x_zero, y, y_scale, y_zero, result_scale, result_zero = pad_inputs(others, 7)
+        result = ops.Where()(condition, dequantize(x, x_scale, x_zero), dequantize(y, y_scale, y_zero))
+        return quantize(result, result_scale, result_zero, x.dtype)
+
+    def axis_links(self, inputs: Sequence[Any], outputs: Sequence[TensorType]) -> list[Link]:
+        return _broadcast_operands(inputs, (0, 1, 4), outputs[0])
 
 
-@links("QLinearGlobalAveragePool")
-def _global_pool_links(a: Attributes, outputs: Sequence[TensorType], x: TensorType) -> list[Link]:
-    channels = x.rank - 1 if is_channels_last(a) else 1
-    return [Link(0, 0, 0), Link(0, channels, channels)]
+class QLinearConcat(_QLinearOp):
+    """Concatenates 8-bit tensors. After the output's scale and zero point, each comes with its own, as a triple."""
+
+    axis = Int()
+
+    def infer_outputs(
+        self, ctx: Context, y_scale: MaybeType = None, y_zero: MaybeType = None, *triples: MaybeType
+    ) -> TensorType:
+        y_zero = require_input(y_zero, "input 1")
+        require_input(triples[0] if triples else None, "input 2")
+        tensors, scales, zero_points = triples[0::3], triples[1::3], triples[2::3]
+        parts = [x.like(dtype=y_zero.dtype) for x in tensors if x is not None]
+        if any(0 in (x.known_dims or ()) for x in parts):
+            return y_zero.like(None)  # The runtime skips an empty part, whatever its other dims are.
+        expect_scalars(ctx, y_scale, y_zero, *scales, *zero_points)
+        if len(triples) % 3 or None in triples:
+            ctx.doubt("each part needs a scale and a zero point")
+        return ops.Concat(axis=self.axis).infer(ctx, *parts)
+
+    def decompose(self, y_scale: MaybeValue = None, y_zero: MaybeValue = None, *triples: MaybeValue) -> Value:
+        y_scale, y_zero = require_input(y_scale, "input 0"), require_input(y_zero, "input 1")
+        concat = ops.Concat(axis=self.axis)
+        parts = [dequantize(*pad_inputs(triples[start:], 3)) for start in range(0, len(triples), 3)]
+        return ops.QuantizeLinear()(concat(*parts), y_scale, y_zero)
 
 
-@rule("QLinearReduceMean")
-def _mean_type(ctx: Context, a: Attributes, x: TensorType) -> TensorType:
-    return ops.ReduceMean(keepdims=bool(a.integer("keepdims"))).infer(ctx, x, Tensor(a.integers("axes"), "int64").type)
+class QLinearReduceMean(_QLinearOp):
+    """The mean of an 8-bit tensor over some axes."""
+
+    axes = Ints()
+    keepdims = Int()
+
+    def infer_outputs(self, ctx: Context, x: TensorType, *_: MaybeType) -> TensorType:
+        return ops.ReduceMean(keepdims=bool(self.keepdims)).infer(ctx, x, Tensor(self.axes, "int64").type)
+
+    def decompose(self, x: Value, *parameters: MaybeValue) -> Value:
+        x_scale, x_zero, y_scale, y_zero = pad_inputs(parameters, 4)
+        reduce_mean = ops.ReduceMean(keepdims=bool(self.keepdims))
+        mean = reduce_mean(dequantize(x, x_scale, x_zero), np.array(self.axes, np.int64))
+        return quantize(mean, y_scale, y_zero, x.dtype)
 
 
-@body("QLinearReduceMean")
-def _mean(a: Attributes, x: Value, *rest: MaybeValue) -> Value:
-    mean = ops.ReduceMean(keepdims=bool(a.integer("keepdims")))(
-        _real([x, *rest], 0), np.array(a.integers("axes"), np.int64)
-    )
-    return _stepped(mean, rest, 2, x.dtype)
+class _QLinearPool(_QLinearOp, PoolBase):
+    """An average pooling of an 8-bit image. After `x` come the `parameters`: x_scale, x_zero, y_scale and y_zero."""
+
+    needs_zero_points: ClassVar[bool] = False
+
+    def infer_outputs(self, ctx: Context, x: TensorType, *parameters: MaybeType) -> TensorType:
+        expect_scalars(ctx, *parameters)
+        if self.needs_zero_points:
+            _x_scale, x_zero, _y_scale, y_zero = pad_inputs(parameters, 4)
+            expect_present(ctx, x_zero, y_zero)
+        expect_rank(ctx, x, 3, 4, 5)
+        scales = _constant_scales(parameters[::2])
+        is_ratio_too_large = len(scales) == 2 and scales[0] >= 256 * scales[1]
+        if is_ratio_too_large or not all(scale > 0 for scale in scales):
+            ctx.doubt("the scales must be positive, and the input's less than 256 times the output's")
+        return self.infer_pool(ctx, x)
+
+    def decompose(self, x: Value, *parameters: MaybeValue) -> Value | None:
+        if self.departs_from_spec:
+            return None
+        x_scale, x_zero, y_scale, y_zero = pad_inputs(parameters, 4)
+        y = build_in_layout(self.is_channels_last, dequantize(x, x_scale, x_zero), self.standard_pool())
+        return quantize(y, y_scale, y_zero, x.dtype)
 
 
-@rule("QuantizeLinear")
-def _quantise_type(ctx: Context, a: Attributes, x: TensorType, scale: TensorType, zero: MaybeType) -> TensorType:
-    return ops.QuantizeLinear(axis=a.integer("axis", 1)).infer(ctx, x, scale, zero)
+class QLinearAveragePool(_QLinearPool):
+    """AveragePool of an 8-bit image."""
+
+    pool_class = ops.AvgPool
 
 
-@rule("DequantizeLinear")
-def _dequantise_type(ctx: Context, a: Attributes, x: TensorType, scale: TensorType) -> TensorType:
-    return x.like(dtype=scale.dtype)
+class QLinearGlobalAveragePool(_QLinearPool):
+    """GlobalAveragePool of an 8-bit image."""
+
+    pool_class = ops.GlobalAveragePool
+    needs_zero_points = True
+
+    def axis_links(self, inputs: Sequence[Any], outputs: Sequence[TensorType]) -> list[Link]:
+        channel_axis = inputs[0].rank - 1 if self.is_channels_last else 1
+        return [Link(0, 0, 0), Link(0, channel_axis, channel_axis)]
 
 
-@body("QuantizeLinear", "DequantizeLinear")
-def _convert(a: Attributes, x: Value, scale: Value, zero: MaybeValue) -> Value:
-    kind = ops.QuantizeLinear if a.op_type == "QuantizeLinear" else ops.DequantizeLinear
-    return kind(axis=a.integer("axis", 1))(x, scale, zero)
+class QLinearConv(_QLinearOp, ConvBase):
+    """The standard QLinearConv, with the same inputs, on images that may have their channels last."""
 
+    def infer_outputs(self, ctx: Context, x: TensorType, *others: MaybeType) -> TensorType:
+        _x_scale, _x_zero, w, _w_scale, _w_zero, _y_scale, y_zero = pad_inputs(others, 7)
+        y = self.infer_conv(ctx, x, require_input(w, "the weight"))
+        return y.like(dtype=require_input(y_zero, "the output's zero point").dtype)
 
-@rule("QLinearConv")
-def _conv_type(ctx: Context, a: Attributes, x: TensorType, *rest: MaybeType) -> TensorType:
-    result = conv_type(ctx, a, x, required(rest, 2, "the weight"), None, None)
-    return result.like(dtype=required(rest, 6, "the output's zero point").dtype)
-
-
-@body("QLinearConv")
-def _conv(a: Attributes, x: Value, *rest: MaybeValue) -> Value:
-    op: Op = ops.QLinearConv(**convolution(a).field_values())
-    return in_layout(is_channels_last(a), x, lambda x: op(x, *rest))
-
-
-@rule("QGemm")
-def _gemm_type(ctx: Context, a: Attributes, x: TensorType, *rest: MaybeType) -> TensorType:
-    y, zero = gemm_type(ctx, a, x, required(rest, 2, "B")), optional(rest, 7)
-    expect_single(ctx, *rest[:2], *rest[6:])
-    expect_present(ctx, rest, 4)
-    w_scale, w_zero = required(rest, 3, "B's scale"), optional(rest, 4)
-    expect_single_or(ctx, y.dims[-1], w_scale, w_zero)
-    expect_shape(ctx, w_zero, *w_scale.dims)
-    if (bias := optional(rest, 5)) is not None:
-        expect_rank(ctx, bias, 0, 1, 2)
-        for have, want in zip(bias.dims[::-1], y.dims[::-1]):
-            ctx.expect(equal(have, want) | equal(have, 1), "C must fit the product", Strength.MAYBE)
-    if (zero is None) != (optional(rest, 6) is None):
-        ctx.doubt("the output's scale and zero point go together")
-    return y.like(dtype=zero.dtype if zero else ElementType.FLOAT32)
-
-
-@body("QGemm")
-def _gemm(
-    a: Attributes, x: Value, x_scale: Value, x_zero: Value, w: Value, w_scale: Value, *rest: MaybeValue
-) -> Value | None:
-    if (optional(rest, 2) is None) != (optional(rest, 3) is None):
-        return None  # the output's scale and zero point go together
-    x, w = (x.T if a.flag("transA") else x), (w.T if a.flag("transB") else w)
-    sums = plus(ops.MatMulInteger()(x, w, x_zero, optional(rest, 0)), optional(rest, 1))
-    y = sums.astype("float32") * (x_scale * w_scale * a.number("alpha", 1.0))
-    return y if optional(rest, 3) is None else _stepped(y, rest, 2, x.dtype)
-
-
-@rule("DynamicQuantizeMatMul", "MatMulIntegerToFloat")
-def _float_product_type(ctx: Context, a: Attributes, x: TensorType, w: TensorType, *rest: MaybeType) -> TensorType:
-    result = required(rest, 0, "a scale").like(matmul_dims(ctx, x.dims, w.dims))
-    if a.op_type == "MatMulIntegerToFloat":
-        expect_single(ctx, rest[0], optional(rest, 2))
-        rest = required(rest, 1, "B's scale"), *rest[3:]
-    expect_rank(ctx, w, *range(2, 9))
-    expect_single_or(ctx, w.dims[-1], required(rest, 0, "B's scale"), optional(rest, 1))
-    if w.rank > 2:
-        expect_single(ctx, optional(rest, 1))
-    expect_shape(ctx, optional(rest, 2), w.dims[-1])
-    return result
-
-
-def _is_single(scale: Value) -> bool:
-    return len(scale.shape) < 2 and all(size.value == 1 for size in scale.shape)
-
-
-def _is_scaled_before_the_bias(w: Value, first: Value, second: Value) -> bool:
-    """True if one scale is a single number, and the other is too or has one for each column of `w`.
-
-    The runtime applies scales of other shapes after the bias, against its documents.
-    """
-    if not _is_single(first):
-        first, second = second, first
-    if not _is_single(first):
-        return False
-    if _is_single(second) or (len(second.shape), len(w.shape)) == (1, 2):
-        return True
-    wanted = [*w.shape[:-2], 1, w.shape[-1]]
-    return len(second.shape) == len(w.shape) and all(map(is_same_size, second.shape, wanted))
-
-
-@body("MatMulIntegerToFloat")
-def _float_product(
-    a: Attributes, x: Value, w: Value, x_scale: Value, w_scale: Value, *rest: MaybeValue
-) -> Value | None:
-    x_zero, w_zero, bias = (optional(rest, at) for at in range(3))
-    if bias is not None and not _is_scaled_before_the_bias(w, x_scale, w_scale):
-        return None
-    if min(len(x.shape), len(w.shape)) < 2 and max(len(x_scale.shape), len(w_scale.shape)) > 1:
-        return None  # the scales would broadcast against an axis that the product of a vector lacks
-    return plus(scaled(ops.MatMulInteger()(x, w, x_zero, w_zero), x_scale, w_scale).astype(x_scale.dtype), bias)
-
-
-@body("DynamicQuantizeMatMul")
-def _dynamic_product(
-    a: Attributes, x: Value, w: Value, w_scale: Value, w_zero: MaybeValue, bias: MaybeValue
-) -> Value | None:
-    steps, scale, zero = ops.DynamicQuantizeLinear()(x)
-    return _float_product(a, steps, w, scale, w_scale, zero, w_zero, bias)
+    def decompose(self, x: Value, *others: MaybeValue) -> Value:
+        conv: Op = ops.QLinearConv(**self.standard_conv().field_values())
+        return build_in_layout(self.is_channels_last, x, lambda image: conv(image, *others))

@@ -1,6 +1,85 @@
-"""The class of each of ONNX Runtime's ops."""
+"""The table by which the importer finds the class of a contrib op. A class has the name of its op type."""
 
+from opgraph.formats.onnx.contrib import (
+    activations,
+    attention,
+    convolution,
+    experts,
+    group_query,
+    nchwc,
+    normalization,
+    packed_weights,
+    products,
+    quantized,
+    recurrent,
+)
 from opgraph.formats.onnx.contrib.base import ContribOp
-from opgraph.formats.onnx.contrib.registry import ENTRIES
 
-CONTRIB_OPS: dict[tuple[str, str], type[ContribOp]] = dict.fromkeys(ENTRIES, ContribOp)
+_CLASSES_BY_DOMAIN: dict[str, list[type[ContribOp]]] = {
+    # ONNX Runtime registers this op in the default domain, although ONNX does not define it.
+    "": [normalization.SimplifiedLayerNormalization],
+    "com.microsoft": [
+        activations.BiasAdd,
+        activations.BiasGelu,
+        activations.BiasSplitGelu,
+        activations.FastGelu,
+        activations.Gelu,
+        activations.QuickGelu,
+        attention.Attention,
+        attention.MultiHeadAttention,
+        attention.QAttention,
+        attention.RotaryEmbedding,
+        convolution.FusedConv,
+        convolution.NhwcConv,
+        convolution.NhwcFusedConv,
+        convolution.NhwcMaxPool,
+        experts.MoE,
+        experts.QMoE,
+        group_query.GroupQueryAttention,
+        normalization.EmbedLayerNormalization,
+        normalization.GroupNorm,
+        normalization.QEmbedLayerNormalization,
+        normalization.SkipGroupNorm,
+        normalization.SkipLayerNormalization,
+        normalization.SkipSimplifiedLayerNormalization,
+        packed_weights.GatherBlockQuantized,
+        packed_weights.MatMulBnb4,
+        packed_weights.MatMulNBits,
+        products.DynamicQuantizeMatMul,
+        products.FusedGemm,
+        products.FusedMatMul,
+        products.GemmFastGelu,
+        products.MatMulIntegerToFloat,
+        products.QGemm,
+        products.TransposeMatMul,
+        quantized.DequantizeLinear,
+        quantized.QLinearAdd,
+        quantized.QLinearAveragePool,
+        quantized.QLinearConcat,
+        quantized.QLinearConv,
+        quantized.QLinearGlobalAveragePool,
+        quantized.QLinearLeakyRelu,
+        quantized.QLinearMul,
+        quantized.QLinearReduceMean,
+        quantized.QLinearSigmoid,
+        quantized.QLinearSoftmax,
+        quantized.QLinearWhere,
+        quantized.QuantizeLinear,
+        recurrent.DynamicQuantizeLSTM,
+    ],
+    "com.microsoft.nchwc": [
+        nchwc.AveragePool,
+        nchwc.Conv,
+        nchwc.GlobalAveragePool,
+        nchwc.GlobalMaxPool,
+        nchwc.MaxPool,
+        nchwc.ReorderInput,
+        nchwc.ReorderOutput,
+        nchwc.Upsample,
+    ],
+}
+
+CONTRIB_OPS: dict[tuple[str, str], type[ContribOp]] = {
+    (domain, op_class.__name__): op_class for domain, classes in _CLASSES_BY_DOMAIN.items() for op_class in classes
+}
+"""The class of each op, by its domain and its op type."""

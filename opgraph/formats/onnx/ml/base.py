@@ -1,105 +1,128 @@
-"""The class of the `ai.onnx.ml` ops."""
+"""The base class of the `ai.onnx.ml` ops."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from opgraph import ops
-from opgraph.dims import Dim, interval
-from opgraph.dims.expr import as_dim
+from opgraph.dims import Dim
+from opgraph.dims.expr import ONE
 from opgraph.errors import EvaluationError, InputTypeError
-from opgraph.formats.onnx.contrib.registry import Attributes, call
-from opgraph.formats.onnx.ml import features, predictors, trees
-from opgraph.formats.onnx.ml.rules import RULES, axis_links
+from opgraph.formats.onnx.contrib.attributes import NodeAttributes
+from opgraph.formats.onnx.contrib.base import check_required_inputs
 from opgraph.formats.onnx.reading.delegation import Delegated
 from opgraph.graph import Context, Link, Value
 from opgraph.ops.common.arrays import is_finite
-from opgraph.types import ElementType, MapSequenceType, MapType, Tensor, TensorType, ValueType
+from opgraph.ops.common.checks import dims_from_rank
+from opgraph.types import Array, ElementType, MapType, Tensor, TensorType, ValueType
 from opgraph.types.shape import UnknownRankError
 from opgraph.types.tensor import Datum
 from opgraph.types.value_types import UNKNOWN_TYPE, inner_tensor_type
 
 DOMAIN = "ai.onnx.ml"
-_KERNELS: dict[str, Callable[..., Any]] = features.KERNELS | predictors.KERNELS | trees.KERNELS
-_TAKE_MAPS = ("DictVectorizer", "CastMap")
 
-
-def _has_squares_in_range(x: Tensor) -> bool:
-    """ONNX Runtime squares integers in their own type, where they may overflow."""
-    return x.dtype.is_float or bool((np.square(x.read().astype(float)) < 2 ** (x.dtype.bits - 1)).all())
+Dims = Sequence[Dim | int]
 
 
 class MlOp(Delegated):
-    """Its shapes and its kernel are ours, and its element types come from the `onnx` package."""
+    """An `ai.onnx.ml` op. Its node is kept in `payload`, and is written back exactly as it was read.
+
+    A subclass declares its attributes with the descriptors of `contrib.attributes`, and defines `infer_shapes` and
+    `compute_outputs`. The element types of the outputs come from the `onnx` package's inference.
+    """
 
     is_registered = True
+    takes_map: ClassVar[bool] = False
+    """Whether the input is a map, which a kernel gets as a dict, rather than a tensor."""
 
-    @cached_property
-    def _attributes(self) -> Attributes:
-        return Attributes(self.payload.node, self.payload.opset)
+    # What a subclass defines
 
-    def infer(self, ctx: Context, *inputs: ValueType | None) -> list[ValueType]:
-        ctx.doubt(f"the op {self.op_type} is not checked")
-        expected = MapType if self.op_type in _TAKE_MAPS else TensorType
-        for kind in inputs:
-            if kind not in (None, UNKNOWN_TYPE) and not isinstance(kind, expected):
-                raise InputTypeError(f"the input must be a {'map' if expected is MapType else 'tensor'}, found {kind}")
-        shapes: list[list[Dim] | None]
-        try:
-            found = call(RULES[self.op_type], [self._attributes], inputs)
-            shapes = [[self._size(ctx, dim) for dim in dims] for dims in found]
-        except UnknownRankError:
-            shapes = [None] * ctx.output_count
-        if self.op_type == "ZipMap":
-            key = ElementType.STRING if self._attributes.length("classlabels_strings") else ElementType.INT64
-            return [MapSequenceType(MapType(key, ElementType.FLOAT32), shapes[0][0] if shapes[0] else interval())]
-        return [TensorType(dtype).like(dims) for dtype, dims in zip(self._dtypes(ctx, inputs), shapes)]
+    def infer_shapes(self, ctx: Context, *inputs: Any, **_: Any) -> list[Dims]:
+        """Return the dims of each output. An input without a default in the signature is required."""
+        raise NotImplementedError
 
-    @staticmethod
-    def _size(ctx: Context, size: Dim | int | None) -> Dim:
-        return ctx.data_size("entries") if size is None else as_dim(size)
+    def compute_outputs(self, *inputs: Any, **_: Any) -> Any:
+        """Return the output, or a tuple of the outputs. This is the kernel."""
+        raise NotImplementedError
 
-    def _dtypes(self, ctx: Context, inputs: tuple[ValueType | None, ...]) -> list[ElementType]:
-        """`onnx` has no rule for some of these ops, and is stricter about ranks than runtimes are for others."""
-        if self.op_type == "CastMap":
-            return [features.cast_map_type(self._attributes)]
-        bare = [kind and inner_tensor_type(kind).like(None) for kind in inputs]
-        if self.op_type == "DictVectorizer":
-            return [x.dtype for x in bare if x is not None]
-        dtypes = [inner_tensor_type(kind).dtype for kind in super().infer(ctx, *bare)]
+    # What a subclass may override
+
+    def infer_dtypes(self, ctx: Context, inputs: Sequence[ValueType | None]) -> list[ElementType]:
+        """Return the element type of each output."""
+        # The shapes are withheld, because `onnx` is stricter about ranks than runtimes are.
+        unshaped = [None if x is None else inner_tensor_type(x).like(None) for x in inputs]
+        dtypes = [inner_tensor_type(y).dtype for y in super().infer(ctx, *unshaped)]
+        # For some ops `onnx` has no rule, but the schema says that an output is float, or has the first input's type.
         schema = self.payload.schema
-        for at, formal in enumerate(schema.outputs[: len(dtypes)]):
-            if dtypes[at] is ElementType.DYNAMIC and formal.type_str == "tensor(float)":
-                dtypes[at] = ElementType.FLOAT32
-            elif dtypes[at] is ElementType.DYNAMIC and formal.type_str == schema.inputs[0].type_str and bare[0]:
-                dtypes[at] = bare[0].dtype
+        for index, formal in enumerate(schema.outputs[: len(dtypes)]):
+            if dtypes[index] is not ElementType.DYNAMIC:
+                continue
+            if formal.type_str == "tensor(float)":
+                dtypes[index] = ElementType.FLOAT32
+            elif formal.type_str == schema.inputs[0].type_str and unshaped[0] is not None:
+                dtypes[index] = unshaped[0].dtype
         return dtypes
 
-    def compute(self, *inputs: Datum) -> tuple[Datum, ...]:
-        if any(isinstance(x, dict) != (self.op_type in _TAKE_MAPS) for x in inputs):
-            raise EvaluationError("its input must be a " + ("dict" if self.op_type in _TAKE_MAPS else "tensor"))
-        results = call(_KERNELS[self.op_type], [self._attributes], inputs)
-        return results if isinstance(results, tuple) else (results,)
+    def make_output_types(
+        self, ctx: Context, inputs: Sequence[ValueType | None], shapes: Sequence[Dims | None]
+    ) -> list[ValueType]:
+        """Return the output types, given the result of `infer_shapes`. A shape is None if its rank is unknown."""
+        return [TensorType(dtype).like(dims) for dtype, dims in zip(self.infer_dtypes(ctx, inputs), shapes)]
 
-    def decompose(self, *inputs: Value) -> Value | None:
-        """ArrayFeatureExtractor is a Gather, which can take other indices for each sample of a batch."""
-        if self.op_type != "ArrayFeatureExtractor":
-            return None
-        x, indices = inputs
-        rank = len(x.shape)
-        picked = ops.Gather(axis=rank - 1)(x, indices.reshape(-1))
-        return picked[None] if rank == 1 else picked
+    def decompose(self, *inputs: Any, **_: Any) -> Value | None:
+        """Return None, as most of these ops have no form in standard ops."""
+        return None
+
+    def axis_links(self, inputs: Sequence[Any], outputs: Sequence[TensorType]) -> list[Link]:
+        """Link the rows of the inputs to those of the outputs, if all inputs are matrices with a sample in each row."""
+        if all(x is not None and len(x.known_dims or ()) == 2 for x in inputs):
+            return [Link(index, 0, 0) for index in range(len(inputs))]
+        return []
 
     def can_fold(self, *inputs: Tensor | None) -> bool:
-        """Runtimes differ on NaN and infinity, and on which scores a `post_transform` applies to."""
+        """Return False where runtimes differ: on NaN and infinity, and on which scores a `post_transform` changes."""
         if self.undeclared_attributes().get("post_transform", "NONE") not in ("NONE", 0):
             return False
-        tensors = [x for x in inputs if isinstance(x, Tensor)]
-        if self.op_type == "Normalizer" and not all(map(_has_squares_in_range, tensors)):
-            return False
-        return all(not x.dtype.is_float or is_finite(x) for x in tensors)
+        return all(is_finite(x) for x in inputs if isinstance(x, Tensor) and x.dtype.is_float)
 
-    def axis_links(self, inputs: Sequence[TensorType | None], outputs: Sequence[TensorType]) -> list[Link]:
-        return axis_links(self.op_type, inputs)
+    # What all these ops share
+
+    @cached_property
+    def node_attributes(self) -> NodeAttributes:
+        """The node's attributes, which the declared ones read from."""
+        return NodeAttributes(self.payload.node)
+
+    def infer(self, ctx: Context, *inputs: ValueType | None) -> list[ValueType]:
+        # The shape rules do not check all that a runtime needs. This doubt keeps opgraph from promising that it runs.
+        ctx.doubt(f"the op {self.op_type} is not checked")
+        expected_class, expected_name = (MapType, "map") if self.takes_map else (TensorType, "tensor")
+        for input_type in inputs:
+            if input_type not in (None, UNKNOWN_TYPE) and not isinstance(input_type, expected_class):
+                raise InputTypeError(f"the input must be a {expected_name}, found {input_type}")
+        check_required_inputs(type(self).infer_shapes, inputs)
+        shapes: Sequence[Dims | None]
+        try:
+            shapes = self.infer_shapes(ctx, *inputs)
+        except UnknownRankError:
+            shapes = [None] * ctx.output_count
+        return self.make_output_types(ctx, inputs, shapes)
+
+    def compute(self, *inputs: Datum) -> tuple[Datum, ...]:
+        if any(isinstance(x, dict) != self.takes_map for x in inputs):
+            raise EvaluationError(f"its input must be a {'dict' if self.takes_map else 'tensor'}")
+        check_required_inputs(type(self).infer_shapes, inputs)  # A graph can be evaluated without being inferred.
+        results = self.compute_outputs(*inputs)
+        return results if isinstance(results, tuple) else (results,)
+
+
+def count_samples(x: TensorType) -> Dim:
+    """Return the number of samples in an input: its first size, or 1 for a vector."""
+    return ONE if x.rank == 1 else dims_from_rank(x, 1)[0]
+
+
+def as_rows(x: Array) -> Array:
+    """Return an input as a matrix with a row for each sample. A vector is one sample."""
+    if x.ndim not in (1, 2):
+        raise EvaluationError(f"the input must have rank 1 or 2, found rank {x.ndim}")
+    return np.atleast_2d(x)

@@ -1,148 +1,225 @@
-"""Kernels of the linear models and the support vector machines. They compute in float32, whatever their input is."""
+"""The linear models and support vector machines (SVMs) of `ai.onnx.ml`.
 
-from collections.abc import Callable
+Their weights are attributes, each a flat list of floats. They read their input as float32, whatever its type is.
+"""
+
 from itertools import combinations, pairwise
-from typing import Any
 
 import numpy as np
 
 from opgraph import ops
 from opgraph.errors import EvaluationError, InvalidAttributeError
-from opgraph.formats.onnx.contrib.registry import Attributes
-from opgraph.formats.onnx.ml.features import as_rows
-from opgraph.formats.onnx.ml.scores import class_labels, first_greatest, for_both_classes, post_transform, transformed
-from opgraph.types import Array
+from opgraph.formats.onnx.contrib.attributes import Choice, Flag, Floats, Int, Ints, PositiveInt, String
+from opgraph.formats.onnx.ml.base import Dims, MlOp, as_rows, count_samples
+from opgraph.formats.onnx.ml.scores import (
+    POST_TRANSFORMS,
+    Classifier,
+    apply_post_transform,
+    expand_binary_score,
+    first_argmax,
+)
+from opgraph.graph import Context
+from opgraph.types import Array, TensorType
 
+_LEAST_PROBABILITY = 1e-7
 _MAX_COUPLING_ROUNDS = 100
+_COUPLING_TOLERANCE = 0.005  # This is divided by the number of classes.
 
 
-def _floats(a: Attributes, name: str) -> Array:
-    return np.array(a.numbers(name), np.float32)
+class _LinearModel(MlOp):
+    """An op that multiplies its samples by weights that are kept in its attributes."""
 
+    def _read_matrix(self, name: str, rows: int, columns: int) -> Array:
+        """Return a list attribute as a float32 matrix."""
+        numbers = np.array(self.node_attributes.get_floats(name), np.float32)
+        if numbers.size != rows * columns:
+            raise EvaluationError(f"{name} must have {rows} x {columns} values for this input, found {numbers.size}")
+        return numbers.reshape(rows, columns)
 
-def _matrix(a: Attributes, name: str, rows: int, columns: int) -> Array:
-    if (numbers := _floats(a, name)).size != rows * columns:
-        raise EvaluationError(f"{name} must have {rows} x {columns} values for this input, found {numbers.size}")
-    return numbers.reshape(rows, columns)
-
-
-def _products(a: Attributes, x: Array, name: str, count: int) -> Array:
-    """The product of each sample with each of the `count` vectors in an attribute."""
-    rows = as_rows(x).astype(np.float32)
-    return rows @ _matrix(a, name, count, rows.shape[1]).T
-
-
-def _linear_regressor(a: Attributes, x: Array) -> Array:
-    targets = a.count("targets", 1)
-    scores = _products(a, x, "coefficients", targets)
-    if a.length("intercepts"):
-        scores = scores + _matrix(a, "intercepts", 1, targets)
-    return transformed(scores, post_transform(a))
-
-
-def _linear_classifier(a: Attributes, x: Array) -> tuple[Array, Array]:
-    labels, transform = class_labels(a), post_transform(a)
-    if not (count := a.length("intercepts")):
-        raise EvaluationError("ONNX Runtime needs intercepts to tell how many classes there are")
-    scores = _products(a, x, "coefficients", count) + _floats(a, "intercepts")
-    if count > 1:
-        return labels[first_greatest(scores)], transformed(scores, transform)
-    is_positive = (scores[:, 0] > 0).astype(np.int64)
-    if len(labels) != 2:
-        numbered = np.array(["0", "1"], object) if labels.dtype == object else np.arange(2)
-        return numbered[is_positive], transformed(scores, transform)
-    return labels[is_positive], for_both_classes(scores, transform, is_probability=True)
-
-
-def _kernel_values(a: Attributes, x: Array, count: int) -> Array:
-    """The kernel function of each sample and each of the `count` support vectors."""
-    name = a.text("kernel_type", "LINEAR")
-    gamma, offset, degree = _matrix(a, "kernel_params", 1, 3)[0] if a.length("kernel_params") else (0, 0, 0)
-    if name == "RBF":
+    def _dot_products(self, x: Array, name: str, count: int) -> Array:
+        """Return the product of each sample with each of the `count` vectors in an attribute, as `[samples, count]`."""
         rows = as_rows(x).astype(np.float32)
-        vectors = _matrix(a, "support_vectors", count, rows.shape[1])
-        return np.exp(-gamma * np.stack([np.square(rows - vector).sum(1) for vector in vectors], 1))
-    products = _products(a, x, "support_vectors", count)
-    if name == "POLY":
-        return (gamma * products + offset) ** degree
-    if name == "SIGMOID":
-        return np.tanh(gamma * products + offset)
-    if name != "LINEAR":
-        raise InvalidAttributeError(f"kernel_type must be LINEAR, POLY, RBF or SIGMOID, found {name!r}")
-    return products
+        return rows @ self._read_matrix(name, count, rows.shape[1]).T
 
 
-def _svm_regressor(a: Attributes, x: Array) -> Array:
-    """ONNX Runtime applies no `post_transform` here."""
-    if count := a.integer("n_supports", 0):
-        scores = _kernel_values(a, x, count) @ _matrix(a, "coefficients", count, 1)
-    else:
-        scores = _products(a, x, "coefficients", 1)
-    scores = scores + _floats(a, "rho")[0]
-    return np.where(scores > 0, 1, -1).astype(np.float32) if a.flag("one_class") else scores
+class LinearRegressor(_LinearModel):
+    """`x @ coefficients.T + intercepts`, with a column for each target."""
+
+    targets = PositiveInt(1)
+    intercepts = Floats()
+    post_transform = Choice("NONE", POST_TRANSFORMS)
+
+    def infer_shapes(self, ctx: Context, x: TensorType, *_: object) -> list[Dims]:
+        return [[count_samples(x), self.targets]]
+
+    def compute_outputs(self, x: Array, *_: object) -> Array:
+        scores = self._dot_products(x, "coefficients", self.targets)
+        if self.intercepts:
+            scores = scores + self._read_matrix("intercepts", 1, self.targets)
+        return apply_post_transform(scores, self.post_transform)
 
 
-def _svm_classifier(a: Attributes, x: Array) -> tuple[Array, Array]:
-    labels, transform = class_labels(a), post_transform(a)
-    if not sum(a.integers("vectors_per_class")):
-        return _linear_svm_classifier(a, x)
-    if len(labels) < 2:
-        raise EvaluationError("support vectors need two classes or more")
-    pairs = list(combinations(range(len(labels)), 2))
-    scores = _pairwise_scores(a, x, pairs)
-    votes = np.zeros((len(scores), len(labels)), np.int64)
-    for column, (first, second) in zip(scores.T, pairs):
-        votes[np.arange(len(scores)), np.where(column > 0, first, second)] += 1
-    winners = labels[votes.argmax(1)]
-    if a.length("prob_a"):
-        return winners, transformed(_probabilities(a, scores, pairs), transform)
-    if len(labels) > 2:
-        return winners, transformed(scores, transform)
-    return winners, for_both_classes(scores, transform, is_probability=transform != "NONE")
+class LinearClassifier(_LinearModel, Classifier):
+    """Scores each class by a hyperplane. A single hyperplane separates two classes, and is positive for the second."""
+
+    intercepts = Floats()
+
+    def infer_shapes(self, ctx: Context, x: TensorType, *_: object) -> list[Dims]:
+        planes, classes = len(self.intercepts), self.class_count
+        columns = planes or classes
+        if planes == 1 and classes == 2:  # The one score is expanded to a column for each class.
+            columns = 2
+        samples = count_samples(x)
+        return [[samples], [samples, columns]]
+
+    def compute_outputs(self, x: Array, *_: object) -> tuple[Array, Array]:
+        labels, transform, planes = self.labels, self.post_transform, len(self.intercepts)
+        if not planes:
+            raise EvaluationError("ONNX Runtime needs intercepts to tell how many classes there are")
+        scores = self._dot_products(x, "coefficients", planes) + np.array(self.intercepts, np.float32)
+        if planes > 1:
+            return labels[first_argmax(scores)], apply_post_transform(scores, transform)
+        winners = (scores[:, 0] > 0).astype(np.int64)
+        if len(labels) != 2:
+            default_labels = np.array(["0", "1"], object) if labels.dtype == object else np.arange(2)
+            return default_labels[winners], apply_post_transform(scores, transform)
+        return labels[winners], expand_binary_score(scores, transform, is_probability=True)
 
 
-def _linear_svm_classifier(a: Attributes, x: Array) -> tuple[Array, Array]:
-    """Without support vectors, each class has a row of coefficients, and all share the first `rho`."""
-    labels = class_labels(a)
-    scores = _products(a, x, "coefficients", len(labels)) + _floats(a, "rho")[0]
-    winners = first_greatest(scores)
-    if len(labels) == 2 and not a.length("prob_a"):
-        # ONNX Runtime takes a high score for a vote for the second class, even if it is the first class's score.
-        best = scores[np.arange(len(scores)), winners]
-        winners = np.where(best >= 0.5 if min(a.numbers("coefficients")) >= 0 else best > 0, 1, winners)
-    return labels[winners], transformed(scores, post_transform(a))
+class _SupportVectorMachine(_LinearModel):
+    """An op that compares each sample with its support vectors by a kernel function. Without any, it is linear."""
+
+    kernel_type = String("LINEAR")
+    kernel_params = Floats()  # These are gamma, the constant term and the degree.
+    rho = Floats()  # These are the intercepts.
+
+    def _apply_kernel_function(self, x: Array, count: int) -> Array:
+        """Return the kernel function of each sample and each of the `count` support vectors, as `[samples, count]`."""
+        gamma, offset, degree = self._read_matrix("kernel_params", 1, 3)[0] if self.kernel_params else (0, 0, 0)
+        if self.kernel_type == "RBF":
+            rows = as_rows(x).astype(np.float32)
+            vectors = self._read_matrix("support_vectors", count, rows.shape[1])
+            squared_distances = np.stack([np.square(rows - vector).sum(1) for vector in vectors], 1)
+            return np.exp(-gamma * squared_distances)
+        products = self._dot_products(x, "support_vectors", count)
+        if self.kernel_type == "POLY":
+            return (gamma * products + offset) ** degree
+        if self.kernel_type == "SIGMOID":
+            return np.tanh(gamma * products + offset)
+        if self.kernel_type != "LINEAR":
+            raise InvalidAttributeError(f"kernel_type must be LINEAR, POLY, RBF or SIGMOID, found {self.kernel_type!r}")
+        return products
+
+    @property
+    def _first_rho(self) -> np.float32:
+        return np.array(self.rho, np.float32)[0]
 
 
-def _pairwise_scores(a: Attributes, x: Array, pairs: list[tuple[int, int]]) -> Array:
-    """For each pair of classes, a score that is positive if the sample is more like the first one."""
-    counts = a.integers("vectors_per_class")
-    ends = np.cumsum([0, *counts])
-    own = [slice(start, end) for start, end in pairwise(ends)]
-    kernels = _kernel_values(a, x, sum(counts)).astype(np.float64)
-    coefficients = _matrix(a, "coefficients", len(counts) - 1, sum(counts))
-    columns = [
-        kernels[:, own[i]] @ coefficients[j - 1, own[i]] + kernels[:, own[j]] @ coefficients[i, own[j]]
-        for i, j in pairs
-    ]
-    return (np.stack(columns, 1) + _matrix(a, "rho", 1, len(pairs))).astype(np.float32)
+class SVMRegressor(_SupportVectorMachine):
+    """Gives each sample one score, or with `one_class` only its sign. ONNX Runtime applies no `post_transform` here."""
+
+    n_supports = Int(0)
+    one_class = Flag()
+
+    def infer_shapes(self, ctx: Context, x: TensorType, *_: object) -> list[Dims]:
+        return [[count_samples(x), 1]]
+
+    def compute_outputs(self, x: Array, *_: object) -> Array:
+        count = self.n_supports
+        if count:
+            scores = self._apply_kernel_function(x, count) @ self._read_matrix("coefficients", count, 1)
+        else:
+            scores = self._dot_products(x, "coefficients", 1)
+        scores = scores + self._first_rho
+        return np.where(scores > 0, 1, -1).astype(np.float32) if self.one_class else scores
 
 
-def _probabilities(a: Attributes, scores: Array, pairs: list[tuple[int, int]]) -> Array:
-    """Platt scaling of each pair's score, then one probability for each class."""
-    slopes, offsets = (_matrix(a, name, 1, len(pairs)) for name in ("prob_a", "prob_b"))
-    chances = ops.Sigmoid().compute(-(scores * slopes + offsets)).clip(1e-7, 1 - 1e-7)
-    firsts, seconds = zip(*pairs)
-    classes = seconds[-1] + 1
-    beats = np.zeros((len(scores), classes, classes))
-    beats[:, firsts, seconds], beats[:, seconds, firsts] = chances, 1 - chances
-    return _coupled(beats).astype(np.float32)
+class SVMClassifier(_SupportVectorMachine, Classifier):
+    """Classifies as LIBSVM does: each pair of classes has a score that votes for one of them, and the most votes win.
+
+    The second output has those pairwise scores. If the node has `prob_a` and `prob_b`, it has a probability for each
+    class instead.
+    """
+
+    vectors_per_class = Ints()
+    coefficients = Floats()
+    prob_a = Floats()
+
+    def infer_shapes(self, ctx: Context, x: TensorType, *_: object) -> list[Dims]:
+        columns = classes = self.class_count or 1
+        if sum(self.vectors_per_class) and not self.prob_a:
+            pairs = classes * (classes - 1) // 2
+            columns = max(pairs, 2)  # A single score is expanded to a column for each class.
+        samples = count_samples(x)
+        return [[samples], [samples, columns]]
+
+    def compute_outputs(self, x: Array, *_: object) -> tuple[Array, Array]:
+        labels, transform = self.labels, self.post_transform
+        if not sum(self.vectors_per_class):
+            return self._classify_linearly(x)
+        if len(labels) < 2:
+            raise EvaluationError("support vectors need two classes or more")
+        pairs = list(combinations(range(len(labels)), 2))
+        scores = self._pairwise_scores(x, pairs)
+        votes = np.zeros((len(scores), len(labels)), np.int64)
+        for pair_scores, (first, second) in zip(scores.T, pairs):
+            votes[np.arange(len(scores)), np.where(pair_scores > 0, first, second)] += 1
+        winners = labels[votes.argmax(1)]
+        if self.prob_a:
+            return winners, apply_post_transform(self._class_probabilities(scores, pairs), transform)
+        if len(labels) > 2:
+            return winners, apply_post_transform(scores, transform)
+        return winners, expand_binary_score(scores, transform, is_probability=transform != "NONE")
+
+    def _classify_linearly(self, x: Array) -> tuple[Array, Array]:
+        """Classify without support vectors: each class has a row of coefficients, and all share the first `rho`."""
+        labels = self.labels
+        scores = self._dot_products(x, "coefficients", len(labels)) + self._first_rho
+        winners = first_argmax(scores)
+        if len(labels) == 2 and not self.prob_a:
+            # ONNX Runtime takes a high score for a vote for the second class, even if it is the first class's score.
+            best = scores[np.arange(len(scores)), winners]
+            is_high = best >= 0.5 if min(self.coefficients) >= 0 else best > 0
+            winners = np.where(is_high, 1, winners)
+        return labels[winners], apply_post_transform(scores, self.post_transform)
+
+    def _pairwise_scores(self, x: Array, pairs: list[tuple[int, int]]) -> Array:
+        """Return for each sample and pair of classes a score that is positive if the sample is more like the first.
+
+        The support vectors are listed class by class. Each has a coefficient for every class but its own, so a vector
+        of class i has the one for class j in row j if j < i, and in row j - 1 otherwise.
+        """
+        counts = self.vectors_per_class
+        vectors_of = [slice(start, end) for start, end in pairwise(np.cumsum([0, *counts]))]
+        similarities = self._apply_kernel_function(x, sum(counts)).astype(np.float64)
+        coefficients = self._read_matrix("coefficients", len(counts) - 1, sum(counts))
+        columns = []
+        for first, second in pairs:
+            from_first = similarities[:, vectors_of[first]] @ coefficients[second - 1, vectors_of[first]]
+            from_second = similarities[:, vectors_of[second]] @ coefficients[first, vectors_of[second]]
+            columns.append(from_first + from_second)
+        return (np.stack(columns, 1) + self._read_matrix("rho", 1, len(pairs))).astype(np.float32)
+
+    def _class_probabilities(self, scores: Array, pairs: list[tuple[int, int]]) -> Array:
+        """Turn each pair's score into a probability by Platt scaling, and combine those into one for each class."""
+        slopes = self._read_matrix("prob_a", 1, len(pairs))
+        offsets = self._read_matrix("prob_b", 1, len(pairs))
+        first_wins = ops.Sigmoid().compute(-(scores * slopes + offsets))
+        first_wins = first_wins.clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
+        firsts, seconds = zip(*pairs)
+        classes = seconds[-1] + 1
+        beats = np.zeros((len(scores), classes, classes))
+        beats[:, firsts, seconds] = first_wins
+        beats[:, seconds, firsts] = 1 - first_wins
+        return _couple_probabilities(beats).astype(np.float32)
 
 
-def _coupled(beats: Array) -> Array:
-    """Class probabilities from `beats[sample, i, j]`, the chance that class i beats class j.
+def _couple_probabilities(beats: Array) -> Array:
+    """Return class probabilities from `beats[sample, i, j]`, the probability that class i beats class j.
 
-    This is the second method of Wu, Lin and Weng (2004), which minimises `p @ q @ p` one coordinate at a time. It stops
-    as early as LIBSVM and ONNX Runtime do, since the exact minimum differs from their result in the third digit.
+    This is the second method of Wu, Lin and Weng (2004). It finds the probabilities `p` that agree best with the
+    pairwise ones by minimising `p @ q @ p`, one coordinate at a time. It stops as early as LIBSVM and ONNX Runtime do,
+    since the exact minimum differs from their result in the third digit.
     """
     samples, classes, _ = beats.shape
     q = -beats * beats.swapaxes(1, 2)
@@ -150,23 +227,16 @@ def _coupled(beats: Array) -> Array:
     p = np.full((samples, classes), 1 / classes)
 
     def residuals() -> Array:
+        """Return how far each coordinate is from the minimum, where every item of `q @ p` equals `p @ q @ p`."""
         gradient = np.einsum("sij,sj->si", q, p)
         return (gradient * p).sum(1, keepdims=True) - gradient
 
     for _ in range(_MAX_COUPLING_ROUNDS):
-        is_open = np.abs(residuals()).max(1) >= 0.005 / classes
-        if not is_open.any():
+        is_unfinished = np.abs(residuals()).max(1) >= _COUPLING_TOLERANCE / classes
+        if not is_unfinished.any():
             break
         for i in range(classes):
-            step = np.where(is_open, residuals()[:, i] / q[:, i, i], 0)
+            step = np.where(is_unfinished, residuals()[:, i] / q[:, i, i], 0)
             p[:, i] += step
-            p /= 1 + step[:, None]
+            p /= 1 + step[:, None]  # This keeps the sum at 1.
     return p
-
-
-KERNELS: dict[str, Callable[..., Any]] = {
-    "LinearRegressor": _linear_regressor,
-    "LinearClassifier": _linear_classifier,
-    "SVMRegressor": _svm_regressor,
-    "SVMClassifier": _svm_classifier,
-}

@@ -1,63 +1,86 @@
-"""What classifiers and regressors do with their raw scores: the `post_transform`, and the choice of a label."""
+"""What the `ai.onnx.ml` classifiers and regressors do with their raw scores, which have a row for each sample.
+
+The attribute `post_transform` names a function, such as softmax, that is applied to the scores before they are output.
+A classifier also outputs the label of the winning class.
+"""
 
 import numpy as np
 
 from opgraph import ops
-from opgraph.errors import EvaluationError, InvalidAttributeError
-from opgraph.formats.onnx.contrib.registry import Attributes
+from opgraph.errors import EvaluationError
+from opgraph.formats.onnx.contrib.attributes import Choice, Ints, Strings
+from opgraph.formats.onnx.ml.base import MlOp
 from opgraph.types import Array
 
-POST_TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")  # in the order of TreeEnsemble's codes
-_WINITZKI = 0.147  # the constant in Winitzki's approximation of the inverse error function
+# TreeEnsemble numbers them in this order.
+POST_TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
+_ZERO_TOLERANCE = 1e-7  # SOFTMAX_ZERO takes a score up to this magnitude for 0.
+_WINITZKI = 0.147  # This is the constant in Winitzki's approximation of the inverse error function.
 
 
-def post_transform(a: Attributes) -> str:
-    if (name := a.text("post_transform", "NONE")) not in POST_TRANSFORMS:
-        raise InvalidAttributeError(f"post_transform must be one of {', '.join(POST_TRANSFORMS)}, found {name!r}")
-    return name
+class Classifier(MlOp):
+    """An op with two outputs: each sample's label, and its scores."""
+
+    post_transform = Choice("NONE", POST_TRANSFORMS)
+    classlabels_strings = Strings()
+    # The linear and SVM classifiers have the first of these names, and the tree classifier has the second.
+    classlabels_ints = Ints()
+    classlabels_int64s = Ints()
+
+    @property
+    def class_count(self) -> int:
+        """The number of labels."""
+        return self.node_attributes.list_length("classlabels_strings", "classlabels_ints", "classlabels_int64s")
+
+    @property
+    def labels(self) -> Array:
+        """The label of each class, as strings or as integers."""
+        if self.classlabels_strings:
+            return np.array(self.classlabels_strings, object)
+        return np.array(self.classlabels_ints or self.classlabels_int64s, np.int64)
 
 
-def class_labels(a: Attributes) -> Array:
-    if strings := a.texts("classlabels_strings"):
-        return np.array(strings, object)
-    return np.array(a.integers("classlabels_ints") or a.integers("classlabels_int64s"), np.int64)
-
-
-def first_greatest(scores: Array) -> Array:
-    """The column of each row's greatest score. A NaN neither beats a score nor is beaten, so it wins only if first."""
+def first_argmax(scores: Array) -> Array:
+    """Return the column of each row's greatest score. A NaN neither beats nor is beaten, so it wins only if first."""
     columns = np.where(np.isnan(scores), -np.inf, scores).argmax(1)
     return np.where(np.isnan(scores[:, 0]), 0, columns)
 
 
-def transformed(scores: Array, name: str) -> Array:
-    """The scores after a `post_transform`. In ONNX Runtime, only PROBIT applies to a single column."""
-    if name == "PROBIT":
+def apply_post_transform(scores: Array, transform: str) -> Array:
+    """Apply one of `POST_TRANSFORMS`. As in ONNX Runtime, only PROBIT changes scores that have a single column."""
+    if transform == "PROBIT":
         return _probit(scores.astype(np.float32)).astype(scores.dtype)
-    if name == "NONE" or scores.shape[1] == 1:
+    if transform == "NONE" or scores.shape[1] == 1:
         return scores
-    if name == "LOGISTIC":
+    if transform == "LOGISTIC":
         return ops.Sigmoid().compute(scores)
     greatest = scores.max(1, keepdims=True)
     powers = np.exp(scores - greatest)
-    if name == "SOFTMAX":
+    if transform == "SOFTMAX":
         return powers / powers.sum(1, keepdims=True)
-    is_zero = np.abs(scores) <= 1e-7
+    # SOFTMAX_ZERO is a softmax in which scores of 0 take no share and stay 0.
+    is_zero = np.abs(scores) <= _ZERO_TOLERANCE
     total = np.where(is_zero, 0, powers).sum(1, keepdims=True)
     return np.where(is_zero, scores * np.exp(-greatest), powers) / total
 
 
-def for_both_classes(score: Array, transform: str, is_probability: bool) -> Array:
-    """The two columns of a binary classifier that has only the second class's score. No softmax applies to them."""
+def expand_binary_score(score: Array, transform: str, is_probability: bool) -> Array:
+    """Return two columns of scores for a binary classifier that computes only the second class's.
+
+    The first class gets `1 - score` if the score is a probability, and `-score` if it is not or if LOGISTIC is going to
+    make one of it. No softmax is applied to the two columns.
+    """
     if transform == "PROBIT":
         raise EvaluationError("PROBIT is not defined for two classes that share one score")
     if transform == "LOGISTIC":
-        return transformed(np.concatenate([-score, score], 1), transform)
-    return np.concatenate([1 - score if is_probability else -score, score], 1)
+        return apply_post_transform(np.concatenate([-score, score], 1), transform)
+    first_score = 1 - score if is_probability else -score
+    return np.concatenate([first_score, score], 1)
 
 
-def _probit(p: Array) -> Array:
-    """The inverse of the normal distribution, by the approximation that ONNX Runtime and `onnx` both use."""
-    x = 2 * p - 1
+def _probit(probabilities: Array) -> Array:
+    """Invert the normal distribution function, by the approximation that ONNX Runtime and `onnx` both use."""
+    x = 2 * probabilities - 1
     log = np.log((1 - x) * (1 + x))
     middle = 2 / (np.pi * _WINITZKI) + log / 2
     return np.copysign(np.sqrt(2 * (np.sqrt(middle * middle - log / _WINITZKI) - middle)), x)
