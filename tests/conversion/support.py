@@ -1,4 +1,4 @@
-"""What is asked of a model that goes to another opset, or to OpenVINO IR and back."""
+"""Checks that a model gives the same outputs after conversion to another opset, or to or from OpenVINO IR."""
 
 from collections import Counter
 
@@ -18,10 +18,10 @@ def _runs(model, feeds):
     return [runner.run(None, {name: x for name, x in feed.items() if name in names}) for feed in feeds]
 
 
-def _assert_close(found, expected, tolerance):
-    assert not isinstance(found, runtime.Failure), found
-    for ours, theirs in zip(found, expected, strict=True):
-        for array, wanted in zip(ours, theirs, strict=True):
+def _assert_close(actual, expected, tolerance):
+    assert not isinstance(actual, runtime.Failure), actual
+    for actual_run, expected_run in zip(actual, expected, strict=True):
+        for array, wanted in zip(actual_run, expected_run, strict=True):
             assert_same([array], [wanted], tolerance, tolerance * np.abs(wanted.astype(float)).max(initial=1e-3))
 
 
@@ -37,7 +37,7 @@ def check_to_ir(model, feeds, folder, tolerance=1e-3):
 
 
 def check_from_ir(model, feeds, folder, tolerance=1e-3):
-    """OpenVINO's own IR has float16 weights, so it is the judge, and not the model that it was made from."""
+    """OpenVINO's own IR has float16 weights, so the expected outputs come from it and not from the ONNX model."""
     onnx.save(model, source := folder / "model.onnx")
     if isinstance(openvino_runtime.convert(source, path := folder / "theirs.xml"), runtime.Crash):
         assert openvino_runtime.convert(source, path, optimise=False) is None
@@ -46,21 +46,21 @@ def check_from_ir(model, feeds, folder, tolerance=1e-3):
 
 
 def _passes(model, case):
-    """Whether ONNX Runtime gives what a node test expects; None if it has no kernel for the model."""
+    """Return whether ONNX Runtime gives what a node test expects, or None if it has no kernel for the model."""
     for inputs, outputs in case.data_sets:
-        given = (np.asarray(x) if isinstance(x, np.generic) else x for x in arrays(inputs))
-        found = runtime.run(model, dict(zip((info.name for info in model.graph.input), given)))
-        if isinstance(found, runtime.Failure):
-            return None if "NOT_IMPLEMENTED" in str(found) else False
+        inputs_as_arrays = (np.asarray(x) if isinstance(x, np.generic) else x for x in arrays(inputs))
+        actual = runtime.run(model, dict(zip((info.name for info in model.graph.input), inputs_as_arrays)))
+        if isinstance(actual, runtime.Failure):
+            return None if "NOT_IMPLEMENTED" in str(actual) else False
         try:
-            assert_same(found, arrays(outputs), case.rtol, max(case.atol, 1e-5))
+            assert_same(actual, arrays(outputs), case.rtol, max(case.atol, 1e-5))
         except (AssertionError, AttributeError):
             return False
     return True
 
 
 def move_node_tests(opset, every=1):
-    """Counts what becomes of the node tests that ONNX Runtime passes. None may be wrong."""
+    """Convert the node tests that ONNX Runtime passes, assert that no result is wrong, and count the outcomes."""
     outcomes, wrong = Counter(), []
     for case in list(node_cases().values())[::every]:
         if not _passes(case.model, case):

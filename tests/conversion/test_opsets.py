@@ -24,7 +24,7 @@ IN_A_FUNCTION = """(float[N, 3, 4] x) => (float[N, 3, 4] y) { y = my.Upper(x) }
 @needs_shared
 @pytest.mark.parametrize("name", MODELS[::3])
 def test_the_corpus(name):
-    """Some, each at one opset. `make real-models` takes all to all."""
+    """Convert every third model, each to one opset. `make real-models` converts every model to every opset."""
     model, truth = corpus(name)
     support.check_opset(model, feeds(truth)[:2], support.OPSETS[MODELS.index(name) // 3 % len(support.OPSETS)])
 
@@ -82,7 +82,7 @@ def test_the_error_lists_every_op_with_an_opset_that_would_do(tmp_path):
 
 
 @pytest.mark.parametrize("opset", [8, 1000, "13", 13.0, True])
-def test_an_opset_that_is_none(opset):
+def test_an_invalid_opset_is_refused(opset):
     with pytest.raises(og.errors.UsageError, match="must be from 9 to"):
         og.to_onnx(og.load(parse(GELU)), opset=opset)
 

@@ -67,7 +67,7 @@ CASES = {
 
 @pytest.mark.parametrize("name", CASES)
 def test_op(name, tmp_path):
-    declared = ", ".join(f"{kind} {key}" for key, (kind, _) in INPUTS.items())
+    declared = ", ".join(f"{type_text} {key}" for key, (type_text, _) in INPUTS.items())
     model, feed = parse(f"({declared}) => (y) {{ {CASES[name]} }}"), {key: x for key, (_, x) in INPUTS.items()}
     og.save(og.load(model), path := tmp_path / "model.xml")
     expected = run_ort(model, feed)
@@ -77,7 +77,7 @@ def test_op(name, tmp_path):
 
 
 def test_lrn_of_even_size_looks_further_ahead_than_back(tmp_path):
-    """ONNX Runtime refuses it, so the spec's formula is the judge."""
+    """ONNX Runtime refuses it, so the expected values come from the spec's formula."""
     model = parse("(float[1, 3, 1, 1] x) => (y) { y = LRN<size = 2, alpha = 2.0, beta = 1.0>(x) }")
     og.save(og.load(model), path := tmp_path / "model.xml")
     (found,) = run_openvino(path, {"x": np.float32([1, 2, 3]).reshape(1, 3, 1, 1)})

@@ -105,6 +105,7 @@ def scan_as_loop(op: ops.Scan, *operands: Value) -> Outputs | None:
     """Replace a Scan with a Loop that gathers one slice of each scanned input in every iteration.
 
     A Loop always stacks its results forward along axis 0, so they are reversed and transposed afterward as needed.
+    The batch transform also uses this, and relies on its being the first lowering of Scan.
     """
     if isinstance(op, BatchedScan):
         return None

@@ -2,7 +2,7 @@
 
 Each registered function takes an op and its inputs, and returns an equal value built from other nodes, or None if it
 does not apply. The legalizer tries them from top to bottom on a node that a format cannot write. They all keep the op
-itself, because runtimes look for it in order to choose integer kernels.
+itself. If none helps, the legalizer falls back on the op's `decompose`.
 """
 
 from opgraph import ops
