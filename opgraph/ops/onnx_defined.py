@@ -14,9 +14,9 @@ from opgraph.graph.axes import identity_links_except
 from opgraph.graph.traits import InputDtypes, Prefer
 from opgraph.graph.value import as_values
 from opgraph.ops.building.helpers import converted, widened
-from opgraph.ops.common.arrays import like, wide
-from opgraph.ops.common.attribute_aliases import renamed
-from opgraph.ops.common.checks import check_choice, expect_filled, unknown_dims
+from opgraph.ops.common.arrays import cast_like, widen_floats
+from opgraph.ops.common.attributes import alias_for
+from opgraph.ops.common.checks import check_choice, expect_nonempty, unknown_dims
 from opgraph.ops.elementwise.activations import Elu
 from opgraph.ops.elementwise.logic import Where
 from opgraph.ops.elementwise.unary import Expm1
@@ -89,8 +89,8 @@ class Celu(_OfFloats):
         return self.alpha != 0  # the formula divides by it
 
     def compute(self, x: Array) -> tuple[Array]:  # type: ignore[override]
-        data = wide(x)
-        return (like(np.where(data < 0, self.alpha * np.expm1(data / self.alpha), data), x),)
+        data = widen_floats(x)
+        return (cast_like(np.where(data < 0, self.alpha * np.expm1(data / self.alpha), data), x),)
 
     def decompose(self, x: Value) -> tuple[Value]:  # type: ignore[override]
         data = widened(x)
@@ -217,7 +217,7 @@ class CausalConvWithState(Standard):
     def infer(
         self, ctx: Context, x: TensorType, weight: TensorType, bias: _Maybe = None, past_state: _Maybe = None
     ) -> _Types:
-        expect_filled(ctx, x.known_dims or (), "the input")
+        expect_nonempty(ctx, x.known_dims or (), "the input")
         if past_state is not None:
             taps, length = ctx.dims(weight, 3, "the weight")[2], ctx.dims(past_state, 3, "the state")[2]
             if not ctx.decide(equal(length, (taps - 1) * self.dilation)):
@@ -287,7 +287,7 @@ class GroupedMatMul(Standard):
 
     element_types = FLOATS
     input_dtypes = (0, 0, _INT64, 0)
-    attribute_aliases = {"transB": renamed("trans_b")}
+    attribute_aliases = {"transB": alias_for("trans_b")}
     trans_b: int = 0  # no flag, as the spec gives a meaning to every number
 
     def infer(
@@ -319,7 +319,7 @@ class LinearAttention(Standard):
         decay: _Maybe = None,
         beta: _Maybe = None,
     ) -> _Types:
-        expect_filled(ctx, query.known_dims or (), "the query")
+        expect_nonempty(ctx, query.known_dims or (), "the query")
         return self._infer(ctx, query, key, value, past_state, decay, beta)
 
 

@@ -9,7 +9,7 @@ from opgraph import ops
 from opgraph.comparison.differences import distances, result_of
 from opgraph.graph import Node, Value
 from opgraph.ops.common.arrays import finite_range
-from opgraph.ops.common.windowed import Windowed
+from opgraph.ops.common.attributes import Windowed
 from opgraph.types import Array, ElementType, Tensor
 
 MAX_SETTING_SIZE = 16  # a larger constant is a weight or a table

@@ -11,7 +11,7 @@ from opgraph.conversion.lowerings.common import COMMON_LOWERINGS, SizeFormulas, 
 from opgraph.dims import Dim
 from opgraph.graph import Value, constant
 from opgraph.ops.building.helpers import positions, reshaped, size_of, stacked
-from opgraph.ops.numerical.products import einsum_sides
+from opgraph.ops.numerical.products import parse_einsum
 
 
 @COMMON_LOWERINGS.register(ops.Gemm)
@@ -46,7 +46,7 @@ def einsum_as_matmuls(op: ops.Einsum, *inputs: Value) -> Value:
     A label is summed over as soon as neither the output nor a later input has it. For `ij,jk,kl->li`, the first
     MatMul sums over `j` and gives `ik`, the second sums over `k` and gives `il`, and a Transpose gives `li`.
     """
-    input_subscripts, output_subscripts = einsum_sides(op.equation)
+    input_subscripts, output_subscripts = parse_einsum(op.equation)
     ellipsis_ranks = [len(x.shape) - len(text.replace(".", "")) for text, x in zip(input_subscripts, inputs)]
     terms = []
     for x, subscripts, ellipsis_rank in zip(inputs, input_subscripts, ellipsis_ranks):

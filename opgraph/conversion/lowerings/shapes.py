@@ -11,12 +11,12 @@ from opgraph.conversion.lowerings.common import COMMON_LOWERINGS, Outputs, axis_
 from opgraph.graph import Node, Op, Value
 from opgraph.ops.building.constants import ints
 from opgraph.ops.building.helpers import reshaped, sizes_of
-from opgraph.ops.elementwise.activations import AlongAxis
+from opgraph.ops.elementwise.activations import SoftmaxLike
 from opgraph.ops.numerical.fourier import FixedAxisDFT
 from opgraph.ops.numerical.reductions import Reduction
 
 _OPS_WITH_AXIS_ATTRIBUTE = (
-    AlongAxis,  # This is the base of Softmax, LogSoftmax and Hardmax.
+    SoftmaxLike,  # This is the base of Softmax, LogSoftmax and Hardmax.
     ops.ArgMax,
     ops.ArgMin,
     ops.Compress,
@@ -45,8 +45,8 @@ def nonnegative_axis(op: Op, x: Value, *others: Value | None) -> Outputs | None:
     return Node(op.evolve(axis=axis + rank), [x, *others]).outputs
 
 
-@COMMON_LOWERINGS.register(AlongAxis)
-def softmax_in_other_form(op: AlongAxis, x: Value) -> Value | None:
+@COMMON_LOWERINGS.register(SoftmaxLike)
+def softmax_in_other_form(op: SoftmaxLike, x: Value) -> Value | None:
     """Switch a Softmax or its like between the two meanings of `axis`, which agree if it is the last axis.
 
     Before opset 13 the op treats all axes from `axis` on as one (`flatten`). Later it works along that axis alone.
@@ -55,8 +55,8 @@ def softmax_in_other_form(op: AlongAxis, x: Value) -> Value | None:
     return op.evolve(flatten=not op.flatten)(x) if is_last else None
 
 
-@COMMON_LOWERINGS.register(AlongAxis)
-def softmax_over_matrix_rows(op: AlongAxis, x: Value) -> Value | None:
+@COMMON_LOWERINGS.register(SoftmaxLike)
+def softmax_over_matrix_rows(op: SoftmaxLike, x: Value) -> Value | None:
     """Apply a Softmax or its like along the last axis of an unknown rank, by flattening the input to a matrix.
 
     That axis cannot be counted from the front, but in the matrix it is axis 1.

@@ -24,9 +24,9 @@ from opgraph.formats.onnx.schemas import OpSpec, op_spec
 from opgraph.formats.onnx.sources import NodeSource
 from opgraph.graph import Node, Op, Value
 from opgraph.ops import PadType, RoundingType
-from opgraph.ops.common.windowed import Windowed
+from opgraph.ops.common.attributes import Windowed
 from opgraph.ops.control_flow.loops import BatchedScan
-from opgraph.ops.elementwise.activations import AlongAxis
+from opgraph.ops.elementwise.activations import SoftmaxLike
 from opgraph.ops.neural.convolution import Convolution
 from opgraph.ops.numerical.reductions import Reduction
 from opgraph.ops.pooling.sliding import Pool
@@ -280,7 +280,7 @@ class _QuantizeLinearAdapter(_LinearQuantizationAdapter):
 # Layers of neural networks
 
 
-@adapts(AlongAxis)
+@adapts(SoftmaxLike)
 class _AlongAxisAdapter(Adapter):
     """Before opset 13, Softmax, LogSoftmax and Hardmax flatten their input at `axis`, whose default was 1."""
 
@@ -291,7 +291,7 @@ class _AlongAxisAdapter(Adapter):
         if form.opset < 13:
             fields.setdefault("axis", 1)
 
-    def adjust_written(self, op: AlongAxis, changed: Fields, spec: OpSpec, form: NodeForm) -> None:
+    def adjust_written(self, op: SoftmaxLike, changed: Fields, spec: OpSpec, form: NodeForm) -> None:
         changed["axis"] = op.axis  # The default depends on the opset, so the axis is always written.
 
 

@@ -11,7 +11,7 @@ from opgraph.graph import Node, Op, Operand, Value, constant
 from opgraph.graph.input_dtypes import PythonNumbers
 from opgraph.graph.node import as_value
 from opgraph.ops.building.subscripts import index
-from opgraph.ops.elementwise.arithmetic import Add, Div, Mod, Mul, Pow, Sub, with_divisors_sign
+from opgraph.ops.elementwise.arithmetic import Add, Div, Mod, Mul, Pow, Sub, fmod_to_mod
 from opgraph.ops.elementwise.casts import Cast
 from opgraph.ops.elementwise.logic import (
     And,
@@ -72,7 +72,7 @@ def remainder(a: object, b: object) -> Value:
     """With the divisor's sign, which ONNX's Mod has only for integers before opset 28."""
     if not _dtype([a, b]).is_float:
         return _apply(Mod(), a, b)
-    return with_divisors_sign(_apply(Mod(fmod=True), a, b))
+    return fmod_to_mod(_apply(Mod(fmod=True), a, b))
 
 
 def floor_divide(a: object, b: object) -> Value:

@@ -13,7 +13,7 @@ from opgraph.graph import Value
 from opgraph.graph.leaves import Identity
 from opgraph.ops.tensors.indexing import Gather
 from opgraph.ops.tensors.reshaping import Unsqueeze
-from opgraph.ops.tensors.slicing import FAR, Slice
+from opgraph.ops.tensors.slicing import END_OF_AXIS, Slice
 
 _END, _BEFORE_START = as_dim(2**63 - 1), as_dim(-(2**63))
 _Position = Dim | Value
@@ -95,7 +95,7 @@ def _cuts(x: Value, axis: int, item: slice) -> tuple[_Cut | None, _Cut | None]:
     first = as_dim(-1) if start is None else start
     # Going backward, ONNX moves a start before the axis into it, and runtimes differ on a huge end.
     starts_inside = first.lower >= -1 or (size is not None and x.facts.decide(at_least(first, -size)))
-    if starts_inside and (end is None or (end.value or 0) < FAR):
+    if starts_inside and (end is None or (end.value or 0) < END_OF_AXIS):
         return None, _Cut(first, _BEFORE_START if end is None else end, axis, step)
     narrowing = _Cut(as_dim(0) if end is None else _after(x, end, size), _after(x, first, size), axis)
     return narrowing, _Cut(as_dim(-1), _BEFORE_START, axis, step)

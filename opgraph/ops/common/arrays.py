@@ -13,12 +13,12 @@ _ERF = (1.511886467e-07, -5.83738684e-06, 8.870090917e-05, -6.226418754e-04, -1.
 _BLOCK = 1 << 15  # elements that stay in cache through a chain of ufuncs
 
 
-def wide(x: Array) -> Array:
+def widen_floats(x: Array) -> Array:
     """Floats narrower than 32 bits as float32, in which numpy is both accurate and fast."""
     return x.astype(np.float32) if x.dtype.itemsize < 4 and element_type_of(x.dtype).is_float else x
 
 
-def like(result: Array, x: Array) -> Array:
+def cast_like(result: Array, x: Array) -> Array:
     return np.asarray(result).astype(x.dtype, copy=False)
 
 
@@ -36,19 +36,19 @@ def full_range(dtype: np.dtype[np.generic]) -> tuple[float, float]:
 
 
 def has_nan(*tensors: Tensor) -> bool:
-    return any(x.dtype.is_float and np.isnan(wide(x.read())).any() for x in tensors)
+    return any(x.dtype.is_float and np.isnan(widen_floats(x.read())).any() for x in tensors)
 
 
 def is_finite(x: Tensor) -> bool:
-    return bool(np.isfinite(wide(x.read())).all())
+    return bool(np.isfinite(widen_floats(x.read())).all())
 
 
 def is_above_lowest(x: Tensor) -> bool:
     """Without NaN and -inf. ONNX Runtime's max poolings start from the least finite float."""
-    return not x.dtype.is_float or bool((wide(x.read()) > -np.inf).all())
+    return not x.dtype.is_float or bool((widen_floats(x.read()) > -np.inf).all())
 
 
-def along(vector: Array, axis: int, rank: int) -> Array:
+def align_to_axis(vector: Array, axis: int, rank: int) -> Array:
     """A vector shaped to broadcast along one axis."""
     return np.reshape(vector, (-1,) + (1,) * (rank - 1 - axis % rank))
 

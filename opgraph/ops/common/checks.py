@@ -27,7 +27,7 @@ def is_same_size(a: Dim, b: Dim | int) -> bool:
     return (a - b).value == 0
 
 
-def dims_from_rank(x: TensorType, least: int, what: str = "the input") -> tuple[Dim, ...]:
+def require_min_rank(x: TensorType, least: int, what: str = "the input") -> tuple[Dim, ...]:
     if x.rank < least:
         raise ShapeError(f"{what} must have rank {least} or more, found rank {x.rank}")
     return x.dims
@@ -41,7 +41,7 @@ def require_scalar(ctx: Context, x: TensorType, what: str) -> None:
             ctx.doubt(f"{what} is no scalar")
 
 
-def scalar(ctx: Context, x: TensorType, what: str) -> Dim | None:
+def read_scalar(ctx: Context, x: TensorType, what: str) -> Dim | None:
     """The only element of an integer tensor, if it is known."""
     require_scalar(ctx, x, what)
     return ctx.integers(x)[0] if x.elements else None
@@ -51,7 +51,7 @@ def unknown_dims(ctx: Context, rank: int, reason: str) -> list[Dim]:
     return [ctx.unknown(reason) for _ in range(rank)]
 
 
-def known_axes(ctx: Context, axes: TensorType, rank: int, may_repeat: bool = False) -> list[int] | None:
+def read_axes(ctx: Context, axes: TensorType, rank: int, may_repeat: bool = False) -> list[int] | None:
     ctx.integers(axes)
     if axes.values is None:
         return None
@@ -70,7 +70,7 @@ def require_shape(ctx: Context, x: TensorType | None, dims: Sequence[Dim | int],
         ctx.same_dims(ctx.dims(x, len(dims), what), dims, f"{what} and {format_dims(dims)}")
 
 
-def expect_filled(ctx: Context, sizes: Iterable[Dim], what: str, unless: Condition = FALSE) -> None:
+def expect_nonempty(ctx: Context, sizes: Iterable[Dim], what: str, unless: Condition = FALSE) -> None:
     """Sizes that the spec allows to be 0, but ONNX Runtime does not."""
     filled = all_of(at_least(size, 1) for size in sizes if size.lower < 1)
     ctx.expect(filled | unless, f"{what} must not be empty", Strength.MAYBE)

@@ -19,7 +19,7 @@ from opgraph.graph.inference.session import Requirement, Strength, SubgraphRuns,
 from opgraph.graph.node import parameter_op
 from opgraph.graph.signatures import UNLIMITED
 from opgraph.graph.traits import Prefer
-from opgraph.ops.common.checks import expect_filled, scalar
+from opgraph.ops.common.checks import expect_nonempty, read_scalar
 from opgraph.ops.control_flow.conditional import flag_of, pass_on
 from opgraph.ops.control_flow.trip_count import counted_trips
 from opgraph.ops.control_flow.type_union import either
@@ -306,7 +306,7 @@ class Loop(Op):
         self, ctx: Context, limit: ValueType | None = None, condition: ValueType | None = None, *rest: ValueType
     ) -> list[ValueType]:
         count = len(self.body.inputs) - 2
-        most = limit and scalar(ctx, inner_tensor_type(limit), "the trip limit")
+        most = limit and read_scalar(ctx, inner_tensor_type(limit), "the trip limit")
         most = None if most is None else ctx.maximum(most, 0)
         starts = ~FALSE if condition is None else flag_of(ctx, condition)
         enters = starts if most is None else starts & at_least(most, 1)
@@ -443,7 +443,7 @@ class Scan(Op):
         outputs = outputs[len(states) :]
         iteration.pass_on(trips)
         ctx.record_runs(self.body, SubgraphRuns(trips * samples, steps=iteration.steps() if samples == 1 else {}))
-        expect_filled(ctx, [trips], "the scanned axis")
+        expect_nonempty(ctx, [trips], "the scanned axis")
         stacked = map(iteration.stacked, outputs, itertools.repeat(trips), _padded(self.scan_output_axes))
         return [*iteration.final(trips), *stacked]
 
@@ -480,7 +480,7 @@ class BatchedScan(Scan):
         batch = tensors[0].dims[:1]
         for x in tensors[1:]:
             batch = ctx.same_dims(batch, x.dims[:1], "the batch sizes")
-        expect_filled(ctx, batch, "the batch")
+        expect_nonempty(ctx, batch, "the batch")
         outputs = self._infer_samples(ctx, [*(x.like(x.dims[1:]) for x in tensors), *captured], product(batch))
         return [x if x.known_dims is None else x.like(batch + x.dims) for x in map(inner_tensor_type, outputs)]
 

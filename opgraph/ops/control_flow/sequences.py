@@ -8,7 +8,7 @@ from opgraph.dims import Dim, at_least
 from opgraph.dims.expr import ONE, ZERO, product, static_dim, total, unwrap_static
 from opgraph.errors import InputTypeError
 from opgraph.graph import Context, Op
-from opgraph.ops.common.checks import scalar
+from opgraph.ops.common.checks import read_scalar
 from opgraph.ops.control_flow.type_union import common_item
 from opgraph.ops.tensors.slicing import Concat
 from opgraph.types import Array, ElementType, OptionalType, SequenceType, TensorType, ValueType
@@ -49,7 +49,7 @@ def any_item(ctx: Context, sequence: SequenceType) -> TensorType:
 
 
 def _position(ctx: Context, sequence: SequenceType, position: _Maybe, default: int, spare: int = 0) -> int | None:
-    at = static_dim(default) if position is None else scalar(ctx, _tensor(position), "the position")
+    at = static_dim(default) if position is None else read_scalar(ctx, _tensor(position), "the position")
     if at is not None:
         inside = at_least(at, -sequence.length) & at_least(sequence.length - 1 + spare, at)
         ctx.require(inside, f"position {at} is outside a sequence of length {sequence.length}")

@@ -9,7 +9,7 @@ from opgraph.dims.expr import ONE, ZERO, from_atom, replace_symbols
 from opgraph.dims.facts import Facts
 from opgraph.dims.simplify import choose, simplify_dim
 from opgraph.graph import Context
-from opgraph.ops.tensors.slicing import FAR
+from opgraph.ops.tensors.slicing import END_OF_AXIS
 
 
 def counted_trips(
@@ -70,7 +70,7 @@ def _trips_allowed(
 
 def _least(ctx: Context, limits: list[Dim]) -> Dim:
     """The least of some limits. Exporters write the greatest integer for no limit at all, so that is left out."""
-    real = [limit for limit in limits if limit.value is None or limit.value < FAR]
+    real = [limit for limit in limits if limit.value is None or limit.value < END_OF_AXIS]
     if not real:
         return ctx.minimum(*limits)
     least = ctx.minimum(*real)

@@ -8,7 +8,7 @@ import numpy as np
 from opgraph.dims import Dim
 from opgraph.graph import Context, Link, Op, Value, constant
 from opgraph.graph.axes import broadcast_links, identity_links, identity_links_except
-from opgraph.ops.common.arrays import erf, like, sigmoid, softmax, wide
+from opgraph.ops.common.arrays import cast_like, erf, sigmoid, softmax, widen_floats
 from opgraph.ops.common.checks import check_choice
 from opgraph.ops.elementwise.arithmetic import Clip, Max
 from opgraph.ops.elementwise.base import Unary
@@ -30,7 +30,7 @@ class Relu(Unary):
     def _apply(self, x: Array) -> Array:
         return np.maximum(x, 0)
 
-    def _on_dims(self, ctx: Context, x: Dim) -> Dim:
+    def _propagate_dims(self, ctx: Context, x: Dim) -> Dim:
         return ctx.maximum(x, 0)
 
     def decompose(self, x: Value) -> Value:
@@ -182,7 +182,7 @@ class PRelu(Op):
         return [link._replace(broadcasts=link.input == 1) for link in broadcast_links(inputs, outputs[0].rank)]
 
 
-class AlongAxis(Op):
+class SoftmaxLike(Op):
     """`flatten` treats all axes from `axis` on as one, as ONNX did before opset 13."""
 
     element_types = FLOATS
@@ -200,8 +200,8 @@ class AlongAxis(Op):
         if not x.size:
             return x
         if self.flatten:
-            return like(self._apply(wide(x).reshape(*x.shape[: self.axis], -1), -1), x).reshape(x.shape)
-        return like(self._apply(wide(x), self.axis), x)
+            return cast_like(self._apply(widen_floats(x).reshape(*x.shape[: self.axis], -1), -1), x).reshape(x.shape)
+        return cast_like(self._apply(widen_floats(x), self.axis), x)
 
     def decompose(self, x: Value) -> Value | None:
         """Along the last axis, where flattening makes no difference."""
@@ -224,18 +224,20 @@ class AlongAxis(Op):
         return identity_links(0, range(x.rank)[: self.axis]) if self.flatten else identity_links_except(x, self.axis)
 
 
-class Softmax(AlongAxis):
+class Softmax(SoftmaxLike):
     """Exponentials that sum to 1 along an axis."""
 
     def _apply(self, x: Array, axis: int) -> Array:
         return softmax(x, axis)
 
 
-class LogSoftmax(AlongAxis):
+class LogSoftmax(SoftmaxLike):
     """The logarithm of Softmax."""
 
     def can_fold(self, x: Tensor) -> bool:
-        return not np.isposinf(wide(x.read())).any()  # the other elements then become -inf, or NaN in ONNX Runtime
+        return not np.isposinf(
+            widen_floats(x.read())
+        ).any()  # the other elements then become -inf, or NaN in ONNX Runtime
 
     def _apply(self, x: Array, axis: int) -> Array:
         shifted = x - x.max(axis, keepdims=True)
@@ -245,7 +247,7 @@ class LogSoftmax(AlongAxis):
         return shifted - np.log1p(others.sum(axis, keepdims=True))
 
 
-class Hardmax(AlongAxis):
+class Hardmax(SoftmaxLike):
     """1 at the first maximum along an axis, 0 elsewhere."""
 
     def _apply(self, x: Array, axis: int) -> Array:

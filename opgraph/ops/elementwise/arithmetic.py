@@ -13,9 +13,9 @@ from opgraph.graph import Context, Link, Value, constant
 from opgraph.graph.axes import identity_links_except
 from opgraph.graph.leaves import Identity
 from opgraph.graph.traits import Prefer
-from opgraph.ops.common.arrays import finite_range, has_nan, like, wide
+from opgraph.ops.common.arrays import cast_like, finite_range, has_nan, widen_floats
 from opgraph.ops.common.checks import require_scalar
-from opgraph.ops.common.value_ranges import Bounds, span_of, with_span
+from opgraph.ops.common.value_ranges import InputBounds, value_range_of, with_value_range
 from opgraph.ops.elementwise.base import Binary, Elementwise, Variadic
 from opgraph.ops.elementwise.logic import Where
 from opgraph.types import Array, ElementType, Tensor, TensorType
@@ -36,13 +36,13 @@ class _Monotonic(Binary):
         result = super().infer(ctx, a, b)
         if not (a.value_ranges or b.value_ranges):
             return result
-        left, right = span_of(a), span_of(b)
+        left, right = value_range_of(a), value_range_of(b)
         # The extremes meet only if the operands vary along different axes.
         apart = all(x == 1 or y == 1 for x, y in zip(reversed(a.dims), reversed(b.dims)))
-        return with_span(result, self._span(ctx.facts, left, right) if left and right and apart else None)
+        return with_value_range(result, self._span(ctx.facts, left, right) if left and right and apart else None)
 
     def element_bounds(
-        self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int
+        self, facts: Facts, inputs: Sequence[TensorType], bounds: InputBounds, output: int
     ) -> ValueRange | None:
         a, b = bounds
         return None if a is None or b is None else self._span(facts, a, b)
@@ -55,10 +55,10 @@ class Add(_Monotonic):
     right_identity = 0
     _function = np.add
 
-    def _on_dims(self, ctx: Context, a: Dim, b: Dim) -> Dim:
+    def _propagate_dims(self, ctx: Context, a: Dim, b: Dim) -> Dim:
         return a + b
 
-    def _on_ratios(self, ctx: Context, floats: FloatFormat, a: Ratio, b: Ratio) -> Ratio | None:
+    def _propagate_ratios(self, ctx: Context, floats: FloatFormat, a: Ratio, b: Ratio) -> Ratio | None:
         return floats.plus(a, b)
 
     def _span(self, facts: Facts, a: ValueRange, b: ValueRange) -> ValueRange:
@@ -71,10 +71,10 @@ class Sub(_Monotonic):
     right_identity = 0
     _function = np.subtract
 
-    def _on_dims(self, ctx: Context, a: Dim, b: Dim) -> Dim:
+    def _propagate_dims(self, ctx: Context, a: Dim, b: Dim) -> Dim:
         return a - b
 
-    def _on_ratios(self, ctx: Context, floats: FloatFormat, a: Ratio, b: Ratio) -> Ratio | None:
+    def _propagate_ratios(self, ctx: Context, floats: FloatFormat, a: Ratio, b: Ratio) -> Ratio | None:
         return floats.plus(a, b.negated())
 
     def _span(self, facts: Facts, a: ValueRange, b: ValueRange) -> ValueRange:
@@ -88,16 +88,16 @@ class Mul(_Monotonic):
     right_identity = 1
     _function = np.multiply
 
-    def _on_dims(self, ctx: Context, a: Dim, b: Dim) -> Dim:
+    def _propagate_dims(self, ctx: Context, a: Dim, b: Dim) -> Dim:
         return a * b
 
-    def _on_floats(self, ctx: Context, floats: FloatFormat, items: Elements) -> Ratio | Condition | None:
+    def _propagate_floats(self, ctx: Context, floats: FloatFormat, items: Elements) -> Ratio | Condition | None:
         size, factor = sorted(items, key=lambda item: isinstance(item, float))
         if isinstance(factor, float) and size.bottom == 1 and not size.rounded:
             return floats.scaled(size.top, factor)
-        return super()._on_floats(ctx, floats, items)
+        return super()._propagate_floats(ctx, floats, items)
 
-    def _on_ratios(self, ctx: Context, floats: FloatFormat, a: Ratio, b: Ratio) -> Ratio | None:
+    def _propagate_ratios(self, ctx: Context, floats: FloatFormat, a: Ratio, b: Ratio) -> Ratio | None:
         return a.times(b)
 
     def _span(self, facts: Facts, a: ValueRange, b: ValueRange) -> ValueRange:
@@ -107,14 +107,14 @@ class Mul(_Monotonic):
         return ValueRange(facts.minimum(*corners), facts.maximum(*corners))
 
 
-def truncated(ctx: Context, a: Dim, b: Dim) -> Dim | None:
+def truncated_quotient(ctx: Context, a: Dim, b: Dim) -> Dim | None:
     """`a / b` rounded toward zero. None unless the sign of `b` is known."""
     if ctx.decide(at_least(b, 0)):
         negative = ctx.facts.reduce(at_least(-1, a))
         if ctx.decide(negative) is None and not ctx.decide(at_least(0, a)):
             return ctx.maximum(a, 0) // b - ctx.maximum(-a, 0) // b
         return a // b if ctx.decide(negative) is False else -(-a // b)
-    return truncated(ctx, -a, -b) if ctx.decide(at_least(0, b)) else None
+    return truncated_quotient(ctx, -a, -b) if ctx.decide(at_least(0, b)) else None
 
 
 class _Division(Binary):
@@ -142,8 +142,8 @@ class Div(_Division, _Monotonic):
     def compute(self, a: Array, b: Array) -> Array:
         return (a - np.fmod(a, b)) // b if a.dtype.kind in "iu" else a / b
 
-    def _on_dims(self, ctx: Context, a: Dim, b: Dim) -> Dim | None:
-        return truncated(ctx, a, b)
+    def _propagate_dims(self, ctx: Context, a: Dim, b: Dim) -> Dim | None:
+        return truncated_quotient(ctx, a, b)
 
     def _span(self, facts: Facts, a: ValueRange, b: ValueRange) -> ValueRange | None:
         return (
@@ -152,7 +152,7 @@ class Div(_Division, _Monotonic):
             else None
         )
 
-    def _on_ratios(self, ctx: Context, floats: FloatFormat, a: Ratio, b: Ratio) -> Ratio | None:
+    def _propagate_ratios(self, ctx: Context, floats: FloatFormat, a: Ratio, b: Ratio) -> Ratio | None:
         if ctx.decide(at_least(b.top, 1)):
             return a.over(b)
         return a.negated().over(b.negated()) if ctx.decide(at_least(-1, b.top)) else None
@@ -169,16 +169,16 @@ class Mod(_Division):
         return super().infer(ctx, a, b)
 
     def compute(self, a: Array, b: Array) -> Array:
-        return like((np.fmod if self.fmod else np.mod)(wide(a), wide(b)), a)
+        return cast_like((np.fmod if self.fmod else np.mod)(widen_floats(a), widen_floats(b)), a)
 
-    def _on_dims(self, ctx: Context, a: Dim, b: Dim) -> Dim | None:
-        quotient = truncated(ctx, a, b) if self.fmod else a // b
+    def _propagate_dims(self, ctx: Context, a: Dim, b: Dim) -> Dim | None:
+        quotient = truncated_quotient(ctx, a, b) if self.fmod else a // b
         return None if quotient is None else a - quotient * b
 
     def decompose(self, a: Value, b: Value) -> Value | None:
         if self.fmod:
             return a - a / b * b if a.dtype.is_integer else None
-        return with_divisors_sign(Mod(fmod=True)(a, b))
+        return fmod_to_mod(Mod(fmod=True)(a, b))
 
     def can_fold(self, a: Tensor, b: Tensor) -> bool:
         if self.fmod and a.dtype.is_integer and a.dtype.bits == 64 and not _are_exact_as_doubles(a, b):
@@ -186,7 +186,7 @@ class Mod(_Division):
         return super().can_fold(a, b)
 
     def element_bounds(
-        self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int
+        self, facts: Facts, inputs: Sequence[TensorType], bounds: InputBounds, output: int
     ) -> ValueRange | None:
         a, b = bounds
         if b is None or not facts.decide(at_least(b.low, 1)):
@@ -195,7 +195,7 @@ class Mod(_Division):
         return ValueRange(1 - b.high if keeps_sign else ZERO, b.high - 1)
 
 
-def with_divisors_sign(rest: Value) -> Value:
+def fmod_to_mod(rest: Value) -> Value:
     """For the output of a Mod with `fmod`, what one without it gives."""
     divisor = rest.node.inputs[1]
     return Where()(((rest < 0) ^ (divisor < 0)) & (rest != 0), rest + divisor, rest)
@@ -220,10 +220,10 @@ class Pow(Elementwise):
         if b.size == 1 and b.ndim <= a.ndim and b.item() == 2:
             return a * a
         if a.dtype.kind in "iu" and (b.dtype.kind not in "iu" or np.any(b < 0)):
-            return like(np.power(a.astype(np.float64), wide(b)), a)
-        return like(np.power(wide(a), b.astype(a.dtype) if a.dtype.kind in "iu" else wide(b)), a)
+            return cast_like(np.power(a.astype(np.float64), widen_floats(b)), a)
+        return cast_like(np.power(widen_floats(a), b.astype(a.dtype) if a.dtype.kind in "iu" else widen_floats(b)), a)
 
-    def _on_dims(self, ctx: Context, a: Dim, b: Dim) -> Dim | None:
+    def _propagate_dims(self, ctx: Context, a: Dim, b: Dim) -> Dim | None:
         return product([a] * b.value) if b.value is not None and 0 <= b.value <= 3 else None
 
     def can_fold(self, a: Tensor, b: Tensor) -> bool:
@@ -241,9 +241,9 @@ class Sum(Variadic):
     _function = np.add
 
     def compute(self, *inputs: Array) -> Array:
-        return like(super().compute(*map(wide, inputs)), inputs[0])
+        return cast_like(super().compute(*map(widen_floats, inputs)), inputs[0])
 
-    def _on_dims(self, ctx: Context, *dims: Dim) -> Dim:
+    def _propagate_dims(self, ctx: Context, *dims: Dim) -> Dim:
         return total(dims)
 
     def decompose(self, first: Value, *others: Value) -> Value:
@@ -257,7 +257,7 @@ class Mean(Variadic):
     _function = np.add
 
     def compute(self, *inputs: Array) -> Array:
-        return like(super().compute(*map(wide, inputs)) / len(inputs), inputs[0])
+        return cast_like(super().compute(*map(widen_floats, inputs)) / len(inputs), inputs[0])
 
     def decompose(self, *inputs: Value) -> Value:
         dtype = inputs[0].dtype
@@ -266,7 +266,7 @@ class Mean(Variadic):
         return reduce(Add(), inputs) / len(inputs)
 
 
-def _either_end(facts: Facts, bounds: Bounds, is_max: bool) -> ValueRange | None:
+def _either_end(facts: Facts, bounds: InputBounds, is_max: bool) -> ValueRange | None:
     known = [span for span in bounds if span is not None]
     if len(known) < len(bounds):
         return None
@@ -276,14 +276,14 @@ def _either_end(facts: Facts, bounds: Bounds, is_max: bool) -> ValueRange | None
 
 class _Extreme(Variadic):
     def element_bounds(
-        self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int
+        self, facts: Facts, inputs: Sequence[TensorType], bounds: InputBounds, output: int
     ) -> ValueRange | None:
         return _either_end(facts, bounds, isinstance(self, Max))
 
-    def _on_ratios(self, ctx: Context, floats: FloatFormat, *ratios: Ratio) -> Ratio | None:
+    def _propagate_ratios(self, ctx: Context, floats: FloatFormat, *ratios: Ratio) -> Ratio | None:
         bottom = product({ratio.bottom for ratio in ratios})
         tops = (ratio.top * (bottom // ratio.bottom) for ratio in ratios)
-        return Ratio(self._on_dims(ctx, *tops), bottom, any(ratio.rounded for ratio in ratios))
+        return Ratio(self._propagate_dims(ctx, *tops), bottom, any(ratio.rounded for ratio in ratios))
 
     def decompose(self, first: Value, *others: Value) -> Value | None:
         if len(others) != 1:
@@ -299,7 +299,7 @@ class Max(_Extreme):
 
     _function = np.maximum
 
-    def _on_dims(self, ctx: Context, *dims: Dim) -> Dim:
+    def _propagate_dims(self, ctx: Context, *dims: Dim) -> Dim:
         return ctx.maximum(*dims)
 
 
@@ -308,7 +308,7 @@ class Min(_Extreme):
 
     _function = np.minimum
 
-    def _on_dims(self, ctx: Context, *dims: Dim) -> Dim:
+    def _propagate_dims(self, ctx: Context, *dims: Dim) -> Dim:
         return ctx.minimum(*dims)
 
 
@@ -338,7 +338,7 @@ class Clip(Elementwise):
         return x.like()
 
     def element_bounds(
-        self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int
+        self, facts: Facts, inputs: Sequence[TensorType], bounds: InputBounds, output: int
     ) -> ValueRange | None:
         result = bounds[0]
         for at in range(1, len(inputs)):
@@ -349,7 +349,7 @@ class Clip(Elementwise):
     def compute(self, x: Array, low: Array | None = None, high: Array | None = None) -> Array:
         least, greatest = self.default_bounds(element_type_of(x.dtype))
         for limit, bound, default in (np.maximum, low, least), (np.minimum, high, greatest):
-            number = default if bound is None else like(bound, x).reshape(())
+            number = default if bound is None else cast_like(bound, x).reshape(())
             if not np.isnan(number):
                 x = limit(x, number)
         return x
@@ -358,7 +358,7 @@ class Clip(Elementwise):
         """The spec is silent on a bound that is NaN, and old opsets are unclear on the defaults of other floats."""
         bounds = [bound for bound in (low, high) if bound is not None]
         if self.float32_defaults and len(bounds) < 2 and x.dtype is not ElementType.FLOAT32:
-            return not has_nan(*bounds) and not np.any(np.abs(wide(x.read())) > _FLOAT32_MAX)
+            return not has_nan(*bounds) and not np.any(np.abs(widen_floats(x.read())) > _FLOAT32_MAX)
         return not has_nan(*bounds)
 
     def propagate_data(self, ctx: Context, *inputs: TensorType) -> Array | None:

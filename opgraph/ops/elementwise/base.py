@@ -14,7 +14,7 @@ from opgraph.graph import Context, Link, Op
 from opgraph.graph.axes import broadcast_links
 from opgraph.graph.inference.session import Strength
 from opgraph.graph.signatures import UNLIMITED
-from opgraph.ops.common.arrays import like, wide
+from opgraph.ops.common.arrays import cast_like, widen_floats
 from opgraph.types import Array, ElementType, Tensor, TensorType
 from opgraph.types.element_type import FLOATS, NUMBERS
 from opgraph.types.value_types import Elements
@@ -40,31 +40,31 @@ class Elementwise(Op):
         dtype = self.output_dtypes[0]
         return dtype if isinstance(dtype, ElementType) else None
 
-    def _on_dims(self, ctx: Context, *dims: Any, **_: Any) -> Any:
+    def _propagate_dims(self, ctx: Context, *dims: Any, **_: Any) -> Any:
         return None
 
-    def _on_ratios(self, ctx: Context, floats: FloatFormat, *ratios: Any, **_: Any) -> Ratio | Condition | None:
+    def _propagate_ratios(self, ctx: Context, floats: FloatFormat, *ratios: Any, **_: Any) -> Ratio | Condition | None:
         return None
 
-    def _on_conditions(self, *conditions: Any, **_: Any) -> Condition | None:
+    def _propagate_conditions(self, *conditions: Any, **_: Any) -> Condition | None:
         return None
 
-    def _on_floats(self, ctx: Context, floats: FloatFormat, items: Elements) -> Ratio | Condition | None:
+    def _propagate_floats(self, ctx: Context, floats: FloatFormat, items: Elements) -> Ratio | Condition | None:
         ratios = list(map(as_ratio, items))
-        return None if None in ratios else self._on_ratios(ctx, floats, *ratios)
+        return None if None in ratios else self._propagate_ratios(ctx, floats, *ratios)
 
     def propagate_data(self, ctx: Context, *inputs: TensorType) -> Array | None:
         def element(*items: Any) -> object:
             if any(item is None for item in items):
                 return None
             if all(type(item) in (int, bool, float) for item in items):
-                return computed(self, [Tensor(item, dtype) for item in items])
+                return fold_scalars(self, [Tensor(item, dtype) for item in items])
             if dtype is ElementType.BOOL:
-                return self._on_conditions(*map(as_condition, items))
+                return self._propagate_conditions(*map(as_condition, items))
             if dtype in (ElementType.INT64, ElementType.INT32):
-                return self._on_dims(ctx, *map(as_dim, items))
+                return self._propagate_dims(ctx, *map(as_dim, items))
             floats = ctx.float_format(dtype)
-            return None if floats is None else self._on_floats(ctx, floats, items)
+            return None if floats is None else self._propagate_floats(ctx, floats, items)
 
         if any(x is None or x.dtype is not inputs[0].dtype for x in inputs):
             return None
@@ -72,7 +72,7 @@ class Elementwise(Op):
         return map_elements(element, *inputs)
 
 
-def computed(op: Op, numbers: list[Tensor]) -> object:
+def fold_scalars(op: Op, numbers: list[Tensor]) -> object:
     """What an op makes of single numbers; None if that is not to be computed ahead of time."""
     if not op.can_fold(*numbers):
         return None
@@ -97,8 +97,8 @@ class Unary(Elementwise):
         return type(self)._function(x)
 
     def compute(self, x: Array) -> Array:
-        result = self._apply(wide(x))
-        return result if self._own_dtype else like(result, x)
+        result = self._apply(widen_floats(x))
+        return result if self._own_dtype else cast_like(result, x)
 
 
 class Binary(Elementwise):

@@ -11,11 +11,11 @@ from opgraph.dims.ratio import Ratio
 from opgraph.graph import Context, Op, Value
 from opgraph.graph.inference.rules import infer_output_types
 from opgraph.graph.traits import Prefer
-from opgraph.ops.common.arrays import finite_range, wide
+from opgraph.ops.common.arrays import finite_range, widen_floats
 from opgraph.ops.common.checks import check_choice
-from opgraph.ops.common.value_ranges import Bounds
-from opgraph.ops.elementwise.arithmetic import truncated
-from opgraph.ops.elementwise.base import computed, map_elements
+from opgraph.ops.common.value_ranges import InputBounds
+from opgraph.ops.elementwise.arithmetic import truncated_quotient
+from opgraph.ops.elementwise.base import fold_scalars, map_elements
 from opgraph.types import Array, ElementType, Tensor, TensorType, ValueType
 from opgraph.types.element_type import element_type_of
 from opgraph.types.value_types import ValueRange, is_all_zeros_or_ones
@@ -24,11 +24,11 @@ _HOLD_SIZES = (ElementType.INT64, ElementType.INT32)
 _HOLD_RATIOS = (ElementType.FLOAT32, ElementType.FLOAT64)
 
 
-def cast(x: Array, to: ElementType, saturate: bool = True, round_mode: str = "up") -> Array:
+def cast_array(x: Array, to: ElementType, saturate: bool = True, round_mode: str = "up") -> Array:
     if x.dtype == to.numpy:
         return x
     if to is ElementType.STRING:
-        return (x.astype(np.uint8) if x.dtype == bool else wide(x)).astype(str).astype(object)
+        return (x.astype(np.uint8) if x.dtype == bool else widen_floats(x)).astype(str).astype(object)
     if x.dtype == object:
         x = x.astype(np.int64 if to.is_integer and not any("." in text for text in x.flat) else np.float64)
     if x.dtype.kind not in "biuc" and x.dtype.itemsize < 4:  # the narrow types do not all convert to each other
@@ -51,11 +51,11 @@ def _to_power_of_two(x: Array, saturate: bool, round_mode: str) -> Array:
     return np.where(np.isnan(x), 255, code).astype(np.uint8).view(ElementType.FLOAT8_E8M0FNU.numpy)
 
 
-def is_narrowing_settled(x: Array, to: ElementType, saturate: bool) -> bool:
+def is_narrowing_well_defined(x: Array, to: ElementType, saturate: bool) -> bool:
     """Whether every version of the spec and ONNX Runtime agree on these numbers in a float type of under 32 bits."""
     with np.errstate(all="ignore"):
         if x.dtype.itemsize >= 4 and x.dtype != np.float32:  # the runtime goes through float32, and so rounds twice
-            once, twice = (wide(cast(each, to, saturate)) for each in (x, x.astype(np.float32)))
+            once, twice = (widen_floats(cast_array(each, to, saturate)) for each in (x, x.astype(np.float32)))
             if not np.array_equal(once, twice, equal_nan=True):
                 return False
         if to.bits > 8:
@@ -79,7 +79,7 @@ def _is_settled(x: Tensor, to: ElementType, saturate: bool) -> bool:
     if ElementType.STRING in (x.dtype, to):
         return x.dtype.is_integer
     if to.is_float and to.bits < 32:
-        return is_narrowing_settled(x.read(), to, saturate)
+        return is_narrowing_well_defined(x.read(), to, saturate)
     if not (x.dtype.is_float and to.is_integer):
         return True
     (low, high), numbers = finite_range(to.numpy), x.read().astype(np.float64)
@@ -97,9 +97,9 @@ def _cast_element(ctx: Context, item: object, source: ElementType, op: "Cast") -
             return item._replace(is_nearest=False) if not item.rounded or to.bits > source.bits else None
         if not to.is_integer:
             return None
-        item = truncated(ctx, item.top, item.bottom)
+        item = truncated_quotient(ctx, item.top, item.bottom)
     if not isinstance(item, Dim):
-        return None if item is None else computed(op, [Tensor(item, source)])
+        return None if item is None else fold_scalars(op, [Tensor(item, source)])
     if to is ElementType.BOOL:
         return ~equal(item, 0)
     return item if to in _HOLD_SIZES else Ratio(item) if to in _HOLD_RATIOS else None
@@ -133,7 +133,7 @@ class Cast(_Conversion):
         return self._converted(ctx, x, self.to)
 
     def compute(self, x: Array) -> Array:
-        return cast(x, self.to, self.saturate, self.round_mode)
+        return cast_array(x, self.to, self.saturate, self.round_mode)
 
     def propagate_data(self, ctx: Context, x: TensorType) -> Array:
         return map_elements(lambda item: _cast_element(ctx, item, x.dtype, self), x)
@@ -142,7 +142,7 @@ class Cast(_Conversion):
         return _is_settled(x, self.to, self.saturate)
 
     def element_bounds(
-        self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int
+        self, facts: Facts, inputs: Sequence[TensorType], bounds: InputBounds, output: int
     ) -> ValueRange | None:
         return bounds[0]
 
@@ -157,7 +157,7 @@ class CastLike(_Conversion):
         return infer_output_types(from_cast, [x], ctx)[0]
 
     def compute(self, x: Array, target: Array) -> Array:
-        return cast(x, element_type_of(target.dtype), self.saturate, self.round_mode)
+        return cast_array(x, element_type_of(target.dtype), self.saturate, self.round_mode)
 
     def can_fold(self, x: Tensor, target: Tensor) -> bool:
         return _is_settled(x, target.dtype, self.saturate)

@@ -13,7 +13,7 @@ from opgraph.dims.simplify import choose
 from opgraph.graph import Context, Op, Value, constant
 from opgraph.ops.common.arrays import finite_range
 from opgraph.ops.common.checks import check_choice
-from opgraph.ops.common.value_ranges import Bounds
+from opgraph.ops.common.value_ranges import InputBounds
 from opgraph.ops.elementwise.base import Binary, Unary, map_elements
 from opgraph.types import Array, ElementType, Tensor, TensorType
 from opgraph.types.element_type import ALL_TYPES, BOOLS, INTEGERS
@@ -23,8 +23,8 @@ from opgraph.types.value_types import ValueRange, covering_range
 class _Comparison(Binary):
     output_dtypes = (ElementType.BOOL,)
 
-    def _on_ratios(self, ctx: Context, floats: FloatFormat, a: Ratio, b: Ratio) -> Condition | None:
-        return None if a.rounded or b.rounded else self._on_dims(ctx, a.top * b.bottom, b.top * a.bottom)
+    def _propagate_ratios(self, ctx: Context, floats: FloatFormat, a: Ratio, b: Ratio) -> Condition | None:
+        return None if a.rounded or b.rounded else self._propagate_dims(ctx, a.top * b.bottom, b.top * a.bottom)
 
 
 class Equal(_Comparison):
@@ -34,7 +34,7 @@ class Equal(_Comparison):
     element_types = ALL_TYPES
     _function = np.equal
 
-    def _on_dims(self, ctx: Context, a: Dim, b: Dim) -> Condition:
+    def _propagate_dims(self, ctx: Context, a: Dim, b: Dim) -> Condition:
         return equal(a, b)
 
     def decompose(self, a: Value, b: Value) -> Value | None:
@@ -48,7 +48,7 @@ class Less(_Comparison):
 
     _function = np.less
 
-    def _on_dims(self, ctx: Context, a: Dim, b: Dim) -> Condition:
+    def _propagate_dims(self, ctx: Context, a: Dim, b: Dim) -> Condition:
         return at_least(b, a + 1)
 
 
@@ -57,7 +57,7 @@ class LessOrEqual(_Comparison):
 
     _function = np.less_equal
 
-    def _on_dims(self, ctx: Context, a: Dim, b: Dim) -> Condition:
+    def _propagate_dims(self, ctx: Context, a: Dim, b: Dim) -> Condition:
         return at_least(b, a)
 
     def decompose(self, a: Value, b: Value) -> Value:
@@ -69,7 +69,7 @@ class Greater(_Comparison):
 
     _function = np.greater
 
-    def _on_dims(self, ctx: Context, a: Dim, b: Dim) -> Condition:
+    def _propagate_dims(self, ctx: Context, a: Dim, b: Dim) -> Condition:
         return at_least(a, b + 1)
 
 
@@ -78,7 +78,7 @@ class GreaterOrEqual(_Comparison):
 
     _function = np.greater_equal
 
-    def _on_dims(self, ctx: Context, a: Dim, b: Dim) -> Condition:
+    def _propagate_dims(self, ctx: Context, a: Dim, b: Dim) -> Condition:
         return at_least(a, b)
 
     def decompose(self, a: Value, b: Value) -> Value:
@@ -93,7 +93,7 @@ class And(Binary):
     element_types = BOOLS
     _function = np.logical_and
 
-    def _on_conditions(self, a: Condition, b: Condition) -> Condition:
+    def _propagate_conditions(self, a: Condition, b: Condition) -> Condition:
         return a & b
 
 
@@ -105,7 +105,7 @@ class Or(Binary):
     element_types = BOOLS
     _function = np.logical_or
 
-    def _on_conditions(self, a: Condition, b: Condition) -> Condition:
+    def _propagate_conditions(self, a: Condition, b: Condition) -> Condition:
         return a | b
 
 
@@ -117,7 +117,7 @@ class Xor(Binary):
     element_types = BOOLS
     _function = np.logical_xor
 
-    def _on_conditions(self, a: Condition, b: Condition) -> Condition:
+    def _propagate_conditions(self, a: Condition, b: Condition) -> Condition:
         return (a & ~b) | (~a & b)
 
 
@@ -127,7 +127,7 @@ class Not(Unary):
     element_types = BOOLS
     _function = np.logical_not
 
-    def _on_conditions(self, x: Condition) -> Condition:
+    def _propagate_conditions(self, x: Condition) -> Condition:
         return ~x
 
 
@@ -223,7 +223,7 @@ class Where(Op):
         return (condition & a) | (~condition & b) if a.dtype is ElementType.BOOL else None
 
     def element_bounds(
-        self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int
+        self, facts: Facts, inputs: Sequence[TensorType], bounds: InputBounds, output: int
     ) -> ValueRange | None:
         return covering_range(facts, bounds[1:])
 

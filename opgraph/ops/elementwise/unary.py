@@ -10,7 +10,7 @@ from opgraph.dims.facts import Facts
 from opgraph.dims.ratio import FloatFormat, Ratio
 from opgraph.graph import Context, Value
 from opgraph.ops.common.arrays import erf, has_nan
-from opgraph.ops.common.value_ranges import Bounds
+from opgraph.ops.common.value_ranges import InputBounds
 from opgraph.ops.elementwise.base import Unary
 from opgraph.ops.elementwise.logic import Equal, IsInf, Where
 from opgraph.types import Tensor, TensorType
@@ -171,11 +171,11 @@ class Abs(Unary):
     element_types = NUMBERS
     _function = np.abs
 
-    def _on_dims(self, ctx: Context, x: Dim) -> Dim:
+    def _propagate_dims(self, ctx: Context, x: Dim) -> Dim:
         return ctx.maximum(x, -x)
 
     def element_bounds(
-        self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int
+        self, facts: Facts, inputs: Sequence[TensorType], bounds: InputBounds, output: int
     ) -> ValueRange | None:
         (x,) = bounds
         return x and ValueRange(ZERO, facts.maximum(x.high, -x.low))
@@ -187,14 +187,14 @@ class Neg(Unary):
     element_types = NUMBERS
     _function = np.negative
 
-    def _on_dims(self, ctx: Context, x: Dim) -> Dim:
+    def _propagate_dims(self, ctx: Context, x: Dim) -> Dim:
         return -x
 
-    def _on_ratios(self, ctx: Context, floats: FloatFormat, x: Ratio) -> Ratio:
+    def _propagate_ratios(self, ctx: Context, floats: FloatFormat, x: Ratio) -> Ratio:
         return x.negated()
 
     def element_bounds(
-        self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int
+        self, facts: Facts, inputs: Sequence[TensorType], bounds: InputBounds, output: int
     ) -> ValueRange | None:
         (x,) = bounds
         return x and ValueRange(-x.high, -x.low)
@@ -205,7 +205,7 @@ class Floor(Unary):
 
     _function = np.floor
 
-    def _on_ratios(self, ctx: Context, floats: FloatFormat, x: Ratio) -> Ratio:
+    def _propagate_ratios(self, ctx: Context, floats: FloatFormat, x: Ratio) -> Ratio:
         return Ratio(x.floor())
 
 
@@ -214,5 +214,5 @@ class Ceil(Unary):
 
     _function = np.ceil
 
-    def _on_ratios(self, ctx: Context, floats: FloatFormat, x: Ratio) -> Ratio:
+    def _propagate_ratios(self, ctx: Context, floats: FloatFormat, x: Ratio) -> Ratio:
         return Ratio(x.ceil())

@@ -21,8 +21,8 @@ from opgraph.ops.building.helpers import (
     stacked,
     widened,
 )
-from opgraph.ops.common.arrays import like, softmax, wide
-from opgraph.ops.common.checks import check_choice, check_positive, expect_filled, is_same_size, require_shape
+from opgraph.ops.common.arrays import cast_like, softmax, widen_floats
+from opgraph.ops.common.checks import check_choice, check_positive, expect_nonempty, is_same_size, require_shape
 from opgraph.ops.elementwise.activations import Softmax
 from opgraph.ops.elementwise.logic import IsInf, Where
 from opgraph.ops.elementwise.unary import Sqrt, Tanh
@@ -133,7 +133,7 @@ class Attention(Op):
                 ctx.expect(equal(mask.dims[-2], steps), "ONNX Runtime wants a row for each query", Strength.MAYBE)
         if mask is not None and mask.known_dims is not None and mask.rank < 2:
             ctx.doubt("ONNX Runtime wants a mask of rank 2 or more")
-        expect_filled(ctx, [batch, heads, steps, size, keys[2], values[3]], "queries, keys and values")
+        expect_nonempty(ctx, [batch, heads, steps, size, keys[2], values[3]], "queries, keys and values")
         return [
             q.like([batch, steps, heads * values[3]] if q.rank == 3 else [batch, heads, steps, values[3]]),
             k.like([batch, groups, total, size]),
@@ -163,18 +163,21 @@ class Attention(Op):
 
     def compute(self, q: Array, k: Array, v: Array, *optional: Array | None) -> tuple[Array, ...]:
         mask, past_key, past_value, lengths = (*optional, *[None] * 4)[:4]
-        queries, k, v = wide(_split_heads(q, self.q_num_heads)), *(_split_heads(x, self.kv_num_heads) for x in (k, v))
+        queries, k, v = (
+            widen_floats(_split_heads(q, self.q_num_heads)),
+            *(_split_heads(x, self.kv_num_heads) for x in (k, v)),
+        )
         if past_key is not None:
             k, v = np.concatenate([past_key, k], 2), np.concatenate([past_value, v], 2)
-        keys, values = (wide(x).repeat(queries.shape[1] // x.shape[1], 1) for x in (k, v))
+        keys, values = (widen_floats(x).repeat(queries.shape[1] // x.shape[1], 1) for x in (k, v))
         scores = queries @ keys.swapaxes(2, 3) * (queries.shape[3] ** -0.5 if self.scale is None else self.scale)
         capped = np.tanh(scores / self.softcap) * self.softcap if self.softcap > 0 else scores
         past = None if past_key is None else past_key.shape[2]
-        bias = like(self._bias(queries.shape[2], k.shape[2], mask, past, lengths), scores)
+        bias = cast_like(self._bias(queries.shape[2], k.shape[2], mask, past, lengths), scores)
         masked = np.isneginf(bias).all(-1, keepdims=True)
         weights = np.where(masked, 0, softmax(capped + bias, -1))
         shown = (scores, capped, capped + bias, weights)[self.qk_matmul_output_mode]
-        return like(_join_heads(weights @ values, q.ndim), q), k, v, like(shown, q)
+        return cast_like(_join_heads(weights @ values, q.ndim), q), k, v, cast_like(shown, q)
 
     def _bias_nodes(
         self, scores: Value, mask: Value | None, past_key: Value | None, lengths: Value | None
@@ -261,15 +264,15 @@ class RotaryEmbedding(Op):
         return x.like()
 
     def compute(self, x: Array, cos: Array, sin: Array, positions: Array | None = None) -> Array:
-        result = wide(_split_heads(x, self.num_heads)).copy()
+        result = widen_floats(_split_heads(x, self.num_heads)).copy()
         half = (self.rotary_embedding_dim or result.shape[3]) // 2
-        cos, sin = (wide(t if positions is None else t[positions])[:, None, :, :half] for t in (cos, sin))
+        cos, sin = (widen_floats(t if positions is None else t[positions])[:, None, :, :half] for t in (cos, sin))
         pairs = (
             (slice(0, 2 * half, 2), slice(1, 2 * half, 2)) if self.interleaved else (slice(half), slice(half, 2 * half))
         )
         a, b = (result[..., part] for part in pairs)
         a[...], b[...] = a * cos - b * sin, a * sin + b * cos
-        return like(_join_heads(result, x.ndim), x)
+        return cast_like(_join_heads(result, x.ndim), x)
 
     def decompose(self, x: Value, cos: Value, sin: Value, positions: Value | None = None) -> Value:
         heads = heads_apart(x, self.num_heads)

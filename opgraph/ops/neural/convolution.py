@@ -14,10 +14,9 @@ from opgraph.graph import Context, Link, Reach, Value
 from opgraph.graph.axes import identity_links, window_links
 from opgraph.graph.inference.session import Strength
 from opgraph.graph.window import PadType, Window, WindowAxis
-from opgraph.ops.common.arrays import along, like, wide
-from opgraph.ops.common.attribute_aliases import KERNEL, PADS
-from opgraph.ops.common.checks import check_positive, dims_from_rank, expect_filled, require_shape, unknown_dims
-from opgraph.ops.common.windowed import Windowed
+from opgraph.ops.common.arrays import align_to_axis, cast_like, widen_floats
+from opgraph.ops.common.attributes import KERNEL_ALIASES, PADS_ALIASES, Windowed
+from opgraph.ops.common.checks import check_positive, expect_nonempty, require_min_rank, require_shape, unknown_dims
 from opgraph.types import Array, ElementType, TensorType
 from opgraph.types.element_type import FLOATS
 
@@ -39,7 +38,7 @@ def _overlap_add(patches: Array, axes: Sequence[WindowAxis]) -> Array:
 class Convolution(Windowed):
     """The kernel's size comes from the weights; `kernel`, if given, must agree."""
 
-    attribute_aliases = KERNEL
+    attribute_aliases = KERNEL_ALIASES
     _weights_at: ClassVar[int] = 1
     sums_products = True
     data_inputs = slice(None)
@@ -54,7 +53,7 @@ class Convolution(Windowed):
     def _operands(
         self, ctx: Context, x: TensorType, w: TensorType
     ) -> tuple[Sequence[Dim], Sequence[Dim], Window | None]:
-        rank = len(self.kernel) + 2 if self.kernel else len(dims_from_rank(x if w.known_dims is None else w, 3))
+        rank = len(self.kernel) + 2 if self.kernel else len(require_min_rank(x if w.known_dims is None else w, 3))
         dims, weights = ctx.dims(x, rank), ctx.dims(w, rank, "the weights")
         if self.kernel:
             ctx.same_dims(self.kernel, weights[2:], "kernel and the weights")
@@ -89,7 +88,7 @@ class Convolution(Windowed):
             np.matmul(filters, columns, out=out)
         result = result.reshape(len(x), len(w), *sizes)
         if bias is not None:
-            result += along(bias, 1, x.ndim)
+            result += align_to_axis(bias, 1, x.ndim)
         return result
 
     def macs(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
@@ -118,10 +117,12 @@ class Conv(Convolution):
         return x.like(self._output(ctx, x, w, bias), ctx.same_dtype(x, w, bias))
 
     def compute(self, x: Array, w: Array, bias: Array | None = None) -> Array:
-        return like(self._convolve(wide(x), wide(w), None if bias is None else wide(bias)), x)
+        return cast_like(
+            self._convolve(widen_floats(x), widen_floats(w), None if bias is None else widen_floats(bias)), x
+        )
 
     def weight_factors(self, scale: Array, shape: tuple[int, ...]) -> Array:
-        return along(scale, 0, len(shape))
+        return align_to_axis(scale, 0, len(shape))
 
 
 class ConvTranspose(Convolution):
@@ -180,13 +181,13 @@ class ConvTranspose(Convolution):
             map(WindowAxis, sizes, x.shape[2:], window.kernel, window.strides, window.dilations, before, before)
         )
         depth, count = len(w) // self.group, w.shape[1] * self.group
-        filters = wide(w).reshape(self.group, depth, math.prod(w.shape[1:])).swapaxes(1, 2)
-        patches = filters @ wide(x).reshape(len(x), self.group, depth, math.prod(x.shape[2:]))
+        filters = widen_floats(w).reshape(self.group, depth, math.prod(w.shape[1:])).swapaxes(1, 2)
+        patches = filters @ widen_floats(x).reshape(len(x), self.group, depth, math.prod(x.shape[2:]))
         patches = patches.reshape(len(x), count, *window.kernel, *x.shape[2:])
         result = _overlap_add(patches, axes)
         if bias is not None:
-            result += along(wide(bias), 1, x.ndim)
-        return like(result, x)
+            result += align_to_axis(widen_floats(bias), 1, x.ndim)
+        return cast_like(result, x)
 
     def decompose(self, x: Value, w: Value, bias: Value | None = None) -> Value | None:
         """With explicit pads, where those are the same at every size that the input may have."""
@@ -232,7 +233,7 @@ class Col2Im(Windowed):
     """Adds up the columns of `[batch, channels*block, positions]` as overlapping blocks of an image."""
 
     input_dtypes = (None, ElementType.INT64)
-    attribute_aliases = PADS
+    attribute_aliases = PADS_ALIASES
     data_inputs = slice(1)
 
     def infer(self, ctx: Context, x: TensorType, image: TensorType, block: TensorType) -> TensorType:
@@ -240,7 +241,7 @@ class Col2Im(Windowed):
         area = product(ctx.sizes(block, "the block's shape"))
         ctx.require(at_least(area, 1), "the block must not be empty")
         ctx.require(divisible(rows, area), f"cannot split {rows} rows into blocks of {area}")
-        expect_filled(ctx, [rows], "the columns")
+        expect_nonempty(ctx, [rows], "the columns")
         if not block.values:
             ctx.doubt("the block's shape is not known")
         else:
@@ -251,8 +252,8 @@ class Col2Im(Windowed):
     def compute(self, x: Array, image: Array, block: Array) -> Array:
         axes = self.window_for(block.tolist()).axes(image.tolist())
         leading = len(x), x.shape[1] // block.prod()
-        patches = wide(x).reshape(*leading, *block, *(axis.outputs for axis in axes))
-        return like(_overlap_add(patches, axes), x)
+        patches = widen_floats(x).reshape(*leading, *block, *(axis.outputs for axis in axes))
+        return cast_like(_overlap_add(patches, axes), x)
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
         return identity_links(0, [0])

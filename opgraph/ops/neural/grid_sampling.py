@@ -10,8 +10,8 @@ import numpy as np
 from opgraph.dims import Dim
 from opgraph.graph import Context, Link, Op
 from opgraph.graph.axes import identity_links
-from opgraph.ops.common.arrays import like, wide
-from opgraph.ops.common.checks import check_choice, check_positive, dims_from_rank, expect_filled
+from opgraph.ops.common.arrays import cast_like, widen_floats
+from opgraph.ops.common.checks import check_choice, check_positive, expect_nonempty, require_min_rank
 from opgraph.ops.neural.resize import cubic_weights
 from opgraph.types import Array, ElementType, Tensor, TensorType
 from opgraph.types.element_type import FLOATS
@@ -33,10 +33,10 @@ class GridSample(Op):
         check_choice(self, "padding_mode", "zeros", "border", "reflection")
 
     def infer(self, ctx: Context, x: TensorType, grid: TensorType) -> TensorType:
-        batch, *sizes, axes = dims_from_rank(grid, 3, "the grid")
+        batch, *sizes, axes = require_min_rank(grid, 3, "the grid")
         dims = ctx.dims(x, grid.rank)
         ctx.same(axes, len(sizes), "the grid's last size and the number of spatial axes")
-        expect_filled(ctx, dims[2:], "the image")
+        expect_nonempty(ctx, dims[2:], "the image")
         if len(sizes) not in ((2,) if self.mode == "cubic" else (2, 3)):
             ctx.doubt(f"ONNX Runtime has no {self.mode} sampling of {len(sizes)} spatial axes")
         return x.like([ctx.same(dims[0], batch, "the batch sizes"), dims[1], *sizes])
@@ -62,14 +62,14 @@ class GridSample(Op):
         return [(np.nan_to_num(self._inside(tap, size)).astype(np.intp), weight) for tap, weight in found]
 
     def compute(self, x: Array, grid: Array) -> Array:
-        axes = map(self._neighbours, np.moveaxis(wide(grid), -1, 0)[::-1], x.shape[2:])
+        axes = map(self._neighbours, np.moveaxis(widen_floats(grid), -1, 0)[::-1], x.shape[2:])
         batch = np.arange(len(x)).reshape(-1, *[1] * (grid.ndim - 2))
         result: Array = 0
         for corner in itertools.product(*axes):
             taps, weights = zip(*corner)
             index: Any = (batch, slice(None), *taps)
-            result = result + wide(x[index]) * np.prod(weights, 0)[..., None]
-        return like(np.moveaxis(result, -1, 1), x)
+            result = result + widen_floats(x[index]) * np.prod(weights, 0)[..., None]
+        return cast_like(np.moveaxis(result, -1, 1), x)
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
         return [
@@ -89,7 +89,7 @@ class AffineGrid(Op):
     def infer(self, ctx: Context, theta: TensorType, size: TensorType) -> TensorType:
         sizes = ctx.sizes(size, "a size")
         ctx.require(len(sizes) in (4, 5), f"size must have 4 or 5 elements, found {len(sizes)}")
-        expect_filled(ctx, sizes[2:], "the grid")
+        expect_nonempty(ctx, sizes[2:], "the grid")
         rank = len(sizes) - 2
         wanted: list[Dim | int] = [sizes[0], rank, rank + 1]
         return theta.like(
@@ -104,7 +104,7 @@ class AffineGrid(Op):
         # As in ONNX Runtime, a single point lies at the far corner.
         steps = (np.linspace(1, -1, n)[::-1] * (1 if self.align_corners else 1 - 1 / max(n, 1)) for n in sizes)
         points = np.stack([*np.meshgrid(*steps, indexing="ij")[::-1], np.ones(sizes)], -1)
-        return like(np.einsum("...j,nij->n...i", points, wide(theta)), theta)
+        return cast_like(np.einsum("...j,nij->n...i", points, widen_floats(theta)), theta)
 
 
 class RoiAlign(Op):
@@ -128,14 +128,14 @@ class RoiAlign(Op):
         wanted: list[Dim | int] = [*ctx.dims(batch_indices, 1, "the batch indices"), 4]
         count = ctx.same_dims(ctx.dims(regions, 2, "the regions"), wanted, "the regions and [count, 4]")[0]
         batch, channels, height, width = ctx.dims(x, 4)
-        expect_filled(ctx, [height, width], "the image")
+        expect_nonempty(ctx, [height, width], "the image")
         ctx.require_range(batch_indices, 0, batch - 1, "the batch indices")
         return x.like([count, channels, self.output_height, self.output_width])
 
     def can_fold(self, x: Tensor, regions: Tensor, batch_indices: Tensor) -> bool:
         """Past the image's edge a rounding decides whether a sample counts, and their number has no limit."""
         with np.errstate(all="ignore"):
-            corners = wide(regions.read()).reshape(-1, 2) * self.spatial_scale
+            corners = widen_floats(regions.read()).reshape(-1, 2) * self.spatial_scale
         is_inside = np.all((corners >= 0) & (corners <= x.shape[:1:-1]))
         return bool(is_inside) and self.sampling_ratio <= _MAX_FOLDED_SAMPLES
 
@@ -156,12 +156,14 @@ class RoiAlign(Op):
 
     def compute(self, x: Array, regions: Array, batch_indices: Array) -> Array:
         result = np.zeros((len(regions), x.shape[1], self.output_height, self.output_width), x.dtype)
-        for out, (left, top, right, bottom), batch in zip(result, wide(regions) * self.spatial_scale, batch_indices):
+        for out, (left, top, right, bottom), batch in zip(
+            result, widen_floats(regions) * self.spatial_scale, batch_indices
+        ):
             rows = self._samples(top, bottom, self.output_height, x.shape[2])
             columns = self._samples(left, right, self.output_width, x.shape[3])
             corners = np.stack(
                 [
-                    wide(x[batch][:, row[..., None, None], column]) * np.multiply.outer(down, across)
+                    widen_floats(x[batch][:, row[..., None, None], column]) * np.multiply.outer(down, across)
                     for (row, down), (column, across) in itertools.product(rows, columns)
                 ]
             )

@@ -11,13 +11,13 @@ from opgraph.graph.inference.session import Strength
 from opgraph.graph.traits import Prefer
 from opgraph.ops.building.constants import ints
 from opgraph.ops.building.helpers import converted, repeated, size_of, widened
-from opgraph.ops.common.arrays import along, is_finite, like, wide
+from opgraph.ops.common.arrays import align_to_axis, cast_like, is_finite, widen_floats
 from opgraph.ops.common.checks import (
     check_choice,
     check_positive,
-    dims_from_rank,
-    expect_filled,
-    known_axes,
+    expect_nonempty,
+    read_axes,
+    require_min_rank,
     require_shape,
 )
 from opgraph.ops.elementwise.logic import Where
@@ -39,7 +39,7 @@ def _check_channels(ctx: Context, x: TensorType, *vectors: TensorType) -> None:
 
 def _per_channel(vector: Array, x: Array) -> Array:
     # Before opset 9, BatchNormalization could have a parameter for each position too.
-    return along(wide(vector), 1, x.ndim) if vector.ndim == 1 and x.ndim > 1 else wide(vector)
+    return align_to_axis(widen_floats(vector), 1, x.ndim) if vector.ndim == 1 and x.ndim > 1 else widen_floats(vector)
 
 
 def _mean(x: Array, axes: tuple[int, ...]) -> Array:
@@ -88,23 +88,23 @@ class BatchNormalization(Op):
     def infer(
         self, ctx: Context, x: TensorType, scale: TensorType, bias: TensorType, mean: TensorType, variance: TensorType
     ) -> list[TensorType]:
-        dims_from_rank(x, 1)
+        require_min_rank(x, 1)
         _check_channels(ctx, x, scale, bias, mean, variance)
         return [x.like(), *[mean.like()] * 4]
 
     def compute(self, x: Array, scale: Array, bias: Array, mean: Array, variance: Array) -> tuple[Array, ...]:
-        data, updated = wide(x), ()
+        data, updated = widen_floats(x), ()
         if self.training_mode:
             axes = (0, *range(2, x.ndim))
             batch = data.mean(axes), data.var(axes)
             running = (old * self.momentum + new * (1 - self.momentum) for old, new in zip((mean, variance), batch))
             saved = batch[0], 1 / np.sqrt(batch[1] + self.epsilon)
-            updated = tuple(like(part, mean) for part in (*running, *saved))  # type: ignore[assignment]
+            updated = tuple(cast_like(part, mean) for part in (*running, *saved))  # type: ignore[assignment]
             mean, variance = batch
         factor = _per_channel(scale, x) / np.sqrt(_per_channel(variance, x) + self.epsilon)
         result = data * factor
         result += _per_channel(bias, x) - _per_channel(mean, x) * factor
-        return like(result, x), *updated
+        return cast_like(result, x), *updated
 
     def can_fold(self, *inputs: Tensor) -> bool:
         return not self.training_mode  # ONNX Runtime updates the statistics in place, where other nodes may see it
@@ -144,15 +144,15 @@ class InstanceNormalization(Op):
 
     def infer(self, ctx: Context, x: TensorType, scale: TensorType, bias: TensorType) -> TensorType:
         for vector in scale, bias:
-            require_shape(ctx, vector, dims_from_rank(x, 2)[1:2], "the parameters")
+            require_shape(ctx, vector, require_min_rank(x, 2)[1:2], "the parameters")
         if x.rank == 2:
             ctx.doubt("ONNX Runtime wants a spatial axis")
-        expect_filled(ctx, x.dims[2:], "the spatial axes")
+        expect_nonempty(ctx, x.dims[2:], "the spatial axes")
         return x.like()
 
     def compute(self, x: Array, scale: Array, bias: Array) -> Array:
-        result = standardise(wide(x), tuple(range(2, x.ndim)), self.epsilon)[0]
-        return like(result * _per_channel(scale, x) + _per_channel(bias, x), x)
+        result = standardise(widen_floats(x), tuple(range(2, x.ndim)), self.epsilon)[0]
+        return cast_like(result * _per_channel(scale, x) + _per_channel(bias, x), x)
 
     def decompose(self, x: Value, scale: Value, bias: Value) -> Value:
         result = converted(_standardised(x, range(2, len(x.shape)), self.epsilon)[0], x.dtype)
@@ -176,9 +176,9 @@ class GroupNormalization(Op):
         check_positive(self, "num_groups")
 
     def infer(self, ctx: Context, x: TensorType, scale: TensorType, bias: TensorType) -> TensorType:
-        channels = dims_from_rank(x, 2)[1]
+        channels = require_min_rank(x, 2)[1]
         ctx.require(divisible(channels, self.num_groups), f"cannot split {channels} channels into {self.num_groups}")
-        expect_filled(ctx, x.dims, "the input")
+        expect_nonempty(ctx, x.dims, "the input")
         for vector in scale, bias:
             (length,) = ctx.dims(vector, 1, "the parameters")
             fits = equal(length, channels) | equal(length, self.num_groups) | equal(length, 1)
@@ -188,10 +188,10 @@ class GroupNormalization(Op):
         return x.like()
 
     def compute(self, x: Array, scale: Array, bias: Array) -> Array:
-        groups = wide(x).reshape(x.shape[0], self.num_groups, x.shape[1] // self.num_groups, *x.shape[2:])
+        groups = widen_floats(x).reshape(x.shape[0], self.num_groups, x.shape[1] // self.num_groups, *x.shape[2:])
         result = standardise(groups, tuple(range(2, groups.ndim)), self.epsilon)[0].reshape(x.shape)
         scale, bias = (_per_channel(np.repeat(vector, x.shape[1] // vector.size), x) for vector in (scale, bias))
-        return like(result * scale + bias, x)
+        return cast_like(result * scale + bias, x)
 
     def decompose(self, x: Value, scale: Value, bias: Value) -> Value:
         if self.per_group or not scale.shape[0] == bias.shape[0] == x.shape[1]:
@@ -214,7 +214,7 @@ class _OverLastAxes(Op):
             if parameter is not None and parameter.known_dims is not None:
                 ctx.broadcast_to(parameter.dims, x.dims, "the scale and bias")
         axis = ctx.axis(self.axis, x.rank)
-        expect_filled(ctx, x.dims[axis:], "the normalised axes")
+        expect_nonempty(ctx, x.dims[axis:], "the normalised axes")
         return axis
 
     def _axes(self, x: Array) -> tuple[int, ...]:
@@ -244,11 +244,11 @@ class LayerNormalization(_OverLastAxes):
         return [x.like(), *[x.like(dims, self.stash_type)] * 2]
 
     def compute(self, x: Array, scale: Array, bias: Array | None = None) -> tuple[Array, ...]:
-        result, *statistics = standardise(wide(x), self._axes(x), self.epsilon)
-        result *= wide(scale)
+        result, *statistics = standardise(widen_floats(x), self._axes(x), self.epsilon)
+        result *= widen_floats(scale)
         if bias is not None:
-            result += wide(bias)
-        return like(result, x), *(part.astype(self.stash_type.numpy) for part in statistics)
+            result += widen_floats(bias)
+        return cast_like(result, x), *(part.astype(self.stash_type.numpy) for part in statistics)
 
     def can_fold(self, x: Tensor, *parameters: Tensor | None) -> bool:
         return is_finite(x)  # in ONNX Runtime's running sums, an infinity turns into NaN where the spec has none
@@ -272,8 +272,8 @@ class RMSNormalization(_OverLastAxes):
         return x.like(dtype=scale.dtype)
 
     def compute(self, x: Array, scale: Array) -> Array:
-        data = wide(x)
-        return like(data / np.sqrt(_mean(data * data, self._axes(x)) + self.epsilon) * wide(scale), scale)
+        data = widen_floats(x)
+        return cast_like(data / np.sqrt(_mean(data * data, self._axes(x)) + self.epsilon) * widen_floats(scale), scale)
 
     def decompose(self, x: Value, scale: Value) -> Value:
         data = widened(x)
@@ -289,13 +289,13 @@ class MeanVarianceNormalization(Op):
     epsilon: float = 1e-9
 
     def infer(self, ctx: Context, x: TensorType) -> TensorType:
-        known_axes(ctx, Tensor(self.axes, "int64").type, x.rank, may_repeat=True)
+        read_axes(ctx, Tensor(self.axes, "int64").type, x.rank, may_repeat=True)
         return x.like()
 
     def compute(self, x: Array) -> Array:
         axes = self.axes or tuple(range(x.ndim))
-        centred = wide(x) - _mean(wide(x), axes)
-        return like(centred / (np.sqrt(_mean(centred * centred, axes)) + self.epsilon), x)
+        centred = widen_floats(x) - _mean(widen_floats(x), axes)
+        return cast_like(centred / (np.sqrt(_mean(centred * centred, axes)) + self.epsilon), x)
 
     def can_fold(self, x: Tensor) -> bool:
         return False  # where the variance is near 0, the spec's formula and ONNX Runtime's are far apart
@@ -325,8 +325,8 @@ class LpNormalization(Op):
         return x.like()
 
     def compute(self, x: Array) -> Array:
-        norm = np.linalg.norm(wide(x), self.p, self.axis, keepdims=True)
-        return like(np.where(norm == 0, 0, wide(x) / norm), x)
+        norm = np.linalg.norm(widen_floats(x), self.p, self.axis, keepdims=True)
+        return cast_like(np.where(norm == 0, 0, widen_floats(x) / norm), x)
 
     def decompose(self, x: Value) -> Value:
         data = widened(x)
@@ -350,15 +350,15 @@ class LRN(Op):
         check_positive(self, "size")
 
     def infer(self, ctx: Context, x: TensorType) -> TensorType:
-        if len(dims_from_rank(x, 2)) != 4 or self.size % 2 == 0:
+        if len(require_min_rank(x, 2)) != 4 or self.size % 2 == 0:
             ctx.doubt("ONNX Runtime has LRN only for images, and of odd sizes")
         return x.like()
 
     def compute(self, x: Array) -> Array:
         before, after = min((self.size - 1) // 2, x.shape[1]), min(self.size // 2, x.shape[1])
-        squares = np.pad(np.square(wide(x)), [(0, 0), (before, after), *[(0, 0)] * (x.ndim - 2)])
+        squares = np.pad(np.square(widen_floats(x)), [(0, 0), (before, after), *[(0, 0)] * (x.ndim - 2)])
         sums = sum(squares[:, at : at + x.shape[1]] for at in range(before + after + 1))
-        return like(wide(x) / (self.bias + self.alpha / self.size * sums) ** self.beta, x)
+        return cast_like(widen_floats(x) / (self.bias + self.alpha / self.size * sums) ** self.beta, x)
 
     def can_fold(self, x: Tensor) -> bool:
         return is_finite(x)  # in ONNX Runtime's running sums, an infinity turns into NaN where the spec has none

@@ -12,10 +12,10 @@ from opgraph.graph.axes import identity_links_except
 from opgraph.graph.inference.session import Strength
 from opgraph.graph.traits import Prefer
 from opgraph.ops.building.helpers import arange, as_scalar, converted, laid_along, size_of, widened
-from opgraph.ops.common.arrays import along, finite_range, has_nan, is_finite, wide
+from opgraph.ops.common.arrays import align_to_axis, finite_range, has_nan, is_finite, widen_floats
 from opgraph.ops.common.checks import require_scalar, require_shape
 from opgraph.ops.elementwise.arithmetic import Clip, Max, Min
-from opgraph.ops.elementwise.casts import Cast, cast, is_narrowing_settled
+from opgraph.ops.elementwise.casts import Cast, cast_array, is_narrowing_well_defined
 from opgraph.ops.elementwise.logic import Where
 from opgraph.ops.elementwise.unary import Round
 from opgraph.ops.neural.convolution import Conv, Convolution
@@ -94,7 +94,7 @@ class _Linear(Op):
         if parameter.size == 1:
             return parameter.reshape(())
         if not self.block_size:
-            return along(parameter, self.axis, x.ndim)
+            return align_to_axis(parameter, self.axis, x.ndim)
         return parameter.take(np.arange(x.shape[self.axis]) // self.block_size, self.axis)
 
     def _spread_nodes(self, parameter: Value, x: Value) -> Value:
@@ -139,20 +139,20 @@ class QuantizeLinear(_Linear):
 
     def can_fold(self, x: Tensor, scale: Tensor, zero_point: Tensor | None = None) -> bool:
         """Which integer a NaN becomes is undefined. ONNX Runtime ignores the zero point of a float type."""
-        divisors = wide(scale.read())
+        divisors = widen_floats(scale.read())
         if has_nan(x) or not np.all(np.isfinite(divisors) & (divisors != 0)):
             return False
         to = (self.output_dtype or ElementType.UINT8) if zero_point is None else zero_point.dtype
         if to.is_integer:
             return True
-        if zero_point is not None and np.any(wide(zero_point.read())):
+        if zero_point is not None and np.any(widen_floats(zero_point.read())):
             return False
         with np.errstate(all="ignore"):
-            return is_narrowing_settled(self._scaled(x.read(), scale.read()), to, self.saturate)
+            return is_narrowing_well_defined(self._scaled(x.read(), scale.read()), to, self.saturate)
 
     def _scaled(self, x: Array, scale: Array) -> Array:
         working = self.division_type(element_type_of(scale.dtype)).numpy
-        return wide(x.astype(working) / self._spread(scale, x).astype(working))
+        return widen_floats(x.astype(working) / self._spread(scale, x).astype(working))
 
     def compute(self, x: Array, scale: Array, zero_point: Array | None = None) -> Array:
         to = (self.output_dtype or ElementType.UINT8) if zero_point is None else element_type_of(zero_point.dtype)
@@ -160,7 +160,7 @@ class QuantizeLinear(_Linear):
         zero = 0 if zero_point is None else self._spread(zero_point, x).astype(np.float32)
         if to.is_integer:
             return _rounded(scaled, zero, to.numpy)
-        return cast(np.asarray(scaled + zero if np.any(zero) else scaled), to, self.saturate)
+        return cast_array(np.asarray(scaled + zero if np.any(zero) else scaled), to, self.saturate)
 
     def decompose(self, x: Value, scale: Value, zero_point: Value | None = None) -> Value:
         to = zero_point.dtype if zero_point else self.output_dtype or ElementType.UINT8
@@ -187,7 +187,7 @@ class DequantizeLinear(_Linear):
         centred = x.astype(np.float32)
         if zero_point is not None:
             centred = centred - self._spread(zero_point, x).astype(np.float32)
-        result = centred * self._spread(wide(scale), x)
+        result = centred * self._spread(widen_floats(scale), x)
         return result.astype(self.output_dtype.numpy if self.output_dtype else scale.dtype)
 
     def decompose(self, x: Value, scale: Value, zero_point: Value | None = None) -> Value:
@@ -230,7 +230,7 @@ def _centred(x: Array, zero: Array | None, axis: int) -> Array:
 def _on_axis(parameter: Array, axis: int, rank: int) -> Array:
     if parameter.size == 1:
         return parameter.reshape(())
-    return along(parameter, axis, rank) if parameter.ndim == 1 else parameter
+    return align_to_axis(parameter, axis, rank) if parameter.ndim == 1 else parameter
 
 
 def _check_parameters(ctx: Context, count: Dim, whole: Sequence[_Maybe], by_channel: Sequence[_Maybe]) -> None:
@@ -301,7 +301,11 @@ class QLinearMatMul(Op):
 
     def compute(self, *inputs: Array) -> Array:
         a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = inputs
-        factor = _on_axis(wide(a_scale), -2, a.ndim) * _on_axis(wide(b_scale), -1, b.ndim) / wide(scale)
+        factor = (
+            _on_axis(widen_floats(a_scale), -2, a.ndim)
+            * _on_axis(widen_floats(b_scale), -1, b.ndim)
+            / widen_floats(scale)
+        )
         return _rounded(matmul(_centred(a, a_zero, -2), _centred(b, b_zero, -1)) * factor, zero, zero.dtype)
 
     def decompose(self, *inputs: Value) -> Value:

@@ -8,8 +8,8 @@ import numpy as np
 from opgraph.dims import Dim
 from opgraph.errors import InvalidAttributeError
 from opgraph.graph import Context, Link, Op, Value
-from opgraph.ops.common.arrays import like, wide
-from opgraph.ops.common.checks import check_choice, expect_filled, require_shape
+from opgraph.ops.common.arrays import cast_like, widen_floats
+from opgraph.ops.common.checks import check_choice, expect_nonempty, require_shape
 from opgraph.ops.elementwise import activations as activations
 from opgraph.ops.elementwise.base import Unary
 from opgraph.ops.elementwise.unary import Tanh
@@ -91,7 +91,7 @@ class Recurrent(Op):
         initial: list[_Maybe],
     ) -> list[TensorType]:
         steps, batch, features = ctx.dims(x, 3)
-        expect_filled(ctx, [features], "the features")
+        expect_nonempty(ctx, [features], "the features")
         if self.layout:
             steps, batch = batch, steps
         ways, hidden = 2 if self.direction == "bidirectional" else 1, ctx.dims(r, 3, "R")[2]
@@ -119,13 +119,13 @@ class Recurrent(Op):
 
     def compute(self, x: Array, w: Array, r: Array, *optional: Array | None) -> tuple[Array, ...]:
         bias, lengths, *initial, peepholes = (*optional, *[None] * 5)[:5]
-        data, w, r = wide(x.swapaxes(0, 1) if self.layout else x), wide(w), wide(r)
+        data, w, r = widen_floats(x.swapaxes(0, 1) if self.layout else x), widen_floats(w), widen_floats(r)
         (steps, batch, _), (ways, width, hidden) = data.shape, r.shape
-        biases = np.zeros((ways, 2 * width), data.dtype) if bias is None else wide(bias)
+        biases = np.zeros((ways, 2 * width), data.dtype) if bias is None else widen_floats(bias)
         last = [
             np.zeros((ways, batch, hidden), data.dtype)
             if s is None
-            else wide(s.swapaxes(0, 1) if self.layout else s).copy()
+            else widen_floats(s.swapaxes(0, 1) if self.layout else s).copy()
             for s in initial[: self.outputs[1] - 1]
         ]
         every = np.zeros((steps, ways, batch, hidden), data.dtype)
@@ -133,7 +133,7 @@ class Recurrent(Op):
         for way in range(ways):
             fed = data @ w[way].T + biases[way, :width]
             mine = functions[way * len(self._default_activations) :]
-            extra = None if peepholes is None else wide(peepholes[way])
+            extra = None if peepholes is None else widen_floats(peepholes[way])
             for step in range(steps)[:: -1 if way or self.direction == "reverse" else 1]:
                 live = slice(None) if lengths is None else step < lengths
                 states = self._step(fed[step], [s[way] for s in last], r[way], biases[way, width:], extra, mine)
@@ -144,7 +144,7 @@ class Recurrent(Op):
             state[:, lengths == 0] = 0  # as in ONNX Runtime; the spec does not say
         if self.layout:
             every, last = every.transpose(2, 0, 1, 3), [state.swapaxes(0, 1) for state in last]
-        return tuple(like(part, x) for part in (every, *last))
+        return tuple(cast_like(part, x) for part in (every, *last))
 
     def can_fold(self, x: Tensor, *others: Tensor | None) -> bool:
         lengths = others[3] if len(others) > 3 else None

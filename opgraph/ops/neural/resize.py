@@ -16,8 +16,8 @@ from opgraph.graph import Context, Link, Op, Reach, Value
 from opgraph.graph.axes import identity_links, identity_links_except
 from opgraph.graph.inference.context import may_outgrow_float32
 from opgraph.graph.inference.session import Strength, depends_only_on_inputs
-from opgraph.ops.common.arrays import along, finite_range, like, wide
-from opgraph.ops.common.checks import check_choice, expect_filled, unknown_dims
+from opgraph.ops.common.arrays import align_to_axis, cast_like, finite_range, widen_floats
+from opgraph.ops.common.checks import check_choice, expect_nonempty, unknown_dims
 from opgraph.types import Array, ElementType, Tensor, TensorType
 
 _COORDINATES = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric")
@@ -76,7 +76,7 @@ class Resize(Op):
             if given[0] is sizes:
                 new = ctx.sizes(given[0], "a size")
                 for before, after in zip(old, new):
-                    expect_filled(ctx, [after], "a resized axis", unless=equal(before, 0))
+                    expect_nonempty(ctx, [after], "a resized axis", unless=equal(before, 0))
                 if self.keep_aspect_ratio_policy != "stretch":
                     static = all(size.value for size in (*old, *new))
                     new = (
@@ -147,23 +147,23 @@ class Resize(Op):
         new, factors = self._extents(old, scales, sizes)
         copied = self._copied(old, new, factors)
         cropping = self.coordinate_transformation_mode == _CROP
-        spans = wide(roi).reshape(2, -1).T if cropping and roi is not None else [(0, 1)] * len(old)
+        spans = widen_floats(roi).reshape(2, -1).T if cropping and roi is not None else [(0, 1)] * len(old)
         interpolates = self.mode != "nearest"
-        result = x.astype(np.float32) if interpolates and x.dtype.kind in "iu" else wide(x)
+        result = x.astype(np.float32) if interpolates and x.dtype.kind in "iu" else widen_floats(x)
         outside: Array | bool = False
         for axis, size, length, scale, span, is_copied in zip(axes, old, new, factors, spans, copied):
             if is_copied and tuple(span) == (0, 1):
                 continue
             at = self._coordinates(size, length, scale, span)
             if cropping:
-                outside = outside | along((at < 0) | (at > size - 1), axis, x.ndim)
+                outside = outside | align_to_axis((at < 0) | (at > size - 1), axis, x.ndim)
             if interpolates and length:
                 result = self._interpolate(result, axis, at, scale)
             else:
                 result = result.take(np.clip(self._nearest(at, scale), 0, size - 1).astype(np.intp), axis)
         if cropping:
             result = np.where(outside, self.extrapolation_value, result)
-        return like(
+        return cast_like(
             np.clip(np.rint(result), *finite_range(x.dtype)) if interpolates and x.dtype.kind in "iu" else result, x
         )
 
@@ -211,7 +211,9 @@ class Resize(Op):
             weights *= (taps >= 0) & (taps < size)
         weights = (weights / weights.sum(0)).astype(x.dtype)
         sources = np.clip(taps, 0, size - 1).astype(np.intp)
-        return sum(x.take(source, axis) * along(weight, axis, x.ndim) for source, weight in zip(sources, weights))
+        return sum(
+            x.take(source, axis) * align_to_axis(weight, axis, x.ndim) for source, weight in zip(sources, weights)
+        )
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
         x, y = inputs[0], outputs[0]

@@ -11,8 +11,8 @@ from opgraph.errors import ShapeError
 from opgraph.graph import Context, Link, Op
 from opgraph.graph.axes import identity_links, identity_links_except
 from opgraph.graph.inference.session import Strength
-from opgraph.ops.common.arrays import like, wide
-from opgraph.ops.common.checks import dims_from_rank, scalar, unknown_dims
+from opgraph.ops.common.arrays import cast_like, widen_floats
+from opgraph.ops.common.checks import read_scalar, require_min_rank, unknown_dims
 from opgraph.types import Array, ElementType, Tensor, TensorType
 from opgraph.types.element_type import FLOATS
 
@@ -20,11 +20,11 @@ _Maybe = TensorType | None
 
 
 def _to_complex(x: Array) -> Array:
-    return wide(x[..., 0]) if x.shape[-1] == 1 else wide(x[..., 0]) + 1j * wide(x[..., 1])
+    return widen_floats(x[..., 0]) if x.shape[-1] == 1 else widen_floats(x[..., 0]) + 1j * widen_floats(x[..., 1])
 
 
 def _to_pairs(z: Array, x: Array) -> Array:
-    return like(np.stack([z.real, z.imag], -1), x)
+    return cast_like(np.stack([z.real, z.imag], -1), x)
 
 
 def _require_parts(ctx: Context, parts: Dim, *allowed: int) -> None:
@@ -41,7 +41,7 @@ class DFT(Op):
     onesided: bool = False
 
     def infer(self, ctx: Context, x: TensorType, length: _Maybe = None, axis: _Maybe = None) -> TensorType:
-        dims, parts = list(dims_from_rank(x, 2)[:-1]), 1 if self.inverse and self.onesided else 2
+        dims, parts = list(require_min_rank(x, 2)[:-1]), 1 if self.inverse and self.onesided else 2
         _require_parts(ctx, x.dims[-1], 1, 2)
         if self.onesided:
             reason = "half a spectrum is complex, and its signal is real"
@@ -52,7 +52,7 @@ class DFT(Op):
         ctx.require(at < len(dims), "the last axis cannot be transformed")
         size = dims[at] if parts == 2 else 2 * (dims[at] - 1)
         if length is not None:
-            size = scalar(ctx, length, "the length") or ctx.data_size("length")
+            size = read_scalar(ctx, length, "the length") or ctx.data_size("length")
         ctx.require(at_least(size, 1), "the length must be positive")
         dims[at] = size // 2 + 1 if self.onesided and not self.inverse else size
         return x.like([*dims, parts])
@@ -60,7 +60,7 @@ class DFT(Op):
     def compute(self, x: Array, length: Array | None = None, axis: Array | None = None) -> Array:
         where = None if length is None else length.item(), (-2 if axis is None else axis.item()) % x.ndim
         if self.inverse and self.onesided:
-            return like(np.fft.irfft(_to_complex(x), *where)[..., None], x)
+            return cast_like(np.fft.irfft(_to_complex(x), *where)[..., None], x)
         transform = np.fft.ifft if self.inverse else np.fft.rfft if self.onesided else np.fft.fft
         return _to_pairs(transform(_to_complex(x), *where), x)
 
@@ -94,27 +94,27 @@ class STFT(Op):
     def infer(
         self, ctx: Context, x: TensorType, step: TensorType, window: _Maybe = None, length: _Maybe = None
     ) -> TensorType:
-        batch, samples = dims_from_rank(x, 2)[:2]
+        batch, samples = require_min_rank(x, 2)[:2]
         if x.rank > 2:
             _require_parts(ctx, ctx.dims(x, 3)[2], 1, 2)
             if self.onesided:
                 ctx.expect(equal(x.dims[2], 1), "half a spectrum needs a real signal", Strength.MAYBE)
         if window is not None:
             (size,) = ctx.dims(window, 1, "the window")
-            if length is not None and (stated := scalar(ctx, length, "the frame length")) is not None:
+            if length is not None and (stated := read_scalar(ctx, length, "the frame length")) is not None:
                 ctx.same(size, stated, "the window's size and the frame length")
         elif length is not None:
-            size = scalar(ctx, length, "the frame length") or ctx.data_size("length")
+            size = read_scalar(ctx, length, "the frame length") or ctx.data_size("length")
         else:
             raise ShapeError("either a window or a frame length must be given")
-        hop = scalar(ctx, step, "the step") or ctx.data_size("step")
+        hop = read_scalar(ctx, step, "the step") or ctx.data_size("step")
         ctx.require(at_least(hop, 1) & at_least(size, 1), "the step and the frame length must be positive")
         ctx.require(at_least(samples, size), f"a frame of {size} does not fit {samples} samples")
         return x.like([batch, (samples - size) // hop + 1, size // 2 + 1 if self.onesided else size, 2])
 
     def compute(self, x: Array, step: Array, window: Array | None = None, length: Array | None = None) -> Array:
-        weights = np.ones(np.asarray(length).item(), np.float32) if window is None else wide(window)
-        signal = wide(x) if x.ndim == 2 else _to_complex(x)
+        weights = np.ones(np.asarray(length).item(), np.float32) if window is None else widen_floats(window)
+        signal = widen_floats(x) if x.ndim == 2 else _to_complex(x)
         frames = sliding_window_view(signal, len(weights), 1)[:, :: step.item()] * weights
         return _to_pairs((np.fft.rfft if self.onesided else np.fft.fft)(frames), x)
 

@@ -11,9 +11,9 @@ from opgraph.dims.expr import product
 from opgraph.errors import InvalidAttributeError, ShapeError
 from opgraph.graph import Context, Link, Op, Value
 from opgraph.graph.axes import broadcast_links, identity_links_except
-from opgraph.ops.common.arrays import like, wide
-from opgraph.ops.common.attribute_aliases import renamed
-from opgraph.ops.common.checks import dims_from_rank
+from opgraph.ops.common.arrays import cast_like, widen_floats
+from opgraph.ops.common.attributes import alias_for
+from opgraph.ops.common.checks import require_min_rank
 from opgraph.types import Array, TensorType
 from opgraph.types.element_type import FLOATS, NUMBERS
 
@@ -53,7 +53,7 @@ class MatMul(Op):
         return a.like(matmul_dims(ctx, a.dims, b.dims), ctx.same_dtype(a, b))
 
     def compute(self, a: Array, b: Array) -> Array:
-        return like(matmul(wide(a), wide(b)), a)
+        return cast_like(matmul(widen_floats(a), widen_floats(b)), a)
 
     def macs(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
         return outputs[0].size * inputs[0].dims[-1]
@@ -66,7 +66,7 @@ class Gemm(Op):
     """`alpha * a @ b + beta * c` where `b` is a matrix. Either operand's last two axes may be swapped first."""
 
     input_dtypes = (0,)
-    attribute_aliases = {"transA": renamed("trans_a"), "transB": renamed("trans_b")}
+    attribute_aliases = {"transA": alias_for("trans_a"), "transB": alias_for("trans_b")}
     sums_products = True
     element_types = NUMBERS
     data_inputs = slice(None)
@@ -84,12 +84,14 @@ class Gemm(Op):
         return a.like(dims, ctx.same_dtype(a, b, c))
 
     def compute(self, a: Array, b: Array, c: Array | None = None) -> Array:
-        result = matmul(wide(a.mT if self.trans_a and a.ndim > 1 else a), wide(b.T if self.trans_b else b))
+        result = matmul(
+            widen_floats(a.mT if self.trans_a and a.ndim > 1 else a), widen_floats(b.T if self.trans_b else b)
+        )
         if self.alpha != 1:
             result = result * self.alpha
         if c is not None and self.beta != 0:
-            result = result + (wide(c) if self.beta == 1 else wide(c) * self.beta)
-        return like(result, a)
+            result = result + (widen_floats(c) if self.beta == 1 else widen_floats(c) * self.beta)
+        return cast_like(result, a)
 
     def macs(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
         return outputs[0].size * inputs[1].dims[1 if self.trans_b else 0]
@@ -112,7 +114,7 @@ class Gemm(Op):
         return [Link(0, int(self.trans_a), 0), Link(1, int(not self.trans_b), 1), *bias]
 
 
-def einsum_sides(equation: str) -> tuple[list[str], str]:
+def parse_einsum(equation: str) -> tuple[list[str], str]:
     """The input terms and the output term, with `.` for an ellipsis."""
     term = r"[a-zA-Z]*(?:\.\.\.[a-zA-Z]*)?"
     text = equation.replace(" ", "")
@@ -142,7 +144,7 @@ class Einsum(Op):
 
     @cached_property
     def _sides(self) -> tuple[list[str], str]:
-        return einsum_sides(self.equation)
+        return parse_einsum(self.equation)
 
     def _sizes(self, ctx: Context | None, inputs: Sequence[TensorType]) -> dict[str, tuple[Dim, ...]]:
         terms = self._sides[0]
@@ -168,13 +170,13 @@ class Einsum(Op):
 
     def compute(self, *inputs: Array) -> Array:
         equation = self.equation.replace(" ", "")
-        return like(np.einsum(equation, *map(wide, inputs), optimize=len(inputs) > 1), inputs[0])
+        return cast_like(np.einsum(equation, *map(widen_floats, inputs), optimize=len(inputs) > 1), inputs[0])
 
     def macs(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim | None:
         return product(map(product, self._sizes(None, inputs).values())) if len(inputs) == 2 else None
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        terms, result = einsum_sides(self.equation)
+        terms, result = parse_einsum(self.equation)
         wanted = _spelled_out(result, outputs[0].rank)
         spelled = [_spelled_out(term, x.rank) for term, x in zip(terms, inputs)]
         diagonals = {label for labels in spelled for label in labels if labels.count(label) > 1}
@@ -192,12 +194,12 @@ class Det(Op):
     element_types = FLOATS
 
     def infer(self, ctx: Context, x: TensorType) -> TensorType:
-        *batch, rows, columns = dims_from_rank(x, 2)
+        *batch, rows, columns = require_min_rank(x, 2)
         ctx.same(rows, columns, "rows and columns")
         return x.like(batch)
 
     def compute(self, x: Array) -> Array:
-        return like(np.linalg.det(wide(x)), x)
+        return cast_like(np.linalg.det(widen_floats(x)), x)
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
         return identity_links_except(inputs[0], -1, -2)

@@ -10,9 +10,9 @@ from opgraph.dims.expr import ONE, ZERO, as_dim, product, total
 from opgraph.dims.facts import Facts
 from opgraph.graph import Context, Link, Op
 from opgraph.graph.axes import identity_links_except
-from opgraph.ops.common.arrays import finite_range, full_range, has_nan, like, wide
-from opgraph.ops.common.checks import expect_filled, known_axes, scalar, unknown_dims
-from opgraph.ops.common.value_ranges import Bounds
+from opgraph.ops.common.arrays import cast_like, finite_range, full_range, has_nan, widen_floats
+from opgraph.ops.common.checks import expect_nonempty, read_axes, read_scalar, unknown_dims
+from opgraph.ops.common.value_ranges import InputBounds
 from opgraph.types import Array, ElementType, Tensor, TensorType
 from opgraph.types.element_type import BOOLS, NUMBERS
 from opgraph.types.value_types import ValueRange
@@ -48,9 +48,9 @@ class Reduction(Op):
         if axes is not None and axes.values is None and axes.size != 0:
             rank = x.rank if self.keepdims else x.rank - len(ctx.integers(axes))
             return x.like(unknown_dims(ctx, rank, "the axes are not known"))
-        given = (axes and known_axes(ctx, axes, x.rank, may_repeat=True)) or []
+        given = (axes and read_axes(ctx, axes, x.rank, may_repeat=True)) or []
         if x.dtype is ElementType.BOOL:
-            expect_filled(ctx, x.dims, "a reduced tensor of booleans")
+            expect_nonempty(ctx, x.dims, "a reduced tensor of booleans")
         if not given and not self.noop_with_empty_axes:
             return x.like([1] * x.rank if self.keepdims else [])
         return x.like(_reduced(x.dims, given, self.keepdims))
@@ -65,7 +65,7 @@ class Reduction(Op):
     def compute(self, x: Array, axes: Array | None = None) -> Array:
         chosen = self._axes(axes)
         distinct = chosen and tuple({axis + x.ndim if axis < 0 else axis for axis in chosen})
-        return like(self._reduce(wide(x), distinct), x)
+        return cast_like(self._reduce(widen_floats(x), distinct), x)
 
     def can_fold(self, x: Tensor, axes: Tensor | None = None) -> bool:
         """Runtimes differ on empty tensors and NaN, and take integers through floats or wider integers."""
@@ -76,7 +76,7 @@ class Reduction(Op):
             return x.size > 0 and bool(np.all((np.abs(exact) <= limit) & (exact == np.rint(exact))))
         return x.size > 0 and not has_nan(x)
 
-    def _on_dims(self, ctx: Context, dims: list[Dim]) -> Dim | None:
+    def _propagate_dims(self, ctx: Context, dims: list[Dim]) -> Dim | None:
         return None
 
     def propagate_data(self, ctx: Context, *inputs: TensorType) -> Array | None:
@@ -85,7 +85,7 @@ class Reduction(Op):
             return None
         if (axes is not None and axes.values is None) or self._axes(axes and axes.to_array()) == ():
             return None
-        return self._on_dims(ctx, list(map(as_dim, x.elements)))
+        return self._propagate_dims(ctx, list(map(as_dim, x.elements)))
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
         x, axes = inputs[0], inputs[1] if len(inputs) > 1 else None
@@ -101,11 +101,11 @@ class ReduceSum(Reduction):
     def _reduce(self, x: Array, axes: _Axes) -> Array:
         return x.sum(axes, keepdims=self.keepdims)
 
-    def _on_dims(self, ctx: Context, dims: list[Dim]) -> Dim:
+    def _propagate_dims(self, ctx: Context, dims: list[Dim]) -> Dim:
         return total(dims)
 
     def element_bounds(
-        self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int
+        self, facts: Facts, inputs: Sequence[TensorType], bounds: InputBounds, output: int
     ) -> ValueRange | None:
         axes = inputs[1].values if len(inputs) > 1 and inputs[1] is not None else None
         if bounds[0] is None or not axes or not inputs[0].rank:
@@ -120,7 +120,7 @@ class ReduceProd(Reduction):
     def _reduce(self, x: Array, axes: _Axes) -> Array:
         return x.prod(axes, keepdims=self.keepdims)
 
-    def _on_dims(self, ctx: Context, dims: list[Dim]) -> Dim:
+    def _propagate_dims(self, ctx: Context, dims: list[Dim]) -> Dim:
         return product(dims)
 
 
@@ -132,7 +132,7 @@ class ReduceMax(Reduction):
     def _reduce(self, x: Array, axes: _Axes) -> Array:
         return x.max(axes, keepdims=self.keepdims, initial=full_range(x.dtype)[0])
 
-    def _on_dims(self, ctx: Context, dims: list[Dim]) -> Dim:
+    def _propagate_dims(self, ctx: Context, dims: list[Dim]) -> Dim:
         return ctx.maximum(*dims)
 
 
@@ -144,7 +144,7 @@ class ReduceMin(Reduction):
     def _reduce(self, x: Array, axes: _Axes) -> Array:
         return x.min(axes, keepdims=self.keepdims, initial=full_range(x.dtype)[1])
 
-    def _on_dims(self, ctx: Context, dims: list[Dim]) -> Dim:
+    def _propagate_dims(self, ctx: Context, dims: list[Dim]) -> Dim:
         return ctx.minimum(*dims)
 
 
@@ -215,13 +215,15 @@ class _ArgExtreme(Op):
     def can_fold(self, x: Tensor) -> bool:
         return not has_nan(x)
 
-    def element_bounds(self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int) -> ValueRange:
+    def element_bounds(
+        self, facts: Facts, inputs: Sequence[TensorType], bounds: InputBounds, output: int
+    ) -> ValueRange:
         return ValueRange(ZERO, inputs[0].dims[self.axis] - 1)
 
     def compute(self, x: Array) -> Array:
         if not x.size:
             return x.sum(self.axis, keepdims=self.keepdims).astype(np.int64)
-        source = wide(np.flip(x, self.axis) if self.select_last_index else x)
+        source = widen_floats(np.flip(x, self.axis) if self.select_last_index else x)
         found = getattr(source, self._method)(self.axis, keepdims=self.keepdims).astype(np.int64)
         return x.shape[self.axis] - 1 - found if self.select_last_index else found
 
@@ -250,7 +252,7 @@ class _Cumulative(Op):
     reverse: bool = False
 
     def infer(self, ctx: Context, x: TensorType, axis: TensorType) -> TensorType:
-        if (at := scalar(ctx, axis, "the axis")) is not None:
+        if (at := read_scalar(ctx, axis, "the axis")) is not None:
             ctx.require(
                 at_least(at, -x.rank) & at_least(x.rank - 1, at), f"axis {at} is out of range for rank {x.rank}"
             )
@@ -258,10 +260,10 @@ class _Cumulative(Op):
 
     def compute(self, x: Array, axis: Array) -> Array:
         order = slice(None, None, -1 if self.reverse else 1)
-        result = self._function.accumulate(np.moveaxis(wide(x), axis.item(), 0)[order], 0)
+        result = self._function.accumulate(np.moveaxis(widen_floats(x), axis.item(), 0)[order], 0)
         if self.exclusive:
             result = np.concatenate([np.full_like(result[:1], self._function.identity), result[:-1]])
-        return like(np.moveaxis(result[order], 0, axis.item()), x)
+        return cast_like(np.moveaxis(result[order], 0, axis.item()), x)
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
         return identity_links_except(inputs[0], *inputs[1].values) if inputs[1].values else []
@@ -273,7 +275,7 @@ class CumSum(_Cumulative):
     _function = np.add
 
     def element_bounds(
-        self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int
+        self, facts: Facts, inputs: Sequence[TensorType], bounds: InputBounds, output: int
     ) -> ValueRange | None:
         x, axis = bounds[0], inputs[1].values
         if x is None or not axis:

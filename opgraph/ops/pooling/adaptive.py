@@ -12,8 +12,8 @@ from opgraph.graph import Context, Link, Op, Value, constant
 from opgraph.graph.axes import identity_links
 from opgraph.graph.window import Taps
 from opgraph.ops.building.constants import ints
-from opgraph.ops.common.arrays import is_above_lowest, like, wide
-from opgraph.ops.common.checks import check_positive, dims_from_rank, expect_filled
+from opgraph.ops.common.arrays import cast_like, is_above_lowest, widen_floats
+from opgraph.ops.common.checks import check_positive, expect_nonempty, require_min_rank
 from opgraph.ops.elementwise.arithmetic import Pow
 from opgraph.ops.elementwise.unary import Abs
 from opgraph.ops.numerical.reductions import ReduceMax, ReduceMean, ReduceSum
@@ -38,8 +38,8 @@ class _Global(Op):
     element_types = NUMBERS | BOOLS
 
     def infer(self, ctx: Context, x: TensorType) -> TensorType:
-        dims = dims_from_rank(x, 2)
-        expect_filled(ctx, dims[1:2], "the channels", unless=equal(dims[0], 0))
+        dims = require_min_rank(x, 2)
+        expect_nonempty(ctx, dims[1:2], "the channels", unless=equal(dims[0], 0))
         if x.rank == 2:
             ctx.doubt("ONNX Runtime wants a spatial axis")
         return _pooled(ctx, x, dims, [1] * (x.rank - 2))
@@ -48,7 +48,7 @@ class _Global(Op):
         raise NotImplementedError
 
     def compute(self, x: Array) -> Array:
-        return like(self._reduce(kernels.rows(wide(x))), x).reshape(*x.shape[:2], *[1] * (x.ndim - 2))
+        return cast_like(self._reduce(kernels.rows(widen_floats(x))), x).reshape(*x.shape[:2], *[1] * (x.ndim - 2))
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
         return identity_links(0, [0, 1])

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from opgraph.graph.window import Taps, WindowAxis
-from opgraph.ops.common.arrays import along, finite_range, full_range, like, wide
+from opgraph.ops.common.arrays import align_to_axis, cast_like, finite_range, full_range, widen_floats
 from opgraph.ops.pooling import numba_dispatch
 from opgraph.types import Array, ElementType
 
@@ -112,12 +112,12 @@ def _fill_empty_windows(result: Array, taps: list[Taps], value: float) -> Array:
 
 
 def maxima(x: Array, axes: Axes) -> Array:
-    taps, data = _taps(axes), wide(x)
+    taps, data = _taps(axes), widen_floats(x)
     if numba_dispatch.suits(data, axes):
         result = numba_dispatch.maxima(data, axes)
     else:
         result = _reduce(data, axes, np.maximum, full_range(x.dtype)[0])
-    return _fill_empty_windows(like(result, x), taps, finite_range(x.dtype)[0])
+    return _fill_empty_windows(cast_like(result, x), taps, finite_range(x.dtype)[0])
 
 
 def _sums(x: Array, axes: Axes, divisors: Array | None = None) -> Array:
@@ -132,15 +132,15 @@ def _sums(x: Array, axes: Axes, divisors: Array | None = None) -> Array:
 def means(x: Array, axes: Axes, counted: Sequence[WindowAxis] | None = None) -> Array:
     """Divides by the inputs in each window or, given `counted`, by its inputs and those pads."""
     with_pads, whole = counted is not None, x.dtype.kind in "biu"
-    data = x.astype(np.float64) if whole else wide(x)
+    data = x.astype(np.float64) if whole else widen_floats(x)
     counts = _counts(_taps(counted or axes, with_pads))
     result = _sums(data, axes, np.maximum(counts, 1 if with_pads or whole else 0).astype(data.dtype))
-    return like(np.rint(result) if whole else result, x)
+    return cast_like(np.rint(result) if whole else result, x)
 
 
 def norms(x: Array, axes: Axes, p: float) -> Array:
-    sizes = np.abs(x.astype(np.float64) if x.dtype.kind in "biu" else wide(x))
-    return like(_reduce(sizes, axes, np.maximum, 0) if p == math.inf else _sums(sizes**p, axes) ** (1 / p), x)
+    sizes = np.abs(x.astype(np.float64) if x.dtype.kind in "biu" else widen_floats(x))
+    return cast_like(_reduce(sizes, axes, np.maximum, 0) if p == math.inf else _sums(sizes**p, axes) ** (1 / p), x)
 
 
 def _argmax(planes: Array, axes: Axes, sizes: list[int]) -> tuple[Array, Array]:
@@ -171,7 +171,7 @@ def _argmax(planes: Array, axes: Axes, sizes: list[int]) -> tuple[Array, Array]:
 def maxima_with_indices(
     x: Array, axes: Axes, dtype: ElementType, axis: int, column_major: bool = False
 ) -> tuple[Array, Array]:
-    taps, data = _taps(axes), wide(x)
+    taps, data = _taps(axes), widen_floats(x)
     sizes = [len(tap.starts) for tap in taps]
     if numba_dispatch.suits(data, axes):
         values, places = numba_dispatch.maxima_with_places(data, axes)
@@ -189,8 +189,8 @@ def maxima_with_indices(
     plane = math.prod(x.shape[2:])
     for outer, stride in (0, plane * x.shape[1]), (1, plane):
         if axis % x.ndim <= outer:
-            places += along(np.arange(x.shape[outer]) * stride, outer, x.ndim)
+            places += align_to_axis(np.arange(x.shape[outer]) * stride, outer, x.ndim)
     if axis % x.ndim > 2:
         places %= math.prod(x.shape[axis:])
-    values = _fill_empty_windows(like(values, x), taps, finite_range(x.dtype)[0])
+    values = _fill_empty_windows(cast_like(values, x), taps, finite_range(x.dtype)[0])
     return values, _fill_empty_windows(places.astype(dtype.numpy, copy=False), taps, 0)

@@ -15,10 +15,9 @@ from opgraph.graph import Context, Link
 from opgraph.graph.axes import identity_links, window_links
 from opgraph.graph.window import RoundingType, Window
 from opgraph.ops.common.arrays import is_above_lowest
-from opgraph.ops.common.attribute_aliases import POOL, flag, renamed
-from opgraph.ops.common.checks import check_choice, check_positive, expect_filled
-from opgraph.ops.common.value_ranges import Bounds
-from opgraph.ops.common.windowed import Windowed
+from opgraph.ops.common.attributes import POOL_ALIASES, Windowed, alias_for, flag_alias_for
+from opgraph.ops.common.checks import check_choice, check_positive, expect_nonempty
+from opgraph.ops.common.value_ranges import InputBounds
 from opgraph.ops.pooling import kernels
 from opgraph.types import Array, ElementType, Tensor, TensorType
 from opgraph.types.element_type import BOOLS, NUMBERS
@@ -30,7 +29,7 @@ _Size = TypeVar("_Size", Dim, int)
 class Pool(Windowed):
     """Input and output are `[batch, channels, *spatial]`."""
 
-    attribute_aliases = POOL
+    attribute_aliases = POOL_ALIASES
     element_types = NUMBERS | BOOLS
     data_inputs = slice(1)
     kernel: tuple[int, ...]
@@ -46,7 +45,7 @@ class Pool(Windowed):
 
     def infer(self, ctx: Context, x: TensorType) -> Any:
         dims = ctx.dims(x, len(self.kernel) + 2, f"the input of a {len(self.kernel)}-D pooling")
-        expect_filled(ctx, dims[1:2], "the channels", unless=equal(dims[0], 0))
+        expect_nonempty(ctx, dims[1:2], "the channels", unless=equal(dims[0], 0))
         try:
             return x.like([*dims[:2], *self._output_sizes(ctx, dims[2:])])
         except ShapeError as error:
@@ -78,7 +77,7 @@ class MaxPool(Pool):
     A position counts through the input flattened from `axis` on; the spatial axes go in reverse if `column_major`.
     """
 
-    attribute_aliases = {**POOL, "storage_order": renamed("column_major")}
+    attribute_aliases = {**POOL_ALIASES, "storage_order": alias_for("column_major")}
     outputs = (1, 2)
     with_indices: bool = False
     index_element_type: ElementType = ElementType.INT64
@@ -102,7 +101,7 @@ class MaxPool(Pool):
         return is_above_lowest(x)
 
     def element_bounds(
-        self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int
+        self, facts: Facts, inputs: Sequence[TensorType], bounds: InputBounds, output: int
     ) -> ValueRange | None:
         return ValueRange(ZERO, product(inputs[0].dims[self.axis :]) - 1) if output else None
 
@@ -120,7 +119,7 @@ class AvgPool(Pool):
     Paddle; or to the end of the `"window"`, however far ceil rounding takes it.
     """
 
-    attribute_aliases = {**POOL, "count_include_pad": flag("exclude_pad", True, False)}
+    attribute_aliases = {**POOL_ALIASES, "count_include_pad": flag_alias_for("exclude_pad", True, False)}
     exclude_pad: bool = True
     counted_end: str = "pads_end"
 

@@ -11,7 +11,7 @@ from opgraph.dims.expr import product
 from opgraph.graph import Context, Op
 from opgraph.graph.inference.session import Strength
 from opgraph.graph.window import Window
-from opgraph.ops.common.attribute_aliases import KERNEL
+from opgraph.ops.common.attributes import KERNEL_ALIASES
 from opgraph.ops.common.checks import check_choice, unknown_dims
 from opgraph.types import Array, ElementType, TensorType
 from opgraph.types.element_type import BOOLS, NUMBERS
@@ -23,7 +23,7 @@ class MaxUnpool(Op):
     """Zeros, with each value put at its index. Indices count through the output flattened from `axis` (0 or 2) on."""
 
     input_dtypes = (None, ElementType.INT64)
-    attribute_aliases = KERNEL
+    attribute_aliases = KERNEL_ALIASES
     element_types = NUMBERS | BOOLS
     data_inputs = slice(1)
     kernel: tuple[int, ...]

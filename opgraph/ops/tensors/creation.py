@@ -11,9 +11,9 @@ from opgraph.dims.expr import as_dim
 from opgraph.dims.facts import Facts
 from opgraph.dims.ratio import Ratio, exact_ratio
 from opgraph.graph import Context, Op, Value
-from opgraph.ops.common.arrays import like, wide
+from opgraph.ops.common.arrays import cast_like, widen_floats
 from opgraph.ops.common.checks import require_scalar
-from opgraph.ops.common.value_ranges import Bounds, filled, span_of, with_span
+from opgraph.ops.common.value_ranges import InputBounds, value_range_of, with_fill_value, with_value_range
 from opgraph.ops.elementwise.base import as_ratio
 from opgraph.ops.tensors.reshaping import Expand
 from opgraph.types import Array, ElementType, Tensor, TensorType
@@ -36,15 +36,15 @@ class ConstantOfShape(Op):
             ctx.doubt("the shape is no vector")
         result = tensor_type(dtype, None if shape.static_shape is None else ctx.sizes(shape, "the shape"))
         numbers = self.value.type.values if self.value else (0,)
-        return filled(result, numbers[0]) if numbers and result.static_shape is None else result
+        return with_fill_value(result, numbers[0]) if numbers and result.static_shape is None else result
 
     def compute(self, shape: Array) -> Array:
         return np.full(shape.ravel().tolist(), self.value.numpy().reshape(()) if self.value else np.float32(0))
 
     def element_bounds(
-        self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int
+        self, facts: Facts, inputs: Sequence[TensorType], bounds: InputBounds, output: int
     ) -> ValueRange | None:
-        return None if self.value is None else span_of(self.value.type)
+        return None if self.value is None else value_range_of(self.value.type)
 
     def decompose(self, shape: Value) -> Value:
         return Expand()(self.value.numpy().reshape(()) if self.value else np.float32(0), shape)
@@ -82,11 +82,13 @@ class Range(Op):
             span = ValueRange(first + (count - 1) * step, first)
         else:
             return tensor_type(dtype, [ctx.data_size("range")])
-        return with_span(tensor_type(dtype, [count]), span if dtype.is_integer else None)
+        return with_value_range(tensor_type(dtype, [count]), span if dtype.is_integer else None)
 
     def compute(self, start: Array, limit: Array, delta: Array) -> Array:
-        first, end, step = (wide(x).reshape(()) for x in (start, limit, delta))
-        return like(first + np.arange(_count(first.item(), end.item(), step.item()), dtype=first.dtype) * step, start)
+        first, end, step = (widen_floats(x).reshape(()) for x in (start, limit, delta))
+        return cast_like(
+            first + np.arange(_count(first.item(), end.item(), step.item()), dtype=first.dtype) * step, start
+        )
 
     def can_fold(self, start: Tensor, limit: Tensor, delta: Tensor) -> bool:
         """ONNX Runtime adds the step again and again, where the spec multiplies it. Fractions may round otherwise."""

@@ -11,9 +11,9 @@ from opgraph.errors import ShapeError
 from opgraph.graph import Context, Link, Op
 from opgraph.graph.axes import identity_links, identity_links_except
 from opgraph.graph.inference.session import Strength
-from opgraph.ops.common.arrays import along
-from opgraph.ops.common.checks import check_choice, dims_from_rank, require_scalar, require_shape
-from opgraph.ops.common.value_ranges import require_within
+from opgraph.ops.common.arrays import align_to_axis
+from opgraph.ops.common.checks import check_choice, require_min_rank, require_scalar, require_shape
+from opgraph.ops.common.value_ranges import require_valid_indices
 from opgraph.types import Array, ElementType, Tensor, TensorType
 from opgraph.types.element_type import NUMBERS
 from opgraph.types.shape import UnknownRankError
@@ -36,7 +36,7 @@ class Gather(Op):
 
     def infer(self, ctx: Context, x: TensorType, indices: TensorType) -> TensorType:
         axis = ctx.axis(self.axis, x.rank)
-        require_within(ctx, indices, x.dims[axis])
+        require_valid_indices(ctx, indices, x.dims[axis])
         return x.like([*x.dims[:axis], *indices.dims, *x.dims[axis + 1 :]])
 
     def compute(self, x: Array, indices: Array) -> Array:
@@ -64,12 +64,14 @@ def _check_elements(ctx: Context, x: TensorType, indices: TensorType, axis: int)
         for at, (size, used) in enumerate(zip(x.dims, ctx.dims(indices, x.rank, "the indices"))):
             if at != axis:
                 ctx.require(at_least(size, used), f"on axis {at} the indices have size {used}, the data only {size}")
-        require_within(ctx, indices, x.dims[axis])
+        require_valid_indices(ctx, indices, x.dims[axis])
 
 
 def _element_index(indices: Array, axis: int) -> tuple[Array, ...]:
     rank = indices.ndim
-    return tuple(indices if at == axis % rank else along(np.arange(n), at, rank) for at, n in enumerate(indices.shape))
+    return tuple(
+        indices if at == axis % rank else align_to_axis(np.arange(n), at, rank) for at, n in enumerate(indices.shape)
+    )
 
 
 class GatherElements(Op):
@@ -93,7 +95,7 @@ class GatherElements(Op):
 
 def _addressed_dims(ctx: Context, x: TensorType, indices: TensorType, skipped: int) -> list[Dim]:
     """The shape of what rows of indices pick from `x`, after its first `skipped` axes."""
-    *rows, width = dims_from_rank(indices, max(skipped, 0) + 1, "the indices")
+    *rows, width = require_min_rank(indices, max(skipped, 0) + 1, "the indices")
     if width.value is None:
         raise UnknownRankError("the length of an index is not static")
     if skipped < 0 or skipped + width.value > x.rank:
@@ -101,7 +103,7 @@ def _addressed_dims(ctx: Context, x: TensorType, indices: TensorType, skipped: i
     for size, row in zip(x.dims[:skipped], rows):
         ctx.expect(equal(size, row), f"the batch sizes must be equal, found {size} and {row}", Strength.SPEC)
     for column, size in enumerate(x.dims[skipped : skipped + width.value]):
-        require_within(ctx, indices, size, column)
+        require_valid_indices(ctx, indices, size, column)
     return [*rows, *x.dims[skipped + width.value :]]
 
 
@@ -117,7 +119,7 @@ class GatherND(Op):
 
     def compute(self, x: Array, indices: Array) -> Array:
         rank = indices.ndim - 1
-        batch = [along(np.arange(size), at, rank) for at, size in enumerate(x.shape[: self.batch_dims])]
+        batch = [align_to_axis(np.arange(size), at, rank) for at, size in enumerate(x.shape[: self.batch_dims])]
         if not indices.shape[-1]:  # an empty row picks all
             x, indices = np.expand_dims(x, self.batch_dims), _zero_rows(indices)
         return x[(*batch, *np.moveaxis(indices, -1, 0))]
@@ -255,7 +257,9 @@ class OneHot(Op):
     def compute(self, indices: Array, depth: Array, values: Array) -> Array:
         size = int(depth.item())
         hot = np.expand_dims(indices.astype(np.int64), self.axis)
-        return np.where(hot + size * (hot < 0) == along(np.arange(size), self.axis, hot.ndim), values[1:], values[:1])
+        return np.where(
+            hot + size * (hot < 0) == align_to_axis(np.arange(size), self.axis, hot.ndim), values[1:], values[:1]
+        )
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
         axis = self.axis % outputs[0].rank
@@ -277,8 +281,8 @@ class ReverseSequence(Op):
         return x.like()
 
     def compute(self, x: Array, lengths: Array) -> Array:
-        time = along(np.arange(x.shape[self.time_axis]), self.time_axis, x.ndim)
-        ends = along(lengths, self.batch_axis, x.ndim)
+        time = align_to_axis(np.arange(x.shape[self.time_axis]), self.time_axis, x.ndim)
+        ends = align_to_axis(lengths, self.batch_axis, x.ndim)
         index = np.where(time < ends, ends - 1 - time, time)
         return np.take_along_axis(x, np.broadcast_to(index, x.shape), self.time_axis)
 
@@ -305,8 +309,8 @@ class TensorScatter(Op):
         return cache.like()
 
     def compute(self, cache: Array, update: Array, at: Array | None = None) -> Array:
-        index = along(np.arange(update.shape[self.axis]), self.axis, cache.ndim)
-        index = index + (0 if at is None else along(at, 0, cache.ndim))
+        index = align_to_axis(np.arange(update.shape[self.axis]), self.axis, cache.ndim)
+        index = index + (0 if at is None else align_to_axis(at, 0, cache.ndim))
         if self.mode == "circular":
             index %= cache.shape[self.axis]
         result = cache.copy()

@@ -8,8 +8,8 @@ from opgraph.errors import InvalidAttributeError
 from opgraph.graph import Context, Link, Op, Value, constant
 from opgraph.graph.axes import identity_links, identity_links_except
 from opgraph.graph.leaves import Identity
-from opgraph.ops.common.arrays import like
-from opgraph.ops.common.checks import expect_filled, require_scalar
+from opgraph.ops.common.arrays import cast_like
+from opgraph.ops.common.checks import expect_nonempty, require_scalar
 from opgraph.ops.tensors.reshaping import Expand
 from opgraph.ops.tensors.shapes import Shape
 from opgraph.types import Array, ElementType, TensorType, ValueType
@@ -102,7 +102,7 @@ class Multinomial(_Random):
     def infer(self, ctx: Context, x: TensorType) -> TensorType:
         ctx.require(self.sample_size > 0, "sample_size must be positive")
         dims = ctx.dims(x, 2)
-        expect_filled(ctx, dims, "the probabilities")
+        expect_nonempty(ctx, dims, "the probabilities")
         return x.like([dims[0], self.sample_size], self.dtype or ElementType.INT32)
 
     def compute(self, x: Array) -> Array:
@@ -145,7 +145,7 @@ class Dropout(Op):
             return x, np.broadcast_to(np.array(not self.undefined_mask, x.dtype if self.typed_mask else bool), x.shape)
         rate = 0.5 if ratio is None else ratio.item()
         mask = np.asarray(_generator(self.seed).uniform(size=x.shape) >= rate)
-        return like(x * mask / (1 - rate), x), mask
+        return cast_like(x * mask / (1 - rate), x), mask
 
     def decompose(
         self, x: Value, ratio: Value | None = None, training: Value | None = None

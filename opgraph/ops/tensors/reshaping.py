@@ -18,8 +18,8 @@ from opgraph.graph.axes import broadcast_links, identity_links
 from opgraph.graph.inference.session import Strength
 from opgraph.graph.leaves import Sizes
 from opgraph.ops.building.constants import ints
-from opgraph.ops.common.checks import check_choice, check_positive, known_axes, unknown_dims
-from opgraph.ops.common.value_ranges import filled, rearranged
+from opgraph.ops.common.checks import check_choice, check_positive, read_axes, unknown_dims
+from opgraph.ops.common.value_ranges import rearranged_type, with_fill_value
 from opgraph.ops.numerical.reductions import ReduceProd
 from opgraph.ops.tensors.shapes import Shape
 from opgraph.ops.tensors.slicing import Concat
@@ -79,14 +79,14 @@ class Reshape(View):
 
         if not has_rest:
             require_unless_empty(equal(have, want))
-            return rearranged(x, given)
+            return rearranged_type(x, given)
         filled = all_of(at_least(dim, 1) for dim in given)
         if self.allowzero and want != 0:
             ctx.expect(filled, f"{problem} when another size is 0", Strength.SPEC)
         else:
             ctx.require(filled, f"{problem}: -1 is ambiguous when another size is 0")
         require_unless_empty(divisible(have, want))
-        return rearranged(x, [have // want if dim is None else dim for dim in dims])
+        return rearranged_type(x, [have // want if dim is None else dim for dim in dims])
 
     def _settle_sign(self, ctx: Context, x: TensorType, wanted: list[Dim | None], dims: list[Any]) -> None:
         """Give a formula to the one computed size that may turn out to be -1."""
@@ -173,7 +173,7 @@ class Flatten(View):
         if x.known_dims is None:
             return x.like(unknown_dims(ctx, 2, "the input has unknown rank"))
         axis = self.axis if self.axis == x.rank else ctx.axis(self.axis, x.rank)
-        return rearranged(x, [product(x.dims[:axis]), product(x.dims[axis:])])
+        return rearranged_type(x, [product(x.dims[:axis]), product(x.dims[axis:])])
 
     def compute(self, x: Array) -> Array:
         return x.reshape(math.prod(x.shape[: self.axis]), math.prod(x.shape[self.axis :]))
@@ -196,13 +196,13 @@ class Squeeze(View):
                 raise UnknownRankError("runtimes differ on an empty list of axes")
             if None in ones:
                 raise UnknownRankError("it depends on which dims are 1")
-            return rearranged(x, [dim for dim, one in zip(x.dims, ones) if not one])
-        dropped = known_axes(ctx, axes, x.rank, may_repeat=True)
+            return rearranged_type(x, [dim for dim, one in zip(x.dims, ones) if not one])
+        dropped = read_axes(ctx, axes, x.rank, may_repeat=True)
         if dropped is None:
             return x.like(unknown_dims(ctx, x.rank - len(ctx.integers(axes)), "the axes are not known"))
         for axis in dropped:
             ctx.require(equal(x.dims[axis], 1), f"axis {axis} must have size 1, found {x.dims[axis]}")
-        return rearranged(x, [dim for axis, dim in enumerate(x.dims) if axis not in dropped])
+        return rearranged_type(x, [dim for axis, dim in enumerate(x.dims) if axis not in dropped])
 
     def compute(self, x: Array, axes: Array | None = None) -> Array:
         if axes is None or not axes.size:
@@ -215,11 +215,11 @@ class Unsqueeze(View):
 
     def infer(self, ctx: Context, x: TensorType, axes: TensorType) -> TensorType:
         rank = x.rank + len(ctx.integers(axes))
-        added = known_axes(ctx, axes, rank)
+        added = read_axes(ctx, axes, rank)
         if added is None:
             return x.like(unknown_dims(ctx, rank, "the axes are not known"))
         rest = iter(x.dims)
-        return rearranged(x, [ONE if axis in added else next(rest) for axis in range(rank)])
+        return rearranged_type(x, [ONE if axis in added else next(rest) for axis in range(rank)])
 
     def compute(self, x: Array, axes: Array) -> Array:
         return np.expand_dims(x, tuple(axes.ravel().tolist()))
@@ -232,9 +232,9 @@ class Transpose(Rearrangement):
 
     def infer(self, ctx: Context, x: TensorType) -> TensorType:
         if self.perm is None:
-            return rearranged(x, x.dims[::-1])
+            return rearranged_type(x, x.dims[::-1])
         dims = ctx.dims(x, len(self.perm))
-        return rearranged(x, [dims[axis] for axis in ctx.axes(self.perm, len(dims))])
+        return rearranged_type(x, [dims[axis] for axis in ctx.axes(self.perm, len(dims))])
 
     def compute(self, x: Array) -> Array:
         return x.transpose(self.perm).copy()
@@ -248,8 +248,12 @@ class Expand(Rearrangement):
     """Broadcasts against a shape."""
 
     def infer(self, ctx: Context, x: TensorType, shape: TensorType) -> TensorType:
-        result = rearranged(x, ctx.broadcast(x.dims, ctx.sizes(shape, "the target shape")))
-        return filled(result, x.values[0]) if x.values and len(x.values) == 1 and not result.static_shape else result
+        result = rearranged_type(x, ctx.broadcast(x.dims, ctx.sizes(shape, "the target shape")))
+        return (
+            with_fill_value(result, x.values[0])
+            if x.values and len(x.values) == 1 and not result.static_shape
+            else result
+        )
 
     def compute(self, x: Array, shape: Array) -> Array:
         return np.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(shape.ravel().tolist()))).copy()
@@ -265,7 +269,7 @@ class Tile(Rearrangement):
         if repeats.static_shape is None:
             return x.like(unknown_dims(ctx, x.rank, "the repeats are not known"))
         counts = ctx.sizes(repeats, "the repeats")
-        return rearranged(x, [dim * count for dim, count in zip(ctx.dims(x, len(counts)), counts)])
+        return rearranged_type(x, [dim * count for dim, count in zip(ctx.dims(x, len(counts)), counts)])
 
     def compute(self, x: Array, repeats: Array) -> Array:
         return np.tile(x, repeats.tolist())

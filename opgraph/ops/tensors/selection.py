@@ -10,9 +10,9 @@ from opgraph.dims.facts import Facts
 from opgraph.graph import Context, Link, Op
 from opgraph.graph.axes import identity_links_except
 from opgraph.graph.inference.session import Strength
-from opgraph.ops.common.arrays import has_nan, wide
-from opgraph.ops.common.checks import scalar
-from opgraph.ops.common.value_ranges import Bounds, span_of, with_span
+from opgraph.ops.common.arrays import has_nan, widen_floats
+from opgraph.ops.common.checks import read_scalar
+from opgraph.ops.common.value_ranges import InputBounds, value_range_of, with_value_range
 from opgraph.types import Array, ElementType, Tensor, TensorType
 from opgraph.types.element_type import FLOATS, NUMBERS
 from opgraph.types.value_types import ValueRange
@@ -28,7 +28,7 @@ class NonZero(Op):
     def infer(self, ctx: Context, x: TensorType) -> TensorType:
         if x.known_dims is None:
             return x.like([ctx.unknown("the input has unknown rank"), ctx.data_size("nonzero")], _INT64)
-        span = span_of(x) if x.value_ranges else None
+        span = value_range_of(x) if x.value_ranges else None
         is_full = span is not None and ctx.decide(at_least(span.low, 1) | at_least(-1, span.high))
         if x.values is not None:
             count = as_dim(np.count_nonzero(x.values))
@@ -38,7 +38,7 @@ class NonZero(Op):
             count = ctx.data_size("nonzero", x.size)
         # For a scalar ONNX says no rows, and ONNX Runtime gives one.
         result = x.like([x.rank or ctx.unknown("runtimes differ on a scalar"), count], _INT64)
-        return with_span(result, ValueRange(ZERO, count - 1) if is_full and x.rank == 1 else None)
+        return with_value_range(result, ValueRange(ZERO, count - 1) if is_full and x.rank == 1 else None)
 
     def compute(self, x: Array) -> Array:
         return np.array(np.nonzero(np.atleast_1d(x)), np.int64)
@@ -84,7 +84,7 @@ class Unique(Op):
         return not has_nan(x)
 
     def compute(self, x: Array) -> tuple[Array, ...]:
-        _, first, inverse, counts = np.unique(wide(x), True, True, True, self.axis)
+        _, first, inverse, counts = np.unique(widen_floats(x), True, True, True, self.axis)
         inverse = inverse.ravel()
         if not self.sorted:
             order = np.argsort(first)
@@ -107,7 +107,7 @@ class TopK(Op):
 
     def infer(self, ctx: Context, x: TensorType, k: TensorType) -> list[TensorType]:
         axis, dims = ctx.axis(self.axis, x.rank), list(x.dims)
-        count = scalar(ctx, k, "k")
+        count = read_scalar(ctx, k, "k")
         if count is None:
             count = ctx.data_size("k", dims[axis])
         ctx.require(at_least(count, 0) & at_least(dims[axis], count), f"cannot take {count} of {dims[axis]} elements")
@@ -118,12 +118,12 @@ class TopK(Op):
         return self.sorted and not has_nan(x)
 
     def element_bounds(
-        self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int
+        self, facts: Facts, inputs: Sequence[TensorType], bounds: InputBounds, output: int
     ) -> ValueRange | None:
         return ValueRange(ZERO, inputs[0].dims[self.axis] - 1) if output else bounds[0]
 
     def compute(self, x: Array, k: Array) -> tuple[Array, Array]:
-        keys = wide(x)
+        keys = widen_floats(x)
         if self.largest:
             keys = ~keys if keys.dtype.kind in "iu" else -keys
         order = np.argsort(keys, self.axis, "stable").take(np.arange(k.item()), self.axis).astype(np.int64)

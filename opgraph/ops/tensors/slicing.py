@@ -17,21 +17,21 @@ from opgraph.graph.inference.session import Strength
 from opgraph.ops.common.checks import (
     check_choice,
     check_positive,
-    dims_from_rank,
-    expect_filled,
-    known_axes,
+    expect_nonempty,
+    read_axes,
+    require_min_rank,
     require_scalar,
     unknown_dims,
 )
-from opgraph.ops.common.value_ranges import Bounds, span_of, with_span
+from opgraph.ops.common.value_ranges import InputBounds, value_range_of, with_value_range
 from opgraph.ops.elementwise.base import ONE_OR_MORE
 from opgraph.types import Array, ElementType, TensorType
 from opgraph.types.value_types import ValueRange, covering_range
 
 # Exporters write these for "to the end". Symbolic sizes are taken to be smaller.
-FAR = 2**31 - 1
+END_OF_AXIS = 2**31 - 1
 _MAX_PARTS = 1 << 16
-_SENTINELS = (FAR, 2**63 - 1)
+_SENTINELS = (END_OF_AXIS, 2**63 - 1)
 
 
 class Slice(Op):
@@ -55,7 +55,7 @@ class Slice(Op):
             maybe = ctx.axes(axes.values, x.rank) if axes and axes.values is not None else range(x.rank)
             return x.like(ctx.data_size("slice", dim) if axis in maybe else dim for axis, dim in enumerate(dims))
         firsts, lasts = ctx.integers(starts), ctx.integers(ends)
-        cut = ctx.axes(range(len(firsts)), x.rank) if axes is None else known_axes(ctx, axes, x.rank)
+        cut = ctx.axes(range(len(firsts)), x.rank) if axes is None else read_axes(ctx, axes, x.rank)
         assert cut is not None
         strides = ctx.integers(steps) if steps else [ONE] * len(firsts)
         if not len(firsts) == len(lasts) == len(cut) == len(strides):
@@ -69,7 +69,7 @@ class Slice(Op):
                 dims[axis] = ctx.unknown("runtimes differ on a backward slice to the greatest integer")
             else:
                 dims[axis] = _length(ctx, dims[axis], start, end, int(step))
-        return with_span(x.like(dims), span_of(x) if x.value_ranges and tuple(dims) == x.dims else None)
+        return with_value_range(x.like(dims), value_range_of(x) if x.value_ranges and tuple(dims) == x.dims else None)
 
     def compute(
         self, x: Array, starts: Array, ends: Array, axes: Array | None = None, steps: Array | None = None
@@ -107,7 +107,7 @@ def _length(ctx: Context, size: Dim, start: Dim, end: Dim, step: int) -> Dim:
 
     def by_sign(facts: Facts, index: Dim, length: Callable[[Facts, Dim], Dim]) -> Dim:
         """A length, from the position that an index stands for."""
-        if index.value is not None and abs(index.value) >= FAR and size.value is None:
+        if index.value is not None and abs(index.value) >= END_OF_AXIS and size.value is None:
             longest = abs(index.value) - (index.value < 0 and step < 0)
             ctx.assume_range(size, -INF, longest, f"the index {index} is taken to lie outside the axis")
             return length(facts, size if index.value > 0 else ZERO - 1)
@@ -154,7 +154,7 @@ class Concat(Op):
         dims[axis] = total(shape[axis] for shape in shapes)
         result = first.like(dims, dtype)
         if first.value_ranges and axis == rank - 1 and all(shape[axis] == 1 for shape in shapes):
-            columns = tuple(filter(None, map(span_of, parts)))
+            columns = tuple(filter(None, map(value_range_of, parts)))
             return result.with_elements(value_ranges=columns if len(columns) == len(parts) else None)
         return result
 
@@ -251,7 +251,7 @@ class Pad(Op):
     ) -> TensorType:
         if value is not None and value.static_shape != (0,):
             require_scalar(ctx, value, "the value")
-        padded = known_axes(ctx, axes, x.rank) if axes else range(x.rank)
+        padded = read_axes(ctx, axes, x.rank) if axes else range(x.rank)
         if padded is None or pads.static_shape is None:
             return x.like(unknown_dims(ctx, x.rank, "the pads are not known"))
         amounts, dims = ctx.integers(pads), list(x.dims)
@@ -267,7 +267,7 @@ class Pad(Op):
                     most = ctx.maximum(before, after)
                     enough = at_least(kept, most + 1 if self.mode == "reflect" else 1) | at_least(0, most)
                     ctx.require(enough, f"axis {axis} of size {kept} is too small for a {self.mode} pad of {most}")
-                    expect_filled(ctx, [kept], f"what is left of axis {axis}")
+                    expect_nonempty(ctx, [kept], f"what is left of axis {axis}")
         return x.like(dims)
 
     def compute(self, x: Array, pads: Array, value: Array | None = None, axes: Array | None = None) -> Array:
@@ -288,7 +288,7 @@ class Pad(Op):
         return result
 
     def element_bounds(
-        self, facts: Facts, inputs: Sequence[TensorType], bounds: Bounds, output: int
+        self, facts: Facts, inputs: Sequence[TensorType], bounds: InputBounds, output: int
     ) -> ValueRange | None:
         has_value = len(inputs) > 2 and inputs[2] is not None
         return covering_range(facts, [bounds[0], bounds[2] if has_value else ValueRange(ZERO, ZERO)])
@@ -327,7 +327,7 @@ class Trilu(Op):
     def infer(self, ctx: Context, x: TensorType, k: TensorType | None = None) -> TensorType:
         if k is not None:
             require_scalar(ctx, k, "k")
-        return x.like(dims_from_rank(x, 2))
+        return x.like(require_min_rank(x, 2))
 
     def compute(self, x: Array, k: Array | None = None) -> Array:
         return (np.triu if self.upper else np.tril)(x, 0 if k is None else k.item())

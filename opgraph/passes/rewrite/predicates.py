@@ -13,7 +13,7 @@ from opgraph import ops
 from opgraph.errors import UnexpectedAttributeError, unknown_name_error
 from opgraph.graph import Op, Value
 from opgraph.graph.attributes import resolve_aliases
-from opgraph.ops.common.windowed import Windowed
+from opgraph.ops.common.attributes import Windowed
 from opgraph.ops.neural.convolution import Convolution
 from opgraph.types import ElementType
 

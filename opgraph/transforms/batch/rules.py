@@ -19,8 +19,8 @@ from opgraph.graph import Op, Value, constant
 from opgraph.graph.op_table import OpTable
 from opgraph.graph.value import as_values
 from opgraph.ops.building.helpers import arange, converted, laid_along, size_of
-from opgraph.ops.elementwise.activations import AlongAxis
-from opgraph.ops.numerical.products import einsum_sides
+from opgraph.ops.elementwise.activations import SoftmaxLike
+from opgraph.ops.numerical.products import parse_einsum
 from opgraph.ops.numerical.reductions import Reduction
 from opgraph.transforms.batch.batch_dim import FRONT, BatchDim, Batched, reshape_to
 from opgraph.types import ElementType
@@ -112,8 +112,8 @@ def _unchanged(op: Op, x: MaybeBatched, *others: MaybeBatched | None) -> Outputs
     return op(_batch_first(x), *others, outputs=max_outputs)
 
 
-@BATCHING_RULES.register(AlongAxis, ops.LpNormalization, ops.ArgMax, ops.ArgMin, ops.TopK, ops.OneHot, ops.Split)
-def _along_axis(op: AlongAxis, x: MaybeBatched, *others: MaybeBatched | None) -> Outputs | None:
+@BATCHING_RULES.register(SoftmaxLike, ops.LpNormalization, ops.ArgMax, ops.ArgMin, ops.TopK, ops.OneHot, ops.Split)
+def _along_axis(op: SoftmaxLike, x: MaybeBatched, *others: MaybeBatched | None) -> Outputs | None:
     """Shift the `axis` attribute of an op whose other inputs are settings."""
     if not _are_shared(*others):
         return None
@@ -335,7 +335,7 @@ def _conv_integer(
 @BATCHING_RULES.register(ops.Einsum)
 def _einsum(op: ops.Einsum, *inputs: MaybeBatched) -> Outputs | None:
     """Put an unused letter for the batch before the term of each batched input, and before that of the output."""
-    input_terms, output_term = einsum_sides(op.equation)  # These write an ellipsis as a single dot.
+    input_terms, output_term = parse_einsum(op.equation)  # These write an ellipsis as a single dot.
     letter = next((letter for letter in string.ascii_letters if letter not in op.equation), None)
     if letter is None:
         return None

@@ -27,13 +27,13 @@ from typing import NamedTuple
 from opgraph import ops
 from opgraph.analysis.axis_flow import AxisFlow, FlowStep, StaticShape
 from opgraph.graph import Link, Reach
-from opgraph.ops.elementwise.activations import AlongAxis
+from opgraph.ops.elementwise.activations import SoftmaxLike
 from opgraph.ops.neural.recurrent import Recurrent
 
 # These read a whole axis, so they have no link along it, but they give each position of their first input a result
 # in the same place.
 _POSITION_PRESERVING_OPS = (
-    *(AlongAxis, ops.CumSum, ops.CumProd, ops.Trilu, ops.Attention, ops.RotaryEmbedding),
+    *(SoftmaxLike, ops.CumSum, ops.CumProd, ops.Trilu, ops.Attention, ops.RotaryEmbedding),
     *(ops.BatchNormalization, ops.InstanceNormalization, ops.GroupNormalization, ops.LayerNormalization),
     *(ops.RMSNormalization, ops.MeanVarianceNormalization, ops.LpNormalization),
 )

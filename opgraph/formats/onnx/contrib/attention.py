@@ -29,7 +29,7 @@ from opgraph.formats.onnx.contrib.common import (
 from opgraph.graph import Context, Value, constant
 from opgraph.graph.inference.session import Strength
 from opgraph.graph.node import as_value
-from opgraph.ops.common.checks import dims_from_rank, is_same_size
+from opgraph.ops.common.checks import is_same_size, require_min_rank
 from opgraph.ops.neural.attention import head_dims
 from opgraph.types import ElementType, TensorType
 
@@ -53,7 +53,7 @@ class RotaryEmbedding(ContribOp):
         self, ctx: Context, x: TensorType, positions: TensorType, cos: TensorType, *_: MaybeType
     ) -> TensorType:
         if cos.known_dims and positions.known_dims is not None:
-            rows, steps = cos.dims[0], dims_from_rank(x, 3)[-2]
+            rows, steps = cos.dims[0], require_min_rank(x, 3)[-2]
             if not self.is_packed_batching:
                 ctx.require(at_least(rows, steps), f"the rotary cache has only {rows} rows")
             greatest_position = rows - 1 if positions.rank > 1 else rows - steps
@@ -237,11 +237,11 @@ class _SelfAttention(_AttentionBase):
         heads, widths = self.num_heads, self.qkv_hidden_sizes
         if len(widths) not in (0, 3):
             raise InvalidAttributeError(f"qkv_hidden_sizes must have 3 values, found {list(widths)}")
-        value_width = widths[2] if widths else dims_from_rank(w, 2, "the weights")[1] // 3
+        value_width = widths[2] if widths else require_min_rank(w, 2, "the weights")[1] // 3
         head_size = value_width // heads
         key_count = steps
         if past is not None:
-            past_length = dims_from_rank(past, 5, "the past state")[3]
+            past_length = require_min_rank(past, 5, "the past state")[3]
             key_count = past_length if self.past_present_share_buffer else past_length + steps
             expect_shape(ctx, past, 2, batch, heads, past_length, head_size)
         if bias is None or (past is not None and not any(self.present_outputs[1:])):
@@ -320,7 +320,7 @@ class MultiHeadAttention(_AttentionBase):
     def infer_outputs(self, ctx: Context, query: TensorType, *others: MaybeType) -> list[TensorType]:
         key, value, bias, mask, score_bias, past_key, _past_value, used_cache_length = pad_inputs(others, 8)
         heads = self.num_heads
-        batch, steps = dims_from_rank(query, 2, "the query")[:2]
+        batch, steps = require_min_rank(query, 2, "the query")[:2]
         key = query if query.rank == 5 else require_input(key, "the key")
         if key.rank == 5:
             ctx.doubt("ONNX Runtime takes packed inputs only on a GPU")
@@ -332,7 +332,7 @@ class MultiHeadAttention(_AttentionBase):
         value_size = head_dims(ctx, value, heads)[3]
         key_count = new_key_count
         if past_key is not None:
-            past_length = dims_from_rank(past_key, 4, "the past keys")[2]
+            past_length = require_min_rank(past_key, 4, "the past keys")[2]
             # A node that is told how much of the cache is in use writes into that same buffer, which does not grow.
             key_count = past_length + new_key_count if used_cache_length is None else past_length
 

@@ -18,7 +18,7 @@ from opgraph.graph.decompose import decomposition_graph
 from opgraph.graph.inference.session import Strength
 from opgraph.graph.signatures import InputSignature
 from opgraph.ops import Opaque
-from opgraph.ops.common.checks import expect_filled
+from opgraph.ops.common.checks import expect_nonempty
 from opgraph.types import Array, Tensor, TensorType, ValueType
 from opgraph.types.shape import UnknownRankError
 from opgraph.types.tensor import Datum
@@ -99,7 +99,7 @@ class ContribOp(Opaque):
         if any(self.present_outputs[len(inferred) :]):
             ctx.doubt("it has outputs that are not known")
         first_input = next(inner_tensor_type(input_type) for input_type in inputs if input_type is not None)
-        expect_filled(ctx, [*(first_input.known_dims or ()), *(inferred[0].known_dims or ())], "the tensors")
+        expect_nonempty(ctx, [*(first_input.known_dims or ()), *(inferred[0].known_dims or ())], "the tensors")
         if type(self).decompose is not ContribOp.decompose:
             self._expect_what_decomposition_needs(ctx, inputs)
         return [*inferred, *declared[len(inferred) :]]

@@ -12,7 +12,7 @@ from opgraph.dims.conditions import all_of
 from opgraph.errors import ArityError
 from opgraph.graph import Context, Value
 from opgraph.graph.inference.session import Strength
-from opgraph.ops.common.checks import dims_from_rank
+from opgraph.ops.common.checks import require_min_rank
 from opgraph.types import Array, TensorType
 from opgraph.types.shape import format_dims
 
@@ -80,7 +80,7 @@ def infer_in_layout(channels_last: bool, x: TensorType, infer: Callable[[TensorT
     """Apply a shape rule that is written for channels first (NCHW) to a type that may have them last (NHWC)."""
     if not channels_last:
         return infer(x)
-    batch, *sizes, channels = dims_from_rank(x, 2)
+    batch, *sizes, channels = require_min_rank(x, 2)
     y = infer(x.like([batch, channels, *sizes]))
     return y.like([y.dims[0], *y.dims[2:], y.dims[1]])
 

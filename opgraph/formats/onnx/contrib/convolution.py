@@ -19,7 +19,7 @@ from opgraph.formats.onnx.contrib.common import (
     infer_in_layout,
 )
 from opgraph.graph import Context, Op, Value
-from opgraph.ops.common.checks import dims_from_rank
+from opgraph.ops.common.checks import require_min_rank
 from opgraph.ops.pooling.sliding import Pool
 from opgraph.types import TensorType
 
@@ -126,7 +126,7 @@ class NhwcConv(ConvBase):
         addend: MaybeType = None,
         *_: MaybeType,
     ) -> TensorType:
-        filters, *window, channels = dims_from_rank(w, 3, "the weights")
+        filters, *window, channels = require_min_rank(w, 3, "the weights")
         return self.infer_conv(ctx, x, w.like([filters, channels, *window]), addend)
 
     def decompose(

@@ -24,7 +24,7 @@ from opgraph.formats.onnx.contrib.base import ContribOp
 from opgraph.formats.onnx.contrib.common import MaybeArray, MaybeType, ceil_div, expect_shape, pad_inputs, require_input
 from opgraph.graph import Context
 from opgraph.graph.inference.session import Strength
-from opgraph.ops.common.checks import dims_from_rank
+from opgraph.ops.common.checks import require_min_rank
 from opgraph.types import Array, TensorType
 
 _T = TypeVar("_T")
@@ -133,7 +133,7 @@ class _MixtureOfExperts(ContribOp):
         """Count the layers of `k` experts for each token. Each layer has the tokens' width on one side."""
         x, _scores, *parameters = inputs
         fc1, _, fc3 = (self._layer_inputs(parameters, layer) for layer in _LAYERS)
-        fc1_outputs = dims_from_rank(require_input(fc1.weights, "the first weights"), 2)[1]
+        fc1_outputs = require_min_rank(require_input(fc1.weights, "the first weights"), 2)[1]
         fc2_inputs = fc1_outputs if self.swiglu_fusion == _NOT_FUSED else fc1_outputs // 2
         fc3_outputs = 0 if fc3.weights is None else fc2_inputs
         return x.size * self.k * (fc1_outputs + fc2_inputs + fc3_outputs)

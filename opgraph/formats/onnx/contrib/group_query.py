@@ -19,7 +19,7 @@ from opgraph.formats.onnx.contrib.base import ContribOp
 from opgraph.formats.onnx.contrib.common import MaybeArray, MaybeType, expect_scalars, expect_shape, require_input
 from opgraph.graph import Context
 from opgraph.graph.inference.session import Strength
-from opgraph.ops.common.checks import dims_from_rank
+from opgraph.ops.common.checks import require_min_rank
 from opgraph.types import Array, TensorType
 
 _T = TypeVar("_T")
@@ -101,7 +101,7 @@ class GroupQueryAttention(ContribOp):
         def present_type(past: MaybeType) -> TensorType:
             if past is None:
                 return query.like([batch, kv_heads, total, head_size])
-            dims = dims_from_rank(past, 4, "a cache")
+            dims = require_min_rank(past, 4, "a cache")
             # The cache may be a buffer that is longer than the sequence so far.
             return past.like([batch, kv_heads, ctx.maximum(dims[2], total), dims[3]])
 

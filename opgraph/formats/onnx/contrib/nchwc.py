@@ -23,7 +23,7 @@ from opgraph.formats.onnx.contrib.common import MaybeArray, MaybeType, ceil_div,
 from opgraph.formats.onnx.contrib.convolution import ConvBase, PoolBase
 from opgraph.graph import Context, Graph, Value, constant, evaluate
 from opgraph.graph.inference.session import Strength
-from opgraph.ops.common.checks import dims_from_rank
+from opgraph.ops.common.checks import require_min_rank
 from opgraph.types import Array, Tensor, TensorType
 
 _SMALL_BLOCK = 8
@@ -55,7 +55,7 @@ def _to_blocked(x: Array) -> Array:
 def _expect_whole_blocks(ctx: Context, x: TensorType) -> None:
     """Expect an image whose channels fill blocks of the smaller size. Which size applies is no matter of shapes."""
     expect_rank(ctx, x, 4)
-    channels = dims_from_rank(x, 2)[1]
+    channels = require_min_rank(x, 2)[1]
     ctx.expect(divisible(channels, _SMALL_BLOCK), "the channels must fill their blocks", Strength.MAYBE)
 
 
@@ -65,7 +65,7 @@ class ReorderInput(ContribOp):
     channels_last = Flag()
 
     def infer_outputs(self, ctx: Context, x: TensorType, *_: MaybeType) -> TensorType:
-        batch, *sizes = dims_from_rank(x, 2)
+        batch, *sizes = require_min_rank(x, 2)
         channels = sizes.pop(-1 if self.channels_last else 0)
         ctx.expect(divisible(channels, 4), "the channels must be a multiple of 4", Strength.MAYBE)
         in_small_blocks = ceil_div(channels, _SMALL_BLOCK) * _SMALL_BLOCK
@@ -88,7 +88,7 @@ class ReorderOutput(ContribOp):
     channels_last = Flag()
 
     def infer_outputs(self, ctx: Context, x: TensorType, *_: MaybeType) -> TensorType:
-        batch, padded_channels, *sizes = dims_from_rank(x, 2)
+        batch, padded_channels, *sizes = require_min_rank(x, 2)
         channels = self.channels
         ctx.require(at_least(padded_channels, channels), f"there are fewer than {channels} channels")
         return x.like([batch, *sizes, channels] if self.channels_last else [batch, channels, *sizes])

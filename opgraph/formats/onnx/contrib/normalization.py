@@ -24,7 +24,7 @@ from opgraph.formats.onnx.contrib.common import (
 )
 from opgraph.graph import Context, Value
 from opgraph.graph.inference.session import Strength
-from opgraph.ops.common.checks import dims_from_rank, is_same_size
+from opgraph.ops.common.checks import is_same_size, require_min_rank
 from opgraph.types import ElementType, TensorType
 
 
@@ -163,10 +163,10 @@ class _EmbedNormalization(ContribOp):
         _expect_valid_epsilon(ctx, self.epsilon)
         expect_present(ctx, beta)
         if position_ids is None:
-            rows = dims_from_rank(position_table, 1, "the position embeddings")[0]
+            rows = require_min_rank(position_table, 1, "the position embeddings")[0]
             ctx.require(at_least(rows, steps), f"there are only {rows} position embeddings")
 
-        width = dims_from_rank(word_table, 2, "the word embeddings")[1]
+        width = require_min_rank(word_table, 2, "the word embeddings")[1]
         for table in word_table, position_table, segment_table:
             if table is not None:
                 expect_shape(ctx, table, *table.dims[:1], width)

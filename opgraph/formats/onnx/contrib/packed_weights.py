@@ -26,7 +26,7 @@ from opgraph.formats.onnx.contrib.common import (
 )
 from opgraph.graph import Context, Link, Value, constant
 from opgraph.graph.axes import identity_links_except
-from opgraph.ops.common.checks import dims_from_rank
+from opgraph.ops.common.checks import require_min_rank
 from opgraph.types import ElementType, TensorType
 
 _SUPPORTED_BITS = (2, 4, 8)
@@ -72,7 +72,7 @@ class _PackedMatMul(ContribOp):
 
     def _infer_product(self, ctx: Context, x: TensorType) -> TensorType:
         """Check the input and the block size, and return the output type."""
-        *outer_dims, inner_size = dims_from_rank(x, 1)
+        *outer_dims, inner_size = require_min_rank(x, 1)
         if self.trans_b:
             ctx.same(inner_size, self.columns, "the input's last size and K")
             output_size = self.rows

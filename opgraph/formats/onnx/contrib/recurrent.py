@@ -15,7 +15,7 @@ from opgraph.formats.onnx.contrib.common import (
     require_input,
 )
 from opgraph.graph import Context, Value
-from opgraph.ops.common.checks import dims_from_rank
+from opgraph.ops.common.checks import require_min_rank
 from opgraph.types import Array, TensorType
 
 _GATES = 4
@@ -40,7 +40,7 @@ class DynamicQuantizeLSTM(ContribOp):
 
     def infer_outputs(self, ctx: Context, x: TensorType, w: TensorType, *others: MaybeType) -> list[TensorType]:
         steps, batch, _ = ctx.dims(x, 3)
-        directions, hidden_size = dims_from_rank(w, 1, "W")[0], self.hidden_size
+        directions, hidden_size = require_min_rank(w, 1, "W")[0], self.hidden_size
         quantization = others[6:10]
         if len(quantization) == 4:
             w_scale, w_zero, r_scale, r_zero = quantization

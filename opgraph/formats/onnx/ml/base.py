@@ -14,7 +14,7 @@ from opgraph.formats.onnx.contrib.base import check_required_inputs
 from opgraph.formats.onnx.reading.delegation import Delegated
 from opgraph.graph import Context, Link, Value
 from opgraph.ops.common.arrays import is_finite
-from opgraph.ops.common.checks import dims_from_rank
+from opgraph.ops.common.checks import require_min_rank
 from opgraph.types import Array, ElementType, MapType, Tensor, TensorType, ValueType
 from opgraph.types.shape import UnknownRankError
 from opgraph.types.tensor import Datum
@@ -118,7 +118,7 @@ class MlOp(Delegated):
 
 def count_samples(x: TensorType) -> Dim:
     """Return the number of samples in an input: its first size, or 1 for a vector."""
-    return ONE if x.rank == 1 else dims_from_rank(x, 1)[0]
+    return ONE if x.rank == 1 else require_min_rank(x, 1)[0]
 
 
 def as_rows(x: Array) -> Array:

@@ -13,7 +13,7 @@ from opgraph.formats.onnx.contrib.attributes import Choice, Flag, Float, Floats,
 from opgraph.formats.onnx.ml.base import Dims, MlOp, as_rows, count_samples
 from opgraph.graph import Context, Link, Value
 from opgraph.graph.axes import identity_links_except
-from opgraph.ops.common.checks import dims_from_rank
+from opgraph.ops.common.checks import require_min_rank
 from opgraph.types import Array, ElementType, MapSequenceType, MapType, Tensor, TensorType, ValueType
 from opgraph.types.value_types import inner_tensor_type
 
@@ -228,7 +228,7 @@ class ArrayFeatureExtractor(MlOp):
     """Selects elements along the last axis, by indices of any shape. A vector gives a matrix of one row."""
 
     def infer_shapes(self, ctx: Context, x: TensorType, indices: TensorType, *_: object) -> list[Dims]:
-        outer_dims = dims_from_rank(x, 1)[:-1] or [1]
+        outer_dims = require_min_rank(x, 1)[:-1] or [1]
         return [[*outer_dims, indices.size]]
 
     def compute_outputs(self, x: Array, indices: Array, *_: object) -> Array:

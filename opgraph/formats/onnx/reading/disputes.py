@@ -23,7 +23,7 @@ from opgraph.formats.onnx.schemas import OpSpec, check_node
 from opgraph.graph import Context, Op, Value, constant
 from opgraph.graph.inference.rules import infer_output_types
 from opgraph.ops import MaxPool
-from opgraph.ops.common.windowed import Windowed
+from opgraph.ops.common.attributes import Windowed
 from opgraph.ops.foreign import Foreign
 from opgraph.ops.neural.convolution import Convolution
 from opgraph.ops.pooling.sliding import Pool

@@ -15,7 +15,7 @@ from opgraph.graph.graph import raw_graph
 from opgraph.graph.node import raw_node
 from opgraph.ops.building.constants import ints
 from opgraph.ops.building.helpers import as_scalar
-from opgraph.ops.tensors.slicing import FAR
+from opgraph.ops.tensors.slicing import END_OF_AXIS
 from opgraph.types import ElementType, Tensor, TensorType
 
 _Entry = Mapping[str, str]
@@ -218,7 +218,7 @@ def _write_loop(op: ops.Loop, limit: Value | None = None, condition: Value | Non
     (trip, going, *states), (goes_on, *results) = graph.inputs, graph.outputs
     trips = ints(-1)
     if limit is not None:  # exporters write a huge one for none, and OpenVINO would reserve room for all those trips
-        trips = ops.Where()(as_scalar(limit) >= FAR, -1, ops.Max()(as_scalar(limit), 0))
+        trips = ops.Where()(as_scalar(limit) >= END_OF_AXIS, -1, ops.Max()(as_scalar(limit), 0))
     inputs = [trips, constant(True) if condition is None else as_scalar(condition), *rest[: len(states)]]
     inputs.append(constant(np.ones([1] * len(going.shape), bool)))  # the body runs only while it is true
     # These two come first, as OpenVINO does not renumber them when it removes other inputs and outputs of the body.

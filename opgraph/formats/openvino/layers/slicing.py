@@ -12,7 +12,7 @@ from opgraph.formats.openvino.layers.importers import Layer, Made, UnsupportedEr
 from opgraph.graph import Op, Value, constant
 from opgraph.ops.building.constants import ints
 from opgraph.ops.building.helpers import as_scalar, converted
-from opgraph.ops.tensors.slicing import FAR
+from opgraph.ops.tensors.slicing import END_OF_AXIS
 from opgraph.types import Array, ElementType
 
 _LAST, _FIRST = 2**63 - 1, -(2**63)
@@ -25,9 +25,11 @@ def _ends_in_the_axis(layer: Layer, ends: Value, steps_at: int) -> Value:
         return ends
     if (known := ends.constant) is not None:
         return ints(
-            np.minimum(known, FAR - 1) if steps is None else np.where(steps < 0, np.minimum(known, FAR - 1), known)
+            np.minimum(known, END_OF_AXIS - 1)
+            if steps is None
+            else np.where(steps < 0, np.minimum(known, END_OF_AXIS - 1), known)
         )
-    return make(ops.Min(), ends, ints(FAR - 1))
+    return make(ops.Min(), ends, ints(END_OF_AXIS - 1))
 
 
 @imports("Slice")
@@ -42,12 +44,14 @@ def _write_slice(
     op: Op, x: Value, starts: Value, ends: Value, axes: Value | None = None, steps: Value | None = None
 ) -> Spec:
     steps = steps or ops.Expand()(constant(1, starts.dtype), ops.Shape()(starts))
-    if (known := steps.tensor_type.values) and min(known) <= -FAR:  # OpenVINO overflows when it negates such a step
-        steps = constant([max(step, 1 - FAR) for step in known], steps.dtype)
+    if (known := steps.tensor_type.values) and min(
+        known
+    ) <= -END_OF_AXIS:  # OpenVINO overflows when it negates such a step
+        steps = constant([max(step, 1 - END_OF_AXIS) for step in known], steps.dtype)
     is_forward = min(steps.tensor_type.values or [-1]) > 0
-    if not is_forward and not all(end < FAR for end in ends.tensor_type.values or [FAR]):
+    if not is_forward and not all(end < END_OF_AXIS for end in ends.tensor_type.values or [END_OF_AXIS]):
         starts, ends, steps = (converted(each, ElementType.INT64) for each in (starts, ends, steps))
-        ends = ops.Where()((steps < 0) & (ops.Equal()(ends, FAR) | ops.Equal()(ends, _LAST)), _FIRST, ends)
+        ends = ops.Where()((steps < 0) & (ops.Equal()(ends, END_OF_AXIS) | ops.Equal()(ends, _LAST)), _FIRST, ends)
     return Spec("Slice", 8, [x, starts, ends, steps, *([axes] if axes else [])])
 
 
