@@ -21,17 +21,14 @@ from opgraph.ops.control_flow.sequences import (
 from opgraph.ops.elementwise.activations import (
     Elu,
     Gelu,
-    Hardmax,
     HardSigmoid,
     HardSwish,
     LeakyRelu,
-    LogSoftmax,
     PRelu,
     Relu,
     Selu,
     Shrink,
     Sigmoid,
-    Softmax,
     Softplus,
     Softsign,
     ThresholdedRelu,
@@ -127,6 +124,7 @@ from opgraph.ops.numerical.reductions import (
     ReduceSum,
     ReduceSumSquare,
 )
+from opgraph.ops.numerical.softmax import Hardmax, LogSoftmax, Softmax
 from opgraph.ops.onnx_defined import (
     Bernoulli,
     BlackmanWindow,
@@ -167,17 +165,9 @@ from opgraph.ops.pooling import (
     Window,
 )
 from opgraph.ops.strings import RegexFullMatch, StringConcat, StringNormalizer, StringSplit, TfIdfVectorizer
-from opgraph.ops.tensors.creation import ConstantOfShape, EyeLike, Range
-from opgraph.ops.tensors.indexing import (
-    Gather,
-    GatherElements,
-    GatherND,
-    OneHot,
-    ReverseSequence,
-    ScatterElements,
-    ScatterND,
-    TensorScatter,
-)
+from opgraph.ops.tensors.creation import ConstantOfShape, EyeLike, OneHot, Range
+from opgraph.ops.tensors.indexing import Gather, GatherElements, GatherND, ScatterElements, ScatterND, TensorScatter
+from opgraph.ops.tensors.padding import Pad, Trilu
 from opgraph.ops.tensors.random import (
     Dropout,
     Multinomial,
@@ -186,20 +176,11 @@ from opgraph.ops.tensors.random import (
     RandomUniform,
     RandomUniformLike,
 )
-from opgraph.ops.tensors.reshaping import (
-    DepthToSpace,
-    Expand,
-    Flatten,
-    Reshape,
-    SpaceToDepth,
-    Squeeze,
-    Tile,
-    Transpose,
-    Unsqueeze,
-)
+from opgraph.ops.tensors.rearranging import DepthToSpace, Expand, ReverseSequence, SpaceToDepth, Tile, Transpose
+from opgraph.ops.tensors.reshaping import Flatten, Reshape, Squeeze, Unsqueeze
 from opgraph.ops.tensors.selection import Compress, NonMaxSuppression, NonZero, TopK, Unique
 from opgraph.ops.tensors.shapes import Shape, Size
-from opgraph.ops.tensors.slicing import Concat, Pad, Slice, Split, Trilu
+from opgraph.ops.tensors.slicing import Concat, Slice, Split
 
 AveragePool, Scatter = AvgPool, ScatterElements  # ONNX's names for them
 

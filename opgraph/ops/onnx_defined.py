@@ -15,8 +15,8 @@ from opgraph.graph.traits import InputDtypes, Prefer
 from opgraph.graph.value import as_values
 from opgraph.ops.building.helpers import converted, widened
 from opgraph.ops.common.arrays import cast_like, widen_floats
-from opgraph.ops.common.attributes import alias_for
-from opgraph.ops.common.checks import check_choice, expect_nonempty, unknown_dims
+from opgraph.ops.common.attributes import alias_for, check_choice
+from opgraph.ops.common.checks import expect_nonempty, unknown_dims
 from opgraph.ops.elementwise.activations import Elu
 from opgraph.ops.elementwise.logic import Where
 from opgraph.ops.elementwise.unary import Expm1

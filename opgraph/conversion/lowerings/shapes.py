@@ -11,9 +11,9 @@ from opgraph.conversion.lowerings.common import COMMON_LOWERINGS, Outputs, axis_
 from opgraph.graph import Node, Op, Value
 from opgraph.ops.building.constants import ints
 from opgraph.ops.building.helpers import reshaped, sizes_of
-from opgraph.ops.elementwise.activations import SoftmaxLike
 from opgraph.ops.numerical.fourier import FixedAxisDFT
 from opgraph.ops.numerical.reductions import Reduction
+from opgraph.ops.numerical.softmax import SoftmaxLike
 
 _OPS_WITH_AXIS_ATTRIBUTE = (
     SoftmaxLike,  # This is the base of Softmax, LogSoftmax and Hardmax.

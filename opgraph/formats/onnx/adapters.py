@@ -26,9 +26,9 @@ from opgraph.graph import Node, Op, Value
 from opgraph.ops import PadType, RoundingType
 from opgraph.ops.common.attributes import Windowed
 from opgraph.ops.control_flow.loops import BatchedScan
-from opgraph.ops.elementwise.activations import SoftmaxLike
 from opgraph.ops.neural.convolution import Convolution
 from opgraph.ops.numerical.reductions import Reduction
+from opgraph.ops.numerical.softmax import SoftmaxLike
 from opgraph.ops.pooling.sliding import Pool
 from opgraph.types import ElementType, TensorType
 

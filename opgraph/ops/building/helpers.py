@@ -7,7 +7,8 @@ from opgraph.ops.building.constants import ints
 from opgraph.ops.elementwise.casts import Cast
 from opgraph.ops.tensors.creation import Range
 from opgraph.ops.tensors.indexing import Gather
-from opgraph.ops.tensors.reshaping import Expand, Reshape, Unsqueeze
+from opgraph.ops.tensors.rearranging import Expand
+from opgraph.ops.tensors.reshaping import Reshape, Unsqueeze
 from opgraph.ops.tensors.shapes import Shape
 from opgraph.ops.tensors.slicing import Concat
 from opgraph.types import ElementType

@@ -30,7 +30,8 @@ from opgraph.ops.elementwise.logic import (
 )
 from opgraph.ops.elementwise.unary import Abs, Neg, Round
 from opgraph.ops.numerical.products import MatMul
-from opgraph.ops.tensors.reshaping import Reshape, Transpose, Unsqueeze
+from opgraph.ops.tensors.rearranging import Transpose
+from opgraph.ops.tensors.reshaping import Reshape, Unsqueeze
 from opgraph.ops.tensors.slicing import Concat
 from opgraph.types import ElementType, PartialShape, Tensor, TensorType
 from opgraph.types.element_type import DTypeLike

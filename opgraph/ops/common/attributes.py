@@ -51,3 +51,14 @@ class Windowed(Op):
         return _shared(
             tuple(kernel), self.strides, self.dilations, self.pads_begin, self.pads_end, self.auto_pad, rounding
         )
+
+
+def check_choice(op: Op, name: str, *choices: object) -> None:
+    if (value := getattr(op, name)) not in choices:
+        raise InvalidAttributeError(f"{name} must be one of {', '.join(map(repr, choices))}, found {value!r}")
+
+
+def check_positive(op: Op, *names: str) -> None:
+    for name in names:
+        if (value := getattr(op, name)) is not None and not value > 0:
+            raise InvalidAttributeError(f"{name} must be positive, found {value}")

@@ -4,22 +4,12 @@ from collections.abc import Iterable, Sequence
 
 from opgraph.dims import Condition, Dim, at_least
 from opgraph.dims.conditions import FALSE, all_of
-from opgraph.errors import InvalidAttributeError, ShapeError
-from opgraph.graph import Context, Op
+from opgraph.errors import ShapeError
+from opgraph.graph import Context
 from opgraph.graph.inference.session import Strength
+from opgraph.graph.signatures import UNLIMITED
 from opgraph.types import TensorType
 from opgraph.types.shape import format_dims
-
-
-def check_choice(op: Op, name: str, *choices: object) -> None:
-    if (value := getattr(op, name)) not in choices:
-        raise InvalidAttributeError(f"{name} must be one of {', '.join(map(repr, choices))}, found {value!r}")
-
-
-def check_positive(op: Op, *names: str) -> None:
-    for name in names:
-        if (value := getattr(op, name)) is not None and not value > 0:
-            raise InvalidAttributeError(f"{name} must be positive, found {value}")
 
 
 def is_same_size(a: Dim, b: Dim | int) -> bool:
@@ -74,3 +64,6 @@ def expect_nonempty(ctx: Context, sizes: Iterable[Dim], what: str, unless: Condi
     """Sizes that the spec allows to be 0, but ONNX Runtime does not."""
     filled = all_of(at_least(size, 1) for size in sizes if size.lower < 1)
     ctx.expect(filled | unless, f"{what} must not be empty", Strength.MAYBE)
+
+
+ONE_OR_MORE = (1, UNLIMITED)

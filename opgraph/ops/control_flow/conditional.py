@@ -14,9 +14,9 @@ from opgraph.graph import Context, Graph, Op
 from opgraph.graph.execution.interpreter import run_graph
 from opgraph.graph.inference.rules import simplify_element
 from opgraph.graph.inference.session import Requirement, Strength, SubgraphRuns
-from opgraph.ops.common.checks import require_scalar
+from opgraph.ops.common.checks import ONE_OR_MORE, require_scalar
 from opgraph.ops.control_flow.type_union import either
-from opgraph.ops.elementwise.base import ONE_OR_MORE, as_condition
+from opgraph.ops.elementwise.base import as_condition
 from opgraph.types import Array, TensorType, ValueType
 from opgraph.types.element_type import BOOLS
 from opgraph.types.tensor import Datum

@@ -19,11 +19,11 @@ from opgraph.graph.inference.session import Requirement, Strength, SubgraphRuns,
 from opgraph.graph.node import parameter_op
 from opgraph.graph.signatures import UNLIMITED
 from opgraph.graph.traits import Prefer
-from opgraph.ops.common.checks import expect_nonempty, read_scalar
+from opgraph.ops.common.checks import ONE_OR_MORE, expect_nonempty, read_scalar
 from opgraph.ops.control_flow.conditional import flag_of, pass_on
 from opgraph.ops.control_flow.trip_count import counted_trips
 from opgraph.ops.control_flow.type_union import either
-from opgraph.ops.elementwise.base import ONE_OR_MORE, as_condition
+from opgraph.ops.elementwise.base import as_condition
 from opgraph.types import Array, ElementType, OptionalType, SequenceType, TensorType, ValueType
 from opgraph.types.element_type import INTEGERS
 from opgraph.types.tensor import Datum

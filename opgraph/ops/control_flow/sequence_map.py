@@ -7,9 +7,9 @@ from opgraph.errors import ArityError, InputTypeError
 from opgraph.graph import Context, Graph, Op
 from opgraph.graph.execution.interpreter import run_graph
 from opgraph.graph.inference.session import SubgraphRuns
+from opgraph.ops.common.checks import ONE_OR_MORE
 from opgraph.ops.control_flow.conditional import pass_on
 from opgraph.ops.control_flow.sequences import any_item
-from opgraph.ops.elementwise.base import ONE_OR_MORE
 from opgraph.types import SequenceType, TensorType, ValueType
 from opgraph.types.tensor import Datum
 from opgraph.types.value_types import UNKNOWN_TYPE, dims_in, map_dims

@@ -13,7 +13,6 @@ from opgraph.dims.ratio import FloatFormat, Ratio, exact_ratio
 from opgraph.graph import Context, Link, Op
 from opgraph.graph.axes import broadcast_links
 from opgraph.graph.inference.session import Strength
-from opgraph.graph.signatures import UNLIMITED
 from opgraph.ops.common.arrays import cast_like, widen_floats
 from opgraph.types import Array, ElementType, Tensor, TensorType
 from opgraph.types.element_type import FLOATS, NUMBERS
@@ -133,6 +132,3 @@ class Variadic(Elementwise):
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
         return [link._replace(broadcasts=self.broadcasts) for link in broadcast_links(inputs, outputs[0].rank)]
-
-
-ONE_OR_MORE = (1, UNLIMITED)

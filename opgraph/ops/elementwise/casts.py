@@ -12,7 +12,7 @@ from opgraph.graph import Context, Op, Value
 from opgraph.graph.inference.rules import infer_output_types
 from opgraph.graph.traits import Prefer
 from opgraph.ops.common.arrays import finite_range, widen_floats
-from opgraph.ops.common.checks import check_choice
+from opgraph.ops.common.attributes import check_choice
 from opgraph.ops.common.value_ranges import InputBounds
 from opgraph.ops.elementwise.arithmetic import truncated_quotient
 from opgraph.ops.elementwise.base import fold_scalars, map_elements

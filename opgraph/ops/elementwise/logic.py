@@ -12,7 +12,7 @@ from opgraph.dims.ratio import FloatFormat, Ratio
 from opgraph.dims.simplify import choose
 from opgraph.graph import Context, Op, Value, constant
 from opgraph.ops.common.arrays import finite_range
-from opgraph.ops.common.checks import check_choice
+from opgraph.ops.common.attributes import check_choice
 from opgraph.ops.common.value_ranges import InputBounds
 from opgraph.ops.elementwise.base import Binary, Unary, map_elements
 from opgraph.types import Array, ElementType, Tensor, TensorType

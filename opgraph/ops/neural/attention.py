@@ -22,14 +22,16 @@ from opgraph.ops.building.helpers import (
     widened,
 )
 from opgraph.ops.common.arrays import cast_like, softmax, widen_floats
-from opgraph.ops.common.checks import check_choice, check_positive, expect_nonempty, is_same_size, require_shape
-from opgraph.ops.elementwise.activations import Softmax
+from opgraph.ops.common.attributes import check_choice, check_positive
+from opgraph.ops.common.checks import expect_nonempty, is_same_size, require_shape
 from opgraph.ops.elementwise.logic import IsInf, Where
 from opgraph.ops.elementwise.unary import Sqrt, Tanh
 from opgraph.ops.numerical.reductions import ReduceMin
+from opgraph.ops.numerical.softmax import Softmax
 from opgraph.ops.tensors.indexing import Gather
+from opgraph.ops.tensors.padding import Pad
 from opgraph.ops.tensors.reshaping import Reshape, Unsqueeze
-from opgraph.ops.tensors.slicing import Concat, Pad
+from opgraph.ops.tensors.slicing import Concat
 from opgraph.types import Array, ElementType, Tensor, TensorType
 from opgraph.types.element_type import FLOATS
 

@@ -15,8 +15,8 @@ from opgraph.graph.axes import identity_links, window_links
 from opgraph.graph.inference.session import Strength
 from opgraph.graph.window import PadType, Window, WindowAxis
 from opgraph.ops.common.arrays import align_to_axis, cast_like, widen_floats
-from opgraph.ops.common.attributes import KERNEL_ALIASES, PADS_ALIASES, Windowed
-from opgraph.ops.common.checks import check_positive, expect_nonempty, require_min_rank, require_shape, unknown_dims
+from opgraph.ops.common.attributes import KERNEL_ALIASES, PADS_ALIASES, Windowed, check_positive
+from opgraph.ops.common.checks import expect_nonempty, require_min_rank, require_shape, unknown_dims
 from opgraph.types import Array, ElementType, TensorType
 from opgraph.types.element_type import FLOATS
 

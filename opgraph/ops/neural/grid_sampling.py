@@ -11,7 +11,8 @@ from opgraph.dims import Dim
 from opgraph.graph import Context, Link, Op
 from opgraph.graph.axes import identity_links
 from opgraph.ops.common.arrays import cast_like, widen_floats
-from opgraph.ops.common.checks import check_choice, check_positive, expect_nonempty, require_min_rank
+from opgraph.ops.common.attributes import check_choice, check_positive
+from opgraph.ops.common.checks import expect_nonempty, require_min_rank
 from opgraph.ops.neural.resize import cubic_weights
 from opgraph.types import Array, ElementType, Tensor, TensorType
 from opgraph.types.element_type import FLOATS

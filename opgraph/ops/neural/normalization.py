@@ -12,14 +12,8 @@ from opgraph.graph.traits import Prefer
 from opgraph.ops.building.constants import ints
 from opgraph.ops.building.helpers import converted, repeated, size_of, widened
 from opgraph.ops.common.arrays import align_to_axis, cast_like, is_finite, widen_floats
-from opgraph.ops.common.checks import (
-    check_choice,
-    check_positive,
-    expect_nonempty,
-    read_axes,
-    require_min_rank,
-    require_shape,
-)
+from opgraph.ops.common.attributes import check_choice, check_positive
+from opgraph.ops.common.checks import expect_nonempty, read_axes, require_min_rank, require_shape
 from opgraph.ops.elementwise.logic import Where
 from opgraph.ops.elementwise.unary import Sqrt
 from opgraph.ops.numerical.reductions import ReduceL1, ReduceL2, ReduceMean

@@ -9,7 +9,8 @@ from opgraph.dims import Dim
 from opgraph.errors import InvalidAttributeError
 from opgraph.graph import Context, Link, Op, Value
 from opgraph.ops.common.arrays import cast_like, widen_floats
-from opgraph.ops.common.checks import check_choice, expect_nonempty, require_shape
+from opgraph.ops.common.attributes import check_choice
+from opgraph.ops.common.checks import expect_nonempty, require_shape
 from opgraph.ops.elementwise import activations as activations
 from opgraph.ops.elementwise.base import Unary
 from opgraph.ops.elementwise.unary import Tanh

@@ -17,7 +17,8 @@ from opgraph.graph.axes import identity_links, identity_links_except
 from opgraph.graph.inference.context import may_outgrow_float32
 from opgraph.graph.inference.session import Strength, depends_only_on_inputs
 from opgraph.ops.common.arrays import align_to_axis, cast_like, finite_range, widen_floats
-from opgraph.ops.common.checks import check_choice, expect_nonempty, unknown_dims
+from opgraph.ops.common.attributes import check_choice
+from opgraph.ops.common.checks import expect_nonempty, unknown_dims
 from opgraph.types import Array, ElementType, Tensor, TensorType
 
 _COORDINATES = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric")

@@ -13,7 +13,8 @@ from opgraph.graph.axes import identity_links
 from opgraph.graph.window import Taps
 from opgraph.ops.building.constants import ints
 from opgraph.ops.common.arrays import cast_like, is_above_lowest, widen_floats
-from opgraph.ops.common.checks import check_positive, expect_nonempty, require_min_rank
+from opgraph.ops.common.attributes import check_positive
+from opgraph.ops.common.checks import expect_nonempty, require_min_rank
 from opgraph.ops.elementwise.arithmetic import Pow
 from opgraph.ops.elementwise.unary import Abs
 from opgraph.ops.numerical.reductions import ReduceMax, ReduceMean, ReduceSum

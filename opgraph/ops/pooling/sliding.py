@@ -15,8 +15,15 @@ from opgraph.graph import Context, Link
 from opgraph.graph.axes import identity_links, window_links
 from opgraph.graph.window import RoundingType, Window
 from opgraph.ops.common.arrays import is_above_lowest
-from opgraph.ops.common.attributes import POOL_ALIASES, Windowed, alias_for, flag_alias_for
-from opgraph.ops.common.checks import check_choice, check_positive, expect_nonempty
+from opgraph.ops.common.attributes import (
+    POOL_ALIASES,
+    Windowed,
+    alias_for,
+    check_choice,
+    check_positive,
+    flag_alias_for,
+)
+from opgraph.ops.common.checks import expect_nonempty
 from opgraph.ops.common.value_ranges import InputBounds
 from opgraph.ops.pooling import kernels
 from opgraph.types import Array, ElementType, Tensor, TensorType

@@ -11,8 +11,8 @@ from opgraph.dims.expr import product
 from opgraph.graph import Context, Op
 from opgraph.graph.inference.session import Strength
 from opgraph.graph.window import Window
-from opgraph.ops.common.attributes import KERNEL_ALIASES
-from opgraph.ops.common.checks import check_choice, unknown_dims
+from opgraph.ops.common.attributes import KERNEL_ALIASES, check_choice
+from opgraph.ops.common.checks import unknown_dims
 from opgraph.types import Array, ElementType, TensorType
 from opgraph.types.element_type import BOOLS, NUMBERS
 

@@ -7,15 +7,20 @@ from typing import Any
 import numpy as np
 
 from opgraph.dims import Dim, at_least
-from opgraph.dims.expr import as_dim
+from opgraph.dims.expr import as_dim, product
 from opgraph.dims.facts import Facts
 from opgraph.dims.ratio import Ratio, exact_ratio
-from opgraph.graph import Context, Op, Value
-from opgraph.ops.common.arrays import cast_like, widen_floats
-from opgraph.ops.common.checks import require_scalar
-from opgraph.ops.common.value_ranges import InputBounds, value_range_of, with_fill_value, with_value_range
+from opgraph.graph import Context, Link, Op, Value
+from opgraph.ops.common.arrays import align_to_axis, cast_like, widen_floats
+from opgraph.ops.common.checks import require_scalar, require_shape
+from opgraph.ops.common.value_ranges import (
+    InputBounds,
+    value_range_of,
+    with_fill_value,
+    with_value_range,
+)
 from opgraph.ops.elementwise.base import as_ratio
-from opgraph.ops.tensors.reshaping import Expand
+from opgraph.ops.tensors.rearranging import Expand
 from opgraph.types import Array, ElementType, Tensor, TensorType
 from opgraph.types.element_type import BOOLS, INTEGERS, NUMBERS
 from opgraph.types.value_types import ValueRange, tensor_type
@@ -126,3 +131,35 @@ class EyeLike(Op):
 
     def compute(self, x: Array) -> Array:
         return np.eye(x.shape[0], x.shape[1], self.k, self.dtype.numpy if self.dtype else x.dtype)
+
+
+class OneHot(Op):
+    """`values[1]` at each index along a new axis of size `depth`, `values[0]` elsewhere."""
+
+    element_types = NUMBERS
+    output_dtypes = (2,)
+    data_inputs = slice(None)  # an index that is out of range is nowhere hot
+    axis: int = -1
+
+    def infer(self, ctx: Context, indices: TensorType, depth: TensorType, values: TensorType) -> TensorType:
+        axis = ctx.axis(self.axis, indices.rank + 1)
+        require_scalar(ctx, depth, "the depth")
+        require_shape(ctx, values, [2], "the values")
+        if depth.values and math.isfinite(depth.values[0]):
+            size = product([int(depth.values[0])])
+        else:
+            known = depth.dtype.is_integer and depth.elements
+            size = ctx.sizes(depth, "the depth")[0] if known else ctx.data_size("depth")
+        ctx.require(at_least(size, 1), "the depth must be positive")
+        return values.like([*indices.dims[:axis], size, *indices.dims[axis:]])
+
+    def compute(self, indices: Array, depth: Array, values: Array) -> Array:
+        size = int(depth.item())
+        hot = np.expand_dims(indices.astype(np.int64), self.axis)
+        return np.where(
+            hot + size * (hot < 0) == align_to_axis(np.arange(size), self.axis, hot.ndim), values[1:], values[:1]
+        )
+
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        axis = self.axis % outputs[0].rank
+        return [Link(0, at, at + (at >= axis)) for at in range(inputs[0].rank)]

@@ -1,21 +1,19 @@
 """Gathers and scatters."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from opgraph.dims import Dim, at_least, equal
-from opgraph.dims.expr import product
 from opgraph.errors import ShapeError
 from opgraph.graph import Context, Link, Op
-from opgraph.graph.axes import identity_links, identity_links_except
+from opgraph.graph.axes import identity_links
 from opgraph.graph.inference.session import Strength
 from opgraph.ops.common.arrays import align_to_axis
-from opgraph.ops.common.checks import check_choice, require_min_rank, require_scalar, require_shape
+from opgraph.ops.common.attributes import check_choice
+from opgraph.ops.common.checks import require_min_rank, require_shape
 from opgraph.ops.common.value_ranges import require_valid_indices
 from opgraph.types import Array, ElementType, Tensor, TensorType
-from opgraph.types.element_type import NUMBERS
 from opgraph.types.shape import UnknownRankError
 
 _REDUCTIONS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
@@ -232,62 +230,6 @@ def _scatter_elements(
     if not op.can_fold(Tensor.sharing(np.zeros(x.static_shape or ())), places, places):
         return None
     return op.compute(x.to_objects(), indices.to_array(), updates.to_objects())
-
-
-class OneHot(Op):
-    """`values[1]` at each index along a new axis of size `depth`, `values[0]` elsewhere."""
-
-    element_types = NUMBERS
-    output_dtypes = (2,)
-    data_inputs = slice(None)  # an index that is out of range is nowhere hot
-    axis: int = -1
-
-    def infer(self, ctx: Context, indices: TensorType, depth: TensorType, values: TensorType) -> TensorType:
-        axis = ctx.axis(self.axis, indices.rank + 1)
-        require_scalar(ctx, depth, "the depth")
-        require_shape(ctx, values, [2], "the values")
-        if depth.values and math.isfinite(depth.values[0]):
-            size = product([int(depth.values[0])])
-        else:
-            known = depth.dtype.is_integer and depth.elements
-            size = ctx.sizes(depth, "the depth")[0] if known else ctx.data_size("depth")
-        ctx.require(at_least(size, 1), "the depth must be positive")
-        return values.like([*indices.dims[:axis], size, *indices.dims[axis:]])
-
-    def compute(self, indices: Array, depth: Array, values: Array) -> Array:
-        size = int(depth.item())
-        hot = np.expand_dims(indices.astype(np.int64), self.axis)
-        return np.where(
-            hot + size * (hot < 0) == align_to_axis(np.arange(size), self.axis, hot.ndim), values[1:], values[:1]
-        )
-
-    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        axis = self.axis % outputs[0].rank
-        return [Link(0, at, at + (at >= axis)) for at in range(inputs[0].rank)]
-
-
-class ReverseSequence(Op):
-    """Reverses the first `lengths[b]` steps of each batch entry."""
-
-    input_dtypes = (None, ElementType.INT64)
-    data_inputs = slice(1)
-    batch_axis: int = 1
-    time_axis: int = 0
-
-    def infer(self, ctx: Context, x: TensorType, lengths: TensorType) -> TensorType:
-        batch, time = ctx.axes([self.batch_axis, self.time_axis], x.rank)
-        ctx.same(x.dims[batch], ctx.dims(lengths, 1, "the lengths")[0], "the batch sizes")
-        ctx.require_range(lengths, 0, x.dims[time], "the lengths")
-        return x.like()
-
-    def compute(self, x: Array, lengths: Array) -> Array:
-        time = align_to_axis(np.arange(x.shape[self.time_axis]), self.time_axis, x.ndim)
-        ends = align_to_axis(lengths, self.batch_axis, x.ndim)
-        index = np.where(time < ends, ends - 1 - time, time)
-        return np.take_along_axis(x, np.broadcast_to(index, x.shape), self.time_axis)
-
-    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        return [*identity_links_except(inputs[0], self.time_axis), Link(1, 0, self.batch_axis)]
 
 
 class TensorScatter(Op):

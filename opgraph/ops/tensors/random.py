@@ -10,7 +10,7 @@ from opgraph.graph.axes import identity_links, identity_links_except
 from opgraph.graph.leaves import Identity
 from opgraph.ops.common.arrays import cast_like
 from opgraph.ops.common.checks import expect_nonempty, require_scalar
-from opgraph.ops.tensors.reshaping import Expand
+from opgraph.ops.tensors.rearranging import Expand
 from opgraph.ops.tensors.shapes import Shape
 from opgraph.types import Array, ElementType, TensorType, ValueType
 from opgraph.types.element_type import FLOATS

@@ -19,9 +19,9 @@ from opgraph.graph import Op, Value, constant
 from opgraph.graph.op_table import OpTable
 from opgraph.graph.value import as_values
 from opgraph.ops.building.helpers import arange, converted, laid_along, size_of
-from opgraph.ops.elementwise.activations import SoftmaxLike
 from opgraph.ops.numerical.products import parse_einsum
 from opgraph.ops.numerical.reductions import Reduction
+from opgraph.ops.numerical.softmax import SoftmaxLike
 from opgraph.transforms.batch.batch_dim import FRONT, BatchDim, Batched, reshape_to
 from opgraph.types import ElementType
 

@@ -27,8 +27,8 @@ from typing import NamedTuple
 from opgraph import ops
 from opgraph.analysis.axis_flow import AxisFlow, FlowStep, StaticShape
 from opgraph.graph import Link, Reach
-from opgraph.ops.elementwise.activations import SoftmaxLike
 from opgraph.ops.neural.recurrent import Recurrent
+from opgraph.ops.numerical.softmax import SoftmaxLike
 
 # These read a whole axis, so they have no link along it, but they give each position of their first input a result
 # in the same place.
