@@ -7,7 +7,7 @@ a residual connection that is added before normalising.
 import numpy as np
 
 from opgraph import ops
-from opgraph.dims import at_least
+from opgraph.dims import Dim, at_least
 from opgraph.formats.onnx.contrib.attributes import Flag, Float, Int, PositiveInt
 from opgraph.formats.onnx.contrib.base import ContribOp
 from opgraph.formats.onnx.contrib.common import (
@@ -59,7 +59,7 @@ class SimplifiedLayerNormalization(ContribOp):
     def infer_outputs(self, ctx: Context, x: TensorType, scale: TensorType, *_: MaybeType) -> list[TensorType]:
         axis = ctx.axis(self.axis, x.rank)
         expect_shape(ctx, scale, *x.dims[axis:])
-        reduced_dims = [*x.dims[:axis], *[1] * (x.rank - axis)]
+        reduced_dims: list[Dim | int] = [*x.dims[:axis], *[1] * (x.rank - axis)]
         return [scale.like(x.dims), x.like(reduced_dims, ElementType.FLOAT32)]
 
     def decompose(self, x: Value, scale: Value, *_: MaybeValue) -> list[Value]:

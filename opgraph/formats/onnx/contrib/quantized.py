@@ -249,9 +249,10 @@ class QLinearReduceMean(_QLinearOp):
         return quantize(mean, y_scale, y_zero, x.dtype)
 
 
-class _QLinearPool(_QLinearOp, PoolBase):
+class _QLinearPool(PoolBase):
     """An average pooling of an 8-bit image. After `x` come the `parameters`: x_scale, x_zero, y_scale and y_zero."""
 
+    has_exact_decomposition = False
     needs_zero_points: ClassVar[bool] = False
 
     def infer_outputs(self, ctx: Context, x: TensorType, *parameters: MaybeType) -> TensorType:
@@ -291,8 +292,10 @@ class QLinearGlobalAveragePool(_QLinearPool):
         return [Link(0, 0, 0), Link(0, channel_axis, channel_axis)]
 
 
-class QLinearConv(_QLinearOp, ConvBase):
+class QLinearConv(ConvBase):
     """The standard QLinearConv, with the same inputs, on images that may have their channels last."""
+
+    has_exact_decomposition = False
 
     def infer_outputs(self, ctx: Context, x: TensorType, *others: MaybeType) -> TensorType:
         _x_scale, _x_zero, w, _w_scale, _w_zero, _y_scale, y_zero = pad_inputs(others, 7)
