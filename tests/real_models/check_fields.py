@@ -3,9 +3,9 @@
 import pytest
 
 import opgraph as og
+from tests.analysis import field_support
 from tests.models import zoo
 from tests.support import corpus, needs_shared
-from tests.transforms import field_support
 
 UNET = {"H": 496, "W": 336}, {"H": 300, "W": 200}
 ODD_UNET = {"H": 301, "W": 203}, {"H": 130, "W": 110}

@@ -1,4 +1,4 @@
-"""What is asked of a model that gets a batch axis, or is padded."""
+"""Checks of batched and padded models against runs of the originals in ONNX Runtime."""
 
 import numpy as np
 import onnx
@@ -8,7 +8,7 @@ from tests.support import assert_same, op_counts, session
 
 
 def check_batch(model, samples, axes=None, shared=(), size="N", source=1):
-    """Holds the batched model against a run of the original on each of some feeds. Returns the batched graph."""
+    """Compare the batched model with a run of the original on each sample, and return the batched graph."""
     graph, axes = og.make_batched(og.load(model), size, axes=axes, shared=shared), axes or {}
     onnx.checker.check_model(result := og.to_onnx(graph), full_check=True)
     assert [(x.domain, x.version) for x in result.opset_import][:1] == [
@@ -32,7 +32,7 @@ def check_batch(model, samples, axes=None, shared=(), size="N", source=1):
 
 
 def check_node_count(model, batched):
-    """Returns the counts after `simplify`."""
+    """Check that batching adds few nodes, and return the counts of both models after `simplify`."""
     og.simplify(original := og.load(model))
     og.simplify(batched)
     before, after = (op_counts(og.to_onnx(graph).graph).total() for graph in (original, batched))
@@ -41,7 +41,7 @@ def check_node_count(model, batched):
 
 
 def check_padding(model, shapes, period, mode="edge"):
-    """Of a model with one input and one output of the same spatial sizes, against padding and cropping by hand."""
+    """Compare with padding and cropping by hand, for a model whose one output has its input's spatial sizes."""
     og.accept_any_size(graph := og.load(model), mode=mode)
     onnx.checker.check_model(result := og.to_onnx(graph), full_check=True)
     plain, padded, name = session(model), session(result), graph.inputs[0].name

@@ -70,7 +70,7 @@ def test_case(name):
 @needs_shared
 @pytest.mark.parametrize("name", ["torch_encoder_static", "roberta_static", "mobilevit_static"])
 def test_zoo(name):
-    """`make real-models` has them all."""
+    """This tries a few models; `make real-models` tries them all."""
     model, entry = zoo.load(name)
     given = [shared_tool("oracle").feeds(entry, seed)[0] for seed in range(3)]
     support.check_node_count(model, support.check_batch(model, given))
@@ -231,7 +231,7 @@ def test_a_custom_op_declares_its_links_or_has_them_from_its_parts():
 
 
 class CoarselyCentred(og.Op):
-    """Its kernel rounds, which its decomposition does not."""
+    """An op whose kernel rounds, although its decomposition does not."""
 
     has_exact_decomposition = False
     axes: tuple[int, ...]

@@ -45,7 +45,7 @@ CONSTANTS |= {"blocks": [0, 0, -1, 4], "quarters": [0, 0, 4, -1], "rows": [1, 2,
 
 
 def fussy(body):
-    """The body, after an identity `z` that needs W % 4 == 0; and the body on an input of any size."""
+    """Return two models of the body: one behind an identity `z` that needs W % 4 == 0, and one for any size."""
     constants = " ".join(f"{name} = Constant<value_ints = {values}>()" for name, values in CONSTANTS.items())
     heads = "split = Reshape(x, blocks) z = Reshape(split, rows)", "z = Identity(x)"
     return [parse(f"(float[1, 2, W] x) => (y) {{ {constants} {head} {body} }}") for head in heads]

@@ -1,9 +1,10 @@
-"""Receptive fields against perturbed inputs and hand calculations; tiles against whole runs."""
+"""A run in tiles equals a run on the whole input, or the error names the node that prevents it.
 
-import json
+The tests of whole networks also check the regions that their outputs read, since the same models serve for both.
+"""
+
 import pickle
 import re
-from fractions import Fraction
 
 import numpy as np
 import onnx
@@ -12,44 +13,16 @@ import pytest
 import opgraph as og
 from opgraph import ops
 from opgraph.cli import main
-from tests.support import assert_same, corpus, light_model, needs_shared, parse, run_ort
-from tests.transforms import field_support
+from tests.analysis import field_support
+from tests.analysis.field_support import conv, gated_by_pooling, model_of, vocoder
+from tests.support import assert_same, corpus, needs_shared, parse, run_ort
 
 _RNG = np.random.default_rng(0)
-
-
-def conv(x, kernel=3, channels=2, **attributes):
-    weights = _RNG.uniform(0.2, 1, (channels, int(x.shape[1]), *[kernel] * (x.shape.rank - 2))).astype("f")
-    return ops.Conv(**attributes)(x, weights)
-
-
-def model_of(build, *dims):
-    x = og.parameter("x", "float32", [1, 2, *dims])
-    made = build(x)
-    return og.to_onnx(og.Graph([x], made if isinstance(made, list) else [made]))
 
 
 @pytest.mark.parametrize("first", range(0, 40, 20))
 def test_random_networks(first):
     assert sum(map(field_support.check_random_network, range(first, first + 20))) >= 16
-
-
-@pytest.mark.parametrize(
-    ("name", "size", "offset"),
-    [
-        # 7, then 3 at stride 2, then kernels of 3: three and one at stride 4, four at 8, six at 16, two at 32.
-        ("resnet50", 7 + 2 * 2 + 2 * (4 * 4 + 4 * 8 + 6 * 16 + 2 * 32), -213),
-        # Blocks of 2, 2, 4, 4 and 4 kernels of 3, each with a pooling of 2 behind it.
-        ("vgg19", 1 + sum((2 * count + 1) * 2**at for at, count in enumerate([2, 2, 4, 4, 4])), -118),
-        ("bvlc_alexnet", 11 + 2 * 4 + 4 * 8 + 2 * 8 + 3 * 2 * 16 + 2 * 16, -64),
-    ],
-)
-def test_classic_networks(name, size, offset):
-    graph = og.load(light_model(name))
-    last = [node for node in graph.nodes if node.op.name in ("Relu", "MaxPool") and node.outputs[0].shape.rank == 4][-1]
-    height = og.receptive_field(graph, last.outputs[0].name).axes[2]
-    assert (height.size, height.stride, height.offset, height.grid) == (size, 32, offset, 32)
-    assert og.receptive_field(graph).axes[1].cause is not None
 
 
 @needs_shared
@@ -67,13 +40,6 @@ def unpadded_unet(x):
     up = ops.ConvTranspose(strides=[2, 2])(deep, np.ones((2, 2, 2, 2), "f"))
     cuts = [slice((a - b) // 2, (a - b) // 2 + b) for a, b in zip(skip.shape[2:], up.shape[2:])]
     return conv(ops.Concat(axis=1)(skip[:, :, *cuts], up))
-
-
-def vocoder(x):
-    for stride in 4, 2:
-        x = ops.ConvTranspose(strides=[stride], pads=[stride // 2] * 2)(x, np.ones((2, 2, 2 * stride), "f"))
-        x = x + conv(ops.Pad(mode="reflect")(x, [0, 0, 3, 0, 0, 3]), dilations=[3])
-    return x
 
 
 def in_windows(x):
@@ -102,21 +68,12 @@ def test_other_shapes_of_network(build, sizes, tile):
     assert len(field_support.check_tiles(model, sizes, tile)) > 2
 
 
-def test_causality_and_look_ahead():
-    def axis(pads):
-        return og.receptive_field(og.load(model_of(lambda x: conv(x, pads=pads, dilations=[2]), "T"))).axes[-1]
-
-    assert axis([4, 0]).is_causal and "size 5, stride 1, offset -4, causal" in str(axis([4, 0]))
-    assert axis([1, 3]).halo == (1, 3) and "look-ahead 3" in str(axis([1, 3]))
-    assert og.receptive_field(og.load(model_of(vocoder, "T"))).axes[-1].stride == Fraction(1, 8)
-
-
 def positions(x):
     return x + ops.Range()(0, x.shape[2], 1, name="culprit").astype("float32")
 
 
 INEXACT = {
-    "pooling": lambda x: x * ops.Sigmoid()(ops.GlobalAveragePool()(x, name="culprit")),
+    "pooling": gated_by_pooling,
     "norm": lambda x: ops.InstanceNormalization()(x, [1.0, 1.0], [0.0, 0.0], name="culprit"),
     "attention": lambda x: ops.MatMul()(x, ops.MatMul()(x.transpose(0, 2, 1), x, name="culprit")),
     "corners": lambda x: ops.Resize(mode="linear", coordinate_transformation_mode="align_corners")(
@@ -175,21 +132,6 @@ def test_sizes_that_float32_would_round_are_not_tiled():
     assert og.tiling(og.load(model_of(conv, "T")), {"T": 2**25}, tile).is_exact
 
 
-def test_the_field_names_the_node_that_makes_it_all():
-    axis = og.receptive_field(og.load(model_of(INEXACT["pooling"], "T"))).axes[-1]
-    assert axis.cause.name == "culprit" and "all of x" in str(axis)
-
-
-def test_an_op_that_says_nothing_reaches_everything():
-    class Quiet(og.Op):
-        def infer(self, ctx, x):
-            return x.like()
-
-    x = og.parameter("x", "float32", [1, 2, "T"])
-    field = og.receptive_field(og.Graph([x], [Quiet()(x)]))
-    assert field.region({2: range(3, 4)}, {"T": 9}) == {"x": (range(1), range(2), range(9))}
-
-
 def test_a_tile_that_is_too_small_gets_the_least_that_works():
     graph = og.load(model_of(lambda x: conv(x, 11, pads=[5, 5]), "T"))
     with pytest.raises(og.errors.AdaptationError, match=r"least that works is T=11$"):
@@ -229,12 +171,3 @@ def test_run_in_tiles_from_file_to_file(runtime, tmp_path):
     files = ["--inputs", str(tmp_path / "in.npy"), "--output", str(tmp_path / "out.npy")]
     assert main(["run", str(tmp_path / "m.onnx"), *files, "--tile", "T=20", "--runtime", runtime]) == 0
     assert_same([np.load(tmp_path / "out.npy")], run_ort(model, {"x": x}), atol=1e-3)
-
-
-def test_the_field_command(tmp_path, capsys):
-    onnx.save(model_of(lambda x: conv(conv(x, strides=[2, 2])), "H", "W"), path := tmp_path / "m.onnx")
-    tiles = ["--set", "H=99,W=99", "--tile", "H=40", "--draw", str(tmp_path / "tiles.svg")]
-    assert main(["field", str(path), "--layers", "--json", *tiles]) == 0
-    report = json.loads(capsys.readouterr().out)
-    assert [layer["axes"][2]["size"] for layer in report["layers"]] == [3, 7] and report["axes"][2]["grid"] == 2
-    assert (tmp_path / "tiles.svg").read_text().count("<rect") == report["tiles"]["count"] + 1

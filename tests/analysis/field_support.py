@@ -1,4 +1,4 @@
-"""Holds receptive fields against perturbed inputs, and tiles against whole runs, in ONNX Runtime."""
+"""Small networks, and checks in ONNX Runtime of fields against perturbed inputs and of tiles against whole runs."""
 
 import random
 import re
@@ -9,9 +9,33 @@ import opgraph as og
 from opgraph import ops
 from tests.support import assert_same, session
 
+_RNG = np.random.default_rng(0)
+
+
+def conv(x, kernel=3, channels=2, **attributes):
+    weights = _RNG.uniform(0.2, 1, (channels, int(x.shape[1]), *[kernel] * (x.shape.rank - 2))).astype("f")
+    return ops.Conv(**attributes)(x, weights)
+
+
+def model_of(build, *dims):
+    x = og.parameter("x", "float32", [1, 2, *dims])
+    outputs = build(x)
+    return og.to_onnx(og.Graph([x], outputs if isinstance(outputs, list) else [outputs]))
+
+
+def vocoder(x):
+    for stride in 4, 2:
+        x = ops.ConvTranspose(strides=[stride], pads=[stride // 2] * 2)(x, np.ones((2, 2, 2 * stride), "f"))
+        x = x + conv(ops.Pad(mode="reflect")(x, [0, 0, 3, 0, 0, 3]), dilations=[3])
+    return x
+
+
+def gated_by_pooling(x):
+    return x * ops.Sigmoid()(ops.GlobalAveragePool()(x, name="culprit"))
+
 
 def check_region(model, sizes, where, *, is_tight=True):
-    """Of a model with one input. Noise outside the region changes nothing, and a kick at each end does."""
+    """Check for a model with one input that noise outside the region changes nothing, and a kick at each end does."""
     graph, runner, rng = og.load(model), session(model), np.random.default_rng(0)
     ((name, region),) = og.receptive_field(graph).region(where, sizes).items()
     x = rng.standard_normal(graph.required_inputs[0].shape.evaluate(sizes), "f")
@@ -60,29 +84,35 @@ class RandomNetwork:
         y = x = og.parameter("x", "float32", [1, 2, *self.symbols])
         layers = [self._conv, self._conv, self._pool, self._up, self._resize, self._pad, self._slice, self._skip]
         for _ in range(self.rng.randint(1, 5)):
-            y = self.rng.choice([*layers, self._channels_last, self._shuffle, self._through_a_list])(y)
+            y = self.rng.choice([*layers, self._channels_last, self._shuffle, self._through_flat_positions])(y)
         self.model = og.to_onnx(og.Graph([x], [ops.Identity()(y)]))
 
-    def _each(self, *choices):
+    def _per_axis(self, *choices):
         return [self.rng.choice(choices) for _ in range(self._rank)]
 
     def _weights(self, *shape):
         return self._arrays.uniform(0.2, 1, shape).astype("f")
 
     def _conv(self, x):
-        w, strides = self._weights(2, 2, *self._each(1, 2, 3, 5)), self._each(1, 1, 2, 3)
+        w, strides = self._weights(2, 2, *self._per_axis(1, 2, 3, 5)), self._per_axis(1, 1, 2, 3)
         if self.rng.random() < 0.25:
             return ops.Conv(strides=strides, auto_pad=self.rng.choice(["same_upper", "same_lower"]))(x, w)
-        pads = {side: self._each(0, 1, 2) for side in ("pads_begin", "pads_end")}
-        return ops.Conv(strides=strides, dilations=self._each(1, 1, 2, 3), **pads)(x, w)
+        pads = {side: self._per_axis(0, 1, 2) for side in ("pads_begin", "pads_end")}
+        return ops.Conv(strides=strides, dilations=self._per_axis(1, 1, 2, 3), **pads)(x, w)
 
     def _pool(self, x):
-        settings = {"kernel_shape": self._each(2, 3), "strides": self._each(1, 2), "ceil_mode": self.rng.randrange(2)}
-        return self.rng.choice([ops.MaxPool, ops.AveragePool])(pads=self._each(0, 1) * 2, **settings)(x)
+        settings = {
+            "kernel_shape": self._per_axis(2, 3),
+            "strides": self._per_axis(1, 2),
+            "ceil_mode": self.rng.randrange(2),
+        }
+        return self.rng.choice([ops.MaxPool, ops.AveragePool])(pads=self._per_axis(0, 1) * 2, **settings)(x)
 
     def _up(self, x):
-        op = ops.ConvTranspose(strides=self._each(1, 2, 3), dilations=self._each(1, 1, 2), pads=self._each(0, 1) * 2)
-        return op(x, self._weights(2, 2, *self._each(2, 3, 4)))
+        op = ops.ConvTranspose(
+            strides=self._per_axis(1, 2, 3), dilations=self._per_axis(1, 1, 2), pads=self._per_axis(0, 1) * 2
+        )
+        return op(x, self._weights(2, 2, *self._per_axis(2, 3, 4)))
 
     def _resize(self, x):
         mode = self.rng.choice(["nearest", "nearest", "linear", "cubic"][: {1: 3, 2: 4, 3: 3}[self._rank]])
@@ -92,14 +122,14 @@ class RandomNetwork:
             coordinate_transformation_mode=self.rng.choice(["half_pixel", "pytorch_half_pixel", *origins]),
             nearest_mode=self.rng.choice(["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"]),
         )
-        return op(x, scales=[1, 1, *self._each(2, 2, 4, 0.5)])
+        return op(x, scales=[1, 1, *self._per_axis(2, 2, 4, 0.5)])
 
     def _pad(self, x):
-        amounts = [0, 0, *self._each(0, 1, 3), 0, 0, *self._each(0, 1, 2)]
+        amounts = [0, 0, *self._per_axis(0, 1, 3), 0, 0, *self._per_axis(0, 1, 2)]
         return ops.Pad(mode=self.rng.choice(["constant", "edge", "reflect"]))(x, amounts)
 
     def _slice(self, x):
-        return x[:, :, *map(slice, self._each(0, 1, 3), self._each(None, -1, -2), self._each(1, 1, 2))]
+        return x[:, :, *map(slice, self._per_axis(0, 1, 3), self._per_axis(None, -1, -2), self._per_axis(1, 1, 2))]
 
     def _skip(self, x):
         wide = ops.Conv(pads=[2] * 2 * self._rank, dilations=[2] * self._rank)(
@@ -112,17 +142,17 @@ class RandomNetwork:
         return last.transpose(0, self._rank + 1, *range(1, self._rank + 1))
 
     def _shuffle(self, x):
-        """Along the last axis, with a reshape and a transposition."""
+        """Do a pixel shuffle along the last axis, with a reshape and a transposition."""
         wide = ops.Conv()(x, self._weights(4, 2, *[1] * self._rank))
         apart = wide.reshape(1, 2, 2, *x.shape[2:]).transpose(0, 1, *range(3, self._rank + 3), 2)
         return apart.reshape(*x.shape[:-1], 2 * x.shape[-1])
 
-    def _through_a_list(self, x):
+    def _through_flat_positions(self, x):
         return (x.reshape(1, 2, -1).transpose(0, 2, 1) @ self._weights(2, 2)).transpose(0, 2, 1).reshape(x.shape)
 
 
 def check_random_network(seed):
-    """Returns whether it was run in tiles."""
+    """Check the regions and the tiles of one random network, and return whether it could be run in tiles."""
     try:
         network = RandomNetwork(seed)
     except og.errors.ShapeError:
