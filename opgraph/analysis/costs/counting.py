@@ -90,7 +90,7 @@ def _summed(amount: Dim, runs: SubgraphRuns, changing: set[Symbol]) -> Dim | Non
         return amount
     if not changing <= runs.steps.keys():
         return None
-    if any(atom.operands and atom.symbols & changing for atoms in amount.terms for atom in atoms):
+    if any(atom.depth and atom.symbols & changing for atoms in amount.terms for atom in atoms):
         return None  # it is no polynomial in the number of the run
     degree = max((sum(atom in changing for atom in atoms) for atoms in amount.terms), default=0)
     # Newton's formula: the k-th difference at the first run counts `times` choose k + 1 times.
