@@ -4,19 +4,26 @@ Those three functions are called clamps here. A clamp equals one of its operands
 formula can be split into two cases, simplified in each with that comparison added to the `Facts` (the conditions that
 are known to hold), and joined again.
 
-For example, a model that slices a table of 64 positions to `T` rows, and adds it to `T` tokens, needs
-`min(T, 64) == T or T == 1`:
+For example, a model that cuts a table of 64 positions down to `A + B` rows, and adds it to that many tokens, needs
+`min(A + B, 64) == A + B or A + B == 1`:
 
-    case T <= 64:   the min is T, which leaves `T == T or T == 1`. That is true.
-    case T >= 65:   the min is 64, which leaves `64 == T or T == 1`. That is false in this case.
+    case A + B <= 64:   the min is A + B, which leaves `A + B == A + B or A + B == 1`. That is true.
+    case A + B >= 65:   the min is 64, which leaves `64 == A + B or A + B == 1`. That is false in this case.
 
-The condition is therefore just `T <= 64`. A dim is treated similarly. For `max(H - 4, 0) + min(H, 4)`:
+The condition is therefore just `A + B <= 64`. A dim is treated similarly. For `max(H - 4, 0) + min(H, 4)`:
 
     case H >= 4:    (H - 4) + 4, which is H.
     case H <= 3:    0 + H, which is H.
 
 One formula serves in both cases, so it is the result. Where they differ, the result is one case's formula plus a
 correction that is multiplied by an indicator of the other case, provided that this is shorter than the original.
+
+    >>> from opgraph.dims.facts import NO_FACTS
+    >>> length = og.dim("A + B")
+    >>> simplify_condition(NO_FACTS, equal(og.dims.minimum(length, 64), length) | equal(length, 1))
+    A + B <= 64
+    >>> simplify_dim(NO_FACTS, og.dim("max(H - 4, 0) + min(H, 4)"))
+    H
 
 `choose` goes the other way: it builds one formula from a condition and a dim for each outcome.
 """

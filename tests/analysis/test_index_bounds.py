@@ -1,4 +1,4 @@
-"""Each column of indices is held against its own axis, and a bound that need not be reached is no rule."""
+"""Tests that each column of indices is checked against its own axis, and that a loose bound is not made a rule."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""The algebra, the prover and the solver against plain integers."""
+"""Tests the arithmetic of dims, the prover and the one-symbol solver against plain integers, on random formulas."""
 
 import itertools
 import operator
@@ -18,7 +18,7 @@ GRID = [{"H": h, "W": w} for h, w in itertools.product([0, 1, 2, 3, 4, 5, 7, 8, 
 
 
 def formula(rng, depth, names="HW"):
-    """A random dim, and the same calculation on integers."""
+    """Return a random dim, and a function that does the same calculation on integers."""
     if depth == 0:
         if rng.random() < 0.65:
             name = rng.choice(names)
@@ -33,7 +33,7 @@ def formula(rng, depth, names="HW"):
         )
         return op(a, k), lambda sizes: op(f(sizes), k)
     b, g = formula(rng, rng.randrange(depth), names)
-    ours, plain = rng.choice(
+    symbolic, plain = rng.choice(
         [
             (operator.add,) * 2,
             (operator.sub,) * 2,
@@ -43,10 +43,11 @@ def formula(rng, depth, names="HW"):
             (lambda x, y: x // (maximum(y, 0) + 1), lambda x, y: x // (max(y, 0) + 1)),
         ]
     )
-    return ours(a, b), lambda sizes: plain(f(sizes), g(sizes))
+    return symbolic(a, b), lambda sizes: plain(f(sizes), g(sizes))
 
 
 def statement(rng, names="HW", depth=1):
+    """Return a random condition, and a function that does the same test on integers."""
     if depth and rng.random() < 0.3:
         (c, f), (d, g) = statement(rng, names, 0), statement(rng, names, 0)
         return rng.choice([(c | d, lambda s: f(s) or g(s)), (c & ~d, lambda s: f(s) and not g(s))])
@@ -64,15 +65,15 @@ def statement(rng, names="HW", depth=1):
 def test_arithmetic_bounds_and_text_agree_with_integers(seed):
     rng = random.Random(seed)
     for _ in range(150):
-        ours, plain = formula(rng, 4)
-        low, high = ours.bounds
-        assert ours.is_static or dim(str(ours)) == ours
-        assert pickle.loads(pickle.dumps(ours)) == ours
+        symbolic, plain = formula(rng, 4)
+        low, high = symbolic.bounds
+        assert symbolic.is_static or dim(str(symbolic)) == symbolic
+        assert pickle.loads(pickle.dumps(symbolic)) == symbolic
         for sizes in GRID[::3]:
             expected = plain(sizes)
-            assert ours.evaluate(sizes) == eval(str(ours), dict(sizes)) == expected
+            assert symbolic.evaluate(sizes) == eval(str(symbolic), dict(sizes)) == expected
             assert (low is None or low <= expected) and (high is None or expected <= high)
-        assert ours.substitute(GRID[40]) == plain(GRID[40])
+        assert symbolic.substitute(GRID[40]) == plain(GRID[40])
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -1,4 +1,4 @@
-"""What inference and the passes do for one node does not grow with its attributes or its tensors' sizes."""
+"""Tests that the time and memory spent on a node do not grow with its attributes' values or its tensors' sizes."""
 
 import functools
 import operator
@@ -38,7 +38,10 @@ def test_memory_stays_small(name):
 @pytest.mark.parametrize("ask", [og.infer_shapes, lambda graph: og.cost(graph).activation_bytes])
 def test_work_grows_no_faster_than_the_symbols(ask, request):
     def calls(count):
-        inputs = [og.parameter(f"x{at}", "float32", [f"{request.node.name[-3:-1]}{count}_{at}"]) for at in range(count)]
+        inputs = [
+            og.parameter(f"x{index}", "float32", [f"{request.node.name[-3:-1]}{count}_{index}"])
+            for index in range(count)
+        ]
         return calls_made(lambda: ask(og.Graph(inputs, [functools.reduce(operator.add, inputs)])))
 
     calls(3)  # imports
@@ -47,7 +50,7 @@ def test_work_grows_no_faster_than_the_symbols(ask, request):
 
 @pytest.mark.parametrize("op", [ops.Min(), ops.Max()])
 def test_an_extreme_of_many_sizes_is_unknown(op):
-    inputs = [og.parameter(f"x{at}", "float32", [f"S{at}"]) for at in range(40)]
+    inputs = [og.parameter(f"x{index}", "float32", [f"S{index}"]) for index in range(40)]
     sizes = [ops.Shape()(x) for x in inputs]
     few, many = (ops.ConstantOfShape()(functools.reduce(op, sizes[:count])).shape[0] for count in (16, 40))
     assert few.is_known and not many.is_known

@@ -1,4 +1,4 @@
-"""What sympy does for dims, and what dims give to sympy."""
+"""Tests the algebra that is delegated to sympy (cancelling, factoring, solving), and conversion to and from sympy."""
 
 import itertools
 import math
@@ -53,7 +53,7 @@ def test_equations_are_factored_and_solved():
 
 
 def test_many_symbols_still_divide():
-    sizes = [symbol(f"s{at}") for at in range(40)]
+    sizes = [symbol(f"s{index}") for index in range(40)]
     assert (sum(sizes) * H) // (H * W) == sum(sizes) // W
     assert equal(sum(sizes) * H, 0).evaluate({"H": 0}) is True
 

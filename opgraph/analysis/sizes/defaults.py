@@ -138,7 +138,10 @@ def _equal_symbols(conditions: Sequence[Condition], symbols: Sequence[str]) -> I
 
 
 def _summed_symbols(conditions: Sequence[Condition]) -> Iterator[tuple[str, frozenset[str]]]:
-    """Yield each symbol that is meant to be the sum of others, with those. A mask covers past and new tokens so."""
+    """Yield each symbol that is meant to be the sum of others, together with those others.
+
+    For example, the length of an attention mask is the number of past tokens plus the number of new ones.
+    """
     for condition in conditions:
         for part in disjuncts(condition):
             if part.kind not in (ConditionKind.EQ, ConditionKind.GE) or len(part.symbols) < 3:

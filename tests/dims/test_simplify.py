@@ -1,4 +1,4 @@
-"""Plainer formulas and conditions, against plain integers."""
+"""Tests that case-by-case simplification keeps the values of dims and conditions, and gives readable forms."""
 
 import itertools
 import random
@@ -33,15 +33,17 @@ def random_dim(rng):
 @pytest.mark.parametrize("given", GIVEN, ids=str)
 def test_simplest_forms_are_equal_wherever_the_facts_hold(given):
     rng, facts, shortened = random.Random(len(str(given))), solve_conditions(given), 0
-    points = [sizes for sizes in GRID if all(each.evaluate(sizes) for each in given)]
+    points = [sizes for sizes in GRID if all(fact.evaluate(sizes) for fact in given)]
     for _ in range(60):
         a, b = random_dim(rng), random_dim(rng)
         if not (a.is_known and b.is_known):
             continue
         condition = rng.choice([equal(a, b), at_least(a, b), equal(a, b) | equal(a, 1), ~equal(a, 0) & at_least(b, 2)])
-        plain, plainer = simplify_dim(facts, a), simplify_condition(facts, condition)
+        plain, simplified_condition = simplify_dim(facts, a), simplify_condition(facts, condition)
         assert [plain.evaluate(sizes) for sizes in points] == [a.evaluate(sizes) for sizes in points], a
-        assert [plainer.evaluate(sizes) for sizes in points] == [condition.evaluate(sizes) for sizes in points]
+        assert [simplified_condition.evaluate(sizes) for sizes in points] == [
+            condition.evaluate(sizes) for sizes in points
+        ]
         assert parse_formula(str(a)).evaluate(points[-1]) == a.evaluate(points[-1])
         shortened += plain.complexity < a.complexity
     assert shortened > 3
