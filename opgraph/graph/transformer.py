@@ -5,7 +5,6 @@ itself, and learns about any other op from the simpler ops that its `decompose` 
 `torch.fx.Transformer`, except that a result need not be a new value: it may be any fact about the old one.
 """
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import Generic, TypeVar
 
@@ -38,7 +37,7 @@ def build_decomposition(op: Op, *inputs: Value | None) -> Value | Sequence[Value
     return body(*(value for value in inputs if value is not None))
 
 
-class Transformer(ABC, Generic[_Result]):
+class Transformer(Generic[_Result]):
     """Visits nodes in topological order, and records a result for each of their outputs.
 
     A subclass defines `visit`. Its caller stores the results for the graph's inputs in `results`, and calls `run`.
@@ -57,9 +56,9 @@ class Transformer(ABC, Generic[_Result]):
         self.results: dict[Value, _Result] = {}
         self._depth = 0  # The number of decompositions that enclose the node being visited.
 
-    @abstractmethod
     def visit(self, node: Node) -> Sequence[_Result]:
         """Return the result for each output of a node. The results for its operands are already in `results`."""
+        raise NotImplementedError
 
     def run(self, nodes: Iterable[Node]) -> None:
         """Visit the nodes, which must be in topological order, and record their results."""
