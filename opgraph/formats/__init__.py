@@ -1,4 +1,10 @@
-"""Model files. Each format's library is imported only when a file needs it."""
+"""Reading and writing model files, and drawing graphs.
+
+`api` has `load`, `save` and `to_onnx`, which hand a file to the subpackage for its format: `onnx`, or `openvino` for
+OpenVINO IR. Each format's library is imported only when a file needs it. Both formats may keep a model's weights in a
+*side file* beside it: `weights` reads and writes those, and `side_files` decides which file a save may overwrite.
+`files` makes each write atomic, `provenance` tells where a graph and its nodes came from, and `drawing` makes pictures.
+"""
 
 import importlib
 from types import ModuleType
@@ -12,9 +18,10 @@ __all__ = ["draw", "load", "save", "to_dot", "to_onnx"]
 if TYPE_CHECKING:
     from opgraph.formats import onnx as onnx
 
-if not TYPE_CHECKING:  # a checker that saw it would pass any misspelt name
+if not TYPE_CHECKING:  # A type checker that saw `__getattr__` would accept any misspelt name.
 
     def __getattr__(name: str) -> ModuleType:
+        """Import the subpackage `onnx` on first use, since the `onnx` package is slow to import."""
         if name == "onnx":
             return importlib.import_module(f"{__name__}.onnx")
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

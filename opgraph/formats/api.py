@@ -1,4 +1,7 @@
-"""Loading and saving models. Each format's library is imported only when a file needs it."""
+"""Loading and saving models, in the format that a file's extension names.
+
+The readers and writers are imported inside the functions, so that a format's library is loaded only when it is needed.
+"""
 
 import os
 from pathlib import Path
@@ -13,14 +16,30 @@ from opgraph.graph import Graph
 if TYPE_CHECKING:
     from onnx import ModelProto
 
+_GIT_LFS_HEADER = b"version https://git-lfs"
+
 
 def load(source: "str | os.PathLike[str] | ModelProto", *, overhang: bool = False) -> Graph:
-    """Read a file or an `onnx.ModelProto`, without inferring shapes.
+    """Read a model from a file or from an `onnx.ModelProto`, without inferring its shapes.
 
-    `.xml` is OpenVINO IR; ONNX's text forms have the extensions that `onnx.save` gives them; any other file is binary
-    ONNX. The graph borrows a ModelProto's weights, so leave that unchanged while the graph is in use.
+    Args:
+        source: A path or a ModelProto. A `.xml` file is OpenVINO IR, ONNX's text forms have the extensions that
+            `onnx.save` gives them, and any other file is binary ONNX. The graph borrows a ModelProto's weights, so
+            leave that unchanged while the graph is in use.
+        overhang: Whether an ONNX pooling gives one window for an input that is too short for it, as in ONNX Runtime.
 
-    With `overhang`, an ONNX pooling gives one window for an input that is too short for it, as in ONNX Runtime.
+    Returns:
+        The model's graph.
+
+    Raises:
+        FormatError: The file cannot be read, or is not a model.
+        UsageError: `source` is neither a path nor a ModelProto.
+
+    Example:
+        >>> x = og.parameter("x", "float32", ["N", 3])
+        >>> model = og.to_onnx(og.Graph([x], [ops.Relu()(x)]))
+        >>> print(og.load(model).outputs[0].shape)
+        [N, 3]
     """
     if not isinstance(source, str | os.PathLike):
         from opgraph.formats.onnx.reading.importer import ModelProto, read_model
@@ -31,10 +50,10 @@ def load(source: "str | os.PathLike[str] | ModelProto", *, overhang: bool = Fals
     path = Path(source)
     with naming_file_in_errors(path):
         with path.open("rb") as file:
-            start = file.read(64)
-        if not start:
+            header = file.read(len(_GIT_LFS_HEADER))
+        if not header:
             raise FormatError("the file is empty")
-        if start.startswith(b"version https://git-lfs"):
+        if header == _GIT_LFS_HEADER:
             raise FormatError("this is a Git LFS pointer, not a model; fetch the model with `git lfs pull`")
         if path.suffix.lower() == ".xml":
             from opgraph.formats.openvino.importer import read_ir
@@ -48,14 +67,25 @@ def load(source: "str | os.PathLike[str] | ModelProto", *, overhang: bool = Fals
 def save(
     graph: Graph, path: str | os.PathLike[str], *, external_data: bool | None = None, opset: int | None = None
 ) -> None:
-    """Write a file in the format that its extension names. A failed save leaves the old file whole.
+    """Write a graph to a file, in the format that its extension names. A failed save leaves the old file whole.
 
-    ONNX weights go to `<path>.data` if `external_data` is true; by default, if they came from such a file or the
-    model would pass 2 GB. If that file belongs to another model, they get a free name instead. An IR's `.bin` can have
-    no other name, so there the save is refused. `opset` is as for `to_onnx`.
+    A save never overwrites the weights of another model. If `<path>.data` belongs to one, ONNX weights get a free name
+    instead. The `.bin` file of an OpenVINO IR can have no other name, so there the save is refused.
+
+    Args:
+        graph: The model to write.
+        path: A name that ends in `.onnx`, in an extension of ONNX's text forms, or in `.xml` for OpenVINO IR.
+        external_data: Whether ONNX weights go to `<path>.data`. By default they do if they came from such a file, or
+            if the model would exceed 2 GB.
+        opset: The ONNX opset to convert to, as for `to_onnx`.
+
+    Raises:
+        FormatError: The format cannot express some node, or a file cannot be written or holds another model's weights.
+        UsageError: The extension is not known, or an opset is given for OpenVINO IR.
     """
     path = Path(path)
-    suffix, opset = path.suffix.lower(), check_save_options(path, opset)
+    suffix = path.suffix.lower()
+    opset = check_save_options(path, opset)
     source = source_path(graph)
     with naming_file_in_errors(path):
         if source and path.exists() and any(is_same_file(path, side) for side in side_files_of(source)):
@@ -71,9 +101,20 @@ def save(
 
 
 def to_onnx(graph: Graph, *, opset: int | None = None) -> "ModelProto":
-    """The graph as an `onnx.ModelProto` that holds all its weights. One read from ONNX keeps its opset.
+    """Return the graph as an `onnx.ModelProto` that holds all its weights. The graph itself is not changed.
 
-    `opset` converts to any other from 9 on, and leaves the graph as it is. The error lists each op that blocks that.
+    Args:
+        graph: The model to write.
+        opset: The opset to convert to, from 9 on. By default, a graph that was read from ONNX keeps its own.
+
+    Raises:
+        FormatError: Some nodes cannot be expressed in the opset. The message lists each op that blocks the conversion.
+
+    Example:
+        >>> x = og.parameter("x", "float32", ["N", 3])
+        >>> model = og.to_onnx(og.Graph([x], [ops.Relu()(x)]), opset=13)
+        >>> model.opset_import[0].version, [node.op_type for node in model.graph.node]
+        (13, ['Relu'])
     """
     from opgraph.formats.onnx.writing.exporter import write_model
     from opgraph.formats.onnx.writing.opset_selection import check_opset
@@ -82,7 +123,10 @@ def to_onnx(graph: Graph, *, opset: int | None = None) -> "ModelProto":
 
 
 def check_save_options(path: Path, opset: int | None) -> int | None:
-    """Raise unless a file of this name can be written, and can have this opset."""
+    """Raise unless the path's extension names a format, and that format can have this opset. Return the opset.
+
+    Commands call this before their work, so that a wrong option is reported at once.
+    """
     if path.suffix.lower() not in (*ONNX_SERIALIZATIONS, ".xml"):
         raise UsageError(f"{path}: the name must end in one of {', '.join(ONNX_SERIALIZATIONS)} or .xml")
     if opset is None:

@@ -1,4 +1,11 @@
-"""Pictures of graphs, through graphviz."""
+"""Draws graphs with graphviz.
+
+`to_dot` describes a graph in the DOT language, and `draw` has graphviz's `dot` program render that. A node is a box
+with its op, its attributes and its weights, and an edge is labelled with its value's shape. A box also lists the node's
+*conditions*, which are what it needs of the input sizes in order to run, such as `H >= 3`.
+
+The `graphviz` package is imported inside the functions, so that importing this module stays cheap.
+"""
 
 import contextlib
 import os
@@ -9,10 +16,10 @@ from typing import Any
 
 from opgraph.dims import Condition, Dim, at_least, interval
 from opgraph.dims.expr import from_atom
-from opgraph.dims.facts import NO_FACTS
+from opgraph.dims.facts import NO_FACTS, Facts
 from opgraph.errors import FormatError, OpgraphError, UsageError
 from opgraph.formats.files import atomic_write, naming_file_in_errors
-from opgraph.graph import AttributeKind, Graph, Node, Value
+from opgraph.graph import Attribute, AttributeKind, Graph, Node, Value
 from opgraph.graph.attributes import collect_attributes
 from opgraph.graph.editing.interface import input_symbols
 from opgraph.graph.leaves import Constant, Parameter
@@ -20,75 +27,51 @@ from opgraph.graph.printer import printable
 from opgraph.graph.value import type_or_none
 from opgraph.types import Tensor, TensorType
 
-_MAX_IN_NOTEBOOK = 300
-_MAX_LINES = 8
-_PLAIN = {"fillcolor": "#eef3fb", "color": "#5b7db1"}
-_EDGE = {"fillcolor": "#ffffff", "color": "#444444", "shape": "oval", "style": "filled"}
-_DIMMED = {"fillcolor": "#fafafa", "color": "#cccccc", "fontcolor": "#999999"}
-_RESTRICTS = {"fillcolor": "#fff1cc", "color": "#d99a00", "penwidth": "2"}
-_FAILS = {"fillcolor": "#ffd9d9", "color": "red", "penwidth": "3"}
-_INSTALL = "`dot` is missing; install it with `apt install graphviz` or `brew install graphviz`, or write a .dot file"
+_MAX_NODES_IN_NOTEBOOK = 300
+# These limit what one box shows.
+_MAX_DETAILS = 8
+_MAX_DETAIL_LENGTH = 60
+_MAX_CONDITIONS = 3
+_MAX_CONDITION_LENGTH = 70
+_MAX_LISTED_INTEGERS = 8
+
+_FONT = {"fontname": "Helvetica", "fontsize": "10"}
+_PLAIN_STYLE = {"fillcolor": "#eef3fb", "color": "#5b7db1"}
+_INPUT_OUTPUT_STYLE = {"fillcolor": "#ffffff", "color": "#444444", "shape": "oval", "style": "filled"}
+_SHAPE_OP_STYLE = {"fillcolor": "#fafafa", "color": "#cccccc", "fontcolor": "#999999"}
+_SHAPE_EDGE_STYLE = {"color": "#cccccc", "fontcolor": "#999999"}
+_RESTRICTING_STYLE = {"fillcolor": "#fff1cc", "color": "#d99a00", "penwidth": "2"}
+_FAILING_STYLE = {"fillcolor": "#ffd9d9", "color": "red", "penwidth": "3"}
 
 
-def _label(*lines: str) -> str:
-    """Text that graphviz shows as it is, not as markup, escapes or entities."""
-    import graphviz
+def draw(graph: Graph, path: str | os.PathLike[str], **options: Any) -> None:
+    """Write a picture of a graph to a file.
 
-    text = r"\n".join(printable(part).replace("\\", "\\\\") for line in lines if line for part in line.split("\n"))
-    return graphviz.nohtml(re.sub(r"&(?=#?\w*;)", "&amp;", text))
+    Args:
+        graph: The graph to draw.
+        path: A name that ends in `.svg` or `.png`, which need graphviz's `dot` program, or in `.dot` or `.gv`.
+        **options: The keyword arguments of `opgraph.formats.to_dot`.
 
-
-def _weight(value: Value) -> Tensor | None:
-    parameter = value.made_by(Parameter)
-    return value.tensor if parameter is None else parameter.default
-
-
-def _is_shape_op(node: Node) -> bool:
-    types = map(type_or_none, node.outputs)
-    return bool(node.operands) and all(isinstance(kind, TensorType) and kind.elements is not None for kind in types)
-
-
-def _dims_at(value: Value, sizes: Mapping[str, int]) -> list[Dim]:
-    """A value's dims with the sizes put in. They are unknown past a limit that their formulas assume."""
-    shape = value.shape
-    if sizes and shape.evaluate(sizes) != tuple(dim.evaluate(sizes) for dim in shape):
-        return [interval() for _ in shape]
-    return [dim.substitute(sizes) for dim in shape]
+    Raises:
+        FormatError: The `dot` program is missing or fails, or the file cannot be written.
+        UsageError: The path has another extension.
+    """
+    path = Path(path)
+    image_format = path.suffix.lower().removeprefix(".")
+    if image_format not in ("dot", "gv", "svg", "png"):
+        raise UsageError(f"{path}: the name must end in .dot, .svg or .png")
+    source = to_dot(graph, **options)
+    with naming_file_in_errors(path), atomic_write(path) as file:
+        file.write(source.encode() if image_format in ("dot", "gv") else _render(source, image_format))
 
 
-def _conditions(node: Node) -> list[Condition]:
-    try:
-        return node.conditions
-    except OpgraphError:  # it is at fault, or behind a node that is
-        return []
-
-
-def _details(node: Node) -> Iterator[str]:
-    for attribute, setting in collect_attributes(node):
-        usual = 0 if "pads" in attribute.name else 1
-        is_trivial = attribute.kind is AttributeKind.INTS and set(setting or ()) <= {usual}
-        if attribute.kind is AttributeKind.GRAPH or (is_trivial and attribute.name not in ("kernel", "perm")):
-            continue
-        texts = (text for text in node.op.format_attributes() if text.startswith(f"{attribute.name}="))
-        yield from (text[:60] for text in texts if "epsilon" not in text)
-    for tensor in filter(None, (value and _weight(value) for value in node.inputs)):
-        if tensor.size == 1 or (tensor.size <= 8 and tensor.dtype.is_integer):
-            yield re.sub(r"(\.\d{4})\d+", r"\1", str(tensor.numpy().tolist()))[:60]
-        else:
-            yield f"{tensor.dtype}{list(tensor.shape)}"
-
-
-def _near(graph: Graph, name: str, depth: int, shown: set[Node]) -> set[Node]:
-    found = frontier = {graph.value(name).node}
-    for _ in range(depth):
-        before = {value.node for node in frontier for value in node.operands if value is not None}
-        frontier = (
-            before | {user for node in frontier for value in node.outputs for user in value.users}
-        ) & shown - found
-        if not frontier:
-            break
-        found = found | frontier
-    return found
+def notebook_picture(graph: Graph) -> str | None:
+    """Return a graph as SVG. If it is too large or graphviz fails, return None, which makes a notebook show text."""
+    with contextlib.suppress(FormatError):
+        computing_nodes = [node for node in graph.nodes if not node.op.is_a(Constant)]
+        if len(computing_nodes) <= _MAX_NODES_IN_NOTEBOOK:
+            return _render(to_dot(graph), "svg").decode()
+    return None
 
 
 def to_dot(
@@ -100,105 +83,267 @@ def to_dot(
     failing: Node | None = None,
     shape_ops: bool = True,
 ) -> str:
-    """The graph in graphviz's DOT language.
+    """Return a graph in graphviz's DOT language.
 
-    Nodes that restrict the sizes beyond "not empty" are amber. With `sizes`, shapes are shown at those, and the first
-    node that they break is red, unless `failing` names another. `around` keeps what is within `depth` of a tensor.
+    A node that restricts the input sizes, beyond that they are not 0, is amber. A failing node is red. A graph whose
+    inference fails can still be drawn, with the shapes that it has.
+
+    Args:
+        graph: The graph to draw.
+        around: The name of a tensor. If it is given, only the nodes near the one that computes it are drawn.
+        depth: How many edges away from that node the picture reaches.
+        sizes: Values for the symbolic sizes, at which the shapes are shown.
+        failing: The node to mark as failing. By default it is the one at which inference fails, or else the first that
+            cannot run at `sizes`.
+        shape_ops: Whether to draw the nodes that only compute with sizes, such as Shape. They are grey.
+
+    Example:
+        >>> x = og.parameter("x", "float32", ["N", 1, "L"])
+        >>> "needs L >= 3" in to_dot(og.Graph([x], [ops.MaxPool(kernel=[3])(x)]))
+        True
     """
-    import graphviz
-
+    sizes = dict(sizes or {})
     try:
         graph.infer()
     except OpgraphError as error:
         failing = failing or error.node
-    given = dict(sizes or {})
-    broken = (node for node in graph.nodes if any(need.evaluate(given) is False for need in _conditions(node)))
-    failing = failing or next(broken, None)
-    nonempty = NO_FACTS
-    for symbol in input_symbols(graph).values():
-        nonempty = nonempty.learn(at_least(from_atom(symbol), 1))
-    everything = (node for inner in graph.walk() for node in (*(v.node for v in inner.inputs), *inner.nodes))
-    ids = {
-        n: f"n{at}"
-        for at, n in enumerate(everything)
-        if not (n.outputs and _weight(n.outputs[0])) and (shape_ops or not _is_shape_op(n))
-    }
-    shown = set(ids) if around is None else _near(graph, around, depth, set(ids))
-    outer = {inner: value for sub in graph.walk() for inner, value in zip(sub.placeholders, sub.captures)}
-    font = {"fontname": "Helvetica", "fontsize": "10"}
-    dot = graphviz.Digraph(
-        graph_attr={"ranksep": "0.25", "nodesep": "0.3", **font},
-        node_attr={"shape": "box", "style": "rounded,filled", "height": "0.3", **font},
-        edge_attr={"color": "#666666", "arrowsize": "0.7", **font},
-    )
+    failing = failing or _find_failing_node(graph, sizes)
+    node_ids = _assign_node_ids(graph, shape_ops)
+    shown = set(node_ids)
+    if around is not None:
+        shown = _find_nearby_nodes(graph.value(around).node, depth, shown)
 
-    def edge(value: Value | None, target: str) -> None:
-        while value in outer:
-            value = outer[value]
-        if value is not None and value.node in shown and value.node in ids:
-            kind: object = type_or_none(value)
-            if isinstance(kind, TensorType):
-                kind = kind.shape if kind.known_dims is None else _dims_at(value, given)
-            faint = {"color": "#cccccc", "fontcolor": "#999999"} if _is_shape_op(value.node) else {}
-            dot.edge(ids[value.node], target, _label("" if kind is None else f" {kind}"), **faint)
-
-    def add(inner: Graph, canvas: Any) -> None:
-        for node in (*(value.node for value in inner.inputs), *inner.nodes):
-            if node in shown and node in ids:
-                needs = [need for need in _conditions(node) if not nonempty.decide(need)]
-                style = (
-                    _FAILS if node is failing else _RESTRICTS if needs else _DIMMED if _is_shape_op(node) else _PLAIN
-                )
-                if isinstance(node.op, Parameter):
-                    canvas.node(ids[node], _label(node.outputs[0].name), **_EDGE)
-                    continue
-                lines = [
-                    node.op.name,
-                    node.name,
-                    *list(_details(node))[:_MAX_LINES],
-                    *(f"needs {need}"[:70] for need in needs[:3]),
-                ]
-                canvas.node(ids[node], _label(*lines), tooltip=_label(*(value.name for value in node.outputs)), **style)
-                for value in dict.fromkeys((*node.inputs, *(v for sub in node.subgraphs for v in sub.outputs))):
-                    edge(value, ids[node])
-            for at, sub in enumerate(node.subgraphs):
-                with canvas.subgraph(name=f"cluster_{ids.get(node, id(node))}_{at}") as cluster:
-                    cluster.attr(label=_label(sub.name), color="#bbbbbb")
-                    add(sub, cluster)
-
-    add(graph, dot)
-    for at, value in enumerate(graph.outputs):
+    picture = _Picture(graph, node_ids, shown, sizes, failing)
+    picture.add_graph(graph, picture.dot)
+    for index, value in enumerate(graph.outputs):
         if around is None or value.node in shown:
-            dot.node(f"out{at}", _label(value.name), **_EDGE)
-            edge(value, f"out{at}")
-    return str(dot.source)
+            picture.add_output(value, f"out{index}")
+    return str(picture.dot.source)
 
 
-def _render(source: str, form: str) -> bytes:
+class _Picture:
+    """A graphviz graph that is being built.
+
+    Args:
+        graph: The top-level graph.
+        node_ids: The DOT id of each node that can be drawn.
+        shown: The nodes to draw. Those that have no id are skipped.
+        sizes: Values for the symbolic sizes in the labels of the edges.
+        failing: The node to mark as failing, if any.
+    """
+
+    def __init__(
+        self, graph: Graph, node_ids: dict[Node, str], shown: set[Node], sizes: dict[str, int], failing: Node | None
+    ) -> None:
+        import graphviz
+
+        self._node_ids = node_ids
+        self._drawn = shown & node_ids.keys()
+        self._sizes = sizes
+        self._failing = failing
+        self._nonempty = _assume_nonempty_inputs(graph)
+        # Inside a subgraph, a placeholder stands for each value that is captured from the enclosing graph.
+        self._captured: dict[Value, Value] = {}
+        for subgraph in graph.walk():
+            self._captured.update(zip(subgraph.placeholders, subgraph.captures))
+        self.dot = graphviz.Digraph(
+            graph_attr={"ranksep": "0.25", "nodesep": "0.3", **_FONT},
+            node_attr={"shape": "box", "style": "rounded,filled", "height": "0.3", **_FONT},
+            edge_attr={"color": "#666666", "arrowsize": "0.7", **_FONT},
+        )
+
+    def add_graph(self, graph: Graph, canvas: Any) -> None:
+        """Draw a graph's inputs and nodes on a graphviz graph or cluster. Each subgraph gets a cluster of its own."""
+        for node in _inputs_and_nodes(graph):
+            if node in self._drawn:
+                self._add_node(node, canvas)
+            for index, subgraph in enumerate(node.subgraphs):
+                with canvas.subgraph(name=f"cluster_{self._node_ids.get(node, id(node))}_{index}") as cluster:
+                    cluster.attr(label=_make_label(subgraph.name), color="#bbbbbb")
+                    self.add_graph(subgraph, cluster)
+
+    def add_output(self, value: Value, dot_id: str) -> None:
+        """Draw an output of the top-level graph."""
+        self.dot.node(dot_id, _make_label(value.name), **_INPUT_OUTPUT_STYLE)
+        self._add_edge(value, dot_id)
+
+    def _add_node(self, node: Node, canvas: Any) -> None:
+        """Draw a node, and the edges from its inputs and from the outputs of its subgraphs."""
+        dot_id = self._node_ids[node]
+        if isinstance(node.op, Parameter):
+            canvas.node(dot_id, _make_label(node.outputs[0].name), **_INPUT_OUTPUT_STYLE)
+            return
+        restrictions = [condition for condition in _conditions_of(node) if not self._nonempty.decide(condition)]
+        details = list(_describe_node(node))[:_MAX_DETAILS]
+        needs = [f"needs {condition}"[:_MAX_CONDITION_LENGTH] for condition in restrictions[:_MAX_CONDITIONS]]
+        label = _make_label(node.op.name, node.name, *details, *needs)
+        tooltip = _make_label(*(value.name for value in node.outputs))
+        canvas.node(dot_id, label, tooltip=tooltip, **self._choose_style(node, restrictions))
+
+        subgraph_outputs = [value for subgraph in node.subgraphs for value in subgraph.outputs]
+        for value in dict.fromkeys([*node.inputs, *subgraph_outputs]):
+            if value is not None:
+                self._add_edge(value, dot_id)
+
+    def _choose_style(self, node: Node, restrictions: list[Condition]) -> dict[str, str]:
+        if node is self._failing:
+            return _FAILING_STYLE
+        if restrictions:
+            return _RESTRICTING_STYLE
+        return _SHAPE_OP_STYLE if _is_shape_op(node) else _PLAIN_STYLE
+
+    def _add_edge(self, value: Value, target_id: str) -> None:
+        """Draw an edge from the node that computes a value, if that node is drawn."""
+        while value in self._captured:
+            value = self._captured[value]
+        if value.node not in self._drawn:
+            return
+        style = _SHAPE_EDGE_STYLE if _is_shape_op(value.node) else {}
+        self.dot.edge(self._node_ids[value.node], target_id, _make_label(self._describe_value(value)), **style)
+
+    def _describe_value(self, value: Value) -> str:
+        """Return a tensor's shape, or the type of any other value. The leading space sets it off from its edge."""
+        value_type = type_or_none(value)
+        if value_type is None:
+            return ""
+        if not isinstance(value_type, TensorType):
+            return f" {value_type}"
+        if value_type.known_dims is None:
+            return f" {value_type.shape}"
+        return f" {_substitute_sizes(value, self._sizes)}"
+
+
+# Choosing the nodes
+
+
+def _inputs_and_nodes(graph: Graph) -> list[Node]:
+    return [*(value.node for value in graph.inputs), *graph.nodes]
+
+
+def _assign_node_ids(graph: Graph, shape_ops: bool) -> dict[Node, str]:
+    """Give a DOT id to each node that can be drawn. A weight gets none, as it is listed in the box of each user."""
+    all_nodes = [node for subgraph in graph.walk() for node in _inputs_and_nodes(subgraph)]
+    node_ids = {}
+    for index, node in enumerate(all_nodes):
+        is_weight = bool(node.outputs) and _weight_of(node.outputs[0]) is not None
+        if not is_weight and (shape_ops or not _is_shape_op(node)):
+            node_ids[node] = f"n{index}"
+    return node_ids
+
+
+def _find_nearby_nodes(center: Node, depth: int, candidates: set[Node]) -> set[Node]:
+    """Return `center`, and the candidates that it reaches over at most `depth` edges in either direction."""
+    nearby, frontier = {center}, {center}
+    for _ in range(depth):
+        producers = {value.node for node in frontier for value in node.operands if value is not None}
+        users = {user for node in frontier for value in node.outputs for user in value.users}
+        frontier = ((producers | users) & candidates) - nearby
+        if not frontier:
+            break
+        nearby |= frontier
+    return nearby
+
+
+def _find_failing_node(graph: Graph, sizes: dict[str, int]) -> Node | None:
+    """Return the first node that has a condition which is false at these sizes."""
+    for node in graph.nodes:
+        if any(condition.evaluate(sizes) is False for condition in _conditions_of(node)):
+            return node
+    return None
+
+
+def _assume_nonempty_inputs(graph: Graph) -> Facts:
+    """Return the assumption that every symbolic input size is at least 1, from which conditions can be proved."""
+    facts = NO_FACTS
+    for symbol in input_symbols(graph).values():
+        facts = facts.learn(at_least(from_atom(symbol), 1))
+    return facts
+
+
+def _conditions_of(node: Node) -> list[Condition]:
+    try:
+        return node.conditions
+    except OpgraphError:  # Inference fails at this node, or at one upstream of it.
+        return []
+
+
+def _weight_of(value: Value) -> Tensor | None:
+    """Return the tensor of a constant, or the default of an input that has one."""
+    parameter = value.made_by(Parameter)
+    return value.tensor if parameter is None else parameter.default
+
+
+def _is_shape_op(node: Node) -> bool:
+    """Return whether inference knows the elements of all a node's outputs, as it does for arithmetic on sizes."""
+    if not node.operands:
+        return False
+    output_types = map(type_or_none, node.outputs)
+    return all(isinstance(output, TensorType) and output.elements is not None for output in output_types)
+
+
+# Writing the labels
+
+
+def _describe_node(node: Node) -> Iterator[str]:
+    """Yield a line for each attribute that is worth showing, and then one for each weight."""
+    for attribute, setting in collect_attributes(node):
+        if attribute.kind is AttributeKind.GRAPH or _is_trivial_list(attribute, setting):
+            continue
+        for text in node.op.format_attributes():
+            if text.startswith(f"{attribute.name}=") and "epsilon" not in text:
+                yield text[:_MAX_DETAIL_LENGTH]
+    for value in node.inputs:
+        if value is not None and (tensor := _weight_of(value)) is not None:
+            yield _describe_weight(tensor)
+
+
+def _is_trivial_list(attribute: Attribute, setting: Any) -> bool:
+    """Return True for a list of integers that says nothing: pads that are all 0, or strides and the like of all 1."""
+    if attribute.kind is not AttributeKind.INTS or attribute.name in ("kernel", "perm"):
+        return False
+    neutral = 0 if "pads" in attribute.name else 1
+    return all(item == neutral for item in setting or ())
+
+
+def _describe_weight(tensor: Tensor) -> str:
+    """Return the elements of a single number or of a few integers, and otherwise the tensor's type."""
+    if tensor.size == 1 or (tensor.size <= _MAX_LISTED_INTEGERS and tensor.dtype.is_integer):
+        cut_to_four_decimals = re.sub(r"(\.\d{4})\d+", r"\1", str(tensor.numpy().tolist()))
+        return cut_to_four_decimals[:_MAX_DETAIL_LENGTH]
+    return f"{tensor.dtype}{list(tensor.shape)}"
+
+
+def _substitute_sizes(value: Value, sizes: Mapping[str, int]) -> list[Dim]:
+    """Return a value's dims with the sizes put in.
+
+    The formulas may assume a limit on the sizes. Past that limit the shape as a whole evaluates to something other than
+    its dims do, and all dims are shown as unknown.
+    """
+    shape = value.shape
+    if sizes and shape.evaluate(sizes) != tuple(dim.evaluate(sizes) for dim in shape):
+        return [interval() for _ in shape]
+    return [dim.substitute(sizes) for dim in shape]
+
+
+def _make_label(*texts: str) -> str:
+    """Join the texts that are not empty into lines that graphviz shows literally, not as markup or escapes."""
+    import graphviz
+
+    lines = [line for text in texts if text for line in text.split("\n")]
+    label = r"\n".join(printable(line).replace("\\", "\\\\") for line in lines)
+    without_entities = re.sub(r"&(?=#?\w*;)", "&amp;", label)
+    return graphviz.nohtml(without_entities)
+
+
+def _render(source: str, image_format: str) -> bytes:
+    """Run the `dot` program on DOT source, and return the image."""
     import graphviz
 
     try:
-        return bytes(graphviz.pipe("dot", form, source.encode(), quiet=True))
+        return bytes(graphviz.pipe("dot", image_format, source.encode(), quiet=True))
     except graphviz.ExecutableNotFound:
-        raise FormatError(_INSTALL) from None
+        raise FormatError(
+            "`dot` is missing; install it with `apt install graphviz` or `brew install graphviz`, or write a .dot file"
+        ) from None
     except graphviz.CalledProcessError as error:
         raise FormatError(f"graphviz failed: {error.stderr.decode(errors='replace').strip()[:200]}") from None
-
-
-def draw(graph: Graph, path: str | os.PathLike[str], **options: Any) -> None:
-    """Write a .dot, .svg or .png picture. The options are those of `formats.to_dot`."""
-    path = Path(path)
-    form = path.suffix.lower()[1:]
-    if form not in ("dot", "gv", "svg", "png"):
-        raise UsageError(f"{path}: the name must end in .dot, .svg or .png")
-    source = to_dot(graph, **options)
-    with naming_file_in_errors(path), atomic_write(path) as file:
-        file.write(source.encode() if form in ("dot", "gv") else _render(source, form))
-
-
-def notebook_picture(graph: Graph) -> str | None:
-    """None, which makes a notebook show text, if the graph is too large or graphviz is missing."""
-    with contextlib.suppress(FormatError):
-        if sum(not node.op.is_a(Constant) for node in graph.nodes) <= _MAX_IN_NOTEBOOK:
-            return _render(to_dot(graph), "svg").decode()
-    return None

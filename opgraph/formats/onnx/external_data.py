@@ -12,8 +12,8 @@ from typing import NamedTuple
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto
 
 from opgraph.errors import LimitError
-from opgraph.formats.files import to_bytes
 from opgraph.formats.onnx.tensors import MAX_INLINE_BYTES, TensorReader
+from opgraph.formats.weights import to_bytes
 
 
 class StoredTensor(NamedTuple):

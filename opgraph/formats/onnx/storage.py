@@ -11,7 +11,7 @@ from pathlib import Path
 from onnx import ModelProto
 
 from opgraph.errors import FormatError, LimitError
-from opgraph.formats.files import atomic_write, save_with_side_files
+from opgraph.formats.files import atomic_write
 from opgraph.formats.onnx.external_data import embed_attached_tensors, external_locations
 from opgraph.formats.onnx.reading.importer import read_model
 from opgraph.formats.onnx.serialization import may_have_external_data, parse_model, serialize_model
@@ -20,6 +20,7 @@ from opgraph.formats.onnx.tensors import MAX_INLINE_BYTES, TensorWriter, is_exte
 from opgraph.formats.onnx.writing.exporter import write_model
 from opgraph.formats.provenance import source_path
 from opgraph.formats.side_files import choose_onnx_side_files
+from opgraph.formats.weights import save_with_side_files
 from opgraph.graph import Graph
 from opgraph.types import Tensor
 

@@ -14,7 +14,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from opgraph.errors import FormatError
-from opgraph.formats.files import SideFile, WeightLayout, from_bytes, to_bytes
+from opgraph.formats.weights import SideFile, WeightLayout, from_bytes, to_bytes
 from opgraph.types import Array, ElementType, Tensor
 from opgraph.types.element_type import ONNX_ELEMENT_TYPES
 from opgraph.types.shape import MAX_RANK

@@ -13,13 +13,13 @@ from opgraph.conversion.legalizer import legalize, legalize_value
 from opgraph.conversion.target import IllegalNodesError
 from opgraph.dims import Dim
 from opgraph.errors import FormatError, OpgraphError
-from opgraph.formats.files import WeightLayout, save_with_side_files
 from opgraph.formats.openvino.attributes import DTYPES, PRECISIONS, join_names, spell, split_names
 from opgraph.formats.openvino.layers.control_flow import captured_tensor
 from opgraph.formats.openvino.layers.exporters import Body, Spec, spec_of
 from opgraph.formats.openvino.model_info import write_annotations, write_defaults, write_labels, write_metadata
 from opgraph.formats.openvino.sources import LayerSource, NetSource, PortSource, UnknownLayer
 from opgraph.formats.openvino.target import IrDialect
+from opgraph.formats.weights import WeightLayout, save_with_side_files
 from opgraph.graph import Graph, Node, Value
 from opgraph.graph.names import Namer
 from opgraph.graph.node import parameter_op

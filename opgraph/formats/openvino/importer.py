@@ -11,7 +11,6 @@ from defusedxml import DefusedXmlException, ElementTree
 
 from opgraph import ops
 from opgraph.errors import ArityError, FormatError, GraphError, LimitError, OpgraphError, UsageError
-from opgraph.formats.files import SideFile, from_bytes
 from opgraph.formats.openvino.attributes import BY_PRECISION, split_names, tensor_name
 from opgraph.formats.openvino.layers import import_layer
 from opgraph.formats.openvino.layers.importers import Layer, Made, UnsupportedError, attribute, make
@@ -19,6 +18,7 @@ from opgraph.formats.openvino.model_info import labelled, read_annotations, read
 from opgraph.formats.openvino.sources import LayerSource, NetSource, PortSource, StateLayer, UnknownLayer
 from opgraph.formats.openvino.version_10 import upgrade
 from opgraph.formats.side_files import ir_weights_path
+from opgraph.formats.weights import SideFile, from_bytes
 from opgraph.graph import Graph, Node, Value
 from opgraph.graph.garbage_collection import gc_paused
 from opgraph.graph.graph import raw_graph

@@ -1,0 +1,171 @@
+"""Reads and writes the raw bytes of weights, and the side files that hold them.
+
+A *side file* lies beside a model and holds its tensors at the offsets that the model gives: ONNX's external data, or
+the `.bin` of an OpenVINO IR. `SideFile` maps tensors from one into memory on demand. `WeightLayout` assigns the offsets
+for a new one, and `save_with_side_files` replaces a model and its side file so that the two fit together at all times.
+"""
+
+import contextlib
+import math
+import os
+import shutil
+import weakref
+from collections.abc import Callable, Sequence
+from pathlib import Path, PureWindowsPath
+from typing import BinaryIO
+
+import numpy as np
+
+from opgraph.errors import FormatError
+from opgraph.formats.files import atomic_write
+from opgraph.progress import track
+from opgraph.types import Array, ElementType, Tensor
+
+_ALIGNMENT = 64  # Each tensor begins at a multiple of this many bytes.
+_COPY_CHUNK_BYTES = 1 << 24
+
+
+class SideFile:
+    """A side file that is being read. It stays open, so its tensors survive a save that replaces it.
+
+    Args:
+        model: The model's file.
+        location: The side file's path relative to the model's folder, as the model gives it.
+
+    Raises:
+        FormatError: The file is missing or lies outside the model's folder. A model must not be able to make its
+            reader open any file on the machine.
+    """
+
+    def __init__(self, model: Path, location: str) -> None:
+        folder = model.parent.resolve()
+        is_absolute = bool(PureWindowsPath(location).anchor)  # This finds a leading slash too.
+        if "\0" in location or not location or is_absolute or ".." in Path(location).parts:
+            raise FormatError(f"the data file {location!r} must be a path inside the model's folder")
+        path = Path(os.path.realpath(folder / location))
+        # In a Hugging Face cache, the model and its data are both links into one other folder.
+        if not (path.is_relative_to(folder) or path.parent == model.resolve().parent):
+            raise FormatError(f"the data file {location!r} leads outside the model's folder")
+        if not path.is_file():
+            raise FormatError(f"the data file {location!r} is missing from the model's folder")
+        self._name = location
+        self._file = path.open("rb")
+        weakref.finalize(self, self._file.close)
+        self.size = os.fstat(self._file.fileno()).st_size
+
+    def region(self, offset: int, length: int) -> Callable[[], Array]:
+        """Return a function that maps a range of bytes into memory. They are unmapped when its array is dropped."""
+        if offset < 0 or offset + length > self.size:
+            raise FormatError(f"the data file {self._name!r} has {self.size} bytes, but {offset + length} are needed")
+
+        def map_bytes() -> Array:
+            if not length:  # An empty range cannot be mapped.
+                return np.zeros(0, np.uint8)
+            return np.asarray(np.memmap(self._file, np.uint8, "r", offset, (length,)))
+
+        return map_bytes
+
+
+def from_bytes(data: Array, dtype: ElementType, shape: tuple[int, ...]) -> Array:
+    """Decode little-endian bytes. Elements of fewer than 8 bits are packed from the low bits up, and get a byte each."""
+    if dtype.numpy.itemsize == 1 and (bits := dtype.bits) < 8:
+        bits_per_element = np.unpackbits(data, count=math.prod(shape) * bits, bitorder="little").reshape(-1, bits)
+        data = np.packbits(bits_per_element, axis=1, bitorder="little")
+    return data.view(dtype.numpy).reshape(shape)
+
+
+def to_bytes(tensor: Tensor) -> Array:
+    """Encode a tensor as a flat array of bytes. This is the inverse of `from_bytes`."""
+    data = np.ascontiguousarray(tensor.read()).reshape(-1).view(np.uint8)
+    if (bits := tensor.dtype.bits) < 8:
+        bits_per_element = np.unpackbits(data[:, None], axis=1, count=bits, bitorder="little")
+        return np.packbits(bits_per_element, bitorder="little")
+    return data
+
+
+class WeightLayout:
+    """The plan of a new side file: the offset of each tensor. No tensor is read until the file is written.
+
+    Attributes:
+        size: The number of bytes that the tensors placed so far take up.
+    """
+
+    def __init__(self) -> None:
+        self._placed: dict[int, tuple[int, Tensor]] = {}  # The offset and the tensor, by the tensor's `id`.
+        self.size = 0
+
+    def place(self, tensor: Tensor) -> int:
+        """Return the tensor's offset. A tensor object is appended the first time that it is seen, and stored once."""
+        if id(tensor) not in self._placed:
+            offset = _align(self.size)
+            self._placed[id(tensor)] = offset, tensor
+            self.size = offset + tensor.nbytes
+        offset, _ = self._placed[id(tensor)]
+        return offset
+
+    def write(self, file: BinaryIO, start: int) -> None:
+        """Write each tensor at `start` plus its offset, and end the file after the last one."""
+        for offset, tensor in track(list(self._placed.values()), "Writing weights"):
+            file.seek(start + offset)
+            file.write(to_bytes(tensor).data)
+        file.truncate(start + self.size)
+
+
+def _align(offset: int) -> int:
+    """Round an offset up to a multiple of `_ALIGNMENT`."""
+    return (offset + _ALIGNMENT - 1) // _ALIGNMENT * _ALIGNMENT
+
+
+def save_with_side_files(
+    path: Path, sides: Sequence[Path], layout: WeightLayout, render: Callable[[int], bytes]
+) -> None:
+    """Save a model and its weights so that a crash at any point leaves the old model or the new one whole.
+
+    Two files cannot be replaced at once. So if both exist, the save takes these steps, each of which is atomic and
+    leaves a model that finds its weights:
+
+        step                        side file       the model reads
+        (before)                    [old]           old
+        replace the side file       [old][new]      old
+        replace the model           [old][new]      the second part
+        replace the side file       [new][new]      the second part
+        replace the model           [new][new]      the first part
+        truncate the side file      [new]           the first part
+
+    Args:
+        path: The model's file.
+        sides: The side files, each of which gets all the weights. One that is a symbolic link is itself replaced,
+            since the file that it links to may serve another model.
+        layout: The weights and their offsets.
+        render: A function that returns the model's bytes, given the offset in the side file where the weights begin.
+    """
+
+    def replace_files(start: int, keep_old: bool = False, copy_start: int = 0) -> None:
+        """Replace the side files and then the model, which reads the weights at `start`.
+
+        With `keep_old`, a side file begins with its old contents. A positive `copy_start` is where a second copy of the
+        weights goes.
+        """
+        with atomic_write(path) as model_file:
+            # The model is written out first, so that a failure in it comes before any side file is replaced.
+            model_file.write(render(start))
+            model_file.flush()
+            for side in sides:
+                with atomic_write(side, follow_link=False) as side_file:
+                    if keep_old and side.exists():
+                        with side.open("rb") as old_file:
+                            shutil.copyfileobj(old_file, side_file, _COPY_CHUNK_BYTES)
+                    layout.write(side_file, start)
+                    if copy_start:
+                        layout.write(side_file, copy_start)
+
+    old_sizes = [side.stat().st_size for side in sides if side.exists()]
+    if not (path.exists() and old_sizes):
+        replace_files(0)
+        return
+    second_part = _align(max(*old_sizes, layout.size))
+    replace_files(second_part, keep_old=True)
+    with contextlib.suppress(OSError):  # The new model is saved by now, and what follows only frees space.
+        replace_files(0, copy_start=second_part)
+        for side in sides:
+            os.truncate(side, layout.size)
