@@ -67,7 +67,7 @@ class SideFile:
 
 
 def from_bytes(data: Array, dtype: ElementType, shape: tuple[int, ...]) -> Array:
-    """Decode little-endian bytes. Elements of fewer than 8 bits are packed from the low bits up, and get a byte each."""
+    """Decode little-endian bytes, in which elements of fewer than 8 bits are packed from the low bits up."""
     if dtype.numpy.itemsize == 1 and (bits := dtype.bits) < 8:
         bits_per_element = np.unpackbits(data, count=math.prod(shape) * bits, bitorder="little").reshape(-1, bits)
         data = np.packbits(bits_per_element, axis=1, bitorder="little")

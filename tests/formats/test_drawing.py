@@ -1,3 +1,5 @@
+"""Pictures of graphs: what they show, and that names from a model stay plain text in them."""
+
 import shutil
 from xml.etree import ElementTree
 

@@ -28,14 +28,14 @@ def matrix():
 
 
 def save_dense_model(path, location):
-    """Simplifying it changes its weights. Returns its output for X."""
+    """Write a model whose weights change when it is simplified, and return its output for X."""
     text = "g (float[N,32] x) => (float[N,32] y) { t = Transpose(a) p = MatMul(x, t) q = Tanh(p) y = MatMul(q, b) }"
     onnx.save(model_of(text, a=matrix(), b=matrix()), path, save_as_external_data=True, location=location)
     return run(path)
 
 
 def run(path, x=X):
-    """Loads through `onnx` too, which is stricter about external data than the runtime."""
+    """The model is loaded through `onnx` too, which is stricter about external data than the runtime."""
     onnx.load(path)
     return onnxruntime.InferenceSession(path).run(None, {"x": x})[0]
 
@@ -151,7 +151,7 @@ def test_run_writes_a_real_npy_file():
 
 
 def tensors_everywhere():
-    """A model, and a function that lists the tensors that are none of its graph's constants."""
+    """Return a model, and a function that lists its tensors other than the graph's constants."""
     text = """g (float[N,32] x) => (float[N,32] y) { p = MatMul(x, a) q = local.f(p) r = my.Op(q) y = Add(r, s) }
         <domain: "local", opset_import: ["": 18]> f (a) => (b) { c = Constant<value_int=1>() b = MatMul(a, c) }"""
     model = model_of(text, imports=', "local": 1, "my": 1', a=matrix())

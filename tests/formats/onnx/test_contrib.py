@@ -21,7 +21,7 @@ def optimise(source, target, truth, level="EXTENDED"):
 
 
 def lay_out(source, target, truth):
-    """For this processor, with the NCHWc ops."""
+    """Optimise a model for this processor, which brings in the NCHWc ops."""
     optimise(source, target, truth, "ALL")
 
 
@@ -61,7 +61,7 @@ def test_optimised_and_quantised_models(name, transform, tmp_path):
         for ours, theirs in zip(og.evaluate(graph, feed).values(), run_ort(model, feed), strict=True):
             slack = 1e-3 if transform in (optimise, lay_out) else 0.1
             np.testing.assert_allclose(ours, theirs, 0, slack * np.abs(theirs).max())
-    if transform is not lay_out:  # which pads the channels
+    if transform is not lay_out:  # The NCHWc layout pads the channels, which adds to the cost.
         assert og.cost(graph).at(sizes)["macs"] == og.cost(og.load(source)).at(sizes)["macs"]
 
 
@@ -79,6 +79,23 @@ def test_each_fault_has_its_own_error(node, error, message):
     text = f"(float[1, 2, 4] x, float s) => (y) {{ y = com.microsoft.{node} }}"
     with pytest.raises(error, match=message):
         og.infer_shapes(og.load(parse(text, domains=', "com.microsoft": 1')))
+
+
+def test_evaluating_reports_an_absent_input_without_inference():
+    graph = og.load(
+        parse("(float[2, 2] x) => (y) { y = com.microsoft.FusedMatMul(x) }", domains=', "com.microsoft": 1')
+    )
+    with pytest.raises(og.errors.ArityError, match="input 1 is required"):
+        og.evaluate(graph, {"x": np.ones((2, 2), "f")})
+
+
+def test_unknown_attributes_and_extra_inputs_are_ignored_and_kept():
+    text = "(float[2] x) => (float[2] y) { y = com.microsoft.QuickGelu<alpha=0.0, novel=7>(x, x, x) }"
+    model = parse(text, domains=', "com.microsoft": 1')
+    graph = og.load(model)
+    assert og.evaluate(graph, {"x": np.float32([2, 6])})["y"].tolist() == [1, 3]
+    assert graph.nodes[0].op.undeclared_attributes() == {"alpha": 0.0, "novel": 7}
+    assert og.to_onnx(graph).graph.node == model.graph.node
 
 
 @pytest.mark.parametrize(("total", "macs"), [("six", 2 * 3 * 32 * 6), ("fed", 0)])

@@ -1,4 +1,4 @@
-"""ONNX Runtime's own ops at the ends of their attributes and types, against what it computes."""
+"""Contrib ops with extreme attributes, shapes and types, compared with what ONNX Runtime computes."""
 
 import numpy as np
 import onnx
@@ -33,13 +33,13 @@ def attention(mask, **attributes):
 
 
 def changed(op, at, change):
-    """The op's first sample, with one input changed."""
+    """Return the op's first sample, with one input changed."""
     sample = next(sample for sample in SAMPLES if sample.op == op)
     return sample._replace(inputs=[change(x) if place == at else x for place, x in enumerate(sample.inputs)])
 
 
 def grouped(past, last, outputs=3, **attributes):
-    """A GroupQueryAttention of three new tokens."""
+    """Return a GroupQueryAttention of three new tokens."""
     tensors = [f(1, 3, 32), f(1, 3, 16), f(1, 3, 16), f(1, 1, past, 16), f(1, 1, past, 16)]
     lengths = [np.int32([last]), np.array(past + 3, np.int32)]
     return Sample("GroupQueryAttention", [*tensors, *lengths], HEADS | {"kv_num_heads": 1} | attributes, outputs)

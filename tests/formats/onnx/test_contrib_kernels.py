@@ -1,4 +1,4 @@
-"""The rules, kernels and costs of single ops of ONNX Runtime's, against what it computes."""
+"""The shape rules, kernels and costs of single contrib ops, compared with what ONNX Runtime computes."""
 
 import numpy as np
 import onnx
@@ -13,7 +13,7 @@ from tests.support import assert_same, run_ort
 
 
 def model_of(sample):
-    """The first input is fed, and the others are constants."""
+    """Return a model of one node, and its feed. The first input is fed, and the others are constants."""
     names = ["" if x is None else f"x{at}" for at, x in enumerate(sample.inputs)]
     wanted = sample.outputs if isinstance(sample.outputs, list) else [True] * sample.outputs
     results = [f"y{at}" if is_wanted else "" for at, is_wanted in enumerate(wanted)]
@@ -55,7 +55,8 @@ def silu(x):
 
 GROUPS = ops.GroupNormalization(num_groups=2)
 IMAGE, TOKENS, VECTORS = f(2, 3, 5, 4), f(2, 3, 8), [f(4), f(4)]
-WITHOUT_A_KERNEL = [  # on the CPU; each with the nodes that the runtime's tools fuse into it
+# The runtime has no CPU kernel for these ops. Each comes with the nodes that the runtime's tools fuse into it.
+WITHOUT_A_KERNEL = [
     (Sample("BiasAdd", [TOKENS, f(8), f(2, 3, 8)]), lambda x, b, s: x + b + s),
     (Sample("BiasSplitGelu", [TOKENS, f(8)]), lambda x, b: (x + b)[..., :4] * ops.Gelu()((x + b)[..., 4:])),
     (Sample("GemmFastGelu", [TOKENS, f(8, 3), f(3)]), lambda x, w, b: ops.Gelu(approximate="tanh")(x @ w + b)),
