@@ -106,6 +106,15 @@ def test_cost_of_group_query_attention_without_its_caches(total, macs):
     assert og.cost(og.load(parse(text, domains=', "com.microsoft": 1'))).macs == macs
 
 
+def test_gathering_with_scales_of_too_low_a_rank():
+    text = "(uint8[4, 8] table, float scale) => (y) <int64[1] row = {0}> { y = com.microsoft.GatherBlockQuantized"
+    graph = og.load(parse(text + "(table, row, scale) }", domains=', "com.microsoft": 1'))
+    assert graph.outputs[0].shape == [1, 16]
+    assert og.valid_sizes(graph).accepts({}) is None
+    with pytest.raises(og.errors.EvaluationError, match="cannot be decomposed"):
+        og.evaluate(graph, {"table": np.zeros((4, 8), np.uint8), "scale": np.float32(1)})
+
+
 def test_no_rule_trips_over_wrong_inputs_or_attributes():
     rng = random.Random(0)
     names = "num_heads kv_num_heads K N axis axes keepdims hidden_size qkv_hidden_sizes kernel_shape pads channels_last"

@@ -264,10 +264,12 @@ class GatherBlockQuantized(ContribOp):
 
     def decompose(
         self, table: Value, indices: Value, scales: Value, zero_points: MaybeValue = None, *_: MaybeValue
-    ) -> Value:
+    ) -> Value | None:
         rank = len(table.shape)
         bits = 8 // self._count_numbers_per_element(table.dtype)  # This is 8 if there is nothing to unpack.
         gather_axis, quantize_axis = self.gather_axis % rank, self.quantize_axis % rank
+        if gather_axis >= len(scales.shape):
+            return None  # The scales must have the table's axes.
         gather = ops.Gather(axis=gather_axis)
         # Where the scales can be gathered like the table, gathering first avoids dequantising the whole table.
         gathers_first = gather_axis != quantize_axis and scales.shape[gather_axis] == table.shape[gather_axis]
