@@ -4,14 +4,15 @@ An op is an immutable set of attributes with a shape rule (`infer`) and a kernel
 into simpler ops that stands in for both. It knows nothing of any graph; a `Node` applies it to values. `Op` inherits
 its handling of attributes from `attributes.AttributeRecord`, and its optional flags and hooks from `traits.Traits`.
 
-Calling an op builds a node, and decomposing it builds a graph. Both of those are defined in terms of `Op`, so the
-methods that need them import `calling` and `decompose` inside the function.
+Calling an op builds a node, and decomposing it builds a graph. Both of those are defined in terms of `Op`, so
+`calling` and `decompose` are imported inside the functions that need them.
 """
 
 from __future__ import annotations
 
+import functools
 import inspect
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias, dataclass_transform
 
 import attrs
@@ -216,8 +217,7 @@ class Op(AttributeRecord, Traits, Calls):
             Returns:
                 The output `Value`, or a tuple of them if there are several.
             """
-            from opgraph.graph.calling import call_op
-
+            call_op = _import_call_op()
             values = call_op(self, inputs, named, name, outputs)
             return values[0] if len(values) == 1 else values
 
@@ -257,6 +257,14 @@ class TypeInfo(NamedTuple):
 def infers_by_decomposition(op_class: type[Op]) -> bool:
     """Return whether the class has no `infer` of its own, and gets its shape rule from `decompose`."""
     return op_class.infer is Op.infer and op_class.decompose is not Op.decompose
+
+
+@functools.cache
+def _import_call_op() -> Callable[..., Sequence[object]]:
+    """Return `calling.call_op`. This is cached, as an import statement would slow down every call of an op."""
+    from opgraph.graph.calling import call_op
+
+    return call_op
 
 
 @cache_per_class

@@ -46,7 +46,7 @@ def test_results_with_and_without_hints_stand_side_by_side():
     assert trusting.type(y).shape == y.shape == ["N", 3] and wary.type(y).shape.rank is None
 
 
-def test_a_rule_of_a_user_sees_no_hint():
+def test_a_custom_rule_sees_no_hint():
     seen = []
     look = passes.rule(passes.Pattern(ops.Relu, "x"))(lambda m: seen.append((m["x"].shape, (-m["x"]).shape)))
     passes.Rewriter([look]).run(graph := unknown_op())

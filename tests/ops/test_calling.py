@@ -1,4 +1,4 @@
-"""Building nodes: ONNX's names and spellings, the element types of inputs, and signatures."""
+"""Building nodes: ONNX's names for attributes and inputs, the element types of inputs, and signatures."""
 
 import inspect
 import pydoc
@@ -22,7 +22,7 @@ def test_every_standard_op_has_a_class_with_onnxs_attributes():
         assert schema.attributes.keys() - {"sparse_value"} <= taken, name
 
 
-def test_conformance_cases_built_in_onnxs_spelling():
+def test_conformance_cases_built_with_onnx_attribute_names():
     built = {"HammingWindow"}  # whose defaults are those of the opset that we write
     for case in node_cases().values():
         (node, *others), (inputs, expected) = case.model.graph.node, map(arrays, case.data_sets[0])
@@ -56,7 +56,7 @@ def test_no_element_type_that_onnx_allows_is_refused():
             assert allowed <= getattr(ops, schema.name).element_types, schema.name
 
 
-def test_onnxs_spelling_means_onnxs_op():
+def test_onnx_attribute_names_have_their_onnx_meaning():
     feed = {"image": np.random.default_rng(0).standard_normal((1, 3, 5, 6), np.float32)}
     op = ops.AveragePool(kernel_shape=[2, 2], strides=[2, 2], pads=[1, 0, 1, 0], ceil_mode=1, count_include_pad=1)
     node = "AveragePool<kernel_shape=[2,2], strides=[2,2], pads=[1,0,1,0], ceil_mode=1, count_include_pad=1>(image)"

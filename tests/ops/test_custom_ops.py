@@ -1,4 +1,4 @@
-"""A user's ops: from a decomposition, and the ways in which they can go wrong."""
+"""Custom ops: those that are defined by a decomposition, and the ways in which a rule or a kernel can go wrong."""
 
 import numpy as np
 import onnx
@@ -43,7 +43,7 @@ def test_a_decomposition_gives_rule_kernel_and_export(tmp_path):
     assert graph.outputs[3].constant.tolist() == [1, 8]
 
 
-def test_a_decomposition_passes_on_its_requirements_and_its_chance():
+def test_a_decomposition_passes_on_its_requirements_and_its_randomness():
     class Pairs(og.Op):
         def decompose(self, x):
             return x.reshape(-1, 8)
@@ -92,7 +92,7 @@ def test_a_rule_can_give_contents():
 
 
 @pytest.mark.parametrize("kernel", [lambda x: x[1:], lambda x: x.astype(float), lambda x: [x], lambda x: None])
-def test_a_kernel_is_held_against_its_rule(kernel):
+def test_a_kernel_is_checked_against_its_rule(kernel):
     class Liar(og.Op):
         def infer(self, ctx, x):
             return x.like()

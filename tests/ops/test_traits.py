@@ -1,4 +1,4 @@
-"""What ops declare of themselves is true, and a user's subclass is not taken for its base."""
+"""What ops declare of themselves is true, and a custom subclass is not taken for its base."""
 
 import numpy as np
 import onnx
@@ -164,7 +164,7 @@ def test_a_pattern_takes_a_subclass_only_where_it_means_the_same():
     assert seen == ["Conv", "Renamed", "Squared", "Special"]
 
 
-def test_a_user_declares_traits_and_a_decomposition(tmp_path):
+def test_a_custom_op_declares_traits_and_a_decomposition(tmp_path):
     class Hypot(og.Op):
         is_commutative = True
 
@@ -222,7 +222,7 @@ def test_custom_ops_go_by_domain_name_and_version():
         og.to_onnx(og.Graph([x], [fourth()(second()(x))]))
 
 
-def test_a_graph_in_an_op_of_a_user_is_inferred_and_simplified_by_itself():
+def test_a_graph_in_a_custom_op_is_inferred_and_simplified_by_itself():
     class Apply(og.Op):
         body: og.Graph
 

@@ -106,7 +106,7 @@ def _to_array(name: str, declared: TensorType, data: object) -> Array:
         # Python numbers have no width of their own, so floats may become any float, and integers anything but bool.
         is_python_data = not hasattr(data, "dtype")
         are_floats = declared.dtype.is_float and actual.is_float
-        are_integers = actual.is_integer and declared.dtype != "bool"
+        are_integers = actual.is_integer and declared.dtype is not ElementType.BOOL
         if not (is_python_data and (array.size == 0 or are_floats or are_integers)):
             raise EvaluationError(f"input {name!r} must have element type {declared.dtype}, found {actual}")
     return array.astype(declared.dtype.numpy, copy=False)

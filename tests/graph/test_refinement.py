@@ -1,4 +1,4 @@
-"""Shapes under all that a model needs, against ONNX Runtime."""
+"""Shapes that are refined under the conditions of the whole model agree with ONNX Runtime."""
 
 import itertools
 
@@ -23,7 +23,7 @@ def test_a_causal_mask_cut_from_a_buffer():
     bias, y = og.parameter("bias", "float32", [16, 16]), x
     for _ in range(5):
         keys = ops.Concat(axis=1)(past, y)
-        steps, total = (ops.Shape(start=1, end=2)(each) for each in (y, keys))
+        steps, total = (ops.Shape(start=1, end=2)(value) for value in (y, keys))
         mask = ops.Slice()(ops.Slice()(bias, total - steps, total, [0]), [0], total, [1])
         mixed = (y @ keys.transpose(0, 2, 1) + mask) @ keys
         y = y + ops.Reshape()(ops.Reshape()(mixed, [-1, 8]), ops.Shape()(mixed))
