@@ -1,3 +1,5 @@
+"""Tests the basic analyses of a model: valid sizes, explanations and costs."""
+
 import numpy as np
 import pytest
 import sympy

@@ -32,12 +32,10 @@ from opgraph.dims.search import NearestSearch
 from opgraph.dims.solver import SizeSet
 from opgraph.errors import UsageError, unknown_name_error
 from opgraph.graph import Graph, Node
-from opgraph.graph.editing.interface import input_symbols, name_anonymous_dims
 from opgraph.graph.inference.assumptions import RecordedAssumption
-from opgraph.graph.inference.cache import rewrite_limits, solution_of
+from opgraph.graph.inference.cache import rewrite_limits
 from opgraph.graph.inference.session import depends_only_on_inputs
 from opgraph.graph.leaves import Parameter
-from opgraph.graph.node import parameter_op
 from opgraph.graph.traversal import ancestors
 from opgraph.types.value_types import inner_tensor_type, map_dims
 
