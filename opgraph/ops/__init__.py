@@ -4,7 +4,6 @@ from opgraph.graph.leaves import Constant, Identity, Parameter
 from opgraph.ops import v1, v8, v14, v16
 from opgraph.ops.control_flow.conditional import If
 from opgraph.ops.control_flow.loops import Loop, Scan
-from opgraph.ops.control_flow.sequence_map import SequenceMap
 from opgraph.ops.control_flow.sequences import (
     ConcatFromSequence,
     Optional,
@@ -16,6 +15,7 @@ from opgraph.ops.control_flow.sequences import (
     SequenceErase,
     SequenceInsert,
     SequenceLength,
+    SequenceMap,
     SplitToSequence,
 )
 from opgraph.ops.elementwise.activations import (

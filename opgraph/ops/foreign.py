@@ -10,7 +10,7 @@ from opgraph.graph import Context, Graph, Op
 from opgraph.graph.execution.interpreter import run_graph
 from opgraph.graph.node import parameter_op
 from opgraph.graph.signatures import UNLIMITED
-from opgraph.ops.control_flow.conditional import pass_on
+from opgraph.ops.control_flow.conditional import propagate_requirements
 from opgraph.types import ValueType
 from opgraph.types.tensor import Datum
 from opgraph.types.value_types import UNKNOWN_TYPE, dims_in, map_dims, type_of
@@ -105,7 +105,7 @@ class Call(Foreign):
         if body is None:
             return [UNKNOWN_TYPE] * ctx.output_count
         outputs, requirements = ctx.infer_graph(body, [x for x in inputs if x is not None])
-        pass_on(ctx, requirements, FALSE)
+        propagate_requirements(ctx, requirements, FALSE)
         return list(outputs)
 
     def compute(self, *inputs: Datum) -> tuple[Datum, ...]:

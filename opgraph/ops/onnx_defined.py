@@ -31,7 +31,7 @@ _BYTES = frozenset([ElementType.UINT8])
 _INT64, _FLOAT32 = ElementType.INT64, ElementType.FLOAT32
 
 
-class Standard(Op):
+class OnnxDefined(Op):
     """Goes through its function body, made of our own ops, or else through `onnx`'s inference and evaluator."""
 
     is_registered = False
@@ -61,7 +61,7 @@ class Standard(Op):
         return None if body is None else tuple(as_values(body(*filter(None, given))))
 
 
-class _OfFloats(Standard):
+class _OfFloats(OnnxDefined):
     element_types = FLOATS
 
     def infer(self, ctx: Context, x: TensorType) -> _Types:
@@ -124,7 +124,7 @@ class LogCumSumExp(_OfFloats):
     axis: int = 0
 
 
-class _Gated(Standard):
+class _Gated(OnnxDefined):
     element_types = FLOATS
 
     def infer(self, ctx: Context, a: TensorType, b: TensorType) -> _Types:
@@ -146,7 +146,7 @@ class SwiGLU(_Gated):
     alpha: float = 1.0
 
 
-class _Taper(Standard):
+class _Taper(OnnxDefined):
     element_types = INTEGERS
     output_datatype: ElementType = _FLOAT32
     periodic: bool = True
@@ -171,7 +171,7 @@ class HammingWindow(_Taper):
     beta: float = float(np.float32(21 / 46))
 
 
-class MelWeightMatrix(Standard):
+class MelWeightMatrix(OnnxDefined):
     """The matrix that takes a linear spectrum to the mel scale."""
 
     element_types = INTEGERS
@@ -190,7 +190,7 @@ class MelWeightMatrix(Standard):
         return self._infer(ctx, num_mel_bins, dft_length, sample_rate, lower_edge_hertz, upper_edge_hertz)
 
 
-class CenterCropPad(Standard):
+class CenterCropPad(OnnxDefined):
     """Crops or pads about the centre, to a shape."""
 
     input_dtypes = (None, _INT64)
@@ -206,7 +206,7 @@ class CenterCropPad(Standard):
         return [x.like([wanted.get(axis, dim) for axis, dim in enumerate(x.dims)])]
 
 
-class CausalConvWithState(Standard):
+class CausalConvWithState(OnnxDefined):
     """A depthwise 1-D convolution over the past only, and the state for its next call."""
 
     outputs = (2, 2)
@@ -235,7 +235,7 @@ class CausalConvWithState(Standard):
         return super().decompose(x, weight, *optional)
 
 
-class DeformConv(Standard):
+class DeformConv(OnnxDefined):
     """A convolution whose taps are moved by offsets."""
 
     element_types = FLOATS
@@ -252,7 +252,7 @@ class DeformConv(Standard):
         return self._infer(ctx, x, w, offset, bias, mask)
 
 
-class MaxRoiPool(Standard):
+class MaxRoiPool(OnnxDefined):
     """Max pooling of regions to a fixed size."""
 
     element_types = FLOATS
@@ -282,7 +282,7 @@ def _bins(first: int, last: int, count: int) -> list[slice]:
     return [slice(max(first + math.floor(a), 0), max(first + math.ceil(b), 0)) for a, b in itertools.pairwise(edges)]
 
 
-class GroupedMatMul(Standard):
+class GroupedMatMul(OnnxDefined):
     """Multiplies each row by the weights of the groups that are chosen for it."""
 
     element_types = FLOATS
@@ -296,7 +296,7 @@ class GroupedMatMul(Standard):
         return self._infer(ctx, x, weights, group_indices, bias)
 
 
-class LinearAttention(Standard):
+class LinearAttention(OnnxDefined):
     """Attention as a recurrence over a state, and that state."""
 
     outputs = (2, 3)
@@ -323,7 +323,7 @@ class LinearAttention(Standard):
         return self._infer(ctx, query, key, value, past_state, decay, beta)
 
 
-class _Loss(Standard):
+class _Loss(OnnxDefined):
     element_types = FLOATS
     input_dtypes = (0, _INT64, 0)
     ignore_index: int | None = None
@@ -343,7 +343,7 @@ class SoftmaxCrossEntropyLoss(_Loss):
     outputs = (1, 2)
 
 
-class _Codes(Standard):
+class _Codes(OnnxDefined):
     element_types = INTEGERS
     axis: int = -1
     bits: int | None = None
@@ -370,14 +370,14 @@ class Unpack(_Codes):
         return self._infer(ctx, x, count)
 
 
-class UnaryStandard(Standard):
+class UnaryOnnxDefined(OnnxDefined):
     """A rare op with one input."""
 
     def infer(self, ctx: Context, x: TensorType) -> _Types:
         return self._infer(ctx, x)
 
 
-class DequantizePacked(UnaryStandard):
+class DequantizePacked(UnaryOnnxDefined):
     """A tensor of floats from the bytes of a packed quantisation format."""
 
     element_types = _BYTES
@@ -387,7 +387,7 @@ class DequantizePacked(UnaryStandard):
     output_dtype: ElementType = _FLOAT32
 
 
-class ImageDecoder(UnaryStandard):
+class ImageDecoder(UnaryOnnxDefined):
     """The pixels of an image file's bytes."""
 
     element_types = _BYTES

@@ -9,7 +9,7 @@ import numpy as np
 
 from opgraph.errors import EvaluationError, InvalidAttributeError
 from opgraph.graph import Context
-from opgraph.ops.onnx_defined import Standard, UnaryStandard
+from opgraph.ops.onnx_defined import OnnxDefined, UnaryOnnxDefined
 from opgraph.types import Array, ElementType, Tensor, TensorType, ValueType
 from opgraph.types.element_type import INTEGERS
 
@@ -20,7 +20,7 @@ def _strings(x: Array) -> list[str]:
     return list(x.ravel().tolist())
 
 
-class RegexFullMatch(UnaryStandard):
+class RegexFullMatch(UnaryOnnxDefined):
     """Whether each string matches a pattern."""
 
     element_types = _TEXT
@@ -53,7 +53,7 @@ def _is_read_otherwise_by_python(pattern: str, text: str) -> bool:
     )
 
 
-class StringConcat(Standard):
+class StringConcat(OnnxDefined):
     """Joins strings pairwise, with broadcasting."""
 
     element_types = _TEXT
@@ -65,7 +65,7 @@ class StringConcat(Standard):
         return (np.asarray(a.astype(object) + b.astype(object), object),)
 
 
-class StringNormalizer(UnaryStandard):
+class StringNormalizer(UnaryOnnxDefined):
     """Drops stop words, and changes the letter case."""
 
     element_types = _TEXT
@@ -101,7 +101,7 @@ def _in_case(text: str, action: str) -> str:
     return text
 
 
-class StringSplit(UnaryStandard):
+class StringSplit(UnaryOnnxDefined):
     """The parts of each string, and how many there are."""
 
     outputs = (2, 2)
@@ -131,7 +131,7 @@ class StringSplit(UnaryStandard):
         return bool(self.delimiter) or not any(re.search(r"[^\S ]", text) for text in _strings(x.read()))
 
 
-class TfIdfVectorizer(UnaryStandard):
+class TfIdfVectorizer(UnaryOnnxDefined):
     """Counts or weighs the n-grams in each row."""
 
     element_types = _TEXT | INTEGERS

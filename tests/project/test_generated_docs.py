@@ -14,7 +14,7 @@ from opgraph.formats.onnx.ml.table import ML_OPS
 from opgraph.formats.onnx.op_mapping import OP_CLASSES
 from opgraph.formats.onnx.reading.delegation import Delegated
 from opgraph.formats.openvino.layers.importers import layers_read
-from opgraph.ops.onnx_defined import Standard
+from opgraph.ops.onnx_defined import OnnxDefined
 from tests.formats.onnx.test_conformance import FAILING
 from tests.project import op_reference
 from tests.project.surface import surface
@@ -45,7 +45,7 @@ def table(*rows):
 def test_op_table():
     groups = {"Our own rule and kernel": [], "Function body": [], "Delegated": []}
     for schema in onnx.defs.get_all_schemas():
-        own = not schema.domain and not issubclass(OP_CLASSES.get(schema.name, Standard), Standard)
+        own = not schema.domain and not issubclass(OP_CLASSES.get(schema.name, OnnxDefined), OnnxDefined)
         body = schema.has_function or schema.has_context_dependent_function
         list(groups.values())[0 if own else 1 if body else 2].append(f"{schema.domain}.{schema.name}".lstrip("."))
     groups["Our own rule and kernel, in `ai.onnx.ml`"] = [name for _, name in ML_OPS]
@@ -64,7 +64,7 @@ def test_op_reference_and_stub():
 
 
 def is_delegated(node):
-    if isinstance(node.op, Standard):
+    if isinstance(node.op, OnnxDefined):
         schema = onnx.defs.get_schema(node.op.name)
         return not (schema.has_function or schema.has_context_dependent_function)
     return type(node.op) is Delegated

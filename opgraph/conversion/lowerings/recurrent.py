@@ -14,7 +14,7 @@ from opgraph import ops
 from opgraph.conversion.lowerings.common import COMMON_LOWERINGS, Outputs
 from opgraph.graph import Graph, Node, Op, Value, parameter
 from opgraph.ops.building.helpers import arange, converted, full, size_of
-from opgraph.ops.neural.recurrent import Recurrent, activations_of
+from opgraph.ops.neural.recurrent import Recurrent, activation_ops
 from opgraph.types import ElementType
 
 _INITIAL_STATE_INPUTS = (5, 6)  # These are initial_h and initial_c.
@@ -64,7 +64,7 @@ def recurrent_as_scan(op: Recurrent, x: Value, w: Value, r: Value, *optional: Va
     lengths = lengths[:, None]
     is_active = arange(step_count)[:, None, None] < lengths  # The shape is [steps, batch, 1].
 
-    activations = activations_of(op)
+    activations = activation_ops(op)
     all_hidden, last_states = [], []
     for direction in range(direction_count):
         cell = _Cell(

@@ -15,7 +15,7 @@ from opgraph.graph.execution.interpreter import run_graph
 from opgraph.graph.inference.rules import simplify_element
 from opgraph.graph.inference.session import Requirement, Strength, SubgraphRuns
 from opgraph.ops.common.checks import ONE_OR_MORE, require_scalar
-from opgraph.ops.control_flow.type_union import either
+from opgraph.ops.control_flow.subgraphs import join_types
 from opgraph.ops.elementwise.base import as_condition
 from opgraph.types import Array, TensorType, ValueType
 from opgraph.types.element_type import BOOLS
@@ -25,7 +25,7 @@ _T = TypeVar("_T")
 _NEITHER = "neither branch can run"
 
 
-def pass_on(ctx: Context, requirements: Iterable[Requirement], unless: Condition) -> None:
+def propagate_requirements(ctx: Context, requirements: Iterable[Requirement], unless: Condition) -> None:
     """Record a subgraph's requirements for its node, to hold except where it does not run."""
     for condition, reason, strength in requirements:
         ctx.expect(unless | condition, reason, strength)
@@ -55,7 +55,7 @@ def _require_either(ctx: Context, a: Iterable[Requirement], b: Iterable[Requirem
         ctx.require(one, _NEITHER)
 
 
-def flag_of(ctx: Context, x: ValueType) -> Condition:
+def read_condition(ctx: Context, x: ValueType) -> Condition:
     """A boolean scalar as a condition, on a symbol of its own if it depends on data."""
     if isinstance(x, TensorType):
         require_scalar(ctx, x, "the condition")
@@ -90,7 +90,7 @@ class If(Op):
         return captured[:cut], captured[cut:]
 
     def infer(self, ctx: Context, condition: ValueType, *captured: ValueType) -> list[ValueType]:
-        taken = flag_of(ctx, condition)
+        taken = read_condition(ctx, condition)
         by_size = all(symbol.origin is not Origin.VALUE for symbol in taken.variables)
         results, faults, needs = [], [], []
         for graph, case, types in zip((self.then_branch, self.else_branch), (taken, ~taken), self._shares(captured)):
@@ -112,7 +112,7 @@ class If(Op):
         if len(needs) == 2:
             _require_either(ctx, needs[0][0], needs[1][0], by_size)
         for requirements, unless in needs:
-            pass_on(ctx, requirements, unless)
+            propagate_requirements(ctx, requirements, unless)
         if len(results) == 1:
             return results[0]
 
@@ -122,7 +122,7 @@ class If(Op):
                 return choose_between_branches(ctx.facts, taken, a, b)
             return ctx.data_size("branch", ctx.maximum(a, b))
 
-        types = [either(ctx, a, b, differ, contents=by_size) for a, b in zip(*results)]
+        types = [join_types(ctx, a, b, differ, contents=by_size) for a, b in zip(*results)]
         return [_settled(ctx, kind) for kind in types]
 
     def compute(self, condition: Array, *captured: Datum) -> tuple[Datum, ...]:

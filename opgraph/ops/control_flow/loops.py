@@ -20,9 +20,9 @@ from opgraph.graph.node import parameter_op
 from opgraph.graph.signatures import UNLIMITED
 from opgraph.graph.traits import Prefer
 from opgraph.ops.common.checks import ONE_OR_MORE, expect_nonempty, read_scalar
-from opgraph.ops.control_flow.conditional import flag_of, pass_on
-from opgraph.ops.control_flow.trip_count import counted_trips
-from opgraph.ops.control_flow.type_union import either
+from opgraph.ops.control_flow.conditional import propagate_requirements, read_condition
+from opgraph.ops.control_flow.subgraphs import join_types
+from opgraph.ops.control_flow.trip_count import count_trips_exactly
 from opgraph.ops.elementwise.base import as_condition
 from opgraph.types import Array, ElementType, OptionalType, SequenceType, TensorType, ValueType
 from opgraph.types.element_type import INTEGERS
@@ -122,7 +122,7 @@ class _Iteration:
             new = SequenceType(self.invariant(new.element), new.length)
             if old.length != 0 and old.element.shape.relaxes(new.element.shape):
                 new = SequenceType(old.element, new.length)
-        return either(self.ctx, old, new, self._vary)
+        return join_types(self.ctx, old, new, self._vary)
 
     def invariant(self, kind: TensorType) -> TensorType:
         return map_dims(kind, lambda d: d if d.variables <= self.outer else self.ctx.unknown("it changes in a loop"))
@@ -185,7 +185,7 @@ class _Iteration:
                 requirements.append(
                     Requirement(part, reason, strength if part.variables <= self.outer else Strength.MAYBE)
                 )
-        pass_on(self.ctx, requirements, equal(trips, 0))
+        propagate_requirements(self.ctx, requirements, equal(trips, 0))
 
 
 def _find_counters(
@@ -308,7 +308,7 @@ class Loop(Op):
         count = len(self.body.inputs) - 2
         most = limit and read_scalar(ctx, inner_tensor_type(limit), "the trip limit")
         most = None if most is None else ctx.maximum(most, 0)
-        starts = ~FALSE if condition is None else flag_of(ctx, condition)
+        starts = ~FALSE if condition is None else read_condition(ctx, condition)
         enters = starts if most is None else starts & at_least(most, 1)
         declared = [inner_tensor_type(value.hint or UNKNOWN_TYPE) for value in self.body.outputs[1 + count :]]
         if most == 0 or ctx.decide(starts) is False:
@@ -335,7 +335,7 @@ class Loop(Op):
                 return None
             if condition is None and flag.values != (True,):
                 return None  # the spec then ignores the body's condition, but runtimes do not
-            return counted_trips(ctx, starts, as_condition(flag.elements[0]), trip, most, iteration.is_invariant)
+            return count_trips_exactly(ctx, starts, as_condition(flag.elements[0]), trip, most, iteration.is_invariant)
 
         try:
             iteration, outputs = solve({})

@@ -1,19 +1,23 @@
 """Sequences of tensors, and optionals."""
 
+from collections.abc import Sequence
 from typing import TypeVar
 
 import numpy as np
 
-from opgraph.dims import Dim, at_least
+from opgraph.dims import Dim, at_least, equal
 from opgraph.dims.expr import ONE, ZERO, product, static_dim, total, unwrap_static
-from opgraph.errors import InputTypeError
-from opgraph.graph import Context, Op
-from opgraph.ops.common.checks import read_scalar
-from opgraph.ops.control_flow.type_union import common_item
+from opgraph.errors import ArityError, InputTypeError
+from opgraph.graph import Context, Graph, Op
+from opgraph.graph.execution.interpreter import run_graph
+from opgraph.graph.inference.session import SubgraphRuns
+from opgraph.ops.common.checks import ONE_OR_MORE, read_scalar
+from opgraph.ops.control_flow.conditional import propagate_requirements
+from opgraph.ops.control_flow.subgraphs import join_item_types
 from opgraph.ops.tensors.slicing import Concat
 from opgraph.types import Array, ElementType, OptionalType, SequenceType, TensorType, ValueType
 from opgraph.types.tensor import Datum
-from opgraph.types.value_types import MAX_TRACKED_ELEMENTS, UNKNOWN_TYPE, tensor_type
+from opgraph.types.value_types import MAX_TRACKED_ELEMENTS, UNKNOWN_TYPE, dims_in, map_dims, tensor_type
 
 _T = TypeVar("_T")
 _Maybe = TensorType | None
@@ -38,7 +42,7 @@ def _tensor(kind: ValueType) -> TensorType:
 
 
 def _listed(ctx: Context, items: list[TensorType], empty: TensorType) -> SequenceType:
-    element = common_item(ctx, items) if items else empty
+    element = join_item_types(ctx, items) if items else empty
     return SequenceType(element, static_dim(len(items)), tuple(items) if len(items) <= MAX_TRACKED_ELEMENTS else None)
 
 
@@ -106,7 +110,7 @@ class SequenceInsert(_OnEveryKind):
         at = _position(ctx, sequence, position, len(sequence.items or ()), spare=1)
         if sequence.items is not None and at is not None:
             return _listed(ctx, [*sequence.items[:at], item, *sequence.items[at:]], item)
-        element = common_item(ctx, [item] if sequence.length == 0 else [sequence.element, item])
+        element = join_item_types(ctx, [item] if sequence.length == 0 else [sequence.element, item])
         return SequenceType(element, sequence.length + 1)
 
     def compute(self, items: list[Array], item: Array, position: Array | None = None) -> list[Array]:
@@ -257,3 +261,54 @@ class OptionalGetElement(_OnEveryKind):
         if x is None:
             raise ValueError("the optional is empty")
         return x
+
+
+# SequenceMap.
+
+
+class SequenceMap(Op):
+    """Runs `body` on each item of a sequence, and of any further ones. A tensor among the inputs goes to every run."""
+
+    outputs = ONE_OR_MORE
+    takes_non_tensors = infers_subgraphs = True
+    body: Graph
+
+    def default_output_count(self) -> int:
+        return len(self.body.outputs)
+
+    def check_arity(self, inputs: Sequence[object], outputs: int) -> None:
+        if not inputs or None in inputs or (len(inputs), outputs) != (len(self.body.inputs), len(self.body.outputs)):
+            counts = f"{len(self.body.inputs)} inputs and {len(self.body.outputs)} outputs"
+            raise ArityError(f"the body has {counts}, but the node has {len(inputs)} and {outputs}")
+
+    def infer(self, ctx: Context, items: ValueType, *others: ValueType) -> list[SequenceType]:
+        own, captured = (items, *others)[: len(self.body.inputs)], others[len(self.body.inputs) - 1 :]
+        if UNKNOWN_TYPE in own:  # which may be a tensor or a sequence
+            ctx.doubt("its inputs are not known")
+            return [SequenceType(UNKNOWN_TYPE, ctx.unknown("the sequence is not known"))] * ctx.output_count
+        if not isinstance(items, SequenceType):
+            raise InputTypeError(f"expected a sequence, found {items}")
+        length = items.length
+        for other in own[1:]:
+            if isinstance(other, SequenceType):
+                length = ctx.same(length, other.length, "the lengths of the sequences")
+        one_of_each = [any_item(ctx, kind) if isinstance(kind, SequenceType) else kind for kind in own]
+        results, requirements = ctx.infer_graph(self.body, [*one_of_each, *captured])
+        propagate_requirements(ctx, requirements, equal(length, 0))
+        ctx.record_runs(self.body, SubgraphRuns(length))
+        outside = {s for kind in (*own, *captured) for dim in dims_in(kind) if dim.is_known for s in dim.variables}
+
+        def common(dim: Dim) -> Dim:
+            return dim if dim.variables <= outside else ctx.unknown("the items may differ")
+
+        for result in results:
+            if not isinstance(result, TensorType):
+                raise InputTypeError(f"the body must give tensors, found {result}")
+        return [SequenceType(map_dims(result, common), length) for result in results if isinstance(result, TensorType)]
+
+    def compute(self, *inputs: Datum) -> tuple[Datum, ...]:
+        own, captured = inputs[: len(self.body.inputs)], inputs[len(self.body.inputs) :]
+        count = len(own[0] or ())
+        columns = [x if isinstance(x, list) else [x] * count for x in own]
+        runs = [run_graph(self.body, [*row, *captured]) for row in zip(*columns, strict=True)]
+        return tuple([run[at] for run in runs] for at in range(len(self.body.outputs)))

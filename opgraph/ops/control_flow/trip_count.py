@@ -12,7 +12,7 @@ from opgraph.graph import Context
 from opgraph.ops.tensors.slicing import END_OF_AXIS
 
 
-def counted_trips(
+def count_trips_exactly(
     ctx: Context,
     starts: Condition,
     goes_on: Condition,

@@ -58,14 +58,14 @@ def _join_heads(x: Array, rank: int) -> Array:
     return x.swapaxes(1, 2).reshape(batch, steps, heads * size) if rank == 3 else x
 
 
-def heads_apart(x: Value, heads: int | None) -> Value:
+def split_heads(x: Value, heads: int | None) -> Value:
     """As `_split_heads`, in nodes."""
     if len(x.shape) != 3 or not heads:
         return x
     return Reshape()(x, stacked([0, 0, heads, size_of(x, 2) / heads])).transpose(0, 2, 1, 3)
 
 
-def heads_together(x: Value, rank: int) -> Value:
+def merge_heads(x: Value, rank: int) -> Value:
     return Reshape()(x.transpose(0, 2, 1, 3), stacked([0, 0, size_of(x, 1) * size_of(x, 3)])) if rank == 3 else x
 
 
@@ -208,8 +208,8 @@ class Attention(Op):
 
     def decompose(self, q: Value, k: Value, v: Value, *optional: Value | None) -> tuple[Value, ...]:
         mask, past_key, past_value, lengths = (*optional, None, None, None, None)[:4]
-        queries = widened(heads_apart(q, self.q_num_heads))
-        k, v = heads_apart(k, self.kv_num_heads), heads_apart(v, self.kv_num_heads)
+        queries = widened(split_heads(q, self.q_num_heads))
+        k, v = split_heads(k, self.kv_num_heads), split_heads(v, self.kv_num_heads)
         if past_key is not None and past_value is not None:
             k, v = Concat(axis=2)(past_key, k), Concat(axis=2)(past_value, v)
         keys, values = converted(k, queries.dtype), converted(v, queries.dtype)
@@ -226,7 +226,7 @@ class Attention(Op):
             sees_nothing = ReduceMin()(is_hidden.astype(bias.dtype), [-1]) > 0 if len(bias.shape) else is_hidden
             weights = Where()(sees_nothing, 0, weights)
         shown = (scores, capped, biased, weights)[self.qk_matmul_output_mode]
-        return converted(heads_together(weights @ values, len(q.shape)), q.dtype), k, v, converted(shown, q.dtype)
+        return converted(merge_heads(weights @ values, len(q.shape)), q.dtype), k, v, converted(shown, q.dtype)
 
     def macs(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
         past = inputs[4].dims[2] if len(inputs) > 4 and inputs[4] else 0
@@ -277,7 +277,7 @@ class RotaryEmbedding(Op):
         return cast_like(_join_heads(result, x.ndim), x)
 
     def decompose(self, x: Value, cos: Value, sin: Value, positions: Value | None = None) -> Value:
-        heads = heads_apart(x, self.num_heads)
+        heads = split_heads(x, self.num_heads)
         cos, sin = (Unsqueeze()(t if positions is None else Gather()(t, positions), [1]) for t in (cos, sin))
         turned = heads[..., : self.rotary_embedding_dim] if self.rotary_embedding_dim else heads
         half = size_of(turned, 3) / 2
@@ -289,7 +289,7 @@ class RotaryEmbedding(Op):
             result = Concat(axis=3)(*parts)
         if self.rotary_embedding_dim:
             result = Concat(axis=3)(result, heads[..., self.rotary_embedding_dim :])
-        return heads_together(result, len(x.shape))
+        return merge_heads(result, len(x.shape))
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
         has_positions = len(inputs) > 3 and inputs[3] is not None

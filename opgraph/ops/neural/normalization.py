@@ -59,7 +59,7 @@ def _standardised(x: Value, axes: Sequence[int], epsilon: float) -> tuple[Value,
     return centred / deviation, mean, deviation
 
 
-def by_channel(vector: Value, x: Value) -> Value:
+def align_to_channels(vector: Value, x: Value) -> Value:
     """A vector shaped to broadcast along the channels of `x`."""
     return Reshape()(vector, ints([1, -1, *[1] * (len(x.shape) - 2)]))
 
@@ -110,7 +110,7 @@ class BatchNormalization(Op):
             over_batch = ReduceMean(keepdims=False)
             axes, before = ints([0, *range(2, len(x.shape))]), (centre, spread)
             centre = over_batch(data, axes)
-            centred = data - by_channel(centre, x)
+            centred = data - align_to_channels(centre, x)
             spread = over_batch(centred * centred, axes)
             for old, new in zip(before, (centre, spread)):
                 updated.append(converted(old * self.momentum + new * (1 - self.momentum), mean.dtype))
@@ -118,7 +118,7 @@ class BatchNormalization(Op):
         factor = scale / Sqrt()(spread + self.epsilon)
         offset = bias - centre * factor
         if len(scale.shape) == 1 and len(x.shape) > 1:
-            factor, offset = by_channel(factor, x), by_channel(offset, x)
+            factor, offset = align_to_channels(factor, x), align_to_channels(offset, x)
         return converted(data * factor + offset, x.dtype), *updated
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
@@ -150,7 +150,7 @@ class InstanceNormalization(Op):
 
     def decompose(self, x: Value, scale: Value, bias: Value) -> Value:
         result = converted(_standardised(x, range(2, len(x.shape)), self.epsilon)[0], x.dtype)
-        return result * by_channel(scale, x) + by_channel(bias, x)
+        return result * align_to_channels(scale, x) + align_to_channels(bias, x)
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
         return identity_links(0, [0])
@@ -191,7 +191,9 @@ class GroupNormalization(Op):
         if self.per_group or not scale.shape[0] == bias.shape[0] == x.shape[1]:
             scale, bias = (repeated(vector, 0, size_of(x, 1)) for vector in (scale, bias))
         groups = _standardised(Reshape()(x, [0, self.num_groups, -1]), [2], self.epsilon)[0]
-        return Reshape()(converted(groups, x.dtype), Shape()(x)) * by_channel(scale, x) + by_channel(bias, x)
+        return Reshape()(converted(groups, x.dtype), Shape()(x)) * align_to_channels(scale, x) + align_to_channels(
+            bias, x
+        )
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
         return identity_links(0, [0])

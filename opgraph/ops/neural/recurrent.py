@@ -130,7 +130,7 @@ class Recurrent(Op):
             for s in initial[: self.outputs[1] - 1]
         ]
         every = np.zeros((steps, ways, batch, hidden), data.dtype)
-        functions: list[_Activation] = [op._apply for op in activations_of(self)]
+        functions: list[_Activation] = [op._apply for op in activation_ops(self)]
         for way in range(ways):
             fed = data @ w[way].T + biases[way, :width]
             mine = functions[way * len(self._default_activations) :]
@@ -164,7 +164,7 @@ class Recurrent(Op):
         return [Link(*each, places[output], output=output) for each in given for output in range(len(outputs))]
 
 
-def activations_of(op: Recurrent) -> list[Unary]:
+def activation_ops(op: Recurrent) -> list[Unary]:
     """Those of the first direction, then those of the second. Each takes the next alpha and beta if it has a use."""
     remaining: dict[str, list[Any]] = {"alpha": list(op.activation_alpha), "beta": list(op.activation_beta)}
     found = []

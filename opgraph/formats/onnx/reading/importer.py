@@ -58,7 +58,7 @@ from opgraph.graph.node import raw_node
 from opgraph.graph.op import CUSTOM_OPS, STANDARD_DOMAIN
 from opgraph.ops import RoundingType
 from opgraph.ops.foreign import Foreign
-from opgraph.ops.onnx_defined import Standard
+from opgraph.ops.onnx_defined import OnnxDefined
 from opgraph.ops.pooling.sliding import Pool
 from opgraph.types import Tensor, TensorType, ValueType
 from opgraph.types.value_types import dims_in
@@ -72,7 +72,7 @@ _MAX_CACHED_ATTRIBUTE_BYTES = 512
 _OPS_WITH_SUBGRAPHS = frozenset(["If", "Loop", "Scan", "SequenceMap"])
 # Runtimes and plugins had ops of their own under some of these names before ONNX did. So at an opset that lacks one of
 # them, the node is read as an unknown op and is not an error.
-_OPS_WITH_OLDER_NAMESAKES = (ops.MeanVarianceNormalization, ops.SequenceMap, Standard)
+_OPS_WITH_OLDER_NAMESAKES = (ops.MeanVarianceNormalization, ops.SequenceMap, OnnxDefined)
 
 _serialize_attribute = AttributeProto.SerializeToString
 

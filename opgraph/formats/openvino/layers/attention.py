@@ -8,7 +8,7 @@ from opgraph.formats.openvino.layers.exporters import LOWERINGS
 from opgraph.formats.openvino.layers.importers import Made
 from opgraph.graph import Op, Value, constant
 from opgraph.ops.building.helpers import as_scalar, converted, positions, repeated, size_of, sizes_of, stacked, widened
-from opgraph.ops.neural.attention import heads_apart, heads_together
+from opgraph.ops.neural.attention import merge_heads, split_heads
 from opgraph.types import ElementType
 
 
@@ -56,7 +56,7 @@ def _attention(op: ops.Attention, q: Value, k: Value, v: Value, *optional: Value
     is_plain = not op.softcap and op.left_window_size < 0 and op.right_window_size < 0 and lengths is None
     if not is_plain or (op.is_causal and (mask or past_key)) or v.dtype is not q.dtype:
         return None
-    queries, k, v = heads_apart(q, op.q_num_heads), heads_apart(k, op.kv_num_heads), heads_apart(v, op.kv_num_heads)
+    queries, k, v = split_heads(q, op.q_num_heads), split_heads(k, op.kv_num_heads), split_heads(v, op.kv_num_heads)
     if past_key is not None and past_value is not None:
         k, v = ops.Concat(axis=2)(past_key, k), ops.Concat(axis=2)(past_value, v)
     if mask is not None and not (mask.shape[-1].is_known and mask.shape[-1] == k.shape[2] and len(mask.shape) > 1):
@@ -73,4 +73,4 @@ def _attention(op: ops.Attention, q: Value, k: Value, v: Value, *optional: Value
     if mask is not None:  # a query that sees no key gives zeros in ONNX, and NaN in OpenVINO
         sees = mask if mask.dtype is ElementType.BOOL else ~ops.IsInf(detect_positive=False)(mask)
         result = ops.Where()(ops.ReduceMax()(sees, [-1]), result, 0)
-    return heads_together(result, len(q.shape)), k, v
+    return merge_heads(result, len(q.shape)), k, v

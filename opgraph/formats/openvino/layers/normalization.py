@@ -9,7 +9,7 @@ from opgraph.formats.openvino.layers.importers import Layer, Made, imports, make
 from opgraph.graph import Context, Node, Op, Value
 from opgraph.ops.building.constants import ints
 from opgraph.ops.building.helpers import converted, full, sizes_of, widened
-from opgraph.ops.neural.normalization import by_channel
+from opgraph.ops.neural.normalization import align_to_channels
 from opgraph.types import ElementType, TensorType
 
 _LEAST_FLOAT16_EPSILON = 9e-6  # float16 holds the usual 1e-5 to within 0.3%
@@ -86,7 +86,9 @@ def _layer_norm(op: ops.LayerNormalization, x: Value, scale: Value, bias: Value 
 
 @LOWERINGS.register(ops.InstanceNormalization)
 def _instance_norm(op: ops.InstanceNormalization, x: Value, scale: Value, bias: Value) -> Value:
-    return MVN(axes=tuple(range(2, len(x.shape))), eps=op.epsilon)(x) * by_channel(scale, x) + by_channel(bias, x)
+    return MVN(axes=tuple(range(2, len(x.shape))), eps=op.epsilon)(x) * align_to_channels(scale, x) + align_to_channels(
+        bias, x
+    )
 
 
 @imports("GroupNormalization")

@@ -15,7 +15,7 @@ from opgraph.ops import PadType, RoundingType
 from opgraph.ops.building.constants import ints
 from opgraph.ops.building.helpers import reshaped, size_of, sizes_of, stacked
 from opgraph.ops.neural.convolution import Convolution
-from opgraph.ops.neural.normalization import by_channel
+from opgraph.ops.neural.normalization import align_to_channels
 from opgraph.ops.pooling.adaptive import AdaptivePool
 from opgraph.ops.pooling.ngraph import NODES, Versioned
 from opgraph.ops.pooling.sliding import Pool
@@ -154,7 +154,7 @@ def _write_convolution(op: Convolution, x: Value, w: Value, bias: Value | None =
 
 @LOWERINGS.register(ops.Conv, ops.ConvTranspose)
 def _bias_apart(op: Convolution, x: Value, w: Value, bias: Value | None = None) -> Value | None:
-    return None if bias is None else op(x, w) + by_channel(bias, w)
+    return None if bias is None else op(x, w) + align_to_channels(bias, w)
 
 
 @imports("MatMul")

@@ -12,19 +12,19 @@ from opgraph.types.value_types import UNKNOWN_TYPE, tensor_type
 Differ = Callable[[Dim, Dim], Dim]
 
 
-def either(ctx: Context, a: ValueType, b: ValueType, differ: Differ, contents: bool = False) -> ValueType:
+def join_types(ctx: Context, a: ValueType, b: ValueType, differ: Differ, contents: bool = False) -> ValueType:
     """A type that covers both. `differ` gives the size where theirs are not the same."""
     if a == b:
         return a
     if isinstance(a, OptionalType) or isinstance(b, OptionalType):
         left, right = (x.element if isinstance(x, OptionalType) else x for x in (a, b))
-        inner = either(ctx, left, right, differ)
+        inner = join_types(ctx, left, right, differ)
         return inner if isinstance(inner, OptionalType) else OptionalType(inner)
     if UNKNOWN_TYPE in (a, b):
         return UNKNOWN_TYPE
     if isinstance(a, SequenceType) and isinstance(b, SequenceType):
         filled = [x.element for x in (a, b) if x.length != 0]
-        item = common_item(ctx, filled or [a.element])
+        item = join_item_types(ctx, filled or [a.element])
         return SequenceType(item, a.length if a.length == b.length else differ(a.length, b.length))
     if isinstance(a, TensorType) and isinstance(b, TensorType):
         return _either_tensor(ctx, a, b, differ, contents)
@@ -44,7 +44,7 @@ def _either_tensor(ctx: Context, a: TensorType, b: TensorType, differ: Differ, c
     return tensor_type(dtype, (x if x == y else differ(x, y) for x, y in zip(a.dims, b.dims)), items)
 
 
-def common_item(ctx: Context, items: list[TensorType]) -> TensorType:
+def join_item_types(ctx: Context, items: list[TensorType]) -> TensorType:
     """A sequence's element type: anonymous where the items differ."""
     result = items[0].like()
     for item in items[1:]:
