@@ -6,7 +6,7 @@ integers stay integers. So the op means the same, and the cast back rounds or wr
 
 from opgraph.conversion.target import Illegality
 from opgraph.graph import Node, Value
-from opgraph.ops.building.helpers import converted
+from opgraph.ops.building.helpers import cast_to
 from opgraph.types import ElementType
 
 # The types that may stand in for another, with the narrower of each kind first.
@@ -21,9 +21,9 @@ def with_casts(node: Node, illegality: Illegality) -> list[Value] | None:
     dtype = _choose_substitute(node, illegality)
     if dtype is None:
         return None
-    inputs = [converted(x, dtype) if index in illegality.inputs else x for index, x in enumerate(node.inputs)]
+    inputs = [cast_to(x, dtype) if index in illegality.inputs else x for index, x in enumerate(node.inputs)]
     new_outputs = Node(node.op, inputs, outputs=len(node.outputs), lazy=True).outputs
-    return [converted(new, old.dtype) for old, new in zip(node.outputs, new_outputs)]
+    return [cast_to(new, old.dtype) for old, new in zip(node.outputs, new_outputs)]
 
 
 def _choose_substitute(node: Node, illegality: Illegality) -> ElementType | None:

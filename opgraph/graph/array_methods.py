@@ -29,9 +29,9 @@ _Index = SupportsIndex | slice | EllipsisType | None
 def _find_operation(name: str) -> Callable[..., Any]:
     """Return the function that builds the nodes for an operation, such as "Add" or "reshape"."""
     # `x + y` needs the ops, which are themselves defined in terms of values.
-    from opgraph.ops.building.operators import operation
+    from opgraph.ops.building.operators import get_operation
 
-    return operation(name)
+    return get_operation(name)
 
 
 class ArrayMethods:

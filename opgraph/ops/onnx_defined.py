@@ -13,7 +13,7 @@ from opgraph.graph import Context, Link, Op, Value
 from opgraph.graph.axes import identity_links_except
 from opgraph.graph.traits import InputDtypes, Prefer
 from opgraph.graph.value import as_values
-from opgraph.ops.building.helpers import converted, widened
+from opgraph.ops.building.helpers import cast_to, upcast_floats
 from opgraph.ops.common.arrays import cast_like, widen_floats
 from opgraph.ops.common.attributes import alias_for, check_choice
 from opgraph.ops.common.checks import expect_nonempty, unknown_dims
@@ -93,10 +93,10 @@ class Celu(_OfFloats):
         return (cast_like(np.where(data < 0, self.alpha * np.expm1(data / self.alpha), data), x),)
 
     def decompose(self, x: Value) -> tuple[Value]:  # type: ignore[override]
-        data = widened(x)
+        data = upcast_floats(x)
         if self.alpha > 0:
-            return (converted(Elu()(data / self.alpha) * self.alpha, x.dtype),)
-        return (converted(Where()(data < 0, Expm1()(data / self.alpha) * self.alpha, data), x.dtype),)
+            return (cast_to(Elu()(data / self.alpha) * self.alpha, x.dtype),)
+        return (cast_to(Where()(data < 0, Expm1()(data / self.alpha) * self.alpha, data), x.dtype),)
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
         return identity_links_except(inputs[0])

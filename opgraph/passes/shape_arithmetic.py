@@ -22,7 +22,7 @@ from opgraph.dims.expr import ONE, ZERO, as_dim
 from opgraph.dims.facts import Facts
 from opgraph.graph import Graph, Node, Op, Target, Value
 from opgraph.graph.traversal import detached_nodes
-from opgraph.ops.building.formulas import FormulaBuilder, UnavailableError
+from opgraph.ops.building.formulas import CannotBuildError, FormulaBuilder
 from opgraph.passes.fusion.runtime_patterns import is_position_embedding_length
 from opgraph.passes.scope import Scope, ScopedPass
 from opgraph.types import ElementType, TensorType
@@ -247,7 +247,7 @@ def _build_cheapest(
             return None  # Constants cost least, so none of the later options is one either.
         try:
             return builder.tensor(elements, old.tensor_type.static_shape or ()), op
-        except UnavailableError:
+        except CannotBuildError:
             continue
     return None
 

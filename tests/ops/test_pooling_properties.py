@@ -158,7 +158,7 @@ def test_integer_maxima_save_to_onnx(dtype):
 def test_the_choice_of_numba_does_not_depend_on_earlier_calls(monkeypatch):
     monkeypatch.delenv("OPGRAPH_FAST")
     small, large = np.zeros((1, 64, 112, 112), "f"), np.zeros((8, 64, 112, 112), "f")
-    assert [numba_dispatch.suits(x, []) for x in [small, large] * 10] == [False, True] * 10
+    assert [numba_dispatch.should_use_numba(x, []) for x in [small, large] * 10] == [False, True] * 10
 
 
 def test_a_terminal_is_told_of_a_compilation(monkeypatch, capsys):

@@ -10,8 +10,8 @@ from opgraph import ops
 from opgraph.conversion.lowerings.common import COMMON_LOWERINGS, Outputs, SizeFormulas
 from opgraph.dims.expr import product
 from opgraph.graph import Value
-from opgraph.ops.building.constants import ints
-from opgraph.ops.building.helpers import converted
+from opgraph.ops.building.constants import int64_constant
+from opgraph.ops.building.helpers import cast_to
 from opgraph.ops.pooling.adaptive import AdaptivePool
 from opgraph.types import ElementType
 
@@ -35,7 +35,7 @@ def adaptive_pool_by_gathering(op: AdaptivePool, x: Value) -> Outputs:
     sizes = SizeFormulas(x, rank)
     is_max = isinstance(op, ops.AdaptiveMaxPool)
     if not is_max and x.dtype.is_integer:
-        return converted(ops.Round()(op(converted(x, ElementType.FLOAT64))), x.dtype)
+        return cast_to(ops.Round()(op(cast_to(x, ElementType.FLOAT64))), x.dtype)
 
     # For each element of `x`, this is its flat index in its channel of the input. It is gathered along with `x`.
     indices: Value | None = None
@@ -53,7 +53,7 @@ def adaptive_pool_by_gathering(op: AdaptivePool, x: Value) -> Outputs:
         starts, ends, taps = _bins(sizes, axis, bin_count)
         clamped_taps = ops.Min()(taps, ends - 1)
         x = ops.Gather(axis=axis)(x, clamped_taps)  # The axis becomes two: the bins, and the taps in each.
-        tap_axis = ints([axis + 1])
+        tap_axis = int64_constant([axis + 1])
         if indices is not None:
             candidates = ops.Gather(axis=axis)(indices, clamped_taps)
             winners = ops.GatherElements(axis=axis + 1)(candidates, ops.ArgMax(axis=axis + 1)(x))
@@ -64,10 +64,10 @@ def adaptive_pool_by_gathering(op: AdaptivePool, x: Value) -> Outputs:
             trailing_ones = [1] * (rank - axis - 1)
             is_in_bin = (taps < ends).reshape(bin_count, -1, *trailing_ones)
             sums = ops.ReduceSum(keepdims=False)(ops.Where()(is_in_bin, x, 0), tap_axis)
-            x = sums / converted((ends - starts).reshape(bin_count, *trailing_ones), x.dtype)
+            x = sums / cast_to((ends - starts).reshape(bin_count, *trailing_ones), x.dtype)
 
     if isinstance(op, ops.AdaptiveMaxPool) and indices is not None:
-        return x, converted(indices, op.index_element_type)
+        return x, cast_to(indices, op.index_element_type)
     return x
 
 

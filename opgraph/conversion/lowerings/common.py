@@ -20,9 +20,9 @@ from opgraph import ops
 from opgraph.dims import Dim, symbol
 from opgraph.graph import Target, Value
 from opgraph.graph.op_table import OpTable
-from opgraph.ops.building.constants import ints
-from opgraph.ops.building.formulas import PLAIN_OPSET, FormulaBuilder
-from opgraph.ops.building.helpers import arange, converted
+from opgraph.ops.building.constants import int64_constant
+from opgraph.ops.building.formulas import BASELINE_OPSET, FormulaBuilder
+from opgraph.ops.building.helpers import arange, cast_to
 from opgraph.types import ElementType
 
 Outputs = Value | Sequence[Value]
@@ -38,13 +38,13 @@ INT64_MIN = -(2**63)
 
 def wrap_negative(indices: Value, size: Value) -> Value:
     """Return the indices as int64, with `size` added to the negative ones, so that all count from the front."""
-    indices = converted(indices, ElementType.INT64)
+    indices = cast_to(indices, ElementType.INT64)
     return ops.Where()(indices < 0, indices + size, indices)
 
 
 def multiply_sizes(sizes: Sequence[Value]) -> Value:
     """Return the product of int64 scalars, which is 1 if there are none."""
-    return functools.reduce(ops.Mul(), sizes) if sizes else ints(1)
+    return functools.reduce(ops.Mul(), sizes) if sizes else int64_constant(1)
 
 
 def axis_mask(axes: Value, rank: int) -> Value:
@@ -53,7 +53,9 @@ def axis_mask(axes: Value, rank: int) -> Value:
     For example, the axes `[0, -1]` and the rank 3 give `[True, False, True]`.
     """
     column = ops.Reshape()(axes, [-1, 1])
-    matches = ops.Equal()(column, arange(ints(rank))) | ops.Equal()(column + rank, arange(ints(rank)))
+    matches = ops.Equal()(column, arange(int64_constant(rank))) | ops.Equal()(
+        column + rank, arange(int64_constant(rank))
+    )
     return ops.ReduceSum(keepdims=False)(matches.astype("int32"), [0]) > 0
 
 
@@ -77,7 +79,7 @@ class SizeFormulas:
                 lower_bound = 1 if axis >= 2 else 0
                 dims.append(symbol(f"d{axis}", lower_bound))
         self.dims = tuple(dims)
-        self._builder = FormulaBuilder(Target({"": PLAIN_OPSET}))
+        self._builder = FormulaBuilder(Target({"": BASELINE_OPSET}))
         self._builder.offer(x, self.dims)
 
     def scalar(self, formula: Dim | int) -> Value:

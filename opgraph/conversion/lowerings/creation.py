@@ -12,7 +12,7 @@ import numpy as np
 from opgraph import ops
 from opgraph.conversion.lowerings.common import COMMON_LOWERINGS
 from opgraph.graph import Value
-from opgraph.ops.building.helpers import arange, as_scalar, converted, full, size_of
+from opgraph.ops.building.helpers import arange, as_scalar, cast_to, full, size_of
 from opgraph.types import ElementType
 
 
@@ -35,12 +35,12 @@ def range_from_nonzero(op: ops.Range, *inputs: Value) -> Value:
         count = ops.Ceil()((limit - start).astype("float64") / delta.astype("float64")).astype("int64")
     else:
         # Integer division rounds toward zero, so adding one less than a whole step rounds a positive count up.
-        step = converted(delta, ElementType.INT64)
-        count = (converted(limit - start, ElementType.INT64) + step - ops.Sign()(step)) / step
+        step = cast_to(delta, ElementType.INT64)
+        count = (cast_to(limit - start, ElementType.INT64) + step - ops.Sign()(step)) / step
     shape = ops.Unsqueeze()(ops.Max()(count, 0), [0])
     ones = ops.ConstantOfShape(value=np.ones(1, np.float32))(shape)
     indices = ops.Squeeze()(ops.NonZero()(ones), [0])
-    return converted(indices, start.dtype) * delta + start
+    return cast_to(indices, start.dtype) * delta + start
 
 
 @COMMON_LOWERINGS.register(ops.EyeLike)
@@ -67,4 +67,4 @@ def normal_from_uniform(op: ops.RandomNormalLike, x: Value) -> Value:
     first, second = (ops.RandomUniformLike(dtype="float32", seed=seed)(x) for seed in seeds)
     radius = ops.Sqrt()(ops.Log()(1 - first) * -2)  # A draw may be 0, but never 1.
     normal = radius * ops.Cos()(second * (2 * math.pi))
-    return converted(normal * op.scale + op.mean, op.dtype or x.dtype)
+    return cast_to(normal * op.scale + op.mean, op.dtype or x.dtype)

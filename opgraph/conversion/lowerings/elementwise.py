@@ -12,7 +12,7 @@ import numpy as np
 from opgraph import ops
 from opgraph.conversion.lowerings.common import COMMON_LOWERINGS, INT64_MIN
 from opgraph.graph import Op, Value, constant
-from opgraph.ops.building.helpers import as_scalar, converted
+from opgraph.ops.building.helpers import as_scalar, cast_to
 from opgraph.types import ElementType
 
 _UNROLLED_EXPONENTS = range(2, 8)  # An integer power with one of these exponents becomes a chain of Mul nodes.
@@ -49,7 +49,7 @@ def pow_in_one_float_type(op: ops.Pow, base: Value, exponent: Value) -> Value | 
         if base.dtype is exponent.dtype:
             return None
         dtype = ElementType.FLOAT64 if ElementType.FLOAT64 in (base.dtype, exponent.dtype) else ElementType.FLOAT32
-        return converted(op(converted(base, dtype), converted(exponent, dtype)), base.dtype)
+        return cast_to(op(cast_to(base, dtype), cast_to(exponent, dtype)), base.dtype)
 
     exponents = exponent.tensor_type.values or ()
     is_small_constant = len(exponents) == 1 and exponents[0] in _UNROLLED_EXPONENTS
@@ -74,7 +74,7 @@ def clip_with_typed_bounds(op: ops.Clip, x: Value, low: Value | None = None, hig
     if x.dtype.is_float:
         default_low, default_high = op.default_bounds(x.dtype)
         low, high = low or constant(default_low), high or constant(default_high)
-    bounds = [None if bound is None else as_scalar(converted(bound, x.dtype)) for bound in (low, high)]
+    bounds = [None if bound is None else as_scalar(cast_to(bound, x.dtype)) for bound in (low, high)]
     while bounds and bounds[-1] is None:
         bounds.pop()
     return ops.Clip()(x, *bounds)
@@ -112,7 +112,7 @@ def bitwise_as_arithmetic(op: Op, a: Value, b: Value) -> Value:
     `a & b` is the sum of the place values at which both digits are 1. The sum `a + b` counts those bits twice, so
     `a | b` is `a + b - (a & b)`, and `a ^ b` is `a + b - 2 * (a & b)`.
     """
-    x, y = converted(a, ElementType.INT64), converted(b, ElementType.INT64)
+    x, y = cast_to(a, ElementType.INT64), cast_to(b, ElementType.INT64)
     # The place value of bit 63 is negative, so that bit is handled through the signs.
     place_values = 2 ** np.arange(min(a.dtype.bits, 63), dtype=np.int64)
     shared_digits = (x[..., None] // place_values % 2) * (y[..., None] // place_values % 2)
@@ -125,7 +125,7 @@ def bitwise_as_arithmetic(op: Op, a: Value, b: Value) -> Value:
         result = x + y - shared_bits
     else:
         result = x + y - shared_bits * 2
-    return converted(result, a.dtype)
+    return cast_to(result, a.dtype)
 
 
 @COMMON_LOWERINGS.register(ops.Cast)

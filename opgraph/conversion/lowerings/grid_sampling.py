@@ -15,7 +15,7 @@ from opgraph import ops
 from opgraph.conversion.lowerings.common import COMMON_LOWERINGS, multiply_sizes
 from opgraph.conversion.lowerings.resize import clamp_to_axis, cubic_weights, is_inside_axis
 from opgraph.graph import Value, constant
-from opgraph.ops.building.helpers import arange, converted, laid_along, reshaped, sizes_of, widened
+from opgraph.ops.building.helpers import arange, cast_to, reshape_to_sizes, sizes_of, unsqueeze_to_axis, upcast_floats
 
 _CUBIC_COEFFICIENT = -0.75  # Unlike Resize, GridSample has no attribute for this.
 
@@ -37,14 +37,14 @@ def grid_sample_by_gathering(op: ops.GridSample, x: Value, grid: Value) -> Value
     if not x.dtype.is_float:
         return None
     batch, channels, *spatial = sizes_of(x)
-    rank, data = len(x.shape), widened(x)
-    points = converted(grid, data.dtype)
+    rank, data = len(x.shape), upcast_floats(x)
+    points = cast_to(grid, data.dtype)
     # With a row for each pixel, one Gather reads all its channels.
-    pixels = reshaped(data.transpose(0, *range(2, rank), 1), [multiply_sizes([batch, *spatial]), channels])
+    pixels = reshape_to_sizes(data.transpose(0, *range(2, rank), 1), [multiply_sizes([batch, *spatial]), channels])
     taps_by_axis = [_taps_along_axis(op, points[..., -1 - axis], size) for axis, size in enumerate(spatial)]
     terms = []
     for taps in itertools.product(*taps_by_axis):
-        row = laid_along(arange(batch), 0, rank - 1)
+        row = unsqueeze_to_axis(arange(batch), 0, rank - 1)
         for tap, size in zip(taps, spatial):
             row = row * size + tap.position
         weight = functools.reduce(ops.Mul(), [tap.weight for tap in taps])
@@ -53,7 +53,7 @@ def grid_sample_by_gathering(op: ops.GridSample, x: Value, grid: Value) -> Value
             weight = weight[..., None]
         terms.append(neighbor * weight)
     channels_last = functools.reduce(ops.Add(), terms)
-    return converted(channels_last.transpose(0, rank - 1, *range(1, rank - 1)), x.dtype)
+    return cast_to(channels_last.transpose(0, rank - 1, *range(1, rank - 1)), x.dtype)
 
 
 def _taps_along_axis(op: ops.GridSample, coordinate: Value, size: Value) -> list[_Tap]:
@@ -107,7 +107,7 @@ def affine_grid_as_arithmetic(op: ops.AffineGrid, theta: Value, size: Value) -> 
     """
     if size.shape[0].value is None:
         return None
-    matrices, spatial_rank = widened(theta), int(size.shape[0]) - 2
+    matrices, spatial_rank = upcast_floats(theta), int(size.shape[0]) - 2
 
     def column(index: int) -> Value:
         return ops.Unsqueeze()(matrices[:, :, index], list(range(1, spatial_rank + 1)))
@@ -121,5 +121,5 @@ def affine_grid_as_arithmetic(op: ops.AffineGrid, theta: Value, size: Value) -> 
             coordinates = 1 - (count - 1 - index) * 2 / ops.Max()(count - 1, 1)
         else:
             coordinates = (index * 2 + 1) / count - 1
-        grid += column(spatial_rank - 1 - axis) * laid_along(coordinates, 1 + axis, spatial_rank + 2)
-    return converted(grid, theta.dtype)
+        grid += column(spatial_rank - 1 - axis) * unsqueeze_to_axis(coordinates, 1 + axis, spatial_rank + 2)
+    return cast_to(grid, theta.dtype)

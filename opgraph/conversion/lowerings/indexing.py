@@ -14,14 +14,14 @@ from opgraph.graph import Value
 from opgraph.ops.building.helpers import (
     arange,
     as_scalar,
-    converted,
+    cast_to,
     full,
-    laid_along,
-    positions,
-    reshaped,
+    positions_along,
+    reshape_to_sizes,
     size_of,
     sizes_of,
-    stacked,
+    stack_sizes,
+    unsqueeze_to_axis,
 )
 from opgraph.types import ElementType
 
@@ -41,7 +41,7 @@ def gather_elements_as_gather(op: ops.GatherElements, x: Value, indices: Value) 
     Each output element is read at its own coordinates, except along `axis`, where `indices` gives the coordinate.
     """
     sizes = sizes_of(x)
-    coordinates = [positions(indices, axis) for axis in range(len(sizes))]
+    coordinates = [positions_along(indices, axis) for axis in range(len(sizes))]
     coordinates[op.axis] = wrap_negative(indices, sizes[op.axis])
     return ops.Gather()(ops.Reshape()(x, [-1]), _flat_index(coordinates, sizes))
 
@@ -56,9 +56,9 @@ def _merge_indexed_axes(x: Value, indices: Value, batch_dims: int) -> tuple[Valu
     if not coordinate_count:
         return None
     indexed = [wrap_negative(indices[..., column], sizes[batch_dims + column]) for column in range(coordinate_count)]
-    batch_coordinates = [positions(indexed[0], axis) for axis in range(batch_dims)]
+    batch_coordinates = [positions_along(indexed[0], axis) for axis in range(batch_dims)]
     merged_count = batch_dims + coordinate_count
-    rows = reshaped(x, [multiply_sizes(sizes[:merged_count]), *sizes[merged_count:]])
+    rows = reshape_to_sizes(x, [multiply_sizes(sizes[:merged_count]), *sizes[merged_count:]])
     return rows, _flat_index(batch_coordinates + indexed, sizes)
 
 
@@ -79,12 +79,12 @@ def scatter_nd_as_scatter_elements(op: ops.ScatterND, x: Value, indices: Value, 
     if merged is None:
         return None
     rows, row_indices = merged
-    updates = reshaped(updates, [multiply_sizes(sizes_of(row_indices)), *sizes_of(rows)[1:]])
+    updates = reshape_to_sizes(updates, [multiply_sizes(sizes_of(row_indices)), *sizes_of(rows)[1:]])
     # ScatterElements needs an index for every element, so each row's index is repeated across the row.
-    row_indices = laid_along(ops.Reshape()(row_indices, [-1]), 0, len(rows.shape))
+    row_indices = unsqueeze_to_axis(ops.Reshape()(row_indices, [-1]), 0, len(rows.shape))
     element_indices = ops.Expand()(row_indices, ops.Shape()(updates))
     scattered = ops.ScatterElements(reduction=op.reduction)(rows, element_indices, updates)
-    return reshaped(scattered, sizes_of(x))
+    return reshape_to_sizes(scattered, sizes_of(x))
 
 
 @COMMON_LOWERINGS.register(ops.ScatterElements)
@@ -103,9 +103,9 @@ def tensor_scatter_as_scatter_elements(
     op: ops.TensorScatter, cache: Value, update: Value, write_indices: Value | None = None
 ) -> Value:
     """Replace TensorScatter with a ScatterElements that writes step `i` of sample `b` at `write_indices[b] + i`."""
-    indices = positions(update, op.axis)
+    indices = positions_along(update, op.axis)
     if write_indices is not None:
-        indices += laid_along(write_indices, 0, len(cache.shape))
+        indices += unsqueeze_to_axis(write_indices, 0, len(cache.shape))
     if op.mode == "circular":
         indices %= size_of(cache, op.axis)
     return ops.ScatterElements(axis=op.axis)(cache, ops.Expand()(indices, ops.Shape()(update)), update)
@@ -114,9 +114,9 @@ def tensor_scatter_as_scatter_elements(
 @COMMON_LOWERINGS.register(ops.OneHot)
 def one_hot_by_comparing(op: ops.OneHot, indices: Value, depth: Value, values: Value) -> Value:
     """Replace OneHot with a comparison of each index to `0, ..., depth - 1`, which picks one of the two `values`."""
-    size = converted(as_scalar(depth), ElementType.INT64)
+    size = cast_to(as_scalar(depth), ElementType.INT64)
     hot_indices = ops.Unsqueeze()(wrap_negative(indices, size), [op.axis])
-    is_hot = ops.Equal()(hot_indices, laid_along(arange(size), op.axis, len(hot_indices.shape)))
+    is_hot = ops.Equal()(hot_indices, unsqueeze_to_axis(arange(size), op.axis, len(hot_indices.shape)))
     return ops.Gather()(values, is_hot.astype("int64"))
 
 
@@ -126,7 +126,7 @@ def compress_as_gather(op: ops.Compress, x: Value, condition: Value) -> Value:
     data, axis = (ops.Reshape()(x, [-1]), 0) if op.axis is None else (x, op.axis)
     if not _condition_fits(data, axis, condition):
         # ONNX Runtime ignores the flags past the end of the axis, but Gather would fail on their indices.
-        condition = ops.Slice()(condition, [0], stacked([size_of(data, axis)]))
+        condition = ops.Slice()(condition, [0], stack_sizes([size_of(data, axis)]))
     return ops.Gather(axis=axis)(data, ops.Squeeze()(ops.NonZero()(condition), [0]))
 
 
@@ -149,4 +149,4 @@ def top_k_of_largest_floats(op: ops.TopK, x: Value, k: Value) -> Outputs | None:
         return None
     data = x if x.dtype.is_float else x.astype("float64")
     values, indices = ops.TopK(axis=op.axis)(data if op.largest else -data, k)
-    return converted(values if op.largest else -values, x.dtype), indices
+    return cast_to(values if op.largest else -values, x.dtype), indices

@@ -12,7 +12,7 @@ import numpy as np
 from opgraph import ops
 from opgraph.conversion.lowerings.common import COMMON_LOWERINGS, Outputs
 from opgraph.graph import Value, constant
-from opgraph.ops.building.helpers import converted, repeated, size_of, stacked
+from opgraph.ops.building.helpers import cast_to, repeat_to_size, size_of, stack_sizes
 from opgraph.types import ElementType
 
 _SCORES_AFTER_MASK = 2  # With this `qk_matmul_output_mode`, Attention's fourth output includes the mask.
@@ -23,8 +23,8 @@ def group_norm_per_channel(op: ops.GroupNormalization, x: Value, scale: Value, b
     """Turn a scale and a bias for each group, as before opset 21, into ones for each channel, by repeating them."""
     if not op.per_group:
         return None
-    scale = repeated(scale, 0, size_of(x, 1))
-    bias = repeated(bias, 0, size_of(x, 1))
+    scale = repeat_to_size(scale, 0, size_of(x, 1))
+    bias = repeat_to_size(bias, 0, size_of(x, 1))
     return op.evolve(per_group=False)(x, scale, bias)
 
 
@@ -37,7 +37,7 @@ def batch_norm_in_one_type(op: ops.BatchNormalization, x: Value, *parameters: Va
     """
     if op.training_mode or x.dtype.bits < 32:
         return None
-    return op(x, *(converted(parameter, x.dtype) for parameter in parameters))
+    return op(x, *(cast_to(parameter, x.dtype) for parameter in parameters))
 
 
 @COMMON_LOWERINGS.register(ops.BatchNormalization)
@@ -87,10 +87,10 @@ def attention_with_full_mask(
     if op.pad_mask and len(mask.shape):
         is_boolean = mask.dtype is ElementType.BOOL
         if not is_boolean and not mask.dtype.is_float:
-            mask = converted(mask, q.dtype)  # Integers cannot hold the infinity that hides a key.
+            mask = cast_to(mask, q.dtype)  # Integers cannot hold the infinity that hides a key.
         hidden = constant(False if is_boolean else -np.inf, mask.dtype)
-        mask = ops.Pad()(mask, stacked([0, key_count - size_of(mask, -1)]), hidden, [-1])
-    full_mask = ops.Expand()(mask, stacked([query_count, key_count]))
+        mask = ops.Pad()(mask, stack_sizes([0, key_count - size_of(mask, -1)]), hidden, [-1])
+    full_mask = ops.Expand()(mask, stack_sizes([query_count, key_count]))
     return op.evolve(pad_mask=not op.pad_mask)(q, k, v, full_mask, *optional[1:], outputs=outputs)
 
 

@@ -28,10 +28,10 @@ from opgraph.dims import Dim, equal
 from opgraph.dims.expr import product
 from opgraph.graph import Node, Value, constant
 from opgraph.graph.window import RoundingType, Window
-from opgraph.ops.building.constants import ints
-from opgraph.ops.building.helpers import converted, size_of
+from opgraph.ops.building.constants import int64_constant
+from opgraph.ops.building.helpers import cast_to, size_of
 from opgraph.ops.common.arrays import finite_range, full_range
-from opgraph.ops.pooling.ngraph import Versioned
+from opgraph.ops.pooling.ngraph import NGraphPool
 from opgraph.ops.pooling.sliding import Pool
 from opgraph.types import ElementType
 
@@ -41,8 +41,8 @@ _Sizes = Sequence[Dim | int]
 # Lowerings to a pooling with other attributes.
 
 
-@COMMON_LOWERINGS.register(Versioned)
-def ngraph_pool_as_plain_pool(op: Versioned, x: Value) -> Outputs | None:
+@COMMON_LOWERINGS.register(NGraphPool)
+def ngraph_pool_as_plain_pool(op: NGraphPool, x: Value) -> Outputs | None:
     """Replace one of nGraph's versions of a pooling with the plain op of the same attributes."""
     if _same_padding_adds_window(op):
         return None
@@ -136,13 +136,13 @@ def pool_in_floats(op: Pool, x: Value) -> Outputs | None:
     if x.dtype.is_float or x.dtype.bits > 32:
         return None
     float_type = ElementType.FLOAT32 if x.dtype.bits < 16 else ElementType.FLOAT64
-    values, *indices = Node(op, [converted(x, float_type)]).outputs
+    values, *indices = Node(op, [cast_to(x, float_type)]).outputs
     # A window that holds only pads gives the lowest float or NaN, which the integer type lacks.
     if isinstance(op, ops.MaxPool):
         values = ops.Max()(values, float(finite_range(x.dtype.numpy)[0]))
     elif isinstance(op, ops.AvgPool):
         values = ops.Round()(ops.Where()(ops.IsNaN()(values), 0, values))
-    return [converted(values, x.dtype), *indices]
+    return [cast_to(values, x.dtype), *indices]
 
 
 @COMMON_LOWERINGS.register(ops.MaxPool)
@@ -158,7 +158,7 @@ def max_pool_with_onnx_indices(op: ops.MaxPool, x: Value) -> Outputs | None:
     if op.axis % rank:
         sizes = SizeFormulas(x, rank)
         indices %= sizes.scalar(product(sizes.dims[op.axis :]))
-    return values, converted(indices, op.index_element_type)
+    return values, cast_to(indices, op.index_element_type)
 
 
 # The lowering to a Pad node and a pooling without pads.
@@ -230,14 +230,14 @@ class _ExplicitPadding:
         means = _unpadded(op)(self.padded_input())
         if op.exclude_pad:
             share = self._coverage(self.spatial, self.before, self.after_with_overhang)
-            return means / converted(share, self._x.dtype)
+            return means / cast_to(share, self._x.dtype)
         counted_after = list(map(op.counted_pad, self.before, self.after, op.window.strides))
         uncounted = [added - counted for added, counted in zip(self.after_with_overhang, counted_after)]
         counted_sizes = [size + begin + end for size, begin, end in zip(self.spatial, self.before, counted_after)]
         share = self._coverage(counted_sizes, [0] * op.window.rank, uncounted)
         # A window in which nothing counts must give 0, not 0 / 0. Any other share is at least twice this bound.
         least_share = 0.5 / math.prod(op.kernel)
-        return means / converted(ops.Max()(share, least_share), self._x.dtype)
+        return means / cast_to(ops.Max()(share, least_share), self._x.dtype)
 
     def max_pool(self, op: ops.MaxPool) -> Outputs:
         """Return the maxima, and the indices if the op has them, of the input padded with its type's lowest value.
@@ -256,7 +256,7 @@ class _ExplicitPadding:
     def _unpad_indices(self, padded_indices: Value, column_major: bool) -> Value:
         """Convert flat row-major indices into the padded input to flat indices into the input itself."""
         spatial, scalar = self.spatial, self._sizes.scalar
-        offset, remaining = ints(0), padded_indices
+        offset, remaining = int64_constant(0), padded_indices
         # Each step splits off the coordinate along the last remaining axis.
         for axis in reversed(range(len(spatial))):
             padded_size = scalar(spatial[axis] + self.before[axis] + self.after_with_overhang[axis])
@@ -282,7 +282,7 @@ class _ExplicitPadding:
 
 def may_overhang(op: Pool, x: Value) -> bool:
     """Return whether the input may be too short for one window. ONNX Runtime then gives a partial window, or none."""
-    if op.window.is_same or isinstance(op, Versioned):
+    if op.window.is_same or isinstance(op, NGraphPool):
         return False
     dims = SizeFormulas(x, op.window.rank + 2).dims if x.shape.known_dims is None else x.shape.dims
     return not x.facts.decide(op.window.fits(dims[2:]))
@@ -320,7 +320,7 @@ def _gather_with_overhang(op: Pool, x: Value) -> Value:
         starts = ops.Range()(0, window_count * stride, stride)[:, None]
         taps = starts + np.arange(0, extent, dilation)
         is_inside = taps < size
-        windows = ops.Gather(axis=axis)(x, taps * converted(is_inside, ElementType.INT64))  # Taps outside read index 0.
+        windows = ops.Gather(axis=axis)(x, taps * cast_to(is_inside, ElementType.INT64))  # Taps outside read index 0.
         if isinstance(op, ops.MaxPool):
             # No mask is needed: only the first window can overhang, and it holds index 0 anyway.
             x = ops.ReduceMax(keepdims=False)(windows, [axis + 1])
@@ -329,7 +329,7 @@ def _gather_with_overhang(op: Pool, x: Value) -> Value:
         is_inside = is_inside[(..., *trailing_axes)]
         x = ops.ReduceSum(keepdims=False)(ops.Where()(is_inside, windows, 0), [axis + 1])
         if isinstance(op, ops.AvgPool):
-            x = x / ops.ReduceSum(keepdims=False)(converted(is_inside, x.dtype), [1])
+            x = x / ops.ReduceSum(keepdims=False)(cast_to(is_inside, x.dtype), [1])
     return x ** (1 / op.p) if isinstance(op, ops.LpPool) else x
 
 

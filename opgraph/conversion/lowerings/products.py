@@ -10,7 +10,7 @@ from opgraph import ops
 from opgraph.conversion.lowerings.common import COMMON_LOWERINGS, SizeFormulas, multiply_sizes
 from opgraph.dims import Dim
 from opgraph.graph import Value, constant
-from opgraph.ops.building.helpers import positions, reshaped, size_of, stacked
+from opgraph.ops.building.helpers import positions_along, reshape_to_sizes, size_of, stack_sizes
 from opgraph.ops.numerical.products import parse_einsum
 
 
@@ -110,7 +110,7 @@ def _take_diagonals(term: _Term) -> _Term:
     for axis in reversed(range(len(labels))):
         first_axis = labels.index(labels[axis])
         if first_axis != axis:
-            is_on_diagonal = ops.Equal()(positions(x, first_axis), positions(x, axis))
+            is_on_diagonal = ops.Equal()(positions_along(x, first_axis), positions_along(x, axis))
             x = ops.ReduceSum(keepdims=False)(ops.Where()(is_on_diagonal, x, 0), [axis])
             del labels[axis]
     return _Term(x, labels)
@@ -129,7 +129,7 @@ def _broadcast_along(term: _Term, other: _Term, labels: list[str]) -> _Term:
     broadcast_labels = [label for label in labels if may_broadcast(label)]
     if not broadcast_labels:
         return term
-    shape = stacked([other.size(label) if label in broadcast_labels else 1 for label in term.labels])
+    shape = stack_sizes([other.size(label) if label in broadcast_labels else 1 for label in term.labels])
     return _Term(ops.Expand()(term.value, shape), term.labels)
 
 
@@ -148,7 +148,7 @@ def _contract(a: _Term, b: _Term, needed: list[str]) -> _Term:
     result = _as_matrices(a, batch, rows, inner) @ _as_matrices(b, batch, inner, columns)
     if len(rows) != 1 or len(columns) != 1:
         batch_sizes = [size_of(result, axis) for axis in range(len(batch))]
-        result = reshaped(result, [*batch_sizes, *map(a.size, rows), *map(b.size, columns)])
+        result = reshape_to_sizes(result, [*batch_sizes, *map(a.size, rows), *map(b.size, columns)])
     return _Term(result, batch + rows + columns)
 
 
@@ -160,4 +160,4 @@ def _as_matrices(term: _Term, batch: list[str], rows: list[str], columns: list[s
     batch_sizes = [term.size(label) for label in batch]
     row_count = multiply_sizes([term.size(label) for label in rows])
     column_count = multiply_sizes([term.size(label) for label in columns])
-    return reshaped(transposed, [*batch_sizes, row_count, column_count])
+    return reshape_to_sizes(transposed, [*batch_sizes, row_count, column_count])

@@ -8,7 +8,7 @@ itself. If none helps, the legalizer falls back on the op's `decompose`.
 from opgraph import ops
 from opgraph.conversion.lowerings.common import COMMON_LOWERINGS
 from opgraph.graph import Value
-from opgraph.ops.building.helpers import as_scalar, converted, full, sizes_of
+from opgraph.ops.building.helpers import as_scalar, cast_to, full, sizes_of
 from opgraph.types import ElementType
 
 
@@ -50,7 +50,7 @@ def quantize_from_float32(op: ops.QuantizeLinear, x: Value, scale: Value, *zero_
     """
     if op.division_type(scale.dtype) is not ElementType.FLOAT32:
         return None
-    x, scale = converted(x, ElementType.FLOAT32), converted(scale, ElementType.FLOAT32)
+    x, scale = cast_to(x, ElementType.FLOAT32), cast_to(scale, ElementType.FLOAT32)
     return op.evolve(precision=None)(x, scale, *zero_point)
 
 
@@ -70,9 +70,9 @@ def dequantize_with_default_attributes(
         if zero_point is not None:
             zero_point = zero_point.astype("int8")
     if output_dtype is not scale.dtype:
-        scale = converted(scale, ElementType.FLOAT32)
+        scale = cast_to(scale, ElementType.FLOAT32)
     if _is_per_tensor(scale):
         op = op.evolve(axis=1, block_size=0)
         scale, zero_point = _as_scalars(scale, zero_point)
     y = op(x, scale) if zero_point is None else op(x, scale, zero_point)
-    return converted(y, output_dtype)
+    return cast_to(y, output_dtype)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from opgraph import ops
 from opgraph.conversion.lowerings.common import COMMON_LOWERINGS, Outputs
 from opgraph.graph import Graph, Node, Op, Value, parameter
-from opgraph.ops.building.helpers import arange, converted, full, size_of
+from opgraph.ops.building.helpers import arange, cast_to, full, size_of
 from opgraph.ops.neural.recurrent import Recurrent, activation_ops
 from opgraph.types import ElementType
 
@@ -60,7 +60,7 @@ def recurrent_as_scan(op: Recurrent, x: Value, w: Value, r: Value, *optional: Va
     if lengths is None:
         lengths = full([batch_size], 0, ElementType.INT64) + step_count
     else:
-        lengths = converted(lengths, ElementType.INT64)
+        lengths = cast_to(lengths, ElementType.INT64)
     lengths = lengths[:, None]
     is_active = arange(step_count)[:, None, None] < lengths  # The shape is [steps, batch, 1].
 

@@ -8,8 +8,8 @@ takes its axes as an input here. An exporter turns a constant one into an attrib
 from opgraph import ops
 from opgraph.conversion.lowerings.common import COMMON_LOWERINGS, INT64_MAX, INT64_MIN, axis_mask, wrap_negative
 from opgraph.graph import Graph, Value, parameter
-from opgraph.ops.building.constants import ints
-from opgraph.ops.building.helpers import converted, full, positions, size_of, sizes_of, widened
+from opgraph.ops.building.constants import int64_constant
+from opgraph.ops.building.helpers import cast_to, full, positions_along, size_of, sizes_of, upcast_floats
 from opgraph.ops.numerical.reductions import Reduction
 from opgraph.types import ElementType
 
@@ -56,7 +56,7 @@ def reduce_booleans_as_integers(op: Reduction, x: Value, axes: Value | None = No
 @COMMON_LOWERINGS.register(ops.ReduceL1, ops.ReduceL2, ops.ReduceSumSquare, ops.ReduceLogSum)
 def reduce_as_sum(op: Reduction, x: Value, axes: Value | None = None) -> Value:
     """Replace a reduction with its definition in terms of ReduceSum. Narrow floats are summed in float32."""
-    terms = widened(x)
+    terms = upcast_floats(x)
     if isinstance(op, ops.ReduceL1):
         terms = ops.Abs()(terms)
     elif not isinstance(op, ops.ReduceLogSum):
@@ -66,7 +66,7 @@ def reduce_as_sum(op: Reduction, x: Value, axes: Value | None = None) -> Value:
         if not result.dtype.is_float:
             result = result.astype("float64")
         result = ops.Sqrt()(result) if isinstance(op, ops.ReduceL2) else ops.Log()(result)
-    return converted(result, x.dtype)
+    return cast_to(result, x.dtype)
 
 
 @COMMON_LOWERINGS.register(Reduction)
@@ -84,19 +84,19 @@ def reduce_over_constant_axes(op: Reduction, x: Value, axes: Value | None = None
     even_sizes, odd_sizes = ops.Where()(is_reduced, 1, shape), ops.Where()(is_reduced, shape, 1)
     size_pairs = ops.Concat(axis=1)(ops.Unsqueeze()(even_sizes, [1]), ops.Unsqueeze()(odd_sizes, [1]))
     split = ops.Reshape(allowzero=True)(x, ops.Reshape()(size_pairs, [2 * rank]))
-    reduced = type(op)(keepdims=False)(split, ints(range(1, 2 * rank, 2)))
+    reduced = type(op)(keepdims=False)(split, int64_constant(range(1, 2 * rank, 2)))
     return reduced if op.keepdims else ops.Squeeze()(reduced, axes)
 
 
 @COMMON_LOWERINGS.register(ops.ReduceLogSumExp)
 def log_sum_exp_as_sum(op: Reduction, x: Value, axes: Value | None = None) -> Value:
     """Replace ReduceLogSumExp with `log(sum(exp(x - max))) + max`, in which the exponential cannot overflow."""
-    data = widened(x) if x.dtype.is_float else x.astype("float64")
+    data = upcast_floats(x) if x.dtype.is_float else x.astype("float64")
     maximum = _reduce_like(op, ops.ReduceMax, data, axes, keepdims=True)
     maximum = ops.Where()(ops.IsInf()(maximum), 0, maximum)  # Subtracting an infinity from itself would give NaN.
     logs = ops.Log()(_reduce_like(op, ops.ReduceSum, ops.Exp()(data - maximum), axes))
     # This sum is over axes of size 1. It only drops them, if the op does.
-    return converted(logs + _reduce_like(op, ops.ReduceSum, maximum, axes), x.dtype)
+    return cast_to(logs + _reduce_like(op, ops.ReduceSum, maximum, axes), x.dtype)
 
 
 @COMMON_LOWERINGS.register(ops.ArgMax, ops.ArgMin)
@@ -122,7 +122,7 @@ def hardmax_by_comparing(op: ops.Hardmax, x: Value) -> Value | None:
     """Replace a Hardmax along a single axis with a comparison of each index to the ArgMax."""
     if op.flatten:
         return None
-    return ops.Equal()(ops.ArgMax(axis=op.axis)(x), positions(x, op.axis)).astype(x.dtype)
+    return ops.Equal()(ops.ArgMax(axis=op.axis)(x), positions_along(x, op.axis)).astype(x.dtype)
 
 
 @COMMON_LOWERINGS.register(ops.CumSum, ops.CumProd)
@@ -137,7 +137,7 @@ def cumulative_as_scan(op: ops.CumSum | ops.CumProd, x: Value, axis_input: Value
         return _accumulate_along_middle_axis(op, x, axis_input)
     axis = axis_input.tensor_type.values[0] % len(x.shape)
     is_sum = isinstance(op, ops.CumSum)
-    sizes, data = sizes_of(x), widened(x)
+    sizes, data = sizes_of(x), upcast_floats(x)
     neutral_slice = full([*sizes[:axis], 1, *sizes[axis + 1 :]], 0 if is_sum else 1, data.dtype)
 
     slice_shape = [None] * (len(sizes) - 1)
@@ -156,13 +156,13 @@ def cumulative_as_scan(op: ops.CumSum | ops.CumProd, x: Value, axis_input: Value
     _, totals = scan(ops.Squeeze()(neutral_slice, [axis]), ops.Concat(axis=axis)(*parts))
     drops_last = op.exclusive != op.reverse
     start, end = (0, -1) if drops_last else (1, INT64_MAX)
-    return converted(ops.Slice()(totals, [start], [end], [axis]), x.dtype)
+    return cast_to(ops.Slice()(totals, [start], [end], [axis]), x.dtype)
 
 
 def _accumulate_along_middle_axis(op: ops.CumSum | ops.CumProd, x: Value, axis: Value) -> Value:
     """Apply the op along an axis that is known only at run time, as axis 1 of the shape `[before, size, after]`."""
     shape = ops.Shape()(x)
-    axis = ops.Reshape()(wrap_negative(axis, ints(len(x.shape))), [1])
+    axis = ops.Reshape()(wrap_negative(axis, int64_constant(len(x.shape))), [1])
     next_axis = axis + 1
     before = ops.ReduceProd()(ops.Slice()(shape, [0], axis))
     after = ops.ReduceProd()(ops.Slice()(shape, next_axis, [INT64_MAX]))

@@ -16,7 +16,7 @@ from opgraph import ops
 from opgraph.conversion.lowerings.common import COMMON_LOWERINGS
 from opgraph.dims import Dim
 from opgraph.graph import Value, constant
-from opgraph.ops.building.helpers import arange, converted, laid_along, size_of, stacked, widened
+from opgraph.ops.building.helpers import arange, cast_to, size_of, stack_sizes, unsqueeze_to_axis, upcast_floats
 from opgraph.types import ElementType
 
 _FLOAT32 = ElementType.FLOAT32
@@ -168,9 +168,9 @@ def resize_by_gathering(
     requested_dims = None
     if sizes is not None and op.keep_aspect_ratio_policy == "stretch":
         requested_dims = sizes.tensor_type.elements
-    is_sampled = _is_sampled(op, stacked([size_of(x, axis) for axis in axes]), all_scales, new_sizes)
+    is_sampled = _is_sampled(op, stack_sizes([size_of(x, axis) for axis in axes]), all_scales, new_sizes)
 
-    result, outside_masks = widened(x), []
+    result, outside_masks = upcast_floats(x), []
     for index, axis in enumerate(axes):
         size, scale, new_size = size_of(x, axis), all_scales[index], new_sizes[index]
         # An axis that provably stays as it is needs no nodes. ONNX Runtime then ignores a crop of it too.
@@ -180,15 +180,15 @@ def resize_by_gathering(
             continue
         crop = None
         if is_crop and roi is not None:
-            crop = converted(roi[index], _FLOAT32), converted(roi[len(axes) + index], _FLOAT32)
+            crop = cast_to(roi[index], _FLOAT32), cast_to(roi[len(axes) + index], _FLOAT32)
         positions = source_positions(op, size, new_size, scale, crop)
         positions = ops.Where()(is_sampled[index], positions, arange(new_size).astype(_FLOAT32))
         if is_crop:
-            outside_masks.append(laid_along(~is_inside_axis(positions, size), axis, rank))
+            outside_masks.append(unsqueeze_to_axis(~is_inside_axis(positions, size), axis, rank))
         result = sample_along_axis(op, result, axis, positions, scale)
     for is_outside in outside_masks:
         result = ops.Where()(is_outside, constant(op.extrapolation_value).astype(result.dtype), result)
-    return converted(result, x.dtype)
+    return cast_to(result, x.dtype)
 
 
 class ExactDiv(ops.Div):
@@ -209,7 +209,7 @@ def _division_for(op: ops.Resize) -> ops.Div:
 
 def _scales_and_new_sizes(op: ops.Resize, x: Value, scales: Value | None, sizes: Value | None) -> tuple[Value, Value]:
     """Return the scale and the new size of each resized axis, from whichever of the two the node was given."""
-    old_sizes = stacked([size_of(x, axis) for axis in op.axes or range(len(x.shape))]).astype(_FLOAT32)
+    old_sizes = stack_sizes([size_of(x, axis) for axis in op.axes or range(len(x.shape))]).astype(_FLOAT32)
     if sizes is None:
         assert scales is not None
         return scales, (old_sizes * scales).astype("int64")
@@ -299,12 +299,12 @@ def _interpolate(op: ops.Resize, x: Value, axis: int, positions: Value, scale: V
     filter_scale = ops.Min()(scale, 1) if op.antialias else constant(1, _FLOAT32)
     radius = ops.Ceil()((2 if op.mode == "cubic" else 1) / filter_scale).astype("int64")
     # The taps and their weights have the shape [outputs, 2 * radius].
-    taps = laid_along(ops.Floor()(positions), 0, 2) + ops.Range()(1 - radius, radius + 1, 1).astype(_FLOAT32)
-    distance = (taps - laid_along(positions, 0, 2)) * filter_scale
+    taps = unsqueeze_to_axis(ops.Floor()(positions), 0, 2) + ops.Range()(1 - radius, radius + 1, 1).astype(_FLOAT32)
+    distance = (taps - unsqueeze_to_axis(positions, 0, 2)) * filter_scale
     weights = cubic_weights(distance, op.cubic_coeff_a) if op.mode == "cubic" else ops.Relu()(1 - abs(distance))
     if op.exclude_outside:
         weights = ops.Where()(is_inside_axis(taps, size), weights, 0)
-    weights = converted(weights / ops.ReduceSum()(weights, [1]), x.dtype)
+    weights = cast_to(weights / ops.ReduceSum()(weights, [1]), x.dtype)
     trailing_axes = list(range(2, len(x.shape) + 1 - axis))
     if trailing_axes:
         weights = ops.Unsqueeze()(weights, trailing_axes)

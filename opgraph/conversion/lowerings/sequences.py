@@ -9,8 +9,8 @@ graph can be written in a format that has no sequences.
 from opgraph import ops
 from opgraph.conversion.lowerings.common import COMMON_LOWERINGS, wrap_negative
 from opgraph.graph import Op, Value
-from opgraph.ops.building.constants import ints
-from opgraph.ops.building.helpers import as_scalar, converted, reshaped, size_of, sizes_of
+from opgraph.ops.building.constants import int64_constant
+from opgraph.ops.building.helpers import as_scalar, cast_to, reshape_to_sizes, size_of, sizes_of
 from opgraph.types import ElementType
 
 
@@ -35,9 +35,9 @@ def _split_boundaries(sequence: Value, op: ops.SplitToSequence) -> Value | None:
     x, split = sequence.node.inputs[0], sequence.node.input(1)
     if split is None:
         return ops.Range()(0, size_of(x, op.axis) + 1, 1)
-    split = converted(split, ElementType.INT64)
+    split = cast_to(split, ElementType.INT64)
     if len(split.shape):  # Each part has its own size.
-        return ops.CumSum()(ops.Concat(axis=0)(ints([0]), split), 0)
+        return ops.CumSum()(ops.Concat(axis=0)(int64_constant([0]), split), 0)
     return ops.Range()(0, size_of(x, op.axis) + split, split) if op.keepdims else None
 
 
@@ -46,7 +46,7 @@ def sequence_length_from_source(op: Op, sequence: Value) -> Value | None:
     """Replace SequenceLength with the number of listed items, or with the number of parts of the split."""
     items = _listed_items(sequence)
     if items is not None:
-        return ints(len(items))
+        return int64_constant(len(items))
     split_op = sequence.made_by(ops.SplitToSequence)
     if split_op is None:
         return None
@@ -106,4 +106,4 @@ def concat_from_source(op: ops.ConcatFromSequence, sequence: Value) -> Value | N
         return stack
     sizes = sizes_of(stack)
     merged_size = sizes[concat_axis] * sizes[concat_axis + 1]
-    return reshaped(stack, [*sizes[:concat_axis], merged_size, *sizes[concat_axis + 2 :]])
+    return reshape_to_sizes(stack, [*sizes[:concat_axis], merged_size, *sizes[concat_axis + 2 :]])

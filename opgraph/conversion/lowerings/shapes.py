@@ -9,8 +9,8 @@ as inputs, which may be computed at run time, only from opset 13 on.
 from opgraph import ops
 from opgraph.conversion.lowerings.common import COMMON_LOWERINGS, Outputs, axis_mask
 from opgraph.graph import Node, Op, Value
-from opgraph.ops.building.constants import ints
-from opgraph.ops.building.helpers import reshaped, sizes_of
+from opgraph.ops.building.constants import int64_constant
+from opgraph.ops.building.helpers import reshape_to_sizes, sizes_of
 from opgraph.ops.numerical.fourier import FixedAxisDFT
 from opgraph.ops.numerical.reductions import Reduction
 from opgraph.ops.numerical.softmax import SoftmaxLike
@@ -89,7 +89,7 @@ def nonnegative_axes_input(op: Op, x: Value, axes: Value | None = None) -> Value
     rank = len(x.shape)
     if isinstance(op, ops.Unsqueeze):
         rank += len(known_axes)  # Its axes are the output's.
-    return op(x, ints([axis % rank for axis in known_axes]))
+    return op(x, int64_constant([axis % rank for axis in known_axes]))
 
 
 @COMMON_LOWERINGS.register(ops.MeanVarianceNormalization)
@@ -128,7 +128,7 @@ def unsqueeze_as_reshape(op: ops.Unsqueeze, x: Value, axes: Value) -> Value | No
         return None
     output_rank = len(x.shape) + axis_count
     is_old_axis = (~axis_mask(axes, output_rank)).astype("int64")
-    one_and_sizes = ops.Concat(axis=0)(ints([1]), ops.Shape()(x))
+    one_and_sizes = ops.Concat(axis=0)(int64_constant([1]), ops.Shape()(x))
     new_shape = ops.Gather()(one_and_sizes, ops.CumSum()(is_old_axis, 0) * is_old_axis)
     return ops.Reshape(allowzero=True)(x, new_shape)
 
@@ -141,7 +141,7 @@ def shape_without_range(op: ops.Shape, x: Value) -> Value | None:
     if x.shape.rank is None:
         return ops.Shape()(x)[op.start : op.end]
     axes = range(x.shape.rank)[op.start : op.end]
-    return ops.Gather()(ops.Shape()(x), ints(axes)) if axes else ints([])
+    return ops.Gather()(ops.Shape()(x), int64_constant(axes)) if axes else int64_constant([])
 
 
 @COMMON_LOWERINGS.register(ops.DepthToSpace)
@@ -151,10 +151,10 @@ def depth_to_space_as_transpose(op: ops.DepthToSpace, x: Value) -> Value:
     block = op.blocksize
     depth = channels / (block * block)
     if op.mode == "DCR":
-        blocks = reshaped(x, [batch, block, block, depth, height, width]).transpose(0, 3, 4, 1, 5, 2)
+        blocks = reshape_to_sizes(x, [batch, block, block, depth, height, width]).transpose(0, 3, 4, 1, 5, 2)
     else:
-        blocks = reshaped(x, [batch, depth, block, block, height, width]).transpose(0, 1, 4, 2, 5, 3)
-    return reshaped(blocks, [batch, depth, height * block, width * block])
+        blocks = reshape_to_sizes(x, [batch, depth, block, block, height, width]).transpose(0, 1, 4, 2, 5, 3)
+    return reshape_to_sizes(blocks, [batch, depth, height * block, width * block])
 
 
 @COMMON_LOWERINGS.register(ops.SpaceToDepth)
@@ -163,9 +163,9 @@ def space_to_depth_as_transpose(op: ops.SpaceToDepth, x: Value) -> Value:
     batch, channels, height, width = sizes_of(x)
     block = op.blocksize
     rows, columns = height / block, width / block
-    blocks = reshaped(x, [batch, channels, rows, block, columns, block])
+    blocks = reshape_to_sizes(x, [batch, channels, rows, block, columns, block])
     order = (0, 3, 5, 1, 2, 4) if op.mode == "DCR" else (0, 1, 3, 5, 2, 4)
-    return reshaped(blocks.transpose(order), [batch, channels * (block * block), rows, columns])
+    return reshape_to_sizes(blocks.transpose(order), [batch, channels * (block * block), rows, columns])
 
 
 @COMMON_LOWERINGS.register(ops.DFT)

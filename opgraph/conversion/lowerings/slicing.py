@@ -10,8 +10,17 @@ from collections.abc import Sequence
 from opgraph import ops
 from opgraph.conversion.lowerings.common import COMMON_LOWERINGS, INT64_MAX, Outputs, wrap_negative
 from opgraph.graph import Value, constant
-from opgraph.ops.building.constants import ints
-from opgraph.ops.building.helpers import arange, as_scalar, converted, laid_along, positions, size_of, sizes_of, stacked
+from opgraph.ops.building.constants import int64_constant
+from opgraph.ops.building.helpers import (
+    arange,
+    as_scalar,
+    cast_to,
+    positions_along,
+    size_of,
+    sizes_of,
+    stack_sizes,
+    unsqueeze_to_axis,
+)
 from opgraph.types import ElementType
 
 _INT32_MAX = 2**31 - 1
@@ -53,9 +62,9 @@ def slice_as_gathers(
         return None
     for index, axis in enumerate(known_axes):
         size = size_of(x, axis)
-        start = converted(starts, ElementType.INT64)[index]
-        end = converted(ends, ElementType.INT64)[index]
-        step = ints(1) if steps is None else converted(steps, ElementType.INT64)[index]
+        start = cast_to(starts, ElementType.INT64)[index]
+        end = cast_to(ends, ElementType.INT64)[index]
+        step = int64_constant(1) if steps is None else cast_to(steps, ElementType.INT64)[index]
         x = ops.Gather(axis=axis)(x, _slice_indices(start, end, step, size))
     return x
 
@@ -92,7 +101,7 @@ def split_in_other_form(op: ops.Split, x: Value, sizes: Value | None = None) -> 
     count, size = op.num_outputs or 0, size_of(x, op.axis)
     part_size = (size + (count - 1)) / count
     last_size = size - part_size * (count - 1)
-    return ops.Split(axis=op.axis)(x, stacked([part_size] * (count - 1) + [last_size]))
+    return ops.Split(axis=op.axis)(x, stack_sizes([part_size] * (count - 1) + [last_size]))
 
 
 @COMMON_LOWERINGS.register(ops.Split)
@@ -100,7 +109,7 @@ def split_as_slices(op: ops.Split, x: Value, sizes: Value | None = None) -> Outp
     """Replace a Split that has a `sizes` input with one Slice for each part, starting where the one before ends."""
     if sizes is None:
         return None
-    parts, start = [], ints([0])
+    parts, start = [], int64_constant([0])
     for index in range(_static_length(sizes)):
         end = start + ops.Gather()(sizes, [index])
         parts.append(ops.Slice()(x, start, end, [op.axis]))
@@ -112,7 +121,7 @@ def _fill_value(x: Value, value: Value | None) -> Value | None:
     """Return Pad's value as a scalar of the input's type, or None if it has none. Old opsets always gave a float32."""
     if value is None or value.tensor_type.size == 0:
         return None
-    return as_scalar(converted(value, x.dtype))
+    return as_scalar(cast_to(value, x.dtype))
 
 
 @COMMON_LOWERINGS.register(ops.Pad)
@@ -122,9 +131,9 @@ def pad_without_axes(
     """Replace Pad's `axes` input with pads of 0 for the other axes, and keep the value only if the mode uses it."""
     if axes is not None:
         rank = len(x.shape)
-        axes = wrap_negative(axes, ints(rank))
+        axes = wrap_negative(axes, int64_constant(rank))
         # The pads list all the beginnings and then all the ends.
-        pads = ops.ScatterElements()(ints([0] * 2 * rank), ops.Concat(axis=0)(axes, axes + rank), pads)
+        pads = ops.ScatterElements()(int64_constant([0] * 2 * rank), ops.Concat(axis=0)(axes, axes + rank), pads)
     fill = _fill_value(x, value) if op.mode == "constant" else None
     return op(x, pads) if fill is None else op(x, pads, fill)
 
@@ -161,7 +170,7 @@ def pad_by_gathering(mode: str, x: Value, amounts: Sequence[tuple[Value, Value]]
         offsets = ops.Range()(-before, size + after, 1) - cropped_before
         if mode == "constant":
             # One slice of the fill value is appended, at the index `size`, for all the pads to read.
-            slice_shape = stacked([1 if other == axis else length for other, length in enumerate(sizes_of(x))])
+            slice_shape = stack_sizes([1 if other == axis else length for other, length in enumerate(sizes_of(x))])
             x = ops.Concat(axis=axis)(x, ops.Expand()(fill or constant(0, x.dtype), slice_shape))
             indices = ops.Where()((offsets < 0) | (offsets >= cropped_size), size, offsets + cropped_before)
         else:
@@ -197,7 +206,7 @@ def trilu_as_where(op: ops.Trilu, x: Value, k: Value | None = None) -> Value:
 @COMMON_LOWERINGS.register(ops.ReverseSequence)
 def reverse_sequence_as_gather(op: ops.ReverseSequence, x: Value, lengths: Value) -> Value:
     """Replace ReverseSequence with a GatherElements: step `t` reads `length - 1 - t`, or itself if past the length."""
-    time = positions(x, op.time_axis)
-    lengths = laid_along(lengths, op.batch_axis, len(x.shape))
+    time = positions_along(x, op.time_axis)
+    lengths = unsqueeze_to_axis(lengths, op.batch_axis, len(x.shape))
     source_time = ops.Where()(time < lengths, lengths - 1 - time, time)
     return ops.GatherElements(axis=op.time_axis)(x, ops.Expand()(source_time, ops.Shape()(x)))

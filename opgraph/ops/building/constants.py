@@ -6,5 +6,5 @@ from numpy.typing import ArrayLike
 from opgraph.graph import Value, constant
 
 
-def ints(values: ArrayLike) -> Value:
+def int64_constant(values: ArrayLike) -> Value:
     return constant(np.array(values, np.int64))

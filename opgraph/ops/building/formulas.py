@@ -13,7 +13,7 @@ from opgraph.dims.magnitude import INT64_SIZES, stays_within
 from opgraph.dims.polynomial import combine
 from opgraph.graph import Node, Op, Target, Value
 from opgraph.graph.leaves import Sizes
-from opgraph.ops.building.constants import ints
+from opgraph.ops.building.constants import int64_constant
 from opgraph.ops.elementwise.arithmetic import Add, Div, Max as Greatest, Min as Least, Mod, Mul, Sub
 from opgraph.ops.elementwise.casts import Cast
 from opgraph.ops.elementwise.logic import Equal, Where
@@ -23,12 +23,12 @@ from opgraph.ops.tensors.shapes import Shape
 from opgraph.ops.tensors.slicing import Concat
 from opgraph.types import ElementType, TensorType
 
-PLAIN_OPSET = 13  # whose ops for sizes every later one, and every format, has
+BASELINE_OPSET = 13  # whose ops for sizes every later one, and every format, has
 _MAX_PLACES = 16  # tensors remembered for one size
 _MAX_PARTS = 96  # of a formula that is built; each takes a few stack frames
 
 
-class UnavailableError(Exception):
+class CannotBuildError(Exception):
     """No tensor at hand has a size that the formula needs, the target lacks an op, or the nodes could fail or wrap."""
 
 
@@ -68,22 +68,22 @@ class FormulaBuilder:
     def tensor(self, dims: Sequence[Dim | int], shape: tuple[int, ...]) -> Value:
         items = tuple(map(as_dim, dims))
         if all(dim.value is not None for dim in items):
-            return ints(np.reshape([int(dim) for dim in items], shape))
+            return int64_constant(np.reshape([int(dim) for dim in items], shape))
         if len(shape) == 1:
             return self.vector(items)
         if shape:
-            return self._apply(Reshape(), self.vector(items), ints(shape))
+            return self._apply(Reshape(), self.vector(items), int64_constant(shape))
         (dim,) = items
         if dim not in self._scalars:
-            self._scalars[dim] = self._apply(Squeeze(), self.vector(items), ints([0]))
+            self._scalars[dim] = self._apply(Squeeze(), self.vector(items), int64_constant([0]))
         return self._scalars[dim]
 
     def vector(self, dims: Sequence[Dim | int]) -> Value:
         items = tuple(map(as_dim, dims))
         if all(dim.value is not None for dim in items):
             if any(abs(int(dim)) >= 2**63 for dim in items):  # divisions in a row merge their divisors
-                raise UnavailableError
-            return ints([int(dim) for dim in items])
+                raise CannotBuildError
+            return int64_constant([int(dim) for dim in items])
         if items not in self._vectors:
             self._vectors[items] = self._build(items)
         return self._vectors[items]
@@ -119,11 +119,11 @@ class FormulaBuilder:
             return self._apply(part, tensor)
         if dims not in self._vectors:
             self._vectors[dims] = self._apply(Shape(), tensor)
-        return self._apply(Gather(), self._vectors[dims], ints(range(start, start + len(items))))
+        return self._apply(Gather(), self._vectors[dims], int64_constant(range(start, start + len(items))))
 
     def _polynomial(self, dim: Dim) -> Value:
         if dim.complexity > _MAX_PARTS or not self._cannot_wrap(dim):
-            raise UnavailableError
+            raise CannotBuildError
         # A size that differs by a constant from one at hand is one node away.
         for known in itertools.chain((items[0] for items in self._vectors if len(items) == 1), self._places):
             if known.terms.keys() - {()} == dim.terms.keys() - {()} and (gap := (dim - known).value):
@@ -151,7 +151,7 @@ class FormulaBuilder:
         if isinstance(atom, FloorDiv):
             top, bottom = atom.operands
             if not self._may_divide_by(bottom):
-                raise UnavailableError
+                raise CannotBuildError
             if NO_FACTS.decide(at_least(top, 0) & at_least(bottom, 0)):
                 return self._binary(Div(), top, bottom)
             if self._target.has(Mod(), ElementType.INT64):
@@ -165,16 +165,16 @@ class FormulaBuilder:
         elif isinstance(atom, Broadcast) and self._target.has(Where()):
             result, *others = (self.vector([dim]) for dim in atom.operands)
             for other in others:
-                result = self._apply(Where(), self._apply(Equal(), result, ints([1])), other, result)
+                result = self._apply(Where(), self._apply(Equal(), result, int64_constant([1])), other, result)
             return result
-        raise UnavailableError
+        raise CannotBuildError
 
 
 class SizeBuilder(FormulaBuilder):
     """Builds the dims that a user gives as inputs, for whom it is to say whether they can overflow or divide by 0."""
 
     def __init__(self, opset: int) -> None:
-        super().__init__(Target({"": min(opset, PLAIN_OPSET)}))
+        super().__init__(Target({"": min(opset, BASELINE_OPSET)}))
         self._named: dict[str, Dim] = {}
         self._built: dict[Sizes, Value] = {}
         self._solving: set[Dim] = set()
@@ -195,7 +195,7 @@ class SizeBuilder(FormulaBuilder):
         if sizes not in self._built:
             try:
                 value = self.tensor(list(map(self._renamed, sizes.dims)), sizes.shape)
-            except UnavailableError:
+            except CannotBuildError:
                 return None
             is_converted = sizes.dtype is not ElementType.INT64
             self._built[sizes] = self._apply(Cast(to=sizes.dtype), value) if is_converted else value
@@ -219,9 +219,9 @@ class SizeBuilder(FormulaBuilder):
             self._solving.add(size)
             try:
                 multiple = self.vector([size]) if rest == 0 else self._binary(Sub(), size, rest)
-                return multiple if factor == 1 else self._apply(Div(), multiple, ints([factor]))
-            except UnavailableError:
+                return multiple if factor == 1 else self._apply(Div(), multiple, int64_constant([factor]))
+            except CannotBuildError:
                 continue
             finally:
                 self._solving.remove(size)
-        raise UnavailableError
+        raise CannotBuildError

@@ -140,5 +140,5 @@ _OPERATIONS: dict[str, Callable[..., Value]] = {
 }
 
 
-def operation(name: str) -> Callable[..., Value]:
+def get_operation(name: str) -> Callable[..., Value]:
     return _OPERATIONS[name]

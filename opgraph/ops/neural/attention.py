@@ -12,14 +12,14 @@ from opgraph.graph.inference.session import Strength
 from opgraph.graph.traits import Prefer
 from opgraph.ops.building.helpers import (
     arange,
-    converted,
-    laid_along,
-    repeated,
-    reshaped,
+    cast_to,
+    repeat_to_size,
+    reshape_to_sizes,
     size_of,
     sizes_of,
-    stacked,
-    widened,
+    stack_sizes,
+    unsqueeze_to_axis,
+    upcast_floats,
 )
 from opgraph.ops.common.arrays import cast_like, softmax, widen_floats
 from opgraph.ops.common.attributes import check_choice, check_positive
@@ -62,11 +62,11 @@ def split_heads(x: Value, heads: int | None) -> Value:
     """As `_split_heads`, in nodes."""
     if len(x.shape) != 3 or not heads:
         return x
-    return Reshape()(x, stacked([0, 0, heads, size_of(x, 2) / heads])).transpose(0, 2, 1, 3)
+    return Reshape()(x, stack_sizes([0, 0, heads, size_of(x, 2) / heads])).transpose(0, 2, 1, 3)
 
 
 def merge_heads(x: Value, rank: int) -> Value:
-    return Reshape()(x.transpose(0, 2, 1, 3), stacked([0, 0, size_of(x, 1) * size_of(x, 3)])) if rank == 3 else x
+    return Reshape()(x.transpose(0, 2, 1, 3), stack_sizes([0, 0, size_of(x, 1) * size_of(x, 3)])) if rank == 3 else x
 
 
 class Attention(Op):
@@ -186,10 +186,10 @@ class Attention(Op):
     ) -> Value | None:
         """As `_bias`; None where nothing is masked."""
         steps, total = size_of(scores, 2), size_of(scores, 3)
-        key, query, limits = arange(total), laid_along(arange(steps), 0, 2), []
+        key, query, limits = arange(total), unsqueeze_to_axis(arange(steps), 0, 2), []
         if lengths is not None:
-            limits.append(key < laid_along(lengths, 0, 4))
-            query += laid_along(lengths, 0, 4) - steps
+            limits.append(key < unsqueeze_to_axis(lengths, 0, 4))
+            query += unsqueeze_to_axis(lengths, 0, 4) - steps
         elif past_key is not None:
             query += size_of(past_key, 2)
         if self.is_causal or self.right_window_size >= 0:
@@ -198,23 +198,23 @@ class Attention(Op):
             limits.append(key >= query - self.left_window_size)
         bias, zero = None, constant(0, scores.dtype)
         if mask is not None:
-            bias = Where()(mask, zero, -np.inf) if mask.dtype is ElementType.BOOL else converted(mask, scores.dtype)
+            bias = Where()(mask, zero, -np.inf) if mask.dtype is ElementType.BOOL else cast_to(mask, scores.dtype)
             keys = scores.shape[-1]
             if self.pad_mask and len(mask.shape) and not (keys.is_known and is_same_size(mask.shape[-1], keys)):
-                bias = Pad()(bias, stacked([0, total - size_of(mask, -1)]), -np.inf, [-1])
+                bias = Pad()(bias, stack_sizes([0, total - size_of(mask, -1)]), -np.inf, [-1])
         for allowed in limits:
             bias = Where()(allowed, zero if bias is None else bias, -np.inf)
         return bias
 
     def decompose(self, q: Value, k: Value, v: Value, *optional: Value | None) -> tuple[Value, ...]:
         mask, past_key, past_value, lengths = (*optional, None, None, None, None)[:4]
-        queries = widened(split_heads(q, self.q_num_heads))
+        queries = upcast_floats(split_heads(q, self.q_num_heads))
         k, v = split_heads(k, self.kv_num_heads), split_heads(v, self.kv_num_heads)
         if past_key is not None and past_value is not None:
             k, v = Concat(axis=2)(past_key, k), Concat(axis=2)(past_value, v)
-        keys, values = converted(k, queries.dtype), converted(v, queries.dtype)
+        keys, values = cast_to(k, queries.dtype), cast_to(v, queries.dtype)
         if keys.shape[1] != queries.shape[1] or not keys.shape[1].is_known:
-            keys, values = (repeated(x, 1, size_of(queries, 1)) for x in (keys, values))
+            keys, values = (repeat_to_size(x, 1, size_of(queries, 1)) for x in (keys, values))
         scale = 1 / Sqrt()(size_of(queries, 3).astype(queries.dtype)) if self.scale is None else self.scale
         scores = queries * scale @ keys.transpose(0, 1, 3, 2)
         capped = Tanh()(scores / self.softcap) * self.softcap if self.softcap > 0 else scores
@@ -226,7 +226,7 @@ class Attention(Op):
             sees_nothing = ReduceMin()(is_hidden.astype(bias.dtype), [-1]) > 0 if len(bias.shape) else is_hidden
             weights = Where()(sees_nothing, 0, weights)
         shown = (scores, capped, biased, weights)[self.qk_matmul_output_mode]
-        return converted(merge_heads(weights @ values, len(q.shape)), q.dtype), k, v, converted(shown, q.dtype)
+        return cast_to(merge_heads(weights @ values, len(q.shape)), q.dtype), k, v, cast_to(shown, q.dtype)
 
     def macs(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
         past = inputs[4].dims[2] if len(inputs) > 4 and inputs[4] else 0
@@ -284,7 +284,7 @@ class RotaryEmbedding(Op):
         a, b = (turned[..., ::2], turned[..., 1::2]) if self.interleaved else (turned[..., :half], turned[..., half:])
         parts = a * cos - b * sin, a * sin + b * cos
         if self.interleaved:
-            result = reshaped(Concat(axis=4)(*(Unsqueeze()(part, [4]) for part in parts)), sizes_of(turned))
+            result = reshape_to_sizes(Concat(axis=4)(*(Unsqueeze()(part, [4]) for part in parts)), sizes_of(turned))
         else:
             result = Concat(axis=3)(*parts)
         if self.rotary_embedding_dim:

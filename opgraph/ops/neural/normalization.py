@@ -9,8 +9,8 @@ from opgraph.graph import Context, Link, Op, Reach, Value
 from opgraph.graph.axes import broadcast_links, identity_links, identity_links_except
 from opgraph.graph.inference.session import Strength
 from opgraph.graph.traits import Prefer
-from opgraph.ops.building.constants import ints
-from opgraph.ops.building.helpers import converted, repeated, size_of, widened
+from opgraph.ops.building.constants import int64_constant
+from opgraph.ops.building.helpers import cast_to, repeat_to_size, size_of, upcast_floats
 from opgraph.ops.common.arrays import align_to_axis, cast_like, is_finite, widen_floats
 from opgraph.ops.common.attributes import check_choice, check_positive
 from opgraph.ops.common.checks import expect_nonempty, read_axes, require_min_rank, require_shape
@@ -52,16 +52,16 @@ def standardise(x: Array, axes: tuple[int, ...], epsilon: float) -> tuple[Array,
 
 def _standardised(x: Value, axes: Sequence[int], epsilon: float) -> tuple[Value, Value, Value]:
     """As `standardise`, in nodes, and with the deviation in place of its inverse."""
-    x = widened(x)
-    mean = ReduceMean()(x, ints(axes))
+    x = upcast_floats(x)
+    mean = ReduceMean()(x, int64_constant(axes))
     centred = x - mean
-    deviation = Sqrt()(ReduceMean()(centred * centred, ints(axes)) + epsilon)
+    deviation = Sqrt()(ReduceMean()(centred * centred, int64_constant(axes)) + epsilon)
     return centred / deviation, mean, deviation
 
 
 def align_to_channels(vector: Value, x: Value) -> Value:
     """A vector shaped to broadcast along the channels of `x`."""
-    return Reshape()(vector, ints([1, -1, *[1] * (len(x.shape) - 2)]))
+    return Reshape()(vector, int64_constant([1, -1, *[1] * (len(x.shape) - 2)]))
 
 
 class BatchNormalization(Op):
@@ -104,22 +104,22 @@ class BatchNormalization(Op):
         return not self.training_mode  # ONNX Runtime updates the statistics in place, where other nodes may see it
 
     def decompose(self, x: Value, scale: Value, bias: Value, mean: Value, variance: Value) -> tuple[Value, ...]:
-        data, updated = widened(x), list[Value]()
-        scale, bias, centre, spread = (converted(each, data.dtype) for each in (scale, bias, mean, variance))
+        data, updated = upcast_floats(x), list[Value]()
+        scale, bias, centre, spread = (cast_to(each, data.dtype) for each in (scale, bias, mean, variance))
         if self.training_mode:
             over_batch = ReduceMean(keepdims=False)
-            axes, before = ints([0, *range(2, len(x.shape))]), (centre, spread)
+            axes, before = int64_constant([0, *range(2, len(x.shape))]), (centre, spread)
             centre = over_batch(data, axes)
             centred = data - align_to_channels(centre, x)
             spread = over_batch(centred * centred, axes)
             for old, new in zip(before, (centre, spread)):
-                updated.append(converted(old * self.momentum + new * (1 - self.momentum), mean.dtype))
-            updated += [converted(each, mean.dtype) for each in (centre, 1 / Sqrt()(spread + self.epsilon))]
+                updated.append(cast_to(old * self.momentum + new * (1 - self.momentum), mean.dtype))
+            updated += [cast_to(each, mean.dtype) for each in (centre, 1 / Sqrt()(spread + self.epsilon))]
         factor = scale / Sqrt()(spread + self.epsilon)
         offset = bias - centre * factor
         if len(scale.shape) == 1 and len(x.shape) > 1:
             factor, offset = align_to_channels(factor, x), align_to_channels(offset, x)
-        return converted(data * factor + offset, x.dtype), *updated
+        return cast_to(data * factor + offset, x.dtype), *updated
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
         x = inputs[0]
@@ -149,7 +149,7 @@ class InstanceNormalization(Op):
         return cast_like(result * _per_channel(scale, x) + _per_channel(bias, x), x)
 
     def decompose(self, x: Value, scale: Value, bias: Value) -> Value:
-        result = converted(_standardised(x, range(2, len(x.shape)), self.epsilon)[0], x.dtype)
+        result = cast_to(_standardised(x, range(2, len(x.shape)), self.epsilon)[0], x.dtype)
         return result * align_to_channels(scale, x) + align_to_channels(bias, x)
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
@@ -189,9 +189,9 @@ class GroupNormalization(Op):
 
     def decompose(self, x: Value, scale: Value, bias: Value) -> Value:
         if self.per_group or not scale.shape[0] == bias.shape[0] == x.shape[1]:
-            scale, bias = (repeated(vector, 0, size_of(x, 1)) for vector in (scale, bias))
+            scale, bias = (repeat_to_size(vector, 0, size_of(x, 1)) for vector in (scale, bias))
         groups = _standardised(Reshape()(x, [0, self.num_groups, -1]), [2], self.epsilon)[0]
-        return Reshape()(converted(groups, x.dtype), Shape()(x)) * align_to_channels(scale, x) + align_to_channels(
+        return Reshape()(cast_to(groups, x.dtype), Shape()(x)) * align_to_channels(scale, x) + align_to_channels(
             bias, x
         )
 
@@ -251,10 +251,10 @@ class LayerNormalization(_OverLastAxes):
 
     def decompose(self, x: Value, scale: Value, bias: Value | None = None) -> tuple[Value, Value, Value]:
         result, mean, deviation = _standardised(x, self._axes_of(x), self.epsilon)
-        result = converted(result, x.dtype) * scale
+        result = cast_to(result, x.dtype) * scale
         if bias is not None:
             result += bias
-        return result, converted(mean, self.stash_type), converted(1 / deviation, self.stash_type)
+        return result, cast_to(mean, self.stash_type), cast_to(1 / deviation, self.stash_type)
 
 
 class RMSNormalization(_OverLastAxes):
@@ -272,9 +272,9 @@ class RMSNormalization(_OverLastAxes):
         return cast_like(data / np.sqrt(_mean(data * data, self._axes(x)) + self.epsilon) * widen_floats(scale), scale)
 
     def decompose(self, x: Value, scale: Value) -> Value:
-        data = widened(x)
-        root = Sqrt()(ReduceMean()(data * data, ints(self._axes_of(x))) + self.epsilon)
-        return converted(data / root, scale.dtype) * scale
+        data = upcast_floats(x)
+        root = Sqrt()(ReduceMean()(data * data, int64_constant(self._axes_of(x))) + self.epsilon)
+        return cast_to(data / root, scale.dtype) * scale
 
 
 class MeanVarianceNormalization(Op):
@@ -297,10 +297,10 @@ class MeanVarianceNormalization(Op):
         return False  # where the variance is near 0, the spec's formula and ONNX Runtime's are far apart
 
     def decompose(self, x: Value) -> Value:
-        axes = ints(self.axes or range(len(x.shape)))
-        data = widened(x)
+        axes = int64_constant(self.axes or range(len(x.shape)))
+        data = upcast_floats(x)
         centred = data - ReduceMean()(data, axes)
-        return converted(centred / (Sqrt()(ReduceMean()(centred * centred, axes)) + self.epsilon), x.dtype)
+        return cast_to(centred / (Sqrt()(ReduceMean()(centred * centred, axes)) + self.epsilon), x.dtype)
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
         return identity_links_except(inputs[0], *self.axes) if self.axes else []
@@ -325,9 +325,9 @@ class LpNormalization(Op):
         return cast_like(np.where(norm == 0, 0, widen_floats(x) / norm), x)
 
     def decompose(self, x: Value) -> Value:
-        data = widened(x)
+        data = upcast_floats(x)
         norm = (ReduceL1() if self.p == 1 else ReduceL2())(data, [self.axis])
-        return converted(data / Where()(norm != 0, norm, 1), x.dtype)
+        return cast_to(data / Where()(norm != 0, norm, 1), x.dtype)
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
         return identity_links_except(inputs[0], self.axis)
@@ -361,11 +361,11 @@ class LRN(Op):
 
     def decompose(self, x: Value) -> Value:
         """The sums come from a mean pooling, over an image whose rows are the channels."""
-        data = widened(x)
+        data = upcast_floats(x)
         squares = Reshape()(data * data, [0, 1, size_of(x, 1), -1])
         before, after = (self.size - 1) // 2, self.size // 2
         means = AvgPool(kernel=(self.size, 1), pads_begin=(before, 0), pads_end=(after, 0), exclude_pad=False)(squares)
-        return converted(data / (Reshape()(means, Shape()(x)) * self.alpha + self.bias) ** self.beta, x.dtype)
+        return cast_to(data / (Reshape()(means, Shape()(x)) * self.alpha + self.bias) ** self.beta, x.dtype)
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
         return [*identity_links_except(inputs[0], 1), Link(0, 1, 1, Reach(1, -((self.size - 1) // 2), self.size // 2))]

@@ -11,7 +11,7 @@ from opgraph.graph import Context, Link, Op, Value
 from opgraph.graph.axes import identity_links_except
 from opgraph.graph.inference.session import Strength
 from opgraph.graph.traits import Prefer
-from opgraph.ops.building.helpers import arange, as_scalar, converted, laid_along, size_of, widened
+from opgraph.ops.building.helpers import arange, as_scalar, cast_to, size_of, unsqueeze_to_axis, upcast_floats
 from opgraph.ops.common.arrays import align_to_axis, finite_range, has_nan, is_finite, widen_floats
 from opgraph.ops.common.checks import require_scalar, require_shape
 from opgraph.ops.elementwise.arithmetic import Clip, Max, Min
@@ -37,7 +37,7 @@ def _rounded(x: Array, zero: Array | int, dtype: np.dtype[np.generic]) -> Array:
 
 def _quantised(x: Value, zero: Value | None, dtype: ElementType) -> Value:
     """As `_rounded`, in nodes."""
-    shifted = Round()(x) if zero is None else Round()(x) + converted(zero, x.dtype)
+    shifted = Round()(x) if zero is None else Round()(x) + cast_to(zero, x.dtype)
     return Cast(to=dtype)(Clip()(shifted, *map(float, finite_range(dtype.numpy))))
 
 
@@ -45,12 +45,12 @@ def _lined_up(parameter: Value, axis: int, rank: int) -> Value:
     """As `_on_axis`, in nodes."""
     if parameter.tensor_type.size == 1:
         return as_scalar(parameter)
-    return laid_along(parameter, axis, rank) if len(parameter.shape) == 1 else parameter
+    return unsqueeze_to_axis(parameter, axis, rank) if len(parameter.shape) == 1 else parameter
 
 
 def _less_zero(x: Value, zero: Value | None, axis: int, dtype: ElementType) -> Value:
-    data = converted(x, dtype)
-    return data if zero is None else data - _lined_up(converted(zero, dtype), axis, len(x.shape))
+    data = cast_to(x, dtype)
+    return data if zero is None else data - _lined_up(cast_to(zero, dtype), axis, len(x.shape))
 
 
 def _integer_product_links(inputs: Sequence[TensorType], second: int, rank: int) -> list[Link] | None:
@@ -103,7 +103,7 @@ class _Linear(Op):
         if not self.block_size:
             vector = parameter if parameter.shape.rank == 1 else parameter.reshape(-1)  # it may be a scalar after all
             rank = -self.axis if self.axis < 0 else len(x.shape)  # only the axes after the chosen one matter
-            return laid_along(vector, self.axis, rank)
+            return unsqueeze_to_axis(vector, self.axis, rank)
         return Gather(axis=self.axis)(parameter, arange(size_of(x, self.axis)) / self.block_size)
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link] | None:
@@ -165,9 +165,11 @@ class QuantizeLinear(_Linear):
     def decompose(self, x: Value, scale: Value, zero_point: Value | None = None) -> Value:
         to = zero_point.dtype if zero_point else self.output_dtype or ElementType.UINT8
         working = self.division_type(scale.dtype)
-        quotient = widened(converted(x, working)) / self._spread_nodes(widened(converted(scale, working)), x)
-        scaled = widened(converted(quotient, working))  # an explicit rounding, as runtimes divide float16 in float32
-        zero = zero_point and self._spread_nodes(converted(zero_point, scaled.dtype), x)
+        quotient = upcast_floats(cast_to(x, working)) / self._spread_nodes(upcast_floats(cast_to(scale, working)), x)
+        scaled = upcast_floats(
+            cast_to(quotient, working)
+        )  # an explicit rounding, as runtimes divide float16 in float32
+        zero = zero_point and self._spread_nodes(cast_to(zero_point, scaled.dtype), x)
         if to.is_integer:
             return _quantised(scaled, zero, to)
         return Cast(to=to, saturate=self.saturate)(scaled if zero is None else scaled + zero)
@@ -191,10 +193,10 @@ class DequantizeLinear(_Linear):
         return result.astype(self.output_dtype.numpy if self.output_dtype else scale.dtype)
 
     def decompose(self, x: Value, scale: Value, zero_point: Value | None = None) -> Value:
-        centred = converted(x, _FLOAT32)
+        centred = cast_to(x, _FLOAT32)
         if zero_point is not None:
-            centred -= self._spread_nodes(converted(zero_point, _FLOAT32), x)
-        return converted(centred * self._spread_nodes(converted(scale, _FLOAT32), x), self.output_dtype or scale.dtype)
+            centred -= self._spread_nodes(cast_to(zero_point, _FLOAT32), x)
+        return cast_to(centred * self._spread_nodes(cast_to(scale, _FLOAT32), x), self.output_dtype or scale.dtype)
 
 
 class DynamicQuantizeLinear(Op):
@@ -310,9 +312,11 @@ class QLinearMatMul(Op):
 
     def decompose(self, *inputs: Value) -> Value:
         a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = inputs
-        factor = _lined_up(widened(a_scale), -2, len(a.shape)) * _lined_up(widened(b_scale), -1, len(b.shape))
+        factor = _lined_up(upcast_floats(a_scale), -2, len(a.shape)) * _lined_up(
+            upcast_floats(b_scale), -1, len(b.shape)
+        )
         sums = MatMulInteger()(a, b, a_zero, b_zero).astype(_FLOAT32)
-        return _quantised(sums * (factor / as_scalar(widened(scale))), as_scalar(zero), zero.dtype)
+        return _quantised(sums * (factor / as_scalar(upcast_floats(scale))), as_scalar(zero), zero.dtype)
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link] | None:
         return _integer_product_links(inputs, 3, outputs[0].rank)
@@ -407,7 +411,7 @@ class QLinearConv(Convolution):
             sums = Conv(**self.field_values())(*centred, *(each.astype(_FLOAT32) for each in filter(None, rest)))
         elif parts := exact_channel_ranges(x, x_zero, w, w_zero, None):
             sums = _integer_sums(self, x, x_zero, w, w_zero, parts)
-            sums = (sums if bias is None else sums + laid_along(bias, 1, len(x.shape))).astype(_FLOAT32)
+            sums = (sums if bias is None else sums + unsqueeze_to_axis(bias, 1, len(x.shape))).astype(_FLOAT32)
         else:
             return None
         factor = as_scalar(x_scale) * _lined_up(w_scale, 1, len(x.shape)) / as_scalar(scale)

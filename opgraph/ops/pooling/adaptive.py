@@ -11,7 +11,7 @@ from opgraph.errors import InvalidAttributeError
 from opgraph.graph import Context, Link, Op, Value, constant
 from opgraph.graph.axes import identity_links
 from opgraph.graph.window import Taps
-from opgraph.ops.building.constants import ints
+from opgraph.ops.building.constants import int64_constant
 from opgraph.ops.common.arrays import cast_like, is_above_lowest, widen_floats
 from opgraph.ops.common.attributes import check_positive
 from opgraph.ops.common.checks import expect_nonempty, require_min_rank
@@ -31,7 +31,7 @@ def _pooled(ctx: Context, x: TensorType, dims: Sequence[Dim], sizes: Sequence[Di
 
 
 def spatial_axes(x: Value) -> Value:
-    return ints(range(2, len(x.shape)))
+    return int64_constant(range(2, len(x.shape)))
 
 
 class _Global(Op):

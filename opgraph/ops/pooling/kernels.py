@@ -46,7 +46,7 @@ def _in_blocks(work: Callable[[slice], None], planes: Array) -> None:
         for start in range(share.start, share.stop, step):
             work(slice(start, min(start + step, share.stop)))
 
-    numba_dispatch.in_shares(share_of, planes)
+    numba_dispatch.run_in_threads(share_of, planes)
 
 
 def _reduce_axis(x: Array, at: int, size: int, reads: list[_Read], combine: np.ufunc, identity: float) -> Array:
@@ -113,7 +113,7 @@ def _fill_empty_windows(result: Array, taps: list[Taps], value: float) -> Array:
 
 def maxima(x: Array, axes: Axes) -> Array:
     taps, data = _taps(axes), widen_floats(x)
-    if numba_dispatch.suits(data, axes):
+    if numba_dispatch.should_use_numba(data, axes):
         result = numba_dispatch.maxima(data, axes)
     else:
         result = _reduce(data, axes, np.maximum, full_range(x.dtype)[0])
@@ -121,7 +121,7 @@ def maxima(x: Array, axes: Axes) -> Array:
 
 
 def _sums(x: Array, axes: Axes, divisors: Array | None = None) -> Array:
-    if numba_dispatch.suits(x, axes):
+    if numba_dispatch.should_use_numba(x, axes):
         return numba_dispatch.sums(x, axes, divisors)
     result = _reduce(x, axes, np.add, 0)
     if divisors is not None:
@@ -173,7 +173,7 @@ def maxima_with_indices(
 ) -> tuple[Array, Array]:
     taps, data = _taps(axes), widen_floats(x)
     sizes = [len(tap.starts) for tap in taps]
-    if numba_dispatch.suits(data, axes):
+    if numba_dispatch.should_use_numba(data, axes):
         values, places = numba_dispatch.maxima_with_places(data, axes)
     else:
         planes = data.reshape(x.shape[0] * x.shape[1], *x.shape[2:])

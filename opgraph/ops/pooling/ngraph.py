@@ -38,7 +38,7 @@ class _RoundedUpSameWindow(Window):
         return Window(self.kernel, self.strides, self.dilations, auto_pad=self.auto_pad).pads(sizes)
 
 
-class Versioned(Pool):
+class NGraphPool(Pool):
     """A pooling that shows only the attributes of one of nGraph's versions, and means what it does in OpenVINO."""
 
     @cached_property
@@ -65,11 +65,11 @@ class Versioned(Pool):
             raise InvalidAttributeError(f"rounding type ceil_torch needs version 14, found version {self.version}")
 
 
-class _MaxPool1(MaxPool, Versioned):
+class _MaxPool1(MaxPool, NGraphPool):
     exposed_attributes = _WINDOW
 
 
-class _MaxPool8(MaxPool, Versioned):
+class _MaxPool8(MaxPool, NGraphPool):
     version = 8
     exposed_attributes = (*_WINDOW, "dilations", "index_element_type", "axis")
     with_indices: bool = True
@@ -79,7 +79,7 @@ class _MaxPool14(_MaxPool8):
     version = 14
 
 
-class _AvgPool1(AvgPool, Versioned):
+class _AvgPool1(AvgPool, NGraphPool):
     exposed_attributes: ClassVar[tuple[str, ...]] = (*_WINDOW, "exclude_pad")
 
     @property
@@ -325,7 +325,7 @@ class AvgPoolV16(_Averaging, _Dilated):
         self._build(arg, name, **window, exclude_pad=exclude_pad, dilations=dilations)
 
 
-NODES: dict[tuple[str, int], type[PoolNode]] = {
+NODE_CLASSES: dict[tuple[str, int], type[PoolNode]] = {
     ("MaxPool", 1): MaxPoolV1,
     ("MaxPool", 8): MaxPoolV8,
     ("MaxPool", 14): MaxPoolV14,

@@ -24,7 +24,7 @@ def _installed() -> bool:
     return importlib.util.find_spec("numba") is not None
 
 
-def suits(x: Array, axes: Sequence[WindowAxis | Taps]) -> bool:
+def should_use_numba(x: Array, axes: Sequence[WindowAxis | Taps]) -> bool:
     """By the call and the settings alone: `OPGRAPH_FAST=1` takes numba at any size, and `OPGRAPH_FAST=0` never."""
     setting = os.environ.get("OPGRAPH_FAST")
     if setting == "0" or x.size < (1 if setting == "1" else _SMALLEST):
@@ -47,7 +47,7 @@ def _workers(process: int) -> concurrent.futures.Executor:
     return concurrent.futures.ThreadPoolExecutor(thread_name_prefix="opgraph")
 
 
-def in_shares(work: Callable[[slice], None], planes: Array) -> None:
+def run_in_threads(work: Callable[[slice], None], planes: Array) -> None:
     """Split the planes over threads. Both numba's kernels and numpy's release the interpreter."""
     count = max(min(_threads(), len(planes), planes.size // _SMALLEST_SHARE), 1)
     first, *others = (slice(len(planes) * at // count, len(planes) * (at + 1) // count) for at in range(count))
@@ -85,7 +85,7 @@ def _run(name: str, x: Array, axes: Sequence[WindowAxis | Taps], extra: Array | 
     def work(share: slice) -> None:
         getattr(numba_kernels, name)(planes[share], result[share], other[share] if per_plane else other, *geometry)
 
-    in_shares(work, planes)
+    run_in_threads(work, planes)
     return result.reshape(*x.shape[:2], *sizes[spare:]), other
 
 

@@ -16,7 +16,7 @@ from opgraph.errors import ShapeError
 from opgraph.graph import Context, Value
 from opgraph.graph.inference.session import Strength
 from opgraph.graph.leaves import Sizes
-from opgraph.ops.building.constants import ints
+from opgraph.ops.building.constants import int64_constant
 from opgraph.ops.common.checks import read_axes, unknown_dims
 from opgraph.ops.common.value_ranges import rearranged_type
 from opgraph.ops.numerical.reductions import ReduceProd
@@ -138,8 +138,8 @@ class Reshape(View):
         if count == (0,) or all(size is not None and facts.decide(~equal(size, 0)) for size in sizes):
             return Reshape()(x, shape)
         if count is None:  # the rank is known only at run time, and may be 0
-            ones = Expand()(ints(1), Shape()(shape))
-            row = Reshape()(x, Concat(axis=0)(ones, ints([-1]))[1:])
+            ones = Expand()(int64_constant(1), Shape()(shape))
+            row = Reshape()(x, Concat(axis=0)(ones, int64_constant([-1]))[1:])
         else:
             row = Reshape()(x, [*[1] * (count[0] - 1), -1])
         return Reshape()(Expand()(row, shape.astype("bool").astype("int64")), shape)
@@ -174,7 +174,7 @@ class Flatten(View):
 
     def decompose(self, x: Value) -> Value:
         if self.axis == 1 and x.shape.rank is not None and x.shape[1:].is_static:
-            return Reshape()(x, ints([0, math.prod(map(int, x.shape[1:]))]))
+            return Reshape()(x, int64_constant([0, math.prod(map(int, x.shape[1:]))]))
         halves = Shape(end=self.axis)(x), Shape(start=self.axis)(x)
         return Reshape(allowzero=True)(x, Concat(axis=0)(*map(ReduceProd(), halves)))
 

@@ -13,7 +13,7 @@ from opgraph import ops
 from opgraph.graph import Node, Value, constant
 from opgraph.graph.editing.rewriting import modify_in_place
 from opgraph.graph.op_table import OpTable
-from opgraph.ops.building.constants import ints
+from opgraph.ops.building.constants import int64_constant
 from opgraph.passes.scope import Scope
 from opgraph.types import ElementType
 from opgraph.types.value_types import inner_tensor_type
@@ -48,7 +48,7 @@ def _widen_axes(scope: Scope, node: Node) -> None:
         return
     numbers = axes.tensor_type.values
     if numbers is not None:
-        scope.modify_in_place(node, node.op, [*node.inputs[:3], ints(numbers)])
+        scope.modify_in_place(node, node.op, [*node.inputs[:3], int64_constant(numbers)])
 
 
 @_FIXES.register(ops.OneHot)
@@ -90,7 +90,7 @@ def _replace_empty_top_k(scope: Scope, node: Node) -> None:
     x, k = node.inputs
     if k.tensor_type.values != (0,):
         return
-    no_values = ops.Gather(axis=node.op.axis)(x, ints([]))
+    no_values = ops.Gather(axis=node.op.axis)(x, int64_constant([]))
     no_indices = ops.Cast(to=ElementType.INT64)(no_values)
     for old, new in zip(node.outputs, (no_values, no_indices)):
         if old.is_used:

@@ -43,7 +43,7 @@ from opgraph.graph.node import as_value
 from opgraph.graph.transformer import Transformer
 from opgraph.graph.traversal import nodes_between
 from opgraph.graph.value import as_values, propagate_annotations
-from opgraph.ops.building.constants import ints
+from opgraph.ops.building.constants import int64_constant
 from opgraph.passes.randomness import is_random
 from opgraph.transforms.batch.batch_dim import (
     FRONT,
@@ -241,7 +241,7 @@ class Batcher(Transformer[MaybeBatched]):
         if op.is_a(ops.Shape):
             assert isinstance(op, ops.Shape)
             sizes = x.sample_dims[op.start : op.end]
-            return as_value(list(sizes)) if sizes else ints([])
+            return as_value(list(sizes)) if sizes else int64_constant([])
         if op.is_a(ops.EyeLike):
             return op(ops.ConstantOfShape()(list(x.sample_dims)).astype(x.value.dtype))
         if not op.is_view and not op.is_a(ops.Expand):  # A view is an op like Reshape, Squeeze or Flatten.

@@ -18,7 +18,7 @@ from opgraph.dims.expr import ONE, as_dim, product
 from opgraph.graph import Op, Value, constant
 from opgraph.graph.op_table import OpTable
 from opgraph.graph.value import as_values
-from opgraph.ops.building.helpers import arange, converted, laid_along, size_of
+from opgraph.ops.building.helpers import arange, cast_to, size_of, unsqueeze_to_axis
 from opgraph.ops.numerical.products import parse_einsum
 from opgraph.ops.numerical.reductions import Reduction
 from opgraph.ops.numerical.softmax import SoftmaxLike
@@ -69,8 +69,8 @@ def _sample_offsets(indices: Value, length: Dim) -> Value:
 
     The result can be added to `indices`, which must have the batch in front.
     """
-    offsets = laid_along(arange(size_of(indices, 0)) * length, 0, indices.tensor_type.rank)
-    return converted(offsets, indices.dtype)
+    offsets = unsqueeze_to_axis(arange(size_of(indices, 0)) * length, 0, indices.tensor_type.rank)
+    return cast_to(offsets, indices.dtype)
 
 
 def _shift_axis(axis: int) -> int:
@@ -197,7 +197,7 @@ def _gather(op: ops.Gather, x: MaybeBatched, indices: MaybeBatched) -> Outputs:
         return op.evolve(axis=_shift_axis(op.axis))(_batch_first(x), indices)
     axis = op.axis % _sample_rank(x)
     data = _batch_first(x)
-    positions = converted(_batch_first(indices), ElementType.INT64)
+    positions = cast_to(_batch_first(indices), ElementType.INT64)
     if isinstance(x, Batched):
         # The samples are laid end to end along the axis, and the indices of each are offset to its own part.
         data, length = _concatenate_samples(x, axis), x.sample_dims[axis]
@@ -226,9 +226,9 @@ def _scatter_nd(op: Op, x: MaybeBatched, indices: MaybeBatched, updates: MaybeBa
         return op(data, indices, new_values).transpose(rank, *range(rank))
     # Each index tuple gets the number of its sample as a new first coordinate.
     data, coordinates, new_values = _all_batch_first([x, indices, updates])
-    sample_numbers = laid_along(arange(size_of(coordinates, 0)), 0, len(indices.sample_dims) + 1)
+    sample_numbers = unsqueeze_to_axis(arange(size_of(coordinates, 0)), 0, len(indices.sample_dims) + 1)
     first_coordinate = ops.Expand()(sample_numbers, [1, *indices.sample_dims[:-1], 1])
-    return op(data, ops.Concat(axis=-1)(first_coordinate, converted(coordinates, ElementType.INT64)), new_values)
+    return op(data, ops.Concat(axis=-1)(first_coordinate, cast_to(coordinates, ElementType.INT64)), new_values)
 
 
 @BATCHING_RULES.register(ops.MaxPool)

@@ -20,7 +20,7 @@ from opgraph.formats.onnx.schemas import find_spec
 from opgraph.graph import Node, Op, Value
 from opgraph.graph.value import as_values
 from opgraph.graph.window import RoundingType
-from opgraph.ops.building.helpers import converted
+from opgraph.ops.building.helpers import cast_to
 from opgraph.ops.pooling.sliding import Pool
 from opgraph.types import ElementType
 
@@ -119,7 +119,7 @@ def avg_pool_counting_overhang(op: ops.AvgPool, x: Value) -> Value | None:
     sizes = SizeFormulas(x, window.rank + 2)
     axes = zip(sizes.dims[2:], window.pads_begin, window.pads_end, window.kernel)
     covered = product([minimum(size + begin + end, kernel) for size, begin, end, kernel in axes])
-    return op(x) * (converted(sizes.scalar(covered), x.dtype) / math.prod(window.kernel))
+    return op(x) * (cast_to(sizes.scalar(covered), x.dtype) / math.prod(window.kernel))
 
 
 def ceil_pool_as_cropped_floor_pool(op: Pool, x: Value) -> list[Value] | None:

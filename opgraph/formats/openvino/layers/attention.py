@@ -7,7 +7,16 @@ from opgraph.formats.openvino.layers.elementwise import same
 from opgraph.formats.openvino.layers.exporters import LOWERINGS
 from opgraph.formats.openvino.layers.importers import Made
 from opgraph.graph import Op, Value, constant
-from opgraph.ops.building.helpers import as_scalar, converted, positions, repeated, size_of, sizes_of, stacked, widened
+from opgraph.ops.building.helpers import (
+    as_scalar,
+    cast_to,
+    positions_along,
+    repeat_to_size,
+    size_of,
+    sizes_of,
+    stack_sizes,
+    upcast_floats,
+)
 from opgraph.ops.neural.attention import merge_heads, split_heads
 from opgraph.types import ElementType
 
@@ -30,20 +39,20 @@ class ScaledDotProductAttention(Op):
         scale: Value | None = None,
         sink: Value | None = None,
     ) -> Value:
-        if widened(q) is not q:  # the scores may overflow in float16
-            inputs = [None if x is None else widened(x) for x in (q, k, v, mask, scale, sink)]
-            return converted(self(*inputs[: sum(x is not None for x in inputs)]), q.dtype)
+        if upcast_floats(q) is not q:  # the scores may overflow in float16
+            inputs = [None if x is None else upcast_floats(x) for x in (q, k, v, mask, scale, sink)]
+            return cast_to(self(*inputs[: sum(x is not None for x in inputs)]), q.dtype)
         factor = 1 / ops.Sqrt()(size_of(q, -1).astype(q.dtype)) if scale is None else as_scalar(scale)
         scores = q * factor @ _swapped(k)
         if self.causal:
-            scores = ops.Where()(positions(scores, -1) > positions(scores, -2), -np.inf, scores)
+            scores = ops.Where()(positions_along(scores, -1) > positions_along(scores, -2), -np.inf, scores)
         elif mask is not None and mask.dtype is ElementType.BOOL:
             scores = ops.Where()(mask, scores, -np.inf)
         elif mask is not None and (mask.shape.rank != 0 or mask.tensor_type.values != (0,)):
             scores += mask
         if sink is None:
             return ops.Softmax()(scores) @ v
-        column = ops.Expand()(sink, stacked([*sizes_of(scores)[:-1], 1]))
+        column = ops.Expand()(sink, stack_sizes([*sizes_of(scores)[:-1], 1]))
         return ops.Softmax()(ops.Concat(axis=-1)(scores, column))[..., :-1] @ v
 
 
@@ -62,9 +71,9 @@ def _attention(op: ops.Attention, q: Value, k: Value, v: Value, *optional: Value
     if mask is not None and not (mask.shape[-1].is_known and mask.shape[-1] == k.shape[2] and len(mask.shape) > 1):
         return None
     shares_heads = k.shape[1] != queries.shape[1] or not k.shape[1].is_known
-    inputs = [queries, *(repeated(x, 1, size_of(queries, 1)) if shares_heads else x for x in (k, v))]
+    inputs = [queries, *(repeat_to_size(x, 1, size_of(queries, 1)) if shares_heads else x for x in (k, v))]
     if mask is not None and mask.dtype is not ElementType.BOOL:
-        mask = converted(mask, q.dtype)
+        mask = cast_to(mask, q.dtype)
     if mask is not None or op.scale is not None:
         inputs.append(mask or constant(0, q.dtype))
     if op.scale is not None:

@@ -4,7 +4,7 @@ from opgraph import ops
 from opgraph.formats.openvino.layers.exporters import Spec, exports, lacks
 from opgraph.formats.openvino.layers.importers import Layer, Made, imports, make, need
 from opgraph.graph import Op, Value
-from opgraph.ops.building.helpers import converted
+from opgraph.ops.building.helpers import cast_to
 from opgraph.types import ElementType
 from opgraph.types.element_type import SHORT_NAMES
 
@@ -65,6 +65,6 @@ def _write_cast(op: ops.Cast, x: Value) -> Spec:
         raise lacks(f"conversion to {op.to} that rounds and saturates as ONNX's does")
     if op.to.is_integer and op.to.bits == 16 and x.dtype.is_integer and x.dtype not in (op.to, ElementType.UINT8):
         # OpenVINO keeps such integers in 32 bits, and so would not wrap them around.
-        x = converted(x, ElementType.INT32) & 0xFFFF
+        x = cast_to(x, ElementType.INT32) & 0xFFFF
         x = x if op.to is ElementType.UINT16 else (x ^ 0x8000) - 0x8000
     return Spec("Convert", 1, [x], {"destination_type": op.to})

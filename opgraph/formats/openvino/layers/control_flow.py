@@ -13,7 +13,7 @@ from opgraph.graph import Graph, Value, constant, parameter
 from opgraph.graph.adoption import make_placeholder
 from opgraph.graph.graph import raw_graph
 from opgraph.graph.node import raw_node
-from opgraph.ops.building.constants import ints
+from opgraph.ops.building.constants import int64_constant
 from opgraph.ops.building.helpers import as_scalar
 from opgraph.ops.tensors.slicing import END_OF_AXIS
 from opgraph.types import ElementType, Tensor, TensorType
@@ -121,22 +121,31 @@ class _Slicing(NamedTuple):
         return cls(attribute(entry, "axis", "int"), size, stride < 0)
 
     def trips(self, x: Value) -> Value:
-        return make(ops.Div(), make(ops.Gather(), make(ops.Shape(), x), ints(self.axis)), ints(self.size))
+        return make(
+            ops.Div(), make(ops.Gather(), make(ops.Shape(), x), int64_constant(self.axis)), int64_constant(self.size)
+        )
 
     def part(self, x: Value, trip: Value) -> Value:
-        first = make(ops.Mul(), trip, ints(-self.size if self.is_backward else self.size))
+        first = make(ops.Mul(), trip, int64_constant(-self.size if self.is_backward else self.size))
         offsets = range(-self.size, 0) if self.is_backward else range(self.size)
-        return make(ops.Gather(axis=self.axis), x, make(ops.Add(), first, ints(offsets)))
+        return make(ops.Gather(axis=self.axis), x, make(ops.Add(), first, int64_constant(offsets)))
 
     def joined(self, stack: Value, item: TensorType) -> Value:
         need(item.known_dims)
         axis = self.axis % item.rank
         if self.is_backward:
-            stack = make(ops.Slice(), stack, ints([-1]), ints([-(2**63)]), ints([0]), ints([-1]))
+            stack = make(
+                ops.Slice(),
+                stack,
+                int64_constant([-1]),
+                int64_constant([-(2**63)]),
+                int64_constant([0]),
+                int64_constant([-1]),
+            )
         order = (*range(1, axis + 1), 0, *range(axis + 1, item.rank + 1))
         moved = make(ops.Transpose(perm=order), stack) if axis else stack
         if item.dims[axis] == 1:
-            return make(ops.Squeeze(), moved, ints([axis + 1]))
+            return make(ops.Squeeze(), moved, int64_constant([axis + 1]))
         merged = make(ops.ReduceProd(), make(ops.Shape(start=axis, end=axis + 2), moved))
         shape = make(
             ops.Concat(axis=0), make(ops.Shape(end=axis), moved), merged, make(ops.Shape(start=axis + 2), moved)
@@ -154,7 +163,7 @@ def _limits(layer: Layer, counts: Sequence[Value]) -> tuple[Value, Value]:
         return counts[0], constant(True)
     limit = layer.single(0, ElementType.INT64)
     if layer.array(0) is None or layer.numbers(0)[0] < 0:
-        limit = make(ops.Where(), make(ops.Equal(), limit, ints(-1)), ints(2**63 - 1), limit)
+        limit = make(ops.Where(), make(ops.Equal(), limit, int64_constant(-1)), int64_constant(2**63 - 1), limit)
     return make(ops.Min(), limit, *counts) if counts else limit, layer.single(1)
 
 
@@ -165,7 +174,7 @@ def _trip_number(body: Element, entry: _Entry, trip: Value) -> Value:
     number = (
         trip if attribute(data, "element_type") == "i64" else make(ops.Cast(to=attribute(data, "element_type")), trip)
     )
-    return make(ops.Reshape(), number, ints([1])) if attribute(data, "shape").strip("[] ") else number
+    return make(ops.Reshape(), number, int64_constant([1])) if attribute(data, "shape").strip("[] ") else number
 
 
 @imports("Loop", "TensorIterator")
@@ -192,7 +201,7 @@ def _read_loop(layer: Layer) -> Made:
     condition, outputs = going, {}
     for entry in _entries(layer, "port_map", "output"):
         if entry.get("purpose") == "execution_condition":
-            condition = make(ops.Reshape(), results[entry["internal_layer_id"]][0], ints([]))
+            condition = make(ops.Reshape(), results[entry["internal_layer_id"]][0], int64_constant([]))
         else:
             outputs[_position(layer, entry, "output")] = entry
     stacks = [at for at, entry in outputs.items() if "axis" in entry or entry["internal_layer_id"] not in carried]
@@ -207,7 +216,7 @@ def _read_loop(layer: Layer) -> Made:
         stack, item = made[len(carried) + stacks.index(at)], results[entry["internal_layer_id"]][1]
         if "axis" in entry:
             return _Slicing.of(entry).joined(stack, item)
-        return make(ops.Gather(), stack, ints(-1))
+        return make(ops.Gather(), stack, int64_constant(-1))
 
     return tuple(map(output, range(len(layer.results))))
 
@@ -216,7 +225,7 @@ def _read_loop(layer: Layer) -> Made:
 def _write_loop(op: ops.Loop, limit: Value | None = None, condition: Value | None = None, *rest: Value) -> Spec:
     graph = op.body
     (trip, going, *states), (goes_on, *results) = graph.inputs, graph.outputs
-    trips = ints(-1)
+    trips = int64_constant(-1)
     if limit is not None:  # exporters write a huge one for none, and OpenVINO would reserve room for all those trips
         trips = ops.Where()(as_scalar(limit) >= END_OF_AXIS, -1, ops.Max()(as_scalar(limit), 0))
     inputs = [trips, constant(True) if condition is None else as_scalar(condition), *rest[: len(states)]]

@@ -7,7 +7,7 @@ from opgraph.formats.openvino.attributes import FromXml
 from opgraph.formats.openvino.layers.exporters import BROADCAST, LOWERINGS, Spec, exports, lacks, visited
 from opgraph.formats.openvino.layers.importers import Layer, Made, imports, make, need
 from opgraph.graph import Op, Value, constant
-from opgraph.ops.building.constants import ints
+from opgraph.ops.building.constants import int64_constant
 from opgraph.ops.common.arrays import finite_range
 from opgraph.types import ElementType
 
@@ -238,7 +238,7 @@ def _read_prelu(layer: Layer) -> Made:
         # A vector goes along the channels if it fits them.
         need(data.dims[1].is_static and slopes.size.is_static)
         if data.dims[1] == slopes.size:
-            slope = make(ops.Unsqueeze(), slope, ints(range(1, data.rank - 1)))
+            slope = make(ops.Unsqueeze(), slope, int64_constant(range(1, data.rank - 1)))
     return make(ops.PRelu(), x, slope)
 
 

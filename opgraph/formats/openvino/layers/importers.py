@@ -13,7 +13,7 @@ from opgraph.graph import AttributeKind, Node, Op, Value, constant
 from opgraph.graph.execution.interpreter import Interpreter
 from opgraph.graph.node import raw_node
 from opgraph.graph.traversal import ancestors
-from opgraph.ops.building.constants import ints
+from opgraph.ops.building.constants import int64_constant
 from opgraph.types import Array, ElementType, TensorType
 from opgraph.types.tensor import Datum
 
@@ -142,14 +142,14 @@ class Layer(NamedTuple):
         """An input as the 1-D int64 tensor that our ops take."""
         if (array := self.array(at)) is not None:
             is_ready = self.inputs[at].tensor is not None and array.ndim == 1 and array.dtype == np.int64
-            return self.inputs[at] if is_ready else ints(np.ravel(array))
+            return self.inputs[at] if is_ready else int64_constant(np.ravel(array))
         value = self.integers(at)
-        return value if self.ports[at].shape.rank == 1 else make(ops.Reshape(), value, ints([-1]))
+        return value if self.ports[at].shape.rank == 1 else make(ops.Reshape(), value, int64_constant([-1]))
 
     def single(self, at: int, dtype: ElementType | None = None) -> Value:
         """An input of one element as a scalar."""
         value = self.inputs[at] if dtype is None else self.converted(at, dtype)
-        return make(ops.Reshape(), value, ints([])) if self.ports[at].known_dims else value
+        return make(ops.Reshape(), value, int64_constant([])) if self.ports[at].known_dims else value
 
     def scalar(self, number: float) -> Value:
         """A number in the first input's element type."""

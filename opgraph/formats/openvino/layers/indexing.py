@@ -8,8 +8,16 @@ from opgraph.dims import Dim, at_least
 from opgraph.formats.openvino.layers.exporters import Spec, exports, lacks
 from opgraph.formats.openvino.layers.importers import Layer, Made, follows_from_shapes, imports, make, need
 from opgraph.graph import Context, Op, Value, constant
-from opgraph.ops.building.constants import ints
-from opgraph.ops.building.helpers import arange, as_scalar, converted, laid_along, reshaped, size_of, sizes_of
+from opgraph.ops.building.constants import int64_constant
+from opgraph.ops.building.helpers import (
+    arange,
+    as_scalar,
+    cast_to,
+    reshape_to_sizes,
+    size_of,
+    sizes_of,
+    unsqueeze_to_axis,
+)
 from opgraph.types import Array, ElementType, TensorType
 
 _REDUCTIONS = {"none": "none", "sum": "add", "prod": "mul", "min": "min", "max": "max", "mean": "mean"}
@@ -69,14 +77,14 @@ class GatherOrZero(Op):
         axis, shared = self.axis % len(x.shape), self.batch_dims
         between, count = range(shared, axis), len(indices.shape) - shared
         leading = x.transpose(*range(shared), axis, *between, *range(axis + 1, len(x.shape)))
-        rows = ops.GatherND(batch_dims=shared)(leading, converted(indices, ElementType.INT64)[..., None])
+        rows = ops.GatherND(batch_dims=shared)(leading, cast_to(indices, ElementType.INT64)[..., None])
         after = range(axis + count, len(rows.shape))
         return rows.transpose(*range(shared), *(at + count for at in between), *range(shared, shared + count), *after)
 
     def decompose(self, x: Value, indices: Value) -> Value:
         if x.shape.rank is not None and self._stays_inside(x, indices):
             return self._plainly(x, indices)
-        size, places = size_of(x, self.axis), converted(indices, ElementType.INT64)
+        size, places = size_of(x, self.axis), cast_to(indices, ElementType.INT64)
         is_outside = (places >= size) | (places < (-size if self.counts_from_the_end else 0))
         if self.batch_dims or x.shape.rank is None or not x.facts.decide(at_least(x.shape[self.axis], 1)):
             places = ops.Where()(is_outside, size, ops.Where()(places < 0, places + size, places))
@@ -112,13 +120,16 @@ def _read_gather(layer: Layer) -> Made:
 
 @exports(ops.Gather)
 def _write_gather(op: ops.Gather, x: Value, indices: Value) -> Spec:
-    return Spec("Gather", 8, [x, indices, ints(op.axis)], {"batch_dims": 0})
+    return Spec("Gather", 8, [x, indices, int64_constant(op.axis)], {"batch_dims": 0})
 
 
 @exports(GatherOrZero)
 def _write_gather_or_zero(op: GatherOrZero, x: Value, indices: Value) -> Spec:
     return Spec(
-        "Gather", 8 if op.counts_from_the_end else 7, [x, indices, ints(op.axis)], {"batch_dims": op.batch_dims}
+        "Gather",
+        8 if op.counts_from_the_end else 7,
+        [x, indices, int64_constant(op.axis)],
+        {"batch_dims": op.batch_dims},
     )
 
 
@@ -171,7 +182,7 @@ def _write_scatter_elements(op: ops.ScatterElements, *inputs: Value) -> Spec:
     if op.reduction == "mean" and not inputs[0].dtype.is_float:
         raise lacks("scatter that rounds a mean of integers as ONNX does")
     data = {"reduction": _THEIR_REDUCTIONS[op.reduction], "use_init_val": True}
-    return Spec("ScatterElementsUpdate", 12, [*inputs, ints(op.axis)], data)
+    return Spec("ScatterElementsUpdate", 12, [*inputs, int64_constant(op.axis)], data)
 
 
 @imports("ScatterNDUpdate")
@@ -196,10 +207,10 @@ class ScatterUpdate(Op):
 
     def decompose(self, x: Value, indices: Value, updates: Value) -> Value:
         sizes, axis = sizes_of(x), self.axis % len(x.shape)
-        places = ops.Reshape()(converted(indices, ElementType.INT64), [-1])
-        slices = reshaped(updates, [*sizes[:axis], size_of(places, 0), *sizes[axis + 1 :]])
+        places = ops.Reshape()(cast_to(indices, ElementType.INT64), [-1])
+        slices = reshape_to_sizes(updates, [*sizes[:axis], size_of(places, 0), *sizes[axis + 1 :]])
         return ops.ScatterElements(axis=axis)(
-            x, ops.Expand()(laid_along(places, axis, len(sizes)), ops.Shape()(slices)), slices
+            x, ops.Expand()(unsqueeze_to_axis(places, axis, len(sizes)), ops.Shape()(slices)), slices
         )
 
 
@@ -210,7 +221,7 @@ def _read_scatter_update(layer: Layer) -> Made:
 
 @exports(ScatterUpdate)
 def _write_scatter_update(op: ScatterUpdate, *inputs: Value) -> Spec:
-    return Spec("ScatterUpdate", 3, [*inputs, ints(op.axis)])
+    return Spec("ScatterUpdate", 3, [*inputs, int64_constant(op.axis)])
 
 
 @imports("OneHot")
@@ -218,12 +229,12 @@ def _read_one_hot(layer: Layer) -> Made:
     """A negative index is nowhere hot, unless the layer says otherwise."""
     indices, depth = layer.integers(0), layer.single(1, ElementType.INT64)
     if layer.get("negative_indices_mode", default="ignore_negative") != "normalize":
-        indices = make(ops.Where(), make(ops.Less(), indices, ints(0)), depth, indices)
-    is_hot = make(ops.OneHot(axis=layer.get("axis", "int")), indices, depth, ints([0, 1]))
+        indices = make(ops.Where(), make(ops.Less(), indices, int64_constant(0)), depth, indices)
+    is_hot = make(ops.OneHot(axis=layer.get("axis", "int")), indices, depth, int64_constant([0, 1]))
     return make(ops.Where(), make(ops.Cast(to="bool"), is_hot), layer.single(2), layer.single(3))
 
 
 @exports(ops.OneHot)
 def _write_one_hot(op: ops.OneHot, indices: Value, depth: Value, values: Value) -> Spec:
-    size = converted(as_scalar(depth), ElementType.INT64)
+    size = cast_to(as_scalar(depth), ElementType.INT64)
     return Spec("OneHot", 1, [wrap_negative(indices, size), size, values[1], values[0]], {"axis": op.axis})

@@ -21,8 +21,8 @@ from opgraph.formats.openvino.layers.exporters import LOWERINGS, Spec, exports, 
 from opgraph.formats.openvino.layers.importers import Layer, Made, imports, make, need
 from opgraph.formats.openvino.layers.integers import SaturatingCast
 from opgraph.graph import Context, Op, Value, constant
-from opgraph.ops.building.constants import ints
-from opgraph.ops.building.helpers import arange, converted, laid_along, size_of, stacked, widened
+from opgraph.ops.building.constants import int64_constant
+from opgraph.ops.building.helpers import arange, cast_to, size_of, stack_sizes, unsqueeze_to_axis, upcast_floats
 from opgraph.ops.pooling.adaptive import spatial_axes
 from opgraph.types import ElementType, TensorType
 
@@ -82,7 +82,7 @@ class _ResizeByScales(ops.Resize):
 @exports(_ResizeByScales)
 def _write_resize_by_scales(op: _ResizeByScales, x: Value, roi: Value | None, scales: Value) -> Spec:
     data = visited(op, _RESIZE, ("mode", "axes")) | _other_attributes(op, len(x.shape), "scales")
-    return Spec("Interpolate", 11, [x, scales, ints(op.axes or ())], data)
+    return Spec("Interpolate", 11, [x, scales, int64_constant(op.axes or ())], data)
 
 
 def _other_attributes(op: ops.Resize, rank: int, calculation: str) -> dict[str, object]:
@@ -140,7 +140,7 @@ class Interpolate(Op):
 
     def decompose(self, x: Value, scales_or_sizes: Value) -> Value:
         pads = [*self.pads_begin, *self.pads_end]
-        data = ops.Pad()(x, ints(pads)) if any(pads) else x
+        data = ops.Pad()(x, int64_constant(pads)) if any(pads) else x
         if self.mode == "nearest" or x.dtype.is_float:
             return self._resized(data, scales_or_sizes)
         if self.mode in _PILLOW_MODES and len(self.axes) > 1:  # it rounds after each axis, and begins with the last
@@ -159,13 +159,13 @@ class Interpolate(Op):
                 return resize(x, None, None, lengths)
             if (scales := self._scales_for_resize(x, given)) is not None:
                 return resize(x, None, constant(scales, _FLOAT32))
-        result = widened(x)
+        result = upcast_floats(x)
         for at, axis in enumerate(self.axes):
             size, length = size_of(x, axis), lengths[at]
             scale = length.astype(_FLOAT32) / size.astype(_FLOAT32) if uses_ratio else given[at]
             if not _is_kept(x, axis, given, by_sizes, at):
                 result = self._along(result, axis, length, scale)
-        return ops.Identity()(x) if result is x else converted(result, x.dtype)
+        return ops.Identity()(x) if result is x else cast_to(result, x.dtype)
 
     def _scaled_sizes(self, x: Value, scales: Value) -> Value:
         known = scales.tensor_type.values
@@ -180,7 +180,7 @@ class Interpolate(Op):
             else:
                 scaled = (size.astype(_FLOAT32) * (scales[at] + _NUDGE)).astype("int64")
                 sizes.append(ops.Where()(scales[at] != 1, scaled, size))
-        return stacked(sizes)
+        return stack_sizes(sizes)
 
     def _scales_for_resize(self, x: Value, given: Value) -> list[float] | None:
         """Scales with which a Resize gives the same result, if there are such."""
@@ -205,9 +205,9 @@ class Interpolate(Op):
 def _filtered(x: Value, axis: int, positions: Value, scale: Value) -> Value:
     """Weighs the inputs with a triangle that reaches 1/scale to either side. Where it covers none, the result is 0."""
     inputs = arange(size_of(x, axis)).astype(_FLOAT32)
-    weights = ops.Relu()(1 - abs((laid_along(inputs, 0, 2) - positions) * scale))
+    weights = ops.Relu()(1 - abs((unsqueeze_to_axis(inputs, 0, 2) - positions) * scale))
     totals = ops.ReduceSum()(weights, [0])
-    weights = converted(weights / ops.Where()(totals > 0, totals, 1), x.dtype)
+    weights = cast_to(weights / ops.Where()(totals > 0, totals, 1), x.dtype)
     order = [*(other for other in range(len(x.shape)) if other != axis), axis]
     return (x.transpose(*order) @ weights).transpose(*np.argsort(order).tolist())
 
@@ -301,7 +301,7 @@ def _read_interpolate(layer: Layer) -> Made:
 def _write_interpolate(op: Interpolate, x: Value, scales_or_sizes: Value) -> Spec:
     data = {name: value or (0,) * len(x.shape) for name, value in op.field_values().items() if "pads" in name}
     data = {name: value for name, value in op.field_values().items() if name != "axes"} | data
-    return Spec("Interpolate", 11, [x, scales_or_sizes, ints(op.axes)], data)
+    return Spec("Interpolate", 11, [x, scales_or_sizes, int64_constant(op.axes)], data)
 
 
 def _is_kept(x: Value, axis: int, given: Value, by_sizes: bool, at: int) -> bool:
@@ -353,7 +353,7 @@ def _whole_scales_as_sizes(
         return None
     if op.keep_aspect_ratio_policy != "stretch" or not all(float(scale).is_integer() for scale in known):
         return None
-    return op(x, None, None, stacked([size_of(x, axis) * int(scale) for axis, scale in enumerate(known)]))
+    return op(x, None, None, stack_sizes([size_of(x, axis) * int(scale) for axis, scale in enumerate(known)]))
 
 
 @LOWERINGS.register(ExactDiv)

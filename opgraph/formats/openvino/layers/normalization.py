@@ -7,8 +7,8 @@ from opgraph.formats.openvino.attributes import FromXml
 from opgraph.formats.openvino.layers.exporters import LOWERINGS, Spec, checks, exports, lacks, visited
 from opgraph.formats.openvino.layers.importers import Layer, Made, imports, make, need
 from opgraph.graph import Context, Node, Op, Value
-from opgraph.ops.building.constants import ints
-from opgraph.ops.building.helpers import converted, full, sizes_of, widened
+from opgraph.ops.building.constants import int64_constant
+from opgraph.ops.building.helpers import cast_to, full, sizes_of, upcast_floats
 from opgraph.ops.neural.normalization import align_to_channels
 from opgraph.types import ElementType, TensorType
 
@@ -40,14 +40,14 @@ class MVN(Op):
         return x.like()
 
     def decompose(self, x: Value) -> Value:
-        data, mean = widened(x), ops.ReduceMean(noop_with_empty_axes=not self.axes)
-        centred = data - mean(data, ints(self.axes))
+        data, mean = upcast_floats(x), ops.ReduceMean(noop_with_empty_axes=not self.axes)
+        centred = data - mean(data, int64_constant(self.axes))
         if self.normalize_variance:
-            variance = mean(centred * centred, ints(self.axes))
+            variance = mean(centred * centred, int64_constant(self.axes))
             centred /= (
                 ops.Sqrt()(variance + self.eps) if self.eps_mode == "inside_sqrt" else ops.Sqrt()(variance) + self.eps
             )
-        return converted(centred, x.dtype)
+        return cast_to(centred, x.dtype)
 
 
 @imports("MVN")
@@ -64,7 +64,7 @@ def _write_mvn(op: MVN, x: Value) -> Spec:
     if not op.axes:
         raise lacks("use for an MVN over no axes")
     data = {"eps": op.eps, "normalize_variance": op.normalize_variance, "eps_mode": op.eps_mode.upper()}
-    return Spec("MVN", 6, [x, ints(op.axes)], data)
+    return Spec("MVN", 6, [x, int64_constant(op.axes)], data)
 
 
 @COMMON_LOWERINGS.register(MVN)
@@ -137,10 +137,10 @@ class NormalizeL2(Op):
     def decompose(self, x: Value) -> Value:
         if not self.axes:  # each element is then divided by itself, and zeros stay
             return (x != 0).astype(x.dtype)
-        data = widened(x)
-        squares = ops.ReduceSumSquare()(data, ints(self.axes))
+        data = upcast_floats(x)
+        squares = ops.ReduceSumSquare()(data, int64_constant(self.axes))
         norm = ops.Sqrt()(squares + self.eps if self.eps_mode == "add" else ops.Max()(squares, self.eps))
-        return converted(data / norm, x.dtype)
+        return cast_to(data / norm, x.dtype)
 
 
 @imports("NormalizeL2")
@@ -151,7 +151,7 @@ def _read_normalize(layer: Layer) -> Made:
 
 @exports(NormalizeL2)
 def _write_normalize(op: NormalizeL2, x: Value) -> Spec:
-    return Spec("NormalizeL2", 1, [x, ints(op.axes)], {"eps": op.eps, "eps_mode": op.eps_mode})
+    return Spec("NormalizeL2", 1, [x, int64_constant(op.axes)], {"eps": op.eps, "eps_mode": op.eps_mode})
 
 
 _LRN = {name: name for name in ("size", "alpha", "beta", "bias")}
@@ -164,7 +164,7 @@ def _read_lrn(layer: Layer) -> Made:
     need(float(op.bias).is_integer())  # OpenVINO's CPU plugin cuts off a fraction, which its spec does not
     if layer.rank() >= 4:
         return make(op, x)
-    added = ints(range(layer.rank(), 4))  # ONNX Runtime takes only images
+    added = int64_constant(range(layer.rank(), 4))  # ONNX Runtime takes only images
     return make(ops.Squeeze(), make(op, make(ops.Unsqueeze(), x, added)), added)
 
 
@@ -174,4 +174,4 @@ def _write_lrn(op: ops.LRN, x: Value) -> Spec:
         raise lacks("LRN whose window is lopsided")
     if not float(op.bias).is_integer():
         raise lacks("LRN with a fractional bias")
-    return Spec("LRN", 1, [x, ints([1])], visited(op, _LRN))
+    return Spec("LRN", 1, [x, int64_constant([1])], visited(op, _LRN))

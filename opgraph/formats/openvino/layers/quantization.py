@@ -7,7 +7,7 @@ from opgraph.conversion.lowerings.common import COMMON_LOWERINGS
 from opgraph.formats.openvino.layers.exporters import BROADCAST, LOWERINGS, Spec, exports
 from opgraph.formats.openvino.layers.importers import Layer, Made, imports, make
 from opgraph.graph import Op, Value, constant
-from opgraph.ops.building.helpers import converted, widened
+from opgraph.ops.building.helpers import cast_to, upcast_floats
 from opgraph.ops.common.arrays import finite_range
 from opgraph.types import Array, ElementType
 
@@ -23,11 +23,11 @@ class FakeQuantize(Op):
 
     def decompose(self, x: Value, low: Value, high: Value, output_low: Value, output_high: Value) -> Value:
         dtype, steps = x.dtype, self.levels - 1
-        x, low, high, output_low, output_high = map(widened, (x, low, high, output_low, output_high))
+        x, low, high, output_low, output_high = map(upcast_floats, (x, low, high, output_low, output_high))
         level = ops.Round()((x - low) / (high - low) * steps)
         inside = level * ((output_high - output_low) / steps) + output_low
         above = ops.Where()(x > ops.Max()(low, high), output_high, inside)
-        return converted(ops.Where()(x <= ops.Min()(low, high), output_low, above), dtype)
+        return cast_to(ops.Where()(x <= ops.Min()(low, high), output_low, above), dtype)
 
 
 @imports("FakeQuantize")

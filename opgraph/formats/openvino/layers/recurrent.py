@@ -9,8 +9,8 @@ from opgraph import ops
 from opgraph.formats.openvino.layers.exporters import LOWERINGS, Spec, exports
 from opgraph.formats.openvino.layers.importers import Layer, Made, imports, make, need
 from opgraph.graph import Node, Op, Value
-from opgraph.ops.building.constants import ints
-from opgraph.ops.building.helpers import converted, full, laid_along, size_of, stacked
+from opgraph.ops.building.constants import int64_constant
+from opgraph.ops.building.helpers import cast_to, full, size_of, stack_sizes, unsqueeze_to_axis
 from opgraph.ops.neural.recurrent import Recurrent
 from opgraph.types import ElementType
 
@@ -48,7 +48,7 @@ class _Sequence(Op):
             op = op.evolve(activations=[_ACTIVATIONS[name] for name in self.activations] * ways)
         if self.linear_before_reset:
             op = op.evolve(linear_before_reset=True)
-        given = [x.transpose(1, 0, 2), w, r, biases, converted(lengths, ElementType.INT32)]
+        given = [x.transpose(1, 0, 2), w, r, biases, cast_to(lengths, ElementType.INT32)]
         every, *last = Node(op, [*given, *(state.transpose(1, 0, 2) for state in states)]).outputs
         return every.transpose(2, 1, 0, 3), *(state.transpose(1, 0, 2) for state in last)
 
@@ -107,10 +107,10 @@ def _read_cell(layer: Layer) -> Made:
     op = _op_of(layer)
     count = op._onnx.outputs[1]
     need(len(layer.inputs) == count + 3)
-    inputs = [make(ops.Unsqueeze(), x, ints([1 if at < count else 0])) for at, x in enumerate(layer.inputs)]
-    lengths = make(ops.Expand(), ints(1), make(ops.Shape(end=1), layer.inputs[0]))
+    inputs = [make(ops.Unsqueeze(), x, int64_constant([1 if at < count else 0])) for at, x in enumerate(layer.inputs)]
+    lengths = make(ops.Expand(), int64_constant(1), make(ops.Shape(end=1), layer.inputs[0]))
     _, *last = make(op, *inputs[:count], lengths, *inputs[count:], outputs=count)
-    return tuple(make(ops.Squeeze(), state, ints([1])) for state in last)
+    return tuple(make(ops.Squeeze(), state, int64_constant([1])) for state in last)
 
 
 @exports(*_KINDS.values())
@@ -159,9 +159,9 @@ def _batch_first(op: Recurrent, x: Value, w: Value, r: Value, *optional: Value |
         state.transpose(1, 0, 2) if state else full([batch, ways, size], 0, x.dtype)
         for state in initial[: op.outputs[1] - 1]
     ]
-    steps = lengths or ops.Expand()(size_of(x, 0), stacked([batch]))
+    steps = lengths or ops.Expand()(size_of(x, 0), stack_sizes([batch]))
     weights = [_reordered(each, order) for each in (w, r, biases)]
     every, *last = Node(layer, [x.transpose(1, 0, 2), *states, steps, *weights]).outputs
     if lengths is not None:  # ONNX Runtime gives zeros for a sequence of no steps
-        last = [ops.Where()(laid_along(lengths, 0, 3) > 0, state, 0) for state in last]
+        last = [ops.Where()(unsqueeze_to_axis(lengths, 0, 3) > 0, state, 0) for state in last]
     return every.transpose(2, 1, 0, 3), *(state.transpose(1, 0, 2) for state in last)

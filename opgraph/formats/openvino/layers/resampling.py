@@ -6,7 +6,7 @@ from opgraph.formats.openvino.attributes import FromXml
 from opgraph.formats.openvino.layers.exporters import LOWERINGS, Spec, checks, exports, lacks, visited
 from opgraph.formats.openvino.layers.importers import Layer, Made, imports, make, need
 from opgraph.graph import Node, Value
-from opgraph.ops.building.helpers import laid_along
+from opgraph.ops.building.helpers import unsqueeze_to_axis
 
 _GRID_MODES = {"bilinear": "linear", "bicubic": "cubic", "nearest": "nearest"}
 
@@ -70,7 +70,7 @@ def _zeros_for_empty_regions(op: ops.RoiAlign, x: Value, regions: Value, batch_i
         return None
     is_filled = (regions[:, 2] > regions[:, 0]) & (regions[:, 3] > regions[:, 1])
     pooled = _RoiAlignOfFilledRegions(**op.field_values())(x, regions, batch_indices)
-    return ops.Where()(laid_along(is_filled, 0, 4), pooled, 0)
+    return ops.Where()(unsqueeze_to_axis(is_filled, 0, 4), pooled, 0)
 
 
 @exports(ops.RoiAlign, _RoiAlignOfFilledRegions)

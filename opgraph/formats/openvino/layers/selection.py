@@ -7,7 +7,7 @@ from opgraph.formats.openvino.attributes import FromXml
 from opgraph.formats.openvino.layers.exporters import Spec, exports, lacks
 from opgraph.formats.openvino.layers.importers import Layer, Made, imports, make, need
 from opgraph.graph import Op, Value, constant
-from opgraph.ops.building.constants import ints
+from opgraph.ops.building.constants import int64_constant
 from opgraph.ops.building.helpers import as_scalar, size_of
 from opgraph.ops.numerical.reductions import Reduction
 from opgraph.types import ElementType
@@ -32,9 +32,9 @@ def _write_reduction(op: Reduction, x: Value, axes: Value | None = None) -> Spec
     if count == 0 and op.noop_with_empty_axes:
         raise lacks("use for a reduction of no axes")
     if axes is None or count == 0:
-        axes = ints(range(len(x.shape)))
+        axes = int64_constant(range(len(x.shape)))
     elif axes.tensor_type.values and x.shape.rank:
-        axes = ints(sorted({axis % x.shape.rank for axis in axes.tensor_type.values}))
+        axes = int64_constant(sorted({axis % x.shape.rank for axis in axes.tensor_type.values}))
     name = op.name
     if x.dtype is ElementType.BOOL:
         if axes.tensor is None:
@@ -46,7 +46,7 @@ def _write_reduction(op: Reduction, x: Value, axes: Value | None = None) -> Spec
 @imports("CumSum")
 def _read_cumsum(layer: Layer) -> Made:
     op = ops.CumSum.from_visitor(FromXml(layer.data, {"exclusive": "exclusive", "reverse": "reverse"}))
-    return make(op, layer.inputs[0], layer.single(1) if len(layer.inputs) > 1 else ints(0))
+    return make(op, layer.inputs[0], layer.single(1) if len(layer.inputs) > 1 else int64_constant(0))
 
 
 @exports(ops.CumSum)
@@ -70,7 +70,7 @@ def _read_top_k(layer: Layer) -> Made:
     x, axis, k = layer.inputs[0], layer.get("axis", "int"), layer.vector(1)
     dims = layer.ports[0].known_dims
     if k.constant is None or not dims or k.constant[0] > dims[axis].lower:
-        k = make(ops.Min(), k, make(ops.Gather(), make(ops.Shape(), x), ints([axis])))
+        k = make(ops.Min(), k, make(ops.Gather(), make(ops.Shape(), x), int64_constant([axis])))
     values, places = make(ops.TopK(axis=axis, largest=layer.get("mode") == "max"), x, k, outputs=2)
     if layer.get("sort") == "index":
         places, order = make(ops.TopK(axis=axis, largest=False), places, k, outputs=2)
@@ -101,7 +101,7 @@ def _read_suppression(layer: Layer) -> Made:
     ]
     # At a threshold of 0 every pair of boxes overlaps enough, even if they lie apart.
     keeps_one = make(ops.LessOrEqual(), settings[1], constant(0.0))
-    settings[0] = make(ops.Where(), keeps_one, make(ops.Min(), settings[0], ints(1)), settings[0])
+    settings[0] = make(ops.Where(), keeps_one, make(ops.Min(), settings[0], int64_constant(1)), settings[0])
     settings[1] = make(ops.Mul(), settings[1], constant(_JUST_BELOW_ONE))
     op = ops.NonMaxSuppression(center_point_box=layer.get("box_encoding", default="corner") == "center")
     chosen = make(op, boxes, scores, *settings)
@@ -109,8 +109,10 @@ def _read_suppression(layer: Layer) -> Made:
     if layer.get("sort_result_descending", "bool", True):
         _, order = make(ops.TopK(), make(ops.GatherND(), scores, chosen), count, outputs=2)
         chosen = make(ops.Gather(), chosen, order)
-    classes = make(ops.Cast(to="float32"), make(ops.Gather(axis=1), chosen, ints([0, 1])))
-    scored = make(ops.Concat(axis=1), classes, make(ops.Unsqueeze(), make(ops.GatherND(), scores, chosen), ints([1])))
+    classes = make(ops.Cast(to="float32"), make(ops.Gather(axis=1), chosen, int64_constant([0, 1])))
+    scored = make(
+        ops.Concat(axis=1), classes, make(ops.Unsqueeze(), make(ops.GatherND(), scores, chosen), int64_constant([1]))
+    )
     return layer.as_declared(chosen), scored, layer.as_declared(count)
 
 
@@ -121,7 +123,7 @@ def _first(setting: Value) -> Value:
 
 @exports(ops.NonMaxSuppression)
 def _write_suppression(op: ops.NonMaxSuppression, boxes: Value, scores: Value, *settings: Value | None) -> Spec:
-    defaults = ints(0), constant(0.0), constant(np.finfo(np.float32).min)
+    defaults = int64_constant(0), constant(0.0), constant(np.finfo(np.float32).min)
     pairs = zip((*settings, None, None, None), defaults)
     given = [default if x is None or x.tensor_type.size == 0 else _first(x) for x, default in pairs]
     given[0] = ops.Min()(given[0], size_of(boxes, 1))  # exporters write a huge limit for none

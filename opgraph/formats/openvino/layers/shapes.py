@@ -7,8 +7,8 @@ from opgraph.formats.openvino.layers.exporters import Spec, exports, visited
 from opgraph.formats.openvino.layers.importers import Layer, Made, UnsupportedError, imports, make, need
 from opgraph.graph import Op, Value
 from opgraph.graph.inference.model import depends_on_data
-from opgraph.ops.building.constants import ints
-from opgraph.ops.building.helpers import as_scalar, converted, reshaped, sizes_of
+from opgraph.ops.building.constants import int64_constant
+from opgraph.ops.building.helpers import as_scalar, cast_to, reshape_to_sizes, sizes_of
 from opgraph.types import ElementType
 
 same("Concat", 1, ops.Concat, axis="axis")
@@ -18,7 +18,7 @@ same("Concat", 1, ops.Concat, axis="axis")
 def _read_shape(layer: Layer) -> Made:
     (x,), shape = layer.inputs, layer.ports[0].static_shape
     if shape and x.made_by(ops.Shape):  # axes are often computed from a rank
-        return layer.as_declared(ints(shape))
+        return layer.as_declared(int64_constant(shape))
     return layer.as_declared(make(ops.Shape(), x))
 
 
@@ -49,7 +49,7 @@ def _read_squeeze(layer: Layer) -> Made:
     dims, axes = layer.shaped(0).dims, layer.numbers(1)
     need(not layer.get("allow_axis_skip", "bool", False) or all(dims[axis].is_static for axis in axes))
     ones = [axis for axis in axes if dims and dims[axis].value in (1, None)]
-    return make(ops.Squeeze(), x, ints(ones)) if ones else make(ops.Identity(), x)
+    return make(ops.Squeeze(), x, int64_constant(ones)) if ones else make(ops.Identity(), x)
 
 
 @exports(ops.Squeeze)
@@ -74,7 +74,7 @@ def _read_transpose(layer: Layer) -> Made:
 
 @exports(ops.Transpose)
 def _write_transpose(op: ops.Transpose, x: Value) -> Spec:
-    return Spec("Transpose", 1, [x, ints(op.perm or range(len(x.shape))[::-1])])
+    return Spec("Transpose", 1, [x, int64_constant(op.perm or range(len(x.shape))[::-1])])
 
 
 def _length(layer: Layer, at: int) -> int:
@@ -89,7 +89,7 @@ def _read_broadcast(layer: Layer) -> Made:
     x, mode = layer.inputs[0], layer.get("mode", default="numpy")
     if mode in ("explicit", "none"):
         added = [axis for axis in range(_length(layer, 1)) if axis not in layer.numbers(2)]
-        x = make(ops.Unsqueeze(), x, ints(added)) if added else x
+        x = make(ops.Unsqueeze(), x, int64_constant(added)) if added else x
     else:
         need(mode in ("numpy", "bidirectional"))
     return make(ops.Expand(), x, layer.vector(1))
@@ -105,9 +105,9 @@ def _read_tile(layer: Layer) -> Made:
     """The shorter of the shape and the repeats gets ones in front."""
     x, repeats, spare = layer.inputs[0], layer.vector(1), _length(layer, 1) - layer.rank(0)
     if spare > 0:
-        x = make(ops.Unsqueeze(), x, ints(range(spare)))
+        x = make(ops.Unsqueeze(), x, int64_constant(range(spare)))
     elif spare < 0:
-        repeats = make(ops.Concat(axis=0), ints([1] * -spare), repeats)
+        repeats = make(ops.Concat(axis=0), int64_constant([1] * -spare), repeats)
     return make(ops.Tile(), x, repeats)
 
 
@@ -138,8 +138,8 @@ class ShuffleChannels(Op):
 
     def decompose(self, x: Value) -> Value:
         sizes, axis = sizes_of(x), self.axis % len(x.shape)
-        split = reshaped(x, [*sizes[:axis], self.group, sizes[axis] / self.group, *sizes[axis + 1 :]])
-        return reshaped(split.transpose(*range(axis), axis + 1, axis, *range(axis + 2, len(sizes) + 1)), sizes)
+        split = reshape_to_sizes(x, [*sizes[:axis], self.group, sizes[axis] / self.group, *sizes[axis + 1 :]])
+        return reshape_to_sizes(split.transpose(*range(axis), axis + 1, axis, *range(axis + 2, len(sizes) + 1)), sizes)
 
 
 same("ShuffleChannels", 3, ShuffleChannels, axis="axis", group="group")
@@ -165,12 +165,12 @@ class RangeEitherWay(Op):
     def decompose(self, *inputs: Value) -> Value:
         start, stop, step = inputs
         if _follows_from_shapes(start) and _follows_from_shapes(stop):
-            return ops.Range()(*(converted(x, self.output_type) for x in inputs))
+            return ops.Range()(*(cast_to(x, self.output_type) for x in inputs))
         has_fractions = self.output_type.is_integer and any(x.dtype.is_float for x in inputs)
-        start, stop, step = (converted(x, ElementType.FLOAT32 if has_fractions else self.output_type) for x in inputs)
+        start, stop, step = (cast_to(x, ElementType.FLOAT32 if has_fractions else self.output_type) for x in inputs)
         is_against = (stop < start) ^ (step < 0)
         numbers = ops.Range()(start, ops.Where()(is_against, start + (start - stop), stop), step)
-        return converted(ops.Round()(numbers), self.output_type) if has_fractions else numbers
+        return cast_to(ops.Round()(numbers), self.output_type) if has_fractions else numbers
 
 
 @imports("Range")

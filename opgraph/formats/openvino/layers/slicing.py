@@ -10,8 +10,8 @@ from opgraph.conversion.lowerings.slicing import pad_by_gathering
 from opgraph.formats.openvino.layers.exporters import Spec, exports, lacks
 from opgraph.formats.openvino.layers.importers import Layer, Made, UnsupportedError, imports, make, need
 from opgraph.graph import Op, Value, constant
-from opgraph.ops.building.constants import ints
-from opgraph.ops.building.helpers import as_scalar, converted
+from opgraph.ops.building.constants import int64_constant
+from opgraph.ops.building.helpers import as_scalar, cast_to
 from opgraph.ops.tensors.slicing import END_OF_AXIS
 from opgraph.types import Array, ElementType
 
@@ -24,12 +24,12 @@ def _ends_in_the_axis(layer: Layer, ends: Value, steps_at: int) -> Value:
     if steps is not None and steps.min(initial=1) > 0:
         return ends
     if (known := ends.constant) is not None:
-        return ints(
+        return int64_constant(
             np.minimum(known, END_OF_AXIS - 1)
             if steps is None
             else np.where(steps < 0, np.minimum(known, END_OF_AXIS - 1), known)
         )
-    return make(ops.Min(), ends, ints(END_OF_AXIS - 1))
+    return make(ops.Min(), ends, int64_constant(END_OF_AXIS - 1))
 
 
 @imports("Slice")
@@ -50,7 +50,7 @@ def _write_slice(
         steps = constant([max(step, 1 - END_OF_AXIS) for step in known], steps.dtype)
     is_forward = min(steps.tensor_type.values or [-1]) > 0
     if not is_forward and not all(end < END_OF_AXIS for end in ends.tensor_type.values or [END_OF_AXIS]):
-        starts, ends, steps = (converted(each, ElementType.INT64) for each in (starts, ends, steps))
+        starts, ends, steps = (cast_to(each, ElementType.INT64) for each in (starts, ends, steps))
         ends = ops.Where()((steps < 0) & (ops.Equal()(ends, END_OF_AXIS) | ops.Equal()(ends, _LAST)), _FIRST, ends)
     return Spec("Slice", 8, [x, starts, ends, steps, *([axes] if axes else [])])
 
@@ -63,7 +63,7 @@ def _picked(vector: Value, places: Sequence[int], count: int) -> Value:
     if len(places) == count:
         return vector
     known = vector.constant
-    return make(ops.Gather(), vector, ints(places)) if known is None else ints(known[list(places)])
+    return make(ops.Gather(), vector, int64_constant(places)) if known is None else int64_constant(known[list(places)])
 
 
 def _masked(vector: Value, mask: Array, instead: Array) -> Value:
@@ -71,8 +71,8 @@ def _masked(vector: Value, mask: Array, instead: Array) -> Value:
         return vector
     known = vector.constant
     if known is None:
-        return make(ops.Where(), constant(mask), ints(instead), vector)
-    return ints(np.where(mask, instead, known))
+        return make(ops.Where(), constant(mask), int64_constant(instead), vector)
+    return int64_constant(np.where(mask, instead, known))
 
 
 @imports("StridedSlice")
@@ -100,13 +100,18 @@ def _read_strided_slice(layer: Layer) -> Made:
     x = layer.inputs[0]
     if cut := np.flatnonzero(is_cut).tolist():
         x = make(
-            ops.Slice(), x, _picked(starts, cut, count), _picked(ends, cut, count), ints(axes[cut]), ints(steps[cut])
+            ops.Slice(),
+            x,
+            _picked(starts, cut, count),
+            _picked(ends, cut, count),
+            int64_constant(axes[cut]),
+            int64_constant(steps[cut]),
         )
     # In this order, no axis moves before its turn.
     for at in sorted(np.flatnonzero(is_dropped), key=lambda at: -abs(axes[at])):
-        x = make(ops.Gather(axis=int(axes[at])), x, make(ops.Gather(), starts, ints(at)))
+        x = make(ops.Gather(axis=int(axes[at])), x, make(ops.Gather(), starts, int64_constant(at)))
     if is_new.any():
-        x = make(ops.Unsqueeze(), x, ints(numbered(is_cut | is_new)[is_new]))
+        x = make(ops.Unsqueeze(), x, int64_constant(numbered(is_cut | is_new)[is_new]))
     return make(ops.Identity(), x) if x is layer.inputs[0] else x
 
 
@@ -117,19 +122,19 @@ def _read_split(layer: Layer) -> Made:
         return make(ops.Split(axis=axis, num_outputs=count, even=True), x, outputs=count)
     sizes = layer.vector(2)
     if sizes.constant is None or -1 in sizes.constant:  # -1 takes what is left
-        size = make(ops.Gather(), make(ops.Shape(), x), ints([axis]))
-        rest = make(ops.Sub(), make(ops.Sub(), size, ints([1])), make(ops.ReduceSum(), sizes))
-        sizes = make(ops.Where(), make(ops.Equal(), sizes, ints([-1])), rest, sizes)
+        size = make(ops.Gather(), make(ops.Shape(), x), int64_constant([axis]))
+        rest = make(ops.Sub(), make(ops.Sub(), size, int64_constant([1])), make(ops.ReduceSum(), sizes))
+        sizes = make(ops.Where(), make(ops.Equal(), sizes, int64_constant([-1])), rest, sizes)
     return make(ops.Split(axis=axis), x, sizes, outputs=count)
 
 
 @exports(ops.Split)
 def _write_split(op: ops.Split, x: Value, sizes: Value | None = None) -> Spec:
     if sizes is not None:
-        return Spec("VariadicSplit", 1, [x, ints(op.axis), sizes])
+        return Spec("VariadicSplit", 1, [x, int64_constant(op.axis), sizes])
     if not op.even:
         raise lacks("Split with a smaller last part")
-    return Spec("Split", 1, [x, ints(op.axis)], {"num_splits": op.num_outputs})
+    return Spec("Split", 1, [x, int64_constant(op.axis)], {"num_splits": op.num_outputs})
 
 
 class SymmetricPad(Op):
@@ -147,13 +152,13 @@ def _write_symmetric_pad(op: Op, *inputs: Value) -> Spec:
 
 def _limited(vector: Value, op: ops.Max | ops.Min) -> Value:
     known = vector.constant
-    return make(op, vector, ints(0)) if known is None else ints(op.compute(known, np.int64(0)))
+    return make(op, vector, int64_constant(0)) if known is None else int64_constant(op.compute(known, np.int64(0)))
 
 
 def _joined(before: Value, after: Value) -> Value:
     if before.constant is None or after.constant is None:
         return make(ops.Concat(axis=0), before, after)
-    return ints([*before.constant, *after.constant])
+    return int64_constant([*before.constant, *after.constant])
 
 
 @imports("Pad")
@@ -175,10 +180,13 @@ def _write_pad(op: ops.Pad, x: Value, pads: Value, value: Value | None = None, a
     split = functools.partial(ops.Split(num_outputs=2, even=True), outputs=2)
     if op.mode == "constant":
         has_value = value is not None and value.tensor_type.size != 0
-        fill = [as_scalar(converted(value, x.dtype))] if value is not None and has_value else []
+        fill = [as_scalar(cast_to(value, x.dtype))] if value is not None and has_value else []
         if (amounts := pads.tensor_type.values) and min(amounts) < 0 < max(amounts):
             # OpenVINO crashes where it crops more than the data has, although there is padding to crop.
-            x, pads = ops.Pad()(x, ints(np.maximum(amounts, 0)), *fill), ints(np.minimum(amounts, 0))
+            x, pads = (
+                ops.Pad()(x, int64_constant(np.maximum(amounts, 0)), *fill),
+                int64_constant(np.minimum(amounts, 0)),
+            )
         return Spec("Pad", 12, [x, *split(pads), *fill], {"pad_mode": op.mode})
     if min(pads.tensor_type.values or [-1]) < 0:
         x, pads = ops.Pad()(x, ops.Min()(pads, 0)), ops.Max()(pads, 0)

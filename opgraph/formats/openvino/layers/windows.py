@@ -12,12 +12,12 @@ from opgraph.formats.openvino.layers.exporters import LOWERINGS, Spec, checks, e
 from opgraph.formats.openvino.layers.importers import Layer, Made, imports, make, need
 from opgraph.graph import Node, Op, Value
 from opgraph.ops import PadType, RoundingType
-from opgraph.ops.building.constants import ints
-from opgraph.ops.building.helpers import reshaped, size_of, sizes_of, stacked
+from opgraph.ops.building.constants import int64_constant
+from opgraph.ops.building.helpers import reshape_to_sizes, size_of, sizes_of, stack_sizes
 from opgraph.ops.neural.convolution import Convolution
 from opgraph.ops.neural.normalization import align_to_channels
 from opgraph.ops.pooling.adaptive import AdaptivePool
-from opgraph.ops.pooling.ngraph import NODES, Versioned
+from opgraph.ops.pooling.ngraph import NODE_CLASSES, NGraphPool
 from opgraph.ops.pooling.sliding import Pool
 
 _CONVOLUTION = WINDOW | {"output_padding": "output_padding"}
@@ -37,13 +37,15 @@ def _filled(data: Mapping[str, object], rank: int) -> dict[str, object]:
 
 @imports("MaxPool", "AvgPool")
 def _read_pool(layer: Layer) -> Made:
-    node = NODES[layer.type, max(version for kind, version in NODES if kind == layer.type and version <= layer.opset)]
+    node = NODE_CLASSES[
+        layer.type, max(version for kind, version in NODE_CLASSES if kind == layer.type and version <= layer.opset)
+    ]
     op = node.op_class.from_visitor(FromXml(layer.data, _pool_names(node.op_class)))
     return make(op, *layer.inputs, outputs=op.default_output_count(), kind=node)
 
 
-@exports(*(node.op_class for node in NODES.values()))
-def _write_pool(op: Versioned, x: Value) -> Spec:
+@exports(*(node.op_class for node in NODE_CLASSES.values()))
+def _write_pool(op: NGraphPool, x: Value) -> Spec:
     window = op.window
     if window.rank > 3:
         raise lacks("pooling over more than three axes")
@@ -66,10 +68,10 @@ def _fits(op: Pool, x: Value) -> bool | None:
     return x.facts.decide(all_of(at_least(size, bound) for size, bound in zip(dims[2:], least) if bound > 1))
 
 
-@checks(Versioned)
+@checks(NGraphPool)
 def _check_pool(node: Node) -> Illegality | None:
     op, x = node.op, node.inputs[0]
-    assert isinstance(op, Versioned)
+    assert isinstance(op, NGraphPool)
     if not _fits(op, x):
         return Illegality("OpenVINO has no pooling whose kernel may be longer than the padded input")
     if len(node.outputs) > 1 and op.window.is_same and not x.shape.is_static:
@@ -82,13 +84,13 @@ def _versioned_pool(op: ops.MaxPool | ops.AvgPool, x: Value) -> Made | None:
     window = op.window
     rounding = RoundingType.FLOOR if window.is_same else window.rounding_type
     is_dilated, is_torch = max(window.dilations) > 1, rounding is RoundingType.CEIL_TORCH
-    if isinstance(op, Versioned) or rounding is RoundingType.TRUNCATE or not _fits(op, x):
+    if isinstance(op, NGraphPool) or rounding is RoundingType.TRUNCATE or not _fits(op, x):
         return None
     changes: dict[str, Any] = {"rounding_type": rounding}
     if isinstance(op, ops.MaxPool):
         if op.column_major:
             return None
-        kind = NODES["MaxPool", 14 if is_torch else 8 if is_dilated or op.with_indices else 1].op_class
+        kind = NODE_CLASSES["MaxPool", 14 if is_torch else 8 if is_dilated or op.with_indices else 1].op_class
     else:
         is_padded = window.is_same or any((*window.pads_begin, *window.pads_end))
         if not op.exclude_pad:
@@ -96,7 +98,7 @@ def _versioned_pool(op: ops.MaxPool | ops.AvgPool, x: Value) -> Made | None:
             differs = rounding is not RoundingType.FLOOR and op.counts_overhang != is_padded
             if differs or op.counted_end == "pads_begin":
                 return None
-        kind = NODES["AvgPool", 16 if is_dilated else 14 if is_torch else 1].op_class
+        kind = NODE_CLASSES["AvgPool", 16 if is_dilated else 14 if is_torch else 1].op_class
         changes["exclude_pad"] = op.exclude_pad or not is_padded
     return kind(**{a.name: getattr(op, a.name) for a in kind.declared_attributes()} | changes)(x)
 
@@ -114,7 +116,7 @@ def _read_adaptive_pool(layer: Layer) -> Made:
 
 @exports(ops.AdaptiveAvgPool, ops.AdaptiveMaxPool)
 def _write_adaptive_pool(op: AdaptivePool, x: Value) -> Spec:
-    bins = stacked([size_of(x, axis) if size == -1 else size for axis, size in enumerate(op.output_size, 2)])
+    bins = stack_sizes([size_of(x, axis) if size == -1 else size for axis, size in enumerate(op.output_size, 2)])
     if not isinstance(op, ops.AdaptiveMaxPool):
         return Spec(op.name, 8, [x, bins])
     spare = [] if op.with_indices else [PRECISIONS[op.index_element_type]]
@@ -133,7 +135,7 @@ def _read_convolution(layer: Layer) -> Made:
     if layer.type.startswith("Group"):
         shape = layer.shaped(1).static_shape or ()
         need(shape)
-        op, w = op.evolve(group=shape[0]), make(ops.Reshape(), w, ints([shape[0] * shape[1], *shape[2:]]))
+        op, w = op.evolve(group=shape[0]), make(ops.Reshape(), w, int64_constant([shape[0] * shape[1], *shape[2:]]))
     return make(op, x, w)
 
 
@@ -149,7 +151,7 @@ def _write_convolution(op: Convolution, x: Value, w: Value, bias: Value | None =
     if op.group == 1:
         return Spec(name, 1, [x, w], data)
     filters, *rest = sizes_of(w)
-    return Spec(f"Group{name}", 1, [x, reshaped(w, [op.group, filters / op.group, *rest])], data)
+    return Spec(f"Group{name}", 1, [x, reshape_to_sizes(w, [op.group, filters / op.group, *rest])], data)
 
 
 @LOWERINGS.register(ops.Conv, ops.ConvTranspose)
