@@ -1,4 +1,17 @@
-"""Graph ops with exact symbolic shapes, folded and evaluated on the host."""
+"""Graph ops with exact symbolic shapes, folded and evaluated on the host.
+
+Build a graph from `parameter` and the classes in `ops`, or `load` an ONNX or OpenVINO model. Every value then has a
+shape whose dims are formulas of the input sizes:
+
+    >>> x = og.parameter("x", "float32", ["N", 3, "H", "W"])
+    >>> y = ops.MaxPool(kernel=[2, 2], strides=[2, 2])(x)
+    >>> y.shape
+    [N, 3, H//2, W//2]
+    >>> graph = og.Graph([x], [y])
+
+From there, `valid_sizes`, `cost` and `explain` answer questions about a graph; `simplify`, `make_batched` and
+`accept_any_size` change it; and `evaluate` and `save` run it and write it. docs/architecture.md maps the source.
+"""
 
 __version__ = "0.2.0"
 
@@ -30,7 +43,17 @@ if _typing.TYPE_CHECKING:
     )
     from opgraph.passes import Pass, PassManager, fold_constants, infer_shapes, simplify
     from opgraph.transforms import accept_any_size, make_batched, tiling
-    from opgraph.types import Array, ElementType, OptionalType, PartialShape, SequenceType, Tensor, TensorType
+    from opgraph.types import (
+        Array,
+        ElementType,
+        MapSequenceType,
+        MapType,
+        OptionalType,
+        PartialShape,
+        SequenceType,
+        Tensor,
+        TensorType,
+    )
 
 __all__ = [
     "Array",
@@ -90,9 +113,8 @@ __all__ = [
 ]
 
 
-# Each layer is imported when it is first used.
-_DEFERRED = {
-    "transforms": ("accept_any_size", "make_batched", "tiling"),
+# Each subpackage is imported when one of its names is first used, so that the command line starts quickly.
+_NAMES_BY_SUBPACKAGE = {
     "analysis": ("cost", "explain", "receptive_field", "valid_sizes"),
     "builders": (),
     "comparison": ("compare",),
@@ -105,6 +127,7 @@ _DEFERRED = {
     "nn": (),
     "ops": (),
     "passes": ("Pass", "PassManager", "fold_constants", "infer_shapes", "simplify"),
+    "transforms": ("accept_any_size", "make_batched", "tiling"),
     "types": (
         "Array",
         "ElementType",
@@ -119,11 +142,12 @@ _DEFERRED = {
 }
 
 
-def _deferred(name: str) -> _typing.Any:
-    for layer, names in _DEFERRED.items():
-        if name == layer or name in names:
-            module = _importlib.import_module(f"{__name__}.{layer}")
-            return globals().setdefault(name, module if name == layer else getattr(module, name))
+def _import_on_first_use(name: str) -> _typing.Any:
+    """Import the subpackage that is or that defines `name`, and cache the result in this module."""
+    for subpackage, names in _NAMES_BY_SUBPACKAGE.items():
+        if name == subpackage or name in names:
+            module = _importlib.import_module(f"{__name__}.{subpackage}")
+            return globals().setdefault(name, module if name == subpackage else getattr(module, name))
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
@@ -131,5 +155,5 @@ def __dir__() -> list[str]:
     return [*__all__, "__version__"]
 
 
-if not _typing.TYPE_CHECKING:  # a checker that saw it would pass any misspelt name
-    __getattr__ = _deferred
+if not _typing.TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.
+    __getattr__ = _import_on_first_use

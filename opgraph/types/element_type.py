@@ -1,4 +1,4 @@
-"""Element types."""
+"""The element types of tensors, and their names and codes in numpy, nGraph and ONNX."""
 
 from __future__ import annotations
 
@@ -14,7 +14,15 @@ from opgraph.errors import UsageError
 
 
 class ElementType(enum.StrEnum):
-    """The type of a tensor's elements. `ElementType(x)` takes a name, nGraph's short name or a numpy dtype."""
+    """The type of a tensor's elements. `DYNAMIC` means that it is unknown.
+
+    Each member is a string: the name that numpy or `ml_dtypes` gives the type. Calling the class converts from such a
+    name, from nGraph's short name, or from a numpy dtype, and raises `UsageError` for anything else.
+
+    Example:
+        >>> og.ElementType("f32") is og.ElementType(np.float32) is og.ElementType.FLOAT32
+        True
+    """
 
     DYNAMIC = "dynamic"
     BOOL = "bool"
@@ -48,25 +56,26 @@ class ElementType(enum.StrEnum):
 
     @classmethod
     def _missing_(cls, value: object) -> ElementType:
+        """Convert a value that is not a member's own name. `enum` calls this from the constructor."""
         if isinstance(value, str):
-            if (found := _BY_NAME.get(value.lower())) is not None:
-                return found
+            if (member := _BY_NAME.get(value.lower())) is not None:
+                return member
         elif isinstance(value, np.dtype | type):
             return element_type_of(np.dtype(value))
         raise UsageError(f"unknown element type {value!r}; expected one such as 'float32' or 'int64'")
 
     @cached_property
     def numpy(self) -> np.dtype[np.generic]:
-        """The numpy dtype; `object` for strings."""
+        """The numpy dtype, which is `object` for strings and for the unknown type."""
         if self in ("dynamic", "string"):
             return np.dtype(object)
-        # ml_dtypes takes longer to import than numpy and sympy together, so it waits for a type that needs it.
+        # ml_dtypes takes longer to import than numpy and sympy together, so it is imported only when needed.
         scalar: type = getattr(np if hasattr(np, self) else importlib.import_module("ml_dtypes"), self)
         return np.dtype(scalar)
 
     @cached_property
     def bits(self) -> int:
-        """Width of one element in a file."""
+        """The number of bits that one element takes in a file."""
         width = re.search(r"\d+", self)
         return int(width[0]) if width else 8 * self.numpy.itemsize
 
@@ -124,16 +133,21 @@ ONNX_ELEMENT_TYPES = {
 
 
 def element_type(dtype: DTypeLike) -> ElementType:
+    """Convert to an `ElementType`, with a fast path for what already is one."""
     if type(dtype) is ElementType:
         return dtype
     return ElementType(dtype)  # type: ignore[arg-type]  # `_missing_` takes more than text
 
 
+# This leaves out the types from ml_dtypes, to avoid importing it. `element_type_of` finds those by name.
 _BY_DTYPE = {member.numpy: member for member in ElementType if member == "string" or hasattr(np, member)}
+
+# nGraph's and OpenVINO's names, such as `f32` and `u8`. Most follow from the long name by this pattern.
 SHORT_NAMES = {
     member: member.replace("uint", "u").replace("int", "i").replace("float", "f").replace("bool", "boolean")
     for member in ElementType
-} | {
+}
+SHORT_NAMES |= {
     ElementType.FLOAT8_E4M3FN: "f8e4m3",
     ElementType.FLOAT8_E5M2: "f8e5m2",
     ElementType.FLOAT8_E8M0FNU: "f8e8m0",
@@ -143,8 +157,9 @@ _BY_NAME = {member.value: member for member in ElementType} | {name: member for 
 
 
 def element_type_of(dtype: np.dtype[np.generic]) -> ElementType:
-    if (found := _BY_DTYPE.get(dtype)) is not None:
-        return found
+    """Return the element type of a numpy dtype. Every kind of numpy string gives `STRING`, as does `object`."""
+    if (member := _BY_DTYPE.get(dtype)) is not None:
+        return member
     if dtype.kind in "SUT":
         return ElementType.STRING
     return ElementType(dtype.name)

@@ -1,14 +1,14 @@
-"""The shape of the source: imports go downward, layers keep to each other's open names, and types are real."""
+"""The structure of the source: imports go downward, and no layer uses what another keeps private."""
 
 import ast
 import graphlib
 import importlib
-import importlib.util
 import inspect
 import re
 import subprocess
 import sys
 from collections import defaultdict
+from typing import NamedTuple
 
 from tests.support import ROOT
 
@@ -26,6 +26,16 @@ LAYERS = [
     "__init__ __main__",
 ]
 LEVELS = {name: level for level, names in enumerate(LAYERS) for name in names.split()} | {"__version__": -1}
+# Each module that imports from a higher layer, with that layer. docs/architecture.md gives the reasons.
+UPWARD_IMPORTS = {
+    ("opgraph.graph.array_methods", "ops"),
+    ("opgraph.graph.node", "ops"),
+    ("opgraph.graph.size_inputs", "ops"),
+    ("opgraph.graph.calling", "formats"),
+    ("opgraph.graph.graph", "formats"),
+    ("opgraph.graph.target", "formats"),
+    ("opgraph.ops.onnx_defined", "formats"),
+}
 TREES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts): ast.parse(path.read_text())
     for path in (ROOT / "opgraph").rglob("*.py")
@@ -40,31 +50,90 @@ def is_private(name):
     return name.startswith("_") and not name.endswith("_")
 
 
-def imports(module):
-    """The full name of all that a module imports, also inside functions and for type checking only."""
-    for node in ast.walk(TREES[module]):
+class Import(NamedTuple):
+    module: str
+    name: str  # The full name of what is imported, such as "opgraph.graph.node.Node".
+    when: str  # This is "load" at the top of a module, "call" inside a function, or "type checking".
+
+
+def imports_in(module):
+    pending = [(node, "load") for node in TREES[module].body]
+    while pending:
+        node, when = pending.pop()
         if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
+            yield from (Import(module, alias.name, when) for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            base = importlib.util.resolve_name("." * node.level + (node.module or ""), module.rpartition(".")[0])
-            yield from (f"{base}.{alias.name}" for alias in node.names)
+            assert not node.level, f"{module} has a relative import"
+            yield from (Import(module, f"{node.module}.{alias.name}", when) for alias in node.names)
+        elif isinstance(node, ast.If) and ast.unparse(node.test) in ("TYPE_CHECKING", "_typing.TYPE_CHECKING"):
+            pending += [(child, "type checking") for child in node.body]
+            pending += [(child, when) for child in node.orelse]
+        else:
+            when = "call" if isinstance(node, ast.FunctionDef) else when
+            pending += [(child, when) for child in ast.iter_child_nodes(node)]
 
 
-def from_other_layers():
-    for module in TREES:
-        for name in imports(module):
-            assert name.partition(".")[0] not in ("openvino", "torch")
-            assert name != "onnxruntime" or module == "opgraph.comparison.model_pair"
-            if name.startswith("opgraph.") and layer_of(name) != layer_of(module):
-                yield module, name
+IMPORTS = [entry for module in TREES for entry in imports_in(module)]
+OWN_IMPORTS = [entry for entry in IMPORTS if entry.name.startswith("opgraph.")]
+ACROSS_LAYERS = [entry for entry in OWN_IMPORTS if layer_of(entry.name) != layer_of(entry.module)]
 
 
-def test_imports_go_downward():
-    assert not [pair for pair in from_other_layers() if LEVELS[layer_of(pair[1])] >= LEVELS[layer_of(pair[0])]]
+def source_of(entry):
+    """The module that an import reads from, as a key of TREES; None for a stub."""
+    parent = entry.name.rpartition(".")[0]
+    candidates = entry.name, f"{entry.name}.__init__", parent, f"{parent}.__init__"
+    return next((name for name in candidates if name in TREES), None)
+
+
+def goes_upward(entry):
+    return LEVELS[layer_of(entry.name)] >= LEVELS[layer_of(entry.module)]
+
+
+def test_imports_go_downward_but_for_a_few_inside_functions():
+    upward = [entry for entry in ACROSS_LAYERS if goes_upward(entry)]
+    assert not [entry for entry in upward if entry.when == "load"]
+    assert {(entry.module, layer_of(entry.name)) for entry in upward} == UPWARD_IMPORTS
+
+
+def test_no_modules_import_each_other_as_they_load():
+    graphlib.TopologicalSorter(dependencies(entry for entry in OWN_IMPORTS if entry.when == "load")).prepare()
+
+
+def test_only_the_graph_layer_has_an_import_circle_of_any_kind():
+    """Op, Node, Value and Graph refer to each other by nature. Nothing else may, even inside a function."""
+    elsewhere = [entry for entry in OWN_IMPORTS if layer_of(entry.module) == layer_of(entry.name) != "graph"]
+    graphlib.TopologicalSorter(dependencies(elsewhere)).prepare()
+
+
+def dependencies(imports):
+    needs = defaultdict(set)
+    for entry in imports:
+        if source_of(entry) != entry.module:
+            needs[entry.module].add(source_of(entry))
+    return needs
+
+
+def test_an_init_file_holds_no_code():
+    definitions = [
+        (module, node.name)
+        for module, tree in TREES.items()
+        for node in tree.body
+        if module.endswith("__init__") and isinstance(node, ast.FunctionDef | ast.ClassDef)
+    ]
+    assert not [(module, name) for module, name in definitions if module != "opgraph.__init__"]  # It imports lazily.
+
+
+def test_every_module_says_what_it_is_for():
+    assert not [module for module, tree in TREES.items() if not ast.get_docstring(tree)]
+
+
+def test_peers_are_not_imported():
+    assert not [entry for entry in IMPORTS if entry.name.partition(".")[0] in ("openvino", "torch")]
+    assert {layer_of(entry.module) for entry in IMPORTS if entry.name == "onnxruntime"} == {"comparison"}
 
 
 def test_no_layer_imports_what_another_keeps_private():
-    assert not [pair for pair in from_other_layers() if any(map(is_private, pair[1].split(".")))]
+    assert not [entry for entry in ACROSS_LAYERS if any(map(is_private, entry.name.split(".")))]
 
 
 def defined_names(tree):
@@ -106,21 +175,12 @@ def test_no_class_overrides_what_another_layer_keeps_private():
         for _, kind in inspect.getmembers(importlib.import_module(name), inspect.isclass):
             for base in kind.__mro__[1:] if kind.__module__ == name else ():
                 if base.__module__.startswith("opgraph.") and layer_of(base.__module__) != layer_of(name):
-                    assert not set(filter(is_private, vars(kind))) & vars(base).keys(), (kind, base)
-
-
-def test_the_only_import_circle_in_the_graph_layer_is_that_of_node_and_value():
-    modules = {name for name in TREES if layer_of(name) == "graph" and not name.endswith("__init__")}
-    needs = {
-        module: {each for name in imports(module) for each in (name, name.rpartition(".")[0])} & modules
-        for module in modules
-    }
-    needs["opgraph.graph.value"].remove("opgraph.graph.node")
-    assert len(list(graphlib.TopologicalSorter(needs).static_order())) == len(modules)
+                    private = set(filter(is_private, vars(kind))) - {"_abc_impl"}  # Every abstract class has that.
+                    assert not private & vars(base).keys(), (kind, base)
 
 
 def test_only_the_onnx_format_sees_protos():
-    users = {module for module in TREES for name in imports(module) if name.partition(".")[0] in ("onnx", "google")}
+    users = {entry.module for entry in IMPORTS if entry.name.partition(".")[0] in ("onnx", "google")}
     assert {module for module in users if ".formats.onnx." not in module} <= {"opgraph.formats.api"}
 
 
