@@ -16,8 +16,6 @@ from opgraph.formats.onnx.contrib import (
 from opgraph.formats.onnx.contrib.base import ContribOp
 
 _CLASSES_BY_DOMAIN: dict[str, list[type[ContribOp]]] = {
-    # ONNX Runtime registers this op in the default domain, although ONNX does not define it.
-    "": [normalization.SimplifiedLayerNormalization],
     "com.microsoft": [
         activations.BiasAdd,
         activations.BiasGelu,
@@ -77,6 +75,8 @@ _CLASSES_BY_DOMAIN: dict[str, list[type[ContribOp]]] = {
         nchwc.ReorderOutput,
         nchwc.Upsample,
     ],
+    # ONNX Runtime registers this op in the default domain, although ONNX does not define it.
+    "": [normalization.SimplifiedLayerNormalization],
 }
 
 CONTRIB_OPS: dict[tuple[str, str], type[ContribOp]] = {
