@@ -13,7 +13,7 @@ from opgraph.formats.onnx.contrib.table import CONTRIB_OPS
 from opgraph.formats.onnx.ml.table import ML_OPS
 from opgraph.formats.onnx.op_mapping import OP_CLASSES
 from opgraph.formats.onnx.reading.delegation import Delegated
-from opgraph.formats.openvino.layers.importers import layers_read
+from opgraph.formats.openvino.layers.import_support import supported_layer_types
 from opgraph.ops.onnx_defined import OnnxDefined
 from tests.formats.onnx.test_conformance import FAILING
 from tests.project import op_reference
@@ -102,7 +102,7 @@ def test_ir_table(tmp_path):
             cases.get(case.model.graph.node[0].op_type, []).append(case)
     written = [op for op, own in cases.items() if any(_goes_to_ir(case, tmp_path / "a.xml") for case in own)]
     rows = {
-        "Layers that are read": layers_read(),
+        "Layers that are read": supported_layer_types(),
         "ONNX ops that are written": written,
         "ONNX ops that are not": [op for op, own in cases.items() if own and op not in written],
     }

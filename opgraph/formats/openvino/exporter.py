@@ -15,7 +15,7 @@ from opgraph.dims import Dim
 from opgraph.errors import FormatError, OpgraphError
 from opgraph.formats.openvino.attributes import DTYPES, PRECISIONS, join_names, spell, split_names
 from opgraph.formats.openvino.layers.control_flow import captured_tensor
-from opgraph.formats.openvino.layers.exporters import Body, Spec, spec_of
+from opgraph.formats.openvino.layers.export_support import Body, Spec, spec_of
 from opgraph.formats.openvino.model_info import write_annotations, write_defaults, write_labels, write_metadata
 from opgraph.formats.openvino.sources import LayerSource, NetSource, PortSource, UnknownLayer
 from opgraph.formats.openvino.target import IrDialect

@@ -13,7 +13,7 @@ from opgraph import ops
 from opgraph.errors import ArityError, FormatError, GraphError, LimitError, OpgraphError, UsageError
 from opgraph.formats.openvino.attributes import BY_PRECISION, split_names, tensor_name
 from opgraph.formats.openvino.layers import import_layer
-from opgraph.formats.openvino.layers.importers import Layer, Made, UnsupportedError, attribute, make
+from opgraph.formats.openvino.layers.import_support import Layer, Made, UnsupportedError, attribute, make
 from opgraph.formats.openvino.model_info import labelled, read_annotations, read_defaults, read_labels, read_metadata
 from opgraph.formats.openvino.sources import LayerSource, NetSource, PortSource, StateLayer, UnknownLayer
 from opgraph.formats.openvino.version_10 import upgrade

@@ -4,7 +4,7 @@ from opgraph import ops
 from opgraph.conversion.target import Illegality
 from opgraph.errors import FormatError, ShapeError
 from opgraph.formats.openvino.attributes import DTYPES
-from opgraph.formats.openvino.layers.exporters import LOWERINGS, objection_to_new, spec_of
+from opgraph.formats.openvino.layers.export_support import LOWERINGS, objection_to_new, spec_of
 from opgraph.formats.openvino.sources import LayerSource, UnknownLayer
 from opgraph.graph import Node, Op
 from opgraph.ops.foreign import Foreign

@@ -5,7 +5,7 @@ import openvino
 import pytest
 
 import opgraph as og
-from opgraph.formats.openvino.layers.importers import layers_read
+from opgraph.formats.openvino.layers.import_support import supported_layer_types
 from tests.formats.openvino.layers import CASES, build
 from tests.support import assert_same, run_openvino, run_ort
 
@@ -33,4 +33,4 @@ def check_layer(name, tmp_path):
 
 def test_every_layer_that_is_read_has_a_case():
     made = {node.get_type_name().lower() for name in CASES for node in build(name)[0].get_ops()}
-    assert {name.lower() for name in layers_read()} <= made
+    assert {name.lower() for name in supported_layer_types()} <= made

@@ -8,22 +8,22 @@ from opgraph.formats.openvino.layers import (
     indexing as indexing,
     interpolation as interpolation,
     normalization as normalization,
+    pooling as pooling,
     quantization as quantization,
     recurrent as recurrent,
     resampling as resampling,
     selection as selection,
     shapes as shapes,
     slicing as slicing,
-    windows as windows,
 )
-from opgraph.formats.openvino.layers.importers import (
+from opgraph.formats.openvino.layers.import_support import (
     Layer as Layer,
     Made as Made,
     UnsupportedError as UnsupportedError,
     attribute as attribute,
     importer_of,
-    layers_read as layers_read,
     make as make,
+    supported_layer_types as supported_layer_types,
 )
 from opgraph.formats.openvino.layers.integers import read_integer_layer
 

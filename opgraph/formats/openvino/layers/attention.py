@@ -4,8 +4,8 @@ import numpy as np
 
 from opgraph import ops
 from opgraph.formats.openvino.layers.elementwise import same
-from opgraph.formats.openvino.layers.exporters import LOWERINGS
-from opgraph.formats.openvino.layers.importers import Made
+from opgraph.formats.openvino.layers.export_support import LOWERINGS
+from opgraph.formats.openvino.layers.import_support import Made
 from opgraph.graph import Op, Value, constant
 from opgraph.ops.building.helpers import (
     as_scalar,

@@ -1,8 +1,8 @@
 """Conversions between element types."""
 
 from opgraph import ops
-from opgraph.formats.openvino.layers.exporters import Spec, exports, lacks
-from opgraph.formats.openvino.layers.importers import Layer, Made, imports, make, need
+from opgraph.formats.openvino.layers.export_support import Spec, exports, lacks
+from opgraph.formats.openvino.layers.import_support import Layer, Made, imports, make, need
 from opgraph.graph import Op, Value
 from opgraph.ops.building.helpers import cast_to
 from opgraph.types import ElementType

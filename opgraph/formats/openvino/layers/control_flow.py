@@ -7,8 +7,8 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from opgraph import ops
-from opgraph.formats.openvino.layers.exporters import Body, Port, Spec, exports, lacks
-from opgraph.formats.openvino.layers.importers import Layer, Made, UnsupportedError, attribute, imports, make, need
+from opgraph.formats.openvino.layers.export_support import Body, Port, Spec, exports, lacks
+from opgraph.formats.openvino.layers.import_support import Layer, Made, UnsupportedError, attribute, imports, make, need
 from opgraph.graph import Graph, Value, constant, parameter
 from opgraph.graph.adoption import make_placeholder
 from opgraph.graph.graph import raw_graph

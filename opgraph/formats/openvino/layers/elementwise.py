@@ -4,8 +4,8 @@ import math
 
 from opgraph import ops
 from opgraph.formats.openvino.attributes import FromXml
-from opgraph.formats.openvino.layers.exporters import BROADCAST, LOWERINGS, Spec, exports, lacks, visited
-from opgraph.formats.openvino.layers.importers import Layer, Made, imports, make, need
+from opgraph.formats.openvino.layers.export_support import BROADCAST, LOWERINGS, Spec, exports, lacks, visited
+from opgraph.formats.openvino.layers.import_support import Layer, Made, imports, make, need
 from opgraph.graph import Op, Value, constant
 from opgraph.ops.building.constants import int64_constant
 from opgraph.ops.common.arrays import finite_range

@@ -5,8 +5,8 @@ import numpy as np
 from opgraph import ops
 from opgraph.conversion.lowerings.common import wrap_negative
 from opgraph.dims import Dim, at_least
-from opgraph.formats.openvino.layers.exporters import Spec, exports, lacks
-from opgraph.formats.openvino.layers.importers import Layer, Made, follows_from_shapes, imports, make, need
+from opgraph.formats.openvino.layers.export_support import Spec, exports, lacks
+from opgraph.formats.openvino.layers.import_support import Layer, Made, follows_from_shapes, imports, make, need
 from opgraph.graph import Context, Op, Value, constant
 from opgraph.ops.building.constants import int64_constant
 from opgraph.ops.building.helpers import (

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from opgraph import ops
-from opgraph.formats.openvino.layers.importers import Layer, Made, follows_from_shapes, make, need
+from opgraph.formats.openvino.layers.import_support import Layer, Made, follows_from_shapes, make, need
 from opgraph.graph import Op, Value
 from opgraph.ops.common.arrays import finite_range
 from opgraph.types import ElementType

@@ -17,8 +17,8 @@ import numpy as np
 from opgraph import ops
 from opgraph.conversion.lowerings.resize import ExactDiv, may_keep_size, sample_along_axis, source_positions
 from opgraph.dims import Dim, equal
-from opgraph.formats.openvino.layers.exporters import LOWERINGS, Spec, exports, lacks, visited
-from opgraph.formats.openvino.layers.importers import Layer, Made, imports, make, need
+from opgraph.formats.openvino.layers.export_support import LOWERINGS, Spec, exports, lacks, visited
+from opgraph.formats.openvino.layers.import_support import Layer, Made, imports, make, need
 from opgraph.formats.openvino.layers.integers import SaturatingCast
 from opgraph.graph import Context, Op, Value, constant
 from opgraph.ops.building.constants import int64_constant

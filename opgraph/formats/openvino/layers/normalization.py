@@ -4,8 +4,8 @@ from opgraph import ops
 from opgraph.conversion.lowerings.common import COMMON_LOWERINGS
 from opgraph.conversion.target import Illegality
 from opgraph.formats.openvino.attributes import FromXml
-from opgraph.formats.openvino.layers.exporters import LOWERINGS, Spec, checks, exports, lacks, visited
-from opgraph.formats.openvino.layers.importers import Layer, Made, imports, make, need
+from opgraph.formats.openvino.layers.export_support import LOWERINGS, Spec, checks, exports, lacks, visited
+from opgraph.formats.openvino.layers.import_support import Layer, Made, imports, make, need
 from opgraph.graph import Context, Node, Op, Value
 from opgraph.ops.building.constants import int64_constant
 from opgraph.ops.building.helpers import cast_to, full, sizes_of, upcast_floats

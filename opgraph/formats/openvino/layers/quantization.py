@@ -4,8 +4,8 @@ import numpy as np
 
 from opgraph import ops
 from opgraph.conversion.lowerings.common import COMMON_LOWERINGS
-from opgraph.formats.openvino.layers.exporters import BROADCAST, LOWERINGS, Spec, exports
-from opgraph.formats.openvino.layers.importers import Layer, Made, imports, make
+from opgraph.formats.openvino.layers.export_support import BROADCAST, LOWERINGS, Spec, exports
+from opgraph.formats.openvino.layers.import_support import Layer, Made, imports, make
 from opgraph.graph import Op, Value, constant
 from opgraph.ops.building.helpers import cast_to, upcast_floats
 from opgraph.ops.common.arrays import finite_range

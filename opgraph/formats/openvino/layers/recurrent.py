@@ -6,8 +6,8 @@ from typing import ClassVar
 import numpy as np
 
 from opgraph import ops
-from opgraph.formats.openvino.layers.exporters import LOWERINGS, Spec, exports
-from opgraph.formats.openvino.layers.importers import Layer, Made, imports, make, need
+from opgraph.formats.openvino.layers.export_support import LOWERINGS, Spec, exports
+from opgraph.formats.openvino.layers.import_support import Layer, Made, imports, make, need
 from opgraph.graph import Node, Op, Value
 from opgraph.ops.building.constants import int64_constant
 from opgraph.ops.building.helpers import cast_to, full, size_of, stack_sizes, unsqueeze_to_axis

@@ -3,8 +3,8 @@
 from opgraph import ops
 from opgraph.conversion.target import Illegality
 from opgraph.formats.openvino.attributes import FromXml
-from opgraph.formats.openvino.layers.exporters import LOWERINGS, Spec, checks, exports, lacks, visited
-from opgraph.formats.openvino.layers.importers import Layer, Made, imports, make, need
+from opgraph.formats.openvino.layers.export_support import LOWERINGS, Spec, checks, exports, lacks, visited
+from opgraph.formats.openvino.layers.import_support import Layer, Made, imports, make, need
 from opgraph.graph import Node, Value
 from opgraph.ops.building.helpers import unsqueeze_to_axis
 

@@ -4,8 +4,8 @@ import numpy as np
 
 from opgraph import ops
 from opgraph.formats.openvino.attributes import FromXml
-from opgraph.formats.openvino.layers.exporters import Spec, exports, lacks
-from opgraph.formats.openvino.layers.importers import Layer, Made, imports, make, need
+from opgraph.formats.openvino.layers.export_support import Spec, exports, lacks
+from opgraph.formats.openvino.layers.import_support import Layer, Made, imports, make, need
 from opgraph.graph import Op, Value, constant
 from opgraph.ops.building.constants import int64_constant
 from opgraph.ops.building.helpers import as_scalar, size_of

@@ -3,8 +3,8 @@
 from opgraph import ops
 from opgraph.dims import Dim, at_least
 from opgraph.formats.openvino.layers.elementwise import same
-from opgraph.formats.openvino.layers.exporters import Spec, exports, visited
-from opgraph.formats.openvino.layers.importers import Layer, Made, UnsupportedError, imports, make, need
+from opgraph.formats.openvino.layers.export_support import Spec, exports, visited
+from opgraph.formats.openvino.layers.import_support import Layer, Made, UnsupportedError, imports, make, need
 from opgraph.graph import Op, Value
 from opgraph.graph.inference.model import depends_on_data
 from opgraph.ops.building.constants import int64_constant

@@ -7,8 +7,8 @@ import numpy as np
 
 from opgraph import ops
 from opgraph.conversion.lowerings.slicing import pad_by_gathering
-from opgraph.formats.openvino.layers.exporters import Spec, exports, lacks
-from opgraph.formats.openvino.layers.importers import Layer, Made, UnsupportedError, imports, make, need
+from opgraph.formats.openvino.layers.export_support import Spec, exports, lacks
+from opgraph.formats.openvino.layers.import_support import Layer, Made, UnsupportedError, imports, make, need
 from opgraph.graph import Op, Value, constant
 from opgraph.ops.building.constants import int64_constant
 from opgraph.ops.building.helpers import as_scalar, cast_to

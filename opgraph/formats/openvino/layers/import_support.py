@@ -185,7 +185,7 @@ def imports(*names: str) -> Callable[[Importer], Importer]:
     return register
 
 
-def layers_read() -> list[str]:
+def supported_layer_types() -> list[str]:
     return [name for _, (name, _) in sorted(_IMPORTERS.items())]
 
 

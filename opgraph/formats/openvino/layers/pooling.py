@@ -8,8 +8,8 @@ from opgraph.conversion.target import Illegality
 from opgraph.dims import at_least
 from opgraph.dims.conditions import all_of
 from opgraph.formats.openvino.attributes import PRECISIONS, WINDOW, FromXml
-from opgraph.formats.openvino.layers.exporters import LOWERINGS, Spec, checks, exports, lacks, visited
-from opgraph.formats.openvino.layers.importers import Layer, Made, imports, make, need
+from opgraph.formats.openvino.layers.export_support import LOWERINGS, Spec, checks, exports, lacks, visited
+from opgraph.formats.openvino.layers.import_support import Layer, Made, imports, make, need
 from opgraph.graph import Node, Op, Value
 from opgraph.ops import PadType, RoundingType
 from opgraph.ops.building.constants import int64_constant
