@@ -152,7 +152,7 @@ class Frame:
                 return False
         return all(x is None or self._computable[x] for x in node.operands)
 
-    def compute(self, value: Value, run: Run) -> Array:
+    def compute(self, value: Value, run: Evaluation) -> Array:
         """The elements of a computable value. An `EvaluationError` if a kernel fails, or they are too many."""
         if self not in run.interpreters:
             run.interpreters[self] = _FrameInterpreter(self, run)
@@ -175,7 +175,7 @@ class Frame:
         return known[value]
 
 
-class Run:
+class Evaluation:
     """What has been computed at one set of sizes."""
 
     def __init__(self, sizes: Mapping[str, int]) -> None:
@@ -190,9 +190,9 @@ class Run:
 
 
 class _FrameInterpreter(Interpreter):
-    """Computes the values of one frame on demand, at the sizes of one `Run` and within its budget of elements."""
+    """Computes the values of one frame on demand, at the sizes of one `Evaluation` and within its budget of elements."""
 
-    def __init__(self, frame: Frame, run: Run) -> None:
+    def __init__(self, frame: Frame, run: Evaluation) -> None:
         super().__init__()
         self._frame, self._run = frame, run
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from opgraph.analysis import ValidSizes
 from opgraph.cli.output import counted, unknown_ops
-from opgraph.comparison.inputs.flags import flags_of
+from opgraph.comparison.inputs.flags import find_flags
 from opgraph.comparison.inputs.repeated_labels import repeated_labels, separate_shapes
 from opgraph.graph import Graph
 from opgraph.graph.inference.model import depends_on_data
@@ -36,7 +36,7 @@ def findings(graph: Graph, valid: ValidSizes, path: Path) -> Iterator[Finding]:
         )
     if repeated := repeated_labels(graph):
         yield _repeated_label(graph, repeated, model)
-    flags = flags_of(graph)
+    flags = find_flags(graph)
     if flags:
         name, (value, *_) = next(iter(flags.items()))
         text = f"The value of {' and '.join(map(repr, flags))} chooses a branch. See one by itself:"

@@ -15,7 +15,7 @@ import typer
 from opgraph.analysis.sizes.requirements import data_dependent_symbols
 from opgraph.cli.overwriting import check_outputs
 from opgraph.cli.plugins import import_ops
-from opgraph.comparison.interfaces import paired
+from opgraph.comparison.model_pair import pair_values
 from opgraph.dims import Dim
 from opgraph.errors import FormatError, UsageError, unknown_name_error
 from opgraph.formats import load
@@ -77,7 +77,7 @@ class Loading:
         if values:
             other.bind(dict(_value(other, text) for text in values))
         if self.inputs or self.sets:
-            pairs = paired(graph.required_inputs, other.required_inputs)
+            pairs = pair_values(graph.required_inputs, other.required_inputs)
             other.reshape({y.name: x.shape for x, y in pairs if x.shape.compatible(y.shape) and not y.shape.is_static})
         return graph, other
 

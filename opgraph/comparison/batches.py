@@ -6,7 +6,7 @@ from typing import NamedTuple
 import attrs
 import numpy as np
 
-from opgraph.comparison.examination import Examination
+from opgraph.comparison.comparator import Comparator
 from opgraph.comparison.inputs.repeated_labels import repeated_labels
 from opgraph.comparison.model_pair import Feed, ModelPair
 from opgraph.comparison.results import Comparison, Trial
@@ -42,7 +42,7 @@ def compare_with_single_runs(
     original, batched = without_draws(original), without_draws(batched)
     shared = {value.name for value in (*original.inputs, *original.outputs)} - axes.keys()
     pair = _SinglesAndBatch(original, batched, runtime, _Batching(axes, shared, copies))
-    examination = Examination(pair, tolerance, forgives_overflow=True)
+    examination = Comparator(pair, tolerance, forgives_overflow=True)
     run_on_random_inputs(examination, batched, _MAX_EXTRA_RUNS)
     for error in () if examination.trials else examination.errors:
         raise error.add_location("the original cannot be run on made-up inputs")
@@ -103,7 +103,7 @@ class _SinglesAndBatch(ModelPair):
         return {name: runs[0][name] if name in shared else joined(name) for name in runs[0]}
 
 
-def _trials_of_whole_batches(examination: Examination, batching: _Batching) -> tuple[Trial, ...]:
+def _trials_of_whole_batches(examination: Comparator, batching: _Batching) -> tuple[Trial, ...]:
     """If the original has a symbol on a batch axis, check that it keeps the positions along that axis apart.
 
     Otherwise the axis is something else, such as time, and batching changes the result for inputs that ran before.

@@ -4,11 +4,10 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 
 from opgraph.analysis.sizes.requirements import with_named_inputs
+from opgraph.comparison.comparator import Comparator, Run
 from opgraph.comparison.differences import Difference, difference, result_of
-from opgraph.comparison.examination import Examination, Run
 from opgraph.comparison.inputs.repeated_labels import repeated_labels, with_separate_axes
-from opgraph.comparison.interfaces import interface_differences, paired
-from opgraph.comparison.model_pair import ModelPair
+from opgraph.comparison.model_pair import ModelPair, interface_differences, pair_values
 from opgraph.comparison.results import Comparison
 from opgraph.comparison.schedule import reasons_for_doubt, run_on_random_inputs, trials_at_unequal_sizes
 from opgraph.comparison.seeding import seeded
@@ -22,7 +21,7 @@ from opgraph.types import TensorType
 from opgraph.types.tensor import Datum
 
 
-def op_counts(graph: Graph) -> Counter[str]:
+def count_ops(graph: Graph) -> Counter[str]:
     return Counter(node.op.name for inner in graph.walk() for node in inner.nodes if not node.op.is_a(Constant))
 
 
@@ -63,7 +62,7 @@ def compare_models(
     """
     if tolerance is not None and not tolerance >= 0:
         raise UsageError(f"the tolerance must not be negative, found {tolerance}")
-    counts = op_counts(a), op_counts(b)
+    counts = count_ops(a), count_ops(b)
     by_op = {name: (counts[0][name], counts[1][name]) for name in sorted(counts[0] | counts[1])}
     interface = tuple(interface_differences(a, b))
     common = _on_common_inputs(a, b)
@@ -75,7 +74,7 @@ def compare_models(
     a, b = seeded(a, b)
     if inputs is not None and labels:  # the caller's arrays need not have equal sizes there
         a, b = with_separate_axes(a, b, labels)
-    examination = Examination(ModelPair(a, b, runtime), tolerance, forgives_overflow=is_rewrite)
+    examination = Comparator(ModelPair(a, b, runtime), tolerance, forgives_overflow=is_rewrite)
     if inputs is None:
         run_on_random_inputs(examination, common)
     else:
@@ -102,7 +101,7 @@ def _refuse_unknown_ops(*graphs: Graph) -> None:
 def _on_common_inputs(a: Graph, b: Graph) -> Graph | None:
     """The first model, with each size fixed that the second fixes; None if no inputs can suit both."""
     a, fixed = with_named_inputs(a), dict[str, int]()
-    pairs = paired(a.required_inputs, b.required_inputs)
+    pairs = pair_values(a.required_inputs, b.required_inputs)
     if len(pairs) < len(b.required_inputs):
         return None
     for x, y in pairs:
@@ -117,7 +116,7 @@ def _on_common_inputs(a: Graph, b: Graph) -> Graph | None:
     return a
 
 
-def _first_difference(examination: Examination) -> Difference | None:
+def _first_difference(examination: Comparator) -> Difference | None:
     """The earliest tensor that differs in the last trial, among those that have one name in both models."""
     pair, feed = examination.pair, examination.runs[-1].feed
     wrong = [output for output in examination.trials[-1].outputs if not output.is_tolerated]

@@ -2,21 +2,64 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from opgraph.comparison.interfaces import paired
 from opgraph.errors import EvaluationError, UsageError, unknown_name_error
 from opgraph.formats import save
-from opgraph.graph import Graph, Node, evaluate
+from opgraph.graph import Graph, Node, Value, evaluate
 from opgraph.graph.execution.input_checks import InputChecker
 from opgraph.graph.node import parameter_op
 from opgraph.ops.foreign import Foreign
 from opgraph.passes.randomness import is_random
+from opgraph.types import ElementType, ValueType
 from opgraph.types.tensor import Datum
+from opgraph.types.value_types import inner_tensor_type
+
+# Which inputs and outputs of two models go together, and how they differ.
+
+
+Pairs = list[tuple[Value, Value]]
+
+
+def pair_values(ours: Sequence[Value], theirs: Sequence[Value]) -> Pairs:
+    """By name. Those that are left go together in order, if they are as many on both sides."""
+    by_name, our_names = {value.name: value for value in theirs}, {value.name for value in ours}
+    left = [value for value in ours if value.name not in by_name]
+    right = [value for value in theirs if value.name not in our_names]
+    renamed = dict(zip(left, right)) if len(left) == len(right) else {}
+    return [(value, other) for value in ours if (other := by_name.get(value.name) or renamed.get(value))]
+
+
+def interface_differences(a: Graph, b: Graph) -> Iterator[str]:
+    """The names of symbols do not count, nor do inputs that have a default."""
+    for role, ours, theirs in ("input", a.required_inputs, b.required_inputs), ("output", a.outputs, b.outputs):
+        pairs = pair_values(ours, theirs)
+        for which, values, at in ("first", ours, 0), ("second", theirs, 1):
+            matched = {pair[at] for pair in pairs}
+            yield from (f"{role} {x.name!r} is only in the {which}" for x in values if x not in matched)
+        for x, y in pairs:
+            if x.name != y.name:
+                yield f"{role} {x.name!r} is called {y.name!r} in the second"
+            if _are_at_odds(x, y) if role == "output" else _form(parameter_op(x).type) != _form(parameter_op(y).type):
+                yield f"{role} {x.name!r} is {x.type} in the first, but {y.type} in the second"
+        partners = {y for _, y in pairs}
+        if [y for _, y in pairs] != [y for y in theirs if y in partners]:
+            yield f"the {role}s are in another order"
+
+
+def _form(kind: ValueType) -> object:
+    item = inner_tensor_type(kind)
+    return type(kind), item.dtype, item.known_dims and [dim.value for dim in item.dims]
+
+
+def _are_at_odds(x: Value, y: Value) -> bool:
+    """More may be known of one output than of the other. Running them shows the rest."""
+    return x.dtype is not y.dtype and ElementType.DYNAMIC not in (x.dtype, y.dtype)
+
 
 # What runs a graph.
 
@@ -24,7 +67,7 @@ from opgraph.types.tensor import Datum
 Runner = Callable[[Mapping[str, Datum]], dict[str, Datum]]
 
 
-def runner(graph: Graph, runtime: str) -> Runner:
+def make_runner(graph: Graph, runtime: str) -> Runner:
     """A function from the inputs to the outputs, both by name."""
     if runtime not in _RUNTIMES:
         raise unknown_name_error("runtime", runtime, _RUNTIMES)
@@ -79,10 +122,10 @@ class ModelPair:
 
     def __init__(self, first: Graph, second: Graph, runtime: str, outputs: Mapping[str, str] | None = None) -> None:
         self.first, self.second, self.runtime = first, second, runtime
-        self.inputs = {x.name: y.name for x, y in paired(first.required_inputs, second.required_inputs)}
+        self.inputs = {x.name: y.name for x, y in pair_values(first.required_inputs, second.required_inputs)}
         """For each input of the first model, its name in the second."""
         self.inputs |= {value.name: value.name for value in second.inputs if value not in second.required_inputs}
-        self.outputs = outputs or {x.name: y.name for x, y in paired(first.outputs, second.outputs)}
+        self.outputs = outputs or {x.name: y.name for x, y in pair_values(first.outputs, second.outputs)}
         """For each output of the first model, its name in the second."""
         self._first_runner = _repeatable_runner(first, runtime)
         self._second_runner: Runner | None = None
@@ -134,5 +177,5 @@ def have_same_op(ours: Node, theirs: Node) -> bool:
 
 def _repeatable_runner(graph: Graph, runtime: str) -> Runner:
     """A runtime's random ops go on to new numbers with each run, so a model that has any is loaded anew each time."""
-    loaded = runner(graph, runtime)
-    return (lambda feed: runner(graph, runtime)(feed)) if any(map(is_random, graph.nodes)) else loaded
+    loaded = make_runner(graph, runtime)
+    return (lambda feed: make_runner(graph, runtime)(feed)) if any(map(is_random, graph.nodes)) else loaded

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import attrs
 
+from opgraph.comparison.comparator import Comparator, Run
 from opgraph.comparison.coverage.branches import untested_branches
 from opgraph.comparison.coverage.structure import unseen_differences
 from opgraph.comparison.coverage.upstream import settled_upstream
-from opgraph.comparison.examination import Examination, Run
 from opgraph.comparison.inputs.cases import Case, cases
-from opgraph.comparison.inputs.data import POSITIVE, STANDARD, Distribution, distributions
+from opgraph.comparison.inputs.generator import POSITIVE, STANDARD, Distribution, distributions
 from opgraph.comparison.inputs.repeated_labels import with_separate_axes
 from opgraph.comparison.inputs.sizes import unequal_shapes
 from opgraph.comparison.inputs.tables import changed_tables, unread_tables
@@ -25,7 +25,7 @@ _MIN_SAMPLES = 100  # elements of a float output
 _MIN_DISCRETE_SAMPLES = 1000  # of labels or booleans, in which a difference shows only now and then
 
 
-def run_on_random_inputs(examination: Examination, graph: Graph, max_extra_runs: int = _MAX_EXTRA_RUNS) -> None:
+def run_on_random_inputs(examination: Comparator, graph: Graph, max_extra_runs: int = _MAX_EXTRA_RUNS) -> None:
     """Run the models until they differ, or the runs are enough. `graph` gives the types and sizes of the inputs.
 
     After one run for each distribution, extra runs follow while outputs have shown little or tables are partly unread.
@@ -50,7 +50,7 @@ def run_on_random_inputs(examination: Examination, graph: Graph, max_extra_runs:
             _run(examination, case, cycle[number % len(cycle)])
 
 
-def _run_typical_sizes(examination: Examination, graph: Graph, *, distinct: bool) -> list[Case]:
+def _run_typical_sizes(examination: Comparator, graph: Graph, *, distinct: bool) -> list[Case]:
     """Run the models on inputs of size about 1 until they differ. Returns the cases that the first model can run."""
     tables = changed_tables(examination.pair.first, examination.pair.second, examination.tolerance)
     wishes = unequal_shapes(graph, examination.pair.second)
@@ -61,7 +61,7 @@ def _run_typical_sizes(examination: Examination, graph: Graph, *, distinct: bool
     return usable
 
 
-def trials_at_unequal_sizes(examination: Examination, graph: Graph, labels: Sequence[str]) -> tuple[Trial, ...]:
+def trials_at_unequal_sizes(examination: Comparator, graph: Graph, labels: Sequence[str]) -> tuple[Trial, ...]:
     """Try the axes that share a label at different sizes. There are no trials if the first model cannot run at any."""
     pair = examination.pair
     separate = examination.of(pair.with_graphs(*with_separate_axes(pair.first, pair.second, labels)))
@@ -70,7 +70,7 @@ def trials_at_unequal_sizes(examination: Examination, graph: Graph, labels: Sequ
     return tuple(attrs.evolve(trial, inputs=description, unequal_labels=tuple(labels)) for trial in separate.trials)
 
 
-def _run(examination: Examination, case: Case, distribution: Distribution) -> bool:
+def _run(examination: Comparator, case: Case, distribution: Distribution) -> bool:
     """Returns whether the first model could run any of the feeds."""
     runs = (Run(case.sizes, case.flags, feed, distribution) for feed in case.feeds(distribution))
     return any(examination.attempt(run) is not None for run in runs)
@@ -83,7 +83,7 @@ def _for_many_runs(options: Sequence[Case]) -> Case:
     return max(cheap, key=lambda case: case.load) if cheap else min(filled, key=lambda case: case.load)
 
 
-def _has_enough_samples(examination: Examination) -> bool:
+def _has_enough_samples(examination: Comparator) -> bool:
     for name in examination.depends_on_data:
         evidence = examination.evidence[name]
         if evidence.element_count < (_MIN_DISCRETE_SAMPLES if evidence.is_discrete else _MIN_SAMPLES):
@@ -91,7 +91,7 @@ def _has_enough_samples(examination: Examination) -> bool:
     return not examination.shortcomings()
 
 
-def reasons_for_doubt(examination: Examination) -> tuple[str, ...]:
+def reasons_for_doubt(examination: Comparator) -> tuple[str, ...]:
     """Why trials that have all passed could have missed a difference. There are none if they are conclusive."""
     shortcomings = examination.shortcomings()
     evidence = examination.evidence

@@ -117,12 +117,12 @@ def of_bodies(bodies: Sequence[BodyCost], amount_of: Callable[[BodyCost], Dim]) 
     return result if result.is_known else None
 
 
-def all_rows(rows: Iterable[NodeCost]) -> Iterator[NodeCost]:
+def walk_node_costs(rows: Iterable[NodeCost]) -> Iterator[NodeCost]:
     """Each row, followed by those of its subgraphs."""
     for row in rows:
         yield row
         for body in row.bodies:
-            yield from all_rows(body.nodes)
+            yield from walk_node_costs(body.nodes)
 
 
 def bytes_inside(row: NodeCost) -> Dim | None:
@@ -209,7 +209,7 @@ class Counter:
             body, runs = types.body(node, graph), types.runs(node).get(graph)
             if body is not None and runs is not None:
                 runs = runs._replace(times=self._simplest(runs.times))
-                yield BodyCost(attribute_holding(node, graph), graph, self.rows(body, is_called), runs)
+                yield BodyCost(subgraph_attribute_name(node, graph), graph, self.rows(body, is_called), runs)
 
     def _macs(
         self, types: Inference, node: Node, bodies: Sequence[BodyCost], type_of: Callable[[Value], ValueType]
@@ -233,5 +233,5 @@ def _all_macs(rows: Iterable[NodeCost]) -> Dim | None:
     return total(counts) if counts else None
 
 
-def attribute_holding(node: Node, graph: Graph) -> str:
+def subgraph_attribute_name(node: Node, graph: Graph) -> str:
     return next((name for name, held in node.op.field_values().items() if held is graph), graph.name)

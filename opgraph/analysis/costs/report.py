@@ -130,7 +130,7 @@ class Cost:
         self.cache_dim: Dim | None = cache_bytes_per_token(graph)
         """The bytes that a decoder's cache grows by with each token; None if there is no cache."""
         self._changes = memory_changes(graph, self.nodes, counter.from_weights)
-        weights, rows = counter.weights, list(counting.all_rows(self.nodes))
+        weights, rows = counter.weights, list(counting.walk_node_costs(self.nodes))
         self.parameters: int = sum(tensor.size for tensor in weights.values())
         self.parameter_bytes: int = sum(tensor.nbytes for tensor in weights.values())
         self.uncounted: tuple[str, ...] = tuple(sorted({row.node.op.name for row in rows if row.macs_dim is None}))

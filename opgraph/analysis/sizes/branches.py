@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 import attrs
 
-from opgraph.analysis.costs.counting import attribute_holding
+from opgraph.analysis.costs.counting import subgraph_attribute_name
 from opgraph.analysis.sizes.constraints import Constraint, SizeRule, SolvedConstraints
 from opgraph.dims.atoms import Symbol
 from opgraph.graph import Graph, Node
@@ -85,7 +85,7 @@ def branch_rules(
 
 def _describe_case(node: Node, subgraph: Graph) -> str:
     """Return words for when a subgraph runs, such as `rate == 16000` or `use_cache is false`."""
-    attribute = attribute_holding(node, subgraph)
+    attribute = subgraph_attribute_name(node, subgraph)
     if not node.op.is_a(If):
         return f"{node} runs its {attribute}"
     is_then_branch = attribute == "then_branch"

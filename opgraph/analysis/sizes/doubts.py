@@ -16,7 +16,7 @@ one call of a function.
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from opgraph.analysis.value_range import Frame, Run, column_source
+from opgraph.analysis.value_range import Evaluation, Frame, column_source
 from opgraph.dims import Condition, Dim, at_least, equal
 from opgraph.dims.atoms import Origin, Symbol
 from opgraph.dims.conditions import FALSE, TRUE
@@ -63,7 +63,7 @@ class DeferredCheck(NamedTuple):
             return f"{self.node} may fail for some data unless {self.sufficient}: {self.doubt.reason}"
         return f"{self.node} is checked only at given sizes: {self.doubt.reason}"
 
-    def passes(self, run: Run) -> bool | None:
+    def passes(self, run: Evaluation) -> bool | None:
         """Return True if the node is safe at the run's sizes, False if the model is certain to fail, or else None."""
         doubt = self.doubt
         if self.sufficient.evaluate(run.sizes):

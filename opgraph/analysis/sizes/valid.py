@@ -20,7 +20,7 @@ from opgraph.analysis.sizes.constraints import Constraint, SizeRule, SolvedConst
 from opgraph.analysis.sizes.defaults import DefaultSizes
 from opgraph.analysis.sizes.doubts import DeferredCheck
 from opgraph.analysis.sizes.requirements import ModelRequirements, inference_rounds, with_named_inputs
-from opgraph.analysis.value_range import Run
+from opgraph.analysis.value_range import Evaluation
 from opgraph.dims import Condition, equal, symbol as unbounded_symbol
 from opgraph.dims.atoms import Symbol
 from opgraph.dims.conditions import all_of, substitute
@@ -267,7 +267,7 @@ class ValidSizes:
 
     def _run_checks(self, sizes: Mapping[str, int]) -> Iterator[tuple[DeferredCheck, bool | None]]:
         """Yield each check that needs concrete sizes, with its verdict at these."""
-        run = Run(sizes)
+        run = Evaluation(sizes)
         for check in self._model.checks:
             yield check, check.passes(run)
 

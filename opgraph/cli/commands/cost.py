@@ -12,7 +12,7 @@ import typer
 
 from opgraph import analysis
 from opgraph.analysis import Cost, NodeCost
-from opgraph.analysis.costs.counting import all_rows
+from opgraph.analysis.costs.counting import walk_node_costs
 from opgraph.analysis.costs.memory import parse_bytes
 from opgraph.cli.loading import Loading
 from opgraph.cli.module_tree import Figures, opened, tree
@@ -159,7 +159,7 @@ def _initials(symbols: Sequence[str]) -> dict[str, str]:
 def _print_every_node(found: Cost, given: Mapping[str, int]) -> None:
     rows = (
         (*node_json(row.node).values(), row.parameters, *(_formula(x, given) for x in (row.macs_dim, row.bytes_dim)))
-        for row in all_rows(found.nodes)
+        for row in walk_node_costs(found.nodes)
     )
     cells = (["" if cell is None else cell for cell in row] for row in rows)
     print_table(["node", "op", "parameters", "multiply-accumulates", "activation bytes"], cells, ["parameters"])
@@ -172,7 +172,7 @@ def _print_shares(found: Cost, sizes: Mapping[str, int], by: _Grouping | None, m
         title, rows = "module", [("  " * depth + x.name, x.figures) for depth, x in opened(root, most or _LINES)]
     else:
         groups = defaultdict[tuple[object, str], list[Figures]](list)
-        for row in (row for row in all_rows(found.nodes) if not row.bodies):
+        for row in (row for row in walk_node_costs(found.nodes) if not row.bodies):
             key = (None, row.node.op.name) if by else (row.node, f"{row.node.op.name} {node_json(row.node)['node']}")
             groups[key].append(Figures.of(row, sizes))
         ranked = sorted(((name, Figures.total(x)) for (_, name), x in groups.items()), key=itemgetter(1), reverse=True)

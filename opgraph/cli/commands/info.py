@@ -13,7 +13,7 @@ from opgraph.cli.findings import Finding, findings
 from opgraph.cli.loading import Loading
 from opgraph.cli.options import Json, Model
 from opgraph.cli.output import WIDTH, clipped, counted, print_json, say, shortened, wrapped
-from opgraph.comparison.driver import op_counts
+from opgraph.comparison.driver import count_ops
 from opgraph.formats.files import naming_file_in_errors
 from opgraph.formats.provenance import format_and_producer
 from opgraph.graph import Graph
@@ -33,7 +33,7 @@ def info(model: Model, loading: Loading, as_json: Json = False) -> None:
     Example: opgraph info model.onnx
     """
     graph, given = loading.for_a_report(model)
-    counts, screen = op_counts(graph), _Screen()
+    counts, screen = count_ops(graph), _Screen()
     if not as_json:  # ahead of inference, so that a model at fault still shows what it is
         screen.show(wrapped(_headline(model, graph, counts.total()), lines=2))
         screen.section("Inputs", _tensor_lines([(x.name, parameter_op(x).type) for x in graph.required_inputs]))
@@ -142,6 +142,6 @@ def _report(graph: Graph, found: Cost, given: Mapping[str, int], attention: Sequ
         "rules": [rule.text for rule in found.valid_sizes.rules],
         "branches": list(map(str, found.valid_sizes.branches)),
         **totals_json(found, given),
-        "ops": dict(op_counts(graph).most_common()),
+        "ops": dict(count_ops(graph).most_common()),
         "attention": [{"text": each.text, "command": each.command} for each in attention],
     }

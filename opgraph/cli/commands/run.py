@@ -12,7 +12,7 @@ from opgraph.cli.commands.field import Approximate, Memory, TileSizes, planned
 from opgraph.cli.loading import Loading
 from opgraph.cli.options import Json, Model, Runtime, read_arrays
 from opgraph.cli.output import print_json, print_table, say
-from opgraph.comparison.model_pair import runner
+from opgraph.comparison.model_pair import make_runner
 from opgraph.errors import EvaluationError, FormatError, UsageError
 from opgraph.formats.files import atomic_write, naming_file_in_errors
 from opgraph.graph import Graph
@@ -59,7 +59,7 @@ def run(
         flat = _into_a_mapped_file(plan, graph, runtime, feed, output)
     else:
         with naming_file_in_errors(model):
-            evaluate = runner(graph, runtime)
+            evaluate = make_runner(graph, runtime)
             flat = _flattened(evaluate(feed) if plan is None else dict(zip(plan.outputs, plan.run(evaluate, feed))))
         if output is not None:
             _write(flat, output)
@@ -113,7 +113,7 @@ def _require_one_array(count: int, path: Path) -> None:
 def _into_a_mapped_file(
     plan: Tiling, graph: Graph, runtime: str, feed: Mapping[str, Array], path: Path
 ) -> dict[str, Array]:
-    ((name, kind),), evaluate = plan.outputs.items(), runner(graph, runtime)
+    ((name, kind),), evaluate = plan.outputs.items(), make_runner(graph, runtime)
     with naming_file_in_errors(path), atomic_write(path) as file:
         result = np.lib.format.open_memmap(
             file.name, "w+", _portable(np.empty(0, kind.dtype.numpy)).dtype, kind.static_shape

@@ -10,7 +10,7 @@ from typing import Annotated, NamedTuple, cast
 import typer
 
 from opgraph import analysis
-from opgraph.analysis.costs.counting import attribute_holding
+from opgraph.analysis.costs.counting import subgraph_attribute_name
 from opgraph.cli.loading import Loading
 from opgraph.cli.options import Json, Model, listed
 from opgraph.cli.output import counted, print_json, print_table, report_unknown_ops, say
@@ -103,7 +103,7 @@ def _tensors(graph: Graph, inside: tuple[str, ...], given: Mapping[str, int]) ->
     yield from (_Tensor(value, "input", inside, given) for value in graph.required_inputs)
     for node in (node for node in graph.nodes if not node.op.is_a(Constant)):
         for inner in node.subgraphs:
-            yield from _tensors(inner, (*inside, attribute_holding(node, inner)), given)
+            yield from _tensors(inner, (*inside, subgraph_attribute_name(node, inner)), given)
         yield from (_Tensor(value, node.op.name, inside, given) for value in node.outputs)
 
 

@@ -33,7 +33,7 @@ from opgraph.cli.options import (
 )
 from opgraph.cli.output import counted, print_json, print_table, report_unknown_ops, say, warn
 from opgraph.cli.runnable import require_runnable
-from opgraph.comparison.driver import compare_models, op_counts
+from opgraph.comparison.driver import compare_models, count_ops
 from opgraph.errors import OpgraphError, UsageError
 from opgraph.formats.api import check_save_options
 from opgraph.formats.files import naming_file_in_errors
@@ -76,7 +76,7 @@ def _save_and_compare(
 ) -> None:
     old_size = stored_bytes(source)
     formats.save(graph, target, opset=opset)
-    after, new_size = op_counts(graph), stored_bytes(target)
+    after, new_size = count_ops(graph), stored_bytes(target)
     if as_json:
         sides = {"before": (before, old_size), "after": (after, new_size)}
         return print_json(
@@ -105,7 +105,7 @@ def fold(
     growth = parse_bytes(max_growth)
     check_save_options(target, opset)
     graph = loading.model(source)
-    before = op_counts(graph)
+    before = count_ops(graph)
     reduce = partial(
         passes.fold_constants,
         skip=listed(skip),
@@ -156,7 +156,7 @@ def simplify(
         raise UsageError("--inputs, --runtime and --tolerance are for --check")
     check_save_options(target, opset)
     graph, feed = loading.model(source), read_arrays(arrays)
-    before, old = op_counts(graph), graph.clone() if check else None
+    before, old = count_ops(graph), graph.clone() if check else None
     reduce = partial(
         passes.simplify, skip=skipped, max_growth=growth, dequantize=dequantize, freeze_defaults=freeze_defaults
     )

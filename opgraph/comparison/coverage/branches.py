@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from opgraph import ops
-from opgraph.comparison.examination import Examination, Run
+from opgraph.comparison.comparator import Comparator, Run
 from opgraph.comparison.model_pair import ModelPair, with_outputs
 from opgraph.errors import OpgraphError
 from opgraph.graph import Graph, Node
@@ -17,7 +17,7 @@ _Path = dict[Node, bool]
 """The If nodes on the way to a branch, outermost first, and the condition that each must have."""
 
 
-def untested_branches(examination: Examination) -> Iterator[str]:
+def untested_branches(examination: Comparator) -> Iterator[str]:
     """Describe the branches that no run has taken, and in which the models disagree if they are made to take them.
 
     That is no proof of a difference, since no input may lead there. A branch that cannot run on the inputs at hand,
@@ -102,7 +102,7 @@ def _conditions(pair: ModelPair, runs: Sequence[Run], *, of_first: bool) -> list
     return [{node: bool(np.asarray(each[name]).all()) for node, name in names.items()} for each in results]
 
 
-def _agree_when_forced(examination: Examination, ours: _Path, theirs: _Path, runs: Sequence[Run]) -> bool:
+def _agree_when_forced(examination: Comparator, ours: _Path, theirs: _Path, runs: Sequence[Run]) -> bool:
     pair = examination.pair
     try:
         forced = examination.of(pair.with_graphs(_forced(pair.first, ours), _forced(pair.second, theirs)))

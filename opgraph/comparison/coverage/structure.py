@@ -13,10 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from opgraph import ops
+from opgraph.comparison.comparator import Comparator
 from opgraph.comparison.coverage.attributes import MAX_SETTING_SIZE, Change, changed_settings
 from opgraph.comparison.dependence import dependent_on_data
 from opgraph.comparison.differences import distances, result_of
-from opgraph.comparison.examination import Examination
 from opgraph.comparison.model_pair import ModelPair, have_same_op
 from opgraph.errors import OpgraphError
 from opgraph.graph import Graph, Node, Value, evaluate, parameter
@@ -29,7 +29,7 @@ _SAME_RESULT = 1e-6  # the relative error up to which a change of weights has ha
 _NodePairs = list[tuple[Node, Node]]
 
 
-def unseen_differences(examination: Examination) -> Iterator[str]:
+def unseen_differences(examination: Comparator) -> Iterator[str]:
     """Describe the first pair of nodes, if any, whose difference has had no effect on their own results."""
     unequal = _unequal_nodes(examination.pair)
     for node, difference in chain(
@@ -39,13 +39,13 @@ def unseen_differences(examination: Examination) -> Iterator[str]:
         return
 
 
-def _unseen_weights_and_functions(unequal: _NodePairs, examination: Examination) -> Iterator[tuple[Node, str]]:
+def _unseen_weights_and_functions(unequal: _NodePairs, examination: Comparator) -> Iterator[tuple[Node, str]]:
     for ours, theirs in unequal:
         if difference := _unseen_weights(ours, theirs, examination) or _unseen_function(ours, theirs, examination):
             yield ours, difference
 
 
-def _unseen_settings(unequal: _NodePairs, examination: Examination) -> Iterator[tuple[Node, str]]:
+def _unseen_settings(unequal: _NodePairs, examination: Comparator) -> Iterator[tuple[Node, str]]:
     """Settings that have had no effect on their nodes' results, or none on the outputs, as the fill value of a mask."""
     pair, tolerance = examination.pair, examination.tolerance
     is_same_structure = _structure(pair.first) == _structure(pair.second)
@@ -84,19 +84,19 @@ def _changes(ours: Node, theirs: Node, tolerance: float | None, *, modes: bool) 
     return [change for x, y in nodes for change in changed_settings(x, y, constant, tolerance, modes=modes)]
 
 
-def _have_same_results(ours: Node, theirs: Node, examination: Examination) -> bool:
+def _have_same_results(ours: Node, theirs: Node, examination: Comparator) -> bool:
     results = {x.name: y.name for x, y in zip(ours.outputs, theirs.outputs) if x.is_used}
     return bool(results) and _have_agreed(results, examination, _SAME_RESULT)
 
 
-def _unseen_weights(ours: Node, theirs: Node, examination: Examination) -> str | None:
+def _unseen_weights(ours: Node, theirs: Node, examination: Comparator) -> str | None:
     if _op_names(ours) != _op_names(theirs) or _consumers(ours) != _consumers(theirs):
         return None
     difference = _difference_in_weights(ours, theirs, examination.tolerance)
     return difference if difference and _have_same_results(ours, theirs, examination) else None
 
 
-def _unseen_function(ours: Node, theirs: Node, examination: Examination) -> str | None:
+def _unseen_function(ours: Node, theirs: Node, examination: Comparator) -> str | None:
     first, second = _activation(ours), _activation(theirs)
     if first is None or second is None or first.operand.dtype is not second.operand.dtype:
         return None
@@ -269,7 +269,7 @@ def _difference_in_function(ours: _Activation, theirs: _Activation, tolerance: f
     return f"for an operand of {float(wrong[0]):g}" if wrong.size else None
 
 
-def _have_agreed(tensors: Mapping[str, str], examination: Examination, relative_error: float) -> bool:
+def _have_agreed(tensors: Mapping[str, str], examination: Comparator, relative_error: float) -> bool:
     """Whether these tensors of the first model agree with their counterparts in the runs, and at least this closely."""
     try:
         inner = examination.of(examination.pair.exposing(tensors))

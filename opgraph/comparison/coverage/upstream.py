@@ -7,7 +7,7 @@ do.
 
 from collections.abc import Collection, Iterator
 
-from opgraph.comparison.examination import Examination
+from opgraph.comparison.comparator import Comparator
 from opgraph.comparison.model_pair import ModelPair, have_same_op
 from opgraph.errors import OpgraphError
 from opgraph.graph import Value
@@ -18,7 +18,7 @@ _MAX_TENSORS = 400  # that are compared, nearest to the outputs first
 _Counterparts = tuple[Value, Value]
 
 
-def settled_upstream(examination: Examination, outputs: Collection[str]) -> set[str]:
+def settled_upstream(examination: Comparator, outputs: Collection[str]) -> set[str]:
     """Those of the outputs that both models compute in the same way from tensors that are seen to agree."""
     pair = examination.pair
     ends = {name: _counterparts(pair.first.value(name), pair.second.value(pair.outputs[name])) for name in outputs}
@@ -75,7 +75,7 @@ def _is_same_leaf(pair: ModelPair, tensors: _Counterparts) -> bool:
     return ours.tensor is not None and ours.tensor == theirs.tensor
 
 
-def _agreeing(examination: Examination, tensors: list[_Counterparts]) -> tuple[set[_Counterparts], set[_Counterparts]]:
+def _agreeing(examination: Comparator, tensors: list[_Counterparts]) -> tuple[set[_Counterparts], set[_Counterparts]]:
     """The pairs of tensors that agree in a way that shows something, and those among them that depend on the data."""
     by_name = {ours.name: (ours, theirs) for ours, theirs in tensors}
     if not by_name:
@@ -92,7 +92,7 @@ def _agreeing(examination: Examination, tensors: list[_Counterparts]) -> tuple[s
     return {by_name[name] for name in varying | constant}, {by_name[name] for name in varying}
 
 
-def _differing(inner: Examination, examination: Examination) -> Iterator[str]:
+def _differing(inner: Comparator, examination: Comparator) -> Iterator[str]:
     """The outputs of `inner` that differ when it repeats the runs of `examination`."""
     for run in examination.runs_of_each_kind():
         if (trial := inner.attempt(run)) is not None:

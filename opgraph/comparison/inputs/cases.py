@@ -7,8 +7,8 @@ import numpy as np
 
 from opgraph.analysis import Cost
 from opgraph.analysis.sizes.requirements import with_named_inputs
-from opgraph.comparison.inputs.data import Distribution, InputMaker, thresholds
-from opgraph.comparison.inputs.flags import Setting, flags_of, settings
+from opgraph.comparison.inputs.flags import Setting, find_flags, settings
+from opgraph.comparison.inputs.generator import Distribution, InputMaker, thresholds
 from opgraph.comparison.inputs.sizes import Sizes, Wish, branch_conditions, meeting, with_other_remainders
 from opgraph.comparison.inputs.tables import ChangedTable
 from opgraph.errors import EvaluationError, ShapeError, UsageError
@@ -56,7 +56,7 @@ def cases(
         if kind.known_dims is None or kind.dtype is ElementType.DYNAMIC:
             raise EvaluationError(f"cannot make up input {value.name!r} of type {kind}; declare its shape")
     seen = set()
-    for flags in settings(flags_of(graph)):
+    for flags in settings(find_flags(graph)):
         bound = graph.clone() if flags else graph
         try:
             if flags:

@@ -13,7 +13,7 @@ _COMPARISONS = (ops.Equal, ops.Less, ops.LessOrEqual, ops.Greater, ops.GreaterOr
 Setting = dict[str, float]
 
 
-def flags_of(graph: Graph) -> dict[str, list[float]]:
+def find_flags(graph: Graph) -> dict[str, list[float]]:
     """For each input of one element that an If's condition comes from, the values that are worth trying."""
     outer: dict[Value, Value] = {}
     found: dict[str, dict[float, None]] = {}

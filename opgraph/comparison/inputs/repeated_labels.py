@@ -7,7 +7,7 @@ put one label on every dynamic axis, so a model may well be in use at unequal si
 from collections import Counter
 from collections.abc import Collection
 
-from opgraph.comparison.interfaces import paired
+from opgraph.comparison.model_pair import pair_values
 from opgraph.dims import Dim, symbol
 from opgraph.dims.atoms import Symbol
 from opgraph.graph import Graph
@@ -50,7 +50,7 @@ def separate_shapes(graph: Graph, labels: Collection[str]) -> dict[str, list[Dim
 def with_separate_axes(first: Graph, second: Graph, labels: Collection[str]) -> tuple[Graph, Graph]:
     """Copies of two models in which the axes that have these labels in the first may differ in size."""
     shapes, second_shapes = separate_shapes(first, labels), {}
-    for x, y in paired(first.required_inputs, second.required_inputs):
+    for x, y in pair_values(first.required_inputs, second.required_inputs):
         if x.name in shapes:
             old, new, theirs = x.tensor_type.dims, shapes[x.name], y.tensor_type.known_dims
             second_shapes[y.name] = [

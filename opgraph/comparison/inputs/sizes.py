@@ -5,7 +5,7 @@ from functools import cache
 
 from opgraph.analysis import ValidSizes
 from opgraph.analysis.sizes.requirements import with_named_inputs
-from opgraph.comparison.interfaces import paired
+from opgraph.comparison.model_pair import pair_values
 from opgraph.dims import Dim
 from opgraph.graph import Graph, Value
 from opgraph.types import TensorType
@@ -49,12 +49,12 @@ def branch_conditions(graph: Graph) -> Iterator[Wish]:
 def unequal_shapes(first: Graph, second: Graph) -> list[Wish]:
     """The sizes at which the formulas of two models disagree, for an output or a tensor of one name in both."""
     first, second = with_named_inputs(first), with_named_inputs(second)
-    inputs = _paired_dims(paired(first.required_inputs, second.required_inputs))
+    inputs = _paired_dims(pair_values(first.required_inputs, second.required_inputs))
     meanings = {str(theirs): ours for ours, theirs in inputs if theirs.symbols == {str(theirs)}}
     by_name = {value.name: value for node in second.nodes for value in node.outputs}
     namesakes = [(x, by_name[x.name]) for node in first.nodes for x in node.outputs if x.name in by_name]
     formulas: dict[tuple[str, str], Wish] = {}
-    for ours, theirs in _paired_dims([*paired(first.outputs, second.outputs), *namesakes]):
+    for ours, theirs in _paired_dims([*pair_values(first.outputs, second.outputs), *namesakes]):
         if ours.is_known and theirs.is_known and theirs.symbols <= meanings.keys():
             renamed = theirs.substitute({name: meanings[name] for name in theirs.symbols})
             if str(ours) != str(renamed):

@@ -10,7 +10,7 @@ import numpy as np
 from opgraph.comparison.coverage.evidence import Evidence
 from opgraph.comparison.dependence import dependent_on_data
 from opgraph.comparison.differences import Difference, Result, difference, distances, result_of
-from opgraph.comparison.inputs.data import STANDARD, Distribution, has_narrow_floats
+from opgraph.comparison.inputs.generator import STANDARD, Distribution, has_narrow_floats
 from opgraph.comparison.model_pair import Feed, ModelPair
 from opgraph.comparison.results import Trial
 from opgraph.errors import EvaluationError, OpgraphError, ShapeError
@@ -37,7 +37,7 @@ class Run(NamedTuple):
     distribution: Distribution | None
 
 
-class Examination:
+class Comparator:
     """The trials of one pair of models so far.
 
     With `forgives_overflow`, the second model may give numbers where the first gives NaN or infinity on large inputs
@@ -52,9 +52,9 @@ class Examination:
         """The first model's errors, on the feeds that it could not run."""
         self.evidence = {name: Evidence() for name in pair.outputs}
 
-    def of(self, pair: ModelPair) -> "Examination":
+    def of(self, pair: ModelPair) -> "Comparator":
         """A new examination of another pair, by the same standards."""
-        return Examination(pair, self.tolerance, self._forgives_overflow)
+        return Comparator(pair, self.tolerance, self._forgives_overflow)
 
     @property
     def has_failed(self) -> bool:
