@@ -40,7 +40,7 @@ class Frame:
         sources: Mapping[Value, Value] | None = None,
         always_runs: bool = True,
     ) -> None:
-        self.types, self.always_runs = types, always_runs
+        self.inference, self.always_runs = types, always_runs
         self._outer, self._sources = outer, sources or {}
         self.assumptions: list[tuple[Node, Requirement]] = []
         """The limits on sizes that the answers of `bounds` have rested on so far."""
@@ -72,7 +72,7 @@ class Frame:
         return self._solve(value, self._counted, self._is_plainly_counted, self._is_counted)
 
     def _is_plainly_counted(self, value: Value) -> bool | None:
-        if not inner_tensor_type(self.types.type(value)).dtype.is_integer or value.node.op.is_a(Concat):
+        if not inner_tensor_type(self.inference.type(value)).dtype.is_integer or value.node.op.is_a(Concat):
             return False
         return value.node.op.is_a((CumSum, ReduceSum)) or None
 
@@ -81,11 +81,11 @@ class Frame:
             return self._outer.is_counted(self._sources[value])
         return any(x is not None and self._counted[x] for x in value.node.operands)
 
-    def extremes(self, value: Value, column: int | None) -> ValueRange | None:
+    def exact_range(self, value: Value, column: int | None) -> ValueRange | None:
         """The least and the greatest element, or those at one place of the last axis, if they are known exactly."""
         if (tensor := self.constant(value)) is not None and tensor.size:
             return span_of_array(tensor.read() if column is None else tensor.read()[..., column])
-        value_ranges = value_ranges_of(inner_tensor_type(self.types.type(value)), column) or []
+        value_ranges = value_ranges_of(inner_tensor_type(self.inference.type(value)), column) or []
         return (
             covering_range(NO_FACTS, value_ranges)
             if all(_is_of_sizes(end) for span in value_ranges for end in span)
@@ -100,7 +100,7 @@ class Frame:
         return self._solve(value, self._bounds, self._plain_bounds, self._derived_bounds)
 
     def _plain_bounds(self, value: Value) -> ValueRange | None:
-        kind = self.types.type(value)
+        kind = self.inference.type(value)
         if not isinstance(kind, TensorType) or not (kind.dtype.is_integer or kind.dtype is ElementType.BOOL):
             return None
         if kind.dtype is ElementType.BOOL or self.is_from_caller(value):
@@ -114,13 +114,13 @@ class Frame:
         return covering_range(NO_FACTS, value_ranges)
 
     def _derived_bounds(self, value: Value) -> ValueRange | None:
-        node, kind = value.node, self.types.type(value)
+        node, kind = value.node, self.inference.type(value)
         if not isinstance(kind, TensorType) or not kind.dtype.is_integer:
             return None
         if self._outer is not None and value in self._sources:
             return self._outer.bounds(self._sources[value])
-        inputs: list[Any] = self.types.operand_types(node)
-        facts, found = self.types.result_for(node).facts, None
+        inputs: list[Any] = self.inference.operand_types(node)
+        facts, found = self.inference.result_for(node).facts, None
         if inputs and all(x is None or (isinstance(x, TensorType) and x.known_dims is not None) for x in inputs):
             found = node.op.element_bounds(facts, inputs, [x and self._bounds[x] for x in node.operands], value.index)
         ctx = Context(facts, 1, None)
@@ -134,7 +134,7 @@ class Frame:
         return self._solve(value, self._computable, lambda x: self._is_given(x) or None, self._is_computable)
 
     def _is_given(self, value: Value) -> bool:
-        kind = self.types.type(value)
+        kind = self.inference.type(value)
         if value.tensor is not None or not isinstance(kind, TensorType) or kind.elements is None:
             return value.tensor is not None
         return all(type(item) in (int, float, bool) or _is_of_sizes(item) for item in kind.elements)
@@ -143,11 +143,11 @@ class Frame:
         node, op = value.node, value.node.op
         if self._outer is not None and value in self._sources:
             return self._outer.is_computable(self._sources[value])
-        if not (op.has_kernel and op.is_registered) or op.subgraphs or self.types.result_for(node).is_disputed:
+        if not (op.has_kernel and op.is_registered) or op.subgraphs or self.inference.result_for(node).is_disputed:
             return False
-        if not op.is_deterministic_for(self.types.operand_types(node)):
+        if not op.is_deterministic_for(self.inference.operand_types(node)):
             return False
-        for kind in self.types.result_for(node).types:
+        for kind in self.inference.result_for(node).types:
             if not isinstance(kind, TensorType) or kind.known_dims is None or not all(map(_is_of_sizes, kind.dims)):
                 return False
         return all(x is None or self._computable[x] for x in node.operands)
@@ -209,7 +209,7 @@ class _FrameInterpreter(Interpreter):
         """Return the elements of a constant, or of a tensor that has a formula for each of them."""
         if value.tensor is not None:
             return value.tensor.read()
-        tensor_type = self._frame.types.type(value)
+        tensor_type = self._frame.inference.type(value)
         assert isinstance(tensor_type, TensorType) and tensor_type.elements is not None
         sizes = self._run.sizes
         items = [item.evaluate(sizes) if isinstance(item, Dim | Condition) else item for item in tensor_type.elements]
@@ -219,7 +219,7 @@ class _FrameInterpreter(Interpreter):
         frame = self._frame
         if frame._outer is not None and node.outputs[0] in frame._sources:
             return [frame._outer.compute(frame._sources[node.outputs[0]], self._run)]
-        for output_type in frame.types.result_for(node).types:
+        for output_type in frame.inference.result_for(node).types:
             assert isinstance(output_type, TensorType)
             self._run.spend(output_type.size.evaluate(self._run.sizes) or 0)
         return super().run_node(node)

@@ -128,7 +128,7 @@ def _first_difference(examination: Comparator) -> Difference | None:
     if not names:
         return wrong[0]
     try:
-        exposed = pair.exposing({name: name for name in names})
+        exposed = pair.with_outputs({name: name for name in names})
         expected, found = exposed.run_first(feed), exposed.run_second(feed)
     except OpgraphError:
         return wrong[0]

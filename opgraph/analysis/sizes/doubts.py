@@ -63,16 +63,16 @@ class DeferredCheck(NamedTuple):
             return f"{self.node} may fail for some data unless {self.sufficient}: {self.doubt.reason}"
         return f"{self.node} is checked only at given sizes: {self.doubt.reason}"
 
-    def passes(self, run: Evaluation) -> bool | None:
-        """Return True if the node is safe at the run's sizes, False if the model is certain to fail, or else None."""
+    def passes(self, evaluation: Evaluation) -> bool | None:
+        """Return True if the node is safe at the given sizes, False if the model is certain to fail, or else None."""
         doubt = self.doubt
-        if self.sufficient.evaluate(run.sizes):
+        if self.sufficient.evaluate(evaluation.sizes):
             return True
         if self.needs_data:
             return None
-        low, high = doubt.low.evaluate(run.sizes), doubt.high.evaluate(run.sizes)
+        low, high = doubt.low.evaluate(evaluation.sizes), doubt.high.evaluate(evaluation.sizes)
         try:
-            elements = self.frame.compute(self.value, run)
+            elements = self.frame.compute(self.value, evaluation)
         except EvaluationError:
             return None
         if low is None or high is None:
@@ -106,18 +106,18 @@ class DoubtAnalysis:
         self._caller_independent: set[Inference] = set()
         frames = [Frame(inference)]
         for frame in frames:  # The list grows as nested graphs are found.
-            if frame.types not in self._caller_independent:
+            if frame.inference not in self._caller_independent:
                 frames += self._visit(frame, is_main_graph=frame is frames[0])
             if len(frames) > _MAX_FRAMES:
                 self.unknowns.append("there are too many calls of functions to check each")
                 break
         self.assumptions: dict[Inference, list[tuple[Node, Requirement]]] = {}
         for frame in frames:
-            self.assumptions.setdefault(frame.types, []).extend(frame.assumptions)
+            self.assumptions.setdefault(frame.inference, []).extend(frame.assumptions)
 
     def _visit(self, frame: Frame, is_main_graph: bool) -> list[Frame]:
         """Examine the doubts of one graph's nodes, and return frames for the graphs that those nodes run."""
-        inference = frame.types
+        inference = frame.inference
         nested_frames: list[Frame] = []
         has_doubted_inputs = False
         for node in inference.graph.nodes:
@@ -140,7 +140,7 @@ class DoubtAnalysis:
         """Resolve a doubt for each input that it may be about, or else record it as unknown."""
         # A shape rule sees only types, so a doubt names its input by type.
         suspects = []
-        for index, (value, value_type) in enumerate(zip(node.operands, frame.types.operand_types(node))):
+        for index, (value, value_type) in enumerate(zip(node.operands, frame.inference.operand_types(node))):
             if value is not None and value_type == doubt.subject and not is_data_input(node.op, index):
                 suspects.append(value)
         if len(set(suspects)) > 1:  # The doubt may be about just one of them.
@@ -152,14 +152,14 @@ class DoubtAnalysis:
     def _resolve(self, frame: Frame, node: Node, value: Value, doubt: Doubt) -> bool:
         """Dismiss a doubt about one value, or turn it into a requirement or a check. Return False if none will do."""
         assert doubt.subject is not None
-        facts = frame.types.result_for(node).facts
+        facts = frame.inference.result_for(node).facts
         is_empty = FALSE if doubt.subject.known_dims is None else equal(doubt.subject.size, 0)
         if doubt.column is not None:
-            value, column = column_source(frame.types, value, doubt.column)
+            value, column = column_source(frame.inference, value, doubt.column)
             doubt = doubt._replace(column=column)
 
         is_from_caller = frame.is_from_caller(value)
-        exact_range = None if is_from_caller or doubt.divisor else frame.extremes(value, doubt.column)
+        exact_range = None if is_from_caller or doubt.divisor else frame.exact_range(value, doubt.column)
         if is_from_caller:
             # The caller chooses elements such as token ids, so it is enough that some valid choice exists.
             in_range = at_least(doubt.high, doubt.low)
@@ -206,14 +206,14 @@ def _range_is_safe(elements: ValueRange | None, doubt: Doubt) -> Condition:
 
 def _nested_frames(frame: Frame, node: Node) -> Iterator[Frame]:
     """Yield a frame for the function or decomposition that a node calls, and for each of its subgraphs."""
-    callee = frame.types.callee(node)
+    callee = frame.inference.callee(node)
     if callee is not None:
         arguments = [value for value in node.operands if value is not None]
         # An op that has a shape rule of its own need not fail where its decomposition does.
         fails_with_callee = not node.op.is_registered or infers_by_decomposition(type(node.op))
         yield Frame(callee, frame, dict(zip(callee.graph.leaves, arguments)), frame.always_runs and fails_with_callee)
     for subgraph in node.subgraphs:
-        body = frame.types.body(node, subgraph) if node.op.infers_subgraphs else subgraph.infer(hints=False)
+        body = frame.inference.body(node, subgraph) if node.op.infers_subgraphs else subgraph.infer(hints=False)
         if body is not None:
             yield Frame(body, frame, dict(zip(subgraph.placeholders, subgraph.captures)), always_runs=False)
 

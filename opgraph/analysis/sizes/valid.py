@@ -21,7 +21,7 @@ from opgraph.analysis.sizes.defaults import DefaultSizes
 from opgraph.analysis.sizes.doubts import DeferredCheck
 from opgraph.analysis.sizes.requirements import ModelRequirements, inference_rounds, with_named_inputs
 from opgraph.analysis.value_range import Evaluation
-from opgraph.dims import Condition, equal, symbol as unbounded_symbol
+from opgraph.dims import Condition, Dim, equal, symbol as unbounded_symbol
 from opgraph.dims.atoms import Symbol
 from opgraph.dims.conditions import all_of, substitute
 from opgraph.dims.expr import as_dim, from_atom, values_by_symbol
@@ -267,9 +267,9 @@ class ValidSizes:
 
     def _run_checks(self, sizes: Mapping[str, int]) -> Iterator[tuple[DeferredCheck, bool | None]]:
         """Yield each check that needs concrete sizes, with its verdict at these."""
-        run = Evaluation(sizes)
+        evaluation = Evaluation(sizes)
         for check in self._model.checks:
-            yield check, check.passes(run)
+            yield check, check.passes(evaluation)
 
     def _is_refuted(self, sizes: Mapping[str, int]) -> bool:
         """Return whether sizes that meet the rules fail a check, or are too large for the rules to apply."""
@@ -426,6 +426,21 @@ def valid_sizes(graph: Graph) -> ValidSizes:
 
 
 # The remaining functions serve other parts of opgraph, and so are not methods of the public class.
+
+
+def symbols_by_name(valid: ValidSizes) -> dict[str, Symbol]:
+    """Return the symbols in the inputs' shapes by name. Each has the bounds that were declared for it."""
+    return dict(valid._symbols)
+
+
+def tensor_shapes(valid: ValidSizes) -> list[tuple[Dim, ...]]:
+    """Return the shapes whose numbers of elements must fit in 64 bits for the model to run."""
+    return list(valid._shapes)
+
+
+def exact_solution(valid: ValidSizes) -> SolvedConstraints:
+    """Return the constraints as solved over all sizes, including those of 0 that `rules` may leave out."""
+    return valid._exact
 
 
 def accepted_sets(valid: ValidSizes) -> dict[str, SizeSet]:

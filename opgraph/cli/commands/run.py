@@ -12,7 +12,7 @@ from opgraph.cli.commands.field import Approximate, Memory, TileSizes, planned
 from opgraph.cli.loading import Loading
 from opgraph.cli.options import Json, Model, Runtime, read_arrays
 from opgraph.cli.output import print_json, print_table, say
-from opgraph.comparison.model_pair import make_runner
+from opgraph.comparison.runtimes import make_runner
 from opgraph.errors import EvaluationError, FormatError, UsageError
 from opgraph.formats.files import atomic_write, naming_file_in_errors
 from opgraph.graph import Graph

@@ -6,7 +6,7 @@ import numpy as np
 
 from opgraph import ops
 from opgraph.comparison.comparator import Comparator, Run
-from opgraph.comparison.model_pair import ModelPair, with_outputs
+from opgraph.comparison.model_pair import ModelPair, clone_with_outputs
 from opgraph.errors import OpgraphError
 from opgraph.graph import Graph, Node
 from opgraph.graph.inference.engine import Inference
@@ -93,7 +93,7 @@ def _conditions(pair: ModelPair, runs: Sequence[Run], *, of_first: bool) -> list
     names = {node: node.inputs[0].name for node in graph.nodes if node.op.is_a(ops.If)}
     if not names:
         return [{} for _ in runs]
-    exposed, outputs = with_outputs(graph, names.values()), {name: name for name in names.values()}
+    exposed, outputs = clone_with_outputs(graph, names.values()), {name: name for name in names.values()}
     if of_first:
         evaluate = pair.with_graphs(exposed, pair.second, outputs).run_first
     else:

@@ -272,7 +272,7 @@ def _difference_in_function(ours: _Activation, theirs: _Activation, tolerance: f
 def _have_agreed(tensors: Mapping[str, str], examination: Comparator, relative_error: float) -> bool:
     """Whether these tensors of the first model agree with their counterparts in the runs, and at least this closely."""
     try:
-        inner = examination.of(examination.pair.exposing(tensors))
+        inner = examination.of(examination.pair.with_outputs(tensors))
     except OpgraphError:
         return False
     for run in examination.runs_of_each_kind():

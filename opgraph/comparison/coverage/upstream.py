@@ -81,7 +81,7 @@ def _agreeing(examination: Comparator, tensors: list[_Counterparts]) -> tuple[se
     if not by_name:
         return set(), set()
     try:
-        inner = examination.of(examination.pair.exposing({name: each[1].name for name, each in by_name.items()}))
+        inner = examination.of(examination.pair.with_outputs({name: each[1].name for name, each in by_name.items()}))
     except OpgraphError:
         return set(), set()
     differing = set(_differing(inner, examination))

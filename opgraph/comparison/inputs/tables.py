@@ -8,7 +8,8 @@ import numpy as np
 from opgraph import ops
 from opgraph.comparison.dependence import dependent_on_data
 from opgraph.comparison.differences import distances, result_of
-from opgraph.comparison.model_pair import Feed, make_runner, with_outputs
+from opgraph.comparison.model_pair import Feed, clone_with_outputs
+from opgraph.comparison.runtimes import make_runner
 from opgraph.errors import OpgraphError
 from opgraph.graph import Graph, Node, Value
 from opgraph.graph.inference.engine import Inference
@@ -147,7 +148,7 @@ def unread_tables(graph: Graph, tables: Sequence[ChangedTable], feeds: Sequence[
     """Describe each changed table of which no run has read a changed row."""
     for table in tables:
         try:
-            run = make_runner(with_outputs(graph, [table.indices]), runtime)
+            run = make_runner(clone_with_outputs(graph, [table.indices]), runtime)
             read = (np.asarray(run(feed)[table.indices]) % table.row_count for feed in feeds)
             was_read = any(np.isin(rows, table.rows).any() for rows in read)
         except OpgraphError:

@@ -1,0 +1,81 @@
+"""The runtimes that can run a graph: opgraph's own evaluator, and ONNX Runtime.
+
+`make_runner` hides the choice behind a plain function from inputs to outputs. ONNX Runtime is an optional dependency,
+and this is the only module that imports it.
+"""
+
+import os
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from opgraph.errors import EvaluationError, UsageError, unknown_name_error
+from opgraph.formats import save
+from opgraph.graph import Graph, evaluate
+from opgraph.graph.execution.input_checks import InputChecker
+from opgraph.graph.node import parameter_op
+from opgraph.types.tensor import Datum
+
+Runner = Callable[[Mapping[str, Datum]], dict[str, Datum]]
+"""A loaded model: a function from its inputs to its outputs, both by name."""
+
+_LOG_ONLY_FATAL_ERRORS = 4
+
+
+def make_runner(graph: Graph, runtime: str) -> Runner:
+    """Load a graph into a runtime, and return a function that runs it.
+
+    Args:
+        graph: The model.
+        runtime: `"opgraph"` or `"onnxruntime"`.
+
+    Raises:
+        UsageError: If the runtime is unknown or is not installed.
+        EvaluationError: If the runtime cannot load the model. The returned function raises it too, if a run fails.
+    """
+    if runtime not in _RUNTIMES:
+        raise unknown_name_error("runtime", runtime, _RUNTIMES)
+    return _RUNTIMES[runtime](graph)
+
+
+def _evaluator_runner(graph: Graph) -> Runner:
+    return lambda feed: evaluate(graph, feed)
+
+
+def _onnxruntime_runner(graph: Graph) -> Runner:
+    """Load a graph into ONNX Runtime with its optimisations off, so that it runs the very nodes that the model has."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    try:
+        import onnxruntime
+    except ImportError:
+        raise UsageError("onnxruntime is not installed; run `pip install 'opgraph[onnxruntime]'`") from None
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = _LOG_ONLY_FATAL_ERRORS
+
+    # The model goes through a file, because its weights may exceed the 2 GB that one protobuf message can hold.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        path = Path(folder, "model.onnx")
+        save(graph, path)
+        try:
+            session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        except Exception as error:  # ONNX Runtime's errors have no common base class.
+            message = str(error).replace(str(path), "the model")
+            raise EvaluationError(f"ONNX Runtime cannot load it: {message}") from None
+    input_types = {value.name: parameter_op(value).type for value in graph.inputs}
+
+    def run(feed: Mapping[str, Datum]) -> dict[str, Datum]:
+        for name in feed.keys() - input_types.keys():
+            raise unknown_name_error("input", name, input_types)
+        checker = InputChecker()
+        arrays = {name: checker.check_input(name, input_types[name], data) for name, data in feed.items()}
+        try:
+            results = session.run(None, arrays)
+        except Exception as error:
+            raise EvaluationError(f"ONNX Runtime failed: {error}") from None
+        return {value.name: result for value, result in zip(graph.outputs, results)}
+
+    return run
+
+
+_RUNTIMES = {"opgraph": _evaluator_runner, "onnxruntime": _onnxruntime_runner}
