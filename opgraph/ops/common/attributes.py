@@ -1,4 +1,9 @@
-"""ONNX's names for the attributes that we call otherwise."""
+"""What ops share in the way of attributes: checks, aliases, and the attributes of a sliding window.
+
+An *alias* is a further keyword that an op's constructor takes. Some ops name their attributes as nGraph does, and list
+ONNX's names in `attribute_aliases`. So `MaxPool(kernel_shape=[3], pads=[0, 1])` is the same op as
+`MaxPool(kernel=[3], pads_begin=[0], pads_end=[1])`.
+"""
 
 import operator
 from collections.abc import Sequence
@@ -9,37 +14,76 @@ from opgraph.graph import Op
 from opgraph.graph.attributes import AttributeAlias
 from opgraph.graph.window import PadType, RoundingType, Window
 
+# Checks for `Op.validate`.
+
+
+def check_choice(op: Op, name: str, *choices: object) -> None:
+    """Raise `InvalidAttributeError` unless the op's attribute of this name is one of the choices."""
+    value = getattr(op, name)
+    if value not in choices:
+        raise InvalidAttributeError(f"{name} must be one of {', '.join(map(repr, choices))}, found {value!r}")
+
+
+def check_positive(op: Op, *names: str) -> None:
+    """Raise `InvalidAttributeError` unless each of these attributes of the op is positive or None."""
+    for name in names:
+        value = getattr(op, name)
+        if value is not None and not value > 0:  # Unlike `value <= 0`, this catches NaN.
+            raise InvalidAttributeError(f"{name} must be positive, found {value}")
+
+
+# Aliases.
+
 
 def alias_for(field: str, annotation: str = "int") -> AttributeAlias:
+    """Return an alias that is only another name for a field. `annotation` is the type that signatures show for it."""
     return AttributeAlias(annotation, lambda value: {field: value})
 
 
 def flag_alias_for(field: str, off: object, on: object) -> AttributeAlias:
+    """Return an alias for one of ONNX's integer flags. A 0 sets the field to `off`, and any other integer to `on`."""
     return AttributeAlias("int", lambda value: {field: on if operator.index(value) else off})
 
 
-def _halves(pads: Sequence[int]) -> dict[str, object]:
+def _split_pads(pads: Sequence[int]) -> dict[str, object]:
+    """Return the two fields for ONNX's `pads`, which lists the begins of all axes and then their ends."""
     if len(pads) % 2:
         raise InvalidAttributeError(f"pads must have two values for each spatial axis, found {list(pads)}")
-    return {"pads_begin": pads[: len(pads) // 2], "pads_end": pads[len(pads) // 2 :]}
+    rank = len(pads) // 2
+    return {"pads_begin": pads[:rank], "pads_end": pads[rank:]}
 
 
-PADS_ALIASES = {"pads": AttributeAlias("Sequence[int]", _halves)}
+PADS_ALIASES = {"pads": AttributeAlias("Sequence[int]", _split_pads)}
+"""The `attribute_aliases` of an op that has `pads_begin` and `pads_end`."""
+
 KERNEL_ALIASES = {"kernel_shape": alias_for("kernel", "Sequence[int]"), **PADS_ALIASES}
+"""The `attribute_aliases` of an op that has a `kernel` as well."""
+
 POOL_ALIASES = {
     **KERNEL_ALIASES,
     "ceil_mode": flag_alias_for("rounding_type", RoundingType.FLOOR, RoundingType.CEIL_TORCH),
 }
+"""The `attribute_aliases` of a pooling, which also has a `rounding_type`."""
 
 
-# The base of the ops that slide a window.
+# Sliding windows.
 
-
-_shared = lru_cache(1024)(Window)
+# A model has many nodes but few distinct windows, so each is made and checked only once.
+_cached_window = lru_cache(1024)(Window)
 
 
 class Windowed(Op):
-    """The attributes that poolings and convolutions share."""
+    """The base class of the ops that slide a window over the spatial axes, such as poolings and convolutions.
+
+    Each tuple has one entry for each spatial axis. An empty one stands for the default on every axis.
+
+    Attributes:
+        strides: The distance from one position of the window to the next. The default is 1.
+        dilations: The distance between the elements that one window reads. The default is 1.
+        pads_begin: The padding before each axis. The default is 0.
+        pads_end: The padding after each axis. The default is 0.
+        auto_pad: Whether the pads are the ones above, or follow from the input's size.
+    """
 
     strides: tuple[int, ...] = ()
     dilations: tuple[int, ...] = ()
@@ -48,17 +92,10 @@ class Windowed(Op):
     auto_pad: PadType = PadType.EXPLICIT
 
     def window_for(self, kernel: Sequence[int], rounding: RoundingType = RoundingType.FLOOR) -> Window:
-        return _shared(
+        """Return the `Window` that has this op's strides, dilations and pads, and a kernel of the given sizes.
+
+        The kernel is an argument because a convolution may learn it only from the shape of its weights.
+        """
+        return _cached_window(
             tuple(kernel), self.strides, self.dilations, self.pads_begin, self.pads_end, self.auto_pad, rounding
         )
-
-
-def check_choice(op: Op, name: str, *choices: object) -> None:
-    if (value := getattr(op, name)) not in choices:
-        raise InvalidAttributeError(f"{name} must be one of {', '.join(map(repr, choices))}, found {value!r}")
-
-
-def check_positive(op: Op, *names: str) -> None:
-    for name in names:
-        if (value := getattr(op, name)) is not None and not value > 0:
-            raise InvalidAttributeError(f"{name} must be positive, found {value}")

@@ -1,4 +1,9 @@
-"""Activation functions."""
+"""Activation functions that work element by element. Softmax, which does not, is in `ops.numerical.softmax`.
+
+All but PRelu inherit their shape rule from `Unary`, and give their formula as `_apply`, which gets an array of float32
+or wider in place of narrow floats. An op's `decompose` builds the same function from other ops, for a format or an
+opset that lacks it.
+"""
 
 import math
 from collections.abc import Sequence
@@ -17,9 +22,16 @@ from opgraph.ops.elementwise.unary import Erf, Tanh
 from opgraph.types import Array, Tensor, TensorType
 from opgraph.types.element_type import NUMBERS
 
+_GELU_CUBIC_COEFFICIENT = 0.044715  # This is part of the definition of Gelu's tanh approximation.
+
 
 class Relu(Unary):
-    """`max(x, 0)`."""
+    """Computes `max(x, 0)` for each element.
+
+    Example:
+        >>> ops.Relu().compute(np.array([-1.0, 2.0]))
+        array([0., 2.])
+    """
 
     element_types = NUMBERS
 
@@ -34,13 +46,13 @@ class Relu(Unary):
 
 
 class Sigmoid(Unary):
-    """`1/(1 + e**-x)`."""
+    """Computes the logistic function `1/(1 + e**-x)` for each element."""
 
     _function = sigmoid
 
 
 class LeakyRelu(Unary):
-    """`alpha*x` below zero, `x` above."""
+    """Multiplies the negative elements by `alpha`, and keeps the others."""
 
     alpha: float = 0.01
 
@@ -52,7 +64,7 @@ class LeakyRelu(Unary):
 
 
 class ThresholdedRelu(Unary):
-    """`x` above `alpha`, 0 elsewhere."""
+    """Keeps the elements that are greater than `alpha`, and sets the others to 0."""
 
     alpha: float = 1.0
 
@@ -64,7 +76,7 @@ class ThresholdedRelu(Unary):
 
 
 class Elu(Unary):
-    """`alpha*(e**x - 1)` below zero, `x` above."""
+    """Computes `alpha*(e**x - 1)` for the negative elements, and keeps the others."""
 
     alpha: float = 1.0
 
@@ -73,7 +85,7 @@ class Elu(Unary):
 
 
 class Selu(Unary):
-    """`gamma` times Elu."""
+    """Computes `gamma*alpha*(e**x - 1)` for the negative elements, and `gamma*x` for the others."""
 
     alpha: float = 1.67326319217681884765625
     gamma: float = 1.05070102214813232421875
@@ -83,7 +95,7 @@ class Selu(Unary):
 
 
 class HardSigmoid(Unary):
-    """`alpha*x + beta`, clipped to [0, 1]."""
+    """Computes `alpha*x + beta` for each element, and clips it to [0, 1]."""
 
     alpha: float = 0.2
     beta: float = 0.5
@@ -96,7 +108,7 @@ class HardSigmoid(Unary):
 
 
 class HardSwish(Unary):
-    """`x` times `x/6 + 1/2` clipped to [0, 1]."""
+    """Computes `x * clip(x/6 + 1/2, 0, 1)` for each element."""
 
     def _apply(self, x: Array) -> Array:
         return x * np.clip(x / 6 + 0.5, 0, 1)
@@ -106,21 +118,25 @@ class HardSwish(Unary):
 
 
 class Softplus(Unary):
-    """`log(1 + e**x)`."""
+    """Computes `log(1 + e**x)` for each element."""
 
     def _apply(self, x: Array) -> Array:
         return np.logaddexp(x, 0)
 
 
 class Softsign(Unary):
-    """`x/(1 + |x|)`."""
+    """Computes `x/(1 + abs(x))` for each element."""
 
     def _apply(self, x: Array) -> Array:
         return x / (1 + np.abs(x))
 
 
 class Gelu(Unary):
-    """`x` times the normal distribution function, or its `"tanh"` approximation."""
+    """Multiplies each element `x` by the probability that a standard normal variable is below `x`.
+
+    Attributes:
+        approximate: `"none"` for the exact formula with Erf, or `"tanh"` for the usual approximation with Tanh.
+    """
 
     approximate: str = "none"
 
@@ -129,18 +145,19 @@ class Gelu(Unary):
 
     def _apply(self, x: Array) -> Array:
         if self.approximate == "tanh":
-            return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+            return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + _GELU_CUBIC_COEFFICIENT * x * x * x)))
         return 0.5 * x * (1 + erf(x * math.sqrt(0.5)))
 
     def decompose(self, x: Value) -> Value:
-        """As PyTorch exports it, which is what runtimes know how to fuse."""
+        """Build the formula in the order in which PyTorch exports it, since runtimes know how to fuse that."""
         if self.approximate == "tanh":
-            return x * (Tanh()((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)) + 1) * 0.5
+            cubic = x + x * x * x * _GELU_CUBIC_COEFFICIENT
+            return x * (Tanh()(cubic * math.sqrt(2 / math.pi)) + 1) * 0.5
         return x * (Erf()(x / math.sqrt(2)) + 1) * 0.5
 
 
 class Shrink(Unary):
-    """0 from `-lambd` to `lambd`; elsewhere `x`, moved toward 0 by `bias`."""
+    """Sets the elements from `-lambd` to `lambd` to 0, and moves the others toward 0 by `bias`."""
 
     element_types = NUMBERS
     bias: float = 0.0
@@ -150,7 +167,8 @@ class Shrink(Unary):
         return np.where(x < -self.lambd, x + self.bias, np.where(x > self.lambd, x - self.bias, 0))
 
     def can_fold(self, x: Tensor) -> bool:
-        return x.dtype.is_float  # for integers ONNX's function body rounds the attributes, and its text does not
+        # ONNX is ambiguous on integers: its function body rounds the attributes, and its text does not.
+        return x.dtype.is_float
 
     def decompose(self, x: Value) -> Value | None:
         if not x.dtype.is_float:
@@ -159,7 +177,7 @@ class Shrink(Unary):
 
 
 class PRelu(Op):
-    """`slope*x` below zero, `x` above."""
+    """Multiplies the negative elements of `x` by `slope`, which is broadcast against it, and keeps the others."""
 
     input_dtypes = (0,)
     element_types = NUMBERS
@@ -175,4 +193,5 @@ class PRelu(Op):
         return Where()(x < 0, x * slope, x)
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        # The spec lets the slope broadcast to `x`, but not `x` to the slope.
         return [link._replace(broadcasts=link.input == 1) for link in broadcast_links(inputs, outputs[0].rank)]

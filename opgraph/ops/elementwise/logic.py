@@ -1,4 +1,12 @@
-"""Comparisons, boolean and bitwise ops, and selection."""
+"""Comparisons, boolean and bitwise ops, and Where.
+
+Most of these inherit their shape rule and kernel from `Unary` or `Binary`. Their `_propagate_*` methods apply them to
+the symbolic elements that inference tracks in small tensors (see `base`). Comparing two sizes gives a `Condition`, such
+as `H >= 3`; the boolean ops combine conditions; and Where turns a condition back into a formula for a size.
+
+An op's `decompose` builds it from other ops, for a format or an opset that lacks the op or one of its element types.
+It returns None if it has nothing to offer for the inputs at hand.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -21,14 +29,19 @@ from opgraph.types.value_types import ValueRange, covering_range
 
 
 class _Comparison(Binary):
+    """The base class of the ops that compare two tensors and give booleans."""
+
     output_dtypes = (ElementType.BOOL,)
 
-    def _propagate_ratios(self, ctx: Context, floats: FloatFormat, a: Ratio, b: Ratio) -> Condition | None:
-        return None if a.rounded or b.rounded else self._propagate_dims(ctx, a.top * b.bottom, b.top * a.bottom)
+    def _propagate_ratios(self, ctx: Context, float_format: FloatFormat, a: Ratio, b: Ratio) -> Condition | None:
+        if a.rounded or b.rounded:  # The floats may compare otherwise than the fractions that they are near.
+            return None
+        # Denominators are positive, so cross-multiplying keeps the order.
+        return self._propagate_dims(ctx, a.top * b.bottom, b.top * a.bottom)
 
 
 class Equal(_Comparison):
-    """`a == b`."""
+    """Tests `a == b` for each pair of elements, with broadcasting."""
 
     is_commutative = True
     element_types = ALL_TYPES
@@ -40,11 +53,13 @@ class Equal(_Comparison):
     def decompose(self, a: Value, b: Value) -> Value | None:
         if a.dtype is ElementType.BOOL:
             return ~(a ^ b)
-        return ~((a < b) | (a > b) | IsNaN()(a) | IsNaN()(b)) if a.dtype.is_float else None
+        if a.dtype.is_float:
+            return ~((a < b) | (a > b) | IsNaN()(a) | IsNaN()(b))
+        return None
 
 
 class Less(_Comparison):
-    """`a < b`."""
+    """Tests `a < b` for each pair of elements, with broadcasting."""
 
     _function = np.less
 
@@ -53,7 +68,7 @@ class Less(_Comparison):
 
 
 class LessOrEqual(_Comparison):
-    """`a <= b`."""
+    """Tests `a <= b` for each pair of elements, with broadcasting."""
 
     _function = np.less_equal
 
@@ -61,11 +76,13 @@ class LessOrEqual(_Comparison):
         return at_least(b, a)
 
     def decompose(self, a: Value, b: Value) -> Value:
-        return (a < b) | Equal()(a, b) if a.dtype.is_float else ~(a > b)
+        if a.dtype.is_float:  # Negating the opposite test would give True for NaN.
+            return (a < b) | Equal()(a, b)
+        return ~(a > b)
 
 
 class Greater(_Comparison):
-    """`a > b`."""
+    """Tests `a > b` for each pair of elements, with broadcasting."""
 
     _function = np.greater
 
@@ -74,7 +91,7 @@ class Greater(_Comparison):
 
 
 class GreaterOrEqual(_Comparison):
-    """`a >= b`."""
+    """Tests `a >= b` for each pair of elements, with broadcasting."""
 
     _function = np.greater_equal
 
@@ -82,11 +99,13 @@ class GreaterOrEqual(_Comparison):
         return at_least(a, b)
 
     def decompose(self, a: Value, b: Value) -> Value:
-        return (a > b) | Equal()(a, b) if a.dtype.is_float else ~(a < b)
+        if a.dtype.is_float:  # Negating the opposite test would give True for NaN.
+            return (a > b) | Equal()(a, b)
+        return ~(a < b)
 
 
 class And(Binary):
-    """Logical and."""
+    """Computes the logical *and* of two boolean tensors, with broadcasting."""
 
     is_commutative = True
     right_identity = True
@@ -98,7 +117,7 @@ class And(Binary):
 
 
 class Or(Binary):
-    """Logical or."""
+    """Computes the logical *or* of two boolean tensors, with broadcasting."""
 
     is_commutative = True
     right_identity = False
@@ -110,7 +129,7 @@ class Or(Binary):
 
 
 class Xor(Binary):
-    """Logical exclusive or."""
+    """Computes the exclusive *or* of two boolean tensors, with broadcasting."""
 
     is_commutative = True
     right_identity = False
@@ -122,7 +141,7 @@ class Xor(Binary):
 
 
 class Not(Unary):
-    """Logical not."""
+    """Inverts each element of a boolean tensor."""
 
     element_types = BOOLS
     _function = np.logical_not
@@ -132,14 +151,19 @@ class Not(Unary):
 
 
 class IsNaN(Unary):
-    """Whether each element is NaN."""
+    """Tests whether each element is NaN."""
 
     output_dtypes = (ElementType.BOOL,)
     _function = np.isnan
 
 
 class IsInf(Unary):
-    """Whether each element is infinite."""
+    """Tests whether each element is infinite.
+
+    Attributes:
+        detect_negative: Whether -inf counts.
+        detect_positive: Whether +inf counts.
+    """
 
     output_dtypes = (ElementType.BOOL,)
     detect_negative: bool = True
@@ -149,12 +173,15 @@ class IsInf(Unary):
         return ((x == np.inf) & self.detect_positive) | ((x == -np.inf) & self.detect_negative)
 
     def decompose(self, x: Value) -> Value:
-        most = float(finite_range(x.dtype.numpy)[1])
-        return (x > (most if self.detect_positive else np.inf)) | (x < -(most if self.detect_negative else np.inf))
+        # Only an infinity lies beyond the greatest finite number, and nothing lies beyond an infinity.
+        greatest = float(finite_range(x.dtype.numpy)[1])
+        upper_limit = greatest if self.detect_positive else np.inf
+        lower_limit = -greatest if self.detect_negative else -np.inf
+        return (x > upper_limit) | (x < lower_limit)
 
 
 class BitwiseAnd(Binary):
-    """`a & b`."""
+    """Computes `a & b` on the bits of integers, with broadcasting."""
 
     is_commutative = True
     element_types = INTEGERS
@@ -162,7 +189,7 @@ class BitwiseAnd(Binary):
 
 
 class BitwiseOr(Binary):
-    """`a | b`."""
+    """Computes `a | b` on the bits of integers, with broadcasting."""
 
     is_commutative = True
     element_types = INTEGERS
@@ -170,7 +197,7 @@ class BitwiseOr(Binary):
 
 
 class BitwiseXor(Binary):
-    """`a ^ b`."""
+    """Computes `a ^ b` on the bits of integers, with broadcasting."""
 
     is_commutative = True
     element_types = INTEGERS
@@ -178,17 +205,18 @@ class BitwiseXor(Binary):
 
 
 class BitwiseNot(Unary):
-    """`~x`."""
+    """Inverts the bits of each integer, as `~x` does."""
 
     element_types = INTEGERS
     _function = np.invert
 
     def decompose(self, x: Value) -> Value:
-        return constant(~np.zeros((), x.dtype.numpy)) - x
+        all_bits_set = constant(~np.zeros((), x.dtype.numpy))
+        return all_bits_set - x
 
 
 class BitShift(Binary):
-    """`a << b` or `a >> b`, as `direction` is `"LEFT"` or `"RIGHT"`."""
+    """Computes `a << b` if `direction` is `"LEFT"`, and `a >> b` if it is `"RIGHT"`, with broadcasting."""
 
     element_types = INTEGERS
     direction: str
@@ -200,15 +228,23 @@ class BitShift(Binary):
         return a << b if self.direction == "LEFT" else a >> b
 
     def can_fold(self, a: Tensor, b: Tensor) -> bool:
+        # What a shift by a negative amount, or by the whole width or more, gives is up to the machine.
         shifts = b.read()
         return bool(np.all((shifts >= 0) & (shifts < a.dtype.bits)))
 
 
 class Where(Op):
-    """`a` where the condition holds, `b` elsewhere."""
+    """Takes each element from `a` where the condition is true, and from `b` elsewhere. All three inputs broadcast.
+
+    Example:
+        >>> x = og.parameter("x", "float32", ["N", 3])
+        >>> print(ops.Where()(x > 0, x, 0).shape)
+        [N, 3]
+    """
 
     input_dtypes = (ElementType.BOOL, 1)
-    is_elementwise = takes_condition = True
+    is_elementwise = True
+    takes_condition = True
     element_types = BOOLS
     output_dtypes = (1,)
     data_inputs = slice(None)
@@ -228,12 +264,13 @@ class Where(Op):
         return covering_range(facts, bounds[1:])
 
     def propagate_data(self, ctx: Context, *inputs: TensorType) -> Array:
-        def element(condition: Any, a: Dim | int | None, b: Dim | int | None) -> Dim | int | None:
+        def output_element(condition: Any, a: Dim | int | None, b: Dim | int | None) -> Dim | int | None:
             answer = ctx.decide(condition) if isinstance(condition, Condition) else condition
             if answer is not None:
                 return a if answer else b
             if condition is None or a is None or b is None or not inputs[1].dtype.is_integer:
                 return None
+            # The choice depends on the sizes, so the result is one formula that covers both cases.
             return choose(ctx.facts, condition, as_dim(a), as_dim(b))
 
-        return map_elements(element, *inputs)
+        return map_elements(output_element, *inputs)

@@ -1,4 +1,12 @@
-"""Functions of one number."""
+"""Elementwise functions of one number: trigonometry, exponentials, rounding and signs.
+
+Each op inherits its shape rule and its kernel from `Unary`, and takes floats unless it sets `element_types`. A few say
+more:
+
+- `decompose` builds the op from others, for a format or an opset that lacks it.
+- `_propagate_dims` and `_propagate_ratios` apply it to a symbolic size, held in an integer or a float; see `base`.
+- `element_bounds` limits the integers that it gives, with which `valid_sizes` proves that indices are in range.
+"""
 
 from collections.abc import Sequence
 
@@ -19,117 +27,121 @@ from opgraph.types.value_types import ValueRange
 
 
 class Acos(Unary):
-    """Inverse cosine."""
+    """Computes the inverse cosine of each element, in radians."""
 
     _function = np.arccos
 
 
 class Acosh(Unary):
-    """Inverse hyperbolic cosine."""
+    """Computes the inverse hyperbolic cosine of each element."""
 
     _function = np.arccosh
 
 
 class Asin(Unary):
-    """Inverse sine."""
+    """Computes the inverse sine of each element, in radians."""
 
     _function = np.arcsin
 
 
 class Asinh(Unary):
-    """Inverse hyperbolic sine."""
+    """Computes the inverse hyperbolic sine of each element."""
 
     _function = np.arcsinh
 
 
 class Atan(Unary):
-    """Inverse tangent."""
+    """Computes the inverse tangent of each element, in radians."""
 
     _function = np.arctan
 
 
 class Atanh(Unary):
-    """Inverse hyperbolic tangent."""
+    """Computes the inverse hyperbolic tangent of each element."""
 
     _function = np.arctanh
 
 
 class Cos(Unary):
-    """Cosine."""
+    """Computes the cosine of each element, an angle in radians."""
 
     _function = np.cos
 
 
 class Cosh(Unary):
-    """Hyperbolic cosine."""
+    """Computes the hyperbolic cosine of each element."""
 
     _function = np.cosh
 
 
 class Sin(Unary):
-    """Sine."""
+    """Computes the sine of each element, an angle in radians."""
 
     _function = np.sin
 
 
 class Sinh(Unary):
-    """Hyperbolic sine."""
+    """Computes the hyperbolic sine of each element."""
 
     _function = np.sinh
 
 
 class Tan(Unary):
-    """Tangent."""
+    """Computes the tangent of each element, an angle in radians."""
 
     _function = np.tan
 
 
 class Tanh(Unary):
-    """Hyperbolic tangent."""
+    """Computes the hyperbolic tangent of each element."""
 
     _function = np.tanh
 
 
 class Exp(Unary):
-    """`e**x`."""
+    """Computes `e**x` for each element."""
 
     _function = np.exp
 
 
 class Expm1(Unary):
-    """`e**x - 1`."""
+    """Computes `e**x - 1` for each element, accurately even where `x` is near 0."""
 
     _function = np.expm1
 
     def decompose(self, x: Value) -> Value:
-        return Tanh()(x * 0.5) * (Exp()(x) + 1)  # which, unlike a difference, keeps the digits of a small result
+        # This product equals `Exp(x) - 1`, but unlike the difference it keeps the digits of a small result.
+        return Tanh()(x * 0.5) * (Exp()(x) + 1)
 
 
 class Log(Unary):
-    """Natural logarithm."""
+    """Computes the natural logarithm of each element."""
 
     _function = np.log
 
 
 class Log1p(Unary):
-    """`log(1 + x)`."""
+    """Computes `log(1 + x)` for each element, accurately even where `x` is near 0."""
 
     _function = np.log1p
 
     def decompose(self, x: Value) -> Value:
-        """The logarithm of the sum, corrected for what rounding has made of `x` in it."""
+        # Adding 1 rounds `x` to `total - 1`, so the logarithm is corrected by the ratio of the two. That ratio is
+        # undefined if `x` is tiny or +inf, and in both cases `x` itself is the answer.
         total = x + 1
-        return Where()(Equal()(total, 1) | IsInf(detect_negative=False)(x), x, Log()(total) * (x / (total - 1)))
+        is_own_result = Equal()(total, 1) | IsInf(detect_negative=False)(x)
+        corrected = Log()(total) * (x / (total - 1))
+        return Where()(is_own_result, x, corrected)
 
 
 class Sqrt(Unary):
-    """Square root."""
+    """Computes the square root of each element."""
 
     _function = np.sqrt
 
 
 class Reciprocal(Unary):
-    """`1/x`."""
+    """Computes `1/x` for each element."""
 
     _function = np.reciprocal
 
@@ -138,35 +150,37 @@ class Reciprocal(Unary):
 
 
 class Round(Unary):
-    """Rounds halves to even."""
+    """Rounds each element to the nearest whole number. Halves go to the even one."""
 
     _function = np.rint
 
     def decompose(self, x: Value) -> Value:
-        below = Floor()(x)
-        rest, is_odd = x - below, below > Floor()(below * 0.5) * 2
-        return Where()((rest > 0.5) | (is_odd & ~(rest < 0.5)), below + 1, below)
+        floor = Floor()(x)
+        fraction = x - floor
+        is_odd = floor > Floor()(floor * 0.5) * 2
+        rounds_up = (fraction > 0.5) | (is_odd & ~(fraction < 0.5))
+        return Where()(rounds_up, floor + 1, floor)
 
 
 class Sign(Unary):
-    """-1, 0 or 1."""
+    """Gives -1 for each negative element, 1 for each positive one, and 0 for zero."""
 
     element_types = NUMBERS
     _function = np.sign
 
     def can_fold(self, x: Tensor) -> bool:
-        return not has_nan(x)  # ONNX Runtime gives 0 for a NaN in float16, and NaN in other types
+        return not has_nan(x)  # ONNX Runtime gives 0 for a NaN in float16, and NaN in other types.
 
 
 class Erf(Unary):
-    """The error function."""
+    """Computes the error function of each element."""
 
     element_types = NUMBERS
     _function = erf
 
 
 class Abs(Unary):
-    """Absolute value."""
+    """Computes the absolute value of each element."""
 
     element_types = NUMBERS
     _function = np.abs
@@ -178,11 +192,11 @@ class Abs(Unary):
         self, facts: Facts, inputs: Sequence[TensorType], bounds: InputBounds, output: int
     ) -> ValueRange | None:
         (x,) = bounds
-        return x and ValueRange(ZERO, facts.maximum(x.high, -x.low))
+        return None if x is None else ValueRange(ZERO, facts.maximum(x.high, -x.low))
 
 
 class Neg(Unary):
-    """`-x`."""
+    """Negates each element."""
 
     element_types = NUMBERS
     _function = np.negative
@@ -190,29 +204,29 @@ class Neg(Unary):
     def _propagate_dims(self, ctx: Context, x: Dim) -> Dim:
         return -x
 
-    def _propagate_ratios(self, ctx: Context, floats: FloatFormat, x: Ratio) -> Ratio:
+    def _propagate_ratios(self, ctx: Context, float_format: FloatFormat, x: Ratio) -> Ratio:
         return x.negated()
 
     def element_bounds(
         self, facts: Facts, inputs: Sequence[TensorType], bounds: InputBounds, output: int
     ) -> ValueRange | None:
         (x,) = bounds
-        return x and ValueRange(-x.high, -x.low)
+        return None if x is None else ValueRange(-x.high, -x.low)
 
 
 class Floor(Unary):
-    """Rounds down."""
+    """Rounds each element down to a whole number."""
 
     _function = np.floor
 
-    def _propagate_ratios(self, ctx: Context, floats: FloatFormat, x: Ratio) -> Ratio:
+    def _propagate_ratios(self, ctx: Context, float_format: FloatFormat, x: Ratio) -> Ratio:
         return Ratio(x.floor())
 
 
 class Ceil(Unary):
-    """Rounds up."""
+    """Rounds each element up to a whole number."""
 
     _function = np.ceil
 
-    def _propagate_ratios(self, ctx: Context, floats: FloatFormat, x: Ratio) -> Ratio:
+    def _propagate_ratios(self, ctx: Context, float_format: FloatFormat, x: Ratio) -> Ratio:
         return Ratio(x.ceil())
