@@ -1,4 +1,28 @@
-"""The ops. They take ONNX's meaning; `v1`, `v8`, `v14` and `v16` spell the poolings as nGraph does."""
+"""The built-in ops. They have ONNX's meaning; `v1`, `v8`, `v14` and `v16` have the poolings as nGraph defines them.
+
+An op takes its attributes by keyword, and is then called on its inputs, which builds a node:
+
+    >>> x = og.parameter("x", "float32", ["N", 3, 224, 224])
+    >>> print(ops.MaxPool(kernel=[2, 2], strides=[2, 2])(x).shape)
+    [N, 3, 112, 112]
+
+Each op is one subclass of `Op`, with its attributes as fields, a shape rule (`infer`), a kernel (`compute`), and any
+optional traits (see `opgraph.graph.traits`). It knows nothing of opsets: where ONNX changed an op's meaning, an
+attribute chooses between the two, and the file formats set it. The ops are grouped by family:
+
+    elementwise    Arithmetic, logic, activations and casts. These are the simplest ops to read.
+    tensors        Reshaping, slicing, indexing, and making tensors.
+    numerical      Reductions, Softmax, matrix products and Fourier transforms.
+    neural         Convolutions, normalisations, attention, recurrent layers, resizing and quantisation.
+    pooling        The poolings.
+    control_flow   If, Loop and Scan, sequences and optionals.
+    strings        The ops on text.
+    onnx_defined   Rare ops that borrow their definitions from the `onnx` package.
+    foreign        Stand-ins for the nodes of a file whose ops have no class.
+
+`common` has what those definitions share, and `building` has helpers that build nodes, such as the one behind `x + y`.
+Type checkers read the generated stub `__init__.pyi` in place of this file.
+"""
 
 from opgraph.graph.leaves import Constant, Identity, Parameter
 from opgraph.ops import v1, v8, v14, v16
@@ -182,7 +206,9 @@ from opgraph.ops.tensors.selection import Compress, NonMaxSuppression, NonZero, 
 from opgraph.ops.tensors.shapes import Shape, Size
 from opgraph.ops.tensors.slicing import Concat, Slice, Split
 
-AveragePool, Scatter = AvgPool, ScatterElements  # ONNX's names for them
+# ONNX has these names too.
+AveragePool = AvgPool
+Scatter = ScatterElements
 
 __all__ = [
     "DFT",

@@ -1,4 +1,11 @@
-"""Matrix products."""
+"""Matrix products and determinants: MatMul, Gemm, Einsum and Det.
+
+Besides a shape rule (`infer`) and a kernel (`compute`), the ops have two optional hooks. `macs` counts their
+multiply-accumulates, for the cost report. `axis_links` is for batching and tiling: a `Link(input, axis, output_axis)`
+says that an axis of an input runs along an axis of the output. The axes that are summed over have no link.
+
+The three `matmul` functions are MatMul's rule, kernel and links. The quantised matrix products share them.
+"""
 
 import re
 from collections.abc import Sequence
@@ -19,30 +26,52 @@ from opgraph.types.element_type import FLOATS, NUMBERS
 
 
 def matmul_dims(ctx: Context, a: Sequence[Dim], b: Sequence[Dim]) -> tuple[Dim, ...]:
+    """Require two shapes to fit numpy's `matmul`, and return the shape of the product.
+
+    In general `[..., M, K]` and `[..., K, N]` give `[..., M, N]`. A vector `[K]` lacks the `M` or the `N`.
+    """
     if not a or not b:
         raise ShapeError("the operands must have rank 1 or more, found a scalar")
-    ctx.same(a[-1], b[-min(len(b), 2)], "the inner sizes")
-    return (*ctx.broadcast(a[:-2], b[:-2]), *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
+    b_is_vector = len(b) == 1
+    ctx.same(a[-1], b[-1] if b_is_vector else b[-2], "the inner sizes")
+    rows = a[-2:-1]
+    columns = () if b_is_vector else b[-1:]
+    return (*ctx.broadcast(a[:-2], b[:-2]), *rows, *columns)
 
 
 def matmul(a: Array, b: Array) -> Array:
-    if a.ndim > 2 and b.ndim == 2 and a.size:  # one BLAS call, not one per batch entry
+    """Return `a @ b`, as an array even if it is a scalar."""
+    if a.ndim > 2 and b.ndim == 2 and a.size:  # Merging the batch into the rows makes one BLAS call out of many.
         return (a.reshape(-1, a.shape[-1]) @ b).reshape(*a.shape[:-1], b.shape[1])
     return np.asarray(a @ b)
 
 
 def matmul_links(a: TensorType, b: TensorType, rank: int, second: int = 1) -> list[Link]:
-    """`second` is the place of `b` among the inputs."""
-    batch = rank - (a.rank > 1) - (b.rank > 1)
-    links = [Link(0, a.rank - 2, batch)] if a.rank > 1 else []
-    links += [Link(second, b.rank - 1, rank - 1)] if b.rank > 1 else []
-    for at, x in (0, a), (second, b):
-        links += [Link(at, axis, axis + batch + 2 - x.rank, broadcasts=True) for axis in range(x.rank - 2)]
+    """Return the axis links of `a @ b`, which has this rank. `a` is input 0 of the node, and `b` is input `second`."""
+    has_rows, has_columns = a.rank > 1, b.rank > 1
+    batch_rank = max(a.rank, b.rank, 2) - 2
+    links = []
+    if has_rows:
+        links.append(Link(0, a.rank - 2, batch_rank))
+    if has_columns:
+        links.append(Link(second, b.rank - 1, rank - 1))
+    for index, x in (0, a), (second, b):
+        own_batch_rank = x.rank - 2
+        shift = batch_rank - own_batch_rank  # Batch axes line up from their end.
+        links += [Link(index, axis, axis + shift, broadcasts=True) for axis in range(own_batch_rank)]
     return links
 
 
 class MatMul(Op):
-    """numpy's `matmul`."""
+    """Multiplies the matrices in the last two axes, and broadcasts the axes before them, as numpy's `matmul` does.
+
+    Either operand may also be a vector.
+
+    Example:
+        >>> a, b = og.parameter("a", "float32", ["N", "S", 64]), og.parameter("b", "float32", [64, 10])
+        >>> print(ops.MatMul()(a, b).shape)
+        [N, S, 10]
+    """
 
     input_dtypes = (0,)
     sums_products = True
@@ -63,7 +92,16 @@ class MatMul(Op):
 
 
 class Gemm(Op):
-    """`alpha * a @ b + beta * c` where `b` is a matrix. Either operand's last two axes may be swapped first."""
+    """Computes `alpha * a @ b + beta * c`, where `b` is a matrix and the optional `c` is broadcast to the product.
+
+    Unlike in ONNX, `a` need not have rank 2.
+
+    Attributes:
+        alpha: The factor of the product.
+        beta: The factor of `c`.
+        trans_a: Whether the last two axes of `a` are swapped first. ONNX's name `transA` works too.
+        trans_b: Whether `b` is transposed first. ONNX's name `transB` works too.
+    """
 
     input_dtypes = (0,)
     attribute_aliases = {"transA": alias_for("trans_a"), "transB": alias_for("trans_b")}
@@ -76,66 +114,100 @@ class Gemm(Op):
     trans_b: bool = False
 
     def infer(self, ctx: Context, a: TensorType, b: TensorType, c: TensorType | None = None) -> TensorType:
-        left = (*a.dims[:-2], *a.dims[:-3:-1]) if self.trans_a else a.dims
-        right = ctx.dims(b, 2, "B")[:: -1 if self.trans_b else 1]
-        dims = matmul_dims(ctx, left, right)
+        a_dims = a.dims
+        if self.trans_a:
+            a_dims = (*a_dims[:-2], *reversed(a_dims[-2:]))
+        b_dims = ctx.dims(b, 2, "B")
+        if self.trans_b:
+            b_dims = b_dims[::-1]
+        dims = matmul_dims(ctx, a_dims, b_dims)
         if c is not None and c.known_dims is not None:
             ctx.broadcast_to(c.dims, dims, "C")
         return a.like(dims, ctx.same_dtype(a, b, c))
 
     def compute(self, a: Array, b: Array, c: Array | None = None) -> Array:
-        result = matmul(
-            widen_floats(a.mT if self.trans_a and a.ndim > 1 else a), widen_floats(b.T if self.trans_b else b)
-        )
+        left = a.mT if self.trans_a and a.ndim > 1 else a
+        right = b.T if self.trans_b else b
+        result = matmul(widen_floats(left), widen_floats(right))
+        # Skipping a factor of 1 saves time, and keeps integers from going through floats.
         if self.alpha != 1:
             result = result * self.alpha
         if c is not None and self.beta != 0:
-            result = result + (widen_floats(c) if self.beta == 1 else widen_floats(c) * self.beta)
+            bias = widen_floats(c)
+            result = result + (bias if self.beta == 1 else bias * self.beta)
         return cast_like(result, a)
-
-    def macs(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
-        return outputs[0].size * inputs[1].dims[1 if self.trans_b else 0]
-
-    def weight_factors(self, scale: Array, shape: tuple[int, ...]) -> Array:
-        return scale[:, None] if self.trans_b else scale
 
     def decompose(self, a: Value, b: Value, c: Value | None = None) -> Value:
         if self.trans_a and len(a.shape) > 1:
             a = a.transpose(*range(len(a.shape) - 2), -1, -2)
-        product = a @ (b.transpose(1, 0) if self.trans_b else b)
+        if self.trans_b:
+            b = b.transpose(1, 0)
+        result = a @ b
         if self.alpha != 1:
-            product = product * self.alpha
-        if c is None or not self.beta:
-            return product
-        return product + (c if self.beta == 1 else c * self.beta)
+            result = result * self.alpha
+        if c is None or self.beta == 0:
+            return result
+        return result + (c if self.beta == 1 else c * self.beta)
+
+    def macs(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
+        inner_size = inputs[1].dims[1 if self.trans_b else 0]
+        return outputs[0].size * inner_size
+
+    def weight_factors(self, scale: Array, shape: tuple[int, ...]) -> Array:
+        """Return the factors for `b` that scale each column of the product, so that a later Mul can be fused in."""
+        return scale[:, None] if self.trans_b else scale
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        bias = broadcast_links([None, None, *inputs[2:]], 2)
-        return [Link(0, int(self.trans_a), 0), Link(1, int(not self.trans_b), 1), *bias]
+        row_axis = 1 if self.trans_a else 0
+        column_axis = 0 if self.trans_b else 1
+        bias_links = broadcast_links([None, None, *inputs[2:]], 2)
+        return [Link(0, row_axis, 0), Link(1, column_axis, 1), *bias_links]
 
 
 def parse_einsum(equation: str) -> tuple[list[str], str]:
-    """The input terms and the output term, with `.` for an ellipsis."""
+    """Return the input terms and the output term of an Einsum equation, with a single `.` for each ellipsis.
+
+    Without `->`, the output has the ellipsis and then, in sorted order, the letters that occur only once.
+
+    Raises:
+        InvalidAttributeError: If the equation is malformed.
+
+    Example:
+        >>> parse_einsum("...ij, jk")
+        (['.ij', 'jk'], '.ik')
+    """
     term = r"[a-zA-Z]*(?:\.\.\.[a-zA-Z]*)?"
     text = equation.replace(" ", "")
     if not re.fullmatch(rf"{term}(?:,{term})*(?:->{term})?", text):
         raise InvalidAttributeError(f"cannot read the equation {equation!r}")
-    left, arrow, right = text.replace("...", ".").partition("->")
+    inputs, arrow, output = text.replace("...", ".").partition("->")
     if not arrow:
-        right = "." + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1))
-    if len(set(right)) != len(right) or not set(right) <= {*left, "."}:
+        single_letters = [letter for letter in inputs if letter.isalpha() and inputs.count(letter) == 1]
+        output = "." + "".join(sorted(single_letters))
+    if len(set(output)) != len(output) or not set(output) <= {*inputs, "."}:
         raise InvalidAttributeError(f"the output of {equation!r} must have distinct letters from its inputs")
-    return left.split(","), right
+    return inputs.split(","), output
 
 
-def _spelled_out(term: str, rank: int) -> list[str | int]:
-    """A label for each axis. Those under an ellipsis are numbered from its end."""
-    before, dots, after = term.partition(".")
-    return [*before, *(range(len(before + after) - rank, 0) if dots else ()), *after]
+def _axis_labels(term: str, rank: int) -> list[str | int]:
+    """Return a label for each axis of a term of a parsed equation.
+
+    The axes under an ellipsis are numbered from its end, since that is how they broadcast. So `"b.j"` at rank 4 gives
+    `["b", -2, -1, "j"]`.
+    """
+    before, ellipsis, after = term.partition(".")
+    ellipsis_rank = rank - len(before) - len(after) if ellipsis else 0
+    return [*before, *range(-ellipsis_rank, 0), *after]
 
 
 class Einsum(Op):
-    """numpy's `einsum`."""
+    """Sums products of its inputs as `equation` says, in the notation of numpy's `einsum`.
+
+    Example:
+        >>> q, k = og.parameter("q", "float32", ["N", "S", 8]), og.parameter("k", "float32", ["N", "T", 8])
+        >>> print(ops.Einsum(equation="bsd,btd->bst")(q, k).shape)
+        [N, S, T]
+    """
 
     input_dtypes = (0,)
     element_types = NUMBERS
@@ -143,53 +215,77 @@ class Einsum(Op):
     equation: str
 
     @cached_property
-    def _sides(self) -> tuple[list[str], str]:
+    def _terms(self) -> tuple[list[str], str]:
+        """The input terms and the output term, in which `.` stands for an ellipsis."""
         return parse_einsum(self.equation)
 
-    def _sizes(self, ctx: Context | None, inputs: Sequence[TensorType]) -> dict[str, tuple[Dim, ...]]:
-        terms = self._sides[0]
-        if len(terms) != len(inputs):
-            raise ShapeError(f"the equation has {len(terms)} operands, found {len(inputs)}")
-        sizes: dict[str, tuple[Dim, ...]] = {".": ()}
-        for term, x in zip(terms, inputs):
-            spare = x.rank - len(term.replace(".", ""))
-            if spare < 0 or (spare and "." not in term):
-                raise ShapeError(f"the term {term.replace('.', '...')!r} does not fit rank {x.rank}")
-            at, own = 0, dict[str, tuple[Dim, ...]]()
-            for letter in term:
-                dims = x.dims[at : (at := at + (spare if letter == "." else 1))]
-                if ctx and letter in own:
-                    dims = ctx.same_dims(own[letter], dims, "the sides of a diagonal")
-                known, own[letter] = sizes.get(letter, dims), dims
-                sizes[letter] = ctx.broadcast(known, dims) if ctx else max(known, dims, key=lambda d: product(d) != 1)
-        return sizes
-
     def infer(self, ctx: Context, first: TensorType, *others: TensorType) -> TensorType:
-        sizes = self._sizes(ctx, [first, *others])
-        return first.like([d for letter in self._sides[1] for d in sizes[letter]], ctx.same_dtype(first, *others))
+        dims_by_letter = self._dims_by_letter(ctx, [first, *others])
+        _, output_term = self._terms
+        dims: list[Dim] = []
+        for letter in output_term:
+            dims += dims_by_letter[letter]
+        return first.like(dims, ctx.same_dtype(first, *others))
+
+    def _dims_by_letter(self, ctx: Context | None, inputs: Sequence[TensorType]) -> dict[str, tuple[Dim, ...]]:
+        """Return the one dim that each letter of the equation stands for, and under `"."` the dims of the ellipsis.
+
+        With a context, this requires the sizes of a letter to be equal within a term, and to broadcast between terms.
+        Without one, the inputs are taken to fit, and a letter gets the first of its sizes that is not 1.
+        """
+        input_terms, _ = self._terms
+        if len(input_terms) != len(inputs):
+            raise ShapeError(f"the equation has {len(input_terms)} operands, found {len(inputs)}")
+        result: dict[str, tuple[Dim, ...]] = {".": ()}
+        for term, x in zip(input_terms, inputs):
+            ellipsis_rank = x.rank - len(term.replace(".", ""))
+            if ellipsis_rank < 0 or (ellipsis_rank > 0 and "." not in term):
+                raise ShapeError(f"the term {term.replace('.', '...')!r} does not fit rank {x.rank}")
+            in_this_term: dict[str, tuple[Dim, ...]] = {}
+            axis = 0
+            for letter in term:
+                axis_count = ellipsis_rank if letter == "." else 1
+                dims = x.dims[axis : axis + axis_count]
+                axis += axis_count
+                if ctx is not None and letter in in_this_term:
+                    dims = ctx.same_dims(in_this_term[letter], dims, "the sides of a diagonal")
+                in_this_term[letter] = dims
+                earlier_dims = result.get(letter, dims)
+                if ctx is not None:
+                    result[letter] = ctx.broadcast(earlier_dims, dims)
+                else:
+                    result[letter] = dims if product(earlier_dims) == 1 else earlier_dims
+        return result
 
     def compute(self, *inputs: Array) -> Array:
         equation = self.equation.replace(" ", "")
         return cast_like(np.einsum(equation, *map(widen_floats, inputs), optimize=len(inputs) > 1), inputs[0])
 
     def macs(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim | None:
-        return product(map(product, self._sizes(None, inputs).values())) if len(inputs) == 2 else None
+        # One input needs no products, and the cost of three or more depends on the order in which they are combined.
+        if len(inputs) != 2:
+            return None
+        return product(product(dims) for dims in self._dims_by_letter(None, inputs).values())
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        terms, result = parse_einsum(self.equation)
-        wanted = _spelled_out(result, outputs[0].rank)
-        spelled = [_spelled_out(term, x.rank) for term, x in zip(terms, inputs)]
-        diagonals = {label for labels in spelled for label in labels if labels.count(label) > 1}
-        return [
-            Link(at, axis, wanted.index(label), broadcasts=isinstance(label, int))
-            for at, labels in enumerate(spelled)
-            for axis, label in enumerate(labels)
-            if label in wanted and label not in diagonals
-        ]
+        input_terms, output_term = parse_einsum(self.equation)
+        output_labels = _axis_labels(output_term, outputs[0].rank)
+        input_labels = [_axis_labels(term, x.rank) for term, x in zip(input_terms, inputs)]
+        # A label that occurs twice in one term takes a diagonal. Its axes cannot be split, and so get no link.
+        diagonal_labels: set[str | int] = set()
+        for labels in input_labels:
+            diagonal_labels.update(label for label in labels if labels.count(label) > 1)
+        links = []
+        for index, labels in enumerate(input_labels):
+            for axis, label in enumerate(labels):
+                if label in output_labels and label not in diagonal_labels:
+                    is_under_ellipsis = isinstance(label, int)
+                    links.append(Link(index, axis, output_labels.index(label), broadcasts=is_under_ellipsis))
+        return links
 
 
 class Det(Op):
-    """Determinants of the matrices in the last two axes."""
+    """Computes the determinant of each square matrix in the last two axes."""
 
     element_types = FLOATS
 

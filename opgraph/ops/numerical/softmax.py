@@ -1,4 +1,8 @@
-"""Ops."""
+"""Softmax, LogSoftmax and Hardmax, which normalise a tensor along one axis and keep its shape.
+
+ONNX changed the meaning of their `axis` in opset 13. Before that, all the axes from `axis` on were normalised together.
+One class serves both meanings: the attribute `flatten` chooses, and the reader of a file sets it from the opset.
+"""
 
 from collections.abc import Sequence
 
@@ -16,72 +20,93 @@ from opgraph.types.element_type import FLOATS
 
 
 class SoftmaxLike(Op):
-    """`flatten` treats all axes from `axis` on as one, as ONNX did before opset 13."""
+    """The base class of Softmax, LogSoftmax and Hardmax. A subclass defines `_apply`.
+
+    Attributes:
+        axis: The axis to normalise along.
+        flatten: Whether all the axes from `axis` on are treated as one, as in ONNX before opset 13.
+    """
 
     element_types = FLOATS
     axis: int = -1
     flatten: bool = False
 
     def infer(self, ctx: Context, x: TensorType) -> TensorType:
-        ctx.axis(self.axis, x.rank)
+        ctx.axis(self.axis, x.rank)  # This raises if there is no such axis.
         return x.like()
-
-    def _apply(self, x: Array, axis: int) -> Array:
-        raise NotImplementedError
 
     def compute(self, x: Array) -> Array:
         if not x.size:
             return x
         if self.flatten:
-            return cast_like(self._apply(widen_floats(x).reshape(*x.shape[: self.axis], -1), -1), x).reshape(x.shape)
+            rows = widen_floats(x).reshape(*x.shape[: self.axis], -1)
+            return cast_like(self._apply(rows, -1), x).reshape(x.shape)
         return cast_like(self._apply(widen_floats(x), self.axis), x)
 
+    def _apply(self, x: Array, axis: int) -> Array:
+        """Normalise an array along one axis. The array is not empty, and its floats have at least 32 bits."""
+        raise NotImplementedError
+
     def decompose(self, x: Value) -> Value | None:
-        """Along the last axis, where flattening makes no difference."""
-        plain = self.evolve(axis=-1, flatten=False)
+        """Build the same op along the last axis, where every opset gives it the same meaning.
+
+        Return None if the op is of that form already.
+        """
+        on_last_axis = self.evolve(axis=-1, flatten=False)
         if self.axis == -1 or self.axis + 1 == x.shape.rank:
-            return plain(x) if self.flatten else None
+            return on_last_axis(x) if self.flatten else None
         if self.flatten:
-            return Reshape(allowzero=True)(plain(Flatten(axis=self.axis)(x)), Shape()(x))
+            normalized = on_last_axis(Flatten(axis=self.axis)(x))
+            return Reshape(allowzero=True)(normalized, Shape()(x))
         if x.shape.rank is None:
             # Three axes will do for any rank: all those before the chosen one, that one, and all those after it.
-            parts = Shape(end=self.axis), Shape(start=self.axis, end=self.axis + 1), Shape(start=self.axis + 1)
-            grouped = Reshape(allowzero=True)(x, Concat(axis=0)(*(ReduceProd()(part(x)) for part in parts)))
-            return Reshape(allowzero=True)(plain(grouped.transpose(0, 2, 1)).transpose(0, 2, 1), Shape()(x))
-        order = list(range(len(x.shape)))
-        order[self.axis], order[-1] = order[-1], order[self.axis]
-        return plain(x.transpose(order)).transpose(order)
+            groups = Shape(end=self.axis), Shape(start=self.axis, end=self.axis + 1), Shape(start=self.axis + 1)
+            group_sizes = [ReduceProd()(shape_of_group(x)) for shape_of_group in groups]
+            grouped = Reshape(allowzero=True)(x, Concat(axis=0)(*group_sizes))
+            normalized = on_last_axis(grouped.transpose(0, 2, 1)).transpose(0, 2, 1)
+            return Reshape(allowzero=True)(normalized, Shape()(x))
+        swap = list(range(len(x.shape)))
+        swap[self.axis], swap[-1] = swap[-1], swap[self.axis]
+        return on_last_axis(x.transpose(swap)).transpose(swap)
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        """Link the axes that are not normalised, since batching and tiling may split only those."""
         x = inputs[0]
-        return identity_links(0, range(x.rank)[: self.axis]) if self.flatten else identity_links_except(x, self.axis)
+        if self.flatten:
+            return identity_links(0, range(x.rank)[: self.axis])
+        return identity_links_except(x, self.axis)
 
 
 class Softmax(SoftmaxLike):
-    """Exponentials that sum to 1 along an axis."""
+    """Computes `e**x`, scaled so that the results sum to 1 along `axis`. With `flatten`, as in ONNX before opset 13,
+    they sum to 1 over all the axes from `axis` on.
+
+    Example:
+        >>> ops.Softmax().compute(np.array([2.0, 2.0]))
+        array([0.5, 0.5])
+    """
 
     def _apply(self, x: Array, axis: int) -> Array:
         return softmax(x, axis)
 
 
 class LogSoftmax(SoftmaxLike):
-    """The logarithm of Softmax."""
-
-    def can_fold(self, x: Tensor) -> bool:
-        return not np.isposinf(
-            widen_floats(x.read())
-        ).any()  # the other elements then become -inf, or NaN in ONNX Runtime
+    """Computes the natural logarithm of Softmax, and has the same attributes."""
 
     def _apply(self, x: Array, axis: int) -> Array:
         shifted = x - x.max(axis, keepdims=True)
-        # Leaving out the maximum's own 1 keeps log-probabilities near zero accurate.
-        others = np.exp(shifted)
-        np.put_along_axis(others, x.argmax(axis, keepdims=True), 0, axis)
-        return shifted - np.log1p(others.sum(axis, keepdims=True))
+        # The maximum adds exactly 1 to the sum. Leaving that to `log1p` keeps log-probabilities near zero accurate.
+        other_terms = np.exp(shifted)
+        np.put_along_axis(other_terms, x.argmax(axis, keepdims=True), 0, axis)
+        return shifted - np.log1p(other_terms.sum(axis, keepdims=True))
+
+    def can_fold(self, x: Tensor) -> bool:
+        # Beside an element that is +inf, the others become -inf here, but NaN in ONNX Runtime.
+        return not np.isposinf(widen_floats(x.read())).any()
 
 
 class Hardmax(SoftmaxLike):
-    """1 at the first maximum along an axis, 0 elsewhere."""
+    """Gives 1 at the first maximum along `axis`, and 0 elsewhere. It has the same attributes as Softmax."""
 
     def _apply(self, x: Array, axis: int) -> Array:
         result = np.zeros_like(x)

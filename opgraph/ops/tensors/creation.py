@@ -1,4 +1,12 @@
-"""Ops that make tensors from shapes and numbers."""
+"""The ops that make a tensor from a shape or a few numbers: ConstantOfShape, Range, EyeLike and OneHot.
+
+The sizes of their outputs mostly come from the elements of their inputs. Inference tracks those for small tensors. Each
+is a Python number, None if it is unknown, or a formula of the model's input sizes: a `Dim` in a tensor of integers, and
+a `Ratio` of dims in one of floats. A size that cannot be worked out from them is a new symbol, from `ctx.data_size`.
+
+ConstantOfShape and Range also record the *value range* of their output, which is its least and greatest element. A
+Gather that uses the output as indices learns from that how large its table has to be.
+"""
 
 import math
 from collections.abc import Sequence
@@ -7,18 +15,13 @@ from typing import Any
 import numpy as np
 
 from opgraph.dims import Dim, at_least
-from opgraph.dims.expr import as_dim, product
+from opgraph.dims.expr import as_dim
 from opgraph.dims.facts import Facts
 from opgraph.dims.ratio import Ratio, exact_ratio
 from opgraph.graph import Context, Link, Op, Value
 from opgraph.ops.common.arrays import align_to_axis, cast_like, widen_floats
 from opgraph.ops.common.checks import require_scalar, require_shape
-from opgraph.ops.common.value_ranges import (
-    InputBounds,
-    value_range_of,
-    with_fill_value,
-    with_value_range,
-)
+from opgraph.ops.common.value_ranges import InputBounds, value_range_of, with_fill_value, with_value_range
 from opgraph.ops.elementwise.base import as_ratio
 from opgraph.ops.tensors.rearranging import Expand
 from opgraph.types import Array, ElementType, Tensor, TensorType
@@ -27,7 +30,11 @@ from opgraph.types.value_types import ValueRange, tensor_type
 
 
 class ConstantOfShape(Op):
-    """A tensor filled with one value; by default, float32 zero."""
+    """Makes a tensor of the given shape that is filled with `value`, which by default is a float32 zero.
+
+    Attributes:
+        value: A tensor of one element. It also gives the output its element type.
+    """
 
     input_dtypes = (ElementType.INT64,)
     list_inputs = slice(1)
@@ -36,90 +43,138 @@ class ConstantOfShape(Op):
 
     def infer(self, ctx: Context, shape: TensorType) -> TensorType:
         ctx.require(self.value is None or self.value.size == 1, "value must have one element")
-        dtype = self.value.dtype if self.value else ElementType.FLOAT32
         if shape.known_dims is not None and shape.rank != 1:
             ctx.doubt("the shape is no vector")
-        result = tensor_type(dtype, None if shape.static_shape is None else ctx.sizes(shape, "the shape"))
-        numbers = self.value.type.values if self.value else (0,)
-        return with_fill_value(result, numbers[0]) if numbers and result.static_shape is None else result
+        dtype = ElementType.FLOAT32 if self.value is None else self.value.dtype
+        dims = None if shape.static_shape is None else ctx.sizes(shape, "the shape")
+        result = tensor_type(dtype, dims)
+        # The elements of a dynamic result cannot be listed, but that they are all one number can be recorded.
+        numbers = (0,) if self.value is None else self.value.type.values
+        if numbers and result.static_shape is None:
+            return with_fill_value(result, numbers[0])
+        return result
 
     def compute(self, shape: Array) -> Array:
-        return np.full(shape.ravel().tolist(), self.value.numpy().reshape(()) if self.value else np.float32(0))
+        return np.full(shape.ravel().tolist(), self._fill_scalar())
+
+    def decompose(self, shape: Value) -> Value:
+        return Expand()(self._fill_scalar(), shape)
 
     def element_bounds(
         self, facts: Facts, inputs: Sequence[TensorType], bounds: InputBounds, output: int
     ) -> ValueRange | None:
         return None if self.value is None else value_range_of(self.value.type)
 
-    def decompose(self, shape: Value) -> Value:
-        return Expand()(self.value.numpy().reshape(()) if self.value else np.float32(0), shape)
+    def _fill_scalar(self) -> Array | np.float32:
+        return np.float32(0) if self.value is None else self.value.numpy().reshape(())
 
 
 class Range(Op):
-    """From `start` up to `limit`, in steps of `delta`."""
+    """Makes the vector of the numbers from `start` up to, but not including, `limit`, in steps of `delta`.
+
+    Attributes:
+        stash_type: ONNX's attribute for the precision in which narrow floats are computed. It is kept for saving; the
+            kernel here always computes them in float32.
+
+    Example:
+        >>> x = og.parameter("x", "float32", ["N"])
+        >>> print(ops.Range()(0, x.shape[0], 2).shape)
+        [(N + 1)//2]
+    """
 
     input_dtypes = (0,)
     element_types = NUMBERS
-    data_inputs = slice(None)  # a step that may be 0 leaves the size unknown
+    data_inputs = slice(None)  # A step that may be 0 needs no doubt, because it leaves the size unknown.
     stash_type: ElementType = ElementType.FLOAT32
 
     def infer(self, ctx: Context, start: TensorType, limit: TensorType, delta: TensorType) -> TensorType:
         dtype = ctx.same_dtype(start, limit, delta)
         for x in start, limit, delta:
             require_scalar(ctx, x, "each input")
-        items: list[Any] = [x.elements[0] if x.elements else None for x in (start, limit, delta)]
-        ctx.require(items[2] != 0, "delta must not be 0")
-        if dtype.is_float and all(type(item) is float and math.isfinite(item) for item in items):
-            low, high, by = np.array(items, dtype.numpy)
-            with np.errstate(all="ignore"):  # the spec does not say in which precision, so all must agree
-                counts = {max(np.ceil(n), 0) for n in ((high - low) / by, float(high - low) / float(by))}
-            agreed = counts == {length := _count(*items)}
-            return tensor_type(dtype, [length if agreed else ctx.unknown("it depends on how a runtime rounds")])
-        dims = [_whole(item, dtype) for item in items]
-        first, end, step = dims
+        elements = [_only_element(x) for x in (start, limit, delta)]
+        ctx.require(elements[2] != 0, "delta must not be 0")
+        if dtype.is_float and all(type(element) is float and math.isfinite(element) for element in elements):
+            return tensor_type(dtype, [_float_range_length(ctx, elements, dtype)])
+
+        first, end, step = [_as_whole_number(element, dtype) for element in elements]
         if first is None or end is None or step is None:
             return tensor_type(dtype, [ctx.data_size("range")])
         if ctx.decide(at_least(step, 1)):
-            count = ctx.maximum((end - first + step - 1) // step, 0)
-            span = ValueRange(first, first + (count - 1) * step)
+            length = ctx.maximum((end - first + step - 1) // step, 0)
+            value_range = ValueRange(first, first + (length - 1) * step)
         elif ctx.decide(at_least(-1, step)):
-            count = ctx.maximum((first - end - step - 1) // -step, 0)
-            span = ValueRange(first + (count - 1) * step, first)
+            length = ctx.maximum((first - end - step - 1) // -step, 0)
+            value_range = ValueRange(first + (length - 1) * step, first)
         else:
             return tensor_type(dtype, [ctx.data_size("range")])
-        return with_value_range(tensor_type(dtype, [count]), span if dtype.is_integer else None)
+        return with_value_range(tensor_type(dtype, [length]), value_range if dtype.is_integer else None)
 
     def compute(self, start: Array, limit: Array, delta: Array) -> Array:
         first, end, step = (widen_floats(x).reshape(()) for x in (start, limit, delta))
-        return cast_like(
-            first + np.arange(_count(first.item(), end.item(), step.item()), dtype=first.dtype) * step, start
-        )
+        length = _range_length(first.item(), end.item(), step.item())
+        return cast_like(first + np.arange(length, dtype=first.dtype) * step, start)
 
     def can_fold(self, start: Tensor, limit: Tensor, delta: Tensor) -> bool:
-        """ONNX Runtime adds the step again and again, where the spec multiplies it. Fractions may round otherwise."""
+        """Refuse floats unless the start and the step are simple fractions that a float holds exactly.
+
+        ONNX Runtime adds the step again and again, where the spec multiplies it. The two may round differently.
+        """
         return not start.dtype.is_float or all(exact_ratio(float(x.read().item())) for x in (start, delta))
 
     def propagate_data(self, ctx: Context, *inputs: TensorType) -> Array | None:
-        first, step = (x.elements[0] if x.elements else None for x in inputs[::2])
-        if first is None or step is None or not inputs[0].dtype.is_integer:
+        start, _, delta = inputs
+        first, step = _only_element(start), _only_element(delta)
+        if first is None or step is None or not start.dtype.is_integer:
             return None
-        count = int(self.infer(ctx, *inputs).size)
-        return np.fromiter((first + at * step for at in range(count)), object, count)
+        length = int(self.infer(ctx, *inputs).size)  # This hook is called only if the output's shape is static.
+        return np.fromiter((first + index * step for index in range(length)), object, length)
 
 
-def _count(first: float, end: float, step: float) -> int:
-    return max(int(-((first - end) // step)) if isinstance(step, int) else math.ceil((end - first) / step), 0)
+def _only_element(x: TensorType) -> Any:
+    """Return the number or the formula in a tensor of one element, or None if it is not known."""
+    return x.elements[0] if x.elements else None
 
 
-def _whole(item: Dim | Ratio | float | None, dtype: ElementType) -> Dim | None:
-    if item is None or not dtype.is_float:
-        return as_dim(item) if isinstance(item, Dim | int) else None
-    ratio = None if isinstance(item, Dim) else as_ratio(item)
-    return ratio.top if ratio is not None and ratio.bottom == 1 and not ratio.rounded else None
+def _range_length(first: float, end: float, step: float) -> int:
+    """Return the length of a Range of Python numbers. Integers are divided exactly, however large they are."""
+    length = int(-((first - end) // step)) if isinstance(step, int) else math.ceil((end - first) / step)
+    return max(length, 0)
+
+
+def _float_range_length(ctx: Context, numbers: list[float], dtype: ElementType) -> Dim | int:
+    """Return the length of a Range whose start, limit and step are these floats, or an unknown dim if that is unclear.
+
+    The spec does not say in which precision the length is computed, so all the ways that a runtime might use must
+    agree.
+    """
+    first, end, step = np.array(numbers, dtype.numpy)
+    with np.errstate(all="ignore"):
+        in_own_type = (end - first) / step
+        divided_in_float64 = float(end - first) / float(step)
+        other_lengths = {max(np.ceil(quotient), 0) for quotient in (in_own_type, divided_in_float64)}
+    length = _range_length(*numbers)  # This is all in float64.
+    return length if other_lengths == {length} else ctx.unknown("it depends on how a runtime rounds")
+
+
+def _as_whole_number(element: Dim | Ratio | float | None, dtype: ElementType) -> Dim | None:
+    """Return an element of a tensor of this type as a dim, or None unless it is known to be exactly a whole number."""
+    if element is None:
+        return None
+    if not dtype.is_float:
+        return as_dim(element) if isinstance(element, Dim | int) else None
+    ratio = None if isinstance(element, Dim) else as_ratio(element)
+    if ratio is None or ratio.bottom != 1 or ratio.rounded:
+        return None
+    return ratio.top
 
 
 class EyeLike(Op):
-    """Ones on diagonal `k` of a matrix shaped as the input."""
+    """Makes a matrix of the input's shape that has ones on diagonal `k`, and zeros elsewhere.
+
+    Attributes:
+        dtype: The element type of the output. By default it is the input's.
+        k: The diagonal. It is 0 for the main one, and positive for those above it.
+    """
 
     element_types = NUMBERS | BOOLS
     data_inputs = slice(1)
@@ -134,11 +189,15 @@ class EyeLike(Op):
 
 
 class OneHot(Op):
-    """`values[1]` at each index along a new axis of size `depth`, `values[0]` elsewhere."""
+    """Turns each index into a vector of length `depth` along a new axis, which holds `values[1]` at that index and
+    `values[0]` elsewhere.
+
+    A negative index counts from the end. The indices and the depth may be floats, and are then truncated.
+    """
 
     element_types = NUMBERS
     output_dtypes = (2,)
-    data_inputs = slice(None)  # an index that is out of range is nowhere hot
+    data_inputs = slice(None)  # An index that is out of range is no error. Its vector holds only `values[0]`.
     axis: int = -1
 
     def infer(self, ctx: Context, indices: TensorType, depth: TensorType, values: TensorType) -> TensorType:
@@ -146,20 +205,22 @@ class OneHot(Op):
         require_scalar(ctx, depth, "the depth")
         require_shape(ctx, values, [2], "the values")
         if depth.values and math.isfinite(depth.values[0]):
-            size = product([int(depth.values[0])])
+            size = as_dim(int(depth.values[0]))
+        elif depth.dtype.is_integer and depth.elements:
+            size = ctx.sizes(depth, "the depth")[0]
         else:
-            known = depth.dtype.is_integer and depth.elements
-            size = ctx.sizes(depth, "the depth")[0] if known else ctx.data_size("depth")
+            size = ctx.data_size("depth")
         ctx.require(at_least(size, 1), "the depth must be positive")
         return values.like([*indices.dims[:axis], size, *indices.dims[axis:]])
 
     def compute(self, indices: Array, depth: Array, values: Array) -> Array:
         size = int(depth.item())
-        hot = np.expand_dims(indices.astype(np.int64), self.axis)
-        return np.where(
-            hot + size * (hot < 0) == align_to_axis(np.arange(size), self.axis, hot.ndim), values[1:], values[:1]
-        )
+        hot_positions = np.expand_dims(indices.astype(np.int64), self.axis)
+        hot_positions = np.where(hot_positions < 0, hot_positions + size, hot_positions)
+        positions = align_to_axis(np.arange(size), self.axis, hot_positions.ndim)
+        return np.where(hot_positions == positions, values[1:], values[:1])
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        axis = self.axis % outputs[0].rank
-        return [Link(0, at, at + (at >= axis)) for at in range(inputs[0].rank)]
+        """Link each axis of the indices to its place in the output. Those from the new axis on move up by one."""
+        new_axis = self.axis % outputs[0].rank
+        return [Link(0, axis, axis if axis < new_axis else axis + 1) for axis in range(inputs[0].rank)]

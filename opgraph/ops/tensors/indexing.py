@@ -1,4 +1,12 @@
-"""Gathers and scatters."""
+"""The ops that read or write elements at given indices: the gathers and the scatters.
+
+An index that is out of range makes a node fail, so the shape rules call `require_valid_indices`. If the indices' range
+is known, that gives a condition on the sizes. If not, it *doubts* the node, which marks it as one that may fail.
+
+Each op's `axis_links` tells batching and tiling how its axes correspond. A `Link(input, axis, output_axis)` says that
+an axis of an input runs along an axis of the output, position by position. An axis that has no link, such as the one
+that is indexed, is taken to be read whole.
+"""
 
 from collections.abc import Sequence
 
@@ -17,16 +25,19 @@ from opgraph.types import Array, ElementType, Tensor, TensorType
 from opgraph.types.shape import UnknownRankError
 
 _REDUCTIONS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
-
-
-def _equally_long(inputs: Sequence[TensorType], but: int) -> list[int]:
-    """The axes on which the data and the indices have one size."""
-    pairs = enumerate(zip(inputs[0].dims, inputs[1].dims))
-    return [axis for axis, (a, b) in pairs if a.is_known and a == b and axis != but % inputs[0].rank]
+_INT64_MAX = 2**63 - 1
 
 
 class Gather(Op):
-    """numpy's `take`."""
+    """Takes the slices of `x` at the given indices along `axis`, as numpy's `take` does.
+
+    In the output, the axes of `indices` take the place of that axis. A negative index counts from the end.
+
+    Example:
+        >>> table = og.parameter("table", "float32", [1000, 64])
+        >>> print(ops.Gather()(table, og.parameter("ids", "int64", ["N", "S"])).shape)
+        [N, S, 64]
+    """
 
     input_dtypes = (None, ElementType.INT64)
     moved_inputs = slice(1)
@@ -41,72 +52,56 @@ class Gather(Op):
         return np.take(x, indices, self.axis)
 
     def may_take_rows_of_strings(self, x: TensorType) -> bool:
-        """Whether an index may pick several strings at once. ONNX Runtime then copies only the first of them."""
+        """Return whether an index may pick several strings at once. ONNX Runtime then copies only the first of them."""
         if x.dtype is not ElementType.STRING or self.axis == -1:
             return False
-        return x.known_dims is None or any(size != 1 for size in x.dims[self.axis :][1:])
+        return x.known_dims is None or any(size != 1 for size in x.dims[self.axis + 1 :])
 
     def can_fold(self, x: Tensor, indices: Tensor) -> bool:
         return not self.may_take_rows_of_strings(x.type)
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
         x, indices = inputs
-        axis = self.axis % x.rank
-        behind = [Link(0, at, at + indices.rank - 1) for at in range(axis + 1, x.rank)]
-        return [*identity_links(0, range(axis)), *(Link(1, at, axis + at) for at in range(indices.rank)), *behind]
-
-
-def _check_elements(ctx: Context, x: TensorType, indices: TensorType, axis: int) -> None:
-    if x.known_dims is not None:
-        axis = ctx.axis(axis, x.rank)
-        for at, (size, used) in enumerate(zip(x.dims, ctx.dims(indices, x.rank, "the indices"))):
-            if at != axis:
-                ctx.require(at_least(size, used), f"on axis {at} the indices have size {used}, the data only {size}")
-        require_valid_indices(ctx, indices, x.dims[axis])
-
-
-def _element_index(indices: Array, axis: int) -> tuple[Array, ...]:
-    rank = indices.ndim
-    return tuple(
-        indices if at == axis % rank else align_to_axis(np.arange(n), at, rank) for at, n in enumerate(indices.shape)
-    )
+        indexed_axis = self.axis % x.rank
+        leading = identity_links(0, range(indexed_axis))
+        from_indices = [Link(1, axis, indexed_axis + axis) for axis in range(indices.rank)]
+        trailing = [Link(0, axis, axis + indices.rank - 1) for axis in range(indexed_axis + 1, x.rank)]
+        return [*leading, *from_indices, *trailing]
 
 
 class GatherElements(Op):
-    """numpy's `take_along_axis`, without broadcasting."""
+    """Takes one element of `x` for each index, as numpy's `take_along_axis` does, but without broadcasting.
+
+    The output has the shape of `indices`. For matrices and `axis=0`, it is `y[i, j] = x[indices[i, j], j]`. On the
+    other axes `indices` may be shorter than `x`.
+    """
 
     input_dtypes = (None, ElementType.INT64)
     moved_inputs = slice(1)
     axis: int = 0
 
     def infer(self, ctx: Context, x: TensorType, indices: TensorType) -> TensorType:
-        _check_elements(ctx, x, indices, self.axis)
+        _require_element_indices(ctx, x, indices, self.axis)
         return x.like(indices.dims)
 
     def compute(self, x: Array, indices: Array) -> Array:
         return x[_element_index(indices, self.axis)]
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        shared = _equally_long(inputs, self.axis)
-        return [*identity_links(0, shared), *identity_links(1, [*shared, self.axis % inputs[0].rank])]
-
-
-def _addressed_dims(ctx: Context, x: TensorType, indices: TensorType, skipped: int) -> list[Dim]:
-    """The shape of what rows of indices pick from `x`, after its first `skipped` axes."""
-    *rows, width = require_min_rank(indices, max(skipped, 0) + 1, "the indices")
-    if width.value is None:
-        raise UnknownRankError("the length of an index is not static")
-    if skipped < 0 or skipped + width.value > x.rank:
-        raise ShapeError(f"indices of length {width} do not fit rank {x.rank}")
-    for size, row in zip(x.dims[:skipped], rows):
-        ctx.expect(equal(size, row), f"the batch sizes must be equal, found {size} and {row}", Strength.SPEC)
-    for column, size in enumerate(x.dims[skipped : skipped + width.value]):
-        require_valid_indices(ctx, indices, size, column)
-    return [*rows, *x.dims[skipped + width.value :]]
+        x, indices = inputs
+        shared_axes = _shared_axes(x, indices, self.axis)
+        return [*identity_links(0, shared_axes), *identity_links(1, [*shared_axes, self.axis % x.rank])]
 
 
 class GatherND(Op):
-    """Picks slices by rows of indices."""
+    """Takes the slices of `x` that the index tuples in the last axis of `indices` address.
+
+    A tuple of length `k` indexes the first `k` axes of `x`. So `x` of shape `[A, B, C]` and `indices` of shape `[N, 2]`
+    give `[N, C]`.
+
+    Attributes:
+        batch_dims: The number of leading axes that `x` and `indices` share. The tuples index the axes after those.
+    """
 
     input_dtypes = (None, ElementType.INT64)
     moved_inputs = slice(1)
@@ -116,124 +111,157 @@ class GatherND(Op):
         return x.like(_addressed_dims(ctx, x, indices, self.batch_dims))
 
     def compute(self, x: Array, indices: Array) -> Array:
-        rank = indices.ndim - 1
-        batch = [align_to_axis(np.arange(size), at, rank) for at, size in enumerate(x.shape[: self.batch_dims])]
-        if not indices.shape[-1]:  # an empty row picks all
-            x, indices = np.expand_dims(x, self.batch_dims), _zero_rows(indices)
-        return x[(*batch, *np.moveaxis(indices, -1, 0))]
+        batch_index = [
+            align_to_axis(np.arange(size), axis, indices.ndim - 1)
+            for axis, size in enumerate(x.shape[: self.batch_dims])
+        ]
+        if indices.shape[-1] == 0:
+            x, indices = np.expand_dims(x, self.batch_dims), _zero_tuples(indices)
+        return x[(*batch_index, *np.moveaxis(indices, -1, 0))]
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
         x, indices = inputs
-        depth, shared = indices.dims[-1].value, self.batch_dims
-        if depth is None:
+        tuple_length = indices.dims[-1].value
+        if tuple_length is None:
             return []
-        behind = [Link(0, at, at - shared - depth + indices.rank - 1) for at in range(shared + depth, x.rank)]
-        return [*identity_links(0, range(shared)), *identity_links(1, range(indices.rank - 1)), *behind]
-
-
-def _zero_rows(indices: Array) -> Array:
-    return np.zeros((*indices.shape[:-1], 1), np.int64)
+        batch = identity_links(0, range(self.batch_dims))
+        from_indices = identity_links(1, range(indices.rank - 1))
+        first_trailing_axis = self.batch_dims + tuple_length
+        shift = indices.rank - 1 - first_trailing_axis
+        trailing = [Link(0, axis, axis + shift) for axis in range(first_trailing_axis, x.rank)]
+        return [*batch, *from_indices, *trailing]
 
 
 class _Scatter(Op):
+    """The base class of ScatterElements and ScatterND, which differ only in how their indices address `x`."""
+
     input_dtypes = (0, ElementType.INT64, 0)
-    data_inputs = slice(0, 3, 2)
+    data_inputs = slice(0, 3, 2)  # These are `x` and `updates`.
     reduction: str = "none"
 
     def validate(self) -> None:
         check_choice(self, "reduction", "none", "mean", *_REDUCTIONS)
 
-    def _index(self, indices: Array) -> tuple[Array, ...]:
+    def _numpy_index(self, indices: Array) -> tuple[Array, ...]:
+        """Return the index for which `x[index]` has the shape of the updates, and holds the elements they replace."""
         raise NotImplementedError
 
     def compute(self, x: Array, indices: Array, updates: Array) -> Array:
-        return self._scatter(x, self._index(indices), updates)
-
-    def can_fold(self, x: Tensor, indices: Tensor, updates: Tensor) -> bool:
-        """Which of two updates of one element wins is up to the runtime."""
-        if self.reduction != "none":
-            return True
-        index = np.broadcast_arrays(*self._index(indices.read()))
-        places = np.stack([part.ravel() % max(size, 1) for part, size in zip(index, x.shape)], 1)
-        return len(np.unique(places, axis=0)) == len(places)
-
-    def _scatter(self, x: Array, index: tuple[Array, ...], updates: Array) -> Array:
-        result = x.copy()
-        if self.reduction == "none":
-            result[index] = updates
-        elif self.reduction == "mean":
+        index = self._numpy_index(indices)
+        if self.reduction == "mean":
             sums, counts = x.astype(np.float64), np.ones(x.shape)
             np.add.at(sums, index, updates)
             np.add.at(counts, index, 1)
-            return (sums // counts if x.dtype.kind in "iu" else sums / counts).astype(x.dtype)
+            means = sums // counts if x.dtype.kind in "iu" else sums / counts
+            return means.astype(x.dtype)
+        result = x.copy()
+        if self.reduction == "none":
+            result[index] = updates
         else:
             _REDUCTIONS[self.reduction].at(result, index, updates)
         return result
 
+    def can_fold(self, x: Tensor, indices: Tensor, updates: Tensor) -> bool:
+        """Refuse to overwrite one element twice, since it is up to the runtime which of the updates wins."""
+        if self.reduction != "none":
+            return True
+        index = np.broadcast_arrays(*self._numpy_index(indices.read()))
+        # Each update gets a row with its coordinates, counted from the front.
+        targets = np.stack([positions.ravel() % max(size, 1) for positions, size in zip(index, x.shape)], 1)
+        return len(np.unique(targets, axis=0)) == len(targets)
+
+    def _scatter_symbolic(self, x: TensorType, indices: TensorType, updates: TensorType) -> Array | None:
+        """Run the kernel on the symbolic elements of small tensors, if it only overwrites them at constant indices."""
+        if self.reduction != "none" or indices.values is None:
+            return None
+        # `can_fold` reads only the indices and the shape of `x`, so stand-ins will do for the rest.
+        index_tensor = Tensor.of_type(indices)
+        if not self.can_fold(Tensor.sharing(np.zeros(x.static_shape or ())), index_tensor, index_tensor):
+            return None
+        return self.compute(x.to_objects(), indices.to_array(), updates.to_objects())
+
 
 class ScatterElements(_Scatter):
-    """Writes where GatherElements reads."""
+    """Gives a copy of `x` in which `updates` are written to the elements that GatherElements would read.
+
+    For matrices and `axis=0`, it sets `y[indices[i, j], j] = updates[i, j]`.
+
+    Attributes:
+        reduction: `"none"` overwrites an element. `"add"`, `"mul"`, `"max"`, `"min"` and `"mean"` combine it with all
+            of its updates.
+        axis: The axis that is indexed.
+    """
 
     axis: int = 0
 
     def infer(self, ctx: Context, x: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
         if indices.known_dims is not None and updates.known_dims is not None:
-            _check_elements(ctx, x, indices, self.axis)
+            _require_element_indices(ctx, x, indices, self.axis)
             ctx.same_dims(indices.dims, updates.dims, "indices and updates")
         return x.like()
 
-    def _index(self, indices: Array) -> tuple[Array, ...]:
+    def _numpy_index(self, indices: Array) -> tuple[Array, ...]:
         return _element_index(indices, self.axis)
 
     def propagate_data(self, ctx: Context, *inputs: TensorType) -> Array | None:
-        return _scatter_elements(self, 1, *inputs)
+        x, indices, updates = inputs
+        return self._scatter_symbolic(x, indices, updates) if indices.rank >= 1 else None
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        return [link for at in range(3) for link in identity_links(at, _equally_long(inputs, self.axis))]
+        shared_axes = _shared_axes(inputs[0], inputs[1], self.axis)
+        return [*identity_links(0, shared_axes), *identity_links(1, shared_axes), *identity_links(2, shared_axes)]
 
 
 class ScatterND(_Scatter):
-    """Writes where GatherND reads."""
+    """Gives a copy of `x` in which `updates` are written to the slices that GatherND would read.
+
+    Attributes:
+        reduction: `"none"` overwrites an element. `"add"`, `"mul"`, `"max"`, `"min"` and `"mean"` combine it with all
+            of its updates.
+    """
 
     def infer(self, ctx: Context, x: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
         if indices.known_dims and indices.dims[-1].is_static and updates.known_dims is not None:
-            ctx.same_dims(_addressed_dims(ctx, x, indices, 0), updates.dims, "the addressed slices and the updates")
+            addressed_dims = _addressed_dims(ctx, x, indices, batch_dims=0)
+            ctx.same_dims(addressed_dims, updates.dims, "the addressed slices and the updates")
         return x.like()
 
-    def _index(self, indices: Array) -> tuple[Array, ...]:
+    def _numpy_index(self, indices: Array) -> tuple[Array, ...]:
         return tuple(np.moveaxis(indices, -1, 0))
 
     def compute(self, x: Array, indices: Array, updates: Array) -> Array:
-        if not indices.shape[-1]:
-            return super().compute(x[None], _zero_rows(indices), updates)[0, ...]
+        if indices.shape[-1] == 0:
+            return super().compute(x[None], _zero_tuples(indices), updates)[0, ...]
         return super().compute(x, indices, updates)
 
     def can_fold(self, x: Tensor, indices: Tensor, updates: Tensor) -> bool:
         return indices.shape[-1] > 0 and super().can_fold(x, indices, updates)
 
     def propagate_data(self, ctx: Context, *inputs: TensorType) -> Array | None:
-        return _scatter_elements(self, 2, *inputs)
+        x, indices, updates = inputs
+        return self._scatter_symbolic(x, indices, updates) if indices.rank >= 2 else None
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
         x, indices, updates = inputs
-        depth = indices.dims[-1].value
-        behind = range(x.rank if depth is None else depth, x.rank)
-        return [*identity_links(0, behind), *(Link(2, at + updates.rank - x.rank, at) for at in behind)]
-
-
-def _scatter_elements(
-    op: _Scatter, least_rank: int, x: TensorType, indices: TensorType, updates: TensorType
-) -> Array | None:
-    if op.reduction != "none" or indices.values is None or indices.rank < least_rank:
-        return None
-    places = Tensor.of_type(indices)
-    if not op.can_fold(Tensor.sharing(np.zeros(x.static_shape or ())), places, places):
-        return None
-    return op.compute(x.to_objects(), indices.to_array(), updates.to_objects())
+        tuple_length = indices.dims[-1].value
+        if tuple_length is None:
+            return []
+        # The axes that the tuples do not index are the last ones of both `x` and the updates.
+        trailing_axes = range(tuple_length, x.rank)
+        from_updates = [Link(2, axis + updates.rank - x.rank, axis) for axis in trailing_axes]
+        return [*identity_links(0, trailing_axes), *from_updates]
 
 
 class TensorScatter(Op):
-    """Writes `update` into a cache along `axis`, from each batch entry's own position."""
+    """Gives a copy of `cache` in which `update` is written along `axis`, from a position of each batch entry's own.
+
+    Decoders use it to append to a key or value cache of fixed size. The batch is on axis 0. The optional input `at`,
+    which is ONNX's `write_indices`, has the first position for each batch entry; by default that is 0.
+
+    Attributes:
+        axis: The axis of the sequence.
+        mode: With `"linear"`, the update must end inside the cache. With `"circular"`, it wraps around.
+    """
 
     input_dtypes = (0, 0, ElementType.INT64)
     data_inputs = slice(2)
@@ -242,19 +270,84 @@ class TensorScatter(Op):
 
     def infer(self, ctx: Context, cache: TensorType, update: TensorType, at: TensorType | None = None) -> TensorType:
         axis = ctx.axis(self.axis, cache.rank)
-        added, length = ctx.dims(update, cache.rank, "the update")[axis], cache.dims[axis]
-        require_shape(ctx, update, [*cache.dims[:axis], added, *cache.dims[axis + 1 :]], "the update")
-        ctx.require(at_least(length, added), "the update must fit the cache")
+        cache_length = cache.dims[axis]
+        update_length = ctx.dims(update, cache.rank, "the update")[axis]
+        require_shape(ctx, update, [*cache.dims[:axis], update_length, *cache.dims[axis + 1 :]], "the update")
+        ctx.require(at_least(cache_length, update_length), "the update must fit the cache")
         if at is not None:
             require_shape(ctx, at, cache.dims[:1], "the positions")
-            ctx.require_range(at, 0, 2**63 - 1 if self.mode == "circular" else length - added, "the positions")
+            last_start = _INT64_MAX if self.mode == "circular" else cache_length - update_length
+            ctx.require_range(at, 0, last_start, "the positions")
         return cache.like()
 
     def compute(self, cache: Array, update: Array, at: Array | None = None) -> Array:
-        index = align_to_axis(np.arange(update.shape[self.axis]), self.axis, cache.ndim)
-        index = index + (0 if at is None else align_to_axis(at, 0, cache.ndim))
+        positions = align_to_axis(np.arange(update.shape[self.axis]), self.axis, cache.ndim)
+        if at is not None:
+            positions = positions + align_to_axis(at, 0, cache.ndim)
         if self.mode == "circular":
-            index %= cache.shape[self.axis]
+            positions %= cache.shape[self.axis]
         result = cache.copy()
-        np.put_along_axis(result, np.broadcast_to(index, update.shape), update, self.axis)
+        np.put_along_axis(result, np.broadcast_to(positions, update.shape), update, self.axis)
         return result
+
+
+# What GatherElements and ScatterElements share.
+
+
+def _require_element_indices(ctx: Context, x: TensorType, indices: TensorType, axis: int) -> None:
+    """Require `indices` to have the rank of `x`, to fit its `axis`, and to be no longer than it on any other axis."""
+    if x.known_dims is None:
+        return
+    axis = ctx.axis(axis, x.rank)
+    index_dims = ctx.dims(indices, x.rank, "the indices")
+    for other_axis, (size, index_size) in enumerate(zip(x.dims, index_dims)):
+        if other_axis != axis:
+            reason = f"on axis {other_axis} the indices have size {index_size}, the data only {size}"
+            ctx.require(at_least(size, index_size), reason)
+    require_valid_indices(ctx, indices, x.dims[axis])
+
+
+def _element_index(indices: Array, indexed_axis: int) -> tuple[Array, ...]:
+    """Return a numpy index that has `indices` on one axis, and each element's own position on all the others."""
+    rank = indices.ndim
+    return tuple(
+        indices if axis == indexed_axis % rank else align_to_axis(np.arange(size), axis, rank)
+        for axis, size in enumerate(indices.shape)
+    )
+
+
+def _shared_axes(x: TensorType, indices: TensorType, indexed_axis: int) -> list[int]:
+    """Return the axes, other than the indexed one, on which the data and the indices are known to have one size."""
+    axes = []
+    for axis, (size, index_size) in enumerate(zip(x.dims, indices.dims)):
+        if size.is_known and size == index_size and axis != indexed_axis % x.rank:
+            axes.append(axis)
+    return axes
+
+
+# What GatherND and ScatterND share.
+
+
+def _addressed_dims(ctx: Context, x: TensorType, indices: TensorType, batch_dims: int) -> list[Dim]:
+    """Require index tuples to fit `x` after its first `batch_dims` axes, and return the shape of what they address."""
+    *outer_dims, tuple_length = require_min_rank(indices, max(batch_dims, 0) + 1, "the indices")
+    if tuple_length.value is None:
+        raise UnknownRankError("the length of an index is not static")
+    first_trailing_axis = batch_dims + tuple_length.value
+    if batch_dims < 0 or first_trailing_axis > x.rank:
+        raise ShapeError(f"indices of length {tuple_length} do not fit rank {x.rank}")
+    for size, index_size in zip(x.dims[:batch_dims], outer_dims):
+        # The spec demands this, but a runtime may find an answer without it.
+        reason = f"the batch sizes must be equal, found {size} and {index_size}"
+        ctx.expect(equal(size, index_size), reason, Strength.SPEC)
+    for column, size in enumerate(x.dims[batch_dims:first_trailing_axis]):
+        require_valid_indices(ctx, indices, size, column)
+    return [*outer_dims, *x.dims[first_trailing_axis:]]
+
+
+def _zero_tuples(indices: Array) -> Array:
+    """Return indices with the tuple `(0,)` in place of each empty tuple.
+
+    An empty tuple addresses the whole tensor. numpy can do that once the tensor has a new axis of size 1 to index.
+    """
+    return np.zeros((*indices.shape[:-1], 1), np.int64)

@@ -1,11 +1,16 @@
-"""Ops."""
+"""The ops that fill part of their output with something other than the input: Pad and Trilu.
+
+Besides a shape rule (`infer`) and a kernel (`compute`), each has `axis_links`, which tells batching and tiling which
+axes of the input run along which axes of the output. On a padded axis the link has a `Reach`, which gives the offset
+between the two, and says what lies past the input's border. An axis that has no link is taken to be read whole.
+"""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from opgraph.dims import at_least
+from opgraph.dims import Dim, at_least
 from opgraph.dims.expr import ZERO
 from opgraph.dims.facts import Facts
 from opgraph.graph import Context, Link, Op, Reach
@@ -18,12 +23,25 @@ from opgraph.types.value_types import ValueRange, covering_range
 
 
 class Pad(Op):
-    """Pads, or with negative amounts crops. `pads` lists all the begins, then all the ends."""
+    """Adds elements before and after each axis, or removes them where an amount is negative. `pads` lists the amounts
+    before all the axes, and then those after them.
+
+    The optional scalar `value`, which is ONNX's `constant_value`, is 0 by default. With `axes`, the pads are for those
+    axes only. Elements are removed before any are added.
+
+    Attributes:
+        mode: What the new elements are. `"constant"` gives `value`, `"edge"` repeats the outermost element, `"reflect"`
+            mirrors the axis around that element, and `"wrap"` continues from the other end.
+
+    Example:
+        >>> print(ops.Pad()(og.parameter("x", "float32", ["N", "W"]), [0, 1, 0, 2]).shape)
+        [N, W + 3]
+    """
 
     input_dtypes = (0, ElementType.INT64, 0, ElementType.INT64)
     list_inputs = slice(3, None)
     converts_scalars = True
-    moved_inputs = slice(0, 3, 2)
+    moved_inputs = slice(0, 3, 2)  # These are `x` and `value`.
     mode: str = "constant"
 
     def validate(self) -> None:
@@ -37,79 +55,105 @@ class Pad(Op):
         value: TensorType | None = None,
         axes: TensorType | None = None,
     ) -> TensorType:
-        if value is not None and value.static_shape != (0,):
+        if value is not None and value.static_shape != (0,):  # An empty value counts as one that is left out.
             require_scalar(ctx, value, "the value")
-        padded = read_axes(ctx, axes, x.rank) if axes else range(x.rank)
-        if padded is None or pads.static_shape is None:
+        padded_axes = range(x.rank) if axes is None else read_axes(ctx, axes, x.rank)
+        if padded_axes is None or pads.static_shape is None:
             return x.like(unknown_dims(ctx, x.rank, "the pads are not known"))
-        amounts, dims = ctx.integers(pads), list(x.dims)
-        ctx.require(len(amounts) == 2 * len(padded), f"expected {2 * len(padded)} pads, found {len(amounts)}")
-        for axis, before, after in zip(padded, amounts, amounts[len(padded) :]):
+        amounts = ctx.integers(pads)
+        count = len(padded_axes)
+        ctx.require(len(amounts) == 2 * count, f"expected {2 * count} pads, found {len(amounts)}")
+        dims = list(x.dims)
+        for axis, before, after in zip(padded_axes, amounts[:count], amounts[count:]):
             if before is None or after is None:
                 dims[axis] = ctx.unknown("the pads are not known")
             elif before != 0 or after != 0:
-                kept = dims[axis] + ctx.minimum(before, 0) + ctx.minimum(after, 0)
-                dims[axis] += before + after
-                ctx.require(at_least(dims[axis], 0), f"axis {axis} is cropped to less than nothing")
-                if self.mode != "constant":
-                    most = ctx.maximum(before, after)
-                    enough = at_least(kept, most + 1 if self.mode == "reflect" else 1) | at_least(0, most)
-                    ctx.require(enough, f"axis {axis} of size {kept} is too small for a {self.mode} pad of {most}")
-                    expect_nonempty(ctx, [kept], f"what is left of axis {axis}")
+                dims[axis] = self._padded_size(ctx, axis, dims[axis], before, after)
         return x.like(dims)
 
+    def _padded_size(self, ctx: Context, axis: int, size: Dim, before: Dim, after: Dim) -> Dim:
+        """Return the output's size on one axis, and require the input to be long enough for these pads."""
+        cropped_size = size + ctx.minimum(before, 0) + ctx.minimum(after, 0)
+        padded_size = size + (before + after)
+        ctx.require(at_least(padded_size, 0), f"axis {axis} is cropped to less than nothing")
+        if self.mode != "constant":
+            # The new elements are copies, so there must be something to copy. A reflection leaves out the outermost
+            # element, and so needs one more than it adds.
+            largest_pad = ctx.maximum(before, after)
+            min_size = largest_pad + 1 if self.mode == "reflect" else 1
+            ctx.require(
+                at_least(cropped_size, min_size) | at_least(0, largest_pad),
+                f"axis {axis} of size {cropped_size} is too small for a {self.mode} pad of {largest_pad}",
+            )
+            expect_nonempty(ctx, [cropped_size], f"what is left of axis {axis}")
+        return padded_size
+
     def compute(self, x: Array, pads: Array, value: Array | None = None, axes: Array | None = None) -> Array:
-        amounts = np.zeros((x.ndim, 2), np.int64)
+        amounts = np.zeros((x.ndim, 2), np.int64)  # Each axis has a row of (before, after).
         amounts[slice(None) if axes is None else axes] = pads.reshape(2, -1).T
         if not x.ndim:
             return x
+        cropped = _crop(x, amounts)
+        added = np.maximum(amounts, 0)
         if self.mode != "constant":
-            mode: Any = self.mode
-            return np.pad(_cropped(x, amounts), np.maximum(amounts, 0), mode)
+            mode: Any = self.mode  # numpy has the same names for the modes.
+            return np.pad(cropped, added, mode)
+        # `np.pad` would give too long an axis where one side removes more than the input has and the other side adds.
         fill = value.reshape(()) if value is not None and value.size else np.zeros((), x.dtype)
         result = np.full(x.shape + amounts.sum(1), fill, x.dtype)
-        kept = _cropped(x, amounts)
-        if kept.size:
-            result[tuple(slice(before, before + size) for before, size in zip(amounts[:, 0].clip(0), kept.shape))] = (
-                kept
-            )
+        if cropped.size:
+            interior = [slice(before, before + size) for before, size in zip(added[:, 0], cropped.shape)]
+            result[tuple(interior)] = cropped
         return result
 
     def element_bounds(
         self, facts: Facts, inputs: Sequence[TensorType], bounds: InputBounds, output: int
     ) -> ValueRange | None:
         has_value = len(inputs) > 2 and inputs[2] is not None
-        return covering_range(facts, [bounds[0], bounds[2] if has_value else ValueRange(ZERO, ZERO)])
+        fill_bounds = bounds[2] if has_value else ValueRange(ZERO, ZERO)
+        return covering_range(facts, [bounds[0], fill_bounds])
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        x, amounts = inputs[0], inputs[1].elements
-        padded = inputs[3].values if len(inputs) > 3 and inputs[3] else range(x.rank)
-        if padded is None:
+        x = inputs[0]
+        amounts = inputs[1].elements or ()
+        axes = inputs[3] if len(inputs) > 3 else None
+        padded_axes = range(x.rank) if axes is None else axes.values
+        if padded_axes is None:
             return []
-        links = identity_links_except(x, *padded)
-        for axis, before, after in zip(padded, amounts or (), (amounts or ())[len(padded) :]):
+        links = identity_links_except(x, *padded_axes)
+        count = len(padded_axes)
+        for axis, before, after in zip(padded_axes, amounts[:count], amounts[count:]):
             if before == 0 and after == 0:
                 links += identity_links(0, [axis % x.rank])
             elif isinstance(before, int) and isinstance(after, int) and self._is_local(before, after):
-                links.append(Link(0, axis % x.rank, axis % x.rank, Reach(1, -before, -before, border=self.mode)))
+                reach = Reach(stride=1, first=-before, last=-before, border=self.mode)
+                links.append(Link(0, axis % x.rank, axis % x.rank, reach))
         return links
 
     def _is_local(self, before: int, after: int) -> bool:
-        """Whether what is added comes from the nearest border of the input."""
+        """Return whether the new elements are constants, or come from the nearest border of the uncropped input."""
         return self.mode == "constant" or (self.mode != "wrap" and min(before, after) >= 0)
 
 
-def _cropped(x: Array, amounts: Array) -> Array:
-    return x[
-        tuple(slice(max(-before, 0), max(size + min(after, 0), 0)) for (before, after), size in zip(amounts, x.shape))
-    ]
+def _crop(x: Array, amounts: Array) -> Array:
+    """Return what is left of an array after the negative ones among its `(before, after)` amounts are removed."""
+    slices = []
+    for (before, after), size in zip(amounts, x.shape):
+        start = max(-before, 0)
+        stop = max(size + min(after, 0), 0)
+        slices.append(slice(start, stop))
+    return x[tuple(slices)]
 
 
 class Trilu(Op):
-    """The upper or lower triangle of each matrix, from diagonal `k` on."""
+    """Keeps the upper or the lower triangle of each matrix in the last two axes, and sets the other elements to 0.
+
+    The optional scalar `k` is the diagonal at which the triangle begins. It is 0 for the main diagonal, which is the
+    default, and positive for those above it.
+    """
 
     input_dtypes = (None, ElementType.INT64)
-    data_inputs = slice(None)
+    data_inputs = slice(None)  # Any `k` is allowed, even one that lies outside the matrix.
     upper: bool = True
 
     def infer(self, ctx: Context, x: TensorType, k: TensorType | None = None) -> TensorType:
@@ -118,7 +162,8 @@ class Trilu(Op):
         return x.like(require_min_rank(x, 2))
 
     def compute(self, x: Array, k: Array | None = None) -> Array:
-        return (np.triu if self.upper else np.tril)(x, 0 if k is None else k.item())
+        diagonal = 0 if k is None else k.item()
+        return np.triu(x, diagonal) if self.upper else np.tril(x, diagonal)
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
         return identity_links_except(inputs[0], -1, -2)

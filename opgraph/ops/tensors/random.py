@@ -1,4 +1,11 @@
-"""Ops whose results are random. No pass folds or merges them."""
+"""The ops whose results are random: the four generators, Multinomial and Dropout.
+
+They set `deterministic = False`, so no pass folds them or merges two of them. The kernels draw from numpy. With a
+`seed` they give the same numbers in every run, though not the ones that another runtime would give.
+
+Each generator combines two base classes. One gives its distribution (`_Normal` or `_Uniform`), and the other says where
+its shape comes from (`_ShapeFromAttribute` or `_ShapeFromInput`).
+"""
 
 from collections.abc import Sequence
 
@@ -16,37 +23,54 @@ from opgraph.types import Array, ElementType, TensorType, ValueType
 from opgraph.types.element_type import FLOATS
 from opgraph.types.value_types import inner_tensor_type, tensor_type
 
+_DEFAULT_DROPOUT_RATIO = 0.5
 
-def _generator(seed: float | None) -> np.random.RandomState:
+
+def _make_generator(seed: float | None) -> np.random.RandomState:
+    """Return a new random generator. ONNX's seeds may be any float, whereas numpy takes an unsigned 32-bit integer."""
     return np.random.RandomState(None if seed is None else int(seed) % 2**32)
 
 
 class _Random(Op):
+    """The base class of the ops that draw samples.
+
+    Attributes:
+        seed: The seed of the generator. Without one, each run gives other numbers.
+        dtype: The element type of the output. Each op has its own default.
+    """
+
     deterministic = False
     seed: float | None = None
     dtype: ElementType | None = None
 
     def _draw(self, shape: tuple[int, ...]) -> Array:
+        """Return float64 samples from the op's distribution."""
         raise NotImplementedError
 
 
 class _Normal(_Random):
+    """A generator for the normal distribution, whose standard deviation is `scale`."""
+
     mean: float = 0.0
     scale: float = 1.0
 
     def _draw(self, shape: tuple[int, ...]) -> Array:
-        return np.asarray(_generator(self.seed).normal(self.mean, self.scale, shape))
+        return np.asarray(_make_generator(self.seed).normal(self.mean, self.scale, shape))
 
 
 class _Uniform(_Random):
+    """A generator for the uniform distribution from `low` to `high`."""
+
     low: float = 0.0
     high: float = 1.0
 
     def _draw(self, shape: tuple[int, ...]) -> Array:
-        return np.asarray(_generator(self.seed).uniform(self.low, self.high, shape))
+        return np.asarray(_make_generator(self.seed).uniform(self.low, self.high, shape))
 
 
-class _OfShape(_Random):
+class _ShapeFromAttribute(_Random):
+    """A generator that has no input, and gives float32 by default."""
+
     shape: tuple[int, ...]
 
     def validate(self) -> None:
@@ -60,7 +84,9 @@ class _OfShape(_Random):
         return self._draw(self.shape).astype((self.dtype or ElementType.FLOAT32).numpy)
 
 
-class _Like(_Random):
+class _ShapeFromInput(_Random):
+    """A generator that takes its shape, and by default its element type, from an input."""
+
     data_inputs = slice(1)
 
     def infer(self, ctx: Context, x: TensorType) -> TensorType:
@@ -73,40 +99,45 @@ class _Like(_Random):
         return identity_links_except(inputs[0])
 
 
-class RandomNormal(_OfShape, _Normal):
-    """Normal samples of a given shape."""
+class RandomNormal(_ShapeFromAttribute, _Normal):
+    """Draws a tensor of the given `shape` from a normal distribution, whose standard deviation is `scale`."""
 
+    # A class gathers the fields of several bases only if it declares one itself, so this one is repeated.
     shape: tuple[int, ...]
 
 
-class RandomUniform(_OfShape, _Uniform):
-    """Uniform samples of a given shape."""
+class RandomUniform(_ShapeFromAttribute, _Uniform):
+    """Draws a tensor of the given `shape` from the uniform distribution between `low` and `high`."""
 
-    shape: tuple[int, ...]
-
-
-class RandomNormalLike(_Normal, _Like):
-    """Normal samples shaped as the input."""
+    shape: tuple[int, ...]  # This is repeated as in RandomNormal.
 
 
-class RandomUniformLike(_Uniform, _Like):
-    """Uniform samples shaped as the input."""
+class RandomNormalLike(_Normal, _ShapeFromInput):
+    """Draws a tensor of the input's shape from a normal distribution, whose standard deviation is `scale`."""
+
+
+class RandomUniformLike(_Uniform, _ShapeFromInput):
+    """Draws a tensor of the input's shape from the uniform distribution between `low` and `high`."""
 
 
 class Multinomial(_Random):
-    """Class indices drawn from rows of log-probabilities."""
+    """Draws `sample_size` class indices for each row of a `[batch, classes]` matrix of log-probabilities.
+
+    The rows need not be normalised. The output has the shape `[batch, sample_size]`, and is int32 by default.
+    """
 
     element_types = FLOATS
     sample_size: int = 1
 
     def infer(self, ctx: Context, x: TensorType) -> TensorType:
         ctx.require(self.sample_size > 0, "sample_size must be positive")
-        dims = ctx.dims(x, 2)
-        expect_nonempty(ctx, dims, "the probabilities")
-        return x.like([dims[0], self.sample_size], self.dtype or ElementType.INT32)
+        batch, classes = ctx.dims(x, 2)
+        expect_nonempty(ctx, [batch, classes], "the probabilities")
+        return x.like([batch, self.sample_size], self.dtype or ElementType.INT32)
 
     def compute(self, x: Array) -> Array:
-        noise = _generator(self.seed).gumbel(size=(x.shape[0], self.sample_size, x.shape[1]))
+        # After Gumbel noise is added, each class is the greatest with just its own probability.
+        noise = _make_generator(self.seed).gumbel(size=(x.shape[0], self.sample_size, x.shape[1]))
         return (x[:, None] + noise).argmax(-1).astype((self.dtype or ElementType.INT32).numpy)
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
@@ -114,47 +145,64 @@ class Multinomial(_Random):
 
 
 class Dropout(Op):
-    """Its input and a mask of ones, unless `training` is given and true."""
+    """Passes its input on unchanged, unless `training` is true; then it zeroes each element with probability `ratio`,
+    and scales the others up to make up for that. A second output is the mask of the elements that are kept.
+
+    `ratio` and `training`, which is ONNX's `training_mode`, are optional scalars. They default to 0.5 and False.
+
+    Attributes:
+        seed: The seed of the generator.
+        typed_mask: Whether the mask has the input's element type, as before opset 10, rather than bool.
+        undefined_mask: Whether the spec leaves the mask open outside training, as before opset 12. It is then all
+            zeros, as in ONNX Runtime, rather than all ones.
+    """
 
     input_dtypes = (None, ElementType.FLOAT32, ElementType.BOOL)
     element_types = FLOATS
     outputs = (1, 2)
     deterministic = False
     seed: int | None = None
-    typed_mask: bool = False  # before opset 10 the mask has the input's element type
-    undefined_mask: bool = False  # before opset 12 the spec leaves the mask open; as in ONNX Runtime, it is all zeros
+    typed_mask: bool = False
+    undefined_mask: bool = False
 
     def infer(
         self, ctx: Context, x: TensorType, ratio: TensorType | None = None, training: TensorType | None = None
     ) -> list[TensorType]:
-        for given in filter(None, (ratio, training)):
-            require_scalar(ctx, given, "the ratio or the mode")
-        rate = (0.5,) if ratio is None else ratio.values
-        if not rate or not 0 <= rate[0] < 1:
+        for setting in ratio, training:
+            if setting is not None:
+                require_scalar(ctx, setting, "the ratio or the mode")
+        has_valid_ratio = ratio is None or (ratio.values and 0 <= ratio.values[0] < 1)
+        if not has_valid_ratio:  # It is out of range, or is not a constant.
             ctx.doubt("the ratio must be at least 0, and below 1")
         return [x.like(), x.like(dtype=None if self.typed_mask else ElementType.BOOL)]
 
+    def compute(self, x: Array, ratio: Array | None = None, training: Array | None = None) -> tuple[Array, Array]:
+        if training is None or not training.item():
+            mask_element = np.array(not self.undefined_mask, x.dtype if self.typed_mask else bool)
+            return x, np.broadcast_to(mask_element, x.shape)
+        probability = _DEFAULT_DROPOUT_RATIO if ratio is None else ratio.item()
+        mask = np.asarray(_make_generator(self.seed).uniform(size=x.shape) >= probability)
+        return cast_like(x * mask / (1 - probability), x), mask
+
     def may_drop(self, x: object, ratio: ValueType | None = None, training: ValueType | None = None) -> bool:
-        """False if the types of the inputs show that it is not training, or that its ratio is 0."""
+        """Return False if the types of a node's inputs show that it is not training, or that its ratio is 0."""
         if training is None or inner_tensor_type(training).values == (False,):
             return False
         return ratio is None or inner_tensor_type(ratio).values != (0,)
 
-    def compute(self, x: Array, ratio: Array | None = None, training: Array | None = None) -> tuple[Array, Array]:
-        if training is None or not training.item():
-            return x, np.broadcast_to(np.array(not self.undefined_mask, x.dtype if self.typed_mask else bool), x.shape)
-        rate = 0.5 if ratio is None else ratio.item()
-        mask = np.asarray(_generator(self.seed).uniform(size=x.shape) >= rate)
-        return cast_like(x * mask / (1 - rate), x), mask
-
     def decompose(
         self, x: Value, ratio: Value | None = None, training: Value | None = None
     ) -> tuple[Value, ...] | None:
-        if self.may_drop(x, ratio and ratio.local_type, training and training.local_type):
+        """Build an Identity and a mask of ones, provided that the node is sure to drop nothing."""
+        ratio_type = None if ratio is None else ratio.local_type
+        training_type = None if training is None else training.local_type
+        if self.may_drop(x, ratio_type, training_type):
             return None
-        if self.undefined_mask:  # runtimes differ on it, so no other op can stand for it
-            return (Identity()(x),)
-        return Identity()(x), Expand()(constant(1, x.dtype if self.typed_mask else ElementType.BOOL), Shape()(x))
+        output = Identity()(x)
+        if self.undefined_mask:  # Runtimes differ on such a mask, so no other op can stand for it.
+            return (output,)
+        one = constant(1, x.dtype if self.typed_mask else ElementType.BOOL)
+        return output, Expand()(one, Shape()(x))
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
         return identity_links_except(inputs[0])
