@@ -1,3 +1,5 @@
+"""Runs the command line, as `python -m opgraph`."""
+
 import sys
 
 from opgraph.cli import main

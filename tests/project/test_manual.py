@@ -71,3 +71,9 @@ def test_the_manual_has_every_command_and_option(capsys):
 def test_example(path, capsys, tmp_path):
     runpy.run_path(path)
     assert capsys.readouterr().out or list(tmp_path.glob("*.onnx"))
+
+
+def test_the_architecture_page_names_files_that_exist():
+    paths = re.findall(r"`([a-z]+/[\w/]*(?:\.\w+)?)`", (ROOT / "docs/architecture.md").read_text())
+    assert len(paths) > 30
+    assert not [path for path in paths if not (ROOT / "opgraph" / path).exists() and not (ROOT / path).exists()]
