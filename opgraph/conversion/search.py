@@ -33,7 +33,7 @@ Replacements = dict[int, Value]
 
 # These are the most elements that a folded constant may have. The first limit is for the nodes that a lowering builds,
 # and the second for a node that cannot be written in any other way.
-_ROUTINE_FOLD_LIMIT = 4096
+_NEW_NODE_FOLD_LIMIT = 4096
 _LAST_RESORT_FOLD_LIMIT = 1 << 28
 
 
@@ -142,15 +142,17 @@ class LoweringSearch:
         for node in nodes:
             operands = [legal_values.get(x, x) for x in node.operands]
             updated = node if operands == list(node.operands) else _nameless_copy(node, operands)
-            constants = None if _decompresses_weights(updated) else _fold(updated, _ROUTINE_FOLD_LIMIT)
+            constants = None if _decompresses_weights(updated) else _fold(updated, _NEW_NODE_FOLD_LIMIT)
             needed = [value.index for value in node.outputs if value in used_values]
-            replacements = self.legalize_node(updated, needed) if constants is None else self._if_legal(constants)
+            replacements = (
+                self.legalize_node(updated, needed) if constants is None else self._constants_if_legal(constants)
+            )
             if replacements is None:
                 return None
             legal_values.update((node.outputs[index], replacements[index]) for index in needed)
         return {index: legal_values.get(value, value) for index, value in outputs.items()}
 
-    def _if_legal(self, constants: Sequence[Value]) -> Replacements | None:
+    def _constants_if_legal(self, constants: Sequence[Value]) -> Replacements | None:
         """Return the constants by index, unless the target cannot write one, as for an element type that it lacks."""
         if any(self._target.why_illegal(value.node) for value in constants):
             return None

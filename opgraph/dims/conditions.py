@@ -40,12 +40,12 @@ from opgraph.dims.polynomial import (
     Monomial,
     Terms,
     coefficient_gcd,
-    combine,
     floor_coefficients,
     leading_coefficient,
     multiply,
     negate,
     variable_factors,
+    weighted_sum,
 )
 from opgraph.dims.printer import format_terms
 from opgraph.errors import InputTypeError
@@ -190,7 +190,7 @@ def comparison_sides(comparison: Condition) -> tuple[Dim, Dim]:
     """
     terms = comparison.dim.terms
     left = {atoms: coeff for atoms, coeff in terms.items() if coeff > 0 and atoms}
-    return from_terms(left), from_terms(combine(left, 1, terms, -1))
+    return from_terms(left), from_terms(weighted_sum(left, 1, terms, -1))
 
 
 def _format_divisibility(comparison: Condition) -> str | None:
@@ -201,7 +201,7 @@ def _format_divisibility(comparison: Condition) -> str | None:
     for atoms, coeff in terms.items():
         if len(atoms) == 1 and isinstance(atoms[0], FloorDiv):
             top, bottom = atoms[0].operands
-            remainder = combine(top.terms, 1, multiply(bottom.terms, {atoms: 1}), -1)
+            remainder = weighted_sum(top.terms, 1, multiply(bottom.terms, {atoms: 1}), -1)
             if bottom.value and remainder == (terms if coeff < 0 else negate(terms)):
                 top_text = format_terms(top.terms)
                 if top.as_atom() is None:
@@ -220,7 +220,7 @@ def _format_comparison(comparison: Condition) -> str:
         # `H <= 64` reads better than `0 >= H - 64`, and `T == A + B` better than `A + B == T`.
         left, right = right, left
         relation, constant = relation.replace(">", "<"), -constant
-    return f"{format_terms(left)} {relation} {format_terms(combine(right, 1, {(): constant}, -1))}"
+    return f"{format_terms(left)} {relation} {format_terms(weighted_sum(right, 1, {(): constant}, -1))}"
 
 
 # Constructors.

@@ -34,12 +34,12 @@ from opgraph.dims.polynomial import (
     Terms,
     cancel,
     coefficient_gcd,
-    combine,
     leading_coefficient,
     multiply,
     negate,
     polynomial_bounds,
     term_order,
+    weighted_sum,
 )
 from opgraph.dims.printer import format_latex, format_terms, terms_to_sympy
 from opgraph.errors import ShapeError, UsageError
@@ -429,7 +429,7 @@ class FloorDiv(Function):
         top, bottom = self.operands
         if () not in top.terms or not bottom.value:
             return None
-        return self._format_with_top(combine(top.terms, 1, {(): constant}, bottom.value))
+        return self._format_with_top(weighted_sum(top.terms, 1, {(): constant}, bottom.value))
 
     def _format_with_top(self, top: Terms) -> str:
         bottom = self.operands[1]
@@ -714,13 +714,13 @@ def _apply_to_static(function: Callable[[Any, Any], _T], a: Dim | float, b: Dim 
 def difference(a: Dim, b: Dim) -> Terms:
     """Return `a - b` as a bare polynomial, to which the limits on a dim's complexity do not apply."""
     a, b = _unify_symbols(a, b)
-    return combine(a.terms, 1, b.terms, -1)
+    return weighted_sum(a.terms, 1, b.terms, -1)
 
 
 @lru_cache(CACHE_SIZE)
 def _add(a: Dim, b: Dim) -> Dim:
     a, b = _unify_symbols(a, b)
-    return from_terms(combine(a.terms, 1, b.terms, 1))
+    return from_terms(weighted_sum(a.terms, 1, b.terms, 1))
 
 
 @lru_cache(CACHE_SIZE)
@@ -760,7 +760,7 @@ def _divide_by_constant(terms: Terms, divisor: int) -> Dim:
 
     # Multiples of the divisor move outside: (4*N + H + 9)//4 is N + 2 + (H + 1)//4.
     whole = {atoms: coeff // divisor for atoms, coeff in terms.items() if not atoms or coeff % divisor == 0}
-    inside = combine(terms, 1, whole, -divisor)
+    inside = weighted_sum(terms, 1, whole, -divisor)
     outside = from_terms({atoms: coeff for atoms, coeff in whole.items() if coeff})
 
     # The bounds may leave only one possible quotient: H//4 is 0 if H is at most 3.
@@ -770,7 +770,7 @@ def _divide_by_constant(terms: Terms, divisor: int) -> Dim:
 
     # The leading term is made positive: (-H)//4 is -((H + 3)//4).
     if leading_coefficient(inside) < 0:
-        return outside - _divide_by_constant(combine(inside, -1, {(): divisor - 1}, 1), divisor)
+        return outside - _divide_by_constant(weighted_sum(inside, -1, {(): divisor - 1}, 1), divisor)
 
     # A common factor cancels, even if the constant lacks it: (2*H + 1)//4 is H//2.
     gcd = math.gcd(coefficient_gcd(inside), divisor)
@@ -783,7 +783,7 @@ def _divide_by_constant(terms: Terms, divisor: int) -> Dim:
         inner_top, inner_bottom = nested[0].operands
         if inner_bottom.value:
             del inside[(nested[0],)]
-            merged_top = combine(inner_top.terms, 1, inside, inner_bottom.value)
+            merged_top = weighted_sum(inner_top.terms, 1, inside, inner_bottom.value)
             return outside + _divide_by_constant(merged_top, inner_bottom.value * divisor)
 
     return outside + from_atom(FloorDiv(from_terms(inside), static_dim(divisor)))
@@ -803,7 +803,7 @@ def _commutative_call(function: type[Function], operands: list[Dim]) -> Dim:
     return operands[0] if len(operands) == 1 else from_atom(function(*sorted(operands, key=Dim._sort_key)))
 
 
-def extreme(function: type[Function], operands: Iterable[Dim | int], never_less: Callable[[Dim, Dim], bool]) -> Dim:
+def min_or_max(function: type[Function], operands: Iterable[Dim | int], never_less: Callable[[Dim, Dim], bool]) -> Dim:
     """Return a min or max without the operands that cannot affect its result.
 
     Args:
@@ -825,7 +825,7 @@ def extreme(function: type[Function], operands: Iterable[Dim | int], never_less:
 
 def _never_less(a: Dim, b: Dim) -> bool:
     """Return True if `a >= b` follows from the atoms' own bounds."""
-    return a.lower >= b.upper or polynomial_bounds(combine(a.terms, 1, b.terms, -1), _own_bounds)[0] >= 0
+    return a.lower >= b.upper or polynomial_bounds(weighted_sum(a.terms, 1, b.terms, -1), _own_bounds)[0] >= 0
 
 
 def minimum(*operands: Dim | int) -> Dim:
@@ -836,7 +836,7 @@ def minimum(*operands: Dim | int) -> Dim:
         >>> og.dims.minimum(T, T + 1, 64)
         min(T, 64)
     """
-    return extreme(Min, operands, _never_less)
+    return min_or_max(Min, operands, _never_less)
 
 
 def maximum(*operands: Dim | int) -> Dim:
@@ -846,7 +846,7 @@ def maximum(*operands: Dim | int) -> Dim:
         >>> og.dims.maximum(og.symbol("T") - 4, 0)
         max(T - 4, 0)
     """
-    return extreme(Max, operands, _never_less)
+    return min_or_max(Max, operands, _never_less)
 
 
 def broadcast(*operands: Dim | int) -> Dim:

@@ -44,21 +44,21 @@ from opgraph.dims.expr import (
     Max,
     Min,
     broadcast,
-    extreme,
     from_atom,
     from_terms,
     map_atoms,
+    min_or_max,
 )
 from opgraph.dims.periodicity import Congruence, merge_divisions, simplify_with_congruences
 from opgraph.dims.polynomial import (
     Terms,
     atom_order,
-    combine,
     count_variable_terms,
     degree,
+    is_zero_given,
     negate,
     polynomial_bounds,
-    vanishes,
+    weighted_sum,
 )
 from opgraph.dims.prover import Prover
 from opgraph.dims.search import Point, find_small_sizes, sample_points
@@ -179,11 +179,11 @@ class Facts:
 
     def minimum(self, *operands: Dim | int) -> Dim:
         """Return the least of some dims, without the operands that the facts show to be unneeded."""
-        return extreme(Min, operands, self._never_less)
+        return min_or_max(Min, operands, self._never_less)
 
     def maximum(self, *operands: Dim | int) -> Dim:
         """Return the greatest of some dims, without the operands that the facts show to be unneeded."""
-        return extreme(Max, operands, self._never_less)
+        return min_or_max(Max, operands, self._never_less)
 
     def broadcast(self, *operands: Dim) -> Dim:
         """Return the size that some dims broadcast to, without the operands that the facts show to be unneeded."""
@@ -204,14 +204,14 @@ class Facts:
         symbol = dim.as_atom()
         if not isinstance(symbol, Symbol) or symbol in self.sets or not symbol.lower <= 1 < symbol.upper:
             return False
-        return symbol not in _closely_related_symbols(self)
+        return symbol not in _symbols_in_short_relations(self)
 
     def _never_less(self, a: Dim, b: Dim) -> bool:
         return bool(self.decide(at_least(a, b)))
 
     def _proves_at_least(self, terms: Terms, bound: int) -> bool:
         """Return True if the prover shows that a polynomial is never less than `bound`."""
-        goal = combine(terms, 1, {(): bound}, -1)
+        goal = weighted_sum(terms, 1, {(): bound}, -1)
         return Prover(self._inequalities, self.atom_bounds).proves_non_negative(goal)
 
     def _proves_zero_by_substitution(self, terms: Terms) -> bool:
@@ -223,12 +223,12 @@ class Facts:
             for relation in self.relations
             if relation.kind is ConditionKind.EQ and degree(relation.dim.terms) == 1
         ]
-        return bool(equations) and vanishes(terms, equations)
+        return bool(equations) and is_zero_given(terms, equations)
 
     def _sample_values(self, dim: Dim) -> list[int]:
         """Return the dim's values at a few sizes that satisfy all the facts that the prover can use."""
         usable = _without_compound_relations(self)
-        return [point.value_of(dim) for point in _sample_points(usable, dim.variables | usable._related_symbols)]
+        return [point.value_of(dim) for point in _cached_sample_points(usable, dim.variables | usable._related_symbols)]
 
 
 NO_FACTS = Facts((), ())
@@ -393,7 +393,7 @@ def _without_compound_relations(facts: Facts) -> Facts:
 
 
 @lru_cache(2048)
-def _closely_related_symbols(facts: Facts) -> frozenset[Symbol]:
+def _symbols_in_short_relations(facts: Facts) -> frozenset[Symbol]:
     """Return the symbols of the relations that have at most two alternatives.
 
     That leaves out the common relation that two sizes broadcast, `a == b or a == 1 or b == 1`.
@@ -403,7 +403,7 @@ def _closely_related_symbols(facts: Facts) -> frozenset[Symbol]:
 
 
 @lru_cache(2048)
-def _sample_points(facts: Facts, symbols: frozenset[Symbol]) -> list[Point]:
+def _cached_sample_points(facts: Facts, symbols: frozenset[Symbol]) -> list[Point]:
     return sample_points(_sets_in_order(facts, symbols), facts.relations)
 
 

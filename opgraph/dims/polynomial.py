@@ -78,7 +78,7 @@ def count_variable_terms(terms: Terms) -> int:
     return len(terms) - 1 if () in terms else len(terms)
 
 
-def combine(a: Terms, scale_a: int, b: Terms, scale_b: int) -> Terms:
+def weighted_sum(a: Terms, scale_a: int, b: Terms, scale_b: int) -> Terms:
     """Return `scale_a*a + scale_b*b`."""
     result = a.copy() if scale_a == 1 else {atoms: scale_a * coeff for atoms, coeff in a.items()}
     for atoms, coeff in b.items():
@@ -190,7 +190,7 @@ def factorize(terms: Terms) -> tuple[Terms, list[Terms]]:
     return {common_atoms: common_coeff * sign}, [_from_ring(factor, variables) for factor in sums]
 
 
-def vanishes(terms: Terms, equations: Sequence[Terms]) -> bool:
+def is_zero_given(terms: Terms, equations: Sequence[Terms]) -> bool:
     """Return True if a polynomial is provably 0 wherever all of the linear polynomials in `equations` are 0."""
     variables = _variables(terms, *equations)
     if len(variables) > 2 * _MAX_ATOMS:
@@ -198,7 +198,7 @@ def vanishes(terms: Terms, equations: Sequence[Terms]) -> bool:
     form = _to_form(terms, variables)
     if not _is_small(form):
         return False
-    return _form_vanishes(len(variables), form, tuple(_to_form(equation, variables) for equation in equations))
+    return _form_is_zero_given(len(variables), form, tuple(_to_form(equation, variables) for equation in equations))
 
 
 def _count_atoms(terms: Terms) -> Counter[Atom]:
@@ -281,7 +281,7 @@ def _factorize_form(variable_count: int, form: _Form) -> tuple[int, list[PolyEle
 
 
 @lru_cache(4096)
-def _form_vanishes(variable_count: int, form: _Form, equations: tuple[_Form, ...]) -> bool:
+def _form_is_zero_given(variable_count: int, form: _Form, equations: tuple[_Form, ...]) -> bool:
     """Solve the linear equations over the rationals, and return whether substituting the solution leaves 0."""
     ring = _ring(variable_count, sympy.QQ)
     solution = solve_lin_sys([ring(dict(equation)) for equation in equations], ring)

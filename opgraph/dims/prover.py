@@ -28,12 +28,12 @@ from opgraph.dims.polynomial import (
     Terms,
     atoms_in,
     coefficient_gcd,
-    combine,
     floor_coefficients,
     multiply,
     negate,
     polynomial_bounds,
     split_on_atom,
+    weighted_sum,
 )
 
 _MAX_STEPS = 120  # A proof that needs more goals than this is given up.
@@ -104,7 +104,7 @@ class Prover:
             if bottom.value:
                 # top - (bottom - 1) <= bottom*(top//bottom) <= top
                 rounding = bottom.value - 1 if lower else 0
-                yield [combine(top.terms, 1, {(): rounding}, -1)], bottom.value
+                yield [weighted_sum(top.terms, 1, {(): rounding}, -1)], bottom.value
             elif not lower and all(polynomial_bounds(dim.terms, self._atom_bounds)[0] >= 0 for dim in (top, bottom)):
                 yield [top.terms], 1
         elif isinstance(atom, Min | Max | Broadcast):
@@ -131,11 +131,11 @@ def _subtract_fact(goal: Terms, fact: Terms) -> Iterator[Terms]:
             goal_scale, fact_scale = abs(fact_coeff) // gcd, abs(goal_coeff) // gcd
             if (goal_scale, fact_scale) not in seen_scales:
                 seen_scales.add((goal_scale, fact_scale))
-                yield combine(goal, goal_scale, fact, -fact_scale)
+                yield weighted_sum(goal, goal_scale, fact, -fact_scale)
 
 
 def _substitute_bound(factor: Terms, rest: Terms, bound: Terms, scale: int) -> Terms:
     """Return the goal that results from `factor*atom + rest` when `scale*atom` is replaced by `bound`."""
-    scaled_goal = combine(multiply(factor, bound), 1, rest, scale)
+    scaled_goal = weighted_sum(multiply(factor, bound), 1, rest, scale)
     # For an integer p, p >= 0 exactly when scale*p + scale - 1 >= 0.
-    return combine(scaled_goal, 1, {(): scale - 1}, 1)
+    return weighted_sum(scaled_goal, 1, {(): scale - 1}, 1)

@@ -28,7 +28,7 @@ _MAX_SIZES_ABOVE_TARGET = 64
 _SAMPLE_SPACING = 97  # The distance between the sizes of a sample. As a prime, it is a multiple of no usual stride.
 
 # A repair changes up to three symbols at once. The more it changes, the fewer values it tries for each.
-_REPAIR_WIDTHS = {1: 8192, 2: 400, 3: 48}
+_SIZES_TO_TRY = {1: 8192, 2: 400, 3: 48}
 _MAX_REPAIR_COMBINATIONS = 12
 # A repair costs the distance that it moves the sizes. Moving one that the caller did not give is almost free, and
 # making one 0 is a last resort.
@@ -229,7 +229,7 @@ class NearestSearch:
         The other symbols stay at the members of their sets that are nearest to their given sizes. Conditions that
         involve a symbol without a given size are ignored.
         """
-        candidates = np.array(self.members_near(name, given[name], _REPAIR_WIDTHS[1]), np.int64)
+        candidates = np.array(self.members_near(name, given[name], _SIZES_TO_TRY[1]), np.int64)
         relevant = [
             condition
             for condition in self._conditions
@@ -245,7 +245,7 @@ class NearestSearch:
         self, sizes: dict[str, int], movable: list[str], conditions: Sequence[Condition], given: Mapping[str, int]
     ) -> dict[str, int] | None:
         """Return the cheapest change that makes the conditions hold, among those that move the fewest symbols."""
-        for count in _REPAIR_WIDTHS:
+        for count in _SIZES_TO_TRY:
             groups = itertools.islice(itertools.combinations(movable, count), _MAX_REPAIR_COMBINATIONS)
             attempts = [self._cheapest_change(sizes, names, conditions, given) for names in groups]
             repairs = [attempt for attempt in attempts if attempt is not None]
@@ -258,7 +258,7 @@ class NearestSearch:
         self, sizes: dict[str, int], names: tuple[str, ...], conditions: Sequence[Condition], given: Mapping[str, int]
     ) -> tuple[float, dict[str, int]] | None:
         """Try a grid of nearby sizes for the named symbols, and return the cost and sizes of the best valid point."""
-        width = _REPAIR_WIDTHS[len(names)]
+        width = _SIZES_TO_TRY[len(names)]
         axes = [np.array(self.members_near(name, sizes[name], width), np.int64) for name in names]
         grids = dict(zip(names, np.meshgrid(*axes, indexing="ij")))
         shape = tuple(map(len, axes))

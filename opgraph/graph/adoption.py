@@ -86,7 +86,7 @@ def counterpart(graph: Graph, value: Value) -> Value | None:
 def locate(graph: Graph, value: Value) -> Value:
     """Return what stands for a value in a graph or one of its subgraphs, and raise `GraphError` if nothing does."""
     owner = value.node._owner
-    if owner is not None and graph in owner._scopes():
+    if owner is not None and graph in owner._self_and_enclosing():
         return value
     for scope in graph.walk():
         own = counterpart(scope, value)

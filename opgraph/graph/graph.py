@@ -237,7 +237,7 @@ class Graph(GraphMarker):
     @property
     def target(self) -> Target:
         """A `Target` that tells which ops exist in the opsets of the model, which is the outermost graph."""
-        *_, outermost = self._scopes()
+        *_, outermost = self._self_and_enclosing()
         return Target(outermost.opsets)
 
     @property
@@ -551,7 +551,7 @@ class Graph(GraphMarker):
 
     # Queries for the rest of this package.
 
-    def _scopes(self) -> Iterator[Self]:
+    def _self_and_enclosing(self) -> Iterator[Self]:
         """Yield this graph, and then each graph that encloses it, from the inside out."""
         graph: Self | None = self
         while graph is not None:

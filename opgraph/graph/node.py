@@ -364,7 +364,7 @@ class Node:
         A subgraph has one parent node. So it is copied if another node has it, if it occurs twice in the op, or if this
         node lies inside it.
         """
-        unavailable = [] if self._owner is None else list(self._owner._scopes())
+        unavailable = [] if self._owner is None else list(self._owner._self_and_enclosing())
 
         def is_available(subgraph: Graph) -> bool:
             return subgraph._parent_node in (None, self) and subgraph not in unavailable

@@ -18,7 +18,7 @@ from opgraph.analysis.sizes.valid import ValidSizes
 from opgraph.dims import Dim, symbol
 from opgraph.dims.atoms import INF
 from opgraph.dims.expr import ONE, ZERO
-from opgraph.dims.polynomial import Terms, combine
+from opgraph.dims.polynomial import Terms, weighted_sum
 from opgraph.dims.printer import format_latex, format_terms
 from opgraph.errors import ShapeError, UsageError, unknown_name_error
 from opgraph.graph import Graph, Node
@@ -59,7 +59,7 @@ def _formula(total: Mapping[Dim, int]) -> sympy.Expr:
 def _text(total: Mapping[Dim, int], sizes: Mapping[str, int]) -> str:
     terms: Terms = {}
     for dim, times in total.items():
-        terms = combine(terms, 1, dim.substitute(sizes).terms, times)
+        terms = weighted_sum(terms, 1, dim.substitute(sizes).terms, times)
     return format_terms(terms)
 
 

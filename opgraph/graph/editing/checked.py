@@ -49,7 +49,7 @@ def replace(graph: Graph, old: Value | Node, new: Value | Node) -> None:
 
     replacement = Replacement(olds, news)
     owner = replacement.graph  # This is `graph` or one of its subgraphs.
-    revisions = [(scope, scope._revision) for scope in owner._scopes()]
+    revisions = [(scope, scope._revision) for scope in owner._self_and_enclosing()]
     try:
         effects = _apply_and_check(owner, replacement)
     except BaseException:
@@ -125,7 +125,9 @@ def rebuild(graph: Graph, node: Node, op: Op, inputs: Sequence[Value | None]) ->
         return
 
     effects = EditEffects()
-    if not any(scope._has_hints for scope in graph._scopes()):  # No hint can go out of date, so nothing is inferred.
+    if not any(
+        scope._has_hints for scope in graph._self_and_enclosing()
+    ):  # No hint can go out of date, so nothing is inferred.
         rewire(node, op, inputs)
         _after_edit(graph, effects)
         return
@@ -149,7 +151,7 @@ def rebuild(graph: Graph, node: Node, op: Op, inputs: Sequence[Value | None]) ->
 
 def _after_edit(graph: Graph, effects: EditEffects) -> None:
     """Withdraw whatever relied on the graph computing what it did before an edit."""
-    for scope in graph._scopes():
+    for scope in graph._self_and_enclosing():
         scope._redeclared = True
         for model in scope._inference_cache.models.values():
             model._unshare_symbols()  # Nodes that shared a data-dependent size may no longer compute the same.

@@ -101,7 +101,7 @@ def _set_inputs(graph: Graph, inputs: Sequence[Value]) -> None:
 def add_output(graph: Graph, value: Value) -> Value:
     """Append a value to the outputs, bringing in the nodes that it needs, and return the graph's own value for it."""
     owner = value.node._owner
-    if owner is not None and owner is not graph and graph in owner._scopes():
+    if owner is not None and owner is not graph and graph in owner._self_and_enclosing():
         raise GraphError(f"{value.name!r} lies in a subgraph, so it cannot be an output of the graph outside")
     undo_log: UndoLog = []
     try:
@@ -162,7 +162,7 @@ def input_symbols(graph: Graph) -> dict[str, Symbol]:
 
 def is_redeclared(graph: Graph) -> bool:
     """Return whether an edit may have outdated the shapes and element types that the graph's file declares."""
-    return any(scope._redeclared for scope in graph._scopes())
+    return any(scope._redeclared for scope in graph._self_and_enclosing())
 
 
 def redeclare(graph: Graph, ops: Mapping[Value, Parameter], update_dim: Callable[[Dim], Dim] | None = None) -> None:
@@ -189,7 +189,7 @@ def redeclare(graph: Graph, ops: Mapping[Value, Parameter], update_dim: Callable
             for value in node.outputs:
                 if value._hint is not None:
                     value._hint = map_dims(value._hint, update_dim or forget)
-    for scope in graph._scopes():
+    for scope in graph._self_and_enclosing():
         scope._redeclared = True
     graph._inference_cache.invalidate_all()
     primitives.publish(graph)

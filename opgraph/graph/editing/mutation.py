@@ -35,7 +35,7 @@ def roll_back(graph: Graph, undo_log: UndoLog) -> None:
     if undo_log:
         for undo in reversed(undo_log):
             undo()
-        for scope in reversed(list(graph._scopes())):
+        for scope in reversed(list(graph._self_and_enclosing())):
             primitives.publish(scope)
 
 
@@ -48,7 +48,7 @@ def plan_adoption(graph: Graph, values: Sequence[Value | None], undo_log: UndoLo
         undo_log: Receives the steps that reverse the new captures.
         last_index: The highest order index of a node whose shape may be read to compute a dim that is used as an input.
     """
-    scopes = list(graph._scopes())
+    scopes = list(graph._self_and_enclosing())
 
     def lookup(value: Value) -> Value | None:
         for scope in scopes:

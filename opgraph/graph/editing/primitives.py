@@ -66,7 +66,7 @@ def register_op(graph: Graph, node: Node) -> None:
         subgraph._inference_cache.models.clear()
         subgraph._inference_cache.invalidate_detached_users()
     if node._op.reads_hints or any(subgraph._has_hints for subgraph in node._op.subgraphs):
-        for scope in graph._scopes():
+        for scope in graph._self_and_enclosing():
             scope._has_hints = True
 
 
@@ -211,8 +211,10 @@ def publish(graph: Graph, same_types: Sequence[Node] = ()) -> None:
     bump_revision(graph)
 
     # An edit inside a subgraph may change the types of its parent node, and so on outward.
-    by_pass = graph._parent_node is not None and any(scope._is_being_rewritten for scope in graph._scopes())
-    for scope in graph._scopes():
+    is_pass_edit = graph._parent_node is not None and any(
+        scope._is_being_rewritten for scope in graph._self_and_enclosing()
+    )
+    for scope in graph._self_and_enclosing():
         scope._inference_cache.invalidate_detached_users()
         parent_node = scope._parent_node
         if parent_node is None:
@@ -221,11 +223,11 @@ def publish(graph: Graph, same_types: Sequence[Node] = ()) -> None:
             parent_node._invalidate_types()
         else:
             for result in parent_node._owner._inference_cache.watchers:
-                result._invalidate_subgraph(parent_node, scope, by_pass)
+                result._invalidate_subgraph(parent_node, scope, is_pass_edit)
 
 
 def bump_revision(graph: Graph) -> None:
     """Count an edit in a graph and those around it, and clear what `Graph.cached` holds for them."""
-    for scope in graph._scopes():
+    for scope in graph._self_and_enclosing():
         scope._revision += 1
         scope._cached.clear()

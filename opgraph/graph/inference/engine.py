@@ -64,7 +64,11 @@ class Diagnostic(NamedTuple):
         """Return an error to raise, which names the node. It is a new copy each time, as callers add to its message."""
         error = copy.copy(self.cause)
         graph = self.node.graph
-        if isinstance(error, ShapeError) and graph is not None and any(x._batch_size_changed for x in graph._scopes()):
+        if (
+            isinstance(error, ShapeError)
+            and graph is not None
+            and any(x._batch_size_changed for x in graph._self_and_enclosing())
+        ):
             error.args = (f"{error.args[0]}; if the batch is baked in, use `opgraph batch` or `make_batched`",)
         return self.node.attach_location(error)
 
@@ -396,12 +400,12 @@ class Inference:
             self._rule_arguments[node] = self._rule_arguments[node]._replace(op=Op())
         self._invalidate([node])
 
-    def _invalidate_subgraph(self, parent_node: Node, subgraph: object, by_pass: bool) -> None:
+    def _invalidate_subgraph(self, parent_node: Node, subgraph: object, is_pass_edit: bool) -> None:
         """Note that a subgraph of one of this graph's nodes was edited."""
         bodies = _bodies_of(self._records.get(parent_node))
         if not any(body.graph is subgraph and not body._is_stale for body in bodies):
             self._force_reinfer(parent_node)  # There is no nested result that could follow the edit.
-        elif by_pass:
+        elif is_pass_edit:
             self._postpone([parent_node])  # A pass keeps the subgraph's output types as the parent node knows them.
         else:
             self._invalidate([parent_node])

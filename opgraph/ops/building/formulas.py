@@ -10,7 +10,7 @@ from opgraph.dims.atoms import Atom, Origin, Symbol
 from opgraph.dims.expr import Broadcast, FloorDiv, Max, Min, as_dim, from_atom, from_terms, replace_symbols
 from opgraph.dims.facts import NO_FACTS, Facts
 from opgraph.dims.magnitude import INT64_SIZES, stays_within
-from opgraph.dims.polynomial import combine
+from opgraph.dims.polynomial import weighted_sum
 from opgraph.graph import Node, Op, Target, Value
 from opgraph.graph.leaves import Sizes
 from opgraph.ops.building.constants import int64_constant
@@ -130,7 +130,7 @@ class FormulaBuilder:
                 return self._binary(Add(), known, as_dim(gap))
         atoms, c = max(reversed(dim.terms.items()), key=lambda item: (not item[0], item[1] < 0))
         if len(dim.terms) > 1:
-            rest = from_terms(combine(dim.terms, 1, {atoms: c}, -1))
+            rest = from_terms(weighted_sum(dim.terms, 1, {atoms: c}, -1))
             return self._binary(Add() if c > 0 else Sub(), rest, from_terms({atoms: abs(c)}))
         if c != 1:
             return self._binary(Mul(), from_terms({atoms: 1}), as_dim(c))

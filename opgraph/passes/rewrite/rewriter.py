@@ -123,7 +123,7 @@ class Rewriter(ScopedPass):
                     return None
                 match = Match(node, structure.bindings, scope, results)
                 try:
-                    replacements = _replacements(match, rule._apply(match))
+                    replacements = _pair_with_old_values(match, rule._apply(match))
                     if replacements and self._accepts(rule, replacements, structure, match):
                         return _Rewrite(replacements, [matched.node for matched in structure.nodes])
                 except UnknownRankError:  # The rule has asked for dims that are not known, which means no match.
@@ -169,7 +169,7 @@ class BuiltinRewriter(Rewriter):
         return pinned.isdisjoint(affected)
 
 
-def _replacements(match: Match, returned: Replacement) -> dict[Value, Value]:
+def _pair_with_old_values(match: Match, returned: Replacement) -> dict[Value, Value]:
     """Pair what a rule returned with the values that it replaces, leaving out the pairs that would change nothing.
 
     Those from `Match.replace` come first, and the outermost node's result last.

@@ -104,7 +104,7 @@ def _elementwise(op: Op, *inputs: MaybeBatched) -> Outputs | None:
 @BATCHING_RULES.register(
     ops.Clip, ops.Trilu, ops.Det, ops.Dropout, ops.RandomNormalLike, ops.RandomUniformLike, ops.Mish, ops.Celu
 )
-def _unchanged(op: Op, x: MaybeBatched, *others: MaybeBatched | None) -> Outputs | None:
+def _any_leading_axes(op: Op, x: MaybeBatched, *others: MaybeBatched | None) -> Outputs | None:
     """Keep an op whose first input may have any number of leading axes."""
     if not _are_shared(*others):
         return None
