@@ -7,6 +7,7 @@ import pytest
 import opgraph as og
 from opgraph import ops
 from opgraph.cli import main
+from opgraph.conversion.lowerings.control_flow import loop_sequences_as_stacks
 from tests.conversion import support
 from tests.support import MODELS, assert_same, corpus, feeds, needs_shared, op_counts, parse, run_ort
 
@@ -139,3 +140,12 @@ def test_simplify_fuses_what_the_opset_has(tmp_path):
 def test_an_opset_for_ir_is_refused_before_any_work(tmp_path, capsys):
     assert main(["simplify", str(tmp_path / "absent.onnx"), str(tmp_path / "out.xml"), "--opset", "13"]) != 0
     assert "only for ONNX" in capsys.readouterr().err
+
+
+def test_a_loop_without_sequences_is_not_lowered_to_itself():
+    """The legalizer would try the new Loop in turn, down to its depth limit, before it refused the model."""
+    text = """(int64 n, bool c, float[2] x) => (float[2] y) {
+        y = Loop <body = b (int64 i, bool c0, float[2] x0) => (bool c1, float[2] x1) {
+            c1 = Identity(c0)  x1 = Neg(x0) }> (n, c, x) }"""
+    loop = og.load(parse(text)).outputs[0].node
+    assert loop_sequences_as_stacks(loop.op, *loop.operands) is None

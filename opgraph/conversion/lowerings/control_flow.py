@@ -172,6 +172,8 @@ def loop_sequences_as_stacks(op: ops.Loop, *operands: Value) -> Outputs | None:
     controls, initial_states = inputs[:2], inputs[2:]
     final_states = Node(op, inputs).outputs
     sequence_indices = [index for index, x in enumerate(initial_states) if isinstance(x.local_type, SequenceType)]
+    if not sequence_indices:
+        return None  # The result would be the same Loop, which the legalizer would then try to lower again.
     for index in sequence_indices:
         has_uniform_items = all(dim.is_known for dim in final_states[index].shape.dims)
         if not has_uniform_items or not _is_empty_sequence(initial_states[index]):
