@@ -591,7 +591,7 @@ def as_value(operand: object, dtype: ElementType | None = None) -> Value:
     if isinstance(operand, Value):
         return operand
     if isinstance(operand, Node):
-        return operand.outputs[0]
+        return as_operand(operand.outputs[0])
 
     numbers = operand if isinstance(operand, PythonNumbers) else PythonNumbers.of(operand)
     if numbers is not None and not numbers.is_symbolic:

@@ -165,3 +165,12 @@ def test_a_comparison_of_two_values_stands_for_its_node_in_edits():
     assert next(iter(og.evaluate(graph, {"x": A, "y": B}, outputs=same).values())).tolist() == (A == B).tolist()
     graph.replace(same, x < y)
     assert list(og.evaluate(graph, {"x": A, "y": B}).values())[1].tolist() == (A >= B).tolist()
+
+
+def test_the_node_of_a_comparison_can_be_an_input():
+    x = og.parameter("x", "float32", [3])
+    data = np.float32([-1, 0, 1])
+    graph = og.Graph([x], [ops.Not()((x == 0).node), ops.Where()((x < 0).node, -x, x)])
+    is_nonzero, magnitude = og.evaluate(graph, {"x": data}).values()
+    np.testing.assert_array_equal(is_nonzero, data != 0)
+    np.testing.assert_array_equal(magnitude, abs(data))
