@@ -215,3 +215,10 @@ def test_folding_keeps_the_results_of_the_runtime(op, attributes, x):
     graph = og.load(model)
     og.fold_constants(graph)
     assert_all_close(run_ort(graph, {}), run_ort(model, {}))
+
+
+def test_an_input_that_is_left_out_gives_a_clear_error():
+    model = model_of("FeatureVectorizer", 1, {"inputdimensions": [1, 1, 1]}, tensor(ROWS.shape, ROWS.dtype))
+    model.graph.node[0].input.extend(["", "x"])
+    with pytest.raises(og.errors.EvaluationError, match="left out"):
+        og.evaluate(og.load(model), {"x": ROWS})

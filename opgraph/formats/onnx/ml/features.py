@@ -258,6 +258,8 @@ class FeatureVectorizer(MlOp):
         return [[count_samples(first), sum(self.widths)]]
 
     def compute_outputs(self, *inputs: Array) -> Array:
+        if any(x is None for x in inputs):
+            raise EvaluationError("an input is left out, but all are required")
         parts = []
         for x, width in zip(inputs, self.widths, strict=True):
             rows = x[None] if x.ndim == 1 else x.reshape(len(x), int(np.prod(x.shape[1:])))
