@@ -180,3 +180,15 @@ def test_a_real_signal_of_rank_2_as_runtimes_take_it():
     graph.reshape({"x": ["N", "T"]})
     assert str(graph.outputs[0].shape) == "[N, T//4 - 3, 9, 2]"
     assert_same(og.evaluate(graph, feed), run_ort(model, feed), atol=1e-4)
+
+
+@pytest.mark.parametrize(("condition", "expected"), [(True, [-1, -2]), (False, [11, 22])])
+def test_the_graph_attributes_of_a_function_call_may_share_some_captures(condition, expected):
+    text = """(bool c, float[2] a, float[2] b) => (float[2] y) {
+        y = local.Choose <t = t1 () => (float[2] o) { o = Neg(a) }, e = e1 () => (float[2] p) { p = Add(a, b) }> (c)
+    }
+    <domain: "local", opset_import: ["" : 18]>
+    Choose <t, e> (c) => (y) { y = If <then_branch: graph = @t, else_branch: graph = @e> (c) }"""
+    graph = og.load(parse(text, domains=', "local": 1'))
+    feed = {"c": np.array(condition), "a": np.float32([1, 2]), "b": np.float32([10, 20])}
+    assert og.evaluate(graph, feed)["y"].tolist() == expected

@@ -241,7 +241,12 @@ class FunctionCall(Call):
         if len(names) == capture_count:
             return names
         # Several subgraphs capture one name, and each passes its own operand. Trailing spaces keep the inputs apart.
-        return [value.name + " " * index for index, graph in enumerate(self.graphs) for value in graph.placeholders]
+        # The first input of each name keeps that name, since it is the one that the body's subgraphs refer to.
+        names = []
+        for index, graph in enumerate(self.graphs):
+            for value in graph.placeholders:
+                names.append(value.name + " " * index if value.name in names else value.name)
+        return names
 
     def _standard_body(
         self, node: NodeProto, inputs: Sequence[ValueType | None], captured_names: list[str]
