@@ -1,4 +1,7 @@
-"""A formula stands for a machine's number only where that neither wraps nor rounds."""
+"""Sizes that a model computes in floats or narrow integers.
+
+Inference may give such a size a formula only where the machine's arithmetic neither wraps around nor rounds otherwise.
+"""
 
 import numpy as np
 import pytest
@@ -14,7 +17,7 @@ SIZES = np.concatenate([np.arange(40_000), np.random.default_rng(0).integers(0, 
 
 
 def size_through(dtype, function):
-    """The dim that we infer for `function` of a size, taken in this element type."""
+    """Return the dim that is inferred for `function` of the size `L`, when it is computed in this element type."""
     x = og.parameter("x", "float32", ["L"])
     result = function(ops.Cast(to=dtype)(ops.Shape()(x)))
     return og.Graph([x], [ops.ConstantOfShape()(ops.Cast(to="int64")(result))]).outputs[0].shape[0]
@@ -44,7 +47,7 @@ def test_usual_arithmetic_keeps_its_formula():
 
 
 @pytest.mark.parametrize(
-    ("kind", "steps", "size"),
+    ("dtype_code", "steps", "size"),
     [
         (1, "<float k={0.9990234375}> b = Mul(a, k)", 17_409),
         (1, "<float k={1000}, float more={200000}> q = Div(a, k)  s = Add(q, more)  b = Ceil(s)", 2001),
@@ -53,9 +56,9 @@ def test_usual_arithmetic_keeps_its_formula():
         (2, "<uint8 k={1}> b = Add(a, k)", 300),
     ],
 )
-def test_sizes_that_round_or_wrap(kind, steps, size):
+def test_sizes_that_round_or_wrap(dtype_code, steps, size):
     constants, nodes = steps.split("> ", 1)
-    body = f"n = Shape(x)  a = Cast<to={kind}>(n)  {nodes}  c = Cast<to=7>(b)  y = ConstantOfShape(c)"
+    body = f"n = Shape(x)  a = Cast<to={dtype_code}>(n)  {nodes}  c = Cast<to=7>(b)  y = ConstantOfShape(c)"
     assert_sound(f"(float[L] x) => (float[?] y) {constants}> {{ {body} }}", {"L": size})
 
 

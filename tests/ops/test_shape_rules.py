@@ -1,4 +1,4 @@
-"""Formulas for single ops and control flow, checked as text and against ONNX Runtime."""
+"""The shapes inferred for single ops and for control flow, checked as text and against ONNX Runtime."""
 
 import itertools
 
@@ -44,6 +44,6 @@ def test_formulas(body, shape):
     for a, b in itertools.product([1, 2, 5], [2, 5, 15]):
         feed = {"x": np.random.default_rng(0).standard_normal((a, b), "f")}
         (expected,) = runner.run(None, feed)
-        claim = graph.outputs[0].shape.evaluate({"A": a, "B": b})
-        assert claim == expected.shape or (shape is None and claim == (a, None))
+        inferred = graph.outputs[0].shape.evaluate({"A": a, "B": b})
+        assert inferred == expected.shape or (shape is None and inferred == (a, None))
         assert_same(og.evaluate(graph, feed), [expected])

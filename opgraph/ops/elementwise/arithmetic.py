@@ -40,8 +40,7 @@ _MAX_SYMBOLIC_EXPONENT = 3  # A higher power of a size is left unknown.
 class _Monotonic(Binary):
     """A binary op whose least and greatest results come from the least and greatest elements of its operands.
 
-    Such an op passes on the value ranges of index tensors: if `a` runs from 0 to `N - 1`, `a + 2` runs from 2 to `N +
-    1`.
+    Such an op passes on the value ranges of index tensors: adding 2 to the range 0 to `N` gives 2 to `N + 2`.
     """
 
     def _result_range(self, facts: Facts, a: ValueRange, b: ValueRange) -> ValueRange | None:

@@ -116,7 +116,9 @@ class FixedAxisDFT(DFT):
 
     axis: int = 1
 
-    def infer(self, ctx: Context, x: TensorType, length: TensorType | None = None) -> TensorType:  # type: ignore[override]
+    def infer(  # type: ignore[override]
+        self, ctx: Context, x: TensorType, length: TensorType | None = None
+    ) -> TensorType:
         return super().infer(ctx, x, length, Tensor(self.axis).type)
 
     def compute(self, x: Array, length: Array | None = None, axis: Array | None = None) -> Array:
@@ -132,8 +134,7 @@ class STFT(Op):
 
     As in ONNX Runtime, a real signal may also have the shape `[batch, samples]`. The scalar `step`, which is ONNX's
     `frame_step`, is the distance from one frame to the next. Each frame is multiplied by the vector `window`. The
-    scalar `length`, which is ONNX's `frame_length`, is the size of a frame. At least one of those last two must be
-    given.
+    scalar `length`, which is ONNX's `frame_length`, is the size of a frame. One of those last two is needed.
 
     Attributes:
         onesided: Whether the signal is real, and only the first half of each spectrum is given.

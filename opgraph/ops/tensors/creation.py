@@ -144,8 +144,7 @@ def _range_length(first: float, end: float, step: float) -> int:
 def _float_range_length(ctx: Context, numbers: list[float], dtype: ElementType) -> Dim | int:
     """Return the length of a Range whose start, limit and step are these floats, or an unknown dim if that is unclear.
 
-    The spec does not say in which precision the length is computed, so all the ways that a runtime might use must
-    agree.
+    The spec does not say in which precision the length is computed, so all the likely ways must agree.
     """
     first, end, step = np.array(numbers, dtype.numpy)
     with np.errstate(all="ignore"):

@@ -207,8 +207,7 @@ def _require_at_most_one_minus_one(ctx: Context, entries: list[Dim | None]) -> N
 def _cancel_shared_dims(left: tuple[Dim, ...], right: list[Dim]) -> tuple[list[Dim], Dim, Dim]:
     """Return the dims that two shapes share, and the product of the remaining dims of each.
 
-    `[N, H, 6]` and `[N, 2]` give `[N]`, `6*H` and `2`. This spares multiplying long formulas out and dividing them
-    back.
+    `[N, H, 6]` and `[N, 2]` give `[N]`, `6*H` and `2`. This spares multiplying out and dividing back.
     """
     shared = []
     left_only = list(left)

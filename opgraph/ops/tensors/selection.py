@@ -184,8 +184,7 @@ class NonMaxSuppression(Op):
     `boxes` has the shape `[batch, boxes, 4]`, and `scores` has `[batch, classes, boxes]`. Each class is done on its
     own. The other inputs are optional scalars:
 
-    - `limit`, which is ONNX's `max_output_boxes_per_class`, is the most picks in a class. Its default, 0, picks
-      nothing.
+    - `limit`, which is ONNX's `max_output_boxes_per_class`, caps the picks in each class. Its default is 0.
     - `iou_threshold` is the greatest intersection over union that two picked boxes may have. Its default is 0.
     - `score_threshold` is a score that a picked box must exceed.
 
