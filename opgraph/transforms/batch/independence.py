@@ -314,7 +314,7 @@ class _IndependenceProver(Transformer[_State]):
 
     def _value_range(self, value: Value) -> ValueRange | None:
         """Return bounds on the elements of a tensor. None are known inside subgraphs and decompositions."""
-        if self._bounds is None or value.node.graph is not self._bounds.types.graph:
+        if self._bounds is None or value.node.graph is not self._bounds.inference.graph:
             return None
         return self._bounds.bounds(value)
 
