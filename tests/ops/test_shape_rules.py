@@ -47,3 +47,15 @@ def test_formulas(body, shape):
         inferred = graph.outputs[0].shape.evaluate({"A": a, "B": b})
         assert inferred == expected.shape or (shape is None and inferred == (a, None))
         assert_same(og.evaluate(graph, feed), [expected])
+
+
+@pytest.mark.parametrize(("op", "inputs"), [("DFT", [0]), ("STFT", [0, None, 4]), ("STFT", [2, None, 0])])
+def test_a_fourier_transform_refuses_a_length_or_step_of_zero(op, inputs):
+    with pytest.raises(og.errors.ShapeError, match="must be positive"):
+        getattr(og.ops, op)()(og.parameter("x", "float32", [1, 8, 1]), *inputs)
+
+
+def test_tensor_scatter_refuses_an_unknown_mode():
+    cache, update = og.parameter("cache", "float32", [1, 8, 2]), og.parameter("update", "float32", [1, 1, 2])
+    with pytest.raises(og.errors.InvalidAttributeError, match="circular"):
+        og.ops.TensorScatter(mode="ring")(cache, update)

@@ -44,6 +44,12 @@ def _require_real_or_complex(ctx: Context, parts: Dim) -> None:
     ctx.require(any_of([equal(parts, 1), equal(parts, 2)]), f"the last axis must have size 1 or 2, found {parts}")
 
 
+def _read_size(ctx: Context, x: TensorType, what: str, symbol_stem: str) -> Dim:
+    """Return the size that a scalar input holds, or a new symbol for it if it depends on data."""
+    size = read_scalar(ctx, x, what)
+    return ctx.data_size(symbol_stem) if size is None else size
+
+
 class DFT(Op):
     """Computes the discrete Fourier transform along an axis, by default the last but one. The last axis holds the real
     part and, if it has size 2, the imaginary part.
@@ -83,7 +89,7 @@ class DFT(Op):
         ctx.require(signal_axis < len(dims), "the last axis cannot be transformed")
 
         if length is not None:
-            signal_length = read_scalar(ctx, length, "the length") or ctx.data_size("length")
+            signal_length = _read_size(ctx, length, "the length", "length")
         elif takes_half_spectrum:
             signal_length = 2 * (dims[signal_axis] - 1)
         else:
@@ -159,7 +165,7 @@ class STFT(Op):
             if self.onesided:
                 ctx.expect(equal(parts, 1), "half a spectrum needs a real signal", Strength.MAYBE)
         frame_length = _frame_length(ctx, window, length)
-        frame_step = read_scalar(ctx, step, "the step") or ctx.data_size("step")
+        frame_step = _read_size(ctx, step, "the step", "step")
         ctx.require(
             at_least(frame_step, 1) & at_least(frame_length, 1), "the step and the frame length must be positive"
         )
@@ -184,7 +190,7 @@ def _frame_length(ctx: Context, window: TensorType | None, length: TensorType | 
     if window is None:
         if length is None:
             raise ShapeError("either a window or a frame length must be given")
-        return read_scalar(ctx, length, "the frame length") or ctx.data_size("length")
+        return _read_size(ctx, length, "the frame length", "length")
     (window_size,) = ctx.dims(window, 1, "the window")
     stated_length = None if length is None else read_scalar(ctx, length, "the frame length")
     if stated_length is not None:

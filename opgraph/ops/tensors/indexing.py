@@ -268,6 +268,9 @@ class TensorScatter(Op):
     axis: int = -2
     mode: str = "linear"
 
+    def validate(self) -> None:
+        check_choice(self, "mode", "linear", "circular")
+
     def infer(self, ctx: Context, cache: TensorType, update: TensorType, at: TensorType | None = None) -> TensorType:
         axis = ctx.axis(self.axis, cache.rank)
         cache_length = cache.dims[axis]
