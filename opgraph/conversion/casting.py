@@ -16,7 +16,8 @@ _SUBSTITUTE_TYPES = (ElementType.INT32, ElementType.INT64, ElementType.FLOAT32, 
 def with_casts(node: Node, illegality: Illegality) -> list[Value] | None:
     """Return the node's outputs as computed in an element type that the target allows, or None if none will do.
 
-    The inputs that `illegality` lists are cast to that type, and each output is cast back to the type that it had.
+    The inputs whose indices are in `illegality.inputs` are cast to that type, and each output is cast back to the
+    type that it had.
     """
     dtype = _choose_substitute(node, illegality)
     if dtype is None:
@@ -48,7 +49,7 @@ def _can_hold(substitute: ElementType, dtype: ElementType) -> bool:
         return substitute.is_float and substitute.bits >= dtype.bits
     if not dtype.is_integer or not substitute.is_integer:
         return False
-    is_unsigned = dtype.startswith("u")
+    is_unsigned = dtype.startswith("u")  # An element type is also its name, such as "uint8".
     bits_with_sign = dtype.bits + 1 if is_unsigned else dtype.bits
     return substitute.bits >= bits_with_sign
 

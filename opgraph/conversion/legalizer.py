@@ -26,7 +26,6 @@ Had one of them been impossible to write, the search would have dropped them all
 
 import contextlib
 from collections.abc import Container, Iterator
-from itertools import permutations
 from typing import NamedTuple
 
 from opgraph import ops
@@ -57,7 +56,7 @@ def legalize(graph: Graph, target: ConversionTarget) -> Graph:
             return graph
         graph = graph.clone()
         with _without_declared_sizes(graph):
-            for _ in range(MAX_NESTING):
+            for _ in range(MAX_NESTING):  # Each level of subgraphs may need a round of its own.
                 is_done = _run_round(graph, target)
                 if is_done:
                     return graph
@@ -177,16 +176,20 @@ def _inline_only_live_branch(node: Node, target: ConversionTarget, search: Lower
 
 
 def _only_live_branch(node: Node, target: ConversionTarget) -> Graph | None:
-    """Return the branch of an If that its known condition selects, or whose sibling is dead and has illegal nodes."""
+    """Return the only branch of an If that can run, or None.
+
+    Either the condition is known, or the other branch is dead. A dead branch counts only if it has illegal nodes.
+    """
     if not node.op.is_a(ops.If) or node.graph is None:
         return None
-    known_condition = node.inputs[0].tensor_type.values
-    if known_condition:
-        then_branch, else_branch = node.subgraphs
-        return then_branch if known_condition[0] else else_branch
-    for branch, other_branch in permutations(node.subgraphs):
+    then_branch, else_branch = node.subgraphs
+    condition_elements = node.inputs[0].tensor_type.values  # This is None unless inference knows them.
+    if condition_elements:
+        return then_branch if condition_elements[0] else else_branch
+    for branch, other_branch in (then_branch, else_branch), (else_branch, then_branch):
+        never_runs_or_fails = node.graph.infer().body(node, branch) is None
         # A pooling whose window does not fit fails by the spec, but ONNX Runtime runs it, so that branch may be live.
-        is_dead = node.graph.infer().body(node, branch) is None and not may_contain_pooling(branch)
+        is_dead = never_runs_or_fails and not may_contain_pooling(branch)
         if is_dead and _has_illegal_node(branch, target):
             return other_branch
     return None

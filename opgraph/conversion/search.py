@@ -40,8 +40,8 @@ _LAST_RESORT_FOLD_LIMIT = 1 << 28
 def is_left_for_later(node: Node) -> bool:
     """Return whether the search accepts this new node unchecked, so that the legalizer must look at the graph again.
 
-    A Sizes node is a placeholder, which a graph replaces with nodes that compute the sizes. A SplitToSequence may turn
-    out to be dead, because the ops that read its sequence can be lowered to ops on its input.
+    A Sizes node holds formulas such as `H//2`, and a graph replaces it with nodes that compute them. A SplitToSequence
+    may turn out to be dead, because the ops that read its sequence can be lowered to ops on its input.
     """
     return node.op.is_a((Sizes, ops.SplitToSequence))
 
@@ -68,7 +68,7 @@ class LoweringSearch:
 
     def lower(self, node: Node, illegality: Illegality, needed: Collection[int]) -> Replacements | None:
         """Return the outputs of the first legal replacement for an illegal node."""
-        if illegality.is_final:
+        if illegality.is_final:  # The target trusts no lowering of this node.
             return None
 
         # A format often needs a constant where the node has a computed input. Inference may know that input's elements.
@@ -87,7 +87,7 @@ class LoweringSearch:
         self._in_progress.append(signature)
         try:
             for candidate in self._candidates(node, illegality):
-                outputs = as_values(candidate)
+                outputs = as_values(candidate)  # This is empty for None.
                 if max(needed, default=0) >= len(outputs):
                     continue  # The lowering did not apply, or it lacks a needed output.
                 replacements = self.legalize_new_nodes({index: outputs[index] for index in needed}, set(node.operands))
@@ -111,14 +111,18 @@ class LoweringSearch:
         op = node.op
         lowerings: list[Lowering] = [*COMMON_LOWERINGS.matching(op), build_decomposition]
         if op.is_builtin and illegality.inputs:
-            # Wider floats keep the op whole. For integers, a decomposition is more likely to be exact and quick.
+            # Casting floats comes first, as it avoids splitting the op into several. For integers, a decomposition is
+            # more likely to be exact and quick.
             if all(node.inputs[index].dtype.is_float for index in illegality.inputs):
                 lowerings.insert(0, cast_inputs)
             else:
                 lowerings.append(cast_inputs)
+        # Built-in lowerings also take the outer values that subgraphs read. An op that a user or a file defines takes
+        # only its inputs.
+        arguments = node.operands if op.is_builtin and op.is_registered else node.inputs
         for lowering in (*self._target.lowerings.matching(op), *lowerings):
             try:
-                yield lowering(op, *(node.operands if op.is_builtin and op.is_registered else node.inputs))
+                yield lowering(op, *arguments)
             except OpgraphError:
                 # A built-in lowering raises if it needs something unknown, such as a rank, and so does not apply. An
                 # error from a custom op's code is for its author to see.
@@ -182,7 +186,7 @@ def _fold(node: Node, max_elements: int) -> list[Value] | None:
     if any(output_type.static_shape is None or int(output_type.size) > max_elements for output_type in output_types):
         return None
     try:
-        with folding():
+        with folding():  # Within this block, an op may refuse inputs that are not safe to fold.
             arrays = Interpreter({x: x.constant for x in node.inputs if x is not None}).run([node])
     except OpgraphError:
         return None

@@ -200,13 +200,13 @@ def _format_divisibility(comparison: Condition) -> str | None:
     terms = comparison.dim.terms
     for atoms, coeff in terms.items():
         if len(atoms) == 1 and isinstance(atoms[0], FloorDiv):
-            top, bottom = atoms[0].operands
-            remainder = weighted_sum(top.terms, 1, multiply(bottom.terms, {atoms: 1}), -1)
-            if bottom.value and remainder == (terms if coeff < 0 else negate(terms)):
-                top_text = format_terms(top.terms)
-                if top.as_atom() is None:
-                    top_text = f"({top_text})"
-                return f"{top_text} % {bottom} {comparison.kind.value} 0"
+            numerator, denominator = atoms[0].operands
+            remainder = weighted_sum(numerator.terms, 1, multiply(denominator.terms, {atoms: 1}), -1)
+            if denominator.value and remainder == (terms if coeff < 0 else negate(terms)):
+                numerator_text = format_terms(numerator.terms)
+                if numerator.as_atom() is None:
+                    numerator_text = f"({numerator_text})"
+                return f"{numerator_text} % {denominator} {comparison.kind.value} 0"
     return None
 
 
@@ -216,7 +216,8 @@ def _format_comparison(comparison: Condition) -> str:
     left = {atoms: coeff for atoms, coeff in terms.items() if coeff > 0 and atoms}
     right = {atoms: -coeff for atoms, coeff in terms.items() if coeff < 0 and atoms}
     relation, constant = comparison.kind.value, terms.get((), 0)
-    if not left or 0 < len(right) < len(left):
+    is_right_shorter = 0 < len(right) < len(left)
+    if not left or is_right_shorter:
         # `H <= 64` reads better than `0 >= H - 64`, and `T == A + B` better than `A + B == T`.
         left, right = right, left
         relation, constant = relation.replace(">", "<"), -constant
@@ -293,9 +294,11 @@ def _unwrap_inequality(atoms: Monomial, sign: int, constant: int) -> Condition |
     (atom,) = atoms
     if isinstance(atom, FloorDiv):
         # H//4 >= 2 is H >= 8, and H//4 <= 2 is H <= 11.
-        top, divisor = atom.operands[0], atom.operands[1].value
+        numerator, divisor = atom.operands[0], atom.operands[1].value
         if divisor:
-            return at_least(top, -constant * divisor) if sign > 0 else at_least((constant + 1) * divisor - 1, top)
+            if sign > 0:
+                return at_least(numerator, -constant * divisor)
+            return at_least((constant + 1) * divisor - 1, numerator)
     if isinstance(atom, Min | Max):
         # min(a, b) >= 3 needs both operands to be at least 3, while min(a, b) <= 3 needs only one to be at most 3.
         needs_every_operand = isinstance(atom, Min) == (sign > 0)

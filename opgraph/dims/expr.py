@@ -383,7 +383,7 @@ class Function(Atom, sympy.Expr):  # type: ignore[misc]
 
 
 class FloorDiv(Function):
-    """The quotient `top // bottom`, rounded down.
+    """The quotient `numerator // denominator`, rounded down.
 
     Division by 0 gives 0. Every division that a model really performs is guarded by a condition, but the formula for
     one branch of an If is also evaluated at sizes that take the other branch, and its divisor may be 0 there.
@@ -394,27 +394,27 @@ class FloorDiv(Function):
 
     @staticmethod
     def result_bounds(operands: list[Interval]) -> Interval:
-        (top_low, top_high), (bottom_low, bottom_high) = operands
-        if bottom_low < 0:
-            largest = max(abs(top_low), abs(top_high))
+        (numerator_low, numerator_high), (denominator_low, denominator_high) = operands
+        if denominator_low < 0:
+            largest = max(abs(numerator_low), abs(numerator_high))
             return -largest, largest
 
-        def divide(top: Bound, bottom: Bound) -> Bound:
-            if abs(top) == INF:
-                return top
-            if bottom == INF:
-                return 0 if top >= 0 else -1
-            return top // max(bottom, 1)
+        def divide(numerator: Bound, denominator: Bound) -> Bound:
+            if abs(numerator) == INF:
+                return numerator
+            if denominator == INF:
+                return 0 if numerator >= 0 else -1
+            return numerator // max(denominator, 1)
 
-        if_divisor_is_zero = [0] if bottom_low == 0 else []
-        low = min(divide(top_low, bottom_low), divide(top_low, bottom_high), *if_divisor_is_zero)
-        high = max(divide(top_high, bottom_low), divide(top_high, bottom_high), *if_divisor_is_zero)
-        return low, high
+        if_divisor_is_zero = [0] if denominator_low == 0 else []
+        lows = divide(numerator_low, denominator_low), divide(numerator_low, denominator_high)
+        highs = divide(numerator_high, denominator_low), divide(numerator_high, denominator_high)
+        return min(*lows, *if_divisor_is_zero), max(*highs, *if_divisor_is_zero)
 
     @staticmethod
     def build(*operands: Dim) -> Dim:
-        top, bottom = operands
-        return ZERO if bottom.value == 0 else top // bottom
+        numerator, denominator = operands
+        return ZERO if denominator.value == 0 else numerator // denominator
 
     def apply(self, a: Numbers, b: Numbers) -> Numbers:
         if self.operands[1].value:
@@ -422,27 +422,27 @@ class FloorDiv(Function):
         return a // (b + (b == 0)) * (b != 0)
 
     def format(self) -> str:
-        return self._format_with_top(self.operands[0].terms)
+        return self._format_with_numerator(self.operands[0].terms)
 
     def format_plus(self, constant: int) -> str | None:
         """Move the constant into a numerator that has one already, as `(H + 1)//2 - 1` reads better as `(H - 1)//2`."""
-        top, bottom = self.operands
-        if () not in top.terms or not bottom.value:
+        numerator, denominator = self.operands
+        if () not in numerator.terms or not denominator.value:
             return None
-        return self._format_with_top(weighted_sum(top.terms, 1, {(): constant}, bottom.value))
+        return self._format_with_numerator(weighted_sum(numerator.terms, 1, {(): constant}, denominator.value))
 
-    def _format_with_top(self, top: Terms) -> str:
-        bottom = self.operands[1]
-        top_text, bottom_text = format_terms(top), format_terms(bottom.terms)
-        if len(top) != 1:
-            top_text = f"({top_text})"
-        if bottom.value is None and not isinstance(bottom.as_atom(), Symbol):
-            bottom_text = f"({bottom_text})"
-        return f"{top_text}//{bottom_text}"
+    def _format_with_numerator(self, numerator: Terms) -> str:
+        denominator = self.operands[1]
+        numerator_text, denominator_text = format_terms(numerator), format_terms(denominator.terms)
+        if len(numerator) != 1:
+            numerator_text = f"({numerator_text})"
+        if denominator.value is None and not isinstance(denominator.as_atom(), Symbol):
+            denominator_text = f"({denominator_text})"
+        return f"{numerator_text}//{denominator_text}"
 
     def to_sympy(self) -> sympy.Expr:
-        top, bottom = self.operands
-        return sympy.floor(top.to_sympy() / bottom.to_sympy())
+        numerator, denominator = self.operands
+        return sympy.floor(numerator.to_sympy() / denominator.to_sympy())
 
 
 class Min(Function):
@@ -745,10 +745,10 @@ def _floor_divide(a: Dim, b: Dim) -> Dim:
     if not a.terms:
         return ZERO
     a, b = _unify_symbols(a, b)
-    top, bottom = map(from_terms, cancel(a.terms, b.terms))
-    if bottom.value is not None:
-        return _divide_by_constant(top.terms, bottom.value)
-    return from_atom(FloorDiv(top, bottom))
+    numerator, denominator = map(from_terms, cancel(a.terms, b.terms))
+    if denominator.value is not None:
+        return _divide_by_constant(numerator.terms, denominator.value)
+    return from_atom(FloorDiv(numerator, denominator))
 
 
 def _divide_by_constant(terms: Terms, divisor: int) -> Dim:
@@ -780,11 +780,11 @@ def _divide_by_constant(terms: Terms, divisor: int) -> Dim:
     # A single nested division merges with this one: (x//a + y)//b is (x + a*y)//(a*b).
     nested = [atom for atoms in inside for atom in atoms if isinstance(atom, FloorDiv)]
     if len(nested) == 1 and inside.get((nested[0],)) == 1:
-        inner_top, inner_bottom = nested[0].operands
-        if inner_bottom.value:
+        inner_numerator, inner_denominator = nested[0].operands
+        if inner_denominator.value:
             del inside[(nested[0],)]
-            merged_top = weighted_sum(inner_top.terms, 1, inside, inner_bottom.value)
-            return outside + _divide_by_constant(merged_top, inner_bottom.value * divisor)
+            merged_numerator = weighted_sum(inner_numerator.terms, 1, inside, inner_denominator.value)
+            return outside + _divide_by_constant(merged_numerator, inner_denominator.value * divisor)
 
     return outside + from_atom(FloorDiv(from_terms(inside), static_dim(divisor)))
 
@@ -860,7 +860,7 @@ def broadcast(*operands: Dim | int) -> Dim:
     flat = [operand for operand in _flatten(Broadcast, operands) if operand != 1] or [ONE]
     never_one = [operand for operand in flat if operand.lower > 1 or operand.upper < 1]
     if never_one:
-        # Each of these equals the result, so the simplest is taken.
+        # Each of these equals the result, so an integer is taken, or else the simplest formula.
         return min(never_one, key=lambda dim: (dim.value is None, dim.complexity))
     if len(flat) > _MAX_BROADCAST_OPERANDS:
         return _too_complex(0, INF)

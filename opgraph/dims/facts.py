@@ -4,6 +4,9 @@ During inference, each value carries the facts that the nodes upstream of it nee
 symbol, such as `H % 32 == 0`, is stored as that symbol's exact set of sizes where possible. Any other fact, such as
 `H + W <= 64`, is stored as it is, and is called a relation.
 
+A dim is a polynomial (`Dim.terms`) in *atoms*: symbols, and functions such as `H//2`. It is *clamped* if it contains a
+min, max or broadcast. A condition either compares its `dim` with 0, or joins its `parts` by `and` (ALL) or `or` (ANY).
+
 `Facts.decide` tries its methods from the cheapest to the most expensive:
 
 1. Interval arithmetic, with bounds from the sets.
@@ -173,8 +176,9 @@ class Facts:
 
     def may_simplify(self, dim: Dim) -> bool:
         """Return False if `simplify` is sure to leave the dim as it is. This test is cheap."""
-        if not dim._depth:
+        if not dim._depth:  # The dim contains no function.
             return False
+        # A min, max or broadcast may be decided, several quotients may merge, or a known remainder may remove one.
         return dim.is_clamped or count_variable_terms(dim.terms) > 1 or not dim.variables.isdisjoint(self._congruences)
 
     def minimum(self, *operands: Dim | int) -> Dim:
@@ -188,13 +192,14 @@ class Facts:
     def broadcast(self, *operands: Dim) -> Dim:
         """Return the size that some dims broadcast to, without the operands that the facts show to be unneeded."""
         survivors: list[Dim] = []
+        # Integers go first, and then the simplest formulas, so that they are the ones to survive a tie.
         for operand in sorted(operands, key=lambda dim: (dim.value is None, dim.complexity)):
             if not any(self._absorbs(other, operand) for other in survivors):
                 survivors = [other for other in survivors if not self._absorbs(operand, other)] + [operand]
         return broadcast(*survivors)
 
     def _absorbs(self, a: Dim, b: Dim) -> bool:
-        """Return True if `broadcast(a, b)` is provably `a`: either `a` is 1 only where `b` is, or they are equal."""
+        """Return True if `broadcast(a, b)` is provably `a`: either `a == 1` implies `b == 1`, or they are equal."""
         if a != b and self._is_unconstrained_symbol(a) and self._is_unconstrained_symbol(b):
             return False  # This saves two proofs that would fail.
         return bool(self.decide(~equal(a, 1) | equal(b, 1)) or self.decide(equal(a, b)))
@@ -257,17 +262,17 @@ def prove(condition: Condition, given: Iterable[Condition] = ()) -> bool | None:
     return facts.decide(condition)
 
 
-def find_example(facts: Facts, wanted: Iterable[Symbol], least: int) -> dict[Symbol, int] | None:
+def find_example(facts: Facts, wanted: Iterable[Symbol], min_size: int) -> dict[Symbol, int] | None:
     """Return small sizes that fit the facts, for the wanted symbols and all that relations connect to them.
 
-    The sizes are at least `least`, and all different, where the facts allow. Return None if none are found.
+    The sizes are at least `min_size`, and all different, where the facts allow. Return None if none are found.
     """
     symbols = set(wanted)
     while True:
         relations = [relation for relation in facts.relations if relation.variables & symbols]
         connected = symbols.union(*(relation.variables for relation in relations))
         if connected == symbols:
-            return find_small_sizes(_sets_in_order(facts, symbols), relations, least)
+            return find_small_sizes(_sets_in_order(facts, symbols), relations, min_size)
         symbols = connected
 
 
@@ -303,6 +308,7 @@ def _as_congruence(sizes: SizeSet) -> Congruence | None:
     if not 1 < step <= sizes.period:
         return None
     remainder = sizes.lower % step
+    # This set has every size between the same bounds that leaves this remainder.
     evenly_spaced = SizeSet(sizes.lower, sizes.upper, start=0, period=step, bits=1 << remainder)
     return Congruence(step, remainder) if evenly_spaced.equals(sizes) else None
 
@@ -358,18 +364,19 @@ def _search_for_proof(facts: Facts, comparison: Condition) -> bool | None:
     """Try to prove or refute `dim >= 0` or `dim == 0`, attempting only the proofs that no sample contradicts."""
     terms = comparison.dim.terms
     samples = facts._sample_values(comparison.dim)
-    lowest, highest = min(samples, default=INF), max(samples, default=-INF)
-    if lowest >= 0 >= highest and facts._proves_zero_by_substitution(terms):
+    lowest, highest = min(samples, default=INF), max(samples, default=-INF)  # Without samples, every proof is tried.
+    may_always_be_zero = lowest >= 0 and highest <= 0
+    if may_always_be_zero and facts._proves_zero_by_substitution(terms):
         return True
     if lowest >= 0 and facts._proves_at_least(terms, 0):
         if comparison.kind is ConditionKind.GE:
             return True
-        if highest <= 0 and facts._proves_at_least(negate(terms), 0):
-            return True
+        if may_always_be_zero and facts._proves_at_least(negate(terms), 0):
+            return True  # The dim is both at least 0 and at most 0.
         if lowest > 0 and facts._proves_at_least(terms, 1):
-            return False
+            return False  # The dim is positive, so it is not 0.
     elif highest < 0 and facts._proves_at_least(negate(terms), 1):
-        return False
+        return False  # The dim is negative.
     return None
 
 
@@ -441,7 +448,8 @@ def _sizes_of_signed_symbol(facts: Facts, condition: Condition) -> SizeSet | Non
     (symbol,) = condition.variables
     terms = condition.dim.terms
     bound = -terms.get((), 0)
-    if terms.keys() <= {(symbol,), ()} and terms[(symbol,)] > 0 and bound >= 0:
+    is_lower_bound = terms.keys() <= {(symbol,), ()} and terms[(symbol,)] > 0  # In normal form the coefficient is 1.
+    if is_lower_bound and bound >= 0:
         return SizeSet(max(bound, facts.sizes(symbol).lower), INF)
     return None
 

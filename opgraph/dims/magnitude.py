@@ -176,9 +176,9 @@ def _atom_majorant(atom: Atom) -> _Majorant:
     if math.isfinite(atom.lower) and math.isfinite(atom.upper):
         return {(): float(max(-atom.lower, atom.upper))}
     if isinstance(atom, FloorDiv):
-        top, bottom = atom.operands
-        least_divisor = abs(bottom.value or 1)
-        quotient = {symbols: coeff / least_divisor for symbols, coeff in _majorant(top.terms).items()}
+        numerator, denominator = atom.operands
+        least_divisor = abs(denominator.value or 1)
+        quotient = {symbols: coeff / least_divisor for symbols, coeff in _majorant(numerator.terms).items()}
         if atom.lower < 0:  # A negative quotient is rounded away from 0.
             quotient[()] = quotient.get((), 0) + 1
         return quotient

@@ -80,7 +80,7 @@ def dim(value: DimLike) -> Dim:
     if type(value) is Dim:
         return value
     if value is None:
-        return interval()
+        return interval()  # An interval without bounds is the unknown dim, `?`.
     if isinstance(value, str):
         return _from_text(value)
     if isinstance(value, sympy.Basic):
@@ -99,7 +99,7 @@ def dim(value: DimLike) -> Dim:
 
 
 def is_placeholder(label: str) -> bool:
-    """Return whether a dim's label, such as `?`, `*` or `dynamic`, only says that the size varies, and names none."""
+    """Return whether a dim's label, such as `?`, `*` or `dynamic`, says only that the size varies."""
     return len(label) <= MAX_FORMULA_LENGTH and _PLACEHOLDER.fullmatch(label) is not None
 
 
@@ -113,7 +113,7 @@ def _from_text(text: str) -> Dim:
     if parsed is None:
         return symbol(text)
     # Text such as "-1" is treated as that integer would be.
-    return parsed if parsed.value is None else dim(parsed.value)
+    return dim(parsed.value) if parsed.is_static else parsed
 
 
 @lru_cache(CACHE_SIZE)
@@ -128,7 +128,7 @@ def parse_formula(text: str) -> Dim | None:
             parsed = _from_ast(ast.parse(text.strip(), mode="eval").body, 0)
     except (SyntaxError, ValueError, RecursionError, MemoryError, OpgraphError):
         return None
-    return parsed if parsed.is_known else None
+    return parsed if parsed.is_known else None  # A formula that is too complex has become an unknown dim.
 
 
 def _from_ast(node: ast.expr, depth: int) -> Dim:
@@ -150,10 +150,10 @@ def _from_ast(node: ast.expr, depth: int) -> Dim:
 
 
 def _from_sympy(expression: sympy.Expr) -> Dim:
-    top, bottom = _as_fraction(expression)
-    if bottom != 1:
+    numerator, denominator = _as_fraction(expression)
+    if denominator != 1:
         raise UsageError(f"{expression} is not always an integer; wrap it in floor() or ceiling()")
-    return top
+    return numerator
 
 
 def _as_fraction(expression: sympy.Expr) -> tuple[Dim, Dim]:
@@ -167,22 +167,26 @@ def _as_fraction(expression: sympy.Expr) -> tuple[Dim, Dim]:
         return symbol(expression.name, lower=1 if expression.is_positive else 0), ONE
     fractions = [_as_fraction(arg) for arg in expression.args if isinstance(arg, sympy.Expr)]
     if expression.is_Mul:
-        return product(top for top, _ in fractions), product(bottom for _, bottom in fractions)
+        return product(numerator for numerator, _ in fractions), product(denominator for _, denominator in fractions)
     if expression.is_Add:
-        bottoms = {bottom for _, bottom in fractions}
-        static_part = math.lcm(*(bottom.value for bottom in bottoms if bottom.value))
-        common_bottom = static_part * product(bottom for bottom in bottoms if not bottom.is_static)
-        return total(top * (common_bottom // bottom) for top, bottom in fractions), common_bottom
+        denominators = {denominator for _, denominator in fractions}
+        static = [denominator.value for denominator in denominators if denominator.value]
+        symbolic = [denominator for denominator in denominators if not denominator.is_static]
+        common_denominator = math.lcm(*static) * product(symbolic)
+        numerators = (numerator * (common_denominator // denominator) for numerator, denominator in fractions)
+        return total(numerators), common_denominator
     if expression.is_Pow and expression.exp.is_Integer and abs(expression.exp) <= MAX_DEGREE:
-        top, bottom = fractions[0]
+        numerator, denominator = fractions[0]
         exponent = int(expression.exp)
-        return (top**exponent, bottom**exponent) if exponent > 0 else (bottom**-exponent, top**-exponent)
+        if exponent > 0:
+            return numerator**exponent, denominator**exponent
+        return denominator**-exponent, numerator**-exponent
     if isinstance(expression, sympy.floor):
-        top, bottom = fractions[0]
-        return top // bottom, ONE
+        numerator, denominator = fractions[0]
+        return numerator // denominator, ONE
     if isinstance(expression, sympy.ceiling):
-        top, bottom = fractions[0]
-        return -(-top // bottom), ONE
+        numerator, denominator = fractions[0]
+        return -(-numerator // denominator), ONE
     if type(expression) in _SYMPY_FUNCTIONS:
         return _SYMPY_FUNCTIONS[type(expression)](*map(_from_sympy, expression.args)), ONE
     raise UsageError(f"cannot use {expression} in a dim: expected + - *, floor, ceiling, Mod, Min or Max")

@@ -113,10 +113,10 @@ def _period_of_linear_quotients(dim: Dim) -> int | None:
     period = 1
     for atom in atoms_in(dim.terms):
         if isinstance(atom, FloorDiv):
-            top, bottom = atom.operands
-            if not bottom.value or degree(top.terms) > 1:
+            numerator, denominator = atom.operands
+            if not denominator.value or degree(numerator.terms) > 1:
                 return None
-            period = math.lcm(period, bottom.value)
+            period = math.lcm(period, denominator.value)
     return period if period <= _MAX_PERIOD else None
 
 
@@ -147,10 +147,10 @@ def _match_pair(fine: Atom, coarse: Atom) -> _DivisionPair | None:
     """Return the pair if the atoms are `x//a` and `(x + offset)//b`, where `b` is a larger multiple of `a`."""
     if not isinstance(coarse, FloorDiv):
         return None
-    fine_top, fine_bottom = fine.operands if isinstance(fine, FloorDiv) else (from_atom(fine), ONE)
-    coarse_top, coarse_bottom = coarse.operands
-    offset = (coarse_top - fine_top).value
-    small, large = fine_bottom.value, coarse_bottom.value
+    fine_numerator, fine_denominator = fine.operands if isinstance(fine, FloorDiv) else (from_atom(fine), ONE)
+    coarse_numerator, coarse_denominator = coarse.operands
+    offset = (coarse_numerator - fine_numerator).value
+    small, large = fine_denominator.value, coarse_denominator.value
     if offset is None or not small or not large or large % small or large == small:
         return None
     return _DivisionPair(fine, coarse, large // small, -offset // small, (large - 1 - offset) // small)

@@ -144,14 +144,15 @@ def polynomial_bounds(terms: Terms, atom_bounds: Callable[[Atom], Interval]) -> 
     return total_low, total_high
 
 
-def cancel(top: Terms, bottom: Terms) -> tuple[Terms, Terms]:
+def cancel(numerator: Terms, denominator: Terms) -> tuple[Terms, Terms]:
     """Return the two parts of a fraction, each divided by their greatest common divisor."""
-    if len(top) == 1 or len(bottom) == 1:
-        common = _common_term([*top.items(), *bottom.items()])
-        return _divide_by_term(top, common), _divide_by_term(bottom, common)
-    variables = _variables(top, bottom)
-    new_top, new_bottom = _cancel_forms(len(variables), _to_form(top, variables), _to_form(bottom, variables))
-    return _from_ring(new_top, variables), _from_ring(new_bottom, variables)
+    if len(numerator) == 1 or len(denominator) == 1:
+        common = _common_term([*numerator.items(), *denominator.items()])
+        return _divide_by_term(numerator, common), _divide_by_term(denominator, common)
+    variables = _variables(numerator, denominator)
+    forms = _to_form(numerator, variables), _to_form(denominator, variables)
+    new_numerator, new_denominator = _cancel_forms(len(variables), *forms)
+    return _from_ring(new_numerator, variables), _from_ring(new_denominator, variables)
 
 
 def variable_factors(terms: Terms) -> list[Terms]:
@@ -255,22 +256,24 @@ def _ring(variable_count: int, domain: sympy.polys.domains.Domain = sympy.ZZ) ->
 
 
 @lru_cache(4096)
-def _cancel_forms(variable_count: int, top_form: _Form, bottom_form: _Form) -> tuple[PolyElement, PolyElement]:
+def _cancel_forms(
+    variable_count: int, numerator_form: _Form, denominator_form: _Form
+) -> tuple[PolyElement, PolyElement]:
     """Cancel a fraction. Exact division is tried first, then a general gcd if both parts are small."""
     ring = _ring(variable_count)
-    top, bottom = ring(dict(top_form)), ring(dict(bottom_form))
-    quotient, remainder = top.div(bottom)
+    numerator, denominator = ring(dict(numerator_form)), ring(dict(denominator_form))
+    quotient, remainder = numerator.div(denominator)
     if not remainder:
         return quotient, ring.one
-    if variable_count <= _MAX_ATOMS and _is_small(top_form) and _is_small(bottom_form):
+    if variable_count <= _MAX_ATOMS and _is_small(numerator_form) and _is_small(denominator_form):
         try:
-            _, new_top, new_bottom = top.cofactors(bottom)
+            _, new_numerator, new_denominator = numerator.cofactors(denominator)
         except HeuristicGCDFailed:
-            return top, bottom
-        return new_top, new_bottom
+            return numerator, denominator
+        return new_numerator, new_denominator
     # A gcd with a single term is cheap at any size.
-    common = top.leading_term().gcd(top).gcd(bottom)
-    return top.exquo(common), bottom.exquo(common)
+    common = numerator.leading_term().gcd(numerator).gcd(denominator)
+    return numerator.exquo(common), denominator.exquo(common)
 
 
 @lru_cache(4096)

@@ -48,7 +48,8 @@ def _format_sum(terms: Terms) -> str:
             if merged is not None:
                 return merged
     text = ""
-    for atoms, coeff in sorted(terms.items(), key=lambda term: (term[1] < 0, term_order(term[0]))):
+    added_first = sorted(terms.items(), key=lambda term: (term[1] < 0, term_order(term[0])))
+    for atoms, coeff in added_first:
         is_first = not text
         if not is_first:
             text += " - " if coeff < 0 else " + "

@@ -100,13 +100,13 @@ class Prover:
         the goal must be proved for all of them.
         """
         if isinstance(atom, FloorDiv):
-            top, bottom = atom.operands
-            if bottom.value:
-                # top - (bottom - 1) <= bottom*(top//bottom) <= top
-                rounding = bottom.value - 1 if lower else 0
-                yield [weighted_sum(top.terms, 1, {(): rounding}, -1)], bottom.value
-            elif not lower and all(polynomial_bounds(dim.terms, self._atom_bounds)[0] >= 0 for dim in (top, bottom)):
-                yield [top.terms], 1
+            numerator, denominator = atom.operands
+            if denominator.value:
+                # numerator - (denominator - 1) <= denominator*(numerator//denominator) <= numerator
+                rounding = denominator.value - 1 if lower else 0
+                yield [weighted_sum(numerator.terms, 1, {(): rounding}, -1)], denominator.value
+            elif not lower and all(polynomial_bounds(dim.terms, self._atom_bounds)[0] >= 0 for dim in atom.operands):
+                yield [numerator.terms], 1  # If neither operand is negative, the quotient is at most the numerator.
         elif isinstance(atom, Min | Max | Broadcast):
             operands = [operand.terms for operand in atom.operands]
             if isinstance(atom, Max if lower else Min):

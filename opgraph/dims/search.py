@@ -1,7 +1,8 @@
 """Finds concrete sizes that satisfy some conditions.
 
-Every search starts from a `SizeSet` for each symbol, which has the sizes that the symbol may take on its own, and from
-conditions that tie symbols together. No search is exhaustive, so finding nothing does not prove that nothing fits.
+Every search starts from a `SizeSet` for each symbol, whose members are the sizes that the symbol may take on its own,
+and from conditions that tie symbols together. No search is exhaustive, so finding nothing does not prove that nothing
+fits.
 
 Where any sizes will do, they are chosen one symbol at a time, depth first. `sample_points` does that cheaply, to give
 the prover counterexamples, and `find_small_sizes` does it thoroughly, to give sizes at which a rewrite can be tested.
@@ -27,7 +28,7 @@ _MAX_DEPTH_FIRST_STEPS = 20_000
 _MAX_SIZES_ABOVE_TARGET = 64
 _SAMPLE_SPACING = 97  # The distance between the sizes of a sample. As a prime, it is a multiple of no usual stride.
 
-# A repair changes up to three symbols at once. The more it changes, the fewer values it tries for each.
+# How many sizes a repair tries for each symbol, by the number of symbols that it changes at once.
 _SIZES_TO_TRY = {1: 8192, 2: 400, 3: 48}
 _MAX_REPAIR_COMBINATIONS = 12
 # A repair costs the distance that it moves the sizes. Moving one that the caller did not give is almost free, and
@@ -40,7 +41,7 @@ class Point:
     """A size for each symbol, at which dims and conditions can be evaluated.
 
     Attributes:
-        values: The size of each symbol, and the cached value of each function atom that has been evaluated so far.
+        values: The size of each symbol, and the cached value of each function, such as `H//2`, evaluated so far.
     """
 
     def __init__(self) -> None:
@@ -49,7 +50,8 @@ class Point:
     def value_of(self, dim: Dim) -> int:
         """Return the value of a dim, all of whose symbols must have sizes."""
         values, result = self.values, 0
-        for atoms, term in dim.terms.items():
+        for atoms, coeff in dim.terms.items():
+            term = coeff
             for atom in atoms:
                 if atom not in values:
                     assert isinstance(atom, Function)
@@ -107,7 +109,7 @@ class _DepthFirstSearch:
                 stack.append((candidates(targets[position], allowed, chosen), len(point.values)))
             untried, value_count = stack[-1]
             while len(point.values) > value_count:
-                point.values.popitem()  # This forgets a rejected size, and whatever was computed from it.
+                point.values.popitem()  # The newest entries are a rejected size and whatever was computed from it.
             size = next(untried, None)
             if size is not None:
                 point.values[symbol] = size
@@ -142,20 +144,21 @@ def _likely_sizes(target: int, allowed: SizeSet, chosen: list[int]) -> Iterator[
     if target <= allowed.lower:
         yield allowed.lower
     else:
-        yield allowed.at_or_above(target) or int(allowed.upper)
+        member = allowed.at_or_above(target)
+        yield int(allowed.upper) if member is None else member
     # Conditions mostly need a size to be small, or the same as another, or the sum of two others, or large.
     guesses = (1, 0, 2, *chosen[-3:], sum(chosen[-2:]), _SAMPLE_SPACING**2)
     yield from filter(allowed.has, dict.fromkeys(guesses))
 
 
 def find_small_sizes(
-    sets: Mapping[Symbol, SizeSet], conditions: Iterable[Condition], least: int
+    sets: Mapping[Symbol, SizeSet], conditions: Iterable[Condition], min_size: int
 ) -> dict[Symbol, int] | None:
     """Return sizes that satisfy the conditions, all of whose symbols must be in `sets`, or None if none are found.
 
-    As far as the conditions allow, the sizes are `least`, `least + 1` and so on, so that they all differ.
+    As far as the conditions allow, the sizes are `min_size`, `min_size + 1` and so on, so that they all differ.
     """
-    targets = range(least, least + len(sets))
+    targets = range(min_size, min_size + len(sets))
     point = _DepthFirstSearch(sets, conditions).run(targets, _sizes_above_then_below, backtrack=True)
     return None if point is None else {symbol: point.values[symbol] for symbol in sets}
 
@@ -189,12 +192,12 @@ class NearestSearch:
 
     def members_near(self, name: str, size: int, count: int) -> list[int]:
         """Return about `count` members of a symbol's set, nearest first. The greater wins a tie, and 0 comes last."""
-        members = sorted(self.sets[name].near(size, count // 2 + 1), reverse=True)
+        members = sorted(self.sets[name].near(size, count // 2 + 1), reverse=True)  # This order breaks the ties.
         members.sort(key=lambda member: abs(member - size) if member else INF)
         return members
 
     def snap_to_sets(self, given: Mapping[str, int]) -> dict[str, int]:
-        """Return, for every symbol, the member of its set that is nearest to its given size, or to 1 if it has none.
+        """Return, for every symbol, the member of its set that is nearest to its given size, which defaults to 1.
 
         The conditions are not consulted. A symbol whose set is empty gets 0.
         """
@@ -216,6 +219,7 @@ class NearestSearch:
             return None
         for index, condition in enumerate(self._conditions):
             if not condition.evaluate(sizes):
+                # The symbols without a given size are tried first.
                 movable = sorted(condition.symbols - fixed, key=lambda name: (name in given, name))
                 changes = self._repair(sizes, movable, self._conditions[: index + 1], given)
                 if changes is None:
@@ -245,8 +249,8 @@ class NearestSearch:
         self, sizes: dict[str, int], movable: list[str], conditions: Sequence[Condition], given: Mapping[str, int]
     ) -> dict[str, int] | None:
         """Return the cheapest change that makes the conditions hold, among those that move the fewest symbols."""
-        for count in _SIZES_TO_TRY:
-            groups = itertools.islice(itertools.combinations(movable, count), _MAX_REPAIR_COMBINATIONS)
+        for symbol_count in _SIZES_TO_TRY:
+            groups = itertools.islice(itertools.combinations(movable, symbol_count), _MAX_REPAIR_COMBINATIONS)
             attempts = [self._cheapest_change(sizes, names, conditions, given) for names in groups]
             repairs = [attempt for attempt in attempts if attempt is not None]
             if repairs:
@@ -258,8 +262,8 @@ class NearestSearch:
         self, sizes: dict[str, int], names: tuple[str, ...], conditions: Sequence[Condition], given: Mapping[str, int]
     ) -> tuple[float, dict[str, int]] | None:
         """Try a grid of nearby sizes for the named symbols, and return the cost and sizes of the best valid point."""
-        width = _SIZES_TO_TRY[len(names)]
-        axes = [np.array(self.members_near(name, sizes[name], width), np.int64) for name in names]
+        size_count = _SIZES_TO_TRY[len(names)]
+        axes = [np.array(self.members_near(name, sizes[name], size_count), np.int64) for name in names]
         grids = dict(zip(names, np.meshgrid(*axes, indexing="ij")))
         shape = tuple(map(len, axes))
         is_valid = self._valid_mask(conditions, {**sizes, **grids}, shape)

@@ -329,9 +329,9 @@ def with_safe_divisors(facts: Facts, dim: Dim) -> Dim:
             return from_atom(atom)
         operands = [with_safe_divisors(facts, operand) for operand in atom.operands]
         if isinstance(atom, FloorDiv) and _may_be_zero(facts, atom.operands[1]):
-            top, bottom = operands
-            is_zero = indicator(equal(bottom, 0))
-            return top // (bottom + is_zero) * (1 - is_zero)
+            numerator, denominator = operands
+            is_zero = indicator(equal(denominator, 0))
+            return numerator // (denominator + is_zero) * (1 - is_zero)
         return atom.build(*operands)
 
     return map_atoms(dim, guard_divisions)
@@ -375,6 +375,7 @@ def simplify_together(
     Return the simplified form of each condition, in the order in which they were given.
     """
     results = dict.fromkeys(conditions, TRUE)
+    # The conditions in a single symbol go first, and within each group the shortest.
     for condition in sorted(results, key=lambda condition: (len(condition.variables) > 1, _formula_size(condition))):
         results[condition] = simplify(facts, condition)
         facts = facts.learn(results[condition])

@@ -69,7 +69,7 @@ class SizeSet(NamedTuple):
     @property
     def _is_range(self) -> bool:
         """Whether the mask excludes nothing, so that the set is all sizes from `lower` to `upper`."""
-        return self.period == self.bits == 1 and not self.start
+        return self.period == 1 and self.bits == 1 and self.start == 0
 
     def has(self, size: int) -> bool:
         """Return whether a size is a member."""
@@ -287,15 +287,15 @@ def _atom_trend(atom: Atom) -> _Trend:
     return result
 
 
-def _quotient_trend(top: _Trend, divisor: int | None) -> _Trend:
-    """Return the trend of `top // divisor`. The divisor is None if it is symbolic."""
+def _quotient_trend(numerator: _Trend, divisor: int | None) -> _Trend:
+    """Return the trend of `numerator // divisor`. The divisor is None if it is symbolic."""
     if not divisor:
         raise _NoTrendError
     # The rounding repeats once the numerator has risen by a multiple of the divisor.
-    rise_per_period = int(top.slope * top.period)
-    period = top.period * divisor // math.gcd(rise_per_period, divisor)
-    low, high = Fraction(top.low - divisor + 1, divisor), Fraction(top.high, divisor)
-    return _Trend(Fraction(top.slope, divisor), low, high, top.start, period)
+    rise_per_period = int(numerator.slope * numerator.period)
+    period = numerator.period * divisor // math.gcd(rise_per_period, divisor)
+    low, high = Fraction(numerator.low - divisor + 1, divisor), Fraction(numerator.high, divisor)
+    return _Trend(Fraction(numerator.slope, divisor), low, high, numerator.start, period)
 
 
 def _broadcast_trend(a: _Trend, b: _Trend) -> _Trend:

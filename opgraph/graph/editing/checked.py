@@ -1,10 +1,14 @@
 """A user's edits to nodes, which may change what a graph computes: `Graph.replace` and the setters of `Node`.
 
 `replace` is a transaction. It makes the edit, lets inference follow it downstream, and rolls it back if a node that
-was sound now fails. `rebuild`, which is behind the setters, accepts any edit and leaves errors for the next read.
+had no error gets one. `rebuild`, which implements the setters, accepts any edit and leaves errors for the next read.
 
 Both must deal with *hints*, the types that a model's file declares. The output types of an unknown op come from its
-hints, which were written for its old inputs. So when an edit changes the types of those inputs, the hints are weakened.
+hints, which were written for its old inputs. So when an edit changes the types of those inputs, the hints are
+weakened: they lose their sizes, and if need be their rank and element type.
+
+An `Inference` holds the types of one graph or subgraph, and a `ModelInference` is that of the outermost graph.
+Both update themselves once `primitives.publish` has reported an edit to them.
 """
 
 from __future__ import annotations
@@ -37,7 +41,7 @@ def replace(graph: Graph, old: Value | Node, new: Value | Node) -> None:
     olds = old.outputs if isinstance(old, Node) else (old,)
     news = new.outputs if isinstance(new, Node) else (as_value(new),)
     try:
-        olds = tuple(locate(graph, value) for value in olds)
+        olds = tuple(locate(graph, value) for value in olds)  # The graph may hold copies of the caller's values.
     except GraphError:
         if olds[0].node._order_index == REMOVED_INDEX:
             return  # An earlier edit has removed the node, so it has no users to move.
@@ -49,35 +53,36 @@ def replace(graph: Graph, old: Value | Node, new: Value | Node) -> None:
 
     replacement = Replacement(olds, news)
     owner = replacement.graph  # This is `graph` or one of its subgraphs.
-    revisions = [(scope, scope._revision) for scope in owner._self_and_enclosing()]
+    revisions = [(enclosing, enclosing._revision) for enclosing in owner._self_and_enclosing()]
     try:
         effects = _apply_and_check(owner, replacement)
     except BaseException:
         roll_back(owner, replacement.undo_log)
-        for scope, revision in revisions:
-            scope._revision = revision
+        for enclosing, revision in revisions:
+            enclosing._revision = revision
         raise
     # Nodes that were built on an old value but are in no graph yet will follow these records when they are adopted.
     for old_value, new_value in zip(replacement.olds, replacement.news):
         if old_value is not new_value:
-            old_value._replacements += (ReplacementRecord(new_value, len(new_value._replacements), owner),)
+            record = ReplacementRecord(new_value, earlier_count=len(new_value._replacements), graph=owner)
+            old_value._replacements += (record,)
     replacement.finish()
     _after_edit(owner, effects)
 
 
 def _apply_and_check(graph: Graph, replacement: Replacement) -> EditEffects:
     """Make the reversible steps of a replacement, and raise if inference now fails at a node where it did not."""
-    result = graph._inference_cache.current(even_if_failed=True)
+    inference = graph._inference_cache.current(even_if_failed=True)
     replacement.add_nodes()
     primitives.publish(graph)
-    if result is not None and result._is_stale:  # The subgraph has gained captures, and so has a new result.
-        result = graph._inference_cache.current(even_if_failed=True)
+    if inference is not None and inference._is_stale:  # The subgraph has gained captures, and so is inferred anew.
+        inference = graph._inference_cache.current(even_if_failed=True)
 
     types_change = False
-    if result is not None:
+    if inference is not None:
         for old, new in zip(replacement.olds, replacement.news):
             # Every pair is compared, since the comparison also raises for an error in the new value.
-            if not _infers_the_same(result, old, new):
+            if not _infers_the_same(inference, old, new):
                 types_change = True
     if not types_change:
         replacement.redirect_uses()
@@ -91,14 +96,14 @@ def _apply_and_check(graph: Graph, replacement: Replacement) -> EditEffects:
     return effects
 
 
-def _infers_the_same(result: Inference, old: Value, new: Value) -> bool:
+def _infers_the_same(inference: Inference, old: Value, new: Value) -> bool:
     """Return whether two values have the same type and the same known facts about sizes.
 
     An error in the new value is raised. One in the old value is not, as this edit may be its repair.
     """
-    new_type_and_facts = result.type(new), result.result_for(new.node).facts
+    new_type_and_facts = inference.type(new), inference.result_for(new.node).facts
     try:
-        return new_type_and_facts == (result.type(old), result.result_for(old.node).facts)
+        return new_type_and_facts == (inference.type(old), inference.result_for(old.node).facts)
     except OpgraphError:
         return False
 
@@ -106,28 +111,28 @@ def _infers_the_same(result: Inference, old: Value, new: Value) -> bool:
 @contextlib.contextmanager
 def _collect_effects(graph: Graph) -> Iterator[EditEffects]:
     """Record what the edits within the block do to the types downstream. The record is complete after the block."""
-    model = graph._inference_cache.root().model()
-    model._update()  # The effects of earlier edits must not be counted.
-    effects = model._session.effects = EditEffects()
+    model_inference = graph._inference_cache.root().model()
+    model_inference._update()  # The effects of earlier edits must not be counted.
+    effects = model_inference._session.effects = EditEffects()
     try:
         yield effects
-        model._update()
+        model_inference._update()
     finally:
-        model._session.effects = None
+        model_inference._session.effects = None
 
 
 def rebuild(graph: Graph, node: Node, op: Op, inputs: Sequence[Value | None]) -> None:
     """Implement `Node.rebuild` for a node of a graph: give it another op and other inputs."""
-    if node._order_index == LEAF_INDEX and node.outputs and node.outputs[0] in graph.leaves:
+    is_input = node._order_index == LEAF_INDEX and node.outputs and node.outputs[0] in graph.leaves
+    if is_input:
         if type(op) is not Parameter or inputs:
             raise GraphError(f"the input {node.outputs[0].name!r} must stay a parameter; use `Graph.replace`")
         redeclare(graph, {node.outputs[0]: op})
         return
 
     effects = EditEffects()
-    if not any(
-        scope._has_hints for scope in graph._self_and_enclosing()
-    ):  # No hint can go out of date, so nothing is inferred.
+    has_hints = any(enclosing._has_hints for enclosing in graph._self_and_enclosing())
+    if not has_hints:  # No hint can go out of date, so nothing is inferred.
         rewire(node, op, inputs)
         _after_edit(graph, effects)
         return
@@ -144,17 +149,21 @@ def rebuild(graph: Graph, node: Node, op: Op, inputs: Sequence[Value | None]) ->
         # every hint may be out of date.
         if not is_rewired:
             rewire(node, op, inputs)
-        for scope in graph._inference_cache.root().graph.walk():
-            _weaken_hints(scope._members)
+        for nested in graph._inference_cache.root().graph.walk():
+            _weaken_hints(nested._members)
     _after_edit(graph, effects)
 
 
 def _after_edit(graph: Graph, effects: EditEffects) -> None:
-    """Withdraw whatever relied on the graph computing what it did before an edit."""
-    for scope in graph._self_and_enclosing():
-        scope._redeclared = True
-        for model in scope._inference_cache.models.values():
-            model._unshare_symbols()  # Nodes that shared a data-dependent size may no longer compute the same.
+    """Drop what an edit may have made untrue: the file's declared types, and equalities between data-dependent sizes.
+
+    `effects.retyped` has the nodes that may rely on hints and were inferred again, each with its old operand types.
+    """
+    for enclosing in graph._self_and_enclosing():
+        enclosing._redeclared = True  # The exporter then stops trusting the file's types.
+        # Equal nodes share the symbol for a data-dependent size, but after the edit they may not be equal.
+        for model_inference in enclosing._inference_cache.models.values():
+            model_inference._unshare_symbols()
     # Weakening a hint may change the inputs of further nodes that have hints, so this repeats until nothing changes.
     while effects.retyped and graph._inference_cache.root().graph._has_hints:
         retyped = effects.retyped
@@ -169,7 +178,7 @@ def _weaken_outdated_hints(node: Node, old_types: OperandTypes) -> None:
     try:
         new_types = [None if value is None else value.local_type for value in node._operands]
     except OpgraphError:
-        new_types = []
+        new_types = []  # Inference fails upstream, so the change is not known, and only the sizes are dropped.
     if new_types == old_types:
         return
     nodes = primitives.with_nested_nodes(node)
@@ -197,5 +206,5 @@ def _weaken_hints(nodes: Iterable[Node], keep_dtype: bool = True, keep_rank: boo
             weaker: ValueType | None = None
             if keep_dtype:
                 weaker = without_sizes(value._hint) if keep_rank else without_shape(value._hint)
-            if str(weaker) != str(value._hint):
+            if str(weaker) != str(value._hint):  # The text is compared because no two unknown dims are equal.
                 value.hint = weaker

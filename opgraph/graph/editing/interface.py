@@ -4,6 +4,9 @@ Most functions here implement the `Graph` method of the same name, which documen
 
 Any change to the inputs has all types inferred from scratch. A change to their declared types also affects the *hints*,
 the types that the model's file declares for other values, since those were written for the old inputs.
+
+A *placeholder* is a parameter that stands, inside a subgraph, for a value of an enclosing graph. A graph's *leaves* are
+its inputs and its placeholders. A graph may use a copy of a value that it is given; `counterpart` finds that copy.
 """
 
 from __future__ import annotations
@@ -41,20 +44,20 @@ def add_input(graph: Graph, value: Value) -> Value:
     """Append a parameter to the inputs, and return the graph's own value for it."""
     if not isinstance(value, Value) or type(value.node._op) is not Parameter:
         raise GraphError(f"a graph input must be a parameter, found {value!r}; to cut a graph, use `extract`")
-    own = counterpart(graph, value)  # An earlier edit that used the parameter may have brought it in already.
-    if own in graph.leaves:
+    own_value = counterpart(graph, value)  # An earlier edit that used the parameter may have brought it in already.
+    if own_value in graph.leaves:
         raise GraphError(f"{value.name!r} is an input already")
-    if any(other is not own for other in graph._name_table().find(value.name)):
+    if any(other is not own_value for other in graph._name_table().find(value.name)):
         raise GraphError(f"the graph has a tensor named {value.name!r} already")
     # This raises if the new input gives a symbol bounds that contradict those of another input.
     unify_symbols({leaf: parameter_op(leaf).type for leaf in (*graph.leaves, value)})
-    if own is None:
-        own = adoptable_parameter(value)
-        primitives.adopt_nodes(graph, [own.node])
-        primitives.generate_names(graph, [own.node])
-    own.node._order_index = LEAF_INDEX
-    _set_inputs(graph, [*graph.inputs, own])
-    return own
+    if own_value is None:
+        own_value = adoptable_parameter(value)
+        primitives.adopt_nodes(graph, [own_value.node])
+        primitives.generate_names(graph, [own_value.node])
+    own_value.node._order_index = LEAF_INDEX
+    _set_inputs(graph, [*graph.inputs, own_value])
+    return own_value
 
 
 def remove_input(graph: Graph, value: Value) -> None:
@@ -89,7 +92,7 @@ def _turn_into_constant(graph_input: Value, tensor: Tensor) -> None:
     node = graph_input.node
     node._op = constant_op(tensor)
     node._order_index = LEAF_INDEX + 1  # It is no leaf any more, but must still precede all its users.
-    graph_input.source = annotations_or_none(graph_input)
+    graph_input.source = annotations_or_none(graph_input)  # Only the file's annotations of it still hold.
 
 
 def _set_inputs(graph: Graph, inputs: Sequence[Value]) -> None:
@@ -114,14 +117,15 @@ def add_output(graph: Graph, value: Value) -> Value:
     except BaseException:
         roll_back(graph, undo_log)
         raise
-    (own,) = plan.apply(graph)
-    assert own is not None
-    last_used_index = max((anchor.node._order_index for anchor in plan.anchors), default=LEAF_INDEX)
-    primitives.insert_in_order(graph, plan.added, last_used_index, [])
+    (own_value,) = plan.apply(graph)
+    assert own_value is not None
+    # The added nodes go after the anchors, which are the existing values that they read.
+    last_anchor_index = max((anchor.node._order_index for anchor in plan.anchors), default=LEAF_INDEX)
+    primitives.insert_in_order(graph, plan.added, last_anchor_index, [])
     primitives.generate_names(graph, plan.added)
-    if own not in graph.outputs:
-        _set_outputs(graph, [*graph.outputs, own])
-    return own
+    if own_value not in graph.outputs:
+        _set_outputs(graph, [*graph.outputs, own_value])
+    return own_value
 
 
 def remove_output(graph: Graph, value: Value) -> None:
@@ -144,10 +148,10 @@ def rename(graph: Graph, value: Value, name: str) -> None:
     """Give a value a name that no other value in the graph or its subgraphs has."""
     if not isinstance(name, str) or not name:
         raise UsageError(f"a name must be some text, found {name!r}")
-    for scope in graph.walk():
-        for other in scope._name_table().find(name):
+    for nested in graph.walk():
+        for other in nested._name_table().find(name):
             # A placeholder only repeats the name of the outer value that it stands for.
-            if other is not value and other not in scope.placeholders:
+            if other is not value and other not in nested.placeholders:
                 raise GraphError(f"the graph has a tensor named {name!r} already")
     value.name = name
 
@@ -162,7 +166,7 @@ def input_symbols(graph: Graph) -> dict[str, Symbol]:
 
 def is_redeclared(graph: Graph) -> bool:
     """Return whether an edit may have outdated the shapes and element types that the graph's file declares."""
-    return any(scope._redeclared for scope in graph._self_and_enclosing())
+    return any(enclosing._redeclared for enclosing in graph._self_and_enclosing())
 
 
 def redeclare(graph: Graph, ops: Mapping[Value, Parameter], update_dim: Callable[[Dim], Dim] | None = None) -> None:
@@ -180,17 +184,17 @@ def redeclare(graph: Graph, ops: Mapping[Value, Parameter], update_dim: Callable
         value.node._op = op
     old_and_new_symbols.update(graph.symbols)
 
-    def forget(size: Dim) -> Dim:
-        # Only the name that the model's author gave a data-dependent size still holds.
+    def forget_size(size: Dim) -> Dim:
+        # A name that no input has is the author's name for a data-dependent size, and is all that still holds.
         return size if size.symbols and size.symbols.isdisjoint(old_and_new_symbols) else dim(None)
 
-    for scope in graph.walk():
-        for node in scope._members:
+    for nested in graph.walk():
+        for node in nested._members:
             for value in node.outputs:
                 if value._hint is not None:
-                    value._hint = map_dims(value._hint, update_dim or forget)
-    for scope in graph._self_and_enclosing():
-        scope._redeclared = True
+                    value._hint = map_dims(value._hint, update_dim or forget_size)
+    for enclosing in graph._self_and_enclosing():
+        enclosing._redeclared = True
     graph._inference_cache.invalidate_all()
     primitives.publish(graph)
 
@@ -272,6 +276,7 @@ def name_anonymous_dims(graph: Graph) -> None:
 
 def name_anonymous_dim(input_name: str, axis: int, anonymous: Dim, taken: set[str]) -> Dim:
     """Return a symbol with the bounds of an anonymous dim and a new name, and add that name to `taken`."""
+    # Each character that cannot appear within an identifier becomes an underscore.
     stem = "".join(char if f"_{char}".isidentifier() else "_" for char in input_name)
     name = f"{stem}_{axis}"
     while name in taken or not name.isidentifier():
@@ -327,7 +332,7 @@ def freeze_defaults(graph: Graph) -> None:
     required = graph.required_inputs
     if required == graph.inputs:
         return
-    for value in dict.fromkeys(graph.inputs):
+    for value in dict.fromkeys(graph.inputs):  # One value may be listed twice.
         default = parameter_op(value).default
         if default is not None:
             _turn_into_constant(value, default)

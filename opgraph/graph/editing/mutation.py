@@ -2,7 +2,8 @@
 
 Both may bring in new values. The graph then adopts or copies the nodes that compute them, captures whatever they need
 from enclosing graphs, and finds them a place in the topological order. That order is kept as an *order index* on each
-node, a number that is greater than that of every node upstream.
+node, a number that is greater than that of every node upstream. An `AdoptionPlan` lists the nodes to bring in, and
+their *anchors*: the existing values that they read. `primitives.publish` reports a finished edit to inference.
 
 Nothing here checks types. Steps record how to reverse themselves in an undo log, so that a caller can check the result
 and roll it back.
@@ -35,8 +36,8 @@ def roll_back(graph: Graph, undo_log: UndoLog) -> None:
     if undo_log:
         for undo in reversed(undo_log):
             undo()
-        for scope in reversed(list(graph._self_and_enclosing())):
-            primitives.publish(scope)
+        for enclosing in reversed(list(graph._self_and_enclosing())):
+            primitives.publish(enclosing)
 
 
 def plan_adoption(graph: Graph, values: Sequence[Value | None], undo_log: UndoLog, last_index: int) -> AdoptionPlan:
@@ -48,25 +49,25 @@ def plan_adoption(graph: Graph, values: Sequence[Value | None], undo_log: UndoLo
         undo_log: Receives the steps that reverse the new captures.
         last_index: The highest order index of a node whose shape may be read to compute a dim that is used as an input.
     """
-    scopes = list(graph._self_and_enclosing())
+    graphs = list(graph._self_and_enclosing())
 
     def lookup(value: Value) -> Value | None:
-        for scope in scopes:
-            existing = counterpart(scope, value)
+        for enclosing in graphs:
+            existing = counterpart(enclosing, value)
             if existing is not None:
                 return existing
         return None
 
     def earlier_nodes() -> Iterator[Node]:
         limit = last_index
-        for scope in scopes:
-            yield from (node for node in scope._sorted_nodes() if node._order_index <= limit)
-            if scope._parent_node is not None:  # In the next graph out, only nodes before the parent node qualify.
-                limit = scope._parent_node._order_index - 1
+        for enclosing in graphs:
+            yield from (node for node in enclosing._sorted_nodes() if node._order_index <= limit)
+            if enclosing._parent_node is not None:  # In the next graph out, only nodes before the parent node qualify.
+                limit = enclosing._parent_node._order_index - 1
 
-    leaves = (value for scope in scopes for value in scope.leaves)
-    size_sources = SizeSources(scopes[-1].opsets.get("", 1), leaves, earlier_nodes)
-    plan = AdoptionPlan(values, lookup, size_sources, scopes)
+    leaves = (value for enclosing in graphs for value in enclosing.leaves)
+    size_sources = SizeSources(graphs[-1].opsets.get("", 1), leaves, earlier_nodes)
+    plan = AdoptionPlan(values, lookup, size_sources, graphs)
     outer_values = [value for value in plan.anchors if value.node._owner is not graph]
     for value in outer_values:
         _capture(graph, value, undo_log)
@@ -135,8 +136,8 @@ def rewire(node: Node, op: Op, inputs: Sequence[Value | None]) -> None:
         graph._inference_cache.invalidate_all()
     operands = plan.apply(graph)
     # The new nodes go shortly before their user. In a cycle there is no order to keep, so the user need not move.
-    low = _insertion_index(plan, node._order_index - INDEX_GAP // 2)
-    primitives.insert_in_order(graph, plan.added, low, [] if graph._may_have_cycle else [node])
+    after = _insertion_index(plan, node._order_index - INDEX_GAP // 2)
+    primitives.insert_in_order(graph, plan.added, after, [] if graph._may_have_cycle else [node])
     node._assign(op, operands[: len(inputs)], operands[len(inputs) :])
     primitives.register_op(graph, node)
     primitives.generate_names(graph, plan.added)
@@ -207,8 +208,8 @@ class Replacement:
             if has_interface_name(new):
                 identity = raw_node(Identity(), [new])
                 primitives.adopt_nodes(self.graph, [identity])
-                low = max(new.node._order_index, old.node._order_index)
-                primitives.insert_in_order(self.graph, [identity], low, [])
+                after = max(new.node._order_index, old.node._order_index)
+                primitives.insert_in_order(self.graph, [identity], after, [])
                 self._added.append(identity)
                 new = identity.outputs[0]
             self._new_outputs[old] = new
@@ -240,13 +241,13 @@ class Replacement:
         added_producers = [new.node for new in self.news if new.node in self._added]
         primitives.remove_unused(graph, [old_node, *added_producers])
         primitives.generate_names(graph, [*self._added, old_node])
-        same_types = []
+        can_wait = []
         if keeps_types:
             for uses in self._uses:
                 for user, _ in uses:
                     if user._owner is graph and user is not graph._sink:
-                        same_types.append(user)
-        primitives.publish(graph, same_types)
+                        can_wait.append(user)
+        primitives.publish(graph, can_wait)
 
     def _hand_over_output(self, old: Value, new: Value) -> None:
         """Move the name of a replaced graph output, and all that its file said about it, to the new output."""
@@ -258,8 +259,8 @@ class Replacement:
         if new._hint is None or not reads_hints:
             new._hint = old._hint
             if reads_hints:
-                for result in self.graph._inference_cache.watchers:
-                    result._force_reinfer(new.node)
+                for inference in self.graph._inference_cache.watchers:
+                    inference._force_reinfer(new.node)
         self._move_name(old, new)
 
     def _move_name(self, old: Value, new: Value) -> None:

@@ -1,10 +1,12 @@
 """The smallest steps of which every edit to a graph is made.
 
 Each step keeps some of the graph's tables consistent and checks nothing. Steps that can affect types append to
-`graph._touched`, and an edit ends with `publish`, which hands those nodes to the results of inference.
+`graph._touched`, and an edit ends with `publish`, which reports those nodes to the graph's *watchers*: the `Inference`
+objects that hold types for it, and will infer those nodes again.
 
 A node is *detached* while it belongs to no graph. Within a graph, its *order index* is a number that is greater than
-that of every node upstream; `opgraph.graph.traversal` explains how those are chosen.
+that of every node upstream; `opgraph.graph.traversal` explains how those are chosen. The inputs have the
+lowest index, `LEAF_INDEX`. The *sink* is a hidden last node whose operands are the graph's outputs.
 """
 
 from __future__ import annotations
@@ -34,7 +36,7 @@ def adopt_nodes(graph: Graph, nodes: Sequence[Node]) -> None:
         for value in node.outputs:
             if graph._values_by_name is not None:
                 graph._values_by_name.add(value._name, value)
-            if value._clone_origin is not None:
+            if value._clone_origin is not None:  # A value and its copies in other graphs share this token.
                 graph._by_clone_origin.setdefault(value._clone_origin, value)
             # Nodes that stay detached stop counting as users, and must get their types from the graph.
             for user, index in tuple(value._uses):
@@ -62,18 +64,19 @@ def register_op(graph: Graph, node: Node) -> None:
     graph._nodes_with_subgraphs.pop(node, None)
     for subgraph in node._op.subgraphs:
         graph._nodes_with_subgraphs[node] = None
-        # The subgraph gets its types from this graph, so what it inferred while it stood alone is void.
+        # The subgraph gets its types from this graph, so what it inferred while it stood alone does not apply.
         subgraph._inference_cache.models.clear()
         subgraph._inference_cache.invalidate_detached_users()
     if node._op.reads_hints or any(subgraph._has_hints for subgraph in node._op.subgraphs):
-        for scope in graph._self_and_enclosing():
-            scope._has_hints = True
+        for enclosing in graph._self_and_enclosing():
+            enclosing._has_hints = True
 
 
 def remove_node(graph: Graph, node: Node) -> None:
     """Remove a node that nothing uses. It keeps its operands, and can be adopted again."""
     node._unlink()
-    node._owner, node._order_index, node._replacement_counts = None, REMOVED_INDEX, None
+    node._owner, node._order_index = None, REMOVED_INDEX
+    node._replacement_counts = None  # If it is adopted again, its operands do not follow any `Graph.replace`.
     del graph._members[node]
     graph._nodes_with_subgraphs.pop(node, None)
     for value in node.outputs:
@@ -106,8 +109,8 @@ def with_nested_nodes(node: Node) -> list[Node]:
     """Return a node, followed by all the nodes in its subgraphs at any depth."""
     nodes = [node]
     for subgraph in node._op.subgraphs:
-        for scope in subgraph.walk():
-            nodes += scope._members
+        for nested in subgraph.walk():
+            nodes += nested._members
     return nodes
 
 
@@ -140,14 +143,14 @@ def renumber(graph: Graph, nodes: Iterable[Node]) -> None:
         node._order_index = LEAF_INDEX if node in leaf_nodes else position * INDEX_GAP
 
 
-def insert_in_order(graph: Graph, new_nodes: Sequence[Node], low: int, users: Iterable[Node]) -> dict[Node, int]:
-    """Give new nodes order indices above `low` and below those of their future users, moving users if necessary.
+def insert_in_order(graph: Graph, new_nodes: Sequence[Node], after: int, users: Iterable[Node]) -> dict[Node, int]:
+    """Give new nodes order indices above `after` and below those of their future users, moving users if necessary.
 
     Returns:
         The previous index of each existing node that had to move, with which `set_order_indices` can undo the move.
     """
-    indices = make_room(new_nodes, low, users)
-    indices.pop(graph._sink, None)  # The sink, which holds the graph's outputs, always keeps its index.
+    indices = make_room(new_nodes, after, users)
+    indices.pop(graph._sink, None)  # The sink always keeps its index.
     previous = {node: node._order_index for node in indices}
     set_order_indices(graph, indices)
     for node in new_nodes:
@@ -188,46 +191,46 @@ def generate_names(graph: Graph, nodes: Iterable[Node]) -> None:
 # Ending an edit.
 
 
-def publish(graph: Graph, same_types: Sequence[Node] = ()) -> None:
-    """End an edit by reporting the touched nodes to the results of inference for this graph and those around it.
+def publish(graph: Graph, can_wait: Sequence[Node] = ()) -> None:
+    """End an edit by reporting the touched nodes to the watchers of this graph and of those around it.
 
     Args:
         graph: The edited graph.
-        same_types: Touched nodes whose operands are known to have kept their types. Inferring them again can wait.
+        can_wait: Touched nodes that need not be inferred again yet, because their operands have kept their types.
     """
     touched = dict.fromkeys(graph._touched)
     graph._touched = []
     outputs_changed = graph._sink in touched
-    for node in graph._sink, *same_types:
+    for node in graph._sink, *can_wait:
         touched.pop(node, None)
-    for result in graph._inference_cache.watchers:
-        if same_types:
-            result._postpone(same_types)
-        result._invalidate(touched)
+    for inference in graph._inference_cache.watchers:
+        if can_wait:
+            inference._postpone(can_wait)
+        inference._invalidate(touched)
     if outputs_changed:
-        for model in graph._inference_cache.models.values():
-            model._invalidate_outputs()
-    graph._nodes = None
+        for model_inference in graph._inference_cache.models.values():
+            model_inference._invalidate_outputs()
+    graph._nodes = None  # This is the cached result of `Graph.nodes`.
     bump_revision(graph)
 
     # An edit inside a subgraph may change the types of its parent node, and so on outward.
     is_pass_edit = graph._parent_node is not None and any(
-        scope._is_being_rewritten for scope in graph._self_and_enclosing()
+        enclosing._is_being_rewritten for enclosing in graph._self_and_enclosing()
     )
-    for scope in graph._self_and_enclosing():
-        scope._inference_cache.invalidate_detached_users()
-        parent_node = scope._parent_node
+    for enclosing in graph._self_and_enclosing():
+        enclosing._inference_cache.invalidate_detached_users()
+        parent_node = enclosing._parent_node
         if parent_node is None:
             continue
         if parent_node._owner is None:
             parent_node._invalidate_types()
         else:
-            for result in parent_node._owner._inference_cache.watchers:
-                result._invalidate_subgraph(parent_node, scope, is_pass_edit)
+            for inference in parent_node._owner._inference_cache.watchers:
+                inference._invalidate_subgraph(parent_node, enclosing, is_pass_edit)
 
 
 def bump_revision(graph: Graph) -> None:
     """Count an edit in a graph and those around it, and clear what `Graph.cached` holds for them."""
-    for scope in graph._self_and_enclosing():
-        scope._revision += 1
-        scope._cached.clear()
+    for enclosing in graph._self_and_enclosing():
+        enclosing._revision += 1
+        enclosing._cached.clear()

@@ -1,7 +1,8 @@
 """The edits that passes make.
 
 The caller promises that each edit keeps what the graph computes. So, unlike `Graph.replace`, these are not checked and
-cannot be undone, and the types that the model's file declares stay valid.
+cannot be undone, and the types that the model's file declares stay valid. Each edit ends with `primitives.publish`,
+which tells inference of the nodes that it has touched.
 """
 
 from __future__ import annotations

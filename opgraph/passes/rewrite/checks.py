@@ -4,8 +4,8 @@
 - `drops_an_input` finds a match to which the rule should not apply, such as a Gemm with a bias that the rule ignores.
 - `verify` raises if the old and the new nodes give different numbers. It runs only if the user asks for it.
 
-Throughout, `replacements` maps each old value to its new one, `structure` holds the matched nodes, and `facts` are the
-conditions on sizes that hold whenever the model runs.
+Throughout, `replacements` maps each old value to its new one, `pattern_match` holds the matched nodes, and `facts` are
+the conditions on sizes that hold whenever the model runs.
 """
 
 from collections.abc import Collection, Iterable, Mapping
@@ -76,7 +76,7 @@ def _dims_differ(a: Dim, b: Dim, facts: Facts) -> bool:
 
 
 def drops_an_input(
-    replacements: _Replacements, structure: PartialMatch, exposed_nodes: Collection[Node], facts: Facts
+    replacements: _Replacements, pattern_match: PartialMatch, exposed_nodes: Collection[Node], facts: Facts
 ) -> bool:
     """Return whether the replacement ignores an input that the pattern does not mention, and that matters.
 
@@ -86,7 +86,7 @@ def drops_an_input(
     `exposed_nodes` are the nodes whose inputs the rule may have read. If it drops an input of one, it may have taken
     that input's numbers into account, so only a gross difference counts.
     """
-    dropped = _dropped_inputs(replacements, structure)
+    dropped = _dropped_inputs(replacements, pattern_match)
     if not dropped:
         return False
     may_have_read_them = all(node in exposed_nodes for node in dropped.values())
@@ -94,7 +94,7 @@ def drops_an_input(
 
     # Data of zeros shows a dropped bias, however small, and large data shows a dropped bound, such as a Clip's.
     large = _scale_beyond(dropped)
-    trial = RewriteTrial(replacements, {matched.node for matched in structure.nodes}, facts)
+    trial = RewriteTrial(replacements, {matched.node for matched in pattern_match.nodes}, facts)
     runs = trial.runs((1, -1, large, -large, 0)) if trial.can_run else ()
     differences = [_differ_where_finite(before, after, tolerance) for _, before, after in runs]
     if differences:
@@ -104,16 +104,16 @@ def drops_an_input(
     return not may_have_read_them and not are_all_sizes
 
 
-def _dropped_inputs(replacements: _Replacements, structure: PartialMatch) -> dict[Value, Node]:
+def _dropped_inputs(replacements: _Replacements, pattern_match: PartialMatch) -> dict[Value, Node]:
     """Return the inputs that neither the pattern mentions nor the replacement uses, each with its matched user."""
     unmentioned = {}
-    for matched in structure.nodes:
+    for matched in pattern_match.nodes:
         for value in matched.unmentioned_inputs:
             if value is not None:
                 unmentioned[value] = matched.node
     if not unmentioned:
         return {}
-    matched_nodes = {matched.node for matched in structure.nodes}
+    matched_nodes = {matched.node for matched in pattern_match.nodes}
 
     def is_new_or_matched(value: Value) -> bool:
         return value.node.graph is None or value.node in matched_nodes
@@ -134,9 +134,9 @@ def _scale_beyond(values: Iterable[Value]) -> float:
     return 4 * greatest
 
 
-def verify(replacements: _Replacements, structure: PartialMatch, facts: Facts) -> None:
+def verify(replacements: _Replacements, pattern_match: PartialMatch, facts: Facts) -> None:
     """Raise `RewriteError` unless the old and the new values agree on random data."""
-    matched_nodes = {matched.node for matched in structure.nodes}
+    matched_nodes = {matched.node for matched in pattern_match.nodes}
     problem = _find_problem(RewriteTrial(replacements, matched_nodes, facts))
     if problem is None:
         return

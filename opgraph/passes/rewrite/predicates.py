@@ -17,7 +17,7 @@ from opgraph.ops.common.attributes import Windowed
 from opgraph.ops.neural.convolution import Convolution
 from opgraph.types import ElementType
 
-OpTest = Callable[[Op], object]  # The result counts by its truth.
+OpTest = Callable[[Op], object]  # The op passes if the result is truthy.
 
 # An empty tuple for one of these attributes of a window means this number on every axis.
 _WINDOW_DEFAULTS = {"strides": 1, "dilations": 1, "pads_begin": 0, "pads_end": 0, "output_padding": 0}
@@ -50,6 +50,7 @@ def attribute_tests(op_classes: Sequence[type[Op]], attributes: Mapping[str, obj
         for name, predicate in predicates.items():
             tests.append(functools.partial(_attribute_satisfies, name, predicate))
         return tests
+    # No class has all the attributes. The error describes the last one that was tried.
     message = str(unknown_name_error("attribute", min(unknown), declared))
     raise UnexpectedAttributeError(message).add_location(op_class.__name__)
 
@@ -77,7 +78,8 @@ def _attribute_equals(name: str, expected: object, op: Op) -> bool:
     if isinstance(op, Convolution) and name == "kernel":
         return expected == ()  # The attribute is optional, as it only repeats the shape of the weights.
     if isinstance(op, Windowed) and name in _WINDOW_DEFAULTS and isinstance(expected, tuple):
-        return {*expected, *actual} == {_WINDOW_DEFAULTS[name]}
+        numbers = {*expected, *actual}  # Both must be empty or hold only the default, as `()` and `(1, 1)` do.
+        return numbers == {_WINDOW_DEFAULTS[name]}
     return False
 
 
@@ -97,13 +99,13 @@ def uniform_value(value: Value | None) -> float | None:
     """
     if value is None:
         return None
-    fill = value.made_by(ops.ConstantOfShape)
-    if fill is not None:
-        return 0.0 if fill.value is None else fill.value.numpy().item()
+    fill_op = value.made_by(ops.ConstantOfShape)
+    if fill_op is not None:
+        return 0.0 if fill_op.value is None else fill_op.value.numpy().item()
     tensor = value.tensor
     if tensor is None or not 0 < tensor.size <= _MAX_UNIFORM_SIZE or tensor.dtype is ElementType.STRING:
         return None
-    elements = tensor.type.values or tensor.numpy().ravel().tolist()
+    elements = tensor.type.values or tensor.numpy().ravel().tolist()  # The type may list them already.
     if len(elements) == 1:
         return elements[0]
     first_text = repr(elements[0])  # Comparing the text tells -0.0 from 0.0, and makes nan equal to nan.

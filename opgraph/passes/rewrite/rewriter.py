@@ -23,7 +23,8 @@ from opgraph.passes.rewrite.rules import Match, Replacement, Rule
 from opgraph.passes.scope import Scope, ScopedPass
 from opgraph.types.shape import UnknownRankError
 
-# One run rewrites one place at most this often. Rules that undo each other then show up as a missing fixed point.
+# One run rewrites one place at most this often, so that it ends even if rules undo each other. It then reports a change
+# every time, which is how a caller that repeats the pass can notice such rules.
 _MAX_REWRITES_PER_NODE = 16
 
 
@@ -117,55 +118,57 @@ class Rewriter(ScopedPass):
                 continue
             if self._wrapped_nodes and node in self._wrapped_nodes[id(rule)]:
                 continue
-            for structure, results in rule._matches(node):
-                # Where runtimes disagree on a result, no rewrite can keep it for all of them.
+            for pattern_match, results in rule._matches(node):
+                # A node is disputed if runtimes disagree on its result. No rewrite of it or of a user of it could keep
+                # the result for all of them.
                 if scope.is_near_a_dispute(node):
                     return None
-                match = Match(node, structure.bindings, scope, results)
+                match = Match(node, pattern_match.bindings, scope, results)
                 try:
                     replacements = _pair_with_old_values(match, rule._apply(match))
-                    if replacements and self._accepts(rule, replacements, structure, match):
-                        return _Rewrite(replacements, [matched.node for matched in structure.nodes])
+                    if replacements and self._accepts(rule, replacements, pattern_match, match):
+                        return _Rewrite(replacements, [matched.node for matched in pattern_match.nodes])
                 except UnknownRankError:  # The rule has asked for dims that are not known, which means no match.
                     continue
                 except RewriteError as error:
                     raise node.attach_location(error.add_location(f"the rule {rule.name}")) from None
         return None
 
-    def _accepts(self, rule: Rule, replacements: dict[Value, Value], structure: PartialMatch, match: Match) -> bool:
+    def _accepts(self, rule: Rule, replacements: dict[Value, Value], pattern_match: PartialMatch, match: Match) -> bool:
         """Return whether to make the replacements. Raise `RewriteError` if they show that the rule is wrong."""
-        if checks.drops_an_input(replacements, structure, match._exposed_nodes, match.facts):
+        if checks.drops_an_input(replacements, pattern_match, match._exposed_nodes, match.facts):
             return False
         checks.check_types(replacements, match.facts)
         if self._verify:
-            checks.verify(replacements, structure, match.facts)
+            checks.verify(replacements, pattern_match, match.facts)
         added = detached_nodes(replacements.values())
-        if _wraps_the_match(added, replacements, structure):
-            self._wrapped_nodes[id(rule)].update([structure.nodes[0].node, *added])
+        if _wraps_the_match(added, replacements, pattern_match):
+            self._wrapped_nodes[id(rule)].update([pattern_match.nodes[0].node, *added])
         return True
 
 
 class BuiltinRewriter(Rewriter):
     """The rewriter for the built-in rules. It skips the checks, which the tests apply to those rules instead.
 
-    It leaves alone the pinned nodes, whose rewriting ONNX Runtime would notice (see `passes.pinning`).
+    It leaves alone the *pinned* nodes, where even an equivalent rewrite could make ONNX Runtime refuse the model or
+    overwrite shared memory (see `passes.pinning`).
 
     Args:
         rules: The rules, in the order in which to try them.
         name: The pass's name in reports.
-        only_fusing: The rules only fuse nodes, and so may rewrite pinned ones too. A fusion keeps the inputs that
-            decide a shape, and its result has memory of its own.
+        only_fusing: The rules only fuse nodes, and so may rewrite pinned ones too. A fusion causes neither problem:
+            it keeps the inputs that decide a shape, and its result is a new tensor.
     """
 
     def __init__(self, rules: Iterable[Rule], name: str = "rewrite", *, only_fusing: bool = False) -> None:
         super().__init__(rules, name)
         self._only_fusing = only_fusing
 
-    def _accepts(self, rule: Rule, replacements: dict[Value, Value], structure: PartialMatch, match: Match) -> bool:
+    def _accepts(self, rule: Rule, replacements: dict[Value, Value], pattern_match: PartialMatch, match: Match) -> bool:
         pinned = match._scope.pinned
         if self._only_fusing or not pinned:
             return True
-        affected = [matched.node for matched in structure.nodes] + [old.node for old in replacements]
+        affected = [matched.node for matched in pattern_match.nodes] + [old.node for old in replacements]
         return pinned.isdisjoint(affected)
 
 
@@ -194,22 +197,24 @@ def _pair_with_old_values(match: Match, returned: Replacement) -> dict[Value, Va
         if not isinstance(new, Value) or new is old or not old.is_used or have_clashing_annotations(old, new):
             continue
         # An Identity that is there to give an output its name would only be put back.
-        if not old.node.op.is_a(Identity) or can_merge(old, new):
-            replacements[old] = new
+        if old.node.op.is_a(Identity) and not can_merge(old, new):
+            continue
+        replacements[old] = new
     return replacements
 
 
-def _wraps_the_match(added: Sequence[Node], old_values: Collection[Value], structure: PartialMatch) -> bool:
+def _wraps_the_match(added: Sequence[Node], old_values: Collection[Value], pattern_match: PartialMatch) -> bool:
     """Return whether the added nodes are put around the match, or around a copy of its only node.
 
     `Relu(x) -> Cast(Relu(Cast(x)))` is such a rule: its replacement contains a match for it again.
     """
     operands = {value for node in added for value in node.operands}
-    if not operands.isdisjoint(old_values):
+    if not operands.isdisjoint(old_values):  # The added nodes read the very values that they replace.
         return True
-    old_node = structure.nodes[0].node
+    old_node = pattern_match.nodes[0].node
     non_constants = [node for node in added if node.operands]
-    if len(structure.nodes) > 1 or len(non_constants) < 2 or not operands.issuperset(old_node.inputs):
+    has_grown_from_one_node = len(pattern_match.nodes) == 1 and len(non_constants) >= 2
+    if not has_grown_from_one_node or not operands.issuperset(old_node.inputs):
         return False
     return any(node.op == old_node.op and _input_shapes(node) == _input_shapes(old_node) for node in non_constants)
 

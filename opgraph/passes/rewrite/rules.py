@@ -45,17 +45,17 @@ class Match:
     """
 
     def __init__(
-        self, node: Node, bound: dict[str, Value], scope: Scope, results: Sequence[Value] | None = None
+        self, node: Node, bindings: dict[str, Value], scope: Scope, results: Sequence[Value] | None = None
     ) -> None:
         self.target = scope.target
         self.facts = scope.facts
         self._node = node
-        self._bindings = bound
+        self._bindings = bindings
         self._scope = scope
         self._results = node.outputs[:1] if results is None else results
         self._extra_replacements: dict[Value, Value] = {}
-        # These are the nodes that the rule has been handed, and whose inputs it may therefore have read.
-        # `checks.drops_an_input` is more lenient with them.
+        # These are the nodes that the rule has been handed, and whose inputs it may therefore have read. If its
+        # replacement omits one of those inputs, `checks.drops_an_input` allows that it may have done so on purpose.
         self._exposed_nodes: set[Node] = set()
 
     @property
@@ -76,7 +76,7 @@ class Match:
 
     @property
     def outputs(self) -> tuple[Value, ...]:
-        """The values to be replaced: one for each pattern, or all the node's outputs if `bind` is a tuple."""
+        """The values to be replaced: one for each pattern, or all outputs if the pattern's `bind=` is a tuple."""
         self._exposed_nodes.update(value.node for value in self._results)
         return tuple(self._results)
 
@@ -177,14 +177,17 @@ class Rule:
         return self._roots[0]._can_start_at(op_class)
 
     def _has_nested_matches(self) -> bool:
-        """Return whether the outermost node of one match may be an inner node of a longer one."""
+        """Return whether the outermost node of one match may be an inner node of a longer one.
+
+        For example, with an optional Add after a MatMul, the MatMul matches both by itself and within `MatMul + Add`.
+        """
         root = self._roots[0]
         return isinstance(root, AnyOf) or (isinstance(root, Pattern) and root._optional)
 
     def _matches(self, node: Node) -> Iterator[_MatchAndResults]:
         """Yield each match that has this node outermost and is worth replacing, with the values to be replaced."""
         for value in node.outputs:
-            for first in self._roots[0]._matches(value, None, EMPTY_MATCH):
+            for first in self._roots[0]._matches(value, user=None, partial=EMPTY_MATCH):
                 if not first.nodes:  # All the optional nodes are missing, so there is nothing to rewrite.
                     continue
                 candidates: Iterable[_MatchAndResults]
@@ -194,10 +197,10 @@ class Rule:
                     pattern = first.nodes[0].pattern
                     replaces_all_outputs = isinstance(pattern._bind, tuple) and pattern._output is None
                     candidates = [(first, node.outputs if replaces_all_outputs else [value])]
-                for complete, results in candidates:
+                for pattern_match, results in candidates:
                     is_used = value.is_used or any(result.is_used for result in results)
-                    if is_used and _is_self_contained(complete, results):
-                        yield complete, results
+                    if is_used and _is_self_contained(pattern_match, results):
+                        yield pattern_match, results
 
     def _match_remaining_roots(self, partial: PartialMatch, results: list[Value]) -> Iterator[_MatchAndResults]:
         """Extend a match of the first patterns, which have matched `results`, to all the rule's patterns.
@@ -217,13 +220,14 @@ class Rule:
         for value in _values_downstream(start, max_distance):
             if value in results:
                 continue
-            for extended in root._matches(value, None, partial):
+            for extended in root._matches(value, user=None, partial=partial):
                 yield from self._match_remaining_roots(extended, [*results, value])
 
     def _apply(self, match: Match) -> Replacement:
         """Call the rule's function on a match."""
         if self._parameters is None:
             return self.rewrite(match)
+        # The one parameter whose name the pattern does not bind takes the match.
         values = [match.get(name) for name in self._parameters]
         return self.rewrite(*(match if value is None else value for value in values))
 
@@ -265,16 +269,16 @@ def _values_downstream(start: Value, max_distance: int) -> Iterator[Value]:
         level = [value for user in users for value in user.outputs]
 
 
-def _is_self_contained(complete: PartialMatch, results: Sequence[Value]) -> bool:
+def _is_self_contained(pattern_match: PartialMatch, results: Sequence[Value]) -> bool:
     """Return whether replacing the results frees the matched nodes, because nothing outside the match uses them.
 
-    A pattern can waive this: with `shared` for an inner node, and with `output` or a tuple for `bind` for the other
-    outputs of an outermost node.
+    `Pattern(shared=True)` waives this for an inner node. The other outputs of an outermost node may be in use if its
+    pattern has `output=`, or a tuple for `bind=`.
     """
-    if len(complete.nodes) == 1 and len(complete.nodes[0].node.outputs) == 1:
+    if len(pattern_match.nodes) == 1 and len(pattern_match.nodes[0].node.outputs) == 1:
         return True
-    inside = {matched.node for matched in complete.nodes}
-    for pattern, node, _ in complete.nodes:
+    inside = {matched.node for matched in pattern_match.nodes}
+    for pattern, node, _ in pattern_match.nodes:
         is_outermost = any(value.node is node for value in results)
         if is_outermost:
             is_waived = len(node.outputs) == 1 or pattern._output is not None or isinstance(pattern._bind, tuple)

@@ -39,7 +39,8 @@ class BatchDim(NamedTuple):
 
     def position(self, dims: Dims) -> Dim:
         """Return the product of the sizes that come before the batch, for samples of these dims."""
-        return product(dims[: self.axis or 0]) * self.outer
+        leading_dims = () if self.axis is None else dims[: self.axis]
+        return product(leading_dims) * self.outer
 
     def batched_shape(self, sample_dims: Dims, batch_size: Dim) -> Dims:
         """Return the shape of a tensor that holds `batch_size` samples in this layout."""
@@ -83,7 +84,13 @@ def _preferred_batch_dim(dims: Dims, position: Dim) -> BatchDim:
         batch_dim = batch_dim_in_axis(axis, dims, position)
         if batch_dim is not None:
             candidates.append(batch_dim)
-    return min(candidates, key=lambda layout: (dims[layout.axis or 0] != 1, layout.outer != 1), default=FRONT)
+
+    def drawbacks(layout: BatchDim) -> tuple[bool, bool]:
+        shares_its_axis = dims[layout.axis or 0] != 1
+        is_inside_the_axis = layout.outer != 1
+        return shares_its_axis, is_inside_the_axis
+
+    return min(candidates, key=drawbacks, default=FRONT)
 
 
 def reshape_to(x: Value, dims: Sequence[Dim]) -> Value:
@@ -95,7 +102,7 @@ def reshape_to(x: Value, dims: Sequence[Dim]) -> Value:
         return reshape_to(x.node.inputs[0], dims)
     target: list[Dim | int] = list(dims)
     symbolic_axes = [axis for axis, dim in enumerate(dims) if not dim.is_static]
-    if len(symbolic_axes) == 1 and 0 not in dims:
+    if len(symbolic_axes) == 1 and 0 not in dims:  # Reshape cannot infer a -1 if another size is 0.
         target[symbolic_axes[0]] = -1  # The target is then a constant, and no nodes are needed to compute the size.
     return ops.Reshape()(x, target)
 

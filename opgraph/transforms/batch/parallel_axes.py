@@ -21,11 +21,11 @@ _RESIZE_SIZES = 3  # The index of Resize's input `sizes`.
 
 
 class ParallelAxis(NamedTuple):
-    """One parallel axis of a node. Its number may differ from tensor to tensor.
+    """One parallel axis of a node. It may be axis 0 of one tensor and axis 1 of another.
 
     Attributes:
-        input_links: For each input that has the axis, by index, the link from it. `Link.axis` is its number there.
-        output_axes: The number of the axis in each output.
+        input_links: For each input that has the axis, by index, the link from it. `Link.axis` is the input's axis.
+        output_axes: The axis in each output.
     """
 
     input_links: dict[int, Link]
@@ -49,6 +49,7 @@ def find_parallel_axes(node: Node, types: Sequence[TensorType | None] | None = N
         types = input_types(node)
     links = node.op.axis_links(types, [value.tensor_type for value in node.outputs]) or ()
 
+    # For each output, this has the links that end in each of its axes. A link whose `output` is None is for all.
     links_by_output: list[dict[int, list[Link]]] = []
     for index, value in enumerate(node.outputs):
         links_by_axis = _group_by_output_axis([link for link in links if link.output in (None, index)])
@@ -57,13 +58,13 @@ def find_parallel_axes(node: Node, types: Sequence[TensorType | None] | None = N
         links_by_output.append(links_by_axis)
 
     parallel_axes = []
-    for axis_links in links_by_output[0].values():
-        sources = _source_axes(axis_links)
+    for incoming in links_by_output[0].values():
+        sources = _source_axes(incoming)
         if any(link.reach is not None for link in links if (link.input, link.axis) in sources):
             continue
         output_axes = _output_axes_fed_by(sources, links_by_output)
         if output_axes is not None:
-            parallel_axes.append(ParallelAxis({link.input: link for link in axis_links}, output_axes))
+            parallel_axes.append(ParallelAxis({link.input: link for link in incoming}, output_axes))
     return sorted(parallel_axes, key=lambda parallel: parallel.output_axes)
 
 

@@ -5,7 +5,8 @@ The batcher turns to them when no existing axis of an op can carry the batch, or
 
 A rule takes the op and its inputs. Each input is either `Batched`, or a plain `Value` that all samples share, or None
 if it is omitted. At least one is batched. The rule returns the outputs with the batch in front, or None if it does not
-apply. The rules that match an op are tried in the order of this file.
+apply. The outputs may have extra axes of size 1, which the batcher removes. The rules that match an op are tried in
+the order of this file.
 """
 
 import string
@@ -95,7 +96,8 @@ def _constant_ints(x: MaybeBatched | None) -> tuple[int, ...] | None:
 @BATCHING_RULES.register(Op)
 def _elementwise(op: Op, *inputs: MaybeBatched) -> Outputs | None:
     """Let an elementwise op broadcast its shared inputs over the batch."""
-    if not op.is_elementwise or not op.field_values().get("broadcasts", True):
+    broadcasts = op.field_values().get("broadcasts", True)  # Ops such as Sum do not before opset 8.
+    if not op.is_elementwise or not broadcasts:
         return None
     rank = max(map(_sample_rank, inputs))
     return op(*(_batch_first(x, rank) for x in inputs))
@@ -108,7 +110,7 @@ def _any_leading_axes(op: Op, x: MaybeBatched, *others: MaybeBatched | None) -> 
     """Keep an op whose first input may have any number of leading axes."""
     if not _are_shared(*others):
         return None
-    _, max_outputs = op.outputs
+    _, max_outputs = op.outputs  # Optional outputs, such as Dropout's mask, are built in case they are used.
     return op(_batch_first(x), *others, outputs=max_outputs)
 
 
@@ -165,7 +167,8 @@ def _slice(
 ) -> Outputs | None:
     if not isinstance(starts, Value) or not _are_shared(ends, steps):
         return None
-    sliced_axes = range(starts.tensor_type.size.value or 0) if axes is None else _constant_ints(axes)
+    start_count = starts.tensor_type.size.value or 0  # An unknown count gives no axes, so the rule does not apply.
+    sliced_axes = range(start_count) if axes is None else _constant_ints(axes)
     if not sliced_axes:
         return None
     return op(_batch_first(x), starts, ends, [_shift_axis(axis) for axis in sliced_axes], steps)
@@ -235,10 +238,11 @@ def _scatter_nd(op: Op, x: MaybeBatched, indices: MaybeBatched, updates: MaybeBa
 def _max_pool(op: ops.MaxPool, x: Batched) -> Outputs | None:
     """Pool all samples at once, and make the indices count from the start of their own sample."""
     if not op.with_indices:
-        return None
+        return None  # No rule is needed, as the op's own axis 0 can carry the batch.
     pooled = as_values(op(_concatenate_samples(x)))
     values, indices = (_split_samples(output, x.batch_size, x.sample_dims[0]) for output in pooled)
-    # The indices count through the input flattened from `op.axis` on, so they cross samples only if that is axis 0.
+    # The indices count through the input flattened from `op.axis` on, which is always 0 in ONNX. Only then do they
+    # run on from one sample to the next.
     if op.axis % len(x.sample_dims) == 0:
         indices = indices - _sample_offsets(indices, product(x.sample_dims))
     return [values, indices]
@@ -254,15 +258,15 @@ def _max_unpool(
     spatial_dims = op.output_sizes(x.sample_dims[2:]) if shape is None else _dims_in_shape(shape)[2:]
     if len(spatial_dims) != len(op.kernel):
         return None
-    images, channels = x.sample_dims[:2]
+    image_count, channels = x.sample_dims[:2]
     _, positions = _all_batch_first([x, indices])
     if op.axis == 0:
-        positions = positions + _sample_offsets(positions, product([images, channels, *spatial_dims]))
+        positions = positions + _sample_offsets(positions, product([image_count, channels, *spatial_dims]))
     data = _concatenate_samples(x)
     inputs: list[Value | list[Dim]] = [data, reshape_to(positions, data.tensor_type.dims)]
     if shape is not None:
-        inputs.append([x.batch_size * images, channels, *spatial_dims])
-    return _split_samples(op(*inputs), x.batch_size, images)
+        inputs.append([x.batch_size * image_count, channels, *spatial_dims])
+    return _split_samples(op(*inputs), x.batch_size, image_count)
 
 
 def _dims_in_shape(shape: Value) -> list[Dim]:
@@ -290,7 +294,7 @@ def _roi_align(op: Op, x: MaybeBatched, regions: MaybeBatched, image_indices: Ma
 
 @BATCHING_RULES.register(ops.MatMul)
 def _matmul(op: Op, a: MaybeBatched, b: MaybeBatched) -> Outputs:
-    """Broadcast over the batch. A vector is turned into a matrix, and the batcher removes the extra axis again."""
+    """Broadcast over the batch. A vector becomes a matrix, which leaves an extra axis of size 1 in the result."""
     if _sample_rank(b) == 1:
         b = b.reshape((*b.sample_dims, ONE)) if isinstance(b, Batched) else reshape_to(b, [*b.tensor_type.dims, ONE])
     rank = max(_sample_rank(a), _sample_rank(b))

@@ -3,6 +3,9 @@
 There are two sources for a type: what the file declared, and what opgraph infers. The file's declarations stay unless
 they may be out of date, or the user has asked for the inferred shapes to be saved. A file's declaration of a node's
 output is called its hint (`Value.hint`).
+
+Some values are *hidden*: their inferred shapes are true, but declaring them could make a runtime refuse the model (see
+`hidden_shapes`). They are written as if the user had not asked for shapes, or not at all.
 """
 
 import functools
@@ -71,7 +74,8 @@ class DeclarationWriter:
             if inferred is not None and not _covers(declared, inferred):
                 return inferred
         source = value.node.source
-        is_as_read = old is not None and isinstance(source, InitializerSource) and source.op is value.node.op
+        has_op_from_file = isinstance(source, InitializerSource) and source.op is value.node.op
+        is_as_read = old is not None and has_op_from_file
         # The importer has given names to the anonymous dims, and the inferred shapes refer to those names.
         needs_dim_names = (
             self.writes_all_types
@@ -100,7 +104,8 @@ class DeclarationWriter:
             if isinstance(inferred, TensorType) and value in self._rewrite_safe_types:
                 inferred = _drop_unsafe_sizes(inferred, self._rewrite_safe_types[value])
             if inferred is not None and declared == UNKNOWN_TYPE and self.graph.parent is not None:
-                return without_shape(inferred)  # Without this, `onnx` cannot type a subgraph's constant output.
+                # The file left this output of a subgraph untyped. If it is a constant, `onnx` needs its element type.
+                return without_shape(inferred)
         if declared is None and old is not None:
             declared = without_shape(read_type(old.type))
         if not isinstance(declared, TensorType) or not isinstance(inferred, TensorType):
@@ -126,10 +131,11 @@ class DeclarationWriter:
 
     @functools.cached_property
     def _rewrite_safe_types(self) -> dict[Value, ValueType | None]:
-        """The types that a rewrite may rely on, for those outputs of the model that nodes use too.
+        """The types that a rewrite may rely on, for those outputs of the model that are also inputs of its nodes.
 
-        A runtime folds a size that is declared as a number, so such a declaration has the effect of a rewrite. And a
-        rewrite may assume less about the inputs' sizes than ordinary inference does.
+        Ordinary inference assumes that sizes are small enough to pass through float32 and int32 unchanged. Within
+        `rewrite_limits` it assumes less, and so may know fewer sizes. Only those may be declared as numbers, because a
+        runtime folds a declared number into the nodes that use it, just as a rewrite would.
         """
         used_outputs = [value for value in self.graph.outputs if value.users] if self.graph.parent is None else []
         with rewrite_limits(self.graph):
@@ -168,8 +174,8 @@ class DeclarationWriter:
     def _contrib_operand_types(self) -> dict[Value, TensorType]:
         """Return types that hold only the static sizes, for the computed inputs of ONNX Runtime's contrib ops.
 
-        The runtime's inference loses sizes, as it does after a Pad by computed amounts. Some contrib ops, such as
-        EmbedLayerNormalization, then keep the model from loading.
+        The runtime's own inference loses track of some sizes, for example after a Pad by computed amounts. Contrib ops
+        such as EmbedLayerNormalization then keep the model from loading, unless the sizes are declared.
         """
         all_nodes = (node for subgraph in self.graph.walk() for node in subgraph.nodes)
         operands = {value for node in all_nodes if isinstance(node.op, ContribOp) for value in node.inputs}
@@ -195,7 +201,7 @@ def _declare(
     name: str,
     old: ValueInfoProto | None,
     value_type: ValueType | None,
-    described_by: ValueInfoProto | None,
+    annotations_from: ValueInfoProto | None,
 ) -> None:
     """Append the declaration of one value.
 
@@ -204,21 +210,21 @@ def _declare(
         name: The value's written name.
         old: The file's entry in the same list, if any. The new entry starts as a copy of it.
         value_type: The type to declare, or None to keep that of `old`.
-        described_by: Where the doc string, metadata and denotations come from if there is no `old`.
+        annotations_from: Where the doc string, metadata and denotations come from if there is no `old`.
     """
     info = entries.add(name=name)
     if old is not None:
         info.CopyFrom(old)
-        described_by = old
-    elif described_by is not None:
-        info.MergeFrom(ValueInfoProto(doc_string=decode_text(described_by.doc_string) or None))
-        info.metadata_props.extend(described_by.metadata_props)
+        annotations_from = old
+    elif annotations_from is not None:
+        info.MergeFrom(ValueInfoProto(doc_string=decode_text(annotations_from.doc_string) or None))
+        info.metadata_props.extend(annotations_from.metadata_props)
     if value_type == UNKNOWN_TYPE:
         return  # A runtime infers a missing type, but refuses an undefined one.
     if value_type is not None and (old is None or inner_tensor_type(value_type).dtype is not ElementType.DYNAMIC):
         info.type.CopyFrom(write_type(value_type))
-        if described_by is not None:
-            copy_denotations(described_by.type, info.type)
+        if annotations_from is not None:
+            copy_denotations(annotations_from.type, info.type)
 
 
 def _find_old_declaration(
@@ -250,7 +256,10 @@ def _to_proto_if_typed(value_type: ValueType | None) -> TypeProto | None:
 def _was_omitted(value: Value) -> bool:
     """Return whether the file gave this optional output the empty name."""
     source = value.node.source
-    return isinstance(source, NodeSource) and "" in source.proto.output[value.index : value.index + 1]
+    if not isinstance(source, NodeSource):
+        return False
+    names = source.proto.output
+    return value.index < len(names) and names[value.index] == ""
 
 
 def _has_anonymous_dims(info: ValueInfoProto | None) -> bool:
@@ -283,4 +292,4 @@ def _covers(declared: ValueType, inferred: ValueType) -> bool:
     if _contradicts(declared_tensor, inferred_tensor):
         return False
     pairs = zip(declared_tensor.known_dims or (), inferred_tensor.known_dims or ())
-    return all(a == b or not (a.is_known and b.is_known) for a, b in pairs)
+    return all(a == b for a, b in pairs if a.is_known and b.is_known)

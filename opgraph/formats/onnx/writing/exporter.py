@@ -5,7 +5,8 @@ whole. Otherwise the graph is legalized for an opset and the model is rebuilt: `
 writes the nodes, initializers and declarations of each graph, and the fields that opgraph does not interpret are
 copied from the source model, if there is one.
 
-A graph is "redeclared" once an edit may have made the shapes and element types in its file out of date.
+A graph is "redeclared" once an edit may have made the shapes and element types in its file out of date. A
+*foreign* op is one that only its file defines, whereas a *custom* op is a subclass of `Op` outside the built-in set.
 """
 
 from __future__ import annotations
@@ -93,7 +94,7 @@ def write_model(graph: Graph, tensors: TensorWriter | None = None, opset: int | 
     else:
         model = _build_model(graph, source, tensors or TensorWriter(), opset)
     _write_metadata(graph, model)
-    mark_formulas(graph, model)
+    mark_formulas(graph, model)  # This records which `dim_param` labels are formulas and which are names.
     return model
 
 
@@ -149,8 +150,9 @@ def _build_model(
     if requested_opset or opsets != source_opsets:
         # A conversion may lower the IR version too, unless the model has functions, which may need the source's.
         is_converted = requested_opset or opsets.get("") != source_opsets.get("")
-        floor = model.ir_version if graph.functions or not is_converted else 0
-        model.ir_version = max(floor, _min_ir_version(graph, opsets))
+        needed_ir_version = _min_ir_version(graph, opsets)
+        may_lower = is_converted and not graph.functions
+        model.ir_version = needed_ir_version if may_lower else max(model.ir_version, needed_ir_version)
     if model.ir_version < 4 and opset < 9 and _needs_subgraph_initializers(graph):
         model.ir_version = 4
 
@@ -252,7 +254,7 @@ def _add_custom_domains(opsets: dict[str, int], node_writer: NodeWriter, model: 
 
     Raises:
         FormatError: A custom op would be read back as something else. A model imports a domain at one version, so
-            each op must be what its name means at that version, and no function may have its name.
+            looking an op's name up at that version must find the op's own version, and not a function.
     """
     new_opsets = dict(opsets)
     for op_class in node_writer.custom_nodes:
@@ -316,7 +318,7 @@ class _GraphWriter:
         if source is None or graph.name != source.proto.name:
             proto.name = graph.name or "graph"
         names, taken_names = _name_values(graph, outer_names, visible_names)
-        # A subgraph that has come into a graph built in code may have other inputs there.
+        # If the main graph was built in code, a subgraph from a file may be given other types than the file declared.
         redeclared = is_redeclared(graph) or source_model(self._main_graph) is None
         is_unchanged = source is not None and source.node_count == len(graph.nodes) and not redeclared
 
@@ -396,7 +398,7 @@ class _GraphWriter:
         written = {value: name for value, name in names.items() if value is not None and name in written_names}
         names_by_tensor_id = {id(_stored_tensor(value)): name for value, name in written.items()}
 
-        def store_parameter(tensor: Tensor, name: str) -> str:
+        def store_tensor(tensor: Tensor, name: str) -> str:
             if id(tensor) not in names_by_tensor_id:
                 names_in_use = taken_names.union(value.name for value in _all_node_outputs(graph))
                 if name in names_in_use:
@@ -407,7 +409,7 @@ class _GraphWriter:
             return names_by_tensor_id[id(tensor)]
 
         named_values = [(value, written[value]) for value in annotated if value in written]
-        write_quantization(proto, named_values, store_parameter)
+        write_quantization(proto, named_values, store_tensor)
 
 
 def _name_values(graph: Graph, outer_names: ValueNames, visible_names: set[str]) -> tuple[ValueNames, set[str]]:

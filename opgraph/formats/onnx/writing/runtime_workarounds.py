@@ -1,4 +1,4 @@
-"""Keeps a model that ran in ONNX Runtime running, with the same results, through a change of opset.
+"""Makes sure that ONNX Runtime still runs a model, with the same results, after a change of opset.
 
 ONNX's schemas do not tell the whole story. This module records two kinds of exception, which `OpsetTarget` consults:
 
@@ -6,6 +6,8 @@ ONNX's schemas do not tell the whole story. This module records two kinds of exc
   the file already had in such a form is left alone.
 - Poolings whose window may "overhang", because the input may be shorter than the window even with its pads. The spec
   gives no output for that, but the runtime computes a partial window, in a way that depends on the op's form.
+
+A pooling is in *floor mode* or *ceil mode* according to how it rounds its output size, as ONNX's `ceil_mode` says.
 """
 
 import math
@@ -25,8 +27,8 @@ from opgraph.ops.pooling.sliding import Pool
 from opgraph.types import ElementType
 
 _INT32_AND_INT64 = ("int32", "int64")
-# The versions of these activations. Where the runtime runs them in float64 at all, it does so through ONNX's function
-# body, and only at some opsets.
+# The activations that have no float64 kernel, each with the opsets that introduced its versions. Where the runtime runs
+# them in float64 at all, it does so through ONNX's function body, and only at some opsets.
 _FLOAT32_ACTIVATIONS = {
     "Elu": (6, 22),
     "HardSigmoid": (6, 22),
@@ -70,7 +72,7 @@ OPS_WITHOUT_LATER_KERNELS = frozenset(
     ]
 )
 
-# Before this opset, ONNX Runtime counts an overhang along with the pads, in the divisor of a mean that rounds down.
+# Before this opset, if an AvgPool in floor mode counts its pads in the divisor, ONNX Runtime counts an overhang too.
 OVERHANG_UNCOUNTED_SINCE = 19
 
 
@@ -79,7 +81,10 @@ def describe_missing_kernel(op_type: str, opset: int, dtype: ElementType) -> str
     if op_type not in _OPS_WITH_MISSING_DTYPES:
         return None
     spec = find_spec(op_type, opset)
-    if spec is not None and dtype in _MISSING_DTYPES.get((op_type, spec.opsets[0]), ()):
+    if spec is None:
+        return None
+    since_version, _ = spec.opsets
+    if dtype in _MISSING_DTYPES.get((op_type, since_version), ()):
         return f"ONNX Runtime lacks it for {dtype} at opset {opset}"
     return None
 
@@ -101,7 +106,7 @@ def describe_changed_divisor(node: Node, old_opsets: Iterable[int], opset: int) 
 
 
 def _divisor_depends_on_overhang(op: Op, x: Value) -> bool:
-    """Return whether the op is an AvgPool that counts its pads and rounds down, on an input that may be too short."""
+    """Return whether the op is an AvgPool in floor mode that counts its pads, on an input that may be too short."""
     if not isinstance(op, ops.AvgPool) or op.exclude_pad or op.rounding_type is not RoundingType.FLOOR:
         return False
     return may_overhang(op, x)
@@ -116,18 +121,19 @@ def avg_pool_counting_overhang(op: ops.AvgPool, x: Value) -> Value | None:
     window = op.window
     if not _divisor_depends_on_overhang(op, x) or max(window.dilations) > 1 or not x.dtype.is_float:
         return None
-    sizes = SizeFormulas(x, window.rank + 2)
+    sizes = SizeFormulas(x, window.rank + 2)  # This builds the nodes that compute a formula from the shape of `x`.
     axes = zip(sizes.dims[2:], window.pads_begin, window.pads_end, window.kernel)
     covered = product([minimum(size + begin + end, kernel) for size, begin, end, kernel in axes])
     return op(x) * (cast_to(sizes.scalar(covered), x.dtype) / math.prod(window.kernel))
 
 
 def ceil_pool_as_cropped_floor_pool(op: Pool, x: Value) -> list[Value] | None:
-    """Lower a pooling that rounds up to one that rounds down, followed by a Slice to the original's output size.
+    """Lower a pooling in ceil mode to one in floor mode, followed by a Slice to the original's output size.
 
-    The Slice matters for an input that is far too short. Rounding up then gives no window, whereas the pooling that
-    rounds down would let one overhang.
+    The Slice matters for an input that is far too short. Ceil mode then gives no window, whereas floor mode would let
+    one overhang.
     """
+    # `CEIL_TORCH` is the ceil mode that drops a window which starts in the end padding, as ONNX does from opset 22 on.
     if op.rounding_type is not RoundingType.CEIL_TORCH or not may_overhang(op, x):
         return None
     pooled = overhang_as_pads(op, x) or pool_with_explicit_pad(op, x)
@@ -135,6 +141,6 @@ def ceil_pool_as_cropped_floor_pool(op: Pool, x: Value) -> list[Value] | None:
         return None
     rank = op.window.rank
     sizes = SizeFormulas(x, rank + 2)
-    ends = sizes.vector(op.window.counts(sizes.dims[2:]))
+    output_sizes = sizes.vector(op.window.counts(sizes.dims[2:]))
     spatial_axes = list(range(2, rank + 2))
-    return [ops.Slice()(output, [0] * rank, ends, spatial_axes) for output in as_values(pooled)]
+    return [ops.Slice()(output, [0] * rank, output_sizes, spatial_axes) for output in as_values(pooled)]
