@@ -70,12 +70,13 @@ class ElementType(enum.StrEnum):
         if self in ("dynamic", "string"):
             return np.dtype(object)
         # ml_dtypes takes longer to import than numpy and sympy together, so it is imported only when needed.
-        scalar: type = getattr(np if hasattr(np, self) else importlib.import_module("ml_dtypes"), self)
-        return np.dtype(scalar)
+        module = np if hasattr(np, self.value) else importlib.import_module("ml_dtypes")
+        scalar_type: type = getattr(module, self.value)
+        return np.dtype(scalar_type)
 
     @cached_property
     def bits(self) -> int:
-        """The number of bits that one element takes in a file."""
+        """The number of bits that one element takes in a file. For strings and `DYNAMIC` it is that of a pointer."""
         width = re.search(r"\d+", self)
         return int(width[0]) if width else 8 * self.numpy.itemsize
 
@@ -136,7 +137,7 @@ def element_type(dtype: DTypeLike) -> ElementType:
     """Convert to an `ElementType`, with a fast path for what already is one."""
     if type(dtype) is ElementType:
         return dtype
-    return ElementType(dtype)  # type: ignore[arg-type]  # `_missing_` takes more than text
+    return ElementType(dtype)  # type: ignore[arg-type]  # `_missing_` also takes numpy's types
 
 
 # This leaves out the types from ml_dtypes, to avoid importing it. `element_type_of` finds those by name.

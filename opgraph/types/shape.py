@@ -1,7 +1,8 @@
 """Shapes of which any part may be unknown, and reading them from text.
 
 Each dim of a shape is a `Dim`: an integer, a formula of named symbols such as `2*H + 1`, or an anonymous dim, of which
-only an interval is known and which prints as `?` or `1..8`. The rank itself may be unknown too.
+only an interval is known and which prints as `?` or `1..8`. The first two kinds count as *known* (`Dim.is_known`),
+and only an integer is *static*. The rank itself may be unknown too.
 """
 
 from __future__ import annotations
@@ -19,8 +20,8 @@ from opgraph.errors import LimitError, ShapeError, UsageError
 MAX_RANK = 64  # numpy's limit
 _PARENTHESIS_OR_COMMA = re.compile(r"[(),]")
 # A shape may be typed as `1x3x224x224`. Its dims are then numbers, intervals or single capital letters.
-_SHORT_DIM = r"(?:-?\d+|\?|\d*\.\.\d*|[A-Z])"
-_TIMES_FORM = re.compile(rf"{_SHORT_DIM}(?:\s*[x\u00d7]\s*{_SHORT_DIM})+")
+_SIMPLE_DIM = r"(?:-?\d+|\?|\d*\.\.\d*|[A-Z])"
+_X_SEPARATED_SHAPE = re.compile(rf"{_SIMPLE_DIM}(?:\s*[x\u00d7]\s*{_SIMPLE_DIM})+")
 _NAME = re.compile(r"[^\W\d][\w .:/]*")
 _INTERVAL = re.compile(r"\?|[0-9]{0,19}\s*\.\.\s*[0-9]{0,19}")
 # Text such as `batchx3x224` or `N 3` is a shape with a typing slip, and must not pass for the name of one symbol.
@@ -63,12 +64,12 @@ class PartialShape:
         (1, 3, 10)
     """
 
-    __slots__ = ("_is_exceeded", "known_dims")
+    __slots__ = ("_exceeds_limit", "known_dims")
     known_dims: tuple[Dim, ...] | None
-    _is_exceeded: _LimitCheck | None
+    _exceeds_limit: _LimitCheck | None
 
     def __init__(self, dims: ShapeLike = None) -> None:
-        self._is_exceeded = None
+        self._exceeds_limit = None
         if isinstance(dims, str):
             dims = _parse(dims)
         if isinstance(dims, PartialShape):
@@ -81,10 +82,10 @@ class PartialShape:
             raise LimitError(f"rank {len(self.known_dims)} is past the limit of {MAX_RANK}")
 
     @classmethod
-    def _of(cls, dims: tuple[Dim, ...] | None, is_exceeded: _LimitCheck | None = None) -> PartialShape:
+    def _of(cls, dims: tuple[Dim, ...] | None, exceeds_limit: _LimitCheck | None = None) -> PartialShape:
         """Make a shape from dims that need no conversion or check, which is faster than the constructor."""
         shape = cls.__new__(cls)
-        shape.known_dims, shape._is_exceeded = dims, is_exceeded
+        shape.known_dims, shape._exceeds_limit = dims, exceeds_limit
         return shape
 
     @property
@@ -115,7 +116,7 @@ class PartialShape:
             inferred for a value may assume limits on the sizes (see docs/limits.md); past such a limit, every item is
             None.
         """
-        if self._is_exceeded is not None and self._is_exceeded(sizes):
+        if self._exceeds_limit is not None and self._exceeds_limit(sizes):
             return (None,) * len(self.dims)
         return tuple(d.evaluate(sizes) for d in self.dims)
 
@@ -182,7 +183,7 @@ class PartialShape:
     @overload
     def __getitem__(self, index: slice) -> PartialShape: ...
     def __getitem__(self, index: int | slice) -> Dim | PartialShape:
-        return self._of(self.dims[index], self._is_exceeded) if isinstance(index, slice) else self.dims[index]
+        return self._of(self.dims[index], self._exceeds_limit) if isinstance(index, slice) else self.dims[index]
 
     def _key(self) -> tuple[Dim | str, ...] | None:
         """Return the form of the dims that equality and hashing use."""
@@ -217,9 +218,9 @@ class PartialShape:
 ShapeLike: TypeAlias = PartialShape | Iterable[DimLike] | str | None
 
 
-def limited_shape(dims: tuple[Dim, ...] | None, is_exceeded: _LimitCheck) -> PartialShape:
-    """Return a shape whose formulas are known not to hold at the sizes for which `is_exceeded` returns True."""
-    return PartialShape._of(dims, is_exceeded)
+def limited_shape(dims: tuple[Dim, ...] | None, exceeds_limit: _LimitCheck) -> PartialShape:
+    """Return a shape whose formulas are known not to hold at the sizes for which `exceeds_limit` returns True."""
+    return PartialShape._of(dims, exceeds_limit)
 
 
 def format_dims(dims: Iterable[object]) -> str:
@@ -243,18 +244,24 @@ def _comparison_key(size: Dim) -> Dim | str:
         return str(size)
     without_bounds = {}
     for variable in size.variables:
-        if variable.origin is Origin.INPUT and (variable.lower or variable.upper < INF):
+        is_named = variable.origin is Origin.INPUT
+        if is_named and (variable.lower != 0 or variable.upper < INF):
             without_bounds[variable.name] = symbol(variable.name)
     return size.substitute(without_bounds)
 
 
 def _merge(a: Dim, b: Dim) -> Dim:
     """Return the more informative of two dims that describe one size, or for two intervals their intersection."""
-    if a.is_known or b.is_known:
-        # An integer is preferred to a formula, and a formula to an anonymous dim.
-        return min(a, b, key=lambda size: (not size.is_known, not size.is_static))
-    uppers = [upper for upper in (a.bounds[1], b.bounds[1]) if upper is not None]
-    return interval(max(a.bounds[0] or 0, b.bounds[0] or 0, 0), min(uppers, default=None))
+    # An integer is preferred to a formula, and a formula to an anonymous dim.
+    if b.is_static and not a.is_static:
+        return b
+    if a.is_known:
+        return a
+    if b.is_known:
+        return b
+    (a_lower, a_upper), (b_lower, b_upper) = a.bounds, b.bounds  # A missing bound is None.
+    uppers = [upper for upper in (a_upper, b_upper) if upper is not None]
+    return interval(max(a_lower or 0, b_lower or 0, 0), min(uppers, default=None))
 
 
 def _refines(a: Dim, b: Dim) -> bool:
@@ -278,7 +285,7 @@ def _parse(text: str) -> list[str] | None:
         inside = inside[1:-1].strip()
     if inside == "...":
         return None
-    if _TIMES_FORM.fullmatch(inside):
+    if _X_SEPARATED_SHAPE.fullmatch(inside):
         return [part.strip() for part in re.split(r"[x\u00d7]", inside)]
     parts = _split_dims(inside.removesuffix(",")) if inside else []
     for part in parts:
@@ -289,6 +296,7 @@ def _parse(text: str) -> list[str] | None:
 
 
 def _is_formula(text: str) -> bool:
+    """Return whether the text is a number or a formula. A bare name is not, as `_parse` is stricter with those."""
     return not text.isidentifier() and parse_formula(text) is not None
 
 

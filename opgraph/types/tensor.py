@@ -18,10 +18,10 @@ from opgraph.types.value_types import TensorType, has_tracked_elements, static_t
 Array: TypeAlias = NDArray[Any] | Any
 # What a graph value holds at run time: a tensor, a sequence of tensors, or None for an empty optional.
 Datum: TypeAlias = Array | list[Array] | None
-_COMPARED_BYTES = 1 << 20  # Tensors are compared in chunks of this size, to stop early and to use little memory.
-_MAX_SHOWN = 8  # The elements of a larger tensor are not printed.
-_BRIEF = reprlib.Repr()
-_BRIEF.maxlist = _BRIEF.maxlevel = _MAX_SHOWN
+_CHUNK_BYTES = 1 << 20  # Tensors are compared in chunks of this size, to stop early and to use little memory.
+_MAX_PRINTED_ELEMENTS = 8
+_SHORT_REPR = reprlib.Repr()
+_SHORT_REPR.maxlist = _SHORT_REPR.maxlevel = _MAX_PRINTED_ELEMENTS
 
 
 @final
@@ -90,7 +90,7 @@ class Tensor:
 
     @classmethod
     def of_type(cls, tensor_type: TensorType) -> Tensor:
-        """Return the tensor that a type describes. All the elements in the type must be known numbers."""
+        """Return the tensor whose elements a type holds, as that of a small constant does. All must be numbers."""
         tensor = cls.sharing(tensor_type.to_array())
         tensor._type = tensor_type
         return tensor
@@ -122,7 +122,7 @@ class Tensor:
     @property
     def nbytes(self) -> int:
         """The number of bytes that the elements take in a file, where types of fewer than 8 bits are packed."""
-        return -(-self.size * self.dtype.bits // 8)
+        return (self.size * self.dtype.bits + 7) // 8
 
     @property
     def type(self) -> TensorType:
@@ -136,7 +136,10 @@ class Tensor:
         return np.array(self.numpy(), dtype, copy=copy)
 
     def __eq__(self, other: object) -> bool:
-        """Compare two tensors bit for bit, so that -0.0 differs from 0.0 and a NaN equals itself."""
+        """Compare two tensors bit for bit, so that -0.0 differs from 0.0 and a NaN equals itself.
+
+        A tensor never equals a numpy array. The answer is then a plain False, and not numpy's array of answers.
+        """
         if not isinstance(other, Tensor | np.ndarray | np.generic):
             return NotImplemented  # If the other operand is a graph value, it builds an Equal node.
         if self is other:
@@ -145,9 +148,9 @@ class Tensor:
             return False
         if self.dtype is ElementType.STRING:
             return bool(np.array_equal(self.read(), other.read()))
-        a, b = (np.ascontiguousarray(t.read()).reshape(-1).view(np.uint8) for t in (self, other))
-        for start in range(0, a.size, _COMPARED_BYTES):
-            chunk = slice(start, start + _COMPARED_BYTES)
+        a, b = _as_bytes(self.read()), _as_bytes(other.read())
+        for start in range(0, a.size, _CHUNK_BYTES):
+            chunk = slice(start, start + _CHUNK_BYTES)
             if not np.array_equal(a[chunk], b[chunk]):
                 return False
         return True
@@ -164,9 +167,13 @@ class Tensor:
     def __repr__(self) -> str:
         header = f"{self.dtype}{list(self.shape)}"
         # Zeros are left out of the product, as an empty tensor of shape [1000, 0] would print a thousand empty lists.
-        if math.prod(filter(None, self.shape)) > _MAX_SHOWN:
+        if math.prod(filter(None, self.shape)) > _MAX_PRINTED_ELEMENTS:
             return header
         array = self.numpy()
         if self.dtype.is_float:
             array = np.array([float(f"{item:.6g}") for item in array.ravel().tolist()]).reshape(self.shape)
-        return f"{header} {_BRIEF.repr(array.tolist())}"
+        return f"{header} {_SHORT_REPR.repr(array.tolist())}"
+
+
+def _as_bytes(array: Array) -> Array:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)

@@ -392,7 +392,7 @@ def map_dims(value_type: ValueType, change: Callable[[Dim], Dim]) -> ValueType:
         return value_type
     if isinstance(value_type, MapSequenceType):
         return MapSequenceType(value_type.element, change(value_type.length))
-    items = value_type.items and tuple(map_dims(item, change) for item in value_type.items)
+    items = None if value_type.items is None else tuple(map_dims(item, change) for item in value_type.items)
     return SequenceType(map_dims(value_type.element, change), change(value_type.length), items)
 
 

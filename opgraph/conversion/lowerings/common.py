@@ -53,9 +53,9 @@ def axis_mask(axes: Value, rank: int) -> Value:
     For example, the axes `[0, -1]` and the rank 3 give `[True, False, True]`.
     """
     column = ops.Reshape()(axes, [-1, 1])
-    matches = ops.Equal()(column, arange(int64_constant(rank))) | ops.Equal()(
-        column + rank, arange(int64_constant(rank))
-    )
+    matches_from_front = ops.Equal()(column, arange(int64_constant(rank)))
+    matches_from_end = ops.Equal()(column + rank, arange(int64_constant(rank)))
+    matches = matches_from_front | matches_from_end
     return ops.ReduceSum(keepdims=False)(matches.astype("int32"), [0]) > 0
 
 

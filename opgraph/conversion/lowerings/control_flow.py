@@ -26,7 +26,7 @@ def _may_be_optional(x: Value) -> bool:
 
 @COMMON_LOWERINGS.register(ops.OptionalHasElement)
 def has_element_as_constant(op: Op, x: Value | None = None) -> Value | None:
-    """Replace OptionalHasElement with a constant, if its input is absent, comes from Optional, or is no optional."""
+    """Replace OptionalHasElement with a constant, if its input is absent, comes from Optional, or is not optional."""
     if x is None:
         return constant(False)
     if x.made_by(ops.Optional):
@@ -36,7 +36,7 @@ def has_element_as_constant(op: Op, x: Value | None = None) -> Value | None:
 
 @COMMON_LOWERINGS.register(ops.OptionalGetElement)
 def bypass_get_element(op: Op, x: Value) -> Value | None:
-    """Replace OptionalGetElement with the value that an Optional node wrapped, or with an input that is no optional."""
+    """Replace OptionalGetElement with the value that an Optional node wrapped, or with a non-optional input."""
     if x.made_by(ops.Optional):
         return x.node.input(0)
     return None if _may_be_optional(x) else x
@@ -56,6 +56,10 @@ def sequence_identity_by_insert_and_erase(op: Op, x: Value) -> Value | None:
 def _body_parameter(name: str, value_type: ValueType) -> Value:
     """Return an input for a loop's body. It declares no sizes, because they may change between iterations."""
     return parameter(name, without_sizes(without_elements(value_type)))
+
+
+def _distinct(values: Sequence[Value]) -> list[Value]:
+    return list(dict.fromkeys(values))
 
 
 def _build_for_loop(
@@ -78,7 +82,7 @@ def _build_for_loop(
     iteration, condition = parameter("trip", "int64", []), parameter("going", "bool", [])
     states = [_body_parameter(f"state{index}", value.local_type) for index, value in enumerate(initial_states)]
     outputs = [ops.Identity()(condition), *build_step(iteration, states)]
-    body = Graph([iteration, condition, *states], outputs, name, captures=dict.fromkeys(captures))
+    body = Graph([iteration, condition, *states], outputs, name, captures=_distinct(captures))
     return Node(ops.Loop(body=body), [trip_count, constant(True), *initial_states]).outputs
 
 
@@ -96,7 +100,7 @@ def batched_scan_as_nested_scans(op: BatchedScan, lengths: Value | None, *operan
         sample_type = x.tensor_type.like(x.tensor_type.dims[1:])
         samples.append(_body_parameter(f"sample{index}", sample_type))
     sample_outputs = Node(ops.Scan(**op.field_values()), samples).outputs
-    body = Graph(samples, sample_outputs, "sample", captures=dict.fromkeys(op.body.captures))
+    body = Graph(samples, sample_outputs, "sample", captures=_distinct(op.body.captures))
     return Node(ops.Scan(body=body, num_scan_inputs=len(inputs)), inputs).outputs
 
 
@@ -128,8 +132,9 @@ def scan_as_loop(op: ops.Scan, *operands: Value) -> Outputs | None:
         if is_reversed:
             results[index] = results[index][::-1]
     for index, axis in enumerate(op.scan_output_axes, state_count):
-        order = list(range(1, len(results[index].shape)))
-        order.insert(axis % (len(order) + 1), 0)
+        rank = len(results[index].shape)
+        order = list(range(1, rank))
+        order.insert(axis % max(rank, 1), 0)  # Axis 0 moves to `axis`.
         results[index] = results[index].transpose(order)
     return results
 
@@ -166,19 +171,22 @@ def loop_sequences_as_stacks(op: ops.Loop, *operands: Value) -> Outputs | None:
     This applies if each sequence starts empty, and the body only appends one item to it, always of the same shape.
     The Loop can then stack those items itself. The SplitToSequence that follows often cancels with its users.
     """
-    # A Loop's first two inputs are the trip count and the condition, and the states follow. Below, an index counts
-    # the Loop's outputs, which are the final states and then the scan outputs.
+    # Before the states, a Loop's inputs have the trip count and the condition, its body's inputs the iteration number
+    # and the condition, and its body's outputs the condition. Below, an index counts the Loop's outputs, which are the
+    # final states and then the scan outputs.
     body, inputs = op.body, operands[: len(op.body.inputs)]
     controls, initial_states = inputs[:2], inputs[2:]
-    final_states = Node(op, inputs).outputs
+    states_in, states_out = body.inputs[2:], body.outputs[1:]
+    old_outputs = Node(op, inputs).outputs
     sequence_indices = [index for index, x in enumerate(initial_states) if isinstance(x.local_type, SequenceType)]
     if not sequence_indices:
         return None  # The result would be the same Loop, which the legalizer would then try to lower again.
     for index in sequence_indices:
-        has_uniform_items = all(dim.is_known for dim in final_states[index].shape.dims)
+        # The shape of a sequence is that of its items, with an unknown dim wherever they may differ.
+        has_uniform_items = all(dim.is_known for dim in old_outputs[index].shape.dims)
         if not has_uniform_items or not _is_empty_sequence(initial_states[index]):
             return None
-        if not _is_only_appended_to(body.inputs[2 + index], body.outputs[1 + index]):
+        if not _is_only_appended_to(states_in[index], states_out[index]):
             return None
 
     stacking_body, output_order = _build_stacking_body(body, sequence_indices)
@@ -219,5 +227,5 @@ def _build_stacking_body(body: Graph, sequence_indices: Sequence[int]) -> tuple[
     appended_items = [results[index].node.inputs[1] for index in sequence_indices]
     outputs = [condition, *(results[index] for index in other_indices), *appended_items]
     inputs = controls + [state for index, state in enumerate(states) if index not in sequence_indices]
-    new_body = Graph(inputs, map(ops.Identity(), outputs), body.name, captures=dict.fromkeys(body.captures))
+    new_body = Graph(inputs, map(ops.Identity(), outputs), body.name, captures=_distinct(body.captures))
     return new_body, [*other_indices, *sequence_indices]

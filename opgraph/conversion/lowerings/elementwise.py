@@ -73,7 +73,8 @@ def clip_with_typed_bounds(op: ops.Clip, x: Value, low: Value | None = None, hig
     """
     if x.dtype.is_float:
         default_low, default_high = op.default_bounds(x.dtype)
-        low, high = low or constant(default_low), high or constant(default_high)
+        low = constant(default_low) if low is None else low
+        high = constant(default_high) if high is None else high
     bounds = [None if bound is None else as_scalar(cast_to(bound, x.dtype)) for bound in (low, high)]
     while bounds and bounds[-1] is None:
         bounds.pop()

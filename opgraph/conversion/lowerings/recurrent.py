@@ -55,7 +55,9 @@ def recurrent_as_scan(op: Recurrent, x: Value, w: Value, r: Value, *optional: Va
     state_count = op.outputs[1] - 1  # `op.outputs` is the least and the greatest number of outputs.
     initial_states = []
     for state in (initial_h, initial_c)[:state_count]:
-        initial_states.append(state or full([direction_count, batch_size, size_of(r, 2)], 0, x.dtype))
+        if state is None:
+            state = full([direction_count, batch_size, size_of(r, 2)], 0, x.dtype)
+        initial_states.append(state)
 
     if lengths is None:
         lengths = full([batch_size], 0, ElementType.INT64) + step_count

@@ -77,7 +77,10 @@ def reduce_over_constant_axes(op: Reduction, x: Value, axes: Value | None = None
     reduced. For example, the shape `[2, 3]` with the axes `[1]` becomes `[2, 1, 1, 3]`, which reduces to `[2, 1]`.
     The rank and the number of axes must be known.
     """
-    if axes is None or axes.tensor is not None or not axes.tensor_type.size.value:
+    if axes is None or axes.tensor is not None:  # The axes are absent, or are a constant already.
+        return None
+    axis_count = axes.tensor_type.size.value
+    if axis_count is None or axis_count == 0:
         return None
     rank, shape = len(x.shape), ops.Shape()(x)
     is_reduced = axis_mask(axes, rank)
@@ -120,7 +123,7 @@ def arg_extreme_as_top_k(op: ops.ArgMax | ops.ArgMin, x: Value) -> Value | None:
 @COMMON_LOWERINGS.register(ops.Hardmax)
 def hardmax_by_comparing(op: ops.Hardmax, x: Value) -> Value | None:
     """Replace a Hardmax along a single axis with a comparison of each index to the ArgMax."""
-    if op.flatten:
+    if op.flatten:  # Before opset 13, the op treats all axes from `axis` on as one.
         return None
     return ops.Equal()(ops.ArgMax(axis=op.axis)(x), positions_along(x, op.axis)).astype(x.dtype)
 
@@ -131,11 +134,12 @@ def cumulative_as_scan(op: ops.CumSum | ops.CumProd, x: Value, axis_input: Value
 
     The Scan first reads an added slice of zeros (or ones), so that it is never empty, and so that it gives both forms
     of the result. Summing `[1, 2, 3]` gives `[0, 1, 3, 6]`: the exclusive form drops the last of these, and the
-    inclusive form drops the first.
+    inclusive form drops the first. With `reverse` it gives `[6, 5, 3, 0]`, so the two ends change roles.
     """
-    if not axis_input.tensor_type.values:
+    known_axis = axis_input.tensor_type.values
+    if not known_axis:
         return _accumulate_along_middle_axis(op, x, axis_input)
-    axis = axis_input.tensor_type.values[0] % len(x.shape)
+    axis = known_axis[0] % len(x.shape)
     is_sum = isinstance(op, ops.CumSum)
     sizes, data = sizes_of(x), upcast_floats(x)
     neutral_slice = full([*sizes[:axis], 1, *sizes[axis + 1 :]], 0 if is_sum else 1, data.dtype)

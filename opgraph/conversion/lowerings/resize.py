@@ -96,7 +96,8 @@ def _simplify_sampling_attributes(op: ops.Resize, x: Value, scales: Sequence[flo
         changes |= {"coordinate_transformation_mode": "half_pixel", "nearest_mode": "round_prefer_ceil"}
     if op.mode != "cubic":
         changes["cubic_coeff_a"] = defaults.cubic_coeff_a
-    # Antialiasing affects only interpolation, along an axis that shrinks or that a scale above 1 leaves as it is.
+    # Antialiasing affects only interpolation, and only along an axis that shrinks, or that keeps its size although
+    # its scale is above 1.
     if op.mode == "nearest" or (scales and min(scales) >= 1 and not _may_keep_any_size(op, x, scales)):
         changes["antialias"] = False
     return changes
@@ -104,6 +105,7 @@ def _simplify_sampling_attributes(op: ops.Resize, x: Value, scales: Sequence[flo
 
 def _fill_other_axes(axes: list[int], rank: int, defaults: Value, values: Value) -> Value:
     """Return a vector of length `rank` that holds `values` at `axes`, and the entries of `defaults` elsewhere."""
+    # The two vectors are joined end to end, so the entries of `values` start at the index `rank`.
     indices = [rank + axes.index(axis) if axis in axes else axis for axis in range(rank)]
     return ops.Gather()(ops.Concat(axis=0)(defaults, values), indices)
 
@@ -118,7 +120,8 @@ def resize_with_empty_inputs(
     if roi is not None and scales is not None:
         return None
     empty = constant(np.zeros(0, np.float32))
-    roi, scales = roi or empty, scales or empty
+    roi = empty if roi is None else roi
+    scales = empty if scales is None else scales
     return op(x, roi, scales) if sizes is None else op(x, roi, scales, sizes)
 
 
@@ -165,7 +168,7 @@ def resize_by_gathering(
         return None
     axes = [axis % rank for axis in op.axes or range(rank)]
     all_scales, new_sizes = _scales_and_new_sizes(op, x, scales, sizes)
-    requested_dims = None
+    requested_dims = None  # What inference knows of the entries of `sizes`, if those are the output's sizes.
     if sizes is not None and op.keep_aspect_ratio_policy == "stretch":
         requested_dims = sizes.tensor_type.elements
     is_sampled = _is_sampled(op, stack_sizes([size_of(x, axis) for axis in axes]), all_scales, new_sizes)
@@ -262,7 +265,8 @@ def source_positions(
             offset = old / 2 * (1 - divide(new, scale * old))
             offset, index, scale = (value.astype(ElementType.FLOAT64) for value in (offset, index, scale))
             return (offset + divide(index + 0.5, scale) - 0.5).astype(_FLOAT32)
-    if crop is None:  # The mode is "half_pixel".
+    # Two modes are left: "half_pixel", and "tf_crop_and_resize", which is the one that has a `crop`.
+    if crop is None:
         return divide(index + 0.5, scale) - 0.5
     start, end = crop
     # A single output lies in the middle of the region.
@@ -305,7 +309,9 @@ def _interpolate(op: ops.Resize, x: Value, axis: int, positions: Value, scale: V
     if op.exclude_outside:
         weights = ops.Where()(is_inside_axis(taps, size), weights, 0)
     weights = cast_to(weights / ops.ReduceSum()(weights, [1]), x.dtype)
-    trailing_axes = list(range(2, len(x.shape) + 1 - axis))
+    # The weights must broadcast over the axes of `x` that come after this one.
+    trailing_count = len(x.shape) - 1 - axis
+    trailing_axes = list(range(2, 2 + trailing_count))
     if trailing_axes:
         weights = ops.Unsqueeze()(weights, trailing_axes)
     neighbors = ops.Gather(axis=axis)(x, clamp_to_axis(taps.astype("int64"), size))

@@ -100,7 +100,7 @@ def concat_from_source(op: ops.ConcatFromSequence, sequence: Value) -> Value | N
     output_rank = rank if op.new_axis else rank - 1
     concat_axis = op.axis % output_rank
     order = [axis for axis in range(rank) if axis != split_axis]
-    order.insert(concat_axis, split_axis)
+    order.insert(concat_axis, split_axis)  # The split axis moves to `concat_axis`.
     stack = x.transpose(order)
     if op.new_axis:
         return stack

@@ -171,7 +171,8 @@ def pad_by_gathering(mode: str, x: Value, amounts: Sequence[tuple[Value, Value]]
         if mode == "constant":
             # One slice of the fill value is appended, at the index `size`, for all the pads to read.
             slice_shape = stack_sizes([1 if other == axis else length for other, length in enumerate(sizes_of(x))])
-            x = ops.Concat(axis=axis)(x, ops.Expand()(fill or constant(0, x.dtype), slice_shape))
+            fill_scalar = constant(0, x.dtype) if fill is None else fill
+            x = ops.Concat(axis=axis)(x, ops.Expand()(fill_scalar, slice_shape))
             indices = ops.Where()((offsets < 0) | (offsets >= cropped_size), size, offsets + cropped_before)
         else:
             indices = _map_into_axis(mode, offsets, cropped_size) + cropped_before

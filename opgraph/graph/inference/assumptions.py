@@ -37,20 +37,20 @@ class RecordedAssumption(NamedTuple):
 
 
 def gather_assumptions(
-    types: Inference, further: Mapping[Inference, Sequence[tuple[Node, Requirement]]]
+    root: Inference, extra_assumptions: Mapping[Inference, Sequence[tuple[Node, Requirement]]]
 ) -> list[RecordedAssumption]:
     """Return what an inference has assumed, in its subgraphs and function bodies too.
 
     Args:
-        types: The inference of a model.
-        further: For that inference or a nested one, more assumptions that were made outside the shape rules.
+        root: The inference of a model.
+        extra_assumptions: For that inference or a nested one, the assumptions that were made outside the shape rules.
     """
     cache: dict[Inference, list[RecordedAssumption]] = {}  # Equal calls of a function share one inference.
 
     def gather(inference: Inference) -> list[RecordedAssumption]:
         if inference in cache:
             return cache[inference]
-        own = [*_relevant_assumptions(inference), *further.get(inference, ())]
+        own = [*_relevant_assumptions(inference), *extra_assumptions.get(inference, ())]
         assumptions = [RecordedAssumption(item.condition, node, item.reason, node) for node, item in own]
         for node, body in inference.bodies():
             runs = inference.runs(node).get(body.graph, SubgraphRuns())
@@ -60,23 +60,25 @@ def gather_assumptions(
         cache[inference] = [assumption for assumption in assumptions if assumption.condition is not TRUE]
         return cache[inference]
 
-    return gather(types)
+    return gather(root)
 
 
-def _relevant_assumptions(types: Inference) -> list[tuple[Node, Requirement]]:
+def _relevant_assumptions(inference: Inference) -> list[tuple[Node, Requirement]]:
     """Return a graph's own assumptions, less those about elements that reach no shape and no condition.
 
     A model that divides its data by its length as a float, for instance, has the same shapes however that is rounded.
     """
-    assumptions = types.assumptions()
+    assumptions = inference.assumptions()
     if not any(node.op.is_elementwise for node, _ in assumptions):
         return assumptions
     # Walk backwards to find the values whose elements matter. Those of a subgraph's outputs may matter outside it.
-    relevant: set[Value] = set() if types.depth == 0 else set(types.graph.outputs)
-    for node in reversed(types.graph.nodes):
-        passes_elements_on = any(value in relevant and _may_have_known_elements(types, value) for value in node.outputs)
+    relevant: set[Value] = set() if inference.depth == 0 else set(inference.graph.outputs)
+    for node in reversed(inference.graph.nodes):
+        passes_elements_on = any(
+            value in relevant and _may_have_known_elements(inference, value) for value in node.outputs
+        )
         for index, value in enumerate(node.operands):
-            if value is not None and (passes_elements_on or not _is_only_data(types, node, index, value)):
+            if value is not None and (passes_elements_on or not _is_only_data(inference, node, index, value)):
                 relevant.add(value)
     # An elementwise op assumes things only for the sake of its output's elements. Any other may do so for its shape.
     return [
@@ -86,15 +88,15 @@ def _relevant_assumptions(types: Inference) -> list[tuple[Node, Requirement]]:
     ]
 
 
-def _may_have_known_elements(types: Inference, value: Value) -> bool:
+def _may_have_known_elements(inference: Inference, value: Value) -> bool:
     """Return whether anything may be inferred of a value's elements. Integers have bounds even without formulas."""
-    value_type = types.known_type(value)
+    value_type = inference.known_type(value)
     return not isinstance(value_type, TensorType) or value_type.elements is not None or not value_type.dtype.is_float
 
 
-def _is_only_data(types: Inference, node: Node, index: int, value: Value) -> bool:
+def _is_only_data(inference: Inference, node: Node, index: int, value: Value) -> bool:
     """Return whether the node's shapes and conditions are the same whatever elements this operand has."""
-    value_type = types.known_type(value)
+    value_type = inference.known_type(value)
     op = node.op
     if node.subgraphs or not isinstance(value_type, TensorType):
         return False

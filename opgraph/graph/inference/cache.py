@@ -146,7 +146,7 @@ class InferenceCache:
 
     def breaks_assumption(self, value: Value, sizes: Mapping[str, int]) -> bool:
         """Return whether these sizes exceed a limit that inference may have assumed for a value's type."""
-        return self.current() is not None and solution_of(self.graph).is_exceeded(value, self.current, sizes)
+        return self.current() is not None and solution_of(self.graph).breaks_assumption(value, self.current, sizes)
 
     def conditions(self, node: Node) -> list[Condition]:
         """Implement `Node.conditions`."""
@@ -215,7 +215,7 @@ def _mentions_data_symbol(size: Dim | Condition) -> bool:
 
 
 def solution_of(graph: Graph, hints: bool = True) -> Refinement:
-    """Return the solved conditions of the model that this graph is part of, which hold whenever that model runs."""
+    """Return the `Refinement` of the model that this graph is part of, which has that model's solved conditions."""
     root = graph._inference_cache.root()
     model = root.model(hints)
     refinements = root.graph.cached(_refinement_table)

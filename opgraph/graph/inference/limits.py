@@ -72,18 +72,19 @@ def _spatial_dims(dims: Sequence[Dim]) -> Sequence[Dim]:
     """Return the spatial dims of an input if it is plainly an image or a volume, and otherwise none.
 
     Exporters often give audio rank 4, as in `[N, 1, 1, L]`, and a decoder's cache has that rank too. So an input
-    needs two symbolic spatial dims, or else three colours and no short fixed side.
+    needs two symbolic spatial dims, or else three channels and no short fixed side.
     """
     if len(dims) == 3 and dims[0].value == _COLOR_CHANNELS:  # One colour image without a batch axis.
         return dims[1:] if all(dim.value is None for dim in dims[1:]) else ()
     if len(dims) not in (4, 5):
         return ()
-    after_batch, last = dims[1].value, dims[-1].value
-    if last is None:
-        has_channels_last = False
+    # The channels are on axis 1 or on the last axis, and are taken to be fixed. A symbolic dim has the value None.
+    second_size, last_size = dims[1].value, dims[-1].value
+    if second_size is None:
+        has_channels_last = last_size is not None  # As in [N, H, W, 4].
     else:
-        has_channels_last = after_batch is None or (last == _COLOR_CHANNELS and after_batch >= _MIN_FIXED_SIDE)
-    channels, spatial = (last, dims[1:-1]) if has_channels_last else (after_batch, dims[2:])
+        has_channels_last = last_size == _COLOR_CHANNELS and second_size >= _MIN_FIXED_SIDE  # As in [N, 224, W, 3].
+    channels, spatial = (last_size, dims[1:-1]) if has_channels_last else (second_size, dims[2:])
     fixed_sides = [dim.value for dim in spatial if dim.value is not None]
     symbolic_count = len(spatial) - len(fixed_sides)
     if symbolic_count >= 2 or (channels == _COLOR_CHANNELS and min(fixed_sides) >= _MIN_FIXED_SIDE):

@@ -2,7 +2,15 @@
 
 `infer_op` is the entry point. Besides a shape, the type of a small tensor may carry its *elements*, as numbers or as
 formulas of the sizes. That keeps a chain such as Shape, Gather, Concat, Reshape exact. The elements of an output come
-from the op's kernel if all inputs are constants, and otherwise from its `propagate_data`.
+from the op's kernel if all inputs are constants, and otherwise from its `propagate_data`. An integer tensor of any size
+may also carry *value ranges*, which bound its elements.
+
+While it runs, a rule leaves notes in its `Context`, and these go into the node's result:
+
+- a *requirement* is a condition on sizes that the node needs, and that the nodes downstream may take as a *fact*;
+- a *doubt* says that the node may fail although its requirements hold;
+- a *dispute* says that runtimes and the spec disagree on what the node computes, so no elements are computed for it;
+- a *body* is the inference of a subgraph or function that the node runs, and its *runs* say how often it does.
 """
 
 from __future__ import annotations
@@ -47,7 +55,7 @@ _MAX_MEMO_ENTRIES = 8192
 _MAX_SHOWN_INPUTS = 6  # In an error message.
 _MAX_VALUE_SYMBOLS = 8  # The longest vector whose unknown elements get symbols.
 _MAX_COEFFICIENT = 1 << 62  # A formula with a greater coefficient could not be built from int64 nodes.
-_MAX_ATTRIBUTE = 256  # A kernel's work may grow with its attributes, however small its inputs and outputs are.
+_MAX_INTEGER_ATTRIBUTE = 256  # A kernel's work may grow with its attributes, however small its inputs and outputs are.
 
 OperandTypes = Sequence[ValueType | None]
 """The types of a node's inputs, with None for one that is left out, then those of what its subgraphs capture."""
@@ -69,16 +77,17 @@ def infer_op(
     Raises:
         OpgraphError: If the node cannot run on such operands.
     """
-    # A subgraph may be edited, and hints differ from node to node, so neither would be safe to leave out of the key.
+    # The key covers neither the hints nor the contents of subgraphs, so an op that depends on those is not memoised.
     can_memoize = operands and not op.subgraphs and not op.reads_hints
     key = (op, facts, len(hints), *operands) if can_memoize else None
     if key is not None and (memoized := session.memo.get(key)) is not None:
         return memoized
 
-    ctx = Context(facts, len(hints), None, depth, session=session)
+    ctx = Context(facts, output_count=len(hints), namer=None, depth=depth, session=session)
     symbols_before = session.symbol_count
     if op.reads_hints:
         ctx.hints = hints if session.trusts_hints else [None if x is None else without_shape(x) for x in hints]
+    # A subgraph has a placeholder for each outer value that it captures. Those values are the last operands.
     capture_count = sum(len(graph.placeholders) for graph in op.subgraphs) if op.subgraphs else 0
     op.check_arity(operands[: len(operands) - capture_count], len(hints))
     try:
@@ -162,7 +171,7 @@ def _check_custom_type(output_type: object, ctx: Context) -> ValueType:
     """Check what a custom op's rule returned for one output, and strip any elements that the rule did not mean.
 
     A rule may return an input's type, or one from another op's rule, and that type then carries the wrong elements.
-    Only those that come from `Context.with_contents` are kept.
+    Elements are kept only if the rule has stated them, which it does through `Context.with_contents`.
     """
     if not isinstance(output_type, ValueType):
         raise UsageError(f"infer must return a type such as `x.like(dims)`, or a list of types; found {output_type!r}")
@@ -174,6 +183,7 @@ def _types_of_unknown_rank(op: Op, inputs: OperandTypes, count: int) -> list[Ten
     """Return `count` types that have no shape, and the element types that the op's `output_dtypes` gives."""
     types = []
     for index in range(count):
+        # An entry is an element type, or the index of the input to take it from. The last serves all further outputs.
         entry = op.output_dtypes[min(index, len(op.output_dtypes) - 1)]
         dtype = inner_tensor_type(inputs[entry] or UNKNOWN_TYPE).dtype if isinstance(entry, int) else entry
         types.append(tensor_type(dtype, None))
@@ -249,7 +259,7 @@ def _add_elements(op: Op, inputs: OperandTypes, types: list[TensorType], ctx: Co
         if op.is_builtin:
             return types
         raise UsageError("propagate_data must give one item for each element of the output")
-    may_overflow = op.moved_inputs is None  # Elements that are only moved fitted their type before.
+    may_overflow = op.moved_inputs is None  # An op that only moves elements, as Gather does, cannot overflow.
     return [
         y.with_elements(_to_elements(array, ctx, y.dtype if may_overflow else None)) for y, array in zip(types, arrays)
     ]
@@ -257,11 +267,14 @@ def _add_elements(op: Op, inputs: OperandTypes, types: list[TensorType], ctx: Co
 
 def _may_run_kernel(op: Op, inputs: OperandTypes, ctx: Context) -> bool:
     """Return whether it is safe, and sure to be quick, to compute the op on small inputs during inference."""
-    if not (op.has_kernel and op.is_deterministic_for(inputs)) or largest_integer_attribute(op) > _MAX_ATTRIBUTE:
+    if not op.has_kernel or not op.is_deterministic_for(inputs):
+        return False
+    if largest_integer_attribute(op) > _MAX_INTEGER_ATTRIBUTE:
         return False
     if ctx._bodies:  # Inferring them has given all that is known, and running them could take any time.
         return False
-    # A doubt that is not about the elements of an input says that the kernel is not made for such inputs.
+    # A doubt's subject is the input whose elements may be wrong. A doubt without one is about the node as a whole, and
+    # then the kernel may not be made for such inputs.
     return all(doubt.subject is not None for doubt in ctx._doubts)
 
 
@@ -280,7 +293,8 @@ def _compute_on_constants(op: Op, inputs: OperandTypes, types: list[TensorType])
 def _to_elements(array: Array, ctx: Context, computed_in: ElementType | None) -> Elements | None:
     """Turn an array of numbers or formulas into the elements of a type. Return None if none of them is known.
 
-    If `computed_in` is given, a formula that may not fit that element type becomes unknown.
+    If `computed_in` is given, a formula that may not fit that element type becomes unknown. A formula is a `Dim` if it
+    is an integer, and a `Ratio` if it is a float.
     """
     if not isinstance(array, np.ndarray | np.generic):
         items = [array]  # numpy unwraps the only element of an object array.

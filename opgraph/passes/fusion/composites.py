@@ -4,7 +4,8 @@ Exporters write such an op out when their opset lacks it. A rule applies only if
 runtimes have a kernel for its element type. The results are equal up to float rounding.
 
 Each rule's docstring shows what it matches and what that becomes. `RULES`, at the end, gives the order in which they
-are tried. In every pattern, "x" is the input of the op that is looked for.
+are tried. In every pattern, "x" is the input of the op that is looked for. A None stands for an input that must be
+absent. `optional=True` lets a node be missing, and `shared=True` lets it have users outside the match.
 """
 
 import math
@@ -20,12 +21,12 @@ from opgraph.passes.rewrite.rules import Match, Rule, rule
 from opgraph.types import ElementType
 
 _FUSABLE_TYPES = (ElementType.FLOAT32, ElementType.FLOAT16)  # Runtimes have the fused ops for these.
-_MAX_SCALE_SIZE = 1 << 18  # A fused normalization needs a scale of ones, which may have this many elements.
+_MAX_SCALE_SIZE = 1 << 18  # The most elements in the constant of ones that a fused normalization gets as its scale.
 _MIN_MODERATE, _MAX_MODERATE = 2**-10, 2**10  # Factors in this range can be combined without overflow or underflow.
 
 
 def _can_fuse_into(match: Match, op: Op) -> bool:
-    """Return whether the model may use the op on the element type of "x"."""
+    """Return whether the model's opset has the op, and runtimes a kernel, for the element type of "x"."""
     dtype = match["x"].dtype
     return dtype in _FUSABLE_TYPES and match.target.has(op, dtype)
 
@@ -75,7 +76,7 @@ def _fused_norm(match: Match, op_class: type[Op]) -> Value | None:
     axis = _first_of_trailing_axes(match, match["variance"])
     if axis is None or ("mean" in match and axis != _first_of_trailing_axes(match, match["mean"])):
         return None
-    if not match.keeps_shape(x):  # The epsilon may have more axes than x.
+    if not match.keeps_shape(x):  # An epsilon of higher rank would give the result more axes than x.
         return None
     normalized_dims = match.dims(x)[axis:]
     if not all(dim.is_static for dim in normalized_dims):
@@ -226,7 +227,10 @@ def _ramp_as_hard_sigmoid(match: Match) -> Value | None:
 
 
 def _multiplier(match: Match, result_name: str, constant_name: str) -> float | None:
-    """Return what an optional Mul or Div multiplies by: 1 if it is missing, and None unless it has a nonzero scalar."""
+    """Return the factor of an optional node: `c` for a Mul by `c`, `1 / c` for a Div, and 1 if the node is missing.
+
+    The two names are those of the node's result and of `c`. The result is None unless `c` is a nonzero scalar.
+    """
     if constant_name not in match:
         return 1.0
     number = _scalar(match, constant_name)

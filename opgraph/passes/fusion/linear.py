@@ -168,7 +168,7 @@ def _layer_with_affine(match: Match, affine: _ChannelAffine) -> Value | None:
     if gemm is not None:
         if len(match.dims(match["y"])) != 2:  # At any other rank, axis 1 is not the columns of the weights.
             return None
-        # Gemm multiplies its bias by beta, which the shift must be spared.
+        # Gemm multiplies its bias by beta, but the shift must not be multiplied. So beta goes into the new bias.
         bias_factor, op = gemm.beta, gemm.evolve(beta=1.0)
 
     offset = affine.shift

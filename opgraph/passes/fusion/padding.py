@@ -16,7 +16,8 @@ from opgraph.passes.rewrite.rules import Match, rule
 from opgraph.types import Array
 
 # An op instance also fixes the attributes, so this matches only the default mode, "constant".
-_PAD = Pattern(ops.Pad(), "x", Const("pads"), Maybe("filler"), Maybe("axes"))
+# `Maybe` marks an input that the Pad need not have.
+_PAD = Pattern(ops.Pad(), "x", Const("pads"), Maybe("fill_value"), Maybe("axes"))
 
 
 @rule(Pattern(ops.Conv, _PAD))
@@ -42,6 +43,7 @@ def pad_into_average_pool(match: Match) -> Value | None:
     """AvgPool(Pad(x, pads, 0)) -> AvgPool(x, pads=pads, exclude_pad=False)
 
     The Pad's zeros count in each mean, so the pooling must not have pads of its own that it leaves out of the count.
+    The pattern asks for ONNX's way of counting, in which zeros count as far as the end pads go (`counted_end`).
     """
     window = match.op.window
     has_own_pads = any((*window.pads_begin, *window.pads_end))
@@ -73,7 +75,7 @@ def pad_into_max_pool(match: Match) -> Value | None:
 
 def _fill_value(match: Match) -> float | None:
     """Return the number that the Pad fills with, or None if it is not known."""
-    return uniform_value(match["filler"]) if "filler" in match else 0
+    return uniform_value(match["fill_value"]) if "fill_value" in match else 0
 
 
 def _spatial_pads(match: Match) -> Array | None:
@@ -107,7 +109,10 @@ def _op_with_added_pads(match: Match) -> Op | None:
 
 
 def _pool_with_added_pads(match: Match) -> Op | None:
-    """Return `_op_with_added_pads`, provided that each window still covers some input, as runtimes ask of a pooling."""
+    """Return the pooling with the Pad's amounts added, or None if that is not possible.
+
+    Runtimes ask of a pooling that each window covers some of the input.
+    """
     pool = _op_with_added_pads(match)
     if pool is None:
         return None

@@ -26,6 +26,7 @@ from opgraph.passes.rewrite.rewriter import BuiltinRewriter
 from opgraph.passes.rewrite.rules import Match, Rule
 
 _MAX_VALUES_TRIED = 24  # This many values downstream of a node are tried as the result of a pattern.
+_MAX_USES = 24  # The search does not go on from a value that has this many uses.
 
 
 def _maybe_cast(inner: PatternLike) -> Pattern:
@@ -57,7 +58,7 @@ _NORM = Pattern(ops.Add, Pattern(ops.Mul, _maybe_cast(_NORMALIZED), Const("scale
 
 # Attention weights are the softmax of scaled scores, which may be masked by an Add or a Where.
 _SCORES = Pattern((ops.Div, ops.Mul), Pattern(ops.MatMul), Const("scale"))
-_MASKED_SCORES = Pattern(ops.Add, _SCORES, "mask", optional=True) | Pattern(ops.Where, "keep", _SCORES, "filler")
+_MASKED_SCORES = Pattern(ops.Add, _SCORES, "mask", optional=True) | Pattern(ops.Where, "keep", _SCORES, "fill_value")
 _ATTENTION_WEIGHTS = Pattern(ops.Softmax, _MASKED_SCORES)
 
 
@@ -75,11 +76,11 @@ _ATTENTION = Pattern(
     _projected_heads("v"),
 )
 
-# Its padding mask is (1 - mask[:, None, None]) * filler, where the filler is a large negative number.
+# BERT's padding mask is (1 - mask[:, None, None]) * fill_value, where that value is a large negative number.
 _UNSQUEEZED_MASK = Pattern(ops.Unsqueeze, Pattern(ops.Unsqueeze, "mask"))
-_PADDING_MASK = Pattern(ops.Mul, Pattern(ops.Sub, 1, _maybe_cast(_UNSQUEEZED_MASK)), Const("filler"))
+_PADDING_MASK = Pattern(ops.Mul, Pattern(ops.Sub, 1, _maybe_cast(_UNSQUEEZED_MASK)), Const("fill_value"))
 
-# Its embedding layer is LayerNormalization(words + positions + segments), where positions = table[ids[start:length]].
+# BERT's embedding layer is LayerNormalization(words + positions + segments), with positions = table[ids[start:length]].
 _SEQUENCE_LENGTH = Pattern(ops.Unsqueeze, Pattern(ops.Gather, Pattern(ops.Shape)))
 _POSITION_IDS = Pattern(ops.Slice, Const("ids"), Const("start"), _SEQUENCE_LENGTH)
 _POSITION_EMBEDDINGS = Pattern(ops.Gather, Const("table"), _POSITION_IDS)
@@ -105,6 +106,7 @@ _FUSION_PATTERNS: list[ValuePattern] = [
     _EMBEDDING_SUM,
     _QUANTIZED_OP,
 ]
+# Matching starts at the last node of a pattern, which computes its result, and goes upstream.
 _PATTERNS_BY_LAST_OP = OpClassCache(
     lambda op_class: [pattern for pattern in _FUSION_PATTERNS if pattern._can_start_at(op_class)]
 )
@@ -116,19 +118,23 @@ def is_in_fusion_pattern(node: Node) -> bool:
     """Return whether a runtime needs this node in order to recognize a GELU, a norm, attention or the like."""
     if not node.op.is_a(_OPS_AT_RISK):
         return False
-    # Patterns match upstream from their last node, so each is tried on the values shortly after this node.
+    # The node may lie anywhere in a pattern, so each value shortly after it is tried as the pattern's result.
     for result in _values_downstream(node):
         for pattern in _PATTERNS_BY_LAST_OP[type(result.node.op)]:
             if not pattern._may_match(result):
                 continue
-            if any(_relies_on(structure, node) for structure in pattern._matches(result, None, EMPTY_MATCH)):
+            matches = pattern._matches(result, user=None, partial=EMPTY_MATCH)
+            if any(_relies_on(match, node) for match in matches):
                 return True
     return False
 
 
-def _relies_on(structure: PartialMatch, node: Node) -> bool:
-    """Return whether a match includes the node and says what its inputs are. If it does not, those may be changed."""
-    return any(matched.node is node and matched.pattern._children() for matched in structure.nodes)
+def _relies_on(match: PartialMatch, node: Node) -> bool:
+    """Return whether the node is matched by a pattern that also describes its inputs.
+
+    A bare `Pattern(ops.MatMul)` does not count, since it still matches after a factor is folded into the weights.
+    """
+    return any(matched.node is node and matched.pattern._children() for matched in match.nodes)
 
 
 def _values_downstream(node: Node) -> Iterator[Value]:
@@ -136,7 +142,7 @@ def _values_downstream(node: Node) -> Iterator[Value]:
     queue = [node.outputs[0]]
     for value in queue:  # The queue grows while it is read.
         yield value
-        if value.use_count < _MAX_VALUES_TRIED:
+        if value.use_count < _MAX_USES:
             room = _MAX_VALUES_TRIED - len(queue)
             queue += [user.outputs[0] for user in value.users if user.outputs][:room]
 
@@ -146,7 +152,7 @@ def is_position_embedding_length(value: Value) -> bool:
 
     A runtime recognizes the embedding layer by the nodes that compute this length, so they must not be rebuilt.
     """
-    if not value.made_by(ops.Unsqueeze) or value.use_count >= _MAX_VALUES_TRIED:
+    if not value.made_by(ops.Unsqueeze) or value.use_count >= _MAX_USES:
         return False
     is_end_of_slice = any(user.op.is_a(ops.Slice) and user.input(2) is value for user in value.users)
     return is_end_of_slice and is_in_fusion_pattern(value.node)

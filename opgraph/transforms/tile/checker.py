@@ -1,8 +1,11 @@
 """Compares a run on a tile with a run on the whole input, step by step, to check that tiles can be exact.
 
 Nothing is executed. The checker takes two `AxisFlow`s of the model, one at the whole's sizes and one at a tile's. Each
-lists the same steps with static shapes, and with links that say how a step's output axes read its input axes. For each
-tensor the checker decides how the tile's version relates to the whole's. For example, with T = 100 and a tile of 20:
+lists the same steps with static shapes, and with links that say how a step's output axes read its input axes. A link
+has a `Reach`, which is a sliding window, unless each output position reads just the same position of the input.
+
+For each tensor the checker decides how the tile's version relates to the whole's. For example, with T = 100 and a tile
+of 20:
 
     Step                    Whole          Tile          The tile's tensor is
     x                       [1, 2, 100]    [1, 2, 20]    a part of the whole's, along axis 2
@@ -15,9 +18,9 @@ tensor the checker decides how the tile's version relates to the whole's. For ex
 A domain is a run of positions along the tiled axis that several tensors may share. The checker records in `Domains` how
 each follows from earlier ones, which later tells which positions of a tile are right.
 
-Two other last steps would be obstacles, that is, reasons why tiles cannot be exact. `y / s[2]` lets a size-dependent
-value into the data, and `ReduceMean(y)` has no link along the tiled axis. After an obstacle the checker goes on as if
-the step were local, so that an approximate tiling can still be planned.
+An *obstacle* is a reason why tiles cannot be exact. In place of `y + z`, each of these would be one: `y / s[2]` lets a
+size-dependent value into the data, and `ReduceMean(y)` has no link along the tiled axis. After an obstacle the checker
+goes on as if the step were local, so that an approximate tiling can still be planned.
 """
 
 import math
@@ -40,7 +43,7 @@ InputRates = Mapping[tuple[str, int], Fraction]
 _ONE = SizePair(1, 1)
 _MAX_GUESSED_DENOMINATOR = 64  # Of the scale that is assumed for a step whose windows depend on the size.
 
-# Apart from their data, these ops and the views take only inputs that say where the data goes.
+# Apart from their data, these ops take only inputs that say where the data goes. So do the views, such as Reshape.
 _LAYOUT_OPS = (ops.Slice, ops.Split, ops.Pad, ops.Expand, ops.Tile, ops.Resize)
 
 
@@ -189,9 +192,9 @@ class TileChecker:
             if tiled is not None:
                 tiled_axes[symbol] = tiled
 
-        cut_axes = {tiled.axis for tiled in tiled_axes.values()}
-        other_whole_links = [link for link in step.whole.links if link.output_axis not in cut_axes]
-        other_tile_links = [link for link in step.tile.links if link.output_axis not in cut_axes]
+        tiled_axis_numbers = {tiled.axis for tiled in tiled_axes.values()}
+        other_whole_links = [link for link in step.whole.links if link.output_axis not in tiled_axis_numbers]
+        other_tile_links = [link for link in step.tile.links if link.output_axis not in tiled_axis_numbers]
         if not self._other_sizes_agree(output, tiled_axes) or other_whole_links != other_tile_links:
             self._add_obstacle(step.node, "it treats its other axes according to the size of the input")
         return _Relation(tiled_axes)
@@ -245,31 +248,32 @@ class TileChecker:
     def _follow_symbol(self, symbol: str, step: _StepPair, inputs: Mapping[int, _Relation]) -> TiledAxis | None:
         """Return where a tiled symbol runs in a step's output, or None if it is lost there."""
         domains = self.domains[symbol]
-        cut_inputs = {
+        tiled_inputs = {
             index: relation.tiled_axes[symbol] for index, relation in inputs.items() if symbol in relation.tiled_axes
         }
-        followed = [self._follow_input(symbol, step, index, tiled) for index, tiled in cut_inputs.items()]
-        arrivals = [tiled for tiled in followed if tiled is not None]
-        if len(arrivals) < len(followed):
+        followed = [self._follow_input(symbol, step, index, tiled) for index, tiled in tiled_inputs.items()]
+        output_axes = [tiled for tiled in followed if tiled is not None]
+        if len(output_axes) < len(followed):
             self._add_obstacle(step.node, f"an output of it depends on all positions along {symbol}")
-        if not arrivals:
-            return self._guess_tiled_axis(step, cut_inputs)
+        if not output_axes:
+            return self._guess_tiled_axis(step, tiled_inputs)
 
-        # Several inputs must meet position by position. Those of a Concat along the axis, which have reaches, do not.
-        first = arrivals[0]
-        layouts = {(x.axis, x.outer, domains.size(x.domain), domains.rate(x.domain)) for x in arrivals}
+        # Several inputs must meet position by position. Those of a Concat along the axis do not: each is shifted, so
+        # its link has a `Reach`.
+        first = output_axes[0]
+        layouts = {(x.axis, x.outer, domains.size(x.domain), domains.rate(x.domain)) for x in output_axes}
         links = [
             link
             for link in step.whole.links
-            if link.output_axis == first.axis and link.output in (None, step.output_index)
+            if link.output_axis == first.axis and link.output in (None, step.output_index)  # None means all outputs.
         ]
-        if len(layouts) > 1 or (len(arrivals) > 1 and any(link.reach is not None for link in links)):
+        if len(layouts) > 1 or (len(output_axes) > 1 and any(link.reach is not None for link in links)):
             self._add_obstacle(step.node, f"it combines positions along {symbol} that may lie far apart")
-            arrivals = [first]
+            output_axes = [first]
         for link in links:
-            if link.input not in cut_inputs and not self._suits_every_tile(step.whole, link, inputs[link.input]):
+            if link.input not in tiled_inputs and not self._suits_every_tile(step.whole, link, inputs[link.input]):
                 self._add_obstacle(step.node, f"an input of it has its own value for each position along {symbol}")
-        return first._replace(domain=domains.join([tiled.domain for tiled in arrivals]))
+        return first._replace(domain=domains.join([tiled.domain for tiled in output_axes]))
 
     def _suits_every_tile(self, step: FlowStep, link: Link, relation: _Relation) -> bool:
         """Return whether an input that is linked to the tiled axis, but is not cut along it, is right for any tile."""
@@ -278,9 +282,11 @@ class TileChecker:
             return size.whole == size.tile
         if size == _ONE:  # It is broadcast.
             return True
-        # If its length follows the size, it is uniform or is reported as size-dependent, unless another symbol cuts it.
-        is_cut_by_other_symbol = any(tiled.axis == link.axis for tiled in relation.tiled_axes.values())
-        return size.whole != size.tile and not is_cut_by_other_symbol
+        # A fixed length means a value for each position. A length that changes with the tile's is fine here: the input
+        # is then uniform, or is size-dependent, which `_relate_output` reports. That does not hold if the length
+        # changes because another symbol is tiled on that axis.
+        is_tiled_by_other_symbol = any(tiled.axis == link.axis for tiled in relation.tiled_axes.values())
+        return size.whole != size.tile and not is_tiled_by_other_symbol
 
     def _follow_input(self, symbol: str, step: _StepPair, index: int, tiled: TiledAxis) -> TiledAxis | None:
         """Return where the tiled axis of one input arrives in the output, or None if it does not."""
@@ -293,50 +299,57 @@ class TileChecker:
             return None
         axis = whole_link.output_axis
         input_size, output_size = self._size(source, tiled.axis), self._size(step.output, axis)
-        some_reach = whole_link.reach or tile_link.reach
-        if some_reach is None:
+        either_reach = whole_link.reach or tile_link.reach
+        if either_reach is None:
             return tiled._replace(axis=axis) if output_size == input_size else None
         if not self._fills_axis(symbol, tiled, source):
             return None
 
         # The window may be missing from one run, as when a Pad that is computed from the size adds nothing there.
-        no_window = SAME_POSITION._replace(border=some_reach.border)
+        no_window = SAME_POSITION._replace(border=either_reach.border)
         whole_reach, tile_reach = whole_link.reach or no_window, tile_link.reach or no_window
-        exact_length = _max_exact_length(step.whole.op)
+        max_exact_length = _max_exact_length(step.whole.op)
         if not _are_same_window(whole_reach, tile_reach):
             reason = f"where it reads along {symbol} depends on the size, as with `align_corners`"
             self._add_obstacle(step.node, reason)
             whole_reach = tile_reach = _guess_reach(input_size.whole, output_size.whole)
-        elif max(output_size.whole, input_size.whole) > exact_length:
-            reason = f"it computes positions along {symbol} in float32, which rounds those past {exact_length:,}"
+        elif max(output_size.whole, input_size.whole) > max_exact_length:
+            reason = f"it computes positions along {symbol} in float32, which rounds those past {max_exact_length:,}"
             self._add_obstacle(step.node, reason)
         return TiledAxis(axis, _ONE, domains.add_window(tiled.domain, output_size, whole_reach, tile_reach))
 
     def _follow_reshape(self, domains: Domains, tiled: TiledAxis, source: int, output: int) -> TiledAxis | None:
-        """Return where the tiled axis of `source` lies after a reshape to `output`, or None if it is torn apart."""
-        size = domains.size(tiled.domain)
+        """Return where the tiled axis of `source` lies after a reshape to `output`, or None if it is torn apart.
+
+        The tiled positions are one factor of an axis. With `T` of them, a reshape of `[2, T, 6]` may give:
+
+            [2*T, 6]          the same positions, with an outer size of 2 in axis 0
+            [2, 3*T, 2]       a new domain, in which each position has become three in a row
+            [2, T/4, 24]      a new domain, in which each position is a block of four
+        """
+        factor = domains.size(tiled.domain)
         # Find the axis in which the tiled factor starts, from the product of the sizes before it. The tile must agree.
         whole_before = math.prod(self._whole.shape(source)[: tiled.axis]) * tiled.outer.whole
         tile_before = math.prod(self.tile.shape(source)[: tiled.axis]) * tiled.outer.tile
-        location = locate_factor(self._whole.shape(output), whole_before, has_size_one=size.whole == 1)
+        location = locate_factor(self._whole.shape(output), whole_before, has_size_one=factor.whole == 1)
         if location is None:
             return None
         axis, whole_outer = location
         tile_outer = Fraction(tile_before, math.prod(self.tile.shape(output)[:axis]) or 1)
 
-        # Compare what is left of that axis with the size of the tiled factor.
-        length = self._size(output, axis)
-        whole_rest = Fraction(length.whole, whole_outer)
-        tile_rest = length.tile / (tile_outer or Fraction(1))
-        if tile_outer.denominator > 1 or tile_rest.denominator > 1 or 0 in size:
+        # Divide the outer size out of that axis. The rest is compared with the tiled factor.
+        axis_size = self._size(output, axis)
+        whole_rest = Fraction(axis_size.whole, whole_outer)
+        tile_rest = axis_size.tile / (tile_outer or Fraction(1))
+        if tile_outer.denominator > 1 or tile_rest.denominator > 1 or factor.whole == 0 or factor.tile == 0:
             return None
         moved = TiledAxis(axis, SizePair(whole_outer, int(tile_outer)), tiled.domain)
-        ratio, tile_ratio = whole_rest / size.whole, tile_rest / size.tile
+        ratio, tile_ratio = whole_rest / factor.whole, tile_rest / factor.tile
         if ratio != tile_ratio:  # It is merged with another tiled axis.
             return moved if ratio.denominator == tile_ratio.denominator == 1 else None
         if ratio == 1:
             return moved
-        if 1 not in (ratio.numerator, ratio.denominator):
+        if ratio.numerator != 1 and ratio.denominator != 1:
             return None
         # Either each position has become several in a row, or the positions have been grouped into blocks.
         block = ratio.denominator
@@ -344,10 +357,10 @@ class TileChecker:
         new_size = SizePair(int(whole_rest), int(tile_rest))
         return moved._replace(domain=domains.add_window(tiled.domain, new_size, reach, reach))
 
-    def _guess_tiled_axis(self, step: _StepPair, cut_inputs: Mapping[int, TiledAxis]) -> TiledAxis | None:
+    def _guess_tiled_axis(self, step: _StepPair, tiled_inputs: Mapping[int, TiledAxis]) -> TiledAxis | None:
         """After an obstacle, return an output axis with the size of the lost one, preferring the same axis number."""
         rank = len(self._whole.shape(step.output))
-        for index, tiled in cut_inputs.items():
+        for index, tiled in tiled_inputs.items():
             size = self._size(step.whole.input_tensor(index), tiled.axis)
             for axis in sorted(range(rank), key=lambda axis: axis != tiled.axis):
                 if self._size(step.output, axis) == size:

@@ -1,8 +1,9 @@
 """Defines `tiling`, which chooses the size of the tiles and where they start.
 
 Each symbol is planned separately, and the combination is checked at the end. Along a symbol, a tile must start at a
-multiple of the grid, which is the total stride of the model. All tiles have one length, which is the whole's less a
-multiple of the grid, so that the last tile can end exactly at the border.
+multiple of the grid, which is the total stride of the model. All tiles have one length, which differs from that of
+the whole input by a multiple of the grid, so that the last tile can end exactly at the border. The range that a tile
+covers along one symbol is a `Cut`.
 
 For a given length, a `TileChecker` tells which positions of a tile's outputs are right, and each tile then starts as
 late as leaves no gap. The planner takes the longest tile that works, and shortens it as far as that adds no tiles.
@@ -14,7 +15,7 @@ inner end, so tiles of 50 start at 0, 40 and 50. Three tiles of 40, at 0, 30 and
 import bisect
 import functools
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from fractions import Fraction
 from itertools import islice
 
@@ -124,8 +125,9 @@ def _spatial_symbols(graph: Graph) -> Sequence[str]:
     """Return the symbols other than the batch, which is taken to be on axis 0, or all symbols if that leaves none."""
     batch_symbols: set[str] = set()
     for value in graph.required_inputs:
-        for dim in islice(dims_in(value.local_type), 1):
-            batch_symbols |= dim.symbols
+        first_dim = next(dims_in(value.local_type), None)
+        if first_dim is not None:
+            batch_symbols |= first_dim.symbols
     return [name for name in graph.symbols if name not in batch_symbols] or graph.symbols
 
 
@@ -151,24 +153,34 @@ def _fit_in_memory(
     return tile_with_edge(edge)
 
 
+def _find_first(candidates: range, test: Callable[[int], bool]) -> int:
+    """Bisect for the index of the first candidate that passes the test, or return their number if none does.
+
+    The candidates that fail must all come before those that pass.
+    """
+    return bisect.bisect(candidates, False, key=test)
+
+
 class _Planner:
     """Searches for the lengths and the starts of tiles, for one model and one whole input.
 
     Attributes:
-        whole: The model's axis flow at the sizes of the whole input.
+        whole: The model's steps, with their static shapes and how they read their axes, for the whole input.
         grid: A function that gives the number that tiles must start at a multiple of along a symbol.
     """
 
     def __init__(self, graph: Graph, sizes: Mapping[str, int], approximate: bool) -> None:
         self._graph = graph
-        self._valid = ValidSizes(graph)
+        self._valid_sizes = ValidSizes(graph)
         self._approximate = approximate
-        exceeded = self._valid.exceeded(validate_sizes(graph, sizes))
-        if exceeded:
-            raise ShapeError(f"the whole input is too large to plan tiles for: {exceeded[0]}")
-        broken = self._valid.violations(sizes)
-        if broken:
-            raise ShapeError(f"the model does not accept the whole input, as {broken[0]}; `accept_any_size` may help")
+        exceeded_limits = self._valid_sizes.exceeded(validate_sizes(graph, sizes))
+        if exceeded_limits:
+            raise ShapeError(f"the whole input is too large to plan tiles for: {exceeded_limits[0]}")
+        violations = self._valid_sizes.violations(sizes)
+        if violations:
+            raise ShapeError(
+                f"the model does not accept the whole input, as {violations[0]}; `accept_any_size` may help"
+            )
         self.whole = AxisFlow(graph, sizes)
         self._sizes = self.whole.sizes
         self.grid = functools.cache(self._compute_grid)
@@ -213,7 +225,7 @@ class _Planner:
     # Choosing a tile's length.
 
     def choose_length(self, symbol: str, max_length: int) -> int:
-        """Return a short length that takes no more tiles than the longest working one up to `max_length` does."""
+        """Take the longest length up to `max_length` that works, shorten it while that adds no tiles, and return it."""
         first_error = None
         for length in islice(self._accepted_lengths(symbol, max_length, _SHORTER), _MAX_LENGTHS_TRIED):
             try:
@@ -227,7 +239,7 @@ class _Planner:
             raise first_error
 
         size = self._sizes[symbol]
-        nearest_below, _ = self._valid.neighbours(self._sizes, symbol)
+        nearest_below, _ = self._valid_sizes.neighbours(self._sizes, symbol)
         if nearest_below is not None and not self._approximate:
             # If even the longest possible tile is refused, that is a better reason to give than the length.
             self.check({symbol: next(self._accepted_lengths(symbol, size, _SHORTER), nearest_below)})
@@ -235,11 +247,12 @@ class _Planner:
         raise AdaptationError(f"a tile of {symbol}={max_length} is too small; the least that works is {symbol}={least}")
 
     def _accepts(self, symbol: str, length: int) -> bool:
-        return not self._valid.violations(self._sizes | {symbol: length})
+        return not self._valid_sizes.violations(self._sizes | {symbol: length})
 
     def _accepted_lengths(self, symbol: str, start: int, direction: int) -> Iterator[int]:
         """Yield the lengths from `start` on that the model accepts, and that are whole grid steps below the whole's."""
         size, grid = self._sizes[symbol], self.grid(symbol)
+        # This is how far to go from `start`, in the direction of the search, to the first length on the grid.
         distance_to_grid = (direction * (size - start)) % grid
         first = start + direction * distance_to_grid
         end = size if direction == _LONGER else 0
@@ -278,7 +291,7 @@ class _Planner:
         The second of two tiles starts where the border puts it, which does not tell how late it could start.
         """
         lengths = range(length, self._sizes[symbol] // 2 - 1, -self.grid(symbol))
-        first_failure = bisect.bisect(lengths, False, key=lambda shorter: self._count_tiles(symbol, shorter) != 2)
+        first_failure = _find_first(lengths, lambda shorter: self._count_tiles(symbol, shorter) != 2)
         return lengths[max(first_failure - 1, 0)]
 
     def _least_working_length(self, symbol: str, too_short: int) -> int:
@@ -296,7 +309,7 @@ class _Planner:
             return self.place_tiles(symbol, length, self.check({symbol: length}), max_tiles=3) is not None
 
         candidates = range(too_short + 1, size + 1)
-        first_success = bisect.bisect(candidates, False, key=works)
+        first_success = _find_first(candidates, works)
         return round_up(candidates[min(first_success, len(candidates) - 1)])
 
     # Choosing the starts.
@@ -319,10 +332,11 @@ class _Planner:
             if len(cuts) == max_tiles:
                 return cuts
             # Away from the borders the best step stays the same, so try the previous one before searching.
-            can_repeat = step > 0 and start + step < last_start and not placer.leaves_gap(start + step)
-            if not (can_repeat and placer.leaves_gap(start + step + grid)):
+            step_still_works = step > 0 and start + step < last_start and not placer.leaves_gap(start + step)
+            step_is_still_longest = step_still_works and placer.leaves_gap(start + step + grid)
+            if not step_is_still_longest:
                 later_starts = range(start + grid, last_start + 1, grid)
-                step = bisect.bisect(later_starts, False, key=placer.leaves_gap) * grid
+                step = _find_first(later_starts, placer.leaves_gap) * grid
             if step == 0:
                 return None
             start += step

@@ -13,6 +13,9 @@ and a tile of 20 that starts at 40:
     MaxPool    50, 10               1/2    20       1 to 8
 
 A tile that started at 41 would pool other pairs than the whole does, so tiles must start on a grid of 2.
+
+A window is given as a `Reach`: output `i` reads the inputs from `(i*stride + first) // divisor` to
+`(i*stride + last) // divisor`. So `first` is negative where there is padding, and `divisor` is a factor of upsampling.
 """
 
 import math
@@ -156,30 +159,37 @@ class Domains:
         self._domains.append(domain)
         return len(self._domains) - 1
 
-    def _region_after_window(self, source: _Source, before: ValidRegion) -> ValidRegion | None:
+    def _region_after_window(self, source: _Source, valid_input: ValidRegion) -> ValidRegion | None:
         """Return the outputs of a window that read only valid positions, not yet clipped to the output's size.
 
-        Output `i` reads the inputs from `(i*stride + first) // divisor` to `(i*stride + last) // divisor`. The result
-        is None if the tile's windows do not coincide with windows of the whole.
+        The result is None if the tile's windows do not coincide with windows of the whole.
         """
         size, reach = self.size(source.domain), source.tile_reach
-        shift = reach.first - source.whole_reach.first + before.offset * reach.divisor
+        # The tile's window 0 lies this far past the whole's window 0, which must be a whole number of strides.
+        shift = reach.first - source.whole_reach.first + valid_input.offset * reach.divisor
         offset, remainder = divmod(shift, reach.stride)
         if remainder:
             return None
-        if before.start >= before.stop:
+        if valid_input.start >= valid_input.stop:
             return ValidRegion(offset, 0, 0)
 
         # Where the tile is valid right up to a border of the whole, the padding that it reads there is the model's own.
         # Reflected padding repeats positions further in, so those must be valid too.
         reflects = reach.border == "reflect"
         furthest_mirrored = -reach.first if reflects else 0
-        if before.offset == 0 and before.start == 0 and furthest_mirrored < before.stop:
+        if valid_input.offset == 0 and valid_input.start == 0 and furthest_mirrored < valid_input.stop:
             start = 0
         else:
-            start = -((reach.first - before.start * reach.divisor) // reach.stride)  # This division rounds up.
+            start = _ceil_div(valid_input.start * reach.divisor - reach.first, reach.stride)
 
-        stop = (before.stop * reach.divisor - 1 - reach.last) // reach.stride + 1
-        if before.offset + size.tile == size.whole and before.stop == size.tile:
-            stop = stop + (size.tile - 1 - before.start) if reflects else _UNBOUNDED
+        stop = (valid_input.stop * reach.divisor - 1 - reach.last) // reach.stride + 1
+        is_valid_to_far_border = valid_input.offset + size.tile == size.whole and valid_input.stop == size.tile
+        if is_valid_to_far_border and reflects:
+            stop += size.tile - 1 - valid_input.start  # Each valid position but the last has a valid mirror image.
+        elif is_valid_to_far_border:
+            stop = _UNBOUNDED
         return ValidRegion(offset, start, stop)
+
+
+def _ceil_div(numerator: int, denominator: int) -> int:
+    return -(-numerator // denominator)

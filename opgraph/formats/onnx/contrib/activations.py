@@ -19,7 +19,7 @@ from opgraph.types import TensorType
 
 
 class Gelu(ContribOp):
-    """The exact GELU activation."""
+    """The exact GELU activation. It has one input; should a node have a second, that is added as in BiasGelu."""
 
     def infer_outputs(self, ctx: Context, x: TensorType, *_: MaybeType) -> TensorType:
         return x.like()
@@ -41,7 +41,7 @@ class QuickGelu(ContribOp):
 
 
 class _WithBias(ContribOp):
-    """An op that keeps its input's shape, and first adds a bias along the last axis."""
+    """An op that keeps its input's shape, and first adds a bias along the last axis. Only BiasAdd has `skip`."""
 
     is_bias_optional: ClassVar[bool] = False
 
@@ -86,9 +86,9 @@ class BiasSplitGelu(ContribOp):
     """Adds a bias, splits the last axis in halves, and multiplies the left half by the GELU of the right one."""
 
     def infer_outputs(self, ctx: Context, x: TensorType, bias: TensorType, *_: MaybeType) -> TensorType:
-        batch, steps, width = ctx.dims(x, 3)
+        batch, tokens, width = ctx.dims(x, rank=3)
         expect_shape(ctx, bias, width)
-        return x.like([batch, steps, width // 2])
+        return x.like([batch, tokens, width // 2])
 
     def decompose(self, x: Value, bias: Value, *_: MaybeValue) -> Value:
         left, right = ops.Split(axis=-1, num_outputs=2, even=True)(x + bias)

@@ -233,7 +233,7 @@ class _SelfAttention(_AttentionBase):
         score_bias: MaybeType = None,
     ) -> list[TensorType]:
         """Return the types of the output and of the present state."""
-        batch, steps, _ = ctx.dims(x, 3)
+        batch, steps, _ = ctx.dims(x, rank=3)
         heads, widths = self.num_heads, self.qkv_hidden_sizes
         if len(widths) not in (0, 3):
             raise InvalidAttributeError(f"qkv_hidden_sizes must have 3 values, found {list(widths)}")

@@ -1,7 +1,7 @@
 """Checks and graph builders that several families of contrib ops share.
 
-The `expect_*` functions state what ONNX Runtime's documentation asks of an input. The runtime may let other inputs
-through, so a mismatch is not an error but a *doubt*: opgraph goes on, and does not promise that the model runs.
+The `expect_*` functions state what ONNX Runtime's documentation asks of an input. The runtime does not always check
+that, so a mismatch is not an error but a *doubt*: opgraph goes on, and does not promise that the model runs.
 """
 
 from collections.abc import Callable, Sequence
@@ -57,6 +57,7 @@ def expect_shape(ctx: Context, x: MaybeType, *dims: Dim | int) -> None:
         ctx.doubt(f"an input must have rank {len(dims)}, found {x.rank}")
         return
     has_shape = all_of(map(equal, x.dims, dims))
+    # MAYBE says that the node may fail, rather than must, at sizes for which the condition is false.
     ctx.expect(has_shape, f"an input must have the shape {format_dims(dims)}", Strength.MAYBE)
 
 

@@ -1,7 +1,8 @@
 """ONNX Runtime's float convolutions and poolings, which may have their channels last (NHWC) or a fused activation.
 
 `ConvBase` and `PoolBase` translate a node into the standard op with the same window. The 8-bit ops in `quantized` and
-the blocked ones in `nchwc` build on them too.
+those in `nchwc`, which keep their channels in blocks, build on them too. `ctx.doubt` records that the runtime may
+refuse a node, which is not an error.
 """
 
 from typing import ClassVar, cast
@@ -24,8 +25,9 @@ from opgraph.ops.pooling.sliding import Pool
 from opgraph.types import TensorType
 
 _WINDOW_ATTRIBUTES = ("kernel_shape", "strides", "dilations", "pads", "auto_pad")
-# The activations that the runtime fuses into a convolution, and how many parameters each needs.
-_CONV_ACTIVATIONS = {"Relu": 0, "Tanh": 0, "Sigmoid": 0, "HardSwish": 0, "LeakyRelu": 1, "Clip": 2, "HardSigmoid": 2}
+# The activations that the runtime fuses into a convolution, and how many parameters each needs. One that needs none
+# ignores any that are given.
+_PARAMETER_COUNTS = {"Relu": 0, "Tanh": 0, "Sigmoid": 0, "HardSwish": 0, "LeakyRelu": 1, "Clip": 2, "HardSigmoid": 2}
 
 
 class _WindowOp(ContribOp):
@@ -76,7 +78,7 @@ class ConvBase(_WindowOp):
         expect_shape(ctx, addend, *y.dims)
         if "activation" in self.node_attributes:
             name, count = self.activation, self.node_attributes.list_length("activation_params")
-            if name not in _CONV_ACTIVATIONS or _CONV_ACTIVATIONS[name] not in (0, count):
+            if name not in _PARAMETER_COUNTS or _PARAMETER_COUNTS[name] not in (0, count):
                 ctx.doubt(f"ONNX Runtime has no activation {name!r} with {count} parameters for it")
         return y
 
@@ -163,8 +165,10 @@ class PoolBase(_WindowOp):
             pool = self.node_attributes.to_standard_op(ops.AvgPool, *names)
         else:
             return self.pool_class()  # A global pooling has no attributes.
-        # `load(overhang=True)` asks that an input which is too short for the window still gives one output.
-        if self.payload.functions.overhang and pool.rounding_type is ops.RoundingType.FLOOR:
+        # `load(overhang=True)` asks that an input which is too short for the window still gives one output, as TRUNCATE
+        # rounding does. The node reaches that setting through its model's table of functions.
+        allows_overhang = self.payload.functions.overhang
+        if allows_overhang and pool.rounding_type is ops.RoundingType.FLOOR:
             pool = pool.evolve(rounding_type=ops.RoundingType.TRUNCATE)
         if self.count_include_pad and pool.rounding_type is not ops.RoundingType.FLOOR:
             # Unlike the standard AveragePool, these ops divide by the whole kernel even where it reaches past the pads.

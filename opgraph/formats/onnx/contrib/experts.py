@@ -280,7 +280,7 @@ class QMoE(_MixtureOfExperts):
         return _Layer(dequantize, inputs.bias)
 
     def _normalizes_shares(self, has_router_weights: bool) -> bool:
-        """Without separate router weights, QMoE normalises whatever its attribute says."""
+        """Without separate router weights, QMoE always normalises, even if its attribute says not to."""
         return self.normalize_routing_weights or not has_router_weights
 
 

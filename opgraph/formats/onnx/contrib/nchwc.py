@@ -53,7 +53,7 @@ def _to_blocked(x: Array) -> Array:
 
 
 def _expect_whole_blocks(ctx: Context, x: TensorType) -> None:
-    """Expect an image whose channels fill blocks of the smaller size. Which size applies is no matter of shapes."""
+    """Expect an image whose channels fill blocks of the smaller size. The shapes do not tell which size applies."""
     expect_rank(ctx, x, 4)
     channels = require_min_rank(x, 2)[1]
     ctx.expect(divisible(channels, _SMALL_BLOCK), "the channels must fill their blocks", Strength.MAYBE)
@@ -200,7 +200,7 @@ class Upsample(ContribOp):
         if len(scales) != 4 or min(scales) < 1:
             raise InvalidAttributeError(f"scales must be 4 positive integers, found {list(scales)}")
         _expect_whole_blocks(ctx, x)
-        return x.like([size * scale for size, scale in zip(ctx.dims(x, 4), scales)])
+        return x.like([size * scale for size, scale in zip(ctx.dims(x, rank=4), scales)])
 
     def compute_outputs(self, x: Array, *_: MaybeArray) -> Array:
         resize = ops.Resize(

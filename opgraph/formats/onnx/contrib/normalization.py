@@ -256,7 +256,7 @@ class GroupNorm(ContribOp):
     applies_silu = Flag(name="activation")
 
     def infer_outputs(self, ctx: Context, x: TensorType, *_: MaybeType) -> list[TensorType]:
-        ctx.dims(x, 4)
+        ctx.dims(x, rank=4)
         return [x.like(), x.like()]
 
     def decompose(
@@ -271,7 +271,9 @@ class GroupNorm(ContribOp):
         scale, shift = require_input(gamma, "input 1"), require_input(beta, "input 2")
         spatial_axes = [-3, -2] if self.channels_last else [-2, -1]
         total = x
-        for addend in filter(None, (skip, bias)):
+        for addend in skip, bias:
+            if addend is None:
+                continue
             if len(addend.shape) < 4:  # It has a number for each channel, and perhaps for each sample.
                 addend = ops.Unsqueeze()(addend, spatial_axes)
             total = total + addend

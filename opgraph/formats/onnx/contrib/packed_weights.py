@@ -109,7 +109,9 @@ class MatMulNBits(_PackedMatMul):
         expect_shape(ctx, bias, rows)
         if self.bits == 8 and zero_points is not None and zero_points.dtype.is_float:
             ctx.doubt("ONNX Runtime takes no float zero points for 8 bits")
-        for per_block in filter(None, (scales, zero_points)):  # Each is a matrix of N rows, or is flattened.
+        for per_block in scales, zero_points:  # Each is a matrix of N rows, or is flattened.
+            if per_block is None:
+                continue
             if per_block.rank == 2:
                 expect_shape(ctx, per_block, rows, per_block.dims[1])
             else:

@@ -34,12 +34,11 @@ class DynamicQuantizeLSTM(ContribOp):
     """
 
     hidden_size = PositiveInt()
-    clip = Float(
-        1.0
-    )  # Only its sign is checked here. An absent `clip` means no clipping, so any positive default does.
+    # Only the sign of `clip` is checked here. An absent one means no clipping, so any positive default will do.
+    clip = Float(1.0)
 
     def infer_outputs(self, ctx: Context, x: TensorType, w: TensorType, *others: MaybeType) -> list[TensorType]:
-        steps, batch, _ = ctx.dims(x, 3)
+        steps, batch, _ = ctx.dims(x, rank=3)
         directions, hidden_size = require_min_rank(w, 1, "W")[0], self.hidden_size
         quantization = others[6:10]
         if len(quantization) == 4:
