@@ -15,7 +15,7 @@ from opgraph.comparison.model_pair import Feed, ModelPair
 from opgraph.comparison.results import Trial
 from opgraph.errors import EvaluationError, OpgraphError, ShapeError
 from opgraph.types import Array
-from opgraph.types.element_type import element_type_of
+from opgraph.types.element_type import element_type_from_numpy
 
 # The relative change of the inputs that stands in for rounding: some tens of units in the last place of a float32,
 # as errors add up inside a model, and a few of a float16.
@@ -224,7 +224,7 @@ class _Sensitivity:
 def _is_float_array(data: object) -> bool:
     if isinstance(data, list):
         return any(map(_is_float_array, data))
-    return isinstance(data, np.ndarray) and element_type_of(data.dtype).is_float
+    return isinstance(data, np.ndarray) and element_type_from_numpy(data.dtype).is_float
 
 
 def _is_informative_alone(name: str, result: Result, allowed: Array, sensitivity: _Sensitivity) -> bool:

@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 
 from opgraph.types import Array
-from opgraph.types.element_type import element_type_of
+from opgraph.types.element_type import element_type_from_numpy
 
 _RELATIVE_ERROR = 1e-3  # of the element itself
 _ABSOLUTE_ERROR = 1e-5  # of the tensor's scale
@@ -57,7 +57,7 @@ class Result(NamedTuple):
 
     @property
     def is_float(self) -> bool:
-        return self.elements.dtype.kind == "c" or element_type_of(self.elements.dtype).is_float
+        return self.elements.dtype.kind == "c" or element_type_from_numpy(self.elements.dtype).is_float
 
     @property
     def is_text(self) -> bool:
@@ -90,7 +90,7 @@ def result_of(data: object) -> Result:
     if isinstance(data, np.ndarray | np.generic):
         elements = np.asarray(data).ravel()
         elements = elements.astype(object) if elements.dtype.kind in "US" else elements
-        return Result(f"{element_type_of(elements.dtype)}{list(np.shape(data))}", elements, _scale(elements))
+        return Result(f"{element_type_from_numpy(elements.dtype)}{list(np.shape(data))}", elements, _scale(elements))
     if isinstance(data, dict):
         keys = sorted(data)
         values = result_of(np.array([data[key] for key in keys]))

@@ -61,7 +61,7 @@ class ElementType(enum.StrEnum):
             if (member := _BY_NAME.get(value.lower())) is not None:
                 return member
         elif isinstance(value, np.dtype | type):
-            return element_type_of(np.dtype(value))
+            return element_type_from_numpy(np.dtype(value))
         raise UsageError(f"unknown element type {value!r}; expected one such as 'float32' or 'int64'")
 
     @cached_property
@@ -140,7 +140,7 @@ def element_type(dtype: DTypeLike) -> ElementType:
     return ElementType(dtype)  # type: ignore[arg-type]  # `_missing_` also takes numpy's types
 
 
-# This leaves out the types from ml_dtypes, to avoid importing it. `element_type_of` finds those by name.
+# This leaves out the types from ml_dtypes, to avoid importing it. `element_type_from_numpy` finds those by name.
 _BY_DTYPE = {member.numpy: member for member in ElementType if member == "string" or hasattr(np, member)}
 
 # nGraph's and OpenVINO's names, such as `f32` and `u8`. Most follow from the long name by this pattern.
@@ -157,7 +157,7 @@ SHORT_NAMES |= {
 _BY_NAME = {member.value: member for member in ElementType} | {name: member for member, name in SHORT_NAMES.items()}
 
 
-def element_type_of(dtype: np.dtype[np.generic]) -> ElementType:
+def element_type_from_numpy(dtype: np.dtype[np.generic]) -> ElementType:
     """Return the element type of a numpy dtype. Every kind of numpy string gives `STRING`, as does `object`."""
     if (member := _BY_DTYPE.get(dtype)) is not None:
         return member

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opgraph.errors import UsageError
-from opgraph.types.element_type import DTypeLike, ElementType, element_type, element_type_of
+from opgraph.types.element_type import DTypeLike, ElementType, element_type, element_type_from_numpy
 from opgraph.types.value_types import TensorType, has_tracked_elements, static_type, type_of_array
 
 # Many of numpy's functions are annotated to return Any. With Any in this union, mypy accepts their results as arrays.
@@ -67,7 +67,7 @@ class Tensor:
 
     def _set_array(self, array: Array) -> Tensor:
         """Initialize the tensor with a read-only view of the array, and return the tensor."""
-        self.dtype, self.shape = element_type_of(array.dtype), array.shape
+        self.dtype, self.shape = element_type_from_numpy(array.dtype), array.shape
         self._array = array.astype(self.dtype.numpy, copy=False).view()
         self._array.flags.writeable = False
         self._load = self.source = self._type = None

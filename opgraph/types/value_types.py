@@ -26,7 +26,7 @@ from opgraph.dims import Dim, interval
 from opgraph.dims.expr import ONE, ZERO, as_dim, product, static_dim
 from opgraph.dims.facts import Facts
 from opgraph.errors import LimitError
-from opgraph.types.element_type import DTypeLike, ElementType, element_type, element_type_of
+from opgraph.types.element_type import DTypeLike, ElementType, element_type, element_type_from_numpy
 from opgraph.types.shape import MAX_RANK, PartialShape, ShapeLike, UnknownRankError
 
 MAX_TRACKED_ELEMENTS = 64
@@ -280,7 +280,7 @@ def is_all_zeros_or_ones(x: TensorType) -> bool:
 
 def type_of_array(array: NDArray[np.generic]) -> TensorType:
     """Return the type of an array, which includes the elements if the array is small."""
-    dtype = element_type_of(array.dtype)
+    dtype = element_type_from_numpy(array.dtype)
     value_type = static_type(dtype, array.shape)
     if not has_tracked_elements(dtype, array.size):
         return value_type
@@ -422,7 +422,7 @@ def _type_of_map(data: dict[Any, Any]) -> MapType:
     if not data:
         return MapType(ElementType.DYNAMIC, ElementType.DYNAMIC)
     key, value = next(iter(data.items()))
-    value_type = ElementType.DYNAMIC if type(value) is float else element_type_of(np.asarray(value).dtype)
+    value_type = ElementType.DYNAMIC if type(value) is float else element_type_from_numpy(np.asarray(value).dtype)
     return MapType(ElementType.STRING if isinstance(key, str) else ElementType.INT64, value_type)
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import opgraph as og
 from opgraph import ElementType, PartialShape
-from opgraph.types.element_type import ONNX_ELEMENT_TYPES, element_type_of
+from opgraph.types.element_type import ONNX_ELEMENT_TYPES, element_type_from_numpy
 
 
 def test_ngraph_verbs():
@@ -50,5 +50,5 @@ def test_element_types():
 
 def test_onnx_codes_agree_with_the_onnx_package():
     codes = onnx.helper.get_all_tensor_dtypes()
-    expected = {code: element_type_of(onnx.helper.tensor_dtype_to_np_dtype(code)) for code in codes}
+    expected = {code: element_type_from_numpy(onnx.helper.tensor_dtype_to_np_dtype(code)) for code in codes}
     assert {0: "dynamic"} | expected == ONNX_ELEMENT_TYPES

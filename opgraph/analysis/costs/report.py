@@ -22,7 +22,7 @@ from opgraph.dims.polynomial import Terms, weighted_sum
 from opgraph.dims.printer import format_latex, format_terms
 from opgraph.errors import ShapeError, UsageError, unknown_name_error
 from opgraph.graph import Graph, Node
-from opgraph.graph.inference.cache import solution_of
+from opgraph.graph.inference.cache import refinement_of
 
 _SHORT = 48  # characters of a formula
 _Sum = Counter[Dim]  # a total as multiples of sizes, which no limit on the length of one dim cuts short
@@ -116,7 +116,7 @@ class Cost:
     def __init__(self, graph: Graph) -> None:
         graph = with_named_inputs(graph)
         types = graph.infer()
-        counter = counting.Counter(solution_of(graph).size)
+        counter = counting.Counter(refinement_of(graph).size)
         self._symbols = graph.symbols
         self.valid_sizes = ValidSizes(graph)
         """The sizes that the same graph accepts."""

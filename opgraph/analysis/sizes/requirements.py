@@ -14,7 +14,7 @@ from opgraph.dims.atoms import INF, Symbol
 from opgraph.graph import Graph, Node
 from opgraph.graph.editing.interface import input_symbols, name_anonymous_dims
 from opgraph.graph.inference.assumptions import RecordedAssumption, gather_assumptions
-from opgraph.graph.inference.cache import solution_of
+from opgraph.graph.inference.cache import refinement_of
 from opgraph.graph.inference.engine import Inference
 from opgraph.graph.inference.model import depends_on_data
 from opgraph.graph.inference.session import Requirement, Strength, depends_only_on_inputs
@@ -51,7 +51,7 @@ def data_dependent_symbols(inference: Inference) -> tuple[str, ...]:
 def inference_rounds(graph: Graph) -> Sequence[Inference]:
     """Return each round of inference, without hints. A subgraph has only one."""
     first = graph.infer(hints=False)
-    return solution_of(graph, hints=False).rounds if graph.parent is None else [first]
+    return refinement_of(graph, hints=False).rounds if graph.parent is None else [first]
 
 
 class ModelRequirements:

@@ -19,7 +19,7 @@ from opgraph.graph import Graph
 from opgraph.graph.node import parameter_op
 from opgraph.transforms.tile.plan import Tiling
 from opgraph.types import Array
-from opgraph.types.element_type import element_type_of
+from opgraph.types.element_type import element_type_from_numpy
 from opgraph.types.tensor import Datum
 from opgraph.types.value_types import dims_in
 
@@ -63,7 +63,7 @@ def run(
             flat = _flattened(evaluate(feed) if plan is None else dict(zip(plan.outputs, plan.run(evaluate, feed))))
         if output is not None:
             _write(flat, output)
-    rows = [(name, str(element_type_of(array.dtype)), list(array.shape)) for name, array in flat.items()]
+    rows = [(name, str(element_type_from_numpy(array.dtype)), list(array.shape)) for name, array in flat.items()]
     if as_json:
         return print_json({name: {"dtype": dtype, "shape": shape} for name, dtype, shape in rows})
     print_table(["output", "type", "shape"], rows)
@@ -167,5 +167,5 @@ def _portable(array: Array) -> Array:
     return (
         array
         if array.dtype.isbuiltin == 1
-        else array.astype(np.int8 if element_type_of(array.dtype).is_integer else np.float32)
+        else array.astype(np.int8 if element_type_from_numpy(array.dtype).is_integer else np.float32)
     )

@@ -20,7 +20,7 @@ from opgraph.dims.ratio import Ratio
 from opgraph.errors import UsageError, unknown_name_error
 from opgraph.formats.files import naming_file_in_errors
 from opgraph.graph import Graph, Value
-from opgraph.graph.inference.cache import solution_of
+from opgraph.graph.inference.cache import refinement_of
 from opgraph.ops import Constant
 from opgraph.types import TensorType, ValueType
 from opgraph.types.value_types import inner_tensor_type, map_dims
@@ -60,7 +60,7 @@ class _Tensor(NamedTuple):
             top, bottom = (self._shown(part) for part in item[:2])
             return top if bottom == 1 else f"{_grouped(top)}/{_grouped(bottom)}"
         if isinstance(item, Dim):
-            size = solution_of(cast(Graph, self.value.node.graph)).size(item).substitute(self.given)
+            size = refinement_of(cast(Graph, self.value.node.graph)).size(item).substitute(self.given)
             return str(size) if size.value is None else size.value
         is_plain = isinstance(item, int) or (isinstance(item, float) and math.isfinite(item))
         return item if is_plain else str(item)

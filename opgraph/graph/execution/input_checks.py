@@ -17,7 +17,7 @@ from opgraph.types import (
     TensorType,
     ValueType,
 )
-from opgraph.types.element_type import element_type_of
+from opgraph.types.element_type import element_type_from_numpy
 from opgraph.types.tensor import Datum
 
 
@@ -99,7 +99,7 @@ def _to_array(name: str, declared: TensorType, data: object) -> Array:
         array = np.asarray(data)
     except ValueError as error:
         raise EvaluationError(f"input {name!r} is not an array: {error}") from None
-    actual = element_type_of(array.dtype)
+    actual = element_type_from_numpy(array.dtype)
     if declared.dtype is ElementType.DYNAMIC:
         return array.astype(actual.numpy, copy=False)
     if declared.dtype != actual:

@@ -13,7 +13,7 @@ from opgraph.dims import Dim
 from opgraph.dims.atoms import Symbol
 from opgraph.errors import KernelError
 from opgraph.types import ElementType, MapSequenceType, MapType, OptionalType, SequenceType, TensorType, ValueType
-from opgraph.types.element_type import element_type_of
+from opgraph.types.element_type import element_type_from_numpy
 from opgraph.types.tensor import Datum
 
 
@@ -106,7 +106,7 @@ def _has_type(result: Datum, value_type: ValueType, dim_sizes: dict[Dim, int]) -
         return all(_has_type(item, item_type, {}) for item, item_type in zip(result, item_types))
     if not isinstance(result, np.ndarray | np.generic):
         return value_type.dtype is ElementType.DYNAMIC and value_type.known_dims is None  # Nothing was claimed.
-    if value_type.dtype not in (element_type_of(result.dtype), ElementType.DYNAMIC):
+    if value_type.dtype not in (element_type_from_numpy(result.dtype), ElementType.DYNAMIC):
         return False
     if value_type.known_dims is None:
         return True

@@ -142,11 +142,11 @@ class InferenceCache:
         root_graph = self.root().graph
         if root_graph._is_being_rewritten or self.current() is None:
             return value.local_type
-        return solution_of(root_graph).type(value, self.current)
+        return refinement_of(root_graph).type(value, self.current)
 
     def breaks_assumption(self, value: Value, sizes: Mapping[str, int]) -> bool:
         """Return whether these sizes exceed a limit that inference may have assumed for a value's type."""
-        return self.current() is not None and solution_of(self.graph).breaks_assumption(value, self.current, sizes)
+        return self.current() is not None and refinement_of(self.graph).breaks_assumption(value, self.current, sizes)
 
     def conditions(self, node: Node) -> list[Condition]:
         """Implement `Node.conditions`."""
@@ -214,7 +214,7 @@ def _mentions_data_symbol(size: Dim | Condition) -> bool:
     return any(map(depends_on_data, size.variables))
 
 
-def solution_of(graph: Graph, hints: bool = True) -> Refinement:
+def refinement_of(graph: Graph, hints: bool = True) -> Refinement:
     """Return the `Refinement` of the model that this graph is part of, which has that model's solved conditions."""
     root = graph._inference_cache.root()
     model = root.model(hints)

@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from opgraph.types import Array, Tensor
-from opgraph.types.element_type import element_type_of
+from opgraph.types.element_type import element_type_from_numpy
 
 # The coefficients of a polynomial P, highest power first, such that erf(x) = tanh(x * P(x*x)) to within 8e-8. They are
 # a minimax fit on [0, 4], beyond which both sides round to 1.
@@ -31,7 +31,7 @@ _BLOCK_SIZE = 1 << 15  # This many elements stay in the processor's cache throug
 
 def widen_floats(x: Array) -> Array:
     """Convert floats of under 32 bits to float32, in which numpy is accurate and fast. Leave other arrays alone."""
-    return x.astype(np.float32) if x.dtype.itemsize < 4 and element_type_of(x.dtype).is_float else x
+    return x.astype(np.float32) if x.dtype.itemsize < 4 and element_type_from_numpy(x.dtype).is_float else x
 
 
 def cast_like(result: Array, x: Array) -> Array:
@@ -45,13 +45,13 @@ def finite_range(dtype: np.dtype[np.generic]) -> tuple[float, float]:
         return False, True
     # numpy does not know the limits of types such as bfloat16 and int4. ml_dtypes does, but is loaded only on demand.
     library = np if dtype.isbuiltin == 1 else importlib.import_module("ml_dtypes")
-    info = library.iinfo(dtype) if element_type_of(dtype).is_integer else library.finfo(dtype)
+    info = library.iinfo(dtype) if element_type_from_numpy(dtype).is_integer else library.finfo(dtype)
     return info.min, info.max
 
 
 def full_range(dtype: np.dtype[np.generic]) -> tuple[float, float]:
     """Return the ends of an element type's range, which for floats are infinite. A max and a min start from these."""
-    return (-np.inf, np.inf) if element_type_of(dtype).is_float else finite_range(dtype)
+    return (-np.inf, np.inf) if element_type_from_numpy(dtype).is_float else finite_range(dtype)
 
 
 def align_to_axis(vector: Array, axis: int, rank: int) -> Array:

@@ -29,7 +29,7 @@ from opgraph.ops.common.value_ranges import InputBounds, value_range_of, with_va
 from opgraph.ops.elementwise.base import Binary, Elementwise, Variadic
 from opgraph.ops.elementwise.logic import Where
 from opgraph.types import Array, ElementType, Tensor, TensorType
-from opgraph.types.element_type import FLOATS, NUMBERS, element_type_of
+from opgraph.types.element_type import FLOATS, NUMBERS, element_type_from_numpy
 from opgraph.types.value_types import Elements, ValueRange
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
@@ -419,7 +419,7 @@ class Clip(Elementwise):
         return x.like()
 
     def compute(self, x: Array, low: Array | None = None, high: Array | None = None) -> Array:
-        default_low, default_high = self.default_bounds(element_type_of(x.dtype))
+        default_low, default_high = self.default_bounds(element_type_from_numpy(x.dtype))
         low = default_low if low is None else cast_like(low, x).reshape(())
         high = default_high if high is None else cast_like(high, x).reshape(())
         if not np.isnan(low):

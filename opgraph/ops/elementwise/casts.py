@@ -25,7 +25,7 @@ from opgraph.ops.common.value_ranges import InputBounds
 from opgraph.ops.elementwise.arithmetic import truncated_quotient
 from opgraph.ops.elementwise.base import fold_scalars, map_elements
 from opgraph.types import Array, ElementType, Tensor, TensorType, ValueType
-from opgraph.types.element_type import element_type_of
+from opgraph.types.element_type import element_type_from_numpy
 from opgraph.types.value_types import ValueRange, is_all_zeros_or_ones
 
 # The element types in which a symbolic size is tracked: as a `Dim` in integers, and as a `Ratio` of dims in floats.
@@ -104,7 +104,7 @@ class CastLike(_Conversion):
         return infer_output_types(cast, [x], ctx)[0]
 
     def compute(self, x: Array, target: Array) -> Array:
-        return cast_array(x, element_type_of(target.dtype), self.saturate, self.round_mode)
+        return cast_array(x, element_type_from_numpy(target.dtype), self.saturate, self.round_mode)
 
     def decompose(self, x: Value, target: Value) -> Value | None:
         if target.dtype is ElementType.DYNAMIC:

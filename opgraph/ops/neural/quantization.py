@@ -24,7 +24,7 @@ from opgraph.ops.numerical.products import MatMul, matmul, matmul_dims, matmul_l
 from opgraph.ops.numerical.reductions import ReduceMax, ReduceMin
 from opgraph.ops.tensors.indexing import Gather
 from opgraph.types import Array, ElementType, Tensor, TensorType
-from opgraph.types.element_type import FLOATS, INTEGERS, NUMBERS, element_type_of
+from opgraph.types.element_type import FLOATS, INTEGERS, NUMBERS, element_type_from_numpy
 
 _Maybe = TensorType | None
 _FLOAT32, _INT32 = ElementType.FLOAT32, ElementType.INT32
@@ -151,11 +151,15 @@ class QuantizeLinear(_Linear):
             return is_narrowing_well_defined(self._scaled(x.read(), scale.read()), to, self.saturate)
 
     def _scaled(self, x: Array, scale: Array) -> Array:
-        working = self.division_type(element_type_of(scale.dtype)).numpy
+        working = self.division_type(element_type_from_numpy(scale.dtype)).numpy
         return widen_floats(x.astype(working) / self._spread(scale, x).astype(working))
 
     def compute(self, x: Array, scale: Array, zero_point: Array | None = None) -> Array:
-        to = (self.output_dtype or ElementType.UINT8) if zero_point is None else element_type_of(zero_point.dtype)
+        to = (
+            (self.output_dtype or ElementType.UINT8)
+            if zero_point is None
+            else element_type_from_numpy(zero_point.dtype)
+        )
         scaled = self._scaled(x, scale)
         zero = 0 if zero_point is None else self._spread(zero_point, x).astype(np.float32)
         if to.is_integer:

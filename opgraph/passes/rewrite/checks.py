@@ -23,7 +23,7 @@ from opgraph.passes.randomness import is_deterministic
 from opgraph.passes.rewrite.patterns import PartialMatch
 from opgraph.passes.rewrite.trials import RewriteTrial
 from opgraph.types import ElementType, TensorType, ValueType
-from opgraph.types.element_type import element_type_of
+from opgraph.types.element_type import element_type_from_numpy
 from opgraph.types.tensor import Datum
 from opgraph.types.value_types import UNKNOWN_TYPE, inner_tensor_type
 
@@ -177,7 +177,7 @@ def _differ(before: Datum, after: Datum, tolerance: float = 0) -> bool:
         return before is not after
     if before.shape != after.shape or before.dtype != after.dtype:
         return True
-    if not element_type_of(before.dtype).is_float:
+    if not element_type_from_numpy(before.dtype).is_float:
         return not np.array_equal(before, after)
 
     slack = 1 if before.itemsize > 2 else _NARROW_FLOAT_SLACK

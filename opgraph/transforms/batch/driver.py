@@ -23,7 +23,7 @@ from opgraph.graph.adoption import copy_node
 from opgraph.graph.editing.interface import name_anonymous_dims
 from opgraph.graph.editing.rewriting import substitute
 from opgraph.graph.graph import replace_contents
-from opgraph.graph.inference.cache import rewrite_limits, solution_of
+from opgraph.graph.inference.cache import refinement_of, rewrite_limits
 from opgraph.graph.node import parameter_op
 from opgraph.graph.traversal import detached_nodes
 from opgraph.passes import simplify
@@ -136,7 +136,7 @@ def _build_single_sample_model(graph: Graph, batch: BatchAxes, batch_symbols: Se
 
 def _build_batched_model(graph: Graph, batch: BatchAxes, batch_size: Dim) -> Graph:
     """Return a model for `batch_size` samples, given a model for one."""
-    facts = solution_of(graph).facts
+    facts = refinement_of(graph).facts
     inputs: dict[Value, MaybeBatched] = {}
     for value in graph.inputs:
         if value.name in batch.inputs:
