@@ -1,4 +1,18 @@
-"""Pooling ops, and the window that they share with convolutions."""
+"""The pooling ops, and the `Window` that they share with convolutions.
+
+A pooling reduces each channel of a `[batch, channels, *spatial]` tensor window by window. Each op is written once, with
+its attributes, a shape rule and a kernel. The poolings of ONNX, OpenVINO, Inference Engine and Paddle all map onto
+these ops, and `opgraph.graph.window` does the arithmetic of sizes and pads for all of them.
+
+    sliding          MaxPool, AvgPool and LpPool. Start here.
+    adaptive         poolings to a given output size, and global poolings
+    unpool           MaxUnpool
+    sparse           max pooling of a sparse grid, for `opgraph.nn.sparse`
+    ngraph           nGraph's node classes, which `ops.v1`, `v8`, `v14` and `v16` export
+    kernels          the computation in numpy
+    numba_dispatch   when and how a large job goes to numba and to threads
+    numba_kernels    the computation in numba
+"""
 
 from opgraph.graph.window import PadType, RoundingType, Window
 from opgraph.ops.pooling.adaptive import (

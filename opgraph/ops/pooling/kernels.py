@@ -1,4 +1,14 @@
-"""Pooling in numpy: one axis at a time, over a few planes at a time so that the work stays in cache."""
+"""The kernels of the poolings, in numpy. Each hands a large job to `numba_dispatch` instead, if numba is installed.
+
+The input is `[batch, channels, *spatial]`, and a *plane* is one channel of one sample. A *tap* is one position of the
+kernel. Each spatial axis is described by a `WindowAxis` for a sliding window, or by `Taps` for the irregular bins of an
+adaptive pooling.
+
+Maxima and sums are separable, so the kernels reduce one axis at a time: a 3x3 window takes 3 + 3 passes rather than 9.
+A pass handles one tap for all outputs at once. With a kernel of 2 and a stride of 2, for example, an axis is reduced by
+`np.maximum(x[0::2], x[1::2])`. Pads are not read, as a tap leaves out the outputs for which it falls on one. The
+planes are processed a few at a time, so that the work stays in the cache.
+"""
 
 import functools
 import math
@@ -9,188 +19,283 @@ import numpy as np
 from opgraph.graph.window import Taps, WindowAxis
 from opgraph.ops.common.arrays import align_to_axis, cast_like, finite_range, full_range, widen_floats
 from opgraph.ops.pooling import numba_dispatch
+from opgraph.ops.pooling.numba_dispatch import Axes
 from opgraph.types import Array, ElementType
 
-_BLOCK_BYTES = 1 << 19
-Axes = Sequence[WindowAxis | Taps]
-_Read = tuple[slice | Array, slice | Array]  # some outputs, and the input that each of them reads
+_Read = tuple[slice | Array, slice | Array]
+"""What one tap does along an axis: the outputs that it serves, and the input that it reads for each of them."""
+
+_BLOCK_BYTES = 1 << 19  # A block of planes of this size fits in the cache.
+_MAX_SHORT_ROW = 256  # Up to this length, numpy's overhead for each row is worth avoiding.
+_MAX_EINSUM_ROW = 4096
+_INTEGER_KINDS = "biu"  # These are numpy's codes for bools, signed integers and unsigned integers.
 
 
-def rows(x: Array) -> Array:
+def max_pool(x: Array, axes: Axes) -> Array:
+    """Return the greatest element of each window, or the lowest finite number for a window that holds only pads."""
+    taps, data = _to_taps(axes), widen_floats(x)
+    if numba_dispatch.should_use_numba(data, axes):
+        result = numba_dispatch.max_windows(data, axes)
+    else:
+        result = _reduce_windows(data, axes, np.maximum, identity=full_range(x.dtype)[0])
+    return _fill_empty_windows(cast_like(result, x), taps, finite_range(x.dtype)[0])
+
+
+def max_pool_with_indices(
+    x: Array, axes: Axes, index_dtype: ElementType, index_axis: int, column_major: bool = False
+) -> tuple[Array, Array]:
+    """Return what `max_pool` does, and the index of the first maximum in each window; 0 if it holds only pads.
+
+    Args:
+        x: The input.
+        axes: The windows along each spatial axis.
+        index_dtype: The element type of the indices.
+        index_axis: An index counts through the input flattened from this axis on.
+        column_major: Whether an index takes the spatial axes in reverse order.
+    """
+    taps, data = _to_taps(axes), widen_floats(x)
+    output_sizes = [len(axis.starts) for axis in taps]
+    if numba_dispatch.should_use_numba(data, axes):
+        values, positions = numba_dispatch.argmax_windows(data, axes)
+    else:
+        values, positions = _argmax_windows(data, axes, output_sizes)
+    output_shape = (*x.shape[:2], *output_sizes)
+    indices = _positions_to_indices(positions.reshape(output_shape), x.shape, index_axis, column_major)
+    values = _fill_empty_windows(cast_like(values.reshape(output_shape), x), taps, finite_range(x.dtype)[0])
+    return values, _fill_empty_windows(indices.astype(index_dtype.numpy, copy=False), taps, 0)
+
+
+def average_pool(x: Array, axes: Axes, counted_axes: Sequence[WindowAxis] | None = None) -> Array:
+    """Return the mean of each window, rounded to even for integers.
+
+    Args:
+        x: The input.
+        axes: The windows along each spatial axis.
+        counted_axes: The same windows, with the pads that are to count as zeros. With None, no pad counts.
+    """
+    counts_pads = counted_axes is not None
+    is_integer = x.dtype.kind in _INTEGER_KINDS
+    data = x.astype(np.float64) if is_integer else widen_floats(x)
+    divisors = _window_sizes(_to_taps(counted_axes or axes, with_pads=counts_pads))
+    if counts_pads or is_integer:
+        divisors = np.maximum(divisors, 1)  # The mean of an empty window is then 0. Otherwise it is 0/0, or NaN.
+    means = _sum_windows(data, axes, divisors.astype(data.dtype))
+    return cast_like(np.rint(means) if is_integer else means, x)
+
+
+def lp_pool(x: Array, axes: Axes, p: float) -> Array:
+    """Return the `p`-norm of each window."""
+    magnitudes = np.abs(x.astype(np.float64) if x.dtype.kind in _INTEGER_KINDS else widen_floats(x))
+    if p == math.inf:
+        return cast_like(_reduce_windows(magnitudes, axes, np.maximum, identity=0), x)
+    return cast_like(_sum_windows(magnitudes**p, axes) ** (1 / p), x)
+
+
+# For the global poolings.
+
+
+def flatten_planes(x: Array) -> Array:
+    """Return a matrix with one row for each plane."""
     return x.reshape(math.prod(x.shape[:2]), math.prod(x.shape[2:]))
 
 
-def row_sums(planes: Array) -> Array:
-    # einsum is much faster on short rows; on long ones numpy's pairwise sum is more accurate.
-    return np.einsum("ij->i", planes) if planes.shape[1] <= 4096 else planes.sum(1)
+def sum_rows(matrix: Array) -> Array:
+    """Return the sum of each row."""
+    # einsum is much faster on short rows. On long ones, the pairwise summation of `sum` is more accurate.
+    return np.einsum("ij->i", matrix) if matrix.shape[1] <= _MAX_EINSUM_ROW else matrix.sum(1)
 
 
-def _taps(axes: Axes, with_pads: bool = False) -> list[Taps]:
+# What the windows read.
+
+
+def _to_taps(axes: Axes, with_pads: bool = False) -> list[Taps]:
+    """Describe every axis by its `Taps`, which leave out the pads unless `with_pads`."""
     return [axis.taps(with_pads) if isinstance(axis, WindowAxis) else axis for axis in axes]
 
 
 def _reads(axis: WindowAxis | Taps) -> Iterator[_Read]:
-    """For each kernel position, some outputs and the input that each of them reads."""
+    """Yield, for each tap in order, the outputs that it serves and the input that it reads for each of them."""
     if isinstance(axis, WindowAxis):
-        yield from ((outputs, inputs) for _, outputs, inputs in axis.slices())
+        for _, outputs, inputs in axis.slices():
+            yield outputs, inputs
         return
     for tap in range(axis.counts.max()):
+        # Bins differ in length, so the last taps serve only the longer ones.
         outputs = slice(None) if tap < axis.counts.min() else np.flatnonzero(axis.counts > tap)
         yield outputs, axis.starts[outputs] + tap
 
 
-def _in_blocks(work: Callable[[slice], None], planes: Array) -> None:
-    step = max(_BLOCK_BYTES // max(planes[:1].nbytes, 1), 1)
-
-    def share_of(share: slice) -> None:
-        for start in range(share.start, share.stop, step):
-            work(slice(start, min(start + step, share.stop)))
-
-    numba_dispatch.run_in_threads(share_of, planes)
-
-
-def _reduce_axis(x: Array, at: int, size: int, reads: list[_Read], combine: np.ufunc, identity: float) -> Array:
-    lead = (slice(None),) * at
-    # Reads that serve every output can start the result without a fill.
-    whole = [read for read in reads if isinstance(read[0], slice) and read[0] == slice(0, size)][:2]
-    if len(whole) == 2:
-        result = combine(*(x[*lead, source] for _, source in whole))
-    elif whole:
-        result = x[*lead, whole[0][1]].copy()
-    else:
-        result = np.full((*x.shape[:at], size, *x.shape[at + 1 :]), identity, x.dtype)
-    for target, source in (read for read in reads if not any(read is first for first in whole)):
-        if isinstance(target, slice):
-            part = result[*lead, target]
-            combine(part, x[*lead, source], out=part)
-        else:
-            result[*lead, target] = combine(result[*lead, target], x[*lead, source])
-    return result
-
-
-def _reduce_short_rows(x: Array, axis: WindowAxis, combine: np.ufunc, identity: float) -> Array:
-    """At stride 1 padded rows can be swept as one, which spares numpy a call for each."""
-    pitch = max(axis.before + axis.size, axis.outputs + (axis.kernel - 1) * axis.dilation)
-    count = x.size // axis.size * pitch
-    padded = np.full(count + pitch, identity, x.dtype)
-    padded[:count].reshape(*x.shape[:-1], pitch)[..., axis.before : axis.before + axis.size] = x
-    first, second, *rest = (padded[tap * axis.dilation :][:count] for tap in range(axis.kernel))
-    result = combine(first, second)
-    for shifted in rest:
-        combine(result, shifted, out=result)
-    return result.reshape(*x.shape[:-1], pitch)[..., : axis.outputs]
-
-
-def _reduce(x: Array, axes: Axes, combine: np.ufunc, identity: float) -> Array:
-    sizes = [axis.outputs if isinstance(axis, WindowAxis) else len(axis.starts) for axis in axes]
-    reads, last = [list(_reads(axis)) for axis in axes], axes[-1]
-    short = isinstance(last, WindowAxis) and last.stride == 1 and 1 < last.kernel * last.dilation <= last.size <= 256
-    planes = x.reshape(x.shape[0] * x.shape[1], *x.shape[2:])
-    result = np.empty((len(planes), *sizes), x.dtype)
-
-    def work(block: slice) -> None:
-        part = planes[block]
-        for at, size in enumerate(sizes, 1):
-            if at == len(sizes) and short and isinstance(last, WindowAxis) and last.kernel > 1:
-                part = _reduce_short_rows(part, last, combine, identity)
-            else:
-                part = _reduce_axis(part, at, size, reads[at - 1], combine, identity)
-        result[block] = part
-
-    _in_blocks(work, planes)
-    return result.reshape(*x.shape[:2], *sizes)
-
-
-def _counts(taps: list[Taps]) -> Array:
+def _window_sizes(taps: list[Taps]) -> Array:
+    """Return the number of elements in each window, as an array of the output's spatial shape."""
     return functools.reduce(np.multiply.outer, [axis.counts for axis in taps])
 
 
 def _fill_empty_windows(result: Array, taps: list[Taps], value: float) -> Array:
+    """Set the outputs whose windows hold only pads to `value`, in place, and return `result`."""
     if not all(axis.counts.all() for axis in taps):
-        result[:, :, _counts(taps) == 0] = value
+        result[:, :, _window_sizes(taps) == 0] = value
     return result
 
 
-def maxima(x: Array, axes: Axes) -> Array:
-    taps, data = _taps(axes), widen_floats(x)
-    if numba_dispatch.should_use_numba(data, axes):
-        result = numba_dispatch.maxima(data, axes)
-    else:
-        result = _reduce(data, axes, np.maximum, full_range(x.dtype)[0])
-    return _fill_empty_windows(cast_like(result, x), taps, finite_range(x.dtype)[0])
+# Maxima and sums.
 
 
-def _sums(x: Array, axes: Axes, divisors: Array | None = None) -> Array:
+def _run_in_blocks(process_block: Callable[[slice], None], planes: Array) -> None:
+    """Call `process_block` on slices of the planes that fit in the cache, from several threads if there are many."""
+    plane_bytes = max(planes[:1].nbytes, 1)
+    planes_per_block = max(_BLOCK_BYTES // plane_bytes, 1)
+
+    def process_share(share: slice) -> None:
+        for start in range(share.start, share.stop, planes_per_block):
+            process_block(slice(start, min(start + planes_per_block, share.stop)))
+
+    numba_dispatch.run_in_threads(process_share, planes)
+
+
+def _sum_windows(x: Array, axes: Axes, divisors: Array | None = None) -> Array:
+    """Return the sum of each window, divided by `divisors`, of the output's spatial shape, if they are given."""
     if numba_dispatch.should_use_numba(x, axes):
-        return numba_dispatch.sums(x, axes, divisors)
-    result = _reduce(x, axes, np.add, 0)
+        return numba_dispatch.sum_windows(x, axes, divisors)
+    result = _reduce_windows(x, axes, np.add, identity=0)
     if divisors is not None:
         result /= divisors
     return result
 
 
-def means(x: Array, axes: Axes, counted: Sequence[WindowAxis] | None = None) -> Array:
-    """Divides by the inputs in each window or, given `counted`, by its inputs and those pads."""
-    with_pads, whole = counted is not None, x.dtype.kind in "biu"
-    data = x.astype(np.float64) if whole else widen_floats(x)
-    counts = _counts(_taps(counted or axes, with_pads))
-    result = _sums(data, axes, np.maximum(counts, 1 if with_pads or whole else 0).astype(data.dtype))
-    return cast_like(np.rint(result) if whole else result, x)
+def _reduce_windows(x: Array, axes: Axes, combine: np.ufunc, identity: float) -> Array:
+    """Reduce each window with `combine`, which is `np.maximum` or `np.add`. An empty window gives `identity`."""
+    output_sizes = [axis.outputs if isinstance(axis, WindowAxis) else len(axis.starts) for axis in axes]
+    reads = [list(_reads(axis)) for axis in axes]
+    last_axis = axes[-1]
+    short_axis = last_axis if isinstance(last_axis, WindowAxis) and _has_short_rows(last_axis) else None
+    planes = x.reshape(x.shape[0] * x.shape[1], *x.shape[2:])
+    result = np.empty((len(planes), *output_sizes), x.dtype)
+
+    def process_block(block: slice) -> None:
+        partial = planes[block]
+        for axis, size in enumerate(output_sizes, start=1):  # Axis 0 counts the planes.
+            if axis == len(output_sizes) and short_axis is not None:
+                partial = _reduce_short_rows(partial, short_axis, combine, identity)
+            else:
+                partial = _reduce_axis(partial, axis, size, reads[axis - 1], combine, identity)
+        result[block] = partial
+
+    _run_in_blocks(process_block, planes)
+    return result.reshape(*x.shape[:2], *output_sizes)
 
 
-def norms(x: Array, axes: Axes, p: float) -> Array:
-    sizes = np.abs(x.astype(np.float64) if x.dtype.kind in "biu" else widen_floats(x))
-    return cast_like(_reduce(sizes, axes, np.maximum, 0) if p == math.inf else _sums(sizes**p, axes) ** (1 / p), x)
+def _reduce_axis(x: Array, axis: int, size: int, reads: list[_Read], combine: np.ufunc, identity: float) -> Array:
+    """Reduce one axis of `x` to `size` outputs, in one pass for each of the `reads`."""
+    leading = (slice(None),) * axis
+    # One or two taps that serve every output can start the result, which saves filling it with the identity.
+    first_inputs: list[slice | Array] = []
+    later_reads = []
+    for outputs, inputs in reads:
+        if len(first_inputs) < 2 and isinstance(outputs, slice) and outputs == slice(0, size):
+            first_inputs.append(inputs)
+        else:
+            later_reads.append((outputs, inputs))
 
-
-def _argmax(planes: Array, axes: Axes, sizes: list[int]) -> tuple[Array, Array]:
-    """Maxima, and their flat positions in the plane. The last axis goes first, so ties go to the first position."""
-    values = planes
-    places = np.broadcast_to(
-        np.arange(planes[0].size, dtype=np.min_scalar_type(-planes[0].size)), rows(planes[None]).shape
-    )
-    places = places.reshape(planes.shape)
-    for at in reversed(range(len(axes))):
-        lead = (slice(None),) * (at + 1)
-        reads = list(_reads(axes[at]))
-        best = _reduce_axis(values, at + 1, sizes[at], [], np.maximum, full_range(planes.dtype)[0])
-        for target, source in reads:
-            best[*lead, target] = np.maximum(best[*lead, target], values[*lead, source])
-        found = np.zeros(best.shape, places.dtype)
-        has_nan = best.dtype.kind == "f" and np.isnan(best.max())
-        for target, source in reversed(reads):
-            candidates, known = values[*lead, source], found[*lead, target]
-            hit = candidates == best[*lead, target]
-            if has_nan:
-                hit |= np.isnan(candidates)
-            found[*lead, target] = known + (places[*lead, source] - known) * hit
-        values, places = best, found
-    return values, places
-
-
-def maxima_with_indices(
-    x: Array, axes: Axes, dtype: ElementType, axis: int, column_major: bool = False
-) -> tuple[Array, Array]:
-    taps, data = _taps(axes), widen_floats(x)
-    sizes = [len(tap.starts) for tap in taps]
-    if numba_dispatch.should_use_numba(data, axes):
-        values, places = numba_dispatch.maxima_with_places(data, axes)
+    if len(first_inputs) == 2:
+        result = combine(x[*leading, first_inputs[0]], x[*leading, first_inputs[1]])
+    elif first_inputs:
+        result = x[*leading, first_inputs[0]].copy()
     else:
-        planes = data.reshape(x.shape[0] * x.shape[1], *x.shape[2:])
-        values, places = (np.empty((len(planes), *sizes), kind) for kind in (data.dtype, np.int64))
+        result = np.full((*x.shape[:axis], size, *x.shape[axis + 1 :]), identity, x.dtype)
 
-        def work(block: slice) -> None:
-            values[block], places[block] = _argmax(planes[block], axes, sizes)
+    for outputs, inputs in later_reads:
+        if isinstance(outputs, slice):  # Only a slice gives a view that can be updated in place.
+            view = result[*leading, outputs]
+            combine(view, x[*leading, inputs], out=view)
+        else:
+            result[*leading, outputs] = combine(result[*leading, outputs], x[*leading, inputs])
+    return result
 
-        _in_blocks(work, planes)
-    values, places = (part.reshape(*x.shape[:2], *sizes) for part in (values, places))
-    if column_major and places.size:
-        places = np.ravel_multi_index(np.unravel_index(places, x.shape[2:]), x.shape[2:], order="F")
-    plane = math.prod(x.shape[2:])
-    for outer, stride in (0, plane * x.shape[1]), (1, plane):
-        if axis % x.ndim <= outer:
-            places += align_to_axis(np.arange(x.shape[outer]) * stride, outer, x.ndim)
-    if axis % x.ndim > 2:
-        places %= math.prod(x.shape[axis:])
-    values = _fill_empty_windows(cast_like(values, x), taps, finite_range(x.dtype)[0])
-    return values, _fill_empty_windows(places.astype(dtype.numpy, copy=False), taps, 0)
+
+def _has_short_rows(axis: WindowAxis) -> bool:
+    """Return whether the last axis is one for `_reduce_short_rows`."""
+    return axis.stride == 1 and axis.kernel > 1 and axis.kernel * axis.dilation <= axis.size <= _MAX_SHORT_ROW
+
+
+def _reduce_short_rows(x: Array, axis: WindowAxis, combine: np.ufunc, identity: float) -> Array:
+    """Reduce the last axis at stride 1, with the rows padded and laid end to end as one long vector.
+
+    A tap is then one shift of that vector, which spares numpy an inner loop for each row. The windows that straddle two
+    rows are computed too, and are cut off at the end.
+    """
+    row_pitch = max(axis.before + axis.size, axis.outputs + (axis.kernel - 1) * axis.dilation)
+    length = x.size // axis.size * row_pitch
+    padded = np.full(length + row_pitch, identity, x.dtype)  # The spare row leaves room for the shifts.
+    padded_rows = padded[:length].reshape(*x.shape[:-1], row_pitch)
+    padded_rows[..., axis.before : axis.before + axis.size] = x
+
+    first, second, *others = (padded[tap * axis.dilation :][:length] for tap in range(axis.kernel))
+    result = combine(first, second)
+    for shifted in others:
+        combine(result, shifted, out=result)
+    return result.reshape(*x.shape[:-1], row_pitch)[..., : axis.outputs]
+
+
+# The positions of maxima.
+
+
+def _argmax_windows(x: Array, axes: Axes, output_sizes: list[int]) -> tuple[Array, Array]:
+    """Return the maximum of each window and its flat position in the plane, both as `[planes, *output_sizes]`."""
+    planes = x.reshape(x.shape[0] * x.shape[1], *x.shape[2:])
+    values = np.empty((len(planes), *output_sizes), x.dtype)
+    positions = np.empty(values.shape, np.int64)
+
+    def process_block(block: slice) -> None:
+        values[block], positions[block] = _argmax_block(planes[block], axes, output_sizes)
+
+    _run_in_blocks(process_block, planes)
+    return values, positions
+
+
+def _argmax_block(planes: Array, axes: Axes, output_sizes: list[int]) -> tuple[Array, Array]:
+    """Do as `_argmax_windows` for a few planes, by carrying each element's position along as the axes are reduced.
+
+    The last axis is reduced first, so that ties go to the first position in row-major order.
+    """
+    plane_size = planes[0].size
+    position_dtype = np.min_scalar_type(-plane_size)  # It is signed, because positions are subtracted below.
+    positions = np.broadcast_to(np.arange(plane_size, dtype=position_dtype).reshape(planes.shape[1:]), planes.shape)
+    values = planes
+    lowest = full_range(planes.dtype)[0]
+    for axis in range(len(axes), 0, -1):  # Axis 0 counts the planes.
+        leading = (slice(None),) * axis
+        reads = list(_reads(axes[axis - 1]))
+        reduced_shape = (*values.shape[:axis], output_sizes[axis - 1], *values.shape[axis + 1 :])
+        maxima = np.full(reduced_shape, lowest, values.dtype)
+        for outputs, inputs in reads:
+            maxima[*leading, outputs] = np.maximum(maxima[*leading, outputs], values[*leading, inputs])
+
+        # The taps go in reverse, so that the first one that holds the maximum is the last to write its position.
+        winners = np.zeros(reduced_shape, position_dtype)
+        has_nan = maxima.dtype.kind == "f" and np.isnan(maxima.max())
+        for outputs, inputs in reversed(reads):
+            candidates, previous = values[*leading, inputs], winners[*leading, outputs]
+            is_maximum = candidates == maxima[*leading, outputs]
+            if has_nan:  # NaN beats every number, but does not equal itself.
+                is_maximum |= np.isnan(candidates)
+            # This is `np.where(is_maximum, new, previous)` without a branch for each element.
+            winners[*leading, outputs] = previous + (positions[*leading, inputs] - previous) * is_maximum
+        values, positions = maxima, winners
+    return values, positions
+
+
+def _positions_to_indices(positions: Array, shape: tuple[int, ...], index_axis: int, column_major: bool) -> Array:
+    """Turn row-major positions within each plane into indices into an input of this shape, flattened from `index_axis`.
+
+    `positions` has the shape of the output, and may be overwritten.
+    """
+    rank, spatial_shape = len(shape), shape[2:]
+    index_axis %= rank
+    if column_major and positions.size:
+        positions = np.ravel_multi_index(np.unravel_index(positions, spatial_shape), spatial_shape, order="F")
+    if index_axis > 2:
+        positions %= math.prod(shape[index_axis:])
+    for axis in range(index_axis, 2):  # Add the start of the sample and of the channel, if the indices count them.
+        stride = math.prod(shape[axis + 1 :])
+        positions += align_to_axis(np.arange(shape[axis]) * stride, axis, rank)
+    return positions

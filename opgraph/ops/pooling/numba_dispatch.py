@@ -1,4 +1,11 @@
-"""Hands large poolings to numba, where the `fast` extra is installed."""
+"""Decides when a pooling goes to numba, prepares the arguments of `numba_kernels`, and spreads the work over threads.
+
+numba comes with the `fast` extra, and is imported only for a job that is large enough to repay it. The input is
+`[batch, channels, *spatial]`. A *plane* is one channel of one sample, and planes are pooled independently, so each
+thread takes a *share* of them. The numpy kernels use the same threads.
+
+`OPGRAPH_FAST=1` takes numba at any size, and `OPGRAPH_FAST=0` never. `OPGRAPH_NUM_THREADS` sets the number of threads.
+"""
 
 import concurrent.futures
 import importlib.util
@@ -6,96 +13,155 @@ import os
 from collections.abc import Callable, Sequence
 from contextvars import copy_context
 from functools import cache, lru_cache
+from typing import Literal
 
 import numpy as np
 
 from opgraph.graph.window import Taps, WindowAxis
 from opgraph.types import Array
 
+Axes = Sequence[WindowAxis | Taps]
+"""What the outputs read along each spatial axis: a sliding window, or the irregular bins of an adaptive pooling."""
+
 # Loading numba takes half a second and compiling several more, which only a large job repays.
-_SMALLEST = 1 << 22
-_SMALLEST_SHARE = 1 << 17  # for a thread
-_SMALL_PLANE = 4096
-_LARGEST_REACH = 1 << 12  # the kernels keep padded rows
+_MIN_NUMBA_ELEMENTS = 1 << 22
+_MIN_ELEMENTS_PER_THREAD = 1 << 17
+_MAX_DENSE_PLANE = 4096  # Planes of up to so many elements may go to the `dense_` kernels.
+_MAX_REACH = 1 << 12  # The kernels allocate padded rows, so a window, a stride or a pad must not be huge.
+_KERNEL_RANK = 3  # The kernels always see three spatial axes.
+
+
+def should_use_numba(x: Array, axes: Axes) -> bool:
+    """Return whether to pool this input with numba. That depends on the call and the settings, not on earlier calls."""
+    setting = os.environ.get("OPGRAPH_FAST")
+    min_elements = 1 if setting == "1" else _MIN_NUMBA_ELEMENTS
+    if setting == "0" or x.size < min_elements:
+        return False
+    if x.dtype not in (np.float32, np.float64) or not 1 <= x.ndim - 2 <= _KERNEL_RANK:
+        return False
+    for axis in axes:
+        if not isinstance(axis, WindowAxis):
+            continue
+        if max(axis.kernel * axis.dilation, axis.stride, axis.before, axis.after) > _MAX_REACH:
+            return False
+    return _is_numba_installed()
 
 
 @cache
-def _installed() -> bool:
+def _is_numba_installed() -> bool:
     return importlib.util.find_spec("numba") is not None
 
 
-def should_use_numba(x: Array, axes: Sequence[WindowAxis | Taps]) -> bool:
-    """By the call and the settings alone: `OPGRAPH_FAST=1` takes numba at any size, and `OPGRAPH_FAST=0` never."""
-    setting = os.environ.get("OPGRAPH_FAST")
-    if setting == "0" or x.size < (1 if setting == "1" else _SMALLEST):
-        return False
-    if x.dtype not in (np.float32, np.float64) or not 3 <= x.ndim <= 5:
-        return False
-    reaches = (max(a.kernel * a.dilation, a.stride, a.before, a.after) for a in axes if isinstance(a, WindowAxis))
-    return max(reaches, default=0) <= _LARGEST_REACH and _installed()
+# Threads.
 
 
-def _threads() -> int:
-    available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    wanted = os.environ.get("OPGRAPH_NUM_THREADS", "")
-    return max(int(wanted), 1) if wanted.isdecimal() else available
+def run_in_threads(process_share: Callable[[slice], None], planes: Array) -> None:
+    """Split the first axis of `planes` into shares, call `process_share` on each in parallel, and wait for all.
 
-
-@lru_cache(1)
-def _workers(process: int) -> concurrent.futures.Executor:
-    """Keyed by the process, as threads do not survive a fork."""
-    return concurrent.futures.ThreadPoolExecutor(thread_name_prefix="opgraph")
-
-
-def run_in_threads(work: Callable[[slice], None], planes: Array) -> None:
-    """Split the planes over threads. Both numba's kernels and numpy's release the interpreter."""
-    count = max(min(_threads(), len(planes), planes.size // _SMALLEST_SHARE), 1)
-    first, *others = (slice(len(planes) * at // count, len(planes) * (at + 1) // count) for at in range(count))
-    # The caller's context holds numpy's error settings.
-    pending = [_workers(os.getpid()).submit(copy_context().run, work, share) for share in others]
-    work(first)
-    for job in pending:
+    Threads help because both numba's kernels and numpy's release the interpreter lock.
+    """
+    share_count = max(min(_thread_count(), len(planes), planes.size // _MIN_ELEMENTS_PER_THREAD), 1)
+    edges = [len(planes) * index // share_count for index in range(share_count + 1)]
+    own_share, *other_shares = map(slice, edges, edges[1:])
+    # Each job runs in a copy of the caller's context, which holds numpy's error settings.
+    jobs = [_thread_pool(os.getpid()).submit(copy_context().run, process_share, share) for share in other_shares]
+    process_share(own_share)
+    for job in jobs:
         job.result()
 
 
-def _run(name: str, x: Array, axes: Sequence[WindowAxis | Taps], extra: Array | None) -> tuple[Array, Array]:
-    """Run a kernel over shares of the planes. `extra` is the divisors, if any. Also gives the positions, if any."""
-    from opgraph.ops.pooling import numba_kernels
-
-    taps = [axis.taps() if isinstance(axis, WindowAxis) else axis for axis in axes]
-    spare = 3 - len(taps)
-    tables = [np.array([[0], [1], [1]], np.int64)] * spare
-    tables += [np.stack([t.starts, t.counts, np.full_like(t.starts, t.step)]).astype(np.int64) for t in taps]
-    planes = np.ascontiguousarray(x).reshape(-1, *[1] * spare, *x.shape[2:]).view()
-    planes.flags.writeable = False  # one compiled form serves constants and activations
-    sizes = [table.shape[1] for table in tables]
-    result = np.empty((len(planes), *sizes), x.dtype)
-    last = axes[-1]
-    regular = (last.kernel, last.stride, last.dilation, last.before) if isinstance(last, WindowAxis) else (0, 0, 0, 0)
-    per_plane = name == "argmax"
-    divisors = np.ones(0, x.dtype) if extra is None else extra.ravel()
-    other = np.empty(result.shape, np.int64) if per_plane else divisors
-    geometry: Sequence[object] = [*tables, *regular]
-    unit = [
-        (axis.kernel, axis.dilation, axis.before) for axis in axes if isinstance(axis, WindowAxis) and axis.stride == 1
-    ]
-    if len(unit) == len(axes) == 2 and not per_plane and max(planes[0].size, result[0].size) <= _SMALL_PLANE:
-        name, geometry = f"dense_{name}", unit
-
-    def work(share: slice) -> None:
-        getattr(numba_kernels, name)(planes[share], result[share], other[share] if per_plane else other, *geometry)
-
-    run_in_threads(work, planes)
-    return result.reshape(*x.shape[:2], *sizes[spare:]), other
+def _thread_count() -> int:
+    """Return the number of threads that the user asked for, or else of the cores that this process may use."""
+    requested = os.environ.get("OPGRAPH_NUM_THREADS", "")
+    if requested.isdecimal():
+        return max(int(requested), 1)
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
-def maxima(x: Array, axes: Sequence[WindowAxis | Taps]) -> Array:
-    return _run("maxima", x, axes, None)[0]
+@lru_cache(1)
+def _thread_pool(process_id: int) -> concurrent.futures.Executor:
+    """Return the shared pool. It is cached by the id of the process, because threads do not survive a fork."""
+    return concurrent.futures.ThreadPoolExecutor(thread_name_prefix="opgraph")
 
 
-def sums(x: Array, axes: Sequence[WindowAxis | Taps], divisors: Array | None) -> Array:
-    return _run("sums", x, axes, divisors)[0]
+# Calling the kernels.
 
 
-def maxima_with_places(x: Array, axes: Sequence[WindowAxis | Taps]) -> tuple[Array, Array]:
-    return _run("argmax", x, axes, None)
+def max_windows(x: Array, axes: Axes) -> Array:
+    """Return the greatest element of each window, or -inf for an empty one."""
+    return _run_kernel("maxima", x, axes)[0]
+
+
+def sum_windows(x: Array, axes: Axes, divisors: Array | None) -> Array:
+    """Return the sum of each window, divided by `divisors`, of the output's spatial shape, if they are given."""
+    return _run_kernel("sums", x, axes, divisors)[0]
+
+
+def argmax_windows(x: Array, axes: Axes) -> tuple[Array, Array]:
+    """Return the greatest element of each window, and its flat position in the plane.
+
+    The positions are in the order of the output, but must be reshaped to it. Both are arbitrary for an empty window.
+    """
+    return _run_kernel("argmax", x, axes)
+
+
+def _run_kernel(
+    reduction: Literal["maxima", "sums", "argmax"], x: Array, axes: Axes, divisors: Array | None = None
+) -> tuple[Array, Array]:
+    """Run the function of `numba_kernels` that has this name, or its `dense_` variant, on all the planes.
+
+    Returns:
+        The pooled array, and the kernel's third argument: the positions for `argmax`, and otherwise the divisors.
+    """
+    from opgraph.ops.pooling import numba_kernels  # This loads numba, which is slow and may be missing.
+
+    missing_axes = _KERNEL_RANK - len(axes)
+    planes = np.ascontiguousarray(x).reshape(-1, *[1] * missing_axes, *x.shape[2:]).view()
+    # numba compiles anew for read-only arrays. With every input read-only, one form serves constants and activations.
+    planes.flags.writeable = False
+    tables = _tap_tables(axes)
+    output_sizes = [table.shape[1] for table in tables]
+    result = np.empty((len(planes), *output_sizes), x.dtype)
+
+    finds_positions = reduction == "argmax"
+    if finds_positions:
+        extra = np.empty(result.shape, np.int64)
+    elif divisors is None:
+        extra = np.ones(0, x.dtype)  # An empty array has the same numba type as real divisors.
+    else:
+        extra = divisors.ravel()
+
+    unit_stride_axes = [axis for axis in axes if isinstance(axis, WindowAxis) and axis.stride == 1]
+    is_small = max(planes[0].size, result[0].size) <= _MAX_DENSE_PLANE
+    geometry: Sequence[object]
+    if len(unit_stride_axes) == len(axes) == 2 and is_small and not finds_positions:
+        kernel = getattr(numba_kernels, f"dense_{reduction}")
+        geometry = [(axis.kernel, axis.dilation, axis.before) for axis in unit_stride_axes]
+    else:
+        kernel = getattr(numba_kernels, reduction)
+        geometry = [*tables, *_row_window(axes[-1])]
+
+    def process_share(share: slice) -> None:
+        kernel(planes[share], result[share], extra[share] if finds_positions else extra, *geometry)
+
+    run_in_threads(process_share, planes)
+    return result.reshape(*x.shape[:2], *output_sizes[missing_axes:]), extra
+
+
+def _tap_tables(axes: Axes) -> list[Array]:
+    """Return a `[3, outputs]` table for each of depth, height and width: each output's first input, count and step."""
+    single_element = np.array([[0], [1], [1]], np.int64)  # This stands for an axis that the input lacks.
+    tables = [single_element] * (_KERNEL_RANK - len(axes))
+    for axis in axes:
+        taps = axis.taps() if isinstance(axis, WindowAxis) else axis
+        tables.append(np.stack([taps.starts, taps.counts, np.full_like(taps.starts, taps.step)]).astype(np.int64))
+    return tables
+
+
+def _row_window(axis: WindowAxis | Taps) -> tuple[int, int, int, int]:
+    """Return the kernel, stride, dilation and first pad of the last axis, or zeros if it has irregular bins."""
+    if isinstance(axis, WindowAxis):
+        return axis.kernel, axis.stride, axis.dilation, axis.before
+    return 0, 0, 0, 0

@@ -1,7 +1,18 @@
-"""Pooling in numba. One axis at a time, on bands of rows that stay in the first-level cache.
+"""The kernels of the poolings, in numba. `numba_dispatch` prepares their arguments and calls them from threads.
 
-Planes are `[depth, height, width]`. A table holds each output's first input, number of inputs, and step.
-Inner loops use unsigned offsets into flat arrays, which is what lets LLVM vectorise them.
+The input `x` is `[planes, depth, height, width]`, where a *plane* is one channel of one sample; a pooling of fewer axes
+has a depth or height of 1. The caller allocates `result`, with the same four axes. A *tap* is one position of the
+kernel. The windows along an axis are given by a *table* of three rows and one column for each output:
+
+    table[_START, i]   the first input that output `i` reads, pads left out
+    table[_COUNT, i]   the number of inputs that it reads
+    table[_STEP, i]    the distance between them, which is the dilation
+
+Maxima and sums are separable, so the kernels reduce one axis at a time, in long *sweeps* over contiguous memory. The
+entry points are at the end of the file; the helpers above them are inlined, with `is_max` as a constant.
+
+The code is tuned for what LLVM can vectorize, so measure before you tidy it. Inner loops use unsigned offsets into flat
+arrays, conditions use `&` and `|` so as not to branch, and a sweep combines two or three taps to save passes.
 """
 
 import sys
@@ -14,257 +25,342 @@ from numba.core import event
 
 from opgraph.types import Array
 
-_F = TypeVar("_F", bound=Callable[..., object])
+_Function = TypeVar("_Function", bound=Callable[..., object])
+_Index: TypeAlias = np.uint64 | Any
+_u64: Any = np.uint64  # An unsigned index spares numba its check for a negative one.
 
+_START, _COUNT, _STEP = 0, 1, 2  # These are the rows of a table.
+_BAND_ELEMENTS = 2048  # A band of rows of this size stays in the first-level cache.
+
+
+# Compiling.
 
 _KERNELS: set[object] = set()
+"""The Python functions of the entry points, by which `_CompileNotice` tells them from others that numba compiles."""
 
 
-class _Notice(event.Listener):  # type: ignore[misc]
-    """Explains the wait to someone at a terminal. numba says nothing to us when its cache has the kernel."""
+class _CompileNotice(event.Listener):  # type: ignore[misc]
+    """Explains the wait for a compilation to someone at a terminal. No event comes if numba's cache has the kernel."""
 
-    def on_start(self, started: event.Event) -> None:
-        if started.data["dispatcher"].py_func in _KERNELS and sys.stderr is not None and sys.stderr.isatty():
+    def on_start(self, compilation: event.Event) -> None:
+        if compilation.data["dispatcher"].py_func in _KERNELS and sys.stderr is not None and sys.stderr.isatty():
             print("opgraph: compiling a pooling kernel, once; OPGRAPH_FAST=0 avoids that", file=sys.stderr)
 
-    def on_end(self, ended: event.Event) -> None:
+    def on_end(self, compilation: event.Event) -> None:
         pass
 
 
-event.register("numba:compile", _Notice())
+event.register("numba:compile", _CompileNotice())
 
 
-def _kernel(function: _F) -> _F:
+def _kernel(function: _Function) -> _Function:
+    """Compile an entry point. It is cached on disk, releases the interpreter lock, and divides by 0 as numpy does."""
     _KERNELS.add(function)
     return numba.njit(cache=True, nogil=True, error_model="numpy")(function)
 
 
-def _inline(function: _F) -> _F:
+def _inline(function: _Function) -> _Function:
+    """Compile a helper that is inlined into its callers, so that their constant arguments specialize it."""
     return numba.njit(forceinline=True, error_model="numpy")(function)
 
 
-_BAND = 2048  # elements
-_Index: TypeAlias = np.uint64 | Any
-_U: Any = np.uint64  # unsigned indices spare numba its check for negative ones
+# Single sweeps.
 
 
 @_inline
 def _combine(a: float, b: float, is_max: bool) -> float:
+    """Return the maximum, which is NaN if either number is, or the sum."""
     if is_max:
         return a if (a > b) | (a != a) else b
     return a + b
 
 
 @_inline
-def _merge_rows(flat: Array, offsets: Array, count: int, row: Array, left: _Index, width: _Index, is_max: bool) -> None:
-    """Combine `count` input rows into `row`, up to three in each sweep."""
+def _merge_rows(flat: Array, offsets: Array, count: int, out: Array, left: _Index, width: _Index, is_max: bool) -> None:
+    """Combine the rows of `flat` that start at `offsets[:count]`, column by column, into `out[left : left + width]`."""
+    # The first sweep takes up to three rows.
     a, b, c = offsets[0], offsets[min(1, count - 1)], offsets[min(2, count - 1)]
     if count == 1:
-        for at in range(width):
-            row[left + at] = flat[a + at]
+        for i in range(width):
+            out[left + i] = flat[a + i]
     elif count == 2:
-        for at in range(width):
-            row[left + at] = _combine(flat[a + at], flat[b + at], is_max)
+        for i in range(width):
+            out[left + i] = _combine(flat[a + i], flat[b + i], is_max)
     else:
-        for at in range(width):
-            row[left + at] = _combine(_combine(flat[a + at], flat[b + at], is_max), flat[c + at], is_max)
-    for done in range(3, count - 1, 2):
-        a, b = offsets[done], offsets[done + 1]
-        for at in range(width):
-            row[left + at] = _combine(row[left + at], _combine(flat[a + at], flat[b + at], is_max), is_max)
+        for i in range(width):
+            out[left + i] = _combine(_combine(flat[a + i], flat[b + i], is_max), flat[c + i], is_max)
+    # Each further sweep takes two, and one row may be left over.
+    for row in range(3, count - 1, 2):
+        a, b = offsets[row], offsets[row + 1]
+        for i in range(width):
+            out[left + i] = _combine(out[left + i], _combine(flat[a + i], flat[b + i], is_max), is_max)
     if count > 3 and count % 2 == 0:
         a = offsets[count - 1]
-        for at in range(width):
-            row[left + at] = _combine(row[left + at], flat[a + at], is_max)
+        for i in range(width):
+            out[left + i] = _combine(out[left + i], flat[a + i], is_max)
 
 
 @_inline
 def _slide(row: Array, out: Array, length: _Index, kernel: int, stride: _Index, dilation: int, is_max: bool) -> None:
-    one, two = _U(dilation), _U(2 * dilation)
+    """Slide a window along `row`, which is already padded, and write the first `length` results to `out`."""
+    # The first sweep takes up to three taps.
+    one_tap, two_taps = _u64(dilation), _u64(2 * dilation)
     if kernel == 1:
-        for at in range(length):
-            out[at] = row[at * stride]
+        for i in range(length):
+            out[i] = row[i * stride]
     elif kernel == 2:
-        for at in range(length):
-            out[at] = _combine(row[at * stride], row[at * stride + one], is_max)
+        for i in range(length):
+            out[i] = _combine(row[i * stride], row[i * stride + one_tap], is_max)
     else:
-        for at in range(length):
-            first = at * stride
-            out[at] = _combine(_combine(row[first], row[first + one], is_max), row[first + two], is_max)
+        for i in range(length):
+            first = i * stride
+            out[i] = _combine(_combine(row[first], row[first + one_tap], is_max), row[first + two_taps], is_max)
+    # Each further sweep takes two, and one tap may be left over.
     for tap in range(3, kernel - 1, 2):
-        shift = _U(tap * dilation)
-        for at in range(length):
-            first = at * stride + shift
-            out[at] = _combine(out[at], _combine(row[first], row[first + one], is_max), is_max)
+        shift = _u64(tap * dilation)
+        for i in range(length):
+            first = i * stride + shift
+            out[i] = _combine(out[i], _combine(row[first], row[first + one_tap], is_max), is_max)
     if kernel > 3 and kernel % 2 == 0:
-        shift = _U((kernel - 1) * dilation)
-        for at in range(length):
-            out[at] = _combine(out[at], row[at * stride + shift], is_max)
+        shift = _u64((kernel - 1) * dilation)
+        for i in range(length):
+            out[i] = _combine(out[i], row[i * stride + shift], is_max)
 
 
 @_inline
-def _row_offsets(
-    offsets: Array, shape: Sequence[int], plane: int, depths: Array, z: int, heights: Array, y: int
-) -> int:
-    count = 0
-    for i in range(depths[1, z]):
-        layer = plane * shape[1] + depths[0, z] + i * depths[2, z]
-        for j in range(heights[1, y]):
-            offsets[count] = (layer * shape[2] + heights[0, y] + j * heights[2, y]) * shape[3]
-            count += 1
-    return count
+def _reduce_bins(band: Array, row_start: _Index, out: Array, out_start: _Index, widths: Array, is_max: bool) -> None:
+    """Reduce one row of `band` to the bins of an adaptive pooling, which differ in length but are never empty."""
+    for i in range(widths.shape[1]):
+        first = row_start + _u64(widths[_START, i])
+        total = band[first]
+        for tap in range(_u64(1), _u64(widths[_COUNT, i])):
+            total = _combine(total, band[first + tap], is_max)
+        out[out_start + _u64(i)] = total
+
+
+# Whole poolings.
 
 
 @_inline
 def _pool(
-    x: Array, result: Array, divisors: Array, tables: Sequence[Array], regular: Sequence[int], is_max: bool
+    x: Array, result: Array, divisors: Array, tables: Sequence[Array], row_window: Sequence[int], is_max: bool
 ) -> None:
-    (depths, heights, widths), (kernel, stride, dilation, before) = tables, regular
+    """Pool planes of any size: first along the depth, and then along height and width, one band of rows at a time.
+
+    For each output row of a band, the input rows under its window are merged into one row of the buffer `merged`, where
+    it lies between its pads. One long sweep then slides the window along the whole buffer. With a width of 4, a kernel
+    of 3 and pads of 1, and with `.` for a pad, a band of two rows is:
+
+        merged   . a b c d . . e f g h .
+        slid     A B C D ? ? E F G H ? ?      The windows marked `?` straddle two rows, and are not copied out.
+
+    Args:
+        x: The input.
+        result: The array to write to.
+        divisors: What to divide each output of a plane by, as a flat array. If it is empty, nothing is divided.
+        tables: The tables for depth, height and width.
+        row_window: The kernel, stride, dilation and first pad along the width. All are 0 for adaptive bins.
+        is_max: Whether to take maxima rather than sums.
+    """
+    (depths, heights, widths), (kernel, stride, dilation, pad_left) = tables, row_window
     flat, out = x.reshape(-1), result.reshape(-1)
-    (_, depth, height, width), (_, _, rows, length) = x.shape, result.shape
+    (_, depth, height, width), (_, _, out_height, out_width) = x.shape, result.shape
     identity = x.dtype.type(-np.inf if is_max else 0)
-    # A row's pitch is a multiple of the stride, so that one long sweep slides the window along a band of rows.
+    # The pitch is the distance between two rows of `merged`. It holds a row and its pads, and is rounded up to a
+    # multiple of the stride, so that the long sweep starts a window at the start of each row.
     step = max(stride, 1)
-    pitch = -(-max(before + width, length * stride + (kernel - 1) * dilation) // step) * step
-    band = max(min(_BAND // pitch, rows), 1)
-    merged = np.full((band + 1) * pitch + kernel * dilation, identity)
-    slid, layer = np.empty(band * pitch, x.dtype), np.empty(height * width if depth > 1 else 0, x.dtype)
-    offsets = np.empty(max(depths[1].max(), heights[1].max()) + 1, np.uint64)
-    to = _U(0)
+    pitch = -(-max(pad_left + width, out_width * stride + (kernel - 1) * dilation) // step) * step
+    band_height = max(min(_BAND_ELEMENTS // pitch, out_height), 1)
+    merged = np.full((band_height + 1) * pitch + kernel * dilation, identity)  # The sweep reads past the last row.
+    slid, merged_layer = np.empty(band_height * pitch, x.dtype), np.empty(height * width if depth > 1 else 0, x.dtype)
+    offsets = np.empty(max(depths[_COUNT].max(), heights[_COUNT].max()) + 1, np.uint64)
+    written = _u64(0)
     for plane in range(x.shape[0]):
-        start = to
+        plane_start = written
         for z in range(result.shape[1]):
-            layers, origin = depths[1, z], (plane * depth + depths[0, z]) * height * width
-            if layers > 1:
-                for i in range(layers):
-                    offsets[i] = origin + i * depths[2, z] * height * width
-                _merge_rows(flat, offsets, layers, layer, _U(0), _U(height * width), is_max)
-            for first in range(0, rows, band):
-                count = min(band, rows - first)
-                for y in range(count):
-                    taps, left = heights[1, first + y] if layers else 0, _U(y * pitch + before)
-                    layer_start = origin if layers == 1 else 0
-                    for j in range(taps):
-                        offsets[j] = layer_start + (heights[0, first + y] + j * heights[2, 0]) * width
-                    if not taps:
-                        merged[left : left + _U(width)] = identity
-                    elif layers > 1:
-                        _merge_rows(layer, offsets, taps, merged, left, _U(width), is_max)
+            # Reduce the depth. A layer is a `[height, width]` slice, and a single one is read in place.
+            layer_count, origin = depths[_COUNT, z], (plane * depth + depths[_START, z]) * height * width
+            if layer_count > 1:
+                for layer in range(layer_count):
+                    offsets[layer] = origin + layer * depths[_STEP, z] * height * width
+                _merge_rows(flat, offsets, layer_count, merged_layer, _u64(0), _u64(height * width), is_max)
+
+            for top in range(0, out_height, band_height):
+                # Reduce the height, for the output rows from `top` on.
+                row_count = min(band_height, out_height - top)
+                for y in range(row_count):
+                    tap_count, left = heights[_COUNT, top + y] if layer_count else 0, _u64(y * pitch + pad_left)
+                    layer_start = origin if layer_count == 1 else 0
+                    for tap in range(tap_count):
+                        offsets[tap] = layer_start + (heights[_START, top + y] + tap * heights[_STEP, 0]) * width
+                    if not tap_count:  # The window holds only pads.
+                        merged[left : left + _u64(width)] = identity
+                    elif layer_count > 1:
+                        _merge_rows(merged_layer, offsets, tap_count, merged, left, _u64(width), is_max)
                     else:
-                        _merge_rows(flat, offsets, taps, merged, left, _U(width), is_max)
-                if stride == 1:  # a constant stride compiles to far better code
-                    _slide(merged, slid, _U(count * pitch), kernel, _U(1), dilation, is_max)
+                        _merge_rows(flat, offsets, tap_count, merged, left, _u64(width), is_max)
+
+                # Reduce the width. The common strides are spelled out, as a constant compiles to far better code.
+                if stride == 1:
+                    _slide(merged, slid, _u64(row_count * pitch), kernel, _u64(1), dilation, is_max)
                 elif stride == 2 and dilation == 1:
-                    _slide(merged, slid, _U(count * pitch // 2), kernel, _U(2), 1, is_max)
+                    _slide(merged, slid, _u64(row_count * pitch // 2), kernel, _u64(2), 1, is_max)
                 elif stride:
-                    _slide(merged, slid, _U(count * pitch // stride), kernel, _U(stride), dilation, is_max)
-                for y in range(count):
-                    source = _U(y * (pitch // step))
+                    _slide(merged, slid, _u64(row_count * pitch // stride), kernel, _u64(stride), dilation, is_max)
+
+                # Copy the rows out. Adaptive bins cannot be swept, so they are reduced here, row by row.
+                for y in range(row_count):
+                    row_start = _u64(y * (pitch // step))
                     if stride:
-                        for at in range(_U(length)):
-                            out[to + at] = slid[source + at]
+                        for i in range(_u64(out_width)):
+                            out[written + i] = slid[row_start + i]
                     else:
-                        _bins(merged, source, out, to, widths, is_max)
-                    to += _U(length)
-        for at in range(_U(divisors.size)):
-            out[start + at] /= divisors[at]
+                        _reduce_bins(merged, row_start, out, written, widths, is_max)
+                    written += _u64(out_width)
+        for i in range(_u64(divisors.size)):
+            out[plane_start + i] /= divisors[i]
 
 
 @_inline
-def _bins(row: Array, source: _Index, out: Array, to: _Index, widths: Array, is_max: bool) -> None:
-    for at in range(widths.shape[1]):
-        first = source + _U(widths[0, at])
-        total = row[first]
-        for tap in range(_U(1), _U(widths[1, at])):
-            total = _combine(total, row[first + tap], is_max)
-        out[to + _U(at)] = total
+def _pool_densely(
+    x: Array, result: Array, divisors: Array, y_window: Sequence[int], x_window: Sequence[int], is_max: bool
+) -> None:
+    """Pool small 2-D planes at stride 1. Both axes are reduced by sweeps over a padded copy of the whole plane.
 
+    In that flat copy, a window down the columns is just a window whose taps are a row apart.
 
-@_inline
-def _pool_densely(x: Array, result: Array, divisors: Array, heights: Array, widths: Array, is_max: bool) -> None:
-    """For small planes and stride 1: both passes are single sweeps over a padded copy of the plane."""
+    A sum takes one `_slide` for each axis. Maxima may overlap, so they are built up from smaller ones, and each sweep
+    can triple the number of taps that an element covers. A kernel of 13 takes three sweeps, which cover 3, 9 and 13.
+
+    `y_window` and `x_window` hold the kernel, dilation and first pad of each axis. The rest is as for `_pool`.
+    """
     flat, out = x.reshape(-1), result.reshape(-1)
-    (_, _, height, width), (_, _, rows, length) = x.shape, result.shape
-    (tall, down, top), (wide, across, left) = heights, widths
-    pitch = max(left + width, length + (wide - 1) * across)
-    size = (max(top + height, rows + (tall - 1) * down) + 2) * pitch
+    (_, _, height, width), (_, _, out_height, out_width) = x.shape, result.shape
+    (kernel_y, dilation_y, pad_top), (kernel_x, dilation_x, pad_left) = y_window, x_window
+    pitch = max(pad_left + width, out_width + (kernel_x - 1) * dilation_x)  # This is the length of a padded row.
+    size = (max(pad_top + height, out_height + (kernel_y - 1) * dilation_y) + 2) * pitch
     padded = np.full(size, x.dtype.type(-np.inf if is_max else 0))
-    first, second = padded.copy(), padded.copy()
-    source, to = _U(0), _U(0)
+    buffer_a, buffer_b = padded.copy(), padded.copy()
+    read, written = _u64(0), _u64(0)
     for _ in range(x.shape[0]):
-        start = to
+        plane_start = written
         for y in range(height):
-            target = _U((top + y) * pitch + left)
-            for at in range(_U(width)):
-                padded[target + at] = flat[source + at]
-            source += _U(width)
-        slid, free, spare = padded, first, second
-        for kernel, step in (tall, down * pitch), (wide, across):
-            # Maxima may overlap, so each sweep triples the span that they cover.
-            covered = 1
+            padded_start = _u64((pad_top + y) * pitch + pad_left)
+            for i in range(_u64(width)):
+                padded[padded_start + i] = flat[read + i]
+            read += _u64(width)
+
+        # The sweeps write to the two buffers in turn, so that `padded` keeps its pads for the next plane.
+        current, free, spare = padded, buffer_a, buffer_b
+        for kernel, step in (kernel_y, dilation_y * pitch), (kernel_x, dilation_x):
+            covered = 1  # Each element of `current` stands for so many taps of the kernel.
             while covered < kernel:
+                # This sweep combines `taps` elements that are `gap` taps of the kernel apart.
                 taps = 3 if 3 * covered <= kernel else 2
                 taps, gap = (taps, min(covered, kernel - covered)) if is_max else (kernel, 1)
                 covered += (taps - 1) * gap
-                _slide(slid, free, _U(rows * pitch + (kernel - covered) * step), taps, _U(1), gap * step, is_max)
-                slid, free, spare = free, spare, free
-        for y in range(rows):
-            row = _U(y * pitch)
-            for at in range(_U(length)):
-                out[to + at] = slid[row + at]
-            to += _U(length)
-        for at in range(_U(divisors.size)):
-            out[start + at] /= divisors[at]
+                # It runs past the last output by as much as the later sweeps along this axis read.
+                length = _u64(out_height * pitch + (kernel - covered) * step)
+                _slide(current, free, length, taps, _u64(1), gap * step, is_max)
+                current, free, spare = free, spare, free
+
+        for y in range(out_height):
+            row_start = _u64(y * pitch)
+            for i in range(_u64(out_width)):
+                out[written + i] = current[row_start + i]
+            written += _u64(out_width)
+        for i in range(_u64(divisors.size)):
+            out[plane_start + i] /= divisors[i]
+
+
+@_inline
+def _list_row_offsets(
+    offsets: Array, shape: Sequence[int], plane: int, depths: Array, z: int, heights: Array, y: int
+) -> int:
+    """Fill `offsets` with the flat start of each input row that output row `(z, y)` reads, and return their number."""
+    count = 0
+    for z_tap in range(depths[_COUNT, z]):
+        layer = plane * shape[1] + depths[_START, z] + z_tap * depths[_STEP, z]
+        for y_tap in range(heights[_COUNT, y]):
+            offsets[count] = (layer * shape[2] + heights[_START, y] + y_tap * heights[_STEP, y]) * shape[3]
+            count += 1
+    return count
+
+
+# The entry points. They take their arguments in the same order, so those for maxima get an empty array of divisors.
 
 
 @_kernel
-def dense_maxima(x: Array, result: Array, unused: Array, heights: Array, widths: Array) -> None:
-    _pool_densely(x, result, unused, heights, widths, True)
+def dense_maxima(x: Array, result: Array, no_divisors: Array, y_window: Sequence[int], x_window: Sequence[int]) -> None:
+    """Write the maximum of each window, for small 2-D planes at stride 1. See `_pool_densely`."""
+    _pool_densely(x, result, no_divisors, y_window, x_window, True)
 
 
 @_kernel
-def dense_sums(x: Array, result: Array, divisors: Array, heights: Array, widths: Array) -> None:
-    _pool_densely(x, result, divisors, heights, widths, False)
+def dense_sums(x: Array, result: Array, divisors: Array, y_window: Sequence[int], x_window: Sequence[int]) -> None:
+    """Write the sum or mean of each window, for small 2-D planes at stride 1. See `_pool_densely`."""
+    _pool_densely(x, result, divisors, y_window, x_window, False)
 
 
 @_kernel
-def maxima(x: Array, result: Array, unused: Array, depths: Array, heights: Array, widths: Array, *regular: int) -> None:
-    _pool(x, result, unused, (depths, heights, widths), regular, True)
+def maxima(
+    x: Array, result: Array, no_divisors: Array, depths: Array, heights: Array, widths: Array, *row_window: int
+) -> None:
+    """Write the maximum of each window. See `_pool`."""
+    _pool(x, result, no_divisors, (depths, heights, widths), row_window, True)
 
 
 @_kernel
-def sums(x: Array, result: Array, divisors: Array, depths: Array, heights: Array, widths: Array, *regular: int) -> None:
-    _pool(x, result, divisors, (depths, heights, widths), regular, False)
+def sums(
+    x: Array, result: Array, divisors: Array, depths: Array, heights: Array, widths: Array, *row_window: int
+) -> None:
+    """Write the sum or mean of each window. See `_pool`."""
+    _pool(x, result, divisors, (depths, heights, widths), row_window, False)
 
 
 @_kernel
-def argmax(x: Array, result: Array, places: Array, depths: Array, heights: Array, widths: Array, *regular: int) -> None:
-    """Each column's best row first, then the best column; ties go to the least position, and NaN beats all."""
-    flat, out, found = x.reshape(-1), result.reshape(-1), places.reshape(-1)
-    width, area = _U(x.shape[3]), x[0].size
-    row, rows = np.zeros(x.shape[3], x.dtype), np.zeros(x.shape[3], np.int64)
-    offsets = np.empty(depths[1].max() * heights[1].max() + 1, np.uint64)
-    to = _U(0)
+def argmax(
+    x: Array, result: Array, positions: Array, depths: Array, heights: Array, widths: Array, *row_window: int
+) -> None:
+    """Write the maximum of each window to `result`, and its flat position in the plane to `positions`.
+
+    For each output row, this first finds the best element of every input column, and then the best column of each
+    window. NaN beats every number, and ties go to the least position. An empty window gets arbitrary results, which the
+    caller replaces. `row_window` is not used, as the tables say it all.
+    """
+    flat, out, out_positions = x.reshape(-1), result.reshape(-1), positions.reshape(-1)
+    width, plane_size = _u64(x.shape[3]), x[0].size
+    column_maxima, column_positions = np.zeros(x.shape[3], x.dtype), np.zeros(x.shape[3], np.int64)
+    offsets = np.empty(depths[_COUNT].max() * heights[_COUNT].max() + 1, np.uint64)
+    written = _u64(0)
     for plane in range(x.shape[0]):
         for z in range(result.shape[1]):
             for y in range(result.shape[2]):
-                for done in range(_row_offsets(offsets, x.shape, plane, depths, z, heights, y)):
-                    offset = offsets[done]
-                    place = np.int64(offset) - plane * area
-                    for at in range(width):
-                        new, old = flat[offset + at], row[at]
-                        wins = (done == 0) | (new > old) | ((new != new) & (old == old))
-                        row[at], rows[at] = (new if wins else old), (place + np.int64(at) if wins else rows[at])
-                for column in range(result.shape[3]):
-                    at, step = _U(widths[0, column] if widths[1, column] else 0), _U(widths[2, column])
-                    best, where = row[at], rows[at]
-                    for _ in range(1, widths[1, column]):
-                        at += step
-                        new, place = row[at], rows[at]
-                        is_nan, was_nan = new != new, best != best
-                        wins = (
-                            (new > best) | (is_nan > was_nan) | (((new == best) | (is_nan & was_nan)) & (place < where))
+                # The rows come in order, so only a strictly better element replaces the one that a column has.
+                for row in range(_list_row_offsets(offsets, x.shape, plane, depths, z, heights, y)):
+                    offset = offsets[row]
+                    position = np.int64(offset) - plane * plane_size
+                    for column in range(width):
+                        new, old = flat[offset + column], column_maxima[column]
+                        wins = (row == 0) | (new > old) | ((new != new) & (old == old))  # Only NaN differs from itself.
+                        column_maxima[column], column_positions[column] = (
+                            new if wins else old,
+                            position + np.int64(column) if wins else column_positions[column],
                         )
-                        best, where = (new if wins else best), where + (place - where) * wins
-                    out[to], found[to] = best, where
-                    to += _U(1)
+
+                # A later column may have its best element in an earlier row, so ties must compare the positions.
+                for window in range(result.shape[3]):
+                    column = _u64(widths[_START, window] if widths[_COUNT, window] else 0)
+                    step = _u64(widths[_STEP, window])
+                    best, best_position = column_maxima[column], column_positions[column]
+                    for _ in range(1, widths[_COUNT, window]):
+                        column += step
+                        new, position = column_maxima[column], column_positions[column]
+                        is_nan, was_nan = new != new, best != best
+                        is_better = (new > best) | (is_nan > was_nan)
+                        is_tie = (new == best) | (is_nan & was_nan)
+                        wins = is_better | (is_tie & (position < best_position))
+                        # Multiplying by `wins` chooses the position without a branch.
+                        best, best_position = (new if wins else best), best_position + (position - best_position) * wins
+                    out[written], out_positions[written] = best, best_position
+                    written += _u64(1)

@@ -21,9 +21,8 @@ from opgraph.formats.openvino.layers.export_support import LOWERINGS, Spec, expo
 from opgraph.formats.openvino.layers.import_support import Layer, Made, imports, make, need
 from opgraph.formats.openvino.layers.integers import SaturatingCast
 from opgraph.graph import Context, Op, Value, constant
-from opgraph.ops.building.constants import int64_constant
+from opgraph.ops.building.constants import int64_constant, spatial_axes
 from opgraph.ops.building.helpers import arange, cast_to, size_of, stack_sizes, unsqueeze_to_axis, upcast_floats
-from opgraph.ops.pooling.adaptive import spatial_axes
 from opgraph.types import ElementType, TensorType
 
 _FLOAT32 = ElementType.FLOAT32
