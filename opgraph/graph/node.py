@@ -606,9 +606,9 @@ def as_value(operand: object, dtype: ElementType | None = None) -> Value:
         items = list(map(as_operand, items))
         if any(isinstance(item, Value | Dim) for item in items):
             # A list that holds values, or both dims and floats, is concatenated by ops, which lie a layer above.
-            from opgraph.ops.building.operators import vector
+            from opgraph.ops.building.operators import concat_scalars
 
-            return vector(items, dtype)
+            return concat_scalars(items, dtype)
     return constant(operand)
 
 

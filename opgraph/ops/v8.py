@@ -1,4 +1,10 @@
-"""The poolings of nGraph's opset 8."""
+"""The poolings of opset 8 of nGraph, the graph library of OpenVINO, with its constructors, getters and setters.
+
+`MaxPool` gains dilations and a second output of indices. `AvgPool` is that of opset 1.
+
+Unlike `ops.MaxPool`, these are classes of nodes, so the constructor takes the input. `opgraph.ops.pooling.ngraph`
+defines them.
+"""
 
 from opgraph.ops.pooling import PadType, RoundingType
 from opgraph.ops.pooling.ngraph import AvgPoolV1, MaxPoolV8

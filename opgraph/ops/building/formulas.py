@@ -1,7 +1,20 @@
-"""Builds the nodes that compute given formulas at run time."""
+"""Builds the nodes that compute symbolic sizes at run time, from the shapes of the tensors that are available.
+
+A `Dim` is a formula: a polynomial whose *atoms* are symbols, floor divisions, minima, maxima and broadcasts. To use one
+as the input of a node, such as the target of a Reshape, it must be turned into nodes. The caller first *offers* the
+tensors whose shapes may be read. If `x` has the shape `[N, 3, H, W]`, the vector `[N, H*W + 1]` is then built as:
+
+    shape = Shape(x)
+    n, h, w = Gather(shape, [0]), Gather(shape, [2]), Gather(shape, [3])
+    Concat(n, Add(Mul(h, w), [1]))
+
+A size that some tensor has is read, and any other is split into smaller formulas. Each is built as a vector of one
+element, so that Concat can join them, and is cached, so that equal parts are built only once.
+"""
 
 import itertools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,11 +23,11 @@ from opgraph.dims.atoms import Atom, Origin, Symbol
 from opgraph.dims.expr import Broadcast, FloorDiv, Max, Min, as_dim, from_atom, from_terms, replace_symbols
 from opgraph.dims.facts import NO_FACTS, Facts
 from opgraph.dims.magnitude import INT64_SIZES, stays_within
-from opgraph.dims.polynomial import weighted_sum
+from opgraph.dims.polynomial import Term, weighted_sum
 from opgraph.graph import Node, Op, Target, Value
 from opgraph.graph.leaves import Sizes
 from opgraph.ops.building.constants import int64_constant
-from opgraph.ops.elementwise.arithmetic import Add, Div, Max as Greatest, Min as Least, Mod, Mul, Sub
+from opgraph.ops.elementwise.arithmetic import Add, Div, Max as MaxOp, Min as MinOp, Mod, Mul, Sub
 from opgraph.ops.elementwise.casts import Cast
 from opgraph.ops.elementwise.logic import Equal, Where
 from opgraph.ops.tensors.indexing import Gather
@@ -23,195 +36,297 @@ from opgraph.ops.tensors.shapes import Shape
 from opgraph.ops.tensors.slicing import Concat
 from opgraph.types import ElementType, TensorType
 
-BASELINE_OPSET = 13  # whose ops for sizes every later one, and every format, has
-_MAX_PLACES = 16  # tensors remembered for one size
-_MAX_PARTS = 96  # of a formula that is built; each takes a few stack frames
+BASELINE_OPSET = 13
+"""The ONNX opset whose ops for computing sizes every later opset, and every other format, has too."""
+
+_MAX_SOURCES = 16  # So many tensors are remembered for one size.
+_MAX_COMPLEXITY = 96  # A larger formula is not built, because each of its parts takes a few stack frames.
 
 
 class CannotBuildError(Exception):
-    """No tensor at hand has a size that the formula needs, the target lacks an op, or the nodes could fail or wrap."""
+    """A formula needs a size that no offered tensor has, or an op that the target lacks, or it could fail to run."""
+
+
+class _Source(NamedTuple):
+    """A tensor whose shape may be read, and the dims of that shape."""
+
+    tensor: Value
+    dims: tuple[Dim, ...]
 
 
 class FormulaBuilder:
-    """Makes int64 vectors from formulas, sharing every part between them.
+    """Builds int64 tensors from formulas, and shares every common part between them.
 
-    Sizes are read from the tensors that were `offer`ed, the earliest first. The nodes are loose and lazy.
+    The new nodes belong to no graph yet, and are lazy: their types are not inferred until they are read.
+
+    Args:
+        target: Says which ops the nodes may use.
+        facts: What is known of the sizes. A divisor must be provably positive under these.
     """
 
     def __init__(self, target: Target, facts: Facts = NO_FACTS) -> None:
-        self._target, self._facts = target, facts
-        self._places: dict[Dim, list[tuple[Value, tuple[Dim, ...]]]] = {}
-        self._seen: set[tuple[Dim, ...]] = set()
+        self._target = target
+        self._facts = facts
+        self._sources: dict[Dim, list[_Source]] = {}  # For each symbolic size, the tensors that have it, oldest first.
+        self._offered_shapes: set[tuple[Dim, ...]] = set()
         self._vectors: dict[tuple[Dim, ...], Value] = {}
         self._scalars: dict[Dim, Value] = {}
 
     def offer(self, tensor: Value, dims: tuple[Dim, ...] | None) -> None:
-        if dims and dims not in self._seen:
-            self._seen.add(dims)
-            for dim in dict.fromkeys(dims):
-                if dim.value is None and len(places := self._places.setdefault(dim, [])) < _MAX_PLACES:
-                    places.append((tensor, dims))
+        """Allow sizes to be read from a tensor that has these dims. Tensors that were offered earlier are preferred."""
+        if not dims or dims in self._offered_shapes:
+            return
+        self._offered_shapes.add(dims)
+        for dim in dict.fromkeys(dims):
+            if dim.value is None:
+                sources = self._sources.setdefault(dim, [])
+                if len(sources) < _MAX_SOURCES:
+                    sources.append(_Source(tensor, dims))
 
-    def _apply(self, op: Op, *inputs: Value) -> Value:
-        return Node(op, inputs, lazy=True).outputs[0]
-
-    def cost(self, items: tuple[Dim, ...]) -> int:
-        """Roughly how many more nodes a vector would take."""
-        symbolic = {dim for dim in items if dim.value is None}
-        if not symbolic or items in self._vectors:
-            return 1 if symbolic else 0
-        if self._find(items):
-            return 2
-        missing = (dim for dim in symbolic if (dim,) not in self._vectors)
-        return 2 + sum(1 if dim in self._places else 1 + dim.complexity for dim in missing)
+    def cost(self, elements: tuple[Dim, ...]) -> int:
+        """Estimate how many more nodes a vector would take. Only a constant costs 0, and one already built costs 1."""
+        symbolic = {dim for dim in elements if dim.value is None}
+        if not symbolic:
+            return 0
+        if elements in self._vectors:
+            return 1
+        total = 2
+        if self._find_in_shapes(elements):
+            return total
+        for dim in symbolic:
+            if (dim,) not in self._vectors:
+                total += 1 if dim in self._sources else 1 + dim.complexity
+        return total
 
     def tensor(self, dims: Sequence[Dim | int], shape: tuple[int, ...]) -> Value:
-        items = tuple(map(as_dim, dims))
-        if all(dim.value is not None for dim in items):
-            return int64_constant(np.reshape([int(dim) for dim in items], shape))
+        """Return a tensor of this shape whose elements, in row-major order, are `dims`.
+
+        Raises:
+            CannotBuildError: If one of the formulas cannot be built.
+        """
+        elements = tuple(map(as_dim, dims))
+        if all(dim.value is not None for dim in elements):
+            return int64_constant(np.reshape([int(dim) for dim in elements], shape))
         if len(shape) == 1:
-            return self.vector(items)
-        if shape:
-            return self._apply(Reshape(), self.vector(items), int64_constant(shape))
-        (dim,) = items
+            return self.vector(elements)
+        if len(shape) > 1:
+            return _lazy_node(Reshape(), self.vector(elements), int64_constant(shape))
+        (dim,) = elements
         if dim not in self._scalars:
-            self._scalars[dim] = self._apply(Squeeze(), self.vector(items), int64_constant([0]))
+            self._scalars[dim] = _lazy_node(Squeeze(), self.vector(elements), int64_constant([0]))
         return self._scalars[dim]
 
     def vector(self, dims: Sequence[Dim | int]) -> Value:
-        items = tuple(map(as_dim, dims))
-        if all(dim.value is not None for dim in items):
-            if any(abs(int(dim)) >= 2**63 for dim in items):  # divisions in a row merge their divisors
+        """Return a vector whose elements are `dims`.
+
+        Raises:
+            CannotBuildError: If one of the formulas cannot be built.
+        """
+        elements = tuple(map(as_dim, dims))
+        if all(dim.value is not None for dim in elements):
+            # A constant can outgrow int64, because nested divisions are merged by multiplying their divisors.
+            if any(abs(int(dim)) >= 2**63 for dim in elements):
                 raise CannotBuildError
-            return int64_constant([int(dim) for dim in items])
-        if items not in self._vectors:
-            self._vectors[items] = self._build(items)
-        return self._vectors[items]
+            return int64_constant([int(dim) for dim in elements])
+        if elements not in self._vectors:
+            self._vectors[elements] = self._build_vector(elements)
+        return self._vectors[elements]
 
-    def _build(self, items: tuple[Dim, ...]) -> Value:
-        if (read := self._read(items)) is not None:
-            return read
-        if len(items) == 1:
-            return self._polynomial(items[0])
+    def _build_vector(self, elements: tuple[Dim, ...]) -> Value:
+        """Build a vector that is neither constant nor cached: read it from a shape, compute it, or join its parts."""
+        from_shape = self._read_from_shape(elements)
+        if from_shape is not None:
+            return from_shape
+        if len(elements) == 1:
+            return self._build_polynomial(elements[0])
+
         parts = []
-        for static, run in itertools.groupby(items, lambda dim: dim.value is not None):
-            group = tuple(run)
-            missing = {dim for dim in group if (dim,) not in self._vectors}
-            whole = static or group in self._vectors or (len(missing) > 1 and self._find(group))
-            parts += [self.vector(group)] if whole else [self.vector([dim]) for dim in group]
-        return self._apply(Concat(axis=0), *parts)
+        for is_static, group in itertools.groupby(elements, lambda dim: dim.value is not None):
+            run = tuple(group)
+            if is_static or self._is_best_taken_whole(run):
+                parts.append(self.vector(run))
+            else:
+                parts += [self.vector([dim]) for dim in run]
+        return _lazy_node(Concat(axis=0), *parts)
 
-    def _find(self, items: tuple[Dim, ...]) -> tuple[Value, tuple[Dim, ...], int] | None:
-        """A tensor that has these dims side by side, all its dims, and the first one's axis."""
-        for tensor, dims in self._places.get(next(dim for dim in items if dim.value is None), ()):
-            for start in range(len(dims) - len(items) + 1):
-                if dims[start : start + len(items)] == items:
-                    return tensor, dims, start
+    def _is_best_taken_whole(self, run: tuple[Dim, ...]) -> bool:
+        """Return whether adjacent symbolic dims are built already, or whether one read gives several that are not."""
+        if run in self._vectors:
+            return True
+        unbuilt = {dim for dim in run if (dim,) not in self._vectors}
+        return len(unbuilt) > 1 and self._find_in_shapes(run) is not None
+
+    # Reading sizes from shapes.
+
+    def _find_in_shapes(self, elements: tuple[Dim, ...]) -> tuple[_Source, int] | None:
+        """Return an offered tensor that has these dims side by side, and the axis at which they start."""
+        first_symbolic = next(dim for dim in elements if dim.value is None)
+        for source in self._sources.get(first_symbolic, ()):
+            dims = source.dims
+            for start in range(len(dims) - len(elements) + 1):
+                if dims[start : start + len(elements)] == elements:
+                    return source, start
         return None
 
-    def _read(self, items: tuple[Dim, ...]) -> Value | None:
-        if (found := self._find(items)) is None:
+    def _read_from_shape(self, elements: tuple[Dim, ...]) -> Value | None:
+        """Read the dims from the shape of one tensor, or return None if no tensor has them side by side."""
+        match = self._find_in_shapes(elements)
+        if match is None:
             return None
-        tensor, dims, start = found
-        if items == dims:
-            return self._apply(Shape(), tensor)
-        if self._target.has(part := Shape(start=start, end=start + len(items))):
-            return self._apply(part, tensor)
+        (tensor, dims), start = match
+        if elements == dims:
+            return _lazy_node(Shape(), tensor)
+        end = start + len(elements)
+        partial_shape = Shape(start=start, end=end)
+        if self._target.has(partial_shape):  # Shape has these attributes from opset 15 on.
+            return _lazy_node(partial_shape, tensor)
         if dims not in self._vectors:
-            self._vectors[dims] = self._apply(Shape(), tensor)
-        return self._apply(Gather(), self._vectors[dims], int64_constant(range(start, start + len(items))))
+            self._vectors[dims] = _lazy_node(Shape(), tensor)
+        return _lazy_node(Gather(), self._vectors[dims], int64_constant(range(start, end)))
 
-    def _polynomial(self, dim: Dim) -> Value:
-        if dim.complexity > _MAX_PARTS or not self._cannot_wrap(dim):
+    # Computing sizes from others.
+
+    def _build_polynomial(self, dim: Dim) -> Value:
+        """Build a formula that no tensor has as a size, by splitting off one term, coefficient or factor."""
+        if dim.complexity > _MAX_COMPLEXITY or not self._fits_int64(dim):
             raise CannotBuildError
-        # A size that differs by a constant from one at hand is one node away.
-        for known in itertools.chain((items[0] for items in self._vectors if len(items) == 1), self._places):
-            if known.terms.keys() - {()} == dim.terms.keys() - {()} and (gap := (dim - known).value):
-                return self._binary(Add(), known, as_dim(gap))
-        atoms, c = max(reversed(dim.terms.items()), key=lambda item: (not item[0], item[1] < 0))
+
+        # A size that differs by a constant from one that is built or offered takes just one Add.
+        built = (elements[0] for elements in self._vectors if len(elements) == 1)
+        variable_terms = dim.terms.keys() - {()}  # The key `()` is that of the constant term.
+        for other in itertools.chain(built, self._sources):
+            if other.terms.keys() - {()} == variable_terms:
+                difference = (dim - other).value
+                if difference:
+                    return self._binary(Add(), other, as_dim(difference))
+
+        atoms, coefficient = max(reversed(dim.terms.items()), key=_split_priority)
         if len(dim.terms) > 1:
-            rest = from_terms(weighted_sum(dim.terms, 1, {atoms: c}, -1))
-            return self._binary(Add() if c > 0 else Sub(), rest, from_terms({atoms: abs(c)}))
-        if c != 1:
-            return self._binary(Mul(), from_terms({atoms: 1}), as_dim(c))
+            other_terms = from_terms(weighted_sum(dim.terms, 1, {atoms: coefficient}, -1))
+            op = Add() if coefficient > 0 else Sub()
+            return self._binary(op, other_terms, from_terms({atoms: abs(coefficient)}))
+        if coefficient != 1:
+            return self._binary(Mul(), from_terms({atoms: 1}), as_dim(coefficient))
         if len(atoms) > 1:
             return self._binary(Mul(), from_terms({atoms[:-1]: 1}), from_atom(atoms[-1]))
-        return self._atom(atoms[0])
+        return self._build_atom(atoms[0])
 
-    def _cannot_wrap(self, dim: Dim) -> bool:
-        return stays_within(dim, -(2**63), 2**63 - 1, INT64_SIZES)
-
-    def _may_divide_by(self, dim: Dim) -> bool:
-        return self._facts.decide(at_least(dim, 1)) is True  # the model may divide only behind a guard
-
-    def _binary(self, op: Op, a: Dim, b: Dim) -> Value:
-        return self._apply(op, self.vector([a]), self.vector([b]))
-
-    def _atom(self, atom: Atom) -> Value:
+    def _build_atom(self, atom: Atom) -> Value:
+        """Build a division, minimum, maximum or broadcast. A symbol gets here only if no tensor has it as a size."""
         if isinstance(atom, FloorDiv):
-            top, bottom = atom.operands
-            if not self._may_divide_by(bottom):
-                raise CannotBuildError
-            if NO_FACTS.decide(at_least(top, 0) & at_least(bottom, 0)):
-                return self._binary(Div(), top, bottom)
-            if self._target.has(Mod(), ElementType.INT64):
-                # Div rounds toward zero, so take the remainder off first.
-                exact = self._apply(Sub(), self.vector([top]), self._binary(Mod(), top, bottom))
-                return self._apply(Div(), exact, self.vector([bottom]))
-        elif isinstance(atom, Min | Max):
-            extreme = Least() if isinstance(atom, Min) else Greatest()
-            if self._target.has(extreme, ElementType.INT64):
-                return self._apply(extreme, *(self.vector([dim]) for dim in atom.operands))
+            return self._build_floor_division(*atom.operands)
+        if isinstance(atom, Min | Max):
+            op = MinOp() if isinstance(atom, Min) else MaxOp()
+            if self._target.has(op, ElementType.INT64):
+                return _lazy_node(op, *(self.vector([dim]) for dim in atom.operands))
         elif isinstance(atom, Broadcast) and self._target.has(Where()):
+            # The result is the first size that is not 1. A Max would be wrong, since 1 broadcasts to 0.
             result, *others = (self.vector([dim]) for dim in atom.operands)
             for other in others:
-                result = self._apply(Where(), self._apply(Equal(), result, int64_constant([1])), other, result)
+                is_one = _lazy_node(Equal(), result, int64_constant([1]))
+                result = _lazy_node(Where(), is_one, other, result)
             return result
         raise CannotBuildError
 
+    def _build_floor_division(self, dividend: Dim, divisor: Dim) -> Value:
+        if not self._may_divide_by(divisor):
+            raise CannotBuildError
+        if NO_FACTS.decide(at_least(dividend, 0) & at_least(divisor, 0)):
+            return self._binary(Div(), dividend, divisor)
+        if not self._target.has(Mod(), ElementType.INT64):
+            raise CannotBuildError
+        # Div rounds toward zero rather than down, so take the remainder off first.
+        multiple = _lazy_node(Sub(), self.vector([dividend]), self._binary(Mod(), dividend, divisor))
+        return _lazy_node(Div(), multiple, self.vector([divisor]))
+
+    def _binary(self, op: Op, a: Dim, b: Dim) -> Value:
+        """Build both formulas, and apply the op to them."""
+        return _lazy_node(op, self.vector([a]), self.vector([b]))
+
+    def _fits_int64(self, dim: Dim) -> bool:
+        """Return whether the formula is sure not to overflow, for tensors of any realistic size."""
+        return stays_within(dim, -(2**63), 2**63 - 1, INT64_SIZES)
+
+    def _may_divide_by(self, dim: Dim) -> bool:
+        """Return whether a divisor is provably positive. The model itself may have divided only behind a guard."""
+        return self._facts.decide(at_least(dim, 1)) is True
+
+
+def _lazy_node(op: Op, *inputs: Value) -> Value:
+    """Return the output of a new node, without inferring its type."""
+    return Node(op, inputs, lazy=True).outputs[0]
+
+
+def _split_priority(term: Term) -> tuple[bool, bool]:
+    """Rank the terms of a sum for splitting off: the constant first, then negative ones, which become a Sub."""
+    atoms, coefficient = term
+    return not atoms, coefficient < 0
+
 
 class SizeBuilder(FormulaBuilder):
-    """Builds the dims that a user gives as inputs, for whom it is to say whether they can overflow or divide by 0."""
+    """Builds the dims that a program passes as inputs, as in `x.reshape(x.shape[0] * 2, -1)`.
+
+    Each such input is a `Sizes` node until a graph adopts it; see `opgraph.graph.size_inputs`. The author has asked for
+    these very formulas, so they are built even if they could overflow or divide by 0.
+
+    Args:
+        opset: The ONNX opset of the graph.
+    """
 
     def __init__(self, opset: int) -> None:
         super().__init__(Target({"": min(opset, BASELINE_OPSET)}))
-        self._named: dict[str, Dim] = {}
-        self._built: dict[Sizes, Value] = {}
-        self._solving: set[Dim] = set()
+        self._symbols_by_name: dict[str, Dim] = {}
+        self._results: dict[Sizes, Value] = {}
+        self._solving: set[Dim] = set()  # The sizes that `_build_atom` is using at present, so that it cannot loop.
 
-    def read_from(self, tensor: Value, kind: TensorType) -> None:
-        for symbol in (symbol for dim in kind.known_dims or () for symbol in dim.variables):
-            if symbol.origin is Origin.INPUT:
-                self._named.setdefault(symbol.name, from_atom(symbol))
-        self.offer(tensor, kind.known_dims and tuple(map(self._renamed, kind.known_dims)))
-
-    def _renamed(self, dim: Dim) -> Dim:
-        """One name is one size, whatever bounds each declaration gives it."""
-        named = (s for s in dim.variables if s.origin is Origin.INPUT and s.name in self._named)
-        changes = {s: self._named[s.name] for s in named if self._named[s.name].as_atom() is not s}
-        return replace_symbols(dim, changes) if changes else dim
+    def read_from(self, tensor: Value, tensor_type: TensorType) -> None:
+        """Allow sizes to be read from a tensor of this type."""
+        dims = tensor_type.known_dims
+        if not dims:
+            return
+        for dim in dims:
+            for symbol in dim.variables:
+                if symbol.origin is Origin.INPUT:
+                    self._symbols_by_name.setdefault(symbol.name, from_atom(symbol))
+        self.offer(tensor, tuple(map(self._unify_symbols, dims)))
 
     def build(self, sizes: Sizes) -> Value | None:
-        if sizes not in self._built:
+        """Return the value that computes a `Sizes` node, or None if the tensors offered so far are not enough."""
+        if sizes not in self._results:
             try:
-                value = self.tensor(list(map(self._renamed, sizes.dims)), sizes.shape)
+                value = self.tensor(list(map(self._unify_symbols, sizes.dims)), sizes.shape)
             except CannotBuildError:
                 return None
-            is_converted = sizes.dtype is not ElementType.INT64
-            self._built[sizes] = self._apply(Cast(to=sizes.dtype), value) if is_converted else value
-        return self._built[sizes]
+            if sizes.dtype is not ElementType.INT64:
+                value = _lazy_node(Cast(to=sizes.dtype), value)
+            self._results[sizes] = value
+        return self._results[sizes]
 
-    def _cannot_wrap(self, dim: Dim) -> bool:
+    def _unify_symbols(self, dim: Dim) -> Dim:
+        """Replace each input symbol by the first one seen of that name. One name is one size, whatever its bounds."""
+        replacements = {}
+        for symbol in dim.variables:
+            first = self._symbols_by_name.get(symbol.name) if symbol.origin is Origin.INPUT else None
+            if first is not None and first.as_atom() is not symbol:
+                replacements[symbol] = first
+        return replace_symbols(dim, replacements) if replacements else dim
+
+    def _fits_int64(self, dim: Dim) -> bool:
         return True
 
     def _may_divide_by(self, dim: Dim) -> bool:
         return True
 
-    def _atom(self, atom: Atom) -> Value:
-        """A symbol that is no tensor's size may follow from one that is, as `past` does from `past + seq`."""
+    def _build_atom(self, atom: Atom) -> Value:
+        """Also build a symbol that is no tensor's size, by solving for it in a size that is linear in it.
+
+        With tensors of the lengths `past + seq` and `seq`, for example, `past` is their difference.
+        """
         if not isinstance(atom, Symbol):
-            return super()._atom(atom)
-        for size in [size for size in self._places if (atom,) in size.terms and size not in self._solving]:
+            return super()._build_atom(atom)
+        candidates = [size for size in self._sources if (atom,) in size.terms and size not in self._solving]
+        for size in candidates:
+            # Write the size as `factor*atom + rest`.
             factor = size.terms[(atom,)]
             rest = size - from_atom(atom) * factor
             if atom in rest.variables:
@@ -219,7 +334,7 @@ class SizeBuilder(FormulaBuilder):
             self._solving.add(size)
             try:
                 multiple = self.vector([size]) if rest == 0 else self._binary(Sub(), size, rest)
-                return multiple if factor == 1 else self._apply(Div(), multiple, int64_constant([factor]))
+                return multiple if factor == 1 else _lazy_node(Div(), multiple, int64_constant([factor]))
             except CannotBuildError:
                 continue
             finally:

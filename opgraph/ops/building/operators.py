@@ -1,4 +1,10 @@
-"""The nodes behind a value's operators and methods."""
+"""Builds the nodes behind the operators and methods of a `Value`, such as `x + 1`, `x % y` and `x.reshape(2, -1)`.
+
+`opgraph.graph.array_methods` maps Python's syntax to the name of an operation, and looks that up with `get_operation`.
+Most operations are one op. The others have a function here, mostly because numpy's meaning differs from ONNX's.
+
+In a binary operation, either operand may be the `Value`. The other may be a number, a dim, a list or an array.
+"""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -10,7 +16,7 @@ from opgraph.errors import InputTypeError, ShapeError
 from opgraph.graph import Node, Op, Operand, Value, constant
 from opgraph.graph.input_dtypes import PythonNumbers
 from opgraph.graph.node import as_value
-from opgraph.ops.building.subscripts import index
+from opgraph.ops.building.subscripts import build_subscript
 from opgraph.ops.elementwise.arithmetic import Add, Div, Mod, Mul, Pow, Sub, fmod_to_mod
 from opgraph.ops.elementwise.casts import Cast
 from opgraph.ops.elementwise.logic import (
@@ -36,109 +42,170 @@ from opgraph.ops.tensors.slicing import Concat
 from opgraph.types import ElementType, PartialShape, Tensor, TensorType
 from opgraph.types.element_type import DTypeLike
 
-_PLAIN = (Add, Sub, Mul, Div, MatMul, Neg, Abs, Equal, Less, LessOrEqual, Greater, GreaterOrEqual)
-_LOGICAL = ((And, BitwiseAnd), (Or, BitwiseOr), (Xor, BitwiseXor), (Not, BitwiseNot))
+# Operators.
 
 
-def _dtype(operands: Sequence[object]) -> ElementType:
+def _operand_dtype(operands: Sequence[object]) -> ElementType:
+    """Return the element type of the first operand that is a `Value`."""
     return next(x.dtype for x in operands if isinstance(x, Value))
 
 
 def _apply(op: Op, *operands: object) -> Value:
-    """Beside an operator, an array takes the value's element type as a number does."""
-    dtype = _dtype(operands)
-
-    def converted(x: object) -> object:
-        if dtype is ElementType.DYNAMIC or not isinstance(x, np.ndarray | np.generic | Tensor):
-            return x
-        if not dtype.is_float and np.any(np.asarray(x).astype(dtype.numpy) != np.asarray(x)):
-            raise InputTypeError(f"{x!r} cannot be held by {dtype}, the element type of the other operand")
-        return constant(x, dtype)
-
-    return Node(op, map(converted, operands)).outputs[0]
+    """Apply an op as an operator does: an array takes the element type of the `Value` beside it, as a number would."""
+    dtype = _operand_dtype(operands)
+    return Node(op, (_convert_array(operand, dtype) for operand in operands)).outputs[0]
 
 
-def _logical(on_bools: Op, on_integers: Op, *operands: object) -> Value:
-    return _apply(on_integers if _dtype(operands).is_integer else on_bools, *operands)
+def _convert_array(operand: object, dtype: ElementType) -> object:
+    """Turn an array into a constant of this element type, which may round it only if it is a float type.
+
+    Any other operand is returned as it is.
+    """
+    if dtype is ElementType.DYNAMIC or not isinstance(operand, np.ndarray | np.generic | Tensor):
+        return operand
+    if not dtype.is_float:
+        array = np.asarray(operand)
+        if np.any(array.astype(dtype.numpy) != array):
+            raise InputTypeError(f"{operand!r} cannot be held by {dtype}, the element type of the other operand")
+    return constant(operand, dtype)
 
 
-def power(a: object, b: object) -> Value:
+def _apply_logical(bool_op: Op, bitwise_op: Op, *operands: object) -> Value:
+    """Build `&`, `|`, `^` or `~`, for which ONNX has one op on bools and another on integers."""
+    return _apply(bitwise_op if _operand_dtype(operands).is_integer else bool_op, *operands)
+
+
+def _power(a: object, b: object) -> Value:
+    """Build `a ** b`. An integer value is refused beside a number that its type cannot hold, as in `x ** 0.5`."""
     numbers = PythonNumbers.of(b if isinstance(a, Value) else a)
-    if numbers is not None and (dtype := _dtype([a, b])).is_integer and not numbers.fit(dtype):
-        raise InputTypeError(f"the power would be cut down to {dtype}; convert the value with astype first")
+    if numbers is not None:
+        dtype = _operand_dtype([a, b])
+        if dtype.is_integer and not numbers.fit(dtype):
+            raise InputTypeError(f"the power would be cut down to {dtype}; convert the value with astype first")
     return _apply(Pow(), a, b)
 
 
-def remainder(a: object, b: object) -> Value:
-    """With the divisor's sign, which ONNX's Mod has only for integers before opset 28."""
-    if not _dtype([a, b]).is_float:
+def _remainder(a: object, b: object) -> Value:
+    """Build `a % b`, which has the sign of the divisor. Before opset 28, ONNX's Mod gives that only for integers."""
+    if not _operand_dtype([a, b]).is_float:
         return _apply(Mod(), a, b)
     return fmod_to_mod(_apply(Mod(fmod=True), a, b))
 
 
-def floor_divide(a: object, b: object) -> Value:
-    """Div rounds integers toward zero, and `floor(a / b)` makes 10 of `1 // 0.1`. So the remainder goes first."""
-    quotient = (a - remainder(a, b)) / b
+def _floor_divide(a: object, b: object) -> Value:
+    """Build `a // b` by taking the remainder off first, so that the division is exact.
+
+    Div alone would round integers toward zero, and `floor(a / b)` would give 10 for `1 // 0.1`, where Python gives 9.
+    """
+    quotient = (a - _remainder(a, b)) / b
     return Round()(quotient) if quotient.dtype.is_float else quotient
 
 
-def astype(x: Value, dtype: DTypeLike) -> Value:
+# Methods.
+
+
+def _astype(x: Value, dtype: DTypeLike) -> Value:
     return Cast(to=TensorType(dtype).dtype)(x)
 
 
-def _spread(arguments: tuple[Operand, ...]) -> Operand:
-    """numpy takes `f(1, 2)` for `f((1, 2))`."""
+def _as_one_sequence(arguments: tuple[Operand, ...]) -> Operand:
+    """Return the sequence that a method was given. As in numpy, `f(1, 2)` and `f((1, 2))` mean the same."""
     if len(arguments) != 1:
         return arguments
-    (only,) = arguments
-    is_vector = isinstance(only, Value | np.ndarray) and only.shape != ()
-    return only if is_vector or isinstance(only, Sequence | PartialShape) else arguments
+    (argument,) = arguments
+    is_vector = isinstance(argument, Value | np.ndarray) and argument.shape != ()
+    return argument if is_vector or isinstance(argument, Sequence | PartialShape) else arguments
 
 
-def reshape(x: Value, arguments: tuple[Operand, ...]) -> Value:
-    shape = as_value(_spread(arguments), ElementType.INT64)
-    sizes, dims = shape.tensor_type.elements, x.tensor_type.known_dims or ()
+def _reshape(x: Value, arguments: tuple[Operand, ...]) -> Value:
+    """Build `x.reshape(*arguments)`, in which a size of 0 means an empty axis, as in numpy."""
+    shape = as_value(_as_one_sequence(arguments), ElementType.INT64)
+    return Reshape(allowzero=_needs_allowzero(x, shape))(x, shape)
+
+
+def _needs_allowzero(x: Value, shape: Value) -> bool:
+    """Return whether a size in `shape` may be 0 where the dim of `x` on that axis is another one.
+
+    Without `allowzero`, Reshape takes a 0 as a copy of that dim. Old opsets lack the flag, so it is set only if needed.
+    """
+    sizes = shape.tensor_type.elements
+    input_dims = x.tensor_type.known_dims or ()
     facts = x.facts.merge(shape.facts)
-    # Without `allowzero`, which old opsets lack, a 0 copies a dim.
-    is_plain = sizes is not None and all(
-        size is not None and (size == -1 or (size,) == dims[at : at + 1] or facts.decide(at_least(size, 1)))
-        for at, size in enumerate(sizes)
-    )
-    return Reshape(allowzero=not is_plain)(x, shape)
+    if sizes is None:
+        return True
+    for axis, size in enumerate(sizes):
+        if size is None:
+            return True
+        if size == -1 or (axis < len(input_dims) and size == input_dims[axis]):
+            continue
+        if not facts.decide(at_least(size, 1)):
+            return True
+    return False
 
 
-def transpose(x: Value, arguments: tuple[Operand, ...]) -> Value:
+def _transpose(x: Value, arguments: tuple[Operand, ...]) -> Value:
+    """Build `x.transpose(*arguments)`. Unlike Transpose, that takes negative axes."""
     if not arguments or arguments[0] is None:
         return Transpose()(x)
-    op = Transpose().evolve(perm=_spread(arguments))
+    op = Transpose().evolve(perm=_as_one_sequence(arguments))  # This checks that the axes are integers.
     axes = op.perm or ()
-    return op.evolve(perm=[axis + len(axes) if -len(axes) <= axis < 0 else axis for axis in axes])(x)
+    rank = len(axes)
+    # An axis that is out of range stays as it is, so that the error shows what the caller wrote.
+    return op.evolve(perm=[axis + rank if -rank <= axis < 0 else axis for axis in axes])(x)
 
 
-def vector(items: Sequence[object], dtype: ElementType | None) -> Value:
-    """A list that has values among its numbers, or both dims and floats."""
+# Lists as inputs.
+
+
+def concat_scalars(items: Sequence[object], dtype: ElementType | None) -> Value:
+    """Build a vector from a list that is no constant, because it mixes values with numbers, or dims with floats.
+
+    Args:
+        items: Numbers, dims, and values of one element.
+        dtype: The element type to use if no item is a `Value`. With None, that is float32.
+    """
     values = [item for item in items if isinstance(item, Value)]
-    dtype = values[0].dtype if values else dtype or ElementType.FLOAT32
-    parts = []
-    for item in items:
-        if isinstance(item, Value):
-            if item.tensor_type.static_shape not in ((), (1,)):
-                raise ShapeError(f"a value in a list of numbers must have one element, found {item.type}")
-            parts.append(item if item.shape.rank else Unsqueeze()(item, [0]))
-            continue
-        numbers = PythonNumbers.of([item.item() if isinstance(item, np.generic) else item])
-        if numbers is None or numbers.shape != (1,) or not (dtype is ElementType.DYNAMIC or numbers.fit(dtype)):
-            raise InputTypeError(f"a list of {dtype} cannot hold {item!r}")
-        parts.append(as_value(numbers, None if dtype is ElementType.DYNAMIC else dtype))
+    if values:
+        dtype = values[0].dtype
+    elif dtype is None:
+        dtype = ElementType.FLOAT32
+    parts = [_as_vector_of_one(item, dtype) for item in items]
     return Concat(axis=0)(*parts) if len(parts) > 1 else parts[0]
 
 
+def _as_vector_of_one(item: object, dtype: ElementType) -> Value:
+    """Return one item of a list as a value of the shape `[1]`. A number or a dim takes this element type."""
+    if isinstance(item, Value):
+        if item.tensor_type.static_shape not in ((), (1,)):
+            raise ShapeError(f"a value in a list of numbers must have one element, found {item.type}")
+        return item if item.shape.rank else Unsqueeze()(item, [0])
+    is_any_type = dtype is ElementType.DYNAMIC
+    numbers = PythonNumbers.of([item.item() if isinstance(item, np.generic) else item])
+    if numbers is None or numbers.shape != (1,) or not (is_any_type or numbers.fit(dtype)):
+        raise InputTypeError(f"a list of {dtype} cannot hold {item!r}")
+    return as_value(numbers, None if is_any_type else dtype)
+
+
+# The table of operations.
+
+_SINGLE_OPS = (Add, Sub, Mul, Div, MatMul, Neg, Abs, Equal, Less, LessOrEqual, Greater, GreaterOrEqual)
+
 _OPERATIONS: dict[str, Callable[..., Value]] = {
-    **{kind.__name__: functools.partial(_apply, kind()) for kind in _PLAIN},
-    **{on_bools.__name__: functools.partial(_logical, on_bools(), on_integers()) for on_bools, on_integers in _LOGICAL},
-    **{each.__name__: each for each in (power, remainder, floor_divide, astype, reshape, transpose, vector, index)},
+    **{op_class.__name__: functools.partial(_apply, op_class()) for op_class in _SINGLE_OPS},
+    "And": functools.partial(_apply_logical, And(), BitwiseAnd()),
+    "Or": functools.partial(_apply_logical, Or(), BitwiseOr()),
+    "Xor": functools.partial(_apply_logical, Xor(), BitwiseXor()),
+    "Not": functools.partial(_apply_logical, Not(), BitwiseNot()),
+    "power": _power,
+    "remainder": _remainder,
+    "floor_divide": _floor_divide,
+    "astype": _astype,
+    "reshape": _reshape,
+    "transpose": _transpose,
+    "index": build_subscript,
 }
 
 
 def get_operation(name: str) -> Callable[..., Value]:
+    """Return the function that builds an operation, such as `"Add"` or `"reshape"`, from its operands."""
     return _OPERATIONS[name]

@@ -1,4 +1,13 @@
-"""nGraph's pooling nodes: its constructors, getters and setters over our own ops."""
+"""nGraph's pooling classes, which `ops.v1`, `ops.v8`, `ops.v14` and `ops.v16` export.
+
+nGraph is the graph library of OpenVINO. There, one mutable object is both the op and the node: its constructor takes
+the input, and it has a getter and a setter for each attribute. In opgraph an op is immutable and apart from its node,
+so each version of a pooling takes two classes:
+
+- The op, such as `_MaxPoolOpV8`, is a subclass of the built-in `MaxPool` or `AvgPool`. `NGraphPool` makes it behave as
+  OpenVINO does in the corners where that differs from ONNX.
+- The node, such as `MaxPoolV8`, is a subclass of `Node` with nGraph's interface. A setter gives it a new op.
+"""
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -16,34 +25,39 @@ from opgraph.ops.pooling.sliding import AvgPool, MaxPool, Pool
 from opgraph.types import ElementType
 from opgraph.types.element_type import DTypeLike
 
-_WINDOW = ("strides", "pads_begin", "pads_end", "kernel", "rounding_type", "auto_pad")
+_WINDOW_ATTRIBUTES = ("strides", "pads_begin", "pads_end", "kernel", "rounding_type", "auto_pad")
 _Sizes = Sequence[int]
 _Size = TypeVar("_Size", Dim, int)
 
 
 class _RoundedUpSameWindow(Window):
-    """OpenVINO's SAME padding under ceil. It pads as for floor, and then rounds the number of windows up.
+    """A window with SAME padding and ceil rounding as OpenVINO has it: padded as for floor, and then rounded up.
 
-    Where the stride exceeds the kernel, that may add a window which lies past the end of the input.
+    Where the stride exceeds the kernel, that may add a window which lies past the end of the input. With a size of 3, a
+    kernel of 1 and a stride of 3, an ordinary SAME window has one output, and this one has two.
     """
 
     def overhangs(self) -> list[int]:
         return [stride - 1 if stride > extent else 0 for stride, extent in zip(self.strides, self.extents)]
 
     def counts(self, sizes: Sequence[_Size]) -> list[_Size]:
-        sides = zip(sizes, self.strides, self.extents)
-        return [(size + (stride - 1 + max(stride - extent, 0))) // stride for size, stride, extent in sides]
+        counts = []
+        for size, stride, extent in zip(sizes, self.strides, self.extents):
+            gap = max(stride - extent, 0)  # So many inputs lie unread between two windows.
+            counts.append((size + (gap + stride - 1)) // stride)  # This is `ceil((size + gap) / stride)`.
+        return counts
 
     def pads(self, sizes: Iterable[DimLike]) -> tuple[list[Dim], list[Dim]]:
+        """Return the pads of an ordinary SAME window, which the extra window does not change."""
         return Window(self.kernel, self.strides, self.dilations, auto_pad=self.auto_pad).pads(sizes)
 
 
 class NGraphPool(Pool):
-    """A pooling that shows only the attributes of one of nGraph's versions, and means what it does in OpenVINO."""
+    """The base of the ops behind nGraph's nodes. It follows OpenVINO's rules where they differ from ONNX's."""
 
     @cached_property
     def window(self) -> Window:
-        """The sliding window."""
+        """The sliding window, with the extra output that OpenVINO may give for SAME padding under ceil rounding."""
         window = self.window_for(self.kernel, self.rounding_type)
         has_gaps = any(stride > extent for stride, extent in zip(window.strides, window.extents))
         if window.is_same and has_gaps and self.rounding_type is RoundingType.CEIL:
@@ -51,10 +65,11 @@ class NGraphPool(Pool):
         return window
 
     def _output_sizes(self, ctx: Context, sizes: Sequence[Dim]) -> list[Dim]:
-        return self.window.fit(ctx, sizes)  # OpenVINO checks that the window fits
+        return self.window.fit(ctx, sizes)  # Unlike ONNX Runtime, OpenVINO checks that the window fits.
 
     @property
     def name(self) -> str:
+        """The op's name in nGraph, which is the same for every version."""
         return "MaxPool" if isinstance(self, MaxPool) else "AvgPool"
 
     def validate(self) -> None:
@@ -65,136 +80,185 @@ class NGraphPool(Pool):
             raise InvalidAttributeError(f"rounding type ceil_torch needs version 14, found version {self.version}")
 
 
-class _MaxPool1(MaxPool, NGraphPool):
-    exposed_attributes = _WINDOW
+# The op of each version. `exposed_attributes` lists what a visitor sees of it; the other fields keep their defaults.
 
 
-class _MaxPool8(MaxPool, NGraphPool):
+class _MaxPoolOpV1(MaxPool, NGraphPool):
+    exposed_attributes = _WINDOW_ATTRIBUTES
+
+
+class _MaxPoolOpV8(MaxPool, NGraphPool):
     version = 8
-    exposed_attributes = (*_WINDOW, "dilations", "index_element_type", "axis")
+    exposed_attributes = (*_WINDOW_ATTRIBUTES, "dilations", "index_element_type", "axis")
     with_indices: bool = True
 
 
-class _MaxPool14(_MaxPool8):
+class _MaxPoolOpV14(_MaxPoolOpV8):
     version = 14
 
 
-class _AvgPool1(AvgPool, NGraphPool):
-    exposed_attributes: ClassVar[tuple[str, ...]] = (*_WINDOW, "exclude_pad")
+class _AvgPoolOpV1(AvgPool, NGraphPool):
+    exposed_attributes: ClassVar[tuple[str, ...]] = (*_WINDOW_ATTRIBUTES, "exclude_pad")
 
     @property
     def counts_overhang(self) -> bool:
-        """If it counts pads and has any, OpenVINO divides by the whole kernel, even where ceil runs past the pads."""
+        """Whether the zeros count to the end of the window, where ceil rounding takes it past the pads.
+
+        If OpenVINO counts pads, and there are any, it divides by the size of the whole kernel.
+        """
         window = self.window
         is_padded = any((*window.pads_begin, *window.pads_end))
         return not self.exclude_pad and is_padded and self.rounding_type is not RoundingType.FLOOR
 
 
-class _AvgPool14(_AvgPool1):
+class _AvgPoolOpV14(_AvgPoolOpV1):
     version = 14
 
 
-class _AvgPool16(_AvgPool1):
+class _AvgPoolOpV16(_AvgPoolOpV1):
     version = 16
-    exposed_attributes = (*_AvgPool1.exposed_attributes, "dilations")
+    exposed_attributes = (*_AvgPoolOpV1.exposed_attributes, "dilations")
+
+
+# The node classes.
 
 
 class PoolNode(Node):
-    """Built without `arg`, a node waits to be filled by a visitor and given its input by `set_arguments`."""
+    """The base of nGraph's pooling nodes, with the getters and setters that all of them have.
+
+    A setter checks little, so that a node may pass through an inconsistent state, such as a kernel of three axes with
+    strides for two. The error comes when a type is next read, or from `validate_and_infer_types`.
+
+    A node that is built without `arg` is empty. Fill it with `visit_attributes`, and give it its input with
+    `set_arguments`.
+    """
 
     __slots__ = ()
     op_class: ClassVar[type[Pool]]
+    """The class of the op that such a node applies."""
 
-    def _build(self, arg: object, name: str, **attributes: Any) -> None:
-        super().__init__(self.op_class(**attributes), [] if arg is None else [arg], name=name, lazy=arg is None)
+    def _initialize_pool(self, arg: object, name: str, **attributes: Any) -> None:
+        """Set up the node with an op of `op_class`. Without an input it is lazy, so that nothing is checked yet."""
+        inputs = [] if arg is None else [arg]
+        super().__init__(self.op_class(**attributes), inputs, name=name, lazy=arg is None)
 
     @property
     def _fields(self) -> dict[str, Any]:
         return self.op.field_values()
 
     def _set(self, **changes: object) -> None:
+        """Replace the node's op, which is immutable, by a copy with these attributes changed."""
         self.op = self.op.evolve(**changes)
 
-    def _pads(self) -> list[list[Dim | int]]:
+    def _resolved_pads(self) -> tuple[list[Dim | int], list[Dim | int]]:
+        """Return the pads at the beginning and at the end: those that `auto_pad` gives if the input's rank is known."""
         op = cast(Pool, self.op)
         if op.auto_pad is PadType.EXPLICIT or not self.inputs or self.inputs[0].shape.rank is None:
-            return [list(op.pads_begin), list(op.pads_end)]
-        return [list(unwrap_static(side)) for side in op.window.pads(self.inputs[0].shape.dims[2:])]
+            return list(op.pads_begin), list(op.pads_end)
+        begin, end = op.window.pads(self.inputs[0].shape.dims[2:])
+        return list(unwrap_static(begin)), list(unwrap_static(end))
 
     def get_kernel(self) -> list[int]:
-        """The window's size."""
+        """Return the size of the window along each spatial axis."""
         return list(self._fields["kernel"])
 
     def set_kernel(self, kernel: _Sizes) -> None:
-        """Set the window's size."""
+        """Set the size of the window along each spatial axis."""
         self._set(kernel=kernel)
 
     def get_strides(self) -> list[int]:
-        """The steps between windows."""
+        """Return the distance from one window to the next, along each spatial axis."""
         return list(self._fields["strides"])
 
     def set_strides(self, strides: _Sizes) -> None:
-        """Set the steps between windows."""
+        """Set the distance from one window to the next, along each spatial axis."""
         self._set(strides=strides)
 
     def get_pads_begin(self) -> list[Dim | int]:
-        """The pads before each axis. Under auto-pad they are resolved, to formulas if they depend on a symbol."""
-        return self._pads()[0]
+        """Return the pads before each spatial axis.
+
+        Under `auto_pad` these are the pads that result for the node's input. One that depends on a symbolic size is a
+        formula.
+        """
+        return self._resolved_pads()[0]
 
     def set_pads_begin(self, pads_begin: _Sizes) -> None:
-        """Set the pads before each axis."""
+        """Set the pads before each spatial axis. They apply only while `auto_pad` is `EXPLICIT`."""
         self._set(pads_begin=pads_begin)
 
     def get_pads_end(self) -> list[Dim | int]:
-        """The pads after each axis, resolved as in `get_pads_begin`."""
-        return self._pads()[1]
+        """Return the pads after each spatial axis, with `auto_pad` resolved as in `get_pads_begin`."""
+        return self._resolved_pads()[1]
 
     def set_pads_end(self, pads_end: _Sizes) -> None:
-        """Set the pads after each axis."""
+        """Set the pads after each spatial axis. They apply only while `auto_pad` is `EXPLICIT`."""
         self._set(pads_end=pads_end)
 
-    set_adding_above = set_pads_end
+    set_adding_above = set_pads_end  # nGraph has the setter under this name too.
 
     def get_auto_pad(self) -> PadType:
-        """How the pads are chosen."""
+        """Return the `PadType`, which says how the pads are chosen."""
         return PadType(self._fields["auto_pad"])
 
     def set_auto_pad(self, auto_pad: PadType | str) -> None:
-        """Set how the pads are chosen."""
+        """Set how the pads are chosen, as a `PadType` or its name, such as `"same_upper"`."""
         self._set(auto_pad=auto_pad)
 
     def get_rounding_type(self) -> RoundingType:
-        """How the output size is rounded."""
+        """Return the `RoundingType`, which says whether a last, partial window is kept."""
         return RoundingType(self._fields["rounding_type"])
 
     def set_rounding_type(self, rounding_type: RoundingType | str) -> None:
-        """Set how the output size is rounded."""
+        """Set whether a last, partial window is kept, as a `RoundingType` or its name, such as `"ceil"`."""
         self._set(rounding_type=rounding_type)
 
 
-class _Dilated(PoolNode):
+class _DilatedPoolNode(PoolNode):
+    """A pooling node of a version that has dilations."""
+
     __slots__ = ()
 
     def get_dilations(self) -> list[int]:
-        """The steps within a window."""
+        """Return the distance between the elements that one window reads, along each spatial axis."""
         return list(self._fields["dilations"] or (1,) * len(self._fields["kernel"]))
 
     def set_dilations(self, dilations: _Sizes) -> None:
-        """Set the steps within a window."""
+        """Set the distance between the elements that one window reads, along each spatial axis."""
         self._set(dilations=dilations)
 
 
-def _window(
+def _window_attributes(
     strides: _Sizes, begin: _Sizes, end: _Sizes, kernel: _Sizes, rounding: RoundingType | str, auto_pad: PadType | str
 ) -> dict[str, object]:
-    return dict(zip(_WINDOW, (strides, begin, end, kernel, rounding, auto_pad)))
+    """Return the constructor arguments that every version has, under the names of the op's fields."""
+    return dict(zip(_WINDOW_ATTRIBUTES, (strides, begin, end, kernel, rounding, auto_pad)))
 
 
 class MaxPoolV1(PoolNode):
-    """Max pooling."""
+    """A node that takes the greatest element of each window, as nGraph's `v1::MaxPool` does.
+
+    Args:
+        arg: The input, `[batch, channels, *spatial]`. Without it, the node is left for a visitor to fill.
+        strides: The distance from one window to the next, along each spatial axis.
+        pads_begin: The pads before each spatial axis.
+        pads_end: The pads after each spatial axis.
+        kernel: The size of the window.
+        rounding_mode: A `RoundingType` or its name: `FLOOR` or `CEIL`.
+        auto_pad: A `PadType` or its name. Unless it is `EXPLICIT`, the given pads are ignored.
+        name: The name of the node.
+
+    Example:
+        >>> x = og.parameter("x", "float32", [1, 3, 5])
+        >>> pool = ops.v1.MaxPool(x, strides=[2], kernel=[2])
+        >>> print(pool.outputs[0].shape)
+        [1, 3, 2]
+        >>> pool.set_rounding_type("ceil")
+        >>> print(pool.outputs[0].shape)
+        [1, 3, 3]
+    """
 
     __slots__ = ()
-    op_class = _MaxPool1
+    op_class = _MaxPoolOpV1
 
     def __init__(
         self,
@@ -208,14 +272,37 @@ class MaxPoolV1(PoolNode):
         *,
         name: str = "",
     ) -> None:
-        self._build(arg, name, **_window(strides, pads_begin, pads_end, kernel, rounding_mode, auto_pad))
+        window = _window_attributes(strides, pads_begin, pads_end, kernel, rounding_mode, auto_pad)
+        self._initialize_pool(arg, name, **window)
 
 
-class MaxPoolV8(_Dilated):
-    """Max pooling with dilations. A second output has each maximum's position in the input flattened from `axis`."""
+class MaxPoolV8(_DilatedPoolNode):
+    """A node that takes the greatest element of each window, as nGraph's `v8::MaxPool` does.
+
+    This version adds dilations, and a second output with the index of each maximum.
+
+    Args:
+        arg: The input, `[batch, channels, *spatial]`. Without it, the node is left for a visitor to fill.
+        strides: The distance from one window to the next, along each spatial axis.
+        dilations: The distance between the elements that one window reads.
+        pads_begin: The pads before each spatial axis.
+        pads_end: The pads after each spatial axis.
+        kernel: The size of the window.
+        rounding_mode: A `RoundingType` or its name: `FLOOR` or `CEIL`.
+        auto_pad: A `PadType` or its name. Unless it is `EXPLICIT`, the given pads are ignored.
+        index_element_type: The element type of the indices: int32 or int64.
+        axis: An index counts through the input flattened from this axis on.
+        name: The name of the node.
+
+    Example:
+        >>> x = og.parameter("x", "float32", [1, 3, 5])
+        >>> values, indices = ops.v8.MaxPool(x, kernel=[2], dilations=[2]).outputs
+        >>> print(values.type, indices.type)
+        float32[1, 3, 3] int64[1, 3, 3]
+    """
 
     __slots__ = ()
-    op_class = _MaxPool8
+    op_class = _MaxPoolOpV8
 
     def __init__(
         self,
@@ -232,11 +319,13 @@ class MaxPoolV8(_Dilated):
         *,
         name: str = "",
     ) -> None:
-        window = _window(strides, pads_begin, pads_end, kernel, rounding_mode, auto_pad)
-        self._build(arg, name, **window, dilations=dilations, index_element_type=index_element_type, axis=axis)
+        window = _window_attributes(strides, pads_begin, pads_end, kernel, rounding_mode, auto_pad)
+        self._initialize_pool(
+            arg, name, **window, dilations=dilations, index_element_type=index_element_type, axis=axis
+        )
 
     def get_index_element_type(self) -> ElementType:
-        """The element type of the indices."""
+        """Return the element type of the indices."""
         return ElementType(self._fields["index_element_type"])
 
     def set_index_element_type(self, index_element_type: DTypeLike) -> None:
@@ -244,38 +333,80 @@ class MaxPoolV8(_Dilated):
         self._set(index_element_type=index_element_type)
 
     def get_axis(self) -> int:
-        """The first axis that the indices count through."""
+        """Return the first axis that the indices count through."""
         return int(self._fields["axis"])
 
     def set_axis(self, axis: int) -> None:
-        """Set the first axis that the indices count through."""
+        """Set the first axis that the indices count through: 0 for the whole input, or 2 for each channel."""
         self._set(axis=axis)
 
 
 class MaxPoolV14(MaxPoolV8):
-    """As version 8, with `CEIL_TORCH` rounding."""
+    """A node that takes the greatest element of each window, and its index, as nGraph's `v14::MaxPool` does.
+
+    This version adds `CEIL_TORCH` rounding, which drops a last window that would start in the end padding.
+
+    Args:
+        arg: The input, `[batch, channels, *spatial]`. Without it, the node is left for a visitor to fill.
+        strides: The distance from one window to the next, along each spatial axis.
+        dilations: The distance between the elements that one window reads.
+        pads_begin: The pads before each spatial axis.
+        pads_end: The pads after each spatial axis.
+        kernel: The size of the window.
+        rounding_mode: A `RoundingType` or its name: `FLOOR`, `CEIL` or `CEIL_TORCH`.
+        auto_pad: A `PadType` or its name. Unless it is `EXPLICIT`, the given pads are ignored.
+        index_element_type: The element type of the indices: int32 or int64.
+        axis: An index counts through the input flattened from this axis on.
+        name: The name of the node.
+
+    Example:
+        >>> x = og.parameter("x", "float32", [1, 3, 5])
+        >>> pool = ops.v14.MaxPool(x, [2], [1], [1], [1], [2], "ceil_torch")
+        >>> print(pool.outputs[0].shape)
+        [1, 3, 3]
+    """
 
     __slots__ = ()
-    op_class = _MaxPool14
+    op_class = _MaxPoolOpV14
 
 
-class _Averaging(PoolNode):
+class _AvgPoolNode(PoolNode):
+    """An average pooling node of any version."""
+
     __slots__ = ()
 
     def get_exclude_pad(self) -> bool:
-        """Whether pads are left out of the mean."""
+        """Return whether pads are left out of the mean, rather than counted as zeros."""
         return bool(self._fields["exclude_pad"])
 
     def set_exclude_pad(self, exclude_pad: bool) -> None:
-        """Set whether pads are left out of the mean."""
+        """Set whether pads are left out of the mean, rather than counted as zeros."""
         self._set(exclude_pad=exclude_pad)
 
 
-class AvgPoolV1(_Averaging):
-    """Average pooling."""
+class AvgPoolV1(_AvgPoolNode):
+    """A node that takes the mean of each window, as nGraph's `v1::AvgPool` does.
+
+    Args:
+        arg: The input, `[batch, channels, *spatial]`. Without it, the node is left for a visitor to fill.
+        strides: The distance from one window to the next, along each spatial axis.
+        pads_begin: The pads before each spatial axis.
+        pads_end: The pads after each spatial axis.
+        kernel: The size of the window.
+        exclude_pad: Whether pads are left out of the mean, rather than counted as zeros.
+        rounding_mode: A `RoundingType` or its name: `FLOOR` or `CEIL`.
+        auto_pad: A `PadType` or its name. Unless it is `EXPLICIT`, the given pads are ignored.
+        name: The name of the node.
+
+    Example:
+        >>> x = og.parameter("x", "float32", [1, 3, 5])
+        >>> pool = ops.v1.AvgPool(x, strides=[1], kernel=[4], auto_pad="same_upper")
+        >>> pool.get_pads_begin(), pool.get_pads_end()
+        ([1], [2])
+    """
 
     __slots__ = ()
-    op_class = _AvgPool1
+    op_class = _AvgPoolOpV1
 
     def __init__(
         self,
@@ -290,22 +421,60 @@ class AvgPoolV1(_Averaging):
         *,
         name: str = "",
     ) -> None:
-        window = _window(strides, pads_begin, pads_end, kernel, rounding_mode, auto_pad)
-        self._build(arg, name, **window, exclude_pad=exclude_pad)
+        window = _window_attributes(strides, pads_begin, pads_end, kernel, rounding_mode, auto_pad)
+        self._initialize_pool(arg, name, **window, exclude_pad=exclude_pad)
 
 
 class AvgPoolV14(AvgPoolV1):
-    """As version 1, with `CEIL_TORCH` rounding."""
+    """A node that takes the mean of each window, as nGraph's `v14::AvgPool` does.
+
+    This version adds `CEIL_TORCH` rounding, which drops a last window that would start in the end padding.
+
+    Args:
+        arg: The input, `[batch, channels, *spatial]`. Without it, the node is left for a visitor to fill.
+        strides: The distance from one window to the next, along each spatial axis.
+        pads_begin: The pads before each spatial axis.
+        pads_end: The pads after each spatial axis.
+        kernel: The size of the window.
+        exclude_pad: Whether pads are left out of the mean, rather than counted as zeros.
+        rounding_mode: A `RoundingType` or its name: `FLOOR`, `CEIL` or `CEIL_TORCH`.
+        auto_pad: A `PadType` or its name. Unless it is `EXPLICIT`, the given pads are ignored.
+        name: The name of the node.
+
+    Example:
+        >>> x = og.parameter("x", "float32", [1, 3, 5])
+        >>> pool = ops.v14.AvgPool(x, [2], [1], [1], [2], rounding_mode="ceil_torch")
+        >>> print(pool.outputs[0].shape)
+        [1, 3, 3]
+    """
 
     __slots__ = ()
-    op_class = _AvgPool14
+    op_class = _AvgPoolOpV14
 
 
-class AvgPoolV16(_Averaging, _Dilated):
-    """As version 14, with dilations."""
+class AvgPoolV16(_AvgPoolNode, _DilatedPoolNode):
+    """A node that takes the mean of each window, as nGraph's `v16::AvgPool` does. This version adds dilations.
+
+    Args:
+        arg: The input, `[batch, channels, *spatial]`. Without it, the node is left for a visitor to fill.
+        strides: The distance from one window to the next, along each spatial axis.
+        dilations: The distance between the elements that one window reads.
+        pads_begin: The pads before each spatial axis.
+        pads_end: The pads after each spatial axis.
+        kernel: The size of the window.
+        exclude_pad: Whether pads are left out of the mean, rather than counted as zeros.
+        rounding_mode: A `RoundingType` or its name: `FLOOR`, `CEIL` or `CEIL_TORCH`.
+        auto_pad: A `PadType` or its name. Unless it is `EXPLICIT`, the given pads are ignored.
+        name: The name of the node.
+
+    Example:
+        >>> x = og.parameter("x", "float32", [1, 3, 5])
+        >>> print(ops.v16.AvgPool(x, kernel=[2], dilations=[3]).outputs[0].shape)
+        [1, 3, 2]
+    """
 
     __slots__ = ()
-    op_class = _AvgPool16
+    op_class = _AvgPoolOpV16
 
     def __init__(
         self,
@@ -321,8 +490,8 @@ class AvgPoolV16(_Averaging, _Dilated):
         *,
         name: str = "",
     ) -> None:
-        window = _window(strides, pads_begin, pads_end, kernel, rounding_mode, auto_pad)
-        self._build(arg, name, **window, exclude_pad=exclude_pad, dilations=dilations)
+        window = _window_attributes(strides, pads_begin, pads_end, kernel, rounding_mode, auto_pad)
+        self._initialize_pool(arg, name, **window, exclude_pad=exclude_pad, dilations=dilations)
 
 
 NODE_CLASSES: dict[tuple[str, int], type[PoolNode]] = {
@@ -333,3 +502,4 @@ NODE_CLASSES: dict[tuple[str, int], type[PoolNode]] = {
     ("AvgPool", 14): AvgPoolV14,
     ("AvgPool", 16): AvgPoolV16,
 }
+"""The node class for each op name and each opset in which that op changed."""
