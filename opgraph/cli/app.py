@@ -1,24 +1,40 @@
-"""The commands. One is imported only when it is called, so that listing them needs none of the library."""
+"""The entry point of the command line: picks the command, runs it, and turns errors into an exit status.
+
+Importing the library takes far longer than printing the list of commands. So this module knows each command only by its
+name and summary, and imports the rest inside the functions that need it.
+"""
 
 import importlib
-from collections.abc import Sequence
+import io
+import os
+import sys
+from collections.abc import Callable, Sequence
 from typing import Annotated, NamedTuple
 
 import typer
 
 from opgraph import __version__
+from opgraph.errors import OpgraphError, UsageError
+
+_EXIT_FAILURE = 1
+_EXIT_USAGE = 2
+# Shells report a process that a signal has ended as 128 plus the number of the signal, here SIGINT and SIGPIPE.
+_EXIT_INTERRUPTED = 130
+_EXIT_BROKEN_PIPE = 141
 
 
 class _Command(NamedTuple):
-    module: str  # which has a function of the command's name
-    summary: str
+    """An entry of the table of commands."""
+
+    module: str  # The module in `opgraph.cli.commands` that has a function of the command's name.
+    summary: str  # The command's line in `opgraph --help`.
 
 
 _COMMANDS = {
     "info": _Command("info", "What there is to know of a model, on one screen."),
     "shapes": _Command("shapes", "Every tensor's shape, as formulas of the input sizes."),
     "sizes": _Command("sizes", "Which input sizes the model accepts."),
-    "explain": _Command("explain", "Where each dim of a tensor comes from."),
+    "explain": _Command("sizes", "Where each dim of a tensor comes from."),
     "cost": _Command("cost", "Parameters, multiply-accumulates and memory."),
     "field": _Command("field", "Receptive fields, and how to cut an input into tiles."),
     "diff": _Command("diff", "Compare two models, and find where they part."),
@@ -34,31 +50,93 @@ _COMMANDS = {
 }
 
 
-def app_for(arguments: Sequence[str]) -> typer.Typer:
-    """The program, with the real command for any that the arguments may call, and only a line for the others."""
-    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-    app.callback(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})(_options)
-    is_called_first = bool(arguments) and arguments[0] in _COMMANDS
-    for name in arguments[:1] if is_called_first else _COMMANDS:
-        module, summary = _COMMANDS[name]
-        if name in arguments:
-            from opgraph.cli.loading import with_loading
-            from opgraph.cli.output import showing_progress
+def main(arguments: list[str] | None = None) -> int:
+    """Run a command of the `opgraph` program in this process.
 
-            command = getattr(importlib.import_module(f"opgraph.cli.commands.{module}"), name)
-            app.command(name, short_help=summary)(with_loading(showing_progress()(command)))
-        else:
-            app.command(name, short_help=summary)(lambda: None)
+    A problem with the model, the arguments or a custom op is reported on stderr rather than raised.
+
+    Args:
+        arguments: The words after `opgraph`, such as `["info", "model.onnx"]`. The default is `sys.argv[1:]`.
+
+    Returns:
+        The exit status: 0 for success, 1 if the model or the sizes are at fault, and 2 for wrong usage.
+    """
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A model's names may have characters that the terminal's encoding lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        try:
+            app = _build_app(sys.argv[1:] if arguments is None else arguments)
+            app(arguments, prog_name="opgraph")
+        finally:
+            sys.stdout.flush()  # A closed pipe must fail here, where the error is handled.
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    except KeyboardInterrupt:
+        return _EXIT_INTERRUPTED
+    except BrokenPipeError:
+        # Python flushes stdout again as it exits, and would complain about the pipe.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _EXIT_BROKEN_PIPE
+    except Exception as error:
+        if not _report_error(error):
+            raise
+        return _EXIT_USAGE if isinstance(error, UsageError) else _EXIT_FAILURE
+    return 0
+
+
+def _report_error(error: Exception) -> bool:
+    """Print an error in one line and return True, or return False for a bug in opgraph, which needs a traceback."""
+    from opgraph.cli.output import warn
+    from opgraph.cli.plugins import locate_in_custom_op
+
+    if isinstance(error, OpgraphError):
+        advice = f"; to go on without that pass, add --skip {error.failed_pass}" if error.failed_pass else ""
+        warn(f"error: {error}{advice}")
+        return True
+    if isinstance(error, MemoryError):
+        warn("error: out of memory")
+        return True
+    location = locate_in_custom_op(error)
+    if location is None:
+        return False
+    warn(f"error: {location}: {type(error).__name__}: {error}")
+    return True
+
+
+def _build_app(arguments: Sequence[str]) -> typer.Typer:
+    """Return a Typer application that has just enough commands to handle these arguments.
+
+    If the first argument names a command, that command is the only one. Otherwise Typer may have to list them all, so
+    each that the arguments do not mention is registered as an empty function with its summary.
+    """
+    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app.callback(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})(_global_options)
+    starts_with_command = bool(arguments) and arguments[0] in _COMMANDS
+    names = arguments[:1] if starts_with_command else _COMMANDS
+    for name in names:
+        function = _import_command(name) if name in arguments else lambda: None
+        app.command(name, short_help=_COMMANDS[name].summary)(function)
     return app
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
+def _import_command(name: str) -> Callable[..., None]:
+    """Import a command's function, and wrap it with the shared options and with progress bars."""
+    from opgraph.cli.options import with_load_options
+    from opgraph.cli.output import showing_progress
+
+    module = importlib.import_module(f"opgraph.cli.commands.{_COMMANDS[name].module}")
+    return with_load_options(showing_progress()(getattr(module, name)))
+
+
+def _print_version(requested: bool) -> None:
+    if requested:
         print(f"opgraph {__version__}")
         raise typer.Exit
 
 
-def _options(
+# The options that come before a command. The docstring is the text of `opgraph --help`.
+def _global_options(
     version: Annotated[
         bool, typer.Option("--version", is_eager=True, callback=_print_version, help="Print the version.")
     ] = False,

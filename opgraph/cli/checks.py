@@ -1,41 +1,141 @@
-"""What `diff` and the `--check` options share: the user's word on sizes, and the advice after a comparison."""
+"""The checks that stop a command from writing a file, and helpers for reporting a comparison of two models.
 
+A command writes nothing in three cases:
+
+- The output is a file that the command reads (`refuse_to_overwrite_inputs`).
+- The user's `--input`, `--set` or `--value` leave a model that cannot run (`require_runnable`).
+- `--check` has not shown that the new model computes the same as the old one (`require_same`).
+"""
+
+import math
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 
-from opgraph.cli.loading import Loading
-from opgraph.comparison import Comparison, Trial
+from opgraph.analysis import valid_sizes
+from opgraph.cli.loading import LoadOptions
+from opgraph.comparison import Comparison, Difference, Trial
 from opgraph.comparison.inputs.repeated_labels import repeated_labels
-from opgraph.errors import EvaluationError
+from opgraph.errors import EvaluationError, InputTypeError, ShapeError, UsageError
+from opgraph.formats.side_files import is_same_file, side_files_of
 from opgraph.graph import Graph
 
+# The names of the command functions' parameters that hold paths. `source` is missing from the inputs on purpose: a
+# command that changes a model (`IN OUT`) may replace that model.
+_OUTPUT_PARAMETERS = ("target", "output", "draw")
+_INPUT_PARAMETERS = ("model", "arrays", "values", "op_files")
+_MODEL_PARAMETERS = ("source", "model")
 
-def stated_labels(graph: Graph, loading: Loading) -> list[str]:
-    """The labels that the user has put on several axes of one input, as in `--input x=N,3,S,S` or `--set W=H`."""
-    shapes = [text.rpartition("=")[2] for text in loading.inputs or ()]
-    formulas = [formula for text in loading.sets or () for formula in re.findall(r"=([^=,]*)", text)]
-    words = {word for text in (*shapes, *formulas) for word in re.findall(r"\w+", text)}
+
+def refuse_to_overwrite_inputs(arguments: Mapping[str, object]) -> None:
+    """Raise a UsageError if a command's output is one of its inputs, or is the external data file of an input model.
+
+    `arguments` holds the command's arguments by the names of its function's parameters.
+    """
+    outputs = [path for path in _paths_in(arguments, _OUTPUT_PARAMETERS) if os.path.exists(path)]
+    if not outputs:
+        return
+    inputs = list(_paths_in(arguments, _INPUT_PARAMETERS))
+    for model in _paths_in(arguments, _MODEL_PARAMETERS):
+        inputs += side_files_of(model)
+    for output in outputs:
+        if any(is_same_file(output, path) for path in inputs):
+            raise UsageError(f"{output}: the command reads this file, so it cannot be the output; choose another name")
+
+
+def _paths_in(arguments: Mapping[str, object], parameters: Sequence[str]) -> Iterator[Path]:
+    """Yield every path that the arguments of these parameters may stand for."""
+    for parameter in parameters:
+        argument = arguments.get(parameter)
+        items: Iterable[object] = argument if isinstance(argument, list) else [argument]
+        for item in items:
+            if isinstance(item, Path):
+                yield item
+            elif isinstance(item, str):
+                # In `NAME=FILE` both parts may contain `=`, so the path may start after any of them.
+                yield Path(item)
+                for match in re.finditer("=", item):
+                    yield Path(item[match.end() :])
+
+
+def require_runnable(graph: Graph, loading: LoadOptions) -> None:
+    """Raise if `--input`, `--set` or `--value` was given, and the graph is certain to fail at every remaining size.
+
+    Without those options nothing is checked, so that a model with a shape error of its own can still be converted.
+    """
+    options: list[str] = []
+    for option, texts in ("--input", loading.inputs), ("--set", loading.sets), ("--value", loading.values):
+        options += (f"{option} {text}" for text in texts or ())
+    if not options:
+        return
+    refusal = f"nothing was written, as the model cannot run with {' '.join(options)}"
+    try:
+        graph.infer()
+        valid = valid_sizes(graph)
+    except (ShapeError, InputTypeError) as error:
+        raise error.add_location(refusal) from None
+    # With no sizes given, the question is whether any sizes work. None means "not sure", which is no reason to refuse.
+    if valid.accepts({}) is False:
+        violations = valid.violations({})
+        if violations:
+            raise ShapeError(violations[0].reason).add_location(violations[0].node).add_location(refusal)
+        raise ShapeError("no input sizes meet all that its nodes require").add_location(refusal)
+
+
+def require_same(comparison: Comparison, context: str, remedy: str) -> None:
+    """Raise an EvaluationError unless the comparison for `--check` has shown that two models agree.
+
+    Args:
+        comparison: The result of the comparison.
+        context: The words that introduce a difference in the message, such as "after the change".
+        remedy: What the user can do if the comparison is inconclusive.
+    """
+    if comparison.same:
+        return
+    if comparison.verdict == "inconclusive":
+        reasons = "; ".join(comparison.inconclusive)
+        raise EvaluationError(f"nothing was written, as the check is inconclusive: {reasons}; {remedy}")
+    lines = str(comparison).splitlines()
+    if comparison.trials and comparison.trials[-1].unequal_labels:
+        lines.append("give each axis a name of its own with --input, or one name to those that are always equal")
+    raise EvaluationError(f"nothing was written, as {context} {'; '.join(lines)}")
+
+
+def labels_stated_by_user(graph: Graph, loading: LoadOptions) -> list[str]:
+    """Return the dim names that the user has put on several axes of one input, by `--input x=N,3,S,S` or `--set W=H`.
+
+    Some exporters put one name on axes whose sizes may differ, so a comparison also tries such axes at unequal sizes.
+    It leaves out the names returned here, because the user has said that those axes are equal.
+    """
+    right_sides = [text.rpartition("=")[2] for text in loading.inputs or ()]
+    for text in loading.sets or ():
+        right_sides += re.findall(r"=([^=,]*)", text)
+    words = set(re.findall(r"\w+", " ".join(right_sides)))
     return [label for label in repeated_labels(graph) if label in words]
 
 
 def distinct_sizes(trials: Sequence[Trial]) -> list[dict[str, int]]:
-    """The sizes at which the models were run, once for each setting of the flags."""
-    return list({(*trial.flags.items(), *trial.sizes.items()): trial.sizes for trial in trials}.values())
+    """Return the input sizes at which the models were run, without the repeats that differ only in their data.
+
+    Sizes count again for each setting of the flags, which are the inputs whose value selects a branch.
+    """
+    by_setting = {(*trial.flags.items(), *trial.sizes.items()): trial.sizes for trial in trials}
+    return list(by_setting.values())
 
 
-def advice(has_inputs: bool) -> str:
-    """What the user can do about an inconclusive comparison."""
+def advice_if_inconclusive(has_inputs: bool) -> str:
+    """Return what the user can do about an inconclusive comparison, depending on whether `--inputs` was given."""
     return "try other --inputs, or none" if has_inputs else "give real inputs with --inputs"
 
 
-def require_same(found: Comparison, where: str, remedy: str) -> None:
-    """Raise unless a check has passed. `where` introduces a difference, and `remedy` follows an inconclusive check."""
-    if found.same:
-        return
-    if found.verdict == "inconclusive":
-        reasons = "; ".join(found.inconclusive)
-        raise EvaluationError(f"nothing was written, as the check is inconclusive: {reasons}; {remedy}")
-    lines = str(found).splitlines()
-    if found.trials and found.trials[-1].unequal_labels:
-        lines.append("give each axis a name of its own with --input, or one name to those that are always equal")
-    raise EvaluationError(f"nothing was written, as {where} {'; '.join(lines)}")
+def difference_json(difference: Difference | None) -> dict[str, object] | None:
+    """Return the JSON form of a difference between two tensors. JSON has no infinity or NaN, so those become null."""
+    if difference is None:
+        return None
+    return {
+        "tensor": difference.tensor,
+        "error": difference.error if math.isfinite(difference.error) else None,
+        "relative": difference.relative if math.isfinite(difference.relative) else None,
+        "mismatch": difference.mismatch,
+    }

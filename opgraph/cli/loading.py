@@ -1,10 +1,13 @@
-"""The options that every command shares, and loading a model under them."""
+"""Loads a model under the options that every command has: `--input`, `--set`, `--value`, `--overhang` and `--ops`.
 
-import functools
-import inspect
+The commands differ in what they do with `--set H=224`. Most put the number into the model, whose shapes then have 224
+where they had the symbol H. Those that judge sizes keep the symbol, and take the number separately. `--set` may also
+name a data-dependent size, such as `nonzero_0` for the number of results of a NonZero. That cannot be put into a model,
+so only a report can use it.
+"""
+
 import json
 import re
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
@@ -13,8 +16,7 @@ import numpy as np
 import typer
 
 from opgraph.analysis.sizes.requirements import data_dependent_symbols
-from opgraph.cli.overwriting import check_outputs
-from opgraph.cli.plugins import import_ops
+from opgraph.cli.plugins import import_custom_ops
 from opgraph.comparison.model_pair import pair_values
 from opgraph.dims import Dim
 from opgraph.errors import FormatError, UsageError, unknown_name_error
@@ -37,16 +39,16 @@ _OVERHANG = typer.Option("--overhang", help="Let a pooling window overhang a sho
 _OPS = typer.Option("--ops", metavar="FILE.py", help="Run a Python file that defines custom ops.")
 
 
-class Loaded(NamedTuple):
-    """A model, and the numbers from `--set` that were not put into it."""
+class LoadedModel(NamedTuple):
+    """A model, and the numbers from `--set` that were not put into it, by the name of their symbol."""
 
     graph: Graph
     sizes: dict[str, int]
 
 
 @attrs.frozen
-class Loading:
-    """How the user wants a model read."""
+class LoadOptions:
+    """The options that say how to load a model, as the user typed them. A repeatable option is None if it is absent."""
 
     inputs: Annotated[list[str] | None, _INPUT] = None
     sets: Annotated[list[str] | None, _SET] = None
@@ -54,138 +56,153 @@ class Loading:
     overhang: Annotated[bool, _OVERHANG] = False
     op_files: Annotated[list[Path] | None, _OPS] = None
 
-    def model(self, path: Path, name_dims: bool = False) -> Graph:
-        """The model with every option applied."""
-        graph, data_sizes = self.for_a_report(path, name_dims)
-        for name in data_sizes:
+    def load_model(self, path: Path, name_dims: bool = False) -> Graph:
+        """Load a model to write or run, with every option applied. `name_dims` is as for `load_for_report`."""
+        graph, data_sizes = self.load_for_report(path, name_dims)
+        if data_sizes:
+            name = next(iter(data_sizes))
             raise UsageError(f"--set {name}: that size depends on the data, so only a report can take it as given")
         return graph
 
-    def for_a_report(self, path: Path, name_dims: bool = True) -> Loaded:
-        """The model with every option applied, and the numbers for sizes that depend on data."""
-        graph = self._read(path, name_dims or bool(self.sets))
-        given = self._assignments(graph)
-        if own := {name: given.pop(name) for name in graph.symbols if name in given}:
-            graph.assume(own)
-        return Loaded(graph, _data_sizes(graph, given, path))
+    def load_for_report(self, path: Path, name_dims: bool = True) -> LoadedModel:
+        """Load a model with every option applied, and return it with the numbers for its data-dependent sizes.
 
-    def pair(self, first: Path, second: Path) -> tuple[Graph, Graph]:
-        """Two models. What the options name, the first must have; the second gets those that it has too."""
-        graph, other = self.model(first), Loading(overhang=self.overhang).model(second, name_dims=bool(self.sets))
-        names = {value.name for value in other.inputs}
-        values = [text for text in self.values or () if any(text.startswith(f"{name}=") for name in names)]
-        if values:
-            other.bind(dict(_value(other, text) for text in values))
-        if self.inputs or self.sets:
-            pairs = pair_values(graph.required_inputs, other.required_inputs)
-            other.reshape({y.name: x.shape for x, y in pairs if x.shape.compatible(y.shape) and not y.shape.is_static})
-        return graph, other
+        With `name_dims`, each anonymous dim of an input gets a name such as `image_2`. That also happens whenever
+        `--set` is given, since it may use those names.
+        """
+        graph = self._load_without_sets(path, name_dims or bool(self.sets))
+        assignments = self._parse_sets(graph)
+        input_sizes = {name: assignments.pop(name) for name in graph.symbols if name in assignments}
+        if input_sizes:
+            graph.assume(input_sizes)
+        return LoadedModel(graph, _check_data_sizes(graph, assignments, path))
 
-    def symbolic(self, path: Path) -> Loaded:
-        """The model with its symbols kept, and the numbers that `--set` gives them."""
-        graph = self._read(path, name_dims=True)
-        given = self._assignments(graph)
-        own = {name: given.pop(name) for name in list(given) if name in graph.symbols}
-        if formulas := {name: dim for name, dim in own.items() if not dim.is_static}:
+    def load_symbolic(self, path: Path) -> LoadedModel:
+        """Load a model with its symbols kept, and return it with the numbers that `--set` gives them.
+
+        Bounds and formulas from `--set` are still put into the model.
+        """
+        graph = self._load_without_sets(path, name_dims=True)
+        assignments = self._parse_sets(graph)
+        input_sizes = {name: assignments.pop(name) for name in list(assignments) if name in graph.symbols}
+        formulas = {name: dim for name, dim in input_sizes.items() if not dim.is_static}
+        if formulas:
             graph.assume(formulas)
-        numbers = {name: int(dim) for name, dim in own.items() if dim.is_static}
-        return Loaded(graph, numbers | _data_sizes(graph, given, path))
+        numbers = {name: int(dim) for name, dim in input_sizes.items() if dim.is_static}
+        return LoadedModel(graph, numbers | _check_data_sizes(graph, assignments, path))
 
-    def _read(self, path: Path, name_dims: bool) -> Graph:
-        import_ops(self.op_files)
+    def load_pair(self, first_path: Path, second_path: Path) -> tuple[Graph, Graph]:
+        """Load two models to compare.
+
+        The first must have every input and symbol that the options name. The second may lack some, for example because
+        it was written with those options. It gets each `--value` whose input it has, and the first model's input
+        shapes where its own are compatible and not static.
+        """
+        first = self.load_model(first_path)
+        second = LoadOptions(overhang=self.overhang).load_model(second_path, name_dims=bool(self.sets))
+        prefixes = tuple(f"{value.name}=" for value in second.inputs)
+        value_texts = [text for text in self.values or () if text.startswith(prefixes)]
+        if value_texts:
+            second.bind(dict(_parse_value(second, text) for text in value_texts))
+        if self.inputs or self.sets:
+            shapes = {}
+            for first_input, second_input in pair_values(first.required_inputs, second.required_inputs):
+                if first_input.shape.compatible(second_input.shape) and not second_input.shape.is_static:
+                    shapes[second_input.name] = first_input.shape
+            second.reshape(shapes)
+        return first, second
+
+    def _load_without_sets(self, path: Path, name_dims: bool) -> Graph:
+        """Load a model, and apply every option but `--set`."""
+        import_custom_ops(self.op_files)
         graph = load(path, overhang=self.overhang)
         if self.inputs:
-            graph.reshape(_shapes(graph, self.inputs))
+            graph.reshape(_parse_input_shapes(graph, self.inputs))
         if self.values:
-            graph.bind(dict(_value(graph, text) for text in self.values))
+            graph.bind(dict(_parse_value(graph, text) for text in self.values))
         if name_dims:
             name_anonymous_dims(graph)
         return graph
 
-    def _assignments(self, graph: Graph) -> dict[str, Dim]:
-        found = {}
-        for text in (part for group in self.sets or () for part in re.split(r",(?=[^=,()]+=)", group)):
+    def _parse_sets(self, graph: Graph) -> dict[str, Dim]:
+        """Return the dim that `--set` gives each symbol: a number, bounds, or a formula of the graph's symbols."""
+        texts = []
+        for option in self.sets or ():
+            # A comma separates assignments only before `NAME=`, so `H=max(W,8),N=1` splits in two.
+            texts += re.split(r",(?=[^=,()]+=)", option)
+        assignments = {}
+        for text in texts:
             name, separator, size = (part.strip() for part in text.rpartition("="))
             if not separator or not size:
                 raise UsageError(f"--set {text}: expected SYMBOL=VALUE, such as H=224")
+            # The size is parsed as a shape of one dim, in which -1 would pass for "unknown".
             dims = PartialShape(size)
             if dims.rank != 1 or size.startswith("-") or not dims[0].symbols <= set(graph.symbols):
                 raise UsageError(f"--set {text}: expected a size, bounds such as 1..8, or a formula of other symbols")
-            found[name] = dims[0]
-        return found
+            assignments[name] = dims[0]
+        return assignments
 
 
-def with_loading(command: Callable[..., None]) -> Callable[..., None]:
-    """Wrap a command so that typer sees the fields of `Loading` in the place of its parameter `loading`.
-
-    The wrapper also refuses to run the command if that would overwrite one of its inputs.
-    """
-    shared = inspect.signature(Loading).parameters
-
-    @functools.wraps(command)
-    def run(**arguments: object) -> None:
-        check_outputs(arguments)
-        command(loading=Loading(**{name: arguments.pop(name) for name in shared}), **arguments)  # type: ignore[arg-type]
-
-    parameters: list[inspect.Parameter] = []
-    for parameter in inspect.signature(command).parameters.values():
-        expanded = shared.values() if parameter.annotation is Loading else [parameter]
-        parameters += (each.replace(kind=each.KEYWORD_ONLY) for each in expanded)
-    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return run
-
-
-def _shapes(graph: Graph, texts: list[str]) -> dict[str, PartialShape]:
-    names = [value.name for value in graph.inputs]
-    needed = [value.name for value in graph.required_inputs]
+def _parse_input_shapes(graph: Graph, texts: list[str]) -> dict[str, PartialShape]:
+    """Return the shapes that the `--input` options declare, by the name of the input."""
+    input_names = [value.name for value in graph.inputs]
+    required_names = [value.name for value in graph.required_inputs]
     shapes = {}
     for text in texts:
         name, separator, shape = text.rpartition("=")
-        if not separator and text.rpartition(":")[0] in names:  # as onnxsim spells it
+        if not separator and text.rpartition(":")[0] in input_names:  # onnxsim's users are used to NAME:SHAPE.
             name, separator, shape = text.rpartition(":")
         if not separator:
-            if len(needed) != 1:
-                raise UsageError(f"--input {text} needs a name, as NAME={text}; the inputs are {', '.join(needed)}")
-            name = needed[0]
+            if len(required_names) != 1:
+                choices = ", ".join(required_names)
+                raise UsageError(f"--input {text} needs a name, as NAME={text}; the inputs are {choices}")
+            name = required_names[0]
         if not shape.strip():
             raise UsageError(f"--input {text} has no shape; a scalar is []")
-        shapes[name if name in names else name.strip()] = PartialShape(shape)
+        # Spaces around a name are dropped, unless they are part of the input's name.
+        shapes[name if name in input_names else name.strip()] = PartialShape(shape)
     return shapes
 
 
-def _value(graph: Graph, text: str) -> tuple[str, object]:
-    types = {value.name: inner_tensor_type(parameter_op(value).type) for value in graph.inputs}
-    name = max((name for name in types if text.startswith(f"{name}=")), key=len, default=text.partition("=")[0])
-    name, written = name if name in types else name.strip(), text[len(name) + 1 :]
+def _parse_value(graph: Graph, text: str) -> tuple[str, object]:
+    """Return the name of the input and the data in the text of one `--value NAME=VALUE`."""
+    input_types = {value.name: inner_tensor_type(parameter_op(value).type) for value in graph.inputs}
     if "=" not in text:
         raise UsageError(f"--value {text}: expected NAME=VALUE, such as use_cache_branch=true")
-    if name not in types:
-        raise unknown_name_error("input", name, types)
-    if written.lower().endswith(".npy"):
-        with naming_file_in_errors(Path(written)), Path(written).open("rb") as file:
+    # An input's name may contain `=`, so the longest name that fits is taken.
+    candidates = [name for name in input_types if text.startswith(f"{name}=")]
+    name = max(candidates, key=len, default=text.partition("=")[0])
+    literal = text[len(name) + 1 :]
+    if name not in input_types:
+        name = name.strip()
+    if name not in input_types:
+        raise unknown_name_error("input", name, input_types)
+
+    if literal.lower().endswith(".npy"):
+        with naming_file_in_errors(Path(literal)), Path(literal).open("rb") as file:
             try:
                 return name, np.lib.format.read_array(file, allow_pickle=False)
             except (ValueError, EOFError) as error:
                 raise FormatError(f"expected an array, as numpy.save writes it ({error})") from None
-    if types[name].dtype is ElementType.STRING:
-        return name, written
+    if input_types[name].dtype is ElementType.STRING:
+        return name, literal
     try:
-        return name, json.loads(written.lower())
+        return name, json.loads(literal.lower())  # In lower case, Python's `True` is JSON too.
     except (ValueError, RecursionError):
         raise UsageError(
             f"--value {text}: expected true, false, a number, a list such as [1, 2] or a .npy file"
         ) from None
 
 
-def _data_sizes(graph: Graph, given: dict[str, Dim], path: Path) -> dict[str, int]:
-    if not given:
+def _check_data_sizes(graph: Graph, assignments: dict[str, Dim], path: Path) -> dict[str, int]:
+    """Check that each of these `--set` assignments gives a number to a data-dependent size, and return the numbers."""
+    if not assignments:
         return {}
     with naming_file_in_errors(path):
-        known = data_dependent_symbols(graph.infer())
-    for name, size in given.items():
-        if name not in known:
-            raise unknown_name_error("symbol", name, [*graph.symbols, *known])
+        data_symbols = data_dependent_symbols(graph.infer())
+    for name, size in assignments.items():
+        if name not in data_symbols:
+            raise unknown_name_error("symbol", name, [*graph.symbols, *data_symbols])
         if not size.is_static:
             raise UsageError(f"--set {name}: that size depends on the data, and takes only a number")
-    return {name: int(size) for name, size in given.items()}
+    return {name: int(size) for name, size in assignments.items()}

@@ -1,4 +1,8 @@
-"""Text, tables and JSON."""
+"""Formats and prints what the commands show: numbers, lines of text, tables, JSON and progress bars.
+
+Reports go to stdout, and warnings and progress to stderr. Text may contain names from a model file, so it passes
+through `printable`, which escapes the control characters that could disturb a terminal.
+"""
 
 import contextlib
 import json
@@ -19,68 +23,102 @@ from opgraph.graph.printer import printable
 from opgraph.ops import Opaque
 from opgraph.progress import tracker
 
-WIDTH = 120  # of a report that is meant for one screen
+SCREEN_WIDTH = 120  # The columns of a report that is meant to fit one screen.
+_UNLIMITED_WIDTH = 1_000_000
 _BAR_WIDTH = 16
-_PREFIXES = " kMGTPE"
+_SI_PREFIXES = ("", "k", "M", "G", "T", "P", "E")
+_PROGRESS_DELAY_SECONDS = 1.0
 
 
-def counted(count: int, noun: str) -> str:
+# Formatting.
+
+
+def pluralize(count: int, noun: str) -> str:
+    """Return a count with its noun, such as "1 node" or "2 nodes"."""
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
-def sizes_text(sizes: Mapping[str, int]) -> str:
+def format_sizes(sizes: Mapping[str, int]) -> str:
+    """Return the sizes of some symbols as text, such as "H=224, W=224"."""
     return ", ".join(f"{name}={size}" for name, size in sizes.items())
 
 
-def node_json(node: Node) -> dict[str, str]:
-    return {"node": node.name or node.outputs[0].name, "op": node.op.name}
+def format_count(number: int) -> str:
+    """Return a number to three digits, with an SI prefix.
+
+    >>> format_count(999), format_count(1_234_567)
+    ('999', '1.23 M')
+    """
+    digits, prefix = _split_si_prefix(number)
+    return f"{digits} {prefix}".strip()
 
 
-def _scaled(number: int) -> tuple[str, str]:
-    """Three digits, and the prefix for their power of 1000."""
+def format_bytes(number: int) -> str:
+    """Return a number of bytes to three digits, such as "1.23 MB"."""
+    digits, prefix = _split_si_prefix(number)
+    return f"{digits} {prefix}B"
+
+
+def _split_si_prefix(number: int) -> tuple[str, str]:
+    """Return a number's three leading digits and its SI prefix, or scientific notation if no prefix is large enough."""
+    # Rounding comes first, so that 999,999 becomes 1.00 M and not 1000 k. A float could overflow, unlike a Decimal.
     rounded = Decimal(f"{Decimal(number):.2e}")
     power = rounded.adjusted() // 3 if number else 0
-    if power >= len(_PREFIXES):
+    if power == 0:
+        return str(number), ""
+    if power >= len(_SI_PREFIXES):
         return f"{rounded:.2e}", ""
-    return f"{rounded.scaleb(-3 * power):f}" if power else str(number), _PREFIXES[power].strip()
+    return f"{rounded.scaleb(-3 * power):f}", _SI_PREFIXES[power]
 
 
-def amount(number: int) -> str:
-    return " ".join(_scaled(number)).strip()
-
-
-def byte_amount(number: int) -> str:
-    return " ".join(_scaled(number)) + "B"
-
-
-def bar(share: float) -> str:
-    block = "\N{FULL BLOCK}" if (sys.stdout.encoding or "utf-8").lower().startswith("utf") else "#"
+def format_bar(share: float) -> str:
+    """Return a bar whose length shows a share from 0 to 1."""
+    has_unicode = (sys.stdout.encoding or "utf-8").lower().startswith("utf")
+    block = "\N{FULL BLOCK}" if has_unicode else "#"
     return block * round(min(share, 1) * _BAR_WIDTH)
 
 
-def clipped(line: str) -> str:
+def clip_line(line: str) -> str:
+    """Cut off the end of a line that is wider than the screen."""
     line = printable(line)
-    return line if len(line) <= WIDTH else f"{line[: WIDTH - 4]} ..."
+    return line if len(line) <= SCREEN_WIDTH else f"{line[: SCREEN_WIDTH - 4]} ..."
 
 
-def shortened(text: str, width: int) -> str:
-    """Both ends of a name tell most."""
-    text = printable(text)
-    return text if len(text) <= width else f"{text[: (width - 3) // 2]}...{text[-((width - 2) // 2) :]}"
+def shorten_name(name: str, width: int) -> str:
+    """Fit a name into `width` columns by leaving out its middle, which says less than its ends.
+
+    >>> shorten_name("/encoder/layer.11/output", 16)
+    '/encod.../output'
+    """
+    name = printable(name)
+    if len(name) <= width:
+        return name
+    head, tail = (width - 3) // 2, (width - 2) // 2
+    return f"{name[:head]}...{name[-tail:]}"
 
 
-def wrapped(text: str, indent: str = "", *, lines: int, hanging: str | None = None) -> list[str]:
-    """At most so many lines. Those after the first start with `hanging`, by default a little further in."""
-    wrapper = textwrap.TextWrapper(WIDTH, indent, hanging or f"{indent}  ", max_lines=lines, placeholder=" ...")
+def wrap_text(text: str, indent: str = "", *, max_lines: int, hanging: str | None = None) -> list[str]:
+    """Wrap text to the screen's width, and cut off what does not fit into `max_lines`.
+
+    The first line starts with `indent`. The others start with `hanging`, which by default is two spaces deeper.
+    """
+    wrapper = textwrap.TextWrapper(
+        SCREEN_WIDTH, indent, hanging or f"{indent}  ", max_lines=max_lines, placeholder=" ..."
+    )
     return wrapper.wrap(printable(text))
 
 
-def say(*lines: object) -> None:
+# Printing.
+
+
+def print_lines(*lines: object) -> None:
+    """Print each argument on a line of its own. Without arguments, print nothing."""
     for line in lines:
         print(printable(str(line)))
 
 
 def warn(text: object) -> None:
+    """Print a line on stderr, after the name of the program."""
     print(f"opgraph: {printable(str(text))}", file=sys.stderr)
 
 
@@ -88,56 +126,83 @@ def print_json(data: object) -> None:
     print(json.dumps(data, indent=2))
 
 
-def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], numbers: Sequence[str] = ()) -> None:
-    columns = (Column(name, overflow="fold", justify="right" if name in numbers else "left") for name in headers)
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], right_aligned: Sequence[str] = ()) -> None:
+    """Print a table without borders. `right_aligned` holds the headers of the columns of numbers."""
+    columns = (Column(name, overflow="fold", justify="right" if name in right_aligned else "left") for name in headers)
     table = Table(*columns, box=None, pad_edge=False)
     for row in rows:
+        # `Text` keeps Rich from reading the brackets of a shape as markup.
         table.add_row(*(Text(printable(str(cell))) for cell in row))
-    # In a pipe a row stays on one line, however long.
-    console = Console(width=None if sys.stdout.isatty() else 1_000_000)
+    # In a pipe a row stays on one line, however long it is.
+    console = Console(width=None if sys.stdout.isatty() else _UNLIMITED_WIDTH)
     with console.capture() as captured:
         console.print(table)
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
-def unknown_ops(graph: Graph) -> Counter[str]:
-    unknown = (node.op for inner in graph.walk() for node in inner.nodes if type(node.op) is Opaque)
-    return Counter(f"{op.op_domain}.{op.name}".lstrip(".") for op in unknown if isinstance(op, Opaque))
+# Parts of a model that several commands show.
 
 
-def report_unknown_ops(graph: Graph) -> list[str]:
-    counts = unknown_ops(graph)
+def node_label(node: Node) -> str:
+    """Return a node's name, or that of its first output if it has none."""
+    return node.name or node.outputs[0].name
+
+
+def node_json(node: Node) -> dict[str, str]:
+    """Return the keys that identify a node in a JSON report."""
+    return {"node": node_label(node), "op": node.op.name}
+
+
+def count_unknown_ops(graph: Graph) -> Counter[str]:
+    """Count the nodes, in subgraphs too, of each op that has no definition. The keys are "domain.Name"."""
+    counts = Counter[str]()
+    for subgraph in graph.walk():
+        for node in subgraph.nodes:
+            if type(node.op) is Opaque:
+                counts[f"{node.op.op_domain}.{node.op.name}".lstrip(".")] += 1
+    return counts
+
+
+def warn_of_unknown_ops(graph: Graph) -> list[str]:
+    """Print a warning for each op that has no definition, and return the names of those ops."""
+    counts = count_unknown_ops(graph)
     for name, count in counts.items():
-        warn(f"unknown op {name} ({counted(count, 'node')}); its outputs have only what the file declares")
+        warn(f"unknown op {name} ({pluralize(count, 'node')}); its outputs have only what the file declares")
     return list(counts)
 
 
-def interface_of(graph: Graph) -> dict[str, dict[str, str]]:
-    """The type of each input and output."""
-    sides = {"inputs": graph.required_inputs, "outputs": graph.outputs}
-    return {side: {value.name: str(value.type) for value in values} for side, values in sides.items()}
+def interface_json(graph: Graph) -> dict[str, dict[str, str]]:
+    """Return the type of each required input and each output, by name, under the keys "inputs" and "outputs"."""
+    return {
+        "inputs": {value.name: str(value.type) for value in graph.required_inputs},
+        "outputs": {value.name: str(value.type) for value in graph.outputs},
+    }
 
 
 def print_interface(graph: Graph) -> None:
-    rows = [(side[:-1], name, kind) for side, types in interface_of(graph).items() for name, kind in types.items()]
+    """Print a table of a graph's required inputs and its outputs, with their types."""
+    interface = interface_json(graph)
+    rows = [("input", *entry) for entry in interface["inputs"].items()]
+    rows += [("output", *entry) for entry in interface["outputs"].items()]
     print_table(["", "tensor", "type"], rows)
 
 
-# Progress bars, for work that takes long, on a terminal.
-
-
-_PATIENCE = 1.0  # seconds before work counts as long
+# Progress bars.
 
 
 @contextlib.contextmanager
 def showing_progress() -> Iterator[None]:
-    started = time.monotonic()
+    """Show a progress bar for each loop that the library reports through `opgraph.progress`, if stderr is a terminal.
+
+    No bar appears in the first second, so a quick command shows none.
+    """
+    start_time = time.monotonic()
     progress = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
 
-    def show(items: Sequence[object], description: str) -> Iterator[object]:
+    def track_with_bar(items: Sequence[object], description: str) -> Iterator[object]:
         task = progress.add_task(description, total=len(items))
         for item in items:
-            if time.monotonic() - started > _PATIENCE:
+            if time.monotonic() - start_time > _PROGRESS_DELAY_SECONDS:
                 progress.start()
             yield item
             progress.advance(task)
@@ -145,7 +210,7 @@ def showing_progress() -> Iterator[None]:
         if not progress.tasks:
             progress.stop()
 
-    token = tracker.set(show if sys.stderr.isatty() else None)
+    token = tracker.set(track_with_bar if sys.stderr.isatty() else None)
     try:
         yield
     finally:

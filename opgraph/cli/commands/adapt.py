@@ -1,4 +1,7 @@
-"""The commands that change which input sizes a model accepts."""
+"""`opgraph batch` and `opgraph pad`, which rewrite a model so that it accepts more input sizes.
+
+The work is done by `opgraph.transforms`. The commands parse the options, check the result, save it and report on it.
+"""
 
 import re
 from typing import Annotated
@@ -6,11 +9,10 @@ from typing import Annotated
 import typer
 
 from opgraph import formats
-from opgraph.cli.checks import distinct_sizes, require_same, stated_labels
-from opgraph.cli.loading import Loading
+from opgraph.cli.checks import distinct_sizes, labels_stated_by_user, require_runnable, require_same
+from opgraph.cli.loading import LoadOptions
 from opgraph.cli.options import Json, Opset, Runtime, Source, Target, Tolerance
-from opgraph.cli.output import interface_of, print_interface, print_json, say
-from opgraph.cli.runnable import require_runnable
+from opgraph.cli.output import interface_json, print_interface, print_json, print_lines
 from opgraph.comparison import Trial
 from opgraph.comparison.batches import compare_with_single_runs
 from opgraph.errors import UsageError
@@ -21,20 +23,10 @@ from opgraph.transforms import accept_any_size, make_batched
 from opgraph.transforms.batch.interface import find_batch_axes
 
 
-def _axes(texts: list[str]) -> dict[str, int]:
-    found = {}
-    for text in texts:
-        name, _, axis = text.rpartition("=")
-        if not name.strip() or not re.fullmatch(r"\s*-?[0-9]{1,3}\s*", axis):
-            raise UsageError(f"--axis {text}: expected NAME=AXIS, such as state=1")
-        found[name.strip()] = int(axis)
-    return found
-
-
 def batch(
     source: Source,
     target: Target,
-    loading: Loading,
+    loading: LoadOptions,
     size: Annotated[str, typer.Option(metavar="N", help="A name for the size of the batch, or a number.")] = "N",
     axes: Annotated[
         list[str] | None,
@@ -54,32 +46,50 @@ def batch(
     if not check and (tolerance is not None or runtime != "opgraph"):
         raise UsageError("--runtime and --tolerance are for --check")
     check_save_options(target, opset)
-    given, original = _axes(axes or []), loading.model(source, name_dims=True)
-    count = int(size) if size.strip().lstrip("+-").isdecimal() else size.strip()
-    trials: tuple[Trial, ...] = ()
+    requested_axes = _parse_axes(axes or [])
+    original = loading.load_model(source, name_dims=True)
+    is_number = size.strip().lstrip("+-").isdecimal()
+    batch_size = int(size) if is_number else size.strip()
+
+    trials: tuple[Trial, ...] = ()  # The runs that --check has compared.
     with naming_file_in_errors(source):
-        graph = make_batched(original.clone(), count, axes=given, shared=shared or ())
-        require_runnable(graph, loading)
+        batched = make_batched(original.clone(), batch_size, axes=requested_axes, shared=shared or ())
+        require_runnable(batched, loading)
         if check:
-            found = find_batch_axes(original, given, shared or ())
-            places, copies = found.outputs | found.inputs, found.size.value or 1
-            stated = stated_labels(original, loading)
-            checked = compare_with_single_runs(original, graph, places, copies, runtime, tolerance, stated)
-            require_same(checked, "in a batch", remedy="leave out --check to write it unchecked")
-            trials = checked.trials
-    formats.save(graph, target, opset=opset)
+            batch_axes = find_batch_axes(original, requested_axes, shared or ())
+            axis_by_name = batch_axes.outputs | batch_axes.inputs
+            # If the original has a fixed batch size, each of its runs gets that many copies of one sample.
+            copies = batch_axes.size.value or 1
+            labels = labels_stated_by_user(original, loading)
+            comparison = compare_with_single_runs(original, batched, axis_by_name, copies, runtime, tolerance, labels)
+            require_same(comparison, "in a batch", remedy="leave out --check to write it unchecked")
+            trials = comparison.trials
+    formats.save(batched, target, opset=opset)
+
     if as_json:
-        return print_json({**interface_of(graph), "checked": distinct_sizes(trials)})
-    print_interface(graph)
+        print_json({**interface_json(batched), "checked": distinct_sizes(trials)})
+        return
+    print_interface(batched)
     if trials:
-        proviso = ", with its random ops held fixed" if any(map(is_random, graph.nodes)) else ""
-        say(f"A batch gives the same as single runs{proviso}, in {len(trials)} of {len(trials)} tries.")
+        proviso = ", with its random ops held fixed" if any(map(is_random, batched.nodes)) else ""
+        print_lines(f"A batch gives the same as single runs{proviso}, in {len(trials)} of {len(trials)} tries.")
+
+
+def _parse_axes(texts: list[str]) -> dict[str, int]:
+    """Return the axis that each `--axis NAME=AXIS` gives, by the name of the input or output."""
+    axes = {}
+    for text in texts:
+        name, _, axis = text.rpartition("=")
+        if not name.strip() or not re.fullmatch(r"\s*-?[0-9]{1,3}\s*", axis):
+            raise UsageError(f"--axis {text}: expected NAME=AXIS, such as state=1")
+        axes[name.strip()] = int(axis)
+    return axes
 
 
 def pad(
     source: Source,
     target: Target,
-    loading: Loading,
+    loading: LoadOptions,
     mode: Annotated[str, typer.Option(metavar="edge|reflect|constant", help="What to pad with.")] = "edge",
     opset: Opset = None,
     as_json: Json = False,
@@ -89,14 +99,22 @@ def pad(
     Example: opgraph pad unet.onnx any_size.onnx
     """
     check_save_options(target, opset)
-    graph = loading.model(source)
+    graph = loading.load_model(source)
     with naming_file_in_errors(source):
         report = accept_any_size(graph, mode=mode)
         require_runnable(graph, loading)
     formats.save(graph, target, opset=opset)
     if as_json:
-        padded = {name: str(size) for name, size in report.padded.items()}
-        rest = {"cropped": report.cropped, "left": report.left, "limits": report.limits, "changed": report.changed}
-        return print_json({**interface_of(graph), "padded": padded, **rest, "assumed": report.assumed})
-    for line in str(report).splitlines():
-        say(line)
+        print_json(
+            {
+                **interface_json(graph),
+                "padded": {name: str(size) for name, size in report.padded.items()},
+                "cropped": report.cropped,
+                "left": report.left,
+                "limits": report.limits,
+                "changed": report.changed,
+                "assumed": report.assumed,
+            }
+        )
+    else:
+        print_lines(*str(report).splitlines())

@@ -1,7 +1,11 @@
-"""`opgraph cost`."""
+"""`opgraph cost`, which prints a model's totals of parameters, multiply-accumulates and memory, and where they arise.
+
+Costs are formulas of the input sizes. The breakdown by module, op or node needs numbers, so it takes typical valid
+sizes for the symbols that `--set` leaves open. `--set` puts input sizes into the model as it is loaded. The numbers
+that it gives to data-dependent sizes, such as a loop's trips, are passed around as `data_sizes`.
+"""
 
 import enum
-import re
 import sys
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -14,41 +18,43 @@ from opgraph import analysis
 from opgraph.analysis import Cost, NodeCost
 from opgraph.analysis.costs.counting import walk_node_costs
 from opgraph.analysis.costs.memory import parse_bytes
-from opgraph.cli.loading import Loading
-from opgraph.cli.module_tree import Figures, opened, tree
+from opgraph.cli.cost_totals import format_totals, number_or_formula, totals_json
+from opgraph.cli.loading import LoadOptions
+from opgraph.cli.module_tree import Figures, build_tree, visible_modules
 from opgraph.cli.options import Json, Model
 from opgraph.cli.output import (
-    amount,
-    bar,
-    byte_amount,
-    clipped,
-    counted,
+    clip_line,
+    format_bar,
+    format_bytes,
+    format_count,
+    format_sizes,
     node_json,
+    node_label,
+    pluralize,
     print_json,
+    print_lines,
     print_table,
-    say,
-    shortened,
-    sizes_text,
-    wrapped,
+    shorten_name,
+    wrap_text,
 )
-from opgraph.dims import Dim, symbol
 from opgraph.formats.files import naming_file_in_errors
+from opgraph.graph import Node
 
-_LINES = 38  # of a table that nobody has asked more of
+_DEFAULT_TABLE_LINES = 38
 _NAME_WIDTH = 52
-_FORMULA_WIDTH = 64
-_SHORT_NAME = 5
-_TITLES = {"macs": "multiply-accumulates", "activation_bytes": "activation bytes", "peak_bytes": "peak bytes"}
+_FIGURE_TITLES = ("multiply-accumulates", "parameters", "activations", "nodes")  # One for each field of `Figures`.
 
 
 class _Grouping(enum.StrEnum):
+    """The choices of `--by`."""
+
     MODULE = "module"
     OP = "op"
 
 
 def cost(
     model: Model,
-    loading: Loading,
+    loading: LoadOptions,
     fit: Annotated[
         str | None, typer.Option(metavar="2GiB", help="Find the largest value of the one free symbol that fits.")
     ] = None,
@@ -63,144 +69,134 @@ def cost(
 
     Example: opgraph cost model.onnx --set H=224 --set W=224 --fit 2GiB
     """
-    limit = None if fit is None else parse_bytes(fit)
-    graph, given = loading.for_a_report(model)
+    memory_limit = None if fit is None else parse_bytes(fit)
+    graph, data_sizes = loading.load_for_report(model)
     with naming_file_in_errors(model):
-        found = analysis.cost(graph)
-        given = {name: size for name, size in given.items() if name in found.data_symbols}
-        best = None if limit is None else found.fit(limit, given)
+        report = analysis.cost(graph)
+        # A `Cost` refuses the data-dependent sizes that do not occur in its totals.
+        data_sizes = {name: size for name, size in data_sizes.items() if name in report.data_symbols}
+        largest_fit = None if memory_limit is None else report.fit(memory_limit, data_sizes)
     if as_json:
-        print_json(_report(found, given) | {"fit": best})
+        print_json(_cost_json(report, data_sizes) | {"fit": largest_fit})
     else:
-        sizes = (found.valid_sizes.typical() or {}) | given
-        say(*totals_lines(found, sizes, given))
+        sizes = (report.valid_sizes.typical() or {}) | data_sizes
+        print_lines(*format_totals(report, sizes, data_sizes))
         if fit is not None:
-            say(f"With the weights, {fit} fits " + (f"up to {sizes_text(best)}" if best else "no valid size"))
-        say("")
+            answer = f"up to {format_sizes(largest_fit)}" if largest_fit else "no valid size"
+            print_lines(f"With the weights, {fit} fits {answer}")
+        print_lines("")
         if show_all and by is None and top is None:
-            _print_every_node(found, given)
+            _print_every_node(report, data_sizes)
         else:
-            _print_shares(found, sizes, by, top or (sys.maxsize if show_all else None))
-        _print_notes(found)
-    if fit is not None and best is None:
+            default_lines = sys.maxsize if show_all else _DEFAULT_TABLE_LINES
+            # Only --top without --by ranks single nodes, which is a grouping of None.
+            grouping = _Grouping.MODULE if by is None and top is None else by
+            _print_breakdown(report, sizes, grouping, max_lines=top or default_lines)
+        _print_footnotes(report)
+    if fit is not None and largest_fit is None:
         raise typer.Exit(1)
 
 
-def _formula(size: Dim | None, given: Mapping[str, int]) -> int | str | None:
-    size = size and size.substitute(given)
-    return size if size is None else int(size) if size.is_static else str(size)
-
-
-def _row_json(row: NodeCost, given: Mapping[str, int]) -> dict[str, object]:
-    figures = {"macs": _formula(row.macs_dim, given), "activation_bytes": _formula(row.bytes_dim, given)}
-    bodies = [
-        {"name": body.name, "runs": _formula(body.runs, given), "nodes": [_row_json(x, given) for x in body.nodes]}
-        for body in row.bodies
-    ]
-    return {**node_json(row.node), "parameters": row.parameters, **figures, **({"bodies": bodies} if bodies else {})}
-
-
-def totals_json(found: Cost, given: Mapping[str, int]) -> dict[str, object]:
-    """Exact: each is a number or a formula."""
-    numbers = found.at(given)
-    texts = found.texts(given) if None in numbers.values() else {}
-    totals = {name: texts[name] if number is None else number for name, number in numbers.items()}
-    return {**totals, "cache_bytes_per_token": _formula(found.cache_dim, given)}
-
-
-def _report(found: Cost, given: Mapping[str, int]) -> dict[str, object]:
+def _cost_json(report: Cost, data_sizes: Mapping[str, int]) -> dict[str, object]:
     return {
-        **totals_json(found, given),
-        "nodes": [_row_json(row, given) for row in found.nodes],
-        "uncounted": found.uncounted,
-        "unsized": list(map(node_json, found.unsized)),
+        **totals_json(report, data_sizes),
+        "nodes": [_node_cost_json(row, data_sizes) for row in report.nodes],
+        "uncounted": report.uncounted,
+        "unsized": [node_json(node) for node in report.unsized],
     }
 
 
-def totals_lines(found: Cost, sizes: Mapping[str, int], given: Mapping[str, int], indent: str = "") -> list[str]:
-    """Each total as a figure, at `sizes` if it depends on them, and as a short formula."""
-    names: dict[str, str] = {}
-    summaries = found.summary(sizes, given)
-    if any(len(summary.text) > _FORMULA_WIDTH for summary in summaries.values()):
-        names = _initials([name for name in sizes if name not in given])
-        summaries = found.summary(sizes, given, names)
-    rows = [("parameters", amount(found.parameters), f"{byte_amount(found.parameter_bytes)} of weights")]
-    for name, (text, is_exact, figure, is_complete) in summaries.items():
-        shown = (amount if name == "macs" else byte_amount)(figure) + ("" if is_complete else " or more")
-        rows.append((_TITLES[name], shown, f"= {text}" if is_exact else f"~ {text}"))
-    if found.cache_dim is not None and (per_token := found.cache_dim.evaluate(sizes)) is not None:
-        formula = found.cache_dim.substitute({name: symbol(short) for name, short in names.items()})
-        rows.append(("cache bytes per token", byte_amount(per_token), f"= {formula}"))
-    width = max(len(row[1]) for row in rows)
-    lines = [clipped(f"{indent}{title + ':':<23}{shown:>{width}}   {text}") for title, shown, text in rows]
-    if sizes:
-        labelled = {f"{names[name]}={name}" if name in names else name: size for name, size in sizes.items()}
-        lines += wrapped(f"Figures are at {sizes_text(labelled)}.", indent, lines=3)
-    if not all(summary.is_exact for summary in summaries.values()):
-        lines.append(f"{indent}~ marks the leading terms of a formula; --json has all of it.")
-    if open_ones := [name for name in found.data_symbols if name not in given]:
-        lines += wrapped(
-            f"Left out until --set gives these sizes from the data: {', '.join(open_ones)}", indent, lines=1
-        )
-    return lines
+def _node_cost_json(row: NodeCost, data_sizes: Mapping[str, int]) -> dict[str, object]:
+    """Return one node's cost as JSON, with the nodes of any subgraphs under "bodies"."""
+    entry: dict[str, object] = {
+        **node_json(row.node),
+        "parameters": row.parameters,
+        "macs": number_or_formula(row.macs_dim, data_sizes),
+        "activation_bytes": number_or_formula(row.bytes_dim, data_sizes),
+    }
+    bodies = []
+    for body in row.bodies:
+        nodes = [_node_cost_json(inner_row, data_sizes) for inner_row in body.nodes]
+        bodies.append({"name": body.name, "runs": number_or_formula(body.runs, data_sizes), "nodes": nodes})
+    if bodies:
+        entry["bodies"] = bodies
+    return entry
 
 
-def _initials(symbols: Sequence[str]) -> dict[str, str]:
-    """Short names for long ones, as `PSL` for `past_sequence_length`."""
-    names: dict[str, str] = {}
-    for name in (name for name in symbols if len(name) > _SHORT_NAME):
-        short = "".join(word[0] for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+|\d+", name)).upper()
-        while not short.isidentifier() or short in symbols or short in names.values():
-            short = f"S{short}"
-        names[name] = short
-    return names
+def _print_every_node(report: Cost, data_sizes: Mapping[str, int]) -> None:
+    """Print a table of all nodes with their exact formulas. A cell is empty if its amount is not known."""
+    table = []
+    for row in walk_node_costs(report.nodes):
+        amounts = [number_or_formula(amount, data_sizes) for amount in (row.macs_dim, row.bytes_dim)]
+        cells = ["" if amount is None else amount for amount in amounts]
+        table.append([node_label(row.node), row.node.op.name, row.parameters, *cells])
+    headers = ["node", "op", "parameters", "multiply-accumulates", "activation bytes"]
+    print_table(headers, table, right_aligned=["parameters"])
 
 
-def _print_every_node(found: Cost, given: Mapping[str, int]) -> None:
-    rows = (
-        (*node_json(row.node).values(), row.parameters, *(_formula(x, given) for x in (row.macs_dim, row.bytes_dim)))
-        for row in walk_node_costs(found.nodes)
-    )
-    cells = (["" if cell is None else cell for cell in row] for row in rows)
-    print_table(["node", "op", "parameters", "multiply-accumulates", "activation bytes"], cells, ["parameters"])
-
-
-def _print_shares(found: Cost, sizes: Mapping[str, int], by: _Grouping | None, most: int | None) -> None:
-    root = tree(found.nodes, sizes)
-    whole, hint = root.figures, "--top N, --by op and --all show more."
-    if by is _Grouping.MODULE or (by is None and most is None):
-        title, rows = "module", [("  " * depth + x.name, x.figures) for depth, x in opened(root, most or _LINES)]
+def _print_breakdown(report: Cost, sizes: Mapping[str, int], grouping: _Grouping | None, max_lines: int) -> None:
+    """Print the share of the cost that each module or op has, or each node if `grouping` is None."""
+    root = build_tree(report.nodes, sizes)
+    total = root.figures
+    hint = "--top N, --by op and --all show more."
+    if grouping is _Grouping.MODULE:
+        title = "module"
+        rows = [("  " * depth + module.name, module.figures) for depth, module in visible_modules(root, max_lines)]
     else:
-        groups = defaultdict[tuple[object, str], list[Figures]](list)
-        for row in (row for row in walk_node_costs(found.nodes) if not row.bodies):
-            key = (None, row.node.op.name) if by else (row.node, f"{row.node.op.name} {node_json(row.node)['node']}")
-            groups[key].append(Figures.of(row, sizes))
-        ranked = sorted(((name, Figures.total(x)) for (_, name), x in groups.items()), key=itemgetter(1), reverse=True)
-        title, rows = "op" if by else "node", ranked[: most or _LINES]
-        if any(row.bodies for row in found.nodes):
-            whole, hint = Figures.total(figures for _, figures in ranked), "Each branch and body counts once here."
-    # The bars show the first figure that the model has any of.
-    lead = next((at for at, figure in enumerate(whole) if figure), 0)
-    cells = (
-        [
-            shortened(name, _NAME_WIDTH),
-            figures.nodes,
-            amount(figures.parameters),
-            byte_amount(figures.activation_bytes),
-            amount(figures.macs),
-            f"{(share := figures[lead] / (whole[lead] or 1)):.1%}",
-            bar(share),
-        ]
-        for name, figures in rows
+        title = "op" if grouping is _Grouping.OP else "node"
+        ranking = _rank_by_cost(report, sizes, by_op=grouping is _Grouping.OP)
+        rows = ranking[:max_lines]
+        if any(row.bodies for row in report.nodes):
+            # The model's total counts a loop's body once for each trip, so the shares would not add up to it.
+            total = Figures.total(figures for _, figures in ranking)
+            hint = "Each branch and body counts once here."
+    _print_shares(title, rows, total, hint)
+
+
+def _rank_by_cost(report: Cost, sizes: Mapping[str, int], by_op: bool) -> list[tuple[str, Figures]]:
+    """Return the name and figures of each node, or of each op, from the most expensive down."""
+    # The key includes the node, as two nodes may have the same name.
+    groups = defaultdict[tuple[Node | None, str], list[Figures]](list)
+    for row in walk_node_costs(report.nodes):
+        if row.bodies:  # The nodes of its subgraphs have rows of their own.
+            continue
+        op_name = row.node.op.name
+        key = (None, op_name) if by_op else (row.node, f"{op_name} {node_label(row.node)}")
+        groups[key].append(Figures.of_node(row, sizes))
+    totals = [(name, Figures.total(parts)) for (_, name), parts in groups.items()]
+    return sorted(totals, key=itemgetter(1), reverse=True)
+
+
+def _print_shares(title: str, rows: Sequence[tuple[str, Figures]], total: Figures, hint: str) -> None:
+    """Print a table of named figures with a bar for each one's share of `total`, and a footnote that ends in `hint`."""
+    # The shares are of the first figure that the model has any of, which is usually the multiply-accumulates.
+    share_field = next((index for index, figure in enumerate(total) if figure), 0)
+    table = []
+    for name, figures in rows:
+        share = figures[share_field] / (total[share_field] or 1)
+        table.append(
+            [
+                shorten_name(name, _NAME_WIDTH),
+                figures.nodes,
+                format_count(figures.parameters),
+                format_bytes(figures.activation_bytes),
+                format_count(figures.macs),
+                f"{share:.1%}",
+                format_bar(share),
+            ]
+        )
+    number_headers = ["nodes", "parameters", "activations", "MACs", "share"]
+    print_table([title, *number_headers, ""], table, right_aligned=number_headers)
+    print_lines("", f"Shares are of the {_FIGURE_TITLES[share_field]}. {hint}")
+
+
+def _print_footnotes(report: Cost) -> None:
+    """Print what the figures include, and which ops and nodes they leave out."""
+    print_lines(
+        "MACs: convolutions, matrix products, recurrent layers and attention. The peak: inputs and live activations."
     )
-    numbers = ["nodes", "parameters", "activations", "MACs", "share"]
-    print_table([title, *numbers, ""], cells, numbers)
-    say("", f"Shares are of the {('multiply-accumulates', 'parameters', 'activations', 'nodes')[lead]}. {hint}")
-
-
-def _print_notes(found: Cost) -> None:
-    say("MACs: convolutions, matrix products, recurrent layers and attention. The peak: inputs and live activations.")
-    if found.uncounted:
-        say(*wrapped(f"Not counted: {', '.join(found.uncounted)}", lines=2))
-    if found.unsized:
-        say(clipped(f"Of unknown size, so left out: {counted(len(found.unsized), 'node')}, from {found.unsized[0]} on"))
+    if report.uncounted:
+        print_lines(*wrap_text(f"Not counted: {', '.join(report.uncounted)}", max_lines=2))
+    if report.unsized:
+        count = pluralize(len(report.unsized), "node")
+        print_lines(clip_line(f"Of unknown size, so left out: {count}, from {report.unsized[0]} on"))

@@ -1,16 +1,20 @@
-"""`opgraph cut`."""
+"""`opgraph cut`, which extracts the part of a model between some tensors, and renames tensors.
+
+The `--from` tensors become inputs and the `--to` tensors the outputs. `Graph.extract` copies the nodes between them.
+"""
 
 import re
 from collections import Counter
+from collections.abc import Container
 from typing import Annotated
 
 import typer
 
 from opgraph import formats
-from opgraph.cli.loading import Loading
+from opgraph.cli.checks import require_runnable
+from opgraph.cli.loading import LoadOptions
 from opgraph.cli.options import Json, Opset, Source, Target
-from opgraph.cli.output import interface_of, print_interface, print_json
-from opgraph.cli.runnable import require_runnable
+from opgraph.cli.output import interface_json, print_interface, print_json
 from opgraph.errors import GraphError, UsageError
 from opgraph.formats.api import check_save_options
 from opgraph.formats.files import naming_file_in_errors
@@ -23,7 +27,7 @@ from opgraph.types.value_types import inner_tensor_type
 def cut(
     source: Source,
     target: Target,
-    loading: Loading,
+    loading: LoadOptions,
     starts: Annotated[
         list[str] | None, typer.Option("--from", metavar="TENSOR", help="Make this tensor an input.")
     ] = None,
@@ -40,64 +44,89 @@ def cut(
     Example: opgraph cut model.onnx backbone.onnx --to /layer4/Relu_output_0 --rename /layer4/Relu_output_0=features
     """
     check_save_options(target, opset)
-    graph = loading.model(source)
+    graph = loading.load_model(source)
     with naming_file_in_errors(source):
         graph.infer()
-        part = _part(graph, _tensors(graph, starts), _tensors(graph, ends)) if starts or ends else graph
-        _rename(part, renames or [])
+        part = graph
+        if starts or ends:
+            part = _extract_part(graph, _find_tensors(graph, starts or []), _find_tensors(graph, ends or []))
+        _rename_tensors(part, renames or [])
         require_runnable(part, loading)
     formats.save(part, target, opset=opset)
     if as_json:
-        print_json(interface_of(part))
+        print_json(interface_json(part))
     else:
         print_interface(part)
 
 
 def _tensor_names(graph: Graph) -> set[str]:
-    names = {value.name for inner in graph.walk() for node in inner.nodes for value in node.outputs}
-    return names | {value.name for value in graph.inputs}
+    """Return the names of a graph's inputs and of all node outputs, in subgraphs too."""
+    names = {value.name for value in graph.inputs}
+    for subgraph in graph.walk():
+        for node in subgraph.nodes:
+            names.update(value.name for value in node.outputs)
+    return names
 
 
-def _tensors(graph: Graph, names: list[str] | None) -> list[Value]:
-    """Viewers show nodes more than tensors, so the name of a node with one output stands for that."""
-    tensors = _tensor_names(graph)
-    nodes = [node for node in graph.nodes if node.name and node.name not in tensors and len(node.outputs) == 1]
-    counts = Counter(node.name for node in nodes)
-    by_node = {node.name: node.outputs[0] for node in nodes if counts[node.name] == 1}
-    values = list(dict.fromkeys(by_node[name] if name in by_node else graph.value(name) for name in names or ()))
+def _find_tensors(graph: Graph, names: list[str]) -> list[Value]:
+    """Return the tensors that these names refer to, without repeats.
+
+    Model viewers show the names of nodes more than those of tensors. So the name of a node with one output stands for
+    that output, unless a tensor or another such node has the same name.
+    """
+    tensor_names = _tensor_names(graph)
+    nodes = [node for node in graph.nodes if node.name and node.name not in tensor_names and len(node.outputs) == 1]
+    name_counts = Counter(node.name for node in nodes)
+    by_node_name = {node.name: node.outputs[0] for node in nodes if name_counts[node.name] == 1}
+    values = [by_node_name[name] if name in by_node_name else graph.value(name) for name in names]
     for value in values:
         if value.node.graph is not graph:
             raise UsageError(f"{value.name!r} lies in a branch or a loop's body, which cannot be cut; try --value")
-    return values
+    return list(dict.fromkeys(values))
 
 
-def _part(graph: Graph, starts: list[Value], ends: list[Value]) -> Graph:
+def _extract_part(graph: Graph, starts: list[Value], ends: list[Value]) -> Graph:
+    """Return a graph that computes `ends`, by default the outputs, from `starts` and the inputs that it still needs."""
     ends = ends or list(graph.outputs)
-    nodes = nodes_between(starts, ends)
-    needed = {*ends, *(value for node in nodes for value in node.operands)}
+    needed: set[Value | None] = set(ends)
+    for node in nodes_between(starts, ends):
+        needed.update(node.operands)
     for value in starts:
         if value not in needed:
             raise UsageError(f"--from {value.name}: no output needs it, or another --from stands in the way")
         if inner_tensor_type(value.type).dtype is ElementType.DYNAMIC:
             raise UsageError(f"--from {value.name}: its element type is not known, so it cannot be an input")
-    return graph.extract([*starts, *(value for value in graph.inputs if value in needed and value not in starts)], ends)
+    remaining_inputs = [value for value in graph.inputs if value in needed and value not in starts]
+    return graph.extract([*starts, *remaining_inputs], ends)
 
 
-def _rename(graph: Graph, texts: list[str]) -> None:
-    """All at once, so that two tensors can change names."""
-    names = _tensor_names(graph)
-    wanted: dict[Value, str] = {}
+def _rename_tensors(graph: Graph, texts: list[str]) -> None:
+    """Apply all the `--rename OLD=NEW` options at once, so that two tensors can swap names."""
+    tensor_names = _tensor_names(graph)
+    new_names: dict[Value, str] = {}
     for text in texts:
-        splits = [(text[: match.start()], text[match.end() :]) for match in re.finditer("=", text)]
-        old, new = next((split for split in splits if split[0] in names), splits[-1] if splits else ("", ""))
+        old, new = _split_rename(text, tensor_names)
         if not old or not new:
             raise UsageError(f"--rename {text}: expected OLD=NEW")
-        if wanted.setdefault(graph.value(old), new) != new:
+        if new_names.setdefault(graph.value(old), new) != new:
             raise UsageError(f"--rename {text}: {old!r} is renamed twice")
-    for value in wanted:
-        value.name = ""  # the graph gives it a free one
-    for value, new in wanted.items():
+    for value in new_names:
+        value.name = ""  # This releases the old name: the graph gives the value an unused one.
+    for value, new in new_names.items():
         try:
             graph.rename(value, new)
         except GraphError as error:
             raise UsageError(f"--rename: {error}") from None
+
+
+def _split_rename(text: str, tensor_names: Container[str]) -> tuple[str, str]:
+    """Split `OLD=NEW`, in which both names may contain `=`.
+
+    The split is at the first `=` that follows a tensor's name, or else at the last. Without any, both parts are empty.
+    """
+    old = new = ""
+    for match in re.finditer("=", text):
+        old, new = text[: match.start()], text[match.end() :]
+        if old in tensor_names:
+            break
+    return old, new

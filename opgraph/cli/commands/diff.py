@@ -1,16 +1,19 @@
-"""`opgraph diff`."""
+"""`opgraph diff`, which runs two models on the same inputs and reports whether, and where, their results differ.
 
-import math
+`opgraph.comparison` chooses the inputs and gives the verdict: "same", "different", or "inconclusive" if the runs do not
+settle the question. This module loads the models and prints that result.
+"""
+
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from opgraph.cli.checks import advice, stated_labels
-from opgraph.cli.loading import Loading
+from opgraph.cli.checks import advice_if_inconclusive, difference_json, labels_stated_by_user
+from opgraph.cli.loading import LoadOptions
 from opgraph.cli.options import Arrays, Json, Runtime, Tolerance, read_arrays
-from opgraph.cli.output import counted, print_json, print_table, say
-from opgraph.comparison import Comparison, Difference
+from opgraph.cli.output import pluralize, print_json, print_lines, print_table
+from opgraph.comparison import Comparison, Trial
 from opgraph.comparison.driver import compare_models
 from opgraph.formats.files import naming_file_in_errors
 
@@ -18,7 +21,7 @@ from opgraph.formats.files import naming_file_in_errors
 def diff(
     first: Annotated[Path, typer.Argument(metavar="A", help="The model to hold the other against.", readable=False)],
     second: Annotated[Path, typer.Argument(metavar="B", help="The other model.", readable=False)],
-    loading: Loading,
+    loading: LoadOptions,
     arrays: Arrays = None,
     runtime: Runtime = "opgraph",
     tolerance: Tolerance = None,
@@ -30,47 +33,59 @@ def diff(
 
     Example: opgraph diff model.onnx small.onnx --runtime onnxruntime
     """
-    a, b = loading.pair(first, second)
-    for path, graph in (first, a), (second, b):
+    first_graph, second_graph = loading.load_pair(first, second)
+    # Each model is inferred by itself first, so that an error names the right file.
+    for path, graph in (first, first_graph), (second, second_graph):
         with naming_file_in_errors(path):
             graph.infer()
     feed = read_arrays(arrays)
     with naming_file_in_errors(first):
-        found = compare_models(a, b, feed, runtime, tolerance, stated_labels=stated_labels(a, loading))
+        labels = labels_stated_by_user(first_graph, loading)
+        comparison = compare_models(first_graph, second_graph, feed, runtime, tolerance, stated_labels=labels)
     if as_json:
-        print_json(_report(found))
+        print_json(_comparison_json(comparison))
     else:
-        changed = [(name, *counts) for name, counts in found.op_counts.items() if counts[0] != counts[1]]
-        totals = [sum(counts[at] for counts in found.op_counts.values()) for at in (0, 1)]
-        if changed:
-            print_table(["op", "A", "B"], [*changed, ("all nodes", *totals)], numbers=["A", "B"])
-        say("" if changed else f"Both have the same {counted(totals[0], 'node')}, op for op.")
-        say(*(line[0].upper() + line[1:] for line in str(found).split("\n")))
-        if found.verdict == "inconclusive":
-            say(f"To tell whether the models are the same, {advice(feed is not None)}.")
-    if not found.same:
+        _print_op_counts(comparison)
+        for line in str(comparison).split("\n"):
+            print_lines(line[0].upper() + line[1:])
+        if comparison.verdict == "inconclusive":
+            print_lines(f"To tell whether the models are the same, {advice_if_inconclusive(feed is not None)}.")
+    if not comparison.same:
         raise typer.Exit(1)
 
 
-def difference_json(found: Difference | None) -> dict[str, object] | None:
-    """JSON has no infinity, so such a figure is null."""
-    if found is None:
-        return None
-    figures = {name: x if math.isfinite(x := getattr(found, name)) else None for name in ("error", "relative")}
-    return {"tensor": found.tensor, **figures, "mismatch": found.mismatch}
+def _print_op_counts(comparison: Comparison) -> None:
+    """Print a table of the ops of which the two models have different numbers, or a line that says there are none."""
+    rows = [(name, in_first, in_second) for name, (in_first, in_second) in comparison.op_counts.items()]
+    changed = [(name, in_first, in_second) for name, in_first, in_second in rows if in_first != in_second]
+    first_total = sum(in_first for _, in_first, _ in rows)
+    second_total = sum(in_second for _, _, in_second in rows)
+    if changed:
+        print_table(["op", "A", "B"], [*changed, ("all nodes", first_total, second_total)], right_aligned=["A", "B"])
+        print_lines("")
+    else:
+        print_lines(f"Both have the same {pluralize(first_total, 'node')}, op for op.")
 
 
-def _report(found: Comparison) -> dict[str, object]:
+def _comparison_json(comparison: Comparison) -> dict[str, object]:
     return {
-        "same": found.same,
-        "verdict": found.verdict,
-        "inconclusive": found.inconclusive,
-        "interface": found.interface,
-        "ops": found.op_counts,
-        "trials": [
-            {"sizes": x.sizes, "flags": x.flags, "inputs": x.inputs, "passed": x.passed, "failure": x.failure}
-            for x in found.trials
-        ],
-        "largest": difference_json(found.largest),
-        "first": difference_json(found.first),
+        "same": comparison.same,
+        "verdict": comparison.verdict,
+        "inconclusive": comparison.inconclusive,
+        "interface": comparison.interface,
+        "ops": comparison.op_counts,
+        "trials": [_trial_json(trial) for trial in comparison.trials],
+        "largest": difference_json(comparison.largest),
+        "first": difference_json(comparison.first),
+    }
+
+
+def _trial_json(trial: Trial) -> dict[str, object]:
+    """Return the JSON form of one run of both models on the same inputs."""
+    return {
+        "sizes": trial.sizes,
+        "flags": trial.flags,
+        "inputs": trial.inputs,
+        "passed": trial.passed,
+        "failure": trial.failure,
     }

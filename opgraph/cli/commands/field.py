@@ -1,72 +1,28 @@
-"""The command that shows a receptive field, and the options for tiles."""
+"""`opgraph field`, which prints a tensor's receptive field and can plan how to cut a large input into tiles.
 
-import re
-import warnings
-from collections.abc import Mapping, Sequence
+Along each axis, position `i` of the tensor reads at most `size` positions of the input, from `offset + i*stride` on.
+The halo is how far it reads beyond the inputs that it stands for, which is the margin that a tile needs. Shifting the
+input by a multiple of the grid shifts the output alike, so tiles must start at such multiples.
+"""
+
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from opgraph.analysis.receptive_fields.field import AxisField, receptive_field
-from opgraph.cli.loading import Loading
-from opgraph.cli.options import Json, Model, listed
-from opgraph.cli.output import print_json, print_table, say, warn
+from opgraph.cli.loading import LoadOptions
+from opgraph.cli.options import Approximate, Json, Memory, Model, TileSizes, plan_tiles
+from opgraph.cli.output import print_json, print_lines, print_table
 from opgraph.errors import UsageError
 from opgraph.formats.files import atomic_write, naming_file_in_errors
 from opgraph.graph import Graph
-from opgraph.transforms.tile.plan import Tiling
-from opgraph.transforms.tile.planner import tiling
-
-TileSizes = Annotated[
-    list[str] | None, typer.Option("--tile", metavar="H=512", help="The largest tile along a symbol.")
-]
-Memory = Annotated[str | None, typer.Option(metavar="2GiB", help="Choose tiles that fit this much memory.")]
-Approximate = Annotated[bool, typer.Option("--approximate", help="Use tiles even where they cannot be exact.")]
-
-
-def planned(
-    graph: Graph, sizes: Mapping[str, int], tile: list[str] | None, memory: str | None, approximate: bool
-) -> Tiling:
-    most = {}
-    for text in listed(tile):
-        if not (found := re.fullmatch(r"(.+?)\s*=\s*([0-9]{1,18})", text)):
-            raise UsageError(f"--tile {text}: expected SYMBOL=SIZE, such as H=512")
-        most[found[1]] = int(found[2])
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        plan = tiling(graph, sizes, most, memory=memory, approximate=approximate)
-    for warning in caught or ():
-        warn(f"warning: {warning.message}")
-    return plan
-
-
-def _is_spatial(axis: AxisField) -> bool:
-    return axis.size is not None and (axis.size != 1 or axis.stride != 1)
-
-
-def _json(axis: AxisField) -> dict[str, object]:
-    return {
-        "axis": axis.axis,
-        "input": axis.input,
-        "input_axis": axis.input_axis,
-        "size": axis.size,
-        "stride": None if axis.stride is None else [axis.stride.numerator, axis.stride.denominator],
-        "offset": axis.offset,
-        "halo": axis.halo,
-        "grid": axis.grid,
-        "cause": axis.cause and str(axis.cause),
-    }
-
-
-def _growth(axes: Sequence[AxisField]) -> tuple[str, ...]:
-    local = [axis for axis in axes if _is_spatial(axis)]
-    columns = zip(*((axis.size, axis.stride, axis.offset) for axis in local))
-    return tuple(" x ".join(map(str, column)) for column in columns) if local else ("all", "", "")
 
 
 def field(
     model: Model,
-    loading: Loading,
+    loading: LoadOptions,
     tensor: Annotated[str | None, typer.Argument(metavar="[TENSOR]", help="By default, the first output.")] = None,
     layers: Annotated[bool, typer.Option("--layers", help="Show how the field grows.")] = False,
     tile: TileSizes = None,
@@ -84,25 +40,75 @@ def field(
         raise UsageError("--draw and --approximate need --tile or --memory")
     if draw is not None and draw.suffix.lower() != ".svg":
         raise UsageError(f"{draw}: the name must end in .svg")
-    graph, sizes = loading.symbolic(model)
+    graph, sizes = loading.load_symbolic(model)
     with naming_file_in_errors(model):
-        found = receptive_field(graph, tensor, sizes=sizes)
-        axes, steps = found.axes, found.layers() if layers else []
-        batches = {name: 1 for x in graph.required_inputs if x.shape.rank for name in x.shape[0].symbols}
-        plan = planned(graph, batches | sizes, tile, memory, approximate) if is_tiled else None
+        result = receptive_field(graph, tensor, sizes=sizes)
+        axes = result.axes
+        layer_fields = result.layers() if layers else []
+        plan = plan_tiles(graph, _batch_of_one(graph) | sizes, tile, memory, approximate) if is_tiled else None
     if plan is not None and draw is not None:
         with naming_file_in_errors(draw), atomic_write(draw) as file:
             file.write(plan.draw().encode())
+
     if as_json:
-        growth = [{"node": str(node), "axes": list(map(_json, own))} for node, own in steps]
-        tiles = plan and {"count": len(plan), "tile": plan.tile, "grid": plan.grid, "overhead": plan.overhead}
-        return print_json({"tensor": found.tensor, "axes": list(map(_json, axes)), "layers": growth, "tiles": tiles})
+        layers_json = [{"node": str(node), "axes": _axes_json(node_axes)} for node, node_axes in layer_fields]
+        tiles_json = None
+        if plan is not None:
+            tiles_json = {"count": len(plan), "tile": plan.tile, "grid": plan.grid, "overhead": plan.overhead}
+        print_json({"tensor": result.tensor, "axes": _axes_json(axes), "layers": layers_json, "tiles": tiles_json})
+        return
     if layers:
-        print_table(["node", "size", "stride", "offset"], ((str(node), *_growth(own)) for node, own in steps))
+        rows = [(str(node), *_layer_cells(node_axes)) for node, node_axes in layer_fields]
+        print_table(["node", "size", "stride", "offset"], rows)
     for axis in axes:
-        say(str(axis))
+        print_lines(axis)
         if axis.halo is not None and _is_spatial(axis):
+            before, after = axis.halo
             grid = axis.grid or "none, as it drifts with the size"
-            say(f"  halo {axis.halo[0]} before and {axis.halo[1]} after; grid {grid}")
+            print_lines(f"  halo {before} before and {after} after; grid {grid}")
     if plan is not None:
-        say(str(plan))
+        print_lines(plan)
+
+
+def _batch_of_one(graph: Graph) -> dict[str, int]:
+    """Return the size 1 for each symbol on the first axis of an input, so that the user need not set the batch size."""
+    sizes: dict[str, int] = {}
+    for value in graph.required_inputs:
+        if value.shape.rank:
+            sizes |= dict.fromkeys(value.shape[0].symbols, 1)
+    return sizes
+
+
+def _is_spatial(axis: AxisField) -> bool:
+    """Return whether the field along an axis is bounded and, unlike on a batch axis, not just one to one."""
+    return axis.size is not None and (axis.size != 1 or axis.stride != 1)
+
+
+def _layer_cells(axes: Sequence[AxisField]) -> tuple[str, ...]:
+    """Return the size, stride and offset over the spatial axes, each like "3 x 3", for a row of `--layers`."""
+    spatial = [axis for axis in axes if _is_spatial(axis)]
+    if not spatial:
+        return "all", "", ""
+    return (
+        " x ".join(str(axis.size) for axis in spatial),
+        " x ".join(str(axis.stride) for axis in spatial),
+        " x ".join(str(axis.offset) for axis in spatial),
+    )
+
+
+def _axes_json(axes: Sequence[AxisField]) -> list[dict[str, object]]:
+    """Return the JSON form of the fields along some axes. A stride is a fraction, so it becomes a pair of integers."""
+    return [
+        {
+            "axis": axis.axis,
+            "input": axis.input,
+            "input_axis": axis.input_axis,
+            "size": axis.size,
+            "stride": None if axis.stride is None else [axis.stride.numerator, axis.stride.denominator],
+            "offset": axis.offset,
+            "halo": axis.halo,
+            "grid": axis.grid,
+            "cause": None if axis.cause is None else str(axis.cause),
+        }
+        for axis in axes
+    ]

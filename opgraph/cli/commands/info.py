@@ -1,147 +1,320 @@
-"""`opgraph info`."""
+"""`opgraph info`, which sums a model up on one screen: its interface, valid input sizes, cost and ops.
+
+The last section lists findings: things about the model that deserve the user's attention, each with a command that
+deals with it. Every section is cut short to keep within the screen, whereas `--json` leaves nothing out.
+"""
 
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from opgraph import analysis
 from opgraph.analysis import Cost, ValidSizes
-from opgraph.cli.commands.cost import totals_json, totals_lines
-from opgraph.cli.findings import Finding, findings
-from opgraph.cli.loading import Loading
+from opgraph.cli.cost_totals import format_totals, totals_json
+from opgraph.cli.loading import LoadOptions
 from opgraph.cli.options import Json, Model
-from opgraph.cli.output import WIDTH, clipped, counted, print_json, say, shortened, wrapped
+from opgraph.cli.output import (
+    SCREEN_WIDTH,
+    clip_line,
+    count_unknown_ops,
+    interface_json,
+    pluralize,
+    print_json,
+    print_lines,
+    shorten_name,
+    wrap_text,
+)
 from opgraph.comparison.driver import count_ops
+from opgraph.comparison.inputs.flags import find_flags
+from opgraph.comparison.inputs.repeated_labels import repeated_labels, separate_shapes
 from opgraph.formats.files import naming_file_in_errors
 from opgraph.formats.provenance import format_and_producer
-from opgraph.graph import Graph
+from opgraph.graph import Graph, Value
+from opgraph.graph.inference.model import depends_on_data
 from opgraph.graph.node import parameter_op
 from opgraph.types import ValueType
+from opgraph.types.value_types import dims_in, inner_tensor_type
 
-_LINES = 60
-_INDENT = "  "
-_MAX_TENSORS = 7  # lines for the inputs, and for the outputs
-_MAX_RULES = 8
+_SCREEN_LINES = 60
+_HEADING_LINES = 2  # A section starts with an empty line and its title.
+_MAX_TENSOR_LINES = 7  # The limit for the inputs, and again for the outputs.
+_MAX_RULE_LINES = 8
 _NAME_WIDTH = 40
+_INDENT = "  "
 
 
-def info(model: Model, loading: Loading, as_json: Json = False) -> None:
+class _Finding(NamedTuple):
+    """Something about a model that deserves attention."""
+
+    text: str
+    arguments: list[str]  # The words after `opgraph` of a command that deals with it.
+
+
+def info(model: Model, loading: LoadOptions, as_json: Json = False) -> None:
     """Print what there is to know of a model, on one screen.
 
     Example: opgraph info model.onnx
     """
-    graph, given = loading.for_a_report(model)
-    counts, screen = count_ops(graph), _Screen()
-    if not as_json:  # ahead of inference, so that a model at fault still shows what it is
-        screen.show(wrapped(_headline(model, graph, counts.total()), lines=2))
-        screen.section("Inputs", _tensor_lines([(x.name, parameter_op(x).type) for x in graph.required_inputs]))
+    graph, data_sizes = loading.load_for_report(model)
+    counts = count_ops(graph)
+    screen = _Screen()
+    if not as_json:  # This is printed ahead of inference, so that a faulty model still shows what it is.
+        screen.show(wrap_text(_headline(model, graph, counts.total()), max_lines=2))
+        declared_inputs = [(value.name, parameter_op(value).type) for value in graph.required_inputs]
+        screen.show_section("Inputs", _tensor_lines(declared_inputs))
     with naming_file_in_errors(model):
-        found = analysis.cost(graph)
-    valid, given = found.valid_sizes, {name: size for name, size in given.items() if name in found.data_symbols}
-    attention = list(findings(graph, valid, model))
+        cost = analysis.cost(graph)
+    valid = cost.valid_sizes
+    # A `Cost` refuses the data-dependent sizes that do not occur in its totals.
+    data_sizes = {name: size for name, size in data_sizes.items() if name in cost.data_symbols}
+    findings = list(_collect_findings(graph, valid, str(model)))
     if as_json:
-        return print_json(_report(graph, found, given, attention))
-    screen.section("Outputs", _tensor_lines([(value.name, value.type) for value in graph.outputs]))
-    screen.section("Sizes", _rule_lines(valid))
-    screen.section("Cost", totals_lines(found, (valid.typical() or {}) | given, given, _INDENT))
-    screen.section("Ops", wrapped(", ".join(f"{name}:{n}" for name, n in counts.most_common()), _INDENT, lines=3))
-    return screen.section("Attention", _finding_lines(attention, screen.lines_left - 2))
+        print_json(_info_json(graph, cost, data_sizes, findings))
+        return
+
+    screen.show_section("Outputs", _tensor_lines([(value.name, value.type) for value in graph.outputs]))
+    screen.show_section("Sizes", _rule_lines(valid))
+    example_sizes = (valid.typical() or {}) | data_sizes
+    screen.show_section("Cost", format_totals(cost, example_sizes, data_sizes, _INDENT))
+    op_list = ", ".join(f"{name}:{count}" for name, count in counts.most_common())
+    screen.show_section("Ops", wrap_text(op_list, _INDENT, max_lines=3))
+    screen.show_section("Attention", _finding_lines(findings, screen.lines_left - _HEADING_LINES))
+
+
+def _info_json(
+    graph: Graph, cost: Cost, data_sizes: Mapping[str, int], findings: Sequence[_Finding]
+) -> dict[str, object]:
+    file_format, producer = format_and_producer(graph)
+    return {
+        "format": file_format,
+        "producer": producer,
+        "opsets": graph.opsets,
+        **interface_json(graph),
+        "rules": [rule.text for rule in cost.valid_sizes.rules],
+        "branches": [str(branch) for branch in cost.valid_sizes.branches],
+        **totals_json(cost, data_sizes),
+        "ops": dict(count_ops(graph).most_common()),
+        "attention": [{"text": text, "command": shlex.join(["opgraph", *arguments])} for text, arguments in findings],
+    }
+
+
+# The layout of the screen.
 
 
 class _Screen:
+    """Prints lines that are clipped to the screen's width, and counts how many more will fit."""
+
     def __init__(self) -> None:
-        self.lines_left = _LINES
+        self.lines_left = _SCREEN_LINES
 
     def show(self, lines: Sequence[str]) -> None:
-        say(*map(clipped, lines))
+        print_lines(*map(clip_line, lines))
         self.lines_left -= len(lines)
 
-    def section(self, title: str, lines: Sequence[str]) -> None:
-        self.show(["", title, *lines] if lines else [])
+    def show_section(self, title: str, lines: Sequence[str]) -> None:
+        """Print some lines under a title, or nothing if there are none."""
+        if lines:
+            self.show(["", title, *lines])
 
 
-def _headline(path: Path, graph: Graph, nodes: int) -> str:
-    form, producer = format_and_producer(graph)
-    used = {getattr(node.op, "op_domain", node.op.domain) for inner in graph.walk() for node in inner.nodes}
-    opsets = [
-        f"{domain or 'opset'} {version}" for domain, version in graph.opsets.items() if not domain or domain in used
-    ]
-    parts = [
-        form,
-        *(opsets if form.startswith("ONNX") else ()),
-        producer and f"from {producer}",
-        counted(nodes, "node"),
-    ]
+def _headline(path: Path, graph: Graph, node_count: int) -> str:
+    """Return the first line, with the file's format, the opsets that it uses, its producer and its number of nodes."""
+    file_format, producer = format_and_producer(graph)
+    parts = [file_format]
+    if file_format.startswith("ONNX"):
+        used_domains: set[str | None] = set()
+        for subgraph in graph.walk():
+            # An op that has no class of its own keeps its domain in the attribute `op_domain`.
+            used_domains.update(getattr(node.op, "op_domain", node.op.domain) for node in subgraph.nodes)
+        for domain, version in graph.opsets.items():
+            if not domain or domain in used_domains:
+                parts.append(f"{domain or 'opset'} {version}")
+    if producer:
+        parts.append(f"from {producer}")
+    parts.append(pluralize(node_count, "node"))
     return f"{path.name}: {', '.join(filter(None, parts))}"
 
 
 def _tensor_lines(tensors: Sequence[tuple[str, ValueType]]) -> list[str]:
-    """Tensors of one type whose names differ only in numbers, or in `key` and `value`, share a line."""
+    """Return the lines that list some tensors by name and type.
+
+    If there are too many, those of one type whose names differ only in numbers, or in a final `key` or `value`, share
+    a line. So all of a decoder's cache appears as `past.*.* (24)`.
+    """
+    is_crowded = len(tensors) > _MAX_TENSOR_LINES
     groups = defaultdict[tuple[str, str], list[str]](list)
-    for name, kind in tensors:
-        pattern = re.sub(r"\d+|(?<![a-z])(key|value)$", "*", name) if len(tensors) > _MAX_TENSORS else name
-        groups[pattern, str(kind)].append(name)
-    titles = [names[0] if len(names) == 1 else f"{key} ({len(names)})" for (key, _), names in groups.items()]
+    for name, value_type in tensors:
+        pattern = re.sub(r"\d+|(?<![a-z])(key|value)$", "*", name) if is_crowded else name
+        groups[pattern, str(value_type)].append(name)
+    titles = [names[0] if len(names) == 1 else f"{pattern} ({len(names)})" for (pattern, _), names in groups.items()]
     width = min(max(map(len, titles), default=0), _NAME_WIDTH)
-    lines, left = list[str](), len(tensors)
-    for title, ((_, text), names) in zip(titles, groups.items()):
-        start = f"{_INDENT}{shortened(title, width):<{width}}  "
-        entry = wrapped(text, start, lines=2, hanging=" " * (len(start) + 2))
-        if len(lines) + len(entry) + (left > len(names)) > _MAX_TENSORS:
-            return [*lines, f"{_INDENT}... and {left} more; --json has all"]
-        lines, left = lines + entry, left - len(names)
+
+    lines: list[str] = []
+    unlisted = len(tensors)
+    for title, ((_, type_text), names) in zip(titles, groups.items()):
+        prefix = f"{_INDENT}{shorten_name(title, width):<{width}}  "
+        entry = wrap_text(type_text, prefix, max_lines=2, hanging=" " * (len(prefix) + 2))
+        if not _fits(len(lines) + len(entry), _MAX_TENSOR_LINES, is_last=unlisted == len(names)):
+            return [*lines, f"{_INDENT}... and {unlisted} more; --json has all"]
+        lines += entry
+        unlisted -= len(names)
     return lines
 
 
+def _fits(line_count: int, max_lines: int, is_last: bool) -> bool:
+    """Return whether a list still fits with its next entry. All but the last must leave a line for "... and N more"."""
+    return line_count <= (max_lines if is_last else max_lines - 1)
+
+
 def _rule_lines(valid: ValidSizes) -> list[str]:
+    """Return the lines that say which input sizes are valid, or none if the inputs have no symbols."""
     if not valid.symbols:
         return []
-    # Most rules only say that a size is not 0.
-    filled = [
+    # Most rules only say that a size is not 0. Those share one line at the end.
+    nonzero_symbols = [
         rule.symbols[0] for rule in valid.rules if len(rule.symbols) == 1 and rule.text == f"{rule.symbols[0]} >= 1"
     ]
-    others = [rule for rule in valid.rules if len(rule.symbols) != 1 or rule.symbols[0] not in filled]
-    lines = [rule.plain + ("" if rule.plain == rule.text else "  (and others that happen to work)") for rule in others]
-    lines += [f"{branch.when}: {'; '.join(rule.plain for rule in branch.rules)}" for branch in valid.branches]
-    lines += [", ".join(f"{name} >= 1" for name in filled)] if filled else []
-    if len(lines) > _MAX_RULES:
-        lines[_MAX_RULES - 1 :] = [f"... and {len(lines) - _MAX_RULES + 1} more; see opgraph sizes"]
-    return [_INDENT + line for line in lines or ["no objection found" if valid.unknowns else "any"]]
+    lines = []
+    for rule in valid.rules:
+        if len(rule.symbols) == 1 and rule.symbols[0] in nonzero_symbols:
+            continue
+        # `text` is the exact rule, and `plain` a simpler one that may leave out some valid sizes.
+        lines.append(rule.plain if rule.plain == rule.text else f"{rule.plain}  (and others that happen to work)")
+    for branch in valid.branches:
+        lines.append(f"{branch.when}: {'; '.join(rule.plain for rule in branch.rules)}")
+    if nonzero_symbols:
+        lines.append(", ".join(f"{name} >= 1" for name in nonzero_symbols))
+
+    if len(lines) > _MAX_RULE_LINES:
+        shown = _MAX_RULE_LINES - 1
+        lines[shown:] = [f"... and {len(lines) - shown} more; see opgraph sizes"]
+    if not lines:
+        lines = ["no objection found" if valid.unknowns else "any"]
+    return [_INDENT + line for line in lines]
 
 
-def _finding_lines(attention: Sequence[Finding], most: int) -> list[str]:
+def _finding_lines(findings: Sequence[_Finding], max_lines: int) -> list[str]:
+    """Return the text and the command of as many findings as fit into `max_lines`."""
     lines: list[str] = []
-    for at, finding in enumerate(attention):
-        entry = [*wrapped(finding.text, _INDENT, lines=2), *_command_lines(finding.words)]
-        if len(lines) + len(entry) + (at + 1 < len(attention)) > most:
-            return [*lines, f"{_INDENT}... and {len(attention) - at} more; --json has all"]
+    for index, finding in enumerate(findings):
+        entry = [*wrap_text(finding.text, _INDENT, max_lines=2), *_command_lines(finding.arguments)]
+        if not _fits(len(lines) + len(entry), max_lines, is_last=index == len(findings) - 1):
+            return [*lines, f"{_INDENT}... and {len(findings) - index} more; --json has all"]
         lines += entry
     return lines
 
 
-def _command_lines(words: Sequence[str]) -> list[str]:
-    """Continued as a shell reads it."""
+def _command_lines(arguments: Sequence[str]) -> list[str]:
+    """Return an `opgraph` command that can be pasted into a shell, with a backslash where a line is continued."""
+    continuation = " \\"
     lines = [f"{_INDENT * 2}opgraph"]
-    for word in map(shlex.quote, words):
-        if len(lines[-1]) + len(word) + 3 > WIDTH:
-            lines[-1:] = [f"{lines[-1]} \\", _INDENT * 3]
+    for word in map(shlex.quote, arguments):
+        if len(f"{lines[-1]} {word}{continuation}") > SCREEN_WIDTH:
+            lines[-1] += continuation
+            lines.append(_INDENT * 3)
         lines[-1] += f" {word}"
     return lines
 
 
-def _report(graph: Graph, found: Cost, given: Mapping[str, int], attention: Sequence[Finding]) -> dict[str, object]:
-    form, producer = format_and_producer(graph)
-    return {
-        "format": form,
-        "producer": producer,
-        "opsets": graph.opsets,
-        "inputs": {value.name: str(value.type) for value in graph.required_inputs},
-        "outputs": {value.name: str(value.type) for value in graph.outputs},
-        "rules": [rule.text for rule in found.valid_sizes.rules],
-        "branches": list(map(str, found.valid_sizes.branches)),
-        **totals_json(found, given),
-        "ops": dict(count_ops(graph).most_common()),
-        "attention": [{"text": each.text, "command": each.command} for each in attention],
-    }
+# What deserves attention.
+
+
+def _collect_findings(graph: Graph, valid: ValidSizes, path: str) -> Iterator[_Finding]:
+    """Yield the findings for a model, in the order in which they are shown. `path` goes into the commands."""
+    unknown_ops = count_unknown_ops(graph)
+    if unknown_ops:
+        nodes = pluralize(unknown_ops.total(), "node")
+        text = f"Unknown ops, in {nodes}: {', '.join(unknown_ops)}. Define them in a file:"
+        yield _Finding(text, ["info", path, "--ops", "ops.py"])
+
+    shapeless_inputs = [value.name for value in graph.required_inputs if value.shape.rank is None]
+    if shapeless_inputs:
+        name = shapeless_inputs[0]
+        yield _Finding(f"The input {name!r} has no shape. Declare it:", ["info", path, "--input", f"{name}=N,3,H,W"])
+
+    repeated = repeated_labels(graph)
+    if repeated:
+        yield _repeated_label_finding(graph, repeated, path)
+
+    # A flag is an input of one element that the condition of an If is computed from.
+    flags = find_flags(graph)
+    if flags:
+        name, settings = next(iter(flags.items()))
+        text = f"The value of {' and '.join(map(repr, flags))} chooses a branch. See one by itself:"
+        yield _Finding(text, ["info", path, "--value", f"{name}={str(settings[0]).lower()}"])
+
+    yield from _shape_findings(graph, path, has_known_cause=bool(unknown_ops or shapeless_inputs))
+
+    fixed_sizes = [f"{name}={size}" for name, size in valid.fixed.items()]
+    if fixed_sizes:
+        text = f"Declared dynamic, but only one size works: {', '.join(fixed_sizes)}. Make that plain to runtimes:"
+        yield _Finding(text, ["simplify", path, "out.onnx", "--set", ",".join(fixed_sizes)])
+
+    for label in valid.doubtful_labels[:1]:
+        text = f"The label {label!r} reads as a formula that the model does not bear out. See what it needs:"
+        yield _Finding(text, ["sizes", path])
+
+    default_count = len(graph.inputs) - len(graph.required_inputs)  # The inputs that have an initializer.
+    if default_count:
+        text = (
+            f"Weights are listed as inputs ({default_count}), which keeps them from being folded. Make them constants:"
+        )
+        yield _Finding(text, ["simplify", path, "out.onnx", "--freeze-defaults"])
+
+
+def _repeated_label_finding(graph: Graph, repeated: dict[str, str], path: str) -> _Finding:
+    """Return the finding that one dim name is on two axes of an input. `repeated` maps each such name to its input."""
+    label, input_name = next(iter(repeated.items()))
+    text = (
+        f"The label {label!r} stands twice in the input {input_name!r}, so those axes are taken to have one size. "
+        "If they may differ, name them apart:"
+    )
+    arguments = ["info", path]
+    for name, dims in separate_shapes(graph, repeated).items():
+        arguments += ["--input", f"{name}={','.join(map(str, dims))}"]
+    return _Finding(text, arguments)
+
+
+def _shape_findings(graph: Graph, path: str, has_known_cause: bool) -> Iterator[_Finding]:
+    """Yield a finding for the shapes that depend on data, and one for those that inference could not work out.
+
+    The second is left out if `has_known_cause`, which means that an earlier finding already explains such shapes.
+    """
+    types: dict[Value, ValueType] = {}
+    for subgraph in graph.walk():
+        for node in subgraph.nodes:
+            for value in node.outputs:
+                types[value] = value.type
+    # A model has far fewer distinct types than tensors, so each type is examined once.
+    distinct_types = set(types.values())
+    data_dependent_types = set(filter(_has_data_dependent_dim, distinct_types))
+    incomplete_types = set(filter(_has_unknown_shape, distinct_types))
+
+    data_dependent = [value for value, value_type in types.items() if value_type in data_dependent_types]
+    if data_dependent:
+        first = data_dependent[0]
+        text = f"The sizes of {pluralize(len(data_dependent), 'tensor')} depend on data, from {first.node} on. Why:"
+        yield _Finding(text, ["explain", path, first.name])
+    incomplete = [value for value, value_type in types.items() if value_type in incomplete_types]
+    if incomplete and not has_known_cause:
+        first = incomplete[0]
+        text = f"The shapes of {pluralize(len(incomplete), 'tensor')} are not all known, from {first.node} on. Why:"
+        yield _Finding(text, ["explain", path, first.name])
+
+
+def _has_data_dependent_dim(value_type: ValueType) -> bool:
+    return any(depends_on_data(symbol) for dim in dims_in(value_type) for symbol in dim.variables)
+
+
+def _has_unknown_shape(value_type: ValueType) -> bool:
+    """Return whether the rank or a dim is unknown although the element type is known.
+
+    The values in a branch that cannot run have no element type either, and must not count.
+    """
+    tensor_type = inner_tensor_type(value_type)
+    if tensor_type.dtype == "dynamic":
+        return False
+    return tensor_type.known_dims is None or not all(dim.is_known for dim in tensor_type.dims)

@@ -1,4 +1,8 @@
-"""The command that evaluates a model, whole or in tiles."""
+"""`opgraph run`, which evaluates a model on arrays from files and writes its outputs to a file.
+
+With `--tile` or `--memory`, the model runs on one tile of the input at a time. Inputs in `.npy` files are mapped from
+disk, and so is a tiled run's `.npy` output, so that the arrays may be larger than the memory.
+"""
 
 import zipfile
 from collections.abc import Mapping
@@ -8,10 +12,9 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from opgraph.cli.commands.field import Approximate, Memory, TileSizes, planned
-from opgraph.cli.loading import Loading
-from opgraph.cli.options import Json, Model, Runtime, read_arrays
-from opgraph.cli.output import print_json, print_table, say
+from opgraph.cli.loading import LoadOptions
+from opgraph.cli.options import Approximate, Json, Memory, Model, Runtime, TileSizes, plan_tiles, read_arrays
+from opgraph.cli.output import print_json, print_lines, print_table
 from opgraph.comparison.runtimes import make_runner
 from opgraph.errors import EvaluationError, FormatError, UsageError
 from opgraph.formats.files import atomic_write, naming_file_in_errors
@@ -31,7 +34,7 @@ _OUTPUT = typer.Option(metavar="OUT.npz", help="Where to write the outputs. A si
 
 def run(
     model: Model,
-    loading: Loading,
+    loading: LoadOptions,
     arrays: Annotated[list[str] | None, _INPUTS] = None,
     runtime: Runtime = "opgraph",
     output: Annotated[Path | None, _OUTPUT] = None,
@@ -47,58 +50,80 @@ def run(
     is_tiled = bool(tile or memory)
     if approximate and not is_tiled:
         raise UsageError("--approximate is for --tile or --memory")
-    if output is not None and _holds_something_else(output):
+    if output is not None and _holds_other_data(output):
         raise UsageError(f"{output}: this file exists and holds no arrays; name a .npz or .npy file as the output")
-    graph = loading.model(model, name_dims=is_tiled)
-    feed = {name: array for text in arrays or () for name, array in _read(graph, text).items()}
+    graph = loading.load_model(model, name_dims=is_tiled)
+    feed: dict[str, Array] = {}
+    for text in arrays or ():
+        feed |= _read_inputs(graph, text)
     with naming_file_in_errors(model):
-        plan = planned(graph, _sizes(graph, feed), tile, memory, approximate) if is_tiled else None
+        plan = plan_tiles(graph, _symbol_sizes(graph, feed), tile, memory, approximate) if is_tiled else None
     if output is not None and _is_npy(output):
         _require_one_array(len(graph.outputs), output)
+
     if plan is not None and output is not None and _is_npy(output):
-        flat = _into_a_mapped_file(plan, graph, runtime, feed, output)
+        results = _run_tiles_into_file(plan, graph, runtime, feed, output)
     else:
         with naming_file_in_errors(model):
             evaluate = make_runner(graph, runtime)
-            flat = _flattened(evaluate(feed) if plan is None else dict(zip(plan.outputs, plan.run(evaluate, feed))))
+            outputs = evaluate(feed) if plan is None else dict(zip(plan.outputs, plan.run(evaluate, feed)))
+            results = _flatten_outputs(outputs)
         if output is not None:
-            _write(flat, output)
-    rows = [(name, str(element_type_from_numpy(array.dtype)), list(array.shape)) for name, array in flat.items()]
+            _write_arrays(results, output)
+
+    rows = [(name, str(element_type_from_numpy(array.dtype)), list(array.shape)) for name, array in results.items()]
     if as_json:
-        return print_json({name: {"dtype": dtype, "shape": shape} for name, dtype, shape in rows})
+        print_json({name: {"dtype": dtype, "shape": shape} for name, dtype, shape in rows})
+        return
     print_table(["output", "type", "shape"], rows)
     if plan is not None:
-        say(f"Ran {plan}.")
+        print_lines(f"Ran {plan}.")
 
 
-def _read(graph: Graph, text: str) -> dict[str, Array]:
-    names = [value.name for value in graph.inputs if text.startswith(f"{value.name}=")]
-    path = Path(text[len(max(names, key=len)) + 1 :] if names else text)
+# Inputs.
+
+
+def _read_inputs(graph: Graph, text: str) -> dict[str, Array]:
+    """Return the arrays, by input name, of one `--inputs` option: `FILE.npz`, `FILE.npy` or `NAME=FILE.npy`."""
+    # An input's name may contain `=`, so the longest name that fits is taken.
+    candidates = [value.name for value in graph.inputs if text.startswith(f"{value.name}=")]
+    name = max(candidates, key=len, default=None)
+    path = Path(text if name is None else text[len(name) + 1 :])
     with naming_file_in_errors(path), path.open("rb") as file:
         is_one_array = file.read(len(np.lib.format.MAGIC_PREFIX)) == np.lib.format.MAGIC_PREFIX
-    if not is_one_array and not names:
-        return read_arrays(path) or {}
-    needed = [value.name for value in graph.required_inputs]
-    if not names and len(needed) != 1:
-        raise UsageError(f"--inputs {text} needs a name, as NAME={text}; the inputs are {', '.join(needed)}")
+    if name is None:
+        if not is_one_array:
+            return read_arrays(path) or {}
+        required = [value.name for value in graph.required_inputs]
+        if len(required) != 1:
+            raise UsageError(f"--inputs {text} needs a name, as NAME={text}; the inputs are {', '.join(required)}")
+        name = required[0]
     with naming_file_in_errors(path):
         try:
-            return {max(names or needed, key=len): np.lib.format.open_memmap(path, "r")}
+            return {name: np.lib.format.open_memmap(path, "r")}
         except (ValueError, EOFError) as error:
             raise FormatError(f"expected an array, as numpy.save writes it ({error})") from None
 
 
-def _sizes(graph: Graph, feed: Mapping[str, Array]) -> dict[str, int]:
+def _symbol_sizes(graph: Graph, feed: Mapping[str, Array]) -> dict[str, int]:
+    """Return the value that the shapes of the input arrays give to each symbol that is a dim by itself."""
     sizes: dict[str, int] = {}
     for value in graph.required_inputs:
-        kind = parameter_op(value).type
-        if value.name not in feed or feed[value.name].ndim != len(dims := list(dims_in(kind))):
-            found = list(feed[value.name].shape) if value.name in feed else "none"
-            raise EvaluationError(f"input {value.name!r} must be {kind}, found {found}")
-        for dim, size in zip(dims, feed[value.name].shape):
-            if len(dim.symbols) == 1 and dim.as_atom() in dim.variables:
-                sizes.setdefault(min(dim.symbols), size)
+        declared_type = parameter_op(value).type
+        array = feed.get(value.name)
+        dims = list(dims_in(declared_type))
+        if array is None or array.ndim != len(dims):
+            actual = "none" if array is None else list(array.shape)
+            raise EvaluationError(f"input {value.name!r} must be {declared_type}, found {actual}")
+        for dim, size in zip(dims, array.shape):
+            is_plain_symbol = len(dim.symbols) == 1 and dim.as_atom() in dim.variables  # `H`, but not `2*H`.
+            if is_plain_symbol:
+                (name,) = dim.symbols
+                sizes.setdefault(name, size)
     return sizes
+
+
+# Outputs.
 
 
 def _is_npy(path: Path) -> bool:
@@ -110,62 +135,71 @@ def _require_one_array(count: int, path: Path) -> None:
         raise UsageError(f"{path}: a .npy file holds one output, but the model has {count}; use .npz")
 
 
-def _into_a_mapped_file(
-    plan: Tiling, graph: Graph, runtime: str, feed: Mapping[str, Array], path: Path
-) -> dict[str, Array]:
-    ((name, kind),), evaluate = plan.outputs.items(), make_runner(graph, runtime)
-    with naming_file_in_errors(path), atomic_write(path) as file:
-        result = np.lib.format.open_memmap(
-            file.name, "w+", _portable(np.empty(0, kind.dtype.numpy)).dtype, kind.static_shape
-        )
-        plan.run(evaluate, feed, out=[result])
-        result.flush()
-    return {name: result}
-
-
-def _flattened(results: Mapping[str, Datum]) -> dict[str, Array]:
-    flat: dict[str, Array] = {}
-    for name, result in results.items():
-        items = {f"{name}.{at}": x for at, x in enumerate(result)} if isinstance(result, list) else {name: result}
-        flat |= {key: _as_array(key, item) for key, item in items.items() if item is not None}
-    return flat
-
-
-def _holds_something_else(path: Path) -> bool:
-    """Whether writing the outputs there would destroy a file that no earlier run can have written, such as a model."""
+def _holds_other_data(path: Path) -> bool:
+    """Return whether `path` is a file that no earlier run can have written, such as a model, and so must be kept."""
     if path.suffix.lower() in (".npy", ".npz") or not path.is_file() or not path.stat().st_size:
         return False
+    # Under any other name, a run writes a zip archive of `.npy` entries.
     if not zipfile.is_zipfile(path):
         return True
     with naming_file_in_errors(path), zipfile.ZipFile(path) as archive:
         return not all(name.endswith(".npy") for name in archive.namelist())
 
 
-def _write(arrays: Mapping[str, Array], path: Path) -> None:
+def _run_tiles_into_file(
+    plan: Tiling, graph: Graph, runtime: str, feed: Mapping[str, Array], path: Path
+) -> dict[str, Array]:
+    """Run a model of one output in tiles, straight into a memory-mapped `.npy` file, and return that output by name."""
+    ((name, output_type),) = plan.outputs.items()
+    evaluate = make_runner(graph, runtime)
+    with naming_file_in_errors(path), atomic_write(path) as file:
+        stored_dtype = _to_storable(np.empty(0, output_type.dtype.numpy)).dtype
+        result = np.lib.format.open_memmap(file.name, "w+", stored_dtype, output_type.static_shape)
+        plan.run(evaluate, feed, out=[result])
+        result.flush()
+    return {name: result}
+
+
+def _flatten_outputs(outputs: Mapping[str, Datum]) -> dict[str, Array]:
+    """Return the outputs as arrays. A sequence becomes `name.0`, `name.1` and so on. An empty optional is dropped."""
+    arrays: dict[str, Array] = {}
+    for name, output in outputs.items():
+        if isinstance(output, list):
+            for index, item in enumerate(output):
+                if item is not None:
+                    arrays[f"{name}.{index}"] = _require_array(f"{name}.{index}", item)
+        elif output is not None:
+            arrays[name] = _require_array(name, output)
+    return arrays
+
+
+def _require_array(name: str, output: object) -> Array:
+    """Return an output as an array, or raise an EvaluationError if it is something else, such as a map."""
+    if not isinstance(output, np.ndarray | np.generic):
+        raise EvaluationError(f"output {name!r} is a {type(output).__name__}, which cannot be stored as an array")
+    return np.asarray(output)
+
+
+def _write_arrays(arrays: Mapping[str, Array], path: Path) -> None:
+    """Write the only array to a `.npy` file, or all of them to an `.npz` archive under any other name."""
     if _is_npy(path):
-        _require_one_array(len(arrays), path)  # an output that is a sequence may have given several
+        _require_one_array(len(arrays), path)  # One output may have given several arrays, if it is a sequence.
+        (array,) = arrays.values()
         with naming_file_in_errors(path), atomic_write(path) as file:
-            np.save(file, _portable(*arrays.values()), allow_pickle=False)
+            np.save(file, _to_storable(array), allow_pickle=False)
         return
-    # Not numpy.savez, which would take an output called `file` for its own argument.
+    # `numpy.savez` takes the names as keywords, and would mistake an output called `file` for its own argument.
     with naming_file_in_errors(path), atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
-                np.save(entry, _portable(array), allow_pickle=False)
+                np.save(entry, _to_storable(array), allow_pickle=False)
 
 
-def _as_array(name: str, item: object) -> Array:
-    if not isinstance(item, np.ndarray | np.generic):
-        raise EvaluationError(f"output {name!r} is a {type(item).__name__}, which cannot be stored as an array")
-    return np.asarray(item)
-
-
-def _portable(array: Array) -> Array:
-    """In a type that numpy reads back by itself."""
-    if array.dtype == object:
+def _to_storable(array: Array) -> Array:
+    """Convert an array to a dtype that numpy can read back without pickle or `ml_dtypes`."""
+    if array.dtype == object:  # ONNX strings are held as Python objects.
         return array.astype(str)
-    return (
-        array
-        if array.dtype.isbuiltin == 1
-        else array.astype(np.int8 if element_type_from_numpy(array.dtype).is_integer else np.float32)
-    )
+    if array.dtype.isbuiltin == 1:
+        return array
+    # The rest are narrow types such as int4 and bfloat16.
+    return array.astype(np.int8 if element_type_from_numpy(array.dtype).is_integer else np.float32)

@@ -1,4 +1,8 @@
-"""`opgraph shapes`."""
+"""`opgraph shapes`, which lists every tensor of a model with its shape as a formula of the input sizes.
+
+Inference also follows the elements of small tensors that are computed from sizes, such as the result of Shape. Those
+elements are a tensor's "contents" here. Such shape arithmetic is left out of the table unless the user asks for it.
+"""
 
 import enum
 import fnmatch
@@ -11,9 +15,9 @@ import typer
 
 from opgraph import analysis
 from opgraph.analysis.costs.counting import subgraph_attribute_name
-from opgraph.cli.loading import Loading
-from opgraph.cli.options import Json, Model, listed
-from opgraph.cli.output import counted, print_json, print_table, report_unknown_ops, say
+from opgraph.cli.loading import LoadOptions
+from opgraph.cli.options import Json, Model, split_commas
+from opgraph.cli.output import pluralize, print_json, print_lines, print_table, warn_of_unknown_ops
 from opgraph.dims import Condition, Dim
 from opgraph.dims.atoms import Origin
 from opgraph.dims.ratio import Ratio
@@ -25,126 +29,19 @@ from opgraph.ops import Constant
 from opgraph.types import TensorType, ValueType
 from opgraph.types.value_types import inner_tensor_type, map_dims
 
-_MAX_CONTENTS = 16  # elements that are shown
+_MAX_ELEMENTS_SHOWN = 16
 
 
 class _Language(enum.StrEnum):
+    """The choices of `--emit`."""
+
     PYTHON = "python"
     C = "c"
 
 
-class _Tensor(NamedTuple):
-    value: Value
-    op: str
-    inside: tuple[str, ...]  # the subgraphs that it lies in
-    given: Mapping[str, int]
-
-    @property
-    def kind(self) -> ValueType:
-        return map_dims(self.value.type, lambda dim: dim.substitute(self.given))
-
-    @property
-    def contents(self) -> list[object] | None:
-        """The elements, if they all follow from sizes and constants."""
-        elements = self.value.tensor_type.elements
-        if elements is None or None in elements:
-            return None
-        sizes = (item.top if isinstance(item, Ratio) else item for item in elements)
-        symbols = (symbol for size in sizes if isinstance(size, Dim | Condition) for symbol in size.variables)
-        if any(symbol.origin is Origin.VALUE for symbol in symbols):
-            return None
-        return [self._shown(item) for item in elements]
-
-    def _shown(self, item: object) -> object:
-        if isinstance(item, Ratio):
-            top, bottom = (self._shown(part) for part in item[:2])
-            return top if bottom == 1 else f"{_grouped(top)}/{_grouped(bottom)}"
-        if isinstance(item, Dim):
-            size = refinement_of(cast(Graph, self.value.node.graph)).size(item).substitute(self.given)
-            return str(size) if size.value is None else size.value
-        is_plain = isinstance(item, int) or (isinstance(item, float) and math.isfinite(item))
-        return item if is_plain else str(item)
-
-    @property
-    def is_routine(self) -> bool:
-        """Shape arithmetic, or a second name for a weight."""
-        if self.op == "input" or self.value.is_output:
-            return False
-        return self.contents is not None or (self.op == "Identity" and self.value.node.inputs[0].tensor is not None)
-
-    def cells(self) -> list[str]:
-        kind, indent, contents = self.kind, "  " * len(self.inside), self.contents
-        shape = str(kind.shape if isinstance(kind, TensorType) else kind)
-        if contents:
-            texts = [f"{item:.7g}" if isinstance(item, float) else str(item) for item in contents[:_MAX_CONTENTS]]
-            listed = ", ".join(texts) + (", ..." if len(contents) > _MAX_CONTENTS else "")
-            shape += f" = [{listed}]" if self.value.shape else f" = {listed}"
-        return [indent + self.value.node.name, indent + self.value.name, self.op, str(self.value.dtype), shape]
-
-    def to_json(self) -> dict[str, object]:
-        dims = inner_tensor_type(self.kind).known_dims
-        return {
-            "name": self.value.name,
-            "node": self.value.node.name,
-            "op": self.op,
-            "dtype": str(self.value.dtype),
-            "shape": None if dims is None else [str(dim) if dim.value is None else dim.value for dim in dims],
-            "type": str(self.kind),
-            "contents": self.contents,
-            "inside": "/".join(self.inside),
-        }
-
-
-def _grouped(formula: object) -> str:
-    return str(formula) if re.fullmatch(r"\w+", str(formula)) else f"({formula})"
-
-
-def _tensors(graph: Graph, inside: tuple[str, ...], given: Mapping[str, int]) -> Iterator[_Tensor]:
-    yield from (_Tensor(value, "input", inside, given) for value in graph.required_inputs)
-    for node in (node for node in graph.nodes if not node.op.is_a(Constant)):
-        for inner in node.subgraphs:
-            yield from _tensors(inner, (*inside, subgraph_attribute_name(node, inner)), given)
-        yield from (_Tensor(value, node.op.name, inside, given) for value in node.outputs)
-
-
-def _matcher(pattern: str) -> Callable[[str], bool]:
-    """Part of a name as it stands, or a regular expression; text that is none, such as `*attn*`, has wildcards."""
-    try:
-        regular = re.compile(pattern)
-    except (re.error, RecursionError, OverflowError):
-        regular = re.compile(fnmatch.translate(pattern))
-    return lambda name: pattern in name or regular.search(name) is not None
-
-
-def _chosen(rows: list[_Tensor], op_names: list[str], patterns: list[str]) -> list[_Tensor]:
-    known = {row.op.lower(): row.op for row in rows}
-    for name in op_names:
-        if name.lower() not in known:
-            raise unknown_name_error("op in the model", name, known.values())
-    if op_names:
-        rows = [row for row in rows if row.op.lower() in map(str.lower, op_names)]
-    if tests := list(map(_matcher, patterns)):
-        rows = [row for row in rows if any(test(row.value.name) or test(row.value.node.name) for test in tests)]
-    return rows
-
-
-def _print(rows: list[_Tensor]) -> None:
-    # Exporters name a tensor after its node, or leave nodes unnamed; then one column says it all.
-    names = [(row.value.name, row.value.node.name) for row in rows if row.op != "input" and not row.value.is_output]
-    skipped = 1 if names and all(tensor.startswith(node) or node.endswith(tensor) for tensor, node in names) else 0
-    cells, last = [], None
-    for row in rows:
-        graph = row.value.node.graph
-        if row.inside and graph is not last:
-            cells.append([f"{'  ' * (len(row.inside) - 1)}{row.inside[-1]}:"])
-        cells.append(row.cells()[skipped:])
-        last = graph
-    print_table(["node", "tensor", "op", "type", "shape"][skipped:], cells)
-
-
 def shapes(
     model: Model,
-    loading: Loading,
+    loading: LoadOptions,
     show_all: Annotated[bool, typer.Option("--all", help="Show shape arithmetic too, with what it holds.")] = False,
     op_names: Annotated[list[str] | None, typer.Option("--op", metavar="OP", help="Only this op's outputs.")] = None,
     patterns: Annotated[
@@ -159,21 +56,174 @@ def shapes(
 
     Example: opgraph shapes model.onnx --input image=N,3,H,W --op Conv
     """
-    graph, given = loading.for_a_report(model, name_dims=emit is not None or model.suffix.lower() != ".xml")
+    # The anonymous dims of OpenVINO IR are shown as they are, except that emitted code needs names for its parameters.
+    name_dims = emit is not None or model.suffix.lower() != ".xml"
+    graph, data_sizes = loading.load_for_report(model, name_dims)
     with naming_file_in_errors(model):
         graph.infer()
-    unknown = report_unknown_ops(graph)
+    unknown_ops = warn_of_unknown_ops(graph)
     if emit is not None:
-        if show_all or op_names or patterns or as_json or given:
+        if show_all or op_names or patterns or as_json or data_sizes:
             raise UsageError("--emit goes with none of --all, --op, --match, --json and sizes that depend on the data")
-        return print(analysis.shape_code(graph, emit))
-    rows = _chosen(list(_tensors(graph, (), given)), listed(op_names), patterns or [])
+        print(analysis.shape_code(graph, emit))
+        return
+
+    rows = _filter_rows(list(_collect_rows(graph, (), data_sizes)), split_commas(op_names), patterns or [])
     if as_json:
-        return print_json({"tensors": [row.to_json() for row in rows], "unknown_ops": unknown})
+        print_json({"tensors": [row.to_json() for row in rows], "unknown_ops": unknown_ops})
+        return
     if not rows and patterns:
-        return say(f"No name has {' or '.join(map(repr, patterns))}.")
-    shown = rows if show_all or op_names else [row for row in rows if not row.is_routine]
-    _print(shown)
+        print_lines(f"No name has {' or '.join(map(repr, patterns))}.")
+        return
+    shown = rows if show_all or op_names else [row for row in rows if not row.is_hidden_by_default]
+    _print_rows(shown)
     if len(shown) < len(rows):
-        say(f"({counted(len(rows) - len(shown), 'tensor')} of shape arithmetic or weights left out; --all shows them)")
-    return None
+        hidden = pluralize(len(rows) - len(shown), "tensor")
+        print_lines(f"({hidden} of shape arithmetic or weights left out; --all shows them)")
+
+
+class _Row(NamedTuple):
+    """One tensor of the report."""
+
+    value: Value
+    op: str  # The name of the op that produces it, or "input".
+    subgraph_path: tuple[str, ...]  # The subgraphs that it lies in, outermost first, such as ("body", "then_branch").
+    data_sizes: Mapping[str, int]  # The numbers that --set gives to sizes that depend on the data.
+
+    @property
+    def value_type(self) -> ValueType:
+        """The tensor's type, with `data_sizes` substituted."""
+        return map_dims(self.value.type, lambda dim: dim.substitute(self.data_sizes))
+
+    @property
+    def contents(self) -> list[object] | None:
+        """The elements as numbers or formulas, or None unless they all follow from sizes and constants."""
+        elements = self.value.tensor_type.elements
+        if elements is None or None in elements or any(map(_depends_on_tensor_values, elements)):
+            return None
+        return [self._format_element(element) for element in elements]
+
+    def _format_element(self, element: object) -> object:
+        """Return an element as a number if JSON can hold it, and otherwise as text."""
+        if isinstance(element, Ratio):  # A float that was computed from sizes, held as a fraction.
+            numerator, denominator = self._format_element(element.top), self._format_element(element.bottom)
+            return numerator if denominator == 1 else f"{_parenthesize(numerator)}/{_parenthesize(denominator)}"
+        if isinstance(element, Dim):
+            # Like a shape, the formula is simplified under the conditions that the model needs in order to run.
+            simplified = refinement_of(cast(Graph, self.value.node.graph)).size(element)
+            size = simplified.substitute(self.data_sizes)
+            return str(size) if size.value is None else size.value
+        is_finite_number = isinstance(element, int) or (isinstance(element, float) and math.isfinite(element))
+        return element if is_finite_number else str(element)
+
+    @property
+    def is_hidden_by_default(self) -> bool:
+        """Whether this is an inner tensor that is only shape arithmetic, or a second name for a weight."""
+        if self.op == "input" or self.value.is_output:
+            return False
+        return self.contents is not None or (self.op == "Identity" and self.value.node.inputs[0].tensor is not None)
+
+    def cells(self) -> list[str]:
+        """Return the cells for the columns node, tensor, op, type and shape. Any contents follow the shape."""
+        value_type, contents = self.value_type, self.contents
+        shape = str(value_type.shape if isinstance(value_type, TensorType) else value_type)
+        if contents:
+            texts = [f"{item:.7g}" if isinstance(item, float) else str(item) for item in contents[:_MAX_ELEMENTS_SHOWN]]
+            if len(contents) > _MAX_ELEMENTS_SHOWN:
+                texts.append("...")
+            listing = ", ".join(texts)
+            shape += f" = [{listing}]" if self.value.shape else f" = {listing}"  # A scalar has no brackets.
+        indent = "  " * len(self.subgraph_path)
+        return [indent + self.value.node.name, indent + self.value.name, self.op, str(self.value.dtype), shape]
+
+    def to_json(self) -> dict[str, object]:
+        value_type = self.value_type
+        dims = inner_tensor_type(value_type).known_dims
+        shape = None
+        if dims is not None:
+            shape = [str(dim) if dim.value is None else dim.value for dim in dims]
+        return {
+            "name": self.value.name,
+            "node": self.value.node.name,
+            "op": self.op,
+            "dtype": str(self.value.dtype),
+            "shape": shape,
+            "type": str(value_type),
+            "contents": self.contents,
+            "inside": "/".join(self.subgraph_path),
+        }
+
+
+def _depends_on_tensor_values(element: object) -> bool:
+    """Return whether an element's formula has a symbol that stands for an element of a tensor, rather than a size."""
+    formula = element.top if isinstance(element, Ratio) else element
+    return isinstance(formula, Dim | Condition) and any(symbol.origin is Origin.VALUE for symbol in formula.variables)
+
+
+def _parenthesize(formula: object) -> str:
+    """Return a formula as text, in parentheses unless it is a single name or number."""
+    return str(formula) if re.fullmatch(r"\w+", str(formula)) else f"({formula})"
+
+
+def _collect_rows(graph: Graph, subgraph_path: tuple[str, ...], data_sizes: Mapping[str, int]) -> Iterator[_Row]:
+    """Yield a row for each required input and each node output, constants aside. A node's subgraphs come before it."""
+    for value in graph.required_inputs:
+        yield _Row(value, "input", subgraph_path, data_sizes)
+    for node in graph.nodes:
+        if node.op.is_a(Constant):
+            continue
+        for subgraph in node.subgraphs:
+            yield from _collect_rows(subgraph, (*subgraph_path, subgraph_attribute_name(node, subgraph)), data_sizes)
+        for value in node.outputs:
+            yield _Row(value, node.op.name, subgraph_path, data_sizes)
+
+
+def _filter_rows(rows: list[_Row], op_names: list[str], patterns: list[str]) -> list[_Row]:
+    """Return the rows that `--op` and `--match` let through. Names of ops are compared without regard to case."""
+    ops_in_model = {row.op.lower(): row.op for row in rows}
+    for name in op_names:
+        if name.lower() not in ops_in_model:
+            raise unknown_name_error("op in the model", name, ops_in_model.values())
+    if op_names:
+        wanted_ops = {name.lower() for name in op_names}
+        rows = [row for row in rows if row.op.lower() in wanted_ops]
+    if patterns:
+        matchers = [_make_matcher(pattern) for pattern in patterns]
+        rows = [row for row in rows if any(match(row.value.name) or match(row.value.node.name) for match in matchers)]
+    return rows
+
+
+def _make_matcher(pattern: str) -> Callable[[str], bool]:
+    """Return a test of whether a name contains `pattern`, either literally or as a regular expression.
+
+    A pattern that is not a valid regular expression, such as `*attn*`, is read as shell wildcards.
+    """
+    try:
+        regex = re.compile(pattern)
+    except (re.error, RecursionError, OverflowError):
+        regex = re.compile(fnmatch.translate(pattern))
+    return lambda name: pattern in name or regex.search(name) is not None
+
+
+def _print_rows(rows: list[_Row]) -> None:
+    """Print the table, with a heading wherever the rows pass into a different subgraph."""
+    first_column = 1 if _node_names_are_redundant(rows) else 0
+    table = []
+    previous_graph = None
+    for row in rows:
+        graph = row.value.node.graph
+        if row.subgraph_path and graph is not previous_graph:
+            indent = "  " * (len(row.subgraph_path) - 1)
+            table.append([f"{indent}{row.subgraph_path[-1]}:"])
+        table.append(row.cells()[first_column:])
+        previous_graph = graph
+    print_table(["node", "tensor", "op", "type", "shape"][first_column:], table)
+
+
+def _node_names_are_redundant(rows: list[_Row]) -> bool:
+    """Return whether the inner tensors' names say it all, as when an exporter names them after their nodes.
+
+    That is also so if the nodes have no names.
+    """
+    names = [(row.value.name, row.value.node.name) for row in rows if row.op != "input" and not row.value.is_output]
+    return bool(names) and all(tensor.startswith(node) or node.endswith(tensor) for tensor, node in names)

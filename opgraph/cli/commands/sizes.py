@@ -1,132 +1,235 @@
-"""`opgraph sizes`."""
+"""`opgraph sizes` and `opgraph explain`, which say what input sizes a model accepts and why a tensor has its shape.
+
+A node may need something of the sizes in order to run, such as two equal dims. That is a constraint, and
+`opgraph.analysis.valid_sizes` solves all of them into rules on the symbols of the inputs. A rule has an exact `text`
+and a `plain` form, such as `H % 32 == 0`, which leaves out the sizes that only happen to work. An assumption is a limit
+on the sizes that the analysis rests on, and past which nothing is known.
+"""
+
+from typing import Annotated, NamedTuple
 
 import typer
 
 from opgraph import analysis
+from opgraph.analysis import Constraint, SizeRule, ValidSizes
 from opgraph.analysis.sizes.assumptions import Assumption
 from opgraph.analysis.sizes.valid import assumptions_beyond_rewrites
-from opgraph.cli.loading import Loading
+from opgraph.cli.loading import LoadOptions
 from opgraph.cli.options import Json, Model
-from opgraph.cli.output import node_json, print_json, say, sizes_text
+from opgraph.cli.output import format_sizes, node_json, print_json, print_lines
 from opgraph.formats.files import naming_file_in_errors
 
-_MAX_UNKNOWNS = 5
+_MAX_CAVEATS = 5  # The most lines for what is not known, and again for the assumptions.
 
-
-def _rule(rule: analysis.SizeRule) -> dict[str, object]:
-    nodes = [node_json(each.node) for each in rule.constraints]
-    return {"rule": rule.text, "plain": rule.plain, "symbols": rule.symbols, "nodes": nodes}
-
-
-def _assumption(assumption: analysis.Constraint) -> dict[str, object]:
-    return node_json(assumption.node) | {"condition": str(assumption.condition), "reason": assumption.reason}
+# The nearest valid values of a symbol below and above a given one. Either is None if there is no such value.
+_Neighbors = tuple[int | None, int | None]
 
 
 def sizes(
     model: Model,
-    loading: Loading,
+    loading: LoadOptions,
     as_json: Json = False,
 ) -> None:
     """Print which input sizes the model accepts; with --set, whether it accepts those.
 
     Example: opgraph sizes unet.onnx --set H=600 --set W=800
     """
-    graph, given = loading.symbolic(model)
+    graph, requested_sizes = loading.load_symbolic(model)
     with naming_file_in_errors(model):
         valid = analysis.valid_sizes(graph)
-    answer = valid.accepts(given) if given else None
-    violations = valid.violations(given) if given and not answer else []
-    exceeded = [each for each in violations if isinstance(each, Assumption)]
-    violations = [each for each in violations if each not in exceeded]
-    broken = violations[:1]
-    blamed = [name for name in given if any(name in each.condition.symbols for each in violations)]
-    around = {name: valid.neighbours(given, name) for name in blamed}
+    verdict = _judge_sizes(valid, requested_sizes) if requested_sizes else None
     if as_json:
-        report: dict[str, object] = {
-            "symbols": valid.symbols,
-            "rules": list(map(_rule, valid.rules)),
-            "branches": [
-                node_json(b.node) | {"when": b.when, "rules": list(map(_rule, b.rules))} for b in valid.branches
-            ],
-            "assumes_nonempty": valid.assumes_nonempty,
-            "unknowns": valid.unknowns,
-            "examples": _examples(valid),
-            "doubtful_labels": valid.doubtful_labels,
-            "assumptions": list(map(_assumption, valid.assumptions)),
-        }
-        if given:
-            failures = [
-                node_json(c.node) | {"condition": str(c.condition), "shapes": valid.shapes_at(c.node, given)}
-                for c in broken
-            ]
-            report |= {
-                "accepts": answer,
-                "exceeded": list(map(_assumption, exceeded)),
-                "failure": next(iter(failures), None),
-                "nearest": valid.nearest(given),
-                "recommended": valid.recommended(given),
-                "neighbours": around,
-            }
+        report = _rules_json(valid)
+        if verdict is not None:
+            report |= _verdict_json(valid, verdict)
         print_json(report)
-    elif given:
-        undecided = "not guaranteed" if broken or exceeded else "no objection found"
-        say(f"{sizes_text(given)}: {undecided if answer is None else 'yes' if answer else 'no'}")
-        say(*(f"  {assumption}" for assumption in exceeded[:1] if not broken))
-        for constraint in broken:
-            say(
-                f"  {constraint}",
-                f"  its inputs would be {', '.join(valid.shapes_at(constraint.node, given)) or 'none'}",
-            )
-        for name, sides in around.items():
-            plain = valid.neighbours(given, name, plain=True)
-            if plain == sides or plain == (None, None):
-                say(f"  nearest valid {name}: {_both_sides(sides)}")
-            else:
-                rule = next((rule.plain for rule in valid.rules if rule.symbols == (name,)), name)
-                say(f"  recommended {name}: {_both_sides(plain)} ({rule})")
-                say(f"  nearest {name} that happens to work: {_both_sides(sides)}")
     else:
-        _print_rules(valid)
-    if not as_json and answer is None:
-        say(*(f"Not known: {text}" for text in valid.unknowns[:_MAX_UNKNOWNS]))
-    for label in () if as_json else valid.doubtful_labels:
-        say(f"The model does not bear out the label {label!r}, so it is only a name.")
-    if answer is False:
+        if verdict is None:
+            _print_rules(valid)
+        else:
+            _print_verdict(valid, verdict)
+        if verdict is None or verdict.accepts is None:
+            print_lines(*(f"Not known: {text}" for text in valid.unknowns[:_MAX_CAVEATS]))
+        for label in valid.doubtful_labels:  # These are names like `past + new`, which only look like formulas.
+            print_lines(f"The model does not bear out the label {label!r}, so it is only a name.")
+    if verdict is not None and verdict.accepts is False:
         raise typer.Exit(1)
 
 
-def _examples(valid: analysis.ValidSizes) -> list[dict[str, int]]:
+def explain(
+    model: Model,
+    tensor: Annotated[str, typer.Argument(metavar="TENSOR", help="The tensor's name.")],
+    loading: LoadOptions,
+    as_json: Json = False,
+) -> None:
+    """Follow each dim of a tensor back to the inputs.
+
+    Example: opgraph explain model.onnx logits
+    """
+    graph, _ = loading.load_for_report(model)
+    with naming_file_in_errors(model):
+        explanation = analysis.explain(graph, tensor)
+    if not as_json:
+        print(explanation)
+        return
+    axes = []
+    for axis_steps in explanation.steps:  # Each axis has a list of the nodes that lead to its size.
+        steps_json = []
+        for step in axis_steps:
+            before = [str(dim) for dim in step.before]
+            after = None if step.after is None else str(step.after)
+            steps_json.append({**node_json(step.node), "before": before, "after": after, "note": step.note})
+        axes.append(steps_json)
+    print_json({"tensor": tensor, "type": str(explanation.value.type), "axes": axes})
+
+
+# The rules for all sizes.
+
+
+def _print_rules(valid: ValidSizes) -> None:
+    """Print the model's rules, those that hold in one branch of an If only, the caveats and some examples."""
+    for rule in valid.rules:
+        _print_rule(rule, indent="")
+    all_rules = list(valid.rules)
+    for branch in valid.branches:
+        print_lines(f"{branch.when[0].upper()}{branch.when[1:]}:")
+        for rule in branch.rules:
+            _print_rule(rule, indent="  ")
+        all_rules += branch.rules
+
+    restricted = {name for rule in all_rules for name in rule.symbols}
+    unrestricted = [name for name in valid.symbols if name not in restricted]
+    if unrestricted:
+        print_lines(f"{', '.join(unrestricted)}: {'no objection found' if valid.unknowns else 'any size'}")
+    if not valid.symbols:
+        print_lines("The inputs have no symbols; declare some with --input.")
+    if valid.assumes_nonempty:
+        print_lines("These rules are for sizes from 1 on.")
+    assumptions = assumptions_beyond_rewrites(valid)  # Only those that real inputs may well exceed.
+    if assumptions:
+        print_lines("Nothing is known of sizes past these limits:")
+        print_lines(*(f"  {assumption}" for assumption in assumptions[:_MAX_CAVEATS]))
+    examples = _nonempty_examples(valid)
+    if examples:
+        print_lines("Examples:", *(f"  {format_sizes(example)}" for example in examples))
+
+
+def _print_rule(rule: SizeRule, indent: str) -> None:
+    """Print a rule, and under it the constraints that it comes from."""
+    print_lines(indent + rule.plain)
+    if rule.plain != rule.text:
+        print_lines(f"{indent}    other sizes happen to work; all are: {rule.text}")
+    print_lines(*(f"{indent}    {constraint}" for constraint in rule.constraints))
+
+
+def _nonempty_examples(valid: ValidSizes) -> list[dict[str, int]]:
+    """Return some valid sizes. A model without symbols has nothing to show."""
     return [example for example in valid.examples() if example]
 
 
-def _both_sides(sides: tuple[int | None, int | None]) -> str:
-    below, above = ("none" if size is None else size for size in sides)
+def _rules_json(valid: ValidSizes) -> dict[str, object]:
+    branches = []
+    for branch in valid.branches:
+        rules = [_rule_json(rule) for rule in branch.rules]
+        branches.append({**node_json(branch.node), "when": branch.when, "rules": rules})
+    return {
+        "symbols": valid.symbols,
+        "rules": [_rule_json(rule) for rule in valid.rules],
+        "branches": branches,
+        "assumes_nonempty": valid.assumes_nonempty,
+        "unknowns": valid.unknowns,
+        "examples": _nonempty_examples(valid),
+        "doubtful_labels": valid.doubtful_labels,
+        "assumptions": [_assumption_json(assumption) for assumption in valid.assumptions],
+    }
+
+
+def _rule_json(rule: SizeRule) -> dict[str, object]:
+    nodes = [node_json(constraint.node) for constraint in rule.constraints]
+    return {"rule": rule.text, "plain": rule.plain, "symbols": rule.symbols, "nodes": nodes}
+
+
+def _assumption_json(assumption: Constraint) -> dict[str, object]:
+    return {**node_json(assumption.node), "condition": str(assumption.condition), "reason": assumption.reason}
+
+
+# The verdict on the sizes that --set gives.
+
+
+class _Verdict(NamedTuple):
+    """Whether a model accepts some sizes, and if not, why.
+
+    Attributes:
+        sizes: The value of each symbol that the user has set.
+        accepts: Whether the model runs at those sizes, or None if that is not certain.
+        failure: The first constraint, in running order, that the sizes break.
+        exceeded: The assumptions that the sizes exceed.
+        neighbors: The nearest valid values of each of those symbols that occurs in a broken constraint.
+    """
+
+    sizes: dict[str, int]
+    accepts: bool | None
+    failure: Constraint | None
+    exceeded: list[Assumption]
+    neighbors: dict[str, _Neighbors]
+
+
+def _judge_sizes(valid: ValidSizes, sizes: dict[str, int]) -> _Verdict:
+    accepts = valid.accepts(sizes)
+    violations = [] if accepts else valid.violations(sizes)
+    exceeded = [violation for violation in violations if isinstance(violation, Assumption)]
+    broken = [violation for violation in violations if violation not in exceeded]
+    neighbors = {}
+    for name in sizes:
+        if any(name in constraint.condition.symbols for constraint in broken):
+            neighbors[name] = valid.neighbours(sizes, name)
+    return _Verdict(sizes, accepts, broken[0] if broken else None, exceeded, neighbors)
+
+
+def _print_verdict(valid: ValidSizes, verdict: _Verdict) -> None:
+    """Print the answer, the reason for it, and the nearest sizes that would work."""
+    if verdict.accepts is not None:
+        answer = "yes" if verdict.accepts else "no"
+    elif verdict.failure is not None or verdict.exceeded:
+        answer = "not guaranteed"
+    else:
+        answer = "no objection found"
+    print_lines(f"{format_sizes(verdict.sizes)}: {answer}")
+
+    if verdict.failure is not None:
+        input_shapes = ", ".join(valid.shapes_at(verdict.failure.node, verdict.sizes)) or "none"
+        print_lines(f"  {verdict.failure}", f"  its inputs would be {input_shapes}")
+    elif verdict.exceeded:
+        print_lines(f"  {verdict.exceeded[0]}")
+
+    for name, nearest in verdict.neighbors.items():
+        recommended = valid.neighbours(verdict.sizes, name, plain=True)
+        if recommended in (nearest, (None, None)):
+            print_lines(f"  nearest valid {name}: {_format_neighbors(nearest)}")
+        else:
+            plain_rule = next((rule.plain for rule in valid.rules if rule.symbols == (name,)), name)
+            print_lines(f"  recommended {name}: {_format_neighbors(recommended)} ({plain_rule})")
+            print_lines(f"  nearest {name} that happens to work: {_format_neighbors(nearest)}")
+
+
+def _format_neighbors(neighbors: _Neighbors) -> str:
+    below, above = ("none" if size is None else size for size in neighbors)
     return f"{below} below, {above} above"
 
 
-def _print_rule(rule: analysis.SizeRule, indent: str) -> None:
-    say(indent + rule.plain)
-    if rule.plain != rule.text:
-        say(f"{indent}    other sizes happen to work; all are: {rule.text}")
-    say(*(f"{indent}    {constraint}" for constraint in rule.constraints))
-
-
-def _print_rules(valid: analysis.ValidSizes) -> None:
-    for rule in valid.rules:
-        _print_rule(rule, "")
-    for branch in valid.branches:
-        say(f"{branch.when[0].upper()}{branch.when[1:]}:")
-        for rule in branch.rules:
-            _print_rule(rule, "  ")
-    every_rule = (*valid.rules, *(rule for branch in valid.branches for rule in branch.rules))
-    restricted = {name for rule in every_rule for name in rule.symbols}
-    if free := [name for name in valid.symbols if name not in restricted]:
-        say(f"{', '.join(free)}: {'no objection found' if valid.unknowns else 'any size'}")
-    if not valid.symbols:
-        say("The inputs have no symbols; declare some with --input.")
-    if valid.assumes_nonempty:
-        say("These rules are for sizes from 1 on.")
-    if assumptions := assumptions_beyond_rewrites(valid):
-        say("Nothing is known of sizes past these limits:", *(f"  {each}" for each in assumptions[:_MAX_UNKNOWNS]))
-    if examples := _examples(valid):
-        say("Examples:", *(f"  {sizes_text(example)}" for example in examples))
+def _verdict_json(valid: ValidSizes, verdict: _Verdict) -> dict[str, object]:
+    failure = None
+    if verdict.failure is not None:
+        failure = {
+            **node_json(verdict.failure.node),
+            "condition": str(verdict.failure.condition),
+            "shapes": valid.shapes_at(verdict.failure.node, verdict.sizes),
+        }
+    return {
+        "accepts": verdict.accepts,
+        "exceeded": [_assumption_json(assumption) for assumption in verdict.exceeded],
+        "failure": failure,
+        "nearest": valid.nearest(verdict.sizes),
+        "recommended": valid.recommended(verdict.sizes),
+        "neighbours": verdict.neighbors,
+    }

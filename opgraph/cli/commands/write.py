@@ -1,4 +1,9 @@
-"""The commands that write a file."""
+"""The commands that pass a whole model through the library into a file: infer, fold, simplify, convert and draw.
+
+Those that write a model take the same steps. They check the output's name and opset first, so that a mistake there is
+reported before any long work. Then they load the model, make sure that the user's options have left it able to run,
+change it and save it.
+"""
 
 from collections import Counter
 from collections.abc import Callable
@@ -12,9 +17,15 @@ from opgraph import formats, passes
 from opgraph.analysis import valid_sizes
 from opgraph.analysis.costs.memory import parse_bytes
 from opgraph.analysis.sizes.assumptions import Assumption
-from opgraph.cli.checks import advice, distinct_sizes, require_same, stated_labels
-from opgraph.cli.commands.diff import difference_json
-from opgraph.cli.loading import Loading
+from opgraph.cli.checks import (
+    advice_if_inconclusive,
+    difference_json,
+    distinct_sizes,
+    labels_stated_by_user,
+    require_runnable,
+    require_same,
+)
+from opgraph.cli.loading import LoadOptions
 from opgraph.cli.options import (
     Arrays,
     Dequantize,
@@ -28,11 +39,11 @@ from opgraph.cli.options import (
     Source,
     Target,
     Tolerance,
-    listed,
     read_arrays,
+    split_commas,
 )
-from opgraph.cli.output import counted, print_json, print_table, report_unknown_ops, say, warn
-from opgraph.cli.runnable import require_runnable
+from opgraph.cli.output import pluralize, print_json, print_lines, print_table, warn, warn_of_unknown_ops
+from opgraph.comparison import Comparison
 from opgraph.comparison.driver import compare_models, count_ops
 from opgraph.errors import OpgraphError, UsageError
 from opgraph.formats.api import check_save_options
@@ -44,7 +55,7 @@ from opgraph.graph import Graph
 def infer(
     source: Source,
     target: Target,
-    loading: Loading,
+    loading: LoadOptions,
     opset: Opset = None,
 ) -> None:
     """Write the model with every tensor's shape in it.
@@ -52,45 +63,18 @@ def infer(
     Example: opgraph infer model.onnx shaped.onnx
     """
     check_save_options(target, opset)
-    graph = loading.model(source)
+    graph = loading.load_model(source)
     with naming_file_in_errors(source):
         require_runnable(graph, loading)
         passes.infer_shapes(graph)
-    report_unknown_ops(graph)
+    warn_of_unknown_ops(graph)
     formats.save(graph, target, opset=opset)
-
-
-def _reduced(graph: Graph, reduce: Callable[[Graph], object], opset: int | None) -> Graph:
-    """Passes run first, as they may remove what an opset lacks; and again on what the conversion has added."""
-    reduce(graph)
-    if opset is not None:
-        from opgraph.formats.onnx.writing.opset_selection import convert_to_opset
-
-        graph = convert_to_opset(graph, opset)
-        reduce(graph)
-    return graph
-
-
-def _save_and_compare(
-    graph: Graph, before: Counter[str], source: Path, target: Path, opset: int | None, as_json: bool, **more: object
-) -> None:
-    old_size = stored_bytes(source)
-    formats.save(graph, target, opset=opset)
-    after, new_size = count_ops(graph), stored_bytes(target)
-    if as_json:
-        sides = {"before": (before, old_size), "after": (after, new_size)}
-        return print_json(
-            {k: {"ops": ops, "nodes": ops.total(), "bytes": size} for k, (ops, size) in sides.items()} | more
-        )
-    rows = [(name, before[name], after[name]) for name in sorted(before | after)]
-    rows += [("all nodes", before.total(), after.total()), ("file bytes", old_size, new_size)]
-    return print_table(["op", "before", "after"], rows, numbers=["before", "after"])
 
 
 def fold(
     source: Source,
     target: Target,
-    loading: Loading,
+    loading: LoadOptions,
     max_growth: MaxGrowth = "1MiB",
     dequantize: Dequantize = False,
     freeze_defaults: Freeze = False,
@@ -102,33 +86,34 @@ def fold(
 
     Example: opgraph fold model.onnx folded.onnx --set N=1
     """
-    growth = parse_bytes(max_growth)
+    max_growth_bytes = parse_bytes(max_growth)
     check_save_options(target, opset)
-    graph = loading.model(source)
-    before = count_ops(graph)
-    reduce = partial(
+    graph = loading.load_model(source)
+    ops_before = count_ops(graph)
+    run_passes = partial(
         passes.fold_constants,
-        skip=listed(skip),
-        max_growth=growth,
+        skip=split_commas(skip),
+        max_growth=max_growth_bytes,
         dequantize=dequantize,
         freeze_defaults=freeze_defaults,
     )
     with naming_file_in_errors(source):
         require_runnable(graph, loading)
-        graph = _reduced(graph, reduce, opset)
-    _save_and_compare(graph, before, source, target, opset, as_json)
+        graph = _optimize_and_convert(graph, run_passes, opset)
+    _save_and_report(graph, ops_before, source, target, opset, as_json)
 
 
-def _list_passes(wanted: bool) -> None:
-    if wanted:
-        say(*(step.name for step in passes.simplify_passes()))
+def _list_passes(requested: bool) -> None:
+    """Handle `--list-passes`, which ends the program before Typer asks for the missing arguments."""
+    if requested:
+        print_lines(*(graph_pass.name for graph_pass in passes.simplify_passes()))
         raise typer.Exit
 
 
 def simplify(
     source: Source,
     target: Target,
-    loading: Loading,
+    loading: LoadOptions,
     check: Annotated[
         bool,
         typer.Option("--check", help="Compare old and new on random inputs; write only if they are shown to agree."),
@@ -151,43 +136,47 @@ def simplify(
 
     Example: opgraph simplify model.onnx small.onnx --check
     """
-    growth, skipped = parse_bytes(max_growth), listed(skip)
+    max_growth_bytes = parse_bytes(max_growth)
     if not check and (arrays or tolerance is not None or runtime != "opgraph"):
         raise UsageError("--inputs, --runtime and --tolerance are for --check")
     check_save_options(target, opset)
-    graph, feed = loading.model(source), read_arrays(arrays)
-    before, old = count_ops(graph), graph.clone() if check else None
-    reduce = partial(
-        passes.simplify, skip=skipped, max_growth=growth, dequantize=dequantize, freeze_defaults=freeze_defaults
+    graph = loading.load_model(source)
+    feed = read_arrays(arrays)
+    ops_before = count_ops(graph)
+    original = graph.clone() if check else None
+    run_passes = partial(
+        passes.simplify,
+        skip=split_commas(skip),
+        max_growth=max_growth_bytes,
+        dequantize=dequantize,
+        freeze_defaults=freeze_defaults,
     )
+
+    comparison = None
     with naming_file_in_errors(source):
         require_runnable(graph, loading)
-        graph = _reduced(graph, reduce, opset)
+        graph = _optimize_and_convert(graph, run_passes, opset)
         if keep_shapes:
             passes.infer_shapes(graph)
-        found = None
-        if old is not None:
-            stated = stated_labels(old, loading)
-            found = compare_models(old, graph, feed, runtime, tolerance, stated_labels=stated, is_rewrite=True)
-            require_same(found, "after the change", remedy=f"{advice(feed is not None)}, or leave out --check")
-    trials, worst = ((), None) if found is None else (found.trials, found.largest)
-    checked = distinct_sizes(trials)
-    _save_and_compare(graph, before, source, target, opset, as_json, checked=checked, largest=difference_json(worst))
-    if trials and not as_json:
-        for flags in dict.fromkeys(tuple(trial.flags.items()) for trial in trials if trial.flags):
-            say(f"Tried with {', '.join(f'{name}={str(value).lower()}' for name, value in flags)}.")
-        if worst is not None and worst.error and not worst.is_ill_conditioned:
-            say(f"The greatest error is {worst.relative:.3g} of its output's largest value.")
-        if any(output.is_ill_conditioned for trial in trials for output in trial.outputs):
-            say("Some elements were not compared, as a rounding error in the inputs is enough to change them.")
-        where = f"at {counted(len(checked), 'set')} of input sizes" if feed is None else "on these inputs"
-        say(f"The outputs are the same {where}.")
+        if original is not None:
+            labels = labels_stated_by_user(original, loading)
+            comparison = compare_models(
+                original, graph, feed, runtime, tolerance, stated_labels=labels, is_rewrite=True
+            )
+            remedy = f"{advice_if_inconclusive(feed is not None)}, or leave out --check"
+            require_same(comparison, "after the change", remedy)
+
+    checked = [] if comparison is None else distinct_sizes(comparison.trials)
+    largest = None if comparison is None else difference_json(comparison.largest)
+    _save_and_report(graph, ops_before, source, target, opset, as_json, checked=checked, largest=largest)
+    if comparison is not None and comparison.trials and not as_json:
+        _print_passed_check(comparison, has_inputs=feed is not None)
 
 
 def convert(
     source: Source,
     target: Target,
-    loading: Loading,
+    loading: LoadOptions,
     opset: Opset = None,
 ) -> None:
     """Convert between ONNX, its text forms and OpenVINO IR, or to another opset.
@@ -195,7 +184,7 @@ def convert(
     Example: opgraph convert model.onnx old.onnx --opset 13
     """
     check_save_options(target, opset)
-    graph = loading.model(source)
+    graph = loading.load_model(source)
     with naming_file_in_errors(source):
         require_runnable(graph, loading)
     formats.save(graph, target, opset=opset)
@@ -204,7 +193,7 @@ def convert(
 def draw(
     model: Model,
     target: Annotated[Path, typer.Argument(metavar="OUT", help="A .dot, .svg or .png file.")],
-    loading: Loading,
+    loading: LoadOptions,
     around: Annotated[str | None, typer.Option(metavar="TENSOR", help="Draw only the nodes near this tensor.")] = None,
     depth: Annotated[int, typer.Option(min=0, metavar="K", help="How many steps from it.")] = 3,
     hide_shapes: Annotated[
@@ -215,13 +204,80 @@ def draw(
 
     Example: opgraph draw unet.onnx unet.svg --set H=600
     """
-    graph, given = loading.symbolic(model)
-    failing = None
+    graph, sizes = loading.load_symbolic(model)
+    failing_node = None
     try:
-        violations = valid_sizes(graph).violations(given) if given else []
-        failing = next((each.node for each in violations if not isinstance(each, Assumption)), None)
+        violations = valid_sizes(graph).violations(sizes) if sizes else []
+        # An assumption is a limit of the analysis. Exceeding one does not mean that its node fails.
+        broken = [violation for violation in violations if not isinstance(violation, Assumption)]
+        if broken:
+            failing_node = broken[0].node
         graph.infer()
     except OpgraphError as error:
-        failing = error.node
+        # A picture helps most when the model is faulty, so the error is only a warning.
+        failing_node = error.node
         warn(f"{model}: {error}")
-    formats.draw(graph, target, around=around, depth=depth, sizes=given, failing=failing, shape_ops=not hide_shapes)
+    formats.draw(
+        graph, target, around=around, depth=depth, sizes=sizes, failing=failing_node, shape_ops=not hide_shapes
+    )
+
+
+def _optimize_and_convert(graph: Graph, run_passes: Callable[[Graph], object], opset: int | None) -> Graph:
+    """Run the passes on a graph, convert it to `opset` if one is given, and return the result.
+
+    The passes go first, since they may remove nodes that the opset cannot express. They run again on the nodes that the
+    conversion adds.
+    """
+    run_passes(graph)
+    if opset is not None:
+        # This import loads the `onnx` package, which a model in another format may not need otherwise.
+        from opgraph.formats.onnx.writing.opset_selection import convert_to_opset
+
+        graph = convert_to_opset(graph, opset)
+        run_passes(graph)
+    return graph
+
+
+def _save_and_report(
+    graph: Graph,
+    ops_before: Counter[str],
+    source: Path,
+    target: Path,
+    opset: int | None,
+    as_json: bool,
+    **extra_json: object,
+) -> None:
+    """Save a graph, and print the number of nodes of each op and the size of the file, before and after."""
+    bytes_before = stored_bytes(source)  # This is measured first, as the target may replace the source.
+    formats.save(graph, target, opset=opset)
+    ops_after = count_ops(graph)
+    bytes_after = stored_bytes(target)
+    if as_json:
+        before = {"ops": ops_before, "nodes": ops_before.total(), "bytes": bytes_before}
+        after = {"ops": ops_after, "nodes": ops_after.total(), "bytes": bytes_after}
+        print_json({"before": before, "after": after, **extra_json})
+        return
+    rows = [(name, ops_before[name], ops_after[name]) for name in sorted(ops_before | ops_after)]
+    rows += [("all nodes", ops_before.total(), ops_after.total()), ("file bytes", bytes_before, bytes_after)]
+    print_table(["op", "before", "after"], rows, right_aligned=["before", "after"])
+
+
+def _print_passed_check(comparison: Comparison, has_inputs: bool) -> None:
+    """Print what `simplify --check` has tried, and how closely the outputs agreed.
+
+    Each trial is one run of both models. Its flags are the values that it gave to the inputs that select a branch.
+    """
+    trials = comparison.trials
+    flag_settings = dict.fromkeys(tuple(trial.flags.items()) for trial in trials if trial.flags)
+    for setting in flag_settings:
+        assignments = ", ".join(f"{name}={str(value).lower()}" for name, value in setting)
+        print_lines(f"Tried with {assignments}.")
+    largest = comparison.largest
+    if largest is not None and largest.error and not largest.is_ill_conditioned:
+        print_lines(f"The greatest error is {largest.relative:.3g} of its output's largest value.")
+    if any(output.is_ill_conditioned for trial in trials for output in trial.outputs):
+        print_lines("Some elements were not compared, as a rounding error in the inputs is enough to change them.")
+    if has_inputs:
+        print_lines("The outputs are the same on these inputs.")
+    else:
+        print_lines(f"The outputs are the same at {pluralize(len(distinct_sizes(trials)), 'set')} of input sizes.")
