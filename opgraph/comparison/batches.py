@@ -1,4 +1,8 @@
-"""Whether a batched model gives what its original gives for each sample."""
+"""Checks that a batched model gives, for each sample, what its original gives for that sample alone.
+
+The machinery of `compare` does the work, with a `ModelPair` whose first model is the original, run on one sample at a
+time and with its results concatenated. A *trial* is one run of both models, and a *feed* is the data for it.
+"""
 
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
@@ -10,16 +14,16 @@ from opgraph.comparison.comparator import Comparator
 from opgraph.comparison.inputs.repeated_labels import repeated_labels
 from opgraph.comparison.model_pair import Feed, ModelPair
 from opgraph.comparison.results import Comparison, Trial
-from opgraph.comparison.schedule import reasons_for_doubt, run_on_random_inputs, trials_at_unequal_sizes
-from opgraph.comparison.seeding import without_draws
+from opgraph.comparison.schedule import inconclusive_reasons, run_at_unequal_sizes, run_on_random_inputs
+from opgraph.comparison.seeding import without_randomness
 from opgraph.errors import EvaluationError
 from opgraph.graph import Graph
 from opgraph.graph.node import parameter_op
 from opgraph.passes.randomness import is_random
 from opgraph.types import TensorType
 
-_WHOLE_BATCH_RUNS = 5
-_MAX_EXTRA_RUNS = 10  # few, as each runs the original once for every sample
+_WHOLE_BATCH_TRIALS = 5
+_MAX_EXTRA_TRIALS = 10  # These are few, as each runs the original once for every sample.
 
 
 def compare_with_single_runs(
@@ -31,107 +35,149 @@ def compare_with_single_runs(
     tolerance: float | None,
     stated_labels: Collection[str] = (),
 ) -> Comparison:
-    """Compare a run of `batched` with runs of `original` on each of its samples.
+    """Compare runs of `batched` on random batches with runs of `original` on each of their samples.
 
-    `axes` has the batch axis of each batched input and output. The original gets `copies` of one sample, to fill its
-    own batch. If it takes several samples already, its result for them must not change either. Axes that share
-    a label are also tried at unequal sizes, unless it is one of the `stated_labels`.
+    If the original takes several samples already, its result for them must not change either. Random ops give fixed
+    results in both models. If one cannot be made to, a disagreement is inconclusive.
 
-    Random ops give fixed results in both models. If one cannot be made to, a disagreement is inconclusive.
+    Args:
+        original: The model before batching.
+        batched: The model after batching.
+        axes: The batch axis of each batched input and output, by name.
+        copies: The original's own batch size. It gets this many copies of one sample.
+        runtime: As for `compare`.
+        tolerance: As for `compare`.
+        stated_labels: Names of dims that the user has vouched for. If an input has any other name on several axes, the
+            models are also tried with those axes unequal.
+
+    Raises:
+        EvaluationError: If the original cannot be run on random inputs.
     """
-    original, batched = without_draws(original), without_draws(batched)
-    shared = {value.name for value in (*original.inputs, *original.outputs)} - axes.keys()
-    pair = _SinglesAndBatch(original, batched, runtime, _Batching(axes, shared, copies))
-    examination = Comparator(pair, tolerance, forgives_overflow=True)
-    run_on_random_inputs(examination, batched, _MAX_EXTRA_RUNS)
-    for error in () if examination.trials else examination.errors:
-        raise error.add_location("the original cannot be run on made-up inputs")
-    if not examination.trials:
+    original, batched = without_randomness(original), without_randomness(batched)
+    unbatched = {value.name for value in (*original.inputs, *original.outputs)} - axes.keys()
+    pair = _SinglesAndBatch(original, batched, runtime, _BatchLayout(axes, unbatched, copies))
+    comparator = Comparator(pair, tolerance, forgives_overflow=True)
+    run_on_random_inputs(comparator, batched, _MAX_EXTRA_TRIALS)
+    if not comparator.trials:
+        if comparator.errors:
+            raise comparator.errors[0].add_location("the original cannot be run on made-up inputs")
         raise EvaluationError("no input sizes were found to try it at")
-    trials = tuple(examination.trials)
-    if examination.has_failed and not trials[-1].failure and (node := next(filter(is_random, original.nodes), None)):
-        return Comparison((), {}, trials[:-1], None, (f"{node} gives other results in each run",))
-    if not examination.has_failed:
-        trials += _trials_of_whole_batches(examination, pair.batching)
-    batch_sizes = {str(value.shape[axes[value.name]]) for value in original.required_inputs if value.name in axes}
-    labels = [label for label in repeated_labels(original) if label not in (*stated_labels, *batch_sizes)]
+
+    trials = tuple(comparator.trials)
+    if not comparator.has_failed:
+        trials += _run_on_whole_batches(comparator, axes)
+    elif not trials[-1].failure:
+        random_node = next(filter(is_random, original.nodes), None)
+        if random_node is not None:
+            reason = f"{random_node} gives other results in each run"
+            return Comparison(interface=(), op_counts={}, trials=trials[:-1], first=None, inconclusive=(reason,))
+
+    batch_labels = {str(value.shape[axes[value.name]]) for value in original.required_inputs if value.name in axes}
+    labels = [label for label in repeated_labels(original) if label not in (*stated_labels, *batch_labels)]
     if labels and trials[-1].passed:
-        trials += trials_at_unequal_sizes(examination, batched, labels)
-    return Comparison((), {}, trials, None, reasons_for_doubt(examination) if trials[-1].passed else ())
+        trials += run_at_unequal_sizes(comparator, batched, labels)
+    reasons = inconclusive_reasons(comparator) if trials[-1].passed else ()
+    return Comparison(interface=(), op_counts={}, trials=trials, first=None, inconclusive=reasons)
 
 
-class _Batching(NamedTuple):
-    """The batch axes of the inputs and outputs, and those that have none. An inner tensor is taken to have axis 0."""
+class _BatchLayout(NamedTuple):
+    """Where the batch lies in a model's tensors.
+
+    Attributes:
+        axes: The batch axis of each batched input and output. An inner tensor is taken to have its batch on axis 0.
+        unbatched: The inputs and outputs that all samples share.
+        copies: How many copies of one sample fill the original's own batch.
+    """
 
     axes: Mapping[str, int]
-    shared: Collection[str]
+    unbatched: Collection[str]
     copies: int
 
 
 class _SinglesAndBatch(ModelPair):
-    """The first model runs on one sample at a time, and its results are concatenated."""
+    """A pair whose first model runs on one sample at a time, and has its results concatenated."""
 
     def __init__(
-        self, first: Graph, second: Graph, runtime: str, batching: _Batching, outputs: Mapping[str, str] | None = None
+        self, first: Graph, second: Graph, runtime: str, layout: _BatchLayout, outputs: Mapping[str, str] | None = None
     ) -> None:
         super().__init__(first, second, runtime, outputs)
-        self.batching = batching
+        self._layout = layout
 
     def with_graphs(self, first: Graph, second: Graph, outputs: Mapping[str, str] | None = None) -> ModelPair:
-        return _SinglesAndBatch(first, second, self.runtime, self.batching, outputs)
+        return _SinglesAndBatch(first, second, self.runtime, self._layout, outputs)
 
     def run_first(self, feed: Feed) -> Mapping[str, object]:
-        axes, shared, copies = self.batching
-        arrays = {name: np.asarray(data) for name, data in feed.items() if name in axes}
-        count = next(array.shape[axes[name]] for name, array in arrays.items())
+        axes, unbatched, copies = self._layout
+        batches = {name: np.asarray(data) for name, data in feed.items() if name in axes}
+        batch_size = next(batch.shape[axes[name]] for name, batch in batches.items())
         runs = []
-        for sample in range(count):
-            samples = {name: array.take([sample] * copies, axes[name]) for name, array in arrays.items()}
-            runs.append(super().run_first({**feed, **samples}))
+        for index in range(batch_size):
+            sample = {name: batch.take([index] * copies, axes[name]) for name, batch in batches.items()}
+            runs.append(super().run_first({**feed, **sample}))
 
-        def joined(name: str) -> object:
-            results = [run[name] for run in runs]
-            if isinstance(first := results[0], list):  # such as the maps of a classifier, one for each sample
-                return [item for items in results if isinstance(items, list) for item in items[: len(first) // copies]]
-            axis = axes.get(name, 0)
-            parts = [np.array_split(np.atleast_1d(np.asarray(result)), copies, axis)[0] for result in results]
-            try:
-                return np.concatenate(parts, axis)
-            except ValueError:  # their shapes depend on the data, so no batch can equal them
-                return parts
-
-        return {name: runs[0][name] if name in shared else joined(name) for name in runs[0]}
+        outputs = dict(runs[0])
+        for name in outputs:
+            if name not in unbatched:
+                outputs[name] = _concatenate_samples([run[name] for run in runs], axes.get(name, 0), copies)
+        return outputs
 
 
-def _trials_of_whole_batches(examination: Comparator, batching: _Batching) -> tuple[Trial, ...]:
-    """If the original has a symbol on a batch axis, check that it keeps the positions along that axis apart.
+def _concatenate_samples(results: list[object], axis: int, copies: int) -> object:
+    """Join one output's results from single runs. Each holds `copies` equal samples, of which the first is taken."""
+    first = results[0]
+    if isinstance(first, list):  # This is a sequence with an item for each sample, such as the maps of a classifier.
+        items = []
+        for result in results:
+            if isinstance(result, list):
+                items += result[: len(first) // copies]
+        return items
+    parts = [np.array_split(np.atleast_1d(np.asarray(result)), copies, axis)[0] for result in results]
+    try:
+        return np.concatenate(parts, axis)
+    except ValueError:
+        return parts  # Their shapes depend on the data. No batched tensor equals this list, so the trial will fail.
 
-    Otherwise the axis is something else, such as time, and batching changes the result for inputs that ran before.
+
+def _run_on_whole_batches(comparator: Comparator, axes: Mapping[str, int]) -> tuple[Trial, ...]:
+    """If the original has a dynamic batch axis, check that it gives the same as the batched model on whole batches.
+
+    If it does not, the axis is something else, such as time, and batching has changed the result for inputs that ran
+    before. Only a trial that fails is returned.
     """
-    original, axes = examination.pair.first, batching.axes
-    inputs = {value.name: parameter_op(value).type for value in original.inputs if value.name in axes}
-    fixed = {name for name, kind in inputs.items() if isinstance(kind, TensorType) and kind.dims[axes[name]].is_static}
-    if fixed == inputs.keys():
+    original = comparator.pair.first
+    batched_inputs = [value for value in original.inputs if value.name in axes]
+    fixed_axes = {}
+    for value in batched_inputs:
+        input_type, axis = parameter_op(value).type, axes[value.name]
+        if isinstance(input_type, TensorType) and input_type.dims[axis].is_static:
+            fixed_axes[value.name] = axis
+    if len(fixed_axes) == len(batched_inputs):
         return ()
-    # An input of fixed size takes one sample, which goes with all those of the others.
-    whole = examination.of(_WithOneSampleOf(fixed, examination.pair, axes))
-    for run in examination.runs[:_WHOLE_BATCH_RUNS]:
+    whole = comparator.for_pair(_WholeBatches(comparator.pair, fixed_axes))
+    for inputs in comparator.trial_inputs[:_WHOLE_BATCH_TRIALS]:
         if not whole.has_failed:
-            whole.attempt(run)
+            whole.run_trial(inputs)
     description = "inputs that the original takes as they are, so its dynamic axis is no batch axis"
     return tuple(attrs.evolve(trial, inputs=description) for trial in whole.trials if not trial.passed)
 
 
-class _WithOneSampleOf(ModelPair):
-    """Some inputs hold only their first sample: once for the first model, and in every place for the second."""
+class _WholeBatches(ModelPair):
+    """A pair in which the original, too, runs on a whole batch at once.
 
-    def __init__(self, names: Collection[str], pair: ModelPair, axes: Mapping[str, int]) -> None:
+    Some of its inputs may have a fixed batch size, and `fixed_axes` has their batch axes. Such an input holds only the
+    first sample, which goes with all the samples of the other inputs. The batched model gets that sample repeated.
+    """
+
+    def __init__(self, pair: ModelPair, fixed_axes: Mapping[str, int]) -> None:
         super().__init__(pair.first, pair.second, pair.runtime)
-        self._axes = {name: axes[name] for name in names}
+        self._fixed_axes = fixed_axes
 
     def run_first(self, feed: Feed) -> Mapping[str, object]:
-        return super().run_first({**feed, **{name: feed[name].take([0], axis) for name, axis in self._axes.items()}})
+        first_samples = {name: feed[name].take([0], axis) for name, axis in self._fixed_axes.items()}
+        return super().run_first({**feed, **first_samples})
 
     def run_second(self, feed: Feed) -> Mapping[str, object]:
-        repeated = {name: feed[name].take([0] * feed[name].shape[axis], axis) for name, axis in self._axes.items()}
+        repeated = {
+            name: feed[name].take([0] * feed[name].shape[axis], axis) for name, axis in self._fixed_axes.items()
+        }
         return super().run_second({**feed, **repeated})

@@ -1,16 +1,20 @@
-"""Whether two models compute the same, and where they first part."""
+"""`compare`, which finds out whether two models compute the same, and where they first differ.
+
+This module takes the steps of a comparison in order: it checks the interfaces, has `schedule` run the trials (each a
+run of both models on the same inputs), and then either locates the difference or asks whether the trials were enough.
+"""
 
 from collections import Counter
 from collections.abc import Collection, Mapping
 
 from opgraph.analysis.sizes.requirements import with_named_inputs
-from opgraph.comparison.comparator import Comparator, Run
-from opgraph.comparison.differences import Difference, difference, result_of
+from opgraph.comparison.comparator import Comparator, TrialInput
+from opgraph.comparison.differences import Difference, compare_results, flatten_result
 from opgraph.comparison.inputs.repeated_labels import repeated_labels, with_separate_axes
 from opgraph.comparison.model_pair import ModelPair, interface_differences, pair_values
 from opgraph.comparison.results import Comparison
-from opgraph.comparison.schedule import reasons_for_doubt, run_on_random_inputs, trials_at_unequal_sizes
-from opgraph.comparison.seeding import seeded
+from opgraph.comparison.schedule import inconclusive_reasons, run_at_unequal_sizes, run_on_random_inputs
+from opgraph.comparison.seeding import with_matching_seeds
 from opgraph.errors import EvaluationError, OpgraphError, UsageError
 from opgraph.graph import Graph
 from opgraph.graph.leaves import Constant
@@ -21,10 +25,6 @@ from opgraph.types import TensorType
 from opgraph.types.tensor import Datum
 
 
-def count_ops(graph: Graph) -> Counter[str]:
-    return Counter(node.op.name for inner in graph.walk() for node in inner.nodes if not node.op.is_a(Constant))
-
-
 def compare(
     a: Graph,
     b: Graph,
@@ -33,14 +33,32 @@ def compare(
     runtime: str = "opgraph",
     tolerance: float | None = None,
 ) -> Comparison:
-    """Hold two models against each other: their interfaces, their ops, and their outputs on the same inputs.
+    """Compare two models: their interfaces, their ops, and their outputs on the same inputs.
 
-    Without `inputs`, they run on random ones of several scales and signs, at a few typical sizes, for each branch that
-    a flag selects. If the runs could not have shown a difference, as when an output is always NaN, the verdict is
-    "inconclusive", and the result is false.
+    Args:
+        a: The reference model. Neither model is changed.
+        b: The model to check against it.
+        inputs: The data for one run, by the first model's input names. Without it, the models run on random inputs of
+            several scales and signs, at a few typical sizes, and in each branch that an input can select.
+        runtime: What runs the models: `"opgraph"` or `"onnxruntime"`.
+        tolerance: The greatest error, as a share of a tensor's largest element other than outliers. By default only
+            rounding errors are allowed.
 
-    `runtime` may be `"onnxruntime"`. `tolerance` is the greatest error, as a share of a tensor's largest element other
-    than outliers; by default only rounding is allowed. It is an error if the first model cannot be run.
+    Returns:
+        A `Comparison`, which is true only if the verdict is "same". If the runs could not have shown a difference, as
+        when an output is always NaN, the verdict is "inconclusive".
+
+    Raises:
+        EvaluationError: If the first model cannot be run. If only the second cannot, that counts as a difference.
+        UsageError: If the tolerance is negative, or the runtime is unknown or not installed.
+
+    Example:
+        >>> x = og.parameter("x", "float32", ["N", 16])
+        >>> relu = og.Graph([x], [ops.Relu()(x)])
+        >>> og.compare(relu, relu.clone()).verdict
+        'same'
+        >>> og.compare(relu, og.Graph([x], [ops.Clip()(x, 0, 6)])).trials[-1].inputs
+        'inputs of size about 8'
     """
     return compare_models(a, b, inputs, runtime, tolerance)
 
@@ -55,93 +73,123 @@ def compare_models(
     stated_labels: Collection[str] = (),
     is_rewrite: bool = False,
 ) -> Comparison:
-    """`compare`, with what the command line knows besides.
+    """Do as `compare`, with two further options for the command line.
 
-    Axes that share one of the `stated_labels` are equal on the user's word, so they are not tried at unequal sizes.
-    With `is_rewrite`, `b` was made from `a`, and may give a number where `a` overflows on large inputs.
+    Args:
+        stated_labels: Names of dims that the user has vouched for. If an input has one name on several axes, as in
+            `[1, 3, size, size]`, the models are also tried with those axes unequal, unless the name is listed here.
+        is_rewrite: Whether `b` was made from `a`. It may then give a number where `a` overflows on large inputs.
     """
-    if tolerance is not None and not tolerance >= 0:
+    if tolerance is not None and not tolerance >= 0:  # The comparison is negated so that it rejects NaN too.
         raise UsageError(f"the tolerance must not be negative, found {tolerance}")
-    counts = count_ops(a), count_ops(b)
-    by_op = {name: (counts[0][name], counts[1][name]) for name in sorted(counts[0] | counts[1])}
+    counts_a, counts_b = count_ops(a), count_ops(b)
+    op_counts = {name: (counts_a[name], counts_b[name]) for name in sorted(counts_a | counts_b)}
     interface = tuple(interface_differences(a, b))
-    common = _on_common_inputs(a, b)
-    if common is None:
-        return Comparison(interface, by_op, (), None)
+    narrowed = _narrow_to_common_inputs(a, b)
+    if narrowed is None:
+        return Comparison(interface, op_counts, trials=(), first=None)
     if runtime == "opgraph":
-        _refuse_unknown_ops(a, b)
-    labels = [label for label in repeated_labels(common) if label not in stated_labels]
-    a, b = seeded(a, b)
-    if inputs is not None and labels:  # the caller's arrays need not have equal sizes there
+        _reject_unknown_ops(a, b)
+
+    labels = [label for label in repeated_labels(narrowed) if label not in stated_labels]
+    a, b = with_matching_seeds(a, b)
+    if inputs is not None and labels:
+        # The caller's arrays need not have equal sizes on the axes that share a label.
         a, b = with_separate_axes(a, b, labels)
-    examination = Comparator(ModelPair(a, b, runtime), tolerance, forgives_overflow=is_rewrite)
+    comparator = Comparator(ModelPair(a, b, runtime), tolerance, forgives_overflow=is_rewrite)
     if inputs is None:
-        run_on_random_inputs(examination, common)
+        run_on_random_inputs(comparator, narrowed)
     else:
-        examination.attempt(Run({}, {}, dict(inputs), None))
-    if not examination.trials:
-        errors = examination.errors
-        raise errors[0] if errors else EvaluationError("no valid input sizes were found; give the inputs")
-    trials = tuple(examination.trials)
-    if examination.has_failed:
-        return Comparison(interface, by_op, trials, _first_difference(examination))
+        comparator.run_trial(TrialInput(sizes={}, flags={}, feed=dict(inputs), distribution=None))
+    if not comparator.trials:
+        if comparator.errors:
+            raise comparator.errors[0]
+        raise EvaluationError("no valid input sizes were found; give the inputs")
+
+    trials = tuple(comparator.trials)
+    if comparator.has_failed:
+        return Comparison(interface, op_counts, trials, first=_locate_first_difference(comparator))
     if inputs is None and labels:
-        trials += trials_at_unequal_sizes(examination, common, labels)
-    is_agreed = trials[-1].passed and not interface
-    return Comparison(interface, by_op, trials, None, reasons_for_doubt(examination) if is_agreed else ())
+        trials += run_at_unequal_sizes(comparator, narrowed, labels)
+    has_agreed = trials[-1].passed and not interface
+    reasons = inconclusive_reasons(comparator) if has_agreed else ()
+    return Comparison(interface, op_counts, trials, first=None, inconclusive=reasons)
 
 
-def _refuse_unknown_ops(*graphs: Graph) -> None:
-    for node in (node for graph in graphs for inner in graph.walk() for node in inner.nodes):
-        if type(node.op) is Opaque:
-            advice = "define it in a file for --ops, or try --runtime onnxruntime"
-            raise EvaluationError(f"cannot run a model with an unknown op, such as {node}; {advice}")
+def count_ops(graph: Graph) -> Counter[str]:
+    """Return the number of nodes of each op, in the graph and its subgraphs. Constants are left out."""
+    return Counter(node.op.name for inner in graph.walk() for node in inner.nodes if not node.op.is_a(Constant))
 
 
-def _on_common_inputs(a: Graph, b: Graph) -> Graph | None:
-    """The first model, with each size fixed that the second fixes; None if no inputs can suit both."""
-    a, fixed = with_named_inputs(a), dict[str, int]()
+def _reject_unknown_ops(*graphs: Graph) -> None:
+    """Raise `EvaluationError` if a graph has an op of which opgraph knows nothing, and which it so cannot run."""
+    for graph in graphs:
+        for inner in graph.walk():
+            for node in inner.nodes:
+                if type(node.op) is Opaque:
+                    advice = "define it in a file for --ops, or try --runtime onnxruntime"
+                    raise EvaluationError(f"cannot run a model with an unknown op, such as {node}; {advice}")
+
+
+def _narrow_to_common_inputs(a: Graph, b: Graph) -> Graph | None:
+    """Return the first model, or a copy, restricted to the input sizes that the second is declared to take too.
+
+    If `a` takes `[N, 2]` and `b` takes `[4, 2]`, the result has `N` fixed at 4. It is None if no inputs suit both.
+    """
+    a = with_named_inputs(a)
     pairs = pair_values(a.required_inputs, b.required_inputs)
     if len(pairs) < len(b.required_inputs):
         return None
+    fixed_sizes: dict[str, int] = {}
     for x, y in pairs:
-        ours, theirs = parameter_op(x).type, parameter_op(y).type
-        if type(ours) is not type(theirs) or x.dtype is not y.dtype or not x.shape.compatible(y.shape):
+        x_type, y_type = parameter_op(x).type, parameter_op(y).type
+        if type(x_type) is not type(y_type) or x.dtype is not y.dtype or not x.shape.compatible(y.shape):
             return None
-        for size, other in zip(x.shape, y.shape) if isinstance(ours, TensorType) and x.shape and y.shape else ():
-            if other.is_static and size.symbols == {str(size)} and fixed.setdefault(str(size), int(other)) != other:
-                return None
-    if fixed:
-        (a := a.clone()).assume(fixed)
+        if not (isinstance(x_type, TensorType) and x.shape and y.shape):
+            continue
+        for x_dim, y_dim in zip(x.shape, y.shape):
+            is_bare_symbol = x_dim.symbols == {str(x_dim)}
+            if y_dim.is_static and is_bare_symbol and fixed_sizes.setdefault(str(x_dim), int(y_dim)) != y_dim:
+                return None  # One symbol would need two different sizes.
+    if fixed_sizes:
+        a = a.clone()
+        a.assume(fixed_sizes)
     return a
 
 
-def _first_difference(examination: Comparator) -> Difference | None:
-    """The earliest tensor that differs in the last trial, among those that have one name in both models."""
-    pair, feed = examination.pair, examination.runs[-1].feed
-    wrong = [output for output in examination.trials[-1].outputs if not output.is_tolerated]
-    if not wrong:
+def _locate_first_difference(comparator: Comparator) -> Difference | None:
+    """Repeat the failed trial with the inner tensors as outputs, and return the earliest that differs.
+
+    Only tensors that have the same name in both models, and that lead to a wrong output, are looked at. If none of them
+    is seen to differ, the first wrong output is returned. The result is None if the second model did not run at all.
+    """
+    pair, feed = comparator.pair, comparator.trial_inputs[-1].feed
+    wrong_outputs = [output for output in comparator.trials[-1].outputs if not output.is_tolerated]
+    if not wrong_outputs:
         return None
-    ours = _leading_to(pair.first, [output.tensor for output in wrong])
-    theirs = set(_leading_to(pair.second, [pair.outputs[output.tensor] for output in wrong]))
-    names = [name for name in ours if name in theirs]
-    if not names:
-        return wrong[0]
+    first_names = _names_upstream(pair.first, [output.tensor for output in wrong_outputs])
+    second_names = set(_names_upstream(pair.second, [pair.outputs[output.tensor] for output in wrong_outputs]))
+    shared_names = [name for name in first_names if name in second_names]
+    if not shared_names:
+        return wrong_outputs[0]
     try:
-        exposed = pair.with_outputs({name: name for name in names})
-        expected, found = exposed.run_first(feed), exposed.run_second(feed)
+        inner_pair = pair.with_outputs({name: name for name in shared_names})
+        first_results, second_results = inner_pair.run_first(feed), inner_pair.run_second(feed)
     except OpgraphError:
-        return wrong[0]
-    for name in names:
-        result = result_of(expected[name])
-        outcome = difference(name, result, result_of(found[name]), result.allowed_error(examination.tolerance))
-        if not outcome.is_tolerated:
-            return outcome
-    return wrong[0]
+        return wrong_outputs[0]
+    for name in shared_names:
+        expected, actual = flatten_result(first_results[name]), flatten_result(second_results[name])
+        difference = compare_results(name, expected, actual, expected.allowed_error(comparator.tolerance))
+        if not difference.is_tolerated:
+            return difference
+    return wrong_outputs[0]
 
 
-def _leading_to(graph: Graph, outputs: list[str]) -> list[str]:
-    """The computed tensors that these outputs come from, in the order in which they are made."""
-    needed = set(ancestors(graph.value(name).node for name in outputs))
-    nodes = (node for node in graph.nodes if node in needed and not node.op.is_a(Constant))
-    return [value.name for node in nodes for value in node.outputs if value.is_used]
+def _names_upstream(graph: Graph, outputs: list[str]) -> list[str]:
+    """Return the names of these outputs and of the computed tensors that they come from, in running order."""
+    upstream = set(ancestors(graph.value(name).node for name in outputs))
+    names = []
+    for node in graph.nodes:
+        if node in upstream and not node.op.is_a(Constant):
+            names += [value.name for value in node.outputs if value.is_used]
+    return names

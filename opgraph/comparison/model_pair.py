@@ -59,7 +59,7 @@ class ModelPair:
         return ModelPair(first, second, self.runtime, outputs)
 
     def with_outputs(self, tensors: Mapping[str, str]) -> ModelPair:
-        """Return a pair whose outputs are other tensors. `tensors` maps their names in the first model to the second's."""
+        """Return a pair with other outputs. `tensors` maps their names in the first model to those in the second."""
         first, second = clone_with_outputs(self.first, tensors), clone_with_outputs(self.second, tensors.values())
         return self.with_graphs(first, second, tensors)
 

@@ -1,4 +1,4 @@
-"""What a comparison of two models returns."""
+"""What `compare` returns: a `Comparison` with the verdict, and a `Trial` for each run of the two models."""
 
 from typing import Literal
 
@@ -9,11 +9,16 @@ from opgraph.comparison.differences import Difference, severity
 
 @attrs.frozen
 class Trial:
-    """One run of both models: the symbols' `sizes`, the `flags` that chose a branch, and how each output compares.
+    """One run of both models on the same inputs.
 
-    `failure` is the second model's error, if only the first could run. `inputs` describes the inputs in words, unless
-    they were the caller's or standard normal ones. `unequal_labels` are labels that stand on several axes of an input,
-    which this run let differ in size.
+    Attributes:
+        sizes: The size of each symbolic dim. It is empty if the caller gave the inputs.
+        flags: The value of each input that was set in order to select a branch of an If.
+        outputs: How each output compares.
+        failure: The second model's error, if only the first could run. There are then no `outputs`.
+        inputs: The inputs in words, such as "inputs from 1 to 255". It is empty for standard normal inputs, and for the
+            caller's own.
+        unequal_labels: Names of dims that stand on several axes of an input, where this run let those axes differ.
     """
 
     sizes: dict[str, int]
@@ -25,31 +30,42 @@ class Trial:
 
     @property
     def passed(self) -> bool:
-        """Whether both ran, and agree."""
+        """Whether both models ran, and their outputs agree."""
         return not self.failure and all(output.is_tolerated for output in self.outputs)
 
     @property
     def where(self) -> str:
-        """As in ` at N=2, H=96, on inputs from 0 to 255`; empty if there is nothing to say."""
-        texts = [f"{name}={str(value).lower()}" for name, value in (self.flags | self.sizes).items()]
-        places = [f" at {', '.join(texts)}"] if texts else []
-        return ",".join([*places, f" on {self.inputs}"] if self.inputs else places)
+        """Text to append to a message, such as ` at N=2, H=96, on inputs from 1 to 255`. It may be empty."""
+        phrases = []
+        settings = [f"{name}={str(value).lower()}" for name, value in (self.flags | self.sizes).items()]
+        if settings:
+            phrases.append(f" at {', '.join(settings)}")
+        if self.inputs:
+            phrases.append(f" on {self.inputs}")
+        return ",".join(phrases)
 
 
 @attrs.frozen
 class Comparison:
-    """The answer of `compare`. It is true only if the models are the `same`, so an inconclusive answer is false."""
+    """The result of `compare`. It is true only if the verdict is "same", so an inconclusive result is false.
+
+    Printing it gives a short report.
+
+    Attributes:
+        interface: A sentence for each way in which the models' inputs and outputs differ.
+        op_counts: For each op, its number of nodes in the first model and in the second.
+        trials: The runs, which end with the first that does not pass. There are none if no inputs suit both models.
+        first: The earliest tensor that differs in the failed trial, among those that have the same name in both models
+            and lead to a wrong output. It may be None even so, as when the second model does not run.
+        inconclusive: If all trials passed but could have missed a difference, the reasons, such as that an output was
+            always NaN.
+    """
 
     interface: tuple[str, ...]
-    """How the inputs and outputs differ."""
     op_counts: dict[str, tuple[int, int]]
-    """For each op, its nodes in the first model and in the second."""
     trials: tuple[Trial, ...]
-    """They end with the first that does not pass. There are none if the inputs differ too much."""
     first: Difference | None
-    """In that trial, the first tensor that differs, among those of one name in both that lead to a wrong output."""
     inconclusive: tuple[str, ...] = ()
-    """If all trials passed but could have missed a difference, the reasons, such as an output that was always NaN."""
 
     @property
     def verdict(self) -> Literal["same", "different", "inconclusive"]:
@@ -65,36 +81,42 @@ class Comparison:
 
     @property
     def largest(self) -> Difference | None:
-        """The worst among the outputs."""
+        """The worst difference in any output of any trial, or None if no outputs were compared."""
         return max((output for trial in self.trials for output in trial.outputs), key=severity, default=None)
 
     def __bool__(self) -> bool:
         return self.same
 
     def __str__(self) -> str:
-        lines = list(self.interface)
-        if not self.trials and not self.inconclusive:
-            return "\n".join([*lines, "the models were not run, as they cannot take the same inputs"])
-        last, worst = next(reversed(self.trials), Trial({}, {}, ())), self.largest
-        if last.failure:
-            lines.append(f"only the first model runs{last.where}: {last.failure}")
-        elif not last.passed:
-            lines.append(f"output {worst}{last.where}")
-        elif self.inconclusive:
-            lines.append(f"the comparison is inconclusive: {'; '.join(self.inconclusive)}")
-        else:
-            lines.append(self._agreement())
-        if self.first is not None and self.first != worst:
+        lines = [*self.interface, self._describe_trials()]
+        if self.first is not None and self.first != self.largest:
             lines.append(f"it begins where {self.first}")
         return "\n".join(lines)
 
-    def _agreement(self) -> str:
-        text, worst = f"the outputs agree in {len(self.trials)} of {len(self.trials)} runs", self.largest
-        ill_conditioned = sum(any(output.is_ill_conditioned for output in trial.outputs) for trial in self.trials)
+    def _describe_trials(self) -> str:
+        """Return the line of the report that says how the trials went."""
+        if self.trials:
+            last = self.trials[-1]
+            if last.failure:
+                return f"only the first model runs{last.where}: {last.failure}"
+            if not last.passed:
+                return f"output {self.largest}{last.where}"
+        if self.inconclusive:
+            return f"the comparison is inconclusive: {'; '.join(self.inconclusive)}"
+        if not self.trials:
+            return "the models were not run, as they cannot take the same inputs"
+        return self._describe_agreement()
+
+    def _describe_agreement(self) -> str:
+        """Return the line that says how closely the outputs agree, given that every trial has passed."""
+        text = f"the outputs agree in {len(self.trials)} of {len(self.trials)} runs"
+        worst = self.largest
+        ill_conditioned = [trial for trial in self.trials if any(output.is_ill_conditioned for output in trial.outputs)]
         if worst is not None and worst.error and not worst.is_ill_conditioned:
             text += f", with a relative error of at most {worst.relative:.3g}"
         elif not ill_conditioned:
             text += ", exactly"
         if ill_conditioned:
-            text += f", apart from elements in {ill_conditioned} of them that a rounding error in the inputs changes"
+            count = len(ill_conditioned)
+            text += f", apart from elements in {count} of them that a rounding error in the inputs changes"
         return text

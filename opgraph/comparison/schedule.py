@@ -1,110 +1,164 @@
-"""Which runs a comparison makes, and whether they are enough."""
+"""Decides which trials a comparison runs, and whether they were enough.
+
+A *trial* runs both models on the same inputs. A *case* fixes the input sizes and the *flags*, which are inputs that
+select a branch of an If. A *distribution* says how the elements are drawn. There are three phases of trials, which end
+at the first difference:
+
+1. Every case, on standard normal data.
+2. For each combination of flags, one cheap case on every other distribution.
+3. Extra trials of those cases, for as long as an output has shown too little or a lookup table is partly unread.
+
+The *load* of a case is the estimated cost of one run, as a share of the most that a trial should take.
+"""
 
 from collections.abc import Sequence
 
 import attrs
 
-from opgraph.comparison.comparator import Comparator, Run
-from opgraph.comparison.coverage.branches import untested_branches
-from opgraph.comparison.coverage.structure import unseen_differences
-from opgraph.comparison.coverage.upstream import settled_upstream
-from opgraph.comparison.inputs.cases import Case, cases
-from opgraph.comparison.inputs.generator import POSITIVE, STANDARD, Distribution, distributions
+from opgraph.comparison.comparator import Comparator, TrialInput
+from opgraph.comparison.coverage.branches import describe_untested_branch
+from opgraph.comparison.coverage.structure import describe_unseen_difference
+from opgraph.comparison.coverage.upstream import outputs_settled_upstream
+from opgraph.comparison.inputs.cases import Case, generate_cases
+from opgraph.comparison.inputs.distributions import POSITIVE, STANDARD, Distribution, choose_distributions
 from opgraph.comparison.inputs.repeated_labels import with_separate_axes
-from opgraph.comparison.inputs.sizes import unequal_shapes
-from opgraph.comparison.inputs.tables import changed_tables, unread_tables
+from opgraph.comparison.inputs.sizes import unequal_shape_goals
+from opgraph.comparison.inputs.tables import describe_unread_tables
 from opgraph.comparison.results import Trial
 from opgraph.graph import Graph
 from opgraph.progress import track
 
-_CHEAP_LOAD = 0.005  # as a share of what one trial may take
-_EXTRA_LOAD = 0.5  # that the runs which only add samples may take together
-_MAX_EXTRA_RUNS = 200
-_MAX_REASONS = 4
-_MIN_SAMPLES = 100  # elements of a float output
-_MIN_DISCRETE_SAMPLES = 1000  # of labels or booleans, in which a difference shows only now and then
+_CHEAP_LOAD = 0.005
+_MIN_LOAD = _CHEAP_LOAD / 10  # Even the smallest run is taken to cost this much.
+_EXTRA_LOAD = 0.5  # The load of one case's extra trials together.
+_MAX_EXTRA_TRIALS = 200
+_MAX_LISTED_OUTPUTS = 4
+
+# How many elements of an output should have been compared. In labels or booleans a difference shows only now and then.
+_MIN_FLOAT_SAMPLES = 100
+_MIN_DISCRETE_SAMPLES = 1000
 
 
-def run_on_random_inputs(examination: Comparator, graph: Graph, max_extra_runs: int = _MAX_EXTRA_RUNS) -> None:
-    """Run the models until they differ, or the runs are enough. `graph` gives the types and sizes of the inputs.
+def run_on_random_inputs(comparator: Comparator, graph: Graph, max_extra_trials: int = _MAX_EXTRA_TRIALS) -> None:
+    """Run the three phases of trials. The comparator keeps their results.
 
-    After one run for each distribution, extra runs follow while outputs have shown little or tables are partly unread.
+    Args:
+        comparator: Runs the trials.
+        graph: The model whose inputs give the types and the valid sizes of the data.
+        max_extra_trials: The limit on the third phase, for each case.
     """
-    # Sizes may have to be equal for a reason that inference cannot see.
-    usable = _run_typical_sizes(examination, graph, distinct=True)
-    usable = usable or _run_typical_sizes(examination, graph, distinct=False)
-    others = distributions(examination.pair.first, examination.pair.second)
-    by_flags: dict[tuple[object, ...], list[Case]] = {}
-    for case in usable:
-        by_flags.setdefault(tuple(case.flags.items()), []).append(case)
-    chosen = [_for_many_runs(options) for options in by_flags.values()]
-    for case, distribution in track([(case, each) for case in chosen for each in others], "Comparing"):
-        if examination.has_failed:
+    cases = _run_all_cases(comparator, graph, distinct=True)
+    if not cases:
+        # Sizes may have to be equal for a reason that inference cannot see.
+        cases = _run_all_cases(comparator, graph, distinct=False)
+
+    distributions = choose_distributions(comparator.pair.first, comparator.pair.second)
+    cases_by_flags: dict[tuple[object, ...], list[Case]] = {}
+    for case in cases:
+        cases_by_flags.setdefault(tuple(case.flags.items()), []).append(case)
+    cheap_cases = [_pick_cheap_case(options) for options in cases_by_flags.values()]
+    combinations = [(case, distribution) for case in cheap_cases for distribution in distributions]
+    for case, distribution in track(combinations, "Comparing"):
+        if comparator.has_failed:
             return
-        _run(examination, case, distribution)
-    cycle = [STANDARD, *others]
-    for case in chosen:
-        for number in range(min(int(_EXTRA_LOAD / max(case.load, _CHEAP_LOAD / 10)), max_extra_runs)):
-            if examination.has_failed or (case.maker.has_covered_tables and _has_enough_samples(examination)):
+        _run_case(comparator, case, distribution)
+
+    cycle = [STANDARD, *distributions]
+    for case in cheap_cases:
+        affordable_trials = int(_EXTRA_LOAD / max(case.load, _MIN_LOAD))
+        for index in range(min(affordable_trials, max_extra_trials)):
+            if comparator.has_failed or (case.generator.has_covered_tables and _has_enough_samples(comparator)):
                 break
-            _run(examination, case, cycle[number % len(cycle)])
+            _run_case(comparator, case, cycle[index % len(cycle)])
 
 
-def _run_typical_sizes(examination: Comparator, graph: Graph, *, distinct: bool) -> list[Case]:
-    """Run the models on inputs of size about 1 until they differ. Returns the cases that the first model can run."""
-    tables = changed_tables(examination.pair.first, examination.pair.second, examination.tolerance)
-    wishes = unequal_shapes(graph, examination.pair.second)
-    usable = []
-    for case in track(list(cases(graph, tables, wishes, distinct=distinct)), "Comparing"):
-        if not examination.has_failed and (_run(examination, case, STANDARD) or _run(examination, case, POSITIVE)):
-            usable.append(case)
-    return usable
+def run_at_unequal_sizes(comparator: Comparator, graph: Graph, labels: Sequence[str]) -> tuple[Trial, ...]:
+    """Run and return trials in which axes that share a label, as in `[1, 3, size, size]`, have different sizes.
 
-
-def trials_at_unequal_sizes(examination: Comparator, graph: Graph, labels: Sequence[str]) -> tuple[Trial, ...]:
-    """Try the axes that share a label at different sizes. There are no trials if the first model cannot run at any."""
-    pair = examination.pair
-    separate = examination.of(pair.with_graphs(*with_separate_axes(pair.first, pair.second, labels)))
-    _run_typical_sizes(separate, with_separate_axes(graph, graph, labels)[0], distinct=True)
+    There are none if the first model cannot run at any such sizes. The comparator's own trials stay as they are.
+    """
+    pair = comparator.pair
+    separate = comparator.for_pair(pair.with_graphs(*with_separate_axes(pair.first, pair.second, labels)))
+    separate_graph, _ = with_separate_axes(graph, graph, labels)
+    _run_all_cases(separate, separate_graph, distinct=True)
     description = f"inputs whose axes labelled {' or '.join(map(repr, labels))} may differ in size"
     return tuple(attrs.evolve(trial, inputs=description, unequal_labels=tuple(labels)) for trial in separate.trials)
 
 
-def _run(examination: Comparator, case: Case, distribution: Distribution) -> bool:
-    """Returns whether the first model could run any of the feeds."""
-    runs = (Run(case.sizes, case.flags, feed, distribution) for feed in case.feeds(distribution))
-    return any(examination.attempt(run) is not None for run in runs)
+def _run_all_cases(comparator: Comparator, graph: Graph, *, distinct: bool) -> list[Case]:
+    """Run the first phase, and return the cases that the first model could run.
+
+    With `distinct`, different symbols get different sizes where the model allows, which shows up swapped axes.
+    """
+    tables = comparator.changed_tables
+    goals = unequal_shape_goals(graph, comparator.pair.second)
+    runnable = []
+    for case in track(list(generate_cases(graph, tables, goals, distinct=distinct)), "Comparing"):
+        if comparator.has_failed:
+            continue
+        # Some models, such as one that takes the scales of a Resize, fail on negative numbers.
+        if _run_case(comparator, case, STANDARD) or _run_case(comparator, case, POSITIVE):
+            runnable.append(case)
+    return runnable
 
 
-def _for_many_runs(options: Sequence[Case]) -> Case:
-    """The largest of the cases that are cheap, or else the cheapest. One that has an empty axis comes last."""
-    filled = [case for case in options if 0 not in case.sizes.values()] or options
-    cheap = [case for case in filled if case.load <= _CHEAP_LOAD]
-    return max(cheap, key=lambda case: case.load) if cheap else min(filled, key=lambda case: case.load)
+def _run_case(comparator: Comparator, case: Case, distribution: Distribution) -> bool:
+    """Run one trial, on the first data for the case that the first model can run. Return False if there is none."""
+    for feed in case.candidate_feeds(distribution):
+        if comparator.run_trial(TrialInput(case.sizes, case.flags, feed, distribution)) is not None:
+            return True
+    return False
 
 
-def _has_enough_samples(examination: Comparator) -> bool:
-    for name in examination.depends_on_data:
-        evidence = examination.evidence[name]
-        if evidence.element_count < (_MIN_DISCRETE_SAMPLES if evidence.is_discrete else _MIN_SAMPLES):
+def _pick_cheap_case(options: Sequence[Case]) -> Case:
+    """Return the largest of the cheap cases, or else the cheapest. One that has a size of 0 is the last resort."""
+    nonempty = [case for case in options if 0 not in case.sizes.values()] or options
+    cheap = [case for case in nonempty if case.load <= _CHEAP_LOAD]
+    if cheap:
+        return max(cheap, key=lambda case: case.load)
+    return min(nonempty, key=lambda case: case.load)
+
+
+def _has_enough_samples(comparator: Comparator) -> bool:
+    """Return whether enough elements of every output have been compared, and those were informative."""
+    for name in comparator.data_dependent_outputs:
+        evidence = comparator.evidence[name]
+        min_samples = _MIN_DISCRETE_SAMPLES if evidence.is_discrete else _MIN_FLOAT_SAMPLES
+        if evidence.element_count < min_samples:
             return False
-    return not examination.shortcomings()
+    return not comparator.uninformative_outputs()
 
 
-def reasons_for_doubt(examination: Comparator) -> tuple[str, ...]:
-    """Why trials that have all passed could have missed a difference. There are none if they are conclusive."""
-    shortcomings = examination.shortcomings()
-    evidence = examination.evidence
-    # An output without one finite number suggests that the inputs do not suit the model at all.
-    hopeful = [name for name in shortcomings if evidence[name].has_finite_elements or not evidence[name].element_count]
-    settled = settled_upstream(examination, hopeful) if hopeful else set()
-    reasons = [f"output {name!r} {reason}" for name, reason in shortcomings.items() if name not in settled]
-    if len(reasons) > _MAX_REASONS:
-        reasons[_MAX_REASONS - 1 :] = [f"{len(reasons) - _MAX_REASONS + 1} more outputs showed nothing"]
-    if any(run.distribution is not None for run in examination.runs):  # the caller's inputs need not reach everything
-        pair, feeds = examination.pair, [run.feed for run in examination.runs]
-        tables = changed_tables(pair.first, pair.second, examination.tolerance)
-        reasons += unread_tables(pair.first, tables, feeds, pair.runtime)
-        reasons += untested_branches(examination)
-        reasons = reasons or list(unseen_differences(examination))
+def inconclusive_reasons(comparator: Comparator) -> tuple[str, ...]:
+    """Return the reasons why trials that have all passed could have missed a difference. With none, they are enough."""
+    reasons = _describe_uninformative_outputs(comparator)
+    if all(inputs.distribution is None for inputs in comparator.trial_inputs):
+        return tuple(reasons)  # The caller's own inputs are not expected to reach every part of the models.
+
+    pair = comparator.pair
+    feeds = [inputs.feed for inputs in comparator.trial_inputs]
+    reasons += describe_unread_tables(pair.first, comparator.changed_tables, feeds, pair.runtime)
+    if branch := describe_untested_branch(comparator):
+        reasons.append(branch)
+    if not reasons and (difference := describe_unseen_difference(comparator)):
+        reasons.append(difference)
     return tuple(reasons)
+
+
+def _describe_uninformative_outputs(comparator: Comparator) -> list[str]:
+    """Describe the outputs on which agreement shows nothing, unless the tensors upstream of them make up for that."""
+    uninformative = comparator.uninformative_outputs()
+    # An output that has elements, but not one finite number, suggests that the inputs do not suit the model at all.
+    # Agreement further upstream would not make up for that.
+    candidates = []
+    for name in uninformative:
+        evidence = comparator.evidence[name]
+        if evidence.has_finite_elements or not evidence.element_count:
+            candidates.append(name)
+    settled = outputs_settled_upstream(comparator, candidates) if candidates else set()
+
+    reasons = [f"output {name!r} {reason}" for name, reason in uninformative.items() if name not in settled]
+    if len(reasons) > _MAX_LISTED_OUTPUTS:
+        listed = _MAX_LISTED_OUTPUTS - 1
+        reasons[listed:] = [f"{len(reasons) - listed} more outputs showed nothing"]
+    return reasons

@@ -1,4 +1,9 @@
-"""Makes random ops give the same numbers in two models."""
+"""Makes the random ops of two models agree, so that the models can be compared at all.
+
+Two models that draw arrays of the same shapes only need equal seeds. That does not do for a batched model and its
+original, since no seed makes one large draw equal to several small ones. There the random ops are replaced by fixed
+results instead. Both ways work on copies, with functions inlined so that the random ops inside them can be reached.
+"""
 
 import numpy as np
 
@@ -9,45 +14,56 @@ from opgraph.graph.value import as_values
 from opgraph.passes import InlineFunctions, RemoveDeadNodes
 from opgraph.passes.randomness import is_random
 
-_NORMAL_DRAW, _UNIFORM_DRAW = 0.75, 0.625
+# The fixed draws from the standard normal distribution, and from the uniform one on [0, 1). Neither is 0, which would
+# hide whatever the draw is multiplied with.
+_NORMAL_DRAW = 0.75
+_UNIFORM_DRAW = 0.625
+
+_TRAINING_MODE = 2  # The index of that input of Dropout.
 
 
-def seeded(a: Graph, b: Graph) -> tuple[Graph, Graph]:
-    """The graphs, or copies with seeds. Random nodes go together by their outputs' names, or else in order."""
-    if not (a.functions or b.functions or any(map(is_random, (*a.nodes, *b.nodes)))):
-        return a, b
-    a, b = a.clone(), b.clone()
-    ours, theirs = _unseeded(a), _unseeded(b)
-    shared = {node.outputs[0].name for node in ours} & {node.outputs[0].name for node in theirs}
-    for nodes in ours, theirs:
-        named = sorted(
-            (node for node in nodes if node.outputs[0].name in shared), key=lambda node: node.outputs[0].name
-        )
-        for seed, node in enumerate([*named, *(node for node in nodes if node not in named)], 1):
+def with_matching_seeds(first: Graph, second: Graph) -> tuple[Graph, Graph]:
+    """Return copies in which corresponding random nodes have equal seeds, or the graphs if there can be no such nodes.
+
+    Nodes correspond by the name of their output, or else by their order. A seed that a node has already is kept.
+    """
+    if not (first.functions or second.functions or any(map(is_random, (*first.nodes, *second.nodes)))):
+        return first, second
+    first, second = first.clone(), second.clone()
+    first_nodes, second_nodes = _unseeded_nodes(first), _unseeded_nodes(second)
+    shared_names = set(map(_output_name, first_nodes)) & set(map(_output_name, second_nodes))
+    for nodes in first_nodes, second_nodes:
+        matched_by_name = sorted((node for node in nodes if _output_name(node) in shared_names), key=_output_name)
+        matched_by_order = [node for node in nodes if node not in matched_by_name]
+        for seed, node in enumerate([*matched_by_name, *matched_by_order], start=1):
             node.op = node.op.evolve(seed=seed)
-    return a, b
+    return first, second
 
 
-def without_draws(graph: Graph) -> Graph:
-    """The graph, or a copy whose random ops give fixed results. No seed makes a batch draw as single runs do."""
+def without_randomness(graph: Graph) -> Graph:
+    """Return a copy whose standard random ops give fixed results, or the graph itself if it has no random node."""
     if not any(map(is_random, graph.nodes)):
         return graph
     graph = graph.clone()
-    for node in _live_nodes(graph):  # batching replaces a Bernoulli by its body, which draws uniform numbers
-        if node.op.is_a(ops.Bernoulli) and (results := call_decompose(node.op, node.inputs)) is not None:
-            graph.replace(node.outputs[0], as_values(results)[0])
-    for node in _live_nodes(graph):
+    # Batching replaces a Bernoulli by its decomposition, which draws uniform numbers. Doing the same here gives the
+    # original and the batched model the same fixed result.
+    for node in _inline_and_list_nodes(graph):
+        if node.op.is_a(ops.Bernoulli):
+            results = call_decompose(node.op, node.inputs)
+            if results is not None:
+                graph.replace(node.outputs[0], as_values(results)[0])
+    for node in _inline_and_list_nodes(graph):
         if node.op.is_a(ops.Dropout):
-            if _draws(node):
-                node.set_argument(2, np.array(False))
-        elif (result := _fixed_result(node)) is not None:
+            if _may_be_training(node):
+                node.set_argument(_TRAINING_MODE, np.array(False))
+        elif (result := _build_fixed_result(node)) is not None:
             graph.replace(node.outputs[0], result)
     RemoveDeadNodes().run(graph)
     return graph
 
 
-def _fixed_result(node: Node) -> Value | None:
-    """A likely result of one of the standard random ops. It is not 0, which would hide what it is multiplied with."""
+def _build_fixed_result(node: Node) -> Value | None:
+    """Build a likely result of one of the standard random ops. Return None for any other op."""
     fields = node.op.field_values()
     if node.op.is_a(ops.Multinomial):
         likeliest = ops.ArgMax(axis=1)(node.inputs[0])
@@ -62,20 +78,31 @@ def _fixed_result(node: Node) -> Value | None:
     return ops.Expand()(constant(number, node.outputs[0].dtype), shape)
 
 
-def _live_nodes(graph: Graph) -> list[Node]:
+def _inline_and_list_nodes(graph: Graph) -> list[Node]:
+    """Inline all functions and remove dead nodes, in place. Return the nodes that are left, with those of subgraphs."""
     while InlineFunctions().run(graph):
         pass
     RemoveDeadNodes().run(graph)
     return [node for inner in graph.walk() for node in inner.nodes]
 
 
-def _unseeded(graph: Graph) -> list[Node]:
-    return [node for node in _live_nodes(graph) if _draws(node) and node.op.field_values().get("seed", 0) is None]
+def _unseeded_nodes(graph: Graph) -> list[Node]:
+    """Return the nodes whose `seed` attribute is not set, after inlining the graph's functions in place."""
+    nodes = []
+    for node in _inline_and_list_nodes(graph):
+        # Simplifying removes a Dropout that never trains. If it were counted, the seeds of one model would shift.
+        if node.op.is_a(ops.Dropout) and not _may_be_training(node):
+            continue
+        fields = node.op.field_values()
+        if "seed" in fields and fields["seed"] is None:
+            nodes.append(node)
+    return nodes
 
 
-def _draws(node: Node) -> bool:
-    """A Dropout that is known not to train is in one model only, if that was simplified."""
-    if not node.op.is_a(ops.Dropout):
-        return True
-    training = node.input(2)
-    return training is not None and training.tensor_type.values != (False,)
+def _may_be_training(dropout: Node) -> bool:
+    training_mode = dropout.input(_TRAINING_MODE)
+    return training_mode is not None and training_mode.tensor_type.values != (False,)
+
+
+def _output_name(node: Node) -> str:
+    return node.outputs[0].name

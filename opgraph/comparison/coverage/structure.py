@@ -1,282 +1,266 @@
-"""Finds nodes that stand in the same place in two models and differ, although no run has shown it.
+"""Finds nodes that stand in the same place in two models and differ, although no trial has shown it.
 
-Random inputs may never reach one row of a table, one leaf of a tree, the cap on a loop, or the upper bound of a Clip
-deep in a network. If the node that holds such a difference gave the same results in both models, the runs say
-nothing about it.
+A trial runs both models on the same inputs. Random inputs may never reach one row of a table, one leaf of a tree, the
+cap on a loop, or the upper bound of a Clip deep in a network. So the graphs themselves are compared. Nodes that read
+corresponding tensors are paired, and may differ in three ways: in their weights, in the activation function that they
+start, or in their *settings*, which are attributes and small constants.
+
+Such a difference need not be a fault. Folding a factor into a MatMul's weights changes the weights, and the MatMul's
+result with them, but not the model's outputs; the trials have then exercised the change and found it harmless. What is
+reported is a difference that left the results of its own node unchanged, for the trials say nothing about that one.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
-from itertools import chain
-from typing import NamedTuple
+from collections.abc import Mapping
 
 import numpy as np
 
 from opgraph import ops
 from opgraph.comparison.comparator import Comparator
-from opgraph.comparison.coverage.attributes import MAX_SETTING_SIZE, Change, changed_settings
-from opgraph.comparison.dependence import dependent_on_data
-from opgraph.comparison.differences import distances, result_of
+from opgraph.comparison.coverage.activations import find_activation, find_differing_point
+from opgraph.comparison.coverage.settings import MAX_SETTING_SIZE, ChangedSetting, changed_settings
+from opgraph.comparison.dependence import constant_data, data_dependent_values, non_constant_values
+from opgraph.comparison.differences import element_errors, flatten_result
 from opgraph.comparison.model_pair import ModelPair, have_same_op
 from opgraph.errors import OpgraphError
-from opgraph.graph import Graph, Node, Value, evaluate, parameter
-from opgraph.ops.common.arrays import finite_range
+from opgraph.graph import Graph, Node, Value
 from opgraph.ops.foreign import Foreign
 from opgraph.types import Array, Tensor
 
-_SAME_RESULT = 1e-6  # the relative error up to which a change of weights has had no effect
+_NO_EFFECT = 1e-6  # A change has had no effect on results whose relative error is at most this.
 
 _NodePairs = list[tuple[Node, Node]]
 
 
-def unseen_differences(examination: Comparator) -> Iterator[str]:
-    """Describe the first pair of nodes, if any, whose difference has had no effect on their own results."""
-    unequal = _unequal_nodes(examination.pair)
-    for node, difference in chain(
-        _unseen_weights_and_functions(unequal, examination), _unseen_settings(unequal, examination)
-    ):
-        yield f"the models differ at {node}, {difference}, but no run has shown an effect of that"
-        return
-
-
-def _unseen_weights_and_functions(unequal: _NodePairs, examination: Comparator) -> Iterator[tuple[Node, str]]:
-    for ours, theirs in unequal:
-        if difference := _unseen_weights(ours, theirs, examination) or _unseen_function(ours, theirs, examination):
-            yield ours, difference
-
-
-def _unseen_settings(unequal: _NodePairs, examination: Comparator) -> Iterator[tuple[Node, str]]:
-    """Settings that have had no effect on their nodes' results, or none on the outputs, as the fill value of a mask."""
-    pair, tolerance = examination.pair, examination.tolerance
-    is_same_structure = _structure(pair.first) == _structure(pair.second)
-    alike = [(x, y) for x, y in unequal if _op_names(x) == _op_names(y) and _consumers(x) == _consumers(y)]
-    changes = {(x, y): found for x, y in alike if (found := _changes(x, y, tolerance, modes=is_same_structure))}
-    # Of several different changes, one may make up for another, as when a factor has moved into a weight.
-    is_sole_change = (
-        is_same_structure
-        and len({(each.first, each.second) for found in changes.values() for each in found}) == 1
-        and not any(_difference_in_weights(x, y, tolerance) for x, y in alike)
-    )
-    outputs = (x for trial in examination.trials for x in trial.outputs)
-    has_no_effect = is_sole_change and all(x.relative <= _SAME_RESULT for x in outputs)
-    for (ours, theirs), found in changes.items():
-        if has_no_effect or _have_same_results(ours, theirs, examination):
-            yield ours, str(found[0])
-
-
-def _structure(graph: Graph) -> Counter[str]:
-    variables = _variables(graph)
-    nodes = (node for node in graph.nodes if any(x in variables for x in node.operands))
-    return Counter(node.op.name for node in nodes if not node.op.is_a(ops.Identity))
-
-
-def _changes(ours: Node, theirs: Node, tolerance: float | None, *, modes: bool) -> list[Change]:
-    """The settings that differ in two nodes, or in their subgraphs."""
-    graphs = [inner for node in (ours, theirs) for subgraph in node.subgraphs for inner in subgraph.walk()]
-    captured = {leaf: outer for inner in graphs for leaf, outer in zip(inner.placeholders, inner.captures)}
-
-    def constant(value: Value) -> Tensor | None:
-        while value in captured:
-            value = captured[value]
-        return value.tensor if value.node.graph in graphs else _constant(value)
-
-    nodes = zip([ours, *_inner_nodes(ours)], [theirs, *_inner_nodes(theirs)])
-    return [change for x, y in nodes for change in changed_settings(x, y, constant, tolerance, modes=modes)]
-
-
-def _have_same_results(ours: Node, theirs: Node, examination: Comparator) -> bool:
-    results = {x.name: y.name for x, y in zip(ours.outputs, theirs.outputs) if x.is_used}
-    return bool(results) and _have_agreed(results, examination, _SAME_RESULT)
-
-
-def _unseen_weights(ours: Node, theirs: Node, examination: Comparator) -> str | None:
-    if _op_names(ours) != _op_names(theirs) or _consumers(ours) != _consumers(theirs):
+def describe_unseen_difference(comparator: Comparator) -> str | None:
+    """Describe the first pair of nodes whose difference has had no effect in the trials, or return None."""
+    pairs = _pair_unequal_nodes(comparator.pair)
+    unseen = _find_unseen_weights_or_activation(pairs, comparator) or _find_unseen_setting(pairs, comparator)
+    if unseen is None:
         return None
-    difference = _difference_in_weights(ours, theirs, examination.tolerance)
-    return difference if difference and _have_same_results(ours, theirs, examination) else None
+    node, difference = unseen
+    return f"the models differ at {node}, {difference}, but no run has shown an effect of that"
 
 
-def _unseen_function(ours: Node, theirs: Node, examination: Comparator) -> str | None:
-    first, second = _activation(ours), _activation(theirs)
-    if first is None or second is None or first.operand.dtype is not second.operand.dtype:
-        return None
-    if _consumers(first.nodes[-1]) != _consumers(second.nodes[-1]):
-        return None
-    difference = _difference_in_function(first, second, examination.tolerance)
-    if difference and first.operand not in dependent_on_data(examination.pair.first):
-        return None  # it follows from the sizes, and so cannot be just any number
-    ends = {first.operand.name: second.operand.name, first.result.name: second.result.name}
-    return difference if difference and _have_agreed(ends, examination, np.inf) else None
+# Pairing the nodes.
 
 
-def _unequal_nodes(pair: ModelPair) -> _NodePairs:
-    """The nodes that read corresponding tensors, and differ in their ops, their constants or the ops that they feed."""
-    our_variables, their_variables = _variables(pair.first), _variables(pair.second)
-    readers = defaultdict[frozenset[str], list[Node]](list)
-    for node in pair.second.nodes:
-        readers[frozenset(x.name for x in node.operands if x in their_variables)].append(node)
+def _pair_unequal_nodes(models: ModelPair) -> _NodePairs:
+    """Return pairs of nodes that read corresponding tensors, but differ in their ops, constants or users' ops.
 
-    renamed = dict(pair.inputs)  # any other tensor goes with the one of its own name
-    copies, found = set[Node](), list[tuple[Node, Node]]()
-    for node in pair.first.nodes:
-        read = frozenset(renamed.get(x.name, x.name) for x in node.operands if x in our_variables)
-        candidates = readers[read] if read else []
-        alike = [other for other in candidates if other.op.name == node.op.name]
-        copy = next((other for other in alike if _is_copy(node, other)), None)
+    The first model is walked in running order. A node's candidates are the second model's nodes that read the same
+    non-constant tensors. If none is an exact copy, the node is paired with each of them. Either way, its outputs then
+    correspond to those of its best candidate, so that the walk can go on even where the models' names differ.
+    """
+    first_variables, second_variables = non_constant_values(models.first), non_constant_values(models.second)
+    second_nodes_by_operands = defaultdict[frozenset[str], list[Node]](list)
+    for node in models.second.nodes:
+        operand_names = frozenset(value.name for value in node.operands if value in second_variables)
+        second_nodes_by_operands[operand_names].append(node)
+
+    name_in_second = dict(models.inputs)  # A tensor that is not listed corresponds to the one of its own name.
+    unchanged: set[Node] = set()
+    pairs: _NodePairs = []
+    for node in models.first.nodes:
+        names = [value.name for value in node.operands if value in first_variables]
+        if not names:
+            continue
+        candidates = second_nodes_by_operands[frozenset(name_in_second.get(name, name) for name in names)]
+        same_op = [other for other in candidates if other.op.name == node.op.name]
+        copy = next((other for other in same_op if _is_exact_copy(node, other)), None)
         if copy is None:
-            found += [(node, other) for other in candidates]
-        elif _consumers(node) == _consumers(copy):
-            copies.add(copy)
+            pairs += [(node, other) for other in candidates]
+        elif _user_ops(node) == _user_ops(copy):
+            unchanged.add(copy)
         else:
-            found.append((node, copy))
-        namesakes = (other for other in alike if other.outputs[0].name == node.outputs[0].name)
-        if counterpart := copy or next(chain(namesakes, alike), None):
-            renamed |= {x.name: y.name for x, y in zip(node.outputs, counterpart.outputs)}
-    return [(ours, theirs) for ours, theirs in found if theirs not in copies]
+            pairs.append((node, copy))  # An activation that starts here may go on differently, as with Relu and Min.
+
+        if same_op:
+            same_name = (other for other in same_op if other.outputs[0].name == node.outputs[0].name)
+            best = next(same_name, same_op[0]) if copy is None else copy
+            name_in_second |= {x.name: y.name for x, y in zip(node.outputs, best.outputs)}
+    return [(first, second) for first, second in pairs if second not in unchanged]
 
 
-def _variables(graph: Graph) -> set[Value]:
-    """The tensors that depend on the inputs' elements or sizes."""
-    found = set(graph.required_inputs)
-    for node in graph.nodes:
-        if any(value in found for value in node.operands):
-            found.update(node.outputs)
-    return found
+def _is_exact_copy(first: Node, second: Node) -> bool:
+    """Return whether two nodes have equal ops and equal constants, including those in their subgraphs."""
+    is_same_op = _op_names(first) == _op_names(second) if first.subgraphs else have_same_op(first, second)
+    if not is_same_op or _constants(first) != _constants(second):
+        return False
+    return not first.subgraphs or not _all_changed_settings(first, second, tolerance=0, all_attributes=True)
 
 
-def _consumers(node: Node) -> set[str]:
+def _have_same_role(first: Node, second: Node) -> bool:
+    """Return whether two nodes are of the same op and feed the same ops, and so should give the same results."""
+    return _op_names(first) == _op_names(second) and _user_ops(first) == _user_ops(second)
+
+
+def _user_ops(node: Node) -> set[str]:
+    """Return the names of the ops that use a node's outputs, apart from Identity."""
     return {user.op.name for value in node.outputs for user, _ in value.uses if not user.op.is_a(ops.Identity)}
 
 
-def _is_copy(ours: Node, theirs: Node) -> bool:
-    is_same_op = _op_names(ours) == _op_names(theirs) if ours.subgraphs else have_same_op(ours, theirs)
-    if not is_same_op or _constants(ours) != _constants(theirs):
-        return False
-    return not ours.subgraphs or not _changes(ours, theirs, 0, modes=True)
-
-
 def _op_names(node: Node) -> list[str]:
-    return [each.op.name for each in (node, *_inner_nodes(node))]
+    """Return the name of a node's op, and then those of the ops in its subgraphs."""
+    return [node.op.name, *(inner.op.name for inner in _nested_nodes(node))]
 
 
-def _inner_nodes(node: Node) -> list[Node]:
-    return [each for subgraph in node.subgraphs for inner in subgraph.walk() for each in inner.nodes]
+def _nested_graphs(node: Node) -> list[Graph]:
+    return [graph for subgraph in node.subgraphs for graph in subgraph.walk()]
+
+
+def _nested_nodes(node: Node) -> list[Node]:
+    return [inner for graph in _nested_graphs(node) for inner in graph.nodes]
 
 
 def _constants(node: Node) -> list[Tensor | None]:
-    """The data of each operand, or None if it is not constant, and then the constants in the node's subgraphs."""
-    inner = [value.tensor for each in _inner_nodes(node) for value in each.outputs]
-    return [*map(_constant, node.operands), *inner]
+    """Return the data of each operand and then of each tensor in the node's subgraphs, or None where not constant."""
+    nested = [value.tensor for inner in _nested_nodes(node) for value in inner.outputs]
+    return [*map(constant_data, node.operands), *nested]
 
 
-def _constant(value: Value | None) -> Tensor | None:
-    """The data of a constant, even if it is yet to be computed, as by dequantising."""
-    if value is None or value.tensor is not None:
-        return None if value is None else value.tensor
-    graph = value.node.graph
-    if graph is None or value in graph.cached(_variables):
+# Weights and activations.
+
+
+def _find_unseen_weights_or_activation(pairs: _NodePairs, comparator: Comparator) -> tuple[Node, str] | None:
+    """Return the first model's node and a description, for the first such difference that has had no effect."""
+    for first, second in pairs:
+        difference = _unseen_weights(first, second, comparator) or _unseen_activation(first, second, comparator)
+        if difference:
+            return first, difference
+    return None
+
+
+def _unseen_weights(first: Node, second: Node, comparator: Comparator) -> str | None:
+    """Say where two nodes' weights differ, if the nodes have given the same results all the same."""
+    if not _have_same_role(first, second):
         return None
-    try:
-        data = evaluate(graph, {}, [value])[value.name]
-    except OpgraphError:
-        return None
-    return Tensor.sharing(data) if isinstance(data, np.ndarray) else None
+    difference = _describe_changed_weights(first, second, comparator.tolerance)
+    return difference if difference and _gave_same_results(first, second, comparator) else None
 
 
-def _difference_in_weights(ours: Node, theirs: Node, tolerance: float | None) -> str | None:
-    """Where two nodes of one op hold other numbers: in a table or a weight, or in the attributes of a tree."""
-    for a, b in zip(_constants(ours), _constants(theirs)):
+def _describe_changed_weights(first: Node, second: Node, tolerance: float | None) -> str | None:
+    """Say where two nodes of one op hold different numbers: in a large constant, or in the attributes of a tree."""
+    for a, b in zip(_constants(first), _constants(second)):
         if a is None or b is None or a.shape != b.shape or a.size <= MAX_SETTING_SIZE or a == b:
             continue
-        if (index := _first_difference(a.read(), b.read(), tolerance)) is not None:
+        index = _first_differing_index(a.read(), b.read(), tolerance)
+        if index is not None:
             return f"in element {list(map(int, np.unravel_index(index, a.shape)))} of a constant"
-    if isinstance(ours.op, Foreign) and ours.op.op_domain == "ai.onnx.ml":  # their weights are attributes
-        mine, other = ours.op.undeclared_attributes(), theirs.op.undeclared_attributes()
-        for name in sorted(mine.keys() & other.keys()):
-            x, y = np.asarray(mine[name]), np.asarray(other[name])
-            if x.shape != y.shape or _first_difference(x, y, tolerance) is not None:
+    if isinstance(first.op, Foreign) and first.op.op_domain == "ai.onnx.ml":  # These ops keep weights in attributes.
+        first_attributes, second_attributes = first.op.undeclared_attributes(), second.op.undeclared_attributes()
+        for name in sorted(first_attributes.keys() & second_attributes.keys()):
+            x, y = np.asarray(first_attributes[name]), np.asarray(second_attributes[name])
+            if x.shape != y.shape or _first_differing_index(x, y, tolerance) is not None:
                 return f"in the attribute {name!r}"
     return None
 
 
-def _first_difference(a: Array, b: Array, tolerance: float | None) -> int | None:
-    """The flat index of the first element that differs by more than the tolerance."""
+def _first_differing_index(a: Array, b: Array, tolerance: float | None) -> int | None:
+    """Return the flat index of the first element that differs by more than the tolerance, or None."""
     unequal = np.flatnonzero(a != b)
-    expected, found = result_of(a.ravel()[unequal]), result_of(b.ravel()[unequal])
-    allowed = expected.allowed_error(tolerance, result_of(a).scales)
-    wrong = unequal[distances(expected, found) > allowed]
-    return int(wrong[0]) if wrong.size else None
+    expected, actual = flatten_result(a.ravel()[unequal]), flatten_result(b.ravel()[unequal])
+    allowed = expected.allowed_error(tolerance, flatten_result(a).scales)
+    differing = unequal[element_errors(expected, actual) > allowed]
+    return int(differing[0]) if differing.size else None
 
 
-class _Activation(NamedTuple):
-    """Elementwise nodes in a row that compute one function of a float tensor, as Relu and Min with 6 do."""
-
-    operand: Value
-    nodes: list[Node]
-
-    @property
-    def result(self) -> Value:
-        return self.nodes[-1].outputs[0]
-
-    def applied_to(self, points: Array) -> Array:
-        last = x = parameter("x", self.operand.dtype, points.shape)
-        for node in self.nodes:
-            scalars = [None if tensor is None else tensor.numpy().reshape(()) for tensor in _constants(node)]
-            operands = [
-                last if value is not None and data is None else data for value, data in zip(node.inputs, scalars)
-            ]
-            last = node.op(*operands)
-        return np.asarray(evaluate(Graph([x], [last]), {"x": points})[last.name])
-
-
-def _activation(node: Node) -> _Activation | None:
-    """The longest one that starts at this node."""
-    if (operand := _sole_operand(node)) is None:
+def _unseen_activation(first_node: Node, second_node: Node, comparator: Comparator) -> str | None:
+    """Say where the activations that start at two nodes differ, if their operands and results have agreed so far."""
+    first, second = find_activation(first_node), find_activation(second_node)
+    if first is None or second is None or first.operand.dtype is not second.operand.dtype:
         return None
-    found = _Activation(operand, [node])
-    while len(users := {user for user, _ in found.result.uses}) == 1 and not found.result.is_output:
-        if _sole_operand(user := users.pop()) is None:
-            break
-        found.nodes.append(user)
-    return found
-
-
-def _sole_operand(node: Node) -> Value | None:
-    """The one float tensor that an elementwise node reads, if all its other operands are constant scalars."""
-    if not (node.op.is_elementwise or node.op.is_a(ops.Clip)) or not node.outputs[0].dtype.is_float:
+    if _user_ops(first.nodes[-1]) != _user_ops(second.nodes[-1]):
         return None
-    given = [(value, tensor) for value, tensor in zip(node.inputs, _constants(node)) if value is not None]
-    variables = {value for value, tensor in given if tensor is None}
-    if len(variables) != 1 or any(tensor is not None and tensor.size != 1 for _, tensor in given):
+    point = find_differing_point(first, second, comparator.tolerance)
+    if point is None:
         return None
-    (operand,) = variables
-    return operand if operand.dtype is node.outputs[0].dtype else None
+    if first.operand not in data_dependent_values(comparator.pair.first):
+        return None  # The operand follows from the sizes, and so cannot be just any number.
+    tensors = {first.operand.name: second.operand.name, first.result.name: second.result.name}
+    return f"for an operand of {point:g}" if _tensors_agree(tensors, comparator, max_relative_error=np.inf) else None
 
 
-def _difference_in_function(ours: _Activation, theirs: _Activation, tolerance: float | None) -> str | None:
-    """Where two activations give other finite numbers. They are tried at powers of two."""
-    dtype = ours.operand.dtype.numpy
-    sizes = 2.0 ** np.arange(-10, int(np.log2(float(finite_range(dtype)[1]))) - 1)
-    points = np.stack([sizes, -sizes], axis=1).ravel().astype(dtype)
+# Settings.
+
+
+def _find_unseen_setting(pairs: _NodePairs, comparator: Comparator) -> tuple[Node, str] | None:
+    """Return the first model's node and a description, for the first changed setting that has had no effect.
+
+    That means no effect on the node's own results. If the setting is the only change between the models, it is enough
+    that it had none on the outputs, as when the fill value of a mask goes from -1e30 to minus infinity.
+    """
+    models, tolerance = comparator.pair, comparator.tolerance
+    have_same_ops = _count_non_constant_ops(models.first) == _count_non_constant_ops(models.second)
+    pairs = [(first, second) for first, second in pairs if _have_same_role(first, second)]
+    changes: dict[tuple[Node, Node], list[ChangedSetting]] = {}
+    for first, second in pairs:
+        if settings := _all_changed_settings(first, second, tolerance, all_attributes=have_same_ops):
+            changes[first, second] = settings
+
+    # Of several different changes, one may make up for another, as when a factor has moved into a weight.
+    distinct_changes = {(setting.first, setting.second) for settings in changes.values() for setting in settings}
+    is_only_change = (
+        have_same_ops
+        and len(distinct_changes) == 1
+        and not any(_describe_changed_weights(first, second, tolerance) for first, second in pairs)
+    )
+    outputs_are_equal = all(output.relative <= _NO_EFFECT for trial in comparator.trials for output in trial.outputs)
+    for (first, second), settings in changes.items():
+        if (is_only_change and outputs_are_equal) or _gave_same_results(first, second, comparator):
+            return first, str(settings[0])
+    return None
+
+
+def _count_non_constant_ops(graph: Graph) -> Counter[str]:
+    """Count by op the nodes that depend on an input, apart from Identity. Constant folding leaves this as it is."""
+    variables = non_constant_values(graph)
+    nodes = (node for node in graph.nodes if any(value in variables for value in node.operands))
+    return Counter(node.op.name for node in nodes if not node.op.is_a(ops.Identity))
+
+
+def _all_changed_settings(
+    first: Node, second: Node, tolerance: float | None, *, all_attributes: bool
+) -> list[ChangedSetting]:
+    """Return the settings that differ between two nodes, or between the nodes of their subgraphs."""
+    subgraphs = [*_nested_graphs(first), *_nested_graphs(second)]
+    outer_values: dict[Value, Value] = {}
+    for graph in subgraphs:
+        outer_values.update(zip(graph.placeholders, graph.captures))
+
+    def constant_of(value: Value) -> Tensor | None:
+        while value in outer_values:
+            value = outer_values[value]
+        return value.tensor if value.node.graph in subgraphs else constant_data(value)
+
+    settings: list[ChangedSetting] = []
+    for x, y in zip([first, *_nested_nodes(first)], [second, *_nested_nodes(second)]):
+        settings += changed_settings(x, y, constant_of, tolerance, all_attributes=all_attributes)
+    return settings
+
+
+# Repeating the trials for inner tensors.
+
+
+def _gave_same_results(first: Node, second: Node, comparator: Comparator) -> bool:
+    """Return whether two nodes' own results are all but equal on the inputs of the trials."""
+    results = {x.name: y.name for x, y in zip(first.outputs, second.outputs) if x.is_used}
+    return bool(results) and _tensors_agree(results, comparator, _NO_EFFECT)
+
+
+def _tensors_agree(tensors: Mapping[str, str], comparator: Comparator, max_relative_error: float) -> bool:
+    """Repeat the trials with other outputs, and return whether those agree within the tolerance and this limit too.
+
+    `tensors` maps their names in the first model to those in the second. The answer is False if no trial can be run.
+    """
     try:
-        expected, found = result_of(ours.applied_to(points)), result_of(theirs.applied_to(points))
-    except OpgraphError:
-        return None
-    apart = distances(expected, found)
-    # A rewrite may multiply the constants in another order, which large operands magnify.
-    is_rounding = apart <= expected.allowed_error(tolerance, np.maximum(np.abs(points.astype(np.float64)), 1))
-    wrong = points[np.isfinite(apart) & ~is_rounding]
-    return f"for an operand of {float(wrong[0]):g}" if wrong.size else None
-
-
-def _have_agreed(tensors: Mapping[str, str], examination: Comparator, relative_error: float) -> bool:
-    """Whether these tensors of the first model agree with their counterparts in the runs, and at least this closely."""
-    try:
-        inner = examination.of(examination.pair.with_outputs(tensors))
+        inner = comparator.for_pair(comparator.pair.with_outputs(tensors))
     except OpgraphError:
         return False
-    for run in examination.runs_of_each_kind():
-        trial = inner.attempt(run)
-        if trial is not None and not (trial.passed and all(x.relative <= relative_error for x in trial.outputs)):
+    for inputs in comparator.representative_inputs():
+        trial = inner.run_trial(inputs)
+        if trial is None:
+            continue
+        if not (trial.passed and all(output.relative <= max_relative_error for output in trial.outputs)):
             return False
     return bool(inner.trials)

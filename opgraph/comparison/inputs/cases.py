@@ -1,4 +1,11 @@
-"""The input sizes, and the values of flags, at which to try a model."""
+"""Chooses the *cases* of a comparison: the input sizes, and the values of the flags, at which to run the models.
+
+A *flag* is an input that selects a branch of an If. Each combination of flags that leads to other branches gets a few
+sets of typical sizes, which come from `ValidSizes`, and then some further ones from the module `sizes`.
+
+Runs must be affordable. The *load* of a run is its work or its memory as `Cost` predicts them, as a share of the most
+that one run should take. Sizes are shrunk until the load is at most 1, if the model allows that.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -7,9 +14,10 @@ import numpy as np
 
 from opgraph.analysis import Cost
 from opgraph.analysis.sizes.requirements import with_named_inputs
-from opgraph.comparison.inputs.flags import Setting, find_flags, settings
-from opgraph.comparison.inputs.generator import Distribution, InputMaker, thresholds
-from opgraph.comparison.inputs.sizes import Sizes, Wish, branch_conditions, meeting, with_other_remainders
+from opgraph.comparison.inputs.distributions import Distribution, find_thresholds
+from opgraph.comparison.inputs.flags import find_flags, flag_combinations
+from opgraph.comparison.inputs.generator import InputGenerator
+from opgraph.comparison.inputs.sizes import SizeGoal, Sizes, branch_goals, sizes_for_goals, sizes_with_other_remainders
 from opgraph.comparison.inputs.tables import ChangedTable
 from opgraph.errors import EvaluationError, ShapeError, UsageError
 from opgraph.graph import Graph, Value
@@ -17,119 +25,178 @@ from opgraph.graph.node import parameter_op
 from opgraph.types import Array, ElementType
 from opgraph.types.value_types import inner_tensor_type
 
-# Each is a batch, a share of the usual sizes, and whether they meet the plain rules; an odd size rounds otherwise.
-_TRIALS = ((2, 0.5, True), (1, 1.0, True), (3, 0.3, False))
+# A load of 1 is this many multiply-accumulates, or this much memory at the peak.
 _MAX_MACS = 2 * 10**10
 _MAX_BYTES = 1 << 27
-_MAX_EXCESS = 3
-_MIN_BYTES = 1024
-_MANY = 37
-_MAX_SHRINKINGS = 10
-_NODE_LOAD = 1e-4  # the time to call one kernel, as a share of what a trial may take
-_LOAD_FOR_ALL_REMAINDERS = 0.1
+_NODE_LOAD = 1e-4  # The overhead of calling one kernel.
+_MAX_LOAD_FOR_ALL_REMAINDERS = 0.1
+_MAX_EXCESS = 3  # Sizes that cannot be made affordable may be this many times as costly as the usual ones.
+
+_SHRINK_FACTOR = 0.6
+_MAX_SHRINK_STEPS = 10
+
+# A handful of numbers would show little, so a model that needs less memory than this gets larger batches.
+_TINY_MODEL_BYTES = 1024
+_TINY_MODEL_BATCH_FACTOR = 37
+
+
+class _SizeTarget(NamedTuple):
+    """The arguments of `ValidSizes.typical` for one set of sizes.
+
+    Attributes:
+        batch: The batch size to aim at.
+        scale: A factor for the other sizes, relative to the usual ones.
+        plain: Whether to prefer the sizes that the model is meant for, such as multiples of 32, to any that it accepts.
+    """
+
+    batch: int
+    scale: float
+    plain: bool
+
+
+_USUAL_SIZES = _SizeTarget(batch=1, scale=1.0, plain=True)
+# The last target allows odd sizes, which strides and divisions round differently.
+_SIZE_TARGETS = (
+    _SizeTarget(batch=2, scale=0.5, plain=True),
+    _USUAL_SIZES,
+    _SizeTarget(batch=3, scale=0.3, plain=False),
+)
 
 
 class Case(NamedTuple):
-    """Where to try a model. `load` is the cost of a run, as a share of what a trial may take."""
+    """One choice of sizes and flags, for which data can be drawn any number of times.
 
-    sizes: dict[str, int]
-    flags: Setting
+    Attributes:
+        sizes: The size of each symbolic dim.
+        flags: The value of each flag.
+        load: The cost of one run, as a share of the most that a run should take.
+        generator: Draws the data for the inputs other than the flags.
+        flag_arrays: The flags as arrays of their inputs' types.
+    """
+
+    sizes: Sizes
+    flags: dict[str, float]
     load: float
-    maker: InputMaker
+    generator: InputGenerator
     flag_arrays: dict[str, Array]
 
-    def feeds(self, distribution: Distribution) -> Iterator[dict[str, object]]:
-        """Alternatives, of which the first that the model can run will do."""
-        return ({**feed, **self.flag_arrays} for feed in self.maker.feeds(distribution))
+    def candidate_feeds(self, distribution: Distribution) -> Iterator[dict[str, object]]:
+        """Yield alternative data for all the inputs. The caller must stop at the first that the model can run."""
+        for feed in self.generator.candidate_feeds(distribution):
+            yield {**feed, **self.flag_arrays}
 
 
-def cases(
-    graph: Graph, tables: Sequence[ChangedTable] = (), wishes: Sequence[Wish] = (), *, distinct: bool
+def generate_cases(
+    graph: Graph, tables: Sequence[ChangedTable], goals: Sequence[SizeGoal], *, distinct: bool
 ) -> Iterator[Case]:
-    """A few for each branch that a flag selects. Indices read the changed rows of `tables` first.
+    """Yield a few cases for each set of branches that the flags can select.
 
-    Each of the `wishes` is met by the sizes of some case, if affordable ones are found.
+    Args:
+        graph: The model whose inputs are to be made up.
+        tables: The lookup tables in which the compared models differ. Indices aim at their changed rows.
+        goals: Conditions on the sizes. Each is met by some case, if affordable sizes for it are found.
+        distinct: Whether different symbols should have different sizes, where the model allows.
+
+    Raises:
+        EvaluationError: If the rank or the element type of an input is unknown.
     """
-    graph, rng = with_named_inputs(graph), np.random.default_rng(0)
+    graph = with_named_inputs(graph)
     for value in graph.required_inputs:
-        kind = inner_tensor_type(parameter_op(value).type)
-        if kind.known_dims is None or kind.dtype is ElementType.DYNAMIC:
-            raise EvaluationError(f"cannot make up input {value.name!r} of type {kind}; declare its shape")
-    seen = set()
-    for flags in settings(find_flags(graph)):
+        tensor_type = inner_tensor_type(parameter_op(value).type)
+        if tensor_type.known_dims is None or tensor_type.dtype is ElementType.DYNAMIC:
+            raise EvaluationError(f"cannot make up input {value.name!r} of type {tensor_type}; declare its shape")
+
+    rng = np.random.default_rng(0)
+    seen_branches = set()
+    for flags in flag_combinations(find_flags(graph)):
+        # With the flags as constants, the valid sizes and the cost are those of the branches that they select.
         bound = graph.clone() if flags else graph
         try:
             if flags:
                 bound.bind(flags)
-            cost, course = Cost(bound), _course(bound)
+            cost = Cost(bound)
+            branches = _reachable_subgraphs(bound)
         except (ShapeError, UsageError):
             if not flags:
                 raise
-            continue  # this branch cannot run, or the input cannot hold the value
-        if course not in seen:
-            seen.add(course)
-            fixed = {name: _filled(graph.value(name), number) for name, number in flags.items()}
-            typical = _sizes(cost, distinct)
-            node_count = sum(len(inner.nodes) for inner in bound.walk())
-            for sizes in [*typical, *_further_sizes(bound, cost, typical, wishes)]:
-                load = _load(cost, sizes) + node_count * _NODE_LOAD
-                yield Case(sizes, flags, load, InputMaker(bound, sizes, tables, rng), fixed)
+            continue  # These branches cannot run, or an input cannot hold its flag's value.
+        if branches in seen_branches:
+            continue
+        seen_branches.add(branches)
+
+        flag_arrays = {name: _flag_array(graph.value(name), number) for name, number in flags.items()}
+        typical = _typical_sizes(cost, distinct)
+        node_count = sum(len(inner.nodes) for inner in bound.walk())
+        for sizes in [*typical, *_further_sizes(bound, cost, typical, goals)]:
+            load = _load(cost, sizes) + node_count * _NODE_LOAD
+            yield Case(sizes, flags, load, InputGenerator(bound, sizes, tables, rng), flag_arrays)
 
 
-def _filled(flag: Value, number: float) -> Array:
+def _flag_array(flag: Value, number: float) -> Array:
     return np.full(flag.tensor_type.static_shape or (), number, flag.dtype.numpy)
 
 
-def _course(graph: Graph) -> tuple[tuple[bool, ...], ...]:
-    """Which subgraphs can run. Two values of a flag that agree in this need no trial each."""
-    results = graph.infer().with_nested()
-    return tuple(
-        tuple(types.body(node, x) is None for node in types.graph.nodes for x in node.subgraphs) for types in results
-    )
+def _reachable_subgraphs(graph: Graph) -> tuple[tuple[bool, ...], ...]:
+    """Return whether each subgraph can run, level by level. Flags for which this is equal select the same branches."""
+    reachable = []
+    for inference in graph.infer().with_nested():
+        bodies = [inference.body(node, subgraph) for node in inference.graph.nodes for subgraph in node.subgraphs]
+        reachable.append(tuple(body is not None for body in bodies))
+    return tuple(reachable)
 
 
-def _sizes(cost: Cost, distinct: bool) -> list[dict[str, int]]:
-    found: list[dict[str, int]] = []
-    peak = cost.at(cost.valid_sizes.typical() or {})["peak_bytes"]
-    is_tiny = peak is not None and peak < _MIN_BYTES
-    for batch, scale, plain in _TRIALS:
-        if is_tiny and batch > 1:  # a handful of numbers would show little
-            batch *= _MANY
-        sizes = _affordable(cost, batch, scale, distinct, plain)
-        if sizes is not None and _load(cost, sizes) > 1:  # a model with sizes baked in may be odd only at huge ones
-            usual = _affordable(cost, 1, 1, False, True)
+def _typical_sizes(cost: Cost, distinct: bool) -> list[Sizes]:
+    """Return valid sizes for each of the `_SIZE_TARGETS`, without duplicates."""
+    usual_peak = cost.at(cost.valid_sizes.typical() or {})["peak_bytes"]
+    is_tiny = usual_peak is not None and usual_peak < _TINY_MODEL_BYTES
+    typical: list[Sizes] = []
+    for target in _SIZE_TARGETS:
+        if is_tiny and target.batch > 1:
+            target = target._replace(batch=target.batch * _TINY_MODEL_BATCH_FACTOR)
+        sizes = _shrink_until_affordable(cost, target, distinct)
+        if sizes is None:
+            continue
+        if _load(cost, sizes) > 1:
+            # A model that has sizes baked in may accept odd or distinct sizes only if they are huge.
+            usual = _shrink_until_affordable(cost, _USUAL_SIZES, distinct=False)
             if usual is not None and _load(cost, sizes) > _MAX_EXCESS * max(_load(cost, usual), 1):
                 sizes = usual
-        if sizes is not None and sizes not in found:
-            found.append(sizes)
-    return found
+        if sizes not in typical:
+            typical.append(sizes)
+    return typical
 
 
-def _affordable(cost: Cost, batch: int, scale: float, distinct: bool, plain: bool) -> dict[str, int] | None:
-    """Shrinks the sizes until a run is cheap. If it never is, the cheapest that were seen."""
-    tried = []
-    for shrinkings in range(_MAX_SHRINKINGS):
-        sizes = cost.valid_sizes.typical(batch=batch, scale=scale * 0.6**shrinkings, distinct=distinct, plain=plain)
+def _shrink_until_affordable(cost: Cost, target: _SizeTarget, distinct: bool) -> Sizes | None:
+    """Return valid sizes near the target or below it with a load of at most 1, or else the cheapest that were seen.
+
+    The result is None if no valid sizes are found.
+    """
+    too_costly = []
+    for step in range(_MAX_SHRINK_STEPS):
+        scale = target.scale * _SHRINK_FACTOR**step
+        sizes = cost.valid_sizes.typical(batch=target.batch, scale=scale, distinct=distinct, plain=target.plain)
         if sizes is None:
             break
         if _load(cost, sizes) <= 1:
             return sizes
-        tried.append(sizes)
-    return min(tried, key=lambda sizes: _load(cost, sizes), default=None)
+        too_costly.append(sizes)
+    return min(too_costly, key=lambda sizes: _load(cost, sizes), default=None)
 
 
 def _load(cost: Cost, sizes: Mapping[str, int]) -> float:
-    """The work or memory of a run, as a share of what a trial may take."""
+    """Return the work or the memory of a run, whichever is the greater share of its limit. An unknown one is 0."""
     totals = cost.at(sizes)
     return max((totals["macs"] or 0) / _MAX_MACS, (totals["peak_bytes"] or 0) / _MAX_BYTES)
 
 
-def _further_sizes(graph: Graph, cost: Cost, typical: Sequence[Sizes], wishes: Sequence[Wish]) -> list[Sizes]:
-    """Affordable sizes for what the typical ones leave out. Where runs are dear, the only remainders are those by 2."""
-    if not typical or not typical[0]:
+def _further_sizes(graph: Graph, cost: Cost, typical: Sequence[Sizes], goals: Sequence[SizeGoal]) -> list[Sizes]:
+    """Return affordable sizes for the remainders, branches and goals that the typical sizes leave out."""
+    if not typical or not typical[0]:  # There are no valid sizes, or no symbols.
         return []
+    # The searches start from the first of these, which is the cheapest that has no empty axis.
     tried = sorted(typical, key=lambda sizes: (0 in sizes.values(), _load(cost, sizes)))
-    divisors = (2, 3, 4) if _load(cost, tried[0]) <= _LOAD_FOR_ALL_REMAINDERS else (2,)
-    found = with_other_remainders(cost.valid_sizes, tried, divisors)
-    found += meeting([*branch_conditions(graph), *wishes], cost.valid_sizes, [*tried, *found], thresholds(graph))
-    return [sizes for sizes in found if _load(cost, sizes) <= 1]
+    divisors = (2, 3, 4) if _load(cost, tried[0]) <= _MAX_LOAD_FOR_ALL_REMAINDERS else (2,)
+    further = sizes_with_other_remainders(cost.valid_sizes, tried, divisors)
+    all_goals = [*branch_goals(graph), *goals]
+    further += sizes_for_goals(all_goals, cost.valid_sizes, [*tried, *further], find_thresholds(graph))
+    return [sizes for sizes in further if _load(cost, sizes) <= 1]

@@ -1,4 +1,8 @@
-"""The inputs whose values choose a branch, and values that choose each."""
+"""Finds a model's *flags*, which are inputs of one element that select a branch of an If, and values to try for them.
+
+A merged decoder's `use_cache_branch` is a flag, and so is a sample rate that the model compares with 16000. Random data
+would hardly ever be 16000, so a flag is set to each number that it is compared with, and to those on either side.
+"""
 
 import itertools
 from collections.abc import Iterator
@@ -10,51 +14,71 @@ from opgraph.types import ElementType
 
 _MAX_COMBINATIONS = 16
 _COMPARISONS = (ops.Equal, ops.Less, ops.LessOrEqual, ops.Greater, ops.GreaterOrEqual)
-Setting = dict[str, float]
 
 
 def find_flags(graph: Graph) -> dict[str, list[float]]:
-    """For each input of one element that an If's condition comes from, the values that are worth trying."""
-    outer: dict[Value, Value] = {}
-    found: dict[str, dict[float, None]] = {}
+    """Return the values that are worth trying for each flag, by the input's name."""
+    outer_values: dict[Value, Value] = {}  # For each placeholder in a subgraph, the outermost value that it stands for.
+    if_nodes = []
     for inner in graph.walk():
-        outer |= {x: outer.get(source, source) for x, source in zip(inner.placeholders, inner.captures)}
-    for node in (node for inner in graph.walk() for node in inner.nodes if node.op.is_a(ops.If)):
-        values = _single_numbers(node.inputs[0], outer)
-        compared = (x for value in values if value.made_by(_COMPARISONS) for x in value.node.inputs)
-        numbers = [number for x in compared for number in outer.get(x, x).tensor_type.values or ()]
-        for flag in (value for value in values if value in graph.required_inputs):
-            found.setdefault(flag.name, {}).update(dict.fromkeys(_around(numbers, flag.dtype)))
-    return {name: list(options) for name, options in found.items()}
+        for placeholder, captured in zip(inner.placeholders, inner.captures):
+            outer_values[placeholder] = outer_values.get(captured, captured)
+        if_nodes += [node for node in inner.nodes if node.op.is_a(ops.If)]
+
+    options: dict[str, list[float]] = {}
+    for node in if_nodes:
+        scalars = _scalars_upstream(node.inputs[0], outer_values)
+        compared_numbers: list[float] = []
+        for value in scalars:
+            if value.made_by(_COMPARISONS):
+                for operand in value.node.inputs:
+                    compared_numbers += outer_values.get(operand, operand).tensor_type.values or ()
+        for value in scalars:
+            if value in graph.required_inputs:
+                options.setdefault(value.name, []).extend(_values_around(compared_numbers, value.dtype))
+    return {name: list(dict.fromkeys(numbers)) for name, numbers in options.items()}
 
 
-def _single_numbers(condition: Value, outer: dict[Value, Value]) -> list[Value]:
-    """The values of one element that a condition is computed from, here and in the graphs outside."""
+def _scalars_upstream(condition: Value, outer_values: dict[Value, Value]) -> list[Value]:
+    """Return the tensors of one element that a condition is computed from, in its own graph and in those outside it."""
 
-    def is_single(value: Value) -> bool:
+    def has_one_element(value: Value) -> bool:
         return value.tensor_type.known_dims is not None and value.tensor_type.size == 1
 
-    found, pending = list[Value](), [condition]
-    for start in pending:
-        values = [value for node in ancestors([start.node], is_single) for value in node.outputs if is_single(value)]
-        found += values
-        pending += [outer[value] for value in values if value in outer and outer[value] not in pending]
-    return found
+    scalars = []
+    pending = [condition]
+    for start in pending:  # The list grows whenever the search leaves a subgraph.
+        nodes = ancestors([start.node], has_one_element)
+        values = [value for node in nodes for value in node.outputs if has_one_element(value)]
+        scalars += values
+        captured = [outer_values[value] for value in values if value in outer_values]
+        pending += [value for value in captured if value not in pending]
+    return scalars
 
 
-def _around(numbers: list[float], dtype: ElementType) -> Iterator[float]:
+def _values_around(numbers: list[float], dtype: ElementType) -> Iterator[float]:
+    """Yield values for a flag that are equal to, above and below each of the numbers that it is compared with.
+
+    Negative values are tried only around a negative number.
+    """
     if dtype is ElementType.BOOL:
         yield from (False, True)
         return
     for number in numbers or [0]:
-        near = (number, number + 1, number - 1) if dtype.is_float else (int(number), int(number) + 1, int(number) - 1)
-        yield from (each for each in near if each >= 0 or number < 0)
+        center = number if dtype.is_float else int(number)
+        for candidate in center, center + 1, center - 1:
+            if candidate >= 0 or number < 0:
+                yield candidate
 
 
-def settings(flags: dict[str, list[float]]) -> list[Setting]:
-    """Every combination or, where those are many, each value of each flag beside the first of the others."""
+def flag_combinations(flags: dict[str, list[float]]) -> list[dict[str, float]]:
+    """Return every combination of the flags' values. Without flags, that is one empty combination.
+
+    If those would be too many, one flag is varied at a time, while the others keep their first values.
+    """
     combinations = list(itertools.islice(itertools.product(*flags.values()), _MAX_COMBINATIONS + 1))
     if len(combinations) <= _MAX_COMBINATIONS:
         return [dict(zip(flags, values)) for values in combinations]
-    first = {name: options[0] for name, options in flags.items()}
-    return [first, *(first | {name: option} for name, options in flags.items() for option in options[1:])]
+    baseline = {name: options[0] for name, options in flags.items()}
+    variations = [baseline | {name: option} for name, options in flags.items() for option in options[1:]]
+    return [baseline, *variations]

@@ -1,330 +1,280 @@
-"""Random inputs that can tell two models apart: of several scales and signs, at thresholds, and across tables."""
+"""`InputGenerator`, which draws random data that suits each input of a model.
 
-import math
+Floats simply follow a `Distribution`. Integers need more care, since most values would make the model fail or take all
+the memory there is. What an integer input gets depends on its role:
+
+- Indices into a table, such as token ids, go through all the table's rows in a random order.
+- Masks get zeros and ones.
+- Sizes and counts stay small.
+- Any others follow the distribution, rounded.
+
+The roles are guesses. So for each run the generator offers several candidate *feeds* (data for all the inputs, by
+name), with ever tamer integers, and the caller takes the first that the model can run.
+"""
+
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from opgraph import ops
-from opgraph.comparison.dependence import sources_of_sizes
-from opgraph.comparison.inputs.tables import ChangedTable, InputUses, uses_of
+from opgraph.comparison.dependence import size_determining_values
+from opgraph.comparison.inputs.distributions import (
+    MAX_USUAL_COUNT,
+    POSITIVE,
+    STANDARD,
+    Distribution,
+    declared_dtype,
+    may_set_sizes,
+)
+from opgraph.comparison.inputs.tables import ChangedTable, InputUses, find_input_uses
+from opgraph.dims import Dim
 from opgraph.errors import EvaluationError
 from opgraph.graph import Graph, Value
 from opgraph.graph.node import parameter_op
 from opgraph.ops.common.arrays import finite_range
 from opgraph.types import Array, ElementType, MapType, OptionalType, SequenceType, TensorType, ValueType
-from opgraph.types.value_types import inner_tensor_type
 
-_Shape = Sequence[int]
-_THRESHOLD_OPS = (
-    ops.Clip, ops.Min, ops.Max, ops.Equal, ops.Less, ops.LessOrEqual, ops.Greater, ops.GreaterOrEqual,
-)  # fmt: skip
-_MAX_THRESHOLDS = 64
-_ROUND_NUMBERS = (0, 0.5, -0.5, 1, -1, 1.5, 2, 2.5)  # where Sign, Round, Floor and their like jump
-_NON_FINITE = (np.nan, np.inf, -np.inf)
-_MAX_SCALE = 1e10  # its cube is still a float32
-_MAX_NARROW_SCALE = 30  # a sum of such squares is still a float16
-_MAX_SIZE = 6  # for integers that may serve as sizes or counts
-_MAX_COUNT = 2048  # for the product of such integers, in the one run that takes them past the models' constants
 _TEXTS = ("Hello", "WORLD", "word", "Two Words", " padded ", "a,B;c-d.", "Élan", "")
-_UNKNOWN_SIZE = 2
-_MAP_SIZE = 16
+_UNKNOWN_SIZE = 2  # This stands in for a dim, or a sequence's length, that the given sizes do not determine.
+_MAP_SIZE = 16  # The number of entries in a map with integer keys.
+_MAX_SHUFFLED_INDICES = 1 << 20
+_TABLE_SHARES = (1, 0.5, 0.1, 0)
 
 
-class Distribution(NamedTuple):
-    """How to draw the elements of inputs.
+class _IntegerStrategy(NamedTuple):
+    """One guess at the integers that a model can run.
 
-    Floats come from `draw`, and are about `scale` in size. Integers that are neither masks nor indices are those
-    floats rounded, if `scale` is above 1. A share of the elements is then replaced by `exact_values`. With
-    `only_integers`, float inputs are standard normal instead. With `has_zero_rows`, such integers are 1 where
-    the floats are positive, and otherwise 0.
-
-    `size` is the value for integers that serve as sizes or counts, which are otherwise small. Strings are digits and
-    the models' own words, unless `has_mixed_case`.
+    Attributes:
+        table_share: The share of each table's rows, from the first one on, that indices may read.
+        fill_mask: Turns random zeros and ones into the contents of an integer input that is no index.
+        follows_distribution: Whether such inputs follow the distribution instead of being filled like masks.
     """
-
-    description: str
-    scale: float
-    draw: Callable[[np.random.Generator, _Shape], Array]
-    exact_values: tuple[float, ...] = ()
-    only_integers: bool = False
-    has_zero_rows: bool = False
-    size: int = 0
-    has_mixed_case: bool = False
-
-    @property
-    def is_large(self) -> bool:
-        return self.scale > 1
-
-
-def _normal(scale: float) -> Distribution:
-    return Distribution(f"inputs of size about {scale:g}", scale, lambda rng, shape: rng.normal(0, scale, shape))
-
-
-def _uniform(low: float, high: float) -> Distribution:
-    def draw(rng: np.random.Generator, shape: _Shape) -> Array:
-        return rng.uniform(low, high, shape)
-
-    return Distribution(f"inputs from {low:g} to {high:g}", max(-low, high), draw)
-
-
-STANDARD = _normal(1)._replace(description="")
-POSITIVE = _uniform(0.5, 1)
-
-
-def _spikes(rng: np.random.Generator, shape: _Shape) -> Array:
-    """A few elements dwarf the rest, so that they are still large after a normalisation."""
-    return np.asarray(rng.normal(0, 1, shape) * np.where(rng.random(shape) < 0.01, _MAX_NARROW_SCALE, 0.1))
-
-
-def _zero_rows(rng: np.random.Generator, shape: _Shape) -> Array:
-    """The first sample is all zeros if there are several, and so is a quarter of the rows."""
-    numbers = np.where(rng.random([*shape[:-1], 1][: len(shape)]) < 0.25, 0, rng.normal(0, 1, shape))
-    if len(shape) > 1 and shape[0] > 1:
-        numbers[0] = 0
-    return numbers
-
-
-def _large_integers(rng: np.random.Generator, shape: _Shape) -> Array:
-    return np.asarray(rng.choice([-1, 1], shape) * 2 ** rng.uniform(0, 40, shape))
-
-
-def distributions(*graphs: Graph) -> list[Distribution]:
-    """What to try beside standard normal inputs, the most ordinary first."""
-    is_narrow = any(map(has_narrow_floats, graphs))
-    limit = _MAX_NARROW_SCALE if is_narrow else _MAX_SCALE
-    found = [_uniform(0, 1), _normal(8), _uniform(-4, 0), _normal(0.01)]
-    found += [_uniform(1, limit), _normal(limit)] if is_narrow else [_uniform(1, 255), _normal(100), _normal(10_000)]
-    greatest = finite_range(np.dtype(np.float16))[1] / 8 if is_narrow else _MAX_SCALE
-    reachable = [number for number in thresholds(*graphs) if abs(number) <= greatest]
-    if (farthest := max(map(abs, reachable), default=0)) > found[-1].scale:
-        found += [_normal(2 * farthest), _uniform(0, 4 * farthest), _uniform(-4 * farthest, 0)]
-    found.append(Distribution("inputs with a few large elements", _MAX_NARROW_SCALE, _spikes))
-    if len({_casts_of_integer_inputs(graph) for graph in graphs}) > 1:
-        found.append(Distribution("large integers", _MAX_SCALE, _large_integers, only_integers=True))
-    if any(map(_expects_non_finite_inputs, graphs)):
-        found.append(STANDARD._replace(description="inputs with NaNs and infinities", exact_values=_NON_FINITE))
-    if any(inner_tensor_type(parameter_op(x).type).dtype is ElementType.STRING for x in graphs[0].required_inputs):
-        found.append(STANDARD._replace(description="strings in mixed case", has_mixed_case=True))
-    if count := _count_past_thresholds(*graphs):
-        found.append(_normal(8)._replace(description=f"counts of {count}", only_integers=True, size=count))
-    found.append(Distribution("inputs with rows of zeros", 1, _zero_rows, has_zero_rows=True))
-    found.append(Distribution("inputs of zeros", 1, lambda _, shape: np.zeros(shape), has_zero_rows=True))
-    exact = tuple(dict.fromkeys([*_ROUND_NUMBERS, *reachable]))
-    description = "inputs that include round numbers and the models' own thresholds"
-    return [*found, _normal(2)._replace(description=description, exact_values=exact)]
-
-
-def _count_past_thresholds(*graphs: Graph) -> int:
-    """A value for inputs that are sizes or counts, beyond the thresholds that not all the models have; or 0."""
-    each = [set(thresholds(graph)) for graph in graphs]
-    if not (unshared := set.union(*each) - set.intersection(*each)):
-        return 0
-    graph = graphs[0]
-    inputs = [x for x in graph.required_inputs if x.dtype.is_integer and _sets_sizes(graph, x, uses_of(graph, x, {}))]
-    shapes = [x.tensor_type.static_shape for x in inputs]
-    elements = sum(_MAX_COUNT if shape is None else math.prod(shape) for shape in shapes)
-    limit = _MAX_COUNT ** (1 / elements) if elements else 0
-    return max((int(number) + 1 for number in unshared if _MAX_SIZE <= number < limit), default=0)
-
-
-def _sets_sizes(graph: Graph, value: Value, uses: InputUses) -> bool:
-    return uses.sets_sizes or value in graph.cached(sources_of_sizes)
-
-
-def _casts_of_integer_inputs(graph: Graph) -> frozenset[ElementType]:
-    """The types that integer inputs are cast to, and in which large ones might not fit."""
-    users = (user for value in graph.required_inputs if value.dtype.is_integer for user, _ in value.uses)
-    return frozenset(user.outputs[0].dtype for user in users if user.op.is_a(ops.Cast))
-
-
-def _expects_non_finite_inputs(graph: Graph) -> bool:
-    return any(user.op.is_a((ops.IsNaN, ops.IsInf)) for value in graph.required_inputs for user, _ in value.uses)
-
-
-def thresholds(*graphs: Graph) -> list[float]:
-    """The constants that the models compare with or clip to. A model behaves differently on either side of each."""
-    found: dict[float, None] = {}
-    for inner in (inner for graph in graphs for inner in graph.walk()):
-        outer = dict(zip(inner.placeholders, inner.captures))
-        for value in (x for node in inner.nodes if node.op.is_a(_THRESHOLD_OPS) for x in node.inputs if x is not None):
-            tensor = outer.get(value, value).tensor
-            if tensor is not None and tensor.size <= _MAX_THRESHOLDS and tensor.dtype is not ElementType.STRING:
-                numbers = tensor.numpy().astype(np.float64)
-                found.update(dict.fromkeys(numbers[np.isfinite(numbers)].tolist()))
-    return list(found)
-
-
-def has_narrow_floats(graph: Graph) -> bool:
-    """Whether the model has activations in floats of 16 bits or fewer. Weights that are stored so do not count."""
-    computed = (x for inner in graph.walk() for node in inner.nodes if node.operands for x in node.outputs)
-    dtypes = {value.dtype for value in (*graph.required_inputs, *computed)}
-    return any(dtype.is_float and dtype.numpy.itemsize <= 2 for dtype in dtypes)
-
-
-def _words(graph: Graph) -> list[str]:
-    """The strings that the model may know, such as the categories of an encoder."""
-    found: dict[str, None] = {}
-    for node in (node for inner in graph.walk() for node in inner.nodes):
-        for attribute in (node.attributes | node.op.undeclared_attributes()).values():
-            items = attribute if isinstance(attribute, list | tuple) else ()
-            texts = (item.decode(errors="replace") if isinstance(item, bytes) else item for item in items)
-            found.update(dict.fromkeys(text for text in texts if isinstance(text, str)))
-        for value in node.outputs:
-            if value.dtype is ElementType.STRING and value.tensor is not None:
-                found.update(dict.fromkeys(map(str, value.tensor.numpy().flat)))
-    return [*found, *map(str, range(9))]
-
-
-class _Attempt(NamedTuple):
-    """One guess at the integers that a model can run: a share of each table's rows, and what fills the masks."""
 
     table_share: float
     fill_mask: Callable[[Array], Array]
+    follows_distribution: bool = False
 
 
-def _padded(like: Array) -> Array:
-    """A mask whose last sample is a quarter shorter. Of any other rank, the zeros and ones that were drawn."""
-    if like.ndim != 2:
-        return like
-    mask = np.ones_like(like)
-    mask[-1:, mask.shape[1] - mask.shape[1] // 4 :] = 0
+def _padding_mask(bits: Array) -> Array:
+    """Return an attention mask whose last sample is a quarter shorter, or the bits themselves if they are no matrix."""
+    if bits.ndim != 2:
+        return bits
+    length = bits.shape[1]
+    mask = np.ones_like(bits)
+    mask[-1:, length - length // 4 :] = 0
     return mask
 
 
-class InputMaker:
-    """Draws feeds for a graph at one set of sizes. `tables` has the rows that indices should read first."""
+class InputGenerator:
+    """Draws feeds for one graph at one set of sizes.
+
+    Args:
+        graph: The model.
+        sizes: The size of each symbolic dim.
+        tables: The tables in which the compared models differ. Indices aim at their changed rows.
+        rng: The source of random numbers.
+    """
 
     def __init__(
         self, graph: Graph, sizes: Mapping[str, int], tables: Sequence[ChangedTable], rng: np.random.Generator
     ) -> None:
         self._graph, self._sizes, self._tables, self._rng = graph, sizes, tables, rng
-        self._uses = {value: self._uses_of(value) for value in graph.required_inputs}
+        self._uses = {value: self._find_uses(value) for value in graph.required_inputs}
+        # For each index input and greatest index, the shuffled indices that no feed has had yet.
         self._unused_indices: dict[tuple[Value, int], Array] = {}
+        # For each index input, whether it has been through all its indices.
         self._has_read_all = {value: False for value, uses in self._uses.items() if uses.lookups}
-        has_masks = any(_is_integral(value) and not uses.lookups for value, uses in self._uses.items())
-        shares = (1, 0.5, 0.1, 0) if self._has_read_all else (1,)
-        fills: Sequence[Callable[[Array], Array]] = (_padded, np.ones_like, np.zeros_like) if has_masks else (_padded,)
-        self._attempts = [_Attempt(share, fill) for share in shares for fill in fills]
+        self._has_other_integers = any(_is_integral(value) and not uses.lookups for value, uses in self._uses.items())
 
-    def _uses_of(self, value: Value) -> InputUses:
-        uses = uses_of(self._graph, value, self._sizes)
-        lookups = [each for each in uses.lookups if each.bounds[0] <= each.bounds[1] and not _is_mask(value)]
-        return uses._replace(lookups=lookups)
+        shares = _TABLE_SHARES if self._has_read_all else (1,)
+        fills: list[Callable[[Array], Array]] = [_padding_mask]
+        if self._has_other_integers:
+            fills += [np.ones_like, np.zeros_like]
+        self._strategies = [_IntegerStrategy(share, fill) for share in shares for fill in fills]
+
+    def _find_uses(self, value: Value) -> InputUses:
+        """Return an input's uses, without the lookups that no value can satisfy. A mask has no lookups at all."""
+        uses = find_input_uses(self._graph, value, self._sizes)
+        if _is_mask(value):
+            return uses._replace(lookups=[])
+        return uses._replace(lookups=[lookup for lookup in uses.lookups if lookup.least_input <= lookup.greatest_input])
 
     @property
     def has_covered_tables(self) -> bool:
         """Whether each input that indexes a table has taken all its values."""
         return all(self._has_read_all.values())
 
-    def feeds(self, distribution: Distribution) -> Iterator[dict[str, object]]:
-        """Alternatives with ever tamer integers. Stop at the first that the model can run."""
-        inputs = self._graph.required_inputs
-        if distribution is not STANDARD and any(_is_integral(x) and not self._uses[x].lookups for x in inputs):
-            yield {x.name: self._datum(x, parameter_op(x).type, distribution, self._attempts[0], True) for x in inputs}
-        for attempt in list(self._attempts):
-            # The last one that is asked for has worked, so it comes first from then on.
-            self._attempts.remove(attempt)
-            self._attempts.insert(0, attempt)
-            yield {x.name: self._datum(x, parameter_op(x).type, distribution, attempt, False) for x in inputs}
-        self._attempts.reverse()  # none has worked, so the order is put back
+    def candidate_feeds(self, distribution: Distribution) -> Iterator[dict[str, object]]:
+        """Yield feeds with ever tamer integers. The caller must stop at the first that the model can run."""
+        if distribution is not STANDARD and self._has_other_integers:
+            yield self._draw_feed(distribution, self._strategies[0]._replace(follows_distribution=True))
+        for strategy in list(self._strategies):
+            # If the caller stops here, this strategy has worked, and should come first the next time.
+            self._strategies.remove(strategy)
+            self._strategies.insert(0, strategy)
+            yield self._draw_feed(distribution, strategy)
+        self._strategies.reverse()  # None has worked. Moving each to the front has reversed them, which this undoes.
 
-    def _datum(
-        self, value: Value, kind: ValueType, distribution: Distribution, attempt: _Attempt, any_integers: bool
+    def _draw_feed(self, distribution: Distribution, strategy: _IntegerStrategy) -> dict[str, object]:
+        return {
+            value.name: self._draw(value, parameter_op(value).type, distribution, strategy)
+            for value in self._graph.required_inputs
+        }
+
+    def _draw(
+        self, value: Value, value_type: ValueType, distribution: Distribution, strategy: _IntegerStrategy
     ) -> object:
-        if isinstance(kind, OptionalType):
-            return self._datum(value, kind.element, distribution, attempt, any_integers)
-        if isinstance(kind, SequenceType):
-            length = kind.length.evaluate(self._sizes)
-            count = _UNKNOWN_SIZE if length is None else length
-            return [self._datum(value, kind.element, distribution, attempt, any_integers) for _ in range(count)]
-        if isinstance(kind, MapType):
-            keys = self._graph.cached(_words) if kind.key is ElementType.STRING else range(_MAP_SIZE)
-            items = (self._datum(value, kind.element, distribution, attempt, any_integers) for _ in keys)
+        """Draw data for an input, or for an item inside it. `value_type` is the type of what is to be drawn."""
+        if isinstance(value_type, OptionalType):
+            return self._draw(value, value_type.element, distribution, strategy)
+        if isinstance(value_type, SequenceType):
+            length = self._evaluate(value_type.length)
+            return [self._draw(value, value_type.element, distribution, strategy) for _ in range(length)]
+        if isinstance(value_type, MapType):
+            keys = self._graph.cached(_vocabulary) if value_type.key is ElementType.STRING else range(_MAP_SIZE)
+            items = [self._draw(value, value_type.element, distribution, strategy) for _ in keys]
             return {key: np.asarray(item).item() for key, item in zip(keys, items)}
-        if not isinstance(kind, TensorType):
-            raise EvaluationError(f"cannot make up input {value.name!r} of type {kind}; give the inputs")
-        shape = [_UNKNOWN_SIZE if (size := dim.evaluate(self._sizes)) is None else size for dim in kind.dims]
-        if kind.dtype is ElementType.STRING:
-            return self._strings(shape, distribution)
-        if self._uses[value].lookups and (kind.dtype.is_integer or distribution.scale == 1 or distribution.is_large):
-            numbers = self._indices(value, shape, attempt.table_share, distribution.exact_values)
-        elif not _is_integral(value):
-            if (distribution.is_large or distribution.has_zero_rows) and value in self._graph.cached(sources_of_sizes):
-                distribution = POSITIVE  # a large one could take all the memory there is
-            numbers = self._floats(shape, STANDARD if distribution.only_integers else distribution)
-        elif kind.dtype is ElementType.UINT8 and len(shape) > 2 and not any_integers:  # an image
-            numbers = self._rng.integers(0, 256, shape)
-        elif any_integers:
-            numbers = self._integers(value, shape, distribution)
-        else:
-            numbers = attempt.fill_mask(np.asarray(self._rng.integers(0, 2, shape)))
-        if kind.dtype.is_integer:
-            least, greatest = finite_range(kind.dtype.numpy)
-            numbers = np.clip(numbers, float(least), float(greatest))
-        return np.asarray(numbers).astype(kind.dtype.numpy)
+        if isinstance(value_type, TensorType):
+            return self._draw_tensor(value, value_type, distribution, strategy)
+        raise EvaluationError(f"cannot make up input {value.name!r} of type {value_type}; give the inputs")
 
-    def _strings(self, shape: _Shape, distribution: Distribution) -> Array:
-        words = self._graph.cached(_words)
+    def _evaluate(self, dim: Dim) -> int:
+        size = dim.evaluate(self._sizes)
+        return _UNKNOWN_SIZE if size is None else size
+
+    def _draw_tensor(
+        self, value: Value, tensor_type: TensorType, distribution: Distribution, strategy: _IntegerStrategy
+    ) -> Array:
+        dtype, shape = tensor_type.dtype, [self._evaluate(dim) for dim in tensor_type.dims]
+        if dtype is ElementType.STRING:
+            return self._draw_strings(shape, distribution)
+
+        # Floats that are cast to indices are drawn as indices too, except from the distributions of small numbers.
+        if self._uses[value].lookups and (dtype.is_integer or distribution.scale >= 1):
+            numbers = self._draw_indices(value, shape, strategy.table_share, distribution.exact_values)
+        elif not _is_integral(value):
+            is_extreme = distribution.is_large or distribution.has_zero_rows
+            if is_extreme and value in self._graph.cached(size_determining_values):
+                distribution = POSITIVE  # A large factor, or a small divisor, could take all the memory there is.
+            numbers = self._draw_floats(shape, STANDARD if distribution.only_integers else distribution)
+        elif strategy.follows_distribution:
+            numbers = self._draw_integers(value, shape, distribution)
+        elif dtype is ElementType.UINT8 and len(shape) > 2:  # This looks like an image.
+            numbers = self._rng.integers(0, 256, shape)
+        else:
+            numbers = strategy.fill_mask(self._draw_bits(shape))
+
+        if dtype.is_integer:
+            least, greatest = finite_range(dtype.numpy)
+            numbers = np.clip(numbers, float(least), float(greatest))
+        return np.asarray(numbers).astype(dtype.numpy)
+
+    def _draw_bits(self, shape: Sequence[int]) -> Array:
+        return np.asarray(self._rng.integers(0, 2, shape))
+
+    def _draw_strings(self, shape: Sequence[int], distribution: Distribution) -> Array:
+        words = self._graph.cached(_vocabulary)
         if not distribution.has_mixed_case:
             return np.asarray(self._rng.choice(words, shape)).astype(object)
-        recased = [change(word) for word in words for change in (str.upper, str.lower, str.title)]
-        texts, known = self._rng.choice(_TEXTS, shape), self._rng.choice(recased, shape)
-        return np.where(self._rng.random(shape) < 0.5, texts, known).astype(object)
+        recased = [recase(word) for word in words for recase in (str.upper, str.lower, str.title)]
+        general_texts, known_words = self._rng.choice(_TEXTS, shape), self._rng.choice(recased, shape)
+        return np.where(self._rng.random(shape) < 0.5, general_texts, known_words).astype(object)
 
-    def _floats(self, shape: _Shape, distribution: Distribution) -> Array:
+    def _draw_floats(self, shape: Sequence[int], distribution: Distribution) -> Array:
         numbers = np.asarray(distribution.draw(self._rng, shape))
         if not distribution.exact_values:
             return numbers
         return np.where(self._rng.random(shape) < 0.5, self._rng.choice(distribution.exact_values, shape), numbers)
 
-    def _integers(self, value: Value, shape: _Shape, distribution: Distribution) -> Array:
-        sets_sizes = _sets_sizes(self._graph, value, self._uses[value])
-        if distribution.has_zero_rows and not _is_mask(value) and not sets_sizes:
-            return np.asarray(self._floats(shape, distribution) > 0)
-        if _is_mask(value) or not distribution.is_large:
-            bits = np.asarray(self._rng.integers(0, 2, shape))
-            if _is_mask(value) and bits.ndim > 1:
-                bits[..., :1] = 1  # attention to no token at all has no agreed result
+    def _draw_integers(self, value: Value, shape: Sequence[int], distribution: Distribution) -> Array:
+        """Draw integers that are no indices, following the distribution as far as the input's role allows."""
+        if _is_mask(value):
+            bits = self._draw_bits(shape)
+            if bits.ndim > 1:
+                bits[..., :1] = 1  # Attention to no token at all has no agreed result.
             return bits
-        if sets_sizes and distribution.size:
-            return np.full(shape, distribution.size)
-        if sets_sizes:
-            return np.asarray(self._rng.integers(1, _MAX_SIZE, shape, endpoint=True))
-        return np.asarray(np.round(self._floats(shape, distribution)))
+        sets_sizes = may_set_sizes(self._graph, value, self._uses[value])
+        if distribution.has_zero_rows and not sets_sizes:
+            return np.asarray(self._draw_floats(shape, distribution) > 0)
+        if not distribution.is_large:
+            return self._draw_bits(shape)
+        if not sets_sizes:
+            return np.asarray(np.round(self._draw_floats(shape, distribution)))
+        if distribution.count_value:
+            return np.full(shape, distribution.count_value)
+        return np.asarray(self._rng.integers(1, MAX_USUAL_COUNT, shape, endpoint=True))
 
-    def _indices(self, value: Value, shape: _Shape, share: float, exact_values: Sequence[float]) -> Array:
-        """Go through the valid indices in a random order, continuing where the last feed has stopped."""
-        lookups = self._uses[value].lookups
-        low, high = max(each.bounds[0] for each in lookups), min(each.bounds[1] for each in lookups)
-        low = max(low, 0)
-        high = max(min(high, low + max(int((high - low) * share), 1)), low)
+    def _draw_indices(self, value: Value, shape: Sequence[int], share: float, exact_values: Sequence[float]) -> Array:
+        """Draw indices that go through the valid ones in a random order, continuing where the last feed has stopped."""
+        low, high = self._index_range(value, share)
         count = int(np.prod(shape))
         unused = self._unused_indices.get((value, high))
         if unused is None:
-            unused = self._rng.choice(high + 1 - low, min(high + 1 - low, 1 << 20), replace=False) + low
-        indices = np.concatenate([unused[:count], self._rng.integers(low, high + 1, max(count - unused.size, 0))])
-        self._unused_indices[value, high] = unused[count:]
-        self._has_read_all[value] = unused.size <= count
-        if exact_values:  # such as a padding token, and the ends of the table
+            range_size = high + 1 - low
+            unused = low + self._rng.choice(range_size, min(range_size, _MAX_SHUFFLED_INDICES), replace=False)
+        repeats = self._rng.integers(low, high + 1, max(count - unused.size, 0))
+        indices = np.concatenate([unused[:count], repeats])
+        if exact_values:
+            # Special indices come first: the ends of the table, and thresholds such as a padding token. They push out
+            # some of the others, so none of those counts as used.
             special = [low, high, *(int(number) for number in exact_values if low <= number <= high)]
             indices = np.concatenate([self._rng.permutation(np.unique(special)), indices])[:count]
-            self._unused_indices[value, high], self._has_read_all[value] = unused, not unused.size
-        for table in self._tables:
-            for lookup in (each for each in lookups if each.rows == table.row_count):
-                wanted = lookup.inputs_for(table.rows)
-                if (wanted := wanted[(low <= wanted) & (wanted <= high)]).size:
-                    indices = np.where(self._rng.random(count) < 0.5, self._rng.choice(wanted, count), indices)
+        else:
+            unused = unused[count:]
+        self._unused_indices[value, high] = unused
+        self._has_read_all[value] = not unused.size
+
+        indices = self._aim_at_changed_rows(value, indices, low, high)
+        # Indices that come as floats get a fraction, which the model's cast should drop.
         fractions = self._rng.uniform(0.1, 0.4, count) if value.dtype.is_float else 0
         return np.asarray(indices + fractions).reshape(shape)
 
+    def _index_range(self, value: Value, share: float) -> tuple[int, int]:
+        """Return the least and greatest index to draw: the first `share` of those that suit all the input's tables."""
+        lookups = self._uses[value].lookups
+        low = max(0, *(lookup.least_input for lookup in lookups))
+        high = min(lookup.greatest_input for lookup in lookups)
+        width = max(int((high - low) * share), 1)
+        return low, max(min(high, low + width), low)
+
+    def _aim_at_changed_rows(self, value: Value, indices: Array, low: int, high: int) -> Array:
+        """Replace about half of the indices by ones from `low` to `high` that read a row in which the models differ."""
+        for table in self._tables:
+            for lookup in self._uses[value].lookups:
+                if lookup.row_count != table.row_count:
+                    continue
+                targets = lookup.inputs_for(table.changed_rows)
+                targets = targets[(low <= targets) & (targets <= high)]
+                if targets.size:
+                    is_replaced = self._rng.random(indices.size) < 0.5
+                    indices = np.where(is_replaced, self._rng.choice(targets, indices.size), indices)
+        return indices
+
+
+def _vocabulary(graph: Graph) -> list[str]:
+    """Return the strings that a model may know, such as the categories of an encoder, and then some digits."""
+    words: list[str] = []
+    for inner in graph.walk():
+        for node in inner.nodes:
+            for attribute in (node.attributes | node.op.undeclared_attributes()).values():
+                if isinstance(attribute, list | tuple):
+                    items = (item.decode(errors="replace") if isinstance(item, bytes) else item for item in attribute)
+                    words += [item for item in items if isinstance(item, str)]
+            for value in node.outputs:
+                if value.dtype is ElementType.STRING and value.tensor is not None:
+                    words += map(str, value.tensor.numpy().flat)
+    return [*dict.fromkeys(words), *map(str, range(9))]
+
 
 def _is_integral(value: Value) -> bool:
-    dtype = inner_tensor_type(parameter_op(value).type).dtype
+    """Return whether an input holds integers or booleans."""
+    dtype = declared_dtype(value)
     return dtype.is_integer or dtype is ElementType.BOOL
 
 
 def _is_mask(value: Value) -> bool:
-    """Exporters spell masking in ways that agree only for 0 and 1, and only its name marks a mask of integers."""
+    """Return whether an input must hold only 0 and 1, since exporters write masking in ways that agree only for those.
+
+    Nothing but its name marks a mask of integers.
+    """
     return value.dtype is ElementType.BOOL or (value.dtype.is_integer and "mask" in value.name.lower())

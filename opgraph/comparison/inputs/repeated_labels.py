@@ -1,7 +1,8 @@
-"""Labels that stand on two axes of one input.
+"""Deals with a label (the name of a symbolic dim) that stands on several axes of one input, as in `[1, 3, size, size]`.
 
 ONNX says that such axes have one size, and inference relies on that. But runtimes do not check it, and some exporters
-put one label on every dynamic axis, so a model may well be in use at unequal sizes.
+put one label on every dynamic axis, so a model may well be in use at unequal sizes. To compare two models at those too,
+each such axis is given a symbol of its own.
 """
 
 from collections import Counter
@@ -10,53 +11,74 @@ from collections.abc import Collection
 from opgraph.comparison.model_pair import pair_values
 from opgraph.dims import Dim, symbol
 from opgraph.dims.atoms import Symbol
-from opgraph.graph import Graph
+from opgraph.graph import Graph, Value
 from opgraph.graph.node import parameter_op
 from opgraph.types import TensorType
 
 
 def repeated_labels(graph: Graph) -> dict[str, str]:
-    """Each label that stands on several axes of one input, with the name of the first such input."""
-    found: dict[str, str] = {}
+    """Return each label that stands on several axes of one input, with the name of the first such input."""
+    input_names: dict[str, str] = {}
     for value in graph.required_inputs:
-        if isinstance(kind := parameter_op(value).type, TensorType):
-            counts = Counter(map(_label, kind.known_dims or ()))
-            for label in (label for label, count in counts.items() if label is not None and count > 1):
-                found.setdefault(label, value.name)
-    return found
+        for label, count in Counter(map(_label, _declared_dims(value))).items():
+            if label is not None and count > 1:
+                input_names.setdefault(label, value.name)
+    return input_names
 
 
-def _label(size: Dim) -> str | None:
-    atom = size.as_atom()
-    return atom.name if isinstance(atom, Symbol) and size.is_known else None
+def _declared_dims(value: Value) -> tuple[Dim, ...]:
+    """Return the dims of an input. There are none if it is no tensor, or if its rank is unknown."""
+    input_type = parameter_op(value).type
+    if not isinstance(input_type, TensorType):
+        return ()
+    return input_type.known_dims or ()
+
+
+def _label(dim: Dim) -> str | None:
+    """Return the name of a dim that is a single named symbol, and otherwise None."""
+    atom = dim.as_atom()
+    return atom.name if isinstance(atom, Symbol) and dim.is_known else None
 
 
 def separate_shapes(graph: Graph, labels: Collection[str]) -> dict[str, list[Dim]]:
-    """The shapes of the inputs that have these labels, with a symbol of its own, such as `image_2`, for each axis."""
-    taken, shapes = set(graph.symbols), dict[str, list[Dim]]()
+    """Return new shapes for the inputs that have these labels, with a symbol of its own for each labelled axis.
+
+    An input `image` of shape `[1, 3, size, size]` gets `[1, 3, image_2, image_3]`. The symbols keep the label's bounds.
+    """
+    taken_names = set(graph.symbols)
+    shapes: dict[str, list[Dim]] = {}
     for value in graph.required_inputs:
-        kind = parameter_op(value).type
-        for axis, size in enumerate(kind.known_dims or () if isinstance(kind, TensorType) else ()):
-            if _label(size) in labels:
-                name = "".join(c if f"_{c}".isidentifier() else "_" for c in value.name) + f"_{axis}"
-                while name in taken or not name.isidentifier():
-                    name = f"_{name}"
-                taken.add(name)
-                lower, upper = size.bounds
-                shapes.setdefault(value.name, list(value.tensor_type.dims))[axis] = symbol(name, lower or 0, upper)
+        for axis, dim in enumerate(_declared_dims(value)):
+            if _label(dim) in labels:
+                name = _unused_identifier(f"{value.name}_{axis}", taken_names)
+                taken_names.add(name)
+                lower, upper = dim.bounds
+                shape = shapes.setdefault(value.name, list(value.tensor_type.dims))
+                shape[axis] = symbol(name, lower or 0, upper)
     return shapes
 
 
+def _unused_identifier(text: str, taken_names: Collection[str]) -> str:
+    """Turn text into a Python identifier that is not taken, by replacing characters and prefixing underscores."""
+    name = "".join(char if f"_{char}".isidentifier() else "_" for char in text)
+    while name in taken_names or not name.isidentifier():
+        name = f"_{name}"
+    return name
+
+
 def with_separate_axes(first: Graph, second: Graph, labels: Collection[str]) -> tuple[Graph, Graph]:
-    """Copies of two models in which the axes that have these labels in the first may differ in size."""
-    shapes, second_shapes = separate_shapes(first, labels), {}
+    """Return copies of two models in which the axes that have these labels in the first model may differ in size."""
+    first_shapes = separate_shapes(first, labels)
+    second_shapes = {}
     for x, y in pair_values(first.required_inputs, second.required_inputs):
-        if x.name in shapes:
-            old, new, theirs = x.tensor_type.dims, shapes[x.name], y.tensor_type.known_dims
-            second_shapes[y.name] = [
-                new[at] if _label(old[at]) in labels else size for at, size in enumerate(theirs or old)
-            ]
+        if x.name in first_shapes:
+            old_dims, new_dims = x.tensor_type.dims, first_shapes[x.name]
+            shape = list(y.tensor_type.known_dims or old_dims)
+            for axis in range(len(shape)):
+                if _label(old_dims[axis]) in labels:
+                    shape[axis] = new_dims[axis]
+            second_shapes[y.name] = shape
     first, second = first.clone(), second.clone()
-    first.reshape(shapes)
+    first.reshape(first_shapes)
     second.reshape(second_shapes)
     return first, second

@@ -1,7 +1,13 @@
-"""Sizes beside the typical ones: with other remainders, in other branches, and where two models' shapes part."""
+"""Finds input sizes to try besides the typical ones, since two models may differ at some sizes only.
+
+Pools that differ in `ceil_mode` agree at even lengths, so each symbol should leave every remainder by a few small
+divisors. Other sizes are sought in order to meet a `SizeGoal`: that a branch runs, or that the two models' formulas for
+some dim give different numbers.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
+from typing import NamedTuple
 
 from opgraph.analysis import ValidSizes
 from opgraph.analysis.sizes.requirements import with_named_inputs
@@ -11,81 +17,141 @@ from opgraph.graph import Graph, Value
 from opgraph.types import TensorType
 
 Sizes = dict[str, int]
-Wish = tuple[Callable[[Mapping[str, int]], bool | None], frozenset[str]]
-"""A test that some run's sizes should pass, and the symbols that it reads."""
+"""A size for each symbol in the inputs' shapes."""
 
-_MAX_FORMULAS = 16
-_NUMBERS = (*range(1, 66), *(2**power + step for power in range(7, 20) for step in (-1, 0, 1)))
+_MAX_SHAPE_GOALS = 16
+_SIZE_LIMIT = 2**31
+
+# The sizes that are tried for a goal are all the small ones, and those around the larger powers of two.
+_CANDIDATE_SIZES = (*range(1, 66), *(2**power + step for power in range(7, 20) for step in (-1, 0, 1)))
 
 
-def with_other_remainders(valid: ValidSizes, tried: Sequence[Sizes], divisors: Sequence[int]) -> list[Sizes]:
-    """Sizes just above the first that was `tried`, at which each symbol leaves the remainders that it has not yet left.
+class SizeGoal(NamedTuple):
+    """A condition that the input sizes should meet in at least one run.
 
-    Each symbol steps from one valid size to the next, so a model that takes only multiples of 32 may get none.
+    Attributes:
+        holds: Says whether given sizes meet the condition, or gives None if the sizes alone do not decide that.
+        symbols: The names of the symbols that the condition reads.
     """
-    found, sizes = list[Sizes](), tried[0]
 
-    def remainder_count(name: str, divisor: int, *more: Sizes) -> int:
-        return len({each[name] % divisor for each in (*tried, *found, *more)})
+    holds: Callable[[Mapping[str, int]], bool | None]
+    symbols: frozenset[str]
 
+
+def sizes_with_other_remainders(valid: ValidSizes, tried: Sequence[Sizes], divisors: Sequence[int]) -> list[Sizes]:
+    """Return sizes just above `tried[0]`, at which the symbols leave remainders that they have not left so far.
+
+    If only `L=64` was tried and the divisors are 2, 3 and 4, this gives 65, 66 and 67. Each symbol steps from one valid
+    size to the next, so a model that takes only multiples of 32 never gets an odd size.
+    """
+    new_sizes: list[Sizes] = []
+
+    def remainders_seen(name: str, divisor: int) -> set[int]:
+        return {earlier[name] % divisor for earlier in (*tried, *new_sizes)}
+
+    sizes = tried[0]
     for _ in range(max(divisors) - 1):
-        lacking = [name for name in sizes if any(remainder_count(name, x) < x for x in divisors)]
-        above = {name: valid.neighbours(sizes, name)[1] or sizes[name] + 1 for name in lacking}
-        if (following := valid.nearest(sizes | above)) is None or following == sizes:
+        steps = {}
+        for name, size in sizes.items():
+            if any(len(remainders_seen(name, divisor)) < divisor for divisor in divisors):
+                _, next_valid = valid.neighbours(sizes, name)
+                steps[name] = next_valid or size + 1
+        next_sizes = valid.nearest(sizes | steps)
+        if next_sizes is None or next_sizes == sizes:
             break
-        sizes = following
-        if any(remainder_count(name, x, sizes) > remainder_count(name, x) for name in lacking for x in divisors):
-            found.append(sizes)
-    return found
+        sizes = next_sizes
+        if any(sizes[name] % divisor not in remainders_seen(name, divisor) for name in steps for divisor in divisors):
+            new_sizes.append(sizes)
+    return new_sizes
 
 
-def branch_conditions(graph: Graph) -> Iterator[Wish]:
-    """For each subgraph, the sizes at which it runs."""
-    for types in graph.infer().with_nested():
-        for node in (node for node in types.graph.nodes if node.subgraphs):
-            yield from ((runs.when.evaluate, runs.when.symbols) for runs in types.runs(node).values())
+def branch_goals(graph: Graph) -> Iterator[SizeGoal]:
+    """Yield for each subgraph, however deeply nested, the goal that it runs."""
+    for inference in graph.infer().with_nested():
+        for node in inference.graph.nodes:
+            if node.subgraphs:
+                for runs in inference.runs(node).values():
+                    yield SizeGoal(runs.when.evaluate, runs.when.symbols)
 
 
-def unequal_shapes(first: Graph, second: Graph) -> list[Wish]:
-    """The sizes at which the formulas of two models disagree, for an output or a tensor of one name in both."""
+def unequal_shape_goals(first: Graph, second: Graph) -> list[SizeGoal]:
+    """Return a goal for each dim that has different formulas in two models: that the formulas give different numbers.
+
+    The dims of the outputs are compared, and those of the tensors that have the same name in both models. The goals are
+    in terms of the first model's symbols.
+    """
     first, second = with_named_inputs(first), with_named_inputs(second)
-    inputs = _paired_dims(pair_values(first.required_inputs, second.required_inputs))
-    meanings = {str(theirs): ours for ours, theirs in inputs if theirs.symbols == {str(theirs)}}
-    by_name = {value.name: value for node in second.nodes for value in node.outputs}
-    namesakes = [(x, by_name[x.name]) for node in first.nodes for x in node.outputs if x.name in by_name]
-    formulas: dict[tuple[str, str], Wish] = {}
-    for ours, theirs in _paired_dims([*pair_values(first.outputs, second.outputs), *namesakes]):
-        if ours.is_known and theirs.is_known and theirs.symbols <= meanings.keys():
-            renamed = theirs.substitute({name: meanings[name] for name in theirs.symbols})
-            if str(ours) != str(renamed):
-                formulas[str(ours), str(renamed)] = _inequality(ours, renamed)
-    return list(formulas.values())[:_MAX_FORMULAS]
+    # For each symbol of the second model, this has the dim that the first model has on the same axis of the input.
+    translation = {}
+    for first_dim, second_dim in _pair_dims(pair_values(first.required_inputs, second.required_inputs)):
+        is_bare_symbol = second_dim.symbols == {str(second_dim)}
+        if is_bare_symbol:
+            translation[str(second_dim)] = first_dim
+
+    tensor_pairs = pair_values(first.outputs, second.outputs)
+    second_by_name = {value.name: value for node in second.nodes for value in node.outputs}
+    for node in first.nodes:
+        tensor_pairs += [(value, second_by_name[value.name]) for value in node.outputs if value.name in second_by_name]
+
+    goals: dict[tuple[str, str], SizeGoal] = {}
+    for first_dim, second_dim in _pair_dims(tensor_pairs):
+        if first_dim.is_known and second_dim.is_known and second_dim.symbols <= translation.keys():
+            translated = second_dim.substitute({name: translation[name] for name in second_dim.symbols})
+            if str(first_dim) != str(translated):
+                goals[str(first_dim), str(translated)] = _inequality_goal(first_dim, translated)
+    return list(goals.values())[:_MAX_SHAPE_GOALS]
 
 
-def _paired_dims(values: Sequence[tuple[Value, Value]]) -> Iterator[tuple[Dim, Dim]]:
-    for x, y in values:
+def _pair_dims(pairs: Sequence[tuple[Value, Value]]) -> Iterator[tuple[Dim, Dim]]:
+    """Yield the dims axis by axis, for each pair of tensors that have the same rank."""
+    for x, y in pairs:
         if isinstance(x.type, TensorType) and isinstance(y.type, TensorType) and x.type.rank == y.type.rank:
             yield from zip(x.type.known_dims or (), y.type.known_dims or ())
 
 
-def _inequality(ours: Dim, theirs: Dim) -> Wish:
+def _inequality_goal(first: Dim, second: Dim) -> SizeGoal:
     def holds(sizes: Mapping[str, int]) -> bool:
-        x, y = ours.evaluate(sizes), theirs.evaluate(sizes)
+        x, y = first.evaluate(sizes), second.evaluate(sizes)
         return x is not None and y is not None and x != y
 
-    return holds, ours.symbols | theirs.symbols
+    return SizeGoal(holds, first.symbols | second.symbols)
 
 
-def meeting(wishes: Sequence[Wish], valid: ValidSizes, tried: Sequence[Sizes], near: Sequence[float]) -> list[Sizes]:
-    """Small valid sizes for the wishes that none of those `tried` meet. `near` has numbers that may be their bounds."""
-    found = list[Sizes]()
-    numbers = sorted(x for x in {*_NUMBERS, *(int(x) + step for x in near for step in (-1, 0, 1))} if 0 < x < 2**31)
+def sizes_for_goals(
+    goals: Sequence[SizeGoal], valid: ValidSizes, tried: Sequence[Sizes], thresholds: Sequence[float]
+) -> list[Sizes]:
+    """Return small valid sizes for each goal that all the sizes so far are known to miss, where such can be found.
+
+    The search starts from `tried[0]`, and changes one symbol at a time.
+
+    Args:
+        goals: The conditions to meet.
+        valid: The sizes that the model accepts.
+        tried: The sizes that are to be tried anyway.
+        thresholds: Numbers that the model compares something with. A goal may begin to hold at one of them.
+    """
+    near_thresholds = {int(threshold) + step for threshold in thresholds for step in (-1, 0, 1)}
+    candidates = sorted(size for size in {*_CANDIDATE_SIZES, *near_thresholds} if 0 < size < _SIZE_LIMIT)
     start = tried[0]
-    nearest = cache(lambda name, number: valid.nearest(start | {name: number}))
-    for holds, symbols in wishes:
-        if all(holds(sizes) is False for sizes in (*tried, *found)):
-            changes = ((name, number) for number in numbers for name in sorted(symbols & start.keys()))
-            options = (nearest(name, number) for name, number in changes if holds(start | {name: number}))
-            if sizes := next((sizes for sizes in options if sizes is not None and holds(sizes)), None):
-                found.append(sizes)
-    return found
+
+    @cache
+    def nearest_valid(name: str, size: int) -> Sizes | None:
+        return valid.nearest(start | {name: size})
+
+    def search(goal: SizeGoal) -> Sizes | None:
+        names = sorted(goal.symbols & start.keys())
+        for size in candidates:
+            for name in names:
+                # Making sizes valid is slow, so the goal is tested first. It is tested again since they may move.
+                if goal.holds(start | {name: size}):
+                    sizes = nearest_valid(name, size)
+                    if sizes is not None and goal.holds(sizes):
+                        return sizes
+        return None
+
+    new_sizes: list[Sizes] = []
+    for goal in goals:
+        is_missed = all(goal.holds(sizes) is False for sizes in (*tried, *new_sizes))
+        if is_missed and (goal_sizes := search(goal)):
+            new_sizes.append(goal_sizes)
+    return new_sizes
