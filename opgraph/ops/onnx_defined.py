@@ -39,9 +39,9 @@ class OnnxDefined(Op):
 
     def _defined(self, inputs: Sequence[object], outputs: int) -> Foreign:
         # The definition is read with the ONNX importer, which is built on the ops and loads the `onnx` package.
-        from opgraph.formats.onnx.reading.definitions import definition_of
+        from opgraph.formats.onnx.reading.definitions import foreign_op_for
 
-        return definition_of(self, tuple(x is not None for x in inputs), outputs)
+        return foreign_op_for(self, tuple(x is not None for x in inputs), outputs)
 
     def _infer(self, ctx: Context, *inputs: _Maybe) -> _Types:
         types: Any = self._defined(inputs, ctx.output_count).infer(ctx, *inputs)

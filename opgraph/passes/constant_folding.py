@@ -25,7 +25,7 @@ from opgraph.graph.execution.kernels import folding, run_kernel
 from opgraph.graph.inference.engine import Inference
 from opgraph.passes.canonicalize.checker_fixes import (
     apply_checker_fixes,
-    copy_outputs_that_hide_their_length,
+    copy_outputs_declared_without_length,
     may_need_checker_fix,
 )
 from opgraph.passes.scope import Scope, ScopedPass
@@ -83,7 +83,7 @@ class FoldConstants(ScopedPass):
             may_fold = _has_constant_operands(node, captured) or _all_elements_known(scope.types.result_for(node).types)
             if may_fold or may_need_checker_fix(node):
                 self._fold_or_fix(scope, node, captured)
-        copy_outputs_that_hide_their_length(scope)
+        copy_outputs_declared_without_length(scope)
 
     def _fold_or_fix(self, scope: Scope, node: Node, captured: _CapturedConstants) -> None:
         """Replace the node by constants or, if that is not possible, make it acceptable to `onnx`'s checker."""

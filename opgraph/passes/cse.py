@@ -14,7 +14,7 @@ import numpy as np
 from opgraph.graph import Node, Value
 from opgraph.graph.editing.rewriting import can_merge, merge_constants, substitute
 from opgraph.graph.leaves import IN_ATTRIBUTE, Constant
-from opgraph.passes.canonicalize.checker_fixes import hides_its_length
+from opgraph.passes.canonicalize.checker_fixes import is_declared_without_length
 from opgraph.passes.constant_folding import Deferred
 from opgraph.passes.randomness import is_deterministic
 from opgraph.passes.scope import Scope, ScopedPass
@@ -65,8 +65,8 @@ class _Constant(NamedTuple):
 
 def _merge_equal_constants(scope: Scope) -> None:
     """Replace each constant by the first one in the graph that has the same contents."""
-    # An output that is declared without its length must not gain users; `hides_its_length` says why.
-    excluded = scope.pinned.union(value.node for value in scope.graph.outputs if hides_its_length(value))
+    # An output that is declared without its length must not gain users; `is_declared_without_length` says why.
+    excluded = scope.pinned.union(value.node for value in scope.graph.outputs if is_declared_without_length(value))
     constants = []
     for node in scope.graph.nodes:
         op = node.op

@@ -38,7 +38,7 @@ def transpose_order(value: Value) -> list[int] | None:
     return [axis % len(dims) for axis in perm]
 
 
-def transpose_once(x: Value, first: Sequence[int], second: Sequence[int]) -> Value:
+def merge_transposes(x: Value, first: Sequence[int], second: Sequence[int]) -> Value:
     """Return `x` transposed by `first` and then by `second`, with one Transpose, or with none if the two cancel."""
     combined = [first[axis] for axis in second]
     return x if combined == sorted(combined) else ops.Transpose(perm=tuple(combined))(x)
@@ -50,7 +50,7 @@ def two_transposes(match: Match) -> Value | None:
     first, second = transpose_order(match["inner"]), transpose_order(match.output)
     if first is None or second is None:
         return None
-    return transpose_once(match["x"], first, second)
+    return merge_transposes(match["x"], first, second)
 
 
 def _is_reshape_class(op_class: type[Op]) -> bool:

@@ -97,7 +97,7 @@ def _replace_empty_top_k(scope: Scope, node: Node) -> None:
             scope.replace(old, new)
 
 
-def hides_its_length(value: Value) -> bool:
+def is_declared_without_length(value: Value) -> bool:
     """Return whether the value is a constant list of integers, and a graph output that is declared without its length.
 
     The checker believes the declaration, and refuses a Resize whose sizes are made from a list of unknown length. So no
@@ -109,9 +109,9 @@ def hides_its_length(value: Value) -> bool:
     return is_list and inner_tensor_type(value.hint).static_shape is None
 
 
-def copy_outputs_that_hide_their_length(scope: Scope) -> None:
-    """Give the nodes that read an output for which `hides_its_length` holds a copy of it, which has no declaration."""
-    for value in filter(hides_its_length, scope.graph.outputs):
+def copy_outputs_declared_without_length(scope: Scope) -> None:
+    """Give the nodes that read an output for which `is_declared_without_length` holds a copy of it, which has no declaration."""
+    for value in filter(is_declared_without_length, scope.graph.outputs):
         # A node that only captures the value for a subgraph is a user too, but has no input to change.
         users = [node for node in value.users if node not in scope.pinned and any(x is value for x in node.inputs)]
         if users and value.tensor is not None:

@@ -9,7 +9,7 @@ merges with the new one and often cancels it, or a scalar or small constant, whi
 from opgraph import ops
 from opgraph.graph import Node, Op, Value, constant
 from opgraph.graph.traversal import ancestors
-from opgraph.passes.canonicalize.chains import transpose_once, transpose_order
+from opgraph.passes.canonicalize.chains import merge_transposes, transpose_order
 from opgraph.passes.rewrite.patterns import Pattern, UserOf
 from opgraph.passes.rewrite.rules import Match, rule
 
@@ -129,7 +129,7 @@ def _transpose_input(value: Value, order: list[int]) -> Value:
         return constant(array.reshape(full_rank_shape).transpose(order).copy())
     existing_order = transpose_order(value)
     assert existing_order is not None
-    return transpose_once(value.node.inputs[0], existing_order, order)
+    return merge_transposes(value.node.inputs[0], existing_order, order)
 
 
 RULES = [transposes_around_elementwise, transposes_before_elementwise]

@@ -1,7 +1,7 @@
 """Gives opgraph's op classes access to what the `onnx` package knows about them.
 
 Some rare built-in ops (see `opgraph.ops.onnx_defined`) declare only their attributes and inputs, and have no shape rule
-or kernel of their own. `definition_of` turns such an op into an ONNX node at the newest opset, and wraps that node in a
+or kernel of their own. `foreign_op_for` turns such an op into an ONNX node at the newest opset, and wraps that node in a
 foreign op, as the importer does for a node that has no class. The foreign op then infers and computes for the rare one,
 through ONNX's function body if there is one, and otherwise through the `onnx` package's own code.
 """
@@ -28,7 +28,7 @@ def input_names(op_class: type[Op]) -> list[str]:
     return [formal.name for formal in spec._schema.inputs if formal.option.name != "Variadic"]
 
 
-def definition_of(op: Op, present_inputs: tuple[bool, ...], output_count: int) -> Foreign:
+def foreign_op_for(op: Op, present_inputs: tuple[bool, ...], output_count: int) -> Foreign:
     """Return a foreign op that infers and computes for `op`, on a node with these inputs and this many outputs.
 
     `present_inputs` says for each input whether the node has it. The result is cached on `op`, so the function bodies
