@@ -1,4 +1,15 @@
-"""Layer builders, as Inference Engine spells them."""
+"""Layer builders in the style of Inference Engine, OpenVINO's early API, which describe a network layer by layer.
+
+A generic `Layer` is plain data: a type, a name and a dict of parameters. A *builder*, such as `PoolingLayer`, gives one
+type of layer its getters and setters, and knows which ops compute it. A `Network` collects layers and connections, and
+builds an ordinary `Graph` from them. A `Port` declares the shape of an input or output, which is then checked.
+
+    >>> from opgraph.builders import PoolingLayer, Port
+    >>> pool = PoolingLayer("pool").set_kernel([2]).set_strides([2])
+    >>> PoolingLayer.validate(pool.set_input_port(Port([1, 3, 5])).set_output_port(Port([1, 3, 3])))
+
+`base` defines `Layer`, `Port` and the base of the builders, `layers` has the builders, and `network` has `Network`.
+"""
 
 from opgraph.builders.base import Layer, Port
 from opgraph.builders.layers import (

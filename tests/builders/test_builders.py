@@ -1,3 +1,5 @@
+"""Inference Engine's builders: generic layers, validation, and whole networks."""
+
 import numpy as np
 import pytest
 

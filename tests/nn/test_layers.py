@@ -1,3 +1,5 @@
+"""The interface of Paddle's layers. `tests/ops/test_pooling_cases.py` compares their results with Paddle's own."""
+
 import math
 
 import numpy as np
@@ -46,9 +48,9 @@ def test_bad_arguments(settings):
         nn.AvgPool2D(2, **settings)(X)
 
 
-@pytest.mark.parametrize(("kind", "rank"), [(nn.AvgPool2D, 2), (nn.AvgPool3D, 3)])
-def test_the_divisor_can_be_read_and_set(kind, rank):
-    layer, x = kind(2, divisor_override=2), np.ones([1, 1] + [2] * rank, np.float32)
+@pytest.mark.parametrize(("layer_class", "rank"), [(nn.AvgPool2D, 2), (nn.AvgPool3D, 3)])
+def test_the_divisor_can_be_read_and_set(layer_class, rank):
+    layer, x = layer_class(2, divisor_override=2), np.ones([1, 1] + [2] * rank, np.float32)
     assert layer.divisor == 2 and layer(x).item() == 2**rank / 2
     layer.divisor = 1
     assert layer.divisor_override == 1 and layer(x).item() == 2**rank

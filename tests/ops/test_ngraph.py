@@ -1,3 +1,5 @@
+"""nGraph's pooling classes: constructors, getters and setters, visitors, and what each version allows."""
+
 import numpy as np
 import pytest
 
@@ -60,21 +62,21 @@ def test_auto_pad_getters_give_resolved_pads():
     )
 
 
-@pytest.mark.parametrize("kind", [v1.MaxPool, v1.AvgPool, v8.MaxPool, v14.AvgPool, v16.AvgPool])
-def test_an_empty_node_is_filled_by_a_visitor(kind):
-    source = kind(image(1, 1, 5), strides=[2], pads_begin=[1], pads_end=[1], kernel=[2], rounding_mode="CEIL")
+@pytest.mark.parametrize("node_class", [v1.MaxPool, v1.AvgPool, v8.MaxPool, v14.AvgPool, v16.AvgPool])
+def test_an_empty_node_is_filled_by_a_visitor(node_class):
+    source = node_class(image(1, 1, 5), strides=[2], pads_begin=[1], pads_end=[1], kernel=[2], rounding_mode="CEIL")
 
     class Filler(og.AttributeVisitor):
         def on_attribute(self, name, value):
             return source.attributes[name]
 
-    node = kind()
+    node = node_class()
     assert node.visit_attributes(Filler())
     node.set_arguments(source.inputs)
     node.validate_and_infer_types()
     assert node.op == source.op and node.outputs[0].shape == [1, 1, 4]
     clone = node.clone_with_new_inputs([image(1, 1, 9)])
-    assert type(clone) is kind and clone.outputs[0].shape == [1, 1, 6] and clone.has_evaluate()
+    assert type(clone) is node_class and clone.outputs[0].shape == [1, 1, 6] and clone.has_evaluate()
     assert clone.get_default_value().constant.tolist() == [[[0] * 6]]
 
 

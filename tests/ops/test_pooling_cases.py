@@ -1,4 +1,4 @@
-"""The recorded results of ONNX Runtime, OpenVINO and Paddle, each through its own front door."""
+"""Poolings against the recorded results of ONNX Runtime, OpenVINO and Paddle, each built in that framework's way."""
 
 import json
 
@@ -15,6 +15,7 @@ pytestmark = needs_shared
 
 
 def cases(name):
+    """Yield the recorded cases of one framework, with their tensors as arrays."""
     for line in (SHARED / f"pooling/{name}.jsonl").read_text().splitlines():
         case = json.loads(line)
         for side in "inputs", "outputs":
@@ -22,81 +23,84 @@ def cases(name):
         yield case
 
 
-def build(door, case, shapes):
-    if door == "onnx":
+def build(framework, case, shapes):
+    """Return a graph of the case's pooling on inputs of these shapes, built through the framework's interface."""
+    if framework == "onnx":
         names = ["y", "indices"][: len(case["outputs"])]
         x = helper.make_tensor_value_info("x0", onnx.TensorProto.FLOAT, shapes[0])
         node = helper.make_node(case["op"], ["x0"], names, **case["attrs"])
         body = helper.make_graph([node], "g", [x], [onnx.ValueInfoProto(name=name) for name in names])
         return og.load(helper.make_model(body, opset_imports=[helper.make_opsetid("", case["opset"])], ir_version=10))
-    inputs = [og.parameter(f"x{at}", x.dtype, shape) for at, (x, shape) in enumerate(zip(case["inputs"], shapes))]
-    if door == "openvino":
+    inputs = [og.parameter(f"x{index}", x.dtype, shape) for index, (x, shape) in enumerate(zip(case["inputs"], shapes))]
+    if framework == "openvino":
         return og.Graph(
             inputs, getattr(getattr(ops, f"v{case['opset']}"), case["op"])(*inputs, **case["attrs"]).outputs
         )
-    made = getattr(nn, case["op"])(**case["attrs"])(*inputs)
-    return og.Graph(inputs, made if isinstance(made, tuple) else [made])
+    outputs = getattr(nn, case["op"])(**case["attrs"])(*inputs)
+    return og.Graph(inputs, outputs if isinstance(outputs, tuple) else [outputs])
 
 
 def feed(case):
-    return {f"x{at}": x for at, x in enumerate(case["inputs"])}
+    return {f"x{index}": x for index, x in enumerate(case["inputs"])}
 
 
-def variants(door, case):
-    """The case's graph with static and with symbolic sizes, and the symbols' values."""
+def variants(framework, case):
+    """Return the case's graphs with static and with symbolic sizes, and the values of the symbols."""
     sizes = {f"d{axis}": size for axis, size in enumerate(case["inputs"][0].shape)}
-    return [build(door, case, [shape] * 2) for shape in (list(sizes.values()), list(sizes))], sizes
+    return [build(framework, case, [shape] * 2) for shape in (list(sizes.values()), list(sizes))], sizes
 
 
-def dense(door):
-    return [case for case in cases(door) if not case["op"].startswith("sparse")]
+def dense(framework):
+    return [case for case in cases(framework) if not case["op"].startswith("sparse")]
 
 
-def is_disputed(door, case):
-    """SAME padding that leaves elements after the last window, which ONNX Runtime crops or refuses."""
+def is_disputed(framework, case):
+    """Return whether SAME padding leaves elements after the last window, which ONNX Runtime crops or refuses."""
     attrs = case["attrs"]
-    if door != "onnx" or "SAME" not in attrs.get("auto_pad", ""):
+    if framework != "onnx" or "SAME" not in attrs.get("auto_pad", ""):
         return False
     axes = zip(case["inputs"][0].shape[2:], case["outputs"][0].shape[2:], attrs["strides"], attrs["kernel_shape"])
     return any(size > (count - 1) * stride + kernel for size, count, stride, kernel in axes)
 
 
-def is_misread_by_onnx(door, case):
-    """Whether `onnx`'s inference counts a last window that the runtime drops. Such a node is not folded."""
-    if door != "onnx" or not case["attrs"].get("ceil_mode"):
+def is_misread_by_onnx(framework, case):
+    """Return whether `onnx`'s inference counts a last window that the runtime drops. Such a node is not folded."""
+    if framework != "onnx" or not case["attrs"].get("ceil_mode"):
         return False
     x = case["inputs"][0]
     node = onnx.helper.make_node(case["op"], ["x"], ["y"], **case["attrs"])
-    kind = onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
-    found = onnx.shape_inference.infer_node_outputs(onnx.defs.get_schema(case["op"], case["opset"]), node, {"x": kind})
-    return tuple(dim.dim_value for dim in found["y"].tensor_type.shape.dim) != case["outputs"][0].shape
+    input_type = onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+    inferred = onnx.shape_inference.infer_node_outputs(
+        onnx.defs.get_schema(case["op"], case["opset"]), node, {"x": input_type}
+    )
+    return tuple(dim.dim_value for dim in inferred["y"].tensor_type.shape.dim) != case["outputs"][0].shape
 
 
-@pytest.mark.parametrize("door", ["onnx", "openvino", "paddle"])
-def test_values_shapes_and_saving_to_onnx(door):
-    for case in dense(door):
-        graphs, sizes = variants(door, case)
+@pytest.mark.parametrize("framework", ["onnx", "openvino", "paddle"])
+def test_values_shapes_and_saving_to_onnx(framework):
+    for case in dense(framework):
+        graphs, sizes = variants(framework, case)
         for graph in graphs:
             assert [v.shape.evaluate(sizes) for v in graph.outputs] == [y.shape for y in case["outputs"]], case
             assert [v.dtype for v in graph.outputs] == [y.dtype.name for y in case["outputs"]]
             assert_same(og.evaluate(graph, feed(case)), case["outputs"], 1e-5)
             assert_same(run_ort(graph, feed(case)), case["outputs"], 1e-4)
-            if door != "onnx":
+            if framework != "onnx":
                 onnx.checker.check_model(og.to_onnx(graph), full_check=True)
         graph.replace(graph.inputs[0], og.constant(case["inputs"][0]))
         if len(graph.inputs) == 1:
             og.fold_constants(graph)
-            if not is_disputed(door, case) and not is_misread_by_onnx(door, case):
+            if not is_disputed(framework, case) and not is_misread_by_onnx(framework, case):
                 assert_same([value.constant for value in graph.outputs], case["outputs"], 1e-5)
 
 
 def test_paddle_layers_compute_at_once_on_arrays():
     for case in cases("paddle"):
         if case["op"].startswith("sparse"):
-            made = nn.sparse.MaxPool3D(**case["attrs"])(nn.SparseCooTensor.from_dense(*case["inputs"])).to_dense()
+            outputs = nn.sparse.MaxPool3D(**case["attrs"])(nn.SparseCooTensor.from_dense(*case["inputs"])).to_dense()
         else:
-            made = getattr(nn, case["op"])(**case["attrs"])(*case["inputs"])
-        assert_same(made if isinstance(made, tuple) else [made], case["outputs"], 1e-5)
+            outputs = getattr(nn, case["op"])(**case["attrs"])(*case["inputs"])
+        assert_same(outputs if isinstance(outputs, tuple) else [outputs], case["outputs"], 1e-5)
 
 
 def test_openvino_cases_survive_a_trip_through_ir(tmp_path):
@@ -108,9 +112,9 @@ def test_openvino_cases_survive_a_trip_through_ir(tmp_path):
         assert_same(og.evaluate(loaded, feed(case)), case["outputs"], 1e-5)
 
 
-@pytest.mark.parametrize("door", ["onnx", "openvino", "paddle"])
-def test_saved_ir_runs_in_openvino(door, tmp_path):
-    for case in dense(door)[::7]:
+@pytest.mark.parametrize("framework", ["onnx", "openvino", "paddle"])
+def test_saved_ir_runs_in_openvino(framework, tmp_path):
+    for case in dense(framework)[::7]:
         if not case["attrs"].get("storage_order"):
-            og.save(variants(door, case)[0][0], tmp_path / "pool.xml")
+            og.save(variants(framework, case)[0][0], tmp_path / "pool.xml")
             assert_same(run_openvino(tmp_path / "pool.xml", feed(case)), case["outputs"], 1e-4)

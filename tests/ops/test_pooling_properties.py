@@ -15,7 +15,7 @@ from tests.support import assert_same, parse, run_ort
 
 
 def windows(size, kernel, stride, dilation, before, after, auto_pad, rounding):
-    """For each output: its input positions, and how many of its taps lie in the padded input."""
+    """Return, for each output, its input positions and how many of its taps lie in the padded input."""
     extent = (kernel - 1) * dilation + 1
     if auto_pad.startswith("same"):
         count = math.ceil(size / stride)
@@ -26,33 +26,35 @@ def windows(size, kernel, stride, dilation, before, after, auto_pad, rounding):
         before, after = (0, 0) if auto_pad == "valid" else (before, after)
         count = (math.floor if rounding == "floor" else math.ceil)((size + before + after - extent) / stride) + 1
         count -= rounding == "ceil_torch" and (count - 1) * stride >= size + before
-    taps = [[at * stride - before + tap * dilation for tap in range(kernel)] for at in range(count)]
+    taps = [[output * stride - before + tap * dilation for tap in range(kernel)] for output in range(count)]
     return [([p for p in row if 0 <= p < size], sum(p < size + after for p in row)) for row in taps]
 
 
-def slow_pool(x, axes, kind, exclude_pad=True, p=2):
+def slow_pool(x, axes, reduction, exclude_pad=True, p=2):
+    """Return the expected outputs, computed one window at a time."""
     shape = (*x.shape[:2], *map(len, axes))
     values, indices, floats = np.zeros(shape, x.dtype), np.zeros(shape, np.int64), x.dtype.kind == "f"
-    for at in np.ndindex(shape):
-        spans = [axis[i] for axis, i in zip(axes, at[2:])]
-        places = [(*at[:2], *place) for place in itertools.product(*(inside for inside, _ in spans))]
-        items = np.array([x[place] for place in places], np.float64)
+    for output in np.ndindex(shape):
+        spans = [axis[i] for axis, i in zip(axes, output[2:])]
+        positions = [(*output[:2], *position) for position in itertools.product(*(inside for inside, _ in spans))]
+        items = np.array([x[position] for position in positions], np.float64)
         count = len(items) if exclude_pad else math.prod(padded for _, padded in spans)
-        if kind == "max" and places:
-            values[at], indices[at] = items.max(), np.ravel_multi_index(places[items.argmax()], x.shape)
-        elif kind == "max":
-            values[at] = (np.finfo if floats else np.iinfo)(x.dtype).min
-        elif kind == "lp":
-            values[at] = np.linalg.norm(items, p) if places else 0
+        if reduction == "max" and positions:
+            values[output], indices[output] = items.max(), np.ravel_multi_index(positions[items.argmax()], x.shape)
+        elif reduction == "max":
+            values[output] = (np.finfo if floats else np.iinfo)(x.dtype).min
+        elif reduction == "lp":
+            values[output] = np.linalg.norm(items, p) if positions else 0
         elif count:
-            values[at] = items.sum() / count if floats else round(items.sum() / count)
+            values[output] = items.sum() / count if floats else round(items.sum() / count)
         else:
-            values[at] = np.nan if exclude_pad and floats else 0
-    return [values, indices] if kind == "max" else [values]
+            values[output] = np.nan if exclude_pad and floats else 0
+    return [values, indices] if reduction == "max" else [values]
 
 
 def random_case(rng):
-    rank, kind = rng.choice([1, 1, 2, 2, 3]), rng.choice(["max", "avg", "lp"])
+    """Return a random pooling, an input, and the expected outputs or None if the window does not fit."""
+    rank, reduction = rng.choice([1, 1, 2, 2, 3]), rng.choice(["max", "avg", "lp"])
     lists = {
         name: rng.choices(choices, k=rank)
         for name, choices in (
@@ -67,7 +69,7 @@ def random_case(rng):
         "auto_pad": rng.choice(["explicit"] * 3 + ["same_upper", "same_lower", "valid"]),
         "rounding_type": rng.choice(["floor", "ceil", "ceil_torch"]),
     }
-    dtype = rng.choice(["float32", "float32", "float16", "float64"] + ["int8", "uint8", "int32"] * (kind != "lp"))
+    dtype = rng.choice(["float32", "float32", "float16", "float64"] + ["int8", "uint8", "int32"] * (reduction != "lp"))
     shape = [rng.choice([0, 1, 2, 2]), 2, *rng.choices(range(1, 7 if rank > 1 else 30), k=rank)]
     pool = (
         [0, 1, 2, 3, 7]
@@ -75,11 +77,15 @@ def random_case(rng):
         + [np.nan, np.inf, -np.inf] * (dtype[0] == "f" and rng.random() < 0.4)
     )
     x = np.array(rng.choices(pool, k=math.prod(shape)), dtype).reshape(shape)
-    more = {"max": {}, "avg": {"exclude_pad": rng.random() < 0.5}, "lp": {"p": rng.choice([1, 2, 2.5, math.inf])}}[kind]
-    op = {"max": ops.MaxPool, "avg": ops.AvgPool, "lp": ops.LpPool}[kind](**lists, **modes, **more)
+    extra_attributes = {
+        "max": {},
+        "avg": {"exclude_pad": rng.random() < 0.5},
+        "lp": {"p": rng.choice([1, 2, 2.5, math.inf])},
+    }[reduction]
+    op = {"max": ops.MaxPool, "avg": ops.AvgPool, "lp": ops.LpPool}[reduction](**lists, **modes, **extra_attributes)
     axes = [windows(*column, *modes.values()) for column in zip(shape[2:], *lists.values())]
     with np.errstate(all="ignore"):
-        return op, x, slow_pool(x, axes, kind, **more) if all(axes) else None
+        return op, x, slow_pool(x, axes, reduction, **extra_attributes) if all(axes) else None
 
 
 @pytest.mark.parametrize("fast", ["0", "1"], ids=["numpy", "numba"])
@@ -126,7 +132,7 @@ def test_large_inputs_give_the_same_on_threads(monkeypatch):
         results = []
         for fast in "01":
             monkeypatch.setenv("OPGRAPH_FAST", fast)
-            results.append(made if isinstance(made := layer(x), tuple) else (made,))
+            results.append(outputs if isinstance(outputs := layer(x), tuple) else (outputs,))
         assert_same(*results)
 
 
