@@ -7,6 +7,7 @@ import attrs
 from opgraph.analysis.sizes.requirements import with_named_inputs
 from opgraph.dims import Dim
 from opgraph.dims.atoms import Origin
+from opgraph.dims.ratio import Ratio
 from opgraph.graph import Graph, Node, Value
 from opgraph.graph.leaves import Parameter
 from opgraph.graph.printer import printable
@@ -56,7 +57,7 @@ class Explanation:
 
 def _sizes_in(value: Value) -> list[Dim]:
     """The value's dims, and the sizes that it holds as elements."""
-    held = (getattr(item, "top", item) for item in value.tensor_type.elements or ())
+    held = (item.numerator if isinstance(item, Ratio) else item for item in value.tensor_type.elements or ())
     return [*dims_in(value.local_type), *(item for item in held if isinstance(item, Dim))]
 
 

@@ -27,57 +27,58 @@ _FLOAT64_BITS = 53
 
 
 class Ratio(NamedTuple):
-    """A float that stands for the fraction `top / bottom`.
+    """A float that stands for the fraction `numerator / denominator`.
 
     The methods do exact arithmetic. Whether a float can hold their result is for `FloatFormat.holds` to say.
 
     Attributes:
-        top: The numerator.
-        bottom: The denominator, which is positive.
+        numerator: The dim that is divided.
+        denominator: The dim that it is divided by, which is positive.
         rounded: Whether the float is only near the fraction. It still has the same floor and ceiling, but multiplying
             or dividing it again could magnify the error.
         is_nearest: Whether a rounded float was rounded only once, and so is the nearest one to the fraction.
     """
 
-    top: Dim
-    bottom: Dim = ONE
+    numerator: Dim
+    denominator: Dim = ONE
     rounded: bool = False
     is_nearest: bool = False
 
     def floor(self) -> Dim:
         """Return the fraction rounded down."""
-        return self.top // self.bottom
+        return self.numerator // self.denominator
 
     def ceil(self) -> Dim:
         """Return the fraction rounded up."""
-        return (self.top + self.bottom - 1) // self.bottom
+        return (self.numerator + self.denominator - 1) // self.denominator
 
     def negated(self) -> Ratio:
         """Return `-self`, which adds no rounding error."""
-        return self._replace(top=-self.top)
+        return self._replace(numerator=-self.numerator)
 
     def times(self, other: Ratio) -> Ratio | None:
         """Return `self * other`, or None if either is rounded."""
         if self.rounded or other.rounded:
             return None
-        return Ratio(self.top * other.top, self.bottom * other.bottom)
+        return Ratio(self.numerator * other.numerator, self.denominator * other.denominator)
 
-    def over(self, other: Ratio) -> Ratio | None:
+    def divided_by(self, other: Ratio) -> Ratio | None:
         """Return `self / other` for a positive `other`, or None if either is rounded."""
         if self.rounded or other.rounded:
             return None
-        bottom = self.bottom * other.top
-        is_power_of_two = bottom.value is not None and bottom.value.bit_count() == 1
-        return Ratio(self.top * other.bottom, bottom, rounded=not is_power_of_two, is_nearest=not is_power_of_two)
+        denominator = self.denominator * other.numerator
+        is_power_of_two = denominator.value is not None and denominator.value.bit_count() == 1
+        rounded = not is_power_of_two
+        return Ratio(self.numerator * other.denominator, denominator, rounded=rounded, is_nearest=rounded)
 
 
 def exact_ratio(number: float) -> Ratio | None:
     """Return a float as a ratio if it is a whole number up to 2**24, or exactly a simple fraction such as 0.75."""
     if not abs(number) <= 2**_FLOAT32_BITS:  # NaN fails this test too.
         return None
-    top, bottom = number.as_integer_ratio()
-    if bottom == 1 or max(abs(top), bottom) <= _MAX_DENOMINATOR:
-        return Ratio(as_dim(top), as_dim(bottom))
+    numerator, denominator = number.as_integer_ratio()
+    if denominator == 1 or max(abs(numerator), denominator) <= _MAX_DENOMINATOR:
+        return Ratio(as_dim(numerator), as_dim(denominator))
     return None
 
 
@@ -112,16 +113,16 @@ class FloatFormat(NamedTuple):
 
     def holds(self, ratio: Ratio) -> bool:
         """Return whether a result that is computed in this format is what the ratio says, at all the assumed sizes."""
-        if ratio.rounded or ratio.bottom.value is None:
-            # A quotient that is no integer is at least 1/bottom away from one, which is more than its rounding error.
-            return self._try_assume_at_most(ratio.top, self._exact_up_to - 1)
+        if ratio.rounded or ratio.denominator.value is None:
+            # A quotient that is no integer is at least 1/denominator from one, which exceeds its rounding error.
+            return self._try_assume_at_most(ratio.numerator, self._exact_up_to - 1)
         # The float must be exact. Factors of two go into its exponent, so only the rest has to fit the significand.
-        gcd = math.gcd(*ratio.top.terms.values()) or 1
+        gcd = math.gcd(*ratio.numerator.terms.values()) or 1
         power_of_two = gcd & -gcd
         if power_of_two > 2**_FLOAT32_BITS:
             return False
-        significand = from_terms(floor_coefficients(ratio.top.terms, power_of_two))
-        is_whole_number = power_of_two % ratio.bottom.value == 0
+        significand = from_terms(floor_coefficients(ratio.numerator.terms, power_of_two))
+        is_whole_number = power_of_two % ratio.denominator.value == 0
         return self._try_assume_at_most(significand, self._exact_up_to, USUAL_SIZE if is_whole_number else NARROW_SIZE)
 
     def plus(self, a: Ratio, b: Ratio) -> Ratio | None:
@@ -129,32 +130,34 @@ class FloatFormat(NamedTuple):
         if b.rounded:
             a, b = b, a
         if not a.rounded:
-            return Ratio(a.top * b.bottom + b.top * a.bottom, a.bottom * b.bottom)
+            return Ratio(a.numerator * b.denominator + b.numerator * a.denominator, a.denominator * b.denominator)
         # The only inexact sum that is tracked is a quotient plus a whole number, as in `(H - k)/stride + 1`.
-        if not a.is_nearest or b.rounded or b.bottom != 1:
+        if not a.is_nearest or b.rounded or b.denominator != 1:
             return None
-        result = Ratio(a.top + b.top * a.bottom, a.bottom, rounded=True)
-        top_bound = self._magnitude(a.top)
-        slack = self._exact_up_to - 1 - top_bound - self._magnitude(result.top)
+        result = Ratio(a.numerator + b.numerator * a.denominator, a.denominator, rounded=True)
+        numerator_bound = self._magnitude(a.numerator)
+        slack = self._exact_up_to - 1 - numerator_bound - self._magnitude(result.numerator)
         if slack >= 0:
             # The two rounding errors together are too small to reach an integer. Each limit gets half of the slack.
-            top_limit = math.floor(top_bound + slack / 2)
-            self.assume(a.top, top_limit)
-            self.assume(result.top, self._exact_up_to - 1 - top_limit)
+            numerator_limit = math.floor(numerator_bound + slack / 2)
+            self.assume(a.numerator, numerator_limit)
+            self.assume(result.numerator, self._exact_up_to - 1 - numerator_limit)
             return result
         # Failing that, a constant divisor and a constant addend can be tried out.
-        if a.bottom.value is None or b.top.value is None or self.scalar is not np.float32:
+        if a.denominator.value is None or b.numerator.value is None or self.scalar is not np.float32:
             return None
-        if top_bound >= self._exact_up_to or not _sum_rounds_safely(a.bottom.value, b.top.value, int(top_bound)):
+        if numerator_bound >= self._exact_up_to:
             return None
-        self.assume(a.top, int(top_bound))
+        if not _sum_rounds_safely(a.denominator.value, b.numerator.value, int(numerator_bound)):
+            return None
+        self.assume(a.numerator, int(numerator_bound))
         return result
 
     def scaled(self, size: Dim, scale: float) -> Ratio | None:
         """Return `size * scale`, or None if it cannot be tracked. This format must hold `size` exactly."""
         exact_scale = exact_ratio(scale)
         if exact_scale is not None:
-            return Ratio(size * exact_scale.top, exact_scale.bottom)
+            return Ratio(size * exact_scale.numerator, exact_scale.denominator)
         if not 0 < scale < _MAX_DENOMINATOR:
             return None
         fraction = Fraction(scale).limit_denominator(_MAX_DENOMINATOR)
@@ -167,10 +170,10 @@ class FloatFormat(NamedTuple):
             return None
         # Any other product is at least 1/denominator away from an integer. The scale's error and the product's rounding
         # come to a relative 1.5/exact_up_to, which is less than that gap as long as the numerator is below this limit.
-        top = size * fraction.numerator
-        if not self._try_assume_at_most(top, (2 * self._exact_up_to - 1) // 3):
+        numerator = size * fraction.numerator
+        if not self._try_assume_at_most(numerator, (2 * self._exact_up_to - 1) // 3):
             return None
-        return Ratio(top, as_dim(fraction.denominator), rounded=True)
+        return Ratio(numerator, as_dim(fraction.denominator), rounded=True)
 
 
 @lru_cache(256)

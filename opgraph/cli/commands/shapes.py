@@ -106,7 +106,7 @@ class _Row(NamedTuple):
     def _format_element(self, element: object) -> object:
         """Return an element as a number if JSON can hold it, and otherwise as text."""
         if isinstance(element, Ratio):  # A float that was computed from sizes, held as a fraction.
-            numerator, denominator = self._format_element(element.top), self._format_element(element.bottom)
+            numerator, denominator = self._format_element(element.numerator), self._format_element(element.denominator)
             return numerator if denominator == 1 else f"{_parenthesize(numerator)}/{_parenthesize(denominator)}"
         if isinstance(element, Dim):
             # Like a shape, the formula is simplified under the conditions that the model needs in order to run.
@@ -156,7 +156,7 @@ class _Row(NamedTuple):
 
 def _depends_on_tensor_values(element: object) -> bool:
     """Return whether an element's formula has a symbol that stands for an element of a tensor, rather than a size."""
-    formula = element.top if isinstance(element, Ratio) else element
+    formula = element.numerator if isinstance(element, Ratio) else element
     return isinstance(formula, Dim | Condition) and any(symbol.origin is Origin.VALUE for symbol in formula.variables)
 
 

@@ -122,8 +122,8 @@ class Mul(_Monotonic):
         size, factor = elements
         if isinstance(size, float):
             size, factor = factor, size
-        if isinstance(factor, float) and size.bottom == 1 and not size.rounded:
-            return float_format.scaled(size.top, factor)
+        if isinstance(factor, float) and size.denominator == 1 and not size.rounded:
+            return float_format.scaled(size.numerator, factor)
         return super()._propagate_floats(ctx, float_format, elements)
 
     def _propagate_ratios(self, ctx: Context, float_format: FloatFormat, a: Ratio, b: Ratio) -> Ratio | None:
@@ -193,10 +193,10 @@ class Div(_Division, _Monotonic):
 
     def _propagate_ratios(self, ctx: Context, float_format: FloatFormat, a: Ratio, b: Ratio) -> Ratio | None:
         # A ratio's denominator must be positive, so the sign of the divisor has to be known.
-        if ctx.decide(at_least(b.top, 1)):
-            return a.over(b)
-        if ctx.decide(at_least(-1, b.top)):
-            return a.negated().over(b.negated())
+        if ctx.decide(at_least(b.numerator, 1)):
+            return a.divided_by(b)
+        if ctx.decide(at_least(-1, b.numerator)):
+            return a.negated().divided_by(b.negated())
         return None
 
     def _result_range(self, facts: Facts, a: ValueRange, b: ValueRange) -> ValueRange | None:
@@ -359,8 +359,8 @@ class _Extremum(Variadic):
 
     def _propagate_ratios(self, ctx: Context, float_format: FloatFormat, *ratios: Ratio) -> Ratio | None:
         # Over a common denominator, it is enough to compare the numerators.
-        denominator = product({ratio.bottom for ratio in ratios})
-        numerators = [ratio.top * (denominator // ratio.bottom) for ratio in ratios]
+        denominator = product({ratio.denominator for ratio in ratios})
+        numerators = [ratio.numerator * (denominator // ratio.denominator) for ratio in ratios]
         is_rounded = any(ratio.rounded for ratio in ratios)
         return Ratio(self._propagate_dims(ctx, *numerators), denominator, is_rounded)
 

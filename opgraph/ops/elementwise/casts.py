@@ -243,7 +243,7 @@ def _cast_element(ctx: Context, element: object, source: ElementType, op: Cast) 
             return element._replace(is_nearest=False)
         if not to.is_integer:
             return None
-        element = truncated_quotient(ctx, element.top, element.bottom)
+        element = truncated_quotient(ctx, element.numerator, element.denominator)
     if element is None:
         return None
     if not isinstance(element, Dim):

@@ -37,7 +37,7 @@ class _Comparison(Binary):
         if a.rounded or b.rounded:  # The floats may compare otherwise than the fractions that they are near.
             return None
         # Denominators are positive, so cross-multiplying keeps the order.
-        return self._propagate_dims(ctx, a.top * b.bottom, b.top * a.bottom)
+        return self._propagate_dims(ctx, a.numerator * b.denominator, b.numerator * a.denominator)
 
 
 class Equal(_Comparison):

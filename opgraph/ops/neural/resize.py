@@ -281,7 +281,7 @@ def _scaled(ctx: Context, size: Dim, scale: object, is_batch: bool) -> Dim:
             return as_dim(int(np.float32(scale) * np.float32(size.value)))
         ratio = floats.scaled(size, scale)
     elif isinstance(scale, Ratio):
-        ctx.require(at_least(scale.top, 1), "a scale must be positive")
+        ctx.require(at_least(scale.numerator, 1), "a scale must be positive")
         ratio = Ratio(size).times(scale)
     if scale == 1:
         reason = "ONNX Runtime rounds a size to float32 even for a scale of 1"

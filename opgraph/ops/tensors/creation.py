@@ -162,9 +162,9 @@ def _as_whole_number(element: Dim | Ratio | float | None, dtype: ElementType) ->
     if not dtype.is_float:
         return as_dim(element) if isinstance(element, Dim | int) else None
     ratio = None if isinstance(element, Dim) else as_ratio(element)
-    if ratio is None or ratio.bottom != 1 or ratio.rounded:
+    if ratio is None or ratio.denominator != 1 or ratio.rounded:
         return None
-    return ratio.top
+    return ratio.numerator
 
 
 class EyeLike(Op):

@@ -104,7 +104,7 @@ class RewriteTrial:
                 if isinstance(element, Dim):
                     yield element
                 elif isinstance(element, Ratio):
-                    yield from (element.top, element.bottom)
+                    yield from (element.numerator, element.denominator)
 
 
 class _TrialInterpreter(Interpreter):
@@ -191,7 +191,7 @@ def _input_data(value: Value, rank: int, sizes: Mapping[Symbol, int], scale: flo
 def _evaluate_element(element: object, sizes: Mapping[Symbol, int]) -> object:
     """Return the number for an element that inference knows as a formula, a ratio of two, or already a number."""
     if isinstance(element, Ratio):
-        return np.divide(evaluate_dim(element.top, sizes), evaluate_dim(element.bottom, sizes))
+        return np.divide(evaluate_dim(element.numerator, sizes), evaluate_dim(element.denominator, sizes))
     return evaluate_dim(element, sizes) if isinstance(element, Dim) else element
 
 
