@@ -121,8 +121,8 @@ def _reads(axis: WindowAxis | Taps) -> Iterator[_Read]:
         return
     for tap in range(axis.counts.max()):
         # Bins differ in length, so the last taps serve only the longer ones.
-        outputs = slice(None) if tap < axis.counts.min() else np.flatnonzero(axis.counts > tap)
-        yield outputs, axis.starts[outputs] + tap
+        bins = slice(None) if tap < axis.counts.min() else np.flatnonzero(axis.counts > tap)
+        yield bins, axis.starts[bins] + tap
 
 
 def _window_sizes(taps: list[Taps]) -> Array:
