@@ -1,12 +1,13 @@
 """Describes how the axes of an op's outputs depend on those of its inputs, for `Op.axis_links`.
 
-A `Link` says that an output axis runs along an input axis, position by position or through a window (a `Reach`). From
-these links, batching learns where samples stay apart, and tiling and `receptive_field` learn what each output reads.
-A 3x3 convolution with pads of 1 on `[N, C, H, W]`, for example, has these links for its first input:
+A `Link` says that an output axis runs along an input axis: output position i reads only input position i, or only a
+window that moves with i (a `Reach`). From these links, batching learns where samples stay apart, and tiling and
+`receptive_field` learn what each output reads. A 3x3 convolution with pads of 1 on `[N, C, H, W]`, for example, has
+these links for its first input:
 
-    Link(0, 0, 0)                     each sample comes from the same sample
-    Link(0, 2, 2, Reach(1, -1, 1))    row i comes from rows i - 1 to i + 1
-    Link(0, 3, 3, Reach(1, -1, 1))    and likewise each column
+    Link(input=0, axis=0, output_axis=0)                            sample i comes from sample i
+    Link(input=0, axis=2, output_axis=2, reach=Reach(1, -1, 1))     row i comes from rows i - 1 to i + 1
+    Link(input=0, axis=3, output_axis=3, reach=Reach(1, -1, 1))     and likewise each column
 
 Its channel axis has no link, which says that every output reads all the channels.
 """
@@ -29,8 +30,10 @@ class Reach(NamedTuple):
         last: The offset of its last position.
         divisor: The factor by which the axis is stretched, as in upsampling.
         border: What stands for a position outside the input: `"constant"`, `"edge"` or `"reflect"`.
-        is_regular: Whether outputs that are `divisor` apart are computed alike.
-        dilation: Output `i` reads only those inputs `j` for which `i*stride + last - j*divisor` is a multiple of this.
+        is_regular: Whether the same weights and rounding apply all along the axis, so that shifting the input by
+            `stride` only shifts the output by `divisor`. That is not so for a Resize with `align_corners`.
+        dilation: The spacing of the positions that are read within the window, as in a dilated convolution. Output `i`
+            reads only those inputs `j` for which `i*stride + last - j*divisor` is a multiple of this.
 
     Example:
         >>> Reach(stride=2, first=-1, last=1).of(range(0, 3))
@@ -59,7 +62,7 @@ class Link(NamedTuple):
         axis: The axis of that input.
         output_axis: The axis of the outputs.
         reach: The window of positions that each output position reads. With None, each comes from the same position of
-            the input, and all are computed alike.
+            the input, by a function that does not depend on the position.
         broadcasts: Whether an input of size 1 on this axis serves every output position.
         output: The index of the one output that the link is for, or None if it is for all.
     """
@@ -83,15 +86,15 @@ def identity_links_except(x: TensorType, *axes: int, input: int = 0) -> list[Lin
     return identity_links(input, (axis for axis in range(x.rank) if axis not in excluded))
 
 
-def broadcast_links(inputs: Sequence[TensorType | None], rank: int, but_last: int = 0) -> list[Link]:
+def broadcast_links(inputs: Sequence[TensorType | None], rank: int, trailing_unlinked: int = 0) -> list[Link]:
     """Link the axes of all inputs to those of an output of this rank, lined up from the end as in broadcasting.
 
-    The last `but_last` axes of each input get no link, as with the two matrix axes of MatMul.
+    `trailing_unlinked` is how many axes at the end of each input get no link, such as 2 for the matrix axes of MatMul.
     """
     links = []
     for index, x in enumerate(inputs):
         if x is not None:
-            for axis in range(x.rank - but_last):
+            for axis in range(x.rank - trailing_unlinked):
                 links.append(Link(index, axis, axis + rank - x.rank, broadcasts=True))
     return links
 

@@ -70,4 +70,4 @@ def _bind_inputs(op: Op, inputs: Sequence[object], named: Mapping[str, object]) 
     except CallError as error:
         raise error.add_location(op.name) from None
     last_present = max((index for index, argument in arguments.items() if argument is not None), default=-1)
-    return [arguments.get(index) for index in range(max(last_present + 1, signature.required))]
+    return [arguments.get(index) for index in range(max(last_present + 1, signature.min_count))]

@@ -182,8 +182,8 @@ def check_dtypes(op: Op, dtypes: Sequence[ElementType | None], constants: Sequen
     first_in_group: dict[int, int] = {}  # For each leader, the first input of its group that has been checked.
     for index, (dtype, tensor) in enumerate(zip(dtypes, constants)):
         # An empty constant is a way to leave out an optional input, so its type does not matter.
-        is_placeholder = index > 0 and tensor is not None and tensor.size == 0
-        if dtype is None or dtype is ElementType.DYNAMIC or is_placeholder:
+        is_omitted = index > 0 and tensor is not None and tensor.size == 0
+        if dtype is None or dtype is ElementType.DYNAMIC or is_omitted:
             continue
         if index == 0 and dtype not in op.element_types:
             raise InputTypeError(f"{_input_label(op, 0)} must hold {_describe_dtypes(op.element_types)}, found {dtype}")

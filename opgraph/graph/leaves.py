@@ -20,7 +20,7 @@ _EXACT_FLOAT_LIMIT = 2**11  # Even float16 holds every integer below this.
 
 
 class Parameter(Op):
-    """An input. With a `default` it is an initializer that a caller may override."""
+    """An input of a graph. With a `default` it is an initializer that a caller may override."""
 
     type: ValueType
     default: Tensor | None = None
@@ -99,7 +99,7 @@ class Sizes(Op):
 
 
 class Identity(Op):
-    """Its input."""
+    """Returns its input unchanged."""
 
     takes_non_tensors = True
     is_view = True

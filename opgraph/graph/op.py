@@ -189,7 +189,7 @@ class Op(AttributeRecord, Traits, Calls):
     def check_arity(self, inputs: Sequence[object], outputs: int) -> None:
         """Raise `ArityError` unless a node may have these inputs, where None is one left out, and so many outputs."""
         signature = _declared_inputs(type(self))
-        min_count, max_count = signature.required, signature.max_count
+        min_count, max_count = signature.min_count, signature.max_count
         if not min_count <= len(inputs) <= max_count:
             raise _count_error("input", len(inputs), min_count, max_count)
         if not self.outputs[0] <= outputs <= self.outputs[1]:

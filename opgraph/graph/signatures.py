@@ -25,17 +25,17 @@ class InputSignature(NamedTuple):
 
     Attributes:
         names: The name of each input that has one.
-        required: How many of those, from the first on, must be given.
+        min_count: How many of those, from the first on, must be given.
         variadic: The name of the parameter that takes any number of further inputs, or None if there is none.
     """
 
     names: tuple[str, ...]
-    required: int
+    min_count: int
     variadic: str | None
 
     @classmethod
     def from_method(cls, method: Callable[..., object], skip: int) -> InputSignature:
-        """Read the inputs off a method's positional parameters, leaving out the first `skip` of them."""
+        """Read the inputs off a method's positional parameters, leaving out the first `skip`, such as `self`."""
         parameters = list(inspect.signature(method).parameters.values())
         named = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)][skip:]
         required = [p for p in named if p.default is p.empty]
@@ -76,7 +76,11 @@ def bind_arguments(
 
 
 def attribute_signature(op_class: type[AttributeRecord]) -> Signature:
-    """Return the signature to show for an op's constructor: its attributes, then their aliases."""
+    """Return the signature to show for an op's constructor: its attributes, then their aliases.
+
+    An alias is another keyword that sets attributes, such as ONNX's `pads` for `pads_begin` and `pads_end`. It is
+    optional but has no default of its own, which is shown as `...`.
+    """
     parameters = []
     for attribute in fields_by_name(op_class).values():
         default = Parameter.empty if attribute.required else attribute.default
@@ -91,7 +95,7 @@ def input_signature(inputs: InputSignature) -> Signature:
     """Return the signature to show for a call of an op: its inputs, then the keywords `name` and `outputs`."""
     parameters = []
     for index, name in enumerate(inputs.names):
-        default = Parameter.empty if index < inputs.required else None
+        default = Parameter.empty if index < inputs.min_count else None
         parameters.append(Parameter(name, Parameter.POSITIONAL_OR_KEYWORD, default=default))
     if inputs.variadic is not None:
         parameters.append(Parameter(inputs.variadic, Parameter.VAR_POSITIONAL))
@@ -114,7 +118,7 @@ def _annotation(attribute: Attribute) -> _Unquoted:
 
 
 class MethodWithSignature:
-    """A descriptor for a method that a base class defines once, but that shows another signature on each subclass.
+    """A descriptor for a method that a base class defines once, but whose signature differs for each subclass.
 
     Looked up on an instance, it is the plain method. Looked up on a subclass, as `help` does, it is a wrapper that
     carries that subclass's signature.

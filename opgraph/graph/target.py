@@ -32,7 +32,8 @@ class Target:
         """
         if dtype is not None and dtype not in op.element_types:
             return False
-        if op.domain:  # A custom op states its own domain and version.
+        if op.domain:  # A custom op states its own domain and version. A built-in op has no `domain`.
+            # ONNX has two names for the default domain. A custom op uses "ai.onnx", and `opsets` uses "".
             domain = "" if op.domain == STANDARD_DOMAIN else op.domain
             return self.opsets.get(domain, 0) >= op.version
         if (op, dtype) not in self._cache:

@@ -101,7 +101,7 @@ def is_data_input(op: ElementTraits, index: int) -> bool:
     if op.is_view and index == 0:
         return True
     for inputs in op.moved_inputs, op.data_inputs:
-        if inputs is not None and index in range(index + 1)[inputs]:
+        if inputs is not None and index in range(index + 1)[inputs]:  # This tests whether the slice covers the index.
             return True
     return False
 

@@ -220,7 +220,7 @@ class Window:
         return self.counts([dim(size) for size in sizes])
 
     def counts(self, sizes: Sequence[_Size]) -> list[_Size]:
-        """Do as `output_sizes`, but give plain integers for integers, and dims for dims."""
+        """Return the number of windows along each axis: plain integers for integers, and dims for dims."""
         if self.is_same:
             return [(size + (stride - 1)) // stride for size, stride in zip(sizes, self.strides)]
         if self.rounding_type is RoundingType.TRUNCATE:
@@ -281,7 +281,7 @@ class Window:
         return [extent - padding for extent, padding in zip(self.extents, self._total_padding())]
 
     def fit_in_onnx(self, ctx: Context, sizes: Sequence[Dim]) -> list[Dim]:
-        """Do as `fit`, for one of ONNX's poolings. In a rewrite, the sizes are right wherever ONNX Runtime runs it.
+        """Return the output sizes of one of ONNX's poolings, as `fit` does, but allow for ONNX Runtime's behavior.
 
         That runtime does not check that the window fits, and it rounds up in float32. So when types are inferred for
         a rewrite of the model, the rule may not conclude that the input is long enough, and it can use the spec's

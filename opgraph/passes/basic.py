@@ -18,7 +18,7 @@ class InferShapes(Pass):
 
 
 class RemoveDeadNodes(Pass):
-    """Removes the nodes and constants that no output needs, and the outer values that subgraphs capture in vain."""
+    """Removes the nodes and constants that no output needs, and the captures that subgraphs never use."""
 
     def run(self, graph: Graph) -> bool:
         changed = False

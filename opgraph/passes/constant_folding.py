@@ -6,6 +6,10 @@ for the `Shape` of a tensor with static dims. Otherwise, if all the node's opera
 Running kernels is bounded in time and memory, because a model may come from anywhere. A large result of weights that
 are still in their file is *deferred*: it becomes a lazy tensor, which is computed when it is saved or read.
 
+A node's *operands* are its inputs and the outer values that its subgraphs capture. Two kinds of node are never folded:
+*disputed* ones, on whose result the runtimes and the spec disagree, and *pinned* ones, which ONNX Runtime needs to stay
+as they are (see `pinning`).
+
 A newly visible constant can make `onnx`'s checker refuse a node that it accepted before. So this pass also applies the
 repairs in `checker_fixes` to the nodes that it cannot fold.
 """
@@ -40,7 +44,7 @@ _MAX_ATTRIBUTE = 1 << 16  # A greater attribute, such as a window's size, may be
 _MAX_COPIED_BYTES = 1024  # An outer constant up to this size is copied into the subgraphs that capture it.
 _MIN_DEFERRED_BYTES = 1 << 20  # A smaller result is computed at once.
 _MAX_DEFERRAL_DEPTH = 6  # This many deferred results may be stacked on each other.
-_MAX_SETTING_LENGTH = 8  # A longer vector is taken for weights.
+_MAX_NON_WEIGHT_LENGTH = 8  # A vector up to this long, such as a Resize's scales, does not count as weights.
 _COMPRESSED_TYPES = frozenset(dtype for dtype in FLOATS | INTEGERS if dtype.bits <= 16)
 
 # A subgraph sees each outer value through a placeholder. This maps those that stand for constants to their tensors.
@@ -78,11 +82,13 @@ class FoldConstants(ScopedPass):
 
         # Kernels are run forward, so that each result can feed the next node.
         for node in nodes:
-            if node.graph is None:
+            if node.graph is None:  # An earlier fold has removed it.
                 continue
             may_fold = _has_constant_operands(node, captured) or _all_elements_known(scope.types.result_for(node).types)
             if may_fold or may_need_checker_fix(node):
                 self._fold_or_fix(scope, node, captured)
+
+        # This last checker fix concerns constants that are outputs of the graph and also inputs of nodes.
         copy_outputs_declared_without_length(scope)
 
     def _fold_or_fix(self, scope: Scope, node: Node, captured: _CapturedConstants) -> None:
@@ -99,7 +105,7 @@ class FoldConstants(ScopedPass):
             apply_checker_fixes(scope, node)
 
     def _folded_outputs(self, scope: Scope, node: Node, captured: _CapturedConstants) -> list[Value] | None:
-        """Return a constant for each of the node's outputs, or None if the node cannot be folded."""
+        """Return a constant, or a placeholder for one, for each output. Return None if the node cannot be folded."""
         output_types = [output for output in scope.types.result_for(node).types if isinstance(output, TensorType)]
         if len(output_types) < len(node.outputs):  # There are no constant sequences or optionals.
             return None
@@ -110,8 +116,8 @@ class FoldConstants(ScopedPass):
         if not _has_constant_operands(node, captured):
             return None
         if node.op.is_a(ops.Identity) and can_merge(node.outputs[0], node.inputs[0]):
-            return [node.inputs[0]]
-        inputs = [None if value is None else value.tensor or captured[value] for value in node.operands]
+            return [node.inputs[0]]  # Reusing the input spares the model a second copy of its data.
+        inputs = [None if value is None else captured.get(value, value.tensor) for value in node.operands]
         tensors = self._compute(scope, node, inputs, output_types)
         return None if tensors is None else [constant(tensor) for tensor in tensors]
 
@@ -136,12 +142,12 @@ class FoldConstants(ScopedPass):
             return None
 
         try:
-            with folding():
+            with folding():  # In this block, a kernel raises `EvaluationError` if its op's `can_fold` refuses.
                 tensors = [Tensor.sharing(array) for array in _KernelCall.for_node(node, inputs).run()]
         except KernelError:  # The kernel itself is at fault, and not the model.
             raise
         except EvaluationError:
-            return None  # The node may lie in a branch that is never taken.
+            return None  # The model need not be wrong, as the node may lie in a branch that is never taken.
         if any(output.static_shape not in (None, tensor.shape) for output, tensor in zip(output_types, tensors)):
             return None  # numpy has broadcast inputs that a runtime may refuse.
         growth = sum(tensor.nbytes for tensor in tensors) - freed_bytes
@@ -193,9 +199,9 @@ def _decompresses_weights(node: Node) -> bool:
         return False
     if stored.static_shape is None:
         return False
-    # A single number or a short list is a setting, such as an epsilon or a Resize's scales, which rules need to see.
-    max_setting_size = _MAX_SETTING_LENGTH if stored.rank <= 1 else 1
-    return math.prod(stored.static_shape) > max_setting_size
+    # A single number or a short list, such as an epsilon or a Resize's scales, is folded so that rules can read it.
+    max_non_weight_size = _MAX_NON_WEIGHT_LENGTH if stored.rank <= 1 else 1
+    return math.prod(stored.static_shape) > max_non_weight_size
 
 
 # What folding costs.

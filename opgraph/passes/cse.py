@@ -42,11 +42,11 @@ class MergeDuplicates(ScopedPass):
                 continue
 
             inputs = tuple(sorted(node.inputs, key=id)) if op.is_commutative else node.inputs
-            twin = first_nodes.setdefault((op, len(node.outputs), inputs), node)
-            if twin is not node and twin.graph is not None and all(map(can_merge, node.outputs, twin.outputs)):
-                # An output that the twin leaves unused may be one that its file does not ask it to compute.
-                if all(new.is_used or not old.is_used for old, new in zip(node.outputs, twin.outputs)):
-                    substitute(node.outputs, twin.outputs)
+            earlier = first_nodes.setdefault((op, len(node.outputs), inputs), node)
+            if earlier is not node and earlier.graph is not None and all(map(can_merge, node.outputs, earlier.outputs)):
+                # An output that the earlier node leaves unused may be one that its file does not ask it to compute.
+                if all(new.is_used or not old.is_used for old, new in zip(node.outputs, earlier.outputs)):
+                    substitute(node.outputs, earlier.outputs)
                     scope.changed = True
             elif len(node.outputs) == 1 and node.outputs[0].tensor_type.is_exact:
                 # An exact type lists every element, as a number or a formula, so equal types mean equal tensors.

@@ -25,7 +25,7 @@ from opgraph.types import TensorType
 class InlineFunctions(ScopedPass):
     """Replaces each call of a local function by the function's body.
 
-    One run opens one level of calls. A call is left alone if it has no used output, or is given graphs as attributes.
+    One run inlines one level of calls. A call is left alone if it has no used output, or is given graphs as attributes.
 
     Args:
         only_foldable: Inline only the calls in whose body constant folding may find something to do.
@@ -82,7 +82,7 @@ def with_functions_inlined(graph: Graph) -> Graph:
     if not graph.functions and not _local_calls(graph):
         return graph
     graph = graph.clone()
-    for _ in range(MAX_NESTING + 1):  # Each round opens one level of calls.
+    for _ in range(MAX_NESTING + 1):  # Each round inlines one level of calls.
         for call in _local_calls(graph):
             if call.graph is None:  # An earlier replacement has left it unused, and removed it.
                 continue

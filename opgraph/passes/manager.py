@@ -28,7 +28,10 @@ class Pass:
 
     @property
     def name(self) -> str:
-        """The name in reports and in `skip`. By default it follows the class: `FoldConstants` is `fold-constants`."""
+        """The name in reports and in the `skip` argument of `simplify` and `fold_constants`.
+
+        By default it follows the class: `FoldConstants` is `fold-constants`.
+        """
         return re.sub(r"(?<=.)(?=[A-Z])", "-", type(self).__name__).lower()
 
     def run(self, graph: Graph) -> bool:
@@ -163,5 +166,5 @@ class PassManager:
             runs += latest_round
             if not self.fixed_point or not any(run.changed for run in latest_round):
                 return PassReport(tuple(runs))
-        busy = dict.fromkeys(run.name for run in latest_round if run.changed)
-        raise LimitError(f"no fixed point after {self.max_rounds} rounds; still changing the graph: {', '.join(busy)}")
+        culprits = ", ".join(dict.fromkeys(run.name for run in latest_round if run.changed))
+        raise LimitError(f"no fixed point after {self.max_rounds} rounds; still changing the graph: {culprits}")

@@ -215,19 +215,19 @@ class TerminationMetric(NamedTuple):
         nodes: The nodes that have operands, which leaves out constants.
         run_time_operands: The uses of run-time values as operands.
         depth: The sum, over those uses, of the longest path to the value from an input.
-        rest: All nodes, constants included, plus all operands, captures included.
+        total_size: All nodes, constants included, plus all operands, captures included.
     """
 
     run_time_nodes: int
     nodes: int
     run_time_operands: int
     depth: int
-    rest: int
+    total_size: int
 
 
 def _termination_metric(graph: Graph) -> TerminationMetric:
     """Measure the graph and its subgraphs."""
-    run_time_nodes = nodes = run_time_operands = depth = rest = 0
+    run_time_nodes = nodes = run_time_operands = depth = total_size = 0
     depths: dict[Value | None, int] = {}  # Only run-time values have an entry.
     for current in graph.walk():
         depths.update(dict.fromkeys(current.inputs, 1))
@@ -235,7 +235,7 @@ def _termination_metric(graph: Graph) -> TerminationMetric:
             if captured in depths:
                 depths[placeholder] = depths[captured] + 1
         for node in current.nodes:
-            rest += 1 + len(node.operands)
+            total_size += 1 + len(node.operands)
             if node.operands:
                 nodes += 1
             operand_depths = [depths[value] for value in node.operands if value in depths]
@@ -244,4 +244,4 @@ def _termination_metric(graph: Graph) -> TerminationMetric:
                 run_time_nodes += 1
                 run_time_operands += len(operand_depths)
                 depth += sum(operand_depths)
-    return TerminationMetric(run_time_nodes, nodes, run_time_operands, depth, rest)
+    return TerminationMetric(run_time_nodes, nodes, run_time_operands, depth, total_size)

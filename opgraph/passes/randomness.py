@@ -3,6 +3,9 @@
 The two questions here are not each other's opposites. `is_deterministic` is quick and cautious, for code that wants to
 fold or merge a node. `is_random` searches everything that the node runs, for code that must know whether two runs of
 a model can be compared. For an unknown op, both return False.
+
+Both build on what an op says of itself. Its flag `deterministic` is False if it may draw random numbers, or is unknown.
+Its method `is_deterministic_for` also checks the decomposition that an op may be defined by, for given input types.
 """
 
 from collections.abc import Sequence
@@ -75,7 +78,8 @@ def _bodies(
     """
     op = node.op
     subgraphs = [(graph, None if types is None else types.body(node, graph)) for graph in node.subgraphs]
-    if not isinstance(op, Call) and (not op.deterministic or op.is_deterministic_for(operand_types)):
+    needs_body = isinstance(op, Call) or (op.deterministic and not op.is_deterministic_for(operand_types))
+    if not needs_body:
         return subgraphs
 
     if types is None and node.graph is not None:

@@ -30,7 +30,8 @@ class Scope:
         target: The ops and opsets that the model may use.
         facts: The conditions on sizes that hold whenever this graph runs.
         pinned: The nodes that may not be folded, merged or removed.
-        hiding_sizes: Those of the pinned nodes whose subgraphs must stay as they are too.
+        hiding_sizes: The nodes that are pinned because they keep `onnx`'s inference from seeing sizes that it would
+            wrongly reject. Their subgraphs must stay as they are too.
         changed: Whether the pass has edited the graph. The editing methods below set it; a pass that edits the graph in
             another way must set it itself.
     """

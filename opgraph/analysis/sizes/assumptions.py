@@ -50,17 +50,21 @@ def tightest_assumptions(recorded: Iterable[RecordedAssumption]) -> tuple[Assump
 
 def _limit_of(condition: Condition) -> int:
     """Return the constant of a comparison. `H <= 100` is stored as `100 - H >= 0`, so for it that is the limit."""
-    return condition.dim.terms.get((), 0)
+    return condition.dim.terms.get((), 0)  # The constant term is the one with no factors.
 
 
 def follows_from(condition: Condition, assumed: AssumedSizes) -> bool:
-    """Return True if a limit is provably met by all sizes within the general bounds of `assumed`."""
+    """Return True if a condition provably holds at all sizes up to those that `assumed` allows."""
     if condition.kind is ConditionKind.ALL:
         return all(follows_from(part, assumed) for part in condition.parts)
     if condition.kind is ConditionKind.ANY:
         return any(follows_from(part, assumed) for part in condition.parts)
+    if condition.kind is not ConditionKind.GE:
+        return False
+    # The condition is `variable_part + limit >= 0`, such as `-H + 100 >= 0`.
     limit = _limit_of(condition)
-    return condition.kind is ConditionKind.GE and stays_within(condition.dim - limit, -limit, INF, assumed)
+    variable_part = condition.dim - limit
+    return stays_within(variable_part, low=-limit, high=INF, assumed=assumed)
 
 
 def symbolic_shapes(inference: Inference) -> dict[tuple[Dim, ...], Node]:
@@ -97,5 +101,6 @@ def oversized_tensors(shapes: Mapping[tuple[Dim, ...], Node], sizes: Mapping[str
             count = product(dims)
         else:
             continue
-        exceeded.append(RecordedAssumption(at_least(MAX_INT64, count), node, "no tensor has more elements", node))
+        fits_int64 = at_least(MAX_INT64, count)
+        exceeded.append(RecordedAssumption(fits_int64, node, reason="no tensor has more elements", outer_node=node))
     return exceeded

@@ -39,7 +39,7 @@ class DefaultSizes:
             first_dims = [input_type.dims[0] for input_type in inputs if input_type.rank > 1]
             self._batch_symbols = {name for dim in first_dims for name in dim.symbols}
         self._usual_lengths = dict.fromkeys(symbols, _TOKENS)
-        for input_type in reversed(inputs):  # In this order, the first input that has a symbol gets the last word.
+        for input_type in reversed(inputs):  # In this order, the first input that has a symbol overrides the others.
             free_dims = [dim for dim in input_type.dims if dim.symbols - self._batch_symbols]
             for dim in free_dims:
                 self._usual_lengths.update(dict.fromkeys(dim.symbols, _usual_length(input_type, len(free_dims))))

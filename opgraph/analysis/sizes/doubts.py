@@ -1,8 +1,12 @@
 """Examines the ways in which a model may fail that depend on tensor values rather than on sizes.
 
 A shape rule that cannot prove that, say, Gather's indices are in range records a `Doubt`: the type of the input in
-question, which is its `subject`, and the range that the elements must lie in. Inference goes no further, so that it
-stays cheap. This module works out what is known about the elements, and each doubt ends up in one of four ways:
+question, which is its `subject`, and the range from `low` to `high` that the elements must lie in. If the doubt has a
+`column`, only the elements at that index of the last axis matter, as for one coordinate in GatherND's indices. If its
+flag `divisor` is set, the elements must instead be other than 0.
+
+Inference goes no further, so that it stays cheap. This module works out what is known about the elements, and each
+doubt ends up in one of four ways:
 
 - It is dismissed, because the elements are always in range.
 - It becomes a requirement on the sizes, such as `T <= 512` for positions that index a table of 512 rows.
@@ -63,7 +67,7 @@ class DeferredCheck(NamedTuple):
             return f"{self.node} may fail for some data unless {self.sufficient}: {self.doubt.reason}"
         return f"{self.node} is checked only at given sizes: {self.doubt.reason}"
 
-    def passes(self, evaluation: Evaluation) -> bool | None:
+    def verdict_at(self, evaluation: Evaluation) -> bool | None:
         """Return True if the node is safe at the given sizes, False if the model is certain to fail, or else None."""
         doubt = self.doubt
         if self.sufficient.evaluate(evaluation.sizes):
@@ -81,8 +85,10 @@ class DeferredCheck(NamedTuple):
             elements = elements[..., doubt.column]
         if not elements.size:
             return True
-        is_in_range = elements.all() if doubt.divisor else low <= int(elements.min()) and int(elements.max()) <= high
-        if is_in_range:
+        if doubt.divisor:
+            if elements.all():  # No element is 0.
+                return True
+        elif low <= int(elements.min()) and int(elements.max()) <= high:
             return True
         return False if self.frame.always_runs and doubt.strength is Strength.ALWAYS else None
 
@@ -93,7 +99,7 @@ class DoubtAnalysis:
     Attributes:
         requirements: The conditions on sizes that doubts have turned into, each with its node.
         checks: The doubts that can be looked at again when sizes are given.
-        unknowns: A sentence for each reason why the model may fail that nothing can be made of. Besides doubts, these
+        unknowns: A sentence for each reason why the model may fail that cannot be checked at all. Besides doubts, these
             are unknown ops, and sizes that do not follow from the inputs' sizes.
         assumptions: For each graph's inference, the limits on sizes that examining its doubts has relied on.
     """
@@ -121,13 +127,14 @@ class DoubtAnalysis:
         nested_frames: list[Frame] = []
         has_doubted_inputs = False
         for node in inference.graph.nodes:
-            is_simple = node.op.is_registered and not node.subgraphs and not inference.result_for(node).bodies
-            if is_simple and not node.operands and not infers_by_decomposition(type(node.op)):
+            # An op is registered if its own class defines it, and not the model file or the `onnx` package.
+            is_self_contained = node.op.is_registered and not node.subgraphs and not inference.result_for(node).bodies
+            if is_self_contained and not node.operands and not infers_by_decomposition(type(node.op)):
                 continue  # The node has no inputs and runs no graph, as with a constant.
             for doubt in inference.result_for(node).doubts:
                 self._examine(frame, node, doubt)
                 has_doubted_inputs |= doubt.subject is not None
-            if not is_simple:
+            if not is_self_contained:
                 nested_frames += _nested_frames(frame, node)
                 if not node.op.is_registered and inference.callee(node) is None:
                     self.unknowns.append(f"the op {node.op.name} is not checked")
@@ -155,6 +162,7 @@ class DoubtAnalysis:
         facts = frame.inference.result_for(node).facts
         is_empty = FALSE if doubt.subject.known_dims is None else equal(doubt.subject.size, 0)
         if doubt.column is not None:
+            # More may be known of the tensor upstream that the column was taken from, as by a Concat.
             value, column = column_source(frame.inference, value, doubt.column)
             doubt = doubt._replace(column=column)
 
@@ -174,13 +182,14 @@ class DoubtAnalysis:
         # Breaking the condition is sure to fail only if some element reaches each end of the range, and the node runs.
         strength = doubt.strength if exact_range is not None and frame.always_runs else Strength.MAYBE
         if exact_range is None and frame.is_computable(value):
+            # Computing the elements at given sizes is more precise than their bounds.
             self.checks.append(DeferredCheck(frame, node, value, doubt, condition))
         elif strength is not Strength.ALWAYS and facts.decide(in_range) is False:
             return False  # The requirement would reject every size, though the model may well run.
         elif exact_range is not None or is_from_caller or _usually_reaches_its_bounds(frame, value, doubt):
             self.requirements.append((node, Requirement(condition, doubt.reason, strength)))
         else:
-            # The condition is sufficient, but is no rule, since the elements may never reach their bounds.
+            # The condition is sufficient but not necessary, since the elements may never reach their bounds.
             self.checks.append(DeferredCheck(frame, node, value, doubt, condition))
         return True
 
@@ -188,7 +197,8 @@ class DoubtAnalysis:
 def _usually_reaches_its_bounds(frame: Frame, value: Value, doubt: Doubt) -> bool:
     """Return whether ordinary data takes some indices to their bounds, so that those are worth stating as a rule.
 
-    That holds for a max pooling's indices, and for positions in a fixed table that are counted along a mask.
+    That holds for a max pooling's indices, and for indices into a table of fixed size that come from adding up
+    integers, as when position ids are the CumSum of an attention mask.
     """
     return bool(value.made_by(MaxPool)) or (doubt.high.is_static and frame.is_counted(value))
 
@@ -199,6 +209,7 @@ def _range_is_safe(elements: ValueRange | None, doubt: Doubt) -> Condition:
         return FALSE
     if doubt.divisor:
         return at_least(elements.low, 1) | at_least(-1, elements.high)
+    # The ends of the range are formulas, and `lower` and `upper` bound a formula over all sizes.
     if elements.high.lower > _MAX_INDEX_BOUND or elements.low.upper < -_MAX_INDEX_BOUND:
         return FALSE
     return at_least(elements.low, doubt.low) & at_least(doubt.high, elements.high)
@@ -219,7 +230,9 @@ def _nested_frames(frame: Frame, node: Node) -> Iterator[Frame]:
 
 
 def _describe_untracked_sizes(inference: Inference, is_main_graph: bool) -> Iterator[str]:
-    """Yield a sentence for each node that introduces a size, or the first rank, that the input sizes do not determine.
+    """Yield a sentence for each node that introduces a size which the input sizes do not determine.
+
+    The first node whose output has an unknown rank gets one too.
 
     In a nested graph, a size that depends on data is not reported: whatever is required of it is passed on to the node
     that runs the graph. Neither is a size that the nested graph receives from outside.

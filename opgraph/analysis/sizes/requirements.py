@@ -1,6 +1,6 @@
 """Gathers from shape inference all that a model needs of its input sizes, and all that cannot be checked.
 
-Inference runs without the types that the model's file declares (its hints), since no verdict may rest on those. It may
+Inference runs without the types that the model's file declares (its hints), since they may be wrong. It may
 run in several rounds: each later round assumes what the earlier ones require, and so can resolve more shapes.
 """
 
@@ -29,7 +29,8 @@ def with_named_inputs(graph: Graph) -> Graph:
     """Return the graph if no input tensor has an anonymous dim, and otherwise a copy in which such dims have names."""
     declared_types = [parameter_op(value).type for value in graph.inputs]
     tensor_types = [value_type for value_type in declared_types if isinstance(value_type, TensorType)]
-    if all(dim.is_known for tensor_type in tensor_types for dim in dims_in(tensor_type)):
+    all_dims_are_named = all(dim.is_known for tensor_type in tensor_types for dim in dims_in(tensor_type))
+    if all_dims_are_named:
         return graph
     graph = graph.clone()
     name_anonymous_dims(graph)
@@ -44,13 +45,14 @@ def data_dependent_symbols(inference: Inference) -> tuple[str, ...]:
             dims.update(dims_in(value_type))
         for node in nested.graph.nodes:
             if node.subgraphs:
-                dims.update(runs.times for runs in nested.runs(node).values())
+                trip_counts = [runs.times for runs in nested.runs(node).values()]  # Each subgraph has one.
+                dims.update(trip_counts)
     return tuple(sorted({symbol.name for dim in dims for symbol in dim.variables if depends_on_data(symbol)}))
 
 
 def inference_rounds(graph: Graph) -> Sequence[Inference]:
     """Return each round of inference, without hints. A subgraph has only one."""
-    first = graph.infer(hints=False)
+    first = graph.infer(hints=False)  # This also raises the model's first error, if it has one.
     return refinement_of(graph, hints=False).rounds if graph.parent is None else [first]
 
 
@@ -66,13 +68,13 @@ class ModelRequirements:
         data_symbols: The names of the sizes that depend on the data.
         input_types: The tensor types of the inputs that a caller must supply.
         constraints: The bounds that the inputs declare, and then each distinct condition that a node needs.
-        weak_constraints: Those of the constraints that the model may survive breaking, such as where a runtime is more
+        weak_constraints: The constraints whose violation need not make the model fail, such as where a runtime is more
             lenient than the spec.
         first_round_conditions: The nodes and conditions that the first round recorded. Each of these relies only on
             the nodes upstream of its own.
         node_input_types: The types of the inputs of each constrained node of the main graph.
-        assumptions: The limits on sizes past which the shape formulas do not hold.
-        limits: The general limits on sizes that inference was willing to assume.
+        assumptions: The limits on sizes past which some node's formulas do not hold, such as `H <= 2**24`.
+        size_limits: How large inference expected any size to be. It relied on this in deciding what to assume.
         shapes: Each symbolic shape in the model, with the first node that produces it.
         checks: The index and divisor checks that can only be made at given sizes.
         unknowns: A sentence for each reason why the model may fail that cannot be checked at all.
@@ -112,7 +114,7 @@ class ModelRequirements:
         self.assumptions: list[RecordedAssumption] = []
         for inference in rounds:
             self.assumptions += gather_assumptions(inference, doubts.assumptions)
-        self.limits = last.limits
+        self.size_limits = last.limits
         self.shapes = symbolic_shapes(last)
         self.checks = doubts.checks
         uncheckable = [limit for limit in self.assumptions if not depends_only_on_inputs(limit.condition)]

@@ -64,7 +64,7 @@ class ValidSizes:
         self.branches: tuple[BranchRules, ...] = ()
         if any(data_dependent_branches(rounds[-1])):
             symbols = list(self._symbols.values())
-            self.branches = tuple(branch_rules(rounds[-1], symbols, self._checkable, self.assumes_nonempty))
+            self.branches = tuple(branch_rules(rounds[-1], symbols, self._input_constraints, self.assumes_nonempty))
 
     # The rules.
 
@@ -108,7 +108,7 @@ class ValidSizes:
         return tuple(doubtful)
 
     @cached_property
-    def _checkable(self) -> list[Constraint]:
+    def _input_constraints(self) -> list[Constraint]:
         """The constraints that involve only the inputs' symbols."""
         input_symbols = set(self._symbols.values())
         return [constraint for constraint in self.constraints if constraint.condition.variables <= input_symbols]
@@ -116,7 +116,7 @@ class ValidSizes:
     @cached_property
     def _exact(self) -> SolvedConstraints:
         """The solution over all sizes, including 0."""
-        return SolvedConstraints(self._symbols.values(), self._checkable)
+        return SolvedConstraints(self._symbols.values(), self._input_constraints)
 
     @cached_property
     def _reported(self) -> SolvedConstraints:
@@ -126,7 +126,7 @@ class ValidSizes:
         out if that changes the conditions that tie symbols together.
         """
         if self._exact.remaining:
-            nonempty = SolvedConstraints(self._symbols.values(), self._checkable, nonempty=True)
+            nonempty = SolvedConstraints(self._symbols.values(), self._input_constraints, nonempty=True)
             if not nonempty.is_empty and nonempty.remaining_conditions != self._exact.remaining_conditions:
                 return nonempty
         return self._exact
@@ -258,7 +258,7 @@ class ValidSizes:
     def _has_no_completion(self, given: dict[str, int]) -> bool:
         """Return True if it is proved that the model fails at the given sizes, whatever the other symbols are."""
         constraints = []
-        for constraint in self._checkable:
+        for constraint in self._input_constraints:
             if constraint not in self._model.weak_constraints:
                 values = values_by_symbol(constraint.condition.variables, given)
                 condition = substitute(constraint.condition, {symbol: as_dim(size) for symbol, size in values.items()})
@@ -269,7 +269,7 @@ class ValidSizes:
         """Yield each check that needs concrete sizes, with its verdict at these."""
         evaluation = Evaluation(sizes)
         for check in self._model.checks:
-            yield check, check.passes(evaluation)
+            yield check, check.verdict_at(evaluation)
 
     def _is_refuted(self, sizes: Mapping[str, int]) -> bool:
         """Return whether sizes that meet the rules fail a check, or are too large for the rules to apply."""
@@ -363,17 +363,17 @@ class ValidSizes:
         # A symbol that can have only one size says as much about an input as that number does, such as 3 channels.
         fixed = self.fixed
         inputs = [map_dims(input_type, lambda dim: dim.substitute(fixed)) for input_type in self._model.input_types]
-        return DefaultSizes(inputs, self.symbols, [constraint.condition for constraint in self._checkable])
+        return DefaultSizes(inputs, self.symbols, [constraint.condition for constraint in self._input_constraints])
 
     @cached_property
     def _search(self) -> NearestSearch:
         """A search among all the sizes that the rules allow."""
-        return self._make_search(self._reported, self._checkable, plain=False)
+        return self._make_search(self._reported, self._input_constraints, plain=False)
 
     @cached_property
     def _plain_search(self) -> NearestSearch:
         """A search among the sizes that the plain rules allow."""
-        return self._make_search(self._reported, self._checkable, plain=True)
+        return self._make_search(self._reported, self._input_constraints, plain=True)
 
     @cached_property
     def _safe_search(self) -> NearestSearch | None:
@@ -389,7 +389,7 @@ class ValidSizes:
         ]
         if not safeguards:
             return None
-        constraints = [*self._checkable, *safeguards]
+        constraints = [*self._input_constraints, *safeguards]
         solved = SolvedConstraints(self._symbols.values(), constraints, nonempty=True)
         return None if solved.is_empty else self._make_search(solved, constraints, plain=True)
 
@@ -467,7 +467,7 @@ def assumptions_beyond_rewrites(valid: ValidSizes) -> list[Constraint]:
     for input_type in valid._model.input_types:
         if len(input_type.known_dims or ()) > 2:
             batch_symbols |= input_type.dims[0].symbols
-    usual = rewrite_assumptions(valid._model.limits)
+    usual = rewrite_assumptions(valid._model.size_limits)
     granted = INT64_SIZES, usual._replace(sides=usual.sides | batch_symbols)
     return [
         assumption
@@ -484,9 +484,9 @@ def tolerated_sizes(graph: Graph, names: Iterable[str]) -> dict[str, Iterator[in
     graph = graph.clone()
     with rewrite_limits(graph):  # Under these, a pooling has the runtime's output sizes as well as the spec's.
         valid = ValidSizes(graph)
-    certain = [constraint for constraint in valid._checkable if constraint not in valid._model.weak_constraints]
+    certain = [constraint for constraint in valid._input_constraints if constraint not in valid._model.weak_constraints]
     lenient = SolvedConstraints(valid._symbols.values(), certain, nonempty=True)
-    strict = SolvedConstraints(valid._symbols.values(), valid._checkable, nonempty=True)
+    strict = SolvedConstraints(valid._symbols.values(), valid._input_constraints, nonempty=True)
     return {name: _allowed_only_leniently(lenient, strict, valid._symbols[name]) for name in names}
 
 

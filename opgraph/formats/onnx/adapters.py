@@ -5,8 +5,8 @@ Each class handles both reading and writing for its op, by overriding the hooks 
 - `moved_to_inputs` names the attributes of old opsets that are inputs of the op.
 - `implied_fields` gives the fields that the opset fixes, and that therefore have no attribute.
 - `adjust_read` and `adjust_written` convert the remaining attributes to fields, and back.
-- `why_illegal` rejects a node that could be written, but would then be invalid or compute something else. The legalizer
-  replaces such a node with other ops.
+- `why_illegal` rejects a node that could be written, but would then be invalid or compute something else. Before it
+  writes a graph, the exporter replaces such nodes with other ops.
 """
 
 import math
@@ -48,12 +48,12 @@ def _rank_of(value: Value) -> int | None:
     return value.tensor_type.shape.rank
 
 
-def _was_read_before(node: Node, opset: int) -> bool:
+def _source_opset_is_below(node: Node, opset: int) -> bool:
     """Return whether the node comes from a file whose opset is older than this one."""
     return isinstance(node.source, NodeSource) and node.source.opset < opset
 
 
-def _was_read_since(node: Node, opset: int) -> bool:
+def _source_opset_is_at_least(node: Node, opset: int) -> bool:
     """Return whether the node comes from a file that has this opset or a newer one."""
     return isinstance(node.source, NodeSource) and node.source.opset >= opset
 
@@ -97,10 +97,10 @@ class _SplitAdapter(Adapter):
         if not self._has_sizes(form) and "num_outputs" not in fields:  # This is how ONNX Runtime reads such a node.
             fields |= {"num_outputs": form.output_count, "even": True}
 
-    def adjust_written(self, op: Op, changed: Fields, spec: OpSpec, form: NodeForm) -> None:
-        changed.pop("even", None)  # Where the parts are equal, it makes no difference.
+    def adjust_written(self, op: Op, to_write: Fields, spec: OpSpec, form: NodeForm) -> None:
+        to_write.pop("even", None)  # Where the parts are equal, it makes no difference.
         if self._has_sizes(form):
-            changed.pop("num_outputs", None)
+            to_write.pop("num_outputs", None)
 
     @staticmethod
     def _has_sizes(form: NodeForm) -> bool:
@@ -143,7 +143,7 @@ class _RangeAdapter(Adapter):
         return None
 
 
-# Ops whose numbers were float32 attributes
+# Ops whose scalar inputs were float32 attributes
 
 
 class _FloatAttributesAdapter(Adapter):
@@ -154,15 +154,15 @@ class _FloatAttributesAdapter(Adapter):
 
     def why_illegal(self, op: Op, node: Node, opset: int) -> str | None:
         data, *other_inputs = node.inputs
-        numbers = []
+        scalars = []
         for value in other_inputs:
             if value is not None and value.dtype.is_float and value.tensor is not None:
-                numbers.append(value.tensor)
+                scalars.append(value.tensor)
         if opset >= 11:
-            is_mixed = data.dtype is not ElementType.DYNAMIC and any(x.dtype is not data.dtype for x in numbers)
+            is_mixed = data.dtype is not ElementType.DYNAMIC and any(x.dtype is not data.dtype for x in scalars)
             return "its numbers must have the data's element type" if is_mixed else None
         with np.errstate(over="ignore"):
-            is_exact = all(np.array_equal(x.read().astype(np.float32), x.read(), equal_nan=True) for x in numbers)
+            is_exact = all(np.array_equal(x.read().astype(np.float32), x.read(), equal_nan=True) for x in scalars)
         return None if is_exact else f"its numbers must be float32 at opset {opset}"
 
 
@@ -209,8 +209,8 @@ class _VariadicAdapter(Adapter):
     def adjust_read(self, fields: Fields, form: NodeForm) -> None:
         fields["broadcasts"] = form.opset >= 8
 
-    def adjust_written(self, op: Op, changed: Fields, spec: OpSpec, form: NodeForm) -> None:
-        changed.pop("broadcasts", None)  # The shapes of the inputs decide whether anything is broadcast.
+    def adjust_written(self, op: Op, to_write: Fields, spec: OpSpec, form: NodeForm) -> None:
+        to_write.pop("broadcasts", None)  # The shapes of the inputs decide whether anything is broadcast.
 
 
 @adapts(ops.Mod)
@@ -237,9 +237,9 @@ class _HammingWindowAdapter(Adapter):
         for name, default in op_spec("HammingWindow", form.opset).defaults.items():
             fields.setdefault(name, default)
 
-    def adjust_written(self, op: ops.HammingWindow, changed: Fields, spec: OpSpec, form: NodeForm) -> None:
+    def adjust_written(self, op: ops.HammingWindow, to_write: Fields, spec: OpSpec, form: NodeForm) -> None:
         if "alpha" in spec.defaults:
-            changed |= {"alpha": op.alpha, "beta": op.beta}
+            to_write |= {"alpha": op.alpha, "beta": op.beta}
 
 
 # Quantization
@@ -253,7 +253,7 @@ class _LinearQuantizationAdapter(Adapter):
     """
 
     def why_illegal(self, op: Op, node: Node, opset: int) -> str | None:
-        if opset >= 13 or _was_read_before(node, 13):
+        if opset >= 13 or _source_opset_is_below(node, 13):
             return None
         are_scalars = all(_rank_of(value) == 0 for value in node.inputs[1:] if value is not None)
         return None if are_scalars else f"its scale and zero point must be scalars at opset {opset}"
@@ -281,7 +281,7 @@ class _QuantizeLinearAdapter(_LinearQuantizationAdapter):
 
 
 @adapts(SoftmaxLike)
-class _AlongAxisAdapter(Adapter):
+class _SoftmaxLikeAdapter(Adapter):
     """Before opset 13, Softmax, LogSoftmax and Hardmax flatten their input at `axis`, whose default was 1."""
 
     def implied_fields(self, form: NodeForm) -> Fields:
@@ -291,8 +291,8 @@ class _AlongAxisAdapter(Adapter):
         if form.opset < 13:
             fields.setdefault("axis", 1)
 
-    def adjust_written(self, op: SoftmaxLike, changed: Fields, spec: OpSpec, form: NodeForm) -> None:
-        changed["axis"] = op.axis  # The default depends on the opset, so the axis is always written.
+    def adjust_written(self, op: SoftmaxLike, to_write: Fields, spec: OpSpec, form: NodeForm) -> None:
+        to_write["axis"] = op.axis  # The default depends on the opset, so the axis is always written.
 
 
 @adapts(ops.Dropout)
@@ -307,7 +307,7 @@ class _DropoutAdapter(Adapter):
     def must_match_implied(self, field: str, op: Op, form: NodeForm) -> bool:
         return False  # `why_illegal` decides, and explains it better.
 
-    def adjust_written(self, op: Op, changed: Fields, spec: OpSpec, form: NodeForm) -> None:
+    def adjust_written(self, op: Op, to_write: Fields, spec: OpSpec, form: NodeForm) -> None:
         if form.opset < 12 and form.input_count > 2:
             raise FormatError(f"it has no training mode at opset {form.opset}")
 
@@ -334,23 +334,23 @@ class _AttentionAdapter(Adapter):
         return False  # That depends on the mask's shape, so `why_illegal` decides.
 
     def why_illegal(self, op: ops.Attention, node: Node, opset: int) -> str | None:
-        is_downgraded = opset < 25 and _was_read_since(node, 25)
-        shows_masked_scores = op.qk_matmul_output_mode == 2 and len(node.outputs) > 3 and node.outputs[3].is_used
-        if shows_masked_scores and is_downgraded:
+        is_downgraded = opset < 25 and _source_opset_is_at_least(node, 25)
+        outputs_masked_scores = op.qk_matmul_output_mode == 2 and len(node.outputs) > 3 and node.outputs[3].is_used
+        if outputs_masked_scores and is_downgraded:
             return f"ONNX Runtime shows a masked score as the least float at opset {opset}, and not as -inf"
         queries, keys, mask, past_keys = node.inputs[0], node.inputs[1], node.input(3), node.input(4)
         if mask is None:
             return None
-        has_all_columns = _mask_axis_covers(node, mask, -1, [keys, past_keys])
-        if op.pad_mask != (opset >= 24) and not has_all_columns:
+        covers_all_keys = _mask_axis_covers(node, mask, -1, [keys, past_keys])
+        if op.pad_mask != (opset >= 24) and not covers_all_keys:
             return f"a mask that is shorter than the keys would mean something else at opset {opset}"
-        if is_downgraded and not (has_all_columns and _mask_axis_covers(node, mask, -2, [queries])):
+        if is_downgraded and not (covers_all_keys and _mask_axis_covers(node, mask, -2, [queries])):
             return f"ONNX Runtime neither pads a mask nor broadcasts its rows at opset {opset}"
         return None
 
 
 def _mask_axis_covers(node: Node, mask: Value, axis: int, sequences: Sequence[Value | None]) -> bool:
-    """Return whether an axis of an Attention's mask is proved to be as long as these queries or keys together."""
+    """Return whether an axis of an Attention's mask provably has the total sequence length of these tensors."""
     present = [sequence for sequence in sequences if sequence is not None]
     if any(_rank_of(value) in (None, 0, 1) for value in (mask, *present)):
         return False
@@ -387,8 +387,8 @@ class _GroupNormalizationAdapter(Adapter):
 
 @adapts(ops.MeanVarianceNormalization)
 class _MeanVarianceNormalizationAdapter(Adapter):
-    def adjust_written(self, op: ops.MeanVarianceNormalization, changed: Fields, spec: OpSpec, form: NodeForm) -> None:
-        changed["axes"] = op.axes  # `onnx` cannot expand the op's function body with the default.
+    def adjust_written(self, op: ops.MeanVarianceNormalization, to_write: Fields, spec: OpSpec, form: NodeForm) -> None:
+        to_write["axes"] = op.axes  # `onnx` cannot expand the op's function body with the default.
 
 
 # Convolutions and poolings
@@ -414,15 +414,15 @@ class _WindowedAdapter(Adapter):
                 raise InvalidAttributeError(f"auto_pad must be one of {', '.join(_AUTO_PADS)}, found {auto_pad!r}")
             fields["auto_pad"] = auto_pad
 
-    def adjust_written(self, op: Op, changed: Fields, spec: OpSpec, form: NodeForm) -> None:
-        begin, end = changed.pop("pads_begin", ()), changed.pop("pads_end", ())
-        if "auto_pad" in changed:
-            changed["auto_pad"] = PadType(changed["auto_pad"]).name
+    def adjust_written(self, op: Op, to_write: Fields, spec: OpSpec, form: NodeForm) -> None:
+        begin, end = to_write.pop("pads_begin", ()), to_write.pop("pads_end", ())
+        if "auto_pad" in to_write:
+            to_write["auto_pad"] = PadType(to_write["auto_pad"]).name
         elif begin or end:
             zeros = (0,) * len(begin or end)
-            changed["pads"] = (begin or zeros) + (end or zeros)
-        if set(changed.get("dilations", ())) == {1}:  # Old versions of the poolings lack this attribute.
-            del changed["dilations"]
+            to_write["pads"] = (begin or zeros) + (end or zeros)
+        if set(to_write.get("dilations", ())) == {1}:  # Old versions of the poolings lack this attribute.
+            del to_write["dilations"]
 
 
 @adapts(ops.Conv)
@@ -435,21 +435,21 @@ class _ConvAdapter(_WindowedAdapter):
 
 
 class _PoolAdapter(_WindowedAdapter):
-    """ONNX's poolings round their output size down or, with `ceil_mode`, up as PyTorch does. They have no other way."""
+    """ONNX's poolings have only two roundings of the output size: down or, with `ceil_mode`, up as PyTorch does."""
 
-    def adjust_written(self, op: Pool, changed: Fields, spec: OpSpec, form: NodeForm) -> None:  # type: ignore[override]
-        super().adjust_written(op, changed, spec, form)
-        if changed.pop("rounding_type", None) is not None:
+    def adjust_written(self, op: Pool, to_write: Fields, spec: OpSpec, form: NodeForm) -> None:  # type: ignore[override]
+        super().adjust_written(op, to_write, spec, form)
+        if to_write.pop("rounding_type", None) is not None:
             if op.rounding_type is not RoundingType.CEIL_TORCH or op.window.is_same:
                 raise unwritable_error("rounding_type", op.rounding_type.name.lower(), form.opset)
-            changed["ceil_mode"] = 1
+            to_write["ceil_mode"] = 1
 
     def why_illegal(self, op: Pool, node: Node, opset: int) -> str | None:
         window = op.window
         for pads in window.pads_begin, window.pads_end:
             if any(pad >= size for pad, size in zip(pads, op.kernel)):
                 return "ONNX Runtime refuses pads as large as the kernel"
-        if window.is_same:
+        if window.is_same:  # The padding is SAME_UPPER or SAME_LOWER.
             has_gaps = any(stride > size for stride, size in zip(window.strides, op.kernel))
             if max(window.dilations) > 1 or has_gaps:
                 return "ONNX Runtime has ideas of its own on SAME padding with dilations or gaps"
@@ -466,22 +466,22 @@ class _MaxPoolAdapter(_PoolAdapter):
 
 @adapts(ops.AvgPool)
 class _AvgPoolAdapter(_PoolAdapter):
-    def adjust_written(self, op: Pool, changed: Fields, spec: OpSpec, form: NodeForm) -> None:  # type: ignore[override]
-        super().adjust_written(op, changed, spec, form)
-        if "exclude_pad" in changed:
-            changed["count_include_pad"] = not changed.pop("exclude_pad")
+    def adjust_written(self, op: Pool, to_write: Fields, spec: OpSpec, form: NodeForm) -> None:  # type: ignore[override]
+        super().adjust_written(op, to_write, spec, form)
+        if "exclude_pad" in to_write:
+            to_write["count_include_pad"] = not to_write.pop("exclude_pad")
 
 
 @adapts(ops.LpPool)
 class _LpPoolAdapter(_PoolAdapter):
     """The op's exponent `p` is a float, but ONNX's is an integer."""
 
-    def adjust_written(self, op: ops.LpPool, changed: Fields, spec: OpSpec, form: NodeForm) -> None:  # type: ignore[override]
-        super().adjust_written(op, changed, spec, form)
+    def adjust_written(self, op: ops.LpPool, to_write: Fields, spec: OpSpec, form: NodeForm) -> None:  # type: ignore[override]
+        super().adjust_written(op, to_write, spec, form)
         if not (math.isfinite(op.p) and op.p.is_integer()):
             raise unwritable_error("p", op.p, form.opset)
-        if "p" in changed:
-            changed["p"] = int(op.p)
+        if "p" in to_write:
+            to_write["p"] = int(op.p)
 
 
 # Resampling
@@ -522,8 +522,8 @@ class _ResizeAdapter(Adapter):
     def adjust_read(self, fields: Fields, form: NodeForm) -> None:
         _rename_old_mode(fields)
 
-    def adjust_written(self, op: ops.Resize, changed: Fields, spec: OpSpec, form: NodeForm) -> None:
-        if changed.get("nearest_mode") == "simple":  # Only opset 10 rounds this way, and it has no attribute for it.
+    def adjust_written(self, op: ops.Resize, to_write: Fields, spec: OpSpec, form: NodeForm) -> None:
+        if to_write.get("nearest_mode") == "simple":  # Only opset 10 rounds this way, and it has no attribute for it.
             raise unwritable_error("nearest_mode", "simple", form.opset)
         if op.mode == "cubic" and form.opset < 11:
             raise unwritable_error("mode", op.mode, form.opset)
@@ -553,9 +553,9 @@ class _GridSampleAdapter(Adapter):
     def adjust_read(self, fields: Fields, form: NodeForm) -> None:
         _rename_old_mode(fields)
 
-    def adjust_written(self, op: ops.GridSample, changed: Fields, spec: OpSpec, form: NodeForm) -> None:
+    def adjust_written(self, op: ops.GridSample, to_write: Fields, spec: OpSpec, form: NodeForm) -> None:
         if form.opset < 20 and op.mode == "cubic":  # The linear mode is the default, so it is never written.
-            changed["mode"] = "bicubic"
+            to_write["mode"] = "bicubic"
 
     def why_illegal(self, op: Op, node: Node, opset: int) -> str | None:
         if opset < 20 and _rank_of(node.inputs[1]) not in (4, None):
@@ -580,9 +580,9 @@ class _BatchedScanAdapter(Adapter):
         if "directions" in fields:
             fields["scan_input_directions"] = fields.pop("directions")
 
-    def adjust_written(self, op: Op, changed: Fields, spec: OpSpec, form: NodeForm) -> None:
-        if "scan_input_directions" in changed:
-            changed["directions"] = changed.pop("scan_input_directions")
+    def adjust_written(self, op: Op, to_write: Fields, spec: OpSpec, form: NodeForm) -> None:
+        if "scan_input_directions" in to_write:
+            to_write["directions"] = to_write.pop("scan_input_directions")
 
 
 @adapts(ops.If)
@@ -590,7 +590,7 @@ class _IfAdapter(Adapter):
     """The two branches may give different shapes only since opset 11."""
 
     def why_illegal(self, op: ops.If, node: Node, opset: int) -> str | None:
-        if opset >= 11 or _was_read_before(node, 11):
+        if opset >= 11 or _source_opset_is_below(node, 11):
             return None
         for then_output, else_output in zip(op.then_branch.outputs, op.else_branch.outputs):
             if not _have_same_known_shape(then_output.tensor_type, else_output.tensor_type):

@@ -27,11 +27,11 @@ from opgraph.ops.pooling.sliding import Pool
 Fields = dict[str, Any]
 _AdapterClass = TypeVar("_AdapterClass", bound=type["Adapter"])
 
-# The names in `opgraph.ops` that are not ONNX's name for their class.
+# The names in `opgraph.ops` that are no current ONNX op type: ops that ONNX lacks, synonyms, and deprecated names.
 _NON_ONNX_NAMES = {"Parameter", "Opaque", "AdaptiveAvgPool", "AdaptiveMaxPool", "AvgPool", "Scatter", "Upsample"}
 # The ops that have a class of their own before some opset, with that opset and that class.
 _OLDER_CLASSES: dict[str, tuple[int, type[Op]]] = {"DFT": (20, FixedAxisDFT), "Scan": (9, BatchedScan)}
-# The fields that ONNX has another name for.
+# The fields whose attribute in ONNX has a different name.
 _ONNX_ATTRIBUTE_NAMES = {
     "kernel": "kernel_shape",
     "trans_a": "transA",
@@ -75,7 +75,7 @@ def boolean_attribute_names(op: Op) -> tuple[str, ...]:
 
 
 class NodeForm(NamedTuple):
-    """What the meaning of a node's attributes may depend on, besides its op type."""
+    """A node's opset and its numbers of inputs and outputs, on which the meaning of its attributes may depend."""
 
     opset: int
     input_count: int
@@ -102,7 +102,7 @@ class Adapter:
         """Return the ONNX op type to write the op as, or raise `FormatError` if it has none at this opset."""
         op_type = OP_TYPES.get(type(op))
         if op_type is None and op.has_decomposition:
-            # The user sees this only if the legalizer has tried the decomposition and failed.
+            # The user sees this only if converting the graph for this opset has tried the decomposition, and failed.
             raise FormatError(f"what it is made of cannot be written for these inputs at opset {opset}")
         if op_type is None:
             raise FormatError("it has no ONNX form; an op of your own needs a `domain` or `decompose`")
@@ -132,10 +132,11 @@ class Adapter:
             raise unwritable_error(too_new, getattr(op, too_new), form.opset)
 
         defaults = {field.name: field.default for field in op.declared_attributes()}
-        changed = {name: value for name, value in fields.items() if value != defaults[name]}
-        self.adjust_written(op, changed, spec, form)
-        attributes = {onnx_attribute_name(name): value for name, value in changed.items()}
-        if unknown_names := attributes.keys() - spec.defaults.keys():
+        to_write = {name: value for name, value in fields.items() if value != defaults[name]}
+        self.adjust_written(op, to_write, spec, form)
+        attributes = {onnx_attribute_name(name): value for name, value in to_write.items()}
+        unknown_names = attributes.keys() - spec.defaults.keys()  # `defaults` has a key for every attribute.
+        if unknown_names:
             name = min(unknown_names)
             raise unwritable_error(name, attributes[name], form.opset)
         return attributes
@@ -170,10 +171,10 @@ class Adapter:
     def adjust_read(self, fields: Fields, form: NodeForm) -> None:
         """Finish turning a node's attributes into fields, in place. The op's own aliases have been applied."""
 
-    def adjust_written(self, op: Any, changed: Fields, spec: OpSpec, form: NodeForm) -> None:
-        """Turn `changed`, the fields that are not at their defaults, into attributes in place.
+    def adjust_written(self, op: Any, to_write: Fields, spec: OpSpec, form: NodeForm) -> None:
+        """Turn `to_write`, which starts as the fields that are not at their defaults, into attributes in place.
 
-        A field that only has another name in ONNX is renamed later. Raise `FormatError` for what cannot be written.
+        `onnx_attribute_name` is applied afterwards. Raise `FormatError` for what cannot be written.
         """
 
     def why_illegal(self, op: Any, node: Node, opset: int) -> str | None:

@@ -104,7 +104,7 @@ def find_spec(op_type: str, opset: int, domain: str = "") -> OpSpec | None:
 
 
 def find_runtime_spec(op_type: str, opset: int) -> OpSpec | None:
-    """Do as `find_spec`, but also find the ops that ONNX Runtime accepts before the opset that introduced them."""
+    """Return the spec as `find_spec` does, but also for ops that ONNX Runtime accepts before ONNX introduced them."""
     return find_spec(op_type, max(opset, _EARLY_RUNTIME_OPS.get(op_type, 0)))
 
 

@@ -93,7 +93,7 @@ def opset_versions(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
 
 
 def read_opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
-    """Do as `opset_versions`, but raise `FormatError` if the standard opset is too new for its nodes to be read."""
+    """Return the `opset_versions`, or raise `FormatError` if the standard opset is too new to be read."""
     opsets = opset_versions(imports)
     if opsets.get("", 0) > NEWEST_OPSET:
         raise FormatError(f"opset {opsets['']} is newer than {NEWEST_OPSET}, the newest that the installed onnx knows")

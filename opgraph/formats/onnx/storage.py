@@ -12,7 +12,7 @@ from onnx import ModelProto
 
 from opgraph.errors import FormatError, LimitError
 from opgraph.formats.files import atomic_write
-from opgraph.formats.onnx.external_data import embed_attached_tensors, external_locations
+from opgraph.formats.onnx.external_data import embed_non_graph_tensors, external_locations
 from opgraph.formats.onnx.reading.importer import read_model
 from opgraph.formats.onnx.serialization import may_have_external_data, parse_model, serialize_model
 from opgraph.formats.onnx.sources import source_model
@@ -29,7 +29,7 @@ def load_file(path: Path, encoding: str, overhang: bool) -> Graph:
     """Read the model in a file. `overhang` is as for `opgraph.load`."""
     model = parse_model(path, encoding)
     if may_have_external_data(path):
-        embed_attached_tensors(model, path)
+        embed_non_graph_tensors(model, path)
     return read_model(model, path, overhang)
 
 

@@ -27,8 +27,8 @@ _BITS_BY_CODE = {code: dtype.bits for code, dtype in ONNX_ELEMENT_TYPES.items()}
 MAX_INLINE_BYTES = 2**31 - 2**26
 # A smaller tensor stays in the model even if the model has external data.
 _MIN_EXTERNAL_BYTES = 1024
-# A shape is refused if its sizes other than 0 multiply to this. Not far above it, numpy cannot make even an empty
-# array.
+# A shape is refused if its sizes other than 0 multiply to this or more. Not far above it, numpy cannot make even an
+# empty array.
 _MAX_ELEMENTS = 2**58
 
 

@@ -179,9 +179,9 @@ class Shrink(Unary):
 class PRelu(Op):
     """Multiplies the negative elements of `x` by `slope`, which is broadcast against it, and keeps the others."""
 
-    input_dtypes = (0,)
+    input_dtypes = (0,)  # The slope has the element type of input 0.
     element_types = NUMBERS
-    data_inputs = slice(None)
+    data_inputs = slice(None)  # No input is an index, so no element can make the op fail.
 
     def infer(self, ctx: Context, x: TensorType, slope: TensorType) -> TensorType:
         return x.like(ctx.broadcast(x.dims, slope.dims), ctx.same_dtype(x, slope))

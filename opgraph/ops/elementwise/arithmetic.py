@@ -20,7 +20,7 @@ from opgraph.dims.expr import ZERO, product, total
 from opgraph.dims.facts import Facts
 from opgraph.dims.ratio import FloatFormat, Ratio
 from opgraph.graph import Context, Link, Value, constant
-from opgraph.graph.axes import identity_links_except
+from opgraph.graph.axes import identity_links
 from opgraph.graph.leaves import Identity
 from opgraph.graph.traits import Prefer
 from opgraph.ops.common.arrays import cast_like, finite_range, has_nan, widen_floats
@@ -37,10 +37,12 @@ _FLOAT64_EXACT_LIMIT = 2**53  # float64 holds every integer up to this one.
 _MAX_SYMBOLIC_EXPONENT = 3  # A higher power of a size is left unknown.
 
 
-class _Monotonic(Binary):
+class _RangeArithmetic(Binary):
     """A binary op whose least and greatest results come from the least and greatest elements of its operands.
 
-    Such an op passes on the value ranges of index tensors: adding 2 to the range 0 to `N` gives 2 to `N + 2`.
+    Such an op passes on the value ranges of index tensors: adding 2 to the range 0 to `N` gives 2 to `N + 2`. It does
+    so in two ways. `infer` gives the output type an exact range, both of whose ends some element reaches, whereas
+    `element_bounds` gives one that merely contains all the elements.
     """
 
     def _result_range(self, facts: Facts, a: ValueRange, b: ValueRange) -> ValueRange | None:
@@ -52,8 +54,8 @@ class _Monotonic(Binary):
         if not (a.value_ranges or b.value_ranges):
             return result
         a_range, b_range = value_range_of(a), value_range_of(b)
-        # A range on a type must be reached at both ends. The operands' extremes are sure to meet only if each element
-        # of one is paired with each element of the other, that is, if they vary along different axes.
+        # The result's range is exact only if the operands' extremes meet. They are sure to if each element of one is
+        # paired with each element of the other, that is, if they vary along different axes.
         all_pairs_meet = all(x == 1 or y == 1 for x, y in zip(reversed(a.dims), reversed(b.dims)))
         if a_range is None or b_range is None or not all_pairs_meet:
             return result
@@ -66,7 +68,7 @@ class _Monotonic(Binary):
         return None if a is None or b is None else self._result_range(facts, a, b)
 
 
-class Add(_Monotonic):
+class Add(_RangeArithmetic):
     """Computes `a + b`, with broadcasting.
 
     Example:
@@ -89,7 +91,7 @@ class Add(_Monotonic):
         return ValueRange(a.low + b.low, a.high + b.high)
 
 
-class Sub(_Monotonic):
+class Sub(_RangeArithmetic):
     """Computes `a - b`, with broadcasting."""
 
     right_identity = 0
@@ -105,7 +107,7 @@ class Sub(_Monotonic):
         return ValueRange(a.low - b.high, a.high - b.low)
 
 
-class Mul(_Monotonic):
+class Mul(_RangeArithmetic):
     """Computes `a * b`, with broadcasting."""
 
     is_commutative = True
@@ -143,7 +145,7 @@ def truncated_quotient(ctx: Context, a: Dim, b: Dim) -> Dim | None:
     """
     if not ctx.decide(at_least(b, 0)):
         return truncated_quotient(ctx, -a, -b) if ctx.decide(at_least(0, b)) else None
-    is_negative = ctx.decide(ctx.facts.reduce(at_least(-1, a)))
+    is_negative = ctx.decide(ctx.facts.reduce(at_least(-1, a)))  # This is None if it cannot be proved either way.
     if is_negative is False:
         return a // b
     if is_negative or ctx.decide(at_least(0, a)):
@@ -155,12 +157,12 @@ def truncated_quotient(ctx: Context, a: Dim, b: Dim) -> Dim | None:
 class _Division(Binary):
     """The base class of Div and Mod, whose divisor must not be 0 if it is an integer."""
 
-    data_inputs = slice(1)
+    data_inputs = slice(1)  # The dividend is never checked, but the divisor is.
 
     def infer(self, ctx: Context, a: TensorType, b: TensorType) -> TensorType:
         result = super().infer(ctx, a, b)
         if b.dtype.is_integer:
-            ctx.require_divisor(b, result.size)
+            ctx.require_divisor(b, count=result.size)  # A divisor of 0 does no harm if the result is empty.
         return result
 
     def can_fold(self, a: Tensor, b: Tensor) -> bool:
@@ -172,7 +174,7 @@ class _Division(Binary):
         return not may_overflow and bool(divisors.all())
 
 
-class Div(_Division, _Monotonic):
+class Div(_Division, _RangeArithmetic):
     """Computes `a / b`, with broadcasting. A quotient of integers is rounded toward zero.
 
     Example:
@@ -215,7 +217,7 @@ class Mod(_Division):
 
     def infer(self, ctx: Context, a: TensorType, b: TensorType) -> TensorType:
         if a.dtype.is_float and not self.fmod:
-            ctx.doubt("floats need fmod before ONNX's opset 28")
+            ctx.doubt("floats need fmod before ONNX's opset 28")  # A doubt notes that the node may fail.
         return super().infer(ctx, a, b)
 
     def compute(self, a: Array, b: Array) -> Array:
@@ -225,7 +227,10 @@ class Mod(_Division):
     def decompose(self, a: Value, b: Value) -> Value | None:
         if not self.fmod:
             return fmod_to_mod(Mod(fmod=True)(a, b))
-        return a - a / b * b if a.dtype.is_integer else None
+        if not a.dtype.is_integer:
+            return None
+        quotient = a / b  # This is a Div, which rounds toward zero.
+        return a - quotient * b
 
     def can_fold(self, a: Tensor, b: Tensor) -> bool:
         # A runtime may compute `fmod` in float64, which rounds the largest 64-bit integers.
@@ -262,7 +267,7 @@ def _are_exact_in_float64(*tensors: Tensor) -> bool:
 class Pow(Elementwise):
     """Computes `a ** b`, with broadcasting. The result has the element type of `a`, and `b` may have another."""
 
-    input_dtypes = (Prefer(1), Prefer(0))
+    input_dtypes = (Prefer(1), Prefer(0))  # A Python number takes the other input's element type, if that can hold it.
     is_elementwise = True
     right_identity = 1
     element_types = NUMBERS
@@ -395,12 +400,12 @@ class Clip(Elementwise):
     The bounds are scalars, and are ONNX's inputs `min` and `max`. As in ONNX Runtime, one that is NaN limits nothing.
 
     Attributes:
-        float32_defaults: Whether floats narrower than float32 take their default bounds from float32, and so keep their
-            infinities. ONNX Runtime does that before opset 12.
+        float32_defaults: Whether a missing bound limits nothing for floats narrower than float32, so that an infinity
+            stays infinite. ONNX Runtime does that before opset 12, where the default bounds are those of float32.
     """
 
-    input_dtypes = (0,)
-    converts_scalars = True
+    input_dtypes = (0,)  # The bounds have the element type of `x`,
+    converts_scalars = True  # except that a constant bound may have another, and is converted.
     element_types = NUMBERS
     float32_defaults: bool = False
 
@@ -452,8 +457,8 @@ class Clip(Elementwise):
         return not (has_unclear_default and np.any(np.abs(widen_floats(x.read())) > _FLOAT32_MAX))
 
     def propagate_data(self, ctx: Context, *inputs: TensorType) -> Array | None:
-        # Max and Min do the work. They know nothing of the default bounds and treat NaN otherwise, so this gives up on
-        # any float for which that could matter.
+        # Max and Min do the work. They know nothing of the default bounds and treat NaN differently, so this gives up
+        # on any float for which that could matter.
         if any(x is not None and _has_huge_float_or_nan(x) for x in inputs):
             return None
         x, *bounds = inputs
@@ -476,7 +481,7 @@ class Clip(Elementwise):
         return result
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        return identity_links_except(inputs[0])
+        return identity_links(0, range(inputs[0].rank))
 
 
 def _has_huge_float_or_nan(x: TensorType) -> bool:

@@ -15,7 +15,8 @@ it does to them:
     bool               `Condition`, such as `H >= 3`   `_propagate_conditions`
 
 The inputs' element type chooses the hook. A hook gets one formula from each input, and returns that of the output, or
-None if there is none. An op that overrides no hook gives unknown elements for formulas, which is always safe.
+None if there is none. (Floats go through `_propagate_floats` first, which turns the plain numbers among them into
+ratios.) An op that overrides no hook gives unknown elements for formulas, which is always safe.
 """
 
 from collections.abc import Callable, Sequence
@@ -40,14 +41,14 @@ from opgraph.types.value_types import Elements
 class Elementwise(Op):
     """The base class of the ops that work element by element. It propagates symbolic elements through the hooks."""
 
-    data_inputs = slice(None)
+    data_inputs = slice(None)  # No input is an index or a divisor, so no element can make the op fail.
     _function: ClassVar[Callable[..., Array]]
     """The numpy function that the default kernel applies. Read it from the class, or Python may bind it as a method."""
 
     @property
     def _fixed_output_dtype(self) -> ElementType | None:
         """The output's element type if it is always the same, as for a comparison; None if it is the input's."""
-        dtype = self.output_dtypes[0]
+        dtype = self.output_dtypes[0]  # This is an element type, or the index of the input whose type is taken.
         return dtype if isinstance(dtype, ElementType) else None
 
     def propagate_data(self, ctx: Context, *inputs: TensorType) -> Array | None:
@@ -64,10 +65,12 @@ class Elementwise(Op):
                 return self._propagate_conditions(*map(as_condition, elements))
             if dtype in (ElementType.INT64, ElementType.INT32):
                 return self._propagate_dims(ctx, *map(as_dim, elements))
-            float_format = ctx.float_format(dtype)
+            float_format = ctx.float_format(dtype)  # Only float32 and float64 have one.
             return None if float_format is None else self._propagate_floats(ctx, float_format, elements)
 
         return map_elements(output_element, *inputs)
+
+    # With both `*` and `**` parameters of type `Any`, type checkers let a subclass name its own inputs.
 
     def _propagate_dims(self, ctx: Context, *dims: Any, **_: Any) -> Any:
         """Return the output element for one `Dim` from each input. Inference checks that it does not overflow."""
@@ -112,7 +115,7 @@ class Unary(Elementwise):
 class Binary(Elementwise):
     """An elementwise op with two inputs of one element type, which broadcast against each other as in numpy."""
 
-    input_dtypes = (0,)
+    input_dtypes = (0,)  # Every input has the element type of input 0.
     is_elementwise = True
     element_types = NUMBERS
 
@@ -131,7 +134,7 @@ class Variadic(Elementwise):
         broadcasts: False for an op from before ONNX's opset 8, whose inputs must all have the same shape.
     """
 
-    input_dtypes = (0,)
+    input_dtypes = (0,)  # Every input has the element type of input 0.
     is_elementwise = True
     element_types = NUMBERS
     broadcasts: bool = True

@@ -41,7 +41,7 @@ _E8M0_NAN_CODE = 255
 class _Conversion(Op):
     """The base class of Cast and CastLike, with the attributes that they share."""
 
-    data_inputs = slice(None)
+    data_inputs = slice(None)  # No input is an index, so no integer can make the op fail.
     saturate: bool = True
     round_mode: str = "up"
 
@@ -96,7 +96,7 @@ class CastLike(_Conversion):
     The attributes `saturate` and `round_mode` are those of Cast.
     """
 
-    input_dtypes = (Prefer(1), None)
+    input_dtypes = (Prefer(1), None)  # A Python number for `x` takes the element type of `target`, if that can hold it.
 
     def infer(self, ctx: Context, x: TensorType, target: TensorType) -> ValueType:
         # Inferring a whole Cast gives the output's elements too, however large or unknown `target` is.
@@ -143,7 +143,8 @@ def cast_array(x: Array, to: ElementType, saturate: bool = True, round_mode: str
         parses_as_integers = to.is_integer and not any("." in text for text in x.flat)
         x = x.astype(np.int64 if parses_as_integers else np.float64)
     # Narrow floats and the 2-bit and 4-bit integers do not all convert to each other, so they go through float32.
-    if x.dtype.kind not in "biuc" and x.dtype.itemsize < 4:
+    is_bool_or_native_integer = x.dtype.kind in "biu"
+    if x.dtype.itemsize < 4 and not is_bool_or_native_integer:
         x = x.astype(np.float32)
     if to is ElementType.FLOAT8_E8M0FNU:
         return _to_power_of_two(x, saturate, round_mode)

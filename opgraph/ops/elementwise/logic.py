@@ -34,7 +34,7 @@ class _Comparison(Binary):
     output_dtypes = (ElementType.BOOL,)
 
     def _propagate_ratios(self, ctx: Context, float_format: FloatFormat, a: Ratio, b: Ratio) -> Condition | None:
-        if a.rounded or b.rounded:  # The floats may compare otherwise than the fractions that they are near.
+        if a.rounded or b.rounded:  # The floats may compare differently from the fractions that they are near.
             return None
         # Denominators are positive, so cross-multiplying keeps the order.
         return self._propagate_dims(ctx, a.numerator * b.denominator, b.numerator * a.denominator)
@@ -242,12 +242,12 @@ class Where(Op):
         [N, 3]
     """
 
-    input_dtypes = (ElementType.BOOL, 1)
+    input_dtypes = (ElementType.BOOL, 1)  # The condition is boolean, and both choices have the type of input 1.
     is_elementwise = True
     takes_condition = True
     element_types = BOOLS
-    output_dtypes = (1,)
-    data_inputs = slice(None)
+    output_dtypes = (1,)  # The output has the element type of input 1.
+    data_inputs = slice(None)  # No input is an index, so no element can make the op fail.
 
     def infer(self, ctx: Context, condition: TensorType, a: TensorType, b: TensorType) -> TensorType:
         return a.like(ctx.broadcast(condition.dims, a.dims, b.dims), ctx.same_dtype(a, b))

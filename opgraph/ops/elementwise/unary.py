@@ -129,9 +129,9 @@ class Log1p(Unary):
         # Adding 1 rounds `x` to `total - 1`, so the logarithm is corrected by the ratio of the two. That ratio is
         # undefined if `x` is tiny or +inf, and in both cases `x` itself is the answer.
         total = x + 1
-        is_own_result = Equal()(total, 1) | IsInf(detect_negative=False)(x)
+        result_is_x = Equal()(total, 1) | IsInf(detect_negative=False)(x)
         corrected = Log()(total) * (x / (total - 1))
-        return Where()(is_own_result, x, corrected)
+        return Where()(result_is_x, x, corrected)
 
 
 class Sqrt(Unary):
@@ -158,6 +158,7 @@ class Round(Unary):
         floor = Floor()(x)
         fraction = x - floor
         is_odd = floor > Floor()(floor * 0.5) * 2
+        # The opsets that lack Round also lack GreaterOrEqual and an Equal for floats, so `>=` is written as `not <`.
         rounds_up = (fraction > 0.5) | (is_odd & ~(fraction < 0.5))
         return Where()(rounds_up, floor + 1, floor)
 

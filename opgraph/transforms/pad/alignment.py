@@ -8,8 +8,8 @@ A reshape may split a padded axis or merge it with others, so an axis is describ
 padded axis T of 8 positions:
 
     Tensor                  Shape       Padded factors of the last axis
-    x                       [3, 8]      8 positions with a step of 1
-    y = x[:, ::2]           [3, 4]      4 positions with a step of 2: position i stands for input 2*i
+    x                       [3, 8]      8 positions with a stride of 1
+    y = x[:, ::2]           [3, 4]      4 positions with a stride of 2: position i stands for input 2*i
     z = Reshape(y, [12])    [12]        the same 4 positions, after an outer size of 3
     Reshape(z, [3, 4])      [3, 4]      as for y
     x[:, ::-1]              [3, 8]      8 positions in an unknown order
@@ -33,62 +33,81 @@ from opgraph.ops.numerical.softmax import SoftmaxLike
 # These read a whole axis, so they have no link along it, but they give each position of their first input a result
 # in the same place.
 _POSITION_PRESERVING_OPS = (
-    *(SoftmaxLike, ops.CumSum, ops.CumProd, ops.Trilu, ops.Attention, ops.RotaryEmbedding),
-    *(ops.BatchNormalization, ops.InstanceNormalization, ops.GroupNormalization, ops.LayerNormalization),
-    *(ops.RMSNormalization, ops.MeanVarianceNormalization, ops.LpNormalization),
+    SoftmaxLike,
+    ops.CumSum,
+    ops.CumProd,
+    ops.Trilu,
+    ops.Attention,
+    ops.RotaryEmbedding,
+    ops.BatchNormalization,
+    ops.InstanceNormalization,
+    ops.GroupNormalization,
+    ops.LayerNormalization,
+    ops.RMSNormalization,
+    ops.MeanVarianceNormalization,
+    ops.LpNormalization,
 )
 # These sum over the axes that they have no link for, as does every op that has `sums_products`.
 _CONTRACTIONS = (ops.Einsum, ops.MatMulInteger, ops.QLinearMatMul)
 
 
 class Alignment(NamedTuple):
-    """Says that position `i` of an axis stands for the input positions from `i*step + low` to before `i*step + high`.
+    """Says that position `i` of an axis stands for the input positions in `[i*stride + low, i*stride + high)`.
+
+    The input itself has stride 1, low 0 and high 1. `x[1::2]` has stride 2, low 1 and high 2. A convolution with a
+    kernel of 3 and pads of 1 has stride 1, low -1 and high 2.
 
     Attributes:
         symbols: The padded symbols along which those input positions run. There are several if inputs that have
             different ones are combined.
-        step: How many input positions lie between one position and the next.
+        stride: How many input positions lie between one position and the next.
         low: Where the range of position 0 begins.
         high: Where the range of position 0 ends.
         roll: If the axis has been rolled, each position is this much further on, and those past the end wrap round to
             the start.
-        first_read: A position need not read all of its range, but it does read an input that is no later than
-            `i*step + first_read`.
+        max_first_read: A position need not read all of its range, but the first input that it reads is at most
+            `i*stride + max_first_read`.
     """
 
     symbols: frozenset[str]
-    step: Fraction
+    stride: Fraction
     low: Fraction
     high: Fraction
     roll: Fraction = Fraction(0)
-    first_read: Fraction = Fraction(0)
+    max_first_read: Fraction = Fraction(0)
 
     @property
-    def is_in_line(self) -> bool:
-        """Whether each position's range overlaps its own part of the input, from `i*step` to `(i + 1)*step`."""
-        return not self.roll and self.low < self.step and self.high > 0
+    def stays_in_place(self) -> bool:
+        """Whether the axis is not rolled, and the range of each position `i` overlaps `[i*stride, (i + 1)*stride)`."""
+        return not self.roll and self.low < self.stride and self.high > 0
 
     def shift(self, amount: Fraction) -> Alignment:
         """Return the alignment of positions that each stand for input positions so much further on."""
-        return self._replace(low=self.low + amount, high=self.high + amount, first_read=self.first_read + amount)
+        return self._replace(
+            low=self.low + amount, high=self.high + amount, max_first_read=self.max_first_read + amount
+        )
 
     def crop_offset(self) -> Fraction | None:
-        """Return the offset such that position `i` is only padding once `i*step + offset` reaches the unpadded size.
+        """Return the offset such that position `i` is only padding once `i*stride + offset` reaches the unpadded size.
 
-        The true offset lies between `low` and `first_read`. The result is None if it matters which of them it is.
+        The true offset lies between `low` and `max_first_read`. The result is None if it matters which of them it is.
         """
-        earliest, latest = max(self.low, Fraction(0)), max(self.first_read, Fraction(0))
-        for size in range(self.step.numerator):  # The counts of positions repeat from there on.
-            if math.ceil((size - earliest) / self.step) != math.ceil((size - latest) / self.step):
+        earliest, latest = max(self.low, Fraction(0)), max(self.max_first_read, Fraction(0))
+        # An input of `size` leaves `ceil((size - offset) / stride)` positions. Both offsets must give the same count at
+        # every size, and their difference repeats with the period `stride.numerator`.
+        for size in range(self.stride.numerator):
+            if math.ceil((size - earliest) / self.stride) != math.ceil((size - latest) / self.stride):
                 return None
         return earliest
 
 
 class _Factor(NamedTuple):
-    """A part of an axis that holds padded positions: the middle of an axis that is laid out `[outer, length, rest]`.
+    """A part of an axis that holds padded positions: the middle axis if it were reshaped to `[outer, length, -1]`.
+
+    A factor that makes up a whole axis has an `outer` of 1, and the axis's size as its `length`.
 
     Attributes:
-        outer: The size that comes before the factor within the axis.
+        outer: The product of the sizes that were merged into the axis ahead of this factor.
         length: The number of its positions.
         alignment: What those positions stand for, or None if their order is not known.
     """
@@ -99,7 +118,7 @@ class _Factor(NamedTuple):
 
     @property
     def end(self) -> int:
-        """The `outer` of a factor that directly follows this one."""
+        """The product of the sizes up to and including this factor, which is the `outer` of one that follows it."""
         return self.outer * self.length
 
 
@@ -116,7 +135,7 @@ def find_aligned_axes(flow: AxisFlow, inputs: Mapping[tuple[str, int], Alignment
     tracker = _AlignmentTracker(flow)
     for name, tensor in flow.inputs.items():
         tracker.axes[tensor] = [
-            [_Factor(1, size, inputs[name, axis])] if (name, axis) in inputs else []
+            [_Factor(outer=1, length=size, alignment=inputs[name, axis])] if (name, axis) in inputs else []
             for axis, size in enumerate(flow.shape(tensor))
         ]
     for step in flow.steps:
@@ -127,7 +146,7 @@ def find_aligned_axes(flow: AxisFlow, inputs: Mapping[tuple[str, int], Alignment
         aligned = {}
         for axis, (factors, size) in enumerate(zip(tracker.axes.get(tensor, ()), flow.shape(tensor))):
             alignment = _whole_axis_alignment(factors, size)
-            if alignment is not None and alignment.is_in_line:
+            if alignment is not None and alignment.stays_in_place:
                 aligned[axis] = alignment
         outputs.append(aligned)
     return outputs
@@ -136,18 +155,19 @@ def find_aligned_axes(flow: AxisFlow, inputs: Mapping[tuple[str, int], Alignment
 class _AlignmentTracker:
     """Follows the padded positions through the steps of a flow.
 
-    The methods take `sources`, which has the numbers of those inputs of a step that hold padded positions, by index.
+    A flow identifies each tensor by an integer id. The methods take `sources`, which maps the index of each of a step's
+    inputs that holds padded positions to its id.
 
     Attributes:
-        axes: The axes of each tensor that holds padded positions, by its number. The list is empty for a tensor whose
+        axes: The axes of each tensor that holds padded positions, by its id. The list is empty for a tensor whose
             shape is not known.
     """
 
     def __init__(self, flow: AxisFlow) -> None:
         self._flow = flow
         self.axes: dict[int, list[_Axis]] = {}
-        # For a tensor, the earliest one that has the same elements in the same order. Reshapes are taken from there, so
-        # that one which cuts across an axis does no harm if a later one undoes it.
+        # For a tensor, the earliest one that has the same elements in the same order. A reshape is applied to that
+        # one's axes, so that no alignment is lost if one reshape cuts across a factor and a later one undoes it.
         self._origins: dict[int, int] = {}
 
     def follow(self, step: FlowStep) -> None:
@@ -215,7 +235,7 @@ class _AlignmentTracker:
 
 def _unordered(size: int) -> _Axis:
     """Return an axis that holds padded positions in an unknown order."""
-    return [_Factor(1, size, None)] if size > 1 else []
+    return [_Factor(outer=1, length=size, alignment=None)] if size > 1 else []
 
 
 def _whole_axis_alignment(factors: _Axis, size: int) -> Alignment | None:
@@ -224,24 +244,24 @@ def _whole_axis_alignment(factors: _Axis, size: int) -> Alignment | None:
         return None
     merged, end = factors[0].alignment, factors[0].end
     for factor in factors[1:]:
-        # Each further factor must directly follow the last, and count the places within one of its positions.
+        # Each further factor must directly follow the last, and subdivide its positions, as minutes do hours.
         inner = factor.alignment
         if merged is None or inner is None or inner.roll or factor.outer != end:
             return None
-        if merged.step != inner.step * factor.length or merged.symbols.isdisjoint(inner.symbols):
+        if merged.stride != inner.stride * factor.length or merged.symbols.isdisjoint(inner.symbols):
             return None
         merged = merged._replace(
-            step=inner.step,
+            stride=inner.stride,
             low=merged.low + inner.low,
-            high=merged.high + inner.high - merged.step,
-            first_read=merged.first_read + inner.first_read,
+            high=merged.high + inner.high - merged.stride,
+            max_first_read=merged.max_first_read + inner.max_first_read,
         )
         end = factor.end
     if merged is None:
         return None
     # What is left of the axis gives each position several values in a row, as the channels do in a pixel shuffle.
-    step = merged.step * Fraction(end, size)
-    return merged._replace(step=step, low=merged.low - (merged.step - step))
+    stride = merged.stride * Fraction(end, size)
+    return merged._replace(stride=stride, low=merged.low - (merged.stride - stride))
 
 
 # Following one axis through an op.
@@ -285,8 +305,9 @@ def _follow_link(link: Link, factors: _Axis, input_size: int, output_size: int) 
     if source is None or reach.stride <= 0 or output_size == 0:
         return _unordered(output_size)
     if reach.is_regular:
-        return [_Factor(1, output_size, _after_window(source, reach))]
-    return [_Factor(1, output_size, _after_drifting_window(source, reach, input_size, output_size))]
+        return [_Factor(outer=1, length=output_size, alignment=_after_window(source, reach))]
+    drifted = _after_drifting_window(source, reach, input_size, output_size)
+    return [_Factor(outer=1, length=output_size, alignment=drifted)]
 
 
 def _after_window(source: Alignment, reach: Reach) -> Alignment:
@@ -300,17 +321,18 @@ def _after_window(source: Alignment, reach: Reach) -> Alignment:
     latest_start = Fraction(first, reach.divisor)
     latest_end = Fraction(last, reach.divisor)
     return source._replace(
-        step=source.step * Fraction(reach.stride, reach.divisor),
-        low=source.low + source.step * earliest_start,
-        high=source.high + source.step * latest_end,
-        first_read=source.first_read + source.step * latest_start,
+        stride=source.stride * Fraction(reach.stride, reach.divisor),
+        low=source.low + source.stride * earliest_start,
+        high=source.high + source.stride * latest_end,
+        max_first_read=source.max_first_read + source.stride * latest_start,
     )
 
 
 def _after_drifting_window(source: Alignment, reach: Reach, input_size: int, output_size: int) -> Alignment | None:
-    """Return the alignment after a window that drifts along the axis, as with `align_corners`, or None if it strays.
+    """Return the alignment after a window that drifts along the axis, as with `align_corners`.
 
-    The drift is linear. So if the two ends of the output read the two ends of the input, no position is further off.
+    The result is None unless the two ends of the output read near the two ends of the input. The drift is linear, so no
+    position between them is further off.
     """
     ratio = Fraction(input_size, output_size)
     slack = math.ceil(ratio) + 1
@@ -318,29 +340,29 @@ def _after_drifting_window(source: Alignment, reach: Reach, input_size: int, out
         read = reach.of(range(position, position + 1))
         if not read.start - slack <= position * ratio <= read.stop + slack:
             return None
-    margin = source.step * max(ratio, Fraction(1))
+    margin = source.stride * max(ratio, Fraction(1))
     skips_positions = ratio > 1  # Only shrinking does.
     return source._replace(
-        step=source.step * ratio,
+        stride=source.stride * ratio,
         low=source.low - margin,
         high=source.high + margin,
-        first_read=source.first_read + margin if skips_positions else source.first_read,
+        max_first_read=source.max_first_read + margin if skips_positions else source.max_first_read,
     )
 
 
 def _after_selection(factor: _Factor, selected: _Factor) -> _Factor:
     """Return a factor of an op's output, given that the op has kept only some positions of the factor `selected`.
 
-    That matters if `selected` counts the places within each of the factor's positions, as in `x.reshape(-1, 2)[:, 1]`.
-    Each position may then hold only a late place of its range.
+    That matters if `selected` subdivides the factor's positions. In `x.reshape(-1, 2)[:, 1]`, row `i` stands for the
+    inputs `2*i` and `2*i + 1`, but keeps only the second. So its first read may be as late as the end of its range.
     """
     outer, inner = factor.alignment, selected.alignment
     if outer is None or (inner is not None and inner.symbols.isdisjoint(outer.symbols)):
         return factor
-    inner_step = 1 if inner is None else inner.step
-    if selected.length * inner_step > outer.step:
+    inner_stride = 1 if inner is None else inner.stride
+    if selected.length * inner_stride > outer.stride:
         return factor
-    return factor._replace(alignment=outer._replace(first_read=outer.high))
+    return factor._replace(alignment=outer._replace(max_first_read=outer.high))
 
 
 # Reshapes. A boundary is the product of all sizes before some point in the order of the elements, as `outer` is.
@@ -354,20 +376,20 @@ def _split_factor(factor: _Factor, boundaries: Iterable[int]) -> list[_Factor] |
             continue
         if boundary % factor.outer or factor.end % boundary:
             return None
-        # The first part counts blocks of `block_size` positions, and the second counts the places within a block.
+        # The first part counts blocks of `block_size` positions, and the second is the position within a block.
         block_size, alignment = factor.end // boundary, factor.alignment
         of_blocks = within_block = None
         if alignment is not None:
-            step = alignment.step
-            of_blocks = alignment._replace(step=step * block_size, high=alignment.high + step * (block_size - 1))
-            within_block = Alignment(alignment.symbols, step, low=Fraction(0), high=step)
+            stride = alignment.stride
+            of_blocks = alignment._replace(stride=stride * block_size, high=alignment.high + stride * (block_size - 1))
+            within_block = Alignment(alignment.symbols, stride, low=Fraction(0), high=stride)
         parts.append(_Factor(factor.outer, boundary // factor.outer, of_blocks))
         factor = _Factor(boundary, block_size, within_block)
     return [*parts, factor]
 
 
 def _reshape_axes(axes: Sequence[_Axis], old_shape: StaticShape, new_shape: StaticShape) -> list[_Axis]:
-    """Return the axes of a tensor after a reshape, by flattening its factors and dealing them out to the new axes."""
+    """Return the axes of a tensor after a reshape, by flattening its factors and assigning them to the new axes."""
     if old_shape == new_shape:
         return list(axes)
     if 0 in new_shape:
@@ -410,21 +432,24 @@ def _concatenate(parts: Sequence[_Axis], starts: Sequence[int], size: int) -> _A
     if are_in_order:
         combined = _combine(parts, size)
         alignment = _whole_axis_alignment(combined, size)
-        if alignment is None or all(piece.first_read == alignment.first_read for piece in pieces):
+        if alignment is None or all(piece.max_first_read == alignment.max_first_read for piece in pieces):
             return combined
         # Each position comes from just one of the pieces, which may be the one that reads latest.
-        return [_Factor(1, size, alignment._replace(first_read=max(piece.first_read for piece in pieces)))]
+        latest = max(piece.max_first_read for piece in pieces)
+        return [_Factor(outer=1, length=size, alignment=alignment._replace(max_first_read=latest))]
 
-    # Two pieces that are a whole axis apart are a roll. It is followed further, as a later roll may undo it.
-    first, extent = pieces[0], pieces[0].step * size
+    # Two pieces that are a whole axis apart are a roll. It is followed further, as a later roll may undo it. In
+    # `Concat(x[3:], x[:3])` on 8 positions, they are shifted by 3 and by -5, and the second starts at 5: a roll by 3.
+    first, extent = pieces[0], pieces[0].stride * size
     if len(starts) == 2 and pieces[1:] == [first.shift(-extent)]:
-        amount = extent - first.step * starts[1]
-        return [_Factor(1, size, first.shift(-amount)._replace(roll=(first.roll + amount) % extent))]
+        amount = extent - first.stride * starts[1]
+        rolled = first.shift(-amount)._replace(roll=(first.roll + amount) % extent)
+        return [_Factor(outer=1, length=size, alignment=rolled)]
     return _unordered(size)
 
 
 def _combine(parts: Sequence[_Axis], size: int) -> _Axis:
-    """Return an output axis on which each position reads all the parts. One that is out of line spoils the axis."""
+    """Return an output axis on which each position reads all the parts. Its order is unknown if they disagree."""
     parts = [part for part in parts if part]
     if not parts:
         return []
@@ -432,7 +457,7 @@ def _combine(parts: Sequence[_Axis], size: int) -> _Axis:
         return parts[0]
     alignments = [_whole_axis_alignment(part, size) for part in parts]
     if None not in alignments:
-        return [_Factor(1, size, _covering_alignment(alignments))]
+        return [_Factor(outer=1, length=size, alignment=_covering_alignment(alignments))]
 
     # Cut all factors at each other's edges, and combine the pieces that then coincide.
     factors = [factor for part in parts for factor in part]
@@ -450,13 +475,13 @@ def _combine(parts: Sequence[_Axis], size: int) -> _Axis:
 
 
 def _covering_alignment(alignments: Sequence[Alignment | None]) -> Alignment | None:
-    """Return the alignment of positions that read all of these, or None unless they agree in step and in roll."""
+    """Return the alignment of positions that read all of these, or None unless they agree in stride and in roll."""
     known = [alignment for alignment in alignments if alignment is not None]
-    if len(known) < len(alignments) or len({(alignment.step, alignment.roll) for alignment in known}) > 1:
+    if len(known) < len(alignments) or len({(alignment.stride, alignment.roll) for alignment in known}) > 1:
         return None
     return known[0]._replace(
         symbols=frozenset(name for alignment in known for name in alignment.symbols),
         low=min(alignment.low for alignment in known),
         high=max(alignment.high for alignment in known),
-        first_read=min(alignment.first_read for alignment in known),
+        max_first_read=min(alignment.max_first_read for alignment in known),
     )

@@ -25,7 +25,7 @@ from opgraph.types import TensorType
 Crop = dict[int, Dim]
 """The axes of one output that are cropped, each with the size to crop it to."""
 
-_MIN_PERIODS = 4  # At this many periods of a size set, even the coarsest tensor has several positions.
+_MIN_PERIODS = 4  # A trial size is at least this many periods, so that downsampled tensors keep several positions.
 _LARGE_FACTOR = 8  # How much larger the second of the two trial sizes is.
 
 
@@ -58,13 +58,13 @@ def _cropped_size(
     dim: Dim, alignment: Alignment, size_sets: Mapping[str, SizeSet], unpadded: Mapping[str, Dim]
 ) -> Dim | None:
     """Return the size to crop an aligned axis of size `dim` to, or None if it cannot be cropped."""
-    name = min(dim.symbols, default="")
-    if len(dim.variables) != 1 or name not in alignment.symbols:
+    if len(dim.variables) != 1 or not dim.symbols & alignment.symbols:  # It must be a formula of one padded symbol.
         return None
+    (name,) = dim.symbols
     ratio, offset = constant_ratio(dim, name, size_sets[name]), alignment.crop_offset()
-    if not ratio or ratio * alignment.step != 1 or offset is None:
+    if not ratio or ratio * alignment.stride != 1 or offset is None:
         return None
-    # This is `(size - offset) * ratio`, rounded up.
+    # This is `ceil((size - offset) * ratio)` in integer arithmetic, where `ceil(a/b)` is `(a + b - 1)//b`.
     rounding = ratio.denominator - 1 - math.floor(offset * ratio.numerator)
     return (unpadded[name] * ratio.numerator + rounding) // ratio.denominator
 
@@ -84,7 +84,7 @@ def _align_outputs(graph: Graph, valid: ValidSizes, size_sets: Mapping[str, Size
 
     trials = []
     for target in small, large:
-        trial_sizes = valid.recommended(target) or usual
+        trial_sizes = valid.recommended(target) or usual  # These are valid sizes near the target.
         if 0 in trial_sizes.values():
             return none_aligned
         try:
@@ -102,7 +102,7 @@ def _align_outputs(graph: Graph, valid: ValidSizes, size_sets: Mapping[str, Size
 def _align_inputs(graph: Graph, size_sets: Mapping[str, SizeSet]) -> dict[tuple[str, int], Alignment | None]:
     """Return the alignment of each padded input axis, by the input's name and the axis.
 
-    An axis of size `2*W` has two positions for each of `W`, and so a step of 1/2. An axis whose size is not a fixed
+    An axis of size `2*W` has two positions for each of `W`, and so a stride of 1/2. An axis whose size is not a fixed
     multiple or fraction of one symbol gets None.
     """
     alignments: dict[tuple[str, int], Alignment | None] = {}
@@ -114,8 +114,8 @@ def _align_inputs(graph: Graph, size_sets: Mapping[str, SizeSet]) -> dict[tuple[
             name = min(names)
             ratio = constant_ratio(dim, name, size_sets[name]) if len(dim.variables) == 1 else None
             if ratio:
-                step = 1 / ratio
-                alignments[value.name, axis] = Alignment(frozenset(names), step, low=Fraction(0), high=step)
+                stride = 1 / ratio
+                alignments[value.name, axis] = Alignment(frozenset(names), stride, low=Fraction(0), high=stride)
             else:
                 alignments[value.name, axis] = None
     return alignments

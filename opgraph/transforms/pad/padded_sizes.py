@@ -16,7 +16,7 @@ _NO_REPEAT = 2**31  # An irregular member is treated as one that repeats with th
 
 
 def leading_members(sizes: SizeSet, periods: int = 1, extra: int = 0) -> list[int]:
-    """Return the members of the set up to the end of its first few periods, and among `extra` sizes after that."""
+    """Return the members of the set that are below the end of its first `periods` periods plus `extra`."""
     end = int(min(sizes.upper + 1, max(sizes.start, sizes.lower) + periods * sizes.period + extra))
     return [size for size in range(sizes.lower, end) if sizes.has(size)]
 
@@ -29,7 +29,8 @@ def round_up_to_set(size: Dim, sizes: SizeSet) -> Dim | None:
     """
     members = leading_members(sizes)
     end_of_first_period = min(max(sizes.start, sizes.lower) + sizes.period, sizes.upper + 1)
-    if sizes.lower <= 1 and len(members) == end_of_first_period - sizes.lower:
+    has_no_gaps = len(members) == end_of_first_period - sizes.lower
+    if sizes.lower <= 1 and has_no_gaps:
         return None
     if sizes.lower == sizes.upper:
         return maximum(size, sizes.lower)
@@ -51,9 +52,10 @@ def round_up_to_set(size: Dim, sizes: SizeSet) -> Dim | None:
 
 def _round_up_to_progression(size: Dim, first: int, period: int) -> Dim:
     """Return a formula for the least of `first`, `first + period` and so on that is not below `size`."""
+    # Each member is `remainder + period*periods`, for a number of periods from `min_periods` on.
     min_periods, remainder = divmod(first, period)
     periods = (size + (period - 1 - remainder)) // period
-    # If the progression has all positive multiples of the period, no size from 1 on needs the clamp.
+    # If the progression has all positive multiples of the period, any size from 1 on gives enough periods already.
     if first > period or remainder:
         periods = maximum(periods, min_periods)
     return remainder + period * periods

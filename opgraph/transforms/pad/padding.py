@@ -55,7 +55,7 @@ class Padding:
     cropped: dict[str, tuple[int, ...]]
     """For each output that is cropped, the axes on which it is."""
     left: tuple[str, ...]
-    """The outputs that are not cropped on every axis that padding may affect, and so are those of the padded input."""
+    """The outputs that are not cropped on every axis that padding may affect, and so may include padding."""
     limits: tuple[str, ...]
     """The rules that padding cannot lift, such as an upper limit."""
     changed: dict[str, tuple[int, ...]] = attrs.field(factory=dict)

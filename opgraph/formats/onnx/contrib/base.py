@@ -168,4 +168,4 @@ def check_required_inputs(shape_rule: Callable[..., object], inputs: Sequence[ob
 
 @cache
 def _count_required_inputs(shape_rule: Callable[..., object]) -> int:
-    return InputSignature.from_method(shape_rule, skip=2).required  # The first two parameters are `self` and `ctx`.
+    return InputSignature.from_method(shape_rule, skip=2).min_count  # The first two parameters are `self` and `ctx`.
