@@ -1,4 +1,4 @@
-"""The evaluator against ONNX Runtime and `onnx.reference`."""
+"""Times `og.evaluate` against ONNX Runtime and `onnx.reference`, on a convolutional network and a transformer."""
 
 import numpy as np
 import onnx
@@ -6,11 +6,12 @@ from huggingface_hub import hf_hub_download
 from onnx.reference import ReferenceEvaluator
 
 import opgraph as og
-from benchmarks.harness import best, ort_session, seconds, table
+from benchmarks.harness import best_time, ort_session, print_table, time_call
 from tests.support import assert_same, light_model
 
 
 def models():
+    """Yield the title, the model and the inputs of each case."""
     rng = np.random.default_rng(0)
     resnet = light_model("resnet50", random_weights=True)
     yield "ResNet-50, one image", resnet, {og.load(resnet).inputs[0].name: rng.standard_normal((1, 3, 224, 224), "f")}
@@ -20,32 +21,25 @@ def models():
 
 
 def measure(model, feed):
-    graph, simple, session, reference = og.load(model), og.load(model), ort_session(model), ReferenceEvaluator(model)
-    og.simplify(simple)
-    theirs = best(lambda: session.run(None, feed))
-    for each in graph, simple:
-        assert_same(og.evaluate(each, feed), session.run(None, feed), atol=1e-4)
-    ours, simplified = (best(lambda each=each: og.evaluate(each, feed)) for each in (graph, simple))
-    slow = seconds(lambda: reference.run(None, feed))
-    return [round(t * 1e3) for t in (ours, simplified, theirs, slow)] + [
-        ours / theirs,
-        simplified / theirs,
-        ours / slow,
-    ]
+    """Check that the evaluator is right on a model, and return the cells of its row: four times and three ratios."""
+    original, simplified = og.load(model), og.load(model)
+    session, reference = ort_session(model), ReferenceEvaluator(model)
+    og.simplify(simplified)
+    ort_time = best_time(lambda: session.run(None, feed))
+    for graph in original, simplified:
+        assert_same(og.evaluate(graph, feed), session.run(None, feed), atol=1e-4)
+    original_time = best_time(lambda: og.evaluate(original, feed))
+    simplified_time = best_time(lambda: og.evaluate(simplified, feed))
+    reference_time = time_call(lambda: reference.run(None, feed))  # It is too slow to repeat.
+    milliseconds = [round(seconds * 1e3) for seconds in (original_time, simplified_time, ort_time, reference_time)]
+    return [*milliseconds, original_time / ort_time, simplified_time / ort_time, original_time / reference_time]
 
 
 def main():
-    headers = [
-        "model",
-        "opgraph",
-        "after simplify",
-        "ONNX Runtime",
-        "onnx.reference",
-        "/ ONNX Runtime",
-        "after simplify",
-        "/ reference",
-    ]
-    table("Evaluation, ms", headers, [[name, *measure(model, feed)] for name, model, feed in models()])
+    time_headers = ["opgraph", "after simplify", "ONNX Runtime", "onnx.reference"]
+    ratio_headers = ["/ ONNX Runtime", "after simplify", "/ reference"]
+    rows = [[name, *measure(model, feed)] for name, model, feed in models()]
+    print_table("Evaluation, ms", ["model", *time_headers, *ratio_headers], rows)
 
 
 if __name__ == "__main__":

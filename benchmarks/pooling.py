@@ -1,4 +1,8 @@
-"""Pooling against ONNX Runtime and OpenVINO's CPU plugin."""
+"""Times the pooling kernels against ONNX Runtime and OpenVINO's CPU plugin, on one thread and on all cores.
+
+"fast" is the kernels that numba compiles, and "numpy" those that are used without it. "copy" is the time to copy the
+input, as a yardstick for the speed of the memory.
+"""
 
 import os
 import tempfile
@@ -7,14 +11,17 @@ from pathlib import Path
 import numpy as np
 
 import opgraph as og
-from benchmarks.harness import best, geometric_mean, ort_session, table
+from benchmarks.harness import best_time, geometric_mean, ort_session, print_table
 from opgraph import ops
 
 
-def window(kind, rank, kernel, stride, pad, **more):
-    return kind(kernel=[kernel] * rank, strides=[stride] * rank, pads_begin=[pad] * rank, pads_end=[pad] * rank, **more)
+def make_pool(op_class, rank, kernel, stride, pad, **attributes):
+    """Return a pooling op whose window is the same along all `rank` spatial axes."""
+    pads = [pad] * rank
+    return op_class(kernel=[kernel] * rank, strides=[stride] * rank, pads_begin=pads, pads_end=pads, **attributes)
 
 
+# The input's shape, the kernel size, the stride and the padding.
 WINDOWS = [
     ((8, 64, 112, 112), 3, 2, 1),
     ((4, 64, 224, 224), 2, 2, 0),
@@ -23,27 +30,28 @@ WINDOWS = [
     ((8, 128, 4000), 3, 2, 1),
     ((2, 32, 16, 56, 56), 3, 2, 1),
 ]
-CASES = [
-    (f"{name} {shape} k{k} s{s} p{p}", shape, window(kind, len(shape) - 2, k, s, p))
-    for shape, k, s, p in WINDOWS
-    for name, kind in (("max", ops.MaxPool), ("avg", ops.AvgPool))
-] + [
-    ("global avg (8, 1024, 14, 14)", (8, 1024, 14, 14), ops.GlobalAveragePool()),
-    ("adaptive avg (8, 256, 38, 38) to 7", (8, 256, 38, 38), ops.AdaptiveAvgPool(output_size=(7, 7))),
-    (
-        "max with indices (8, 64, 112, 112) k3 s2 p1",
-        (8, 64, 112, 112),
-        window(ops.MaxPool, 2, 3, 2, 1, with_indices=True),
-    ),
-]
+
+
+def cases():
+    """Yield the title, the input's shape and the op of each case."""
+    for shape, kernel, stride, pad in WINDOWS:
+        for name, op_class in ("max", ops.MaxPool), ("avg", ops.AvgPool):
+            op = make_pool(op_class, len(shape) - 2, kernel, stride, pad)
+            yield f"{name} {shape} k{kernel} s{stride} p{pad}", shape, op
+    yield "global avg (8, 1024, 14, 14)", (8, 1024, 14, 14), ops.GlobalAveragePool()
+    yield "adaptive avg (8, 256, 38, 38) to 7", (8, 256, 38, 38), ops.AdaptiveAvgPool(output_size=(7, 7))
+    with_indices = make_pool(ops.MaxPool, 2, 3, 2, 1, with_indices=True)
+    yield "max with indices (8, 64, 112, 112) k3 s2 p1", (8, 64, 112, 112), with_indices
 
 
 def measure(shape, op, threads):
+    """Check that all implementations of an op agree, and return the milliseconds that each takes, by name."""
     import openvino
     from threadpoolctl import threadpool_limits
 
     x = og.parameter("x", "float32", shape)
-    graph, feed = og.Graph([x], og.Node(op, [x]).outputs), {"x": np.random.default_rng(0).standard_normal(shape, "f")}
+    graph = og.Graph([x], og.Node(op, [x]).outputs)
+    feed = {"x": np.random.default_rng(0).standard_normal(shape, "f")}
     session = ort_session(og.to_onnx(graph), threads)
     with tempfile.TemporaryDirectory() as folder:
         og.save(graph, Path(folder, "pool.xml"))
@@ -56,30 +64,28 @@ def measure(shape, op, threads):
         "fast": lambda: list(og.evaluate(graph, feed).values()),
         "numpy": lambda: list(og.evaluate(graph, feed).values()),
     }
-    times, expected = {"copy": best(feed["x"].copy)}, runs["ort"]()
+    times = {"copy": best_time(feed["x"].copy) * 1e3}
+    expected = runs["ort"]()
     for name, run in runs.items():
         os.environ["OPGRAPH_FAST"] = str(int(name == "fast"))
-        for ours, theirs in zip(run(), expected, strict=True):
-            np.testing.assert_allclose(ours, theirs, 1e-4, 1e-5)
+        for actual_output, expected_output in zip(run(), expected, strict=True):
+            np.testing.assert_allclose(actual_output, expected_output, 1e-4, 1e-5)
         with threadpool_limits(threads):
-            times[name] = best(run) * 1e3
-    return times | {"copy": times["copy"] * 1e3}
+            times[name] = best_time(run) * 1e3
+    return times
 
 
 def main():
     for threads in 1, len(os.sched_getaffinity(0)):
         rows = []
-        for name, shape, op in CASES:
-            t = measure(shape, op, threads)
-            ratios = t["fast"] / min(t["ort"], t["openvino"]), t["numpy"] / t["ort"]
-            rows.append([name, t["copy"], t["ort"], t["openvino"], t["fast"], t["numpy"], *ratios])
-        means = [geometric_mean(row[at] for row in rows) for at in (-2, -1)]
+        for name, shape, op in cases():
+            ms = measure(shape, op, threads)
+            ratios = ms["fast"] / min(ms["ort"], ms["openvino"]), ms["numpy"] / ms["ort"]
+            rows.append([name, ms["copy"], ms["ort"], ms["openvino"], ms["fast"], ms["numpy"], *ratios])
+        ratio_columns = list(zip(*rows))[-2:]
+        rows.append(["geometric mean", *[""] * 5, *map(geometric_mean, ratio_columns)])
         headers = ["case", "copy", "ONNX Runtime", "OpenVINO", "fast", "numpy", "fast / best", "numpy / ONNX Runtime"]
-        table(
-            f"Pooling on {threads} thread{'s' * (threads > 1)}, ms",
-            headers,
-            [*rows, ["geometric mean", *[""] * 5, *means]],
-        )
+        print_table(f"Pooling on {threads} {'thread' if threads == 1 else 'threads'}, ms", headers, rows)
     del os.environ["OPGRAPH_FAST"], os.environ["OPGRAPH_NUM_THREADS"]
 
 
