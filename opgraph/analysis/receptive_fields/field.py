@@ -1,7 +1,8 @@
 """Defines `receptive_field`, which tells what part of a model's inputs each element of a tensor depends on.
 
 The answers are worked out at fixed sizes on an `AxisFlow`, which lists the model's steps and how each links its axes.
-The figures for each axis come from `growth.follow_axis`, and exact regions from `regions.find_regions_read`.
+It refers to tensors by number. The size, stride and offset for each axis come from `growth.follow_axis`, and exact
+regions from `regions.find_regions_read`.
 """
 
 import math
@@ -21,7 +22,7 @@ from opgraph.errors import ShapeError, UsageError
 from opgraph.graph import Graph, Link, Node
 from opgraph.types import Array
 
-# How many positions are followed along an axis. Their reads repeat with some period, and this covers any up to that.
+# How many positions are followed along an axis. Their reads are periodic, and longer periods are not seen whole.
 _SAMPLED_POSITIONS = 4096
 
 
@@ -30,7 +31,7 @@ class AxisField:
     """What the positions along one axis of a tensor read of one input, away from the borders.
 
     Position `i` reads at most `size` positions of `input_axis`, none before `offset + i*stride`. If some node lets it
-    read all of the input, that node is the `cause`, and the figures are None.
+    read all of the input, that node is the `cause`, and the attributes after `cause` are None.
     """
 
     axis: int
@@ -48,9 +49,9 @@ class AxisField:
     offset: int | None = None
     """Where the field of position 0 starts. Padding makes it negative."""
     halo: tuple[int, int] | None = None
-    """How far a position reads before, and after, the inputs that it stands for. The second is its look-ahead."""
+    """How far position `i` reads before `i*stride`, and past `(i + 1)*stride - 1`. The second is its look-ahead."""
     grid: int | None = None
-    """Shifting the input by a multiple of this shifts the output alike. None if no shift does."""
+    """Shifting the input by a multiple of this only shifts the output. None if there is no such number."""
 
     @property
     def is_causal(self) -> bool:
@@ -84,13 +85,13 @@ class ReceptiveField:
 
     @cached_property
     def sizes(self) -> dict[str, int]:
-        """The input sizes at which `axes` are worked out: those that were given, and otherwise usual ones."""
+        """The input sizes at which `axes` are worked out: those that were given, and typical ones for the rest."""
         requested = self._requested_sizes
         if requested.keys() >= set(self._graph.symbols):
             return requested
         valid = ValidSizes(self._graph)
-        usual = valid.typical(batch=2, scale=2) or {}
-        sizes = valid.recommended(usual | requested) if requested else usual
+        typical = valid.typical(batch=2, scale=2) or {}  # These aim at twice the common sizes, such as 448 for images.
+        sizes = valid.recommended(typical | requested) if requested else typical  # This finds valid sizes nearby.
         if not sizes:
             raise ShapeError("no valid input sizes were found, so give some")
         return sizes | requested
@@ -115,9 +116,9 @@ class ReceptiveField:
     def region(
         self, where: Mapping[int, range], sizes: Mapping[str, int] | None = None
     ) -> dict[str, tuple[range, ...]]:
-        """Return the part of each input outside which nothing can change some elements of the tensor.
+        """Return the part of each input that can affect the chosen elements of the tensor.
 
-        Unlike the figures in `axes`, this takes the borders into account.
+        Nothing outside that part can change them. Unlike `axes`, this takes the borders into account.
 
         Args:
             where: A range of positions for some axes of the tensor. The other axes are taken whole.
@@ -182,7 +183,7 @@ def receptive_field(
     Args:
         graph: The model.
         tensor: The name of any tensor outside its subgraphs. The default is the first output.
-        sizes: The sizes of some input symbols, at which to work the field out. The others get usual sizes.
+        sizes: The sizes of some input symbols, at which to work the field out. The others get typical sizes.
 
     Raises:
         UsageError: The model has no output, or a size is not a positive integer for one of its symbols.
@@ -235,19 +236,20 @@ def _axis_fields(flow: AxisFlow, tensor: int) -> Iterator[AxisField]:
 
 
 def _measure_field(axis: int, input_name: str, reads: AxisReads, positions: Array, size_ratio: Fraction) -> AxisField:
-    """Return the figures of a field, given what some positions along the axis read of the input.
+    """Return the size, stride and offset of a field, given what some positions along the axis read of the input.
 
     `size_ratio` is the length of the input's axis over that of the tensor's. It stands in for a stride that varies.
     """
     stride = size_ratio if reads.stride is None else reads.stride
     # Position `i` stands for the inputs from `floor(i*stride)` to `ceil((i + 1)*stride) - 1`.
     own_first = positions * stride.numerator // stride.denominator
-    own_last = -(-(positions + 1) * stride.numerator // stride.denominator) - 1
+    own_last = ((positions + 1) * stride.numerator - 1) // stride.denominator
     offset = int((reads.first - own_first).min())
     look_ahead = int((reads.last - own_last).max())
     grid = None
     if reads.stride:
-        # A shift of the input must move every tensor on the way by a whole number of positions.
+        # A shift of the input must move every tensor on the way by a whole number of positions. A shift of 1
+        # moves a tensor by `path_stride / stride`, so the shift must be a multiple of each such denominator.
         grid = math.lcm(*((path_stride / stride).denominator for path_stride in reads.path_strides))
     return AxisField(
         axis,

@@ -1,4 +1,4 @@
-"""Follows one axis of a tensor back to the inputs, as if it had no borders.
+"""Finds how a receptive field grows, by following one axis of a tensor back to the inputs, ignoring its borders.
 
 The walk starts from a list of positions along the axis. For each tensor upstream it finds the first and the last
 position that each of them reads. Take a Conv of kernel 3 and stride 2, followed by a Conv of kernel 3:
@@ -8,8 +8,10 @@ position that each of them reads. Take a Conv of kernel 3 and stride 2, followed
     between them    0 to 2             1 to 3             1
     the input       0 to 6             2 to 8             2
 
-A `Link` of an op ties an input axis to an output axis, and its `Reach` gives the window. Where an input has no link to
-the axis, the positions are taken to read all of it, and the node is recorded as the cause.
+The walk runs on an `AxisFlow`, which lists the model's nodes as *steps* and numbers its tensors. A `Link` of a step
+ties an input axis to an output axis, and its `Reach` gives the window: output `i` reads the inputs from
+`(i*stride + first) // divisor` to `(i*stride + last) // divisor`. Where an input has no link to the axis, the positions
+are taken to read all of it, and the node is recorded as the cause.
 """
 
 from __future__ import annotations
@@ -54,7 +56,7 @@ class AxisReads(NamedTuple):
     path_strides: frozenset[Fraction]
 
     def through_window(self, reach: Reach, size: int) -> AxisReads:
-        """Return the reads one step further upstream, behind a window that slides over an axis of this size."""
+        """Turn reads of a sliding window's output into reads of its input, whose axis has this size."""
         dtype = object if reach.divisor > _MAX_INT64_DIVISOR else np.int64
         low, high = self.first.astype(dtype) * reach.stride, self.last.astype(dtype) * reach.stride
         if reach.stride < 0:
@@ -62,7 +64,7 @@ class AxisReads(NamedTuple):
         first = ((low + reach.first) // reach.divisor).astype(np.int64)
         last = ((high + reach.last) // reach.divisor).astype(np.int64)
         stride = self.stride * Fraction(reach.stride, reach.divisor) if self.stride and reach.is_regular else None
-        path_strides = self.path_strides | {stride or Fraction(1)}
+        path_strides = self.path_strides | {stride or Fraction(1)}  # The 1 is a filler, unused without a stride.
         return self._replace(size=size, first=first, last=last, stride=stride, path_strides=path_strides)
 
     def on_whole_axis(self, length: int) -> AxisReads | None:
@@ -73,7 +75,10 @@ class AxisReads(NamedTuple):
         if self.outer != 1:
             return None
         rest = length // self.size
-        return self if rest == 1 else self.through_window(Reach(rest, 0, rest - 1), length)
+        if rest == 1:
+            return self
+        # Each position of the factor covers `rest` consecutive positions of the axis.
+        return self.through_window(Reach(stride=rest, first=0, last=rest - 1), length)
 
 
 Dependence = AxisReads | Node
@@ -86,7 +91,10 @@ def follow_axis(flow: AxisFlow, tensor: int, axis: int, positions: Array) -> dic
     Tensors that do not depend on the elements of the model's inputs, such as weights, are left out.
     """
     one = Fraction(1)
-    start = AxisReads(axis, 1, flow.shape(tensor)[axis], positions, positions, one, frozenset([one]))
+    size = flow.shape(tensor)[axis]
+    start = AxisReads(
+        axis, outer=1, size=size, first=positions, last=positions, stride=one, path_strides=frozenset([one])
+    )
     dependences: dict[int, Dependence] = {tensor: start}
     for step in reversed(flow.steps):
         for output_index, output in enumerate(step.outputs):
@@ -109,6 +117,12 @@ def locate_factor(shape: StaticShape, size_before: int, has_size_one: bool) -> t
 
     Returns:
         The axis, and the size that comes before the factor within it. None if the reshape cuts across that point.
+
+    Example:
+        The last axis of `(2, 3, 4)` has 6 before it. In `(2, 12)` it lies in axis 1, which is laid out as `[3, 4]`.
+
+        >>> locate_factor((2, 12), size_before=6, has_size_one=False)
+        (1, 3)
     """
     for axis, size in enumerate(shape):
         outer, remainder = divmod(size_before, math.prod(shape[:axis]) or 1)
@@ -121,15 +135,18 @@ def locate_factor(shape: StaticShape, size_before: int, has_size_one: bool) -> t
 def _input_dependences(
     flow: AxisFlow, step: FlowStep, output_index: int, dependence: Dependence
 ) -> Iterator[tuple[int, Dependence]]:
-    """Yield each input of a step that holds data, with the dependence on it that follows from that on one output."""
+    """Turn the dependence on a step's output into one on each input, except for inputs such as weights and shapes."""
     for input_index, source in enumerate(step.inputs):
         if source is None or not flow.holds_data[source]:
             continue
-        if isinstance(dependence, AxisReads):
-            reads = _reads_of_input(flow, step, input_index, output_index, dependence)
-            yield source, _find_cause(flow, step, source, dependence) if reads is None else reads
-        else:
+        if not isinstance(dependence, AxisReads):  # All of the output is read, and so all of the input.
             yield source, dependence
+            continue
+        reads = _reads_of_input(flow, step, input_index, output_index, dependence)
+        if reads is None:
+            yield source, _find_cause(flow, step, source, dependence)
+        else:
+            yield source, reads
 
 
 def _reads_of_input(
@@ -164,7 +181,7 @@ def _reads_before_reshape(reads: AxisReads, input_shape: StaticShape, output_sha
     if available % reads.size == 0:  # The factor fits inside that axis.
         return moved
     if reads.size % available == 0:  # The factor spans several axes. Follow the outermost, which moves more slowly.
-        return moved.through_window(Reach(1, 0, 0, divisor=reads.size // available), available)
+        return moved.through_window(Reach(stride=1, first=0, last=0, divisor=reads.size // available), available)
     return None
 
 
@@ -183,6 +200,7 @@ def _find_cause(flow: AxisFlow, step: FlowStep, source: int, reads: AxisReads) -
         input_shape = flow.shape(first_input)
         linked_axes = {link.axis for link in earlier.links if link.input == 0}
         pooled_sizes = [size for axis, size in enumerate(input_shape) if axis not in linked_axes]
+        # The node has pooled the axis away if it reads an axis of that size whole, and shrinks the tensor by as much.
         if reads.size in pooled_sizes and math.prod(flow.shape(source)) * reads.size <= math.prod(input_shape):
             return earlier.node
         source = first_input

@@ -2,7 +2,8 @@
 
 A region is a set of positions for each axis, and stands for all their combinations. The walk goes backward over the
 model's steps. Each `Link` of a step maps the positions on an output axis to those on an input axis, through a window (a
-`Reach`) if it has one, and an input axis that has no link is read whole.
+`Reach`) if it has one, and an input axis that has no link is read whole. Through a window, output `i` reads the inputs
+from `(i*stride + first) // divisor` to `(i*stride + last) // divisor`. Tensors are referred to by number.
 
 Positions are listed one by one, because strides and dilations leave gaps that a later step may or may not fill. Where
 a list would be too long, the range that covers it is used instead. So a region may be too large, but never too small.
@@ -17,7 +18,7 @@ from opgraph.analysis.axis_flow import AxisFlow, FlowStep, StaticShape
 from opgraph.graph import Link
 from opgraph.types import Array
 
-_MAX_LISTED = 1 << 20  # The most positions that are followed one by one.
+_MAX_LISTED_POSITIONS = 1 << 20  # The most positions that are followed one by one.
 _MAX_INT64_PRODUCT = 2**60  # Past this, numpy's arithmetic on the positions might overflow.
 
 Positions = range | Array
@@ -74,7 +75,7 @@ def _merge_regions(first: Region, second: Region) -> Region:
 
 
 def _union(a: Positions, b: Positions) -> Positions:
-    if len(a) + len(b) <= _MAX_LISTED:
+    if len(a) + len(b) <= _MAX_LISTED_POSITIONS:
         return np.union1d(a, b)
     return range(min(int(a[0]), int(b[0])), max(int(a[-1]), int(b[-1])) + 1)
 
@@ -84,12 +85,14 @@ def _positions_read(link: Link, outputs: Positions, size: int) -> Positions:
     reach = link.reach
     if reach is None:
         return range(1) if link.broadcasts and size == 1 else outputs
+    # A window includes both its ends, and rounding them down can widen it by one more position.
     max_width = max((reach.last - reach.first) // reach.divisor + 2, 1)
     largest_product = max(abs(reach.stride) * (int(outputs[-1]) + 1), reach.divisor * size)
-    if len(outputs) * max_width > _MAX_LISTED or largest_product > _MAX_INT64_PRODUCT:
-        return _clip_to_axis(reach.of(enclosing_range(outputs)), size, reach.border)
+    if len(outputs) * max_width > _MAX_LISTED_POSITIONS or largest_product > _MAX_INT64_PRODUCT:
+        input_range = reach.of(enclosing_range(outputs))
+        return _clip_to_axis(input_range, size, reach.border)
 
-    # Make a row of candidates for each output, and keep those that lie within its window and on one of its taps.
+    # Make a row of candidates for each output, and keep those that lie within its window and not in a dilation's gap.
     origins = np.asarray(outputs)[:, None] * reach.stride
     candidates = (origins + reach.first) // reach.divisor + np.arange(max_width)
     distance_to_end = origins + reach.last - candidates * reach.divisor
@@ -98,7 +101,8 @@ def _positions_read(link: Link, outputs: Positions, size: int) -> Positions:
     if reach.border == "constant":  # Positions past a border read nothing.
         return np.unique(read[(read >= 0) & (read < size)])
     if reach.border == "reflect":
-        read = size - 1 - abs(size - 1 - abs(read))
+        read = abs(read)  # Mirror at the first position, and then at the last.
+        read = (size - 1) - abs((size - 1) - read)
     return np.unique(read.clip(0, size - 1))
 
 
@@ -137,7 +141,7 @@ def _region_before_reshape(
         positions, input_sizes, output_sizes = region[output_axes], input_shape[input_axes], output_shape[output_axes]
         if math.prod(input_sizes) == 1:
             read += [range(1)] * len(input_sizes)
-        elif math.prod(map(len, positions)) <= _MAX_LISTED:
+        elif math.prod(map(len, positions)) <= _MAX_LISTED_POSITIONS:
             flat_indices = np.ravel_multi_index(np.ix_(*positions), output_sizes)
             read += map(np.unique, np.unravel_index(flat_indices, input_sizes))
         else:

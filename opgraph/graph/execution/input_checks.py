@@ -73,7 +73,7 @@ class InputChecker:
             bounds = f": {dim} is from {dim.lower} to {dim.upper}" if dim.symbols else ""
             raise EvaluationError(message + bounds)
         symbol = dim.as_atom()
-        if isinstance(symbol, Symbol) and dim.is_known:
+        if isinstance(symbol, Symbol) and dim.is_known:  # The dim is one named symbol, not a formula or a `?`.
             first_input = self._first_input_with.setdefault(symbol.name, name)
             earlier_size = self.sizes.setdefault(symbol.name, size)
             if earlier_size != size:

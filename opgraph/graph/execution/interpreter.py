@@ -4,7 +4,7 @@
 the body of a Loop, an If or a decomposition. Other layers subclass it to run a few nodes on data of their own.
 
 A *datum* is what a value holds at run time: an array, a list for a sequence, a dict for a map, or None for an absent
-optional.
+optional. A node's *operands* are its inputs, followed by the outer values that its subgraphs capture.
 """
 
 from __future__ import annotations
@@ -99,6 +99,7 @@ class _GraphInterpreter(Interpreter):
     """Runs a model or a subgraph. It names the node in any error, and checks the results of custom ops."""
 
     def __init__(self, graph: Graph, inputs: Sequence[Datum]) -> None:
+        # The graph's `leaves` are its inputs, followed by a placeholder for each outer value that it captures.
         self.env = dict(zip(graph.leaves, inputs, strict=True))
         self.env[None] = None
 
@@ -133,9 +134,9 @@ def run_graph(graph: Graph, inputs: Sequence[Datum]) -> list[Any]:
 
     `inputs` has the data of the graph's inputs, then that of the values that it captures. It is not checked.
     """
-    schedule = graph.cached(last_uses)
+    drop_after = graph.cached(last_uses)  # This is `last_uses(graph)`, whose keys are the nodes in order.
     # Whoever runs the kernel has silenced numpy's warnings, and a Loop should not pay for that again in every trip.
-    env = _GraphInterpreter(graph, inputs)._run_nodes(schedule, schedule)
+    env = _GraphInterpreter(graph, inputs)._run_nodes(nodes=drop_after, last_uses=drop_after)
     return [env[value] for value in graph.outputs]
 
 
@@ -174,16 +175,17 @@ def evaluate(
         needed = set(ancestors(value.node for value in requested.values()))
     input_data, sizes = _prepare_inputs(graph, dict(inputs or {}), needed)
     if needed is None:
-        schedule = graph.cached(last_uses)
+        drop_after = graph.cached(last_uses)
     else:
-        schedule = _last_uses([node for node in graph.nodes if node in needed], requested.values())
-    with _checking_shapes_at(sizes):
-        env = _GraphInterpreter(graph, input_data).run(schedule, schedule)
+        drop_after = _last_uses_among([node for node in graph.nodes if node in needed], requested.values())
+    with _using_input_sizes(sizes):
+        env = _GraphInterpreter(graph, input_data).run(nodes=drop_after, last_uses=drop_after)
     return {name: _copy_if_shared(env[value], input_data) for name, value in requested.items()}
 
 
 def _resolve_outputs(graph: Graph, outputs: Iterable[str | Value]) -> dict[str, Value]:
     """Return the values that the caller of `evaluate` asks for, under the names that the results will have."""
+    # `ArrayMethods` covers a `Value`, and the result of `a == b`, which `as_operand` turns into a `Value`.
     if isinstance(outputs, str | ArrayMethods):
         outputs = [outputs]  # A single name or value was passed without a list.
     resolved = {}
@@ -218,13 +220,13 @@ def _prepare_inputs(
             data.append(None)
         else:
             raise EvaluationError(f"input {value.name!r} is missing; expected {op.type}")
-    checker.check_formulas()
+    checker.check_formulas()  # A dim such as `2*N` can be checked only once all inputs have been seen.
     return data, checker.sizes
 
 
 @contextlib.contextmanager
-def _checking_shapes_at(sizes: Mapping[str, int]) -> Iterator[None]:
-    """Within this block, check the results of custom ops against their inferred shapes at these sizes."""
+def _using_input_sizes(sizes: Mapping[str, int]) -> Iterator[None]:
+    """Set `_input_sizes` within this block, so that custom ops are checked against their inferred shapes."""
     token = _input_sizes.set(sizes)
     try:
         yield
@@ -244,11 +246,11 @@ def _copy_if_shared(result: Datum, inputs: list[Datum]) -> Datum:
 
 def last_uses(graph: Graph) -> dict[Node, list[Value]]:
     """Map each node, in the order in which they run, to the values that nothing needs once it has run."""
-    return _last_uses(graph.nodes, graph.outputs)
+    return _last_uses_among(graph.nodes, graph.outputs)
 
 
-def _last_uses(nodes: Sequence[Node], outputs: Iterable[Value]) -> dict[Node, list[Value]]:
-    """Do as `last_uses` for some of a graph's nodes. The `outputs` are needed to the end."""
+def _last_uses_among(nodes: Sequence[Node], outputs: Iterable[Value]) -> dict[Node, list[Value]]:
+    """Map each of these nodes to the values that no later one reads. The `outputs` are left out, so they are kept."""
     last_node: dict[Value, Node] = {}
     for node in nodes:
         for value in (*node._operands, *node.outputs):

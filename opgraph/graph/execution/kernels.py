@@ -39,7 +39,7 @@ def run_kernel(op: Op, inputs: Sequence[Datum], output_count: int) -> tuple[Datu
     and results are always checked.
 
     Raises:
-        EvaluationError: If the kernel fails, or the op must not be folded on these inputs and this is `folding`.
+        EvaluationError: If the kernel fails, or if the op's `can_fold` refuses the inputs within a `folding` block.
         KernelError: If a custom op's results contradict its shape rule.
     """
     if _is_folding.get():
@@ -56,7 +56,7 @@ def run_kernel(op: Op, inputs: Sequence[Datum], output_count: int) -> tuple[Datu
     results = (result,) if type(result) is np.ndarray else as_results(result, output_count)
     if op.is_builtin:
         if len(results) < output_count:
-            infer_from_arrays(op, inputs, output_count)
+            infer_from_arrays(op, inputs, output_count)  # This too is called for the error that it may raise.
             raise EvaluationError(f"these inputs give {len(results)} results for its {output_count} outputs")
         return results
     # If the rule and the kernel both come from the op's decomposition, they cannot disagree.
@@ -77,10 +77,10 @@ def infer_from_arrays(op: Op, inputs: Sequence[Datum], output_count: int) -> lis
     if op.subgraphs:
         return []
     types = [None if x is None else type_of(x) for x in inputs]
-    # For a custom op only the rule itself is called, as working out the elements would run its kernel once more.
+    # Full inference also computes the elements of small outputs, which would run a custom op's kernel a second time.
     infer = infer_output_types if op.is_builtin else call_shape_rule
     try:
-        return infer(op, types, Context(NO_FACTS, output_count, None))
+        return infer(op, types, Context(NO_FACTS, output_count, namer=None))
     except OpgraphError as error:
         input_types = ", ".join(str(x) for x in types if x is not None)
         raise EvaluationError(f"{error} (inputs: {input_types})") from None

@@ -1,8 +1,8 @@
 """Checks that what a custom op's kernel returns agrees with its shape rule.
 
-There are two checks. `check_results` compares the results with what the rule says for the very arrays that the kernel
-was given. `check_against_inference` compares them with the symbolic shapes that were inferred for the node, which also
-finds a rule that is right for numbers but wrong for symbols.
+There are two checks. `check_results` compares the results with what the rule says for the actual arrays that the
+kernel was given. `check_against_inference` compares them with the symbolic shapes that were inferred for the node,
+which also finds a rule that is right for numbers but wrong for symbols.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -27,7 +27,7 @@ def as_results(result: object, output_count: int) -> tuple[Datum, ...]:
 
 
 def check_results(types: Sequence[ValueType], results: Sequence[Datum]) -> None:
-    """Raise `KernelError` unless each result has the type that the shape rule gave, and any elements that it gave."""
+    """Raise `KernelError` unless each result has the type, and the elements if any, that the shape rule predicted."""
     if len(results) < len(types):
         raise KernelError(f"its kernel gave {len(results)} outputs, but its shape rule {len(types)}")
     dim_sizes: dict[Dim, int] = {}
@@ -49,8 +49,8 @@ def check_against_inference(
 ) -> None:
     """Raise `KernelError` if a kernel's result contradicts the symbolic shape that was inferred for its node.
 
-    If an input does not have its own inferred shape, as happens past an assumed limit on sizes, the node is not to
-    blame, and nothing is checked.
+    If an input already differs from its inferred shape, the node is not to blame, and nothing is checked. That happens
+    when a size is larger than inference assumed, for instance so large that an int32 upstream overflows.
 
     Args:
         inputs: The inferred type and the data of each input.
@@ -80,10 +80,13 @@ def _has_inferred_shape(
     if datum.ndim != value_type.rank:
         return False
     for size, dim in zip(datum.shape, value_type.dims):
-        if not _matches_dim(size, dim, dim_sizes) or dim.evaluate(symbol_values) not in (None, size):
+        if not _bind_dim(size, dim, dim_sizes):
+            return False
+        expected = dim.evaluate(symbol_values)  # This is None if one of its symbols has no value yet.
+        if expected is not None and expected != size:
             return False
         atom = dim.as_atom()
-        if isinstance(atom, Symbol) and dim.is_known:
+        if isinstance(atom, Symbol) and dim.is_known:  # The dim is one named symbol, not a formula or a `?`.
             symbol_values[atom.name] = size
     return True
 
@@ -97,9 +100,9 @@ def _has_type(result: Datum, value_type: ValueType, dim_sizes: dict[Dim, int]) -
     if isinstance(value_type, MapSequenceType):
         if not isinstance(result, list) or not all(isinstance(item, dict) for item in result):
             return False
-        return _matches_dim(len(result), value_type.length, dim_sizes)
+        return _bind_dim(len(result), value_type.length, dim_sizes)
     if isinstance(value_type, SequenceType):
-        if not isinstance(result, list) or not _matches_dim(len(result), value_type.length, dim_sizes):
+        if not isinstance(result, list) or not _bind_dim(len(result), value_type.length, dim_sizes):
             return False
         item_types = value_type.items or [value_type.element] * len(result)
         # An unknown dim may have another size in each item, so the items do not share `dim_sizes`.
@@ -112,11 +115,11 @@ def _has_type(result: Datum, value_type: ValueType, dim_sizes: dict[Dim, int]) -
         return True
     if result.ndim != value_type.rank:
         return False
-    return all(_matches_dim(size, dim, dim_sizes) for size, dim in zip(result.shape, value_type.dims))
+    return all(_bind_dim(size, dim, dim_sizes) for size, dim in zip(result.shape, value_type.dims))
 
 
-def _matches_dim(size: int, dim: Dim, dim_sizes: dict[Dim, int]) -> bool:
-    """Return whether a size is within the dim's bounds and is the one that the dim had before, and record it."""
+def _bind_dim(size: int, dim: Dim, dim_sizes: dict[Dim, int]) -> bool:
+    """Record the dim's size in `dim_sizes`. Return False if it is out of bounds, or differs from an earlier one."""
     return dim.lower <= size <= dim.upper and dim_sizes.setdefault(dim, size) == size
 
 

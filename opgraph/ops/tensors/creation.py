@@ -6,6 +6,11 @@ a `Ratio` of dims in one of floats. A size that cannot be worked out from them i
 
 ConstantOfShape and Range also record the *value range* of their output, which is its least and greatest element. A
 Gather that uses the output as indices learns from that how large its table has to be.
+
+Class attributes without an annotation are traits (see `graph.traits`), and a `slice` there selects inputs by position.
+`data_inputs` are those that may hold any integers without making the node fail; any other integer input that a rule
+does not check leaves a *doubt* that the node runs. In `input_dtypes` and `output_dtypes`, a number `i` means "the type
+of input `i`", and the last entry repeats.
 """
 
 import math

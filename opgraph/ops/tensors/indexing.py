@@ -6,6 +6,10 @@ is known, that gives a condition on the sizes. If not, it *doubts* the node, whi
 Each op's `axis_links` tells batching and tiling how its axes correspond. A `Link(input, axis, output_axis)` says that
 an axis of an input runs along an axis of the output, position by position. An axis that has no link, such as the one
 that is indexed, is taken to be read whole.
+
+Class attributes without an annotation are traits (see `graph.traits`), and a `slice` there selects inputs by position.
+`moved_inputs` are those whose elements are only copied, and `data_inputs` those that may hold any integers. In
+`input_dtypes`, None allows any type and a number `i` means "the type of input `i`".
 """
 
 from collections.abc import Sequence
@@ -116,6 +120,7 @@ class GatherND(Op):
             for axis, size in enumerate(x.shape[: self.batch_dims])
         ]
         if indices.shape[-1] == 0:
+            # An empty tuple addresses everything. numpy needs an index, so it gets a new axis of size 1 to index at 0.
             x, indices = np.expand_dims(x, self.batch_dims), _zero_tuples(indices)
         return x[(*batch_index, *np.moveaxis(indices, -1, 0))]
 
@@ -166,7 +171,7 @@ class _Scatter(Op):
         if self.reduction != "none":
             return True
         index = np.broadcast_arrays(*self._numpy_index(indices.read()))
-        # Each update gets a row with its coordinates, counted from the front.
+        # Each update gets a row with its coordinates. The `%` makes negative indices positive.
         targets = np.stack([positions.ravel() % max(size, 1) for positions, size in zip(index, x.shape)], 1)
         return len(np.unique(targets, axis=0)) == len(targets)
 
@@ -174,9 +179,9 @@ class _Scatter(Op):
         """Run the kernel on the symbolic elements of small tensors, if it only overwrites them at constant indices."""
         if self.reduction != "none" or indices.values is None:
             return None
-        # `can_fold` reads only the indices and the shape of `x`, so stand-ins will do for the rest.
-        index_tensor = Tensor.of_type(indices)
-        if not self.can_fold(Tensor.sharing(np.zeros(x.static_shape or ())), index_tensor, index_tensor):
+        # `can_fold` looks for repeated indices. It reads only the shape of `x`, and ignores the updates.
+        dummy = Tensor.sharing(np.zeros(x.static_shape or ()))
+        if not self.can_fold(dummy, Tensor.of_type(indices), dummy):
             return None
         return self.compute(x.to_objects(), indices.to_array(), updates.to_objects())
 
@@ -253,7 +258,7 @@ class ScatterND(_Scatter):
 
 
 class TensorScatter(Op):
-    """Gives a copy of `cache` in which `update` is written along `axis`, from a position of each batch entry's own.
+    """Gives a copy of `cache` in which `update` is written along `axis`, at a separate offset for each batch entry.
 
     Decoders use it to append to a key or value cache of fixed size. The batch is on axis 0. The optional input `at`,
     which is ONNX's `write_indices`, has the first position for each batch entry; by default that is 0.
@@ -298,7 +303,7 @@ class TensorScatter(Op):
 
 
 def _require_element_indices(ctx: Context, x: TensorType, indices: TensorType, axis: int) -> None:
-    """Require `indices` to have the rank of `x`, to fit its `axis`, and to be no longer than it on any other axis."""
+    """Require `indices` to have the rank of `x`, to be in range for `axis`, and to be no longer on the other axes."""
     if x.known_dims is None:
         return
     axis = ctx.axis(axis, x.rank)
@@ -340,7 +345,7 @@ def _addressed_dims(ctx: Context, x: TensorType, indices: TensorType, batch_dims
     if batch_dims < 0 or first_trailing_axis > x.rank:
         raise ShapeError(f"indices of length {tuple_length} do not fit rank {x.rank}")
     for size, index_size in zip(x.dims[:batch_dims], outer_dims):
-        # The spec demands this, but a runtime may find an answer without it.
+        # Only the spec demands this, and a runtime may do without it, so later rules must not rely on it.
         reason = f"the batch sizes must be equal, found {size} and {index_size}"
         ctx.expect(equal(size, index_size), reason, Strength.SPEC)
     for column, size in enumerate(x.dims[batch_dims:first_trailing_axis]):

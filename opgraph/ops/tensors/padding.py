@@ -3,6 +3,10 @@
 Besides a shape rule (`infer`) and a kernel (`compute`), each has `axis_links`, which tells batching and tiling which
 axes of the input run along which axes of the output. On a padded axis the link has a `Reach`, which gives the offset
 between the two, and says what lies past the input's border. An axis that has no link is taken to be read whole.
+
+Class attributes without an annotation are traits (see `graph.traits`), and a `slice` there selects inputs by position.
+`moved_inputs` are those whose elements are only copied, and `data_inputs` those that may hold any integers. In
+`input_dtypes`, None allows any type and a number `i` means "the type of input `i`".
 """
 
 from collections.abc import Sequence
@@ -125,12 +129,12 @@ class Pad(Op):
         for axis, before, after in zip(padded_axes, amounts[:count], amounts[count:]):
             if before == 0 and after == 0:
                 links += identity_links(0, [axis % x.rank])
-            elif isinstance(before, int) and isinstance(after, int) and self._is_local(before, after):
+            elif isinstance(before, int) and isinstance(after, int) and self._pads_from_nearest_border(before, after):
                 reach = Reach(stride=1, first=-before, last=-before, border=self.mode)
                 links.append(Link(0, axis % x.rank, axis % x.rank, reach))
         return links
 
-    def _is_local(self, before: int, after: int) -> bool:
+    def _pads_from_nearest_border(self, before: int, after: int) -> bool:
         """Return whether the new elements are constants, or come from the nearest border of the uncropped input."""
         return self.mode == "constant" or (self.mode != "wrap" and min(before, after) >= 0)
 

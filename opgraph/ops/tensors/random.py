@@ -1,10 +1,10 @@
-"""The ops whose results are random: the four generators, Multinomial and Dropout.
+"""The ops whose results are random: RandomNormal, RandomUniform, their `Like` forms, Multinomial and Dropout.
 
 They set `deterministic = False`, so no pass folds them or merges two of them. The kernels draw from numpy. With a
 `seed` they give the same numbers in every run, though not the ones that another runtime would give.
 
-Each generator combines two base classes. One gives its distribution (`_Normal` or `_Uniform`), and the other says where
-its shape comes from (`_ShapeFromAttribute` or `_ShapeFromInput`).
+The first four each combine two base classes. One gives the distribution (`_Normal` or `_Uniform`), and the other says
+where the shape comes from (`_ShapeFromAttribute` or `_ShapeFromInput`).
 """
 
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ import numpy as np
 
 from opgraph.errors import InvalidAttributeError
 from opgraph.graph import Context, Link, Op, Value, constant
-from opgraph.graph.axes import identity_links, identity_links_except
+from opgraph.graph.axes import identity_links
 from opgraph.graph.leaves import Identity
 from opgraph.ops.common.arrays import cast_like
 from opgraph.ops.common.checks import expect_nonempty, require_scalar
@@ -26,8 +26,8 @@ from opgraph.types.value_types import inner_tensor_type, tensor_type
 _DEFAULT_DROPOUT_RATIO = 0.5
 
 
-def _make_generator(seed: float | None) -> np.random.RandomState:
-    """Return a new random generator. ONNX's seeds may be any float, whereas numpy takes an unsigned 32-bit integer."""
+def _make_rng(seed: float | None) -> np.random.RandomState:
+    """Return a new random number generator. ONNX's seed is any float, whereas numpy's is an unsigned 32-bit integer."""
     return np.random.RandomState(None if seed is None else int(seed) % 2**32)
 
 
@@ -35,7 +35,7 @@ class _Random(Op):
     """The base class of the ops that draw samples.
 
     Attributes:
-        seed: The seed of the generator. Without one, each run gives other numbers.
+        seed: The seed of the random number generator. Without one, each run gives other numbers.
         dtype: The element type of the output. Each op has its own default.
     """
 
@@ -49,27 +49,27 @@ class _Random(Op):
 
 
 class _Normal(_Random):
-    """A generator for the normal distribution, whose standard deviation is `scale`."""
+    """An op that draws from the normal distribution, whose standard deviation is `scale`."""
 
     mean: float = 0.0
     scale: float = 1.0
 
     def _draw(self, shape: tuple[int, ...]) -> Array:
-        return np.asarray(_make_generator(self.seed).normal(self.mean, self.scale, shape))
+        return np.asarray(_make_rng(self.seed).normal(self.mean, self.scale, shape))
 
 
 class _Uniform(_Random):
-    """A generator for the uniform distribution from `low` to `high`."""
+    """An op that draws from the uniform distribution from `low` to `high`."""
 
     low: float = 0.0
     high: float = 1.0
 
     def _draw(self, shape: tuple[int, ...]) -> Array:
-        return np.asarray(_make_generator(self.seed).uniform(self.low, self.high, shape))
+        return np.asarray(_make_rng(self.seed).uniform(self.low, self.high, shape))
 
 
 class _ShapeFromAttribute(_Random):
-    """A generator that has no input, and gives float32 by default."""
+    """A random op that has no input, and gives float32 by default."""
 
     shape: tuple[int, ...]
 
@@ -85,9 +85,9 @@ class _ShapeFromAttribute(_Random):
 
 
 class _ShapeFromInput(_Random):
-    """A generator that takes its shape, and by default its element type, from an input."""
+    """A random op that takes its shape, and by default its element type, from an input."""
 
-    data_inputs = slice(1)
+    data_inputs = slice(1)  # The first input may hold any values.
 
     def infer(self, ctx: Context, x: TensorType) -> TensorType:
         return x.like(dtype=self.dtype)
@@ -96,13 +96,13 @@ class _ShapeFromInput(_Random):
         return self._draw(x.shape).astype(self.dtype.numpy if self.dtype else x.dtype)
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        return identity_links_except(inputs[0])
+        return identity_links(0, range(inputs[0].rank))
 
 
 class RandomNormal(_ShapeFromAttribute, _Normal):
     """Draws a tensor of the given `shape` from a normal distribution, whose standard deviation is `scale`."""
 
-    # A class gathers the fields of several bases only if it declares one itself, so this one is repeated.
+    # Both bases have fields of their own. `Op` merges those only for a class that declares a field, hence this repeat.
     shape: tuple[int, ...]
 
 
@@ -136,8 +136,8 @@ class Multinomial(_Random):
         return x.like([batch, self.sample_size], self.dtype or ElementType.INT32)
 
     def compute(self, x: Array) -> Array:
-        # After Gumbel noise is added, each class is the greatest with just its own probability.
-        noise = _make_generator(self.seed).gumbel(size=(x.shape[0], self.sample_size, x.shape[1]))
+        # This is the Gumbel-max trick: the argmax of log-probabilities plus Gumbel noise is a sample of the classes.
+        noise = _make_rng(self.seed).gumbel(size=(x.shape[0], self.sample_size, x.shape[1]))
         return (x[:, None] + noise).argmax(-1).astype((self.dtype or ElementType.INT32).numpy)
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
@@ -151,15 +151,15 @@ class Dropout(Op):
     `ratio` and `training`, which is ONNX's `training_mode`, are optional scalars. They default to 0.5 and False.
 
     Attributes:
-        seed: The seed of the generator.
+        seed: The seed of the random number generator.
         typed_mask: Whether the mask has the input's element type, as before opset 10, rather than bool.
-        undefined_mask: Whether the spec leaves the mask open outside training, as before opset 12. It is then all
+        undefined_mask: Whether the spec does not define the mask outside training, as before opset 12. It is then all
             zeros, as in ONNX Runtime, rather than all ones.
     """
 
     input_dtypes = (None, ElementType.FLOAT32, ElementType.BOOL)
     element_types = FLOATS
-    outputs = (1, 2)
+    outputs = (1, 2)  # These are the least and the greatest number of outputs.
     deterministic = False
     seed: int | None = None
     typed_mask: bool = False
@@ -181,7 +181,7 @@ class Dropout(Op):
             mask_element = np.array(not self.undefined_mask, x.dtype if self.typed_mask else bool)
             return x, np.broadcast_to(mask_element, x.shape)
         probability = _DEFAULT_DROPOUT_RATIO if ratio is None else ratio.item()
-        mask = np.asarray(_make_generator(self.seed).uniform(size=x.shape) >= probability)
+        mask = np.asarray(_make_rng(self.seed).uniform(size=x.shape) >= probability)
         return cast_like(x * mask / (1 - probability), x), mask
 
     def may_drop(self, x: object, ratio: ValueType | None = None, training: ValueType | None = None) -> bool:
@@ -205,4 +205,4 @@ class Dropout(Op):
         return output, Expand()(one, Shape()(x))
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        return identity_links_except(inputs[0])
+        return identity_links(0, range(inputs[0].rank))

@@ -1,10 +1,14 @@
-"""The ops that reorder or repeat a tensor's elements: Transpose, Expand, Tile, the block moves and ReverseSequence.
+"""The ops that reorder or repeat a tensor's elements: Transpose, Expand, Tile, DepthToSpace and the like.
 
 Besides a shape rule (`infer`) and a kernel (`compute`), each has `axis_links`, which batching and tiling read. A
 `Link(input, axis, output_axis)` says that an axis of an input runs along an axis of the output, position by position.
 If it has a `Reach`, the positions correspond as that says. An axis that has no link is taken to be read whole.
 
 `rearranged_type(x, dims)` is the type of `x` with other dims. It keeps what is known of the range of the elements.
+
+Class attributes without an annotation are traits (see `graph.traits`), and a `slice` there selects inputs by position.
+`moved_inputs` are those whose elements are only copied, `data_inputs` those that may hold any integers, and
+`list_inputs` those where a number stands for a list of one.
 """
 
 from collections.abc import Sequence

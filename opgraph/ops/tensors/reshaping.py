@@ -126,8 +126,8 @@ class Reshape(View):
 
         Whoever writes `x.reshape(W, H)` means those sizes, even when one of them is 0 at run time.
         """
-        x, shape = (*inputs, None, None)[:2]
-        sizes = None if shape is None else shape.made_by(Sizes)
+        x, shape = (*inputs, None, None)[:2]  # The number of inputs has not been checked yet.
+        sizes = None if shape is None else shape.made_by(Sizes)  # `Sizes` is the op for a list of dims in code.
         if x is None or sizes is None or not self.is_builtin:
             return self, 1
         if 0 in sizes.dims:  # A literal 0 does ask for a copy.
@@ -260,6 +260,7 @@ class Squeeze(View):
         if axes is None or axes.size == 0:
             is_one = [ctx.decide(equal(dim, 1)) for dim in x.dims]
             if axes is not None and any(answer is not False for answer in is_one):
+                # A node that is disputed, because runtimes and the spec disagree on it, is never folded or rewritten.
                 ctx.dispute("ONNX Runtime takes an empty list of axes for all, and onnx for none")
                 raise UnknownRankError("runtimes differ on an empty list of axes")
             if None in is_one:

@@ -4,6 +4,10 @@ How many elements they pick usually depends on the data. Their shape rules then 
 gives a new symbol that is known to be at most `upper`. Later nodes compute with it as with any other size.
 
 `can_fold` is False for constant inputs on which runtimes may differ, such as NaN in anything that is sorted.
+
+Class attributes without an annotation are traits (see `graph.traits`), and a `slice` there selects inputs by position.
+`data_inputs` are those that may hold any integers, and `outputs` has the least and the greatest number of outputs. In
+`input_dtypes` and `output_dtypes`, a number `i` means "the type of input `i`", and the last entry repeats.
 """
 
 from collections.abc import Sequence
@@ -49,7 +53,7 @@ class NonZero(Op):
         elif x_range == ValueRange(ZERO, ZERO):
             count = ZERO
         else:
-            count = ctx.data_size("nonzero", x.size)
+            count = ctx.data_size("nonzero", upper=x.size)
         # For a scalar ONNX says no rows, and ONNX Runtime gives one.
         rows = x.rank if x.rank > 0 else ctx.unknown("runtimes differ on a scalar")
         result = x.like([rows, count], ElementType.INT64)
@@ -71,9 +75,9 @@ class Compress(Op):
     def infer(self, ctx: Context, x: TensorType, condition: TensorType) -> TensorType:
         (length,) = ctx.dims(condition, 1, "the condition")
         if self.axis is None:
-            return x.like([ctx.data_size("compress", length)])
+            return x.like([ctx.data_size("compress", upper=length)])
         axis = ctx.axis(self.axis, x.rank)
-        return x.like([*x.dims[:axis], ctx.data_size("compress", length), *x.dims[axis + 1 :]])
+        return x.like([*x.dims[:axis], ctx.data_size("compress", upper=length), *x.dims[axis + 1 :]])
 
     def compute(self, x: Array, condition: Array) -> Array:
         return np.compress(condition, x, self.axis)
@@ -104,7 +108,7 @@ class Unique(Op):
         else:
             dims, axis = list(x.dims), ctx.axis(self.axis, x.rank)
         size = dims[axis]
-        count = ctx.data_size("unique", size)
+        count = ctx.data_size("unique", upper=size)
         dims[axis] = count
         per_result = x.like([count], ElementType.INT64)
         per_input = x.like([size], ElementType.INT64)
@@ -150,7 +154,7 @@ class TopK(Op):
         dims = list(x.dims)
         count = read_scalar(ctx, k, "k")
         if count is None:
-            count = ctx.data_size("k", dims[axis])
+            count = ctx.data_size("k", upper=dims[axis])
         ctx.require(at_least(count, 0) & at_least(dims[axis], count), f"cannot take {count} of {dims[axis]} elements")
         dims[axis] = count
         return [x.like(dims), x.like(dims, ElementType.INT64)]
@@ -216,7 +220,7 @@ class NonMaxSuppression(Op):
         max_per_class = box_count
         if limit is not None and limit.values:
             max_per_class = ctx.minimum(box_count, max(limit.values[0], 0))
-        return boxes.like([ctx.data_size("boxes", batch * classes * max_per_class), 3], ElementType.INT64)
+        return boxes.like([ctx.data_size("boxes", upper=batch * classes * max_per_class), 3], ElementType.INT64)
 
     def compute(
         self,

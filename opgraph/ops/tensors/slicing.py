@@ -5,6 +5,12 @@ that depends on data which inference does not know becomes a new symbol, from `c
 
 Each op's `axis_links` tells batching and tiling which axes of the inputs run along which axes of the outputs. On the
 axis that is cut or joined, the link has a `Reach`: output position `i` reads input position `i*stride + first`.
+
+Class attributes without an annotation are traits (see `graph.traits`), and a `slice` there selects inputs by position.
+`moved_inputs` are those whose elements are only copied, and `list_inputs` those where a number stands for a list of
+one. In `input_dtypes`, None allows any type, a number `i` means "the type of input `i`", and the last entry repeats.
+
+Of a small input's type, `elements` may hold formulas, whereas `values` is None unless all the elements are numbers.
 """
 
 from collections.abc import Callable, Sequence
@@ -30,7 +36,7 @@ from opgraph.types.value_types import MAX_TRACKED_ELEMENTS
 END_OF_AXIS = 2**31 - 1
 """Exporters write this index, or a greater one, for "to the end". Symbolic sizes are assumed not to exceed it."""
 
-_GREATEST_INTEGERS = (END_OF_AXIS, 2**63 - 1)  # These are the greatest int32 and the greatest int64.
+_INT32_AND_INT64_MAX = (END_OF_AXIS, 2**63 - 1)
 _MAX_SPLIT_OUTPUTS = 1 << 16  # A longer list of sizes does not set a Split's number of outputs.
 
 
@@ -64,7 +70,10 @@ class Slice(Op):
         if starts.static_shape is None or ends.static_shape is None or has_unknown_axes:
             # All that can be said is that no axis grows, and that those which are surely not sliced keep their size.
             maybe_sliced = range(x.rank) if axes is None or axes.values is None else ctx.axes(axes.values, x.rank)
-            return x.like(ctx.data_size("slice", dim) if axis in maybe_sliced else dim for axis, dim in enumerate(dims))
+            for axis, dim in enumerate(x.dims):
+                if axis in maybe_sliced:
+                    dims[axis] = ctx.data_size("slice", upper=dim)
+            return x.like(dims)
 
         start_list, end_list = ctx.integers(starts), ctx.integers(ends)
         axis_list = ctx.axes(range(len(start_list)), x.rank) if axes is None else read_axes(ctx, axes, x.rank)
@@ -75,8 +84,9 @@ class Slice(Op):
         for axis, start, end, step in zip(axis_list, start_list, end_list, step_list):
             ctx.require(step != 0, "a step must not be 0")
             if start is None or end is None or step is None or not step.is_static:
-                dims[axis] = ctx.data_size("slice", dims[axis])
-            elif int(step) < 0 and end in _GREATEST_INTEGERS:
+                dims[axis] = ctx.data_size("slice", upper=dims[axis])
+            elif int(step) < 0 and end in _INT32_AND_INT64_MAX:
+                # A node that is disputed, because runtimes and the spec disagree on it, is never folded or rewritten.
                 ctx.dispute("going backward to the greatest integer, ONNX Runtime takes all and the spec nothing")
                 dims[axis] = ctx.unknown("runtimes differ on a backward slice to the greatest integer")
             else:
@@ -96,7 +106,7 @@ class Slice(Op):
         return x[tuple(slices)].copy()
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        x, starts, _, axes, steps = (*inputs, None, None)[:5]
+        x, starts, _ends, axes, steps = (*inputs, None, None)[:5]  # The last two inputs may be missing.
         assert x is not None and starts is not None
         sliced_axes: Sequence[int] | None
         if axes is not None:
@@ -114,7 +124,7 @@ class Slice(Op):
             size = x.dims[axis].value
             if size is not None:
                 first, _, _ = _python_slice(size, start, 0, step).indices(size)
-                links.append(Link(0, axis % x.rank, axis % x.rank, Reach(step, first, first)))
+                links.append(Link(0, axis % x.rank, axis % x.rank, Reach(stride=step, first=first, last=first)))
         return links
 
 
@@ -122,8 +132,8 @@ def _python_slice(size: int, start: int, end: int, step: int) -> slice:
     """Return the Python slice that takes the same elements as Slice does from an axis of this size."""
     if step > 0:
         return slice(start, end, step)
-    # Going backward, ONNX clamps the start into the axis, and ONNX Runtime reads the greatest integer as "to the end".
-    return slice(max(start, -size), None if end in _GREATEST_INTEGERS else end, step)
+    # Going backward, ONNX clamps the start into the axis, and ONNX Runtime reads an end of INT_MAX as "to the end".
+    return slice(max(start, -size), None if end in _INT32_AND_INT64_MAX else end, step)
 
 
 def _slice_length(ctx: Context, size: Dim, start: Dim, end: Dim, step: int) -> Dim:
@@ -136,8 +146,8 @@ def _slice_length(ctx: Context, size: Dim, start: Dim, end: Dim, step: int) -> D
     if size.value is not None and start.value is not None and end.value is not None:
         return as_dim(len(range(size.value)[_python_slice(size.value, start.value, end.value, step)]))
 
-    def with_position(facts: Facts, index: Dim, length_for: Callable[[Facts, Dim], Dim]) -> Dim:
-        """Call `length_for` on each position that an index may stand for, and return the combined length."""
+    def split_on_sign(facts: Facts, index: Dim, length_for: Callable[[Facts, Dim], Dim]) -> Dim:
+        """Return `length_for(facts, position)` for the position that an index stands for, in one case or in two."""
         if index.value is not None and abs(index.value) >= END_OF_AXIS and size.value is None:
             # Taking a huge index to lie outside the axis keeps `min(W, 2147483647)` out of every later formula.
             max_size = abs(index.value)
@@ -145,27 +155,29 @@ def _slice_length(ctx: Context, size: Dim, start: Dim, end: Dim, step: int) -> D
                 max_size -= 1
             ctx.assume_range(size, -INF, max_size, f"the index {index} is taken to lie outside the axis")
             return length_for(facts, size if index.value > 0 else as_dim(-1))
-        is_negative = facts.reduce(at_least(-1, index))
-        if not is_negative.variables:  # The sign is known.
+        is_negative = facts.reduce(at_least(-1, index))  # This is the symbolic condition `index <= -1`.
+        if not is_negative.variables:  # The facts have reduced it to true or false.
             return length_for(facts, index + size if is_negative else index)
         if_negative = length_for(facts.learn(is_negative), index + size)
         otherwise = length_for(facts.learn(~is_negative), index)
         return choose(facts, is_negative, if_negative, otherwise)
 
-    def length_between(facts: Facts, first: Dim, stop: Dim) -> Dim:
-        """Return the length of the slice from position `first` up to `stop`. Either may lie outside the axis."""
-        if step > 0:
-            # This is `min(stop, size) - max(first, 0)`, written as a single minimum.
-            distance = facts.minimum(stop - first, stop, size - first, size)
-        else:
-            distance = facts.minimum(facts.maximum(first, 0), size - 1) - facts.maximum(stop, -1)
-        return facts.maximum((distance + abs(step) - 1) // abs(step), 0)
+    def length_from(start_facts: Facts, first: Dim) -> Dim:
+        """Return the length of the slice that starts at position `first`, for either sign of the end."""
+        return split_on_sign(start_facts, end, lambda facts, stop: _length_between(facts, size, first, stop, step))
 
-    def length_from(facts: Facts, first: Dim) -> Dim:
-        """Return the length of the slice that starts at position `first`."""
-        return with_position(facts, end, lambda case_facts, stop: length_between(case_facts, first, stop))
+    # There are up to four cases: two for the sign of the start, and within each, two for the sign of the end.
+    return split_on_sign(ctx.facts, start, length_from)
 
-    return with_position(ctx.facts, start, length_from)
+
+def _length_between(facts: Facts, size: Dim, first: Dim, stop: Dim, step: int) -> Dim:
+    """Return the length of the slice from position `first` up to `stop`. Either may lie outside the axis."""
+    if step > 0:
+        # This is `min(stop, size) - max(first, 0)`, written as a single minimum.
+        distance = facts.minimum(stop - first, stop, size - first, size)
+    else:
+        distance = facts.minimum(facts.maximum(first, 0), size - 1) - facts.maximum(stop, -1)
+    return facts.maximum((distance + abs(step) - 1) // abs(step), 0)
 
 
 class Concat(Op):
@@ -217,7 +229,7 @@ class Concat(Op):
         for index, x in enumerate(inputs):
             links += identity_links_except(x, axis, input=index)
             if offset.value is not None:
-                links.append(Link(index, axis, axis, Reach(1, -offset.value, -offset.value)))
+                links.append(Link(index, axis, axis, Reach(stride=1, first=-offset.value, last=-offset.value)))
             offset += x.dims[axis]
         return links
 
@@ -277,7 +289,7 @@ class Split(Op):
         return sizes
 
     def _equal_parts(self, ctx: Context, size: Dim) -> list[Dim]:
-        """Return the sizes of `num_outputs` parts of an axis, and require that it can be cut so."""
+        """Return the sizes of `num_outputs` parts of an axis, and require that such parts exist."""
         count = ctx.output_count
         ctx.require(self.num_outputs == count, f"num_outputs must be {count} when no sizes are given")
         problem = f"cannot split {size} into {count} parts"
@@ -309,6 +321,7 @@ class Split(Op):
         offset = ZERO  # This is where the next output starts in the input.
         for index, y in enumerate(outputs):
             if offset.value is not None:
-                links.append(Link(0, axis, axis, Reach(1, offset.value, offset.value), output=index))
+                shift = Reach(stride=1, first=offset.value, last=offset.value)
+                links.append(Link(0, axis, axis, shift, output=index))
             offset += y.dims[axis]
         return links

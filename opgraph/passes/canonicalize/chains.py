@@ -1,7 +1,10 @@
-"""The rules of `shorten-chains` that replace several reshapes, transposes or slices by one node.
+"""The rules of the pass `shorten-chains` that replace several reshapes, transposes or slices by one node.
 
 Each rule's docstring shows what it matches and what that becomes, and says why the two are equal. A rule returns the
 replacement, or None if it cannot prove that. `RULES`, at the end, gives the order in which they are tried.
+
+In a `Pattern`, a string names an input, `bind` names the node's output, `only` tests the op's class, and `shared=True`
+lets an inner node have other users too. `match[name]` is the value of that name, and `match.op` the outermost op.
 
 A *view* here is a node that changes only the shape, and leaves the elements in their order: a Reshape, Flatten,
 Squeeze or Unsqueeze, or a Transpose that moves only axes of size 1.
@@ -65,7 +68,7 @@ def _is_made_by_view(value: Value) -> bool:
     return axes_with_data == sorted(axes_with_data)
 
 
-@rule(Pattern(Op, "x", only=lambda op: _is_reshape_class(op) or op.is_a(ops.Transpose)))
+@rule(Pattern(Op, "x", only=lambda cls: _is_reshape_class(cls) or cls.is_a(ops.Transpose)))
 def chain_of_views(match: Match) -> Value | None:
     """Reshape(Unsqueeze(Flatten(x))) -> Reshape(x), or one Squeeze or Unsqueeze, or x itself. Likewise for any views.
 

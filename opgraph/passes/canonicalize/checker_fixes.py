@@ -34,7 +34,7 @@ def apply_checker_fixes(scope: Scope, node: Node) -> None:
 
 @_FIXES.register(ops.Resize)
 def _drop_empty_sizes(scope: Scope, node: Node) -> None:
-    """Leave out an empty `sizes` input. The checker refuses any `sizes` beside `scales`, even an empty one."""
+    """Leave out an empty `sizes` input. The checker refuses `sizes` together with `scales`, even an empty one."""
     sizes = node.input(3)
     if sizes is not None and sizes.tensor_type.static_shape == (0,):
         scope.modify_in_place(node, node.op, node.inputs[:3])
@@ -57,7 +57,8 @@ def _wrap_negative_indices(scope: Scope, node: Node) -> None:
 
     ONNX Runtime counts a negative index from the end at every opset, but the checker refuses one before opset 11.
     """
-    if scope.target.opsets.get("", 11) >= 11:
+    opset = scope.target.opsets.get("")
+    if opset is None or opset >= 11:
         return
     indices, depth, values = node.inputs
     if indices.tensor is None or depth.tensor is None or indices.tensor.numpy().min(initial=0) >= 0:
@@ -74,12 +75,14 @@ def _wrap_negative_indices(scope: Scope, node: Node) -> None:
 
 @_FIXES.register(ops.Split)
 def _write_num_outputs(scope: Scope, node: Node) -> None:
-    """Have an even Split saved with `num_outputs`, which the checker wants from opset 18 on and a file may lack."""
+    """Make a Split into equal parts save `num_outputs`. The checker wants it from opset 18 on; a file may lack it."""
     if scope.target.opsets.get("", 0) < 18:
         return
-    if node.op.field_values()["even"] and node.source is not None:
+    assert isinstance(node.op, ops.Split)
+    was_loaded = node.source is not None
+    if node.op.even and was_loaded:
         # A node that still has the op object that it was loaded with is saved as it was read. With an equal copy it is
-        # written afresh. This goes around `scope`, since the graph is the same and no further round is needed.
+        # written afresh. `scope.modify_in_place` would report a change, and so cause a needless round of passes.
         modify_in_place(node, node.op.evolve(), node.inputs)
 
 
@@ -103,16 +106,17 @@ def is_declared_without_length(value: Value) -> bool:
     The checker believes the declaration, and refuses a Resize whose sizes are made from a list of unknown length. So no
     node should read such a value.
     """
-    if not value.is_output or value.tensor is None or value.hint is None:
+    declared_type = value.hint
+    if not value.is_output or value.tensor is None or declared_type is None:
         return False
     is_list = value.dtype.is_integer and len(value.tensor.shape) == 1
-    return is_list and inner_tensor_type(value.hint).static_shape is None
+    return is_list and inner_tensor_type(declared_type).static_shape is None
 
 
 def copy_outputs_declared_without_length(scope: Scope) -> None:
-    """Give the nodes that read an output for which `is_declared_without_length` holds a copy of it, which has no declaration."""
+    """Make the users of each output that `is_declared_without_length` read a copy of it, which has no declaration."""
     for value in filter(is_declared_without_length, scope.graph.outputs):
-        # A node that only captures the value for a subgraph is a user too, but has no input to change.
+        # A pinned node must not be edited. One that only captures the value for a subgraph has no input to change.
         users = [node for node in value.users if node not in scope.pinned and any(x is value for x in node.inputs)]
         if users and value.tensor is not None:
             copy = constant(value.tensor)

@@ -1,7 +1,11 @@
-"""The rules of `remove-no-ops`, for nodes that provably do nothing, or less than they seem to.
+"""The rules of the pass `remove-no-ops`, for nodes that provably do nothing, or less than they seem to.
 
 Each rule's docstring shows what it matches and what that becomes, and says why the two are equal. A rule returns the
 replacement, or None if it cannot prove that. `RULES`, at the end, gives the order in which they are tried.
+
+In a `Pattern`, a string names an input, and None requires it to be absent. `bind` names the node's output, `only` tests
+the op's class, and `shared=True` lets an inner node have other users too. `match[name]` is the value of that name, and
+`match.op` the outermost op. `uniform_value` gives the one number that fills a constant, or None.
 """
 
 from collections import Counter
@@ -22,7 +26,7 @@ from opgraph.types.shape import pad_to_same_rank
 _MAX_MERGED_INPUTS = 64  # A Concat with this many inputs is not merged into another.
 _MAX_EXPANDS_TRIED = 8  # Only this many of a node's first inputs are tried without their Expand.
 _STATE_POSITIONS = (5, 6)  # These inputs of a recurrent op are its initial hidden state and cell state.
-_MAX_NODES_TO_ZEROS = 6  # This many nodes may lie between an initial state and the zeros that it is made of.
+_MAX_ZERO_SEARCH_DEPTH = 6  # An initial state is followed back through this many nodes in search of zeros.
 _MAX_STATE_BYTES = 1 << 22  # A larger constant is not read to see whether it is all zeros.
 
 
@@ -41,7 +45,8 @@ def operand(match: Match) -> Value:
 def same_shape(match: Match) -> Value | None:
     """Reshape(x) -> x, if the result has the shape of x. Likewise for other views, and for Expand, Tile and Split.
 
-    A view keeps the order of the elements, and the other three can change them only by changing the shape.
+    A view (Reshape, Flatten, Squeeze or Unsqueeze) keeps the order of the elements. The other three can change them
+    only by changing the shape.
     """
     return match["x"] if match.keeps_shape(match["x"]) else None
 
@@ -77,7 +82,7 @@ def empty_pad(match: Match) -> Value | None:
     return match["x"] if all_zero else None
 
 
-@rule(Pattern(Op, "x", Uniform("other"), only=lambda op: op.right_identity is not None))
+@rule(Pattern(Op, "x", Uniform("other"), only=lambda cls: cls.right_identity is not None))
 def neutral_operand(match: Match) -> Value | None:
     """x * 1 -> x, and likewise for each op and its identity, if the constant does not broadcast x to a larger shape.
 
@@ -86,7 +91,7 @@ def neutral_operand(match: Match) -> Value | None:
     x, number = match["x"], uniform_value(match["other"])
     if number is None or number != match.op.right_identity or not match.keeps_shape(x):
         return None
-    if x.node.op.sums_products:
+    if x.node.op.sums_products:  # It comes from an op such as MatMul or Conv.
         return x  # The sign of a sum that is zero depends on the runtime's order of summing anyway.
     if isinstance(number, float) and number == 0:
         keeps_negative_zero = np.signbit(match.op.compute(np.array(-0.0), np.array(number)))
@@ -113,7 +118,7 @@ def cast_to_same(match: Match) -> Value | None:
 def cast_through_wider(match: Match) -> Value | None:
     """Cast(Cast(x, to=wider), to=target) -> Cast(x, to=target), if the first cast keeps every value of x exactly."""
     source, middle, target = match["x"].dtype.numpy, match["middle"].dtype.numpy, match.op.to.numpy
-    # A cast to one of the types that numpy lacks, such as the 8-bit floats, may saturate.
+    # A cast to one of the types that numpy lacks, such as the 8-bit floats, may saturate. `isbuiltin` is 2 for those.
     if not all(dtype.kind in "biuf" and dtype.isbuiltin == 1 for dtype in (source, middle, target)):
         return None
     # An integer that goes through a float keeps its value only if it fits, and would no longer wrap around.
@@ -159,7 +164,7 @@ def relu_twice(match: Match) -> Value:
 
 @rule(Pattern(ops.Clip, Pattern(ops.Relu, "x"), Const("low")))
 def relu_before_clip(match: Match) -> Value | None:
-    """Clip(Relu(x), low, high) -> Clip(x, low, high), if low >= 0. The Clip then raises all that the Relu would."""
+    """Clip(Relu(x), low, high) -> Clip(x, low, high), if low >= 0. The Clip then removes the negatives by itself."""
     low = uniform_value(match["low"])
     if low is None or not low >= 0:  # This also refuses a NaN.
         return None
@@ -193,10 +198,10 @@ def reduce_then_reshape(match: Match) -> Value | None:
         return None
     if sorted(axis % rank for axis in reduced_axes) != sorted(axis % rank for axis in reshaped_axes):
         return None
-    reduction, keepdims = match["reduced"].node, match.op.is_a(ops.Unsqueeze)
-    if reduction.attributes["keepdims"] == keepdims:
+    reduction, new_keepdims = match["reduced"].node, match.op.is_a(ops.Unsqueeze)
+    if reduction.attributes["keepdims"] == new_keepdims:  # The outer node does not undo what `keepdims` did.
         return None
-    return reduction.op.evolve(keepdims=keepdims)(match["x"], match["axes"])
+    return reduction.op.evolve(keepdims=new_keepdims)(match["x"], match["axes"])
 
 
 # Inputs that add nothing.
@@ -240,7 +245,7 @@ def zero_initial_states(match: Match) -> Node | None:
 
 def _is_all_zeros(value: Value) -> bool:
     """Return whether the value is a constant of zeros, or is made from one by ops that only move elements."""
-    for _ in range(_MAX_NODES_TO_ZEROS):
+    for _ in range(_MAX_ZERO_SEARCH_DEPTH):
         if not value.made_by((ops.Expand, ops.Tile, ops.Slice, ops.Gather, ops.Split)) and not value.node.op.is_view:
             break
         value = value.node.inputs[0]
@@ -252,7 +257,7 @@ def _is_all_zeros(value: Value) -> bool:
 # Expands that something else makes needless.
 
 
-@rule(UserOf(ops.Expand, only=lambda op: op.is_elementwise))
+@rule(UserOf(ops.Expand, only=lambda cls: cls.is_elementwise))
 def expand_that_broadcasting_does(match: Match) -> Value | None:
     """Expand(a, shape) + b -> a + b, for any elementwise op, if broadcasting alone gives the same shape."""
     if not getattr(match.op, "broadcasts", True):  # Sum and Max, for example, do not broadcast before opset 8.
@@ -261,7 +266,7 @@ def expand_that_broadcasting_does(match: Match) -> Value | None:
     for position, value in enumerate(inputs[:_MAX_EXPANDS_TRIED]):
         if value.made_by(ops.Expand):
             new_inputs = [*inputs[:position], value.node.inputs[0], *inputs[position + 1 :]]
-            if _broadcast_to_output(match, [match.dims(new_input) for new_input in new_inputs]):
+            if _broadcasts_to_output(match, [match.dims(new_input) for new_input in new_inputs]):
                 return match.op(*new_inputs)
     return None
 
@@ -272,12 +277,12 @@ def two_expands(match: Match) -> Value | None:
     sizes = match["shape"].tensor_type.elements
     if sizes is None or None in sizes:
         return None
-    if not _broadcast_to_output(match, [match.dims(match["x"]), tuple(map(as_dim, sizes))]):
+    if not _broadcasts_to_output(match, [match.dims(match["x"]), tuple(map(as_dim, sizes))]):
         return None
     return match.op(match["x"], match["shape"])
 
 
-def _broadcast_to_output(match: Match, shapes: list[tuple[Dim, ...]]) -> bool:
+def _broadcasts_to_output(match: Match, shapes: list[tuple[Dim, ...]]) -> bool:
     """Return whether the shapes provably broadcast to the output's: on each axis, one of them has the output's size."""
     output_dims = match.dims(match.output)
     dims_by_axis = list(zip(*pad_to_same_rank(shapes)))
@@ -292,7 +297,7 @@ def _broadcast_to_output(match: Match, shapes: list[tuple[Dim, ...]]) -> bool:
 RULES = [
     Rule(Pattern(ops.Identity, "x"), operand),
     dropout_in_inference,
-    Rule(Pattern(Op, "x", only=lambda op: op.is_view), same_shape),
+    Rule(Pattern(Op, "x", only=lambda cls: cls.is_view), same_shape),
     Rule(Pattern((ops.Expand, ops.Tile, ops.Split), "x"), same_shape),
     whole_slice,
     empty_pad,

@@ -1,9 +1,12 @@
-"""The rules of `shorten-chains` that move transposes through elementwise ops, wherever that leaves fewer of them.
+"""The rules of the pass `shorten-chains` that move transposes through elementwise ops, if that leaves fewer of them.
 
 An elementwise op treats all positions alike, so transposing its result equals transposing each of its inputs. Both
 rules apply that to a *region*: a connected group of elementwise nodes of which only the last is used outside. The
 region is built again with its axes in another order. That is possible if each of its inputs is a Transpose, which
 merges with the new one and often cancels it, or a scalar or small constant, which is reordered at no run-time cost.
+
+An *order* is a Transpose's `perm` without negative axes. `transpose_order(value)` gives that of the Transpose which
+makes the value, or None if there is none.
 """
 
 from opgraph import ops
@@ -34,6 +37,7 @@ def transposes_around_elementwise(match: Match) -> Value | None:
     return _transpose_region(match, _region_ending_in(match["x"]), order, transposes_saved=1)
 
 
+# This matches an elementwise node with several inputs, one of which comes from a Transpose.
 @rule(UserOf(ops.Transpose, only=_ignores_layout))
 def transposes_before_elementwise(match: Match) -> Value | None:
     """Transpose(a, p) + Transpose(b, p) -> Transpose(a + b, p). Likewise for any region.
@@ -90,12 +94,14 @@ def _transpose_region(match: Match, region: list[Node], order: list[int], transp
             return None
         if _is_used_only_by(value, members):  # Its present Transpose goes away.
             transposes_saved += 1
-        if [existing_order[axis] for axis in order] != sorted(order):  # The two orders do not cancel.
+        combined_order = [existing_order[axis] for axis in order]
+        if combined_order != list(range(len(order))):  # The two orders do not cancel, so it needs a new Transpose.
             transposes_saved -= 1
     if transposes_saved <= 0 or not run_time_inputs:
         return None
 
-    # The rewriter applies these two guards only to the nodes of the pattern, and the region reaches beyond those.
+    # A node must be left alone if runtimes disagree on it or on one of its inputs (a dispute), or if ONNX Runtime would
+    # notice even an equivalent rewrite (it is pinned). The rewriter checks that only for the nodes of the pattern.
     scope = match._scope
     if any(scope.is_near_a_dispute(node) for node in region):
         return None
@@ -109,19 +115,19 @@ def _transpose_region(match: Match, region: list[Node], order: list[int], transp
     return transposed[region[-1].outputs[0]]
 
 
-def _is_one_number(value: Value, rank: int) -> bool:
-    """Return whether the value broadcasts like a scalar against tensors of this rank, so that its order is moot."""
+def _is_scalar_like(value: Value, rank: int) -> bool:
+    """Return whether the value broadcasts like a scalar against tensors of this rank, and so needs no transposing."""
     return value.tensor_type.size == 1 and value.tensor_type.rank <= rank
 
 
 def _is_free_to_transpose(value: Value, rank: int) -> bool:
-    """Return whether the value can be had in another order without a node that runs."""
-    return _is_one_number(value, rank) or (value.tensor is not None and value.tensor.nbytes <= _MAX_CONSTANT_BYTES)
+    """Return whether the value can be transposed without adding a node: it is a scalar or a small constant."""
+    return _is_scalar_like(value, rank) or (value.tensor is not None and value.tensor.nbytes <= _MAX_CONSTANT_BYTES)
 
 
 def _transpose_input(value: Value, order: list[int]) -> Value:
     """Return an input of a region with its axes in this order. It is one number, a constant, or a Transpose."""
-    if _is_one_number(value, len(order)):
+    if _is_scalar_like(value, len(order)):
         return value
     array = value.constant
     if array is not None:

@@ -77,7 +77,7 @@ class MlOp(Delegated):
     def axis_links(self, inputs: Sequence[Any], outputs: Sequence[TensorType]) -> list[Link]:
         """Link the rows of the inputs to those of the outputs, if all inputs are matrices with a sample in each row."""
         if all(x is not None and len(x.known_dims or ()) == 2 for x in inputs):
-            return [Link(index, 0, 0) for index in range(len(inputs))]
+            return [Link(input=index, axis=0, output_axis=0) for index in range(len(inputs))]
         return []
 
     def can_fold(self, *inputs: Tensor | None) -> bool:

@@ -1,4 +1,9 @@
-"""The `ai.onnx.ml` ops that scale, encode and select features, and that convert between tensors and maps."""
+"""The `ai.onnx.ml` ops that scale, encode and select features, and that convert between tensors and maps.
+
+Each op has a shape rule, `infer_shapes`, and a kernel, `compute_outputs`. A line such as `threshold = Float(0.0)`
+declares a node attribute of that name, with its default. `axis_links` tells batching which axes of the input run along
+which axes of the output. Where the spec is silent, the ops do what ONNX Runtime does.
+"""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -12,7 +17,7 @@ from opgraph.errors import EvaluationError, InvalidAttributeError
 from opgraph.formats.onnx.contrib.attributes import Choice, Flag, Float, Floats, Int, Ints, PositiveInt, String, Strings
 from opgraph.formats.onnx.ml.base import Dims, MlOp, as_rows, count_samples
 from opgraph.graph import Context, Link, Value
-from opgraph.graph.axes import identity_links_except
+from opgraph.graph.axes import identity_links, identity_links_except
 from opgraph.ops.common.checks import require_min_rank
 from opgraph.types import Array, ElementType, MapSequenceType, MapType, Tensor, TensorType, ValueType
 from opgraph.types.value_types import inner_tensor_type
@@ -32,10 +37,10 @@ class _PerFeature(_ShapePreserving):
 
     def axis_links(self, inputs: Sequence[Any], outputs: Sequence[TensorType]) -> list[Link]:
         has_sample_axis = len(inputs[0].known_dims or ()) >= 2
-        return [Link(0, 0, 0)] if has_sample_axis else []
+        return [Link(input=0, axis=0, output_axis=0)] if has_sample_axis else []
 
     @staticmethod
-    def _spread_over_features(numbers: Array, x: Array, name: str) -> Array:
+    def _broadcast_per_feature(numbers: Array, x: Array, name: str) -> Array:
         """Shape the numbers of the attribute `name` so that they broadcast against `x`."""
         if x.ndim == 0:
             raise EvaluationError("the input must have an axis")
@@ -54,7 +59,7 @@ class _PerElement(_ShapePreserving):
 
     def axis_links(self, inputs: Sequence[Any], outputs: Sequence[TensorType]) -> list[Link]:
         x = inputs[0]
-        return [] if x.known_dims is None else identity_links_except(x)
+        return [] if x.known_dims is None else identity_links(0, range(x.rank))
 
 
 class Scaler(_PerFeature):
@@ -64,8 +69,8 @@ class Scaler(_PerFeature):
     scale = Floats()
 
     def compute_outputs(self, x: Array, *_: object) -> Array:
-        offset = self._spread_over_features(np.array(self.offset, np.float32), x, "offset")
-        scale = self._spread_over_features(np.array(self.scale, np.float32), x, "scale")
+        offset = self._broadcast_per_feature(np.array(self.offset, np.float32), x, "offset")
+        scale = self._broadcast_per_feature(np.array(self.scale, np.float32), x, "scale")
         if x.dtype != np.float64:
             x = x.astype(np.float32)
         return ((x - offset) * scale).astype(np.float32)
@@ -87,7 +92,7 @@ class Imputer(_PerFeature):
         else:
             name, replacements = "imputed_value_int64s", np.array(self.imputed_value_int64s, x.dtype)
             is_missing = x == self.replaced_value_int64
-        return np.where(is_missing, self._spread_over_features(replacements, x, name), x)
+        return np.where(is_missing, self._broadcast_per_feature(replacements, x, name), x)
 
 
 class Normalizer(_ShapePreserving):
@@ -173,15 +178,15 @@ class LabelEncoder(_Mapper):
     def compute_outputs(self, x: Array, *_: object) -> Array:
         if "classes_strings" in self.node_attributes:
             return self._map_either_way(x, self.classes_strings, range(len(self.classes_strings)))
-        keys, values = self._read_column("keys"), self._read_column("values")
+        keys, values = self._read_keys_or_values("keys"), self._read_keys_or_values("values")
         default = self._default_for(values)
         if self.payload.opset < 4 and keys.dtype.kind == "f":  # In these versions, ONNX Runtime finds no key for NaN.
             is_number = ~np.isnan(keys)
             keys, values = keys[is_number], values[is_number]
-        # The spec lets the last of two equal keys count, but ONNX Runtime takes the first.
+        # The spec lets the last of two equal keys count, but ONNX Runtime takes the first, hence the reversal.
         return _look_up(x, keys[::-1].tolist(), values[::-1], default)
 
-    def _read_column(self, prefix: str) -> Array:
+    def _read_keys_or_values(self, prefix: str) -> Array:
         """Return the table's keys or values, from whichever attribute with this prefix the node has."""
         attributes = self.node_attributes
         if f"{prefix}_strings" in attributes:
@@ -239,7 +244,7 @@ class ArrayFeatureExtractor(MlOp):
         return np.atleast_2d(x)[..., indices.ravel()]
 
     def decompose(self, x: Value, indices: Value) -> Value:
-        """Build a Gather, which batching can give other indices for each sample."""
+        """Build the same result with a Gather, which batching can handle even if the indices differ by sample."""
         rank = len(x.shape)
         selected = ops.Gather(axis=rank - 1)(x, indices.reshape(-1))
         return selected[None] if rank == 1 else selected
@@ -269,7 +274,7 @@ class FeatureVectorizer(MlOp):
 
 
 class DictVectorizer(MlOp):
-    """Turns a map into a row with a column for each key of the vocabulary. A key that it lacks gives 0 or ""."""
+    """Turns a map into a row with a column for each key of the vocabulary. A missing key gives 0 or ""."""
 
     takes_map = True
 
@@ -345,7 +350,8 @@ class ZipMap(MlOp):
         has_string_labels = self.node_attributes.list_length("classlabels_strings") > 0
         map_type = MapType(ElementType.STRING if has_string_labels else ElementType.INT64, ElementType.FLOAT32)
         dims = shapes[0]
-        return [MapSequenceType(map_type, interval() if dims is None else as_dim(dims[0]))]
+        length = interval() if dims is None else as_dim(dims[0])  # An interval without bounds allows any length.
+        return [MapSequenceType(map_type, length)]
 
     def compute_outputs(self, x: Array, *_: object) -> list[dict[Any, float]]:
         labels, rows = self.classlabels_strings or self.classlabels_int64s, as_rows(x)

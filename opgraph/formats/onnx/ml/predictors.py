@@ -1,6 +1,10 @@
 """The linear models and support vector machines (SVMs) of `ai.onnx.ml`.
 
 Their weights are attributes, each a flat list of floats. They read their input as float32, whatever its type is.
+
+A line such as `intercepts = Floats()` declares a node attribute of that name, with its default if it has one. An
+attribute that holds a matrix is read by name, with `_read_matrix`. Where the spec is silent, the ops do what ONNX
+Runtime does.
 """
 
 from itertools import combinations, pairwise
@@ -21,7 +25,7 @@ from opgraph.formats.onnx.ml.scores import (
 from opgraph.graph import Context
 from opgraph.types import Array, TensorType
 
-_LEAST_PROBABILITY = 1e-7
+_MIN_PAIRWISE_PROBABILITY = 1e-7  # As in LIBSVM, a pairwise probability is kept this far from 0 and from 1.
 _MAX_COUPLING_ROUNDS = 100
 _COUPLING_TOLERANCE = 0.005  # This is divided by the number of classes.
 
@@ -65,24 +69,25 @@ class LinearClassifier(_LinearModel, Classifier):
     intercepts = Floats()
 
     def infer_shapes(self, ctx: Context, x: TensorType, *_: object) -> list[Dims]:
-        planes, classes = len(self.intercepts), self.class_count
-        columns = planes or classes
-        if planes == 1 and classes == 2:  # The one score is expanded to a column for each class.
+        hyperplanes, classes = len(self.intercepts), self.class_count
+        columns = hyperplanes or classes
+        if hyperplanes == 1 and classes == 2:  # The one score is expanded to a column for each class.
             columns = 2
         samples = count_samples(x)
         return [[samples], [samples, columns]]
 
     def compute_outputs(self, x: Array, *_: object) -> tuple[Array, Array]:
-        labels, transform, planes = self.labels, self.post_transform, len(self.intercepts)
-        if not planes:
+        labels, transform, hyperplanes = self.labels, self.post_transform, len(self.intercepts)
+        if not hyperplanes:
             raise EvaluationError("ONNX Runtime needs intercepts to tell how many classes there are")
-        scores = self._dot_products(x, "coefficients", planes) + np.array(self.intercepts, np.float32)
-        if planes > 1:
+        scores = self._dot_products(x, "coefficients", hyperplanes) + np.array(self.intercepts, np.float32)
+        if hyperplanes > 1:
             return labels[first_argmax(scores)], apply_post_transform(scores, transform)
         winners = (scores[:, 0] > 0).astype(np.int64)
-        if len(labels) != 2:
+        if len(labels) != 2:  # The labels do not fit one hyperplane, so the classes are called 0 and 1.
             default_labels = np.array(["0", "1"], object) if labels.dtype == object else np.arange(2)
             return default_labels[winners], apply_post_transform(scores, transform)
+        # The score is no probability, but ONNX Runtime gives the first class `1 - score` all the same.
         return labels[winners], expand_binary_score(scores, transform, is_probability=True)
 
 
@@ -179,7 +184,8 @@ class SVMClassifier(_SupportVectorMachine, Classifier):
         if len(labels) == 2 and not self.prob_a:
             # ONNX Runtime takes a high score for a vote for the second class, even if it is the first class's score.
             best = scores[np.arange(len(scores)), winners]
-            is_high = best >= 0.5 if min(self.coefficients) >= 0 else best > 0
+            is_probability = min(self.coefficients) >= 0  # This is the runtime's guess.
+            is_high = (best >= 0.5) if is_probability else (best > 0)
             winners = np.where(is_high, 1, winners)
         return labels[winners], apply_post_transform(scores, self.post_transform)
 
@@ -205,9 +211,9 @@ class SVMClassifier(_SupportVectorMachine, Classifier):
         slopes = self._read_matrix("prob_a", 1, len(pairs))
         offsets = self._read_matrix("prob_b", 1, len(pairs))
         first_wins = ops.Sigmoid().compute(-(scores * slopes + offsets))
-        first_wins = first_wins.clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
+        first_wins = first_wins.clip(_MIN_PAIRWISE_PROBABILITY, 1 - _MIN_PAIRWISE_PROBABILITY)
         firsts, seconds = zip(*pairs)
-        classes = seconds[-1] + 1
+        classes = seconds[-1] + 1  # The last pair ends in the last class.
         beats = np.zeros((len(scores), classes, classes))
         beats[:, firsts, seconds] = first_wins
         beats[:, seconds, firsts] = 1 - first_wins

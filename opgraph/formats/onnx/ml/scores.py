@@ -15,7 +15,7 @@ from opgraph.types import Array
 # TreeEnsemble numbers them in this order.
 POST_TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
 _ZERO_TOLERANCE = 1e-7  # SOFTMAX_ZERO takes a score up to this magnitude for 0.
-_WINITZKI = 0.147  # This is the constant in Winitzki's approximation of the inverse error function.
+_WINITZKI_A = 0.147  # This is the constant `a` in Winitzki's approximation of the inverse error function.
 
 
 class Classifier(MlOp):
@@ -58,7 +58,7 @@ def apply_post_transform(scores: Array, transform: str) -> Array:
     powers = np.exp(scores - greatest)
     if transform == "SOFTMAX":
         return powers / powers.sum(1, keepdims=True)
-    # SOFTMAX_ZERO is a softmax in which scores of 0 take no share and stay 0.
+    # SOFTMAX_ZERO is a softmax in which scores of about 0 take no share. They are only scaled, so an exact 0 stays 0.
     is_zero = np.abs(scores) <= _ZERO_TOLERANCE
     total = np.where(is_zero, 0, powers).sum(1, keepdims=True)
     return np.where(is_zero, scores * np.exp(-greatest), powers) / total
@@ -67,8 +67,8 @@ def apply_post_transform(scores: Array, transform: str) -> Array:
 def expand_binary_score(score: Array, transform: str, is_probability: bool) -> Array:
     """Return two columns of scores for a binary classifier that computes only the second class's.
 
-    The first class gets `1 - score` if the score is a probability, and `-score` if it is not or if LOGISTIC is going to
-    make one of it. No softmax is applied to the two columns.
+    The first class gets `1 - score` if the score is a probability, and `-score` if it is not or if the transform is
+    LOGISTIC. No softmax is applied to the two columns.
     """
     if transform == "PROBIT":
         raise EvaluationError("PROBIT is not defined for two classes that share one score")
@@ -80,7 +80,8 @@ def expand_binary_score(score: Array, transform: str, is_probability: bool) -> A
 
 def _probit(probabilities: Array) -> Array:
     """Invert the normal distribution function, by the approximation that ONNX Runtime and `onnx` both use."""
+    # The result is `sqrt(2) * erfinv(x)`, and `erfinv(x)` is about `sign(x) * sqrt(sqrt(t*t - log/a) - t)`.
     x = 2 * probabilities - 1
     log = np.log((1 - x) * (1 + x))
-    middle = 2 / (np.pi * _WINITZKI) + log / 2
-    return np.copysign(np.sqrt(2 * (np.sqrt(middle * middle - log / _WINITZKI) - middle)), x)
+    t = 2 / (np.pi * _WINITZKI_A) + log / 2
+    return np.copysign(np.sqrt(2 * (np.sqrt(t * t - log / _WINITZKI_A) - t)), x)

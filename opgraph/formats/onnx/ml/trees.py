@@ -4,6 +4,8 @@ The three ops list their trees in parallel attributes, in two different encoding
 `_Forest`, in which all samples descend all trees together, one level at a time. The leaves that a sample reaches give
 weights to *targets*, which are the columns of the scores: a regressor's outputs, or a classifier's classes. A "node" in
 this module is a node of a decision tree.
+
+A line such as `n_targets = PositiveInt(1)` declares an attribute of the op, with its default.
 """
 
 from typing import NamedTuple

@@ -1,9 +1,9 @@
-"""Gives opgraph's op classes access to what the `onnx` package knows about them.
+"""Lets a built-in op borrow its shape rule and kernel, and the names of its inputs, from the `onnx` package.
 
 Some rare built-in ops (see `opgraph.ops.onnx_defined`) declare only their attributes and inputs, and have no shape rule
-or kernel of their own. `foreign_op_for` turns such an op into an ONNX node at the newest opset, and wraps that node in a
-foreign op, as the importer does for a node that has no class. The foreign op then infers and computes for the rare one,
-through ONNX's function body if there is one, and otherwise through the `onnx` package's own code.
+or kernel of their own. `foreign_op_for` turns such an op into an ONNX node at the newest opset, and wraps that node in
+a foreign op, as the importer does for a node that has no class. The foreign op then infers and computes for the rare
+one, through ONNX's function body if there is one, and otherwise through the `onnx` package's own code.
 """
 
 from onnx import IR_VERSION, NodeProto, helper
@@ -46,6 +46,7 @@ def _make_foreign_op(op: Op, present_inputs: tuple[bool, ...], output_count: int
     op_type = next(OP_TYPES[base] for base in type(op).__mro__ if base in OP_TYPES)
     node = _make_node(op, op_spec(op_type), present_inputs, output_count)
     # The node belongs to no model, so it gets a table without functions, which only caches ONNX's bodies.
+    # The two settings are about a model file's dim names and its poolings, and get their neutral values.
     settings = ReadSettings(IR_VERSION, plain_labels=frozenset(), overhang=False)
     functions = FunctionTable([], settings, read_function_body)
     payload = ForeignNode.from_proto(node, NEWEST_OPSET, {"": NEWEST_OPSET}, functions)
@@ -61,7 +62,7 @@ def _make_node(op: Op, spec: OpSpec, present_inputs: tuple[bool, ...], output_co
     node = helper.make_node(spec.name, inputs, ["out"] * output_count)
     for field, value in op.field_values().items():
         name = onnx_attribute_name(field)
-        if name in spec.defaults and value is not None:
+        if name in spec.defaults and value is not None:  # `defaults` has every attribute of the schema as a key.
             onnx_value = DTYPE_CODES[value] if isinstance(value, ElementType) else value
             node.attribute.append(helper.make_attribute(name, onnx_value, attr_type=spec._attribute_types[name]))
     return node

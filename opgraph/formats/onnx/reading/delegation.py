@@ -30,11 +30,11 @@ class Delegated(Foreign):
         `onnx` knows nothing of formulas such as `2*N`, so each symbolic dim is passed to it under a plain name such as
         `d0`. The formula comes back wherever `onnx` copies that dim to an output. Any other symbolic size is unknown.
         """
-        self.infer_graphs(ctx, inputs)
+        self.infer_graphs(ctx, inputs)  # This only gives types to the values inside any subgraphs.
         node = self.payload.node
         input_types = {name: input_type for name, input_type in zip(node.input, inputs) if input_type is not None}
         dtypes = [inner_tensor_type(input_type).dtype for input_type in input_types.values()]
-        if self.graphs or ElementType.DYNAMIC in dtypes:
+        if self.graphs or ElementType.DYNAMIC in dtypes:  # DYNAMIC is an unknown element type.
             return [UNKNOWN_TYPE] * ctx.output_count
 
         stand_ins: dict[Dim, Dim] = {}
@@ -50,7 +50,7 @@ class Delegated(Foreign):
         imports = [helper.make_opsetid(domain, version) for domain, version in self.payload.opsets.items()]
         try:
             output_protos = shape_inference.infer_node_outputs(
-                self.payload.schema, node, type_protos, known_contents, None, imports
+                self.payload.schema, node, type_protos, known_contents, opset_imports=imports
             )
         except (shape_inference.InferenceError, checker.ValidationError, ValueError, RuntimeError) as error:
             raise ShapeError(str(error).strip().splitlines()[0]) from None

@@ -40,10 +40,10 @@ from opgraph.types.value_types import inner_tensor_type, map_dims
 
 # Functions that each call another several times can expand to exponentially many nodes, or distinct bodies.
 MAX_EXPANDED_NODES = 2_000_000
-_EXPANDED_NODES_PER_BODY = 200
+_MAX_BODIES = 10_000
 # The standard ops whose bodies draw random numbers.
 _RANDOM_OPS = ("Bernoulli",)
-_UNKNOWN_DIM = interval()
+_UNKNOWN_DIM = interval()  # An interval without bounds allows any size.
 
 # Reads an instantiated body at the given opsets. The importer supplies it, since it is built on this module.
 BodyReader = Callable[[GraphProto, dict[str, int], "FunctionTable", TensorReader], Graph]
@@ -170,6 +170,7 @@ class FunctionTable:
 
     def _read(self, call: ForeignNode, function: FunctionProto, proto: GraphProto) -> _Body:
         """Read the instantiated body `proto`. That reads the bodies of the model's functions which it calls, too."""
+        # A name may recur without recursion, as in overloads. So it only explains a nesting that is too deep anyway.
         if function.name in self._call_stack[:-1] and len(self._call_stack) > MAX_NESTING:
             raise LimitError(f"the function {function.name!r} calls itself")
         check_nesting(len(self._call_stack))
@@ -179,7 +180,7 @@ class FunctionTable:
             opsets = outer_opsets | read_opsets(function.opset_import)
             return self._measure(self._read_body(proto, opsets, self, self._tensors or TensorReader(None)))
         except LimitError as error:
-            raise error.clear_location() from None  # Thirty levels of callers would hide the message.
+            raise error.clear_location() from None  # Listing every caller would bury the message.
         finally:
             self._call_stack.pop()
 
@@ -200,7 +201,7 @@ class FunctionTable:
                     node_count += callee.node_count
                     depth = max(depth, level + callee.depth)
         check_nesting(depth)
-        if node_count > MAX_EXPANDED_NODES or len(self._bodies) > MAX_EXPANDED_NODES // _EXPANDED_NODES_PER_BODY:
+        if node_count > MAX_EXPANDED_NODES or len(self._bodies) > _MAX_BODIES:
             raise LimitError(f"a function expands to more than the limit of {MAX_EXPANDED_NODES} nodes")
         return _Body(graph, node_count, depth)
 
@@ -233,10 +234,15 @@ class FunctionCall(Call):
         function = call.functions.find(node)
         if function is None:
             return self._standard_body(node, self.own_inputs(inputs), captured_names)
-        return call.functions.body(call, call, lambda: (function, _instantiate(function, node, (), captured_names)))
+
+        def instantiate() -> tuple[FunctionProto, GraphProto]:
+            return function, _instantiate(function, node, (), captured_names)
+
+        return call.functions.body(call, key=call, instantiate=instantiate)
 
     def _captured_names(self, capture_count: int) -> list[str]:
         """Return the names of the body's inputs for the values that the call's subgraphs capture."""
+        # A subgraph has a placeholder for each outer value that it captures, under that value's name.
         names = list(dict.fromkeys(value.name for graph in self.graphs for value in graph.placeholders))
         if len(names) == capture_count:
             return names
@@ -245,7 +251,8 @@ class FunctionCall(Call):
         names = []
         for index, graph in enumerate(self.graphs):
             for value in graph.placeholders:
-                names.append(value.name + " " * index if value.name in names else value.name)
+                suffix = " " * index if value.name in names else ""
+                names.append(value.name + suffix)
         return names
 
     def _standard_body(
@@ -269,7 +276,7 @@ class FunctionCall(Call):
             return function, _instantiate(function, node, defaults, captured_names)
 
         try:
-            return call.functions.body(call, (call, serialized_types), instantiate)
+            return call.functions.body(call, key=(call, serialized_types), instantiate=instantiate)
         except _NoBodyError:
             return None
 

@@ -446,6 +446,7 @@ def _fits_oldest_opset(spec: OpSpec) -> bool:
     """Return whether a version of an op from before opset 7 can be read as the version of opset 7."""
     if spec.name == "PRelu":  # Its attributes stayed, but opset 7 changed how its slope is broadcast.
         return False
+    # It can if that version still has all its attributes, which are the keys of `defaults`.
     return spec.defaults.keys() <= op_spec(spec.name, OLDEST_OPSET).defaults.keys()
 
 
