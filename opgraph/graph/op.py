@@ -191,9 +191,9 @@ class Op(AttributeRecord, Traits, Calls):
         signature = _declared_inputs(type(self))
         min_count, max_count = signature.min_count, signature.max_count
         if not min_count <= len(inputs) <= max_count:
-            raise _count_error("input", len(inputs), min_count, max_count)
+            raise wrong_count_error("input", len(inputs), min_count, max_count)
         if not self.outputs[0] <= outputs <= self.outputs[1]:
-            raise _count_error("output", outputs, *self.outputs)
+            raise wrong_count_error("output", outputs, *self.outputs)
         # An op that takes any number of tensors, such as Concat, has no use for an absent one.
         required = inputs[:min_count] if self.takes_non_tensors or max_count < UNLIMITED else inputs
         for index, x in enumerate(required):
@@ -278,7 +278,7 @@ def _call_signature(op_class: type[Op]) -> inspect.Signature:
     return input_signature(_declared_inputs(op_class))
 
 
-def _count_error(what: str, count: int, min_count: int, max_count: int) -> ArityError:
+def wrong_count_error(what: str, count: int, min_count: int, max_count: int) -> ArityError:
     """Return the error for a wrong number of inputs or outputs."""
     if min_count == max_count:
         expected = str(min_count)
