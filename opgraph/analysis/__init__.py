@@ -1,8 +1,21 @@
-"""Questions about a graph: which sizes it accepts, why a tensor has its shape, and what it costs."""
+"""Answers questions about a graph without running it.
+
+Shape inference gives each tensor a shape whose dims are formulas of the input sizes, and records what each node needs
+of those sizes. The analyses read those results, and none of them changes the graph.
+
+- `sizes`: `valid_sizes`, which says which input sizes a model accepts.
+- `value_range`: what the elements of an integer tensor may be, which `sizes` needs in order to check indices.
+- `explanation`: `explain`, which says why a tensor has its shape.
+- `costs`: `cost`, which counts parameters, arithmetic and memory.
+- `codegen`: `shape_code`, which writes the size checks and the output shapes as a Python or C function.
+- `receptive_fields`: `receptive_field`, which says which part of the input an output element depends on.
+- `axis_flow`: how the axes of each node's inputs relate to those of its outputs.
+"""
 
 from opgraph.analysis.codegen import shape_code
 from opgraph.analysis.costs.counting import BodyCost, NodeCost
-from opgraph.analysis.costs.report import Cost, Summary, cost
+from opgraph.analysis.costs.report import Cost, cost
+from opgraph.analysis.costs.totals import Summary
 from opgraph.analysis.explanation import Explanation, Step, explain
 from opgraph.analysis.receptive_fields.field import AxisField, ReceptiveField, receptive_field
 from opgraph.analysis.sizes.branches import BranchRules

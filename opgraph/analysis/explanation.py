@@ -1,6 +1,15 @@
-"""Why a tensor has its shape."""
+"""`explain`, which says why a tensor has its shape.
 
-from collections.abc import Iterator
+Shape inference does not record where a dim came from, so that is reconstructed by walking upstream and comparing dims.
+If an operand of the node has the very same dim, the node has only passed it on, and the walk moves to that operand.
+Otherwise the node has made the dim, and is reported as a `Step`. Its sources are the operands' dims whose symbols all
+occur in the new one, and the walk goes on from each of those.
+
+The walk reads each value's `local_type`, which is the type as the shape rules see it, before it is simplified under the
+conditions of the whole model.
+"""
+
+from collections.abc import Iterator, Mapping
 
 import attrs
 
@@ -14,10 +23,20 @@ from opgraph.graph.printer import printable
 from opgraph.types import ValueType
 from opgraph.types.value_types import dims_in, inner_tensor_type
 
+_OuterValues = Mapping[Value, Value]
+"""For each placeholder in a subgraph, the value of the enclosing graph that it stands for."""
+
 
 @attrs.frozen
 class Step:
-    """A node that made a size from others. `note` says why, where the node is an input or lost knowledge."""
+    """One node's part in making a dim.
+
+    Attributes:
+        node: The node.
+        before: The sizes that the node made the dim from. An input of the model has none.
+        after: The dim that the node made, or None if the rank became unknown here.
+        note: For an input, the axis that has the dim. For a node whose result is not fully known, the reason.
+    """
 
     node: Node
     before: tuple[Dim, ...]
@@ -36,14 +55,20 @@ class Step:
 
 @attrs.frozen
 class Explanation:
-    """For each dim of a value, the steps that led to it, from the inputs on. An unknown rank has one such list."""
+    """The result of `explain`. Printing it gives a report.
+
+    Attributes:
+        value: The value that is explained.
+        steps: For each axis, the steps that led to its dim, from the inputs on. If the rank is unknown, there is a
+            single entry, with the step at which it was lost.
+    """
 
     value: Value
     steps: tuple[tuple[Step, ...], ...]
-    _type: ValueType = attrs.field(init=False)  # as it was, whatever edits follow
+    _type: ValueType = attrs.field(init=False)  # The type is stored, so that later edits do not change the report.
 
     @_type.default
-    def _type_now(self) -> ValueType:
+    def _current_type(self) -> ValueType:
         return self.value.type
 
     def __str__(self) -> str:
@@ -55,94 +80,165 @@ class Explanation:
         return "\n".join(lines)
 
 
-def _sizes_in(value: Value) -> list[Dim]:
-    """The value's dims, and the sizes that it holds as elements."""
-    held = (item.numerator if isinstance(item, Ratio) else item for item in value.tensor_type.elements or ())
-    return [*dims_in(value.local_type), *(item for item in held if isinstance(item, Dim))]
-
-
-def _reason(node: Node, default: str) -> str:
-    return f"the op {node.op.name} is unknown" if node.op.reads_hints else default
-
-
-def _trace(value: Value, dim: Dim, outer: dict[Value, Value]) -> Iterator[Step]:
-    pending, seen = [(value, dim)], set()
-    while pending:
-        value, dim = state = pending.pop()
-        if state in seen:
-            continue
-        seen.add(state)
-        node, sizes = value.node, tuple(dims_in(value.local_type))
-        inputs = [x for x in ([outer[value]] if value in outer else node.operands) if x is not None]
-        if not inputs:
-            yield Step(node, (), dim, f"axis {sizes.index(dim)}" if dim in sizes else "")
-            continue
-        # A number can be equal by chance, so it is followed only through a tensor of the same size there.
-        same = [x for x in inputs if dim in (_sizes_in(x) if dim.value is None else _aligned(x, value, dim))]
-        if same:
-            pending.append((same[0], dim))
-            continue
-        sources: dict[Dim, Value] = {}
-        for x in inputs:
-            for size in _sizes_in(x) if dim.value is None else _counterparts(x, value, dim) if x is inputs[0] else ():
-                if size.variables <= dim.variables and (size.variables or dim.value is not None):
-                    sources.setdefault(size, x)
-        own = [
-            s
-            for s in dim.variables
-            if s.origin is not Origin.INPUT and not any(s in size.variables for size in sources)
-        ]
-        yield Step(node, tuple(sources), dim, _reason(node, own[0].reason) if own else "")
-        pending += [(x, size) for size, x in sources.items()]
-        if own and (vague := next((x for x in inputs if inner_tensor_type(x.local_type).known_dims is None), None)):
-            yield _lost_rank(vague, outer)
-
-
-def _aligned(x: Value, result: Value, dim: Dim) -> list[Dim]:
-    have, made = (list(dims_in(value.local_type)) for value in (x, result))
-    moved = result.node.op.moved_inputs is not None and x is result.node.operands[0]
-    return (
-        have
-        if moved
-        else [a for a, b in (*zip(have, made), *zip(have[::-1], made[::-1])) if a == b == dim and x.constant is None]
-    )
-
-
-def _counterparts(x: Value, result: Value, dim: Dim) -> list[Dim]:
-    """What a static size was on the same axis before this node."""
-    have, made = (list(dims_in(value.local_type)) for value in (x, result))
-    sets_channels = len(result.node.inputs) > 1 and dim in (made[1:2] + (made[-1:] if len(made) < 4 else []))
-    return [have[made.index(dim)]] if len(have) == len(made) and dim in made and not sets_channels else []
-
-
-def _lost_rank(value: Value, outer: dict[Value, Value]) -> Step:
-    while True:
-        inputs = [outer[value]] if value in outer else value.node.operands
-        earlier = next((x for x in inputs if x and inner_tensor_type(x.local_type).known_dims is None), None)
-        if earlier is None:
-            default = "the rank depends on sizes or values that are not known" if inputs else "no shape is declared"
-            return Step(value.node, (), None, _reason(value.node, default))
-        value = earlier
-
-
-def _in_running_order(graph: Graph) -> Iterator[Node]:
-    yield from (value.node for value in graph.leaves)
-    for node in graph.nodes:
-        yield node
-        for inner in node.subgraphs:
-            yield from _in_running_order(inner)
-
-
 def explain(graph: Graph, name: str) -> Explanation:
-    """Follow each dim of a named value back to the inputs, through only the nodes that changed it."""
+    """Follow each dim of a value back to the inputs, and list the nodes that changed it on the way.
+
+    Args:
+        graph: The model. It is not changed.
+        name: The name of the value.
+
+    Example:
+        >>> x = og.parameter("x", "float32", [1, 3, "L"])
+        >>> y = ops.MaxPool(kernel=[2], strides=[2])(ops.Relu()(x), name="pool")
+        >>> graph = og.Graph([x], [y])
+        >>> for step in og.explain(graph, y.name).steps[2]:
+        ...     print(step)
+        input 'x': L (axis 2)
+        MaxPool 'pool': L -> L//2
+    """
     graph = with_named_inputs(graph)
     graph.infer()
     value = graph.value(name)
-    subgraphs = list(graph.walk())[1:]
-    outer = {inner: x for sub in subgraphs for inner, x in zip(sub.placeholders, sub.captures)}
+    outer_values: dict[Value, Value] = {}
+    for subgraph in list(graph.walk())[1:]:
+        outer_values.update(zip(subgraph.placeholders, subgraph.captures))
     dims = inner_tensor_type(value.local_type).known_dims
     if dims is None:
-        return Explanation(value, ((_lost_rank(value, outer),),))
-    traces = (dict.fromkeys(_trace(value, dim, outer)) for dim in dims)
-    order = {node: at for at, node in enumerate(_in_running_order(graph))}
-    return Explanation(value, tuple(tuple(sorted(steps, key=lambda step: order[step.node])) for steps in traces))
+        return Explanation(value, ((_trace_unknown_rank(value, outer_values),),))
+
+    running_order = {node: index for index, node in enumerate(_nodes_in_running_order(graph))}
+    steps_by_axis = []
+    for dim in dims:
+        distinct_steps = dict.fromkeys(_trace_dim(value, dim, outer_values))
+        steps_by_axis.append(tuple(sorted(distinct_steps, key=lambda step: running_order[step.node])))
+    return Explanation(value, tuple(steps_by_axis))
+
+
+def _nodes_in_running_order(graph: Graph) -> Iterator[Node]:
+    """Yield the nodes of the inputs, and then each node followed by those of its subgraphs."""
+    yield from (value.node for value in graph.leaves)
+    for node in graph.nodes:
+        yield node
+        for subgraph in node.subgraphs:
+            yield from _nodes_in_running_order(subgraph)
+
+
+def _trace_dim(value: Value, dim: Dim, outer_values: _OuterValues) -> Iterator[Step]:
+    """Yield the steps that led to one of a value's dims, in no particular order."""
+    pending = [(value, dim)]
+    seen = set()
+    while pending:
+        value, dim = pending.pop()
+        if (value, dim) in seen:
+            continue
+        seen.add((value, dim))
+        operands = _operands(value, outer_values)
+        if not operands:
+            dims = _dims(value)
+            yield Step(value.node, (), dim, f"axis {dims.index(dim)}" if dim in dims else "")
+            continue
+
+        carriers = [operand for operand in operands if _passes_on(operand, value, dim)]
+        if carriers:
+            pending.append((carriers[0], dim))
+            continue
+
+        sources = _find_sources(value, dim, operands)
+        pending += [(operand, size) for size, operand in sources.items()]
+        # A symbol that neither the model's inputs nor the sources have was made up here, for a size that is not known.
+        source_symbols = {symbol for size in sources for symbol in size.variables}
+        new_symbols = [s for s in dim.variables if s.origin is not Origin.INPUT and s not in source_symbols]
+        if not new_symbols:
+            yield Step(value.node, tuple(sources), dim)
+            continue
+        yield Step(value.node, tuple(sources), dim, _why_unknown(value.node, new_symbols[0].reason))
+        unranked = _first_of_unknown_rank(operands)
+        if unranked is not None:
+            yield _trace_unknown_rank(unranked, outer_values)
+
+
+def _passes_on(operand: Value, result: Value, dim: Dim) -> bool:
+    """Return whether a dim of a node's result is one that this operand had already."""
+    if not dim.is_static:
+        return dim in _sizes_in(operand)
+    # Two numbers can be equal by chance. So a static dim must be in the data that the node rearranges, or else on the
+    # same axis, counted from either end, of an operand that is no weight.
+    operand_dims, result_dims = _dims(operand), _dims(result)
+    if result.node.op.moved_inputs is not None and operand is result.node.operands[0]:
+        return dim in operand_dims
+    aligned = [*zip(operand_dims, result_dims), *zip(reversed(operand_dims), reversed(result_dims))]
+    return any(before == after == dim for before, after in aligned) and operand.tensor is None
+
+
+def _find_sources(result: Value, dim: Dim, operands: list[Value]) -> dict[Dim, Value]:
+    """Return the sizes that a node has made one of its result's dims from, each with the first operand that has it."""
+    sources: dict[Dim, Value] = {}
+    if dim.is_static:
+        earlier = _dim_on_same_axis(operands[0], result, dim)
+        if earlier is not None and not earlier.variables:
+            sources[earlier] = operands[0]
+        return sources
+    for operand in operands:
+        for size in _sizes_in(operand):
+            if size.variables and size.variables <= dim.variables:
+                sources.setdefault(size, operand)
+    return sources
+
+
+def _dim_on_same_axis(operand: Value, result: Value, dim: Dim) -> Dim | None:
+    """Return what a static dim of the result was in the operand, or None if it is unlikely to come from there."""
+    operand_dims, result_dims = _dims(operand), _dims(result)
+    if len(operand_dims) != len(result_dims) or dim not in result_dims:
+        return None
+    # A node with several inputs probably takes its channels from its weights. The channels are on axis 1 as for Conv,
+    # or, in a tensor of lower rank than an image, on the last axis as for MatMul.
+    channels = result_dims[1:2]
+    if len(result_dims) < 4:
+        channels.append(result_dims[-1])
+    if len(result.node.inputs) > 1 and dim in channels:
+        return None
+    return operand_dims[result_dims.index(dim)]
+
+
+def _trace_unknown_rank(value: Value, outer_values: _OuterValues) -> Step:
+    """Walk upstream from a value of unknown rank, and return the step at which the rank was lost."""
+    while True:
+        operands = _operands(value, outer_values)
+        earlier = _first_of_unknown_rank(operands)
+        if earlier is None:
+            break
+        value = earlier
+    is_leaf = value not in outer_values and not value.node.operands
+    reason = "no shape is declared" if is_leaf else "the rank depends on sizes or values that are not known"
+    return Step(value.node, (), None, _why_unknown(value.node, reason))
+
+
+def _why_unknown(node: Node, reason: str) -> str:
+    """Return the reason, unless the real one is that the op has no shape rule and relies on the types in the file."""
+    return f"the op {node.op.name} is unknown" if node.op.reads_hints else reason
+
+
+def _operands(value: Value, outer_values: _OuterValues) -> list[Value]:
+    """Return the values that a value is computed from. For a subgraph's placeholder, that is the outer value."""
+    if value in outer_values:
+        return [outer_values[value]]
+    return [operand for operand in value.node.operands if operand is not None]
+
+
+def _first_of_unknown_rank(values: list[Value]) -> Value | None:
+    return next((value for value in values if inner_tensor_type(value.local_type).known_dims is None), None)
+
+
+def _dims(value: Value) -> list[Dim]:
+    return list(dims_in(value.local_type))
+
+
+def _sizes_in(value: Value) -> list[Dim]:
+    """Return the value's dims, and the sizes that it holds as elements, as the result of a Shape does."""
+    sizes = _dims(value)
+    for element in value.tensor_type.elements or ():
+        # A size that passes through floating point is tracked as a fraction.
+        size = element.numerator if isinstance(element, Ratio) else element
+        if isinstance(size, Dim):
+            sizes.append(size)
+    return sizes

@@ -1,4 +1,11 @@
-"""What each node costs, with the subgraphs that it runs."""
+"""Counts the cost of each node: its parameters, its multiply-accumulates, and the bytes of its outputs.
+
+The amounts are dims, that is, formulas of the input sizes. None stands for an amount that is not known. A node's
+multiply-accumulates come from its op's `macs` method, or else from the function or decomposition that computes it.
+
+A node with subgraphs, such as If or Loop, has a `BodyCost` for one run of each. Inference says how often and under
+which condition each runs, and from that the runs are summed, even where a size in a loop grows from trip to trip.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +21,7 @@ import sympy
 from opgraph.dims import Dim, maximum
 from opgraph.dims.atoms import Origin, Symbol
 from opgraph.dims.conditions import indicator
-from opgraph.dims.expr import ZERO, as_dim, product, replace_symbols, total
+from opgraph.dims.expr import ZERO, Function, as_dim, product, replace_symbols, total
 from opgraph.graph import Graph, Node, Op, Value
 from opgraph.graph.inference.engine import Inference
 from opgraph.graph.inference.session import SubgraphRuns, depends_only_on_inputs
@@ -26,31 +33,42 @@ from opgraph.types.value_types import dims_in, inner_tensor_type
 
 @attrs.frozen
 class NodeCost:
-    """One node's share. `macs` is None where the op is not counted, and `activation_bytes` where a size is unknown."""
+    """One node's share of a model's cost.
+
+    Attributes:
+        node: The node.
+        parameters: The number of elements in the weights that this node is the first to use.
+        macs_dim: The multiply-accumulates as a dim, or None if the op is not counted.
+        bytes_dim: The bytes of the node's outputs as a dim, or None if a size is unknown.
+        bodies: The node's subgraphs that can run. Their parameters and multiply-accumulates are included in the node's.
+    """
 
     node: Node
     parameters: int
     macs_dim: Dim | None = attrs.field(alias="macs")
-    """`macs` as a dim."""
     bytes_dim: Dim | None = attrs.field(alias="bytes")
-    """`activation_bytes` as a dim."""
     bodies: tuple[BodyCost, ...] = ()
-    """The subgraphs that can run. Their parameters and multiply-accumulates are in the node's."""
 
     @property
     def macs(self) -> sympy.Expr:
-        """Multiply-accumulates, as a sympy expression."""
+        """The multiply-accumulates as a sympy expression, or None if the op is not counted."""
         return None if self.macs_dim is None else self.macs_dim.to_sympy()
 
     @property
     def activation_bytes(self) -> sympy.Expr:
-        """Bytes of the node's outputs, as a sympy expression."""
+        """The bytes of the node's outputs as a sympy expression, or None if a size is unknown."""
         return None if self.bytes_dim is None else self.bytes_dim.to_sympy()
 
 
 @attrs.frozen
 class BodyCost:
-    """One run of a branch or a loop's body. `name` is that of the attribute that holds it."""
+    """The cost of one run of a branch, or of one trip of a loop.
+
+    Attributes:
+        name: The name of the attribute that holds the subgraph, such as `then_branch`.
+        graph: The subgraph.
+        nodes: The cost of each of its nodes.
+    """
 
     name: str
     graph: Graph
@@ -59,179 +77,264 @@ class BodyCost:
 
     @property
     def runs(self) -> Dim:
-        """How often it runs, if it does."""
+        """How often the subgraph runs, if it runs at all."""
         return self._runs.times
 
-    def over_all_runs(self, amount: Dim) -> Dim | None:
-        """The sum of what each run takes; None if that changes from run to run in a way that is not known."""
-        return _summed(amount, self._runs, self._born_inside(amount))
 
-    def at_the_ends(self, size: Dim) -> tuple[Dim, Dim]:
-        """A size in the first run, and in the last."""
-        first, last = (replace_symbols(size, _in_run(self._runs, run)) for run in (ZERO, maximum(self.runs - 1, 0)))
-        return first, last
-
-    def _born_inside(self, amount: Dim) -> set[Symbol]:
-        outside = {s for value in self.graph.captures for s in _symbols_of(value)}
-        return {s for s in amount.variables if s.origin is not Origin.INPUT} - outside
-
-
-def _symbols_of(value: Value) -> Iterator[Symbol]:
-    sizes = (*dims_in(value.local_type), *(value.tensor_type.elements or ()))
-    return (symbol for size in sizes if isinstance(size, Dim) for symbol in size.variables)
-
-
-def _in_run(runs: SubgraphRuns, number: Dim) -> dict[Symbol, Dim]:
-    return {symbol: first + step * number for symbol, (first, step) in runs.steps.items()}
-
-
-def _summed(amount: Dim, runs: SubgraphRuns, changing: set[Symbol]) -> Dim | None:
-    if runs.times == 1 and not runs.steps:
-        return amount
-    if not changing <= runs.steps.keys():
-        return None
-    if any(atom.depth and atom.symbols & changing for atoms in amount.terms for atom in atoms):
-        return None  # it is no polynomial in the number of the run
-    degree = max((sum(atom in changing for atom in atoms) for atoms in amount.terms), default=0)
-    # Newton's formula: the k-th difference at the first run counts `times` choose k + 1 times.
-    values = [replace_symbols(amount, _in_run(runs, as_dim(run))) for run in range(degree + 1)]
-    scale, result = math.factorial(degree + 1), ZERO
-    for order in range(1, degree + 2):
-        result += values[0] * product(runs.times - at for at in range(order)) * (scale // math.factorial(order))
-        values = [after - before for before, after in itertools.pairwise(values)]
-    return result // scale
-
-
-def of_bodies(bodies: Sequence[BodyCost], amount_of: Callable[[BodyCost], Dim]) -> Dim | None:
-    """What a node's subgraphs take together. Of branches that the data chooses between, the dearer counts."""
-    certain, choices = ZERO, []
-    for body in bodies:
-        amount, when = body.over_all_runs(amount_of(body)), body._runs.when
-        if amount is None:
-            return None
-        if depends_only_on_inputs(when):
-            certain += amount * indicator(when)
-        else:
-            choices.append(amount)
-    result = certain + maximum(*choices) if choices else certain
-    return result if result.is_known else None
-
-
-def walk_node_costs(rows: Iterable[NodeCost]) -> Iterator[NodeCost]:
-    """Each row, followed by those of its subgraphs."""
-    for row in rows:
-        yield row
-        for body in row.bodies:
+def walk_node_costs(node_costs: Iterable[NodeCost]) -> Iterator[NodeCost]:
+    """Yield each node's cost, followed by those of the nodes in its subgraphs."""
+    for node_cost in node_costs:
+        yield node_cost
+        for body in node_cost.bodies:
             yield from walk_node_costs(body.nodes)
 
 
-def bytes_inside(row: NodeCost) -> Dim | None:
-    """Bytes of all that the node's subgraphs make."""
-
-    def of_one_run(body: BodyCost) -> Dim:
-        return total((each.bytes_dim or ZERO) + (bytes_inside(each) or ZERO) for each in body.nodes)
-
-    return of_bodies(row.bodies, of_one_run) if row.bodies else ZERO
+def subgraph_attribute_name(node: Node, graph: Graph) -> str:
+    """Return the name of the node's attribute that holds this subgraph, or else the subgraph's own name."""
+    return next((name for name, field in node.op.field_values().items() if field is graph), graph.name)
 
 
-def bytes_of(value: Value) -> Dim | None:
-    return _bytes_in(value.type)
+class CostCounter:
+    """Counts the nodes of one model. Each weight counts once, and each call of a function counts at its own sizes.
+
+    Args:
+        simplify: Returns the simplest form of a dim, given all that the model needs of its input sizes.
+
+    Attributes:
+        weights: The weights that have been met so far, with their data.
+        converted_weights: The values that are weights in another form, such as dequantised ones. They do not count as
+            activations.
+    """
+
+    def __init__(self, simplify: Callable[[Dim], Dim]) -> None:
+        self.weights: dict[Value, Tensor] = {}
+        self.converted_weights: set[Value] = set()
+        self._simplify = simplify
+        self._outer_values: dict[Value, Value] = {}  # For each placeholder, the outermost value that it stands for.
+        self._macs_of_calls: dict[Inference, Dim | None] = {}  # Equal calls of a function share one `Inference`.
+
+    def count_graph(self, inference: Inference, in_function: bool = False) -> tuple[NodeCost, ...]:
+        """Return the cost of each node in a graph, other than the constants.
+
+        Args:
+            inference: The inferred types of the graph.
+            in_function: Whether the graph is, or lies in, the body of a function or a decomposition. Only
+                multiply-accumulates are counted there.
+        """
+        graph = inference.graph
+        for placeholder, captured in zip(graph.placeholders, graph.captures):
+            self._outer_values[placeholder] = self._outer_values.get(captured, captured)
+        nodes = (node for node in graph.nodes if not node.op.is_a(Constant))
+        return tuple(self._count_node(inference, node, in_function) for node in nodes)
+
+    def _count_node(self, inference: Inference, node: Node, in_function: bool) -> NodeCost:
+        bodies = tuple(self._count_subgraphs(inference, node, in_function))
+        macs = self._count_macs(inference, node, bodies, in_function)
+        if in_function:
+            return NodeCost(node, parameters=0, macs=macs, bytes=None, bodies=bodies)
+
+        operands = [self._outer_values.get(value, value) for value in node.operands if value is not None]
+        parameters = self._count_new_weights(node, operands)
+        parameters += sum(inner.parameters for body in bodies for inner in body.nodes)
+        if self._only_converts_weights(node, operands):
+            self.converted_weights.update(node.outputs)
+            return NodeCost(node, parameters, macs, bytes=ZERO)
+        known_sizes = [size for size in output_bytes(node, bodies) if size is not None]
+        all_bytes = total(known_sizes) if len(known_sizes) == len(node.outputs) else None
+        return NodeCost(node, parameters, macs, all_bytes, bodies)
+
+    def _count_subgraphs(self, inference: Inference, node: Node, in_function: bool) -> Iterator[BodyCost]:
+        """Yield the cost of each subgraph that can run, and for which inference knows how often it does."""
+        for graph in node.subgraphs:
+            body, runs = inference.body(node, graph), inference.runs(node).get(graph)
+            if body is not None and runs is not None:
+                runs = runs._replace(times=self._simplify(runs.times))
+                yield BodyCost(subgraph_attribute_name(node, graph), graph, self.count_graph(body, in_function), runs)
+
+    def _count_new_weights(self, node: Node, operands: Sequence[Value]) -> int:
+        """Record the weights that a node is the first to use, and return their number of elements.
+
+        The node also takes the weights in its subgraphs that no node there has taken, as in a branch that never runs.
+        """
+        candidates = list(operands)
+        for subgraph in node.subgraphs:
+            for graph in subgraph.walk():
+                candidates += [value for inner in graph.nodes for value in inner.outputs]
+        element_count = 0
+        for value in candidates:
+            if value not in self.weights and (tensor := weight_tensor(value)) is not None:
+                self.weights[value] = tensor
+                element_count += tensor.size
+        return element_count
+
+    def _only_converts_weights(self, node: Node, operands: Sequence[Value]) -> bool:
+        """Return whether a node could be computed ahead of time, from weights and other constants."""
+        others = [value for value in operands if value not in self.weights and value not in self.converted_weights]
+        has_weights = len(others) < len(operands)
+        others_are_constant = all(value.tensor is not None for value in others)
+        return has_weights and others_are_constant and node.op.has_kernel and not node.subgraphs
+
+    def _count_macs(
+        self, inference: Inference, node: Node, bodies: Sequence[BodyCost], in_function: bool
+    ) -> Dim | None:
+        """Return a node's multiply-accumulates: those of its subgraphs, of its op, or of the function that it calls."""
+        if any(inner.macs_dim is not None for body in bodies for inner in body.nodes):
+            return _sum_over_bodies(bodies, lambda body: _sum_macs(body.nodes) or ZERO)
+
+        def type_of(value: Value) -> ValueType:
+            # The types in a function differ from call to call. Elsewhere `Value.type` has them in their simplest form.
+            return inference.type(value) if in_function else value.type
+
+        macs = None
+        if type(node.op).macs is not Op.macs:  # Most ops have no count, and their types need not be looked up.
+            with contextlib.suppress(UnknownRankError):
+                input_types = [None if value is None else type_of(value) for value in node.operands]
+                macs = node.op.macs(input_types, list(map(type_of, node.outputs)))
+        if macs is None and (callee := inference.callee(node)) is not None:
+            if callee not in self._macs_of_calls:
+                self._macs_of_calls[callee] = _sum_macs(self.count_graph(callee, in_function=True))
+            macs = self._macs_of_calls[callee]
+            if macs:
+                macs = self._simplify(macs)
+        return macs if macs is not None and macs.is_known else None
+
+
+def _sum_macs(node_costs: Iterable[NodeCost]) -> Dim | None:
+    """Return the multiply-accumulates of the nodes that are counted, or None if none of them is."""
+    counts = [node_cost.macs_dim for node_cost in node_costs if node_cost.macs_dim is not None]
+    return total(counts) if counts else None
+
+
+def weight_tensor(value: Value) -> Tensor | None:
+    """Return the data of a weight, or None for any other value.
+
+    A weight is a constant or an input's default. Scalars, int64 and bool are left out, as they are settings, shapes and
+    masks rather than learned.
+    """
+    parameter = value.made_by(Parameter)
+    tensor = value.tensor if parameter is None else parameter.default
+    if tensor is None or not tensor.shape or tensor.dtype in (ElementType.INT64, ElementType.BOOL):
+        return None
+    return tensor
+
+
+# Bytes.
+
+
+def value_bytes(value: Value) -> Dim | None:
+    """Return the bytes that a tensor or a sequence takes, or None if that is not known."""
+    return _type_bytes(value.type)
 
 
 @lru_cache(1024)
-def _bytes_in(kind: ValueType) -> Dim | None:
-    item = inner_tensor_type(kind)
-    if item.known_dims is None or item.dtype is ElementType.DYNAMIC or isinstance(kind, MapType | MapSequenceType):
+def _type_bytes(value_type: ValueType) -> Dim | None:
+    tensor_type = inner_tensor_type(value_type)
+    is_map = isinstance(value_type, MapType | MapSequenceType)
+    if tensor_type.known_dims is None or tensor_type.dtype is ElementType.DYNAMIC or is_map:
         return None
-    size = item.size * item.dtype.numpy.itemsize * (kind.length if isinstance(kind, SequenceType) else 1)
+    size = tensor_type.size * tensor_type.dtype.numpy.itemsize
+    if isinstance(value_type, SequenceType):
+        size *= value_type.length
     return size if size.is_known else None
 
 
 def output_bytes(node: Node, bodies: Sequence[BodyCost]) -> list[Dim | None]:
-    """For each output. Of branches that the data chooses between, the one that gives more counts."""
-    sizes = list(map(bytes_of, node.outputs))
+    """Return the bytes of each of a node's outputs.
+
+    If the data chooses between branches, an output's size may depend on that choice. The larger one then counts.
+    """
+    sizes = list(map(value_bytes, node.outputs))
     if not bodies or any(depends_only_on_inputs(body._runs.when) for body in bodies):
         return sizes
-    for at, size in enumerate(sizes):
+    for index, size in enumerate(sizes):
         if size is None or not depends_only_on_inputs(size):
-            options = [option for body in bodies if (option := bytes_of(body.graph.outputs[at])) is not None]
-            sizes[at] = maximum(*options) if len(options) == len(bodies) else size
+            branch_sizes = [value_bytes(body.graph.outputs[index]) for body in bodies]
+            known_sizes = [branch_size for branch_size in branch_sizes if branch_size is not None]
+            if len(known_sizes) == len(bodies):
+                sizes[index] = maximum(*known_sizes)
     return sizes
 
 
-def weight(value: Value) -> Tensor | None:
-    parameter = value.made_by(Parameter)
-    tensor = value.tensor if parameter is None else parameter.default
-    return tensor if tensor and tensor.shape and tensor.dtype not in (ElementType.INT64, ElementType.BOOL) else None
+def subgraph_bytes(node_cost: NodeCost) -> Dim | None:
+    """Return the bytes of all the activations inside a node's subgraphs, over all their runs."""
+
+    def bytes_of_one_run(body: BodyCost) -> Dim:
+        return total((inner.bytes_dim or ZERO) + (subgraph_bytes(inner) or ZERO) for inner in body.nodes)
+
+    return _sum_over_bodies(node_cost.bodies, bytes_of_one_run) if node_cost.bodies else ZERO
 
 
-class Counter:
-    """Makes the rows. Each weight counts once, at its first use, and each call of a function at its own sizes."""
-
-    def __init__(self, simplest: Callable[[Dim], Dim]) -> None:
-        self.weights: dict[Value, Tensor] = {}
-        self.from_weights: set[Value] = set()
-        """Weights in another form, such as dequantised ones. They are no activations."""
-        self._simplest = simplest
-        self._outer: dict[Value, Value] = {}
-        self._calls: dict[Inference, Dim | None] = {}
-
-    def rows(self, types: Inference, is_called: bool = False) -> tuple[NodeCost, ...]:
-        graph = types.graph
-        self._outer |= {x: self._outer.get(outer, outer) for x, outer in zip(graph.placeholders, graph.captures)}
-        return tuple(self._row(types, node, is_called) for node in graph.nodes if not node.op.is_a(Constant))
-
-    def _row(self, types: Inference, node: Node, is_called: bool) -> NodeCost:
-        bodies = tuple(self._bodies(types, node, is_called))
-        macs = self._macs(types, node, bodies, types.type if is_called else lambda value: value.type)
-        if is_called:
-            return NodeCost(node, 0, macs, None, bodies)
-        used = [self._outer.get(value, value) for value in node.operands if value is not None]
-        nested = (inner for sub in node.subgraphs for each in sub.walk() for inner in each.nodes)
-        candidates = (*used, *(value for inner in nested for value in inner.outputs))
-        new = {value: tensor for value in candidates if value not in self.weights and (tensor := weight(value))}
-        self.weights |= new
-        parameters = sum(tensor.size for tensor in new.values())
-        parameters += sum(row.parameters for body in bodies for row in body.nodes)
-        if self._only_converts_weights(node, used):
-            self.from_weights.update(node.outputs)
-            return NodeCost(node, parameters, macs, ZERO)
-        sizes = [size for size in output_bytes(node, bodies) if size is not None]
-        return NodeCost(node, parameters, macs, total(sizes) if len(sizes) == len(node.outputs) else None, bodies)
-
-    def _only_converts_weights(self, node: Node, used: Sequence[Value]) -> bool:
-        held = [value in self.weights or value in self.from_weights for value in used]
-        is_fixed = all(is_held or value.tensor is not None for is_held, value in zip(held, used))
-        return any(held) and is_fixed and node.op.has_kernel and not node.subgraphs
-
-    def _bodies(self, types: Inference, node: Node, is_called: bool) -> Iterator[BodyCost]:
-        for graph in node.subgraphs:
-            body, runs = types.body(node, graph), types.runs(node).get(graph)
-            if body is not None and runs is not None:
-                runs = runs._replace(times=self._simplest(runs.times))
-                yield BodyCost(subgraph_attribute_name(node, graph), graph, self.rows(body, is_called), runs)
-
-    def _macs(
-        self, types: Inference, node: Node, bodies: Sequence[BodyCost], type_of: Callable[[Value], ValueType]
-    ) -> Dim | None:
-        if any(row.macs_dim is not None for body in bodies for row in body.nodes):
-            return of_bodies(bodies, lambda body: _all_macs(body.nodes) or ZERO)
-        count = None
-        if type(node.op).macs is not Op.macs:
-            with contextlib.suppress(UnknownRankError):
-                count = node.op.macs([x and type_of(x) for x in node.operands], list(map(type_of, node.outputs)))
-        if count is None and (called := types.callee(node)) is not None:
-            if called not in self._calls:
-                self._calls[called] = _all_macs(self.rows(called, is_called=True))
-            count = self._calls[called]
-            count = count and self._simplest(count)
-        return count if count is None or count.is_known else None
+# Summing over the runs of subgraphs.
 
 
-def _all_macs(rows: Iterable[NodeCost]) -> Dim | None:
-    counts = [row.macs_dim for row in rows if row.macs_dim is not None]
-    return total(counts) if counts else None
+def _sum_over_bodies(bodies: Sequence[BodyCost], amount_per_run: Callable[[BodyCost], Dim]) -> Dim | None:
+    """Return what a node's subgraphs take together, or None if that is not known.
+
+    A branch that the input sizes choose counts when its condition holds. Of those that the data chooses between, the
+    costliest counts.
+    """
+    result = ZERO
+    chosen_by_data = []
+    for body in bodies:
+        amount = _sum_over_runs(body, amount_per_run(body))
+        if amount is None:
+            return None
+        condition = body._runs.when
+        if depends_only_on_inputs(condition):
+            result += amount * indicator(condition)
+        else:
+            chosen_by_data.append(amount)
+    if chosen_by_data:
+        result += maximum(*chosen_by_data)
+    return result if result.is_known else None
 
 
-def subgraph_attribute_name(node: Node, graph: Graph) -> str:
-    return next((name for name, held in node.op.field_values().items() if held is graph), graph.name)
+def _sum_over_runs(body: BodyCost, amount: Dim) -> Dim | None:
+    """Return the sum of an amount over all the runs of a subgraph, or None if it changes in a way that is not known.
+
+    The amount may have symbols that grow by a fixed step with each run, such as the length of a decoder's cache. It is
+    then a polynomial in the number of the run, and Newton's formula sums it: the k-th forward difference at the first
+    run counts "`runs` choose k + 1" times.
+
+    For example, an amount that is 3, 5, 7 and so on has the differences 3 and 2. Over `T` runs its sum is
+    `3*T + 2*T*(T - 1)/2`.
+    """
+    runs = body._runs
+    if runs.times == 1 and not runs.steps:
+        return amount
+    # A symbol may change between runs unless it comes from the model's inputs or from a captured value.
+    outer_symbols = {symbol for value in body.graph.captures for symbol in _symbols_of(value)}
+    changing = {symbol for symbol in amount.variables if symbol.origin is not Origin.INPUT} - outer_symbols
+    if not changing <= runs.steps.keys():
+        return None
+    if any(isinstance(atom, Function) and atom.symbols & changing for atoms in amount.terms for atom in atoms):
+        return None  # With a changing symbol inside a floor division, a min or the like, the amount is no polynomial.
+
+    degree = max((len([atom for atom in atoms if atom in changing]) for atoms in amount.terms), default=0)
+    differences = [_size_in_run(amount, runs, as_dim(run)) for run in range(degree + 1)]
+    # The binomials are brought to a common denominator, so that there is only one division, and an exact one.
+    denominator = math.factorial(degree + 1)
+    numerator = ZERO
+    for order in range(1, degree + 2):
+        falling_factorial = product(runs.times - index for index in range(order))
+        numerator += differences[0] * falling_factorial * (denominator // math.factorial(order))
+        differences = [after - before for before, after in itertools.pairwise(differences)]
+    return numerator // denominator
+
+
+def size_in_first_and_last_run(body: BodyCost, size: Dim) -> tuple[Dim, Dim]:
+    """Return what a size inside a subgraph is in its first run, and in its last."""
+    last_run = maximum(body.runs - 1, 0)
+    return _size_in_run(size, body._runs, ZERO), _size_in_run(size, body._runs, last_run)
+
+
+def _size_in_run(size: Dim, runs: SubgraphRuns, run: Dim) -> Dim:
+    """Return what a size is in the run of this number, counted from 0."""
+    return replace_symbols(size, {symbol: first + step * run for symbol, (first, step) in runs.steps.items()})
+
+
+def _symbols_of(value: Value) -> Iterator[Symbol]:
+    """Yield the symbols in a value's dims, and in the sizes that it holds as elements."""
+    for size in (*dims_in(value.local_type), *(value.tensor_type.elements or ())):
+        if isinstance(size, Dim):
+            yield from size.variables

@@ -1,88 +1,131 @@
-"""The few terms that a long formula comes down to."""
+"""Shortens a long cost formula to the few terms that matter, such as `2.5*H*W`.
 
+The exact cost of a convolutional network is a sum of many products of floor divisions, and nobody can read it. So each
+dim is first *smoothed* into a polynomial with real coefficients: `(H + 1)//2` becomes `0.5*H`, and a min, a max or a
+broadcast becomes the operand that it equals at some example sizes. Like terms then combine, and only those that weigh
+most at the example sizes are shown. The result is an approximation for people, and nothing else may rest on it.
+"""
+
+import itertools
 from collections import defaultdict
 from collections.abc import Mapping
-from itertools import product
 
 from opgraph.dims import Dim
 from opgraph.dims.atoms import Atom, Symbol
 from opgraph.dims.expr import FloorDiv, Function, from_atom
 
-_Powers = tuple[tuple[str, int], ...]
-_Smooth = dict[_Powers, float]  # a polynomial without rounding or clamps
+_Monomial = tuple[tuple[str, int], ...]
+"""A product of symbols, as each name with its exponent, sorted by name. An exponent may be negative."""
+_Polynomial = dict[_Monomial, float]
+"""The coefficient of each monomial. That of the empty monomial is the constant term."""
+
 _MAX_TERMS = 3
-_LEAST_SHARE = 0.03
+_MIN_SHARE = 0.03  # A term that makes up less of the whole is not shown, unless it has the highest degree.
 
 
-def leading_terms(total: Mapping[Dim, int], sizes: Mapping[str, int]) -> str:
-    """The terms that weigh most at these sizes, and one of the highest degree. Each clamp is taken as it is there."""
-    terms = defaultdict[_Powers, float](float)
-    for dim, times in total.items():
-        for powers, c in _smooth(dim, sizes).items():
-            terms[powers] += c * times
-    weights = {powers: abs(c * _at(powers, sizes)) for powers, c in terms.items() if c}
-    ranked = sorted(weights, key=weights.__getitem__, reverse=True)
-    steepest = max(ranked, key=_degree, default=None)
-    heavy = [powers for powers in ranked if weights[powers] >= _LEAST_SHARE * sum(weights.values())]
-    kept = list(dict.fromkeys([steepest, *heavy]))[:_MAX_TERMS] if steepest is not None else []
-    texts = (_text(terms[powers], _in_order(powers, list(sizes))) for powers in sorted(kept, key=_degree, reverse=True))
-    return " + ".join(texts).replace("+ -", "- ") or "0"
+def format_leading_terms(multiples: Mapping[Dim, int], sizes: Mapping[str, int]) -> str:
+    """Return the text of a sum's weightiest terms, along with one of the highest degree, which shows how it grows.
+
+    Args:
+        multiples: The sum, as the number of times that each dim occurs in it.
+        sizes: The example sizes. A missing symbol counts as 1. Their order is that of the symbols within each term.
+    """
+    polynomial = defaultdict[_Monomial, float](float)
+    for dim, multiple in multiples.items():
+        for monomial, coefficient in _smooth(dim, sizes).items():
+            polynomial[monomial] += coefficient * multiple
+    weights = {
+        monomial: _weight(monomial, coefficient, sizes) for monomial, coefficient in polynomial.items() if coefficient
+    }
+    if not weights:
+        return "0"
+
+    by_weight = sorted(weights, key=lambda monomial: weights[monomial], reverse=True)
+    steepest = max(by_weight, key=_degree)
+    min_weight = _MIN_SHARE * sum(weights.values())
+    weighty = [monomial for monomial in by_weight if monomial != steepest and weights[monomial] >= min_weight]
+    shown = sorted([steepest, *weighty][:_MAX_TERMS], key=_degree, reverse=True)
+    texts = [_format_term(polynomial[monomial], monomial, list(sizes)) for monomial in shown]
+    return " + ".join(texts).replace("+ -", "- ")
 
 
-def _in_order(powers: _Powers, names: list[str]) -> _Powers:
-    return tuple(sorted(powers, key=lambda item: names.index(item[0]) if item[0] in names else len(names)))
+def _degree(monomial: _Monomial) -> int:
+    return sum(exponent for _, exponent in monomial)
 
 
-def _degree(powers: _Powers) -> int:
-    return sum(power for _, power in powers)
+def _weight(monomial: _Monomial, coefficient: float, sizes: Mapping[str, int]) -> float:
+    """Return the absolute value of a term at these sizes. A size of 0 counts as 1, so that it can be divided by."""
+    value = 1.0
+    for name, exponent in monomial:
+        value *= float(max(sizes.get(name, 1), 1)) ** exponent
+    return abs(coefficient * value)
 
 
-def _at(powers: _Powers, sizes: Mapping[str, int]) -> float:
-    result = 1.0
-    for name, power in powers:
-        result *= float(max(sizes.get(name, 1), 1)) ** power
-    return result
+def _format_term(coefficient: float, monomial: _Monomial, symbol_order: list[str]) -> str:
+    """Return a term as text, with its coefficient rounded to three significant digits."""
+
+    def position(name: str) -> int:
+        return symbol_order.index(name) if name in symbol_order else len(symbol_order)
+
+    factors = []
+    for name, exponent in sorted(monomial, key=lambda factor: position(factor[0])):
+        base = name if name.isidentifier() else repr(name)
+        factors.append(base if exponent == 1 else f"{base}**{exponent}")
+    rounded = float(f"{coefficient:.3g}")
+    if rounded != 1 or not factors:
+        factors.insert(0, _format_number(rounded))
+    return "*".join(factors)
 
 
-def _text(c: float, powers: _Powers) -> str:
-    names = [(name if name.isidentifier() else repr(name), power) for name, power in powers]
-    factors = [name if power == 1 else f"{name}**{power}" for name, power in names]
-    rounded = float(f"{c:.3g}")
-    number = f"{rounded:.0f}" if 100 <= abs(rounded) < 1e6 else f"{rounded:g}".replace("e+0", "e").replace("e+", "e")
-    return "*".join(factors if factors and rounded == 1 else [number, *factors])
+def _format_number(number: float) -> str:
+    """Return a number in plain digits below a million, and from there on in the form `1.5e6`."""
+    if 100 <= abs(number) < 1e6:
+        return f"{number:.0f}"
+    return f"{number:g}".replace("e+0", "e").replace("e+", "e")
 
 
-def _times(a: _Smooth, b: _Smooth) -> _Smooth:
-    result = defaultdict[_Powers, float](float)
-    for (left, c), (right, d) in product(a.items(), b.items()):
-        powers = defaultdict(int, left)
-        for name, power in right:
-            powers[name] += power
-        result[tuple(sorted(item for item in powers.items() if item[1]))] += c * d
-    return result
-
-
-def _smooth(dim: Dim, sizes: Mapping[str, int]) -> _Smooth:
-    result = defaultdict[_Powers, float](float)
-    for atoms, c in dim.terms.items():
-        term: _Smooth = {(): float(c)}
+def _smooth(dim: Dim, sizes: Mapping[str, int]) -> _Polynomial:
+    """Return a polynomial that is close to a dim near these sizes. A dim is a sum of products of atoms."""
+    result = defaultdict[_Monomial, float](float)
+    for atoms, integer_coefficient in dim.terms.items():
+        term: _Polynomial = {(): float(integer_coefficient)}
         for atom in atoms:
-            term = _times(term, _smooth_atom(atom, sizes))
-        for powers, factor in term.items():
-            result[powers] += factor
+            term = _multiply(term, _smooth_atom(atom, sizes))
+        for monomial, coefficient in term.items():
+            result[monomial] += coefficient
     return result
 
 
-def _smooth_atom(atom: Atom, sizes: Mapping[str, int]) -> _Smooth:
+def _smooth_atom(atom: Atom, sizes: Mapping[str, int]) -> _Polynomial:
+    """Return a polynomial for a symbol, a floor division, a min, a max or a broadcast."""
     if isinstance(atom, Symbol):
         return {((atom.name, 1),): 1.0}
     assert isinstance(atom, Function)
-    known = {symbol.name: sizes.get(symbol.name, 1) for symbol in atom.symbols}
-    if not isinstance(atom, FloorDiv):
-        value = from_atom(atom).evaluate(known)
-        return _smooth(next(each for each in atom.operands if each.evaluate(known) == value), sizes)
-    top, bottom = (_smooth(operand, sizes) for operand in atom.operands)
-    powers, c = max(bottom.items(), key=lambda item: abs(item[1] * _at(item[0], sizes)))
-    # What is added ahead of a division mostly only says which way it rounds.
-    rising = {each: factor for each, factor in top.items() if each} or top
-    return _times(rising, {tuple((name, -power) for name, power in powers): 1 / c if c else 0.0})
+    if isinstance(atom, FloorDiv):
+        numerator, denominator = (_smooth(operand, sizes) for operand in atom.operands)
+        return _divide(numerator, denominator, sizes)
+    all_sizes = {symbol.name: sizes.get(symbol.name, 1) for symbol in atom.symbols}
+    value = from_atom(atom).evaluate(all_sizes)
+    chosen = next(operand for operand in atom.operands if operand.evaluate(all_sizes) == value)
+    return _smooth(chosen, sizes)
+
+
+def _multiply(left: _Polynomial, right: _Polynomial) -> _Polynomial:
+    result = defaultdict[_Monomial, float](float)
+    for left_monomial, right_monomial in itertools.product(left, right):
+        exponents = defaultdict(int, left_monomial)
+        for name, exponent in right_monomial:
+            exponents[name] += exponent
+        monomial = tuple(sorted((name, exponent) for name, exponent in exponents.items() if exponent))
+        result[monomial] += left[left_monomial] * right[right_monomial]
+    return result
+
+
+def _divide(numerator: _Polynomial, denominator: _Polynomial, sizes: Mapping[str, int]) -> _Polynomial:
+    """Approximate a quotient, by dividing by the denominator's weightiest term alone."""
+    divisor = max(denominator, key=lambda monomial: _weight(monomial, denominator[monomial], sizes))
+    coefficient = denominator[divisor]
+    reciprocal = {tuple((name, -exponent) for name, exponent in divisor): 1 / coefficient if coefficient else 0.0}
+    # A constant that is added before a division, as in `(H + 1)//2`, mostly only says which way it rounds.
+    without_constant = {monomial: factor for monomial, factor in numerator.items() if monomial}
+    return _multiply(without_constant or numerator, reciprocal)

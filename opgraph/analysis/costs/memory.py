@@ -1,4 +1,9 @@
-"""What the evaluator holds, from node to node."""
+"""Works out how much memory a run takes, as formulas of the input sizes.
+
+`memory_changes` replays what the evaluator does: a node allocates its outputs, and a tensor is freed after its last
+use. Weights are left out. `cache_bytes_per_token` recognises a decoder's key-value cache, which takes more memory with
+each token. `parse_bytes` reads the limits on memory that users give.
+"""
 
 import re
 from collections import Counter
@@ -6,68 +11,171 @@ from collections.abc import Collection, Iterator, Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
-from opgraph.analysis.costs.counting import BodyCost, NodeCost, bytes_of, output_bytes, weight
-from opgraph.dims import Dim
-from opgraph.dims.expr import ZERO
+from opgraph.analysis.costs.counting import (
+    BodyCost,
+    NodeCost,
+    output_bytes,
+    size_in_first_and_last_run,
+    value_bytes,
+    weight_tensor,
+)
+from opgraph.dims import Dim, at_least
+from opgraph.dims.atoms import Symbol
+from opgraph.dims.expr import ZERO, product
+from opgraph.dims.facts import NO_FACTS
 from opgraph.errors import UsageError
 from opgraph.graph import Graph, Value
 from opgraph.graph.execution.interpreter import last_uses
+from opgraph.ops import If
+from opgraph.types import TensorType
+
+_AMOUNT_OF_MEMORY = r"\s*(?P<number>[0-9]{1,20}(?:\.[0-9]{1,20})?)\s*(?:(?P<prefix>[kmgt])(?P<binary>i?))?b?\s*"
+_PREFIX_EXPONENTS = {None: 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 
-class Change(NamedTuple):
-    """The sizes of what one node allocates, and of what is freed once it has run."""
+class MemoryChange(NamedTuple):
+    """What one step of a run does to the memory in use. A tensor of unknown size counts as 0 bytes.
 
-    made: list[Dim]
+    Attributes:
+        allocated: The bytes of each tensor that the step allocates.
+        freed: The bytes of each tensor that is freed after that.
+    """
+
+    allocated: list[Dim]
     freed: list[Dim]
 
 
-def memory_changes(graph: Graph, rows: Sequence[NodeCost], from_weights: Collection[Value]) -> list[Change]:
-    """First the inputs, then node by node."""
-    inputs = Change([bytes_of(value) or ZERO for value in graph.inputs if not weight(value)], [])
-    return [inputs, *_of_nodes(graph, rows, from_weights)]
+def memory_changes(
+    graph: Graph, node_costs: Sequence[NodeCost], converted_weights: Collection[Value]
+) -> list[MemoryChange]:
+    """Return the steps of a run: first the allocation of the inputs, which are never freed, and then each node.
+
+    Args:
+        graph: The model.
+        node_costs: The costs of its nodes, which say how their subgraphs run.
+        converted_weights: The values that are weights in another form, such as dequantised ones. They are left out.
+    """
+    input_bytes = [value_bytes(value) or ZERO for value in graph.inputs if weight_tensor(value) is None]
+    return [MemoryChange(input_bytes, freed=[]), *_changes_of_nodes(graph, node_costs, converted_weights)]
 
 
-def _of_nodes(graph: Graph, rows: Sequence[NodeCost], from_weights: Collection[Value]) -> Iterator[Change]:
-    owners: dict[Value, Value] = {}  # a reshaped tensor is its source's memory
+def _changes_of_nodes(
+    graph: Graph, node_costs: Sequence[NodeCost], converted_weights: Collection[Value]
+) -> Iterator[MemoryChange]:
+    """Yield the change for each node of a graph, after the changes inside that node's subgraphs."""
+    # A view, such as the result of a Reshape, shares the buffer of its source. A buffer is named by the value that
+    # allocated it, and is freed once no live value shares it.
+    buffer_of: dict[Value, Value] = {}
+    reference_counts = Counter[Value]()
     sizes: dict[Value, Dim | None] = {}
-    holders = Counter[Value]()
-    bodies = {row.node: row.bodies for row in rows}
-    for node, unneeded in last_uses(graph).items():
-        for body in bodies.get(node, ()):
-            yield from _of_body(body, from_weights)
-        change = Change([], [])
-        sizes |= zip(node.outputs, output_bytes(node, bodies.get(node, ())))
-        for value in (value for value in node.outputs if value.tensor is None and value not in from_weights):
-            owner = owners.get(node.inputs[0]) if node.op.is_view else value
-            if owner is not None:
-                owners[value] = owner
-                holders[owner] += 1
-                if owner is value:
-                    change.made.append(sizes[value] or ZERO)
-        for owner in (owners[value] for value in unneeded if value in owners):
-            holders[owner] -= 1
-            if not holders[owner]:
-                change.freed.append(sizes[owner] or ZERO)
+    bodies_of = {node_cost.node: node_cost.bodies for node_cost in node_costs}
+    for node, dead_values in last_uses(graph).items():
+        bodies = bodies_of.get(node, ())
+        for body in bodies:
+            yield from _changes_of_body(body, converted_weights)
+
+        change = MemoryChange(allocated=[], freed=[])
+        sizes.update(zip(node.outputs, output_bytes(node, bodies)))
+        for value in node.outputs:
+            if value.tensor is not None or value in converted_weights:
+                continue
+            buffer = buffer_of.get(node.inputs[0]) if node.op.is_view else value
+            if buffer is None:
+                continue  # This is a view of an input or of a weight, whose memory is not tracked here.
+            buffer_of[value] = buffer
+            reference_counts[buffer] += 1
+            if buffer is value:
+                change.allocated.append(sizes[value] or ZERO)
+        for value in dead_values:
+            if value in buffer_of:
+                buffer = buffer_of[value]
+                reference_counts[buffer] -= 1
+                if not reference_counts[buffer]:
+                    change.freed.append(sizes[buffer] or ZERO)
         yield change
 
 
-def _of_body(body: BodyCost, from_weights: Collection[Value]) -> Iterator[Change]:
-    """One run, which leaves nothing behind; the first and the last if sizes change from run to run."""
-    changes = list(_of_nodes(body.graph, body.nodes, from_weights))
-    held = Counter(size for change in changes for size in change.made)
-    held.subtract(size for change in changes for size in change.freed)
-    changes.append(Change([], list(held.elements())))
-    ends = {size: body.at_the_ends(size) for size in held}
-    for end in (0, 1) if any(first != last for first, last in ends.values()) else (0,):
-        for made, freed in changes:
-            yield Change([ends[size][end] for size in made], [ends[size][end] for size in freed])
+def _changes_of_body(body: BodyCost, converted_weights: Collection[Value]) -> Iterator[MemoryChange]:
+    """Yield the changes in a subgraph's first run, and those in its last if its sizes change from run to run.
+
+    A run leaves nothing behind. Its results are counted again as the outputs of the node that runs it.
+    """
+    changes = list(_changes_of_nodes(body.graph, body.nodes, converted_weights))
+    left_over = Counter(size for change in changes for size in change.allocated)
+    left_over.subtract(size for change in changes for size in change.freed)
+    changes.append(MemoryChange(allocated=[], freed=list(left_over.elements())))
+
+    in_first_run, in_last_run = {}, {}
+    for size in left_over:  # The counter has a key for every size that occurs, even if none of that size is left.
+        in_first_run[size], in_last_run[size] = size_in_first_and_last_run(body, size)
+    runs = [in_first_run] if in_first_run == in_last_run else [in_first_run, in_last_run]
+    for in_run in runs:
+        for allocated, freed in changes:
+            yield MemoryChange([in_run[size] for size in allocated], [in_run[size] for size in freed])
+
+
+# A decoder's key-value cache.
+
+
+def cache_bytes_per_token(graph: Graph) -> Dim | None:
+    """Return the bytes by which a decoder's cache grows with each token, or None if the model has no cache.
+
+    The cache is recognised by shapes alone: an input such as `[N, 8, past, 64]` comes back as an output that is longer
+    along one axis, such as `[N, 8, past + new, 64]`. Each output is matched with one input at most.
+    """
+    unmatched_outputs = [_possible_types(value) for value in graph.outputs]
+    total = ZERO
+    for value in graph.required_inputs:
+        past = value.tensor_type
+        if not past.known_dims or past.rank <= 2:
+            continue
+        for present_types in unmatched_outputs:
+            token_axis = _growing_axis(past, present_types)
+            if token_axis is not None:
+                other_dims = (dim for axis, dim in enumerate(past.dims) if axis != token_axis)
+                total += product(other_dims) * past.dtype.numpy.itemsize
+                unmatched_outputs.remove(present_types)
+                break
+    return total or None
+
+
+def _possible_types(output: Value) -> list[TensorType]:
+    """Return an output's tensor type, and if an If produces it, as in a merged decoder, its type in each branch."""
+    values = [output]
+    if output.made_by(If):
+        values += [branch.outputs[output.index] for branch in output.node.subgraphs]
+    types = [value.type for value in values]
+    return [value_type for value_type in types if isinstance(value_type, TensorType) and value_type.known_dims]
+
+
+def _growing_axis(past: TensorType, present_types: list[TensorType]) -> int | None:
+    """Return the axis along which one of the output types is the input's type with something appended, or None."""
+    for present in present_types:
+        if (present.dtype, present.rank) != (past.dtype, past.rank):
+            continue
+        changed_axes = [axis for axis in range(past.rank) if past.dims[axis] != present.dims[axis]]
+        if len(changed_axes) != 1:
+            continue
+        (axis,) = changed_axes
+        before, after = past.dims[axis], present.dims[axis]
+        includes_past = isinstance(before.as_atom(), Symbol) and before.variables <= after.variables
+        # A model that only scales its input, as an upsampler does, has no second symbol for the new tokens.
+        if includes_past and len(after.variables) > 1 and NO_FACTS.decide(at_least(after, before)):
+            return axis
+    return None
 
 
 # Amounts of memory, as users type them.
 
 
 def parse_bytes(text: str) -> int:
-    match = re.fullmatch(r"\s*([0-9]{1,20}(?:\.[0-9]{1,20})?)\s*(?:([kmgt])(i?))?b?\s*", text.lower())
+    """Return the number of bytes in an amount such as `512MB`, which counts in powers of 1000, or `2GiB`, of 1024.
+
+    Raises:
+        UsageError: If the text is no such amount.
+    """
+    match = re.fullmatch(_AMOUNT_OF_MEMORY, text.lower())
     if not match:
         raise UsageError(f"cannot read {text!r} as an amount of memory; expected one such as 512MB or 2GiB")
-    return int(Decimal(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
+    base = 1024 if match["binary"] else 1000
+    return int(Decimal(match["number"]) * base ** _PREFIX_EXPONENTS[match["prefix"]])

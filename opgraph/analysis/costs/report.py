@@ -1,257 +1,263 @@
-"""What running a graph costs."""
+"""`cost`, and the `Cost` that it returns: a model's parameters, arithmetic and memory as formulas of its input sizes.
 
-import math
-from collections import Counter
+The multiply-accumulates and the activation bytes are sums over the nodes. The peak of memory is a maximum over the
+moments between nodes, and which moment is the worst may depend on the sizes. So the peak is kept as a list of
+candidates, each a symbolic `Total`.
+"""
+
 from collections.abc import Iterable, Mapping
 from functools import cached_property
-from typing import NamedTuple
 
 import sympy
 
-from opgraph.analysis.costs import counting as counting
-from opgraph.analysis.costs.counting import NodeCost
-from opgraph.analysis.costs.kv_cache import cache_bytes_per_token
-from opgraph.analysis.costs.leading_terms import leading_terms
-from opgraph.analysis.costs.memory import memory_changes
+from opgraph.analysis.costs.counting import CostCounter, NodeCost, subgraph_bytes, walk_node_costs
+from opgraph.analysis.costs.memory import cache_bytes_per_token, memory_changes
+from opgraph.analysis.costs.totals import Summary, Total, summarize_maximum
 from opgraph.analysis.sizes.requirements import with_named_inputs
-from opgraph.analysis.sizes.valid import ValidSizes
-from opgraph.dims import Dim, symbol
+from opgraph.analysis.sizes.valid import ValidSizes, accepted_sets
+from opgraph.dims import Dim
 from opgraph.dims.atoms import INF
-from opgraph.dims.expr import ONE, ZERO
-from opgraph.dims.polynomial import Terms, weighted_sum
-from opgraph.dims.printer import format_latex, format_terms
+from opgraph.dims.expr import ZERO
+from opgraph.dims.printer import format_latex
 from opgraph.errors import ShapeError, UsageError, unknown_name_error
 from opgraph.graph import Graph, Node
 from opgraph.graph.inference.cache import refinement_of
 
-_SHORT = 48  # characters of a formula
-_Sum = Counter[Dim]  # a total as multiples of sizes, which no limit on the length of one dim cuts short
+_RECENT_PEAKS = 16  # A new candidate for the peak is compared with only this many others, to keep the work linear.
+_MAX_FITTED_SIZE = 2**62
 
 
-def _split(dim: Dim) -> tuple[Dim, int]:
-    """A size as a multiple of a plainer one, so that multiples of one size can be compared."""
-    if dim.value is not None:
-        return (ONE if dim.value >= 0 else -ONE), abs(dim.value)
-    factor = math.gcd(*dim.terms.values())
-    return dim // factor, factor
+def cost(graph: Graph) -> "Cost":
+    """Count a model's parameters, multiply-accumulates and memory, as formulas of its input sizes.
 
+    Args:
+        graph: The model. It is neither run nor changed.
 
-def _add(total: _Sum, dim: Dim, times: int = 1) -> None:
-    key, factor = _split(dim)
-    if amount := total.get(key, 0) + times * factor:
-        total[key] = amount
-    else:
-        total.pop(key, None)
-
-
-def _is_within(total: _Sum, other: _Sum) -> bool:
-    """For totals of what is held, in which no multiple is negative."""
-    for dim, times in total.items():
-        if times > other.get(dim, 0):
-            return False
-    return True
-
-
-def _formula(total: Mapping[Dim, int]) -> sympy.Expr:
-    return sympy.Add(*(dim.to_sympy() * times for dim, times in total.items()))
-
-
-def _text(total: Mapping[Dim, int], sizes: Mapping[str, int]) -> str:
-    terms: Terms = {}
-    for dim, times in total.items():
-        terms = weighted_sum(terms, 1, dim.substitute(sizes).terms, times)
-    return format_terms(terms)
-
-
-def _number(total: Mapping[Dim, int], sizes: Mapping[str, int]) -> int | None:
-    values = [(dim.evaluate(sizes), times) for dim, times in total.items()]
-    return None if any(value is None for value, _ in values) else sum((value or 0) * times for value, times in values)
-
-
-class Summary(NamedTuple):
-    """A total in short. Unless it `is_exact`, `text` has only its leading terms.
-
-    `figure` is its value at some sizes. Unless that `is_complete`, it leaves out what depends on the data.
+    Example:
+        >>> x = og.parameter("x", "float32", ["N", 8])
+        >>> graph = og.Graph([x], [ops.MatMul()(x, np.ones((8, 4), np.float32))])
+        >>> og.cost(graph)
+        parameters: 32
+        multiply-accumulates: 32*N
+        activation bytes: 16*N
+        peak bytes: 48*N
+        >>> og.cost(graph).at({"N": 10})["macs"]
+        320
     """
-
-    text: str
-    is_exact: bool
-    figure: int
-    is_complete: bool
-
-
-def _partial(total: Mapping[Dim, int], sizes: Mapping[str, int]) -> int:
-    return sum((dim.evaluate(sizes) or 0) * times for dim, times in total.items())
-
-
-def _summary(
-    options: list[_Sum], sizes: Mapping[str, int], given: Mapping[str, int], names: Mapping[str, str]
-) -> Summary:
-    """The total is the greatest of the options, and at these sizes the first."""
-    figure, is_complete = _partial(options[0], sizes), all(_number(each, sizes) is not None for each in options)
-    if all(_number(each, given) is not None for each in options):
-        return Summary(str(figure), True, figure, True)
-    changes: dict[str, Dim | int] = {**{name: symbol(short) for name, short in names.items()}, **given}
-    total = _Sum()
-    for dim, times in options[0].items():
-        _add(total, dim.substitute(changes), times)
-    is_alone = all(each is options[0] for each in options)
-    if is_alone and len({atoms for dim in total for atoms in dim.terms}) <= _SHORT:
-        text = _text(total, {})
-        if len(text) <= _SHORT:
-            return Summary(text, True, figure, is_complete)
-    renamed = {names.get(name, name): size for name, size in sizes.items()}
-    return Summary(leading_terms(total, renamed), False, figure, is_complete)
+    return Cost(graph)
 
 
 class Cost:
-    """The answer of `cost`. Totals are sympy expressions of the input symbols; `at` gives numbers.
+    """What running a model costs, as returned by `cost`. The totals are sympy expressions, and `at` gives numbers.
 
-    Multiply-accumulates are those of convolutions, matrix products, recurrent layers and attention. Parameters are
-    the constant arrays other than int64 and bool. Peak memory is the most that the evaluator holds between nodes:
-    the inputs and the live activations, without weights, dequantised or not, or a kernel's scratch space.
-    A loop counts its body for each trip, and a choice that the data makes counts its dearer branch.
+    Multiply-accumulates are those of convolutions, matrix products, recurrent layers and attention. A loop counts its
+    body for each trip, and a choice that the data makes counts its costlier branch.
+
+    Attributes:
+        parameters: The number of elements in the weights, which are the constants other than scalars, int64 and bool.
+        parameter_bytes: The bytes that those take.
+        nodes: The cost of each node other than the constants, in the order in which they run.
+        uncounted: The names of the ops whose arithmetic is not in `macs`.
+        unsized: The nodes whose outputs are of unknown size, and so are not in the totals of bytes.
+        cache_dim: The bytes by which a decoder's key-value cache grows with each token, or None if there is no cache.
+        valid_sizes: The sizes that the same graph accepts.
     """
 
     def __init__(self, graph: Graph) -> None:
         graph = with_named_inputs(graph)
-        types = graph.infer()
-        counter = counting.Counter(refinement_of(graph).size)
+        inference = graph.infer()
+        counter = CostCounter(simplify=refinement_of(graph).size)
         self._symbols = graph.symbols
         self.valid_sizes = ValidSizes(graph)
-        """The sizes that the same graph accepts."""
-        self.nodes: tuple[NodeCost, ...] = counter.rows(types)
-        """Each node but the constants, in the order in which they run."""
-        self._macs, self._bytes = _Sum(), _Sum()
-        for row in self.nodes:
-            _add(self._macs, row.macs_dim or ZERO)
-            _add(self._bytes, row.bytes_dim or ZERO)
-            _add(self._bytes, counting.bytes_inside(row) or ZERO)
+        self.nodes: tuple[NodeCost, ...] = counter.count_graph(inference)
+
+        self._macs, self._activation_bytes = Total(), Total()
+        for node_cost in self.nodes:
+            self._macs.add(node_cost.macs_dim or ZERO)
+            self._activation_bytes.add(node_cost.bytes_dim or ZERO)
+            self._activation_bytes.add(subgraph_bytes(node_cost) or ZERO)
         self.cache_dim: Dim | None = cache_bytes_per_token(graph)
-        """The bytes that a decoder's cache grows by with each token; None if there is no cache."""
-        self._changes = memory_changes(graph, self.nodes, counter.from_weights)
-        weights, rows = counter.weights, list(counting.walk_node_costs(self.nodes))
-        self.parameters: int = sum(tensor.size for tensor in weights.values())
-        self.parameter_bytes: int = sum(tensor.nbytes for tensor in weights.values())
-        self.uncounted: tuple[str, ...] = tuple(sorted({row.node.op.name for row in rows if row.macs_dim is None}))
-        """The ops whose arithmetic is not in `macs`."""
-        self.unsized: tuple[Node, ...] = tuple(
-            row.node for row in rows if None in (row.bytes_dim, counting.bytes_inside(row))
-        )
-        """The nodes whose outputs are of unknown size, and so not in the totals of bytes."""
+        self._memory_changes = memory_changes(graph, self.nodes, counter.converted_weights)
+        self.parameters: int = sum(tensor.size for tensor in counter.weights.values())
+        self.parameter_bytes: int = sum(tensor.nbytes for tensor in counter.weights.values())
+
+        uncounted_ops, unsized_nodes = set(), []
+        for node_cost in walk_node_costs(self.nodes):
+            if node_cost.macs_dim is None:
+                uncounted_ops.add(node_cost.node.op.name)
+            if node_cost.bytes_dim is None or subgraph_bytes(node_cost) is None:
+                unsized_nodes.append(node_cost.node)
+        self.uncounted: tuple[str, ...] = tuple(sorted(uncounted_ops))
+        self.unsized: tuple[Node, ...] = tuple(unsized_nodes)
+
+    # The totals as formulas.
 
     @property
     def macs(self) -> sympy.Expr:
-        """Multiply-accumulates in total."""
-        return _formula(self._macs)
+        """The number of multiply-accumulates in one run."""
+        return self._macs.to_sympy()
 
     @property
     def activation_bytes(self) -> sympy.Expr:
-        """Bytes of all the nodes' outputs."""
-        return _formula(self._bytes)
+        """The bytes of all the nodes' outputs together."""
+        return self._activation_bytes.to_sympy()
 
     @property
     def peak_bytes(self) -> sympy.Expr:
-        """The most bytes that are held at once."""
-        return sympy.Max(*map(_formula, self._peaks), evaluate=False)
+        """The most bytes that the evaluator holds between nodes.
+
+        That covers the inputs and the live activations, but neither weights, dequantised or not, nor scratch space.
+        """
+        return sympy.Max(*(peak.to_sympy() for peak in self._peak_candidates), evaluate=False)
 
     @cached_property
-    def _peaks(self) -> list[_Sum]:
-        """What is held after each node, without the moments that another one clearly exceeds."""
-        live, peaks = _Sum(), list[_Sum]()
-        for made, freed in self._changes:
-            for size in made:
-                _add(live, size)
-            if not any(_is_within(live, peak) for peak in reversed(peaks[-16:])):
-                peaks[-16:] = [*(peak for peak in peaks[-16:] if not _is_within(peak, live)), live.copy()]
+    def _peak_candidates(self) -> list[Total]:
+        """The memory in use just after each node has run, without the moments that another one clearly exceeds."""
+        in_use = Total()
+        candidates: list[Total] = []
+        for allocated, freed in self._memory_changes:
+            for size in allocated:
+                in_use.add(size)
+            recent = candidates[-_RECENT_PEAKS:]
+            if not any(in_use.is_clearly_at_most(peak) for peak in reversed(recent)):
+                candidates[-_RECENT_PEAKS:] = [peak for peak in recent if not peak.is_clearly_at_most(in_use)]
+                candidates.append(in_use.copy())
             for size in freed:
-                _add(live, size, -1)
-        return peaks
+                in_use.add(size, times=-1)
+        return candidates
 
     @property
     def data_symbols(self) -> tuple[str, ...]:
-        """The symbols in the totals that depend on the data, such as a loop's trips. `at` takes them too."""
-        sizes = {*self._macs, *self._bytes, *(size for change in self._changes for size in change.made)}
-        return tuple(sorted({name for size in sizes for name in size.symbols}.difference(self._symbols)))
+        """The symbols in the totals that depend on the data, such as a loop's trip count. `at` takes them too."""
+        dims = {*self._macs.multiples, *self._activation_bytes.multiples}
+        dims.update(size for change in self._memory_changes for size in change.allocated)
+        names = {name for dim in dims for name in dim.symbols}
+        return tuple(sorted(names.difference(self._symbols)))
 
-    def _check(self, sizes: Iterable[str]) -> None:
-        known = {*self._symbols, *self.data_symbols}
-        for name in set(sizes) - known:
-            raise unknown_name_error("symbol", name, sorted(known))
+    # The totals at given sizes.
 
     def at(self, sizes: Mapping[str, int]) -> dict[str, int | None]:
-        """Each total by its attribute's name, as a number; None where that needs a symbol that is missing."""
-        self._check(sizes)
-        peaks = [_number(peak, sizes) for peak in self._peaks]
+        """Return the totals as numbers.
+
+        Args:
+            sizes: Sizes for the symbols of the inputs, and for any of the `data_symbols`.
+
+        Returns:
+            The entries `parameters`, `parameter_bytes`, `macs`, `activation_bytes` and `peak_bytes`. An entry is None
+            if it needs a symbol that `sizes` lacks.
+
+        Raises:
+            UsageError: If the model has no symbol of some name.
+        """
+        self._check_symbols(sizes)
+        peaks = [peak.evaluate(sizes) for peak in self._peak_candidates]
         return {
             "parameters": self.parameters,
             "parameter_bytes": self.parameter_bytes,
-            "macs": _number(self._macs, sizes),
-            "activation_bytes": _number(self._bytes, sizes),
+            "macs": self._macs.evaluate(sizes),
+            "activation_bytes": self._activation_bytes.evaluate(sizes),
             "peak_bytes": None if None in peaks else max(peak or 0 for peak in peaks),
         }
 
-    def fit(self, limit: int, sizes: Mapping[str, int] | None = None) -> dict[str, int] | None:
-        """The largest valid value of the one symbol not in `sizes` for which weights plus peak fit `limit` bytes.
+    def _check_symbols(self, names: Iterable[str]) -> None:
+        known = {*self._symbols, *self.data_symbols}
+        for name in set(names) - known:
+            raise unknown_name_error("symbol", name, sorted(known))
 
-        It is never past a limit that the formulas assume.
+    def fit(self, limit: int, sizes: Mapping[str, int] | None = None) -> dict[str, int] | None:
+        """Find the largest valid size of one symbol at which the weights and the peak together fit in memory.
+
+        Memory is taken to grow with the symbol. The result is never past a limit that the shape formulas assume.
+
+        Args:
+            limit: The memory in bytes.
+            sizes: The sizes of all the inputs' symbols but one.
+
+        Returns:
+            The remaining symbol with its size, such as `{"N": 12}`, or None if no size fits.
+
+        Raises:
+            UsageError: If `sizes` does not leave exactly one symbol free.
+            ShapeError: If the memory is not known, because some tensor's size is unknown or depends on the data.
         """
-        given = dict(sizes or {})
-        self._check(given)
-        free = [name for name in self._symbols if name not in given]
+        fixed = dict(sizes or {})
+        self._check_symbols(fixed)
+        free = [name for name in self._symbols if name not in fixed]
         if len(free) != 1:
             raise UsageError(f"exactly one symbol must be left free, found {', '.join(free) or 'none'}")
         (name,) = free
-        if self.unsized or self.at(given | {name: 1})["peak_bytes"] is None:
+        if self.unsized or self.at(fixed | {name: 1})["peak_bytes"] is None:
             raise ShapeError("some sizes are unknown or depend on the data, so the memory needed is not known")
         valid = self.valid_sizes
 
         def fits(size: int) -> bool:
-            tried = given | {name: size}
-            return self.parameter_bytes + (self.at(tried)["peak_bytes"] or 0) <= limit and not valid.exceeded(tried)
+            all_sizes = fixed | {name: size}
+            needed = self.parameter_bytes + (self.at(all_sizes)["peak_bytes"] or 0)
+            return needed <= limit and not valid.exceeded(all_sizes)
 
-        allowed = valid._search.sets[name]
-        low, high = allowed.lower, 2**62 if allowed.upper == INF else int(allowed.upper)
+        # Bisection finds the largest size that fits, valid or not. The answer is the nearest valid one up to that.
+        accepted = accepted_sets(valid)[name]
+        low = accepted.lower
+        high = _MAX_FITTED_SIZE if accepted.upper == INF else int(accepted.upper)
         while low < high:
             middle = (low + high + 1) // 2
-            low, high = (middle, high) if fits(middle) else (low, middle - 1)
-        best = valid.neighbours(given | {name: low + 1}, name)[0]
-        return {name: best} if best and fits(best) and valid.accepts(given | {name: best}) is not False else None
+            if fits(middle):
+                low = middle
+            else:
+                high = middle - 1
+        best, _ = valid.neighbours(fixed | {name: low + 1}, name)
+        if not best or not fits(best) or valid.accepts(fixed | {name: best}) is False:
+            return None
+        return {name: best}
+
+    # The totals as text.
 
     def texts(self, sizes: Mapping[str, int] | None = None) -> dict[str, str]:
-        """The totals that may be formulas, written as dims are, with these sizes put in."""
-        macs, made, *peaks = (_text(total, sizes or {}) for total in (self._macs, self._bytes, *self._peaks))
-        peak = peaks[0] if len(peaks) == 1 else f"max({', '.join(peaks)})"
-        return {"macs": macs, "activation_bytes": made, "peak_bytes": peak}
+        """Return the formulas of `macs`, `activation_bytes` and `peak_bytes`, written as dims are.
+
+        Args:
+            sizes: Sizes to put into the formulas in place of their symbols.
+        """
+        sizes = sizes or {}
+        peaks = [peak.format(sizes) for peak in self._peak_candidates]
+        return {
+            "macs": self._macs.format(sizes),
+            "activation_bytes": self._activation_bytes.format(sizes),
+            "peak_bytes": peaks[0] if len(peaks) == 1 else f"max({', '.join(peaks)})",
+        }
 
     def summary(
         self, sizes: Mapping[str, int], given: Mapping[str, int] | None = None, names: Mapping[str, str] | None = None
     ) -> dict[str, Summary]:
-        """The totals of `texts` in short, with figures at `sizes`.
+        """Return a short formula and a figure for each of `macs`, `activation_bytes` and `peak_bytes`.
 
-        The `given` sizes are put into the formulas too, and `names` has shorter ones for their symbols.
+        Args:
+            sizes: The sizes at which to give the figures. Their symbols stay in the formulas.
+            given: Further sizes, which are also put into the formulas in place of their symbols.
+            names: Shorter names for symbols, to use in the formulas.
         """
         given, names = given or {}, names or {}
-        known = {**sizes, **given}
-        highest = max(self._peaks, key=lambda peak: _partial(peak, known))
-        totals = {"macs": [self._macs], "activation_bytes": [self._bytes], "peak_bytes": [highest, *self._peaks]}
-        return {name: _summary(options, known, given, names) for name, options in totals.items()}
+        all_sizes = {**sizes, **given}
+        highest_peak = max(self._peak_candidates, key=lambda peak: peak.evaluate_known_part(all_sizes))
+        candidates = {
+            "macs": [self._macs],
+            "activation_bytes": [self._activation_bytes],
+            "peak_bytes": [highest_peak, *self._peak_candidates],
+        }
+        return {name: summarize_maximum(totals, all_sizes, given, names) for name, totals in candidates.items()}
 
-    def _rows(self) -> list[tuple[str, sympy.Expr | int]]:
-        totals = self.parameters, self.macs, self.activation_bytes, self.peak_bytes
-        return list(zip(("parameters", "multiply-accumulates", "activation bytes", "peak bytes"), totals))
+    def _labeled_totals(self) -> dict[str, sympy.Expr]:
+        return {
+            "parameters": sympy.Integer(self.parameters),
+            "multiply-accumulates": self.macs,
+            "activation bytes": self.activation_bytes,
+            "peak bytes": self.peak_bytes,
+        }
 
     def __repr__(self) -> str:
-        return "\n".join(f"{name}: {total}" for name, total in self._rows())
+        return "\n".join(f"{label}: {total}" for label, total in self._labeled_totals().items())
 
     def _repr_latex_(self) -> str:
-        rows = (
-            rf"\text{{{name}}} & {format_latex(sympy.Integer(total) if isinstance(total, int) else total)}"
-            for name, total in self._rows()
-        )
+        """Return a table of the totals, which Jupyter shows."""
+        rows = [rf"\text{{{label}}} & {format_latex(total)}" for label, total in self._labeled_totals().items()]
         return r"$$\begin{array}{ll}" + r" \\ ".join(rows) + r"\end{array}$$"
-
-
-def cost(graph: Graph) -> Cost:
-    """Parameters, multiply-accumulates and memory, as formulas of the input sizes."""
-    return Cost(graph)

@@ -1,0 +1,135 @@
+"""`Total`, a sum of many symbolic sizes, and its `Summary` for people to read.
+
+A model's total cost cannot be kept as one `Dim`, since the length of a dim's formula is limited. So a total is kept as
+multiples of *units*, which are dims whose terms have no common factor. Adding `64*H*W`, `32*H*W` and `10` gives
+`{H*W: 96, 1: 10}`. In that form, two totals can also be compared cheaply, unit by unit.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import sympy
+
+from opgraph.analysis.costs.leading_terms import format_leading_terms
+from opgraph.dims import Dim, symbol
+from opgraph.dims.expr import ONE
+from opgraph.dims.polynomial import Terms, weighted_sum
+from opgraph.dims.printer import format_terms
+
+_MAX_EXACT_LENGTH = 48  # A formula of more characters is summarised by its leading terms.
+
+
+class Total:
+    """A sum of dims that can be added to in place.
+
+    Attributes:
+        multiples: How many times each unit occurs in the sum. No entry is 0.
+    """
+
+    def __init__(self) -> None:
+        self.multiples: dict[Dim, int] = {}
+
+    def add(self, dim: Dim, times: int = 1) -> None:
+        """Add a multiple of a dim. With a negative `times`, this subtracts."""
+        if dim.value is not None:
+            unit = ONE if dim.value >= 0 else -ONE
+            factor = abs(dim.value)
+        else:
+            factor = math.gcd(*dim.terms.values())
+            unit = dim // factor
+        multiple = self.multiples.get(unit, 0) + times * factor
+        if multiple:
+            self.multiples[unit] = multiple
+        else:
+            self.multiples.pop(unit, None)
+
+    def copy(self) -> Total:
+        duplicate = Total()
+        duplicate.multiples = self.multiples.copy()
+        return duplicate
+
+    def is_clearly_at_most(self, other: Total) -> bool:
+        """Return whether the other total has at least as many of each unit. Neither may have a negative multiple."""
+        other_multiples = other.multiples
+        for unit, multiple in self.multiples.items():
+            if multiple > other_multiples.get(unit, 0):
+                return False
+        return True
+
+    def evaluate(self, sizes: Mapping[str, int]) -> int | None:
+        """Return the sum at these sizes, or None if it needs a symbol that they do not have."""
+        result = 0
+        for unit, multiple in self.multiples.items():
+            size = unit.evaluate(sizes)
+            if size is None:
+                return None
+            result += size * multiple
+        return result
+
+    def evaluate_known_part(self, sizes: Mapping[str, int]) -> int:
+        """Return the sum at these sizes, leaving out the units that need a symbol that they do not have."""
+        return sum((unit.evaluate(sizes) or 0) * multiple for unit, multiple in self.multiples.items())
+
+    def to_sympy(self) -> sympy.Expr:
+        return sympy.Add(*(unit.to_sympy() * multiple for unit, multiple in self.multiples.items()))
+
+    def format(self, sizes: Mapping[str, int]) -> str:
+        """Return the sum as text, written as dims are, with these sizes in place of their symbols."""
+        terms: Terms = {}
+        for unit, multiple in self.multiples.items():
+            terms = weighted_sum(terms, 1, unit.substitute(sizes).terms, multiple)
+        return format_terms(terms)
+
+
+class Summary(NamedTuple):
+    """One of a model's total costs in short, as `Cost.summary` gives it.
+
+    Attributes:
+        text: The formula, or only its leading terms.
+        is_exact: Whether `text` is the whole formula.
+        figure: The total at the sizes that were asked for.
+        is_complete: False if `figure` leaves out some parts, because their sizes depend on the data.
+    """
+
+    text: str
+    is_exact: bool
+    figure: int
+    is_complete: bool
+
+
+def summarize_maximum(
+    candidates: Sequence[Total], sizes: Mapping[str, int], fixed: Mapping[str, int], short_names: Mapping[str, str]
+) -> Summary:
+    """Summarise the greatest of some totals.
+
+    Args:
+        candidates: The totals. The first must be the greatest at `sizes`, and is the one whose formula is shown.
+        sizes: The sizes at which to give the figure, and to judge which terms lead. They include the `fixed` ones.
+        fixed: The sizes to put into the formula in place of their symbols.
+        short_names: Other names for symbols, to use in the formula.
+    """
+    greatest = candidates[0]
+    figure = greatest.evaluate_known_part(sizes)
+    if all(total.evaluate(fixed) is not None for total in candidates):
+        return Summary(str(figure), is_exact=True, figure=figure, is_complete=True)
+    is_complete = all(total.evaluate(sizes) is not None for total in candidates)
+
+    replacements: dict[str, Dim | int] = {name: symbol(short_name) for name, short_name in short_names.items()}
+    replacements.update(fixed)
+    shown = Total()
+    for unit, multiple in greatest.multiples.items():
+        shown.add(unit.substitute(replacements), multiple)
+
+    # The formula is exact only if no other candidate could be the greatest at other sizes.
+    is_only_candidate = all(total is greatest for total in candidates)
+    # Counting the terms first avoids printing a formula that is bound to be too long.
+    if is_only_candidate and len({atoms for unit in shown.multiples for atoms in unit.terms}) <= _MAX_EXACT_LENGTH:
+        text = shown.format({})
+        if len(text) <= _MAX_EXACT_LENGTH:
+            return Summary(text, is_exact=True, figure=figure, is_complete=is_complete)
+    renamed_sizes = {short_names.get(name, name): size for name, size in sizes.items()}
+    text = format_leading_terms(shown.multiples, renamed_sizes)
+    return Summary(text, is_exact=False, figure=figure, is_complete=is_complete)
