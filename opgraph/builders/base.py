@@ -13,8 +13,9 @@ from typing import Any, ClassVar, Self
 import attrs
 import numpy as np
 
-from opgraph.errors import ArityError, InputTypeError, InvalidAttributeError, OpgraphError, ShapeError
+from opgraph.errors import InputTypeError, InvalidAttributeError, OpgraphError, ShapeError
 from opgraph.graph import Value, parameter
+from opgraph.graph.op import wrong_count_error
 from opgraph.types import ElementType, PartialShape
 
 
@@ -152,8 +153,7 @@ class LayerBuilder:
         min_count, max_count = self._input_counts
         try:
             if not min_count <= len(inputs) <= max_count:
-                expected = min_count if min_count == max_count else f"at least {min_count}"
-                raise ArityError(f"expected {expected} inputs, found {len(inputs)}")
+                raise wrong_count_error("input", len(inputs), min_count, max_count)
             for index, (port, value) in enumerate(zip(layer.input_ports, inputs)):
                 _check_port(f"input port {index}", port, value)
             result: Value = self._build(*inputs)

@@ -83,3 +83,12 @@ def test_a_node_is_no_name():
     for call in lambda: b.PoolingLayer(x), lambda: b.PoolingLayer(x.node), lambda: b.PoolingLayer().set_name(x.node):
         with pytest.raises(og.errors.InputTypeError, match="name must be text"):
             call()
+
+
+def test_too_many_inputs_are_reported_with_the_greatest_number():
+    network = b.Network()
+    source = network.add_layer(b.InputLayer("x").set_port(b.Port([1, 1, 5])))
+    convolution = network.add_layer(b.ConvolutionLayer("conv").set_kernel([1]), [source] * 4)
+    network.add_layer(b.OutputLayer("y"), [convolution])
+    with pytest.raises(og.errors.ArityError, match="expected 2 to 3 inputs, found 4"):
+        network.build()

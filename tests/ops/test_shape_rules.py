@@ -59,3 +59,9 @@ def test_tensor_scatter_refuses_an_unknown_mode():
     cache, update = og.parameter("cache", "float32", [1, 8, 2]), og.parameter("update", "float32", [1, 1, 2])
     with pytest.raises(og.errors.InvalidAttributeError, match="circular"):
         og.ops.TensorScatter(mode="ring")(cache, update)
+
+
+def test_the_indices_of_an_adaptive_pooling_must_be_integers():
+    op = og.ops.AdaptiveMaxPool(output_size=[2], with_indices=True, index_element_type="float32")
+    with pytest.raises(og.errors.InvalidAttributeError, match="index_element_type"):
+        op(og.parameter("x", "float32", [1, 1, 4]))

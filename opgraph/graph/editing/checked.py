@@ -47,7 +47,7 @@ def replace(graph: Graph, old: Value | Node, new: Value | Node) -> None:
             return  # An earlier edit has removed the node, so it has no users to move.
         raise
     if any(value.is_used for value in olds[len(news) :]):
-        raise GraphError(f"{old} has {len(olds)} outputs in use, but its replacement has {len(news)}")
+        raise GraphError(f"{old} has {len(olds)} outputs, but its replacement has {len(news)}, and another is in use")
     if not olds or not news:
         return
 

@@ -17,7 +17,7 @@ from opgraph.graph.axes import identity_links
 from opgraph.graph.window import Taps
 from opgraph.ops.building.constants import spatial_axes
 from opgraph.ops.common.arrays import cast_like, is_above_lowest, widen_floats
-from opgraph.ops.common.attributes import check_positive
+from opgraph.ops.common.attributes import check_choice, check_positive
 from opgraph.ops.common.checks import expect_nonempty, require_min_rank
 from opgraph.ops.elementwise.arithmetic import Pow
 from opgraph.ops.elementwise.unary import Abs
@@ -168,13 +168,17 @@ class AdaptiveMaxPool(AdaptivePool):
     Attributes:
         output_size: The number of bins along each spatial axis, or -1 to keep the size of the input.
         with_indices: Whether there is a second output.
-        index_element_type: The element type of the indices.
+        index_element_type: The element type of the indices: int32 or int64.
     """
 
     with_indices: bool = False
     index_element_type: ElementType = ElementType.INT64
 
     outputs = (1, 2)
+
+    def validate(self) -> None:
+        super().validate()
+        check_choice(self, "index_element_type", "int32", "int64")
 
     def default_output_count(self) -> int:
         return 2 if self.with_indices else 1
