@@ -1,50 +1,70 @@
-"""How IR spells attributes and element types."""
+"""Conversions between Python values and the text of OpenVINO IR: element types, tensor names and layer attributes.
+
+IR is XML, so every attribute is a string whose type the reader has to know: `strides="2, 2"`, `keep_dims="true"`.
+An element type has two notations. Attributes use its short name ("f32"), and ports use its *precision* ("FP32").
+"""
 
 import enum
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from opgraph.errors import InvalidAttributeError
+from opgraph.errors import InvalidAttributeError, MissingAttributeError
 from opgraph.graph import Attribute, AttributeKind, AttributeVisitor
 from opgraph.types import ElementType
 from opgraph.types.element_type import SHORT_NAMES
 
-WINDOW = {name: name for name in ("strides", "dilations", "pads_begin", "pads_end", "auto_pad")}
 
-_PRECISIONS = {
-    dtype: f"FP{name[1:].upper()}" if name[:2] in ("f1", "f3", "f6") else name.upper()
-    for dtype, name in SHORT_NAMES.items()
-}
-PRECISIONS = _PRECISIONS | {ElementType.BOOL: "BOOL", ElementType.DYNAMIC: "UNSPECIFIED"}
-_NOT_IN_IR = ("complex", "float6_", "int2", "float8_e4m3fnuz", "float8_e5m2fnuz")
-DTYPES = frozenset(dtype for dtype in ElementType if not dtype.startswith(_NOT_IN_IR))
-BY_PRECISION = {name: dtype for dtype, name in PRECISIONS.items()}
+def _precision_name(short_name: str) -> str:
+    """Return the precision for a short name: "FP16" for "f16", but "I32" for "i32" and "F8E5M2" for "f8e5m2"."""
+    is_ieee_float = short_name.startswith(("f1", "f3", "f6"))
+    return f"FP{short_name[1:].upper()}" if is_ieee_float else short_name.upper()
+
+
+PRECISIONS = {dtype: _precision_name(short_name) for dtype, short_name in SHORT_NAMES.items()}
+PRECISIONS |= {ElementType.BOOL: "BOOL", ElementType.DYNAMIC: "UNSPECIFIED"}
+DTYPES_BY_PRECISION = {precision: dtype for dtype, precision in PRECISIONS.items()}
+
+# OpenVINO has every element type except those whose names start like this.
+_UNSUPPORTED_PREFIXES = ("complex", "float6_", "int2", "float8_e4m3fnuz", "float8_e5m2fnuz")
+SUPPORTED_DTYPES = frozenset(dtype for dtype in ElementType if not dtype.startswith(_UNSUPPORTED_PREFIXES))
+
+_BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 
 
 def split_names(text: str) -> tuple[str, ...]:
-    """The tensor names in an attribute. A comma within a name is escaped."""
+    """Return the tensor names in a comma-separated list. A comma within a name is escaped with a backslash."""
     return tuple(name.replace("\\,", ",") for name in re.split(r"(?<!\\),", text) if name)
 
 
 def join_names(names: Sequence[str]) -> str:
+    """Return the comma-separated list that `split_names` reads."""
     return ",".join(name.replace(",", "\\,") for name in names)
 
 
-def tensor_name(layer_name: str, output: int, names: Sequence[str]) -> str:
-    """The name that we give to a layer's output: one of its tensor names or, if it has none, the layer's."""
-    if names:
-        return layer_name if layer_name in names else names[0]
-    return f"{layer_name}.{output}" if output else layer_name
+def choose_value_name(layer_name: str, output_index: int, tensor_names: Sequence[str]) -> str:
+    """Return the one name that a layer's output gets in the graph, where IR gives it any number of tensor names.
+
+    A tensor name that equals the layer's name is preferred, and then the first. An output without tensor names is
+    named after the layer: "split", "split.1", "split.2".
+    """
+    if tensor_names:
+        return layer_name if layer_name in tensor_names else tensor_names[0]
+    return f"{layer_name}.{output_index}" if output_index else layer_name
 
 
-def parse(kind: AttributeKind, name: str, text: str) -> Any:
+def parse_attribute(kind: AttributeKind, name: str, text: str) -> Any:
+    """Return the value of an attribute's text. Kinds other than numbers, booleans and lists of integers stay text.
+
+    Raises:
+        InvalidAttributeError: If the text is not of that kind. The message mentions `name`.
+    """
     try:
         match kind:
             case AttributeKind.INTS:
                 return [int(item) for item in text.split(",") if item.strip()]
             case AttributeKind.BOOL:
-                return {"true": True, "1": True, "false": False, "0": False}[text.strip().lower()]
+                return _BOOLEANS[text.strip().lower()]
             case AttributeKind.INT:
                 return int(text)
             case AttributeKind.FLOAT:
@@ -54,33 +74,77 @@ def parse(kind: AttributeKind, name: str, text: str) -> Any:
     return text
 
 
-def spell(value: object) -> str:
+def read_attribute(attributes: Mapping[str, str], name: str, kind: str = "string", default: Any = None) -> Any:
+    """Look up one attribute of an XML element and parse it. Strings are lowered, as files differ in letter case.
+
+    Args:
+        attributes: The element's attributes.
+        name: The attribute to read.
+        kind: "string", "int", "ints", "float" or "bool".
+        default: The result if the attribute is absent. None makes the attribute required.
+
+    Raises:
+        MissingAttributeError: If a required attribute is absent.
+    """
+    if name in attributes:
+        value = parse_attribute(AttributeKind(kind), name, attributes[name])
+        return value.lower() if isinstance(value, str) else value
+    if default is None:
+        raise MissingAttributeError(f"the attribute {name!r} is required")
+    return default
+
+
+def format_attribute(value: object) -> str:
+    """Return the text that IR uses for an attribute's value."""
     if isinstance(value, ElementType):
         return SHORT_NAMES[value]
-    if isinstance(value, enum.Enum | bool):
-        return str(getattr(value, "name", value)).lower()
-    return ", ".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
+    if isinstance(value, enum.Enum):
+        return value.name.lower()
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, tuple | list):
+        return ", ".join(map(str, value))
+    return str(value)
 
 
-class FromXml(AttributeVisitor):
-    def __init__(self, data: Mapping[str, str], names: Mapping[str, str]) -> None:
-        self._data, self._names = data, names
+class AttributeReader(AttributeVisitor):
+    """Supplies an op's attributes from a layer's, as in `op_class.from_visitor(AttributeReader(...))`.
+
+    Args:
+        layer_attributes: The text of the layer's attributes.
+        xml_names: The name in IR of each attribute of the op. One that is not listed, or that the layer does not
+            have, keeps its default.
+    """
+
+    def __init__(self, layer_attributes: Mapping[str, str], xml_names: Mapping[str, str]) -> None:
+        self._layer_attributes = layer_attributes
+        self._xml_names = xml_names
 
     def visit(self, attribute: Attribute, value: object) -> object:
-        name = self._names.get(attribute.name, "")
-        return parse(attribute.kind, name, self._data[name]) if name in self._data else None
+        xml_name = self._xml_names.get(attribute.name, "")
+        if xml_name not in self._layer_attributes:
+            return None
+        return parse_attribute(attribute.kind, xml_name, self._layer_attributes[xml_name])
 
 
-class ToXml(AttributeVisitor):
-    """`unspoken` collects the fields that are set, but have no XML attribute."""
+class AttributeCollector(AttributeVisitor):
+    """Collects an op's attributes under their names in IR, as in `op.visit_attributes(AttributeCollector(...))`.
 
-    def __init__(self, names: Mapping[str, str]) -> None:
-        self._names = names
-        self.data: dict[str, object] = {}
-        self.unspoken: list[str] = []
+    Args:
+        xml_names: The name in IR of each attribute of the op that has one.
+
+    Attributes:
+        layer_attributes: The collected values, by their names in IR.
+        unmapped: The op's attributes that differ from their defaults but have no name in IR, and so would be lost.
+    """
+
+    def __init__(self, xml_names: Mapping[str, str]) -> None:
+        self._xml_names = xml_names
+        self.layer_attributes: dict[str, object] = {}
+        self.unmapped: list[str] = []
 
     def visit(self, attribute: Attribute, value: object) -> None:
-        if attribute.name in self._names:
-            self.data[self._names[attribute.name]] = value
+        if attribute.name in self._xml_names:
+            self.layer_attributes[self._xml_names[attribute.name]] = value
         elif value != attribute.default:
-            self.unspoken.append(attribute.name)
+            self.unmapped.append(attribute.name)

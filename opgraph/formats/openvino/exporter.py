@@ -1,8 +1,19 @@
-"""Graph to IR files."""
+"""Writes a `Graph` as OpenVINO IR version 11: an .xml file, with the weights in a .bin file.
+
+The XML lists *layers* (nodes), each with numbered input and output *ports*, and *edges* that join the ports. Inputs,
+constants and outputs are layers of the types Parameter, Const and Result. Writing takes three steps:
+
+1. The legalizer (`opgraph.conversion`) rewrites a copy of the graph until each node corresponds to one layer.
+2. `_NetWriter` asks each op's exporter, from the subpackage `layers`, for a `LayerSpec`, and turns that into XML. An
+   exporter may build new nodes for the layer's inputs, such as a constant for an axis. These are legalized and written
+   when the layer needs them.
+3. Both files are saved, and the Const layers get their offsets in the .bin file.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 import numpy as np
@@ -13,12 +24,12 @@ from opgraph.conversion.legalizer import legalize, legalize_value
 from opgraph.conversion.target import IllegalNodesError
 from opgraph.dims import Dim
 from opgraph.errors import FormatError, OpgraphError
-from opgraph.formats.openvino.attributes import DTYPES, PRECISIONS, join_names, spell, split_names
-from opgraph.formats.openvino.layers.control_flow import captured_tensor
-from opgraph.formats.openvino.layers.export_support import Body, Spec, spec_of
-from opgraph.formats.openvino.model_info import write_annotations, write_defaults, write_labels, write_metadata
-from opgraph.formats.openvino.sources import LayerSource, NetSource, PortSource, UnknownLayer
-from opgraph.formats.openvino.target import IrDialect
+from opgraph.formats.openvino.attributes import PRECISIONS, SUPPORTED_DTYPES, format_attribute, join_names, split_names
+from opgraph.formats.openvino.layers.control_flow import captured_constant
+from opgraph.formats.openvino.layers.export_support import BodySpec, LayerSpec, export_node
+from opgraph.formats.openvino.model_info import write_annotations, write_defaults, write_dim_labels, write_metadata
+from opgraph.formats.openvino.sources import LayerSource, NetSource, PortSource, UnknownLayer, constant_data_elements
+from opgraph.formats.openvino.target import OpenVinoTarget
 from opgraph.formats.weights import WeightLayout, save_with_side_files
 from opgraph.graph import Graph, Node, Value
 from opgraph.graph.names import Namer
@@ -29,280 +40,368 @@ from opgraph.passes import RemoveDeadNodes
 from opgraph.passes.inliner import with_functions_inlined
 from opgraph.types import ElementType, Tensor, TensorType
 
-_NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
-_REFUSAL = "the model cannot be converted to OpenVINO IR"
-_WITH_DEFAULTS = " while its defaults can be overridden (`simplify --freeze-defaults` makes constants of them)"
+_ILLEGAL_XML_CHARACTER = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+_CANNOT_CONVERT = "the model cannot be converted to OpenVINO IR"
+_DEFAULTS_ADVICE = " while its defaults can be overridden (`simplify --freeze-defaults` makes constants of them)"
+# OpenVINO reads no constant, not even an empty one, from past the end of the file. So empty ones point at these bytes.
+_FILLER = Tensor(np.zeros(8, np.uint8))
 
 
-def write_ir(graph: Graph, path: Path, sides: Sequence[Path]) -> None:
+def write_ir(graph: Graph, path: Path, weight_paths: Sequence[Path]) -> None:
+    """Save a graph as IR, without modifying it.
+
+    Args:
+        graph: The model.
+        path: The .xml file.
+        weight_paths: The .bin files, each of which gets all the weights.
+
+    Raises:
+        FormatError: If IR cannot express the model. Nothing is written then.
+    """
     graph = graph.clone()
-    if not isinstance(graph.source, NetSource):
+    if not isinstance(graph.source, NetSource):  # A model that came from IR keeps even its unused layers.
         RemoveDeadNodes().run(graph)
     graph.infer()
     weights = _Weights()
     try:
-        net = _model(legalize(with_functions_inlined(graph), IrDialect()), weights)
+        net = _build_net(legalize(with_functions_inlined(graph), OpenVinoTarget()), weights)
     except IllegalNodesError as error:
         has_defaults = graph.required_inputs != graph.inputs
-        raise error.to_format_error(_REFUSAL + (_WITH_DEFAULTS if has_defaults else "")) from None
+        raise error.to_format_error(_CANNOT_CONVERT + (_DEFAULTS_ADVICE if has_defaults else "")) from None
 
     def render(start: int) -> bytes:
+        """Return the XML file's contents, for weights that begin at byte `start` of the .bin file."""
         for data, offset in weights.offsets:
             data.set("offset", str(start + offset))
         text = tostring(net, "unicode")
-        if found := _NOT_XML.search(text):
-            raise FormatError(f"a name or the metadata holds the character {found[0]!r}, which XML cannot")
+        illegal = _ILLEGAL_XML_CHARACTER.search(text)
+        if illegal:
+            raise FormatError(f"a name or the metadata holds the character {illegal[0]!r}, which XML cannot")
         return f'<?xml version="1.0"?>\n{text}\n'.encode()
 
-    save_with_side_files(path, sides, weights.layout, render)
+    save_with_side_files(path, weight_paths, weights.layout, render)
 
 
 class _Weights:
+    """The planned contents of the .bin file.
+
+    Attributes:
+        layout: The tensors to write, and their positions.
+        offsets: The `<data>` element of each Const layer, with the position of its tensor in the layout.
+    """
+
     def __init__(self) -> None:
-        self.layout, self.offsets = WeightLayout(), list[tuple[Element, int]]()
+        self.layout = WeightLayout()
+        self.offsets: list[tuple[Element, int]] = []
 
     def store(self, data: Element, tensor: Tensor) -> None:
+        """Make room for a Const layer's tensor. The `offset` in its `<data>` element is filled in when it is saved."""
         data.attrib.update(offset="0", size=str(tensor.nbytes))
-        # OpenVINO reads no constant, not even an empty one, from past the end of the file.
         self.offsets.append((data, self.layout.place(tensor if tensor.nbytes else _FILLER)))
 
 
-_FILLER = Tensor(np.zeros(8, np.uint8))
-
-
-def _model(graph: Graph, weights: _Weights) -> Element:
+def _build_net(graph: Graph, weights: _Weights) -> Element:
+    """Return the root element for a legalized graph, and add the graph's constants to `weights`."""
     net = Element("net", name=graph.name, version="11")
     source = graph.source if isinstance(graph.source, NetSource) else NetSource((), {})
-    writer = _Writer(net, weights, {value.name: value for value in (*graph.outputs, *graph.inputs)})
-    writer.write_nodes(graph, graph.inputs)
+    # The names of the inputs and outputs are reserved from the start, so that no other tensor takes them.
+    name_owners = {value.name: value for value in (*graph.outputs, *graph.inputs)}
+    writer = _NetWriter(net, weights, name_owners)
+    writer.write_graph(graph, graph.inputs)
     for value in graph.outputs:
-        name, rt_info = source.results.get(value.name, (f"{value.name}/sink_port_0", b""))
-        writer.result(value, name, rt_info).set("output_names", join_names(writer.names_of(value)))
-    for extra in source.extras:
-        _append(net, extra)
-    write_labels(net, graph.inputs)
+        # The default is the name that OpenVINO's own converter gives to a Result.
+        name, rt_info = source.result_layers.get(value.name, (f"{value.name}/sink_port_0", b""))
+        result = writer.write_result(value, name, rt_info)
+        result.set("output_names", join_names(writer.output_names(value)))
+    for xml in source.extra_elements:
+        _append_xml(net, xml)
+    write_dim_labels(net, graph.inputs)
     write_metadata(net, graph.metadata)
-    write_defaults(net, writer.defaults)
+    write_defaults(net, writer.default_shapes)
     write_annotations(net, graph)
-    _check_state(net)
+    _check_variables(net)
     indent(net, "\t")
     return net
 
 
-def _check_state(net: Element) -> None:
-    """A part of a stateful model may have lost the layer that writes a variable."""
-    read, written = (
-        {data.get("variable_id") for data in net.iterfind(f".//layer[@type='{kind}']/data")}
-        for kind in ("ReadValue", "Assign")
-    )
-    if lost := read - written:
-        raise FormatError(f"{_REFUSAL}: the variable {min(map(str, lost))!r} is read, but no Assign writes it")
+def _check_variables(net: Element) -> None:
+    """Raise if a variable is read but never written, as may happen when a part is cut out of a stateful model."""
+
+    def variables_of(layer_type: str) -> set[str | None]:
+        return {data.get("variable_id") for data in net.iterfind(f".//layer[@type='{layer_type}']/data")}
+
+    unwritten = variables_of("ReadValue") - variables_of("Assign")
+    if unwritten:
+        name = min(map(str, unwritten))
+        raise FormatError(f"{_CANNOT_CONVERT}: the variable {name!r} is read, but no Assign writes it")
 
 
-def _interval(dim: Dim) -> str:
-    lower, upper = max(dim.bounds[0] or 0, 0), dim.bounds[1]
-    if lower == upper:
-        return str(lower)
-    return f"{lower}..{'' if upper is None else upper}" if lower or upper is not None else "?"
+class _OutputPort(NamedTuple):
+    """Where a value was written: the `<layer>` that produces it, and that layer's `<port>`."""
+
+    layer: Element
+    port: Element
 
 
-def _append(parent: Element, xml: bytes) -> None:
-    if xml:
-        parent.append(fromstring(xml))
+class _NetWriter:
+    """Writes the layers and edges of the main graph, or of one *body*, the subgraph of an If or Loop layer.
 
+    Args:
+        net: The element to fill.
+        weights: The .bin file, which all the writers of a model share.
+        name_owners: The value that has each tensor name, which grows as values are written. It is None for a body,
+            whose tensors get no names.
 
-def _rt_info(node: Node) -> bytes:
-    return node.source.rt_info if isinstance(node.source, LayerSource) else b""
+    Attributes:
+        default_shapes: For the name of each Const layer that stands for an input with a default, the input's shape.
+    """
 
-
-def _is_copy(node: Node) -> bool:
-    if node.op.is_a(ops.Cast):
-        return node.inputs[0].dtype is node.outputs[0].dtype
-    return node.op.is_a(ops.Identity)
-
-
-def _spelled(data: Mapping[str, object]) -> dict[str, str]:
-    return {key: spell(value) for key, value in data.items()}
-
-
-class _Writer:
-    """Fills one net or one body. `tensor_names` has the value that owns each name; a body has no names."""
-
-    def __init__(self, net: Element, weights: _Weights, tensor_names: dict[str, Value] | None) -> None:
-        self._layers, self._edges = SubElement(net, "layers"), SubElement(net, "edges")
-        self._weights, self._tensor_names = weights, tensor_names
-        self._ports: dict[Value, tuple[Element, Element]] = {}
+    def __init__(self, net: Element, weights: _Weights, name_owners: dict[str, Value] | None) -> None:
+        self._layers = SubElement(net, "layers")
+        self._edges = SubElement(net, "edges")
+        self._weights = weights
+        self._name_owners = name_owners
+        self._written: dict[Value, _OutputPort] = {}
         self._layer_names: set[str] = set()
         self._namer = Namer()
-        self.defaults: dict[str, str] = {}
-        """For each Const layer that stands for an input with a default, the input's shape."""
+        self.default_shapes: dict[str, str] = {}
 
-    def write_nodes(self, graph: Graph, parameters: Sequence[Value]) -> None:
+    def write_graph(self, graph: Graph, parameters: Sequence[Value]) -> None:
+        """Write a Parameter layer for each of `parameters`, and then the graph's nodes, but not yet its Results."""
         for value in parameters:
-            self._parameter(value)
+            self._write_parameter(value)
+        # A placeholder stands for a value of an outer graph. If that is a constant, the body gets a Const of its own.
         for value in graph.placeholders:
-            if value not in self._ports and (tensor := captured_tensor(value)) is not None:
-                self._outputs(self._constant(value.name, tensor, b""), [value])
+            tensor = None if value in self._written else captured_constant(value)
+            if tensor is not None:
+                self._add_output_ports(self._add_const_layer(value.name, tensor, b""), [value])
         for node in graph.nodes:
             try:
-                self._node(node)
+                self._write_node(node)
             except OpgraphError as error:
                 raise (error if error.node else node.attach_location(error)) from None
 
-    def result(self, value: Value, name: str, rt_info: bytes = b"") -> Element:
-        return self._layer(name, Spec("Result", 1, [value]), rt_info)
+    def write_result(self, value: Value, name: str, rt_info: bytes = b"") -> Element:
+        """Write and return the Result layer that marks a value as an output."""
+        return self._add_layer(name, LayerSpec("Result", 1, [value]), rt_info)
 
-    def names_of(self, output: Value) -> list[str]:
-        """An output's own name, and then the other names that its file gave it."""
-        written = split_names(self._ports[output][1].get("names", ""))
-        return list(dict.fromkeys([output.name, *(name for name in output.aliases if name in written)]))
+    def output_names(self, output: Value) -> list[str]:
+        """Return an output's own name, followed by those of its aliases that its port was given."""
+        port_names = split_names(self._written[output].port.get("names", ""))
+        aliases = [name for name in output.aliases if name in port_names]
+        return list(dict.fromkeys([output.name, *aliases]))
 
-    def _parameter(self, value: Value) -> None:
-        node, dims = value.node, self._tensor_type(value).known_dims
-        if value.dtype not in DTYPES:
-            raise FormatError(f"{_REFUSAL}: the input {value.name!r} holds {value.dtype}, which OpenVINO does not have")
-        name, shape = node.name or value.name, "..." if dims is None else ",".join(map(_interval, dims))
-        default = parameter_op(value).default if self._tensor_names is not None else None
+    def _write_parameter(self, value: Value) -> None:
+        """Write an input as a Parameter layer, or as a Const if it has a default: OpenVINO has no optional inputs."""
+        node, dims = value.node, _tensor_type(value).known_dims
+        if value.dtype not in SUPPORTED_DTYPES:
+            raise FormatError(
+                f"{_CANNOT_CONVERT}: the input {value.name!r} holds {value.dtype}, which OpenVINO does not have"
+            )
+        name = node.name or value.name
+        shape = "..." if dims is None else ",".join(map(_format_interval, dims))
+        is_main_graph = self._name_owners is not None
+        default = parameter_op(value).default if is_main_graph else None
         if default is None:
-            spec = Spec("Parameter", 1, [], {"shape": shape, "element_type": value.dtype})
-            layer = self._layer(name, spec, _rt_info(node))
+            spec = LayerSpec("Parameter", 1, [], {"shape": shape, "element_type": value.dtype})
+            layer = self._add_layer(name, spec, _rt_info(node))
         elif default.dtype is ElementType.STRING:
-            raise FormatError(f"{_REFUSAL}: the default of the input {value.name!r} holds strings")
-        else:  # OpenVINO has no optional inputs
-            layer = self._constant(name, default, _rt_info(node))
-            self.defaults[layer.attrib["name"]] = shape
-        self._outputs(layer, [value])
-
-    def _constant(self, name: str, tensor: Tensor, rt_info: bytes) -> Element:
-        layer = self._layer(name, Spec("Const", 1, [], {"element_type": tensor.dtype, "shape": tensor.shape}), rt_info)
-        self._weights.store(layer[0], tensor)
-        return layer
-
-    def _node(self, node: Node) -> None:
-        op, first = node.op, node.outputs[0] if node.outputs else None
-        if first is None or first in self._ports:
-            return
-        name = node.name or first.name or op.name
-        if isinstance(op, ops.Opaque) and isinstance(op.payload, UnknownLayer):
-            self._unknown(node, op.payload)
-        elif first.tensor is not None:
-            self._outputs(self._constant(name, first.tensor, _rt_info(node)), [first])
-        elif _is_copy(node) and not first.is_output and not isinstance(first.source, Annotations):
-            # It is only another name for its input.
-            self._need(node.inputs[0])
-            self._ports[first] = self._ports[node.inputs[0]]
-            self._name_port(first)
+            raise FormatError(f"{_CANNOT_CONVERT}: the default of the input {value.name!r} holds strings")
         else:
-            spec = self._copy(node.inputs[0]) if _is_copy(node) else spec_of(node)
-            layer = self._layer(name, spec, _rt_info(node))
-            self._outputs(layer, node.outputs, spec.spare_outputs)
+            layer = self._add_const_layer(name, default, _rt_info(node))
+            self.default_shapes[layer.attrib["name"]] = shape
+        self._add_output_ports(layer, [value])
+
+    def _write_node(self, node: Node) -> None:
+        """Write the layer for a legal node, unless it has been written or needs none."""
+        if not node.outputs or node.outputs[0] in self._written:
+            return
+        op, output = node.op, node.outputs[0]
+        name = node.name or output.name or op.name
+        if isinstance(op, ops.Opaque) and isinstance(op.payload, UnknownLayer):
+            self._write_unknown_layer(node, op.payload)
+        elif output.tensor is not None:
+            self._add_output_ports(self._add_const_layer(name, output.tensor, _rt_info(node)), [output])
+        elif _is_copy(node) and not output.is_output and not isinstance(output.source, Annotations):
+            # A port can have several names, so the copy becomes one more name of its input. That would not do for a
+            # value with ONNX annotations, which must still be a value of its own when the file is read again.
+            self._ensure_written(node.inputs[0])
+            self._written[output] = self._written[node.inputs[0]]
+            self._add_tensor_names(output)
+        else:
+            spec = self._copy_spec(node.inputs[0]) if _is_copy(node) else export_node(node)
+            layer = self._add_layer(name, spec, _rt_info(node))
+            self._add_output_ports(layer, node.outputs, spec.unused_outputs)
             for body in spec.bodies:
-                self._body(layer, body)
+                self._write_body(layer, body)
 
-    def _copy(self, x: Value) -> Spec:
-        """An output needs a port of its own, or it would take the place of an input or of another output."""
-        self._need(x)
-        # Older runtimes know only Convert. But from its second run on, one that changes nothing loses an input's data.
-        if self._ports[x][0].get("type") == "Parameter":
-            return Spec("Identity", 16, [x])
-        return Spec("Convert", 1, [x], {"destination_type": x.dtype})
+    def _copy_spec(self, x: Value) -> LayerSpec:
+        """Return a layer that copies `x`.
 
-    def _outputs(self, layer: Element, values: Sequence[Value], spare: Sequence[str] = ()) -> None:
-        start, group = len(layer.findall("input/port")), SubElement(layer, "output")
-        for at, value in enumerate(values, start):
-            self._ports[value] = layer, (port := self._port(group, at, value))
-            _append(port, value.source.rt_info if isinstance(value.source, PortSource) else b"")
-            self._name_port(value)
-        for at, precision in enumerate(spare, start + len(values)):
-            SubElement(group, "port", id=str(at), precision=precision)
+        A graph output needs a port of its own, or it would take the place of an input or of another output.
+        """
+        self._ensure_written(x)
+        # Convert is preferred, since older runtimes have no Identity. But from its second run on, a Convert that
+        # changes nothing loses the data of a Parameter.
+        if self._written[x].layer.get("type") == "Parameter":
+            return LayerSpec("Identity", 16, [x])
+        return LayerSpec("Convert", 1, [x], {"destination_type": x.dtype})
 
-    def _body(self, layer: Element, body: Body) -> None:
-        port_map = SubElement(layer, f"{body.prefix}port_map")
+    def _write_body(self, layer: Element, body: BodySpec) -> None:
+        """Write a subgraph into its layer, with the port map that ties its Parameters and Results to the layer."""
+        port_map = SubElement(layer, f"{body.tag_prefix}port_map")
         back_edges = None if body.back_edges is None else SubElement(layer, "back_edges")
-        inner = _Writer(SubElement(layer, f"{body.prefix}body"), self._weights, None)
-        inner.write_nodes(body.graph, [value for value, _ in body.inputs])
-        parameters = [inner._ports[value][0].attrib["id"] for value, _ in body.inputs]
-        results = [inner.result(value, "result").attrib["id"] for value, _ in body.outputs]
-        for tag, ids, entries in ("input", parameters, body.inputs), ("output", results, body.outputs):
-            for inner_id, (_, entry) in zip(ids, entries):
-                SubElement(port_map, tag, _spelled(entry), internal_layer_id=inner_id)
-        for source, target in body.back_edges or ():
+        body_writer = _NetWriter(SubElement(layer, f"{body.tag_prefix}body"), self._weights, None)
+        body_writer.write_graph(body.graph, [entry.value for entry in body.inputs])
+        parameter_ids = [body_writer._written[entry.value].layer.attrib["id"] for entry in body.inputs]
+        result_ids = [body_writer.write_result(entry.value, "result").attrib["id"] for entry in body.outputs]
+
+        for entry, layer_id in zip(body.inputs, parameter_ids):
+            SubElement(port_map, "input", _format_attributes(entry.attributes), internal_layer_id=layer_id)
+        for entry, layer_id in zip(body.outputs, result_ids):
+            SubElement(port_map, "output", _format_attributes(entry.attributes), internal_layer_id=layer_id)
+        for output_index, input_index in body.back_edges or ():
             assert back_edges is not None
-            SubElement(back_edges, "edge", {"from-layer": results[source], "to-layer": parameters[target]})
+            ends = {"from-layer": result_ids[output_index], "to-layer": parameter_ids[input_index]}
+            SubElement(back_edges, "edge", ends)
 
-    def _need(self, value: Value) -> None:
-        """Write the helper nodes that an exporter has just made."""
-        if value not in self._ports:
-            legal = legalize_value(value, IrDialect(), self._ports.keys())
-            for node in nodes_between(self._ports, [legal]):
-                self._node(node)
-            self._ports[value] = self._ports[legal]
+    def _write_unknown_layer(self, node: Node, payload: UnknownLayer) -> None:
+        """Write back a layer that the importer kept as XML, with a new id and new offsets, edges and tensor names."""
+        layer = fromstring(payload.xml)
+        layer.attrib.update(id=str(len(self._layers)), name=self._unique_layer_name(node.name))
+        self._layers.append(layer)
+        for data, tensor in zip(constant_data_elements(layer), payload.tensors):
+            self._weights.store(data, tensor)
+        for value, port in zip(node.inputs, layer.iterfind("input/port")):
+            self._add_edge(value, layer, port)
+        for value, port in zip(node.outputs, layer.iterfind("output/port")):
+            self._written[value] = _OutputPort(layer, port)
+            port.attrib.pop("names", None)
+            self._add_tensor_names(value)
 
-    def _layer(self, name: str, spec: Spec, rt_info: bytes) -> Element:
+    def _ensure_written(self, value: Value) -> None:
+        """Legalize and write the nodes behind a value that an exporter has just built. Do nothing for other values."""
+        if value not in self._written:
+            legal_value = legalize_value(value, OpenVinoTarget(), self._written.keys())
+            for node in nodes_between(self._written, [legal_value]):
+                self._write_node(node)
+            self._written[value] = self._written[legal_value]
+
+    def _add_layer(self, name: str, spec: LayerSpec, rt_info: bytes) -> Element:
+        """Add and return a layer with its attributes, input ports and incoming edges, but no output ports yet."""
         for value in spec.inputs:
-            self._need(value)
-        layer = SubElement(self._layers, "layer", id=str(len(self._layers)), name=self._unique(name))
+            self._ensure_written(value)
+        layer = SubElement(self._layers, "layer", id=str(len(self._layers)), name=self._unique_layer_name(name))
         layer.attrib.update(type=spec.type, version=f"opset{spec.opset}")
-        if spec.data:
-            SubElement(layer, "data", _spelled(spec.data))
-        _append(layer, rt_info)
+        if spec.attributes:
+            SubElement(layer, "data", _format_attributes(spec.attributes))
+        _append_xml(layer, rt_info)
         if spec.inputs:
-            group = SubElement(layer, "input")
-            for at, value in enumerate(spec.inputs):
-                self._connect(value, layer, self._port(group, at, value))
+            ports = SubElement(layer, "input")
+            for port_id, value in enumerate(spec.inputs):
+                self._add_edge(value, layer, _add_port(ports, port_id, value))
         return layer
 
-    def _unique(self, name: str) -> str:
+    def _add_const_layer(self, name: str, tensor: Tensor, rt_info: bytes) -> Element:
+        """Add and return a Const layer without its output port, and make room for its tensor in the .bin file."""
+        spec = LayerSpec("Const", 1, [], {"element_type": tensor.dtype, "shape": tensor.shape})
+        layer = self._add_layer(name, spec, rt_info)
+        data = layer[0]
+        self._weights.store(data, tensor)
+        return layer
+
+    def _add_output_ports(self, layer: Element, values: Sequence[Value], unused_precisions: Sequence[str] = ()) -> None:
+        """Give a layer a port for each value, and then one for each further output that the node does not have."""
+        first_id = len(layer.findall("input/port"))  # A layer's outputs are numbered after its inputs.
+        ports = SubElement(layer, "output")
+        for port_id, value in enumerate(values, first_id):
+            port = _add_port(ports, port_id, value)
+            self._written[value] = _OutputPort(layer, port)
+            if isinstance(value.source, PortSource):
+                _append_xml(port, value.source.rt_info)
+            self._add_tensor_names(value)
+        for port_id, precision in enumerate(unused_precisions, first_id + len(values)):
+            SubElement(ports, "port", id=str(port_id), precision=precision)
+
+    def _add_edge(self, value: Value, layer: Element, port: Element) -> None:
+        """Add an edge from the port that produces `value` to an input port of `layer`."""
+        producer = self._written[value]
+        ends = {
+            "from-layer": producer.layer.attrib["id"],
+            "from-port": producer.port.attrib["id"],
+            "to-layer": layer.attrib["id"],
+            "to-port": port.attrib["id"],
+        }
+        SubElement(self._edges, "edge", ends)
+
+    def _add_tensor_names(self, value: Value) -> None:
+        """Add to a value's port its name and the names that it had in an IR file, unless other values own them."""
+        if self._name_owners is None:
+            return
+        port = self._written[value].port
+        file_names = value.source.names if isinstance(value.source, PortSource) else ()
+        # If the value's port had no names, the importer named it after its layer. That becomes a tensor name only for
+        # an input or an output of the graph, which owns the name from the start.
+        is_made_up = isinstance(value.source, PortSource) and not file_names
+        if is_made_up and self._name_owners.get(value.name) is not value:
+            return
+        new_names = []
+        for name in dict.fromkeys([value.name, *file_names]):
+            if name and self._name_owners.setdefault(name, value) is value:
+                new_names.append(name)
+        if new_names:
+            port.set("names", join_names([*split_names(port.get("names", "")), *new_names]))
+
+    def _unique_layer_name(self, name: str) -> str:
+        """Reserve and return `name`, or a variant of it if another layer has it."""
         while name in self._layer_names:
             name = self._namer.name(name)
         self._layer_names.add(name)
         return name
 
-    def _unknown(self, node: Node, payload: UnknownLayer) -> None:
-        layer = fromstring(payload.xml)
-        layer.attrib.update(id=str(len(self._layers)), name=self._unique(node.name))
-        self._layers.append(layer)
-        stored = (inner.find("data") for inner in layer.iter("layer") if inner.get("type") == "Const")
-        for data, tensor in zip((data for data in stored if data is not None), payload.tensors):
-            self._weights.store(data, tensor)
-        for value, port in zip(node.inputs, layer.iterfind("input/port")):
-            self._connect(value, layer, port)
-        for value, port in zip(node.outputs, layer.iterfind("output/port")):
-            self._ports[value] = layer, port
-            port.attrib.pop("names", None)
-            self._name_port(value)
 
-    def _connect(self, value: Value, layer: Element, port: Element) -> None:
-        ends = (*self._ports[value], layer, port)
-        SubElement(
-            self._edges,
-            "edge",
-            {k: end.attrib["id"] for k, end in zip(("from-layer", "from-port", "to-layer", "to-port"), ends)},
-        )
+def _add_port(parent: Element, port_id: int, value: Value) -> Element:
+    """Add and return a port that declares the value's element type and dims, with -1 for each dynamic one."""
+    port = SubElement(parent, "port", id=str(port_id), precision=PRECISIONS[value.dtype])
+    for dim in _tensor_type(value).known_dims or ():
+        SubElement(port, "dim").text = str(-1 if dim.value is None else dim.value)
+    return port
 
-    @staticmethod
-    def _tensor_type(value: Value) -> TensorType:
-        if not isinstance(kind := value.type, TensorType):
-            raise FormatError(f"OpenVINO IR has only tensors, found {kind}")
-        return kind
 
-    def _port(self, group: Element, number: int, value: Value) -> Element:
-        port = SubElement(group, "port", id=str(number), precision=PRECISIONS[value.dtype])
-        for dim in self._tensor_type(value).known_dims or ():
-            SubElement(port, "dim").text = str(-1 if dim.value is None else dim.value)
-        return port
+def _tensor_type(value: Value) -> TensorType:
+    value_type = value.type
+    if not isinstance(value_type, TensorType):
+        raise FormatError(f"OpenVINO IR has only tensors, found {value_type}")
+    return value_type
 
-    def _name_port(self, value: Value) -> None:
-        if self._tensor_names is None:
-            return
-        port = self._ports[value][1]
-        known = value.source.names if isinstance(value.source, PortSource) else None
-        # A name that the reader made up from the layer's is no tensor name.
-        own = [value.name] if known is None or known or self._tensor_names.get(value.name) is value else []
-        names = [
-            name
-            for name in dict.fromkeys([*own, *(known or ())])
-            if name and self._tensor_names.setdefault(name, value) is value
-        ]
-        if names:
-            port.set("names", join_names([*split_names(port.get("names", "")), *names]))
+
+def _format_interval(dim: Dim) -> str:
+    """Return a dim as a Parameter's shape shows it: "3", "1..8", "1.." without an upper bound, or "?" without any."""
+    lower, upper = max(dim.bounds[0] or 0, 0), dim.bounds[1]
+    if lower == upper:
+        return str(lower)
+    if upper is not None:
+        return f"{lower}..{upper}"
+    return f"{lower}.." if lower else "?"
+
+
+def _format_attributes(attributes: Mapping[str, object]) -> dict[str, str]:
+    return {name: format_attribute(value) for name, value in attributes.items()}
+
+
+def _append_xml(parent: Element, xml: bytes) -> None:
+    """Append an element that the importer kept as bytes. Empty bytes stand for no element."""
+    if xml:
+        parent.append(fromstring(xml))
+
+
+def _rt_info(node: Node) -> bytes:
+    """Return the metadata element of the layer that the node was read from, or empty bytes."""
+    return node.source.rt_info if isinstance(node.source, LayerSource) else b""
+
+
+def _is_copy(node: Node) -> bool:
+    """Return whether the node is an Identity, or a Cast to the type that its input already has."""
+    if node.op.is_a(ops.Cast):
+        return node.inputs[0].dtype is node.outputs[0].dtype
+    return node.op.is_a(ops.Identity)

@@ -1,4 +1,16 @@
-"""What the model's `rt_info` holds for us: the metadata, the defaults of inputs, and ONNX's annotations."""
+"""Stores what OpenVINO IR has no place for in the model's `<rt_info>`, its section of free-form metadata.
+
+OpenVINO carries these entries along without interpreting them, so a model that goes from ONNX to IR and back keeps:
+
+    <rt_info>
+      <framework><author value="..."/></framework>            the model's metadata
+      <opgraph_dims value='{"x": ["N", null]}'/>              the names of the inputs' dims
+      <opgraph_defaults value='{"w": "?,3"}'/>                which Const layers are inputs with a default
+      <opgraph_annotations value='{"onnx": "..."}'/>          ONNX's denotations and quantization annotations
+    </rt_info>
+
+Each entry has a pair of functions that read and write it. They take `net`, the root element of the XML file.
+"""
 
 import base64
 import json
@@ -15,158 +27,207 @@ from opgraph.graph.value import Annotations
 from opgraph.types import TensorType
 from opgraph.types.value_types import dims_in
 
-_METADATA = "framework"  # the section in which OpenVINO itself puts an ONNX model's metadata
-_DEFAULTS = "opgraph_defaults"  # its value is JSON: for the name of each Const layer, the input's shape
-_ANNOTATIONS = "opgraph_annotations"  # JSON too: under "onnx", a GraphProto without nodes in base64
+_METADATA_TAG = "framework"  # OpenVINO's own converter puts an ONNX model's metadata here too.
+_DIMS_TAG = "opgraph_dims"
+_DEFAULTS_TAG = "opgraph_defaults"
+_ANNOTATIONS_TAG = "opgraph_annotations"
+
+DimLabels = dict[str, list[str | None]]
+"""For each input's name, the formula of each dim as text, or None for a dim that is static or unknown."""
 
 
-def set_entry(net: Element, tag: str, value: Mapping[str, object]) -> None:
+def _write_json_entry(net: Element, tag: str, mapping: Mapping[str, object]) -> None:
     """Store a mapping as JSON in the model's `rt_info`, or remove the entry if the mapping is empty."""
-    for info in net.iterfind("rt_info"):
-        for stale in info.findall(tag):
-            info.remove(stale)
-    if value:
-        SubElement(_child(net, "rt_info"), tag, value=json.dumps(value))
+    for rt_info in net.iterfind("rt_info"):
+        for stale in rt_info.findall(tag):
+            rt_info.remove(stale)
+    if mapping:
+        SubElement(_find_or_add(net, "rt_info"), tag, value=json.dumps(mapping))
 
 
-def get_entry(net: Element, tag: str) -> dict[str, object]:
-    """The mapping that `set_entry` stored."""
-    found = net.find(f"rt_info/{tag}")
-    text = "{}" if found is None else found.get("value", "")
+def _read_json_entry(net: Element, tag: str) -> dict[str, object]:
+    """Return the mapping that `_write_json_entry` stored, which is empty if there is no such entry."""
+    entry = net.find(f"rt_info/{tag}")
+    text = "{}" if entry is None else entry.get("value", "")
     try:
-        value = json.loads(text)
+        mapping = json.loads(text)
     except (ValueError, RecursionError):
-        value = None
-    if not isinstance(value, dict):
+        mapping = None
+    if not isinstance(mapping, dict):
         raise FormatError(f"<{tag}> must hold a JSON object, found {text[:80]!r}")
-    return value
+    return mapping
 
 
-def _child(parent: Element, tag: str) -> Element:
-    found = parent.find(tag)
-    return SubElement(parent, tag) if found is None else found
+def _find_or_add(parent: Element, tag: str) -> Element:
+    child = parent.find(tag)
+    return SubElement(parent, tag) if child is None else child
 
 
-def _key(entry: Element) -> str:
-    return entry.get("name", entry.tag) if entry.tag == "info" else entry.tag
+# Metadata. A key is the tag of its element, unless it could not be a tag: then the element is `<info name="key">`.
 
 
 def read_metadata(net: Element) -> dict[str, str]:
-    entries = net.iterfind(f"rt_info/{_METADATA}/*[@value]")
-    return {_key(entry): entry.attrib["value"] for entry in entries}
+    """Return the model's metadata."""
+    metadata = {}
+    for entry in net.iterfind(f"rt_info/{_METADATA_TAG}/*[@value]"):
+        key = entry.get("name", entry.tag) if entry.tag == "info" else entry.tag
+        metadata[key] = entry.attrib["value"]
+    return metadata
 
 
 def write_metadata(net: Element, metadata: Mapping[str, str]) -> None:
-    for section in net.iterfind(f"rt_info/{_METADATA}"):
+    """Store the model's metadata in place of any that `net` has."""
+    for section in net.iterfind(f"rt_info/{_METADATA_TAG}"):
         for stale in section.findall("*[@value]"):
             section.remove(stale)
     for key, value in metadata.items():
-        section = _child(_child(net, "rt_info"), _METADATA)
+        section = _find_or_add(_find_or_add(net, "rt_info"), _METADATA_TAG)
         if key.isascii() and key.isidentifier():
             SubElement(section, key, value=value)
         else:
             SubElement(section, "info", name=key, value=value)
 
 
+# Defaults. An ONNX input may have an initializer as its default. OpenVINO has no optional inputs, so such an input is
+# written as a Const layer, and this entry lets the importer make an input of it again.
+
+
 def read_defaults(net: Element) -> dict[Element, str]:
-    """The Const layers that stand for inputs, each with the shape that its input declares."""
-    shapes = get_entry(net, _DEFAULTS)
+    """Return the Const layers that stand for inputs, each with the shape that its input declares."""
+    shapes = _read_json_entry(net, _DEFAULTS_TAG)
     constants = net.iterfind("layers/layer[@type='Const']")
     return {layer: str(shapes[layer.attrib["name"]]) for layer in constants if layer.get("name") in shapes}
 
 
 def write_defaults(net: Element, shapes: Mapping[str, str]) -> None:
-    set_entry(net, _DEFAULTS, shapes)
+    """Record the Const layers that stand for inputs. `shapes` maps the name of each layer to its input's shape."""
+    _write_json_entry(net, _DEFAULTS_TAG, shapes)
 
 
-def _values(graph: Graph) -> list[Value]:
-    return list(dict.fromkeys([*graph.inputs, *(value for node in graph.nodes for value in node.outputs)]))
-
-
-def _serialized(values: Sequence[Value]) -> bytes:
-    if not any(isinstance(value.source, Annotations) for value in values):
-        return b""
-    from opgraph.formats.onnx.annotations import serialize_annotations  # only now, as it loads the onnx package
-
-    return serialize_annotations(values)
-
-
-def _is_quantized(value: Value) -> bool:
-    from opgraph.formats.onnx.annotations import annotations_of
-
-    return bool(annotations_of(value).quantization)
+# ONNX's annotations of tensors. The entry holds a GraphProto without nodes, in base64. The ONNX module is imported only
+# when a model has annotations, because it loads the `onnx` package.
 
 
 def write_annotations(net: Element, graph: Graph) -> None:
-    """Keep what ONNX said about the tensors. They are found again by name, which a tensor in a body does not have."""
-    for body in (inner for inner in graph.walk() if inner is not graph):
-        for value in _values(body):
-            if isinstance(value.source, Annotations) and _is_quantized(value):
+    """Store the ONNX annotations of the graph's values.
+
+    Raises:
+        FormatError: If a value in a subgraph has a quantization annotation. Annotations are matched to tensors by name,
+            and tensors in subgraphs are written without names.
+    """
+    for subgraph in graph.walk():
+        if subgraph is graph:
+            continue
+        for value in _all_values(subgraph):
+            if _has_quantization_annotation(value):
                 raise FormatError(
                     f"OpenVINO IR cannot hold the quantization annotation of {value.name!r} in a subgraph"
                 )
-    data = _serialized(_values(graph))
-    set_entry(net, _ANNOTATIONS, {"onnx": base64.b64encode(data).decode()} if data else {})
+    data = _serialize_annotations(_all_values(graph))
+    _write_json_entry(net, _ANNOTATIONS_TAG, {"onnx": base64.b64encode(data).decode()} if data else {})
 
 
 def read_annotations(net: Element, graph: Graph) -> None:
-    if (text := get_entry(net, _ANNOTATIONS).get("onnx")) is None:
+    """Attach the stored ONNX annotations to the graph's values, which are found by their tensor names."""
+    text = _read_json_entry(net, _ANNOTATIONS_TAG).get("onnx")
+    if text is None:
         return
     from opgraph.formats.onnx.annotations import restore_annotations
 
     try:
         data = base64.b64decode(str(text), validate=True)
     except ValueError:
-        raise FormatError(f"<{_ANNOTATIONS}> must hold base64, found {str(text)[:80]!r}") from None
-    restore_annotations(data, {name: value for value in _values(graph) for name in value.aliases})
+        raise FormatError(f"<{_ANNOTATIONS_TAG}> must hold base64, found {str(text)[:80]!r}") from None
+    restore_annotations(data, {name: value for value in _all_values(graph) for name in value.aliases})
 
 
-# The names of the inputs' dims. IR has only intervals, so the names go into the model's `rt_info`.
+def _all_values(graph: Graph) -> list[Value]:
+    """Return the graph's inputs and its nodes' outputs, each once, without those of subgraphs."""
+    node_outputs = [value for node in graph.nodes for value in node.outputs]
+    return list(dict.fromkeys([*graph.inputs, *node_outputs]))
 
 
-_TAG = "opgraph_dims"  # its value is JSON: for each input, a formula or null for each dim
-Labels = dict[str, list[str | None]]
+def _serialize_annotations(values: Sequence[Value]) -> bytes:
+    if not any(isinstance(value.source, Annotations) for value in values):
+        return b""
+    from opgraph.formats.onnx.annotations import serialize_annotations
+
+    return serialize_annotations(values)
 
 
-def _label(dim: Dim) -> str | None:
+def _has_quantization_annotation(value: Value) -> bool:
+    if not isinstance(value.source, Annotations):
+        return False
+    from opgraph.formats.onnx.annotations import annotations_of
+
+    return bool(annotations_of(value).quantization)
+
+
+# Labels of dims. IR describes a dynamic dim only by an interval such as `1..8`, and has no names like ONNX's "N".
+
+
+def write_dim_labels(net: Element, inputs: Sequence[Value]) -> None:
+    """Store the formulas of the dims of each input that has a symbolic one."""
+    labels: DimLabels = {}
+    for value in inputs:
+        labels[value.name] = [_dim_label(dim) for dim in dims_in(parameter_op(value).type)]
+    _write_json_entry(net, _DIMS_TAG, {name: texts for name, texts in labels.items() if any(texts)})
+
+
+def _dim_label(dim: Dim) -> str | None:
+    """Return the dim as text that `parse_formula` reads, or None if it is static or unknown."""
     if dim.is_static or not dim.is_known:
         return None
     atom = dim.as_atom()
-    return repr(atom.name) if isinstance(atom, Symbol) and not atom.name.isidentifier() else str(dim)
+    if isinstance(atom, Symbol) and not atom.name.isidentifier():
+        return repr(atom.name)  # A name such as 'batch size' needs quotes.
+    return str(dim)
 
 
-def write_labels(net: Element, inputs: Sequence[Value]) -> None:
-    labels = {value.name: list(map(_label, dims_in(parameter_op(value).type))) for value in inputs}
-    set_entry(net, _TAG, {name: texts for name, texts in labels.items() if any(texts)})
-
-
-def read_labels(net: Element) -> Labels:
+def read_dim_labels(net: Element) -> DimLabels:
+    """Return the labels that `write_dim_labels` stored."""
     labels = {}
-    for name, texts in get_entry(net, _TAG).items():
+    for name, texts in _read_json_entry(net, _DIMS_TAG).items():
         if not isinstance(texts, list) or not all(isinstance(text, str | None) for text in texts):
-            raise FormatError(f"<{_TAG}> must hold a list of labels for each input, found {texts!r:.80}")
+            raise FormatError(f"<{_DIMS_TAG}> must hold a list of labels for each input, found {texts!r:.80}")
         labels[name] = texts
     return labels
 
 
-def labelled(types: dict[str, TensorType], labels: Labels) -> dict[str, TensorType]:
-    """The inputs' types with their names back. Where OpenVINO has since fixed a size or changed a rank, that holds."""
-    formulas: dict[tuple[str, int], Dim] = {}
-    symbols: dict[str, Dim] = {}
-    for name, kind in types.items():
-        texts = labels.get(name, [])
-        for axis, (dim, text) in enumerate(zip(kind.dims, texts) if kind.shape.rank == len(texts) else ()):
-            if text is not None and not dim.is_static and (formula := parse_formula(text)) is not None:
-                formulas[name, axis] = formula
-                if isinstance(atom := formula.as_atom(), Symbol):
-                    symbols.setdefault(atom.name, symbol(atom.name, dim.bounds[0] or 0, dim.bounds[1]))
+def apply_dim_labels(input_types: dict[str, TensorType], labels: DimLabels) -> dict[str, TensorType]:
+    """Return the new type of each input whose dynamic dims get their formulas back.
 
-    def named(name: str, axis: int, dim: Dim) -> Dim:
+    The model may have been reshaped in OpenVINO since the labels were written. So the types in the file prevail: a
+    label is ignored if its dim has become static or its input has another rank. A symbol takes its bounds from the
+    first dim that it labels, so `[1..8, ?]` with the labels "N" and "2*N" becomes `[N, 2*N]` with N from 1 to 8.
+    """
+    formulas: dict[tuple[str, int], Dim] = {}  # The keys are an input's name and an axis.
+    bounded_symbols: dict[str, Dim] = {}
+    for name, input_type in input_types.items():
+        texts = labels.get(name, [])
+        if input_type.shape.rank != len(texts):
+            continue
+        for axis, (dim, text) in enumerate(zip(input_type.dims, texts)):
+            formula = None if text is None or dim.is_static else parse_formula(text)
+            if formula is None:
+                continue
+            formulas[name, axis] = formula
+            atom = formula.as_atom()
+            if isinstance(atom, Symbol):
+                lower, upper = dim.bounds
+                bounded_symbols.setdefault(atom.name, symbol(atom.name, lower or 0, upper))
+
+    def labeled_dim(name: str, axis: int, dim: Dim) -> Dim:
         formula = formulas.get((name, axis))
         if formula is None:
             return dim
-        found = formula.substitute({key: symbols[key] for key in formula.symbols if key in symbols})
-        return dim if isinstance(formula.as_atom(), Symbol) and found.bounds != dim.bounds else found
+        bounded = formula.substitute({key: bounded_symbols[key] for key in formula.symbols if key in bounded_symbols})
+        # Two dims of one name that have different intervals cannot be the same symbol.
+        has_diverged = isinstance(formula.as_atom(), Symbol) and bounded.bounds != dim.bounds
+        return dim if has_diverged else bounded
 
-    changed = {name for name, _ in formulas}
-    return {name: types[name].like([named(name, *each) for each in enumerate(types[name].dims)]) for name in changed}
+    new_types = {}
+    for name in {name for name, _ in formulas}:
+        dims = [labeled_dim(name, axis, dim) for axis, dim in enumerate(input_types[name].dims)]
+        new_types[name] = input_types[name].like(dims)
+    return new_types

@@ -1,7 +1,13 @@
-"""What a graph remembers of the IR that it came from. XML is kept as bytes, which are immutable and pickle."""
+"""What a graph remembers of the OpenVINO IR file that it was read from, so that saving it as IR loses nothing.
+
+Graphs, nodes and values each have a `source` field that belongs to the file format. The importer stores these records
+there, and the exporter writes their contents back. Most hold `<rt_info>` ("runtime info"), the element in which IR
+keeps free-form metadata. XML is kept as bytes, which are immutable and can be pickled; empty bytes mean "absent".
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
+from xml.etree.ElementTree import Element
 
 from defusedxml import ElementTree
 
@@ -10,37 +16,84 @@ from opgraph.types import Tensor
 
 
 class NetSource(NamedTuple):
-    extras: tuple[bytes, ...]  # `rt_info`, and version 10's `meta_data`
-    results: dict[str, tuple[str, bytes]]  # for each output, its Result layer's name and `rt_info`
+    """The source of a graph, taken from the file's root element `<net>`.
+
+    Attributes:
+        extra_elements: The children of `<net>` other than layers and edges: `rt_info`, and version 10's `meta_data`.
+        result_layers: For each output name, the name and `rt_info` of the Result layer that marked it as an output.
+    """
+
+    extra_elements: tuple[bytes, ...]
+    result_layers: dict[str, tuple[str, bytes]]
 
     def origin(self) -> tuple[str, str]:
-        versions = (ElementTree.fromstring(extra).find("Runtime_version") for extra in self.extras)
-        version = next((found.get("value", "") for found in versions if found is not None), "")
-        return "OpenVINO IR", f"OpenVINO {version.partition('-')[0]}" if version else ""
+        """Return the name of the format and of the program that wrote the file. The latter is empty if unknown."""
+        version = ""
+        for xml in self.extra_elements:
+            entry = ElementTree.fromstring(xml).find("Runtime_version")
+            if entry is not None:
+                version = entry.get("value", "")
+                break
+        # The release number is followed by a dash and the details of the build.
+        producer = f"OpenVINO {version.partition('-')[0]}" if version else ""
+        return "OpenVINO IR", producer
 
 
 class PortSource(NamedTuple):
+    """The source of a value, taken from the output port of the layer that produced it.
+
+    Attributes:
+        names: All the tensor names of the port. If there are none, the value's name was made up from the layer's.
+        rt_info: The port's metadata.
+    """
+
     names: tuple[str, ...]
     rt_info: bytes
 
 
 class LayerSource(NamedTuple):
+    """The source of a node. Its presence tells the exporter that the node was read from IR.
+
+    Attributes:
+        rt_info: The layer's metadata.
+    """
+
     rt_info: bytes
 
 
 class UnknownLayer(NamedTuple):
-    """The whole layer, with the constants of any body in it."""
+    """The payload of the `Opaque` op that stands for a layer which could not be translated.
+
+    Attributes:
+        xml: The whole `<layer>` element, including any subgraphs.
+        tensors: The bytes from the .bin file for each element that `constant_data_elements` finds in the layer.
+    """
 
     xml: bytes
     tensors: tuple[Tensor, ...]
 
     def attributes(self, graphs: Sequence[object]) -> dict[str, str]:
-        """The layer's `data`. IR does not say what types they have, so they stay text."""
+        """Return the layer's attributes as text, since IR does not say what types they have.
+
+        `Opaque` passes its subgraphs to every payload. They are not needed here, as a layer's stay inside `xml`.
+        """
         data = ElementTree.fromstring(self.xml).find("data")
         return {} if data is None else dict(data.attrib)
 
 
+def constant_data_elements(layer: Element) -> list[Element]:
+    """Return the `<data>` element of the layer if it is a Const, and of each Const in its subgraphs.
+
+    These are the elements whose `offset` and `size` point into the .bin file.
+    """
+    elements = [inner.find("data") for inner in layer.iter("layer") if inner.get("type") == "Const"]
+    return [data for data in elements if data is not None]
+
+
 class StateLayer(Opaque):
-    """A layer that reads or writes a variable, or holds one that does. It stays although no output needs it."""
+    """A layer that reads or writes a variable, or contains one that does. It stays although no output needs it.
+
+    OpenVINO's variables keep their contents from one run to the next, as a decoder's cache does.
+    """
 
     has_effects = True

@@ -1,36 +1,35 @@
-"""OpenVINO's layers as our ops and back, a family in each module."""
+"""The translation between OpenVINO's layers and ops, with one module for each family of layers.
 
-from opgraph.formats.openvino.layers import (
-    attention as attention,
-    casts as casts,
-    control_flow as control_flow,
-    elementwise as elementwise,
-    indexing as indexing,
-    interpolation as interpolation,
-    normalization as normalization,
-    pooling as pooling,
-    quantization as quantization,
-    recurrent as recurrent,
-    resampling as resampling,
-    selection as selection,
-    shapes as shapes,
-    slicing as slicing,
+A module keeps together everything about its layers, in up to five kinds of definition:
+
+- An *importer* (`_import_*`) builds the nodes for a layer. `import_support` has what importers work with.
+- An *exporter* (`_export_*`) describes the one layer that computes a node. `export_support` has what they work with.
+- A *lowering* rewrites a node that no one layer computes into nodes that can be exported.
+- A *check* (`_check_*`) refuses a node whose layer OpenVINO would reject, or compute wrongly, for some inputs.
+- An op class stands for a layer that means something other than any ONNX op. Its `decompose` gives that meaning in ONNX
+  ops, and its exporter writes the same layer back.
+
+A layer means what OpenVINO's CPU plugin computes, and an ONNX op what ONNX Runtime computes. The docstrings say where
+the two differ. `direct` covers the layers that do not differ at all, and `integers` wraps the importers of layers that
+OpenVINO computes in floats although their inputs are integers.
+"""
+
+# Importing these modules registers their importers, exporters, lowerings and checks.
+from opgraph.formats.openvino.layers import (  # noqa: F401
+    attention,
+    casts,
+    control_flow,
+    convolution,
+    direct,
+    elementwise,
+    indexing,
+    interpolation,
+    normalization,
+    pooling,
+    quantization,
+    recurrent,
+    resampling,
+    selection,
+    shapes,
+    slicing,
 )
-from opgraph.formats.openvino.layers.import_support import (
-    Layer as Layer,
-    Made as Made,
-    UnsupportedError as UnsupportedError,
-    attribute as attribute,
-    importer_of,
-    make as make,
-    supported_layer_types as supported_layer_types,
-)
-from opgraph.formats.openvino.layers.integers import read_integer_layer
-
-
-def import_layer(layer: Layer) -> Made:
-    """The layer as our ops, or an `UnsupportedError`."""
-    name, importer = importer_of(layer)
-    layer = layer._replace(type=name)
-    takes_integers = layer.ports and layer.ports[0].dtype.is_integer
-    return read_integer_layer(layer, importer) if takes_integers else importer(layer)

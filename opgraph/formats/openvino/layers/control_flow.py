@@ -1,4 +1,19 @@
-"""If, Loop and TensorIterator. A port map ties the layers of a body to the ports of the layer that holds it."""
+"""Importers and exporters for OpenVINO's If, Loop and TensorIterator.
+
+An ONNX subgraph may use any value of the graphs around it. OpenVINO's subgraphs, called *bodies*, may not: all that
+they need is an input of the layer. A *port map* ties the Parameter and Result layers inside a body to the ports of
+the layer outside, and a loop's *back edges* lead from a Result of one iteration to a Parameter of the next:
+
+    <port_map>
+      <input external_port_id="2" internal_layer_id="0"/>             input port 2 feeds the body's layer 0
+      <input external_port_id="3" internal_layer_id="1" axis="1"/>    each iteration gets a slice of input port 3
+      <output external_port_id="4" internal_layer_id="7"/>            output port 4 is layer 7's last value
+    </port_map>
+    <back_edges><edge from-layer="7" to-layer="0"/></back_edges>
+
+In a `Graph`, a subgraph *captures* the outer values that it uses, and has a *placeholder* that stands for each. So the
+importers turn a body's inputs into captures, and the exporters turn captures into inputs of the layer.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -7,236 +22,374 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from opgraph import ops
-from opgraph.formats.openvino.layers.export_support import Body, Port, Spec, exports, lacks
-from opgraph.formats.openvino.layers.import_support import Layer, Made, UnsupportedError, attribute, imports, make, need
+from opgraph.conversion.lowerings.common import INT64_MAX, INT64_MIN
+from opgraph.formats.openvino.attributes import read_attribute
+from opgraph.formats.openvino.layers.export_support import (
+    BodySpec,
+    LayerSpec,
+    PortMapEntry,
+    openvino_has_no,
+    register_exporter,
+)
+from opgraph.formats.openvino.layers.import_support import (
+    Outputs,
+    ParsedLayer,
+    UnsupportedLayerError,
+    apply_op,
+    register_importer,
+    require_supported,
+)
 from opgraph.graph import Graph, Value, constant, parameter
 from opgraph.graph.adoption import make_placeholder
 from opgraph.graph.graph import raw_graph
 from opgraph.graph.node import raw_node
 from opgraph.ops.building.constants import int64_constant
-from opgraph.ops.building.helpers import as_scalar
+from opgraph.ops.building.helpers import (
+    as_scalar,
+)
 from opgraph.ops.tensors.slicing import END_OF_AXIS
 from opgraph.types import ElementType, Tensor, TensorType
 
 _Entry = Mapping[str, str]
+"""The XML attributes of one entry of a port map, or of one back edge."""
+
+_NO_TRIP_LIMIT = -1  # As a Loop layer's trip count, this leaves it to the condition to end the loop.
+_NO_PORT = -1  # As an `external_port_id`, this marks an entry that is tied to no port of the layer.
 
 
-def _entries(layer: Layer, tag: str, side: str) -> list[_Entry]:
-    return [entry.attrib for entry in layer.element.iterfind(f"{tag}/{side}")]
+def _read_entries(layer: ParsedLayer, path: str) -> list[_Entry]:
+    """Return the entries at a path below the layer's element, such as "port_map/input"."""
+    return [entry.attrib for entry in layer.element.iterfind(path)]
 
 
-def _position(layer: Layer, entry: _Entry, side: str) -> int:
-    """Where the port stands among the inputs or the outputs. Some files number an If's outputs from 0."""
-    ids, wanted = [port.get("id") for port in layer.element.iterfind(f"{side}/port")], entry.get("external_port_id")
-    return ids.index(wanted) if wanted in ids else range(len(ids))[attribute(entry, "external_port_id", "int")]
+def _port_index(layer: ParsedLayer, entry: _Entry, side: str) -> int:
+    """Return the position of an entry's port among the layer's inputs or outputs. `side` is "input" or "output"."""
+    port_ids = [port.get("id") for port in layer.element.iterfind(f"{side}/port")]
+    if entry.get("external_port_id") in port_ids:
+        return port_ids.index(entry.get("external_port_id"))
+    # Some files give an If's outputs by position instead. Indexing a range checks that the position exists.
+    positions = range(len(port_ids))
+    position: int = positions[read_attribute(entry, "external_port_id", "int")]
+    return position
 
 
-def _body(layer: Layer, tag: str) -> Element:
+def _find_body(layer: ParsedLayer, tag: str) -> Element:
     body = layer.element.find(tag)
     if body is None:
-        raise UnsupportedError
+        raise UnsupportedLayerError
     return body
 
 
-def _own(value: Value) -> Value:
-    """A subgraph's output needs a node of its own, and one for each time that it is an output."""
-    return make(ops.Identity(), value)
+def _capture(outer: Value, placeholders: dict[Value, Value]) -> Value:
+    """Return the placeholder for an outer value, which is added to `placeholders` on first use."""
+    if outer not in placeholders:
+        placeholders[outer] = make_placeholder(outer)
+    return placeholders[outer]
 
 
-def _graph(inputs: Sequence[Value], outputs: Sequence[Value], name: str, captured: Mapping[Value, Value]) -> Graph:
-    seen = {*inputs, *captured.values()}
-    results = []
+def _make_subgraph(
+    name: str, inputs: Sequence[Value], outputs: Sequence[Value], placeholders: Mapping[Value, Value]
+) -> Graph:
+    """Return the subgraph that computes `outputs`. `placeholders` has the placeholder for each captured value."""
+    # Each output of a subgraph needs a node of its own, so one that is an input or an earlier output gets a copy.
+    taken = {*inputs, *placeholders.values()}
+    distinct_outputs = []
     for value in outputs:
-        results.append(_own(value) if value in seen else value)
-        seen.add(value)
-    return raw_graph(inputs, results, name, [], {inner: outer for outer, inner in captured.items()})
+        distinct_outputs.append(apply_op(ops.Identity(), value) if value in taken else value)
+        taken.add(value)
+    captures = {placeholder: outer for outer, placeholder in placeholders.items()}
+    return raw_graph(inputs, distinct_outputs, name, [], captures)
 
 
-def _captured(outer: Value, captured: dict[Value, Value]) -> Value:
-    if outer not in captured:
-        captured[outer] = make_placeholder(outer)
-    return captured[outer]
+@register_importer("If")
+def _import_if(layer: ParsedLayer) -> Outputs:
+    """The first input is the condition. The others feed the branches, which capture them instead."""
+    op = ops.If(then_branch=_import_branch(layer, "then"), else_branch=_import_branch(layer, "else"))
+    return apply_op(op, layer.inputs[0], outputs=len(layer.output_types))
 
 
-def _branch(layer: Layer, side: str) -> Graph:
-    captured: dict[Value, Value] = {}
-    given = {
-        entry.get("internal_layer_id", ""): _captured(layer.inputs[_position(layer, entry, "input")], captured)
-        for entry in _entries(layer, f"{side}_port_map", "input")
+def _import_branch(layer: ParsedLayer, branch: str) -> Graph:
+    """Return the "then" or "else" branch of an If layer, with its outputs in the order of the layer's."""
+    placeholders: dict[Value, Value] = {}
+    parameters = {}
+    for entry in _read_entries(layer, f"{branch}_port_map/input"):
+        outer = layer.inputs[_port_index(layer, entry, "input")]
+        parameters[entry.get("internal_layer_id", "")] = _capture(outer, placeholders)
+    results = layer.read_body(_find_body(layer, f"{branch}_body"), parameters)
+
+    entries = {
+        _port_index(layer, entry, "output"): entry for entry in _read_entries(layer, f"{branch}_port_map/output")
     }
-    results = layer.read_body(_body(layer, f"{side}_body"), given)
-    entries = {_position(layer, entry, "output"): entry for entry in _entries(layer, f"{side}_port_map", "output")}
-    return _graph(
-        [], [results[entries[at]["internal_layer_id"]][0] for at in range(len(layer.results))], side, captured
-    )
-
-
-@imports("If")
-def _read_if(layer: Layer) -> Made:
-    op = ops.If(then_branch=_branch(layer, "then"), else_branch=_branch(layer, "else"))
-    return make(op, layer.inputs[0], outputs=len(layer.results))
-
-
-def _outside(inner: Sequence[Value], first: int) -> list[Port]:
-    return [(value, {"external_port_id": at}) for at, value in enumerate(inner, first)]
-
-
-@exports(ops.If)
-def _write_if(op: ops.If, condition: Value, *captured: Value) -> Spec:
-    if condition.tensor_type.values:
-        raise lacks("use for a branch that is never taken")
-    inputs, bodies = [condition], []
-    for prefix, graph in ("then_", op.then_branch), ("else_", op.else_branch):
-        bodies.append(Body(prefix, graph, _captures(graph, inputs), []))
-    outputs = [body._replace(outputs=_outside(body.graph.outputs, len(inputs))) for body in bodies]
-    return Spec("If", 8, inputs, bodies=outputs)
-
-
-def _captures(graph: Graph, inputs: list[Value]) -> list[Port]:
-    """Add what a body captures to the layer's inputs. Constants stay out: the writer puts them into the body."""
-    pairs = [pair for pair in zip(graph.placeholders, graph.captures) if captured_tensor(pair[0]) is None]
-    entries = _outside([inner for inner, _ in pairs], len(inputs))
-    inputs += [outer for _, outer in pairs]
-    return entries
-
-
-def captured_tensor(value: Value) -> Tensor | None:
-    """The constant that a placeholder stands for, however far out that is."""
-    while (graph := value.node.graph) is not None and value in graph.placeholders:
-        value = graph.captures[graph.placeholders.index(value)]
-    return value.tensor
+    outputs = []
+    for index in range(len(layer.output_types)):
+        value, _ = results[entries[index]["internal_layer_id"]]
+        outputs.append(value)
+    return _make_subgraph(branch, [], outputs, placeholders)
 
 
 class _Slicing(NamedTuple):
-    """How a loop goes along an axis, `size` elements in each trip."""
+    """How a loop takes an input apart along an axis, or puts an output together.
+
+    Attributes:
+        axis: The axis, which each slice keeps.
+        size: The number of elements along it in each iteration.
+        is_backward: Whether the first iteration has the last slice.
+    """
 
     axis: int
     size: int
     is_backward: bool
 
     @classmethod
-    def of(cls, entry: _Entry) -> "_Slicing":
-        start, end, stride, size = (attribute(entry, *each) for each in _SLICING)
-        need(abs(stride) == size > 0 and (start, end) == ((0, -1) if stride > 0 else (-1, 0)))
-        return cls(attribute(entry, "axis", "int"), size, stride < 0)
+    def from_entry(cls, entry: _Entry) -> "_Slicing":
+        """Read a port map entry that has an `axis`. Its slices must cover the whole axis, without gaps or overlaps."""
+        start = read_attribute(entry, "start", "int", 0)
+        end = read_attribute(entry, "end", "int", -1)
+        stride = read_attribute(entry, "stride", "int", 1)
+        size = read_attribute(entry, "part_size", "int", 1)
+        whole_axis = (0, -1) if stride > 0 else (-1, 0)
+        require_supported(size > 0 and abs(stride) == size and (start, end) == whole_axis)
+        return cls(read_attribute(entry, "axis", "int"), size, stride < 0)
 
-    def trips(self, x: Value) -> Value:
-        return make(
-            ops.Div(), make(ops.Gather(), make(ops.Shape(), x), int64_constant(self.axis)), int64_constant(self.size)
-        )
+    def count_slices(self, x: Value) -> Value:
+        """Return the number of iterations that it takes to go through `x`."""
+        length = apply_op(ops.Gather(), apply_op(ops.Shape(), x), int64_constant(self.axis))
+        return apply_op(ops.Div(), length, int64_constant(self.size))
 
-    def part(self, x: Value, trip: Value) -> Value:
-        first = make(ops.Mul(), trip, int64_constant(-self.size if self.is_backward else self.size))
+    def take_slice(self, x: Value, iteration: Value) -> Value:
+        """Return the slice of `x` for an iteration. Going backward uses negative indices, so it needs no length."""
+        base = apply_op(ops.Mul(), iteration, int64_constant(-self.size if self.is_backward else self.size))
         offsets = range(-self.size, 0) if self.is_backward else range(self.size)
-        return make(ops.Gather(axis=self.axis), x, make(ops.Add(), first, int64_constant(offsets)))
+        return apply_op(ops.Gather(axis=self.axis), x, apply_op(ops.Add(), base, int64_constant(offsets)))
 
-    def joined(self, stack: Value, item: TensorType) -> Value:
-        need(item.known_dims)
-        axis = self.axis % item.rank
+    def concatenate(self, stack: Value, slice_type: TensorType) -> Value:
+        """Return the slices joined along the axis, given ONNX's scan output, which stacks them on a new first axis."""
+        require_supported(slice_type.known_dims)
+        axis = self.axis % slice_type.rank
         if self.is_backward:
-            stack = make(
-                ops.Slice(),
-                stack,
-                int64_constant([-1]),
-                int64_constant([-(2**63)]),
-                int64_constant([0]),
-                int64_constant([-1]),
-            )
-        order = (*range(1, axis + 1), 0, *range(axis + 1, item.rank + 1))
-        moved = make(ops.Transpose(perm=order), stack) if axis else stack
-        if item.dims[axis] == 1:
-            return make(ops.Squeeze(), moved, int64_constant([axis + 1]))
-        merged = make(ops.ReduceProd(), make(ops.Shape(start=axis, end=axis + 2), moved))
-        shape = make(
-            ops.Concat(axis=0), make(ops.Shape(end=axis), moved), merged, make(ops.Shape(start=axis + 2), moved)
-        )
-        return make(ops.Reshape(allowzero=True), moved, shape)
+            start, end, first_axis, step = (int64_constant([number]) for number in (-1, INT64_MIN, 0, -1))
+            stack = apply_op(ops.Slice(), stack, start, end, first_axis, step)
+        # The axis of the iterations moves to just before `axis`, and the two are merged.
+        if axis:
+            order = (*range(1, axis + 1), 0, *range(axis + 1, slice_type.rank + 1))
+            stack = apply_op(ops.Transpose(perm=order), stack)
+        if slice_type.dims[axis] == 1:
+            return apply_op(ops.Squeeze(), stack, int64_constant([axis + 1]))
+        merged_size = apply_op(ops.ReduceProd(), apply_op(ops.Shape(start=axis, end=axis + 2), stack))
+        sizes_before = apply_op(ops.Shape(end=axis), stack)
+        sizes_after = apply_op(ops.Shape(start=axis + 2), stack)
+        shape = apply_op(ops.Concat(axis=0), sizes_before, merged_size, sizes_after)
+        return apply_op(ops.Reshape(allowzero=True), stack, shape)
 
 
-_SLICING = (("start", "int", 0), ("end", "int", -1), ("stride", "int", 1), ("part_size", "int", 1))
+class _LoopInputs(NamedTuple):
+    """What the input entries of a loop's port map amount to.
+
+    Attributes:
+        parameters: The value inside the subgraph for each of the body's Parameters, by layer id.
+        initial_values: The outer value with which each loop-carried Parameter starts, by layer id.
+        placeholders: The placeholder for each outer value that the subgraph captures.
+        slice_counts: For each sliced input, the number of iterations that it lasts.
+    """
+
+    parameters: dict[str, Value]
+    initial_values: dict[str, Value]
+    placeholders: dict[Value, Value]
+    slice_counts: list[Value]
 
 
-def _limits(layer: Layer, counts: Sequence[Value]) -> tuple[Value, Value]:
-    """The trip limit and the first condition. A Loop's -1 is no limit."""
-    if layer.type == "TensorIterator":
-        need(counts)
-        return counts[0], constant(True)
-    limit = layer.single(0, ElementType.INT64)
-    if layer.array(0) is None or layer.numbers(0)[0] < 0:
-        limit = make(ops.Where(), make(ops.Equal(), limit, int64_constant(-1)), int64_constant(2**63 - 1), limit)
-    return make(ops.Min(), limit, *counts) if counts else limit, layer.single(1)
+@register_importer("Loop", "TensorIterator")
+def _import_loop(layer: ParsedLayer) -> Outputs:
+    """Both layers become ONNX's Loop. A TensorIterator has no trip count or condition: it runs through its slices.
 
+    ONNX's Loop gives the final values of the loop-carried variables, and then *scan outputs*, which stack a value of
+    every iteration. Any other output of the layer is computed from a scan output: a concatenation along an axis, or the
+    last value of something that is not carried.
+    """
+    body = _find_body(layer, "body")
+    iteration, incoming_condition = parameter("trip", "int64", []), parameter("going", "bool", [])
+    # For the id of each loop-carried Parameter, this has the id of the Result that gives its next value.
+    back_edges = {}
+    for edge in _read_entries(layer, "back_edges/edge"):
+        back_edges[edge.get("to-layer", "")] = edge.get("from-layer", "")
+    inputs = _import_loop_inputs(layer, body, iteration, back_edges)
+    results = layer.read_body(body, inputs.parameters)
 
-def _trip_number(body: Element, entry: _Entry, trip: Value) -> Value:
-    """In the element type and the rank that the body declares."""
-    declared = (x.find("data") for x in body.iterfind("layers/layer") if x.get("id") == entry.get("internal_layer_id"))
-    data = next((found.attrib for found in declared if found is not None), {})
-    number = (
-        trip if attribute(data, "element_type") == "i64" else make(ops.Cast(to=attribute(data, "element_type")), trip)
-    )
-    return make(ops.Reshape(), number, int64_constant([1])) if attribute(data, "shape").strip("[] ") else number
-
-
-@imports("Loop", "TensorIterator")
-def _read_loop(layer: Layer) -> Made:
-    body, trip, going = _body(layer, "body"), parameter("trip", "int64", []), parameter("going", "bool", [])
-    updates = {edge.get("to-layer", ""): edge.get("from-layer", "") for edge in _entries(layer, "back_edges", "edge")}
-    captured, given, initial, counts = dict[Value, Value](), dict[str, Value](), dict[str, Value](), []
-    for entry in sorted(_entries(layer, "port_map", "input"), key=lambda entry: "purpose" not in entry):
-        inner = entry.get("internal_layer_id", "")
-        if entry.get("purpose") == "current_iteration":
-            given[inner] = _trip_number(body, entry, trip)
-            continue
-        if inner in given:  # the trip number, which some files also list as an input
-            continue
-        at = _position(layer, entry, "input")
-        if "axis" in entry:
-            counts.append(_Slicing.of(entry).trips(layer.inputs[at]))
-            given[inner] = _Slicing.of(entry).part(_captured(layer.inputs[at], captured), trip)
-        elif inner in updates:
-            given[inner], initial[inner] = parameter(f"carried{len(initial)}", layer.ports[at].dtype), layer.inputs[at]
-        else:
-            given[inner] = _captured(layer.inputs[at], captured)
-    results, carried = layer.read_body(body, given), [updates[inner] for inner in initial]
-    condition, outputs = going, {}
-    for entry in _entries(layer, "port_map", "output"):
+    condition = incoming_condition
+    output_entries: dict[int, _Entry] = {}
+    for entry in _read_entries(layer, "port_map/output"):
         if entry.get("purpose") == "execution_condition":
-            condition = make(ops.Reshape(), results[entry["internal_layer_id"]][0], int64_constant([]))
+            value, _ = results[entry["internal_layer_id"]]
+            condition = apply_op(ops.Reshape(), value, int64_constant([]))
         else:
-            outputs[_position(layer, entry, "output")] = entry
-    stacks = [at for at, entry in outputs.items() if "axis" in entry or entry["internal_layer_id"] not in carried]
-    inner_outputs = [results[inner][0] for inner in (*carried, *(outputs[at]["internal_layer_id"] for at in stacks))]
-    graph = _graph([trip, going, *(given[inner] for inner in initial)], [condition, *inner_outputs], "body", captured)
-    made = raw_node(ops.Loop(body=graph), [*_limits(layer, counts), *initial.values()], len(inner_outputs)).outputs
+            output_entries[_port_index(layer, entry, "output")] = entry
 
-    def output(at: int) -> Value:
-        entry = outputs[at]
-        if at not in stacks:
-            return _own(made[carried.index(entry["internal_layer_id"])])
-        stack, item = made[len(carried) + stacks.index(at)], results[entry["internal_layer_id"]][1]
+    carried_ids = [back_edges[parameter_id] for parameter_id in inputs.initial_values]
+    scanned_ids: dict[int, str] = {}  # This has the id of the Result for each output that needs a scan output.
+    for index, entry in output_entries.items():
+        if "axis" in entry or entry["internal_layer_id"] not in carried_ids:
+            scanned_ids[index] = entry["internal_layer_id"]
+
+    carried_inputs = [inputs.parameters[parameter_id] for parameter_id in inputs.initial_values]
+    body_outputs = [results[result_id][0] for result_id in (*carried_ids, *scanned_ids.values())]
+    graph = _make_subgraph(
+        "body", [iteration, incoming_condition, *carried_inputs], [condition, *body_outputs], inputs.placeholders
+    )
+    op = ops.Loop(body=graph)
+    trip_limit, first_condition = _import_loop_controls(layer, inputs.slice_counts)
+    loop = raw_node(op, [trip_limit, first_condition, *inputs.initial_values.values()], len(body_outputs))
+    stacks = dict(zip(scanned_ids, loop.outputs[len(carried_ids) :]))
+
+    outputs = []
+    for index in range(len(layer.output_types)):
+        entry = output_entries[index]
+        result_id = entry["internal_layer_id"]
+        if index not in stacks:  # Two outputs may be the same variable, so each gets a copy to carry its name.
+            outputs.append(apply_op(ops.Identity(), loop.outputs[carried_ids.index(result_id)]))
+        elif "axis" in entry:
+            _, slice_type = results[result_id]
+            outputs.append(_Slicing.from_entry(entry).concatenate(stacks[index], slice_type))
+        else:
+            outputs.append(apply_op(ops.Gather(), stacks[index], int64_constant(-1)))
+    return tuple(outputs)
+
+
+def _import_loop_inputs(
+    layer: ParsedLayer, body: Element, iteration: Value, back_edges: Mapping[str, str]
+) -> _LoopInputs:
+    """Make a value for each Parameter of a loop's body: the iteration number, a slice, a variable or a capture."""
+    inputs = _LoopInputs({}, {}, {}, [])
+    # Some files also list the iteration number as an ordinary input. So its entry comes first, and the other is
+    # skipped.
+    entries = sorted(_read_entries(layer, "port_map/input"), key=lambda entry: "purpose" not in entry)
+    for entry in entries:
+        parameter_id = entry.get("internal_layer_id", "")
+        if entry.get("purpose") == "current_iteration":
+            inputs.parameters[parameter_id] = _convert_iteration_number(body, entry, iteration)
+            continue
+        if parameter_id in inputs.parameters:
+            continue
+        index = _port_index(layer, entry, "input")
+        outer = layer.inputs[index]
         if "axis" in entry:
-            return _Slicing.of(entry).joined(stack, item)
-        return make(ops.Gather(), stack, int64_constant(-1))
+            slicing = _Slicing.from_entry(entry)
+            inputs.slice_counts.append(slicing.count_slices(outer))
+            inner = slicing.take_slice(_capture(outer, inputs.placeholders), iteration)
+        elif parameter_id in back_edges:
+            inner = parameter(f"carried{len(inputs.initial_values)}", layer.input_types[index].dtype)
+            inputs.initial_values[parameter_id] = outer
+        else:
+            inner = _capture(outer, inputs.placeholders)
+        inputs.parameters[parameter_id] = inner
+    return inputs
 
-    return tuple(map(output, range(len(layer.results))))
+
+def _convert_iteration_number(body: Element, entry: _Entry, iteration: Value) -> Value:
+    """Return ONNX's iteration number, an int64 scalar, in the type and rank that the entry's Parameter declares."""
+    declared: Mapping[str, str] = {}
+    for inner_layer in body.iterfind("layers/layer"):
+        data = inner_layer.find("data")
+        if inner_layer.get("id") == entry.get("internal_layer_id") and data is not None:
+            declared = data.attrib
+            break
+    dtype = read_attribute(declared, "element_type")
+    if dtype != "i64":
+        iteration = apply_op(ops.Cast(to=dtype), iteration)
+    is_scalar = not read_attribute(declared, "shape").strip("[] ")
+    return iteration if is_scalar else apply_op(ops.Reshape(), iteration, int64_constant([1]))
 
 
-@exports(ops.Loop)
-def _write_loop(op: ops.Loop, limit: Value | None = None, condition: Value | None = None, *rest: Value) -> Spec:
+def _import_loop_controls(layer: ParsedLayer, slice_counts: Sequence[Value]) -> tuple[Value, Value]:
+    """Return the first two inputs of ONNX's Loop: the trip limit and the first condition."""
+    if layer.type == "TensorIterator":
+        require_supported(slice_counts)
+        return slice_counts[0], constant(True)
+    limit = layer.scalar_input(0, ElementType.INT64)
+    if layer.try_constant(0) is None or layer.constant_list(0)[0] < 0:
+        is_unlimited = apply_op(ops.Equal(), limit, int64_constant(_NO_TRIP_LIMIT))
+        limit = apply_op(ops.Where(), is_unlimited, int64_constant(INT64_MAX), limit)
+    if slice_counts:  # The loop also ends when a sliced input runs out.
+        limit = apply_op(ops.Min(), limit, *slice_counts)
+    return limit, layer.scalar_input(1)
+
+
+# Export. A written layer's ports are numbered from 0, its inputs first and then its outputs.
+
+
+def captured_constant(value: Value) -> Tensor | None:
+    """Return the constant that a placeholder stands for, however many graphs out that is, or None if it is not one."""
+    graph = value.node.graph
+    while graph is not None and value in graph.placeholders:
+        value = graph.captures[graph.placeholders.index(value)]
+        graph = value.node.graph
+    return value.tensor
+
+
+def _map_to_ports(inner_values: Sequence[Value], first_port: int) -> list[PortMapEntry]:
+    """Return the entries that tie values of a body to consecutive ports of the layer."""
+    return [PortMapEntry(value, {"external_port_id": port}) for port, value in enumerate(inner_values, first_port)]
+
+
+def _add_captures_as_inputs(graph: Graph, layer_inputs: list[Value]) -> list[PortMapEntry]:
+    """Append what a subgraph captures to `layer_inputs`, and return the entries for those inputs.
+
+    Constants are left out, because the XML writer puts them into the body.
+    """
+    entries = []
+    for placeholder, outer in zip(graph.placeholders, graph.captures):
+        if captured_constant(placeholder) is None:
+            entries.append(PortMapEntry(placeholder, {"external_port_id": len(layer_inputs)}))
+            layer_inputs.append(outer)
+    return entries
+
+
+@register_exporter(ops.If)
+def _export_if(op: ops.If, condition: Value, *captures: Value) -> LayerSpec:
+    """What the branches capture becomes inputs of the layer. An If with a known condition is left to be inlined."""
+    if condition.tensor_type.values:
+        raise openvino_has_no("use for a branch that is never taken")
+    inputs = [condition]
+    then_inputs = _add_captures_as_inputs(op.then_branch, inputs)
+    else_inputs = _add_captures_as_inputs(op.else_branch, inputs)
+    bodies = [
+        BodySpec("then_", op.then_branch, then_inputs, _map_to_ports(op.then_branch.outputs, len(inputs))),
+        BodySpec("else_", op.else_branch, else_inputs, _map_to_ports(op.else_branch.outputs, len(inputs))),
+    ]
+    return LayerSpec("If", 8, inputs, bodies=bodies)
+
+
+@register_exporter(ops.Loop)
+def _export_loop(
+    op: ops.Loop, limit: Value | None = None, condition: Value | None = None, *initial_values_and_captures: Value
+) -> LayerSpec:
+    """The layer requires a trip count and a condition, and it concatenates the scan outputs that ONNX stacks."""
     graph = op.body
-    (trip, going, *states), (goes_on, *results) = graph.inputs, graph.outputs
-    trips = int64_constant(-1)
-    if limit is not None:  # exporters write a huge one for none, and OpenVINO would reserve room for all those trips
-        trips = ops.Where()(as_scalar(limit) >= END_OF_AXIS, -1, ops.Max()(as_scalar(limit), 0))
-    inputs = [trips, constant(True) if condition is None else as_scalar(condition), *rest[: len(states)]]
-    inputs.append(constant(np.ones([1] * len(going.shape), bool)))  # the body runs only while it is true
-    # These two come first, as OpenVINO does not renumber them when it removes other inputs and outputs of the body.
-    inward: list[Port] = [(trip, {"external_port_id": -1, "purpose": "current_iteration"})]
-    inward += [*_outside([*states, going], 2), *_captures(graph, inputs)]
-    outward: list[Port] = [(goes_on, {"external_port_id": -1, "purpose": "execution_condition"})]
-    outward += _outside(results[: len(states)], len(inputs))
-    for at, item in enumerate(results[len(states) :], len(inputs) + len(states)):
-        along = {"axis": 0, "start": 0, "end": -1, "stride": 1, "part_size": 1}
-        outward.append((ops.Unsqueeze()(item, [0]), {"external_port_id": at} | along))
-    back_edges = [(at, at) for at in range(1, len(states) + 1)]
-    return Spec("Loop", 5, inputs, bodies=[Body("", graph, inward, outward, back_edges)])
+    iteration, incoming_condition, *carried_inputs = graph.inputs
+    outgoing_condition, *results = graph.outputs
+    carried_count = len(carried_inputs)
+    carried_outputs, scan_outputs = results[:carried_count], results[carried_count:]
+
+    if limit is None:
+        trip_count = int64_constant(_NO_TRIP_LIMIT)
+    else:
+        # Models write a huge number for "no limit", and OpenVINO would reserve room for all those iterations.
+        is_unlimited = as_scalar(limit) >= END_OF_AXIS
+        trip_count = ops.Where()(is_unlimited, _NO_TRIP_LIMIT, ops.Max()(as_scalar(limit), 0))
+    first_condition = constant(True) if condition is None else as_scalar(condition)
+    # OpenVINO does not pass the condition to the body. But the body runs only while it is true, so a constant will do.
+    always_true = constant(np.ones([1] * len(incoming_condition.shape), bool))
+    inputs = [trip_count, first_condition, *initial_values_and_captures[:carried_count], always_true]
+
+    # The two entries with a `purpose` come first, as OpenVINO does not renumber them when it removes other inputs and
+    # outputs of the body.
+    body_inputs = [PortMapEntry(iteration, {"external_port_id": _NO_PORT, "purpose": "current_iteration"})]
+    body_inputs += _map_to_ports([*carried_inputs, incoming_condition], first_port=2)
+    body_inputs += _add_captures_as_inputs(graph, inputs)
+    body_outputs = [PortMapEntry(outgoing_condition, {"external_port_id": _NO_PORT, "purpose": "execution_condition"})]
+    body_outputs += _map_to_ports(carried_outputs, first_port=len(inputs))
+    for port, value in enumerate(scan_outputs, len(inputs) + carried_count):
+        attributes = {"external_port_id": port, "axis": 0, "start": 0, "end": -1, "stride": 1, "part_size": 1}
+        body_outputs.append(PortMapEntry(ops.Unsqueeze()(value, [0]), attributes))
+
+    back_edges = [(index, index) for index in range(1, carried_count + 1)]
+    return LayerSpec("Loop", 5, inputs, bodies=[BodySpec("", graph, body_inputs, body_outputs, back_edges)])

@@ -1,278 +1,350 @@
-"""Layers that work element by element, and others that are one of our ops with the same inputs."""
+"""Importers and exporters for OpenVINO's elementwise layers that differ from ONNX's ops in some way.
+
+The usual differences are that a layer takes as an input what the op has as an attribute (or the reverse), accepts more
+element types, or has no single op as its counterpart. Layers that do not differ are listed in `direct`. An exporter
+that raises `openvino_has_no` leaves the node to a lowering, which rewrites it into other ops.
+"""
 
 import math
 
 from opgraph import ops
-from opgraph.formats.openvino.attributes import FromXml
-from opgraph.formats.openvino.layers.export_support import BROADCAST, LOWERINGS, Spec, exports, lacks, visited
-from opgraph.formats.openvino.layers.import_support import Layer, Made, imports, make, need
+from opgraph.formats.openvino.layers.direct import export_directly
+from opgraph.formats.openvino.layers.export_support import (
+    LOWERINGS,
+    NUMPY_BROADCAST,
+    LayerSpec,
+    openvino_has_no,
+    register_exporter,
+)
+from opgraph.formats.openvino.layers.import_support import (
+    Outputs,
+    ParsedLayer,
+    apply_op,
+    register_importer,
+    require_supported,
+)
 from opgraph.graph import Op, Value, constant
 from opgraph.ops.building.constants import int64_constant
 from opgraph.ops.common.arrays import finite_range
 from opgraph.types import ElementType
 
+# Logic and bits.
 
-def same(name: str, opset: int, kind: type[Op], **names: str) -> None:
-    """A layer that is an op as it stands. `names` maps the fields that it has to their attributes."""
-
-    @imports(name)
-    def read(layer: Layer) -> Made:
-        return make(kind.from_visitor(FromXml(layer.data, names)), *layer.inputs)
-
-    @exports(kind)
-    def write(op: Op, *inputs: Value) -> Spec:
-        return Spec(
-            name, opset, inputs, visited(op, names) | (BROADCAST if op.is_elementwise and len(inputs) > 1 else {})
-        )
-
-
-_OF_OPSET_1 = "Abs Acos Asin Atan Cos Cosh Erf Exp Floor Log Sigmoid Sign Sin Sinh Sqrt Tan Tanh Add Equal Greater Less"
-_RENAMED = {
-    "ReLU": ops.Relu, "Ceiling": ops.Ceil, "Negative": ops.Neg, "LogicalNot": ops.Not, "LogicalAnd": ops.And,
-    "LogicalOr": ops.Or, "LogicalXor": ops.Xor, "Subtract": ops.Sub, "Multiply": ops.Mul, "Select": ops.Where,
-    "GreaterEqual": ops.GreaterOrEqual, "LessEqual": ops.LessOrEqual,
-}  # fmt: skip
-_LATER = {
-    **{name: (4, getattr(ops, name)) for name in ("Acosh", "Asinh", "Atanh", "Mish")},
-    **{f"Bitwise{name}": (13, getattr(ops, f"Bitwise{name}")) for name in ("And", "Or", "Xor", "Not")},
-    "HSwish": (4, ops.HardSwish),
-    "SoftPlus": (4, ops.Softplus),
-    "SoftSign": (9, ops.Softsign),
-    "IsNaN": (10, ops.IsNaN),
+_BITWISE_OPS = {
+    "BitwiseAnd": ops.BitwiseAnd,
+    "BitwiseOr": ops.BitwiseOr,
+    "BitwiseXor": ops.BitwiseXor,
+    "BitwiseNot": ops.BitwiseNot,
 }
-_PLAIN = {name: (1, getattr(ops, name)) for name in _OF_OPSET_1.split()} | {k: (1, v) for k, v in _RENAMED.items()}
-for _name, (_opset, _kind) in (_PLAIN | _LATER).items():
-    same(_name, _opset, _kind)
-same("IsInf", 10, ops.IsInf, detect_negative="detect_negative", detect_positive="detect_positive")
-same("Elu", 1, ops.Elu, alpha="alpha")
-
-_ON_BOOLEANS = {"BitwiseAnd": ops.And, "BitwiseOr": ops.Or, "BitwiseXor": ops.Xor, "BitwiseNot": ops.Not}
+_LOGICAL_OPS = {"BitwiseAnd": ops.And, "BitwiseOr": ops.Or, "BitwiseXor": ops.Xor, "BitwiseNot": ops.Not}
 
 
-@imports(*_ON_BOOLEANS)
-def _read_bitwise(layer: Layer) -> Made:
-    kind = _ON_BOOLEANS[layer.type] if layer.dtype() is ElementType.BOOL else getattr(ops, layer.type)
-    return make(kind(), *layer.inputs)
+@register_importer(*_BITWISE_OPS)
+def _import_bitwise(layer: ParsedLayer) -> Outputs:
+    """OpenVINO's bitwise layers also take booleans, for which ONNX has separate ops."""
+    op_classes = _LOGICAL_OPS if layer.input_dtype() is ElementType.BOOL else _BITWISE_OPS
+    return apply_op(op_classes[layer.type](), *layer.inputs)
 
 
-@imports("BitwiseLeftShift", "BitwiseRightShift")
-def _read_shift(layer: Layer) -> Made:
-    return make(ops.BitShift(direction="LEFT" if "Left" in layer.type else "RIGHT"), *layer.inputs)
+for _layer_type, _op_class in _BITWISE_OPS.items():
+    export_directly(_layer_type, 13, _op_class)
 
 
-@exports(ops.BitShift)
-def _write_shift(op: ops.BitShift, x: Value, places: Value) -> Spec:
-    """OpenVINO leaves open what ONNX settles: a shift by the width or more, or by less than 0, shifts all bits out."""
-    if not all(0 <= number < x.dtype.bits for number in places.tensor_type.values or [-1]):
-        is_out = (places < 0) | (places >= x.dtype.bits)
-        if op.direction == "RIGHT" and not x.dtype.startswith("u"):
-            places = ops.Where()(is_out, x.dtype.bits - 1, places)
-        else:
-            x, places = x * (~is_out).astype(x.dtype), ops.Where()(is_out, 0, places)
-    return Spec(f"Bitwise{op.direction.title()}Shift", 15, [x, places], BROADCAST)
+@register_importer("BitwiseLeftShift", "BitwiseRightShift")
+def _import_shift(layer: ParsedLayer) -> Outputs:
+    """OpenVINO has a layer for each direction, where ONNX has an attribute."""
+    return apply_op(ops.BitShift(direction="LEFT" if "Left" in layer.type else "RIGHT"), *layer.inputs)
 
 
-@imports("Identity")
-def _read_identity(layer: Layer) -> Made:
-    return make(ops.Identity(), *layer.inputs)
+@register_exporter(ops.BitShift)
+def _export_shift(op: ops.BitShift, x: Value, amounts: Value) -> LayerSpec:
+    """In ONNX, a shift by the width or more, or by less than 0, shifts all bits out. OpenVINO leaves that undefined."""
+    known_amounts = amounts.tensor_type.values
+    if not known_amounts or not all(0 <= amount < x.dtype.bits for amount in known_amounts):
+        is_out_of_range = (amounts < 0) | (amounts >= x.dtype.bits)
+        is_signed = not x.dtype.startswith("u")
+        if op.direction == "RIGHT" and is_signed:  # Only copies of the sign bit remain.
+            amounts = ops.Where()(is_out_of_range, x.dtype.bits - 1, amounts)
+        else:  # The result is 0.
+            x = x * (~is_out_of_range).astype(x.dtype)
+            amounts = ops.Where()(is_out_of_range, 0, amounts)
+    return LayerSpec(f"Bitwise{op.direction.title()}Shift", 15, [x, amounts], NUMPY_BROADCAST)
 
 
-@imports("Maximum", "Minimum")
-def _read_extreme(layer: Layer) -> Made:
-    return make(ops.Max() if layer.type == "Maximum" else ops.Min(), *layer.inputs)
+@register_importer("NotEqual")
+def _import_not_equal(layer: ParsedLayer) -> Outputs:
+    """ONNX has no NotEqual."""
+    return apply_op(ops.Not(), apply_op(ops.Equal(), *layer.inputs))
 
 
-@exports(ops.Max, ops.Min)
-def _write_extreme(op: Op, *inputs: Value) -> Spec:
+@register_importer("IsFinite")
+def _import_is_finite(layer: ParsedLayer) -> Outputs:
+    """ONNX has no IsFinite."""
+    is_nan = apply_op(ops.IsNaN(), *layer.inputs)
+    is_infinite = apply_op(ops.IsInf(), *layer.inputs)
+    return apply_op(ops.Not(), apply_op(ops.Or(), is_nan, is_infinite))
+
+
+# Copies and arithmetic.
+
+
+@register_importer("Identity")
+def _import_identity(layer: ParsedLayer) -> Outputs:
+    """The layer is ONNX's Identity. That op has no exporter, because the XML writer can often leave it out."""
+    return apply_op(ops.Identity(), *layer.inputs)
+
+
+@register_importer("Maximum", "Minimum")
+def _import_max_or_min(layer: ParsedLayer) -> Outputs:
+    """The layers are ONNX's Max and Min of two inputs."""
+    return apply_op(ops.Max() if layer.type == "Maximum" else ops.Min(), *layer.inputs)
+
+
+@register_exporter(ops.Max, ops.Min)
+def _export_max_or_min(op: Op, *inputs: Value) -> LayerSpec:
+    """ONNX's ops take any number of inputs, and OpenVINO's layers exactly two."""
     if len(inputs) != 2:
-        raise lacks("such layer for other than two inputs")
-    return Spec(f"{op.name}imum", 1, inputs, BROADCAST)
+        raise openvino_has_no("such layer for other than two inputs")
+    return LayerSpec("Maximum" if isinstance(op, ops.Max) else "Minimum", 1, inputs, NUMPY_BROADCAST)
 
 
-@imports("Power")
-def _read_power(layer: Layer) -> Made:
-    return make(ops.Pow(), *layer.inputs)
+@register_importer("Power")
+def _import_power(layer: ParsedLayer) -> Outputs:
+    """The layer is ONNX's Pow of two inputs of one type."""
+    return apply_op(ops.Pow(), *layer.inputs)
 
 
-@exports(ops.Pow)
-def _write_power(op: Op, a: Value, b: Value) -> Spec:
-    if a.dtype is not b.dtype:
-        raise lacks("power of mixed element types")
-    return Spec("Power", 1, [a, b], BROADCAST)
+@register_exporter(ops.Pow)
+def _export_pow(op: Op, base: Value, exponent: Value) -> LayerSpec:
+    """Only ONNX lets the exponent have another element type than the base."""
+    if base.dtype is not exponent.dtype:
+        raise openvino_has_no("power of mixed element types")
+    return LayerSpec("Power", 1, [base, exponent], NUMPY_BROADCAST)
 
 
-@imports("Divide")
-def _read_divide(layer: Layer) -> Made:
-    a, b = layer.inputs
-    if layer.dtype().is_integer and layer.get("m_pythondiv", "bool", True):
-        a = make(ops.Sub(), a, make(ops.Mod(), a, b))
-    return make(ops.Div(), a, b)
+@register_importer("Divide")
+def _import_divide(layer: ParsedLayer) -> Outputs:
+    """By default OpenVINO rounds a quotient of integers down, as Python does. ONNX rounds it toward zero."""
+    dividend, divisor = layer.inputs
+    if layer.input_dtype().is_integer and layer.attribute("m_pythondiv", "bool", True):
+        # Mod gives Python's remainder. Without that, the division is exact and its rounding does not matter.
+        dividend = apply_op(ops.Sub(), dividend, apply_op(ops.Mod(), dividend, divisor))
+    return apply_op(ops.Div(), dividend, divisor)
 
 
-@exports(ops.Div)
-def _write_divide(op: Op, a: Value, b: Value) -> Spec:
-    return Spec("Divide", 1, [a, b], BROADCAST | {"m_pythondiv": False})
+@register_exporter(ops.Div)
+def _export_div(op: Op, dividend: Value, divisor: Value) -> LayerSpec:
+    """With `m_pythondiv` off, OpenVINO rounds toward zero as ONNX does."""
+    return LayerSpec("Divide", 1, [dividend, divisor], NUMPY_BROADCAST | {"m_pythondiv": False})
 
 
-@imports("Mod", "FloorMod")
-def _read_remainder(layer: Layer) -> Made:
-    return make(ops.Mod(fmod=layer.type == "Mod"), *layer.inputs)
+@register_importer("Mod", "FloorMod")
+def _import_mod(layer: ParsedLayer) -> Outputs:
+    """OpenVINO's Mod is ONNX's with `fmod`, whose result has the dividend's sign. FloorMod is ONNX's without it."""
+    return apply_op(ops.Mod(fmod=layer.type == "Mod"), *layer.inputs)
 
 
-@exports(ops.Mod)
-def _write_remainder(op: ops.Mod, a: Value, b: Value) -> Spec:
-    return Spec("Mod" if op.fmod else "FloorMod", 1, [a, b], BROADCAST)
+@register_exporter(ops.Mod)
+def _export_mod(op: ops.Mod, dividend: Value, divisor: Value) -> LayerSpec:
+    """OpenVINO has a layer for each value of `fmod`."""
+    return LayerSpec("Mod" if op.fmod else "FloorMod", 1, [dividend, divisor], NUMPY_BROADCAST)
 
 
-@imports("NotEqual")
-def _read_not_equal(layer: Layer) -> Made:
-    return make(ops.Not(), make(ops.Equal(), *layer.inputs))
+@register_importer("SquaredDifference")
+def _import_squared_difference(layer: ParsedLayer) -> Outputs:
+    """ONNX has no op for `(a - b) ** 2`."""
+    difference = apply_op(ops.Sub(), *layer.inputs)
+    return apply_op(ops.Mul(), difference, difference)
 
 
-@imports("IsFinite")
-def _read_is_finite(layer: Layer) -> Made:
-    return make(ops.Not(), make(ops.Or(), make(ops.IsNaN(), *layer.inputs), make(ops.IsInf(), *layer.inputs)))
+# Rounding and clamping.
 
 
-@imports("SquaredDifference")
-def _read_squared_difference(layer: Layer) -> Made:
-    difference = make(ops.Sub(), *layer.inputs)
-    return make(ops.Mul(), difference, difference)
+@register_importer("Floor", "Ceiling")
+def _import_floor_or_ceiling(layer: ParsedLayer) -> Outputs:
+    """OpenVINO's layers also take integers, which they leave unchanged. ONNX's ops take only floats."""
+    if layer.input_types[0].dtype.is_integer:
+        return apply_op(ops.Identity(), *layer.inputs)
+    return apply_op(ops.Floor() if layer.type == "Floor" else ops.Ceil(), *layer.inputs)
 
 
-@imports("Floor", "Ceiling")
-def _read_floor(layer: Layer) -> Made:
-    if layer.ports[0].dtype.is_integer:
-        return make(ops.Identity(), *layer.inputs)
-    return make(ops.Floor() if layer.type == "Floor" else ops.Ceil(), *layer.inputs)
+export_directly("Floor", 1, ops.Floor)
+export_directly("Ceiling", 1, ops.Ceil)
 
 
-@imports("Round")
-def _read_round(layer: Layer) -> Made:
+@register_importer("Round")
+def _import_round(layer: ParsedLayer) -> Outputs:
+    """Unlike ONNX's Round, the layer also takes integers, and has a mode that rounds halves away from zero."""
     (x,) = layer.inputs
-    if not layer.dtype().is_float:
-        return make(ops.Identity(), x)
-    if layer.get("mode", default="half_to_even") == "half_to_even":
-        return make(ops.Round(), x)
-    size = make(ops.Abs(), x)
-    below = make(ops.Floor(), size)
-    goes_up = make(ops.GreaterOrEqual(), make(ops.Sub(), size, below), layer.scalar(0.5))
-    return make(ops.Mul(), make(ops.Sign(), x), make(ops.Add(), below, make(ops.Cast(to=layer.dtype()), goes_up)))
+    if not layer.input_dtype().is_float:
+        return apply_op(ops.Identity(), x)
+    if layer.attribute("mode", default="half_to_even") == "half_to_even":
+        return apply_op(ops.Round(), x)
+    magnitude = apply_op(ops.Abs(), x)
+    whole_part = apply_op(ops.Floor(), magnitude)
+    fraction = apply_op(ops.Sub(), magnitude, whole_part)
+    rounds_up = apply_op(ops.GreaterOrEqual(), fraction, layer.make_scalar(0.5))
+    sign = apply_op(ops.Sign(), x)
+    rounded = apply_op(ops.Add(), whole_part, apply_op(ops.Cast(to=layer.input_dtype()), rounds_up))
+    return apply_op(ops.Mul(), sign, rounded)
 
 
-@exports(ops.Round)
-def _write_round(op: Op, x: Value) -> Spec:
-    return Spec("Round", 5, [x], {"mode": "half_to_even"})
+@register_exporter(ops.Round)
+def _export_round(op: Op, x: Value) -> LayerSpec:
+    """ONNX always rounds halves to even, which is one of the layer's modes."""
+    return LayerSpec("Round", 5, [x], {"mode": "half_to_even"})
 
 
-@imports("Clamp")
-def _read_clamp(layer: Layer) -> Made:
-    low, high = (layer.get(name, "float") for name in ("min", "max"))
-    if layer.dtype().is_integer:  # the bounds move inward to integers
-        least, most = map(int, finite_range(layer.dtype().numpy))
-        low, high = math.ceil(min(max(low, least), most)), math.floor(min(max(high, least), most))
-    return make(ops.Clip(), *layer.inputs, layer.scalar(low), layer.scalar(high))
+@register_importer("Clamp")
+def _import_clamp(layer: ParsedLayer) -> Outputs:
+    """Clamp's bounds are float attributes, whereas those of ONNX's Clip are inputs of the data's type."""
+    low, high = layer.attribute("min", "float"), layer.attribute("max", "float")
+    if layer.input_dtype().is_integer:  # The bounds move inward, to integers that the type can hold.
+        type_min, type_max = map(int, finite_range(layer.input_dtype().numpy))
+        low = math.ceil(min(max(low, type_min), type_max))
+        high = math.floor(min(max(high, type_min), type_max))
+    return apply_op(ops.Clip(), *layer.inputs, layer.make_scalar(low), layer.make_scalar(high))
 
 
-@exports(ops.Clip)
-def _write_clip(op: Op, x: Value, *bounds: Value | None) -> Spec:
-    numbers = [float(bound.constant.item()) for bound in bounds if bound is not None and bound.constant is not None]
+@register_exporter(ops.Clip)
+def _export_clip(op: Op, x: Value, *bounds: Value | None) -> LayerSpec:
+    """Clamp's bounds are float attributes, so both of Clip's must be present, constant, finite and in order."""
+    numbers = []
+    for bound in bounds:
+        if bound is not None and bound.constant is not None:
+            numbers.append(float(bound.constant.item()))
     if not x.dtype.is_float or len(numbers) < 2 or not -math.inf < numbers[0] < numbers[1] < math.inf:
-        raise lacks("Clamp but between two constant floats")
-    return Spec("Clamp", 1, [x], {"min": numbers[0], "max": numbers[1]})
+        raise openvino_has_no("Clamp but between two constant floats")
+    return LayerSpec("Clamp", 1, [x], {"min": numbers[0], "max": numbers[1]})
 
 
-@imports("Swish")
-def _read_swish(layer: Layer) -> Made:
+# Activations.
+
+
+@register_importer("Swish")
+def _import_swish(layer: ParsedLayer) -> Outputs:
+    """The layer computes `x * sigmoid(x * beta)`. Its `beta` is an optional input, which need not be constant."""
     x, *beta = layer.inputs
-    return make(ops.Mul(), x, make(ops.Sigmoid(), make(ops.Mul(), x, *beta) if beta else x))
+    scaled = apply_op(ops.Mul(), x, *beta) if beta else x
+    return apply_op(ops.Mul(), x, apply_op(ops.Sigmoid(), scaled))
 
 
-@exports(ops.Swish)
-def _write_swish(op: ops.Swish, x: Value) -> Spec:
-    return Spec("Swish", 4, [x, constant(op.alpha, x.dtype)])
+@register_exporter(ops.Swish)
+def _export_swish(op: ops.Swish, x: Value) -> LayerSpec:
+    """ONNX's attribute `alpha` is the layer's second input."""
+    return LayerSpec("Swish", 4, [x, constant(op.alpha, x.dtype)])
 
 
-@imports("HSigmoid", "HardSigmoid")
-def _read_hard_sigmoid(layer: Layer) -> Made:
-    alpha, beta = (layer.numbers(1)[0], layer.numbers(2)[0]) if len(layer.inputs) > 1 else (1 / 6, 0.5)
-    need(alpha and beta)  # OpenVINO's CPU plugin takes 0 for the default, which its spec does not
-    return make(ops.HardSigmoid(alpha=alpha, beta=beta), layer.inputs[0])
+# OpenVINO's HardSigmoid and Selu take their two parameters as inputs, where ONNX has attributes. Its CPU plugin reads a
+# parameter of 0 as "use the default", which its specification does not. So such layers are neither read nor written.
 
 
-@exports(ops.HardSigmoid)
-def _write_hard_sigmoid(op: ops.HardSigmoid, x: Value) -> Spec:
-    if not (op.alpha and op.beta):
-        raise lacks("HardSigmoid with a parameter of 0")
-    return Spec("HardSigmoid", 1, [x, constant(op.alpha, x.dtype), constant(op.beta, x.dtype)])
+@register_importer("HSigmoid", "HardSigmoid")
+def _import_hard_sigmoid(layer: ParsedLayer) -> Outputs:
+    """The parameters of HardSigmoid must be constant. HSigmoid is the same function with fixed parameters."""
+    if len(layer.inputs) > 1:
+        alpha, beta = layer.constant_list(1)[0], layer.constant_list(2)[0]
+    else:
+        alpha, beta = 1 / 6, 0.5
+    require_supported(alpha != 0 and beta != 0)
+    return apply_op(ops.HardSigmoid(alpha=alpha, beta=beta), layer.inputs[0])
+
+
+@register_exporter(ops.HardSigmoid)
+def _export_hard_sigmoid(op: ops.HardSigmoid, x: Value) -> LayerSpec:
+    """The attributes become scalar inputs."""
+    if op.alpha == 0 or op.beta == 0:
+        raise openvino_has_no("HardSigmoid with a parameter of 0")
+    return LayerSpec("HardSigmoid", 1, [x, constant(op.alpha, x.dtype), constant(op.beta, x.dtype)])
 
 
 @LOWERINGS.register(ops.HardSigmoid)
-def _hard_sigmoid_by_clipping(op: ops.HardSigmoid, x: Value) -> Value:
+def _hard_sigmoid_as_clip(op: ops.HardSigmoid, x: Value) -> Value:
+    """Write out the formula, which is right for a parameter of 0 too."""
     return ops.Clip()(x * op.alpha + op.beta, 0, 1)
 
 
-@imports("Selu")
-def _read_selu(layer: Layer) -> Made:
-    alpha, gamma = layer.numbers(1)[0], layer.numbers(2)[0]
-    need(alpha and gamma)  # as for HardSigmoid
-    return make(ops.Selu(alpha=alpha, gamma=gamma), layer.inputs[0])
+@register_importer("Selu")
+def _import_selu(layer: ParsedLayer) -> Outputs:
+    """The parameters must be constant to become attributes."""
+    alpha, gamma = layer.constant_list(1)[0], layer.constant_list(2)[0]
+    require_supported(alpha != 0 and gamma != 0)
+    return apply_op(ops.Selu(alpha=alpha, gamma=gamma), layer.inputs[0])
 
 
-@exports(ops.Selu)
-def _write_selu(op: ops.Selu, x: Value) -> Spec:
-    if not (op.alpha and op.gamma):
-        raise lacks("Selu with a parameter of 0")
-    return Spec("Selu", 1, [x, constant([op.alpha], x.dtype), constant([op.gamma], x.dtype)])
+@register_exporter(ops.Selu)
+def _export_selu(op: ops.Selu, x: Value) -> LayerSpec:
+    """The attributes become inputs of one element."""
+    if op.alpha == 0 or op.gamma == 0:
+        raise openvino_has_no("Selu with a parameter of 0")
+    return LayerSpec("Selu", 1, [x, constant([op.alpha], x.dtype), constant([op.gamma], x.dtype)])
 
 
 @LOWERINGS.register(ops.Selu)
-def _selu_by_elu(op: ops.Selu, x: Value) -> Value:
+def _selu_as_elu(op: ops.Selu, x: Value) -> Value:
+    """Scale an Elu, which is right for a parameter of 0 too."""
     return ops.Elu(alpha=op.alpha)(x) * op.gamma
 
 
-@imports("PReLU")
-def _read_prelu(layer: Layer) -> Made:
-    (x, slope), slopes = layer.inputs, layer.shaped(1)
-    if slopes.rank == 1 and slopes.size != 1 and (data := layer.shaped(0)).rank > 2:
-        # A vector goes along the channels if it fits them.
-        need(data.dims[1].is_static and slopes.size.is_static)
-        if data.dims[1] == slopes.size:
-            slope = make(ops.Unsqueeze(), slope, int64_constant(range(1, data.rank - 1)))
-    return make(ops.PRelu(), x, slope)
+@register_importer("PReLU")
+def _import_prelu(layer: ParsedLayer) -> Outputs:
+    """OpenVINO applies a vector of slopes along the channels, axis 1, if it fits them. ONNX uses the last axis."""
+    x, slope = layer.inputs
+    slope_type = layer.ranked_type(1)
+    if slope_type.rank == 1 and slope_type.size != 1:
+        data_type = layer.ranked_type(0)
+        if data_type.rank > 2:
+            channels = data_type.dims[1]
+            require_supported(channels.is_static and slope_type.size.is_static)
+            if channels == slope_type.size:
+                slope = apply_op(ops.Unsqueeze(), slope, int64_constant(range(1, data_type.rank - 1)))
+    return apply_op(ops.PRelu(), x, slope)
 
 
-@exports(ops.PRelu)
-def _write_prelu(op: Op, x: Value, slope: Value) -> Spec:
+@register_exporter(ops.PRelu)
+def _export_prelu(op: Op, x: Value, slope: Value) -> LayerSpec:
+    """A vector of slopes becomes a row of a matrix, so that OpenVINO cannot apply it along the channels."""
     if not x.dtype.is_float:
-        raise lacks("PReLU of integers")
-    along_last = len(slope.shape) == 1 and slope.shape[0] != 1 and len(x.shape) > 2
-    return Spec("PReLU", 1, [x, ops.Unsqueeze()(slope, [0]) if along_last else slope])
+        raise openvino_has_no("PReLU of integers")
+    is_ambiguous = len(slope.shape) == 1 and slope.shape[0] != 1 and len(x.shape) > 2
+    return LayerSpec("PReLU", 1, [x, ops.Unsqueeze()(slope, [0]) if is_ambiguous else slope])
 
 
-@imports("Gelu")
-def _read_gelu(layer: Layer) -> Made:
-    is_tanh = layer.get("approximation_mode", default="erf") == "tanh"
-    return make(ops.Gelu(approximate="tanh" if is_tanh else "none"), *layer.inputs)
+@register_importer("Gelu")
+def _import_gelu(layer: ParsedLayer) -> Outputs:
+    """The exact form is called "erf" in OpenVINO and "none" in ONNX."""
+    is_tanh = layer.attribute("approximation_mode", default="erf") == "tanh"
+    return apply_op(ops.Gelu(approximate="tanh" if is_tanh else "none"), *layer.inputs)
 
 
-@exports(ops.Gelu)
-def _write_gelu(op: ops.Gelu, x: Value) -> Spec:
-    return Spec("Gelu", 7, [x], {"approximation_mode": "TANH" if op.approximate == "tanh" else "ERF"})
+@register_exporter(ops.Gelu)
+def _export_gelu(op: ops.Gelu, x: Value) -> LayerSpec:
+    """Only the names of the attribute and its values differ."""
+    return LayerSpec("Gelu", 7, [x], {"approximation_mode": "TANH" if op.approximate == "tanh" else "ERF"})
 
 
-@imports("RandomUniform")
-def _read_random(layer: Layer) -> Made:
-    dtype = ElementType(layer.get("output_type"))
-    need(dtype.is_float)
-    low, high = layer.single(1), layer.single(2)
-    draws = make(ops.RandomUniformLike(dtype=dtype), make(ops.ConstantOfShape(), layer.vector(0)))
-    return make(ops.Add(), make(ops.Mul(), draws, make(ops.Sub(), high, low)), low)
+# Random numbers.
 
 
-@exports(ops.RandomUniformLike)
-def _write_random(op: ops.RandomUniformLike, x: Value) -> Spec:
+@register_importer("RandomUniform")
+def _import_random_uniform(layer: ParsedLayer) -> Outputs:
+    """The layer takes the shape and the range as inputs, so draws from [0, 1) are scaled. Its seeds are not kept."""
+    dtype = ElementType(layer.attribute("output_type"))
+    require_supported(dtype.is_float)
+    low, high = layer.scalar_input(1), layer.scalar_input(2)
+    template = apply_op(ops.ConstantOfShape(), layer.int64_vector(0))
+    draws = apply_op(ops.RandomUniformLike(dtype=dtype), template)
+    width = apply_op(ops.Sub(), high, low)
+    return apply_op(ops.Add(), apply_op(ops.Mul(), draws, width), low)
+
+
+@register_exporter(ops.RandomUniformLike)
+def _export_random_uniform(op: ops.RandomUniformLike, x: Value) -> LayerSpec:
+    """The shape and the range become inputs. OpenVINO has two seeds, and is not repeatable if both are 0."""
     dtype = op.dtype or x.dtype
-    seeds = {"global_seed": 0, "op_seed": 0} if op.seed is None else {"global_seed": 1, "op_seed": int(op.seed) % 2**32}
-    limits = constant(op.low, dtype), constant(op.high, dtype)
-    return Spec("RandomUniform", 8, [ops.Shape()(x), *limits], {"output_type": dtype} | seeds)
+    if op.seed is None:
+        attributes = {"output_type": dtype, "global_seed": 0, "op_seed": 0}
+    else:
+        attributes = {"output_type": dtype, "global_seed": 1, "op_seed": int(op.seed) % 2**32}
+    low, high = constant(op.low, dtype), constant(op.high, dtype)
+    return LayerSpec("RandomUniform", 8, [ops.Shape()(x), low, high], attributes)

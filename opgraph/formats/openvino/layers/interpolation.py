@@ -1,11 +1,16 @@
-"""Interpolate, and ONNX's Resize.
+"""OpenVINO's Interpolate layer as an op, and its translation to and from ONNX's Resize.
 
 The usual forms of the two are the same op. They differ in these corners:
 
-- OpenVINO adds 1e-6 to a scale before it rounds the new size down.
+- OpenVINO adds 1e-6 to a scale before it rounds the new size down. This module calls that the *nudge*. For a size of 3
+  and a scale of 0.333333, ONNX gives a size of 0, and OpenVINO gives 1.
 - OpenVINO copies each axis that keeps its size. ONNX Runtime samples it, unless all the axes keep theirs.
-- With `align_corners` they round the positions differently, which can change the nearest neighbour.
-- The Pillow modes sample at the ratio of the two sizes, whatever the scale.
+- With `align_corners` they round the positions differently, which can change the nearest neighbor.
+- OpenVINO's Pillow modes, which imitate that imaging library, sample at the ratio of the two sizes, whatever the scale.
+
+A layer is imported as a Resize where none of this can matter, and otherwise as the op `Interpolate`, whose `decompose`
+computes OpenVINO's result with ONNX's ops. Likewise a Resize is exported as one layer only where the two agree. Any
+other is left to *lowerings*, which rewrite it into other ops.
 """
 
 import itertools
@@ -17,8 +22,20 @@ import numpy as np
 from opgraph import ops
 from opgraph.conversion.lowerings.resize import ExactDiv, may_keep_size, sample_along_axis, source_positions
 from opgraph.dims import Dim, equal
-from opgraph.formats.openvino.layers.export_support import LOWERINGS, Spec, exports, lacks, visited
-from opgraph.formats.openvino.layers.import_support import Layer, Made, imports, make, need
+from opgraph.formats.openvino.layers.export_support import (
+    LOWERINGS,
+    LayerSpec,
+    export_attributes,
+    openvino_has_no,
+    register_exporter,
+)
+from opgraph.formats.openvino.layers.import_support import (
+    Outputs,
+    ParsedLayer,
+    apply_op,
+    register_importer,
+    require_supported,
+)
 from opgraph.formats.openvino.layers.integers import SaturatingCast
 from opgraph.graph import Context, Op, Value, constant
 from opgraph.ops.building.constants import int64_constant, spatial_axes
@@ -26,39 +43,93 @@ from opgraph.ops.building.helpers import arange, cast_to, size_of, stack_sizes, 
 from opgraph.types import ElementType, TensorType
 
 _FLOAT32 = ElementType.FLOAT32
-_MODES = {"nearest": "nearest", "linear_onnx": "linear", "linear": "linear", "cubic": "cubic"}
+# These give the mode of Resize for each mode of Interpolate.
+_PLAIN_MODES = {"nearest": "nearest", "linear_onnx": "linear", "linear": "linear", "cubic": "cubic"}
 _PILLOW_MODES = {"bilinear_pillow": "linear", "bicubic_pillow": "cubic"}
-_RESIZE = {
+# These attributes of Resize have a counterpart in Interpolate that takes the same values.
+_XML_NAMES = {
     "coordinate_transformation_mode": "coordinate_transformation_mode",
     "nearest_mode": "nearest_mode",
     "cubic_coeff_a": "cube_coeff",
 }
 _NUDGE = np.float32(1e-6)
-_LONGEST_SIDE = 2**15  # assumed of an image or a volume whose size has no upper bound
+_FLOAT32_EPSILON = 2**-23
+_MAX_SCALE = 2**24  # Beyond this, float32 does not even hold every integer.
+_MAX_IMAGE_SIDE = 2**15  # The sides of an image or a volume are assumed to be no longer than this.
 
 
-def _scaled_size(size: int, scale: float) -> int:
-    """The new size of an axis in OpenVINO."""
+# Where the two agree.
+
+
+def _openvino_scaled_size(size: int, scale: float) -> int:
+    """Return the new size of an axis in OpenVINO."""
     return size if scale == 1 else int(np.float32(size) * (np.float32(scale) + _NUDGE))
 
 
-def _longest_unnudged(scale: float) -> float:
-    """A size up to which OpenVINO's nudge does not change the new size."""
+def _max_size_unaffected_by_nudge(scale: float) -> float:
+    """Return a size up to which the nudge does not change the new size. It is -1 if there is none."""
     if scale == 1:
         return np.inf
-    # A product that is not whole lies at least 1/denominator below the next integer. The nudged scale and the product
-    # are both rounded to float32.
-    error = float(_NUDGE) + scale * 2**-23
-    return int(1 / (error * Fraction(scale).denominator)) if 0 < scale < 2**24 else -1
+    if not 0 < scale < _MAX_SCALE:
+        return -1
+    # A product of a size and the scale lies at least 1/denominator below the next integer. Each unit of size adds to it
+    # the nudge, and the errors of rounding both the nudged scale and the product to float32.
+    error_per_unit = float(_NUDGE) + scale * _FLOAT32_EPSILON
+    return int(1 / (error_per_unit * Fraction(scale).denominator))
 
 
-def _survives_the_nudge(scale: float, longest: float) -> bool:
-    """Whether OpenVINO and ONNX round every size up to `longest` to the same new size."""
-    return longest <= _longest_unnudged(scale)
+def _is_nudge_harmless(scale: float, max_size: float) -> bool:
+    """Return whether OpenVINO and ONNX round every size up to `max_size` to the same new size."""
+    return max_size <= _max_size_unaffected_by_nudge(scale)
+
+
+def _assumed_max_size(x: Value) -> float:
+    """Return the size that a dynamic axis is assumed not to exceed. A signal, such as audio, may have any length."""
+    return _MAX_IMAGE_SIDE if len(x.shape) >= 4 else np.inf
+
+
+def _scales_agree(dims: Sequence[Dim], scales: Sequence[float], max_size: float) -> bool:
+    """Return whether Interpolate and Resize do the same with these scales, for dynamic dims up to `max_size`."""
+    for dim, scale in zip(dims, scales):
+        if not 0 < scale < _MAX_SCALE:
+            return False
+        if dim.value is None:
+            sizes_agree = _is_nudge_harmless(scale, min(dim.upper, max_size))
+        else:
+            onnx_size = int(np.float32(scale) * np.float32(dim.value))
+            sizes_agree = _openvino_scaled_size(dim.value, scale) == onnx_size
+        if not sizes_agree:
+            return False
+    # A scaled axis that keeps its size is copied by OpenVINO, but by ONNX Runtime only if no other axis changes.
+    scaled_axis_count = len([scale for scale in scales if scale != 1])
+    return scaled_axis_count == 1 or not any(map(may_keep_size, dims, scales))
+
+
+def _is_nearest_with_aligned_corners(op: ops.Resize) -> bool:
+    return op.mode == "nearest" and op.coordinate_transformation_mode == "align_corners"
+
+
+def _keeps_axis(x: Value, axis: int, scales_or_sizes: Value, index: int, by_sizes: bool) -> bool:
+    """Return whether the scale or size at `index` is known to leave an axis of `x` as it is."""
+    elements = scales_or_sizes.tensor_type.elements
+    element = elements[index] if elements else None
+    if element is None:
+        return False
+    if not by_sizes:
+        return bool(element == 1)
+    facts = x.facts.merge(scales_or_sizes.facts)  # These say what is known about the sizes in the two formulas.
+    return bool(facts.decide(equal(element, x.shape[axis])))
+
+
+# The ops.
 
 
 class _ResizeByScales(ops.Resize):
-    """A Resize that was read from an Interpolate by scales. It records the size past which OpenVINO departs."""
+    """A Resize that was imported from an Interpolate with scales.
+
+    It is shown as a plain Resize. But its shape rule records the size up to which its formulas hold in OpenVINO too,
+    and it is always exported as the layer that it came from.
+    """
 
     @property
     def name(self) -> str:
@@ -73,25 +144,26 @@ class _ResizeByScales(ops.Resize):
         sizes: TensorType | None = None,
     ) -> TensorType:
         result = super().infer(ctx, x, roi, scales, sizes)
-        for axis, scale in zip(self.axes or (), (scales and scales.values) or ()):
-            ctx.assume_range(x.dims[axis], 0, _longest_unnudged(scale), "OpenVINO adds 1e-6 to the scale")
+        known_scales = None if scales is None else scales.values
+        for axis, scale in zip(self.axes or (), known_scales or ()):
+            ctx.assume_range(x.dims[axis], 0, _max_size_unaffected_by_nudge(scale), "OpenVINO adds 1e-6 to the scale")
         return result
 
 
-@exports(_ResizeByScales)
-def _write_resize_by_scales(op: _ResizeByScales, x: Value, roi: Value | None, scales: Value) -> Spec:
-    data = visited(op, _RESIZE, ("mode", "axes")) | _other_attributes(op, len(x.shape), "scales")
-    return Spec("Interpolate", 11, [x, scales, int64_constant(op.axes or ())], data)
-
-
-def _other_attributes(op: ops.Resize, rank: int, calculation: str) -> dict[str, object]:
-    """The attributes of an Interpolate that have no field of the same meaning in Resize."""
-    data = {"mode": op.mode.replace("linear", "linear_onnx"), "shape_calculation_mode": calculation}
-    return {**data, "antialias": False, "pads_begin": (0,) * rank, "pads_end": (0,) * rank}
-
-
 class Interpolate(Op):
-    """OpenVINO's Interpolate, with the attributes of its opset 11. It pads with zeros and then resizes."""
+    """OpenVINO's Interpolate, with the attributes of its opset 11. It pads with zeros and then resizes.
+
+    Attributes:
+        mode: "nearest", "linear", "linear_onnx", "cubic", "bilinear_pillow" or "bicubic_pillow".
+        shape_calculation_mode: Whether the second input holds "sizes" or "scales".
+        axes: The axes to which those apply, counted from the front.
+        coordinate_transformation_mode: The same as in Resize.
+        nearest_mode: The same as in Resize.
+        cube_coeff: The same as Resize's `cubic_coeff_a`.
+        antialias: Whether to filter when shrinking. See `applies_antialias`.
+        pads_begin: The number of zeros to add before each axis of the input.
+        pads_end: The number of zeros to add after each axis.
+    """
 
     mode: str
     shape_calculation_mode: str
@@ -104,142 +176,206 @@ class Interpolate(Op):
     pads_end: tuple[int, ...] = ()
 
     def as_resize(self) -> ops.Resize:
-        """The Resize that weighs the inputs in the same way."""
-        if self.mode in _PILLOW_MODES:  # Pillow's coefficient holds, whatever the layer says
+        """Return the Resize that weighs the inputs in the same way, though perhaps at other positions."""
+        if self.mode in _PILLOW_MODES:  # Pillow's cubic coefficient holds, whatever the layer says.
             mode = _PILLOW_MODES[self.mode]
             return ops.Resize(mode=mode, axes=self.axes, antialias=True, exclude_outside=True, cubic_coeff_a=-0.5)
-        fields = {ours: getattr(self, theirs) for ours, theirs in _RESIZE.items()}
-        return ops.Resize(mode=_MODES[self.mode], axes=self.axes, **fields)
+        attributes = {resize_name: getattr(self, xml_name) for resize_name, xml_name in _XML_NAMES.items()}
+        return ops.Resize(mode=_PLAIN_MODES[self.mode], axes=self.axes, **attributes)
 
-    def filters_volumes(self, rank: int) -> bool:
-        """Whether `antialias` has an effect. OpenVINO's CPU plugin heeds it only in linear mode, and only at rank 5."""
+    def applies_antialias(self, rank: int) -> bool:
+        """Return whether `antialias` has an effect. OpenVINO's CPU plugin heeds it only in linear mode, at rank 5."""
         return self.antialias and self.mode == "linear" and rank == 5
 
-    def _changed_axes(self, dims: Sequence[Dim], given: Sequence[object] | None) -> set[int]:
-        """The axes that are resized. Where all are named, only those that are known to change count."""
-        if len(self.axes) < len(dims):
-            return set(self.axes)
-        kept = [dims[axis].value if self.shape_calculation_mode == "sizes" else 1 for axis in self.axes]
-        return {axis for axis, old, new in zip(self.axes, kept, given or ()) if old is not None and old != new}
+    def samples_like_resize(self, dims: Sequence[Dim], scales_or_sizes: Sequence[object] | None) -> bool:
+        """Return whether a Resize reads the same positions, along axes for which ONNX Runtime has a kernel.
 
-    def samples_as_resize(self, dims: Sequence[Dim], given: Sequence[object] | None) -> bool:
-        """Whether a Resize reads the same positions, along axes for which ONNX Runtime has a kernel.
-
-        `given` are the scales or sizes, if they are constant.
+        Args:
+            dims: The input's dims.
+            scales_or_sizes: The contents of the second input, or None if it is not constant.
         """
-        resize, rank, changed = self.as_resize(), len(dims), self._changed_axes(dims, given)
+        resize, rank = self.as_resize(), len(dims)
+        resized_axes = self._resized_axes(dims, scales_or_sizes)
         if resize.mode == "nearest":
-            return not _picks_by_corners(resize)
-        if self.filters_volumes(rank):
+            return not _is_nearest_with_aligned_corners(resize)
+        if self.applies_antialias(rank):
             return False
-        is_spatial = changed.isdisjoint((0, 1))
+        is_spatial = resized_axes.isdisjoint((0, 1))
         if resize.mode == "cubic":
             return rank == 2 or (rank == 4 and is_spatial)
-        return rank in (2, 3) or (rank in (4, 5) and is_spatial) or (rank == 4 and changed <= {1, 2})
+        is_channels_last_image = rank == 4 and resized_axes <= {1, 2}
+        return rank in (2, 3) or (rank in (4, 5) and is_spatial) or is_channels_last_image
+
+    def _resized_axes(self, dims: Sequence[Dim], scales_or_sizes: Sequence[object] | None) -> set[int]:
+        """Return the axes that are resized. Where the op lists all axes, only those that are known to change count."""
+        if len(self.axes) < len(dims):
+            return set(self.axes)
+        by_sizes = self.shape_calculation_mode == "sizes"
+        neutral_values = [dims[axis].value if by_sizes else 1 for axis in self.axes]
+        resized_axes = set()
+        for axis, neutral, requested in zip(self.axes, neutral_values, scales_or_sizes or ()):
+            if neutral is not None and neutral != requested:
+                resized_axes.add(axis)
+        return resized_axes
 
     def decompose(self, x: Value, scales_or_sizes: Value) -> Value:
         pads = [*self.pads_begin, *self.pads_end]
         data = ops.Pad()(x, int64_constant(pads)) if any(pads) else x
         if self.mode == "nearest" or x.dtype.is_float:
-            return self._resized(data, scales_or_sizes)
-        if self.mode in _PILLOW_MODES and len(self.axes) > 1:  # it rounds after each axis, and begins with the last
-            for axis, at in sorted(zip(self.axes, range(len(self.axes))), reverse=True):
-                data = self.evolve(axes=[axis], pads_begin=(), pads_end=())(data, scales_or_sizes[at : at + 1])
+            return self._resize(data, scales_or_sizes)
+        # Integers are interpolated in floats and then rounded. Pillow rounds after each axis, beginning with the last.
+        if self.mode in _PILLOW_MODES and len(self.axes) > 1:
+            for axis, index in sorted(zip(self.axes, range(len(self.axes))), reverse=True):
+                along_one_axis = self.evolve(axes=[axis], pads_begin=(), pads_end=())
+                data = along_one_axis(data, scales_or_sizes[index : index + 1])
             return data
-        result = self._resized(data.astype(_FLOAT32), scales_or_sizes)
+        result = self._resize(data.astype(_FLOAT32), scales_or_sizes)
         return SaturatingCast(to=x.dtype)(result)
 
-    def _resized(self, x: Value, given: Value) -> Value:
+    def _resize(self, x: Value, scales_or_sizes: Value) -> Value:
+        """Resize the padded data, with one Resize if that gives OpenVINO's result, and otherwise axis by axis."""
         resize, by_sizes = self.as_resize(), self.shape_calculation_mode == "sizes"
-        lengths = given if by_sizes else self._scaled_sizes(x, given)
-        uses_ratio = by_sizes or self.mode in _PILLOW_MODES or resize.coordinate_transformation_mode == "align_corners"
-        if self.samples_as_resize(x.shape.dims, given.tensor_type.values):
-            if uses_ratio:
-                return resize(x, None, None, lengths)
-            if (scales := self._scales_for_resize(x, given)) is not None:
+        new_sizes = scales_or_sizes if by_sizes else self._scaled_sizes(x, scales_or_sizes)
+        # In these cases the positions depend only on the old and the new size, and not on the scale that led to it.
+        uses_size_ratio = (
+            by_sizes or self.mode in _PILLOW_MODES or resize.coordinate_transformation_mode == "align_corners"
+        )
+        if self.samples_like_resize(x.shape.dims, scales_or_sizes.tensor_type.values):
+            if uses_size_ratio:
+                return resize(x, None, None, new_sizes)
+            scales = self._scales_for_resize(x, scales_or_sizes)
+            if scales is not None:
                 return resize(x, None, constant(scales, _FLOAT32))
+
         result = upcast_floats(x)
-        for at, axis in enumerate(self.axes):
-            size, length = size_of(x, axis), lengths[at]
-            scale = length.astype(_FLOAT32) / size.astype(_FLOAT32) if uses_ratio else given[at]
-            if not _is_kept(x, axis, given, by_sizes, at):
-                result = self._along(result, axis, length, scale)
+        for index, axis in enumerate(self.axes):
+            size, new_size = size_of(x, axis), new_sizes[index]
+            scale = new_size.astype(_FLOAT32) / size.astype(_FLOAT32) if uses_size_ratio else scales_or_sizes[index]
+            if not _keeps_axis(x, axis, scales_or_sizes, index, by_sizes):
+                result = self._resize_axis(result, axis, new_size, scale)
         return ops.Identity()(x) if result is x else cast_to(result, x.dtype)
 
     def _scaled_sizes(self, x: Value, scales: Value) -> Value:
-        known = scales.tensor_type.values
-        sizes: list[Value | int] = []
-        for at, axis in enumerate(self.axes):
-            size, static = size_of(x, axis), x.shape[axis].value
-            if known and static is not None:
-                sizes.append(_scaled_size(static, known[at]))
-            elif known and _survives_the_nudge(known[at], min(x.shape[axis].upper, _longest_side(x))):
-                top, bottom = float(known[at]).as_integer_ratio()
-                sizes.append(size * top / bottom)
+        """Return the vector of the new sizes that OpenVINO computes from the scales."""
+        known_scales = scales.tensor_type.values
+        new_sizes: list[Value | int] = []
+        for index, axis in enumerate(self.axes):
+            size, dim = size_of(x, axis), x.shape[axis]
+            if known_scales and dim.value is not None:
+                new_sizes.append(_openvino_scaled_size(dim.value, known_scales[index]))
+            elif known_scales and _is_nudge_harmless(known_scales[index], min(dim.upper, _assumed_max_size(x))):
+                # Integer arithmetic lets inference find a formula for the new size.
+                numerator, denominator = float(known_scales[index]).as_integer_ratio()
+                new_sizes.append(size * numerator / denominator)
             else:
-                scaled = (size.astype(_FLOAT32) * (scales[at] + _NUDGE)).astype("int64")
-                sizes.append(ops.Where()(scales[at] != 1, scaled, size))
-        return stack_sizes(sizes)
+                nudged_size = (size.astype(_FLOAT32) * (scales[index] + _NUDGE)).astype("int64")
+                new_sizes.append(ops.Where()(scales[index] != 1, nudged_size, size))
+        return stack_sizes(new_sizes)
 
-    def _scales_for_resize(self, x: Value, given: Value) -> list[float] | None:
-        """Scales with which a Resize gives the same result, if there are such."""
-        if not (known := given.tensor_type.values):
+    def _scales_for_resize(self, x: Value, scales: Value) -> list[float] | None:
+        """Return constant scales with which a Resize gives the same result, or None if there are none."""
+        known_scales = scales.tensor_type.values
+        if not known_scales:
             return None
         dims = [x.shape[axis] for axis in self.axes]
-        scales = [1.0 if dim.value and _scaled_size(dim.value, by) == dim else by for dim, by in zip(dims, known)]
-        return scales if _scale_alike(dims, scales, _longest_side(x)) else None
+        resize_scales = []
+        for dim, scale in zip(dims, known_scales):
+            is_copied = dim.value and _openvino_scaled_size(dim.value, scale) == dim
+            resize_scales.append(1.0 if is_copied else scale)
+        return resize_scales if _scales_agree(dims, resize_scales, _assumed_max_size(x)) else None
 
-    def _along(self, x: Value, axis: int, length: Value, scale: Value) -> Value:
-        resize, size, outputs = self.as_resize(), size_of(x, axis), arange(length).astype(_FLOAT32)
+    def _resize_axis(self, x: Value, axis: int, new_size: Value, scale: Value) -> Value:
+        """Resize one axis by computing the position in the input that OpenVINO reads for each output element."""
+        resize, size = self.as_resize(), size_of(x, axis)
+        output_positions = arange(new_size).astype(_FLOAT32)
         if resize.coordinate_transformation_mode == "align_corners":
-            positions = outputs * ((size - 1).astype(_FLOAT32) / ops.Max()(length.astype(_FLOAT32) - 1, 1))
+            # OpenVINO divides before it multiplies, which rounds otherwise than ONNX Runtime's order.
+            spacing = (size - 1).astype(_FLOAT32) / ops.Max()(new_size.astype(_FLOAT32) - 1, 1)
+            positions = output_positions * spacing
         else:
-            positions = source_positions(resize, size, length, scale)
-        positions = ops.Where()(ops.Equal()(length, size), outputs, positions)
-        if self.filters_volumes(len(x.shape)):
-            return _filtered(x, axis, positions, scale)
+            positions = source_positions(resize, size, new_size, scale)
+        # An axis that keeps its size is copied.
+        positions = ops.Where()(ops.Equal()(new_size, size), output_positions, positions)
+        if self.applies_antialias(len(x.shape)):
+            return _sample_with_triangle_filter(x, axis, positions, scale)
         return sample_along_axis(resize, x, axis, positions, scale)
 
 
-def _filtered(x: Value, axis: int, positions: Value, scale: Value) -> Value:
-    """Weighs the inputs with a triangle that reaches 1/scale to either side. Where it covers none, the result is 0."""
-    inputs = arange(size_of(x, axis)).astype(_FLOAT32)
-    weights = ops.Relu()(1 - abs((unsqueeze_to_axis(inputs, 0, 2) - positions) * scale))
+def _sample_with_triangle_filter(x: Value, axis: int, positions: Value, scale: Value) -> Value:
+    """Return the weighted mean of the elements within 1/scale of each position, or 0 where there are none."""
+    input_positions = arange(size_of(x, axis)).astype(_FLOAT32)
+    # The weights form a matrix of [inputs, outputs], and fall off linearly with the distance.
+    distances = unsqueeze_to_axis(input_positions, 0, 2) - positions
+    weights = ops.Relu()(1 - abs(distances * scale))
     totals = ops.ReduceSum()(weights, [0])
     weights = cast_to(weights / ops.Where()(totals > 0, totals, 1), x.dtype)
-    order = [*(other for other in range(len(x.shape)) if other != axis), axis]
-    return (x.transpose(*order) @ weights).transpose(*np.argsort(order).tolist())
+    other_axes = [other for other in range(len(x.shape)) if other != axis]
+    axis_last = [*other_axes, axis]
+    return (x.transpose(*axis_last) @ weights).transpose(*np.argsort(axis_last).tolist())
 
 
-def _picks_by_corners(op: ops.Resize) -> bool:
-    return op.mode == "nearest" and op.coordinate_transformation_mode == "align_corners"
+# Import. The inputs after the data are the sizes in opset 1; the sizes, the scales and optional axes in opset 4; and
+# the sizes or scales, and optional axes, in opset 11.
 
 
-def _scale_alike(dims: Sequence[Dim], scales: Sequence[float], longest: float) -> bool:
-    """Whether Interpolate and Resize do the same with these scales. `longest` limits the sizes that have no bound."""
-    for dim, scale in zip(dims, scales):
-        if dim.value is None:
-            is_alike = _survives_the_nudge(scale, min(dim.upper, longest))
-        else:
-            is_alike = 0 < scale < 2**24 and _scaled_size(dim.value, scale) == int(
-                np.float32(scale) * np.float32(dim.value)
-            )
-        if not is_alike:
-            return False
-    return sum(scale != 1 for scale in scales) == 1 or not any(map(may_keep_size, dims, scales))
+@register_importer("Interpolate")
+def _import_interpolate(layer: ParsedLayer) -> Outputs:
+    """The layer becomes a Resize only where the two agree at every size, as the model's sizes may yet be changed."""
+    op = _read_opset_1_attributes(layer) if layer.opset < 4 else _read_attributes(layer)
+    x, resize = layer.inputs[0], op.as_resize()
+    by_scales = op.shape_calculation_mode == "scales"
+    scales_index = 1 if layer.opset >= 11 else 2
+    known = layer.try_constant(scales_index if by_scales else 1)
+    is_resize = (
+        op.mode in _PLAIN_MODES
+        and not any((*op.pads_begin, *op.pads_end))
+        and op.samples_like_resize(layer.ranked_type(0).dims, None if known is None else known.ravel().tolist())
+        and (op.mode == "nearest" or layer.input_dtype().is_float)
+    )
+    if not by_scales:
+        sizes = layer.int64_vector(1)
+        return apply_op(resize, x, None, None, sizes) if is_resize else apply_op(op, x, sizes)
+    if known is None:
+        return apply_op(op, x, layer.input_as(scales_index, _FLOAT32))
+
+    scales = layer.constant_list(scales_index)
+    dims = [layer.ranked_type(0).dims[axis] for axis in op.axes]
+    # A scale between 1 and 1.5 leaves a size of 2 as it is, and the two differ on axes that keep their size.
+    agree_at_every_size = all(_is_nudge_harmless(scale, _MAX_IMAGE_SIDE) and not 1 < scale < 1.5 for scale in scales)
+    if is_resize and agree_at_every_size and _scales_agree(dims, scales, _MAX_IMAGE_SIDE):
+        return apply_op(_ResizeByScales(**resize.field_values()), x, None, constant(scales, _FLOAT32))
+    return apply_op(op, x, constant(scales, _FLOAT32))
 
 
-def _padding(layer: Layer, name: str) -> tuple[int, ...]:
-    return (*layer.get(name, "ints", [0]), *[0] * layer.rank())[: layer.rank()]
+def _read_attributes(layer: ParsedLayer) -> Interpolate:
+    """Return the op for a layer of opset 4 or later, whose axes must be constant."""
+    axes_index = 2 if layer.opset >= 11 else 3
+    rank = layer.input_rank()
+    require_supported(layer.attribute("mode") in _PLAIN_MODES | _PILLOW_MODES)
+    axes = layer.constant_list(axes_index) if len(layer.inputs) > axes_index else range(rank)
+    require_supported(axes and all(-rank <= axis < rank for axis in axes))
+    return Interpolate(
+        mode=layer.attribute("mode"),
+        shape_calculation_mode=layer.attribute("shape_calculation_mode"),
+        axes=tuple(axis % rank for axis in axes),
+        coordinate_transformation_mode=layer.attribute("coordinate_transformation_mode", default="half_pixel"),
+        nearest_mode=layer.attribute("nearest_mode", default="round_prefer_floor"),
+        cube_coeff=layer.attribute("cube_coeff", "float", -0.75),
+        antialias=layer.attribute("antialias", "bool", False),
+        pads_begin=_read_pads(layer, "pads_begin"),
+        pads_end=_read_pads(layer, "pads_end"),
+    )
 
 
-def _of_opset_1(layer: Layer) -> Interpolate:
-    """The later form that OpenVINO turns the layer into before it runs it."""
-    mode, rank, axes = layer.get("mode"), layer.rank(), sorted(set(layer.get("axes", "ints")))
-    need(mode in _MODES)  # its spec also names "area", which it does not define and OpenVINO does not run
-    if layer.get("align_corners", "bool", True):
+def _read_opset_1_attributes(layer: ParsedLayer) -> Interpolate:
+    """Return the op for a layer of opset 1, in the later form that OpenVINO turns it into before it runs it."""
+    mode, rank = layer.attribute("mode"), layer.input_rank()
+    axes = sorted(set(layer.attribute("axes", "ints")))
+    # The specification also names a mode "area", which it does not define and OpenVINO does not run.
+    require_supported(mode in _PLAIN_MODES)
+    if layer.attribute("align_corners", "bool", True):
         coordinates = "align_corners"
-    elif _MODES[mode] == "linear" and (rank, axes) != (4, [2, 3]):
+    elif _PLAIN_MODES[mode] == "linear" and (rank, axes) != (4, [2, 3]):
         coordinates = "half_pixel"
     else:
         coordinates = "asymmetric"
@@ -249,123 +385,109 @@ def _of_opset_1(layer: Layer) -> Interpolate:
         axes=tuple(axes),
         coordinate_transformation_mode=coordinates,
         nearest_mode="simple",
-        antialias=layer.get("antialias", "bool", False),
-        pads_begin=_padding(layer, "pads_begin"),
-        pads_end=_padding(layer, "pads_end"),
+        antialias=layer.attribute("antialias", "bool", False),
+        pads_begin=_read_pads(layer, "pads_begin"),
+        pads_end=_read_pads(layer, "pads_end"),
     )
 
 
-def _of_later_opsets(layer: Layer) -> Interpolate:
-    axes_at, rank = 2 if layer.opset >= 11 else 3, layer.rank()
-    need(layer.get("mode") in _MODES | _PILLOW_MODES)
-    axes = layer.numbers(axes_at) if len(layer.inputs) > axes_at else range(rank)
-    need(axes and all(-rank <= axis < rank for axis in axes))
-    return Interpolate(
-        mode=layer.get("mode"),
-        shape_calculation_mode=layer.get("shape_calculation_mode"),
-        axes=tuple(axis % rank for axis in axes),
-        coordinate_transformation_mode=layer.get("coordinate_transformation_mode", default="half_pixel"),
-        nearest_mode=layer.get("nearest_mode", default="round_prefer_floor"),
-        cube_coeff=layer.get("cube_coeff", "float", -0.75),
-        antialias=layer.get("antialias", "bool", False),
-        pads_begin=_padding(layer, "pads_begin"),
-        pads_end=_padding(layer, "pads_end"),
-    )
+def _read_pads(layer: ParsedLayer, name: str) -> tuple[int, ...]:
+    """Return a list of pads with exactly one entry for each axis. Those that the layer leaves out are 0."""
+    pads, rank = layer.attribute(name, "ints", [0]), layer.input_rank()
+    return tuple(pads + [0] * rank)[:rank]
 
 
-@imports("Interpolate")
-def _read_interpolate(layer: Layer) -> Made:
-    """It is read as a Resize where the two agree at every size, as the model's sizes may yet be changed."""
-    op, x = _of_opset_1(layer) if layer.opset < 4 else _of_later_opsets(layer), layer.inputs[0]
-    resize, scales_at = op.as_resize(), 1 if layer.opset >= 11 else 2
-    given = layer.array(scales_at if op.shape_calculation_mode == "scales" else 1)
-    is_resize = (
-        op.mode in _MODES
-        and not any((*op.pads_begin, *op.pads_end))
-        and op.samples_as_resize(layer.shaped(0).dims, None if given is None else given.ravel().tolist())
-        and (op.mode == "nearest" or layer.dtype().is_float)
-    )
-    if op.shape_calculation_mode != "scales":
-        return make(resize, x, None, None, layer.vector(1)) if is_resize else make(op, x, layer.vector(1))
-    if given is None:
-        return make(op, x, layer.converted(scales_at, _FLOAT32))
-    scales, dims = layer.numbers(scales_at), [layer.shaped(0).dims[axis] for axis in op.axes]
-    is_resize &= all(_survives_the_nudge(scale, _LONGEST_SIDE) and not 1 < scale < 1.5 for scale in scales)
-    if not is_resize or not _scale_alike(dims, scales, _LONGEST_SIDE):
-        return make(op, x, constant(scales, _FLOAT32))
-    return make(_ResizeByScales(**resize.field_values()), x, None, constant(scales, _FLOAT32))
+# Export.
 
 
-@exports(Interpolate)
-def _write_interpolate(op: Interpolate, x: Value, scales_or_sizes: Value) -> Spec:
-    data = {name: value or (0,) * len(x.shape) for name, value in op.field_values().items() if "pads" in name}
-    data = {name: value for name, value in op.field_values().items() if name != "axes"} | data
-    return Spec("Interpolate", 11, [x, scales_or_sizes, int64_constant(op.axes)], data)
+@register_exporter(Interpolate)
+def _export_interpolate(op: Interpolate, x: Value, scales_or_sizes: Value) -> LayerSpec:
+    """The axes become an input, and empty lists of pads are written out as zeros."""
+    attributes = dict(op.field_values())
+    del attributes["axes"]
+    for name in ("pads_begin", "pads_end"):
+        attributes[name] = attributes[name] or (0,) * len(x.shape)
+    return LayerSpec("Interpolate", 11, [x, scales_or_sizes, int64_constant(op.axes)], attributes)
 
 
-def _is_kept(x: Value, axis: int, given: Value, by_sizes: bool, at: int) -> bool:
-    """Whether the scale or size at position `at` of `given` is known to leave an axis as it is."""
-    elements = given.tensor_type.elements
-    element = elements[at] if elements else None
-    if element is None:
-        return False
-    return bool(x.facts.merge(given.facts).decide(equal(element, x.shape[axis])) if by_sizes else element == 1)
+@register_exporter(_ResizeByScales)
+def _export_resize_by_scales(op: _ResizeByScales, x: Value, roi: Value | None, scales: Value) -> LayerSpec:
+    """The op came from an Interpolate, so it needs none of the tests that another Resize does."""
+    attributes = export_attributes(op, _XML_NAMES, ignore=("mode", "axes"))
+    attributes |= _remaining_attributes(op, len(x.shape), "scales")
+    return LayerSpec("Interpolate", 11, [x, scales, int64_constant(op.axes or ())], attributes)
 
 
-def _longest_side(x: Value) -> float:
-    """A signal with one axis, such as audio, may have any length."""
-    return _LONGEST_SIDE if len(x.shape) >= 4 else np.inf
-
-
-@exports(ops.Resize)
-def _write_resize(
+@register_exporter(ops.Resize)
+def _export_resize(
     op: ops.Resize, x: Value, roi: Value | None = None, scales: Value | None = None, sizes: Value | None = None
-) -> Spec:
-    data, rank = visited(op, _RESIZE, ("mode",)), len(x.shape)
+) -> LayerSpec:
+    """A Resize is one Interpolate if it changes only spatial axes, and avoids the corners where the two differ."""
+    attributes, rank = export_attributes(op, _XML_NAMES, ignore=("mode",)), len(x.shape)
     by_sizes = sizes is not None and sizes.tensor_type.size != 0
-    given = sizes if by_sizes else scales
+    scales_or_sizes = sizes if by_sizes else scales
     if op.coordinate_transformation_mode in ("tf_crop_and_resize", "half_pixel_symmetric"):
-        raise lacks(op.coordinate_transformation_mode)
-    if _picks_by_corners(op):
-        raise lacks("Interpolate that picks the same nearest neighbours with align_corners")
-    known = given and given.tensor_type.values
-    if given is None or not (by_sizes or (known and _scale_alike(x.shape.dims, known, _longest_side(x)))):
-        raise lacks("Interpolate that rounds sizes as ONNX does, for such scales")
-    is_image = 3 <= rank <= 5 and (rank == 4 or op.mode != "cubic") and (op.mode == "nearest" or x.dtype.is_float)
-    if not is_image or not all(_is_kept(x, axis, given, by_sizes, axis) for axis in range(2)):
-        raise lacks("Interpolate but along the spatial axes of an image")
+        raise openvino_has_no(op.coordinate_transformation_mode)
+    if _is_nearest_with_aligned_corners(op):
+        raise openvino_has_no("Interpolate that picks the same nearest neighbours with align_corners")
+
+    known = None if scales_or_sizes is None else scales_or_sizes.tensor_type.values
+    sizes_agree = by_sizes or (known and _scales_agree(x.shape.dims, known, _assumed_max_size(x)))
+    if scales_or_sizes is None or not sizes_agree:
+        raise openvino_has_no("Interpolate that rounds sizes as ONNX does, for such scales")
+    is_supported_rank = rank == 4 if op.mode == "cubic" else 3 <= rank <= 5
+    is_image = is_supported_rank and (op.mode == "nearest" or x.dtype.is_float)
+    if not is_image or not all(_keeps_axis(x, axis, scales_or_sizes, axis, by_sizes) for axis in (0, 1)):
+        raise openvino_has_no("Interpolate but along the spatial axes of an image")
     if op.mode == "nearest" and not x.dtype.is_float and x.dtype not in ("int8", "uint8"):
-        raise lacks(f"Interpolate that copies {x.dtype} exactly")
-    data |= _other_attributes(op, rank, "sizes" if by_sizes else "scales")
-    if rank == 3:  # OpenVINO cannot fold it with only the last axis named
-        return Spec("Interpolate", 11, [x, given], data)
-    return Spec("Interpolate", 11, [x, given[2:], spatial_axes(x)], data)
+        raise openvino_has_no(f"Interpolate that copies {x.dtype} exactly")
+
+    attributes |= _remaining_attributes(op, rank, "sizes" if by_sizes else "scales")
+    if rank == 3:  # OpenVINO cannot fold the layer if it lists only the last axis, so it is left to apply to all.
+        return LayerSpec("Interpolate", 11, [x, scales_or_sizes], attributes)
+    return LayerSpec("Interpolate", 11, [x, scales_or_sizes[2:], spatial_axes(x)], attributes)
+
+
+def _remaining_attributes(op: ops.Resize, rank: int, shape_calculation_mode: str) -> dict[str, object]:
+    """Return the attributes of an Interpolate that cannot simply be copied from the Resize."""
+    return {
+        "mode": "linear_onnx" if op.mode == "linear" else op.mode,
+        "shape_calculation_mode": shape_calculation_mode,
+        "antialias": False,
+        "pads_begin": (0,) * rank,
+        "pads_end": (0,) * rank,
+    }
 
 
 @LOWERINGS.register(ops.Resize)
 def _whole_scales_as_sizes(
     op: ops.Resize, x: Value, roi: Value | None = None, scales: Value | None = None, sizes: Value | None = None
 ) -> Value | None:
-    """OpenVINO's nudge makes a signal of a million samples too long. Sizes are not nudged."""
-    known = scales and scales.tensor_type.values
-    if not known or op.axes is not None or op.coordinate_transformation_mode == "tf_crop_and_resize":
+    """Replace whole scales by sizes, which are not nudged. The nudge makes a signal of a million samples too long."""
+    known_scales = None if scales is None else scales.tensor_type.values
+    if not known_scales or op.axes is not None or op.coordinate_transformation_mode == "tf_crop_and_resize":
         return None
-    if op.keep_aspect_ratio_policy != "stretch" or not all(float(scale).is_integer() for scale in known):
+    if op.keep_aspect_ratio_policy != "stretch" or not all(float(scale).is_integer() for scale in known_scales):
         return None
-    return op(x, None, None, stack_sizes([size_of(x, axis) * int(scale) for axis, scale in enumerate(known)]))
+    new_sizes = [size_of(x, axis) * int(scale) for axis, scale in enumerate(known_scales)]
+    return op(x, None, None, stack_sizes(new_sizes))
 
 
 @LOWERINGS.register(ExactDiv)
-def _corrected_quotient(op: ExactDiv, a: Value, b: Value) -> Value:
-    """OpenVINO multiplies by the reciprocal. Adding the remainder's share gives the correctly rounded quotient."""
-    quotient, remainder = a / b, a
-    for first, second in itertools.product(_halves(quotient), _halves(b)):
-        remainder = remainder - first * second
-    return quotient + remainder / b
+def _exact_div_by_correction(op: ExactDiv, dividend: Value, divisor: Value) -> Value:
+    """Compute the correctly rounded quotient that a lowered Resize needs to pick the same neighbors as ONNX Runtime.
+
+    OpenVINO multiplies by the reciprocal, which may be off in the last bit. So the remainder
+    `dividend - quotient * divisor` is computed without rounding errors, and its share is added to the quotient.
+    """
+    quotient, remainder = dividend / divisor, dividend
+    for quotient_part, divisor_part in itertools.product(_split_float(quotient), _split_float(divisor)):
+        remainder = remainder - quotient_part * divisor_part
+    return quotient + remainder / divisor
 
 
-def _halves(x: Value) -> tuple[Value, Value]:
-    """Veltkamp's split of a float32 into two parts of 12 bits, whose products are not rounded."""
+def _split_float(x: Value) -> tuple[Value, Value]:
+    """Return Veltkamp's split of a float32 into a sum of two parts of 12 bits, whose products are not rounded."""
     scaled = x * (2**12 + 1)
     high = scaled - (scaled - x)
     return high, x - high

@@ -1,205 +1,290 @@
-"""Layers that cut and pad."""
+"""Importers and exporters for OpenVINO's layers that slice, split, pad and reverse tensors.
 
-import functools
+The helpers here compute an index vector directly where its inputs are constant, and build nodes only where they are
+not. That keeps the bounds of an imported slice or pad constant wherever the file's are.
+"""
+
 from collections.abc import Sequence
 
 import numpy as np
 
 from opgraph import ops
+from opgraph.conversion.lowerings.common import INT64_MAX, INT64_MIN
 from opgraph.conversion.lowerings.slicing import pad_by_gathering
-from opgraph.formats.openvino.layers.export_support import Spec, exports, lacks
-from opgraph.formats.openvino.layers.import_support import Layer, Made, UnsupportedError, imports, make, need
+from opgraph.formats.openvino.layers.export_support import (
+    LayerSpec,
+    openvino_has_no,
+    register_exporter,
+)
+from opgraph.formats.openvino.layers.import_support import (
+    Outputs,
+    ParsedLayer,
+    apply_op,
+    register_importer,
+    require_supported,
+)
 from opgraph.graph import Op, Value, constant
 from opgraph.ops.building.constants import int64_constant
-from opgraph.ops.building.helpers import as_scalar, cast_to
+from opgraph.ops.building.helpers import (
+    as_scalar,
+    cast_to,
+)
 from opgraph.ops.tensors.slicing import END_OF_AXIS
 from opgraph.types import Array, ElementType
 
-_LAST, _FIRST = 2**63 - 1, -(2**63)
+# Slices. Models write the greatest int32 (`END_OF_AXIS`) or int64 for "to the end". With a negative step, ONNX Runtime
+# takes such an end for "all the way back to the first element". OpenVINO clamps it to the axis, and so takes nothing.
+
+_STEPS_INPUT = 3  # This is the position of the steps among the inputs of both Slice and StridedSlice.
 
 
-def _ends_in_the_axis(layer: Layer, ends: Value, steps_at: int) -> Value:
-    """Going backward to the greatest integer, OpenVINO takes nothing, and ONNX Runtime all."""
-    steps = layer.array(steps_at) if len(layer.inputs) > steps_at else np.ones(1)
+def _import_ends(layer: ParsedLayer) -> Value:
+    """Return a slice's ends, lowered where the step may be negative so that none is taken for "to the end"."""
+    ends = layer.int64_vector(2)
+    steps = layer.try_constant(_STEPS_INPUT) if len(layer.inputs) > _STEPS_INPUT else np.ones(1)
     if steps is not None and steps.min(initial=1) > 0:
         return ends
-    if (known := ends.constant) is not None:
-        return int64_constant(
-            np.minimum(known, END_OF_AXIS - 1)
-            if steps is None
-            else np.where(steps < 0, np.minimum(known, END_OF_AXIS - 1), known)
-        )
-    return make(ops.Min(), ends, int64_constant(END_OF_AXIS - 1))
+    known_ends = ends.constant
+    if known_ends is None:
+        return apply_op(ops.Min(), ends, int64_constant(END_OF_AXIS - 1))
+    lowered = np.minimum(known_ends, END_OF_AXIS - 1)
+    return int64_constant(lowered if steps is None else np.where(steps < 0, lowered, known_ends))
 
 
-@imports("Slice")
-def _read_slice(layer: Layer) -> Made:
-    axes = layer.vector(4) if len(layer.inputs) > 4 else None
-    ends = _ends_in_the_axis(layer, layer.vector(2), 3)
-    return make(ops.Slice(), layer.inputs[0], layer.vector(1), ends, axes, layer.vector(3))
+@register_importer("Slice")
+def _import_slice(layer: ParsedLayer) -> Outputs:
+    """OpenVINO's Slice takes the steps before the optional axes, and ONNX's after them."""
+    axes = layer.int64_vector(4) if len(layer.inputs) > 4 else None
+    ends = _import_ends(layer)
+    return apply_op(ops.Slice(), layer.inputs[0], layer.int64_vector(1), ends, axes, layer.int64_vector(_STEPS_INPUT))
 
 
-@exports(ops.Slice)
-def _write_slice(
+@register_exporter(ops.Slice)
+def _export_slice(
     op: Op, x: Value, starts: Value, ends: Value, axes: Value | None = None, steps: Value | None = None
-) -> Spec:
-    steps = steps or ops.Expand()(constant(1, starts.dtype), ops.Shape()(starts))
-    if (known := steps.tensor_type.values) and min(
-        known
-    ) <= -END_OF_AXIS:  # OpenVINO overflows when it negates such a step
-        steps = constant([max(step, 1 - END_OF_AXIS) for step in known], steps.dtype)
-    is_forward = min(steps.tensor_type.values or [-1]) > 0
-    if not is_forward and not all(end < END_OF_AXIS for end in ends.tensor_type.values or [END_OF_AXIS]):
-        starts, ends, steps = (cast_to(each, ElementType.INT64) for each in (starts, ends, steps))
-        ends = ops.Where()((steps < 0) & (ops.Equal()(ends, END_OF_AXIS) | ops.Equal()(ends, _LAST)), _FIRST, ends)
-    return Spec("Slice", 8, [x, starts, ends, steps, *([axes] if axes else [])])
+) -> LayerSpec:
+    """OpenVINO requires the steps. Going backward, "to the end" has to be written as the least integer."""
+    if steps is None:
+        steps = ops.Expand()(constant(1, starts.dtype), ops.Shape()(starts))
+    known_steps = steps.tensor_type.values
+    if known_steps and min(known_steps) <= -END_OF_AXIS:  # OpenVINO overflows when it negates such a step.
+        steps = constant([max(step, 1 - END_OF_AXIS) for step in known_steps], steps.dtype)
+
+    may_go_backward = not known_steps or min(known_steps) <= 0
+    if may_go_backward and _may_mean_to_the_end(ends):
+        starts, ends, steps = (cast_to(vector, ElementType.INT64) for vector in (starts, ends, steps))
+        is_backward = steps < 0
+        is_to_the_end = ops.Equal()(ends, END_OF_AXIS) | ops.Equal()(ends, INT64_MAX)
+        ends = ops.Where()(is_backward & is_to_the_end, INT64_MIN, ends)
+    inputs = [x, starts, ends, steps]
+    return LayerSpec("Slice", 8, inputs if axes is None else [*inputs, axes])
 
 
-def _mask(layer: Layer, name: str, count: int) -> Array:
-    return np.array([*layer.get(f"{name}_mask", "ints", [0]), *[0] * count][:count], bool)
+def _may_mean_to_the_end(ends: Value) -> bool:
+    known_ends = ends.tensor_type.values
+    return not known_ends or max(known_ends) >= END_OF_AXIS
 
 
-def _picked(vector: Value, places: Sequence[int], count: int) -> Value:
-    if len(places) == count:
+@register_importer("StridedSlice")
+def _import_strided_slice(layer: ParsedLayer) -> Outputs:
+    """StridedSlice is numpy's basic indexing, which takes a Slice, some Gathers and an Unsqueeze in ONNX.
+
+    The inputs hold a start, an end and a step for each entry of the subscript. Attributes with a flag for each entry,
+    the *masks*, say which entries are not ranges, and which ranges leave out their start or end. For example:
+
+        x[1:, None, ..., 2]
+        end_mask          1, 0, 0, 0    `1:` becomes a Slice of axis 0.
+        new_axis_mask     0, 1, 0, 0    `None` becomes an Unsqueeze of axis 1.
+        ellipsis_mask     0, 0, 1, 0    Axes after `...` count from the end, so the rank need not be known.
+        shrink_axis_mask  0, 0, 0, 1    `2` becomes a Gather on axis -1.
+    """
+    count = layer.element_count(1)
+    steps = np.array(layer.constant_list(_STEPS_INPUT) if len(layer.inputs) > _STEPS_INPUT else [1] * count)
+    is_ellipsis = _read_mask(layer, "ellipsis_mask", count)
+    is_new_axis = _read_mask(layer, "new_axis_mask", count) & ~is_ellipsis
+    is_index = _read_mask(layer, "shrink_axis_mask", count) & ~is_ellipsis & ~is_new_axis
+    is_range = ~is_ellipsis & ~is_new_axis & ~is_index
+    require_supported(is_ellipsis.sum() <= 1)
+    is_after_ellipsis = np.cumsum(is_ellipsis) > 0
+
+    def number_axes(has_axis: Array) -> Array:
+        """Return the axis of each entry, in a tensor that has one for each of the flagged entries."""
+        return np.cumsum(has_axis) - 1 - np.where(is_after_ellipsis, has_axis.sum(), 0)
+
+    input_axes = number_axes(is_range | is_index)
+    is_backward = (steps < 0) & is_range
+    default_starts = np.where(is_backward, -1, 0)
+    default_ends = np.where(is_backward, INT64_MIN, INT64_MAX)
+    starts = _replace_where(layer.int64_vector(1), _read_mask(layer, "begin_mask", count), default_starts)
+    ends = _replace_where(_import_ends(layer), _read_mask(layer, "end_mask", count), default_ends)
+
+    x = layer.inputs[0]
+    ranges = np.flatnonzero(is_range).tolist()
+    if ranges:
+        bounds = _take(starts, ranges, count), _take(ends, ranges, count)
+        x = apply_op(ops.Slice(), x, *bounds, int64_constant(input_axes[ranges]), int64_constant(steps[ranges]))
+    # Each Gather removes an axis. Those farthest from the end that they count from go first, so that none is
+    # renumbered.
+    for entry in sorted(np.flatnonzero(is_index), key=lambda entry: -abs(input_axes[entry])):
+        index = apply_op(ops.Gather(), starts, int64_constant(entry))
+        x = apply_op(ops.Gather(axis=int(input_axes[entry])), x, index)
+    if is_new_axis.any():
+        output_axes = number_axes(is_range | is_new_axis)
+        x = apply_op(ops.Unsqueeze(), x, int64_constant(output_axes[is_new_axis]))
+    # Even a layer that does nothing needs a node, to carry its name.
+    return apply_op(ops.Identity(), x) if x is layer.inputs[0] else x
+
+
+def _read_mask(layer: ParsedLayer, name: str, count: int) -> Array:
+    """Return a mask of StridedSlice as exactly `count` booleans. The flags that it leaves out are false."""
+    flags = layer.attribute(name, "ints", [0]) + [0] * count
+    return np.array(flags[:count], bool)
+
+
+def _take(vector: Value, indices: Sequence[int], length: int) -> Value:
+    """Return the elements at some ascending indices of a vector that has `length` elements."""
+    if len(indices) == length:
         return vector
     known = vector.constant
-    return make(ops.Gather(), vector, int64_constant(places)) if known is None else int64_constant(known[list(places)])
+    if known is None:
+        return apply_op(ops.Gather(), vector, int64_constant(indices))
+    return int64_constant(known[list(indices)])
 
 
-def _masked(vector: Value, mask: Array, instead: Array) -> Value:
+def _replace_where(vector: Value, mask: Array, replacements: Array) -> Value:
+    """Return the vector with the elements of `replacements` wherever the mask is true."""
     if not mask.any():
         return vector
     known = vector.constant
     if known is None:
-        return make(ops.Where(), constant(mask), int64_constant(instead), vector)
-    return int64_constant(np.where(mask, instead, known))
+        return apply_op(ops.Where(), constant(mask), int64_constant(replacements), vector)
+    return int64_constant(np.where(mask, replacements, known))
 
 
-@imports("StridedSlice")
-def _read_strided_slice(layer: Layer) -> Made:
-    """numpy's basic indexing. Behind an ellipsis, axes count from the end."""
-    count = layer.shaped(1).size.value
-    if count is None:
-        raise UnsupportedError
-    steps = np.array(layer.numbers(3) if len(layer.inputs) > 3 else [1] * count)
-    is_gap = _mask(layer, "ellipsis", count)
-    is_new = _mask(layer, "new_axis", count) & ~is_gap
-    is_dropped = _mask(layer, "shrink_axis", count) & ~is_gap & ~is_new
-    is_cut = ~is_gap & ~is_new & ~is_dropped
-    need(is_gap.sum() <= 1)
-    is_behind = np.cumsum(is_gap) > 0
-
-    def numbered(counts: Array) -> Array:
-        return np.cumsum(counts) - 1 - np.where(is_behind, counts.sum(), 0)
-
-    axes, backward = numbered(is_cut | is_dropped), (steps < 0) & is_cut
-    starts = _masked(layer.vector(1), _mask(layer, "begin", count), np.where(backward, -1, 0))
-    ends = _masked(
-        _ends_in_the_axis(layer, layer.vector(2), 3), _mask(layer, "end", count), np.where(backward, _FIRST, _LAST)
-    )
-    x = layer.inputs[0]
-    if cut := np.flatnonzero(is_cut).tolist():
-        x = make(
-            ops.Slice(),
-            x,
-            _picked(starts, cut, count),
-            _picked(ends, cut, count),
-            int64_constant(axes[cut]),
-            int64_constant(steps[cut]),
-        )
-    # In this order, no axis moves before its turn.
-    for at in sorted(np.flatnonzero(is_dropped), key=lambda at: -abs(axes[at])):
-        x = make(ops.Gather(axis=int(axes[at])), x, make(ops.Gather(), starts, int64_constant(at)))
-    if is_new.any():
-        x = make(ops.Unsqueeze(), x, int64_constant(numbered(is_cut | is_new)[is_new]))
-    return make(ops.Identity(), x) if x is layer.inputs[0] else x
-
-
-@imports("Split", "VariadicSplit")
-def _read_split(layer: Layer) -> Made:
-    (axis,), x, count = layer.numbers(1), layer.inputs[0], len(layer.results)
+@register_importer("Split", "VariadicSplit")
+def _import_split(layer: ParsedLayer) -> Outputs:
+    """Both layers take the axis as an input. Split makes equal parts, and VariadicSplit takes their sizes."""
+    (axis,) = layer.constant_list(1)
+    x, count = layer.inputs[0], len(layer.output_types)
     if len(layer.inputs) == 2:
-        return make(ops.Split(axis=axis, num_outputs=count, even=True), x, outputs=count)
-    sizes = layer.vector(2)
-    if sizes.constant is None or -1 in sizes.constant:  # -1 takes what is left
-        size = make(ops.Gather(), make(ops.Shape(), x), int64_constant([axis]))
-        rest = make(ops.Sub(), make(ops.Sub(), size, int64_constant([1])), make(ops.ReduceSum(), sizes))
-        sizes = make(ops.Where(), make(ops.Equal(), sizes, int64_constant([-1])), rest, sizes)
-    return make(ops.Split(axis=axis), x, sizes, outputs=count)
+        return apply_op(ops.Split(axis=axis, num_outputs=count, even=True), x, outputs=count)
+    sizes = layer.int64_vector(2)
+    # Unlike in ONNX, a size of -1 takes what is left. That is the axis's size less the others, whose sum is sum + 1.
+    if sizes.constant is None or -1 in sizes.constant:
+        axis_size = apply_op(ops.Gather(), apply_op(ops.Shape(), x), int64_constant([axis]))
+        one_less = apply_op(ops.Sub(), axis_size, int64_constant([1]))
+        remainder = apply_op(ops.Sub(), one_less, apply_op(ops.ReduceSum(), sizes))
+        sizes = apply_op(ops.Where(), apply_op(ops.Equal(), sizes, int64_constant([-1])), remainder, sizes)
+    return apply_op(ops.Split(axis=axis), x, sizes, outputs=count)
 
 
-@exports(ops.Split)
-def _write_split(op: ops.Split, x: Value, sizes: Value | None = None) -> Spec:
+@register_exporter(ops.Split)
+def _export_split(op: ops.Split, x: Value, sizes: Value | None = None) -> LayerSpec:
+    """OpenVINO's Split needs an axis that divides evenly, whereas ONNX's may make the last part smaller."""
     if sizes is not None:
-        return Spec("VariadicSplit", 1, [x, int64_constant(op.axis), sizes])
+        return LayerSpec("VariadicSplit", 1, [x, int64_constant(op.axis), sizes])
     if not op.even:
-        raise lacks("Split with a smaller last part")
-    return Spec("Split", 1, [x, int64_constant(op.axis)], {"num_splits": op.num_outputs})
+        raise openvino_has_no("Split with a smaller last part")
+    return LayerSpec("Split", 1, [x, int64_constant(op.axis)], {"num_splits": op.num_outputs})
+
+
+# Padding. OpenVINO takes the amounts before and after as two inputs, and ONNX as one. A negative amount crops.
 
 
 class SymmetricPad(Op):
-    """Mirrors about the edges, which are thus repeated. The amounts are not negative."""
+    """OpenVINO's symmetric padding, which ONNX lacks. The amounts must not be negative.
+
+    It mirrors the data like "reflect", but repeats the edge: padding [1, 2, 3] by two in front gives [2, 1, 1, 2, 3].
+    """
 
     def decompose(self, x: Value, before: Value, after: Value) -> Value:
         amounts = [(before[axis], after[axis]) for axis in range(len(x.shape))]
         return ops.Identity()(pad_by_gathering("symmetric", x, amounts, None))
 
 
-@exports(SymmetricPad)
-def _write_symmetric_pad(op: Op, *inputs: Value) -> Spec:
-    return Spec("Pad", 12, inputs, {"pad_mode": "symmetric"})
+@register_exporter(SymmetricPad)
+def _export_symmetric_pad(op: Op, *inputs: Value) -> LayerSpec:
+    return LayerSpec("Pad", 12, inputs, {"pad_mode": "symmetric"})
 
 
-def _limited(vector: Value, op: ops.Max | ops.Min) -> Value:
-    known = vector.constant
-    return make(op, vector, int64_constant(0)) if known is None else int64_constant(op.compute(known, np.int64(0)))
+@register_importer("Pad")
+def _import_pad(layer: ParsedLayer) -> Outputs:
+    """OpenVINO pads and then crops, whereas ONNX crops and then pads. That matters if padding copies the data."""
+    x, before, after = layer.inputs[0], layer.int64_vector(1), layer.int64_vector(2)
+    mode = layer.attribute("pad_mode")
+    if mode == "constant":
+        return apply_op(ops.Pad(), x, _join_pads(before, after), *layer.inputs[3:])
+
+    # The layer takes negative amounts from opset 12 on.
+    may_crop = layer.opset >= 12 and (_may_be_negative(before) or _may_be_negative(after))
+    padding = before, after
+    if may_crop:
+        padding = _clip_at_zero(before, ops.Max()), _clip_at_zero(after, ops.Max())
+    if mode == "symmetric":
+        padded = apply_op(SymmetricPad(), x, *padding)
+    else:
+        padded = apply_op(ops.Pad(mode=mode), x, _join_pads(*padding))
+    if not may_crop:
+        return padded
+    return apply_op(ops.Pad(), padded, _clip_at_zero(_join_pads(before, after), ops.Min()))
 
 
-def _joined(before: Value, after: Value) -> Value:
+def _may_be_negative(amounts: Value) -> bool:
+    return amounts.constant is None or amounts.constant.min(initial=0) < 0
+
+
+def _clip_at_zero(amounts: Value, op: ops.Max | ops.Min) -> Value:
+    """Return the maximum or the minimum of each amount and 0, which keeps only the padding or only the cropping."""
+    known = amounts.constant
+    if known is None:
+        return apply_op(op, amounts, int64_constant(0))
+    return int64_constant(op.compute(known, np.int64(0)))
+
+
+def _join_pads(before: Value, after: Value) -> Value:
+    """Return ONNX's `pads`: all the amounts before, and then all the amounts after."""
     if before.constant is None or after.constant is None:
-        return make(ops.Concat(axis=0), before, after)
+        return apply_op(ops.Concat(axis=0), before, after)
     return int64_constant([*before.constant, *after.constant])
 
 
-@imports("Pad")
-def _read_pad(layer: Layer) -> Made:
-    """OpenVINO pads and then crops, where ONNX crops and then pads."""
-    x, sides, mode = layer.inputs[0], (layer.vector(1), layer.vector(2)), layer.get("pad_mode")
-    if mode == "constant":
-        return make(ops.Pad(), x, _joined(*sides), *layer.inputs[3:])
-    may_crop = layer.opset >= 12 and any(side.constant is None or side.constant.min(initial=0) < 0 for side in sides)
-    added = [_limited(side, ops.Max()) for side in sides] if may_crop else sides
-    x = make(SymmetricPad(), x, *added) if mode == "symmetric" else make(ops.Pad(mode=mode), x, _joined(*added))
-    return make(ops.Pad(), x, _limited(_joined(*sides), ops.Min())) if may_crop else x
-
-
-@exports(ops.Pad)
-def _write_pad(op: ops.Pad, x: Value, pads: Value, value: Value | None = None, axes: Value | None = None) -> Spec:
-    if op.mode == "wrap" or axes is not None:
-        raise lacks("wrap padding" if axes is None else "Pad of some axes")
-    split = functools.partial(ops.Split(num_outputs=2, even=True), outputs=2)
+@register_exporter(ops.Pad)
+def _export_pad(op: ops.Pad, x: Value, pads: Value, value: Value | None = None, axes: Value | None = None) -> LayerSpec:
+    """OpenVINO has no "wrap" mode and no `axes`. A Pad that both pads and crops is written as two layers."""
+    if axes is not None:
+        raise openvino_has_no("Pad of some axes")
+    if op.mode == "wrap":
+        raise openvino_has_no("wrap padding")
+    fill = []
     if op.mode == "constant":
-        has_value = value is not None and value.tensor_type.size != 0
-        fill = [as_scalar(cast_to(value, x.dtype))] if value is not None and has_value else []
-        if (amounts := pads.tensor_type.values) and min(amounts) < 0 < max(amounts):
-            # OpenVINO crashes where it crops more than the data has, although there is padding to crop.
-            x, pads = (
-                ops.Pad()(x, int64_constant(np.maximum(amounts, 0)), *fill),
-                int64_constant(np.minimum(amounts, 0)),
-            )
-        return Spec("Pad", 12, [x, *split(pads), *fill], {"pad_mode": op.mode})
-    if min(pads.tensor_type.values or [-1]) < 0:
-        x, pads = ops.Pad()(x, ops.Min()(pads, 0)), ops.Max()(pads, 0)
-    return Spec("Pad", 12, [x, *split(pads)], {"pad_mode": op.mode})
+        if value is not None and value.tensor_type.size != 0:
+            fill.append(as_scalar(cast_to(value, x.dtype)))
+        amounts = pads.tensor_type.values
+        if amounts and min(amounts) < 0 < max(amounts):
+            # OpenVINO crashes where it crops more than the data has, although there is padding to crop. So pad first.
+            x = ops.Pad()(x, int64_constant(np.maximum(amounts, 0)), *fill)
+            pads = int64_constant(np.minimum(amounts, 0))
+    else:
+        amounts = pads.tensor_type.values
+        if not amounts or min(amounts) < 0:
+            # ONNX crops first, so the padding must copy only what remains.
+            x = ops.Pad()(x, ops.Min()(pads, 0))
+            pads = ops.Max()(pads, 0)
+    before, after = ops.Split(num_outputs=2, even=True)(pads, outputs=2)
+    return LayerSpec("Pad", 12, [x, before, after, *fill], {"pad_mode": op.mode})
 
 
-@imports("ReverseSequence")
-def _read_reverse_sequence(layer: Layer) -> Made:
-    axes = layer.get("batch_axis", "int", 0) % layer.rank(), layer.get("seq_axis", "int", 1) % layer.rank()
-    need(sorted(axes) == [0, 1])
-    return make(ops.ReverseSequence(batch_axis=axes[0], time_axis=axes[1]), layer.inputs[0], layer.integers(1))
+@register_importer("ReverseSequence")
+def _import_reverse_sequence(layer: ParsedLayer) -> Outputs:
+    """OpenVINO takes any two axes for the batch and the sequence, and ONNX only the first two."""
+    batch_axis = layer.attribute("batch_axis", "int", 0) % layer.input_rank()
+    time_axis = layer.attribute("seq_axis", "int", 1) % layer.input_rank()
+    require_supported({batch_axis, time_axis} == {0, 1})
+    op = ops.ReverseSequence(batch_axis=batch_axis, time_axis=time_axis)
+    return apply_op(op, layer.inputs[0], layer.input_as(1, ElementType.INT64))
 
 
-@exports(ops.ReverseSequence)
-def _write_reverse_sequence(op: ops.ReverseSequence, x: Value, lengths: Value) -> Spec:
-    return Spec("ReverseSequence", 1, [x, lengths], {"batch_axis": op.batch_axis, "seq_axis": op.time_axis})
+@register_exporter(ops.ReverseSequence)
+def _export_reverse_sequence(op: ops.ReverseSequence, x: Value, lengths: Value) -> LayerSpec:
+    """Only the name of `time_axis` differs."""
+    return LayerSpec("ReverseSequence", 1, [x, lengths], {"batch_axis": op.batch_axis, "seq_axis": op.time_axis})
