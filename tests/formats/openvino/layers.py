@@ -1,6 +1,6 @@
-"""Small models made with OpenVINO's own builders: for each layer that we read, its forms and its corners.
+"""Small models made with OpenVINO's own builders, for the forms and corner cases of each layer that can be imported.
 
-A case is a function of parameters, and the arrays to feed them.
+A case is a function that builds the layer on Parameters, and the arrays to feed them.
 """
 
 from functools import partial
@@ -28,7 +28,7 @@ def case(name, make, *arrays):
 
 
 def layer(kind, opset, *inputs, **attributes):
-    """For forms that have no builder."""
+    """Create a layer of a given opset, for forms that have no builder function."""
     return NodeFactory(f"opset{opset}").create(kind, openvino.utils.types.as_nodes(*inputs), attributes)
 
 

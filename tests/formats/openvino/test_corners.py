@@ -1,4 +1,7 @@
-"""Layers at the ends of their attributes and types. OpenVINO is the judge of IR, and ONNX Runtime of ONNX."""
+"""Tests of layers with extreme attributes and element types.
+
+OpenVINO gives the expected results for IR, and ONNX Runtime those for ONNX.
+"""
 
 import itertools
 

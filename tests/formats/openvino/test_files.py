@@ -1,8 +1,10 @@
+"""Tests of whole IR files: round trips, unknown layers, version 10, and what `rt_info` keeps."""
+
 import numpy as np
 import onnx
 import openvino
-import openvino.opset13 as theirs
 import pytest
+from openvino import opset13
 
 import opgraph as og
 from opgraph import ops
@@ -10,26 +12,28 @@ from tests.support import assert_same, parse, run_openvino, run_ort
 
 X = np.random.default_rng(0).standard_normal((2, 4, 6, 6), "f")
 LAYERS = {
-    "prelu": lambda x: theirs.prelu(x, np.float32([1, 2, 3, 4])),
-    "strided_slice": lambda x: theirs.strided_slice(x, [0, 1, 5], [1, 3, 0], [1, 1, -2], [1, 0, 0], [1, 0, 1]),
-    "variadic_split": lambda x: theirs.variadic_split(x, 2, [1, -1]).output(1),
-    "floor_division": lambda x: theirs.divide(theirs.convert(theirs.multiply(x, np.float32(9)), "i64"), np.int64(-4)),
-    "lrn": lambda x: theirs.lrn(x, [1], 0.1, 0.75, 1.0, 3),
-    "depth_to_space": lambda x: theirs.depth_to_space(x, "depth_first", 2),
-    "hsigmoid": theirs.hsigmoid,
-    "mvn": lambda x: theirs.mvn(x, [2, 3], True, 0.1, "outside_sqrt"),
-    "pad": lambda x: theirs.pad(x, [0, 0, 1, 2], [0, 0, 2, 0], "reflect"),
-    "grouped_transpose": lambda x: theirs.group_convolution_backprop_data(x, X.reshape(2, 2, 8, 3, 3), [2, 2]),
-    "adaptive": lambda x: theirs.adaptive_avg_pool(x, np.int32([4, 5])),
-    "interpolate": lambda x: theirs.interpolate(x, [9, 4], "linear_onnx", "sizes", axes=[2, 3]),
+    "prelu": lambda x: opset13.prelu(x, np.float32([1, 2, 3, 4])),
+    "strided_slice": lambda x: opset13.strided_slice(x, [0, 1, 5], [1, 3, 0], [1, 1, -2], [1, 0, 0], [1, 0, 1]),
+    "variadic_split": lambda x: opset13.variadic_split(x, 2, [1, -1]).output(1),
+    "floor_division": lambda x: opset13.divide(
+        opset13.convert(opset13.multiply(x, np.float32(9)), "i64"), np.int64(-4)
+    ),
+    "lrn": lambda x: opset13.lrn(x, [1], 0.1, 0.75, 1.0, 3),
+    "depth_to_space": lambda x: opset13.depth_to_space(x, "depth_first", 2),
+    "hsigmoid": opset13.hsigmoid,
+    "mvn": lambda x: opset13.mvn(x, [2, 3], True, 0.1, "outside_sqrt"),
+    "pad": lambda x: opset13.pad(x, [0, 0, 1, 2], [0, 0, 2, 0], "reflect"),
+    "grouped_transpose": lambda x: opset13.group_convolution_backprop_data(x, X.reshape(2, 2, 8, 3, 3), [2, 2]),
+    "adaptive": lambda x: opset13.adaptive_avg_pool(x, np.int32([4, 5])),
+    "interpolate": lambda x: opset13.interpolate(x, [9, 4], "linear_onnx", "sizes", axes=[2, 3]),
 }
 
 
-def saved(path, make, shape=X.shape):
-    x = theirs.parameter(openvino.PartialShape(shape), np.float32, name="x")
+def save_ir(path, make, shape=X.shape):
+    x = opset13.parameter(openvino.PartialShape(shape), np.float32, name="x")
     x.output(0).set_names({"x", "alias,with comma"})
-    made = make(x)
-    model = openvino.Model([made if isinstance(made, openvino.Output) else made.output(0)], [x])
+    result = make(x)
+    model = openvino.Model([result if isinstance(result, openvino.Output) else result.output(0)], [x])
     model.set_rt_info("kept", ["notes", "author"])
     x.set_layout(openvino.Layout("NCHW"))
     openvino.save_model(model, path, compress_to_fp16=False)
@@ -38,7 +42,7 @@ def saved(path, make, shape=X.shape):
 
 @pytest.mark.parametrize("name", LAYERS)
 def test_layers_in_and_out(name, tmp_path):
-    graph = og.load(saved(tmp_path / "a.xml", LAYERS[name]))
+    graph = og.load(save_ir(tmp_path / "a.xml", LAYERS[name]))
     expected = run_openvino(tmp_path / "a.xml", {"x": X})
     assert_same(og.evaluate(graph, {"x": X}), expected)
     og.save(graph, tmp_path / "b.xml")
@@ -46,7 +50,7 @@ def test_layers_in_and_out(name, tmp_path):
 
 
 def test_an_unknown_layer_survives_with_names_intervals_and_rt_info(tmp_path):
-    path = saved(tmp_path / "a.xml", lambda x: theirs.relu(theirs.roll(x, [1], [2], name="spin")), "[1..8,4,?,6]")
+    path = save_ir(tmp_path / "a.xml", lambda x: opset13.relu(opset13.roll(x, [1], [2], name="spin")), "[1..8,4,?,6]")
     graph = og.load(path)
     assert (
         str(graph.value("alias,with comma").shape) == "[1..8, 4, ?, 6]"
@@ -66,7 +70,7 @@ def test_an_unknown_layer_survives_with_names_intervals_and_rt_info(tmp_path):
 
 
 def test_version_10(tmp_path):
-    path = saved(tmp_path / "a.xml", lambda x: theirs.relu(x, name="out"))
+    path = save_ir(tmp_path / "a.xml", lambda x: opset13.relu(x, name="out"))
     path.write_text(
         path.read_text()
         .replace('version="11"', 'version="10"')
@@ -85,11 +89,11 @@ def test_an_op_without_a_layer_is_named(tmp_path):
 
 @pytest.mark.parametrize("has_names", [True, False])
 def test_version_10_keeps_the_interface_that_openvino_gives_it(has_names, tmp_path):
-    x = theirs.parameter([2, 3], np.float16, name="input")
-    top, flags = theirs.topk(x, 2, 1, "max", "value", "i64", name="top"), theirs.less(x, np.float16(1), name="less")
+    x = opset13.parameter([2, 3], np.float16, name="input")
+    top, flags = opset13.topk(x, 2, 1, "max", "value", "i64", name="top"), opset13.less(x, np.float16(1), name="less")
     outputs = [*top.outputs(), flags.output(0)]
-    for at, port in enumerate([x.output(0), *outputs]):
-        port.set_names({f"tensor{at}"} if has_names else set())
+    for index, port in enumerate([x.output(0), *outputs]):
+        port.set_names({f"tensor{index}"} if has_names else set())
     openvino.save_model(openvino.Model(outputs, [x]), old := tmp_path / "old.xml", compress_to_fp16=False)
     old.write_text(old.read_text().replace('version="11"', 'version="10"').replace("output_names", "unused"))
     graph, array = og.load(old), np.float32([[0, 2, 1], [5, -3, 4]])
@@ -111,8 +115,8 @@ def test_metadata_and_the_defaults_of_inputs_come_back(tmp_path):
     back = og.load(path)
     assert back.metadata == graph.metadata
     assert [(value.name, value.shape) for value in back.inputs] == [("w", ["N"]), ("x", [2])]
-    for given in feed, feed | {"w": np.float32([7])}:
-        assert_same(run_ort(back, given), run_ort(model, given))
+    for inputs in feed, feed | {"w": np.float32([7])}:
+        assert_same(run_ort(back, inputs), run_ort(model, inputs))
     del back.metadata["names"]
     back.freeze_defaults()
     og.save(back, path)

@@ -1,4 +1,4 @@
-"""Each layer that we read means what it means to OpenVINO: evaluated, as ONNX, and as IR again."""
+"""Tests that each imported layer computes what OpenVINO does: when evaluated, as ONNX, and as IR again."""
 
 import onnx
 import openvino
@@ -12,7 +12,7 @@ from tests.support import assert_same, run_openvino, run_ort
 
 @pytest.mark.parametrize("name", list(CASES)[::2])
 def test_layer(name, tmp_path):
-    """`make real-models` has them all."""
+    """This runs every second case. `make real-models` runs them all."""
     check_layer(name, tmp_path)
 
 
@@ -32,5 +32,5 @@ def check_layer(name, tmp_path):
 
 
 def test_every_layer_that_is_read_has_a_case():
-    made = {node.get_type_name().lower() for name in CASES for node in build(name)[0].get_ops()}
-    assert {name.lower() for name in supported_layer_types()} <= made
+    covered = {node.get_type_name().lower() for name in CASES for node in build(name)[0].get_ops()}
+    assert {name.lower() for name in supported_layer_types()} <= covered

@@ -1,9 +1,9 @@
-"""Stateful IR, which is how OpenVINO stores decoders: its variables survive every pass."""
+"""Tests that the variables of stateful IR, which is how OpenVINO stores decoders, survive every pass."""
 
 import numpy as np
 import openvino
-import openvino.opset13 as theirs
 import pytest
+from openvino import opset13
 from openvino._offline_transformations import apply_make_stateful_transformation
 
 import opgraph as og
@@ -12,9 +12,9 @@ from opgraph.cli import main
 
 @pytest.fixture
 def path(tmp_path):
-    """Gives twice the sum of all earlier inputs, and adds its input to that sum."""
-    x, total = (theirs.parameter([2], np.float32, name=name) for name in ("x", "total"))
-    outputs = {"y": theirs.multiply(total, theirs.add(np.float32(1), np.float32(1))), "new": theirs.add(total, x)}
+    """Save a model that gives twice the sum of all earlier inputs, and adds its input to that sum."""
+    x, total = (opset13.parameter([2], np.float32, name=name) for name in ("x", "total"))
+    outputs = {"y": opset13.multiply(total, opset13.add(np.float32(1), np.float32(1))), "new": opset13.add(total, x)}
     for name, node in {"x": x, "total": total, **outputs}.items():
         node.output(0).set_names({name})
     model = openvino.Model(list(outputs.values()), [x, total])
