@@ -202,3 +202,16 @@ def test_an_op_that_decomposes_into_itself_is_left_alone():
     og.simplify(graph)
     assert op_names(graph) == ["Twice"]
     assert is_random(graph.outputs[0].node)
+
+
+def test_a_kernel_may_return_a_map():
+    class Numbered(og.Op):
+        def infer(self, ctx, x):
+            return og.MapType(og.ElementType.INT64, x.dtype)
+
+        def compute(self, x):
+            return dict(enumerate(x))
+
+    x = og.parameter("x", "float32", [2])
+    (result,) = og.evaluate(og.Graph([x], [Numbered()(x)]), {"x": [5.0, 7.0]}).values()
+    assert result == {0: 5.0, 1: 7.0}

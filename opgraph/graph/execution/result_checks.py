@@ -20,10 +20,10 @@ from opgraph.types.tensor import Datum
 def as_results(result: object, output_count: int) -> tuple[Datum, ...]:
     """Return what a kernel gave as a tuple of at most `output_count` results, with numpy scalars turned into arrays.
 
-    A tuple holds several outputs. A list is one output, a sequence, and None is an absent optional.
+    A tuple holds several outputs. A list is one output, a sequence. A dict is a map, and None an absent optional.
     """
     results = result[:output_count] if type(result) is tuple else (result,)
-    return tuple([x if x is None or isinstance(x, list) else np.asarray(x) for x in results])
+    return tuple([x if x is None or isinstance(x, (list, dict)) else np.asarray(x) for x in results])
 
 
 def check_results(types: Sequence[ValueType], results: Sequence[Datum]) -> None:
