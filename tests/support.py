@@ -1,4 +1,9 @@
-"""Oracles and shared data."""
+"""What the tests share: the data in `../shared`, the runtimes that serve as oracles, and ways to compare results.
+
+An oracle is an independent implementation whose answer counts as the truth, here ONNX Runtime or OpenVINO. The corpus
+is the set of exported models in `../shared/models`. Each has a "truth" file in JSON, which describes its inputs and
+lists some bindings, that is, sizes for its symbols. A feed is a dict of input arrays by name.
+"""
 
 import functools
 import importlib.util
@@ -26,7 +31,7 @@ onnxruntime.set_default_logger_severity(4)
 
 @functools.cache
 def shared_tool(name):
-    """A module of `../shared/tools`. They import `corpus` by its name."""
+    """Import a module of `../shared/tools`. The others import `corpus` by its bare name, so that goes first."""
     if name != "corpus":
         sys.modules["corpus"] = shared_tool("corpus")
     spec = importlib.util.spec_from_file_location(name, SHARED / f"tools/{name}.py")
@@ -40,19 +45,25 @@ def corpus_tool():
 
 
 def corpus(name):
-    """A model and its truth file."""
+    """Return a model of the corpus, and the contents of its truth file."""
     return onnx.load(SHARED / f"models/{name}.onnx"), json.loads((SHARED / f"models/{name}.json").read_text())
 
 
 def feeds(truth):
+    """Return a feed for each binding in a truth file."""
     return [corpus_tool().make_inputs(truth["inputs"], binding) for binding in truth["bindings"]]
 
 
 def parse(text, opset=18, ir_version=10, domains=""):
+    """Return a model from a graph in ONNX's text syntax, written without the header and the graph's name.
+
+    `domains` continues the list of imported opsets, as in `', "com.microsoft": 1'`.
+    """
     return onnx.parser.parse_model(f'<ir_version: {ir_version}, opset_import: ["": {opset}{domains}]> g {text}')
 
 
 def session(model):
+    """Return an ONNX Runtime session for a `ModelProto` or a `Graph`, which runs the nodes as they are written."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
@@ -61,17 +72,22 @@ def session(model):
 
 
 def run_ort(model, feed):
+    """Return the list of outputs that ONNX Runtime computes."""
     return session(model).run(None, feed)
 
 
 def op_counts(graph):
-    """Of a GraphProto and its subgraphs, constants aside."""
+    """Count the nodes of each op in a `GraphProto` and its subgraphs, constants aside."""
     counts = Counter(node.op_type for node in graph.node if node.op_type != "Constant")
-    return sum((op_counts(a.g) for node in graph.node for a in node.attribute if a.HasField("g")), counts)
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                counts += op_counts(attribute.g)
+    return counts
 
 
 def fused_by_the_runtime(model):
-    """The op counts after ONNX Runtime's extended optimisations."""
+    """Return the op counts of a model after ONNX Runtime's extended optimizations, which include its fusions."""
     with tempfile.TemporaryDirectory() as folder:
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
@@ -88,6 +104,7 @@ def _openvino_core():
 
 
 def run_openvino(path, feed):
+    """Return the list of outputs that OpenVINO computes for a model file, on the CPU and in float32."""
     compiled = _openvino_core().compile_model(
         path, "CPU", {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
     )
@@ -96,7 +113,7 @@ def run_openvino(path, feed):
 
 
 def exposed(model, but=()):
-    """The model with every top-level tensor as an output."""
+    """Return a copy of a model in which every top-level tensor is an output, except constants and those in `but`."""
     copy = onnx.ModelProto()
     copy.CopyFrom(model)
     known = {info.name for info in copy.graph.output} | set(but)
@@ -106,44 +123,56 @@ def exposed(model, but=()):
 
 
 def runtime_shapes(model, feed):
+    """Return the shape that ONNX Runtime gives each top-level tensor, by name."""
     runner = session(exposed(model))
     results = zip(runner.get_outputs(), runner.run(None, feed))
     return {info.name: array.shape for info, array in results if isinstance(array, np.ndarray)}
 
 
 def score(graph, shapes, sizes):
-    """The names of the tensors whose inferred shape is wrong, and of those where it is not exact."""
+    """Compare the inferred shapes at some sizes of the symbols with the actual `shapes`, which are by tensor name.
+
+    Returns:
+        The names of the tensors whose inferred shape is wrong, and those for which it is right but not fully known.
+    """
     wrong, inexact = [], []
     for name, actual in shapes.items():
         shape = graph.value(name).shape
-        claim = None if shape.rank is None else shape.evaluate(sizes)
-        if claim != actual:
-            fits = claim is None or (len(claim) == len(actual) and all(c in (None, a) for c, a in zip(claim, actual)))
-            (inexact if fits else wrong).append(name)
+        inferred = None if shape.rank is None else shape.evaluate(sizes)
+        if inferred == actual:
+            continue
+        is_compatible = inferred is None or (
+            len(inferred) == len(actual) and all(dim in (None, size) for dim, size in zip(inferred, actual))
+        )
+        (inexact if is_compatible else wrong).append(name)
     return wrong, inexact
 
 
 def assert_same(actual, expected, rtol=1e-3, atol=1e-5):
+    """Assert that two lists of outputs agree in shape, type and value. `actual` may also be a dict by name."""
     actual = list(actual.values()) if isinstance(actual, dict) else actual
     assert len(actual) == len(expected)
-    for ours, theirs in zip(actual, expected):
-        if isinstance(theirs, list):
-            assert_same(ours, theirs, rtol, atol)
-        elif theirs is None:
-            assert ours is None
+    for actual_output, expected_output in zip(actual, expected):
+        if isinstance(expected_output, list):
+            assert_same(actual_output, expected_output, rtol, atol)
+        elif expected_output is None:
+            assert actual_output is None
         else:
-            theirs = np.asarray(theirs)
-            assert ours.shape == theirs.shape
-            assert og.ElementType(ours.dtype) == og.ElementType(theirs.dtype)
-            if og.ElementType(theirs.dtype).is_float:
-                slack = max(rtol, 2**-6) if theirs.dtype.name == "bfloat16" else rtol
-                np.testing.assert_allclose(ours.astype(np.float64), theirs.astype(np.float64), slack, atol)
+            expected_output = np.asarray(expected_output)
+            assert actual_output.shape == expected_output.shape
+            assert og.ElementType(actual_output.dtype) == og.ElementType(expected_output.dtype)
+            if og.ElementType(expected_output.dtype).is_float:
+                tolerance = max(rtol, 2**-6) if expected_output.dtype.name == "bfloat16" else rtol
+                np.testing.assert_allclose(
+                    actual_output.astype(np.float64), expected_output.astype(np.float64), tolerance, atol
+                )
             else:
-                np.testing.assert_array_equal(ours, theirs)
+                np.testing.assert_array_equal(actual_output, expected_output)
 
 
 @functools.cache
 def node_cases():
+    """Return ONNX's conformance cases for single ops, by name."""
     from onnx.backend.test.loader import load_model_tests
 
     with warnings.catch_warnings(action="ignore"):
@@ -151,33 +180,44 @@ def node_cases():
 
 
 def arrays(values):
+    """Return the inputs or outputs of a conformance case, with each `TensorProto` converted to an array."""
     return [onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x for x in values]
 
 
 def rebuilt(graph, outer=None):
-    """The same graph, made node by node through the public API, so that it remembers no file."""
-    values = {None: None}
+    """Return a copy of a graph that is built node by node through the public API, and so remembers no file.
+
+    For a subgraph, `outer` maps the values of the enclosing graph to their copies.
+    """
+    values = {None: None}  # This maps each value to its copy. None stands for an input that is left out.
     for value in graph.inputs:
         values[value] = og.parameter(value.name, value.node.op.type)
     captures = [outer[value] for value in graph.captures]
     values |= zip(graph.placeholders, captures)
     for node in graph.nodes:
-        attributes = {k: rebuilt(v, values) if isinstance(v, og.Graph) else v for k, v in node.attributes.items()}
+        attributes = dict(node.attributes)
+        for name, attribute in attributes.items():
+            if isinstance(attribute, og.Graph):
+                attributes[name] = rebuilt(attribute, values)
         if node.subgraphs and "graphs" in attributes:
             attributes["graphs"] = tuple(rebuilt(inner, values) for inner in node.subgraphs)
-        made = og.Node(type(node.op)(**attributes), [values[x] for x in node.inputs], outputs=len(node.outputs))
-        for old, new in zip(node.outputs, made.outputs):
+        new_node = og.Node(type(node.op)(**attributes), [values[x] for x in node.inputs], outputs=len(node.outputs))
+        for old, new in zip(node.outputs, new_node.outputs):
             values[old], new.name = new, old.name
     return og.Graph([values[v] for v in graph.inputs], [values[v] for v in graph.outputs], captures=captures)
 
 
 def light_model(name, random_weights=False):
-    """One of the `onnx` package's classic networks, whose weights are ConstantOfShape nodes unless made random."""
+    """Return one of the classic networks that come with the `onnx` package, such as "resnet50".
+
+    Their weights are ConstantOfShape nodes. With `random_weights`, they become random initializers instead.
+    """
     model = onnx.load(LIGHT / f"light_{name}.onnx")
     graph, rng = model.graph, np.random.default_rng(0)
     shapes = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
     for node in [node for node in graph.node if node.op_type == "ConstantOfShape" and random_weights]:
         shape = shapes[node.input[0]]
+        # Vectors, such as variances, must be positive. Other weights are centered, and scaled by their fan-in.
         weights = rng.random(shape, "f") + np.float32(0.5 if len(shape) == 1 else -0.5)
         scale = 0.5 if len(shape) == 1 else 3 / np.sqrt(np.prod(shape[1:]))
         graph.initializer.append(onnx.numpy_helper.from_array(weights * np.float32(scale), node.output[0]))
@@ -187,18 +227,19 @@ def light_model(name, random_weights=False):
 
 
 def op_names(graph):
+    """Return the op of each of a graph's nodes by name, in order and without the constants."""
     return [node.op.name for node in graph.nodes if not isinstance(node.op, og.ops.Constant)]
 
 
 def calls_made(work):
-    """How many Python functions some work calls: a measure of its cost that no other process can disturb."""
+    """Return the number of calls and returns while `work` runs: a cost that no other process can disturb."""
     count = 0
 
-    def note(frame, event, argument):
+    def count_event(frame, event, argument):
         nonlocal count
         count += 1
 
-    sys.setprofile(note)
+    sys.setprofile(count_event)
     try:
         work()
     finally:

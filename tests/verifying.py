@@ -1,4 +1,4 @@
-"""Has every pass that a test runs followed by `graph.verify()`."""
+"""Makes every built-in pass call `graph.verify()` after it runs. `conftest.py` turns this on for all the tests."""
 
 import functools
 import inspect
@@ -8,22 +8,27 @@ from opgraph import passes
 
 
 def _pass_classes():
-    kinds = [kind for name in passes.__all__ if isinstance(kind := getattr(passes, name), type)]
-    return [kind for kind in kinds if issubclass(kind, og.Pass) and kind is not og.Pass]
+    """Return the public subclasses of `Pass`."""
+    members = [getattr(passes, name) for name in passes.__all__]
+    classes = [member for member in members if isinstance(member, type)]
+    return [pass_class for pass_class in classes if issubclass(pass_class, og.Pass) and pass_class is not og.Pass]
 
 
 def verify_after_every_pass():
-    for kind, run in [(kind, kind.run) for kind in _pass_classes()]:
-        kind.run = verified(run)
+    """Wrap the `run` method of every built-in pass, for the rest of the process."""
+    # All the methods are read first, so that a class does not inherit one that is wrapped already.
+    original_runs = {pass_class: pass_class.run for pass_class in _pass_classes()}
+    for pass_class, run in original_runs.items():
+        pass_class.run = _with_verification(run)
 
 
 def stop_verifying(monkeypatch):
-    """Verifying brings all types up to date, which hides a pass that reads old ones."""
-    for kind in _pass_classes():
-        monkeypatch.setattr(kind, "run", inspect.unwrap(kind.run))
+    """Undo the wrapping for one test. Verifying updates all types, which hides a pass that reads old ones."""
+    for pass_class in _pass_classes():
+        monkeypatch.setattr(pass_class, "run", inspect.unwrap(pass_class.run))
 
 
-def is_sound(graph):
+def _is_valid(graph):
     try:
         graph.verify()
     except og.OpgraphError:
@@ -31,14 +36,16 @@ def is_sound(graph):
     return True
 
 
-def verified(run):
+def _with_verification(run):
+    """Wrap a pass's `run` to assert that it keeps a valid graph valid, and reports no change that it did not make."""
+
     @functools.wraps(run)
     def wrapper(self, graph):
         # Some tests give passes faulty graphs on purpose. The verdict is kept until the next edit.
-        was_sound, revision = graph.cached(is_sound), graph.revision
+        was_valid, revision = graph.cached(_is_valid), graph.revision
         changed = run(self, graph)
         assert graph.revision != revision or not changed, f"{self.name} reports a change that it did not make"
-        if was_sound and not graph.cached(is_sound):
+        if was_valid and not graph.cached(_is_valid):
             try:
                 graph.verify()
             except og.OpgraphError as error:

@@ -1,3 +1,5 @@
+"""The commands as a user calls them: their help, their output and their exit status."""
+
 import signal
 import subprocess
 import sys

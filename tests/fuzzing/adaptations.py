@@ -1,4 +1,7 @@
-"""Gives a random model a batch axis, and pads it. Each is right, or is refused."""
+"""Checks `make_batched` and `accept_any_size` on a random model, against doing the same by hand in ONNX Runtime.
+
+Refusing a model is allowed, but a wrong result raises an AssertionError. The checks return counts of their outcomes.
+"""
 
 import random
 from collections import Counter
@@ -8,14 +11,17 @@ import onnx
 
 import opgraph as og
 from tests.fuzzing import runtime
-from tests.fuzzing.conversions import is_beyond_the_runtime
-from tests.fuzzing.differences import difference_of
+from tests.fuzzing.conversions import is_runtime_limitation
+from tests.fuzzing.differences import describe_difference
 
-SAMPLES = 3
+BATCH_SIZE = 3
 
 
-def _with_axes_of_one(model, names):
-    """These inputs get an axis of size 1 in front, which the first nodes take off again."""
+def _with_leading_axes(model, names):
+    """Return a copy of a model in which these inputs have an axis of size 1 in front, to serve as the batch axis.
+
+    The input `x` becomes `all x`, and a Gather at the start of the graph takes the axis off again.
+    """
     copy = onnx.load_from_string(model.SerializeToString())
     copy.graph.initializer.append(onnx.numpy_helper.from_array(np.array(0), "the first"))
     for info in (info for info in copy.graph.input if info.name in names):
@@ -25,64 +31,79 @@ def _with_axes_of_one(model, names):
     return copy
 
 
-def _samples(model, feed, names, rng):
-    """Feeds that differ in the order of these inputs' elements, each with its outputs; None unless all are alike."""
-    shuffled = ({name: rng.permutation(feed[name].ravel()).reshape(feed[name].shape) for name in names} for _ in "12")
-    feeds = [feed, *(feed | each for each in shuffled)]
-    runs = [runtime.run(model, each) for each in feeds]
+def _make_samples(model, feed, names, rng):
+    """Return `BATCH_SIZE` feeds that differ in the order of these inputs' elements, each with its outputs.
+
+    The result is None unless the model runs on all of them, and gives only tensors.
+    """
+    feeds = [feed]
+    for _ in range(BATCH_SIZE - 1):
+        shuffled = {name: rng.permutation(feed[name].ravel()).reshape(feed[name].shape) for name in names}
+        feeds.append(feed | shuffled)
+    runs = [runtime.run(model, sample_feed) for sample_feed in feeds]
     if not all(isinstance(run, dict) and all(isinstance(y, np.ndarray) for y in run.values()) for run in runs):
         return None
     return list(zip(feeds, runs))
 
 
 def check_batching(model, sizes, feed, seed):
+    """Batch some of the inputs, and check that the result is that of single runs. Then shrink a fixed batch to 2."""
     rng = random.Random(seed)
     tensors = [info.name for info in model.graph.input if isinstance(feed.get(info.name), np.ndarray)]
     names = [name for name in tensors if rng.random() < 0.75] or tensors[:1]
-    if (samples := names and _samples(model, feed, names, np.random.default_rng(seed))) in (None, []):
+    samples = _make_samples(model, feed, names, np.random.default_rng(seed)) if names else None
+    if samples is None:
         return Counter()
-    graph, shared = og.load(_with_axes_of_one(model, names)), [name for name in feed if name not in names]
+    graph = og.load(_with_leading_axes(model, names))
+    shared = [name for name in feed if name not in names]
     if rng.random() < 0.5:
         graph.assume(sizes)
     try:
-        og.make_batched(graph, rng.choice(["batch", SAMPLES]), shared=shared)
+        og.make_batched(graph, rng.choice(["batch", BATCH_SIZE]), shared=shared)
     except og.errors.AdaptationError:
         return Counter(["batch: refused"])
-    given = {name: feed[name] for name in shared} | {
-        f"all {x}": np.stack([own[x] for own, _ in samples]) for x in names
-    }
+    batch_feed = {name: feed[name] for name in shared}
+    for name in names:
+        batch_feed[f"all {name}"] = np.stack([sample_feed[name] for sample_feed, _ in samples])
     expected = {name: np.concatenate([np.atleast_1d(run[name]) for _, run in samples]) for name in samples[0][1]}
     expected = {name: y for name, y in expected.items() if name not in shared}
-    counts = Counter([f"batch: {_outcome(graph, given, expected, 'with a batch')}"])
-    if "batch" not in graph.symbols and all(y.shape[0] == SAMPLES for y in expected.values()):
+    counts = Counter([f"batch: {_check_outputs(graph, batch_feed, expected, 'with a batch')}"])
+    if "batch" not in graph.symbols and all(y.shape[0] == BATCH_SIZE for y in expected.values()):
         try:
             og.make_batched(graph, 2, shared=shared)
         except og.errors.AdaptationError:
             return counts + Counter(["smaller batch: refused"])
-        given = {name: x if name in shared else x[1:] for name, x in given.items()}
-        outcome = _outcome(graph, given, {name: y[1:] for name, y in expected.items()}, "with a smaller batch")
+        batch_feed = {name: x if name in shared else x[1:] for name, x in batch_feed.items()}
+        outcome = _check_outputs(
+            graph, batch_feed, {name: y[1:] for name, y in expected.items()}, "with a smaller batch"
+        )
         counts[f"smaller batch: {outcome}"] += 1
     return counts
 
 
-def _outcome(graph, feed, expected, where):
+def _check_outputs(graph, feed, expected, where):
+    """Assert that a graph gives the expected outputs, and return the outcome. `where` starts the message."""
     try:
         model = og.to_onnx(graph)
     except og.errors.FormatError:
         return "not at its opset"
-    if is_beyond_the_runtime(found := runtime.run(model, feed)):
+    outputs = runtime.run(model, feed)
+    if is_runtime_limitation(outputs):
         return "ONNX Runtime cannot run it"
-    difference = difference_of(found, expected)
-    if difference and isinstance(found, dict) and difference_of(runtime.run(model, feed), found):
-        return "ONNX Runtime keeps a state"  # in training mode it writes to an initializer
+    difference = describe_difference(outputs, expected)
+    if difference and isinstance(outputs, dict) and describe_difference(runtime.run(model, feed), outputs):
+        return "ONNX Runtime keeps a state"  # In training mode it writes to an initializer.
     assert not difference, f"{where} it differs: {difference}"
     return "same"
 
 
 def check_padding(model, cases, is_undefined):
-    """`cases` are sizes with their feeds. The result must be that of padding, running and cropping by hand.
+    """Check that the padded model gives the result of padding, running and cropping by hand.
 
-    `is_undefined` tells from a broken rule whether the runtime's result may be whatever its memory held.
+    Args:
+        model: The original model.
+        cases: Pairs of the symbols' sizes and a feed at those sizes.
+        is_undefined: Tells from the reason of a broken constraint whether the runtime's result is then arbitrary.
     """
     original, graph, counts = og.load(model), og.load(model), Counter()
     try:
@@ -91,26 +112,31 @@ def check_padding(model, cases, is_undefined):
         return Counter(["pad: refused"])
     valid = og.valid_sizes(original)
     for sizes, feed in cases if report.padded else ():
-        larger = sizes | {name: size.evaluate(sizes) for name, size in report.padded.items()}
-        if 0 in sizes.values() or any(larger[name] > size + 256 for name, size in sizes.items()):
+        padded_sizes = sizes | {name: size.evaluate(sizes) for name, size in report.padded.items()}
+        if 0 in sizes.values() or any(padded_sizes[name] > size + 256 for name, size in sizes.items()):
             continue
-        assert report.limits or not valid.violations(larger) or valid.unknowns, f"{larger} is no valid size"
-        if any(is_undefined(f"{each.node.op.name}: {each.reason}") for each in valid.violations(larger)):
+        assert report.limits or not valid.violations(padded_sizes) or valid.unknowns, f"{padded_sizes} is no valid size"
+        if any(
+            is_undefined(f"{violation.node.op.name}: {violation.reason}")
+            for violation in valid.violations(padded_sizes)
+        ):
             counts["pad: undefined past a reported limit"] += 1
             continue
-        by_hand = dict(feed)
+        padded_feed = dict(feed)
         for value in (value for value in original.inputs if isinstance(feed.get(value.name), np.ndarray)):
-            x = feed[value.name]
-            if x.ndim and x.size:
-                by_hand[value.name] = np.pad(
-                    x, [(0, b - a) for a, b in zip(x.shape, value.shape.evaluate(larger))], "edge"
-                )
-        expected = runtime.run(model, by_hand)
-        if isinstance(expected, dict) and not difference_of(runtime.run(model, by_hand), expected):  # it has no state
+            array = feed[value.name]
+            if array.ndim and array.size:
+                padded_shape = value.shape.evaluate(padded_sizes)
+                pads = [(0, padded - size) for size, padded in zip(array.shape, padded_shape)]
+                padded_feed[value.name] = np.pad(array, pads, "edge")
+        expected = runtime.run(model, padded_feed)
+        # A second run must give the same, or else the model has a state and cannot be compared.
+        if isinstance(expected, dict) and not describe_difference(runtime.run(model, padded_feed), expected):
             for name, axes in report.cropped.items():
                 for axis in axes:
                     (symbol,) = original.value(name).shape[axis].symbols
-                    length = -(-expected[name].shape[axis] * sizes[symbol] // larger[symbol])
+                    # The axis shrinks in the ratio of the two input sizes, rounded up.
+                    length = -(-expected[name].shape[axis] * sizes[symbol] // padded_sizes[symbol])
                     expected[name] = expected[name].take(range(length), axis)
-            counts[f"pad: {_outcome(graph, feed, expected, f'padded from {sizes}')}"] += 1
+            counts[f"pad: {_check_outputs(graph, feed, expected, f'padded from {sizes}')}"] += 1
     return counts

@@ -1,4 +1,4 @@
-"""OpenVINO in a process of its own, since some models crash it."""
+"""Runs OpenVINO in a worker process, since some models crash it."""
 
 import functools
 import multiprocessing
@@ -28,7 +28,7 @@ def _run(path, feeds):
         return LoadFailure(str(error))
     names = {name for port in compiled.inputs for name in port.names}
     results = (compiled({name: x for name, x in feed.items() if name in names}) for feed in feeds)
-    return [[np.array(found[port]) for port in compiled.outputs] for found in results]
+    return [[np.array(result[port]) for port in compiled.outputs] for result in results]
 
 
 def _convert(source, target, optimise):
@@ -37,7 +37,8 @@ def _convert(source, target, optimise):
     openvino.save_model((openvino.convert_model if optimise else _core().read_model)(source), target)
 
 
-def _within(seconds, work, *arguments):
+def _call_with_timeout(seconds, work, *arguments):
+    """Call `work` in the worker. The alarm has no handler, so it ends a worker that takes too long."""
     signal.alarm(seconds)
     try:
         return work(*arguments)
@@ -49,23 +50,24 @@ def _within(seconds, work, *arguments):
 
 @functools.cache
 def _worker():
+    """Return the pool of one worker. Clearing the cache replaces a worker that has died."""
     no_core_files = (resource.RLIMIT_CORE, (0, 0))
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), resource.setrlimit, no_core_files)
 
 
-def _call(*arguments):
+def _call_in_worker(*arguments):
     try:
-        return _worker().submit(_within, *arguments).result()
+        return _worker().submit(_call_with_timeout, *arguments).result()
     except BrokenProcessPool:
         _worker.cache_clear()
         return Crash("OpenVINO died")
 
 
 def run(path, feeds, seconds=120):
-    """For each feed the list of outputs; or one `Failure`, which is returned and not raised."""
-    return _call(seconds, _run, path, feeds)
+    """Return the list of outputs for each feed, or a single `Failure`, which is returned rather than raised."""
+    return _call_in_worker(seconds, _run, path, feeds)
 
 
 def convert(source, target, optimise=True, seconds=120):
-    """Has OpenVINO write its own IR of an ONNX file, with float16 weights. Returns a `Failure` or None."""
-    return _call(seconds, _convert, source, target, optimise)
+    """Have OpenVINO write its own IR of an ONNX file, with float16 weights. Return a `Failure`, or None."""
+    return _call_in_worker(seconds, _convert, source, target, optimise)

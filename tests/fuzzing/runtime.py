@@ -1,4 +1,4 @@
-"""ONNX Runtime in a process of its own, since some faulty models crash it or make it run for ever."""
+"""Runs ONNX Runtime in a worker process, since some faulty models crash it or make it run forever."""
 
 import functools
 import multiprocessing
@@ -9,7 +9,8 @@ from concurrent.futures.process import BrokenProcessPool
 
 import onnxruntime
 
-SECONDS, BYTES = 5, 4 << 30
+TIMEOUT_SECONDS = 5
+MAX_BYTES = 4 << 30
 
 
 class Failure(Exception):
@@ -17,16 +18,17 @@ class Failure(Exception):
 
 
 class LoadFailure(Failure):
-    pass
+    """The runtime refused the model before it saw any inputs."""
 
 
 class Crash(Failure):
-    pass
+    """The runtime died or went past a limit on time or memory, which says nothing about the model's validity."""
 
 
-def _limit():
+def _set_up_worker():
+    """Limit the worker's memory, and keep it from writing core files and logs."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    resource.setrlimit(resource.RLIMIT_DATA, (BYTES, BYTES))
+    resource.setrlimit(resource.RLIMIT_DATA, (MAX_BYTES, MAX_BYTES))
     onnxruntime.set_default_logger_severity(4)
 
 
@@ -35,19 +37,21 @@ def _session(model):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 4
-    options.enable_mem_reuse = options.enable_mem_pattern = False  # these trust onnx's inference, which can be wrong
+    # These two optimizations trust onnx's shape inference, which can be wrong.
+    options.enable_mem_reuse = options.enable_mem_pattern = False
     return onnxruntime.InferenceSession(model, options)
 
 
-def _run(model, feed, most):
-    signal.alarm(SECONDS)
+def _run(model, feed, max_elements):
+    """Run a serialized model in the worker. The alarm has no handler, so it ends a worker that takes too long."""
+    signal.alarm(TIMEOUT_SECONDS)
     try:
         try:
             session = _session(model)
         except Exception as error:
             return LoadFailure(str(error))
         results = dict(zip((info.name for info in session.get_outputs()), session.run(None, feed)))
-        if any(getattr(x, "size", 0) > most for x in results.values()):
+        if any(getattr(x, "size", 0) > max_elements for x in results.values()):
             return Crash("a result is too large to compare")
         return results
     except Exception as error:
@@ -59,15 +63,19 @@ def _run(model, feed, most):
 
 @functools.cache
 def _worker():
+    """Return the pool of one worker. Clearing the cache replaces a worker that has died."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload([__name__])
-    return ProcessPoolExecutor(1, context, _limit)
+    return ProcessPoolExecutor(1, context, _set_up_worker)
 
 
-def run(model, feed, most=1_000_000):
-    """The outputs by name, or a `Failure`, which is returned and not raised."""
+def run(model, feed, max_elements=1_000_000):
+    """Return a model's outputs by name, or a `Failure`, which is returned rather than raised.
+
+    An output with more than `max_elements` elements counts as a `Crash`.
+    """
     try:
-        return _worker().submit(_run, model.SerializeToString(), feed, most).result()
+        return _worker().submit(_run, model.SerializeToString(), feed, max_elements).result()
     except BrokenProcessPool:
         _worker.cache_clear()
         return Crash("the runtime died")

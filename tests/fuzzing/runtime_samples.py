@@ -1,4 +1,8 @@
-"""Single nodes of ONNX Runtime's own ops that it can run."""
+"""Samples of ONNX Runtime's own (contrib) ops: single nodes, with input arrays on which the runtime can run them.
+
+These ops have no conformance cases, so the fuzzer and the tests of their kernels start from `SAMPLES`. All the arrays
+come from one seeded generator, in the order in which the samples are listed.
+"""
 
 from typing import NamedTuple
 
@@ -10,14 +14,17 @@ MICROSOFT = "com.microsoft"
 
 
 class Sample(NamedTuple):
+    """One node, and the arrays for its inputs."""
+
     op: str
-    inputs: list  # arrays; None for one that is left out
+    inputs: list  # An array for each input, or None for one that is left out.
     attributes: dict = {}
-    outputs: int | list = 1  # how many, or whether each is wanted
+    outputs: int | list = 1  # The number of outputs, or a list that says whether each is wanted.
     domain: str = MICROSOFT
 
     @property
     def key(self):
+        """The op's name, after its domain unless that is the default."""
         return f"{self.domain}.{self.op}".lstrip(".")
 
 
@@ -25,27 +32,32 @@ rng = np.random.default_rng(0)
 
 
 def f(*shape):
+    """Return a random float32 array."""
     return np.asarray(rng.standard_normal(shape) / 2, "f")
 
 
 def u(*shape, dtype=np.uint8):
+    """Return a random array of bytes."""
     return np.asarray(rng.integers(0, 256, shape)).astype(dtype)
 
 
 def scale(*shape):
+    """Return random quantization scales."""
     return np.asarray(rng.uniform(0.01, 0.03, shape), "f")
 
 
 def q(*shape, dtype=np.uint8):
+    """Return the three inputs that stand for a quantized tensor: its data, scale and zero point."""
     return [u(*shape, dtype=dtype), scale(), np.array(120 if dtype is np.uint8 else -3, dtype)]
 
 
 def attention_samples():
+    """Yield attention with each kind of mask and cache, and rotary embeddings."""
     x, heads, w, b = f(3, 5, 16), {"num_heads": 2}, f(16, 48), f(48)
     lengths, cache = np.int32([5, 3, 1]), f(3, 2, 4, 8)
     mask = (np.arange(5) < lengths[:, None]).astype(np.int32)
-    for given in None, lengths, mask, np.int32([5, 4, 3, 0, 1, 2]), np.int32(rng.random((3, 5, 5)) < 0.8):
-        yield Sample("Attention", [x, w, b, given], heads)
+    for mask_index in None, lengths, mask, np.int32([5, 4, 3, 0, 1, 2]), np.int32(rng.random((3, 5, 5)) < 0.8):
+        yield Sample("Attention", [x, w, b, mask_index], heads)
     yield Sample("Attention", [x, w, b, mask, None, f(1, 2, 5, 5)], heads | {"unidirectional": 1, "scale": 0.2})
     yield Sample("Attention", [x, w, b, None, f(2, 3, 2, 4, 8)], heads | {"unidirectional": 1}, 2)
     yield Sample("Attention", [x, f(16, 24), f(24)], heads | {"qkv_hidden_sizes": [6, 6, 12]})
@@ -53,17 +65,19 @@ def attention_samples():
     yield Sample("MultiHeadAttention", [x, f(3, 5, 16), f(3, 5, 12), f(44), mask, f(3, 1, 5, 5)], heads)
     yield Sample("MultiHeadAttention", [x, x, x, b, None, None, cache, -cache], heads | {"unidirectional": 1}, 3)
     yield Sample("MultiHeadAttention", [x, cache, -cache], heads)
-    places, tables = rng.integers(0, 9, (3, 5)), [f(9, 4), f(9, 4)]
-    yield Sample("RotaryEmbedding", [x, places, *tables])
+    position_ids, tables = rng.integers(0, 9, (3, 5)), [f(9, 4), f(9, 4)]
+    yield Sample("RotaryEmbedding", [x, position_ids, *tables])
     yield Sample("RotaryEmbedding", [f(3, 2, 5, 8), np.int64([2]), *tables], {"interleaved": 1})
-    yield Sample("RotaryEmbedding", [x, places, f(9, 2), f(9, 2)], heads | {"rotary_embedding_dim": 4})
+    yield Sample("RotaryEmbedding", [x, position_ids, f(9, 2), f(9, 2)], heads | {"rotary_embedding_dim": 4})
 
 
 def group_query_samples():
-    def sample(batch, steps, past, lasts, more=(), total=None, packed=False, **attributes):
+    """Yield GroupQueryAttention on a prompt and on later tokens, with a cache that grows or is preallocated."""
+
+    def sample(batch, steps, past, last_positions, more=(), total=None, packed=False, **attributes):
         new = [f(batch, steps, 128), None, None] if packed else [f(batch, steps, n) for n in (64, 32, 32)]
         caches = [f(batch, 2, past, 16), f(batch, 2, past, 16)]
-        inputs = [*new, *caches, np.int32(lasts), np.array(total or past + steps, np.int32), *more]
+        inputs = [*new, *caches, np.int32(last_positions), np.array(total or past + steps, np.int32), *more]
         return Sample("GroupQueryAttention", inputs, {"num_heads": 4, "kv_num_heads": 2} | attributes, 3)
 
     tables = [f(12, 8), f(12, 8)]
@@ -76,6 +90,7 @@ def group_query_samples():
 
 
 def norm_samples():
+    """Yield the fused forms of layer normalization."""
     x, ids, vectors = f(3, 5, 16), rng.integers(0, 7, (3, 5), np.int32), [f(16), f(16), f(16)]
     mask, tables = np.int32(np.arange(5) < np.array([[5], [2], [1]])), [f(9, 16), f(7, 16), f(2, 16)]
     yield Sample("SimplifiedLayerNormalization", [x, f(16)], {"axis": -1}, [True, True], domain="")
@@ -89,6 +104,7 @@ def norm_samples():
 
 
 def product_samples():
+    """Yield activations, fused matrix products and convolutions, and channels-last pooling."""
     x, image, window = f(3, 5, 16), f(2, 3, 6, 5), {"kernel_shape": [2, 2], "pads": [1, 0, 1, 0]}
     yield from (Sample(op, [x]) for op in ("Gelu", "FastGelu", "QuickGelu"))
     yield from (Sample(op, [x, f(16)]) for op in ("BiasGelu", "FastGelu"))
@@ -102,7 +118,8 @@ def product_samples():
     yield Sample("NhwcMaxPool", [u(2, 5, 6, 3)], window | {"strides": [2, 2], "ceil_mode": 1})
 
 
-def quantised_samples():
+def quantized_samples():
+    """Yield the ops on 8-bit tensors that have a scale and a zero point."""
     result = [np.array(0.05, "f"), np.array(100, np.uint8)]
     unit = [np.array(1 / 256, "f"), np.array(0, np.uint8)]
     yield Sample("QLinearSigmoid", [*q(3, 5), *unit])
@@ -127,6 +144,7 @@ def quantised_samples():
 
 
 def packed_samples():
+    """Yield the ops whose weights are quantized in blocks, mostly with several to a byte."""
     x, sizes = f(2, 3, 40), {"K": 40, "N": 6, "block_size": 16}
     yield Sample("MatMulNBits", [x, u(6, 3, 8), scale(18)], sizes)
     yield Sample("MatMulNBits", [x, u(6, 3, 8), scale(6, 3), u(6, 2), None, f(6)], sizes)
@@ -139,11 +157,12 @@ def packed_samples():
     yield Sample("GatherBlockQuantized", [u(5, 24), ids, scale(5, 3), u(5, 2)], {"block_size": 16})
     yield Sample("GatherBlockQuantized", [u(5, 32), ids, scale(5, 2), u(5, 2)], {"block_size": 16, "bits": 8})
     for settings, shape in ({}, (20, 3)), ({"gather_axis": 1}, (20, 3)), ({"quantize_axis": 0}, (2, 40)):
-        data, zeros = (rng.integers(-8, 8, each).astype(int4) for each in ((20, 40), shape))
+        data, zeros = (rng.integers(-8, 8, dims).astype(int4) for dims in ((20, 40), shape))
         yield Sample("GatherBlockQuantized", [data, ids, scale(*shape), zeros], settings | {"block_size": 16})
 
 
 def expert_samples():
+    """Yield mixtures of experts, with float and with quantized weights."""
     routed = [f(2, 3, 32), f(6, 4)]
     gated = {"activation_type": "swiglu", "swiglu_fusion": 1, "k": 2, "activation_alpha": 1.7, "activation_beta": 1.0}
     for name in "relu", "gelu", "silu":
@@ -154,9 +173,16 @@ def expert_samples():
     yield Sample("QMoE", [*routed, u(4, 64, 16), scale(4, 64), f(4, 64), u(4, 32, 16), scale(4, 32)], limited)
     blocks = [u(4, 64, 16), scale(4, 64, 2), None, u(4, 32, 16), scale(4, 32, 2), *[None] * 4, u(4, 64, 1), u(4, 32, 1)]
     yield Sample("QMoE", [*routed, *blocks], gated | {"block_size": 16})
-    bytes_ = [u(4, 64, 32), scale(4, 64) / 16, None, u(4, 32, 32), scale(4, 32) / 16]
-    yield Sample("QMoE", [*routed, *bytes_], limited | {"expert_weight_bits": 8})
+    byte_weights = [u(4, 64, 32), scale(4, 64) / 16, None, u(4, 32, 32), scale(4, 32) / 16]
+    yield Sample("QMoE", [*routed, *byte_weights], limited | {"expert_weight_bits": 8})
 
 
-FAMILIES = attention_samples, group_query_samples, norm_samples, product_samples, quantised_samples, packed_samples
-SAMPLES = [sample for family in (*FAMILIES, expert_samples) for sample in family()]
+SAMPLES = [
+    *attention_samples(),
+    *group_query_samples(),
+    *norm_samples(),
+    *product_samples(),
+    *quantized_samples(),
+    *packed_samples(),
+    *expert_samples(),
+]

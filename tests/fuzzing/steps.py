@@ -1,26 +1,32 @@
-"""Steps that string ops together as exporters do. Each takes the generator and a tensor, and gives a tensor."""
+"""Steps of a random model that string ops together as exporters do.
+
+Each step takes the `Generator`, `g`, and the name of a tensor, `x`. It adds some nodes, and returns the name of their
+result. `g.tensors[x]` is the value of `x` at the sizes for which the model is built. A step need not be valid, since
+the generator tries it in ONNX Runtime before keeping it.
+"""
 
 import numpy as np
 from onnx import numpy_helper
 
-from tests.fuzzing.builder import Unfit, code
+from tests.fuzzing.builder import StepNotApplicable, onnx_dtype
 from tests.fuzzing.sampled import DTYPES
 
-END = 2**63 - 1
-_NARROW_FLOATS = [16, 17, 19]  # bfloat16 and two kinds of float8, which numpy cannot feed or fetch
+INT64_MAX = 2**63 - 1
+_NARROW_FLOATS = [16, 17, 19]  # ONNX's codes for bfloat16 and two float8 types, which numpy cannot feed or fetch.
 
 
 def _window(g, x, dilate):
+    """Return random attributes for the window of a pooling or a convolution over `x`."""
     rank = g.tensors[x].ndim - 2
     kernel = g.rng.choices([1, 2, 3], k=rank)
-    found = {"kernel_shape": kernel, "strides": g.rng.choices([1, 2], k=rank)}
+    attributes = {"kernel_shape": kernel, "strides": g.rng.choices([1, 2], k=rank)}
     if rank < 1:
-        raise Unfit
+        raise StepNotApplicable
     if g.chance(0.25):
-        return found | {"auto_pad": g.rng.choice(["SAME_UPPER", "SAME_LOWER", "VALID"])}
+        return attributes | {"auto_pad": g.rng.choice(["SAME_UPPER", "SAME_LOWER", "VALID"])}
     if dilate:
-        found["dilations"] = g.rng.choices([1, 2], k=rank)
-    return found | {"pads": [g.rng.randrange(size) for size in kernel * 2]}
+        attributes["dilations"] = g.rng.choices([1, 2], k=rank)
+    return attributes | {"pads": [g.rng.randrange(size) for size in kernel * 2]}
 
 
 def unary(g, x):
@@ -28,60 +34,72 @@ def unary(g, x):
 
 
 def binary(g, x):
+    """Combine `x` elementwise with another tensor, with itself or with a constant, in either order."""
     dtype = g.tensors[x].dtype
-    other = g.rng.choice([g.other(like=x), g.other(like=x), x, None, None])
+    other = g.rng.choice([g.pick_tensor(like=x), g.pick_tensor(like=x), x, None, None])
     if other is None:
         other = g.rng.choice([np.array(g.rng.choice([0, 1, 1, 2, 0.5]), dtype), g.weights(x, g.tensors[x].shape[-1])])
     return g.add(g.rng.choice(["Add", "Mul", "Sub", "Max"]), *g.rng.sample([x, other], 2))
 
 
 def divide(g, x):
+    """Divide `x` by 2, or by a number that is computed from sizes."""
     return g.add("Div", x, g.cast(g.size(), g.tensors[x].dtype) if g.chance(0.5) else np.array(2, g.tensors[x].dtype))
 
 
 def cast(g, x):
+    """Cast `x` to another type, or to a narrow float and back."""
     if g.chance(0.2):
-        narrow = g.add("Cast", g.exact(x), to=g.rng.choice(_NARROW_FLOATS))
-        g.hidden.add(narrow)
+        narrow = g.add("Cast", g.require_exact(x), to=g.rng.choice(_NARROW_FLOATS))
+        g.unfetchable.add(narrow)
         return g.cast(narrow, g.tensors[x].dtype)
     dtype = g.rng.choice(DTYPES)
-    return g.add("Cast", g.add("Abs", g.exact(x)) if dtype.startswith("u") else g.exact(x), to=code(dtype))
+    return g.add(
+        "Cast", g.add("Abs", g.require_exact(x)) if dtype.startswith("u") else g.require_exact(x), to=onnx_dtype(dtype)
+    )
 
 
 def select(g, x):
-    other = g.exact(g.other(like=x))
-    return g.add("Where", g.add(g.rng.choice(["Less", "Equal"]), g.exact(x), other), x, other)
+    """Choose between the elements of `x` and another tensor by comparing them."""
+    other = g.require_exact(g.pick_tensor(like=x))
+    return g.add("Where", g.add(g.rng.choice(["Less", "Equal"]), g.require_exact(x), other), x, other)
 
 
 def reshape(g, x):
+    """Reshape `x` to a shape that is made from its own dims, reordered or changed, at times with 0 or -1."""
     parts = [[0] if g.chance(0.3) else g.dim(x, axis) for axis in range(g.tensors[x].ndim)]
-    g.rng.choice([g.rng.shuffle, list.pop, list, lambda parts: parts.append([g.rng.choice([1, 2])])])(parts)
+    # The dims are shuffled, lose their last, stay as they are, or gain one.
+    change = g.rng.choice([g.rng.shuffle, list.pop, list, lambda parts: parts.append([g.rng.choice([1, 2])])])
+    change(parts)
     if not parts:
-        raise Unfit
+        raise StepNotApplicable
     parts[g.rng.randrange(len(parts))] = g.rng.choice([[-1], [-1], g.size(), parts[0]])
     return g.add("Reshape", x, g.add("Concat", *parts, axis=0), allowzero=int(g.chance(0.2)))
 
 
-def restore(g, x):
+def flatten_and_restore(g, x):
+    """Flatten `x`, and reshape the result back to the shape of `x`."""
     flat = g.add("Flatten", x, axis=g.rng.randint(0, g.tensors[x].ndim))
     return g.add("Reshape", g.add("Abs", flat), g.add("Shape", x))
 
 
 def view(g, x):
+    """Transpose, squeeze or unsqueeze `x`."""
     rank = g.tensors[x].ndim
     if g.chance(0.4):
         return g.add("Transpose", x, perm=g.rng.sample(range(rank), rank))
     return g.add(g.rng.choice(["Squeeze", "Unsqueeze"]), x, [g.axis(x)])
 
 
-def cut(g, x):
-    literals, step = [0, 1, 2, -1, -3, -END, END], g.rng.choice([1, 1, 2, -1, -2])
+def slice_axis(g, x):
+    """Slice `x` along one axis, between constant or computed bounds."""
+    literals, step = [0, 1, 2, -1, -3, -INT64_MAX, INT64_MAX], g.rng.choice([1, 1, 2, -1, -2])
     bounds = [g.vector(1, literals) if g.chance(0.7) else [g.rng.choice(literals)] for _ in range(2)]
     return g.add("Slice", x, *bounds, [g.axis(x)], [step])
 
 
 def concat(g, x):
-    return g.add("Concat", x, g.other(like=x), axis=g.axis(x))
+    return g.add("Concat", x, g.pick_tensor(like=x), axis=g.axis(x))
 
 
 def split(g, x):
@@ -112,6 +130,7 @@ def gather(g, x):
 
 
 def gather_points(g, x):
+    """Gather from `x` with GatherND at computed indices, and at times scatter the result back."""
     indices = g.add("Unsqueeze", g.indices(), [1])
     if g.chance(0.5):
         return g.add("GatherND", x, indices)
@@ -124,7 +143,8 @@ def reduce(g, x):
 
 
 def matmul(g, x):
-    y = g.add("MatMul", x, g.rng.choice([g.other(like=x), g.weights(x, g.tensors[x].shape[-1], 3)]))
+    """Multiply `x` by a matrix, at times followed by a bias or a scale."""
+    y = g.add("MatMul", x, g.rng.choice([g.pick_tensor(like=x), g.weights(x, g.tensors[x].shape[-1], 3)]))
     return g.add(g.rng.choice(["Add", "Mul"]), y, g.weights(x, 3)) if g.chance(0.5) else y
 
 
@@ -140,6 +160,7 @@ def pool(g, x):
 
 
 def conv(g, x):
+    """Apply Conv or ConvTranspose, at times followed by BatchNormalization."""
     window, channels = _window(g, x, dilate=True), g.tensors[x].shape[1]
     weights = g.weights(x, channels, channels, *window["kernel_shape"])
     y = g.add(g.rng.choice(["Conv", "ConvTranspose"]), x, weights, **window)
@@ -153,17 +174,18 @@ def resize(g, x):
     return g.add("Resize", x, "", scales, mode=g.rng.choice(["nearest", "linear"]))
 
 
-def blocks(g, x):
+def depth_and_space(g, x):
     return g.add(g.rng.choice(["DepthToSpace", "SpaceToDepth"]), x, blocksize=2)
 
 
 def fill(g, x):
+    """Make a tensor of zeros with a computed shape."""
     return g.add("ConstantOfShape", g.vector(g.rng.randint(1, 2), [1, 2]))
 
 
-def by_data(g, x):
-    """A size that the elements decide."""
-    flat = g.add("Reshape", g.exact(x), [-1])
+def data_dependent_size(g, x):
+    """Make a tensor whose size depends on the elements of `x`."""
+    flat = g.add("Reshape", g.require_exact(x), [-1])
     match g.rng.randrange(4):
         case 0:
             return g.add("NonZero", g.add("Relu", flat))
@@ -176,22 +198,27 @@ def by_data(g, x):
 
 
 def sequence(g, x):
+    """Make a sequence from `x`, perhaps insert or erase an item, and turn it into a tensor again."""
     axis = g.axis(x)
     if g.chance(0.5):
         lengths = g.rng.choice([[], [2], [g.scalar()]])
         items = g.add("SplitToSequence", x, *lengths, axis=axis, keepdims=g.rng.randrange(2))
     elif g.chance(0.3):
-        items = g.add("SequenceInsert", g.add("SequenceEmpty", dtype=code(g.tensors[x].dtype)), x)
+        items = g.add("SequenceInsert", g.add("SequenceEmpty", dtype=onnx_dtype(g.tensors[x].dtype)), x)
     else:
-        items = g.add("SequenceConstruct", x, g.other(like=x))
+        items = g.add("SequenceConstruct", x, g.pick_tensor(like=x))
 
     def position():
         return g.rng.choice([0, -1, 1, g.scalar()])
 
+    def optional_position():
+        """Return a list that holds a position half of the time, and is otherwise empty."""
+        return [position()][: g.rng.randrange(2)]
+
     if g.chance(0.3):
-        items = g.add("SequenceInsert", items, g.other(like=x), *[position()][: g.rng.randrange(2)])
+        items = g.add("SequenceInsert", items, g.pick_tensor(like=x), *optional_position())
     if g.chance(0.3):
-        items = g.add("SequenceErase", items, *[position()][: g.rng.randrange(2)])
+        items = g.add("SequenceErase", items, *optional_position())
     if g.chance(0.2):
         return g.add("ConstantOfShape", g.add("Unsqueeze", g.add("SequenceLength", items), [0]))
     if g.chance(0.5):
@@ -200,46 +227,47 @@ def sequence(g, x):
 
 
 def optional(g, x):
-    held = g.add("Optional", x)
+    """Wrap `x` in an optional, and read or test that."""
+    wrapped = g.add("Optional", x)
     if g.chance(0.5):
-        return g.add("OptionalGetElement", held)
-    return g.add("Where", g.add("OptionalHasElement", held), x, g.add("Neg", x))
+        return g.add("OptionalGetElement", wrapped)
+    return g.add("Where", g.add("OptionalHasElement", wrapped), x, g.add("Neg", x))
 
 
 def large_formula(g, x):
-    """Arithmetic in any type on the size of an empty input, whose result is the size of another empty tensor."""
+    """Do arithmetic in any type on a large dim of an empty input, and use the result as a dim of an empty tensor."""
     dtype = g.rng.choice(["int64", "int64", "int32", "int32", "float32", "float32", "float32", *DTYPES[:-1]])
     size = value = g.cast(g.dim(g.large_input(), 0), dtype)
-    for _ in range(0 if dtype == "float16" else g.rng.randint(1, 4)):  # the runtime keeps float16 wide between nodes
+    # The runtime does not round to float16 between nodes, so it is no oracle for arithmetic in that type.
+    for _ in range(0 if dtype == "float16" else g.rng.randint(1, 4)):
         if dtype.startswith("float") and g.chance(0.3):
             value = g.add(g.rng.choice(["Floor", "Ceil", "Round", "Neg"]), value)
         elif dtype.startswith("float"):
             number = g.rng.choice([2, 3, 7, 0.5, 0.75, 1.5, 0.7, 1 / 3, 1023 / 1024, 0.001, 160, 1000, 100_000])
             value = g.add(g.rng.choice(["Add", "Sub", "Mul", "Div"]), value, np.array([number], dtype))
         else:
-            op, number = (
-                g.rng.choice(["Add", "Sub", "Mul", "Div", "Mod"]),
-                g.rng.choice([2, 7, 100, 40_000, 2**31, 2**50]),
-            )
+            op = g.rng.choice(["Add", "Sub", "Mul", "Div", "Mod"])
+            number = g.rng.choice([2, 7, 100, 40_000, 2**31, 2**50])
             other = np.array([min(number, np.iinfo(dtype).max)], dtype)
             value = g.add(op, value, size if op != "Div" and op != "Mod" and g.chance(0.3) else other)
     return g.add("ConstantOfShape", g.add("Concat", [0], g.add("Abs", g.cast(value, "int64")), axis=0))
 
 
 def large_resize(g, x):
+    """Resize a large dim of an empty input, at which the rounding of the scale matters."""
     scale = g.rng.choice([2.0, 3.0, 0.5, 0.75, 1.5, 0.7, 1 / 3, 1023 / 1024])
     return g.add("Resize", g.large_input(), "", [scale, 1.0])
 
 
-def wrapping(g, x):
-    """Arithmetic that overflows, on an integer that the data decides."""
-    value = g.cast(g.add("ReduceMax", g.cast(g.exact(x), "f"), keepdims=0), "int64")
+def overflow(g, x):
+    """Do arithmetic that may overflow, on an integer that depends on the data."""
+    value = g.cast(g.add("ReduceMax", g.cast(g.require_exact(x), "f"), keepdims=0), "int64")
     product = g.add("Mul", value, g.rng.choice([10, 2**62, 4 * 10**18]))
     return g.add(g.rng.choice(["Mod", "Div"]), product, g.rng.choice([10, 2**31]))
 
 
 def unknown_rank(g, x):
-    """Arithmetic with ones, whose rank is a size."""
+    """Combine `x` with a tensor of ones whose rank is computed from a size."""
     count = g.add("Min", g.size(0), [3])
     shape = g.add("ConstantOfShape", count, value=numpy_helper.from_array(np.int64([g.rng.choice([1, 2])])))
     ones = g.add("ConstantOfShape", shape, value=numpy_helper.from_array(np.ones(1, g.tensors[x].dtype)))
@@ -249,7 +277,7 @@ def unknown_rank(g, x):
 
 
 def composite(g, x):
-    """What exporters write for a normalisation or an activation, at times with another constant or axis."""
+    """Add what exporters write for GELU, HardSwish, LayerNorm or RMSNorm, at times with another constant or axis."""
     half, axes = g.rng.choice([0.5, 0.5, 0.5, 0.25]), [g.rng.choice([g.tensors[x].ndim - 1, g.axis(x)])]
     match g.rng.randrange(4):
         case 0:
@@ -258,23 +286,25 @@ def composite(g, x):
         case 1:
             return g.add("Mul", x, g.add("HardSigmoid", x, alpha=1 / 6, beta=half))
         case 2:
-            centred = g.add("Sub", g.exact(x), g.add("ReduceMean", x, axes))
+            centered = g.add("Sub", g.require_exact(x), g.add("ReduceMean", x, axes))
         case _:
-            centred = x
-    variance = g.add("ReduceMean", g.add("Pow", centred, 2.0), axes)
-    normalised = g.add("Div", centred, g.add("Sqrt", g.add("Add", variance, 1e-3)))
-    return g.add("Mul", normalised, g.weights(x, g.rng.choice([1, g.tensors[x].shape[-1]])))
+            centered = x
+    variance = g.add("ReduceMean", g.add("Pow", centered, 2.0), axes)
+    normalized = g.add("Div", centered, g.add("Sqrt", g.add("Add", variance, 1e-3)))
+    return g.add("Mul", normalized, g.weights(x, g.rng.choice([1, g.tensors[x].shape[-1]])))
 
 
 def extreme_weights(g, x):
-    """Factors that are harmless one by one, but whose product does not fit a float."""
-    first, each = g.rng.choice([(1e-30, 1e20), (1e30, 1e-25), (1.0, 2.0)])
-    y = g.add("MatMul", g.add("Abs", g.add("Mul", x, first)), g.weights(x, g.tensors[x].shape[-1], 3) * each)
-    return g.add("Mul", g.add("Mul", y, each), 1 / (first * each * each))
+    """Multiply by factors that are harmless one by one, but whose product does not fit a float."""
+    first, factor = g.rng.choice([(1e-30, 1e20), (1e30, 1e-25), (1.0, 2.0)])
+    y = g.add("MatMul", g.add("Abs", g.add("Mul", x, first)), g.weights(x, g.tensors[x].shape[-1], 3) * factor)
+    return g.add("Mul", g.add("Mul", y, factor), 1 / (first * factor * factor))
 
 
+# A step that is listed twice is twice as likely.
 STEPS = [
-    *(unary, binary, binary, divide, cast, select, reshape, reshape, restore, view, view, cut, concat, split, expand),
-    *(tile, pad, gather, gather_points, reduce, matmul, top_k, pool, conv, resize, blocks, fill, by_data, sequence),
-    *(optional, large_formula, large_formula, large_resize, wrapping, unknown_rank, composite, extreme_weights),
+    *(unary, binary, binary, divide, cast, select, reshape, reshape, flatten_and_restore, view, view, slice_axis),
+    *(concat, split, expand, tile, pad, gather, gather_points, reduce, matmul, top_k, pool, conv, resize),
+    *(depth_and_space, fill, data_dependent_size, sequence, optional, large_formula, large_formula, large_resize),
+    *(overflow, unknown_rank, composite, extreme_weights),
 ]

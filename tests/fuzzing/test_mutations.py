@@ -1,4 +1,4 @@
-"""Mutated text and models raise nothing but OpgraphError. `make fuzz` runs more."""
+"""Garbled text and corrupted model files raise nothing but OpgraphError. `make fuzz` runs more rounds."""
 
 import contextlib
 import os
@@ -12,7 +12,7 @@ import opgraph as og
 from tests.fuzzing.generator import Generator
 
 ROUNDS = max(int(os.environ.get("OPGRAPH_FUZZ", 0)) // 20, 200)
-PIECES = [
+TEXT_PIECES = [
     "H",
     "1",
     "0",
@@ -43,7 +43,8 @@ PIECES = [
 NUMBERS = [0, 1, -1, 2, 7, -9, 2**31, -(2**63), 2**63 - 1]
 
 
-def exercise(source, folder):
+def load_and_use(source, folder):
+    """Load a file, and print, save, analyze and simplify it. Any error but an OpgraphError propagates."""
     with contextlib.suppress(og.OpgraphError):
         graph = og.load(source)
         steps = (
@@ -62,16 +63,17 @@ def exercise(source, folder):
 
 
 def test_text():
-    rng, read = random.Random(0), 0
+    rng, parsed_count = random.Random(0), 0
     for _ in range(20 * ROUNDS):
-        text = "".join(rng.choices(PIECES, k=rng.randint(1, 8)))
+        text = "".join(rng.choices(TEXT_PIECES, k=rng.randint(1, 8)))
         for parser in og.dim, og.PartialShape:
             with contextlib.suppress(og.OpgraphError):
-                read += bool(str(parser(text)))
-    assert read > ROUNDS
+                parsed_count += bool(str(parser(text)))
+    assert parsed_count > ROUNDS
 
 
 def mutate(model, rng):
+    """Make one random change to a node, to the opset or to a byte, and return the serialized model."""
     nodes = model.graph.node
     node, other = rng.choice(nodes), rng.choice(nodes)
     match rng.randrange(8):
@@ -102,37 +104,42 @@ def mutate(model, rng):
     return model.SerializeToString()
 
 
-def sources(first):
-    models = (Generator(seed).finished() for seed in range(first, first + 20))
+def random_models(first_seed):
+    """Return the models of 20 seeds, without those that have no nodes."""
+    models = (Generator(seed).finished() for seed in range(first_seed, first_seed + 20))
     return [model for model in models if model.graph.node]
 
 
 @pytest.mark.parametrize("first", range(0, ROUNDS, 200))
-def test_onnx(first, tmp_path):
-    rng, models = random.Random(first), sources(first)
+def test_onnx(first_seed, tmp_path):
+    rng, models = random.Random(first_seed), random_models(first_seed)
     for _ in range(400):
         model = onnx.ModelProto.FromString(rng.choice(models).SerializeToString())
         (tmp_path / "m.onnx").write_bytes(mutate(model, rng))
-        exercise(tmp_path / "m.onnx", tmp_path)
+        load_and_use(tmp_path / "m.onnx", tmp_path)
     assert (tmp_path / "out.xml").exists()
 
 
 @pytest.mark.parametrize("first", range(0, ROUNDS, 200))
-def test_ir(first, tmp_path):
-    rng = random.Random(first)
-    for model in sources(first):
+def test_ir(first_seed, tmp_path):
+    rng = random.Random(first_seed)
+    for model in random_models(first_seed):
         with contextlib.suppress(og.OpgraphError):
             og.save(og.load(model), tmp_path / "m.xml")
             for _ in range(8):
                 tree = ElementTree.parse(tmp_path / "m.xml")
-                element, other = rng.choices([each for each in tree.iter() if each.attrib], k=2)
+                element, other = rng.choices([candidate for candidate in tree.iter() if candidate.attrib], k=2)
                 key = rng.choice(list(element.attrib))
                 element.set(
-                    key, rng.choice([str(rng.choice(NUMBERS)), rng.choice(PIECES[:20]), "", other.get(key, "1, 2")])
+                    key,
+                    rng.choice([str(rng.choice(NUMBERS)), rng.choice(TEXT_PIECES[:20]), "", other.get(key, "1, 2")]),
                 )
                 if rng.random() < 0.3:
-                    element.remove(rng.choice(element)) if len(element) else element.attrib.pop(key)
+                    if len(element):
+                        element.remove(rng.choice(element))
+                    else:
+                        del element.attrib[key]
                 tree.write(tmp_path / "n.xml")
                 (tmp_path / "n.bin").write_bytes((tmp_path / "m.bin").read_bytes())
-                exercise(tmp_path / "n.xml", tmp_path)
+                load_and_use(tmp_path / "n.xml", tmp_path)
     assert (tmp_path / "out.xml").exists()
