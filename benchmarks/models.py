@@ -26,7 +26,7 @@ import sympy
 import opgraph as og
 from benchmarks.harness import geometric_mean, ort_session, print_table, time_call
 from opgraph.cli import main as command_line
-from tests.support import MODELS, assert_same, corpus, corpus_tool, feeds, parse, run_ort, shared_tool
+from tests.support import MODELS, assert_same, corpus, corpus_feeds, corpus_tool, parse, run_ort, shared_tool
 
 TIMEOUT_SECONDS = 20  # A tool that takes longer counts as failing.
 ROUNDS = 3
@@ -126,7 +126,7 @@ def corpus_models():
     """Yield the name, the model and one set of inputs for each model of the corpus."""
     for name in MODELS:
         model, truth = corpus(name)
-        yield name, model, feeds(truth)[0]
+        yield name, model, corpus_feeds(truth)[0]
 
 
 def zoo_models():

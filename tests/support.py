@@ -49,7 +49,7 @@ def corpus(name):
     return onnx.load(SHARED / f"models/{name}.onnx"), json.loads((SHARED / f"models/{name}.json").read_text())
 
 
-def feeds(truth):
+def corpus_feeds(truth):
     """Return a feed for each binding in a truth file."""
     return [corpus_tool().make_inputs(truth["inputs"], binding) for binding in truth["bindings"]]
 
@@ -86,7 +86,7 @@ def op_counts(graph):
     return counts
 
 
-def fused_by_the_runtime(model):
+def ops_after_ort_fusion(model):
     """Return the op counts of a model after ONNX Runtime's extended optimizations, which include its fusions."""
     with tempfile.TemporaryDirectory() as folder:
         options = onnxruntime.SessionOptions()
@@ -112,7 +112,7 @@ def run_openvino(path, feed):
     return [results[output] for output in compiled.outputs]
 
 
-def exposed(model, but=()):
+def expose_tensors(model, but=()):
     """Return a copy of a model in which every top-level tensor is an output, except constants and those in `but`."""
     copy = onnx.ModelProto()
     copy.CopyFrom(model)
@@ -124,12 +124,12 @@ def exposed(model, but=()):
 
 def runtime_shapes(model, feed):
     """Return the shape that ONNX Runtime gives each top-level tensor, by name."""
-    runner = session(exposed(model))
+    runner = session(expose_tensors(model))
     results = zip(runner.get_outputs(), runner.run(None, feed))
     return {info.name: array.shape for info, array in results if isinstance(array, np.ndarray)}
 
 
-def score(graph, shapes, sizes):
+def grade_shapes(graph, shapes, sizes):
     """Compare the inferred shapes at some sizes of the symbols with the actual `shapes`, which are by tensor name.
 
     Returns:
@@ -179,12 +179,12 @@ def node_cases():
         return {case.name: case for case in load_model_tests(kind="node")}
 
 
-def arrays(values):
+def to_arrays(values):
     """Return the inputs or outputs of a conformance case, with each `TensorProto` converted to an array."""
     return [onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x for x in values]
 
 
-def rebuilt(graph, outer=None):
+def rebuild_graph(graph, outer=None):
     """Return a copy of a graph that is built node by node through the public API, and so remembers no file.
 
     For a subgraph, `outer` maps the values of the enclosing graph to their copies.
@@ -198,9 +198,9 @@ def rebuilt(graph, outer=None):
         attributes = dict(node.attributes)
         for name, attribute in attributes.items():
             if isinstance(attribute, og.Graph):
-                attributes[name] = rebuilt(attribute, values)
+                attributes[name] = rebuild_graph(attribute, values)
         if node.subgraphs and "graphs" in attributes:
-            attributes["graphs"] = tuple(rebuilt(inner, values) for inner in node.subgraphs)
+            attributes["graphs"] = tuple(rebuild_graph(inner, values) for inner in node.subgraphs)
         new_node = og.Node(type(node.op)(**attributes), [values[x] for x in node.inputs], outputs=len(node.outputs))
         for old, new in zip(node.outputs, new_node.outputs):
             values[old], new.name = new, old.name
@@ -231,7 +231,7 @@ def op_names(graph):
     return [node.op.name for node in graph.nodes if not isinstance(node.op, og.ops.Constant)]
 
 
-def calls_made(work):
+def count_calls(work):
     """Return the number of calls and returns while `work` runs: a cost that no other process can disturb."""
     count = 0
 

@@ -5,7 +5,7 @@ import onnx
 
 import opgraph as og
 from tests.fuzzing import runtime
-from tests.support import assert_same, parse, score
+from tests.support import assert_same, grade_shapes, parse
 
 
 def feed_for(model, sizes):
@@ -40,7 +40,7 @@ def assert_sound(model, *bindings, values=None):
         feed = feed_for(model, sizes) | (values or {})
         expected = runtime.run(model, feed)
         assert isinstance(expected, dict), expected
-        assert score(graph, {name: x.shape for name, x in expected.items()}, sizes)[0] == []
+        assert grade_shapes(graph, {name: x.shape for name, x in expected.items()}, sizes)[0] == []
         assert og.valid_sizes(graph).accepts(sizes) is not False
         for result in written:
             found = runtime.run(result, feed)

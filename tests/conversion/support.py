@@ -7,7 +7,7 @@ import onnx
 
 import opgraph as og
 from tests.fuzzing import openvino_runtime, runtime
-from tests.support import arrays, assert_same, node_cases, session
+from tests.support import assert_same, node_cases, session, to_arrays
 
 OPSETS = (11, 13, 15, 18, 21, 23)
 
@@ -48,12 +48,12 @@ def check_from_ir(model, feeds, folder, tolerance=1e-3):
 def _passes(model, case):
     """Return whether ONNX Runtime gives what a node test expects, or None if it has no kernel for the model."""
     for inputs, outputs in case.data_sets:
-        inputs_as_arrays = (np.asarray(x) if isinstance(x, np.generic) else x for x in arrays(inputs))
+        inputs_as_arrays = (np.asarray(x) if isinstance(x, np.generic) else x for x in to_arrays(inputs))
         actual = runtime.run(model, dict(zip((info.name for info in model.graph.input), inputs_as_arrays)))
         if isinstance(actual, runtime.Failure):
             return None if "NOT_IMPLEMENTED" in str(actual) else False
         try:
-            assert_same(actual, arrays(outputs), case.rtol, max(case.atol, 1e-5))
+            assert_same(actual, to_arrays(outputs), case.rtol, max(case.atol, 1e-5))
         except (AssertionError, AttributeError):
             return False
     return True

@@ -9,7 +9,7 @@ from opgraph import ops
 from opgraph.cli import main
 from opgraph.conversion.lowerings.control_flow import loop_sequences_as_stacks
 from tests.conversion import support
-from tests.support import MODELS, assert_same, corpus, feeds, needs_shared, op_counts, parse, run_ort
+from tests.support import MODELS, assert_same, corpus, corpus_feeds, needs_shared, op_counts, parse, run_ort
 
 X = {"x": np.random.default_rng(0).standard_normal((2, 3, 4), "f")}
 GELU = """(float[N, 3, 4] x) => (float[N, 3, 4] y) <float root = {1.4142135}, float one = {1}, float half = {0.5}> {
@@ -27,7 +27,7 @@ IN_A_FUNCTION = """(float[N, 3, 4] x) => (float[N, 3, 4] y) { y = my.Upper(x) }
 def test_the_corpus(name):
     """Convert every third model, each to one opset. `make real-models` converts every model to every opset."""
     model, truth = corpus(name)
-    support.check_opset(model, feeds(truth)[:2], support.OPSETS[MODELS.index(name) // 3 % len(support.OPSETS)])
+    support.check_opset(model, corpus_feeds(truth)[:2], support.OPSETS[MODELS.index(name) // 3 % len(support.OPSETS)])
 
 
 def test_a_sample_of_the_node_tests():

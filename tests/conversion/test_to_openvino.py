@@ -6,7 +6,7 @@ import pytest
 
 import opgraph as og
 from tests.conversion import support
-from tests.support import assert_same, corpus, feeds, needs_shared, parse, run_openvino, run_ort
+from tests.support import assert_same, corpus, corpus_feeds, needs_shared, parse, run_openvino, run_ort
 
 _RNG = np.random.default_rng(0)
 INPUTS = {
@@ -94,7 +94,7 @@ def test_an_output_that_is_an_input_is_right_in_every_run(tmp_path):
 @pytest.mark.parametrize("name", ["bert_trace", "crnn_trace", "detection_filter_trace", "loop_and_if_trace"])
 def test_models_with_attention_recurrence_selection_and_loops(name, check, tmp_path):
     model, truth = corpus(name)
-    check(model, feeds(truth)[:2], tmp_path)
+    check(model, corpus_feeds(truth)[:2], tmp_path)
 
 
 def test_names_and_bounds_of_dims_come_back(tmp_path):

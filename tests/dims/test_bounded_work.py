@@ -8,7 +8,7 @@ import pytest
 
 import opgraph as og
 from opgraph import ops
-from tests.support import calls_made, parse
+from tests.support import count_calls, parse
 
 LAYER_NORM = """(float[2,500000000] x) => (y) <float two={2}, float e={0.001}> {
     m = ReduceMean<axes=[-1]>(x)  c = Sub(x, m)  p = Pow(c, two)  v = ReduceMean<axes=[-1]>(p)
@@ -42,7 +42,7 @@ def test_work_grows_no_faster_than_the_symbols(ask, request):
             og.parameter(f"x{index}", "float32", [f"{request.node.name[-3:-1]}{count}_{index}"])
             for index in range(count)
         ]
-        return calls_made(lambda: ask(og.Graph(inputs, [functools.reduce(operator.add, inputs)])))
+        return count_calls(lambda: ask(og.Graph(inputs, [functools.reduce(operator.add, inputs)])))
 
     calls(3)  # imports
     assert calls(60) < 6 * calls(20)

@@ -26,7 +26,7 @@ from tests.fuzzing.conversions import check_conversions
 from tests.fuzzing.differences import describe_difference
 from tests.fuzzing.generator import LARGE_SYMBOL
 from tests.fuzzing.runtime_samples import MICROSOFT
-from tests.support import exposed, score
+from tests.support import expose_tensors, grade_shapes
 
 BINDING_COUNT = 8
 _OVERHANG = "a window of .* does not fit size"
@@ -76,7 +76,7 @@ def judge(generator, transforms=True):
         AssertionError: opgraph has got something wrong.
     """
     model, counts = generator.finished(), Counter(graphs=1)
-    exposed_model = exposed(model, but=generator.unfetchable)
+    exposed_model = expose_tensors(model, but=generator.unfetchable)
     cases = _run_cases(generator, model, exposed_model)
     if cases is None:
         return Counter(unloadable=1)
@@ -271,7 +271,7 @@ def _fold_and_simplify(model, counts):
 def _compare(model, graph, rewritten, case):
     """Check the inferred shapes, the rewritten models and the kernels against a case that ran."""
     shapes = {name: tensor.shape for name, tensor in case.tensors.items() if isinstance(tensor, np.ndarray)}
-    wrong, _ = score(graph, shapes, case.sizes)
+    wrong, _ = grade_shapes(graph, shapes, case.sizes)
     if wrong:
         name, value = wrong[0], graph.value(wrong[0])
         raise AssertionError(f"wrong shape: {value.node.op.name} {name} is {shapes[name]}, not {value.shape}")

@@ -12,7 +12,7 @@ from onnx import AttributeProto, TensorProto, helper
 from opgraph.formats.onnx.contrib.table import CONTRIB_OPS
 from opgraph.formats.onnx.op_mapping import OP_CLASSES
 from tests.fuzzing.runtime_samples import SAMPLES, Sample
-from tests.support import arrays, node_cases
+from tests.support import node_cases, to_arrays
 
 
 @functools.cache
@@ -44,7 +44,7 @@ def _extra_samples():
 def _from_case(case):
     """Return a conformance case as a sample, or None unless it is one plain node on small arrays of numpy types."""
     node, *others = case.model.graph.node
-    inputs = arrays(case.data_sets[0][0])
+    inputs = to_arrays(case.data_sets[0][0])
     if others or node.domain or any(attribute.type == AttributeProto.GRAPH for attribute in node.attribute):
         return None
     if not all(isinstance(x, np.ndarray | np.generic) and x.dtype.isbuiltin == 1 and x.size < 2000 for x in inputs):

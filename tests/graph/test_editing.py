@@ -6,7 +6,7 @@ import pytest
 
 import opgraph as og
 from opgraph import errors, ops
-from tests.support import assert_same, calls_made, op_names, parse, run_ort
+from tests.support import assert_same, count_calls, op_names, parse, run_ort
 
 BRANCHES = """(float[N, 2] x, bool c) => (float[N, 2] y) {
     early = Abs(x)
@@ -66,7 +66,7 @@ def rename(graph, values):
     "edit", [swap_forward, swap_backward, insert_after_each, insert_at_one_place, bypass, set_ops, rename]
 )
 def test_edits_in_a_loop_cost_what_they_change(edit, head):
-    small, large = (calls_made(lambda count=count: edit(*chain(count, head))) for count in (100, 400))
+    small, large = (count_calls(lambda count=count: edit(*chain(count, head))) for count in (100, 400))
     assert large < 5 * small
 
 
@@ -86,7 +86,7 @@ def test_edits_in_a_branch_or_before_a_wide_node_cost_what_they_change():
             graph.replace(value, ops.Abs()(x))
 
     for work in in_a_branch, wide:
-        small, large = (calls_made(lambda count=count, work=work: work(count)) for count in (100, 400))
+        small, large = (count_calls(lambda count=count, work=work: work(count)) for count in (100, 400))
         assert large < 5 * small
 
 
@@ -263,4 +263,4 @@ def test_edits_ahead_of_a_data_dependent_size_cost_what_they_change():
         graph.replace(values[-1], ops.NonZero()(values[-1]))
         swap_forward(graph, values)
 
-    assert calls_made(lambda: work(400)) < 5 * calls_made(lambda: work(100))
+    assert count_calls(lambda: work(400)) < 5 * count_calls(lambda: work(100))

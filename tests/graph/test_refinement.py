@@ -7,13 +7,13 @@ import pytest
 import opgraph as og
 from opgraph import ops
 from tests.analysis.support import assert_sound, feed_for, runs
-from tests.support import parse, runtime_shapes, score
+from tests.support import grade_shapes, parse, runtime_shapes
 
 
 def assert_exact(model, *bindings, longest=40):
     graph = og.load(model)
     for sizes in bindings:
-        assert score(graph, runtime_shapes(model, feed_for(model, sizes)), sizes) == ([], [])
+        assert grade_shapes(graph, runtime_shapes(model, feed_for(model, sizes)), sizes) == ([], [])
     assert max(len(str(dim)) for node in graph.nodes for value in node.outputs for dim in value.shape) <= longest
     return graph
 

@@ -6,7 +6,7 @@ import pytest
 
 import opgraph as og
 from opgraph.cli import main
-from tests.support import LIGHT, assert_same, light_model, run_ort, runtime_shapes, score
+from tests.support import LIGHT, assert_same, grade_shapes, light_model, run_ort, runtime_shapes
 
 NAMES = [
     "bvlc_alexnet",
@@ -69,4 +69,4 @@ def test_squeezenet_with_symbolic_sizes():
     graph.reshape({"data_0": ["N", 3, "H", "W"]})
     for n, h, w in (1, 224, 224), (2, 67, 45), (3, 31, 101):
         shapes = runtime_shapes(og.to_onnx(graph), {"data_0": np.zeros((n, 3, h, w), "f")})
-        assert score(graph, shapes, {"N": n, "H": h, "W": w}) == ([], [])
+        assert grade_shapes(graph, shapes, {"N": n, "H": h, "W": w}) == ([], [])

@@ -11,10 +11,10 @@ from tests.support import (
     SHARED,
     assert_same,
     corpus,
+    corpus_feeds,
     corpus_tool,
-    feeds,
     needs_shared,
-    rebuilt,
+    rebuild_graph,
     run_openvino,
     run_ort,
     session,
@@ -36,8 +36,8 @@ def test_every_shape_is_exact_and_evaluation_agrees(name):
     assert set(corpus_tool().judge(og.to_onnx(graph), truth).values()) <= {"exact", "data"}
     texts = " ".join(str(value.shape) for node in graph.nodes for value in node.outputs)
     assert not any(word in texts for word in ("min(", "max(", "broadcast("))
-    original, copy = session(model), session(rebuilt(graph))
-    for feed in feeds(truth):
+    original, copy = session(model), session(rebuild_graph(graph))
+    for feed in corpus_feeds(truth):
         expected = original.run(None, feed)
         assert_same(og.evaluate(graph, feed), expected, atol=1e-4)
         assert_same(copy.run(None, feed), expected)
@@ -84,7 +84,7 @@ def test_simplify_beats_the_peers_and_changes_nothing(name):
     )
     assert (result.graph.input, result.graph.output) == (model.graph.input, model.graph.output)
     before, after = session(model), session(result)
-    for feed in feeds(truth):
+    for feed in corpus_feeds(truth):
         assert_same(after.run(None, feed), before.run(None, feed))
     assert not og.simplify(graph)
     assert not og.simplify(og.load(result))
@@ -100,7 +100,7 @@ def test_ir_made_by_openvino(name, tmp_path):
     og.save(graph, tmp_path / "again.xml")
     converted = session(graph)
     graph.reshape({key: spec["shape"] for key, spec in truth["inputs"].items()})
-    for sizes, feed in list(zip(truth["bindings"], feeds(truth)))[1:3]:
+    for sizes, feed in list(zip(truth["bindings"], corpus_feeds(truth)))[1:3]:
         expected, held = run_openvino(tmp_path / "theirs.xml", feed), {}
         assert_same(og.evaluate(graph, feed), expected, atol=1e-4)
         assert_same(converted.run(None, feed), expected, atol=1e-4)
@@ -114,7 +114,7 @@ def test_ir_made_by_openvino(name, tmp_path):
 def test_our_ir_runs_in_openvino(name, tmp_path):
     model, truth = corpus(name)
     og.save(og.load(model), tmp_path / "ours.xml")
-    for feed in feeds(truth)[1:3]:
+    for feed in corpus_feeds(truth)[1:3]:
         expected = run_ort(model, feed)
         assert_same(run_openvino(tmp_path / "ours.xml", feed), expected, atol=1e-4)
     assert_same(og.evaluate(og.load(tmp_path / "ours.xml"), feed), expected, atol=1e-4)

@@ -9,7 +9,7 @@ import onnx
 
 import opgraph as og
 from opgraph.cli import main
-from tests.support import SHARED, fused_by_the_runtime, op_counts, run_ort, score, shared_tool
+from tests.support import SHARED, grade_shapes, op_counts, ops_after_ort_fusion, run_ort, shared_tool
 
 _PEERS = SHARED / "zoo/peers.json"
 PEERS = json.loads(_PEERS.read_text()) if _PEERS.exists() else {}
@@ -26,7 +26,7 @@ def check_shapes_and_sizes(name):
     graph, truth = og.load(model), shared_tool("oracle").truth(model, entry)
     valid = og.valid_sizes(graph)
     for at, sizes in enumerate(entry["bindings"]):
-        wrong, inexact = score(graph, {key: tuple(shapes[at]) for key, shapes in truth["shapes"].items()}, sizes)
+        wrong, inexact = grade_shapes(graph, {key: tuple(shapes[at]) for key, shapes in truth["shapes"].items()}, sizes)
         verdict = valid.accepts({key: sizes[key] for key in valid.symbols})
         assert not wrong and verdict is not False
         assert name in DEPEND_ON_DATA or (not inexact and verdict)
@@ -73,6 +73,6 @@ def check_screens(model, folder, capsys, monkeypatch):
 
 
 def check_fusions(model, simplified):
-    before, after = fused_by_the_runtime(model), fused_by_the_runtime(simplified)
+    before, after = ops_after_ort_fusion(model), ops_after_ort_fusion(simplified)
     gelus = [sum(count for op, count in counts.items() if "Gelu" in op) for counts in (before, after)]
     assert after.total() <= before.total() and gelus[1] >= gelus[0]

@@ -10,7 +10,7 @@ import pytest
 import opgraph as og
 from opgraph import errors, ops
 from opgraph.formats.onnx.tensors import DTYPE_CODES
-from tests.support import arrays, assert_same, node_cases, parse, run_ort
+from tests.support import assert_same, node_cases, parse, run_ort, to_arrays
 
 SCHEMAS = {schema.name: schema for schema in onnx.defs.get_all_schemas() if not schema.domain}
 IMAGE = og.parameter("image", "float32", ["N", 3, "H", "W"])
@@ -25,7 +25,7 @@ def test_every_standard_op_has_a_class_with_onnxs_attributes():
 def test_conformance_cases_built_with_onnx_attribute_names():
     built = {"HammingWindow"}  # whose defaults are those of the opset that we write
     for case in node_cases().values():
-        (node, *others), (inputs, expected) = case.model.graph.node, map(arrays, case.data_sets[0])
+        (node, *others), (inputs, expected) = case.model.graph.node, map(to_arrays, case.data_sets[0])
         is_plain = all(isinstance(x, np.ndarray | np.generic) and x.dtype.kind in "fiub" for x in [*inputs, *expected])
         if others or node.domain or not is_plain or any(a.type in (a.GRAPH, a.TENSOR) for a in node.attribute):
             continue

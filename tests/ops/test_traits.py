@@ -10,7 +10,7 @@ from opgraph.formats.onnx.op_mapping import OP_CLASSES
 from opgraph.formats.onnx.tensors import DTYPE_CODES
 from opgraph.graph import Target
 from opgraph.passes import Pattern, Rewriter, rule
-from tests.support import arrays, assert_same, node_cases, op_names, parse, run_openvino, run_ort
+from tests.support import assert_same, node_cases, op_names, parse, run_openvino, run_ort, to_arrays
 
 A, B = np.random.default_rng(0).integers(1, 9, (2, 2, 3))
 
@@ -52,7 +52,7 @@ def single_node_cases(has):
         is_alone = not others and len(first.input) == len(case.model.graph.input)
         if is_alone and first.op_type in OP_CLASSES and has(OP_CLASSES[first.op_type]):
             graph = og.load(case.model)
-            yield case, graph, graph.nodes[-1], *map(arrays, case.data_sets[0])
+            yield case, graph, graph.nodes[-1], *map(to_arrays, case.data_sets[0])
 
 
 def test_views_and_elementwise_ops_on_the_conformance_cases():

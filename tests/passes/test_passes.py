@@ -7,7 +7,7 @@ import pytest
 import opgraph as og
 from opgraph import ops, passes
 from opgraph.passes import Pattern, Rewriter, rule
-from tests.support import assert_same, calls_made, op_names, parse, run_ort
+from tests.support import assert_same, count_calls, op_names, parse, run_ort
 
 CONSTANTS = """<float half = {0.5}, float one = {1}, float two = {2}, float root = {1.4142135}, float tiny =
     {0.00001}, float zero = {0},
@@ -149,7 +149,7 @@ def test_rewriting_a_branch_takes_work_in_proportion_to_its_size():
             y = ops.Relu()(ops.Identity()(y)) + ops.Gather()(ops.LeakyRelu(alpha=index)(x), 0)
         branches = og.Graph([], [y], captures=[x]), og.Graph([], [-x], captures=[x])
         graph = og.Graph([x, flag], [ops.If(then_branch=branches[0], else_branch=branches[1])(flag)])
-        calls = calls_made(lambda: og.simplify(graph))
+        calls = count_calls(lambda: og.simplify(graph))
         assert "Identity" not in op_names(graph.nodes[-1].subgraphs[0])
         return calls
 

@@ -5,7 +5,7 @@ import pytest
 
 import opgraph as og
 from opgraph import ops
-from tests.support import fused_by_the_runtime
+from tests.support import ops_after_ort_fusion
 
 rng = np.random.default_rng(0)
 
@@ -52,7 +52,7 @@ def simplified(inputs, output, opset):
 )
 def test_the_optimizer_fuses_the_same_ops(build, fused):
     x = og.parameter("x", "float32", ["B", "S", 8])
-    before, after = map(fused_by_the_runtime, simplified([x], -build(x), 14))
+    before, after = map(ops_after_ort_fusion, simplified([x], -build(x), 14))
     assert before[fused] == after[fused] == 1 and after.total() <= before.total()
 
 

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import opgraph as og
-from tests.support import ROOT, assert_same, light_model, op_names, run_ort, runtime_shapes, score
+from tests.support import ROOT, assert_same, grade_shapes, light_model, op_names, run_ort, runtime_shapes
 
 
 def example(name):
@@ -31,7 +31,7 @@ def test_attention_with_a_cache_equals_attention_on_the_whole():
         _, keys, values = results = run_ort(model, feed)
         assert_same(results, [whole[:, start:stop], k[:, :, :stop], v[:, :, :stop]])
         assert_same(og.evaluate(graph, feed), results)
-        assert score(graph, runtime_shapes(model, feed), {"B": 2, "S": stop - start, "P": start}) == ([], [])
+        assert grade_shapes(graph, runtime_shapes(model, feed), {"B": 2, "S": stop - start, "P": start}) == ([], [])
     assert op_names(graph).count("Shape") == 2
 
 
@@ -40,7 +40,7 @@ def test_the_unet_runs_at_any_size(size):
     graph, feed = example("unet_any_size.py")["graph"], {"image": 255 * random(2, 3, *size)}
     onnx.checker.check_model(model := og.to_onnx(graph), full_check=True)
     assert_same(og.evaluate(graph, feed), run_ort(model, feed), atol=1e-3)
-    assert score(graph, runtime_shapes(model, feed), {"N": 2, "H": size[0], "W": size[1]}) == ([], [])
+    assert grade_shapes(graph, runtime_shapes(model, feed), {"N": 2, "H": size[0], "W": size[1]}) == ([], [])
 
 
 def test_channels_last():

@@ -18,7 +18,7 @@ from opgraph.ops.onnx_defined import OnnxDefined
 from tests.formats.onnx.test_conformance import FAILING
 from tests.project import op_reference
 from tests.project.surface import surface
-from tests.support import ROOT, arrays, node_cases, parse
+from tests.support import ROOT, node_cases, parse, to_arrays
 
 UPDATING = bool(os.environ.get("OPGRAPH_UPDATE_DOCS"))
 same_onnx = pytest.mark.skipif(
@@ -85,7 +85,7 @@ def _goes_to_ir(case, path):
     """With all inputs but the first as constants, as they mostly are in models."""
     graph = og.load(case.model)
     try:
-        for value, array in list(zip(graph.inputs, arrays(case.data_sets[0][0])))[1:]:
+        for value, array in list(zip(graph.inputs, to_arrays(case.data_sets[0][0])))[1:]:
             if isinstance(array, np.ndarray):
                 graph.replace(value, og.constant(array))
         og.save(graph, path)

@@ -10,7 +10,7 @@ from torch.nn import functional
 from torch.utils.flop_counter import FlopCounterMode
 
 import opgraph as og
-from tests.support import assert_same, run_ort, runtime_shapes, score
+from tests.support import assert_same, grade_shapes, run_ort, runtime_shapes
 
 TEXT = {
     "vocab_size": 50,
@@ -179,7 +179,7 @@ def test_architecture(name, dynamo, tmp_path):
         except Exception:
             assert valid.accepts(sizes) is False
             continue
-        assert score(graph, shapes, sizes) == ([], [])
+        assert grade_shapes(graph, shapes, sizes) == ([], [])
         assert valid.accepts(sizes) is True
         assert_same(og.evaluate(graph, feed), run_ort(model, feed), atol=1e-4)
         assert_same(run_ort(simple, feed), run_ort(model, feed), atol=1e-4)

@@ -9,7 +9,7 @@ from tests.conversion import support
 from tests.formats.openvino import test_layers as layers
 from tests.models import zoo
 from tests.real_models import wheels
-from tests.support import MODELS, SHARED, corpus, feeds, needs_shared, op_counts, shared_tool
+from tests.support import MODELS, SHARED, corpus, corpus_feeds, needs_shared, op_counts, shared_tool
 
 ZOO = sorted(path.name.partition(".")[0] for path in SHARED.glob("zoo/*.onnx.gz"))
 NOT_FROM_IR = {
@@ -32,7 +32,7 @@ DOWNLOADS = {
 @pytest.mark.parametrize("name", MODELS)
 def test_the_corpus_at_each_opset(name, opset):
     model, truth = corpus(name)
-    support.check_opset(model, feeds(truth), opset)
+    support.check_opset(model, corpus_feeds(truth), opset)
 
 
 @pytest.mark.parametrize("opset", [13, 17, 21])

@@ -6,11 +6,11 @@ import pytest
 from huggingface_hub import hf_hub_download
 
 import opgraph as og
-from tests.support import assert_same, run_ort, runtime_shapes, score
+from tests.support import assert_same, grade_shapes, run_ort, runtime_shapes
 
 
 def assert_nothing_wrong(graph, shapes, sizes):
-    wrong, inexact = score(graph, shapes, sizes)
+    wrong, inexact = grade_shapes(graph, shapes, sizes)
     print(f"\n{len(shapes)} tensors, {len(inexact)} not exact, {len(wrong)} wrong")
     assert not wrong
     assert not [name for name in shapes if graph.value(name).shape.rank is None]

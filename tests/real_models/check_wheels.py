@@ -5,7 +5,7 @@ import pytest
 import opgraph as og
 from tests.models.zoo import check_fusions
 from tests.real_models import wheels
-from tests.support import assert_same, run_ort, runtime_shapes, score
+from tests.support import assert_same, grade_shapes, run_ort, runtime_shapes
 
 
 @pytest.mark.parametrize("name", wheels.FILES)
@@ -18,7 +18,7 @@ def test_model(name):
     for feed in feeds:
         pairs = (pair for value in graph.inputs for pair in zip(value.shape, feed[value.name].shape))
         sizes = {str(dim): size for dim, size in pairs if not dim.is_static}
-        assert score(graph, runtime_shapes(model, feed), sizes) == ([], []) and valid.accepts(sizes)
+        assert grade_shapes(graph, runtime_shapes(model, feed), sizes) == ([], []) and valid.accepts(sizes)
         assert og.cost(graph).at(sizes)["macs"] > 0
         expected = run_ort(model, feed)
         assert_same(og.evaluate(graph, feed), expected, atol=1e-3)

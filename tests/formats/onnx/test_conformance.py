@@ -9,7 +9,7 @@ import pytest
 
 import opgraph as og
 from opgraph.formats.onnx import backend
-from tests.support import arrays, assert_same, node_cases, rebuilt
+from tests.support import assert_same, node_cases, rebuild_graph, to_arrays
 
 FAILING = {
     r"bernoulli": "the expected values are one particular random draw",
@@ -36,7 +36,7 @@ def assert_consistent(graph, outputs):
 @pytest.mark.parametrize("name", node_cases())
 def test_node_case(name):
     case = node_cases()[name]
-    inputs, outputs = map(arrays, case.data_sets[0])
+    inputs, outputs = map(to_arrays, case.data_sets[0])
     graph = og.load(case.model)
     assert og.to_onnx(graph) == case.model
     assert_consistent(graph, outputs)
@@ -54,7 +54,7 @@ def test_node_case(name):
     if not is_failing(case.name):
         models = [case.model, pickle.loads(pickle.dumps(graph))]
         if not re.search(NOT_REBUILT, case.name):
-            models.append(rebuilt(graph))
+            models.append(rebuild_graph(graph))
         og.simplify(fixed)
         for model in (*models, fixed):
             assert_same(

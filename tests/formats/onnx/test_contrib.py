@@ -10,7 +10,7 @@ from onnx import helper
 
 import opgraph as og
 from opgraph.formats.onnx.contrib.table import CONTRIB_OPS
-from tests.support import SHARED, corpus, feeds, needs_shared, parse, run_ort, runtime_shapes, score
+from tests.support import SHARED, corpus, corpus_feeds, grade_shapes, needs_shared, parse, run_ort, runtime_shapes
 
 
 def optimise(source, target, truth, level="EXTENDED"):
@@ -29,7 +29,7 @@ def quantise(source, target, truth):
     from onnxruntime import quantization
 
     class Samples(quantization.CalibrationDataReader):
-        remaining = iter(feeds(truth)[:1])
+        remaining = iter(corpus_feeds(truth)[:1])
 
         def get_next(self):
             return next(self.remaining, None)
@@ -56,8 +56,8 @@ def test_optimised_and_quantised_models(name, transform, tmp_path):
     model = onnx.load(tmp_path / "model.onnx")
     del model.graph.value_info[:]
     graph = og.load(model)
-    for sizes, feed in list(zip(truth["bindings"], feeds(truth)))[:2]:
-        assert score(graph, runtime_shapes(model, feed), sizes) == ([], [])
+    for sizes, feed in list(zip(truth["bindings"], corpus_feeds(truth)))[:2]:
+        assert grade_shapes(graph, runtime_shapes(model, feed), sizes) == ([], [])
         for ours, theirs in zip(og.evaluate(graph, feed).values(), run_ort(model, feed), strict=True):
             slack = 1e-3 if transform in (optimise, lay_out) else 0.1
             np.testing.assert_allclose(ours, theirs, 0, slack * np.abs(theirs).max())

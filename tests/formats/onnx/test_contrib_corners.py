@@ -7,7 +7,7 @@ from onnx import helper
 
 import opgraph as og
 from tests.formats.onnx.test_contrib_kernels import model_of
-from tests.fuzzing.runtime_samples import SAMPLES, Sample, f, q, scale, u
+from tests.fuzzing.runtime_samples import SAMPLES, Sample, floats, quantized, scale, uint8s
 from tests.support import op_names, run_ort
 
 HEADS = {"num_heads": 2}
@@ -29,7 +29,7 @@ def in_standard_ops(model):
 
 
 def attention(mask, **attributes):
-    return Sample("Attention", [f(2, 3, 4), f(4, 12), f(12), np.int32(mask)], HEADS | attributes)
+    return Sample("Attention", [floats(2, 3, 4), floats(4, 12), floats(12), np.int32(mask)], HEADS | attributes)
 
 
 def changed(op, at, change):
@@ -40,7 +40,7 @@ def changed(op, at, change):
 
 def grouped(past, last, outputs=3, **attributes):
     """Return a GroupQueryAttention of three new tokens."""
-    tensors = [f(1, 3, 32), f(1, 3, 16), f(1, 3, 16), f(1, 1, past, 16), f(1, 1, past, 16)]
+    tensors = [floats(1, 3, 32), floats(1, 3, 16), floats(1, 3, 16), floats(1, 1, past, 16), floats(1, 1, past, 16)]
     lengths = [np.int32([last]), np.array(past + 3, np.int32)]
     return Sample("GroupQueryAttention", [*tensors, *lengths], HEADS | {"kv_num_heads": 1} | attributes, outputs)
 
@@ -50,25 +50,35 @@ CORNERS = {
         [[0, 0, 1], [1, 1, 1]], unidirectional=1, mask_filter_value=float(np.finfo("f").min)
     ),
     "integer sums that overflow float16": Sample(
-        "QAttention", [u(1, 3, 16), u(16, 12), *(x.astype("e") for x in (f(12), scale() / 8, scale() / 8))], HEADS
+        "QAttention",
+        [uint8s(1, 3, 16), uint8s(16, 12), *(x.astype("e") for x in (floats(12), scale() / 8, scale() / 8))],
+        HEADS,
     ),
-    "a skip input of more samples": Sample("SkipLayerNormalization", [f(1, 3, 4), f(2, 3, 4), f(4), f(4)]),
-    "a mean that is not subtracted": Sample("SkipSimplifiedLayerNormalization", [f(2, 3, 4), f(3, 4), f(4)], {}, 3),
+    "a skip input of more samples": Sample(
+        "SkipLayerNormalization", [floats(1, 3, 4), floats(2, 3, 4), floats(4), floats(4)]
+    ),
+    "a mean that is not subtracted": Sample(
+        "SkipSimplifiedLayerNormalization", [floats(2, 3, 4), floats(3, 4), floats(4)], {}, 3
+    ),
     "experts with equal scores": changed("MoE", 1, np.zeros_like),
     "quantised experts with equal scores": changed("QMoE", 1, np.zeros_like),
-    "scales in the other order": Sample("MatMulIntegerToFloat", [u(3, 5), u(5, 4), scale(4), scale(), u(), u(), f(4)]),
+    "scales in the other order": Sample(
+        "MatMulIntegerToFloat", [uint8s(3, 5), uint8s(5, 4), scale(4), scale(), uint8s(), uint8s(), floats(4)]
+    ),
     "a mask of one column": attention([[0], [1]]),
     "a mask that float16 cannot add": Sample(
         "MultiHeadAttention",
-        [*(f(2, 3, 4).astype("e") for _ in range(3)), None, np.int32([[0, 0, 0], [1, 0, 1]])],
+        [*(floats(2, 3, 4).astype("e") for _ in range(3)), None, np.int32([[0, 0, 0], [1, 0, 1]])],
         HEADS | {"mask_filter_value": -1e5},
     ),
     "rotary tables for a whole head": Sample(
-        "RotaryEmbedding", [f(1, 2, 16), np.int64([[3, 1]]), f(8, 4), f(8, 4)], HEADS | {"rotary_embedding_dim": 4}
+        "RotaryEmbedding",
+        [floats(1, 2, 16), np.int64([[3, 1]]), floats(8, 4), floats(8, 4)],
+        HEADS | {"rotary_embedding_dim": 4},
     ),
     "a window past the pads": Sample(
         "QLinearAveragePool",
-        [*q(1, 2, 4, 4), *STEPS],
+        [*quantized(1, 2, 4, 4), *STEPS],
         {"kernel_shape": [3, 3], "strides": [2, 2], "ceil_mode": 1, "count_include_pad": 1},
     ),
 }
@@ -100,16 +110,18 @@ def test_a_flag_that_is_neither_0_nor_1_has_no_meaning():
 
 SAME = {"auto_pad": "SAME_UPPER", "kernel_shape": [3]}
 AGAINST_ITS_DOCUMENTS = {
-    "a transposed matrix by a vector": Sample("FusedMatMul", [f(2, 2), f(2)], {"transA": 1}),
-    "a scale after the bias": Sample("DynamicQuantizeMatMul", [f(2, 3, 5), u(1, 5, 4), scale(4), None, f(4)]),
-    "an output scale without a zero point": Sample("QGemm", [*q(3, 5), *q(5, 4), None, scale()]),
+    "a transposed matrix by a vector": Sample("FusedMatMul", [floats(2, 2), floats(2)], {"transA": 1}),
+    "a scale after the bias": Sample(
+        "DynamicQuantizeMatMul", [floats(2, 3, 5), uint8s(1, 5, 4), scale(4), None, floats(4)]
+    ),
+    "an output scale without a zero point": Sample("QGemm", [*quantized(3, 5), *quantized(5, 4), None, scale()]),
     "packed zero points with g_idx": Sample(
         "MatMulNBits",
-        [f(2, 32), u(3, 2, 8), scale(3, 2), u(3, 1), np.int32([0, 1] * 16)],
+        [floats(2, 32), uint8s(3, 2, 8), scale(3, 2), uint8s(3, 1), np.int32([0, 1] * 16)],
         {"K": 32, "N": 3, "block_size": 16},
     ),
-    "SAME padding with dilations": Sample("NhwcMaxPool", [u(1, 4, 3)], SAME | {"strides": [3], "dilations": [2]}),
-    "SAME padding with gaps": Sample("QLinearAveragePool", [*q(1, 2, 6), *STEPS], SAME | {"strides": [6]}),
+    "SAME padding with dilations": Sample("NhwcMaxPool", [uint8s(1, 4, 3)], SAME | {"strides": [3], "dilations": [2]}),
+    "SAME padding with gaps": Sample("QLinearAveragePool", [*quantized(1, 2, 6), *STEPS], SAME | {"strides": [6]}),
     "a past without presents": grouped(2, 4, outputs=1),
     "a padded prompt past its window": grouped(0, 0, local_window_size=2),
 }
@@ -128,12 +140,17 @@ def test_what_the_runtime_computes_against_its_documents_is_refused(sample):
 @pytest.mark.parametrize(
     "sample",
     [
-        Sample("Attention", [f(2, 3, 4), f(4, 12), f(12), None, f(2, 2, 2, 1, 2), f(2, 2, 3, 4)], HEADS, 2),
-        Sample("FusedConv", [f(1, 2, 4), f(2, 2, 1)], {"activation": "LeakyRelu"}),
-        Sample("FusedGemm", [f(3, 4), f(4, 4)]),
-        Sample("SkipLayerNormalization", [f(3, 4), f(3, 4), f(4)], {"epsilon": -1.0}),
-        Sample("QLinearGlobalAveragePool", [*q(1, 2, 3), STEPS[0], None]),
-        Sample("QGemm", [*q(5), *q(5, 4), None, STEPS[0], STEPS[1].view("i1")]),
+        Sample(
+            "Attention",
+            [floats(2, 3, 4), floats(4, 12), floats(12), None, floats(2, 2, 2, 1, 2), floats(2, 2, 3, 4)],
+            HEADS,
+            2,
+        ),
+        Sample("FusedConv", [floats(1, 2, 4), floats(2, 2, 1)], {"activation": "LeakyRelu"}),
+        Sample("FusedGemm", [floats(3, 4), floats(4, 4)]),
+        Sample("SkipLayerNormalization", [floats(3, 4), floats(3, 4), floats(4)], {"epsilon": -1.0}),
+        Sample("QLinearGlobalAveragePool", [*quantized(1, 2, 3), STEPS[0], None]),
+        Sample("QGemm", [*quantized(5), *quantized(5, 4), None, STEPS[0], STEPS[1].view("i1")]),
         grouped(0, 2, qk_output=1),
     ],
     ids=lambda sample: sample.op,
@@ -146,12 +163,14 @@ def test_what_the_runtime_refuses_is_not_accepted(sample):
 
 
 def test_a_window_may_overhang_on_request():
-    model, feed = model_of(Sample("NhwcMaxPool", [u(1, 2, 3)], {"kernel_shape": [3], "strides": [2]}))
+    model, feed = model_of(Sample("NhwcMaxPool", [uint8s(1, 2, 3)], {"kernel_shape": [3], "strides": [2]}))
     assert_close(og.evaluate(og.load(model, overhang=True), feed).values(), run_ort(model, feed))
 
 
 def test_a_packed_table_stays_packed_in_a_batch():
-    model, feed = model_of(Sample("GatherBlockQuantized", [u(5, 16), np.int64(0), scale(5, 2)], {"block_size": 16}))
+    model, feed = model_of(
+        Sample("GatherBlockQuantized", [uint8s(5, 16), np.int64(0), scale(5, 2)], {"block_size": 16})
+    )
     model.graph.initializer[0].CopyFrom(onnx.numpy_helper.from_array(feed["x0"], "x0"))
     model.graph.input[0].CopyFrom(helper.make_tensor_value_info("x1", onnx.TensorProto.INT64, [1, 3]))
     batched, ids = og.make_batched(og.load(model)), np.int64([[0, 4, 2], [1, 1, 3]])

@@ -8,7 +8,7 @@ from onnx import helper, numpy_helper
 import opgraph as og
 from opgraph import ops
 from opgraph.formats.onnx.contrib.table import CONTRIB_OPS
-from tests.fuzzing.runtime_samples import MICROSOFT, SAMPLES, Sample, f, q, scale, u
+from tests.fuzzing.runtime_samples import MICROSOFT, SAMPLES, Sample, floats, quantized, scale, uint8s
 from tests.support import assert_same, run_ort
 
 
@@ -41,7 +41,7 @@ def test_against_the_runtime(sample):
 
 
 def test_scales_that_the_runtime_refuses():
-    sample = Sample("QLinearGlobalAveragePool", [*q(2, 3, 4, 5), np.array(-0.5, "f"), np.array(0, np.uint8)])
+    sample = Sample("QLinearGlobalAveragePool", [*quantized(2, 3, 4, 5), np.array(-0.5, "f"), np.array(0, np.uint8)])
     assert og.valid_sizes(og.load(model_of(sample)[0])).accepts({}) is None
 
 
@@ -54,24 +54,27 @@ def silu(x):
 
 
 GROUPS = ops.GroupNormalization(num_groups=2)
-IMAGE, TOKENS, VECTORS = f(2, 3, 5, 4), f(2, 3, 8), [f(4), f(4)]
+IMAGE, TOKENS, VECTORS = floats(2, 3, 5, 4), floats(2, 3, 8), [floats(4), floats(4)]
 # The runtime has no CPU kernel for these ops. Each comes with the nodes that the runtime's tools fuse into it.
 WITHOUT_A_KERNEL = [
-    (Sample("BiasAdd", [TOKENS, f(8), f(2, 3, 8)]), lambda x, b, s: x + b + s),
-    (Sample("BiasSplitGelu", [TOKENS, f(8)]), lambda x, b: (x + b)[..., :4] * ops.Gelu()((x + b)[..., 4:])),
-    (Sample("GemmFastGelu", [TOKENS, f(8, 3), f(3)]), lambda x, w, b: ops.Gelu(approximate="tanh")(x @ w + b)),
+    (Sample("BiasAdd", [TOKENS, floats(8), floats(2, 3, 8)]), lambda x, b, s: x + b + s),
+    (Sample("BiasSplitGelu", [TOKENS, floats(8)]), lambda x, b: (x + b)[..., :4] * ops.Gelu()((x + b)[..., 4:])),
+    (
+        Sample("GemmFastGelu", [TOKENS, floats(8, 3), floats(3)]),
+        lambda x, w, b: ops.Gelu(approximate="tanh")(x @ w + b),
+    ),
     (Sample("GroupNorm", [IMAGE, *VECTORS], {"groups": 2, "activation": 1}), lambda *xs: silu(nhwc(GROUPS)(*xs))),
     (
-        Sample("SkipGroupNorm", [IMAGE, *VECTORS, f(2, 4), f(4)], {"groups": 2, "activation": 0}),
+        Sample("SkipGroupNorm", [IMAGE, *VECTORS, floats(2, 4), floats(4)], {"groups": 2, "activation": 0}),
         lambda x, g, b, skip, bias: nhwc(GROUPS)(x + skip[:, None, None] + bias, g, b),
     ),
-    (Sample("NhwcConv", [IMAGE, f(6, 2, 3, 4)]), lambda x, w: nhwc(ops.Conv())(x, w.transpose(0, 3, 1, 2))),
+    (Sample("NhwcConv", [IMAGE, floats(6, 2, 3, 4)]), lambda x, w: nhwc(ops.Conv())(x, w.transpose(0, 3, 1, 2))),
     (
-        Sample("NhwcFusedConv", [IMAGE, f(6, 4, 2, 3)], {"activation": "Relu"}),
+        Sample("NhwcFusedConv", [IMAGE, floats(6, 4, 2, 3)], {"activation": "Relu"}),
         lambda x, w: ops.Relu()(nhwc(ops.Conv())(x, w)),
     ),
     (
-        Sample("QLinearReduceMean", [*q(3, 5), *q()[1:]], {"axes": [1], "keepdims": 0}),
+        Sample("QLinearReduceMean", [*quantized(3, 5), *quantized()[1:]], {"axes": [1], "keepdims": 0}),
         lambda x, s, z, *y: ops.QuantizeLinear()(
             ops.ReduceMean(keepdims=False)(ops.DequantizeLinear()(x, s, z), 1), *y
         ),
@@ -113,7 +116,7 @@ def first_sample(op):
 
 def test_a_quantised_lstm_is_never_swapped_for_a_float_one(tmp_path):
     sample = first_sample("DynamicQuantizeLSTM")
-    graph = og.load(model_of(sample._replace(inputs=[f(3, 1, 5), *sample.inputs[1:]], outputs=[False, True]))[0])
+    graph = og.load(model_of(sample._replace(inputs=[floats(3, 1, 5), *sample.inputs[1:]], outputs=[False, True]))[0])
     assert og.cost(graph).macs == 3 * 16 * (5 + 4)
     with pytest.raises(og.errors.AdaptationError):
         og.make_batched(graph, axes={"x0": 1, "y1": 1})
@@ -123,10 +126,10 @@ def test_a_quantised_lstm_is_never_swapped_for_a_float_one(tmp_path):
 
 def test_int8_products_of_packed_weights_stay_so_in_a_batch():
     settings = {"K": 40, "N": 6, "block_size": 32, "accuracy_level": 4}
-    model, feed = model_of(Sample("MatMulNBits", [f(1, 3, 40), u(6, 2, 16), scale(6, 2)], settings))
+    model, feed = model_of(Sample("MatMulNBits", [floats(1, 3, 40), uint8s(6, 2, 16), scale(6, 2)], settings))
     graph = og.load(model)
     np.testing.assert_allclose(og.evaluate(graph, feed)["y0"], run_ort(model, feed)[0], 1e-4, 1e-5)
-    x = f(2, 3, 40)
+    x = floats(2, 3, 40)
     expected = np.concatenate([run_ort(model, {"x0": each[None]})[0] for each in x])
     np.testing.assert_allclose(run_ort(og.make_batched(graph), {"x0": x})[0], expected, 1e-5, 1e-6)
     assert "MatMulNBits" in {node.op.name for node in graph.nodes}

@@ -8,7 +8,7 @@ from onnx import helper, numpy_helper
 import opgraph as og
 from opgraph import errors
 from opgraph.formats.onnx import op_spec, read_node
-from tests.support import assert_same, parse, run_ort, runtime_shapes, score
+from tests.support import assert_same, grade_shapes, parse, run_ort, runtime_shapes
 
 VOLUME = og.TensorType("float32", [1, 1, 4, 4, 4])
 
@@ -61,7 +61,7 @@ def test_old_opsets_are_read_and_written_at_their_own(opset, body):
     )
     graph = og.load(model)
     assert og.to_onnx(graph) == model
-    assert score(graph, runtime_shapes(model, feed), {"N": 3}) == ([], [])
+    assert grade_shapes(graph, runtime_shapes(model, feed), {"N": 3}) == ([], [])
     og.simplify(graph)
     assert og.to_onnx(graph).opset_import[0].version == opset
     assert_same(og.evaluate(graph, feed), run_ort(model, feed))

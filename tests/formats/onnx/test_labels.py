@@ -9,7 +9,7 @@ import pytest
 import opgraph as og
 from opgraph.cli import main
 from tests.analysis.support import after, assert_sound
-from tests.support import SHARED, needs_shared, parse, score
+from tests.support import SHARED, grade_shapes, needs_shared, parse
 
 DECODER = """(float[new] x, float[old] cache, float["old + 1"] mask) => (float[?] y, int64[1] added) {
     all = Concat<axis=0>(cache, x)  y = Mul(all, mask)
@@ -73,5 +73,5 @@ def test_optimum_decoders(name, monkeypatch):
     graph, truth = og.load(model), oracle.truth(model, entry)["shapes"]
     original, simplified = oracle.session(model), oracle.session(og.to_onnx(after(og.simplify, model)))
     for index, (binding, feed) in enumerate(zip(entry["bindings"], oracle.feeds(entry))):
-        assert score(graph, {tensor: tuple(shapes[index]) for tensor, shapes in truth.items()}, binding)[0] == []
+        assert grade_shapes(graph, {tensor: tuple(shapes[index]) for tensor, shapes in truth.items()}, binding)[0] == []
         assert oracle.same(simplified.run(None, feed), original.run(None, feed))
