@@ -110,7 +110,7 @@ def random_models(first_seed):
     return [model for model in models if model.graph.node]
 
 
-@pytest.mark.parametrize("first", range(0, ROUNDS, 200))
+@pytest.mark.parametrize("first_seed", range(0, ROUNDS, 200))
 def test_onnx(first_seed, tmp_path):
     rng, models = random.Random(first_seed), random_models(first_seed)
     for _ in range(400):
@@ -120,7 +120,7 @@ def test_onnx(first_seed, tmp_path):
     assert (tmp_path / "out.xml").exists()
 
 
-@pytest.mark.parametrize("first", range(0, ROUNDS, 200))
+@pytest.mark.parametrize("first_seed", range(0, ROUNDS, 200))
 def test_ir(first_seed, tmp_path):
     rng = random.Random(first_seed)
     for model in random_models(first_seed):

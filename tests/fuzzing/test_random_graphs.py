@@ -28,7 +28,7 @@ def generate(seed):
     return Generator(seed, focus=ops[seed % len(ops)])
 
 
-@pytest.mark.parametrize("first", range(0, SEEDS, 50))
+@pytest.mark.parametrize("first_seed", range(0, SEEDS, 50))
 def test_random_graphs(first_seed, record_property):
     counts, faults = Counter(), []
     for seed in range(first_seed, first_seed + 50):
