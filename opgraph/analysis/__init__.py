@@ -9,7 +9,7 @@ of those sizes. The analyses read those results, and none of them changes the gr
 - `costs`: `cost`, which counts parameters, arithmetic and memory.
 - `codegen`: `shape_code`, which writes the size checks and the output shapes as a Python or C function.
 - `receptive_fields`: `receptive_field`, which says which part of the input an output element depends on.
-- `axis_flow`: how the axes of each node's inputs relate to those of its outputs.
+- `axis_flow`: how axes run from tensor to tensor, for receptive fields, tiling and padding.
 """
 
 from opgraph.analysis.codegen import shape_code

@@ -1,8 +1,8 @@
 """`Comparator`, which runs trials on a pair of models and tells rounding errors from real differences.
 
 A *trial* runs both models on the same inputs and compares their outputs. An output that is off by more than the
-tolerance is not yet a difference, because some computations magnify rounding: `sin(0.3 * x)` and `sin(x * 3 * 0.1)` are
-far apart when `x` is near 10,000. So the first model runs again, on inputs that are changed by about a rounding error.
+tolerance is not yet a difference, because some computations magnify rounding: `sin(0.3 * x)` and `sin(x * 3 * 0.1)`
+drift apart as `x` grows. So the first model runs again, on inputs that are changed by about a rounding error.
 If its own output then moves about as far, the output is *ill-conditioned* on those inputs, and the error is tolerated.
 
 For each output the comparator also gathers `Evidence`: whether the values on which the models agreed were varied enough

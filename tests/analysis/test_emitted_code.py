@@ -1,4 +1,4 @@
-"""The Python and C that `shapes --emit` prints, against ONNX Runtime."""
+"""Tests the Python and C functions that `shapes --emit` prints, against ONNX Runtime."""
 
 import ctypes
 import itertools

@@ -1,4 +1,4 @@
-"""`og.compare`: it must see a real difference, and no other."""
+"""Tests that `og.compare` reports real differences between two models, and no others."""
 
 import math
 import sys
@@ -16,7 +16,8 @@ def load(text, **options):
     return og.load(parse(text, **options))
 
 
-def compared(template, a, b, **options):
+def compare_variants(template, a, b, **options):
+    """Compare the two models that result from putting `a` and `b` in place of the `@` in a template."""
     return og.compare(
         *(load(template.replace("@", part), domains=', "com.microsoft": 1') for part in (a, b)), **options
     )
@@ -24,10 +25,10 @@ def compared(template, a, b, **options):
 
 def test_sizes_are_typical_and_distinct():
     template = "(float[N,3,H,W] x) => (y) { y = @(x) }"
-    trials = compared(template, "Relu", "Relu").trials
+    trials = compare_variants(template, "Relu", "Relu").trials
     assert all({x.sizes[name] % divisor for x in trials} == set(range(divisor)) for name in "NHW" for divisor in (3, 4))
     assert all(len(set(x.sizes.values())) == 3 and x.sizes["H"] > 50 for x in trials)
-    assert "not float32[" in str(compared(template, "Identity", "Transpose<perm=[0,1,3,2]>"))
+    assert "not float32[" in str(compare_variants(template, "Identity", "Transpose<perm=[0,1,3,2]>"))
 
 
 @both_runtimes
@@ -39,37 +40,42 @@ def test_every_branch_of_a_flag_is_tried(flag, condition, value, runtime):
     template = f"""(float[N] x, {flag}) => (y) <int64 rate={{16000}}> {{ c = {condition}
         y = If(c) <then_branch = t () => (float[] p) {{ p = @(x) }},
             else_branch = e () => (float[] q) {{ q = Neg(x) }}> }}"""
-    same = compared(template, "Abs", "Abs", runtime=runtime)
+    same = compare_variants(template, "Abs", "Abs", runtime=runtime)
     assert same and len({trial.flags["f"] for trial in same.trials}) == 2
-    other = compared(template, "Abs", "Relu", runtime=runtime)
+    other = compare_variants(template, "Abs", "Relu", runtime=runtime)
     assert not other and other.trials[-1].flags == {"f": value}
 
 
 @both_runtimes
 def test_random_ops_draw_alike(runtime):
     template = "(float[N,4] x) => (y) { r = RandomNormalLike@(x)  y = Add(x, r) }"
-    assert compared(template, "", "", runtime=runtime) and not compared(template, "", "<scale=2.0>", runtime=runtime)
+    assert compare_variants(template, "", "", runtime=runtime) and not compare_variants(
+        template, "", "<scale=2.0>", runtime=runtime
+    )
 
 
 @both_runtimes
 def test_contrib_ops(runtime):
     template = "(float[N,4] x) => (y) { y = @(x) }"
-    assert not compared(template, "com.microsoft.Gelu", "com.microsoft.QuickGelu", runtime=runtime)
-    assert compared(template, "com.microsoft.Gelu", "com.microsoft.FastGelu", runtime=runtime, tolerance=1e-2)
+    assert not compare_variants(template, "com.microsoft.Gelu", "com.microsoft.QuickGelu", runtime=runtime)
+    assert compare_variants(template, "com.microsoft.Gelu", "com.microsoft.FastGelu", runtime=runtime, tolerance=1e-2)
 
 
 def test_a_tiny_model_gets_a_large_batch():
-    assert max(trial.sizes["N"] for trial in compared("(float[N,2] x) => (y) { y = @(x) }", "Abs", "Abs").trials) > 100
+    assert (
+        max(trial.sizes["N"] for trial in compare_variants("(float[N,2] x) => (y) { y = @(x) }", "Abs", "Abs").trials)
+        > 100
+    )
 
 
 def test_sizes_that_must_be_equal_for_a_hidden_reason():
     template = "(float[P] x, float[Q] z) => (y) { all = Equal(x, x)  u = Compress(x, all)  y = @(u, z) }"
-    assert compared(template, "Add", "Add") and not compared(template, "Add", "Sub")
+    assert compare_variants(template, "Add", "Add") and not compare_variants(template, "Add", "Sub")
 
 
-def test_a_model_that_is_dear_at_any_size_runs_at_its_least(monkeypatch):
+def test_a_model_that_is_costly_at_any_size_runs_at_its_least(monkeypatch):
     monkeypatch.setattr("opgraph.comparison.inputs.cases._MAX_BYTES", 1)
-    trials = compared("(float[N,1,H,W] x) => (y) { y = MaxPool<kernel_shape=[8,@]>(x) }", "8", "8").trials
+    trials = compare_variants("(float[N,1,H,W] x) => (y) { y = MaxPool<kernel_shape=[8,@]>(x) }", "8", "8").trials
     assert trials and all(math.prod(trial.sizes.values()) <= 3 * 8 * 8 for trial in trials)
 
 
@@ -91,20 +97,20 @@ def test_indices_range_over_their_table():
     ],
 )
 def test_interfaces(other, message, has_run):
-    found = og.compare(load("(float[N,2] x) => (y) { y = Relu(x) }"), load(other))
-    assert found.same is (message is None) and (message or "") in str(found)
-    assert bool(found.trials) is has_run and all(trial.passed for trial in found.trials)
+    comparison = og.compare(load("(float[N,2] x) => (y) { y = Relu(x) }"), load(other))
+    assert comparison.same is (message is None) and (message or "") in str(comparison)
+    assert bool(comparison.trials) is has_run and all(trial.passed for trial in comparison.trials)
 
 
 def test_nans_must_lie_in_the_same_places():
     template = "(float[N] x) => (y) { a = @(x)  y = Sqrt(a) }"
-    assert compared(template, "Neg", "Neg")
-    assert "NaNs" in compared(template, "Identity", "Abs", tolerance=1e9).largest.mismatch
+    assert compare_variants(template, "Neg", "Neg")
+    assert "NaNs" in compare_variants(template, "Identity", "Abs", tolerance=1e9).largest.mismatch
 
 
 def test_a_second_model_that_fails_differs():
     template = "(float[N] x) => (y) <int64[1] s={@}> { y = Reshape(x, s) }"
-    assert "only the first model runs" in str(compared(template, "-1", "2"))
+    assert "only the first model runs" in str(compare_variants(template, "-1", "2"))
 
 
 def test_the_graphs_are_left_as_they_were():

@@ -1,4 +1,4 @@
-"""`og.compare` chooses inputs that can tell models apart, and says when its runs show nothing."""
+"""Tests that `og.compare` chooses inputs that can tell models apart, and says when its runs show nothing."""
 
 import numpy as np
 import onnx
@@ -64,8 +64,8 @@ def test_a_difference_that_tame_inputs_hide(name):
     ],
 )
 def test_runs_that_show_nothing_are_inconclusive(body, reason):
-    found = og.compare(model(body, minus=-1.0), model(body, minus=-2.0))
-    assert found.verdict == "inconclusive" and not found and reason in str(found)
+    comparison = og.compare(model(body, minus=-1.0), model(body, minus=-2.0))
+    assert comparison.verdict == "inconclusive" and not comparison and reason in str(comparison)
 
 
 def test_an_empty_output_is_settled_by_the_scores_that_it_comes_from():
@@ -85,7 +85,7 @@ def test_one_changed_row_of_a_large_table(body):
     table = np.random.default_rng(0).normal(size=(50_000, 2))
     changed = table.copy()
     changed[31_415] += 1
-    a, b = (model(body, "int64[1,4] x", table=each, one=1) for each in (table, changed))
+    a, b = (model(body, "int64[1,4] x", table=data, one=1) for data in (table, changed))
     assert og.compare(a, b).verdict == "different"
 
 
@@ -122,7 +122,7 @@ ENCODER = "y = ai.onnx.ml.LabelEncoder<keys_int64s=[0, 1, 77777], values_int64s=
 
 def test_an_unread_row_of_a_quantised_table():
     body = "t = DequantizeLinear(table, scale)  y = Gather(t, x)"
-    a, b = (model(body, "int64[1,2] x", table=each, scale=0.1) for each in (TABLE, OTHER_TABLE))
+    a, b = (model(body, "int64[1,2] x", table=data, scale=0.1) for data in (TABLE, OTHER_TABLE))
     assert "element [12345, 0]" in str(og.compare(a, b))
 
 
@@ -134,8 +134,8 @@ def test_an_unreached_key_of_an_encoder():
 @pytest.mark.parametrize("relu6", ["y = Clip(n, zero, six)", "r = Relu(n)  y = Min(r, six)"])
 def test_an_activation_whose_bound_no_input_reaches(relu6):
     head, weights = "n = LayerNormalization(x, w)", {"w": [1.0] * 16, "zero": 0.0, "six": 6.0}
-    found = og.compare(model(f"{head}  y = Relu(n)", **weights), model(f"{head}  {relu6}", **weights))
-    assert found.verdict == "inconclusive" and "operand of 8" in str(found)
+    comparison = og.compare(model(f"{head}  y = Relu(n)", **weights), model(f"{head}  {relu6}", **weights))
+    assert comparison.verdict == "inconclusive" and "operand of 8" in str(comparison)
 
 
 def test_a_factor_that_has_moved_into_the_weights_is_no_difference():
@@ -185,7 +185,7 @@ def test_an_output_that_is_constant_by_definition_need_not_vary():
 )
 def test_a_difference_at_some_lengths_only(template, first, second):
     weights = {"w": np.ones((3, 3, 3)), "zero": [0], "last": [-1], "long": [3000], "longer": [4000]}
-    bodies = (f"x_but_last = Slice(x, zero, last, last)  {template.format(each)}" for each in (first, second))
+    bodies = (f"x_but_last = Slice(x, zero, last, last)  {template.format(variant)}" for variant in (first, second))
     a, b = (model(body, "float[N,3,L] x", **weights) for body in bodies)
     assert og.compare(a, b).verdict == "different"
 
@@ -198,7 +198,7 @@ def test_strings_come_in_mixed_case():
 
 def test_a_row_of_zeros():
     template = "n = ReduceL2(x, axes)  d = {}  y = Div(x, d)"
-    a, b = (model(template.format(each), axes=[1], eps=1e-8) for each in ("Add(n, eps)", "Identity(n)"))
+    a, b = (model(template.format(variant), axes=[1], eps=1e-8) for variant in ("Add(n, eps)", "Identity(n)"))
     assert og.compare(a, b).verdict == og.compare(b, a).verdict == "different"
 
 
@@ -230,8 +230,8 @@ def test_a_constant_that_differs(inputs, body, first, second, verdict):
 def test_an_attribute_whose_effect_no_run_shows():
     template = 'y = RegexFullMatch<pattern="[0-4]|{}">(x)'
     a, b = (og.load(parse(f"(string[N] x) => (y) {{ {template.format(x)} }}", opset=20)) for x in ("cat+", "dog+"))
-    found = og.compare(a, b)
-    assert found.verdict == "inconclusive" and "'pattern'" in str(found)
+    comparison = og.compare(a, b)
+    assert comparison.verdict == "inconclusive" and "'pattern'" in str(comparison)
 
 
 def test_the_length_of_a_window_is_no_index_into_a_table():
