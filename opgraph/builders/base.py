@@ -1,8 +1,10 @@
 """`Layer`, which describes a layer of any type as plain data, and `LayerBuilder`, the base of the typed views of one.
 
+These follow the builder API of Inference Engine, OpenVINO's early interface, and take their method names from it.
+
 A builder keeps all its state in a `Layer`, whose `parameters` its getters and setters read and write. Little is checked
 until the layer is built: `_build` then turns the parameters into ops, and the declared ports are compared with the
-types that are inferred. The builders for the single types of layer are in `opgraph.builders.layers`.
+types that are inferred. The concrete builders, such as `PoolingLayer`, are in `opgraph.builders.layers`.
 """
 
 from __future__ import annotations
@@ -37,7 +39,7 @@ class Layer:
     """A layer of any type, as plain data. A builder, such as `PoolingLayer(layer)`, gives typed access to it.
 
     Attributes:
-        type: The type of layer, such as `"Pooling"`. Upper and lower case are alike.
+        type: The type of layer, such as `"Pooling"`. Case is ignored.
         name: The name of the layer, which its output takes.
         parameters: The settings by name. A list may also be given as text, such as `"3,3"`.
         input_ports: The declared type of each input.
@@ -111,7 +113,8 @@ class LayerBuilder:
         if layer.type.lower() != self._layer_type.lower():
             raise InvalidAttributeError(f"expected a layer of type {self._layer_type}, found {layer}")
         layer.parameters = self._defaults | layer.parameters
-        missing_ports = self._input_counts[0] - len(layer.input_ports)
+        min_count, _ = self._input_counts
+        missing_ports = min_count - len(layer.input_ports)
         layer.input_ports += [Port()] * missing_ports
         layer.output_ports = layer.output_ports or [Port()]
         self._layer = layer
@@ -119,7 +122,7 @@ class LayerBuilder:
     def __repr__(self) -> str:
         arguments = [repr(self._layer.name)]
         for name, value in self._layer.parameters.items():
-            if value is self._defaults.get(name):
+            if value is self._defaults.get(name):  # `==` would compare an array element by element.
                 continue
             if name == "data":  # A constant may be huge, so only its type is shown.
                 arguments.append(f"{name}={np.asarray(value).dtype}{list(np.shape(value))}")
@@ -144,7 +147,10 @@ class LayerBuilder:
         builder._build_checked(inputs)
 
     def _build(self, *inputs: Any, **_: Any) -> Value:
-        """Build the layer's nodes on one `Value` for each input, and return its output."""
+        """Build the layer's nodes on one `Value` for each input, and return its output.
+
+        The signature is this loose so that type checkers let each subclass name its own inputs.
+        """
         raise NotImplementedError
 
     def _build_checked(self, inputs: Sequence[Value]) -> Value:
@@ -210,7 +216,7 @@ class LayerBuilder:
 
 
 def _check_name(name: object) -> str:
-    """Return the name if it is text. A likely mistake is to pass the layer's input, as to an nGraph class."""
+    """Return the name if it is text. This catches a caller who passes the layer's input in place of its name."""
     if not isinstance(name, str):
         raise InputTypeError(f"a layer's name must be text, found {type(name).__name__}; a `Network` connects layers")
     return name

@@ -1,5 +1,7 @@
 """The builder for each type of layer, with the enums that they take.
 
+The classes, methods and parameter names follow Inference Engine, OpenVINO's early interface.
+
 Each builder names its `_layer_type`, lists its parameters in `_defaults`, and turns them into ops in `_build`. Its
 getters and setters read and write the `parameters` of a generic `Layer`; see `opgraph.builders.base`. Weights are
 inputs like any other, and usually come from a `ConstLayer`.
@@ -75,7 +77,8 @@ class PoolingLayer(WindowedBuilder):
     _defaults = WindowedBuilder._defaults | {"pool-method": "max", "rounding_type": "ceil", "exclude-pad": False}
 
     def _build(self, x: Value) -> Value:
-        # nGraph's classes pool as OpenVINO does. They are nodes, so their constructors take the input.
+        # The poolings of `ops.v1` follow OpenVINO where it differs from ONNX. Each is a subclass of `Node`, not of
+        # `Op`, so its constructor takes the input.
         settings: dict[str, Any] = {
             **self._window_attributes(),
             "rounding_mode": self.get_rounding_type().name,
@@ -111,7 +114,7 @@ class PoolingLayer(WindowedBuilder):
 
 
 class _SinglePortBuilder(LayerBuilder):
-    """The base of the builders for which one port says it all, as they have no input or one like their output."""
+    """The base of the builders that need only one port, as they have no input, or one of their output's type."""
 
     def get_port(self) -> Port:
         """Return the declared type of the layer's tensor. This is the output port."""

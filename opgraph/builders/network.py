@@ -81,7 +81,7 @@ class Network:
         for layer_id in self._topological_order():
             layer, sources = self._layers[layer_id], self._sources[layer_id]
             free_port = _first_free_port(sources)
-            if free_port < len(sources):
+            if free_port < len(sources):  # A later port is connected, so this one was skipped.
                 raise GraphError(f"{layer}: input port {free_port} is not connected")
             builder = BUILDER_CLASSES[layer.type.lower()](layer)
             values[layer_id] = builder._build_checked([values[sources[port]] for port in sorted(sources)])
@@ -118,4 +118,7 @@ class Network:
 
 def _first_free_port(sources: dict[int, int]) -> int:
     """Return the lowest input port that is not connected."""
-    return min(set(range(len(sources) + 1)) - sources.keys())
+    port = 0
+    while port in sources:
+        port += 1
+    return port

@@ -24,9 +24,10 @@ def load(source: "str | os.PathLike[str] | ModelProto", *, overhang: bool = Fals
 
     Args:
         source: A path or a ModelProto. A `.xml` file is OpenVINO IR, ONNX's text forms have the extensions that
-            `onnx.save` gives them, and any other file is binary ONNX. The graph borrows a ModelProto's weights, so
-            leave that unchanged while the graph is in use.
-        overhang: Whether an ONNX pooling gives one window for an input that is too short for it, as in ONNX Runtime.
+            `onnx.save` gives them, and any other file is binary ONNX. A ModelProto's weights are not copied, so
+            do not change the ModelProto while the graph is in use.
+        overhang: Whether the window of an ONNX pooling may reach past the end of an input that is too short for it, and
+            give one output, as in ONNX Runtime. By default such an input is an error, as in the spec.
 
     Returns:
         The model's graph.
@@ -86,7 +87,7 @@ def save(
     path = Path(path)
     suffix = path.suffix.lower()
     opset = check_save_options(path, opset)
-    source = source_path(graph)
+    source = source_path(graph)  # This is the ONNX file that the graph was loaded from, if any.
     with naming_file_in_errors(path):
         if source and path.exists() and any(is_same_file(path, side) for side in side_files_of(source)):
             raise FormatError(f"this file holds the weights of {source.name}; choose another name")

@@ -1,9 +1,9 @@
 """Writes files so that a crash cannot leave one half written, and names the file in errors.
 
 `atomic_write` writes to a hidden `.part` file in the target's folder, and renames it once it is complete. A process
-that is killed leaves its part file behind, so each write first sweeps the folder for those. To keep a sweep from
-removing the part file of a write that is still going on, writers hold a shared lock on the folder, and a sweep runs
-only if it can get an exclusive one. A lock dies with its process.
+that is killed leaves its part file behind, so each write first *sweeps* the folder: it deletes all such files. To keep
+a sweep from removing the part file of a write that is still going on, writers hold a shared lock on the folder, and a
+sweep runs only if it can get an exclusive one. A lock dies with its process.
 """
 
 import contextlib
@@ -20,8 +20,8 @@ from opgraph.errors import FormatError, OpgraphError
 if sys.platform != "win32":
     import fcntl
 
-_PART_NAME_BYTES = 8  # A part file is named by this many random bytes, in hexadecimal.
-_PART_PATTERN = f".{'[0-9a-f]' * 2 * _PART_NAME_BYTES}.part"
+_PART_NAME_DIGITS = 16  # A part file is named by this many random hexadecimal digits, as in `.03fa9c5be17d2648.part`.
+_PART_GLOB = "." + "[0-9a-f]" * _PART_NAME_DIGITS + ".part"
 _LOCK_ATTEMPTS = 100
 _SECONDS_BETWEEN_ATTEMPTS = 0.01
 
@@ -45,12 +45,12 @@ def resolve_folder(path: Path) -> Path:
 def save_target(path: Path) -> Path:
     """Return the file that a save to this path writes: the path itself, or the file that it is a symbolic link to.
 
-    A link to a file with another extension leads into a store such as Hugging Face's cache, where that file may serve
-    other models too. So such a link is itself replaced.
+    A link to a file with another extension, such as `model.onnx -> blobs/3fa9`, is taken to lead into a shared cache
+    like Hugging Face's. That file may serve other models too, so the save replaces the link itself.
     """
     target = Path(os.path.realpath(path))
-    is_in_a_store = target.is_file() and target.suffix.lower() != path.suffix.lower()
-    return resolve_folder(path) if is_in_a_store else target
+    is_in_shared_cache = target.is_file() and target.suffix.lower() != path.suffix.lower()
+    return resolve_folder(path) if is_in_shared_cache else target
 
 
 @contextlib.contextmanager
@@ -63,7 +63,7 @@ def atomic_write(path: Path, follow_link: bool = True) -> Iterator[BinaryIO]:
     """
     if follow_link:
         path = save_target(path)
-    part = path.with_name(f".{os.urandom(_PART_NAME_BYTES).hex()}.part")
+    part = path.with_name(f".{os.urandom(_PART_NAME_DIGITS // 2).hex()}.part")
     with _sweep_and_lock(path.parent):
         try:
             with part.open("xb") as file:
@@ -108,6 +108,6 @@ def _take_shared_lock(descriptor: int) -> None:
 
 
 def _remove_part_files(folder: Path) -> None:
-    for part in folder.glob(_PART_PATTERN):
+    for part in folder.glob(_PART_GLOB):
         with contextlib.suppress(OSError):
             part.unlink()

@@ -29,13 +29,13 @@ def side_files_of(model: Path) -> list[Path]:
     if not model.is_file():
         return []
     try:
-        names = _ir_locations(model) if model.suffix.lower() == ".xml" else _onnx_locations(model)
+        names = _ir_side_file_names(model) if model.suffix.lower() == ".xml" else _onnx_side_file_names(model)
         return [model.parent / name for name in names if (model.parent / name).is_file()]
     except (OSError, OpgraphError):
         return []
 
 
-def _ir_locations(model: Path) -> list[str]:
+def _ir_side_file_names(model: Path) -> list[str]:
     """Return the name of an IR's weights file, or nothing if the XML file is not an IR."""
     from defusedxml import ElementTree  # It is imported only when a file needs it.
 
@@ -44,10 +44,10 @@ def _ir_locations(model: Path) -> list[str]:
             _, root = next(ElementTree.iterparse(file, ["start"]))
         except (ElementTree.ParseError, ValueError, LookupError):
             return []
-    return [ir_weights_path(model).name] if root.tag == "net" else []
+    return [ir_weights_path(model).name] if root.tag == "net" else []  # The root element of an IR is `<net>`.
 
 
-def _onnx_locations(model: Path) -> list[str]:
+def _onnx_side_file_names(model: Path) -> list[str]:
     """Return the relative paths of an ONNX model's external data."""
     from opgraph.formats.onnx.serialization import data_locations  # It is imported only when a file needs it.
 
@@ -75,21 +75,21 @@ def choose_onnx_side_files(model: Path, source: Path | None, reserved: list[str]
 
     Args:
         model: The file that is going to be written.
-        source: The file that the graph was loaded from, if any.
+        source: The ONNX file that the graph was loaded from, if any.
         reserved: Names of files that the new model reads other weights from.
 
     Returns:
         One path, or two of the same name if the model is saved through a symbolic link. The `onnx` package looks for
         the data beside the path that it is given, and refuses data that is itself a link.
     """
-    model_paths = _paths_of(model)
-    stem = model_paths[-1].name
+    model_paths = _given_and_target_paths(model)
+    target = model_paths[-1]
     for number in itertools.count():
-        name = f"{stem}.{number}.data" if number else f"{stem}.data"
-        sides = list(dict.fromkeys(path.with_name(name) for path in model_paths))
-        if name not in reserved and all(_may_overwrite(side, model_paths, source) for side in sides):
+        name = f"{target.name}.{number}.data" if number else f"{target.name}.data"
+        side_files = list(dict.fromkeys(path.with_name(name) for path in model_paths))
+        if name not in reserved and all(_may_overwrite(side_file, model_paths, source) for side_file in side_files):
             break
-    return sides
+    return side_files
 
 
 def choose_ir_side_files(model: Path, source: Path | None) -> list[Path]:
@@ -97,7 +97,7 @@ def choose_ir_side_files(model: Path, source: Path | None) -> list[Path]:
 
     Args:
         model: The `.xml` file that is going to be written.
-        source: The file that the graph was loaded from, if any.
+        source: The ONNX file that the graph was loaded from, if any.
 
     Returns:
         One path, or two if the model is saved through a symbolic link and needs its weights beside both its names.
@@ -105,57 +105,60 @@ def choose_ir_side_files(model: Path, source: Path | None) -> list[Path]:
     Raises:
         FormatError: The file exists and belongs to something else, or another link to the model has its own weights.
     """
-    model_paths = _paths_of(model)
-    sides = list(dict.fromkeys(path.with_suffix(".bin") for path in model_paths))
-    for side in sides:
-        is_empty = side.is_file() and not side.stat().st_size
-        if not is_empty and not _may_overwrite(side, model_paths, source):
+    model_paths = _given_and_target_paths(model)
+    side_files = list(dict.fromkeys(path.with_suffix(".bin") for path in model_paths))
+    for side_file in side_files:
+        is_empty = side_file.is_file() and not side_file.stat().st_size  # It then has no weights to lose.
+        if not is_empty and not _may_overwrite(side_file, model_paths, source):
             raise FormatError(
-                f"OpenVINO needs the weights in {side.name}, but that file exists and does not belong to this model "
-                "alone; choose another name for the model, or move that file away"
+                f"OpenVINO needs the weights in {side_file.name}, but that file exists and does not belong to this "
+                "model alone; choose another name for the model, or move that file away"
             )
     for link in _other_links_to(model_paths):
         weights = ir_weights_path(link)
-        if os.path.exists(weights) and Path(os.path.realpath(weights)) not in sides:
+        if os.path.exists(weights) and Path(os.path.realpath(weights)) not in side_files:
             raise FormatError(
                 f"{link.name} is a link to this model but has weights of its own, which would no longer fit; "
                 "choose another name for the model"
             )
-    if len(sides) == 2 and sides[0].is_symlink() and Path(os.path.realpath(sides[0])) == sides[1]:
-        return sides[1:]  # The link to the weights goes with the link to the model, so both stay links.
-    return sides
+    if len(side_files) == 2:
+        beside_link, beside_target = side_files
+        if beside_link.is_symlink() and Path(os.path.realpath(beside_link)) == beside_target:
+            return [beside_target]  # The weights are linked just as the model is, so their link is kept too.
+    return side_files
 
 
-def _paths_of(model: Path) -> list[Path]:
-    """Return the paths by which a model is loaded: the given one, and last the file that a save to it writes.
+def _given_and_target_paths(model: Path) -> list[Path]:
+    """Return `[given, target]` if a save to the given path writes through a symbolic link, and otherwise `[given]`.
 
-    The two are one path unless the given one is a symbolic link.
+    The model may be loaded by either path. The last one is always the file that the save writes.
     """
     return list(dict.fromkeys([resolve_folder(model), save_target(model)]))
 
 
 def _other_links_to(model_paths: list[Path]) -> Iterator[Path]:
     """Yield the other symbolic links to a model that lie in the folders of its `model_paths`."""
+    target = model_paths[-1]
     for folder in {path.parent for path in model_paths if path.parent.is_dir()}:
         for path in folder.iterdir():
-            if path.is_symlink() and path not in model_paths and save_target(path) == model_paths[-1]:
+            if path.is_symlink() and path not in model_paths and save_target(path) == target:
                 yield path
 
 
-def _may_overwrite(side: Path, model_paths: list[Path], source: Path | None) -> bool:
+def _may_overwrite(side_file: Path, model_paths: list[Path], source: Path | None) -> bool:
     """Return whether a side file is missing, or is read by the model at `model_paths` and by no other."""
-    if not os.path.lexists(side):
+    if not os.path.lexists(side_file):
         return True
-    if not any(_reads(model, side) for model in model_paths):
+    if not any(_reads_weights_from(model, side_file) for model in model_paths):
         return False
-    target = model_paths[-1]
-    others = itertools.chain([source] if source else [], _likely_models(side.parent, model_paths[0]))
-    return not any(save_target(other) != target and _reads(other, side) for other in others)
+    given, target = model_paths[0], model_paths[-1]
+    others = itertools.chain([source] if source else [], _likely_models(side_file.parent, given))
+    return not any(save_target(other) != target and _reads_weights_from(other, side_file) for other in others)
 
 
-def _reads(model: Path, side: Path) -> bool:
+def _reads_weights_from(model: Path, side_file: Path) -> bool:
     """Return whether a model reads weights from this side file."""
-    return any(is_same_file(file, side) for file in side_files_of(model))
+    return any(is_same_file(file, side_file) for file in side_files_of(model))
 
 
 def _likely_models(folder: Path, model: Path) -> Iterator[Path]:

@@ -117,7 +117,7 @@ def _align(offset: int) -> int:
 
 
 def save_with_side_files(
-    path: Path, sides: Sequence[Path], layout: WeightLayout, render: Callable[[int], bytes]
+    path: Path, side_files: Sequence[Path], layout: WeightLayout, render: Callable[[int], bytes]
 ) -> None:
     """Save a model and its weights so that a crash at any point leaves the old model or the new one whole.
 
@@ -134,7 +134,7 @@ def save_with_side_files(
 
     Args:
         path: The model's file.
-        sides: The side files, each of which gets all the weights. One that is a symbolic link is itself replaced,
+        side_files: The side files, each of which gets all the weights. One that is a symbolic link is itself replaced,
             since the file that it links to may serve another model.
         layout: The weights and their offsets.
         render: A function that returns the model's bytes, given the offset in the side file where the weights begin.
@@ -150,16 +150,16 @@ def save_with_side_files(
             # The model is written out first, so that a failure in it comes before any side file is replaced.
             model_file.write(render(start))
             model_file.flush()
-            for side in sides:
-                with atomic_write(side, follow_link=False) as side_file:
-                    if keep_old and side.exists():
-                        with side.open("rb") as old_file:
-                            shutil.copyfileobj(old_file, side_file, _COPY_CHUNK_BYTES)
-                    layout.write(side_file, start)
+            for side_file in side_files:
+                with atomic_write(side_file, follow_link=False) as new_file:
+                    if keep_old and side_file.exists():
+                        with side_file.open("rb") as old_file:
+                            shutil.copyfileobj(old_file, new_file, _COPY_CHUNK_BYTES)
+                    layout.write(new_file, start)
                     if copy_start:
-                        layout.write(side_file, copy_start)
+                        layout.write(new_file, copy_start)
 
-    old_sizes = [side.stat().st_size for side in sides if side.exists()]
+    old_sizes = [side_file.stat().st_size for side_file in side_files if side_file.exists()]
     if not (path.exists() and old_sizes):
         replace_files(0)
         return
@@ -167,5 +167,5 @@ def save_with_side_files(
     replace_files(second_part, keep_old=True)
     with contextlib.suppress(OSError):  # The new model is saved by now, and what follows only frees space.
         replace_files(0, copy_start=second_part)
-        for side in sides:
-            os.truncate(side, layout.size)
+        for side_file in side_files:
+            os.truncate(side_file, layout.size)

@@ -18,7 +18,7 @@ _SPATIAL_LETTERS = {1: "L", 2: "HW", 3: "DHW"}
 
 
 def _is_sequence(value: object) -> bool:
-    return hasattr(value, "__len__")  # An array is no `Sequence`, but is welcome too.
+    return hasattr(value, "__len__")  # Unlike a test for `Sequence`, this accepts numpy arrays too.
 
 
 def expand_per_axis(name: str, value: Any, rank: int, none_as: int | None = None) -> tuple[int, ...]:

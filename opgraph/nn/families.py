@@ -52,7 +52,7 @@ class MaxPoolBase(SlidingLayer):
 
     def _build(self, x: Value) -> Outputs:
         op = ops.MaxPool(**self._window_attributes())
-        if self.return_mask:
+        if self.return_mask:  # With `axis=2`, the indices start from 0 in each channel.
             op = op.evolve(with_indices=True, axis=2, index_element_type="int32")
         return self._apply_channels_first(op, x)
 
@@ -65,9 +65,9 @@ class AvgPoolBase(SlidingLayer):
 
     def _build(self, x: Value) -> Outputs:
         attributes = self._window_attributes()
-        is_same = attributes.get("auto_pad") == "same_upper"
-        pads_may_differ = is_same or attributes.get("pads_begin") != attributes.get("pads_end")
-        if pads_may_differ and not self.exclusive:
+        has_same_padding = attributes.get("auto_pad") == "same_upper"  # This is Paddle's "SAME".
+        may_be_asymmetric = has_same_padding or attributes.get("pads_begin") != attributes.get("pads_end")
+        if may_be_asymmetric and not self.exclusive:
             # Past the end of an axis, Paddle counts as many zeros as there are pads at its beginning.
             attributes["counted_end"] = "pads_begin"
         mean = self._apply_channels_first(ops.AvgPool(**attributes, exclude_pad=self.exclusive), x)
@@ -155,7 +155,7 @@ class MaxUnPoolBase(SlidingLayer):
         if attributes.pop("auto_pad", "valid") != "valid":
             raise InvalidAttributeError("padding 'SAME' does not say how large the output was")
         del attributes["rounding_type"]
-        op = ops.MaxUnpool(**attributes, axis=2)
+        op = ops.MaxUnpool(**attributes, axis=2)  # The indices start from 0 in each channel.
         if self.output_size is None:
             return self._apply_channels_first(op, x, indices)
         shape = self._output_shape(x, list(self.output_size))

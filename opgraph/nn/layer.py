@@ -27,15 +27,19 @@ class Layer:
     name: str | None
     """The name for the node of the layer's main op."""
 
-    _spatial_rank: ClassVar[int]
+    # A subclass sets these, and defines `_build`.
+    _spatial_rank: ClassVar[int]  # This is the number of spatial axes, such as 2 for MaxPool2D.
     _repr_fields: ClassVar[tuple[str, ...]]  # These are the attributes that Paddle prints.
     _input_names: ClassVar[tuple[str, ...]] = ("x",)
 
     def _build(self, *inputs: Any, **_: Any) -> Outputs:
-        """Build the layer's nodes on one `Value` for each of `_input_names`, and return their outputs."""
+        """Build the layer's nodes on one `Value` for each of `_input_names`, and return their outputs.
+
+        The signature is this loose so that type checkers let each subclass name its own inputs.
+        """
         raise NotImplementedError
 
-    if TYPE_CHECKING:  # As with an op, type checkers see one result, which stands for any number of them.
+    if TYPE_CHECKING:  # Type checkers are told of a single result, even where `return_mask` makes it a tuple.
 
         @overload
         def forward(self, x: Value | Node, indices: Operand = ...) -> Value: ...
@@ -58,7 +62,7 @@ class Layer:
 
             Returns:
                 A `Value` if any input is a value or a node, and otherwise an array. With `return_mask`, this is a
-                tuple of the output and the mask.
+                tuple of the output and the *mask*, which is Paddle's word for the positions of the maxima.
 
             Raises:
                 CallError: If an input is missing, unknown or given twice.

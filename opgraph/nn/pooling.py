@@ -2,6 +2,9 @@
 
 `attrs.define` turns the annotated fields into a constructor. Their order is Paddle's, and differs even within a family:
 `AvgPool1D` has `exclusive` before `ceil_mode`, and `AvgPool2D` after it. The code is in `opgraph.nn.families`.
+
+The decorator's options keep a layer an ordinary object: it takes further attributes, compares by identity, and inherits
+the `repr` that imitates Paddle's.
 """
 
 from collections.abc import Sequence

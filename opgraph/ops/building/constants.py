@@ -1,6 +1,6 @@
 """Constants for the inputs that ops take as integers, such as axes and shapes.
 
-These are apart from `helpers` because they need no op, so that the modules which define the ops can import them.
+Unlike `opgraph.ops.building.helpers`, this module imports no op, so the modules that define the ops can import it.
 """
 
 import numpy as np

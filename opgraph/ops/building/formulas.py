@@ -10,6 +10,11 @@ tensors whose shapes may be read. If `x` has the shape `[N, 3, H, W]`, the vecto
 
 A size that some tensor has is read, and any other is split into smaller formulas. Each is built as a vector of one
 element, so that Concat can join them, and is cached, so that equal parts are built only once.
+
+`Dim.terms` maps each product of atoms to its coefficient, so `2*H*W + 1` is `{(H, W): 2, (): 1}`.
+
+`FormulaBuilder` serves passes and conversions, and refuses a formula that could fail at run time. Its subclass
+`SizeBuilder` serves graphs that are built in code, and builds whatever their author wrote.
 """
 
 import itertools
@@ -23,7 +28,7 @@ from opgraph.dims.atoms import Atom, Origin, Symbol
 from opgraph.dims.expr import Broadcast, FloorDiv, Max, Min, as_dim, from_atom, from_terms, replace_symbols
 from opgraph.dims.facts import NO_FACTS, Facts
 from opgraph.dims.magnitude import INT64_SIZES, stays_within
-from opgraph.dims.polynomial import Term, weighted_sum
+from opgraph.dims.polynomial import Term
 from opgraph.graph import Node, Op, Target, Value
 from opgraph.graph.leaves import Sizes
 from opgraph.ops.building.constants import int64_constant
@@ -37,9 +42,9 @@ from opgraph.ops.tensors.slicing import Concat
 from opgraph.types import ElementType, TensorType
 
 BASELINE_OPSET = 13
-"""The ONNX opset whose ops for computing sizes every later opset, and every other format, has too."""
+"""An ONNX opset that is safe to build sizes for: every later opset, and every other format, has the ops needed."""
 
-_MAX_SOURCES = 16  # So many tensors are remembered for one size.
+_MAX_SOURCES = 16  # At most this many tensors are remembered for one size.
 _MAX_COMPLEXITY = 96  # A larger formula is not built, because each of its parts takes a few stack frames.
 
 
@@ -78,14 +83,18 @@ class FormulaBuilder:
             return
         self._offered_shapes.add(dims)
         for dim in dict.fromkeys(dims):
-            if dim.value is None:
+            if not dim.is_static:
                 sources = self._sources.setdefault(dim, [])
                 if len(sources) < _MAX_SOURCES:
                     sources.append(_Source(tensor, dims))
 
     def cost(self, elements: tuple[Dim, ...]) -> int:
-        """Estimate how many more nodes a vector would take. Only a constant costs 0, and one already built costs 1."""
-        symbolic = {dim for dim in elements if dim.value is None}
+        """Return a score by which to choose between vectors, which grows with the number of new nodes that one needs.
+
+        A constant scores 0, a vector that is built already 1, and one that can be read from a single shape 2. Any other
+        scores 2, plus an estimate for each of its dims that is not built yet.
+        """
+        symbolic = {dim for dim in elements if not dim.is_static}
         if not symbolic:
             return 0
         if elements in self._vectors:
@@ -105,7 +114,7 @@ class FormulaBuilder:
             CannotBuildError: If one of the formulas cannot be built.
         """
         elements = tuple(map(as_dim, dims))
-        if all(dim.value is not None for dim in elements):
+        if all(dim.is_static for dim in elements):
             return int64_constant(np.reshape([int(dim) for dim in elements], shape))
         if len(shape) == 1:
             return self.vector(elements)
@@ -123,7 +132,7 @@ class FormulaBuilder:
             CannotBuildError: If one of the formulas cannot be built.
         """
         elements = tuple(map(as_dim, dims))
-        if all(dim.value is not None for dim in elements):
+        if all(dim.is_static for dim in elements):
             # A constant can outgrow int64, because nested divisions are merged by multiplying their divisors.
             if any(abs(int(dim)) >= 2**63 for dim in elements):
                 raise CannotBuildError
@@ -141,16 +150,19 @@ class FormulaBuilder:
             return self._build_polynomial(elements[0])
 
         parts = []
-        for is_static, group in itertools.groupby(elements, lambda dim: dim.value is not None):
+        for is_static, group in itertools.groupby(elements, lambda dim: dim.is_static):
             run = tuple(group)
-            if is_static or self._is_best_taken_whole(run):
+            if is_static or self._should_build_together(run):
                 parts.append(self.vector(run))
             else:
                 parts += [self.vector([dim]) for dim in run]
         return _lazy_node(Concat(axis=0), *parts)
 
-    def _is_best_taken_whole(self, run: tuple[Dim, ...]) -> bool:
-        """Return whether adjacent symbolic dims are built already, or whether one read gives several that are not."""
+    def _should_build_together(self, run: tuple[Dim, ...]) -> bool:
+        """Return whether to build adjacent symbolic dims as one vector, rather than one by one.
+
+        That pays if the vector exists already, or if one read from a shape gives several dims that are not built yet.
+        """
         if run in self._vectors:
             return True
         unbuilt = {dim for dim in run if (dim,) not in self._vectors}
@@ -160,7 +172,7 @@ class FormulaBuilder:
 
     def _find_in_shapes(self, elements: tuple[Dim, ...]) -> tuple[_Source, int] | None:
         """Return an offered tensor that has these dims side by side, and the axis at which they start."""
-        first_symbolic = next(dim for dim in elements if dim.value is None)
+        first_symbolic = next(dim for dim in elements if not dim.is_static)
         for source in self._sources.get(first_symbolic, ()):
             dims = source.dims
             for start in range(len(dims) - len(elements) + 1):
@@ -192,19 +204,20 @@ class FormulaBuilder:
             raise CannotBuildError
 
         # A size that differs by a constant from one that is built or offered takes just one Add.
-        built = (elements[0] for elements in self._vectors if len(elements) == 1)
+        built_dims = (elements[0] for elements in self._vectors if len(elements) == 1)
         variable_terms = dim.terms.keys() - {()}  # The key `()` is that of the constant term.
-        for other in itertools.chain(built, self._sources):
+        for other in itertools.chain(built_dims, self._sources):
             if other.terms.keys() - {()} == variable_terms:
-                difference = (dim - other).value
+                difference = (dim - other).value  # This is None unless the coefficients match too.
                 if difference:
                     return self._binary(Add(), other, as_dim(difference))
 
+        # Choose the term to split off. Among those of equal priority, `reversed` makes it the last.
         atoms, coefficient = max(reversed(dim.terms.items()), key=_split_priority)
         if len(dim.terms) > 1:
-            other_terms = from_terms(weighted_sum(dim.terms, 1, {atoms: coefficient}, -1))
+            other_terms = {key: factor for key, factor in dim.terms.items() if key != atoms}
             op = Add() if coefficient > 0 else Sub()
-            return self._binary(op, other_terms, from_terms({atoms: abs(coefficient)}))
+            return self._binary(op, from_terms(other_terms), from_terms({atoms: abs(coefficient)}))
         if coefficient != 1:
             return self._binary(Mul(), from_terms({atoms: 1}), as_dim(coefficient))
         if len(atoms) > 1:
@@ -220,7 +233,7 @@ class FormulaBuilder:
             if self._target.has(op, ElementType.INT64):
                 return _lazy_node(op, *(self.vector([dim]) for dim in atom.operands))
         elif isinstance(atom, Broadcast) and self._target.has(Where()):
-            # The result is the first size that is not 1. A Max would be wrong, since 1 broadcasts to 0.
+            # The result is the first size that is not 1. A Max would be wrong, since the sizes 1 and 0 give 0.
             result, *others = (self.vector([dim]) for dim in atom.operands)
             for other in others:
                 is_one = _lazy_node(Equal(), result, int64_constant([1]))
@@ -229,6 +242,7 @@ class FormulaBuilder:
         raise CannotBuildError
 
     def _build_floor_division(self, dividend: Dim, divisor: Dim) -> Value:
+        """Build `dividend // divisor`, with a plain Div if the symbols' own bounds show that neither is negative."""
         if not self._may_divide_by(divisor):
             raise CannotBuildError
         if NO_FACTS.decide(at_least(dividend, 0) & at_least(divisor, 0)):
@@ -248,7 +262,10 @@ class FormulaBuilder:
         return stays_within(dim, -(2**63), 2**63 - 1, INT64_SIZES)
 
     def _may_divide_by(self, dim: Dim) -> bool:
-        """Return whether a divisor is provably positive. The model itself may have divided only behind a guard."""
+        """Return whether a divisor is provably positive.
+
+        That the model divides by it proves nothing, since it might test the divisor first, as with an If.
+        """
         return self._facts.decide(at_least(dim, 1)) is True
 
 
@@ -266,21 +283,22 @@ def _split_priority(term: Term) -> tuple[bool, bool]:
 class SizeBuilder(FormulaBuilder):
     """Builds the dims that a program passes as inputs, as in `x.reshape(x.shape[0] * 2, -1)`.
 
-    Each such input is a `Sizes` node until a graph adopts it; see `opgraph.graph.size_inputs`. The author has asked for
-    these very formulas, so they are built even if they could overflow or divide by 0.
+    Each such input is a placeholder, a `Sizes` node, until it is added to a graph. `opgraph.graph.size_inputs` then
+    replaces it by the nodes that are built here. The author has asked for these very formulas, so they are built even
+    if they could overflow or divide by 0.
 
     Args:
         opset: The ONNX opset of the graph.
     """
 
     def __init__(self, opset: int) -> None:
-        super().__init__(Target({"": min(opset, BASELINE_OPSET)}))
+        super().__init__(Target({"": min(opset, BASELINE_OPSET)}))  # `""` is ONNX's default domain.
         self._symbols_by_name: dict[str, Dim] = {}
         self._results: dict[Sizes, Value] = {}
-        self._solving: set[Dim] = set()  # The sizes that `_build_atom` is using at present, so that it cannot loop.
+        self._sizes_in_use: set[Dim] = set()  # `_build_atom` is solving these, and skips them so as not to loop.
 
     def read_from(self, tensor: Value, tensor_type: TensorType) -> None:
-        """Allow sizes to be read from a tensor of this type."""
+        """Offer a tensor of this type, with its symbols unified by name."""
         dims = tensor_type.known_dims
         if not dims:
             return
@@ -303,7 +321,10 @@ class SizeBuilder(FormulaBuilder):
         return self._results[sizes]
 
     def _unify_symbols(self, dim: Dim) -> Dim:
-        """Replace each input symbol by the first one seen of that name. One name is one size, whatever its bounds."""
+        """Replace each symbol that names an input's size by the first one seen of that name.
+
+        Two symbols of one name are different objects if their bounds differ, but they stand for the same size.
+        """
         replacements = {}
         for symbol in dim.variables:
             first = self._symbols_by_name.get(symbol.name) if symbol.origin is Origin.INPUT else None
@@ -324,19 +345,19 @@ class SizeBuilder(FormulaBuilder):
         """
         if not isinstance(atom, Symbol):
             return super()._build_atom(atom)
-        candidates = [size for size in self._sources if (atom,) in size.terms and size not in self._solving]
+        candidates = [size for size in self._sources if (atom,) in size.terms and size not in self._sizes_in_use]
         for size in candidates:
-            # Write the size as `factor*atom + rest`.
+            # If the size is `factor*atom + rest`, then the atom is `(size - rest) / factor`.
             factor = size.terms[(atom,)]
             rest = size - from_atom(atom) * factor
             if atom in rest.variables:
                 continue
-            self._solving.add(size)
+            self._sizes_in_use.add(size)
             try:
                 multiple = self.vector([size]) if rest == 0 else self._binary(Sub(), size, rest)
                 return multiple if factor == 1 else _lazy_node(Div(), multiple, int64_constant([factor]))
             except CannotBuildError:
                 continue
             finally:
-                self._solving.remove(size)
+                self._sizes_in_use.remove(size)
         raise CannotBuildError

@@ -33,7 +33,7 @@ def upcast_floats(x: Value) -> Value:
 
 
 def as_scalar(x: Value) -> Value:
-    """Return a tensor of one element with rank 0."""
+    """Reshape a tensor of one element to rank 0."""
     return x if x.shape.rank == 0 else Reshape()(x, int64_constant([]))
 
 

@@ -57,9 +57,9 @@ def _apply(op: Op, *operands: object) -> Value:
 
 
 def _convert_array(operand: object, dtype: ElementType) -> object:
-    """Turn an array into a constant of this element type, which may round it only if it is a float type.
+    """Turn an array into a constant of this element type, and return any other operand as it is.
 
-    Any other operand is returned as it is.
+    A float type may round the elements. Any other type must hold them exactly.
     """
     if dtype is ElementType.DYNAMIC or not isinstance(operand, np.ndarray | np.generic | Tensor):
         return operand
@@ -76,8 +76,9 @@ def _apply_logical(bool_op: Op, bitwise_op: Op, *operands: object) -> Value:
 
 
 def _power(a: object, b: object) -> Value:
-    """Build `a ** b`. An integer value is refused beside a number that its type cannot hold, as in `x ** 0.5`."""
-    numbers = PythonNumbers.of(b if isinstance(a, Value) else a)
+    """Build `a ** b`. Refuse a case such as `x ** 0.5` for an integer `x`, whose type cannot hold the number."""
+    other_operand = b if isinstance(a, Value) else a
+    numbers = PythonNumbers.of(other_operand)  # This is None for a `Value` or an array.
     if numbers is not None:
         dtype = _operand_dtype([a, b])
         if dtype.is_integer and not numbers.fit(dtype):
@@ -89,7 +90,8 @@ def _remainder(a: object, b: object) -> Value:
     """Build `a % b`, which has the sign of the divisor. Before opset 28, ONNX's Mod gives that only for integers."""
     if not _operand_dtype([a, b]).is_float:
         return _apply(Mod(), a, b)
-    return fmod_to_mod(_apply(Mod(fmod=True), a, b))
+    with_dividend_sign = _apply(Mod(fmod=True), a, b)
+    return fmod_to_mod(with_dividend_sign)  # This finds the divisor among the inputs of the Mod node.
 
 
 def _floor_divide(a: object, b: object) -> Value:
@@ -124,7 +126,7 @@ def _reshape(x: Value, arguments: tuple[Operand, ...]) -> Value:
 
 
 def _needs_allowzero(x: Value, shape: Value) -> bool:
-    """Return whether a size in `shape` may be 0 where the dim of `x` on that axis is another one.
+    """Return whether a size in `shape` may be 0 while the dim of `x` on the same axis may differ from it.
 
     Without `allowzero`, Reshape takes a 0 as a copy of that dim. Old opsets lack the flag, so it is set only if needed.
     """
@@ -144,7 +146,7 @@ def _needs_allowzero(x: Value, shape: Value) -> bool:
 
 
 def _transpose(x: Value, arguments: tuple[Operand, ...]) -> Value:
-    """Build `x.transpose(*arguments)`. Unlike Transpose, that takes negative axes."""
+    """Build `x.transpose(*arguments)`. The method takes negative axes, which the Transpose op does not."""
     if not arguments or arguments[0] is None:
         return Transpose()(x)
     op = Transpose().evolve(perm=_as_one_sequence(arguments))  # This checks that the axes are integers.
@@ -158,7 +160,7 @@ def _transpose(x: Value, arguments: tuple[Operand, ...]) -> Value:
 
 
 def concat_scalars(items: Sequence[object], dtype: ElementType | None) -> Value:
-    """Build a vector from a list that is no constant, because it mixes values with numbers, or dims with floats.
+    """Build a vector from a list that cannot be one constant, such as `[value, 1]` or `[dim, 0.5]`.
 
     Args:
         items: Numbers, dims, and values of one element.
@@ -179,19 +181,20 @@ def _as_vector_of_one(item: object, dtype: ElementType) -> Value:
         if item.tensor_type.static_shape not in ((), (1,)):
             raise ShapeError(f"a value in a list of numbers must have one element, found {item.type}")
         return item if item.shape.rank else Unsqueeze()(item, [0])
-    is_any_type = dtype is ElementType.DYNAMIC
+    is_dtype_unknown = dtype is ElementType.DYNAMIC
     numbers = PythonNumbers.of([item.item() if isinstance(item, np.generic) else item])
-    if numbers is None or numbers.shape != (1,) or not (is_any_type or numbers.fit(dtype)):
+    if numbers is None or numbers.shape != (1,) or not (is_dtype_unknown or numbers.fit(dtype)):
         raise InputTypeError(f"a list of {dtype} cannot hold {item!r}")
-    return as_value(numbers, None if is_any_type else dtype)
+    return as_value(numbers, None if is_dtype_unknown else dtype)
 
 
 # The table of operations.
 
-_SINGLE_OPS = (Add, Sub, Mul, Div, MatMul, Neg, Abs, Equal, Less, LessOrEqual, Greater, GreaterOrEqual)
+# Each of these ops is all that its operator needs, as Add is for `+`.
+_PLAIN_OPERATOR_OPS = (Add, Sub, Mul, Div, MatMul, Neg, Abs, Equal, Less, LessOrEqual, Greater, GreaterOrEqual)
 
 _OPERATIONS: dict[str, Callable[..., Value]] = {
-    **{op_class.__name__: functools.partial(_apply, op_class()) for op_class in _SINGLE_OPS},
+    **{op_class.__name__: functools.partial(_apply, op_class()) for op_class in _PLAIN_OPERATOR_OPS},
     "And": functools.partial(_apply_logical, And(), BitwiseAnd()),
     "Or": functools.partial(_apply_logical, Or(), BitwiseOr()),
     "Xor": functools.partial(_apply_logical, Xor(), BitwiseXor()),

@@ -117,7 +117,10 @@ def _to_position(item: object) -> _Position:
 
 
 def _translate_slice(x: Value, axis: int, item: slice) -> tuple[_AxisSlice | None, _AxisSlice | None]:
-    """Return the ONNX slices for a Python one: one that narrows the axis first, and the main one. None does nothing."""
+    """Translate a Python slice into two ONNX slices: one that narrows the axis first, and the main one.
+
+    Either is None if it is not needed.
+    """
     start, end, stride = (None if part is None else _to_position(part) for part in (item.start, item.stop, item.step))
     if stride is None:
         step = 1
@@ -141,7 +144,7 @@ def _translate_slice(x: Value, axis: int, item: slice) -> tuple[_AxisSlice | Non
 def _translate_backward_slice(
     x: Value, axis: int, start: Dim, end: Dim | None, step: int
 ) -> tuple[_AxisSlice | None, _AxisSlice]:
-    """Do as `_translate_slice` for a negative step.
+    """Return the narrowing slice, if one is needed, and the main slice for a negative step.
 
     Going backward, ONNX moves a start that lies before the axis to its first element, where numpy gives nothing, and
     runtimes differ on a huge end. Unless both can be ruled out, `x[start:end:step]` is built as

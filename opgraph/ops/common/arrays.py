@@ -1,4 +1,4 @@
-"""numpy helpers for the ops' kernels, and tests of constant inputs for their `can_fold`.
+"""numpy helpers for the ops' kernels, and checks with which `can_fold` decides whether to fold constant inputs.
 
 Most float kernels have the form `cast_like(function(widen_floats(x)), x)`: they compute in float32 or wider, and round
 to the input's element type once, at the end.
@@ -44,13 +44,14 @@ def finite_range(dtype: np.dtype[np.generic]) -> tuple[float, float]:
     if dtype == np.bool_:
         return False, True
     # numpy does not know the limits of types such as bfloat16 and int4. ml_dtypes does, but is loaded only on demand.
-    library = np if dtype.isbuiltin == 1 else importlib.import_module("ml_dtypes")
+    is_numpy_type = dtype.isbuiltin == 1  # It is 2 for a type that another package adds.
+    library = np if is_numpy_type else importlib.import_module("ml_dtypes")
     info = library.iinfo(dtype) if element_type_from_numpy(dtype).is_integer else library.finfo(dtype)
     return info.min, info.max
 
 
 def full_range(dtype: np.dtype[np.generic]) -> tuple[float, float]:
-    """Return the ends of an element type's range, which for floats are infinite. A max and a min start from these."""
+    """Return `(-inf, inf)` for a float type, and otherwise the `finite_range`. A max and a min start from these."""
     return (-np.inf, np.inf) if element_type_from_numpy(dtype).is_float else finite_range(dtype)
 
 
@@ -65,7 +66,7 @@ def align_to_axis(vector: Array, axis: int, rank: int) -> Array:
     return np.reshape(vector, (-1,) + (1,) * later_axes)
 
 
-# Tests of constant inputs. Runtimes often differ on NaN and infinities, and then a node must not be folded.
+# Checks for `can_fold`. Runtimes often differ on NaN and infinities, and then a node must not be folded.
 
 
 def has_nan(*tensors: Tensor) -> bool:

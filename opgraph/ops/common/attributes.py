@@ -1,7 +1,7 @@
 """What ops share in the way of attributes: checks, aliases, and the attributes of a sliding window.
 
-An *alias* is a further keyword that an op's constructor takes. Some ops name their attributes as nGraph does, and list
-ONNX's names in `attribute_aliases`. So `MaxPool(kernel_shape=[3], pads=[0, 1])` is the same op as
+An *alias* is a further keyword that an op's constructor takes. Some ops name their attributes as OpenVINO does, and
+list ONNX's names in `attribute_aliases`. So `MaxPool(kernel_shape=[3], pads=[0, 1])` is the same op as
 `MaxPool(kernel=[3], pads_begin=[0], pads_end=[1])`.
 """
 
@@ -46,7 +46,7 @@ def flag_alias_for(field: str, off: object, on: object) -> AttributeAlias:
 
 
 def _split_pads(pads: Sequence[int]) -> dict[str, object]:
-    """Return the two fields for ONNX's `pads`, which lists the begins of all axes and then their ends."""
+    """Return the two fields for ONNX's `pads`, which lists the pads before all axes and then those after them."""
     if len(pads) % 2:
         raise InvalidAttributeError(f"pads must have two values for each spatial axis, found {list(pads)}")
     rank = len(pads) // 2
@@ -61,6 +61,7 @@ KERNEL_ALIASES = {"kernel_shape": alias_for("kernel", "Sequence[int]"), **PADS_A
 
 POOL_ALIASES = {
     **KERNEL_ALIASES,
+    # As in PyTorch, ONNX's `ceil_mode` drops a last window that would start in the end padding.
     "ceil_mode": flag_alias_for("rounding_type", RoundingType.FLOOR, RoundingType.CEIL_TORCH),
 }
 """The `attribute_aliases` of a pooling, which also has a `rounding_type`."""

@@ -24,13 +24,16 @@ InputBounds = Sequence[ValueRange | None]
 
 
 def value_range_of(x: TensorType) -> ValueRange | None:
-    """Return the exact range of a tensor's elements, or None unless a single one is known."""
+    """Return the exact range of a tensor's elements, or None if it is not known as a single range.
+
+    `value_ranges_of` may give several, such as one for each formula in `[N, M]`, of which neither is known to be less.
+    """
     value_ranges = value_ranges_of(x)
     if value_ranges is None or len(value_ranges) != 1:
         return None
     value_range = value_ranges[0]
     for end in value_range:
-        # Such a symbol only names an unknown element of some tensor, and says nothing of how large it is.
+        # A symbol of origin `VALUE` stands for an unknown element of some tensor, not for a size, so it bounds nothing.
         if any(symbol.origin is Origin.VALUE for symbol in end.variables):
             return None
     return value_range
@@ -61,8 +64,8 @@ def rearranged_type(x: TensorType, dims: Iterable[Dim | int]) -> TensorType:
 def require_valid_indices(ctx: Context, indices: TensorType, size: Dim, column: int | None = None) -> None:
     """Require indices to fit an axis of this size, where negative ones count from the end.
 
-    If too little is known of the indices, the node is doubted: it is marked as one that may fail. With `column`, only
-    the indices at that position of their last axis are meant, as GatherND needs.
+    If too little is known of the indices, the node is marked as one that may fail. With `column`, only the indices at
+    that position of their last axis are meant, as GatherND needs.
     """
     if not ctx.decide(at_least(size, 1)):
         ctx.require(at_least(size, 1) | equal(indices.size, 0), "an empty axis cannot be indexed")

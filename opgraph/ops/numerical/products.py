@@ -4,7 +4,8 @@ Besides a shape rule (`infer`) and a kernel (`compute`), the ops have two option
 multiply-accumulates, for the cost report. `axis_links` is for batching and tiling: a `Link(input, axis, output_axis)`
 says that an axis of an input runs along an axis of the output. The axes that are summed over have no link.
 
-The three `matmul` functions are MatMul's rule, kernel and links. The quantised matrix products share them.
+`matmul_dims`, `matmul` and `matmul_links` are functions rather than methods of MatMul, so that Gemm and the quantised
+matrix products can share them.
 """
 
 import re
@@ -46,16 +47,16 @@ def matmul(a: Array, b: Array) -> Array:
     return np.asarray(a @ b)
 
 
-def matmul_links(a: TensorType, b: TensorType, rank: int, second: int = 1) -> list[Link]:
-    """Return the axis links of `a @ b`, which has this rank. `a` is input 0 of the node, and `b` is input `second`."""
+def matmul_links(a: TensorType, b: TensorType, rank: int, b_index: int = 1) -> list[Link]:
+    """Return the axis links of `a @ b`, which has this rank. `a` is input 0 of the node, and `b` is input `b_index`."""
     has_rows, has_columns = a.rank > 1, b.rank > 1
     batch_rank = max(a.rank, b.rank, 2) - 2
     links = []
     if has_rows:
         links.append(Link(0, a.rank - 2, batch_rank))
     if has_columns:
-        links.append(Link(second, b.rank - 1, rank - 1))
-    for index, x in (0, a), (second, b):
+        links.append(Link(b_index, b.rank - 1, rank - 1))
+    for index, x in (0, a), (b_index, b):
         own_batch_rank = x.rank - 2
         shift = batch_rank - own_batch_rank  # Batch axes line up from their end.
         links += [Link(index, axis, axis + shift, broadcasts=True) for axis in range(own_batch_rank)]
@@ -73,10 +74,10 @@ class MatMul(Op):
         [N, S, 10]
     """
 
-    input_dtypes = (0,)
-    sums_products = True
+    input_dtypes = (0,)  # Every input has the element type of input 0.
+    sums_products = True  # A runtime may add the products up in any order.
     element_types = NUMBERS
-    data_inputs = slice(None)
+    data_inputs = slice(None)  # Every input is plain data, with no index in it that could be out of range.
 
     def infer(self, ctx: Context, a: TensorType, b: TensorType) -> TensorType:
         return a.like(matmul_dims(ctx, a.dims, b.dims), ctx.same_dtype(a, b))
@@ -160,7 +161,7 @@ class Gemm(Op):
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
         row_axis = 1 if self.trans_a else 0
         column_axis = 0 if self.trans_b else 1
-        bias_links = broadcast_links([None, None, *inputs[2:]], 2)
+        bias_links = broadcast_links([None, None, *inputs[2:]], rank=2)  # The Nones skip `a` and `b`.
         return [Link(0, row_axis, 0), Link(1, column_axis, 1), *bias_links]
 
 
@@ -231,7 +232,7 @@ class Einsum(Op):
         """Return the one dim that each letter of the equation stands for, and under `"."` the dims of the ellipsis.
 
         With a context, this requires the sizes of a letter to be equal within a term, and to broadcast between terms.
-        Without one, the inputs are taken to fit, and a letter gets the first of its sizes that is not 1.
+        Without one, as in `macs`, the inputs are taken to fit, and a letter gets the first of its sizes that is not 1.
         """
         input_terms, _ = self._terms
         if len(input_terms) != len(inputs):

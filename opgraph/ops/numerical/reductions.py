@@ -6,6 +6,9 @@ Each of the three families has a base class with the shape rule and most of the 
 - `propagate_data` reduces a vector of symbolic sizes, so that `ReduceProd(Shape(x))` is known to be `N*H*W`.
 - `element_bounds` limits the integers that the op gives, with which `valid_sizes` proves that indices are in range.
 - `axis_links` tells batching and tiling where the axes that are not reduced end up in the output.
+
+In a shape rule, `x.like(dims)` is the type of `x` with other dims. For a small tensor, `x.elements` has a number, a
+formula or None for each element, and `x.values` is the same if all of them are numbers, and otherwise None.
 """
 
 from collections.abc import Sequence
@@ -59,19 +62,20 @@ class Reduction(Op):
         noop_with_empty_axes: Whether missing or empty `axes` reduce no axis, rather than all.
     """
 
-    input_dtypes = (None, ElementType.INT64)
-    list_inputs = slice(1, None)
+    input_dtypes = (None, ElementType.INT64)  # `x` may have any of the `element_types`, and `axes` holds integers.
+    list_inputs = slice(1, None)  # `axes` may be written as `1` in place of `[1]`.
     element_types = NUMBERS
-    data_inputs = slice(1)
+    data_inputs = slice(1)  # `x` is plain data, with no index in it that could be out of range.
     keepdims: bool = True
     noop_with_empty_axes: bool = False
 
     def infer(self, ctx: Context, x: TensorType, axes: TensorType | None = None) -> TensorType:
         if axes is not None and axes.values is None and axes.size != 0:
+            # The axes are known only at run time, but their number still gives the output's rank.
             rank = x.rank if self.keepdims else x.rank - len(ctx.integers(axes))
             return x.like(unknown_dims(ctx, rank, "the axes are not known"))
         listed_axes = None if axes is None else read_axes(ctx, axes, x.rank, may_repeat=True)
-        if x.dtype is ElementType.BOOL:
+        if x.dtype is ElementType.BOOL:  # ONNX Runtime may fail on an empty one, although the spec allows it.
             expect_nonempty(ctx, x.dims, "a reduced tensor of booleans")
         if not listed_axes and not self.noop_with_empty_axes:
             return x.like([1] * x.rank if self.keepdims else [])
@@ -105,13 +109,15 @@ class Reduction(Op):
         return x.size > 0 and bool(np.all((np.abs(in_float64) <= limit) & (in_float64 == np.rint(in_float64))))
 
     def propagate_data(self, ctx: Context, *inputs: TensorType) -> Array | None:
-        x, axes = (*inputs, None)[:2]
+        x = inputs[0]
+        axes = inputs[1] if len(inputs) > 1 else None
         # Only a vector of int64 whose elements are all known is followed, such as the output of Shape.
         if x is None or x.rank != 1 or x.dtype is not ElementType.INT64 or not x.elements or None in x.elements:
             return None
         if axes is not None and axes.values is None:
             return None
-        if self._numpy_axes(None if axes is None else axes.to_array()) == ():
+        numpy_axes = self._numpy_axes(None if axes is None else axes.to_array())
+        if numpy_axes == ():  # No axis is reduced.
             return None
         return self._propagate_dims(ctx, [as_dim(element) for element in x.elements])
 
@@ -237,8 +243,8 @@ class ReduceLogSumExp(Reduction):
     """Computes `log(sum(e**x))` along the given axes, or by default along all."""
 
     def _reduce(self, x: Array, axes: _NumpyAxes) -> Array:
-        # Taking out the maximum keeps the exponentials from overflowing. An infinite one stays in, as it would give
-        # NaN.
+        # Subtracting the maximum keeps the exponentials from overflowing. An infinite maximum is not subtracted, since
+        # `inf - inf` is NaN.
         lowest, _ = full_range(x.dtype)
         maxima = x.max(axes, keepdims=True, initial=lowest)
         shifts = np.where(np.isfinite(maxima), maxima, 0)
@@ -271,7 +277,8 @@ class _ArgExtremum(Op):
         axis = ctx.axis(self.axis, x.rank)
         dims = _reduced_dims(x.dims, [axis], self.keepdims)
         # An empty axis has no index to give, which matters unless the output is empty too.
-        ctx.require(at_least(x.dims[axis], 1) | at_least(0, product(dims)), "the reduced axis must not be empty")
+        is_output_empty = at_least(0, product(dims))
+        ctx.require(at_least(x.dims[axis], 1) | is_output_empty, "the reduced axis must not be empty")
         return x.like(dims, ElementType.INT64)
 
     def compute(self, x: Array) -> Array:
@@ -325,8 +332,8 @@ class _Cumulative(Op):
 
     def compute(self, x: Array, axis: Array) -> Array:
         direction = -1 if self.reverse else 1
-        steps = np.moveaxis(widen_floats(x), axis.item(), 0)[::direction]
-        result = self._function.accumulate(steps, 0)
+        axis_first = np.moveaxis(widen_floats(x), axis.item(), 0)[::direction]
+        result = self._function.accumulate(axis_first, 0)
         if self.exclusive:
             initial = np.full_like(result[:1], self._function.identity)
             result = np.concatenate([initial, result[:-1]])

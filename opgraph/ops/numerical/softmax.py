@@ -60,20 +60,22 @@ class SoftmaxLike(Op):
             return Reshape(allowzero=True)(normalized, Shape()(x))
         if x.shape.rank is None:
             # Three axes will do for any rank: all those before the chosen one, that one, and all those after it.
-            groups = Shape(end=self.axis), Shape(start=self.axis, end=self.axis + 1), Shape(start=self.axis + 1)
-            group_sizes = [ReduceProd()(shape_of_group(x)) for shape_of_group in groups]
+            shape_ops = Shape(end=self.axis), Shape(start=self.axis, end=self.axis + 1), Shape(start=self.axis + 1)
+            group_sizes = [ReduceProd()(shape_op(x)) for shape_op in shape_ops]
             grouped = Reshape(allowzero=True)(x, Concat(axis=0)(*group_sizes))
             normalized = on_last_axis(grouped.transpose(0, 2, 1)).transpose(0, 2, 1)
             return Reshape(allowzero=True)(normalized, Shape()(x))
-        swap = list(range(len(x.shape)))
-        swap[self.axis], swap[-1] = swap[-1], swap[self.axis]
-        return on_last_axis(x.transpose(swap)).transpose(swap)
+        # Swap the axis with the last one. The same permutation swaps them back.
+        perm = list(range(len(x.shape)))
+        perm[self.axis], perm[-1] = perm[-1], perm[self.axis]
+        return on_last_axis(x.transpose(perm)).transpose(perm)
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
         """Link the axes that are not normalised, since batching and tiling may split only those."""
         x = inputs[0]
         if self.flatten:
-            return identity_links(0, range(x.rank)[: self.axis])
+            leading_axes = range(x.rank)[: self.axis]
+            return identity_links(0, leading_axes)
         return identity_links_except(x, self.axis)
 
 

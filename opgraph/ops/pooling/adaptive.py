@@ -126,7 +126,7 @@ class AdaptivePool(Op):
             raise InvalidAttributeError(f"output_size must be positive or -1, found {list(self.output_size)}")
 
     def output_sizes(self, sizes: Iterable[_Size]) -> list[_Size | int]:
-        """Return the output's spatial sizes for these of the input: `output_size`, with each -1 filled in."""
+        """Return `output_size`, with each -1 replaced by the input's size on that axis, from `sizes`."""
         return [size if wanted == _KEEP_SIZE else wanted for size, wanted in zip(sizes, self.output_size, strict=True)]
 
     def infer(self, ctx: Context, x: TensorType) -> Any:

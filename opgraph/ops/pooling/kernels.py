@@ -1,8 +1,9 @@
 """The kernels of the poolings, in numpy. Each hands a large job to `numba_dispatch` instead, if numba is installed.
 
 The input is `[batch, channels, *spatial]`, and a *plane* is one channel of one sample. A *tap* is one position of the
-kernel. Each spatial axis is described by a `WindowAxis` for a sliding window, or by `Taps` for the irregular bins of an
-adaptive pooling.
+window. Each spatial axis is described in one of two ways. A `WindowAxis` is a sliding window in plain numbers: `size`
+inputs, `outputs` windows, and the pads `before` and `after`. `Taps` lists the first input and the number of inputs of
+each window, and so can describe the irregular bins of an adaptive pooling too.
 
 Maxima and sums are separable, so the kernels reduce one axis at a time: a 3x3 window takes 3 + 3 passes rather than 9.
 A pass handles one tap for all outputs at once. With a kernel of 2 and a stride of 2, for example, an axis is reduced by
@@ -27,7 +28,7 @@ _Read = tuple[slice | Array, slice | Array]
 
 _BLOCK_BYTES = 1 << 19  # A block of planes of this size fits in the cache.
 _MAX_SHORT_ROW = 256  # Up to this length, numpy's overhead for each row is worth avoiding.
-_MAX_EINSUM_ROW = 4096
+_MAX_EINSUM_ROW = 4096  # `sum_rows` uses einsum on rows of up to this length.
 _INTEGER_KINDS = "biu"  # These are numpy's codes for bools, signed integers and unsigned integers.
 
 
@@ -37,14 +38,18 @@ def max_pool(x: Array, axes: Axes) -> Array:
     if numba_dispatch.should_use_numba(data, axes):
         result = numba_dispatch.max_windows(data, axes)
     else:
-        result = _reduce_windows(data, axes, np.maximum, identity=full_range(x.dtype)[0])
-    return _fill_empty_windows(cast_like(result, x), taps, finite_range(x.dtype)[0])
+        lowest, _ = full_range(x.dtype)  # For floats, this is -inf.
+        result = _reduce_windows(data, axes, np.maximum, identity=lowest)
+    lowest_finite, _ = finite_range(x.dtype)
+    return _fill_empty_windows(cast_like(result, x), taps, lowest_finite)
 
 
 def max_pool_with_indices(
     x: Array, axes: Axes, index_dtype: ElementType, index_axis: int, column_major: bool = False
 ) -> tuple[Array, Array]:
-    """Return what `max_pool` does, and the index of the first maximum in each window; 0 if it holds only pads.
+    """Return the result of `max_pool`, and the index of the first maximum in each window.
+
+    A window that holds only pads gets the index 0.
 
     Args:
         x: The input.
@@ -61,17 +66,19 @@ def max_pool_with_indices(
         values, positions = _argmax_windows(data, axes, output_sizes)
     output_shape = (*x.shape[:2], *output_sizes)
     indices = _positions_to_indices(positions.reshape(output_shape), x.shape, index_axis, column_major)
-    values = _fill_empty_windows(cast_like(values.reshape(output_shape), x), taps, finite_range(x.dtype)[0])
+    lowest_finite, _ = finite_range(x.dtype)
+    values = _fill_empty_windows(cast_like(values.reshape(output_shape), x), taps, lowest_finite)
     return values, _fill_empty_windows(indices.astype(index_dtype.numpy, copy=False), taps, 0)
 
 
 def average_pool(x: Array, axes: Axes, counted_axes: Sequence[WindowAxis] | None = None) -> Array:
-    """Return the mean of each window, rounded to even for integers.
+    """Return the mean of each window. For integers it is rounded to the nearest, with halves going to the even one.
 
     Args:
         x: The input.
         axes: The windows along each spatial axis.
-        counted_axes: The same windows, with the pads that are to count as zeros. With None, no pad counts.
+        counted_axes: If given, pads count as zeros, and each sum is divided by the size of its window on these axes,
+            pads included. They differ from `axes` at most in their end pads. With None, no pad counts.
     """
     counts_pads = counted_axes is not None
     is_integer = x.dtype.kind in _INTEGER_KINDS
@@ -167,6 +174,7 @@ def _reduce_windows(x: Array, axes: Axes, combine: np.ufunc, identity: float) ->
     output_sizes = [axis.outputs if isinstance(axis, WindowAxis) else len(axis.starts) for axis in axes]
     reads = [list(_reads(axis)) for axis in axes]
     last_axis = axes[-1]
+    # This is the last axis if `_reduce_short_rows` is to reduce it, and otherwise None.
     short_axis = last_axis if isinstance(last_axis, WindowAxis) and _has_short_rows(last_axis) else None
     planes = x.reshape(x.shape[0] * x.shape[1], *x.shape[2:])
     result = np.empty((len(planes), *output_sizes), x.dtype)
@@ -213,7 +221,7 @@ def _reduce_axis(x: Array, axis: int, size: int, reads: list[_Read], combine: np
 
 
 def _has_short_rows(axis: WindowAxis) -> bool:
-    """Return whether the last axis is one for `_reduce_short_rows`."""
+    """Return whether `_reduce_short_rows` suits this last axis: it is short, and several taps slide by 1 along it."""
     return axis.stride == 1 and axis.kernel > 1 and axis.kernel * axis.dilation <= axis.size <= _MAX_SHORT_ROW
 
 
@@ -223,17 +231,18 @@ def _reduce_short_rows(x: Array, axis: WindowAxis, combine: np.ufunc, identity: 
     A tap is then one shift of that vector, which spares numpy an inner loop for each row. The windows that straddle two
     rows are computed too, and are cut off at the end.
     """
-    row_pitch = max(axis.before + axis.size, axis.outputs + (axis.kernel - 1) * axis.dilation)
-    length = x.size // axis.size * row_pitch
-    padded = np.full(length + row_pitch, identity, x.dtype)  # The spare row leaves room for the shifts.
-    padded_rows = padded[:length].reshape(*x.shape[:-1], row_pitch)
+    # A padded row must hold both the input and everything that the last window reads.
+    padded_width = max(axis.before + axis.size, axis.outputs + (axis.kernel - 1) * axis.dilation)
+    length = x.size // axis.size * padded_width
+    padded = np.full(length + padded_width, identity, x.dtype)  # The spare row leaves room for the shifts.
+    padded_rows = padded[:length].reshape(*x.shape[:-1], padded_width)
     padded_rows[..., axis.before : axis.before + axis.size] = x
 
     first, second, *others = (padded[tap * axis.dilation :][:length] for tap in range(axis.kernel))
     result = combine(first, second)
     for shifted in others:
         combine(result, shifted, out=result)
-    return result.reshape(*x.shape[:-1], row_pitch)[..., : axis.outputs]
+    return result.reshape(*x.shape[:-1], padded_width)[..., : axis.outputs]
 
 
 # The positions of maxima.
@@ -253,7 +262,7 @@ def _argmax_windows(x: Array, axes: Axes, output_sizes: list[int]) -> tuple[Arra
 
 
 def _argmax_block(planes: Array, axes: Axes, output_sizes: list[int]) -> tuple[Array, Array]:
-    """Do as `_argmax_windows` for a few planes, by carrying each element's position along as the axes are reduced.
+    """Return the maxima and their positions for a few planes, by carrying the positions along as each axis is reduced.
 
     The last axis is reduced first, so that ties go to the first position in row-major order.
     """
@@ -261,7 +270,7 @@ def _argmax_block(planes: Array, axes: Axes, output_sizes: list[int]) -> tuple[A
     position_dtype = np.min_scalar_type(-plane_size)  # It is signed, because positions are subtracted below.
     positions = np.broadcast_to(np.arange(plane_size, dtype=position_dtype).reshape(planes.shape[1:]), planes.shape)
     values = planes
-    lowest = full_range(planes.dtype)[0]
+    lowest, _ = full_range(planes.dtype)
     for axis in range(len(axes), 0, -1):  # Axis 0 counts the planes.
         leading = (slice(None),) * axis
         reads = list(_reads(axes[axis - 1]))
@@ -278,7 +287,7 @@ def _argmax_block(planes: Array, axes: Axes, output_sizes: list[int]) -> tuple[A
             is_maximum = candidates == maxima[*leading, outputs]
             if has_nan:  # NaN beats every number, but does not equal itself.
                 is_maximum |= np.isnan(candidates)
-            # This is `np.where(is_maximum, new, previous)` without a branch for each element.
+            # This takes the candidate's position where `is_maximum`, as `np.where` would, but without branching.
             winners[*leading, outputs] = previous + (positions[*leading, inputs] - previous) * is_maximum
         values, positions = maxima, winners
     return values, positions

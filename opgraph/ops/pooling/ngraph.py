@@ -43,7 +43,7 @@ class _RoundedUpSameWindow(Window):
     def counts(self, sizes: Sequence[_Size]) -> list[_Size]:
         counts = []
         for size, stride, extent in zip(sizes, self.strides, self.extents):
-            gap = max(stride - extent, 0)  # So many inputs lie unread between two windows.
+            gap = max(stride - extent, 0)  # This many inputs lie unread between two windows.
             counts.append((size + (gap + stride - 1)) // stride)  # This is `ceil((size + gap) / stride)`.
         return counts
 

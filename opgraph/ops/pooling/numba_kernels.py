@@ -2,7 +2,8 @@
 
 The input `x` is `[planes, depth, height, width]`, where a *plane* is one channel of one sample; a pooling of fewer axes
 has a depth or height of 1. The caller allocates `result`, with the same four axes. A *tap* is one position of the
-kernel. The windows along an axis are given by a *table* of three rows and one column for each output:
+window. The windows along the depth, height and width are given by `z_table`, `y_table` and `x_table`. Each *table* has
+three rows, and one column for each output:
 
     table[_START, i]   the first input that output `i` reads, pads left out
     table[_COUNT, i]   the number of inputs that it reads
@@ -26,11 +27,11 @@ from numba.core import event
 from opgraph.types import Array
 
 _Function = TypeVar("_Function", bound=Callable[..., object])
-_Index: TypeAlias = np.uint64 | Any
+_Index: TypeAlias = np.uint64 | Any  # `Any` lets type checkers accept it in `range`, as numba does.
 _u64: Any = np.uint64  # An unsigned index spares numba its check for a negative one.
 
 _START, _COUNT, _STEP = 0, 1, 2  # These are the rows of a table.
-_BAND_ELEMENTS = 2048  # A band of rows of this size stays in the first-level cache.
+_BAND_ELEMENTS = 2048  # `_pool` works on bands of rows of about this size, which stay in the first-level cache.
 
 
 # Compiling.
@@ -128,12 +129,12 @@ def _slide(row: Array, out: Array, length: _Index, kernel: int, stride: _Index, 
 
 
 @_inline
-def _reduce_bins(band: Array, row_start: _Index, out: Array, out_start: _Index, widths: Array, is_max: bool) -> None:
+def _reduce_bins(band: Array, row_start: _Index, out: Array, out_start: _Index, x_table: Array, is_max: bool) -> None:
     """Reduce one row of `band` to the bins of an adaptive pooling, which differ in length but are never empty."""
-    for i in range(widths.shape[1]):
-        first = row_start + _u64(widths[_START, i])
+    for i in range(x_table.shape[1]):
+        first = row_start + _u64(x_table[_START, i])
         total = band[first]
-        for tap in range(_u64(1), _u64(widths[_COUNT, i])):
+        for tap in range(_u64(1), _u64(x_table[_COUNT, i])):
             total = _combine(total, band[first + tap], is_max)
         out[out_start + _u64(i)] = total
 
@@ -151,48 +152,55 @@ def _pool(
     it lies between its pads. One long sweep then slides the window along the whole buffer. With a width of 4, a kernel
     of 3 and pads of 1, and with `.` for a pad, a band of two rows is:
 
-        merged   . a b c d . . e f g h .
-        slid     A B C D ? ? E F G H ? ?      The windows marked `?` straddle two rows, and are not copied out.
+        merged    . a b c d . . e f g h .
+        reduced   A B C D ? ? E F G H ? ?      The windows marked `?` straddle two rows, and are not copied out.
 
     Args:
         x: The input.
         result: The array to write to.
         divisors: What to divide each output of a plane by, as a flat array. If it is empty, nothing is divided.
         tables: The tables for depth, height and width.
-        row_window: The kernel, stride, dilation and first pad along the width. All are 0 for adaptive bins.
+        row_window: The kernel size, stride, dilation and left pad along the width. All are 0 for adaptive bins.
         is_max: Whether to take maxima rather than sums.
     """
-    (depths, heights, widths), (kernel, stride, dilation, pad_left) = tables, row_window
+    z_table, y_table, x_table = tables
+    kernel, stride, dilation, pad_left = row_window
+    is_adaptive = stride == 0
     flat, out = x.reshape(-1), result.reshape(-1)
-    (_, depth, height, width), (_, _, out_height, out_width) = x.shape, result.shape
+    _, depth, height, width = x.shape
+    _, _, out_height, out_width = result.shape
     identity = x.dtype.type(-np.inf if is_max else 0)
     # The pitch is the distance between two rows of `merged`. It holds a row and its pads, and is rounded up to a
     # multiple of the stride, so that the long sweep starts a window at the start of each row.
-    step = max(stride, 1)
-    pitch = -(-max(pad_left + width, out_width * stride + (kernel - 1) * dilation) // step) * step
+    padded_width = max(pad_left + width, out_width * stride + (kernel - 1) * dilation)
+    alignment = max(stride, 1)
+    pitch = (padded_width + alignment - 1) // alignment * alignment
     band_height = max(min(_BAND_ELEMENTS // pitch, out_height), 1)
     merged = np.full((band_height + 1) * pitch + kernel * dilation, identity)  # The sweep reads past the last row.
-    slid, merged_layer = np.empty(band_height * pitch, x.dtype), np.empty(height * width if depth > 1 else 0, x.dtype)
-    offsets = np.empty(max(depths[_COUNT].max(), heights[_COUNT].max()) + 1, np.uint64)
-    written = _u64(0)
+    reduced = np.empty(band_height * pitch, x.dtype)
+    merged_layer = np.empty(height * width if depth > 1 else 0, x.dtype)
+    offsets = np.empty(max(z_table[_COUNT].max(), y_table[_COUNT].max()) + 1, np.uint64)
+    written = _u64(0)  # This counts the elements of `out` that are done.
     for plane in range(x.shape[0]):
         plane_start = written
         for z in range(result.shape[1]):
             # Reduce the depth. A layer is a `[height, width]` slice, and a single one is read in place.
-            layer_count, origin = depths[_COUNT, z], (plane * depth + depths[_START, z]) * height * width
+            layer_count = z_table[_COUNT, z]
+            input_start = (plane * depth + z_table[_START, z]) * height * width
             if layer_count > 1:
                 for layer in range(layer_count):
-                    offsets[layer] = origin + layer * depths[_STEP, z] * height * width
+                    offsets[layer] = input_start + layer * z_table[_STEP, z] * height * width
                 _merge_rows(flat, offsets, layer_count, merged_layer, _u64(0), _u64(height * width), is_max)
 
             for top in range(0, out_height, band_height):
                 # Reduce the height, for the output rows from `top` on.
                 row_count = min(band_height, out_height - top)
                 for y in range(row_count):
-                    tap_count, left = heights[_COUNT, top + y] if layer_count else 0, _u64(y * pitch + pad_left)
-                    layer_start = origin if layer_count == 1 else 0
+                    tap_count = y_table[_COUNT, top + y] if layer_count else 0
+                    left = _u64(y * pitch + pad_left)  # The row goes to `merged` from this index on.
+                    layer_start = input_start if layer_count == 1 else 0
                     for tap in range(tap_count):
-                        offsets[tap] = layer_start + (heights[_START, top + y] + tap * heights[_STEP, 0]) * width
+                        offsets[tap] = layer_start + (y_table[_START, top + y] + tap * y_table[_STEP, 0]) * width
                     if not tap_count:  # The window holds only pads.
                         merged[left : left + _u64(width)] = identity
                     elif layer_count > 1:
@@ -202,27 +210,27 @@ def _pool(
 
                 # Reduce the width. The common strides are spelled out, as a constant compiles to far better code.
                 if stride == 1:
-                    _slide(merged, slid, _u64(row_count * pitch), kernel, _u64(1), dilation, is_max)
+                    _slide(merged, reduced, _u64(row_count * pitch), kernel, _u64(1), dilation, is_max)
                 elif stride == 2 and dilation == 1:
-                    _slide(merged, slid, _u64(row_count * pitch // 2), kernel, _u64(2), 1, is_max)
-                elif stride:
-                    _slide(merged, slid, _u64(row_count * pitch // stride), kernel, _u64(stride), dilation, is_max)
+                    _slide(merged, reduced, _u64(row_count * pitch // 2), kernel, _u64(2), 1, is_max)
+                elif not is_adaptive:
+                    _slide(merged, reduced, _u64(row_count * pitch // stride), kernel, _u64(stride), dilation, is_max)
 
                 # Copy the rows out. Adaptive bins cannot be swept, so they are reduced here, row by row.
                 for y in range(row_count):
-                    row_start = _u64(y * (pitch // step))
-                    if stride:
-                        for i in range(_u64(out_width)):
-                            out[written + i] = slid[row_start + i]
+                    row_start = _u64(y * (pitch // alignment))
+                    if is_adaptive:
+                        _reduce_bins(merged, row_start, out, written, x_table, is_max)
                     else:
-                        _reduce_bins(merged, row_start, out, written, widths, is_max)
+                        for i in range(_u64(out_width)):
+                            out[written + i] = reduced[row_start + i]
                     written += _u64(out_width)
         for i in range(_u64(divisors.size)):
             out[plane_start + i] /= divisors[i]
 
 
 @_inline
-def _pool_densely(
+def _pool_small_planes(
     x: Array, result: Array, divisors: Array, y_window: Sequence[int], x_window: Sequence[int], is_max: bool
 ) -> None:
     """Pool small 2-D planes at stride 1. Both axes are reduced by sweeps over a padded copy of the whole plane.
@@ -232,16 +240,19 @@ def _pool_densely(
     A sum takes one `_slide` for each axis. Maxima may overlap, so they are built up from smaller ones, and each sweep
     can triple the number of taps that an element covers. A kernel of 13 takes three sweeps, which cover 3, 9 and 13.
 
-    `y_window` and `x_window` hold the kernel, dilation and first pad of each axis. The rest is as for `_pool`.
+    `y_window` and `x_window` are `(kernel size, dilation, pad at the beginning)`. The rest is as for `_pool`.
     """
     flat, out = x.reshape(-1), result.reshape(-1)
-    (_, _, height, width), (_, _, out_height, out_width) = x.shape, result.shape
-    (kernel_y, dilation_y, pad_top), (kernel_x, dilation_x, pad_left) = y_window, x_window
+    _, _, height, width = x.shape
+    _, _, out_height, out_width = result.shape
+    kernel_y, dilation_y, pad_top = y_window
+    kernel_x, dilation_x, pad_left = x_window
     pitch = max(pad_left + width, out_width + (kernel_x - 1) * dilation_x)  # This is the length of a padded row.
-    size = (max(pad_top + height, out_height + (kernel_y - 1) * dilation_y) + 2) * pitch
+    padded_height = max(pad_top + height, out_height + (kernel_y - 1) * dilation_y)
+    size = (padded_height + 2) * pitch  # The sweeps read past the last row.
     padded = np.full(size, x.dtype.type(-np.inf if is_max else 0))
     buffer_a, buffer_b = padded.copy(), padded.copy()
-    read, written = _u64(0), _u64(0)
+    read, written = _u64(0), _u64(0)  # These count the elements of `flat` and of `out` that are done.
     for _ in range(x.shape[0]):
         plane_start = written
         for y in range(height):
@@ -251,23 +262,26 @@ def _pool_densely(
             read += _u64(width)
 
         # The sweeps write to the two buffers in turn, so that `padded` keeps its pads for the next plane.
-        current, free, spare = padded, buffer_a, buffer_b
+        source, target, next_target = padded, buffer_a, buffer_b
         for kernel, step in (kernel_y, dilation_y * pitch), (kernel_x, dilation_x):
-            covered = 1  # Each element of `current` stands for so many taps of the kernel.
+            covered = 1  # Each element of `source` stands for this many taps of the kernel.
             while covered < kernel:
                 # This sweep combines `taps` elements that are `gap` taps of the kernel apart.
-                taps = 3 if 3 * covered <= kernel else 2
-                taps, gap = (taps, min(covered, kernel - covered)) if is_max else (kernel, 1)
+                if is_max:
+                    taps = 3 if 3 * covered <= kernel else 2
+                    gap = min(covered, kernel - covered)
+                else:
+                    taps, gap = kernel, 1
                 covered += (taps - 1) * gap
                 # It runs past the last output by as much as the later sweeps along this axis read.
                 length = _u64(out_height * pitch + (kernel - covered) * step)
-                _slide(current, free, length, taps, _u64(1), gap * step, is_max)
-                current, free, spare = free, spare, free
+                _slide(source, target, length, taps, _u64(1), gap * step, is_max)
+                source, target, next_target = target, next_target, target
 
         for y in range(out_height):
             row_start = _u64(y * pitch)
             for i in range(_u64(out_width)):
-                out[written + i] = current[row_start + i]
+                out[written + i] = source[row_start + i]
             written += _u64(out_width)
         for i in range(_u64(divisors.size)):
             out[plane_start + i] /= divisors[i]
@@ -275,69 +289,71 @@ def _pool_densely(
 
 @_inline
 def _list_row_offsets(
-    offsets: Array, shape: Sequence[int], plane: int, depths: Array, z: int, heights: Array, y: int
+    offsets: Array, shape: Sequence[int], plane: int, z_table: Array, z: int, y_table: Array, y: int
 ) -> int:
     """Fill `offsets` with the flat start of each input row that output row `(z, y)` reads, and return their number."""
     count = 0
-    for z_tap in range(depths[_COUNT, z]):
-        layer = plane * shape[1] + depths[_START, z] + z_tap * depths[_STEP, z]
-        for y_tap in range(heights[_COUNT, y]):
-            offsets[count] = (layer * shape[2] + heights[_START, y] + y_tap * heights[_STEP, y]) * shape[3]
+    for z_tap in range(z_table[_COUNT, z]):
+        layer = plane * shape[1] + z_table[_START, z] + z_tap * z_table[_STEP, z]
+        for y_tap in range(y_table[_COUNT, y]):
+            offsets[count] = (layer * shape[2] + y_table[_START, y] + y_tap * y_table[_STEP, y]) * shape[3]
             count += 1
     return count
 
 
-# The entry points. They take their arguments in the same order, so those for maxima get an empty array of divisors.
+# The entry points. Those for maxima take the same arguments as those for sums, and get an empty array of divisors.
 
 
 @_kernel
-def dense_maxima(x: Array, result: Array, no_divisors: Array, y_window: Sequence[int], x_window: Sequence[int]) -> None:
-    """Write the maximum of each window, for small 2-D planes at stride 1. See `_pool_densely`."""
-    _pool_densely(x, result, no_divisors, y_window, x_window, True)
+def small_plane_maxima(
+    x: Array, result: Array, no_divisors: Array, y_window: Sequence[int], x_window: Sequence[int]
+) -> None:
+    """Write the maximum of each window, for small 2-D planes at stride 1. See `_pool_small_planes`."""
+    _pool_small_planes(x, result, no_divisors, y_window, x_window, True)
 
 
 @_kernel
-def dense_sums(x: Array, result: Array, divisors: Array, y_window: Sequence[int], x_window: Sequence[int]) -> None:
-    """Write the sum or mean of each window, for small 2-D planes at stride 1. See `_pool_densely`."""
-    _pool_densely(x, result, divisors, y_window, x_window, False)
+def small_plane_sums(
+    x: Array, result: Array, divisors: Array, y_window: Sequence[int], x_window: Sequence[int]
+) -> None:
+    """Write the sum or mean of each window, for small 2-D planes at stride 1. See `_pool_small_planes`."""
+    _pool_small_planes(x, result, divisors, y_window, x_window, False)
 
 
 @_kernel
 def maxima(
-    x: Array, result: Array, no_divisors: Array, depths: Array, heights: Array, widths: Array, *row_window: int
+    x: Array, result: Array, no_divisors: Array, z_table: Array, y_table: Array, x_table: Array, *row_window: int
 ) -> None:
     """Write the maximum of each window. See `_pool`."""
-    _pool(x, result, no_divisors, (depths, heights, widths), row_window, True)
+    _pool(x, result, no_divisors, (z_table, y_table, x_table), row_window, True)
 
 
 @_kernel
 def sums(
-    x: Array, result: Array, divisors: Array, depths: Array, heights: Array, widths: Array, *row_window: int
+    x: Array, result: Array, divisors: Array, z_table: Array, y_table: Array, x_table: Array, *row_window: int
 ) -> None:
     """Write the sum or mean of each window. See `_pool`."""
-    _pool(x, result, divisors, (depths, heights, widths), row_window, False)
+    _pool(x, result, divisors, (z_table, y_table, x_table), row_window, False)
 
 
 @_kernel
-def argmax(
-    x: Array, result: Array, positions: Array, depths: Array, heights: Array, widths: Array, *row_window: int
-) -> None:
+def argmax(x: Array, result: Array, positions: Array, z_table: Array, y_table: Array, x_table: Array) -> None:
     """Write the maximum of each window to `result`, and its flat position in the plane to `positions`.
 
     For each output row, this first finds the best element of every input column, and then the best column of each
     window. NaN beats every number, and ties go to the least position. An empty window gets arbitrary results, which the
-    caller replaces. `row_window` is not used, as the tables say it all.
+    caller replaces.
     """
     flat, out, out_positions = x.reshape(-1), result.reshape(-1), positions.reshape(-1)
     width, plane_size = _u64(x.shape[3]), x[0].size
     column_maxima, column_positions = np.zeros(x.shape[3], x.dtype), np.zeros(x.shape[3], np.int64)
-    offsets = np.empty(depths[_COUNT].max() * heights[_COUNT].max() + 1, np.uint64)
+    offsets = np.empty(z_table[_COUNT].max() * y_table[_COUNT].max() + 1, np.uint64)
     written = _u64(0)
     for plane in range(x.shape[0]):
         for z in range(result.shape[1]):
             for y in range(result.shape[2]):
                 # The rows come in order, so only a strictly better element replaces the one that a column has.
-                for row in range(_list_row_offsets(offsets, x.shape, plane, depths, z, heights, y)):
+                for row in range(_list_row_offsets(offsets, x.shape, plane, z_table, z, y_table, y)):
                     offset = offsets[row]
                     position = np.int64(offset) - plane * plane_size
                     for column in range(width):
@@ -350,17 +366,17 @@ def argmax(
 
                 # A later column may have its best element in an earlier row, so ties must compare the positions.
                 for window in range(result.shape[3]):
-                    column = _u64(widths[_START, window] if widths[_COUNT, window] else 0)
-                    step = _u64(widths[_STEP, window])
+                    column = _u64(x_table[_START, window] if x_table[_COUNT, window] else 0)
+                    step = _u64(x_table[_STEP, window])
                     best, best_position = column_maxima[column], column_positions[column]
-                    for _ in range(1, widths[_COUNT, window]):
+                    for _ in range(1, x_table[_COUNT, window]):
                         column += step
                         new, position = column_maxima[column], column_positions[column]
                         is_nan, was_nan = new != new, best != best
-                        is_better = (new > best) | (is_nan > was_nan)
+                        is_better = (new > best) | (is_nan & (not was_nan))
                         is_tie = (new == best) | (is_nan & was_nan)
                         wins = is_better | (is_tie & (position < best_position))
-                        # Multiplying by `wins` chooses the position without a branch.
-                        best, best_position = (new if wins else best), best_position + (position - best_position) * wins
+                        best = new if wins else best
+                        best_position += (position - best_position) * wins  # This chooses without a branch.
                     out[written], out_positions[written] = best, best_position
                     written += _u64(1)

@@ -165,9 +165,9 @@ class AvgPool(Pool):
 
     Attributes:
         exclude_pad: Whether pads are left out of the mean. It is the opposite of ONNX's `count_include_pad`.
-        counted_end: If pads count, how far past the end of the input they do. `"pads_end"` counts the pads that are
-            there. `"pads_begin"` counts as many as there are at the beginning, as Paddle does. `"window"` counts to the
-            end of the window, however far ceil rounding takes it.
+        counted_end: How many zeros past the end of an axis count, unless `exclude_pad`. `"pads_end"` counts the pads
+            that are there. `"pads_begin"` counts as many as there are at the beginning, as Paddle does. `"window"`
+            counts to the end of the window, however far ceil rounding takes it.
 
     Example:
         >>> pool = ops.AvgPool(kernel=[2], pads=[1, 1], exclude_pad=False)

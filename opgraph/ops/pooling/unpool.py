@@ -57,7 +57,7 @@ class MaxUnpool(Op):
         return Window(self.kernel, self.strides, pads_begin=self.pads_begin, pads_end=self.pads_end)
 
     def output_sizes(self, sizes: Sequence[_Size]) -> list[_Size]:
-        """Return the output's spatial sizes for these of the input, where no `shape` is given."""
+        """Return the output's spatial sizes for an input of these spatial sizes, if the node has no `shape` input."""
         window = self._window()
         axes = zip(sizes, window.strides, window.kernel, window.pads_begin, window.pads_end)
         return [(size - 1) * stride + kernel - before - after for size, stride, kernel, before, after in axes]
