@@ -27,7 +27,8 @@ Type checkers read the generated stub `__init__.pyi` in place of this file.
 from opgraph.graph.leaves import Constant, Identity, Parameter
 from opgraph.ops import v1, v8, v14, v16
 from opgraph.ops.control_flow.conditional import If
-from opgraph.ops.control_flow.loops import Loop, Scan
+from opgraph.ops.control_flow.loops import Loop
+from opgraph.ops.control_flow.scan import Scan
 from opgraph.ops.control_flow.sequences import (
     ConcatFromSequence,
     Optional,
@@ -119,15 +120,8 @@ from opgraph.ops.neural.normalization import (
     MeanVarianceNormalization,
     RMSNormalization,
 )
-from opgraph.ops.neural.quantization import (
-    ConvInteger,
-    DequantizeLinear,
-    DynamicQuantizeLinear,
-    MatMulInteger,
-    QLinearConv,
-    QLinearMatMul,
-    QuantizeLinear,
-)
+from opgraph.ops.neural.quantization import DequantizeLinear, DynamicQuantizeLinear, QuantizeLinear
+from opgraph.ops.neural.quantized_products import ConvInteger, MatMulInteger, QLinearConv, QLinearMatMul
 from opgraph.ops.neural.recurrent import GRU, LSTM, RNN
 from opgraph.ops.neural.resize import Resize, Upsample
 from opgraph.ops.numerical.fourier import DFT, STFT

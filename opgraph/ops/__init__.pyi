@@ -12,7 +12,7 @@ from opgraph.ops import foreign as _foreign, onnx_defined as _onnx_defined, stri
 from opgraph.ops.control_flow import (
     conditional as _control_flow_conditional,
     loops as _control_flow_loops,
-    sequence_map as _control_flow_sequence_map,
+    scan as _control_flow_scan,
     sequences as _control_flow_sequences,
 )
 from opgraph.ops.elementwise import (
@@ -28,6 +28,7 @@ from opgraph.ops.neural import (
     grid_sampling as _neural_grid_sampling,
     normalization as _neural_normalization,
     quantization as _neural_quantization,
+    quantized_products as _neural_quantized_products,
     recurrent as _neural_recurrent,
     resize as _neural_resize,
 )
@@ -1823,7 +1824,7 @@ class Conv(_CalledLikeConv, _neural_convolution.Conv):
         pads: Sequence[int] = ...,
     ) -> None: ...
 
-class ConvInteger(_CalledLikeConvInteger, _neural_quantization.ConvInteger):
+class ConvInteger(_CalledLikeConvInteger, _neural_quantized_products.ConvInteger):
     """The int32 convolution of 8-bit tensors, less their zero points."""
 
     def __init__(
@@ -2325,7 +2326,7 @@ class MatMul(_CalledLikeAdd, _numerical_products.MatMul):
         self,
     ) -> None: ...
 
-class MatMulInteger(_CalledLikeMatMulInteger, _neural_quantization.MatMulInteger):
+class MatMulInteger(_CalledLikeMatMulInteger, _neural_quantized_products.MatMulInteger):
     """The int32 product of 8-bit matrices, less their zero points."""
 
     def __init__(
@@ -2560,7 +2561,7 @@ class PRelu(_CalledLikePRelu, _elementwise_activations.PRelu):
         self,
     ) -> None: ...
 
-class QLinearConv(_CalledLikeQLinearConv, _neural_quantization.QLinearConv):
+class QLinearConv(_CalledLikeQLinearConv, _neural_quantized_products.QLinearConv):
     """Conv on quantised tensors. Takes each operand with its scale and zero point, the output's, then a bias."""
 
     def __init__(
@@ -2577,7 +2578,7 @@ class QLinearConv(_CalledLikeQLinearConv, _neural_quantization.QLinearConv):
         pads: Sequence[int] = ...,
     ) -> None: ...
 
-class QLinearMatMul(_CalledLikeQLinearMatMul, _neural_quantization.QLinearMatMul):
+class QLinearMatMul(_CalledLikeQLinearMatMul, _neural_quantized_products.QLinearMatMul):
     """MatMul on quantised tensors. Takes each operand with its scale and zero point, then the output's."""
 
     def __init__(
@@ -2803,7 +2804,7 @@ class Round(_CalledLikeAbs, _elementwise_unary.Round):
         self,
     ) -> None: ...
 
-class Scan(_CalledLikeOpaque, _control_flow_loops.Scan):
+class Scan(_CalledLikeOpaque, _control_flow_scan.Scan):
     """Runs `body(*states, *slices)` along the last `num_scan_inputs` inputs; it gives new states, and more to stack."""
 
     def __init__(
@@ -2872,7 +2873,7 @@ class SequenceLength(_CalledLikeConcatFromSequence, _control_flow_sequences.Sequ
         self,
     ) -> None: ...
 
-class SequenceMap(_CalledLikeSequenceMap, _control_flow_sequence_map.SequenceMap):
+class SequenceMap(_CalledLikeSequenceMap, _control_flow_sequences.SequenceMap):
     """Runs `body` on each item of a sequence, and of any further ones. A tensor among the inputs goes to every run."""
 
     def __init__(self, *, body: Graph) -> None: ...

@@ -1,4 +1,12 @@
-"""Rare ONNX ops. Their classes give them attributes and inputs; the `onnx` package says what they compute."""
+"""Rare ONNX ops that borrow their shape rule and their kernel from ONNX's own definition.
+
+A class here declares the op's attributes, as fields, and its inputs, as the parameters of `infer`. The rest comes from
+the op's function body at the newest opset, which is inferred and run like any other graph. For an op that has no
+function body, it comes from the shape inference and the reference evaluator of the `onnx` package.
+
+To add such an op, subclass `OnnxDefined` under ONNX's name for it, and let `infer` call `_infer_from_onnx`. Override
+`compute` or `decompose` only where ONNX's definition is missing or wrong.
+"""
 
 import itertools
 import math
@@ -25,68 +33,88 @@ from opgraph.types import Array, ElementType, Tensor, TensorType, ValueType
 from opgraph.types.element_type import FLOATS, INTEGERS
 from opgraph.types.tensor import Datum
 
-_Maybe = TensorType | None
-_Types = list[ValueType]
+_MAX_WINDOW_SIZE = 2**62
 _BYTES = frozenset([ElementType.UINT8])
 _INT64, _FLOAT32 = ElementType.INT64, ElementType.FLOAT32
 
 
 class OnnxDefined(Op):
-    """Goes through its function body, made of our own ops, or else through `onnx`'s inference and evaluator."""
+    """The base class of the ops that ONNX's function body, or else the `onnx` package, infers and computes."""
 
     is_registered = False
     input_dtypes: ClassVar[InputDtypes] = (0,)
 
-    def _defined(self, inputs: Sequence[object], outputs: int) -> Foreign:
+    def _definition(self, inputs: Sequence[object], outputs: int) -> Foreign:
+        """Return the op that stands for ONNX's definition, on a node with these inputs and this many outputs."""
         # The definition is read with the ONNX importer, which is built on the ops and loads the `onnx` package.
         from opgraph.formats.onnx.reading.definitions import foreign_op_for
 
         return foreign_op_for(self, tuple(x is not None for x in inputs), outputs)
 
-    def _infer(self, ctx: Context, *inputs: _Maybe) -> _Types:
-        types: Any = self._defined(inputs, ctx.output_count).infer(ctx, *inputs)
+    def _infer_from_onnx(self, ctx: Context, *inputs: TensorType | None) -> list[ValueType]:
+        """Return the output types by ONNX's definition. Pass every input, with None for one that is left out."""
+        types: Any = self._definition(inputs, ctx.output_count).infer(ctx, *inputs)
         return types
 
-    def _padded(self, inputs: Sequence[Any]) -> list[Any]:
+    def _with_absent_inputs(self, inputs: Sequence[Any]) -> list[Any]:
+        """Return the inputs with a None for each optional one that is left out at the end."""
         return [*inputs, *[None] * (len(self.declared_inputs().names) - len(inputs))]
 
     def compute(self, *inputs: Datum) -> tuple[Datum, ...]:
-        given = self._padded(inputs)
-        return self._defined(given, self.outputs[1]).compute(*given)
+        all_inputs = self._with_absent_inputs(inputs)
+        return self._definition(all_inputs, self.outputs[1]).compute(*all_inputs)
 
     def decompose(self, *inputs: Value | None) -> tuple[Value, ...] | None:
-        given = self._padded(inputs)
-        defined = self._defined(given, self.outputs[1])
-        body = defined.body([x and x.local_type for x in given]) if isinstance(defined, Call) else None
-        return None if body is None else tuple(as_values(body(*filter(None, given))))
+        all_inputs = self._with_absent_inputs(inputs)
+        definition = self._definition(all_inputs, self.outputs[1])
+        if not isinstance(definition, Call):  # ONNX has no function body for the op.
+            return None
+        body = definition.body([None if x is None else x.local_type for x in all_inputs])
+        if body is None:
+            return None
+        return tuple(as_values(body(*(x for x in all_inputs if x is not None))))
 
 
-class _OfFloats(OnnxDefined):
+class UnaryOnnxDefined(OnnxDefined):
+    """The base class of the ONNX-defined ops that have one input."""
+
+    def infer(self, ctx: Context, x: TensorType) -> list[ValueType]:
+        return self._infer_from_onnx(ctx, x)
+
+
+# Activations and other ops on one or two tensors of floats.
+
+
+class _UnaryFloatOp(UnaryOnnxDefined):
+    """The base class of the ONNX-defined ops on one tensor of floats."""
+
     element_types = FLOATS
 
-    def infer(self, ctx: Context, x: TensorType) -> _Types:
-        return self._infer(ctx, x)
 
-
-class Bernoulli(_OfFloats):
-    """1 where a uniform sample exceeds the element, otherwise 0, as in ONNX's function body and in ONNX Runtime."""
+class Bernoulli(_UnaryFloatOp):
+    """Draws a 0 or a 1 for each element. The result is 1 where a uniform sample exceeds the element, as in ONNX's
+    function body and in ONNX Runtime.
+    """
 
     deterministic = False
     dtype: ElementType | None = None
     seed: float | None = None
 
 
-class Celu(_OfFloats):
-    """`alpha*(e**(x/alpha) - 1)` below zero, `x` above."""
+class Celu(_UnaryFloatOp):
+    """Computes `alpha * (exp(x/alpha) - 1)` where `x` is negative, and gives `x` elsewhere.
+
+    ONNX's function body, `alpha * Elu(x / alpha)`, agrees with that formula only if `alpha` is positive, so this class
+    has its own kernel and decomposition.
+    """
 
     alpha: float = 1.0
 
-    # ONNX's function body, `alpha * Elu(x / alpha)`, agrees with its formula only where alpha is positive.
-    def infer(self, ctx: Context, x: TensorType) -> _Types:
-        return self._infer(ctx, x) if self.alpha > 0 else [x.like()]
+    def infer(self, ctx: Context, x: TensorType) -> list[ValueType]:
+        return self._infer_from_onnx(ctx, x) if self.alpha > 0 else [x.like()]
 
     def can_fold(self, x: Tensor) -> bool:
-        return self.alpha != 0  # the formula divides by it
+        return self.alpha != 0  # The formula divides by it.
 
     def compute(self, x: Array) -> tuple[Array]:  # type: ignore[override]
         data = widen_floats(x)
@@ -102,15 +130,15 @@ class Celu(_OfFloats):
         return identity_links_except(inputs[0])
 
 
-class Mish(_OfFloats):
-    """`x * tanh(softplus(x))`."""
+class Mish(_UnaryFloatOp):
+    """Computes `x * tanh(softplus(x))` for each element."""
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
         return identity_links_except(inputs[0])
 
 
-class Swish(_OfFloats):
-    """`x * sigmoid(alpha*x)`."""
+class Swish(_UnaryFloatOp):
+    """Computes `x * sigmoid(alpha*x)` for each element."""
 
     alpha: float = 1.0
 
@@ -118,21 +146,23 @@ class Swish(_OfFloats):
         return identity_links_except(inputs[0])
 
 
-class LogCumSumExp(_OfFloats):
-    """The logarithm of the running sum of exponentials along an axis."""
+class LogCumSumExp(_UnaryFloatOp):
+    """Computes the logarithm of the running sum of exponentials along an axis."""
 
     axis: int = 0
 
 
-class _Gated(OnnxDefined):
+class _GatedLinearUnit(OnnxDefined):
+    """The base class of the ops that multiply an activation of `a` by `b`."""
+
     element_types = FLOATS
 
-    def infer(self, ctx: Context, a: TensorType, b: TensorType) -> _Types:
-        return self._infer(ctx, a, b)
+    def infer(self, ctx: Context, a: TensorType, b: TensorType) -> list[ValueType]:
+        return self._infer_from_onnx(ctx, a, b)
 
 
-class GeGLU(_Gated):
-    """`gelu(a) * b`."""
+class GeGLU(_GatedLinearUnit):
+    """Computes the gated linear unit `gelu(a) * b`."""
 
     approximate: str = "none"
 
@@ -140,39 +170,52 @@ class GeGLU(_Gated):
         check_choice(self, "approximate", "none", "tanh")
 
 
-class SwiGLU(_Gated):
-    """`swish(a) * b`."""
+class SwiGLU(_GatedLinearUnit):
+    """Computes the gated linear unit `swish(a) * b`."""
 
     alpha: float = 1.0
 
 
-class _Taper(OnnxDefined):
+# Signal processing.
+
+
+class _WindowFunction(OnnxDefined):
+    """The base class of the ops that make a vector of `size` weights, with which a signal is tapered.
+
+    Attributes:
+        output_datatype: The element type of the vector.
+        periodic: Whether it is a symmetric window of `size + 1` weights without the last, rather than symmetric itself.
+    """
+
     element_types = INTEGERS
     output_datatype: ElementType = _FLOAT32
     periodic: bool = True
 
-    def infer(self, ctx: Context, size: TensorType) -> _Types:
-        ctx.require_range(size, 0, 2**62, "the size")
-        return self._infer(ctx, size)
+    def infer(self, ctx: Context, size: TensorType) -> list[ValueType]:
+        ctx.require_range(size, 0, _MAX_WINDOW_SIZE, "the size")
+        return self._infer_from_onnx(ctx, size)
 
 
-class BlackmanWindow(_Taper):
-    """A Blackman window of some length."""
+class BlackmanWindow(_WindowFunction):
+    """Makes a Blackman window of `size` weights."""
 
 
-class HannWindow(_Taper):
-    """A Hann window of some length."""
+class HannWindow(_WindowFunction):
+    """Makes a Hann window of `size` weights."""
 
 
-class HammingWindow(_Taper):
-    """A Hamming window of some length. The defaults are what ONNX's are before opset 29, which others need."""
+class HammingWindow(_WindowFunction):
+    """Makes a Hamming window of `size` weights, with the coefficients `alpha` and `beta`.
+
+    Their defaults are the fixed values that ONNX has before opset 29. Any others need that opset.
+    """
 
     alpha: float = float(np.float32(25 / 46))
     beta: float = float(np.float32(21 / 46))
 
 
 class MelWeightMatrix(OnnxDefined):
-    """The matrix that takes a linear spectrum to the mel scale."""
+    """Makes the matrix that maps a linear spectrum to the mel scale, `[dft_length//2 + 1, num_mel_bins]`."""
 
     element_types = INTEGERS
     input_dtypes = (_INT64, 0, 0, _FLOAT32, 3)
@@ -186,28 +229,35 @@ class MelWeightMatrix(OnnxDefined):
         sample_rate: TensorType,
         lower_edge_hertz: TensorType,
         upper_edge_hertz: TensorType,
-    ) -> _Types:
-        return self._infer(ctx, num_mel_bins, dft_length, sample_rate, lower_edge_hertz, upper_edge_hertz)
+    ) -> list[ValueType]:
+        return self._infer_from_onnx(ctx, num_mel_bins, dft_length, sample_rate, lower_edge_hertz, upper_edge_hertz)
+
+
+# Layers of neural networks.
 
 
 class CenterCropPad(OnnxDefined):
-    """Crops or pads about the centre, to a shape."""
+    """Crops a tensor or pads it with zeros, equally at both ends, so that `axes` get the sizes in `shape`."""
 
     input_dtypes = (None, _INT64)
     axes: tuple[int, ...] | None = None
 
-    def infer(self, ctx: Context, x: TensorType, shape: TensorType) -> _Types:
+    def infer(self, ctx: Context, x: TensorType, shape: TensorType) -> list[ValueType]:
         if shape.is_constant or x.known_dims is None or shape.static_shape is None:
-            return self._infer(ctx, x, shape)
-        # Through the body, the prover would need seconds to find that the sizes are those asked for.
+            return self._infer_from_onnx(ctx, x, shape)
+        # Through the function body, it would take seconds to prove that symbolic sizes are the requested ones.
         axes, sizes = ctx.axes(self.axes or range(x.rank), x.rank), ctx.sizes(shape, "a size")
         ctx.require(len(sizes) == len(axes), f"expected {len(axes)} sizes, found {len(sizes)}")
-        wanted = dict(zip(axes, sizes))
-        return [x.like([wanted.get(axis, dim) for axis, dim in enumerate(x.dims)])]
+        new_sizes = dict(zip(axes, sizes))
+        return [x.like([new_sizes.get(axis, dim) for axis, dim in enumerate(x.dims)])]
 
 
 class CausalConvWithState(OnnxDefined):
-    """A depthwise 1-D convolution over the past only, and the state for its next call."""
+    """Computes a depthwise 1-D convolution that reads only the present and the past. The second output is the state
+    for the next call.
+
+    The state holds the last `(kernel_size - 1) * dilation` steps, which is how far the kernel reaches into the past.
+    """
 
     outputs = (2, 2)
     element_types = FLOATS
@@ -215,28 +265,35 @@ class CausalConvWithState(OnnxDefined):
     dilation: int = 1
 
     def infer(
-        self, ctx: Context, x: TensorType, weight: TensorType, bias: _Maybe = None, past_state: _Maybe = None
-    ) -> _Types:
+        self,
+        ctx: Context,
+        x: TensorType,
+        weight: TensorType,
+        bias: TensorType | None = None,
+        past_state: TensorType | None = None,
+    ) -> list[ValueType]:
         expect_nonempty(ctx, x.known_dims or (), "the input")
         if past_state is not None:
-            taps, length = ctx.dims(weight, 3, "the weight")[2], ctx.dims(past_state, 3, "the state")[2]
-            if not ctx.decide(equal(length, (taps - 1) * self.dilation)):
-                ctx.dispute(reason := "runtimes differ on a state of another length than the kernel's reach")
+            kernel_size = ctx.dims(weight, 3, "the weight")[2]
+            state_length = ctx.dims(past_state, 3, "the state")[2]
+            if not ctx.decide(equal(state_length, (kernel_size - 1) * self.dilation)):
+                reason = "runtimes differ on a state of another length than the kernel's reach"
+                ctx.dispute(reason)
                 return [x.like(unknown_dims(ctx, 3, reason)) for _ in range(2)]
-        return self._infer(ctx, x, weight, bias, past_state)
+        return self._infer_from_onnx(ctx, x, weight, bias, past_state)
 
     def decompose(self, x: Value, weight: Value, *optional: Value | None) -> tuple[Value, ...] | None:  # type: ignore[override]
-        """Other ops can stand for it only if the state is proved to be as long as the kernel's reach."""
-        _, past_state = (*optional, None, None)[:2]
+        """Use ONNX's function body only if the state is proved to be as long as the kernel's reach."""
+        past_state = optional[1] if len(optional) > 1 else None  # The bias comes before it.
         if past_state is not None:
-            has_reach = equal(past_state.shape[2], (weight.shape[2] - 1) * self.dilation)
-            if not past_state.facts.merge(weight.facts).decide(has_reach):
+            has_right_length = equal(past_state.shape[2], (weight.shape[2] - 1) * self.dilation)
+            if not past_state.facts.merge(weight.facts).decide(has_right_length):
                 return None
         return super().decompose(x, weight, *optional)
 
 
 class DeformConv(OnnxDefined):
-    """A convolution whose taps are moved by offsets."""
+    """Computes a convolution in which `offset` moves each position that the kernel reads, and `mask` weights it."""
 
     element_types = FLOATS
     dilations: tuple[int, ...] | None = None
@@ -247,57 +304,74 @@ class DeformConv(OnnxDefined):
     strides: tuple[int, ...] | None = None
 
     def infer(
-        self, ctx: Context, x: TensorType, w: TensorType, offset: TensorType, bias: _Maybe = None, mask: _Maybe = None
-    ) -> _Types:
-        return self._infer(ctx, x, w, offset, bias, mask)
+        self,
+        ctx: Context,
+        x: TensorType,
+        w: TensorType,
+        offset: TensorType,
+        bias: TensorType | None = None,
+        mask: TensorType | None = None,
+    ) -> list[ValueType]:
+        return self._infer_from_onnx(ctx, x, w, offset, bias, mask)
 
 
 class MaxRoiPool(OnnxDefined):
-    """Max pooling of regions to a fixed size."""
+    """Max-pools each region of interest in an image to `pooled_shape`.
+
+    Each row of `rois` is `[batch_index, x1, y1, x2, y2]`, and `spatial_scale` turns those coordinates into pixels.
+    """
 
     element_types = FLOATS
     pooled_shape: tuple[int, ...]
     spatial_scale: float = 1.0
 
-    def infer(self, ctx: Context, x: TensorType, rois: TensorType) -> _Types:
-        return self._infer(ctx, x, rois)
+    def infer(self, ctx: Context, x: TensorType, rois: TensorType) -> list[ValueType]:
+        return self._infer_from_onnx(ctx, x, rois)
 
     def compute(self, x: Array, rois: Array) -> tuple[Array]:  # type: ignore[override]
-        """`onnx` has no kernel, so this follows ONNX Runtime: corners round away from zero, and an empty bin is 0."""
+        """Follow ONNX Runtime, as `onnx` has no kernel: halves round away from zero, and an empty bin gives 0."""
         pooled = np.zeros((len(rois), x.shape[1], *self.pooled_shape), x.dtype)
         corners = (rois[:, 1:].astype(np.float32) * np.float32(self.spatial_scale)).astype(float)
         corners = np.trunc(corners + np.copysign(0.5, corners)).astype(np.int64)
         for result, image, (left, top, right, bottom) in zip(pooled, rois[:, 0], corners):
             if not 0 <= int(image) < len(x):
                 raise EvaluationError(f"a region names image {int(image)} of {len(x)}")
-            rows, columns = map(_bins, (top, left), (bottom, right), self.pooled_shape)
-            for (i, row), (j, column) in itertools.product(enumerate(rows), enumerate(columns)):
-                if (part := x[int(image), :, row, column]).size:
-                    result[:, i, j] = part.max(axis=(1, 2))
+            row_bins, column_bins = map(_bin_slices, (top, left), (bottom, right), self.pooled_shape)
+            for (i, rows), (j, columns) in itertools.product(enumerate(row_bins), enumerate(column_bins)):
+                pixels = x[int(image), :, rows, columns]
+                if pixels.size:
+                    result[:, i, j] = pixels.max(axis=(1, 2))
         return (pooled,)
 
 
-def _bins(first: int, last: int, count: int) -> list[slice]:
-    edges = np.arange(count + 1, dtype=np.float32) * (np.float32(max(last - first + 1, 1)) / np.float32(count))
+def _bin_slices(first: int, last: int, count: int) -> list[slice]:
+    """Divide the pixels from `first` to `last`, inclusive, into `count` bins. Neighbours may share a pixel."""
+    bin_size = np.float32(max(last - first + 1, 1)) / np.float32(count)
+    edges = np.arange(count + 1, dtype=np.float32) * bin_size
     return [slice(max(first + math.floor(a), 0), max(first + math.ceil(b), 0)) for a, b in itertools.pairwise(edges)]
 
 
 class GroupedMatMul(OnnxDefined):
-    """Multiplies each row by the weights of the groups that are chosen for it."""
+    """Multiplies each row by the weights of the groups that `group_indices` chooses for it."""
 
     element_types = FLOATS
     input_dtypes = (0, 0, _INT64, 0)
     attribute_aliases = {"transB": alias_for("trans_b")}
-    trans_b: int = 0  # no flag, as the spec gives a meaning to every number
+    trans_b: int = 0  # This is not a bool, as the spec gives a meaning to every number.
 
     def infer(
-        self, ctx: Context, x: TensorType, weights: TensorType, group_indices: TensorType, bias: _Maybe = None
-    ) -> _Types:
-        return self._infer(ctx, x, weights, group_indices, bias)
+        self,
+        ctx: Context,
+        x: TensorType,
+        weights: TensorType,
+        group_indices: TensorType,
+        bias: TensorType | None = None,
+    ) -> list[ValueType]:
+        return self._infer_from_onnx(ctx, x, weights, group_indices, bias)
 
 
 class LinearAttention(OnnxDefined):
-    """Attention as a recurrence over a state, and that state."""
+    """Computes attention as a recurrence over a state of fixed size. The second output is the final state."""
 
     outputs = (2, 3)
     element_types = FLOATS
@@ -315,35 +389,49 @@ class LinearAttention(OnnxDefined):
         query: TensorType,
         key: TensorType,
         value: TensorType,
-        past_state: _Maybe = None,
-        decay: _Maybe = None,
-        beta: _Maybe = None,
-    ) -> _Types:
+        past_state: TensorType | None = None,
+        decay: TensorType | None = None,
+        beta: TensorType | None = None,
+    ) -> list[ValueType]:
         expect_nonempty(ctx, query.known_dims or (), "the query")
-        return self._infer(ctx, query, key, value, past_state, decay, beta)
+        return self._infer_from_onnx(ctx, query, key, value, past_state, decay, beta)
 
 
 class _Loss(OnnxDefined):
+    """The base class of the classification losses, which take `[batch, classes, ...]` and target class indices.
+
+    Attributes:
+        ignore_index: A target that adds nothing to the loss.
+        reduction: How the losses of all targets are combined: `"mean"`, `"sum"` or `"none"`.
+    """
+
     element_types = FLOATS
     input_dtypes = (0, _INT64, 0)
     ignore_index: int | None = None
     reduction: str = "mean"
 
-    def infer(self, ctx: Context, x: TensorType, target: TensorType, weight: _Maybe = None) -> _Types:
-        return self._infer(ctx, x, target, weight)
+    def infer(
+        self, ctx: Context, x: TensorType, target: TensorType, weight: TensorType | None = None
+    ) -> list[ValueType]:
+        return self._infer_from_onnx(ctx, x, target, weight)
 
 
 class NegativeLogLikelihoodLoss(_Loss):
-    """The negated log-probabilities of the target classes."""
+    """Computes the loss `-x[target]` from log-probabilities, with an optional weight for each class."""
 
 
 class SoftmaxCrossEntropyLoss(_Loss):
-    """The cross entropy of scores against the target classes; then the log-probabilities."""
+    """Computes the cross entropy of scores against the target classes. The second output has the log-probabilities."""
 
     outputs = (1, 2)
 
 
-class _Codes(OnnxDefined):
+# Packed and encoded data.
+
+
+class _PackingOp(OnnxDefined):
+    """The base class of Pack and Unpack. A *code* is a small integer, several of which share one element, a *word*."""
+
     element_types = INTEGERS
     axis: int = -1
     bits: int | None = None
@@ -351,34 +439,27 @@ class _Codes(OnnxDefined):
     radix: int | None = None
 
 
-class Pack(_Codes):
-    """Packs small codes into words along an axis."""
+class Pack(_PackingOp):
+    """Packs small integer codes into words along an axis."""
 
     element_types = _BYTES
     output_type: ElementType = ElementType.UINT8
 
-    def infer(self, ctx: Context, x: TensorType) -> _Types:
-        return self._infer(ctx, x)
+    def infer(self, ctx: Context, x: TensorType) -> list[ValueType]:
+        return self._infer_from_onnx(ctx, x)
 
 
-class Unpack(_Codes):
-    """Unpacks `count` small codes from words along an axis."""
+class Unpack(_PackingOp):
+    """Unpacks `count` small integer codes from words along an axis."""
 
     input_dtypes = (ElementType.UINT8, _INT64)
 
-    def infer(self, ctx: Context, x: TensorType, count: TensorType) -> _Types:
-        return self._infer(ctx, x, count)
-
-
-class UnaryOnnxDefined(OnnxDefined):
-    """A rare op with one input."""
-
-    def infer(self, ctx: Context, x: TensorType) -> _Types:
-        return self._infer(ctx, x)
+    def infer(self, ctx: Context, x: TensorType, count: TensorType) -> list[ValueType]:
+        return self._infer_from_onnx(ctx, x, count)
 
 
 class DequantizePacked(UnaryOnnxDefined):
-    """A tensor of floats from the bytes of a packed quantisation format."""
+    """Decodes the bytes of a packed quantisation format into a tensor of floats with the given `shape`."""
 
     element_types = _BYTES
     dequantizes = True
@@ -388,11 +469,11 @@ class DequantizePacked(UnaryOnnxDefined):
 
 
 class ImageDecoder(UnaryOnnxDefined):
-    """The pixels of an image file's bytes."""
+    """Decodes the bytes of an image file into its pixels, `[height, width, channels]`."""
 
     element_types = _BYTES
     pixel_format: str = "RGB"
 
     def can_fold(self, *inputs: Tensor | None) -> bool:
-        """ONNX Runtime has no kernel to check it against, and decoders of lossy formats differ."""
+        """Return False. ONNX Runtime has no kernel to check against, and decoders of lossy formats differ."""
         return False

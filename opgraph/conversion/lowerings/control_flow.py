@@ -14,7 +14,7 @@ from opgraph.conversion.lowerings.common import COMMON_LOWERINGS, Outputs
 from opgraph.graph import Graph, Node, Op, Value, constant, parameter
 from opgraph.graph.value import as_values
 from opgraph.ops.building.helpers import size_of
-from opgraph.ops.control_flow.loops import BatchedScan
+from opgraph.ops.control_flow.scan import BatchedScan
 from opgraph.types import ElementType, OptionalType, SequenceType, TensorType, ValueType
 from opgraph.types.value_types import without_elements, without_sizes
 

@@ -25,7 +25,7 @@ from opgraph.formats.onnx.sources import NodeSource
 from opgraph.graph import Node, Op, Value
 from opgraph.ops import PadType, RoundingType
 from opgraph.ops.common.attributes import Windowed
-from opgraph.ops.control_flow.loops import BatchedScan
+from opgraph.ops.control_flow.scan import BatchedScan
 from opgraph.ops.neural.convolution import Convolution
 from opgraph.ops.numerical.reductions import Reduction
 from opgraph.ops.numerical.softmax import SoftmaxLike

@@ -19,7 +19,7 @@ from opgraph.formats.onnx.schemas import OpSpec
 from opgraph.graph import AttributeKind, Node, Op
 from opgraph.graph.attributes import resolve_aliases
 from opgraph.graph.op_table import OpTable
-from opgraph.ops.control_flow.loops import BatchedScan
+from opgraph.ops.control_flow.scan import BatchedScan
 from opgraph.ops.numerical.fourier import FixedAxisDFT
 from opgraph.ops.pooling.sliding import Pool
 

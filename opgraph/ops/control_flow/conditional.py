@@ -1,10 +1,21 @@
-"""If."""
+"""The If op.
+
+The shape rule infers each branch under the assumption that it is taken, and joins the two results. How much it can say
+depends on what chooses the branch:
+
+- If the condition is computed from sizes, such as `N == 1`, an output's size is a formula that chooses between those of
+  the branches, and each branch's requirements apply at just the sizes that select it.
+- If it depends on data, a size on which the branches differ is a new symbol, bounded by the larger of the two.
+
+A *requirement* is a condition on sizes that a node needs in order to run. A branch that can never run is no error; the
+node then requires that the other is taken.
+"""
 
 from collections.abc import Iterable, Sequence
 from functools import cache
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from opgraph.dims import Condition, Dim, equal
+from opgraph.dims import Condition, Dim
 from opgraph.dims.atoms import Origin
 from opgraph.dims.conditions import MAX_CONDITION_PARTS, TRUE, all_of, conjuncts
 from opgraph.dims.fixed_point import solve_conditions
@@ -14,62 +25,49 @@ from opgraph.graph import Context, Graph, Op
 from opgraph.graph.execution.interpreter import run_graph
 from opgraph.graph.inference.rules import simplify_element
 from opgraph.graph.inference.session import Requirement, Strength, SubgraphRuns
-from opgraph.ops.common.checks import ONE_OR_MORE, require_scalar
-from opgraph.ops.control_flow.subgraphs import join_types
-from opgraph.ops.elementwise.base import as_condition
+from opgraph.ops.common.checks import ONE_OR_MORE
+from opgraph.ops.control_flow.subgraphs import join_types, propagate_requirements, read_condition
 from opgraph.types import Array, TensorType, ValueType
 from opgraph.types.element_type import BOOLS
 from opgraph.types.tensor import Datum
 
 _T = TypeVar("_T")
-_NEITHER = "neither branch can run"
+_NEITHER_CAN_RUN = "neither branch can run"
 
 
-def propagate_requirements(ctx: Context, requirements: Iterable[Requirement], unless: Condition) -> None:
-    """Record a subgraph's requirements for its node, to hold except where it does not run."""
-    for condition, reason, strength in requirements:
-        ctx.expect(unless | condition, reason, strength)
+class _Branch(NamedTuple):
+    """The result of inferring a branch that may be taken.
 
+    Attributes:
+        is_taken: The condition under which it runs.
+        outputs: Its output types.
+        requirements: What it needs of the sizes.
+    """
 
-def _hard_parts(requirements: Iterable[Requirement]) -> dict[Condition, str]:
-    hard = (each for each in requirements if each.strength is Strength.ALWAYS)
-    return {part: each.reason for each in hard for part in conjuncts(each.condition)}
-
-
-def _require_either(ctx: Context, a: Iterable[Requirement], b: Iterable[Requirement], by_size: bool) -> None:
-    """What both branches need, the node needs. If the data chooses, it also needs all that one of them does."""
-    left, right = _hard_parts(a), _hard_parts(b)
-    if by_size:
-        for shared in [part for part in left if part in right]:
-            ctx.require(shared, left[shared])
-        return
-    for ours, theirs in (left, right), (right, left):
-        others = solve_conditions(theirs, ctx.facts)
-        for part, reason in ours.items():
-            if simplify_condition(others, part) is TRUE:
-                ctx.require(part, reason)
-    for symbol in dict.fromkeys(symbol for part in left if len(part.variables) == 1 for symbol in part.variables):
-        here, there = (all_of(part for part in parts if part.variables == {symbol}) for parts in (left, right))
-        ctx.require(here | there, _NEITHER)
-    if (one := ctx.facts.reduce(all_of(left) | all_of(right))).complexity <= MAX_CONDITION_PARTS:
-        ctx.require(one, _NEITHER)
-
-
-def read_condition(ctx: Context, x: ValueType) -> Condition:
-    """A boolean scalar as a condition, on a symbol of its own if it depends on data."""
-    if isinstance(x, TensorType):
-        require_scalar(ctx, x, "the condition")
-    if isinstance(x, TensorType) and x.elements and x.elements[0] is not None:
-        return ctx.facts.reduce(as_condition(x.elements[0]))
-    return equal(ctx.symbol("taken", 0, 1, Origin.VALUE), 1)
+    is_taken: Condition
+    outputs: Sequence[ValueType]
+    requirements: Sequence[Requirement]
 
 
 class If(Op):
-    """The outputs of one of two graphs without inputs."""
+    """Runs `then_branch` if a boolean scalar is true and `else_branch` if it is not, and gives that graph's outputs.
+
+    The branches have no inputs. They capture the outer values that they use, and the node takes those as further
+    inputs.
+
+    Example:
+        >>> flag, x = og.parameter("flag", "bool", []), og.parameter("x", "float32", ["N"])
+        >>> then_branch, else_branch = og.Graph([], [x + 1], captures=[x]), og.Graph([], [-x], captures=[x])
+        >>> print(ops.If(then_branch=then_branch, else_branch=else_branch)(flag).shape)
+        [N]
+    """
 
     outputs = ONE_OR_MORE
     element_types = BOOLS
-    takes_non_tensors = infers_subgraphs = takes_condition = True
+    takes_non_tensors = True
+    takes_condition = True
+    infers_subgraphs = True
+
     then_branch: Graph
     else_branch: Graph
 
@@ -82,57 +80,117 @@ class If(Op):
     def default_output_count(self) -> int:
         return len(self.then_branch.outputs)
 
+    def infer(self, ctx: Context, condition: ValueType, *captured: ValueType) -> list[ValueType]:
+        is_true = read_condition(ctx, condition)
+        depends_on_data = any(symbol.origin is Origin.VALUE for symbol in is_true.variables)
+        branches = self._infer_branches(ctx, is_true, captured)
+        if len(branches) == 2:
+            _require_in_either_branch(ctx, branches[0].requirements, branches[1].requirements, depends_on_data)
+        for branch in branches:
+            propagate_requirements(ctx, branch.requirements, unless=~branch.is_taken)
+        if len(branches) == 1:
+            return list(branches[0].outputs)
+
+        @cache  # Equal pairs of sizes get the same symbol.
+        def join_dims(then_dim: Dim, else_dim: Dim) -> Dim:
+            if depends_on_data:
+                return ctx.data_size("branch", ctx.maximum(then_dim, else_dim))
+            return choose_between_branches(ctx.facts, is_true, then_dim, else_dim)
+
+        pairs = zip(branches[0].outputs, branches[1].outputs)
+        outputs = [join_types(ctx, a, b, join_dims, join_elements=not depends_on_data) for a, b in pairs]
+        return [_simplify_elements(ctx, output) for output in outputs]
+
+    def _infer_branches(self, ctx: Context, is_true: Condition, captured: Sequence[ValueType]) -> list[_Branch]:
+        """Infer the branches that may be taken and can run, and require that no other is taken.
+
+        If that leaves none, the first one's error is raised.
+        """
+        branches = []
+        failures = []
+        graphs = self.then_branch, self.else_branch
+        for graph, is_taken, captured_types in zip(graphs, (is_true, ~is_true), self._split_captures(captured)):
+            if ctx.decide(is_taken) is False:
+                continue
+            try:
+                outputs, requirements = ctx.infer_graph(graph, captured_types, is_taken)
+            except (ShapeError, InputTypeError) as error:
+                failures.append((error, is_taken))
+            else:
+                branches.append(_Branch(is_taken, outputs, requirements))
+                ctx.record_runs(graph, SubgraphRuns(when=is_taken))
+        if not branches:
+            first_error, _ = failures[0]
+            raise first_error
+        for failure, is_taken in failures:
+            ctx.require(~is_taken, f"a branch would fail: {failure}")
+        return branches
+
+    def compute(self, condition: Array, *captured: Datum) -> tuple[Datum, ...]:
+        then_captures, else_captures = self._split_captures(captured)
+        if condition.item():
+            return tuple(run_graph(self.then_branch, then_captures))
+        return tuple(run_graph(self.else_branch, else_captures))
+
+    def _split_captures(self, captured: Sequence[_T]) -> tuple[Sequence[_T], Sequence[_T]]:
+        """Split the inputs after the condition into the outer values that each of the two branches uses."""
+        then_count = len(self.then_branch.placeholders)
+        return captured[:then_count], captured[then_count:]
+
     def max_trip_count(self, inputs: Sequence[ValueType | None]) -> float:
         return 1
 
-    def _shares(self, captured: Sequence[_T]) -> tuple[Sequence[_T], Sequence[_T]]:
-        cut = len(self.then_branch.placeholders)
-        return captured[:cut], captured[cut:]
 
-    def infer(self, ctx: Context, condition: ValueType, *captured: ValueType) -> list[ValueType]:
-        taken = read_condition(ctx, condition)
-        by_size = all(symbol.origin is not Origin.VALUE for symbol in taken.variables)
-        results, faults, needs = [], [], []
-        for graph, case, types in zip((self.then_branch, self.else_branch), (taken, ~taken), self._shares(captured)):
-            if ctx.decide(case) is False:
-                continue
-            try:
-                outputs, requirements = ctx.infer_graph(graph, types, case)
-            except (ShapeError, InputTypeError) as error:
-                # A branch that cannot run only means that it must not be taken.
-                faults.append((error, ~case))
-            else:
-                results.append(list(outputs))
-                needs.append((requirements, ~case))
-                ctx.record_runs(graph, SubgraphRuns(when=case))
-        if not results:
-            raise faults[0][0]
-        for fault, avoided in faults:
-            ctx.require(avoided, f"a branch would fail: {fault}")
-        if len(needs) == 2:
-            _require_either(ctx, needs[0][0], needs[1][0], by_size)
-        for requirements, unless in needs:
-            propagate_requirements(ctx, requirements, unless)
-        if len(results) == 1:
-            return results[0]
+def _require_in_either_branch(
+    ctx: Context,
+    then_requirements: Iterable[Requirement],
+    else_requirements: Iterable[Requirement],
+    depends_on_data: bool,
+) -> None:
+    """Require what the node needs whichever branch is taken.
 
-        @cache  # so that equal pairs get one symbol
-        def differ(a: Dim, b: Dim) -> Dim:
-            if by_size:
-                return choose_between_branches(ctx.facts, taken, a, b)
-            return ctx.data_size("branch", ctx.maximum(a, b))
+    These conditions do not mention the If's own condition. So, unlike "taken, or else ...", they tell the nodes
+    downstream something about the sizes even if the data chooses the branch.
+    """
+    then_parts, else_parts = _hard_conditions(then_requirements), _hard_conditions(else_requirements)
+    if not depends_on_data:
+        for part, reason in then_parts.items():
+            if part in else_parts:
+                ctx.require(part, reason)
+        return
 
-        types = [join_types(ctx, a, b, differ, contents=by_size) for a, b in zip(*results)]
-        return [_settled(ctx, kind) for kind in types]
+    # Require each condition of one branch that follows from those of the other.
+    for parts, other_parts in (then_parts, else_parts), (else_parts, then_parts):
+        other_facts = solve_conditions(other_parts, ctx.facts)
+        for part, reason in parts.items():
+            if simplify_condition(other_facts, part) is TRUE:
+                ctx.require(part, reason)
 
-    def compute(self, condition: Array, *captured: Datum) -> tuple[Datum, ...]:
-        for_then, for_else = self._shares(captured)
-        if condition.item():
-            return tuple(run_graph(self.then_branch, for_then))
-        return tuple(run_graph(self.else_branch, for_else))
+    # Each symbol, taken alone, must suit one of the branches.
+    symbols = dict.fromkeys(next(iter(part.variables)) for part in then_parts if len(part.variables) == 1)
+    for symbol in symbols:
+        suits_then = all_of(part for part in then_parts if part.variables == {symbol})
+        suits_else = all_of(part for part in else_parts if part.variables == {symbol})
+        ctx.require(suits_then | suits_else, _NEITHER_CAN_RUN)
+
+    # So must all symbols together, but that condition may be too long to be of use.
+    one_can_run = ctx.facts.reduce(all_of(then_parts) | all_of(else_parts))
+    if one_can_run.complexity <= MAX_CONDITION_PARTS:
+        ctx.require(one_can_run, _NEITHER_CAN_RUN)
 
 
-def _settled(ctx: Context, kind: ValueType) -> ValueType:
-    if isinstance(kind, TensorType) and kind.elements:
-        return kind.with_elements(tuple(simplify_element(item, ctx.facts) for item in kind.elements))
-    return kind
+def _hard_conditions(requirements: Iterable[Requirement]) -> dict[Condition, str]:
+    """Return the conditions without which a branch is sure to fail, split at each "and", with their reasons."""
+    reasons = {}
+    for condition, reason, strength in requirements:
+        if strength is Strength.ALWAYS:
+            for part in conjuncts(condition):
+                reasons[part] = reason
+    return reasons
+
+
+def _simplify_elements(ctx: Context, value_type: ValueType) -> ValueType:
+    """Return the type with the formulas for its known elements simplified by what the node has required."""
+    if isinstance(value_type, TensorType) and value_type.elements:
+        return value_type.with_elements(tuple(simplify_element(element, ctx.facts) for element in value_type.elements))
+    return value_type

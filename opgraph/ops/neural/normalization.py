@@ -1,10 +1,24 @@
-"""Normalisations."""
+"""Ops that normalise a tensor, mostly to zero mean and unit variance over some of its axes.
+
+They differ in the axes over which the statistics are taken. For an input `[batch, channels, *spatial]`:
+
+    BatchNormalization          none, as they are inputs; in training, the batch and the spatial axes
+    InstanceNormalization       the spatial axes
+    GroupNormalization          a group of channels, and the spatial axes
+    LayerNormalization          all axes from `axis` on; likewise RMSNormalization
+    MeanVarianceNormalization   the given `axes`
+    LpNormalization             one axis
+    LRN                         a window of neighbouring channels
+
+Kernels and decompositions take the statistics of narrow floats in float32. What ONNX Runtime asks for beyond the spec
+is *expected* or *doubted* by the shape rules: the node is valid, but `valid_sizes` does not promise that it runs.
+"""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from opgraph.dims import divisible, equal
+from opgraph.dims import Dim, divisible, equal
 from opgraph.graph import Context, Link, Op, Reach, Value
 from opgraph.graph.axes import broadcast_links, identity_links, identity_links_except
 from opgraph.graph.inference.session import Strength
@@ -24,57 +38,24 @@ from opgraph.types import Array, ElementType, Tensor, TensorType
 from opgraph.types.element_type import FLOATS
 
 
-def _check_channels(ctx: Context, x: TensorType, *vectors: TensorType) -> None:
-    channels = x.dims[1:2] or (1,)
-    for vector in vectors:
-        has_positions = vector.known_dims is not None and vector.rank > 1
-        require_shape(ctx, vector, x.dims[1:] if has_positions else channels, "the parameters")
-
-
-def _per_channel(vector: Array, x: Array) -> Array:
-    # Before opset 9, BatchNormalization could have a parameter for each position too.
-    return align_to_axis(widen_floats(vector), 1, x.ndim) if vector.ndim == 1 and x.ndim > 1 else widen_floats(vector)
-
-
-def _mean(x: Array, axes: tuple[int, ...]) -> Array:
-    sums = x.sum(axes, keepdims=True)
-    return sums / (x.size // max(sums.size, 1))
-
-
-def standardise(x: Array, axes: tuple[int, ...], epsilon: float) -> tuple[Array, Array, Array]:
-    """`x` with zero mean and unit variance over some axes, the mean, and the inverse of the deviation."""
-    mean = _mean(x, axes)
-    centred = x - mean
-    inverse = 1 / np.sqrt(_mean(centred * centred, axes) + epsilon)
-    centred *= inverse
-    return centred, mean, inverse
-
-
-def _standardised(x: Value, axes: Sequence[int], epsilon: float) -> tuple[Value, Value, Value]:
-    """As `standardise`, in nodes, and with the deviation in place of its inverse."""
-    x = upcast_floats(x)
-    mean = ReduceMean()(x, int64_constant(axes))
-    centred = x - mean
-    deviation = Sqrt()(ReduceMean()(centred * centred, int64_constant(axes)) + epsilon)
-    return centred / deviation, mean, deviation
-
-
-def align_to_channels(vector: Value, x: Value) -> Value:
-    """A vector shaped to broadcast along the channels of `x`."""
-    return Reshape()(vector, int64_constant([1, -1, *[1] * (len(x.shape) - 2)]))
-
-
 class BatchNormalization(Op):
-    """Normalises each channel by given statistics; in `training_mode`, by the batch's own, and updates them.
+    """Normalises each channel as `(x - mean) / sqrt(variance + epsilon) * scale + bias`. In `training_mode` it uses the
+    batch's own mean and variance, and also gives the updated running ones.
 
-    The further outputs in training are the running mean and variance. Before opset 14 there are two more, which the
-    spec leaves open: as in ONNX Runtime, they are the batch's mean and the inverse of its standard deviation.
+    The input is `[batch, channels, *spatial]`, and the other four have one element for each channel.
+
+    Before opset 14 there are two more outputs in training, which the spec leaves open. As in ONNX Runtime, they are the
+    batch's mean and the inverse of its standard deviation.
+
+    Attributes:
+        momentum: The weight of the old running statistics in the updated ones.
     """
 
     input_dtypes = (None, Prefer(0), 1, Prefer(0), 3)
     element_types = FLOATS
     outputs = (1, 5)
     output_dtypes = (0, 3)
+
     epsilon: float = 1e-5
     momentum: float = 0.9
     training_mode: bool = False
@@ -83,84 +64,105 @@ class BatchNormalization(Op):
         self, ctx: Context, x: TensorType, scale: TensorType, bias: TensorType, mean: TensorType, variance: TensorType
     ) -> list[TensorType]:
         require_min_rank(x, 1)
-        _check_channels(ctx, x, scale, bias, mean, variance)
+        channel_dims = x.dims[1:2] or (1,)  # An input of rank 1 has a single channel.
+        for parameter in scale, bias, mean, variance:
+            # Before opset 9, a parameter could have an element for each position too.
+            is_per_position = parameter.known_dims is not None and parameter.rank > 1
+            require_shape(ctx, parameter, x.dims[1:] if is_per_position else channel_dims, "the parameters")
         return [x.like(), *[mean.like()] * 4]
 
     def compute(self, x: Array, scale: Array, bias: Array, mean: Array, variance: Array) -> tuple[Array, ...]:
-        data, updated = widen_floats(x), ()
+        data = widen_floats(x)
+        training_outputs = []
         if self.training_mode:
             axes = (0, *range(2, x.ndim))
-            batch = data.mean(axes), data.var(axes)
-            running = (old * self.momentum + new * (1 - self.momentum) for old, new in zip((mean, variance), batch))
-            saved = batch[0], 1 / np.sqrt(batch[1] + self.epsilon)
-            updated = tuple(cast_like(part, mean) for part in (*running, *saved))  # type: ignore[assignment]
-            mean, variance = batch
+            batch_mean, batch_variance = data.mean(axes), data.var(axes)
+            statistics = (
+                mean * self.momentum + batch_mean * (1 - self.momentum),
+                variance * self.momentum + batch_variance * (1 - self.momentum),
+                batch_mean,
+                1 / np.sqrt(batch_variance + self.epsilon),
+            )
+            training_outputs = [cast_like(statistic, mean) for statistic in statistics]
+            mean, variance = batch_mean, batch_variance
         factor = _per_channel(scale, x) / np.sqrt(_per_channel(variance, x) + self.epsilon)
         result = data * factor
         result += _per_channel(bias, x) - _per_channel(mean, x) * factor
-        return cast_like(result, x), *updated
+        return cast_like(result, x), *training_outputs
 
     def can_fold(self, *inputs: Tensor) -> bool:
-        return not self.training_mode  # ONNX Runtime updates the statistics in place, where other nodes may see it
+        return not self.training_mode  # ONNX Runtime updates the statistics in place, where other nodes may see it.
 
     def decompose(self, x: Value, scale: Value, bias: Value, mean: Value, variance: Value) -> tuple[Value, ...]:
-        data, updated = upcast_floats(x), list[Value]()
-        scale, bias, centre, spread = (cast_to(each, data.dtype) for each in (scale, bias, mean, variance))
+        data, statistics_dtype = upcast_floats(x), mean.dtype
+        scale, bias, mean, variance = (cast_to(value, data.dtype) for value in (scale, bias, mean, variance))
+        training_outputs = []
         if self.training_mode:
-            over_batch = ReduceMean(keepdims=False)
-            axes, before = int64_constant([0, *range(2, len(x.shape))]), (centre, spread)
-            centre = over_batch(data, axes)
-            centred = data - align_to_channels(centre, x)
-            spread = over_batch(centred * centred, axes)
-            for old, new in zip(before, (centre, spread)):
-                updated.append(cast_to(old * self.momentum + new * (1 - self.momentum), mean.dtype))
-            updated += [cast_to(each, mean.dtype) for each in (centre, 1 / Sqrt()(spread + self.epsilon))]
-        factor = scale / Sqrt()(spread + self.epsilon)
-        offset = bias - centre * factor
+            average = ReduceMean(keepdims=False)
+            axes = int64_constant([0, *range(2, len(x.shape))])
+            batch_mean = average(data, axes)
+            centered = data - align_to_channels(batch_mean, x)
+            batch_variance = average(centered * centered, axes)
+            for old, new in (mean, batch_mean), (variance, batch_variance):
+                training_outputs.append(cast_to(old * self.momentum + new * (1 - self.momentum), statistics_dtype))
+            for statistic in batch_mean, 1 / Sqrt()(batch_variance + self.epsilon):
+                training_outputs.append(cast_to(statistic, statistics_dtype))
+            mean, variance = batch_mean, batch_variance
+        factor = scale / Sqrt()(variance + self.epsilon)
+        offset = bias - mean * factor
         if len(scale.shape) == 1 and len(x.shape) > 1:
             factor, offset = align_to_channels(factor, x), align_to_channels(offset, x)
-        return cast_to(data * factor + offset, x.dtype), *updated
+        return cast_to(data * factor + offset, x.dtype), *training_outputs
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        x = inputs[0]
+        x, *parameters = inputs
         if self.training_mode or len(outputs) > 1:
-            return []  # the statistics come from every sample and every position
-        is_by_channel = all(each.rank == 1 for each in inputs[1:])
-        return identity_links(0, [0, *range(2, x.rank if is_by_channel else 0)])
+            return []  # The statistics come from every sample and every position.
+        is_per_channel = all(parameter.rank == 1 for parameter in parameters)
+        return identity_links(0, [0, *range(2, x.rank)] if is_per_channel else [0])
 
 
 class InstanceNormalization(Op):
-    """Normalises each channel of each sample."""
+    """Normalises each channel of each sample over its spatial axes, then applies each channel's scale and bias."""
 
     input_dtypes = (0,)
     element_types = FLOATS
+
     epsilon: float = 1e-5
 
     def infer(self, ctx: Context, x: TensorType, scale: TensorType, bias: TensorType) -> TensorType:
-        for vector in scale, bias:
-            require_shape(ctx, vector, require_min_rank(x, 2)[1:2], "the parameters")
-        if x.rank == 2:
+        _, channels, *sizes = require_min_rank(x, 2)
+        for parameter in scale, bias:
+            require_shape(ctx, parameter, [channels], "the parameters")
+        if not sizes:
             ctx.doubt("ONNX Runtime wants a spatial axis")
-        expect_nonempty(ctx, x.dims[2:], "the spatial axes")
+        expect_nonempty(ctx, sizes, "the spatial axes")
         return x.like()
 
     def compute(self, x: Array, scale: Array, bias: Array) -> Array:
-        result = standardise(widen_floats(x), tuple(range(2, x.ndim)), self.epsilon)[0]
+        result, _, _ = _standardize_array(widen_floats(x), tuple(range(2, x.ndim)), self.epsilon)
         return cast_like(result * _per_channel(scale, x) + _per_channel(bias, x), x)
 
     def decompose(self, x: Value, scale: Value, bias: Value) -> Value:
-        result = cast_to(_standardised(x, range(2, len(x.shape)), self.epsilon)[0], x.dtype)
-        return result * align_to_channels(scale, x) + align_to_channels(bias, x)
+        result, _, _ = _standardize(x, range(2, len(x.shape)), self.epsilon)
+        return cast_to(result, x.dtype) * align_to_channels(scale, x) + align_to_channels(bias, x)
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
         return identity_links(0, [0])
 
 
 class GroupNormalization(Op):
-    """Normalises groups of channels. Scale and bias are per channel or, as before ONNX's opset 21, `per_group`."""
+    """Normalises each group of channels of each sample, then applies a scale and a bias.
+
+    Attributes:
+        num_groups: The number of groups, which must divide the number of channels.
+        per_group: Whether the scale and the bias have an element for each group, as before ONNX's opset 21, rather than
+            for each channel.
+    """
 
     input_dtypes = (0,)
     element_types = FLOATS
+
     num_groups: int
     epsilon: float = 1e-5
     stash_type: ElementType = ElementType.FLOAT32
@@ -173,39 +175,44 @@ class GroupNormalization(Op):
         channels = require_min_rank(x, 2)[1]
         ctx.require(divisible(channels, self.num_groups), f"cannot split {channels} channels into {self.num_groups}")
         expect_nonempty(ctx, x.dims, "the input")
-        for vector in scale, bias:
-            (length,) = ctx.dims(vector, 1, "the parameters")
+        for parameter in scale, bias:
+            (length,) = ctx.dims(parameter, 1, "the parameters")
+            # The kernel works with any of three lengths, but a runtime may insist on the one that its opset asks for.
             fits = equal(length, channels) | equal(length, self.num_groups) | equal(length, 1)
             ctx.require(fits, f"{length} parameters do not fit")
-            wanted = self.num_groups if self.per_group else channels
-            ctx.expect(equal(length, wanted), f"a runtime wants {wanted} parameters", Strength.MAYBE)
+            expected = self.num_groups if self.per_group else channels
+            ctx.expect(equal(length, expected), f"a runtime wants {expected} parameters", Strength.MAYBE)
         return x.like()
 
     def compute(self, x: Array, scale: Array, bias: Array) -> Array:
-        groups = widen_floats(x).reshape(x.shape[0], self.num_groups, x.shape[1] // self.num_groups, *x.shape[2:])
-        result = standardise(groups, tuple(range(2, groups.ndim)), self.epsilon)[0].reshape(x.shape)
-        scale, bias = (_per_channel(np.repeat(vector, x.shape[1] // vector.size), x) for vector in (scale, bias))
-        return cast_like(result * scale + bias, x)
+        batch, channels, *sizes = x.shape
+        groups = widen_floats(x).reshape(batch, self.num_groups, channels // self.num_groups, *sizes)
+        result, _, _ = _standardize_array(groups, tuple(range(2, groups.ndim)), self.epsilon)
+        scale, bias = (_per_channel(np.repeat(vector, channels // vector.size), x) for vector in (scale, bias))
+        return cast_like(result.reshape(x.shape) * scale + bias, x)
 
     def decompose(self, x: Value, scale: Value, bias: Value) -> Value:
         if self.per_group or not scale.shape[0] == bias.shape[0] == x.shape[1]:
             scale, bias = (repeat_to_size(vector, 0, size_of(x, 1)) for vector in (scale, bias))
-        groups = _standardised(Reshape()(x, [0, self.num_groups, -1]), [2], self.epsilon)[0]
-        return Reshape()(cast_to(groups, x.dtype), Shape()(x)) * align_to_channels(scale, x) + align_to_channels(
-            bias, x
-        )
+        groups, _, _ = _standardize(Reshape()(x, [0, self.num_groups, -1]), [2], self.epsilon)
+        result = Reshape()(cast_to(groups, x.dtype), Shape()(x))
+        return result * align_to_channels(scale, x) + align_to_channels(bias, x)
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
         return identity_links(0, [0])
 
 
-class _OverLastAxes(Op):
+class _LastAxesNormalization(Op):
+    """The base class of the ops that normalise over all axes from `axis` on."""
+
     element_types = FLOATS
+
     axis: int = -1
     epsilon: float = 1e-5
     stash_type: ElementType = ElementType.FLOAT32
 
-    def _check(self, ctx: Context, x: TensorType, *parameters: TensorType | None) -> int:
+    def _check_inputs(self, ctx: Context, x: TensorType, *parameters: TensorType | None) -> int:
+        """Require the scale and the bias to broadcast to `x`, and return `axis` counted from the front."""
         for parameter in parameters:
             if parameter is not None and parameter.known_dims is not None:
                 ctx.broadcast_to(parameter.dims, x.dims, "the scale and bias")
@@ -213,103 +220,128 @@ class _OverLastAxes(Op):
         expect_nonempty(ctx, x.dims[axis:], "the normalised axes")
         return axis
 
-    def _axes(self, x: Array) -> tuple[int, ...]:
+    def _array_axes(self, x: Array) -> tuple[int, ...]:
         return tuple(range(x.ndim))[self.axis :]
 
-    def _axes_of(self, x: Value) -> range:
+    def _value_axes(self, x: Value) -> range:
+        """Return the normalised axes. With a negative `axis` they are negative too, so the rank need not be known."""
         return range(self.axis, 0 if self.axis < 0 else len(x.shape))
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
         rank = inputs[0].rank
         axis = self.axis % rank
-        parameters = [link for link in broadcast_links(inputs, rank) if link.input and link.output_axis < axis]
-        return [*identity_links(0, range(axis)), *parameters]
+        parameter_links = [link for link in broadcast_links(inputs, rank) if link.input > 0 and link.output_axis < axis]
+        return [*identity_links(0, range(axis)), *parameter_links]
 
 
-class LayerNormalization(_OverLastAxes):
-    """Normalises over the axes from `axis` on. Also gives the mean and the inverse of the deviation."""
+class LayerNormalization(_LastAxesNormalization):
+    """Normalises over all axes from `axis` on, then applies a scale and an optional bias. Further outputs are the mean
+    and the inverse of the standard deviation.
+
+    Attributes:
+        stash_type: The element type of those two further outputs.
+
+    Example:
+        >>> x = og.parameter("x", "float32", ["B", "T", 4])
+        >>> y, mean, _ = ops.LayerNormalization()(x, np.ones(4, "float32"), outputs=3)
+        >>> print(y.shape, mean.shape)
+        [B, T, 4] [B, T, 1]
+    """
 
     input_dtypes = (0,)
     outputs = (1, 3)
 
     def infer(self, ctx: Context, x: TensorType, scale: TensorType, bias: TensorType | None = None) -> list[TensorType]:
-        dims = None
+        statistics_dims: list[Dim | int] | None = None
         if x.known_dims is not None:
-            axis = self._check(ctx, x, scale, bias)
-            dims = [dim if at < axis else 1 for at, dim in enumerate(x.dims)]
-        return [x.like(), *[x.like(dims, self.stash_type)] * 2]
+            axis = self._check_inputs(ctx, x, scale, bias)
+            statistics_dims = [*x.dims[:axis], *[1] * (x.rank - axis)]
+        statistics = x.like(statistics_dims, self.stash_type)
+        return [x.like(), statistics, statistics]
 
     def compute(self, x: Array, scale: Array, bias: Array | None = None) -> tuple[Array, ...]:
-        result, *statistics = standardise(widen_floats(x), self._axes(x), self.epsilon)
+        result, *statistics = _standardize_array(widen_floats(x), self._array_axes(x), self.epsilon)
         result *= widen_floats(scale)
         if bias is not None:
             result += widen_floats(bias)
-        return cast_like(result, x), *(part.astype(self.stash_type.numpy) for part in statistics)
+        return cast_like(result, x), *(statistic.astype(self.stash_type.numpy) for statistic in statistics)
 
     def can_fold(self, x: Tensor, *parameters: Tensor | None) -> bool:
-        return is_finite(x)  # in ONNX Runtime's running sums, an infinity turns into NaN where the spec has none
+        return is_finite(x)  # In ONNX Runtime's running sums, an infinity turns into NaN where the spec has none.
 
     def decompose(self, x: Value, scale: Value, bias: Value | None = None) -> tuple[Value, Value, Value]:
-        result, mean, deviation = _standardised(x, self._axes_of(x), self.epsilon)
+        result, mean, deviation = _standardize(x, self._value_axes(x), self.epsilon)
         result = cast_to(result, x.dtype) * scale
         if bias is not None:
             result += bias
         return result, cast_to(mean, self.stash_type), cast_to(1 / deviation, self.stash_type)
 
 
-class RMSNormalization(_OverLastAxes):
-    """Divides by the root mean square over the axes from `axis` on."""
+class RMSNormalization(_LastAxesNormalization):
+    """Divides by the root mean square over all axes from `axis` on, then multiplies by a scale.
+
+    The output has the element type of the scale.
+    """
 
     input_dtypes = (None, Prefer(0))
     output_dtypes = (1,)
 
     def infer(self, ctx: Context, x: TensorType, scale: TensorType) -> TensorType:
-        self._check(ctx, x, scale)
+        self._check_inputs(ctx, x, scale)
         return x.like(dtype=scale.dtype)
 
     def compute(self, x: Array, scale: Array) -> Array:
         data = widen_floats(x)
-        return cast_like(data / np.sqrt(_mean(data * data, self._axes(x)) + self.epsilon) * widen_floats(scale), scale)
+        root_mean_square = np.sqrt(_mean(data * data, self._array_axes(x)) + self.epsilon)
+        return cast_like(data / root_mean_square * widen_floats(scale), scale)
 
     def decompose(self, x: Value, scale: Value) -> Value:
         data = upcast_floats(x)
-        root = Sqrt()(ReduceMean()(data * data, int64_constant(self._axes_of(x))) + self.epsilon)
-        return cast_to(data / root, scale.dtype) * scale
+        root_mean_square = Sqrt()(ReduceMean()(data * data, int64_constant(self._value_axes(x))) + self.epsilon)
+        return cast_to(data / root_mean_square, scale.dtype) * scale
 
 
 class MeanVarianceNormalization(Op):
-    """Gives zero mean and unit variance over some axes."""
+    """Normalises to zero mean and unit variance over `axes`, or over all axes if that is empty.
+
+    Unlike in the other normalisations, `epsilon` is added to the standard deviation and not to the variance.
+    """
 
     element_types = FLOATS
+
     axes: tuple[int, ...] = (0, 2, 3)
     epsilon: float = 1e-9
 
     def infer(self, ctx: Context, x: TensorType) -> TensorType:
-        read_axes(ctx, Tensor(self.axes, "int64").type, x.rank, may_repeat=True)
+        read_axes(ctx, Tensor(self.axes, "int64").type, x.rank, may_repeat=True)  # Check them as a reduction would.
         return x.like()
 
     def compute(self, x: Array) -> Array:
         axes = self.axes or tuple(range(x.ndim))
-        centred = widen_floats(x) - _mean(widen_floats(x), axes)
-        return cast_like(centred / (np.sqrt(_mean(centred * centred, axes)) + self.epsilon), x)
+        data = widen_floats(x)
+        centered = data - _mean(data, axes)
+        deviation = np.sqrt(_mean(centered * centered, axes))
+        return cast_like(centered / (deviation + self.epsilon), x)
 
     def can_fold(self, x: Tensor) -> bool:
-        return False  # where the variance is near 0, the spec's formula and ONNX Runtime's are far apart
+        return False  # Where the variance is near 0, the spec's formula and ONNX Runtime's are far apart.
 
     def decompose(self, x: Value) -> Value:
         axes = int64_constant(self.axes or range(len(x.shape)))
         data = upcast_floats(x)
-        centred = data - ReduceMean()(data, axes)
-        return cast_to(centred / (Sqrt()(ReduceMean()(centred * centred, axes)) + self.epsilon), x.dtype)
+        centered = data - ReduceMean()(data, axes)
+        deviation = Sqrt()(ReduceMean()(centered * centered, axes))
+        return cast_to(centered / (deviation + self.epsilon), x.dtype)
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
         return identity_links_except(inputs[0], *self.axes) if self.axes else []
 
 
 class LpNormalization(Op):
-    """Divides by the 1-norm or 2-norm along an axis."""
+    """Divides by the 1-norm or the 2-norm along an axis. Where the norm is 0, so is the result."""
 
     element_types = FLOATS
+
     axis: int = -1
     p: int = 2
 
@@ -321,12 +353,14 @@ class LpNormalization(Op):
         return x.like()
 
     def compute(self, x: Array) -> Array:
-        norm = np.linalg.norm(widen_floats(x), self.p, self.axis, keepdims=True)
-        return cast_like(np.where(norm == 0, 0, widen_floats(x) / norm), x)
+        data = widen_floats(x)
+        norm = np.linalg.norm(data, self.p, self.axis, keepdims=True)
+        return cast_like(np.where(norm == 0, 0, data / norm), x)
 
     def decompose(self, x: Value) -> Value:
         data = upcast_floats(x)
-        norm = (ReduceL1() if self.p == 1 else ReduceL2())(data, [self.axis])
+        reduction = ReduceL1() if self.p == 1 else ReduceL2()
+        norm = reduction(data, [self.axis])
         return cast_to(data / Where()(norm != 0, norm, 1), x.dtype)
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
@@ -334,9 +368,12 @@ class LpNormalization(Op):
 
 
 class LRN(Op):
-    """Divides by a power of the sum of squares over `size` neighbouring channels."""
+    """Applies local response normalisation: it divides each element by `(bias + alpha/size * s) ** beta`, where `s` is
+    the sum of the squares over `size` neighbouring channels.
+    """
 
     element_types = FLOATS
+
     size: int
     alpha: float = 1e-4
     beta: float = 0.75
@@ -346,26 +383,78 @@ class LRN(Op):
         check_positive(self, "size")
 
     def infer(self, ctx: Context, x: TensorType) -> TensorType:
-        if len(require_min_rank(x, 2)) != 4 or self.size % 2 == 0:
+        require_min_rank(x, 2)
+        if x.rank != 4 or self.size % 2 == 0:
             ctx.doubt("ONNX Runtime has LRN only for images, and of odd sizes")
         return x.like()
 
+    def _neighbor_counts(self) -> tuple[int, int]:
+        """Return how many channels before an element's own, and how many after it, are in its window."""
+        return (self.size - 1) // 2, self.size // 2
+
     def compute(self, x: Array) -> Array:
-        before, after = min((self.size - 1) // 2, x.shape[1]), min(self.size // 2, x.shape[1])
-        squares = np.pad(np.square(widen_floats(x)), [(0, 0), (before, after), *[(0, 0)] * (x.ndim - 2)])
-        sums = sum(squares[:, at : at + x.shape[1]] for at in range(before + after + 1))
-        return cast_like(widen_floats(x) / (self.bias + self.alpha / self.size * sums) ** self.beta, x)
+        data, channels = widen_floats(x), x.shape[1]
+        before, after = (min(count, channels) for count in self._neighbor_counts())
+        squares = np.pad(np.square(data), [(0, 0), (before, after), *[(0, 0)] * (x.ndim - 2)])
+        sums = sum(squares[:, offset : offset + channels] for offset in range(before + after + 1))
+        return cast_like(data / (self.bias + self.alpha / self.size * sums) ** self.beta, x)
 
     def can_fold(self, x: Tensor) -> bool:
-        return is_finite(x)  # in ONNX Runtime's running sums, an infinity turns into NaN where the spec has none
+        return is_finite(x)  # In ONNX Runtime's running sums, an infinity turns into NaN where the spec has none.
 
     def decompose(self, x: Value) -> Value:
-        """The sums come from a mean pooling, over an image whose rows are the channels."""
+        """Get `s / size` from an average pooling, over an image whose rows are the channels."""
         data = upcast_floats(x)
         squares = Reshape()(data * data, [0, 1, size_of(x, 1), -1])
-        before, after = (self.size - 1) // 2, self.size // 2
+        before, after = self._neighbor_counts()
         means = AvgPool(kernel=(self.size, 1), pads_begin=(before, 0), pads_end=(after, 0), exclude_pad=False)(squares)
-        return cast_to(data / (Reshape()(means, Shape()(x)) * self.alpha + self.bias) ** self.beta, x.dtype)
+        divisor = (Reshape()(means, Shape()(x)) * self.alpha + self.bias) ** self.beta
+        return cast_to(data / divisor, x.dtype)
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        return [*identity_links_except(inputs[0], 1), Link(0, 1, 1, Reach(1, -((self.size - 1) // 2), self.size // 2))]
+        before, after = self._neighbor_counts()
+        return [*identity_links_except(inputs[0], 1), Link(0, 1, 1, Reach(1, -before, after))]
+
+
+# Helpers for the kernels.
+
+
+def _per_channel(parameter: Array, x: Array) -> Array:
+    """Return a vector widened and shaped to broadcast along the channels of `x`. A higher rank is only widened."""
+    wide = widen_floats(parameter)
+    return align_to_axis(wide, 1, x.ndim) if parameter.ndim == 1 and x.ndim > 1 else wide
+
+
+def _mean(x: Array, axes: tuple[int, ...]) -> Array:
+    """Return the mean over some axes, which are kept with size 1."""
+    sums = x.sum(axes, keepdims=True)
+    return sums / (x.size // max(sums.size, 1))
+
+
+def _standardize_array(x: Array, axes: tuple[int, ...], epsilon: float) -> tuple[Array, Array, Array]:
+    """Return `x` with zero mean and unit variance over some axes, its mean, and its inverse standard deviation."""
+    mean = _mean(x, axes)
+    result = x - mean
+    inverse_deviation = 1 / np.sqrt(_mean(result * result, axes) + epsilon)
+    result *= inverse_deviation
+    return result, mean, inverse_deviation
+
+
+# Helpers for the decompositions.
+
+
+def align_to_channels(vector: Value, x: Value) -> Value:
+    """Reshape a vector so that it broadcasts along the channels of `x`, which are axis 1."""
+    return Reshape()(vector, int64_constant([1, -1, *[1] * (len(x.shape) - 2)]))
+
+
+def _standardize(x: Value, axes: Sequence[int], epsilon: float) -> tuple[Value, Value, Value]:
+    """Build `x` with zero mean and unit variance over some axes, its mean, and its standard deviation.
+
+    All three are float32 if `x` is a narrower float.
+    """
+    x = upcast_floats(x)
+    mean = ReduceMean()(x, int64_constant(axes))
+    centered = x - mean
+    deviation = Sqrt()(ReduceMean()(centered * centered, int64_constant(axes)) + epsilon)
+    return centered / deviation, mean, deviation

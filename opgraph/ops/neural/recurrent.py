@@ -1,7 +1,11 @@
-"""Recurrent layers."""
+"""The recurrent layers RNN, GRU and LSTM.
+
+`Recurrent` has the shape rule and the loop over directions and time steps. Each layer adds only its number of gates,
+its default activations, and `_step`, the formula for one time step.
+"""
 
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -11,17 +15,338 @@ from opgraph.graph import Context, Link, Op, Value
 from opgraph.ops.common.arrays import cast_like, widen_floats
 from opgraph.ops.common.attributes import check_choice
 from opgraph.ops.common.checks import expect_nonempty, require_shape
-from opgraph.ops.elementwise import activations as activations
+from opgraph.ops.elementwise.activations import (
+    Elu,
+    HardSigmoid,
+    LeakyRelu,
+    Relu,
+    Sigmoid,
+    Softplus,
+    Softsign,
+    ThresholdedRelu,
+)
 from opgraph.ops.elementwise.base import Unary
 from opgraph.ops.elementwise.unary import Tanh
 from opgraph.types import Array, ElementType, Tensor, TensorType
 from opgraph.types.element_type import FLOATS
 
-_Maybe = TensorType | None
 _Activation = Callable[[Array], Array]
+_LENGTHS_INDEX = 4  # The position of `lengths` among the inputs. The initial states follow it.
+
+
+class _Cell(NamedTuple):
+    """What a layer uses in every time step of one direction.
+
+    Attributes:
+        r: The weights for the hidden state, `[gates*hidden_size, hidden_size]`.
+        bias: The bias that goes with `r`, `[gates*hidden_size]`.
+        peepholes: An LSTM's weights for the cell state, `[3*hidden_size]`, or None.
+        activations: The activation functions, starting with the first one of this direction.
+    """
+
+    r: Array
+    bias: Array
+    peepholes: Array | None
+    activations: list[_Activation]
+
+
+class Recurrent(Op):
+    """The base class of RNN, GRU and LSTM.
+
+    The first output has the hidden state after every step, `[steps, directions, batch, hidden_size]`. The others are
+    the states after the last step, each `[directions, batch, hidden_size]`.
+
+    Inputs:
+        x: The sequences, `[steps, batch, features]`.
+        w: The weights for the input, `[directions, gates*hidden_size, features]`.
+        r: The weights for the hidden state, `[directions, gates*hidden_size, hidden_size]`.
+        bias: The biases for `w` followed by those for `r`, `[directions, 2*gates*hidden_size]`.
+        lengths: The number of steps of each sample, ONNX's `sequence_lens`.
+        initial: The hidden state before the first step, ONNX's `initial_h`. The default is zeros.
+
+    Attributes:
+        hidden_size: The size of a state. It is optional, as `r` tells it.
+        direction: `"forward"`, `"reverse"` or `"bidirectional"`.
+        layout: Whether the batch axis comes first in `x`, in the initial states and in the outputs.
+        clip: If given, the inputs of the gates' activations are clipped to the range from `-clip` to `clip`.
+        activations: The names of the activation functions, those of the forward direction first.
+        activation_alpha, activation_beta: The parameters of those activations that have any, in the same order.
+    """
+
+    input_dtypes = (0, 0, 0, 0, ElementType.INT32, 0)
+    element_types = FLOATS
+    outputs = (0, 2)
+    _gate_count: ClassVar[int]
+    _default_activations: ClassVar[tuple[str, ...]]  # These are for one direction.
+
+    hidden_size: int | None = None
+    direction: str = "forward"
+    layout: bool = False
+    clip: float | None = None
+    activations: tuple[str, ...] = ()
+    activation_alpha: tuple[float, ...] = ()
+    activation_beta: tuple[float, ...] = ()
+
+    def validate(self) -> None:
+        check_choice(self, "direction", "forward", "reverse", "bidirectional")
+        for name in self.activations:
+            if name.lower() not in _ACTIVATION_CLASSES:
+                raise InvalidAttributeError(f"unknown activation {name!r}")
+
+    def default_output_count(self) -> int:
+        return self.outputs[1]
+
+    def infer(
+        self,
+        ctx: Context,
+        x: TensorType,
+        w: TensorType,
+        r: TensorType,
+        bias: TensorType | None = None,
+        lengths: TensorType | None = None,
+        initial: TensorType | None = None,
+    ) -> list[TensorType]:
+        return self._infer_with_states(ctx, x, w, r, bias, lengths, [initial])
+
+    def _infer_with_states(
+        self,
+        ctx: Context,
+        x: TensorType,
+        w: TensorType,
+        r: TensorType,
+        bias: TensorType | None,
+        lengths: TensorType | None,
+        initial_states: list[TensorType | None],
+    ) -> list[TensorType]:
+        """Check the inputs, and return the types of an LSTM's three outputs. The other layers use the first two."""
+        steps, batch, features = ctx.dims(x, 3)
+        expect_nonempty(ctx, [features], "the features")
+        if self.layout:
+            steps, batch = batch, steps
+        directions = 2 if self.direction == "bidirectional" else 1
+        hidden_size = ctx.dims(r, 3, "R")[2]
+        if self.hidden_size is not None:
+            hidden_size = ctx.same(hidden_size, self.hidden_size, "hidden_size and the last size of R")
+
+        gates_size = hidden_size * self._gate_count
+        ctx.same_dims(ctx.dims(w, 3, "W"), [directions, gates_size, features], "W and what the input calls for")
+        require_shape(ctx, r, [directions, gates_size, hidden_size], "R")
+        require_shape(ctx, bias, [directions, gates_size * 2], "B")
+        require_shape(ctx, lengths, [batch], "the lengths")
+        if lengths is not None:
+            ctx.require_range(lengths, 0, steps, "the lengths")
+
+        state_dims: Sequence[Dim | int]
+        state_dims = [batch, directions, hidden_size] if self.layout else [directions, batch, hidden_size]
+        for initial in initial_states:
+            if initial is not None:
+                initial_dims = ctx.dims(initial, 3, "an initial state")
+                state_dims = ctx.same_dims(state_dims, initial_dims, "the state and its initial value")
+        history_dims = [state_dims[0], steps, *state_dims[1:]] if self.layout else [steps, *state_dims]
+        return [x.like(history_dims), x.like(state_dims), x.like(state_dims)]
+
+    def compute(
+        self,
+        x: Array,
+        w: Array,
+        r: Array,
+        bias: Array | None = None,
+        lengths: Array | None = None,
+        initial: Array | None = None,
+        initial_cell: Array | None = None,
+        peepholes: Array | None = None,
+    ) -> tuple[Array, ...]:
+        """Run the layer over every step in each direction. Only an LSTM has the last two inputs."""
+        data, w, r = widen_floats(self._swap_batch_axis(x)), widen_floats(w), widen_floats(r)
+        steps, batch, _ = data.shape
+        directions, gates_size, hidden_size = r.shape
+        biases = np.zeros((directions, 2 * gates_size), data.dtype) if bias is None else widen_floats(bias)
+        activations: list[_Activation] = [op._apply for op in activation_ops(self)]
+
+        states = []
+        state_count = self.outputs[1] - 1
+        for initial_state in (initial, initial_cell)[:state_count]:
+            if initial_state is None:
+                states.append(np.zeros((directions, batch, hidden_size), data.dtype))
+            else:
+                states.append(widen_floats(self._swap_batch_axis(initial_state)).copy())
+        history = np.zeros((steps, directions, batch, hidden_size), data.dtype)
+
+        for direction in range(directions):
+            projected = data @ w[direction].T + biases[direction, :gates_size]  # This covers all steps at once.
+            cell = _Cell(
+                r=r[direction],
+                bias=biases[direction, gates_size:],
+                peepholes=None if peepholes is None else widen_floats(peepholes[direction]),
+                activations=activations[direction * len(self._default_activations) :],
+            )
+            is_reversed = direction == 1 or self.direction == "reverse"
+            for step in reversed(range(steps)) if is_reversed else range(steps):
+                # Past its length, a sample keeps its states, and its history stays 0.
+                active = slice(None) if lengths is None else step < lengths
+                new_states = self._step(projected[step], [state[direction] for state in states], cell)
+                for state, new_state in zip(states, new_states):
+                    state[direction, active] = new_state[active]
+                history[step, direction, active] = new_states[0][active]
+
+        if lengths is not None:
+            for state in states:
+                state[:, lengths == 0] = 0  # The spec is silent on empty sequences, so this follows ONNX Runtime.
+        if self.layout:
+            history = history.transpose(2, 0, 1, 3)
+        return cast_like(history, x), *(cast_like(self._swap_batch_axis(state), x) for state in states)
+
+    def _step(self, projected: Array, states: list[Array], cell: _Cell) -> list[Array]:
+        """Return the states after one time step.
+
+        Args:
+            projected: The step's input times `w`, plus the bias for `w`, as `[batch, gates*hidden_size]`.
+            states: The hidden state and, for an LSTM, the cell state, each `[batch, hidden_size]`.
+            cell: The other weights and the activations.
+        """
+        raise NotImplementedError
+
+    def _swap_batch_axis(self, x: Array) -> Array:
+        """Convert the input or a state between the op's `layout` and the one that has the batch axis second."""
+        return x.swapaxes(0, 1) if self.layout else x
+
+    def _clip(self, x: Array) -> Array:
+        return x if self.clip is None else np.clip(x, -self.clip, self.clip)
+
+    def can_fold(self, x: Tensor, *others: Tensor | None) -> bool:
+        """Refuse what the spec gives no meaning: a `clip` that is not positive, and empty sequences."""
+        if self.clip is not None and self.clip <= 0:
+            return False
+        inputs = (x, *others)
+        lengths = inputs[_LENGTHS_INDEX] if len(inputs) > _LENGTHS_INDEX else None
+        return x.size > 0 and (lengths is None or bool(lengths.read().all()))
+
+    def macs(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
+        x, w, r = inputs[:3]
+        return x.dims[0] * x.dims[1] * (w.size + r.size)  # Each step of each sample uses every weight once.
+
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+        """Link the batch axis of `x`, of the lengths and of the initial states to that of each output."""
+        batch_axis = 0 if self.layout else 1
+        input_axes = {0: batch_axis, _LENGTHS_INDEX: 0, _LENGTHS_INDEX + 1: batch_axis, _LENGTHS_INDEX + 2: batch_axis}
+        output_axes = (0, 0, 0) if self.layout else (2, 1, 1)
+        links = []
+        for index, axis in input_axes.items():
+            if index < len(inputs) and inputs[index] is not None:
+                links += [Link(index, axis, output_axes[output], output=output) for output in range(len(outputs))]
+        return links
+
+
+class RNN(Recurrent):
+    """Runs a plain recurrent layer, `h = tanh(x @ w.T + h @ r.T + bias)`, over sequences. The outputs are the hidden
+    state after every step, and the last one.
+
+    `Recurrent` explains the inputs and the attributes.
+    """
+
+    _gate_count = 1
+    _default_activations = ("tanh",)
+
+    def _step(self, projected: Array, states: list[Array], cell: _Cell) -> list[Array]:
+        (hidden,) = states
+        activation = cell.activations[0]
+        return [activation(self._clip(projected + hidden @ cell.r.T + cell.bias))]
+
+
+class GRU(Recurrent):
+    """Runs a gated recurrent layer over sequences. The outputs are the hidden state after every step, and the last one.
+
+    The weights list the gates in the order update, reset, hidden. `Recurrent` explains the inputs and the attributes.
+
+    Attributes:
+        linear_before_reset: Whether the reset gate applies after the hidden state is multiplied by `r`, not before.
+    """
+
+    _gate_count = 3
+    _default_activations = ("sigmoid", "tanh")
+
+    linear_before_reset: bool = False
+
+    def _step(self, projected: Array, states: list[Array], cell: _Cell) -> list[Array]:
+        (hidden,) = states
+        r, bias, _, activations = cell
+        split = 2 * r.shape[1]  # The update and reset gates lie before this row, and the hidden gate after it.
+        gates = activations[0](self._clip(projected[:, :split] + hidden @ r[:split].T + bias[:split]))
+        update, reset = np.split(gates, 2, 1)
+        if self.linear_before_reset:
+            recurrence = reset * (hidden @ r[split:].T + bias[split:])
+        else:
+            recurrence = (reset * hidden) @ r[split:].T + bias[split:]
+        candidate = activations[1](self._clip(projected[:, split:] + recurrence))
+        return [(1 - update) * candidate + update * hidden]
+
+
+class LSTM(Recurrent):
+    """Runs a long short-term memory layer over sequences. The outputs are the hidden state after every step, the last
+    hidden state, and the last cell state.
+
+    The weights list the gates in the order input, output, forget, cell. `Recurrent` explains the other inputs and
+    attributes.
+
+    Inputs:
+        initial_cell: The cell state before the first step, ONNX's `initial_c`.
+        peepholes: The weights with which the first three gates see the cell state, `[directions, 3*hidden_size]`.
+
+    Attributes:
+        input_forget: Whether the forget gate is 1 minus the input gate.
+
+    Example:
+        >>> x = og.parameter("x", "float32", ["T", "B", 10])
+        >>> w, r = np.zeros((1, 4 * 8, 10), "float32"), np.zeros((1, 4 * 8, 8), "float32")
+        >>> history, hidden, cell = ops.LSTM()(x, w, r)
+        >>> print(history.shape, hidden.shape)
+        [T, 1, B, 8] [1, B, 8]
+    """
+
+    outputs = (0, 3)
+    _gate_count = 4
+    _default_activations = ("sigmoid", "tanh", "tanh")
+
+    input_forget: bool = False
+
+    def infer(
+        self,
+        ctx: Context,
+        x: TensorType,
+        w: TensorType,
+        r: TensorType,
+        bias: TensorType | None = None,
+        lengths: TensorType | None = None,
+        initial: TensorType | None = None,
+        initial_cell: TensorType | None = None,
+        peepholes: TensorType | None = None,
+    ) -> list[TensorType]:
+        directions, _, hidden_size = ctx.dims(r, 3, "R")
+        require_shape(ctx, peepholes, [directions, hidden_size * 3], "P")
+        return self._infer_with_states(ctx, x, w, r, bias, lengths, [initial, initial_cell])
+
+    def _step(self, projected: Array, states: list[Array], cell: _Cell) -> list[Array]:
+        hidden, memory = states
+        gate_activation, candidate_activation, output_activation = cell.activations[:3]
+        input_sum, output_sum, forget_sum, candidate_sum = np.split(projected + hidden @ cell.r.T + cell.bias, 4, 1)
+        input_peep, output_peep, forget_peep = (0, 0, 0) if cell.peepholes is None else np.split(cell.peepholes, 3)
+
+        input_gate = gate_activation(self._clip(input_sum + input_peep * memory))
+        if self.input_forget:
+            forget_gate = 1 - input_gate
+        else:
+            forget_gate = gate_activation(self._clip(forget_sum + forget_peep * memory))
+        memory = forget_gate * memory + input_gate * candidate_activation(self._clip(candidate_sum))
+        output_gate = gate_activation(self._clip(output_sum + output_peep * memory))
+        return [output_gate * output_activation(memory), memory]
+
+
+# The activations that a layer can name. Two of them are not ops of their own in ONNX.
 
 
 class _Affine(Unary):
+    """Computes `alpha*x + beta`."""
+
     alpha: float = 1.0
     beta: float = 0.0
 
@@ -33,6 +358,8 @@ class _Affine(Unary):
 
 
 class _ScaledTanh(_Affine):
+    """Computes `alpha * tanh(beta*x)`."""
+
     def _apply(self, x: Array) -> Array:
         return self.alpha * np.tanh(self.beta * x)
 
@@ -40,200 +367,33 @@ class _ScaledTanh(_Affine):
         return Tanh()(x * self.beta) * self.alpha
 
 
-_NAMED = ("Relu", "Sigmoid", "LeakyRelu", "ThresholdedRelu", "HardSigmoid", "Elu", "Softsign", "Softplus")
-_ACTIVATIONS: dict[str, type[Unary]] = {name.lower(): getattr(activations, name) for name in _NAMED}
-_ACTIVATIONS |= {"tanh": Tanh, "affine": _Affine, "scaledtanh": _ScaledTanh}
-
-
-class Recurrent(Op):
-    """Gives every step's hidden state, then the last states. `layout` puts the batch axis first."""
-
-    input_dtypes = (0, 0, 0, 0, ElementType.INT32, 0)
-    element_types = FLOATS
-    outputs = (0, 2)
-    _gates: ClassVar[int]
-    _default_activations: ClassVar[tuple[str, ...]]
-    hidden_size: int | None = None
-    direction: str = "forward"
-    layout: bool = False
-    clip: float | None = None
-    activations: tuple[str, ...] = ()
-    activation_alpha: tuple[float, ...] = ()
-    activation_beta: tuple[float, ...] = ()
-
-    def validate(self) -> None:
-        check_choice(self, "direction", "forward", "reverse", "bidirectional")
-        if unknown := [name for name in self.activations if name.lower() not in _ACTIVATIONS]:
-            raise InvalidAttributeError(f"unknown activation {unknown[0]!r}")
-
-    def default_output_count(self) -> int:
-        return self.outputs[1]
-
-    def infer(
-        self,
-        ctx: Context,
-        x: TensorType,
-        w: TensorType,
-        r: TensorType,
-        bias: _Maybe = None,
-        lengths: _Maybe = None,
-        initial: _Maybe = None,
-    ) -> list[TensorType]:
-        return self._types(ctx, x, w, r, bias, lengths, [initial])
-
-    def _types(
-        self,
-        ctx: Context,
-        x: TensorType,
-        w: TensorType,
-        r: TensorType,
-        bias: _Maybe,
-        lengths: _Maybe,
-        initial: list[_Maybe],
-    ) -> list[TensorType]:
-        steps, batch, features = ctx.dims(x, 3)
-        expect_nonempty(ctx, [features], "the features")
-        if self.layout:
-            steps, batch = batch, steps
-        ways, hidden = 2 if self.direction == "bidirectional" else 1, ctx.dims(r, 3, "R")[2]
-        if self.hidden_size is not None:
-            hidden = ctx.same(hidden, self.hidden_size, "hidden_size and the last size of R")
-        ctx.same_dims(ctx.dims(w, 3, "W"), [ways, hidden * self._gates, features], "W and what the input calls for")
-        require_shape(ctx, r, [ways, hidden * self._gates, hidden], "R")
-        require_shape(ctx, bias, [ways, hidden * self._gates * 2], "B")
-        require_shape(ctx, lengths, [batch], "the lengths")
-        if lengths is not None:
-            ctx.require_range(lengths, 0, steps, "the lengths")
-        state: Sequence[Dim | int] = [batch, ways, hidden] if self.layout else [ways, batch, hidden]
-        for given in filter(None, initial):
-            state = ctx.same_dims(state, ctx.dims(given, 3, "an initial state"), "the state and its initial value")
-        every = [state[0], steps, *state[1:]] if self.layout else [steps, *state]
-        return [x.like(every), x.like(state), x.like(state)]
-
-    def _clipped(self, x: Array) -> Array:
-        return x if self.clip is None else np.clip(x, -self.clip, self.clip)
-
-    def _step(
-        self, fed: Array, states: list[Array], r: Array, bias: Array, extra: Array | None, functions: list[_Activation]
-    ) -> list[Array]:
-        raise NotImplementedError
-
-    def compute(self, x: Array, w: Array, r: Array, *optional: Array | None) -> tuple[Array, ...]:
-        bias, lengths, *initial, peepholes = (*optional, *[None] * 5)[:5]
-        data, w, r = widen_floats(x.swapaxes(0, 1) if self.layout else x), widen_floats(w), widen_floats(r)
-        (steps, batch, _), (ways, width, hidden) = data.shape, r.shape
-        biases = np.zeros((ways, 2 * width), data.dtype) if bias is None else widen_floats(bias)
-        last = [
-            np.zeros((ways, batch, hidden), data.dtype)
-            if s is None
-            else widen_floats(s.swapaxes(0, 1) if self.layout else s).copy()
-            for s in initial[: self.outputs[1] - 1]
-        ]
-        every = np.zeros((steps, ways, batch, hidden), data.dtype)
-        functions: list[_Activation] = [op._apply for op in activation_ops(self)]
-        for way in range(ways):
-            fed = data @ w[way].T + biases[way, :width]
-            mine = functions[way * len(self._default_activations) :]
-            extra = None if peepholes is None else widen_floats(peepholes[way])
-            for step in range(steps)[:: -1 if way or self.direction == "reverse" else 1]:
-                live = slice(None) if lengths is None else step < lengths
-                states = self._step(fed[step], [s[way] for s in last], r[way], biases[way, width:], extra, mine)
-                for kept, new in zip(last, states):
-                    kept[way, live] = new[live]
-                every[step, way, live] = states[0][live]
-        for state in last if lengths is not None else ():
-            state[:, lengths == 0] = 0  # as in ONNX Runtime; the spec does not say
-        if self.layout:
-            every, last = every.transpose(2, 0, 1, 3), [state.swapaxes(0, 1) for state in last]
-        return tuple(cast_like(part, x) for part in (every, *last))
-
-    def can_fold(self, x: Tensor, *others: Tensor | None) -> bool:
-        lengths = others[3] if len(others) > 3 else None
-        if self.clip is not None and self.clip <= 0:  # the spec gives such a threshold no meaning
-            return False
-        return x.size > 0 and (lengths is None or bool(lengths.read().all()))
-
-    def macs(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
-        return inputs[0].dims[0] * inputs[0].dims[1] * (inputs[1].size + inputs[2].size)
-
-    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        batch = int(not self.layout)
-        axes = {0: batch, 4: 0, 5: batch, 6: batch}  # of the input, the lengths and the initial states
-        given = [(at, axis) for at, axis in axes.items() if at < len(inputs) and inputs[at] is not None]
-        places = (0, 0, 0) if self.layout else (2, 1, 1)
-        return [Link(*each, places[output], output=output) for each in given for output in range(len(outputs))]
+_ACTIVATION_CLASSES: dict[str, type[Unary]] = {
+    "relu": Relu,
+    "sigmoid": Sigmoid,
+    "leakyrelu": LeakyRelu,
+    "thresholdedrelu": ThresholdedRelu,
+    "hardsigmoid": HardSigmoid,
+    "elu": Elu,
+    "softsign": Softsign,
+    "softplus": Softplus,
+    "tanh": Tanh,
+    "affine": _Affine,
+    "scaledtanh": _ScaledTanh,
+}
 
 
 def activation_ops(op: Recurrent) -> list[Unary]:
-    """Those of the first direction, then those of the second. Each takes the next alpha and beta if it has a use."""
-    remaining: dict[str, list[Any]] = {"alpha": list(op.activation_alpha), "beta": list(op.activation_beta)}
-    found = []
+    """Return a layer's activations as ops: those of the first direction, then those of the second.
+
+    An activation that has an `alpha` or a `beta` takes the next one from the layer's list, for as long as that lasts.
+    """
+    unused: dict[str, list[Any]] = {"alpha": list(op.activation_alpha), "beta": list(op.activation_beta)}
+    result = []
     for name in op.activations or op._default_activations * 2:
-        kind = _ACTIVATIONS[name.lower()]
-        taken = {a.name: remaining[a.name].pop(0) for a in kind.declared_attributes() if remaining[a.name]}
-        found.append(kind(**taken))
-    return found
-
-
-class RNN(Recurrent):
-    """A plain recurrent layer."""
-
-    _gates, _default_activations = 1, ("tanh",)
-
-    def _step(
-        self, fed: Array, states: list[Array], r: Array, bias: Array, extra: Array | None, functions: list[_Activation]
-    ) -> list[Array]:
-        return [functions[0](self._clipped(fed + states[0] @ r.T + bias))]
-
-
-class GRU(Recurrent):
-    """A gated recurrent layer, with gates in the order update, reset, hidden."""
-
-    _gates, _default_activations = 3, ("sigmoid", "tanh")
-    linear_before_reset: bool = False
-
-    def _step(
-        self, fed: Array, states: list[Array], r: Array, bias: Array, extra: Array | None, functions: list[_Activation]
-    ) -> list[Array]:
-        (h,), cut = states, 2 * r.shape[1]
-        update, reset = np.split(functions[0](self._clipped(fed[:, :cut] + h @ r[:cut].T + bias[:cut])), 2, 1)
-        if self.linear_before_reset:
-            recurrent = reset * (h @ r[cut:].T + bias[cut:])
-        else:
-            recurrent = (reset * h) @ r[cut:].T + bias[cut:]
-        return [(1 - update) * functions[1](self._clipped(fed[:, cut:] + recurrent)) + update * h]
-
-
-class LSTM(Recurrent):
-    """A long short-term memory layer, with gates in the order input, output, forget, cell."""
-
-    outputs = (0, 3)
-    _gates, _default_activations = 4, ("sigmoid", "tanh", "tanh")
-    input_forget: bool = False
-
-    def infer(
-        self,
-        ctx: Context,
-        x: TensorType,
-        w: TensorType,
-        r: TensorType,
-        bias: _Maybe = None,
-        lengths: _Maybe = None,
-        initial: _Maybe = None,
-        initial_cell: _Maybe = None,
-        peepholes: _Maybe = None,
-    ) -> list[TensorType]:
-        ways, _, hidden = ctx.dims(r, 3, "R")
-        require_shape(ctx, peepholes, [ways, hidden * 3], "P")
-        return self._types(ctx, x, w, r, bias, lengths, [initial, initial_cell])
-
-    def _step(
-        self, fed: Array, states: list[Array], r: Array, bias: Array, extra: Array | None, functions: list[_Activation]
-    ) -> list[Array]:
-        (h, cell), (gate, squash, emit) = states, functions[:3]
-        i, o, f, c = np.split(fed + h @ r.T + bias, 4, 1)
-        peep_i, peep_o, peep_f = (0, 0, 0) if extra is None else np.split(extra, 3)
-        let_in = gate(self._clipped(i + peep_i * cell))
-        keep = 1 - let_in if self.input_forget else gate(self._clipped(f + peep_f * cell))
-        cell = keep * cell + let_in * squash(self._clipped(c))
-        return [gate(self._clipped(o + peep_o * cell)) * emit(cell), cell]
+        op_class = _ACTIVATION_CLASSES[name.lower()]
+        attributes = {}
+        for attribute in op_class.declared_attributes():
+            if unused[attribute.name]:
+                attributes[attribute.name] = unused[attribute.name].pop(0)
+        result.append(op_class(**attributes))
+    return result

@@ -1,4 +1,15 @@
-"""Resizing by interpolation."""
+"""Resize and Upsample.
+
+Resize works on one axis at a time. It maps each output index to a position in the input, which usually lies between two
+elements, and then takes the nearest element or interpolates between the neighbours.
+
+The class comes first, and is followed by three groups of functions:
+
+- The shape rule's. Runtimes compute `floor(size * scale)` in float32, so a symbolic size gets a formula only where that
+  rounding makes no difference.
+- The kernel's, which compute positions in float32 too, since rounding can decide which neighbour is the nearest.
+- Those for `axis_links`, which repeat the kernel's positions in exact fractions to tell which inputs an output reads.
+"""
 
 import math
 from collections.abc import Sequence
@@ -14,32 +25,62 @@ from opgraph.dims.ratio import Ratio
 from opgraph.errors import ShapeError
 from opgraph.graph import Context, Link, Op, Reach, Value
 from opgraph.graph.axes import identity_links, identity_links_except
-from opgraph.graph.inference.context import may_outgrow_float32
+from opgraph.graph.inference.context import FLOAT32_EXACT_LIMIT, may_outgrow_float32
 from opgraph.graph.inference.session import Strength, depends_only_on_inputs
 from opgraph.ops.common.arrays import align_to_axis, cast_like, finite_range, widen_floats
 from opgraph.ops.common.attributes import check_choice
 from opgraph.ops.common.checks import expect_nonempty, unknown_dims
 from opgraph.types import Array, ElementType, Tensor, TensorType
 
-_COORDINATES = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric")
-_MAX_PERIOD = 8  # a scale of larger numbers is a ratio of two sizes rather than a choice
 _CROP = "tf_crop_and_resize"
+_COORDINATE_MODES = (
+    "half_pixel",
+    "half_pixel_symmetric",
+    "pytorch_half_pixel",
+    "align_corners",
+    "asymmetric",
+    "tf_half_pixel_for_nn",
+    _CROP,
+)
 
+# If both terms of a scale `p/q` are larger than this, it is the ratio of two particular sizes rather than a chosen
+# factor such as 2 or 3/2, and its outputs are not taken to repeat with a period.
+_MAX_PERIOD = 8
 
-def cubic_weights(distance: Array, a: float) -> Array:
-    d = np.abs(distance)
-    return np.where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, np.where(d < 2, a * (((d - 5) * d + 8) * d - 4), 0))
+# A position that is computed in float32 is off by at most about `size / 2**22`.
+_POSITION_PRECISION_BITS = 22
 
 
 class Resize(Op):
-    """Resizes by `scales` or to `sizes`. `nearest_mode="simple"` is the rule of ONNX's opset 10 and before.
+    """Resizes a tensor by `scales` or to `sizes`, taking the nearest element or interpolating between neighbours.
 
     A scale just above 1 may leave a size as it is. As in ONNX Runtime, the input is copied if every size stays; with
     `antialias`, so is each axis whose size stays.
+
+    Inputs:
+        x: The tensor.
+        roi: For `"tf_crop_and_resize"`, the region's start on each axis and then its ends, as fractions of the size.
+        scales: The factor for each resized axis. The new size is `floor(size * scale)`.
+        sizes: The new size of each resized axis. Give either this or `scales`; an empty tensor counts as absent.
+
+    Attributes:
+        mode: `"nearest"`, `"linear"` or `"cubic"`.
+        coordinate_transformation_mode: How an output index maps to a position in the input, as in ONNX.
+        nearest_mode: How that position is rounded. Besides ONNX's choices there is `"simple"`, the rule of opset 10 and
+            before, which rounds up when shrinking and otherwise down.
+        axes: The axes to resize. The default is all.
+        keep_aspect_ratio_policy: Unless this is `"stretch"`, all resized axes share one scale, such that the result is
+            `"not_larger"` or `"not_smaller"` than `sizes`.
+
+    Example:
+        >>> x = og.parameter("x", "float32", [1, 3, "H", "W"])
+        >>> print(ops.Resize(mode="linear")(x, scales=[1.0, 1.0, 2.0, 0.5]).shape)
+        [1, 3, 2*H, W//2]
     """
 
     input_dtypes = (None, ElementType.FLOAT32, ElementType.FLOAT32, ElementType.INT64)
     data_inputs = slice(1)
+
     mode: str = "nearest"
     coordinate_transformation_mode: str = "half_pixel"
     nearest_mode: str = "round_prefer_floor"
@@ -52,7 +93,7 @@ class Resize(Op):
 
     def validate(self) -> None:
         check_choice(self, "mode", "nearest", "linear", "cubic")
-        check_choice(self, "coordinate_transformation_mode", *_COORDINATES, "tf_half_pixel_for_nn", _CROP)
+        check_choice(self, "coordinate_transformation_mode", *_COORDINATE_MODES)
         check_choice(self, "nearest_mode", "round_prefer_floor", "round_prefer_ceil", "floor", "ceil", "simple")
         check_choice(self, "keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
 
@@ -64,243 +105,360 @@ class Resize(Op):
         scales: TensorType | None = None,
         sizes: TensorType | None = None,
     ) -> TensorType:
-        given = [y for y in (sizes, scales) if y is not None and (y.known_dims is None or y.size != 0)]
-        if not given:
-            raise ShapeError("either scales or sizes must be given")
-        if len(given) > 1 or (sizes is not None and given[0] is not sizes):
-            ctx.doubt("scales and sizes must not both be given")
+        target = _choose_scales_or_sizes(ctx, scales, sizes)
+        by_sizes = target is sizes
+        is_crop = self.coordinate_transformation_mode == _CROP
         dims = list(x.dims)
         axes = ctx.axes(self.axes or range(x.rank), x.rank)
-        old, new = [dims[axis] for axis in axes], None
-        if given[0].static_shape is not None:
-            ctx.same(given[0].size, len(axes), "the number of scales or sizes and of axes")
-            if given[0] is sizes:
-                new = ctx.sizes(given[0], "a size")
-                for before, after in zip(old, new):
-                    expect_nonempty(ctx, [after], "a resized axis", unless=equal(before, 0))
-                if self.keep_aspect_ratio_policy != "stretch":
-                    static = all(size.value for size in (*old, *new))
-                    new = (
-                        list(map(as_dim, self._fitted(list(map(int, old)), list(map(int, new)))[0])) if static else None
-                    )
-            elif given[0].elements and self.coordinate_transformation_mode != _CROP:  # runtimes differ on a crop
-                factors = dict(zip(axes, given[0].elements))
-                has_batch = x.rank > 2 and any(scale != 1 for scale in factors.values())
-                new = [_scaled(ctx, dims[axis], scale, has_batch and axis == 0) for axis, scale in factors.items()]
-        for axis, size in zip(axes, new or unknown_dims(ctx, len(axes), "the scales or sizes are not known")):
+
+        new_sizes = None
+        if target.static_shape is not None:
+            ctx.same(target.size, len(axes), "the number of scales or sizes and of axes")
+            if by_sizes:
+                new_sizes = _infer_from_sizes(self, ctx, [dims[axis] for axis in axes], target)
+            elif target.elements and not is_crop:  # Runtimes differ on the size of a scaled crop.
+                new_sizes = _infer_from_scales(ctx, dims, dict(zip(axes, target.elements)))
+        for axis, size in zip(axes, new_sizes or unknown_dims(ctx, len(axes), "the scales or sizes are not known")):
             ctx.require(at_least(dims[axis], 1) | at_least(0, size), f"axis {axis} is empty, and cannot be enlarged")
             dims[axis] = size
-        if self.coordinate_transformation_mode == _CROP:
-            ctx.expect(equal(roi.size, 2 * len(axes)) if roi else FALSE, "a crop needs its region", Strength.MAYBE)
+
+        # A node that fails the remaining checks is not rejected, but `valid_sizes` does not promise that it runs.
+        if is_crop:
+            has_region = FALSE if roi is None else equal(roi.size, 2 * len(axes))
+            ctx.expect(has_region, "a crop needs its region", Strength.MAYBE)
         if self.mode != "nearest":
-            unscaled = [equal(a, b) for a, b in zip(x.dims, dims)]
-            for axis, scale in zip(axes, (given[0] is not sizes and given[0].elements) or ()):
-                unscaled[axis] = TRUE if scale == 1 else FALSE
+            is_unscaled = [equal(old, new) for old, new in zip(x.dims, dims)]
+            if not by_sizes:
+                for axis, scale in zip(axes, target.elements or ()):
+                    is_unscaled[axis] = TRUE if scale == 1 else FALSE
             reason = f"ONNX Runtime does not interpolate along these axes in {self.mode} mode"
-            ctx.expect(self._is_an_image(unscaled), reason, Strength.MAYBE)
+            ctx.expect(_runtime_can_interpolate(self.mode, is_unscaled), reason, Strength.MAYBE)
         return x.like(dims)
-
-    def _is_an_image(self, unscaled: list[Condition]) -> Condition:
-        match len(unscaled), self.mode:
-            case (2, _) | (3, "linear"):
-                return TRUE
-            case 4, "linear":
-                return unscaled[0] & (unscaled[1] | unscaled[3])
-            case (4, _) | (5, "linear"):
-                return unscaled[0] & unscaled[1]
-        return FALSE
-
-    def can_fold(self, x: Tensor, *others: Tensor | None) -> bool:
-        if self.coordinate_transformation_mode == _CROP:
-            return False  # ONNX Runtime ignores the region on an axis that keeps its size
-        if self.mode != "nearest" and not x.dtype.is_float:
-            return False  # ONNX Runtime truncates integers that the spec rounds
-        _, scales, sizes = (*(other and other.read() for other in others), None, None, None)[:3]
-        old = [x.shape[axis] for axis in self.axes or range(len(x.shape))]
-        new, factors = self._extents(old, scales, sizes)
-        # The spec interpolates wherever the scale is not 1, even along an axis that ONNX Runtime copies.
-        return self._copied(old, new, factors) == [factor == 1 for factor in factors]
-
-    def _extents(self, old: list[int], scales: Array | None, sizes: Array | None) -> tuple[list[int], list[np.float32]]:
-        """The new size and the scale of each resized axis."""
-        if sizes is not None and sizes.size:
-            return self._fitted(old, sizes.tolist())
-        factors = list(np.asarray(scales, np.float32))
-        return [int(factor * np.float32(size)) for factor, size in zip(factors, old, strict=True)], factors
-
-    def _copied(self, old: list[int], new: list[int], factors: list[np.float32]) -> list[bool]:
-        """For each resized axis, whether it is copied rather than sampled."""
-        copies_kept_sizes = old == new or (self.antialias and self.mode != "nearest")
-        return [size == length and (copies_kept_sizes or scale == 1) for size, length, scale in zip(old, new, factors)]
-
-    def _fitted(self, old: list[int], wanted: list[int]) -> tuple[list[int], list[np.float32]]:
-        scales = [np.float32(new) / np.float32(size) if size else np.float32(1) for size, new in zip(old, wanted)]
-        if self.keep_aspect_ratio_policy == "stretch":
-            return wanted, scales
-        scale = min(scales) if self.keep_aspect_ratio_policy == "not_larger" else max(scales)
-        return [math.floor(scale * np.float32(size) + 0.5) for size in old], [scale] * len(old)
 
     def compute(
         self, x: Array, roi: Array | None = None, scales: Array | None = None, sizes: Array | None = None
     ) -> Array:
         axes = self.axes or range(x.ndim)
-        old = [x.shape[axis] for axis in axes]
-        new, factors = self._extents(old, scales, sizes)
-        copied = self._copied(old, new, factors)
-        cropping = self.coordinate_transformation_mode == _CROP
-        spans = widen_floats(roi).reshape(2, -1).T if cropping and roi is not None else [(0, 1)] * len(old)
+        old_sizes = [x.shape[axis] for axis in axes]
+        new_sizes, factors = _new_sizes_and_scales(self, old_sizes, scales, sizes)
+        copied = _copied_axes(self, old_sizes, new_sizes, factors)
+        is_crop = self.coordinate_transformation_mode == _CROP
+        regions = widen_floats(roi).reshape(2, -1).T if is_crop and roi is not None else [(0, 1)] * len(axes)
         interpolates = self.mode != "nearest"
-        result = x.astype(np.float32) if interpolates and x.dtype.kind in "iu" else widen_floats(x)
-        outside: Array | bool = False
-        for axis, size, length, scale, span, is_copied in zip(axes, old, new, factors, spans, copied):
-            if is_copied and tuple(span) == (0, 1):
+        interpolates_integers = interpolates and x.dtype.kind in "iu"
+
+        result = x.astype(np.float32) if interpolates_integers else widen_floats(x)
+        is_outside: Array | bool = False
+        for axis, size, new_size, scale, region, is_copied in zip(axes, old_sizes, new_sizes, factors, regions, copied):
+            if is_copied and tuple(region) == (0, 1):
                 continue
-            at = self._coordinates(size, length, scale, span)
-            if cropping:
-                outside = outside | align_to_axis((at < 0) | (at > size - 1), axis, x.ndim)
-            if interpolates and length:
-                result = self._interpolate(result, axis, at, scale)
+            positions = _input_positions(self, size, new_size, scale, region)
+            if is_crop:
+                is_outside = is_outside | align_to_axis((positions < 0) | (positions > size - 1), axis, x.ndim)
+            if interpolates and new_size:
+                result = _interpolate(self, result, axis, positions, scale)
             else:
-                result = result.take(np.clip(self._nearest(at, scale), 0, size - 1).astype(np.intp), axis)
-        if cropping:
-            result = np.where(outside, self.extrapolation_value, result)
-        return cast_like(
-            np.clip(np.rint(result), *finite_range(x.dtype)) if interpolates and x.dtype.kind in "iu" else result, x
-        )
+                nearest = np.clip(_round_positions(self, positions, scale), 0, size - 1)
+                result = result.take(nearest.astype(np.intp), axis)
+        if is_crop:
+            result = np.where(is_outside, self.extrapolation_value, result)
+        if interpolates_integers:
+            result = np.clip(np.rint(result), *finite_range(x.dtype))
+        return cast_like(result, x)
 
-    def _coordinates(self, size: int, length: int, scale: np.float32, span: Array) -> Array:
-        """Where each output lies in the input. In float32, since which neighbour is nearest can turn on rounding."""
-        at = np.arange(length, dtype=np.float32)
-        match self.coordinate_transformation_mode:
-            case "asymmetric":
-                return at / scale
-            case "align_corners":
-                return at * (size - 1) / max(length - 1, 1)
-            case "tf_half_pixel_for_nn":
-                return (at + 0.5) / scale
-            case "pytorch_half_pixel" if length == 1:
-                return at
-            case "half_pixel_symmetric":
-                offset = size / 2 * (1 - length / (scale * size))  # ONNX Runtime computes the rest in float64
-                return (offset + (at.astype(np.float64) + 0.5) / scale - 0.5).astype(np.float32)
-            case "tf_crop_and_resize":
-                start, end = span
-                return start * (size - 1) + (at if length > 1 else at + 0.5) * (end - start) * (size - 1) / max(
-                    length - 1, 1
-                )
-        return (at + 0.5) / scale - 0.5
-
-    def _nearest(self, at: Array, scale: np.float32) -> Array:
-        if self.nearest_mode.startswith("round"):
-            return np.ceil(at - 0.5) if self.nearest_mode == "round_prefer_floor" else np.floor(at + 0.5)
-        return (
-            np.ceil(at)
-            if self.nearest_mode == "ceil" or (self.nearest_mode == "simple" and scale < 1)
-            else np.floor(at)
+    def can_fold(
+        self, x: Tensor, roi: Tensor | None = None, scales: Tensor | None = None, sizes: Tensor | None = None
+    ) -> bool:
+        if self.coordinate_transformation_mode == _CROP:
+            return False  # ONNX Runtime ignores the region on an axis that keeps its size.
+        if self.mode != "nearest" and not x.dtype.is_float:
+            return False  # ONNX Runtime truncates integers that the spec rounds.
+        old_sizes = [x.shape[axis] for axis in self.axes or range(len(x.shape))]
+        new_sizes, factors = _new_sizes_and_scales(
+            self, old_sizes, None if scales is None else scales.read(), None if sizes is None else sizes.read()
         )
-
-    def _interpolate(self, x: Array, axis: int, at: Array, scale: np.float32) -> Array:
-        size = x.shape[axis]
-        shrink = min(float(scale), 1) if self.antialias else 1
-        reach = math.ceil((2 if self.mode == "cubic" else 1) / shrink)
-        taps = np.floor(at) + np.arange(1 - reach, reach + 1)[:, None]
-        distance = (taps - at) * shrink
-        weights = (
-            cubic_weights(distance, self.cubic_coeff_a) if self.mode == "cubic" else np.maximum(1 - abs(distance), 0)
-        )
-        if self.exclude_outside:
-            weights *= (taps >= 0) & (taps < size)
-        weights = (weights / weights.sum(0)).astype(x.dtype)
-        sources = np.clip(taps, 0, size - 1).astype(np.intp)
-        return sum(
-            x.take(source, axis) * align_to_axis(weight, axis, x.ndim) for source, weight in zip(sources, weights)
-        )
+        # The spec interpolates wherever the scale is not 1, even along an axis that ONNX Runtime copies.
+        return _copied_axes(self, old_sizes, new_sizes, factors) == [factor == 1 for factor in factors]
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
         x, y = inputs[0], outputs[0]
-        scales = inputs[2].elements if len(inputs) > 2 and inputs[2] and inputs[2].size != 0 else None
-        by_sizes = len(inputs) > 3 and inputs[3] is not None and inputs[3].size != 0
         axes = [axis % x.rank for axis in self.axes or range(x.rank)]
         links = identity_links_except(x, *axes)
         if self.coordinate_transformation_mode == _CROP or self.keep_aspect_ratio_policy != "stretch":
             return links
-        for axis, scale in zip(axes, [None] * len(axes) if by_sizes else scales or ()):
-            old, new = x.dims[axis], y.dims[axis]
-            if (old.is_known and old == new) if by_sizes else scale == 1:
-                links += identity_links(0, [axis])
-            elif old.value and new.value and (by_sizes or isinstance(scale, float)):
-                factor = Fraction(new.value, old.value) if by_sizes else Fraction(float(scale or 0))
-                if old != new:  # otherwise it depends on the other axes whether this one is copied
-                    links.append(Link(0, axis, axis, self._reach(old.value, new.value, factor)))
+        scales = inputs[2] if len(inputs) > 2 else None
+        sizes = inputs[3] if len(inputs) > 3 else None
+        if sizes is not None and sizes.size != 0:
+            for axis in axes:
+                links += _links_for_size(self, axis, x.dims[axis], y.dims[axis])
+        elif scales is not None:
+            for axis, scale in zip(axes, scales.elements or ()):
+                links += _links_for_scale(self, axis, x.dims[axis], y.dims[axis], scale)
         return links
-
-    def _source(self, size: int, length: int, scale: Fraction) -> tuple[Fraction, Fraction]:
-        """As `_coordinates`, exactly: the step from one output to the next, and where the first lies."""
-        half = Fraction(1, 2)
-        match self.coordinate_transformation_mode:
-            case "asymmetric":
-                return 1 / scale, Fraction(0)
-            case "align_corners":
-                return Fraction(size - 1, max(length - 1, 1)), Fraction(0)
-            case "tf_half_pixel_for_nn":
-                return 1 / scale, half / scale
-            case "pytorch_half_pixel" if length == 1:
-                return 1 / scale, Fraction(0)
-            case "half_pixel_symmetric":
-                return 1 / scale, (size - length / scale) / 2 + half / scale - half
-        return 1 / scale, half / scale - half
-
-    def _reach(self, size: int, length: int, scale: Fraction) -> Reach:
-        step, start = self._source(size, length, scale)
-        # It reads the integers strictly between these two, counted from the source.
-        above = (2 if self.mode == "cubic" else 1) / (min(scale, Fraction(1)) if self.antialias else Fraction(1))
-        below, is_regular = -above, step == 1 / scale and min(scale.as_integer_ratio()) <= _MAX_PERIOD
-        if self.mode == "nearest":
-            below = Fraction(-1, 2) if self.nearest_mode.startswith("round") else Fraction(-1)
-            goes_up = self.nearest_mode == "ceil" or (self.nearest_mode == "simple" and scale < 1)
-            below += goes_up
-            above = below + 1
-            is_regular &= Fraction(float(np.float32(scale))) == scale
-        divisor = math.lcm(step.denominator, (start + below).denominator, (start + above).denominator)
-        first, last = int((start + below + 1) * divisor), int((start + above) * divisor) - 1
-        if self.mode == "nearest":  # one end belongs to it; both do where float32 may round a tie either way
-            takes_lower = self.nearest_mode == "round_prefer_floor" or goes_up
-            first, last = first - (takes_lower or not is_regular), last + (not takes_lower or not is_regular)
-        if not is_regular:
-            slack = divisor * size >> 22
-            first, last = first - slack, last + slack
-        return Reach(int(step * divisor), first, last, divisor, "edge", is_regular)
-
-
-def _scaled(ctx: Context, size: Dim, scale: object, is_batch: bool) -> Dim:
-    floats, ratio = ctx.float_format(ElementType.FLOAT32), None
-    assert floats is not None
-    if isinstance(scale, float):
-        ctx.require(0 < scale < math.inf, f"a scale must be positive, found {scale}")
-        if size.value is not None and size.value * scale < 2**63:
-            return as_dim(int(np.float32(scale) * np.float32(size.value)))
-        ratio = floats.scaled(size, scale)
-    elif isinstance(scale, Ratio):
-        ctx.require(at_least(scale.numerator, 1), "a scale must be positive")
-        ratio = Ratio(size).times(scale)
-    if scale == 1:
-        reason = "ONNX Runtime rounds a size to float32 even for a scale of 1"
-        if not is_batch and may_outgrow_float32(ctx, size):
-            return ctx.unknown(reason)
-        if depends_only_on_inputs(size):
-            ctx.assume_range(size, -INF, 2**24, reason)
-        return size
-    if ratio is None or not floats.holds(ratio):
-        return ctx.unknown("float32 rounds size times scale to no simple formula, unless the size has tighter bounds")
-    return ratio.floor()
 
 
 class Upsample(Op):
-    """ONNX's old Resize, which takes each output from the input before it. A model's Upsample is read as a Resize."""
+    """Enlarges a tensor by `scales`, as ONNX's deprecated op does. Output `i` lies at `i / scale` in the input, which
+    `"nearest"` mode rounds down.
+
+    An Upsample in a model file is read as a Resize.
+    """
 
     input_dtypes = (None, ElementType.FLOAT32)
+
     mode: str = "nearest"
 
     def decompose(self, x: Value, scales: Value) -> Value:
         resize = Resize(mode=self.mode, coordinate_transformation_mode="asymmetric", nearest_mode="floor")
         return resize(x, None, scales)
+
+
+# The shape rule.
+
+
+def _choose_scales_or_sizes(ctx: Context, scales: TensorType | None, sizes: TensorType | None) -> TensorType:
+    """Return the input that determines the new sizes: `sizes` unless that is absent or empty, and else `scales`."""
+    candidates = [x for x in (sizes, scales) if x is not None and (x.known_dims is None or x.size != 0)]
+    if not candidates:
+        raise ShapeError("either scales or sizes must be given")
+    has_empty_sizes = sizes is not None and candidates[0] is not sizes
+    if len(candidates) > 1 or has_empty_sizes:
+        ctx.doubt("scales and sizes must not both be given")
+    return candidates[0]
+
+
+def _infer_from_sizes(op: Resize, ctx: Context, old_sizes: list[Dim], sizes: TensorType) -> list[Dim] | None:
+    """Return the new sizes of the resized axes, or None if an aspect ratio is to be kept and they are not static."""
+    requested = ctx.sizes(sizes, "a size")
+    for old, new in zip(old_sizes, requested):
+        expect_nonempty(ctx, [new], "a resized axis", unless=equal(old, 0))
+    if op.keep_aspect_ratio_policy == "stretch":
+        return requested
+    if not all(size.value for size in (*old_sizes, *requested)):
+        return None
+    new_sizes, _ = _apply_aspect_ratio_policy(op, list(map(int, old_sizes)), list(map(int, requested)))
+    return [as_dim(size) for size in new_sizes]
+
+
+def _infer_from_scales(ctx: Context, dims: list[Dim], scales: dict[int, object]) -> list[Dim]:
+    """Return the new size of each axis in `scales`, which maps an axis to what is known of its scale."""
+    has_batch_axis = len(dims) > 2 and any(scale != 1 for scale in scales.values())
+    return [_scale_dim(ctx, dims[axis], scale, has_batch_axis and axis == 0) for axis, scale in scales.items()]
+
+
+def _scale_dim(ctx: Context, size: Dim, scale: object, is_batch: bool) -> Dim:
+    """Return `floor(size * scale)` as float32 computes it, or an unknown dim if that has no formula.
+
+    Args:
+        ctx: The node's inference context.
+        size: The size of the axis.
+        scale: A float, a `Ratio` of dims if the model computes the scale from sizes, or None if it is unknown.
+        is_batch: Whether this is the batch axis, which is taken to be small enough for float32 even in a rewrite.
+    """
+    float32 = ctx.float_format(ElementType.FLOAT32)
+    assert float32 is not None
+    scaled = None
+    if isinstance(scale, float):
+        ctx.require(0 < scale < math.inf, f"a scale must be positive, found {scale}")
+        if size.value is not None and size.value * scale < 2**63:
+            return as_dim(int(np.float32(scale) * np.float32(size.value)))
+        scaled = float32.scaled(size, scale)
+    elif isinstance(scale, Ratio):
+        ctx.require(at_least(scale.numerator, 1), "a scale must be positive")
+        scaled = Ratio(size).times(scale)
+    if scale == 1:
+        reason = "ONNX Runtime rounds a size to float32 even for a scale of 1"
+        if not is_batch and may_outgrow_float32(ctx, size):
+            return ctx.unknown(reason)
+        if depends_only_on_inputs(size):
+            ctx.assume_range(size, -INF, FLOAT32_EXACT_LIMIT, reason)
+        return size
+    if scaled is None or not float32.holds(scaled):
+        return ctx.unknown("float32 rounds size times scale to no simple formula, unless the size has tighter bounds")
+    return scaled.floor()
+
+
+def _runtime_can_interpolate(mode: str, is_unscaled: list[Condition]) -> Condition:
+    """Return the condition under which ONNX Runtime has a kernel, given the one under which each axis is left alone.
+
+    It interpolates only images and, in linear mode, volumes. Their batch and channel axes must not be scaled.
+    """
+    match len(is_unscaled), mode:
+        case (2, _) | (3, "linear"):
+            return TRUE
+        case 4, "linear":  # The channels may come second or last.
+            return is_unscaled[0] & (is_unscaled[1] | is_unscaled[3])
+        case (4, _) | (5, "linear"):
+            return is_unscaled[0] & is_unscaled[1]
+    return FALSE
+
+
+# The kernel.
+
+
+def _new_sizes_and_scales(
+    op: Resize, old_sizes: list[int], scales: Array | None, sizes: Array | None
+) -> tuple[list[int], list[np.float32]]:
+    """Return the new size and the scale of each resized axis, from whichever of the two inputs is given."""
+    if sizes is not None and sizes.size:
+        return _apply_aspect_ratio_policy(op, old_sizes, sizes.tolist())
+    factors = list(np.asarray(scales, np.float32))
+    return [int(factor * np.float32(size)) for factor, size in zip(factors, old_sizes, strict=True)], factors
+
+
+def _apply_aspect_ratio_policy(
+    op: Resize, old_sizes: list[int], requested: list[int]
+) -> tuple[list[int], list[np.float32]]:
+    """Return the new size and the scale of each resized axis, when these sizes are requested."""
+    scales = [np.float32(new) / np.float32(old) if old else np.float32(1) for old, new in zip(old_sizes, requested)]
+    if op.keep_aspect_ratio_policy == "stretch":
+        return requested, scales
+    scale = min(scales) if op.keep_aspect_ratio_policy == "not_larger" else max(scales)
+    return [math.floor(scale * np.float32(size) + 0.5) for size in old_sizes], [scale] * len(old_sizes)
+
+
+def _copied_axes(op: Resize, old_sizes: list[int], new_sizes: list[int], scales: list[np.float32]) -> list[bool]:
+    """Return for each resized axis whether ONNX Runtime copies it, rather than sampling it."""
+    ignores_scales = old_sizes == new_sizes or (op.antialias and op.mode != "nearest")
+    return [old == new and (ignores_scales or scale == 1) for old, new, scale in zip(old_sizes, new_sizes, scales)]
+
+
+def _input_positions(op: Resize, size: int, new_size: int, scale: np.float32, region: Array) -> Array:
+    """Return the position in the input of each output along one axis, in float32."""
+    indices = np.arange(new_size, dtype=np.float32)
+    match op.coordinate_transformation_mode:
+        case "asymmetric":
+            return indices / scale
+        case "align_corners":
+            return indices * (size - 1) / max(new_size - 1, 1)
+        case "tf_half_pixel_for_nn":
+            return (indices + 0.5) / scale
+        case "pytorch_half_pixel" if new_size == 1:
+            return indices
+        case "half_pixel_symmetric":
+            offset = size / 2 * (1 - new_size / (scale * size))  # ONNX Runtime computes the rest in float64.
+            return (offset + (indices.astype(np.float64) + 0.5) / scale - 0.5).astype(np.float32)
+        case "tf_crop_and_resize":
+            start, end = region
+            steps = indices if new_size > 1 else indices + 0.5  # A single output lies in the middle of the region.
+            return start * (size - 1) + steps * (end - start) * (size - 1) / max(new_size - 1, 1)
+    return (indices + 0.5) / scale - 0.5
+
+
+def _always_rounds_up(op: Resize, scale: np.float32 | Fraction) -> bool:
+    """Return whether `"nearest"` mode takes the ceiling of a position, at this scale."""
+    return op.nearest_mode == "ceil" or (op.nearest_mode == "simple" and bool(scale < 1))
+
+
+def _round_positions(op: Resize, positions: Array, scale: np.float32) -> Array:
+    """Return the index that `"nearest"` mode reads for each position."""
+    if op.nearest_mode == "round_prefer_floor":
+        return np.ceil(positions - 0.5)
+    if op.nearest_mode == "round_prefer_ceil":
+        return np.floor(positions + 0.5)
+    return np.ceil(positions) if _always_rounds_up(op, scale) else np.floor(positions)
+
+
+def _interpolate(op: Resize, x: Array, axis: int, positions: Array, scale: np.float32) -> Array:
+    """Sample `x` at these positions along one axis, each as a weighted sum of its neighbours."""
+    size = x.shape[axis]
+    # To antialias when shrinking, the filter is widened by the inverse of the scale.
+    filter_scale = min(float(scale), 1) if op.antialias else 1
+    radius = math.ceil((2 if op.mode == "cubic" else 1) / filter_scale)
+    neighbors = np.floor(positions) + np.arange(1 - radius, radius + 1)[:, None]  # This is `[2*radius, positions]`.
+    distances = (neighbors - positions) * filter_scale
+    weights = cubic_weights(distances, op.cubic_coeff_a) if op.mode == "cubic" else np.maximum(1 - abs(distances), 0)
+    if op.exclude_outside:
+        weights *= (neighbors >= 0) & (neighbors < size)
+    weights = (weights / weights.sum(0)).astype(x.dtype)
+    indices = np.clip(neighbors, 0, size - 1).astype(np.intp)
+    return sum(x.take(index, axis) * align_to_axis(weight, axis, x.ndim) for index, weight in zip(indices, weights))
+
+
+def cubic_weights(distance: Array, a: float) -> Array:
+    """Return the weights of cubic interpolation (Keys' filter, with coefficient `a`) for neighbours this far away."""
+    d = np.abs(distance)
+    near = ((a + 2) * d - (a + 3)) * d * d + 1
+    far = a * (((d - 5) * d + 8) * d - 4)
+    return np.where(d <= 1, near, np.where(d < 2, far, 0))
+
+
+# The axis links. An axis gets none if a size is symbolic, or if its size stays although its scale is not 1. In the
+# second case it depends on the other axes whether this one is copied.
+
+
+def _links_for_size(op: Resize, axis: int, old: Dim, new: Dim) -> list[Link]:
+    """Return the link, if any, for an axis whose new size is given by `sizes`."""
+    if old.is_known and old == new:
+        return identity_links(0, [axis])
+    if old.value and new.value:
+        return [Link(0, axis, axis, _reach(op, old.value, new.value, Fraction(new.value, old.value)))]
+    return []
+
+
+def _links_for_scale(op: Resize, axis: int, old: Dim, new: Dim, scale: object) -> list[Link]:
+    """Return the link, if any, for an axis whose new size follows from `scales`."""
+    if scale == 1:
+        return identity_links(0, [axis])
+    if old.value and new.value and old != new and isinstance(scale, float):
+        return [Link(0, axis, axis, _reach(op, old.value, new.value, Fraction(scale)))]
+    return []
+
+
+def _exact_step_and_start(op: Resize, size: int, new_size: int, scale: Fraction) -> tuple[Fraction, Fraction]:
+    """Return `_input_positions` exactly: output `i` lies at `i*step + start`."""
+    half = Fraction(1, 2)
+    match op.coordinate_transformation_mode:
+        case "asymmetric":
+            return 1 / scale, Fraction(0)
+        case "align_corners":
+            return Fraction(size - 1, max(new_size - 1, 1)), Fraction(0)
+        case "tf_half_pixel_for_nn":
+            return 1 / scale, half / scale
+        case "pytorch_half_pixel" if new_size == 1:
+            return 1 / scale, Fraction(0)
+        case "half_pixel_symmetric":
+            return 1 / scale, (size - new_size / scale) / 2 + half / scale - half
+    return 1 / scale, half / scale - half
+
+
+def _reach(op: Resize, size: int, new_size: int, scale: Fraction) -> Reach:
+    """Return the window of inputs that each output reads along one axis.
+
+    An output at position `p` reads the integers strictly between `p + low` and `p + high`. Multiplying by a common
+    denominator turns that into the integers of a `Reach`.
+
+    For example, in linear mode with half-pixel coordinates and a scale of 2, output `i` lies at `i/2 - 1/4`, and `low`
+    and `high` are -1 and 1. It therefore reads the inputs from `(2*i - 1) // 4` to `(2*i + 2) // 4`.
+    """
+    step, start = _exact_step_and_start(op, size, new_size, scale)
+    is_regular = step == 1 / scale and min(scale.as_integer_ratio()) <= _MAX_PERIOD
+    rounds_up = _always_rounds_up(op, scale)
+    if op.mode == "nearest":
+        if op.nearest_mode.startswith("round"):
+            low = Fraction(-1, 2)
+        elif rounds_up:
+            low = Fraction(0)
+        else:
+            low = Fraction(-1)
+        high = low + 1
+        is_regular &= Fraction(float(np.float32(scale))) == scale
+    else:
+        filter_scale = min(scale, Fraction(1)) if op.antialias else Fraction(1)
+        high = (2 if op.mode == "cubic" else 1) / filter_scale
+        low = -high
+
+    divisor = math.lcm(step.denominator, (start + low).denominator, (start + high).denominator)
+    first = int((start + low + 1) * divisor)
+    last = int((start + high) * divisor) - 1
+    if op.mode == "nearest":
+        # One end of the interval belongs to it. Both do where float32 may round a tie either way.
+        includes_low = op.nearest_mode == "round_prefer_floor" or rounds_up
+        if includes_low or not is_regular:
+            first -= 1
+        if not includes_low or not is_regular:
+            last += 1
+    if not is_regular:
+        rounding_error = (divisor * size) >> _POSITION_PRECISION_BITS
+        first, last = first - rounding_error, last + rounding_error
+    return Reach(int(step * divisor), first, last, divisor, "edge", is_regular)
