@@ -205,9 +205,9 @@ class HannWindow(_WindowFunction):
 
 
 class HammingWindow(_WindowFunction):
-    """Makes a Hamming window of `size` weights, with the coefficients `alpha` and `beta`.
+    """Makes a Hamming window of `size` weights, `alpha - beta*cos(angle)` over one period.
 
-    Their defaults are the fixed values that ONNX has before opset 29. Any others need that opset.
+    The defaults are the fixed values that ONNX has before opset 29. Any others need at least that opset.
     """
 
     alpha: float = float(np.float32(25 / 46))
@@ -430,7 +430,7 @@ class SoftmaxCrossEntropyLoss(_Loss):
 
 
 class _PackingOp(OnnxDefined):
-    """The base class of Pack and Unpack. A *code* is a small integer, several of which share one element, a *word*."""
+    """The base class of Pack and Unpack. A *code* is a small integer, and a *word* holds several."""
 
     element_types = INTEGERS
     axis: int = -1

@@ -162,8 +162,7 @@ class TfIdfVectorizer(UnaryOnnxDefined):
         mode: `"TF"` gives each n-gram's count, `"IDF"` its weight if it occurs at all, and `"TFIDF"` their product.
         min_gram_length, max_gram_length: The range of `n`.
         max_skip_count: How many tokens may be skipped between each two of an n-gram.
-        pool_int64s, pool_strings: The tokens of all the 1-grams, then of all the 2-grams, and so on. Give one of the
-        two.
+        pool_int64s, pool_strings: The tokens of all the 1-grams, then of all the 2-grams, and so on. Give only one.
         ngram_counts: The position in the pool at which the n-grams of each length start.
         ngram_indexes: The column of the output for each n-gram.
         weights: The weight of each n-gram.

@@ -8,26 +8,26 @@ from opgraph import ops
 from tests.support import op_names, parse, run_openvino, run_ort
 
 
-def large_sums(kind, group=1, channels=256):
-    """A graph and an input whose sums are about 2**26."""
+def large_sums(op_class, group=1, channels=256):
+    """Return a graph and an input whose sums are about 2**26."""
     rng = np.random.default_rng(0)
     data = rng.integers(200, 256, (1, channels * group, 4, 4), np.uint8)
     w = rng.integers(200, 256, (4, channels, 3, 3), np.uint8)
     x = og.parameter("x", "uint8", data.shape)
-    if kind is ops.ConvInteger:
-        y = kind(group=group)(x, w, np.uint8(3), np.uint8(5))
-    else:  # the bias cancels most of the first sum of each filter, so that every unit of it shows
+    if op_class is ops.ConvInteger:
+        y = op_class(group=group)(x, w, np.uint8(3), np.uint8(5))
+    else:  # The bias cancels most of the first sum of each filter, so that an error of one unit shows.
         patches = data[0, :, :3, :3].reshape(group, -1).repeat(4 // group, 0).astype(np.int64)
         bias = (100 - (patches * w.reshape(4, -1)).sum(1)).astype(np.int32)
         one, zero = np.float32(1), np.uint8(0)
-        y = kind(group=group)(x, one, zero, w, one, zero, one, zero, bias)
+        y = op_class(group=group)(x, one, zero, w, one, zero, one, zero, bias)
     return og.Graph([x], [y]), {"x": data}
 
 
-@pytest.mark.parametrize("kind", [ops.ConvInteger, ops.QLinearConv])
+@pytest.mark.parametrize("op_class", [ops.ConvInteger, ops.QLinearConv])
 @pytest.mark.parametrize("group", [1, 2])
-def test_sums_past_float32_stay_exact_in_an_ir(kind, group, tmp_path):
-    graph, feed = large_sums(kind, group)
+def test_sums_past_float32_stay_exact_in_an_ir(op_class, group, tmp_path):
+    graph, feed = large_sums(op_class, group)
     og.save(graph, path := tmp_path / "model.xml")
     np.testing.assert_array_equal(run_openvino(path, feed)[0], run_ort(graph, feed)[0])
 
@@ -52,8 +52,8 @@ def test_a_channel_that_is_too_much_for_float32_is_refused():
 @pytest.mark.parametrize(
     ("node", "by_sample"),
     [
-        ("ConvInteger(x, w, zero, {})", "uint8[1] each"),
-        ("QLinearConv(x, {}, zero, w, one, zero, one, zero)", "float[1] each"),
+        ("ConvInteger(x, w, zero, {})", "uint8[1] per_sample"),
+        ("QLinearConv(x, {}, zero, w, one, zero, one, zero)", "float[1] per_sample"),
     ],
 )
 def test_a_batch_keeps_the_op_or_is_refused(node, by_sample):
@@ -65,4 +65,4 @@ def test_a_batch_keeps_the_op_or_is_refused(node, by_sample):
     name = node.partition("(")[0]
     assert name in op_names(batched("zero" if name == "ConvInteger" else "one"))
     with pytest.raises(og.errors.AdaptationError, match=name):
-        batched("each")
+        batched("per_sample")

@@ -13,8 +13,8 @@ GRAMS = {"min_gram_length": 1, "max_gram_length": 2, "max_skip_count": 1, "ngram
 GRAMS |= {"pool_int64s": [1, 2, 1, 2, 2, 2], "ngram_indexes": [3, 0, 4, 1], "weights": [0.5, 2.0, 3.0, 7.0]}
 
 
-def assert_equal(found, expected):
-    for ours, theirs in zip(found, expected, strict=True):
+def assert_equal(actual, expected):
+    for ours, theirs in zip(actual, expected, strict=True):
         assert (ours.dtype, ours.shape, ours.tolist()) == (theirs.dtype, theirs.shape, theirs.tolist())
 
 
@@ -52,7 +52,7 @@ def test_kernels_and_folding(op, data, can_fold):
 
 
 @pytest.mark.parametrize(("pattern", "text"), [("[[:alpha:]]+", "a"), (r"\pL", "a"), ("a$\n", "a\n"), ("(?i)É", "é")])
-def test_a_pattern_that_python_reads_otherwise_is_refused(pattern, text):
+def test_a_pattern_that_python_reads_differently_is_refused(pattern, text):
     x = og.parameter("x", "string", [1])
     with pytest.raises(og.errors.EvaluationError, match="RE2"):
         og.evaluate(og.Graph([x], [ops.RegexFullMatch(pattern=pattern)(x)]), {"x": np.array([text], object)})

@@ -8,10 +8,8 @@ The body is inferred for all trips at once, so it needs input types that hold in
 starts from the types before the first trip, and widens them until the body's outputs fit them. Take a loop of `T` trips
 that appends a row to a cache of shape `[P, 8]`:
 
-1. With the cache as `[P, 8]`, the body gives `[P + 1, 8]`. The first size differs, so it becomes a new symbol,
-   `carried`.
-2. With `[carried, 8]`, the body gives `[carried + 1, 8]`. That widens nothing further, so these types hold in every
-   trip.
+1. With the cache as `[P, 8]`, the body gives `[P + 1, 8]`. The first size differs, so it becomes a symbol, `carried`.
+2. With `[carried, 8]`, the body gives `[carried + 1, 8]`. Nothing more differs, so these types hold in every trip.
 3. One trip adds `(carried + 1) - carried`, which is 1 and so invariant. After the loop the cache is `[P + T, 8]`.
 
 If the body doubled the cache, the step would be `carried`. That is not invariant, so the final size would be a new
