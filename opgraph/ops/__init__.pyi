@@ -36,6 +36,7 @@ from opgraph.ops.numerical import (
     fourier as _numerical_fourier,
     products as _numerical_products,
     reductions as _numerical_reductions,
+    softmax as _numerical_softmax,
 )
 from opgraph.ops.pooling import (
     PadType,
@@ -48,7 +49,9 @@ from opgraph.ops.pooling import (
 from opgraph.ops.tensors import (
     creation as _tensors_creation,
     indexing as _tensors_indexing,
+    padding as _tensors_padding,
     random as _tensors_random,
+    rearranging as _tensors_rearranging,
     reshaping as _tensors_reshaping,
     selection as _tensors_selection,
     shapes as _tensors_shapes,
@@ -1510,33 +1513,34 @@ class _CalledLikeWhere:
     ) -> Value: ...
 
 class Abs(_CalledLikeAbs, _elementwise_unary.Abs):
-    """Absolute value."""
+    """Computes the absolute value of each element."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class Acos(_CalledLikeAcos, _elementwise_unary.Acos):
-    """Inverse cosine."""
+    """Computes the inverse cosine of each element, in radians."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class Acosh(_CalledLikeAcos, _elementwise_unary.Acosh):
-    """Inverse hyperbolic cosine."""
+    """Computes the inverse hyperbolic cosine of each element."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class AdaptiveAvgPool(_CalledLikeAdaptiveAvgPool, _pooling_adaptive.AdaptiveAvgPool):
-    """The mean of each of `output_size` bins."""
+    """Divides the spatial axes into `output_size` bins, and takes the mean of each. A size of -1 keeps an axis."""
 
     def __init__(self, *, output_size: Iterable[SupportsIndex]) -> None: ...
 
 class AdaptiveMaxPool(_CalledLikeAdaptiveMaxPool, _pooling_adaptive.AdaptiveMaxPool):
-    """The greatest element of each of `output_size` bins and, `with_indices`, its position in the channel."""
+    """Divides the spatial axes into `output_size` bins, and takes the greatest element of each. With `with_indices`,
+    a second output has the position of each within its channel."""
 
     def __init__(
         self,
@@ -1547,68 +1551,69 @@ class AdaptiveMaxPool(_CalledLikeAdaptiveMaxPool, _pooling_adaptive.AdaptiveMaxP
     ) -> None: ...
 
 class Add(_CalledLikeAdd, _elementwise_arithmetic.Add):
-    """`a + b`."""
+    """Computes `a + b`, with broadcasting."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class AffineGrid(_CalledLikeAffineGrid, _neural_grid_sampling.AffineGrid):
-    """The grid for GridSample that applies affine maps to an image of shape `size`."""
+    """Makes the grid with which GridSample applies an affine map to each image of a batch."""
 
     def __init__(self, *, align_corners: bool | int = ...) -> None: ...
 
 class And(_CalledLikeAdd, _elementwise_logic.And):
-    """Logical and."""
+    """Computes the logical *and* of two boolean tensors, with broadcasting."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class ArgMax(_CalledLikeArgMax, _numerical_reductions.ArgMax):
-    """Positions of maxima."""
+    """Gives the index of the greatest element along `axis`. A tie goes to the first, unless `select_last_index`."""
 
     def __init__(
         self, *, axis: SupportsIndex = ..., keepdims: bool | int = ..., select_last_index: bool | int = ...
     ) -> None: ...
 
 class ArgMin(_CalledLikeArgMax, _numerical_reductions.ArgMin):
-    """Positions of minima."""
+    """Gives the index of the least element along `axis`. A tie goes to the first, unless `select_last_index`."""
 
     def __init__(
         self, *, axis: SupportsIndex = ..., keepdims: bool | int = ..., select_last_index: bool | int = ...
     ) -> None: ...
 
 class Asin(_CalledLikeAcos, _elementwise_unary.Asin):
-    """Inverse sine."""
+    """Computes the inverse sine of each element, in radians."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class Asinh(_CalledLikeAcos, _elementwise_unary.Asinh):
-    """Inverse hyperbolic sine."""
+    """Computes the inverse hyperbolic sine of each element."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class Atan(_CalledLikeAcos, _elementwise_unary.Atan):
-    """Inverse tangent."""
+    """Computes the inverse tangent of each element, in radians."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class Atanh(_CalledLikeAcos, _elementwise_unary.Atanh):
-    """Inverse hyperbolic tangent."""
+    """Computes the inverse hyperbolic tangent of each element."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class Attention(_CalledLikeAttention, _neural_attention.Attention):
-    """Scaled dot-product attention. Also gives the keys and values after the past ones, and the scores."""
+    """Computes scaled dot-product attention, `softmax(q @ k.T * scale + mask) @ v`, for each head. Further outputs
+    are the keys and the values joined to the past ones, and the scores."""
 
     def __init__(
         self,
@@ -1626,7 +1631,7 @@ class Attention(_CalledLikeAttention, _neural_attention.Attention):
     ) -> None: ...
 
 class AvgPool(_CalledLikeAbs, _pooling_sliding.AvgPool):
-    """The mean of each window. Unless `exclude_pad`, pads count as zeros."""
+    """Takes the mean of each window. Pads count as zeros unless `exclude_pad` is set, as it is by default."""
 
     @overload
     def __init__(
@@ -1664,99 +1669,104 @@ class AvgPool(_CalledLikeAbs, _pooling_sliding.AvgPool):
     ) -> None: ...
 
 class BatchNormalization(_CalledLikeBatchNormalization, _neural_normalization.BatchNormalization):
-    """Normalises each channel by given statistics; in `training_mode`, by the batch's own, and updates them."""
+    """Normalises each channel as `(x - mean) / sqrt(variance + epsilon) * scale + bias`. In `training_mode` it uses
+    the batch's own mean and variance, and also gives the updated running ones."""
 
     def __init__(
         self, *, epsilon: SupportsFloat = ..., momentum: SupportsFloat = ..., training_mode: bool | int = ...
     ) -> None: ...
 
 class Bernoulli(_CalledLikeAcos, _onnx_defined.Bernoulli):
-    """1 where a uniform sample exceeds the element, otherwise 0, as in ONNX's function body and in ONNX Runtime."""
+    """Draws a 0 or a 1 for each element. The result is 1 where a uniform sample exceeds the element, as in ONNX's
+    function body and in ONNX Runtime."""
 
     def __init__(self, *, dtype: DTypeLike | int | None = ..., seed: SupportsFloat | None = ...) -> None: ...
 
 class BitCast(_CalledLikeAcos, _elementwise_casts.BitCast):
-    """Reads the same bits as another element type of equal width."""
+    """Reinterprets the bits of each element as the element type `to`, which must have the same width."""
 
     def __init__(self, *, to: DTypeLike | int) -> None: ...
 
 class BitShift(_CalledLikeBitShift, _elementwise_logic.BitShift):
-    """`a << b` or `a >> b`, as `direction` is `"LEFT"` or `"RIGHT"`."""
+    """Computes `a << b` if `direction` is `"LEFT"`, and `a >> b` if it is `"RIGHT"`, with broadcasting."""
 
     def __init__(self, *, direction: str) -> None: ...
 
 class BitwiseAnd(_CalledLikeAdd, _elementwise_logic.BitwiseAnd):
-    """`a & b`."""
+    """Computes `a & b` on the bits of integers, with broadcasting."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class BitwiseNot(_CalledLikeAbs, _elementwise_logic.BitwiseNot):
-    """`~x`."""
+    """Inverts the bits of each integer, as `~x` does."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class BitwiseOr(_CalledLikeAdd, _elementwise_logic.BitwiseOr):
-    """`a | b`."""
+    """Computes `a | b` on the bits of integers, with broadcasting."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class BitwiseXor(_CalledLikeAdd, _elementwise_logic.BitwiseXor):
-    """`a ^ b`."""
+    """Computes `a ^ b` on the bits of integers, with broadcasting."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class BlackmanWindow(_CalledLikeBlackmanWindow, _onnx_defined.BlackmanWindow):
-    """A Blackman window of some length."""
+    """Makes a Blackman window of `size` weights."""
 
     def __init__(self, *, output_datatype: DTypeLike | int = ..., periodic: bool | int = ...) -> None: ...
 
 class Cast(_CalledLikeAcos, _elementwise_casts.Cast):
-    """Converts to the element type `to`."""
+    """Converts each element to the element type `to`."""
 
     def __init__(self, *, saturate: bool | int = ..., round_mode: str = ..., to: DTypeLike | int) -> None: ...
 
 class CastLike(_CalledLikeCastLike, _elementwise_casts.CastLike):
-    """Converts to the element type of a second tensor."""
+    """Converts each element of `x` to the element type of `target`, whose elements are not read."""
 
     def __init__(self, *, saturate: bool | int = ..., round_mode: str = ...) -> None: ...
 
 class CausalConvWithState(_CalledLikeCausalConvWithState, _onnx_defined.CausalConvWithState):
-    """A depthwise 1-D convolution over the past only, and the state for its next call."""
+    """Computes a depthwise 1-D convolution that reads only the present and the past. The second output is the state
+    for the next call."""
 
     def __init__(self, *, activation: str = ..., dilation: SupportsIndex = ...) -> None: ...
 
 class Ceil(_CalledLikeAbs, _elementwise_unary.Ceil):
-    """Rounds up."""
+    """Rounds each element up to a whole number."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class Celu(_CalledLikeAbs, _onnx_defined.Celu):
-    """`alpha*(e**(x/alpha) - 1)` below zero, `x` above."""
+    """Computes `alpha * (exp(x/alpha) - 1)` where `x` is negative, and gives `x` elsewhere."""
 
     def __init__(self, *, alpha: SupportsFloat = ...) -> None: ...
 
 class CenterCropPad(_CalledLikeCenterCropPad, _onnx_defined.CenterCropPad):
-    """Crops or pads about the centre, to a shape."""
+    """Crops a tensor or pads it with zeros, equally at both ends, so that `axes` get the sizes in `shape`."""
 
     def __init__(self, *, axes: Iterable[SupportsIndex] | None = ...) -> None: ...
 
 class Clip(_CalledLikeClip, _elementwise_arithmetic.Clip):
-    """`min(max(x, low), high)`. A bound that is left out is the least or greatest finite number of the element type."""
+    """Limits each element to a range, as `min(max(x, low), high)`. A bound that is left out is the least or greatest
+    finite number of the element type."""
 
     def __init__(self, *, float32_defaults: bool | int = ...) -> None: ...
 
 class Col2Im(_CalledLikeCol2Im, _neural_convolution.Col2Im):
-    """Adds up the columns of `[batch, channels*block, positions]` as overlapping blocks of an image."""
+    """Rebuilds an image from the columns of `[batch, channels*block_size, positions]`. Each column is one block of
+    the image, and blocks are added up where they overlap."""
 
     def __init__(
         self,
@@ -1770,17 +1780,17 @@ class Col2Im(_CalledLikeCol2Im, _neural_convolution.Col2Im):
     ) -> None: ...
 
 class Compress(_CalledLikeCompress, _tensors_selection.Compress):
-    """The slices along `axis`, or the flat elements, for which a condition is true."""
+    """Keeps the slices along `axis` for which the vector `condition` is true. Without `axis`, it flattens `x` first."""
 
     def __init__(self, *, axis: SupportsIndex | None = ...) -> None: ...
 
 class Concat(_CalledLikeConcat, _tensors_slicing.Concat):
-    """Joins tensors along an axis."""
+    """Joins tensors along `axis`. They must have the same size on every other axis."""
 
     def __init__(self, *, axis: SupportsIndex) -> None: ...
 
 class ConcatFromSequence(_CalledLikeConcatFromSequence, _control_flow_sequences.ConcatFromSequence):
-    """Joins the items along an axis or, with `new_axis`, stacks them."""
+    """Joins the items of a sequence along an axis or, with `new_axis`, stacks them along a new one."""
 
     def __init__(self, *, axis: SupportsIndex, new_axis: bool | int = ...) -> None: ...
 
@@ -1803,12 +1813,13 @@ class Constant(_CalledLikeConstant, _graph_leaves.Constant):
     def __init__(self, *, value_strings: Sequence[str]) -> None: ...
 
 class ConstantOfShape(_CalledLikeConstantOfShape, _tensors_creation.ConstantOfShape):
-    """A tensor filled with one value; by default, float32 zero."""
+    """Makes a tensor of the given shape that is filled with `value`, which by default is a float32 zero."""
 
     def __init__(self, *, value: Tensor | ArrayLike | None = ...) -> None: ...
 
 class Conv(_CalledLikeConv, _neural_convolution.Conv):
-    """Convolves `[batch, channels, *spatial]` with weights `[filters, channels/group, *kernel]`."""
+    """Convolves an input `[batch, channels, *spatial]` with weights `[filters, channels/group, *kernel]`, and adds
+    an optional bias for each filter."""
 
     def __init__(
         self,
@@ -1825,7 +1836,7 @@ class Conv(_CalledLikeConv, _neural_convolution.Conv):
     ) -> None: ...
 
 class ConvInteger(_CalledLikeConvInteger, _neural_quantized_products.ConvInteger):
-    """The int32 convolution of 8-bit tensors, less their zero points."""
+    """Convolves 8-bit tensors after subtracting their optional zero points, and gives the result in int32."""
 
     def __init__(
         self,
@@ -1842,7 +1853,8 @@ class ConvInteger(_CalledLikeConvInteger, _neural_quantized_products.ConvInteger
     ) -> None: ...
 
 class ConvTranspose(_CalledLikeConv, _neural_convolution.ConvTranspose):
-    """The transpose of Conv, with weights `[channels, filters/group, *kernel]`."""
+    """Computes the transpose of Conv, which enlarges each spatial axis by its stride. The weights are `[channels,
+    filters/group, *kernel]`."""
 
     def __init__(
         self,
@@ -1861,31 +1873,31 @@ class ConvTranspose(_CalledLikeConv, _neural_convolution.ConvTranspose):
     ) -> None: ...
 
 class Cos(_CalledLikeAcos, _elementwise_unary.Cos):
-    """Cosine."""
+    """Computes the cosine of each element, an angle in radians."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class Cosh(_CalledLikeAcos, _elementwise_unary.Cosh):
-    """Hyperbolic cosine."""
+    """Computes the hyperbolic cosine of each element."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class CumProd(_CalledLikeCumProd, _numerical_reductions.CumProd):
-    """Running products."""
+    """Computes running products along an axis. `exclusive` and `reverse` work as for CumSum."""
 
     def __init__(self, *, exclusive: bool | int = ..., reverse: bool | int = ...) -> None: ...
 
 class CumSum(_CalledLikeCumProd, _numerical_reductions.CumSum):
-    """Running sums."""
+    """Computes running sums along an axis, so that `[1, 2, 3]` gives `[1, 3, 6]`."""
 
     def __init__(self, *, exclusive: bool | int = ..., reverse: bool | int = ...) -> None: ...
 
 class DeformConv(_CalledLikeDeformConv, _onnx_defined.DeformConv):
-    """A convolution whose taps are moved by offsets."""
+    """Computes a convolution in which `offset` moves each position that the kernel reads, and `mask` weights it."""
 
     def __init__(
         self,
@@ -1898,145 +1910,150 @@ class DeformConv(_CalledLikeDeformConv, _onnx_defined.DeformConv):
         strides: Iterable[SupportsIndex] | None = ...,
     ) -> None: ...
 
-class DepthToSpace(_CalledLikeAcos, _tensors_reshaping.DepthToSpace):
-    """Moves channels into square blocks of pixels."""
+class DepthToSpace(_CalledLikeAcos, _tensors_rearranging.DepthToSpace):
+    """Moves channels into square blocks of pixels: with `b` as `blocksize`, `[N, C*b*b, H, W]` becomes `[N, C, H*b,
+    W*b]`."""
 
     def __init__(self, *, blocksize: SupportsIndex, mode: str = ...) -> None: ...
 
 class DequantizeLinear(_CalledLikeDequantizeLinear, _neural_quantization.DequantizeLinear):
-    """`(x - zero_point) * scale`."""
+    """Gives the real numbers that quantised ones stand for, `(x - zero_point) * scale`."""
 
     def __init__(
         self, *, axis: SupportsIndex = ..., block_size: SupportsIndex = ..., output_dtype: DTypeLike | int | None = ...
     ) -> None: ...
 
 class DequantizePacked(_CalledLikeAdaptiveAvgPool, _onnx_defined.DequantizePacked):
-    """A tensor of floats from the bytes of a packed quantisation format."""
+    """Decodes the bytes of a packed quantisation format into a tensor of floats with the given `shape`."""
 
     def __init__(self, *, format: str, shape: Iterable[SupportsIndex], output_dtype: DTypeLike | int = ...) -> None: ...
 
 class Det(_CalledLikeAbs, _numerical_products.Det):
-    """Determinants of the matrices in the last two axes."""
+    """Computes the determinant of each square matrix in the last two axes."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class DFT(_CalledLikeDFT, _numerical_fourier.DFT):
-    """The transform along an axis, by default the last but one. `onesided` keeps, or takes, half the spectrum."""
+    """Computes the discrete Fourier transform along an axis, by default the last but one. The last axis holds the
+    real part and, if it has size 2, the imaginary part."""
 
     def __init__(self, *, inverse: bool | int = ..., onesided: bool | int = ...) -> None: ...
 
 class Div(_CalledLikeAdd, _elementwise_arithmetic.Div):
-    """`a / b`. Integers round toward zero."""
+    """Computes `a / b`, with broadcasting. A quotient of integers is rounded toward zero."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class Dropout(_CalledLikeDropout, _tensors_random.Dropout):
-    """Its input and a mask of ones, unless `training` is given and true."""
+    """Passes its input on unchanged, unless `training` is true; then it zeroes each element with probability
+    `ratio`, and scales the others up to make up for that. A second output is the mask of the elements that are
+    kept."""
 
     def __init__(
         self, *, seed: SupportsIndex | None = ..., typed_mask: bool | int = ..., undefined_mask: bool | int = ...
     ) -> None: ...
 
 class DynamicQuantizeLinear(_CalledLikeDynamicQuantizeLinear, _neural_quantization.DynamicQuantizeLinear):
-    """Quantises to uint8 over the data's own range, widened to hold 0. Also gives the scale and zero point."""
+    """Quantises to uint8 over the range of the data itself, widened to include 0. The outputs are the quantised
+    tensor, its scale and its zero point."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class Einsum(_CalledLikeConcat, _numerical_products.Einsum):
-    """numpy's `einsum`."""
+    """Sums products of its inputs as `equation` says, in the notation of numpy's `einsum`."""
 
     def __init__(self, *, equation: str) -> None: ...
 
 class Elu(_CalledLikeAbs, _elementwise_activations.Elu):
-    """`alpha*(e**x - 1)` below zero, `x` above."""
+    """Computes `alpha*(e**x - 1)` for the negative elements, and keeps the others."""
 
     def __init__(self, *, alpha: SupportsFloat = ...) -> None: ...
 
 class Equal(_CalledLikeAdd, _elementwise_logic.Equal):
-    """`a == b`."""
+    """Tests `a == b` for each pair of elements, with broadcasting."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class Erf(_CalledLikeAcos, _elementwise_unary.Erf):
-    """The error function."""
+    """Computes the error function of each element."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class Exp(_CalledLikeAcos, _elementwise_unary.Exp):
-    """`e**x`."""
+    """Computes `e**x` for each element."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class Expand(_CalledLikeExpand, _tensors_reshaping.Expand):
-    """Broadcasts against a shape."""
+class Expand(_CalledLikeExpand, _tensors_rearranging.Expand):
+    """Broadcasts a tensor against `shape`. That goes both ways, so a 1 in `shape` keeps the input's size."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class Expm1(_CalledLikeAcos, _elementwise_unary.Expm1):
-    """`e**x - 1`."""
+    """Computes `e**x - 1` for each element, accurately even where `x` is near 0."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class EyeLike(_CalledLikeAcos, _tensors_creation.EyeLike):
-    """Ones on diagonal `k` of a matrix shaped as the input."""
+    """Makes a matrix of the input's shape that has ones on diagonal `k`, and zeros elsewhere."""
 
     def __init__(self, *, dtype: DTypeLike | int | None = ..., k: SupportsIndex = ...) -> None: ...
 
 class Flatten(_CalledLikeAcos, _tensors_reshaping.Flatten):
-    """A matrix: the axes before `axis` make its rows, the rest its columns."""
+    """Reshapes a tensor to a matrix. The axes before `axis` make its rows, and the others make its columns."""
 
     def __init__(self, *, axis: SupportsIndex = ...) -> None: ...
 
 class Floor(_CalledLikeAbs, _elementwise_unary.Floor):
-    """Rounds down."""
+    """Rounds each element down to a whole number."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class Gather(_CalledLikeGather, _tensors_indexing.Gather):
-    """numpy's `take`."""
+    """Takes the slices of `x` at the given indices along `axis`, as numpy's `take` does."""
 
     def __init__(self, *, axis: SupportsIndex = ...) -> None: ...
 
 class GatherElements(_CalledLikeGather, _tensors_indexing.GatherElements):
-    """numpy's `take_along_axis`, without broadcasting."""
+    """Takes one element of `x` for each index, as numpy's `take_along_axis` does, but without broadcasting."""
 
     def __init__(self, *, axis: SupportsIndex = ...) -> None: ...
 
 class GatherND(_CalledLikeGather, _tensors_indexing.GatherND):
-    """Picks slices by rows of indices."""
+    """Takes the slices of `x` that the index tuples in the last axis of `indices` address."""
 
     def __init__(self, *, batch_dims: SupportsIndex = ...) -> None: ...
 
 class GeGLU(_CalledLikeAdd, _onnx_defined.GeGLU):
-    """`gelu(a) * b`."""
+    """Computes the gated linear unit `gelu(a) * b`."""
 
     def __init__(self, *, approximate: str = ...) -> None: ...
 
 class Gelu(_CalledLikeAbs, _elementwise_activations.Gelu):
-    """`x` times the normal distribution function, or its `"tanh"` approximation."""
+    """Multiplies each element `x` by the probability that a standard normal variable is below `x`."""
 
     def __init__(self, *, approximate: str = ...) -> None: ...
 
 class Gemm(_CalledLikeGemm, _numerical_products.Gemm):
-    """`alpha * a @ b + beta * c` where `b` is a matrix. Either operand's last two axes may be swapped first."""
+    """Computes `alpha * a @ b + beta * c`, where `b` is a matrix and the optional `c` is broadcast to the product."""
 
     def __init__(
         self,
@@ -2050,50 +2067,50 @@ class Gemm(_CalledLikeGemm, _numerical_products.Gemm):
     ) -> None: ...
 
 class GlobalAveragePool(_CalledLikeAbs, _pooling_adaptive.GlobalAveragePool):
-    """The mean of each channel."""
+    """Takes the mean of each channel. The spatial axes stay, with size 1."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class GlobalLpPool(_CalledLikeAbs, _pooling_adaptive.GlobalLpPool):
-    """The `p`-norm of each channel."""
+    """Takes the `p`-norm of each channel. The spatial axes stay, with size 1."""
 
     def __init__(self, *, p: SupportsIndex = ...) -> None: ...
 
 class GlobalMaxPool(_CalledLikeAbs, _pooling_adaptive.GlobalMaxPool):
-    """The greatest element of each channel."""
+    """Takes the greatest element of each channel. The spatial axes stay, with size 1."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class Greater(_CalledLikeAdd, _elementwise_logic.Greater):
-    """`a > b`."""
+    """Tests `a > b` for each pair of elements, with broadcasting."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class GreaterOrEqual(_CalledLikeAdd, _elementwise_logic.GreaterOrEqual):
-    """`a >= b`."""
+    """Tests `a >= b` for each pair of elements, with broadcasting."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class GridSample(_CalledLikeGridSample, _neural_grid_sampling.GridSample):
-    """Samples `[batch, channels, *spatial]` at a grid of positions in [-1, 1], given last axis first."""
+    """Samples an image `[batch, channels, *spatial]` at the positions in a grid, by interpolation."""
 
     def __init__(self, *, mode: str = ..., padding_mode: str = ..., align_corners: bool | int = ...) -> None: ...
 
 class GroupedMatMul(_CalledLikeGroupedMatMul, _onnx_defined.GroupedMatMul):
-    """Multiplies each row by the weights of the groups that are chosen for it."""
+    """Multiplies each row by the weights of the groups that `group_indices` chooses for it."""
 
     def __init__(self, *, trans_b: SupportsIndex = ..., transB: int = ...) -> None: ...
 
 class GroupNormalization(_CalledLikeGroupNormalization, _neural_normalization.GroupNormalization):
-    """Normalises groups of channels. Scale and bias are per channel or, as before ONNX's opset 21, `per_group`."""
+    """Normalises each group of channels of each sample, then applies a scale and a bias."""
 
     def __init__(
         self,
@@ -2105,7 +2122,8 @@ class GroupNormalization(_CalledLikeGroupNormalization, _neural_normalization.Gr
     ) -> None: ...
 
 class GRU(_CalledLikeGRU, _neural_recurrent.GRU):
-    """A gated recurrent layer, with gates in the order update, reset, hidden."""
+    """Runs a gated recurrent layer over sequences. The outputs are the hidden state after every step, and the last
+    one."""
 
     def __init__(
         self,
@@ -2121,7 +2139,7 @@ class GRU(_CalledLikeGRU, _neural_recurrent.GRU):
     ) -> None: ...
 
 class HammingWindow(_CalledLikeBlackmanWindow, _onnx_defined.HammingWindow):
-    """A Hamming window of some length. The defaults are what ONNX's are before opset 29, which others need."""
+    """Makes a Hamming window of `size` weights, `alpha - beta*cos(angle)` over one period."""
 
     def __init__(
         self,
@@ -2133,89 +2151,90 @@ class HammingWindow(_CalledLikeBlackmanWindow, _onnx_defined.HammingWindow):
     ) -> None: ...
 
 class HannWindow(_CalledLikeBlackmanWindow, _onnx_defined.HannWindow):
-    """A Hann window of some length."""
+    """Makes a Hann window of `size` weights."""
 
     def __init__(self, *, output_datatype: DTypeLike | int = ..., periodic: bool | int = ...) -> None: ...
 
-class Hardmax(_CalledLikeAcos, _elementwise_activations.Hardmax):
-    """1 at the first maximum along an axis, 0 elsewhere."""
+class Hardmax(_CalledLikeAcos, _numerical_softmax.Hardmax):
+    """Gives 1 at the first maximum along `axis`, and 0 elsewhere. It has the same attributes as Softmax."""
 
     def __init__(self, *, axis: SupportsIndex = ..., flatten: bool | int = ...) -> None: ...
 
 class HardSigmoid(_CalledLikeAbs, _elementwise_activations.HardSigmoid):
-    """`alpha*x + beta`, clipped to [0, 1]."""
+    """Computes `alpha*x + beta` for each element, and clips it to [0, 1]."""
 
     def __init__(self, *, alpha: SupportsFloat = ..., beta: SupportsFloat = ...) -> None: ...
 
 class HardSwish(_CalledLikeAbs, _elementwise_activations.HardSwish):
-    """`x` times `x/6 + 1/2` clipped to [0, 1]."""
+    """Computes `x * clip(x/6 + 1/2, 0, 1)` for each element."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class Identity(_CalledLikeAcos, _graph_leaves.Identity):
-    """Its input."""
+    """Returns its input unchanged."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class If(_CalledLikeIf, _control_flow_conditional.If):
-    """The outputs of one of two graphs without inputs."""
+    """Runs `then_branch` if a boolean scalar is true and `else_branch` if it is not, and gives that graph's outputs."""
 
     def __init__(self, *, then_branch: Graph, else_branch: Graph) -> None: ...
 
 class ImageDecoder(_CalledLikeImageDecoder, _onnx_defined.ImageDecoder):
-    """The pixels of an image file's bytes."""
+    """Decodes the bytes of an image file into its pixels, `[height, width, channels]`."""
 
     def __init__(self, *, pixel_format: str = ...) -> None: ...
 
 class InstanceNormalization(_CalledLikeInstanceNormalization, _neural_normalization.InstanceNormalization):
-    """Normalises each channel of each sample."""
+    """Normalises each channel of each sample over its spatial axes, then applies each channel's scale and bias."""
 
     def __init__(self, *, epsilon: SupportsFloat = ...) -> None: ...
 
 class IsInf(_CalledLikeAbs, _elementwise_logic.IsInf):
-    """Whether each element is infinite."""
+    """Tests whether each element is infinite."""
 
     def __init__(self, *, detect_negative: bool | int = ..., detect_positive: bool | int = ...) -> None: ...
 
 class IsNaN(_CalledLikeAbs, _elementwise_logic.IsNaN):
-    """Whether each element is NaN."""
+    """Tests whether each element is NaN."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class LayerNormalization(_CalledLikeLayerNormalization, _neural_normalization.LayerNormalization):
-    """Normalises over the axes from `axis` on. Also gives the mean and the inverse of the deviation."""
+    """Normalises over all axes from `axis` on, then applies a scale and an optional bias. Further outputs are the
+    mean and the inverse of the standard deviation."""
 
     def __init__(
         self, *, axis: SupportsIndex = ..., epsilon: SupportsFloat = ..., stash_type: DTypeLike | int = ...
     ) -> None: ...
 
 class LeakyRelu(_CalledLikeAbs, _elementwise_activations.LeakyRelu):
-    """`alpha*x` below zero, `x` above."""
+    """Multiplies the negative elements by `alpha`, and keeps the others."""
 
     def __init__(self, *, alpha: SupportsFloat = ...) -> None: ...
 
 class Less(_CalledLikeAdd, _elementwise_logic.Less):
-    """`a < b`."""
+    """Tests `a < b` for each pair of elements, with broadcasting."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class LessOrEqual(_CalledLikeAdd, _elementwise_logic.LessOrEqual):
-    """`a <= b`."""
+    """Tests `a <= b` for each pair of elements, with broadcasting."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class LinearAttention(_CalledLikeLinearAttention, _onnx_defined.LinearAttention):
-    """Attention as a recurrence over a state, and that state."""
+    """Computes attention as a recurrence over a state of fixed size. The second output is the final state."""
 
     def __init__(
         self,
@@ -2229,41 +2248,42 @@ class LinearAttention(_CalledLikeLinearAttention, _onnx_defined.LinearAttention)
     ) -> None: ...
 
 class Log(_CalledLikeAcos, _elementwise_unary.Log):
-    """Natural logarithm."""
+    """Computes the natural logarithm of each element."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class Log1p(_CalledLikeAcos, _elementwise_unary.Log1p):
-    """`log(1 + x)`."""
+    """Computes `log(1 + x)` for each element, accurately even where `x` is near 0."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class LogCumSumExp(_CalledLikeAbs, _onnx_defined.LogCumSumExp):
-    """The logarithm of the running sum of exponentials along an axis."""
+    """Computes the logarithm of the running sum of exponentials along an axis."""
 
     def __init__(self, *, axis: SupportsIndex = ...) -> None: ...
 
-class LogSoftmax(_CalledLikeAcos, _elementwise_activations.LogSoftmax):
-    """The logarithm of Softmax."""
+class LogSoftmax(_CalledLikeAcos, _numerical_softmax.LogSoftmax):
+    """Computes the natural logarithm of Softmax, and has the same attributes."""
 
     def __init__(self, *, axis: SupportsIndex = ..., flatten: bool | int = ...) -> None: ...
 
 class Loop(_CalledLikeLoop, _control_flow_loops.Loop):
-    """Runs `body(trip, condition, *carried)`, which gives the next condition, the carried values, and more to stack."""
+    """Runs `body` up to `limit` times, for as long as a condition holds. The outputs are the final carried values,
+    followed by the body's further outputs, each stacked over all trips."""
 
     def __init__(self, *, body: Graph) -> None: ...
 
 class LpNormalization(_CalledLikeAcos, _neural_normalization.LpNormalization):
-    """Divides by the 1-norm or 2-norm along an axis."""
+    """Divides by the 1-norm or the 2-norm along an axis. Where the norm is 0, so is the result."""
 
     def __init__(self, *, axis: SupportsIndex = ..., p: SupportsIndex = ...) -> None: ...
 
 class LpPool(_CalledLikeAbs, _pooling_sliding.LpPool):
-    """The `p`-norm of each window."""
+    """Takes the `p`-norm of each window."""
 
     @overload
     def __init__(
@@ -2297,14 +2317,16 @@ class LpPool(_CalledLikeAbs, _pooling_sliding.LpPool):
     ) -> None: ...
 
 class LRN(_CalledLikeAbs, _neural_normalization.LRN):
-    """Divides by a power of the sum of squares over `size` neighbouring channels."""
+    """Applies local response normalisation: it divides each element by `(bias + alpha/size * s) ** beta`, where `s`
+    is the sum of the squares over `size` neighbouring channels."""
 
     def __init__(
         self, *, size: SupportsIndex, alpha: SupportsFloat = ..., beta: SupportsFloat = ..., bias: SupportsFloat = ...
     ) -> None: ...
 
 class LSTM(_CalledLikeLSTM, _neural_recurrent.LSTM):
-    """A long short-term memory layer, with gates in the order input, output, forget, cell."""
+    """Runs a long short-term memory layer over sequences. The outputs are the hidden state after every step, the
+    last hidden state, and the last cell state."""
 
     def __init__(
         self,
@@ -2320,26 +2342,26 @@ class LSTM(_CalledLikeLSTM, _neural_recurrent.LSTM):
     ) -> None: ...
 
 class MatMul(_CalledLikeAdd, _numerical_products.MatMul):
-    """numpy's `matmul`."""
+    """Multiplies the matrices in the last two axes, and broadcasts the axes before them, as numpy's `matmul` does."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class MatMulInteger(_CalledLikeMatMulInteger, _neural_quantized_products.MatMulInteger):
-    """The int32 product of 8-bit matrices, less their zero points."""
+    """Multiplies 8-bit matrices as `(a - a_zero) @ (b - b_zero)`, and gives the result in int32."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class Max(_CalledLikeConcat, _elementwise_arithmetic.Max):
-    """The greatest of any number of tensors."""
+    """Takes the greatest of any number of tensors element by element, with broadcasting."""
 
     def __init__(self, *, broadcasts: bool | int = ...) -> None: ...
 
 class MaxPool(_CalledLikeMaxPool, _pooling_sliding.MaxPool):
-    """The greatest element of each window and, `with_indices`, the position of the first such element."""
+    """Takes the greatest element of each window. With `with_indices`, a second output has the position of each."""
 
     @overload
     def __init__(
@@ -2381,12 +2403,12 @@ class MaxPool(_CalledLikeMaxPool, _pooling_sliding.MaxPool):
     ) -> None: ...
 
 class MaxRoiPool(_CalledLikeMaxRoiPool, _onnx_defined.MaxRoiPool):
-    """Max pooling of regions to a fixed size."""
+    """Max-pools each region of interest in an image to `pooled_shape`."""
 
     def __init__(self, *, pooled_shape: Iterable[SupportsIndex], spatial_scale: SupportsFloat = ...) -> None: ...
 
 class MaxUnpool(_CalledLikeMaxUnpool, _pooling_unpool.MaxUnpool):
-    """Zeros, with each value put at its index. Indices count through the output flattened from `axis` (0 or 2) on."""
+    """Puts each element of `x` at its index in a tensor of zeros, which undoes a MaxPool as far as that is possible."""
 
     @overload
     def __init__(
@@ -2412,120 +2434,123 @@ class MaxUnpool(_CalledLikeMaxUnpool, _pooling_unpool.MaxUnpool):
     ) -> None: ...
 
 class Mean(_CalledLikeConcat, _elementwise_arithmetic.Mean):
-    """The mean of any number of tensors."""
+    """Averages any number of tensors element by element, with broadcasting."""
 
     def __init__(self, *, broadcasts: bool | int = ...) -> None: ...
 
 class MeanVarianceNormalization(_CalledLikeAbs, _neural_normalization.MeanVarianceNormalization):
-    """Gives zero mean and unit variance over some axes."""
+    """Normalises to zero mean and unit variance over `axes`, or over all axes if that is empty."""
 
     def __init__(self, *, axes: Iterable[SupportsIndex] = ..., epsilon: SupportsFloat = ...) -> None: ...
 
 class MelWeightMatrix(_CalledLikeMelWeightMatrix, _onnx_defined.MelWeightMatrix):
-    """The matrix that takes a linear spectrum to the mel scale."""
+    """Makes the matrix that maps a linear spectrum to the mel scale, `[dft_length//2 + 1, num_mel_bins]`."""
 
     def __init__(self, *, output_datatype: DTypeLike | int = ...) -> None: ...
 
 class Min(_CalledLikeConcat, _elementwise_arithmetic.Min):
-    """The least of any number of tensors."""
+    """Takes the least of any number of tensors element by element, with broadcasting."""
 
     def __init__(self, *, broadcasts: bool | int = ...) -> None: ...
 
 class Mish(_CalledLikeAbs, _onnx_defined.Mish):
-    """`x * tanh(softplus(x))`."""
+    """Computes `x * tanh(softplus(x))` for each element."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class Mod(_CalledLikeAdd, _elementwise_arithmetic.Mod):
-    """The remainder, with the divisor's sign; under `fmod`, with the dividend's."""
+    """Computes the remainder of `a / b`, with broadcasting. It has the sign of `b`, or with `fmod` that of `a`."""
 
     def __init__(self, *, fmod: bool | int = ...) -> None: ...
 
 class Mul(_CalledLikeAdd, _elementwise_arithmetic.Mul):
-    """`a * b`."""
+    """Computes `a * b`, with broadcasting."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class Multinomial(_CalledLikeAcos, _tensors_random.Multinomial):
-    """Class indices drawn from rows of log-probabilities."""
+    """Draws `sample_size` class indices for each row of a `[batch, classes]` matrix of log-probabilities."""
 
     def __init__(
         self, *, seed: SupportsFloat | None = ..., dtype: DTypeLike | int | None = ..., sample_size: SupportsIndex = ...
     ) -> None: ...
 
 class Neg(_CalledLikeAbs, _elementwise_unary.Neg):
-    """`-x`."""
+    """Negates each element."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class NegativeLogLikelihoodLoss(_CalledLikeNegativeLogLikelihoodLoss, _onnx_defined.NegativeLogLikelihoodLoss):
-    """The negated log-probabilities of the target classes."""
+    """Computes the loss `-x[target]` from log-probabilities, with an optional weight for each class."""
 
     def __init__(self, *, ignore_index: SupportsIndex | None = ..., reduction: str = ...) -> None: ...
 
 class NonMaxSuppression(_CalledLikeNonMaxSuppression, _tensors_selection.NonMaxSuppression):
-    """Rows of `[batch, class, box]` for the boxes that no better box overlaps too much."""
+    """Picks boxes in the order of their scores, and skips those that overlap a picked one too much. It gives a row
+    of `[batch, class, box]` indices for each pick."""
 
     def __init__(self, *, center_point_box: bool | int = ...) -> None: ...
 
 class NonZero(_CalledLikeAbs, _tensors_selection.NonZero):
-    """The coordinates of the elements that are not zero, one row per axis."""
+    """Gives the coordinates of the elements that are not zero, as int64 of shape `[rank, count]`."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class Not(_CalledLikeAbs, _elementwise_logic.Not):
-    """Logical not."""
+    """Inverts each element of a boolean tensor."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class OneHot(_CalledLikeOneHot, _tensors_indexing.OneHot):
-    """`values[1]` at each index along a new axis of size `depth`, `values[0]` elsewhere."""
+class OneHot(_CalledLikeOneHot, _tensors_creation.OneHot):
+    """Turns each index into a vector of length `depth` along a new axis, which holds `values[1]` at that index and
+    `values[0]` elsewhere."""
 
     def __init__(self, *, axis: SupportsIndex = ...) -> None: ...
 
 class Opaque(_CalledLikeOpaque, _foreign.Opaque):
-    """An op that opgraph does not know. Its outputs have the types that the file declares, if any."""
+    """Stands for an op that opgraph does not know. Its outputs have the types that the file declares, if any."""
 
     def __init__(self, *, op_type: str, op_domain: str = ..., payload: object = ..., graphs: object = ...) -> None: ...
 
 class Optional(_CalledLikeOptional, _control_flow_sequences.Optional):
-    """Wraps its input or, with none, stands for an absent value of `type`."""
+    """Wraps its input in an optional. Without an input, it gives an empty optional of the given `type`."""
 
     def __init__(self, *, type: object = ...) -> None: ...
 
 class OptionalGetElement(_CalledLikeAcos, _control_flow_sequences.OptionalGetElement):
-    """The value, which must be present."""
+    """Gives the value in an optional, which must not be empty. A plain tensor or sequence is passed through."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class OptionalHasElement(_CalledLikeOptional, _control_flow_sequences.OptionalHasElement):
-    """Whether the value is present."""
+    """Tells whether an optional holds a value. The answer is True for a plain tensor or sequence, and False if the
+    input is left out."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class Or(_CalledLikeAdd, _elementwise_logic.Or):
-    """Logical or."""
+    """Computes the logical *or* of two boolean tensors, with broadcasting."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class Pack(_CalledLikeAbs, _onnx_defined.Pack):
-    """Packs small codes into words along an axis."""
+    """Packs small integer codes into words along an axis."""
 
     def __init__(
         self,
@@ -2537,32 +2562,34 @@ class Pack(_CalledLikeAbs, _onnx_defined.Pack):
         output_type: DTypeLike | int = ...,
     ) -> None: ...
 
-class Pad(_CalledLikePad, _tensors_slicing.Pad):
-    """Pads, or with negative amounts crops. `pads` lists all the begins, then all the ends."""
+class Pad(_CalledLikePad, _tensors_padding.Pad):
+    """Adds elements before and after each axis, or removes them where an amount is negative. `pads` lists the
+    amounts before all the axes, and then those after them."""
 
     def __init__(self, *, mode: str = ...) -> None: ...
 
 class Parameter(_CalledLikeConstant, _graph_leaves.Parameter):
-    """An input. With a `default` it is an initializer that a caller may override."""
+    """An input of a graph. With a `default` it is an initializer that a caller may override."""
 
     def __init__(self, *, type: object, default: Tensor | ArrayLike | None = ...) -> None: ...
 
 class Pow(_CalledLikeBitShift, _elementwise_arithmetic.Pow):
-    """`a ** b`, in the element type of `a`."""
+    """Computes `a ** b`, with broadcasting. The result has the element type of `a`, and `b` may have another."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class PRelu(_CalledLikePRelu, _elementwise_activations.PRelu):
-    """`slope*x` below zero, `x` above."""
+    """Multiplies the negative elements of `x` by `slope`, which is broadcast against it, and keeps the others."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class QLinearConv(_CalledLikeQLinearConv, _neural_quantized_products.QLinearConv):
-    """Conv on quantised tensors. Takes each operand with its scale and zero point, the output's, then a bias."""
+    """Convolves quantised tensors, and quantises the result. The inputs are each operand with its scale and zero
+    point, then the scale and zero point of the output, and an optional int32 bias."""
 
     def __init__(
         self,
@@ -2579,14 +2606,15 @@ class QLinearConv(_CalledLikeQLinearConv, _neural_quantized_products.QLinearConv
     ) -> None: ...
 
 class QLinearMatMul(_CalledLikeQLinearMatMul, _neural_quantized_products.QLinearMatMul):
-    """MatMul on quantised tensors. Takes each operand with its scale and zero point, then the output's."""
+    """Multiplies two quantised matrices, and quantises the result. The inputs are each operand with its scale and
+    zero point, then the scale and zero point of the output."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class QuantizeLinear(_CalledLikeQuantizeLinear, _neural_quantization.QuantizeLinear):
-    """`round(x / scale) + zero_point`, saturated to the zero point's type."""
+    """Quantises as `round(x / scale) + zero_point`, saturated to the range of the output's element type."""
 
     def __init__(
         self,
@@ -2600,7 +2628,7 @@ class QuantizeLinear(_CalledLikeQuantizeLinear, _neural_quantization.QuantizeLin
     ) -> None: ...
 
 class RandomNormal(_CalledLikeConstant, _tensors_random.RandomNormal):
-    """Normal samples of a given shape."""
+    """Draws a tensor of the given `shape` from a normal distribution, whose standard deviation is `scale`."""
 
     def __init__(
         self,
@@ -2613,7 +2641,7 @@ class RandomNormal(_CalledLikeConstant, _tensors_random.RandomNormal):
     ) -> None: ...
 
 class RandomNormalLike(_CalledLikeAcos, _tensors_random.RandomNormalLike):
-    """Normal samples shaped as the input."""
+    """Draws a tensor of the input's shape from a normal distribution, whose standard deviation is `scale`."""
 
     def __init__(
         self,
@@ -2625,7 +2653,7 @@ class RandomNormalLike(_CalledLikeAcos, _tensors_random.RandomNormalLike):
     ) -> None: ...
 
 class RandomUniform(_CalledLikeConstant, _tensors_random.RandomUniform):
-    """Uniform samples of a given shape."""
+    """Draws a tensor of the given `shape` from the uniform distribution between `low` and `high`."""
 
     def __init__(
         self,
@@ -2638,7 +2666,7 @@ class RandomUniform(_CalledLikeConstant, _tensors_random.RandomUniform):
     ) -> None: ...
 
 class RandomUniformLike(_CalledLikeAcos, _tensors_random.RandomUniformLike):
-    """Uniform samples shaped as the input."""
+    """Draws a tensor of the input's shape from the uniform distribution between `low` and `high`."""
 
     def __init__(
         self,
@@ -2650,86 +2678,88 @@ class RandomUniformLike(_CalledLikeAcos, _tensors_random.RandomUniformLike):
     ) -> None: ...
 
 class Range(_CalledLikeRange, _tensors_creation.Range):
-    """From `start` up to `limit`, in steps of `delta`."""
+    """Makes the vector of the numbers from `start` up to, but not including, `limit`, in steps of `delta`."""
 
     def __init__(self, *, stash_type: DTypeLike | int = ...) -> None: ...
 
 class Reciprocal(_CalledLikeAbs, _elementwise_unary.Reciprocal):
-    """`1/x`."""
+    """Computes `1/x` for each element."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class ReduceL1(_CalledLikeReduceL1, _numerical_reductions.ReduceL1):
-    """Sums of absolute values."""
+    """Sums the absolute values of the elements along the given axes, or by default along all."""
 
     def __init__(self, *, keepdims: bool | int = ..., noop_with_empty_axes: bool | int = ...) -> None: ...
 
 class ReduceL2(_CalledLikeReduceL1, _numerical_reductions.ReduceL2):
-    """Euclidean norms."""
+    """Computes the Euclidean norm `sqrt(sum(x*x))` along the given axes, or by default along all."""
 
     def __init__(self, *, keepdims: bool | int = ..., noop_with_empty_axes: bool | int = ...) -> None: ...
 
 class ReduceLogSum(_CalledLikeReduceL1, _numerical_reductions.ReduceLogSum):
-    """Logarithms of sums."""
+    """Computes `log(sum(x))` along the given axes, or by default along all."""
 
     def __init__(self, *, keepdims: bool | int = ..., noop_with_empty_axes: bool | int = ...) -> None: ...
 
 class ReduceLogSumExp(_CalledLikeReduceL1, _numerical_reductions.ReduceLogSumExp):
-    """Logarithms of sums of exponentials."""
+    """Computes `log(sum(e**x))` along the given axes, or by default along all."""
 
     def __init__(self, *, keepdims: bool | int = ..., noop_with_empty_axes: bool | int = ...) -> None: ...
 
 class ReduceMax(_CalledLikeReduceL1, _numerical_reductions.ReduceMax):
-    """Maxima."""
+    """Takes the greatest element along the given axes, or by default along all."""
 
     def __init__(self, *, keepdims: bool | int = ..., noop_with_empty_axes: bool | int = ...) -> None: ...
 
 class ReduceMean(_CalledLikeReduceL1, _numerical_reductions.ReduceMean):
-    """Means. That of no elements is 0, as in ONNX Runtime."""
+    """Averages the elements along the given axes, or by default along all. The mean of no elements is 0, as in ONNX
+    Runtime."""
 
     def __init__(self, *, keepdims: bool | int = ..., noop_with_empty_axes: bool | int = ...) -> None: ...
 
 class ReduceMin(_CalledLikeReduceL1, _numerical_reductions.ReduceMin):
-    """Minima."""
+    """Takes the least element along the given axes, or by default along all."""
 
     def __init__(self, *, keepdims: bool | int = ..., noop_with_empty_axes: bool | int = ...) -> None: ...
 
 class ReduceProd(_CalledLikeReduceL1, _numerical_reductions.ReduceProd):
-    """Products."""
+    """Multiplies the elements along the given axes, or by default along all."""
 
     def __init__(self, *, keepdims: bool | int = ..., noop_with_empty_axes: bool | int = ...) -> None: ...
 
 class ReduceSum(_CalledLikeReduceL1, _numerical_reductions.ReduceSum):
-    """Sums."""
+    """Sums the elements along the given axes, or by default along all."""
 
     def __init__(self, *, keepdims: bool | int = ..., noop_with_empty_axes: bool | int = ...) -> None: ...
 
 class ReduceSumSquare(_CalledLikeReduceL1, _numerical_reductions.ReduceSumSquare):
-    """Sums of squares."""
+    """Sums the squares of the elements along the given axes, or by default along all."""
 
     def __init__(self, *, keepdims: bool | int = ..., noop_with_empty_axes: bool | int = ...) -> None: ...
 
 class RegexFullMatch(_CalledLikeAbs, _strings.RegexFullMatch):
-    """Whether each string matches a pattern."""
+    """Tells whether each string as a whole matches `pattern`, a regular expression in the syntax of RE2."""
 
     def __init__(self, *, pattern: str | None = ...) -> None: ...
 
 class Relu(_CalledLikeAbs, _elementwise_activations.Relu):
-    """`max(x, 0)`."""
+    """Computes `max(x, 0)` for each element."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class Reshape(_CalledLikeReshape, _tensors_reshaping.Reshape):
-    """In `shape`, -1 takes what is left, and 0 copies the input's dim unless `allowzero` is set."""
+    """Gives the elements a new shape. In `shape`, one entry may be -1, which stands for the size that is left, and a
+    0 copies the input's size on that axis unless `allowzero` is set."""
 
     def __init__(self, *, allowzero: bool | int = ...) -> None: ...
 
 class Resize(_CalledLikeResize, _neural_resize.Resize):
-    """Resizes by `scales` or to `sizes`. `nearest_mode="simple"` is the rule of ONNX's opset 10 and before."""
+    """Resizes a tensor by `scales` or to `sizes`, taking the nearest element or interpolating between neighbours."""
 
     def __init__(
         self,
@@ -2745,20 +2775,22 @@ class Resize(_CalledLikeResize, _neural_resize.Resize):
         keep_aspect_ratio_policy: str = ...,
     ) -> None: ...
 
-class ReverseSequence(_CalledLikeReverseSequence, _tensors_indexing.ReverseSequence):
-    """Reverses the first `lengths[b]` steps of each batch entry."""
+class ReverseSequence(_CalledLikeReverseSequence, _tensors_rearranging.ReverseSequence):
+    """Reverses the first `lengths[b]` steps along `time_axis`, for each entry `b` along `batch_axis`. Later steps
+    stay where they are."""
 
     def __init__(self, *, batch_axis: SupportsIndex = ..., time_axis: SupportsIndex = ...) -> None: ...
 
 class RMSNormalization(_CalledLikeRMSNormalization, _neural_normalization.RMSNormalization):
-    """Divides by the root mean square over the axes from `axis` on."""
+    """Divides by the root mean square over all axes from `axis` on, then multiplies by a scale."""
 
     def __init__(
         self, *, axis: SupportsIndex = ..., epsilon: SupportsFloat = ..., stash_type: DTypeLike | int = ...
     ) -> None: ...
 
 class RNN(_CalledLikeGRU, _neural_recurrent.RNN):
-    """A plain recurrent layer."""
+    """Runs a plain recurrent layer, `h = tanh(x @ w.T + h @ r.T + bias)`, over sequences. The outputs are the hidden
+    state after every step, and the last one."""
 
     def __init__(
         self,
@@ -2773,7 +2805,8 @@ class RNN(_CalledLikeGRU, _neural_recurrent.RNN):
     ) -> None: ...
 
 class RoiAlign(_CalledLikeRoiAlign, _neural_grid_sampling.RoiAlign):
-    """Pools each region `[x1, y1, x2, y2]` to a fixed size, from bilinear samples."""
+    """Pools each region of interest in an image to a fixed size. A region is divided into bins, and each bin gives
+    the mean or the maximum of its bilinear samples."""
 
     def __init__(
         self,
@@ -2787,7 +2820,7 @@ class RoiAlign(_CalledLikeRoiAlign, _neural_grid_sampling.RoiAlign):
     ) -> None: ...
 
 class RotaryEmbedding(_CalledLikeRotaryEmbedding, _neural_attention.RotaryEmbedding):
-    """Rotates pairs of features by angles that depend on the position."""
+    """Rotates pairs of each head's features by angles that depend on the position in the sequence."""
 
     def __init__(
         self,
@@ -2798,14 +2831,15 @@ class RotaryEmbedding(_CalledLikeRotaryEmbedding, _neural_attention.RotaryEmbedd
     ) -> None: ...
 
 class Round(_CalledLikeAbs, _elementwise_unary.Round):
-    """Rounds halves to even."""
+    """Rounds each element to the nearest whole number. Halves go to the even one."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class Scan(_CalledLikeOpaque, _control_flow_scan.Scan):
-    """Runs `body(*states, *slices)` along the last `num_scan_inputs` inputs; it gives new states, and more to stack."""
+    """Runs `body` once for each slice of the scanned inputs, carrying states from one run to the next. The outputs
+    are the final states, followed by the body's further outputs, each stacked over all runs."""
 
     def __init__(
         self,
@@ -2819,186 +2853,190 @@ class Scan(_CalledLikeOpaque, _control_flow_scan.Scan):
     ) -> None: ...
 
 class ScatterElements(_CalledLikeScatterElements, _tensors_indexing.ScatterElements):
-    """Writes where GatherElements reads."""
+    """Gives a copy of `x` in which `updates` are written to the elements that GatherElements would read."""
 
     def __init__(self, *, reduction: str = ..., axis: SupportsIndex = ...) -> None: ...
 
 class ScatterND(_CalledLikeScatterElements, _tensors_indexing.ScatterND):
-    """Writes where GatherND reads."""
+    """Gives a copy of `x` in which `updates` are written to the slices that GatherND would read."""
 
     def __init__(self, *, reduction: str = ...) -> None: ...
 
 class Selu(_CalledLikeAbs, _elementwise_activations.Selu):
-    """`gamma` times Elu."""
+    """Computes `gamma*alpha*(e**x - 1)` for the negative elements, and `gamma*x` for the others."""
 
     def __init__(self, *, alpha: SupportsFloat = ..., gamma: SupportsFloat = ...) -> None: ...
 
 class SequenceAt(_CalledLikeSequenceAt, _control_flow_sequences.SequenceAt):
-    """One item."""
+    """Gives the item of a sequence at `position`, which counts from the end if it is negative."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class SequenceConstruct(_CalledLikeConcat, _control_flow_sequences.SequenceConstruct):
-    """A sequence of the inputs."""
+    """Makes a sequence of its inputs, which have one element type but may differ in shape."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class SequenceEmpty(_CalledLikeConstant, _control_flow_sequences.SequenceEmpty):
-    """A sequence of no tensors."""
+    """Makes an empty sequence for tensors of the element type `dtype`."""
 
     def __init__(self, *, dtype: DTypeLike | int = ...) -> None: ...
 
 class SequenceErase(_CalledLikeSequenceErase, _control_flow_sequences.SequenceErase):
-    """The sequence without one item, by default the last."""
+    """Gives a sequence without the item at `position`, which by default is the last."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class SequenceInsert(_CalledLikeSequenceInsert, _control_flow_sequences.SequenceInsert):
-    """The sequence with one more item, by default at the end."""
+    """Gives a sequence with one more item, at `position` or by default at the end."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class SequenceLength(_CalledLikeConcatFromSequence, _control_flow_sequences.SequenceLength):
-    """The number of items."""
+    """Gives the number of items in a sequence, as an int64 scalar."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class SequenceMap(_CalledLikeSequenceMap, _control_flow_sequences.SequenceMap):
-    """Runs `body` on each item of a sequence, and of any further ones. A tensor among the inputs goes to every run."""
+    """Runs `body` on each item of a sequence, and collects each of its outputs in a sequence."""
 
     def __init__(self, *, body: Graph) -> None: ...
 
 class Shape(_CalledLikeArgMax, _tensors_shapes.Shape):
-    """The dims from `start` to `end`."""
+    """Gives the sizes of the input's axes from `start` up to `end`, as a vector of int64. By default it gives all."""
 
     def __init__(self, *, start: SupportsIndex = ..., end: SupportsIndex | None = ...) -> None: ...
 
 class Shrink(_CalledLikeAcos, _elementwise_activations.Shrink):
-    """0 from `-lambd` to `lambd`; elsewhere `x`, moved toward 0 by `bias`."""
+    """Sets the elements from `-lambd` to `lambd` to 0, and moves the others toward 0 by `bias`."""
 
     def __init__(self, *, bias: SupportsFloat = ..., lambd: SupportsFloat = ...) -> None: ...
 
 class Sigmoid(_CalledLikeAbs, _elementwise_activations.Sigmoid):
-    """`1/(1 + e**-x)`."""
+    """Computes the logistic function `1/(1 + e**-x)` for each element."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class Sign(_CalledLikeAcos, _elementwise_unary.Sign):
-    """-1, 0 or 1."""
+    """Gives -1 for each negative element, 1 for each positive one, and 0 for zero."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class Sin(_CalledLikeAcos, _elementwise_unary.Sin):
-    """Sine."""
+    """Computes the sine of each element, an angle in radians."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class Sinh(_CalledLikeAcos, _elementwise_unary.Sinh):
-    """Hyperbolic sine."""
+    """Computes the hyperbolic sine of each element."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class Size(_CalledLikeArgMax, _tensors_shapes.Size):
-    """The number of elements."""
+    """Gives the number of elements in the input, as an int64 scalar."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class Slice(_CalledLikeSlice, _tensors_slicing.Slice):
-    """`x[starts:ends:steps]` on the given axes."""
+    """Takes `x[start:end:step]` on each of the given axes, much as in Python."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class Softmax(_CalledLikeAcos, _elementwise_activations.Softmax):
-    """Exponentials that sum to 1 along an axis."""
+class Softmax(_CalledLikeAcos, _numerical_softmax.Softmax):
+    """Computes `e**x`, scaled so that the results sum to 1 along `axis`. With `flatten`, as in ONNX before opset 13,
+    they sum to 1 over all the axes from `axis` on."""
 
     def __init__(self, *, axis: SupportsIndex = ..., flatten: bool | int = ...) -> None: ...
 
 class SoftmaxCrossEntropyLoss(_CalledLikeSoftmaxCrossEntropyLoss, _onnx_defined.SoftmaxCrossEntropyLoss):
-    """The cross entropy of scores against the target classes; then the log-probabilities."""
+    """Computes the cross entropy of scores against the target classes. The second output has the log-probabilities."""
 
     def __init__(self, *, ignore_index: SupportsIndex | None = ..., reduction: str = ...) -> None: ...
 
 class Softplus(_CalledLikeAbs, _elementwise_activations.Softplus):
-    """`log(1 + e**x)`."""
+    """Computes `log(1 + e**x)` for each element."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class Softsign(_CalledLikeAcos, _elementwise_activations.Softsign):
-    """`x/(1 + |x|)`."""
+    """Computes `x/(1 + abs(x))` for each element."""
 
     def __init__(
         self,
     ) -> None: ...
 
-class SpaceToDepth(_CalledLikeAcos, _tensors_reshaping.SpaceToDepth):
-    """Moves square blocks of pixels into channels."""
+class SpaceToDepth(_CalledLikeAcos, _tensors_rearranging.SpaceToDepth):
+    """Moves square blocks of pixels into channels: with `b` as `blocksize`, `[N, C, H*b, W*b]` becomes `[N, C*b*b,
+    H, W]`."""
 
     def __init__(self, *, blocksize: SupportsIndex, mode: str = ...) -> None: ...
 
 class Split(_CalledLikeSplit, _tensors_slicing.Split):
-    """Cuts an axis into the given sizes, or into `num_outputs` parts of which the last may be smaller."""
+    """Cuts a tensor along `axis` into parts of the sizes that `split` lists, or else into `num_outputs` equal parts,
+    of which the last may be smaller."""
 
     def __init__(
         self, *, axis: SupportsIndex = ..., num_outputs: SupportsIndex | None = ..., even: bool | int = ...
     ) -> None: ...
 
 class SplitToSequence(_CalledLikeSplitToSequence, _control_flow_sequences.SplitToSequence):
-    """Cuts an axis into parts of the given sizes, of one size, or of size 1."""
+    """Cuts a tensor along an axis into a sequence of parts."""
 
     def __init__(self, *, axis: SupportsIndex = ..., keepdims: bool | int = ...) -> None: ...
 
 class Sqrt(_CalledLikeAbs, _elementwise_unary.Sqrt):
-    """Square root."""
+    """Computes the square root of each element."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class Squeeze(_CalledLikeReduceL1, _tensors_reshaping.Squeeze):
-    """Drops the given axes, which must have size 1; with none given, every axis of size 1."""
+    """Removes the given axes, which must have size 1. Without `axes`, it removes every axis of size 1."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class STFT(_CalledLikeSTFT, _numerical_fourier.STFT):
-    """The transform of each frame of `[batch, samples, 1 or 2]`. As in ONNX Runtime, a real signal may have rank 2."""
+    """Computes the short-time Fourier transform: a signal of shape `[batch, samples, 1 or 2]` is cut into frames,
+    and their spectra are given as `[batch, frames, frequencies, 2]`."""
 
     def __init__(self, *, onesided: bool | int = ...) -> None: ...
 
 class StringConcat(_CalledLikeBitShift, _strings.StringConcat):
-    """Joins strings pairwise, with broadcasting."""
+    """Joins the strings of two tensors pairwise, with broadcasting."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class StringNormalizer(_CalledLikeAbs, _strings.StringNormalizer):
-    """Drops stop words, and changes the letter case."""
+    """Drops the stop words from a tensor of strings, `[C]` or `[1, C]`, and changes the case of the rest."""
 
     def __init__(
         self,
@@ -3010,53 +3048,54 @@ class StringNormalizer(_CalledLikeAbs, _strings.StringNormalizer):
     ) -> None: ...
 
 class StringSplit(_CalledLikeStringSplit, _strings.StringSplit):
-    """The parts of each string, and how many there are."""
+    """Splits each string at a delimiter. The outputs are the parts, along a new last axis that is padded with empty
+    strings, and the number of parts of each string."""
 
     def __init__(self, *, delimiter: str | None = ..., maxsplit: SupportsIndex | None = ...) -> None: ...
 
 class Sub(_CalledLikeAdd, _elementwise_arithmetic.Sub):
-    """`a - b`."""
+    """Computes `a - b`, with broadcasting."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class Sum(_CalledLikeConcat, _elementwise_arithmetic.Sum):
-    """The sum of any number of tensors."""
+    """Adds any number of tensors element by element, with broadcasting."""
 
     def __init__(self, *, broadcasts: bool | int = ...) -> None: ...
 
 class SwiGLU(_CalledLikeAdd, _onnx_defined.SwiGLU):
-    """`swish(a) * b`."""
+    """Computes the gated linear unit `swish(a) * b`."""
 
     def __init__(self, *, alpha: SupportsFloat = ...) -> None: ...
 
 class Swish(_CalledLikeAbs, _onnx_defined.Swish):
-    """`x * sigmoid(alpha*x)`."""
+    """Computes `x * sigmoid(alpha*x)` for each element."""
 
     def __init__(self, *, alpha: SupportsFloat = ...) -> None: ...
 
 class Tan(_CalledLikeAcos, _elementwise_unary.Tan):
-    """Tangent."""
+    """Computes the tangent of each element, an angle in radians."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class Tanh(_CalledLikeAcos, _elementwise_unary.Tanh):
-    """Hyperbolic tangent."""
+    """Computes the hyperbolic tangent of each element."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class TensorScatter(_CalledLikeTensorScatter, _tensors_indexing.TensorScatter):
-    """Writes `update` into a cache along `axis`, from each batch entry's own position."""
+    """Gives a copy of `cache` in which `update` is written along `axis`, at a separate offset for each batch entry."""
 
     def __init__(self, *, axis: SupportsIndex = ..., mode: str = ...) -> None: ...
 
 class TfIdfVectorizer(_CalledLikeAbs, _strings.TfIdfVectorizer):
-    """Counts or weighs the n-grams in each row."""
+    """Counts the n-grams of a fixed pool in each row of tokens, and optionally weights the counts."""
 
     def __init__(
         self,
@@ -3073,39 +3112,40 @@ class TfIdfVectorizer(_CalledLikeAbs, _strings.TfIdfVectorizer):
     ) -> None: ...
 
 class ThresholdedRelu(_CalledLikeAbs, _elementwise_activations.ThresholdedRelu):
-    """`x` above `alpha`, 0 elsewhere."""
+    """Keeps the elements that are greater than `alpha`, and sets the others to 0."""
 
     def __init__(self, *, alpha: SupportsFloat = ...) -> None: ...
 
-class Tile(_CalledLikeTile, _tensors_reshaping.Tile):
-    """Repeats the tensor along each axis."""
+class Tile(_CalledLikeTile, _tensors_rearranging.Tile):
+    """Repeats the whole tensor `repeats[i]` times along each axis `i`."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class TopK(_CalledLikeTopK, _tensors_selection.TopK):
-    """The `k` greatest or least elements along an axis, and their positions. Ties go to the first."""
+    """Gives the `k` greatest or least elements along `axis`, and their indices. Of equal elements, the first wins."""
 
     def __init__(self, *, axis: SupportsIndex = ..., largest: bool | int = ..., sorted: bool | int = ...) -> None: ...
 
-class Transpose(_CalledLikeArgMax, _tensors_reshaping.Transpose):
-    """Permutes the axes; by default, reverses them."""
+class Transpose(_CalledLikeArgMax, _tensors_rearranging.Transpose):
+    """Permutes the axes, so that axis `i` of the output is axis `perm[i]` of the input. By default it reverses them."""
 
     def __init__(self, *, perm: Iterable[SupportsIndex] | None = ...) -> None: ...
 
-class Trilu(_CalledLikeTrilu, _tensors_slicing.Trilu):
-    """The upper or lower triangle of each matrix, from diagonal `k` on."""
+class Trilu(_CalledLikeTrilu, _tensors_padding.Trilu):
+    """Keeps the upper or the lower triangle of each matrix in the last two axes, and sets the other elements to 0."""
 
     def __init__(self, *, upper: bool | int = ...) -> None: ...
 
 class Unique(_CalledLikeMaxPool, _tensors_selection.Unique):
-    """Distinct elements or slices, where each first occurs, the inverse map, and the counts."""
+    """Finds the distinct elements of a tensor, or its distinct slices along `axis`. Further outputs give where each
+    first occurs, which of them each one of the input equals, and how often each occurs."""
 
     def __init__(self, *, axis: SupportsIndex | None = ..., sorted: bool | int = ...) -> None: ...
 
 class Unpack(_CalledLikeUnpack, _onnx_defined.Unpack):
-    """Unpacks `count` small codes from words along an axis."""
+    """Unpacks `count` small integer codes from words along an axis."""
 
     def __init__(
         self,
@@ -3117,26 +3157,27 @@ class Unpack(_CalledLikeUnpack, _onnx_defined.Unpack):
     ) -> None: ...
 
 class Unsqueeze(_CalledLikeUnsqueeze, _tensors_reshaping.Unsqueeze):
-    """Adds axes of size 1 at the given places in the output."""
+    """Inserts axes of size 1. `axes` gives their positions in the output."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class Upsample(_CalledLikeUpsample, _neural_resize.Upsample):
-    """ONNX's old Resize, which takes each output from the input before it. A model's Upsample is read as a Resize."""
+    """Enlarges a tensor by `scales`, as ONNX's deprecated op does. Output `i` lies at `i / scale` in the input,
+    which `"nearest"` mode rounds down."""
 
     def __init__(self, *, mode: str = ...) -> None: ...
 
 class Where(_CalledLikeWhere, _elementwise_logic.Where):
-    """`a` where the condition holds, `b` elsewhere."""
+    """Takes each element from `a` where the condition is true, and from `b` elsewhere. All three inputs broadcast."""
 
     def __init__(
         self,
     ) -> None: ...
 
 class Xor(_CalledLikeAdd, _elementwise_logic.Xor):
-    """Logical exclusive or."""
+    """Computes the exclusive *or* of two boolean tensors, with broadcasting."""
 
     def __init__(
         self,

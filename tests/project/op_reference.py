@@ -100,7 +100,7 @@ def _spelt_inputs(kind):
 def _call(kind):
     declared, signatures = kind.declared_inputs(), []
     for names in _spelt_inputs(kind):
-        inputs = [f"{x}: Operand" + " | None = ..." * (at >= declared.required) for at, x in enumerate(names)]
+        inputs = [f"{x}: Operand" + " | None = ..." * (at >= declared.min_count) for at, x in enumerate(names)]
         if kind.is_a((ops.Loop, ops.Scan)):
             inputs = [text.replace(": Operand", ": Operand | None") if "None" not in text else text for text in inputs]
         start = ", ".join(
@@ -167,7 +167,7 @@ def reference_rows():
         if kind.attribute_aliases:
             attributes += f"; also spelt {', '.join(f'`{spelling}`' for spelling in kind.attribute_aliases)}"
         declared = kind.declared_inputs()
-        inputs = [f"**`{x}`**" if at < declared.required else f"`{x}`" for at, x in enumerate(declared.names)]
+        inputs = [f"**`{x}`**" if at < declared.min_count else f"`{x}`" for at, x in enumerate(declared.names)]
         inputs += [f"`*{declared.variadic}`"] * bool(declared.variadic)
         least, most = kind.outputs
         outputs = str(least) if least == most else f"{least} or more" if most == UNLIMITED else f"{least} to {most}"
