@@ -12,8 +12,9 @@ three rows, and one column for each output:
 Maxima and sums are separable, so the kernels reduce one axis at a time, in long *sweeps* over contiguous memory. The
 entry points are at the end of the file; the helpers above them are inlined, with `is_max` as a constant.
 
-The code is tuned for what LLVM can vectorize, so measure before you tidy it. Inner loops use unsigned offsets into flat
-arrays, conditions use `&` and `|` so as not to branch, and a sweep combines two or three taps to save passes.
+The code is tuned for what LLVM can vectorize, so measure before you tidy it: even the names of locals can change the
+speed. Inner loops use unsigned offsets into flat arrays, conditions use `&` and `|` so as not to branch, and a sweep
+combines two or three taps to save passes.
 """
 
 import sys
@@ -262,9 +263,9 @@ def _pool_small_planes(
             read += _u64(width)
 
         # The sweeps write to the two buffers in turn, so that `padded` keeps its pads for the next plane.
-        source, target, next_target = padded, buffer_a, buffer_b
+        current, destination, next_destination = padded, buffer_a, buffer_b
         for kernel, step in (kernel_y, dilation_y * pitch), (kernel_x, dilation_x):
-            covered = 1  # Each element of `source` stands for this many taps of the kernel.
+            covered = 1  # Each element of `current` stands for this many taps of the kernel.
             while covered < kernel:
                 # This sweep combines `taps` elements that are `gap` taps of the kernel apart.
                 if is_max:
@@ -275,13 +276,13 @@ def _pool_small_planes(
                 covered += (taps - 1) * gap
                 # It runs past the last output by as much as the later sweeps along this axis read.
                 length = _u64(out_height * pitch + (kernel - covered) * step)
-                _slide(source, target, length, taps, _u64(1), gap * step, is_max)
-                source, target, next_target = target, next_target, target
+                _slide(current, destination, length, taps, _u64(1), gap * step, is_max)
+                current, destination, next_destination = destination, next_destination, destination
 
         for y in range(out_height):
             row_start = _u64(y * pitch)
             for i in range(_u64(out_width)):
-                out[written + i] = source[row_start + i]
+                out[written + i] = current[row_start + i]
             written += _u64(out_width)
         for i in range(_u64(divisors.size)):
             out[plane_start + i] /= divisors[i]
