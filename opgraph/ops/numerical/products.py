@@ -18,7 +18,7 @@ from opgraph.dims import Dim
 from opgraph.dims.expr import product
 from opgraph.errors import InvalidAttributeError, ShapeError
 from opgraph.graph import Context, Link, Op, Value
-from opgraph.graph.axes import broadcast_links, identity_links_except
+from opgraph.graph.axes import broadcast_links, identity_links, identity_links_except
 from opgraph.ops.common.arrays import cast_like, widen_floats
 from opgraph.ops.common.attributes import alias_for
 from opgraph.ops.common.checks import require_min_rank
@@ -159,10 +159,14 @@ class Gemm(Op):
         return scale[:, None] if self.trans_b else scale
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        row_axis = 1 if self.trans_a else 0
+        rank = outputs[0].rank  # This is also the rank of `a`.
+        links = identity_links(0, range(rank - 2))
+        if rank > 1:
+            row_axis = rank - 1 if self.trans_a else rank - 2
+            links.append(Link(0, row_axis, rank - 2))
         column_axis = 0 if self.trans_b else 1
-        bias_links = broadcast_links([None, None, *inputs[2:]], rank=2)  # The Nones skip `a` and `b`.
-        return [Link(0, row_axis, 0), Link(1, column_axis, 1), *bias_links]
+        links.append(Link(1, column_axis, rank - 1))
+        return links + broadcast_links([None, None, *inputs[2:]], rank)  # The Nones skip `a` and `b`.
 
 
 def parse_einsum(equation: str) -> tuple[list[str], str]:
