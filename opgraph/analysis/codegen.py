@@ -18,7 +18,7 @@ import re
 from typing import NamedTuple
 
 from opgraph.analysis.sizes.assumptions import MAX_INT64, follows_from
-from opgraph.analysis.sizes.requirements import with_named_inputs
+from opgraph.analysis.sizes.requirements import with_named_dims
 from opgraph.analysis.sizes.valid import ValidSizes, exact_solution, symbols_by_name, tensor_shapes
 from opgraph.dims import Condition, Dim, at_least
 from opgraph.dims.atoms import INF
@@ -128,7 +128,7 @@ def shape_code(graph: Graph, language: str) -> str:
     """
     if language not in ("python", "c"):
         raise UsageError(f"the language must be python or c, found {language!r}")
-    graph = with_named_inputs(graph)
+    graph = with_named_dims(graph)
     valid = ValidSizes(graph)
     # Headers and compilers define macros of all sorts of names, so in C every name from the model gets a prefix.
     prefix = "dim_" if language == "c" else ""

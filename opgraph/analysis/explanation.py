@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping
 
 import attrs
 
-from opgraph.analysis.sizes.requirements import with_named_inputs
+from opgraph.analysis.sizes.requirements import with_named_dims
 from opgraph.dims import Dim
 from opgraph.dims.atoms import Origin
 from opgraph.dims.ratio import Ratio
@@ -96,7 +96,7 @@ def explain(graph: Graph, name: str) -> Explanation:
         input 'x': L (axis 2)
         MaxPool 'pool': L -> L//2
     """
-    graph = with_named_inputs(graph)
+    graph = with_named_dims(graph)
     graph.infer()
     value = graph.value(name)
     outer_values: dict[Value, Value] = {}

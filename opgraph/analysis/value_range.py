@@ -69,8 +69,8 @@ class Frame:
         self.assumptions: list[tuple[Node, Requirement]] = []
         self._outer = outer
         self._sources = sources or {}
-        self._from_caller: dict[Value, bool] = {}
-        self._counted: dict[Value, bool] = {}
+        self._from_model_inputs: dict[Value, bool] = {}
+        self._from_integer_sum: dict[Value, bool] = {}
         self._bounds: dict[Value, ValueRange | None] = {}
         self._computable: dict[Value, bool] = {}
 
@@ -82,33 +82,35 @@ class Frame:
 
     # Where the elements come from.
 
-    def is_from_caller(self, value: Value) -> bool:
+    def is_from_model_inputs(self, value: Value) -> bool:
         """Return whether the elements are those of the model's inputs, such as token ids, only moved about or cast."""
-        return _propagate(value, self._from_caller, lambda _: None, self._derive_is_from_caller)
+        return _propagate(value, self._from_model_inputs, lambda _: None, self._derive_is_from_model_inputs)
 
-    def _derive_is_from_caller(self, value: Value) -> bool:
+    def _derive_is_from_model_inputs(self, value: Value) -> bool:
         node, op = value.node, value.node.op
         if self._outer is not None and value in self._sources:
-            return self._outer.is_from_caller(self._sources[value])
+            return self._outer.is_from_model_inputs(self._sources[value])
         if isinstance(op, Parameter):
             return self._outer is None and op.default is None
         moved = slice(1) if op.is_view or op.is_a(Cast) else op.moved_inputs
-        return moved is not None and all(x is None or self._from_caller[x] for x in node.inputs[moved])
+        return moved is not None and all(x is None or self._from_model_inputs[x] for x in node.inputs[moved])
 
-    def is_counted(self, value: Value) -> bool:
+    def is_from_integer_sum(self, value: Value) -> bool:
         """Return whether the elements come from a sum of integers, such as a mask's, with no Concat on the way."""
-        return _propagate(value, self._counted, self._is_directly_counted, self._derive_is_counted)
+        return _propagate(
+            value, self._from_integer_sum, self._direct_is_from_integer_sum, self._derive_is_from_integer_sum
+        )
 
-    def _is_directly_counted(self, value: Value) -> bool | None:
+    def _direct_is_from_integer_sum(self, value: Value) -> bool | None:
         op = value.node.op
         if not inner_tensor_type(self.inference.type(value)).dtype.is_integer or op.is_a(Concat):
             return False
         return True if op.is_a((CumSum, ReduceSum)) else None
 
-    def _derive_is_counted(self, value: Value) -> bool:
+    def _derive_is_from_integer_sum(self, value: Value) -> bool:
         if self._outer is not None and value in self._sources:
-            return self._outer.is_counted(self._sources[value])
-        return any(x is not None and self._counted[x] for x in value.node.operands)
+            return self._outer.is_from_integer_sum(self._sources[value])
+        return any(x is not None and self._from_integer_sum[x] for x in value.node.operands)
 
     # Ranges.
 
@@ -142,7 +144,7 @@ class Frame:
             return _MASK_RANGE
         if not value_type.dtype.is_integer:
             return None
-        if self.is_from_caller(value):
+        if self.is_from_model_inputs(value):
             return _MASK_RANGE
 
         tensor = self._constant(value)

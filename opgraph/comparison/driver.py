@@ -7,7 +7,7 @@ run of both models on the same inputs), and then either locates the difference o
 from collections import Counter
 from collections.abc import Collection, Mapping
 
-from opgraph.analysis.sizes.requirements import with_named_inputs
+from opgraph.analysis.sizes.requirements import with_named_dims
 from opgraph.comparison.comparator import Comparator, TrialInput
 from opgraph.comparison.differences import Difference, compare_results, flatten_result
 from opgraph.comparison.inputs.repeated_labels import repeated_labels, with_separate_axes
@@ -136,7 +136,7 @@ def _narrow_to_common_inputs(a: Graph, b: Graph) -> Graph | None:
 
     If `a` takes `[N, 2]` and `b` takes `[4, 2]`, the result has `N` fixed at 4. It is None if no inputs suit both.
     """
-    a = with_named_inputs(a)
+    a = with_named_dims(a)
     pairs = pair_values(a.required_inputs, b.required_inputs)
     if len(pairs) < len(b.required_inputs):
         return None

@@ -13,7 +13,7 @@ import sympy
 from opgraph.analysis.costs.counting import CostCounter, NodeCost, subgraph_bytes, walk_node_costs
 from opgraph.analysis.costs.memory import cache_bytes_per_token, memory_changes
 from opgraph.analysis.costs.totals import Summary, Total, summarize_maximum
-from opgraph.analysis.sizes.requirements import with_named_inputs
+from opgraph.analysis.sizes.requirements import with_named_dims
 from opgraph.analysis.sizes.valid import ValidSizes, accepted_sets
 from opgraph.dims import Dim
 from opgraph.dims.atoms import INF
@@ -64,7 +64,7 @@ class Cost:
     """
 
     def __init__(self, graph: Graph) -> None:
-        graph = with_named_inputs(graph)
+        graph = with_named_dims(graph)
         inference = graph.infer()
         counter = CostCounter(simplify=refinement_of(graph).size)
         self._symbols = graph.symbols

@@ -16,7 +16,7 @@ import numpy as np
 from opgraph.analysis.axis_flow import AxisFlow, StaticShape, validate_sizes
 from opgraph.analysis.receptive_fields.growth import AxisReads, follow_axis
 from opgraph.analysis.receptive_fields.regions import Positions, enclosing_range, find_regions_read
-from opgraph.analysis.sizes.requirements import with_named_inputs
+from opgraph.analysis.sizes.requirements import with_named_dims
 from opgraph.analysis.sizes.valid import ValidSizes
 from opgraph.errors import ShapeError, UsageError
 from opgraph.graph import Graph, Link, Node
@@ -74,7 +74,7 @@ class ReceptiveField:
     """
 
     def __init__(self, graph: Graph, tensor: str | None = None, sizes: Mapping[str, int] | None = None) -> None:
-        named = with_named_inputs(graph)
+        named = with_named_dims(graph)
         self._graph = graph.clone() if named is graph else named
         if tensor is None and not graph.outputs:
             raise UsageError("the model has no output")

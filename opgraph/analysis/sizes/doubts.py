@@ -166,9 +166,9 @@ class DoubtAnalysis:
             value, column = column_source(frame.inference, value, doubt.column)
             doubt = doubt._replace(column=column)
 
-        is_from_caller = frame.is_from_caller(value)
-        exact_range = None if is_from_caller or doubt.divisor else frame.exact_range(value, doubt.column)
-        if is_from_caller:
+        is_from_model_inputs = frame.is_from_model_inputs(value)
+        exact_range = None if is_from_model_inputs or doubt.divisor else frame.exact_range(value, doubt.column)
+        if is_from_model_inputs:
             # The caller chooses elements such as token ids, so it is enough that some valid choice exists.
             in_range = at_least(doubt.high, doubt.low)
         else:
@@ -186,7 +186,7 @@ class DoubtAnalysis:
             self.checks.append(DeferredCheck(frame, node, value, doubt, condition))
         elif strength is not Strength.ALWAYS and facts.decide(in_range) is False:
             return False  # The requirement would reject every size, though the model may well run.
-        elif exact_range is not None or is_from_caller or _usually_reaches_its_bounds(frame, value, doubt):
+        elif exact_range is not None or is_from_model_inputs or _usually_reaches_its_bounds(frame, value, doubt):
             self.requirements.append((node, Requirement(condition, doubt.reason, strength)))
         else:
             # The condition is sufficient but not necessary, since the elements may never reach their bounds.
@@ -200,7 +200,7 @@ def _usually_reaches_its_bounds(frame: Frame, value: Value, doubt: Doubt) -> boo
     That holds for a max pooling's indices, and for indices into a table of fixed size that come from adding up
     integers, as when position ids are the CumSum of an attention mask.
     """
-    return bool(value.made_by(MaxPool)) or (doubt.high.is_static and frame.is_counted(value))
+    return bool(value.made_by(MaxPool)) or (doubt.high.is_static and frame.is_from_integer_sum(value))
 
 
 def _range_is_safe(elements: ValueRange | None, doubt: Doubt) -> Condition:

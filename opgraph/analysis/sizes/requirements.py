@@ -25,7 +25,7 @@ from opgraph.types.value_types import dims_in, inner_tensor_type
 _NodeRequirement = tuple[Node, Requirement]
 
 
-def with_named_inputs(graph: Graph) -> Graph:
+def with_named_dims(graph: Graph) -> Graph:
     """Return the graph if no input tensor has an anonymous dim, and otherwise a copy in which such dims have names."""
     declared_types = [parameter_op(value).type for value in graph.inputs]
     tensor_types = [value_type for value_type in declared_types if isinstance(value_type, TensorType)]
@@ -60,7 +60,7 @@ class ModelRequirements:
     """All that a model needs of its input sizes, as inference has recorded it and before any solving.
 
     Args:
-        graph: The model, after `with_named_inputs`.
+        graph: The model, after `with_named_dims`.
         rounds: Its `inference_rounds`.
 
     Attributes:

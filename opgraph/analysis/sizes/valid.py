@@ -19,7 +19,7 @@ from opgraph.analysis.sizes.branches import BranchRules, branch_rules, data_depe
 from opgraph.analysis.sizes.constraints import Constraint, SizeRule, SolvedConstraints, plain_set
 from opgraph.analysis.sizes.defaults import DefaultSizes
 from opgraph.analysis.sizes.doubts import DeferredCheck
-from opgraph.analysis.sizes.requirements import ModelRequirements, inference_rounds, with_named_inputs
+from opgraph.analysis.sizes.requirements import ModelRequirements, inference_rounds, with_named_dims
 from opgraph.analysis.value_range import Evaluation
 from opgraph.dims import Condition, Dim, equal, symbol as unbounded_symbol
 from opgraph.dims.atoms import Symbol
@@ -54,7 +54,7 @@ class ValidSizes:
     """
 
     def __init__(self, graph: Graph) -> None:
-        graph = with_named_inputs(graph)
+        graph = with_named_dims(graph)
         rounds = inference_rounds(graph)
         self._model = model = ModelRequirements(graph, rounds)
         self._symbols = model.symbols

@@ -29,7 +29,7 @@ from opgraph.cli.output import (
 )
 from opgraph.comparison.driver import count_ops
 from opgraph.comparison.inputs.flags import find_flags
-from opgraph.comparison.inputs.repeated_labels import repeated_labels, separate_shapes
+from opgraph.comparison.inputs.repeated_labels import repeated_labels, shapes_with_separate_axes
 from opgraph.formats.files import naming_file_in_errors
 from opgraph.formats.provenance import format_and_producer
 from opgraph.graph import Graph, Value
@@ -273,7 +273,7 @@ def _repeated_label_finding(graph: Graph, repeated: dict[str, str], path: str) -
         "If they may differ, name them apart:"
     )
     arguments = ["info", path]
-    for name, dims in separate_shapes(graph, repeated).items():
+    for name, dims in shapes_with_separate_axes(graph, repeated).items():
         arguments += ["--input", f"{name}={','.join(map(str, dims))}"]
     return _Finding(text, arguments)
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opgraph.analysis import Cost
-from opgraph.analysis.sizes.requirements import with_named_inputs
+from opgraph.analysis.sizes.requirements import with_named_dims
 from opgraph.comparison.inputs.distributions import Distribution, find_thresholds
 from opgraph.comparison.inputs.flags import find_flags, flag_combinations
 from opgraph.comparison.inputs.generator import InputGenerator
@@ -100,7 +100,7 @@ def generate_cases(
     Raises:
         EvaluationError: If the rank or the element type of an input is unknown.
     """
-    graph = with_named_inputs(graph)
+    graph = with_named_dims(graph)
     for value in graph.required_inputs:
         tensor_type = inner_tensor_type(parameter_op(value).type)
         if tensor_type.known_dims is None or tensor_type.dtype is ElementType.DYNAMIC:

@@ -40,7 +40,7 @@ def _label(dim: Dim) -> str | None:
     return atom.name if isinstance(atom, Symbol) and dim.is_known else None
 
 
-def separate_shapes(graph: Graph, labels: Collection[str]) -> dict[str, list[Dim]]:
+def shapes_with_separate_axes(graph: Graph, labels: Collection[str]) -> dict[str, list[Dim]]:
     """Return new shapes for the inputs that have these labels, with a symbol of its own for each labelled axis.
 
     An input `image` of shape `[1, 3, size, size]` gets `[1, 3, image_2, image_3]`. The symbols keep the label's bounds.
@@ -68,7 +68,7 @@ def _unused_identifier(text: str, taken_names: Collection[str]) -> str:
 
 def with_separate_axes(first: Graph, second: Graph, labels: Collection[str]) -> tuple[Graph, Graph]:
     """Return copies of two models in which the axes that have these labels in the first model may differ in size."""
-    first_shapes = separate_shapes(first, labels)
+    first_shapes = shapes_with_separate_axes(first, labels)
     second_shapes = {}
     for x, y in pair_values(first.required_inputs, second.required_inputs):
         if x.name in first_shapes:

@@ -10,7 +10,7 @@ from functools import cache
 from typing import NamedTuple
 
 from opgraph.analysis import ValidSizes
-from opgraph.analysis.sizes.requirements import with_named_inputs
+from opgraph.analysis.sizes.requirements import with_named_dims
 from opgraph.comparison.model_pair import pair_values
 from opgraph.dims import Dim
 from opgraph.graph import Graph, Value
@@ -80,7 +80,7 @@ def unequal_shape_goals(first: Graph, second: Graph) -> list[SizeGoal]:
     The dims of the outputs are compared, and those of the tensors that have the same name in both models. The goals are
     in terms of the first model's symbols.
     """
-    first, second = with_named_inputs(first), with_named_inputs(second)
+    first, second = with_named_dims(first), with_named_dims(second)
     # For each symbol of the second model, this has the dim that the first model has on the same axis of the input.
     translation = {}
     for first_dim, second_dim in _pair_dims(pair_values(first.required_inputs, second.required_inputs)):

@@ -86,7 +86,7 @@ _State = _PerSample | _FromBatchSize | None  # None is the state of a tensor tha
 class _BoundsForAnyInput(Frame):
     """Gives bounds on integer tensors that hold for all inputs. The base class assumes that inputs hold 0 or 1."""
 
-    def is_from_caller(self, value: Value) -> bool:
+    def is_from_model_inputs(self, value: Value) -> bool:
         return False
 
 

@@ -22,7 +22,7 @@ from itertools import islice
 from opgraph.analysis import Cost, ValidSizes
 from opgraph.analysis.axis_flow import AxisFlow, validate_sizes
 from opgraph.analysis.costs.memory import parse_bytes
-from opgraph.analysis.sizes.requirements import with_named_inputs
+from opgraph.analysis.sizes.requirements import with_named_dims
 from opgraph.errors import AdaptationError, ShapeError, UsageError
 from opgraph.graph import Graph
 from opgraph.transforms.common import refusal
@@ -77,7 +77,7 @@ def tiling(
         >>> [tile.inputs["x"][2].start for tile in plan]
         [0, 30, 60]
     """
-    graph = with_named_inputs(graph)
+    graph = with_named_dims(graph)
     if not graph.symbols:
         raise UsageError(
             "the model's sizes are fixed; declare those to cut along as symbols, with `reshape` or --input"
