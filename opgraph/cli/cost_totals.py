@@ -32,7 +32,7 @@ def totals_json(cost: Cost, data_sizes: Mapping[str, int]) -> dict[str, object]:
     numbers = cost.at(data_sizes)
     formulas = cost.texts(data_sizes) if None in numbers.values() else {}
     totals = {name: formulas[name] if number is None else number for name, number in numbers.items()}
-    return {**totals, "cache_bytes_per_token": number_or_formula(cost.cache_dim, data_sizes)}
+    return {**totals, "cache_bytes_per_token": number_or_formula(cost.cache_bytes_per_token, data_sizes)}
 
 
 def format_totals(cost: Cost, sizes: Mapping[str, int], data_sizes: Mapping[str, int], indent: str = "") -> list[str]:
@@ -50,10 +50,12 @@ def format_totals(cost: Cost, sizes: Mapping[str, int], data_sizes: Mapping[str,
             figure += " or more"
         relation = "=" if summary.is_exact else "~"
         rows.append((_TITLES[name], figure, f"{relation} {summary.text}"))
-    if cost.cache_dim is not None:  # The model is a decoder with a key-value cache.
-        bytes_per_token = cost.cache_dim.evaluate(sizes)
+    if cost.cache_bytes_per_token is not None:  # The model is a decoder with a key-value cache.
+        bytes_per_token = cost.cache_bytes_per_token.evaluate(sizes)
         if bytes_per_token is not None:
-            formula = cost.cache_dim.substitute({name: symbol(short) for name, short in abbreviations.items()})
+            formula = cost.cache_bytes_per_token.substitute(
+                {name: symbol(short) for name, short in abbreviations.items()}
+            )
             rows.append(("cache bytes per token", format_bytes(bytes_per_token), f"= {formula}"))
     width = max(len(figure) for _, figure, _ in rows)
     lines = [clip_line(f"{indent}{title + ':':<23}{figure:>{width}}   {text}") for title, figure, text in rows]

@@ -76,7 +76,7 @@ class Cost:
             self._macs.add(node_cost.macs_dim or ZERO)
             self._activation_bytes.add(node_cost.bytes_dim or ZERO)
             self._activation_bytes.add(subgraph_bytes(node_cost) or ZERO)
-        self.cache_dim: Dim | None = cache_bytes_per_token(graph)
+        self.cache_bytes_per_token: Dim | None = cache_bytes_per_token(graph)
         self._memory_changes = memory_changes(graph, self.nodes, counter.converted_weights)
         self.parameters: int = sum(tensor.size for tensor in counter.weights.values())
         self.parameter_bytes: int = sum(tensor.nbytes for tensor in counter.weights.values())

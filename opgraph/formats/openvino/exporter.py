@@ -27,7 +27,12 @@ from opgraph.errors import FormatError, OpgraphError
 from opgraph.formats.openvino.attributes import PRECISIONS, SUPPORTED_DTYPES, format_attribute, join_names, split_names
 from opgraph.formats.openvino.layers.control_flow import captured_constant
 from opgraph.formats.openvino.layers.export_support import BodySpec, LayerSpec, export_node
-from opgraph.formats.openvino.model_info import write_annotations, write_defaults, write_dim_labels, write_metadata
+from opgraph.formats.openvino.model_info import (
+    write_annotations,
+    write_dim_labels,
+    write_inputs_with_defaults,
+    write_metadata,
+)
 from opgraph.formats.openvino.sources import LayerSource, NetSource, PortSource, UnknownLayer, constant_data_elements
 from opgraph.formats.openvino.target import OpenVinoTarget
 from opgraph.formats.weights import WeightLayout, save_with_side_files
@@ -117,7 +122,7 @@ def _build_net(graph: Graph, weights: _Weights) -> Element:
         _append_xml(net, xml)
     write_dim_labels(net, graph.inputs)
     write_metadata(net, graph.metadata)
-    write_defaults(net, writer.default_shapes)
+    write_inputs_with_defaults(net, writer.inputs_with_defaults)
     write_annotations(net, graph)
     _check_variables(net)
     indent(net, "\t")
@@ -164,7 +169,7 @@ class _NetWriter:
         self._written: dict[Value, _OutputPort] = {}
         self._layer_names: set[str] = set()
         self._namer = Namer()
-        self.default_shapes: dict[str, str] = {}
+        self.inputs_with_defaults: dict[str, str] = {}
 
     def write_graph(self, graph: Graph, parameters: Sequence[Value]) -> None:
         """Write a Parameter layer for each of `parameters`, and then the graph's nodes, but not yet its Results."""
@@ -209,7 +214,7 @@ class _NetWriter:
             raise FormatError(f"{_CANNOT_CONVERT}: the default of the input {value.name!r} holds strings")
         else:
             layer = self._add_const_layer(name, default, _rt_info(node))
-            self.default_shapes[layer.attrib["name"]] = shape
+            self.inputs_with_defaults[layer.attrib["name"]] = shape
         self._add_output_ports(layer, [value])
 
     def _write_node(self, node: Node) -> None:

@@ -35,8 +35,8 @@ from opgraph.formats.openvino.layers.integers import import_integer_layer
 from opgraph.formats.openvino.model_info import (
     apply_dim_labels,
     read_annotations,
-    read_defaults,
     read_dim_labels,
+    read_inputs_with_defaults,
     read_metadata,
 )
 from opgraph.formats.openvino.sources import (
@@ -127,13 +127,15 @@ class _NetReader:
         self._weights: SideFile | None = None  # The .bin file is looked for only once a constant needs it.
         self._body_depth = 0
         self._added_names: dict[Element, str] = {}  # Version 10 gives some ports an additional tensor name.
-        self._default_shapes: dict[Element, str] = {}  # These Const layers are inputs, of this shape, with a default.
+        self._inputs_with_defaults: dict[
+            Element, str
+        ] = {}  # These Const layers are inputs, of this shape, with a default.
 
     def read_graph(self, net: Element) -> Graph:
         """Return the main graph. This modifies `net`."""
         self._added_names = upgrade_version_10(net) if net.get("version") == "10" else {}
-        self._default_shapes = read_defaults(net)
-        for layer in self._default_shapes:
+        self._inputs_with_defaults = read_inputs_with_defaults(net)
+        for layer in self._inputs_with_defaults:
             layer.set("type", "Parameter")
 
         layer_values = {}
@@ -260,9 +262,9 @@ class _NetReader:
 
     def _build_supported(self, layer: ParsedLayer) -> Outputs:
         """Translate a layer into ops of known meaning, or raise an `UnsupportedLayerError`."""
-        if layer.element in self._default_shapes:
+        if layer.element in self._inputs_with_defaults:
             default = self._read_tensor(layer.attributes)
-            input_type = TensorType(default.dtype, _parse_shape(self._default_shapes[layer.element]))
+            input_type = TensorType(default.dtype, _parse_shape(self._inputs_with_defaults[layer.element]))
             return apply_op(ops.Parameter(type=input_type, default=default))
         if layer.type == "Parameter":
             input_type = TensorType(layer.attribute("element_type"), _parse_shape(layer.attribute("shape")))

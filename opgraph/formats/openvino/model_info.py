@@ -92,14 +92,14 @@ def write_metadata(net: Element, metadata: Mapping[str, str]) -> None:
 # written as a Const layer, and this entry lets the importer make an input of it again.
 
 
-def read_defaults(net: Element) -> dict[Element, str]:
+def read_inputs_with_defaults(net: Element) -> dict[Element, str]:
     """Return the Const layers that stand for inputs, each with the shape that its input declares."""
     shapes = _read_json_entry(net, _DEFAULTS_TAG)
     constants = net.iterfind("layers/layer[@type='Const']")
     return {layer: str(shapes[layer.attrib["name"]]) for layer in constants if layer.get("name") in shapes}
 
 
-def write_defaults(net: Element, shapes: Mapping[str, str]) -> None:
+def write_inputs_with_defaults(net: Element, shapes: Mapping[str, str]) -> None:
     """Record the Const layers that stand for inputs. `shapes` maps the name of each layer to its input's shape."""
     _write_json_entry(net, _DEFAULTS_TAG, shapes)
 
