@@ -1,4 +1,8 @@
-"""Small networks, and checks in ONNX Runtime of fields against perturbed inputs and of tiles against whole runs."""
+"""Small networks, and checks of receptive fields and tiled runs against ONNX Runtime.
+
+A region is the part of an input that some output elements depend on. It is checked by perturbing the input. A run in
+tiles is checked against a run on the whole input.
+"""
 
 import random
 import re
@@ -13,17 +17,20 @@ _RNG = np.random.default_rng(0)
 
 
 def conv(x, kernel=3, channels=2, **attributes):
+    """Return a convolution of `x` with random weights. They are positive, so that no contributions cancel out."""
     weights = _RNG.uniform(0.2, 1, (channels, int(x.shape[1]), *[kernel] * (x.shape.rank - 2))).astype("f")
     return ops.Conv(**attributes)(x, weights)
 
 
 def model_of(build, *dims):
+    """Return the ONNX model that `build` makes of an input "x" with two channels and these spatial dims."""
     x = og.parameter("x", "float32", [1, 2, *dims])
     outputs = build(x)
     return og.to_onnx(og.Graph([x], outputs if isinstance(outputs, list) else [outputs]))
 
 
 def vocoder(x):
+    """Return `x` upsampled 8 times by two transposed convolutions, each followed by a residual dilated one."""
     for stride in 4, 2:
         x = ops.ConvTranspose(strides=[stride], pads=[stride // 2] * 2)(x, np.ones((2, 2, 2 * stride), "f"))
         x = x + conv(ops.Pad(mode="reflect")(x, [0, 0, 3, 0, 0, 3]), dilations=[3])
@@ -31,56 +38,78 @@ def vocoder(x):
 
 
 def gated_by_pooling(x):
+    """Return `x` scaled by its global average, through which every output depends on the whole input."""
     return x * ops.Sigmoid()(ops.GlobalAveragePool()(x, name="culprit"))
 
 
 def check_region(model, sizes, where, *, is_tight=True):
-    """Check for a model with one input that noise outside the region changes nothing, and a kick at each end does."""
+    """Check the region of a model's only input on which a part of its first output depends, and return it.
+
+    `where` maps output axes to ranges. Noise outside the region must change nothing. If `is_tight`, a large change at
+    each end of the region must show in the output.
+    """
     graph, runner, rng = og.load(model), session(model), np.random.default_rng(0)
     ((name, region),) = og.receptive_field(graph).region(where, sizes).items()
     x = rng.standard_normal(graph.required_inputs[0].shape.evaluate(sizes), "f")
     rank = graph.outputs[0].shape.rank
-    watched = tuple(
-        slice(where[axis].start, where[axis].stop) if axis in where else slice(None) for axis in range(rank)
-    )
+    watched = [slice(None)] * rank
+    for axis, positions in where.items():
+        watched[axis] = slice(positions.start, positions.stop)
 
     def result(array):
-        return runner.run(None, {name: array})[0][watched]
+        return runner.run(None, {name: array})[0][tuple(watched)]
 
-    inside, noisy, expected = np.ix_(*region), 100 * rng.standard_normal(x.shape, "f"), result(x)
+    expected = result(x)
+    inside = np.ix_(*region)
+    noisy = 100 * rng.standard_normal(x.shape, "f")
     noisy[inside] = x[inside]
     np.testing.assert_array_equal(result(noisy), expected)
-    for axis, part in enumerate(region if is_tight and all(region) else ()):
-        for end in {part[0], part[-1]}:
-            for kick in 1e4, -1e4, 1e12, -1e12, *rng.uniform(-1e6, 1e6, 4), np.inf, np.nan:
-                kicked = x.copy()
-                kicked[(slice(None),) * axis + (end,)] += kick * rng.uniform(0.1, 1, x.take(end, axis).shape)
-                if not np.array_equal(result(kicked), expected):
-                    break
-            else:
-                raise AssertionError(f"{end} on axis {axis} of {region} is not read by {where}")
+
+    def is_read(axis, position):
+        """Return whether any of several large changes to one slice of the input shows in the watched output."""
+        for change in 1e4, -1e4, 1e12, -1e12, *rng.uniform(-1e6, 1e6, 4), np.inf, np.nan:
+            perturbed = x.copy()
+            index = (slice(None),) * axis + (position,)
+            perturbed[index] += change * rng.uniform(0.1, 1, x.take(position, axis).shape)
+            if not np.array_equal(result(perturbed), expected):
+                return True
+        return False
+
+    if is_tight and all(region):
+        for axis, positions in enumerate(region):
+            for end in {positions[0], positions[-1]}:
+                assert is_read(axis, end), f"{end} on axis {axis} of {region} is not read by {where}"
     return region
 
 
 def check_tiles(model, sizes, tile, **options):
+    """Check that a run in tiles of at most the sizes in `tile` equals a whole run, and return the plan."""
     graph, runner, rng = og.load(model), session(model), np.random.default_rng(0)
     plan = og.tiling(graph, sizes, tile, **options)
     feeds = {value.name: rng.standard_normal(value.shape.evaluate(sizes), "f") for value in graph.required_inputs}
     expected = runner.run(None, feeds)
     targets = [np.full_like(y, np.nan) for y in expected]
-    found = plan.run(lambda feed: runner.run(None, feed), feeds, out=targets)
-    assert_same(found, expected, atol=1e-5 * max(np.abs(y).max() for y in expected))
+    actual = plan.run(lambda feed: runner.run(None, feed), feeds, out=targets)
+    assert_same(actual, expected, atol=1e-5 * max(np.abs(y).max() for y in expected))
     assert all(plan.tile[name] <= size for name, size in tile.items())
     return plan
 
 
 class RandomNetwork:
-    """A chain of local layers with skips, in 1 to 3 dims. Its weights are positive, so that no reads cancel out."""
+    """A random chain of local layers with skip connections, in 1 to 3 spatial dims.
+
+    Its weights are positive, so that no contributions cancel out.
+
+    Attributes:
+        model: The ONNX model.
+        symbols: The names of the input's spatial sizes.
+        rng: The generator that chose the layers, from which a test may go on drawing.
+    """
 
     def __init__(self, seed):
         self.rng, self._arrays = random.Random(seed), np.random.default_rng(seed)
-        self.symbols = ["D", "H", "W"][-self.rng.choice([1, 1, 2, 2, 2, 3]) :]
-        self._rank = len(self.symbols)
+        self._rank = self.rng.choice([1, 1, 2, 2, 2, 3])
+        self.symbols = ["D", "H", "W"][-self._rank :]
         y = x = og.parameter("x", "float32", [1, 2, *self.symbols])
         layers = [self._conv, self._conv, self._pool, self._up, self._resize, self._pad, self._slice, self._skip]
         for _ in range(self.rng.randint(1, 5)):
@@ -88,6 +117,7 @@ class RandomNetwork:
         self.model = og.to_onnx(og.Graph([x], [ops.Identity()(y)]))
 
     def _per_axis(self, *choices):
+        """Return a random one of the choices for each spatial axis."""
         return [self.rng.choice(choices) for _ in range(self._rank)]
 
     def _weights(self, *shape):
@@ -109,14 +139,19 @@ class RandomNetwork:
         return self.rng.choice([ops.MaxPool, ops.AveragePool])(pads=self._per_axis(0, 1) * 2, **settings)(x)
 
     def _up(self, x):
+        """Upsample with a transposed convolution."""
         op = ops.ConvTranspose(
             strides=self._per_axis(1, 2, 3), dilations=self._per_axis(1, 1, 2), pads=self._per_axis(0, 1) * 2
         )
         return op(x, self._weights(2, 2, *self._per_axis(2, 3, 4)))
 
     def _resize(self, x):
-        mode = self.rng.choice(["nearest", "nearest", "linear", "cubic"][: {1: 3, 2: 4, 3: 3}[self._rank]])
-        origins = [] if mode == "cubic" else ["asymmetric"]  # where it would have taps of weight 0
+        modes = ["nearest", "nearest", "linear"]
+        if self._rank == 2:
+            modes.append("cubic")
+        mode = self.rng.choice(modes)
+        # An asymmetric cubic resize has taps of weight 0, which no perturbation could show to be read.
+        origins = [] if mode == "cubic" else ["asymmetric"]
         op = ops.Resize(
             mode=mode,
             coordinate_transformation_mode=self.rng.choice(["half_pixel", "pytorch_half_pixel", *origins]),
@@ -129,15 +164,20 @@ class RandomNetwork:
         return ops.Pad(mode=self.rng.choice(["constant", "edge", "reflect"]))(x, amounts)
 
     def _slice(self, x):
-        return x[:, :, *map(slice, self._per_axis(0, 1, 3), self._per_axis(None, -1, -2), self._per_axis(1, 1, 2))]
+        starts = self._per_axis(0, 1, 3)
+        stops = self._per_axis(None, -1, -2)
+        steps = self._per_axis(1, 1, 2)
+        return x[:, :, *map(slice, starts, stops, steps)]
 
     def _skip(self, x):
+        """Join `x` with a dilated convolution of it, by a sum or by a concatenation."""
         wide = ops.Conv(pads=[2] * 2 * self._rank, dilations=[2] * self._rank)(
             x, self._weights(2, 2, *[3] * self._rank)
         )
         return x + wide if self.rng.random() < 0.5 else ops.Concat(axis=1)(x, wide)[:, 1:3]
 
     def _channels_last(self, x):
+        """Mix the channels with a MatMul, while they are transposed to the last axis."""
         last = x.transpose(0, *range(2, self._rank + 2), 1) @ self._weights(2, 2)
         return last.transpose(0, self._rank + 1, *range(1, self._rank + 1))
 
@@ -148,7 +188,9 @@ class RandomNetwork:
         return apart.reshape(*x.shape[:-1], 2 * x.shape[-1])
 
     def _through_flat_positions(self, x):
-        return (x.reshape(1, 2, -1).transpose(0, 2, 1) @ self._weights(2, 2)).transpose(0, 2, 1).reshape(x.shape)
+        """Mix the channels with a MatMul, while the spatial axes are flattened into one."""
+        tokens = x.reshape(1, 2, -1).transpose(0, 2, 1)
+        return (tokens @ self._weights(2, 2)).transpose(0, 2, 1).reshape(x.shape)
 
 
 def check_random_network(seed):
@@ -157,8 +199,9 @@ def check_random_network(seed):
         network = RandomNetwork(seed)
     except og.errors.ShapeError:
         return False
-    rng, top, graph = network.rng, (300, 90, 40)[len(network.symbols) - 1], og.load(network.model)
-    sizes = {name: rng.randint(top // 2, top) for name in network.symbols}
+    rng, graph = network.rng, og.load(network.model)
+    max_size = {1: 300, 2: 90, 3: 40}[len(network.symbols)]
+    sizes = {name: rng.randint(max_size // 2, max_size) for name in network.symbols}
     if og.valid_sizes(graph).violations(sizes):
         return False
     shape = session(network.model).run(None, {"x": np.zeros((1, 2, *sizes.values()), "f")})[0].shape
@@ -166,16 +209,16 @@ def check_random_network(seed):
         return False
     for _ in range(3):
         starts = {axis: rng.choice([0, size - 1, rng.randrange(size)]) for axis, size in enumerate(shape) if axis > 1}
-        check_region(
-            network.model,
-            sizes,
-            {axis: range(at, min(at + rng.choice([1, 3]), shape[axis])) for axis, at in starts.items()},
-        )
-    tile = {name: rng.randint(top // 5, top // 2) for name in network.symbols[rng.randrange(2) - 1 :: -1]}
+        where = {axis: range(start, min(start + rng.choice([1, 3]), shape[axis])) for axis, start in starts.items()}
+        check_region(network.model, sizes, where)
+    tiled_symbols = network.symbols[rng.randrange(2) - 1 :: -1]  # This is all of them in reverse, or only the first.
+    tile = {name: rng.randint(max_size // 5, max_size // 2) for name in tiled_symbols}
     try:
         check_tiles(network.model, sizes, tile)
     except og.errors.AdaptationError as error:
-        if not (least := re.search(r"works is (\w)=(\d+)", str(error))):
+        # If the tile is too small, the message names the smallest that works.
+        smallest = re.search(r"works is (\w)=(\d+)", str(error))
+        if not smallest:
             return False
-        check_tiles(network.model, sizes, {least[1]: int(least[2])})
+        check_tiles(network.model, sizes, {smallest[1]: int(smallest[2])})
     return True

@@ -10,6 +10,7 @@ from tests.support import parse
 
 
 def sizes_of(body, inputs="float[A, B] x", constants=""):
+    """Return the valid sizes of a model of these nodes. `constants` continues its list of initializers."""
     return og.valid_sizes(og.load(parse(f"({inputs}) => (y) <int64[1] one = {{1}}{constants}> {{ {body} }}")))
 
 
@@ -30,30 +31,25 @@ def sizes_of(body, inputs="float[A, B] x", constants=""):
         ("y = Reshape(x, s)", "float[A, B] x", ", int64[1] s = {12}", "A*B == 12"),
     ],
 )
-def test_rules(body, inputs, constants, rules):
+def test_valid_sizes_are_worded_as_rules(body, inputs, constants, rules):
     assert str(sizes_of(body, inputs, constants)) == rules
 
 
-def test_ties_are_checked_and_mended():
+def test_a_rule_that_relates_two_sizes_is_checked_and_the_nearest_fit_is_found():
     valid = sizes_of("y = Reshape(x, s)", constants=", int64[1] s = {12}")
-    assert [valid.accepts(sizes) for sizes in ({"A": 3, "B": 4}, {"A": 5, "B": 4}, {"A": 6}, {"A": 5})] == [
-        True,
-        False,
-        True,
-        False,
-    ]
-    assert (
-        valid.nearest({"A": 5, "B": 4}) == {"A": 3, "B": 4}
-        and valid.violations({"A": 5, "B": 4})[0].node.op.name == "Reshape"
-    )
+    assert valid.accepts({"A": 3, "B": 4}) is True
+    assert valid.accepts({"A": 5, "B": 4}) is False
+    assert valid.accepts({"A": 6}) is True
+    assert valid.accepts({"A": 5}) is False
+    assert valid.nearest({"A": 5, "B": 4}) == {"A": 3, "B": 4}
+    assert valid.violations({"A": 5, "B": 4})[0].node.op.name == "Reshape"
 
 
 def test_declared_bounds_are_checked():
     x = og.parameter("x", "float32", [og.symbol("N", 2, 8), "1..3"])
     valid = og.valid_sizes(og.Graph([x], [x + 1]))
-    assert [valid.accepts({"N": n}) for n in (1, 2, 9)] == [False, True, False] and valid.nearest(
-        {"N": 20, "x_1": 0}
-    ) == {"N": 8, "x_1": 1}
+    assert [valid.accepts({"N": n}) for n in (1, 2, 9)] == [False, True, False]
+    assert valid.nearest({"N": 20, "x_1": 0}) == {"N": 8, "x_1": 1}
 
 
 @pytest.mark.parametrize(
@@ -75,7 +71,8 @@ def test_explain_shows_only_what_changed_a_dim():
     x = og.parameter("x", "float32", ["N", 3, "H"])
     y = ops.Relu()(ops.MaxPool(kernel=[2], strides=[2])(ops.Neg()(x), name="halve"))
     lost = ops.Transpose()(ops.NonZero()(y, name="find"))
-    y.name, lost.name, (vague := -ops.Squeeze()(x, name="drop")).name = "y", "lost", "vague"
+    vague = -ops.Squeeze()(x, name="drop")
+    y.name, lost.name, vague.name = "y", "lost", "vague"
     graph = og.Graph([x], [lost, vague])
     assert [str(step) for step in og.explain(graph, "y").steps[2]] == [
         "input 'x': H (axis 2)",
@@ -85,7 +82,7 @@ def test_explain_shows_only_what_changed_a_dim():
     assert "Squeeze 'drop': unknown rank" in str(og.explain(graph, "vague"))
 
 
-def test_cost():
+def test_the_cost_of_a_small_convolutional_network():
     x = og.parameter("x", "float32", ["N", 3, 8, 8])
     y = ops.Flatten()(ops.Relu()(ops.Conv()(x, np.ones((4, 3, 3, 3), "f")))) @ np.ones((144, 10), "f")
     cost, n = og.cost(og.Graph([x], [y])), sympy.Symbol("N")
@@ -94,7 +91,7 @@ def test_cost():
     assert cost.fit(4 * 1548 + 1920 * 7 + 5) == {"N": 7} and cost.fit(100) is None
 
 
-def test_positions_counted_along_a_mask_are_not_vouched_for():
+def test_positions_counted_along_a_mask_get_no_verdict_past_the_table():
     body = "c = CumSum(mask, zero) p = Mul(c, mask) y = Gather(table, p)"
     valid = sizes_of(body, "int64[seq] mask, float[9] table", ", int64 zero = {0}")
     assert (str(valid), valid.accepts({"seq": 8}), valid.accepts({"seq": 9})) == ("seq <= 8", True, None)
@@ -103,6 +100,6 @@ def test_positions_counted_along_a_mask_are_not_vouched_for():
 def test_a_size_computed_beside_a_pooling_is_settled_by_it():
     x = og.parameter("x", "float32", [1, 1, "L"])
     pooled = ops.MaxPool(kernel=[5], strides=[2])(x)
-    length = (ops.Shape(start=2)(x) - 5) / 2 + 1  # Div rounds toward zero, so alone this has no simple form
+    length = (ops.Shape(start=2)(x) - 5) / 2 + 1  # Div rounds toward zero, so alone this has no simple form.
     y = ops.Reshape()(pooled, length)
     assert y.shape == ["(L - 3)//2"] and str(og.valid_sizes(og.Graph([x], [y]))) == "L >= 5"

@@ -1,4 +1,7 @@
-"""Sizes past the limits that formulas assume: no answer is given there, and no rewrite rests on them."""
+"""Tests sizes past the limits that formulas assume: no answer is given there, and no rewrite relies on them.
+
+For example, a size that passes through float32 has an exact formula only up to 2**24.
+"""
 
 import pickle
 
@@ -12,9 +15,10 @@ from tests.analysis.support import after
 from tests.analysis.test_emitted_code import emitted
 from tests.support import op_names, parse, run_ort
 
-LONG = 2**24 + 3  # float32 rounds it up
+LONG = 2**24 + 3  # float32 cannot hold this length, and rounds it up.
 HALVE = 'Resize(x, "", scales)'
 SCALES = "<float[3] scales = {1, 1, 0.5}>"
+# Each of these graph bodies halves the length of `x` by way of float32.
 HALVED = {
     "in the graph": f"{SCALES} {{ y = {HALVE} }}",
     "in a branch": f"""<float[3] scales = {{1, 1, 0.5}}, bool yes = {{1}}> {{ y = If(yes)
@@ -24,13 +28,14 @@ HALVED = {
 }
 
 
-def signal(body):
+def signal_model(body):
+    """Return a model with this body, whose input is a signal of length L. It is int8 to keep long inputs small."""
     return parse(f"(int8[1, 1, L] x) => (y) {body}")
 
 
 @pytest.mark.parametrize("name", HALVED)
 def test_no_answer_past_the_limit(name, tmp_path):
-    model = signal(HALVED[name])
+    model = signal_model(HALVED[name])
     graph = og.load(model)
     valid, shape = og.valid_sizes(graph), graph.outputs[0].shape
     assert shape == [1, 1, "L//2"]
@@ -63,6 +68,7 @@ def test_a_slice_to_the_greatest_int32_ends_there():
     assert og.valid_sizes(graph).accepts({"L": 2**32}) is None
 
 
+# This graph returns the last size of `x` after a round trip through float32.
 THROUGH_FLOATS = "=> (y) { s = Shape<start=-1>(x)  f = Cast<to=1>(s)  y = Cast<to=7>(f) }"
 
 
@@ -79,11 +85,11 @@ def test_a_rewrite_takes_the_side_of_an_image_to_be_small():
 
 
 def test_the_largest_size_that_fits_stops_at_the_limit():
-    assert og.cost(og.load(signal(HALVED["in the graph"]))).fit(2**30) == {"L": 2**24}
+    assert og.cost(og.load(signal_model(HALVED["in the graph"]))).fit(2**30) == {"L": 2**24}
 
 
 def test_fixed_sizes_are_computed_as_the_machine_does():
-    model = signal(HALVED["in the graph"])
+    model = signal_model(HALVED["in the graph"])
     graph = og.load(model)
     graph.assume({"L": LONG})
     assert graph.outputs[0].shape == run_ort(model, {"x": np.zeros((1, 1, LONG), np.int8)})[0].shape
@@ -100,14 +106,16 @@ def test_fixed_sizes_are_computed_as_the_machine_does():
     ids=["scale of 1", "ceil_mode", "Range"],
 )
 def test_other_ways_through_float32(body):
-    graph = og.load(signal(body))
+    graph = og.load(signal_model(body))
     valid, shape = og.valid_sizes(graph), graph.outputs[0].shape
     assert (valid.accepts({"L": 2**24}), valid.accepts({"L": LONG})) == (True, None)
     assert [shape.evaluate({"L": size})[-1] is None for size in (2**24, LONG)] == [False, True]
 
 
 def test_a_picture_shows_no_size_past_the_limit(tmp_path):
-    onnx.save(signal(HALVED["in the graph"]), model := tmp_path / "model.onnx")
+    model = tmp_path / "model.onnx"
+    onnx.save(signal_model(HALVED["in the graph"]), model)
     for size, label in (10, "[1, 1, 5]"), (LONG, "[?, ?, ?]"):
-        main(["draw", str(model), str(picture := tmp_path / f"{size}.dot"), "--set", f"L={size}"])
+        picture = tmp_path / f"{size}.dot"
+        main(["draw", str(model), str(picture), "--set", f"L={size}"])
         assert label in picture.read_text()

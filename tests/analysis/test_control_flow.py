@@ -1,4 +1,4 @@
-"""Sizes and costs inside branches and loops, and inputs that are given values."""
+"""Tests valid sizes and costs inside branches and loops, and `Graph.bind`, which gives inputs fixed values."""
 
 import json
 
@@ -10,6 +10,7 @@ import opgraph as og
 from opgraph.cli import main
 from tests.support import assert_same, parse, run_ort
 
+# This model chooses between a wide and a narrow convolution by the value of its input `rate`.
 RATES = """(float[N, 1, L] x, int64 rate, float[4, 1, 8] wide, float[4, 1, 4] narrow) => (float[?, ?, ?] y)
     <int64 high = {16000}> {
     is_high = Equal(rate, high)
@@ -18,19 +19,23 @@ RATES = """(float[N, 1, L] x, int64 rate, float[4, 1, 8] wide, float[4, 1, 4] na
 
 
 def loop(body, trips="n = Shape(steps)  trips = Squeeze(n)", extra=""):
+    """Return a model with a Loop whose `body` computes the next state `d` from the state `c`.
+
+    `trips` holds the nodes that compute the trip count, which is T by default. `extra` continues the list of inputs.
+    """
     return parse(f"""(float[S, 4] x, float[4, 4] w, float[T] steps{extra}) => (float[?, 4] y) {{ {trips}
         y = Loop(trips, , x) <body = b (int64 i, bool go, float[?, 4] c) => (bool go, float[?, 4] d) {{
             {body} }}> }}""")
 
 
-def test_what_both_branches_need_and_the_rest_by_branch():
+def test_rules_common_to_both_branches_are_listed_apart_from_those_of_one():
     sizes = og.valid_sizes(og.load(parse(RATES)))
     assert list(map(str, sizes.rules)) == ["L >= 4"]
     assert list(map(str, sizes.branches)) == ["when rate == 16000: L >= 8"]
     assert [sizes.accepts({"N": 1, "L": length}) for length in (3, 5)] == [False, None]
 
 
-def test_a_choice_by_data_costs_its_dearer_branch():
+def test_a_choice_by_data_costs_its_more_expensive_branch():
     cost = og.cost(og.load(parse(RATES)))
     assert cost.at({"N": 2, "L": 100})["macs"] == 2 * 4 * 93 * 8
     assert cost.at({"N": 2, "L": 8})["macs"] == 2 * 4 * 5 * 4
@@ -50,9 +55,9 @@ def test_a_loop_costs_its_body_for_each_trip():
 
 def test_a_body_that_grows_from_trip_to_trip():
     cost = og.cost(og.load(loop("t = Transpose(c)  a = MatMul(c, t)  m = MatMul(a, c)  d = Concat<axis=0>(m, x)")))
-    found = cost.at({"S": 3, "T": 5})
-    assert found["macs"] == sum(2 * 4 * rows * rows for rows in range(3, 18, 3))
-    assert found["peak_bytes"] >= 4 * 15 * 15
+    totals = cost.at({"S": 3, "T": 5})
+    assert totals["macs"] == sum(2 * 4 * rows * rows for rows in range(3, 18, 3))
+    assert totals["peak_bytes"] >= 4 * 15 * 15
 
 
 def test_a_body_that_changes_otherwise_is_not_counted():
@@ -65,14 +70,14 @@ def test_a_scan_costs_its_body_for_each_step():
     assert og.cost(og.load(parse(text))).at({"T": 7})["macs"] == 7 * 32
 
 
-def test_dequantised_weights_are_no_activations():
+def test_dequantized_weights_are_not_counted_as_activations():
     text = """(float[1, 4] x) => (y) <int8[4, 2] q = {1, 2, 3, 4, 5, 6, 7, 8}, float s = {0.5}> {
         w = DequantizeLinear(q, s)  y = MatMul(x, w) }"""
-    found = og.cost(og.load(parse(text))).at({})
-    assert (found["activation_bytes"], found["peak_bytes"], found["parameters"]) == (8, 24, 8)
+    totals = og.cost(og.load(parse(text))).at({})
+    assert (totals["activation_bytes"], totals["peak_bytes"], totals["parameters"]) == (8, 24, 8)
 
 
-def test_bind():
+def test_binding_an_input_decides_the_branch():
     model = parse(RATES)
     graph, rng = og.load(model), np.random.default_rng(0)
     graph.bind({"rate": 8000})
@@ -106,8 +111,9 @@ def test_a_value_that_does_not_fit_changes_nothing(values, message):
     assert len(graph.inputs) == 4
 
 
-def test_the_commands(tmp_path, monkeypatch, capsys):
+def test_the_commands_report_on_branches_and_loops(tmp_path, monkeypatch, capsys):
     def run(line, status=0):
+        """Run a command line, check its exit status, and return its JSON or its text."""
         assert main(line.split()) == status
         out, err = capsys.readouterr()
         return json.loads(out) if "--json" in line else out + err

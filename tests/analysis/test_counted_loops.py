@@ -1,4 +1,4 @@
-"""Loops that run while a counter is within a bound, and loops that make no trip, against ONNX Runtime."""
+"""Tests loops that run while a counter is within a bound, and loops that make no trip, against ONNX Runtime."""
 
 import numpy as np
 import pytest
@@ -8,20 +8,34 @@ from tests.analysis.support import after
 from tests.support import assert_same, parse, run_ort
 
 
-def while_loop(test="Less", first="zero", step="one", bound="n", kind="int64", limit="most", row="float[L]", tail=""):
-    """`k = first; while test(k, bound): k += step`, which stacks a row in each trip, as TensorFlow exports a map."""
-    code = {"int32": 6, "int64": 7}[kind]
-    return parse(f"""(float[N, L] x, float[L] v) => (float[?, ?] y, {kind} last)
+def while_loop(test="Less", first="zero", step="one", bound="n", dtype="int64", limit="most", row="float[L]", tail=""):
+    """Return a model of `k = first; while test(k, bound): k += step`, as TensorFlow exports a map.
+
+    Each trip stacks one row. `first`, `step`, `bound` and `limit` name values of the model, where `n` is the size N.
+
+    Args:
+        test: The op that compares the counter with the bound.
+        first: The counter's initial value.
+        step: What each trip adds to the counter.
+        bound: What the counter is compared with.
+        dtype: The counter's element type.
+        limit: The Loop's greatest trip count.
+        row: The declared type of a row.
+        tail: The nodes that compute the output `y` from `stack`.
+    """
+    code = {"int32": 6, "int64": 7}[dtype]
+    return parse(f"""(float[N, L] x, float[L] v) => (float[?, ?] y, {dtype} last)
         <int64 most = {{{2**63 - 1}}}, int64 few = {{3}}, int64 axis = {{0}},
-         {kind} zero = {{0}}, {kind} one = {{1}}, {kind} two = {{2}}, {kind} back = {{-1}}> {{
+         {dtype} zero = {{0}}, {dtype} one = {{1}}, {dtype} two = {{2}}, {dtype} back = {{-1}}> {{
         shape = Shape(x)  rows = Gather(shape, axis)  n = Cast<to={code}>(rows)  go = {test}({first}, {bound})
-        last, stack = Loop({limit}, go, {first}) <body = b (int64 i, bool on, {kind} k)
-                => (bool again, {kind} next, {row} row) {{
+        last, stack = Loop({limit}, go, {first}) <body = b (int64 i, bool on, {dtype} k)
+                => (bool again, {dtype} next, {row} row) {{
             row = Neg(v)  next = Add(k, {step})  again = {test}(next, {bound}) }}>
         {tail or "y = Neg(stack)"} }}""")
 
 
 def feed(rows):
+    """Return inputs for `while_loop` with N equal to `rows`, and L equal to 4."""
     return {"x": np.ones((rows, 4), "f"), "v": np.arange(4, dtype="f")}
 
 
@@ -29,7 +43,7 @@ def feed(rows):
     "form",
     [
         {},
-        {"kind": "int32"},
+        {"dtype": "int32"},
         {"limit": '""'},
         {"limit": "few"},
         {"first": "two", "step": "two"},
@@ -48,7 +62,7 @@ def test_the_number_of_trips_has_a_formula(form):
         assert og.valid_sizes(graph).accepts({"N": rows, "L": 4}) is True
 
 
-def test_a_counter_that_doubles_is_not_taken_for_an_even_one():
+def test_a_counter_that_doubles_is_not_taken_for_one_with_a_fixed_step():
     graph = og.load(while_loop(first="one", step="k"))
     assert graph.outputs[0].shape.evaluate({"N": 9, "L": 4}) == (None, 4)
 

@@ -16,11 +16,13 @@ needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="there is no 
 
 
 def from_python(graph, _):
-    exec(shape_code(graph, "python"), names := {})
+    """Return the emitted Python code as a function from a list of sizes to the output shapes, or None if refused."""
+    namespace = {}
+    exec(shape_code(graph, "python"), namespace)
 
     def shapes(sizes):
         try:
-            return list(names["output_shapes"](*sizes).values())
+            return list(namespace["output_shapes"](*sizes).values())
         except ValueError:
             return None
 
@@ -28,6 +30,7 @@ def from_python(graph, _):
 
 
 def from_c(graph, folder):
+    """Compile the emitted C code in `folder`, and return it as a function like that of `from_python`."""
     (folder / "shapes.c").write_text("#include <errno.h>\n#include <stdio.h>\n" + shape_code(graph, "c") + "\n")
     flags = "-std=c99 -Wall -Werror -pedantic -shared -fPIC"
     subprocess.run(["cc", *flags.split(), "shapes.c", "-o", "shapes.so"], cwd=folder, check=True)
@@ -35,6 +38,7 @@ def from_c(graph, folder):
 
     def shapes(sizes):
         arrays = [(ctypes.c_int64 * value.shape.rank)() for value in graph.outputs]
+        # A scalar output has no array parameter. A nonzero status means that the sizes are refused.
         if function(*map(ctypes.c_int64, sizes), *filter(len, arrays)):
             return None
         return [tuple(None if size == -1 else size for size in array) for array in arrays]
@@ -43,7 +47,11 @@ def from_c(graph, folder):
 
 
 def emitted(graph, folder):
-    return [make(graph, folder) for make in ((from_python, from_c) if shutil.which("cc") else (from_python,))]
+    """Return the graph's shape function in Python, and also in C if there is a compiler."""
+    functions = [from_python(graph, folder)]
+    if shutil.which("cc"):
+        functions.append(from_c(graph, folder))
+    return functions
 
 
 @needs_shared
@@ -53,14 +61,22 @@ def test_corpus(name, tmp_path):
     graph, runner = og.load(model), session(model)
     functions, symbols = emitted(graph, tmp_path), og.valid_sizes(graph).symbols
     for sizes in truth["bindings"]:
-        expected = [array.shape for array in runner.run(None, corpus_tool().make_inputs(truth["inputs"], sizes))]
+        feed = corpus_tool().make_inputs(truth["inputs"], sizes)
+        expected = [array.shape for array in runner.run(None, feed)]
         for function in functions:
-            for ours, theirs in zip(function([sizes[name] for name in symbols]), expected, strict=True):
-                assert all(x == y or (x is None and truth["data_dependent"]) for x, y in zip(ours, theirs, strict=True))
-    if sweep := truth.get("valid"):  # the sizes at which the runtime ran, or failed
-        for key, function in itertools.product(("accepted", "rejected"), functions):
-            for sizes in (sweep["others"] | {sweep["symbol"]: size} for size in sweep[key]):
-                assert (function([sizes[name] for name in symbols]) is None) is (key == "rejected")
+            shapes = function([sizes[name] for name in symbols])
+            for shape, expected_shape in zip(shapes, expected, strict=True):
+                for size, expected_size in zip(shape, expected_shape, strict=True):
+                    assert size == expected_size or (size is None and truth["data_dependent"])
+
+    # A sweep lists the sizes of one symbol at which the runtime ran, and those at which it failed.
+    sweep = truth.get("valid")
+    if sweep:
+        for outcome, function in itertools.product(("accepted", "rejected"), functions):
+            for size in sweep[outcome]:
+                sizes = sweep["others"] | {sweep["symbol"]: size}
+                is_refused = function([sizes[name] for name in symbols]) is None
+                assert is_refused is (outcome == "rejected")
 
 
 @needs_compiler
@@ -86,7 +102,7 @@ def test_arithmetic_at_small_sizes(body, tmp_path):
 
 
 @needs_compiler
-def test_names_stay_text(tmp_path):
+def test_names_that_look_like_code_do_not_break_it(tmp_path):
     labels = ["int", "lambda", "a b", "a-b", "*/ x; /*", '"""\n\\', "1", "é", "min", "INT64_MAX", "??/"]
     labels += ["entry", "overflow", "class", "EOF", "errno", "_Bool", "dim_int", "checked_mul", "None", "高", "宽"]
     inputs = [og.parameter(f"{label}\n", "float32", [og.dims.symbol(label)]) for label in labels]
@@ -98,8 +114,9 @@ def test_names_stay_text(tmp_path):
 
 def test_python_takes_sizes_by_name():
     x = og.parameter("x", "float32", [og.dims.symbol(label) for label in ("batch size", "long", "seq_t")])
-    exec(shape_code(og.Graph([x], [-x]), "python"), names := {})
-    assert list(names["output_shapes"](batch_size=2, long_=3, x_seq_t_=4).values()) == [(2, 3, 4)]
+    namespace = {}
+    exec(shape_code(og.Graph([x], [-x]), "python"), namespace)
+    assert list(namespace["output_shapes"](batch_size=2, long_=3, x_seq_t_=4).values()) == [(2, 3, 4)]
 
 
 @needs_compiler
@@ -114,6 +131,6 @@ def test_sizes_that_overflow_are_refused(flattens, tmp_path):
 
 
 @needs_compiler
-def test_a_model_that_takes_no_size(tmp_path):
+def test_a_model_that_runs_at_no_size_refuses_every_size(tmp_path):
     text = "(float[N] x, float[3] a, float[4] b) => (y, z) { y = MatMul(x, a)  z = MatMul(x, b) }"
     assert all(function([n]) is None for function in emitted(og.load(parse(text)), tmp_path) for n in range(6))

@@ -8,14 +8,17 @@ from tests.analysis.support import runs
 from tests.support import assert_same, parse, run_ort
 
 CONSTANTS = "<int64 zero = {0}, int64 one = {1}, int64[1] last = {-1}, int64[3] cube = {1, -1, 2}>"
+# These nodes build `both`, a matrix of indices with two columns: each row's number, and the position of its maximum.
 COLUMNS = """s = Shape(x) n = Gather(s, zero) k = Range(zero, n, one) rows = Unsqueeze(k, last)
     best = ArgMax<axis = 1>(x) both = Concat<axis = 1>(rows, best)"""
 
 
 def model_of(nodes, inputs=""):
+    """Return a model of the nodes in COLUMNS followed by `nodes`. `inputs` continues its list of inputs."""
     return parse(f"(float[N, 7] x{inputs}) => (y) {CONSTANTS} {{ {COLUMNS} {nodes} }}")
 
 
+# These uses of the indices run at any N, and the analysis must prove that.
 ANY_SIZE = {
     "gathered": "y = GatherND(x, both)",
     "scattered": "v = ReduceMin<keepdims = 0>(x, last) y = ScatterND(x, both, v)",
@@ -23,6 +26,7 @@ ANY_SIZE = {
     "reshaped": "i = Reshape(both, cube) y = GatherND(x, i)",
     "joined twice": "e = Unsqueeze(x, last) z = Mul(best, zero) i = Concat<axis = 1>(both, z) y = GatherND(e, i)",
 }
+# These also run at any N, but the analysis may give no verdict.
 HARD_TO_FOLLOW = {
     "one column taken out again": "i = Gather<axis = 1>(both, one) y = Gather<axis = 1>(x, i)",
     "stacked": "i = Concat<axis = 0>(both, both) y = GatherND(x, i)",
@@ -32,7 +36,8 @@ HARD_TO_FOLLOW = {
 
 @pytest.mark.parametrize("name", ANY_SIZE | HARD_TO_FOLLOW)
 def test_no_column_limits_the_axis_of_another(name):
-    graph = og.load(model := model_of((ANY_SIZE | HARD_TO_FOLLOW)[name]))
+    model = model_of((ANY_SIZE | HARD_TO_FOLLOW)[name])
+    graph = og.load(model)
     valid = og.valid_sizes(graph)
     assert not valid.rules and not og.accept_any_size(graph).padded
     for size in 2, 9:
@@ -55,7 +60,8 @@ def test_a_column_of_positions_still_limits_its_own_axis():
 
 def test_a_bound_that_the_data_need_not_reach_is_no_rule():
     model = parse("(float[L] x, float[300] scores) => (y) { i = ArgMax(scores) y = Gather(x, i) }")
-    valid = og.valid_sizes(graph := og.load(model))
+    graph = og.load(model)
+    valid = og.valid_sizes(graph)
     assert str(valid) == "L >= 1" and "unless L >= 300" in valid.unknowns[0]
     assert [valid.accepts({"L": size}) for size in (3, 300)] == [None, True]
     assert all(sizes["L"] >= 300 for sizes in valid.examples()) and valid.examples()

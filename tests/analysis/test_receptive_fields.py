@@ -1,4 +1,4 @@
-"""Receptive fields agree with hand calculations, and name the node that makes a field cover the whole input."""
+"""Tests receptive fields against calculations by hand, and that they name the node that makes them global."""
 
 import json
 from fractions import Fraction
@@ -18,7 +18,7 @@ from tests.support import light_model
         # 7, then 3 at stride 2, then kernels of 3: three and one at stride 4, four at 8, six at 16, two at 32.
         ("resnet50", 7 + 2 * 2 + 2 * (4 * 4 + 4 * 8 + 6 * 16 + 2 * 32), -213),
         # Blocks of 2, 2, 4, 4 and 4 kernels of 3, each with a pooling of 2 behind it.
-        ("vgg19", 1 + sum((2 * count + 1) * 2**at for at, count in enumerate([2, 2, 4, 4, 4])), -118),
+        ("vgg19", 1 + sum((2 * count + 1) * 2**block for block, count in enumerate([2, 2, 4, 4, 4])), -118),
         ("bvlc_alexnet", 11 + 2 * 4 + 4 * 8 + 2 * 8 + 3 * 2 * 16 + 2 * 16, -64),
     ],
 )
@@ -32,6 +32,7 @@ def test_classic_networks(name, size, offset):
 
 def test_causality_and_look_ahead():
     def axis(pads):
+        """Return the field along time of a dilated convolution with these pads."""
         return og.receptive_field(og.load(model_of(lambda x: conv(x, pads=pads, dilations=[2]), "T"))).axes[-1]
 
     assert axis([4, 0]).is_causal and "size 5, stride 1, offset -4, causal" in str(axis([4, 0]))
@@ -39,12 +40,12 @@ def test_causality_and_look_ahead():
     assert og.receptive_field(og.load(model_of(vocoder, "T"))).axes[-1].stride == Fraction(1, 8)
 
 
-def test_the_field_names_the_node_that_makes_it_all():
+def test_the_field_names_the_node_that_makes_it_cover_the_whole_input():
     axis = og.receptive_field(og.load(model_of(gated_by_pooling, "T"))).axes[-1]
     assert axis.cause.name == "culprit" and "all of x" in str(axis)
 
 
-def test_an_op_that_says_nothing_reaches_everything():
+def test_an_op_that_declares_no_field_depends_on_its_whole_input():
     class Quiet(og.Op):
         def infer(self, ctx, x):
             return x.like()
@@ -55,7 +56,8 @@ def test_an_op_that_says_nothing_reaches_everything():
 
 
 def test_the_field_command(tmp_path, capsys):
-    onnx.save(model_of(lambda x: conv(conv(x, strides=[2, 2])), "H", "W"), path := tmp_path / "m.onnx")
+    path = tmp_path / "m.onnx"
+    onnx.save(model_of(lambda x: conv(conv(x, strides=[2, 2])), "H", "W"), path)
     tiles = ["--set", "H=99,W=99", "--tile", "H=40", "--draw", str(tmp_path / "tiles.svg")]
     assert main(["field", str(path), "--layers", "--json", *tiles]) == 0
     report = json.loads(capsys.readouterr().out)

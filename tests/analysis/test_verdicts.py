@@ -1,4 +1,7 @@
-"""`accepts` is True only where the model runs, and False only where it does not."""
+"""Tests that `accepts` is True only where a model runs in ONNX Runtime, and False only where it does not.
+
+Where the analysis cannot tell, or the runtime is stricter than the spec, the verdict must be None.
+"""
 
 import pytest
 
@@ -7,14 +10,16 @@ from opgraph.dims import at_least
 from tests.analysis.support import runs
 from tests.support import parse
 
+# These nodes compute `at`, the positions from 0 to N - 1.
 POSITIONS = "n = Size(x)  zero = Constant<value_int=0>()  one = Constant<value_int=1>()  at = Range(zero, n, one)"
-LONG = ",".join(map(str, range(90)))
-# Each model runs at the first size of N, and fails at the second.
+LONG_INDICES = ",".join(map(str, range(90)))
+# An entry holds a model, a size N at which it runs, and one at which it fails. The analysis must decide both.
 DECIDED = {
-    "long constant indices": (f"(float[N] x) => (y) <int64[90] i={{{LONG}}}> {{ y = Gather(x, i) }}", 90, 89),
+    "long constant indices": (f"(float[N] x) => (y) <int64[90] i={{{LONG_INDICES}}}> {{ y = Gather(x, i) }}", 90, 89),
     "divided positions": (
         f"(float[N] x, float[5] t) => (y) <int64 k={{3}}> {{ {POSITIONS}  i = Div(at, k)  y = Gather(t, i) }}",
-        *(15, 16),
+        15,
+        16,
     ),
     "squared positions": (
         f"(float[N] x, float[50] t) => (y) {{ {POSITIONS}  i = Mul(at, at)  y = Gather(t, i) }}",
@@ -22,15 +27,17 @@ DECIDED = {
         9,
     ),
     "sliced ids": (
-        f"""(float[N] x, float[70] t) => (y) <int64[90] ids={{{LONG}}}, int64[1] z={{0}}> {{
+        f"""(float[N] x, float[70] t) => (y) <int64[90] ids={{{LONG_INDICES}}}, int64[1] z={{0}}> {{
             n = Shape(x)  i = Slice(ids, z, n)  y = Gather(t, i) }}""",
-        *(70, 71),
+        70,
+        71,
     ),
     "scatter": ("(float[N] x) => (y) <int64[1,1] i={-5}, float[1] u={1}> { y = ScatterND(x, i, u) }", 5, 4),
     "elements": ("(float[N] x) => (y) <int64[2] i={0, 6}> { y = GatherElements(x, i) }", 7, 6),
     "lengths": (
         "(float[N,2] x) => (y) <int64[2] lengths={1, 4}> { y = ReverseSequence(x, lengths) }",
-        *(4, 3),
+        4,
+        3,
     ),
     "divisor": ("(float[N] x) => (y) <int64 k={3}> { n = Size(x)  d = Sub(n, k)  y = Mod(n, d) }", 4, 3),
     "bias": ("(float[1,1,3] x, float[1,3,2] w, float[N] b) => (y) { y = ConvTranspose(x, w, b) }", 3, 1),
@@ -40,48 +47,66 @@ DECIDED = {
         """(float[1,1,N] x, float[1,1,9] w, bool c) => (y) { y = If(c) <
             then_branch = a () => (float[1,1,?] p) { p = Conv(x, w) },
             else_branch = b () => (float[1,1,?] q) { t = Conv(x, w)  q = Neg(t) }> }""",
-        *(9, 8),
+        9,
+        8,
     ),
 }
-# The spec allows the second size, or does not say; ONNX Runtime fails at it.
+# An entry holds a model, its opset, a size N at which it runs, and one at which ONNX Runtime fails. The spec allows the
+# second size or does not say, so the analysis must give no verdict there.
 UNDECIDED = {
     "no channels": ("(float[2,N,4] x) => (y) { y = MaxPool<kernel_shape=[2]>(x) }", 18, 1, 0),
     "nothing to normalise": ("(float[2,N] x, float[N] s) => (y) { y = LayerNormalization(x, s) }", 18, 3, 0),
     "no queries": (
         """(float[N,1,4] q) => (y, state) {
             y, state = LinearAttention<q_num_heads=1, kv_num_heads=1, update_rule="linear">(q, q, q) }""",
-        *(28, 1, 0),
+        28,
+        1,
+        0,
     ),
     "an empty grid": (
         """(float[1,2,3] t, float[N] x) => (y) <int64[3] first={1,1,2}> {
             n = Shape(x)  size = Concat<axis=0>(first, n)  y = AffineGrid(t, size) }""",
-        *(20, 2, 0),
+        20,
+        2,
+        0,
     ),
     "an empty scan": (
         """(float[2] s, float[N,2] x) => (y) { y = Scan(s, x) <num_scan_inputs=1,
             body = b (float[2] old, float[2] item) => (float[2] new) { new = Add(old, item) }> }""",
-        *(18, 1, 0),
+        18,
+        1,
+        0,
     ),
     "groups before opset 21": (
         "(float[1,4,3] x, float[N] s) => (y) { y = GroupNormalization<num_groups=2>(x, s, s) }",
-        *(18, 2, 4),
+        18,
+        2,
+        4,
     ),
     "groups from opset 21": (
         "(float[1,4,3] x, float[N] s) => (y) { y = GroupNormalization<num_groups=2>(x, s, s) }",
-        *(21, 4, 2),
+        21,
+        4,
+        2,
     ),
     "no broadcast at opset 7": ("(float[3] x, float[N] z) => (y) { y = Sum(x, z) }", 7, 3, 1),
     "an output too long": (
         "(float[1,1,N] x, float[1,1,3] w) => (y) { y = ConvTranspose<strides=[2], output_shape=[8]>(x, w) }",
-        *(18, 3, 2),
+        18,
+        3,
+        2,
     ),
     "one row of mask for all queries": (
         "(float[1,1,N,4] q, float[1,1,3,4] k, float[1,3] mask) => (y) { y = Attention(q, k, k, mask) }",
-        *(23, 1, 2),
+        23,
+        1,
+        2,
     ),
     "interpolated batches": (
         '(float[N,1,2,2] x) => (y) <int64[4] s={2,1,4,4}> { y = Resize<mode="linear">(x, "", "", s) }',
-        *(18, 2, 1),
+        18,
+        2,
+        1,
     ),
 }
 
@@ -128,11 +153,15 @@ def test_a_scale_of_zero_is_an_error():
 
 
 class Forgetful(og.Op):
+    """An op whose shape rule does not check its indices, so that no size can be known to work."""
+
     def infer(self, ctx, x, indices):
         return x.like(indices.dims)
 
 
 class Careful(og.Op):
+    """An op whose shape rule requires its indices to lie within the first axis."""
+
     def infer(self, ctx, x, indices):
         ctx.require(at_least(x.dims[0], 1), "there is nothing to pick")
         ctx.require_range(indices, 0, x.dims[0] - 1, "the indices")
@@ -140,7 +169,7 @@ class Careful(og.Op):
 
 
 @pytest.mark.parametrize(("op", "verdicts"), [(Forgetful(), [None, None]), (Careful(), [False, True])])
-def test_integers_that_a_rule_does_not_examine_are_doubted(op, verdicts):
+def test_an_integer_input_that_a_rule_does_not_check_prevents_a_verdict(op, verdicts):
     x = og.parameter("x", "float32", ["N"])
     sizes = og.valid_sizes(og.Graph([x], [op(x, og.constant([0, 4]))]))
     assert [sizes.accepts({"N": n}) for n in (4, 5)] == verdicts
@@ -169,7 +198,7 @@ def test_cubic_sampling_of_a_volume_is_not_accepted():
 
 
 @pytest.mark.parametrize("scale", [0.1, -0.1])
-def test_the_scale_of_a_quantised_softmax(scale):
+def test_the_scale_of_a_quantized_softmax(scale):
     text = f"""(uint8[2,3] x) => (y) <float s={{{scale}}}, uint8 z={{0}}> {{
         y = com.microsoft.QLinearSoftmax<axis=1, opset=13>(x, s, z, s, z) }}"""
     model = parse(text, domains=', "com.microsoft": 1')

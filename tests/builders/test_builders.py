@@ -1,4 +1,4 @@
-"""Inference Engine's builders: generic layers, validation, and whole networks."""
+"""Tests the builders that follow Inference Engine's: generic layers, validation, and whole networks."""
 
 import numpy as np
 import pytest
@@ -9,6 +9,7 @@ from tests.support import assert_same, run_openvino
 
 
 def pooling():
+    """Return the builder of a 2x2 average pooling named "pool"."""
     return (
         b.PoolingLayer("pool")
         .set_kernel([2, 2])
@@ -21,8 +22,8 @@ def pooling():
 def test_to_a_generic_layer_and_back():
     layer = pooling().set_rounding_type(b.RoundingType.FLOOR).set_paddings_end([1, 0]).to_layer()
     assert (layer.type, layer.name, layer.parameters["pool-method"]) == ("Pooling", "pool", "avg")
-    again = b.PoolingLayer(layer)
-    assert (again.get_pooling_type(), again.get_rounding_type(), again.get_paddings_end()) == (2, 2, [1, 0])
+    rebuilt = b.PoolingLayer(layer)
+    assert (rebuilt.get_pooling_type(), rebuilt.get_rounding_type(), rebuilt.get_paddings_end()) == (2, 2, [1, 0])
     assert b.PoolingLayer(b.Layer("Pooling", parameters={"kernel": "3,3"})).get_kernel() == [3, 3]
     with pytest.raises(og.OpgraphError, match="expected a layer of type Pooling"):
         b.PoolingLayer(b.Layer("ReLU"))
@@ -39,24 +40,20 @@ def test_validate():
         b.PoolingLayer.validate(b.PoolingLayer())
 
 
-def test_a_network_runs_here_and_in_openvino(tmp_path):
+def test_a_network_runs_in_the_evaluator_and_in_openvino(tmp_path):
     network = b.Network()
-    out, x = (
-        network.add_layer(b.OutputLayer("y")),
-        network.add_layer(b.InputLayer("x").set_port(b.Port([1, 1, 2, "W"]))),
-    )
+    output = network.add_layer(b.OutputLayer("y"))
+    x = network.add_layer(b.InputLayer("x").set_port(b.Port([1, 1, 2, "W"])))
     pool = network.add_layer(pooling(), [x])
-    network.connect(
-        network.add_layer(
-            b.ConcatLayer(), [pool, network.add_layer(b.EltwiseLayer().set_eltwise_type("mul"), [pool, pool])]
-        ),
-        out,
-    )
-    feed, expected = {"x": np.float32([[[[1, 3, 5], [1, 3, 7]]]])}, [np.float32([[[[2, 6]], [[4, 36]]]])]
+    square = network.add_layer(b.EltwiseLayer().set_eltwise_type("mul"), [pool, pool])
+    concat = network.add_layer(b.ConcatLayer(), [pool, square])
+    network.connect(concat, output)
+    feed = {"x": np.float32([[[[1, 3, 5], [1, 3, 7]]]])}
+    expected = [np.float32([[[[2, 6]], [[4, 36]]]])]
     assert_same(og.evaluate(network.build(), feed), expected)
     og.save(network.build(), tmp_path / "net.xml")
     assert_same(run_openvino(tmp_path / "net.xml", feed), expected)
-    network.connect(out, pool)
+    network.connect(output, pool)
     with pytest.raises(og.errors.GraphError, match="cycle"):
         network.build()
 
@@ -78,7 +75,7 @@ def test_a_builder_edits_the_layer_that_it_wraps():
         b.ReLULayer.wrap(network.get_layer(pool))
 
 
-def test_a_node_is_no_name():
+def test_a_node_or_value_is_refused_as_a_layer_name():
     x = og.parameter("x", "float32", [1])
     for call in lambda: b.PoolingLayer(x), lambda: b.PoolingLayer(x.node), lambda: b.PoolingLayer().set_name(x.node):
         with pytest.raises(og.errors.InputTypeError, match="name must be text"):

@@ -14,6 +14,7 @@ from opgraph.dims.facts import NO_FACTS, Facts
 from opgraph.dims.solver import solve_single_symbol
 
 H, W = symbol("H"), symbol("W")
+# Symbolic results are compared with integer arithmetic at these sizes.
 GRID = [{"H": h, "W": w} for h, w in itertools.product([0, 1, 2, 3, 4, 5, 7, 8, 12, 16, 33], repeat=2)]
 
 
@@ -25,38 +26,43 @@ def formula(rng, depth, names="HW"):
             return symbol(name), lambda sizes: sizes[name]
         number = rng.randint(0, 9)
         return dim(number), lambda sizes: number
-    a, f = formula(rng, depth - 1, names)
+    left, compute_left = formula(rng, depth - 1, names)
     if rng.random() < 0.45:
-        op, k = (
-            rng.choice([operator.floordiv, operator.floordiv, operator.mod, operator.mul]),
-            rng.choice([2, 3, 4, -2]),
-        )
-        return op(a, k), lambda sizes: op(f(sizes), k)
-    b, g = formula(rng, rng.randrange(depth), names)
-    symbolic, plain = rng.choice(
+        op = rng.choice([operator.floordiv, operator.floordiv, operator.mod, operator.mul])
+        constant = rng.choice([2, 3, 4, -2])
+        return op(left, constant), lambda sizes: op(compute_left(sizes), constant)
+    right, compute_right = formula(rng, rng.randrange(depth), names)
+    on_dims, on_integers = rng.choice(
         [
-            (operator.add,) * 2,
-            (operator.sub,) * 2,
-            (operator.mul,) * 2,
+            (operator.add, operator.add),
+            (operator.sub, operator.sub),
+            (operator.mul, operator.mul),
             (minimum, min),
             (maximum, max),
             (lambda x, y: x // (maximum(y, 0) + 1), lambda x, y: x // (max(y, 0) + 1)),
         ]
     )
-    return symbolic(a, b), lambda sizes: plain(f(sizes), g(sizes))
+    return on_dims(left, right), lambda sizes: on_integers(compute_left(sizes), compute_right(sizes))
 
 
-def statement(rng, names="HW", depth=1):
+def random_condition(rng, names="HW", depth=1):
     """Return a random condition, and a function that does the same test on integers."""
     if depth and rng.random() < 0.3:
-        (c, f), (d, g) = statement(rng, names, 0), statement(rng, names, 0)
-        return rng.choice([(c | d, lambda s: f(s) or g(s)), (c & ~d, lambda s: f(s) and not g(s))])
-    (a, f), (b, g) = formula(rng, rng.randint(0, 3), names), formula(rng, rng.randint(0, 2), names)
+        first, first_holds = random_condition(rng, names, 0)
+        second, second_holds = random_condition(rng, names, 0)
+        return rng.choice(
+            [
+                (first | second, lambda sizes: first_holds(sizes) or second_holds(sizes)),
+                (first & ~second, lambda sizes: first_holds(sizes) and not second_holds(sizes)),
+            ]
+        )
+    left, compute_left = formula(rng, rng.randint(0, 3), names)
+    right, compute_right = formula(rng, rng.randint(0, 2), names)
     return rng.choice(
         [
-            (at_least(a, b), lambda s: f(s) >= g(s)),
-            (equal(a, b), lambda s: f(s) == g(s)),
-            (divisible(a, 4), lambda s: f(s) % 4 == 0),
+            (at_least(left, right), lambda sizes: compute_left(sizes) >= compute_right(sizes)),
+            (equal(left, right), lambda sizes: compute_left(sizes) == compute_right(sizes)),
+            (divisible(left, 4), lambda sizes: compute_left(sizes) % 4 == 0),
         ]
     )
 
@@ -65,49 +71,50 @@ def statement(rng, names="HW", depth=1):
 def test_arithmetic_bounds_and_text_agree_with_integers(seed):
     rng = random.Random(seed)
     for _ in range(150):
-        symbolic, plain = formula(rng, 4)
+        symbolic, compute = formula(rng, 4)
         low, high = symbolic.bounds
         assert symbolic.is_static or dim(str(symbolic)) == symbolic
         assert pickle.loads(pickle.dumps(symbolic)) == symbolic
         for sizes in GRID[::3]:
-            expected = plain(sizes)
+            expected = compute(sizes)
             assert symbolic.evaluate(sizes) == eval(str(symbolic), dict(sizes)) == expected
             assert (low is None or low <= expected) and (high is None or expected <= high)
-        assert symbolic.substitute(GRID[40]) == plain(GRID[40])
+        assert symbolic.substitute(GRID[40]) == compute(GRID[40])
 
 
 @pytest.mark.parametrize("seed", range(6))
 def test_the_prover_is_never_wrong(seed):
     rng, decided = random.Random(seed), 0
     for _ in range(250):
-        given = [statement(rng) for _ in range(rng.randint(0, 3))]
-        (claim, truth), (size, plain) = statement(rng), formula(rng, 3)
+        premises = [random_condition(rng) for _ in range(rng.randint(0, 3))]
+        claim, claim_holds = random_condition(rng)
+        size, compute_size = formula(rng, 3)
         facts = NO_FACTS
-        for condition, _ in given:
+        for condition, _ in premises:
             facts = facts.merge(NO_FACTS.learn(condition)) if seed % 2 else facts.learn(condition)
         answer, reduced, simplified = facts.decide(claim), facts.reduce(claim), facts.simplify(size)
         decided += answer is not None
         for sizes in GRID:
-            assert claim.evaluate(sizes) == truth(sizes)
-            if all(holds(sizes) for _, holds in given):
-                assert answer in (None, truth(sizes)), (claim, given, sizes)
-                assert reduced.evaluate(sizes) == truth(sizes)
-                assert simplified.evaluate(sizes) == plain(sizes)
-        assert indicator(claim).evaluate(GRID[30]) in (None, truth(GRID[30]))
+            assert claim.evaluate(sizes) == claim_holds(sizes)
+            if all(holds(sizes) for _, holds in premises):
+                assert answer in (None, claim_holds(sizes)), (claim, premises, sizes)
+                assert reduced.evaluate(sizes) == claim_holds(sizes)
+                assert simplified.evaluate(sizes) == compute_size(sizes)
+        assert indicator(claim).evaluate(GRID[30]) in (None, claim_holds(GRID[30]))
     assert decided > 60
 
 
 def test_nothing_false_is_proved_where_a_divisor_may_be_zero():
     rng = random.Random(0)
     for _ in range(400):
-        (top, _), (bottom, _) = formula(rng, rng.randint(0, 2)), formula(rng, rng.randint(1, 2))
-        if bottom == 0:
+        (dividend, _), (divisor, _) = formula(rng, rng.randint(0, 2)), formula(rng, rng.randint(1, 2))
+        if divisor == 0:
             continue
-        quotient, least = top // bottom, rng.randint(0, 3)
-        given = at_least(H, least) & at_least(least + rng.randint(0, 2), H) & at_least(rng.choice([0, 4, 40]), W)
-        facts = NO_FACTS.learn(given)
+        quotient, least = dividend // divisor, rng.randint(0, 3)
+        premise = at_least(H, least) & at_least(least + rng.randint(0, 2), H) & at_least(rng.choice([0, 4, 40]), W)
+        facts = NO_FACTS.learn(premise)
         low, high = facts.bounds(quotient)
-        for sizes in filter(given.evaluate, GRID):
+        for sizes in filter(premise.evaluate, GRID):
             number = quotient.evaluate(sizes)
             assert low <= number <= high, (quotient, sizes)
             assert facts.decide(equal(quotient, number)) is not False, (quotient, sizes)
@@ -121,11 +128,11 @@ def test_facts_that_cannot_hold_have_no_counterexample():
 def test_the_solver_finds_exactly_the_sizes_that_hold():
     rng, solved = random.Random(0), 0
     for _ in range(600):
-        (a, f), (b, g) = statement(rng, "H"), statement(rng, "H")
+        (a, a_holds), (b, b_holds) = random_condition(rng, "H"), random_condition(rng, "H")
         if a.symbols and b.symbols and solve_single_symbol(a) and solve_single_symbol(b):
             solved += 1
             sizes = solve_single_symbol(a).intersect(solve_single_symbol(b))
-            expected = [h for h in range(300) if f({"H": h}) and g({"H": h})]
+            expected = [h for h in range(300) if a_holds({"H": h}) and b_holds({"H": h})]
             assert [h for h in range(300) if sizes.has(h)] == expected
             assert sizes.at_or_below(150) == max((h for h in expected if h <= 150), default=None)
     assert solved > 100
@@ -178,3 +185,9 @@ def test_other_text_is_one_symbol(text):
 def test_intervals():
     assert [str(d) for d in (dim("1..8") * 2, dim("?") + 2, dim(None), interval(4, 4))] == ["2..16", "2..", "?", "4"]
     assert dim("?") != dim("?")
+
+
+def test_a_condition_has_no_truth_value():
+    size = symbol("N")
+    with pytest.raises(TypeError, match="&"):
+        at_least(size, 1) and at_least(size, 2)

@@ -13,6 +13,7 @@ from tests.support import count_calls, parse
 LAYER_NORM = """(float[2,500000000] x) => (y) <float two={2}, float e={0.001}> {
     m = ReduceMean<axes=[-1]>(x)  c = Sub(x, m)  p = Pow(c, two)  v = ReduceMean<axes=[-1]>(p)
     s = Add(v, e)  d = Sqrt(s)  y = Div(c, d) }"""
+# Each model is tiny, but a careless kernel or rewrite would allocate gigabytes for it.
 HUGE = {
     "pads that cancel": "() => (y) <int64[2] k={1,2}, int64[2] p={-900000000,900000000}> { y = Pad(k, p) }",
     "a window": """() => (y) <float[1,1,2] k={1,2}> {
@@ -38,13 +39,13 @@ def test_memory_stays_small(name):
 @pytest.mark.parametrize("ask", [og.infer_shapes, lambda graph: og.cost(graph).activation_bytes])
 def test_work_grows_no_faster_than_the_symbols(ask, request):
     def calls(count):
-        inputs = [
-            og.parameter(f"x{index}", "float32", [f"{request.node.name[-3:-1]}{count}_{index}"])
-            for index in range(count)
-        ]
+        """Return the work of the query on a sum of `count` inputs, each with a symbol of its own."""
+        # The end of the test's id keeps the symbols of the two cases apart, so that neither finds cached results.
+        prefix = request.node.name[-3:-1]
+        inputs = [og.parameter(f"x{index}", "float32", [f"{prefix}{count}_{index}"]) for index in range(count)]
         return count_calls(lambda: ask(og.Graph(inputs, [functools.reduce(operator.add, inputs)])))
 
-    calls(3)  # imports
+    calls(3)  # The first call also counts the lazy imports.
     assert calls(60) < 6 * calls(20)
 
 

@@ -13,8 +13,10 @@ from opgraph.dims.simplify import choose, simplify_condition, simplify_dim
 from tests.dims.test_algebra import formula
 
 H, W = symbol("H"), symbol("W")
+# A simplified form is compared with the original at these sizes.
 GRID = [{"H": h, "W": w} for h, w in itertools.product([*range(10), 12, 15, 16, 17, 24, 33], repeat=2)]
-GIVEN = [
+# Each list is a set of conditions under which to simplify.
+PREMISES = [
     [],
     [divisible(H, 4), equal(W % 3, 1)],
     [divisible(H, 8), divisible(W, 2), at_least(H, 1)],
@@ -24,13 +26,19 @@ GIVEN = [
 ]
 
 
+def values_at(points, expression):
+    """Return the value of a dim or a condition at each binding of the symbols in `points`."""
+    return [expression.evaluate(sizes) for sizes in points]
+
+
 def random_dim(rng):
+    """Return a random dim, often one with nested minima and maxima that split into cases."""
     a, b = (formula(rng, rng.randint(1, 3))[0] for _ in range(2))
     size = maximum(a, 0)
     return rng.choice([a, a + b, maximum(size, maximum(b, 0) * (1 - size)), a * minimum(maximum(b, 0), 1)])
 
 
-@pytest.mark.parametrize("given", GIVEN, ids=str)
+@pytest.mark.parametrize("given", PREMISES, ids=str)
 def test_simplest_forms_are_equal_wherever_the_facts_hold(given):
     rng, facts, shortened = random.Random(len(str(given))), solve_conditions(given), 0
     points = [sizes for sizes in GRID if all(fact.evaluate(sizes) for fact in given)]
@@ -39,13 +47,12 @@ def test_simplest_forms_are_equal_wherever_the_facts_hold(given):
         if not (a.is_known and b.is_known):
             continue
         condition = rng.choice([equal(a, b), at_least(a, b), equal(a, b) | equal(a, 1), ~equal(a, 0) & at_least(b, 2)])
-        plain, simplified_condition = simplify_dim(facts, a), simplify_condition(facts, condition)
-        assert [plain.evaluate(sizes) for sizes in points] == [a.evaluate(sizes) for sizes in points], a
-        assert [simplified_condition.evaluate(sizes) for sizes in points] == [
-            condition.evaluate(sizes) for sizes in points
-        ]
+        simplified = simplify_dim(facts, a)
+        simplified_condition = simplify_condition(facts, condition)
+        assert values_at(points, simplified) == values_at(points, a), a
+        assert values_at(points, simplified_condition) == values_at(points, condition)
         assert parse_formula(str(a)).evaluate(points[-1]) == a.evaluate(points[-1])
-        shortened += plain.complexity < a.complexity
+        shortened += simplified.complexity < a.complexity
     assert shortened > 3
 
 
@@ -57,8 +64,8 @@ def test_a_broadcast_keeps_its_value_wherever_its_sizes_fit():
         fits, merged = equal(a, b) | equal(a, 1) | equal(b, 1), broadcast(a, b)
         points = [sizes for sizes in GRID if fits.evaluate(sizes)]
         for facts in NO_FACTS, solve_conditions([fits]):
-            plain = simplify_dim(facts, merged)
-            assert [plain.evaluate(sizes) for sizes in points] == [merged.evaluate(sizes) for sizes in points], merged
+            simplified = simplify_dim(facts, merged)
+            assert values_at(points, simplified) == values_at(points, merged), merged
 
 
 @pytest.mark.parametrize("given", [[], [at_least(H, W)], [at_least(0, W)]], ids=str)
@@ -71,17 +78,21 @@ def test_a_choice_does_not_rest_on_a_division_by_zero(given):
 
 
 def test_products_of_roundings():
+    """Simplify "a fine grid has as many cells as a coarse one, upsampled", which often splits by axis."""
     rng, separated = random.Random(0), 0
     for _ in range(150):
-        small, ratio = [rng.choice([1, 2]) for _ in "HW"], [rng.choice([2, 3, 4]) for _ in "HW"]
-        fine = [(x + rng.choice([0, d - 1])) // d for x, d in zip((H, W), small)]
-        coarse = [(x + rng.choice([0, 1, d * k - 1])) // (d * k) for x, d, k in zip((H, W), small, ratio)]
+        strides, ratio = [rng.choice([1, 2]) for _ in "HW"], [rng.choice([2, 3, 4]) for _ in "HW"]
+        fine = [(x + rng.choice([0, stride - 1])) // stride for x, stride in zip((H, W), strides)]
+        coarse = [
+            (x + rng.choice([0, 1, stride * factor - 1])) // (stride * factor)
+            for x, stride, factor in zip((H, W), strides, ratio)
+        ]
         condition = equal(fine[0] * fine[1], coarse[0] * coarse[1] * ratio[0] * ratio[1])
         least = rng.choice([1, 8])
-        plain = simplify_condition(solve_conditions([at_least(H, least), at_least(W, least)]), condition)
+        simplified = simplify_condition(solve_conditions([at_least(H, least), at_least(W, least)]), condition)
         points = [sizes for sizes in GRID if min(sizes.values()) >= least]
-        assert [plain.evaluate(sizes) for sizes in points] == [condition.evaluate(sizes) for sizes in points]
-        separated += plain != condition
+        assert values_at(points, simplified) == values_at(points, condition)
+        separated += simplified != condition
     assert separated > 20
 
 

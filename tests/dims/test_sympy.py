@@ -11,6 +11,7 @@ from opgraph.dims import at_least, dim, divisible, equal, minimum, prove, symbol
 from opgraph.dims.expr import from_terms
 from opgraph.dims.polynomial import factorize
 
+# The upper-case names are dims, and the lower-case ones are sympy's symbols.
 H, W, N, M = map(symbol, "HWNM")
 h, w, k = sympy.symbols("H W k")
 

@@ -1,4 +1,4 @@
-"""Values against numpy: in the evaluator, in ONNX Runtime, and in their shapes."""
+"""Tests the numpy-style operators, indexing and methods of values against numpy itself."""
 
 import operator
 import random
@@ -13,36 +13,47 @@ from tests.support import assert_same, op_names, run_ort
 
 
 def assert_as_numpy(function, *arrays, shapes=None):
-    """Axis `i` of every input is called `d{i}`, unless `shapes` says otherwise."""
+    """Assert that `function` gives the same on graph values as on arrays, and return the graph that it builds.
+
+    The evaluator, ONNX Runtime and the inferred shape are all checked. Axis `i` of every input is the symbol `d{i}`,
+    unless `shapes` declares the inputs otherwise.
+    """
     shapes = shapes or [[f"d{axis}" for axis in range(array.ndim)] for array in arrays]
-    inputs = [og.parameter(f"x{at}", x.dtype, shape) for at, (x, shape) in enumerate(zip(arrays, shapes))]
+    inputs = [og.parameter(f"x{index}", x.dtype, shape) for index, (x, shape) in enumerate(zip(arrays, shapes))]
     graph = og.Graph(inputs, [function(*inputs)])
-    feed, expected = {value.name: x for value, x in zip(inputs, arrays)}, np.asarray(function(*arrays))
+    feed = {value.name: x for value, x in zip(inputs, arrays)}
+    expected = np.asarray(function(*arrays))
     assert_same(og.evaluate(graph, feed), [expected])
     assert_same(run_ort(graph, feed), [expected])
     if None not in shapes:
         onnx.checker.check_model(og.to_onnx(graph), full_check=True)
-        sizes = {dim: size for x, shape in zip(arrays, shapes) for dim, size in zip(shape, x.shape)}
+        sizes = {}
+        for x, shape in zip(arrays, shapes):
+            sizes.update(zip(shape, x.shape))
         assert graph.outputs[0].shape.evaluate({name: sizes[name] for name in graph.symbols}) == expected.shape
     return graph
 
 
 def numbers(*shape):
+    """Return a float32 array of this shape that counts up from -3."""
     return np.arange(np.prod(shape), dtype="f").reshape(shape) - 3
 
 
 def random_index(rng, shape):
-    def end():
+    """Return a random index for an array of this shape, made of integers, slices, an ellipsis and new axes."""
+
+    def random_bound():
         return rng.choice([None, None, rng.randint(-7, 7), 2**63, -(2**70)])
 
-    def item(size):
+    def random_item(size):
         if size and rng.random() < 0.3:
             return rng.randrange(-size, size)
-        return slice(end(), end(), rng.choice([None, 1, 2, -1, -2, -3]))
+        return slice(random_bound(), random_bound(), rng.choice([None, 1, 2, -1, -2, -3]))
 
-    items = list(map(item, shape))
+    items = list(map(random_item, shape))
     first, last = sorted(rng.choices(range(len(shape) + 1), k=2))
-    items[first:last] = [...] if rng.random() < 0.5 else items[first:last]
+    if rng.random() < 0.5:
+        items[first:last] = [...]
     for _ in range(rng.randrange(3)):
         items.insert(rng.randint(0, len(items)), None)
     return tuple(items)
@@ -82,6 +93,7 @@ def test_a_size_of_zero_means_zero():
     assert_as_numpy(lambda x: x.reshape(3, 0), numbers(0, 3), shapes=[[0, 3]])
 
 
+# These are the names, in the `operator` module, of the binary operators that apply to both floats and integers.
 OPERATORS = "add sub mul floordiv mod lt le gt ge"
 
 
@@ -103,7 +115,7 @@ def test_other_operators():
     assert_as_numpy(lambda x: x.astype("int64") ** 2, x)
 
 
-def test_equality_stays_identity():
+def test_the_truth_of_an_equality_is_identity():
     x, y = og.parameter("x", "float32", [2]), og.parameter("y", "float32", [2])
     assert [x == x, x == y, x != y, x in [y, x], {x: 1}[x]] == [True, False, True, True, 1]
 
@@ -124,7 +136,7 @@ def test_equality_stays_identity():
         (lambda x: x + x.astype("int64"), errors.InputTypeError, "float32 and int64"),
     ],
 )
-def test_mistakes(mistake, error, text):
+def test_a_mistake_raises_a_clear_error(mistake, error, text):
     with pytest.raises(error, match=text):
         mistake(og.parameter("x", "float32", ["N", 4]))
 
@@ -153,7 +165,8 @@ def test_dims_that_depend_on_data_or_come_from_outside_a_subgraph():
 
 def test_dims_in_an_edit():
     x = og.parameter("x", "float32", ["N", "M"])
-    graph = og.Graph([x], [-(hidden := ops.Relu()(x))])
+    hidden = ops.Relu()(x)
+    graph = og.Graph([x], [-hidden])
     graph.replace(hidden, hidden * x.shape[0])
     graph.add_output(hidden.shape[1] + 1)
     assert_same(run_ort(graph, {"x": np.ones((2, 3), "f")}), [np.full((2, 3), -2, "f"), np.int64(4)])

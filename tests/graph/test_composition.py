@@ -1,4 +1,4 @@
-"""Calling graphs, and editing their inputs and outputs."""
+"""Tests calling one graph inside another, and adding, removing and renaming a graph's inputs and outputs."""
 
 import numpy as np
 import onnx
@@ -11,7 +11,8 @@ from tests.support import assert_same, op_names, parse, run_ort
 FEED = {"x": np.float32([[1, -2, 3], [0, 5, -1]])}
 
 
-def loaded(opset=13):
+def sample_model(opset=13):
+    """Return an ONNX model with named nodes, a local function and metadata, all of which composition must preserve."""
     text = f"""(float[N, 3] x) => (float[N, 3] y) {{ [first] hidden = my.Twice(x) [second] y = Softmax(hidden) }}
         <domain: "my", opset_import: ["": {opset}]> Twice (a) => (b) {{ b = Add(a, a) }}"""
     model = parse(text, opset, 8, ', "my": 1')
@@ -20,19 +21,21 @@ def loaded(opset=13):
     return model
 
 
-def checked(graph):
+def export_checked(graph):
+    """Verify a graph, export it, run ONNX's checker on the result, and return that model."""
     graph.verify()
-    onnx.checker.check_model(model := og.to_onnx(graph), full_check=True)
+    model = og.to_onnx(graph)
+    onnx.checker.check_model(model, full_check=True)
     return model
 
 
 @pytest.mark.parametrize("opset", [9, 13, 22])
 def test_models_compose(opset):
-    inner, x = og.load(loaded(opset)), og.parameter("x", "float32", ["B", 3])
+    inner, x = og.load(sample_model(opset)), og.parameter("x", "float32", ["B", 3])
     graph = og.Graph([x], [inner(inner(x, name="one") * 4), inner(x=x[:1], name="two")])
     assert graph.outputs[0].shape == ["B", 3] and graph.value("one/hidden").node.name == "one/first"
-    (once,) = run_ort(loaded(opset), FEED)
-    assert_same(run_ort(checked(graph), FEED), [*run_ort(loaded(opset), {"x": once * 4}), once[:1]])
+    (once,) = run_ort(sample_model(opset), FEED)
+    assert_same(run_ort(export_checked(graph), FEED), [*run_ort(sample_model(opset), {"x": once * 4}), once[:1]])
     assert op_names(inner) == ["Twice", "Softmax"]
 
 
@@ -53,51 +56,49 @@ def test_a_call_takes_numbers_and_defaults_and_gives_every_output():
         (lambda g, x: g(x.astype("int32")), "int32"),
     ],
 )
-def test_a_wrong_call(call, text):
+def test_a_call_with_wrong_arguments_is_refused(call, text):
     with pytest.raises(og.OpgraphError, match=text):
-        call(og.load(loaded()), og.parameter("x", "float32", ["B", 3]))
+        call(og.load(sample_model()), og.parameter("x", "float32", ["B", 3]))
 
 
 @pytest.mark.parametrize("opset", [9, 13, 22])
 def test_a_graph_on_a_models_inputs_keeps_the_model(opset):
-    graph = og.load(loaded(opset))
-    model = checked(og.Graph(graph.inputs, [*graph.outputs, graph.value("hidden")]))
+    graph = og.load(sample_model(opset))
+    model = export_checked(og.Graph(graph.inputs, [*graph.outputs, graph.value("hidden")]))
     assert {entry.domain: entry.version for entry in model.opset_import} == {"": opset, "my": 1}
     assert (model.producer_name, model.metadata_props[0].value, model.functions[0].name) == ("a tool", "me", "Twice")
-    assert_same(run_ort(model, FEED), [*run_ort(loaded(opset), FEED), 2 * FEED["x"]])
+    assert_same(run_ort(model, FEED), [*run_ort(sample_model(opset), FEED), 2 * FEED["x"]])
 
 
 def test_an_inherited_opset_rises_only_for_an_op_that_needs_it():
-    graph = og.load(loaded())
-    model = checked(og.Graph(graph.inputs, [ops.HardSwish()(graph.outputs[0])]))
+    graph = og.load(sample_model())
+    model = export_checked(og.Graph(graph.inputs, [ops.HardSwish()(graph.outputs[0])]))
     assert model.opset_import[0].version == 14 and run_ort(model, FEED)[0].shape == (2, 3)
 
 
-def test_inputs_and_outputs_come_and_go():
-    graph = og.load(loaded())
+def test_inputs_and_outputs_can_be_added_renamed_and_removed():
+    graph = og.load(sample_model())
     gain = graph.add_input(og.parameter("gain", "float32", ["N", 1]))
     graph.rename(graph.add_output(graph.value("hidden") * gain), "scaled")
     graph.add_output("hidden")
     graph.remove_output("y")
     graph.rename("x", "pixels")
-    model = checked(graph)
-    assert [[info.name for info in side] for side in (model.graph.input, model.graph.output)] == [
-        ["pixels", "gain"],
-        ["scaled", "hidden"],
-    ]
+    model = export_checked(graph)
+    assert [info.name for info in model.graph.input] == ["pixels", "gain"]
+    assert [info.name for info in model.graph.output] == ["scaled", "hidden"]
     assert op_names(graph) == ["Twice", "Mul"] and model.opset_import[0].version == 13
     assert_same(run_ort(model, {"pixels": FEED["x"], "gain": np.full((2, 1), 3, "f")}), [6 * FEED["x"], 2 * FEED["x"]])
     with pytest.raises(errors.GraphError, match="needed by"):
         graph.remove_input("gain")
     graph.remove_output("scaled")
     graph.remove_input(gain)
-    assert [info.name for info in checked(graph).graph.input] == ["pixels"]
+    assert [info.name for info in export_checked(graph).graph.input] == ["pixels"]
 
 
 def test_a_removed_input_leaves_its_default():
     graph = og.load(parse("(float a, float b) => (float s) <float b = {5}> { s = Add(a, b) }"))
     graph.remove_input("b")
-    assert_same(run_ort(checked(graph), {"a": np.array(1, "f")}), [np.float32(6)])
+    assert_same(run_ort(export_checked(graph), {"a": np.array(1, "f")}), [np.float32(6)])
 
 
 @pytest.mark.parametrize(
@@ -116,17 +117,17 @@ def test_a_removed_input_leaves_its_default():
     ],
 )
 def test_a_wrong_edit_changes_nothing(edit, text):
-    graph = og.load(loaded())
+    graph = og.load(sample_model())
     with pytest.raises(og.OpgraphError, match=text):
         edit(graph)
-    assert og.to_onnx(graph) == og.to_onnx(og.load(loaded()))
+    assert og.to_onnx(graph) == og.to_onnx(og.load(sample_model()))
 
 
 def test_evaluating_other_tensors_runs_only_what_they_need():
     text = "(float[2] x, float[2] z) => (float[2] y) { hidden = Neg(x) y = my.Unknown(hidden, z) }"
     graph = og.load(parse(text, domains=', "my": 1'))
-    found = og.evaluate(graph, {"x": [1.0, 2.0]}, outputs=["hidden", graph.inputs[0]])
-    assert {name: array.tolist() for name, array in found.items()} == {"hidden": [-1, -2], "x": [1, 2]}
+    results = og.evaluate(graph, {"x": [1.0, 2.0]}, outputs=["hidden", graph.inputs[0]])
+    assert {name: array.tolist() for name, array in results.items()} == {"hidden": [-1, -2], "x": [1, 2]}
 
 
 def test_printing_shortens_weights():
@@ -135,7 +136,7 @@ def test_printing_shortens_weights():
     assert "float32[1000]\n" in text and " 0.1\n" in text and len(text) < 400
 
 
-def test_a_called_model_stays_at_its_opset_where_runtimes_lack_its_ops_at_ours():
+def test_a_called_model_keeps_its_opset_if_runtimes_lack_its_ops_at_the_default_one():
     model = parse("(float[1, 2, 3] x) => (float[1, 2, 1] y) { y = GlobalLpPool(x) }", 12)
     x, feed = og.parameter("x", "float32", [1, 2, 3]), {"x": FEED["x"][None]}
     assert_same(run_ort(og.Graph([x], [og.load(model)(-x)]), feed), run_ort(model, feed))

@@ -1,4 +1,7 @@
-"""Edits: what they reach, what they cost, and what is left of a failed one."""
+"""Tests edits to a graph: which types they update, how much work they take, and that a failed one is undone.
+
+Work is measured in function calls. A hint is a type that the file declares, as opposed to one that is inferred.
+"""
 
 import numpy as np
 import onnx
@@ -8,6 +11,7 @@ import opgraph as og
 from opgraph import errors, ops
 from tests.support import assert_same, count_calls, op_names, parse, run_ort
 
+# In this model, both branches of an If capture values of the outer graph.
 BRANCHES = """(float[N, 2] x, bool c) => (float[N, 2] y) {
     early = Abs(x)
     y = If(c) <then_branch = t () => (float[N, 2] p) { inner = Relu(x) p = Neg(inner) },
@@ -17,6 +21,7 @@ FEED = {"x": np.float32([[1, -2]]), "c": np.array(True)}
 
 
 def chain(count, head=lambda x: x):
+    """Return a graph of `count` Neg nodes in a row on `head(x)`, and the outputs of those nodes."""
     x = og.parameter("x", "float32", ["N", 2])
     values = [head(x)]
     for _ in range(count):
@@ -25,39 +30,46 @@ def chain(count, head=lambda x: x):
 
 
 def swap_forward(graph, values):
+    """Replace each value's node by an Abs, from first to last, and ask for a type after each edit."""
     for value in values:
         graph.replace(value, ops.Abs()(value.node.inputs[0]))
         assert graph.outputs[0].shape.rank == 2
 
 
 def swap_backward(graph, values):
+    """Replace each value's node by an Abs, from last to first."""
     swap_forward(graph, values[::-1])
 
 
 def insert_after_each(graph, values):
+    """Insert an Abs after each value."""
     for value in values:
         graph.replace(value, ops.Abs()(value))
 
 
 def insert_at_one_place(graph, values):
+    """Insert many Abs nodes after the first value, which uses up the gap between the order indices there."""
     for _ in values:
         graph.replace(values[0], ops.Abs()(values[0]))
 
 
 def bypass(graph, values):
+    """Remove every node but the last, by replacing its output with its input."""
     for value in values[:-1]:
         graph.replace(value, value.node.inputs[0])
 
 
 def set_ops(graph, values):
+    """Change each node's op to Abs in place, through the setter."""
     for value in values:
         value.node.op = ops.Abs()
         value.node.validate_and_infer_types()
 
 
 def rename(graph, values):
-    for at, value in enumerate(values):
-        graph.value(value.name).name = f"renamed{at}"
+    """Look up and rename each value, and ask for a type after each edit."""
+    for index, value in enumerate(values):
+        graph.value(value.name).name = f"renamed{index}"
         assert graph.nodes[-1].outputs[0].shape.rank == 2
 
 
@@ -65,23 +77,25 @@ def rename(graph, values):
 @pytest.mark.parametrize(
     "edit", [swap_forward, swap_backward, insert_after_each, insert_at_one_place, bypass, set_ops, rename]
 )
-def test_edits_in_a_loop_cost_what_they_change(edit, head):
+def test_the_work_of_many_edits_is_linear_in_their_number(edit, head):
     small, large = (count_calls(lambda count=count: edit(*chain(count, head))) for count in (100, 400))
     assert large < 5 * small
 
 
-def test_edits_in_a_branch_or_before_a_wide_node_cost_what_they_change():
+def test_the_work_of_edits_in_a_branch_or_before_a_wide_node_is_linear():
     def in_a_branch(count):
         x, flag = og.parameter("x", "float32", ["N", 2]), og.parameter("flag", "bool", [])
         values = [x]
         for _ in range(count):
             values.append(-values[-1])
         branches = og.Graph([], [values[-1]], captures=[x]), og.Graph([], [-x], captures=[x])
-        swap_forward(og.Graph([x, flag], [ops.If(then_branch=branches[0], else_branch=branches[1])(flag)]), values[1:])
+        y = ops.If(then_branch=branches[0], else_branch=branches[1])(flag)
+        swap_forward(og.Graph([x, flag], [y]), values[1:])
 
     def wide(count):
         x = og.parameter("x", "float32", ["N", 2])
-        graph = og.Graph([x], [ops.Sum()(*(values := [-x for _ in range(count)]))])
+        values = [-x for _ in range(count)]
+        graph = og.Graph([x], [ops.Sum()(*values)])
         for value in values:
             graph.replace(value, ops.Abs()(x))
 
@@ -101,7 +115,8 @@ def test_a_value_in_a_branch_is_replaced_through_the_outer_graph(name):
 
 
 def test_a_branch_cannot_use_what_it_computes():
-    graph = og.load(model := parse(BRANCHES))
+    model = parse(BRANCHES)
+    graph = og.load(model)
     with pytest.raises(errors.GraphError, match="computed from it"):
         graph.replace(graph.value("p"), graph.value("early") + graph.value("y"))
     graph.verify()
@@ -148,7 +163,8 @@ def test_setters_may_pass_through_a_cycle():
     x = og.parameter("x", "float32", [2])
     first = ops.Relu()(x)
     second = -first
-    graph = og.Graph([x], [last := ops.Identity()(second)])
+    last = ops.Identity()(second)
+    graph = og.Graph([x], [last])
     first.node.set_argument(0, second)
     with pytest.raises(errors.GraphError, match="cycle"):
         graph.verify()
@@ -169,15 +185,19 @@ def test_an_input_can_be_swapped_for_a_new_graph():
 
 
 def doubled(x):
+    """Return `x` joined to itself, which has twice as many rows."""
     return ops.Concat(axis=0)(x, x)
 
 
-def first_rows(x):
+def positive_rows(x):
+    """Return the rows of `x` that have a positive sum. Their number depends on the data."""
     return ops.Compress(axis=0)(x, ops.Greater()(ops.ReduceSum(keepdims=False)(x, [1]), 0.0))
 
 
 @pytest.mark.parametrize("declared", ["N", "2", "rows"])
-@pytest.mark.parametrize("change", [doubled, first_rows, ops.Cast(to="float64"), ops.Transpose(), ops.Flatten(axis=0)])
+@pytest.mark.parametrize(
+    "change", [doubled, positive_rows, ops.Cast(to="float64"), ops.Transpose(), ops.Flatten(axis=0)]
+)
 @pytest.mark.parametrize("how", ["replace", "setter"])
 def test_an_edited_model_is_saved_with_its_new_outputs(declared, change, how):
     rows = "N" if declared == "rows" else declared
@@ -185,15 +205,17 @@ def test_an_edited_model_is_saved_with_its_new_outputs(declared, change, how):
         parse(f"(float[{rows}, 3] x) => (float[{declared}, 3] y) <float[{rows}, 3] a> {{ a = Abs(x) y = Neg(a) }}")
     )
     a = graph.value("a")
-    graph.replace(a, change(a)) if how == "replace" else a.node.set_argument(0, change(graph.value("x")))
+    if how == "replace":
+        graph.replace(a, change(a))
+    else:
+        a.node.set_argument(0, change(graph.value("x")))
     model, feed = og.to_onnx(graph), {"x": np.float32([[1, 2, 3], [0, 0, 0]])}
     onnx.checker.check_model(model, full_check=True)
     (result,) = run_ort(model, feed)
     saved = og.load(model).outputs[0].hint
     assert saved.dtype == og.ElementType(result.dtype)
-    assert all(
-        size in (None, actual) for size, actual in zip(saved.shape.evaluate({"N": 2}), result.shape, strict=True)
-    )
+    for declared_size, actual_size in zip(saved.shape.evaluate({"N": 2}), result.shape, strict=True):
+        assert declared_size in (None, actual_size)
 
 
 def test_an_outer_edit_brings_a_loop_body_up_to_date():
@@ -208,13 +230,18 @@ def test_an_outer_edit_brings_a_loop_body_up_to_date():
 
 
 @pytest.mark.parametrize("how", ["replace", "setter"])
-def test_a_hint_goes_when_the_inputs_of_its_op_change(how):
+def test_a_hint_is_dropped_when_the_input_types_of_its_op_change(how):
     text = "(float[N, 3] x) => (float[N, 3] y) <float[N, 3] b> { a = Abs(x) b = my.Op(a) y = my.Op(b) }"
     graph = og.load(parse(text, domains=', "my": 1'))
 
-    def edit(new):
-        a = graph.value("b").node.inputs[0]
-        graph.replace(a, new(a)) if how == "replace" else graph.value("b").node.set_argument(0, new(a))
+    def edit(change):
+        """Apply `change` to the input of the first unknown op."""
+        node = graph.value("b").node
+        old = node.inputs[0]
+        if how == "replace":
+            graph.replace(old, change(old))
+        else:
+            node.set_argument(0, change(old))
 
     edit(ops.Relu())
     assert graph.outputs[0].shape == ["N", 3]
@@ -257,7 +284,7 @@ def test_a_node_built_after_a_replacement_takes_what_it_was_given():
     assert op_names(graph) == ["Neg", "Relu"]
 
 
-def test_edits_ahead_of_a_data_dependent_size_cost_what_they_change():
+def test_the_work_of_edits_before_a_data_dependent_size_is_linear():
     def work(count):
         graph, values = chain(count)
         graph.replace(values[-1], ops.NonZero()(values[-1]))

@@ -1,4 +1,8 @@
-"""`==` on values and dims never stands for a wrong answer."""
+"""Tests that `==` on values and on dims never silently gives a wrong answer.
+
+On values it is elementwise as in numpy, yet lists and dicts must still find a value by identity. On symbolic dims
+inside a shape rule, it must raise unless the answer can be proved.
+"""
 
 import numpy as np
 import onnxruntime
@@ -8,6 +12,7 @@ import opgraph as og
 from opgraph import ops
 from tests.support import parse
 
+# These are the arrays that the tests feed for `x` and `y`.
 A, B = np.float32([0, 1, 2]), np.float32([0, 2, 2])
 
 
@@ -55,12 +60,17 @@ def test_a_comparison_has_a_values_attributes_and_can_be_a_decomposition():
     mask = x == y
     mask.name = "mask"
     assert mask.shape == ["N"] and mask.dtype == "bool"
-    found = og.evaluate(og.Graph([x, y], [mask, *Same()(x, y)]), {"x": A, "y": B})
-    assert [each.tolist() for each in found.values()] == [(A == B).tolist(), (A == B).tolist(), (A == 0).tolist()]
-    assert next(iter(found)) == "mask"
+    results = og.evaluate(og.Graph([x, y], [mask, *Same()(x, y)]), {"x": A, "y": B})
+    assert [array.tolist() for array in results.values()] == [(A == B).tolist(), (A == B).tolist(), (A == 0).tolist()]
+    assert next(iter(results)) == "mask"
 
 
 def branching_op(question):
+    """Return an op whose shape rule gives length 1 if `question(input_type)` is true, and 2 otherwise.
+
+    Its kernel gives length 1 exactly when the input has one row.
+    """
+
     class Branching(og.Op):
         def infer(self, ctx, x):
             return x.like([1 if question(x) else 2])
@@ -147,7 +157,9 @@ def test_a_python_bool_is_refused_as_a_condition(condition):
 def test_dims_are_compared_at_run_time_by_equal():
     x = og.parameter("x", "float32", ["N"])
     graph = og.Graph([x], [ops.Where()(ops.Equal()(x.shape[0], 3), x, -x)])
-    assert [next(iter(og.evaluate(graph, {"x": np.ones(n, "f")}).values()))[0] for n in (2, 3)] == [-1, 1]
+    for size, expected in (2, -1), (3, 1):
+        (result,) = og.evaluate(graph, {"x": np.ones(size, "f")}).values()
+        assert result[0] == expected
 
 
 @pytest.mark.parametrize("mistake", [lambda x: 0 < x < 2, lambda x: max(x, 0), lambda x: x >= 1 or x <= -1])
@@ -162,9 +174,11 @@ def test_a_comparison_of_two_values_stands_for_its_node_in_edits():
     assert og.Graph([], [~same], captures=[same]).captures[0].made_by(ops.Equal)
     graph = og.Graph([x, y], [same, ~same])
     assert same in graph.outputs
-    assert next(iter(og.evaluate(graph, {"x": A, "y": B}, outputs=same).values())).tolist() == (A == B).tolist()
+    (is_same,) = og.evaluate(graph, {"x": A, "y": B}, outputs=same).values()
+    assert is_same.tolist() == (A == B).tolist()
     graph.replace(same, x < y)
-    assert list(og.evaluate(graph, {"x": A, "y": B}).values())[1].tolist() == (A >= B).tolist()
+    _, is_not_less = og.evaluate(graph, {"x": A, "y": B}).values()
+    assert is_not_less.tolist() == (A >= B).tolist()
 
 
 def test_the_node_of_a_comparison_can_be_an_input():

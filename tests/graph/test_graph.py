@@ -1,4 +1,4 @@
-"""Building, reading, copying and running a graph."""
+"""Tests building, printing, copying and running a graph, including very large graphs and several threads."""
 
 import copy
 import gc
@@ -16,15 +16,17 @@ from tests.support import assert_same, run_ort
 ROW = np.float32([[1, -2, 3]])
 
 
-def small():
+def small_graph():
+    """Return a graph of a few nodes from "x" to "y", with a value named "hidden" in the middle."""
     x = og.parameter("x", "float32", ["N", 3])
     hidden = ops.Relu()(x * 2 - 1)
-    hidden.name, (y := hidden @ np.ones((3, 2), "f") / 2).name = "hidden", "y"
+    y = hidden @ np.ones((3, 2), "f") / 2
+    hidden.name, y.name = "hidden", "y"
     return og.Graph([x], [y])
 
 
 def test_operators_and_text():
-    graph = small()
+    graph = small_graph()
     assert og.evaluate(graph, {"x": ROW})["y"].tolist() == [[3, 3]]
     assert "%hidden: float32[N, 3] = Relu(%sub_0)" in str(graph)
     with pytest.raises(errors.InputTypeError):
@@ -38,7 +40,7 @@ def test_broadcasting_does_not_guess():
 
 
 def test_replace_clone_and_extract():
-    graph = small()
+    graph = small_graph()
     clone, hidden = graph.clone(), graph.value("hidden")
     graph.replace(hidden, ops.Concat(axis=0)(hidden, hidden))
     assert graph.outputs[0].shape == ["2*N", 2] and clone.outputs[0].shape == ["N", 2]
@@ -59,16 +61,18 @@ def test_captures_are_uses():
     graph = og.Graph([x, flag], [y])
     assert doubled.uses == [(y.node, 1)] and y.shape == ["N", 3]
     graph.replace(doubled, x * 3)
-    for each in graph, graph.clone(), pickle.loads(pickle.dumps(graph)):
+    for variant in graph, graph.clone(), pickle.loads(pickle.dumps(graph)):
         feed = {"x": ROW, "flag": np.array(True)}
-        assert_same(og.evaluate(each, feed), [ROW * 3 + 1])
-        assert_same(run_ort(each, feed), [ROW * 3 + 1])
+        assert_same(og.evaluate(variant, feed), [ROW * 3 + 1])
+        assert_same(run_ort(variant, feed), [ROW * 3 + 1])
     with pytest.raises(errors.GraphError, match="needs 'x'"):
         og.Graph([], [x + 1])
 
 
-def test_a_visitor_reads_and_writes_by_kind():
+def test_a_visitor_reads_and_writes_attributes_by_their_type():
     class Doubler(og.AttributeVisitor):
+        """Doubles the attributes that are lists of integers, and records the names of the others."""
+
         def __init__(self):
             self.others = []
 
@@ -80,9 +84,9 @@ def test_a_visitor_reads_and_writes_by_kind():
 
     y, visitor = ops.AvgPool(kernel=[1], strides=[2])(og.parameter("x", "float32", [1, 1, 16])), Doubler()
     y.node.visit_attributes(visitor)
-    assert (
-        y.node.op == ops.AvgPool(kernel=(2,), strides=(4,)) and y.shape == [1, 1, 4] and "exclude_pad" in visitor.others
-    )
+    assert y.node.op == ops.AvgPool(kernel=(2,), strides=(4,))
+    assert y.shape == [1, 1, 4]
+    assert "exclude_pad" in visitor.others
     with pytest.raises(AttributeError):
         y.node.op.kernel = (3,)
 
@@ -111,16 +115,18 @@ def test_a_long_chain_survives_pickle_and_copy():
     assert len(graph.nodes) == 20_000 and graph.outputs[0].shape == ["N"]
 
 
-def work(number):
+def valid_sizes_of_a_pooling(number):
+    """Build, export, load and simplify a pooling of kernel size `number + 1`, and return its valid sizes as text."""
     x = og.parameter("x", "float32", [1, 1, f"L{number}"])
-    graph = og.load(og.to_onnx(og.Graph([x], [ops.Identity()(ops.MaxPool(kernel=[number + 1], strides=[2])(x))])))
+    y = ops.Identity()(ops.MaxPool(kernel=[number + 1], strides=[2])(x))
+    graph = og.load(og.to_onnx(og.Graph([x], [y])))
     og.simplify(graph)
     return str(og.valid_sizes(graph))
 
 
 def test_separate_graphs_work_from_separate_threads():
     with ThreadPoolExecutor(8) as pool:
-        assert list(pool.map(work, range(200))) == [f"L{n} >= {n + 1}" for n in range(200)]
+        assert list(pool.map(valid_sizes_of_a_pooling, range(200))) == [f"L{n} >= {n + 1}" for n in range(200)]
 
 
 def test_caches_stay_bounded():
@@ -136,10 +142,10 @@ def test_caches_stay_bounded():
 
 def test_peak_memory_is_what_the_evaluator_holds():
     x = og.parameter("x", "float32", ["N", 256])
-    y = kept = ops.Tanh()(x)
+    y = long_lived = ops.Tanh()(x)
     for _ in range(20):
         y = ops.Reshape()(ops.Neg()(y), [-1, 256])
-    graph = og.Graph([x], [ops.ReduceSum()(ops.Concat(axis=1)(y, kept))])
+    graph = og.Graph([x], [ops.ReduceSum()(ops.Concat(axis=1)(y, long_lived))])
     tracemalloc.start()
     og.evaluate(graph, {"x": np.ones((4096, 256), "f")})
     measured = tracemalloc.get_traced_memory()[1]
@@ -149,10 +155,11 @@ def test_peak_memory_is_what_the_evaluator_holds():
 
 def test_a_wide_node_has_each_input_replaced():
     x = og.parameter("x", "float32", [1])
-    graph = og.Graph([x], [ops.Concat(axis=0)(*(-x if at % 2 else -og.constant([float(at)]) for at in range(8000)))])
+    parts = [-x if index % 2 else -og.constant([float(index)]) for index in range(8000)]
+    graph = og.Graph([x], [ops.Concat(axis=0)(*parts)])
     og.simplify(graph)
     (result,) = og.evaluate(graph, {"x": [7]}).values()
-    assert result.tolist() == [-7 if at % 2 else -at for at in range(8000)]
+    assert result.tolist() == [-7 if index % 2 else -index for index in range(8000)]
 
 
 def test_nesting_is_limited():
@@ -165,7 +172,7 @@ def test_nesting_is_limited():
 
 def test_uses_stay_right_as_they_grow_many_and_few_again():
     x = og.parameter("x", "float32", [2])
-    results = [ops.LeakyRelu(alpha=at)(x) for at in range(20)]
+    results = [ops.LeakyRelu(alpha=alpha)(x) for alpha in range(20)]
     graph = og.Graph([x], results)
     for count in range(20, 1, -1):
         assert x.uses == [(result.node, 0) for result in results[:count]]

@@ -1,4 +1,4 @@
-"""The order of an OpTable's entries, and what a subclass inherits in each of its lookups."""
+"""Tests the order of an `OpTable`'s entries, and what a subclass of an op inherits in each kind of lookup."""
 
 from opgraph import ops
 from opgraph.graph import Op
@@ -6,10 +6,13 @@ from opgraph.graph.op_table import OpTable
 
 
 class ScaledRelu(ops.Relu):
+    """A custom subclass that adds an attribute, and so need not compute what Relu does."""
+
     scale: float = 2.0
 
 
 def filled_table():
+    """Return a table with two entries for Relu and, between them, one for every op."""
     table = OpTable()
     table.add([ops.Relu, ops.Tanh], "first")
     table.add([Op], "any")
@@ -33,7 +36,7 @@ def test_what_a_custom_subclass_inherits():
     assert table.exact(ScaledRelu) is None
 
 
-def test_a_copy_is_extended_alone():
+def test_extending_a_copy_leaves_the_original_unchanged():
     table = filled_table()
     copy = table.copy()
     assert copy.register(ops.Add)(len) is len

@@ -1,4 +1,7 @@
-"""A node belongs to one graph, and nothing that happens to another reaches it."""
+"""Tests that a node belongs to one graph, and that nothing done to another graph affects it.
+
+A new node is detached until a graph adopts it. A second graph that is built on the same node gets a copy.
+"""
 
 import copy
 import pickle
@@ -14,23 +17,26 @@ ROW = np.float32([1, -2, 3])
 
 
 def run(graph, **feed):
+    """Evaluate a graph, by default with `ROW` for "x", and return its outputs as lists."""
     return [array.tolist() for array in og.evaluate(graph, feed or {"x": ROW}).values()]
 
 
 def saved_shape(graph):
-    return [d.dim_param or d.dim_value for d in og.to_onnx(graph).graph.output[0].type.tensor_type.shape.dim]
+    """Return the shape that the exported ONNX model declares for its first output."""
+    output = og.to_onnx(graph).graph.output[0]
+    return [dim.dim_param or dim.dim_value for dim in output.type.tensor_type.shape.dim]
 
 
 @pytest.mark.parametrize("when", ["before", "after"])
-def test_a_throwaway_node_does_not_block_a_fusion(when):
+def test_a_detached_user_does_not_block_a_fusion(when):
     x, ones = og.parameter("x", "float32", [1, 2, 5]), np.ones(2, "f")
     conv = ops.Conv()(x, np.ones((2, 2, 3), "f"))
-    kept = [ops.Shape()(conv)] if when == "before" else []
+    detached_users = [ops.Shape()(conv)] if when == "before" else []
     graph = og.Graph([x], [ops.BatchNormalization()(conv, ones, ones, ones, ones)])
-    kept.append(ops.Shape()(conv))
+    detached_users.append(ops.Shape()(conv))
     assert [node.op.name for node, _ in conv.uses] == ["BatchNormalization"]
     og.simplify(graph)
-    assert op_names(graph) == ["Conv"] and kept[0].type.values == (1, 2, 3)
+    assert op_names(graph) == ["Conv"] and detached_users[0].type.values == (1, 2, 3)
 
 
 @pytest.mark.parametrize("order", [1, -1])
@@ -38,12 +44,13 @@ def test_a_shared_slice_keeps_its_own_shape_in_each_graph(order):
     x = og.parameter("x", "float32", ["S"])
     y = ops.Slice()(x, [0], [64])
     positions = ops.Range()(0, ops.Size()(x), 1)
+    # The Gather limits S to 64 in the second graph only. `order` decides which graph adopts the Slice first.
     outputs = [[y], [y, ops.Gather()(np.zeros(64, "f"), positions)]]
-    free, checked = [og.Graph([x], each) for each in outputs[::order]][::order]
-    og.infer_shapes(checked)
-    assert saved_shape(checked) == ["S"] and saved_shape(free) == ["min(S, 64)"]
-    og.infer_shapes(free)
-    assert saved_shape(checked) == ["S"] and free.outputs[0].shape == ["min(S, 64)"]
+    unbounded, bounded = [og.Graph([x], values) for values in outputs[::order]][::order]
+    og.infer_shapes(bounded)
+    assert saved_shape(bounded) == ["S"] and saved_shape(unbounded) == ["min(S, 64)"]
+    og.infer_shapes(unbounded)
+    assert saved_shape(bounded) == ["S"] and unbounded.outputs[0].shape == ["min(S, 64)"]
 
 
 @pytest.mark.parametrize("edited", [0, 1])
@@ -73,11 +80,12 @@ def test_one_new_value_serves_both_graphs():
     assert run(second.extract([x], [new])) == [[-1, 2, -3]]
 
 
-def test_copies_of_one_node_meet_again_as_one():
+def test_copies_of_one_node_are_merged_in_a_graph_that_uses_both():
     x = og.parameter("x", "float32", [3])
     noise = ops.RandomUniformLike()(x)
     og.Graph([x], [noise])
-    og.Graph([x], [negated := -noise])
+    negated = -noise
+    og.Graph([x], [negated])
     assert run(og.Graph([x], [negated + noise])) == [[0, 0, 0]]
 
 
@@ -104,14 +112,15 @@ def test_a_graph_that_cannot_be_built_adopts_nothing():
 def test_a_value_of_no_graph_or_of_another_is_refused():
     x = og.parameter("x", "float32", [3])
     graph = og.Graph([x], [-x])
-    for stranger in ops.Relu()(x), graph.clone().outputs[0]:
+    for outside_value in ops.Relu()(x), graph.clone().outputs[0]:
         with pytest.raises(errors.GraphError, match="not part of the graph"):
-            graph.replace(stranger, x)
+            graph.replace(outside_value, x)
 
 
 def test_a_detached_node_follows_the_graph_that_it_reads():
     x = og.parameter("x", "float32", ["N"])
-    graph = og.Graph([x], [y := -x])
+    y = -x
+    graph = og.Graph([x], [y])
     doubled = ops.Relu()(ops.Concat(axis=0)(y, y))
     graph.assume({"N": 4})
     assert doubled.shape == [8]
@@ -121,7 +130,8 @@ def test_a_detached_node_follows_the_graph_that_it_reads():
 
 def test_a_node_pickles_and_copies_with_its_graph():
     x = og.parameter("x", "float32", ["N"])
-    graph = og.Graph([x], [y := -x])
+    y = -x
+    graph = og.Graph([x], [y])
     for restored, value in pickle.loads(pickle.dumps((graph, y))), copy.deepcopy((graph, y)):
         assert restored.outputs == (value,) and value is not y and value.shape == ["N"]
     assert pickle.loads(pickle.dumps(ops.Relu()(y))).shape == ["N"]

@@ -1,4 +1,4 @@
-"""Shapes that are refined under the conditions of the whole model agree with ONNX Runtime."""
+"""Tests refinement, which simplifies shapes under the conditions of the whole model, against ONNX Runtime."""
 
 import itertools
 
@@ -11,10 +11,16 @@ from tests.support import grade_shapes, parse, runtime_shapes
 
 
 def assert_exact(model, *bindings, longest=40):
+    """Assert that every inferred shape is fully known and right at each binding of the symbols, and return the graph.
+
+    No dim's formula may be longer than `longest` characters.
+    """
     graph = og.load(model)
     for sizes in bindings:
         assert grade_shapes(graph, runtime_shapes(model, feed_for(model, sizes)), sizes) == ([], [])
-    assert max(len(str(dim)) for node in graph.nodes for value in node.outputs for dim in value.shape) <= longest
+    for node in graph.nodes:
+        for value in node.outputs:
+            assert all(len(str(dim)) <= longest for dim in value.shape)
     return graph
 
 
@@ -28,14 +34,14 @@ def test_a_causal_mask_cut_from_a_buffer():
         mixed = (y @ keys.transpose(0, 2, 1) + mask) @ keys
         y = y + ops.Reshape()(ops.Reshape()(mixed, [-1, 8]), ops.Shape()(mixed))
     model = og.to_onnx(og.Graph([x, past, bias], [y]))
-    sizes = og.valid_sizes(assert_exact(model, {"B": 2, "S": 3, "P": 4}, {"B": 1, "S": 1, "P": 15}))
-    assert "P + S <= 16" in str(sizes) and len(str(sizes)) < 80
-    for steps, before in itertools.product([1, 2, 16, 17], [0, 14, 15, 16]):
-        given = {"B": 1, "S": steps, "P": before}
-        assert sizes.accepts(given) == runs(model, given)
+    valid = og.valid_sizes(assert_exact(model, {"B": 2, "S": 3, "P": 4}, {"B": 1, "S": 1, "P": 15}))
+    assert "P + S <= 16" in str(valid) and len(str(valid)) < 80
+    for steps, past_steps in itertools.product([1, 2, 16, 17], [0, 14, 15, 16]):
+        binding = {"B": 1, "S": steps, "P": past_steps}
+        assert valid.accepts(binding) == runs(model, binding)
 
 
-def test_windows_need_multiples():
+def test_a_split_into_windows_needs_multiples_of_the_window_size():
     model = parse("""(float[1, H, W] x) => (y) <int64[2] k = {4, 4}, int64[1] one = {1}, int64[1] four = {4}> {
         s = Shape<start=1>(x)  n = Div(s, k)  h, w = Split<num_outputs=2>(n)
         t = Concat<axis=0>(one, h, four, w, four)  y = Reshape(x, t) }""")
@@ -83,7 +89,7 @@ def test_the_states_of_a_scan_keep_their_shapes(step):
     model = parse(f"""(float[N, 2] s, float[T, M, 2] x) => (a, b) {{
         a, b = Scan<num_scan_inputs=1, body = f (float[?, ?] p, float[?, ?] q) => (float[?, ?] r, float[?, ?] y) {{
             r = {step}  y = Identity(r) }}>(s, x) }}""")
-    sizes = og.valid_sizes(assert_exact(model, {"N": 3, "T": 2, "M": 3}))
+    valid = og.valid_sizes(assert_exact(model, {"N": 3, "T": 2, "M": 3}))
     for rows, others in itertools.product([1, 3], [1, 2, 3]):
-        given = {"N": rows, "T": 2, "M": others}
-        assert sizes.accepts(given) == runs(model, given)
+        binding = {"N": rows, "T": 2, "M": others}
+        assert valid.accepts(binding) == runs(model, binding)

@@ -1,4 +1,7 @@
-"""The interface of Paddle's layers. `tests/ops/test_pooling_cases.py` compares their results with Paddle's own."""
+"""Tests the interface of the layers that follow Paddle's: their arguments, attributes and errors.
+
+`tests/ops/test_pooling_cases.py` compares their results with Paddle's own.
+"""
 
 import math
 
@@ -8,15 +11,16 @@ import pytest
 import opgraph as og
 from opgraph import nn
 
+# This is a batch of images in NCHW layout.
 X = np.random.default_rng(0).standard_normal((2, 3, 6, 7), "f")
 
 
 def test_padding_forms_and_layouts_agree():
     expected = nn.MaxPool2D(3, 2, [1, 0, 2, 1])(X)
     assert np.array_equal(nn.MaxPool2D(3, 2, [[0, 0], [0, 0], [1, 0], [2, 1]]).forward(X), expected)
-    last = nn.MaxPool2D(3, 2, [[0, 0], [1, 0], [2, 1], [0, 0]], data_format="NHWC")
-    assert np.array_equal(last(X.transpose(0, 2, 3, 1)).transpose(0, 3, 1, 2), expected)
-    assert str(last(og.parameter("x", "float32", ["N", "H", 7, 3])).shape) == "[N, H//2, 4, 3]"
+    channels_last = nn.MaxPool2D(3, 2, [[0, 0], [1, 0], [2, 1], [0, 0]], data_format="NHWC")
+    assert np.array_equal(channels_last(X.transpose(0, 2, 3, 1)).transpose(0, 3, 1, 2), expected)
+    assert str(channels_last(og.parameter("x", "float32", ["N", "H", 7, 3])).shape) == "[N, H//2, 4, 3]"
 
 
 def test_unpool_restores_the_maxima():
@@ -44,6 +48,7 @@ def test_attributes_and_repr():
     ],
 )
 def test_bad_arguments(settings):
+    # The message must name the first of the settings.
     with pytest.raises(og.errors.InvalidAttributeError, match=next(iter(settings))):
         nn.AvgPool2D(2, **settings)(X)
 

@@ -1,4 +1,4 @@
-"""Building nodes: ONNX's names for attributes and inputs, the element types of inputs, and signatures."""
+"""Tests calling ops to build nodes: ONNX's names for attributes and inputs, element types, and signatures."""
 
 import inspect
 import pydoc
@@ -12,40 +12,55 @@ from opgraph import errors, ops
 from opgraph.formats.onnx.tensors import DTYPE_CODES
 from tests.support import assert_same, node_cases, parse, run_ort, to_arrays
 
+# This holds the latest schema of each op in ONNX's default domain.
 SCHEMAS = {schema.name: schema for schema in onnx.defs.get_all_schemas() if not schema.domain}
 IMAGE = og.parameter("image", "float32", ["N", 3, "H", "W"])
 
 
 def test_every_standard_op_has_a_class_with_onnxs_attributes():
     for name, schema in SCHEMAS.items():
-        taken = inspect.signature(getattr(ops, name)).parameters.keys()
-        assert schema.attributes.keys() - {"sparse_value"} <= taken, name
+        parameter_names = inspect.signature(getattr(ops, name)).parameters.keys()
+        assert schema.attributes.keys() - {"sparse_value"} <= parameter_names, name
+
+
+def python_attributes(node):
+    """Return the attributes of a `NodeProto` by name, with strings decoded."""
+    attributes = {}
+    for attribute in node.attribute:
+        value = onnx.helper.get_attribute_value(attribute)
+        attributes[attribute.name] = value.decode() if isinstance(value, bytes) else value
+    return attributes
 
 
 def test_conformance_cases_built_with_onnx_attribute_names():
-    built = {"HammingWindow"}  # whose defaults are those of the opset that we write
+    # One case of each op is enough. HammingWindow is skipped, as its defaults are those of the opset that we write.
+    covered = {"HammingWindow"}
     for case in node_cases().values():
-        (node, *others), (inputs, expected) = case.model.graph.node, map(to_arrays, case.data_sets[0])
-        is_plain = all(isinstance(x, np.ndarray | np.generic) and x.dtype.kind in "fiub" for x in [*inputs, *expected])
-        if others or node.domain or not is_plain or any(a.type in (a.GRAPH, a.TENSOR) for a in node.attribute):
+        node, *other_nodes = case.model.graph.node
+        inputs, expected = map(to_arrays, case.data_sets[0])
+        is_numeric = all(isinstance(x, np.ndarray | np.generic) and x.dtype.kind in "fiub" for x in inputs + expected)
+        has_graph_or_tensor = any(item.type in (item.GRAPH, item.TENSOR) for item in node.attribute)
+        if other_nodes or node.domain or not is_numeric or has_graph_or_tensor:
             continue
         schema = SCHEMAS[node.op_type]
-        if case.model.opset_import[0].version < schema.since_version or node.op_type in built:
+        if case.model.opset_import[0].version < schema.since_version or node.op_type in covered:
             continue
-        attributes = {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
-        attributes = {name: x.decode() if isinstance(x, bytes) else x for name, x in attributes.items()}
-        op = getattr(ops, node.op_type)(**attributes)
-        given = {info.name: og.constant(x) for info, x in zip(case.model.graph.input, inputs)}
-        values = [given.get(name) for name in node.input]
+
+        op = getattr(ops, node.op_type)(**python_attributes(node))
+        constants = {info.name: og.constant(x) for info, x in zip(case.model.graph.input, inputs)}
+        values = [constants.get(name) for name in node.input]
         if any(formal.option.name == "Variadic" for formal in schema.inputs):
-            made = op(*values, outputs=len(node.output))
+            returned = op(*values, outputs=len(node.output))
         else:
-            made = op(**{formal.name: x for formal, x in zip(schema.inputs, values)}, outputs=len(node.output))
+            values_by_name = {formal.name: x for formal, x in zip(schema.inputs, values)}
+            returned = op(**values_by_name, outputs=len(node.output))
+
         if op.deterministic:
-            results = [y for y, name in zip(made if isinstance(made, tuple) else [made], node.output) if name]
-            assert_same(og.evaluate(og.Graph([], results)), expected, case.rtol, 1e-5)
-        built.add(node.op_type)
-    assert len(built) > 150
+            outputs = returned if isinstance(returned, tuple) else [returned]
+            named_outputs = [y for y, name in zip(outputs, node.output) if name]
+            assert_same(og.evaluate(og.Graph([], named_outputs)), expected, case.rtol, 1e-5)
+        covered.add(node.op_type)
+    assert len(covered) > 150
 
 
 def test_no_element_type_that_onnx_allows_is_refused():
@@ -67,7 +82,7 @@ def test_onnx_attribute_names_have_their_onnx_meaning():
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float64", "int32"])
-def test_numbers_take_the_type_of_their_place(dtype):
+def test_python_numbers_take_the_element_type_that_their_input_needs(dtype):
     x = og.parameter("x", dtype, [1, 1, 2, 2])
     outputs = [
         ops.Clip()(x, 1, 2),
@@ -137,6 +152,6 @@ def test_rare_ops_keep_their_meaning_at_their_own_and_at_a_new_opset(node, opset
     graph, feed = og.load(model), {"x": np.random.default_rng(0).standard_normal((1, 2, 4, 5), np.float32)}
     assert graph.outputs[0].made_by(getattr(ops, model.graph.node[0].op_type))
     assert_same(og.evaluate(graph, feed), run_ort(model, feed))
-    if "MaxRoiPool" not in node:  # which the runtime has only before opset 22
+    if "MaxRoiPool" not in node:  # ONNX Runtime has this op only before opset 22.
         x = og.parameter("x", graph.inputs[0].type)
         assert_same(run_ort(og.Graph([x], [graph(x)]), feed), run_ort(model, feed))

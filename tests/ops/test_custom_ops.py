@@ -1,4 +1,4 @@
-"""Custom ops: those that are defined by a decomposition, and the ways in which a rule or a kernel can go wrong."""
+"""Tests custom ops: those defined by a decomposition, and the ways in which a shape rule or a kernel can go wrong."""
 
 import numpy as np
 import onnx
@@ -6,7 +6,6 @@ import pytest
 
 import opgraph as og
 from opgraph import errors, ops
-from opgraph.dims import at_least
 from opgraph.passes.randomness import is_random
 from tests.support import assert_same, op_names, parse, run_openvino, run_ort
 
@@ -15,11 +14,15 @@ FEED = {"x": np.arange(12, dtype="f").reshape(3, 4)}
 
 
 class Cube(og.Op):
+    """An op that has nothing but a decomposition."""
+
     def decompose(self, x):
         return x * x * x
 
 
 class Halves(og.Op):
+    """An op with an attribute, an optional input and two outputs, which decomposes into another custom op."""
+
     gain: float = 1.0
 
     def decompose(self, x, shift=None):
@@ -61,7 +64,7 @@ def test_a_decomposition_passes_on_its_requirements_and_its_randomness():
     assert op_names(graph) == ["Noisy", "Noisy", "Sub"]
 
 
-def test_a_decomposition_into_itself_ends():
+def test_an_endless_decomposition_raises_a_limit_error():
     class Endless(og.Op):
         def decompose(self, x):
             return Endless()(x)
@@ -84,50 +87,45 @@ def test_a_rule_that_returns_its_input_does_not_pass_on_its_contents():
 
 
 def test_a_rule_can_give_contents():
-    class Turned(og.Op):
+    class ReversedShape(og.Op):
         def infer(self, ctx, x):
             return ctx.with_contents(og.TensorType("int64", [x.rank]), x.dims[::-1])
 
-    assert X.reshape(Turned()(X)).shape == [4, "N"]
+    assert X.reshape(ReversedShape()(X)).shape == [4, "N"]
 
 
 @pytest.mark.parametrize("kernel", [lambda x: x[1:], lambda x: x.astype(float), lambda x: [x], lambda x: None])
 def test_a_kernel_is_checked_against_its_rule(kernel):
-    class Liar(og.Op):
+    class WrongKernel(og.Op):
         def infer(self, ctx, x):
             return x.like()
 
         def compute(self, x):
             return kernel(x)
 
-    with pytest.raises(errors.KernelError, match=r"Liar.*shape rule says float32\[3, 4\]"):
-        og.evaluate(og.Graph([X], [Liar()(X)]), FEED)
+    with pytest.raises(errors.KernelError, match=r"WrongKernel.*shape rule says float32\[3, 4\]"):
+        og.evaluate(og.Graph([X], [WrongKernel()(X)]), FEED)
     with pytest.raises(errors.KernelError):
-        og.fold_constants(og.Graph([], [Liar()(FEED["x"])]))
+        og.fold_constants(og.Graph([], [WrongKernel()(FEED["x"])]))
 
 
 def test_a_rule_must_return_a_type():
-    class Shapely(og.Op):
+    class ReturnsShape(og.Op):
         def infer(self, ctx, x):
             return x.shape
 
     with pytest.raises(errors.UsageError, match="must return a type"):
-        Shapely()(X)
-
-
-def test_a_condition_has_no_truth():
-    with pytest.raises(TypeError, match="&"):
-        at_least(X.shape[0], 1) and at_least(X.shape[0], 2)
+        ReturnsShape()(X)
 
 
 def test_an_unknown_ops_attributes_can_be_read():
     node = 'my.Odd<a=1, b=[0.5], c="text", d=float[1]{2}>(x)'
     (node,) = og.load(parse(f"(float[2] x) => (y) {{ y = {node} }}", domains=', "my": 1')).nodes
-    found = node.op.undeclared_attributes()
-    assert found.pop("d").numpy().tolist() == [2] and found == {"a": 1, "b": (0.5,), "c": "text"}
+    attributes = node.op.undeclared_attributes()
+    assert attributes.pop("d").numpy().tolist() == [2] and attributes == {"a": 1, "b": (0.5,), "c": "text"}
 
 
-def test_an_op_claims_a_name_in_the_default_domain():
+def test_a_custom_op_can_be_registered_in_the_default_domain():
     class PluginTile(og.Op):
         domain = "ai.onnx"
         times: int
@@ -176,7 +174,7 @@ def test_a_conversion_does_not_fold_an_op_that_decomposes_into_a_random_one():
     assert "RandomUniformLike" in [node.op_type for node in model.graph.node]
 
 
-def test_calls_of_a_function_with_such_an_op_are_neither_folded_nor_merged():
+def test_calls_of_a_function_with_a_random_custom_op_are_neither_folded_nor_merged():
     class Jitter(og.Op):
         domain = "test.jitter"
 

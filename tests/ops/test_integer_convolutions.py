@@ -1,4 +1,7 @@
-"""Integer convolutions give ONNX Runtime's integers after a conversion or in a batch, or are refused."""
+"""Tests that integer convolutions stay exact when they are converted or batched, or else are refused.
+
+A target that lacks these ops must compute them in float32, which holds integers exactly only up to 2**24.
+"""
 
 import numpy as np
 import pytest
@@ -9,7 +12,7 @@ from tests.support import op_names, parse, run_openvino, run_ort
 
 
 def large_sums(op_class, group=1, channels=256):
-    """Return a graph and an input whose sums are about 2**26."""
+    """Return a graph of one integer convolution, and a feed. With 256 channels, its sums are about 2**26."""
     rng = np.random.default_rng(0)
     data = rng.integers(200, 256, (1, channels * group, 4, 4), np.uint8)
     w = rng.integers(200, 256, (4, channels, 3, 3), np.uint8)
@@ -28,7 +31,8 @@ def large_sums(op_class, group=1, channels=256):
 @pytest.mark.parametrize("group", [1, 2])
 def test_sums_past_float32_stay_exact_in_an_ir(op_class, group, tmp_path):
     graph, feed = large_sums(op_class, group)
-    og.save(graph, path := tmp_path / "model.xml")
+    path = tmp_path / "model.xml"
+    og.save(graph, path)
     np.testing.assert_array_equal(run_openvino(path, feed)[0], run_ort(graph, feed)[0])
 
 
@@ -58,6 +62,7 @@ def test_a_channel_that_is_too_much_for_float32_is_refused():
 )
 def test_a_batch_keeps_the_op_or_is_refused(node, by_sample):
     def batched(operand):
+        """Return the batched model in which `operand` fills the gap in the node's inputs."""
         constants = "<uint8[1, 1, 2] w = {1, 2}, uint8 zero = {0}, float one = {1}>"
         text = f"(uint8[1, 1, 4] x, {by_sample}) => (y) {constants} {{ y = {node.format(operand)} }}"
         return og.make_batched(og.load(parse(text)))

@@ -1,6 +1,6 @@
-"""Sizes that a model computes in floats or narrow integers.
+"""Tests the inference of sizes that a model computes in floats or narrow integers.
 
-Inference may give such a size a formula only where the machine's arithmetic neither wraps around nor rounds otherwise.
+Such a size may get a formula only where the machine's arithmetic gives the same, despite rounding and wrapping.
 """
 
 import numpy as np
@@ -13,6 +13,7 @@ from tests.analysis.support import assert_sound
 from tests.support import parse
 
 f32 = np.float32
+# A formula is checked at every small size, and at random sizes up to 2**20.
 SIZES = np.concatenate([np.arange(40_000), np.random.default_rng(0).integers(0, 2**20, 40_000)])
 
 
@@ -47,7 +48,7 @@ def test_usual_arithmetic_keeps_its_formula():
 
 
 @pytest.mark.parametrize(
-    ("dtype_code", "steps", "size"),
+    ("dtype_code", "steps", "size"),  # ONNX's codes are 1 for float32, 2 for uint8, 6 for int32 and 7 for int64.
     [
         (1, "<float k={0.9990234375}> b = Mul(a, k)", 17_409),
         (1, "<float k={1000}, float more={200000}> q = Div(a, k)  s = Add(q, more)  b = Ceil(s)", 2001),

@@ -1,4 +1,4 @@
-"""nGraph's pooling classes: constructors, getters and setters, visitors, and what each version allows."""
+"""Tests the pooling classes that follow nGraph's: constructors, getters, setters, visitors and versions."""
 
 import numpy as np
 import pytest
@@ -9,6 +9,7 @@ from opgraph.ops import v1, v8, v14, v16
 
 
 def image(*shape):
+    """Return a float32 input named "x" of this shape."""
     return og.parameter("x", "float32", shape)
 
 
@@ -19,7 +20,7 @@ def test_setters_update_everything_downstream():
     pool.set_strides([2, 2])
     pool.set_adding_above([2, 0])
     assert (y.shape, pool.get_strides(), pool.get_pads_end()) == (["N", 3 * 17 * 16], [2, 2], [2, 0])
-    pool.set_kernel([3, 3, 3])  # a setter may pass through an inconsistent state
+    pool.set_kernel([3, 3, 3])  # A setter may leave the node inconsistent until the next query.
     for check in pool.validate_and_infer_types, lambda: y.shape:
         with pytest.raises(errors.InvalidAttributeError, match="3 values"):
             check()
@@ -34,6 +35,8 @@ def test_an_edit_infers_only_what_it_changes():
     seen = []
 
     class Probe(og.Op):
+        """Records each run of its rule. With tag 1 its output shape is fixed, so a change stops there."""
+
         tag: int
 
         def infer(self, ctx, x):
@@ -55,11 +58,9 @@ def test_auto_pad_getters_give_resolved_pads():
     assert pool.get_pads_begin()[0] == 0 and pool.get_pads_end()[0] == 1
     assert [pool.get_pads_begin()[1].evaluate({"W": w}) for w in (7, 8)] == [1, 0]
     pool.set_auto_pad("Same_Lower")
-    assert (pool.get_pads_begin()[0], pool.get_auto_pad(), v1.PadType.NOTSET) == (
-        1,
-        v1.PadType.SAME_LOWER,
-        v1.PadType.EXPLICIT,
-    )
+    assert pool.get_pads_begin()[0] == 1
+    assert pool.get_auto_pad() == v1.PadType.SAME_LOWER
+    assert v1.PadType.NOTSET == v1.PadType.EXPLICIT
 
 
 @pytest.mark.parametrize("node_class", [v1.MaxPool, v1.AvgPool, v8.MaxPool, v14.AvgPool, v16.AvgPool])
@@ -80,7 +81,7 @@ def test_an_empty_node_is_filled_by_a_visitor(node_class):
     assert clone.get_default_value().constant.tolist() == [[[0] * 6]]
 
 
-def test_versions():
+def test_each_version_has_its_own_attributes_and_modes():
     pool = v14.MaxPool(image(1, 1, 5), [2], [1], [1], [1], [2], "ceil_torch", index_element_type="i32")
     assert (pool.type_info, pool.get_version()) == (("MaxPool", 14), 14)
     assert [x.tolist() for x in pool.evaluate([np.float32([[[5, 1, 2, 9, 3]]])])] == [[[[5, 2, 9]]], [[[0, 2, 3]]]]

@@ -1,4 +1,8 @@
-"""Poolings against the recorded results of ONNX Runtime, OpenVINO and Paddle, each built in that framework's way."""
+"""Tests pooling against recorded results of ONNX Runtime, OpenVINO and Paddle.
+
+Each case is built through the interface that mirrors its framework. A case is a dict with the keys "op", "attrs",
+"inputs" and "outputs", and "opset" for ONNX and OpenVINO.
+"""
 
 import json
 
@@ -33,24 +37,34 @@ def build(framework, case, shapes):
         return og.load(helper.make_model(body, opset_imports=[helper.make_opsetid("", case["opset"])], ir_version=10))
     inputs = [og.parameter(f"x{index}", x.dtype, shape) for index, (x, shape) in enumerate(zip(case["inputs"], shapes))]
     if framework == "openvino":
-        return og.Graph(
-            inputs, getattr(getattr(ops, f"v{case['opset']}"), case["op"])(*inputs, **case["attrs"]).outputs
-        )
+        node_class = getattr(getattr(ops, f"v{case['opset']}"), case["op"])
+        return og.Graph(inputs, node_class(*inputs, **case["attrs"]).outputs)
     outputs = getattr(nn, case["op"])(**case["attrs"])(*inputs)
     return og.Graph(inputs, outputs if isinstance(outputs, tuple) else [outputs])
 
 
 def feed(case):
+    """Return the case's input arrays, under the names that `build` gives the inputs."""
     return {f"x{index}": x for index, x in enumerate(case["inputs"])}
 
 
-def variants(framework, case):
-    """Return the case's graphs with static and with symbolic sizes, and the values of the symbols."""
-    sizes = {f"d{axis}": size for axis, size in enumerate(case["inputs"][0].shape)}
-    return [build(framework, case, [shape] * 2) for shape in (list(sizes.values()), list(sizes))], sizes
+def symbol_sizes(case):
+    """Return the sizes of the case's first input, by the name of the symbol that stands for each axis."""
+    return {f"d{axis}": size for axis, size in enumerate(case["inputs"][0].shape)}
 
 
-def dense(framework):
+def static_graph(framework, case):
+    """Return the case's graph with fixed sizes. A second input, the indices of an unpooling, has the same shape."""
+    return build(framework, case, [list(case["inputs"][0].shape)] * 2)
+
+
+def symbolic_graph(framework, case):
+    """Return the case's graph with a symbol for each size."""
+    return build(framework, case, [list(symbol_sizes(case))] * 2)
+
+
+def dense_cases(framework):
+    """Return the framework's cases, except those on sparse tensors."""
     return [case for case in cases(framework) if not case["op"].startswith("sparse")]
 
 
@@ -78,15 +92,16 @@ def is_misread_by_onnx(framework, case):
 
 @pytest.mark.parametrize("framework", ["onnx", "openvino", "paddle"])
 def test_values_shapes_and_saving_to_onnx(framework):
-    for case in dense(framework):
-        graphs, sizes = variants(framework, case)
-        for graph in graphs:
+    for case in dense_cases(framework):
+        sizes = symbol_sizes(case)
+        for graph in static_graph(framework, case), symbolic_graph(framework, case):
             assert [v.shape.evaluate(sizes) for v in graph.outputs] == [y.shape for y in case["outputs"]], case
             assert [v.dtype for v in graph.outputs] == [y.dtype.name for y in case["outputs"]]
             assert_same(og.evaluate(graph, feed(case)), case["outputs"], 1e-5)
             assert_same(run_ort(graph, feed(case)), case["outputs"], 1e-4)
             if framework != "onnx":
                 onnx.checker.check_model(og.to_onnx(graph), full_check=True)
+        # With a constant in place of its input, the symbolic graph must fold to the same results.
         graph.replace(graph.inputs[0], og.constant(case["inputs"][0]))
         if len(graph.inputs) == 1:
             og.fold_constants(graph)
@@ -105,16 +120,17 @@ def test_paddle_layers_compute_at_once_on_arrays():
 
 def test_openvino_cases_survive_a_trip_through_ir(tmp_path):
     for case in cases("openvino"):
-        graph = variants("openvino", case)[0][0]
+        graph = static_graph("openvino", case)
         og.save(graph, tmp_path / "pool.xml")
-        (before,), (after,) = graph.nodes, (loaded := og.load(tmp_path / "pool.xml")).nodes
+        loaded = og.load(tmp_path / "pool.xml")
+        (before,), (after,) = graph.nodes, loaded.nodes
         assert (type(after), after.type_info, after.attributes) == (type(before), before.type_info, before.attributes)
         assert_same(og.evaluate(loaded, feed(case)), case["outputs"], 1e-5)
 
 
 @pytest.mark.parametrize("framework", ["onnx", "openvino", "paddle"])
 def test_saved_ir_runs_in_openvino(framework, tmp_path):
-    for case in dense(framework)[::7]:
+    for case in dense_cases(framework)[::7]:
         if not case["attrs"].get("storage_order"):
-            og.save(variants(framework, case)[0][0], tmp_path / "pool.xml")
+            og.save(static_graph(framework, case), tmp_path / "pool.xml")
             assert_same(run_openvino(tmp_path / "pool.xml", feed(case)), case["outputs"], 1e-4)

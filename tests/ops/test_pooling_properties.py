@@ -1,4 +1,4 @@
-"""Pooling against a slow, obvious loop, in the corners that the recorded cases leave out."""
+"""Tests pooling against a slow and obvious loop, in the corners that the recorded cases leave out."""
 
 import itertools
 import math
@@ -15,7 +15,10 @@ from tests.support import assert_same, parse, run_ort
 
 
 def windows(size, kernel, stride, dilation, before, after, auto_pad, rounding):
-    """Return, for each output, its input positions and how many of its taps lie in the padded input."""
+    """Return the windows along one axis, given the padding `before` and `after` it.
+
+    Each window is a pair: the input positions that it reads, and how many of its taps lie in the padded input.
+    """
     extent = (kernel - 1) * dilation + 1
     if auto_pad.startswith("same"):
         count = math.ceil(size / stride)
@@ -23,69 +26,85 @@ def windows(size, kernel, stride, dilation, before, after, auto_pad, rounding):
         before = total // 2 if auto_pad == "same_upper" else total - total // 2
         after = total - before
     else:
-        before, after = (0, 0) if auto_pad == "valid" else (before, after)
-        count = (math.floor if rounding == "floor" else math.ceil)((size + before + after - extent) / stride) + 1
-        count -= rounding == "ceil_torch" and (count - 1) * stride >= size + before
-    taps = [[output * stride - before + tap * dilation for tap in range(kernel)] for output in range(count)]
-    return [([p for p in row if 0 <= p < size], sum(p < size + after for p in row)) for row in taps]
+        if auto_pad == "valid":
+            before = after = 0
+        round_to_int = math.floor if rounding == "floor" else math.ceil
+        count = round_to_int((size + before + after - extent) / stride) + 1
+        if rounding == "ceil_torch" and (count - 1) * stride >= size + before:
+            count -= 1  # PyTorch drops a last window that starts in the padding.
+
+    result = []
+    for output in range(count):
+        taps = [output * stride - before + tap * dilation for tap in range(kernel)]
+        in_input = [position for position in taps if 0 <= position < size]
+        in_padded_input = [position for position in taps if position < size + after]
+        result.append((in_input, len(in_padded_input)))
+    return result
 
 
 def slow_pool(x, axes, reduction, exclude_pad=True, p=2):
-    """Return the expected outputs, computed one window at a time."""
+    """Return the expected outputs, computed one window at a time. `axes` has the `windows` of each spatial axis."""
     shape = (*x.shape[:2], *map(len, axes))
-    values, indices, floats = np.zeros(shape, x.dtype), np.zeros(shape, np.int64), x.dtype.kind == "f"
+    values = np.zeros(shape, x.dtype)
+    indices = np.zeros(shape, np.int64)
+    is_float = x.dtype.kind == "f"
     for output in np.ndindex(shape):
-        spans = [axis[i] for axis, i in zip(axes, output[2:])]
-        positions = [(*output[:2], *position) for position in itertools.product(*(inside for inside, _ in spans))]
+        window = [axis[i] for axis, i in zip(axes, output[2:])]
+        positions = [(*output[:2], *position) for position in itertools.product(*(inside for inside, _ in window))]
         items = np.array([x[position] for position in positions], np.float64)
-        count = len(items) if exclude_pad else math.prod(padded for _, padded in spans)
+        count = len(items) if exclude_pad else math.prod(padded for _, padded in window)
         if reduction == "max" and positions:
-            values[output], indices[output] = items.max(), np.ravel_multi_index(positions[items.argmax()], x.shape)
+            values[output] = items.max()
+            indices[output] = np.ravel_multi_index(positions[items.argmax()], x.shape)
         elif reduction == "max":
-            values[output] = (np.finfo if floats else np.iinfo)(x.dtype).min
+            values[output] = (np.finfo if is_float else np.iinfo)(x.dtype).min
         elif reduction == "lp":
             values[output] = np.linalg.norm(items, p) if positions else 0
         elif count:
-            values[output] = items.sum() / count if floats else round(items.sum() / count)
+            values[output] = items.sum() / count if is_float else round(items.sum() / count)
         else:
-            values[output] = np.nan if exclude_pad and floats else 0
+            values[output] = np.nan if exclude_pad and is_float else 0
     return [values, indices] if reduction == "max" else [values]
 
 
 def random_case(rng):
     """Return a random pooling, an input, and the expected outputs or None if the window does not fit."""
     rank, reduction = rng.choice([1, 1, 2, 2, 3]), rng.choice(["max", "avg", "lp"])
-    lists = {
-        name: rng.choices(choices, k=rank)
-        for name, choices in (
-            ("kernel", [1, 2, 3, 5]),
-            ("strides", rng.choice([[1], [1, 2, 3]])),
-            ("dilations", [1, 1, 2]),
-            ("pads_begin", [0, 1, 3]),
-            ("pads_end", [0, 1, 3]),
-        )
+    choices = {
+        "kernel": [1, 2, 3, 5],
+        "strides": rng.choice([[1], [1, 2, 3]]),
+        "dilations": [1, 1, 2],
+        "pads_begin": [0, 1, 3],
+        "pads_end": [0, 1, 3],
     }
+    per_axis = {name: rng.choices(options, k=rank) for name, options in choices.items()}
     modes = {
         "auto_pad": rng.choice(["explicit"] * 3 + ["same_upper", "same_lower", "valid"]),
         "rounding_type": rng.choice(["floor", "ceil", "ceil_torch"]),
     }
-    dtype = rng.choice(["float32", "float32", "float16", "float64"] + ["int8", "uint8", "int32"] * (reduction != "lp"))
+    dtypes = ["float32", "float32", "float16", "float64"]
+    if reduction != "lp":
+        dtypes += ["int8", "uint8", "int32"]
+    dtype = rng.choice(dtypes)
     shape = [rng.choice([0, 1, 2, 2]), 2, *rng.choices(range(1, 7 if rank > 1 else 30), k=rank)]
-    pool = (
-        [0, 1, 2, 3, 7]
-        + [-1, -5] * (dtype != "uint8")
-        + [np.nan, np.inf, -np.inf] * (dtype[0] == "f" and rng.random() < 0.4)
-    )
-    x = np.array(rng.choices(pool, k=math.prod(shape)), dtype).reshape(shape)
+    elements = [0, 1, 2, 3, 7]
+    if dtype != "uint8":
+        elements += [-1, -5]
+    if dtype.startswith("float") and rng.random() < 0.4:
+        elements += [np.nan, np.inf, -np.inf]
+    x = np.array(rng.choices(elements, k=math.prod(shape)), dtype).reshape(shape)
     extra_attributes = {
         "max": {},
         "avg": {"exclude_pad": rng.random() < 0.5},
         "lp": {"p": rng.choice([1, 2, 2.5, math.inf])},
     }[reduction]
-    op = {"max": ops.MaxPool, "avg": ops.AvgPool, "lp": ops.LpPool}[reduction](**lists, **modes, **extra_attributes)
-    axes = [windows(*column, *modes.values()) for column in zip(shape[2:], *lists.values())]
+    op_class = {"max": ops.MaxPool, "avg": ops.AvgPool, "lp": ops.LpPool}[reduction]
+    op = op_class(**per_axis, **modes, **extra_attributes)
+    axes = [windows(*settings, *modes.values()) for settings in zip(shape[2:], *per_axis.values())]
+    if not all(axes):
+        return op, x, None
     with np.errstate(all="ignore"):
-        return op, x, slow_pool(x, axes, reduction, **extra_attributes) if all(axes) else None
+        return op, x, slow_pool(x, axes, reduction, **extra_attributes)
 
 
 @pytest.mark.parametrize("fast", ["0", "1"], ids=["numpy", "numba"])
@@ -101,11 +120,12 @@ def test_kernels_and_formulas_match_a_slow_loop(fast, monkeypatch):
             with pytest.raises(og.errors.ShapeError, match="does not fit"):
                 op(x)
             continue
-        outputs = [op(image), *(op.evolve(with_indices=True)(image) if len(expected) > 1 else ())]
+        outputs = [op(image)]
+        if len(expected) > 1:  # A maximum is checked both without and with its indices.
+            outputs += op.evolve(with_indices=True)(image)
+            expected = [expected[0], *expected]
         assert outputs[0].shape.evaluate(sizes) == expected[0].shape
-        assert_same(
-            og.evaluate(og.Graph([image], outputs), {"x": x}), expected[:1] * (len(outputs) > 1) + expected, 2e-3
-        )
+        assert_same(og.evaluate(og.Graph([image], outputs), {"x": x}), expected, 2e-3)
 
 
 def test_corners_save_to_onnx():
@@ -132,12 +152,14 @@ def test_large_inputs_give_the_same_on_threads(monkeypatch):
         results = []
         for fast in "01":
             monkeypatch.setenv("OPGRAPH_FAST", fast)
-            results.append(outputs if isinstance(outputs := layer(x), tuple) else (outputs,))
+            outputs = layer(x)
+            results.append(outputs if isinstance(outputs, tuple) else (outputs,))
         assert_same(*results)
 
 
 def test_sparse_pooling_never_densifies():
-    sites = np.array(np.unravel_index(np.random.default_rng(0).choice(2000**3, 20_000, replace=False), [2000] * 3))
+    flat_sites = np.random.default_rng(0).choice(2000**3, 20_000, replace=False)
+    sites = np.array(np.unravel_index(flat_sites, [2000] * 3))
     x = nn.SparseCooTensor(np.vstack([sites[:1] * 0, sites]), -np.ones((20_000, 4), "f"), (1, 2000, 2000, 2000, 4))
     tracemalloc.start()
     y = nn.sparse.MaxPool3D(3, 1, 1)(x)
@@ -170,7 +192,10 @@ def test_the_choice_of_numba_does_not_depend_on_earlier_calls(monkeypatch):
 def test_a_terminal_is_told_of_a_compilation(monkeypatch, capsys):
     from opgraph.ops.pooling import numba_kernels
 
-    monkeypatch.setattr(numba_kernels, "_KERNELS", {(double := lambda x: 2 * x)})
+    def double(x):
+        return 2 * x
+
+    monkeypatch.setattr(numba_kernels, "_KERNELS", {double})
     for at_terminal in False, True:
         monkeypatch.setattr("sys.stderr.isatty", lambda answer=at_terminal: answer)
         assert numba_kernels.numba.njit(double)(2) == 4

@@ -1,4 +1,4 @@
-"""The shapes inferred for single ops and for control flow, checked as text and against ONNX Runtime."""
+"""Tests the shapes inferred for single ops and for control flow, both as text and against ONNX Runtime."""
 
 import itertools
 
@@ -8,17 +8,23 @@ import pytest
 import opgraph as og
 from tests.support import assert_same, parse, session
 
+# Every model in `test_formulas` has these initializers.
 CONSTANTS = """<int64 zero = {0}, int64[1] one = {1}, int64[1] last = {-1}, int64[1] back = {-3},
     int64[1] end = {9223372036854775807}, int64[2] block = {2, 2}, float[2] thirds = {1, 0.6},
     float[2] halves = {1, 2}>"""
+# This loop appends `x` to its state once for each element of `x`.
 GROW = """n = Size(x) y = Loop(n, , x) <body = b (int64 i, bool c, float[?, ?] p) => (d, q) {
     d = Identity(c) q = Concat<axis=0>(p, x) }>"""
+# This loop stacks the rows of `x`, one in each trip.
 STACK = """s = Shape(x) n = Gather(s, zero) y = Loop(n, "") <body = b (int64 i, bool c) => (d, q) {
     d = Identity(c) q = Gather(x, i) }>"""
+# This If drops the first row of `x` if there are several.
 BRANCH = """n = Shape<end=1>(x) c = Greater(n, one)
     y = If(c) <then_branch = t () => (p) { p = Slice(x, one, end) }, else_branch = e () => (q) { q = Neg(x) }>"""
+# This Scan runs along the columns of `x`, and stacks its states.
 SCAN = """z = ReduceSum<keepdims=0>(x, one) a, y = Scan<num_scan_inputs=1, scan_input_axes=[1],
     body = b (float[?] p, float[?] q) => (r, w) { r = Add(p, q) w = Neg(r) }>(z, x)"""
+# These nodes halve the width of `x` in float32, rounding up.
 THROUGH_FLOATS = "s = Shape(x) f = Cast<to=1>(s) d = Div(f, halves) e = Ceil(d) i = Cast<to=7>(e) y = Resize(x, , , i)"
 
 
@@ -38,6 +44,7 @@ THROUGH_FLOATS = "s = Shape(x) f = Cast<to=1>(s) d = Div(f, halves) e = Ceil(d) 
     ],
 )
 def test_formulas(body, shape):
+    """Check the formula of an output's shape. A `shape` of None allows the second dim to be unknown."""
     model = parse(f"(float[A, B] x) => (y) {CONSTANTS} {{ {body} }}")
     graph, runner = og.load(model), session(model)
     assert shape is None or str(graph.outputs[0].shape) == shape

@@ -1,4 +1,4 @@
-"""The ops on strings and tokens, against ONNX Runtime, in cases where `onnx`'s reference evaluator differs from it."""
+"""Tests the ops on strings and tokens against ONNX Runtime, where `onnx`'s reference evaluator differs from it."""
 
 import numpy as np
 import pytest
@@ -7,18 +7,22 @@ import opgraph as og
 from opgraph import ops
 from tests.support import op_names, parse, run_ort
 
+# TEXTS is plain ASCII. ACCENTS has characters whose case, class or spacing depends on the implementation.
 TEXTS = np.array(["A b", "a", "", "  a  b ", "a,,b", "12"], object)
 ACCENTS = np.array(["straße", "é", "٣", "a\tb"], object)
+# These are the attributes of a TfIdfVectorizer with two unigrams and two bigrams.
 GRAMS = {"min_gram_length": 1, "max_gram_length": 2, "max_skip_count": 1, "ngram_counts": [0, 2]}
 GRAMS |= {"pool_int64s": [1, 2, 1, 2, 2, 2], "ngram_indexes": [3, 0, 4, 1], "weights": [0.5, 2.0, 3.0, 7.0]}
 
 
 def assert_equal(actual, expected):
-    for ours, theirs in zip(actual, expected, strict=True):
-        assert (ours.dtype, ours.shape, ours.tolist()) == (theirs.dtype, theirs.shape, theirs.tolist())
+    """Assert that two lists of arrays are exactly equal in element type, shape and contents."""
+    for result, reference in zip(actual, expected, strict=True):
+        assert (result.dtype, result.shape, result.tolist()) == (reference.dtype, reference.shape, reference.tolist())
 
 
 def outputs_of(op, x):
+    """Apply an op, and return its outputs as a list, however many there are."""
     results = op(x)
     return list(results) if isinstance(results, tuple) else [results]
 

@@ -1,4 +1,4 @@
-"""Folding leaves weights in the narrow types that they are stored in."""
+"""Tests that folding leaves weights in the narrow element types in which they are stored."""
 
 from xml.etree import ElementTree
 
@@ -14,33 +14,34 @@ FEED = {"x": RNG.standard_normal((2, 32)).astype("f")}
 
 
 def compressed_ir(storage):
-    """A product with weights as NNCF and OpenVINO's converter store them."""
+    """Return an OpenVINO model of a MatMul whose weights are compressed as NNCF and OpenVINO's converter do it.
+
+    `storage` is OpenVINO's name for their element type, or "grouped" for 4-bit weights with a scale for each group.
+    """
     ov = pytest.importorskip("openvino")
     from openvino import opset13 as opset
 
-    def stored(dtype, *shape):
+    def random_constant(dtype, *shape):
         numbers = RNG.integers(1, 8, shape).ravel().tolist()
         return ov.op.Constant(getattr(ov.Type, dtype), ov.Shape(shape), numbers)
 
     if storage in ("f16", "bf16"):
-        weights = opset.convert(stored(storage, 16, 32), "f32")
+        weights = opset.convert(random_constant(storage, 16, 32), "f32")
     elif storage == "grouped":
-        centered = opset.subtract(
-            opset.convert(stored("u4", 16, 4, 8), "f16"), opset.convert(stored("u4", 16, 4, 1), "f16")
-        )
-        weights = opset.convert(
-            opset.reshape(opset.multiply(centered, stored("f16", 16, 4, 1)), [16, 32], False), "f32"
-        )
+        quantized = opset.convert(random_constant("u4", 16, 4, 8), "f16")
+        zero_points = opset.convert(random_constant("u4", 16, 4, 1), "f16")
+        scaled = opset.multiply(opset.subtract(quantized, zero_points), random_constant("f16", 16, 4, 1))
+        weights = opset.convert(opset.reshape(scaled, [16, 32], False), "f32")
     else:
-        centered = opset.subtract(
-            opset.convert(stored(storage, 16, 32), "f32"), opset.convert(stored(storage, 16, 1), "f32")
-        )
-        weights = opset.multiply(centered, stored("f32", 16, 1))
+        quantized = opset.convert(random_constant(storage, 16, 32), "f32")
+        zero_points = opset.convert(random_constant(storage, 16, 1), "f32")
+        weights = opset.multiply(opset.subtract(quantized, zero_points), random_constant("f32", 16, 1))
     x = opset.parameter([-1, 32], np.float32, name="x")
     return ov.Model([opset.multiply(opset.matmul(x, weights, False, True), np.float32(0.5))], [x])
 
 
 def stored_bytes(path):
+    """Return the total size of the constants that the XML file of an OpenVINO model lists."""
     return sum(int(data.get("size", 0)) for data in ElementTree.parse(path).iter("data"))
 
 

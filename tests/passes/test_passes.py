@@ -1,4 +1,4 @@
-"""The built-in passes on small models, and the pass manager."""
+"""Tests the built-in passes on small models, and the pass manager."""
 
 import numpy as np
 import onnx
@@ -9,12 +9,13 @@ from opgraph import ops, passes
 from opgraph.passes import Pattern, Rewriter, rule
 from tests.support import assert_same, count_calls, op_names, parse, run_ort
 
-CONSTANTS = """<float half = {0.5}, float one = {1}, float two = {2}, float root = {1.4142135}, float tiny =
-    {0.00001}, float zero = {0},
-    float[2] gain = {2, -3}, float[2] spread = {0.5, 2}, float[2, 1] column = {3, 4}, float[2, 2, 2] w = {1,
-        2, 3, 4, 5, 6, 7, -8},
+# Every model in `test_simplify_leaves_the_expected_ops` has these initializers.
+CONSTANTS = """<float half = {0.5}, float one = {1}, float two = {2}, float root = {1.4142135},
+    float tiny = {0.00001}, float zero = {0}, float[2] gain = {2, -3}, float[2] spread = {0.5, 2},
+    float[2, 1] column = {3, 4}, float[2, 2, 2] w = {1, 2, 3, 4, 5, 6, 7, -8},
     float[4] g = {1, 2, 3, 4}, float[4, 2] m = {1, 2, 3, 4, 5, 6, 7, 8}, int64[6] pads = {0, 0, 1, 0, 0, 1},
     int64[1] i0 = {0}, int64[1] i1 = {1}, int64[1] i2 = {2}, int64[1] i4 = {4}, int64[1] last = {-1}, bool yes = {1}>"""
+# These are Gelu and LayerNormalization, written out in elementary ops.
 GELU = "a = Div(x, root) b = Erf(a) c = Add(b, one) d = Mul(x, c) y = Mul(d, half)"
 NORM = """a = ReduceMean(x, last) b = Sub(x, a) c = Pow(b, two) d = ReduceMean(c, last) e = Add(d, tiny) f = Sqrt(e)
     h = Div(b, f) i = Mul(h, g) y = Add(i, g)"""
@@ -53,7 +54,7 @@ NORM = """a = ReduceMean(x, last) b = Sub(x, a) c = Pow(b, two) d = ReduceMean(c
         (NORM, 18, "LayerNormalization"),
     ],
 )
-def test_rewrites(body, opset, expected):
+def test_simplify_leaves_the_expected_ops(body, opset, expected):
     model = parse(f"(float[N, 2, 4] x) => (y) {CONSTANTS} {{ {body} }}", opset)
     graph = og.load(model)
     og.simplify(graph)
@@ -64,16 +65,14 @@ def test_rewrites(body, opset, expected):
 
 
 def test_a_reshape_that_took_an_empty_batch_still_does():
-    model = parse(
-        "(float[N, M, 4] x) => (y) <int64[1] k = {4}> { n = Shape<end=1>(x) m = Shape<start=1, end=2>(x) p = "
-        "Mul(m, k) t = Concat<axis=0>(n, p) y = Reshape(x, t) }"
-    )
+    model = parse("""(float[N, M, 4] x) => (y) <int64[1] k = {4}> {
+        n = Shape<end=1>(x) m = Shape<start=1, end=2>(x) p = Mul(m, k) t = Concat<axis=0>(n, p) y = Reshape(x, t) }""")
     graph = og.load(model)
     og.simplify(graph)
     assert run_ort(graph, {"x": np.zeros((0, 3, 4), "f")})[0].shape == (0, 12)
 
 
-def test_what_folding_leaves_alone():
+def test_folding_leaves_random_ops_quantized_weights_and_large_results_alone():
     weights = ops.DequantizeLinear()(np.int8([1, 2]), np.float32(0.5))
     graph = og.Graph(
         [], [ops.RandomUniformLike()(weights), ops.RandomUniformLike()(weights), ops.ConstantOfShape()([1024, 1024])]
@@ -83,17 +82,36 @@ def test_what_folding_leaves_alone():
 
 
 def test_folding_reaches_into_subgraphs():
-    branch = "() => (float[N] {0}) {{ {0}1 = Neg(w) {0} = Add(x, {0}1) }}"
-    graph = og.load(
-        parse(
-            f"(float[N] x, bool c) => (float[N] y) <float w = {{2}}> {{ y = If(c) <then_branch = t "
-            f"{branch.format('p')}, else_branch = e {branch.format('q')}> }}"
-        )
-    )
+    model = parse("""(float[N] x, bool c) => (float[N] y) <float w = {2}> {
+        y = If(c) <then_branch = t () => (float[N] p) { p1 = Neg(w) p = Add(x, p1) },
+                   else_branch = e () => (float[N] q) { q1 = Neg(w) q = Add(x, q1) }> }""")
+    graph = og.load(model)
     og.fold_constants(graph)
     assert [op_names(inner) for inner in graph.nodes[-1].subgraphs] == [["Add"], ["Add"]]
     onnx.checker.check_model(og.to_onnx(graph), full_check=True)
     assert run_ort(graph, {"x": np.float32([5]), "c": np.array(True)})[0] == 3
+
+
+def test_inlining_passes_the_metadata_of_a_call_on_to_the_inlined_nodes():
+    text = """(float[2] x) => (float[2] y) { [call] y = local.F(x) }
+        <domain: "local", opset_import: ["": 18]> F (a) => (b) { b = Neg(a) }"""
+    model = parse(text, domains=', "local": 1')
+    model.graph.node[0].doc_string = "the call"
+    model.graph.node[0].metadata_props.add(key="scope", value="block1")
+    model.functions[0].node[0].metadata_props.add(key="scope", value="body")
+    graph = og.load(model)
+    # A node that was read from the file keeps its own metadata. Only the two nodes added here inherit the call's.
+    body = graph.nodes[0].op.body([graph.inputs[0].type])
+    body.replace(body.outputs[0], ops.Relu()(ops.Exp()(body.outputs[0])))
+
+    assert passes.InlineFunctions().run(graph)
+
+    inlined = og.to_onnx(graph).graph.node
+    assert [node.op_type for node in inlined] == ["Neg", "Exp", "Relu"]
+    metadata = [{entry.key: entry.value for entry in node.metadata_props} for node in inlined]
+    assert metadata == [{"scope": "body"}, {"scope": "block1"}, {"scope": "block1"}]
+    assert [node.doc_string for node in inlined[1:]] == ["the call", "the call"]
+    assert inlined[-1].name == "call"
 
 
 def test_explicit_pads_where_sizes_allow():
@@ -112,9 +130,9 @@ def test_the_manager_reports_and_finds_a_fixed_point():
         return ops.Abs()(match["x"])
 
     x = og.parameter("x", "float32", [2])
-    report = og.PassManager([passes.RemoveDeadNodes(), Rewriter([abs_of_neg], "mine")], fixed_point=True).run(
-        graph := og.Graph([x], [ops.Abs()(ops.Neg()(-x))])
-    )
+    graph = og.Graph([x], [ops.Abs()(ops.Neg()(-x))])
+    manager = og.PassManager([passes.RemoveDeadNodes(), Rewriter([abs_of_neg], "mine")], fixed_point=True)
+    report = manager.run(graph)
     assert [run[:2] for run in report.runs] == [
         ("remove-dead-nodes", False),
         ("mine", True),
@@ -122,6 +140,7 @@ def test_the_manager_reports_and_finds_a_fixed_point():
         ("mine", False),
     ]
     assert op_names(graph) == ["Abs"] and report.seconds["mine"] > 0
+    # A rule that replaces a node by an equal one never reaches a fixed point.
     restless = Rewriter([rule(Pattern(ops.Abs, "x"))(lambda match: ops.Abs()(match["x"]))], "restless")
     with pytest.raises(og.errors.LimitError, match="restless"):
         og.PassManager([restless], fixed_point=True, max_rounds=3).run(graph)

@@ -1,4 +1,4 @@
-"""What patterns match, and what is checked of a rewrite."""
+"""Tests the pattern rewriter: what patterns match, and which checks guard the rewrite of a custom rule."""
 
 import numpy as np
 import pytest
@@ -8,34 +8,40 @@ from opgraph import errors, ops, passes
 from opgraph.passes import AnyOf, Const, Maybe, Pattern, Rewriter, Rule, rule
 from tests.support import assert_same, op_names, parse, run_ort
 
+# Most graphs here are built on the input X, and some also on the input Y and the weights W.
+X = og.parameter("x", "float32", ["N", 4])
+Y = og.parameter("y", "float32", ["N", 4])
+W = np.arange(16, dtype="f").reshape(4, 4) / 7
+
 
 def feed_for(graph):
+    """Return random inputs for a graph, with 3 for each symbolic size."""
     rng = np.random.default_rng(0)
     shapes = {value.name: [dim.value or 3 for dim in value.shape] for value in graph.inputs}
     return {x.name: (rng.standard_normal(shapes[x.name]) * 9).astype(x.dtype.numpy) for x in graph.inputs}
 
 
-def rewritten(rules, outputs, inputs=None, **options):
-    """The op names afterwards. ONNX Runtime must give the same as before."""
+def ops_after_rewrite(rules, outputs, inputs=None, **options):
+    """Apply rules to a graph of these outputs until nothing changes, and return the names of its ops.
+
+    ONNX Runtime must compute the same before and after. `options` go to the `Rewriter`.
+    """
     outputs = outputs if isinstance(outputs, list) else [outputs]
     graph = og.Graph(inputs or [X], outputs)
     feed = feed_for(graph)
     before = run_ort(graph, feed)
-    og.PassManager([Rewriter(rules if isinstance(rules, list) else [rules], **options)], fixed_point=True).run(graph)
+    rewriter = Rewriter(rules if isinstance(rules, list) else [rules], **options)
+    og.PassManager([rewriter], fixed_point=True).run(graph)
     graph.verify()
     assert_same(run_ort(graph, feed), before, 1e-4, 1e-4)
     return op_names(graph)
 
 
 def count_matches(pattern, *outputs, inputs=None):
+    """Return the number of nodes at which a pattern matches in a graph of these outputs."""
     matched = set()
     Rewriter([Rule(pattern, lambda match: matched.add(match.node))]).run(og.Graph(inputs or [X], outputs))
     return len(matched)
-
-
-X = og.parameter("x", "float32", ["N", 4])
-Y = og.parameter("y", "float32", ["N", 4])
-W = np.arange(16, dtype="f").reshape(4, 4) / 7
 
 
 @pytest.mark.parametrize(
@@ -69,35 +75,35 @@ def test_a_list_matches_that_tensor_and_none_an_absent_input():
 )
 def test_a_bias_that_the_pattern_does_not_mention_is_not_dropped(bias, rewrite):
     unfuse = Rule(Pattern(ops.Gemm, "a", "b"), rewrite)
-    assert rewritten(unfuse, [ops.Gemm()(X, W, bias), ops.Gemm()(X, W)], [X, Y]) == ["Gemm", "MatMul"]
+    assert ops_after_rewrite(unfuse, [ops.Gemm()(X, W, bias), ops.Gemm()(X, W)], [X, Y]) == ["Gemm", "MatMul"]
 
 
 def test_an_unmentioned_bound_or_bias_of_an_inner_node_is_not_dropped():
     to_relu = Rule(Pattern(ops.Clip, "a", 0), lambda match: ops.Relu()(match["a"]))
-    assert rewritten(to_relu, [ops.Clip()(X, 0, 6000), ops.Clip()(X, 0)]) == ["Clip", "Relu"]
+    assert ops_after_rewrite(to_relu, [ops.Clip()(X, 0, 6000), ops.Clip()(X, 0)]) == ["Clip", "Relu"]
     inner = Rule(Pattern(ops.Neg, Pattern(ops.Gemm, "a", "b")), lambda match: -match["a"] @ match["b"])
-    assert rewritten(inner, -ops.Gemm()(X, W, [1, 2, 3, 4])) == ["Gemm", "Neg"]
+    assert ops_after_rewrite(inner, -ops.Gemm()(X, W, [1, 2, 3, 4])) == ["Gemm", "Neg"]
     x = og.parameter("x", "float32", None)
     assert not Rewriter([to_relu]).run(og.Graph([x], [ops.Clip()(x, 0, 6)]))
 
 
 def test_patterns_that_leave_inputs_to_their_rule_still_work():
-    carried = Rule(Pattern(ops.Gemm, "a", "b"), lambda match: match["a"] @ match["b"] + match.node.inputs[2])
-    assert rewritten(carried, ops.Gemm()(X, W, [1, 2, 3, 4])) == ["MatMul", "Add"]
-    same = Rule(
+    keeps_bias = Rule(Pattern(ops.Gemm, "a", "b"), lambda match: match["a"] @ match["b"] + match.node.inputs[2])
+    assert ops_after_rewrite(keeps_bias, ops.Gemm()(X, W, [1, 2, 3, 4])) == ["MatMul", "Add"]
+    drops_no_op = Rule(
         Pattern((ops.Reshape, ops.Dropout), "a"), lambda match: match["a"] if match.keeps_shape(match["a"]) else None
     )
-    assert rewritten(same, -ops.Dropout()(ops.Reshape()(X, [-1, 4]), 0.5)) == ["Neg"]
-    rounded = Rule(Pattern(ops.Gemm, "a"), lambda match: match["a"] @ match.node.inputs[1].constant.round(1))
-    assert Rewriter([rounded]).run(og.Graph([X], [ops.Gemm()(X, W)]))
-    meant = Rule(Pattern(ops.Gemm, "a", "b", ...), lambda match: match["a"] @ match["b"])
-    assert Rewriter([meant]).run(og.Graph([X], [ops.Gemm()(X, W, [1, 2, 3, 4])]))
+    assert ops_after_rewrite(drops_no_op, -ops.Dropout()(ops.Reshape()(X, [-1, 4]), 0.5)) == ["Neg"]
+    rounds_weights = Rule(Pattern(ops.Gemm, "a"), lambda match: match["a"] @ match.node.inputs[1].constant.round(1))
+    assert Rewriter([rounds_weights]).run(og.Graph([X], [ops.Gemm()(X, W)]))
+    drops_bias_on_purpose = Rule(Pattern(ops.Gemm, "a", "b", ...), lambda match: match["a"] @ match["b"])
+    assert Rewriter([drops_bias_on_purpose]).run(og.Graph([X], [ops.Gemm()(X, W, [1, 2, 3, 4])]))
 
 
 def test_alternatives():
     even = Pattern(ops.Abs, Pattern(ops.Neg, "a") | Pattern(ops.Mul, "a", AnyOf(1, -1)))
     outputs = [abs(-X), abs(X * -1), abs(X * 2)]
-    assert rewritten(Rule(even, lambda match: abs(match["a"])), outputs) == ["Abs", "Abs", "Mul", "Abs"]
+    assert ops_after_rewrite(Rule(even, lambda match: abs(match["a"])), outputs) == ["Abs", "Abs", "Mul", "Abs"]
     assert count_matches(Pattern(ops.Relu) | Pattern(ops.Tanh), ops.Relu()(X), ops.Tanh()(X), -X) == 2
 
 
@@ -110,11 +116,11 @@ def test_optional_nodes_match_the_longest_first():
         product = ops.Gemm()(match["a"], match["b"], match.get("c"))
         return ops.Max()(product, 0) if match.op.is_a(ops.Relu) else product
 
-    rewritten(dense, [ops.Relu()(X @ W + 1), ops.Relu()(X @ W), X @ W + 1, X @ W])
+    ops_after_rewrite(dense, [ops.Relu()(X @ W + 1), ops.Relu()(X @ W), X @ W + 1, X @ W])
     assert sorted(seen) == [("Add", True), ("MatMul", False), ("Relu", False), ("Relu", True)]
 
 
-def test_attributes():
+def test_attributes_match_by_value_or_by_predicate():
     outputs = [ops.LeakyRelu(alpha=alpha)(X) for alpha in (0.1, float(np.float32(0.1)), 0.5)]
     assert count_matches(Pattern(ops.LeakyRelu, alpha=0.1), *outputs) == 2
     assert count_matches(Pattern(ops.LeakyRelu, alpha=lambda alpha: alpha > 0.3), *outputs) == 1
@@ -126,7 +132,7 @@ def test_attributes():
         Pattern(ops.LeakyRelu, alhpa=1)
 
 
-def test_attributes_match_as_files_spell_them():
+def test_attributes_match_however_a_file_writes_them():
     conv = "Conv<kernel_shape=[3], strides=[1], dilations=[1], pads=[0, 0]>(x, w)"
     graph = og.load(parse(f"(float[1, 1, 4] x, float[1, 1, 3] w) => (y) {{ c = {conv} y = LeakyRelu<alpha=0.1>(c) }}"))
     for pattern, count in [
@@ -138,7 +144,7 @@ def test_attributes_match_as_files_spell_them():
         assert count_matches(pattern, *graph.outputs, inputs=graph.inputs) == count
 
 
-def test_a_diamond_needs_no_shared_and_must_be_self_contained():
+def test_a_diamond_matches_only_if_its_inner_values_have_no_other_users():
     gate = Pattern(ops.Tanh, "a", bind="t")
     diamond = Pattern(ops.Mul, gate, Pattern(ops.Sigmoid, gate))
     t = ops.Tanh()(X)
@@ -153,12 +159,12 @@ def test_all_outputs_of_a_node():
     def top_one(match):
         return ops.ReduceMax()(match["a"], [match.op.axis]), ops.ArgMax(axis=match.op.axis)(match["a"])
 
-    assert sorted(rewritten(top_one, list(ops.TopK()(X, [1])), verify=True)) == ["ArgMax", "ReduceMax"]
-    assert rewritten(top_one, ops.TopK()(X, [1])[1]) == ["ArgMax"]
-    best, place = ops.TopK()(X, [1])
-    assert count_matches(Pattern(ops.Neg, Pattern(ops.TopK, output=1)), -place) == 1
+    assert sorted(ops_after_rewrite(top_one, list(ops.TopK()(X, [1])), verify=True)) == ["ArgMax", "ReduceMax"]
+    assert ops_after_rewrite(top_one, ops.TopK()(X, [1])[1]) == ["ArgMax"]
+    best, indices = ops.TopK()(X, [1])
+    assert count_matches(Pattern(ops.Neg, Pattern(ops.TopK, output=1)), -indices) == 1
     assert count_matches(Pattern(ops.Neg, Pattern(ops.TopK, output=1)), -best) == 0
-    assert count_matches(Pattern(ops.TopK), best, place) == 0
+    assert count_matches(Pattern(ops.TopK), best, indices) == 0
 
 
 def test_several_patterns_match_together():
@@ -167,25 +173,25 @@ def test_several_patterns_match_together():
         sizes = [match[name].shape[1] for name in "qk"]
         return ops.Split(axis=-1)(match["a"] @ np.hstack([match["q"].constant, match["k"].constant]), sizes)
 
-    names = rewritten(side_by_side, [X @ W, -(X @ W[:, :2]), Y @ W], [X, Y], verify=True)
+    names = ops_after_rewrite(side_by_side, [X @ W, -(X @ W[:, :2]), Y @ W], [X, Y], verify=True)
     assert sorted(names) == ["MatMul", "MatMul", "Neg", "Split"]
     with pytest.raises(errors.UsageError, match="shares no name"):
         Rule([Pattern(ops.Sin, "a"), Pattern(ops.Cos, "b")], print)
 
 
 def test_a_replacement_wraps_its_match_once():
-    watch = Rule(Pattern(ops.Relu, "a"), lambda match: ops.Relu()(ops.Identity()(match.output)))
-    assert rewritten(watch, -ops.Relu()(X, name="relu")) == ["Relu", "Identity", "Relu", "Neg"]
-    assert rewritten(watch, ops.Relu()(X, name="relu")) == ["Relu", "Identity", "Relu"]
+    wrap_output = Rule(Pattern(ops.Relu, "a"), lambda match: ops.Relu()(ops.Identity()(match.output)))
+    assert ops_after_rewrite(wrap_output, -ops.Relu()(X, name="relu")) == ["Relu", "Identity", "Relu", "Neg"]
+    assert ops_after_rewrite(wrap_output, ops.Relu()(X, name="relu")) == ["Relu", "Identity", "Relu"]
 
 
 def test_a_replacement_wraps_a_copy_of_its_match_once():
-    before = Rule(Pattern(ops.Relu, "a"), lambda match: ops.Relu()(ops.Identity()(match["a"])))
-    assert rewritten(before, ops.Relu()(X)) == ["Identity", "Relu"]
-    around = Rule(lambda a: ops.Relu()(a), lambda a: ops.Relu()(a.astype("float64")).astype("float32"))
-    assert rewritten(around, ops.Relu()(X)) == ["Cast", "Relu", "Cast"]
-    spread = Rule(lambda a, b, c: (a + b) * c, lambda a, b, c: a * c + b * c)
-    assert rewritten(spread, (X + Y + X) * Y, [X, Y]).count("Mul") == 3
+    wrap_input = Rule(Pattern(ops.Relu, "a"), lambda match: ops.Relu()(ops.Identity()(match["a"])))
+    assert ops_after_rewrite(wrap_input, ops.Relu()(X)) == ["Identity", "Relu"]
+    widen = Rule(lambda a: ops.Relu()(a), lambda a: ops.Relu()(a.astype("float64")).astype("float32"))
+    assert ops_after_rewrite(widen, ops.Relu()(X)) == ["Cast", "Relu", "Cast"]
+    distribute = Rule(lambda a, b, c: (a + b) * c, lambda a, b, c: a * c + b * c)
+    assert ops_after_rewrite(distribute, (X + Y + X) * Y, [X, Y]).count("Mul") == 3
 
 
 def test_functions_are_patterns():
@@ -196,13 +202,13 @@ def test_functions_are_patterns():
     def mish(x):
         return ops.Mish()(x)
 
-    assert rewritten(mish, ops.Tanh()(ops.Softplus()(X)) * X, verify=True) == ["Mish"]
-    assert "Mish" not in rewritten(mish, ops.Tanh()(ops.Softplus()(X)) * Y, [X, Y])
+    assert ops_after_rewrite(mish, ops.Tanh()(ops.Softplus()(X)) * X, verify=True) == ["Mish"]
+    assert "Mish" not in ops_after_rewrite(mish, ops.Tanh()(ops.Softplus()(X)) * Y, [X, Y])
     with_match = Rule(lambda a, b: a + -b, lambda match, b, a: a - b if match.keeps_shape(a) else None)
-    assert rewritten(with_match, -Y + X, [X, Y]) == ["Sub"]
+    assert ops_after_rewrite(with_match, -Y + X, [X, Y]) == ["Sub"]
 
 
-def test_a_function_means_all_that_it_builds():
+def test_a_traced_pattern_matches_exactly_what_the_function_builds():
     assert count_matches(lambda a, b: ops.Gemm()(a, b), ops.Gemm()(X, W, 1), ops.Gemm(alpha=2)(X, W)) == 0
     assert count_matches(lambda a: ops.Clip()(a, 0), ops.Clip()(X, 0), ops.Clip()(X, 0, 6), ops.Clip()(X, 1)) == 1
     assert count_matches(lambda a: ops.TopK()(a, [1]), *ops.TopK()(X, [1])) == 1
@@ -237,7 +243,7 @@ def test_a_replacement_of_another_type_is_an_error(wrong):
     assert op_names(graph) == ["Relu", "Neg"]
 
 
-def test_sizes_that_the_model_ties_together_are_one_type():
+def test_a_replacement_may_have_a_size_that_the_model_requires_to_be_equal():
     z = og.parameter("z", "float32", ["M", 4])
     graph = og.Graph([X, z], [ops.Concat(axis=1)(X, z), -ops.Relu()(X)])
     assert Rewriter([Rule(Pattern(ops.Relu, "a"), lambda match: abs(z))]).run(graph)
@@ -255,14 +261,14 @@ def test_verify_finds_a_wrong_rule(wrong, shape):
 
 def test_verify_allows_for_where_an_input_comes_from_and_for_the_sizes_that_fit():
     no_abs = Rule(Pattern(ops.Abs, "a"), lambda match: match["a"] if match["a"].made_by(ops.Relu) else None)
-    assert rewritten(no_abs, -abs(ops.Relu()(X)), verify=True) == ["Relu", "Neg"]
+    assert ops_after_rewrite(no_abs, -abs(ops.Relu()(X)), verify=True) == ["Relu", "Neg"]
     by_dims = Rule(Pattern(ops.Flatten, "a"), lambda match: match["a"].reshape(match.dims(match.output)))
     graph = og.Graph([X], [ops.Flatten(axis=0)(X.reshape(7, -1))])
     assert Rewriter([by_dims], verify=True).run(graph)
     assert og.evaluate(graph, {"x": np.ones((14, 4), "f")})[graph.outputs[0].name].shape == (1, 56)
 
 
-def test_verify_says_when_it_cannot():
+def test_verify_raises_if_it_cannot_run_the_match():
     graph = og.load(parse("(float[2] x) => (float[2] y) { a = my.Odd(x) y = Neg(a) }", domains=', "my": 1'))
     with pytest.raises(errors.RewriteError, match="cannot be verified"):
         Rewriter([Rule(Pattern(ops.Opaque, "a"), lambda match: match["a"])], verify=True).run(graph)

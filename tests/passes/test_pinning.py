@@ -1,4 +1,9 @@
-"""Models that ONNX Runtime loads only while `onnx`'s inference knows few sizes must still load after a pass."""
+"""Tests pinning, by which passes leave alone the nodes whose rewriting would stop ONNX Runtime loading a model.
+
+The runtime checks a model with `onnx`'s shape inference, which misreads a few nodes: it infers a wrong size for them.
+Such a model loads only while that inference knows too few sizes to find a contradiction, so folding must not reveal
+more.
+"""
 
 import numpy as np
 import pytest
@@ -7,12 +12,14 @@ import opgraph as og
 from tests.analysis.support import after, assert_sound
 from tests.support import assert_same, op_names, parse, run_ort
 
+# This is the greatest int64. As the end of a backward Slice, `onnx` and the runtime read it differently.
 END = 2**63 - 1
+# This template takes the nodes of an If's two branches, which compute `p` and `q`.
 BRANCHES = "<then_branch = a () => (float[?] p) {{ {} }}, else_branch = b () => (float[?] q) {{ {} }}>"
 
 
 def reshaped(source, *sizes):
-    """Nodes that make `r`, whose shape `onnx` can see only after folding."""
+    """Return the text of nodes that reshape `source` into `r`, whose shape `onnx` can see only after folding."""
     listed = ", ".join(map(str, sizes))
     return f"k = Constant<value = int64[{len(sizes)}] {{{listed}}}>()  shape = Abs(k)  r = Reshape({source}, shape)"
 
@@ -99,6 +106,7 @@ def test_the_rest_of_the_model_is_still_folded():
     assert sorted(op_names(after(og.fold_constants, model))) == ["Abs", "Add", "Mul", "Slice"]
 
 
+# The window is wider than the input of length 2. The spec forbids that, but ONNX Runtime runs it.
 OVERHANGING = "p = MaxPool<kernel_shape=[3], strides=[2]>(x)"
 
 

@@ -1,4 +1,4 @@
-"""Each rewrite rule by itself: a case where it fires and keeps the outputs, and a near one where it must not fire."""
+"""Tests each built-in rewrite rule alone: where it fires and keeps the outputs, and where it must not fire."""
 
 import itertools
 from typing import NamedTuple
@@ -11,7 +11,9 @@ from opgraph import passes
 from opgraph.passes import Rewriter
 from tests.support import assert_same, op_names, parse, run_ort
 
+# These are all the rules that `simplify` applies.
 RULES = [rule for step in passes.simplify_passes() if isinstance(step, Rewriter) for rule in step.rules]
+# Every model here has these inputs and initializers.
 INPUTS = "float[N, 2, 4] x, float[N, 4] r, bool[4] mask"
 CONSTANTS = """<float half = {0.5}, float one = {1}, float two = {2}, float three = {3}, float zero = {0},
     float minus = {-1}, float tiny = {0.00001}, float root = {1.4142135}, float inverse = {0.70710678},
@@ -27,26 +29,37 @@ CONSTANTS = """<float half = {0.5}, float one = {1}, float two = {2}, float thre
 
 
 class Case(NamedTuple):
-    """`fires` becomes `result`. In `stays`, each `old -> new` changes it into a model that must be left alone."""
+    """A model that a rule rewrites, and a small change to it after which the rule must not fire.
 
-    fires: str
-    result: str
-    stays: str
+    Attributes:
+        nodes: The nodes of the model, in ONNX's text syntax.
+        expected_ops: The names of the ops that remain after the rewrite.
+        change: "old -> new" replaces text in `nodes`, and "opset -> 13" changes the opset instead.
+        opset: The opset of the model.
+    """
+
+    nodes: str
+    expected_ops: str
+    change: str
     opset: int = 18
 
     def near_miss(self):
-        old, new = self.stays.split(" -> ")
+        """Return the nodes and the opset of the changed model, which the rule must leave alone."""
+        old, new = self.change.split(" -> ")
         if old == "opset":
-            return self.fires, int(new)
-        assert old in self.fires
-        return self.fires.replace(old, new), self.opset
+            return self.nodes, int(new)
+        assert old in self.nodes
+        return self.nodes.replace(old, new), self.opset
 
 
 def norm(center, square):
+    """Return the text of a normalization of `b`, given the nodes that compute `b` and the call that squares it."""
     return f"{center} c = {square} d = ReduceMean(c, last) e = Add(d, tiny) f = Sqrt(e) y = Div(b, f)"
 
 
+# These nodes subtract the mean from `x`, as a layer normalization does first.
 CENTERED = "a = ReduceMean(x, last) b = Sub(x, a)"
+# Exporters write Gelu as one of these curves, plus 1, followed by one of the orders of products in GATES.
 CURVES = [
     "a = Div(x, root) b = Erf(a)",
     "a = Mul(x, inverse) b = Erf(a)",
@@ -55,8 +68,10 @@ CURVES = [
 GATES = ["d = Mul(x, c) y = Mul(d, half)", "d = Mul(x, half) y = Mul(d, c)", "d = Mul(c, half) y = Mul(d, x)"]
 BATCH_NORM = "BatchNormalization({}, gain, gain, gain, spread)"
 SWAP = "Transpose<perm=[0,2,1]>"
+# These nodes make the weights `p` and `q` of an RNN, and an initial state `z` of zeros.
 STATE = """p = Constant<value = float[1, 1, 4] {1, 2, 3, 4}>() q = Constant<value = float[1, 1, 1] {2}>()
     s = Constant<value = int64[3] {1, 2, 1}>() z = Expand(zero, s)"""
+# The cases are listed under the name of the rule's function.
 CASES = {
     "operand": [
         Case("a = Identity(x) y = Neg(a)", "Neg", "a = Identity(x) y = Neg(a) -> y = Identity(x)"),
@@ -134,15 +149,15 @@ CASES = {
         Case(norm("b = Neg(x)", "Mul(b, b)"), "Neg RMSNormalization", "opset -> 22", 23),
     ],
     "gelu": [
-        Case(f"{curve} c = Add(b, one) {gate}", "Gelu", stays, 20)
+        Case(f"{curve} c = Add(b, one) {gate}", "Gelu", change, 20)
         for curve in CURVES
-        for gate, stays in zip(GATES, ["opset -> 19", "half -> two", "one -> two"])
+        for gate, change in zip(GATES, ["opset -> 19", "half -> two", "one -> two"])
     ],
     "scale_into_norm": [Case("a = LayerNormalization(x, ones) y = Mul(a, g)", "LayerNormalization", "ones -> g")],
     "bias_into_norm": [Case("a = LayerNormalization(x, g) y = Add(a, g)", "LayerNormalization", "x, g -> x, g, g")],
     "hard_swish": [
-        Case("a = HardSigmoid<alpha=0.16666667>(x) y = Mul(x, a)", "HardSwish", stays)
-        for stays in ("0.16666667 -> 0.2", "opset -> 13")
+        Case("a = HardSigmoid<alpha=0.16666667>(x) y = Mul(x, a)", "HardSwish", change)
+        for change in ("0.16666667 -> 0.2", "opset -> 13")
     ],
     "times_reciprocal": [
         Case("e = Exp(x) s = Sqrt(e) a = Reciprocal(s) y = Mul(x, a)", "Exp Sqrt Div", "Sqrt -> Abs"),
@@ -223,36 +238,40 @@ EACH_CASE = pytest.mark.parametrize(
 
 
 def model_of(body, opset):
+    """Return an ONNX model of these nodes, with the shared inputs and initializers."""
     return parse(f"({INPUTS}) => (y) {CONSTANTS} {{ {body} }}", opset, domains=', "my": 1')
 
 
-def apply(rules, body, opset):
+def apply_rules(rules, body, opset):
+    """Apply rules to a model of these nodes, and return the graph and whether it changed."""
     graph = og.load(model_of(body, opset))
     passes.RemoveDeadNodes().run(graph)
     return graph, Rewriter(rules, verify=True).run(graph)
 
 
 def rules_named(name):
+    """Return the built-in rules whose function has this name. One function may serve several patterns."""
     return [rule for rule in RULES if rule.rewrite.__name__ == name]
 
 
 @EACH_CASE
-def test_it_fires(name, case):
-    graph, changed = apply(rules_named(name), case.fires, case.opset)
-    assert changed and " ".join(op_names(graph)) == case.result
+def test_a_rule_fires_and_keeps_the_outputs(name, case):
+    graph, changed = apply_rules(rules_named(name), case.nodes, case.opset)
+    assert changed and " ".join(op_names(graph)) == case.expected_ops
     rng = np.random.default_rng(0)
     for batch in 1, 3:
         feed = {"x": rng.standard_normal((batch, 2, 4), "f"), "r": rng.standard_normal((batch, 4), "f")}
         feed["mask"] = np.array([True, False, False, True])
-        assert_same(run_ort(graph, feed), run_ort(model_of(case.fires, case.opset), feed), atol=1e-4)
+        assert_same(run_ort(graph, feed), run_ort(model_of(case.nodes, case.opset), feed), atol=1e-4)
 
 
 @EACH_CASE
-def test_it_must_not_fire(name, case):
-    assert not apply(rules_named(name), *case.near_miss())[1]
+def test_a_rule_leaves_a_near_miss_alone(name, case):
+    _, changed = apply_rules(rules_named(name), *case.near_miss())
+    assert not changed
 
 
 def test_every_pattern_of_every_rule_has_a_case():
     for name, rules in itertools.groupby(RULES, lambda rule: rule.rewrite.__name__):
         for index, rule in enumerate(rules):
-            assert any(apply([rule], case.fires, case.opset)[1] for case in CASES.get(name, ())), (name, index)
+            assert any(apply_rules([rule], case.nodes, case.opset)[1] for case in CASES.get(name, ())), (name, index)

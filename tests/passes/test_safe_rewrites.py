@@ -1,4 +1,8 @@
-"""A rewrite changes no result, adds no way to fail, and `simplify` always ends."""
+"""Tests, on awkward models, that rewrites change no result and add no way to fail, and that `simplify` ends.
+
+`assert_sound` checks the inferred shapes, and compares the folded and the simplified model with the original in ONNX
+Runtime.
+"""
 
 import numpy as np
 import onnx
@@ -10,6 +14,7 @@ from opgraph.cli import main
 from tests.analysis.support import after, assert_sound, runs
 from tests.support import op_names, parse, run_ort
 
+# This imports the domain of a model's local functions.
 LOCAL = ', "local": 1'
 
 
@@ -38,7 +43,7 @@ def test_each_branch_and_trip_has_symbols_of_its_own():
 
 @pytest.mark.parametrize("op", ["Div", "Mod"])
 def test_a_division_stays_behind_its_guard(op):
-    chain = "  ".join(f"k{at + 1} = Add(k{at}, one)" for at in range(12))
+    chain = "  ".join(f"k{index + 1} = Add(k{index}, one)" for index in range(12))
     text = f"""(float[N] x, float[M] z) => (float[?] y) <int64[1] one={{1}}> {{
         n = Shape(x)  m = Shape(z)  some = Greater(m, one)  d = Sub(m, one)
         k0 = If(some) <then_branch = t () => (int64[1] a) {{ a = {op}(n, d) }},
@@ -47,9 +52,9 @@ def test_a_division_stays_behind_its_guard(op):
     assert_sound(text, {"N": 7, "M": 1}, {"N": 7, "M": 4})
 
 
-@pytest.mark.parametrize(("first", "each"), [("1e-30", "1e22"), ("1e35", "1e-25")])
-def test_weights_are_not_merged_out_of_range(first, each):
-    text = f"""(float[1,1,N] x) => (y) <float t={{{first}}}, float[1,1,1] w={{{each}}}, float k={{{each}}}> {{
+@pytest.mark.parametrize(("first", "factor"), [("1e-30", "1e22"), ("1e35", "1e-25")])
+def test_weights_are_not_merged_out_of_range(first, factor):
+    text = f"""(float[1,1,N] x) => (y) <float t={{{first}}}, float[1,1,1] w={{{factor}}}, float k={{{factor}}}> {{
         r = Mul(x, t)  a = Abs(r)  c = Conv(a, w)  m = Mul(c, k)  y = Log(m) }}"""
     assert_sound(text, {"N": 3})
 
@@ -72,29 +77,35 @@ def test_a_faulty_branch_that_is_never_taken_still_loads():
     assert_sound(text, {"N": 2}, values={"c": np.array(False)})
 
 
+# Careless folding would turn each of these models into one that `onnx`'s checker refuses. An entry holds the text of
+# the graph, the opset and the IR version.
 CHECKED = {
     "axes in 32 bits": (
         """(float[N,2] x) => (float[N,?] y) <int64[2] pads={1,2}, int64[1] last={1}> {
             axes = Cast<to=6>(last)  y = Pad(x, pads, "", axes) }""",
-        *(18, 10),
+        18,
+        10,
     ),
-    "none of the best": (
+    "a TopK of no elements": (
         """(float[N,2] x) => (float[N,?] y, int64[N,?] at) <int64[1] two={2}> {
             width = Shape<start=1>(x)  k = Sub(width, two)  y, at = TopK(x, k) }""",
-        *(18, 10),
+        18,
+        10,
     ),
     "integers in an old branch": (
         """(float[N] x, bool c) => (float[?] y) { y = If(c) <
             then_branch = t () => (float[?] a) { s = Shape(x)  rank = Shape(s)  a = Tile(x, rank) },
             else_branch = e () => (float[?] b) { b = Neg(x) }> }""",
-        *(8, 3),
+        8,
+        3,
     ),
     "unequal branches before opset 11": (
         """(float[N,1] x, bool c) => (float[?,?] y) <int64 once={1}, bool go={1}> { y = If(c) <
             then_branch = t () => (float[?,?] a) { a = Loop(once, go, x) <body = l (int64 i, bool on, float[] v)
                 => (bool still, float[] next) { still = Identity(on)  next = Concat<axis=1>(v, x) }> },
             else_branch = e () => (float[?,?] b) { b = Neg(x) }> }""",
-        *(10, 10),
+        10,
+        10,
     ),
 }
 
@@ -130,20 +141,20 @@ def test_a_model_may_leave_its_opset_to_its_functions():
 
 
 def test_a_chain_longer_than_the_limit_of_rounds_is_fused():
-    chain = "  ".join(f"t{at + 1} = Mul(t{at}, k)" for at in range(150))
+    chain = "  ".join(f"t{index + 1} = Mul(t{index}, k)" for index in range(150))
     model = parse(f"(float[N,1,2] x) => (t150) <float[1,1,1] w={{2}}, float k={{1.01}}> {{ t0 = Conv(x, w)  {chain} }}")
     assert_sound(model, {"N": 2})
     assert op_names(after(og.simplify, model)) == ["Conv"]
 
 
-def test_outputs_with_equal_contents_come_to_rest():
+def test_outputs_with_equal_contents_reach_a_fixed_point():
     model = parse("(float[N,3] x, float[N] z) => (a, b, c) { a = Shape<end=1>(x)  b = Shape(z)  c = Identity(b) }")
     assert_sound(model, {"N": 2})
     assert not og.simplify(after(og.simplify, model))
 
 
 def test_many_shapes_may_share_a_dim():
-    chain = "  ".join(f"u{at} = Concat<axis=1>(t{at}, x)  t{at + 1} = Tanh(u{at})" for at in range(40))
+    chain = "  ".join(f"u{index} = Concat<axis=1>(t{index}, x)  t{index + 1} = Tanh(u{index})" for index in range(40))
     text = f"""(float[N,1] x, float[N,M] v) => (t40, y) <int64[1] one={{1}}> {{
         t0 = Neg(x)  {chain}  s = Shape(v)  m = Gather(s, one)  wider = Add(m, one)  y = ConstantOfShape(wider) }}"""
     assert_sound(parse(text, 13), {"N": 2, "M": 3})
@@ -153,11 +164,11 @@ def test_a_pass_that_fails_is_named_and_can_be_skipped(tmp_path, monkeypatch, ca
     model = parse("(float[N] x) => (float[N] y) { y = Neg(x) }")
     onnx.save(model, tmp_path / "m.onnx")
     monkeypatch.setattr(passes.MergeDuplicates, "run", lambda self, graph: 1 / 0)
-    words = ["simplify", str(tmp_path / "m.onnx"), str(tmp_path / "out.onnx")]
-    assert main(words) == 1
+    arguments = ["simplify", str(tmp_path / "m.onnx"), str(tmp_path / "out.onnx")]
+    assert main(arguments) == 1
     message = capsys.readouterr().err
     assert "--skip merge-duplicates" in message and "Traceback" not in message
-    assert main([*words, "--skip", "merge-duplicates"]) == 0 and runs(onnx.load(tmp_path / "out.onnx"), {"N": 1})
+    assert main([*arguments, "--skip", "merge-duplicates"]) == 0 and runs(onnx.load(tmp_path / "out.onnx"), {"N": 1})
 
 
 def test_an_empty_row_of_indices_addresses_everything():

@@ -1,4 +1,4 @@
-"""Dropout and BatchNormalization in training mode, against ONNX Runtime."""
+"""Tests that passes respect Dropout and BatchNormalization in training mode, against ONNX Runtime."""
 
 import numpy as np
 import pytest
@@ -7,11 +7,13 @@ import opgraph as og
 from opgraph.passes.randomness import is_random
 from tests.support import assert_same, parse, run_ort, session
 
+# This local function is random or not depending on its second argument.
 FUNCTION = """<domain: "local", opset_import: ["": 18]> f (a, mode) => (b) {
     half = Constant<value_float = 0.5>() b = Dropout(a, half, mode) }"""
 
 
 def branches(flag):
+    """Return the text of an If with a Dropout in one branch, whose training mode is the value named `flag`."""
     return f"""y = If(flag) <then_branch = a () => (float[64] p) {{ p = Dropout(x, ratio, {flag}) }},
         else_branch = b () => (float[64] q) {{ q = Neg(x) }}>"""
 
@@ -91,7 +93,7 @@ def test_two_dropouts_that_train_stay_random_and_independent(step, mode, data):
             a, kept = Dropout({data}, ratio, {mode})  b, unused = Dropout({data}, ratio, {mode}) }}""")
     )
     step(graph)
-    a, b, kept = run_ort(og.to_onnx(graph), {"x": np.ones(64, "f"), "flag": np.array(True)})
-    assert 0 < kept.sum() < 64
-    assert np.array_equal(a != 0, kept)
+    a, b, mask = run_ort(og.to_onnx(graph), {"x": np.ones(64, "f"), "flag": np.array(True)})
+    assert 0 < mask.sum() < 64
+    assert np.array_equal(a != 0, mask)
     assert not np.array_equal(a, b)

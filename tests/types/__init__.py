@@ -1,0 +1,1 @@
+"""These tests cover `opgraph.types`: shapes, element types and tensors."""

@@ -1,3 +1,5 @@
+"""Tests partial shapes, the parsing of shapes from text, element types and tensors."""
+
 import ml_dtypes
 import numpy as np
 import onnx
@@ -8,16 +10,21 @@ from opgraph import ElementType, PartialShape
 from opgraph.types.element_type import ONNX_ELEMENT_TYPES, element_type_from_numpy
 
 
-def test_ngraph_verbs():
-    loose, tight = PartialShape("[1..8, ?, N]"), PartialShape([4, 3, "N"])
-    assert (loose.rank, loose.is_static, PartialShape().rank, PartialShape([]).is_static) == (3, False, None, True)
-    assert loose.compatible(tight) and not loose.compatible([9, 3, 1]) and not loose.compatible([1, 1])
-    assert tight.refines(loose) and loose.relaxes(tight) and not loose.refines(tight) and loose.refines(None)
-    assert loose.merge("[5..20, 3, ?]") == PartialShape("[5..8, 3, N]")
+def test_the_partial_shape_methods_of_ngraph():
+    general, specific = PartialShape("[1..8, ?, N]"), PartialShape([4, 3, "N"])
+    assert (general.rank, general.is_static, PartialShape().rank, PartialShape([]).is_static) == (3, False, None, True)
+    assert general.compatible(specific) and not general.compatible([9, 3, 1]) and not general.compatible([1, 1])
+    assert (
+        specific.refines(general)
+        and general.relaxes(specific)
+        and not general.refines(specific)
+        and general.refines(None)
+    )
+    assert general.merge("[5..20, 3, ?]") == PartialShape("[5..8, 3, N]")
     assert str(PartialShape(["N", 1, 3]).broadcast_merge(["M", "K", "L"])) == "[broadcast(M, N), K, 3]"
-    for verb in PartialShape([2]).merge, PartialShape([2]).broadcast_merge:
+    for merge in PartialShape([2]).merge, PartialShape([2]).broadcast_merge:
         with pytest.raises(og.errors.ShapeError):
-            verb([3])
+            merge([3])
 
 
 @pytest.mark.parametrize(
@@ -28,15 +35,13 @@ def test_shapes_as_people_type_them(text):
 
 
 def test_dynamic_dims_as_people_type_them():
-    assert (
-        str(PartialShape("-1, ?, None, 1..8, batch size, max(H, 2), (W + 1)//2"))
-        == "[?, ?, ?, 1..8, batch size, max(H, 2), (W + 1)//2]"
-    )
+    shape = PartialShape("-1, ?, None, 1..8, batch size, max(H, 2), (W + 1)//2")
+    assert str(shape) == "[?, ?, ?, 1..8, batch size, max(H, 2), (W + 1)//2]"
     assert PartialShape("Nx3xHxW") == ["N", 3, "H", "W"]
 
 
 @pytest.mark.parametrize("text", ["1,,3", "1 3 224", "1.5,3", "-2,3", "8..1", "[1,3", "1;3", "batchx3x224x224"])
-def test_slips_are_not_taken_for_symbols(text):
+def test_typing_mistakes_are_not_taken_for_symbols(text):
     with pytest.raises(og.errors.UsageError):
         PartialShape(text)
 

@@ -1,4 +1,7 @@
-"""Rewrites keep ONNX Runtime's result at sizes where a pooling's window does not fit, or float32 rounds a length."""
+"""Tests that rewrites keep ONNX Runtime's result at sizes where it departs from the spec.
+
+The runtime pools an input that is shorter than the window, which the spec forbids, and rounds some lengths to float32.
+"""
 
 import numpy as np
 import pytest
@@ -7,9 +10,11 @@ import opgraph as og
 from tests.analysis.support import after
 from tests.support import assert_same, op_names, parse, run_ort, session
 
+# These are the initializers of the models in BODIES.
 NUMBERS = """<int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}, int64[1] three = {3},
     int64[6] pads = {0, 0, 1, 0, 0, 1}>"""
 POOLED = "p = MaxPool<kernel_shape = [3], strides = [2]>(x)"
+# Each of these could be simplified wrongly by assuming that the pooling's window fits its input.
 BODIES = {
     "the input's size": f"{POOLED} c = Slice(x, zero, three, two) j = Concat<axis = 2>(p, c) y = Shape(j)",
     "a slice beside it": f"{POOLED} s = ReduceSum(p) a = Add(x, s) y = Slice(a, zero, three, two) z = Shape(y)",
@@ -23,6 +28,7 @@ BODIES = {
 
 
 def assert_same_on_short_inputs(result, model, sizes=range(1, 7)):
+    """Assert that two models compute the same in ONNX Runtime on a signal of each of these lengths."""
     new, old = session(result), session(model)
     for size in sizes:
         feed = {"x": np.arange(1, size + 1, dtype="f").reshape(1, 1, size)}
