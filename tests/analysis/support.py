@@ -30,7 +30,7 @@ def runs(model, sizes):
     return isinstance(outcome, dict)
 
 
-def after(step, model):
+def load_and_apply(step, model):
     """Load a model, apply `step` (such as `og.simplify`) to the graph in place, and return the graph."""
     graph = og.load(model)
     step(graph)
@@ -52,7 +52,7 @@ def assert_sound(model, *bindings, values=None):
     """
     model = parse(model) if isinstance(model, str) else model
     graph = og.load(model)
-    written = [og.to_onnx(after(step, model)) for step in (og.infer_shapes, og.fold_constants, og.simplify)]
+    written = [og.to_onnx(load_and_apply(step, model)) for step in (og.infer_shapes, og.fold_constants, og.simplify)]
     for sizes in bindings or [{}]:
         feed = feed_for(model, sizes) | (values or {})
         expected = runtime.run(model, feed)

@@ -11,7 +11,7 @@ import pytest
 
 import opgraph as og
 from opgraph.cli import main
-from tests.analysis.support import after
+from tests.analysis.support import load_and_apply
 from tests.analysis.test_emitted_code import emitted
 from tests.support import op_names, parse, run_ort
 
@@ -77,11 +77,11 @@ THROUGH_FLOATS = "=> (y) { s = Shape<start=-1>(x)  f = Cast<to=1>(s)  y = Cast<t
 def test_a_rewrite_keeps_the_rounding_of_a_length(dims, step):
     model = parse(f"(int8[{dims}] x) {THROUGH_FLOATS}")
     feed = {"x": np.zeros([1] * dims.count("1") + [LONG], np.int8)}
-    assert run_ort(after(step, model), feed) == run_ort(model, feed) == [LONG + 1]
+    assert run_ort(load_and_apply(step, model), feed) == run_ort(model, feed) == [LONG + 1]
 
 
 def test_a_rewrite_takes_the_side_of_an_image_to_be_small():
-    assert "Cast" not in op_names(after(og.simplify, parse(f"(float[N, 3, H, W] x) {THROUGH_FLOATS}")))
+    assert "Cast" not in op_names(load_and_apply(og.simplify, parse(f"(float[N, 3, H, W] x) {THROUGH_FLOATS}")))
 
 
 def test_the_largest_size_that_fits_stops_at_the_limit():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import opgraph as og
-from tests.analysis.support import after
+from tests.analysis.support import load_and_apply
 from tests.support import assert_same, parse, run_ort
 
 
@@ -72,6 +72,6 @@ def test_nothing_rests_on_the_dims_of_an_empty_stack(row):
     model = while_loop(row=row, tail="dims = Shape(stack)  flat = Cast<to=1>(dims)  y = Unsqueeze(flat, axis)")
     assert og.valid_sizes(og.load(model)).accepts({"N": 0, "L": 4}) is None
     for step in og.fold_constants, og.simplify:
-        written = og.to_onnx(after(step, model))
+        written = og.to_onnx(load_and_apply(step, model))
         for rows in 0, 2:
             assert_same(run_ort(written, feed(rows)), run_ort(model, feed(rows)))

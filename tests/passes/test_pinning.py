@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import opgraph as og
-from tests.analysis.support import after, assert_sound
+from tests.analysis.support import assert_sound, load_and_apply
 from tests.support import assert_same, op_names, parse, run_ort
 
 # This is the greatest int64. As the end of a backward Slice, `onnx` and the runtime read it differently.
@@ -103,7 +103,7 @@ def test_the_rest_of_the_model_is_still_folded():
     model = parse(f"""(float[4] x) => (float[?] y)
         <int64[1] end = {{{END}}}, int64[1] zero = {{0}}, int64[1] back = {{-1}}, float two = {{2}}>
         {{ e = Abs(end)  s = Slice(x, back, e, zero, back)  root = Sqrt(two)  m = Mul(x, root)  y = Add(s, m) }}""")
-    assert sorted(op_names(after(og.fold_constants, model))) == ["Abs", "Add", "Mul", "Slice"]
+    assert sorted(op_names(load_and_apply(og.fold_constants, model))) == ["Abs", "Add", "Mul", "Slice"]
 
 
 # The window is wider than the input of length 2. The spec forbids that, but ONNX Runtime runs it.
@@ -124,7 +124,7 @@ OVERHANGING = "p = MaxPool<kernel_shape=[3], strides=[2]>(x)"
 def test_a_body_that_only_the_runtime_can_run_is_kept(node, step):
     model = parse(f"""(float[1,1,2] x, bool c, int64 trips) => (float[?,?,?] y, int64[3] size)
         {{ y = {node}  size = Shape(y) }}""")
-    result = og.to_onnx(after(step, model))
+    result = og.to_onnx(load_and_apply(step, model))
     for taken in True, False:
         feed = {"x": np.float32([[[1, 2]]]), "c": np.array(taken), "trips": np.array(1)}
         assert_same(run_ort(result, feed), run_ort(model, feed))

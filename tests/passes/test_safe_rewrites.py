@@ -11,7 +11,7 @@ import pytest
 import opgraph as og
 from opgraph import passes
 from opgraph.cli import main
-from tests.analysis.support import after, assert_sound, runs
+from tests.analysis.support import assert_sound, load_and_apply, runs
 from tests.support import op_names, parse, run_ort
 
 # This imports the domain of a model's local functions.
@@ -123,14 +123,14 @@ def test_a_resize_is_not_left_with_scales_and_empty_sizes(step):
     model = parse("""(float[1,N] x) => (float[1,?] y) <float[2] s={1,2}, int64[1] z={0}> {
         shape = Shape(x)  none = Slice(shape, z, z)  y = Resize(x, "", s, none) }""")
     onnx.checker.check_model(model, full_check=True)
-    onnx.checker.check_model(og.to_onnx(after(step, model)), full_check=True)
+    onnx.checker.check_model(og.to_onnx(load_and_apply(step, model)), full_check=True)
     assert not runs(model, {"N": 3}) and og.valid_sizes(og.load(model)).accepts({"N": 3}) is None
 
 
 def test_a_clip_after_an_unknown_op():
     text = """(float[N] x) => (float[N] y) <float low={0}, float high={6}> {
         u = local.Unheard(x)  r = Relu(u)  y = Clip(r, low, high) }"""
-    graph = after(og.simplify, parse(text, domains=LOCAL))
+    graph = load_and_apply(og.simplify, parse(text, domains=LOCAL))
     assert [node.op_type for node in og.to_onnx(graph).graph.node] == ["Unheard", "Clip"]
 
 
@@ -144,13 +144,13 @@ def test_a_chain_longer_than_the_limit_of_rounds_is_fused():
     chain = "  ".join(f"t{index + 1} = Mul(t{index}, k)" for index in range(150))
     model = parse(f"(float[N,1,2] x) => (t150) <float[1,1,1] w={{2}}, float k={{1.01}}> {{ t0 = Conv(x, w)  {chain} }}")
     assert_sound(model, {"N": 2})
-    assert op_names(after(og.simplify, model)) == ["Conv"]
+    assert op_names(load_and_apply(og.simplify, model)) == ["Conv"]
 
 
 def test_outputs_with_equal_contents_reach_a_fixed_point():
     model = parse("(float[N,3] x, float[N] z) => (a, b, c) { a = Shape<end=1>(x)  b = Shape(z)  c = Identity(b) }")
     assert_sound(model, {"N": 2})
-    assert not og.simplify(after(og.simplify, model))
+    assert not og.simplify(load_and_apply(og.simplify, model))
 
 
 def test_many_shapes_may_share_a_dim():
@@ -223,7 +223,7 @@ def test_an_empty_axis_is_not_fused_into_a_layer_normalization():
         y = Div(centred, root) }"""
     model = parse(text)
     feed = {"x": np.zeros((2, 0), "f")}
-    assert run_ort(og.to_onnx(after(og.simplify, model)), feed)[0].shape == run_ort(model, feed)[0].shape
+    assert run_ort(og.to_onnx(load_and_apply(og.simplify, model)), feed)[0].shape == run_ort(model, feed)[0].shape
 
 
 @pytest.mark.parametrize("step", [og.fold_constants, og.simplify])
@@ -231,7 +231,7 @@ def test_a_folded_output_of_undeclared_length_may_feed_the_sizes_of_a_resize(ste
     model = parse("""(float[4,N] x) => (float[?,?] y, int64[?] rows) <int64[1] two={2}> {
         rows = Shape<end=1>(x)  columns = Shape<start=1>(x)  more = Mul(columns, two)
         sizes = Concat<axis=0>(rows, more)  y = Resize(x, "", "", sizes) }""")
-    graph = after(step, model)
+    graph = load_and_apply(step, model)
     onnx.checker.check_model(og.to_onnx(graph), full_check=True)
     assert not step(graph)
     assert_sound(model, {"N": 3})

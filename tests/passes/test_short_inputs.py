@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import opgraph as og
-from tests.analysis.support import after
+from tests.analysis.support import load_and_apply
 from tests.support import assert_same, op_names, parse, run_ort, session
 
 # These are the initializers of the models in BODIES.
@@ -40,7 +40,7 @@ def assert_same_on_short_inputs(result, model, sizes=range(1, 7)):
 def test_a_rewrite_does_not_assume_that_a_window_fits(name, step):
     outputs = "y, z" if "z =" in BODIES[name] else "y"
     model = parse(f"(float[1, 1, W] x) => ({outputs}) {NUMBERS} {{ {BODIES[name]} }}")
-    assert_same_on_short_inputs(og.to_onnx(after(step, model)), model)
+    assert_same_on_short_inputs(og.to_onnx(load_and_apply(step, model)), model)
 
 
 def test_an_output_is_not_declared_with_a_size_that_needs_the_window_to_fit():
@@ -67,7 +67,7 @@ def test_bounds_show_that_the_window_fits():
 
 
 def test_reports_follow_the_spec_after_a_rewrite():
-    graph = after(og.simplify, parse(f"(float[1, 1, W] x) => (p) {{ {POOLED} }}"))
+    graph = load_and_apply(og.simplify, parse(f"(float[1, 1, W] x) => (p) {{ {POOLED} }}"))
     assert graph.outputs[0].shape == [1, 1, "(W - 1)//2"]
     assert [og.valid_sizes(graph).accepts({"W": size}) for size in (2, 3)] == [False, True]
 
@@ -101,10 +101,10 @@ def test_a_rewrite_keeps_a_length_that_the_runtime_rounds(node, by_the_spec):
         r = {node} found = Shape<start = 2>(r)
         n = Shape<start = 2>(x) half = Div(n, two) expected = {by_the_spec} y = Sub(found, expected) }}""")
     feed = {"x": np.zeros((1, 1, 2**24 + 3), np.int8)}
-    assert run_ort(after(og.simplify, model), feed) == run_ort(model, feed) != [0]
+    assert run_ort(load_and_apply(og.simplify, model), feed) == run_ort(model, feed) != [0]
 
 
 def test_a_rewrite_knows_the_batch_and_the_sides_of_a_resized_image():
     model = parse("""(float[N, 3, H, W] x) => (y) <float[4] s = {1, 1, 1, 2}>
         { r = Resize(x, , s) a = Shape<end = 3>(r) b = Shape<end = 3>(x) y = Sub(a, b) }""")
-    assert "Resize" not in op_names(after(og.simplify, model))
+    assert "Resize" not in op_names(load_and_apply(og.simplify, model))

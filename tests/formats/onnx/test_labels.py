@@ -8,7 +8,7 @@ import pytest
 
 import opgraph as og
 from opgraph.cli import main
-from tests.analysis.support import after, assert_sound
+from tests.analysis.support import assert_sound, load_and_apply
 from tests.support import SHARED, grade_shapes, needs_shared, parse
 
 DECODER = """(float[new] x, float[old] cache, float["old + 1"] mask) => (float[?] y, int64[1] added) {
@@ -40,7 +40,7 @@ def test_names_and_formulas_stay_what_they_are_in_a_written_file(producer):
     model.producer_name = producer
     graph = og.load(model)
     assert ("old + 1" in graph.symbols) == (producer != "opgraph")
-    assert set(og.load(og.to_onnx(after(og.simplify, model))).symbols) == set(graph.symbols)
+    assert set(og.load(og.to_onnx(load_and_apply(og.simplify, model))).symbols) == set(graph.symbols)
     graph.reshape({"mask": ["old + new"]})
     again = og.load(og.to_onnx(graph))
     assert set(again.symbols) == {"old", "new"} and again.value("mask").shape == ["old + new"]
@@ -71,7 +71,7 @@ def test_optimum_decoders(name, monkeypatch):
 
     model, entry = zoo.load(name), zoo.index()[name]
     graph, truth = og.load(model), oracle.truth(model, entry)["shapes"]
-    original, simplified = oracle.session(model), oracle.session(og.to_onnx(after(og.simplify, model)))
+    original, simplified = oracle.session(model), oracle.session(og.to_onnx(load_and_apply(og.simplify, model)))
     for index, (binding, feed) in enumerate(zip(entry["bindings"], oracle.feeds(entry))):
         assert grade_shapes(graph, {tensor: tuple(shapes[index]) for tensor, shapes in truth.items()}, binding)[0] == []
         assert oracle.same(simplified.run(None, feed), original.run(None, feed))
