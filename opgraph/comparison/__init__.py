@@ -3,7 +3,7 @@
 Take `compare(a, b)`, where both models have an input `x: float32[N, 16]`, `a` is `Relu(x)` and `b` is `Clip(x, 0, 6)`.
 The inputs and outputs of the two are paired by name, and any random ops are given equal seeds. Then a few valid values
 of `N` are chosen, and both models run on standard normal data at each. Such a run of both models is a *trial*. These
-trials pass, since no element reaches 6. Further ones draw from other distributions, and on inputs of size about 8 the
+trials pass, since no element reaches 6. Further ones draw from other distributions, and on inputs of magnitude 8 the
 outputs are further apart than the tolerance. That could still be rounding, so `a` runs again on very slightly changed
 inputs. Its output hardly moves, so the difference is real, and the verdict is "different". Last, the failed trial is
 repeated with the inner tensors as outputs, to find the first one that differs.

@@ -47,8 +47,8 @@ def compare_with_single_runs(
         copies: The original's own batch size. It gets this many copies of one sample.
         runtime: As for `compare`.
         tolerance: As for `compare`.
-        stated_labels: Names of dims that the user has vouched for. If an input has any other name on several axes, the
-            models are also tried with those axes unequal.
+        stated_labels: Names of dims that the user has stated to mean one size everywhere. If an input has any other
+            name on several axes, the models are also tried with those axes unequal.
 
     Raises:
         EvaluationError: If the original cannot be run on random inputs.
@@ -66,7 +66,7 @@ def compare_with_single_runs(
     trials = tuple(comparator.trials)
     if not comparator.has_failed:
         trials += _run_on_whole_batches(comparator, axes)
-    elif not trials[-1].failure:
+    elif not trials[-1].failure:  # Both models ran, but their outputs differ.
         random_node = next(filter(is_random, original.nodes), None)
         if random_node is not None:
             reason = f"{random_node} gives other results in each run"

@@ -293,7 +293,7 @@ class _PerturbedRuns:
             return
         for index in range(2 * _PERTURBATION_COUNT):
             if index == len(self._runs):
-                seed, is_reversed = divmod(index, 2)
+                seed, is_reversed = index // 2, index % 2 == 1
                 magnitude = _NARROW_PERTURBATION if has_narrow_floats(self._pair.first) else _PERTURBATION
                 change = -magnitude if is_reversed else magnitude
                 # A relative change leaves zeros as they are. Yet a normalisation magnifies the rounding errors in what

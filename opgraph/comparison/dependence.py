@@ -3,7 +3,7 @@
 `data_dependent_values` finds the tensors that change with the inputs' elements, as opposed to their sizes. Only those
 can be expected to vary between runs on random data. `size_determining_values` finds the tensors whose elements decide
 how large other tensors are. Random data for those must stay small, or a run could take all the memory there is.
-`constant_data` gives the contents of a tensor that does not depend on the inputs at all.
+`non_constant_values` finds those that depend on the inputs in any way, and `constant_data` computes any of the rest.
 """
 
 import numpy as np
@@ -19,14 +19,14 @@ _OPS_THAT_READ_ONLY_SIZES = (ops.Shape, ops.Size, ops.EyeLike, ops.RandomNormalL
 
 # For each op, the inputs whose elements can make its result, or its work, arbitrarily large.
 _SIZE_INPUTS = {
-    ops.ConstantOfShape: slice(0, 1),
-    ops.Expand: slice(1, 2),
-    ops.Loop: slice(0, 1),
-    ops.OneHot: slice(1, 2),
-    ops.Pad: slice(1, 2),
-    ops.Range: slice(0, 3),
-    ops.Resize: slice(2, 4),
-    ops.Tile: slice(1, 2),
+    ops.ConstantOfShape: slice(0, 1),  # shape
+    ops.Expand: slice(1, 2),  # shape
+    ops.Loop: slice(0, 1),  # trip count
+    ops.OneHot: slice(1, 2),  # depth
+    ops.Pad: slice(1, 2),  # pads
+    ops.Range: slice(0, 3),  # start, limit, delta
+    ops.Resize: slice(2, 4),  # scales, sizes
+    ops.Tile: slice(1, 2),  # repeats
 }
 
 
@@ -40,13 +40,14 @@ def data_dependent_values(graph: Graph) -> set[Value]:
             source = node.inputs[0]
             is_dependent = source in dependent and not _shape_follows_from(source, input_symbols)
         else:
-            is_dependent = any(value in dependent for value in node.operands)
+            is_dependent = any(value in dependent for value in node.operands)  # These include subgraphs' captures.
         if not is_dependent:
             continue
         if node.op.is_a(ops.Dropout) and not is_random(node):
             dependent.add(node.outputs[0])  # The other output is the mask, which is all true.
         else:
             # Inference knows the elements of some tensors whatever the data is, such as the length of a sequence.
+            # Their types then have `values`.
             dependent.update(value for value in node.outputs if value.tensor_type.values is None)
     return dependent
 
@@ -64,6 +65,7 @@ def size_determining_values(graph: Graph) -> set[Value]:
     """
 
     def comes_from_elements(value: Value) -> bool:
+        """Return whether the search goes on past a value. It stops at a Shape, whose input's elements do not matter."""
         return not value.made_by(_OPS_THAT_READ_ONLY_SIZES)
 
     values: set[Value] = set()

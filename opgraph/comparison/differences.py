@@ -3,9 +3,9 @@
 A runtime returns tensors, sequences and maps. `flatten_result` brings them all into one form, a `FlatResult`, so that
 the rest is elementwise arithmetic. The first model's result is called `expected`, and the second's `actual`.
 
-By default, integers and strings must be equal. A float may be off by a share of its own size, plus a much smaller share
-of the tensor's *scale*, which is the size of its largest element apart from outliers. The second part is needed because
-a small element is often the difference of large ones, and has their rounding errors.
+By default, integers and strings must be equal. A float may be off by a share of its own magnitude, plus a much smaller
+share of the tensor's *scale*, which is the magnitude of its largest element apart from outliers. The second part is
+needed because a small element is often the difference of large ones, and has their rounding errors.
 """
 
 import math
@@ -22,9 +22,9 @@ from opgraph.types.element_type import element_type_from_numpy
 _RELATIVE_ERROR = 1e-3  # As a share of the element itself.
 _ABSOLUTE_ERROR = 1e-5  # As a share of the tensor's scale.
 _NARROW_FLOAT_FACTOR = 100  # Floats of 16 bits or fewer may be off by this many times as much.
-_FLOAT16_RELATIVE_ERROR = 0.02  # The most precise of those has a tighter limit.
+_FLOAT16_RELATIVE_ERROR = 0.02  # float16 is the most precise of those, and has a tighter limit.
 
-_OUTLIER_FACTOR = 100  # An element is an outlier if it is this many times the size of the ordinary ones.
+_OUTLIER_FACTOR = 100  # An element is an outlier if it is this many times as large as the ordinary ones.
 
 
 @attrs.frozen
@@ -155,10 +155,10 @@ def _finite_magnitudes(elements: Array) -> Array:
 
 
 def _scale(elements: Array) -> float:
-    """Return the size of the largest element apart from outliers, beside which any other error would look small.
+    """Return the largest magnitude apart from outliers, which would make the other elements' errors look small.
 
-    The scale of `[0.5, 2, 3, -1e9]` is 3. Elements of size 1 or less are never outliers, since the small values beside
-    them may be mere rounding residue.
+    The scale of `[0.5, 2, 3, -1e9]` is 3. Elements of magnitude 1 or less are never outliers, since the small values
+    beside them may be mere rounding residue.
     """
     magnitudes = _finite_magnitudes(elements)
     largest = float(magnitudes.max(initial=0))

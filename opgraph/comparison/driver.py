@@ -2,6 +2,8 @@
 
 This module takes the steps of a comparison in order: it checks the interfaces, has `schedule` run the trials (each a
 run of both models on the same inputs), and then either locates the difference or asks whether the trials were enough.
+
+A *label* is the name that a model gives to a dim of an input, such as "N".
 """
 
 from collections import Counter
@@ -41,8 +43,8 @@ def compare(
         inputs: The data for one run, by the first model's input names. Without it, the models run on random inputs of
             several scales and signs, at a few typical sizes, and in each branch that an input can select.
         runtime: What runs the models: `"opgraph"` or `"onnxruntime"`.
-        tolerance: The greatest error, as a share of a tensor's largest element other than outliers. By default only
-            rounding errors are allowed.
+        tolerance: The greatest error, as a share of a tensor's largest element. Outliers, such as the -1e9 of a mask,
+            do not count as the largest. By default only rounding errors are allowed.
 
     Returns:
         A `Comparison`, which is true only if the verdict is "same". If the runs could not have shown a difference, as
@@ -76,8 +78,8 @@ def compare_models(
     """Do as `compare`, with two further options for the command line.
 
     Args:
-        stated_labels: Names of dims that the user has vouched for. If an input has one name on several axes, as in
-            `[1, 3, size, size]`, the models are also tried with those axes unequal, unless the name is listed here.
+        stated_labels: Labels that the user has stated to mean one size everywhere. If an input has any other label on
+            several axes, as in `[1, 3, size, size]`, the models are also tried with those axes unequal.
         is_rewrite: Whether `b` was made from `a`. It may then give a number where `a` overflows on large inputs.
     """
     if tolerance is not None and not tolerance >= 0:  # The comparison is negated so that it rejects NaN too.
@@ -91,11 +93,11 @@ def compare_models(
     if runtime == "opgraph":
         _reject_unknown_ops(a, b)
 
-    labels = [label for label in repeated_labels(narrowed) if label not in stated_labels]
+    labels_to_separate = [label for label in repeated_labels(narrowed) if label not in stated_labels]
     a, b = with_matching_seeds(a, b)
-    if inputs is not None and labels:
+    if inputs is not None and labels_to_separate:
         # The caller's arrays need not have equal sizes on the axes that share a label.
-        a, b = with_separate_axes(a, b, labels)
+        a, b = with_separate_axes(a, b, labels_to_separate)
     comparator = Comparator(ModelPair(a, b, runtime), tolerance, forgives_overflow=is_rewrite)
     if inputs is None:
         run_on_random_inputs(comparator, narrowed)
@@ -109,10 +111,10 @@ def compare_models(
     trials = tuple(comparator.trials)
     if comparator.has_failed:
         return Comparison(interface, op_counts, trials, first=_locate_first_difference(comparator))
-    if inputs is None and labels:
-        trials += run_at_unequal_sizes(comparator, narrowed, labels)
-    has_agreed = trials[-1].passed and not interface
-    reasons = inconclusive_reasons(comparator) if has_agreed else ()
+    if inputs is None and labels_to_separate:
+        trials += run_at_unequal_sizes(comparator, narrowed, labels_to_separate)
+    found_no_difference = trials[-1].passed and not interface
+    reasons = inconclusive_reasons(comparator) if found_no_difference else ()
     return Comparison(interface, op_counts, trials, first=None, inconclusive=reasons)
 
 
@@ -122,7 +124,7 @@ def count_ops(graph: Graph) -> Counter[str]:
 
 
 def _reject_unknown_ops(*graphs: Graph) -> None:
-    """Raise `EvaluationError` if a graph has an op of which opgraph knows nothing, and which it so cannot run."""
+    """Raise `EvaluationError` if a graph has an unknown op, which opgraph's evaluator cannot run."""
     for graph in graphs:
         for inner in graph.walk():
             for node in inner.nodes:
@@ -146,11 +148,14 @@ def _narrow_to_common_inputs(a: Graph, b: Graph) -> Graph | None:
         if type(x_type) is not type(y_type) or x.dtype is not y.dtype or not x.shape.compatible(y.shape):
             return None
         if not (isinstance(x_type, TensorType) and x.shape and y.shape):
-            continue
+            continue  # There are no dims to compare.
         for x_dim, y_dim in zip(x.shape, y.shape):
-            is_bare_symbol = x_dim.symbols == {str(x_dim)}
-            if y_dim.is_static and is_bare_symbol and fixed_sizes.setdefault(str(x_dim), int(y_dim)) != y_dim:
-                return None  # One symbol would need two different sizes.
+            name = str(x_dim)
+            is_bare_symbol = x_dim.symbols == {name}  # This holds for `N`, but not for `2*N` or `4`.
+            if y_dim.is_static and is_bare_symbol:
+                fixed_size = fixed_sizes.setdefault(name, int(y_dim))
+                if fixed_size != y_dim:
+                    return None  # One symbol would need two different sizes.
     if fixed_sizes:
         a = a.clone()
         a.assume(fixed_sizes)
@@ -167,8 +172,9 @@ def _locate_first_difference(comparator: Comparator) -> Difference | None:
     wrong_outputs = [output for output in comparator.trials[-1].outputs if not output.is_tolerated]
     if not wrong_outputs:
         return None
-    first_names = _names_upstream(pair.first, [output.tensor for output in wrong_outputs])
-    second_names = set(_names_upstream(pair.second, [pair.outputs[output.tensor] for output in wrong_outputs]))
+    wrong_names = [output.tensor for output in wrong_outputs]
+    first_names = _names_upstream(pair.first, wrong_names)
+    second_names = set(_names_upstream(pair.second, [pair.outputs[name] for name in wrong_names]))
     shared_names = [name for name in first_names if name in second_names]
     if not shared_names:
         return wrong_outputs[0]

@@ -56,7 +56,8 @@ class Comparison:
         op_counts: For each op, its number of nodes in the first model and in the second.
         trials: The runs, which end with the first that does not pass. There are none if no inputs suit both models.
         first: The earliest tensor that differs in the failed trial, among those that have the same name in both models
-            and lead to a wrong output. It may be None even so, as when the second model does not run.
+            and lead to a wrong output. It is None if no trial failed, and may be even if one did, as when the second
+            model does not run.
         inconclusive: If all trials passed but could have missed a difference, the reasons, such as that an output was
             always NaN.
     """

@@ -88,7 +88,7 @@ def run_at_unequal_sizes(comparator: Comparator, graph: Graph, labels: Sequence[
 def _run_all_cases(comparator: Comparator, graph: Graph, *, distinct: bool) -> list[Case]:
     """Run the first phase, and return the cases that the first model could run.
 
-    With `distinct`, different symbols get different sizes where the model allows, which shows up swapped axes.
+    With `distinct`, different symbols get different sizes where the model allows, which reveals swapped axes.
     """
     tables = comparator.changed_tables
     goals = unequal_shape_goals(graph, comparator.pair.second)

@@ -1,8 +1,9 @@
 """Makes the random ops of two models agree, so that the models can be compared at all.
 
-Two models that draw arrays of the same shapes only need equal seeds. That does not do for a batched model and its
-original, since no seed makes one large draw equal to several small ones. There the random ops are replaced by fixed
-results instead. Both ways work on copies, with functions inlined so that the random ops inside them can be reached.
+Two models that draw arrays of the same shapes only need equal seeds. That is not enough to compare a model with its
+batched version, which takes many samples at once, since no seed makes one large draw equal to several small ones. There
+the random ops are replaced by fixed results instead. Both ways work on copies, with functions inlined so that the
+random ops inside them can be reached.
 """
 
 import numpy as np
@@ -23,9 +24,10 @@ _TRAINING_MODE = 2  # The index of that input of Dropout.
 
 
 def with_matching_seeds(first: Graph, second: Graph) -> tuple[Graph, Graph]:
-    """Return copies in which corresponding random nodes have equal seeds, or the graphs if there can be no such nodes.
+    """Return copies in which corresponding random nodes have equal seeds.
 
-    Nodes correspond by the name of their output, or else by their order. A seed that a node has already is kept.
+    Nodes correspond by the name of their output, or else by their order. A seed that a node has already is kept. If
+    neither graph has a random node or a function, they are returned as they are.
     """
     if not (first.functions or second.functions or any(map(is_random, (*first.nodes, *second.nodes)))):
         return first, second
@@ -100,6 +102,7 @@ def _unseeded_nodes(graph: Graph) -> list[Node]:
 
 
 def _may_be_training(dropout: Node) -> bool:
+    """Return False if a Dropout's `training_mode` is absent, or is known to be false."""
     training_mode = dropout.input(_TRAINING_MODE)
     return training_mode is not None and training_mode.tensor_type.values != (False,)
 

@@ -294,7 +294,7 @@ def _sum_over_runs(body: BodyCost, amount: Dim) -> Dim | None:
 
     The amount may have symbols that grow by a fixed step with each run, such as the length of a decoder's cache. It is
     then a polynomial in the number of the run, and Newton's formula sums it: the k-th forward difference at the first
-    run counts "`runs` choose k + 1" times.
+    run is multiplied by `binomial(number of runs, k + 1)`.
 
     For example, an amount that is 3, 5, 7 and so on has the differences 3 and 2. Over `T` runs its sum is
     `3*T + 2*T*(T - 1)/2`.
@@ -307,10 +307,14 @@ def _sum_over_runs(body: BodyCost, amount: Dim) -> Dim | None:
     changing = {symbol for symbol in amount.variables if symbol.origin is not Origin.INPUT} - outer_symbols
     if not changing <= runs.steps.keys():
         return None
-    if any(isinstance(atom, Function) and atom.symbols & changing for atoms in amount.terms for atom in atoms):
+    factors = (atom for atoms in amount.terms for atom in atoms)
+    if any(isinstance(factor, Function) and factor.symbols & changing for factor in factors):
         return None  # With a changing symbol inside a floor division, a min or the like, the amount is no polynomial.
 
-    degree = max((len([atom for atom in atoms if atom in changing]) for atoms in amount.terms), default=0)
+    degree = 0
+    for atoms in amount.terms:
+        changing_factors = [atom for atom in atoms if atom in changing]
+        degree = max(degree, len(changing_factors))
     differences = [_size_in_run(amount, runs, as_dim(run)) for run in range(degree + 1)]
     # The binomials are brought to a common denominator, so that there is only one division, and an exact one.
     denominator = math.factorial(degree + 1)

@@ -1,9 +1,10 @@
 """Shortens a long cost formula to the few terms that matter, such as `2.5*H*W`.
 
 The exact cost of a convolutional network is a sum of many products of floor divisions, and nobody can read it. So each
-dim is first *smoothed* into a polynomial with real coefficients: `(H + 1)//2` becomes `0.5*H`, and a min, a max or a
-broadcast becomes the operand that it equals at some example sizes. Like terms then combine, and only those that weigh
-most at the example sizes are shown. The result is an approximation for people, and nothing else may rest on it.
+dim is first *smoothed* into a polynomial with real coefficients: `(H + 1)//2` becomes `0.5*H`, and a min, a max or
+`broadcast(N, M)`, the size that two axes broadcast to, becomes the operand that it equals at some example sizes. Like
+terms then combine, and only those that are largest at the example sizes are shown. The result is an approximation for
+people, and nothing else may rest on it.
 """
 
 import itertools
@@ -24,7 +25,7 @@ _MIN_SHARE = 0.03  # A term that makes up less of the whole is not shown, unless
 
 
 def format_leading_terms(multiples: Mapping[Dim, int], sizes: Mapping[str, int]) -> str:
-    """Return the text of a sum's weightiest terms, along with one of the highest degree, which shows how it grows.
+    """Return the text of a sum's largest terms, along with one of the highest degree, which shows how it grows.
 
     Args:
         multiples: The sum, as the number of times that each dim occurs in it.
@@ -34,17 +35,20 @@ def format_leading_terms(multiples: Mapping[Dim, int], sizes: Mapping[str, int])
     for dim, multiple in multiples.items():
         for monomial, coefficient in _smooth(dim, sizes).items():
             polynomial[monomial] += coefficient * multiple
-    weights = {
-        monomial: _weight(monomial, coefficient, sizes) for monomial, coefficient in polynomial.items() if coefficient
+    magnitudes = {
+        monomial: _magnitude(monomial, coefficient, sizes)
+        for monomial, coefficient in polynomial.items()
+        if coefficient
     }
-    if not weights:
+    if not magnitudes:
         return "0"
 
-    by_weight = sorted(weights, key=lambda monomial: weights[monomial], reverse=True)
-    steepest = max(by_weight, key=_degree)
-    min_weight = _MIN_SHARE * sum(weights.values())
-    weighty = [monomial for monomial in by_weight if monomial != steepest and weights[monomial] >= min_weight]
-    shown = sorted([steepest, *weighty][:_MAX_TERMS], key=_degree, reverse=True)
+    largest_first = sorted(magnitudes, key=lambda monomial: magnitudes[monomial], reverse=True)
+    highest_degree_term = max(largest_first, key=_degree)
+    min_magnitude = _MIN_SHARE * sum(magnitudes.values())
+    others = [monomial for monomial in largest_first if monomial != highest_degree_term]
+    significant = [monomial for monomial in others if magnitudes[monomial] >= min_magnitude]
+    shown = sorted([highest_degree_term, *significant][:_MAX_TERMS], key=_degree, reverse=True)
     texts = [_format_term(polynomial[monomial], monomial, list(sizes)) for monomial in shown]
     return " + ".join(texts).replace("+ -", "- ")
 
@@ -53,7 +57,7 @@ def _degree(monomial: _Monomial) -> int:
     return sum(exponent for _, exponent in monomial)
 
 
-def _weight(monomial: _Monomial, coefficient: float, sizes: Mapping[str, int]) -> float:
+def _magnitude(monomial: _Monomial, coefficient: float, sizes: Mapping[str, int]) -> float:
     """Return the absolute value of a term at these sizes. A size of 0 counts as 1, so that it can be divided by."""
     value = 1.0
     for name, exponent in monomial:
@@ -78,14 +82,17 @@ def _format_term(coefficient: float, monomial: _Monomial, symbol_order: list[str
 
 
 def _format_number(number: float) -> str:
-    """Return a number in plain digits below a million, and from there on in the form `1.5e6`."""
+    """Return a number in plain digits, or in the form `1.5e6` or `1e-05` if it is very large or very small."""
     if 100 <= abs(number) < 1e6:
         return f"{number:.0f}"
     return f"{number:g}".replace("e+0", "e").replace("e+", "e")
 
 
 def _smooth(dim: Dim, sizes: Mapping[str, int]) -> _Polynomial:
-    """Return a polynomial that is close to a dim near these sizes. A dim is a sum of products of atoms."""
+    """Return a polynomial that is close to a dim near these sizes.
+
+    A dim is a sum of products of *atoms*. An atom is a `Symbol`, or a `Function` of other dims such as `min(H, 64)`.
+    """
     result = defaultdict[_Monomial, float](float)
     for atoms, integer_coefficient in dim.terms.items():
         term: _Polynomial = {(): float(integer_coefficient)}
@@ -122,8 +129,8 @@ def _multiply(left: _Polynomial, right: _Polynomial) -> _Polynomial:
 
 
 def _divide(numerator: _Polynomial, denominator: _Polynomial, sizes: Mapping[str, int]) -> _Polynomial:
-    """Approximate a quotient, by dividing by the denominator's weightiest term alone."""
-    divisor = max(denominator, key=lambda monomial: _weight(monomial, denominator[monomial], sizes))
+    """Approximate a quotient, by dividing by the denominator's largest term alone."""
+    divisor = max(denominator, key=lambda monomial: _magnitude(monomial, denominator[monomial], sizes))
     coefficient = denominator[divisor]
     reciprocal = {tuple((name, -exponent) for name, exponent in divisor): 1 / coefficient if coefficient else 0.0}
     # A constant that is added before a division, as in `(H + 1)//2`, mostly only says which way it rounds.

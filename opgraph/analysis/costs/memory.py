@@ -3,6 +3,8 @@
 `memory_changes` replays what the evaluator does: a node allocates its outputs, and a tensor is freed after its last
 use. Weights are left out. `cache_bytes_per_token` recognises a decoder's key-value cache, which takes more memory with
 each token. `parse_bytes` reads the limits on memory that users give.
+
+Amounts of bytes are `Dim`s, the same integer formulas that shapes are made of.
 """
 
 import re
@@ -55,6 +57,7 @@ def memory_changes(
         node_costs: The costs of its nodes, which say how their subgraphs run.
         converted_weights: The values that are weights in another form, such as dequantised ones. They are left out.
     """
+    # An input with a default may count as a weight, and is then left out.
     input_bytes = [value_bytes(value) or ZERO for value in graph.inputs if weight_tensor(value) is None]
     return [MemoryChange(input_bytes, freed=[]), *_changes_of_nodes(graph, node_costs, converted_weights)]
 
@@ -96,17 +99,19 @@ def _changes_of_nodes(
 
 
 def _changes_of_body(body: BodyCost, converted_weights: Collection[Value]) -> Iterator[MemoryChange]:
-    """Yield the changes in a subgraph's first run, and those in its last if its sizes change from run to run.
+    """Yield the changes in one run of a subgraph, that is, of a branch or of one trip of a loop.
 
-    A run leaves nothing behind. Its results are counted again as the outputs of the node that runs it.
+    If a loop's sizes change from trip to trip, both its first trip and its last are yielded. Each ends by freeing all
+    that it has allocated, since its results are counted again as the outputs of the parent node.
     """
     changes = list(_changes_of_nodes(body.graph, body.nodes, converted_weights))
-    left_over = Counter(size for change in changes for size in change.allocated)
+    allocations = Counter(size for change in changes for size in change.allocated)
+    left_over = allocations.copy()
     left_over.subtract(size for change in changes for size in change.freed)
     changes.append(MemoryChange(allocated=[], freed=list(left_over.elements())))
 
     in_first_run, in_last_run = {}, {}
-    for size in left_over:  # The counter has a key for every size that occurs, even if none of that size is left.
+    for size in allocations:
         in_first_run[size], in_last_run[size] = size_in_first_and_last_run(body, size)
     runs = [in_first_run] if in_first_run == in_last_run else [in_first_run, in_last_run]
     for in_run in runs:
@@ -123,12 +128,13 @@ def cache_bytes_per_token(graph: Graph) -> Dim | None:
     The cache is recognised by shapes alone: an input such as `[N, 8, past, 64]` comes back as an output that is longer
     along one axis, such as `[N, 8, past + new, 64]`. Each output is matched with one input at most.
     """
+    # As in exported decoders, a cache is called `past` as an input and `present` as an output.
     unmatched_outputs = [_possible_types(value) for value in graph.outputs]
     total = ZERO
     for value in graph.required_inputs:
         past = value.tensor_type
         if not past.known_dims or past.rank <= 2:
-            continue
+            continue  # Token ids or a mask of shape `[N, past]` may grow in the same way, but are no cache.
         for present_types in unmatched_outputs:
             token_axis = _growing_axis(past, present_types)
             if token_axis is not None:
@@ -140,7 +146,10 @@ def cache_bytes_per_token(graph: Graph) -> Dim | None:
 
 
 def _possible_types(output: Value) -> list[TensorType]:
-    """Return an output's tensor type, and if an If produces it, as in a merged decoder, its type in each branch."""
+    """Return an output's tensor type, and its type in each branch if an If produces it.
+
+    Some decoders are one large If, with a branch for the first token, which has no cache, and one for the later ones.
+    """
     values = [output]
     if output.made_by(If):
         values += [branch.outputs[output.index] for branch in output.node.subgraphs]
@@ -158,9 +167,12 @@ def _growing_axis(past: TensorType, present_types: list[TensorType]) -> int | No
             continue
         (axis,) = changed_axes
         before, after = past.dims[axis], present.dims[axis]
-        includes_past = isinstance(before.as_atom(), Symbol) and before.variables <= after.variables
+        is_bare_symbol = isinstance(before.as_atom(), Symbol)
+        includes_past = is_bare_symbol and before.variables <= after.variables  # These are sets of symbols.
         # A model that only scales its input, as an upsampler does, has no second symbol for the new tokens.
-        if includes_past and len(after.variables) > 1 and NO_FACTS.decide(at_least(after, before)):
+        includes_new_tokens = len(after.variables) > 1
+        # With `NO_FACTS`, the inequality is proved from the two formulas alone.
+        if includes_past and includes_new_tokens and NO_FACTS.decide(at_least(after, before)):
             return axis
     return None
 

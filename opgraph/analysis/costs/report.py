@@ -2,7 +2,7 @@
 
 The multiply-accumulates and the activation bytes are sums over the nodes. The peak of memory is a maximum over the
 moments between nodes, and which moment is the worst may depend on the sizes. So the peak is kept as a list of
-candidates, each a symbolic `Total`.
+candidates, each a symbolic `Total`. It is a sum of `Dim`s, the integer formulas that shapes are made of.
 """
 
 from collections.abc import Iterable, Mapping
@@ -59,8 +59,8 @@ class Cost:
         nodes: The cost of each node other than the constants, in the order in which they run.
         uncounted: The names of the ops whose arithmetic is not in `macs`.
         unsized: The nodes whose outputs are of unknown size, and so are not in the totals of bytes.
-        cache_dim: The bytes by which a decoder's key-value cache grows with each token, or None if there is no cache.
-        valid_sizes: The sizes that the same graph accepts.
+        cache_bytes_per_token: How fast a decoder's key-value cache grows, or None if there is no cache.
+        valid_sizes: The input sizes at which the model can run.
     """
 
     def __init__(self, graph: Graph) -> None:
@@ -112,7 +112,7 @@ class Cost:
 
     @cached_property
     def _peak_candidates(self) -> list[Total]:
-        """The memory in use just after each node has run, without the moments that another one clearly exceeds."""
+        """The memory in use just after each node has run, without the moments that clearly need less than another."""
         in_use = Total()
         candidates: list[Total] = []
         for allocated, freed in self._memory_changes:
@@ -167,7 +167,8 @@ class Cost:
     def fit(self, limit: int, sizes: Mapping[str, int] | None = None) -> dict[str, int] | None:
         """Find the largest valid size of one symbol at which the weights and the peak together fit in memory.
 
-        Memory is taken to grow with the symbol. The result is never past a limit that the shape formulas assume.
+        Memory is taken to grow with the symbol. Some shape formulas hold only up to a certain size, and the result
+        never exceeds that.
 
         Args:
             limit: The memory in bytes.
@@ -193,10 +194,10 @@ class Cost:
         def fits(size: int) -> bool:
             all_sizes = fixed | {name: size}
             needed = self.parameter_bytes + (self.at(all_sizes)["peak_bytes"] or 0)
-            return needed <= limit and not valid.exceeded(all_sizes)
+            return needed <= limit and not valid.exceeded(all_sizes)  # The formulas must hold at these sizes too.
 
         # Bisection finds the largest size that fits, valid or not. The answer is the nearest valid one up to that.
-        accepted = accepted_sets(valid)[name]
+        accepted = accepted_sets(valid)[name]  # These are the sizes that are valid for the symbol on its own.
         low = accepted.lower
         high = _MAX_FITTED_SIZE if accepted.upper == INF else int(accepted.upper)
         while low < high:
@@ -205,15 +206,17 @@ class Cost:
                 low = middle
             else:
                 high = middle - 1
-        best, _ = valid.neighbours(fixed | {name: low + 1}, name)
-        if not best or not fits(best) or valid.accepts(fixed | {name: best}) is False:
+        best, _ = valid.neighbours(fixed | {name: low + 1}, name)  # This is the largest valid size below `low + 1`.
+        if not best or not fits(best):
+            return None
+        if valid.accepts(fixed | {name: best}) is False:  # None means "cannot tell", which is good enough.
             return None
         return {name: best}
 
     # The totals as text.
 
     def texts(self, sizes: Mapping[str, int] | None = None) -> dict[str, str]:
-        """Return the formulas of `macs`, `activation_bytes` and `peak_bytes`, written as dims are.
+        """Return the formulas of `macs`, `activation_bytes` and `peak_bytes`, in the notation of shapes.
 
         Args:
             sizes: Sizes to put into the formulas in place of their symbols.
@@ -229,11 +232,11 @@ class Cost:
     def summary(
         self, sizes: Mapping[str, int], given: Mapping[str, int] | None = None, names: Mapping[str, str] | None = None
     ) -> dict[str, Summary]:
-        """Return a short formula and a figure for each of `macs`, `activation_bytes` and `peak_bytes`.
+        """Return a short formula, and its value at some sizes, for each of `macs`, `activation_bytes` and `peak_bytes`.
 
         Args:
-            sizes: The sizes at which to give the figures. Their symbols stay in the formulas.
-            given: Further sizes, which are also put into the formulas in place of their symbols.
+            sizes: Example sizes, at which the formulas are evaluated. Their symbols stay in the formulas.
+            given: Sizes that are fixed. These replace their symbols in the formulas.
             names: Shorter names for symbols, to use in the formulas.
         """
         given, names = given or {}, names or {}
@@ -242,7 +245,7 @@ class Cost:
         candidates = {
             "macs": [self._macs],
             "activation_bytes": [self._activation_bytes],
-            "peak_bytes": [highest_peak, *self._peak_candidates],
+            "peak_bytes": [highest_peak, *self._peak_candidates],  # The first is the one whose formula is shown.
         }
         return {name: summarize_maximum(totals, all_sizes, given, names) for name, totals in candidates.items()}
 

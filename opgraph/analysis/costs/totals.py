@@ -77,7 +77,7 @@ class Total:
         return sympy.Add(*(unit.to_sympy() * multiple for unit, multiple in self.multiples.items()))
 
     def format(self, sizes: Mapping[str, int]) -> str:
-        """Return the sum as text, written as dims are, with these sizes in place of their symbols."""
+        """Return the sum as text in the notation of shapes, with these sizes in place of their symbols."""
         terms: Terms = {}
         for unit, multiple in self.multiples.items():
             terms = weighted_sum(terms, 1, unit.substitute(sizes).terms, multiple)

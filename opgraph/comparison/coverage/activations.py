@@ -1,4 +1,4 @@
-"""Compares the activation functions of two models directly, over the whole range of their element type.
+"""Compares the activation functions of two models directly, over nearly the whole range of their element type.
 
 Relu and Relu6 agree on anything that comes out of a normalisation, so running two whole models may never tell them
 apart. But a chain of elementwise nodes with scalar constants is a function of one number. It can be taken out of its
@@ -43,10 +43,12 @@ class Activation(NamedTuple):
             arguments: list[Value | Array | None] = []
             for value in node.inputs:
                 scalar = constant_data(value)
-                if scalar is not None:
+                if value is None:
+                    arguments.append(None)
+                elif scalar is not None:
                     arguments.append(scalar.numpy().reshape(()))
                 else:
-                    arguments.append(None if value is None else result)
+                    arguments.append(result)
             result = node.op(*arguments)
         return np.asarray(evaluate(Graph([x], [result]), {"x": points})[result.name])
 
@@ -75,29 +77,29 @@ def _sole_operand(node: Node) -> Value | None:
     """
     if not (node.op.is_elementwise or node.op.is_a(ops.Clip)) or not node.outputs[0].dtype.is_float:
         return None
-    variables = set()
+    non_constants = set()
     for value in node.inputs:
         if value is None:
             continue
         tensor = constant_data(value)
         if tensor is None:
-            variables.add(value)
+            non_constants.add(value)
         elif tensor.size != 1:
             return None
-    if len(variables) != 1:
+    if len(non_constants) != 1:
         return None
-    (operand,) = variables
+    (operand,) = non_constants
     return operand if operand.dtype is node.outputs[0].dtype else None
 
 
 def find_differing_point(first: Activation, second: Activation, tolerance: float | None) -> float | None:
-    """Return the smallest positive or negative power of two at which two activations give different finite numbers.
+    """Return the first of the points ..., 1, -1, 2, -2, 4, ... at which two activations give different finite numbers.
 
     The result is None if there is no such point, or if an activation cannot be evaluated.
     """
     dtype = first.operand.dtype.numpy
     greatest_exponent = int(np.log2(float(finite_range(dtype)[1])))
-    powers = 2.0 ** np.arange(_LEAST_EXPONENT, greatest_exponent - 1)
+    powers = 2.0 ** np.arange(_LEAST_EXPONENT, greatest_exponent - 1)  # These stop a little short of overflow.
     points = np.stack([powers, -powers], axis=1).ravel().astype(dtype)
     try:
         expected, actual = flatten_result(first.evaluate_at(points)), flatten_result(second.evaluate_at(points))

@@ -32,15 +32,20 @@ def describe_untested_branch(comparator: Comparator) -> str | None:
     partners = _pair_if_nodes(pair.first, pair.second)
     # Each branch has a path in either model. That in the first is empty for an If that only the second model has.
     branches = [(path, _translate_path(path, partners)) for path in _paths_to_branches(pair.first)]
-    only_in_second = [path for path in _paths_to_branches(pair.second) if list(path)[-1] not in partners.values()]
+    only_in_second = []
+    for path in _paths_to_branches(pair.second):
+        innermost_node = list(path)[-1]
+        if innermost_node not in partners.values():
+            only_in_second.append(path)
     branches += [({}, path) for path in only_in_second]
     if not branches:
         return None
 
     conditions = _observe_conditions(pair, all_inputs, in_first=True)
     if only_in_second:
-        for in_first, in_second in zip(conditions, _observe_conditions(pair, all_inputs, in_first=False)):
-            in_first.update(in_second)
+        second_conditions = _observe_conditions(pair, all_inputs, in_first=False)
+        for observed, observed_in_second in zip(conditions, second_conditions):
+            observed.update(observed_in_second)
 
     for first_path, second_path in branches:
         steps = list((first_path or second_path).items())
@@ -92,7 +97,7 @@ def _pair_if_nodes(first: Graph, second: Graph) -> dict[Node, Node]:
 
 
 def _translate_path(path: _Path, partners: Mapping[Node, Node]) -> _Path:
-    """Return the second model's path for one of the first's. If nodes without a partner are left out."""
+    """Return the second model's path for one of the first's. It omits the nodes that have no partner."""
     return {partners[node]: condition for node, condition in path.items() if node in partners}
 
 

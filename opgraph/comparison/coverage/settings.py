@@ -20,17 +20,21 @@ from opgraph.types import Array, ElementType, Tensor
 MAX_SETTING_SIZE = 16
 """A constant with more elements than this is a weight or a table, and not a setting."""
 
-_NO_LIMIT = 2**31 - 1  # Exporters write any integer from this one up to mean that there is no limit.
+_NO_LIMIT = 2**31 - 1  # Models use any integer from this one up to mean that there is no limit.
 
 # The axes and windows of these ops can be written in many ways. A real change would show in the result of any run, or
-# in the formulas for its shape.
+# in the formulas for its shape. `Windowed` is the base class of convolutions and poolings.
 _LAYOUT_OPS = (ops.Expand, ops.Resize, ops.Split, ops.Tile, ops.Transpose, Windowed)
 
 # The attributes and inputs that are not compared. They go by name, so that they also cover ops without a class of
 # their own.
-_POSITION_NAMES = {"axes", "axis", "equation", "indices", "noop_with_empty_axes", "pads"}  # These have many forms.
+#
+# These say which axes or elements are meant, which can be written in several ways, such as -1 for the last.
+_POSITION_NAMES = {"axes", "axis", "equation", "indices", "noop_with_empty_axes", "pads"}
+# These are opgraph's own attributes, which select the behaviour of an older opset. Converting a model changes them.
 _VERSION_MARKERS = {"broadcasts", "flatten", "float32_defaults", "float32_division", "pad_mask", "per_group"}
-_INCIDENTAL_NAMES = {"momentum", "seed", "stash_type"}  # These need not bear on the result.
+# These concern training, random numbers and internal precision, and need not affect the result.
+_INCIDENTAL_NAMES = {"momentum", "seed", "stash_type"}
 _IGNORED_NAMES = _POSITION_NAMES | _VERSION_MARKERS | _INCIDENTAL_NAMES
 
 _EXACT_KINDS = "biuOSU"  # These are numpy's codes for booleans, integers and strings.
@@ -70,7 +74,9 @@ def changed_settings(
         tolerance: The relative error up to which floats are equal, or None for rounding errors only.
         all_attributes: Whether to compare attributes other than floats. A rewrite may well express those differently.
     """
-    if first.op.is_view or first.op.is_a((*_LAYOUT_OPS, ops.Dropout)) or _are_equivalent_slices(first, second):
+    if first.op.is_a(ops.Dropout):
+        return  # Its ratio has no effect outside training, and in training a change would show in the runs.
+    if first.op.is_view or first.op.is_a(_LAYOUT_OPS) or _are_equivalent_slices(first, second):
         return
     yield from _changed_inputs(first, second, constant_of, tolerance)
     yield from _changed_attributes(first, second, tolerance, all_attributes)
@@ -131,8 +137,10 @@ def _normalize_limits(data: Array, node: Node) -> Array:
     """
     if node.op.is_a(ops.Clip):
         return np.asarray(np.clip(data, *finite_range(data.dtype)))
-    if data.dtype.kind != "i" or node.op.is_elementwise or node.subgraphs:
+    if data.dtype.kind != "i":
         return data
+    if node.op.is_elementwise or node.subgraphs:
+        return data  # In arithmetic, or as an input of a Loop, a huge integer is taken at face value.
     return np.asarray(np.clip(data.astype(np.int64), -_NO_LIMIT, _NO_LIMIT))
 
 
@@ -143,10 +151,10 @@ def _is_numbers_or_text(attribute: object) -> bool:
 
 
 def _differ(first: Array, second: Array, tolerance: float | None) -> bool:
-    """Return whether two settings differ in some element. Arrays of unequal lengths cannot be told to differ.
+    """Return whether two settings differ in some element. Return False if their lengths do not match.
 
-    A scalar stands for any number of copies of itself. Each float is measured against its own size alone, so that the
-    epsilons 1e-5 and 1e-12 differ.
+    A scalar stands for any number of copies of itself. Each float is measured against its own magnitude alone, so that
+    the epsilons 1e-5 and 1e-12 differ.
     """
     if first.size != second.size and 1 not in (first.size, second.size):
         return False

@@ -1,9 +1,9 @@
 """Finds nodes that stand in the same place in two models and differ, although no trial has shown it.
 
-A trial runs both models on the same inputs. Random inputs may never reach one row of a table, one leaf of a tree, the
-cap on a loop, or the upper bound of a Clip deep in a network. So the graphs themselves are compared. Nodes that read
-corresponding tensors are paired, and may differ in three ways: in their weights, in the activation function that they
-start, or in their *settings*, which are attributes and small constants.
+A trial runs both models on the same inputs. Random inputs may never reach one element of a weight, one leaf of a
+decision tree, the cap on a loop, or the upper bound of a Clip deep in a network. So the graphs themselves are compared.
+Nodes that read corresponding tensors are paired, and may differ in three ways: in their weights, in the activation
+function that they start, or in their *settings*, which are attributes and small constants.
 
 Such a difference need not be a fault. Folding a factor into a MatMul's weights changes the weights, and the MatMul's
 result with them, but not the model's outputs; the trials have then exercised the change and found it harmless. What is
@@ -52,33 +52,37 @@ def _pair_unequal_nodes(models: ModelPair) -> _NodePairs:
     non-constant tensors. If none is an exact copy, the node is paired with each of them. Either way, its outputs then
     correspond to those of its best candidate, so that the walk can go on even where the models' names differ.
     """
-    first_variables, second_variables = non_constant_values(models.first), non_constant_values(models.second)
+    first_non_constants, second_non_constants = non_constant_values(models.first), non_constant_values(models.second)
     second_nodes_by_operands = defaultdict[frozenset[str], list[Node]](list)
     for node in models.second.nodes:
-        operand_names = frozenset(value.name for value in node.operands if value in second_variables)
+        operand_names = frozenset(value.name for value in node.operands if value in second_non_constants)
         second_nodes_by_operands[operand_names].append(node)
 
     name_in_second = dict(models.inputs)  # A tensor that is not listed corresponds to the one of its own name.
-    unchanged: set[Node] = set()
+    unchanged: set[Node] = set()  # These nodes of the second model are exact copies, with the same ops as users.
     pairs: _NodePairs = []
     for node in models.first.nodes:
-        names = [value.name for value in node.operands if value in first_variables]
+        names = [value.name for value in node.operands if value in first_non_constants]
         if not names:
             continue
         candidates = second_nodes_by_operands[frozenset(name_in_second.get(name, name) for name in names)]
         same_op = [other for other in candidates if other.op.name == node.op.name]
-        copy = next((other for other in same_op if _is_exact_copy(node, other)), None)
-        if copy is None:
+        exact_copy = next((other for other in same_op if _is_exact_copy(node, other)), None)
+        if exact_copy is None:
             pairs += [(node, other) for other in candidates]
-        elif _user_ops(node) == _user_ops(copy):
-            unchanged.add(copy)
+        elif _user_ops(node) == _user_ops(exact_copy):
+            unchanged.add(exact_copy)
         else:
-            pairs.append((node, copy))  # An activation that starts here may go on differently, as with Relu and Min.
+            # An activation that starts here may go on differently, as when one model has a Min after its Relu.
+            pairs.append((node, exact_copy))
 
         if same_op:
-            same_name = (other for other in same_op if other.outputs[0].name == node.outputs[0].name)
-            best = next(same_name, same_op[0]) if copy is None else copy
+            best = exact_copy
+            if best is None:
+                same_name = (other for other in same_op if other.outputs[0].name == node.outputs[0].name)
+                best = next(same_name, same_op[0])
             name_in_second |= {x.name: y.name for x, y in zip(node.outputs, best.outputs)}
+    # A node that is the unchanged copy of one node is not also a changed version of another.
     return [(first, second) for first, second in pairs if second not in unchanged]
 
 
@@ -132,7 +136,7 @@ def _find_unseen_weights_or_activation(pairs: _NodePairs, comparator: Comparator
 
 
 def _unseen_weights(first: Node, second: Node, comparator: Comparator) -> str | None:
-    """Say where two nodes' weights differ, if the nodes have given the same results all the same."""
+    """Say where two nodes' weights differ, if the nodes have nevertheless given the same results."""
     if not _have_same_role(first, second):
         return None
     difference = _describe_changed_weights(first, second, comparator.tolerance)
@@ -140,14 +144,15 @@ def _unseen_weights(first: Node, second: Node, comparator: Comparator) -> str | 
 
 
 def _describe_changed_weights(first: Node, second: Node, tolerance: float | None) -> str | None:
-    """Say where two nodes of one op hold different numbers: in a large constant, or in the attributes of a tree."""
+    """Say where two nodes of one op hold different numbers: in a large constant, or in an ai.onnx.ml attribute."""
     for a, b in zip(_constants(first), _constants(second)):
         if a is None or b is None or a.shape != b.shape or a.size <= MAX_SETTING_SIZE or a == b:
             continue
         index = _first_differing_index(a.read(), b.read(), tolerance)
         if index is not None:
             return f"in element {list(map(int, np.unravel_index(index, a.shape)))} of a constant"
-    if isinstance(first.op, Foreign) and first.op.op_domain == "ai.onnx.ml":  # These ops keep weights in attributes.
+    # Decision trees and the like keep their weights in attributes. `Foreign` stands for an op without its own class.
+    if isinstance(first.op, Foreign) and first.op.op_domain == "ai.onnx.ml":
         first_attributes, second_attributes = first.op.undeclared_attributes(), second.op.undeclared_attributes()
         for name in sorted(first_attributes.keys() & second_attributes.keys()):
             x, y = np.asarray(first_attributes[name]), np.asarray(second_attributes[name])
@@ -178,7 +183,7 @@ def _unseen_activation(first_node: Node, second_node: Node, comparator: Comparat
     if first.operand not in data_dependent_values(comparator.pair.first):
         return None  # The operand follows from the sizes, and so cannot be just any number.
     tensors = {first.operand.name: second.operand.name, first.result.name: second.result.name}
-    return f"for an operand of {point:g}" if _tensors_agree(tensors, comparator, max_relative_error=np.inf) else None
+    return f"for an operand of {point:g}" if _tensors_agree(tensors, comparator) else None
 
 
 # Settings.
@@ -191,6 +196,7 @@ def _find_unseen_setting(pairs: _NodePairs, comparator: Comparator) -> tuple[Nod
     that it had none on the outputs, as when the fill value of a mask goes from -1e30 to minus infinity.
     """
     models, tolerance = comparator.pair, comparator.tolerance
+    # If the op counts differ, one model is a rewrite of the other, and may express the same in other attributes.
     have_same_ops = _count_non_constant_ops(models.first) == _count_non_constant_ops(models.second)
     pairs = [(first, second) for first, second in pairs if _have_same_role(first, second)]
     changes: dict[tuple[Node, Node], list[ChangedSetting]] = {}
@@ -213,9 +219,9 @@ def _find_unseen_setting(pairs: _NodePairs, comparator: Comparator) -> tuple[Nod
 
 
 def _count_non_constant_ops(graph: Graph) -> Counter[str]:
-    """Count by op the nodes that depend on an input, apart from Identity. Constant folding leaves this as it is."""
-    variables = non_constant_values(graph)
-    nodes = (node for node in graph.nodes if any(value in variables for value in node.operands))
+    """Count by op the nodes that depend on an input, apart from Identity. Folding constants changes no count."""
+    non_constants = non_constant_values(graph)
+    nodes = (node for node in graph.nodes if any(value in non_constants for value in node.operands))
     return Counter(node.op.name for node in nodes if not node.op.is_a(ops.Identity))
 
 
@@ -229,9 +235,12 @@ def _all_changed_settings(
         outer_values.update(zip(graph.placeholders, graph.captures))
 
     def constant_of(value: Value) -> Tensor | None:
+        """Return a value's data if it is constant. A subgraph's placeholder has that of the value it captures."""
         while value in outer_values:
             value = outer_values[value]
-        return value.tensor if value.node.graph in subgraphs else constant_data(value)
+        if value.node.graph in subgraphs:
+            return value.tensor  # `constant_data` would try to run the subgraph without its parent.
+        return constant_data(value)
 
     settings: list[ChangedSetting] = []
     for x, y in zip([first, *_nested_nodes(first)], [second, *_nested_nodes(second)]):
@@ -245,13 +254,16 @@ def _all_changed_settings(
 def _gave_same_results(first: Node, second: Node, comparator: Comparator) -> bool:
     """Return whether two nodes' own results are all but equal on the inputs of the trials."""
     results = {x.name: y.name for x, y in zip(first.outputs, second.outputs) if x.is_used}
-    return bool(results) and _tensors_agree(results, comparator, _NO_EFFECT)
+    return bool(results) and _tensors_agree(results, comparator, max_relative_error=_NO_EFFECT)
 
 
-def _tensors_agree(tensors: Mapping[str, str], comparator: Comparator, max_relative_error: float) -> bool:
-    """Repeat the trials with other outputs, and return whether those agree within the tolerance and this limit too.
+def _tensors_agree(tensors: Mapping[str, str], comparator: Comparator, max_relative_error: float = np.inf) -> bool:
+    """Repeat the trials with other outputs, and return whether those agree. Return False if no trial can be run.
 
-    `tensors` maps their names in the first model to those in the second. The answer is False if no trial can be run.
+    Args:
+        tensors: The new outputs, as a mapping from their names in the first model to those in the second.
+        comparator: The comparator that has run the trials.
+        max_relative_error: A limit that applies in addition to the comparator's tolerance.
     """
     try:
         inner = comparator.for_pair(comparator.pair.with_outputs(tensors))

@@ -35,17 +35,25 @@ def outputs_settled_upstream(comparator: Comparator, outputs: Collection[str]) -
         name: _skip_identities(models.first.value(name), models.second.value(models.outputs[name])) for name in outputs
     }
     operands_of = _walk_up_equal_ops(list(output_pairs.values()))
-    visited = dict.fromkeys([*operands_of, *(operand for operands in operands_of.values() for operand in operands)])
+    all_operands = [operand for operands in operands_of.values() for operand in operands]
+    visited = dict.fromkeys([*operands_of, *all_operands])
     # A node's other outputs count too. If the values of a TopK have varied, then its input has, and so its indices are
     # vouched for.
     siblings_of = {pair: _outputs_of_same_nodes(pair) for pair in operands_of}
     siblings = [sibling for pairs in siblings_of.values() for sibling in pairs]
     agreeing, varying = _compare_tensors(comparator, list(filter(_is_computed, [*visited, *siblings])))
-    varying |= {pair for pair in visited if pair.first in models.first.required_inputs and _is_same_leaf(models, pair)}
+    # An input that the models share counts as varying, without being compared.
+    varying |= {
+        pair
+        for pair in visited
+        if pair.first in models.first.required_inputs and _is_same_input_or_constant(models, pair)
+    }
 
     # The keys are the pairs that are known to be equal in both models. Each value says whether that rests on an input
     # or on a tensor that has varied, and so is more than an agreement between constants.
-    rests_on_data = {pair: pair in varying for pair in visited if pair in agreeing or _is_same_leaf(models, pair)}
+    rests_on_data = {
+        pair: pair in varying for pair in visited if pair in agreeing or _is_same_input_or_constant(models, pair)
+    }
     running_order = {node: index for index, node in enumerate(models.first.nodes)}
     for pair in sorted(operands_of, key=lambda pair: running_order[pair.first.node]):
         operands = operands_of[pair]
@@ -88,7 +96,7 @@ def _is_computed(pair: _TensorPair) -> bool:
     return any(value.node.operands for value in pair)
 
 
-def _is_same_leaf(models: ModelPair, pair: _TensorPair) -> bool:
+def _is_same_input_or_constant(models: ModelPair, pair: _TensorPair) -> bool:
     """Return whether the tensors are corresponding inputs, or equal constants."""
     first, second = pair
     if first in models.first.required_inputs:

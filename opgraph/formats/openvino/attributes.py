@@ -75,7 +75,7 @@ def parse_attribute(kind: AttributeKind, name: str, text: str) -> Any:
 
 
 def read_attribute(attributes: Mapping[str, str], name: str, kind: str = "string", default: Any = None) -> Any:
-    """Look up one attribute of an XML element and parse it. Strings are lowered, as files differ in letter case.
+    """Look up one attribute of an XML element and parse it. Strings come in lower case, as files differ in that.
 
     Args:
         attributes: The element's attributes.

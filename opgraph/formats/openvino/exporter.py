@@ -4,9 +4,9 @@ The XML lists *layers* (nodes), each with numbered input and output *ports*, and
 constants and outputs are layers of the types Parameter, Const and Result. Writing takes three steps:
 
 1. The legalizer (`opgraph.conversion`) rewrites a copy of the graph until each node corresponds to one layer.
-2. `_NetWriter` asks each op's exporter, from the subpackage `layers`, for a `LayerSpec`, and turns that into XML. An
-   exporter may build new nodes for the layer's inputs, such as a constant for an axis. These are legalized and written
-   when the layer needs them.
+2. `_NetWriter` calls each op's *exporter*, a function in the subpackage `layers` that describes the node's layer as a
+   `LayerSpec`, and turns that into XML. An exporter may build new nodes for the layer's inputs, such as a constant for
+   an axis. These are legalized and written when the layer needs them.
 3. Both files are saved, and the Const layers get their offsets in the .bin file.
 """
 
@@ -48,7 +48,7 @@ from opgraph.types import ElementType, Tensor, TensorType
 _ILLEGAL_XML_CHARACTER = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _CANNOT_CONVERT = "the model cannot be converted to OpenVINO IR"
 _DEFAULTS_ADVICE = " while its defaults can be overridden (`simplify --freeze-defaults` makes constants of them)"
-# OpenVINO reads no constant, not even an empty one, from past the end of the file. So empty ones point at these bytes.
+# OpenVINO needs the offset of even an empty constant to lie inside the .bin file. So empty ones point at these bytes.
 _FILLER = Tensor(np.zeros(8, np.uint8))
 
 
@@ -58,7 +58,8 @@ def write_ir(graph: Graph, path: Path, weight_paths: Sequence[Path]) -> None:
     Args:
         graph: The model.
         path: The .xml file.
-        weight_paths: The .bin files, each of which gets all the weights.
+        weight_paths: The .bin file. If `path` is a symbolic link, there may be two, beside the link and beside its
+            target. Each gets all the weights.
 
     Raises:
         FormatError: If IR cannot express the model. Nothing is written then.
@@ -75,7 +76,10 @@ def write_ir(graph: Graph, path: Path, weight_paths: Sequence[Path]) -> None:
         raise error.to_format_error(_CANNOT_CONVERT + (_DEFAULTS_ADVICE if has_defaults else "")) from None
 
     def render(start: int) -> bytes:
-        """Return the XML file's contents, for weights that begin at byte `start` of the .bin file."""
+        """Return the XML file's contents, for weights that begin at byte `start` of the .bin file.
+
+        `start` is 0 in the end. But while a model is being overwritten, its new weights briefly follow its old ones.
+        """
         for data, offset in weights.offsets:
             data.set("offset", str(start + offset))
         text = tostring(net, "unicode")
@@ -188,7 +192,7 @@ class _NetWriter:
 
     def write_result(self, value: Value, name: str, rt_info: bytes = b"") -> Element:
         """Write and return the Result layer that marks a value as an output."""
-        return self._add_layer(name, LayerSpec("Result", 1, [value]), rt_info)
+        return self._add_layer(name, LayerSpec("Result", opset=1, inputs=[value]), rt_info)
 
     def output_names(self, output: Value) -> list[str]:
         """Return an output's own name, followed by those of its aliases that its port was given."""
@@ -208,7 +212,7 @@ class _NetWriter:
         is_main_graph = self._name_owners is not None
         default = parameter_op(value).default if is_main_graph else None
         if default is None:
-            spec = LayerSpec("Parameter", 1, [], {"shape": shape, "element_type": value.dtype})
+            spec = LayerSpec("Parameter", opset=1, inputs=[], attributes={"shape": shape, "element_type": value.dtype})
             layer = self._add_layer(name, spec, _rt_info(node))
         elif default.dtype is ElementType.STRING:
             raise FormatError(f"{_CANNOT_CONVERT}: the default of the input {value.name!r} holds strings")
@@ -246,11 +250,11 @@ class _NetWriter:
         A graph output needs a port of its own, or it would take the place of an input or of another output.
         """
         self._ensure_written(x)
-        # Convert is preferred, since older runtimes have no Identity. But from its second run on, a Convert that
-        # changes nothing loses the data of a Parameter.
+        # Convert is preferred, since older runtimes have no Identity. But OpenVINO mishandles a Convert from a
+        # Parameter to the same element type: from the model's second run on, the input's data does not come through.
         if self._written[x].layer.get("type") == "Parameter":
-            return LayerSpec("Identity", 16, [x])
-        return LayerSpec("Convert", 1, [x], {"destination_type": x.dtype})
+            return LayerSpec("Identity", opset=16, inputs=[x])
+        return LayerSpec("Convert", opset=1, inputs=[x], attributes={"destination_type": x.dtype})
 
     def _write_body(self, layer: Element, body: BodySpec) -> None:
         """Write a subgraph into its layer, with the port map that ties its Parameters and Results to the layer."""
@@ -309,14 +313,17 @@ class _NetWriter:
 
     def _add_const_layer(self, name: str, tensor: Tensor, rt_info: bytes) -> Element:
         """Add and return a Const layer without its output port, and make room for its tensor in the .bin file."""
-        spec = LayerSpec("Const", 1, [], {"element_type": tensor.dtype, "shape": tensor.shape})
+        spec = LayerSpec("Const", opset=1, inputs=[], attributes={"element_type": tensor.dtype, "shape": tensor.shape})
         layer = self._add_layer(name, spec, rt_info)
-        data = layer[0]
+        data = layer[0]  # The `<data>` element is the layer's first child.
         self._weights.store(data, tensor)
         return layer
 
     def _add_output_ports(self, layer: Element, values: Sequence[Value], unused_precisions: Sequence[str] = ()) -> None:
-        """Give a layer a port for each value, and then one for each further output that the node does not have."""
+        """Give a layer an output port for each value.
+
+        A layer may have more outputs than its node. `unused_precisions` has their element types, such as "FP32".
+        """
         first_id = len(layer.findall("input/port"))  # A layer's outputs are numbered after its inputs.
         ports = SubElement(layer, "output")
         for port_id, value in enumerate(values, first_id):
@@ -382,7 +389,8 @@ def _tensor_type(value: Value) -> TensorType:
 
 def _format_interval(dim: Dim) -> str:
     """Return a dim as a Parameter's shape shows it: "3", "1..8", "1.." without an upper bound, or "?" without any."""
-    lower, upper = max(dim.bounds[0] or 0, 0), dim.bounds[1]
+    lower, upper = dim.bounds  # Either is None if there is no such bound.
+    lower = max(lower or 0, 0)
     if lower == upper:
         return str(lower)
     if upper is not None:

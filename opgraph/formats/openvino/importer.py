@@ -115,6 +115,7 @@ def import_layer(layer: ParsedLayer) -> Outputs:
     canonical_type, importer = find_importer(layer)
     layer = layer._replace(type=canonical_type)
     if layer.input_types and layer.input_types[0].dtype.is_integer:
+        # OpenVINO computes some layers in floats even for integer inputs, and so rounds differently from ONNX.
         return import_integer_layer(layer, importer)
     return importer(layer)
 
@@ -126,30 +127,35 @@ class _NetReader:
         self._path = path
         self._weights: SideFile | None = None  # The .bin file is looked for only once a constant needs it.
         self._body_depth = 0
-        self._added_names: dict[Element, str] = {}  # Version 10 gives some ports an additional tensor name.
-        self._inputs_with_defaults: dict[
-            Element, str
-        ] = {}  # These Const layers are inputs, of this shape, with a default.
+        # In version 10, a layer's name is one more tensor name of its port, if that is an input or output of the model.
+        self._added_names: dict[Element, str] = {}
+        # An ONNX input with a default is saved as a Const layer. This maps each such layer to the shape of its input.
+        self._inputs_with_defaults: dict[Element, str] = {}
 
     def read_graph(self, net: Element) -> Graph:
         """Return the main graph. This modifies `net`."""
         self._added_names = upgrade_version_10(net) if net.get("version") == "10" else {}
         self._inputs_with_defaults = read_inputs_with_defaults(net)
         for layer in self._inputs_with_defaults:
-            layer.set("type", "Parameter")
+            layer.set("type", "Parameter")  # From here on, the layer counts as one of the inputs.
 
         layer_values = {}
         for layer, outputs in self._read_layers(net, {}).items():
             layer_values[layer] = [value for value, _ in outputs]
 
+        # IR has no names for dims. If opgraph wrote the file, the metadata has those of the inputs, such as "N".
         inputs = {value.name: value for value in _graph_inputs(layer_values)}
-        input_types = {name: _leaf_type(value) for name, value in inputs.items()}
+        input_types = {name: _parameter_or_constant_type(value) for name, value in inputs.items()}
         for name, labeled_type in apply_dim_labels(input_types, read_dim_labels(net)).items():
             inputs[name].node.op = parameter_op(inputs[name]).evolve(type=labeled_type)
         return _assemble_graph(net, layer_values)
 
     def _read_body(self, body: Element, parameters: Mapping[str, Value]) -> dict[str, TypedValue]:
-        """Build a body's nodes on the values for its Parameters, and return what its Results receive, both by id."""
+        """Build a body's nodes, and return the value that each Result layer receives, by layer id.
+
+        `parameters` has the value that each Parameter layer stands for, by layer id. It comes from the *port map*, the
+        element of an If or Loop layer that ties the layer's ports to its body's Parameters and Results.
+        """
         if any(layer.get("id") not in parameters for layer in body.iterfind("layers/layer[@type='Parameter']")):
             raise GraphError("a Parameter of its body is not in its port map")
         self._body_depth += 1
@@ -212,8 +218,9 @@ class _NetReader:
         self._record_source(layer, values)
         if values and values[0].node.op.is_a((ops.Constant, ops.Parameter)):
             # Their own types may say more than their ports, which cannot show intervals or that a tensor is a scalar.
-            output_types = [_leaf_type(values[0])]
+            output_types = [_parameter_or_constant_type(values[0])]
         if layer.get("type") == "Parameter" and layer.get("id") in parameters:
+            # In a body, the caller has supplied the value. The node that was just built served only to read the type.
             values = [parameters[layer.get("id", "")]]
         # A file may declare fewer ports than the layer has outputs. Nothing is known about the rest.
         unknown_types = [TensorType()] * len(values)
@@ -283,7 +290,7 @@ class _NetReader:
         output_count = max(len(layer.output_types), 1)  # Every node needs an output, although a layer may have none.
         node = raw_node(op, list(layer.inputs), output_count)
         for value, declared_type in zip(node.outputs, layer.output_types):
-            value.hint = declared_type
+            value.hint = declared_type  # Inference cannot tell the type, so it falls back on what the file says.
         return node
 
     def _read_tensor(self, attributes: Mapping[str, str]) -> Tensor:
@@ -358,13 +365,16 @@ def _assemble_graph(net: Element, layer_values: Mapping[Element, list[Value]]) -
     for layer, values in layer_values.items():
         if layer.get("type") == "Result":
             value, output_names = values[0], split_names(layer.get("output_names", ""))
-            # A value has one name. So it needs a copy to be a second output, or an output of another name than its
-            # name as an input.
-            if value in outputs or (value in inputs and output_names and value.name not in output_names):
+            # A value has only one name, so an Identity is needed wherever the file gives it a second one.
+            is_renamed_input = value in inputs and bool(output_names) and value.name not in output_names
+            if value in outputs or is_renamed_input:
                 value = apply_op(ops.Identity(), value)
             if value not in inputs:
                 free_names = [name for name in output_names if name not in result_layers]
-                value.name = free_names[0] if free_names else value.name or layer.get("name", "")
+                if free_names:
+                    value.name = free_names[0]
+                elif not value.name:
+                    value.name = layer.get("name", "")
             outputs.append(value)
             result_layers[value.name] = layer.get("name", ""), _to_bytes(layer.find("rt_info"))
         elif values and layer.get("type") != "Parameter":
@@ -407,11 +417,11 @@ def _port_type(port: Element) -> TensorType:
     return TensorType(dtype, _parse_shape(dims) if dims else None)
 
 
-def _leaf_type(value: Value) -> TensorType:
+def _parameter_or_constant_type(value: Value) -> TensorType:
     """Return the element type and shape of a parameter or a constant, without running inference."""
     if value.tensor is None:
         return inner_tensor_type(parameter_op(value).type)
-    return value.tensor.type.like()
+    return value.tensor.type.like()  # This drops what the type knows about the elements.
 
 
 def _has_readable_dtype(attributes: Mapping[str, str]) -> bool:
@@ -424,7 +434,7 @@ def _has_readable_dtype(attributes: Mapping[str, str]) -> bool:
 
 
 def _has_state(layer: Element) -> bool:
-    """Return whether a layer or its bodies use a variable. A layer without outputs is taken to be there for that."""
+    """Return whether a layer or its bodies may use a variable that persists between runs."""
     if layer.find("output/port") is None:
-        return True
+        return True  # A layer without outputs can only be there for a side effect.
     return any(inner.get("type") in _STATE_LAYERS for inner in layer.iter("layer"))

@@ -223,8 +223,8 @@ def apply_dim_labels(input_types: dict[str, TensorType], labels: DimLabels) -> d
             return dim
         bounded = formula.substitute({key: bounded_symbols[key] for key in formula.symbols if key in bounded_symbols})
         # Two dims of one name that have different intervals cannot be the same symbol.
-        has_diverged = isinstance(formula.as_atom(), Symbol) and bounded.bounds != dim.bounds
-        return dim if has_diverged else bounded
+        has_other_bounds = isinstance(formula.as_atom(), Symbol) and bounded.bounds != dim.bounds
+        return dim if has_other_bounds else bounded
 
     new_types = {}
     for name in {name for name, _ in formulas}:

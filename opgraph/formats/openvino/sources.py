@@ -1,8 +1,9 @@
 """What a graph remembers of the OpenVINO IR file that it was read from, so that saving it as IR loses nothing.
 
-Graphs, nodes and values each have a `source` field that belongs to the file format. The importer stores these records
-there, and the exporter writes their contents back. Most hold `<rt_info>` ("runtime info"), the element in which IR
-keeps free-form metadata. XML is kept as bytes, which are immutable and can be pickled; empty bytes mean "absent".
+Graphs, nodes and values each have a `source` field for what only their file format understands. The importer stores
+these records there, and the exporter writes their contents back. Most hold `<rt_info>` ("runtime info"), the element in
+which IR keeps free-form metadata. XML is kept as bytes, which are immutable and can be pickled; empty bytes mean
+"absent".
 """
 
 from collections.abc import Sequence
@@ -16,7 +17,7 @@ from opgraph.types import Tensor
 
 
 class NetSource(NamedTuple):
-    """The source of a graph, taken from the file's root element `<net>`.
+    """A graph's `source`: what is kept of the file's root element `<net>`.
 
     Attributes:
         extra_elements: The children of `<net>` other than layers and edges: `rt_info`, and version 10's `meta_data`.
@@ -40,7 +41,7 @@ class NetSource(NamedTuple):
 
 
 class PortSource(NamedTuple):
-    """The source of a value, taken from the output port of the layer that produced it.
+    """A value's `source`: what is kept of the output port of the layer that produced it.
 
     Attributes:
         names: All the tensor names of the port. If there are none, the value's name was made up from the layer's.
@@ -52,7 +53,7 @@ class PortSource(NamedTuple):
 
 
 class LayerSource(NamedTuple):
-    """The source of a node. Its presence tells the exporter that the node was read from IR.
+    """A node's `source`: what is kept of its layer. Its presence tells the exporter that the node was read from IR.
 
     Attributes:
         rt_info: The layer's metadata.
@@ -75,7 +76,7 @@ class UnknownLayer(NamedTuple):
     def attributes(self, graphs: Sequence[object]) -> dict[str, str]:
         """Return the layer's attributes as text, since IR does not say what types they have.
 
-        `Opaque` passes its subgraphs to every payload. They are not needed here, as a layer's stay inside `xml`.
+        `graphs` is ignored. It is for formats whose payloads have subgraphs as attributes; here those stay in `xml`.
         """
         data = ElementTree.fromstring(self.xml).find("data")
         return {} if data is None else dict(data.attrib)
@@ -91,9 +92,10 @@ def constant_data_elements(layer: Element) -> list[Element]:
 
 
 class StateLayer(Opaque):
-    """A layer that reads or writes a variable, or contains one that does. It stays although no output needs it.
+    """The op for a layer that reads or writes a variable, or that contains such a layer.
 
-    OpenVINO's variables keep their contents from one run to the next, as a decoder's cache does.
+    OpenVINO's variables keep their contents from one run to the next, as a decoder's cache does. So this op has a side
+    effect, and is not removed as dead code when no output depends on it.
     """
 
     has_effects = True

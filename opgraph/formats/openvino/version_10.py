@@ -27,7 +27,7 @@ _WIDE_INTEGERS = (ElementType.INT32, ElementType.UINT32, ElementType.INT64, Elem
 
 
 def upgrade_version_10(net: Element) -> dict[Element, str]:
-    """Add the Convert layers to `net` in place, and return the additional tensor name of each input and output port."""
+    """Add the Convert layers to `net` in place, and return the layer name that each input and output port gains."""
     layers = {layer.get("id", ""): layer for layer in net.iterfind("layers/layer")}
     edges = net.findall("edges/edge")
     added_names: dict[Element, str] = {}
