@@ -25,7 +25,7 @@ _SHAPE_READERS = (ops.Shape, ops.Size)
 
 
 class FlowStep(NamedTuple):
-    """One node of the model, or one node of its decomposition.
+    """One node of the model, which may be a Constant, or one node of its decomposition.
 
     Attributes:
         node: The model's own node, which is the one to name in a report or an error.
@@ -57,7 +57,7 @@ class FlowStep(NamedTuple):
         return tensor
 
     def links_between(self, input_index: int, output_index: int) -> list[Link]:
-        """Return the links from one input to one output."""
+        """Return the links from one input to one output. A link whose `output` is None is for all outputs."""
         return [link for link in self.links if link.input == input_index and link.output in (None, output_index)]
 
 
@@ -72,7 +72,10 @@ def validate_sizes(graph: Graph, sizes: Mapping[str, int]) -> dict[str, int]:
 
 
 class AxisFlow(Transformer[int]):
-    """The steps of a model at fixed sizes. `results` maps each value of a private copy of it to a tensor's number.
+    """The steps of a model at fixed sizes.
+
+    The constructor walks a private copy of the model. The base class calls `visit` for each node, and keeps what that
+    returns in `results`, which thus maps each value of the copy to its tensor number.
 
     Args:
         model: The model, which is not changed.
@@ -130,11 +133,13 @@ class AxisFlow(Transformer[int]):
         is_view = is_static and op.is_view
 
         if holds_data and is_static and links is None and not is_view:
-            decomposition = self.decompose(node)
-            if len(decomposition) >= len(node.outputs):
-                return self.run_decomposition(decomposition)
+            decomposed_outputs = self.decompose(node)  # The list is empty if the op has no decomposition.
+            if len(decomposed_outputs) >= len(node.outputs):
+                return self.run_decomposition(decomposed_outputs)
         outputs = tuple(self._add_tensor(value, holds_data) for value in node.outputs)
-        step = FlowStep(self._model_node, op, inputs, outputs, links or (), is_view and not links, is_random(node))
+        step = FlowStep(
+            self._model_node, op, inputs, outputs, links or (), is_view=is_view and not links, is_random=is_random(node)
+        )
         self.steps.append(step)
         return outputs
 

@@ -56,13 +56,21 @@ _CHECKED_C_HELPERS = {
     "checked_mul": ("b != 0 && (a < 0 ? -a : a) > INT64_MAX / (b < 0 ? -b : b)", "a * b"),
 }
 
-_C_WORDS = (
+_C_RESERVED_WORDS = (
     "alignas alignof asm auto bool break case char const constexpr continue default do double else enum extern false "
     "float for goto if inline int linux long nullptr register restrict return short signed sizeof static static_assert "
     "struct switch thread_local true typedef typeof union unix unsigned void volatile while NULL"
 )
 # Callers of the Python function may pass sizes by name, so the rules that rename a size must not change.
-_RESERVED_NAMES = {*_PYTHON_HELPERS, *_C_WORDS.split(), *keyword.kwlist, "min", "max", "ValueError", "output_shapes"}
+_RESERVED_NAMES = {
+    *_PYTHON_HELPERS,
+    *_C_RESERVED_WORDS.split(),
+    *keyword.kwlist,
+    "min",
+    "max",
+    "ValueError",
+    "output_shapes",
+}
 _STDINT_NAME = r"U?INT\w*|SIZE_MAX|\w+_t"  # The header <stdint.h> defines names of these forms.
 
 
@@ -239,9 +247,9 @@ def _claim_identifier(name: str, taken_names: set[str]) -> str:
 
 
 def _escape_comment(text: str) -> str:
-    """Replace all in a text that could end a comment or continue its line, in either language.
+    """Replace everything in a text that could end a comment or continue its line, in either language.
 
-    That is anything but printable ASCII, a backslash, the `?` of a C trigraph, and C's comment delimiters.
+    Those are backslashes, the `?` of a C trigraph, C's comment delimiters, and whatever is not printable ASCII.
     """
     return re.sub(r"[^ -~]|[\\?]", "_", text).replace("*/", "* /").replace("/*", "/ *")
 

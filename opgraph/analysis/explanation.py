@@ -100,7 +100,8 @@ def explain(graph: Graph, name: str) -> Explanation:
     graph.infer()
     value = graph.value(name)
     outer_values: dict[Value, Value] = {}
-    for subgraph in list(graph.walk())[1:]:
+    _main_graph, *subgraphs = graph.walk()
+    for subgraph in subgraphs:
         outer_values.update(zip(subgraph.placeholders, subgraph.captures))
     dims = inner_tensor_type(value.local_type).known_dims
     if dims is None:
@@ -138,9 +139,9 @@ def _trace_dim(value: Value, dim: Dim, outer_values: _OuterValues) -> Iterator[S
             yield Step(value.node, (), dim, f"axis {dims.index(dim)}" if dim in dims else "")
             continue
 
-        carriers = [operand for operand in operands if _passes_on(operand, value, dim)]
-        if carriers:
-            pending.append((carriers[0], dim))
+        operands_with_dim = [operand for operand in operands if _passes_on(operand, value, dim)]
+        if operands_with_dim:
+            pending.append((operands_with_dim[0], dim))
             continue
 
         sources = _find_sources(value, dim, operands)
@@ -152,9 +153,9 @@ def _trace_dim(value: Value, dim: Dim, outer_values: _OuterValues) -> Iterator[S
             yield Step(value.node, tuple(sources), dim)
             continue
         yield Step(value.node, tuple(sources), dim, _why_unknown(value.node, new_symbols[0].reason))
-        unranked = _first_of_unknown_rank(operands)
-        if unranked is not None:
-            yield _trace_unknown_rank(unranked, outer_values)
+        operand_of_unknown_rank = _first_of_unknown_rank(operands)
+        if operand_of_unknown_rank is not None:
+            yield _trace_unknown_rank(operand_of_unknown_rank, outer_values)
 
 
 def _passes_on(operand: Value, result: Value, dim: Dim) -> bool:
@@ -164,10 +165,12 @@ def _passes_on(operand: Value, result: Value, dim: Dim) -> bool:
     # Two numbers can be equal by chance. So a static dim must be in the data that the node rearranges, or else on the
     # same axis, counted from either end, of an operand that is no weight.
     operand_dims, result_dims = _dims(operand), _dims(result)
-    if result.node.op.moved_inputs is not None and operand is result.node.operands[0]:
+    rearranges_data = result.node.op.moved_inputs is not None
+    if rearranges_data and operand is result.node.operands[0]:
         return dim in operand_dims
     aligned = [*zip(operand_dims, result_dims), *zip(reversed(operand_dims), reversed(result_dims))]
-    return any(before == after == dim for before, after in aligned) and operand.tensor is None
+    is_weight = operand.tensor is not None
+    return not is_weight and any(before == after == dim for before, after in aligned)
 
 
 def _find_sources(result: Value, dim: Dim, operands: list[Value]) -> dict[Dim, Value]:
@@ -192,10 +195,10 @@ def _dim_on_same_axis(operand: Value, result: Value, dim: Dim) -> Dim | None:
         return None
     # A node with several inputs probably takes its channels from its weights. The channels are on axis 1 as for Conv,
     # or, in a tensor of lower rank than an image, on the last axis as for MatMul.
-    channels = result_dims[1:2]
+    channel_dims = result_dims[1:2]
     if len(result_dims) < 4:
-        channels.append(result_dims[-1])
-    if len(result.node.inputs) > 1 and dim in channels:
+        channel_dims.append(result_dims[-1])
+    if len(result.node.inputs) > 1 and dim in channel_dims:
         return None
     return operand_dims[result_dims.index(dim)]
 
@@ -215,7 +218,8 @@ def _trace_unknown_rank(value: Value, outer_values: _OuterValues) -> Step:
 
 def _why_unknown(node: Node, reason: str) -> str:
     """Return the reason, unless the real one is that the op has no shape rule and relies on the types in the file."""
-    return f"the op {node.op.name} is unknown" if node.op.reads_hints else reason
+    relies_on_declared_types = node.op.reads_hints
+    return f"the op {node.op.name} is unknown" if relies_on_declared_types else reason
 
 
 def _operands(value: Value, outer_values: _OuterValues) -> list[Value]:

@@ -1,6 +1,7 @@
 """Works out what the elements of an integer tensor may be, without any input data.
 
-`valid_sizes` needs this in order to decide whether an index stays in range. A `Frame` gives three kinds of answer:
+`valid_sizes` needs this in order to decide whether an index stays in range. Like a stack frame, a `Frame` stands for
+one run of a graph, subgraph or function, and knows the frame that runs it. It gives three kinds of answer:
 
 - `exact_range` is the least and the greatest element, where those are known, such as 0 and `L - 1` for `Range(0, L)`.
 - `bounds` are limits that no element exceeds, but that none need reach. They flow through each op's `element_bounds`.
@@ -84,7 +85,9 @@ class Frame:
 
     def is_from_model_inputs(self, value: Value) -> bool:
         """Return whether the elements are those of the model's inputs, such as token ids, only moved about or cast."""
-        return _propagate(value, self._from_model_inputs, lambda _: None, self._derive_is_from_model_inputs)
+        return _propagate(
+            value, self._from_model_inputs, direct=lambda _: None, derive=self._derive_is_from_model_inputs
+        )
 
     def _derive_is_from_model_inputs(self, value: Value) -> bool:
         node, op = value.node, value.node.op
@@ -92,11 +95,18 @@ class Frame:
             return self._outer.is_from_model_inputs(self._sources[value])
         if isinstance(op, Parameter):
             return self._outer is None and op.default is None
-        moved = slice(1) if op.is_view or op.is_a(Cast) else op.moved_inputs
-        return moved is not None and all(x is None or self._from_model_inputs[x] for x in node.inputs[moved])
+        # This selects the inputs whose elements the node only copies. For a view or a Cast, that is the first.
+        copied = slice(0, 1) if op.is_view or op.is_a(Cast) else op.moved_inputs
+        if copied is None:
+            return False
+        return all(x is None or self._from_model_inputs[x] for x in node.inputs[copied])
 
     def is_from_integer_sum(self, value: Value) -> bool:
-        """Return whether the elements come from a sum of integers, such as a mask's, with no Concat on the way."""
+        """Return whether the elements are computed from a sum of integers, as position ids are from a mask's CumSum.
+
+        Ordinary data, such as a mask of all ones, takes such a sum to its `bounds`. The result of a Concat does not
+        count, as it may mix the sum with other numbers.
+        """
         return _propagate(
             value, self._from_integer_sum, self._direct_is_from_integer_sum, self._derive_is_from_integer_sum
         )
@@ -174,9 +184,9 @@ class Frame:
         if input_types and has_ranks:
             input_bounds = [None if x is None else self._bounds[x] for x in node.operands]
             bounds: ValueRange | None = node.op.element_bounds(facts, input_types, input_bounds, value.index)
-            # The bounds hold only if the arithmetic does not wrap around. The context records any limit that this
-            # takes.
-            ctx = Context(facts, 1, None)
+            # The bounds hold only if the arithmetic does not wrap around. If it would do so only at huge sizes, `fits`
+            # says yes, and records in the context the assumption that the sizes are smaller.
+            ctx = Context(facts, output_count=1, namer=None)
             if bounds is not None and all(ctx.fits(end, value_type.dtype) for end in bounds):
                 self.assumptions += [(node, assumption) for assumption in recorded_assumptions(ctx)]
                 return bounds
@@ -206,7 +216,8 @@ class Frame:
         node, op = value.node, value.node.op
         if self._outer is not None and value in self._sources:
             return self._outer.is_computable(self._sources[value])
-        if not (op.has_kernel and op.is_registered) or op.subgraphs:
+        # An op is not registered if its meaning comes from a model file or the `onnx` package, and not from its class.
+        if not op.has_kernel or not op.is_registered or op.subgraphs:
             return False
         result = self.inference.result_for(node)
         # A node is disputed if runtimes and the spec may disagree on it. The kernel then cannot speak for all of them.

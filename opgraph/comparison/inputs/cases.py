@@ -1,7 +1,9 @@
 """Chooses the *cases* of a comparison: the input sizes, and the values of the flags, at which to run the models.
 
-A *flag* is an input that selects a branch of an If. Each combination of flags that leads to other branches gets a few
-sets of typical sizes, which come from `ValidSizes`, and then some further ones from the module `sizes`.
+A *flag* is an input that selects a branch of an If. Each combination of flags that leads to other branches gets up to
+three sets of *typical* sizes from `ValidSizes.typical`. One of them is the *usual* set: a batch of 1, at full scale.
+Further sets are added so that each size leaves every remainder when divided by 2, 3 and 4, since strides may round
+differently for each, and so that each `SizeGoal`, such as that some branch runs, is met.
 
 Runs must be affordable. The *load* of a run is its work or its memory as `Cost` predicts them, as a share of the most
 that one run should take. Sizes are shrunk until the load is at most 1, if the model allows that.
@@ -29,8 +31,9 @@ from opgraph.types.value_types import inner_tensor_type
 _MAX_MACS = 2 * 10**10
 _MAX_BYTES = 1 << 27
 _NODE_LOAD = 1e-4  # The overhead of calling one kernel.
-_MAX_LOAD_FOR_ALL_REMAINDERS = 0.1
-_MAX_EXCESS = 3  # Sizes that cannot be made affordable may be this many times as costly as the usual ones.
+_MAX_LOAD_FOR_ALL_REMAINDERS = 0.1  # A costlier model is only tried at even and odd sizes.
+# Sizes that cannot be made affordable give way to the usual ones if they are more than this many times as costly.
+_MAX_LOAD_RATIO = 3
 
 _SHRINK_FACTOR = 0.6
 _MAX_SHRINK_STEPS = 10
@@ -93,7 +96,7 @@ def generate_cases(
 
     Args:
         graph: The model whose inputs are to be made up.
-        tables: The lookup tables in which the compared models differ. Indices aim at their changed rows.
+        tables: The lookup tables in which the compared models differ. Inputs that index one favor its changed rows.
         goals: Conditions on the sizes. Each is met by some case, if affordable sizes for it are found.
         distinct: Whether different symbols should have different sizes, where the model allows.
 
@@ -110,12 +113,12 @@ def generate_cases(
     seen_branches = set()
     for flags in flag_combinations(find_flags(graph)):
         # With the flags as constants, the valid sizes and the cost are those of the branches that they select.
-        bound = graph.clone() if flags else graph
+        specialized = graph.clone() if flags else graph
         try:
             if flags:
-                bound.bind(flags)
-            cost = Cost(bound)
-            branches = _reachable_subgraphs(bound)
+                specialized.bind(flags)
+            cost = Cost(specialized)
+            branches = _reachable_subgraphs(specialized)
         except (ShapeError, UsageError):
             if not flags:
                 raise
@@ -126,10 +129,10 @@ def generate_cases(
 
         flag_arrays = {name: _flag_array(graph.value(name), number) for name, number in flags.items()}
         typical = _typical_sizes(cost, distinct)
-        node_count = sum(len(inner.nodes) for inner in bound.walk())
-        for sizes in [*typical, *_further_sizes(bound, cost, typical, goals)]:
+        node_count = sum(len(inner.nodes) for inner in specialized.walk())
+        for sizes in [*typical, *_further_sizes(specialized, cost, typical, goals)]:
             load = _load(cost, sizes) + node_count * _NODE_LOAD
-            yield Case(sizes, flags, load, InputGenerator(bound, sizes, tables, rng), flag_arrays)
+            yield Case(sizes, flags, load, InputGenerator(specialized, sizes, tables, rng), flag_arrays)
 
 
 def _flag_array(flag: Value, number: float) -> Array:
@@ -137,7 +140,7 @@ def _flag_array(flag: Value, number: float) -> Array:
 
 
 def _reachable_subgraphs(graph: Graph) -> tuple[tuple[bool, ...], ...]:
-    """Return whether each subgraph can run, level by level. Flags for which this is equal select the same branches."""
+    """Return, for the graph and each one nested in it, which of its subgraphs can run. This identifies the branches."""
     reachable = []
     for inference in graph.infer().with_nested():
         bodies = [inference.body(node, subgraph) for node in inference.graph.nodes for subgraph in node.subgraphs]
@@ -159,7 +162,7 @@ def _typical_sizes(cost: Cost, distinct: bool) -> list[Sizes]:
         if _load(cost, sizes) > 1:
             # A model that has sizes baked in may accept odd or distinct sizes only if they are huge.
             usual = _shrink_until_affordable(cost, _USUAL_SIZES, distinct=False)
-            if usual is not None and _load(cost, sizes) > _MAX_EXCESS * max(_load(cost, usual), 1):
+            if usual is not None and _load(cost, sizes) > _MAX_LOAD_RATIO * max(_load(cost, usual), 1):
                 sizes = usual
         if sizes not in typical:
             typical.append(sizes)
@@ -194,9 +197,10 @@ def _further_sizes(graph: Graph, cost: Cost, typical: Sequence[Sizes], goals: Se
     if not typical or not typical[0]:  # There are no valid sizes, or no symbols.
         return []
     # The searches start from the first of these, which is the cheapest that has no empty axis.
-    tried = sorted(typical, key=lambda sizes: (0 in sizes.values(), _load(cost, sizes)))
-    divisors = (2, 3, 4) if _load(cost, tried[0]) <= _MAX_LOAD_FOR_ALL_REMAINDERS else (2,)
-    further = sizes_with_other_remainders(cost.valid_sizes, tried, divisors)
+    planned = sorted(typical, key=lambda sizes: (0 in sizes.values(), _load(cost, sizes)))
+    divisors = (2, 3, 4) if _load(cost, planned[0]) <= _MAX_LOAD_FOR_ALL_REMAINDERS else (2,)
+    further = sizes_with_other_remainders(cost.valid_sizes, planned, divisors)
     all_goals = [*branch_goals(graph), *goals]
-    further += sizes_for_goals(all_goals, cost.valid_sizes, [*tried, *further], find_thresholds(graph))
+    thresholds = find_thresholds(graph)  # These are the constants that the model compares with or clips to.
+    further += sizes_for_goals(all_goals, cost.valid_sizes, [*planned, *further], thresholds)
     return [sizes for sizes in further if _load(cost, sizes) <= 1]

@@ -24,7 +24,7 @@ from opgraph.types.value_types import inner_tensor_type
 MAX_USUAL_COUNT = 6
 """The limit on integer inputs that may serve as sizes or counts, unless a distribution has a `count_value`."""
 
-_MAX_COUNT_PRODUCT = 2048  # The limit on the product of all such integers, where a distribution does have one.
+_MAX_COUNT_PRODUCT = 2048  # The limit on the product of all such integers, if there is a `count_value`.
 
 _THRESHOLD_OPS = (
     ops.Clip, ops.Min, ops.Max, ops.Equal, ops.Less, ops.LessOrEqual, ops.Greater, ops.GreaterOrEqual,
@@ -42,8 +42,8 @@ _ZERO_ROW_SHARE = 0.25
 class Distribution(NamedTuple):
     """How to draw the elements of inputs.
 
-    It is stated for floats. Integers that are neither masks, indices nor counts are those floats rounded if the
-    distribution `is_large`, and otherwise 0 or 1.
+    A distribution gives floats. If it `is_large`, they are rounded for integer inputs that are neither masks, indices
+    nor counts. Otherwise such inputs get 0 or 1.
 
     Attributes:
         description: What a report calls such inputs. It is empty for the standard normal distribution.

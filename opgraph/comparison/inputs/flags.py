@@ -18,25 +18,27 @@ _COMPARISONS = (ops.Equal, ops.Less, ops.LessOrEqual, ops.Greater, ops.GreaterOr
 
 def find_flags(graph: Graph) -> dict[str, list[float]]:
     """Return the values that are worth trying for each flag, by the input's name."""
-    outer_values: dict[Value, Value] = {}  # For each placeholder in a subgraph, the outermost value that it stands for.
+    # A subgraph has a placeholder for each outer value that it captures. This maps each to the outermost such value.
+    outer_values: dict[Value, Value] = {}
     if_nodes = []
     for inner in graph.walk():
         for placeholder, captured in zip(inner.placeholders, inner.captures):
             outer_values[placeholder] = outer_values.get(captured, captured)
         if_nodes += [node for node in inner.nodes if node.op.is_a(ops.If)]
 
-    options: dict[str, list[float]] = {}
+    values_by_flag: dict[str, list[float]] = {}
     for node in if_nodes:
         scalars = _scalars_upstream(node.inputs[0], outer_values)
         compared_numbers: list[float] = []
         for value in scalars:
             if value.made_by(_COMPARISONS):
                 for operand in value.node.inputs:
-                    compared_numbers += outer_values.get(operand, operand).tensor_type.values or ()
+                    known_elements = outer_values.get(operand, operand).tensor_type.values
+                    compared_numbers += known_elements or ()
         for value in scalars:
             if value in graph.required_inputs:
-                options.setdefault(value.name, []).extend(_values_around(compared_numbers, value.dtype))
-    return {name: list(dict.fromkeys(numbers)) for name, numbers in options.items()}
+                values_by_flag.setdefault(value.name, []).extend(_values_around(compared_numbers, value.dtype))
+    return {name: list(dict.fromkeys(numbers)) for name, numbers in values_by_flag.items()}
 
 
 def _scalars_upstream(condition: Value, outer_values: dict[Value, Value]) -> list[Value]:

@@ -38,7 +38,7 @@ _TEXTS = ("Hello", "WORLD", "word", "Two Words", " padded ", "a,B;c-d.", "Élan"
 _UNKNOWN_SIZE = 2  # This stands in for a dim, or a sequence's length, that the given sizes do not determine.
 _MAP_SIZE = 16  # The number of entries in a map with integer keys.
 _MAX_SHUFFLED_INDICES = 1 << 20
-_TABLE_SHARES = (1, 0.5, 0.1, 0)
+_TABLE_SHARES = (1, 0.5, 0.1, 0)  # These are the values of `table_share` to try, in order.
 
 
 class _IntegerStrategy(NamedTuple):
@@ -71,7 +71,7 @@ class InputGenerator:
     Args:
         graph: The model.
         sizes: The size of each symbolic dim.
-        tables: The tables in which the compared models differ. Indices aim at their changed rows.
+        tables: The tables in which the compared models differ. Inputs that index one favor its changed rows.
         rng: The source of random numbers.
     """
 

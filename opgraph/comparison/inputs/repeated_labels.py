@@ -37,7 +37,9 @@ def _declared_dims(value: Value) -> tuple[Dim, ...]:
 def _label(dim: Dim) -> str | None:
     """Return the name of a dim that is a single named symbol, and otherwise None."""
     atom = dim.as_atom()
-    return atom.name if isinstance(atom, Symbol) and dim.is_known else None
+    if isinstance(atom, Symbol) and dim.is_known:  # An anonymous dim (`?`) is a symbol too, but is not "known".
+        return atom.name
+    return None
 
 
 def shapes_with_separate_axes(graph: Graph, labels: Collection[str]) -> dict[str, list[Dim]]:
@@ -60,6 +62,7 @@ def shapes_with_separate_axes(graph: Graph, labels: Collection[str]) -> dict[str
 
 def _unused_identifier(text: str, taken_names: Collection[str]) -> str:
     """Turn text into a Python identifier that is not taken, by replacing characters and prefixing underscores."""
+    # The underscore in the test lets digits pass, which cannot start an identifier.
     name = "".join(char if f"_{char}".isidentifier() else "_" for char in text)
     while name in taken_names or not name.isidentifier():
         name = f"_{name}"
@@ -70,14 +73,14 @@ def with_separate_axes(first: Graph, second: Graph, labels: Collection[str]) -> 
     """Return copies of two models in which the axes that have these labels in the first model may differ in size."""
     first_shapes = shapes_with_separate_axes(first, labels)
     second_shapes = {}
-    for x, y in pair_values(first.required_inputs, second.required_inputs):
-        if x.name in first_shapes:
-            old_dims, new_dims = x.tensor_type.dims, first_shapes[x.name]
-            shape = list(y.tensor_type.known_dims or old_dims)
+    for first_input, second_input in pair_values(first.required_inputs, second.required_inputs):
+        if first_input.name in first_shapes:
+            old_dims, new_dims = first_input.tensor_type.dims, first_shapes[first_input.name]
+            shape = list(second_input.tensor_type.known_dims or old_dims)
             for axis in range(len(shape)):
                 if _label(old_dims[axis]) in labels:
                     shape[axis] = new_dims[axis]
-            second_shapes[y.name] = shape
+            second_shapes[second_input.name] = shape
     first, second = first.clone(), second.clone()
     first.reshape(first_shapes)
     second.reshape(second_shapes)

@@ -5,6 +5,7 @@ divisors. Other sizes are sought in order to meet a `SizeGoal`: that a branch ru
 some dim give different numbers.
 """
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
@@ -38,29 +39,30 @@ class SizeGoal(NamedTuple):
     symbols: frozenset[str]
 
 
-def sizes_with_other_remainders(valid: ValidSizes, tried: Sequence[Sizes], divisors: Sequence[int]) -> list[Sizes]:
-    """Return sizes just above `tried[0]`, at which the symbols leave remainders that they have not left so far.
+def sizes_with_other_remainders(valid: ValidSizes, planned: Sequence[Sizes], divisors: Sequence[int]) -> list[Sizes]:
+    """Return sizes just above `planned[0]`, at which the symbols leave remainders that they have not left so far.
 
-    If only `L=64` was tried and the divisors are 2, 3 and 4, this gives 65, 66 and 67. Each symbol steps from one valid
-    size to the next, so a model that takes only multiples of 32 never gets an odd size.
+    If only `L=64` is planned and the divisors are 2, 3 and 4, this gives 65, 66 and 67. Each symbol steps from one
+    valid size to the next, so a model that takes only multiples of 32 never gets an odd size.
     """
     new_sizes: list[Sizes] = []
 
     def remainders_seen(name: str, divisor: int) -> set[int]:
-        return {earlier[name] % divisor for earlier in (*tried, *new_sizes)}
+        return {earlier[name] % divisor for earlier in (*planned, *new_sizes)}
 
-    sizes = tried[0]
+    sizes = planned[0]
     for _ in range(max(divisors) - 1):
-        steps = {}
+        next_larger = {}
         for name, size in sizes.items():
             if any(len(remainders_seen(name, divisor)) < divisor for divisor in divisors):
                 _, next_valid = valid.neighbours(sizes, name)
-                steps[name] = next_valid or size + 1
-        next_sizes = valid.nearest(sizes | steps)
+                next_larger[name] = next_valid or size + 1
+        next_sizes = valid.nearest(sizes | next_larger)
         if next_sizes is None or next_sizes == sizes:
             break
         sizes = next_sizes
-        if any(sizes[name] % divisor not in remainders_seen(name, divisor) for name in steps for divisor in divisors):
+        pairs = itertools.product(next_larger, divisors)
+        if any(sizes[name] % divisor not in remainders_seen(name, divisor) for name, divisor in pairs):
             new_sizes.append(sizes)
     return new_sizes
 
@@ -118,21 +120,21 @@ def _inequality_goal(first: Dim, second: Dim) -> SizeGoal:
 
 
 def sizes_for_goals(
-    goals: Sequence[SizeGoal], valid: ValidSizes, tried: Sequence[Sizes], thresholds: Sequence[float]
+    goals: Sequence[SizeGoal], valid: ValidSizes, planned: Sequence[Sizes], thresholds: Sequence[float]
 ) -> list[Sizes]:
     """Return small valid sizes for each goal that all the sizes so far are known to miss, where such can be found.
 
-    The search starts from `tried[0]`, and changes one symbol at a time.
+    The search starts from `planned[0]`, and changes one symbol at a time.
 
     Args:
         goals: The conditions to meet.
         valid: The sizes that the model accepts.
-        tried: The sizes that are to be tried anyway.
+        planned: The sizes that are to be tried anyway.
         thresholds: Numbers that the model compares something with. A goal may begin to hold at one of them.
     """
     near_thresholds = {int(threshold) + step for threshold in thresholds for step in (-1, 0, 1)}
     candidates = sorted(size for size in {*_CANDIDATE_SIZES, *near_thresholds} if 0 < size < _SIZE_LIMIT)
-    start = tried[0]
+    start = planned[0]
 
     @cache
     def nearest_valid(name: str, size: int) -> Sizes | None:
@@ -142,7 +144,7 @@ def sizes_for_goals(
         names = sorted(goal.symbols & start.keys())
         for size in candidates:
             for name in names:
-                # Making sizes valid is slow, so the goal is tested first. It is tested again since they may move.
+                # Finding the nearest valid sizes is slow, so the goal is tested before that, and again on the result.
                 if goal.holds(start | {name: size}):
                     sizes = nearest_valid(name, size)
                     if sizes is not None and goal.holds(sizes):
@@ -151,7 +153,7 @@ def sizes_for_goals(
 
     new_sizes: list[Sizes] = []
     for goal in goals:
-        is_missed = all(goal.holds(sizes) is False for sizes in (*tried, *new_sizes))
+        is_missed = all(goal.holds(sizes) is False for sizes in (*planned, *new_sizes))
         if is_missed and (goal_sizes := search(goal)):
             new_sizes.append(goal_sizes)
     return new_sizes

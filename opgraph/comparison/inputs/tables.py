@@ -22,7 +22,7 @@ from opgraph.graph.inference.engine import Inference
 from opgraph.graph.traits import is_data_input
 from opgraph.types import Array, Tensor
 
-_MAX_ROWS = 2**31 - 1  # A bound from here up is that of a size, such as the length of a window, and not of a table.
+_MAX_ROWS = 2**31 - 1  # A limit this high belongs to a size, such as a window's length, and not to a table.
 
 
 class Lookup(NamedTuple):
@@ -81,7 +81,7 @@ def find_input_uses(graph: Graph, source: Value, sizes: Mapping[str, int]) -> In
     """
     lookups: list[Lookup] = []
     sets_sizes = False
-    # Each entry has a value that comes from the input, and a lookup without a table yet for the arithmetic so far.
+    # Each entry has a value that comes from the input, and the arithmetic so far, as a `Lookup` that has no table yet.
     pending = [(graph.infer(), source, Lookup(row_count=0))]
     seen: set[tuple[Inference, Value]] = set()
     for inference, value, arithmetic in pending:  # The list grows while it is read.

@@ -79,7 +79,7 @@ def _swap_last_axes(x: Value) -> Value:
 
 
 def _is_scalar_zero(mask: Value) -> bool:
-    """Return whether this is the stand-in for "no mask". A layer cannot skip an input, so one with a scale needs it."""
+    """Return whether this is the 0 that stands for "no mask", as a layer with a scale cannot omit the mask input."""
     return mask.shape.rank == 0 and mask.tensor_type.values == (0,)
 
 

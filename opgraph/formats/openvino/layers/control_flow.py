@@ -373,7 +373,7 @@ def _export_loop(
         trip_count = int64_constant(_NO_TRIP_LIMIT)
     else:
         # Models write a huge number for "no limit", and OpenVINO would reserve room for all those iterations.
-        is_unlimited = as_scalar(limit) >= END_OF_AXIS
+        is_unlimited = as_scalar(limit) >= END_OF_AXIS  # That is the greatest int32.
         trip_count = ops.Where()(is_unlimited, _NO_TRIP_LIMIT, ops.Max()(as_scalar(limit), 0))
     first_condition = constant(True) if condition is None else as_scalar(condition)
     # OpenVINO does not pass the condition to the body. But the body runs only while it is true, so a constant will do.
@@ -391,5 +391,6 @@ def _export_loop(
         attributes = {"external_port_id": port, "axis": 0, "start": 0, "end": -1, "stride": 1, "part_size": 1}
         body_outputs.append(PortMapEntry(ops.Unsqueeze()(value, [0]), attributes))
 
+    # The carried variables come after the iteration number in `body_inputs`, and after the condition in `body_outputs`.
     back_edges = [(index, index) for index in range(1, carried_count + 1)]
     return LayerSpec("Loop", 5, inputs, bodies=[BodySpec("", graph, body_inputs, body_outputs, back_edges)])

@@ -88,7 +88,7 @@ def _convolution_with_separate_bias(
 
 @register_importer("MatMul")
 def _import_matmul(layer: ParsedLayer) -> Outputs:
-    """The layer can transpose either operand. In ONNX only Gemm can, so other than float matrices need a Transpose."""
+    """The layer can transpose either operand. ONNX needs a Transpose for that, except in a Gemm of float matrices."""
     transpose_a = layer.attribute("transpose_a", "bool", False)
     transpose_b = layer.attribute("transpose_b", "bool", False)
     are_float_matrices = all(operand.shape.rank == 2 and operand.dtype.is_float for operand in layer.input_types)

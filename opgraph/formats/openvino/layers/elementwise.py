@@ -127,7 +127,7 @@ def _import_divide(layer: ParsedLayer) -> Outputs:
     """By default OpenVINO rounds a quotient of integers down, as Python does. ONNX rounds it toward zero."""
     dividend, divisor = layer.inputs
     if layer.input_dtype().is_integer and layer.attribute("m_pythondiv", "bool", True):
-        # Mod gives Python's remainder. Without that, the division is exact and its rounding does not matter.
+        # Mod gives Python's remainder. Once that is subtracted, the division is exact, however it rounds.
         dividend = apply_op(ops.Sub(), dividend, apply_op(ops.Mod(), dividend, divisor))
     return apply_op(ops.Div(), dividend, divisor)
 

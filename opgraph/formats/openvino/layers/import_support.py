@@ -70,7 +70,10 @@ class BodyReader(Protocol):
     """The callback that imports a *body*, which is the subgraph of an If, Loop or TensorIterator layer."""
 
     def __call__(self, body: Element, parameters: Mapping[str, Value]) -> dict[str, TypedValue]:
-        """Build the body's nodes on a value for each Parameter, and return what each Result gets, both by layer id."""
+        """Build the nodes of a body, and return the value that feeds each of its Result layers, by layer id.
+
+        `parameters` has the value that stands for each of the body's Parameter layers, also by layer id.
+        """
 
 
 class ParsedLayer(NamedTuple):
@@ -85,7 +88,7 @@ class ParsedLayer(NamedTuple):
         attributes: The attributes of the layer's `<data>` element, as text.
         inputs: The values that feed the layer.
         input_types: The types that the file declares for those values. A scalar may have an unknown rank here, because
-            a port shows no dims in either case.
+            the file lists no dims for a scalar, just as for a tensor of unknown rank.
         output_types: The types that the file declares for the layer's outputs.
         element: The `<layer>` element itself.
         read_body: The function that imports a subgraph of this layer.
@@ -161,8 +164,10 @@ class ParsedLayer(NamedTuple):
         """
         array = self.try_constant(index)
         if array is not None:
-            is_ready = self.inputs[index].tensor is not None and array.ndim == 1 and array.dtype == np.int64
-            return self.inputs[index] if is_ready else int64_constant(np.ravel(array))
+            is_constant_node = self.inputs[index].tensor is not None
+            if is_constant_node and array.ndim == 1 and array.dtype == np.int64:
+                return self.inputs[index]
+            return int64_constant(np.ravel(array))
         value = self.input_as(index, ElementType.INT64)
         if self.input_types[index].shape.rank == 1:
             return value
@@ -171,7 +176,9 @@ class ParsedLayer(NamedTuple):
     def scalar_input(self, index: int, dtype: ElementType | None = None) -> Value:
         """Return an input of one element as a scalar, cast to `dtype` if that is given."""
         value = self.inputs[index] if dtype is None else self.input_as(index, dtype)
-        return apply_op(ops.Reshape(), value, int64_constant([])) if self.input_types[index].known_dims else value
+        if not self.input_types[index].known_dims:  # The file lists no dims, so this is taken for a scalar already.
+            return value
+        return apply_op(ops.Reshape(), value, int64_constant([]))
 
     def make_scalar(self, number: float) -> Value:
         """Return a new constant in the element type of the first input."""
@@ -204,7 +211,7 @@ def register_importer(*layer_types: str) -> Callable[[Importer], Importer]:
 
 def supported_layer_types() -> list[str]:
     """Return the types of layer that have an importer, in alphabetical order."""
-    return [layer_type for _, (layer_type, _) in sorted(_IMPORTERS.items())]
+    return sorted((layer_type for layer_type, _ in _IMPORTERS.values()), key=str.lower)
 
 
 def find_importer(layer: ParsedLayer) -> tuple[str, Importer]:
@@ -214,7 +221,7 @@ def find_importer(layer: ParsedLayer) -> tuple[str, Importer]:
         UnsupportedLayerError: If there is no importer, if the layer is from no standard opset, or if it broadcasts by
             other rules than numpy's.
     """
-    require_supported(layer.opset)
+    require_supported(layer.opset != 0)
     require_supported(layer.attribute("auto_broadcast", default="numpy") in ("numpy", "none"))
     require_supported(layer.type.lower() in _IMPORTERS)
     return _IMPORTERS[layer.type.lower()]

@@ -37,7 +37,7 @@ from opgraph.ops.building.helpers import (
 )
 from opgraph.types import Array, ElementType, TensorType
 
-# OpenVINO takes a vector of integers for a shape if it has at most this many elements.
+# OpenVINO treats a vector of integers as a shape if it has at most this many elements.
 _MAX_SHAPE_LENGTH = 64
 
 
@@ -47,7 +47,7 @@ def _index_range(indices: Value) -> tuple[Dim | int, Dim | int] | None:
     if known is not None and known.size:
         return int(known.min()), int(known.max())
     ranges = indices.tensor_type.value_ranges or ()
-    return (ranges[0][0], ranges[0][1]) if len(ranges) == 1 else None
+    return (ranges[0].low, ranges[0].high) if len(ranges) == 1 else None
 
 
 class GatherOrZero(Op):
@@ -137,7 +137,7 @@ class GatherOrZero(Op):
 def _counts_from_the_end(layer: ParsedLayer) -> bool:
     """Return whether a Gather layer's negative indices count from the end.
 
-    Before opset 8 they do so only where OpenVINO folds the layer, or takes the data for a shape.
+    Before opset 8 they do so only where OpenVINO folds the layer, or treats the data as a shape.
     """
     if layer.opset >= 8 or all(map(is_foldable, layer.inputs[:2])):
         return True
@@ -191,7 +191,7 @@ def _export_gather_elements(op: ops.GatherElements, x: Value, indices: Value) ->
         indices = wrap_negative(indices, size_of(x, axis))
     for other_axis, (data_size, index_size) in enumerate(zip(x.shape, indices.shape)):
         if other_axis != axis and not (data_size.is_known and data_size == index_size):
-            # This crops the axis. OpenVINO would take a Slice here for needless, and remove it.
+            # This crops the axis. A Slice will not do, as OpenVINO would think it needless and remove it.
             x = ops.Gather(axis=other_axis)(x, arange(size_of(indices, other_axis)))
     return LayerSpec("GatherElements", 6, [x, indices], {"axis": axis})
 

@@ -225,7 +225,8 @@ class Interpolate(Op):
             return self._resize(data, scales_or_sizes)
         # Integers are interpolated in floats and then rounded. Pillow rounds after each axis, beginning with the last.
         if self.mode in _PILLOW_MODES and len(self.axes) > 1:
-            for axis, index in sorted(zip(self.axes, range(len(self.axes))), reverse=True):
+            axes_with_indices = [(axis, index) for index, axis in enumerate(self.axes)]
+            for axis, index in sorted(axes_with_indices, reverse=True):
                 along_one_axis = self.evolve(axes=[axis], pads_begin=(), pads_end=())
                 data = along_one_axis(data, scales_or_sizes[index : index + 1])
             return data

@@ -108,7 +108,8 @@ def _export_mvn(op: MVN, x: Value) -> LayerSpec:
 def _mvn_as_layer_normalization(op: MVN, x: Value) -> Value | None:
     """For export to ONNX, rewrite an MVN over the last axes, which must be static, as one LayerNormalization."""
     rank, axis_count = len(x.shape), len(op.axes)
-    if not axis_count or sorted(axis % rank for axis in op.axes) != list(range(rank))[-axis_count:]:
+    last_axes = list(range(rank))[-axis_count:]
+    if not axis_count or sorted(axis % rank for axis in op.axes) != last_axes:
         return None
     if not op.normalize_variance or op.eps_mode != "inside_sqrt" or not x.shape[-axis_count:].is_static:
         return None
@@ -172,7 +173,7 @@ def _check_epsilon(node: Node) -> Illegality | None:
     if node.inputs[0].dtype is not ElementType.FLOAT16 or not 0 < epsilon < _MIN_FLOAT16_EPSILON:
         return None
     float16_inputs = tuple(index for index, x in enumerate(node.inputs) if x.dtype is ElementType.FLOAT16)
-    return Illegality(f"float16 cannot hold {epsilon}", float16_inputs, frozenset([ElementType.FLOAT32]))
+    return Illegality(f"float16 cannot hold {epsilon}", inputs=float16_inputs, allowed=frozenset([ElementType.FLOAT32]))
 
 
 class NormalizeL2(Op):

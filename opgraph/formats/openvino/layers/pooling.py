@@ -1,9 +1,12 @@
 """Importers, exporters and lowerings for OpenVINO's pooling layers.
 
 OpenVINO has several versions of MaxPool and AvgPool, and each is already a built-in op: the *nGraph pools*, after the
-library from which OpenVINO took its op set. Importing and exporting those only copies attributes. The general
-`ops.MaxPool` and `ops.AvgPool`, to which ONNX's nodes are imported, have no exporter. A lowering first rewrites them
-into the oldest nGraph pool that computes the same, and if there is none, the lowerings common to all formats take over.
+library from which OpenVINO took its op set. `NODE_CLASSES` has nGraph's node class, and with it the op class, for each
+layer type and version. Importing and exporting those only copies attributes.
+
+The general `ops.MaxPool` and `ops.AvgPool`, to which ONNX's nodes are imported, have no exporter. A *lowering*, which
+is a rewrite on export, first turns them into the oldest nGraph pool that computes the same. If there is none, the
+lowerings common to all formats take over.
 """
 
 from collections.abc import Mapping
@@ -53,7 +56,7 @@ def fill_window_defaults(attributes: Mapping[str, object], spatial_rank: int) ->
 
 
 def _xml_names(op_class: type[Op]) -> dict[str, str]:
-    """Return the name in IR of each attribute of an nGraph pool. All are the same, except that one has a hyphen."""
+    """Return the XML name of each attribute of an nGraph pool. All are the same, except that one has a hyphen."""
     names = [attribute.name for attribute in op_class.declared_attributes()]
     return {name: "exclude-pad" if name == "exclude_pad" else name for name in names}
 
@@ -64,7 +67,8 @@ def _import_pool(layer: ParsedLayer) -> Outputs:
     versions = [version for layer_type, version in NODE_CLASSES if layer_type == layer.type]
     node_class = NODE_CLASSES[layer.type, max(version for version in versions if version <= layer.opset)]
     op_class = node_class.op_class
-    op = op_class.from_visitor(AttributeReader(layer.attributes, _xml_names(op_class)))
+    reader = AttributeReader(layer.attributes, _xml_names(op_class))
+    op = op_class.from_visitor(reader)
     return apply_op(op, *layer.inputs, outputs=op.default_output_count(), node_class=node_class)
 
 
@@ -74,11 +78,11 @@ def _export_pool(op: NGraphPool, x: Value) -> LayerSpec:
     window = op.window
     if window.rank > 3:
         raise openvino_has_no("pooling over more than three axes")
-    if _kernel_fits(op, x) is False:
+    if _kernel_fits(op, x) is False:  # If that depends on the sizes, it is for `_check_pool` to refuse.
         raise openvino_has_no("pooling whose kernel is longer than the padded input")
     if isinstance(op, ops.AvgPool) and op.exclude_pad:
-        for extent, before, after in zip(window.extents, window.pads_begin, window.pads_end):
-            if extent <= max(before, after):  # A window would hold only padding, and so nothing to average.
+        for kernel_extent, before, after in zip(window.extents, window.pads_begin, window.pads_end):
+            if kernel_extent <= max(before, after):  # A window would hold only padding, and so nothing to average.
                 raise openvino_has_no("AvgPool that excludes pads which are as long as its kernel")
     attributes = export_attributes(op, _xml_names(type(op)))
     return LayerSpec(op.name, op.version, [x], fill_window_defaults(attributes, len(op.kernel)))
@@ -95,8 +99,8 @@ def _kernel_fits(op: Pool, x: Value) -> bool | None:
     if dims is None:
         return None
     conditions = []
-    for size, extent, before, after in zip(dims[2:], window.extents, window.pads_begin, window.pads_end):
-        least_size = extent - before - after
+    for size, kernel_extent, before, after in zip(dims[2:], window.extents, window.pads_begin, window.pads_end):
+        least_size = kernel_extent - before - after
         if least_size > 1:
             conditions.append(at_least(size, least_size))
     return x.facts.decide(all_of(conditions))
@@ -107,7 +111,7 @@ def _check_pool(node: Node) -> Illegality | None:
     """Refuse a pool that OpenVINO would reject, or compute wrongly, at some of the input's possible sizes."""
     op, x = node.op, node.inputs[0]
     assert isinstance(op, NGraphPool)
-    if not _kernel_fits(op, x):
+    if _kernel_fits(op, x) is not True:
         return Illegality("OpenVINO has no pooling whose kernel may be longer than the padded input")
     if len(node.outputs) > 1 and op.window.is_same and not x.shape.is_static:
         return Illegality("OpenVINO leaves out the SAME padding of a MaxPool with indices, unless the shape is static")
@@ -120,7 +124,7 @@ def _pool_as_ngraph_pool(op: ops.MaxPool | ops.AvgPool, x: Value) -> Outputs | N
     window = op.window
     rounding = RoundingType.FLOOR if window.is_same else window.rounding_type
     is_dilated = max(window.dilations) > 1
-    if isinstance(op, NGraphPool) or rounding is RoundingType.TRUNCATE or not _kernel_fits(op, x):
+    if isinstance(op, NGraphPool) or rounding is RoundingType.TRUNCATE or _kernel_fits(op, x) is not True:
         return None
 
     changes: dict[str, Any] = {"rounding_type": rounding}
@@ -134,10 +138,11 @@ def _pool_as_ngraph_pool(op: ops.MaxPool | ops.AvgPool, x: Value) -> Outputs | N
             # When the output size is rounded up, the last window may hang over the end of the padded input. OpenVINO
             # counts that overhang in the divisor if there are pads, and not otherwise.
             divisor_differs = rounding is not RoundingType.FLOOR and op.counts_overhang != is_padded
-            if divisor_differs or op.counted_end == "pads_begin":
+            counts_like_paddle = op.counted_end == "pads_begin"  # It counts as many pads at the end as in front.
+            if divisor_differs or counts_like_paddle:
                 return None
         op_class = NODE_CLASSES["AvgPool", _avg_pool_version(rounding, is_dilated)].op_class
-        changes["exclude_pad"] = op.exclude_pad or not is_padded
+        changes["exclude_pad"] = op.exclude_pad or not is_padded  # Without pads, only the data counts either way.
     attributes = {attribute.name: getattr(op, attribute.name) for attribute in op_class.declared_attributes()}
     return op_class(**(attributes | changes))(x)
 

@@ -74,7 +74,7 @@ class _Sequence(Op):
     Attributes:
         hidden_size: The number of features in a state.
         direction: "forward", "reverse" or "bidirectional".
-        activations: The names of the activations, which both directions share. None at all means the defaults.
+        activations: The names of the activations, which both directions share. If empty, the defaults apply.
         clip: The bound on the magnitude of the activations' inputs, or 0 for no bound.
         linear_before_reset: For a GRU, the same as in ONNX.
     """
@@ -177,7 +177,7 @@ def _read_sequence_op(layer: ParsedLayer) -> _Sequence:
 
 @register_importer("RNNSequence", "GRUSequence", "LSTMSequence")
 def _import_sequence(layer: ParsedLayer) -> Outputs:
-    """The outputs are that of all steps, and then the final states."""
+    """The first output has the hidden state of every step. The final states follow it."""
     op = _read_sequence_op(layer)
     return apply_op(op, *layer.inputs, outputs=1 + _state_count(op))
 

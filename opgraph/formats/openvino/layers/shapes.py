@@ -76,7 +76,9 @@ def _import_squeeze(layer: ParsedLayer) -> Outputs:
     # A dynamic axis is taken to have size 1, unless `allow_axis_skip` leaves that to be decided when the model runs.
     if layer.attribute("allow_axis_skip", "bool", False):
         require_supported(all(dims[axis].is_static for axis in axes))
-    removed_axes = [axis for axis in axes if dims[axis].value in (1, None)] if dims else []
+    removed_axes = []
+    if dims:
+        removed_axes = [axis for axis in axes if not dims[axis].is_static or dims[axis].value == 1]
     if not removed_axes:
         return apply_op(ops.Identity(), x)
     return apply_op(ops.Squeeze(), x, int64_constant(removed_axes))
@@ -227,14 +229,14 @@ def _follows_from_shapes(x: Value) -> bool:
 def _import_range(layer: ParsedLayer) -> Outputs:
     """The layer becomes ONNX's Range if OpenVINO folds it, or if it counts integers up from 0."""
     dtype = ElementType(layer.attribute("output_type", default=layer.input_dtype()))
-    indices = range(3)
-    start, stop, step = (layer.try_constant(index) for index in indices)
+    input_indices = range(3)
+    start, stop, step = (layer.try_constant(index) for index in input_indices)
     is_constant = start is not None and stop is not None and step is not None
     counts_up = start == 0 and step is not None and step > 0
-    counts_integers_up = counts_up and not any(layer.input_dtype(index).is_float for index in indices)
+    counts_integers_up = counts_up and not any(layer.input_dtype(index).is_float for index in input_indices)
     if is_constant or counts_integers_up:
-        return apply_op(ops.Range(), *(layer.scalar_input(index, dtype) for index in indices))
-    return apply_op(RangeEitherWay(output_type=dtype), *(layer.scalar_input(index) for index in indices))
+        return apply_op(ops.Range(), *(layer.scalar_input(index, dtype) for index in input_indices))
+    return apply_op(RangeEitherWay(output_type=dtype), *(layer.scalar_input(index) for index in input_indices))
 
 
 @register_exporter(RangeEitherWay)

@@ -1,7 +1,9 @@
 """Importers and exporters for OpenVINO's layers that slice, split, pad and reverse tensors.
 
 The helpers here compute an index vector directly where its inputs are constant, and build nodes only where they are
-not. That keeps the bounds of an imported slice or pad constant wherever the file's are.
+not. That keeps the bounds of an imported slice or pad constant wherever the file's are. Importers read
+`value.constant`, which is the array of a Constant node. Exporters run after inference, and read
+`value.tensor_type.values`, which has the elements that inference has worked out. Each is None if there are none.
 """
 
 from collections.abc import Sequence
@@ -35,28 +37,33 @@ from opgraph.types import Array, ElementType
 # Slices. Models write the greatest int32 (`END_OF_AXIS`) or int64 for "to the end". With a negative step, ONNX Runtime
 # takes such an end for "all the way back to the first element". OpenVINO clamps it to the axis, and so takes nothing.
 
-_STEPS_INPUT = 3  # This is the position of the steps among the inputs of both Slice and StridedSlice.
+# These are positions among the inputs of Slice and StridedSlice. The data comes first, and only Slice has axes.
+_STARTS_INPUT = 1
+_ENDS_INPUT = 2
+_STEPS_INPUT = 3
+_AXES_INPUT = 4
 
 
 def _import_ends(layer: ParsedLayer) -> Value:
-    """Return a slice's ends, lowered where the step may be negative so that none is taken for "to the end"."""
-    ends = layer.int64_vector(2)
+    """Return a slice's ends. Where the step may be negative they are capped, so that none means "to the end"."""
+    ends = layer.int64_vector(_ENDS_INPUT)
     steps = layer.try_constant(_STEPS_INPUT) if len(layer.inputs) > _STEPS_INPUT else np.ones(1)
     if steps is not None and steps.min(initial=1) > 0:
         return ends
     known_ends = ends.constant
     if known_ends is None:
         return apply_op(ops.Min(), ends, int64_constant(END_OF_AXIS - 1))
-    lowered = np.minimum(known_ends, END_OF_AXIS - 1)
-    return int64_constant(lowered if steps is None else np.where(steps < 0, lowered, known_ends))
+    capped = np.minimum(known_ends, END_OF_AXIS - 1)
+    return int64_constant(capped if steps is None else np.where(steps < 0, capped, known_ends))
 
 
 @register_importer("Slice")
 def _import_slice(layer: ParsedLayer) -> Outputs:
     """OpenVINO's Slice takes the steps before the optional axes, and ONNX's after them."""
-    axes = layer.int64_vector(4) if len(layer.inputs) > 4 else None
+    axes = layer.int64_vector(_AXES_INPUT) if len(layer.inputs) > _AXES_INPUT else None
     ends = _import_ends(layer)
-    return apply_op(ops.Slice(), layer.inputs[0], layer.int64_vector(1), ends, axes, layer.int64_vector(_STEPS_INPUT))
+    starts, steps = layer.int64_vector(_STARTS_INPUT), layer.int64_vector(_STEPS_INPUT)
+    return apply_op(ops.Slice(), layer.inputs[0], starts, ends, axes, steps)
 
 
 @register_exporter(ops.Slice)
@@ -98,7 +105,7 @@ def _import_strided_slice(layer: ParsedLayer) -> Outputs:
         ellipsis_mask     0, 0, 1, 0    Axes after `...` count from the end, so the rank need not be known.
         shrink_axis_mask  0, 0, 0, 1    `2` becomes a Gather on axis -1.
     """
-    count = layer.element_count(1)
+    count = layer.element_count(_STARTS_INPUT)
     steps = np.array(layer.constant_list(_STEPS_INPUT) if len(layer.inputs) > _STEPS_INPUT else [1] * count)
     is_ellipsis = _read_mask(layer, "ellipsis_mask", count)
     is_new_axis = _read_mask(layer, "new_axis_mask", count) & ~is_ellipsis
@@ -107,29 +114,30 @@ def _import_strided_slice(layer: ParsedLayer) -> Outputs:
     require_supported(is_ellipsis.sum() <= 1)
     is_after_ellipsis = np.cumsum(is_ellipsis) > 0
 
-    def number_axes(has_axis: Array) -> Array:
-        """Return the axis of each entry, in a tensor that has one for each of the flagged entries."""
-        return np.cumsum(has_axis) - 1 - np.where(is_after_ellipsis, has_axis.sum(), 0)
+    def assign_axes(has_axis: Array) -> Array:
+        """Return the axis for each entry that `has_axis`: 0, 1, ... before the ellipsis, and ..., -2, -1 after it."""
+        from_the_front = np.cumsum(has_axis) - 1
+        return np.where(is_after_ellipsis, from_the_front - has_axis.sum(), from_the_front)
 
-    input_axes = number_axes(is_range | is_index)
+    input_axes = assign_axes(is_range | is_index)
     is_backward = (steps < 0) & is_range
     default_starts = np.where(is_backward, -1, 0)
     default_ends = np.where(is_backward, INT64_MIN, INT64_MAX)
-    starts = _replace_where(layer.int64_vector(1), _read_mask(layer, "begin_mask", count), default_starts)
+    starts = _replace_where(layer.int64_vector(_STARTS_INPUT), _read_mask(layer, "begin_mask", count), default_starts)
     ends = _replace_where(_import_ends(layer), _read_mask(layer, "end_mask", count), default_ends)
 
     x = layer.inputs[0]
-    ranges = np.flatnonzero(is_range).tolist()
-    if ranges:
-        bounds = _take(starts, ranges, count), _take(ends, ranges, count)
-        x = apply_op(ops.Slice(), x, *bounds, int64_constant(input_axes[ranges]), int64_constant(steps[ranges]))
-    # Each Gather removes an axis. Those farthest from the end that they count from go first, so that none is
-    # renumbered.
+    range_entries = np.flatnonzero(is_range).tolist()
+    if range_entries:
+        range_starts, range_ends = _take(starts, range_entries, count), _take(ends, range_entries, count)
+        range_axes, range_steps = int64_constant(input_axes[range_entries]), int64_constant(steps[range_entries])
+        x = apply_op(ops.Slice(), x, range_starts, range_ends, range_axes, range_steps)
+    # Each Gather removes an axis. Taking axis 2 before 1, and -2 before -1, keeps the remaining axis numbers valid.
     for entry in sorted(np.flatnonzero(is_index), key=lambda entry: -abs(input_axes[entry])):
         index = apply_op(ops.Gather(), starts, int64_constant(entry))
         x = apply_op(ops.Gather(axis=int(input_axes[entry])), x, index)
     if is_new_axis.any():
-        output_axes = number_axes(is_range | is_new_axis)
+        output_axes = assign_axes(is_range | is_new_axis)
         x = apply_op(ops.Unsqueeze(), x, int64_constant(output_axes[is_new_axis]))
     # Even a layer that does nothing needs a node, to carry its name.
     return apply_op(ops.Identity(), x) if x is layer.inputs[0] else x
@@ -169,11 +177,12 @@ def _import_split(layer: ParsedLayer) -> Outputs:
     if len(layer.inputs) == 2:
         return apply_op(ops.Split(axis=axis, num_outputs=count, even=True), x, outputs=count)
     sizes = layer.int64_vector(2)
-    # Unlike in ONNX, a size of -1 takes what is left. That is the axis's size less the others, whose sum is sum + 1.
+    # Unlike in ONNX, a size of -1 takes what is left, which is `axis_size - sum(other sizes)`. The sum of all the sizes
+    # includes that -1, so this equals `axis_size - 1 - sum(sizes)`.
     if sizes.constant is None or -1 in sizes.constant:
         axis_size = apply_op(ops.Gather(), apply_op(ops.Shape(), x), int64_constant([axis]))
-        one_less = apply_op(ops.Sub(), axis_size, int64_constant([1]))
-        remainder = apply_op(ops.Sub(), one_less, apply_op(ops.ReduceSum(), sizes))
+        axis_size_minus_one = apply_op(ops.Sub(), axis_size, int64_constant([1]))
+        remainder = apply_op(ops.Sub(), axis_size_minus_one, apply_op(ops.ReduceSum(), sizes))
         sizes = apply_op(ops.Where(), apply_op(ops.Equal(), sizes, int64_constant([-1])), remainder, sizes)
     return apply_op(ops.Split(axis=axis), x, sizes, outputs=count)
 
@@ -219,21 +228,22 @@ def _import_pad(layer: ParsedLayer) -> Outputs:
     may_crop = layer.opset >= 12 and (_may_be_negative(before) or _may_be_negative(after))
     padding = before, after
     if may_crop:
-        padding = _clip_at_zero(before, ops.Max()), _clip_at_zero(after, ops.Max())
+        padding = _combine_with_zero(ops.Max(), before), _combine_with_zero(ops.Max(), after)
     if mode == "symmetric":
         padded = apply_op(SymmetricPad(), x, *padding)
     else:
         padded = apply_op(ops.Pad(mode=mode), x, _join_pads(*padding))
     if not may_crop:
         return padded
-    return apply_op(ops.Pad(), padded, _clip_at_zero(_join_pads(before, after), ops.Min()))
+    cropping = _combine_with_zero(ops.Min(), _join_pads(before, after))
+    return apply_op(ops.Pad(), padded, cropping)
 
 
 def _may_be_negative(amounts: Value) -> bool:
     return amounts.constant is None or amounts.constant.min(initial=0) < 0
 
 
-def _clip_at_zero(amounts: Value, op: ops.Max | ops.Min) -> Value:
+def _combine_with_zero(op: ops.Max | ops.Min, amounts: Value) -> Value:
     """Return the maximum or the minimum of each amount and 0, which keeps only the padding or only the cropping."""
     known = amounts.constant
     if known is None:
@@ -250,7 +260,7 @@ def _join_pads(before: Value, after: Value) -> Value:
 
 @register_exporter(ops.Pad)
 def _export_pad(op: ops.Pad, x: Value, pads: Value, value: Value | None = None, axes: Value | None = None) -> LayerSpec:
-    """OpenVINO has no "wrap" mode and no `axes`. A Pad that both pads and crops is written as two layers."""
+    """OpenVINO has no "wrap" mode and no `axes`. Where the order of padding and cropping matters, each gets a layer."""
     if axes is not None:
         raise openvino_has_no("Pad of some axes")
     if op.mode == "wrap":
@@ -261,7 +271,8 @@ def _export_pad(op: ops.Pad, x: Value, pads: Value, value: Value | None = None, 
             fill.append(as_scalar(cast_to(value, x.dtype)))
         amounts = pads.tensor_type.values
         if amounts and min(amounts) < 0 < max(amounts):
-            # OpenVINO crashes where it crops more than the data has, although there is padding to crop. So pad first.
+            # OpenVINO crashes if one end crops more elements than the data has, even if the other end pads enough to
+            # make up for them. So a layer of its own pads first.
             x = ops.Pad()(x, int64_constant(np.maximum(amounts, 0)), *fill)
             pads = int64_constant(np.minimum(amounts, 0))
     else:
