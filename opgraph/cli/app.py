@@ -108,7 +108,7 @@ def _build_app(arguments: Sequence[str]) -> typer.Typer:
     """Return a Typer application that has just enough commands to handle these arguments.
 
     If the first argument names a command, that command is the only one. Otherwise Typer may have to list them all, so
-    each that the arguments do not mention is registered as an empty function with its summary.
+    all are registered. To save their imports, an empty function stands in for those that the arguments do not name.
     """
     app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.callback(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})(_global_options)
@@ -126,7 +126,8 @@ def _import_command(name: str) -> Callable[..., None]:
     from opgraph.cli.output import showing_progress
 
     module = importlib.import_module(f"opgraph.cli.commands.{_COMMANDS[name].module}")
-    return with_load_options(showing_progress()(getattr(module, name)))
+    command = getattr(module, name)
+    return with_load_options(showing_progress()(command))  # The context manager serves as a decorator.
 
 
 def _print_version(requested: bool) -> None:

@@ -97,16 +97,16 @@ def require_same(comparison: Comparison, context: str, remedy: str) -> None:
         reasons = "; ".join(comparison.inconclusive)
         raise EvaluationError(f"nothing was written, as the check is inconclusive: {reasons}; {remedy}")
     lines = str(comparison).splitlines()
-    if comparison.trials and comparison.trials[-1].unequal_labels:
+    if comparison.trials and comparison.trials[-1].unequal_labels:  # It gave unequal sizes to axes of one name.
         lines.append("give each axis a name of its own with --input, or one name to those that are always equal")
     raise EvaluationError(f"nothing was written, as {context} {'; '.join(lines)}")
 
 
 def labels_stated_by_user(graph: Graph, loading: LoadOptions) -> list[str]:
-    """Return the dim names that the user has put on several axes of one input, by `--input x=N,3,S,S` or `--set W=H`.
+    """Return the labels that the user has put on several axes of one input, by `--input x=N,3,S,S` or `--set W=H`.
 
-    Some exporters put one name on axes whose sizes may differ, so a comparison also tries such axes at unequal sizes.
-    It leaves out the names returned here, because the user has said that those axes are equal.
+    A *label* is the name of a dim. Some exporters put one label on axes whose sizes may differ, so a comparison also
+    tries such axes at unequal sizes. It leaves out these labels, because the user has said that their axes are equal.
     """
     right_sides = [text.rpartition("=")[2] for text in loading.inputs or ()]
     for text in loading.sets or ():
@@ -116,17 +116,17 @@ def labels_stated_by_user(graph: Graph, loading: LoadOptions) -> list[str]:
 
 
 def distinct_sizes(trials: Sequence[Trial]) -> list[dict[str, int]]:
-    """Return the input sizes at which the models were run, without the repeats that differ only in their data.
+    """Return the input sizes of each trial, or run of both models, leaving out repeats that differ only in their data.
 
-    Sizes count again for each setting of the flags, which are the inputs whose value selects a branch.
+    A *flag* is an input whose value selects a branch. Trials with different flags are both kept, even at equal sizes.
     """
     by_setting = {(*trial.flags.items(), *trial.sizes.items()): trial.sizes for trial in trials}
     return list(by_setting.values())
 
 
-def advice_if_inconclusive(has_inputs: bool) -> str:
+def advice_if_inconclusive(has_user_inputs: bool) -> str:
     """Return what the user can do about an inconclusive comparison, depending on whether `--inputs` was given."""
-    return "try other --inputs, or none" if has_inputs else "give real inputs with --inputs"
+    return "try other --inputs, or none" if has_user_inputs else "give real inputs with --inputs"
 
 
 def difference_json(difference: Difference | None) -> dict[str, object] | None:

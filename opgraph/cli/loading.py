@@ -1,9 +1,9 @@
 """Loads a model under the options that every command has: `--input`, `--set`, `--value`, `--overhang` and `--ops`.
 
 The commands differ in what they do with `--set H=224`. Most put the number into the model, whose shapes then have 224
-where they had the symbol H. Those that judge sizes keep the symbol, and take the number separately. `--set` may also
-name a data-dependent size, such as `nonzero_0` for the number of results of a NonZero. That cannot be put into a model,
-so only a report can use it.
+where they had the symbol H. `sizes`, `field` and `draw` keep the symbol, and take the number separately, so that they
+can say why a size fails or how to tile it. `--set` may also name a data-dependent size, such as `nonzero_0` for the
+number of results of a NonZero. That cannot be put into a model, so only a report can use it.
 """
 
 import json
@@ -75,7 +75,7 @@ class LoadOptions:
         input_sizes = {name: assignments.pop(name) for name in graph.symbols if name in assignments}
         if input_sizes:
             graph.assume(input_sizes)
-        return LoadedModel(graph, _check_data_sizes(graph, assignments, path))
+        return LoadedModel(graph, _read_data_sizes(graph, assignments, path))
 
     def load_symbolic(self, path: Path) -> LoadedModel:
         """Load a model with its symbols kept, and return it with the numbers that `--set` gives them.
@@ -89,7 +89,7 @@ class LoadOptions:
         if formulas:
             graph.assume(formulas)
         numbers = {name: int(dim) for name, dim in input_sizes.items() if dim.is_static}
-        return LoadedModel(graph, numbers | _check_data_sizes(graph, assignments, path))
+        return LoadedModel(graph, numbers | _read_data_sizes(graph, assignments, path))
 
     def load_pair(self, first_path: Path, second_path: Path) -> tuple[Graph, Graph]:
         """Load two models to compare.
@@ -194,8 +194,8 @@ def _parse_value(graph: Graph, text: str) -> tuple[str, object]:
         ) from None
 
 
-def _check_data_sizes(graph: Graph, assignments: dict[str, Dim], path: Path) -> dict[str, int]:
-    """Check that each of these `--set` assignments gives a number to a data-dependent size, and return the numbers."""
+def _read_data_sizes(graph: Graph, assignments: dict[str, Dim], path: Path) -> dict[str, int]:
+    """Return the numbers of these `--set` assignments. Raise unless each gives a number to a data-dependent size."""
     if not assignments:
         return {}
     with naming_file_in_errors(path):

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from opgraph.transforms.tile.plan import Tiling
 
 # A command that only reads a model takes `Model`. One that writes a changed model takes `Source` and `Target`.
+# `readable=False` turns off Typer's own check, so that the loader reports a file that cannot be read.
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX or OpenVINO IR file.", readable=False)]
 Source = Annotated[Path, typer.Argument(metavar="IN", help="An ONNX or OpenVINO IR file.", readable=False)]
 Target = Annotated[Path, typer.Argument(metavar="OUT", help="The file to write; its extension gives the format.")]
@@ -40,10 +41,12 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Skip = Annotated[list[str] | None, typer.Option(metavar="PASS", help="Leave out a pass.")]
 MaxGrowth = Annotated[str, typer.Option(metavar="BYTES", help="Leave nodes whose result would grow the file by more.")]
 Dequantize = Annotated[bool, typer.Option("--dequantize", help="Also expand quantised and float16 weights.")]
-Freeze = Annotated[bool, typer.Option("--freeze-defaults", help="Treat inputs that have an initializer as constants.")]
+FreezeDefaults = Annotated[
+    bool, typer.Option("--freeze-defaults", help="Treat inputs that have an initializer as constants.")
+]
 
 # Options for running a model, or comparing two.
-Arrays = Annotated[Path | None, typer.Option("--inputs", metavar="IN.npz", help="The inputs, by name.")]
+InputsFile = Annotated[Path | None, typer.Option("--inputs", metavar="IN.npz", help="The inputs, by name.")]
 Runtime = Annotated[str, typer.Option(metavar="opgraph|onnxruntime", help="What runs the model.")]
 Tolerance = Annotated[
     float | None,

@@ -4,7 +4,8 @@ One `Foreign` class serves many op types, so the type's name is an attribute. `O
 known, and `Call` one that a graph of other ops computes. A file format subclasses these, and keeps what it needs to
 write the node back in the `payload`.
 
-A foreign op may have subgraphs as attributes. The outer values that those *capture* follow the node's own inputs.
+A foreign op may have subgraphs as attributes. The outer values that those *capture* follow the node's own inputs,
+and the two together are its *operands*. Inside a subgraph, one of its `placeholders` stands for each captured value.
 """
 
 from collections.abc import Callable, Sequence
@@ -47,7 +48,7 @@ class Foreign(Op):
     outputs = (0, UNLIMITED)
     takes_non_tensors = True
     infers_subgraphs = True
-    is_registered = False
+    is_registered = False  # Passes keep out of its subgraphs, and its shape rule may miss requirements.
 
     op_type: str
     op_domain: str = ""
@@ -95,7 +96,7 @@ class Opaque(Foreign):
     """
 
     deterministic = False
-    reads_hints = True
+    reads_hints = True  # `ctx.hints` then has the output types that the file declares.
 
     def infer(self, ctx: Context, *inputs: ValueType | None) -> list[ValueType]:
         self.infer_graphs(ctx, inputs)

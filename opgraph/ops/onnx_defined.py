@@ -6,6 +6,9 @@ function body, it comes from the shape inference and the reference evaluator of 
 
 To add such an op, subclass `OnnxDefined` under ONNX's name for it, and let `infer` call `_infer_from_onnx`. Override
 `compute` or `decompose` only where ONNX's definition is missing or wrong.
+
+`outputs` is the least and the greatest number of outputs. A number in `input_dtypes` stands for the element type of
+the input with that index, and the last entry covers all further inputs; see `opgraph.graph.traits`.
 """
 
 import itertools
@@ -41,15 +44,15 @@ _INT64, _FLOAT32 = ElementType.INT64, ElementType.FLOAT32
 class OnnxDefined(Op):
     """The base class of the ops that ONNX's function body, or else the `onnx` package, infers and computes."""
 
-    is_registered = False
-    input_dtypes: ClassVar[InputDtypes] = (0,)
+    is_registered = False  # The shape rule is borrowed, so it may miss requirements.
+    input_dtypes: ClassVar[InputDtypes] = (0,)  # All inputs have the element type of the first.
 
-    def _definition(self, inputs: Sequence[object], outputs: int) -> Foreign:
+    def _definition(self, inputs: Sequence[object], output_count: int) -> Foreign:
         """Return the op that stands for ONNX's definition, on a node with these inputs and this many outputs."""
         # The definition is read with the ONNX importer, which is built on the ops and loads the `onnx` package.
         from opgraph.formats.onnx.reading.definitions import foreign_op_for
 
-        return foreign_op_for(self, tuple(x is not None for x in inputs), outputs)
+        return foreign_op_for(self, tuple(x is not None for x in inputs), output_count)
 
     def _infer_from_onnx(self, ctx: Context, *inputs: TensorType | None) -> list[ValueType]:
         """Return the output types by ONNX's definition. Pass every input, with None for one that is left out."""
@@ -62,11 +65,13 @@ class OnnxDefined(Op):
 
     def compute(self, *inputs: Datum) -> tuple[Datum, ...]:
         all_inputs = self._with_absent_inputs(inputs)
-        return self._definition(all_inputs, self.outputs[1]).compute(*all_inputs)
+        _, max_outputs = self.outputs
+        return self._definition(all_inputs, max_outputs).compute(*all_inputs)
 
     def decompose(self, *inputs: Value | None) -> tuple[Value, ...] | None:
         all_inputs = self._with_absent_inputs(inputs)
-        definition = self._definition(all_inputs, self.outputs[1])
+        _, max_outputs = self.outputs
+        definition = self._definition(all_inputs, max_outputs)
         if not isinstance(definition, Call):  # ONNX has no function body for the op.
             return None
         body = definition.body([None if x is None else x.local_type for x in all_inputs])
@@ -94,6 +99,10 @@ class _UnaryFloatOp(UnaryOnnxDefined):
 class Bernoulli(_UnaryFloatOp):
     """Draws a 0 or a 1 for each element. The result is 1 where a uniform sample exceeds the element, as in ONNX's
     function body and in ONNX Runtime.
+
+    Attributes:
+        dtype: The element type of the output. The default is that of the input.
+        seed: The seed for the random numbers, or None to leave it to the runtime.
     """
 
     deterministic = False
@@ -162,7 +171,11 @@ class _GatedLinearUnit(OnnxDefined):
 
 
 class GeGLU(_GatedLinearUnit):
-    """Computes the gated linear unit `gelu(a) * b`."""
+    """Computes the gated linear unit `gelu(a) * b`.
+
+    Attributes:
+        approximate: `"none"` for the exact GELU, or `"tanh"` for its approximation.
+    """
 
     approximate: str = "none"
 
@@ -171,7 +184,11 @@ class GeGLU(_GatedLinearUnit):
 
 
 class SwiGLU(_GatedLinearUnit):
-    """Computes the gated linear unit `swish(a) * b`."""
+    """Computes the gated linear unit `swish(a) * b`.
+
+    Attributes:
+        alpha: The factor in `swish(a)`, which is `a * sigmoid(alpha*a)`.
+    """
 
     alpha: float = 1.0
 
@@ -215,7 +232,11 @@ class HammingWindow(_WindowFunction):
 
 
 class MelWeightMatrix(OnnxDefined):
-    """Makes the matrix that maps a linear spectrum to the mel scale, `[dft_length//2 + 1, num_mel_bins]`."""
+    """Makes the matrix that maps a linear spectrum to the mel scale, `[dft_length//2 + 1, num_mel_bins]`.
+
+    Attributes:
+        output_datatype: The element type of the matrix.
+    """
 
     element_types = INTEGERS
     input_dtypes = (_INT64, 0, 0, _FLOAT32, 3)
@@ -237,7 +258,11 @@ class MelWeightMatrix(OnnxDefined):
 
 
 class CenterCropPad(OnnxDefined):
-    """Crops a tensor or pads it with zeros, equally at both ends, so that `axes` get the sizes in `shape`."""
+    """Crops a tensor or pads it with zeros, equally at both ends, so that `axes` get the sizes in `shape`.
+
+    Attributes:
+        axes: The axes to crop or pad. The default is all.
+    """
 
     input_dtypes = (None, _INT64)
     axes: tuple[int, ...] | None = None
@@ -256,7 +281,11 @@ class CausalConvWithState(OnnxDefined):
     """Computes a depthwise 1-D convolution that reads only the present and the past. The second output is the state
     for the next call.
 
-    The state holds the last `(kernel_size - 1) * dilation` steps, which is how far the kernel reaches into the past.
+    The state holds the last `(kernel_size - 1) * dilation` steps, which is how far back the convolution reads.
+
+    Attributes:
+        activation: What is applied to the result: `"none"`, or `"silu"`, which is also called `"swish"`.
+        dilation: The distance between the steps that one output reads.
     """
 
     outputs = (2, 2)
@@ -278,12 +307,12 @@ class CausalConvWithState(OnnxDefined):
             state_length = ctx.dims(past_state, 3, "the state")[2]
             if not ctx.decide(equal(state_length, (kernel_size - 1) * self.dilation)):
                 reason = "runtimes differ on a state of another length than the kernel's reach"
-                ctx.dispute(reason)
+                ctx.dispute(reason)  # The node is then never folded or rewritten.
                 return [x.like(unknown_dims(ctx, 3, reason)) for _ in range(2)]
         return self._infer_from_onnx(ctx, x, weight, bias, past_state)
 
     def decompose(self, x: Value, weight: Value, *optional: Value | None) -> tuple[Value, ...] | None:  # type: ignore[override]
-        """Use ONNX's function body only if the state is proved to be as long as the kernel's reach."""
+        """Use ONNX's function body only if the state is proved to have `(kernel_size - 1) * dilation` steps."""
         past_state = optional[1] if len(optional) > 1 else None  # The bias comes before it.
         if past_state is not None:
             has_right_length = equal(past_state.shape[2], (weight.shape[2] - 1) * self.dilation)
@@ -293,7 +322,12 @@ class CausalConvWithState(OnnxDefined):
 
 
 class DeformConv(OnnxDefined):
-    """Computes a convolution in which `offset` moves each position that the kernel reads, and `mask` weights it."""
+    """Computes a convolution in which `offset` moves each position that the kernel reads, and `mask` weights it.
+
+    Attributes:
+        offset_group: The number of groups of input channels, each of which has its own offsets and mask.
+        dilations, group, kernel_shape, pads, strides: As in ONNX's Conv. `pads` lists all beginnings, then all ends.
+    """
 
     element_types = FLOATS
     dilations: tuple[int, ...] | None = None
@@ -352,12 +386,18 @@ def _bin_slices(first: int, last: int, count: int) -> list[slice]:
 
 
 class GroupedMatMul(OnnxDefined):
-    """Multiplies each row by the weights of the groups that `group_indices` chooses for it."""
+    """Multiplies each row by the weights of the groups that `group_indices` chooses for it.
+
+    As in a mixture of experts, `output[row, i]` is `x[row] @ weights[group_indices[row, i]]`, plus that group's bias.
+
+    Attributes:
+        trans_b: 0 if the weights are `[groups, K, N]`. With any other number they are transposed, `[groups, N, K]`.
+    """
 
     element_types = FLOATS
     input_dtypes = (0, 0, _INT64, 0)
     attribute_aliases = {"transB": alias_for("trans_b")}
-    trans_b: int = 0  # This is not a bool, as the spec gives a meaning to every number.
+    trans_b: int = 0  # This is not a bool, as the spec allows numbers other than 0 and 1.
 
     def infer(
         self,
@@ -371,7 +411,19 @@ class GroupedMatMul(OnnxDefined):
 
 
 class LinearAttention(OnnxDefined):
-    """Computes attention as a recurrence over a state of fixed size. The second output is the final state."""
+    """Computes attention as a recurrence over a state of fixed size. The second output is the final state.
+
+    Each head's state is a matrix. Every step adds the outer product of its key and its value to it, and multiplies the
+    query by the result. An optional third output has the state after every step.
+
+    Attributes:
+        q_num_heads, kv_num_heads: The numbers of query heads and of key heads.
+        v_num_heads: The number of value heads, or 0 for as many as there are key heads.
+        chunk_size: How many steps a runtime should process at once. It does not change the result.
+        scale: The factor for the output, or 0 for `1 / sqrt(key_head_size)`.
+        update_rule: `"linear"` for the plain sum. `"gated"` first multiplies the state by `exp(decay)`. `"delta"` uses
+            `beta * (value - key @ state)` in place of the value. `"gated_delta"` does both.
+    """
 
     outputs = (2, 3)
     element_types = FLOATS
@@ -430,7 +482,16 @@ class SoftmaxCrossEntropyLoss(_Loss):
 
 
 class _PackingOp(OnnxDefined):
-    """The base class of Pack and Unpack. A *code* is a small integer, and a *word* holds several."""
+    """The base class of Pack and Unpack. A *code* is a small integer, and a *word* holds several.
+
+    Give either `bits`, or both `radix` and `group_size`.
+
+    Attributes:
+        axis: The axis along which the codes are packed.
+        bits: The width of each code, from 1 to 8.
+        radix, group_size: Each run of `group_size` codes is stored as the digits of one number in base `radix`. Five
+            codes from 0 to 2 thus take 8 bits, rather than 10.
+    """
 
     element_types = INTEGERS
     axis: int = -1
@@ -440,7 +501,12 @@ class _PackingOp(OnnxDefined):
 
 
 class Pack(_PackingOp):
-    """Packs small integer codes into words along an axis."""
+    """Packs small integer codes into words along an axis.
+
+    Attributes:
+        output_type: The element type of the words, uint8 or uint32.
+        axis, bits, radix, group_size: See `_PackingOp`.
+    """
 
     element_types = _BYTES
     output_type: ElementType = ElementType.UINT8
@@ -459,7 +525,12 @@ class Unpack(_PackingOp):
 
 
 class DequantizePacked(UnaryOnnxDefined):
-    """Decodes the bytes of a packed quantisation format into a tensor of floats with the given `shape`."""
+    """Decodes the bytes of a packed quantisation format into a tensor of floats with the given `shape`.
+
+    Attributes:
+        format: The layout of the bytes, which is one of GGUF's, such as `"gguf:q4_0"`.
+        output_dtype: The element type of the floats.
+    """
 
     element_types = _BYTES
     dequantizes = True
@@ -469,7 +540,11 @@ class DequantizePacked(UnaryOnnxDefined):
 
 
 class ImageDecoder(UnaryOnnxDefined):
-    """Decodes the bytes of an image file into its pixels, `[height, width, channels]`."""
+    """Decodes the bytes of an image file into its pixels, `[height, width, channels]`.
+
+    Attributes:
+        pixel_format: `"RGB"`, `"BGR"` or `"Grayscale"`.
+    """
 
     element_types = _BYTES
     pixel_format: str = "RGB"

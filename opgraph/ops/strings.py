@@ -19,6 +19,7 @@ from opgraph.types import Array, ElementType, Tensor, TensorType, ValueType
 from opgraph.types.element_type import INTEGERS
 
 _TEXT = frozenset([ElementType.STRING])
+_NON_SPACE_WHITESPACE = re.compile(r"[^\S ]")
 
 
 def _flat_strings(x: Array) -> list[str]:
@@ -51,7 +52,7 @@ class RegexFullMatch(UnaryOnnxDefined):
 def _may_differ_from_re2(pattern: str, text: str) -> bool:
     """Return whether Python's `re` may read the pattern differently from RE2, on strings with these characters."""
     has_other_syntax = "[:" in pattern or "{," in pattern  # These are `[[:alpha:]]` and `a{,3}`.
-    ignores_case = re.search(r"\(\?[a-zU]*i", pattern) is not None
+    ignores_case = re.search(r"\(\?[a-zU]*i", pattern) is not None  # This finds flags such as `(?i)` and `(?si:`.
     return (
         has_other_syntax
         or (ignores_case and not (pattern + text).isascii())
@@ -80,6 +81,8 @@ class StringNormalizer(UnaryOnnxDefined):
     Attributes:
         case_change_action: `"LOWER"`, `"UPPER"` or `"NONE"`.
         is_case_sensitive: Whether a stop word must match in case too.
+        locale: The locale whose rules of case apply, such as `"en_US"`. Only `can_fold` looks at it.
+        stopwords: The strings to drop.
     """
 
     element_types = _TEXT
@@ -99,7 +102,7 @@ class StringNormalizer(UnaryOnnxDefined):
 
     def can_fold(self, x: Tensor) -> bool:
         """Fold only ASCII text in an English locale. The case of other letters is up to the machine's locale."""
-        is_english = (self.locale or "en").startswith(("en", "C"))
+        is_english = (self.locale or "en").startswith(("en", "C"))  # "C" is the default locale of POSIX.
         return is_english and all(text.isascii() for text in (*_flat_strings(x.read()), *(self.stopwords or ())))
 
 
@@ -152,7 +155,7 @@ class StringSplit(UnaryOnnxDefined):
 
     def can_fold(self, x: Tensor) -> bool:
         """Refuse to split at whitespace if there are tabs or newlines, which the spec counts as whitespace too."""
-        return bool(self.delimiter) or not any(re.search(r"[^\S ]", text) for text in _flat_strings(x.read()))
+        return bool(self.delimiter) or not any(map(_NON_SPACE_WHITESPACE.search, _flat_strings(x.read())))
 
 
 class TfIdfVectorizer(UnaryOnnxDefined):
@@ -161,7 +164,7 @@ class TfIdfVectorizer(UnaryOnnxDefined):
     Attributes:
         mode: `"TF"` gives each n-gram's count, `"IDF"` its weight if it occurs at all, and `"TFIDF"` their product.
         min_gram_length, max_gram_length: The range of `n`.
-        max_skip_count: How many tokens may be skipped between each two of an n-gram.
+        max_skip_count: How many tokens may be skipped between neighbouring tokens of an n-gram.
         pool_int64s, pool_strings: The tokens of all the 1-grams, then of all the 2-grams, and so on. Give only one.
         ngram_counts: The position in the pool at which the n-grams of each length start.
         ngram_indexes: The column of the output for each n-gram.

@@ -11,7 +11,7 @@ import typer
 
 from opgraph.cli.checks import advice_if_inconclusive, difference_json, labels_stated_by_user
 from opgraph.cli.loading import LoadOptions
-from opgraph.cli.options import Arrays, Json, Runtime, Tolerance, read_arrays
+from opgraph.cli.options import InputsFile, Json, Runtime, Tolerance, read_arrays
 from opgraph.cli.output import pluralize, print_json, print_lines, print_table
 from opgraph.comparison import Comparison, Trial
 from opgraph.comparison.driver import compare_models
@@ -22,7 +22,7 @@ def diff(
     first: Annotated[Path, typer.Argument(metavar="A", help="The model to hold the other against.", readable=False)],
     second: Annotated[Path, typer.Argument(metavar="B", help="The other model.", readable=False)],
     loading: LoadOptions,
-    arrays: Arrays = None,
+    arrays: InputsFile = None,
     runtime: Runtime = "opgraph",
     tolerance: Tolerance = None,
     as_json: Json = False,
@@ -38,10 +38,10 @@ def diff(
     for path, graph in (first, first_graph), (second, second_graph):
         with naming_file_in_errors(path):
             graph.infer()
-    feed = read_arrays(arrays)
+    user_inputs = read_arrays(arrays)
     with naming_file_in_errors(first):
         labels = labels_stated_by_user(first_graph, loading)
-        comparison = compare_models(first_graph, second_graph, feed, runtime, tolerance, stated_labels=labels)
+        comparison = compare_models(first_graph, second_graph, user_inputs, runtime, tolerance, stated_labels=labels)
     if as_json:
         print_json(_comparison_json(comparison))
     else:
@@ -49,7 +49,7 @@ def diff(
         for line in str(comparison).split("\n"):
             print_lines(line[0].upper() + line[1:])
         if comparison.verdict == "inconclusive":
-            print_lines(f"To tell whether the models are the same, {advice_if_inconclusive(feed is not None)}.")
+            print_lines(f"To tell whether the models are the same, {advice_if_inconclusive(user_inputs is not None)}.")
     if not comparison.same:
         raise typer.Exit(1)
 
@@ -68,6 +68,7 @@ def _print_op_counts(comparison: Comparison) -> None:
 
 
 def _comparison_json(comparison: Comparison) -> dict[str, object]:
+    """Return the JSON report. "largest" is the output with the greatest error, and "first" where the models part."""
     return {
         "same": comparison.same,
         "verdict": comparison.verdict,

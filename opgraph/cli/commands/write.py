@@ -3,6 +3,9 @@
 Those that write a model take the same steps. They check the output's name and opset first, so that a mistake there is
 reported before any long work. Then they load the model, make sure that the user's options have left it able to run,
 change it and save it.
+
+The annotations of the parameters come from `opgraph.cli.options`, and declare the options to Typer. `loading` stands
+for those that all commands share, such as `--input` and `--set`.
 """
 
 from collections import Counter
@@ -27,9 +30,9 @@ from opgraph.cli.checks import (
 )
 from opgraph.cli.loading import LoadOptions
 from opgraph.cli.options import (
-    Arrays,
     Dequantize,
-    Freeze,
+    FreezeDefaults,
+    InputsFile,
     Json,
     MaxGrowth,
     Model,
@@ -77,7 +80,7 @@ def fold(
     loading: LoadOptions,
     max_growth: MaxGrowth = "1MiB",
     dequantize: Dequantize = False,
-    freeze_defaults: Freeze = False,
+    freeze_defaults: FreezeDefaults = False,
     skip: Skip = None,
     opset: Opset = None,
     as_json: Json = False,
@@ -118,7 +121,7 @@ def simplify(
         bool,
         typer.Option("--check", help="Compare old and new on random inputs; write only if they are shown to agree."),
     ] = False,
-    arrays: Arrays = None,
+    arrays: InputsFile = None,
     runtime: Runtime = "opgraph",
     tolerance: Tolerance = None,
     keep_shapes: Annotated[bool, typer.Option("--shapes", help="Write every tensor's shape into the file.")] = False,
@@ -128,7 +131,7 @@ def simplify(
     ] = False,
     max_growth: MaxGrowth = "1MiB",
     dequantize: Dequantize = False,
-    freeze_defaults: Freeze = False,
+    freeze_defaults: FreezeDefaults = False,
     opset: Opset = None,
     as_json: Json = False,
 ) -> None:
@@ -141,7 +144,7 @@ def simplify(
         raise UsageError("--inputs, --runtime and --tolerance are for --check")
     check_save_options(target, opset)
     graph = loading.load_model(source)
-    feed = read_arrays(arrays)
+    user_inputs = read_arrays(arrays)
     ops_before = count_ops(graph)
     original = graph.clone() if check else None
     run_passes = partial(
@@ -161,16 +164,16 @@ def simplify(
         if original is not None:
             labels = labels_stated_by_user(original, loading)
             comparison = compare_models(
-                original, graph, feed, runtime, tolerance, stated_labels=labels, is_rewrite=True
+                original, graph, user_inputs, runtime, tolerance, stated_labels=labels, is_rewrite=True
             )
-            remedy = f"{advice_if_inconclusive(feed is not None)}, or leave out --check"
+            remedy = f"{advice_if_inconclusive(user_inputs is not None)}, or leave out --check"
             require_same(comparison, "after the change", remedy)
 
-    checked = [] if comparison is None else distinct_sizes(comparison.trials)
-    largest = None if comparison is None else difference_json(comparison.largest)
-    _save_and_report(graph, ops_before, source, target, opset, as_json, checked=checked, largest=largest)
+    checked_sizes = [] if comparison is None else distinct_sizes(comparison.trials)
+    largest_error = None if comparison is None else difference_json(comparison.largest)
+    _save_and_report(graph, ops_before, source, target, opset, as_json, checked=checked_sizes, largest=largest_error)
     if comparison is not None and comparison.trials and not as_json:
-        _print_passed_check(comparison, has_inputs=feed is not None)
+        _print_passed_check(comparison, has_user_inputs=user_inputs is not None)
 
 
 def convert(
@@ -209,9 +212,9 @@ def draw(
     try:
         violations = valid_sizes(graph).violations(sizes) if sizes else []
         # An assumption is a limit of the analysis. Exceeding one does not mean that its node fails.
-        broken = [violation for violation in violations if not isinstance(violation, Assumption)]
-        if broken:
-            failing_node = broken[0].node
+        failures = [violation for violation in violations if not isinstance(violation, Assumption)]
+        if failures:
+            failing_node = failures[0].node
         graph.infer()
     except OpgraphError as error:
         # A picture helps most when the model is faulty, so the error is only a warning.
@@ -262,7 +265,7 @@ def _save_and_report(
     print_table(["op", "before", "after"], rows, right_aligned=["before", "after"])
 
 
-def _print_passed_check(comparison: Comparison, has_inputs: bool) -> None:
+def _print_passed_check(comparison: Comparison, has_user_inputs: bool) -> None:
     """Print what `simplify --check` has tried, and how closely the outputs agreed.
 
     Each trial is one run of both models. Its flags are the values that it gave to the inputs that select a branch.
@@ -277,7 +280,7 @@ def _print_passed_check(comparison: Comparison, has_inputs: bool) -> None:
         print_lines(f"The greatest error is {largest.relative:.3g} of its output's largest value.")
     if any(output.is_ill_conditioned for trial in trials for output in trial.outputs):
         print_lines("Some elements were not compared, as a rounding error in the inputs is enough to change them.")
-    if has_inputs:
+    if has_user_inputs:
         print_lines("The outputs are the same on these inputs.")
     else:
         print_lines(f"The outputs are the same at {pluralize(len(distinct_sizes(trials)), 'set')} of input sizes.")

@@ -1,4 +1,4 @@
-"""Infers the body of a Loop or a Scan, and holds what else the two ops share.
+"""Infers the body of a Loop or a Scan. A few other helpers that both ops use are at the end.
 
 One run of the body is a *trip*. A *carried* value is an output of one trip and an input of the next; Scan calls it a
 state. A *stacked* output is collected from every trip along a new axis. A formula is *invariant* if it has the same
@@ -14,6 +14,8 @@ that appends a row to a cache of shape `[P, 8]`:
 
 If the body doubled the cache, the step would be `carried`. That is not invariant, so the final size would be a new
 symbol that depends on the data.
+
+The type of a small tensor may list its *elements*, as numbers or formulas. A carried type drops them, as they may vary.
 """
 
 import math
@@ -31,18 +33,13 @@ from opgraph.graph.node import parameter_op
 from opgraph.graph.traits import Prefer
 from opgraph.ops.control_flow.subgraphs import join_types, propagate_requirements
 from opgraph.types import Array, OptionalType, SequenceType, TensorType, ValueType
-from opgraph.types.value_types import (
-    dims_in,
-    inner_tensor_type,
-    map_dims,
-    without_elements,
-)
+from opgraph.types.value_types import dims_in, inner_tensor_type, map_dims, without_elements
 
 MAX_ROUNDS = 6
 """How often a body is inferred in search of a fixed point, before the search gives up."""
 
 MAX_EXACT_DEPTH = 3
-"""The nesting depth from which a loop starts at the widest types, as each level repeats the rounds of those inside."""
+"""Loops that are nested this deep skip the search and take the widest types, as the rounds of nested loops multiply."""
 
 
 class BodyInference:
@@ -93,6 +90,7 @@ class BodyInference:
             given: A condition that holds in every trip.
             counter_values: What some carried integers are taken to hold as a trip begins, by their index in `carried`.
         """
+        # The last round uses the widest types, which need no further widening. A deeply nested loop has only that one.
         first_round = MAX_ROUNDS if self._ctx.depth >= MAX_EXACT_DEPTH else 0
         for round_number in range(first_round, MAX_ROUNDS + 1):
             is_last_round = round_number == MAX_ROUNDS
@@ -100,7 +98,7 @@ class BodyInference:
                 self.carried = [self._widest_type(value_type) for value_type in self.carried]
             carried = list(self.carried)
             for index, number in (counter_values or {}).items():
-                carried[index] = with_only_element(carried[index], number)
+                carried[index] = with_single_element(carried[index], number)
             inputs = [*leading_inputs, *carried, *trailing_inputs]
             outputs, self.requirements = self._ctx.infer_graph(self._body, inputs, given)
             self.updated = outputs[leading_outputs : leading_outputs + len(self.carried)]
@@ -125,8 +123,9 @@ class BodyInference:
             if new.known_dims is not None and new.rank != old.rank:
                 return None
             for old_size, new_size in zip(old.dims, new.known_dims or ()):
-                is_same = self._ctx.decide(equal(old_size, new_size))
-                if is_same is False or (is_same is None and self._ctx.decide(at_least(new_size, old_size))):
+                is_same = self._ctx.decide(equal(old_size, new_size))  # None means that it is not known.
+                may_only_grow = is_same is None and self._ctx.decide(at_least(new_size, old_size))
+                if is_same is False or may_only_grow:
                     return None
                 self.requirements += (Requirement(equal(old_size, new_size), "a state must keep its shape"),)
         return outputs
@@ -137,7 +136,7 @@ class BodyInference:
         if isinstance(old, SequenceType) and isinstance(new, SequenceType):
             # An item that is made in one trip keeps that trip's sizes, which the body's symbols cannot describe later.
             new = SequenceType(self._forget_varying_dims(new.element), new.length)
-            if old.length != 0 and old.element.shape.relaxes(new.element.shape):
+            if old.length != 0 and old.element.shape.relaxes(new.element.shape):  # The old shape covers the new items.
                 new = SequenceType(old.element, new.length)
         return join_types(self._ctx, old, new, lambda old_size, new_size: self._varying_size(old_size))
 
@@ -165,7 +164,10 @@ class BodyInference:
         return all(symbol.origin is Origin.INPUT or symbol in self._outer_symbols for symbol in formula.variables)
 
     def _has_only_outer_symbols(self, formula: Dim | Condition) -> bool:
-        """Return whether all symbols of a formula come from the node's inputs. Such a formula is invariant."""
+        """Return whether all symbols of a formula come from the node's inputs.
+
+        This is stricter than `is_invariant`, which also accepts any size of the model's inputs.
+        """
         return formula.variables <= self._outer_symbols
 
     def _forget_varying_dims(self, x: TensorType) -> TensorType:
@@ -225,7 +227,8 @@ class BodyInference:
 
         `trip` is the symbol for the number of the trip, if the body has one. An inequality that is linear in it holds
         in all trips if it holds in the first and the last. So `trip <= N - 1`, from indexing an axis of size `N` by the
-        trip number, becomes `trips <= N`. A condition that still varies is recorded only as one that may matter.
+        trip number, becomes `trips <= N`. A condition that still varies from trip to trip cannot be checked, so it is
+        weakened to `Strength.MAYBE`: it rejects no sizes, but the node is not promised to run.
         """
         requirements = []
         for condition, reason, strength in self.requirements:
@@ -253,10 +256,11 @@ def _symbols_in(types: Sequence[ValueType | None]) -> set[Symbol]:
 def _is_linear_inequality(condition: Condition, symbol: Symbol) -> bool:
     """Return whether a condition is `c*symbol + rest >= 0`, for a number `c` and a `rest` without `symbol`."""
     varying_part = condition.dim - replace_symbols(condition.dim, {symbol: ZERO})
-    return condition.kind is ConditionKind.GE and varying_part.terms.keys() == {(symbol,)}
+    is_linear = varying_part.terms.keys() == {(symbol,)}  # Each key is the tuple of factors of one term.
+    return condition.kind is ConditionKind.GE and is_linear
 
 
-def with_only_element(value_type: ValueType, number: Dim) -> ValueType:
+def with_single_element(value_type: ValueType, number: Dim) -> ValueType:
     """Return the type of a one-element tensor with `number` as that element. Return any other type as it is."""
     if not isinstance(value_type, TensorType) or value_type.static_shape is None:
         return value_type
@@ -278,7 +282,7 @@ def stack_arrays(items: list[Array], output: Value, axis: int = 0) -> Array:
     """
     if items:
         return np.stack(items, axis)
-    item_type = inner_tensor_type(output.hint or output.type)
+    item_type = inner_tensor_type(output.hint or output.type)  # The hint is the declared type, if there is one.
     if item_type.known_dims is None:  # ONNX Runtime falls back on inference too.
         item_type = inner_tensor_type(output.type)
     item_shape = [dim.value or 0 for dim in item_type.known_dims or ()]

@@ -34,17 +34,23 @@ from opgraph.ops.control_flow.loop_body import (
     BodyInference,
     preferred_input_dtypes,
     stack_arrays,
-    with_only_element,
+    with_single_element,
 )
 from opgraph.ops.control_flow.subgraphs import read_condition
-from opgraph.ops.control_flow.trip_count import Counter, InferredBody, count_trips_exactly, find_counters, only_integer
+from opgraph.ops.control_flow.trip_count import (
+    Counter,
+    InferredBody,
+    count_trips_exactly,
+    find_counters,
+    single_integer,
+)
 from opgraph.ops.elementwise.base import as_condition
 from opgraph.types import Array, ElementType, TensorType, ValueType
 from opgraph.types.element_type import INTEGERS
 from opgraph.types.tensor import Datum
 from opgraph.types.value_types import UNKNOWN_TYPE, inner_tensor_type, tensor_type
 
-_CONTROL_INPUTS = 2  # The node's inputs start with the limit and a condition, and the body's with the trip and one.
+_CONTROL_INPUTS = 2  # The node's inputs start with `(limit, condition)`, and the body's with `(trip, condition)`.
 _EMPTY_STACK = "runtimes differ on the shape of a stack of no results"
 
 
@@ -202,13 +208,13 @@ class _LoopInference:
         return InferredBody(inference, outputs, counters)
 
     def _find_trip_count(self, body: InferredBody, trip: Dim) -> tuple[InferredBody, Dim]:
-        """Return the inference of the body that is to stand, and the number of trips.
+        """Return the final inference of the body, and the number of trips.
 
         `body` was inferred without counters. They are looked for only if the number has no formula without them.
         """
         trips = self._trip_count_formula(body, trip)
         may_have_counters = self.has_condition and self.ctx.depth < MAX_EXACT_DEPTH
-        if trips is None and may_have_counters and any(only_integer(x) is not None for x in self.initial):
+        if trips is None and may_have_counters and any(single_integer(x) is not None for x in self.initial):
             body_with_counters = find_counters(self.initial, trip, functools.partial(self._infer_body, trip))
             if body_with_counters is not None:
                 trips = self._trip_count_formula(body_with_counters, trip)
@@ -239,7 +245,7 @@ class _LoopInference:
         for index, counter in body.counters.items():
             final_value = counter.after(trips)
             if self.ctx.fits(final_value, inner_tensor_type(types[index]).dtype):
-                types[index] = with_only_element(types[index], final_value)
+                types[index] = with_single_element(types[index], final_value)
         return types
 
     def _stacked_types(self, body: InferredBody, trips: Dim) -> list[TensorType]:
@@ -277,9 +283,8 @@ def _allow_for_no_trips(ctx: Context, stack: TensorType, declared_item: TensorTy
         return stack
     if declared_item.known_dims is not None and declared_item.rank != len(item_dims):
         return stack.like(None)
-    declared_dims = (
-        declared_item.known_dims or item_dims
-    )  # A body that declares no shape is saved with the inferred one.
+    # A body that declares no shape is saved with the inferred one.
+    declared_dims = declared_item.known_dims or item_dims
     dims = [trips]
     for dim, declared in zip(item_dims, declared_dims):
         dims.append(dim if dim.is_static and dim == declared else ctx.data_size("stacked"))

@@ -23,10 +23,7 @@ from opgraph.ops.common.checks import ONE_OR_MORE, expect_nonempty
 from opgraph.ops.control_flow.loop_body import MAX_EXACT_DEPTH, BodyInference, preferred_input_dtypes, stack_arrays
 from opgraph.types import Array, TensorType, ValueType
 from opgraph.types.tensor import Datum
-from opgraph.types.value_types import (
-    inner_tensor_type,
-    without_elements,
-)
+from opgraph.types.value_types import inner_tensor_type, without_elements
 
 _T = TypeVar("_T")
 
@@ -59,7 +56,7 @@ class Scan(Op):
 
     @property
     def input_dtypes(self) -> tuple[Prefer | None, ...]:  # type: ignore[override]
-        return *preferred_input_dtypes(self.body), None
+        return *preferred_input_dtypes(self.body), None  # Any further input may have any type.
 
     def default_output_count(self) -> int:
         return len(self.body.outputs)
@@ -75,33 +72,33 @@ class Scan(Op):
         return self._infer_scan(ctx, inputs, repeats=ONE)
 
     def _infer_scan(self, ctx: Context, inputs: Sequence[ValueType], repeats: Dim) -> list[ValueType]:
-        """Return the output types of one scan. `repeats` is how many such scans the node makes, which `cost` needs."""
+        """Return the output types of one scan. `repeats` is 1, or the batch size of a `BatchedScan`."""
         states, scanned, captured = self._split_inputs(inputs)
         trips, slices = self._infer_slices(ctx, scanned)
         inference = BodyInference(ctx, self.body, states, inputs)
         outputs = None
-        if ctx.depth < MAX_EXACT_DEPTH:
+        if ctx.depth < MAX_EXACT_DEPTH:  # A deeply nested Scan goes straight to the widest types, to save time.
             outputs = inference.infer_with_fixed_shapes([*slices, *captured])
         if outputs is None:
-            # The spec forbids a state to change its shape. The node is not rejected for that, but it is not sure to
-            # run.
             outputs = inference.widen_to_fixed_point([], [*slices, *captured])
             if inference.carried != [without_elements(state) for state in states]:
+                # The spec forbids this. A doubt leaves the node valid, but `valid_sizes` does not promise that it runs.
                 ctx.doubt("a state must keep its shape")
 
         inference.require_for_all_trips(trips)
+        # `cost` sums the body's cost over the trips, for which it needs their number and the sizes that grow steadily.
         steps = inference.linear_sizes() if repeats == 1 else {}
         ctx.record_runs(self.body, SubgraphRuns(trips * repeats, steps=steps))
         expect_nonempty(ctx, [trips], "the scanned axis")
         final_states = inference.final_types(trips)
-        to_stack = zip(outputs[len(states) :], _then_zeros(self.scan_output_axes))
+        to_stack = zip(outputs[len(states) :], _extend_with_zeros(self.scan_output_axes))
         return [*final_states, *(inference.stacked_type(output, trips, axis) for output, axis in to_stack)]
 
     def _infer_slices(self, ctx: Context, scanned: Sequence[ValueType]) -> tuple[Dim, list[TensorType]]:
         """Require the scanned inputs to have one length. Return that length, and the type of a slice of each."""
         length = ctx.unknown("the scanned inputs have unknown rank")
         slices = []
-        for x, axis in zip(map(inner_tensor_type, scanned), _then_zeros(self.scan_input_axes)):
+        for x, axis in zip(map(inner_tensor_type, scanned), _extend_with_zeros(self.scan_input_axes)):
             if x.known_dims is None:
                 slices.append(x.like(None))
                 continue
@@ -114,7 +111,7 @@ class Scan(Op):
         states, scanned, captured = self._split_inputs(inputs)
         state_count = len(states)
         sequences = []
-        input_layouts = zip(_then_zeros(self.scan_input_axes), _then_zeros(self.scan_input_directions))
+        input_layouts = zip(_extend_with_zeros(self.scan_input_axes), _extend_with_zeros(self.scan_input_directions))
         for x, (axis, is_reversed) in zip(scanned, input_layouts):
             sequence = np.moveaxis(x, axis, 0)
             sequences.append(sequence[::-1] if is_reversed else sequence)
@@ -128,7 +125,7 @@ class Scan(Op):
                 stack.append(item)
 
         outputs = list(states)
-        output_layouts = zip(_then_zeros(self.scan_output_axes), _then_zeros(self.scan_output_directions))
+        output_layouts = zip(_extend_with_zeros(self.scan_output_axes), _extend_with_zeros(self.scan_output_directions))
         for stack, output, (axis, is_reversed) in zip(stacks, stacked_outputs, output_layouts):
             outputs.append(stack_arrays(stack[::-1] if is_reversed else stack, output, axis))
         return tuple(outputs)
@@ -140,7 +137,7 @@ class Scan(Op):
         return inputs[:state_count], inputs[state_count:own_count], inputs[own_count:]
 
     def max_trip_count(self, inputs: Sequence[ValueType | None]) -> float:
-        """Return a bound on the number of elements of the last input, which is one of the scanned ones."""
+        """Bound the trips by the number of elements of the last scanned input, whichever of its axes is scanned."""
         if inputs[-1] is None:
             return math.inf
         scanned = inner_tensor_type(inputs[-1])
@@ -184,6 +181,6 @@ class BatchedScan(Scan):
         return inputs[1:end], inputs[end:]
 
 
-def _then_zeros(values: tuple[int, ...]) -> Iterator[int]:
-    """Iterate over an attribute that has an entry for each input or output, and then over the default for the rest."""
+def _extend_with_zeros(values: tuple[int, ...]) -> Iterator[int]:
+    """Iterate over an attribute's axes or directions, and then endlessly over their default, which is 0."""
     return itertools.chain(values, itertools.repeat(0))

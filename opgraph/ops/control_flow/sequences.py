@@ -3,6 +3,8 @@
 At run time a sequence is a list of arrays, and an empty optional is None. In inference a `SequenceType` has a symbolic
 `length`, and an `element` type that covers every item, with an unknown dim wherever they may differ. A short sequence
 whose items are all known also lists their types in `items`, and the shape rules keep that list for as long as they can.
+
+A number in `input_dtypes` stands for the element type of the input with that index; see `opgraph.graph.traits`.
 """
 
 from collections.abc import Sequence

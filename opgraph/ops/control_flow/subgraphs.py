@@ -16,10 +16,7 @@ from opgraph.graph.inference.session import Requirement
 from opgraph.ops.common.checks import require_scalar
 from opgraph.ops.elementwise.base import as_condition
 from opgraph.types import ElementType, OptionalType, SequenceType, TensorType, ValueType
-from opgraph.types.value_types import (
-    UNKNOWN_TYPE,
-    tensor_type,
-)
+from opgraph.types.value_types import UNKNOWN_TYPE, tensor_type
 
 JoinDims = Callable[[Dim, Dim], Dim]
 """Gives the dim that stands for either of two dims that are not the same."""

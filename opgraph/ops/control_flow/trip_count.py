@@ -28,9 +28,7 @@ from opgraph.graph import Context
 from opgraph.ops.control_flow.loop_body import MAX_ROUNDS, BodyInference
 from opgraph.ops.tensors.slicing import END_OF_AXIS
 from opgraph.types import ElementType, TensorType, ValueType
-from opgraph.types.value_types import (
-    without_elements,
-)
+from opgraph.types.value_types import without_elements
 
 IsInvariant = Callable[[Dim | Condition], bool]
 
@@ -82,8 +80,9 @@ def find_counters(
             body = infer_body(candidates)
             proved = {}
             for index, counter in candidates.items():
-                advances = only_integer(body.inference.updated[index]) == counter.after(trip + 1)
-                if advances and body.inference.carried[index] == without_elements(initial[index]):
+                advances = single_integer(body.inference.updated[index]) == counter.after(trip + 1)
+                keeps_shape = body.inference.carried[index] == without_elements(initial[index])
+                if advances and keeps_shape:
                     proved[index] = counter
             if len(proved) == len(candidates):
                 return body
@@ -99,22 +98,23 @@ def _guess_counters(
     """Return a counter for each carried integer to which the first trip adds an invariant amount."""
     constants = {}
     for index, value_type in enumerate(initial):
-        first = only_integer(value_type)
+        first = single_integer(value_type)
         if first is not None:
             constants[index] = Counter(first, step=ZERO)
     inference = infer_body(constants).inference
 
     guesses = {}
+    in_first_trip = dict.fromkeys(trip.variables, ZERO)
     for index, (first, _) in constants.items():
-        updated = only_integer(inference.updated[index])
+        updated = single_integer(inference.updated[index])
         if updated is not None:
-            step = replace_symbols(updated, dict.fromkeys(trip.variables, ZERO)) - first
+            step = replace_symbols(updated, in_first_trip) - first
             if inference.is_invariant(step):
                 guesses[index] = Counter(first, step)
     return guesses
 
 
-def only_integer(value_type: ValueType) -> Dim | None:
+def single_integer(value_type: ValueType) -> Dim | None:
     """Return the formula for the only element of an int32 or int64 tensor, or None if the type has no such formula."""
     if not isinstance(value_type, TensorType) or value_type.dtype not in (ElementType.INT32, ElementType.INT64):
         return None
@@ -156,8 +156,10 @@ def count_trips_exactly(
     count = _least_count(ctx, counts)
     is_positive = at_least(count, 1)
     if facts_if_started.decide(is_positive) and facts.learn(is_positive).decide(starts):
-        trips = facts.maximum(count, 0)  # The first test is the same as the others, as in any `while` loop.
+        # The loop starts exactly if the count is positive, as any `while` loop does, so one formula covers both cases.
+        trips = facts.maximum(count, 0)
     else:
+        # A loop that starts makes at least one trip, and any other makes none.
         trips = choose(facts, starts, facts_if_started.maximum(count, 1), ZERO)
     return simplify_dim(facts, trips if limit is None else _least_count(ctx, [trips, limit]))
 
@@ -174,7 +176,7 @@ def _trips_until_false(facts: Facts, test: Condition, trip: Symbol, is_invariant
         known_counts = [count for count in counts if count is not None]
         if len(known_counts) < len(counts):
             return None
-        return facts.maximum(*(known_counts or [ONE]))
+        return facts.maximum(*(known_counts or [ONE]))  # A test that is always false ends the loop after one trip.
 
     # Any other test compares `test.dim` with 0. That dim must have the form `first - decrease*trip`.
     first = replace_symbols(test.dim, {trip: ZERO})
@@ -191,14 +193,14 @@ def _trips_until_false(facts: Facts, test: Condition, trip: Symbol, is_invariant
 def _least_count(ctx: Context, counts: list[Dim]) -> Dim:
     """Return the least of some numbers of trips.
 
-    Exporters write a huge number for "no limit". To keep the formula simple, such a number is left out of it, and the
-    result is assumed not to exceed it.
+    Exporters write a huge number for "no limit", as they do for "to the end" in a Slice. To keep the formula simple,
+    such a number is left out of it, and the result is assumed not to exceed it.
     """
-    real_counts = [count for count in counts if count.value is None or count.value < END_OF_AXIS]
-    if not real_counts:
+    ordinary_counts = [count for count in counts if count.value is None or count.value < END_OF_AXIS]
+    if not ordinary_counts:
         return ctx.minimum(*counts)
-    least = ctx.minimum(*real_counts)
+    least = ctx.minimum(*ordinary_counts)
     for count in counts:
-        if count not in real_counts:
+        if count not in ordinary_counts:
             ctx.assume_range(least, -INF, int(count), "the loop stops after that many trips")
     return least

@@ -5,6 +5,9 @@ Both ops take tensors in either of two layouts: `[batch, heads, steps, head_size
 
 The shape rules *require* what the spec does. What only ONNX Runtime asks for is *expected* or *doubted*: the node is
 valid without it, but `valid_sizes` does not promise that it runs.
+
+A number in `input_dtypes` or `output_dtypes` stands for the element type of the input with that index. `Prefer` allows
+any type, and only chooses one for Python numbers. `opgraph.graph.traits` explains these and the other class flags.
 """
 
 from collections.abc import Sequence
@@ -66,6 +69,7 @@ class Attention(Op):
         left_window_size, right_window_size: How many keys before and after itself a query sees, or -1 for all.
         qk_matmul_output_mode: Which scores the last output holds: 0 for the plain ones, 1 for those after `softcap`,
             2 for those after the mask, and 3 for those after the softmax.
+        softmax_precision: The element type in which a runtime is to compute the softmax. The kernel here ignores it.
         pad_mask: Whether a mask whose last axis is shorter than the keys hides the remaining keys. If False, as in
             ONNX's opset 23, that axis is broadcast like the others.
 
@@ -297,7 +301,7 @@ class Attention(Op):
         for index, x in enumerate(inputs):
             is_mask = index == _MASK_INDEX
             if x is not None and (not is_mask or x.rank == 4):  # A mask of a lower rank has no batch axis.
-                links.append(Link(index, 0, 0, broadcasts=is_mask))
+                links.append(Link(input=index, axis=0, output_axis=0, broadcasts=is_mask))
         return links
 
 
@@ -380,7 +384,7 @@ class RotaryEmbedding(Op):
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
         has_positions = len(inputs) > 3 and inputs[3] is not None
         batched_inputs = (0, 3) if has_positions else (0, 1, 2)  # With positions, all samples share the tables.
-        return [Link(index, 0, 0) for index in batched_inputs]
+        return [Link(input=index, axis=0, output_axis=0) for index in batched_inputs]
 
 
 # Going between the two layouts: for types, for values in a graph, and for arrays.

@@ -4,7 +4,10 @@ The kernels are matrix products, so that they go through BLAS. Conv copies each 
 multiplies the filters by those columns ("im2col"). ConvTranspose does the reverse: it multiplies first, and then adds
 the resulting patches into the output where they overlap. That last step alone is Col2Im.
 
-The sizes and pads of the sliding window come from `opgraph.graph.window`. A *tap* is one position within the kernel.
+The sizes and pads of the sliding window come from `opgraph.graph.window`. A *tap* is one position within the kernel,
+and the kernel's *extent* is the length that it covers with its dilation, `(kernel - 1)*dilation + 1`.
+
+A number in `input_dtypes` stands for the element type of the input with that index; see `opgraph.graph.traits`.
 """
 
 import itertools
@@ -121,7 +124,7 @@ class Convolution(Windowed):
         return self.window_for(kernel) if kernel else None
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        links = [Link(0, 0, 0)]
+        links = [Link(input=0, axis=0, output_axis=0)]
         window = self.sliding_window(inputs)
         if window is not None:
             links += window_links(window, inputs[0])
@@ -129,7 +132,8 @@ class Convolution(Windowed):
         is_depthwise = self.group > 1 and channels == self.group
         if is_depthwise and filters:
             # Each input channel feeds its own run of output channels, but each of those has another filter.
-            links.append(Link(0, 1, 1, Reach(1, 0, 0, divisor=filters // self.group, is_regular=False)))
+            reach = Reach(stride=1, first=0, last=0, divisor=filters // self.group, is_regular=False)
+            links.append(Link(input=0, axis=1, output_axis=1, reach=reach))
         return links
 
 
@@ -157,6 +161,7 @@ class Conv(Convolution):
         return cast_like(self._convolve(widen_floats(x), widen_floats(w), wide_bias), x)
 
     def weight_factors(self, scale: Array, shape: tuple[int, ...]) -> Array:
+        """Return what to multiply weights of this `shape` by, so that each output channel is scaled by `scale`."""
         return align_to_axis(scale, 0, len(shape))
 
 
@@ -227,7 +232,10 @@ class ConvTranspose(Convolution):
     def _expect_invertible(
         self, ctx: Context, window: Window, sizes: Sequence[Dim], output_sizes: Sequence[Dim]
     ) -> None:
-        """Note that ONNX Runtime, unlike the spec, wants an output from which Conv leads back to the input's size."""
+        """Record what ONNX Runtime wants beyond the spec: a Conv of the output must have the size of the input.
+
+        A node that lacks this is valid, but `valid_sizes` does not promise that it runs.
+        """
         if any(extra >= stride for extra, stride in zip(self.output_padding, window.strides)):
             ctx.doubt("output_padding must be less than the stride")
         if self.output_shape:
@@ -240,9 +248,12 @@ class ConvTranspose(Convolution):
         output_sizes, pads_begin = self._output_sizes_and_pads(window, x.shape[2:])
         pads = [max(pad, 0) for pad in pads_begin]
         # The window slides over the output, and has one position for each element of the input.
-        axes = list(
-            map(WindowAxis, output_sizes, x.shape[2:], window.kernel, window.strides, window.dilations, pads, pads)
-        )
+        # `_overlap_add` does not read the pad at the end.
+        per_axis = zip(output_sizes, x.shape[2:], window.kernel, window.strides, window.dilations, pads)
+        axes = [
+            WindowAxis(output_size, window_count, kernel, stride, dilation, before=pad, after=pad)
+            for output_size, window_count, kernel, stride, dilation, pad in per_axis
+        ]
         channels_per_group, filter_count = len(w) // self.group, w.shape[1] * self.group
         filters = widen_floats(w).reshape(self.group, channels_per_group, math.prod(w.shape[1:])).swapaxes(1, 2)
         patches = filters @ widen_floats(x).reshape(len(x), self.group, channels_per_group, math.prod(x.shape[2:]))
@@ -287,14 +298,16 @@ class ConvTranspose(Convolution):
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
         sizes, kernel = inputs[0].dims[2:], inputs[1].dims[2:]
-        links = [Link(0, 0, 0)]
+        links = [Link(input=0, axis=0, output_axis=0)]
         if sizes and all(size.is_static for size in (*sizes, *kernel)):
             window = self.window_for([int(size) for size in kernel])
             _, pads_begin = self._output_sizes_and_pads(window, [int(size) for size in sizes])
             spatial_axes = zip(window.strides, window.extents, window.dilations, pads_begin)
             for axis, (stride, extent, dilation, pad) in enumerate(spatial_axes, start=2):
-                reach = Reach(1, first=pad - extent + stride, last=pad, divisor=stride, dilation=dilation)
-                links.append(Link(0, axis, axis, reach))
+                # Input `j` adds to `extent` outputs from `j*stride - pad` on. So output `i` reads the inputs from
+                # `(i + pad - extent + stride) // stride` to `(i + pad) // stride`.
+                reach = Reach(stride=1, first=pad - extent + stride, last=pad, divisor=stride, dilation=dilation)
+                links.append(Link(input=0, axis=axis, output_axis=axis, reach=reach))
         return links
 
 

@@ -1,6 +1,6 @@
 """Finds how much of an integer convolution float32 can sum without rounding.
 
-ConvInteger and QLinearConv decompose into a float32 Conv, as no plain op convolves integers. float32 holds every
+ConvInteger and QLinearConv decompose into a float32 Conv, as Conv takes only floats. float32 holds every
 integer up to 2**24, so that Conv is exact as long as no partial sum can be larger. If one can, the input channels are
 split into ranges. Each range gets a Conv of its own, and their results are added in int32.
 
@@ -48,7 +48,7 @@ def exact_channel_ranges(
     # These are the most that each channel can add to each filter's sum, and the most that it can take away.
     most_added = positive_data * positive_weights + negative_data * negative_weights
     most_subtracted = positive_data * negative_weights + negative_data * positive_weights
-    extremes_by_channel = np.concatenate([most_added, most_subtracted]).T
+    extremes_by_channel = np.concatenate([most_added, most_subtracted]).T  # This is `[channels, 2*filters]`.
 
     # Fill each range greedily, until one more channel could take the sum of some filter past the limit.
     starts = [0]
@@ -75,7 +75,7 @@ def _centered_bounds(x: Value, zero: Value | None) -> tuple[float, float]:
 
 
 def _weight_sums(w: Value, zero: Value | None, channels: int, kernel_size: int) -> tuple[Array, Array]:
-    """Return bounds on the sum of the positive weights of a kernel, and on the magnitude of that of the negative ones.
+    """Return upper bounds on two sums over each kernel: of its positive weights, and of its negative ones negated.
 
     Both are `[filters, channels]`. If the weights are not constant, one row stands for all filters.
     """

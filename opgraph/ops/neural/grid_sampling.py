@@ -2,6 +2,8 @@
 
 A position usually lies between pixels. The kernels find its *taps*, the neighbouring pixels along one axis, and a
 weight for each. A sample is then the weighted sum over every combination of one tap from each axis.
+
+A number in `input_dtypes` stands for the element type of the input with that index; see `opgraph.graph.traits`.
 """
 
 import itertools
@@ -98,8 +100,8 @@ class GridSample(Op):
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
         # The output has the channels before the grid's spatial axes, which therefore move back by one.
-        grid_links = [Link(1, axis, axis + 1) for axis in range(1, inputs[1].rank - 1)]
-        return [*identity_links(0, [0, 1]), Link(1, 0, 0), *grid_links]
+        grid_links = [Link(input=1, axis=axis, output_axis=axis + 1) for axis in range(1, inputs[1].rank - 1)]
+        return [*identity_links(0, [0, 1]), Link(input=1, axis=0, output_axis=0), *grid_links]
 
 
 class AffineGrid(Op):
@@ -108,6 +110,9 @@ class AffineGrid(Op):
     Inputs:
         theta: The maps, `[batch, 2, 3]` for images or `[batch, 3, 4]` for volumes.
         size: The shape that GridSample's output is to have, `[batch, channels, *spatial]`.
+
+    Attributes:
+        align_corners: As in GridSample.
     """
 
     input_dtypes = (None, ElementType.INT64)
@@ -217,6 +222,6 @@ class RoiAlign(Op):
         """
         with np.errstate(all="ignore"):
             corners = widen_floats(regions.read()).reshape(-1, 2) * self.spatial_scale
-        width_and_height = x.shape[:1:-1]
+        width_and_height = x.shape[2:][::-1]
         is_inside = np.all((corners >= 0) & (corners <= width_and_height))
         return bool(is_inside) and self.sampling_ratio <= _MAX_FOLDED_SAMPLING_RATIO

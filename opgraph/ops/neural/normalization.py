@@ -12,6 +12,9 @@ They differ in the axes over which the statistics are taken. For an input `[batc
 
 Kernels and decompositions take the statistics of narrow floats in float32. What ONNX Runtime asks for beyond the spec
 is *expected* or *doubted* by the shape rules: the node is valid, but `valid_sizes` does not promise that it runs.
+
+A number in `input_dtypes` or `output_dtypes` stands for the element type of the input with that index. `Prefer` allows
+any type, and only chooses one for Python numbers. `opgraph.graph.traits` explains these and the other class flags.
 """
 
 from collections.abc import Sequence
@@ -156,6 +159,7 @@ class GroupNormalization(Op):
 
     Attributes:
         num_groups: The number of groups, which must divide the number of channels.
+        stash_type: The element type in which a runtime is to take the statistics. The kernel here ignores it.
         per_group: Whether the scale and the bias have an element for each group, as before ONNX's opset 21, rather than
             for each channel.
     """
@@ -413,7 +417,8 @@ class LRN(Op):
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
         before, after = self._neighbor_counts()
-        return [*identity_links_except(inputs[0], 1), Link(0, 1, 1, Reach(1, -before, after))]
+        channel_link = Link(input=0, axis=1, output_axis=1, reach=Reach(stride=1, first=-before, last=after))
+        return [*identity_links_except(inputs[0], 1), channel_link]
 
 
 # Helpers for the kernels.

@@ -4,6 +4,9 @@ A quantised number `q` stands for `(q - zero_point) * scale`. The scale and the 
 A tensor has one pair of them, or one for each position along an axis, or one for each block of positions along it.
 
 The ops that compute on quantised tensors are in `quantized_products`.
+
+A number in `input_dtypes` stands for the element type of the input with that index. `Prefer` allows
+any type, and only chooses one for Python numbers. `opgraph.graph.traits` explains these and the other class flags.
 """
 
 from collections.abc import Sequence

@@ -5,6 +5,9 @@ the zero points, and give the sums of products as int32. QLinearMatMul and QLine
 quantise them with the output's own scale and zero point.
 
 The kernels sum in float64, which is exact for such integers and, unlike int32, goes through BLAS.
+
+A number in `input_dtypes` or `output_dtypes` stands for the element type of the input with that index. `Prefer` allows
+any type, and only chooses one for Python numbers. `opgraph.graph.traits` explains these and the other class flags.
 """
 
 from collections.abc import Sequence

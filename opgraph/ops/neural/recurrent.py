@@ -2,6 +2,8 @@
 
 `Recurrent` has the shape rule and the loop over directions and time steps. Each layer adds only its number of gates,
 its default activations, and `_step`, the formula for one time step.
+
+A number in `input_dtypes` stands for the element type of the input with that index; see `opgraph.graph.traits`.
 """
 
 from collections.abc import Callable, Sequence
@@ -94,7 +96,8 @@ class Recurrent(Op):
                 raise InvalidAttributeError(f"unknown activation {name!r}")
 
     def default_output_count(self) -> int:
-        return self.outputs[1]
+        _, max_outputs = self.outputs
+        return max_outputs
 
     def infer(
         self,
@@ -164,7 +167,7 @@ class Recurrent(Op):
         activations: list[_Activation] = [op._apply for op in activation_ops(self)]
 
         states = []
-        state_count = self.outputs[1] - 1
+        state_count = self.default_output_count() - 1  # Every output but the first is a state.
         for initial_state in (initial, initial_cell)[:state_count]:
             if initial_state is None:
                 states.append(np.zeros((directions, batch, hidden_size), data.dtype))

@@ -5,10 +5,13 @@ elements, and then takes the nearest element or interpolates between the neighbo
 
 The class comes first, and is followed by three groups of functions:
 
-- The shape rule's. Runtimes compute `floor(size * scale)` in float32, so a symbolic size gets a formula only where that
-  rounding makes no difference.
-- The kernel's, which compute positions in float32 too, since rounding can decide which neighbour is the nearest.
-- Those for `axis_links`, which repeat the kernel's positions in exact fractions to tell which inputs an output reads.
+- The first infers the new sizes. Runtimes compute `floor(size * scale)` in float32, so a symbolic size gets a formula
+  only where that rounding makes no difference.
+- The second is the kernel. Its positions are float32 too, since rounding can decide which neighbour is the nearest.
+- The third serves `axis_links`. It repeats those positions in exact fractions, to tell which inputs an output reads.
+
+The shape rule rejects a node that breaks what it *requires*. What it only *expects* or *doubts* leaves the node valid,
+but keeps `valid_sizes` from promising that it runs.
 """
 
 import math
@@ -105,31 +108,31 @@ class Resize(Op):
         scales: TensorType | None = None,
         sizes: TensorType | None = None,
     ) -> TensorType:
-        target = _choose_scales_or_sizes(ctx, scales, sizes)
-        by_sizes = target is sizes
+        scales_or_sizes = _choose_scales_or_sizes(ctx, scales, sizes)
+        by_sizes = scales_or_sizes is sizes
         is_crop = self.coordinate_transformation_mode == _CROP
         dims = list(x.dims)
         axes = ctx.axes(self.axes or range(x.rank), x.rank)
 
         new_sizes = None
-        if target.static_shape is not None:
-            ctx.same(target.size, len(axes), "the number of scales or sizes and of axes")
+        if scales_or_sizes.static_shape is not None:
+            ctx.same(scales_or_sizes.size, len(axes), "the number of scales or sizes and of axes")
             if by_sizes:
-                new_sizes = _infer_from_sizes(self, ctx, [dims[axis] for axis in axes], target)
-            elif target.elements and not is_crop:  # Runtimes differ on the size of a scaled crop.
-                new_sizes = _infer_from_scales(ctx, dims, dict(zip(axes, target.elements)))
+                new_sizes = _infer_from_sizes(self, ctx, [dims[axis] for axis in axes], scales_or_sizes)
+            elif scales_or_sizes.elements and not is_crop:  # Runtimes differ on the size of a scaled crop.
+                new_sizes = _infer_from_scales(ctx, dims, dict(zip(axes, scales_or_sizes.elements)))
         for axis, size in zip(axes, new_sizes or unknown_dims(ctx, len(axes), "the scales or sizes are not known")):
-            ctx.require(at_least(dims[axis], 1) | at_least(0, size), f"axis {axis} is empty, and cannot be enlarged")
+            becomes_empty = at_least(0, size)
+            ctx.require(at_least(dims[axis], 1) | becomes_empty, f"axis {axis} is empty, and cannot be enlarged")
             dims[axis] = size
 
-        # A node that fails the remaining checks is not rejected, but `valid_sizes` does not promise that it runs.
         if is_crop:
             has_region = FALSE if roi is None else equal(roi.size, 2 * len(axes))
             ctx.expect(has_region, "a crop needs its region", Strength.MAYBE)
         if self.mode != "nearest":
             is_unscaled = [equal(old, new) for old, new in zip(x.dims, dims)]
             if not by_sizes:
-                for axis, scale in zip(axes, target.elements or ()):
+                for axis, scale in zip(axes, scales_or_sizes.elements or ()):
                     is_unscaled[axis] = TRUE if scale == 1 else FALSE
             reason = f"ONNX Runtime does not interpolate along these axes in {self.mode} mode"
             ctx.expect(_runtime_can_interpolate(self.mode, is_unscaled), reason, Strength.MAYBE)
@@ -228,13 +231,13 @@ def _choose_scales_or_sizes(ctx: Context, scales: TensorType | None, sizes: Tens
 
 
 def _infer_from_sizes(op: Resize, ctx: Context, old_sizes: list[Dim], sizes: TensorType) -> list[Dim] | None:
-    """Return the new sizes of the resized axes, or None if an aspect ratio is to be kept and they are not static."""
+    """Return the new size of each resized axis, or None if the aspect ratio is kept and a size is symbolic or 0."""
     requested = ctx.sizes(sizes, "a size")
     for old, new in zip(old_sizes, requested):
         expect_nonempty(ctx, [new], "a resized axis", unless=equal(old, 0))
     if op.keep_aspect_ratio_policy == "stretch":
         return requested
-    if not all(size.value for size in (*old_sizes, *requested)):
+    if any(size.value in (None, 0) for size in (*old_sizes, *requested)):
         return None
     new_sizes, _ = _apply_aspect_ratio_policy(op, list(map(int, old_sizes)), list(map(int, requested)))
     return [as_dim(size) for size in new_sizes]
@@ -242,8 +245,9 @@ def _infer_from_sizes(op: Resize, ctx: Context, old_sizes: list[Dim], sizes: Ten
 
 def _infer_from_scales(ctx: Context, dims: list[Dim], scales: dict[int, object]) -> list[Dim]:
     """Return the new size of each axis in `scales`, which maps an axis to what is known of its scale."""
+    # Axis 0 is taken to be a batch if the node looks like one that resizes images, and does not just copy its input.
     has_batch_axis = len(dims) > 2 and any(scale != 1 for scale in scales.values())
-    return [_scale_dim(ctx, dims[axis], scale, has_batch_axis and axis == 0) for axis, scale in scales.items()]
+    return [_scale_dim(ctx, dims[axis], scale, is_batch=has_batch_axis and axis == 0) for axis, scale in scales.items()]
 
 
 def _scale_dim(ctx: Context, size: Dim, scale: object, is_batch: bool) -> Dim:
@@ -253,11 +257,11 @@ def _scale_dim(ctx: Context, size: Dim, scale: object, is_batch: bool) -> Dim:
         ctx: The node's inference context.
         size: The size of the axis.
         scale: A float, a `Ratio` of dims if the model computes the scale from sizes, or None if it is unknown.
-        is_batch: Whether this is the batch axis, which is taken to be small enough for float32 even in a rewrite.
+        is_batch: Whether this is the batch axis, which is always assumed to be small enough for float32.
     """
     float32 = ctx.float_format(ElementType.FLOAT32)
     assert float32 is not None
-    scaled = None
+    scaled = None  # This becomes `size * scale` as an exact fraction of dims, if there is one.
     if isinstance(scale, float):
         ctx.require(0 < scale < math.inf, f"a scale must be positive, found {scale}")
         if size.value is not None and size.value * scale < 2**63:
@@ -268,12 +272,13 @@ def _scale_dim(ctx: Context, size: Dim, scale: object, is_batch: bool) -> Dim:
         scaled = Ratio(size).times(scale)
     if scale == 1:
         reason = "ONNX Runtime rounds a size to float32 even for a scale of 1"
+        # A report may assume that the size is small enough. A pass that rewrites the model may assume less.
         if not is_batch and may_outgrow_float32(ctx, size):
             return ctx.unknown(reason)
         if depends_only_on_inputs(size):
             ctx.assume_range(size, -INF, FLOAT32_EXACT_LIMIT, reason)
         return size
-    if scaled is None or not float32.holds(scaled):
+    if scaled is None or not float32.holds(scaled):  # Rounding to float32 must not change the floor.
         return ctx.unknown("float32 rounds size times scale to no simple formula, unless the size has tighter bounds")
     return scaled.floor()
 
@@ -392,7 +397,8 @@ def _links_for_size(op: Resize, axis: int, old: Dim, new: Dim) -> list[Link]:
     if old.is_known and old == new:
         return identity_links(0, [axis])
     if old.value and new.value:
-        return [Link(0, axis, axis, _reach(op, old.value, new.value, Fraction(new.value, old.value)))]
+        reach = _reach(op, old.value, new.value, Fraction(new.value, old.value))
+        return [Link(input=0, axis=axis, output_axis=axis, reach=reach)]
     return []
 
 
@@ -401,7 +407,8 @@ def _links_for_scale(op: Resize, axis: int, old: Dim, new: Dim, scale: object) -
     if scale == 1:
         return identity_links(0, [axis])
     if old.value and new.value and old != new and isinstance(scale, float):
-        return [Link(0, axis, axis, _reach(op, old.value, new.value, Fraction(scale)))]
+        reach = _reach(op, old.value, new.value, Fraction(scale))
+        return [Link(input=0, axis=axis, output_axis=axis, reach=reach)]
     return []
 
 
@@ -430,6 +437,9 @@ def _reach(op: Resize, size: int, new_size: int, scale: Fraction) -> Reach:
 
     For example, in linear mode with half-pixel coordinates and a scale of 2, output `i` lies at `i/2 - 1/4`, and `low`
     and `high` are -1 and 1. It therefore reads the inputs from `(2*i - 1) // 4` to `(2*i + 2) // 4`.
+
+    The axis is *regular* if its rounding and its weights repeat with a short period, so that shifting the input only
+    shifts the output. If it is not, the window is widened to cover float32's rounding of the positions.
     """
     step, start = _exact_step_and_start(op, size, new_size, scale)
     is_regular = step == 1 / scale and min(scale.as_integer_ratio()) <= _MAX_PERIOD
@@ -442,13 +452,15 @@ def _reach(op: Resize, size: int, new_size: int, scale: Fraction) -> Reach:
         else:
             low = Fraction(-1)
         high = low + 1
-        is_regular &= Fraction(float(np.float32(scale))) == scale
+        is_exact_in_float32 = Fraction(float(np.float32(scale))) == scale
+        is_regular &= is_exact_in_float32
     else:
         filter_scale = min(scale, Fraction(1)) if op.antialias else Fraction(1)
         high = (2 if op.mode == "cubic" else 1) / filter_scale
         low = -high
 
     divisor = math.lcm(step.denominator, (start + low).denominator, (start + high).denominator)
+    # The least integer above `n/divisor` is `(n + divisor) // divisor`, and the greatest below is `(n - 1) // divisor`.
     first = int((start + low + 1) * divisor)
     last = int((start + high) * divisor) - 1
     if op.mode == "nearest":
@@ -461,4 +473,4 @@ def _reach(op: Resize, size: int, new_size: int, scale: Fraction) -> Reach:
     if not is_regular:
         rounding_error = (divisor * size) >> _POSITION_PRECISION_BITS
         first, last = first - rounding_error, last + rounding_error
-    return Reach(int(step * divisor), first, last, divisor, "edge", is_regular)
+    return Reach(int(step * divisor), first, last, divisor, border="edge", is_regular=is_regular)
